@@ -1,0 +1,58 @@
+"""The home folder: where each file is, and reading the ones that people edit."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from a2a_gateway.config.settings import Settings
+from a2a_gateway.config.toml_file import parse_toml
+from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.text import decode_text
+
+SETTINGS_FILE = "gateway.toml"
+TRUSTED_KEYS = "keys/trusted"
+
+# The text of every file in a revision, by its path in the home.
+PolicyFiles = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @property
+    def data(self) -> Path:
+        return self.root / "data"
+
+    def read_settings(self) -> Settings:
+        if not (self.root / SETTINGS_FILE).exists():
+            fix = "run `a2a-gateway init` here, or name your home with -C HOME or $A2A_GATEWAY_HOME"
+            raise ConfigError(Problem(str(self.root), f"not a gateway home: it has no {SETTINGS_FILE}", fix=fix))
+        return parse_toml(SETTINGS_FILE, self.read_text(SETTINGS_FILE), Settings)
+
+    def read_policy_files(self) -> PolicyFiles:
+        rules = [name for name in self._listing("policy") if name.lower().endswith(".cedar")]
+        signers = [name for name in self._listing(TRUSTED_KEYS) if (self.root / name).is_file()]
+        return {name: self.read_text(name) for name in (TRUST_FILE, *rules, *signers)}
+
+    def read_text(self, name: str) -> str:
+        try:
+            return decode_text((self.root / name).read_bytes())
+        except OSError as error:
+            raise _unreadable(name, error) from None
+        except ValueError as error:
+            raise ConfigError(Problem(name, str(error))) from None
+
+    def _listing(self, folder: str) -> list[str]:
+        # Not glob, which passes over a folder that it cannot read, and so over the forbid rules in it.
+        try:
+            names = sorted(path.name for path in (self.root / folder).iterdir())
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise _unreadable(folder, error) from None
+        return [f"{folder}/{name}" for name in names if not name.startswith(".")]
+
+
+def _unreadable(name: str, error: OSError) -> ConfigError:
+    return ConfigError(Problem(name, f"cannot be read: {error.strerror}", fix="restore it or its permissions"))

@@ -1,0 +1,61 @@
+"""The gateway's private keys in keys/. Each has one purpose."""
+
+import secrets
+import shlex
+import stat
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from a2a_gateway.config.home import Home
+from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, PublicKey, generate_pem, load_private_key
+
+ADMIN_CLIENT = "admin"
+ADMIN_KEY = "keys/admin.pem"
+_SIGNING_KEYS = {"token": "P-256", "upstream": "P-256", "card": "P-256"}
+_DIGEST_KEY = "keys/digest.key"
+_DIGEST_KEY_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Keyring:
+    token: PrivateKey
+    upstream: PrivateKey
+    card: PrivateKey
+    digest: bytes = field(repr=False)
+
+    @property
+    def published(self) -> list[PublicKey]:
+        return [self.card.public, self.token.public, self.upstream.public]
+
+
+def generate_key_files() -> dict[str, bytes]:
+    files = {f"keys/{purpose}.pem": generate_pem(curve) for purpose, curve in _SIGNING_KEYS.items()}
+    return files | {ADMIN_KEY: generate_pem(), _DIGEST_KEY: secrets.token_hex(_DIGEST_KEY_BYTES).encode()}
+
+
+def read_keyring(home: Home) -> Keyring:
+    signing = {purpose: read_private_key(home.root / f"keys/{purpose}.pem") for purpose in _SIGNING_KEYS}
+    digest = read_secret(home.root / _DIGEST_KEY).strip()
+    if len(digest) < 2 * _DIGEST_KEY_BYTES:
+        raise ConfigError(Problem(_DIGEST_KEY, "the key is cut short", fix="restore it from a backup"))
+    return Keyring(**signing, digest=digest)
+
+
+def read_private_key(path: Path) -> PrivateKey:
+    try:
+        return load_private_key(read_secret(path))
+    except KeyFormatError as error:
+        raise ConfigError(Problem(str(path), str(error), fix="restore it from a backup")) from None
+
+
+def read_secret(path: Path) -> bytes:
+    try:
+        content, mode = path.read_bytes(), path.stat().st_mode
+    except OSError as error:
+        problem = Problem(str(path), f"cannot be read: {error.strerror}", fix="restore it or its permissions")
+        raise ConfigError(problem) from None
+    if mode & (stat.S_IRWXG | stat.S_IRWXO):
+        fix = f"chmod 600 {shlex.quote(str(path))}"
+        raise ConfigError(Problem(str(path), "other users have access to this private key", fix=fix))
+    return content

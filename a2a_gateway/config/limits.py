@@ -1,0 +1,40 @@
+"""Every limit and its default: the [limits] table of gateway.toml."""
+
+from typing import Any
+
+from pydantic import Field
+
+from a2a_gateway.config.toml_file import Section
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+def _limit(default: float, description: str, most: int | None = None) -> Any:
+    return Field(default, gt=0, le=most, description=description)
+
+
+class Limits(Section):
+    message_bytes: int = _limit(16 * MIB, "A request, a reply or one stream event, after decompression.")
+    header_bytes: int = _limit(64 * KIB, "A request's first line and headers.")
+    # The ceiling keeps parsing and encoding clear of Python's recursion limit.
+    json_depth: int = _limit(64, "Nesting of JSON objects and arrays.", most=256)
+    card_bytes: int = _limit(512 * KIB, "An Agent Card.")
+    card_signatures: int = _limit(8, "Signatures on one card.")
+    identifiers: int = _limit(256, "Distinct task and context ids in one message; each costs a look-up.")
+    record_bytes: int = _limit(MIB, "A record's value, as JSON.")
+
+    calls_per_second: float = _limit(200, "Calls by one client, unless its entry has a `rate`.")
+    call_burst: int = _limit(400, "Calls that a client may make at once before that rate applies.")
+    open_streams: int = _limit(256, "Open streams of one client.")
+    anonymous_records_per_minute: int = _limit(30, "Anonymous requests with their own audit record.")
+
+    request_seconds: float = _limit(60, "For a request's headers to arrive, and again for its body.")
+    connect_seconds: float = _limit(10, "To connect to an agent, and to fetch its card.")
+    upstream_silence_seconds: float = _limit(300, "An agent's silence during a call.")
+    stream_seconds: float = _limit(3600, "The age of a stream, or of any other call.")
+    keep_alive_seconds: float = _limit(15, "Between comments on an idle stream, so proxies keep it open.")
+
+    access_token_seconds: int = _limit(600, "The life of an access token.")
+    upstream_token_seconds: int = _limit(120, "The life of the token minted for an agent.")
+    assertion_seconds: int = _limit(300, "How far ahead a client assertion may expire.")

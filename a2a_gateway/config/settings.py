@@ -1,0 +1,76 @@
+"""gateway.toml, which is read once, at start."""
+
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, model_validator
+
+from a2a_gateway.config.limits import MIB, Limits
+from a2a_gateway.config.toml_file import Mistake, Section
+from a2a_gateway.config.urls import bracketed, checked_url, is_exposed, is_loopback, origin
+
+DEFAULT_PORT = 8480
+# Each address that means "all interfaces", and where this machine reaches such a listener.
+WILDCARD_HOSTS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # noqa: S104
+
+
+def _bare_origin(url: str) -> str:
+    parts = urlsplit(checked_url(url))
+    if parts.path.strip("/") or parts.query or parts.fragment or not url.isascii():
+        raise Mistake("the public URL must be an ASCII origin, with no path", f'write "{origin(url)}"')
+    if is_exposed(url):
+        raise Mistake("tokens would cross the network unencrypted", "use an https URL")
+    return origin(url)
+
+
+class Server(Section):
+    host: str = Field(default="127.0.0.1", min_length=1, description="The address to listen on.")
+    port: int = Field(default=DEFAULT_PORT, ge=1, le=65535, description="The port to listen on.")
+    public_url: Annotated[str, AfterValidator(_bare_origin)] | None = Field(
+        default=None, description="Where callers reach the gateway; also the token issuer. Default: the listener."
+    )
+    tls_proxy: bool = Field(default=False, description="Declares that a proxy in front of the gateway ends TLS.")
+
+
+class Tls(Section):
+    cert_file: str = Field(description="The PEM certificate chain, absolute or relative to the home.")
+    key_file: str = Field(description="Its unencrypted PEM private key.")
+
+
+class StoreSettings(Section):
+    memory_bytes: int = Field(default=512 * MIB, ge=64 * MIB, description="The memory that DuckDB may use.")
+    queue_bytes: int = Field(
+        default=64 * MIB, gt=0, description="Rows waiting to reach DuckDB, beyond which new calls get 503."
+    )
+    segment_bytes: int = Field(default=16 * MIB, gt=0, description="The size at which a new journal file is begun.")
+    lock_wait_seconds: float = Field(default=5, ge=0, description="How long to wait for a store that is in use.")
+
+
+class Settings(Section):
+    server: Server = Server()
+    tls: Tls | None = None
+    limits: Limits = Limits()
+    store: StoreSettings = StoreSettings()
+
+    @property
+    def public_url(self) -> str:
+        scheme = "https" if self.tls else "http"
+        return self.server.public_url or origin(f"{scheme}://{bracketed(self.server.host)}:{self.server.port}")
+
+    @model_validator(mode="after")
+    def _never_in_the_clear(self) -> Self:
+        server = self.server
+        if not (is_loopback(server.host) or self.tls or server.tls_proxy):
+            raise Mistake(
+                "an address other than loopback needs TLS",
+                "add [tls] with cert_file and key_file, or set tls_proxy = true if a proxy in front ends TLS",
+                key=("server", "host"),
+            )
+        unknowable = server.public_url is None and (server.tls_proxy or server.host in WILDCARD_HOSTS)
+        if unknowable or ((self.tls or server.tls_proxy) and not self.public_url.startswith("https:")):
+            raise Mistake(
+                "the gateway must be told the https URL at which callers reach it",
+                'set public_url = "https://gateway.example.com"',
+                key=("server", "public_url"),
+            )
+        return self

@@ -1,0 +1,123 @@
+"""Turning TOML into a model, and each mistake into a line, a key and a likely fix."""
+
+import re
+import tomllib
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.text import nearest, printable
+
+KeyPath = Sequence[str | int]
+
+_HEADER = re.compile(r"\s*\[+([^\]]+)\]+\s*(#.*)?$")
+_ASSIGNMENT = re.compile(r"""\s*([\w.\-"' ]+?)\s*=""")
+_TYPE_FIXES = {
+    "int_type": "write a whole number, without quotes",
+    "float_type": "write a number, without quotes",
+    "bool_type": "write true or false, without quotes",
+    "string_type": "put the value in double quotes",
+    "list_type": 'write a list, such as ["a", "b"]',
+    "dict_type": "write a [table] with keys below it",
+    "model_type": "write a [table] with keys below it",
+}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Mistake(ValueError):
+    """Raised by a validator. `key` points below the table that is being checked."""
+
+    def __init__(self, message: str, fix: str, key: KeyPath = ()) -> None:
+        super().__init__(f"{message}; {fix}")
+        self.message, self.fix, self.key = message, fix, key
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def parse_toml(file: str, text: str, model: type[SectionT]) -> SectionT:
+    try:
+        return model.model_validate(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(_syntax_problem(file, text, error)) from None
+    except ValidationError as error:
+        # Without the input: a secret may have been pasted where it doesn't belong.
+        details = error.errors(include_input=False)
+        raise ConfigError(*(_problem(file, text, model, detail) for detail in details)) from None
+
+
+def problem_at(file: str, text: str, key: KeyPath, message: str, fix: str | None) -> Problem:
+    names = [part for part in key if isinstance(part, str) and part != "[key]"]
+    prefix = f"{printable('.'.join(names))}: " if names else ""
+    return Problem(file, prefix + message, _line_of(text, names), fix)
+
+
+def _syntax_problem(file: str, text: str, error: tomllib.TOMLDecodeError) -> Problem:
+    message, _, place = str(error).partition(" (at ")
+    line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else len(text.splitlines())
+    if "overwrite" in message or "twice" in message:
+        fix = "remove one of the two definitions"
+    else:
+        fix = 'write key = value, with text in straight double quotes ("...") and every bracket closed'
+    return Problem(file, f"not valid TOML: {message}", line, fix)
+
+
+def _problem(file: str, text: str, model: type[Section], detail: Mapping[str, Any]) -> Problem:
+    key, kind = detail["loc"], detail["type"]
+    if isinstance(mistake := detail.get("ctx", {}).get("error"), Mistake):
+        return problem_at(file, text, (*key, *mistake.key), mistake.message, mistake.fix)
+    if kind == "extra_forbidden":
+        return problem_at(file, text, key, "unknown key", _fix_for_unknown(model, key))
+    if kind == "missing":
+        return problem_at(file, text, key, "this key is required", f"add {key[-1]} = ...")
+    message = "wrong type" if kind in _TYPE_FIXES else "not an allowed value"
+    return problem_at(file, text, key, message, _TYPE_FIXES.get(kind) or detail["msg"].replace("Input", "it"))
+
+
+def _fix_for_unknown(model: type[Section], key: KeyPath) -> str:
+    unknown, known = str(key[-1]), list(_section_at(model, key[:-1]).model_fields)
+    for name in model.model_fields:
+        sibling = _section_at(model, [name])
+        if sibling is model.model_fields[name].annotation and unknown in sibling.model_fields:
+            return f"move it under [{name}]"
+    match = nearest(unknown, known)
+    return f'did you mean "{match}"?' if match else f"remove it; the keys here are {', '.join(known)}"
+
+
+def _section_at(model: type[Section], key: KeyPath) -> type[Section]:
+    parts = iter(key)
+    for part in parts:
+        annotation = model.model_fields[str(part)].annotation
+        if typing.get_origin(annotation) is dict:
+            next(parts, None)
+        for candidate in (annotation, *typing.get_args(annotation)):
+            if isinstance(candidate, type) and issubclass(candidate, Section):
+                model = candidate
+    return model
+
+
+def _line_of(text: str, wanted: list[str]) -> int | None:
+    """The line that sets the longest part of `wanted`. TOML parsers keep no positions."""
+    table: list[str] = []
+    best_line, best_length = None, 0
+    for number, line in enumerate(text.split("\n"), 1):
+        if header := _HEADER.match(line):
+            path = table = _dotted(header[1])
+        elif assignment := _ASSIGNMENT.match(line):
+            path = table + _dotted(assignment[1])
+        else:
+            continue
+        length = min(len(path), len(wanted))
+        if length > best_length and path[:length] == wanted[:length]:
+            best_line, best_length = number, length
+    return best_line
+
+
+def _dotted(key: str) -> list[str]:
+    return [part.strip(" \"'") for part in key.split(".")]

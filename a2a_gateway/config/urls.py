@@ -1,0 +1,50 @@
+"""URLs that an admin writes, and their origins."""
+
+import ipaddress
+from urllib.parse import urlsplit
+
+from a2a_gateway.config.toml_file import Mistake
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+def checked_url(url: str) -> str:
+    fix = 'write it like "https://agent.example.com"'
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in _DEFAULT_PORTS and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        usable = False
+    # URL parsers disagree about spaces, control characters and backslashes, and so about the host.
+    if not usable or not url.isprintable() or " " in url or "\\" in url:
+        raise Mistake("not an http or https URL", fix)
+    if "@" in parts.netloc:
+        raise Mistake("the URL holds a user name or password", "remove it: credentials don't go in URLs")
+    return url
+
+
+def origin(url: str) -> str:
+    """Scheme, host and port in one spelling, for a URL that passed `checked_url`."""
+    parts = urlsplit(url)
+    port = "" if parts.port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{parts.port}"
+    return f"{parts.scheme}://{bracketed(host_of(url))}{port}"
+
+
+def host_of(url: str) -> str:
+    return urlsplit(url).hostname or ""
+
+
+def bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def is_exposed(url: str) -> bool:
+    """Whether what is sent to this URL would cross a network unencrypted."""
+    return urlsplit(url).scheme == "http" and not is_loopback(host_of(url))

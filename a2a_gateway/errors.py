@@ -1,0 +1,132 @@
+"""What can go wrong: errors for the operator, and refusals for callers."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+
+class GatewayError(Exception):
+    """A failure whose text is written for the operator."""
+
+    exit_code = 1
+
+
+class StoreDamaged(GatewayError):
+    """The store cannot be opened with everything that was acknowledged."""
+
+    exit_code = 65
+
+
+class GatewayUnreachable(GatewayError):
+    exit_code = 69
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One mistake in one file."""
+
+    file: str
+    message: str
+    line: int | None = None
+    fix: str | None = None
+
+    def __str__(self) -> str:
+        place = self.file if self.line is None else f"{self.file}:{self.line}"
+        return f"{place}: {self.message}" + (f"\n  fix: {self.fix}" if self.fix else "")
+
+
+class ConfigError(GatewayError):
+    exit_code = 78
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = problems
+
+
+# A2A keeps -32001 to -32099 for itself, which leaves this one of JSON-RPC's server errors.
+GATEWAY_RPC_CODE = -32000
+
+
+class Reason(Enum):
+    """Why a call was refused. The names are stable: programs match on them."""
+
+    UNAUTHENTICATED = 401, GATEWAY_RPC_CODE, "The request has no access token."
+    INVALID_TOKEN = 401, GATEWAY_RPC_CODE, "The token is garbled, expired or not meant for this resource."
+    INSUFFICIENT_SCOPE = 403, GATEWAY_RPC_CODE, "The token lacks the scope that the action needs."
+    POLICY_DENIED = 403, GATEWAY_RPC_CODE, "No rule permits the call, one forbids it, or one failed."
+    RATE_LIMITED = 429, GATEWAY_RPC_CODE, "The client is over its calls a second or its open streams."
+    TOO_LARGE = 413, GATEWAY_RPC_CODE, "A size, count or nesting limit was passed; the message names it."
+
+    NOT_FOUND = 404, GATEWAY_RPC_CODE, "Nothing is served at this path."
+    HTTP_METHOD_NOT_ALLOWED = 405, GATEWAY_RPC_CODE, "The path does not take this HTTP method."
+    REQUEST_TIMEOUT = 408, GATEWAY_RPC_CODE, "The request's body did not arrive in time."
+    UNSUPPORTED_ENCODING = 415, GATEWAY_RPC_CODE, "The body has a Content-Encoding other than gzip."
+    INTERRUPTED = 503, GATEWAY_RPC_CODE, "The caller left or the gateway stopped; the call may have taken effect."
+    PARSE_ERROR = 400, -32700, "The body is not JSON, or repeats a key."
+    INVALID_REQUEST = 400, -32600, "The body is not one JSON-RPC 2.0 request."
+    METHOD_NOT_FOUND = 404, -32601, "The method is not an A2A operation."
+    INVALID_PARAMS = 400, -32602, "The parameters, or a skill's input, do not fit the operation."
+    INTERNAL_ERROR = 500, -32603, "The gateway failed; its log has the cause under the decision id."
+
+    TASK_NOT_FOUND = 404, -32001, "The task does not exist, or is someone else's."
+    TASK_NOT_CANCELABLE = 400, -32002, "The agent can no longer cancel the task."
+    PUSH_NOTIFICATION_NOT_SUPPORTED = 400, -32003, "Push notifications are not offered."
+    UNSUPPORTED_OPERATION = 400, -32004, "The gateway or the agent does not offer the operation."
+    CONTENT_TYPE_NOT_SUPPORTED = 400, -32005, "The agent does not take a part's media type."
+    INVALID_AGENT_RESPONSE = 500, -32006, "The agent's reply was malformed, too large or not the caller's."
+    EXTENSION_SUPPORT_REQUIRED = 400, -32008, "The agent needs an extension that the caller did not name."
+    VERSION_NOT_SUPPORTED = 400, -32009, "The request does not ask for A2A 1.0."
+
+    AGENT_NOT_FOUND = 404, GATEWAY_RPC_CODE, "No agent has this name."
+    CARD_NOT_VERIFIED = 503, GATEWAY_RPC_CODE, "The agent's card was refused, so it has no route."
+    UPSTREAM_UNAVAILABLE = 503, GATEWAY_RPC_CODE, "The agent is down, broke off, or turned the gateway away."
+    UPSTREAM_TIMEOUT = 503, GATEWAY_RPC_CODE, "The agent was silent, or the call ran, for too long."
+    UPSTREAM_ERROR = 500, -32603, "The agent reported a failure of its own."
+
+    SKILL_NOT_FOUND = 400, GATEWAY_RPC_CODE, "The store has no such skill."
+    RECORD_NOT_FOUND = 404, GATEWAY_RPC_CODE, "The caller's project has no such record."
+    VERSION_CONFLICT = 409, GATEWAY_RPC_CODE, "The record is not at `if_version`."
+    STORE_UNAVAILABLE = 503, GATEWAY_RPC_CODE, "The store cannot be written or read, so no call is served."
+    STORE_OVERLOADED = 503, GATEWAY_RPC_CODE, "The store's queue is full; retry after the time given."
+
+    INVALID_POLICY = 422, GATEWAY_RPC_CODE, "The policy files have mistakes; the old revision stays in force."
+
+    def __init__(self, http_status: int, rpc_code: int, meaning: str) -> None:
+        self.http_status = http_status
+        self.rpc_code = rpc_code
+        self.meaning = meaning
+
+
+class Refusal(Exception):
+    """A call that is not served.
+
+    `message` and `metadata` go to the caller and are never recorded, as they may quote the caller's text.
+    `cause` goes to the audit log and never to the caller, as it may name what is behind the gateway.
+    """
+
+    def __init__(
+        self,
+        reason: Reason,
+        message: str,
+        *,
+        cause: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        retry_after: int | None = None,
+        problems: Iterable[Problem] = (),
+    ) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message
+        self.cause = cause
+        self.metadata = dict(metadata or {})
+        self.retry_after = retry_after
+        self.problems = tuple(problems)
+
+
+def over_limit(what: str, limit_name: str, limit: int) -> Refusal:
+    return Refusal(
+        Reason.TOO_LARGE,
+        f"{what} is over the limit {limit_name} ({limit}).",
+        cause=f"over {limit_name}",
+        metadata={"limit": limit_name},
+    )

@@ -1,0 +1,41 @@
+"""Writing files so that a crash leaves the old content or the new, never a mix."""
+
+import fcntl
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+
+def sync_data(descriptor: int) -> None:
+    # macOS's fsync stops at the drive's cache.
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        fcntl.fcntl(descriptor, full_sync)
+    else:
+        os.fdatasync(descriptor)
+
+
+def sync_path(path: Path) -> None:
+    """Make a file's content, or a folder's list of names, durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+        sync_data(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def replace_file(path: Path, content: bytes, mode: int = 0o644) -> None:
+    """Write `path` atomically. A file that is already there keeps its mode, and a link its target."""
+    path = path.resolve()
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            os.fchmod(descriptor, stat.S_IMODE(path.stat().st_mode) if path.exists() else mode)
+            file.write(content)
+            file.flush()
+            sync_data(descriptor)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    sync_path(path.parent)

@@ -1,0 +1,66 @@
+"""Text from outside: decoding it as people save it, and showing it without obeying it."""
+
+import codecs
+import difflib
+import unicodedata
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+_JOINERS = "\u200c\u200d"
+
+
+def decode_text(content: bytes | str) -> str:
+    """Decode a file: UTF-8, or whatever its byte-order mark says. Raises ValueError."""
+    if isinstance(content, str):
+        return content.removeprefix("\ufeff")
+    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
+    if "\0" in text:
+        raise ValueError("it holds NUL bytes, as binary files and UTF-16 do; save the file as UTF-8 text")
+    return text
+
+
+def printable(text: str, *, keep: str = "") -> str:
+    """Spell out the characters that could move a cursor, reorder a line or forge a new one."""
+    if text.isprintable():
+        return text
+    return "".join(
+        character.encode("unicode_escape").decode()
+        if unicodedata.category(character) in _UNPRINTABLE and character not in keep + _JOINERS
+        else character
+        for character in text
+    )
+
+
+def quoted(text: str, most: int = 80) -> str:
+    """A stranger's text, fit to stand inside a message."""
+    return '"' + printable(text[:most]) + ('..."' if len(text) > most else '"')
+
+
+def nearest(unknown: str, known: Iterable[str]) -> str | None:
+    by_lower_case = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(unknown[:100].lower(), by_lower_case, n=1)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def did_you_mean(unknown: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing."""
+    match = nearest(unknown, known)
+    return f' Did you mean "{match}"?' if match else ""
+
+
+def timestamp(seconds: float) -> str:
+    """RFC 3339 in UTC, at a fixed width so that it sorts as text."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
