@@ -1,0 +1,36 @@
+"""Reading a card that nobody has vouched for yet."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from a2a_gateway import strict_json
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.text import decode_text
+
+Card = dict[str, Any]
+CardSource = bytes | str | Mapping[str, Any]
+
+DEFAULT_LIMITS = Limits()
+
+
+class CardError(GatewayError):
+    """A card is malformed, or no trusted key signed it. The text says why."""
+
+
+def read_card(source: CardSource, max_bytes: int) -> tuple[Card, list[Any]]:
+    """The card without its signatures, and the signatures."""
+    try:
+        content = source if isinstance(source, bytes | str) else json.dumps(dict(source), ensure_ascii=False)
+        if len(content.encode() if isinstance(content, str) else content) > max_bytes:
+            raise CardError(f"the card is over the limit card_bytes ({max_bytes})")
+        unverified_card = strict_json.loads(decode_text(content))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise CardError(f"the card is not valid JSON: {error}") from None
+    if not isinstance(unverified_card, dict):
+        raise CardError("the card is not a JSON object")
+    signatures = unverified_card.pop("signatures", None)
+    if not isinstance(signatures, list | None):
+        raise CardError('the card\'s "signatures" is not a list')
+    return unverified_card, signatures or []

@@ -1,0 +1,79 @@
+"""The card that the gateway serves for an agent: the agent's description, the gateway's way in."""
+
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import msgspec
+
+from a2a_gateway.cards import forms
+from a2a_gateway.cards.document import Card
+from a2a_gateway.cards.sign import sign_card
+from a2a_gateway.config.urls import checked_url, host_of
+from a2a_gateway.jose.keys import PrivateKey
+
+_SCHEME = "gateway"
+_SCOPES = {"read": "Read tasks and records.", "write": "Send messages, cancel tasks and write records."}
+_DESCRIPTIVE = ("name", "description", "version", "defaultInputModes", "defaultOutputModes")
+
+
+@dataclass(frozen=True)
+class PublishedCard:
+    body: bytes
+    etag: str
+
+
+def agent_url(public_url: str, name: str) -> str:
+    # With the last slash: the JavaScript SDK drops a base URL's last segment without one.
+    return f"{public_url}/agents/{name}/"
+
+
+def publish_card(
+    trusted_card: Card, name: str, public_url: str, key: PrivateKey, internal_hosts: Collection[str] = ()
+) -> PublishedCard:
+    """Built up from an allow-list, so no upstream URL, scheme or vendor field can be carried over."""
+    source = forms.known_fields(trusted_card)
+    capabilities = source.get("capabilities", {})
+    card = {field: source.get(field) for field in _DESCRIPTIVE}
+    card["name"] = card["name"] or name
+    card["skills"] = [skill | {"securityRequirements": None} for skill in source.get("skills", [])]
+    card["capabilities"] = {
+        "streaming": capabilities.get("streaming", False),
+        "pushNotifications": False,
+        "extensions": capabilities.get("extensions"),
+    }
+    for link in ("documentationUrl", "iconUrl"):
+        if _is_public_link(source.get(link, ""), internal_hosts):
+            card[link] = source[link]
+    if provider := source.get("provider"):
+        is_public = _is_public_link(provider.get("url", ""), internal_hosts)
+        card["provider"] = provider if is_public else provider | {"url": agent_url(public_url, name)}
+    card = forms.without_empty_values(card | _way_in(name, public_url))
+    # The size was bounded when the card came in; what the gateway adds must not push it over.
+    body = msgspec.json.encode(sign_card(card, key, max_bytes=2**31))
+    return PublishedCard(body, f'"{hashlib.sha256(body).hexdigest()}"')
+
+
+def _way_in(name: str, public_url: str) -> Card:
+    """Interfaces and security in the 1.0 members and the 0.3 ones, which the JavaScript SDK needs too."""
+    url = agent_url(public_url, name)
+    oauth = {
+        "flows": {"clientCredentials": {"tokenUrl": f"{public_url}/oauth/token", "scopes": _SCOPES}},
+        "oauth2MetadataUrl": f"{public_url}/.well-known/oauth-authorization-server",
+    }
+    return {
+        "supportedInterfaces": [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
+        "securitySchemes": {_SCHEME: {"oauth2SecurityScheme": oauth, "type": "oauth2", **oauth}},
+        "securityRequirements": [{"schemes": {_SCHEME: {"list": list(_SCOPES)}}}],
+        "url": url,
+        "preferredTransport": "JSONRPC",
+        "protocolVersion": "1.0",
+        "security": [{_SCHEME: list(_SCOPES)}],
+    }
+
+
+def _is_public_link(url: str, internal_hosts: Collection[str]) -> bool:
+    try:
+        return host_of(checked_url(url)) not in internal_hosts
+    except ValueError:
+        return False

@@ -1,0 +1,1 @@
+"""Keys and signatures, on joserfc. Cards, tokens and client assertions all verify through here."""

@@ -1,0 +1,195 @@
+"""Reading keys from JWKS, JWK or PEM, each tied to the algorithms that fit it."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from joserfc.errors import JoseError
+from joserfc.jwk import ECKey, OKPKey, RSAKey
+
+from a2a_gateway import strict_json
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.text import decode_text, quoted
+
+Material = ECKey | RSAKey | OKPKey
+
+MIN_RSA_BITS = 2048  # RFC 7518 §3.3
+# The first of each is what we sign with. "EdDSA" is the name that the A2A SDKs understand.
+_ALGORITHMS = {"P-256": ("ES256",), "P-384": ("ES384",), "RSA": ("RS256", "PS256"), "Ed25519": ("EdDSA", "Ed25519")}
+ALGORITHMS = tuple(name for names in _ALGORITHMS.values() for name in names)
+_SUPPORTED = "use an EC P-256, EC P-384, RSA or Ed25519 key"
+_KEY_CLASSES: dict[str, type[Material]] = {"EC": ECKey, "RSA": RSAKey, "OKP": OKPKey}
+_PUBLIC_MEMBERS = ("kty", "crv", "x", "y", "n", "e")
+_PRIVATE_MEMBERS = ("d", "p", "q", "dp", "dq", "qi")
+_PEM_BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END \1-----", re.DOTALL)
+
+
+class KeyFormatError(GatewayError):
+    """A key cannot be read, or is not one that the gateway accepts."""
+
+
+class _UnusableKey(KeyFormatError):
+    """A well-formed key for another purpose, which a key set may hold beside the ones we want."""
+
+
+@dataclass(frozen=True)
+class PublicKey:
+    """A key to verify with. One without a `kid`, as from PEM, is tried for any signature."""
+
+    kid: str | None
+    algorithms: tuple[str, ...]
+    thumbprint: str
+    _material: Material = field(repr=False, compare=False)
+
+    def as_jwk(self) -> dict[str, Any]:
+        exported = self._material.as_dict(private=False)
+        jwk: dict[str, Any] = {name: exported[name] for name in _PUBLIC_MEMBERS if name in exported}
+        if self.kid is not None:
+            jwk["kid"] = self.kid
+        if len(self.algorithms) == 1:
+            jwk["alg"] = self.algorithms[0]
+        return jwk | {"use": "sig"}
+
+
+@dataclass(frozen=True)
+class PrivateKey:
+    """A key to sign with."""
+
+    kid: str
+    algorithm: str
+    public: PublicKey
+    _material: Material = field(repr=False, compare=False)
+
+
+def load_public_keys(content: bytes | str) -> list[PublicKey]:
+    """Read a JWKS, a JWK, or PEM keys and certificates. Of a private key, only the public half is kept."""
+    return [_public_half(key) for key in _read(content)]
+
+
+def holds_private_key(content: bytes | str) -> bool:
+    text = decode_text(content)
+    return "PRIVATE KEY-----" in text or re.search(r"""["'][dk]["']\s*:""", text) is not None
+
+
+def load_private_key(content: bytes | str, *, kid: str | None = None, algorithm: str | None = None) -> PrivateKey:
+    """Read the one private key of a JWKS, JWK or PEM. Its id defaults to its RFC 7638 thumbprint."""
+    keys = [key for key in _read(content) if key._material.is_private]
+    if len(keys) > 1 and kid is not None:
+        keys = [key for key in keys if key.kid == kid]
+        if not keys:
+            raise KeyFormatError(f"none of its private keys has the kid {quoted(kid)}")
+    if not keys:
+        raise KeyFormatError("it holds only public keys, and signing needs a private one")
+    if len(keys) > 1:
+        raise KeyFormatError(f"it holds {len(keys)} private keys; choose one by its kid")
+    key = keys[0]
+    if algorithm is not None and algorithm not in key.algorithms:
+        raise KeyFormatError(f"this key signs with {' or '.join(key.algorithms)}, not {quoted(algorithm)}")
+    kid = kid or key.kid or key.thumbprint
+    public = _public_half(PublicKey(kid, key.algorithms, key.thumbprint, key._material))
+    return PrivateKey(kid, algorithm or key.algorithms[0], public, key._material)
+
+
+def generate_pem(curve: str = "P-256") -> bytes:
+    key = OKPKey.generate_key("Ed25519") if curve == "Ed25519" else ECKey.generate_key(curve)
+    return key.as_pem(private=True)
+
+
+def _public_half(key: PublicKey) -> PublicKey:
+    return _from_jwk(key.as_jwk()) if key._material.is_private else key
+
+
+def _read(content: bytes | str) -> list[PublicKey]:
+    try:
+        text = decode_text(content).strip()
+    except ValueError as error:
+        raise KeyFormatError(f"{error} (a DER key must be converted to PEM)") from None
+    if not text.startswith(("{", "[")):
+        return _read_pem(text)
+    try:
+        document = strict_json.loads(text)
+    except strict_json.JsonError as error:
+        raise KeyFormatError(f"it is not valid JSON: {error}") from None
+    members = document.get("keys", [document]) if isinstance(document, dict) else document
+    if not isinstance(members, list) or not members:
+        raise KeyFormatError('its "keys" must be a list with at least one key')
+    keys, unusable = [], []
+    for member in members:
+        try:
+            keys.append(_from_jwk(member))
+        except _UnusableKey as error:
+            unusable.append(error)
+    if not keys:
+        raise KeyFormatError(str(unusable[0]))
+    return keys
+
+
+def _read_pem(text: str) -> list[PublicKey]:
+    blocks = [block for block in _PEM_BLOCK.findall(text) if block[0] != "EC PARAMETERS"]
+    if not blocks or text.count("-----BEGIN ") != text.count("-----END "):
+        raise KeyFormatError("it is not a JWKS, a JWK, or PEM with whole BEGIN and END lines")
+    # In a chain, the certificates after the first are its issuers, whose keys nobody meant to pin.
+    issuers = [block for block in blocks if block[0] == "CERTIFICATE"][1:]
+    return [_from_pem(label, body) for label, body in blocks if not any(body is b for _, b in issuers)]
+
+
+def _from_pem(label: str, body: str) -> PublicKey:
+    if "ENCRYPTED" in label or "ENCRYPTED" in body:
+        raise KeyFormatError("the key is encrypted; decrypt it with: openssl pkey -in FILE -out PLAIN.pem")
+    pem = f"-----BEGIN {label}-----\n{''.join(body.split())}\n-----END {label}-----\n".encode()
+    native: Any
+    try:
+        if label == "CERTIFICATE":
+            native = x509.load_pem_x509_certificate(pem).public_key()
+        elif "PRIVATE" in label:
+            native = serialization.load_pem_private_key(pem, password=None)
+        else:
+            native = serialization.load_pem_public_key(pem)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise KeyFormatError(f"its {label} block is damaged or of an unknown kind") from None
+    public = native.public_key() if "PRIVATE" in label else native
+    if isinstance(public, ec.EllipticCurvePublicKey) and public.curve.name in ("secp256r1", "secp384r1"):
+        return _tie(ECKey(native, native))
+    if isinstance(public, ed25519.Ed25519PublicKey):
+        return _tie(OKPKey(native, native))
+    if isinstance(public, rsa.RSAPublicKey):
+        return _tie(RSAKey(native, native))
+    raise KeyFormatError(f"this kind of key is not supported; {_SUPPORTED}")
+
+
+def _from_jwk(jwk: Any) -> PublicKey:
+    if not isinstance(jwk, dict) or not isinstance(jwk.get("kty"), str):
+        raise KeyFormatError('it is not a JWKS or a JWK: a key has no "kty"')
+    if not all(isinstance(jwk.get(name, ""), str) for name in ("kid", "alg", "crv", "use")):
+        raise KeyFormatError('a key\'s "kid", "alg", "crv" and "use" must be strings')
+    family = "RSA" if jwk["kty"] == "RSA" else jwk.get("crv")
+    if jwk["kty"] not in _KEY_CLASSES or family not in _ALGORITHMS:
+        raise _UnusableKey(f"keys of type {quoted(family or jwk['kty'])} are not supported; {_SUPPORTED}")
+    operations = jwk.get("key_ops", ["verify"])
+    signs = isinstance(operations, list) and ("verify" in operations or "sign" in operations)
+    if jwk.get("use", "sig") != "sig" or not signs:
+        raise _UnusableKey('the key\'s "use" or "key_ops" says that it is not for signatures')
+    if "alg" in jwk and jwk["alg"] not in _ALGORITHMS[family]:
+        fitting = " or ".join(_ALGORITHMS[family])
+        raise _UnusableKey(f"the key names the algorithm {quoted(jwk['alg'])}; it can be used with {fitting}")
+    members = {name: jwk[name] for name in _PUBLIC_MEMBERS + _PRIVATE_MEMBERS if name in jwk}
+    key_class = _KEY_CLASSES[jwk["kty"]]
+    try:
+        # Not `import_key`, which only warns of a short RSA key.
+        key_class.validate_dict_key(members)
+        material = key_class(key_class.binding.import_from_dict(members), members)
+    except (JoseError, ValueError, TypeError, KeyError):
+        raise KeyFormatError(f"its {family} key is incomplete or damaged") from None
+    return _tie(material, jwk.get("kid"), jwk.get("alg"))
+
+
+def _tie(material: Material, kid: str | None = None, algorithm: str | None = None) -> PublicKey:
+    if not isinstance(material, RSAKey):
+        return PublicKey(kid, _ALGORITHMS[material.curve_name], material.thumbprint(), material)
+    if (bits := material.public_key.key_size) < MIN_RSA_BITS:
+        raise _UnusableKey(f"the RSA key has {bits} bits; at least {MIN_RSA_BITS} are needed")
+    return PublicKey(kid, (algorithm,) if algorithm else _ALGORITHMS["RSA"], material.thumbprint(), material)
