@@ -1,0 +1,118 @@
+"""A checked set of rules, and the decisions that it gives."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import cedarpy
+import msgspec
+
+from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.policy.rules import Rule, split_rules, syntax_problem
+from a2a_gateway.policy.vocabulary import Action, Demand, Entity, schema_text
+from a2a_gateway.text import nearest, quoted
+
+_SEE_SCHEMA = "policy/schema.cedarschema lists what each action, principal and resource has"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    allowed: bool
+    rules: tuple[str, ...]
+    """The deciding rules, each by its @id, or else by file and line."""
+    failed: bool = False
+    """Whether a rule could not be evaluated, which denies the call."""
+
+
+class Policy:
+    def __init__(self, sources: Mapping[str, str], actions: Sequence[Action]) -> None:
+        """Check every rule of `sources` (file name to text) against the schema, or raise ConfigError."""
+        self.rules = [rule for file, text in sources.items() for rule in split_rules(file, text)]
+        if problems := [problem for rule in self.rules if (problem := syntax_problem(rule))]:
+            raise ConfigError(*problems)
+        text, schema = "\n".join(rule.text for rule in self.rules), schema_text(actions)
+        self._schema = cedarpy.Schema.from_str(schema)
+        self._policies = cedarpy.PolicySet.from_str(text)
+        # Cedar numbers rules in the order of the text.
+        by_number = {f"policy{number}": rule for number, rule in enumerate(self.rules)}
+        validation = cedarpy.validate_policies(text, self._schema)
+        ids = validation.id_annotations_by_policy_id if validation.errors else _annotated_ids(text)
+        problems = _schema_problems(validation, by_number, schema) + _repeated_ids(ids, by_number)
+        if problems:
+            raise ConfigError(*sorted(problems, key=lambda problem: (problem.file, problem.line or 0)))
+        self._names = {number: ids.get(number) or rule.place for number, rule in by_number.items()}
+
+    def decide(self, principal: Entity, demand: Demand, *, auth_method: str, now: float) -> Verdict:
+        time = datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        request = {
+            "principal": _uid(principal),
+            "action": {"type": "Action", "id": demand.action.name},
+            "resource": _uid(demand.resource),
+            "context": {"auth_method": auth_method, "time": {"__extn": {"fn": "datetime", "arg": time}}},
+        }
+        # Only this call's entities, so a decision costs the same however many clients there are.
+        entities = [_describe(entity) for entity in (principal, demand.resource, *demand.resource.parents)]
+        result = cedarpy.is_authorized(request, self._policies, msgspec.json.encode(entities).decode(), self._schema)
+        # Cedar skips a rule that fails, so a failing forbid would otherwise allow the call.
+        if errors := result.diagnostics.errors:
+            return Verdict(False, self._named(re.findall(r"`(policy\d+)`", " ".join(errors))), failed=True)
+        return Verdict(result.allowed, self._named(result.diagnostics.reasons))
+
+    def rules_naming(self, entity: Entity) -> list[Rule]:
+        return [rule for rule in self.rules if str(entity) in rule.text]
+
+    def _named(self, numbers: Sequence[str]) -> tuple[str, ...]:
+        return tuple(sorted({self._names[number] for number in numbers if number in self._names}))
+
+
+def _uid(entity: Entity) -> dict[str, str]:
+    return {"type": entity.type, "id": entity.id}
+
+
+def _describe(entity: Entity) -> dict[str, Any]:
+    return {"uid": _uid(entity), "attrs": entity.attributes, "parents": [_uid(parent) for parent in entity.parents]}
+
+
+def _annotated_ids(text: str) -> dict[str, str]:
+    policies = msgspec.json.decode(cedarpy.policies_to_json_str(text))["staticPolicies"]
+    return {number: name for number, body in policies.items() if (name := body.get("annotations", {}).get("id"))}
+
+
+def _repeated_ids(ids: Mapping[str, str], by_number: Mapping[str, Rule]) -> list[Problem]:
+    first_uses: dict[str, Rule] = {}
+    problems = []
+    for number, rule in by_number.items():
+        if (name := ids.get(number)) and (first := first_uses.setdefault(name, rule)) is not rule:
+            fix = "give each rule its own, since the audit log names rules by it"
+            problems.append(rule.problem(f"the @id {quoted(name)} is also used at {first.place}", fix))
+    return problems
+
+
+def _schema_problems(validation: cedarpy.ValidationResult, by_number: Mapping[str, Rule], schema: str) -> list[Problem]:
+    """The first error of each rule: the others mostly follow from it."""
+    problems: dict[str, Problem] = {}
+    for error in validation.errors:
+        if error.policy_id in problems:
+            continue
+        message = re.sub(r"^for policy `\w+`, ", "", error.error)
+        if rule := by_number.get(error.policy_id):
+            culprit = found[1] if (found := re.search(r'`(?:Action::")?([^`"]+)"?`', message)) else ""
+            problems[error.policy_id] = rule.problem(message, _likely_fix(message, culprit, schema), near=culprit)
+        else:
+            problems[error.policy_id] = Problem("policy", message)
+    return list(problems.values())
+
+
+def _likely_fix(message: str, culprit: str, schema: str) -> str:
+    if "applicable action" in message:
+        return (
+            'no action fits this scope; a group of actions needs `action in Action::"write"`, '
+            'and store skills need `resource in Agent::"store"`'
+        )
+    words = set(re.findall(r"[\w.]+", re.sub("//.*", "", schema)))
+    if message.startswith("attribute") and culprit in words:
+        return "narrow the rule to types that have it, such as `principal is Client` or `resource is Agent`"
+    match = nearest(culprit, words - {culprit}) if message.startswith(("unrecognized", "attribute")) else None
+    return f'did you mean "{match}"?' if match else _SEE_SCHEMA

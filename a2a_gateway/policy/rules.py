@@ -1,0 +1,70 @@
+"""Cedar files split into rules. Cedar reports no positions, so they are worked out here."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cedarpy
+
+from a2a_gateway.errors import Problem
+from a2a_gateway.text import printable
+
+# A comment, a string, or any other character that is not white space.
+_TOKEN = re.compile(r'//[^\n\r]*|"(?:[^"\\]|\\.)*"|\S', re.DOTALL)
+_RULE_START = re.compile(r"\b(permit|forbid)\s*\(")
+_CUT_SHORT = "unexpected end of input"
+_SHAPE = 'a rule reads: permit (principal in Group::"g", action, resource == Agent::"a");'
+
+
+@dataclass(frozen=True)
+class Rule:
+    file: str
+    line: int
+    text: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def problem(self, message: str, fix: str | None, near: str = "") -> Problem:
+        line = self.line + self.text.count("\n", 0, max(self.text.find(near), 0))
+        return Problem(self.file, printable(message), line, fix)
+
+
+def split_rules(file: str, text: str) -> Iterator[Rule]:
+    start, line, counted_to = None, 1, 0
+    for token in _TOKEN.finditer(text):
+        if start is None and not token[0].startswith("//"):
+            start = token.start()
+            line, counted_to = line + text.count("\n", counted_to, start), start
+        if start is not None and token[0] == ";":
+            yield Rule(file, line, text[start : token.end()])
+            start = None
+    if start is not None:
+        yield Rule(file, line, text[start:].rstrip())
+
+
+def syntax_problem(rule: Rule) -> Problem | None:
+    message = _parse_error(rule.text)
+    if message is None:
+        return None
+    lines = rule.text.split("\n")
+    if message == _CUT_SHORT:
+        return Problem(rule.file, "the rule is not finished", rule.line + len(lines) - 1, 'end it with ";"')
+    # The fault is on the first line at which the text so far fails in the same way.
+    offset = next(n for n in range(len(lines)) if _parse_error("\n".join(lines[: n + 1])) == message)
+    if offset and re.match(r"\s*(permit|forbid|@)", lines[offset]) and _RULE_START.search("\n".join(lines[:offset])):
+        fix = 'end the rule before this one with ";"'
+    elif re.search("[\u2018\u2019\u201c\u201d']", lines[offset]):
+        fix = 'use straight double quotes ("...")'
+    else:
+        fix = _SHAPE
+    return Problem(rule.file, printable(message), rule.line + offset, fix)
+
+
+def _parse_error(text: str) -> str | None:
+    try:
+        parsed = cedarpy.PolicySet.from_str(text)
+    except ValueError as error:
+        return str(error)
+    return "templates (?principal, ?resource) are never linked, so they decide nothing" if parsed.templates() else None

@@ -1,0 +1,106 @@
+"""The actions and entities that rules speak of, and the Cedar schema made from them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from a2a_gateway.config.trust import STORE_AGENT
+
+Group = Literal["read", "write", "admin"]
+
+
+@dataclass(frozen=True)
+class Action:
+    """`group` is both the Cedar action group and the OAuth scope that the action needs."""
+
+    name: str
+    group: Group
+    resource_type: str
+    open_to_anonymous: bool = False
+
+
+@dataclass(frozen=True)
+class Entity:
+    type: str
+    id: str
+    # Only strings and booleans: Cedar would read a caller's object as a reference to another entity.
+    attributes: Mapping[str, str | bool] = field(default_factory=dict, compare=False)
+    parents: tuple["Entity", ...] = field(default=(), compare=False)
+
+    def __str__(self) -> str:
+        escaped = self.id.replace("\\", "\\\\").replace('"', '\\"')
+        return f'{self.type}::"{escaped}"'
+
+
+@dataclass(frozen=True)
+class Demand:
+    """One thing that a call wants to do."""
+
+    action: Action
+    resource: Entity
+
+
+def agent_entity(name: str, *, signed: bool) -> Entity:
+    return Entity("Agent", name, {"signed": signed})
+
+
+GATEWAY = Entity("Gateway", "gateway")
+STORE = agent_entity(STORE_AGENT, signed=True)
+
+
+def store_entity(entity_type: str, project: str, name: str) -> Entity:
+    return Entity(entity_type, f"{project}/{name}", {"project": project, "name": name}, (STORE,))
+
+
+GET_AGENT_CARD = Action("GetAgentCard", "read", "Agent", open_to_anonymous=True)
+_OPERATION_GROUPS: dict[str, Group] = {
+    "SendMessage": "write",
+    "SendStreamingMessage": "write",
+    "GetTask": "read",
+    "ListTasks": "read",
+    "CancelTask": "write",
+    "SubscribeToTask": "read",
+    "CreateTaskPushNotificationConfig": "write",
+    "GetTaskPushNotificationConfig": "read",
+    "ListTaskPushNotificationConfigs": "read",
+    "DeleteTaskPushNotificationConfig": "write",
+    "GetExtendedAgentCard": "read",
+}
+A2A_ACTIONS = {name: Action(name, group, "Agent") for name, group in _OPERATION_GROUPS.items()}
+
+READ_STATUS = Action("ReadStatus", "admin", "Gateway")
+READ_TRUST = Action("ReadTrust", "admin", "Gateway")
+READ_AUDIT = Action("ReadAudit", "admin", "Gateway")
+APPLY_POLICY = Action("ApplyPolicy", "admin", "Gateway")
+BUILT_IN_ACTIONS = (GET_AGENT_CARD, *A2A_ACTIONS.values(), READ_STATUS, READ_TRUST, READ_AUDIT, APPLY_POLICY)
+
+_ENTITIES = """\
+// What rules may speak of. This copy is for editors: the gateway checks against its own.
+
+entity Group;
+entity Client, User in [Group] { project: String };
+entity Anonymous;
+
+entity Gateway;
+// `signed` is false for a card that an admin vouched for, and for a name that no agent has.
+entity Agent { signed: Bool };
+// Named PROJECT/NAME, and in Agent::"store".
+entity Collection in [Agent] { project: String, name: String };
+
+type Context = {
+  // "client_secret_basic", "client_secret_post", "private_key_jwt", or "none" for Anonymous.
+  auth_method: String,
+  time: datetime,
+};
+
+action read, write, admin;
+"""
+
+
+def schema_text(actions: Iterable[Action]) -> str:
+    return _ENTITIES + "".join(
+        f'\naction "{action.name}" in [{action.group}] appliesTo {{\n'
+        f"  principal: [Client, User{', Anonymous' if action.open_to_anonymous else ''}], "
+        f"resource: [{action.resource_type}], context: Context\n}};\n"
+        for action in actions
+    )

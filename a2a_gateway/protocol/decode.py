@@ -1,0 +1,79 @@
+"""From parsed JSON to a typed model, with ProtoJSON's latitude and none of its ambiguity."""
+
+import functools
+import re
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+_Normalise = Callable[[Any], Any]
+
+
+class ShapeError(ValueError):
+    """The text names the place at fault, and may quote what the sender wrote there."""
+
+
+def decode(value: Any, struct_type: type[T]) -> T:
+    try:
+        return msgspec.convert(_normaliser(typing.cast(Any, struct_type))(value), struct_type)
+    except msgspec.ValidationError as error:
+        text = str(error)
+        raise ShapeError(text if len(text) < 300 else f"{text[:150]}...{text[-150:]}") from None
+
+
+@functools.cache
+def _normaliser(annotation: Any) -> _Normalise:
+    """A function that rewrites each allowed spelling of a value into the one that msgspec expects."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Annotated, typing.Union, types.UnionType):
+        return _normaliser(arguments[0])
+    if origin is list:
+        item = _normaliser(arguments[0])
+        return lambda value: [item(member) for member in value] if isinstance(value, list) else value
+    if origin is typing.Literal:
+        by_number = dict(enumerate(arguments, 1))
+        return lambda value: by_number.get(value, value) if type(value) is int else value
+    if annotation is int:
+        return _integer
+    if isinstance(annotation, type) and issubclass(annotation, msgspec.Struct):
+        return _struct_normaliser(annotation)
+    return lambda value: value
+
+
+def _struct_normaliser(struct_type: type[msgspec.Struct]) -> _Normalise:
+    fields = {
+        spelling: (field.encode_name, _normaliser(field.type), Any in (field.type, *typing.get_args(field.type)))
+        for field in msgspec.structs.fields(struct_type)
+        for spelling in (field.name, field.encode_name)
+    }
+
+    def normalise(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        members = {}
+        for key, member in value.items():
+            if key not in fields:
+                members[key] = member  # The struct drops it or refuses it, as it is declared to.
+                continue
+            name, normalise_member, takes_null = fields[key]
+            # Parsers differ on which spelling wins, so one could be checked and the other acted on.
+            if key != name and name in value:
+                raise ShapeError(f"`{name}` and `{key}` are the same field; send one")
+            if member is not None or takes_null:
+                members[name] = normalise_member(member)
+        return members
+
+    return normalise
+
+
+def _integer(value: Any) -> Any:
+    """The SDKs send 3 as 3.0 inside data, and ProtoJSON allows "3"."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,18}", value):
+        return int(value)
+    return value

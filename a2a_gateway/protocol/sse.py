@@ -1,0 +1,64 @@
+"""Server-sent events, as far as A2A uses them: the data of each event."""
+
+import re
+from collections.abc import Iterator
+
+MEDIA_TYPE = "text/event-stream"
+KEEP_ALIVE = b": keep-alive\n\n"
+
+_LINE_END = re.compile(rb"\r\n|\r|\n")
+
+
+class EventTooLarge(ValueError):
+    pass
+
+
+def write_event(json: bytes) -> bytes:
+    """Compact JSON has no line break, so it is one data line."""
+    return b"data: " + json + b"\n\n"
+
+
+class EventReader:
+    """Takes a stream in chunks cut anywhere, in linear time and bounded memory."""
+
+    def __init__(self, max_event_bytes: int) -> None:
+        self._max_event_bytes = max_event_bytes
+        self._line = bytearray()
+        self._data = bytearray()
+        self._after_carriage_return = False
+        self._at_first_line = True
+
+    @property
+    def is_mid_event(self) -> bool:
+        return bool(self._data) or self._line.startswith(b"data")
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        if not chunk:
+            return
+        ends_in_carriage_return = chunk.endswith(b"\r")
+        if self._after_carriage_return:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_carriage_return = ends_in_carriage_return
+        *finished, rest = _LINE_END.split(chunk)
+        for piece in finished:
+            self._extend_line(piece)
+            if event := self._end_line():
+                yield event
+        self._extend_line(rest)
+
+    def _extend_line(self, piece: bytes) -> None:
+        self._line += piece
+        if len(self._line) + len(self._data) > self._max_event_bytes + len(b"data: "):
+            raise EventTooLarge
+
+    def _end_line(self) -> bytes | None:
+        line, self._line = self._line, bytearray()
+        if self._at_first_line:
+            line, self._at_first_line = line.removeprefix(b"\xef\xbb\xbf"), False
+        if not line:
+            data, self._data = self._data, bytearray()
+            return bytes(data[:-1])
+        name, _, value = line.partition(b":")
+        if name == b"data":
+            self._data += value.removeprefix(b" ") + b"\n"
+        return None

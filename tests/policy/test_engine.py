@@ -1,0 +1,95 @@
+import pytest
+
+from a2a_gateway.errors import ConfigError
+from a2a_gateway.gate.revision import ACTIONS
+from a2a_gateway.identity.principal import ANONYMOUS
+from a2a_gateway.policy.engine import Policy, Verdict
+from a2a_gateway.policy.vocabulary import GATEWAY, Demand, Entity, agent_entity, store_entity
+
+SALES = Entity("Client", "bot", {"project": "p"}, (Entity("Group", "sales"),))
+PRICING, NOTES = agent_entity("pricing", signed=True), store_entity("Collection", "p", "notes")
+NOON = 1_800_014_400
+ALLOW_ALL = '@id("all") permit (principal, action, resource);\n'
+
+
+def decide(rules, action, resource, principal=SALES):
+    [named] = [candidate for candidate in ACTIONS if candidate.name == action]
+    policy = Policy({"a.cedar": rules}, ACTIONS)
+    return policy.decide(principal, Demand(named, resource), auth_method="private_key_jwt", now=NOON)
+
+
+def test_without_a_rule_nothing_is_allowed():
+    assert decide("// nothing; yet", "SendMessage", PRICING) == Verdict(False, ())
+
+
+def test_a_rule_about_an_agent_grants_nothing_else():
+    rule = '\npermit (principal in Group::"sales", action, resource == Agent::"pricing");'
+    assert decide(rule, "SendMessage", PRICING) == Verdict(True, ("a.cedar:2",))
+    assert not decide(rule, "SendMessage", agent_entity("billing", signed=True)).allowed
+    assert not decide(rule, "ApplyPolicy", GATEWAY).allowed
+    assert not decide(rule, "records.get", NOTES).allowed
+
+
+def test_a_forbid_that_fails_denies():
+    overflow = '@id("broken") forbid (principal, action, resource) when { 9223372036854775807 + 1 > 0 };'
+    assert decide(ALLOW_ALL, "GetTask", PRICING).allowed
+    assert decide(ALLOW_ALL + overflow, "GetTask", PRICING) == Verdict(False, ("broken",), failed=True)
+
+
+def test_no_rule_can_open_anything_but_cards_to_the_anonymous():
+    assert decide(ALLOW_ALL, "GetAgentCard", PRICING, ANONYMOUS.entity).allowed
+    assert not decide(ALLOW_ALL, "GetTask", PRICING, ANONYMOUS.entity).allowed
+
+
+@pytest.mark.parametrize(
+    ("condition", "allowed"),
+    [
+        ('context.auth_method == "private_key_jwt"', True),
+        ('context.auth_method == "client_secret_post"', False),
+        ('context.time.toTime() == duration("12h")', True),
+        ("resource.project == principal.project", True),
+        ('resource.name like "secret;*"', False),
+    ],
+)
+def test_conditions_see_what_the_gateway_knows(condition, allowed):
+    rule = f'permit (principal is Client, action in Action::"read", resource is Collection) when {{ {condition} }};'
+    assert decide(rule, "records.get", NOTES).allowed is allowed
+
+
+def test_a_name_with_quotes_stays_a_name():
+    rule = 'permit (principal, action, resource == Collection::"p/notes");'
+    assert decide(rule, "records.get", store_entity("Collection", "p", 'notes" || "')) == Verdict(False, ())
+
+
+def test_rules_keep_their_names_when_there_are_many():
+    rules = "".join(f'permit (principal, action, resource == Agent::"a{n}");\n' for n in range(1, 13))
+    assert decide(rules, "GetTask", agent_entity("a11", signed=True)).rules == ("a.cedar:11",)
+
+
+@pytest.mark.parametrize(
+    ("rule", "line", "complaint", "fix"),
+    [
+        ("permit (\n  principal,\n  action\n  resource\n);", 6, "unexpected token `resource`", "a rule reads"),
+        ("permit (principal, action, resource)", 3, "not finished", '";"'),
+        (
+            "permit (principal, action, resource)\nforbid (principal, action, resource);",
+            4,
+            "unexpected token",
+            "before",
+        ),
+        ("permit (principal in Group::\u201ca\u201d, action, resource);", 3, "token", "straight double quotes"),
+        ('permit (principal,\naction == Action::"SendMesage", resource);', 4, "unrecognized action", '"SendMessage"'),
+        ('permit (principal in Grup::"a", action, resource);', 3, "unrecognized entity type", '"Group"'),
+        ('permit (principal, action == Action::"write", resource);', 3, "applicable action", "action in"),
+        ("permit (principal, action, resource)\nwhen { resource.signed };", 4, "`signed`", "resource is Agent"),
+        ("permit (principal == ?principal, action, resource);", 3, "templates", "a rule reads"),
+        (ALLOW_ALL, 3, "also used at b.cedar:2", "its own"),
+    ],
+)
+def test_a_mistake_gives_its_file_line_and_a_fix(rule, line, complaint, fix):
+    with pytest.raises(ConfigError) as refused:
+        Policy({"a.cedar": "", "b.cedar": f'// "a; comment\n{ALLOW_ALL}{rule}'}, ACTIONS)
+    [problem] = refused.value.problems
+    assert (problem.file, problem.line) == ("b.cedar", line)
+    assert complaint in problem.message
+    assert fix in problem.fix

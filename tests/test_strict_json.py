@@ -1,0 +1,36 @@
+import pytest
+
+from a2a_gateway.strict_json import JsonError, JsonTooDeep, loads
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b'{"a": {"b": 1, "\\u0062": 2}}', "appears twice"),
+        (b"[NaN]", "not JSON"),
+        (b"[1e999]", "out of range"),
+        (b'{"\\ud800": 1}', "surrogate"),
+        (b'"\xff"', "not UTF-8"),
+        (b"9" * 5000, "too many digits"),
+        (b'{\n"a": }', "line 2"),
+        (b"{} {}", "Extra data"),
+    ],
+    ids=range(8),
+)
+def test_what_parsers_disagree_on_is_refused(content, complaint):
+    with pytest.raises(JsonError, match=complaint):
+        loads(content)
+
+
+def test_honest_look_alikes_pass():
+    assert loads(b'["\\ud83e\\uddfe", "\\\\ud800", 123456789012345678901234567890]') == [
+        "\U0001f9fe",
+        "\\ud800",
+        123456789012345678901234567890,
+    ]
+
+
+def test_depth_is_counted_exactly_and_not_inside_strings():
+    assert loads("[" * 4 + '"[[[[[["' + "]" * 4, 4) == [[[["[[[[[["]]]]
+    with pytest.raises(JsonTooDeep):
+        loads("[" * 4 + "{}" + "]" * 4, 4)
