@@ -1,0 +1,81 @@
+"""An audit record, and the row that keeps its exact bytes."""
+
+import secrets
+import time
+from typing import Any, Literal
+
+import msgspec
+
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.store.tables import Row
+from a2a_gateway.text import timestamp
+
+Kind = Literal["decision", "result", "event", "summary"]
+
+
+def new_id() -> str:
+    return secrets.token_hex(16)
+
+
+class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """Never a token, a secret or a message's text."""
+
+    kind: Kind
+    id: str = msgspec.field(default_factory=new_id)
+    """A decision and its result share one: the Decision-Id header."""
+    time: str = ""
+    outcome: str = ""
+    """Of a decision, allow or deny. Of a result or an event, ok or failed."""
+    principal: str | None = None
+    principal_uid: str | None = None
+    project: str | None = None
+    auth_method: str | None = None
+    address: str | None = None
+    action: str | None = None
+    resource: str | None = None
+    stage: str | None = None
+    reason: str | None = None
+    cause: str | None = None
+    rules: list[str] = []
+    revision: str | None = None
+    request_digest: str | None = None
+    reply_digest: str | None = None
+    details: dict[str, Any] = {}
+
+    def name_principal(self, principal: Principal) -> None:
+        self.principal, self.auth_method = str(principal.entity), principal.auth_method
+        if not principal.is_anonymous:
+            self.principal_uid, self.project = principal.uid, principal.project
+
+
+class AuditRow(Row, kw_only=True):
+    """`leaf` is the record. The other columns repeat parts of it, for searching."""
+
+    TABLE = "audit"
+
+    epoch: str
+    at: float
+    id: str
+    kind: str
+    project_id: str | None
+    principal: str | None
+    action: str | None
+    resource: str | None
+    outcome: str
+    leaf: bytes
+
+
+def audit_row(record: Record, epoch: str) -> AuditRow:
+    now = time.time()
+    return AuditRow(
+        epoch=epoch,
+        at=now,
+        id=record.id,
+        kind=record.kind,
+        project_id=record.project,
+        principal=record.principal,
+        action=record.action,
+        resource=record.resource,
+        outcome=record.outcome,
+        leaf=msgspec.json.encode(msgspec.structs.replace(record, time=timestamp(now))),
+    )

@@ -1,0 +1,59 @@
+"""The store agent: its skills, its card, and how a message names a skill."""
+
+import json
+from typing import Any
+
+from a2a_gateway import __version__
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.protocol.decode import ShapeError, decode
+from a2a_gateway.protocol.model import Message
+from a2a_gateway.skills import records
+from a2a_gateway.skills.skill import Input, Skill
+from a2a_gateway.text import did_you_mean, quoted
+
+SKILLS: dict[str, Skill[Any]] = {skill.name: skill for skill in (records.PUT, records.GET)}
+
+_USAGE = 'Send one data part: {"skill": NAME, "input": {...}}.'
+
+
+class _Envelope(Input):
+    skill: str
+    input: dict[str, Any] = {}
+
+
+def store_card() -> dict[str, Any]:
+    return {
+        "name": "Store",
+        "description": f"The gateway's shared, durable memory. {_USAGE}",
+        "version": __version__,
+        "capabilities": {"streaming": True},
+        "defaultInputModes": ["application/json"],
+        "defaultOutputModes": ["application/json"],
+        "skills": [
+            {
+                "id": skill.name,
+                "name": skill.name,
+                "description": skill.description,
+                "tags": [skill.name.partition(".")[0], skill.action.group],
+                "examples": [json.dumps({"skill": skill.name, "input": skill.example})],
+            }
+            for skill in SKILLS.values()
+        ],
+    }
+
+
+def read_skill_call(message: Message) -> tuple[Skill[Any], Input]:
+    if len(message.parts) != 1 or not isinstance(message.parts[0].data, dict):
+        raise Refusal(Reason.INVALID_PARAMS, _USAGE)
+    try:
+        envelope = decode(message.parts[0].data, _Envelope)
+    except ShapeError as error:
+        raise Refusal(Reason.INVALID_PARAMS, f"{error}. {_USAGE}") from None
+    skill = SKILLS.get(envelope.skill)
+    if skill is None:
+        hint = did_you_mean(envelope.skill, SKILLS)
+        raise Refusal(Reason.SKILL_NOT_FOUND, f"The store has no skill {quoted(envelope.skill)}.{hint}")
+    try:
+        return skill, decode(envelope.input, skill.input_type)
+    except ShapeError as error:
+        raise Refusal(Reason.INVALID_PARAMS, f"Invalid input for {skill.name}: {error}") from None

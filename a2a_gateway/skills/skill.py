@@ -1,0 +1,52 @@
+"""A skill is declared once. Its card entry, Cedar action and reference docs come from that."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, TypeVar
+
+import msgspec
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.policy.vocabulary import Action, Demand
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.transaction import Transaction
+
+# These names appear in rules and in the audit log, so they are short and hold no control characters.
+ResourceName = Annotated[str, msgspec.Meta(min_length=1, max_length=128, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
+# Integers that a client which reads JSON numbers as doubles gets exactly.
+Counter = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
+
+
+class Input(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    """Unknown fields are refused: a misspelt `if_version` must not become an unconditional write."""
+
+
+InputT = TypeVar("InputT", bound=Input)
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A permitted use of a skill. What it adds to `changes` is committed with the call's audit record."""
+
+    principal: Principal
+    decision_id: str
+    store: Store
+    changes: Transaction
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Skill(Generic[InputT]):
+    action: Action
+    description: str
+    example: dict[str, Any]
+    input_type: type[InputT]
+    output_type: type[msgspec.Struct]
+    demands: Callable[[Action, str, InputT], Sequence[Demand]]
+    """What policy must permit, given the skill's action, the caller's project and the input."""
+    run: Callable[[Invocation, InputT], Awaitable[msgspec.Struct]]
+
+    @property
+    def name(self) -> str:
+        return self.action.name

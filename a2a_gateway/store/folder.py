@@ -1,0 +1,87 @@
+"""The data folder: its paths, and the lock that makes one process its only user."""
+
+import fcntl
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.files import sync_path
+
+RETRY_SECONDS = 0.05
+
+
+class StoreInUse(GatewayError):
+    pass
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    root: Path
+
+    @property
+    def database(self) -> Path:
+        return self.root / "store.duckdb"
+
+    @property
+    def journal(self) -> Path:
+        return self.root / "journal"
+
+    @property
+    def snapshots(self) -> Path:
+        return self.root / "snapshots"
+
+    @property
+    def watermark(self) -> Path:
+        return self.root / "acknowledged"
+
+    @property
+    def set_aside(self) -> Path:
+        return self.root / "set-aside"
+
+    def make(self) -> None:
+        for folder in (self.root, self.journal, self.snapshots):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        sync_path(self.root)
+
+    def place_aside(self, name: str) -> Path:
+        """A new path for a damaged file. Nothing that may hold data is ever deleted by recovery."""
+        self.set_aside.mkdir(mode=0o700, exist_ok=True)
+        return self.set_aside / f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}-{name}"
+
+    @contextmanager
+    def locked(self, wait_seconds: float) -> Iterator[None]:
+        """The lock is on the folder itself, so there is no lock file to go stale or be deleted."""
+        descriptor = os.open(self.root, os.O_RDONLY)
+        try:
+            deadline = time.monotonic() + wait_seconds
+            while not _try_lock(descriptor, fcntl.LOCK_EX):
+                if time.monotonic() >= deadline:
+                    raise StoreInUse(f"the store in {self.root} is in use; is another gateway running on it?")
+                time.sleep(RETRY_SECONDS)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def is_in_use(self) -> bool:
+        try:
+            descriptor = os.open(self.root, os.O_RDONLY)
+        except FileNotFoundError:
+            return False
+        try:
+            return not _try_lock(descriptor, fcntl.LOCK_SH)
+        finally:
+            os.close(descriptor)
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

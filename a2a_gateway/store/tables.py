@@ -1,0 +1,63 @@
+"""How a package declares its tables."""
+
+import hashlib
+import typing
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import msgspec
+
+# The version of everything under data/: the journal's frames and every table's columns.
+FORMAT = 1
+
+_SQL_TYPES = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN", bytes: "BLOB"}
+
+# Each table's columns and their SQL types.
+Layout = dict[str, dict[str, str]]
+
+
+class Row(msgspec.Struct, kw_only=True):
+    """Subclass to declare a table. Rows are only appended: the newest with a given KEY is the current one."""
+
+    TABLE: ClassVar[str]
+    KEY: ClassVar[tuple[str, ...]] = ()
+    SHARED: ClassVar[bool] = False
+    """A table that is not shared has a `project_id`."""
+
+    position: int = -1
+    """The row's number in its table, from 0 and without gaps. The store sets it."""
+    lookup: bytes | None = None
+    """KEY as one value, because DuckDB uses an index only when its column is the sole filter."""
+
+
+def lookup_of(row_type: type[Row], *key: str) -> bytes:
+    return hashlib.sha256(msgspec.json.encode([row_type.TABLE, *key])).digest()[:16]
+
+
+def layout_of(row_types: Iterable[type[Row]]) -> Layout:
+    layout = {}
+    for row_type in row_types:
+        columns = {field.name: _sql_type(field.type) for field in msgspec.structs.fields(row_type)}
+        if not row_type.SHARED and "project_id" not in columns:
+            raise TypeError(f"table {row_type.TABLE} needs a project_id, or to be declared shared")
+        layout[row_type.TABLE] = columns
+    return layout
+
+
+def _sql_type(annotation: Any) -> str:
+    return _SQL_TYPES[(typing.get_args(annotation) or [annotation])[0]]
+
+
+class Epoch(Row, kw_only=True):
+    """An unbroken history. A store begins with one, and a restore that loses data begins another."""
+
+    TABLE = "epochs"
+    SHARED = True
+
+    id: str
+    number: int
+    began_at: float
+    fence_floor: int
+    """Fencing tokens of this epoch are above this, and so above those of every earlier one."""
+    layout: bytes
+    """The tables as JSON, so that a journal which starts with this row can be replayed with nothing else."""
