@@ -1,0 +1,55 @@
+"""The sending side of a stream of server-sent events."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+
+from starlette.types import Receive, Send
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.protocol import sse
+
+
+class EventStream:
+    """Its headers wait for the first event or keep-alive, so an early refusal still gets its own HTTP status.
+
+    When the caller leaves, the task that made the stream is cancelled.
+    """
+
+    def __init__(self, receive: Receive, send: Send, headers: Mapping[str, str], limits: Limits) -> None:
+        self.has_begun = False
+        self._send, self._limits = send, limits
+        self._headers = {**headers, "Content-Type": sse.MEDIA_TYPE, "X-Accel-Buffering": "no"}
+        self._writing = asyncio.Lock()
+        self._handling = asyncio.current_task()
+        self._tasks = [asyncio.create_task(self._watch(receive)), asyncio.create_task(self._keep_alive())]
+
+    async def write(self, content: bytes, *, more: bool = True) -> None:
+        """It waits while the caller is not reading, which in turn stops the reading of the agent."""
+        async with self._writing:
+            if not self.has_begun:
+                self.has_begun = True
+                headers = [(name.lower().encode(), value.encode()) for name, value in self._headers.items()]
+                await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+            await self._send({"type": "http.response.body", "body": content, "more_body": more})
+
+    async def end(self, content: bytes) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._limits.request_seconds):
+                await self.write(content, more=False)
+        self.close()
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def _watch(self, receive: Receive) -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        if self._handling:
+            self._handling.cancel()
+
+    async def _keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(self._limits.keep_alive_seconds)
+            await self.write(sse.KEEP_ALIVE)

@@ -1,0 +1,133 @@
+"""What every gated HTTP request has in common, and the one kind of endpoint that serves it."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from a2a_gateway.audit.records import new_id
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.admin import Admin
+from a2a_gateway.gate.agent_calls import Agents
+from a2a_gateway.gate.call import Call
+from a2a_gateway.gate.gate import Gate
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
+from a2a_gateway.protocol.jsonrpc import error_info
+from a2a_gateway.store.store import Store
+
+JSON = "application/json"
+
+
+@dataclass(frozen=True)
+class Services:
+    public_url: str
+    limits: Limits
+    gate: Gate
+    agents: Agents
+    admin: Admin
+    store: Store
+
+
+def address_of(request: Request) -> str:
+    """The peer of the socket. Forwarded headers are anyone's to write, and are never read."""
+    return request.client.host if request.client else "unknown"
+
+
+class HttpExchange:
+    """As it stands it serves nothing: subclasses say what a request asks for."""
+
+    def __init__(self, services: Services, request: Request, send: Send) -> None:
+        self.services, self.request, self._send = services, request, send
+        self.decision_id = new_id()
+        self.address = address_of(request)
+        self.agent_name: str | None = None
+
+    def access_token(self) -> str | None:
+        values = self.request.headers.getlist("authorization")
+        if len(values) > 1:
+            raise Refusal(Reason.INVALID_TOKEN, "Send one Authorization header.", cause="several credentials")
+        scheme, _, token = (values[0] if values else "").partition(" ")
+        if scheme.lower() != "bearer":
+            message = f"Send an access token as a Bearer token. Get one from {self.services.public_url}/oauth/token"
+            raise Refusal(Reason.UNAUTHENTICATED, message)
+        return token.strip()
+
+    async def receive(self) -> None:
+        """Most requests have no body to read."""
+
+    def parse(self, principal: Principal, revision: Revision) -> Call:
+        raise Refusal(Reason.NOT_FOUND, "Nothing is served at this path.")
+
+    async def send_event(self, event: object) -> None:
+        raise TypeError(f"{type(self).__name__} does not stream")
+
+    async def send_reply(self, reply: object) -> None:
+        await self.respond(200, msgspec.json.encode(reply))
+
+    async def send_refusal(self, refusal: Refusal) -> None:
+        """In the shape of google.rpc.Status, as A2A's HTTP+JSON binding has it."""
+        details = [error_info(refusal, self.decision_id)]
+        if refusal.problems:
+            details.append({"@type": "a2a-gateway/Problems", "problems": list(map(asdict, refusal.problems))})
+        status = refusal.reason.http_status
+        error = {"code": status, "message": refusal.message, "details": details}
+        await self.respond(status, msgspec.json.encode({"error": error}), self.refusal_headers(refusal))
+
+    def close(self) -> None:
+        """Called once the gate is done."""
+
+    def require_method(self, *allowed: str) -> None:
+        if self.request.method not in allowed:
+            metadata = {"allow": ", ".join(allowed)}
+            raise Refusal(Reason.HTTP_METHOD_NOT_ALLOWED, f"Use {allowed[0]} here.", metadata=metadata)
+
+    def headers(self, extra: Mapping[str, str]) -> dict[str, str]:
+        return {
+            "Decision-Id": self.decision_id,
+            "Cache-Control": "no-store",
+            "X-Content-Type-Options": "nosniff",
+            **extra,
+        }
+
+    def refusal_headers(self, refusal: Refusal) -> dict[str, str]:
+        challenge = f'Bearer resource_metadata="{self.services.public_url}{RESOURCE_METADATA_PATH}"'
+        match refusal.reason:
+            case Reason.UNAUTHENTICATED:
+                return {"WWW-Authenticate": challenge}
+            case Reason.INVALID_TOKEN:
+                return {"WWW-Authenticate": f'{challenge}, error="invalid_token"'}
+            case Reason.INSUFFICIENT_SCOPE:
+                return {
+                    "WWW-Authenticate": f'{challenge}, error="insufficient_scope", scope="{refusal.metadata["scope"]}"'
+                }
+            case Reason.HTTP_METHOD_NOT_ALLOWED:
+                return {"Allow": refusal.metadata["allow"]}
+            case Reason.REQUEST_TIMEOUT:
+                return {"Connection": "close"}
+        return {"Retry-After": str(refusal.retry_after)} if refusal.retry_after else {}
+
+    async def respond(self, status: int, body: bytes, headers: Mapping[str, str] | None = None) -> None:
+        response = Response(body, status, self.headers(headers or {}), JSON)
+        await response(self.request.scope, self.request.receive, self._send)
+
+
+@dataclass(frozen=True)
+class Gated:
+    """An ASGI endpoint that can do nothing but hand its request to the gate."""
+
+    services: Services
+    exchange_type: Callable[[Services, Request, Send], HttpExchange]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = self.exchange_type(self.services, Request(scope, receive), send)
+        # This is the top of the request's task, so a cancellation has nowhere further to go.
+        with closing(exchange), suppress(asyncio.CancelledError):
+            await self.services.gate.handle(exchange)

@@ -1,0 +1,66 @@
+"""The gate's two sides: the exchange that a request arrives on, and the call that it asks for."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from a2a_gateway.errors import Refusal
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.policy.vocabulary import Demand
+from a2a_gateway.store.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class Permit:
+    """What a call is given once its decision is durable."""
+
+    decision_id: str
+    changes: Transaction
+    """Rows that are made durable before the caller hears the next event, or the reply."""
+    emit: Callable[[object], Awaitable[None]]
+    """Sends an event of a stream, other than its last."""
+
+
+class Call(Protocol):
+    """A parsed request by a known principal. It holds none of the caller's bytes, headers or token."""
+
+    @property
+    def demands(self) -> Sequence[Demand]:
+        """All must be permitted. There is at least one."""
+
+    @property
+    def content(self) -> object:
+        """What the audit record keeps a digest of, or None."""
+
+    @property
+    def streams(self) -> bool: ...
+
+    async def check(self) -> None:
+        """Refuse what policy cannot see, such as another's task. Nothing may be sent or written yet."""
+
+    async def perform(self, permit: Permit) -> object:
+        """The reply. Of a stream, its last event, or None if that was emitted already."""
+
+
+class Exchange(Protocol):
+    """One request and its answer, in some binding."""
+
+    decision_id: str
+    address: str
+    """For the record only."""
+    agent_name: str | None
+
+    def access_token(self) -> str | None:
+        """None only where the resource is read as the anonymous principal. Raises Refusal if it is missing."""
+
+    async def receive(self) -> None:
+        """Read the body, within its limits."""
+
+    def parse(self, principal: Principal, revision: Revision) -> Call: ...
+
+    async def send_event(self, event: object) -> None: ...
+
+    async def send_reply(self, reply: object) -> None: ...
+
+    async def send_refusal(self, refusal: Refusal) -> None: ...

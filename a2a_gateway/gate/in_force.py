@@ -1,0 +1,105 @@
+"""The revision in force. A new one is built aside, made durable, and then swapped in whole."""
+
+import asyncio
+import logging
+import time
+from typing import Self
+
+import msgspec
+
+from a2a_gateway.audit.log import AuditLog
+from a2a_gateway.audit.records import Record
+from a2a_gateway.config.home import Home, PolicyFiles
+from a2a_gateway.errors import ConfigError, Refusal
+from a2a_gateway.gate.revision import Revision, build_revision, revision_id
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import Row
+from a2a_gateway.upstream.directory import Directory
+
+log = logging.getLogger(__name__)
+
+
+class RevisionRow(Row, kw_only=True):
+    TABLE = "revisions"
+    SHARED = True
+
+    id: str
+    applied_at: float
+    files: bytes
+    """JSON: each file's text by its path."""
+
+
+class InForce:
+    def __init__(self, revision: Revision, home: Home, store: Store, audit: AuditLog, directory: Directory) -> None:
+        self.revision = revision
+        self._home, self._store, self._audit, self._directory = home, store, audit, directory
+        self._changing = asyncio.Lock()
+
+    @classmethod
+    async def start(cls, home: Home, store: Store, audit: AuditLog, directory: Directory) -> Self:
+        """From the files; if they are broken, from the last revision applied; with none, ConfigError."""
+        applied = await store.select(RevisionRow, "ORDER BY position DESC LIMIT 1")
+        try:
+            revision, source = build_revision(home.read_policy_files()), "start"
+        except ConfigError as error:
+            if not applied:
+                raise
+            revision = build_revision(msgspec.json.decode(applied[0].files, type=PolicyFiles))
+            source = "start, from the store: the policy files are broken"
+            log.error(
+                "THE POLICY FILES ARE BROKEN AND NOT IN FORCE. Serving the last applied revision, %s.\n%s",
+                revision.id,
+                error,
+            )
+        in_force = cls(revision, home, store, audit, directory)
+        await in_force._swap(revision, _change(revision, source), is_new=not applied or applied[0].id != revision.id)
+        return in_force
+
+    async def apply(self, admin: Principal, decision_id: str) -> Revision:
+        """Raises ConfigError, or Refusal if the change cannot be recorded. Either leaves the old revision."""
+        async with self._changing:
+            revision = await self._read()
+            revision.require_an_admin(time.time())
+            record = _change(revision, "policy apply")
+            record.name_principal(admin)
+            record.details["decision_id"] = decision_id
+            await self._swap(revision, record, is_new=revision.id != self.revision.id)
+            return revision
+
+    async def reload(self) -> None:
+        """For SIGHUP. It is the way back in when no admin is left, so it does not ask for one."""
+        async with self._changing:
+            try:
+                try:
+                    revision = await self._read()
+                except ConfigError as error:
+                    log.error("the policy files are broken; revision %s stays in force:\n%s", self.revision.id, error)
+                    failure = _change(self.revision, "SIGHUP")
+                    await self._audit.write(msgspec.structs.replace(failure, outcome="failed", reason="INVALID_POLICY"))
+                else:
+                    await self._swap(revision, _change(revision, "SIGHUP"), is_new=revision.id != self.revision.id)
+            except Refusal as refusal:
+                log.error("the reload could not be recorded, so nothing changed: %s", refusal.cause)
+
+    async def files_are_in_force(self) -> bool:
+        try:
+            return revision_id(await asyncio.to_thread(self._home.read_policy_files)) == self.revision.id
+        except ConfigError:
+            return False
+
+    async def _read(self) -> Revision:
+        return await asyncio.to_thread(lambda: build_revision(self._home.read_policy_files()))
+
+    async def _swap(self, revision: Revision, record: Record, *, is_new: bool) -> None:
+        rows: list[Row] = [self._audit.row(record)]
+        if is_new:
+            rows.append(RevisionRow(id=revision.id, applied_at=time.time(), files=msgspec.json.encode(revision.files)))
+        await self._store.append(*rows, admitted=True)
+        self.revision = revision
+        self._directory.register(revision.agents.values())
+        log.info("policy revision %s is in force", revision.id)
+
+
+def _change(revision: Revision, source: str) -> Record:
+    return Record(kind="event", action="ChangePolicy", outcome="ok", revision=revision.id, details={"source": source})

@@ -1,0 +1,107 @@
+"""One call's audit records: its decision, and for a permitted call its result."""
+
+from typing import Any
+
+import msgspec
+
+from a2a_gateway.audit.log import AuditLog
+from a2a_gateway.audit.records import Record
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.call import Call
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.policy.engine import Verdict
+from a2a_gateway.policy.vocabulary import Demand
+from a2a_gateway.store.transaction import Transaction
+
+
+class Trail:
+    def __init__(self, audit: AuditLog, decision_id: str, address: str) -> None:
+        self.stage = ""
+        self._audit = audit
+        self._decision = Record(kind="decision", id=decision_id, address=address)
+        self._reply_digest = audit.digest(decision_id)
+        self._replies = 0
+        # Each is set before its record is awaited: a queued record lands even if this call is cancelled.
+        self._allowed = self._closed = False
+
+    def identify(self, principal: Principal, revision: Revision) -> None:
+        self._decision.revision = revision.id
+        self._decision.name_principal(principal)
+
+    def describe(self, call: Call) -> None:
+        self._name(call.demands[0])
+        if call.content is not None:
+            digest = self._audit.digest(self._decision.id)
+            digest.add(msgspec.json.encode(call.content))
+            self._decision.request_digest = str(digest)
+
+    def note_verdict(self, demand: Demand, verdict: Verdict | None) -> None:
+        """A refusal's record names the demand that was refused; an allowed call's names them all."""
+        decision = self._decision
+        if verdict is None or not verdict.allowed:
+            self._name(demand)
+            decision.rules, decision.details = list(verdict.rules if verdict else ()), {}
+            return
+        decision.rules = sorted({*decision.rules, *verdict.rules})
+        if (demand.action.name, str(demand.resource)) != (decision.action, decision.resource):
+            decision.details.setdefault("also", []).append([demand.action.name, str(demand.resource)])
+
+    def note_event(self, event: object) -> None:
+        self._replies += 1
+        self._reply_digest.add(msgspec.json.encode(event))
+
+    async def allow(self) -> None:
+        self._allowed = True
+        try:
+            await self._write(msgspec.structs.replace(self._decision, outcome="allow"))
+        except Refusal:
+            self._allowed = False
+            raise
+
+    async def finish(self, reply: object, changes: Transaction) -> None:
+        if not self._is_anonymous:
+            if reply is not None:
+                self.note_event(reply)
+            changes.add(self._audit.row(self._result(outcome="ok")))
+        self._closed = True
+        await changes.commit()
+
+    async def refuse(self, refusal: Refusal) -> Refusal:
+        """Record the refusal. Returns what the caller must hear: that, or that it could not be recorded."""
+        record = self._failure(refusal.reason.name, refusal.cause)
+        self._closed = True
+        try:
+            await self._write(record)
+        except Refusal as unrecorded:
+            self._audit.count(msgspec.structs.replace(record, reason=unrecorded.reason.name))
+            return unrecorded
+        return refusal
+
+    async def interrupt(self) -> Refusal:
+        refusal = Refusal(Reason.INTERRUPTED, "The gateway is stopping. The call may have taken effect.", retry_after=5)
+        return refusal if self._closed else await self.refuse(refusal)
+
+    @property
+    def _is_anonymous(self) -> bool:
+        return self._decision.principal_uid is None
+
+    def _name(self, demand: Demand) -> None:
+        self._decision.action, self._decision.resource = demand.action.name, str(demand.resource)
+
+    def _failure(self, reason: str, cause: str | None) -> Record:
+        if self._allowed:
+            return self._result(outcome="failed", reason=reason, cause=cause)
+        return msgspec.structs.replace(self._decision, outcome="deny", stage=self.stage, reason=reason, cause=cause)
+
+    def _result(self, **fields: Any) -> Record:
+        digest = str(self._reply_digest) if self._replies else None
+        return Record(
+            kind="result", id=self._decision.id, project=self._decision.project, reply_digest=digest, **fields
+        )
+
+    async def _write(self, record: Record) -> None:
+        if self._is_anonymous:
+            await self._audit.write_anonymous(record)
+        else:
+            await self._audit.write(record, admitted=record.kind == "result")

@@ -1,0 +1,129 @@
+"""The gateway as a process: its socket, TLS, signals and log."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+import uvloop
+
+from a2a_gateway.app import open_gateway
+from a2a_gateway.config.home import SETTINGS_FILE, Home
+from a2a_gateway.config.settings import Settings, Tls
+from a2a_gateway.config.toml_file import problem_at
+from a2a_gateway.config.urls import bracketed
+from a2a_gateway.edge.connection import bounded_protocol
+from a2a_gateway.errors import ConfigError, GatewayError, Refusal
+from a2a_gateway.text import printable
+
+log = logging.getLogger(__name__)
+
+DRAIN_SECONDS = 10  # uvicorn would otherwise wait for ever on an open stream.
+
+
+def serve(home: Home) -> None:
+    settings = home.read_settings()
+    tls = _tls_context(home, settings.tls) if settings.tls else None
+    os.umask(0o077)  # DuckDB makes its own files.
+    _log_to_stderr()
+    try:
+        uvloop.run(_run(home, settings, tls))
+    except Refusal as refusal:
+        raise GatewayError(f"the gateway cannot start: {refusal.cause}") from None
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn's own handling raises the signal again at the end, before the store is closed."""
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, self.handle_exit, number, None)
+        yield
+
+
+async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> None:
+    hangups = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangups.set)
+    async with open_gateway(home, settings) as gateway:
+
+        async def reload_on_hangup() -> None:
+            while await hangups.wait():
+                hangups.clear()
+                await gateway.in_force.reload()
+
+        config = uvicorn.Config(
+            gateway.app,
+            http=bounded_protocol(settings.limits),
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,  # The audit log has each call, and a logged query string could hold a token.
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        config.load()
+        config.ssl = tls
+        reloading = asyncio.create_task(reload_on_hangup())
+        with _listen(settings) as listener:
+            log.info("serving %s on %s:%d", settings.public_url, bracketed(settings.server.host), settings.server.port)
+            server = _Server(config)
+            await server.serve([listener])
+            if cut_off := server.server_state.tasks:  # They have been cancelled, and are recording that.
+                await asyncio.wait(cut_off, timeout=1)
+        reloading.cancel()
+    log.info("stopped")
+
+
+def _listen(settings: Settings) -> socket.socket:
+    host, port = settings.server.host, settings.server.port
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise GatewayError(
+            f"cannot listen on {bracketed(host)}:{port}: {reason}; see [server] in {SETTINGS_FILE}"
+        ) from None
+
+
+def _tls_context(home: Home, tls: Tls) -> ssl.SSLContext:
+    def mistake(key: str, message: str, fix: str) -> ConfigError:
+        return ConfigError(problem_at(SETTINGS_FILE, home.read_text(SETTINGS_FILE), ("tls", key), message, fix))
+
+    certificate, key = home.root / tls.cert_file, home.root / tls.key_file
+    for name, path in (("cert_file", certificate), ("key_file", key)):
+        if not path.is_file():
+            raise mistake(name, f"there is no file {path}", "give a path that is absolute, or relative to the home")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    try:
+        context.load_cert_chain(certificate, key, password="")  # Never a prompt, which would hang a service.
+    except OSError as error:
+        reason = getattr(error, "reason", None) or error.strerror
+        fix = "give a PEM certificate chain and the unencrypted PEM key that belongs to it"
+        raise mistake("cert_file", f"the certificate and key cannot be used ({reason})", fix) from None
+    return context
+
+
+class _Formatter(logging.Formatter):
+    converter = time.gmtime  # type: ignore[assignment]
+
+    def format(self, record: logging.LogRecord) -> str:
+        # Later lines are indented, so that nothing inside a message can pass for a record of its own.
+        return printable(super().format(record), keep="\n").replace("\n", "\n    ")
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("a2a_gateway").setLevel(logging.INFO)
+    # It warns of each malformed request, which would let a stranger fill the disk.
+    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)

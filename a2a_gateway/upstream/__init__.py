@@ -1,0 +1,1 @@
+"""Everything that the gateway sends out: card fetches and calls to agents."""
