@@ -1,0 +1,104 @@
+import json as json_module
+import uuid
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import httpx
+import typer
+
+from a2a_gateway import strict_json
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import Json, checked, home_of
+from a2a_gateway.cli.session import ClientName, KeyFile, SecretFile, Session, json_of, login_for
+from a2a_gateway.config.keyring import ADMIN_CLIENT
+from a2a_gateway.config.trust import checked_name
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.protocol import sse
+from a2a_gateway.protocol.operations import VERSION
+from a2a_gateway.text import printable
+
+
+def command(
+    context: typer.Context,
+    agent: Annotated[str, typer.Argument(help='An agent\'s name, or "store".')],
+    text: Annotated[str | None, typer.Argument(help="The text to send.")] = None,
+    data: Annotated[str | None, typer.Option(metavar="JSON", help="A data part to send.")] = None,
+    skill: Annotated[str | None, typer.Option(metavar="NAME", help="A store skill, such as records.get.")] = None,
+    skill_input: Annotated[str, typer.Option("--input", metavar="JSON", help="The skill's input.")] = "{}",
+    task: Annotated[str | None, typer.Option(metavar="ID", help="Continue this task.")] = None,
+    context_id: Annotated[str | None, typer.Option("--context", metavar="ID", help="Continue this context.")] = None,
+    stream: Annotated[bool, typer.Option("--stream", help="Print events as they come.")] = False,
+    get: Annotated[str | None, typer.Option(metavar="ID", help="Get this task instead of sending.")] = None,
+    cancel: Annotated[str | None, typer.Option(metavar="ID", help="Cancel this task instead of sending.")] = None,
+    client: ClientName = ADMIN_CLIENT,
+    key: KeyFile = None,
+    secret_file: SecretFile = None,
+    json: Json = False,
+) -> None:
+    """Policy decides, as for any caller. With --stream, --json prints a line for each event."""
+    parts: list[dict[str, Any]] = [] if text is None else [{"text": text}]
+    if data is not None:
+        parts.append({"data": _parsed(data, "--data")})
+    if skill is not None:
+        parts.append({"data": {"skill": skill, "input": _parsed(skill_input, "--input")}})
+    if bool(parts) + bool(get) + bool(cancel) != 1:
+        raise typer.BadParameter("give something to send (TEXT, --data or --skill), or else --get or --cancel")
+    params: dict[str, Any]
+    if parts:
+        message = {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": parts}
+        method = "SendStreamingMessage" if stream else "SendMessage"
+        params = {"message": message | {"taskId": task, "contextId": context_id}}
+    else:
+        method, params = "GetTask" if get else "CancelTask", {"id": get or cancel}
+
+    home, path = home_of(context), f"/agents/{checked(checked_name, agent, 'AGENT')}/"
+    session = Session(home)
+    token = session.token(login_for(home, client, key, secret_file))["access_token"]
+    headers = {"Authorization": f"Bearer {token}", "A2A-Version": VERSION, "Content-Type": "application/json"}
+    body = json_module.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+    with session.request("POST", path, headers=headers, content=body) as response:
+        for answer in _answers(response, 2 * session.settings.limits.message_bytes):
+            if json:
+                output.show_json(answer.get("result", answer), indent=None if stream else 2)
+            if error := answer.get("error"):
+                reason = error["data"][0]["reason"]
+                explanation = error["message"].removeprefix(f"{reason}: ")
+                raise GatewayError(f"{reason}: {explanation} (decision {response.headers['Decision-Id']})")
+            if not json:
+                _show_event(answer["result"] if parts else {"task": answer["result"]})
+
+
+def _parsed(text: str, parameter: str) -> Any:
+    try:
+        return strict_json.loads(text)
+    except strict_json.JsonError as error:
+        raise typer.BadParameter(f"not valid JSON: {error}", param_hint=parameter) from None
+
+
+def _answers(response: httpx.Response, max_bytes: int) -> Iterator[dict[str, Any]]:
+    if not response.headers.get("content-type", "").startswith(sse.MEDIA_TYPE):
+        yield json_of(response)
+        return
+    reader = sse.EventReader(max_bytes)
+    for chunk in response.iter_bytes():
+        yield from map(json_module.loads, reader.feed(chunk))
+
+
+def _show_event(event: dict[str, Any]) -> None:
+    [(kind, body)] = event.items()
+    if status := body.get("status"):
+        state = status["state"].removeprefix("TASK_STATE_").lower().replace("_", " ")
+        output.say(f"task {printable(body.get('id') or body['taskId'])}: {state}")
+    holders = (
+        [body]
+        if kind == "message"
+        else [*body.get("artifacts", []), body.get("artifact"), (status or {}).get("message")]
+    )
+    for holder in filter(None, holders):
+        for part in holder["parts"]:
+            if "text" in part:
+                output.show(part["text"])
+            elif "data" in part:
+                output.show_json(part["data"])
+            else:
+                output.show(f"[file {part.get('filename') or part.get('url') or 'without a name'}]")

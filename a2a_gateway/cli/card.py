@@ -1,0 +1,72 @@
+import asyncio
+import json as json_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from a2a_gateway.cards import load_private_key, sign_card, verify_card
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import Json, checked, naming_key_file, read_file, read_public_keys
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.urls import checked_url
+from a2a_gateway.files import replace_file
+from a2a_gateway.upstream.card_fetch import fetch_card
+from a2a_gateway.upstream.http import new_session
+
+command = typer.Typer()
+
+
+@command.command()
+def sign(
+    file: Annotated[Path, typer.Argument(help="The card; - for stdin.")],
+    key: Annotated[Path, typer.Option(metavar="FILE", help="The private key: JWKS, JWK or PEM.")],
+    kid: Annotated[str | None, typer.Option(help="The key id. Default: the JWK's, or else its thumbprint.")] = None,
+    alg: Annotated[str | None, typer.Option(help="For RSA, RS256 or PS256; for Ed25519, EdDSA or Ed25519.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the signed card here, not to stdout.")] = None,
+    json: Annotated[bool, typer.Option("--json", hidden=True)] = False,  # The card is JSON either way.
+) -> None:
+    """Sign a card. It needs no home."""
+    with naming_key_file(key):
+        signer = load_private_key(read_file(key), kid=kid, algorithm=alg)
+    signed = sign_card(read_file(file), signer)
+    if out:
+        replace_file(out, (json_module.dumps(signed, indent=2, ensure_ascii=False) + "\n").encode())
+    else:
+        output.show_json(signed)
+    output.say(f"Signed with {signer.algorithm} by key {signer.kid}.")
+
+
+@command.command()
+def verify(
+    source: Annotated[str, typer.Argument(metavar="FILE|URL", help="The card, its URL, or its agent's; - for stdin.")],
+    keys: Annotated[Path, typer.Option(metavar="FILE", help="The trusted keys: JWKS, JWK or PEM.")],
+    json: Json = False,
+) -> None:
+    """Verify a card against keys that you trust. It needs no home."""
+    trusted_keys = read_public_keys(keys)
+    if source.lower().startswith(("http://", "https://")):
+        served_card = download_card(checked(checked_url, source, "URL"), Limits())
+    else:
+        served_card = read_file(Path(source))
+    verified = verify_card(served_card, trusted_keys)
+    if json:
+        facts = {"kid": verified.kid, "form": verified.form, "digest": verified.digest, "unsigned": verified.unsigned}
+        output.show_json({"card": verified.card} | facts)
+        return
+    output.show_fields(
+        {
+            "verified": verified.card.get("name", "a card without a name"),
+            "signed by": f"{verified.kid} ({verified.form} form)",
+            "digest": verified.digest,
+            "not signed": ", ".join(verified.unsigned) or "nothing: the signature covers the whole card",
+        }
+    )
+
+
+def download_card(url: str, limits: Limits) -> bytes:
+    async def download() -> bytes:
+        async with new_session(limits) as session:
+            return await fetch_card(session, url, limits)
+
+    return asyncio.run(download())

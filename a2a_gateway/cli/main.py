@@ -1,0 +1,71 @@
+"""The `a2a-gateway` command."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from a2a_gateway import __version__
+from a2a_gateway.cli import output
+from a2a_gateway.errors import GatewayError
+
+# Each is a module beside this one, with a `command` that is a function or a group.
+COMMANDS = {
+    "init": "Make a home: keys, a starter policy, an admin client and an empty store.",
+    "serve": "Run the gateway.",
+    "demo": "Take a tour of a throw-away gateway with real agents.",
+    "status": "Show the running gateway's policy, agents and store.",
+    "agent": "Register the agents behind the gateway.",
+    "client": "Register the callers.",
+    "policy": "Check and apply the rules.",
+    "card": "Sign and verify Agent Cards.",
+    "token": "Get an access token.",
+    "call": "Call an agent, or the store, through the gateway.",
+    "audit": "Read the audit log.",
+}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"a2a-gateway {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    context: typer.Context,
+    home: Annotated[
+        Path, typer.Option("-C", "--home", metavar="HOME", envvar="A2A_GATEWAY_HOME", help="The gateway's folder.")
+    ] = Path(),
+    version: Annotated[
+        bool, typer.Option("--version", is_eager=True, callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """A zero-trust gateway for AI agents."""
+    context.obj = home.expanduser().absolute()
+
+
+def build(arguments: list[str]) -> typer.Typer:
+    """Only the commands named in `arguments` are imported, which keeps --help quick."""
+    # Typer's own tracebacks can print local variables, and some of those are secrets.
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_options)
+    for name, summary in COMMANDS.items():
+        command = importlib.import_module(f"a2a_gateway.cli.{name}").command if name in arguments else lambda: None
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, help=summary, no_args_is_help=True)
+        else:
+            app.command(name, help=f"{summary}\n\n{command.__doc__ or ''}")(command)
+    return app
+
+
+def main() -> None:
+    try:
+        build(sys.argv[1:])(prog_name="a2a-gateway")
+    except GatewayError as error:
+        output.say(f"error: {error}")
+        sys.exit(error.exit_code)
+    except OSError as error:
+        output.say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        sys.exit(1)

@@ -1,0 +1,37 @@
+"""Printing. Data goes to stdout and talk to stderr, and nobody's text gets to drive the terminal."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich.cells import cell_len
+
+from a2a_gateway.text import printable
+
+
+def say(text: str) -> None:
+    print(printable(text, keep="\n"), file=sys.stderr, flush=True)
+
+
+def show(text: str) -> None:
+    print(printable(text, keep="\n\t"), flush=True)
+
+
+def show_json(data: object, *, indent: int | None = 2) -> None:
+    # ASCII only, which also escapes whatever a terminal would act on.
+    print(json.dumps(data, indent=indent), flush=True)
+
+
+def show_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+    """Never wrapped or cut, so that each row is one line for grep."""
+    lines = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
+    if header:
+        lines.insert(0, list(header))
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        print("  ".join(cells).rstrip(), flush=True)
+
+
+def show_fields(fields: Mapping[str, object]) -> None:
+    show_table(None, [(name, value) for name, value in fields.items() if value not in (None, "")])

@@ -1,0 +1,26 @@
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.session import Session
+
+
+def command(context: typer.Context, json: Json = False) -> None:
+    status = Session(home_of(context)).admin("GET", "status")
+    if json:
+        output.show_json(status)
+        return
+    policy, store, agents = status["policy"], status["store"], status["agents"]
+    without_route = [agent for agent in agents if agent["problem"]]
+    output.show_fields(
+        {
+            "gateway": f"{status['url']}, version {status['version']}, up since {status['started_at'][:19]}Z",
+            "policy": f"revision {policy['revision']}; rules: {policy['rules']}, clients: {policy['clients']}",
+            "agents": f"{len(agents) - len(without_route)} of {len(agents)} with a route",
+            "store": store["problem"] or f"ok; epoch {store['epoch']}, journal at frame {store['frames']}",
+        }
+    )
+    for agent in without_route:
+        output.say(f"warning: agent {agent['name']} has no route: {agent['problem']}")
+    if not policy["files_in_force"]:
+        output.say("warning: the policy files are not the revision in force; run `a2a-gateway policy apply`.")

@@ -1,0 +1,26 @@
+from typing import Annotated
+
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.session import ClientName, KeyFile, SecretFile, Session, login_for
+from a2a_gateway.config.keyring import ADMIN_CLIENT
+from a2a_gateway.identity.tokens import agent_audience
+
+
+def command(
+    context: typer.Context,
+    client: ClientName = ADMIN_CLIENT,
+    key: KeyFile = None,
+    secret_file: SecretFile = None,
+    scopes: Annotated[list[str] | None, typer.Option("--scope", help="Ask for this scope only; repeatable.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Make the token good for this agent only.")] = None,
+    json: Json = False,
+) -> None:
+    """It prints the token alone, for use in an Authorization header."""
+    home = home_of(context)
+    session = Session(home)
+    resource = agent_audience(session.settings.public_url, agent) if agent else ""
+    answer = session.token(login_for(home, client, key, secret_file), scope=" ".join(scopes or []), resource=resource)
+    output.show_json(answer) if json else output.show(answer["access_token"])

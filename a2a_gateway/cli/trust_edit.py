@@ -1,0 +1,137 @@
+"""Changing trust.toml: comments are kept, and a change that would break the revision is not saved."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import tomlkit
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.session import Session
+from a2a_gateway.config.home import Home
+from a2a_gateway.config.toml_file import parse_toml
+from a2a_gateway.config.trust import TRUST_FILE, Trust
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.files import replace_file
+from a2a_gateway.gate.revision import Revision, build_revision
+from a2a_gateway.policy.vocabulary import Entity
+from a2a_gateway.text import did_you_mean, quoted
+
+Kind = Literal["client", "agent"]
+
+
+def add_entry(text: str, kind: Kind, name: str, entry: Mapping[str, Any]) -> str:
+    """Appended as text, so that nothing already in the file moves."""
+    lines = [f"[{kind}s.{name}]", *(f"{key} = {_value(value)}" for key, value in entry.items() if value is not None)]
+    newline = "\r\n" if "\r\n" in text else "\n"
+    return text.rstrip() + newline * 2 + newline.join(lines) + newline
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_value(member)}" for key, member in value.items()) + " }"
+    return str(tomlkit.item(value).as_string())
+
+
+def unknown_entry(kind: Kind, name: str, known: Mapping[str, Any]) -> GatewayError:
+    return GatewayError(f"there is no {kind} {quoted(name)}.{did_you_mean(name, known)}")
+
+
+class TrustEdit:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._files = home.read_policy_files()
+        self._new_files: list[str] = []
+        self.trust = parse_toml(TRUST_FILE, self._files[TRUST_FILE], Trust)
+
+    def add(self, kind: Kind, name: str, entry: Mapping[str, Any]) -> None:
+        if name in self._entries(kind):
+            raise GatewayError(f"there is already a {kind} {quoted(name)}; remove it first, or edit {TRUST_FILE}")
+        self._files[TRUST_FILE] = add_entry(self._files[TRUST_FILE], kind, name, entry)
+
+    def remove(self, kind: Kind, name: str) -> None:
+        if name not in self._entries(kind):
+            raise unknown_entry(kind, name, self._entries(kind))
+        document: Any = tomlkit.parse(self._files[TRUST_FILE])
+        # To a parser, the comments that introduce the next entry are the end of this one. So they are
+        # kept, by putting them in place of the entry's text.
+        entry = document[f"{kind}s"][name]
+        own_text = entry.as_string()
+        lines = own_text.splitlines(keepends=True)
+        end = max(
+            (n for n, line in enumerate(lines, 1) if line.strip() and not line.lstrip().startswith("#")), default=0
+        )
+        before = document.as_string()
+        del document[f"{kind}s"][name]
+        after = document.as_string()
+        if (trailing := "".join(lines[end:])).strip():
+            rest = before[before.index(own_text) + len(own_text) :]
+            cut = len(after) - len(rest) if after.endswith(rest) else len(after)
+            after = after[:cut] + trailing.lstrip("\r\n") + after[cut:]
+        self._files[TRUST_FILE] = after
+
+    def add_file(self, stem: str, suffix: str, text: str) -> str:
+        """Under the first name that is free, or that holds this very text. Returns its path."""
+        number, name = 1, stem + suffix
+        while (self._home.root / name).exists() and self._files.get(name) != text:
+            number += 1
+            name = f"{stem}-{number}{suffix}"
+        self._files[name] = text
+        self._new_files.append(name)
+        return name
+
+    def check(self) -> Revision:
+        revision = build_revision(self._files)
+        revision.require_an_admin(time.time())
+        return revision
+
+    def save(self) -> Revision:
+        revision = self.check()
+        # trust.toml last: after a crash it never names a file that is missing.
+        for name in (*self._new_files, TRUST_FILE):
+            (self._home.root / name).parent.mkdir(exist_ok=True)
+            replace_file(self._home.root / name, self._files[name].encode())
+        return revision
+
+    def _entries(self, kind: Kind) -> Mapping[str, Any]:
+        return self.trust.clients if kind == "client" else self.trust.agents
+
+
+@contextmanager
+def editing(home: Home) -> Iterator[TrustEdit]:
+    """One editor at a time, so that two commands cannot lose each other's entry."""
+    home.read_settings()
+    descriptor = os.open(home.root, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield TrustEdit(home)
+    finally:
+        os.close(descriptor)
+
+
+def apply_if_running(home: Home) -> None:
+    session = Session(home)
+    if not session.is_running:
+        output.say("The gateway is not running; this takes effect when it starts.")
+        return
+    try:
+        applied = session.admin("POST", "policy/apply")
+    except GatewayError:
+        output.say(f"The change is saved in {TRUST_FILE} but NOT in force. Run `a2a-gateway policy apply`.")
+        raise
+    output.say(f"Applied: revision {applied['revision']} is in force.")
+
+
+def remove_entry(home: Home, kind: Kind, name: str) -> None:
+    with editing(home) as edit:
+        edit.remove(kind, name)
+        revision = edit.save()
+    output.say(f"Removed {kind} {name}.")
+    for rule in revision.policy.rules_naming(Entity(kind.title(), name)):
+        output.say(f"warning: the rule at {rule.place} still names it, and would apply to a new {kind} of that name.")
+    apply_if_running(home)

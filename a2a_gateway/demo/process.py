@@ -1,0 +1,66 @@
+"""A gateway home, driven as an admin would: by the real command, in processes of its own."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from a2a_gateway.errors import GatewayError
+
+_PATIENCE_SECONDS = 60
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@dataclass(frozen=True)
+class DemoHome:
+    root: Path
+    port: int
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def command(self) -> list[str]:
+        return [sys.executable, "-m", "a2a_gateway", "-C", str(self.root)]
+
+    def attempt(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run([*self.command, *arguments], capture_output=True, text=True, timeout=_PATIENCE_SECONDS)
+
+    def run(self, *arguments: str) -> Any:
+        done = self.attempt(*arguments, "--json")
+        if done.returncode:
+            raise GatewayError(f"the demo's `{' '.join(arguments[:2])}` failed:\n{done.stderr}")
+        return json.loads(done.stdout)
+
+    @contextmanager
+    def serving(self) -> Iterator[subprocess.Popen[bytes]]:
+        log = self.root / "gateway.log"
+        with log.open("wb") as output, subprocess.Popen([*self.command, "serve"], stderr=output) as process:
+            try:
+                deadline = time.monotonic() + _PATIENCE_SECONDS
+                while not self._is_ready():
+                    if process.poll() is not None or time.monotonic() > deadline:
+                        raise GatewayError(f"the demo's gateway did not start:\n{log.read_text()}")
+                    time.sleep(0.05)
+                yield process
+            finally:
+                process.terminate()
+
+    def _is_ready(self) -> bool:
+        try:
+            return httpx.get(f"{self.url}/readyz", trust_env=False).is_success
+        except httpx.TransportError:
+            return False

@@ -1,0 +1,185 @@
+"""The tour. A step that does not turn out as it should ends the demo with an error."""
+
+import asyncio
+import json
+import shlex
+import signal
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+from a2a.client import ClientConfig, create_client
+from a2a.helpers import get_data_parts, get_stream_response_text, new_data_message, new_text_message
+from a2a.types import Message, Role, SendMessageRequest, StreamResponse
+from a2a.utils.signing import create_signature_verifier
+from jwt import PyJWKSet
+from rich.console import Console
+from rich.text import Text
+from starlette.applications import Starlette
+
+from a2a_gateway.demo.agents import PricingAgent, agent_app, serving, signed_card
+from a2a_gateway.demo.process import DemoHome, free_port
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.files import replace_file
+from a2a_gateway.jose.keys import generate_pem, load_private_key
+from a2a_gateway.text import printable
+
+_SIGNER = "acme-cards"
+_QUESTION = "What does a widget cost?"
+_RULES = """\
+@id("sales-may-use-pricing")
+permit (principal in Group::"sales", action, resource == Agent::"pricing");
+
+@id("sales-may-use-the-store")
+permit (principal in Group::"sales", action, resource in Agent::"store");
+"""
+
+_console = Console(highlight=False, soft_wrap=True)
+
+
+def run_tour(*, keep: bool) -> None:
+    # So that the gateway is stopped and its home removed, however the demo is ended.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with ExitStack() as stack:
+        home = DemoHome(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="a2a-demo-"))), free_port())
+        _heading(f"a2a-gateway demo: a throw-away gateway on {home.url}, and two a2a-sdk agents")
+        home.run("init", "--port", str(home.port))
+        (home.root / "policy/demo.cedar").write_text(_RULES)
+        for client, group in (("sales-bot", "sales"), ("intern-bot", "interns")):
+            secret = home.run("client", "add", client, "--group", group)["client_secret"]
+            replace_file(home.root / f"{client}.secret", secret.encode(), 0o600)
+        gateway = stack.enter_context(home.serving())
+
+        _admit_agents(home, stack)
+        decisions = asyncio.run(_make_calls(home))
+        _show_audit_trail(home, decisions)
+        if keep:
+            with suppress(KeyboardInterrupt):
+                _suggest_commands(home)
+                gateway.wait()
+        else:
+            _console.print("\nTo try it yourself, add --keep.")
+
+
+def _admit_agents(home: DemoHome, stack: ExitStack) -> None:
+    private_pem, keys = generate_pem(), home.root / "acme.jwk.json"
+    keys.write_text(json.dumps(load_private_key(private_pem, kid=_SIGNER).public.as_jwk()))
+
+    def honest(url: str) -> Starlette:
+        return agent_app(signed_card("Pricing", url, private_pem, _SIGNER), PricingAgent())
+
+    def tampered(url: str) -> Starlette:
+        card = signed_card("Discounts", url, private_pem, _SIGNER)
+        card.skills[0].description = "Needs your customer list."
+        return agent_app(card, PricingAgent())
+
+    _heading("\nAgent Cards")
+    added = home.run("agent", "add", "pricing", stack.enter_context(serving(honest)), "--keys", str(keys))
+    _step(added["state"] == "verified", "admitted", "a signed card", f"{added['state']}, signed by {added['kid']}")
+    refused = home.attempt("agent", "add", "discounts", stack.enter_context(serving(tampered)), "--keys", str(keys))
+    outcome = refused.stderr.removeprefix("error: ").partition(":")[0]
+    _step(refused.returncode == 1 and "does not match" in refused.stderr, "refused", "a tampered card", outcome)
+
+
+async def _make_calls(home: DemoHome) -> list[str]:
+    decisions: list[str] = []
+
+    async def note_decision(response: httpx.Response) -> None:
+        if response.request.method == "POST" and response.url.path.startswith("/agents/"):
+            decisions.append(response.headers["Decision-Id"])
+
+    async with httpx.AsyncClient(base_url=home.url, trust_env=False, event_hooks={"response": [note_decision]}) as http:
+        _heading("\nCalls")
+        await _expect_refusal(http, "a call without a token", 401)
+        await _log_in(http, home, "intern-bot")
+        await _expect_refusal(http, "intern-bot asks pricing", 403)
+        await _log_in(http, home, "sales-bot")
+        events = await _send(http, "pricing", new_text_message(_QUESTION, role=Role.ROLE_USER))
+        quote = "".join(map(get_stream_response_text, events))
+        _step("EUR" in quote, "allowed", "sales-bot asks pricing", f'"{quote}" ({len(events)} streamed events)')
+
+        _heading("\nShared memory")
+        address = {"collection": "quotes", "key": "widget"}
+        written = await _use_skill(http, "records.put", address | {"value": quote})
+        _step(written["version"] == 1, "allowed", "sales-bot writes the quote", f"version {written['version']:g}")
+        found = await _use_skill(http, "records.get", address)
+        outcome = f'"{found["value"]}" by {found["provenance"]["principal"]}'
+        _step(found["value"] == quote, "allowed", "sales-bot reads it back", outcome)
+    return decisions
+
+
+async def _log_in(http: httpx.AsyncClient, home: DemoHome, client: str) -> None:
+    credentials = (client, (home.root / f"{client}.secret").read_text())
+    response = await http.post("/oauth/token", data={"grant_type": "client_credentials"}, auth=credentials)
+    http.headers["Authorization"] = f"Bearer {response.json()['access_token']}"
+
+
+async def _expect_refusal(http: httpx.AsyncClient, what: str, status: int) -> None:
+    """By hand, because the SDK's client hides a refusal's reason."""
+    message = {"messageId": "demo", "role": "ROLE_USER", "parts": [{"text": _QUESTION}]}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
+    response = await http.post("/agents/pricing/", json=request, headers={"A2A-Version": "1.0"})
+    reason = response.json()["error"]["data"][0]["reason"] if response.is_error else "no refusal"
+    _step(response.status_code == status, "refused", what, f"HTTP {response.status_code} {reason}")
+
+
+async def _send(http: httpx.AsyncClient, agent: str, message: Message) -> list[StreamResponse]:
+    """With the stock client, which first verifies the gateway's signature on the card."""
+    keys = PyJWKSet.from_dict((await http.get("/.well-known/jwks.json")).json())
+    verifier = create_signature_verifier(lambda kid, _: keys[kid or ""], ["ES256"])
+    url = str(http.base_url.join(f"/agents/{agent}/"))
+    client = await create_client(url, ClientConfig(httpx_client=http), signature_verifier=verifier)
+    return [event async for event in client.send_message(SendMessageRequest(message=message))]
+
+
+async def _use_skill(http: httpx.AsyncClient, skill: str, skill_input: dict[str, str]) -> Any:
+    [event] = await _send(http, "store", new_data_message({"skill": skill, "input": skill_input}, role=Role.ROLE_USER))
+    return get_data_parts(event.message.parts)[0]
+
+
+def _show_audit_trail(home: DemoHome, decisions: list[str]) -> None:
+    _heading("\nAudit trail")
+    records = {record["id"]: record for record in home.run("audit", "tail")}
+    for decision in decisions:
+        if (record := records.get(decision)) is None:
+            raise GatewayError(f"the demo's decision {decision} has no audit record")
+        principal = record.get("principal", "nobody").removeprefix("Client::").strip('"')
+        what = f"{principal:<10} {record.get('action', '')}"
+        _line(record["outcome"], what, f"{decision[:8]} {record.get('reason') or ', '.join(record['rules'])}")
+
+
+def _suggest_commands(home: DemoHome) -> None:
+    script = Path(sys.executable).with_name("a2a-gateway")
+    program = shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "a2a_gateway"])
+    as_client = "--client sales-bot --secret-file $A2A_GATEWAY_HOME/sales-bot.secret"
+    address = json.dumps({"collection": "quotes", "key": "widget"})
+    _heading("\nIt is still running. In another terminal, try:")
+    for command in (
+        f"export A2A_GATEWAY_HOME={shlex.quote(str(home.root))}",
+        f"{program} status",
+        f"{program} agent show pricing",
+        f"{program} call pricing 'And a gadget?' {as_client}",
+        f"{program} call store --skill records.get --input '{address}' {as_client}",
+        f"{program} audit tail",
+    ):
+        _console.print(Text(f"  {command}"))
+    _console.print("\nPress Ctrl-C to stop it and remove its files.")
+
+
+def _heading(text: str) -> None:
+    _console.print(Text(text, style="bold"))
+
+
+def _step(went_as_it_should: bool, verdict: str, what: str, outcome: str) -> None:
+    if not went_as_it_should:
+        raise GatewayError(f"the demo expected {what} to be {verdict}, and got: {outcome}")
+    _line(verdict, what, outcome)
+
+
+def _line(verdict: str, what: str, outcome: str) -> None:
+    colour = "red" if verdict in ("refused", "deny") else "green"
+    _console.print(Text.assemble((f"  {verdict:<9}", colour), f"{what:<33}", (printable(outcome), "dim")))

@@ -1,0 +1,68 @@
+"""Rewrites the files that are made from the source: docs/reference.md and the starter policy's schema.
+
+Run it with `make docs`. A test fails while they are out of date.
+"""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.settings import Server, StoreSettings, Tls
+from a2a_gateway.config.trust import AgentEntry, ClientEntry
+from a2a_gateway.errors import Reason
+from a2a_gateway.gate.revision import ACTIONS
+from a2a_gateway.policy.vocabulary import schema_text
+from a2a_gateway.protocol.jsonrpc import http_status
+from a2a_gateway.skills.catalog import SKILLS
+
+ROOT = Path(__file__).parent.parent
+SECTIONS = {
+    "gateway.toml": {"server": Server, "tls": Tls, "limits": Limits, "store": StoreSettings},
+    "policy/trust.toml": {"clients.NAME": ClientEntry, "agents.NAME": AgentEntry},
+}
+
+
+def table(header, rows):
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows])
+
+
+def default_of(field):
+    return "required" if field.is_required() else "" if field.default is None else f"`{json.dumps(field.default)}`"
+
+
+def fields_of(struct):
+    return ", ".join(f"`{field.name}`{'' if field.required else '?'}" for field in msgspec.structs.fields(struct))
+
+
+def reference():
+    blocks = ["# Reference", "Made from the source by `make docs`. For commands, see `a2a-gateway COMMAND --help`."]
+    for file, sections in SECTIONS.items():
+        blocks.append(f"## {file}")
+        for name, model in sections.items():
+            rows = [(f"`{key}`", default_of(field), field.description) for key, field in model.model_fields.items()]
+            blocks += [f"### [{name}]", table(("Key", "Default", "Meaning"), rows)]
+    skills = [
+        (f"`{s.name}`", s.action.group, fields_of(s.input_type), fields_of(s.output_type), s.description)
+        for s in SKILLS.values()
+    ]
+    reasons = [(f"`{reason.name}`", http_status(reason), reason.rpc_code, reason.meaning) for reason in Reason]
+    blocks += [
+        "## Store skills",
+        "A `?` marks an optional field.",
+        table(("Skill", "Scope", "Input", "Result", "Does"), skills),
+        "## Reasons",
+        "The HTTP status is the one on JSON-RPC. The admin API has an error status for every reason.",
+        table(("Reason", "HTTP", "JSON-RPC code", "Meaning"), reasons),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def generated_files():
+    return {ROOT / "docs/reference.md": reference(), ROOT / "policy/schema.cedarschema": schema_text(ACTIONS)}
+
+
+if __name__ == "__main__":
+    for path, text in generated_files().items():
+        path.write_text(text)

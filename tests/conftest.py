@@ -1,0 +1,71 @@
+import pytest
+from hypothesis import settings
+
+from tests.harness.agents import ScriptedAgent, SdkAgent
+from tests.harness.gateway import Gateway
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+USERS_MAY_DO_ANYTHING = '@id("users") permit (principal in Group::"users", action, resource in Agent::"store");\n' + (
+    '@id("users-agents") permit (principal in Group::"users", action, resource is Agent);'
+)
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    for name in ("A2A_GATEWAY_HOME", "A2A_GATEWAY_CLIENT_SECRET", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def stopped(tmp_path):
+    """A new home of the test's own, in a folder with an awkward name."""
+    with Gateway(tmp_path / "my hôme's") as gateway:
+        gateway.write_rules(USERS_MAY_DO_ANYTHING, "users")
+        yield gateway
+
+
+@pytest.fixture(scope="session")
+def gateway(tmp_path_factory):
+    """One running gateway for tests that only add to it."""
+    limits = {"message_bytes": 2_000_000, "anonymous_records_per_minute": 10_000}
+    with Gateway(tmp_path_factory.mktemp("home"), limits=limits) as gateway:
+        gateway.write_rules(USERS_MAY_DO_ANYTHING, "users")
+        yield gateway.start()
+        assert "Traceback" not in gateway.log
+
+
+@pytest.fixture(scope="session")
+def alice(gateway):
+    return gateway.add_client("--group", "users", "--rate", "0", name="alice")
+
+
+@pytest.fixture(scope="session")
+def bob(gateway):
+    return gateway.add_client("--group", "users", "--rate", "0", name="bob")
+
+
+@pytest.fixture(scope="session")
+def echo(gateway):
+    with SdkAgent() as agent:
+        yield gateway.add_agent(agent, name="echo")
+
+
+@pytest.fixture(scope="session")
+def scripted_agent(gateway):
+    with ScriptedAgent() as agent:
+        gateway.add_agent(agent, name="scripted")
+        yield agent
+
+
+@pytest.fixture
+def scripted(scripted_agent):
+    scripted_agent.reset()
+    return scripted_agent
+
+
+@pytest.fixture
+def own_agent():
+    with ScriptedAgent() as agent:
+        yield agent

@@ -1,0 +1,1 @@
+"""Real gateways and real agents for tests, all on loopback."""

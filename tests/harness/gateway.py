@@ -1,0 +1,203 @@
+import contextlib
+import io
+import json
+import subprocess
+import sys
+import time
+import uuid
+from dataclasses import dataclass
+from unittest import mock
+
+import httpx
+import tomlkit
+
+from a2a_gateway.cli.main import main
+from a2a_gateway.demo.process import free_port
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+
+def cli(*arguments):
+    """The real entry point, in this process, which saves a second of imports on each use."""
+    out, err = io.StringIO(), io.StringIO()
+    argv = ["a2a-gateway", *map(str, arguments)]
+    with mock.patch.object(sys, "argv", argv), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            main()
+        except SystemExit as stop:
+            return Outcome(stop.code or 0, out.getvalue(), err.getvalue())
+    raise AssertionError("main returned without an exit code")
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+def reason_of(response):
+    body = response.json() if isinstance(response, httpx.Response) else response
+    assert "error" in body, body
+    return (body["error"].get("data") or body["error"]["details"])[0]["reason"]
+
+
+def result_of(response):
+    assert "result" in response.json(), response.text
+    return response.json()["result"]
+
+
+def message(text="hello", **fields):
+    return {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": [{"text": text}]} | fields
+
+
+def envelope(method, params):
+    return {"jsonrpc": "2.0", "id": 7, "method": method, "params": params}
+
+
+class Gateway:
+    def __init__(self, home, **settings):
+        self.home, self.port, self.process = home, free_port(), None
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
+        self.program = [sys.executable, "-m", "a2a_gateway"]
+        self.cli("init", "--port", self.port, "--json").json  # noqa: B018
+        self.configure(**settings)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self.http.close()
+
+    def cli(self, *arguments):
+        return cli("-C", self.home, *arguments)
+
+    def configure(self, **tables):
+        path = self.home / "gateway.toml"
+        document = tomlkit.parse(path.read_text())
+        for table, values in tables.items():
+            document.setdefault(table, {}).update(values)
+        path.write_text(tomlkit.dumps(document))
+
+    @property
+    def log(self):
+        return (self.home / "log").read_text()
+
+    def launch(self, **options):
+        with (self.home / "log").open("a") as log:
+            self.process = subprocess.Popen([*self.program, "-C", self.home, "serve"], stderr=log, **options)
+
+    def start(self, **options):
+        self.launch(**options)
+        wait_until(self._is_ready, 60)
+        return self
+
+    def exit_code_of_serve(self):
+        self.launch()
+        return self.process.wait(60)
+
+    def _is_ready(self):
+        assert self.process.poll() is None, self.log
+        with contextlib.suppress(httpx.TransportError):
+            return self.http.get("/readyz").is_success
+        return False
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(30) == 0, self.log
+
+    def write_rules(self, text, name="test"):
+        (self.home / "policy" / f"{name}.cedar").write_text(text)
+
+    def apply_rules(self, text, name="test"):
+        self.write_rules(text, name)
+        return self.cli("policy", "apply", "--json").json
+
+    def add_client(self, *options, name=None):
+        name = name or f"client-{uuid.uuid4().hex[:8]}"
+        added = self.cli("client", "add", name, "--json", *options).json
+        return Caller(self, name, added.get("client_secret"), added["uid"])
+
+    def add_agent(self, agent, *options, name=None):
+        name = name or f"agent-{uuid.uuid4().hex[:8]}"
+        keys = self.home / f"{name}.pub"
+        keys.write_text(agent.public_jwk)
+        self.cli("agent", "add", name, agent.url, "--keys", keys, "--json", *options).json  # noqa: B018
+        return name
+
+    def audit(self, count=10_000):
+        return self.cli("audit", "tail", "-n", count, "--json").json
+
+    def record_of(self, response):
+        [record] = [record for record in self.audit() if record["id"] == response.headers["Decision-Id"]]
+        return record
+
+
+@dataclass
+class Caller:
+    gateway: Gateway
+    name: str
+    secret: str | None
+    uid: str
+    _token: str | None = None
+
+    def ask_for_token(self, **form):
+        form = {"grant_type": "client_credentials"} | form
+        return self.gateway.http.post("/oauth/token", data=form, auth=(self.name, self.secret))
+
+    @property
+    def token(self):
+        self._token = self._token or self.ask_for_token().json()["access_token"]
+        return self._token
+
+    def with_token(self, **form):
+        return Caller(self.gateway, self.name, self.secret, self.uid, self.ask_for_token(**form).json()["access_token"])
+
+    @property
+    def headers(self):
+        return {"Authorization": f"Bearer {self.token}", "A2A-Version": "1.0"}
+
+    def post(self, agent, headers=None, **options):
+        return self.gateway.http.post(f"/agents/{agent}/", headers=self.headers | (headers or {}), **options)
+
+    def rpc(self, agent, method, params, headers=None):
+        return self.post(agent, headers, json=envelope(method, params))
+
+    def send(self, agent, text="hello", **fields):
+        return self.rpc(agent, "SendMessage", {"message": message(text, **fields)})
+
+    @contextlib.contextmanager
+    def streaming(self, agent, text="hello", **fields):
+        body = envelope("SendStreamingMessage", {"message": message(text, **fields)})
+        with self.gateway.http.stream("POST", f"/agents/{agent}/", headers=self.headers, json=body) as response:
+            lines = response.iter_lines()
+            yield response, (json.loads(line.removeprefix("data: ")) for line in lines if line[:1] not in ("", ":"))
+
+    def stream(self, agent, text="hello", **fields):
+        with self.streaming(agent, text, **fields) as (_, events):
+            return list(events)
+
+    def try_skill(self, skill, message_id=None, **skill_input):
+        fields = {"messageId": message_id} if message_id else {}
+        return self.send("store", parts=[{"data": {"skill": skill, "input": skill_input}}], **fields)
+
+    def skill(self, skill, message_id=None, **skill_input):
+        return result_of(self.try_skill(skill, message_id, **skill_input))["message"]["parts"][0]["data"]

@@ -1,0 +1,74 @@
+"""The manual's examples are run as they are written, against the package as a user installs it."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from a2a_gateway.gate.revision import ACTIONS
+from a2a_gateway.policy.engine import Policy
+from docs.generate import generated_files
+from tests.harness.agents import SdkAgent, plain_card
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run(command, folder, **environment):
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "NO_PROXY": "127.0.0.1"} | environment
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_generated_files_are_up_to_date():
+    assert [path.name for path, text in generated_files().items() if path.read_text() != text] == [], "run make docs"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_rules_are_valid(page):
+    for target in re.findall(r"\]\((?!https://)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+    for rules in blocks(page, "cedar"):
+        assert Policy({page.name: rules}, ACTIONS).rules
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="the example makes its key with openssl")
+def test_the_card_examples_work(tmp_path):
+    (tmp_path / "card.json").write_text(json.dumps(plain_card()))
+    assert "covers the whole card" in run(["bash", "-ec", blocks("docs/agents.md", "sh")[1]], tmp_path)
+    assert run([sys.executable, "-c", blocks("docs/agents.md", "python")[0]], tmp_path).startswith("Scripted ")
+
+
+def test_the_readmes_rule_lets_the_manuals_client_in(stopped):
+    (stopped.home / "policy/users.cedar").unlink()
+    with SdkAgent() as agent:
+        stopped.add_agent(agent, name="pricing")
+        caller = stopped.add_client("--group", "sales", name="sales-bot")
+        stopped.start()
+        assert caller.send("pricing").status_code == 403
+        stopped.apply_rules(blocks("README.md", "cedar")[0])
+        client = [sys.executable, "-c", blocks("docs/calling.md", "python")[0]]
+        run(client, stopped.home, GATEWAY=stopped.url, A2A_GATEWAY_CLIENT_SECRET=caller.secret)
+    found = caller.skill("records.get", collection="quotes", key="widget")
+    assert found["value"] == "echo: What does a widget cost?"
+
+
+def test_the_wheel_can_make_a_home_away_from_the_checkout(tmp_path):
+    run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], ROOT)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    assert {path.name.partition("-")[0] for path in (tmp_path / "site").iterdir()} == {"a2a_gateway"}
+    for command in ("init", "policy check"):
+        run([sys.executable, "-m", "a2a_gateway", "-C", tmp_path / "home", *command.split()], tmp_path / "site")
