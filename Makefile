@@ -1,14 +1,22 @@
 PYTHON ?= python3
+KILLS ?= 200
+SEED ?= 1
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs constraints
+.PHONY: demo test crash-test bench lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
 
 test: $(VENV)/test-ready
 	$(BIN)/pytest $(ARGS)
+
+crash-test: $(VENV)/test-ready
+	CRASH_KILLS=$(KILLS) CRASH_SEED=$(SEED) $(BIN)/pytest -q -s tests/store/crash
+
+bench: $(VENV)/test-ready
+	$(BIN)/python -m tests.benchmarks.store_at_scale
 
 lint: $(VENV)/test-ready
 	$(BIN)/ruff check .

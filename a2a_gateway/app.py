@@ -1,47 +1,76 @@
 """The only place where the parts are wired together."""
 
-import asyncio
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
 from starlette.routing import Router
 
-from a2a_gateway.audit.log import AuditLog
-from a2a_gateway.audit.records import AuditRow
+from a2a_gateway.audit.archiving import archive_old_records
+from a2a_gateway.audit.log import LOOK_SECONDS, AuditLog
+from a2a_gateway.audit.records import AuditRow, store_event_row
+from a2a_gateway.audit.sealing import CheckpointRow, Sealer, TileRow
+from a2a_gateway.audit.source import ArchiveRow
 from a2a_gateway.cards.publish import PublishedCard, publish_card
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import read_keyring
-from a2a_gateway.config.settings import Settings
+from a2a_gateway.config.settings import Settings, StoreSettings
 from a2a_gateway.config.trust import STORE_AGENT
 from a2a_gateway.edge.exchange import Services
 from a2a_gateway.edge.routes import build_router
-from a2a_gateway.gate.admin import Admin
+from a2a_gateway.errors import GatewayError, Refusal
+from a2a_gateway.gate.admin.operation import Admin
 from a2a_gateway.gate.agent_calls import Agents
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.gate.in_force import InForce, RevisionRow
 from a2a_gateway.gate.quotas import Quotas
 from a2a_gateway.gate.state import OwnerRow, SharedState, UsedIdRow
+from a2a_gateway.gate.store_calls import StoreAgent
 from a2a_gateway.identity.tokens import AccessTokens, UpstreamTokens
 from a2a_gateway.oauth.endpoint import TokenEndpoint
+from a2a_gateway.periodic import repeating
 from a2a_gateway.skills.catalog import store_card
+from a2a_gateway.skills.leases import LeaseRow
 from a2a_gateway.skills.records import RecordRow
+from a2a_gateway.skills.retries import RetryRow
+from a2a_gateway.store.blueprint import Blueprint
 from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.store import open_store
+from a2a_gateway.store.purge import PurgeRow, finish_purges
+from a2a_gateway.store.rebuild import Rebuilder
+from a2a_gateway.store.store import Store, open_store
 from a2a_gateway.store.tables import Epoch, Row
+from a2a_gateway.store.upkeep import drop_rows, snapshot_if_due, superseded
 from a2a_gateway.upstream.admission import Route
 from a2a_gateway.upstream.agent_client import AgentClient
 from a2a_gateway.upstream.directory import Directory
 from a2a_gateway.upstream.http import new_session
 
-TABLES: tuple[type[Row], ...] = (Epoch, AuditRow, RecordRow, RevisionRow, OwnerRow, UsedIdRow)
+# Any change to these tables needs the next format number and a migration to it. A test holds that.
+BLUEPRINT = Blueprint(
+    format=1,
+    tables=(
+        *(RecordRow, LeaseRow, RetryRow, OwnerRow, UsedIdRow, RevisionRow),
+        *(AuditRow, TileRow, CheckpointRow, ArchiveRow),
+        *(Epoch, PurgeRow),
+    ),
+    audit_row=store_event_row,
+)
+
+_SNAPSHOT_LOOK_SECONDS = 5
+_FIRST_RETENTION_SECONDS = 60  # Soon, for a gateway that never stays up for a whole period.
 
 
 @dataclass(frozen=True)
 class Gateway:
     app: Router
     in_force: InForce
+    store: Store
+    audit: AuditLog
+
+
+def rebuilder_for(home: Home, settings: StoreSettings) -> Rebuilder:
+    return Rebuilder(DataFolder(home.data), BLUEPRINT, settings)
 
 
 @asynccontextmanager
@@ -53,13 +82,18 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         return publish_card(route.card.card, route.agent.name, url, keys.card, route.internal_hosts)
 
     async with AsyncExitStack() as stack:
-        store = await stack.enter_async_context(open_store(DataFolder(home.data), settings.store))
-        audit = AuditLog(store, keys.digest, limits.anonymous_records_per_minute)
-        await stack.enter_async_context(_in_background(audit.summarise_regularly()))
+        store = await stack.enter_async_context(open_store(rebuilder_for(home, settings.store)))
+        audit = AuditLog(store, keys.digest, limits.anonymous_records_per_minute, settings.audit.reserve_bytes)
+        sealer = Sealer(store, keys.audit)
+        await sealer.resume()
+        await finish_purges(store)
+        await stack.enter_async_context(_upkeep(store, audit, sealer, settings))
         session = await stack.enter_async_context(new_session(limits))
         directory = Directory(session, limits, audit, publish)
         stack.push_async_callback(directory.close)
         in_force = await InForce.start(home, store, audit, directory)
+        await audit.summarise_if_due()
+        await sealer.seal()
 
         state = SharedState(store)
         quotas = Quotas(state, limits)
@@ -73,16 +107,44 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             publish_card(store_card(), STORE_AGENT, url, keys.card),
         )
         gate = Gate(in_force, tokens, quotas, audit, store, limits)
-        services = Services(url, limits, gate, agents, Admin(url, in_force, directory, audit, store), store)
+        admin = Admin(url, time.time(), in_force, directory, audit, sealer, store)
+        services = Services(url, limits, gate, agents, StoreAgent(store, audit, limits), admin)
         token_endpoint = TokenEndpoint(in_force, tokens, state, quotas, audit, store, limits)
-        yield Gateway(build_router(services, token_endpoint, keys.published), in_force)
+        yield Gateway(build_router(services, token_endpoint, keys.published), in_force, store, audit)
 
 
 @asynccontextmanager
-async def _in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    task = asyncio.create_task(work)
+async def _upkeep(store: Store, audit: AuditLog, sealer: Sealer, settings: Settings) -> AsyncIterator[None]:
+    async def retain() -> None:
+        await finish_purges(store)  # One that a full disk held up.
+        async with store.chore:
+            archived = await archive_old_records(store, sealer, settings.audit.archive_after_seconds)
+            now = time.time()
+            unwanted: dict[type[Row], str] = {
+                AuditRow: archived,
+                RetryRow: f"made_at < {now - settings.store.retry_seconds}",
+                OwnerRow: f"claimed_at < {now - settings.store.ownership_seconds}",
+                UsedIdRow: f"expires_at < {now}",
+                # A lease's newest row stays for ever: it is what keeps its tokens rising.
+                LeaseRow: superseded(LeaseRow),
+                CheckpointRow: superseded(CheckpointRow),
+            }
+            await drop_rows(store, unwanted)
+
+    period = settings.store.retention_seconds
     try:
-        yield
+        async with (
+            repeating("counting anonymous requests", audit.summarise_if_due, LOOK_SECONDS),
+            repeating("signing the audit log", sealer.seal, settings.audit.checkpoint_seconds),
+            repeating(
+                "a snapshot",
+                lambda: snapshot_if_due(store),
+                min(settings.store.snapshot_seconds, _SNAPSHOT_LOOK_SECONDS),
+            ),
+            repeating("retention", retain, period, first_after=min(period, _FIRST_RETENTION_SECONDS)),
+        ):
+            yield
     finally:
-        task.cancel()
-        await asyncio.wait([task])
+        with suppress(Refusal, GatewayError, OSError):
+            await audit.write_summary()
+            await sealer.seal()

@@ -54,7 +54,7 @@ class Reason(Enum):
     INVALID_TOKEN = 401, GATEWAY_RPC_CODE, "The token is garbled, expired or not meant for this resource."
     INSUFFICIENT_SCOPE = 403, GATEWAY_RPC_CODE, "The token lacks the scope that the action needs."
     POLICY_DENIED = 403, GATEWAY_RPC_CODE, "No rule permits the call, one forbids it, or one failed."
-    RATE_LIMITED = 429, GATEWAY_RPC_CODE, "The client is over its calls a second or its open streams."
+    RATE_LIMITED = 429, GATEWAY_RPC_CODE, "The client is over its calls a second, or has too many open."
     TOO_LARGE = 413, GATEWAY_RPC_CODE, "A size, count or nesting limit was passed; the message names it."
 
     NOT_FOUND = 404, GATEWAY_RPC_CODE, "Nothing is served at this path."
@@ -86,9 +86,14 @@ class Reason(Enum):
     SKILL_NOT_FOUND = 400, GATEWAY_RPC_CODE, "The store has no such skill."
     RECORD_NOT_FOUND = 404, GATEWAY_RPC_CODE, "The caller's project has no such record."
     VERSION_CONFLICT = 409, GATEWAY_RPC_CODE, "The record is not at `if_version`."
+    SCHEMA_VIOLATION = 400, GATEWAY_RPC_CODE, "The value does not fit its collection's schema; `path` says where."
+    IDEMPOTENCY_CONFLICT = 409, GATEWAY_RPC_CODE, "The message id or idempotency key was used for other content."
+    LEASE_HELD = 409, GATEWAY_RPC_CODE, "The lease has a holder."
+    STALE_FENCE = 409, GATEWAY_RPC_CODE, "The caller does not hold the lease with this token, or no longer does."
     STORE_UNAVAILABLE = 503, GATEWAY_RPC_CODE, "The store cannot be written or read, so no call is served."
     STORE_OVERLOADED = 503, GATEWAY_RPC_CODE, "The store's queue is full; retry after the time given."
 
+    OPERATION_FAILED = 500, GATEWAY_RPC_CODE, "An admin operation could not be carried out; the message says why."
     INVALID_POLICY = 422, GATEWAY_RPC_CODE, "The policy files have mistakes; the old revision stays in force."
 
     def __init__(self, http_status: int, rpc_code: int, meaning: str) -> None:

@@ -39,3 +39,9 @@ def replace_file(path: Path, content: bytes, mode: int = 0o644) -> None:
     finally:
         Path(draft).unlink(missing_ok=True)
     sync_path(path.parent)
+
+
+def move(source: Path, target: Path) -> None:
+    source.replace(target)
+    for folder in {target.parent, source.parent}:
+        sync_path(folder)

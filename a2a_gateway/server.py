@@ -56,7 +56,10 @@ async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> No
         async def reload_on_hangup() -> None:
             while await hangups.wait():
                 hangups.clear()
-                await gateway.in_force.reload()
+                try:
+                    await gateway.in_force.reload()
+                except Exception:
+                    log.exception("the reload failed, and the old revision stays in force")
 
         config = uvicorn.Config(
             gateway.app,
@@ -75,6 +78,7 @@ async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> No
         with _listen(settings) as listener:
             log.info("serving %s on %s:%d", settings.public_url, bracketed(settings.server.host), settings.server.port)
             server = _Server(config)
+            gateway.store.follower.lost.add_done_callback(lambda _: setattr(server, "should_exit", True))
             await server.serve([listener])
             if cut_off := server.server_state.tasks:  # They have been cancelled, and are recording that.
                 await asyncio.wait(cut_off, timeout=1)

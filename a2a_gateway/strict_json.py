@@ -1,5 +1,7 @@
 """JSON that means the same to every parser: no repeated keys, no NaN, no broken Unicode."""
 
+import functools
+import itertools
 import json
 import math
 import re
@@ -11,6 +13,7 @@ from a2a_gateway.text import quoted
 
 DEFAULT_DEPTH = 64
 
+_STRING_OR_SEPARATOR = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([,\[{])', re.DOTALL)
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -18,27 +21,31 @@ class JsonError(ValueError):
     pass
 
 
-class JsonTooDeep(JsonError):
-    def __init__(self, max_depth: int) -> None:
-        super().__init__(f"it nests deeper than {max_depth} levels")
+class JsonOverLimit(JsonError):
+    def __init__(self, message: str, limit_name: str, limit: int) -> None:
+        super().__init__(message)
+        self.limit_name, self.limit = limit_name, limit
 
 
-def loads(content: bytes | str, max_depth: int = DEFAULT_DEPTH) -> Any:
+def loads(content: bytes | str, max_depth: int = DEFAULT_DEPTH, max_values: int | None = None) -> Any:
+    too_deep = functools.partial(JsonOverLimit, f"it nests deeper than {max_depth} levels", "json_depth", max_depth)
     try:
         text = content if isinstance(content, str) else content.decode("utf-8-sig")
+        if max_values is not None and _has_more_values(text, max_values):
+            raise JsonOverLimit(f"it has more than {max_values} values", "json_values", max_values)
         value = _DECODER.decode(text)
     except UnicodeDecodeError:
         raise JsonError("it is not UTF-8") from None
     except json.JSONDecodeError as error:
         raise JsonError(f"{error.msg}: line {error.lineno}, column {error.colno}") from None
     except RecursionError:
-        raise JsonTooDeep(max_depth) from None
+        raise too_deep() from None
     except JsonError:
         raise
     except ValueError:
         raise JsonError("an integer has too many digits") from None
-    if text.count("{") + text.count("[") > max_depth:
-        _check_depth(value, max_depth)
+    if text.count("{") + text.count("[") > max_depth and _is_deeper(value, max_depth):
+        raise too_deep()
     if _SURROGATE_ESCAPE.search(text):
         try:
             msgspec.json.encode(value)
@@ -47,7 +54,15 @@ def loads(content: bytes | str, max_depth: int = DEFAULT_DEPTH) -> Any:
     return value
 
 
-def _check_depth(value: Any, max_depth: int) -> None:
+def _has_more_values(text: str, most: int) -> bool:
+    if text.count(",") + text.count("[") + text.count("{") <= most:
+        return False
+    # Those may be inside strings. A member has at most two strings, which bounds the search.
+    tokens = [token.lastindex for token in itertools.islice(_STRING_OR_SEPARATOR.finditer(text), 3 * most + 4)]
+    return len(tokens) > 3 * most + 3 or tokens.count(1) > most
+
+
+def _is_deeper(value: Any, max_depth: int) -> bool:
     containers = [value] if isinstance(value, dict | list) else []
     for _ in range(max_depth):
         containers = [
@@ -56,8 +71,7 @@ def _check_depth(value: Any, max_depth: int) -> None:
             for child in (container.values() if isinstance(container, dict) else container)
             if isinstance(child, dict | list)
         ]
-    if containers:
-        raise JsonTooDeep(max_depth)
+    return bool(containers)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

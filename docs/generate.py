@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.settings import Server, StoreSettings, Tls
-from a2a_gateway.config.trust import AgentEntry, ClientEntry
+from a2a_gateway.config.settings import AuditSettings, Server, StoreSettings, Tls
+from a2a_gateway.config.trust import AgentEntry, ClientEntry, CollectionEntry
 from a2a_gateway.errors import Reason
 from a2a_gateway.gate.revision import ACTIONS
 from a2a_gateway.policy.vocabulary import schema_text
@@ -19,8 +19,12 @@ from a2a_gateway.skills.catalog import SKILLS
 
 ROOT = Path(__file__).parent.parent
 SECTIONS = {
-    "gateway.toml": {"server": Server, "tls": Tls, "limits": Limits, "store": StoreSettings},
-    "policy/trust.toml": {"clients.NAME": ClientEntry, "agents.NAME": AgentEntry},
+    "gateway.toml": {"server": Server, "tls": Tls, "limits": Limits, "store": StoreSettings, "audit": AuditSettings},
+    "policy/trust.toml": {
+        "clients.NAME": ClientEntry,
+        "agents.NAME": AgentEntry,
+        'collections."PROJECT/NAME"': CollectionEntry,
+    },
 }
 
 
@@ -41,7 +45,10 @@ def reference():
     for file, sections in SECTIONS.items():
         blocks.append(f"## {file}")
         for name, model in sections.items():
-            rows = [(f"`{key}`", default_of(field), field.description) for key, field in model.model_fields.items()]
+            rows = [
+                (f"`{field.alias or key}`", default_of(field), field.description)
+                for key, field in model.model_fields.items()
+            ]
             blocks += [f"### [{name}]", table(("Key", "Default", "Meaning"), rows)]
     skills = [
         (f"`{s.name}`", s.action.group, fields_of(s.input_type), fields_of(s.output_type), s.description)

@@ -1,3 +1,5 @@
+import uuid
+
 import pytest
 from hypothesis import settings
 
@@ -29,7 +31,7 @@ def stopped(tmp_path):
 @pytest.fixture(scope="session")
 def gateway(tmp_path_factory):
     """One running gateway for tests that only add to it."""
-    limits = {"message_bytes": 2_000_000, "anonymous_records_per_minute": 10_000}
+    limits = {"message_bytes": 2_000_000, "json_values": 50_000, "anonymous_records_per_minute": 10_000}
     with Gateway(tmp_path_factory.mktemp("home"), limits=limits) as gateway:
         gateway.write_rules(USERS_MAY_DO_ANYTHING, "users")
         yield gateway.start()
@@ -69,3 +71,9 @@ def scripted(scripted_agent):
 def own_agent():
     with ScriptedAgent() as agent:
         yield agent
+
+
+@pytest.fixture
+def place():
+    """A record's address, in a collection that no other test uses."""
+    return {"collection": f"notes-{uuid.uuid4().hex[:8]}", "key": "k"}

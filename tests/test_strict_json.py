@@ -1,6 +1,6 @@
 import pytest
 
-from a2a_gateway.strict_json import JsonError, JsonTooDeep, loads
+from a2a_gateway.strict_json import JsonError, JsonOverLimit, loads
 
 
 @pytest.mark.parametrize(
@@ -32,5 +32,11 @@ def test_honest_look_alikes_pass():
 
 def test_depth_is_counted_exactly_and_not_inside_strings():
     assert loads("[" * 4 + '"[[[[[["' + "]" * 4, 4) == [[[["[[[[[["]]]]
-    with pytest.raises(JsonTooDeep):
+    with pytest.raises(JsonOverLimit, match="deeper"):
         loads("[" * 4 + "{}" + "]" * 4, 4)
+
+
+def test_values_are_counted_but_not_the_commas_in_text():
+    assert loads('{"a": "' + ',[{\\"' * 100 + '", "b": "c"}', max_values=2)["b"] == "c"
+    with pytest.raises(JsonOverLimit, match="more than 2 values"):
+        loads("[1, 2, 3]", max_values=2)

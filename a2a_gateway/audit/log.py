@@ -1,19 +1,19 @@
 """Writing audit records, with anonymous floods reduced to counts."""
 
-import asyncio
 import hmac
+import shutil
 import time
 from collections import Counter
 from contextlib import suppress
 
 from a2a_gateway.audit.records import AuditRow, Record, audit_row
 from a2a_gateway.errors import Refusal
+from a2a_gateway.store.faults import unavailable
 from a2a_gateway.store.store import Store
-from a2a_gateway.store.writer import unavailable
 from a2a_gateway.text import timestamp
 
 SUMMARY_SECONDS = 60
-RETRY_SECONDS = 2  # While the journal fails, the summary is also what finds out that it works again.
+LOOK_SECONDS = 1  # While the journal fails, the summary is also what finds out that it works again.
 MAX_SUMMARY_ADDRESSES = 32
 
 
@@ -32,9 +32,10 @@ class Digest:
 
 
 class AuditLog:
-    def __init__(self, store: Store, digest_key: bytes, anonymous_records_per_minute: int) -> None:
+    def __init__(self, store: Store, digest_key: bytes, anonymous_records_per_minute: int, reserve_bytes: int) -> None:
         self._store, self._digest_key = store, digest_key
         self._anonymous_allowance = anonymous_records_per_minute
+        self._reserve_bytes, self._has_room = reserve_bytes, True
         self._minute, self._anonymous_records = 0, 0
         self._counts: Counter[str] = Counter()
         self._addresses: Counter[str] = Counter()
@@ -47,9 +48,9 @@ class AuditLog:
         """For a record that must become durable together with other rows."""
         return audit_row(record, self._store.epoch.id)
 
-    def write(self, record: Record, *, admitted: bool = False) -> asyncio.Future[None]:
-        """Queue the record. Awaiting the result returns once it is durable, or raises Refusal."""
-        return self._store.append(self.row(record), admitted=admitted)
+    async def write(self, record: Record, *, admitted: bool = False) -> None:
+        """Return once the record is durable, or raise Refusal."""
+        await self._store.append(self.row(record), admitted=admitted)
 
     async def write_anonymous(self, record: Record) -> None:
         """As `write`, but beyond a small rate the record is only counted, so strangers cannot fill the disk."""
@@ -57,9 +58,9 @@ class AuditLog:
         if minute != self._minute:
             self._minute, self._anonymous_records = minute, 0
         self._anonymous_records += 1
-        if self._anonymous_records <= self._anonymous_allowance:
+        if self._has_room and self._anonymous_records <= self._anonymous_allowance:
             await self.write(record)
-        elif failure := self._store.journal_failure:
+        elif failure := self._store.writer.failure:
             raise unavailable(failure)
         else:
             self.count(record)
@@ -88,13 +89,9 @@ class AuditLog:
             self._addresses = Counter(dict((self._addresses + addresses).most_common(MAX_SUMMARY_ADDRESSES)))
             raise
 
-    async def summarise_regularly(self) -> None:
-        try:
-            while True:
-                await asyncio.sleep(RETRY_SECONDS)
-                if self._store.journal_failure or time.time() - self._counting_since >= SUMMARY_SECONDS:
-                    with suppress(Refusal):
-                        await self.write_summary()
-        finally:
+    async def summarise_if_due(self) -> None:
+        self._has_room = shutil.disk_usage(self._store.folder.root).free >= self._reserve_bytes
+        is_due = self._has_room and time.time() - self._counting_since >= SUMMARY_SECONDS
+        if is_due or self._store.writer.failure:
             with suppress(Refusal):
                 await self.write_summary()

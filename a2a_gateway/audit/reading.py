@@ -1,22 +1,91 @@
-"""Reading the audit log."""
+"""Searching and exporting the audit log."""
 
-from typing import Any
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from a2a_gateway.audit.records import AuditRow
-from a2a_gateway.store.store import Store
+from a2a_gateway.audit.source import AuditSource
+from a2a_gateway.store.export import Exporter
+from a2a_gateway.text import timestamp
 
 Entry = dict[str, Any]
+Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
-async def tail(store: Store, count: int, *, leave_out: str) -> list[Entry]:
-    """The newest entries, oldest first, each decision with its `result`. `leave_out` is the reader's own."""
-    clauses = "WHERE kind != 'result' AND id != ? ORDER BY position DESC LIMIT ?"
-    rows = (await store.select(AuditRow, clauses, [leave_out, count]))[::-1]
+class Filter(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """It picks decisions, events and summaries. A result goes with its decision."""
+
+    principal: str | None = None
+    """As rules write it, or a client's bare name."""
+    action: str | None = None
+    resource: str | None = None
+    """As rules write it, or the bare name of any kind of resource."""
+    project: str | None = None
+    outcome: Literal["allow", "deny", "ok", "failed"] | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+
+    def condition(self) -> tuple[str, list[Any]]:
+        tests = {
+            """? IN (principal, regexp_extract(principal, '::"(.*)"', 1))""": self.principal,
+            """? IN (resource, regexp_extract(resource, '::"(.*)"', 1))""": self.resource,
+            "action = ?": self.action,
+            "project_id = ?": self.project,
+            "outcome = ?": self.outcome,
+            "time >= ?": self.since and timestamp(self.since.timestamp()),
+            "time < ?": self.until and timestamp(self.until.timestamp()),
+        }
+        chosen = {test: value for test, value in tests.items() if value is not None}
+        return " AND ".join(["kind != 'result'", *chosen]), list(chosen.values())
+
+
+def tail(source: AuditSource, chosen: Filter, count: int, *, leave_out: str) -> list[Entry]:
+    """The newest entries, oldest first. `leave_out` is the id of the reader's own."""
+    condition, parameters = chosen.condition()
+    return _with_results(source, source.newest(f"{condition} AND id != ?", [*parameters, leave_out], count)[::-1])
+
+
+def find(source: AuditSource, record_id: str, *, result: bool = False) -> AuditRow | None:
+    return next(iter(source.newest("id = ? AND (kind = 'result') = ?", [record_id, result], 1)), None)
+
+
+def show(source: AuditSource, record_id: str) -> Entry | None:
+    row = find(source, record_id)
+    return _with_results(source, [row])[0] if row else None
+
+
+def _with_results(source: AuditSource, rows: list[AuditRow]) -> list[Entry]:
     if not rows:
         return []
-    clauses = "WHERE kind = 'result' AND position > ? AND id IN (SELECT unnest(?))"
-    results = await store.select(AuditRow, clauses, [rows[0].position, [row.id for row in rows]])
+    ids = [row.id for row in rows]
+    results = source.newest("kind = 'result' AND id IN (SELECT unnest(?))", [ids], len(ids), first=rows[0].position)
     by_id = {row.id: {"result": msgspec.json.decode(row.leaf)} for row in results}
     return [msgspec.json.decode(row.leaf) | by_id.get(row.id, {}) for row in rows]
+
+
+def export_pages(source: AuditSource, chosen: Filter, end: int) -> Iterator[list[AuditRow]]:
+    """The chosen rows before position `end`, with their results."""
+    condition, parameters = chosen.condition()
+    awaiting_result: set[str] = set()
+    for page in source.pages(0, end):
+        if not parameters:
+            yield page
+            continue
+        in_page = f"{condition} AND position <= {page[-1].position}"
+        picked = source.newest(in_page, parameters, len(page), first=page[0].position)
+        positions = {row.position for row in picked}
+        awaiting_result |= {row.id for row in picked if row.outcome == "allow"}
+        yield [row for row in page if row.position in positions or (row.kind == "result" and row.id in awaiting_result)]
+        awaiting_result -= {row.id for row in page if row.kind == "result"}
+
+
+_SEARCH_COLUMNS = ("id", "kind", "outcome", "principal", "project_id", "action", "resource", "epoch")
+# A line is a leaf, byte for byte, so an unfiltered export can be hashed and held against a checkpoint.
+EXPORTER = Exporter(
+    {"time": "TIMESTAMPTZ"} | dict.fromkeys((*_SEARCH_COLUMNS, "record"), "VARCHAR"),
+    lambda row: [row.time, *(getattr(row, column) for column in _SEARCH_COLUMNS), row.leaf.decode()],
+    lambda row: row.leaf,
+)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from a2a_gateway.audit.merkle import leaf_hash
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.store.tables import Row
 from a2a_gateway.text import timestamp
@@ -54,7 +55,7 @@ class AuditRow(Row, kw_only=True):
     TABLE = "audit"
 
     epoch: str
-    at: float
+    time: str
     id: str
     kind: str
     project_id: str | None
@@ -63,13 +64,23 @@ class AuditRow(Row, kw_only=True):
     resource: str | None
     outcome: str
     leaf: bytes
+    leaf_hash: bytes
+    """It proves nothing. It lets a check point at the very record that was edited."""
 
 
 def audit_row(record: Record, epoch: str) -> AuditRow:
-    now = time.time()
+    stamped = msgspec.structs.replace(record, time=timestamp(time.time()))
+    return row_of(stamped, msgspec.json.encode(stamped), epoch)
+
+
+def store_event_row(action: str, details: dict[str, Any], epoch: str) -> AuditRow:
+    return audit_row(Record(kind="event", action=action, outcome="ok", details=details), epoch)
+
+
+def row_of(record: Record, leaf: bytes, epoch: str) -> AuditRow:
     return AuditRow(
         epoch=epoch,
-        at=now,
+        time=record.time,
         id=record.id,
         kind=record.kind,
         project_id=record.project,
@@ -77,5 +88,6 @@ def audit_row(record: Record, epoch: str) -> AuditRow:
         action=record.action,
         resource=record.resource,
         outcome=record.outcome,
-        leaf=msgspec.json.encode(msgspec.structs.replace(record, time=timestamp(now))),
+        leaf=leaf,
+        leaf_hash=leaf_hash(leaf),
     )

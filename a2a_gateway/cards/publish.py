@@ -31,7 +31,7 @@ def agent_url(public_url: str, name: str) -> str:
 def publish_card(
     trusted_card: Card, name: str, public_url: str, key: PrivateKey, internal_hosts: Collection[str] = ()
 ) -> PublishedCard:
-    """Built up from an allow-list, so no upstream URL, scheme or vendor field can be carried over."""
+    """Built up from an allow-list, so no interface, security scheme or vendor field can be carried over."""
     source = forms.known_fields(trusted_card)
     capabilities = source.get("capabilities", {})
     card = {field: source.get(field) for field in _DESCRIPTIVE}

@@ -129,6 +129,8 @@ async def _examine_all(agents: Collection[Agent], settings: Settings) -> list[Re
 
 
 def _show(report: Report, json: bool) -> None:
+    if report.get("names_own_host"):
+        output.say("warning: the card's description, skills or extensions link to the agent's host, and are public.")
     if json:
         output.show_json(report)
         return

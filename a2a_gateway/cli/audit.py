@@ -1,31 +1,166 @@
+import json as json_module
+import re
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from a2a_gateway.app import rebuilder_for
+from a2a_gateway.audit import notes
+from a2a_gateway.audit.stopped import verify_stopped_log
 from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.download import Destination, FormatOption, save_export
+from a2a_gateway.cli.options import Json, home_of, read_public_keys, read_text_file
 from a2a_gateway.cli.session import Session
+from a2a_gateway.config.keyring import read_private_key
 
 command = typer.Typer()
 
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_TIME_HELP = "RFC 3339, a date (UTC), or an age such as 15m, 2h or 7d."
 
-@command.callback()
-def group() -> None:
-    pass
+Principal = Annotated[str | None, typer.Option(help="Only this client's.")]
+Action = Annotated[str | None, typer.Option(help="Only this action, such as records.put.")]
+Resource = Annotated[str | None, typer.Option(help="Only this agent, or this PROJECT/NAME.")]
+Project = Annotated[str | None, typer.Option(help="Only this project's.")]
+Outcome = Annotated[str | None, typer.Option(help="allow or deny; for events, ok or failed.")]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help=_TIME_HELP)]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Likewise.")]
+RecordId = Annotated[str, typer.Argument(metavar="ID", help="A Decision-Id, or any id from `audit tail`.")]
 
 
 @command.command()
 def tail(
     context: typer.Context,
     count: Annotated[int, typer.Option("-n", "--limit", min=1, max=10_000, help="How many records.")] = 50,
+    principal: Principal = None,
+    action: Action = None,
+    resource: Resource = None,
+    project: Project = None,
+    outcome: Outcome = None,
+    since: Since = None,
+    until: Until = None,
     json: Json = False,
 ) -> None:
     """Show the newest records, oldest first."""
-    records = Session(home_of(context)).admin("GET", "audit", params={"limit": count})["records"]
+    records = Session(home_of(context)).admin("GET", "audit", params=_filters(context) | {"limit": count})["records"]
     if json:
         output.show_json(records)
     else:
         output.show_table(("TIME", "ID", "OUTCOME", "PRINCIPAL", "ACTION", "RESOURCE", "WHY"), map(_row, records))
+
+
+@command.command()
+def show(context: typer.Context, record_id: RecordId, json: Json = False) -> None:
+    """Show one record in full, with its result."""
+    record = Session(home_of(context)).admin("GET", "audit/record", params={"id": record_id})
+    output.show_json(record) if json else output.show_fields(_flattened(record))
+
+
+@command.command()
+def export(
+    context: typer.Context,
+    file: Destination = None,
+    file_format: FormatOption = None,
+    principal: Principal = None,
+    action: Action = None,
+    resource: Resource = None,
+    project: Project = None,
+    outcome: Outcome = None,
+    since: Since = None,
+    until: Until = None,
+) -> None:
+    """Export records, archived ones included, as JSON Lines or Parquet."""
+    save_export(Session(home_of(context)), "audit/export", _filters(context), file, file_format)
+
+
+@command.command()
+def checkpoint(context: typer.Context, json: Json = False) -> None:
+    """Print a signed checkpoint of the log as it is now. Keep it elsewhere, for `audit verify --against`."""
+    answer = Session(home_of(context)).admin("GET", "audit/checkpoint")
+    output.show_json(answer) if json else output.show(answer["checkpoint"].rstrip())
+
+
+@command.command()
+def verify(
+    context: typer.Context,
+    against: Annotated[
+        Path | None, typer.Option(metavar="CHECKPOINT", help="A checkpoint that the log must extend.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Check every record against the signed checkpoints. It also works while the gateway is stopped."""
+    home, note = home_of(context), read_text_file(against) if against else None
+    session = Session(home)
+    if session.is_running:
+        report = session.admin("POST", "audit/verify", json={"against": note})
+    else:
+        keys = [read_private_key(home.root / "keys/audit.pem").public]
+        report = verify_stopped_log(rebuilder_for(home, session.settings.store), keys, note)
+    lines = [
+        f"Epoch {log['epoch']}: {log['records']} records, {log['signed']} of them under a signed checkpoint"
+        + (f"; a restore lost {log['lost_in_restore']} more." if log["lost_in_restore"] else ".")
+        for log in report["origins"]
+    ]
+    output.conclude(
+        report, "\n".join([*lines, f"The audit log is intact{' and extends that checkpoint' if note else ''}."]), json
+    )
+
+
+@command.command()
+def prove(
+    context: typer.Context,
+    record_id: RecordId,
+    result: Annotated[bool, typer.Option("--result", help="Prove the call's result instead of its decision.")] = False,
+    json: Json = False,
+) -> None:
+    """Print a proof that a record is in the log, which `audit verify-proof` checks offline."""
+    answer = Session(home_of(context)).admin("GET", "audit/proof", params={"id": record_id, "result": result})
+    output.show_json(answer) if json else output.show(answer["proof"].rstrip())
+
+
+@command.command("verify-proof")
+def verify_proof(
+    file: Annotated[Path, typer.Argument(help="A proof from `audit prove`; - for stdin.")],
+    keys: Annotated[Path, typer.Option(metavar="FILE", help="The audit key, or the gateway's whole JWKS.")],
+    json: Json = False,
+) -> None:
+    """Check a proof and show the record that it proves. It needs no home and no gateway."""
+    leaf, index, signed = notes.verify_proof(read_text_file(file), read_public_keys(keys))
+    record = json_module.loads(leaf)
+    if json:
+        output.show_json({"record": record, "index": index, "origin": signed.origin, "size": signed.size})
+    else:
+        output.show_fields({"proved": f"record {index} of {signed.size} in {signed.origin}"} | _flattened(record))
+
+
+def _filters(context: typer.Context) -> dict[str, Any]:
+    names = ("principal", "action", "resource", "project", "outcome", "since", "until")
+    given = {name: context.params[name] for name in names if context.params[name] is not None}
+    return given | {name: _moment(given[name], name).isoformat() for name in ("since", "until") if name in given}
+
+
+def _moment(text: str, option: str) -> datetime:
+    try:
+        if age := re.fullmatch(r"(\d+)([smhd])", text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        moment = datetime.fromisoformat(text)
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(_TIME_HELP, param_hint=f"--{option}") from None
+    if moment.tzinfo is None and len(text) > len("2026-01-31"):
+        raise typer.BadParameter("say which time zone, with Z or an offset such as +02:00", param_hint=f"--{option}")
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, object]:
+    fields: dict[str, object] = {}
+    for name, value in record.items():
+        if isinstance(value, dict):
+            fields |= _flattened(value, f"{prefix}{name}.")
+        else:
+            fields[prefix + name] = ", ".join(map(str, value)) if isinstance(value, list) else value
+    return fields
 
 
 def _row(record: dict[str, Any]) -> list[Any]:

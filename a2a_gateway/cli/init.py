@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import a2a_gateway
-from a2a_gateway.app import TABLES
+from a2a_gateway.app import rebuilder_for
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.trust_edit import add_entry
@@ -17,9 +17,7 @@ from a2a_gateway.errors import GatewayError
 from a2a_gateway.files import replace_file
 from a2a_gateway.identity.clients import new_uid
 from a2a_gateway.jose.keys import load_public_keys
-from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.recovery import create_store
-from a2a_gateway.store.tables import layout_of
 
 _STARTER_FILES = ("starter.cedar", "schema.cedarschema", "trust.toml")
 _SETTINGS = """\
@@ -57,7 +55,7 @@ def command(
         replace_file(home.root / name, key, 0o600)
     for name, text in files.items():
         replace_file(home.root / name, text.encode())
-    create_store(DataFolder(home.data), layout_of(TABLES), StoreSettings())
+    create_store(rebuilder_for(home, StoreSettings()))
     replace_file(home.data / ".gitignore", b"*\n")
     # Last, as it is what makes this folder a home.
     replace_file(home.root / SETTINGS_FILE, _SETTINGS.format(port=port).encode())

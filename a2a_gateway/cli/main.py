@@ -23,7 +23,9 @@ COMMANDS = {
     "card": "Sign and verify Agent Cards.",
     "token": "Get an access token.",
     "call": "Call an agent, or the store, through the gateway.",
-    "audit": "Read the audit log.",
+    "audit": "Read, export and verify the audit log.",
+    "store": "Look after the store.",
+    "backup": "Copy a running gateway's home, keys included.",
 }
 
 
@@ -43,7 +45,7 @@ def _options(
     ] = False,
 ) -> None:
     """A zero-trust gateway for AI agents."""
-    context.obj = home.expanduser().absolute()
+    context.obj = home.absolute()
 
 
 def build(arguments: list[str]) -> typer.Typer:
@@ -66,6 +68,9 @@ def main() -> None:
     except GatewayError as error:
         output.say(f"error: {error}")
         sys.exit(error.exit_code)
+    except UnicodeEncodeError:
+        output.say("error: an argument is not UTF-8 text, or the terminal's encoding cannot show the result")
+        sys.exit(2)
     except OSError as error:
         output.say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
         sys.exit(1)

@@ -12,6 +12,7 @@ from a2a_gateway.config.home import Home
 from a2a_gateway.config.toml_file import Mistake
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.keys import KeyFormatError, PublicKey, load_public_keys
+from a2a_gateway.text import decode_text
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -22,6 +23,13 @@ def home_of(context: typer.Context) -> Home:
 
 def read_file(path: Path) -> bytes:
     return sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+
+
+def read_text_file(path: Path) -> str:
+    try:
+        return decode_text(read_file(path))
+    except ValueError as error:
+        raise GatewayError(f"{path}: {error}") from None
 
 
 @contextmanager

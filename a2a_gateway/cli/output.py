@@ -3,9 +3,11 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from rich.cells import cell_len
 
+from a2a_gateway.errors import GatewayError
 from a2a_gateway.text import printable
 
 
@@ -22,7 +24,7 @@ def show_json(data: object, *, indent: int | None = 2) -> None:
     print(json.dumps(data, indent=indent), flush=True)
 
 
-def show_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+def show_table(header: Sequence[str] | None, rows: Iterable[Iterable[object]]) -> None:
     """Never wrapped or cut, so that each row is one line for grep."""
     lines = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
     if header:
@@ -35,3 +37,13 @@ def show_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -
 
 def show_fields(fields: Mapping[str, object]) -> None:
     show_table(None, [(name, value) for name, value in fields.items() if value not in (None, "")])
+
+
+def conclude(report: Mapping[str, Any], success: str, as_json: bool) -> None:
+    """End a check whose report has `ok` and `problems`, with exit 1 if it failed."""
+    if as_json:
+        show_json(report)
+    if not report["ok"]:
+        raise GatewayError("the check failed:" + "".join(f"\n  - {printable(each)}" for each in report["problems"]))
+    if not as_json:
+        show(success)

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import httpx
 import typer
 
-from a2a_gateway.cli.options import naming_key_file, read_file
+from a2a_gateway.cli.options import naming_key_file, read_file, read_text_file
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, read_private_key
 from a2a_gateway.config.settings import WILDCARD_HOSTS
@@ -23,7 +23,6 @@ from a2a_gateway.identity.clients import ASSERTION_TYPE
 from a2a_gateway.jose.jws import sign_jwt
 from a2a_gateway.jose.keys import PrivateKey, load_private_key
 from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.text import decode_text
 
 SECRET_VARIABLE = "A2A_GATEWAY_CLIENT_SECRET"  # noqa: S105
 _ASSERTION_SECONDS = 30
@@ -57,10 +56,7 @@ def login_for(
         with naming_key_file(key):
             return Login(client, load_private_key(read_file(key)))
     if secret_file:
-        try:
-            return Login(client, decode_text(read_file(secret_file)).strip())
-        except ValueError as error:
-            raise GatewayError(f"{secret_file}: {error}") from None
+        return Login(client, read_text_file(secret_file).strip())
     if client == ADMIN_CLIENT:
         return Login(client, read_private_key(home.root / ADMIN_KEY))
     if secret := os.environ.get(SECRET_VARIABLE, "").strip():

@@ -14,7 +14,7 @@ from a2a_gateway.cli.session import Session
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.config.trust import TRUST_FILE, Trust
-from a2a_gateway.errors import GatewayError
+from a2a_gateway.errors import ConfigError, GatewayError
 from a2a_gateway.files import replace_file
 from a2a_gateway.gate.revision import Revision, build_revision
 from a2a_gateway.policy.vocabulary import Entity
@@ -128,9 +128,13 @@ def apply_if_running(home: Home) -> None:
 
 
 def remove_entry(home: Home, kind: Kind, name: str) -> None:
-    with editing(home) as edit:
-        edit.remove(kind, name)
-        revision = edit.save()
+    try:
+        with editing(home) as edit:
+            edit.remove(kind, name)
+            revision = edit.save()
+    except ConfigError:
+        output.say(f"The {kind} was NOT removed, and has all the access that it had. Mend this first:")
+        raise
     output.say(f"Removed {kind} {name}.")
     for rule in revision.policy.rules_naming(Entity(kind.title(), name)):
         output.say(f"warning: the rule at {rule.place} still names it, and would apply to a new {kind} of that name.")

@@ -7,7 +7,7 @@ from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, Problem
-from a2a_gateway.text import decode_text
+from a2a_gateway.text import decode_text, printable
 
 SETTINGS_FILE = "gateway.toml"
 TRUSTED_KEYS = "keys/trusted"
@@ -36,6 +36,8 @@ class Home:
         return {name: self.read_text(name) for name in (TRUST_FILE, *rules, *signers)}
 
     def read_text(self, name: str) -> str:
+        if not name.isprintable():
+            raise ConfigError(Problem(printable(name), "the file's name is not printable UTF-8", fix="rename it"))
         try:
             return decode_text((self.root / name).read_bytes())
         except OSError as error:

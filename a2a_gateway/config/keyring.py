@@ -12,7 +12,7 @@ from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, PublicKey, generat
 
 ADMIN_CLIENT = "admin"
 ADMIN_KEY = "keys/admin.pem"
-_SIGNING_KEYS = {"token": "P-256", "upstream": "P-256", "card": "P-256"}
+_SIGNING_KEYS = {"token": "P-256", "upstream": "P-256", "card": "P-256", "audit": "Ed25519"}
 _DIGEST_KEY = "keys/digest.key"
 _DIGEST_KEY_BYTES = 32
 
@@ -22,11 +22,12 @@ class Keyring:
     token: PrivateKey
     upstream: PrivateKey
     card: PrivateKey
+    audit: PrivateKey
     digest: bytes = field(repr=False)
 
     @property
     def published(self) -> list[PublicKey]:
-        return [self.card.public, self.token.public, self.upstream.public]
+        return [self.card.public, self.token.public, self.upstream.public, self.audit.public]
 
 
 def generate_key_files() -> dict[str, bytes]:

@@ -19,17 +19,23 @@ class Limits(Section):
     header_bytes: int = _limit(64 * KIB, "A request's first line and headers.")
     # The ceiling keeps parsing and encoding clear of Python's recursion limit.
     json_depth: int = _limit(64, "Nesting of JSON objects and arrays.", most=256)
+    json_values: int = _limit(1_000_000, "Values in one message; each costs more to parse than its bytes.")
     card_bytes: int = _limit(512 * KIB, "An Agent Card.")
     card_signatures: int = _limit(8, "Signatures on one card.")
     identifiers: int = _limit(256, "Distinct task and context ids in one message; each costs a look-up.")
     record_bytes: int = _limit(MIB, "A record's value, as JSON.")
+    commit_writes: int = _limit(1000, "Writes in one `records.commit`.")
+    lease_seconds: int = _limit(86_400, "A lease's `ttl_seconds`.")
 
     calls_per_second: float = _limit(200, "Calls by one client, unless its entry has a `rate`.")
     call_burst: int = _limit(400, "Calls that a client may make at once before that rate applies.")
+    open_calls: int = _limit(512, "Calls of one client that are under way, streams included.")
     open_streams: int = _limit(256, "Open streams of one client.")
     anonymous_records_per_minute: int = _limit(30, "Anonymous requests with their own audit record.")
 
-    request_seconds: float = _limit(60, "For a request's headers to arrive, and again for its body.")
+    request_seconds: float = _limit(
+        60, "For a request's headers to arrive, then its body; and for a reply to go unread."
+    )
     connect_seconds: float = _limit(10, "To connect to an agent, and to fetch its card.")
     upstream_silence_seconds: float = _limit(300, "An agent's silence during a call.")
     stream_seconds: float = _limit(3600, "The age of a stream, or of any other call.")

@@ -1,6 +1,6 @@
 """gateway.toml, which is read once, at start."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
@@ -9,9 +9,14 @@ from a2a_gateway.config.limits import MIB, Limits
 from a2a_gateway.config.toml_file import Mistake, Section
 from a2a_gateway.config.urls import bracketed, checked_url, is_exposed, is_loopback, origin
 
+DAY = 86_400
 DEFAULT_PORT = 8480
 # Each address that means "all interfaces", and where this machine reaches such a listener.
 WILDCARD_HOSTS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # noqa: S104
+
+
+def _period(default: float, description: str) -> Any:
+    return Field(default=default, gt=0, description=description)
 
 
 def _bare_origin(url: str) -> str:
@@ -44,6 +49,21 @@ class StoreSettings(Section):
     )
     segment_bytes: int = Field(default=16 * MIB, gt=0, description="The size at which a new journal file is begun.")
     lock_wait_seconds: float = Field(default=5, ge=0, description="How long to wait for a store that is in use.")
+    checkpoint_seconds: float = _period(60, "The longest time between DuckDB checkpoints.")
+    checkpoint_commits: int = Field(default=50, gt=0, description="The most DuckDB commits between checkpoints.")
+    snapshot_seconds: float = _period(3600, "The time between snapshots, while the store changes.")
+    snapshots_kept: int = Field(default=3, gt=0, description="The journal is kept back to the oldest of these.")
+    retry_seconds: float = _period(DAY, "How long a write's retry returns the first result.")
+    ownership_seconds: float = _period(90 * DAY, "How long a task or context stays its owner's without being used.")
+    retention_seconds: float = _period(3600, "The time between looks for rows to drop or archive.")
+
+
+class AuditSettings(Section):
+    checkpoint_seconds: float = _period(10, "The longest time before a record is under a signed checkpoint.")
+    archive_after_seconds: float = _period(30 * DAY, "The age at which records may move to Parquet files.")
+    reserve_bytes: int = Field(
+        default=1024 * MIB, ge=0, description="Free disk below which anonymous requests are only counted, in memory."
+    )
 
 
 class Settings(Section):
@@ -51,6 +71,7 @@ class Settings(Section):
     tls: Tls | None = None
     limits: Limits = Limits()
     store: StoreSettings = StoreSettings()
+    audit: AuditSettings = AuditSettings()
 
     @property
     def public_url(self) -> str:

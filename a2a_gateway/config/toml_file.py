@@ -50,6 +50,8 @@ def parse_toml(file: str, text: str, model: type[SectionT]) -> SectionT:
         # Without the input: a secret may have been pasted where it doesn't belong.
         details = error.errors(include_input=False)
         raise ConfigError(*(_problem(file, text, model, detail) for detail in details)) from None
+    except (ValueError, RecursionError):
+        raise ConfigError(Problem(file, "a number is too long, or a value nests too deeply")) from None
 
 
 def problem_at(file: str, text: str, key: KeyPath, message: str, fix: str | None) -> Problem:
@@ -61,7 +63,9 @@ def problem_at(file: str, text: str, key: KeyPath, message: str, fix: str | None
 def _syntax_problem(file: str, text: str, error: tomllib.TOMLDecodeError) -> Problem:
     message, _, place = str(error).partition(" (at ")
     line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else len(text.splitlines())
-    if "overwrite" in message or "twice" in message:
+    if invisible := re.search(r"\r(?!$)|[^\S \t\r]|[\u200b-\u200f\ufeff]", (text + "\n" * line).split("\n")[line - 1]):
+        fix = f"remove the invisible character U+{ord(invisible[0]):04X}; use plain spaces, and LF or CRLF line ends"
+    elif "overwrite" in message or "twice" in message:
         fix = "remove one of the two definitions"
     else:
         fix = 'write key = value, with text in straight double quotes ("...") and every bracket closed'
@@ -81,7 +85,8 @@ def _problem(file: str, text: str, model: type[Section], detail: Mapping[str, An
 
 
 def _fix_for_unknown(model: type[Section], key: KeyPath) -> str:
-    unknown, known = str(key[-1]), list(_section_at(model, key[:-1]).model_fields)
+    unknown = str(key[-1])
+    known = [field.alias or name for name, field in _section_at(model, key[:-1]).model_fields.items()]
     for name in model.model_fields:
         sibling = _section_at(model, [name])
         if sibling is model.model_fields[name].annotation and unknown in sibling.model_fields:

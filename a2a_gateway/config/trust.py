@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -99,9 +99,23 @@ class AgentEntry(Section):
         return self
 
 
+class CollectionEntry(Section):
+    json_schema: str | dict[str, Any] = Field(
+        alias="schema", description="A JSON Schema for its values: a table, or a string of JSON."
+    )
+
+
+def _checked_collection(name: str) -> str:
+    project, slash, collection = name.partition("/")
+    if not (slash and collection and (project == "*" or NAME_PATTERN.fullmatch(project))):
+        raise Mistake("not PROJECT/NAME", 'write [collections."default/NAME"], or "*/NAME" for every project')
+    return name
+
+
 class Trust(Section):
     clients: dict[EntryName, ClientEntry] = {}
     agents: dict[EntryName, AgentEntry] = {}
+    collections: dict[Annotated[str, AfterValidator(_checked_collection)], CollectionEntry] = {}
 
     @model_validator(mode="after")
     def _distinct_uids(self) -> Self:

@@ -12,10 +12,10 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.agent_calls import AgentCall, CardRead
 from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.revision import Revision
-from a2a_gateway.gate.store_calls import store_call
+from a2a_gateway.heavy import parse_politely
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.protocol import jsonrpc, sse
-from a2a_gateway.protocol.operations import VERSION, is_supported_version, operation_named
+from a2a_gateway.protocol import jsonrpc, model, sse
+from a2a_gateway.protocol.operations import VERSION, Operation, is_supported_version, operation_named
 
 CARD_MAX_AGE_SECONDS = 300
 
@@ -32,31 +32,30 @@ class RpcExchange(HttpExchange):
         super().__init__(services, request, send)
         self.agent_name = request.path_params["name"]
         self._request_id: jsonrpc.RequestId | None = None
-        self._body = b""
         self._stream: EventStream | None = None
 
     async def receive(self) -> None:
         self.require_method("POST")
         limits = self.services.limits
-        self._body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds)
+        body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds)
+        self._operation, self._params = await parse_politely(body, self._parse)
+        if self._operation.streams:
+            self._stream = EventStream(self.request.receive, self._send, self.headers({}), limits)
 
-    def parse(self, principal: Principal, revision: Revision) -> Call:
-        services, body, self._body = self.services, self._body, b""
-        self._request_id, envelope = jsonrpc.read_envelope(body, services.limits.json_depth)
+    def _parse(self, body: bytes) -> tuple[Operation, model.Request]:
+        self._request_id, envelope = jsonrpc.read_envelope(body, self.services.limits)
         method = jsonrpc.read_method(envelope)
         self._check_version()
         operation = operation_named(method)
-        request = jsonrpc.read_params(envelope, operation)
+        return operation, jsonrpc.read_params(envelope, operation)
+
+    def as_call(self, principal: Principal, revision: Revision) -> Call:
         name = _agent_name(self.request)
         if name == STORE_AGENT:
-            call = store_call(services.store, services.limits, principal, operation, request)
-        else:
-            asked = ",".join(self.request.headers.getlist("a2a-extensions")).split(",")
-            extensions = {uri.strip() for uri in asked if uri.strip().isascii()} - {""}
-            call = AgentCall(services.agents, revision, principal, name, operation, request, extensions)
-        if call.streams:
-            self._stream = EventStream(self.request.receive, self._send, self.headers({}), services.limits)
-        return call
+            return self.services.store_agent.call(revision, principal, self._operation, self._params)
+        asked = ",".join(self.request.headers.getlist("a2a-extensions")).split(",")
+        extensions = {uri.strip() for uri in asked if uri.strip().isascii()} - {""}
+        return AgentCall(self.services.agents, revision, principal, name, self._operation, self._params, extensions)
 
     async def send_event(self, event: object) -> None:
         if self._stream is None:
@@ -97,7 +96,7 @@ class PublicExchange(HttpExchange):
 
 
 class CardExchange(PublicExchange):
-    def parse(self, principal: Principal, revision: Revision) -> Call:
+    def as_call(self, principal: Principal, revision: Revision) -> Call:
         self.require_method("GET", "HEAD")
         return CardRead(self.services.agents, revision, _agent_name(self.request))
 
@@ -113,7 +112,7 @@ class CardExchange(PublicExchange):
 
 
 class NamelessCardExchange(PublicExchange):
-    def parse(self, principal: Principal, revision: Revision) -> Call:
+    def as_call(self, principal: Principal, revision: Revision) -> Call:
         message = (
             "The agent's name is missing from this URL. Some clients drop the last segment of a base URL "
             f"that does not end in a slash: give them {self.services.public_url}/agents/NAME/"

@@ -1,40 +1,62 @@
-"""The admin API, under /admin/v1."""
+"""The admin API, under /admin/v1. A GET takes its arguments from the query, and a POST from a JSON body."""
 
-import re
-from collections.abc import Callable
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from typing import Any
 
-from starlette.datastructures import QueryParams
+import msgspec
+from starlette.responses import StreamingResponse
 
+from a2a_gateway import strict_json
+from a2a_gateway.edge.body import read_body
 from a2a_gateway.edge.exchange import HttpExchange
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.admin import Admin
+from a2a_gateway.gate.admin import audit, store, trust
+from a2a_gateway.gate.admin.operation import AdminCall, Operation
 from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.store.export import Export
 
-MAX_AUDIT_RECORDS = 10_000
+_ALL: tuple[Operation[Any], ...] = (*trust.OPERATIONS, *store.OPERATIONS, *audit.OPERATIONS)
+OPERATIONS = {operation.path: operation for operation in _ALL}
 
-
-def _count(query: QueryParams) -> int:
-    text = query.get("limit", "20")
-    if not re.fullmatch("[1-9][0-9]{0,5}", text) or int(text) > MAX_AUDIT_RECORDS:
-        raise Refusal(Reason.INVALID_PARAMS, f"limit must be a number from 1 to {MAX_AUDIT_RECORDS}.")
-    return int(text)
-
-
-OPERATIONS: dict[str, tuple[str, Callable[[Admin, Principal, QueryParams], Call]]] = {
-    "status": ("GET", lambda admin, principal, query: admin.status()),
-    "agents": ("GET", lambda admin, principal, query: admin.agents()),
-    "policy/apply": ("POST", lambda admin, principal, query: admin.apply_policy(principal)),
-    "audit": ("GET", lambda admin, principal, query: admin.audit_tail(_count(query))),
-}
+_MAX_BODY_BYTES = 128 * 1024  # The largest is a checkpoint with witnesses' signatures.
+_CHUNK_BYTES = 256 * 1024
 
 
 class AdminExchange(HttpExchange):
-    def parse(self, principal: Principal, revision: Revision) -> Call:
-        path = self.request.path_params["path"]
-        if path not in OPERATIONS:
-            return super().parse(principal, revision)
-        method, make_call = OPERATIONS[path]
-        self.require_method(method)
-        return make_call(self.services.admin, principal, self.request.query_params)
+    _body = b""
+
+    async def receive(self) -> None:
+        seconds = self.services.limits.request_seconds
+        self._body = await read_body(self.request, "for admin requests", _MAX_BODY_BYTES, seconds)
+
+    def as_call(self, principal: Principal, revision: Revision) -> Call:
+        operation = OPERATIONS.get(self.request.path_params["path"])
+        if operation is None:
+            return super().as_call(principal, revision)
+        self.require_method(operation.method)
+        try:
+            given = (
+                dict(self.request.query_params) if operation.method == "GET" else strict_json.loads(self._body or b"{}")
+            )
+            arguments = msgspec.convert(given, operation.arguments, strict=operation.method == "POST")
+        except (strict_json.JsonError, msgspec.ValidationError) as error:
+            raise Refusal(Reason.INVALID_PARAMS, f"Invalid arguments: {str(error)[:300]}") from None
+        return AdminCall(self.services.admin, principal, operation, arguments)
+
+    async def send_reply(self, reply: object) -> None:
+        if not isinstance(reply, Export):
+            return await super().send_reply(reply)
+
+        async def chunks() -> AsyncIterator[bytes]:
+            while chunk := await asyncio.to_thread(reply.file.read, _CHUNK_BYTES):
+                yield chunk
+
+        with reply.file:
+            size = os.fstat(reply.file.fileno()).st_size
+            headers = self.headers({"Content-Length": str(size), "Export-Rows": str(reply.rows)})
+            response = StreamingResponse(chunks(), headers=headers, media_type="application/octet-stream")
+            return await response(self.request.scope, self.request.receive, self._send)

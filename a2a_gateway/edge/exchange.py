@@ -13,15 +13,15 @@ from starlette.types import Receive, Scope, Send
 from a2a_gateway.audit.records import new_id
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.admin import Admin
+from a2a_gateway.gate.admin.operation import Admin
 from a2a_gateway.gate.agent_calls import Agents
 from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.store_calls import StoreAgent
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
 from a2a_gateway.protocol.jsonrpc import error_info
-from a2a_gateway.store.store import Store
 
 JSON = "application/json"
 
@@ -32,8 +32,8 @@ class Services:
     limits: Limits
     gate: Gate
     agents: Agents
+    store_agent: StoreAgent
     admin: Admin
-    store: Store
 
 
 def address_of(request: Request) -> str:
@@ -63,7 +63,7 @@ class HttpExchange:
     async def receive(self) -> None:
         """Most requests have no body to read."""
 
-    def parse(self, principal: Principal, revision: Revision) -> Call:
+    def as_call(self, principal: Principal, revision: Revision) -> Call:
         raise Refusal(Reason.NOT_FOUND, "Nothing is served at this path.")
 
     async def send_event(self, event: object) -> None:

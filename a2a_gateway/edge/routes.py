@@ -23,7 +23,7 @@ _FORM = "application/x-www-form-urlencoded"
 
 def build_router(services: Services, tokens: TokenEndpoint, public_keys: Sequence[PublicKey]) -> Router:
     async def ready(_: Request) -> Response:
-        is_ready = services.store.failure is None
+        is_ready = services.store_agent.store.failure is None
         return JSONResponse({"status": "ok" if is_ready else "unavailable"}, 200 if is_ready else 503)
 
     async def token(request: Request) -> Response:

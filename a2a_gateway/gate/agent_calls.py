@@ -49,10 +49,14 @@ def _entity(name: str, revision: Revision) -> Entity:
     return revision.agents[name].entity if name in revision.agents else agent_entity(name, signed=False)
 
 
-def refuse_push(request: model.Request) -> None:
-    """An agent that was handed a caller's webhook would call it around the gateway."""
-    configuration = request.configuration if isinstance(request, model.SendMessageRequest) else None
-    if configuration and configuration.task_push_notification_config is not None:
+def check_message(request: model.Request) -> None:
+    if not isinstance(request, model.SendMessageRequest):
+        return
+    # Otherwise a caller could plant turns in a task's history that look like the agent's own.
+    if request.message.role != "ROLE_USER":
+        raise Refusal(Reason.INVALID_PARAMS, 'A caller\'s message has the role "ROLE_USER".')
+    # An agent that was handed a caller's webhook would call it around the gateway.
+    if request.configuration and request.configuration.task_push_notification_config is not None:
         raise Refusal(Reason.PUSH_NOTIFICATION_NOT_SUPPORTED, "This gateway does not offer push notifications.")
 
 
@@ -92,19 +96,19 @@ class AgentCall:
         self.demands = [Demand(A2A_ACTIONS[operation.name], _entity(name, revision))]
 
     async def check(self) -> None:
-        refuse_push(self.content)
+        check_message(self.content)
         self._route, _ = await self._agents.route(self._name, self._revision)
         if self.streams and not self._route.streams:
             raise Refusal(Reason.UNSUPPORTED_OPERATION, "This agent does not stream; use SendMessage.")
         agent_uid = self._route.agent.entry.uid
         self._ownership = Ownership(self._agents.state, self._principal, agent_uid, self._agents.limits.identifiers)
-        await self._ownership.check_request(self.content)
+        self._for_agent = await self._ownership.check_request(self.content)
 
     async def perform(self, permit: Permit) -> model.Reply | None:
         replies = self._agents.client.call(
             self._route,
             self._operation,
-            msgspec.structs.replace(self.content, tenant=self._route.tenant),
+            msgspec.structs.replace(self._for_agent, tenant=self._route.tenant),
             request_id=permit.decision_id,
             token=self._agents.tokens.mint(self._principal, self._name, permit.decision_id, time.time()),
             extensions=self._extensions,

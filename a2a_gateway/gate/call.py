@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from a2a_gateway.errors import Refusal
 from a2a_gateway.gate.revision import Revision
@@ -20,6 +20,8 @@ class Permit:
     """Rows that are made durable before the caller hears the next event, or the reply."""
     emit: Callable[[object], Awaitable[None]]
     """Sends an event of a stream, other than its last."""
+    details: dict[str, Any]
+    """Facts to add to the result's audit record. Never anything that a caller wrote in a message."""
 
 
 class Call(Protocol):
@@ -55,9 +57,9 @@ class Exchange(Protocol):
         """None only where the resource is read as the anonymous principal. Raises Refusal if it is missing."""
 
     async def receive(self) -> None:
-        """Read the body, within its limits."""
+        """Read and parse the body, within its limits."""
 
-    def parse(self, principal: Principal, revision: Revision) -> Call: ...
+    def as_call(self, principal: Principal, revision: Revision) -> Call: ...
 
     async def send_event(self, event: object) -> None: ...
 

@@ -36,25 +36,15 @@ class Gate:
 
             trail.stage = "limit"
             await self._quotas.spend_call(principal, revision)
+            async with self._quotas.call_slot(principal):
+                trail.stage = "inspect"
+                await exchange.receive()
+                call = await self._decide(exchange, principal, revision, trail)
 
-            trail.stage = "inspect"
-            await exchange.receive()
-            if revision is not self._in_force.revision:  # Sending slowly must not keep old rights alive.
-                revision = self._in_force.revision
-                principal = self._authenticate(exchange, revision, trail)
-            call = exchange.parse(principal, revision)
-            trail.describe(call)
-
-            trail.stage = "authorize"
-            _authorize(principal, call, revision, trail)
-
-            trail.stage = "check"
-            await call.check()
-
-            async with self._quotas.stream_slot(principal) if call.streams else nullcontext():
-                await trail.allow()
-                trail.stage = "perform"
-                reply = await self._perform(call, exchange, trail)
+                async with self._quotas.stream_slot(principal) if call.streams else nullcontext():
+                    await trail.allow()
+                    trail.stage = "perform"
+                    reply = await self._perform(call, exchange, trail)
         except Refusal as refusal:
             await exchange.send_refusal(await trail.refuse(refusal))
         except asyncio.CancelledError:  # The caller left its stream, or the gateway is stopping.
@@ -75,6 +65,25 @@ class Gate:
         trail.identify(principal, revision)
         return principal
 
+    async def _decide(self, exchange: Exchange, principal: Principal, revision: Revision, trail: Trail) -> Call:
+        """Under the revision that is in force when it ends, so that no slow step keeps old rights alive."""
+        while True:
+            if revision is not self._in_force.revision:
+                trail.stage, revision = "authenticate", self._in_force.revision
+                principal = self._authenticate(exchange, revision, trail)
+
+            trail.stage = "inspect"
+            call = exchange.as_call(principal, revision)
+            trail.describe(call)
+
+            trail.stage = "authorize"
+            _authorize(principal, call, revision, trail)
+
+            trail.stage = "check"
+            await call.check()
+            if revision is self._in_force.revision:
+                return call
+
     async def _perform(self, call: Call, exchange: Exchange, trail: Trail) -> object:
         """Nothing reaches the caller before what it depends on is durable."""
         with self._store.transaction() as changes:
@@ -86,7 +95,7 @@ class Gate:
 
             try:
                 async with asyncio.timeout(self._limits.stream_seconds):
-                    reply = await call.perform(Permit(exchange.decision_id, changes, emit))
+                    reply = await call.perform(Permit(exchange.decision_id, changes, emit, trail.details))
             except TimeoutError:
                 message = f"The call ran for longer than the limit stream_seconds ({self._limits.stream_seconds:g})."
                 raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="over stream_seconds") from None

@@ -23,9 +23,10 @@ class Ownership:
         self._owned: dict[Identifier, str] = {}
         """What is known to be the caller's, with the id that the caller knows it by."""
         self._made_up: dict[str, str] = {}
+        self._used: list[OwnerRow] = []
 
-    async def check_request(self, request: model.Request) -> None:
-        """Refuse another's task, and give the request the context id that the agent is to see."""
+    async def check_request(self, request: model.Request) -> model.Request:
+        """Refuse another's task, and return the request with the context id that the agent is to see."""
         if isinstance(request, model.SendMessageRequest):
             identifiers = _named_by(request.message)
         else:
@@ -34,11 +35,14 @@ class Ownership:
             raise over_limit("The number of ids in the message", "identifiers", self._max_identifiers)
         rows = await self._state.owners(self._agent_uid, identifiers)
         self._owned = {identifier: row.caller_id for identifier, row in rows.items() if self._is_mine(row)}
+        self._used = [rows[identifier] for identifier in self._owned]
         for identifier in identifiers - self._owned.keys():
             if identifier[0] == "task":
                 raise task_not_found("another's task" if identifier in rows else "unknown task")
         if isinstance(request, model.SendMessageRequest) and (context_id := request.message.context_id):
-            request.message.context_id = self._for_agent(context_id)
+            message = msgspec.structs.replace(request.message, context_id=self._for_agent(context_id))
+            return msgspec.structs.replace(request, message=message)
+        return request
 
     async def check_reply(self, event: model.Event, changes: Transaction) -> None:
         """Claim what is new, refuse what is another's, and restore the caller's own context ids."""
@@ -52,6 +56,9 @@ class Ownership:
         if not all(map(self._is_mine, rows.values())):
             raise invalid_reply("it is about another task", cause="it names another caller's task or context")
         self._owned |= {identifier: row.caller_id for identifier, row in rows.items()}
+        for row in (*self._used, *rows.values()):
+            self._state.renew_if_ageing(row, changes)
+        self._used = []
         for identifier in (unknown & subject) - rows.keys():
             self._claim(identifier, changes)
         # By identity: a message that is its own event must be translated once.

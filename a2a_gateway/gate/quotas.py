@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
@@ -15,7 +15,7 @@ class Quotas:
     def __init__(self, state: SharedState, limits: Limits) -> None:
         self._state, self._limits = state, limits
 
-    async def spend_call(self, principal: Principal, revision: Revision) -> None:
+    async def spend_call(self, principal: Principal, revision: Revision, *, bucket: str = "calls") -> None:
         if principal.is_anonymous:
             return
         own_rate = revision.clients[principal.name].entry.rate
@@ -23,17 +23,24 @@ class Quotas:
             return
         rate = own_rate or self._limits.calls_per_second
         burst = max(1, 2 * own_rate) if own_rate else self._limits.call_burst
-        if wait := await self._state.spend(principal.uid, rate, burst):
+        if wait := await self._state.spend(f"{bucket}/{principal.uid}", rate, burst):
             raise _over("calls_per_second", rate, wait)
 
+    def call_slot(self, principal: Principal) -> AbstractAsyncContextManager[None]:
+        return nullcontext() if principal.is_anonymous else self._slot(principal, "open_calls", self._limits.open_calls)
+
+    def stream_slot(self, principal: Principal) -> AbstractAsyncContextManager[None]:
+        return self._slot(principal, "open_streams", self._limits.open_streams)
+
     @asynccontextmanager
-    async def stream_slot(self, principal: Principal) -> AsyncIterator[None]:
-        if not await self._state.open_stream(principal.uid, self._limits.open_streams):
-            raise _over("open_streams", self._limits.open_streams, 1)
+    async def _slot(self, principal: Principal, limit_name: str, limit: int) -> AsyncIterator[None]:
+        pool = f"{limit_name}/{principal.uid}"
+        if not await self._state.take_slot(pool, limit):
+            raise _over(limit_name, limit, 1)
         try:
             yield
         finally:
-            await self._state.close_stream(principal.uid)
+            await self._state.free_slot(pool)
 
 
 def _over(limit_name: str, limit: float, wait: float) -> Refusal:

@@ -15,7 +15,8 @@ from a2a_gateway.jose.keys import KeyFormatError, PublicKey, holds_private_key, 
 from a2a_gateway.policy.engine import Policy
 from a2a_gateway.policy.vocabulary import APPLY_POLICY, BUILT_IN_ACTIONS, GATEWAY, Demand
 from a2a_gateway.skills.catalog import SKILLS
-from a2a_gateway.text import nearest
+from a2a_gateway.skills.schemas import Schemas, compile_schema
+from a2a_gateway.text import nearest, printable
 from a2a_gateway.upstream.admission import Agent
 
 ACTIONS = (*BUILT_IN_ACTIONS, *(skill.action for skill in SKILLS.values()))
@@ -27,6 +28,7 @@ class Revision:
     files: PolicyFiles
     clients: Mapping[str, Client]
     agents: Mapping[str, Agent]
+    schemas: Schemas
     policy: Policy
 
     def require_an_admin(self, now: float) -> None:
@@ -55,13 +57,14 @@ def build_revision(files: PolicyFiles) -> Revision:
         trust = Trust()
         problems += error.problems
     clients, agents = _clients(trust, files, problems), _agents(trust, files, problems)
+    schemas = _schemas(trust, files, problems)
     try:
         policy = Policy({name: text for name, text in files.items() if _is_rules(name)}, ACTIONS)
     except ConfigError as error:
         raise ConfigError(*problems, *error.problems) from None
     if problems:
         raise ConfigError(*problems)
-    return Revision(revision_id(files), files, clients, agents, policy)
+    return Revision(revision_id(files), files, clients, agents, schemas, policy)
 
 
 def _is_rules(name: str) -> bool:
@@ -106,6 +109,18 @@ def _agents(trust: Trust, files: PolicyFiles, problems: list[Problem]) -> dict[s
                 fix = "save the signer's public keys as JWKS, JWK or PEM"
                 problems.append(Problem(f"{TRUSTED_KEYS}/{entry.keys}", str(error), fix=fix))
     return agents
+
+
+def _schemas(trust: Trust, files: PolicyFiles, problems: list[Problem]) -> Schemas:
+    validators = {}
+    for name, entry in trust.collections.items():
+        try:
+            validators[name] = compile_schema(entry.json_schema)
+        except ValueError as error:
+            message = "not a usable JSON Schema: " + printable(str(error).partition("\n")[0][:200])
+            fix = "correct it; a $ref must point inside the schema, and a pattern cannot look around or refer back"
+            problems.append(problem_at(TRUST_FILE, files[TRUST_FILE], ("collections", name, "schema"), message, fix))
+    return Schemas(validators)
 
 
 def _only_public(text: str) -> tuple[PublicKey, ...]:

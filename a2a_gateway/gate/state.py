@@ -1,10 +1,11 @@
 """What each call consults besides policy. One async interface, so that replicas could share it."""
 
-import asyncio
 import time
 from collections import Counter
 from collections.abc import Collection
 from typing import Literal
+
+import msgspec
 
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, lookup_of
@@ -42,28 +43,28 @@ class SharedState:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._buckets: dict[str, tuple[float, float]] = {}
-        self._open_streams: Counter[str] = Counter()
+        self._slots: Counter[str] = Counter()
 
-    async def spend(self, uid: str, rate: float, burst: float) -> float:
+    async def spend(self, bucket: str, rate: float, burst: float) -> float:
         """Take one call from a token bucket. Returns 0, or the seconds until there is one to take."""
         now = time.monotonic()
-        level, filled_at = self._buckets.get(uid, (burst, now))
+        level, filled_at = self._buckets.get(bucket, (burst, now))
         level = min(burst, level + (now - filled_at) * rate)
         if level < 1:
             return (1 - level) / rate
-        self._buckets[uid] = (level - 1, now)
+        self._buckets[bucket] = (level - 1, now)
         return 0
 
-    async def open_stream(self, uid: str, most: int) -> bool:
-        if self._open_streams[uid] >= most:
+    async def take_slot(self, pool: str, most: int) -> bool:
+        if self._slots[pool] >= most:
             return False
-        self._open_streams[uid] += 1
+        self._slots[pool] += 1
         return True
 
-    async def close_stream(self, uid: str) -> None:
-        self._open_streams[uid] -= 1
-        if not self._open_streams[uid]:
-            del self._open_streams[uid]
+    async def free_slot(self, pool: str) -> None:
+        self._slots[pool] -= 1
+        if not self._slots[pool]:
+            del self._slots[pool]
 
     async def use_once(self, changes: Transaction, uid: str, jti: str, expires_at: float) -> bool:
         """Whether this is the first use. It is used up once `changes` is committed."""
@@ -81,7 +82,15 @@ class SharedState:
         """The rows of those that have an owner. With `hold_in`, nobody else can claim them until it commits."""
         if hold_in:
             await hold_in.lock(lookup_of(OwnerRow, agent_uid, *identifier) for identifier in identifiers)
-        rows = await asyncio.gather(
-            *(self._store.latest(OwnerRow, agent_uid, *identifier) for identifier in identifiers)
-        )
-        return {identifier: row for identifier, row in zip(identifiers, rows, strict=True) if row}
+        rows = await self._store.latest_of_each(OwnerRow, [(agent_uid, *identifier) for identifier in identifiers])
+        oldest = time.time() - self._store.settings.ownership_seconds
+        return {
+            identifier: row
+            for identifier, row in zip(identifiers, rows, strict=True)
+            if row and row.claimed_at > oldest
+        }
+
+    def renew_if_ageing(self, row: OwnerRow, changes: Transaction) -> None:
+        """Use keeps ownership alive, at the cost of one row in half its life."""
+        if time.time() - row.claimed_at > self._store.settings.ownership_seconds / 2:
+            changes.add(msgspec.structs.replace(row, claimed_at=time.time()))

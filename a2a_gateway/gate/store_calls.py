@@ -1,53 +1,69 @@
 """Calls for the store agent. Each is one decision, on its skill."""
 
 import uuid
+from dataclasses import dataclass
 
+from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.gate.agent_calls import refuse_push
+from a2a_gateway.gate.agent_calls import check_message
 from a2a_gateway.gate.call import Call, Permit
+from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, STORE, Demand
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import Operation
 from a2a_gateway.skills.catalog import read_skill_call
-from a2a_gateway.skills.skill import Invocation
+from a2a_gateway.skills.retries import run_once
+from a2a_gateway.skills.skill import Change, Invocation
 from a2a_gateway.store.store import Store
 from a2a_gateway.upstream.agent_client import task_not_found
 
 
-def store_call(
-    store: Store, limits: Limits, principal: Principal, operation: Operation, request: model.Request
-) -> Call:
-    if isinstance(request, model.SendMessageRequest):
-        return _SkillCall(store, limits, principal, operation, request)
-    return _TaskCall(operation, request)
+@dataclass(frozen=True)
+class StoreAgent:
+    store: Store
+    audit: AuditLog
+    limits: Limits
+
+    def call(self, revision: Revision, principal: Principal, operation: Operation, request: model.Request) -> Call:
+        if isinstance(request, model.SendMessageRequest):
+            return _SkillCall(self, revision, principal, operation, request)
+        return _TaskCall(operation, request)
 
 
 class _SkillCall:
     def __init__(
         self,
-        store: Store,
-        limits: Limits,
+        agent: StoreAgent,
+        revision: Revision,
         principal: Principal,
         operation: Operation,
         request: model.SendMessageRequest,
     ) -> None:
-        self._store, self._limits, self._principal = store, limits, principal
+        self._agent, self._schemas, self._principal = agent, revision.schemas, principal
         self._skill, self._input = read_skill_call(request.message)
+        self._input.check(agent.limits)
         self.content = request
         self.streams = operation.streams
         self.demands = self._skill.demands(self._skill.action, principal.project, self._input)
 
     async def check(self) -> None:
-        refuse_push(self.content)
+        check_message(self.content)
         if self.content.message.task_id:
             raise task_not_found("the store has no tasks")
 
     async def perform(self, permit: Permit) -> model.SendMessageResponse:
-        invocation = Invocation(self._principal, permit.decision_id, self._store, permit.changes, self._limits)
-        result = await self._skill.run(invocation, self._input)
+        agent, message = self._agent, self.content.message
+        call = Invocation(self._principal, permit.decision_id, agent.store, permit.changes, agent.limits, self._schemas)
+        result: object
+        if isinstance(self._input, Change):
+            result, first_decision = await run_once(call, self._skill, self._input, message.message_id, agent.audit)
+            if first_decision:
+                permit.details["retry_of"] = first_decision
+        else:
+            result = await self._skill.run(call, self._input)
         part = model.Part(data=result, media_type="application/json")
-        context_id = self.content.message.context_id or str(uuid.uuid4())
+        context_id = message.context_id or str(uuid.uuid4())
         return model.SendMessageResponse(message=model.Message(permit.decision_id, "ROLE_AGENT", [part], context_id))
 
 

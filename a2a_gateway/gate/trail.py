@@ -12,12 +12,15 @@ from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.engine import Verdict
 from a2a_gateway.policy.vocabulary import Demand
+from a2a_gateway.store.export import Export
 from a2a_gateway.store.transaction import Transaction
 
 
 class Trail:
     def __init__(self, audit: AuditLog, decision_id: str, address: str) -> None:
         self.stage = ""
+        self.details: dict[str, Any] = {}
+        """For the result's record."""
         self._audit = audit
         self._decision = Record(kind="decision", id=decision_id, address=address)
         self._reply_digest = audit.digest(decision_id)
@@ -31,6 +34,7 @@ class Trail:
 
     def describe(self, call: Call) -> None:
         self._name(call.demands[0])
+        self._decision.rules, self._decision.details = [], {}
         if call.content is not None:
             digest = self._audit.digest(self._decision.id)
             digest.add(msgspec.json.encode(call.content))
@@ -49,6 +53,9 @@ class Trail:
 
     def note_event(self, event: object) -> None:
         self._replies += 1
+        if isinstance(event, Export):
+            event = {"rows": event.rows, "sha256": event.sha256}
+            self.details |= event
         self._reply_digest.add(msgspec.json.encode(event))
 
     async def allow(self) -> None:
@@ -97,7 +104,12 @@ class Trail:
     def _result(self, **fields: Any) -> Record:
         digest = str(self._reply_digest) if self._replies else None
         return Record(
-            kind="result", id=self._decision.id, project=self._decision.project, reply_digest=digest, **fields
+            kind="result",
+            id=self._decision.id,
+            project=self._decision.project,
+            reply_digest=digest,
+            details=self.details,
+            **fields,
         )
 
     async def _write(self, record: Record) -> None:

@@ -30,15 +30,8 @@ class Signature:
     _candidates: Sequence[PublicKey]
 
     def signer_of(self, encoded_payload: bytes) -> PublicKey | None:
-        algorithm = JWSRegistry.algorithms[self.header["alg"]]
-        signing_input = self._protected + b"." + encoded_payload
-        for key in self._candidates:
-            try:
-                if algorithm.verify(signing_input, self._value, key._material):
-                    return key
-            except (JoseError, ValueError):
-                continue
-        return None
+        message, algorithm = self._protected + b"." + encoded_payload, self.header["alg"]
+        return next((key for key in self._candidates if is_signed_by(message, self._value, key, algorithm)), None)
 
 
 def read_signature(protected: str, signature: str, keys: Sequence[PublicKey]) -> Signature:
@@ -66,8 +59,7 @@ def sign_detached(payload: bytes, key: PrivateKey, typ: str, *, with_kid: bool =
     """The encoded protected header and the encoded signature."""
     header = {"alg": key.algorithm, "typ": typ} | ({"kid": key.kid} if with_kid else {})
     protected = urlsafe_b64encode(msgspec.json.encode(header))
-    signing_input = protected + b"." + urlsafe_b64encode(payload)
-    signature = JWSRegistry.algorithms[key.algorithm].sign(signing_input, key._material)
+    signature = sign_bytes(protected + b"." + urlsafe_b64encode(payload), key)
     return protected.decode(), urlsafe_b64encode(signature).decode()
 
 
@@ -88,6 +80,20 @@ def verify_jwt(token: str, keys: Sequence[PublicKey]) -> tuple[Mapping[str, Any]
 
 def unverified_claims(token: str) -> dict[str, Any]:
     return _decode_object(_split(token)[1], "payload")
+
+
+def sign_bytes(message: bytes, key: PrivateKey) -> bytes:
+    """For signatures outside JOSE, such as those on audit checkpoints."""
+    return JWSRegistry.algorithms[key.algorithm].sign(message, key._material)
+
+
+def is_signed_by(message: bytes, signature: bytes, key: PublicKey, algorithm: str) -> bool:
+    try:
+        return algorithm in key.algorithms and JWSRegistry.algorithms[algorithm].verify(
+            message, signature, key._material
+        )
+    except (JoseError, ValueError):
+        return False
 
 
 def _split(token: str) -> list[str]:

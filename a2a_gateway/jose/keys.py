@@ -108,6 +108,8 @@ def _read(content: bytes | str) -> list[PublicKey]:
         text = decode_text(content).strip()
     except ValueError as error:
         raise KeyFormatError(f"{error} (a DER key must be converted to PEM)") from None
+    if not text:
+        raise KeyFormatError("it is empty")
     if not text.startswith(("{", "[")):
         return _read_pem(text)
     try:
@@ -168,7 +170,8 @@ def _from_jwk(jwk: Any) -> PublicKey:
         raise KeyFormatError('a key\'s "kid", "alg", "crv" and "use" must be strings')
     family = "RSA" if jwk["kty"] == "RSA" else jwk.get("crv")
     if jwk["kty"] not in _KEY_CLASSES or family not in _ALGORITHMS:
-        raise _UnusableKey(f"keys of type {quoted(family or jwk['kty'])} are not supported; {_SUPPORTED}")
+        kind = " with the curve ".join(quoted(jwk[name]) for name in ("kty", "crv") if name in jwk)
+        raise _UnusableKey(f"keys of type {kind} are not supported; {_SUPPORTED}")
     operations = jwk.get("key_ops", ["verify"])
     signs = isinstance(operations, list) and ("verify" in operations or "sign" in operations)
     if jwk.get("use", "sig") != "sig" or not signs:

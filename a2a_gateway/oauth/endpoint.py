@@ -74,7 +74,7 @@ class TokenEndpoint:
             return await self.refuse(answer, record)
 
         record.name_principal(principal)
-        await self._quotas.spend_call(principal, attempt.revision)
+        await self._quotas.spend_call(principal, attempt.revision, bucket="tokens")
         if answer.status == 200:
             record.outcome = "allow"
             record.details = {"scope": answer.body["scope"], "audience": attempt.audience}

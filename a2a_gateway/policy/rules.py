@@ -1,5 +1,6 @@
 """Cedar files split into rules. Cedar reports no positions, so they are worked out here."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,10 @@ from a2a_gateway.text import printable
 
 # A comment, a string, or any other character that is not white space.
 _TOKEN = re.compile(r'//[^\n\r]*|"(?:[^"\\]|\\.)*"|\S', re.DOTALL)
+_SPACED_TOKEN = re.compile(_TOKEN.pattern + r"|\s", re.DOTALL)
+# Cedar parses by recursion, and a rule far beyond these would end the process by overflowing its stack.
+_MOST_NESTING, _MOST_OPERATORS = 24, 200
+_OPERATOR = re.compile(r"\|\||&&|[-+*.\[]|!(?!=)|\b(?:if|when|unless)\b")
 _RULE_START = re.compile(r"\b(permit|forbid)\s*\(")
 _CUT_SHORT = "unexpected end of input"
 _SHAPE = 'a rule reads: permit (principal in Group::"g", action, resource == Agent::"a");'
@@ -44,7 +49,18 @@ def split_rules(file: str, text: str) -> Iterator[Rule]:
         yield Rule(file, line, text[start:].rstrip())
 
 
+def _size_problem(rule: Rule) -> Problem | None:
+    code = "".join(" " if token[0] in '"/' else token for token in _SPACED_TOKEN.findall(rule.text))
+    depth = max(itertools.accumulate((character in "([{") - (character in ")]}") for character in code), default=0)
+    if depth > _MOST_NESTING or len(_OPERATOR.findall(code)) > _MOST_OPERATORS:
+        message = f"the rule has more than {_MOST_OPERATORS} operators, or nests deeper than {_MOST_NESTING}"
+        return rule.problem(message, 'split it, or use a group or a set: principal in [Client::"a", Client::"b"]')
+    return None
+
+
 def syntax_problem(rule: Rule) -> Problem | None:
+    if problem := _size_problem(rule):
+        return problem
     message = _parse_error(rule.text)
     if message is None:
         return None

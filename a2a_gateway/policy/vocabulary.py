@@ -72,7 +72,11 @@ READ_STATUS = Action("ReadStatus", "admin", "Gateway")
 READ_TRUST = Action("ReadTrust", "admin", "Gateway")
 READ_AUDIT = Action("ReadAudit", "admin", "Gateway")
 APPLY_POLICY = Action("ApplyPolicy", "admin", "Gateway")
-BUILT_IN_ACTIONS = (GET_AGENT_CARD, *A2A_ACTIONS.values(), READ_STATUS, READ_TRUST, READ_AUDIT, APPLY_POLICY)
+SNAPSHOT_STORE = Action("SnapshotStore", "admin", "Gateway")
+EXPORT_RECORDS = Action("ExportRecords", "admin", "Gateway")
+PURGE_RECORD = Action("PurgeRecord", "admin", "Gateway")
+_ADMIN_ACTIONS = (READ_STATUS, READ_TRUST, READ_AUDIT, APPLY_POLICY, SNAPSHOT_STORE, EXPORT_RECORDS, PURGE_RECORD)
+BUILT_IN_ACTIONS = (GET_AGENT_CARD, *A2A_ACTIONS.values(), *_ADMIN_ACTIONS)
 
 _ENTITIES = """\
 // What rules may speak of. This copy is for editors: the gateway checks against its own.
@@ -85,7 +89,7 @@ entity Gateway;
 // `signed` is false for a card that an admin vouched for, and for a name that no agent has.
 entity Agent { signed: Bool };
 // Named PROJECT/NAME, and in Agent::"store".
-entity Collection in [Agent] { project: String, name: String };
+entity Collection, Lease in [Agent] { project: String, name: String };
 
 type Context = {
   // "client_secret_basic", "client_secret_post", "private_key_jwt", or "none" for Anonymous.

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from a2a_gateway import strict_json
+from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GATEWAY_RPC_CODE, Reason, Refusal, over_limit
 from a2a_gateway.protocol.decode import ShapeError, decode
 from a2a_gateway.protocol.model import MAX_ID_CHARACTERS, Request
@@ -25,12 +26,12 @@ class RemoteError(Exception):
         self.code, self.message = code, message
 
 
-def read_envelope(body: bytes, max_depth: int) -> tuple[RequestId, dict[str, Any]]:
+def read_envelope(body: bytes, limits: Limits) -> tuple[RequestId, dict[str, Any]]:
     """The id comes first, so that any later refusal can be addressed to it."""
     try:
-        envelope = strict_json.loads(body, max_depth)
-    except strict_json.JsonTooDeep:
-        raise over_limit("The request's nesting", "json_depth", max_depth) from None
+        envelope = strict_json.loads(body, limits.json_depth, limits.json_values)
+    except strict_json.JsonOverLimit as error:
+        raise over_limit("The request", error.limit_name, error.limit) from None
     except strict_json.JsonError as error:
         raise Refusal(Reason.PARSE_ERROR, f"The body is not valid JSON: {error}.") from None
     if isinstance(envelope, list):
@@ -73,12 +74,12 @@ def write_error(request_id: RequestId | None, refusal: Refusal, decision_id: str
     return msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "error": error})
 
 
-def error_info(refusal: Refusal, decision_id: str) -> dict[str, Any]:
+def error_info(refusal: Refusal, decision_id: str | None) -> dict[str, Any]:
     return {
         "@type": "type.googleapis.com/google.rpc.ErrorInfo",
         "reason": refusal.reason.name,
         "domain": "a2a-gateway" if refusal.reason.rpc_code == GATEWAY_RPC_CODE else "a2a-protocol.org",
-        "metadata": refusal.metadata | {"decisionId": decision_id},
+        "metadata": refusal.metadata | ({"decisionId": decision_id} if decision_id else {}),
     }
 
 
@@ -87,12 +88,12 @@ def http_status(reason: Reason) -> int:
     return reason.http_status if is_http_level else 200
 
 
-def read_result(body: bytes, request_id: RequestId, max_depth: int) -> Any:
+def read_result(body: bytes, request_id: RequestId, limits: Limits) -> Any:
     """The unchecked result of a response. Raises RemoteError, or ShapeError with none of the sender's text."""
     try:
-        envelope = strict_json.loads(body, max_depth)
-    except strict_json.JsonTooDeep:
-        raise ShapeError(f"it is over the limit json_depth ({max_depth})") from None
+        envelope = strict_json.loads(body, limits.json_depth, limits.json_values)
+    except strict_json.JsonOverLimit as excess:
+        raise ShapeError(f"it is over the limit {excess.limit_name} ({excess.limit})") from None
     except strict_json.JsonError:
         raise ShapeError("it is not valid JSON with distinct keys") from None
     if not isinstance(envelope, dict) or envelope.get("jsonrpc") != "2.0":

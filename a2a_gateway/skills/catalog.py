@@ -7,11 +7,15 @@ from a2a_gateway import __version__
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol.decode import ShapeError, decode
 from a2a_gateway.protocol.model import Message
-from a2a_gateway.skills import records
+from a2a_gateway.skills import leases, record_reads, record_writes
 from a2a_gateway.skills.skill import Input, Skill
 from a2a_gateway.text import did_you_mean, quoted
 
-SKILLS: dict[str, Skill[Any]] = {skill.name: skill for skill in (records.PUT, records.GET)}
+_ALL: tuple[Skill[Any], ...] = (
+    *(record_writes.PUT, record_reads.GET, record_reads.LIST, record_reads.HISTORY),
+    *(record_writes.DELETE, record_writes.COMMIT, leases.ACQUIRE, leases.RENEW, leases.RELEASE),
+)
+SKILLS = {skill.name: skill for skill in _ALL}
 
 _USAGE = 'Send one data part: {"skill": NAME, "input": {...}}.'
 

@@ -9,6 +9,7 @@ import msgspec
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import Action, Demand
+from a2a_gateway.skills.schemas import Schemas
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.transaction import Transaction
 
@@ -20,6 +21,15 @@ Counter = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 
 class Input(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     """Unknown fields are refused: a misspelt `if_version` must not become an unconditional write."""
+
+    def check(self, limits: Limits) -> None:
+        """Refuse what is over a limit, before policy is asked about each part of it."""
+
+
+class Change(Input, kw_only=True):
+    """The input of a skill that writes. A retry of one returns the first result."""
+
+    idempotency_key: Annotated[str, msgspec.Meta(min_length=1, max_length=512)] | None = None
 
 
 InputT = TypeVar("InputT", bound=Input)
@@ -34,6 +44,7 @@ class Invocation:
     store: Store
     changes: Transaction
     limits: Limits
+    schemas: Schemas
 
 
 @dataclass(frozen=True)

@@ -1,70 +1,172 @@
-"""The DuckDB file: the journal's frames folded into tables, with a note of how far that has got."""
+"""A DuckDB file: the journal's frames folded into tables, with a note of how far that has got."""
 
+import threading
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import msgspec
 
+from a2a_gateway.store.faults import DatabaseClosed, Inconsistent
 from a2a_gateway.store.frames import Frame
-from a2a_gateway.store.tables import Layout
+from a2a_gateway.store.tables import Layout, Row
+
+R = TypeVar("R", bound=Row)
+Cursor = duckdb.DuckDBPyConnection
 
 PROGRESS_TABLE = "progress"
-_PROGRESS_COLUMNS = {"sequence": "BIGINT", "format": "BIGINT", "epoch": "VARCHAR", "positions": "BLOB"}
+_PROGRESS_COLUMNS = {"sequence": "BIGINT", "format": "BIGINT", "state": "BLOB"}
 
 
 @dataclass(frozen=True)
 class Progress:
-    """The last frame folded, and each table's next position. It is committed together with the rows."""
+    """The last frame folded. It is committed together with that frame's rows."""
 
     sequence: int
     format: int
     epoch: str
     positions: dict[str, int] = field(default_factory=dict)
+    """Each table's next position."""
+    counts: dict[str, int] = field(default_factory=dict)
+    """How many rows each table must have."""
 
 
-def wal_of(path: Path) -> Path:
-    return path.with_name(path.name + ".wal")
+def logs_of(path: Path) -> list[Path]:
+    """DuckDB's write-ahead log, and the ones that it keeps during a checkpoint."""
+    return sorted(other for other in path.parent.iterdir() if other.name.startswith(f"{path.name}.wal"))
+
+
+def literal(path: Path) -> str:
+    """For ATTACH and COPY, which take no parameters."""
+    return "'" + str(path).replace("'", "''") + "'"
+
+
+def connect(path: Path | str, memory_bytes: int, *, read_only: bool = False) -> Cursor:
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "memory_limit": f"{memory_bytes}B",
+        "threads": 2,
+    }
+    return duckdb.connect(path, read_only=read_only, config=config)
+
+
+def read_progress(cursor: Cursor) -> Progress:
+    rows = cursor.execute(f"SELECT state FROM {PROGRESS_TABLE} ORDER BY sequence DESC LIMIT 1").fetchall()
+    try:
+        return msgspec.json.decode(rows[0][0], type=Progress)
+    except (IndexError, TypeError, msgspec.DecodeError):
+        raise Inconsistent("it does not say how far it has got") from None
+
+
+def table_names(cursor: Cursor) -> list[str]:
+    query = "SELECT table_name FROM duckdb_tables() WHERE database_name = current_database() ORDER BY 1"
+    return [name for (name,) in cursor.execute(query).fetchall()]
+
+
+def fingerprint(cursor: Cursor, source: str) -> tuple[int, int | None]:
+    """The number of rows, and a sum that cannot be had without reading every column of each."""
+    [(count, total)] = cursor.execute(f"SELECT count(*), sum(hash(each_row)) FROM {source} each_row").fetchall()
+    return count, total
+
+
+def check_count(progress: Progress, table: str, count: int) -> None:
+    if table != PROGRESS_TABLE and count != (expected := progress.counts.get(table, 0)):
+        raise Inconsistent(f"table {table} has {count} rows, and should have {expected}")
 
 
 class Database:
     """One thread may write. Any thread may read."""
 
     def __init__(self, path: Path, memory_bytes: int, *, read_only: bool = False) -> None:
-        self.path = path
-        config: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "memory_limit": f"{memory_bytes}B",
-            "threads": 2,
-        }
-        self._connection = duckdb.connect(path, read_only=read_only, config=config)
+        self.path, self.memory_bytes = path, memory_bytes
+        self.is_closed = False
+        self._connection = connect(path, memory_bytes, read_only=read_only)
         self._columns: dict[str, list[str]] = {}
+        self._cursors: set[Cursor] = set()
+        self._cursors_changed = threading.Condition()
 
     def close(self) -> None:
-        self._connection.close()
+        """Stops the readers first: while one is open DuckDB keeps the file, and would hand it out again."""
+        with self._cursors_changed:
+            self.is_closed = True
+            while self._cursors:
+                for cursor in self._cursors:
+                    with suppress(duckdb.Error):
+                        cursor.interrupt()
+                self._cursors_changed.wait(0.05)
+        with suppress(duckdb.Error):
+            self._connection.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Cursor]:
+        with self.cursor() as cursor:
+            cursor.begin()
+            yield cursor
+            cursor.commit()  # Otherwise closing the cursor rolls it back.
+
+    @contextmanager
+    def cursor(self) -> Iterator[Cursor]:
+        with self._cursors_changed:
+            if self.is_closed:
+                raise DatabaseClosed
+            cursor = self._connection.cursor()
+            self._cursors.add(cursor)
+        try:
+            yield cursor
+        except duckdb.InterruptException:
+            raise DatabaseClosed from None
+        finally:
+            with self._cursors_changed:
+                self._cursors.remove(cursor)
+                self._cursors_changed.notify_all()
+                cursor.close()
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-        with self._connection.cursor() as cursor:
+        with self.cursor() as cursor:
             return cursor.execute(sql, parameters).fetchall()
 
-    def create_tables(self, layout: Layout) -> None:
-        for table, columns in (layout | {PROGRESS_TABLE: _PROGRESS_COLUMNS}).items():
-            definitions = ", ".join(f'"{column}" {sql_type}' for column, sql_type in columns.items())
-            self._connection.execute(f'CREATE TABLE "{table}" ({definitions})')
-            if "lookup" in columns:
-                self._connection.execute(f'CREATE INDEX "{table}_lookup" ON "{table}" (lookup)')
+    def rows(self, row_type: type[R], clauses: str, parameters: Sequence[Any] = ()) -> list[R]:
+        """`clauses` follow FROM. They are the program's own text; values go in `parameters`."""
+        with self.cursor() as cursor:
+            return select_rows(cursor, row_type, f'"{row_type.TABLE}" {clauses}', parameters)
 
-    def progress(self) -> Progress | None:
-        rows = self.query(f"SELECT * FROM {PROGRESS_TABLE} ORDER BY sequence DESC, format DESC LIMIT 1")  # noqa: S608
-        if not rows:
-            return None
-        sequence, format_version, epoch, positions = rows[0]
-        return Progress(sequence, format_version, epoch, msgspec.json.decode(positions))
+    def progress(self) -> Progress:
+        with self.cursor() as cursor:
+            return read_progress(cursor)
+
+    def read_every_row(self) -> Progress:
+        """DuckDB checks a block only when it reads it, so a damaged file can open and even count."""
+        with self.transaction() as cursor:
+            progress = read_progress(cursor)
+            for table in {*table_names(cursor), *progress.counts}:
+                check_count(progress, table, fingerprint(cursor, f'"{table}"')[0])
+        return progress
+
+    def create_tables(self, layout: Layout) -> None:
+        with self.transaction() as cursor:
+            for table, columns in (layout | {PROGRESS_TABLE: _PROGRESS_COLUMNS}).items():
+                _create_table(cursor, table, columns)
+        self.rebuild_indexes()
+
+    def rebuild_indexes(self) -> None:
+        """No query reads all of an index, so one that may be damaged is made anew."""
+        with self.cursor() as cursor:
+            for table in table_names(cursor):
+                cursor.execute(f'DROP INDEX IF EXISTS "{table}_lookup"')
+                _create_index(cursor, table)
+
+    def checkpoint(self) -> bool:
+        """Whether it could. A reader from before a table was rebuilt holds it off."""
+        try:
+            self.query("CHECKPOINT")
+        except duckdb.TransactionException:
+            return False
+        return True
 
     def fold(self, frames: Sequence[Frame], before: Progress) -> Progress:
         """Add the frames that follow `before`, all or none."""
@@ -73,23 +175,63 @@ class Database:
             for table, row in frame.rows():
                 by_table[table].append(row)
         positions = before.positions | {table: rows[-1]["position"] + 1 for table, rows in by_table.items()}
-        after = Progress(frames[-1].sequence, frames[-1].format, frames[-1].epoch, positions)
-        by_table[PROGRESS_TABLE] = [vars(after) | {"positions": msgspec.json.encode(positions)}]
-
-        columns = {table: self._columns_of(table) for table in by_table}
-        self._connection.begin()
-        try:
+        counts = before.counts | {table: before.counts.get(table, 0) + len(rows) for table, rows in by_table.items()}
+        after = Progress(frames[-1].sequence, before.format, frames[-1].epoch, positions, counts)
+        with self.transaction() as cursor:
             for table, rows in by_table.items():
-                with self._connection.appender(table) as appender:
-                    appender.append_rows([[row[column] for column in columns[table]] for row in rows])
-            self._connection.commit()
-        except BaseException:
-            with suppress(duckdb.Error):
-                self._connection.rollback()
-            raise
+                if table not in self._columns:
+                    self._columns[table] = list(_columns_of(cursor, table))
+                with cursor.appender(table) as appender:
+                    appender.append_rows([[row[column] for column in self._columns[table]] for row in rows])
+            _append_progress(cursor, after)
         return after
 
-    def _columns_of(self, table: str) -> list[str]:
-        if table not in self._columns:
-            self._columns[table] = [row[0] for row in self.query(f'DESCRIBE "{table}"')]
-        return self._columns[table]
+    def rebuild_tables(
+        self, selects: Mapping[str, str], before: Progress, *, layout: Layout | None = None, may_drop_rows: bool = False
+    ) -> Progress:
+        """Replace whole tables by queries over the old ones, all or none. A table only in `layout` starts empty."""
+        layout, counts = layout or {}, dict(before.counts)
+        with self.transaction() as cursor:
+            for table in {*selects, *layout}:
+                _create_table(cursor, f"new_{table}", layout.get(table) or _columns_of(cursor, table))
+                if table in selects:
+                    [(counts[table],)] = cursor.execute(
+                        f'INSERT INTO "new_{table}" BY NAME {selects[table]}'
+                    ).fetchall()
+                if not may_drop_rows:
+                    check_count(before, table, counts.get(table, 0) if table in selects else 0)
+            for table in {*selects, *layout}:
+                cursor.execute(f'DROP TABLE IF EXISTS "{table}"; ALTER TABLE "new_{table}" RENAME TO "{table}"')
+                _create_index(cursor, table)
+            after = replace(before, counts=counts)
+            cursor.execute(f"DROP TABLE {PROGRESS_TABLE}")
+            _create_table(cursor, PROGRESS_TABLE, _PROGRESS_COLUMNS)
+            _append_progress(cursor, after)
+        self._columns.clear()
+        return after
+
+
+def select_rows(cursor: Cursor, row_type: type[R], source: str, parameters: Sequence[Any]) -> list[R]:
+    columns = row_type.__struct_fields__
+    listed = ", ".join(f'"{column}"' for column in columns)
+    found = cursor.execute(f"SELECT {listed} FROM {source}", parameters).fetchall()
+    return [row_type(**dict(zip(columns, values, strict=True))) for values in found]
+
+
+def _columns_of(cursor: Cursor, table: str) -> dict[str, str]:
+    return {row[0]: row[1] for row in cursor.execute(f'DESCRIBE "{table}"').fetchall()}
+
+
+def _create_table(cursor: Cursor, table: str, columns: Mapping[str, str]) -> None:
+    definitions = ", ".join(f'"{column}" {sql_type}' for column, sql_type in columns.items())
+    cursor.execute(f'CREATE TABLE "{table}" ({definitions})')
+
+
+def _create_index(cursor: Cursor, table: str) -> None:
+    if "lookup" in _columns_of(cursor, table):
+        cursor.execute(f'CREATE INDEX "{table}_lookup" ON "{table}" (lookup)')
+
+
+def _append_progress(cursor: Cursor, progress: Progress) -> None:
+    values = [progress.sequence, progress.format, msgspec.json.encode(progress)]
+    cursor.execute(f"INSERT INTO {PROGRESS_TABLE} VALUES (?, ?, ?)", values)

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.files import sync_path
+from a2a_gateway.files import move, sync_path
 
 RETRY_SECONDS = 0.05
 
@@ -44,10 +45,26 @@ class DataFolder:
     def set_aside(self) -> Path:
         return self.root / "set-aside"
 
+    @property
+    def drafts(self) -> Path:
+        return self.root / "drafts"
+
     def make(self) -> None:
-        for folder in (self.root, self.journal, self.snapshots):
+        """Also clears the drafts that a crash left. They are only ever copies."""
+        shutil.rmtree(self.drafts, ignore_errors=True)
+        for folder in (self.root, self.journal, self.snapshots, self.drafts):
             folder.mkdir(mode=0o700, exist_ok=True)
         sync_path(self.root)
+
+    def new_draft(self) -> Path:
+        """A path on the same file system as the store, so that a rename from it is atomic."""
+        return self.drafts / f"draft_{secrets.token_hex(6)}.duckdb"
+
+    def move_aside(self, path: Path) -> None:
+        move(path, self.place_aside(path.name))
+
+    def files_set_aside(self) -> list[str]:
+        return sorted(str(path.relative_to(self.root.parent)) for path in self.set_aside.glob("*"))
 
     def place_aside(self, name: str) -> Path:
         """A new path for a damaged file. Nothing that may hold data is ever deleted by recovery."""

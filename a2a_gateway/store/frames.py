@@ -5,15 +5,16 @@ Each frame is checked on its own, with no chain between frames, so one can be re
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from a2a_gateway.store.tables import FORMAT, Row
+from a2a_gateway.store.tables import Row
 
-MAGIC = b"A2GJ"
+# Not valid UTF-8, so no caller can plant what looks like a frame inside a value.
+MAGIC = b"A2G\xff"
 # Magic, format, epoch id, sequence number, the payload's length and CRC-32; then a CRC-32 of those.
 _FIELDS = struct.Struct(">4sH16sQQI")
 _CHECKSUM = struct.Struct(">I")
@@ -29,11 +30,11 @@ class Frame:
     sequence: int
     payload: bytes
     """MessagePack: a list of [table, {column: value}]."""
-    format: int = FORMAT
+    format: int
 
     @classmethod
-    def of(cls, epoch: str, sequence: int, rows: list[Row]) -> "Frame":
-        return cls(epoch, sequence, msgspec.msgpack.encode([(row.TABLE, row) for row in rows]))
+    def of(cls, epoch: str, sequence: int, rows: Sequence[Row], format_version: int) -> "Frame":
+        return cls(epoch, sequence, msgspec.msgpack.encode([(row.TABLE, row) for row in rows]), format_version)
 
     def rows(self) -> list[StoredRow]:
         return _ROWS.decode(self.payload)
@@ -50,34 +51,36 @@ class Rubble:
 
     start: int
     end: int
+    sequence: int | None
+    """The frame that it was, if its header is whole."""
 
 
 def read_frames(content: bytes) -> Iterator[Frame | Rubble]:
     offset = 0
     while offset < len(content):
-        frame, end = _frame_at(content, offset)
-        end = end or _next_header(content, offset + 1)
-        yield frame or Rubble(offset, end)
+        if (header := _header_at(content, offset)) is None:
+            end = _next_header(content, offset + 1)
+            yield Rubble(offset, end, None)
+        else:
+            _, format_version, epoch, sequence, length, checksum = header
+            payload = content[offset + HEADER_BYTES : offset + HEADER_BYTES + length]
+            end = offset + HEADER_BYTES + len(payload)
+            is_whole = len(payload) == length and zlib.crc32(payload) == checksum
+            yield Frame(epoch.hex(), sequence, payload, format_version) if is_whole else Rubble(offset, end, sequence)
         offset = end
 
 
-def _frame_at(content: bytes, offset: int) -> tuple[Frame | None, int | None]:
-    """The frame, if it is whole, and where it ends, if its header is."""
+def _header_at(content: bytes, offset: int) -> tuple[Any, ...] | None:
     header = content[offset : offset + HEADER_BYTES]
     fields, checksum = header[: _FIELDS.size], header[_FIELDS.size :]
     if not header.startswith(MAGIC) or checksum != _CHECKSUM.pack(zlib.crc32(fields)):
-        return None, None
-    _, format_version, epoch, sequence, length, payload_checksum = _FIELDS.unpack(fields)
-    start = offset + HEADER_BYTES
-    payload = content[start : start + length]
-    if len(payload) != length or zlib.crc32(payload) != payload_checksum:
-        return None, start + len(payload)
-    return Frame(epoch.hex(), sequence, payload, format_version), start + length
+        return None
+    return _FIELDS.unpack(fields)
 
 
 def _next_header(content: bytes, offset: int) -> int:
     while (offset := content.find(MAGIC, offset)) >= 0:
-        if _frame_at(content, offset)[1] is not None:
+        if _header_at(content, offset):
             return offset
         offset += 1
     return len(content)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from a2a_gateway.files import sync_data, sync_path
 from a2a_gateway.store.frames import Frame
-from a2a_gateway.store.watermark import Watermark, WatermarkFile
+from a2a_gateway.store.watermark import WatermarkFile
 
 
 def segment_path(folder: Path, first_sequence: int) -> Path:
@@ -54,9 +54,15 @@ class Journal:
             self._take_back(self._descriptor)
             raise
         self._size += len(content)
-        self._watermark.advance(Watermark(frame.epoch, frame.sequence))
+        self._watermark.note_acknowledged(frame)
+
+    def end_segment(self) -> list[Path]:
+        """Returns the segments that will never be appended to again."""
+        self.close()
+        return [segment for segment in segments(self._folder) if segment.stat().st_size]
 
     def close(self) -> None:
+        """A later append begins a new segment."""
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
@@ -71,8 +77,6 @@ class Journal:
     def _open(self, segment: Path) -> None:
         descriptor = os.open(segment, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
-            # A frame that was written but not synced before a crash has just been replayed as if it were.
-            sync_data(descriptor)
             sync_path(self._folder)
         except OSError as error:
             os.close(descriptor)

@@ -1,76 +1,184 @@
-"""Making a store, and opening one with everything that it acknowledged."""
+"""Making a store, and starting one with everything that it acknowledged."""
 
+import logging
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import closing
+from typing import Any
 
-import duckdb
 import msgspec
 
-from a2a_gateway.config.settings import StoreSettings
 from a2a_gateway.errors import StoreDamaged
-from a2a_gateway.files import replace_file
-from a2a_gateway.store.database import Database, Progress
+from a2a_gateway.files import replace_file, sync_path
+from a2a_gateway.store.blueprint import Blueprint
+from a2a_gateway.store.database import Database, Progress, logs_of
 from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.frames import Frame, Rubble, read_frames
-from a2a_gateway.store.journal import Journal, segments
-from a2a_gateway.store.tables import FORMAT, Epoch, Layout
-from a2a_gateway.store.watermark import WatermarkFile, read_watermark
+from a2a_gateway.store.frames import Frame
+from a2a_gateway.store.journal import Journal, first_sequence, segments
+from a2a_gateway.store.rebuild import WHAT_TO_DO, Candidate, Rebuilder
+from a2a_gateway.store.replay import upgrade
+from a2a_gateway.store.snapshots import snapshots, take_snapshot
+from a2a_gateway.store.survey import Survey, frames_named, survey_journal
+from a2a_gateway.store.tables import Epoch, Row, number_rows
+from a2a_gateway.store.watermark import Watermark, WatermarkFile, read_watermark
+
+log = logging.getLogger(__name__)
+
+RECOVERY_ACTION = "RecoverStore"
 
 
-def create_store(folder: DataFolder, layout: Layout, settings: StoreSettings) -> None:
-    folder.make()
-    epoch = Epoch(
-        position=0,
+def new_epoch(blueprint: Blueprint, *, number: int, fence_floor: int, positions: dict[str, int]) -> Epoch:
+    return Epoch(
         id=secrets.token_hex(16),
-        number=1,
+        number=number,
         began_at=time.time(),
-        fence_floor=0,
-        layout=msgspec.json.encode(layout),
+        fence_floor=fence_floor,
+        first_positions=msgspec.json.encode(positions),
+        layout=msgspec.json.encode(blueprint.layout),
     )
-    frame = Frame.of(epoch.id, 1, [epoch])
-    with (
-        closing(WatermarkFile(folder.watermark)) as watermark,
-        closing(Journal(folder.journal, watermark, settings.segment_bytes)) as journal,
-        closing(Database(folder.database, settings.memory_bytes)) as database,
-    ):
-        journal.append(frame)
-        database.create_tables(layout)
-        database.fold([frame], Progress(0, FORMAT, epoch.id))
 
 
-def recover(folder: DataFolder, settings: StoreSettings) -> tuple[Database, Progress]:
-    # DuckDB would silently make an empty one.
-    if not folder.database.exists():
-        raise StoreDamaged(f"{folder.database} is missing")
-    try:
-        database = Database(folder.database, settings.memory_bytes)
-        progress = database.progress()
-        if progress is None or progress.format != FORMAT:
-            raise StoreDamaged(f"{folder.database} is not a store of format {FORMAT}")
-        for frame in _frames_after(folder, progress):
-            progress = database.fold([frame], progress)
-    except duckdb.Error as error:
-        raise StoreDamaged(f"{folder.database} cannot be opened: {error}") from None
-    return database, progress
+def create_store(rebuilder: Rebuilder) -> None:
+    folder, blueprint = rebuilder.folder, rebuilder.blueprint
+    folder.make()
+    epoch = new_epoch(blueprint, number=1, fence_floor=0, positions={})
+    nothing = Progress(0, blueprint.format, epoch.id)
+    candidate = Candidate(rebuilder.open_empty(blueprint.layout, nothing), nothing, "nothing", 0)
+    _append(rebuilder, candidate, [epoch])
+    rebuilder.promote(candidate).close()
+    mark_closed(folder, candidate.progress)
 
 
-def _frames_after(folder: DataFolder, progress: Progress) -> Iterator[Frame]:
+def mark_closed(folder: DataFolder, progress: Progress) -> None:
+    with closing(WatermarkFile(folder.watermark)) as watermark:
+        watermark.settle(progress.format, progress.epoch, progress.sequence, closed_cleanly=True)
+
+
+def survey_store(folder: DataFolder, blueprint: Blueprint) -> tuple[Watermark | None, Survey]:
+    """What the files beside the database say of it. Nothing is changed."""
     mark = read_watermark(folder.watermark)
-    last, torn = 0, None
-    for segment in segments(folder.journal):
-        for item in read_frames(segment.read_bytes()):
-            if isinstance(item, Rubble):
-                torn = torn or (segment, item.start)
-            elif torn or item.sequence != last + 1 or item.epoch != progress.epoch:
-                raise StoreDamaged(f"the journal is damaged after frame {last}")
-            elif (last := item.sequence) > progress.sequence:
-                yield item
-    if last < max(progress.sequence, mark.sequence if mark else 0):
-        raise StoreDamaged(f"the journal ends at frame {last}, before the last that was acknowledged")
-    if torn:
-        segment, start = torn
-        replace_file(folder.place_aside(segment.name), segment.read_bytes()[start:], 0o600)
+    survey = survey_journal(segments(folder.journal), mark.epoch if mark else None)
+    blueprint.refuse_newer(max(survey.format, mark.format if mark else 0))
+    return mark, survey
+
+
+def last_acknowledged(mark: Watermark | None, survey: Survey) -> tuple[str, int]:
+    """The epoch and frame that the store must reach. Raises StoreDamaged where that cannot be known."""
+    if survey.epoch is None:
+        raise StoreDamaged(f"the store has no journal, as a backup has none, so it may be out of date.\n{WHAT_TO_DO}")
+    if mark and mark.is_exact:
+        return survey.epoch, max(survey.last, mark.sequence)
+    _require_whole_tail(survey, max(survey.implied_last, mark.sequence if mark else 0))
+    return survey.epoch, survey.last
+
+
+def _require_whole_tail(survey: Survey, known: int) -> None:
+    if known > survey.last:
+        raise StoreDamaged(
+            f"the journal has lost its end: {frames_named(survey.last + 1, known)}, and perhaps more.\n{WHAT_TO_DO}"
+        )
+
+
+def recover(rebuilder: Rebuilder) -> tuple[Database, Progress]:
+    """Each step can be cut short by a crash, and the next start then does it again."""
+    folder, blueprint = rebuilder.folder, rebuilder.blueprint
+    mark, survey = survey_store(folder, blueprint)
+    epoch, end = last_acknowledged(mark, survey)
+    folder.make()
+    for segment in segments(folder.journal)[-1:]:
+        sync_path(segment)  # Its last frame may be only in memory, and is about to be relied on.
+
+    was_clean = bool(mark and mark.closed_cleanly and not logs_of(folder.database))
+    candidate = rebuilder.find(epoch, end, trust_indexes=was_clean)
+    try:
+        if candidate.progress.sequence > end:
+            _require_whole_tail(survey, candidate.progress.sequence)
+        journal_faults = journal_faults_of(folder, survey, end)
+        candidate.findings += _silent_losses(folder, mark, candidate) + journal_faults
+        if survey.torn and survey.last == end:
+            candidate.findings.append("the journal's last entry was half written, never acknowledged, and is dropped")
+
+        events = [] if was_clean and not candidate.findings else [(RECOVERY_ACTION, recovery_details(candidate))]
+        events += _migrate(rebuilder, candidate, max(survey.format, mark.format if mark else 0))
+        _drop_torn_tail(folder, survey)
+        old_segments = [segment for segment in segments(folder.journal) if first_sequence(segment) <= end]
+        if events:
+            rows = [blueprint.audit_row(action, details, epoch) for action, details in events]
+            _append(rebuilder, candidate, rows, new_segment=bool(journal_faults))
+        database = candidate.database = rebuilder.promote(candidate)
+
+        if journal_faults:  # From here on a snapshot does the work of the damaged journal.
+            take_snapshot(database, folder)
+            for segment in old_segments:
+                folder.move_aside(segment)
+    except BaseException:
+        rebuilder.abandon(candidate.database)
+        raise
+    return database, candidate.progress
+
+
+def journal_faults_of(folder: DataFolder, survey: Survey, end: int) -> list[str]:
+    faults = [f"journal: {damage}" for damage in survey.damage]
+    if survey.last < end:
+        faults.append(f"journal: {frames_named(survey.last + 1, end)} cannot be read")
+    newest = max((snapshot.sequence for snapshot in snapshots(folder, survey.epoch)), default=0)
+    if survey.first > newest + 1:
+        faults.append(f"journal: it begins at frame {survey.first}, and no snapshot holds all before that")
+    return faults
+
+
+def recovery_details(candidate: Candidate) -> dict[str, Any]:
+    """For the audit record. It also tells the log."""
+    replayed = candidate.progress.sequence - candidate.began_at
+    for finding in candidate.findings:
+        log.error("STORE DAMAGE: %s", finding)
+    log.warning("the store is recovered from %s and %d journal frames; nothing is lost", candidate.source, replayed)
+    return {"source": candidate.source, "replayed_frames": replayed, "findings": candidate.findings}
+
+
+def _silent_losses(folder: DataFolder, mark: Watermark | None, candidate: Candidate) -> list[str]:
+    if mark is None:
+        return [f"{folder.watermark.name} is missing or damaged, so the journal's own end is trusted"]
+    if candidate.database.path == folder.database and candidate.began_at < mark.folded:
+        return [f"DuckDB had silently lost {frames_named(candidate.began_at + 1, mark.folded)}, now replayed"]
+    return []
+
+
+def _migrate(rebuilder: Rebuilder, candidate: Candidate, journal_format: int) -> list[tuple[str, dict[str, Any]]]:
+    blueprint = rebuilder.blueprint
+    if candidate.progress.format < blueprint.format:
+        take_snapshot(candidate.database, rebuilder.folder)
+        candidate.progress = upgrade(candidate.database, candidate.progress, blueprint)
+    # By the journal's format, so that a crash between a migration and its record does not lose the record.
+    if journal_format == blueprint.format:
+        return []
+    log.warning("the store is migrated from format %d to %d", journal_format, blueprint.format)
+    return [("MigrateStore", {"from": journal_format, "to": blueprint.format, "rows": candidate.progress.counts})]
+
+
+def _drop_torn_tail(folder: DataFolder, survey: Survey) -> None:
+    for segment, start in survey.torn.items():
+        replace_file(folder.place_aside(f"{segment.name}.tail"), segment.read_bytes()[start:], 0o600)
         os.truncate(segment, start)
+        sync_path(segment)
+
+
+def _append(rebuilder: Rebuilder, candidate: Candidate, rows: Sequence[Row], *, new_segment: bool = False) -> None:
+    progress = candidate.progress
+    number_rows(rows, progress.positions)
+    frame = Frame.of(progress.epoch, progress.sequence + 1, rows, progress.format)
+    write_frame(rebuilder, frame, new_segment=new_segment)
+    candidate.progress = candidate.database.fold([frame], progress)
+
+
+def write_frame(rebuilder: Rebuilder, frame: Frame, *, new_segment: bool = False) -> None:
+    """For when there is no writer yet."""
+    with (
+        closing(WatermarkFile(rebuilder.folder.watermark)) as watermark,
+        closing(Journal(rebuilder.folder.journal, watermark, rebuilder.settings.segment_bytes)) as journal,
+    ):
+        if new_segment:
+            journal.close()
+        journal.append(frame)

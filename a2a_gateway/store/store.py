@@ -1,105 +1,126 @@
 """What the rest of the gateway sees of the store."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from typing import Any, TypeVar
 
-import duckdb
-
-from a2a_gateway.config.settings import StoreSettings
-from a2a_gateway.errors import StoreDamaged
+from a2a_gateway.errors import GatewayError, StoreDamaged
 from a2a_gateway.store.database import Database
-from a2a_gateway.store.folder import DataFolder
+from a2a_gateway.store.faults import DATABASE_ERRORS, describe
+from a2a_gateway.store.follower import Follower
 from a2a_gateway.store.journal import Journal
+from a2a_gateway.store.rebuild import WHAT_TO_DO, Rebuilder
 from a2a_gateway.store.recovery import recover
 from a2a_gateway.store.tables import Epoch, Row, lookup_of
 from a2a_gateway.store.transaction import KeyLocks, Transaction
-from a2a_gateway.store.watermark import Watermark, WatermarkFile
-from a2a_gateway.store.writer import Writer, unavailable
+from a2a_gateway.store.watermark import WatermarkFile
+from a2a_gateway.store.writer import Writer
 
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
-
-_READER_THREADS = 4
 
 
 class Store:
     """Every read sees every acknowledged row, whether or not DuckDB has it yet."""
 
-    def __init__(self, writer: Writer, readers: ThreadPoolExecutor) -> None:
-        self._writer, self._readers = writer, readers
+    epoch: Epoch
+
+    def __init__(self, rebuilder: Rebuilder, writer: Writer, follower: Follower) -> None:
+        self.folder, self.blueprint, self.settings = rebuilder.folder, rebuilder.blueprint, rebuilder.settings
+        self.writer, self.follower = writer, follower
         self._locks = KeyLocks()
-        self.epoch = _rows(writer.database, Epoch, "ORDER BY position DESC LIMIT 1")[0]
+        # Apart, so that no scan keeps a call waiting for its look-ups.
+        self._lookups, self._scans = ThreadPoolExecutor(2, "lookup"), ThreadPoolExecutor(2, "scan")
+        self.chore = asyncio.Lock()
+        """Snapshots, purges, retention, exports and checks take turns, as each needs the files to hold still."""
 
     @property
     def failure(self) -> str | None:
-        return self._writer.journal_failure or self._writer.database_failure
-
-    @property
-    def journal_failure(self) -> str | None:
-        return self._writer.journal_failure
-
-    @property
-    def sequence(self) -> int:
-        return self._writer.sequence
+        return self.writer.failure or self.follower.failure
 
     def transaction(self) -> Transaction:
-        return Transaction(self._writer, self._locks)
+        return Transaction(self.writer, self._locks)
 
-    def append(self, *rows: Row, admitted: bool = False) -> asyncio.Future[None]:
-        """For rows that depend on no others. They are queued at once; await the result to know they are durable."""
-        return asyncio.shield(self._writer.append(rows, admitted=admitted))
+    async def append(self, *rows: Row, admitted: bool = False) -> None:
+        """For rows that depend on no others. Returns once they are durable."""
+        await asyncio.shield(self.writer.append(rows, admitted=admitted))
+
+    def audit_row(self, action: str, details: dict[str, Any]) -> Row:
+        return self.blueprint.audit_row(action, details, self.epoch.id)
 
     async def latest(self, row_type: type[R], *key: str) -> R | None:
-        """The newest row with this KEY. It never waits for the writer."""
-        lookup = lookup_of(row_type, *key)
-        if isinstance(row := self._writer.unfolded.get(lookup), row_type):
-            return row
-        return await self._read(lambda database: _newest(database, row_type, lookup))
+        return (await self.latest_of_each(row_type, [key]))[0]
+
+    async def latest_of_each(self, row_type: type[R], keys: Sequence[Sequence[str]]) -> list[R | None]:
+        """The newest row with each KEY. It does not wait for a fold, a checkpoint or a snapshot."""
+        lookups, unfolded = [lookup_of(row_type, *key) for key in keys], self.writer.newest_unfolded
+        found = {lookup: row for lookup in lookups if isinstance(row := unfolded.get(lookup), row_type)}
+        if missing := [lookup for lookup in lookups if lookup not in found]:
+            found |= await self.follower.read(lambda database: _newest(database, row_type, missing), self._lookups)
+        return [found.get(lookup) for lookup in lookups]
 
     async def select(self, row_type: type[R], clauses: str, parameters: Sequence[Any] = ()) -> list[R]:
-        """`clauses` follow FROM. They are the program's own text; values go in `parameters`."""
-        await self._writer.catch_up()
-        return await self._read(lambda database: _rows(database, row_type, clauses, parameters))
+        return await self.scan(lambda database: database.rows(row_type, clauses, parameters))
 
-    async def _read(self, work: Callable[[Database], T]) -> T:
+    async def scan(self, work: Callable[[Database], T]) -> T:
+        """`work` may be run more than once."""
+        await self.follower.catch_up()
+        return await self.follower.read(work, self._scans)
+
+    async def long_scan(self, work: Callable[[Database], T]) -> T:
+        await self.follower.catch_up()
+        return await self.follower.read(work, None)
+
+    def close(self) -> None:
+        self._lookups.shutdown()
+        self._scans.shutdown()
+
+
+@contextmanager
+def holding(rebuilder: Rebuilder) -> Iterator[None]:
+    """Lock the data folder, and put DuckDB's errors in the operator's terms."""
+    if not rebuilder.folder.root.is_dir():
+        raise StoreDamaged(f"the store's folder, {rebuilder.folder.root}, is missing.\n{WHAT_TO_DO}")
+    with rebuilder.folder.locked(rebuilder.settings.lock_wait_seconds):
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._readers, work, self._writer.database)
-        except duckdb.Error as error:
-            raise unavailable(f"DuckDB cannot be read: {type(error).__name__}") from error
+            yield
+        except DATABASE_ERRORS as error:
+            raise GatewayError(f"the store cannot be used: {describe(error)}") from None
 
 
 @asynccontextmanager
-async def open_store(folder: DataFolder, settings: StoreSettings) -> AsyncIterator[Store]:
-    if not folder.root.is_dir():
-        raise StoreDamaged(f"{folder.root} is missing")
-    with ExitStack() as stack:
-        stack.enter_context(folder.locked(settings.lock_wait_seconds))
-        database, progress = recover(folder, settings)
+async def open_store(rebuilder: Rebuilder) -> AsyncIterator[Store]:
+    folder, settings = rebuilder.folder, rebuilder.settings
+    with holding(rebuilder), ExitStack() as stack:
+        database, progress = recover(rebuilder)
         stack.callback(database.close)
         watermark = stack.enter_context(closing(WatermarkFile(folder.watermark)))
+        watermark.settle(progress.format, progress.epoch, progress.sequence, closed_cleanly=False)
         journal = stack.enter_context(closing(Journal(folder.journal, watermark, settings.segment_bytes)))
-        watermark.settle(Watermark(progress.epoch, progress.sequence))
-        readers = stack.enter_context(ThreadPoolExecutor(_READER_THREADS, "reader"))
-        writer = Writer(journal, database, progress, settings.queue_bytes)
+        writer = Writer(journal, progress, settings.queue_bytes)
+        follower = Follower(rebuilder, writer, watermark, database, progress)
+        store = stack.enter_context(closing(Store(rebuilder, writer, follower)))
         try:
-            yield Store(writer, readers)
+            [store.epoch] = await store.select(Epoch, "ORDER BY position DESC LIMIT 1")
+            yield store
         finally:
             await writer.close()
+            if await follower.close():
+                with suppress(OSError):
+                    watermark.settle(progress.format, progress.epoch, writer.sequence, closed_cleanly=True)
+            if follower.lost.done():
+                raise follower.lost.result()
 
 
-def _rows(database: Database, row_type: type[R], clauses: str, parameters: Sequence[Any] = ()) -> list[R]:
-    columns = row_type.__struct_fields__
-    listed = ", ".join(f'"{column}"' for column in columns)
-    found = database.query(f'SELECT {listed} FROM "{row_type.TABLE}" {clauses}', parameters)  # noqa: S608
-    return [row_type(**dict(zip(columns, values, strict=True))) for values in found]
-
-
-def _newest(database: Database, row_type: type[R], lookup: bytes) -> R | None:
-    # In two steps, so that the values of older versions are not read.
-    [(position,)] = database.query(f'SELECT max(position) FROM "{row_type.TABLE}" WHERE lookup = ?', [lookup])  # noqa: S608
-    if position is None:
-        return None
-    return next(iter(_rows(database, row_type, "WHERE position = ?", [position])), None)
+def _newest(database: Database, row_type: type[R], lookups: Sequence[bytes]) -> dict[bytes, R]:
+    # In two steps, so that the values of older versions are not read. Only a plain IN list uses the index.
+    marks = ", ".join("?" * len(lookups))
+    found = database.query(
+        f'SELECT max(position) FROM "{row_type.TABLE}" WHERE lookup IN ({marks}) GROUP BY lookup', lookups
+    )
+    if not found:
+        return {}
+    rows = database.rows(row_type, f"WHERE position IN ({', '.join(str(position) for (position,) in found)})")
+    return {row.lookup: row for row in rows if row.lookup}

@@ -7,9 +7,6 @@ from typing import Any, ClassVar
 
 import msgspec
 
-# The version of everything under data/: the journal's frames and every table's columns.
-FORMAT = 1
-
 _SQL_TYPES = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN", bytes: "BLOB"}
 
 # Each table's columns and their SQL types.
@@ -32,6 +29,15 @@ class Row(msgspec.Struct, kw_only=True):
 
 def lookup_of(row_type: type[Row], *key: str) -> bytes:
     return hashlib.sha256(msgspec.json.encode([row_type.TABLE, *key])).digest()[:16]
+
+
+def number_rows(rows: Iterable[Row], positions: dict[str, int]) -> dict[str, int]:
+    """Give each row its position, going on from `positions`. Returns the positions after them."""
+    positions = dict(positions)
+    for row in rows:
+        row.position = positions.get(row.TABLE, 0)
+        positions[row.TABLE] = row.position + 1
+    return positions
 
 
 def layout_of(row_types: Iterable[type[Row]]) -> Layout:
@@ -59,5 +65,10 @@ class Epoch(Row, kw_only=True):
     began_at: float
     fence_floor: int
     """Fencing tokens of this epoch are above this, and so above those of every earlier one."""
+    first_positions: bytes
+    """JSON: each table's next position when the epoch began."""
     layout: bytes
     """The tables as JSON, so that a journal which starts with this row can be replayed with nothing else."""
+
+    def first_position(self, table: str) -> int:
+        return msgspec.json.decode(self.first_positions, type=dict[str, int]).get(table, 0)

@@ -51,9 +51,11 @@ class Transaction:
         self._rows, self._held = [], []
 
     async def lock(self, lookups: Iterable[bytes]) -> None:
-        """Hold these keys until the next commit is durable. All at once and in order, so none can deadlock."""
-        if self._held:
-            raise RuntimeError("a transaction takes its locks in one step")
+        """Hold these keys until the next commit is durable.
+
+        They are taken in order, so two calls cannot deadlock. Whoever locks twice before a commit must keep each
+        kind of key to one of the two steps.
+        """
         for key in sorted(set(lookups)):
             await self._locks.acquire(key)
             self._held.append(key)

@@ -1,41 +1,67 @@
-"""data/acknowledged: how far the journal had got, kept apart from it so that a lost tail is noticed.
+"""data/acknowledged: how far the journal and DuckDB had got, kept apart from both so that a lost tail is noticed.
 
-It is written after each journal sync and is not itself synced until the store closes. So it is exact after
-a crash of the process, may lag after a power loss, and is never ahead.
+It is written after each journal sync, before anyone is answered, but is itself synced only at start and stop.
+So it is never ahead, and lags only after a power loss.
 """
 
 import contextlib
+import functools
 import os
 import struct
+import uuid
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from a2a_gateway.files import sync_data, sync_path
+from a2a_gateway.store.frames import Frame
 
-_FIELDS = struct.Struct(">16sQ?")
+# Two slots, each followed by its CRC-32, because two threads write them.
+_ACKNOWLEDGED = struct.Struct(">H16sQ?16s")  # Format, epoch, sequence, closed cleanly, boot id.
+_FOLDED = struct.Struct(">Q")
+_FOLDED_OFFSET = 64
+_UNKNOWN_BOOT = bytes(16)
 
 
 @dataclass(frozen=True)
 class Watermark:
+    format: int
     epoch: str
     sequence: int
-    closed_cleanly: bool = False
+    closed_cleanly: bool
+    is_exact: bool
+    """Whether nothing beyond `sequence` was acknowledged: the store was closed, or the machine has stayed up."""
+    folded: int
+    """A frame that DuckDB had committed."""
 
 
-def _encode(mark: Watermark) -> bytes:
-    fields = _FIELDS.pack(bytes.fromhex(mark.epoch), mark.sequence, mark.closed_cleanly)
+@functools.cache
+def _boot_id() -> bytes:
+    try:
+        return uuid.UUID(Path("/proc/sys/kernel/random/boot_id").read_text().strip()).bytes
+    except (OSError, ValueError):
+        return _UNKNOWN_BOOT
+
+
+def _sealed(layout: struct.Struct, *values: Any) -> bytes:
+    fields = layout.pack(*values)
     return fields + zlib.crc32(fields).to_bytes(4)
 
 
+def _unsealed(layout: struct.Struct, content: bytes) -> tuple[Any, ...] | None:
+    fields, checksum = content[: layout.size], content[layout.size : layout.size + 4]
+    return layout.unpack(fields) if checksum == zlib.crc32(fields).to_bytes(4) else None
+
+
 def read_watermark(path: Path) -> Watermark | None:
-    try:
-        content = path.read_bytes()
-        epoch, sequence, closed_cleanly = _FIELDS.unpack_from(content)
-    except (FileNotFoundError, struct.error):
+    content = path.read_bytes() if path.exists() else b""
+    if (acknowledged := _unsealed(_ACKNOWLEDGED, content)) is None:
         return None
-    mark = Watermark(epoch.hex(), sequence, closed_cleanly)
-    return mark if content.startswith(_encode(mark)) else None
+    format_version, epoch, sequence, closed_cleanly, boot = acknowledged
+    [folded] = _unsealed(_FOLDED, content[_FOLDED_OFFSET:]) or (0,)
+    is_exact = closed_cleanly or boot == _boot_id() != _UNKNOWN_BOOT
+    return Watermark(format_version, epoch.hex(), sequence, closed_cleanly, is_exact, folded)
 
 
 class WatermarkFile:
@@ -43,14 +69,24 @@ class WatermarkFile:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
         sync_path(path.parent)
 
-    def advance(self, mark: Watermark) -> None:
+    def note_acknowledged(self, frame: Frame) -> None:
         # The frame is durable already, so failing to note that must not turn into a refusal of it.
         with contextlib.suppress(OSError):
-            os.pwrite(self._descriptor, _encode(mark), 0)
+            self._write(frame.format, frame.epoch, frame.sequence, closed_cleanly=False)
 
-    def settle(self, mark: Watermark) -> None:
-        os.pwrite(self._descriptor, _encode(mark), 0)
+    def note_folded(self, sequence: int) -> None:
+        with contextlib.suppress(OSError):
+            os.pwrite(self._descriptor, _sealed(_FOLDED, sequence), _FOLDED_OFFSET)
+
+    def settle(self, format_version: int, epoch: str, sequence: int, *, closed_cleanly: bool) -> None:
+        """For a moment when DuckDB has everything."""
+        self._write(format_version, epoch, sequence, closed_cleanly=closed_cleanly)
+        self.note_folded(sequence)
         sync_data(self._descriptor)
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+    def _write(self, format_version: int, epoch: str, sequence: int, *, closed_cleanly: bool) -> None:
+        slot = _sealed(_ACKNOWLEDGED, format_version, bytes.fromhex(epoch), sequence, closed_cleanly, _boot_id())
+        os.pwrite(self._descriptor, slot, 0)

@@ -1,56 +1,51 @@
-"""The single writer: rows go to the journal in batches, and from there into DuckDB.
+"""The single writer: rows go to the journal in batches, each under one sync.
 
-All state here belongs to the event loop. The two threads only carry out what they are handed.
+All state here belongs to the event loop. The thread only carries out what it is handed.
 """
 
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import TypeVar
-
-import duckdb
+from dataclasses import dataclass
+from pathlib import Path
 
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.store.database import Database, Progress
+from a2a_gateway.store.database import Progress
+from a2a_gateway.store.faults import unavailable
 from a2a_gateway.store.frames import Frame
 from a2a_gateway.store.journal import Journal
-from a2a_gateway.store.tables import Row, lookup_of
+from a2a_gateway.store.tables import Row, lookup_of, number_rows
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
-FOLD_SECONDS = 0.5  # A DuckDB commit costs several journal syncs, so each takes in many frames.
 _ROW_OVERHEAD_BYTES = 256
 
 
-def unavailable(cause: str) -> Refusal:
-    return Refusal(Reason.STORE_UNAVAILABLE, "The gateway's store is unavailable.", cause=cause, retry_after=5)
+@dataclass(frozen=True)
+class Batch:
+    frame: Frame
+    keyed_rows: dict[bytes, Row]
+    weight: int
 
 
 class Writer:
-    def __init__(self, journal: Journal, database: Database, progress: Progress, queue_bytes: int) -> None:
-        self.database = database
-        self.folded = progress
+    def __init__(self, journal: Journal, progress: Progress, queue_bytes: int) -> None:
         self.sequence = progress.sequence
         """The last frame acknowledged."""
-        self.unfolded: dict[bytes, Row] = {}
-        """The newest acknowledged row of each key that DuckDB does not have yet."""
+        self.unfolded: list[Batch] = []
+        """What is acknowledged and not yet in DuckDB."""
+        self.newest_unfolded: dict[bytes, Row] = {}
         self.backlog_bytes = 0
-        self.journal_failure: str | None = None
-        self.database_failure: str | None = None
+        """The weight of those rows, and of the ones waiting for the journal."""
+        self.failure: str | None = None
+        self.on_backlog: Callable[[], None] = lambda: None
         self._journal, self._queue_bytes = journal, queue_bytes
-        self._positions = dict(progress.positions)
-        self._to_journal: list[tuple[Sequence[Row], asyncio.Future[None]]] = []
-        self._to_fold: list[tuple[Frame, list[Row]]] = []
-        self._journal_thread = ThreadPoolExecutor(1, "journal")
-        self._database_thread = ThreadPoolExecutor(1, "database")
-        self._journalling: asyncio.Task[None] | None = None
-        self._folding = asyncio.Lock()
-        self._fold_is_due = asyncio.Event()
-        self._closed = False
-        self._folder = asyncio.create_task(self._fold_regularly())
+        self._epoch, self._format, self._positions = progress.epoch, progress.format, progress.positions
+        self._queue: list[tuple[Sequence[Row], int, asyncio.Future[None]]] = []
+        self._thread = ThreadPoolExecutor(1, "journal")
+        self._writing: asyncio.Task[None] | None = None
+        self._closed_because: str | None = None
 
     def append(self, rows: Sequence[Row], *, admitted: bool) -> asyncio.Future[None]:
         """Queue rows as one atomic unit. The future resolves when they are durable.
@@ -58,103 +53,73 @@ class Writer:
         The rows of a call that was `admitted` are taken even when the queue is full: new calls are
         being turned away by then, and refusing these would lose what an agent has already done.
         """
-        if self._closed:
-            raise unavailable("the store is closed")
+        if self._closed_because:
+            raise unavailable(self._closed_because)
         if self.backlog_bytes > self._queue_bytes and not admitted:
             raise Refusal(Reason.STORE_OVERLOADED, "The gateway's store is overloaded.", retry_after=1)
         for row in rows:
             if row.KEY:
                 row.lookup = lookup_of(type(row), *(getattr(row, column) for column in row.KEY))
-        durable = asyncio.get_running_loop().create_future()
-        # Marks a failure as seen, for a caller that has left by then.
-        durable.add_done_callback(asyncio.Future.exception)
-        self.backlog_bytes += _weight(rows)
-        self._to_journal.append((rows, durable))
-        if self._journalling is None or self._journalling.done():
-            self._journalling = asyncio.create_task(self._journal_queued_rows())
+        durable, weight = asyncio.get_running_loop().create_future(), sum(map(_weight, rows))
+        durable.add_done_callback(asyncio.Future.exception)  # Marks a failure as seen if the caller has left.
+        self.backlog_bytes += weight
+        self._queue.append((rows, weight, durable))
+        if self._writing is None or self._writing.done():
+            self._writing = asyncio.create_task(self._write_queue())
         return durable
 
-    async def catch_up(self) -> None:
-        """Return once DuckDB holds everything that was acknowledged before this call."""
-        wanted = self.sequence
-        if self.folded.sequence < wanted:
-            await asyncio.shield(self._fold())
-        if self.folded.sequence < wanted:
-            raise unavailable(self.database_failure or "DuckDB is behind")
+    def forget(self, folded_sequence: int) -> None:
+        """DuckDB now answers for the frames up to this one."""
+        folded = [batch for batch in self.unfolded if batch.frame.sequence <= folded_sequence]
+        del self.unfolded[: len(folded)]
+        for batch in folded:
+            self.backlog_bytes -= batch.weight
+            for lookup, row in batch.keyed_rows.items():
+                if self.newest_unfolded.get(lookup) is row:
+                    del self.newest_unfolded[lookup]
 
-    async def on_database_thread(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._database_thread, work)
+    async def end_segment(self) -> list[Path]:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._journal.end_segment)
+
+    def refuse_more(self, cause: str) -> None:
+        self._closed_because = cause
 
     async def close(self) -> None:
-        self._closed = True
-        self._fold_is_due.set()
-        await self._folder
-        if self._journalling:
-            await self._journalling
-        await self._fold()
-        self._journal_thread.shutdown()
-        self._database_thread.shutdown()
+        self.refuse_more("the store is closed")
+        if self._writing:
+            await self._writing
+        self._thread.shutdown()
 
-    async def _journal_queued_rows(self) -> None:
-        while self._to_journal:
-            batch, self._to_journal = self._to_journal, []
-            rows = [row for unit, _ in batch for row in unit]
+    async def _write_queue(self) -> None:
+        while self._queue:
+            units, self._queue = self._queue, []
+            weight = sum(weight for _, weight, _ in units)
             try:
-                await self._write_frame(rows)
+                await self._write_frame([row for rows, _, _ in units for row in rows], weight)
             except Exception as error:
-                self.backlog_bytes -= _weight(rows)
-                if self.journal_failure is None:
+                self.backlog_bytes -= weight
+                if self.failure is None:
                     log.error("the journal cannot be written, so every call is refused: %s", error)
-                self.journal_failure = f"the journal cannot be written: {error}"
-                for _, durable in batch:
-                    durable.set_exception(unavailable(self.journal_failure))
+                self.failure = f"the journal cannot be written: {error}"
+                for _, _, durable in units:
+                    durable.set_exception(unavailable(self.failure))
             else:
-                self.journal_failure = None
-                for _, durable in batch:
+                self.failure = None
+                for _, _, durable in units:
                     durable.set_result(None)
 
-    async def _write_frame(self, rows: list[Row]) -> None:
-        positions = dict(self._positions)
-        for row in rows:
-            row.position = positions.get(row.TABLE, 0)
-            positions[row.TABLE] = row.position + 1
-        frame = Frame.of(self.folded.epoch, self.sequence + 1, rows)
-        await asyncio.get_running_loop().run_in_executor(self._journal_thread, self._journal.append, frame)
+    async def _write_frame(self, rows: list[Row], weight: int) -> None:
+        positions = number_rows(rows, self._positions)
+        frame = Frame.of(self._epoch, self.sequence + 1, rows, self._format)
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._journal.append, frame)
         self.sequence, self._positions = frame.sequence, positions
-        self.unfolded.update((row.lookup, row) for row in rows if row.lookup)
-        self._to_fold.append((frame, rows))
-        if self.backlog_bytes > self._queue_bytes // 4:
-            self._fold_is_due.set()
-
-    async def _fold_regularly(self) -> None:
-        while not self._closed:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._fold_is_due.wait(), FOLD_SECONDS)
-            self._fold_is_due.clear()
-            await self._fold()
-
-    async def _fold(self) -> None:
-        async with self._folding:
-            batch = list(self._to_fold)
-            if not batch:
-                return
-            frames = [frame for frame, _ in batch]
-            try:
-                self.folded = await self.on_database_thread(lambda: self.database.fold(frames, self.folded))
-            except duckdb.Error as error:
-                if self.database_failure is None:
-                    log.error("DuckDB cannot be written; rows wait in the journal: %s", type(error).__name__)
-                self.database_failure = f"DuckDB cannot be written: {type(error).__name__}"
-                return
-            self.database_failure = None
-            del self._to_fold[: len(batch)]
-            for _, rows in batch:
-                self.backlog_bytes -= _weight(rows)
-                for row in rows:
-                    if row.lookup and self.unfolded.get(row.lookup) is row:
-                        del self.unfolded[row.lookup]
+        keyed_rows = {row.lookup: row for row in rows if row.lookup}
+        self.newest_unfolded |= keyed_rows
+        self.unfolded.append(Batch(frame, keyed_rows, weight))
+        if self.backlog_bytes > self._queue_bytes // 8:
+            self.on_backlog()
 
 
-def _weight(rows: Sequence[Row]) -> int:
-    values = (getattr(row, column) for row in rows for column in row.__struct_fields__)
-    return _ROW_OVERHEAD_BYTES * len(rows) + sum(len(value) for value in values if isinstance(value, bytes | str))
+def _weight(row: Row) -> int:
+    values = (getattr(row, column) for column in row.__struct_fields__)
+    return _ROW_OVERHEAD_BYTES + sum(len(value) for value in values if isinstance(value, bytes | str))

@@ -1,5 +1,6 @@
 """From a registered agent and its card to a route: where calls go, and what the agent can do."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ from a2a_gateway.cards import CardError, PublicKey, VerifiedCard, forms, verify_
 from a2a_gateway.cards.verify import verify_digest
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import AgentEntry
-from a2a_gateway.config.urls import checked_url, host_of, origin
+from a2a_gateway.config.urls import bracketed, checked_url, host_of, origin
 from a2a_gateway.policy.vocabulary import Entity, agent_entity
 from a2a_gateway.protocol.operations import VERSION, is_supported_version
 from a2a_gateway.text import printable, quoted
@@ -36,6 +37,13 @@ class Route:
     extensions: frozenset[str]
     internal_hosts: frozenset[str]
     """Names for the agent that callers must not learn."""
+
+    @property
+    def names_own_host(self) -> bool:
+        """Whether text that is republished as it was signed has a link to the agent's host."""
+        card = self.card.card
+        text = json.dumps([card.get(field) for field in ("name", "description", "skills", "capabilities")]).lower()
+        return any(f"://{bracketed(host)}" in text for host in self.internal_hosts)
 
 
 def admit(agent: Agent, served_card: bytes, limits: Limits) -> Route:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
+from functools import partial
 
 import aiohttp
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.heavy import parse_politely
 from a2a_gateway.protocol import jsonrpc, model, sse
 from a2a_gateway.protocol.decode import ShapeError, decode
 from a2a_gateway.protocol.operations import VERSION, Operation
@@ -65,7 +67,7 @@ class AgentClient:
         try:
             async with self._session.post(route.url, data=body, headers=headers, allow_redirects=False) as response:
                 async for content in self._contents(response, operation):
-                    reply = self._read(response, content, request_id, operation)
+                    reply = await parse_politely(content, partial(self._read, response.status, request_id, operation))
                     task_id = _check_subject(model.payload_of(reply), task_id)
                     yield reply
         except jsonrpc.RemoteError as error:
@@ -91,15 +93,12 @@ class AgentClient:
         if is_empty or reader.is_mid_event:
             raise _unavailable("The agent broke off its stream.", "the stream ended early")
 
-    def _read(
-        self, response: aiohttp.ClientResponse, content: bytes, request_id: str, operation: Operation
-    ) -> model.Reply:
-        status = response.status
+    def _read(self, status: int, request_id: str, operation: Operation, content: bytes) -> model.Reply:
         # Not passed on as 401 or 403, which would tell the caller that its own token is at fault.
         if status in (401, 403):
             raise _unavailable("The agent turned the gateway away.", f"the agent answered HTTP {status}")
         try:
-            result = jsonrpc.read_result(content, request_id, self._limits.json_depth)
+            result = jsonrpc.read_result(content, request_id, self._limits)
         except ShapeError as error:
             if status == 200:
                 raise invalid_reply(str(error)) from None

@@ -40,7 +40,12 @@ class Standing:
             return report | {"problem": self.problem}
         card = self.route.card
         found = {"kid": card.kid, "form": card.form, "digest": card.digest, "unsigned": card.unsigned}
-        return report | {"call_url": self.route.url, **found, "card": card.card}
+        return report | {
+            "call_url": self.route.url,
+            "names_own_host": self.route.names_own_host,
+            **found,
+            "card": card.card,
+        }
 
 
 async def examine(session: aiohttp.ClientSession, agent: Agent, limits: Limits) -> Standing:

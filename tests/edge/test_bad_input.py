@@ -1,6 +1,5 @@
 import gzip
 import json
-import socket
 
 import pytest
 from hypothesis import given
@@ -38,6 +37,7 @@ BAD_BODIES = {
     "params by position": (dumps(GOOD | {"params": [1]}), 200, -32602),
     "no params": (dumps(GOOD | {"params": None}), 200, -32602),
     "both spellings": (sending(taskId="a", task_id="b"), 200, -32602),
+    "as the agent": (sending(role="ROLE_AGENT"), 200, -32602),
     "no parts": (sending(parts=[]), 200, -32602),
     "webhook": (
         dumps(envelope("SendMessage", GOOD["params"] | {"configuration": {"task_push_notification_config": {}}})),
@@ -47,6 +47,7 @@ BAD_BODIES = {
     "too deep": (sending(metadata={"a": json.loads("[" * 70 + "]" * 70)}), 413, -32000),
     "far too deep": (b"[" * 500_000, 413, -32000),
     "too large": (sending(text="x" * 2_000_001), 413, -32000),
+    "too many values": (sending(metadata={"a": [0] * 50_001}), 413, -32000),
     "too many ids": (sending(referenceTaskIds=list(map(str, range(300)))), 413, -32000),
 }
 
@@ -139,21 +140,3 @@ def test_other_spellings_of_a_path_reach_nothing(gateway, alice, scripted, path)
     assert response.status_code == 404
     assert gateway.record_of(response)["principal_uid"] == alice.uid
     assert scripted.calls == []
-
-
-def test_endless_headers_are_cut_off(gateway):
-    assert gateway.http.get("/healthz", headers={"X-Padding": "x" * 60_000}).status_code == 200
-    with socket.create_connection(("127.0.0.1", gateway.port), timeout=10) as connection:
-        connection.sendall(b"GET /healthz HTTP/1.1\r\nX-Padding: " + b"x" * 66_000)
-        assert b"header_bytes" in connection.recv(1000)
-
-
-def test_a_request_that_stalls_is_dropped(stopped):
-    stopped.configure(limits={"request_seconds": 0.3})
-    caller = stopped.add_client()
-    stopped.start()
-    head = f"POST /agents/store HTTP/1.1\r\nAuthorization: Bearer {caller.token}\r\nContent-Length: 9\r\n"
-    for sent, expected in (("", b""), (head, b""), (head + "\r\n{", b"HTTP/1.1 408")):
-        with socket.create_connection(("127.0.0.1", stopped.port), timeout=10) as connection:
-            connection.sendall(sent.encode())
-            assert connection.recv(12) == expected

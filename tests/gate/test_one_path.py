@@ -2,10 +2,13 @@ import asyncio
 import json
 import re
 import resource
+import signal
 import socket
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 
 from a2a_gateway.app import open_gateway
@@ -48,7 +51,10 @@ def test_every_route_passes_the_gate_but_for_health_oauth_keys_and_metadata(stop
 @pytest.mark.parametrize("path", OPERATIONS)
 def test_the_admin_api_needs_the_scope_and_a_rule_even_from_loopback(gateway, alice, path):
     def status_with(headers):
-        response = gateway.http.request(OPERATIONS[path][0], f"/admin/v1/{path}", headers=headers)
+        operation = OPERATIONS[path]
+        required = {field.name: "none" for field in msgspec.structs.fields(operation.arguments) if field.required}
+        arguments = {"params" if operation.method == "GET" else "json": required}
+        response = gateway.http.request(operation.method, f"/admin/v1/{path}", headers=headers, **arguments)
         return reason_of(response) if response.status_code in (401, 403) else "let in"
 
     assert status_with({"X-Forwarded-For": "127.0.0.1"}) == "UNAUTHENTICATED"
@@ -129,7 +135,7 @@ def test_a_request_begun_before_its_client_was_removed_is_refused(gateway, scrip
 
 def test_a_client_over_its_rate_is_refused_while_another_is_served(gateway, alice, scripted):
     hasty = gateway.add_client("--group", "users", "--rate", "0.01")
-    assert hasty.token
+    assert "result" in hasty.send("scripted").json()
     response = hasty.send("scripted")
     assert (response.status_code, reason_of(response)) == (429, "RATE_LIMITED")
     assert int(response.headers["Retry-After"]) > 1
@@ -199,3 +205,29 @@ def test_a_call_that_reached_the_agent_has_a_record_after_a_crash(stopped, own_a
         caller.send(agent)
     [record] = [record for record in stopped.start().audit() if record["id"] == own_agent.calls[0]["id"]]
     assert (record["outcome"], "result" in record) == ("allow", False)
+
+
+def test_calls_under_way_are_capped_for_each_client(stopped, own_agent):
+    stopped.configure(limits={"open_calls": 1})
+    busy, other = stopped.add_client("--group", "users"), stopped.add_client("--group", "users")
+    agent, own_agent.script = stopped.add_agent(own_agent), working_for_ever
+    stopped.start()
+    with busy.streaming(agent):
+        assert "open_calls" in busy.try_skill("records.list", collection="c").text
+        assert other.skill("records.list", collection="c")["records"] == []
+
+
+def test_a_client_removed_while_its_call_waits_for_a_card_is_refused(stopped, own_agent):
+    caller, agent = stopped.add_client("--group", "users"), stopped.add_agent(own_agent)
+    own_agent.serves_card.clear()
+    stopped.start()
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(caller.with_token().send, agent)
+        time.sleep(0.3)
+        trust = stopped.home / "policy/trust.toml"
+        trust.write_text(trust.read_text().replace(caller.uid, "0" * 32))
+        stopped.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: stopped.log.count("is in force") == 2)
+        own_agent.serves_card.set()
+        assert reason_of(waiting.result()) == "INVALID_TOKEN"
+    assert own_agent.calls == []

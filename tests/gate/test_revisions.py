@@ -59,3 +59,13 @@ def test_the_last_admin_cannot_be_shut_out(stopped):
     stopped.write_rules("forbid (principal, action, resource is Gateway);")
     assert "last admin" in stopped.cli("policy", "apply").err
     assert stopped.cli("status").code == 0
+
+
+def test_a_file_name_that_is_not_text_is_a_mistake_like_any_other(stopped):
+    (stopped.home / "policy/two\nlines.cedar").touch()
+    assert (stopped.cli("policy", "check").code, "rename it" in stopped.cli("policy", "check").err) == (78, True)
+
+
+def test_a_removal_that_broken_files_prevent_says_so(stopped, reader):
+    stopped.write_rules(BROKEN)
+    assert "NOT removed" in stopped.cli("client", "remove", reader.name).err

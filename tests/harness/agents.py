@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import inspect
 import json
+import threading
 import uuid
 from urllib.parse import urlsplit
 
@@ -95,6 +96,8 @@ class ScriptedAgent(_Agent):
         super().__init__()
         self.card_path, self.card = card_path, None
         self.card_fetches, self.open_streams = 0, 0
+        self.serves_card = threading.Event()
+        self.serves_card.set()
         self.reset()
 
     def reset(self):
@@ -110,6 +113,7 @@ class ScriptedAgent(_Agent):
 
     async def _card(self, _):
         self.card_fetches += 1
+        await asyncio.to_thread(self.serves_card.wait, 20)
         return self.card if isinstance(self.card, Response) else JSONResponse(self.card)
 
     async def _call(self, request):

@@ -39,7 +39,7 @@ def test_every_spelling_gives_the_same_public_key_and_no_private_part(content):
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        ("", "not a JWKS"),
+        ("", "empty"),
         (PUBLIC_PEM[:80], "whole BEGIN and END"),
         (PUBLIC_PEM.replace("MF", "XX"), "damaged"),
         (KEY.as_der(private=False), "converted to PEM"),

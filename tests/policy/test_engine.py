@@ -93,3 +93,17 @@ def test_a_mistake_gives_its_file_line_and_a_fix(rule, line, complaint, fix):
     assert (problem.file, problem.line) == ("b.cedar", line)
     assert complaint in problem.message
     assert fix in problem.fix
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        lambda n: "(" * (n // 5) + "true" + ")" * (n // 5),
+        lambda n: " || ".join(['principal == Client::"bot"'] * n),
+        lambda n: "if false then false else " * n + "true",
+    ],
+)
+def test_a_rule_that_would_overflow_cedars_stack_is_refused_first(condition):
+    assert decide(f"permit (principal, action, resource) when {{ {condition(100)} }};", "GetTask", PRICING).allowed
+    with pytest.raises(ConfigError, match="split it"):
+        decide(f"permit (principal, action, resource) when {{ {condition(20_000)} }};", "GetTask", PRICING)

@@ -102,7 +102,8 @@ def test_a_caller_that_misaddresses_the_store_is_shown_how(alice):
     assert reason_of(alice.rpc("store", "GetTask", {"id": "t"})) == "TASK_NOT_FOUND"
 
 
-def test_every_example_on_the_stores_card_works(gateway, alice):
+def test_every_example_on_the_stores_card_works(gateway):
+    alice = gateway.add_client("--group", "users", "--project", "examples")
     for skill in gateway.http.get("/.well-known/agent-card.json").json()["skills"]:
         reply = result_of(alice.send("store", parts=[{"data": json.loads(skill["examples"][0])}]))
         assert reply["message"]["role"] == "ROLE_AGENT"

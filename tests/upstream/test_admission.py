@@ -151,3 +151,8 @@ def test_a_cards_text_cannot_drive_the_admins_terminal(stopped, own_agent):
     shown = try_to_add(stopped, own_agent).out
     assert r"\x1b[2J[red]Evil\nstate  verified\u202e" in shown
     assert shown.replace("\n", "").isprintable()
+
+
+def test_the_admin_is_warned_of_signed_text_that_shows_the_agents_host(stopped, own_agent):
+    own_agent.publish(capabilities={"extensions": [{"uri": own_agent.url + "extension"}]})
+    assert "link to the agent's host" in try_to_add(stopped, own_agent).err

@@ -1,0 +1,75 @@
+"""Moving old audit records to Parquet files in data/archive/, where they stay searchable and verifiable."""
+
+import logging
+import secrets
+import time
+
+from a2a_gateway.audit.records import AuditRow
+from a2a_gateway.audit.sealing import Sealer
+from a2a_gateway.audit.source import ArchiveRow, ArchiveUnreadable, AuditSource, archive_folder, open_archive
+from a2a_gateway.files import move, sync_path
+from a2a_gateway.store.database import Database, fingerprint, literal
+from a2a_gateway.store.export import PARQUET_OPTIONS
+from a2a_gateway.store.folder import DataFolder
+from a2a_gateway.store.snapshots import draft_in
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.upkeep import WORTH_REBUILDING
+from a2a_gateway.text import timestamp
+
+log = logging.getLogger(__name__)
+
+
+async def archive_old_records(store: Store, sealer: Sealer, age_seconds: float) -> str:
+    """Returns the condition for rows that the database no longer needs. The caller holds `store.chore`."""
+    sealed_end = store.epoch.first_position(AuditRow.TABLE) + (await sealer.seal()).size
+    cutoff = timestamp(time.time() - age_seconds)
+    if archive := await store.long_scan(lambda database: _write_archive(database, store.folder, cutoff, sealed_end)):
+        record = store.audit_row("ArchiveAudit", {"file": archive.file, "records": archive.end - archive.first})
+        await store.append(archive, record, admitted=True)
+        log.info("archived %d audit records to %s", archive.end - archive.first, archive.file)
+    return await store.long_scan(lambda database: _safely_archived(database, store.folder))
+
+
+def _write_archive(database: Database, folder: DataFolder, cutoff: str, sealed_end: int) -> ArchiveRow | None:
+    first = AuditSource(database, folder).archived_end
+    query = "SELECT min(position) FILTER (time >= ?), count(*) FROM audit WHERE position >= ?"
+    [(first_recent, live)] = database.query(query, [cutoff, first])
+    end = sealed_end if first_recent is None else min(first_recent, sealed_end)
+    if end <= first or end - first < WORTH_REBUILDING * live:
+        return None
+    # With a random part, because after a restore the same positions are used again.
+    archive = ArchiveRow(file=f"audit-{first:012d}-{secrets.token_hex(4)}.parquet", first=first, end=end)
+    with draft_in(folder) as draft, database.cursor() as cursor:
+        cursor.execute(f"COPY {_rows_of(archive)} TO {literal(draft)} ({PARQUET_OPTIONS})")
+        with open_archive(draft, database.memory_bytes) as (reader, file):
+            if fingerprint(reader, file) != fingerprint(cursor, _rows_of(archive)):
+                raise ArchiveUnreadable("a new archive did not read back as it was written")
+        sync_path(draft)
+        archive_folder(folder).mkdir(mode=0o700, exist_ok=True)
+        sync_path(folder.root)
+        move(draft, archive_folder(folder) / archive.file)
+    return archive
+
+
+def _safely_archived(database: Database, folder: DataFolder) -> str:
+    """Only rows whose file holds them at this moment: after a recovery, the database may be their last copy."""
+    ranges = ["false"]
+    for archive in AuditSource(database, folder).archives:
+        with database.cursor() as cursor:
+            if not (in_database := fingerprint(cursor, _rows_of(archive)))[0]:
+                continue
+        try:
+            with open_archive(archive_folder(folder) / archive.file, database.memory_bytes) as (reader, file):
+                if fingerprint(reader, file) == in_database:
+                    ranges.append(_range_of(archive))
+        except ArchiveUnreadable as error:
+            log.error("STORE DAMAGE: %s", error)
+    return " OR ".join(ranges)
+
+
+def _range_of(archive: ArchiveRow) -> str:
+    return f"(position >= {archive.first} AND position < {archive.end})"
+
+
+def _rows_of(archive: ArchiveRow) -> str:
+    return f"(FROM audit WHERE {_range_of(archive)})"

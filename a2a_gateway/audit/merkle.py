@@ -1,0 +1,79 @@
+"""The Merkle tree of RFC 6962 §2.1, over SHA-256."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+HASH_BYTES = 32
+# The hash of each run of this many leaves is stored, so that a proof reads at most two runs of them.
+TILE_LEAVES = 256
+
+
+def leaf_hash(leaf: bytes) -> bytes:
+    return hashlib.sha256(b"\x00" + leaf).digest()
+
+
+def _node_hash(left: bytes, right: bytes) -> bytes:
+    return hashlib.sha256(b"\x01" + left + right).digest()
+
+
+@dataclass
+class Frontier:
+    """The roots of a tree's complete subtrees, largest first: all that is needed to go on appending."""
+
+    size: int = 0
+    peaks: list[bytes] = field(default_factory=list)
+
+    def append(self, node: bytes) -> bytes | None:
+        """Returns the hash of the tile that this leaf completes, if it does."""
+        self.size += 1
+        tile, width = None, 2
+        while self.size % width == 0:
+            node = _node_hash(self.peaks.pop(), node)
+            tile = node if width == TILE_LEAVES else tile
+            width *= 2
+        self.peaks.append(node)
+        return tile
+
+    @property
+    def root(self) -> bytes:
+        if not self.peaks:
+            return hashlib.sha256().digest()
+        root = self.peaks[-1]
+        for peak in reversed(self.peaks[:-1]):
+            root = _node_hash(peak, root)
+        return root
+
+
+def root_of(hashes: Sequence[bytes]) -> bytes:
+    frontier = Frontier()
+    for node in hashes:
+        frontier.append(node)
+    return frontier.root
+
+
+def inclusion_path(hashes: Sequence[bytes], index: int) -> list[bytes]:
+    """§2.1.1: the siblings on the way up from `hashes[index]`."""
+    if len(hashes) <= 1:
+        return []
+    split = _split(len(hashes))
+    if index < split:
+        return [*inclusion_path(hashes[:split], index), root_of(hashes[split:])]
+    return [*inclusion_path(hashes[split:], index - split), root_of(hashes[:split])]
+
+
+def root_from_path(node: bytes, index: int, size: int, path: Sequence[bytes]) -> bytes:
+    """Raises ValueError unless the path has exactly the shape that this index has in a tree of this size."""
+    if not 0 <= index < size or bool(path) != (size > 1):
+        raise ValueError("the path does not fit the tree")
+    if size == 1:
+        return node
+    split = _split(size)
+    if index < split:
+        return _node_hash(root_from_path(node, index, split, path[:-1]), path[-1])
+    return _node_hash(path[-1], root_from_path(node, index - split, size - split, path[:-1]))
+
+
+def _split(size: int) -> int:
+    """The largest power of two below `size`."""
+    return 1 << ((size - 1).bit_length() - 1)

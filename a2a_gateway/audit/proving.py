@@ -1,0 +1,30 @@
+"""Proving that one record is in the log."""
+
+from a2a_gateway.audit.merkle import TILE_LEAVES, inclusion_path, leaf_hash, root_of
+from a2a_gateway.audit.notes import write_proof
+from a2a_gateway.audit.records import AuditRow
+from a2a_gateway.audit.sealing import TileRow, newest_checkpoint
+from a2a_gateway.audit.source import AuditSource
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.store.tables import Epoch
+
+
+def prove(source: AuditSource, row: AuditRow) -> str:
+    """A proof against the newest checkpoint of the record's own epoch."""
+    [epoch] = source.database.rows(Epoch, "WHERE id = ?", [row.epoch])
+    first, checkpoint = epoch.first_position(AuditRow.TABLE), newest_checkpoint(source.database, epoch.id)
+    index = row.position - first
+    if checkpoint is None or index >= checkpoint.size:
+        raise GatewayError("a restore ended this record's epoch before a checkpoint that covers it was kept")
+
+    def leaves_of(tile: int) -> list[bytes]:
+        start, end = tile * TILE_LEAVES, min((tile + 1) * TILE_LEAVES, checkpoint.size)
+        return [leaf_hash(each.leaf) for page in source.pages(first + start, first + end) for each in page]
+
+    # A tree splits at powers of two, so the tree over its tiles is the top of the tree over its leaves.
+    whole_tiles, spare_leaves = divmod(checkpoint.size, TILE_LEAVES)
+    stored = source.database.rows(TileRow, "WHERE epoch = ? AND number < ? ORDER BY number", [epoch.id, whole_tiles])
+    tiles = [tile.hash for tile in stored] + ([root_of(leaves_of(whole_tiles))] if spare_leaves else [])
+    tile, offset = divmod(index, TILE_LEAVES)
+    path = inclusion_path(leaves_of(tile), offset) + inclusion_path(tiles, tile)
+    return write_proof(row.leaf, index, path, checkpoint.note)

@@ -1,0 +1,94 @@
+"""Audit rows wherever they are: in the database, or in the Parquet files that old ones move to."""
+
+import glob
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from a2a_gateway.audit.records import AuditRow
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.store.database import Cursor, Database, connect, literal, select_rows
+from a2a_gateway.store.faults import describe
+from a2a_gateway.store.folder import DataFolder
+from a2a_gateway.store.tables import Row
+
+PAGE_ROWS = 8192
+
+
+class ArchiveRow(Row, kw_only=True):
+    """A Parquet file with the audit rows from position `first` up to, but without, `end`."""
+
+    TABLE = "audit_archives"
+    SHARED = True
+
+    file: str
+    first: int
+    end: int
+
+
+class ArchiveUnreadable(GatewayError):
+    pass
+
+
+def archive_folder(folder: DataFolder) -> Path:
+    return folder.root / "archive"
+
+
+@contextmanager
+def open_archive(path: Path, memory_bytes: int) -> Iterator[tuple[Cursor, str]]:
+    """A cursor and the file as a FROM clause. Apart from the store's, so its faults are not taken for the store's."""
+    try:
+        with closing(connect(":memory:", memory_bytes)) as cursor:
+            cursor.execute("SET temp_directory = ''")
+            yield cursor, f"read_parquet({literal(Path(glob.escape(str(path))))}, hive_partitioning = false)"
+    except (duckdb.Error, UnicodeDecodeError) as error:
+        fault = describe(error) if path.exists() else "it is missing"
+        raise ArchiveUnreadable(f"the archive {path.name} cannot be read: {fault}") from None
+
+
+class AuditSource:
+    """For use in a thread. A `condition` is the program's own SQL; values go in `parameters`."""
+
+    def __init__(self, database: Database, folder: DataFolder) -> None:
+        self.database, self._folder = database, folder
+        self.archives = database.rows(ArchiveRow, "ORDER BY position")
+        self.archived_end = self.archives[-1].end if self.archives else 0
+
+    def newest(self, condition: str, parameters: Sequence[Any], count: int, *, first: int = 0) -> list[AuditRow]:
+        """Up to `count` rows at or after position `first`, newest first."""
+        rows: list[AuditRow] = []
+        for archive in (None, *reversed(self.archives)):
+            if len(rows) < count and (archive is None or archive.end > first):
+                with self._part(archive) as (cursor, source):
+                    clauses = f"{source} AND position >= {first} AND ({condition})"
+                    clauses += f" ORDER BY position DESC LIMIT {count - len(rows)}"
+                    rows += select_rows(cursor, AuditRow, clauses, parameters)
+        return rows
+
+    def pages(self, first: int = 0, end: int = 2**62) -> Iterator[list[AuditRow]]:
+        """Every row from position `first` up to `end`, in order, in bounded memory."""
+        for archive in (*self.archives, None):
+            if archive and (archive.end <= first or archive.first >= end):
+                continue
+            with self._part(archive) as (cursor, source):
+                start, source = first, f"{source} AND position < {end} AND position >= ?"
+                while (
+                    start := cursor.execute(f"SELECT min(position) FROM {source}", [start]).fetchall()[0][0]
+                ) is not None:
+                    clauses = f"{source} AND position < ? ORDER BY position"
+                    yield select_rows(cursor, AuditRow, clauses, [start, start + PAGE_ROWS])
+                    start += PAGE_ROWS
+
+    @contextmanager
+    def _part(self, archive: ArchiveRow | None) -> Iterator[tuple[Cursor, str]]:
+        """Each position is read from one place only: a recovery can put archived rows back in the database."""
+        if archive is None:
+            with self.database.cursor() as cursor:
+                yield cursor, f"{AuditRow.TABLE} WHERE position >= {self.archived_end}"
+        else:
+            path = archive_folder(self._folder) / Path(archive.file).name
+            with open_archive(path, self.database.memory_bytes) as (cursor, file):
+                yield cursor, f"{file} WHERE position >= {archive.first} AND position < {archive.end}"

@@ -1,0 +1,166 @@
+"""Checking the whole audit log against its signed checkpoints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+
+from a2a_gateway.audit.merkle import TILE_LEAVES, Frontier, leaf_hash
+from a2a_gateway.audit.notes import Checkpoint, NoteError, origin_of, verify_checkpoint
+from a2a_gateway.audit.records import AuditRow, Record, row_of
+from a2a_gateway.audit.sealing import TileRow, describe_tree, newest_checkpoint
+from a2a_gateway.audit.source import ArchiveUnreadable, AuditSource
+from a2a_gateway.jose.keys import PublicKey
+from a2a_gateway.store.restore import RESTORE_ACTION
+from a2a_gateway.store.tables import Epoch
+
+_MOST_PROBLEMS = 20
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """A signed statement about the log, and where it was found."""
+
+    checkpoint: Checkpoint
+    place: str
+    excused_by_citation: str | None = None
+    """For the gateway's own files, their text: a restore that cites it has declared what it lost."""
+
+
+@dataclass(frozen=True)
+class _Log:
+    """What one epoch's records come to."""
+
+    epoch: Epoch
+    tree: Frontier
+    roots: dict[int, bytes]
+    restore: dict[str, Any]
+    """The details of its first record, if that is a restore."""
+
+
+def verify_log(
+    source: AuditSource, keys: Sequence[PublicKey], files: Mapping[str, str], against: str | None
+) -> dict[str, Any]:
+    """`files` are the checkpoints outside the database, read before `source`; `against` is one kept elsewhere."""
+    problems: list[str] = []
+    epochs = source.database.rows(Epoch, "ORDER BY position")
+    claims = _read_claims(source, epochs, keys, files, against, problems)
+    ends = [epoch.first_position(AuditRow.TABLE) for epoch in epochs[1:]]
+    try:
+        logs = [
+            _read_log(source, epoch, end, claims, problems) for epoch, end in zip(epochs, [*ends, 2**62], strict=False)
+        ]
+    except ArchiveUnreadable as error:
+        return {"ok": False, "problems": [*problems[:_MOST_PROBLEMS], str(error)], "origins": []}
+    del problems[_MOST_PROBLEMS:]
+
+    if not epochs or epochs[0].first_position(AuditRow.TABLE):
+        problems.append("the log's beginning is cut off")
+    for earlier, later in pairwise(logs):
+        if later.restore.get("kept_log") != describe_tree(earlier.epoch.id, earlier.tree):
+            problems.append(f"epoch {earlier.epoch.number}'s records are not those that the restore after it kept")
+    if logs and "kept_log" in logs[0].restore:
+        problems.append(f"the records from before epoch {logs[0].epoch.number} are removed")
+    problems += _broken_claims(claims, logs)
+
+    origins = [_summary(log, claims) for log in logs]
+    if origins and origins[-1]["records"] and not origins[-1]["signed"] and not problems:
+        problems.append("no signed checkpoint covers the log; the gateway writes one as soon as it starts")
+    return {"ok": not problems, "problems": problems, "origins": origins}
+
+
+def _read_claims(
+    source: AuditSource,
+    epochs: Sequence[Epoch],
+    keys: Sequence[PublicKey],
+    files: Mapping[str, str],
+    against: str | None,
+    problems: list[str],
+) -> list[_Claim]:
+    stored = filter(None, (newest_checkpoint(source.database, epoch.id) for epoch in epochs))
+    notes: list[tuple[str, str, str | None]] = [("the checkpoint in the store", row.note, None) for row in stored]
+    notes += [(f"data/checkpoints/{name}", note, note) for name, note in files.items()]
+    notes += [("the checkpoint that you gave", against, None)] if against is not None else []
+    claims = []
+    for place, note, citation in notes:
+        try:
+            claims.append(_Claim(verify_checkpoint(note, keys), place, citation))
+        except NoteError as error:
+            problems.append(f"{place}: {error}")
+    return claims
+
+
+def _read_log(source: AuditSource, epoch: Epoch, end: int, claims: Sequence[_Claim], problems: list[str]) -> _Log:
+    first, tree, restore = epoch.first_position(AuditRow.TABLE), Frontier(), {}
+    wanted_sizes, roots = {claim.checkpoint.size for claim in claims}, {0: tree.root}
+    tiles = {tile.number: tile.hash for tile in source.database.rows(TileRow, "WHERE epoch = ?", [epoch.id])}
+    expected, is_sound = first, True
+
+    def note(fault: str) -> None:
+        nonlocal is_sound
+        is_sound = False
+        if len(problems) < _MOST_PROBLEMS:
+            problems.append(f"epoch {epoch.number}: {fault}")
+
+    for row in (row for page in source.pages(first, end) for row in page):
+        if row.position != expected:
+            note(
+                f"record {expected - first} is removed"
+                if row.position > expected
+                else f"record {row.position - first} is doubled"
+            )
+        expected = row.position + 1
+        leaf = row.leaf or b""
+        if (record := _matching_record(row, epoch)) is None:
+            note(f"record {row.position - first} ({row.id}) is edited")
+        elif not tree.size and record.action == RESTORE_ACTION:
+            restore = record.details
+        tile = tree.append(leaf_hash(leaf))
+        if tile and is_sound and tiles.get(tree.size // TILE_LEAVES - 1, tile) != tile:
+            note(f"records {tree.size - TILE_LEAVES} to {tree.size - 1} are edited or reordered")
+        if tree.size in wanted_sizes:
+            roots[tree.size] = tree.root
+    return _Log(epoch, tree, roots, restore)
+
+
+def _matching_record(row: AuditRow, epoch: Epoch) -> Record | None:
+    """The tree covers only the leaf, but searches go by the other columns, so they must agree with it."""
+    try:
+        record = msgspec.json.decode(row.leaf, type=Record)
+    except (msgspec.DecodeError, TypeError, UnicodeDecodeError):
+        return None
+    return record if msgspec.structs.replace(row_of(record, row.leaf, epoch.id), position=row.position) == row else None
+
+
+def _broken_claims(claims: Sequence[_Claim], logs: Sequence[_Log]) -> list[str]:
+    by_origin = {origin_of(log.epoch.id): log for log in logs}
+    cited = {note for log in logs for note in log.restore.get("last_checkpoints", ())}
+    problems = []
+    for claim in claims:
+        size, log = claim.checkpoint.size, by_origin.get(claim.checkpoint.origin)
+        if log and size in log.roots:
+            if log.roots[size] != claim.checkpoint.root:
+                problems.append(
+                    f"the first {size} records are not those of {claim.place}: edited, removed or reordered"
+                )
+        elif claim.excused_by_citation not in cited:
+            held = f"has {log.tree.size}" if log else "has none of that origin"
+            restored = (
+                " (a restore has begun a new origin since)" if logs and log is not logs[-1] and logs[-1].restore else ""
+            )
+            problems.append(f"the log is cut off: {claim.place} covers {size} records, and it {held}{restored}")
+    return problems
+
+
+def _summary(log: _Log, claims: Sequence[_Claim]) -> dict[str, Any]:
+    origin = origin_of(log.epoch.id)
+    own = [claim.checkpoint for claim in claims if claim.checkpoint.origin == origin]
+    return {
+        "origin": origin,
+        "epoch": log.epoch.number,
+        "records": log.tree.size,
+        "signed": max((each.size for each in own if log.roots.get(each.size) == each.root), default=0),
+        "lost_in_restore": max([0, *(each.size - log.tree.size for each in own)]),
+    }

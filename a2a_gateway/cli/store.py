@@ -1,0 +1,139 @@
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from a2a_gateway.app import rebuilder_for
+from a2a_gateway.audit.sealing import Sealer, cite_earlier_log
+from a2a_gateway.cli import output
+from a2a_gateway.cli.download import Destination, FormatOption, save_export
+from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.session import Session
+from a2a_gateway.config.keyring import Keyring, read_keyring
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.store import restore as restoring
+from a2a_gateway.store.inspection import verify_stopped
+from a2a_gateway.store.rebuild import Rebuilder
+from a2a_gateway.store.store import holding, open_store
+
+command = typer.Typer()
+
+
+@command.command()
+def status(context: typer.Context, json: Json = False) -> None:
+    """Show the tables, the snapshots and any files that a recovery set aside."""
+    report = Session(home_of(context)).admin("GET", "store")
+    if json:
+        output.show_json(report)
+        return
+    sizes = f"database {decimal(report['database_bytes'])}, journal {decimal(report['journal_bytes'])}"
+    output.show(f"Format {report['format']}, epoch {report['epoch']}, frame {report['frames']}; {sizes}.\n")
+    output.show_table(("TABLE", "SCOPE", "ROWS"), [table.values() for table in report["tables"]])
+    output.show("" if report["snapshots"] else "\nNo snapshot yet.")
+    if report["snapshots"]:
+        rows = [(each["file"], each["taken_at"][:19] + "Z", decimal(each["bytes"])) for each in report["snapshots"]]
+        output.show_table(("SNAPSHOT", "TAKEN", "SIZE"), rows)
+    if report["set_aside"]:
+        output.show("\nSet aside, for you to examine and delete:\n  " + "\n  ".join(report["set_aside"]))
+
+
+@command.command()
+def snapshot(context: typer.Context, json: Json = False) -> None:
+    """Take a snapshot now, and read it back."""
+    taken = Session(home_of(context)).admin("POST", "store/snapshot")
+    output.show_json(taken) if json else output.show(
+        f"Took data/snapshots/{taken['file']} ({decimal(taken['bytes'])})."
+    )
+
+
+@command.command()
+def verify(context: typer.Context, json: Json = False) -> None:
+    """Read every row, journal frame and snapshot. It also works while the gateway is stopped."""
+    home = home_of(context)
+    session = Session(home)
+    if session.is_running:
+        report = session.admin("POST", "store/verify")
+    else:
+        report = verify_stopped(rebuilder_for(home, session.settings.store))
+    checked = f"rows: {report['rows']}, journal to frame {report['frames']}, snapshots: {report['snapshots']}"
+    output.conclude(report, f"The store is whole; {checked}.", json)
+
+
+@command.command()
+def restore(
+    context: typer.Context,
+    snapshot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Go back to exactly this snapshot, dropping all that came after."),
+    ] = None,
+    new_epoch: Annotated[
+        bool, typer.Option("--new-epoch", help="Begin one even if the store opens, as after rolling back a disk.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Go on from what is left of a store that cannot start. Nothing is deleted. The gateway must be stopped."""
+    home = home_of(context)
+    rebuilder, keys = rebuilder_for(home, home.read_settings().store), read_keyring(home)
+    folder = rebuilder.folder
+    if folder.is_in_use():
+        raise GatewayError("the gateway is running; stop it first")
+    if snapshot and not snapshot.exists():
+        snapshot = folder.snapshots / snapshot.name
+    folder.root.mkdir(mode=0o700, exist_ok=True)
+    with holding(rebuilder):
+        details = restoring.restore(
+            rebuilder, lambda database: cite_earlier_log(database, folder), snapshot=snapshot, even_if_whole=new_epoch
+        )
+    asyncio.run(_sign_the_record(rebuilder, keys))
+    if json:
+        output.show_json({"restored": details is not None} | (details or {}))
+    elif details is None:
+        output.show("The store holds everything that was acknowledged, so it was not taken back. It is ready to serve.")
+    else:
+        output.show(
+            f"Restored from {details['source']}, up to frame {details['kept_frames']}. "
+            f"Later frames known to be lost: {details['lost_frames']}.\n"
+            f"Epoch {details['epoch']} has begun: earlier access tokens and leases are void."
+            + ("\nThe files that it replaces are in data/set-aside/." if folder.files_set_aside() else "")
+        )
+
+
+async def _sign_the_record(rebuilder: Rebuilder, keys: Keyring) -> None:
+    async with open_store(rebuilder) as store:
+        sealer = Sealer(store, keys.audit)
+        await sealer.resume()
+        await sealer.seal()
+
+
+@command.command()
+def export(
+    context: typer.Context,
+    file: Destination = None,
+    file_format: FormatOption = None,
+    project: Annotated[str | None, typer.Option(help="Only this project's records.")] = None,
+    history: Annotated[bool, typer.Option("--history", help="Every version, and deletions too.")] = False,
+) -> None:
+    """Export the records as JSON Lines or Parquet."""
+    arguments = {"history": history} | ({"project": project} if project is not None else {})
+    save_export(Session(home_of(context)), "store/export", arguments, file, file_format)
+
+
+@command.command()
+def purge(
+    context: typer.Context,
+    collection: str,
+    key: str,
+    project: Annotated[str, typer.Option(help="The record's project.")] = "default",
+    json: Json = False,
+) -> None:
+    """Delete a record and remove all its values from the database, journal and snapshots. It cannot be undone."""
+    target = {"project": project, "collection": collection, "key": key}
+    report = Session(home_of(context)).admin("POST", "store/purge", json=target)
+    if json:
+        output.show_json(report)
+        return
+    output.show(f"Purged the values of every version, up to {report['versions']}. Backups and exports still hold them.")
+    if report["may_remain_in"]:
+        output.show("These set-aside files may hold them too:\n  " + "\n  ".join(report["may_remain_in"]))

@@ -1,0 +1,71 @@
+"""Looking after the store."""
+
+import asyncio
+
+from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
+from a2a_gateway.policy.vocabulary import EXPORT_RECORDS, PURGE_RECORD, READ_STATUS, SNAPSHOT_STORE
+from a2a_gateway.skills import record_admin
+from a2a_gateway.skills.records import Key
+from a2a_gateway.skills.skill import ResourceName
+from a2a_gateway.store import inspection
+from a2a_gateway.store.database import Database
+from a2a_gateway.store.export import Export, ExportFormat
+from a2a_gateway.store.purge import finish_purges
+from a2a_gateway.store.upkeep import snapshot_now
+
+
+class ExportArguments(Arguments, kw_only=True):
+    format: ExportFormat = "jsonl"
+    project: str | None = None
+    history: bool = False
+
+
+class PurgeArguments(Arguments, kw_only=True):
+    project: ResourceName
+    collection: ResourceName
+    key: Key
+
+
+async def status(errand: Errand, _: Arguments) -> object:
+    return await inspection.status(errand.admin.store)
+
+
+async def verify(errand: Errand, _: Arguments) -> object:
+    report = await inspection.verify_running(errand.admin.store)
+    errand.permit.details["problems"] = report["problems"]
+    return report
+
+
+async def snapshot(errand: Errand, _: Arguments) -> object:
+    await errand.admin.sealer.seal()  # So that a restore from it finds its audit records signed.
+    taken = await asyncio.shield(snapshot_now(errand.admin.store))
+    errand.permit.details["snapshot"] = taken.path.name
+    return inspection.describe_snapshot(taken.path)
+
+
+async def export(errand: Errand, chosen: ExportArguments) -> object:
+    store = errand.admin.store
+
+    def write(database: Database) -> Export:
+        pages = record_admin.export_pages(database, chosen.project, history=chosen.history)
+        return record_admin.EXPORTER.write(store, pages, chosen.format)
+
+    async with store.chore:
+        return await store.long_scan(write)
+
+
+async def purge(errand: Errand, target: PurgeArguments) -> object:
+    store, permit, key = errand.admin.store, errand.permit, (target.project, target.collection, target.key)
+    versions = await record_admin.begin_purge(store, permit.changes, errand.principal, permit.decision_id, key)
+    permit.details.update(collection=f"{target.project}/{target.collection}", versions=versions)
+    await asyncio.shield(finish_purges(store))
+    return {"versions": versions, "may_remain_in": store.folder.files_set_aside()}
+
+
+OPERATIONS = (
+    Operation("GET", "store", READ_STATUS, Arguments, status),
+    Operation("POST", "store/verify", READ_STATUS, Arguments, verify),
+    Operation("POST", "store/snapshot", SNAPSHOT_STORE, Arguments, snapshot),
+    Operation("GET", "store/export", EXPORT_RECORDS, ExportArguments, export),
+    Operation("POST", "store/purge", PURGE_RECORD, PurgeArguments, purge),
+)

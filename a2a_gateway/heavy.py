@@ -1,0 +1,18 @@
+"""Keeping the parsing of large messages off the event loop."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_LARGE_BYTES = 64 * 1024  # Below this, handing over to a thread costs more than it saves.
+# One thread: parsed JSON takes many times its size, and Python would not run two parsers at once anyway.
+_THREAD = ThreadPoolExecutor(1, "parser")
+
+
+async def parse_politely(content: bytes, parse: Callable[[bytes], T]) -> T:
+    if len(content) < _LARGE_BYTES:
+        return parse(content)
+    return await asyncio.get_running_loop().run_in_executor(_THREAD, parse, content)

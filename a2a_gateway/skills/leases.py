@@ -1,0 +1,159 @@
+"""Leases with fencing tokens. A lease says who should work; its token is what stops a holder that woke up late."""
+
+import math
+import time
+from typing import Annotated
+
+import msgspec
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal, over_limit
+from a2a_gateway.policy.vocabulary import Action, Demand, store_entity
+from a2a_gateway.skills.skill import Change, Counter, Input, Invocation, ResourceName, Skill
+from a2a_gateway.store.tables import Row, lookup_of
+from a2a_gateway.text import timestamp
+
+Seconds = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class LeaseRow(Row, kw_only=True):
+    TABLE = "leases"
+    KEY = ("project_id", "name")
+
+    project_id: str
+    name: str
+    token: int
+    holder_uid: str
+    ttl_seconds: float
+    expires_at: float
+    """0 once it is released."""
+    decision_id: str
+
+
+class Fence(Input, kw_only=True):
+    lease: ResourceName
+    token: Counter
+
+
+class Acquire(Change, kw_only=True):
+    lease: ResourceName
+    ttl_seconds: Seconds
+
+    def check(self, limits: Limits) -> None:
+        _check_ttl(self.ttl_seconds, limits)
+
+
+class Release(Change, kw_only=True):
+    lease: ResourceName
+    token: Counter
+
+
+class Renew(Release, kw_only=True):
+    ttl_seconds: Seconds | None = None
+
+    def check(self, limits: Limits) -> None:
+        _check_ttl(self.ttl_seconds or 0, limits)
+
+
+class Held(msgspec.Struct):
+    token: int
+    expires_at: str
+
+
+class Released(msgspec.Struct):
+    released: bool
+
+
+async def acquire(call: Invocation, request: Acquire) -> Held:
+    await _lock(call, request.lease)
+    earlier = await call.store.latest(LeaseRow, call.principal.project, request.lease)
+    # Even for the same client, which may be running twice.
+    if earlier and _is_live(call, earlier):
+        until, wait = timestamp(earlier.expires_at), math.ceil(earlier.expires_at - time.time())
+        raise Refusal(
+            Reason.LEASE_HELD, f"The lease is held until {until}.", metadata={"expiresAt": until}, retry_after=wait
+        )
+    token = max(earlier.token if earlier else 0, call.store.epoch.fence_floor) + 1
+    return _hold(call, request.lease, token, request.ttl_seconds)
+
+
+async def renew(call: Invocation, request: Renew) -> Held:
+    await _lock(call, request.lease)
+    held = await require_held(call, request.lease, request.token)
+    return _hold(call, request.lease, held.token, request.ttl_seconds or held.ttl_seconds)
+
+
+async def release(call: Invocation, request: Release) -> Released:
+    await _lock(call, request.lease)
+    held = await require_held(call, request.lease, request.token)
+    call.changes.add(msgspec.structs.replace(held, expires_at=0.0, decision_id=call.decision_id))
+    return Released(True)
+
+
+async def require_held(call: Invocation, lease: str, token: int) -> LeaseRow:
+    """The caller has locked the lease. Tokens can be guessed, so the holder is checked too."""
+    row = await call.store.latest(LeaseRow, call.principal.project, lease)
+    if row is None or not _is_live(call, row) or (row.token, row.holder_uid) != (token, call.principal.uid):
+        raise Refusal(Reason.STALE_FENCE, "You do not hold the lease with this token. Acquire it again.")
+    return row
+
+
+def _is_live(call: Invocation, row: LeaseRow) -> bool:
+    """A lease from before a restore is not: the lost history may have given it to someone else."""
+    return row.expires_at > time.time() and row.token > call.store.epoch.fence_floor
+
+
+def _hold(call: Invocation, lease: str, token: int, ttl_seconds: float) -> Held:
+    row = LeaseRow(
+        project_id=call.principal.project,
+        name=lease,
+        token=token,
+        holder_uid=call.principal.uid,
+        ttl_seconds=ttl_seconds,
+        expires_at=time.time() + ttl_seconds,
+        decision_id=call.decision_id,
+    )
+    call.changes.add(row)
+    return Held(token, timestamp(row.expires_at))
+
+
+async def _lock(call: Invocation, lease: str) -> None:
+    await call.changes.lock([lookup_of(LeaseRow, call.principal.project, lease)])
+
+
+def _check_ttl(ttl_seconds: float, limits: Limits) -> None:
+    if ttl_seconds > limits.lease_seconds:
+        raise over_limit("`ttl_seconds`", "lease_seconds", limits.lease_seconds)
+
+
+def _on_lease(action: Action, project: str, request: Acquire | Release) -> list[Demand]:
+    return [Demand(action, store_entity("Lease", project, request.lease))]
+
+
+ACQUIRE = Skill(
+    Action("leases.acquire", "write", "Lease"),
+    "Take a lease that nobody holds. Its token is higher than any before; put it in the `fence` of your writes.",
+    {"lease": "nightly-import", "ttl_seconds": 60},
+    Acquire,
+    Held,
+    _on_lease,
+    acquire,
+)
+RENEW = Skill(
+    Action("leases.renew", "write", "Lease"),
+    "Extend a lease that you hold, by `ttl_seconds` from now or else by as long as last time.",
+    {"lease": "nightly-import", "token": 1},
+    Renew,
+    Held,
+    _on_lease,
+    renew,
+)
+RELEASE = Skill(
+    Action("leases.release", "write", "Lease"),
+    "Give up a lease that you hold.",
+    {"lease": "nightly-import", "token": 1},
+    Release,
+    Released,
+    _on_lease,
+    release,
+)

@@ -1,0 +1,84 @@
+"""What admins do to records across projects: export them, and purge one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.skills.record_reads import Version
+from a2a_gateway.skills.record_writes import next_version
+from a2a_gateway.skills.records import RecordRow, not_found
+from a2a_gateway.store.database import Database
+from a2a_gateway.store.export import Exporter
+from a2a_gateway.store.purge import PurgeRow
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import lookup_of
+from a2a_gateway.store.transaction import Transaction
+
+_PAGE_BYTES = 8 * 2**20
+_PAGE_ROWS = 8192
+
+
+async def begin_purge(
+    store: Store, changes: Transaction, admin: Principal, decision_id: str, key: tuple[str, str, str]
+) -> int:
+    """Delete the record, and note that all its values are to go. Returns how many versions there are."""
+    lookup = lookup_of(RecordRow, *key)
+    await changes.lock([lookup])
+    current = await store.latest(RecordRow, *key)
+    if current is None:
+        raise not_found()
+    if not current.deleted:
+        changes.add(next_version(admin, decision_id, key, current, None))
+    changes.add(
+        PurgeRow(
+            project_id=key[0],
+            id=decision_id,
+            table=RecordRow.TABLE,
+            column="value",
+            target=lookup,
+            last_position=current.position,
+        )
+    )
+    await changes.commit()
+    return current.version
+
+
+def export_pages(database: Database, project: str | None, *, history: bool) -> Iterator[list[RecordRow]]:
+    """The records as of one moment, in the order in which they were written."""
+    wanted = "SELECT position FROM records WHERE project_id = coalesce(?, project_id)"
+    if not history:
+        wanted = f"{wanted.replace('position', 'max(position)')} GROUP BY lookup HAVING NOT arg_max(deleted, position)"
+    sizes = f"SELECT position, coalesce(octet_length(value), 0) FROM records WHERE position IN ({wanted}) ORDER BY 1"
+    with database.cursor() as cursor:
+        cursor.execute(sizes, [project])
+        while found := cursor.fetchmany(_PAGE_ROWS):
+            positions, size = [], 0
+            for position, length in found:
+                positions.append(position)
+                size += length
+                if size >= _PAGE_BYTES or position == found[-1][0]:
+                    clauses = "WHERE position BETWEEN ? AND ? AND position IN (SELECT unnest(?)) ORDER BY position"
+                    yield database.rows(RecordRow, clauses, [positions[0], position, positions])
+                    positions, size = [], 0
+
+
+def _as_line(row: RecordRow) -> bytes:
+    version: dict[str, Any] = msgspec.structs.asdict(Version.of(row))
+    kept = {name: value for name, value in version.items() if value is not msgspec.UNSET and value is not False}
+    return msgspec.json.encode({"project": row.project_id, "collection": row.collection, "key": row.key} | kept)
+
+
+def _as_columns(row: RecordRow) -> list[Any]:
+    value, written_at = row.value and row.value.decode(), row.provenance().written_at
+    place = [row.project_id, row.collection, row.key]
+    return [*place, value, row.principal, row.principal_uid, row.decision_id, row.version, row.deleted, written_at]
+
+
+_TEXT_COLUMNS = ("project", "collection", "key", "value", "principal", "principal_uid", "decision_id")
+EXPORTER = Exporter(
+    dict.fromkeys(_TEXT_COLUMNS, "VARCHAR") | {"version": "BIGINT", "deleted": "BOOLEAN", "written_at": "TIMESTAMPTZ"},
+    _as_columns,
+    _as_line,
+)

@@ -1,0 +1,174 @@
+"""records.get, records.list and records.history."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.skills.records import Key, Provenance, RecordRow, microseconds, not_found, on_collection
+from a2a_gateway.skills.skill import Counter, Input, Invocation, ResourceName, Skill
+from a2a_gateway.store.database import Database, select_rows
+from a2a_gateway.store.tables import lookup_of
+
+Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+PageSize = Annotated[int, msgspec.Meta(ge=1, le=1000)]
+PageToken = Annotated[str, msgspec.Meta(max_length=1024)]
+
+_NEVER = 2**62
+
+
+class Get(Input, kw_only=True):
+    collection: ResourceName
+    key: Key
+    version: Counter | None = None
+    as_of: Moment | None = None
+
+    def __post_init__(self) -> None:
+        if self.version is not None and self.as_of is not None:
+            raise ValueError("Expected `version` or `as_of`, not both")
+
+
+class Found(msgspec.Struct):
+    value: Any
+    version: int
+    provenance: Provenance
+
+
+class List(Input, kw_only=True):
+    collection: ResourceName
+    prefix: PageToken = ""
+    as_of: Moment | None = None
+    page_size: PageSize = 100
+    page_token: PageToken = ""
+
+
+class Listed(msgspec.Struct):
+    key: str
+    version: int
+    provenance: Provenance
+
+
+class Listing(msgspec.Struct):
+    records: list[Listed]
+    next_page_token: str
+
+
+class History(Input, kw_only=True):
+    collection: ResourceName
+    key: Key
+    page_size: PageSize = 100
+    page_token: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{0,16}\Z")] = ""
+
+
+class Version(msgspec.Struct, omit_defaults=True):
+    version: int
+    provenance: Provenance
+    value: Any | UnsetType = UNSET
+    deleted: bool = False
+    purged: bool = False
+
+    @classmethod
+    def of(cls, row: RecordRow) -> "Version":
+        value = UNSET if row.value is None else msgspec.Raw(row.value)
+        return cls(row.version, row.provenance(), value, row.deleted, row.value is None and not row.deleted)
+
+
+class Versions(msgspec.Struct):
+    versions: list[Version]
+    next_page_token: str
+
+
+async def get(call: Invocation, request: Get) -> Found:
+    key = (call.principal.project, request.collection, request.key)
+    if request.version is None and request.as_of is None:
+        row = await call.store.latest(RecordRow, *key)
+    else:
+        test, bound = (
+            ("written_at <=", microseconds(request.as_of)) if request.as_of else ("version =", request.version)
+        )
+        clauses = f"WHERE position = (SELECT max(position) FILTER ({test} ?) FROM records WHERE lookup = ?)"
+        row = next(iter(await call.store.select(RecordRow, clauses, [bound, lookup_of(RecordRow, *key)])), None)
+    if row is None or row.deleted:
+        raise not_found()
+    if row.value is None:
+        raise Refusal(Reason.RECORD_NOT_FOUND, "This version's value was purged.")
+    return Found(msgspec.Raw(row.value), row.version, row.provenance())
+
+
+async def list_records(call: Invocation, request: List) -> Listing:
+    """A page's token is its last key, so paging skips and repeats nothing while others write."""
+    live = """SELECT max(position) FROM records
+              WHERE project_id = ? AND collection = ? AND starts_with(key, ?) AND key > ? AND written_at <= ?
+              GROUP BY key HAVING NOT arg_max(deleted, position) ORDER BY key LIMIT ?"""
+    source = f"(SELECT * REPLACE (NULL::BLOB AS value) FROM records) WHERE position IN ({live}) ORDER BY key"
+    until = microseconds(request.as_of) if request.as_of else _NEVER
+    values = [
+        call.principal.project,
+        request.collection,
+        request.prefix,
+        request.page_token,
+        until,
+        request.page_size + 1,
+    ]
+
+    def read(database: Database) -> list[RecordRow]:
+        with database.cursor() as cursor:
+            return select_rows(cursor, RecordRow, source, values)
+
+    rows = await call.store.scan(read)
+    page = [Listed(row.key, row.version, row.provenance()) for row in rows[: request.page_size]]
+    return Listing(page, page[-1].key if len(rows) > len(page) else "")
+
+
+async def history(call: Invocation, request: History) -> Versions:
+    lookup = lookup_of(RecordRow, call.principal.project, request.collection, request.key)
+    sizes = """SELECT position, coalesce(octet_length(value), 0) FROM records
+               WHERE lookup = ? AND version < ? ORDER BY version DESC LIMIT ?"""
+
+    def read(database: Database) -> list[RecordRow]:
+        positions: list[int] = []
+        room = call.limits.message_bytes // 2
+        for position, size in database.query(sizes, [lookup, int(request.page_token or _NEVER), request.page_size]):
+            if positions and size > room:  # A page of large values is cut short, so that it fits a reply.
+                break
+            positions.append(position)
+            room -= size
+        listed = ", ".join(map(str, positions))
+        return database.rows(RecordRow, f"WHERE position IN ({listed}) ORDER BY position DESC") if positions else []
+
+    rows = await call.store.scan(read)
+    if not rows:
+        raise not_found()
+    return Versions(list(map(Version.of, rows)), str(rows[-1].version) if rows[-1].version > 1 else "")
+
+
+GET = Skill(
+    Action("records.get", "read", "Collection"),
+    "Read a record with its version and who wrote it: the current value, one `version`, or the one `as_of` a time.",
+    {"collection": "notes", "key": "greeting"},
+    Get,
+    Found,
+    on_collection,
+    get,
+)
+LIST = Skill(
+    Action("records.list", "read", "Collection"),
+    "List a collection's keys in order, without their values, a page at a time.",
+    {"collection": "notes", "prefix": "greet"},
+    List,
+    Listing,
+    on_collection,
+    list_records,
+)
+HISTORY = Skill(
+    Action("records.history", "read", "Collection"),
+    "Read a record's versions, newest first, a page at a time.",
+    {"collection": "notes", "key": "greeting"},
+    History,
+    Versions,
+    on_collection,
+    history,
+)

@@ -1,0 +1,176 @@
+"""records.put, records.delete and records.commit. The first two are commits of one write."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal, over_limit
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.policy.vocabulary import Action, Demand
+from a2a_gateway.skills.leases import Fence, LeaseRow, require_held
+from a2a_gateway.skills.records import Key, RecordRow, not_found, on_collection
+from a2a_gateway.skills.skill import Change, Counter, Input, Invocation, ResourceName, Skill
+from a2a_gateway.store.tables import lookup_of
+
+_PUT, _DELETE = Action("records.put", "write", "Collection"), Action("records.delete", "write", "Collection")
+
+
+class Delete(Change, kw_only=True):
+    collection: ResourceName
+    key: Key
+    if_version: Counter | None = None
+    fence: Fence | None = None
+
+
+class Put(Delete, kw_only=True):
+    value: Any
+
+
+class Write(Input, kw_only=True):
+    op: Literal["put", "delete"] = "put"
+    collection: ResourceName
+    key: Key
+    value: Any | UnsetType = UNSET
+    if_version: Counter | None = None
+    fence: Fence | None = None
+
+    def __post_init__(self) -> None:
+        if (self.value is UNSET) != (self.op == "delete"):
+            raise ValueError('Expected either a `value`, or "op": "delete"')
+
+
+class Commit(Change, kw_only=True):
+    writes: Annotated[list[Write], msgspec.Meta(min_length=1)]
+    fence: Fence | None = None
+
+    def check(self, limits: Limits) -> None:
+        if len(self.writes) > limits.commit_writes:
+            raise over_limit("The number of writes", "commit_writes", limits.commit_writes)
+        if len({(write.collection, write.key) for write in self.writes}) < len(self.writes):
+            raise Refusal(Reason.INVALID_PARAMS, "A commit may write each record only once.")
+
+
+class Written(msgspec.Struct):
+    version: int
+
+
+class Committed(msgspec.Struct):
+    versions: list[int]
+
+
+async def put(call: Invocation, request: Put) -> Written:
+    write = Write(collection=request.collection, key=request.key, value=request.value, if_version=request.if_version)
+    return Written(*await _apply(call, [write], request.fence))
+
+
+async def delete(call: Invocation, request: Delete) -> Written:
+    write = Write(op="delete", collection=request.collection, key=request.key, if_version=request.if_version)
+    return Written(*await _apply(call, [write], request.fence))
+
+
+async def commit(call: Invocation, request: Commit) -> Committed:
+    return Committed(await _apply(call, request.writes, request.fence))
+
+
+async def _apply(call: Invocation, writes: Sequence[Write], fence: Fence | None) -> list[int]:
+    project = call.principal.project
+    keys = [(project, write.collection, write.key) for write in writes]
+    fences = {(each.lease, each.token) for each in (fence, *(write.fence for write in writes)) if each}
+    # The leases too: nobody can take one over between the check of its fence and the write.
+    leases = [lookup_of(LeaseRow, project, lease) for lease, _ in fences]
+    await call.changes.lock([*(lookup_of(RecordRow, *key) for key in keys), *leases])
+    currents = await call.store.latest_of_each(RecordRow, keys)
+    await asyncio.gather(*(require_held(call, lease, token) for lease, token in fences))
+    versions = []
+    for number, (write, current) in enumerate(zip(writes, currents, strict=True)):
+        try:
+            value = _checked_value(call, write, current)
+        except Refusal as refusal:
+            if len(writes) > 1:
+                refusal.message = f"Nothing was written, because of writes[{number}]. {refusal.message}"
+                refusal.metadata["write"] = str(number)
+            raise
+        row = next_version(call.principal, call.decision_id, keys[number], current, value)
+        call.changes.add(row)
+        versions.append(row.version)
+    return versions
+
+
+def _checked_value(call: Invocation, write: Write, current: RecordRow | None) -> bytes | None:
+    version, is_live = (current.version, not current.deleted) if current else (0, False)
+    if write.if_version not in (None, version) and (is_live or write.if_version != 0):
+        state = f"is at version {version}" if is_live else "does not exist"
+        message = f"The record {state}, and `if_version` is {write.if_version}."
+        raise Refusal(Reason.VERSION_CONFLICT, message, metadata={"version": str(version if is_live else 0)})
+    if write.op == "delete":
+        if not is_live:
+            raise not_found()
+        return None
+    value = msgspec.json.encode(write.value)
+    if len(value) > call.limits.record_bytes:
+        raise over_limit("The value", "record_bytes", call.limits.record_bytes)
+    call.schemas.check(call.principal.project, write.collection, write.value)
+    return value
+
+
+def next_version(
+    author: Principal, decision_id: str, key: tuple[str, str, str], current: RecordRow | None, value: bytes | None
+) -> RecordRow:
+    """Versions go on rising through a deletion, so an old `if_version` cannot match a new record."""
+    return RecordRow(
+        project_id=key[0],
+        collection=key[1],
+        key=key[2],
+        version=current.version + 1 if current else 1,
+        value=value,
+        deleted=value is None,
+        # In the order of the versions, even if the clock steps back.
+        written_at=max(time.time_ns() // 1000, current.written_at + 1 if current else 0),
+        principal=str(author.entity),
+        principal_uid=author.uid,
+        decision_id=decision_id,
+    )
+
+
+def _on_each_write(action: Action, project: str, request: Commit) -> list[Demand]:
+    """Also as the single write that each is, so that a commit is no way around a rule about those."""
+    return [
+        demand
+        for write in request.writes
+        for each in (action, _PUT if write.op == "put" else _DELETE)
+        for demand in on_collection(each, project, write)
+    ]
+
+
+PUT = Skill(
+    _PUT,
+    "Write a JSON value as a record's next version. `if_version` 0 means that it must be new.",
+    {"collection": "notes", "key": "greeting", "value": {"text": "hello"}},
+    Put,
+    Written,
+    on_collection,
+    put,
+)
+DELETE = Skill(
+    _DELETE,
+    "Delete a record. Its earlier versions stay readable.",
+    {"collection": "notes", "key": "greeting"},
+    Delete,
+    Written,
+    on_collection,
+    delete,
+)
+COMMIT = Skill(
+    Action("records.commit", "write", "Collection"),
+    'Make several writes, all or none. Each is the input of records.put, or of records.delete with "op": "delete".',
+    {"writes": [{"collection": "notes", "key": "a", "value": 1}, {"collection": "notes", "key": "b", "value": 2}]},
+    Commit,
+    Committed,
+    _on_each_write,
+    commit,
+)

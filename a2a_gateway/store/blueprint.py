@@ -1,0 +1,40 @@
+"""What the store is told about its contents."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from a2a_gateway.errors import StoreDamaged
+from a2a_gateway.store.tables import Layout, Row, layout_of
+
+
+@dataclass(frozen=True)
+class Migration:
+    """One step to the next format. Each table that changes is rebuilt whole, and must keep its number of rows."""
+
+    layout: Layout
+    """The tables that are new or changed, as they are after this step."""
+    selects: Mapping[str, str] = field(default_factory=dict)
+    """For each changed table, a SELECT over the old one that gives the new one's columns."""
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    format: int
+    """The version of everything under data/: the journal's frames and every table's columns."""
+    tables: tuple[type[Row], ...]
+    audit_row: Callable[[str, dict[str, Any], str], Row]
+    """Makes the row that records what the store did by itself, from an action, its details and the epoch."""
+    migrations: Mapping[int, Migration] = field(default_factory=dict)
+    """By the format that each starts from."""
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of(self.tables)
+
+    def refuse_newer(self, found: int) -> None:
+        if found > self.format:
+            raise StoreDamaged(
+                f"the store has format {found}, and this version of a2a-gateway reads up to {self.format}. "
+                "It was left as it is. Run the newer version that wrote it."
+            )

@@ -1,0 +1,116 @@
+"""Looking at a store without changing it: its status, and whether every part of it can be read."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from a2a_gateway.errors import StoreDamaged
+from a2a_gateway.store.database import PROGRESS_TABLE, Database
+from a2a_gateway.store.faults import DATABASE_ERRORS, describe, is_damage
+from a2a_gateway.store.folder import DataFolder
+from a2a_gateway.store.journal import segments
+from a2a_gateway.store.rebuild import Rebuilder, open_waiting, require_content
+from a2a_gateway.store.recovery import journal_faults_of, last_acknowledged, survey_store
+from a2a_gateway.store.snapshots import snapshots
+from a2a_gateway.store.store import Store, holding
+from a2a_gateway.store.survey import survey_journal
+from a2a_gateway.text import timestamp
+
+Report = dict[str, Any]
+
+
+async def status(store: Store) -> Report:
+    async with store.chore:
+        [(folds,)] = await store.scan(lambda database: database.query(f"SELECT count(*) FROM {PROGRESS_TABLE}"))
+        folder, counts = store.folder, store.follower.progress.counts | {PROGRESS_TABLE: folds}
+        shared = {table.TABLE: table.SHARED for table in store.blueprint.tables} | {PROGRESS_TABLE: True}
+        return {
+            "format": store.blueprint.format,
+            "epoch": store.epoch.number,
+            "frames": store.writer.sequence,
+            "database_bytes": folder.database.stat().st_size,
+            "journal_bytes": sum(segment.stat().st_size for segment in segments(folder.journal)),
+            "tables": [
+                {"name": name, "scope": "shared" if is_shared else "project", "rows": counts.get(name, 0)}
+                for name, is_shared in shared.items()
+            ],
+            "snapshots": [describe_snapshot(snapshot.path) for snapshot in snapshots(folder)],
+            "set_aside": folder.files_set_aside(),
+        }
+
+
+def describe_snapshot(path: Path) -> Report:
+    facts = path.stat()
+    return {"file": path.name, "bytes": facts.st_size, "taken_at": timestamp(facts.st_mtime)}
+
+
+async def verify_running(store: Store) -> Report:
+    """Damage that it meets in the database is repaired on the spot, as any read's would be."""
+    folder, problems = store.folder, list[str]()
+    async with store.chore:
+        before, end = store.follower.database, store.writer.sequence
+        progress = await store.long_scan(Database.read_every_row)
+        if store.follower.database is not before:
+            problems.append(f"{folder.database.name} was damaged, and has now been rebuilt")
+        survey = await asyncio.to_thread(survey_journal, segments(folder.journal), store.epoch.id)
+        problems += journal_faults_of(folder, survey, end)
+        problems += await asyncio.to_thread(_snapshot_faults, folder, store.settings.memory_bytes)
+    return _report(folder, problems, sum(progress.counts.values()), end)
+
+
+def verify_stopped(rebuilder: Rebuilder) -> Report:
+    folder, problems, rows, end = rebuilder.folder, list[str](), 0, 0
+    with holding(rebuilder):
+        mark, survey = survey_store(folder, rebuilder.blueprint)
+        try:
+            _, end = last_acknowledged(mark, survey)
+        except StoreDamaged as error:
+            problems.append(str(error).partition("\n")[0])
+        problems += journal_faults_of(folder, survey, end)
+        with _noting_damage(folder.database.name, problems), closing(open_stopped(rebuilder)) as database:
+            progress = database.read_every_row()
+            rows = sum(progress.counts.values())
+            if survey.epoch not in (None, progress.epoch):
+                problems.append(f"{folder.database.name}: it belongs to another store or epoch")
+            elif mark and progress.sequence < mark.folded:
+                problems.append(f"{folder.database.name}: it has lost its commits after frame {progress.sequence}")
+        problems += _snapshot_faults(folder, rebuilder.settings.memory_bytes)
+    return _report(folder, problems, rows, end)
+
+
+def open_stopped(rebuilder: Rebuilder) -> Database:
+    require_content(rebuilder.folder.database)
+    return open_waiting(rebuilder.folder.database, rebuilder.settings, read_only=True)
+
+
+def _snapshot_faults(folder: DataFolder, memory_bytes: int) -> list[str]:
+    problems: list[str] = []
+    for snapshot in snapshots(folder):
+        with (
+            _noting_damage(f"snapshot {snapshot.path.name}", problems),
+            closing(Database(snapshot.path, memory_bytes, read_only=True)) as database,
+        ):
+            database.read_every_row()
+    return problems
+
+
+@contextmanager
+def _noting_damage(name: str, problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except DATABASE_ERRORS as error:
+        if not is_damage(error):
+            raise
+        problems.append(f"{name}: {describe(error)}")
+
+
+def _report(folder: DataFolder, problems: list[str], rows: int, frames: int) -> Report:
+    return {
+        "ok": not problems,
+        "problems": problems,
+        "rows": rows,
+        "frames": frames,
+        "snapshots": len(snapshots(folder)),
+    }

@@ -1,0 +1,103 @@
+"""Going on from less than was acknowledged. It happens only on request, and begins a new epoch."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from a2a_gateway.errors import GatewayError, StoreDamaged
+from a2a_gateway.store.database import Database, Progress
+from a2a_gateway.store.faults import DATABASE_ERRORS, describe, is_damage
+from a2a_gateway.store.frames import Frame
+from a2a_gateway.store.journal import segments
+from a2a_gateway.store.rebuild import Candidate, Rebuilder, Shortfall, Source
+from a2a_gateway.store.recovery import mark_closed, new_epoch, recover, survey_store, write_frame
+from a2a_gateway.store.replay import upgrade
+from a2a_gateway.store.snapshots import snapshots, take_snapshot
+from a2a_gateway.store.tables import Epoch, number_rows
+
+RESTORE_ACTION = "RestoreStore"
+# A lease's token rises at most once a frame, so this clears any epoch of fewer unknown frames.
+_FENCE_JUMP = 2**32
+
+
+def restore(
+    rebuilder: Rebuilder, cite: Callable[[Database], dict[str, Any]], *, snapshot: Path | None, even_if_whole: bool
+) -> dict[str, Any] | None:
+    """From `snapshot` exactly, or else from whatever reaches furthest. The caller holds the folder's lock.
+
+    Returns the details of its audit record, with what `cite` adds, or None if nothing had to be lost.
+    """
+    folder, blueprint = rebuilder.folder, rebuilder.blueprint
+    mark, survey = survey_store(folder, blueprint)
+    if snapshot is None and not even_if_whole:
+        with suppress(StoreDamaged):
+            recover(rebuilder)[0].close()
+            return None
+    folder.make()
+    candidate = _from_snapshot(rebuilder, snapshot) if snapshot else _furthest(rebuilder, survey.epoch)
+    try:
+        kept = candidate.progress = upgrade(candidate.database, candidate.progress, blueprint)
+        known = [kept.sequence, survey.last, survey.implied_last, mark.sequence if mark else 0]
+        last_known = max(*known, *(earlier.sequence for earlier in snapshots(folder)))
+        epoch = _next_epoch(rebuilder, candidate, last_known)
+        details = cite(candidate.database) | {
+            "source": candidate.source,
+            "epoch": epoch.number,
+            "kept_frames": kept.sequence,
+            "lost_frames": last_known - kept.sequence,
+            "kept_rows": kept.positions,
+        }
+        rows = [epoch, blueprint.audit_row(RESTORE_ACTION, details, epoch.id)]
+        number_rows(rows, kept.positions)
+        frame = Frame.of(epoch.id, last_known + 1, rows, kept.format)
+        candidate.progress = candidate.database.fold([frame], kept)
+
+        # The snapshot goes first and the new journal last, so after a crash this can simply be run again.
+        first_snapshot = take_snapshot(candidate.database, folder)
+        earlier_snapshots = [earlier.path for earlier in snapshots(folder) if earlier != first_snapshot]
+        for path in (*reversed(segments(folder.journal)), *earlier_snapshots):
+            folder.move_aside(path)
+        rebuilder.promote(candidate).close()
+    except BaseException:
+        rebuilder.abandon(candidate.database)
+        raise
+    write_frame(rebuilder, frame)
+    mark_closed(folder, candidate.progress)
+    return details
+
+
+def _next_epoch(rebuilder: Rebuilder, candidate: Candidate, last_known: int) -> Epoch:
+    earlier = candidate.database.rows(Epoch, "ORDER BY position DESC LIMIT 1")
+    number, floor = (earlier[0].number, earlier[0].fence_floor) if earlier else (1, 0)
+    # The clock, in microseconds, clears epochs of which nothing is left. It stays below 2^53 until the year 2255.
+    fence_floor = max(floor + last_known + _FENCE_JUMP, time.time_ns() // 1000)
+    positions = candidate.progress.positions
+    return new_epoch(rebuilder.blueprint, number=number + 1, fence_floor=fence_floor, positions=positions)
+
+
+def _from_snapshot(rebuilder: Rebuilder, path: Path) -> Candidate:
+    try:
+        return rebuilder.build(rebuilder.snapshot_source(path), None, end=0)
+    except DATABASE_ERRORS as error:
+        raise GatewayError(f"{path} cannot be restored: {describe(error)}") from None
+
+
+def _furthest(rebuilder: Rebuilder, epoch: str | None) -> Candidate:
+    main = rebuilder.folder.database
+    sources = [Source(main.name, lambda: rebuilder.open_copy(main, with_logs=True)), *rebuilder.fallbacks(None)]
+    if epoch:
+        sources.append(rebuilder.journal_source(epoch))
+    nothing = Progress(0, rebuilder.blueprint.format, "")
+    best = Candidate(rebuilder.open_empty(rebuilder.blueprint.layout, nothing), nothing, "nothing: it is empty", 0)
+    for source in sources:
+        try:
+            candidate = rebuilder.build(source, None, None)
+        except (Shortfall, *DATABASE_ERRORS) as error:
+            if not is_damage(error):
+                raise
+            continue
+        worse, best = sorted((candidate, best), key=lambda each: each.progress.sequence)
+        rebuilder.abandon(worse.database)
+    return best

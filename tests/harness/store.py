@@ -1,0 +1,85 @@
+"""The real store on real files, without a gateway around it."""
+
+import asyncio
+import json
+import random
+import shutil
+from dataclasses import replace
+
+from a2a_gateway.app import BLUEPRINT
+from a2a_gateway.audit.records import AuditRow
+from a2a_gateway.config.settings import StoreSettings
+from a2a_gateway.skills.records import RecordRow
+from a2a_gateway.store.folder import DataFolder
+from a2a_gateway.store.rebuild import Rebuilder
+from a2a_gateway.store.recovery import create_store
+from a2a_gateway.store.store import open_store
+from a2a_gateway.store.upkeep import snapshot_now
+
+
+def record_row(key, version=1):
+    value = json.dumps(random.Random(key).randbytes(100).hex()).encode()
+    author = {"principal": 'Client::"a"', "principal_uid": "a", "decision_id": "d", "written_at": 0}
+    return RecordRow(
+        project_id="default", collection="c", key=str(key), version=version, value=value, deleted=False, **author
+    )
+
+
+class BareStore:
+    def __init__(self, data, **settings):
+        self.data, self.written = data, 0
+        self.rebuilder = Rebuilder(DataFolder(data), BLUEPRINT, StoreSettings(**settings))
+        if not data.exists():
+            create_store(self.rebuilder)
+
+    def use_blueprint(self, **changes):
+        self.rebuilder = replace(self.rebuilder, blueprint=replace(BLUEPRINT, **changes))
+
+    def run(self, work, *, then_crash=False):
+        """With `then_crash`, the folder is left as it was at the moment when `work` ended."""
+        image = self.data.with_name("image")
+
+        async def session():
+            async with open_store(self.rebuilder) as store:
+                result = await work(store)
+                if then_crash:
+                    await store.follower.exclusively(lambda *same: shutil.copytree(self.data, image) and same)
+                return result
+
+        result = asyncio.run(session())
+        if then_crash:
+            shutil.rmtree(self.data)
+            image.rename(self.data)
+        return result
+
+    def write(self, frames, *, snapshot=False, then_crash=False):
+        async def work(store):
+            for _ in range(frames):
+                await store.append(record_row(self.written))
+                await store.follower.catch_up()
+                self.written += 1
+            return await snapshot_now(store) if snapshot else None
+
+        return self.run(work, then_crash=then_crash)
+
+    def keys(self):
+        async def work(store):
+            rows = await store.select(RecordRow, "ORDER BY position")
+            assert [row.value for row in rows] == [record_row(int(row.key)).value for row in rows]
+            assert await store.latest_of_each(RecordRow, [("default", "c", row.key) for row in rows]) == rows
+            return [int(row.key) for row in rows]
+
+        return self.run(work)
+
+    def is_whole(self):
+        return self.keys() == list(range(self.written))
+
+    def events(self, action):
+        rows = self.run(lambda store: store.select(AuditRow, "WHERE action = ? ORDER BY position", [action]))
+        return [json.loads(row.leaf)["details"] for row in rows]
+
+    def files(self):
+        return {path: path.read_bytes() for path in self.data.rglob("*") if path.is_file()}
+
+    def set_aside(self):
+        return {path.name.split("-", 2)[2]: path.read_bytes() for path in self.data.glob("set-aside/*")}

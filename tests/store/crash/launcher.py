@@ -1,0 +1,132 @@
+"""Runs the real command line, and kills it at a chosen step of a chosen phase. The product has no such hook."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+_FILE_EVENTS = {"open", "os.rename", "os.remove", "os.link", "os.truncate"}
+
+
+def crashing(gateway, **plan):
+    """Make the gateway's next processes follow a plan. See `_follow` for its keys."""
+
+    def run_to_death(*arguments):
+        done = subprocess.run([*gateway.program, "-C", gateway.home, *arguments], capture_output=True, timeout=120)
+        return done.returncode == -signal.SIGKILL
+
+    gateway.kill()
+    gateway.program, gateway.run_to_death = [sys.executable, __file__, json.dumps(plan)], run_to_death
+    return gateway
+
+
+def _die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+class _Countdown:
+    """A step is a file operation or a use of DuckDB, by any thread, while the phase lasts."""
+
+    def __init__(self, steps, seconds, skip):
+        self.steps, self.seconds, self.skip, self.is_armed = steps, seconds, skip, False
+
+    def step(self):
+        if self.is_armed and self.steps is not None:
+            self.steps -= 1
+            if self.steps < 0:
+                _die()
+
+    @contextlib.contextmanager
+    def phase(self):
+        self.skip -= 1
+        if self.skip >= 0:
+            yield
+            return
+        self.is_armed = True
+        if self.seconds is not None:  # This one lands inside DuckDB's own writing.
+            threading.Timer(self.seconds, _die).start()
+        self.step()
+        yield
+        _die()  # At the latest, so that the kill is always in the phase that it is counted under.
+
+    def wrap(self, module, name):
+        original = getattr(module, name)
+
+        async def wrapped_coroutine(*arguments, **options):
+            with self.phase():
+                return await original(*arguments, **options)
+
+        def wrapped(*arguments, **options):
+            with self.phase():
+                return original(*arguments, **options)
+
+        setattr(module, name, wrapped_coroutine if inspect.iscoroutinefunction(original) else wrapped)
+
+
+def _follow(kill_in=None, steps=None, seconds=None, skip=0, migrations=0, boot=0, ledger=None):
+    from a2a_gateway import app
+    from a2a_gateway.store import database, journal, purge, recovery, restore, store, upkeep, watermark
+    from a2a_gateway.store.blueprint import Migration
+
+    step = Migration({}, {"records": "FROM records", "audit": "FROM audit"})
+    now = app.BLUEPRINT.format
+    added = dict.fromkeys(range(now, now + migrations), step)
+    app.BLUEPRINT = dataclasses.replace(
+        app.BLUEPRINT, format=now + migrations, migrations={**app.BLUEPRINT.migrations, **added}
+    )
+    if boot:
+        watermark._boot_id = functools.partial(boot.to_bytes, 16)
+    if ledger:
+        _keep_ledger(ledger, journal, recovery)
+
+    phases = {
+        "journal sync": (journal, "sync_data"),
+        "recovery": (store, "recover"),
+        "snapshot": (upkeep, "snapshot_now"),
+        "migration": (recovery, "_migrate"),
+        "purge": (purge, "_carry_out"),
+        "restore": (restore, "restore"),
+    }
+    if kill_in:
+        countdown, open_cursor = _Countdown(steps, seconds, skip), database.Database.cursor
+        countdown.wrap(*phases[kill_in])
+        sys.addaudithook(lambda event, _: countdown.step() if event in _FILE_EVENTS else None)
+        database.Database.cursor = lambda self: countdown.step() or open_cursor(self)
+
+
+def _keep_ledger(ledger, journal, recovery):
+    """Notes how much of each journal file has really been synced: a power loss may take the rest."""
+    descriptor = os.open(ledger, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+    def noting(sync):
+        def sync_and_note(target):
+            facts = os.stat(target)  # noqa: PTH116
+            sync(target)
+            os.write(descriptor, f"{facts.st_ino} {facts.st_size}\n".encode())
+
+        return sync_and_note
+
+    journal.sync_data, recovery.sync_path = noting(journal.sync_data), noting(recovery.sync_path)
+    open_segment = journal.Journal._open
+
+    def open_and_note(self, segment):
+        is_new = not Path(segment).exists()
+        open_segment(self, segment)
+        if is_new:  # Its inode may have been an older file's.
+            os.write(descriptor, f"{segment.stat().st_ino} 0\n".encode())
+
+    journal.Journal._open = open_and_note
+
+
+if __name__ == "__main__":
+    _follow(**json.loads(sys.argv.pop(1)))
+    from a2a_gateway.cli.main import main
+
+    main()

@@ -1,0 +1,114 @@
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from a2a_gateway.app import BLUEPRINT
+from a2a_gateway.audit.stopped import verify_stopped_log
+from a2a_gateway.errors import StoreDamaged
+from a2a_gateway.jose.keys import load_public_keys
+from a2a_gateway.skills.leases import LeaseRow
+from a2a_gateway.skills.records import RecordRow
+from a2a_gateway.store.blueprint import Migration
+from a2a_gateway.store.snapshots import snapshots
+from a2a_gateway.store.tables import Epoch, Row, layout_of
+from tests.harness import damage
+from tests.harness.store import BareStore
+
+FORMAT_1 = Path(__file__).parent / "formats/1.tar.xz"
+
+
+class SizedRecord(RecordRow, kw_only=True):
+    size: int
+
+
+class Tag(Row, kw_only=True):
+    TABLE = "tags"
+    SHARED = True
+
+
+def move_to_next_format(store, select="SELECT *, octet_length(value) AS size FROM records"):
+    tables = (*(table for table in BLUEPRINT.tables if table is not RecordRow), SizedRecord, Tag)
+    step = Migration(layout_of([SizedRecord, Tag]), {"records": select})
+    store.use_blueprint(
+        format=BLUEPRINT.format + 1, tables=tables, migrations={**BLUEPRINT.migrations, BLUEPRINT.format: step}
+    )
+
+
+def sizes(store):
+    return [row.size for row in store.run(lambda running: running.select(SizedRecord, ""))]
+
+
+def test_a_migration_snapshots_rebuilds_and_is_recorded_once(store):
+    store.write(5, then_crash=True)
+    move_to_next_format(store)
+    assert (sizes(store), store.is_whole()) == ([202] * 5, True)
+    assert store.run(lambda running: running.select(Tag, "")) == []
+    assert [(event["from"], event["to"]) for event in store.events("MigrateStore")] == [(1, 2)]
+    assert len(snapshots(store.rebuilder.folder)) == 1
+
+
+@pytest.mark.parametrize("keep_snapshot", [True, False])
+def test_recovery_from_before_a_migration_migrates_again_on_the_way(store, keep_snapshot):
+    store.write(5)
+    move_to_next_format(store)
+    store.run(lambda running: running.append(Tag()))
+    damage.main(store.data).unlink()
+    if not keep_snapshot:
+        damage.newest(store.data / "snapshots").unlink()
+    assert (sizes(store), len(store.run(lambda running: running.select(Tag, "")))) == ([202] * 5, 1)
+
+
+def test_a_migration_that_loses_a_row_changes_nothing(store):
+    store.write(5)
+    move_to_next_format(store, "SELECT *, 0 AS size FROM records WHERE position > 0")
+    with pytest.raises(StoreDamaged, match="has 4 rows, and should have 5"):
+        store.keys()
+    store.use_blueprint()
+    assert store.is_whole()
+
+
+@pytest.mark.parametrize("then_crash", [False, True])
+def test_a_store_from_a_newer_version_is_refused_untouched(store, then_crash):
+    store.write(5)
+    move_to_next_format(store)
+    store.run(lambda running: running.append(Tag()), then_crash=then_crash)
+    store.use_blueprint()
+    before = store.files()
+    with pytest.raises(StoreDamaged, match="format 2"):
+        store.keys()
+    assert store.files() == before
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    with tarfile.open(FORMAT_1) as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            (tmp_path / member.name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
+    return BareStore(tmp_path / "data")
+
+
+@pytest.mark.parametrize("lost", [[], ["store.duckdb"], ["store.duckdb", "snapshots/*"]], ids=str)
+def test_a_store_of_format_1_opens_whole_from_each_of_its_parts(format_1, lost):
+    for path in (path for pattern in lost for path in format_1.data.glob(pattern)):
+        path.unlink()
+    records = format_1.run(lambda running: running.select(RecordRow, "ORDER BY position"))
+    assert [(row.key, row.version, row.value) for row in records] == [
+        ("greeting", 1, b'{"text":"h\xc3\xa9llo","big":1180591620717411303424}'),
+        ("secret", 1, None),
+        ("secret", 2, None),
+        ("greeting", 2, b'"after the snapshot"'),
+    ]
+    assert format_1.run(lambda running: running.latest(LeaseRow, "default", "nightly")).token == 1
+    keys = load_public_keys((format_1.data.parent / "jwks.json").read_bytes())
+    assert verify_stopped_log(format_1.rebuilder, keys, None)["problems"] == []
+
+
+def test_the_tables_are_format_1s_with_every_migration_applied(format_1):
+    [epoch] = format_1.run(lambda running: running.select(Epoch, ""))
+    layout = json.loads(epoch.layout)
+    for version in range(1, BLUEPRINT.format):
+        layout |= BLUEPRINT.migrations[version].layout
+    assert layout == BLUEPRINT.layout, "a table changed: add a format and a migration"
