@@ -11,6 +11,7 @@ import msgspec
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.settings import AuditSettings, Server, StoreSettings, Tls
 from a2a_gateway.config.trust import AgentEntry, ClientEntry, CollectionEntry
+from a2a_gateway.edge.admin import OPERATIONS
 from a2a_gateway.errors import Reason
 from a2a_gateway.gate.revision import ACTIONS
 from a2a_gateway.policy.vocabulary import schema_text
@@ -54,11 +55,17 @@ def reference():
         (f"`{s.name}`", s.action.group, fields_of(s.input_type), fields_of(s.output_type), s.description)
         for s in SKILLS.values()
     ]
+    admin = [
+        (f"`{o.method} /admin/v1/{o.path}`", f"`{o.action.name}`", fields_of(o.arguments)) for o in OPERATIONS.values()
+    ]
     reasons = [(f"`{reason.name}`", http_status(reason), reason.rpc_code, reason.meaning) for reason in Reason]
     blocks += [
         "## Store skills",
         "A `?` marks an optional field.",
         table(("Skill", "Scope", "Input", "Result", "Does"), skills),
+        "## Admin API",
+        "A GET takes its arguments from the query, and a POST from a JSON body.",
+        table(("Request", "Cedar action", "Arguments"), admin),
         "## Reasons",
         "The HTTP status is the one on JSON-RPC. The admin API has an error status for every reason.",
         table(("Reason", "HTTP", "JSON-RPC code", "Meaning"), reasons),

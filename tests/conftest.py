@@ -23,7 +23,7 @@ def plain_environment(monkeypatch):
 @pytest.fixture
 def stopped(tmp_path):
     """A new home of the test's own, in a folder with an awkward name."""
-    with Gateway(tmp_path / "my hôme's") as gateway:
+    with Gateway(tmp_path / "my hôme's [1]") as gateway:
         gateway.write_rules(USERS_MAY_DO_ANYTHING, "users")
         yield gateway
 

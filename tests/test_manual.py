@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from a2a_gateway.gate.revision import ACTIONS
+from a2a_gateway.config.settings import Settings
+from a2a_gateway.config.toml_file import parse_toml
+from a2a_gateway.gate.revision import ACTIONS, build_revision
 from a2a_gateway.policy.engine import Policy
 from docs.generate import generated_files
 from tests.harness.agents import SdkAgent, plain_card
@@ -49,6 +51,11 @@ def test_the_card_examples_work(tmp_path):
     (tmp_path / "card.json").write_text(json.dumps(plain_card()))
     assert "covers the whole card" in run(["bash", "-ec", blocks("docs/agents.md", "sh")[1]], tmp_path)
     assert run([sys.executable, "-c", blocks("docs/agents.md", "python")[0]], tmp_path).startswith("Scripted ")
+
+
+def test_the_toml_examples_are_valid():
+    assert len(build_revision({"policy/trust.toml": blocks("docs/store.md", "toml")[0]}).schemas.validators) == 2
+    assert parse_toml("gateway.toml", blocks("docs/operations.md", "toml")[0], Settings).tls
 
 
 def test_the_readmes_rule_lets_the_manuals_client_in(stopped):

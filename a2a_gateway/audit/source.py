@@ -1,6 +1,5 @@
 """Audit rows wherever they are: in the database, or in the Parquet files that old ones move to."""
 
-import glob
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,7 +9,7 @@ import duckdb
 
 from a2a_gateway.audit.records import AuditRow
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.store.database import Cursor, Database, connect, literal, select_rows
+from a2a_gateway.store.database import Cursor, Database, connect, file_pattern, select_rows
 from a2a_gateway.store.faults import describe
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.tables import Row
@@ -43,7 +42,7 @@ def open_archive(path: Path, memory_bytes: int) -> Iterator[tuple[Cursor, str]]:
     try:
         with closing(connect(":memory:", memory_bytes)) as cursor:
             cursor.execute("SET temp_directory = ''")
-            yield cursor, f"read_parquet({literal(Path(glob.escape(str(path))))}, hive_partitioning = false)"
+            yield cursor, f"read_parquet({file_pattern(path)}, hive_partitioning = false)"
     except (duckdb.Error, UnicodeDecodeError) as error:
         fault = describe(error) if path.exists() else "it is missing"
         raise ArchiveUnreadable(f"the archive {path.name} cannot be read: {fault}") from None

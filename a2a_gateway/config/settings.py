@@ -43,7 +43,7 @@ class Tls(Section):
 
 
 class StoreSettings(Section):
-    memory_bytes: int = Field(default=512 * MIB, ge=64 * MIB, description="The memory that DuckDB may use.")
+    memory_bytes: int = Field(default=512 * MIB, ge=128 * MIB, description="The memory that DuckDB may use.")
     queue_bytes: int = Field(
         default=64 * MIB, gt=0, description="Rows waiting to reach DuckDB, beyond which new calls get 503."
     )

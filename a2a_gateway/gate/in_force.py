@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 class RevisionRow(Row, kw_only=True):
     TABLE = "revisions"
     SHARED = True
+    LARGE = "files"
 
     id: str
     applied_at: float

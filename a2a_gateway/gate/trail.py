@@ -15,6 +15,8 @@ from a2a_gateway.policy.vocabulary import Demand
 from a2a_gateway.store.export import Export
 from a2a_gateway.store.transaction import Transaction
 
+_MOST_DEMANDS_NAMED = 32  # Keeps a record to a few KB. Each record that a commit writes names its decision anyway.
+
 
 class Trail:
     def __init__(self, audit: AuditLog, decision_id: str, address: str) -> None:
@@ -41,7 +43,7 @@ class Trail:
             self._decision.request_digest = str(digest)
 
     def note_verdict(self, demand: Demand, verdict: Verdict | None) -> None:
-        """A refusal's record names the demand that was refused; an allowed call's names them all."""
+        """A refusal's record names the demand that was refused; an allowed call's names the others too."""
         decision = self._decision
         if verdict is None or not verdict.allowed:
             self._name(demand)
@@ -49,7 +51,10 @@ class Trail:
             return
         decision.rules = sorted({*decision.rules, *verdict.rules})
         if (demand.action.name, str(demand.resource)) != (decision.action, decision.resource):
-            decision.details.setdefault("also", []).append([demand.action.name, str(demand.resource)])
+            if len(also := decision.details.setdefault("also", [])) < _MOST_DEMANDS_NAMED:
+                also.append([demand.action.name, str(demand.resource)])
+            else:
+                decision.details["and_more"] = decision.details.get("and_more", 0) + 1
 
     def note_event(self, event: object) -> None:
         self._replies += 1

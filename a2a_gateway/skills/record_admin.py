@@ -11,6 +11,7 @@ from a2a_gateway.skills.record_writes import next_version
 from a2a_gateway.skills.records import RecordRow, not_found
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.export import Exporter
+from a2a_gateway.store.pieces import in_batches
 from a2a_gateway.store.purge import PurgeRow
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import lookup_of
@@ -47,21 +48,13 @@ async def begin_purge(
 
 def export_pages(database: Database, project: str | None, *, history: bool) -> Iterator[list[RecordRow]]:
     """The records as of one moment, in the order in which they were written."""
-    wanted = "SELECT position FROM records WHERE project_id = coalesce(?, project_id)"
-    if not history:
-        wanted = f"{wanted.replace('position', 'max(position)')} GROUP BY lookup HAVING NOT arg_max(deleted, position)"
-    sizes = f"SELECT position, coalesce(octet_length(value), 0) FROM records WHERE position IN ({wanted}) ORDER BY 1"
-    with database.cursor() as cursor:
-        cursor.execute(sizes, [project])
-        while found := cursor.fetchmany(_PAGE_ROWS):
-            positions, size = [], 0
-            for position, length in found:
-                positions.append(position)
-                size += length
-                if size >= _PAGE_BYTES or position == found[-1][0]:
-                    clauses = "WHERE position BETWEEN ? AND ? AND position IN (SELECT unnest(?)) ORDER BY position"
-                    yield database.rows(RecordRow, clauses, [positions[0], position, positions])
-                    positions, size = [], 0
+    source = "FROM records WHERE project_id = coalesce(?, project_id)"
+    current = f"SELECT max(position) {source} GROUP BY lookup HAVING NOT arg_max(deleted, position)"
+    with database.cursor() as listing, database.cursor() as cursor:
+        listing.execute(f"{f'SELECT position {source}' if history else current} ORDER BY 1", [project])
+        while found := listing.fetchmany(_PAGE_ROWS):
+            for page in in_batches(cursor, RecordRow.TABLE, [position for (position,) in found], _PAGE_BYTES):
+                yield database.rows(RecordRow, f"WHERE {page} ORDER BY position")
 
 
 def _as_line(row: RecordRow) -> bytes:

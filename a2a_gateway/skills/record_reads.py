@@ -11,6 +11,7 @@ from a2a_gateway.policy.vocabulary import Action
 from a2a_gateway.skills.records import Key, Provenance, RecordRow, microseconds, not_found, on_collection
 from a2a_gateway.skills.skill import Counter, Input, Invocation, ResourceName, Skill
 from a2a_gateway.store.database import Database, select_rows
+from a2a_gateway.store.pieces import in_batches
 from a2a_gateway.store.tables import lookup_of
 
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -125,19 +126,17 @@ async def list_records(call: Invocation, request: List) -> Listing:
 
 async def history(call: Invocation, request: History) -> Versions:
     lookup = lookup_of(RecordRow, call.principal.project, request.collection, request.key)
-    sizes = """SELECT position, coalesce(octet_length(value), 0) FROM records
-               WHERE lookup = ? AND version < ? ORDER BY version DESC LIMIT ?"""
+    query = "SELECT position FROM records WHERE lookup = ? AND version < ? ORDER BY version DESC LIMIT ?"
 
     def read(database: Database) -> list[RecordRow]:
-        positions: list[int] = []
-        room = call.limits.message_bytes // 2
-        for position, size in database.query(sizes, [lookup, int(request.page_token or _NEVER), request.page_size]):
-            if positions and size > room:  # A page of large values is cut short, so that it fits a reply.
-                break
-            positions.append(position)
-            room -= size
-        listed = ", ".join(map(str, positions))
-        return database.rows(RecordRow, f"WHERE position IN ({listed}) ORDER BY position DESC") if positions else []
+        found = database.query(query, [lookup, int(request.page_token or _NEVER), request.page_size])
+        with database.cursor() as cursor:
+            # A page of large values is cut short, so that it fits a reply.
+            batches = in_batches(
+                cursor, RecordRow.TABLE, [position for (position,) in found], call.limits.message_bytes // 2
+            )
+            page = next(batches, "false")
+        return database.rows(RecordRow, f"WHERE {page} ORDER BY position DESC")
 
     rows = await call.store.scan(read)
     if not rows:

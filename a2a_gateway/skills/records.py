@@ -25,6 +25,7 @@ class Provenance(msgspec.Struct):
 class RecordRow(Row, kw_only=True):
     TABLE = "records"
     KEY = ("project_id", "collection", "key")
+    LARGE = "value"
 
     project_id: str
     collection: str

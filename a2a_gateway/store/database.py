@@ -1,5 +1,6 @@
 """A DuckDB file: the journal's frames folded into tables, with a note of how far that has got."""
 
+import glob
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,8 @@ import msgspec
 
 from a2a_gateway.store.faults import DatabaseClosed, Inconsistent
 from a2a_gateway.store.frames import Frame
-from a2a_gateway.store.tables import Layout, Row
+from a2a_gateway.store.pieces import rejoin, split
+from a2a_gateway.store.tables import Layout, Row, pieces_table
 
 R = TypeVar("R", bound=Row)
 Cursor = duckdb.DuckDBPyConnection
@@ -43,6 +45,11 @@ def logs_of(path: Path) -> list[Path]:
 def literal(path: Path) -> str:
     """For ATTACH and COPY, which take no parameters."""
     return "'" + str(path).replace("'", "''") + "'"
+
+
+def file_pattern(path: Path) -> str:
+    """For DuckDB's readers, which would take a * or [ in a folder's name as a pattern."""
+    return literal(Path(glob.escape(str(path))))
 
 
 def connect(path: Path | str, memory_bytes: int, *, read_only: bool = False) -> Cursor:
@@ -175,14 +182,18 @@ class Database:
             for table, row in frame.rows():
                 by_table[table].append(row)
         positions = before.positions | {table: rows[-1]["position"] + 1 for table, rows in by_table.items()}
-        counts = before.counts | {table: before.counts.get(table, 0) + len(rows) for table, rows in by_table.items()}
-        after = Progress(frames[-1].sequence, before.format, frames[-1].epoch, positions, counts)
         with self.transaction() as cursor:
+            # From the file and not from the declarations, which may be of a later format.
+            self._columns = self._columns or {table: list(_columns_of(cursor, table)) for table in table_names(cursor)}
+            for table, rows in list(by_table.items()):
+                if piece_columns := self._columns.get(pieces_table(table)):
+                    by_table[pieces_table(table)] = [piece for row in rows for piece in split(row, piece_columns[-1])]
+            counts = dict(before.counts)
             for table, rows in by_table.items():
-                if table not in self._columns:
-                    self._columns[table] = list(_columns_of(cursor, table))
+                counts[table] = counts.get(table, 0) + len(rows)
                 with cursor.appender(table) as appender:
                     appender.append_rows([[row[column] for column in self._columns[table]] for row in rows])
+            after = Progress(frames[-1].sequence, before.format, frames[-1].epoch, positions, counts)
             _append_progress(cursor, after)
         return after
 
@@ -215,7 +226,9 @@ def select_rows(cursor: Cursor, row_type: type[R], source: str, parameters: Sequ
     columns = row_type.__struct_fields__
     listed = ", ".join(f'"{column}"' for column in columns)
     found = cursor.execute(f"SELECT {listed} FROM {source}", parameters).fetchall()
-    return [row_type(**dict(zip(columns, values, strict=True))) for values in found]
+    rows = [row_type(**dict(zip(columns, values, strict=True))) for values in found]
+    rejoin(cursor, rows)
+    return rows
 
 
 def _columns_of(cursor: Cursor, table: str) -> dict[str, str]:

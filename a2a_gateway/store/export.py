@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from io import BufferedReader
+from pathlib import Path
 from typing import Any, Literal
 
-from a2a_gateway.store.database import connect, literal
+import msgspec
+
+from a2a_gateway.store.database import connect, file_pattern, literal
 from a2a_gateway.store.snapshots import draft_in
 from a2a_gateway.store.store import Store
 
@@ -33,20 +36,29 @@ class Exporter:
     as_line: Callable[[Any], bytes]
 
     def write(self, store: Store, pages: Iterable[Sequence[Any]], export_format: ExportFormat) -> Export:
-        rows = 0
-        with draft_in(store.folder) as target, draft_in(store.folder) as scratch:
+        as_line = self.as_line if export_format == "jsonl" else self._as_flat_line
+        rows = longest = 0
+        with draft_in(store.folder) as lines, draft_in(store.folder) as table:
+            with lines.open("wb") as file:
+                for line in (as_line(row) for page in pages for row in page):
+                    file.write(line + b"\n")
+                    rows, longest = rows + 1, max(longest, len(line))
             if export_format == "jsonl":
-                with target.open("wb") as lines:
-                    for page in pages:
-                        lines.writelines(self.as_line(row) + b"\n" for row in page)
-                        rows += len(page)
-            else:
-                with closing(connect(scratch, store.settings.memory_bytes)) as connection:
-                    definitions = ", ".join(f'"{name}" {sql_type}' for name, sql_type in self.columns.items())
-                    connection.execute(f"CREATE TABLE export ({definitions})")
-                    for page in pages:
-                        with connection.appender("export") as appender:
-                            appender.append_rows(list(map(self.as_columns, page)))
-                        rows += len(page)
-                    connection.execute(f"COPY export TO {literal(target)} ({PARQUET_OPTIONS})")
-            return Export(target.open("rb"), rows)
+                return Export(lines.open("rb"), rows)
+            self._convert(lines, longest, table, store.settings.memory_bytes)
+            return Export(table.open("rb"), rows)
+
+    def _as_flat_line(self, row: Any) -> bytes:
+        return msgspec.json.encode(dict(zip(self.columns, self.as_columns(row), strict=True)))
+
+    def _convert(self, lines: Path, longest: int, target: Path, memory_bytes: int) -> None:
+        """From a file of lines, which DuckDB reads by bytes and not by rows, so large values fit its memory."""
+        source = (
+            f"read_ndjson({file_pattern(lines)}, columns = {self.columns}, maximum_object_size = {longest + 2**20})"
+        )
+        with closing(connect(":memory:", memory_bytes)) as connection:
+            # One thread keeps the order, which DuckDB would not promise with a limit in bytes.
+            connection.execute("SET temp_directory = ''; SET threads = 1; SET preserve_insertion_order = false")
+            connection.execute(
+                f"COPY (FROM {source}) TO {literal(target)} ({PARQUET_OPTIONS}, ROW_GROUP_SIZE_BYTES '8MB')"
+            )

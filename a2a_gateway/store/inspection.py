@@ -16,6 +16,7 @@ from a2a_gateway.store.recovery import journal_faults_of, last_acknowledged, sur
 from a2a_gateway.store.snapshots import snapshots
 from a2a_gateway.store.store import Store, holding
 from a2a_gateway.store.survey import survey_journal
+from a2a_gateway.store.tables import layout_of
 from a2a_gateway.text import timestamp
 
 Report = dict[str, Any]
@@ -25,7 +26,8 @@ async def status(store: Store) -> Report:
     async with store.chore:
         [(folds,)] = await store.scan(lambda database: database.query(f"SELECT count(*) FROM {PROGRESS_TABLE}"))
         folder, counts = store.folder, store.follower.progress.counts | {PROGRESS_TABLE: folds}
-        shared = {table.TABLE: table.SHARED for table in store.blueprint.tables} | {PROGRESS_TABLE: True}
+        shared = {name: table.SHARED for table in store.blueprint.tables for name in layout_of([table])}
+        shared[PROGRESS_TABLE] = True
         return {
             "format": store.blueprint.format,
             "epoch": store.epoch.number,

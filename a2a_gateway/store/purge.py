@@ -22,7 +22,7 @@ from a2a_gateway.store.frames import Frame, read_frames
 from a2a_gateway.store.rebuild import close_whole
 from a2a_gateway.store.snapshots import copy_tables, draft_in, snapshots
 from a2a_gateway.store.store import Store
-from a2a_gateway.store.tables import Row
+from a2a_gateway.store.tables import Row, pieces_table
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,12 @@ class PurgeRow(Row, kw_only=True):
 
     def select(self) -> dict[str, str]:
         covered = f"lookup = from_hex('{self.target.hex()}') AND position <= {self.last_position}"
-        cleared = f'CASE WHEN {covered} THEN NULL ELSE "{self.column}" END AS "{self.column}"'
-        return {self.table: f'SELECT * REPLACE ({cleared}) FROM "{self.table}"'}
+        its_pieces = f'position IN (SELECT position FROM "{self.table}" WHERE {covered})'
+        cleared = f'THEN NULL ELSE "{self.column}" END AS "{self.column}"'
+        return {
+            table: f'SELECT * REPLACE (CASE WHEN {condition} {cleared}) FROM "{table}"'
+            for table, condition in ((self.table, covered), (pieces_table(self.table), its_pieces))
+        }
 
 
 async def finish_purges(store: Store) -> None:

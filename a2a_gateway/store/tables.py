@@ -20,6 +20,8 @@ class Row(msgspec.Struct, kw_only=True):
     KEY: ClassVar[tuple[str, ...]] = ()
     SHARED: ClassVar[bool] = False
     """A table that is not shared has a `project_id`."""
+    LARGE: ClassVar[str] = ""
+    """The one `bytes` column that may exceed a few KB, if there is one. No other may."""
 
     position: int = -1
     """The row's number in its table, from 0 and without gaps. The store sets it."""
@@ -40,6 +42,10 @@ def number_rows(rows: Iterable[Row], positions: dict[str, int]) -> dict[str, int
     return positions
 
 
+def pieces_table(table: str) -> str:
+    return f"{table}_pieces"
+
+
 def layout_of(row_types: Iterable[type[Row]]) -> Layout:
     layout = {}
     for row_type in row_types:
@@ -47,6 +53,8 @@ def layout_of(row_types: Iterable[type[Row]]) -> Layout:
         if not row_type.SHARED and "project_id" not in columns:
             raise TypeError(f"table {row_type.TABLE} needs a project_id, or to be declared shared")
         layout[row_type.TABLE] = columns
+        if row_type.LARGE:
+            layout[pieces_table(row_type.TABLE)] = {"position": "BIGINT", "offset": "BIGINT", row_type.LARGE: "BLOB"}
     return layout
 
 

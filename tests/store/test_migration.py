@@ -30,7 +30,7 @@ class Tag(Row, kw_only=True):
 
 def move_to_next_format(store, select="SELECT *, octet_length(value) AS size FROM records"):
     tables = (*(table for table in BLUEPRINT.tables if table is not RecordRow), SizedRecord, Tag)
-    step = Migration(layout_of([SizedRecord, Tag]), {"records": select})
+    step = Migration({"records": layout_of([SizedRecord])["records"]} | layout_of([Tag]), {"records": select})
     store.use_blueprint(
         format=BLUEPRINT.format + 1, tables=tables, migrations={**BLUEPRINT.migrations, BLUEPRINT.format: step}
     )
@@ -99,7 +99,7 @@ def test_a_store_of_format_1_opens_whole_from_each_of_its_parts(format_1, lost):
         ("greeting", 1, b'{"text":"h\xc3\xa9llo","big":1180591620717411303424}'),
         ("secret", 1, None),
         ("secret", 2, None),
-        ("greeting", 2, b'"after the snapshot"'),
+        ("greeting", 2, b'"' + b"after the snapshot" * 500 + b'"'),
     ]
     assert format_1.run(lambda running: running.latest(LeaseRow, "default", "nightly")).token == 1
     keys = load_public_keys((format_1.data.parent / "jwks.json").read_bytes())

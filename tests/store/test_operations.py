@@ -41,7 +41,7 @@ def test_status_gives_the_scope_of_every_table_in_the_file(stopped):
             "SELECT table_name, bool_or(column_name = 'project_id') FROM duckdb_columns() WHERE NOT internal GROUP BY 1"
         )
         in_file = dict(connection.execute(query).fetchall())
-    assert {table["name"]: table["scope"] == "project" for table in listed} == in_file
+    assert {table["name"]: table["scope"] == "project" for table in listed} == in_file | {"records_pieces": True}
 
 
 def test_an_unrecoverable_store_exits_65_and_restore_begins_a_new_epoch(stopped, caller):
@@ -159,6 +159,7 @@ def test_a_backup_taken_under_load_restores_into_an_empty_folder(stopped, caller
 
 
 SECRET = "made-up-secret-7f3a9c"
+LEAK = {"password": SECRET, "padding": "x" * 9000, "again": SECRET}
 
 
 def files_holding_the_secret(gateway):
@@ -167,14 +168,14 @@ def files_holding_the_secret(gateway):
     for path in gateway.home.rglob("*.duckdb"):
         shutil.copy(path, gateway.home.parent / "copy.db")
         with duckdb.connect(gateway.home.parent / "copy.db") as connection:
-            if any(SECRET in str(connection.execute(f"FROM {table.TABLE}").fetchall()) for table in BLUEPRINT.tables):
+            if any(SECRET in str(connection.execute(f"FROM {table}").fetchall()) for table in BLUEPRINT.layout):
                 holding.add(path)
     return {path.relative_to(gateway.home / "data").parts[0] for path in holding}
 
 
 def let_the_secret_in(gateway, caller):
     gateway.start()
-    caller.skill("records.put", "m1", collection="c", key="leak", value={"password": SECRET})
+    caller.skill("records.put", "m1", collection="c", key="leak", value=LEAK)
     caller.skill(
         "records.commit",
         writes=[
@@ -193,7 +194,7 @@ def test_purge_removes_a_records_values_from_every_file_and_leaves_the_rest_whol
     assert "RECORD_NOT_FOUND" in stopped.cli("store", "purge", "c", "leak", "--project", "other").err
     assert stopped.cli("store", "purge", "c", "leak", "--json").json == {"versions": 2, "may_remain_in": []}
     assert files_holding_the_secret(stopped) == set()
-    assert caller.skill("records.put", "m1", collection="c", key="leak", value={"password": SECRET}) == {"version": 1}
+    assert caller.skill("records.put", "m1", collection="c", key="leak", value=LEAK) == {"version": 1}
     assert put(caller, "leak", "clean") == {"version": 4}
     assert stopped.cli("store", "verify").code == stopped.cli("audit", "verify").code == 0
 

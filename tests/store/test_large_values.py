@@ -1,0 +1,47 @@
+import json
+import random
+
+import duckdb
+import pytest
+
+from a2a_gateway.skills.record_admin import EXPORTER, export_pages
+from a2a_gateway.skills.records import RecordRow
+from a2a_gateway.store.pieces import PIECE_BYTES
+from a2a_gateway.store.upkeep import snapshot_now
+from tests.harness import damage
+from tests.harness.store import BareStore, record_row
+
+
+def row_of_size(key, size):
+    row = record_row(key)
+    row.value = json.dumps(random.Random(key).randbytes(size).hex()[: size - 2]).encode()
+    return row
+
+
+@pytest.mark.parametrize("size", [PIECE_BYTES - 1, PIECE_BYTES, PIECE_BYTES + 1, 3 * PIECE_BYTES, 2**20])
+def test_a_value_of_any_size_comes_back_whole_from_duckdb(store, size):
+    store.run(lambda running: running.append(row_of_size(0, size), row_of_size(1, size)))
+    rows = store.run(lambda running: running.select(RecordRow, "ORDER BY position"))
+    assert [row.value for row in rows] == [row_of_size(0, size).value, row_of_size(1, size).value]
+
+
+def test_more_large_values_than_fit_in_memory_are_written_snapshotted_recovered_and_exported(tmp_path):
+    store, count = BareStore(tmp_path / "data", memory_bytes=128 * 2**20), 160
+
+    async def fill(running):
+        for key in range(count):
+            await running.append(row_of_size(key, 2**20))
+            await running.follower.catch_up()
+        await snapshot_now(running)
+
+    async def export(running):
+        return await running.long_scan(
+            lambda db: EXPORTER.write(running, export_pages(db, None, history=False), "parquet")
+        )
+
+    store.run(fill)
+    damage.main(store.data).unlink()
+    with store.run(export).file as file:
+        (tmp_path / "all.parquet").write_bytes(file.read())
+    found = duckdb.sql(f"SELECT key, length(value) FROM '{tmp_path}/all.parquet'").fetchall()
+    assert found == [(str(key), 2**20) for key in range(count)]
