@@ -36,7 +36,7 @@ from a2a_gateway.skills.records import RecordRow
 from a2a_gateway.skills.retries import RetryRow
 from a2a_gateway.store.blueprint import Blueprint
 from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.purge import PurgeRow, finish_purges
+from a2a_gateway.store.purge import PurgeRow, resume_purges
 from a2a_gateway.store.rebuild import Rebuilder
 from a2a_gateway.store.store import Store, open_store
 from a2a_gateway.store.tables import Epoch, Row
@@ -86,7 +86,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         audit = AuditLog(store, keys.digest, limits.anonymous_records_per_minute, settings.audit.reserve_bytes)
         sealer = Sealer(store, keys.audit)
         await sealer.resume()
-        await finish_purges(store)
+        await resume_purges(store)
         await stack.enter_async_context(_upkeep(store, audit, sealer, settings))
         session = await stack.enter_async_context(new_session(limits))
         directory = Directory(session, limits, audit, publish)
@@ -116,7 +116,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
 @asynccontextmanager
 async def _upkeep(store: Store, audit: AuditLog, sealer: Sealer, settings: Settings) -> AsyncIterator[None]:
     async def retain() -> None:
-        await finish_purges(store)  # One that a full disk held up.
+        await resume_purges(store)
         async with store.chore:
             archived = await archive_old_records(store, sealer, settings.audit.archive_after_seconds)
             now = time.time()

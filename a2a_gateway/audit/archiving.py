@@ -37,8 +37,10 @@ def _write_archive(database: Database, folder: DataFolder, cutoff: str, sealed_e
     end = sealed_end if first_recent is None else min(first_recent, sealed_end)
     if end <= first or end - first < WORTH_REBUILDING * live:
         return None
+    query = "SELECT max(time) FROM audit WHERE position >= ? AND position < ?"
+    [(latest,)] = database.query(query, [first, end])
     # With a random part, because after a restore the same positions are used again.
-    archive = ArchiveRow(file=f"audit-{first:012d}-{secrets.token_hex(4)}.parquet", first=first, end=end)
+    archive = ArchiveRow(file=f"audit-{first:012d}-{secrets.token_hex(4)}.parquet", first=first, end=end, latest=latest)
     with draft_in(folder) as draft, database.cursor() as cursor:
         cursor.execute(f"COPY {_rows_of(archive)} TO {literal(draft)} ({PARQUET_OPTIONS})")
         with open_archive(draft, database.memory_bytes) as (reader, file):

@@ -24,6 +24,13 @@ class Frontier:
     size: int = 0
     peaks: list[bytes] = field(default_factory=list)
 
+    @classmethod
+    def of_tiles(cls, tiles: Sequence[bytes]) -> "Frontier":
+        above = cls()
+        for tile in tiles:
+            above.append(tile)
+        return cls(len(tiles) * TILE_LEAVES, above.peaks)
+
     def append(self, node: bytes) -> bytes | None:
         """Returns the hash of the tile that this leaf completes, if it does."""
         self.size += 1

@@ -11,6 +11,8 @@ from a2a_gateway.audit.source import AuditSource
 from a2a_gateway.store.export import Exporter
 from a2a_gateway.text import timestamp
 
+_YEAR_9000 = 221_845_392_000
+
 Entry = dict[str, Any]
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 
@@ -35,16 +37,27 @@ class Filter(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
             "action = ?": self.action,
             "project_id = ?": self.project,
             "outcome = ?": self.outcome,
-            "time >= ?": self.since and timestamp(self.since.timestamp()),
-            "time < ?": self.until and timestamp(self.until.timestamp()),
+            "time >= ?": _as_text(self.since),
+            "time < ?": _as_text(self.until),
         }
         chosen = {test: value for test, value in tests.items() if value is not None}
         return " AND ".join(["kind != 'result'", *chosen]), list(chosen.values())
 
 
+def _as_text(moment: datetime | None) -> str | None:
+    """As records have it. No record is outside these years, where a time zone could overflow a date."""
+    return None if moment is None else timestamp(min(max(moment.timestamp(), 0), _YEAR_9000))
+
+
+def _narrow(source: AuditSource, chosen: Filter) -> tuple[str, list[Any]]:
+    # Not by `until`: a decision's result may be in a later archive.
+    source.skip_archives_before(_as_text(chosen.since))
+    return chosen.condition()
+
+
 def tail(source: AuditSource, chosen: Filter, count: int, *, leave_out: str) -> list[Entry]:
     """The newest entries, oldest first. `leave_out` is the id of the reader's own."""
-    condition, parameters = chosen.condition()
+    condition, parameters = _narrow(source, chosen)
     return _with_results(source, source.newest(f"{condition} AND id != ?", [*parameters, leave_out], count)[::-1])
 
 
@@ -68,7 +81,7 @@ def _with_results(source: AuditSource, rows: list[AuditRow]) -> list[Entry]:
 
 def export_pages(source: AuditSource, chosen: Filter, end: int) -> Iterator[list[AuditRow]]:
     """The chosen rows before position `end`, with their results."""
-    condition, parameters = chosen.condition()
+    condition, parameters = _narrow(source, chosen)
     awaiting_result: set[str] = set()
     for page in source.pages(0, end):
         if not parameters:

@@ -1,6 +1,6 @@
 """Audit rows wherever they are: in the database, or in the Parquet files that old ones move to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from a2a_gateway.store.faults import describe
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.tables import Row
 
-PAGE_ROWS = 8192
+PAGE_ROWS = 4096
 
 
 class ArchiveRow(Row, kw_only=True):
@@ -26,6 +26,8 @@ class ArchiveRow(Row, kw_only=True):
     file: str
     first: int
     end: int
+    latest: str
+    """The time of its newest record."""
 
 
 class ArchiveUnreadable(GatewayError):
@@ -56,6 +58,9 @@ class AuditSource:
         self.archives = database.rows(ArchiveRow, "ORDER BY position")
         self.archived_end = self.archives[-1].end if self.archives else 0
 
+    def skip_archives_before(self, time: str | None) -> None:
+        self.archives = [archive for archive in self.archives if archive.latest >= (time or "")]
+
     def newest(self, condition: str, parameters: Sequence[Any], count: int, *, first: int = 0) -> list[AuditRow]:
         """Up to `count` rows at or after position `first`, newest first."""
         rows: list[AuditRow] = []
@@ -67,19 +72,29 @@ class AuditSource:
                     rows += select_rows(cursor, AuditRow, clauses, parameters)
         return rows
 
-    def pages(self, first: int = 0, end: int = 2**62) -> Iterator[list[AuditRow]]:
+    def pages(
+        self, first: int = 0, end: int | None = None, *, on_unreadable: Callable[[str], None] | None = None
+    ) -> Iterator[list[AuditRow]]:
         """Every row from position `first` up to `end`, in order, in bounded memory."""
         for archive in (*self.archives, None):
-            if archive and (archive.end <= first or archive.first >= end):
-                continue
-            with self._part(archive) as (cursor, source):
-                start, source = first, f"{source} AND position < {end} AND position >= ?"
-                while (
-                    start := cursor.execute(f"SELECT min(position) FROM {source}", [start]).fetchall()[0][0]
-                ) is not None:
-                    clauses = f"{source} AND position < ? ORDER BY position"
-                    yield select_rows(cursor, AuditRow, clauses, [start, start + PAGE_ROWS])
-                    start += PAGE_ROWS
+            if archive is None or (archive.end > first and (end is None or archive.first < end)):
+                try:
+                    yield from self._pages_of(archive, first, end)
+                except ArchiveUnreadable as error:
+                    if on_unreadable is None:
+                        raise
+                    on_unreadable(str(error))
+
+    def _pages_of(self, archive: ArchiveRow | None, start: int, end: int | None) -> Iterator[list[AuditRow]]:
+        with self._part(archive) as (cursor, source):
+            source += " AND position >= ?" if end is None else f" AND position < {end} AND position >= ?"
+            while (
+                start := cursor.execute(f"SELECT min(position) FROM {source}", [start]).fetchall()[0][0]
+            ) is not None:
+                yield select_rows(
+                    cursor, AuditRow, f"{source} AND position < ? ORDER BY position", [start, start + PAGE_ROWS]
+                )
+                start += PAGE_ROWS
 
     @contextmanager
     def _part(self, archive: ArchiveRow | None) -> Iterator[tuple[Cursor, str]]:

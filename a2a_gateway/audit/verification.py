@@ -11,7 +11,7 @@ from a2a_gateway.audit.merkle import TILE_LEAVES, Frontier, leaf_hash
 from a2a_gateway.audit.notes import Checkpoint, NoteError, origin_of, verify_checkpoint
 from a2a_gateway.audit.records import AuditRow, Record, row_of
 from a2a_gateway.audit.sealing import TileRow, describe_tree, newest_checkpoint
-from a2a_gateway.audit.source import ArchiveUnreadable, AuditSource
+from a2a_gateway.audit.source import AuditSource
 from a2a_gateway.jose.keys import PublicKey
 from a2a_gateway.store.restore import RESTORE_ACTION
 from a2a_gateway.store.tables import Epoch
@@ -34,6 +34,8 @@ class _Log:
     """What one epoch's records come to."""
 
     epoch: Epoch
+    end: int
+    """The position after its last record."""
     tree: Frontier
     roots: dict[int, bytes]
     restore: dict[str, Any]
@@ -47,15 +49,18 @@ def verify_log(
     problems: list[str] = []
     epochs = source.database.rows(Epoch, "ORDER BY position")
     claims = _read_claims(source, epochs, keys, files, against, problems)
-    ends = [epoch.first_position(AuditRow.TABLE) for epoch in epochs[1:]]
-    try:
-        logs = [
-            _read_log(source, epoch, end, claims, problems) for epoch, end in zip(epochs, [*ends, 2**62], strict=False)
-        ]
-    except ArchiveUnreadable as error:
-        return {"ok": False, "problems": [*problems[:_MOST_PROBLEMS], str(error)], "origins": []}
-    del problems[_MOST_PROBLEMS:]
+    written = source.database.progress().positions.get(AuditRow.TABLE, 0)
+    ends: list[int | None] = [*(epoch.first_position(AuditRow.TABLE) for epoch in epochs[1:]), None]
+    logs = [_read_log(source, epoch, end, claims, problems) for epoch, end in zip(epochs, ends, strict=False)]
 
+    if logs and logs[-1].end < written:
+        problems.append(
+            f"the log is cut off: it ends {written - logs[-1].end} records before the last that was written"
+        )
+    if written and logs and f"{logs[-1].epoch.id}.checkpoint" not in files:
+        problems.append(
+            "the newest checkpoint is missing from data/checkpoints/; the gateway writes one when it starts"
+        )
     if not epochs or epochs[0].first_position(AuditRow.TABLE):
         problems.append("the log's beginning is cut off")
     for earlier, later in pairwise(logs):
@@ -67,7 +72,7 @@ def verify_log(
 
     origins = [_summary(log, claims) for log in logs]
     if origins and origins[-1]["records"] and not origins[-1]["signed"] and not problems:
-        problems.append("no signed checkpoint covers the log; the gateway writes one as soon as it starts")
+        problems.append("no signed checkpoint covers the log")
     return {"ok": not problems, "problems": problems, "origins": origins}
 
 
@@ -92,37 +97,39 @@ def _read_claims(
     return claims
 
 
-def _read_log(source: AuditSource, epoch: Epoch, end: int, claims: Sequence[_Claim], problems: list[str]) -> _Log:
-    first, tree, restore = epoch.first_position(AuditRow.TABLE), Frontier(), {}
-    wanted_sizes, roots = {claim.checkpoint.size for claim in claims}, {0: tree.root}
-    tiles = {tile.number: tile.hash for tile in source.database.rows(TileRow, "WHERE epoch = ?", [epoch.id])}
-    expected, is_sound = first, True
-
+def _read_log(
+    source: AuditSource, epoch: Epoch, end: int | None, claims: Sequence[_Claim], problems: list[str]
+) -> _Log:
     def note(fault: str) -> None:
-        nonlocal is_sound
-        is_sound = False
         if len(problems) < _MOST_PROBLEMS:
             problems.append(f"epoch {epoch.number}: {fault}")
 
-    for row in (row for page in source.pages(first, end) for row in page):
-        if row.position != expected:
-            note(
-                f"record {expected - first} is removed"
-                if row.position > expected
-                else f"record {row.position - first} is doubled"
-            )
-        expected = row.position + 1
-        leaf = row.leaf or b""
+    first, tree, restore, expected = epoch.first_position(AuditRow.TABLE), Frontier(), {}, 0
+    wanted_sizes, roots = {claim.checkpoint.size for claim in claims}, {0: tree.root}
+    tiles = [tile.hash for tile in source.database.rows(TileRow, "WHERE epoch = ? ORDER BY number", [epoch.id])]
+    for row in (row for page in source.pages(first, end, on_unreadable=note) for row in page):
+        index = row.position - first
+        if index != expected:
+            note(f"record {index} is doubled" if index < expected else f"{_named(expected, index - 1)} removed")
+        expected = index + 1
         if (record := _matching_record(row, epoch)) is None:
-            note(f"record {row.position - first} ({row.id}) is edited")
-        elif not tree.size and record.action == RESTORE_ACTION:
+            note(f"record {index} ({row.id}) is edited")
+        elif index == 0 and record.action == RESTORE_ACTION:
             restore = record.details
-        tile = tree.append(leaf_hash(leaf))
-        if tile and is_sound and tiles.get(tree.size // TILE_LEAVES - 1, tile) != tile:
-            note(f"records {tree.size - TILE_LEAVES} to {tree.size - 1} are edited or reordered")
-        if tree.size in wanted_sizes:
-            roots[tree.size] = tree.root
-    return _Log(epoch, tree, roots, restore)
+        # After a gap the stored tiles stand in for what is lost, so that later records are still checked.
+        if index > tree.size and index % TILE_LEAVES == 0 and index // TILE_LEAVES <= len(tiles):
+            tree = Frontier.of_tiles(tiles[: index // TILE_LEAVES])
+        if index == tree.size:
+            tile, number = tree.append(leaf_hash(row.leaf or b"")), index // TILE_LEAVES
+            if tile and number < len(tiles) and tile != tiles[number]:
+                note(f"{_named(tree.size - TILE_LEAVES, index)} edited or reordered")
+            if tree.size in wanted_sizes:
+                roots[tree.size] = tree.root
+    return _Log(epoch, first + expected, tree, roots, restore)
+
+
+def _named(first: int, last: int) -> str:
+    return f"record {first} is" if first == last else f"records {first} to {last} are"
 
 
 def _matching_record(row: AuditRow, epoch: Epoch) -> Record | None:
@@ -146,7 +153,7 @@ def _broken_claims(claims: Sequence[_Claim], logs: Sequence[_Log]) -> list[str]:
                     f"the first {size} records are not those of {claim.place}: edited, removed or reordered"
                 )
         elif claim.excused_by_citation not in cited:
-            held = f"has {log.tree.size}" if log else "has none of that origin"
+            held = f"runs unbroken for {log.tree.size}" if log else "has none of that origin"
             restored = (
                 " (a restore has begun a new origin since)" if logs and log is not logs[-1] and logs[-1].restore else ""
             )

@@ -77,7 +77,7 @@ class Gate:
             trail.describe(call)
 
             trail.stage = "authorize"
-            _authorize(principal, call, revision, trail)
+            await _authorize(principal, call, revision, trail)
 
             trail.stage = "check"
             await call.check()
@@ -103,9 +103,11 @@ class Gate:
             return reply
 
 
-def _authorize(principal: Principal, call: Call, revision: Revision, trail: Trail) -> None:
+async def _authorize(principal: Principal, call: Call, revision: Revision, trail: Trail) -> None:
     now = time.time()
-    for demand in dict.fromkeys(call.demands):
+    for number, demand in enumerate(dict.fromkeys(call.demands)):
+        if number:
+            await asyncio.sleep(0)  # A commit can have thousands, and other calls must not wait for them.
         scope, what = demand.action.group, f"{demand.action.name} on {demand.resource}"
         if scope not in principal.scopes:
             trail.note_verdict(demand, None)

@@ -15,7 +15,7 @@ from a2a_gateway.policy.vocabulary import Demand
 from a2a_gateway.store.export import Export
 from a2a_gateway.store.transaction import Transaction
 
-_MOST_DEMANDS_NAMED = 32  # Keeps a record to a few KB. Each record that a commit writes names its decision anyway.
+_MOST_DEMANDS_NAMED = 8  # Keeps a record to a few KB. Each record that a commit writes names its decision anyway.
 
 
 class Trail:

@@ -7,7 +7,7 @@ import msgspec
 
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.skills.record_reads import Version
-from a2a_gateway.skills.record_writes import next_version
+from a2a_gateway.skills.record_writes import moment_after, next_version
 from a2a_gateway.skills.records import RecordRow, not_found
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.export import Exporter
@@ -31,7 +31,7 @@ async def begin_purge(
     if current is None:
         raise not_found()
     if not current.deleted:
-        changes.add(next_version(admin, decision_id, key, current, None))
+        changes.add(next_version(admin, decision_id, key, current, None, moment_after([current])))
     changes.add(
         PurgeRow(
             project_id=key[0],
@@ -40,6 +40,12 @@ async def begin_purge(
             column="value",
             target=lookup,
             last_position=current.position,
+        )
+    )
+    changes.add(
+        store.audit_row(
+            "BeginPurge",
+            {"decision_id": decision_id, "collection": f"{key[0]}/{key[1]}", "last_written_in": current.decision_id},
         )
     )
     await changes.commit()

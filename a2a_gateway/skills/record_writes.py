@@ -86,7 +86,7 @@ async def _apply(call: Invocation, writes: Sequence[Write], fence: Fence | None)
     await call.changes.lock([*(lookup_of(RecordRow, *key) for key in keys), *leases])
     currents = await call.store.latest_of_each(RecordRow, keys)
     await asyncio.gather(*(require_held(call, lease, token) for lease, token in fences))
-    versions = []
+    versions, written_at = [], moment_after(currents)
     for number, (write, current) in enumerate(zip(writes, currents, strict=True)):
         try:
             value = _checked_value(call, write, current)
@@ -95,7 +95,7 @@ async def _apply(call: Invocation, writes: Sequence[Write], fence: Fence | None)
                 refusal.message = f"Nothing was written, because of writes[{number}]. {refusal.message}"
                 refusal.metadata["write"] = str(number)
             raise
-        row = next_version(call.principal, call.decision_id, keys[number], current, value)
+        row = next_version(call.principal, call.decision_id, keys[number], current, value, written_at)
         call.changes.add(row)
         versions.append(row.version)
     return versions
@@ -118,8 +118,18 @@ def _checked_value(call: Invocation, write: Write, current: RecordRow | None) ->
     return value
 
 
+def moment_after(currents: Sequence[RecordRow | None]) -> int:
+    """One time for a whole commit, so that `as_of` never shows half of it, and later even if the clock steps back."""
+    return max([time.time_ns() // 1000, *(current.written_at + 1 for current in currents if current)])
+
+
 def next_version(
-    author: Principal, decision_id: str, key: tuple[str, str, str], current: RecordRow | None, value: bytes | None
+    author: Principal,
+    decision_id: str,
+    key: tuple[str, str, str],
+    current: RecordRow | None,
+    value: bytes | None,
+    written_at: int,
 ) -> RecordRow:
     """Versions go on rising through a deletion, so an old `if_version` cannot match a new record."""
     return RecordRow(
@@ -129,8 +139,7 @@ def next_version(
         version=current.version + 1 if current else 1,
         value=value,
         deleted=value is None,
-        # In the order of the versions, even if the clock steps back.
-        written_at=max(time.time_ns() // 1000, current.written_at + 1 if current else 0),
+        written_at=written_at,
         principal=str(author.entity),
         principal_uid=author.uid,
         decision_id=decision_id,

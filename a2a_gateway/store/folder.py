@@ -50,8 +50,9 @@ class DataFolder:
         return self.root / "drafts"
 
     def make(self) -> None:
-        """Also clears the drafts that a crash left. They are only ever copies."""
-        shutil.rmtree(self.drafts, ignore_errors=True)
+        """Also clears the drafts, and DuckDB's spill files, that a crash left. They are only ever copies."""
+        for leftover in (self.drafts, *self.root.glob("*.duckdb.tmp"), *self.snapshots.glob("*.duckdb.tmp")):
+            shutil.rmtree(leftover, ignore_errors=True)
         for folder in (self.root, self.journal, self.snapshots, self.drafts):
             folder.mkdir(mode=0o700, exist_ok=True)
         sync_path(self.root)

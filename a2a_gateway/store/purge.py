@@ -6,6 +6,7 @@ at the next start.
 
 import asyncio
 import logging
+import shutil
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -14,11 +15,13 @@ from typing import Any
 
 import msgspec
 
+from a2a_gateway.errors import Refusal
 from a2a_gateway.files import move, replace_file, sync_data
 from a2a_gateway.store.database import Database, Progress, logs_of
-from a2a_gateway.store.faults import DATABASE_ERRORS, is_damage
+from a2a_gateway.store.faults import DATABASE_ERRORS, describe, is_damage
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.frames import Frame, read_frames
+from a2a_gateway.store.journal import segments
 from a2a_gateway.store.rebuild import close_whole
 from a2a_gateway.store.snapshots import copy_tables, draft_in, snapshots
 from a2a_gateway.store.store import Store
@@ -59,6 +62,28 @@ async def finish_purges(store: Store) -> None:
         clauses = "WHERE id NOT IN (SELECT id FROM purges WHERE finished_at IS NOT NULL) ORDER BY position"
         for purge in await store.select(PurgeRow, clauses):
             await _carry_out(store, purge)
+
+
+async def resume_purges(store: Store) -> None:
+    """One that is held up, as by a full disk, must not keep the gateway from starting."""
+    try:
+        await finish_purges(store)
+    except (Refusal, OSError, *DATABASE_ERRORS) as error:
+        log.error("A PURGE IS NOT FINISHED, and will be tried again: %s", describe(error))
+
+
+def purges_to_repeat(folder: DataFolder, kept: Progress) -> list[Row]:
+    """The purges that a restore would otherwise undo, as far as the journal still tells of them."""
+    frames = (item for path in segments(folder.journal) for item in read_frames(path.read_bytes()))
+    rows = (
+        row for frame in frames if isinstance(frame, Frame) for table, row in frame.rows() if table == PurgeRow.TABLE
+    )
+    # Later positions will be used again, by values that nobody asked to purge.
+    return [
+        msgspec.structs.replace(purge, last_position=min(purge.last_position, kept.positions.get(purge.table, 0) - 1))
+        for purge in (msgspec.convert(row, PurgeRow) for row in rows)
+        if purge.finished_at is None and purge.position >= kept.positions.get(PurgeRow.TABLE, 0)
+    ]
 
 
 async def _carry_out(store: Store, purge: PurgeRow) -> None:
@@ -110,6 +135,7 @@ def _clear_snapshot(folder: DataFolder, path: Path, purge: PurgeRow, memory_byte
             log.error("STORE DAMAGE: snapshot %s cannot be read, and is set aside", path.name)
             folder.move_aside(path)
         else:
+            shutil.copystat(path, draft)  # A snapshot's time is its file's.
             move(draft, path)
 
 

@@ -109,6 +109,8 @@ def recover(rebuilder: Rebuilder) -> tuple[Database, Progress]:
             _append(rebuilder, candidate, rows, new_segment=bool(journal_faults))
         database = candidate.database = rebuilder.promote(candidate)
 
+        for orphan in set(snapshots(folder)) - set(snapshots(folder, epoch)):  # As a restore that was cut short leaves.
+            folder.move_aside(orphan.path)
         if journal_faults:  # From here on a snapshot does the work of the damaged journal.
             take_snapshot(database, folder)
             for segment in old_segments:
@@ -134,7 +136,7 @@ def recovery_details(candidate: Candidate) -> dict[str, Any]:
     replayed = candidate.progress.sequence - candidate.began_at
     for finding in candidate.findings:
         log.error("STORE DAMAGE: %s", finding)
-    log.warning("the store is recovered from %s and %d journal frames; nothing is lost", candidate.source, replayed)
+    log.warning("the store is recovered from %s and %d journal frames", candidate.source, replayed)
     return {"source": candidate.source, "replayed_frames": replayed, "findings": candidate.findings}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from a2a_gateway.errors import StoreDamaged
 from a2a_gateway.store.blueprint import Blueprint
 from a2a_gateway.store.database import Database, Progress
-from a2a_gateway.store.faults import DATABASE_ERRORS, describe
+from a2a_gateway.store.faults import DATABASE_ERRORS, describe, is_damage
 from a2a_gateway.store.frames import Frame
 from a2a_gateway.store.survey import frames_after
 
@@ -44,6 +44,8 @@ def upgrade(database: Database, progress: Progress, blueprint: Blueprint) -> Pro
     try:
         return migrate(database, progress, blueprint, blueprint.format)
     except DATABASE_ERRORS as error:
+        if not is_damage(error):
+            raise
         raise StoreDamaged(
             f"the store cannot be migrated from format {progress.format}: {describe(error)}. "
             "The failed step changed nothing, and there is a snapshot from before the first."

@@ -11,6 +11,7 @@ from a2a_gateway.store.database import Database, Progress
 from a2a_gateway.store.faults import DATABASE_ERRORS, describe, is_damage
 from a2a_gateway.store.frames import Frame
 from a2a_gateway.store.journal import segments
+from a2a_gateway.store.purge import purges_to_repeat
 from a2a_gateway.store.rebuild import Candidate, Rebuilder, Shortfall, Source
 from a2a_gateway.store.recovery import mark_closed, new_epoch, recover, survey_store, write_frame
 from a2a_gateway.store.replay import upgrade
@@ -49,7 +50,7 @@ def restore(
             "lost_frames": last_known - kept.sequence,
             "kept_rows": kept.positions,
         }
-        rows = [epoch, blueprint.audit_row(RESTORE_ACTION, details, epoch.id)]
+        rows = [epoch, blueprint.audit_row(RESTORE_ACTION, details, epoch.id), *purges_to_repeat(folder, kept)]
         number_rows(rows, kept.positions)
         frame = Frame.of(epoch.id, last_known + 1, rows, kept.format)
         candidate.progress = candidate.database.fold([frame], kept)
@@ -85,12 +86,12 @@ def _from_snapshot(rebuilder: Rebuilder, path: Path) -> Candidate:
 
 
 def _furthest(rebuilder: Rebuilder, epoch: str | None) -> Candidate:
+    """Of the sources that hold this epoch, the one with most rows. Frame numbers jump at a restore, so not by those."""
     main = rebuilder.folder.database
     sources = [Source(main.name, lambda: rebuilder.open_copy(main, with_logs=True)), *rebuilder.fallbacks(None)]
     if epoch:
         sources.append(rebuilder.journal_source(epoch))
-    nothing = Progress(0, rebuilder.blueprint.format, "")
-    best = Candidate(rebuilder.open_empty(rebuilder.blueprint.layout, nothing), nothing, "nothing: it is empty", 0)
+    best, foreign = None, []
     for source in sources:
         try:
             candidate = rebuilder.build(source, None, None)
@@ -98,6 +99,23 @@ def _furthest(rebuilder: Rebuilder, epoch: str | None) -> Candidate:
             if not is_damage(error):
                 raise
             continue
-        worse, best = sorted((candidate, best), key=lambda each: each.progress.sequence)
-        rebuilder.abandon(worse.database)
-    return best
+        loser: Candidate | None = candidate
+        if epoch and not candidate.database.rows(Epoch, "WHERE id = ?", [epoch]):
+            foreign.append(source.name)
+        elif best is None or _rows_ever(candidate) > _rows_ever(best):
+            best, loser = candidate, best
+        if loser:
+            rebuilder.abandon(loser.database)
+    if best is None and foreign:
+        raise GatewayError(
+            f"all that is left is from another store or an earlier epoch: {', '.join(foreign)}. "
+            "To use one all the same, name its file with --snapshot. To start empty, move them away."
+        )
+    nothing = Progress(0, rebuilder.blueprint.format, "")
+    return best or Candidate(
+        rebuilder.open_empty(rebuilder.blueprint.layout, nothing), nothing, "nothing: it is empty", 0
+    )
+
+
+def _rows_ever(candidate: Candidate) -> int:
+    return sum(candidate.progress.positions.values())

@@ -1,7 +1,7 @@
 """data/acknowledged: how far the journal and DuckDB had got, kept apart from both so that a lost tail is noticed.
 
-It is written after each journal sync, before anyone is answered, but is itself synced only at start and stop.
-So it is never ahead, and lags only after a power loss.
+It is written after each journal sync, before anyone is answered, but is itself synced only with each fold.
+So it is never ahead, and lags only after a power loss, by the frames that were not yet folded.
 """
 
 import contextlib
@@ -77,6 +77,7 @@ class WatermarkFile:
     def note_folded(self, sequence: int) -> None:
         with contextlib.suppress(OSError):
             os.pwrite(self._descriptor, _sealed(_FOLDED, sequence), _FOLDED_OFFSET)
+            sync_data(self._descriptor)
 
     def settle(self, format_version: int, epoch: str, sequence: int, *, closed_cleanly: bool) -> None:
         """For a moment when DuckDB has everything."""

@@ -2,6 +2,7 @@ import base64
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import duckdb
 import pytest
@@ -34,6 +35,8 @@ def honest_home(tmp_path_factory):
     with Gateway(tmp_path_factory.mktemp("audited") / "home") as gateway:
         gateway.write_rules(USERS_MAY_DO_ANYTHING)
         caller = gateway.add_client("--group", "users", "--rate", "0")
+        gateway.start().stop()
+        shutil.copytree(gateway.home / "data", gateway.home / "earlier-data")
         gateway.start()
         make_records(caller, 300)
         (gateway.home / "kept").write_text(gateway.cli("audit", "checkpoint").out)
@@ -65,6 +68,10 @@ TAMPERING = {
     ),
     "hidden from searches": ("UPDATE audit SET principal = 'x' WHERE position = 7", "record 7 ("),
     "removed": ("DELETE FROM audit WHERE position = 300", "record 300 is removed"),
+    "forged far ahead": (
+        f"INSERT INTO audit SELECT * REPLACE ({2**63 - 1} AS position) FROM audit LIMIT 1",
+        "are removed",
+    ),
     "first removed": ("DELETE FROM audit WHERE position = 0", "record 0 is removed"),
     "removed and renumbered": (
         "DELETE FROM audit WHERE position = 550; UPDATE audit SET position = position - 1 WHERE position > 550",
@@ -92,6 +99,13 @@ def test_verify_finds_tampering_while_the_gateway_is_stopped(audited, kind):
     assert (refused.code, complaint in refused.err) == (1, True), refused.err
 
 
+def test_a_gap_does_not_hide_what_was_done_after_it(audited):
+    tamper(audited, "DELETE FROM audit WHERE position < 100;" + TAMPERING["reordered"][0])
+    first, *later = json.loads(audited.cli("audit", "verify", "--json").out)["problems"]
+    assert first == "epoch 1: records 0 to 99 are removed"
+    assert "reordered" in later[0]
+
+
 def test_a_running_gateway_neither_signs_over_an_edit_nor_proves_it(audited):
     tamper(audited, TAMPERING["edited with its hash"][0])
     audited.start()
@@ -112,6 +126,11 @@ def test_a_checkpoint_kept_elsewhere_finds_what_no_local_file_can(audited, hones
     assert "extends that checkpoint" in audited.cli(*against).out
     tamper(audited, "DELETE FROM audit WHERE position > 0; DELETE FROM audit_checkpoints WHERE size > 1")
     shutil.rmtree(audited.home / "data/checkpoints")
+    assert "before the last that was written" in audited.cli("audit", "verify").err
+    assert "missing from data/checkpoints" in audited.cli("audit", "verify").err
+
+    shutil.rmtree(audited.home / "data")
+    shutil.copytree(honest_home / "earlier-data", audited.home / "data")
     assert audited.cli("audit", "verify").code == 0
     assert "cut off: the checkpoint that you gave" in audited.cli(*against).err
 
@@ -187,6 +206,8 @@ def test_old_records_move_to_parquet_and_stay_searchable_provable_and_verifiable
     archive = min((audited.home / "data/archive").iterdir())
     shutil.move(archive, tmp_path / "old.parquet")
     assert "it is missing" in audited.cli("audit", "verify").err
+    assert audited.start().cli("audit", "tail", "--since", datetime.now(UTC).isoformat()).code == 0
+    audited.stop()
     duckdb.sql(f"COPY (FROM '{tmp_path}/old.parquet' WHERE position != 9) TO '{tmp_path}/new.parquet'")
     shutil.move(tmp_path / "new.parquet", archive)
     assert "record 9 is removed" in audited.cli("audit", "verify").err
@@ -205,6 +226,7 @@ def test_filters_pick_decisions_with_their_results(gateway, place, tmp_path):
     assert tail("--action", "records.put") == tail("--resource", f"filtered/{place['collection']}") == [allowed]
     assert tail("--since", "1h", "--project", "filtered")[1:] == [allowed, denied]
     assert tail("--until", "2020-01-01") == tail("--action", "' OR true --") == []
+    assert tail("--since", "0001-01-01T00:00:00+14:00", "--until", "9999-12-31T23:59:59.999999Z") == tail()
     assert gateway.cli("audit", "tail", "--since", "2026-01-01T10:00").code == 2
     assert "result.outcome" in gateway.cli("audit", "show", allowed).out
 

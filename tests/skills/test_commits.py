@@ -1,8 +1,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 
-from tests.harness.gateway import reason_of
+from tests.harness.gateway import envelope, message, reason_of
 
 
 def keys_in(caller, collection):
@@ -95,3 +96,25 @@ def test_sixteen_clients_incrementing_by_compare_and_set_end_at_the_exact_count(
         assert sum(pool.map(increment_five_times, callers)) > 0
     found = alice.skill("records.get", **place)
     assert (found["value"], found["version"]) == (80, 81)
+
+
+def test_no_moment_shows_half_of_a_commit(alice, place):
+    alice.skill("records.commit", writes=[place | {"key": key, "value": 1} for key in "abc"])
+    records = alice.skill("records.list", collection=place["collection"])["records"]
+    assert len({record["provenance"]["written_at"] for record in records}) == 1
+
+
+def test_a_commit_over_many_collections_leaves_a_small_audit_record(gateway, alice):
+    writes = [{"collection": f"{n:03}" + "\U0001f9fe" * 125, "key": "k", "op": "delete"} for n in range(1000)]
+    response = alice.post(
+        "store",
+        content=msgspec.json.encode(
+            envelope(
+                "SendMessage",
+                {"message": message(parts=[{"data": {"skill": "records.commit", "input": {"writes": writes}}}])},
+            )
+        ),
+    )
+    record = gateway.record_of(response)
+    assert (record["outcome"], len(record["details"]["also"]) + record["details"]["and_more"]) == ("allow", 1999)
+    assert len(msgspec.json.encode(record)) < 8000

@@ -1,16 +1,19 @@
 import json
 import tarfile
 from pathlib import Path
+from unittest import mock
 
+import duckdb
 import pytest
 
 from a2a_gateway.app import BLUEPRINT
 from a2a_gateway.audit.stopped import verify_stopped_log
-from a2a_gateway.errors import StoreDamaged
+from a2a_gateway.errors import GatewayError, StoreDamaged
 from a2a_gateway.jose.keys import load_public_keys
 from a2a_gateway.skills.leases import LeaseRow
 from a2a_gateway.skills.records import RecordRow
 from a2a_gateway.store.blueprint import Migration
+from a2a_gateway.store.database import Database
 from a2a_gateway.store.snapshots import snapshots
 from a2a_gateway.store.tables import Epoch, Row, layout_of
 from tests.harness import damage
@@ -112,3 +115,12 @@ def test_the_tables_are_format_1s_with_every_migration_applied(format_1):
     for version in range(1, BLUEPRINT.format):
         layout |= BLUEPRINT.migrations[version].layout
     assert layout == BLUEPRINT.layout, "a table changed: add a format and a migration"
+
+
+def test_a_migration_that_runs_out_of_disk_is_not_called_damage(store):
+    store.write(2)
+    move_to_next_format(store)
+    full = duckdb.IOException("Could not write file: No space left on device")
+    with mock.patch.object(Database, "rebuild_tables", side_effect=full), pytest.raises(GatewayError) as stopped:
+        store.keys()
+    assert (stopped.value.exit_code, store.is_whole()) == (1, True)

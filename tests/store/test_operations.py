@@ -285,3 +285,19 @@ def test_overload_gives_503_with_retry_after_and_loses_nothing(stopped, caller):
     }
     wait_until(lambda: caller.ask_for_token().is_success)
     assert keys_of(caller) == [f"{n:02}" for n, response in enumerate(responses) if response.status_code == 200]
+
+
+def test_a_purge_that_is_held_up_stops_no_start_and_is_not_undone_by_a_restore(stopped, caller):
+    let_the_secret_in(stopped, caller)
+    snapshot = damage.newest(stopped.home / "data/snapshots")
+    with duckdb.connect(snapshot):
+        assert "OPERATION_FAILED" in stopped.start().cli("store", "purge", "c", "leak").err
+        stopped.stop()
+        [record] = stopped.start().cli("audit", "tail", "--action", "BeginPurge", "--json").json
+        stopped.stop()
+    assert record["details"]["collection"] == "default/c"
+    assert "A PURGE IS NOT FINISHED" in stopped.log
+    assert stopped.cli("store", "restore", "--snapshot", snapshot).code == 0
+    stopped.start()
+    assert "purged" in caller.with_token().try_skill("records.get", collection="c", key="leak").text
+    assert files_holding_the_secret(stopped) == {"set-aside"}

@@ -1,14 +1,17 @@
+import os
 import random
 import shutil
 import subprocess
 import sys
 import threading
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import duckdb
 import pytest
 
+from a2a_gateway import files
 from a2a_gateway.errors import StoreDamaged
 from a2a_gateway.skills.records import RecordRow
 from a2a_gateway.store import rebuild, watermark
@@ -208,3 +211,27 @@ def test_journal_damage_that_arises_while_running_is_found_by_verify_and_mended_
 
     assert store.run(work) == (False, True)
     assert "journal: " in findings(store)
+
+
+def test_a_file_is_synced_before_it_is_renamed_into_place_and_its_folder_after(crashed):
+    """What a kill cannot show, since the kernel keeps what a dead process wrote."""
+
+    def sync(descriptor):
+        facts = os.fstat(descriptor)
+        synced.add((facts.st_ino, facts.st_size, facts.st_mtime_ns))
+        unsynced_folders.discard(facts.st_ino)
+
+    def rename(source, target):
+        assert not unsynced_folders
+        if source.parent.name == "drafts":
+            facts = source.stat()
+            assert (facts.st_ino, facts.st_size, facts.st_mtime_ns) in synced
+            placed.append(target.parent.name)
+        source.rename(target)
+        unsynced_folders.add(target.parent.stat().st_ino)
+
+    synced, unsynced_folders, placed = set(), set(), []
+    damage.main(crashed.data).unlink()
+    with mock.patch.object(files, "sync_data", sync), mock.patch.object(Path, "replace", rename):
+        crashed.write(8, snapshot=True)
+    assert (placed, unsynced_folders) == (["data", "snapshots"], set())

@@ -13,6 +13,7 @@ from a2a_gateway.gate.call import Permit
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import GATEWAY, Action, Demand
+from a2a_gateway.store.faults import DATABASE_ERRORS, describe
 from a2a_gateway.store.store import Store
 from a2a_gateway.upstream.directory import Directory
 
@@ -71,3 +72,5 @@ class AdminCall:
             return await self._operation.run(Errand(self._admin, self._principal, permit), self.content)
         except (GatewayError, OSError) as error:  # Their text is for operators, and an admin is one.
             raise Refusal(Reason.OPERATION_FAILED, f"{error}.", cause=str(error)) from None
+        except DATABASE_ERRORS as error:
+            raise Refusal(Reason.OPERATION_FAILED, f"{describe(error)}.", cause=describe(error)) from None

@@ -57,7 +57,6 @@ async def export(errand: Errand, chosen: ExportArguments) -> object:
 async def purge(errand: Errand, target: PurgeArguments) -> object:
     store, permit, key = errand.admin.store, errand.permit, (target.project, target.collection, target.key)
     versions = await record_admin.begin_purge(store, permit.changes, errand.principal, permit.decision_id, key)
-    permit.details.update(collection=f"{target.project}/{target.collection}", versions=versions)
     await asyncio.shield(finish_purges(store))
     return {"versions": versions, "may_remain_in": store.folder.files_set_aside()}
 
