@@ -21,7 +21,7 @@ def split(row: dict[str, Any], column: str) -> Iterator[dict[str, Any]]:
     if value is not None and len(value) > PIECE_BYTES:
         row[column] = value[:PIECE_BYTES]
         for offset in range(PIECE_BYTES, len(value), PIECE_BYTES):
-            yield {"position": row["position"], "offset": offset, column: value[offset : offset + PIECE_BYTES]}
+            yield row | {"offset": offset, column: value[offset : offset + PIECE_BYTES]}
 
 
 def rejoin(cursor: duckdb.DuckDBPyConnection, rows: Sequence[Row]) -> None:

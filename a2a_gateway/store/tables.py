@@ -54,7 +54,12 @@ def layout_of(row_types: Iterable[type[Row]]) -> Layout:
             raise TypeError(f"table {row_type.TABLE} needs a project_id, or to be declared shared")
         layout[row_type.TABLE] = columns
         if row_type.LARGE:
-            layout[pieces_table(row_type.TABLE)] = {"position": "BIGINT", "offset": "BIGINT", row_type.LARGE: "BLOB"}
+            scope = {} if row_type.SHARED else {"project_id": "VARCHAR"}
+            layout[pieces_table(row_type.TABLE)] = scope | {
+                "position": "BIGINT",
+                "offset": "BIGINT",
+                row_type.LARGE: "BLOB",
+            }
     return layout
 
 

@@ -41,17 +41,19 @@ def test_a_holder_paused_past_its_expiry_is_fenced_off_with_or_without_a_success
 def test_no_write_under_an_old_token_lands_after_one_under_a_new(alice, bob, place):
     def work(caller):
         for _ in range(40):
-            taken = caller.try_skill("leases.acquire", lease=place["collection"], ttl_seconds=0.03).json()
+            taken = caller.try_skill("leases.acquire", lease=place["collection"], ttl_seconds=0.1).json()
             if "result" in taken:
                 token = taken["result"]["message"]["parts"][0]["data"]["token"]
                 fence = {"lease": place["collection"], "token": token}
                 for _ in range(3):
                     caller.try_skill("records.put", **place, value=token, fence=fence)
 
+    alice.skill("records.put", **place, value=0)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, [alice, bob] * 2))
     tokens = [version["value"] for version in alice.skill("records.history", **place, page_size=1000)["versions"]]
     assert tokens == sorted(tokens, reverse=True)
+    assert tokens[0] > 0
 
 
 def test_a_ttl_must_be_positive_and_within_the_limit(alice):

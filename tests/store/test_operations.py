@@ -41,7 +41,7 @@ def test_status_gives_the_scope_of_every_table_in_the_file(stopped):
             "SELECT table_name, bool_or(column_name = 'project_id') FROM duckdb_columns() WHERE NOT internal GROUP BY 1"
         )
         in_file = dict(connection.execute(query).fetchall())
-    assert {table["name"]: table["scope"] == "project" for table in listed} == in_file | {"records_pieces": True}
+    assert {table["name"]: table["scope"] == "project" for table in listed} == in_file
 
 
 def test_an_unrecoverable_store_exits_65_and_restore_begins_a_new_epoch(stopped, caller):
