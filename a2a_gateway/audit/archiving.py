@@ -43,7 +43,7 @@ def _write_archive(database: Database, folder: DataFolder, cutoff: str, sealed_e
     archive = ArchiveRow(file=f"audit-{first:012d}-{secrets.token_hex(4)}.parquet", first=first, end=end, latest=latest)
     with draft_in(folder) as draft, database.cursor() as cursor:
         cursor.execute(f"COPY {_rows_of(archive)} TO {literal(draft)} ({PARQUET_OPTIONS})")
-        with open_archive(draft, database.memory_bytes) as (reader, file):
+        with open_archive(draft) as (reader, file):
             if fingerprint(reader, file) != fingerprint(cursor, _rows_of(archive)):
                 raise ArchiveUnreadable("a new archive did not read back as it was written")
         sync_path(draft)
@@ -61,7 +61,7 @@ def _safely_archived(database: Database, folder: DataFolder) -> str:
             if not (in_database := fingerprint(cursor, _rows_of(archive)))[0]:
                 continue
         try:
-            with open_archive(archive_folder(folder) / archive.file, database.memory_bytes) as (reader, file):
+            with open_archive(archive_folder(folder) / archive.file) as (reader, file):
                 if fingerprint(reader, file) == in_database:
                     ranges.append(_range_of(archive))
         except ArchiveUnreadable as error:

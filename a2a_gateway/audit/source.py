@@ -9,7 +9,7 @@ import duckdb
 
 from a2a_gateway.audit.records import AuditRow
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.store.database import Cursor, Database, connect, file_pattern, select_rows
+from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, Cursor, Database, connect, file_pattern, select_rows
 from a2a_gateway.store.faults import describe
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.tables import Row
@@ -39,10 +39,10 @@ def archive_folder(folder: DataFolder) -> Path:
 
 
 @contextmanager
-def open_archive(path: Path, memory_bytes: int) -> Iterator[tuple[Cursor, str]]:
+def open_archive(path: Path) -> Iterator[tuple[Cursor, str]]:
     """A cursor and the file as a FROM clause. Apart from the store's, so its faults are not taken for the store's."""
     try:
-        with closing(connect(":memory:", memory_bytes)) as cursor:
+        with closing(connect(":memory:", STREAMING_MEMORY_BYTES)) as cursor:
             cursor.execute("SET temp_directory = ''")
             yield cursor, f"read_parquet({file_pattern(path)}, hive_partitioning = false)"
     except (duckdb.Error, UnicodeDecodeError) as error:
@@ -104,5 +104,5 @@ class AuditSource:
                 yield cursor, f"{AuditRow.TABLE} WHERE position >= {self.archived_end}"
         else:
             path = archive_folder(self._folder) / Path(archive.file).name
-            with open_archive(path, self.database.memory_bytes) as (cursor, file):
+            with open_archive(path) as (cursor, file):
                 yield cursor, f"{file} WHERE position >= {archive.first} AND position < {archive.end}"

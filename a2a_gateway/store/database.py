@@ -4,7 +4,7 @@ import glob
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +20,8 @@ from a2a_gateway.store.tables import Layout, Row, pieces_table
 R = TypeVar("R", bound=Row)
 Cursor = duckdb.DuckDBPyConnection
 
+# For a second DuckDB beside the store's, which only streams through a snapshot, an archive or an export.
+STREAMING_MEMORY_BYTES = 128 * 2**20
 PROGRESS_TABLE = "progress"
 _PROGRESS_COLUMNS = {"sequence": "BIGINT", "format": "BIGINT", "state": "BLOB"}
 
@@ -220,6 +222,10 @@ class Database:
             _append_progress(cursor, after)
         self._columns.clear()
         return after
+
+
+def open_to_read(path: Path) -> "closing[Database]":
+    return closing(Database(path, STREAMING_MEMORY_BYTES, read_only=True))
 
 
 def select_rows(cursor: Cursor, row_type: type[R], source: str, parameters: Sequence[Any]) -> list[R]:

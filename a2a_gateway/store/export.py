@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from a2a_gateway.store.database import connect, file_pattern, literal
+from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, connect, file_pattern, literal
 from a2a_gateway.store.snapshots import draft_in
 from a2a_gateway.store.store import Store
 
@@ -45,18 +45,18 @@ class Exporter:
                     rows, longest = rows + 1, max(longest, len(line))
             if export_format == "jsonl":
                 return Export(lines.open("rb"), rows)
-            self._convert(lines, longest, table, store.settings.memory_bytes)
+            self._convert(lines, longest, table)
             return Export(table.open("rb"), rows)
 
     def _as_flat_line(self, row: Any) -> bytes:
         return msgspec.json.encode(dict(zip(self.columns, self.as_columns(row), strict=True)))
 
-    def _convert(self, lines: Path, longest: int, target: Path, memory_bytes: int) -> None:
+    def _convert(self, lines: Path, longest: int, target: Path) -> None:
         """From a file of lines, which DuckDB reads by bytes and not by rows, so large values fit its memory."""
         source = (
             f"read_ndjson({file_pattern(lines)}, columns = {self.columns}, maximum_object_size = {longest + 2**20})"
         )
-        with closing(connect(":memory:", memory_bytes)) as connection:
+        with closing(connect(":memory:", STREAMING_MEMORY_BYTES)) as connection:
             # One thread keeps the order, which DuckDB would not promise with a limit in bytes.
             connection.execute("SET temp_directory = ''; SET threads = 1; SET preserve_insertion_order = false")
             connection.execute(

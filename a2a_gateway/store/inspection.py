@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from a2a_gateway.errors import StoreDamaged
-from a2a_gateway.store.database import PROGRESS_TABLE, Database
+from a2a_gateway.store.database import PROGRESS_TABLE, Database, open_to_read
 from a2a_gateway.store.faults import DATABASE_ERRORS, describe, is_damage
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.journal import segments
@@ -58,7 +58,7 @@ async def verify_running(store: Store) -> Report:
             problems.append(f"{folder.database.name} was damaged, and has now been rebuilt")
         survey = await asyncio.to_thread(survey_journal, segments(folder.journal), store.epoch.id)
         problems += journal_faults_of(folder, survey, end)
-        problems += await asyncio.to_thread(_snapshot_faults, folder, store.settings.memory_bytes)
+        problems += await asyncio.to_thread(_snapshot_faults, folder)
     return _report(folder, problems, sum(progress.counts.values()), end)
 
 
@@ -78,7 +78,7 @@ def verify_stopped(rebuilder: Rebuilder) -> Report:
                 problems.append(f"{folder.database.name}: it belongs to another store or epoch")
             elif mark and progress.sequence < mark.folded:
                 problems.append(f"{folder.database.name}: it has lost its commits after frame {progress.sequence}")
-        problems += _snapshot_faults(folder, rebuilder.settings.memory_bytes)
+        problems += _snapshot_faults(folder)
     return _report(folder, problems, rows, end)
 
 
@@ -87,12 +87,12 @@ def open_stopped(rebuilder: Rebuilder) -> Database:
     return open_waiting(rebuilder.folder.database, rebuilder.settings, read_only=True)
 
 
-def _snapshot_faults(folder: DataFolder, memory_bytes: int) -> list[str]:
+def _snapshot_faults(folder: DataFolder) -> list[str]:
     problems: list[str] = []
     for snapshot in snapshots(folder):
         with (
             _noting_damage(f"snapshot {snapshot.path.name}", problems),
-            closing(Database(snapshot.path, memory_bytes, read_only=True)) as database,
+            open_to_read(snapshot.path) as database,
         ):
             database.read_every_row()
     return problems

@@ -17,7 +17,7 @@ import msgspec
 
 from a2a_gateway.errors import Refusal
 from a2a_gateway.files import move, replace_file, sync_data
-from a2a_gateway.store.database import Database, Progress, logs_of
+from a2a_gateway.store.database import Database, Progress, logs_of, open_to_read
 from a2a_gateway.store.faults import DATABASE_ERRORS, describe, is_damage
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.frames import Frame, read_frames
@@ -91,7 +91,7 @@ async def _carry_out(store: Store, purge: PurgeRow) -> None:
     for segment in await store.writer.end_segment():
         await asyncio.to_thread(_clear_segment, folder, segment, purge)
     for snapshot in snapshots(folder):
-        await asyncio.to_thread(_clear_snapshot, folder, snapshot.path, purge, store.settings.memory_bytes)
+        await asyncio.to_thread(_clear_snapshot, folder, snapshot.path, purge)
     # Last, since a recovery on the way would rebuild it from those.
     await store.follower.exclusively(lambda database, progress: _clear_database(folder, database, progress, purge))
     record = store.audit_row("FinishPurge", {"decision_id": purge.id, "may_remain_in": folder.files_set_aside()})
@@ -124,10 +124,10 @@ def _cleared(frame: Frame, purge: PurgeRow) -> Frame:
     return frame if rows == frame.rows() else replace(frame, payload=msgspec.msgpack.encode(rows))
 
 
-def _clear_snapshot(folder: DataFolder, path: Path, purge: PurgeRow, memory_bytes: int) -> None:
+def _clear_snapshot(folder: DataFolder, path: Path, purge: PurgeRow) -> None:
     with draft_in(folder) as draft:
         try:
-            with closing(Database(path, memory_bytes, read_only=True)) as snapshot:
+            with open_to_read(path) as snapshot:
                 copy_tables(snapshot, draft, purge.select())
         except DATABASE_ERRORS as error:
             if not is_damage(error):

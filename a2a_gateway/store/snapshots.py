@@ -1,7 +1,7 @@
 """data/snapshots/: whole copies of the tables as DuckDB files, each read back before it counts."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +14,7 @@ from a2a_gateway.store.database import (
     fingerprint,
     literal,
     logs_of,
+    open_to_read,
     read_progress,
     table_names,
 )
@@ -77,7 +78,7 @@ def copy_tables(database: Database, target: Path, changes: Mapping[str, str] | N
                 cursor.execute(f'CREATE TABLE {target.stem}."{table}" AS FROM {source}')
     finally:
         database.query(f"DETACH {target.stem}")
-    with closing(Database(target, database.memory_bytes, read_only=True)) as copy, copy.cursor() as cursor:
+    with open_to_read(target) as copy, copy.cursor() as cursor:
         if logs_of(target) or expected != {table: fingerprint(cursor, f'"{table}"') for table in expected}:
             raise Inconsistent("a copy of the tables did not read back as it was written")
     sync_path(target)
