@@ -2,11 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
 from typing import Any
 
 import msgspec
-from starlette.responses import StreamingResponse
+from starlette.datastructures import Headers
 
 from a2a_gateway import strict_json
 from a2a_gateway.edge.body import read_body
@@ -48,15 +47,29 @@ class AdminExchange(HttpExchange):
         return AdminCall(self.services.admin, principal, operation, arguments)
 
     async def send_reply(self, reply: object) -> None:
-        if not isinstance(reply, Export):
-            return await super().send_reply(reply)
+        if isinstance(reply, Export):
+            with reply.file:
+                await self._send_file(reply)
+        else:
+            await super().send_reply(reply)
 
-        async def chunks() -> AsyncIterator[bytes]:
-            while chunk := await asyncio.to_thread(reply.file.read, _CHUNK_BYTES):
-                yield chunk
-
-        with reply.file:
-            size = os.fstat(reply.file.fileno()).st_size
-            headers = self.headers({"Content-Length": str(size), "Export-Rows": str(reply.rows)})
-            response = StreamingResponse(chunks(), headers=headers, media_type="application/octet-stream")
-            return await response(self.request.scope, self.request.receive, self._send)
+    async def _send_file(self, export: Export) -> None:
+        """The last bytes go with the end of the response: a request sent between the two would count as pipelined."""
+        left = os.fstat(export.file.fileno()).st_size
+        facts = {
+            "Content-Type": "application/octet-stream",
+            "Content-Length": str(left),
+            "Export-Rows": str(export.rows),
+        }
+        headers = Headers(self.headers(facts)).raw
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        while left > _CHUNK_BYTES:
+            await self._send(
+                {
+                    "type": "http.response.body",
+                    "body": await asyncio.to_thread(export.file.read, _CHUNK_BYTES),
+                    "more_body": True,
+                }
+            )
+            left -= _CHUNK_BYTES
+        await self._send({"type": "http.response.body", "body": export.file.read()})

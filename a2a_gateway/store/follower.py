@@ -162,8 +162,9 @@ class Follower:
         try:
             await self._on_thread(self.database.close)
             found = candidate = await self._on_thread(lambda: rebuilder.find(epoch, end))
-            found.findings.insert(0, self.failure or "")
-            row = rebuilder.blueprint.audit_row(RECOVERY_ACTION, recovery_details(found), epoch)
+            row = rebuilder.blueprint.audit_row(
+                RECOVERY_ACTION, recovery_details(found) | {"after": self.failure}, epoch
+            )
             await self._writer.append([row], admitted=True)
             found.progress = await self._fold(found.database, found.progress)
             self.database = await self._on_thread(lambda: rebuilder.promote(found))

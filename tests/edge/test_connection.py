@@ -1,6 +1,8 @@
+import http.client
 import json
 import socket
 import time
+from contextlib import closing
 
 import pytest
 
@@ -87,3 +89,12 @@ def test_a_request_that_stalls_is_dropped(stopped):
         with socket.create_connection(("127.0.0.1", stopped.port), timeout=10) as connection:
             connection.sendall(sent.encode())
             assert connection.recv(12) == expected
+
+
+def test_a_connection_can_be_used_again_the_moment_a_download_ends(gateway):
+    headers = {"Authorization": "Bearer " + gateway.cli("token").out.strip()}
+    with closing(http.client.HTTPConnection("127.0.0.1", gateway.port, timeout=20)) as connection:
+        for _ in range(15):
+            connection.request("GET", "/admin/v1/audit/export?action=IssueToken", headers=headers)
+            response = connection.getresponse()
+            assert response.read().count(b"\n") == int(response.headers["Export-Rows"]) > 0

@@ -196,7 +196,8 @@ def test_damage_met_while_running_leads_to_the_same_recovery_and_the_read_succee
     assert store.run(read_then_write) == record_row(3).value
     store.written += 1
     assert store.is_whole()
-    assert "DuckDB failed" in findings(store)
+    assert "DuckDB failed" in store.events("RecoverStore")[0]["after"]
+    assert "store.duckdb: " in findings(store)
     assert "store.duckdb" in store.set_aside()
 
 
