@@ -1,11 +1,14 @@
-import http.client
+import asyncio
 import json
+import random
 import socket
 import time
-from contextlib import closing
 
 import pytest
+from starlette.requests import Request
 
+from a2a_gateway.edge.admin import AdminExchange
+from a2a_gateway.store.export import Export
 from tests.harness.agents import task, working_for_ever
 from tests.harness.gateway import envelope, message, wait_until
 
@@ -91,10 +94,19 @@ def test_a_request_that_stalls_is_dropped(stopped):
             assert connection.recv(12) == expected
 
 
-def test_a_connection_can_be_used_again_the_moment_a_download_ends(gateway):
-    headers = {"Authorization": "Bearer " + gateway.cli("token").out.strip()}
-    with closing(http.client.HTTPConnection("127.0.0.1", gateway.port, timeout=20)) as connection:
-        for _ in range(15):
-            connection.request("GET", "/admin/v1/audit/export?action=IssueToken", headers=headers)
-            response = connection.getresponse()
-            assert response.read().count(b"\n") == int(response.headers["Export-Rows"]) > 0
+@pytest.mark.parametrize("size", [0, 10, 256 * 1024, 600_000])
+def test_a_download_ends_with_its_last_bytes_so_the_next_request_is_not_taken_for_pipelining(tmp_path, size):
+    async def send(sent):
+        messages.append(sent)
+
+    async def receive():
+        await asyncio.sleep(10)
+
+    messages, content = [], random.Random(size).randbytes(size)
+    (tmp_path / "export").write_bytes(content)
+    exchange = AdminExchange(None, Request({"type": "http", "headers": []}, receive), send)
+    asyncio.run(exchange.send_reply(Export((tmp_path / "export").open("rb"), 1)))
+    *earlier, last = messages[1:]
+    assert b"".join(each["body"] for each in messages[1:]) == content
+    assert all(each["more_body"] for each in earlier)
+    assert (last.get("more_body", False), bool(last["body"])) == (False, bool(size))
