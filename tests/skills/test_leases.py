@@ -59,3 +59,16 @@ def test_no_write_under_an_old_token_lands_after_one_under_a_new(alice, bob, pla
 def test_a_ttl_must_be_positive_and_within_the_limit(alice):
     assert reason_of(alice.try_skill("leases.acquire", lease="l", ttl_seconds=0)) == "INVALID_PARAMS"
     assert "lease_seconds" in alice.try_skill("leases.acquire", lease="l", ttl_seconds=1e300).text
+
+
+def test_a_lease_and_its_rising_token_survive_a_crash(stopped):
+    caller = stopped.add_client("--group", "users")
+    stopped.start()
+    token = caller.skill("leases.acquire", lease="l", ttl_seconds=600)["token"]
+    stopped.kill()
+    stopped.start()
+    assert reason_of(caller.try_skill("leases.acquire", lease="l", ttl_seconds=600)) == "LEASE_HELD"
+    caller.skill("leases.release", lease="l", token=token)
+    stopped.kill()
+    stopped.start()
+    assert caller.skill("leases.acquire", lease="l", ttl_seconds=600)["token"] == token + 1
