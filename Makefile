@@ -3,14 +3,18 @@ KILLS ?= 200
 SEED ?= 1
 VENV := .venv
 BIN := $(VENV)/bin
+PEERS := tests/interop/peers
 
-.PHONY: demo test crash-test bench lint docs constraints
+.PHONY: demo test interop crash-test bench lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
 
 test: $(VENV)/test-ready
 	$(BIN)/pytest $(ARGS)
+
+interop: $(VENV)/test-ready $(VENV)/legacy/ready $(PEERS)/node_modules/.package-lock.json
+	$(BIN)/pytest tests/interop $(ARGS)
 
 crash-test: $(VENV)/test-ready
 	CRASH_KILLS=$(KILLS) CRASH_SEED=$(SEED) $(BIN)/pytest -q -s tests/store/crash
@@ -37,6 +41,16 @@ constraints:
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
+
+# The 0.3 SDK has the name of the current one, so it needs an environment of its own.
+$(VENV)/legacy/ready: $(PEERS)/requirements.txt | $(BIN)/pip
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+$(PEERS)/node_modules/.package-lock.json: $(PEERS)/package-lock.json
+	@command -v npm >/dev/null || { echo "make interop needs Node.js 20 or later, with npm"; exit 1; }
+	cd $(PEERS) && npm ci --ignore-scripts --no-audit --no-fund
 
 $(VENV)/demo-ready: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable .

@@ -1,61 +1,57 @@
 """The only place where the parts are wired together."""
 
+import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from starlette.routing import Router
 
 from a2a_gateway.audit.archiving import archive_old_records
 from a2a_gateway.audit.log import LOOK_SECONDS, AuditLog
-from a2a_gateway.audit.records import AuditRow, store_event_row
-from a2a_gateway.audit.sealing import CheckpointRow, Sealer, TileRow
-from a2a_gateway.audit.source import ArchiveRow
-from a2a_gateway.cards.publish import PublishedCard, publish_card
+from a2a_gateway.audit.records import AuditRow
+from a2a_gateway.audit.sealing import CheckpointRow, Sealer
+from a2a_gateway.blueprint import BLUEPRINT
 from a2a_gateway.config.home import Home
-from a2a_gateway.config.keyring import read_keyring
+from a2a_gateway.config.keyring import read_keyring, read_push_key
 from a2a_gateway.config.settings import Settings, StoreSettings
 from a2a_gateway.config.trust import STORE_AGENT
 from a2a_gateway.edge.exchange import Services
 from a2a_gateway.edge.routes import build_router
 from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.gate.admin.operation import Admin
-from a2a_gateway.gate.agent_calls import Agents
+from a2a_gateway.gate.agents import Agents, Push
 from a2a_gateway.gate.gate import Gate
-from a2a_gateway.gate.in_force import InForce, RevisionRow
+from a2a_gateway.gate.in_force import InForce
+from a2a_gateway.gate.push_events import authorize_delivery
 from a2a_gateway.gate.quotas import Quotas
 from a2a_gateway.gate.state import OwnerRow, SharedState, UsedIdRow
 from a2a_gateway.gate.store_calls import StoreAgent
 from a2a_gateway.identity.tokens import AccessTokens, UpstreamTokens
+from a2a_gateway.jose.sealing import Seal
 from a2a_gateway.oauth.endpoint import TokenEndpoint
 from a2a_gateway.periodic import repeating
 from a2a_gateway.skills.catalog import store_card
 from a2a_gateway.skills.leases import LeaseRow
-from a2a_gateway.skills.records import RecordRow
 from a2a_gateway.skills.retries import RetryRow
-from a2a_gateway.store.blueprint import Blueprint
 from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.purge import PurgeRow, resume_purges
+from a2a_gateway.store.purge import resume_purges
 from a2a_gateway.store.rebuild import Rebuilder
 from a2a_gateway.store.store import Store, open_store
-from a2a_gateway.store.tables import Epoch, Row
+from a2a_gateway.store.tables import Row
 from a2a_gateway.store.upkeep import drop_rows, snapshot_if_due, superseded
-from a2a_gateway.upstream.admission import Route
 from a2a_gateway.upstream.agent_client import AgentClient
-from a2a_gateway.upstream.directory import Directory
+from a2a_gateway.upstream.approvals import CardRow
+from a2a_gateway.upstream.card_watch import Registry
+from a2a_gateway.upstream.directory import RETRY_SECONDS, Directory
 from a2a_gateway.upstream.http import new_session
+from a2a_gateway.upstream.outbox import FINISHED_EVENTS, Outbox, PushEventRow
+from a2a_gateway.upstream.publisher import Publisher
+from a2a_gateway.upstream.push_configs import DELETED_CONFIGS, PushConfigRow, PushConfigs
 
-# Any change to these tables needs the next format number and a migration to it. A test holds that.
-BLUEPRINT = Blueprint(
-    format=1,
-    tables=(
-        *(RecordRow, LeaseRow, RetryRow, OwnerRow, UsedIdRow, RevisionRow),
-        *(AuditRow, TileRow, CheckpointRow, ArchiveRow),
-        *(Epoch, PurgeRow),
-    ),
-    audit_row=store_event_row,
-)
+log = logging.getLogger(__name__)
 
 _SNAPSHOT_LOOK_SECONDS = 5
 _FIRST_RETENTION_SECONDS = 60  # Soon, for a gateway that never stays up for a whole period.
@@ -78,8 +74,10 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
     """Everything that can fail does so here, with its own exit code, before a request is accepted."""
     url, limits, keys = settings.public_url, settings.limits, read_keyring(home)
 
-    def publish(route: Route) -> PublishedCard:
-        return publish_card(route.card.card, route.agent.name, url, keys.card, route.internal_hosts)
+    push_key = read_push_key(home)
+    if push_key is None:
+        log.warning("keys/push.key is missing and cannot be made, so push notifications are not offered")
+    publisher = Publisher(url, keys.card, offers_push=push_key is not None)
 
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(open_store(rebuilder_for(home, settings.store)))
@@ -89,11 +87,21 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         await resume_purges(store)
         await stack.enter_async_context(_upkeep(store, audit, sealer, settings))
         session = await stack.enter_async_context(new_session(limits))
-        directory = Directory(session, limits, audit, publish)
+        directory = Directory(home.root, session, Registry(store, audit, limits, publisher.for_route))
         stack.push_async_callback(directory.close)
         in_force = await InForce.start(home, store, audit, directory)
+        look_seconds = min(limits.card_refresh_seconds, RETRY_SECONDS)
+        await stack.enter_async_context(repeating("refreshing cards", directory.refresh_due, look_seconds))
         await audit.summarise_if_due()
         await sealer.seal()
+
+        push = None
+        if push_key:
+            configs = PushConfigs(store, Seal(push_key), url)
+            outbox = Outbox(store, audit, configs, Seal(push_key), partial(authorize_delivery, in_force), limits)
+            stack.push_async_callback(outbox.close)
+            await outbox.resume()
+            push = Push(configs, outbox)
 
         state = SharedState(store)
         quotas = Quotas(state, limits)
@@ -102,13 +110,17 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             directory,
             AgentClient(session, limits),
             UpstreamTokens(url, keys.upstream, limits.upstream_token_seconds),
+            store,
             state,
+            quotas,
             limits,
-            publish_card(store_card(), STORE_AGENT, url, keys.card),
+            publisher,
+            publisher.card(store_card(), STORE_AGENT),
+            push,
         )
         gate = Gate(in_force, tokens, quotas, audit, store, limits)
         admin = Admin(url, time.time(), in_force, directory, audit, sealer, store)
-        services = Services(url, limits, gate, agents, StoreAgent(store, audit, limits), admin)
+        services = Services(url, limits, gate, agents, StoreAgent(store, audit, limits, publisher), admin)
         token_endpoint = TokenEndpoint(in_force, tokens, state, quotas, audit, store, limits)
         yield Gateway(build_router(services, token_endpoint, keys.published), in_force, store, audit)
 
@@ -124,6 +136,9 @@ async def _upkeep(store: Store, audit: AuditLog, sealer: Sealer, settings: Setti
                 AuditRow: archived,
                 RetryRow: f"made_at < {now - settings.store.retry_seconds}",
                 OwnerRow: f"claimed_at < {now - settings.store.ownership_seconds}",
+                PushConfigRow: f"made_at < {now - settings.store.ownership_seconds} OR {DELETED_CONFIGS}",
+                PushEventRow: FINISHED_EVENTS,
+                CardRow: superseded(CardRow),
                 UsedIdRow: f"expires_at < {now}",
                 # A lease's newest row stays for ever: it is what keeps its tokens rising.
                 LeaseRow: superseded(LeaseRow),

@@ -54,6 +54,7 @@ class Reason(Enum):
     INVALID_TOKEN = 401, GATEWAY_RPC_CODE, "The token is garbled, expired or not meant for this resource."
     INSUFFICIENT_SCOPE = 403, GATEWAY_RPC_CODE, "The token lacks the scope that the action needs."
     POLICY_DENIED = 403, GATEWAY_RPC_CODE, "No rule permits the call, one forbids it, or one failed."
+    WEBHOOK_NOT_ALLOWED = 403, GATEWAY_RPC_CODE, "The webhook's URL is not among the client's `webhooks`."
     RATE_LIMITED = 429, GATEWAY_RPC_CODE, "The client is over its calls a second, or has too many open."
     TOO_LARGE = 413, GATEWAY_RPC_CODE, "A size, count or nesting limit was passed; the message names it."
 
@@ -70,15 +71,16 @@ class Reason(Enum):
 
     TASK_NOT_FOUND = 404, -32001, "The task does not exist, or is someone else's."
     TASK_NOT_CANCELABLE = 400, -32002, "The agent can no longer cancel the task."
-    PUSH_NOTIFICATION_NOT_SUPPORTED = 400, -32003, "Push notifications are not offered."
+    PUSH_NOTIFICATION_NOT_SUPPORTED = 400, -32003, "The agent does not send push notifications."
     UNSUPPORTED_OPERATION = 400, -32004, "The gateway or the agent does not offer the operation."
     CONTENT_TYPE_NOT_SUPPORTED = 400, -32005, "The agent does not take a part's media type."
     INVALID_AGENT_RESPONSE = 500, -32006, "The agent's reply was malformed, too large or not the caller's."
+    EXTENDED_AGENT_CARD_NOT_CONFIGURED = 400, -32007, "The agent declares an extended card, and has none."
     EXTENSION_SUPPORT_REQUIRED = 400, -32008, "The agent needs an extension that the caller did not name."
-    VERSION_NOT_SUPPORTED = 400, -32009, "The request does not ask for A2A 1.0."
+    VERSION_NOT_SUPPORTED = 400, -32009, "The request asks for neither A2A 1.0 nor 0.3, or mixes the two."
 
     AGENT_NOT_FOUND = 404, GATEWAY_RPC_CODE, "No agent has this name."
-    CARD_NOT_VERIFIED = 503, GATEWAY_RPC_CODE, "The agent's card was refused, so it has no route."
+    CARD_NOT_VERIFIED = 503, GATEWAY_RPC_CODE, "The agent's card was refused, is too old or awaits approval."
     UPSTREAM_UNAVAILABLE = 503, GATEWAY_RPC_CODE, "The agent is down, broke off, or turned the gateway away."
     UPSTREAM_TIMEOUT = 503, GATEWAY_RPC_CODE, "The agent was silent, or the call ran, for too long."
     UPSTREAM_ERROR = 500, -32603, "The agent reported a failure of its own."
@@ -105,7 +107,7 @@ class Reason(Enum):
 class Refusal(Exception):
     """A call that is not served.
 
-    `message` and `metadata` go to the caller and are never recorded, as they may quote the caller's text.
+    `message`, `metadata` and `violations` go to the caller and are never recorded, as they may quote the caller's text.
     `cause` goes to the audit log and never to the caller, as it may name what is behind the gateway.
     """
 
@@ -118,6 +120,7 @@ class Refusal(Exception):
         metadata: Mapping[str, str] | None = None,
         retry_after: int | None = None,
         problems: Iterable[Problem] = (),
+        violations: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(message)
         self.reason = reason
@@ -126,6 +129,8 @@ class Refusal(Exception):
         self.metadata = dict(metadata or {})
         self.retry_after = retry_after
         self.problems = tuple(problems)
+        self.violations = dict(violations or {})
+        """What is wrong with each field of the request."""
 
 
 def over_limit(what: str, limit_name: str, limit: int) -> Refusal:

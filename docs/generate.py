@@ -10,7 +10,7 @@ import msgspec
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.settings import AuditSettings, Server, StoreSettings, Tls
-from a2a_gateway.config.trust import AgentEntry, ClientEntry, CollectionEntry
+from a2a_gateway.config.trust import AgentEntry, ClientEntry, CollectionEntry, HeaderLogin, OAuthLogin
 from a2a_gateway.edge.admin import OPERATIONS
 from a2a_gateway.errors import Reason
 from a2a_gateway.gate.revision import ACTIONS
@@ -24,6 +24,8 @@ SECTIONS = {
     "policy/trust.toml": {
         "clients.NAME": ClientEntry,
         "agents.NAME": AgentEntry,
+        "agents.NAME.header": HeaderLogin,
+        "agents.NAME.oauth": OAuthLogin,
         'collections."PROJECT/NAME"': CollectionEntry,
     },
 }
@@ -58,7 +60,10 @@ def reference():
     admin = [
         (f"`{o.method} /admin/v1/{o.path}`", f"`{o.action.name}`", fields_of(o.arguments)) for o in OPERATIONS.values()
     ]
-    reasons = [(f"`{reason.name}`", http_status(reason), reason.rpc_code, reason.meaning) for reason in Reason]
+    reasons = [
+        (f"`{reason.name}`", reason.http_status, http_status(reason), reason.rpc_code, reason.meaning)
+        for reason in Reason
+    ]
     blocks += [
         "## Store skills",
         "A `?` marks an optional field.",
@@ -67,8 +72,8 @@ def reference():
         "A GET takes its arguments from the query, and a POST from a JSON body.",
         table(("Request", "Cedar action", "Arguments"), admin),
         "## Reasons",
-        "The HTTP status is the one on JSON-RPC. The admin API has an error status for every reason.",
-        table(("Reason", "HTTP", "JSON-RPC code", "Meaning"), reasons),
+        "The first status is that of HTTP+JSON and the admin API.",
+        table(("Reason", "HTTP", "HTTP on JSON-RPC", "JSON-RPC code", "Meaning"), reasons),
     ]
     return "\n\n".join(blocks) + "\n"
 

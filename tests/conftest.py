@@ -3,7 +3,7 @@ import uuid
 import pytest
 from hypothesis import settings
 
-from tests.harness.agents import ScriptedAgent, SdkAgent
+from tests.harness.agents import ScriptedAgent, SdkAgent, Webhook
 from tests.harness.gateway import Gateway
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -71,6 +71,12 @@ def scripted(scripted_agent):
 def own_agent():
     with ScriptedAgent() as agent:
         yield agent
+
+
+@pytest.fixture
+def webhook():
+    with Webhook() as receiver:
+        yield receiver
 
 
 @pytest.fixture

@@ -32,6 +32,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     project: str | None = None
     auth_method: str | None = None
     address: str | None = None
+    via: str | None = None
+    """It is "push" for an event that an agent sent on the principal's behalf, and "listing" for the list of agents."""
     action: str | None = None
     resource: str | None = None
     stage: str | None = None

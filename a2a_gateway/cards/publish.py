@@ -11,6 +11,8 @@ from a2a_gateway.cards.document import Card
 from a2a_gateway.cards.sign import sign_card
 from a2a_gateway.config.urls import checked_url, host_of
 from a2a_gateway.jose.keys import PrivateKey
+from a2a_gateway.protocol.bindings import WIRES
+from a2a_gateway.protocol.operations import LEGACY_VERSION
 
 _SCHEME = "gateway"
 _SCOPES = {"read": "Read tasks and records.", "write": "Send messages, cancel tasks and write records."}
@@ -31,27 +33,38 @@ def agent_url(public_url: str, name: str) -> str:
 def publish_card(
     trusted_card: Card, name: str, public_url: str, key: PrivateKey, internal_hosts: Collection[str] = ()
 ) -> PublishedCard:
-    """Built up from an allow-list, so no interface, security scheme or vendor field can be carried over."""
+    """Built up from an allow-list, so no interface, security scheme or vendor field can be carried over.
+
+    The card's capabilities are taken as they are, so they must be those that the gateway offers for it.
+    """
     source = forms.known_fields(trusted_card)
-    capabilities = source.get("capabilities", {})
+    capabilities = {"streaming": False, "pushNotifications": False} | source.get("capabilities", {})
     card = {field: source.get(field) for field in _DESCRIPTIVE}
     card["name"] = card["name"] or name
     card["skills"] = [skill | {"securityRequirements": None} for skill in source.get("skills", [])]
-    card["capabilities"] = {
-        "streaming": capabilities.get("streaming", False),
-        "pushNotifications": False,
-        "extensions": capabilities.get("extensions"),
-    }
+    card["capabilities"] = capabilities
+    card["supportsAuthenticatedExtendedCard"] = capabilities.get("extendedAgentCard")
     for link in ("documentationUrl", "iconUrl"):
         if _is_public_link(source.get(link, ""), internal_hosts):
             card[link] = source[link]
     if provider := source.get("provider"):
         is_public = _is_public_link(provider.get("url", ""), internal_hosts)
         card["provider"] = provider if is_public else provider | {"url": agent_url(public_url, name)}
-    card = forms.without_empty_values(card | _way_in(name, public_url))
+    card = _with_required(forms.without_empty_values(card | _way_in(name, public_url)))
     # The size was bounded when the card came in; what the gateway adds must not push it over.
     body = msgspec.json.encode(sign_card(card, key, max_bytes=2**31))
     return PublishedCard(body, f'"{hashlib.sha256(body).hexdigest()}"')
+
+
+def _with_required(card: Card) -> Card:
+    """The only empty values: 0.3 clients refuse a card that lacks one of these."""
+    card = {"description": "", "version": "", "defaultInputModes": [], "defaultOutputModes": []} | card
+    card["skills"] = [{"id": "", "name": "", "description": "", "tags": []} | skill for skill in card.get("skills", [])]
+    if "provider" in card:
+        card["provider"].setdefault("organization", "")
+    for extension in card["capabilities"].get("extensions", []):
+        extension.setdefault("uri", "")
+    return card
 
 
 def _way_in(name: str, public_url: str) -> Card:
@@ -61,13 +74,17 @@ def _way_in(name: str, public_url: str) -> Card:
         "flows": {"clientCredentials": {"tokenUrl": f"{public_url}/oauth/token", "scopes": _SCOPES}},
         "oauth2MetadataUrl": f"{public_url}/.well-known/oauth-authorization-server",
     }
+    legacy = [wire for wire in WIRES if wire.version == LEGACY_VERSION]
     return {
-        "supportedInterfaces": [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
+        "supportedInterfaces": [
+            {"url": url, "protocolBinding": wire.binding, "protocolVersion": wire.version} for wire in WIRES
+        ],
         "securitySchemes": {_SCHEME: {"oauth2SecurityScheme": oauth, "type": "oauth2", **oauth}},
         "securityRequirements": [{"schemes": {_SCHEME: {"list": list(_SCOPES)}}}],
         "url": url,
-        "preferredTransport": "JSONRPC",
-        "protocolVersion": "1.0",
+        "preferredTransport": legacy[0].binding,
+        "additionalInterfaces": [{"url": url, "transport": wire.binding} for wire in legacy],
+        "protocolVersion": f"{LEGACY_VERSION}.0",
         "security": [{_SCHEME: list(_SCOPES)}],
     }
 

@@ -32,7 +32,11 @@ class VerifiedCard:
 
     @property
     def digest(self) -> str:
-        return "sha256:" + hashlib.sha256(self.payload).hexdigest()
+        return digest_of_payload(self.payload)
+
+
+def digest_of_payload(payload: bytes) -> str:
+    return "sha256:" + hashlib.sha256(payload).hexdigest()
 
 
 def verify_card(
@@ -68,7 +72,7 @@ def verify_card(
         for signature in signatures:
             if signature.signer_of(encoded_payload):
                 trusted = json.loads(payload)
-                unsigned = tuple(_differences(unverified_card, trusted, ""))
+                unsigned = tuple(differences(unverified_card, trusted, ""))
                 return VerifiedCard(trusted, payload, signature.header["kid"], form, unsigned)
     raise CardError("no trusted key signed this card: " + "; ".join(faults))
 
@@ -103,13 +107,14 @@ def _read_entry(entry: Any, keys: Sequence[PublicKey]) -> Signature:
     return signature
 
 
-def _differences(served: Any, trusted: Any, pointer: str) -> Iterator[str]:
+def differences(served: Any, trusted: Any, pointer: str) -> Iterator[str]:
+    """JSON pointers to where the first has something that the second has not."""
     if isinstance(served, dict) and isinstance(trusted, dict):
         for key, member in served.items():
             child = pointer + "/" + key.replace("~", "~0").replace("/", "~1")
-            yield from _differences(member, trusted[key], child) if key in trusted else [child]
+            yield from differences(member, trusted[key], child) if key in trusted else [child]
     elif isinstance(served, list) and isinstance(trusted, list) and len(served) == len(trusted):
         for index, (item, trusted_item) in enumerate(zip(served, trusted, strict=True)):
-            yield from _differences(item, trusted_item, f"{pointer}/{index}")
+            yield from differences(item, trusted_item, f"{pointer}/{index}")
     elif served != trusted:
         yield pointer

@@ -1,84 +1,31 @@
 import asyncio
+import difflib
 import json as json_module
 from collections.abc import Collection
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from a2a_gateway.cards.publish import agent_url
-from a2a_gateway.cards.verify import digest_of
+from a2a_gateway.cards import CardError
 from a2a_gateway.cli import output
-from a2a_gateway.cli.card import download_card
-from a2a_gateway.cli.options import Json, checked, home_of, read_public_keys
+from a2a_gateway.cli.agent_add import add
+from a2a_gateway.cli.agent_report import Report, report_of, show_report
+from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.session import Session
-from a2a_gateway.cli.trust_edit import apply_if_running, editing, remove_entry, unknown_entry
-from a2a_gateway.config.home import TRUSTED_KEYS, Home
+from a2a_gateway.cli.trust_edit import remove_entry, unknown_entry
+from a2a_gateway.config.home import Home
 from a2a_gateway.config.settings import Settings
-from a2a_gateway.config.trust import checked_entry_name
-from a2a_gateway.config.urls import checked_url, is_exposed
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.gate.revision import build_revision
-from a2a_gateway.identity.clients import new_uid
+from a2a_gateway.text import printable
 from a2a_gateway.upstream.admission import Agent, admit
 from a2a_gateway.upstream.card_fetch import CardUnreachable
-from a2a_gateway.upstream.directory import Standing, examine
+from a2a_gateway.upstream.card_source import CardSource
 from a2a_gateway.upstream.http import new_session
+from a2a_gateway.upstream.standing import Standing
 
 command = typer.Typer()
-
-Report = dict[str, Any]
-
-
-@command.command()
-def add(
-    context: typer.Context,
-    name: str,
-    url: Annotated[str, typer.Argument(help="The agent's base URL, or its card's.")],
-    keys: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The keys that may sign its card: JWKS, JWK or PEM.")
-    ] = None,
-    vouch: Annotated[bool, typer.Option("--vouch", help="Admit the card as it is now, by its digest.")] = False,
-    call_url: Annotated[str | None, typer.Option(metavar="URL", help="Send calls here, not to the card's URL.")] = None,
-    allow_http: Annotated[bool, typer.Option("--allow-http", help="Permit plain HTTP beyond loopback.")] = False,
-    offline: Annotated[bool, typer.Option("--offline", help="With --keys: add an agent that is not up yet.")] = False,
-    json: Json = False,
-) -> None:
-    """Register an agent, if its card verifies against the keys that you pin for it."""
-    if (keys is not None) == vouch:
-        raise typer.BadParameter("give either --keys FILE, or --vouch for a card that is not signed")
-    if vouch and offline:
-        raise typer.BadParameter("--vouch needs to see the card, so it cannot go with --offline")
-    checked(checked_entry_name, name, "NAME")
-    for parameter, link in (("URL", url), ("--call-url", call_url)):
-        if link is not None and is_exposed(checked(checked_url, link, parameter)) and not allow_http:
-            message = "calls would cross the network unencrypted; use https, or --allow-http if a mesh encrypts them"
-            raise typer.BadParameter(message, param_hint=parameter)
-    home = home_of(context)
-    settings = home.read_settings()
-    entry: dict[str, Any] = {"uid": new_uid(), "url": url, "call_url": call_url, "allow_http": allow_http or None}
-    pinned = {"keys": [key.as_jwk() for key in read_public_keys(keys)]} if keys else None
-
-    try:
-        served_card = b"" if offline else download_card(url, settings.limits)
-    except CardUnreachable as error:
-        hint = "" if vouch else "\nTo add an agent that is not up yet, pass --offline."
-        raise GatewayError(f"agent {name} was not added: {error}{hint}") from None
-    with editing(home) as edit:
-        if pinned:
-            path = edit.add_file(f"{TRUSTED_KEYS}/{name}", ".json", json_module.dumps(pinned, indent=2) + "\n")
-            entry["keys"] = Path(path).name
-        else:
-            entry["vouched_digest"] = digest_of(served_card, settings.limits.card_bytes)
-        edit.add("agent", name, entry)
-        agent = edit.check().agents[name]
-        if offline:
-            standing = Standing("unreachable", problem="its card has not been fetched yet")
-        else:
-            standing = Standing.of(admit(agent, served_card, settings.limits))
-        edit.save()
-    apply_if_running(home)
-    _show(standing.report(agent) | {"gateway_url": agent_url(settings.public_url, name)}, json)
+command.command()(add)
 
 
 @command.command("list")
@@ -90,9 +37,9 @@ def list_agents(context: typer.Context, json: Json = False) -> None:
     elif not reports:
         output.say("No agents yet. Add one with `a2a-gateway agent add NAME URL --keys FILE`.")
     else:
-        columns = ("name", "state", "gateway_url", "problem")
         output.show_table(
-            ("AGENT", "STATE", "URL", "PROBLEM"), [[report.get(c) for c in columns] for report in reports]
+            ("AGENT", "STATE", "URL", "PROBLEM"),
+            [(r["name"], r["state"], r["gateway_url"], r.get("problem") or r.get("warning")) for r in reports],
         )
 
 
@@ -102,7 +49,42 @@ def show(context: typer.Context, name: str, json: Json = False) -> None:
     reports = {report["name"]: report for report in _reports(home_of(context))}
     if name not in reports:
         raise unknown_entry("agent", name, reports)
-    _show(reports[name], json)
+    show_report(reports[name], json)
+
+
+@command.command()
+def diff(context: typer.Context, name: str, json: Json = False) -> None:
+    """Fetch an agent's card now, and show how it differs from the approved one."""
+    change = Session(home_of(context)).admin("GET", "agents/diff", params={"name": name})
+    if json:
+        output.show_json(change)
+    elif change["pending"]:
+        _show_change(change)
+        output.say(f"To accept exactly this: a2a-gateway agent approve {name} --digest {change['pending']['digest']}")
+    else:
+        output.say(_nothing_waiting(change))
+
+
+@command.command()
+def approve(
+    context: typer.Context,
+    name: str,
+    digest: Annotated[str | None, typer.Option(help="Only if it is this card, as `agent diff` showed it.")] = None,
+    json: Json = False,
+) -> None:
+    """Put an agent's changed card in force. The one before it is never accepted again."""
+    session = Session(home_of(context))
+    change = session.admin("GET", "agents/diff", params={"name": name, "refresh": False})
+    if not change["pending"]:
+        raise GatewayError(_nothing_waiting(change))
+    result = session.admin(
+        "POST", "agents/approve", json={"name": name, "digest": digest or change["pending"]["digest"]}
+    )
+    if json:
+        output.show_json(result)
+    else:
+        _show_change(change)
+        output.say(f"Approved. Agent {name} is {result['state']}.")
 
 
 @command.command()
@@ -115,38 +97,37 @@ def _reports(home: Home) -> list[Report]:
     session = Session(home)
     if session.is_running:
         return list(session.admin("GET", "agents")["agents"])
-    output.say("The gateway is not running; this is what it would find now.")
-    return asyncio.run(_examine_all(build_revision(home.read_policy_files()).agents.values(), session.settings))
+    output.say("The gateway is not running; this is what it would find now, approvals aside.")
+    return asyncio.run(_examine_all(build_revision(home.read_policy_files()).agents.values(), home, session.settings))
 
 
-async def _examine_all(agents: Collection[Agent], settings: Settings) -> list[Report]:
+async def _examine_all(agents: Collection[Agent], home: Home, settings: Settings) -> list[Report]:
+    async def examine(source: CardSource) -> Report:
+        try:
+            await source.fetch_keys()
+            standing = Standing.of(admit(source.agent, await source.fetch_card(), source.signers(), settings.limits))
+        except CardUnreachable as error:
+            standing = Standing("unreachable", problem=str(error))
+        except CardError as error:
+            standing = Standing("refused", problem=source.keys_problem or str(error))
+        return report_of(standing, source.agent, settings)
+
     async with new_session(settings.limits) as session:
-        standings = await asyncio.gather(*(examine(session, agent, settings.limits) for agent in agents))
-    return [
-        standing.report(agent) | {"gateway_url": agent_url(settings.public_url, agent.name)}
-        for agent, standing in zip(agents, standings, strict=True)
-    ]
+        return await asyncio.gather(
+            *(examine(CardSource(each, home.root, session, settings.limits)) for each in agents)
+        )
 
 
-def _show(report: Report, json: bool) -> None:
-    if report.get("names_own_host"):
-        output.say("warning: the card's description, skills or extensions link to the agent's host, and are public.")
-    if json:
-        output.show_json(report)
-        return
-    card = report.get("card", {})
-    output.show_fields(
-        {
-            "agent": report["name"],
-            "state": report["state"],
-            "problem": report.get("problem"),
-            "callers use": report["gateway_url"],
-            "card from": report["url"],
-            "calls go to": report.get("call_url"),
-            "card": " ".join(str(card[field]) for field in ("name", "version") if field in card),
-            "skills": ", ".join(str(skill.get("id")) for skill in card.get("skills") or []),
-            "signed by": report.get("kid") and f"{report['kid']} ({report['form']} form)",
-            "digest": report.get("digest"),
-            "not signed, so ignored": ", ".join(report.get("unsigned", [])),
-        }
-    )
+def _nothing_waiting(change: dict[str, Any]) -> str:
+    note = f": {change['problem']}" if change["problem"] else "."
+    return f"No changed card is waiting. Agent {change['name']} is {change['state']}{note}"
+
+
+def _show_change(change: dict[str, Any]) -> None:
+    def lines(side: dict[str, Any] | None) -> list[str]:
+        return json_module.dumps(side["card"], indent=2, sort_keys=True, ensure_ascii=False).split("\n") if side else []
+
+    for line in difflib.unified_diff(
+        lines(change["approved"]), lines(change["pending"]), "approved", "waiting", lineterm=""
+    ):
+        output.show(printable(line))

@@ -1,17 +1,19 @@
 import asyncio
 import json as json_module
+import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from a2a_gateway.cards import load_private_key, sign_card, verify_card
+from a2a_gateway.cards import load_private_key, sign_card
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, checked, naming_key_file, read_file, read_public_keys
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import checked_url
 from a2a_gateway.files import replace_file
-from a2a_gateway.upstream.card_fetch import fetch_card
+from a2a_gateway.upstream.admission import Signers
+from a2a_gateway.upstream.card_fetch import Fetcher
 from a2a_gateway.upstream.http import new_session
 
 command = typer.Typer()
@@ -46,10 +48,10 @@ def verify(
     """Verify a card against keys that you trust. It needs no home."""
     trusted_keys = read_public_keys(keys)
     if source.lower().startswith(("http://", "https://")):
-        served_card = download_card(checked(checked_url, source, "URL"), Limits())
+        served_card = _download(checked(checked_url, source, "URL"), Limits())
     else:
         served_card = read_file(Path(source))
-    verified = verify_card(served_card, trusted_keys)
+    verified = Signers(trusted_keys, (), time.time()).verify(served_card, Limits())
     if json:
         facts = {"kid": verified.kid, "form": verified.form, "digest": verified.digest, "unsigned": verified.unsigned}
         output.show_json({"card": verified.card} | facts)
@@ -64,9 +66,9 @@ def verify(
     )
 
 
-def download_card(url: str, limits: Limits) -> bytes:
+def _download(url: str, limits: Limits) -> bytes:
     async def download() -> bytes:
         async with new_session(limits) as session:
-            return await fetch_card(session, url, limits)
+            return (await Fetcher(session, limits).card(url)).body
 
     return asyncio.run(download())

@@ -8,6 +8,7 @@ from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, checked, home_of, read_public_keys
 from a2a_gateway.cli.trust_edit import apply_if_running, editing, remove_entry
 from a2a_gateway.config.trust import SCOPES, checked_entry_name, checked_name
+from a2a_gateway.config.webhooks import checked_network, checked_pattern
 from a2a_gateway.identity.clients import hash_secret, new_secret, new_uid
 
 command = typer.Typer()
@@ -26,6 +27,14 @@ def add(
         list[str] | None, typer.Option("--scope", help="A scope it may hold; repeatable. Default: read and write.")
     ] = None,
     rate: Annotated[float | None, typer.Option(min=0, help="Calls a second; 0 for no limit.")] = None,
+    webhooks: Annotated[
+        list[str] | None,
+        typer.Option("--webhook", metavar="URL", help="Allow push notifications at or below this URL; repeatable."),
+    ] = None,
+    webhook_networks: Annotated[
+        list[str] | None,
+        typer.Option("--webhook-network", metavar="CIDR", help="A private network that those may be on; repeatable."),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Register a caller. Without --key it gets a secret, which is shown once."""
@@ -42,6 +51,9 @@ def add(
         "project": checked(checked_name, project, "--project"),
         "scopes": asked_scopes or None,
         "rate": int(rate) if rate is not None and rate.is_integer() else rate,
+        "webhooks": [checked(checked_pattern, url, "--webhook") for url in webhooks or []] or None,
+        "webhook_networks": [checked(checked_network, cidr, "--webhook-network") for cidr in webhook_networks or []]
+        or None,
         "secret_hash": hash_secret(secret) if secret else None,
         "public_keys": [public.as_jwk() for public in read_public_keys(key)] if key else None,
     }
@@ -66,7 +78,7 @@ def list_clients(context: typer.Context, json: Json = False) -> None:
     with editing(home_of(context)) as edit:
         clients = [
             {"client_id": name, "credential": "key" if entry.public_keys else "secret"}
-            | entry.model_dump(include={"uid", "groups", "project", "scopes", "rate"})
+            | entry.model_dump(include={"uid", "groups", "project", "scopes", "rate", "webhooks", "webhook_networks"})
             for name, entry in edit.trust.clients.items()
         ]
     if json:

@@ -39,6 +39,14 @@ def show_fields(fields: Mapping[str, object]) -> None:
     show_table(None, [(name, value) for name, value in fields.items() if value not in (None, "")])
 
 
+def warn_of_agents(agents: Iterable[Mapping[str, Any]]) -> None:
+    for agent in agents:
+        if agent["problem"]:
+            say(f"warning: agent {agent['name']} has no route: {agent['problem']}")
+        elif agent.get("warning"):
+            say(f"warning: agent {agent['name']}: {agent['warning']}")
+
+
 def conclude(report: Mapping[str, Any], success: str, as_json: bool) -> None:
     """End a check whose report has `ok` and `problems`, with exit 1 if it failed."""
     if as_json:

@@ -49,6 +49,4 @@ def apply(context: typer.Context, json: Json = False) -> None:
         output.show_json(applied)
     else:
         output.show(f"Revision {applied['revision']} {'is now' if applied['changed'] else 'was already'} in force.")
-    for agent in applied["agents"]:
-        if agent["problem"]:
-            output.say(f"warning: agent {agent['name']} has no route: {agent['problem']}")
+    output.warn_of_agents(applied["agents"])

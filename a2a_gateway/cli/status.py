@@ -20,7 +20,6 @@ def command(context: typer.Context, json: Json = False) -> None:
             "store": store["problem"] or f"ok; epoch {store['epoch']}, journal at frame {store['frames']}",
         }
     )
-    for agent in without_route:
-        output.say(f"warning: agent {agent['name']} has no route: {agent['problem']}")
+    output.warn_of_agents(agents)
     if not policy["files_in_force"]:
         output.say("warning: the policy files are not the revision in force; run `a2a-gateway policy apply`.")

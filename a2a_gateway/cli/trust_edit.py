@@ -34,7 +34,8 @@ def _value(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_value, value))}]"
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_value(member)}" for key, member in value.items()) + " }"
+        members = ((key, member) for key, member in value.items() if member is not None)
+        return "{ " + ", ".join(f"{tomlkit.key(key).as_string()} = {_value(member)}" for key, member in members) + " }"
     return str(tomlkit.item(value).as_string())
 
 

@@ -1,5 +1,6 @@
 """The gateway's private keys in keys/. Each has one purpose."""
 
+import re
 import secrets
 import shlex
 import stat
@@ -8,13 +9,15 @@ from pathlib import Path
 
 from a2a_gateway.config.home import Home
 from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.files import replace_file
 from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, PublicKey, generate_pem, load_private_key
 
 ADMIN_CLIENT = "admin"
 ADMIN_KEY = "keys/admin.pem"
 _SIGNING_KEYS = {"token": "P-256", "upstream": "P-256", "card": "P-256", "audit": "Ed25519"}
 _DIGEST_KEY = "keys/digest.key"
-_DIGEST_KEY_BYTES = 32
+_PUSH_KEY = "keys/push.key"
+_SECRET_KEY_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -32,15 +35,33 @@ class Keyring:
 
 def generate_key_files() -> dict[str, bytes]:
     files = {f"keys/{purpose}.pem": generate_pem(curve) for purpose, curve in _SIGNING_KEYS.items()}
-    return files | {ADMIN_KEY: generate_pem(), _DIGEST_KEY: secrets.token_hex(_DIGEST_KEY_BYTES).encode()}
+    return files | {ADMIN_KEY: generate_pem(), _DIGEST_KEY: _new_secret_key(), _PUSH_KEY: _new_secret_key()}
 
 
 def read_keyring(home: Home) -> Keyring:
     signing = {purpose: read_private_key(home.root / f"keys/{purpose}.pem") for purpose in _SIGNING_KEYS}
     digest = read_secret(home.root / _DIGEST_KEY).strip()
-    if len(digest) < 2 * _DIGEST_KEY_BYTES:
+    if len(digest) < 2 * _SECRET_KEY_BYTES:
         raise ConfigError(Problem(_DIGEST_KEY, "the key is cut short", fix="restore it from a backup"))
     return Keyring(**signing, digest=digest)
+
+
+def read_push_key(home: Home) -> bytes | None:
+    """Made here for a home that has none. None if keys/ cannot be written, which need not stop the gateway."""
+    path = home.root / _PUSH_KEY
+    if not path.exists():
+        try:
+            replace_file(path, _new_secret_key(), 0o600)
+        except OSError:
+            return None
+    content = read_secret(path).strip()
+    if not re.fullmatch(rb"[0-9a-fA-F]{%d}" % (2 * _SECRET_KEY_BYTES), content):
+        raise ConfigError(Problem(_PUSH_KEY, "the key is not 64 hex digits", fix="restore it from a backup"))
+    return bytes.fromhex(content.decode())
+
+
+def _new_secret_key() -> bytes:
+    return secrets.token_hex(_SECRET_KEY_BYTES).encode()
 
 
 def read_private_key(path: Path) -> PrivateKey:

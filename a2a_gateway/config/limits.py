@@ -1,10 +1,10 @@
 """Every limit and its default: the [limits] table of gateway.toml."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from a2a_gateway.config.toml_file import Section
+from a2a_gateway.config.toml_file import Mistake, Section
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -23,6 +23,9 @@ class Limits(Section):
     card_bytes: int = _limit(512 * KIB, "An Agent Card.")
     card_signatures: int = _limit(8, "Signatures on one card.")
     identifiers: int = _limit(256, "Distinct task and context ids in one message; each costs a look-up.")
+    list_refresh: int = _limit(200, "Unfinished tasks that one ListTasks asks the agent about, newest first.")
+    push_configs: int = _limit(16, "Push configs on one task.")
+    push_backlog_bytes: int = _limit(256 * MIB, "One client's push events that are waiting for delivery.")
     record_bytes: int = _limit(MIB, "A record's value, as JSON.")
     commit_writes: int = _limit(1000, "Writes in one `records.commit`.")
     lease_seconds: int = _limit(86_400, "A lease's `ttl_seconds`.")
@@ -31,16 +34,29 @@ class Limits(Section):
     call_burst: int = _limit(400, "Calls that a client may make at once before that rate applies.")
     open_calls: int = _limit(512, "Calls of one client that are under way, streams included.")
     open_streams: int = _limit(256, "Open streams of one client.")
+    open_lists: int = _limit(8, "ListTasks calls of one client that are under way; each makes many to the agent.")
     anonymous_records_per_minute: int = _limit(30, "Anonymous requests with their own audit record.")
 
     request_seconds: float = _limit(
         60, "For a request's headers to arrive, then its body; and for a reply to go unread."
     )
-    connect_seconds: float = _limit(10, "To connect to an agent, and to fetch its card.")
+    connect_seconds: float = _limit(10, "To connect to an agent, and to fetch its card, keys or token.")
     upstream_silence_seconds: float = _limit(300, "An agent's silence during a call.")
     stream_seconds: float = _limit(3600, "The age of a stream, or of any other call.")
     keep_alive_seconds: float = _limit(15, "Between comments on an idle stream, so proxies keep it open.")
+    webhook_seconds: float = _limit(20, "For a webhook to answer.")
+    push_pause_seconds: float = _limit(1, "Before a delivery's first retry. Each pause doubles, up to 300 times this.")
+    push_retry_seconds: float = _limit(86_400, "The age at which an undelivered push event is given up.")
+    card_refresh_seconds: float = _limit(300, "Between fetches of an agent's card, and of its `keys_url`.")
+    card_max_age_seconds: float = _limit(86_400, "How long a route lasts without a good fetch of either.")
 
     access_token_seconds: int = _limit(600, "The life of an access token.")
     upstream_token_seconds: int = _limit(120, "The life of the token minted for an agent.")
     assertion_seconds: int = _limit(300, "How far ahead a client assertion may expire.")
+
+    @model_validator(mode="after")
+    def _refresh_in_time(self) -> Self:
+        if self.card_max_age_seconds <= self.card_refresh_seconds:
+            message = "every card would be too old before it is fetched again"
+            raise Mistake(message, "make it longer than card_refresh_seconds", key=("card_max_age_seconds",))
+        return self

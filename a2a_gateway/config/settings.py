@@ -1,5 +1,6 @@
 """gateway.toml, which is read once, at start."""
 
+import re
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
@@ -13,26 +14,32 @@ DAY = 86_400
 DEFAULT_PORT = 8480
 # Each address that means "all interfaces", and where this machine reaches such a listener.
 WILDCARD_HOSTS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # noqa: S104
+_OWN_PATHS = ("admin", "agents", "console", "healthz", "mcp", "metrics", "oauth", "push", "readyz")
 
 
 def _period(default: float, description: str) -> Any:
     return Field(default=default, gt=0, description=description)
 
 
-def _bare_origin(url: str) -> str:
+def _public_url(url: str) -> str:
     parts = urlsplit(checked_url(url))
-    if parts.path.strip("/") or parts.query or parts.fragment or not url.isascii():
-        raise Mistake("the public URL must be an ASCII origin, with no path", f'write "{origin(url)}"')
+    prefix = parts.path.rstrip("/")
+    if parts.query or parts.fragment or not url.isascii() or not re.fullmatch(r"(/[\w~-][\w.~-]*)*", prefix):
+        raise Mistake("the public URL must be ASCII: an origin, and at most a plain path", f'write "{origin(url)}"')
+    # Otherwise a path with the prefix could not be told from one that a proxy has taken it off.
+    if prefix and prefix.split("/")[1] in _OWN_PATHS:
+        raise Mistake("the path starts like one of the gateway's own", f'use another, such as "{origin(url)}/a2a"')
     if is_exposed(url):
         raise Mistake("tokens would cross the network unencrypted", "use an https URL")
-    return origin(url)
+    return origin(url) + prefix
 
 
 class Server(Section):
     host: str = Field(default="127.0.0.1", min_length=1, description="The address to listen on.")
     port: int = Field(default=DEFAULT_PORT, ge=1, le=65535, description="The port to listen on.")
-    public_url: Annotated[str, AfterValidator(_bare_origin)] | None = Field(
-        default=None, description="Where callers reach the gateway; also the token issuer. Default: the listener."
+    public_url: Annotated[str, AfterValidator(_public_url)] | None = Field(
+        default=None,
+        description="Where callers and agents reach it, with any path prefix; the token issuer. Default: the listener.",
     )
     tls_proxy: bool = Field(default=False, description="Declares that a proxy in front of the gateway ends TLS.")
 

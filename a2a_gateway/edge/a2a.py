@@ -1,120 +1,118 @@
-"""A2A over JSON-RPC, and the public cards."""
+"""A2A's operations, over JSON-RPC and over HTTP+JSON."""
+
+from collections.abc import Mapping
+from typing import ClassVar, cast
+from urllib.parse import unquote
 
 from starlette.requests import Request
 from starlette.types import Send
 
-from a2a_gateway.cards.publish import PublishedCard
 from a2a_gateway.config.trust import NAME_PATTERN, STORE_AGENT
 from a2a_gateway.edge.body import read_body
 from a2a_gateway.edge.event_stream import EventStream
 from a2a_gateway.edge.exchange import HttpExchange, Services
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.agent_calls import AgentCall, CardRead
+from a2a_gateway.gate.agent_calls import AgentCall
+from a2a_gateway.gate.agents import Asked
 from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.heavy import parse_politely
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.protocol import jsonrpc, model, sse
-from a2a_gateway.protocol.operations import VERSION, Operation, is_supported_version, operation_named
+from a2a_gateway.protocol import model, sse
+from a2a_gateway.protocol.bindings import Wire, asked_version
+from a2a_gateway.protocol.codec import HttpCall
+from a2a_gateway.protocol.jsonrpc import JsonRpc
+from a2a_gateway.protocol.rest import Rest
+from a2a_gateway.upstream.agent_client import EXTENSIONS_HEADERS, Extensions, listed_extensions
 
-CARD_MAX_AGE_SECONDS = 300
+_VERSION = "A2A-Version"
 
 
-def _agent_name(request: Request) -> str:
+def agent_name_in(request: Request) -> str:
     name: str = request.path_params.get("name", STORE_AGENT)
     if not NAME_PATTERN.fullmatch(name):
         raise Refusal(Reason.AGENT_NOT_FOUND, "That is not an agent's name.")
     return name
 
 
-class RpcExchange(HttpExchange):
+class _A2aExchange(HttpExchange):
+    BINDING: ClassVar[str]
+
     def __init__(self, services: Services, request: Request, send: Send) -> None:
         super().__init__(services, request, send)
         self.agent_name = request.path_params["name"]
-        self._request_id: jsonrpc.RequestId | None = None
-        self._stream: EventStream | None = None
+        headers, self._stream = request.headers, cast(EventStream | None, None)
+        wire = Wire(self.BINDING, asked_version([*headers.getlist(_VERSION), *request.query_params.getlist(_VERSION)]))
+        # It chooses a spelling of file bytes, and has no bearing on any right.
+        self._codec = wire.codec(services.limits, python_sdk=headers.get("user-agent", "").startswith("python-httpx"))
+        named = (value for name in EXTENSIONS_HEADERS for value in headers.getlist(name))
+        self._extensions = Extensions(listed_extensions(named))
+
+    def _http_call(self, body: bytes) -> HttpCall:
+        raise NotImplementedError
 
     async def receive(self) -> None:
-        self.require_method("POST")
         limits = self.services.limits
         body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds)
-        self._operation, self._params = await parse_politely(body, self._parse)
-        if self._operation.streams:
-            self._stream = EventStream(self.request.receive, self._send, self.headers({}), limits)
-
-    def _parse(self, body: bytes) -> tuple[Operation, model.Request]:
-        self._request_id, envelope = jsonrpc.read_envelope(body, self.services.limits)
-        method = jsonrpc.read_method(envelope)
-        self._check_version()
-        operation = operation_named(method)
-        return operation, jsonrpc.read_params(envelope, operation)
+        operation, request = await parse_politely(body, lambda _: self._codec.read_request(self._http_call(body)))
+        self._asked = Asked(operation, request, self._codec.version, self._extensions)
+        if operation.streams:
+            self._stream = EventStream(self.request.receive, self._send, lambda: self.headers({}), limits)
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
-        name = _agent_name(self.request)
+        name = agent_name_in(self.request)
         if name == STORE_AGENT:
-            return self.services.store_agent.call(revision, principal, self._operation, self._params)
-        asked = ",".join(self.request.headers.getlist("a2a-extensions")).split(",")
-        extensions = {uri.strip() for uri in asked if uri.strip().isascii()} - {""}
-        return AgentCall(self.services.agents, revision, principal, name, self._operation, self._params, extensions)
+            return self.services.store_agent.call(revision, principal, self._asked)
+        return AgentCall(self.services.agents, revision, principal, name, self._asked)
+
+    def headers(self, extra: Mapping[str, str]) -> dict[str, str]:
+        activated = ",".join(sorted(self._extensions.activated))
+        names = EXTENSIONS_HEADERS[: 2 if self._codec.is_legacy else 1] if activated else ()
+        return super().headers({"Content-Type": self._codec.media_type, **dict.fromkeys(names, activated), **extra})
 
     async def send_event(self, event: object) -> None:
         if self._stream is None:
             raise TypeError("this call does not stream")
-        await self._stream.write(sse.write_event(jsonrpc.write_result(self._request_id, event)))
+        await self._stream.write(sse.write_event(self._written(event)))
 
     async def send_reply(self, reply: object) -> None:
-        body = jsonrpc.write_result(self._request_id, reply)
         if self._stream:
-            await self._stream.end(b"" if reply is None else sse.write_event(body))
+            await self._stream.end(b"" if reply is None else sse.write_event(self._written(reply)))
         else:
-            await self.respond(200, body)
+            await self.respond(200, self._written(reply))
 
     async def send_refusal(self, refusal: Refusal) -> None:
-        body = jsonrpc.write_error(self._request_id, refusal, self.decision_id)
-        if self._stream and self._stream.has_begun:
-            await self._stream.end(sse.write_event(body))
+        status, body = self._codec.write_refusal(refusal, self.decision_id)
+        # The 0.3 SDK reads nothing but events from a call that streams.
+        if self._stream and (self._stream.has_begun or (self._codec.is_legacy and status == 200)):
+            await self._stream.end(self._codec.write_refusal_event(body))
         else:
             self.close()
-            await self.respond(jsonrpc.http_status(refusal.reason), body, self.refusal_headers(refusal))
+            await self.respond(status, body, self.refusal_headers(refusal))
 
     def close(self) -> None:
         if self._stream:
             self._stream.close()
 
-    def _check_version(self) -> None:
-        named = [*self.request.headers.getlist("a2a-version"), *self.request.query_params.getlist("A2A-Version")]
-        if not named or not all(map(is_supported_version, named)):
-            message = f'This gateway speaks A2A {VERSION}. Send "A2A-Version: {VERSION}"; without it a request is 0.3.'
-            raise Refusal(Reason.VERSION_NOT_SUPPORTED, message)
+    def _written(self, reply: object) -> bytes:
+        return self._codec.write_reply(self._asked.operation, cast(model.Reply, reply))
 
 
-class PublicExchange(HttpExchange):
-    """Passes the gate as the anonymous principal, whatever credentials come with it."""
+class RpcExchange(_A2aExchange):
+    BINDING = JsonRpc.BINDING
 
-    def access_token(self) -> None:
-        return None
-
-
-class CardExchange(PublicExchange):
-    def as_call(self, principal: Principal, revision: Revision) -> Call:
-        self.require_method("GET", "HEAD")
-        return CardRead(self.services.agents, revision, _agent_name(self.request))
-
-    async def send_reply(self, reply: object) -> None:
-        if not isinstance(reply, PublishedCard):
-            raise TypeError("a card read gives a card")
-        known = self.request.headers.get("if-none-match", "").replace("W/", "").replace(",", " ").split()
-        headers = {"ETag": reply.etag, "Cache-Control": f"max-age={CARD_MAX_AGE_SECONDS}"}
-        if reply.etag in known or "*" in known:
-            await self.respond(304, b"", headers)
-        else:
-            await self.respond(200, reply.body, headers)
+    def _http_call(self, body: bytes) -> HttpCall:
+        self.require_method("POST")
+        return HttpCall("POST", body=body)
 
 
-class NamelessCardExchange(PublicExchange):
-    def as_call(self, principal: Principal, revision: Revision) -> Call:
-        message = (
-            "The agent's name is missing from this URL. Some clients drop the last segment of a base URL "
-            f"that does not end in a slash: give them {self.services.public_url}/agents/NAME/"
-        )
-        raise Refusal(Reason.NOT_FOUND, message)
+class RestExchange(_A2aExchange):
+    BINDING = Rest.BINDING
+
+    def _http_call(self, body: bytes) -> HttpCall:
+        """From the path as it was sent: once it is decoded, a slash in an id cannot be told from any other."""
+        *before, below = self.request.scope["raw_path"].decode("latin-1").split("/", 3)
+        if list(map(unquote, before)) != ["", "agents", self.agent_name]:
+            raise Refusal(Reason.NOT_FOUND, "Nothing is served at this path.")
+        query = [(name, value) for name, value in self.request.query_params.multi_items() if name != _VERSION]
+        return HttpCall(self.request.method, f"/{below}", query, body)

@@ -8,7 +8,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import over_limit
-from a2a_gateway.protocol.jsonrpc import error_info
+from a2a_gateway.protocol.error_details import rpc_status
 
 _SLICE_BYTES = 4096
 
@@ -132,8 +132,7 @@ class BoundedProtocol(HttpToolsProtocol):
     def _refuse_head(self) -> None:
         """There is no request yet, so there is no decision either."""
         refusal = over_limit("The request's head", "header_bytes", self.limits.header_bytes)
-        error = {"code": 413, "message": refusal.message, "details": [error_info(refusal, None)]}
-        body = msgspec.json.encode({"error": error})
+        body = msgspec.json.encode({"error": rpc_status(refusal, None)})
         head = b"HTTP/1.1 413 Content Too Large\r\ncontent-type: application/json\r\nconnection: close\r\n"
         self.transport.write(head + b"content-length: %d\r\n\r\n%s" % (len(body), body))
         self.transport.close()

@@ -1,7 +1,7 @@
 """The sending side of a stream of server-sent events."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from starlette.types import Receive, Send
@@ -16,10 +16,10 @@ class EventStream:
     When the caller leaves, the task that made the stream is cancelled.
     """
 
-    def __init__(self, receive: Receive, send: Send, headers: Mapping[str, str], limits: Limits) -> None:
+    def __init__(self, receive: Receive, send: Send, headers: Callable[[], Mapping[str, str]], limits: Limits) -> None:
         self.has_begun = False
         self._send, self._limits = send, limits
-        self._headers = {**headers, "Content-Type": sse.MEDIA_TYPE, "X-Accel-Buffering": "no"}
+        self._headers = headers
         self._writing = asyncio.Lock()
         self._handling = asyncio.current_task()
         self._tasks = [asyncio.create_task(self._watch(receive)), asyncio.create_task(self._keep_alive())]
@@ -29,7 +29,8 @@ class EventStream:
         async with self._writing:
             if not self.has_begun:
                 self.has_begun = True
-                headers = [(name.lower().encode(), value.encode()) for name, value in self._headers.items()]
+                named = {**self._headers(), "Content-Type": sse.MEDIA_TYPE, "X-Accel-Buffering": "no"}
+                headers = [(name.lower().encode(), value.encode()) for name, value in named.items()]
                 await self._send({"type": "http.response.start", "status": 200, "headers": headers})
             await self._send({"type": "http.response.body", "body": content, "more_body": more})
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import msgspec
 from starlette.requests import Request
@@ -14,16 +14,15 @@ from a2a_gateway.audit.records import new_id
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.operation import Admin
-from a2a_gateway.gate.agent_calls import Agents
-from a2a_gateway.gate.call import Call
+from a2a_gateway.gate.agents import Agents
+from a2a_gateway.gate.call import Call, PushKey
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.store_calls import StoreAgent
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
-from a2a_gateway.protocol.jsonrpc import error_info
-
-JSON = "application/json"
+from a2a_gateway.protocol.codec import JSON
+from a2a_gateway.protocol.error_details import rpc_status
 
 
 @dataclass(frozen=True)
@@ -44,21 +43,28 @@ def address_of(request: Request) -> str:
 class HttpExchange:
     """As it stands it serves nothing: subclasses say what a request asks for."""
 
+    via: str | None = None
+    quota = "calls"
+
     def __init__(self, services: Services, request: Request, send: Send) -> None:
         self.services, self.request, self._send = services, request, send
         self.decision_id = new_id()
         self.address = address_of(request)
         self.agent_name: str | None = None
 
-    def access_token(self) -> str | None:
+    def credential(self) -> str | PushKey | None:
+        token = self.bearer_token()
+        if token is None:
+            message = f"Send an access token as a Bearer token. Get one from {self.services.public_url}/oauth/token"
+            raise Refusal(Reason.UNAUTHENTICATED, message)
+        return token
+
+    def bearer_token(self) -> str | None:
         values = self.request.headers.getlist("authorization")
         if len(values) > 1:
             raise Refusal(Reason.INVALID_TOKEN, "Send one Authorization header.", cause="several credentials")
         scheme, _, token = (values[0] if values else "").partition(" ")
-        if scheme.lower() != "bearer":
-            message = f"Send an access token as a Bearer token. Get one from {self.services.public_url}/oauth/token"
-            raise Refusal(Reason.UNAUTHENTICATED, message)
-        return token.strip()
+        return token.strip() if scheme.lower() == "bearer" else None
 
     async def receive(self) -> None:
         """Most requests have no body to read."""
@@ -73,13 +79,8 @@ class HttpExchange:
         await self.respond(200, msgspec.json.encode(reply))
 
     async def send_refusal(self, refusal: Refusal) -> None:
-        """In the shape of google.rpc.Status, as A2A's HTTP+JSON binding has it."""
-        details = [error_info(refusal, self.decision_id)]
-        if refusal.problems:
-            details.append({"@type": "a2a-gateway/Problems", "problems": list(map(asdict, refusal.problems))})
-        status = refusal.reason.http_status
-        error = {"code": status, "message": refusal.message, "details": details}
-        await self.respond(status, msgspec.json.encode({"error": error}), self.refusal_headers(refusal))
+        body = msgspec.json.encode({"error": rpc_status(refusal, self.decision_id)})
+        await self.respond(refusal.reason.http_status, body, self.refusal_headers(refusal))
 
     def close(self) -> None:
         """Called once the gate is done."""

@@ -1,123 +1,101 @@
-"""Calls for upstream agents: an A2A operation, or a read of the public card."""
+"""An A2A operation on an upstream agent."""
 
-import time
-from collections.abc import Collection
-from contextlib import aclosing
-from dataclasses import dataclass
+from contextlib import aclosing, nullcontext
 
-import msgspec
-
-from a2a_gateway.cards.publish import PublishedCard
-from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.trust import STORE_AGENT
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.call import Permit
-from a2a_gateway.gate.ownership import Ownership
+from a2a_gateway.gate import push_calls
+from a2a_gateway.gate.agents import Agents, Asked, check_fit, entity_named
+from a2a_gateway.gate.call import AlsoPermits, Permit
+from a2a_gateway.gate.card_calls import extended_card
+from a2a_gateway.gate.line import Line
 from a2a_gateway.gate.revision import Revision
-from a2a_gateway.gate.state import SharedState
+from a2a_gateway.gate.task_list import TaskList
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.identity.tokens import UpstreamTokens
-from a2a_gateway.policy.vocabulary import A2A_ACTIONS, GET_AGENT_CARD, STORE, Demand, Entity, agent_entity
-from a2a_gateway.protocol import model
-from a2a_gateway.protocol.operations import Operation
-from a2a_gateway.upstream.admission import Route
-from a2a_gateway.upstream.agent_client import AgentClient
-from a2a_gateway.upstream.directory import Directory
+from a2a_gateway.policy.vocabulary import A2A_ACTIONS, CANCEL_ANY_TASK, GATEWAY, READ_ANY_TASK, Demand
+from a2a_gateway.protocol import model, operations
+from a2a_gateway.protocol.operations import LEGACY_VERSION
 
-
-@dataclass(frozen=True)
-class Agents:
-    """What these calls work with."""
-
-    directory: Directory
-    client: AgentClient
-    tokens: UpstreamTokens
-    state: SharedState
-    limits: Limits
-    store_card: PublishedCard
-
-    async def route(self, name: str, revision: Revision) -> tuple[Route, PublishedCard]:
-        if name not in revision.agents:
-            raise Refusal(Reason.AGENT_NOT_FOUND, f'There is no agent "{name}".')
-        return await self.directory.route(revision.agents[name])
-
-
-def _entity(name: str, revision: Revision) -> Entity:
-    """A name that no agent has is put to policy like any other, so a refusal does not show which exist."""
-    if name == STORE_AGENT:
-        return STORE
-    return revision.agents[name].entity if name in revision.agents else agent_entity(name, signed=False)
-
-
-def check_message(request: model.Request) -> None:
-    if not isinstance(request, model.SendMessageRequest):
-        return
-    # Otherwise a caller could plant turns in a task's history that look like the agent's own.
-    if request.message.role != "ROLE_USER":
-        raise Refusal(Reason.INVALID_PARAMS, 'A caller\'s message has the role "ROLE_USER".')
-    # An agent that was handed a caller's webhook would call it around the gateway.
-    if request.configuration and request.configuration.task_push_notification_config is not None:
-        raise Refusal(Reason.PUSH_NOTIFICATION_NOT_SUPPORTED, "This gateway does not offer push notifications.")
-
-
-class CardRead:
-    content = None
-    streams = False
-
-    def __init__(self, agents: Agents, revision: Revision, name: str) -> None:
-        self._agents, self._revision, self._name = agents, revision, name
-        self.demands = [Demand(GET_AGENT_CARD, _entity(name, revision))]
-
-    async def check(self) -> None:
-        if self._name == STORE_AGENT:
-            self._card = self._agents.store_card
-        else:
-            _, self._card = await self._agents.route(self._name, self._revision)
-
-    async def perform(self, permit: Permit) -> PublishedCard:
-        return self._card
+_SUPERVISION = {
+    operations.GET_TASK: READ_ANY_TASK,
+    operations.LIST_TASKS: READ_ANY_TASK,
+    operations.SUBSCRIBE: READ_ANY_TASK,
+    operations.CANCEL: CANCEL_ANY_TASK,
+}
 
 
 class AgentCall:
-    def __init__(
-        self,
-        agents: Agents,
-        revision: Revision,
-        principal: Principal,
-        name: str,
-        operation: Operation,
-        request: model.Request,
-        extensions: Collection[str],
-    ) -> None:
-        self._agents, self._revision, self._principal, self._name = agents, revision, principal, name
-        self._operation, self._extensions = operation, extensions
-        self.content = request
-        self.streams = operation.streams
-        self.demands = [Demand(A2A_ACTIONS[operation.name], _entity(name, revision))]
+    def __init__(self, agents: Agents, revision: Revision, principal: Principal, name: str, asked: Asked) -> None:
+        self._agents, self._revision, self._principal = agents, revision, principal
+        self._name, self._asked = name, asked
+        self.content = asked.request
+        self.streams = asked.operation.streams
+        # A webhook inside a message is a push config like any other.
+        performed = [asked.operation, *([operations.CREATE_CONFIG] if model.webhook_in(asked.request) else [])]
+        self.demands = [Demand(A2A_ACTIONS[each.name], entity_named(name, revision)) for each in performed]
 
-    async def check(self) -> None:
-        check_message(self.content)
-        self._route, _ = await self._agents.route(self._name, self._revision)
-        if self.streams and not self._route.streams:
-            raise Refusal(Reason.UNSUPPORTED_OPERATION, "This agent does not stream; use SendMessage.")
-        agent_uid = self._route.agent.entry.uid
-        self._ownership = Ownership(self._agents.state, self._principal, agent_uid, self._agents.limits.identifiers)
-        self._for_agent = await self._ownership.check_request(self.content)
+    async def check(self, also_permits: AlsoPermits) -> None:
+        def supervises() -> bool:
+            action = _SUPERVISION.get(self._asked.operation)
+            return action is not None and also_permits(Demand(action, GATEWAY))
+
+        link = await self._agents.link(self._name, self._revision)
+        check_fit(self._asked, link.route.capabilities)
+        self._line = Line.to(self._agents, link, self._principal, self._asked.extensions)
+        self._for_agent = await self._line.ownership.check_request(self.content, supervises)
+        if isinstance(self.content, model.ListTasksRequest):
+            self._list = TaskList(self._line, self.content, of_everyone=supervises())
+        if model.webhook_in(self.content):
+            await push_calls.check_new_config(self._line, self.content, self._revision)
 
     async def perform(self, permit: Permit) -> model.Reply | None:
-        replies = self._agents.client.call(
-            self._route,
-            self._operation,
-            msgspec.structs.replace(self._for_agent, tenant=self._route.tenant),
-            request_id=permit.decision_id,
-            token=self._agents.tokens.mint(self._principal, self._name, permit.decision_id, time.time()),
-            extensions=self._extensions,
-        )
-        async with aclosing(replies):
-            async for reply in replies:
-                event = model.payload_of(reply)
-                await self._ownership.check_reply(event, permit.changes)
-                if not self.streams or model.ends_stream(event):
-                    return reply
-                await permit.emit(reply)
+        line, request = self._line, self.content
+        if line.ownership.owner_uid != self._principal.uid:
+            permit.details["task_owner"] = line.ownership.owner_uid
+        match request:
+            case model.ListTasksRequest():
+                return await self._list.page(permit.decision_id)
+            case model.GetExtendedAgentCardRequest():
+                return await extended_card(line, self._revision, permit)
+            case model.TaskPushNotificationConfig():
+                return await push_calls.create(line, request, self._asked.version, permit)
+            case model.GetTaskPushNotificationConfigRequest():
+                return await push_calls.get(line, request)
+            case model.ListTaskPushNotificationConfigsRequest():
+                return await push_calls.list_all(line, request)
+            case model.DeleteTaskPushNotificationConfigRequest():
+                return await push_calls.delete(line, request, permit)
+            case model.SubscribeToTaskRequest() if (
+                self._asked.version != line.link.route.wire.version == LEGACY_VERSION
+            ):
+                return await self._subscribe_in_legacy(request, permit)
+            case _:
+                return await self._relay(permit)
+
+    async def _subscribe_in_legacy(self, request: model.SubscribeToTaskRequest, permit: Permit) -> model.Reply | None:
+        """1.0 promises the task as the first event (A2A §3.1.6), and a 0.3 agent need not send it."""
+        task = await self._line.get_task(request.id, None, permit.decision_id)
+        if task.status.state in model.TERMINAL_STATES:
+            raise Refusal(Reason.UNSUPPORTED_OPERATION, "The task has ended, so there is nothing to subscribe to.")
+        await permit.emit(model.StreamResponse(task=task))
+        try:
+            return await self._relay(permit)
+        except Refusal:  # It may only have ended between the two calls.
+            permit.changes.abandon()
+            task = await self._line.get_task(request.id, None, permit.decision_id)
+            if task.status.state not in model.TERMINAL_STATES:
+                raise
+            return model.StreamResponse(task=task)
+
+    async def _relay(self, permit: Permit) -> model.Reply | None:
+        line, asked, request = self._line, self._asked, self._for_agent
+        inline = push_calls.NewConfig(line, asked.request, asked.version, permit) if model.webhook_in(request) else None
+        async with inline or nullcontext():
+            request = inline.put_into(request) if inline else request
+            async with aclosing(line.replies(asked.operation, request, permit.decision_id, permit.changes)) as replies:
+                async for reply in replies:
+                    if inline and isinstance(reply, model.SendMessageResponse):
+                        await inline.settle(model.task_id_of(reply.payload))
+                    if not isinstance(reply, model.StreamResponse) or model.ends_stream(reply):
+                        return reply
+                    await permit.emit(reply)
         return None

@@ -10,6 +10,9 @@ from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import Demand
 from a2a_gateway.store.transaction import Transaction
 
+AlsoPermits = Callable[[Demand], bool]
+"""Asks for a right that the call can do without. If it is granted, the decision's record says so."""
+
 
 @dataclass(frozen=True)
 class Permit:
@@ -38,11 +41,18 @@ class Call(Protocol):
     @property
     def streams(self) -> bool: ...
 
-    async def check(self) -> None:
+    async def check(self, also_permits: AlsoPermits) -> None:
         """Refuse what policy cannot see, such as another's task. Nothing may be sent or written yet."""
 
     async def perform(self, permit: Permit) -> object:
         """The reply. Of a stream, its last event, or None if that was emitted already."""
+
+
+class PushKey(Protocol):
+    """The credential that an agent was given for one push config."""
+
+    async def owner(self, revision: Revision) -> Principal:
+        """The caller who made that config. Raises Refusal."""
 
 
 class Exchange(Protocol):
@@ -51,9 +61,13 @@ class Exchange(Protocol):
     decision_id: str
     address: str
     """For the record only."""
+    via: str | None
+    """Likewise."""
+    quota: str
+    """Which of the principal's allowances it draws on."""
     agent_name: str | None
 
-    def access_token(self) -> str | None:
+    def credential(self) -> str | PushKey | None:
         """None only where the resource is read as the anonymous principal. Raises Refusal if it is missing."""
 
     async def receive(self) -> None:

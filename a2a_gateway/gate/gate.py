@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from contextlib import nullcontext
+from functools import partial
 
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.limits import Limits
@@ -11,10 +12,11 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call, Exchange, Permit
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.quotas import Quotas
-from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.revision import Revision, refusal_of
 from a2a_gateway.gate.trail import Trail
 from a2a_gateway.identity.principal import ANONYMOUS, Principal
 from a2a_gateway.identity.tokens import AccessTokens
+from a2a_gateway.policy.vocabulary import Demand
 from a2a_gateway.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -28,15 +30,15 @@ class Gate:
         self._audit, self._store, self._limits = audit, store, limits
 
     async def handle(self, exchange: Exchange) -> None:
-        trail = Trail(self._audit, exchange.decision_id, exchange.address)
+        trail = Trail(self._audit, exchange.decision_id, exchange.address, exchange.via)
         try:
             trail.stage = "authenticate"
             revision = self._in_force.revision
-            principal = self._authenticate(exchange, revision, trail)
+            principal = await self._authenticate(exchange, revision, trail)
 
             trail.stage = "limit"
-            await self._quotas.spend_call(principal, revision)
-            async with self._quotas.call_slot(principal):
+            await self._quotas.spend_call(principal, revision, bucket=exchange.quota)
+            async with self._quotas.call_slot(principal, exchange.quota):
                 trail.stage = "inspect"
                 await exchange.receive()
                 call = await self._decide(exchange, principal, revision, trail)
@@ -56,12 +58,14 @@ class Gate:
         else:
             await exchange.send_reply(reply)
 
-    def _authenticate(self, exchange: Exchange, revision: Revision, trail: Trail) -> Principal:
-        token = exchange.access_token()
-        if token is None:
-            principal = ANONYMOUS
-        else:
-            principal = self._tokens.verify(token, revision.clients, exchange.agent_name, time.time())
+    async def _authenticate(self, exchange: Exchange, revision: Revision, trail: Trail) -> Principal:
+        match exchange.credential():
+            case None:
+                principal = ANONYMOUS
+            case str(access_token):
+                principal = self._tokens.verify(access_token, revision.clients, exchange.agent_name, time.time())
+            case push_key:
+                principal = await push_key.owner(revision)
         trail.identify(principal, revision)
         return principal
 
@@ -70,7 +74,7 @@ class Gate:
         while True:
             if revision is not self._in_force.revision:
                 trail.stage, revision = "authenticate", self._in_force.revision
-                principal = self._authenticate(exchange, revision, trail)
+                principal = await self._authenticate(exchange, revision, trail)
 
             trail.stage = "inspect"
             call = exchange.as_call(principal, revision)
@@ -80,7 +84,7 @@ class Gate:
             await _authorize(principal, call, revision, trail)
 
             trail.stage = "check"
-            await call.check()
+            await call.check(partial(_also_permits, principal, revision, trail))
             if revision is self._in_force.revision:
                 return call
 
@@ -104,16 +108,17 @@ class Gate:
 
 
 async def _authorize(principal: Principal, call: Call, revision: Revision, trail: Trail) -> None:
-    now = time.time()
     for number, demand in enumerate(dict.fromkeys(call.demands)):
         if number:
             await asyncio.sleep(0)  # A commit can have thousands, and other calls must not wait for them.
-        scope, what = demand.action.group, f"{demand.action.name} on {demand.resource}"
-        if scope not in principal.scopes:
-            trail.note_verdict(demand, None)
-            raise Refusal(Reason.INSUFFICIENT_SCOPE, f'{what} needs the scope "{scope}".', metadata={"scope": scope})
-        verdict = revision.policy.decide(principal.entity, demand, auth_method=principal.auth_method, now=now)
+        verdict = revision.decide(principal, demand)
         trail.note_verdict(demand, verdict)
-        if not verdict.allowed:
-            cause = "a rule failed" if verdict.failed else "forbidden" if verdict.rules else "no rule permits it"
-            raise Refusal(Reason.POLICY_DENIED, f"Policy does not permit {what}.", cause=cause)
+        if not (verdict and verdict.allowed):
+            raise refusal_of(demand, verdict)
+
+
+def _also_permits(principal: Principal, revision: Revision, trail: Trail, demand: Demand) -> bool:
+    verdict = revision.decide(principal, demand)
+    if is_permitted := bool(verdict and verdict.allowed):
+        trail.note_verdict(demand, verdict)
+    return is_permitted

@@ -3,51 +3,54 @@
 import hashlib
 import time
 import uuid
+from collections.abc import Callable
 
 import msgspec
 
 from a2a_gateway.errors import over_limit
 from a2a_gateway.gate.state import Identifier, OwnerRow, SharedState
-from a2a_gateway.identity.principal import Principal
 from a2a_gateway.protocol import model
 from a2a_gateway.store.transaction import Transaction
-from a2a_gateway.upstream.agent_client import invalid_reply, task_not_found
+from a2a_gateway.upstream.agent_errors import invalid_reply, task_not_found
 
 
 class Ownership:
-    """For one call, by one principal, to one agent."""
+    """For one call, about one owner's tasks at one agent."""
 
-    def __init__(self, state: SharedState, principal: Principal, agent_uid: str, max_identifiers: int) -> None:
-        self._state, self._principal, self._agent_uid = state, principal, agent_uid
-        self._max_identifiers = max_identifiers
-        self._owned: dict[Identifier, str] = {}
-        """What is known to be the caller's, with the id that the caller knows it by."""
+    def __init__(self, state: SharedState, agent_uid: str, project: str, owner_uid: str, max_identifiers: int) -> None:
+        self._state, self._agent_uid, self._project, self._max_identifiers = state, agent_uid, project, max_identifiers
+        self.owner_uid = owner_uid
+        self._owned: dict[Identifier, OwnerRow] = {}
         self._made_up: dict[str, str] = {}
-        self._used: list[OwnerRow] = []
 
-    async def check_request(self, request: model.Request) -> model.Request:
-        """Refuse another's task, and return the request with the context id that the agent is to see."""
-        if isinstance(request, model.SendMessageRequest):
-            identifiers = _named_by(request.message)
-        else:
-            identifiers = {("task", request.id)}
+    async def check_request(self, request: model.Request, supervises: Callable[[], bool]) -> model.Request:
+        """Refuse another's task, and return the request with the context id that the agent is to see.
+
+        A caller who `supervises` is let at the one task that it names, if that is of its project, as its owner.
+        """
+        identifiers = _named_by_request(request)
         if len(identifiers) > self._max_identifiers:
             raise over_limit("The number of ids in the message", "identifiers", self._max_identifiers)
-        rows = await self._state.owners(self._agent_uid, identifiers)
-        self._owned = {identifier: row.caller_id for identifier, row in rows.items() if self._is_mine(row)}
-        self._used = [rows[identifier] for identifier in self._owned]
+        rows = await self._state.owners(self._agent_uid, identifiers) if identifiers else {}
+        subject = rows.get(("task", model.task_named_by(request)))
+        # Policy is asked for a missing task too, so that the time taken does not tell the two apart.
+        is_foreign = bool(identifiers) and not (subject and self._is_mine(subject))
+        if is_foreign and supervises() and subject and subject.project_id == self._project:
+            self.owner_uid = subject.owner_uid
+        self._owned = {identifier: row for identifier, row in rows.items() if self._is_mine(row)}
         for identifier in identifiers - self._owned.keys():
             if identifier[0] == "task":
                 raise task_not_found("another's task" if identifier in rows else "unknown task")
         if isinstance(request, model.SendMessageRequest) and (context_id := request.message.context_id):
-            message = msgspec.structs.replace(request.message, context_id=self._for_agent(context_id))
+            message = msgspec.structs.replace(request.message, context_id=self.context_for_agent(context_id))
             return msgspec.structs.replace(request, message=message)
         return request
 
     async def check_reply(self, event: model.Event, changes: Transaction) -> None:
-        """Claim what is new, refuse what is another's, and restore the caller's own context ids."""
+        """Claim what is new, refuse what is another's, and restore the owner's own context ids."""
         messages = model.messages_in(event)
-        subject: set[Identifier] = {("task", model.task_id_of(event)), ("context", event.context_id)}
+        task: Identifier = ("task", model.task_id_of(event))
+        subject: set[Identifier] = {task, ("context", event.context_id)}
         named = subject.union(*map(_named_by, messages))
         unknown = {identifier for identifier in named if identifier[1] and identifier not in self._owned}
         if len(unknown) + len(self._owned) > 2 * self._max_identifiers:
@@ -55,46 +58,70 @@ class Ownership:
         rows = await self._state.owners(self._agent_uid, unknown, hold_in=changes) if unknown else {}
         if not all(map(self._is_mine, rows.values())):
             raise invalid_reply("it is about another task", cause="it names another caller's task or context")
-        self._owned |= {identifier: row.caller_id for identifier, row in rows.items()}
-        for row in (*self._used, *rows.values()):
-            self._state.renew_if_ageing(row, changes)
-        self._used = []
-        for identifier in (unknown & subject) - rows.keys():
-            self._claim(identifier, changes)
+        self._owned |= rows
+        changed = {identifier: self._claim(identifier) for identifier in (unknown & subject) - rows.keys()}
+        for identifier, row in self._owned.items():
+            if self._state.is_ageing(row):
+                changed[identifier] = msgspec.structs.replace(row, claimed_at=time.time())
+        self._owned |= changed
         # By identity: a message that is its own event must be translated once.
         for holder in {id(holder): holder for holder in (event, *messages)}.values():
-            holder.context_id = self._owned.get(("context", holder.context_id), holder.context_id)
+            if context := self._owned.get(("context", holder.context_id)):
+                holder.context_id = context.caller_id
+        if task in self._owned and (progress := _progress(self._owned[task], event)):
+            changed[task] = self._owned[task] = progress
+        for row in changed.values():
+            changes.add(row)
 
-    def _is_mine(self, row: OwnerRow) -> bool:
-        return (row.owner_uid, row.project_id) == (self._principal.uid, self._principal.project)
-
-    def _for_agent(self, context_id: str) -> str:
+    def context_for_agent(self, context_id: str) -> str:
         """An id that the agent did not give this caller is moved into the caller's own namespace.
 
         So it cannot join another's conversation, and a refusal cannot show that such a conversation exists.
         """
-        if self._owned.get(("context", context_id)) == context_id:
+        given = self._owned.get(("context", context_id))
+        if given and given.caller_id == context_id:
             return context_id
-        seed = msgspec.json.encode([self._agent_uid, self._principal.uid, self._principal.project, context_id])
+        seed = msgspec.json.encode([self._agent_uid, self.owner_uid, self._project, context_id])
         private_id = str(uuid.UUID(bytes=hashlib.sha256(seed).digest()[:16], version=4))
         self._made_up[private_id] = context_id
         return private_id
 
-    def _claim(self, identifier: Identifier, changes: Transaction) -> None:
+    def last_state(self, task_id: str) -> str:
+        return self._owned["task", task_id].state
+
+    def _is_mine(self, row: OwnerRow) -> bool:
+        return (row.owner_uid, row.project_id) == (self.owner_uid, self._project)
+
+    def _claim(self, identifier: Identifier) -> OwnerRow:
         kind, agent_id = identifier
-        caller_id = self._made_up.get(agent_id, agent_id) if kind == "context" else agent_id
-        self._owned[identifier] = caller_id
-        changes.add(
-            OwnerRow(
-                project_id=self._principal.project,
-                agent_uid=self._agent_uid,
-                kind=kind,
-                id=agent_id,
-                caller_id=caller_id,
-                owner_uid=self._principal.uid,
-                claimed_at=time.time(),
-            )
+        return OwnerRow(
+            project_id=self._project,
+            agent_uid=self._agent_uid,
+            kind=kind,
+            id=agent_id,
+            caller_id=self._made_up.get(agent_id, agent_id) if kind == "context" else agent_id,
+            owner_uid=self.owner_uid,
+            claimed_at=time.time(),
+            updated_at=time.time(),
         )
+
+
+def _progress(row: OwnerRow, event: model.Event) -> OwnerRow | None:
+    """A stream's many updates in one state are not kept: each would cost a sync."""
+    status = model.status_of(event)
+    if status is None or (status.state == row.state and not isinstance(event, model.Task)):
+        return None
+    unstamped = row.updated_at if row.state in ("", status.state) else time.time()
+    updated_at = model.seconds_of(status.timestamp) if status.timestamp else unstamped
+    after = msgspec.structs.replace(row, context_id=event.context_id, state=status.state, updated_at=updated_at)
+    return None if after == row else after
+
+
+def _named_by_request(request: model.Request) -> set[Identifier]:
+    webhook = model.webhook_in(request)
+    task_ids = (model.task_named_by(request), webhook.task_id if webhook else "")
+    identifiers: set[Identifier] = {("task", task_id) for task_id in task_ids if task_id}
+    return identifiers | _named_by(request.message) if isinstance(request, model.SendMessageRequest) else identifiers
 
 
 def _named_by(message: model.Message) -> set[Identifier]:

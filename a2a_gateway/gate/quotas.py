@@ -26,15 +26,20 @@ class Quotas:
         if wait := await self._state.spend(f"{bucket}/{principal.uid}", rate, burst):
             raise _over("calls_per_second", rate, wait)
 
-    def call_slot(self, principal: Principal) -> AbstractAsyncContextManager[None]:
-        return nullcontext() if principal.is_anonymous else self._slot(principal, "open_calls", self._limits.open_calls)
+    def call_slot(self, principal: Principal, bucket: str) -> AbstractAsyncContextManager[None]:
+        if principal.is_anonymous:
+            return nullcontext()
+        return self._slot(principal, "open_calls", self._limits.open_calls, bucket)
+
+    def list_slot(self, principal: Principal) -> AbstractAsyncContextManager[None]:
+        return self._slot(principal, "open_lists", self._limits.open_lists)
 
     def stream_slot(self, principal: Principal) -> AbstractAsyncContextManager[None]:
         return self._slot(principal, "open_streams", self._limits.open_streams)
 
     @asynccontextmanager
-    async def _slot(self, principal: Principal, limit_name: str, limit: int) -> AsyncIterator[None]:
-        pool = f"{limit_name}/{principal.uid}"
+    async def _slot(self, principal: Principal, limit_name: str, limit: int, bucket: str = "") -> AsyncIterator[None]:
+        pool = f"{limit_name}/{bucket}/{principal.uid}"
         if not await self._state.take_slot(pool, limit):
             raise _over(limit_name, limit, 1)
         try:

@@ -1,18 +1,21 @@
 """One revision of declared state: trust.toml, the rules and the signers' keys, checked as a whole."""
 
 import hashlib
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 
 from a2a_gateway.config.home import TRUSTED_KEYS, PolicyFiles
 from a2a_gateway.config.toml_file import parse_toml, problem_at
 from a2a_gateway.config.trust import TRUST_FILE, Trust
-from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.errors import ConfigError, Problem, Reason, Refusal
 from a2a_gateway.identity.clients import Client
+from a2a_gateway.identity.principal import Principal
 from a2a_gateway.jose.keys import KeyFormatError, PublicKey, holds_private_key, load_public_keys
-from a2a_gateway.policy.engine import Policy
+from a2a_gateway.policy.engine import Policy, Verdict
 from a2a_gateway.policy.vocabulary import APPLY_POLICY, BUILT_IN_ACTIONS, GATEWAY, Demand
 from a2a_gateway.skills.catalog import SKILLS
 from a2a_gateway.skills.schemas import Schemas, compile_schema
@@ -31,6 +34,24 @@ class Revision:
     schemas: Schemas
     policy: Policy
 
+    @cached_property
+    def clients_by_uid(self) -> Mapping[str, Client]:
+        return {client.entry.uid: client for client in self.clients.values()}
+
+    @cached_property
+    def agents_by_uid(self) -> Mapping[str, Agent]:
+        return {agent.entry.uid: agent for agent in self.agents.values()}
+
+    def decide(self, principal: Principal, demand: Demand) -> Verdict | None:
+        """None if the principal lacks the scope, in which case policy is not asked."""
+        if demand.action.group not in principal.scopes:
+            return None
+        return self.policy.decide(principal.entity, demand, auth_method=principal.auth_method, now=time.time())
+
+    def permits(self, principal: Principal, demand: Demand) -> bool:
+        verdict = self.decide(principal, demand)
+        return verdict is not None and verdict.allowed
+
     def require_an_admin(self, now: float) -> None:
         """Raise ConfigError if nobody could apply the next revision."""
         for client in self.clients.values():
@@ -42,6 +63,14 @@ class Revision:
                 return
         fix = 'keep a client with the scope "admin" that a rule permits ApplyPolicy on the Gateway'
         raise ConfigError(Problem("policy", "this revision would shut out the last admin", fix=fix))
+
+
+def refusal_of(demand: Demand, verdict: Verdict | None) -> Refusal:
+    scope, what = demand.action.group, f"{demand.action.name} on {demand.resource}"
+    if verdict is None:
+        return Refusal(Reason.INSUFFICIENT_SCOPE, f'{what} needs the scope "{scope}".', metadata={"scope": scope})
+    cause = "a rule failed" if verdict.failed else "forbidden" if verdict.rules else "no rule permits it"
+    return Refusal(Reason.POLICY_DENIED, f"Policy does not permit {what}.", cause=cause)
 
 
 def revision_id(files: PolicyFiles) -> str:

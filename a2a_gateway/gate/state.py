@@ -3,16 +3,19 @@
 import time
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Literal
 
-import msgspec
-
+from a2a_gateway.protocol.model import INTERRUPTED_STATES, TERMINAL_STATES
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, lookup_of
 from a2a_gateway.store.transaction import Transaction
 
 # What an agent calls a task or a context.
 Identifier = tuple[Literal["task", "context"], str]
+
+GONE = "GONE"
+"""The state of a task that its agent no longer knows."""
 
 
 class OwnerRow(Row, kw_only=True):
@@ -28,6 +31,10 @@ class OwnerRow(Row, kw_only=True):
     """As its owner knows it. The two differ for a context id that the owner made up."""
     owner_uid: str
     claimed_at: float
+    context_id: str = ""
+    """Of a task, as its owner knows it. This and the rest are what the gateway last saw, for ListTasks."""
+    state: str = ""
+    updated_at: float = 0.0
 
 
 class UsedIdRow(Row, kw_only=True):
@@ -37,6 +44,17 @@ class UsedIdRow(Row, kw_only=True):
     SHARED = True
 
     expires_at: float
+
+
+@dataclass(frozen=True)
+class TaskFilter:
+    agent_uid: str
+    project: str
+    owner_uid: str | None
+    """None for everyone in the project."""
+    context_id: str = ""
+    state: str = ""
+    since: float | None = None
 
 
 class SharedState:
@@ -90,7 +108,39 @@ class SharedState:
             if row and row.claimed_at > oldest
         }
 
-    def renew_if_ageing(self, row: OwnerRow, changes: Transaction) -> None:
+    def is_ageing(self, row: OwnerRow) -> bool:
         """Use keeps ownership alive, at the cost of one row in half its life."""
-        if time.time() - row.claimed_at > self._store.settings.ownership_seconds / 2:
-            changes.add(msgspec.structs.replace(row, claimed_at=time.time()))
+        return time.time() - row.claimed_at > self._store.settings.ownership_seconds / 2
+
+    async def unfinished_tasks(self, whose: TaskFilter, most: int) -> list[OwnerRow]:
+        """Those that are likeliest to have changed come first."""
+        where, values = self._matching(TaskFilter(whose.agent_uid, whose.project, whose.owner_uid))
+        return await self._store.select(
+            OwnerRow,
+            f"{where} AND NOT list_contains(?, state) AND context_id IN ('', coalesce(?, context_id)) "
+            "ORDER BY list_contains(?, state), updated_at DESC LIMIT ?",
+            [*values, sorted(TERMINAL_STATES), whose.context_id or None, sorted(INTERRUPTED_STATES), most],
+        )
+
+    async def tasks(self, which: TaskFilter, after: tuple[float, str] | None, most: int) -> tuple[list[OwnerRow], int]:
+        """Last updated first, and how many there are on all pages."""
+        where, values = self._matching(which)
+        count = f"SELECT count(*) FROM owners {where}"  # noqa: S608
+        [(total,)] = await self._store.scan(lambda database: database.query(count, values))
+        beyond = "AND (updated_at < ? OR (updated_at = ? AND id > ?))" if after else ""
+        cursor = [after[0], *after] if after else []
+        order = f"{where} {beyond} ORDER BY updated_at DESC, id LIMIT ?"
+        return await self._store.select(OwnerRow, order, [*values, *cursor, most]), total
+
+    def _matching(self, which: TaskFilter) -> tuple[str, list[object]]:
+        whose = {"agent_uid = ?": which.agent_uid, "project_id = ?": which.project, "owner_uid = ?": which.owner_uid}
+        what = {
+            "claimed_at > ?": time.time() - self._store.settings.ownership_seconds,
+            "state <> ?": GONE,
+            "context_id = ?": which.context_id or None,
+            "state = ?": which.state or None,
+            "updated_at >= ?": which.since,
+        }
+        inner, outer = ({test: value for test, value in each.items() if value is not None} for each in (whose, what))
+        newest = f"SELECT max(position) FROM owners WHERE kind = 'task' AND {' AND '.join(inner)} GROUP BY id"  # noqa: S608
+        return f"WHERE position IN ({newest}) AND {' AND '.join(outer)}", [*inner.values(), *outer.values()]

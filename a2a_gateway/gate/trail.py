@@ -19,12 +19,12 @@ _MOST_DEMANDS_NAMED = 8  # Keeps a record to a few KB. Each record that a commit
 
 
 class Trail:
-    def __init__(self, audit: AuditLog, decision_id: str, address: str) -> None:
+    def __init__(self, audit: AuditLog, decision_id: str, address: str, via: str | None) -> None:
         self.stage = ""
         self.details: dict[str, Any] = {}
         """For the result's record."""
         self._audit = audit
-        self._decision = Record(kind="decision", id=decision_id, address=address)
+        self._decision = Record(kind="decision", id=decision_id, address=address, via=via)
         self._reply_digest = audit.digest(decision_id)
         self._replies = 0
         # Each is set before its record is awaited: a queued record lands even if this call is cancelled.

@@ -36,6 +36,10 @@ def agent_audience(issuer: str, agent_name: str) -> str:
     return f"{issuer}/agents/{agent_name}"
 
 
+def upstream_audience(agent_name: str) -> str:
+    return f"urn:a2a-gateway:agent:{agent_name}"
+
+
 @dataclass(frozen=True)
 class AccessTokens:
     issuer: str
@@ -88,17 +92,19 @@ class UpstreamTokens:
     key: PrivateKey
     life_seconds: int
 
-    def mint(self, principal: Principal, agent_name: str, decision_id: str, now: float) -> str:
+    def mint(self, principal: Principal, agent_name: str, decision_id: str, now: float, task_owner: str = "") -> str:
         claims = {
             "iss": self.issuer,
             "sub": principal.uid,
-            "aud": f"urn:a2a-gateway:agent:{agent_name}",
+            "aud": upstream_audience(agent_name),
             "exp": int(now) + self.life_seconds,
             "iat": int(now),
             "jti": decision_id,
             "client_id": principal.name,
             "project": principal.project,
         }
+        if task_owner not in ("", principal.uid):
+            claims["task_owner"] = task_owner
         return sign_jwt(claims, self.key, UPSTREAM_TOKEN_TYPE)
 
 

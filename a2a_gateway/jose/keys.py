@@ -1,7 +1,7 @@
 """Reading keys from JWKS, JWK or PEM, each tied to the algorithms that fit it."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cryptography import x509
@@ -44,6 +44,8 @@ class PublicKey:
     algorithms: tuple[str, ...]
     thumbprint: str
     _material: Material = field(repr=False, compare=False)
+    expires_at: float | None = None
+    """From a certificate, or a JWK's `exp`. It is for the caller, who has a clock, to look at."""
 
     def as_jwk(self) -> dict[str, Any]:
         exported = self._material.as_dict(private=False)
@@ -100,7 +102,7 @@ def generate_pem(curve: str = "P-256") -> bytes:
 
 
 def _public_half(key: PublicKey) -> PublicKey:
-    return _from_jwk(key.as_jwk()) if key._material.is_private else key
+    return replace(_from_jwk(key.as_jwk()), expires_at=key.expires_at) if key._material.is_private else key
 
 
 def _read(content: bytes | str) -> list[PublicKey]:
@@ -144,16 +146,21 @@ def _from_pem(label: str, body: str) -> PublicKey:
         raise KeyFormatError("the key is encrypted; decrypt it with: openssl pkey -in FILE -out PLAIN.pem")
     pem = f"-----BEGIN {label}-----\n{''.join(body.split())}\n-----END {label}-----\n".encode()
     native: Any
+    expires_at = None
     try:
         if label == "CERTIFICATE":
-            native = x509.load_pem_x509_certificate(pem).public_key()
+            certificate = x509.load_pem_x509_certificate(pem)
+            native, expires_at = certificate.public_key(), certificate.not_valid_after_utc.timestamp()
         elif "PRIVATE" in label:
             native = serialization.load_pem_private_key(pem, password=None)
         else:
             native = serialization.load_pem_public_key(pem)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise KeyFormatError(f"its {label} block is damaged or of an unknown kind") from None
-    public = native.public_key() if "PRIVATE" in label else native
+    return replace(_from_native(native, native.public_key() if "PRIVATE" in label else native), expires_at=expires_at)
+
+
+def _from_native(native: Any, public: Any) -> PublicKey:
     if isinstance(public, ec.EllipticCurvePublicKey) and public.curve.name in ("secp256r1", "secp384r1"):
         return _tie(ECKey(native, native))
     if isinstance(public, ed25519.Ed25519PublicKey):
@@ -187,7 +194,14 @@ def _from_jwk(jwk: Any) -> PublicKey:
         material = key_class(key_class.binding.import_from_dict(members), members)
     except (JoseError, ValueError, TypeError, KeyError):
         raise KeyFormatError(f"its {family} key is incomplete or damaged") from None
-    return _tie(material, jwk.get("kid"), jwk.get("alg"))
+    return replace(_tie(material, jwk.get("kid"), jwk.get("alg")), expires_at=_expiry(jwk))
+
+
+def _expiry(jwk: dict[str, Any]) -> float | None:
+    expires_at = jwk.get("exp")
+    if expires_at is not None and not (type(expires_at) in (int, float) and 0 <= expires_at < 2**53):
+        raise KeyFormatError('a key\'s "exp" must be a number of seconds since 1970')
+    return expires_at
 
 
 def _tie(material: Material, kid: str | None = None, algorithm: str | None = None) -> PublicKey:

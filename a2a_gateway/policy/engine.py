@@ -38,7 +38,9 @@ class Policy:
         # Cedar numbers rules in the order of the text.
         by_number = {f"policy{number}": rule for number, rule in enumerate(self.rules)}
         validation = cedarpy.validate_policies(text, self._schema)
-        ids = validation.id_annotations_by_policy_id if validation.errors else _annotated_ids(text)
+        parsed = {} if validation.errors else msgspec.json.decode(cedarpy.policies_to_json_str(text))["staticPolicies"]
+        ids = validation.id_annotations_by_policy_id if validation.errors else _annotated_ids(parsed)
+        self._actions_named = {number: _actions_in(body["action"]) for number, body in parsed.items()}
         problems = _schema_problems(validation, by_number, schema) + _repeated_ids(ids, by_number)
         if problems:
             raise ConfigError(*sorted(problems, key=lambda problem: (problem.file, problem.line or 0)))
@@ -58,7 +60,10 @@ class Policy:
         # Cedar skips a rule that fails, so a failing forbid would otherwise allow the call.
         if errors := result.diagnostics.errors:
             return Verdict(False, self._named(re.findall(r"`(policy\d+)`", " ".join(errors))), failed=True)
-        return Verdict(result.allowed, self._named(result.diagnostics.reasons))
+        reasons = result.diagnostics.reasons
+        if result.allowed and demand.action.only_by_name:
+            reasons = [number for number in reasons if demand.action.name in self._actions_named[number]]
+        return Verdict(result.allowed and bool(reasons), self._named(reasons))
 
     def rules_naming(self, entity: Entity) -> list[Rule]:
         return [rule for rule in self.rules if str(entity) in rule.text]
@@ -75,8 +80,11 @@ def _describe(entity: Entity) -> dict[str, Any]:
     return {"uid": _uid(entity), "attrs": entity.attributes, "parents": [_uid(parent) for parent in entity.parents]}
 
 
-def _annotated_ids(text: str) -> dict[str, str]:
-    policies = msgspec.json.decode(cedarpy.policies_to_json_str(text))["staticPolicies"]
+def _actions_in(scope: Mapping[str, Any]) -> set[str]:
+    return {entity["id"] for entity in scope.get("entities") or filter(None, [scope.get("entity")])}
+
+
+def _annotated_ids(policies: Mapping[str, Any]) -> dict[str, str]:
     return {number: name for number, body in policies.items() if (name := body.get("annotations", {}).get("id"))}
 
 

@@ -17,6 +17,8 @@ class Action:
     group: Group
     resource_type: str
     open_to_anonymous: bool = False
+    only_by_name: bool = False
+    """A rule grants it only by naming it, so that no broad rule does so unawares."""
 
 
 @dataclass(frozen=True)
@@ -67,16 +69,22 @@ _OPERATION_GROUPS: dict[str, Group] = {
     "GetExtendedAgentCard": "read",
 }
 A2A_ACTIONS = {name: Action(name, group, "Agent") for name, group in _OPERATION_GROUPS.items()}
+READ_ANY_TASK = Action("ReadAnyTask", "read", "Gateway", only_by_name=True)
+CANCEL_ANY_TASK = Action("CancelAnyTask", "write", "Gateway", only_by_name=True)
 
 READ_STATUS = Action("ReadStatus", "admin", "Gateway")
 READ_TRUST = Action("ReadTrust", "admin", "Gateway")
 READ_AUDIT = Action("ReadAudit", "admin", "Gateway")
 APPLY_POLICY = Action("ApplyPolicy", "admin", "Gateway")
+APPROVE_CARD = Action("ApproveCard", "admin", "Gateway")
 SNAPSHOT_STORE = Action("SnapshotStore", "admin", "Gateway")
 EXPORT_RECORDS = Action("ExportRecords", "admin", "Gateway")
 PURGE_RECORD = Action("PurgeRecord", "admin", "Gateway")
-_ADMIN_ACTIONS = (READ_STATUS, READ_TRUST, READ_AUDIT, APPLY_POLICY, SNAPSHOT_STORE, EXPORT_RECORDS, PURGE_RECORD)
-BUILT_IN_ACTIONS = (GET_AGENT_CARD, *A2A_ACTIONS.values(), *_ADMIN_ACTIONS)
+_ADMIN_ACTIONS = (
+    *(READ_STATUS, READ_TRUST, READ_AUDIT, APPLY_POLICY, APPROVE_CARD),
+    *(SNAPSHOT_STORE, EXPORT_RECORDS, PURGE_RECORD),
+)
+BUILT_IN_ACTIONS = (GET_AGENT_CARD, *A2A_ACTIONS.values(), READ_ANY_TASK, CANCEL_ANY_TASK, *_ADMIN_ACTIONS)
 
 _ENTITIES = """\
 // What rules may speak of. This copy is for editors: the gateway checks against its own.

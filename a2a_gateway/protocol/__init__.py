@@ -1,1 +1,1 @@
-"""The A2A 1.0 model and its JSON-RPC binding. No I/O."""
+"""The A2A 1.0 model, and a codec for each binding and version. No I/O."""

@@ -16,6 +16,11 @@ _Normalise = Callable[[Any], Any]
 class ShapeError(ValueError):
     """The text names the place at fault, and may quote what the sender wrote there."""
 
+    @property
+    def place(self) -> str:
+        """Such as `$.message.parts[0]`. It holds none of the sender's text."""
+        return found[0] if (found := re.search(r"\$[\w.\[\]]*(?=`$)", str(self))) else "$"
+
 
 def decode(value: Any, struct_type: type[T]) -> T:
     try:
@@ -35,7 +40,7 @@ def _normaliser(annotation: Any) -> _Normalise:
         item = _normaliser(arguments[0])
         return lambda value: [item(member) for member in value] if isinstance(value, list) else value
     if origin is typing.Literal:
-        by_number = dict(enumerate(arguments, 1))
+        by_number = dict(enumerate(arguments, 0 if str(arguments[0]).endswith("UNSPECIFIED") else 1))
         return lambda value: by_number.get(value, value) if type(value) is int else value
     if annotation is int:
         return _integer

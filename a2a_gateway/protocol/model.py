@@ -8,15 +8,19 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 MAX_ID_CHARACTERS = 512  # Ids are stored and indexed.
+DEFAULT_PAGE_SIZE = 50  # A2A §3.1.4
 
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_CHARACTERS)]
 OptionalId = Annotated[str, Meta(max_length=MAX_ID_CHARACTERS)]
 HistoryLength = Annotated[int, Meta(ge=0, lt=2**31)]
 Metadata = dict[str, Any] | None
 
-# In the order of their protobuf numbers, from 1.
+Timestamp = str  # Kept as text, because datetime would drop nanoseconds.
+
+# In the order of their protobuf numbers, of which UNSPECIFIED is 0.
 Role = Literal["ROLE_USER", "ROLE_AGENT"]
 TaskState = Literal[
+    "TASK_STATE_UNSPECIFIED",
     "TASK_STATE_SUBMITTED",
     "TASK_STATE_WORKING",
     "TASK_STATE_COMPLETED",
@@ -27,7 +31,18 @@ TaskState = Literal[
     "TASK_STATE_AUTH_REQUIRED",
 ]
 TERMINAL_STATES = frozenset({"TASK_STATE_COMPLETED", "TASK_STATE_FAILED", "TASK_STATE_CANCELED", "TASK_STATE_REJECTED"})
+INTERRUPTED_STATES = frozenset({"TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED"})
 _TO_STANDARD_BASE64 = str.maketrans("-_", "+/")
+
+
+def standard_base64(text: str) -> str:
+    """ProtoJSON allows either alphabet, with or without padding."""
+    unpadded = text.rstrip("=").translate(_TO_STANDARD_BASE64)
+    return unpadded + "=" * (-len(unpadded) % 4)
+
+
+def seconds_of(timestamp: Timestamp) -> float:
+    return float(msgspec.convert(timestamp, Annotated[datetime, Meta(tz=True)]).timestamp())
 
 
 class Model(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -49,10 +64,8 @@ class Part(Model):
     def __post_init__(self) -> None:
         self._exactly_one_of("text", "raw", "url", "data")
         if self.raw:
-            # ProtoJSON allows either alphabet, with or without padding.
-            unpadded = self.raw.rstrip("=").translate(_TO_STANDARD_BASE64)
             try:
-                binascii.a2b_base64(unpadded + "=" * (-len(unpadded) % 4), strict_mode=True)
+                binascii.a2b_base64(standard_base64(self.raw), strict_mode=True)
             except ValueError:
                 raise ValueError("Expected base64 in raw") from None
 
@@ -83,11 +96,11 @@ class Artifact(Model):
 class TaskStatus(Model):
     state: TaskState
     message: Message | None = None
-    timestamp: str | None = None  # Kept as text, because datetime would drop nanoseconds.
+    timestamp: Timestamp | None = None
 
     def __post_init__(self) -> None:
         if self.timestamp is not None:
-            msgspec.convert(self.timestamp, Annotated[datetime, Meta(tz=True)])
+            seconds_of(self.timestamp)
 
 
 class Task(Model):
@@ -115,9 +128,23 @@ class TaskArtifactUpdateEvent(Model):
     metadata: Metadata = None
 
 
+class AuthenticationInfo(Model):
+    scheme: str = ""
+    credentials: str = ""
+
+
+class TaskPushNotificationConfig(Model):
+    url: Annotated[str, Meta(min_length=1)]
+    id: OptionalId = ""
+    task_id: OptionalId = ""
+    token: str = ""
+    authentication: AuthenticationInfo | None = None
+    tenant: str = ""
+
+
 class SendMessageConfiguration(Model):
     accepted_output_modes: list[str] = []
-    task_push_notification_config: dict[str, Any] | None = None
+    task_push_notification_config: TaskPushNotificationConfig | None = None
     history_length: HistoryLength | None = None
     return_immediately: bool = False
 
@@ -141,6 +168,61 @@ class CancelTaskRequest(Model):
     tenant: str = ""
 
 
+class SubscribeToTaskRequest(Model):
+    id: Id
+    tenant: str = ""
+
+
+class ListTasksRequest(Model):
+    context_id: OptionalId = ""
+    status: TaskState = "TASK_STATE_UNSPECIFIED"
+    page_size: Annotated[int, Meta(ge=1, le=100)] | None = None
+    page_token: str = ""
+    history_length: HistoryLength | None = None
+    status_timestamp_after: Timestamp | None = None
+    include_artifacts: bool = False
+    tenant: str = ""
+
+    def __post_init__(self) -> None:
+        if self.status_timestamp_after is not None:
+            seconds_of(self.status_timestamp_after)
+
+
+class ListTasksResponse(Model):
+    tasks: list[Task]
+    next_page_token: str
+    page_size: int
+    total_size: int
+
+
+class GetTaskPushNotificationConfigRequest(Model):
+    task_id: Id
+    id: OptionalId = ""  # Optional in 0.3.
+    tenant: str = ""
+
+
+class DeleteTaskPushNotificationConfigRequest(Model):
+    task_id: Id
+    id: Id
+    tenant: str = ""
+
+
+class ListTaskPushNotificationConfigsRequest(Model):
+    task_id: Id
+    page_size: Annotated[int, Meta(ge=0, lt=2**31)] = 0
+    page_token: str = ""
+    tenant: str = ""
+
+
+class ListTaskPushNotificationConfigsResponse(Model, omit_defaults=False):
+    configs: list[TaskPushNotificationConfig] = []
+    next_page_token: str = ""
+
+
+class GetExtendedAgentCardRequest(Model):
+    tenant: str = ""
+
+
 Event = Task | Message | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 
 
@@ -161,18 +243,74 @@ class StreamResponse(SendMessageResponse):
     artifact_update: TaskArtifactUpdateEvent | None = None
 
 
-Request = SendMessageRequest | GetTaskRequest | CancelTaskRequest
-Reply = Task | SendMessageResponse | StreamResponse
+class LastResponse(StreamResponse):
+    """An event that a 0.3 agent marked `final`, which it may do in any state."""
 
 
-def payload_of(reply: Reply) -> Event:
+class Card(msgspec.Struct):
+    """An Agent Card as it was sent: a model of it would lose what its signature covers."""
+
+    content: dict[str, Any]
+
+
+class Empty(msgspec.Struct):
+    pass
+
+
+Request = (
+    SendMessageRequest
+    | GetTaskRequest
+    | ListTasksRequest
+    | CancelTaskRequest
+    | SubscribeToTaskRequest
+    | TaskPushNotificationConfig
+    | GetTaskPushNotificationConfigRequest
+    | ListTaskPushNotificationConfigsRequest
+    | DeleteTaskPushNotificationConfigRequest
+    | GetExtendedAgentCardRequest
+)
+Reply = (
+    Task
+    | SendMessageResponse
+    | ListTasksResponse
+    | TaskPushNotificationConfig
+    | ListTaskPushNotificationConfigsResponse
+    | Card
+    | Empty
+)
+
+
+def payload_of(reply: Task | SendMessageResponse) -> Event:
     return reply if isinstance(reply, Task) else reply.payload
 
 
-def ends_stream(event: Event) -> bool:
-    if isinstance(event, Task | TaskStatusUpdateEvent):
-        return event.status.state in TERMINAL_STATES
-    return isinstance(event, Message)
+def status_of(event: Event) -> TaskStatus | None:
+    return event.status if isinstance(event, Task | TaskStatusUpdateEvent) else None
+
+
+def ends_stream(reply: SendMessageResponse) -> bool:
+    status = status_of(reply.payload)
+    return bool(isinstance(reply, LastResponse) or reply.message or (status and status.state in TERMINAL_STATES))
+
+
+def task_named_by(request: Request) -> str:
+    """The task that a request acts on, if there is one yet."""
+    if isinstance(request, SendMessageRequest):
+        return request.message.task_id
+    if isinstance(request, GetTaskRequest | CancelTaskRequest | SubscribeToTaskRequest):
+        return request.id
+    return "" if isinstance(request, ListTasksRequest | GetExtendedAgentCardRequest) else request.task_id
+
+
+def webhook_in(request: Request) -> TaskPushNotificationConfig | None:
+    if isinstance(request, SendMessageRequest) and request.configuration:
+        return request.configuration.task_push_notification_config
+    return request if isinstance(request, TaskPushNotificationConfig) else None
+
+
+def history_length_of(request: Request) -> int | None:
+    holder = request.configuration if isinstance(request, SendMessageRequest) else request
+    return getattr(holder, "history_length", None)
 
 
 def messages_in(event: Event) -> list[Message]:

@@ -1,12 +1,11 @@
-"""The A2A operations, and the types of those that the gateway serves."""
+"""A2A's eleven operations, and their names on each binding."""
 
 from dataclasses import dataclass
 
-from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import model
-from a2a_gateway.text import did_you_mean, quoted
 
 VERSION = "1.0"
+LEGACY_VERSION = "0.3"
 
 
 @dataclass(frozen=True)
@@ -14,40 +13,91 @@ class Operation:
     name: str
     request_type: type[model.Request]
     reply_type: type[model.Reply]
+    legacy_method: str
+    """Its JSON-RPC method in 0.3."""
+    verbs: tuple[str, ...]
+    """Its HTTP methods. The gateway sends the first."""
+    path: str
+    """Braces name fields of the request."""
 
     @property
     def streams(self) -> bool:
         return self.reply_type is model.StreamResponse
 
 
+_CONFIGS = "/tasks/{taskId}/pushNotificationConfigs"
+
+SEND = Operation(
+    "SendMessage", model.SendMessageRequest, model.SendMessageResponse, "message/send", ("POST",), "/message:send"
+)
+STREAM = Operation(
+    "SendStreamingMessage",
+    model.SendMessageRequest,
+    model.StreamResponse,
+    "message/stream",
+    ("POST",),
+    "/message:stream",
+)
+GET_TASK = Operation("GetTask", model.GetTaskRequest, model.Task, "tasks/get", ("GET",), "/tasks/{id}")
+LIST_TASKS = Operation("ListTasks", model.ListTasksRequest, model.ListTasksResponse, "tasks/list", ("GET",), "/tasks")
+CANCEL = Operation("CancelTask", model.CancelTaskRequest, model.Task, "tasks/cancel", ("POST",), "/tasks/{id}:cancel")
+# POST in the spec's text, and GET in its proto.
+SUBSCRIBE = Operation(
+    "SubscribeToTask",
+    model.SubscribeToTaskRequest,
+    model.StreamResponse,
+    "tasks/resubscribe",
+    ("POST", "GET"),
+    "/tasks/{id}:subscribe",
+)
+CREATE_CONFIG = Operation(
+    "CreateTaskPushNotificationConfig",
+    model.TaskPushNotificationConfig,
+    model.TaskPushNotificationConfig,
+    "tasks/pushNotificationConfig/set",
+    ("POST",),
+    _CONFIGS,
+)
+GET_CONFIG = Operation(
+    "GetTaskPushNotificationConfig",
+    model.GetTaskPushNotificationConfigRequest,
+    model.TaskPushNotificationConfig,
+    "tasks/pushNotificationConfig/get",
+    ("GET",),
+    _CONFIGS + "/{id}",
+)
+LIST_CONFIGS = Operation(
+    "ListTaskPushNotificationConfigs",
+    model.ListTaskPushNotificationConfigsRequest,
+    model.ListTaskPushNotificationConfigsResponse,
+    "tasks/pushNotificationConfig/list",
+    ("GET",),
+    _CONFIGS,
+)
+DELETE_CONFIG = Operation(
+    "DeleteTaskPushNotificationConfig",
+    model.DeleteTaskPushNotificationConfigRequest,
+    model.Empty,
+    "tasks/pushNotificationConfig/delete",
+    ("DELETE",),
+    _CONFIGS + "/{id}",
+)
+EXTENDED_CARD = Operation(
+    "GetExtendedAgentCard",
+    model.GetExtendedAgentCardRequest,
+    model.Card,
+    "agent/getAuthenticatedExtendedCard",
+    ("GET",),
+    "/extendedAgentCard",
+)
+
+CONFIG_OPERATIONS = (CREATE_CONFIG, GET_CONFIG, LIST_CONFIGS, DELETE_CONFIG)
 OPERATIONS = {
     operation.name: operation
-    for operation in (
-        Operation("SendMessage", model.SendMessageRequest, model.SendMessageResponse),
-        Operation("SendStreamingMessage", model.SendMessageRequest, model.StreamResponse),
-        Operation("GetTask", model.GetTaskRequest, model.Task),
-        Operation("CancelTask", model.CancelTaskRequest, model.Task),
-    )
-}
-_NOT_OFFERED = {
-    "ListTasks": Reason.UNSUPPORTED_OPERATION,
-    "SubscribeToTask": Reason.UNSUPPORTED_OPERATION,
-    "GetExtendedAgentCard": Reason.UNSUPPORTED_OPERATION,
-    "CreateTaskPushNotificationConfig": Reason.PUSH_NOTIFICATION_NOT_SUPPORTED,
-    "GetTaskPushNotificationConfig": Reason.PUSH_NOTIFICATION_NOT_SUPPORTED,
-    "ListTaskPushNotificationConfigs": Reason.PUSH_NOTIFICATION_NOT_SUPPORTED,
-    "DeleteTaskPushNotificationConfig": Reason.PUSH_NOTIFICATION_NOT_SUPPORTED,
+    for operation in (SEND, STREAM, GET_TASK, LIST_TASKS, CANCEL, SUBSCRIBE, *CONFIG_OPERATIONS, EXTENDED_CARD)
 }
 
 
-def operation_named(method: str) -> Operation:
-    if method in OPERATIONS:
-        return OPERATIONS[method]
-    if method in _NOT_OFFERED:
-        raise Refusal(_NOT_OFFERED[method], f"This gateway does not offer {method}.", cause=method)
-    raise Refusal(Reason.METHOD_NOT_FOUND, f"{quoted(method)} is not a method.{did_you_mean(method, OPERATIONS)}")
-
-
-def is_supported_version(version: str) -> bool:
-    """A2A §3.6: a patch number plays no part."""
-    return version.strip().split(".")[:2] == VERSION.split(".")
+def major_minor(version: str) -> str:
+    """A2A §3.6: a patch number plays no part, and no version means 0.3."""
+    return ".".join(version.strip().split(".")[:2]) or LEGACY_VERSION

@@ -17,6 +17,8 @@ _ALL: tuple[Skill[Any], ...] = (
 )
 SKILLS = {skill.name: skill for skill in _ALL}
 
+CAPABILITIES = {"streaming": True, "extendedAgentCard": True}
+
 _USAGE = 'Send one data part: {"skill": NAME, "input": {...}}.'
 
 
@@ -30,7 +32,7 @@ def store_card() -> dict[str, Any]:
         "name": "Store",
         "description": f"The gateway's shared, durable memory. {_USAGE}",
         "version": __version__,
-        "capabilities": {"streaming": True},
+        "capabilities": CAPABILITIES,
         "defaultInputModes": ["application/json"],
         "defaultOutputModes": ["application/json"],
         "skills": [

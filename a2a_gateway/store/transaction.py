@@ -47,6 +47,10 @@ class Transaction:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Drop what has not been committed."""
         self._locks.release(self._held)
         self._rows, self._held = [], []
 
@@ -65,7 +69,7 @@ class Transaction:
 
     async def commit(self, *, admitted: bool = True) -> None:
         if not self._rows:
-            self.__exit__()
+            self.abandon()
             return
         durable = self._writer.append(self._rows, admitted=admitted)
         held, self._rows, self._held = self._held, [], []

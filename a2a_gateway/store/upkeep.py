@@ -11,7 +11,7 @@ from a2a_gateway.store.recovery import RECOVERY_ACTION
 from a2a_gateway.store.snapshots import Snapshot, prune, snapshots, take_snapshot
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.survey import survey_journal
-from a2a_gateway.store.tables import Row
+from a2a_gateway.store.tables import Row, pieces_table
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,9 @@ async def drop_rows(store: Store, unwanted: Mapping[type[Row], str]) -> None:
             [(total, dropped)] = database.query(f'SELECT count(*), count(*) FILTER ({condition}) FROM "{table}"')
             if dropped and dropped >= WORTH_REBUILDING * total:
                 selects[table] = f'SELECT * FROM "{table}" WHERE NOT ({condition}) ORDER BY position'
+                if row_type.LARGE:
+                    kept, pieces = f'SELECT position FROM "{table}" WHERE NOT ({condition})', pieces_table(table)
+                    selects[pieces] = f"SELECT * FROM {pieces} WHERE position IN ({kept})"
         return selects
 
     def rebuild(database: Database, progress: Progress) -> tuple[Database, Progress]:

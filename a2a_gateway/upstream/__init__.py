@@ -1,1 +1,1 @@
-"""Everything that the gateway sends out: card fetches and calls to agents."""
+"""Everything that the gateway sends out: card fetches, calls to agents and push deliveries."""

@@ -1,17 +1,21 @@
 """From a registered agent and its card to a route: where calls go, and what the agent can do."""
 
 import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from a2a_gateway.cards import CardError, PublicKey, VerifiedCard, forms, verify_card
+from a2a_gateway.cards import CardError, PublicKey, VerifiedCard, verify_card
+from a2a_gateway.cards.document import Card, CardSource
+from a2a_gateway.cards.interfaces import as_current
 from a2a_gateway.cards.verify import verify_digest
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import AgentEntry
 from a2a_gateway.config.urls import bracketed, checked_url, host_of, origin
 from a2a_gateway.policy.vocabulary import Entity, agent_entity
-from a2a_gateway.protocol.operations import VERSION, is_supported_version
-from a2a_gateway.text import printable, quoted
+from a2a_gateway.protocol.bindings import WIRES, Wire
+from a2a_gateway.protocol.operations import major_minor
+from a2a_gateway.text import quoted, timestamp
 
 
 @dataclass(frozen=True)
@@ -28,15 +32,77 @@ class Agent:
 
 
 @dataclass(frozen=True)
+class Signers:
+    """The keys that were ever named for an agent, at one moment."""
+
+    keys: Sequence[PublicKey]
+    revoked: Sequence[str]
+    now: float
+
+    @property
+    def next_expiry(self) -> float:
+        return min((key.expires_at for key in self._current if key.expires_at is not None), default=float("inf"))
+
+    def verify(self, card: CardSource, limits: Limits) -> VerifiedCard:
+        def verified_by(keys: Sequence[PublicKey]) -> VerifiedCard:
+            return verify_card(card, keys, max_bytes=limits.card_bytes, max_signatures=limits.card_signatures)
+
+        try:
+            verified = verified_by(self._current)
+        except CardError:
+            for key in self.keys:
+                if lapse := self._lapse(key):
+                    try:
+                        kid = verified_by([key]).kid
+                    except CardError:
+                        continue
+                    raise CardError(f"the card is signed by the key {quoted(kid or '')}, which {lapse}") from None
+            raise
+        if verified.kid in self.revoked:  # A key from PEM has no id but the one that its signatures give.
+            named = [key for key in self._current if key.kid is not None]
+            if len(named) == len(self._current) or not named:
+                raise CardError(f"the card is signed by the key {quoted(verified.kid or '')}, which is revoked")
+            return verified_by(named)
+        return verified
+
+    @property
+    def _current(self) -> list[PublicKey]:
+        return [key for key in self.keys if not self._lapse(key)]
+
+    def _lapse(self, key: PublicKey) -> str | None:
+        # By the key itself, which may be listed again under another id.
+        if any(same.kid in self.revoked for same in self.keys if same.thumbprint == key.thumbprint):
+            return "is revoked"
+        if key.thumbprint in self.revoked:
+            return "is revoked"
+        if key.expires_at is not None and key.expires_at <= self.now:
+            return f"expired at {timestamp(key.expires_at)[:19]}Z"
+        return None
+
+
+@dataclass(frozen=True)
 class Route:
     agent: Agent
     card: VerifiedCard
+    description: Card
+    """The trusted card in 1.0's terms."""
     url: str
+    wire: Wire
     tenant: str
-    streams: bool
-    extensions: frozenset[str]
     internal_hosts: frozenset[str]
     """Names for the agent that callers must not learn."""
+
+    @property
+    def capabilities(self) -> dict[str, Any]:
+        declared = dict(self.description.get("capabilities", {}))
+        if self.agent.entry.vouched_digest:  # There is no key to verify an extended card with.
+            declared.pop("extendedAgentCard", None)
+        return declared
+
+    @property
+    def extensions(self) -> dict[str, bool]:
+        """Whether each is required."""
+        return {each.get("uri", ""): each.get("required", False) for each in self.capabilities.get("extensions", [])}
 
     @property
     def names_own_host(self) -> bool:
@@ -46,48 +112,45 @@ class Route:
         return any(f"://{bracketed(host)}" in text for host in self.internal_hosts)
 
 
-def admit(agent: Agent, served_card: bytes, limits: Limits) -> Route:
+def admit(agent: Agent, served_card: bytes, signers: Signers, limits: Limits) -> Route:
     """Raises CardError with what the admin should know."""
     entry = agent.entry
     if entry.vouched_digest:
         verified = verify_digest(served_card, entry.vouched_digest, limits.card_bytes)
     else:
-        verified = verify_card(
-            served_card, agent.keys, max_bytes=limits.card_bytes, max_signatures=limits.card_signatures
-        )
-    try:
-        card = forms.known_fields(verified.card)
-    except forms.UNFIT as error:
-        raise CardError(f"the card does not fit the A2A schema: {printable(str(error)[:300])}") from None
+        verified = signers.verify(served_card, limits)
+    card = as_current(verified.card)
     interface = _choose_interface(agent, card)
     url = entry.call_url or interface["url"]
-    declared = [other.get("url", "") for other in card["supportedInterfaces"]]
-    capabilities = card.get("capabilities", {})
-    return Route(
-        agent,
-        verified,
-        url,
-        tenant=interface.get("tenant", ""),
-        streams=capabilities.get("streaming", False),
-        extensions=frozenset(extension.get("uri", "") for extension in capabilities.get("extensions", [])),
-        internal_hosts=frozenset(host_of(link) for link in (entry.url, url, *declared) if _origin_of(link)),
-    )
+    hosts = hosts_of([entry.url, url, *urls_in(card)])
+    return Route(agent, verified, card, url, _wire_of(interface), interface.get("tenant", ""), hosts)
 
 
-def _choose_interface(agent: Agent, card: dict[str, Any]) -> dict[str, Any]:
-    usable: list[dict[str, Any]] = [
-        interface
-        for interface in card.get("supportedInterfaces", [])
-        if interface.get("protocolBinding") == "JSONRPC" and is_supported_version(interface.get("protocolVersion", ""))
-    ]
-    if not usable:
-        raise CardError(f"the trusted part of the card lists no JSONRPC interface for A2A {VERSION}")
+def urls_in(card: Card) -> list[str]:
+    return [interface.get("url", "") for interface in card.get("supportedInterfaces", [])]
+
+
+def hosts_of(urls: Iterable[str]) -> frozenset[str]:
+    return frozenset(host_of(url) for url in urls if _origin_of(url))
+
+
+def _wire_of(interface: dict[str, Any]) -> Wire:
+    return Wire(interface.get("protocolBinding", ""), major_minor(interface.get("protocolVersion", "")))
+
+
+def _choose_interface(agent: Agent, card: Card) -> dict[str, Any]:
     registered = origin(agent.entry.url)
+
+    def is_elsewhere(interface: dict[str, Any]) -> bool:
+        return _origin_of(interface.get("url", "")) != registered
+
+    usable: list[dict[str, Any]] = [each for each in card.get("supportedInterfaces", []) if _wire_of(each) in WIRES]
+    usable.sort(key=lambda interface: (WIRES.index(_wire_of(interface)), is_elsewhere(interface)))
+    if not usable:
+        raise CardError("the trusted part of the card lists no JSONRPC or HTTP+JSON interface for A2A 1.0 or 0.3")
     for interface in usable:
-        if _origin_of(interface.get("url", "")) == registered:
+        if agent.entry.call_url or not is_elsewhere(interface):
             return interface
-    if agent.entry.call_url:
-        return usable[0]
     # A signer vouches for an agent. That is no licence to aim the gateway at any host it can reach.
     raise CardError(
         f"the card sends calls to {quoted(usable[0].get('url', ''), 200)}, which is not on the registered "

@@ -1,42 +1,40 @@
-"""Calling an agent over JSON-RPC, and checking that what comes back answers that call."""
+"""Calling an agent in its own binding and version, and checking that what comes back answers that call."""
 
-import re
-from collections.abc import AsyncGenerator, AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from contextlib import aclosing
+from dataclasses import dataclass, field
 from functools import partial
+from urllib.parse import quote, urlencode, urlsplit
 
 import aiohttp
+import msgspec
+from yarl import URL
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.heavy import parse_politely
-from a2a_gateway.protocol import jsonrpc, model, sse
-from a2a_gateway.protocol.decode import ShapeError, decode
-from a2a_gateway.protocol.operations import VERSION, Operation
-from a2a_gateway.upstream.admission import Route
+from a2a_gateway.protocol import model, sse
+from a2a_gateway.protocol.codec import Codec, HttpCall
+from a2a_gateway.protocol.decode import ShapeError
+from a2a_gateway.protocol.error_details import RemoteError
+from a2a_gateway.protocol.operations import Operation
+from a2a_gateway.upstream.agent_errors import from_agent_error, invalid_reply, unavailable
+from a2a_gateway.upstream.card_watch import Link
+from a2a_gateway.upstream.credentials import CredentialError
 from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body
 
-# Errors that are about the caller's request, whose text can help the caller. Any other may show the agent's insides.
-_PASSED_ON = {
-    reason.rpc_code: reason
-    for reason in (
-        Reason.INVALID_PARAMS,
-        Reason.TASK_NOT_CANCELABLE,
-        Reason.PUSH_NOTIFICATION_NOT_SUPPORTED,
-        Reason.UNSUPPORTED_OPERATION,
-        Reason.CONTENT_TYPE_NOT_SUPPORTED,
-        Reason.EXTENSION_SUPPORT_REQUIRED,
-    )
-}
-_MAX_ERROR_CHARACTERS = 1000
+EXTENSIONS_HEADERS = ("A2A-Extensions", "X-A2A-Extensions")  # The second is 0.3's.
 
 
-def task_not_found(cause: str) -> Refusal:
-    """The one answer for a task that is missing and for one that is someone else's."""
-    return Refusal(Reason.TASK_NOT_FOUND, "Task not found.", cause=cause)
+@dataclass
+class Extensions:
+    requested: frozenset[str] = frozenset()
+    activated: set[str] = field(default_factory=set)
+    """Filled in once the agent has answered."""
 
 
-def invalid_reply(fault: str, cause: str | None = None) -> Refusal:
-    return Refusal(Reason.INVALID_AGENT_RESPONSE, f"The agent's reply was refused: {fault}.", cause=cause or fault)
+def listed_extensions(header_values: Iterable[str]) -> frozenset[str]:
+    return frozenset(uri for each in ",".join(header_values).split(",") if (uri := each.strip()) and uri.isascii())
 
 
 class AgentClient:
@@ -45,33 +43,39 @@ class AgentClient:
 
     async def call(
         self,
-        route: Route,
+        link: Link,
         operation: Operation,
         request: model.Request,
         *,
         request_id: str,
         token: str,
-        extensions: Collection[str],
+        extensions: Extensions,
     ) -> AsyncGenerator[model.Reply]:
         """Yields at least one reply, and more only for a stream. Close it to free the connection."""
-        headers = {
-            "Authorization": f"Bearer {token}",
-            "Content-Type": "application/json",
-            "Accept": sse.MEDIA_TYPE if operation.streams else "application/json",
-            "A2A-Version": VERSION,
-        }
-        if declared := sorted(route.extensions.intersection(extensions)):
-            headers["A2A-Extensions"] = ",".join(declared)
-        body = jsonrpc.write_request(request_id, operation.name, request)
-        task_id = request.message.task_id if isinstance(request, model.SendMessageRequest) else request.id
+        route, task_id, webhook = link.route, model.task_named_by(request), model.webhook_in(request)
+        codec = route.wire.codec(self._limits, python_sdk=route.agent.entry.legacy_rest == "python-sdk")
+        call = codec.write_request(operation, msgspec.structs.replace(request, tenant=route.tenant), request_id)
+        declared = extensions.requested.intersection(route.extensions)
+        secrets, is_at_rest = [webhook.token] if webhook else [], False
         try:
-            async with self._session.post(route.url, data=body, headers=headers, allow_redirects=False) as response:
-                async for content in self._contents(response, operation):
-                    reply = await parse_politely(content, partial(self._read, response.status, request_id, operation))
-                    task_id = _check_subject(model.payload_of(reply), task_id)
+            response = await self._send(link, call, _headers(codec, operation, call, declared), token, secrets)
+            async with response, aclosing(self._contents(response, operation)) as contents:
+                named = (value for name in EXTENSIONS_HEADERS for value in response.headers.getall(name, ()))
+                extensions.activated |= declared & listed_extensions(named)
+                async for content in contents:
+                    reply = await parse_politely(content, partial(_read, codec, operation, response.status))
+                    if isinstance(reply, model.Task | model.SendMessageResponse):
+                        task_id = check_subject(event := model.payload_of(reply), task_id)
+                        if status := model.status_of(event):
+                            is_at_rest = status.state in model.INTERRUPTED_STATES
                     yield reply
-        except jsonrpc.RemoteError as error:
-            raise _from_agent_error(error, route) from None
+            # The caller of this stops at a stream's last event, so here the agent has ended it before one.
+            if operation.streams and not is_at_rest:
+                raise unavailable("The agent broke off its stream.", "the stream ended early")
+        except RemoteError as error:
+            raise from_agent_error(error, route.internal_hosts, secrets) from None
+        except CredentialError as error:
+            raise unavailable("The gateway cannot log in to the agent.", str(error)) from None
         except (BodyTooLarge, sse.EventTooLarge):
             raise invalid_reply(f"it is over the limit message_bytes ({self._limits.message_bytes})") from None
         except aiohttp.SocketTimeoutError:
@@ -79,45 +83,46 @@ class AgentClient:
             message = f"The agent was silent for longer than the limit upstream_silence_seconds ({silence:g})."
             raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="silent") from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise _unavailable("The agent cannot be reached, or broke off.", describe(error)) from None
+            raise unavailable("The agent cannot be reached, or broke off.", describe(error)) from None
 
-    async def _contents(self, response: aiohttp.ClientResponse, operation: Operation) -> AsyncIterator[bytes]:
+    async def _send(
+        self, link: Link, call: HttpCall, headers: dict[str, str], minted_token: str, secrets: list[str]
+    ) -> aiohttp.ClientResponse:
+        """Once more if a token from another server was turned away, as it is when that server has forgotten it."""
+        may_retry = True
+        while True:
+            login = await link.credentials.headers() or {"Authorization": f"Bearer {minted_token}"}
+            secrets += [value.split()[-1] for value in login.values()]
+            response = await self._session.request(
+                call.method,
+                _url(link.route.url, call),
+                data=call.body or None,
+                headers=headers | login,
+                ssl=link.credentials.tls(),
+                allow_redirects=False,
+            )
+            if not (response.status == 401 and may_retry and link.credentials.forget(login)):
+                return response
+            response.close()
+            may_retry = False
+
+    async def _contents(self, response: aiohttp.ClientResponse, operation: Operation) -> AsyncGenerator[bytes]:
         if not (operation.streams and response.status == 200 and response.content_type == sse.MEDIA_TYPE):
             yield await read_body(response, self._limits.message_bytes)
             return
-        reader, is_empty = sse.EventReader(self._limits.message_bytes), True
-        async for chunk in response.content.iter_any():
+        reader = sse.EventReader(self._limits.message_bytes)
+        chunks: AsyncIterator[bytes] = response.content.iter_any()
+        async for chunk in chunks:
             for event in reader.feed(chunk):
-                is_empty = False
                 yield event
-        if is_empty or reader.is_mid_event:
-            raise _unavailable("The agent broke off its stream.", "the stream ended early")
-
-    def _read(self, status: int, request_id: str, operation: Operation, content: bytes) -> model.Reply:
-        # Not passed on as 401 or 403, which would tell the caller that its own token is at fault.
-        if status in (401, 403):
-            raise _unavailable("The agent turned the gateway away.", f"the agent answered HTTP {status}")
-        try:
-            result = jsonrpc.read_result(content, request_id, self._limits)
-        except ShapeError as error:
-            if status == 200:
-                raise invalid_reply(str(error)) from None
-        if status == 429 or status >= 500:
-            raise _unavailable("The agent is failing or busy.", f"the agent answered HTTP {status}")
-        if status != 200:
-            raise invalid_reply(f"it has HTTP status {status}")
-        try:
-            return decode(result, operation.reply_type)
-        except ShapeError as error:
-            # Only the place: the rest of the error can quote the agent's text.
-            place = found[0] if (found := re.search(r"\$[\w.\[\]]*(?=`$)", str(error))) else "$"
-            raise invalid_reply(f"it is not a valid {operation.reply_type.__name__}, at {place}") from None
+        if reader.is_mid_event:
+            raise unavailable("The agent broke off its stream.", "the stream ended early")
 
 
-def _check_subject(event: model.Event, task_id: str) -> str:
+def check_subject(event: model.Event, task_id: str) -> str:
     """Return the task that this call is about from now on."""
-    is_message = isinstance(event, model.Message)
-    spoken = event.status.message if isinstance(event, model.Task | model.TaskStatusUpdateEvent) else event
+    is_message, status = isinstance(event, model.Message), model.status_of(event)
+    spoken = status.message if status else event
     if isinstance(spoken, model.Message) and spoken.role != "ROLE_AGENT":
         raise invalid_reply("it speaks in the user's role")
     named = model.task_id_of(event)
@@ -126,17 +131,40 @@ def _check_subject(event: model.Event, task_id: str) -> str:
     return task_id or named
 
 
-def _unavailable(message: str, cause: str) -> Refusal:
-    return Refusal(Reason.UPSTREAM_UNAVAILABLE, message, cause=cause, retry_after=5)
+def _headers(codec: Codec, operation: Operation, call: HttpCall, extensions: Iterable[str]) -> dict[str, str]:
+    # Plain JSON on every binding: some servers parse a body of no other type.
+    headers = {"Content-Type": "application/json"} if call.body else {}
+    headers["Accept"] = sse.MEDIA_TYPE if operation.streams else ", ".join({codec.media_type: 0, "application/json": 0})
+    headers["A2A-Version"] = codec.version
+    if listed := ",".join(sorted(extensions)):
+        headers |= dict.fromkeys(EXTENSIONS_HEADERS[: 2 if codec.is_legacy else 1], listed)
+    return headers
 
 
-def _from_agent_error(error: jsonrpc.RemoteError, route: Route) -> Refusal:
-    cause = f"the agent answered error {error.code}"
-    if error.code == Reason.TASK_NOT_FOUND.rpc_code:
-        return task_not_found(cause)
-    if error.code not in _PASSED_ON:
-        return Refusal(Reason.UPSTREAM_ERROR, f"The agent failed with error {error.code}.", cause=cause)
-    hosts = "|".join(map(re.escape, route.internal_hosts))
-    address = rf"\w+://\S+|(?<![\w.-])\[?({hosts}|\d+\.\d+\.\d+\.\d+)\]?(:\d+)?(?![\w-])"
-    message = re.sub(address, "[address]", error.message[:_MAX_ERROR_CHARACTERS], flags=re.IGNORECASE)
-    return Refusal(_PASSED_ON[error.code], message or _PASSED_ON[error.code].meaning, cause=cause)
+def _url(base: str, call: HttpCall) -> URL:
+    if not call.path:
+        return URL(base)
+    parts = urlsplit(str(URL(base)))
+    query = "&".join(filter(None, (parts.query, urlencode(call.query, quote_via=quote))))
+    return URL(parts._replace(path=parts.path.rstrip("/") + call.path, query=query, fragment="").geturl(), encoded=True)
+
+
+def _read(codec: Codec, operation: Operation, status: int, content: bytes) -> model.Reply:
+    # Not passed on as 401 or 403, which would tell the caller that its own token is at fault.
+    if status in (401, 403):
+        raise unavailable("The agent turned the gateway away.", f"the agent answered HTTP {status}")
+    is_success = 200 <= status < 300
+    try:
+        result = codec.read_result(operation, status, content)
+    except ShapeError as error:
+        if is_success:
+            raise invalid_reply(str(error)) from None
+    if status == 429 or status >= 500:
+        raise unavailable("The agent is failing or busy.", f"the agent answered HTTP {status}")
+    if not is_success:
+        raise invalid_reply(f"it has HTTP status {status}")
+    try:
+        return codec.dialect.read_reply(operation, result)
+    except ShapeError as error:
+        # Only the place: the rest of the error can quote the agent's text.
+        raise invalid_reply(f"it is not a valid {operation.reply_type.__name__}, at {error.place}") from None

@@ -1,6 +1,9 @@
-"""Fetching a card from an agent's base URL, or from the card's own."""
+"""Fetching a card, from an agent's base URL or from the card's own, and fetching a key set."""
 
 import asyncio
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -12,45 +15,71 @@ from a2a_gateway.text import quoted
 from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body
 
 WELL_KNOWN_PATH = "/.well-known/agent-card.json"
+_CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 
 
 class CardUnreachable(GatewayError):
     """No card was had, so nothing is known of it."""
 
 
-async def fetch_card(session: aiohttp.ClientSession, url: str, limits: Limits) -> bytes:
-    parts = urlsplit(url)
-    if parts.path.endswith(".json"):
-        return await _get(session, url, limits)
-    try:
-        return await _get(session, parts._replace(path=parts.path.rstrip("/") + WELL_KNOWN_PATH).geturl(), limits)
-    except _NoCardHere as error:
-        if not parts.path.strip("/"):
-            raise
-        try:
-            return await _get(session, url, limits)
-        except _NoCardHere:
-            raise error from None
-
-
-class _NoCardHere(CardUnreachable):
+class _NothingHere(CardUnreachable):
     pass
 
 
-async def _get(session: aiohttp.ClientSession, url: str, limits: Limits) -> bytes:
-    headers = {"Accept": "application/json", "A2A-Version": "1.0"}
-    try:
-        async with (
-            asyncio.timeout(limits.connect_seconds),
-            session.get(url, headers=headers, allow_redirects=False) as response,
-        ):
-            if response.status == 200:
-                return await read_body(response, limits.card_bytes)
-    except BodyTooLarge:
-        raise CardError(f"the card is over the limit card_bytes ({limits.card_bytes})") from None
-    except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
-        raise CardUnreachable(f"cannot fetch {url}: {describe(error)}") from None
-    if 300 <= response.status < 400:
-        target = quoted(response.headers.get("Location", ""), 200)
-        raise _NoCardHere(f"{url} redirects to {target}; redirects are not followed, so give the final URL")
-    raise _NoCardHere(f"{url} answered HTTP {response.status}; if the card is elsewhere, give its URL")
+@dataclass(frozen=True)
+class Document:
+    url: str
+    body: bytes
+    conditions: Mapping[str, str]
+    """The headers that ask for it only if it has changed."""
+
+
+@dataclass(frozen=True)
+class Fetcher:
+    session: aiohttp.ClientSession
+    limits: Limits
+    tls: ssl.SSLContext | bool = True
+    credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    async def card(self, url: str, earlier: Document | None = None) -> Document:
+        parts = urlsplit(url)
+        if parts.path.endswith(".json"):
+            return await self.get(url, earlier)
+        try:
+            return await self.get(parts._replace(path=parts.path.rstrip("/") + WELL_KNOWN_PATH).geturl(), earlier)
+        except _NothingHere as error:
+            if not parts.path.strip("/"):
+                raise
+            try:
+                return await self.get(url, earlier)
+            except _NothingHere:
+                raise error from None
+
+    async def get(self, url: str, earlier: Document | None, what: str = "card") -> Document:
+        conditions = earlier.conditions if earlier and earlier.url == url else {}
+        headers = {"Accept": "application/json", "A2A-Version": "1.0", **self.credentials, **conditions}
+        try:
+            async with (
+                asyncio.timeout(self.limits.connect_seconds),
+                self.session.get(url, headers=headers, ssl=self.tls, allow_redirects=False) as response,
+            ):
+                if response.status == 304 and earlier and conditions:
+                    return earlier
+                if response.status == 200:
+                    return Document(url, await read_body(response, self.limits.card_bytes), _conditions(response))
+        except BodyTooLarge:
+            raise CardError(f"the {what} is over the limit card_bytes ({self.limits.card_bytes})") from None
+        except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
+            raise CardUnreachable(f"cannot fetch {url}: {describe(error)}") from None
+        if 300 <= response.status < 400:
+            target = quoted(response.headers.get("Location", ""), 200)
+            raise _NothingHere(f"{url} redirects to {target}; redirects are not followed, so give the final URL")
+        raise _NothingHere(f"{url} answered HTTP {response.status}; if the {what} is elsewhere, give its URL")
+
+
+def _conditions(response: aiohttp.ClientResponse) -> dict[str, str]:
+    """One alone, and the ETag for choice: a date cannot tell two changes in one second apart."""
+    for validator, condition in _CONDITIONS.items():
+        if (value := response.headers.get(validator, "")) and value.isascii() and value.isprintable():
+            return {condition: value}
+    return {}

@@ -1,80 +1,37 @@
-"""Which agents have a route. Cards are fetched when a revision is applied, never for each call."""
+"""Which agents have a route. Cards are fetched in the background, never for each call."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
 import aiohttp
 
-from a2a_gateway.audit.log import AuditLog
-from a2a_gateway.audit.records import Record
-from a2a_gateway.cards import CardError
-from a2a_gateway.cards.publish import PublishedCard
-from a2a_gateway.config.limits import Limits
-from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.upstream.admission import Agent, Route, admit
-from a2a_gateway.upstream.card_fetch import CardUnreachable, fetch_card
-
-log = logging.getLogger(__name__)
+from a2a_gateway.errors import GatewayError, Reason, Refusal
+from a2a_gateway.text import did_you_mean, quoted
+from a2a_gateway.upstream.admission import Agent
+from a2a_gateway.upstream.card_source import CardSource
+from a2a_gateway.upstream.card_watch import CardWatch, Link, Registry
 
 RETRY_SECONDS = 1  # The least time between fetches for an agent without a route, however many ask for it.
 
 
-@dataclass(frozen=True)
-class Standing:
-    state: Literal["verified", "vouched", "refused", "unreachable"]
-    route: Route | None = None
-    problem: str | None = None
-
-    @classmethod
-    def of(cls, route: Route) -> "Standing":
-        return cls("vouched" if route.agent.entry.vouched_digest else "verified", route)
-
-    def report(self, agent: Agent) -> dict[str, Any]:
-        """For admins only: it names internal addresses."""
-        report = {"name": agent.name, "uid": agent.entry.uid, "url": agent.entry.url, "state": self.state}
-        if self.route is None:
-            return report | {"problem": self.problem}
-        card = self.route.card
-        found = {"kid": card.kid, "form": card.form, "digest": card.digest, "unsigned": card.unsigned}
-        return report | {
-            "call_url": self.route.url,
-            "names_own_host": self.route.names_own_host,
-            **found,
-            "card": card.card,
-        }
-
-
-async def examine(session: aiohttp.ClientSession, agent: Agent, limits: Limits) -> Standing:
-    try:
-        served_card = await fetch_card(session, agent.entry.url, limits)
-        route = await asyncio.to_thread(admit, agent, served_card, limits)
-    except CardUnreachable as error:
-        return Standing("unreachable", problem=str(error))
-    except CardError as error:
-        return Standing("refused", problem=str(error))
-    return Standing.of(route)
-
-
 @dataclass
 class _Slot:
-    agent: Agent
-    standing: Standing
-    published: PublishedCard | None = None
+    watch: CardWatch
     fetching: asyncio.Task[None] | None = None
-    retry_at: float = 0
-    recorded: tuple[str, str | None] | None = None
+    fetched_at: float = float("-inf")
+    is_outdated: bool = False
 
 
 class Directory:
-    def __init__(
-        self, session: aiohttp.ClientSession, limits: Limits, audit: AuditLog, publish: Callable[[Route], PublishedCard]
-    ) -> None:
-        self._session, self._limits, self._audit, self._publish = session, limits, audit, publish
+    def __init__(self, home: Path, session: aiohttp.ClientSession, registry: Registry) -> None:
+        self._home, self._session, self._registry = home, session, registry
         self._slots: dict[str, _Slot] = {}
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._fetches: set[asyncio.Task[None]] = set()
 
     def register(self, agents: Iterable[Agent]) -> None:
@@ -82,31 +39,50 @@ class Directory:
         earlier, self._slots = self._slots, {}
         for agent in agents:
             slot = earlier.get(agent.name)
-            if slot is None or slot.agent != agent:
-                slot = _Slot(agent, Standing("unreachable", problem="its card has not been fetched yet"))
+            if slot is None or slot.watch.agent != agent:
+                source = CardSource(agent, self._home, self._session, self._registry.limits)
+                slot = _Slot(CardWatch(source, self._registry, self._turns[agent.entry.uid]))
             self._slots[agent.name] = slot
-            self._begin_fetch(slot)
+            self._begin_fetch(slot, again=True)
 
-    async def route(self, agent: Agent) -> tuple[Route, PublishedCard]:
+    async def refresh_due(self) -> None:
+        for slot in self._slots.values():
+            has_lapsed = slot.watch.standing.route and slot.watch.link is None
+            period = RETRY_SECONDS if has_lapsed else self._registry.limits.card_refresh_seconds
+            if time.monotonic() >= slot.fetched_at + period:
+                self._begin_fetch(slot)
+
+    async def link(self, agent: Agent) -> Link:
         slot = self._slots.get(agent.name)
-        if slot is None or slot.agent != agent:
+        if slot is None or slot.watch.agent != agent:
             raise Refusal(Reason.UPSTREAM_UNAVAILABLE, "The agent's entry has just changed.", retry_after=1)
-        if slot.published is None:
+        if slot.watch.link is None:
             await self._settle(slot)
-        standing = slot.standing
-        if standing.route and slot.published:
-            return standing.route, slot.published
-        if standing.state == "refused":
-            message = "The agent's card was refused, so it has no route. An admin can see why."
-            raise Refusal(Reason.CARD_NOT_VERIFIED, message, cause=standing.problem)
-        raise Refusal(
-            Reason.UPSTREAM_UNAVAILABLE, "The agent cannot be reached.", cause=standing.problem, retry_after=5
-        )
+        if link := slot.watch.link:
+            return link
+        standing = slot.watch.standing
+        if standing.state == "unreachable":
+            message = "The agent cannot be reached."
+            raise Refusal(Reason.UPSTREAM_UNAVAILABLE, message, cause=standing.problem, retry_after=5)
+        message = "The agent's card is not accepted, so it has no route. An admin can see why."
+        raise Refusal(Reason.CARD_NOT_VERIFIED, message, cause=standing.problem or "its card or its key has lapsed")
+
+    def has_route(self, name: str) -> bool:
+        return name in self._slots and self._slots[name].watch.link is not None
+
+    async def watch(self, name: str, *, refreshed: bool) -> CardWatch:
+        if name not in self._slots:
+            raise GatewayError(f"There is no agent {quoted(name)}.{did_you_mean(name, self._slots)}".rstrip("."))
+        slot = self._slots[name]
+        if refreshed:
+            self._begin_fetch(slot, again=True)
+        await self._settle(slot)
+        return slot.watch
 
     async def reports(self) -> list[dict[str, Any]]:
         slots = list(self._slots.values())
         await asyncio.gather(*map(self._settle, slots))
-        return [slot.standing.report(slot.agent) for slot in slots]
+        return [slot.watch.report() for slot in slots]
 
     async def close(self) -> None:
         for fetch in self._fetches:
@@ -114,50 +90,24 @@ class Directory:
         await asyncio.gather(*self._fetches, return_exceptions=True)
 
     async def _settle(self, slot: _Slot) -> None:
-        if slot.published is None and time.monotonic() >= slot.retry_at:
+        has_just_lapsed = slot.watch.standing.route and slot.watch.good_until > time.time() - RETRY_SECONDS
+        if slot.watch.link is None and (has_just_lapsed or time.monotonic() >= slot.fetched_at + RETRY_SECONDS):
             self._begin_fetch(slot)
         if slot.fetching:
             await asyncio.shield(slot.fetching)
 
-    def _begin_fetch(self, slot: _Slot) -> None:
-        if slot.fetching is None or slot.fetching.done():
-            slot.fetching = asyncio.create_task(self._fetch(slot))
-            self._fetches.add(slot.fetching)
-            slot.fetching.add_done_callback(self._fetches.discard)
+    def _begin_fetch(self, slot: _Slot, *, again: bool = False) -> None:
+        """With `again`, a fetch that is under way does not count: it may have begun before what is looked for."""
+        if slot.fetching and not slot.fetching.done():
+            slot.is_outdated |= again
+            return
+        slot.fetching = asyncio.create_task(self._fetch(slot))
+        self._fetches.add(slot.fetching)
+        slot.fetching.add_done_callback(self._fetches.discard)
 
     async def _fetch(self, slot: _Slot) -> None:
-        try:
-            standing = await examine(self._session, slot.agent, self._limits)
-            published = await asyncio.to_thread(self._publish, standing.route) if standing.route else None
-        except Exception:
-            log.exception("the card of agent %s could not be checked", slot.agent.name)
-            standing, published = Standing("refused", problem="checking its card failed; see the log"), None
-        slot.retry_at = time.monotonic() + RETRY_SECONDS
-        # Being down does not undo a card that verified. Serving one that doesn't verify does.
-        if standing.state == "unreachable" and slot.published:
-            return
-        if standing.route is None:
-            slot.standing, slot.published = standing, None
-        try:
-            await self._record_change(slot, standing)
-        except Refusal:
-            return
-        slot.standing, slot.published = standing, published
-
-    async def _record_change(self, slot: _Slot, standing: Standing) -> None:
-        card = standing.route.card if standing.route else None
-        summary = (standing.state, card.digest if card else None)
-        if summary == slot.recorded:
-            return
-        record = Record(
-            kind="event",
-            action="AdmitCard",
-            resource=str(slot.agent.entity),
-            outcome="ok" if card else "failed",
-            cause=standing.problem,
-            details={"state": standing.state} | ({"digest": card.digest, "kid": card.kid} if card else {}),
-        )
-        await self._audit.write(record, admitted=True)
-        slot.recorded = summary
-        if standing.problem:
-            log.warning("agent %s has no route: %s", slot.agent.name, standing.problem)
+        slot.is_outdated = True
+        while slot.is_outdated:
+            slot.is_outdated = False
+            await slot.watch.refresh()
+            slot.fetched_at = time.monotonic()

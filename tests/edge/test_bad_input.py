@@ -33,14 +33,16 @@ BAD_BODIES = {
     "JSON-RPC 1": (dumps(GOOD | {"jsonrpc": "1.0"}), 200, -32600),
     "method not text": (dumps(GOOD | {"method": []}), 200, -32600),
     "unknown method": (dumps(GOOD | {"method": "sendMessage"}), 200, -32601),
-    "operation not offered": (dumps(GOOD | {"method": "ListTasks"}), 200, -32004),
+    "operation not offered": (dumps(GOOD | {"method": "GetExtendedAgentCard"}), 200, -32004),
     "params by position": (dumps(GOOD | {"params": [1]}), 200, -32602),
     "no params": (dumps(GOOD | {"params": None}), 200, -32602),
     "both spellings": (sending(taskId="a", task_id="b"), 200, -32602),
     "as the agent": (sending(role="ROLE_AGENT"), 200, -32602),
     "no parts": (sending(parts=[]), 200, -32602),
     "webhook": (
-        dumps(envelope("SendMessage", GOOD["params"] | {"configuration": {"task_push_notification_config": {}}})),
+        dumps(
+            envelope("SendMessage", GOOD["params"] | {"configuration": {"task_push_notification_config": {"url": "u"}}})
+        ),
         200,
         -32003,
     ),

@@ -4,18 +4,33 @@ import inspect
 import json
 import threading
 import uuid
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+import httpx
 from a2a.helpers import new_task_from_user_message, new_text_message, new_text_part
 from a2a.server.agent_execution import AgentExecutor
-from a2a.server.tasks import TaskUpdater
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
+from a2a.server.tasks import (
+    BasePushNotificationSender,
+    InMemoryPushNotificationConfigStore,
+    InMemoryTaskStore,
+    TaskUpdater,
+)
+from a2a.types import AgentCard
+from a2a.utils.signing import create_agent_card_signer
+from google.protobuf.json_format import MessageToDict, ParseDict
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from a2a_gateway.cards import load_private_key, sign_card
-from a2a_gateway.demo.agents import agent_app, serving, signed_card
+from a2a_gateway.demo.agents import serving
 from a2a_gateway.jose.keys import generate_pem
+
+EVERY_CAPABILITY = {"streaming": True, "pushNotifications": True, "extendedAgentCard": True}
+NO_POOL = httpx.Limits(max_keepalive_connections=0)  # So that nothing is left open when an agent stops.
 
 
 class _Agent:
@@ -40,11 +55,18 @@ class _Agent:
 
 
 class _Echo(AgentExecutor):
-    """Echoes in a task. "chat" gets a bare message, and "ask" a request for input."""
+    """Echoes in a task. "chat" gets a bare message, "ask" a request for input, and "mirror" its own parts.
+
+    "wait" works until "go" is sent in the same context.
+    """
+
+    def __init__(self):
+        self._released = set()
 
     async def execute(self, context, event_queue):
-        text = context.get_user_input()
-        if text == "chat":
+        text = context.get_user_input().partition("\n")[0]
+        if text in ("chat", "go"):
+            self._released.add(context.context_id)
             await event_queue.enqueue_event(new_text_message("hi", context_id=context.context_id))
             return
         if context.current_task is None:
@@ -54,7 +76,15 @@ class _Echo(AgentExecutor):
         if text == "ask":
             await updater.requires_input(updater.new_agent_message([new_text_part("Which?")]))
             return
-        await updater.add_artifact([new_text_part(f"echo: {text}")])
+        for _ in range(400 * (text == "wait")):
+            await asyncio.sleep(0.05)
+            if context.context_id in self._released:
+                break
+            await updater.start_work()
+        if text == "mirror":
+            await updater.add_artifact(list(context.message.parts), metadata=MessageToDict(context.message.metadata))
+        else:
+            await updater.add_artifact([new_text_part(f"echo: {text}")])
         await updater.complete()
 
     async def cancel(self, context, event_queue):
@@ -62,10 +92,61 @@ class _Echo(AgentExecutor):
 
 
 class SdkAgent(_Agent):
-    """Built and signed by a2a-sdk alone."""
+    """Built and signed by a2a-sdk alone. It speaks one binding in one version, and nothing else."""
+
+    def __init__(self, binding="JSONRPC", version="1.0", wrap=lambda app: app):
+        super().__init__()
+        self.binding, self.version, self.wrap = binding, version, wrap
 
     def make_app(self, url):
-        return agent_app(signed_card("Echo", url, self.pem, "signer"), _Echo())
+        sign = create_agent_card_signer(self.pem, {"kid": "signer", "alg": "ES256", "typ": "JOSE", "jku": None})
+        card, extended = (sign(ParseDict(each, AgentCard())) for each in full_cards(url, self.binding, self.version))
+        configs, self.http = InMemoryPushNotificationConfigStore(), httpx.AsyncClient(trust_env=False, limits=NO_POOL)
+        handler = DefaultRequestHandler(
+            _Echo(),
+            InMemoryTaskStore(),
+            card,
+            push_config_store=configs,
+            push_sender=BasePushNotificationSender(self.http, configs),
+            extended_agent_card=extended,
+        )
+        legacy = {"enable_v0_3_compat": self.version == "0.3"}
+        is_rpc = self.binding == "JSONRPC"
+        routes = create_jsonrpc_routes(handler, "/", **legacy) if is_rpc else create_rest_routes(handler, **legacy)
+        return self.wrap(Starlette(routes=[*create_agent_card_routes(card), *routes]))
+
+
+def full_cards(url, binding, version):
+    """A public card with every capability, and an extended one with another skill."""
+    interface = {"url": url, "protocolBinding": binding, "protocolVersion": version}
+    card = plain_card(name="Echo", supportedInterfaces=[interface], capabilities=EVERY_CAPABILITY)
+    return card, card | {"skills": [*card["skills"], card["skills"][0] | {"id": "private"}]}
+
+
+class Webhook:
+    """A caller's receiver, which notes what it is sent."""
+
+    def __init__(self):
+        self.posts, self.answer, self._running = [], lambda: Response(), contextlib.ExitStack()
+
+    def __enter__(self):
+        app = Starlette(routes=[Route("/{any:path}", self._receive, methods=["POST", "GET"])])
+        self.url = self._running.enter_context(serving(lambda _: app))
+        return self
+
+    def __exit__(self, *_):
+        self._running.close()
+
+    def at(self, path):
+        return [post for post in self.posts if post.path == f"/{path}"]
+
+    async def _receive(self, request):
+        response = self.answer()
+        body = json.loads(await request.body() or b"null")
+        self.posts.append(
+            SimpleNamespace(path=request.url.path, headers=request.headers, body=body, status=response.status_code)
+        )
+        return response
 
 
 def task(state="TASK_STATE_COMPLETED", **fields):
@@ -95,7 +176,7 @@ class ScriptedAgent(_Agent):
     def __init__(self, card_path="/.well-known/agent-card.json"):
         super().__init__()
         self.card_path, self.card = card_path, None
-        self.card_fetches, self.open_streams = 0, 0
+        self.card_fetches, self.unchanged_fetches, self.open_streams = 0, 0, 0
         self.serves_card = threading.Event()
         self.serves_card.set()
         self.reset()
@@ -109,16 +190,27 @@ class ScriptedAgent(_Agent):
 
     def make_app(self, url):
         self.card = self.card or sign_card(plain_card(url), self.key)
-        return Starlette(routes=[Route(self.card_path, self._card), Route("/{any:path}", self._call, methods=["POST"])])
+        return Starlette(
+            routes=[
+                Route(self.card_path, self._card),
+                Route("/{any:path}", self._call, methods=["POST", "GET", "DELETE"]),
+            ]
+        )
 
-    async def _card(self, _):
+    async def _card(self, request):
         self.card_fetches += 1
         await asyncio.to_thread(self.serves_card.wait, 20)
-        return self.card if isinstance(self.card, Response) else JSONResponse(self.card)
+        if isinstance(self.card, Response):
+            return self.card
+        etag = f'"{hash(json.dumps(self.card))}"'
+        if request.headers.get("If-None-Match") == etag:
+            self.unchanged_fetches += 1
+            return Response(status_code=304)
+        return JSONResponse(self.card, headers={"ETag": etag})
 
     async def _call(self, request):
-        call = await request.json()
-        self.calls.append(call | {"path": request.url.path})
+        call = json.loads(await request.body() or b"{}")
+        self.calls.append(call | {"path": request.scope["raw_path"].decode(), "query": request.url.query})
         self.headers.append(request.headers)
         answer = self.script(call)
         if inspect.isawaitable(answer):

@@ -143,6 +143,14 @@ class Gateway:
         self.cli("agent", "add", name, agent.url, "--keys", keys, "--json", *options).json  # noqa: B018
         return name
 
+    def edit_trust(self, kind, name, **values):
+        path = self.home / "policy/trust.toml"
+        document = tomlkit.parse(path.read_text())
+        document[kind][name].update(values)
+        path.write_text(tomlkit.dumps(document))
+        if self.process and self.process.poll() is None:
+            self.cli("policy", "apply", "--json").json  # noqa: B018
+
     def audit(self, count=10_000):
         return self.cli("audit", "tail", "-n", count, "--json").json
 
@@ -180,6 +188,11 @@ class Caller:
 
     def rpc(self, agent, method, params, headers=None):
         return self.post(agent, headers, json=envelope(method, params))
+
+    def rest(self, agent, method, path, headers=None, **options):
+        return self.gateway.http.request(
+            method, f"/agents/{agent}{path}", headers=self.headers | (headers or {}), **options
+        )
 
     def send(self, agent, text="hello", **fields):
         return self.rpc(agent, "SendMessage", {"message": message(text, **fields)})

@@ -6,8 +6,8 @@ import random
 import shutil
 from dataclasses import replace
 
-from a2a_gateway.app import BLUEPRINT
 from a2a_gateway.audit.records import AuditRow
+from a2a_gateway.blueprint import BLUEPRINT
 from a2a_gateway.config.settings import StoreSettings
 from a2a_gateway.skills.records import RecordRow
 from a2a_gateway.store.folder import DataFolder

@@ -11,6 +11,7 @@ from a2a_gateway.protocol.decode import ShapeError, decode
 from tests.harness.gateway import message
 
 MODELS = [kind for kind in vars(model).values() if isinstance(kind, type) and model.Model in kind.__mro__[1:]]
+MODELS.remove(model.LastResponse)
 
 
 @pytest.mark.parametrize("struct", MODELS, ids=lambda struct: struct.__name__)
@@ -21,8 +22,9 @@ def test_each_struct_has_the_fields_of_the_sdks_descriptor(struct):
 
 @pytest.mark.parametrize("name", ["Role", "TaskState"])
 def test_each_enum_has_the_sdks_names_and_numbers(name):
-    theirs = {number: label for label, number in getattr(types, name).items() if number}
-    assert dict(enumerate(typing.get_args(getattr(model, name)), 1)) == theirs
+    theirs = {label: number for label, number in getattr(types, name).items() if label != "ROLE_UNSPECIFIED"}
+    assert set(typing.get_args(getattr(model, name))) == set(theirs)
+    assert [decode(number, getattr(model, name)) for number in theirs.values()] == list(theirs)
 
 
 def test_a_message_reads_as_the_sdk_reads_it():

@@ -6,8 +6,8 @@ from unittest import mock
 import duckdb
 import pytest
 
-from a2a_gateway.app import BLUEPRINT
 from a2a_gateway.audit.stopped import verify_stopped_log
+from a2a_gateway.blueprint import BLUEPRINT
 from a2a_gateway.errors import GatewayError, StoreDamaged
 from a2a_gateway.jose.keys import load_public_keys
 from a2a_gateway.skills.leases import LeaseRow
@@ -19,7 +19,7 @@ from a2a_gateway.store.tables import Epoch, Row, layout_of
 from tests.harness import damage
 from tests.harness.store import BareStore
 
-FORMAT_1 = Path(__file__).parent / "formats/1.tar.xz"
+NOW = BLUEPRINT.format
 
 
 class SizedRecord(RecordRow, kw_only=True):
@@ -48,7 +48,7 @@ def test_a_migration_snapshots_rebuilds_and_is_recorded_once(store):
     move_to_next_format(store)
     assert (sizes(store), store.is_whole()) == ([202] * 5, True)
     assert store.run(lambda running: running.select(Tag, "")) == []
-    assert [(event["from"], event["to"]) for event in store.events("MigrateStore")] == [(1, 2)]
+    assert [(event["from"], event["to"]) for event in store.events("MigrateStore")] == [(NOW, NOW + 1)]
     assert len(snapshots(store.rebuilder.folder)) == 1
 
 
@@ -79,18 +79,22 @@ def test_a_store_from_a_newer_version_is_refused_untouched(store, then_crash):
     store.run(lambda running: running.append(Tag()), then_crash=then_crash)
     store.use_blueprint()
     before = store.files()
-    with pytest.raises(StoreDamaged, match="format 2"):
+    with pytest.raises(StoreDamaged, match=f"format {NOW + 1}"):
         store.keys()
     assert store.files() == before
 
 
+def unpack(number, folder):
+    with tarfile.open(Path(__file__).parent / f"formats/{number}.tar.xz") as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / member.name).write_bytes(archive.extractfile(member).read())
+    return BareStore(folder / "data")
+
+
 @pytest.fixture
 def format_1(tmp_path):
-    with tarfile.open(FORMAT_1) as archive:
-        for member in filter(tarfile.TarInfo.isfile, archive):
-            (tmp_path / member.name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
-    return BareStore(tmp_path / "data")
+    return unpack(1, tmp_path)
 
 
 @pytest.mark.parametrize("lost", [[], ["store.duckdb"], ["store.duckdb", "snapshots/*"]], ids=str)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import duckdb
 import pytest
 
-from a2a_gateway.app import BLUEPRINT
+from a2a_gateway.blueprint import BLUEPRINT
 from tests.harness import damage
 from tests.harness.agents import task
 from tests.harness.gateway import Gateway, reason_of, result_of, wait_until

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from a2a_gateway.app import BLUEPRINT
+from a2a_gateway.blueprint import BLUEPRINT
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.skills.records import RecordRow
 from a2a_gateway.store import journal

@@ -37,9 +37,15 @@ def test_the_published_card_shows_only_the_gateway_and_is_signed_whole(gateway, 
     verified = verify_card(response.content, load_public_keys(gateway.http.get("/.well-known/jwks.json").content))
     card, url = verified.card, f"{gateway.url}/agents/{name}/"
     assert (verified.unsigned, len(response.json()["signatures"])) == ((), 2)
-    assert card["supportedInterfaces"] == [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}]
-    assert card["capabilities"] == {"streaming": True, "pushNotifications": False}
-    assert (card["skills"], card["iconUrl"]) == ([{"id": "s", "name": "S"}], "https://acme.example/icon.png")
+    assert card["supportedInterfaces"] == [
+        {"url": url, "protocolBinding": binding, "protocolVersion": version}
+        for version in ("1.0", "0.3")
+        for binding in ("JSONRPC", "HTTP+JSON")
+    ]
+    assert {card["url"], *(interface["url"] for interface in card["additionalInterfaces"])} == {url}
+    assert card["capabilities"] == {"streaming": True, "pushNotifications": True, "extendedAgentCard": True}
+    assert card["skills"] == [{"id": "s", "name": "S", "description": "", "tags": []}]
+    assert card["iconUrl"] == "https://acme.example/icon.png"
     [offered] = card["securitySchemes"].values()
     assert offered["oauth2SecurityScheme"]["flows"]["clientCredentials"]["tokenUrl"] == f"{gateway.url}/oauth/token"
     for unwanted in (f":{urlsplit(own_agent.url).port}", "evil", "X-Upstream-Key", "after signing"):

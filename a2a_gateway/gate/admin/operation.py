@@ -9,7 +9,7 @@ import msgspec
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.sealing import Sealer
 from a2a_gateway.errors import GatewayError, Reason, Refusal
-from a2a_gateway.gate.call import Permit
+from a2a_gateway.gate.call import AlsoPermits, Permit
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import GATEWAY, Action, Demand
@@ -63,7 +63,7 @@ class AdminCall:
         self.demands = [Demand(operation.action, GATEWAY)]
         self.content = arguments
 
-    async def check(self) -> None:
+    async def check(self, also_permits: AlsoPermits) -> None:
         pass
 
     async def perform(self, permit: Permit) -> object:

@@ -52,7 +52,8 @@ async def apply_policy(errand: Errand, _: Arguments) -> object:
 
 async def _agent_states(admin: Admin) -> list[dict[str, Any]]:
     return [
-        {key: report.get(key) for key in ("name", "state", "problem")} for report in await admin.directory.reports()
+        {key: report.get(key) for key in ("name", "state", "problem", "warning")}
+        for report in await admin.directory.reports()
     ]
 
 

@@ -1,0 +1,61 @@
+"""The store's tables, and the migrations that lead to them.
+
+Any change to a table needs the next format number and a migration to it. A test holds that.
+"""
+
+from a2a_gateway.audit.records import AuditRow, store_event_row
+from a2a_gateway.audit.sealing import CheckpointRow, TileRow
+from a2a_gateway.audit.source import ArchiveRow
+from a2a_gateway.gate.in_force import RevisionRow
+from a2a_gateway.gate.state import OwnerRow, UsedIdRow
+from a2a_gateway.skills.leases import LeaseRow
+from a2a_gateway.skills.records import RecordRow
+from a2a_gateway.skills.retries import RetryRow
+from a2a_gateway.store.blueprint import Blueprint, Migration
+from a2a_gateway.store.purge import PurgeRow
+from a2a_gateway.store.tables import Epoch
+from a2a_gateway.upstream.approvals import CardRow
+from a2a_gateway.upstream.outbox import PushEventRow
+from a2a_gateway.upstream.push_configs import PushConfigRow
+
+
+def _columns(declaration: str) -> dict[str, str]:
+    """Written out, and not taken from the row types, which will move on. A column without a type is text."""
+    named = (column.strip().partition(" ") for column in declaration.split(","))
+    return {name: sql_type or "VARCHAR" for name, _, sql_type in named}
+
+
+_ROW, _PIECE = "position BIGINT, lookup BLOB", "position BIGINT, offset BIGINT"
+
+_TO_FORMAT_2 = Migration(
+    layout={
+        "owners": _columns(
+            f"{_ROW}, project_id, agent_uid, kind, id, caller_id, owner_uid, claimed_at DOUBLE, "
+            "context_id, state, updated_at DOUBLE"
+        ),
+        "cards": _columns(f"{_ROW}, agent_uid, digest, approved_at DOUBLE, served BLOB"),
+        "cards_pieces": _columns(f"{_PIECE}, served BLOB"),
+        "push_configs": _columns(
+            f"{_ROW}, project_id, id, secret_hash, agent_uid, owner_uid, auth_method, task_id, context_id, "
+            "config_id, agent_config_id, version, sealed BLOB, made_at DOUBLE"
+        ),
+        "push_configs_pieces": _columns(f"project_id, {_PIECE}, sealed BLOB"),
+        "push_events": _columns(
+            f"{_ROW}, project_id, id, config, owner_uid, size BIGINT, accepted_at DOUBLE, is_done BOOLEAN, sealed BLOB"
+        ),
+        "push_events_pieces": _columns(f"project_id, {_PIECE}, sealed BLOB"),
+    },
+    selects={"owners": "SELECT *, '' AS context_id, '' AS state, claimed_at AS updated_at FROM owners"},
+)
+
+BLUEPRINT = Blueprint(
+    format=2,
+    tables=(
+        *(RecordRow, LeaseRow, RetryRow, OwnerRow, UsedIdRow, RevisionRow),
+        *(CardRow, PushConfigRow, PushEventRow),
+        *(AuditRow, TileRow, CheckpointRow, ArchiveRow),
+        *(Epoch, PurgeRow),
+    ),
+    audit_row=store_event_row,
+    migrations={1: _TO_FORMAT_2},
+)

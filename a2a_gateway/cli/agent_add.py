@@ -1,0 +1,152 @@
+import asyncio
+import json as json_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from a2a_gateway.cards import CardError, PublicKey
+from a2a_gateway.cards.verify import digest_of
+from a2a_gateway.cli import output
+from a2a_gateway.cli.agent_report import report_of, show_report
+from a2a_gateway.cli.options import Json, checked, home_of, read_public_keys
+from a2a_gateway.cli.trust_edit import apply_if_running, editing
+from a2a_gateway.config.home import TRUSTED_KEYS, Home
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.trust import AgentEntry, OnChange, checked_entry_name
+from a2a_gateway.config.urls import checked_url, is_exposed
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.identity.clients import new_uid
+from a2a_gateway.upstream.admission import Agent, Route, admit
+from a2a_gateway.upstream.card_fetch import CardUnreachable
+from a2a_gateway.upstream.card_source import CardSource
+from a2a_gateway.upstream.http import new_session
+from a2a_gateway.upstream.standing import NOT_FETCHED, Standing
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+def _login(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Logging in to it, if not by the minted token")
+
+
+def add(
+    context: typer.Context,
+    name: str,
+    url: Annotated[str, typer.Argument(help="The agent's base URL, or its card's.")],
+    keys: Annotated[Path | None, _option("FILE", "The keys that may sign its card: JWKS, JWK or PEM.")] = None,
+    keys_url: Annotated[str | None, _option("URL", "A JWKS with such keys, fetched again with each card.")] = None,
+    vouch: Annotated[bool, typer.Option("--vouch", help="Admit the card as it is now, by its digest.")] = False,
+    on_change: Annotated[OnChange | None, typer.Option(help="When its signed card changes. Default: hold.")] = None,
+    call_url: Annotated[str | None, _option("URL", "Send calls here, not to the card's URL.")] = None,
+    allow_http: Annotated[bool, typer.Option("--allow-http", help="Permit plain HTTP beyond loopback.")] = False,
+    offline: Annotated[bool, typer.Option("--offline", help="With keys: add an agent that is not up yet.")] = False,
+    header: Annotated[
+        str | None, _login("NAME[:PREFIX]", "Send the secret in this header: Authorization:Bearer")
+    ] = None,
+    token_url: Annotated[str | None, _login("URL", "Get an OAuth token here, with the secret.")] = None,
+    client_id: Annotated[str | None, _login("ID", "The gateway's client id there.")] = None,
+    scope: Annotated[str | None, _login("SCOPES", "The scopes to ask for there.")] = None,
+    secret_env: Annotated[str | None, _login("VARIABLE", "The secret is in the gateway's environment.")] = None,
+    secret_file: Annotated[Path | None, _login("FILE", "The secret is in this file.")] = None,
+    ca_file: Annotated[Path | None, _login("FILE", "Trust only these PEM certificates for it.")] = None,
+    cert_file: Annotated[Path | None, _login("FILE", "Show it this PEM chain (mutual TLS).")] = None,
+    key_file: Annotated[Path | None, _login("FILE", "That chain's key.")] = None,
+    json: Json = False,
+) -> None:
+    """Register an agent, if its card verifies against the keys that you pin for it."""
+    if bool(keys or keys_url) == vouch:
+        raise typer.BadParameter("give either --keys FILE or --keys-url URL, or --vouch for a card that is not signed")
+    if vouch and offline:
+        raise typer.BadParameter("--vouch needs to see the card, so it cannot go with --offline")
+    if vouch and on_change:
+        raise typer.BadParameter("any change to a card that is vouched for takes its route away; drop --on-change")
+    if bool(header or token_url) != bool(secret_env or secret_file) or bool(token_url) != bool(client_id or scope):
+        raise typer.BadParameter("--header, or --token-url with --client-id, goes with --secret-env or --secret-file")
+    checked(checked_entry_name, name, "NAME")
+    links = {"URL": url, "--call-url": call_url, "--keys-url": keys_url, "--token-url": token_url}
+    for parameter, link in links.items():
+        if link is not None and is_exposed(checked(checked_url, link, parameter)) and not allow_http:
+            message = "calls would cross the network unencrypted; use https, or --allow-http if a mesh encrypts them"
+            raise typer.BadParameter(message, param_hint=parameter)
+
+    home = home_of(context)
+    settings, pinned = home.read_settings(), read_public_keys(keys) if keys else []
+    secret = {"env": secret_env, "file": _as_stored(secret_file, home)}
+    header_name, _, prefix = (part.strip() for part in (header or "").partition(":"))
+    oauth = {"token_url": token_url, "client_id": client_id, "parameters": scope and {"scope": scope}}
+    entry: dict[str, Any] = {
+        "uid": new_uid(),
+        "url": url,
+        "call_url": call_url,
+        "allow_http": allow_http or None,
+        "keys": "not yet named" if pinned else None,
+        "keys_url": keys_url,
+        "vouched_digest": "sha256:" + "0" * 64 if vouch else None,
+        "on_change": on_change,
+        "header": _given({"name": header_name, "prefix": prefix and f"{prefix} "} | secret) if header else None,
+        "oauth": _given(oauth | secret) if token_url else None,
+        "ca_file": _as_stored(ca_file, home),
+        "cert_file": _as_stored(cert_file, home),
+        "key_file": _as_stored(key_file, home),
+    }
+    route, agent = None, Agent(name, _validated(entry), tuple(pinned))
+    if not offline:
+        try:
+            route = asyncio.run(_first_route(agent, home, settings.limits))
+        except CardUnreachable as error:
+            hint = "" if vouch else "\nTo add an agent that is not up yet, pass --offline."
+            raise GatewayError(f"agent {name} was not added: {error}{hint}") from None
+        entry["vouched_digest" if vouch else "first_digest"] = route.card.digest
+    with editing(home) as edit:
+        if pinned:
+            entry["keys"] = Path(edit.add_file(f"{TRUSTED_KEYS}/{name}", ".json", _key_set(pinned))).name
+        edit.add("agent", name, entry)
+        edit.save()
+    apply_if_running(home)
+    if route and str(route.wire) == "HTTP+JSON 0.3":
+        output.say('It speaks 0.3 over HTTP+JSON. Unless the Python SDK serves it, set legacy_rest = "proto" for it.')
+    show_report(report_of(Standing.of(route) if route else NOT_FETCHED, agent, settings), json)
+
+
+async def _first_route(agent: Agent, home: Home, limits: Limits) -> Route:
+    async with new_session(limits) as session:
+        source = CardSource(agent, home.root, session, limits)
+        await source.fetch_keys()
+        if source.keys_problem:
+            raise CardError(source.keys_problem)
+        served = await source.fetch_card()
+    if agent.entry.vouched_digest:
+        agent = Agent(
+            agent.name, agent.entry.model_copy(update={"vouched_digest": digest_of(served, limits.card_bytes)})
+        )
+    return admit(agent, served, source.signers(), limits)
+
+
+def _validated(entry: dict[str, Any]) -> AgentEntry:
+    try:
+        return AgentEntry.model_validate(_given(entry))
+    except ValidationError as error:
+        [first, *_] = error.errors(include_input=False)
+        place = "".join(f"{part}: " for part in first["loc"])
+        raise typer.BadParameter(place + first["msg"].removeprefix("Value error, ")) from None
+
+
+def _given(members: dict[str, Any]) -> dict[str, Any]:
+    return {name: member for name, member in members.items() if member}
+
+
+def _as_stored(path: Path | None, home: Home) -> str | None:
+    """Relative to the home if it is inside it, so that the home can move. Links are kept: rotation swaps them."""
+    if path is None:
+        return None
+    path, root = path.absolute(), home.root.absolute()
+    return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+
+def _key_set(keys: list[PublicKey]) -> str:
+    jwks = [key.as_jwk() | ({} if key.expires_at is None else {"exp": int(key.expires_at)}) for key in keys]
+    return json_module.dumps({"keys": jwks}, indent=2) + "\n"

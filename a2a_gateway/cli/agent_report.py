@@ -1,0 +1,41 @@
+"""An agent's standing, as `agent add` and `agent show` print it."""
+
+from typing import Any
+
+from a2a_gateway.cards.publish import agent_url
+from a2a_gateway.cli import output
+from a2a_gateway.config.settings import Settings
+from a2a_gateway.upstream.admission import Agent
+from a2a_gateway.upstream.standing import Standing
+
+Report = dict[str, Any]
+
+
+def report_of(standing: Standing, agent: Agent, settings: Settings) -> Report:
+    return standing.report(agent) | {"gateway_url": agent_url(settings.public_url, agent.name)}
+
+
+def show_report(report: Report, json: bool) -> None:
+    if report.get("names_own_host"):
+        output.say("warning: the card's description, skills or extensions link to the agent's host, and are public.")
+    if json:
+        output.show_json(report)
+        return
+    card = report.get("card", {})
+    output.show_fields(
+        {
+            "agent": report["name"],
+            "state": report["state"],
+            "problem": report.get("problem"),
+            "warning": report.get("warning"),
+            "callers use": report["gateway_url"],
+            "card from": report["url"],
+            "calls go to": report.get("call_url"),
+            "it speaks": report.get("speaks"),
+            "card": " ".join(str(card[field]) for field in ("name", "version") if field in card),
+            "skills": ", ".join(str(skill.get("id")) for skill in card.get("skills") or []),
+            "signed by": report.get("kid") and f"{report['kid']} ({report['form']} form)",
+            "digest": report.get("digest"),
+            "not signed, so ignored": ", ".join(report.get("unsigned", [])),
+        }
+    )

@@ -1,0 +1,49 @@
+"""Where an agent posts one push config's events."""
+
+from a2a_gateway.edge.body import read_body
+from a2a_gateway.edge.exchange import HttpExchange
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.call import Call
+from a2a_gateway.gate.push_events import RelayKey
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.heavy import parse_politely
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.protocol import model
+from a2a_gateway.protocol.codec import reply_json
+from a2a_gateway.protocol.decode import ShapeError
+from a2a_gateway.protocol.dialect import CURRENT
+from a2a_gateway.protocol.legacy_json import LEGACY_JSON
+from a2a_gateway.protocol.operations import STREAM
+from a2a_gateway.upstream.webhook import TOKEN_HEADER
+
+
+class PushExchange(HttpExchange):
+    via = "push"
+    quota = "push"  # So that an agent's flood cannot use up the caller's own calls.
+
+    def credential(self) -> RelayKey:
+        secret = self.request.headers.get(TOKEN_HEADER) or self.bearer_token()
+        if not secret:
+            raise Refusal(Reason.UNAUTHENTICATED, "Send the token, or the credentials, of the push config.")
+        self._key = RelayKey(self.services.agents, self.request.path_params["id"], secret)
+        return self._key
+
+    async def receive(self) -> None:
+        self.require_method("POST")
+        limits = self.services.limits
+        body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds)
+        self._event = await parse_politely(body, self._parse)
+
+    def as_call(self, principal: Principal, revision: Revision) -> Call:
+        return self._key.call(self._event, principal, revision)
+
+    def _parse(self, body: bytes) -> model.StreamResponse:
+        """By its form and not by the agent's card: an agent that is called in 0.3 may post in 1.0."""
+        try:
+            value = reply_json(body, self.services.limits)
+            event = (LEGACY_JSON if isinstance(value, dict) and "kind" in value else CURRENT).read_reply(STREAM, value)
+        except ShapeError as error:
+            raise Refusal(Reason.INVALID_PARAMS, f"The body is not an A2A event: {error}") from None
+        if not isinstance(event, model.StreamResponse):
+            raise TypeError("a stream gives events")
+        return event

@@ -1,0 +1,96 @@
+"""What calls for agents work with, and the checks that they all share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from a2a_gateway.cards.publish import PublishedCard
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.trust import STORE_AGENT
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.quotas import Quotas
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.state import SharedState
+from a2a_gateway.identity.tokens import UpstreamTokens
+from a2a_gateway.policy.vocabulary import STORE, Entity, agent_entity
+from a2a_gateway.protocol import model
+from a2a_gateway.protocol.operations import CONFIG_OPERATIONS, EXTENDED_CARD, Operation
+from a2a_gateway.store.store import Store
+from a2a_gateway.upstream.agent_client import AgentClient, Extensions
+from a2a_gateway.upstream.card_watch import Link
+from a2a_gateway.upstream.directory import Directory
+from a2a_gateway.upstream.outbox import Outbox
+from a2a_gateway.upstream.publisher import Publisher
+from a2a_gateway.upstream.push_configs import PushConfigs
+
+
+@dataclass(frozen=True)
+class Push:
+    configs: PushConfigs
+    outbox: Outbox
+
+
+@dataclass(frozen=True)
+class Agents:
+    directory: Directory
+    client: AgentClient
+    tokens: UpstreamTokens
+    store: Store
+    state: SharedState
+    quotas: Quotas
+    limits: Limits
+    publisher: Publisher
+    store_card: PublishedCard
+    optional_push: Push | None
+
+    @property
+    def push(self) -> Push:
+        if self.optional_push is None:
+            raise _no_push("keys/push.key is missing")
+        return self.optional_push
+
+    async def link(self, name: str, revision: Revision) -> Link:
+        if name not in revision.agents:
+            raise Refusal(Reason.AGENT_NOT_FOUND, f'There is no agent "{name}".')
+        return await self.directory.link(revision.agents[name])
+
+
+@dataclass(frozen=True)
+class Asked:
+    """An A2A request, in whichever binding it came."""
+
+    operation: Operation
+    request: model.Request
+    version: str
+    extensions: Extensions
+
+
+def entity_named(name: str, revision: Revision) -> Entity:
+    """A name that no agent has is put to policy like any other, so a refusal does not show which exist."""
+    if name == STORE_AGENT:
+        return STORE
+    return revision.agents[name].entity if name in revision.agents else agent_entity(name, signed=False)
+
+
+def check_fit(asked: Asked, capabilities: Mapping[str, Any]) -> None:
+    """A2A §3.3.4, and what no agent should be sent."""
+    operation, request = asked.operation, asked.request
+    # Otherwise a caller could plant turns in a task's history that look like the agent's own.
+    if isinstance(request, model.SendMessageRequest) and request.message.role != "ROLE_USER":
+        raise Refusal(Reason.INVALID_PARAMS, 'A caller\'s message has the role "ROLE_USER", or "user" in 0.3.')
+    if operation.streams and not capabilities.get("streaming"):
+        raise Refusal(Reason.UNSUPPORTED_OPERATION, "This agent does not stream; use SendMessage and GetTask.")
+    if (operation in CONFIG_OPERATIONS or model.webhook_in(request)) and not capabilities.get("pushNotifications"):
+        raise _no_push(None)
+    if operation is EXTENDED_CARD:
+        if not capabilities.get("extendedAgentCard"):
+            raise Refusal(Reason.UNSUPPORTED_OPERATION, "This agent has no extended card.")
+        return
+    required = {each.get("uri", "") for each in capabilities.get("extensions", []) if each.get("required")}
+    if missing := sorted(required - asked.extensions.requested - {""}):
+        message = f"This agent requires extensions that A2A-Extensions does not name: {', '.join(missing)}"
+        raise Refusal(Reason.EXTENSION_SUPPORT_REQUIRED, message)
+
+
+def _no_push(cause: str | None) -> Refusal:
+    return Refusal(Reason.PUSH_NOTIFICATION_NOT_SUPPORTED, "This agent does not send push notifications.", cause=cause)

@@ -1,0 +1,71 @@
+"""One caller's line to one agent. Whatever comes back on it has passed the ownership check."""
+
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from a2a_gateway.gate.agents import Agents
+from a2a_gateway.gate.ownership import Ownership
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.protocol import model
+from a2a_gateway.protocol.operations import GET_TASK, Operation
+from a2a_gateway.store.transaction import Transaction
+from a2a_gateway.upstream.agent_client import Extensions
+from a2a_gateway.upstream.card_watch import Link
+
+
+@dataclass(frozen=True)
+class Line:
+    agents: Agents
+    link: Link
+    principal: Principal
+    extensions: Extensions
+    ownership: Ownership
+
+    @classmethod
+    def to(
+        cls, agents: Agents, link: Link, principal: Principal, extensions: Extensions, owner_uid: str = ""
+    ) -> "Line":
+        agent_uid, most = link.route.agent.entry.uid, agents.limits.identifiers
+        ownership = Ownership(agents.state, agent_uid, principal.project, owner_uid or principal.uid, most)
+        return cls(agents, link, principal, extensions, ownership)
+
+    @property
+    def agent_uid(self) -> str:
+        return self.link.route.agent.entry.uid
+
+    async def replies(
+        self, operation: Operation, request: model.Request, decision_id: str, changes: Transaction
+    ) -> AsyncGenerator[model.Reply]:
+        name, owner = self.link.route.agent.name, self.ownership.owner_uid
+        token = self.agents.tokens.mint(self.principal, name, decision_id, time.time(), owner)
+        replies = self.agents.client.call(
+            self.link, operation, request, request_id=decision_id, token=token, extensions=self.extensions
+        )
+        async with aclosing(replies):
+            async for reply in replies:
+                if isinstance(reply, model.Task | model.SendMessageResponse):
+                    await self.take_in(model.payload_of(reply), changes, model.history_length_of(request))
+                yield reply
+
+    async def ask(
+        self, operation: Operation, request: model.Request, decision_id: str, changes: Transaction
+    ) -> model.Reply:
+        async with aclosing(self.replies(operation, request, decision_id, changes)) as replies:
+            return await anext(replies)
+
+    async def get_task(self, task_id: str, history_length: int | None, decision_id: str) -> model.Task:
+        """What it learns is committed by itself, so several may run at once."""
+        with self.agents.store.transaction() as changes:
+            task = await self.ask(GET_TASK, model.GetTaskRequest(task_id, history_length), decision_id, changes)
+            await changes.commit()
+        if not isinstance(task, model.Task):
+            raise TypeError("GetTask gives a task")
+        return task
+
+    async def take_in(self, event: model.Event, changes: Transaction, history_length: int | None = None) -> None:
+        """The way in for all that an agent says, in a reply, a stream or a push."""
+        if isinstance(event, model.Task) and history_length is not None:  # Not every agent honours it.
+            event.history = event.history[-history_length:] if history_length else []
+        await self.ownership.check_reply(event, changes)

@@ -1,0 +1,166 @@
+"""The four operations on push configs, and the config that a message may carry."""
+
+import re
+from contextlib import suppress
+from types import TracebackType
+
+import msgspec
+
+from a2a_gateway.config.trust import HTTP_TOKEN, ClientEntry
+from a2a_gateway.config.webhooks import is_listed
+from a2a_gateway.errors import Reason, Refusal, over_limit
+from a2a_gateway.gate.call import Permit
+from a2a_gateway.gate.line import Line
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.protocol import model
+from a2a_gateway.protocol.operations import CREATE_CONFIG, DELETE_CONFIG
+from a2a_gateway.store.tables import lookup_of
+from a2a_gateway.upstream.agent_errors import task_not_found
+from a2a_gateway.upstream.push_configs import PushConfigRow, Webhook
+
+_MAX_CHARACTERS = 8192  # Of a URL, or of a credential: about what servers take in a header.
+_MAY_HAVE_ARRIVED = (Reason.UPSTREAM_TIMEOUT, Reason.UPSTREAM_UNAVAILABLE)
+
+
+def check_webhook_url(url: str, client: ClientEntry) -> None:
+    if len(url) > _MAX_CHARACTERS or not is_listed(url, client.webhooks):
+        message = "The webhook's URL is not among those that an admin has allowed for this client."
+        raise Refusal(Reason.WEBHOOK_NOT_ALLOWED, message, cause="not among the client's webhooks")
+
+
+async def check_new_config(line: Line, request: model.Request, revision: Revision) -> None:
+    webhook, task_id, most = _webhook_of(request), model.task_named_by(request), line.agents.limits.push_configs
+    login = webhook.authentication or model.AuthenticationInfo()
+    faults = {
+        "taskId": webhook.task_id not in ("", task_id) or (webhook is request and not task_id),
+        "token": not _fits_a_header(webhook.token),
+        "authentication.scheme": not re.fullmatch(HTTP_TOKEN, login.scheme or "Bearer") or len(login.scheme) > 64,
+        "authentication.credentials": not _fits_a_header(login.credentials),
+    }
+    for field in (field for field, is_faulty in faults.items() if is_faulty):
+        fault = "It must name the call's task." if field == "taskId" else "It must be ASCII that fits an HTTP header."
+        raise Refusal(Reason.INVALID_PARAMS, f"Invalid {field} in the push config. {fault}", violations={field: fault})
+    check_webhook_url(webhook.url, revision.clients[line.principal.name].entry)
+    if task_id and len((await _by_name(line, task_id)).keys() - {webhook.id or task_id}) >= most:
+        raise over_limit("The number of this task's push configs", "push_configs", most)
+
+
+class NewConfig:
+    """It is durable before the agent hears of it, since the agent may post to it before it answers."""
+
+    def __init__(self, line: Line, request: model.Request, version: str, permit: Permit) -> None:
+        self._line, self._changes, self._configs = line, permit.changes, line.agents.push.configs
+        self._is_inline, self._is_settled = isinstance(request, model.SendMessageRequest), False
+        self.row, self.for_agent = self._configs.new(
+            _webhook_of(request),
+            line.principal,
+            line.agent_uid,
+            task_id=model.task_named_by(request),
+            context_id=request.message.context_id if isinstance(request, model.SendMessageRequest) else "",
+            version=version,
+        )
+
+    async def __aenter__(self) -> None:
+        self._changes.add(self.row)
+        await self._changes.commit()
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        if self._is_settled or not isinstance(error, Refusal):
+            return
+        # A message that got no answer may have begun a task, of which only its events can tell the caller.
+        if not (self._is_inline and error.reason in _MAY_HAVE_ARRIVED):
+            self._changes.abandon()
+            await _delete(self._line, [self.row])
+
+    def put_into(self, request: model.Request) -> model.Request:
+        if not (isinstance(request, model.SendMessageRequest) and request.configuration):
+            raise TypeError("only a message carries a config")
+        configuration = msgspec.structs.replace(request.configuration, task_push_notification_config=self.for_agent)
+        return msgspec.structs.replace(request, configuration=configuration)
+
+    async def settle(self, task_id: str, agent_config_id: str = "") -> None:
+        """The agent has taken it. It replaces any earlier config of the same id."""
+        if self._is_settled or not task_id:
+            return
+        self._is_settled = True
+        await self._changes.commit()  # An event takes a config's lock before an owner's, so those are let go first.
+        await self._changes.lock([lookup_of(PushConfigRow, self.row.id)])
+        if current := await self._configs.live(self.row.id):
+            ids = {"task_id": current.task_id or task_id, "agent_config_id": agent_config_id or current.agent_config_id}
+            if (settled := msgspec.structs.replace(current, **ids)) != current:
+                self._changes.add(settled)
+        await self._changes.commit()
+        if self.row.task_id:
+            rows = await self._configs.of_task(self._line.principal, self._line.agent_uid, task_id)
+            await _delete(
+                self._line, [row for row in rows if row.name == self.row.name and row.made_at < self.row.made_at]
+            )
+
+
+async def create(line: Line, webhook: Webhook, version: str, permit: Permit) -> Webhook:
+    config = NewConfig(line, webhook, version, permit)
+    async with config:
+        taken = await line.ask(CREATE_CONFIG, config.for_agent, permit.decision_id, permit.changes)
+        await config.settle(webhook.task_id, taken.id if isinstance(taken, Webhook) else "")
+    return _shown(line, config.row)
+
+
+async def get(line: Line, request: model.GetTaskPushNotificationConfigRequest) -> Webhook:
+    rows = await _by_name(line, request.task_id)
+    row = rows.get(request.id or request.task_id) or (None if request.id else next(iter(rows.values()), None))
+    if row is None:
+        raise task_not_found("no such push config")
+    return _shown(line, row)
+
+
+async def list_all(
+    line: Line, request: model.ListTaskPushNotificationConfigsRequest
+) -> model.ListTaskPushNotificationConfigsResponse:
+    """A page token is the id of the page's first config."""
+    rows = await _by_name(line, request.task_id)
+    names = sorted(name for name in rows if name >= request.page_token)
+    size = request.page_size or len(names)
+    configs = [_shown(line, rows[name]) for name in names[:size]]
+    return model.ListTaskPushNotificationConfigsResponse(configs, names[size] if size < len(names) else "")
+
+
+async def delete(line: Line, request: model.DeleteTaskPushNotificationConfigRequest, permit: Permit) -> model.Empty:
+    rows = await line.agents.push.configs.of_task(line.principal, line.agent_uid, request.task_id)
+    if named := [row for row in rows if row.name == request.id]:
+        await _delete(line, named)
+        # Nothing more is delivered, whatever the agent makes of this.
+        with suppress(Refusal):
+            for_agent = msgspec.structs.replace(request, id=named[-1].agent_config_id)
+            await line.ask(DELETE_CONFIG, for_agent, permit.decision_id, permit.changes)
+    return model.Empty()
+
+
+async def _delete(line: Line, rows: list[PushConfigRow]) -> None:
+    with line.agents.store.transaction() as changes:
+        await changes.lock(lookup_of(PushConfigRow, row.id) for row in rows)
+        for row in rows:
+            changes.add((await line.agents.push.configs.live(row.id) or row).deleted())
+        await changes.commit()
+
+
+async def _by_name(line: Line, task_id: str) -> dict[str, PushConfigRow]:
+    return {row.name: row for row in await line.agents.push.configs.of_task(line.principal, line.agent_uid, task_id)}
+
+
+def _shown(line: Line, row: PushConfigRow) -> Webhook:
+    """Without `credentials`, which can be set and never read."""
+    webhook = line.agents.push.configs.webhook_of(row)
+    if webhook is None:
+        raise task_not_found("no such push config")
+    login = webhook.authentication and model.AuthenticationInfo(webhook.authentication.scheme)
+    return msgspec.structs.replace(webhook, authentication=login)
+
+
+def _webhook_of(request: model.Request) -> Webhook:
+    if webhook := model.webhook_in(request):
+        return webhook
+    raise TypeError("this request has no push config")
+
+
+def _fits_a_header(text: str) -> bool:
+    return len(text) <= _MAX_CHARACTERS and text.isascii() and text.isprintable()

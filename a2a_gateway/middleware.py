@@ -1,0 +1,57 @@
+"""For agents: ASGI middleware that lets in only calls that came through the gateway. It is public API."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from starlette.authentication import AuthCredentials, SimpleUser
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
+from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS, UPSTREAM_TOKEN_TYPE, upstream_audience
+from a2a_gateway.jose.jws import SignatureError, verify_jwt
+from a2a_gateway.jose.keys import PublicKey
+
+__all__ = ["GatewayOnly"]
+
+
+class GatewayOnly:
+    """`gateway` is its public URL, `agent` this agent's name there, and `keys` its /.well-known/jwks.json.
+
+    The token's claims are put in `scope["a2a_gateway"]`. `scope["user"]` is named for the uid of the caller whose
+    task it is, which is what the Python SDK's task stores keep tasks apart by.
+    """
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        *,
+        gateway: str,
+        agent: str,
+        keys: Sequence[PublicKey],
+        public_paths: Collection[str] = ("/.well-known/agent-card.json",),
+    ) -> None:
+        self._app, self._keys, self._public_paths = app, keys, frozenset(public_paths)
+        self._expected = {"iss": gateway.rstrip("/"), "aud": upstream_audience(agent)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_public = scope.get("method") in ("GET", "HEAD") and scope["path"] in self._public_paths
+        if scope["type"] == "lifespan" or is_public:
+            await self._app(scope, receive, send)
+        elif claims := self._claims(Headers(scope=scope).get("authorization", "")):
+            user = SimpleUser(claims.get("task_owner", claims["sub"]))
+            await self._app({**scope, "a2a_gateway": claims, "user": user, "auth": AuthCredentials()}, receive, send)
+        else:
+            error = {"code": 401, "status": "UNAUTHENTICATED", "message": "Call this agent through its gateway."}
+            refusal = JSONResponse({"error": error}, 401, {"WWW-Authenticate": "Bearer"})
+            await (refusal if scope["type"] == "http" else WebSocketClose(1008))(scope, receive, send)
+
+    def _claims(self, authorization: str) -> Mapping[str, Any] | None:
+        try:
+            header, claims = verify_jwt(authorization.removeprefix("Bearer "), self._keys)
+        except SignatureError:
+            return None
+        is_ours = header.get("typ") == UPSTREAM_TOKEN_TYPE and self._expected.items() <= claims.items()
+        return claims if is_ours and time.time() < claims["exp"] + CLOCK_SKEW_SECONDS else None

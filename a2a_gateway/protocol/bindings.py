@@ -1,0 +1,38 @@
+"""The bindings and versions that the gateway speaks, to callers and to agents alike."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.protocol.codec import Codec
+from a2a_gateway.protocol.dialect import CURRENT
+from a2a_gateway.protocol.jsonrpc import JsonRpc
+from a2a_gateway.protocol.legacy_json import LEGACY_JSON
+from a2a_gateway.protocol.legacy_proto import LEGACY_PROTO, LEGACY_PYTHON
+from a2a_gateway.protocol.operations import LEGACY_VERSION, VERSION, major_minor
+from a2a_gateway.protocol.rest import Rest
+
+_CODECS: dict[str, type[Codec]] = {codec.BINDING: codec for codec in (JsonRpc, Rest)}
+
+
+@dataclass(frozen=True)
+class Wire:
+    binding: str
+    version: str
+
+    def codec(self, limits: Limits, *, python_sdk: bool = False) -> Codec:
+        """`python_sdk` says who is at the other end, which matters for 0.3 over HTTP+JSON alone."""
+        legacy = LEGACY_JSON if self.binding == JsonRpc.BINDING else LEGACY_PYTHON if python_sdk else LEGACY_PROTO
+        return _CODECS[self.binding](self.version, legacy if self.version == LEGACY_VERSION else CURRENT, limits)
+
+    def __str__(self) -> str:
+        return f"{self.binding} {self.version}"
+
+
+# Best first: 0.3 has no place for some fields, and over HTTP+JSON for the fewest.
+WIRES = tuple(Wire(binding, version) for version in (VERSION, LEGACY_VERSION) for binding in _CODECS)
+
+
+def asked_version(named: Iterable[str]) -> str:
+    """From every A2A-Version of a request. Several that differ make a version that does not exist."""
+    return ",".join(sorted(set(map(major_minor, named)))) or LEGACY_VERSION

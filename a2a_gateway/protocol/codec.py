@@ -1,0 +1,104 @@
+"""What every binding does, towards a caller and towards an agent. Another binding is one more subclass."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from a2a_gateway import strict_json
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal, over_limit
+from a2a_gateway.protocol import model
+from a2a_gateway.protocol.decode import ShapeError
+from a2a_gateway.protocol.dialect import Dialect
+from a2a_gateway.protocol.operations import LEGACY_VERSION, VERSION, Operation
+from a2a_gateway.protocol.shapes import Json
+
+JSON = "application/json"
+A2A_JSON = "application/a2a+json"
+
+
+@dataclass(frozen=True)
+class HttpCall:
+    method: str
+    path: str = ""
+    """Below the agent's URL, and still percent-encoded."""
+    query: Sequence[tuple[str, str]] = ()
+    body: bytes = b""
+
+
+class Codec(ABC):
+    """For one call."""
+
+    BINDING: ClassVar[str]
+
+    def __init__(self, version: str, dialect: Dialect, limits: Limits) -> None:
+        """`version` is as the other side asked, and need not be one that exists."""
+        self.version, self.dialect, self.limits = version, dialect, limits
+
+    @property
+    def is_legacy(self) -> bool:
+        return self.version == LEGACY_VERSION
+
+    @property
+    def media_type(self) -> str:
+        return JSON
+
+    @abstractmethod
+    def read_request(self, call: HttpCall) -> tuple[Operation, model.Request]:
+        """Raises Refusal."""
+
+    @abstractmethod
+    def write_reply(self, operation: Operation, reply: model.Reply) -> bytes: ...
+
+    @abstractmethod
+    def write_refusal(self, refusal: Refusal, decision_id: str) -> tuple[int, bytes]:
+        """The HTTP status and the body."""
+
+    @abstractmethod
+    def write_refusal_event(self, body: bytes) -> bytes:
+        """That body as the last event of a stream."""
+
+    @abstractmethod
+    def write_request(self, operation: Operation, request: model.Request, request_id: str) -> HttpCall: ...
+
+    @abstractmethod
+    def read_result(self, operation: Operation, status: int, body: bytes) -> Any:
+        """A reply or an event, for the dialect to read. Raises RemoteError, or ShapeError with none of its text."""
+
+    def _require_known_version(self) -> None:
+        if self.version not in (VERSION, LEGACY_VERSION):
+            raise wrong_version("Send one A2A-Version")
+
+    def _request_json(self, body: bytes) -> Any:
+        try:
+            return strict_json.loads(body, self.limits.json_depth, self.limits.json_values)
+        except strict_json.JsonOverLimit as error:
+            raise over_limit("The request", error.limit_name, error.limit) from None
+        except strict_json.JsonError as error:
+            raise Refusal(Reason.PARSE_ERROR, f"The body is not valid JSON: {error}.") from None
+
+    def _request_from(self, operation: Operation, value: Any, from_path: Json | None = None) -> model.Request:
+        try:
+            return self.dialect.read_request(operation, value, from_path)
+        except ShapeError as error:
+            raise invalid_params(operation, error) from None
+
+
+def reply_json(body: bytes, limits: Limits) -> Any:
+    try:
+        return strict_json.loads(body, limits.json_depth, limits.json_values)
+    except strict_json.JsonOverLimit as excess:
+        raise ShapeError(f"it is over the limit {excess.limit_name} ({excess.limit})") from None
+    except strict_json.JsonError:
+        raise ShapeError("it is not valid JSON with distinct keys") from None
+
+
+def invalid_params(operation: Operation, error: ShapeError) -> Refusal:
+    violations: Mapping[str, str] = {error.place.removeprefix("$").removeprefix("."): str(error)}
+    return Refusal(Reason.INVALID_PARAMS, f"Invalid params for {operation.name}: {error}", violations=violations)
+
+
+def wrong_version(advice: str) -> Refusal:
+    message = f"{advice}: this gateway speaks A2A {VERSION} and {LEGACY_VERSION}, and a request without one is 0.3."
+    return Refusal(Reason.VERSION_NOT_SUPPORTED, message, metadata={"supportedVersions": f"{VERSION},{LEGACY_VERSION}"})

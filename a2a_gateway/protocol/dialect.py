@@ -1,0 +1,62 @@
+"""A dialect is one way of writing the model as JSON. That of 1.0 is the model's own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from a2a_gateway.protocol import model
+from a2a_gateway.protocol.decode import ShapeError, decode
+from a2a_gateway.protocol.operations import Operation
+from a2a_gateway.protocol.shapes import SAME, Json, Shape, agree, tidied
+
+
+@dataclass(frozen=True)
+class Dialect:
+    requests: Mapping[type[model.Request], Shape] = field(default_factory=dict)
+    replies: Mapping[type[model.Reply], Shape] = field(default_factory=dict)
+
+    def read_request(self, operation: Operation, value: Any, from_path: Json | None = None) -> model.Request:
+        """Raises ShapeError."""
+        value = self.requests.get(operation.request_type, SAME).read(value)
+        if from_path and isinstance(value, dict):
+            value = tidied(value)
+            for name, member in from_path.items():
+                agree(value, name, member)
+        return decode(value, operation.request_type)
+
+    def write_request(self, request: model.Request) -> Json:
+        return dict(self.requests.get(type(request), SAME).write(msgspec.to_builtins(request)))
+
+    def read_reply(self, operation: Operation, value: Any) -> model.Reply:
+        """Raises ShapeError."""
+        reply_type = operation.reply_type
+        if reply_type is model.Empty:
+            return model.Empty()
+        if reply_type is model.Card:
+            return decode({"content": value}, model.Card)
+        if shape := self.replies.get(reply_type):
+            value = shape.read(value)
+            update = value.get("statusUpdate") if isinstance(value, dict) else None
+            if operation.streams and isinstance(update, dict) and update.get("final") is True:
+                reply_type = model.LastResponse
+        if value is None:
+            raise ShapeError("it is null")
+        return decode(value, reply_type)
+
+    def write_reply(self, operation: Operation, reply: model.Reply) -> Any:
+        """A value for msgspec to encode."""
+        if isinstance(reply, model.Card):
+            return reply.content
+        shape = self.replies.get(operation.reply_type)
+        if shape is None:
+            return reply
+        value = msgspec.to_builtins(reply)
+        if isinstance(reply, model.StreamResponse) and (update := reply.status_update):
+            awaits_input = update.status.state == "TASK_STATE_INPUT_REQUIRED"
+            value["statusUpdate"]["final"] = awaits_input or model.ends_stream(reply)
+        return shape.write(value)
+
+
+CURRENT = Dialect()

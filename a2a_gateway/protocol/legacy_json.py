@@ -1,0 +1,150 @@
+"""A2A 0.3 as its JSON-RPC binding and its push notifications write it, with a `kind` on each object."""
+
+import typing
+from typing import Any
+
+from a2a_gateway.protocol import model
+from a2a_gateway.protocol.decode import ShapeError
+from a2a_gateway.protocol.dialect import Dialect
+from a2a_gateway.protocol.shapes import SAME, Json, Shape, each, fields, names, objects, picked, tidied
+
+# 0.3's data is always an object. This is the official SDKs' mark for another value, wrapped in one.
+_WRAPPED = "data_part_compat"
+
+
+def read_data(data: Any, part: Json) -> Json:
+    metadata = part.get("metadata")
+    is_marked = isinstance(metadata, dict) and metadata.get(_WRAPPED) is True
+    if is_marked and isinstance(data, dict) and list(data) == ["value"] and not isinstance(data["value"], dict):
+        rest = {key: member for key, member in part["metadata"].items() if key != _WRAPPED}
+        return {"data": data["value"], "metadata": rest or None}
+    return {"data": data}
+
+
+def write_data(part: Json) -> Json:
+    if isinstance(part["data"], dict):
+        return picked(part, data="data", metadata="metadata")
+    return {"data": {"value": part["data"]}, "metadata": part.get("metadata", {}) | {_WRAPPED: True}}
+
+
+def _read_part(part: Json) -> Json:
+    result = picked(part, text="text", metadata="metadata")
+    if isinstance(file := part.get("file"), dict):
+        result |= picked(tidied(file), bytes="raw", uri="url", name="filename", mimeType="mediaType")
+    return result | read_data(part["data"], part) if "data" in part else result
+
+
+def _write_part(part: Json) -> Json:
+    if "data" in part:
+        return {"kind": "data"} | write_data(part)
+    if "text" in part:
+        return {"kind": "text"} | picked(part, text="text", metadata="metadata")
+    content = {"bytes": model.standard_base64(part["raw"])} if "raw" in part else {"uri": part["url"]}
+    file = content | picked(part, filename="name", mediaType="mimeType")
+    return {"kind": "file", "file": file} | picked(part, metadata="metadata")
+
+
+def _read_authentication(value: Json) -> Json:
+    schemes = value.get("schemes")
+    return picked(value, credentials="credentials") | {
+        "scheme": schemes[0] if schemes and isinstance(schemes, list) else ""
+    }
+
+
+def _write_authentication(value: Json) -> Json:
+    return picked(value, credentials="credentials") | {"schemes": [value["scheme"]] if "scheme" in value else []}
+
+
+NO_TENANT = (None, SAME)
+WEBHOOK = fields(
+    authentication=objects(_read_authentication, _write_authentication), taskId=(None, SAME), tenant=NO_TENANT
+)
+
+
+def configuration(webhook_name: str, *, blocks_by_default: bool) -> Shape:
+    members = fields(taskPushNotificationConfig=(webhook_name, WEBHOOK), returnImmediately=(None, SAME))
+
+    def read(value: Json) -> Json:
+        blocking = value.get("blocking", blocks_by_default)
+        return {**members.read(value), "returnImmediately": not blocking if isinstance(blocking, bool) else blocking}
+
+    return objects(read, lambda value: members.write(value) | {"blocking": not value.get("returnImmediately")})
+
+
+_STATE = names(
+    {state: state.removeprefix("TASK_STATE_").lower().replace("_", "-") for state in typing.get_args(model.TaskState)}
+    | {"TASK_STATE_UNSPECIFIED": "unknown"}
+)
+_PARTS = each(objects(_read_part, _write_part))
+_ROLE = names({"ROLE_USER": "user", "ROLE_AGENT": "agent"})
+_MESSAGE = fields(role=_ROLE, parts=_PARTS, constants={"kind": "message"})
+_STATUS = fields(state=_STATE, message=_MESSAGE)
+_ARTIFACT = fields(parts=_PARTS)
+_TASK = fields(
+    status=_STATUS, artifacts=each(_ARTIFACT), history=each(_MESSAGE), constants={"kind": "task", "contextId": ""}
+)
+_EVENTS = {
+    "task": _TASK,
+    "message": _MESSAGE,
+    "statusUpdate": fields(status=_STATUS, constants={"kind": "status-update"}),
+    "artifactUpdate": fields(artifact=_ARTIFACT, constants={"kind": "artifact-update"}),
+}
+_BY_KIND = {"task": "task", "message": "message", "status-update": "statusUpdate", "artifact-update": "artifactUpdate"}
+
+
+def _read_event(event: Json) -> Json:
+    name = _BY_KIND.get(str(event.get("kind")))
+    if name is None:
+        raise ShapeError("Expected a task, a message or an update - at `$.kind`")
+    return {name: _EVENTS[name].read(event)}
+
+
+def _write_event(response: Json) -> Any:
+    [(name, event)] = response.items()
+    return _EVENTS[name].write(event)
+
+
+def _read_config(value: Json) -> Any:
+    webhook = WEBHOOK.read(value.get("pushNotificationConfig"))
+    return webhook | {"taskId": value.get("taskId")} if isinstance(webhook, dict) else webhook
+
+
+_EVENT = objects(_read_event, _write_event)
+_CONFIG = objects(
+    _read_config, lambda config: {"taskId": config.get("taskId", ""), "pushNotificationConfig": WEBHOOK.write(config)}
+)
+# Here `id` is the task, and in 1.0 the config.
+_CONFIG_NAME = fields(taskId=("id", SAME), id=("pushNotificationConfigId", SAME), tenant=NO_TENANT)
+_PLAIN = fields(tenant=NO_TENANT)
+
+LEGACY_JSON = Dialect(
+    requests={
+        model.SendMessageRequest: fields(
+            message=_MESSAGE,
+            configuration=configuration("pushNotificationConfig", blocks_by_default=True),
+            tenant=NO_TENANT,
+        ),
+        model.GetTaskRequest: _PLAIN,
+        model.ListTasksRequest: fields(status=_STATE, tenant=NO_TENANT),
+        model.CancelTaskRequest: _PLAIN,
+        model.SubscribeToTaskRequest: _PLAIN,
+        model.TaskPushNotificationConfig: _CONFIG,
+        model.GetTaskPushNotificationConfigRequest: _CONFIG_NAME,
+        model.ListTaskPushNotificationConfigsRequest: fields(
+            taskId=("id", SAME), pageSize=(None, SAME), pageToken=(None, SAME), tenant=NO_TENANT
+        ),
+        model.DeleteTaskPushNotificationConfigRequest: _CONFIG_NAME,
+        model.GetExtendedAgentCardRequest: _PLAIN,
+    },
+    replies={
+        model.SendMessageResponse: _EVENT,
+        model.StreamResponse: _EVENT,
+        model.Task: _TASK,
+        model.ListTasksResponse: fields(tasks=each(_TASK)),
+        model.TaskPushNotificationConfig: _CONFIG,
+        model.ListTaskPushNotificationConfigsResponse: Shape(
+            lambda configs: {"configs": each(_CONFIG).read(configs)}, lambda page: each(_CONFIG).write(page["configs"])
+        ),
+        model.Empty: Shape(SAME.read, lambda _: None),
+    },
+)

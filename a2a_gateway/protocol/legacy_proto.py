@@ -1,0 +1,135 @@
+"""A2A 0.3 as its HTTP+JSON binding writes it: the ProtoJSON of 0.3's proto.
+
+The Python SDK departs from that in two ways. It applies base64 to a file's bytes twice, and it wraps a new push
+config in a request object. Both forms of config are read; the form of the bytes has to be known.
+"""
+
+import base64
+import binascii
+import re
+from typing import Any
+
+from a2a_gateway.protocol import model
+from a2a_gateway.protocol.decode import ShapeError
+from a2a_gateway.protocol.dialect import Dialect
+from a2a_gateway.protocol.legacy_json import NO_TENANT, WEBHOOK, configuration, read_data, write_data
+from a2a_gateway.protocol.shapes import SAME, Json, Shape, agree, each, fields, names, objects, picked, tidied
+
+_RESOURCE_NAME = re.compile(r"tasks/(.*?)(?:/pushNotificationConfigs(?:/(.*))?)?", re.DOTALL)
+
+
+def _read_twice_encoded(text: Any) -> Any:
+    try:
+        inner = binascii.a2b_base64(model.standard_base64(text), strict_mode=True).decode("ascii")
+        binascii.a2b_base64(inner, strict_mode=True)
+    except (ValueError, AttributeError):
+        return text
+    return inner
+
+
+_ONCE = Shape(SAME.read, model.standard_base64)
+_TWICE = Shape(_read_twice_encoded, lambda text: base64.b64encode(model.standard_base64(text).encode()).decode())
+
+
+def _part(raw: Shape) -> Shape:
+    def read(part: Json) -> Json:
+        result = picked(part, text="text", metadata="metadata")
+        if isinstance(file := part.get("file"), dict):
+            result |= picked(
+                tidied(file), fileWithBytes="raw", fileWithUri="url", name="filename", mimeType="mediaType"
+            )
+        if "raw" in result:
+            result["raw"] = raw.read(result["raw"])
+        if isinstance(data := part.get("data"), dict):
+            result |= read_data(data.get("data", {}), part)
+        return result
+
+    def write(part: Json) -> Json:
+        if "data" in part:
+            written = write_data(part)
+            return written | {"data": {"data": written["data"]}}
+        if "text" in part:
+            return picked(part, text="text", metadata="metadata")
+        content = {"fileWithBytes": raw.write(part["raw"])} if "raw" in part else {"fileWithUri": part["url"]}
+        return {"file": content | picked(part, filename="name", mediaType="mimeType")} | picked(
+            part, metadata="metadata"
+        )
+
+    return objects(read, write)
+
+
+def _ids_in(name: Any) -> tuple[str, str]:
+    """The task and the config that a resource name gives."""
+    found = _RESOURCE_NAME.fullmatch(name) if isinstance(name, str) else None
+    if name and not found:
+        raise ShapeError("Expected a resource name that starts with `tasks/`")
+    return (found[1], found[2] or "") if found else ("", "")
+
+
+def _read_config(value: Json) -> Any:
+    config = tidied(value["config"]) if isinstance(value.get("config"), dict) else value
+    webhook = WEBHOOK.read(config.get("pushNotificationConfig"))
+    if isinstance(webhook, dict):
+        task_id, config_id = _ids_in(config.get("name"))
+        agree(webhook, "taskId", task_id)
+        agree(webhook, "taskId", _ids_in(value.get("parent"))[0])
+        # For a config without an id, the SDKs put their language's word for nothing into the name.
+        named = None if config_id in ("None", "undefined") else config_id
+        webhook["id"] = webhook.get("id") or value.get("configId") or named
+    return webhook
+
+
+def _write_config(config: Json) -> Json:
+    name = f"tasks/{config.get('taskId', '')}/pushNotificationConfigs/{config.get('id', '')}"
+    return {"name": name, "pushNotificationConfig": WEBHOOK.write(config)}
+
+
+def _write_wrapped_config(config: Json) -> Json:
+    parent = f"tasks/{config.get('taskId', '')}"
+    return {"parent": parent, "configId": config.get("id", ""), "config": _write_config(config)}
+
+
+def _read_task_name(request: Json) -> Json:
+    agree(request, "id", _ids_in(request.get("name"))[0])
+    return request
+
+
+def _dialect(raw: Shape, new_config: Shape) -> Dialect:
+    parts, state = each(_part(raw)), names({"TASK_STATE_CANCELED": "TASK_STATE_CANCELLED"})
+    message = fields(parts=("content", parts), referenceTaskIds=(None, SAME))
+    members = fields(state=state, message=message)
+    status = objects(lambda value: {"state": "TASK_STATE_UNSPECIFIED"} | members.read(value), members.write)
+    artifact = fields(parts=parts)
+    task = fields(status=status, artifacts=each(artifact), history=each(message))
+    event = fields(
+        task=task, message=message, statusUpdate=fields(status=status), artifactUpdate=fields(artifact=artifact)
+    )
+    send = fields(
+        message=message, configuration=configuration("pushNotification", blocks_by_default=False), tenant=NO_TENANT
+    )
+    task_name = objects(_read_task_name, lambda request: {"name": f"tasks/{request['id']}"})
+    config = objects(_read_config, _write_config)
+    return Dialect(
+        requests={
+            model.SendMessageRequest: objects(lambda value: send.read(_by_json_names(value)), send.write),
+            model.ListTasksRequest: fields(status=state, tenant=NO_TENANT),
+            model.CancelTaskRequest: task_name,
+            model.SubscribeToTaskRequest: task_name,
+            model.TaskPushNotificationConfig: new_config,
+        },
+        replies={
+            model.SendMessageResponse: event,
+            model.StreamResponse: event,
+            model.Task: task,
+            model.ListTasksResponse: fields(tasks=each(task)),
+            model.TaskPushNotificationConfig: config,
+            model.ListTaskPushNotificationConfigsResponse: fields(configs=each(config)),
+        },
+    )
+
+
+# The proto's own name for the message of a request is a valid spelling too.
+_by_json_names = fields(message=("request", SAME)).read
+
+LEGACY_PROTO = _dialect(_ONCE, objects(_read_config, _write_config))
+LEGACY_PYTHON = _dialect(_TWICE, objects(_read_config, _write_wrapped_config))

@@ -1,0 +1,50 @@
+"""Which of an agent's signed cards is approved, and which were before it."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from a2a_gateway.cards import forms
+from a2a_gateway.cards.document import read_card
+from a2a_gateway.cards.verify import digest_of_payload
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import Row
+
+
+class CardRow(Row, kw_only=True):
+    """An agent's newest row is its approved card."""
+
+    TABLE = "cards"
+    KEY = ("agent_uid", "digest")
+    SHARED = True
+    LARGE = "served"
+
+    agent_uid: str
+    digest: str
+    approved_at: float
+    served: bytes
+    """With its signatures, so that it is verified again against whatever keys are trusted then."""
+
+    @property
+    def payload(self) -> bytes:
+        card, _ = read_card(self.served, len(self.served))
+        return next(payload for _, payload in forms.payloads(card) if digest_of_payload(payload) == self.digest)
+
+
+@dataclass(frozen=True)
+class Approvals:
+    approved: CardRow | None = None
+    superseded: Collection[str] = ()
+
+
+def new_approval(agent_uid: str, digest: str, served: bytes) -> CardRow:
+    return CardRow(agent_uid=agent_uid, digest=digest, approved_at=time.time(), served=served)
+
+
+async def read_approvals(store: Store, agent_uid: str) -> Approvals:
+    newest = await store.select(CardRow, "WHERE agent_uid = ? ORDER BY position DESC LIMIT 1", [agent_uid])
+    if not newest:
+        return Approvals()
+    query = "SELECT DISTINCT digest FROM cards WHERE agent_uid = ?"
+    digests = await store.scan(lambda database: database.query(query, [agent_uid]))
+    return Approvals(newest[0], {digest for (digest,) in digests} - {newest[0].digest})

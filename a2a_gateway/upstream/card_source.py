@@ -1,0 +1,72 @@
+"""What one agent last served: its card, and the key set that the admin named for it."""
+
+import re
+import time
+from pathlib import Path
+
+import aiohttp
+
+from a2a_gateway.cards import CardError, KeyFormatError, PublicKey, load_public_keys
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.urls import origin
+from a2a_gateway.jose.keys import holds_private_key
+from a2a_gateway.upstream.admission import Agent, Signers
+from a2a_gateway.upstream.card_fetch import CardUnreachable, Document, Fetcher
+from a2a_gateway.upstream.credentials import CredentialError, Credentials
+
+
+class CardSource:
+    def __init__(self, agent: Agent, home: Path, session: aiohttp.ClientSession, limits: Limits) -> None:
+        self.agent, self._session, self._limits = agent, session, limits
+        self.credentials = Credentials(agent.entry, home, session, limits)
+        self._card: Document | None = None
+        self._key_set: Document | None = None
+        self._fetched_keys: list[PublicKey] = []
+        self._keys_expire_at = float("inf")
+        self.keys_problem: str | None = None
+
+    async def fetch_card(self) -> bytes:
+        """Raises CardUnreachable, or CardError."""
+        entry = self.agent.entry
+        try:
+            # They are for where calls go. They are asked for anyway, so that a fault in them shows early.
+            credentials = await self.credentials.headers()
+            is_same_host = origin(entry.call_url or entry.url) == origin(entry.url)
+            tls = self.credentials.tls(with_system_roots=not is_same_host)
+        except CredentialError as error:
+            raise CardUnreachable(str(error)) from None
+        fetcher = Fetcher(self._session, self._limits, tls, credentials if is_same_host else {})
+        self._card = await fetcher.card(entry.url, self._card)
+        return self._card.body
+
+    async def fetch_keys(self) -> None:
+        """Being down leaves the earlier keys, up to their maximum age. Serving anything else replaces them."""
+        url = self.agent.entry.keys_url
+        if url is None:
+            return
+        try:
+            fetcher = Fetcher(self._session, self._limits, self.credentials.tls(with_system_roots=True))
+            self._key_set = await fetcher.get(url, self._key_set, "key set")
+            self._fetched_keys, self.keys_problem = _read_key_set(self._key_set.body), None
+            self._keys_expire_at = time.time() + self._limits.card_max_age_seconds
+        except (CardUnreachable, CredentialError) as error:
+            self.keys_problem = str(error)
+        except (CardError, KeyFormatError) as error:
+            self._fetched_keys, self.keys_problem = [], f"the key set at {url} is unusable: {error}"
+
+    def signers(self) -> Signers:
+        now = time.time()
+        fetched = self._fetched_keys if now < self._keys_expire_at else []
+        return Signers([*self.agent.keys, *fetched], self.agent.entry.revoked_keys, now)
+
+    def keys_hold_until(self, signers: Signers) -> float:
+        return min(signers.next_expiry, self._keys_expire_at if self._keys_expire_at > signers.now else float("inf"))
+
+
+def _read_key_set(content: bytes) -> list[PublicKey]:
+    if not re.match(rb"(\xef\xbb\xbf)?\s*\{", content):
+        raise KeyFormatError("it is not a JWKS")
+    keys = load_public_keys(content)
+    if holds_private_key(content):
+        raise KeyFormatError("it publishes a private key")
+    return keys

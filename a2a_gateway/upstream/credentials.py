@@ -1,0 +1,133 @@
+"""How the gateway proves itself to one agent. It comes from trust.toml, never from the card."""
+
+import asyncio
+import os
+import re
+import ssl
+import time
+from base64 import b64encode
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote_plus
+
+import aiohttp
+import msgspec
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.trust import AgentEntry, HeaderLogin, OAuthLogin
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.text import decode_text, printable
+from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body
+
+_MAX_SECRET_BYTES = 64 * 1024
+_ASSUMED_TOKEN_SECONDS = 300
+_RETRY_SECONDS = 1  # The least time between requests to a token endpoint that is failing.
+
+
+class CredentialError(GatewayError):
+    """For admins. It never holds a secret."""
+
+
+class _Token(msgspec.Struct):
+    access_token: Annotated[str, msgspec.Meta(pattern=r"^[!-~]+\Z")]
+    token_type: Annotated[str, msgspec.Meta(pattern=r"(?i)^bearer\Z")] = "Bearer"  # noqa: S105
+    expires_in: float | None = None
+
+
+class Credentials:
+    """Files are read again when they change, so a secret or a certificate rotates without a restart."""
+
+    def __init__(self, entry: AgentEntry, home: Path, session: aiohttp.ClientSession, limits: Limits) -> None:
+        self._entry, self._home, self._session, self._limits = entry, home, session, limits
+        self._contexts: dict[bool, tuple[object, ssl.SSLContext]] = {}
+        self._fetching = asyncio.Lock()
+        self._token: str | CredentialError = ""
+        self._token_until = 0.0
+
+    async def headers(self) -> dict[str, str]:
+        """Empty if the agent takes the gateway's minted token."""
+        if header := self._entry.header:
+            return {header.name: header.prefix + self._secret(header)}
+        if oauth := self._entry.oauth:
+            return {"Authorization": f"Bearer {await self._access_token(oauth)}"}
+        return {}
+
+    def forget(self, refused: dict[str, str]) -> bool:
+        """Drop a token that the agent turned away. Returns whether another is worth trying."""
+        if refused.get("Authorization") == f"Bearer {self._token}":
+            self._token_until = 0
+        return self._entry.oauth is not None
+
+    def tls(self, *, with_system_roots: bool = False) -> ssl.SSLContext | bool:
+        """The system's roots are for a key set or a token endpoint, which may be a public service."""
+        entry = self._entry
+        ca, chain, key = (name and self._home / name for name in (entry.ca_file, entry.cert_file, entry.key_file))
+        if not (ca or chain):
+            return True
+        try:
+            stamp = [(status := path.stat()).st_mtime_ns + status.st_ino for path in (ca, chain, key) if path]
+            if self._contexts.get(with_system_roots, (None,))[0] != stamp:
+                context = ssl.create_default_context(cafile=ca or None)
+                if with_system_roots:
+                    context.load_default_certs()
+                if chain:
+                    context.load_cert_chain(chain, key or None, password="")  # Never a prompt.
+                self._contexts[with_system_roots] = stamp, context
+        except (OSError, ValueError) as error:
+            names = ", ".join(filter(None, (entry.ca_file, entry.cert_file, entry.key_file)))
+            reason = getattr(error, "reason", None) or getattr(error, "strerror", error)
+            raise CredentialError(f"its TLS files ({printable(names)}) cannot be used: {reason}") from None
+        return self._contexts[with_system_roots][1]
+
+    def _secret(self, source: HeaderLogin | OAuthLogin) -> str:
+        place = printable(f"${source.env}" if source.env else str(source.file))
+        try:
+            if source.env:
+                secret = os.environ.get(source.env, "").strip()
+            else:
+                with (self._home / str(source.file)).open("rb") as file:
+                    secret = decode_text(file.read(_MAX_SECRET_BYTES)).strip()
+        except (OSError, ValueError) as error:
+            raise CredentialError(
+                f"its secret in {place} cannot be read: {getattr(error, 'strerror', error)}"
+            ) from None
+        if not re.fullmatch(r"[ -~]{1,16384}", secret):
+            raise CredentialError(f"its secret in {place} is {'not one line of ASCII' if secret else 'missing'}")
+        return secret
+
+    async def _access_token(self, oauth: OAuthLogin) -> str:
+        async with self._fetching:
+            if time.monotonic() >= self._token_until:
+                try:
+                    token = await self._fetch_token(oauth)
+                    self._token, seconds = token.access_token, 0.9 * (token.expires_in or _ASSUMED_TOKEN_SECONDS)
+                except CredentialError as error:
+                    self._token, seconds = error, _RETRY_SECONDS
+                self._token_until = time.monotonic() + seconds
+        if isinstance(self._token, CredentialError):
+            raise CredentialError(str(self._token))
+        return self._token
+
+    async def _fetch_token(self, oauth: OAuthLogin) -> _Token:
+        form, secret = oauth.parameters | {"grant_type": "client_credentials"}, self._secret(oauth)
+        headers, tls = {"Accept": "application/json"}, self.tls(with_system_roots=True)
+        if oauth.method == "client_secret_post":
+            form |= {"client_id": oauth.client_id, "client_secret": secret}
+        else:  # RFC 6749 §2.3.1
+            pair = f"{quote_plus(oauth.client_id)}:{quote_plus(secret)}"
+            headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
+        try:
+            async with (
+                asyncio.timeout(self._limits.connect_seconds),
+                self._session.post(
+                    oauth.token_url, data=form, headers=headers, ssl=tls, allow_redirects=False
+                ) as reply,
+            ):
+                if reply.status == 200:
+                    return msgspec.json.decode(await read_body(reply, _MAX_SECRET_BYTES), type=_Token, strict=False)
+                fault = f"it answered HTTP {reply.status}"
+        except (BodyTooLarge, msgspec.DecodeError, UnicodeError, RecursionError):
+            fault = "its answer is not a bearer token"
+        except (aiohttp.ClientError, TimeoutError) as error:
+            fault = describe(error)
+        raise CredentialError(f"no token from {oauth.token_url}: {fault}")

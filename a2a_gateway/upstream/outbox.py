@@ -1,0 +1,170 @@
+"""Push events on their way to callers: durable before the agent hears of it, and in order for each config."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from a2a_gateway.audit.log import AuditLog
+from a2a_gateway.audit.records import Record
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.jose.sealing import Seal
+from a2a_gateway.protocol.codec import A2A_JSON, JSON
+from a2a_gateway.protocol.operations import LEGACY_VERSION
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import Row
+from a2a_gateway.store.transaction import Transaction
+from a2a_gateway.upstream.push_configs import PushConfigRow, PushConfigs
+from a2a_gateway.upstream.webhook import Failure, post_event
+
+log = logging.getLogger(__name__)
+
+_LEAST_BYTES = 1024  # What an event counts for, however small it is.
+_POSTS_AT_ONCE = 16  # For one client, so that its slow webhooks hold up nobody else's.
+_LONGEST_PAUSE = 300  # Times the first.
+
+
+class PushEventRow(Row, kw_only=True):
+    TABLE = "push_events"
+    KEY = ("id",)
+    LARGE = "sealed"
+
+    project_id: str
+    id: str
+    """That of the decision that let it in."""
+    config: str
+    owner_uid: str
+    size: int
+    accepted_at: float
+    is_done: bool
+    sealed: bytes
+
+
+FINISHED_EVENTS = "id IN (SELECT id FROM push_events WHERE is_done)"
+
+
+@dataclass(frozen=True)
+class Grant:
+    owner: Principal
+    resource: str
+    private_networks: list[str]
+
+
+Authorizer = Callable[[PushConfigRow, str], Grant]
+"""Whether a config's owner may still get events at this URL. Raises Refusal if not."""
+
+
+class Outbox:
+    def __init__(
+        self, store: Store, audit: AuditLog, configs: PushConfigs, seal: Seal, authorize: Authorizer, limits: Limits
+    ) -> None:
+        self._store, self._audit, self._configs, self._seal = store, audit, configs, seal
+        self._authorize, self._limits = authorize, limits
+        self._queues: dict[str, deque[PushEventRow]] = {}
+        """By config, and without the events' content."""
+        self._backlog: Counter[str] = Counter()
+        self._posting: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_POSTS_AT_ONCE))
+        self._workers: set[asyncio.Task[None]] = set()
+
+    async def resume(self) -> None:
+        columns = ("project_id", "id", "config", "owner_uid", "size", "accepted_at")
+        query = f"SELECT {', '.join(columns)} FROM push_events WHERE NOT {FINISHED_EVENTS} ORDER BY position"  # noqa: S608
+        for values in await self._store.scan(lambda database: database.query(query)):
+            event = PushEventRow(**dict(zip(columns, values, strict=True)), is_done=False, sealed=b"")
+            self._backlog[event.owner_uid] += event.size
+            self._enqueue(event)
+
+    async def accept(self, config: PushConfigRow, body: bytes, decision_id: str, changes: Transaction) -> None:
+        """Commits `changes` with the event."""
+        size, most = max(len(body), _LEAST_BYTES), self._limits.push_backlog_bytes
+        if self._backlog[config.owner_uid] + size > most:
+            message = f"The events waiting for this caller are over the limit push_backlog_bytes ({most})."
+            raise Refusal(Reason.RATE_LIMITED, message, cause="over push_backlog_bytes", retry_after=30)
+        event = PushEventRow(
+            project_id=config.project_id,
+            id=decision_id,
+            config=config.id,
+            owner_uid=config.owner_uid,
+            size=size,
+            accepted_at=time.time(),
+            is_done=False,
+            sealed=b"",
+        )
+        changes.add(msgspec.structs.replace(event, sealed=self._seal.close(body, decision_id)))
+        self._backlog[config.owner_uid] += size
+        try:
+            await changes.commit()
+        except Refusal:
+            self._backlog[config.owner_uid] -= size
+            raise
+        self._enqueue(event)
+
+    async def close(self) -> None:
+        for worker in self._workers:
+            worker.cancel()
+        await asyncio.gather(*self._workers, return_exceptions=True)
+
+    def _enqueue(self, event: PushEventRow) -> None:
+        if event.config not in self._queues:
+            self._queues[event.config] = deque()
+            worker = asyncio.create_task(self._work(event.config))
+            self._workers.add(worker)
+            worker.add_done_callback(self._workers.discard)
+        self._queues[event.config].append(event)
+
+    async def _work(self, config_id: str) -> None:
+        queue, attempts = self._queues[config_id], 0
+        while queue:
+            event, attempts = queue[0], attempts + 1
+            try:
+                async with self._posting[event.owner_uid]:
+                    is_done = await self._attempt(event, attempts)
+            except Refusal:  # The store is failing, and says so itself.
+                is_done = False
+            except Exception:
+                log.exception("delivering push event %s failed", event.id)
+                is_done = False
+            if is_done:
+                self._backlog[event.owner_uid] -= queue.popleft().size
+                attempts = 0
+            else:
+                factor = min(2 ** min(attempts - 1, 16), _LONGEST_PAUSE) * (0.75 + secrets.randbelow(250) / 1000)
+                await asyncio.sleep(self._limits.push_pause_seconds * factor)
+        del self._queues[config_id]
+
+    async def _attempt(self, event: PushEventRow, attempts: int) -> bool:
+        record = Record(kind="event", action="DeliverPush", principal_uid=event.owner_uid, project=event.project_id)
+        failure = await self._post(event, record)
+        is_too_old = time.time() - event.accepted_at >= self._limits.push_retry_seconds
+        if failure and not (failure.is_final or is_too_old):
+            if attempts == 1:
+                log.warning("push event %s was not delivered, and will be retried: %s", event.id, failure.cause)
+            return False
+        record.outcome, record.cause = ("failed", failure.cause) if failure else ("ok", None)
+        record.details = {"decision_id": event.id, "attempts": attempts}
+        await self._store.append(msgspec.structs.replace(event, is_done=True), self._audit.row(record), admitted=True)
+        return True
+
+    async def _post(self, event: PushEventRow, record: Record) -> Failure | None:
+        stored, config = await self._store.latest(PushEventRow, event.id), await self._configs.live(event.config)
+        webhook = config and self._configs.webhook_of(config)
+        body = stored and self._seal.open(stored.sealed, event.id)
+        if not (config and webhook and body):
+            return Failure("its config was deleted, or keys/push.key has changed", is_final=True)
+        try:
+            grant = self._authorize(config, webhook.url)
+        except Refusal as refusal:
+            record.reason = refusal.reason.name
+            return Failure(refusal.cause or "no longer permitted", is_final=True)
+        record.name_principal(grant.owner)
+        record.resource = grant.resource
+        media_type = JSON if config.version == LEGACY_VERSION else A2A_JSON
+        headers = {"Content-Type": media_type, "A2A-Version": config.version, "Decision-Id": event.id}
+        return await post_event(webhook, body, headers, grant.private_networks, self._limits)

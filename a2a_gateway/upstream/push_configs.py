@@ -1,0 +1,119 @@
+"""Push configs. The agent is given a gateway URL and a credential of its own; the caller's stay here, encrypted."""
+
+import hashlib
+import hmac
+import secrets
+import time
+import uuid
+
+import msgspec
+
+from a2a_gateway.identity.clients import hash_secret
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.jose.sealing import Seal
+from a2a_gateway.protocol import model
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import Row
+
+PUSH_PATH = "/push"
+Webhook = model.TaskPushNotificationConfig
+
+
+class PushConfigRow(Row, kw_only=True):
+    TABLE = "push_configs"
+    KEY = ("id",)
+    LARGE = "sealed"
+
+    project_id: str
+    id: str
+    """The last segment of the URL that the agent posts to."""
+    secret_hash: str
+    agent_uid: str
+    owner_uid: str
+    auth_method: str
+    """How the owner was logged in when it made this. Policy is asked in those terms for each event."""
+    task_id: str
+    """Empty for a config that came with a first message, until the agent names the task."""
+    context_id: str
+    """As that message gave it."""
+    config_id: str
+    """As the owner knows it; empty if it gave none."""
+    agent_config_id: str
+    version: str
+    """The A2A version in which events are delivered."""
+    sealed: bytes
+    """The owner's URL and credentials. Empty once the config is deleted."""
+    made_at: float
+
+    @property
+    def name(self) -> str:
+        """A config without an id has its task's, as in the official SDKs."""
+        return self.config_id or self.task_id
+
+    def deleted(self) -> "PushConfigRow":
+        return msgspec.structs.replace(self, sealed=b"")
+
+
+DELETED_CONFIGS = "id IN (SELECT id FROM push_configs WHERE octet_length(sealed) = 0)"
+
+
+class PushConfigs:
+    def __init__(self, store: Store, seal: Seal, public_url: str) -> None:
+        self._store, self._seal, self._public_url = store, seal, public_url
+
+    def new(
+        self, webhook: Webhook, owner: Principal, agent_uid: str, *, task_id: str, context_id: str, version: str
+    ) -> tuple[PushConfigRow, Webhook]:
+        """The row to keep, and what the agent is given in the webhook's place."""
+        relay_id, secret = secrets.token_hex(16), "a2ap_" + secrets.token_urlsafe(32)
+        config_id = "" if webhook.id == task_id else webhook.id
+        # The same for the same id, so that the agent replaces its config too. No caller's text gets into its paths.
+        agent_config_id = str(uuid.UUID(bytes=hashlib.sha256(config_id.encode()).digest()[:16], version=4))
+        private = Webhook(webhook.url, token=webhook.token, authentication=webhook.authentication)
+        row = PushConfigRow(
+            project_id=owner.project,
+            id=relay_id,
+            secret_hash=hash_secret(secret),
+            agent_uid=agent_uid,
+            owner_uid=owner.uid,
+            auth_method=owner.auth_method,
+            task_id=task_id,
+            context_id=context_id,
+            config_id=config_id,
+            agent_config_id=agent_config_id,
+            version=version,
+            sealed=self._seal.close(msgspec.json.encode(private), relay_id),
+            made_at=time.time(),
+        )
+        # In both places: the 0.3 SDKs send only the token.
+        url, login = f"{self._public_url}{PUSH_PATH}/{relay_id}", model.AuthenticationInfo("Bearer", secret)
+        return row, Webhook(url, agent_config_id, task_id, secret, login)
+
+    def webhook_of(self, row: PushConfigRow) -> Webhook | None:
+        """None if it is deleted, or if the key that sealed it is lost."""
+        content = self._seal.open(row.sealed, row.id)
+        if content is None:
+            return None
+        return msgspec.structs.replace(msgspec.json.decode(content, type=Webhook), id=row.name, task_id=row.task_id)
+
+    async def live(self, relay_id: str) -> PushConfigRow | None:
+        row = await self._store.latest(PushConfigRow, relay_id)
+        return row if row and self._is_live(row) else None
+
+    async def opened_by(self, relay_id: str, secret: str) -> PushConfigRow | None:
+        row = await self.live(relay_id)
+        return row if row and hmac.compare_digest(hash_secret(secret), row.secret_hash) else None
+
+    async def of_task(self, owner: Principal, agent_uid: str, task_id: str) -> list[PushConfigRow]:
+        """Oldest first."""
+        rows = await self._store.select(
+            PushConfigRow,
+            "WHERE position IN (SELECT max(position) FROM push_configs "
+            "WHERE agent_uid = ? AND task_id = ? AND owner_uid = ? AND project_id = ? GROUP BY id) ORDER BY made_at",
+            [agent_uid, task_id, owner.uid, owner.project],
+        )
+        return [row for row in rows if self._is_live(row)]
+
+    def _is_live(self, row: PushConfigRow) -> bool:
+        is_young = row.made_at > time.time() - self._store.settings.ownership_seconds
+        return is_young and self.webhook_of(row) is not None

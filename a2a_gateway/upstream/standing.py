@@ -1,0 +1,90 @@
+"""An agent's standing, given the card that it serves and the one that is approved. No I/O."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from a2a_gateway.cards import CardError
+from a2a_gateway.cards.document import read_card
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.upstream.admission import Agent, Route, Signers, admit
+from a2a_gateway.upstream.approvals import Approvals
+
+State = Literal["verified", "vouched", "held", "blocked", "refused", "expired", "unreachable"]
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: State
+    route: Route | None = None
+    problem: str | None = None
+    """Why there is no route."""
+    warning: str | None = None
+    """What an admin should see to, although there is one."""
+    pending: Route | None = None
+    """The route that approval would give."""
+    is_current: bool = True
+    """False while the agent serves a superseded card, which does not make the approved one any younger."""
+    needs_storing: bool = False
+
+    @classmethod
+    def of(cls, route: Route) -> "Standing":
+        return cls("vouched" if route.agent.entry.vouched_digest else "verified", route)
+
+    def report(self, agent: Agent) -> dict[str, Any]:
+        """For admins only: it names internal addresses."""
+        report = {"name": agent.name, "uid": agent.entry.uid, "url": agent.entry.url, "state": self.state}
+        notes = {"warning": self.warning, "pending_digest": self.pending and self.pending.card.digest}
+        if self.route is None:
+            return report | notes | {"problem": self.problem}
+        card = self.route.card
+        found = {"kid": card.kid, "form": card.form, "digest": card.digest, "unsigned": card.unsigned}
+        call = {"call_url": self.route.url, "speaks": str(self.route.wire), "names_own_host": self.route.names_own_host}
+        return report | notes | call | found | {"card": card.card}
+
+
+NOT_FETCHED = Standing("unreachable", problem="its card has not been fetched yet")
+
+
+def judge(agent: Agent, served: bytes, signers: Signers, approvals: Approvals, limits: Limits) -> Standing:
+    try:
+        route = admit(agent, served, signers, limits)
+    except CardError as error:
+        return Standing("refused", problem=str(error))
+    entry, approved, digest = agent.entry, approvals.approved, route.card.digest
+    if entry.vouched_digest:
+        return Standing.of(route)
+    if approved and digest == approved.digest:
+        # A new signer's copy is kept, to stay in force if a change is held after the old key has gone.
+        is_resigned = _signature_headers(served, limits) != _signature_headers(approved.served, limits)
+        return Standing("verified", route, needs_storing=is_resigned or not _verifies(approved.served, signers, limits))
+    is_superseded = digest in approvals.superseded
+    is_expected = approved is None and entry.first_digest in (None, digest)
+    if is_expected or (entry.on_change == "accept" and not is_superseded):
+        return Standing("verified", route, needs_storing=True)
+
+    pending = None if is_superseded else route
+    change = (
+        "it serves a superseded card, which is not accepted again; to go back, sign it with a new version"
+        if is_superseded
+        else f"its card has changed and awaits approval; see `a2a-gateway agent diff {agent.name}`"
+    )
+    if approved is None or entry.on_change == "block":
+        return Standing("blocked", problem=change, pending=pending)
+    try:
+        kept = admit(agent, approved.served, signers, limits)
+    except CardError as error:
+        return Standing("blocked", problem=f"{change}. The approved card no longer holds: {error}", pending=pending)
+    return Standing("held", kept, warning=change, pending=pending, is_current=not is_superseded)
+
+
+def _signature_headers(card: bytes, limits: Limits) -> list[Any]:
+    _, signatures = read_card(card, max(len(card), limits.card_bytes))
+    return [signature.get("protected") for signature in signatures if isinstance(signature, dict)]
+
+
+def _verifies(card: bytes, signers: Signers, limits: Limits) -> bool:
+    try:
+        signers.verify(card, limits)
+    except CardError:
+        return False
+    return True

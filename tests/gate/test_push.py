@@ -1,0 +1,297 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+from starlette.responses import JSONResponse, RedirectResponse, Response
+
+from tests.harness.agents import EVERY_CAPABILITY, Webhook, task
+from tests.harness.gateway import Gateway, message, reason_of, result_of, wait_until
+
+CREATE, DELETE = "CreateTaskPushNotificationConfig", "DeleteTaskPushNotificationConfig"
+LOGIN = {"token": "callers-token", "authentication": {"scheme": "Basic", "credentials": "callers-credentials"}}
+QUICK = {"push_pause_seconds": 0.02, "push_configs": 2, "push_backlog_bytes": 50_000}
+
+
+@dataclass
+class Relay:
+    """A task with a push config, and the agent's end of it."""
+
+    gateway: Gateway
+    task: dict
+    given: dict
+
+    def post(self, event=None, token=None, **status):
+        update = {
+            "taskId": self.task["id"],
+            "contextId": self.task["contextId"],
+            "status": {"state": "TASK_STATE_WORKING"},
+        }
+        event = event or {"statusUpdate": update | {"metadata": status}}
+        headers = {"Authorization": f"Bearer {self.given['token'] if token is None else token}".strip()}
+        return self.gateway.http.post(self.given["url"], headers=headers, json=event)
+
+
+class Scene:
+    def __init__(self, gateway, agent, webhook):
+        agent.publish(capabilities=EVERY_CAPABILITY)
+        agent.script = lambda call: (
+            {"task": task("TASK_STATE_WORKING")} if "message" in call["params"] else call["params"]
+        )
+        self.gateway, self.agent, self.webhook, self.name = gateway, agent, webhook, gateway.add_agent(agent)
+        self.caller = gateway.add_client("--group", "users", "--webhook", webhook.url + "hooks/")
+
+    def create(self, task_id, **fields):
+        return self.caller.rpc(
+            self.name, CREATE, {"taskId": task_id, "url": self.webhook.url + "hooks/a"} | LOGIN | fields
+        )
+
+    def relay(self, made=None, **fields):
+        made = made or result_of(self.caller.send(self.name))["task"]
+        result_of(self.create(made["id"], **fields))
+        return Relay(self.gateway, made, self.agent.calls[-1]["params"])
+
+    def send_with(self, config, **fields):
+        params = {"message": message(**fields), "configuration": {"taskPushNotificationConfig": config}}
+        return self.caller.rpc(self.name, "SendMessage", params)
+
+    def configs(self, task_id, **params):
+        return result_of(self.caller.rpc(self.name, "ListTaskPushNotificationConfigs", {"taskId": task_id} | params))
+
+    def delivered(self):
+        return [post.body["statusUpdate"]["metadata"]["n"] for post in self.webhook.posts if post.status == 200]
+
+    def fate_of(self, accepted):
+        def records():
+            decision = accepted.headers["Decision-Id"]
+            return [each for each in self.gateway.audit() if each.get("details", {}).get("decision_id") == decision]
+
+        [record] = wait_until(records)
+        return record
+
+
+@pytest.fixture(scope="module")
+def quick_gateway(tmp_path_factory):
+    with Gateway(tmp_path_factory.mktemp("push"), limits=QUICK) as gateway:
+        gateway.write_rules('permit (principal in Group::"users", action, resource is Agent);', "users")
+        yield gateway.start()
+        assert "Traceback" not in gateway.log
+
+
+@pytest.fixture
+def scene(quick_gateway, own_agent, webhook):
+    return Scene(quick_gateway, own_agent, webhook)
+
+
+def test_each_side_knows_only_its_own_credentials(scene):
+    relay = scene.relay(id="callers-id")
+    assert relay.given["url"].startswith(f"{scene.gateway.url}/push/")
+    assert "callers" not in json.dumps(scene.agent.calls)
+    assert scene.webhook.url not in json.dumps(scene.agent.calls)
+
+    accepted = relay.post(n=2**70)
+    [post] = wait_until(lambda: scene.webhook.posts)
+    assert (post.path, scene.delivered(), post.headers["Content-Type"]) == ("/hooks/a", [2**70], "application/a2a+json")
+    assert (post.headers["Authorization"], post.headers["X-A2A-Notification-Token"]) == (
+        "Basic callers-credentials",
+        "callers-token",
+    )
+    shown = json.dumps([scene.configs(relay.task["id"]), dict(post.headers)])
+    assert relay.given["token"] not in shown
+    assert "credentials" not in json.dumps(scene.configs(relay.task["id"]))
+    record = scene.gateway.record_of(accepted)
+    assert (record["via"], record["principal_uid"], record["outcome"]) == ("push", scene.caller.uid, "allow")
+    assert scene.fate_of(accepted)["outcome"] == "ok"
+
+
+@pytest.mark.parametrize("path", ["elsewhere", "hooks/../elsewhere"])
+def test_a_webhook_that_is_not_allowed_is_refused_alone_or_in_a_message(scene, path):
+    made, url = result_of(scene.caller.send(scene.name))["task"], scene.webhook.url + path
+    for refused in (scene.create(made["id"], url=url), scene.send_with({"url": url})):
+        assert (refused.status_code, reason_of(refused)) == (403, "WEBHOOK_NOT_ALLOWED")
+    assert len(scene.agent.calls) == 1
+
+
+def test_a_config_in_a_message_needs_the_right_to_make_one(scene):
+    rule = f'forbid (principal == Client::"{scene.caller.name}", action == Action::"{CREATE}", resource);'
+    scene.gateway.apply_rules(rule, scene.caller.name)
+    assert reason_of(scene.send_with({"url": scene.webhook.url + "hooks/"})) == "POLICY_DENIED"
+    assert "result" in scene.caller.send(scene.name).json()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"token": "a\r\nX: y"},
+        {"token": "x" * 9000},
+        {"authentication": {"scheme": "a b"}},
+        {"authentication": {"credentials": "é"}},
+        {"taskId": ""},
+    ],
+)
+def test_a_config_that_could_not_be_delivered_to_is_refused(scene, fields):
+    assert reason_of(scene.create(result_of(scene.caller.send(scene.name))["task"]["id"], **fields)) == "INVALID_PARAMS"
+
+
+def test_an_event_needs_its_own_credential_and_its_own_task(scene):
+    relay, other = scene.relay(), scene.relay()
+    for token in ("", "wrong", other.given["token"], scene.caller.token):
+        assert relay.post(token=token).status_code == 401
+    assert scene.caller.post(scene.name, {"Authorization": f"Bearer {relay.given['token']}"}).status_code == 401
+
+    stranger = scene.gateway.add_client("--group", "users")
+    theirs = result_of(stranger.send(scene.name))["task"]
+    for event in (
+        {"task": other.task},
+        {"task": task()},
+        {"task": relay.task | {"contextId": theirs["contextId"]}},
+        {"task": relay.task | {"history": [message(taskId=theirs["id"])]}},
+        {"message": message()},
+        {"kind": "nonsense"},
+    ):
+        assert reason_of(relay.post(event)) == "INVALID_PARAMS"
+    assert relay.post(n=1).status_code == 200
+    assert len(wait_until(lambda: scene.webhook.posts)) == 1
+
+
+def test_an_event_that_comes_before_the_reply_binds_the_config_to_its_task(scene):
+    def pushing_first(call):
+        made = task("TASK_STATE_WORKING", contextId=call["params"]["message"]["contextId"])
+        relays.append(Relay(scene.gateway, made, call["params"]["configuration"]["taskPushNotificationConfig"]))
+        assert relays[0].post(n=1).status_code == 200
+        return Response(status_code=502)
+
+    relays, scene.agent.script = [], pushing_first
+    assert reason_of(scene.send_with({"url": scene.webhook.url + "hooks/"}, contextId="mine")) == "UPSTREAM_UNAVAILABLE"
+    [post] = wait_until(lambda: scene.webhook.posts)
+    assert post.body["statusUpdate"]["contextId"] == "mine"
+    assert [each["id"] for each in scene.configs(relays[0].task["id"])["configs"]] == [relays[0].task["id"]]
+    assert reason_of(relays[0].post({"task": task()})) == "INVALID_PARAMS"
+
+
+def test_configs_are_replaced_limited_paged_and_deleted(scene):
+    replaced = scene.relay(id="a")
+    made, current = replaced.task, scene.relay(replaced.task, id="a", token="newer")
+    assert (replaced.post().status_code, replaced.given["id"]) == (401, current.given["id"])
+    scene.relay(made, id="b")
+    assert "push_configs" in scene.create(made["id"], id="c").text
+    first = scene.configs(made["id"], pageSize=1)
+    assert (
+        first["configs"][0]["token"],
+        scene.configs(made["id"], pageToken=first["nextPageToken"])["configs"][0]["id"],
+    ) == ("newer", "b")
+
+    for _ in range(2):
+        assert result_of(scene.caller.rpc(scene.name, DELETE, {"taskId": made["id"], "id": "a"})) == {}
+    assert scene.agent.calls[-1]["params"] == {"taskId": made["id"], "id": current.given["id"]}
+    assert (current.post().status_code, len(scene.configs(made["id"])["configs"])) == (401, 1)
+
+
+def test_a_config_that_the_agent_refuses_is_not_kept_and_its_credential_not_shown(scene):
+    made = result_of(scene.caller.send(scene.name))["task"]
+    scene.agent.script = lambda call: JSONResponse(
+        {"jsonrpc": "2.0", "id": call["id"], "error": {"code": -32602, "message": f"Bad: {call['params']}"}}
+    )
+    refused = scene.create(made["id"])
+    assert (reason_of(refused), scene.configs(made["id"])["configs"]) == ("INVALID_PARAMS", [])
+    assert scene.agent.calls[-1]["params"]["token"] not in refused.text
+
+
+def test_delivery_is_retried_in_order_and_a_backlog_is_bounded(scene):
+    relay, scene.webhook.answer = scene.relay(), lambda: Response(status_code=503)
+    accepted = [relay.post(n=number, padding="x" * 15_000) for number in range(4)]
+    assert [each.status_code for each in accepted] == [200, 200, 200, 429]
+    wait_until(lambda: len(scene.webhook.posts) >= 3)
+    scene.webhook.answer = Response
+    assert scene.fate_of(accepted[2])["details"]["attempts"] == 1
+    assert (scene.delivered(), scene.fate_of(accepted[0])["details"]["attempts"] > 3) == ([0, 1, 2], True)
+    assert relay.post(n=3, padding="x" * 15_000).status_code == 200
+
+
+def test_a_redirect_is_not_followed(scene):
+    with Webhook() as elsewhere:
+        scene.webhook.answer = lambda: RedirectResponse(elsewhere.url)
+        fate = scene.fate_of(scene.relay().post(n=1))
+    assert (fate["outcome"], fate["cause"], elsewhere.posts) == ("failed", "the webhook answered HTTP 307", [])
+
+
+WITHDRAWALS = {
+    "rule": lambda scene, _: scene.gateway.apply_rules(
+        f'forbid (principal == Client::"{scene.caller.name}", action, resource);', scene.caller.name
+    ),
+    "allow-list": lambda scene, _: scene.gateway.edit_trust("clients", scene.caller.name, webhooks=[]),
+    "client": lambda scene, _: scene.gateway.cli("client", "remove", scene.caller.name),
+    "agent": lambda scene, _: scene.gateway.cli("agent", "remove", scene.name),
+    "config": lambda scene, relay: scene.caller.rpc(scene.name, DELETE, {"taskId": relay.task["id"], "id": "a"}),
+}
+
+
+@pytest.mark.parametrize("what", WITHDRAWALS)
+def test_what_is_withdrawn_stops_the_retries_and_new_events(scene, what):
+    relay, scene.webhook.answer = scene.relay(id="a"), lambda: Response(status_code=503)
+    accepted = relay.post(n=1)
+    wait_until(lambda: scene.webhook.posts)
+    WITHDRAWALS[what](scene, relay)
+    assert scene.fate_of(accepted)["outcome"] == "failed"
+    assert relay.post(n=2).status_code in (401, 403)
+
+
+def stored_bytes(gateway):
+    return b"".join(path.read_bytes() for path in (gateway.home / "data").rglob("*") if path.is_file())
+
+
+def test_events_outlive_a_crash_and_nothing_secret_is_stored_in_the_clear(stopped, own_agent, webhook):
+    stopped.configure(limits={"push_pause_seconds": 0.02})
+    scene = Scene(stopped.start(), own_agent, webhook)
+    relay = scene.relay()
+    assert scene.fate_of(relay.post(n=0))["outcome"] == "ok"
+    webhook.answer = lambda: Response(status_code=503)
+    accepted = [relay.post(n=number, remark="callers-content" * 1000) for number in (1, 2)]
+    stopped.kill()
+    assert relay.task["id"].encode() in stored_bytes(stopped)
+    for secret in ("callers-", relay.given["token"], "hooks/a"):
+        assert secret.encode() not in stored_bytes(stopped) + stopped.log.encode()
+
+    stopped.configure(store={"retention_seconds": 0.2})
+    stopped.start()
+    wait_until(lambda: rows_in(stopped, "push_events") == 2)
+    webhook.answer = Response
+    assert scene.fate_of(accepted[1])["outcome"] == "ok"
+    assert (scene.delivered(), webhook.posts[-1].headers["Authorization"]) == ([0, 1, 2], "Basic callers-credentials")
+    assert webhook.posts[-1].body["statusUpdate"]["metadata"]["remark"] == "callers-content" * 1000
+    wait_until(lambda: rows_in(stopped, "push_events") == 0)
+    assert stopped.cli("store", "verify").code == 0
+
+
+def rows_in(gateway, table):
+    return gateway.cli("store", "status", "--json").json["rows"].get(table, 0)
+
+
+def test_an_event_is_given_up_at_its_age(stopped, own_agent, webhook):
+    stopped.configure(limits={"push_pause_seconds": 0.02, "push_retry_seconds": 0.3})
+    scene, webhook.answer = Scene(stopped.start(), own_agent, webhook), lambda: Response(status_code=503)
+    fate = scene.fate_of(scene.relay().post(n=1))
+    assert (fate["outcome"], fate["details"]["attempts"]) == ("failed", len(webhook.posts))
+
+
+def test_a_home_without_a_push_key_gets_one_and_what_a_lost_key_sealed_is_dead(stopped, own_agent, webhook):
+    scene, key = Scene(stopped.start(), own_agent, webhook), stopped.home / "keys/push.key"
+    relay = scene.relay()
+    stopped.stop()
+    key.unlink()
+    stopped.start()
+    assert (key.stat().st_mode & 0o777, relay.post().status_code, scene.configs(relay.task["id"])["configs"]) == (
+        0o600,
+        401,
+        [],
+    )
+    assert scene.relay().post(n=1).status_code == 200
+
+    stopped.stop()
+    key.unlink()
+    key.symlink_to(stopped.home / "no/such/folder")
+    stopped.start()
+    card = stopped.http.get(f"/agents/{scene.name}/.well-known/agent-card.json").json()
+    assert (card["capabilities"]["pushNotifications"], reason_of(scene.create(relay.task["id"]))) == (
+        False,
+        "PUSH_NOTIFICATION_NOT_SUPPORTED",
+    )

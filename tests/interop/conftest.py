@@ -1,0 +1,65 @@
+import contextlib
+import json
+import subprocess
+
+import httpx
+import pytest
+
+from a2a_gateway.demo.process import free_port
+from tests.harness.agents import ScriptedAgent, SdkAgent, Webhook, full_cards
+from tests.harness.gateway import wait_until
+from tests.harness.peers import LEGACY_PYTHON, PEERS, WIRES
+
+AGENTS = [
+    *(("python", *wire) for wire in WIRES),
+    *(("python-0.3", binding, version) for binding, version in WIRES if version == "0.3"),
+    *(("javascript", *wire) for wire in WIRES),
+]
+
+
+@contextlib.contextmanager
+def agent_process(sdk, binding, version, folder):
+    agent, port, key = ScriptedAgent(), free_port(), folder / "signer.pem"
+    agent.url = f"http://127.0.0.1:{port}/"
+    key.write_bytes(agent.pem)
+    cards = json.dumps(full_cards(agent.url, binding, version))
+    commands = {
+        "python-0.3": [LEGACY_PYTHON, PEERS / "agent_0_3.py", binding, str(port), key],
+        "javascript": ["node", PEERS / "agent.js", binding, str(port), key, version, cards],
+    }
+
+    def is_up():
+        assert process.poll() is None
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(agent.url + ".well-known/agent-card.json", trust_env=False)
+
+    with subprocess.Popen(commands[sdk]) as process:
+        try:
+            wait_until(is_up, 60)
+            yield agent
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="session", params=AGENTS, ids=lambda agent: "to " + " ".join(agent))
+def stock_agent(request, gateway, tmp_path_factory):
+    """The name of a real SDK's agent that speaks one binding in one version."""
+    sdk, binding, version = request.param
+    folder = tmp_path_factory.mktemp("agent")
+    with SdkAgent(binding, version) if sdk == "python" else agent_process(sdk, binding, version, folder) as agent:
+        name = gateway.add_agent(agent)
+        if sdk == "javascript":
+            gateway.edit_trust("agents", name, legacy_rest="proto")
+        assert gateway.cli("agent", "show", name, "--json").json["speaks"] == f"{binding} {version}"
+        yield name
+
+
+@pytest.fixture(scope="session")
+def receiver():
+    with Webhook() as webhook:
+        yield webhook
+
+
+@pytest.fixture(scope="session")
+def carol(gateway, receiver):
+    return gateway.add_client("--group", "users", "--rate", "0", "--webhook", receiver.url)

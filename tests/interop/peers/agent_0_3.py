@@ -1,0 +1,83 @@
+"""An agent made with the 0.3 SDK alone. It behaves as the harness's SdkAgent does.
+
+Arguments: its binding, its port and its signing key's file.
+"""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import httpx
+import uvicorn
+from a2a.server.agent_execution import AgentExecutor
+from a2a.server.apps import A2ARESTFastAPIApplication, A2AStarletteApplication
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.tasks import (
+    BasePushNotificationSender,
+    InMemoryPushNotificationConfigStore,
+    InMemoryTaskStore,
+    TaskUpdater,
+)
+from a2a.types import AgentCapabilities, AgentCard, AgentSkill, Part, TextPart
+from a2a.utils import new_agent_text_message, new_task
+from a2a.utils.signing import create_agent_card_signer
+
+binding, port, key_file = sys.argv[1:]
+released = set()
+
+
+def text_parts(text):
+    return [Part(root=TextPart(text=text))]
+
+
+class Echo(AgentExecutor):
+    async def execute(self, context, event_queue):
+        text = context.get_user_input().partition("\n")[0]
+        if text in ("chat", "go"):
+            released.add(context.context_id)
+            await event_queue.enqueue_event(new_agent_text_message("hi", context.context_id))
+            return
+        if context.current_task is None:
+            await event_queue.enqueue_event(new_task(context.message))
+        updater = TaskUpdater(event_queue, context.task_id, context.context_id)
+        await updater.start_work()
+        if text == "ask":
+            await updater.requires_input(updater.new_agent_message(text_parts("Which?")), final=True)
+            return
+        for _ in range(400 * (text == "wait")):
+            await asyncio.sleep(0.05)
+            if context.context_id in released:
+                break
+            await updater.start_work()
+        if text == "mirror":
+            await updater.add_artifact(context.message.parts, metadata=context.message.metadata)
+        else:
+            await updater.add_artifact(text_parts(f"echo: {text}"))
+        await updater.complete()
+
+    async def cancel(self, context, event_queue):
+        await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
+
+
+def signed_card(*skills):
+    card = AgentCard(
+        name="Echo",
+        description="Echoes.",
+        version="1.0.0",
+        url=f"http://127.0.0.1:{port}/",
+        preferred_transport=binding,
+        capabilities=AgentCapabilities(streaming=True, push_notifications=True),
+        supports_authenticated_extended_card=True,
+        default_input_modes=["text/plain"],
+        default_output_modes=["text/plain"],
+        skills=[AgentSkill(id=skill, name="S", description="A skill.", tags=["t"]) for skill in skills],
+    )
+    return create_agent_card_signer(Path(key_file).read_bytes(), {"kid": "signer", "alg": "ES256", "typ": "JOSE"})(card)
+
+
+configs = InMemoryPushNotificationConfigStore()
+sender = BasePushNotificationSender(httpx.AsyncClient(trust_env=False), configs)
+handler = DefaultRequestHandler(Echo(), InMemoryTaskStore(), push_config_store=configs, push_sender=sender)
+application = A2AStarletteApplication if binding == "JSONRPC" else A2ARESTFastAPIApplication
+app = application(signed_card("s"), handler, extended_agent_card=signed_card("s", "private")).build()
+uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="error")
