@@ -49,8 +49,14 @@ def test_links_lead_somewhere_and_rules_are_valid(page):
 @pytest.mark.skipif(not shutil.which("openssl"), reason="the example makes its key with openssl")
 def test_the_card_examples_work(tmp_path):
     (tmp_path / "card.json").write_text(json.dumps(plain_card()))
-    assert "covers the whole card" in run(["bash", "-ec", blocks("docs/agents.md", "sh")[1]], tmp_path)
-    assert run([sys.executable, "-c", blocks("docs/agents.md", "python")[0]], tmp_path).startswith("Scripted ")
+    assert "covers the whole card" in run(["bash", "-ec", blocks("docs/cards.md", "sh")[0]], tmp_path)
+    assert run([sys.executable, "-c", blocks("docs/cards.md", "python")[0]], tmp_path).startswith("Scripted ")
+
+
+def test_the_middleware_example_works(gateway, tmp_path):
+    (tmp_path / "gateway.jwks.json").write_bytes(gateway.http.get("/.well-known/jwks.json").content)
+    program = f"app = None\n{blocks('docs/agents.md', 'python')[0]}print(type(app).__name__)"
+    assert run([sys.executable, "-c", program], tmp_path) == "GatewayOnly\n"
 
 
 def test_the_toml_examples_are_valid():

@@ -35,7 +35,12 @@ def show_report(report: Report, json: bool) -> None:
             "card": " ".join(str(card[field]) for field in ("name", "version") if field in card),
             "skills": ", ".join(str(skill.get("id")) for skill in card.get("skills") or []),
             "signed by": report.get("kid") and f"{report['kid']} ({report['form']} form)",
+            **{f"key {number}": _key_line(key) for number, key in enumerate(report.get("keys", []), 1)},
             "digest": report.get("digest"),
             "not signed, so ignored": ", ".join(report.get("unsigned", [])),
         }
     )
+
+
+def _key_line(key: dict[str, Any]) -> str:
+    return f"{key['kid'] or 'no kid'}, thumbprint {key['thumbprint']}" + (f", {key['lapse']}" if key["lapse"] else "")

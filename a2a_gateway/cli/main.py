@@ -17,7 +17,7 @@ COMMANDS = {
     "serve": "Run the gateway.",
     "demo": "Take a tour of a throw-away gateway with real agents.",
     "status": "Show the running gateway's policy, agents and store.",
-    "agent": "Register the agents behind the gateway.",
+    "agent": "Register agents, and approve changes to their cards.",
     "client": "Register the callers.",
     "policy": "Check and apply the rules.",
     "card": "Sign and verify Agent Cards.",

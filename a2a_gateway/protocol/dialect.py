@@ -52,7 +52,7 @@ class Dialect:
         shape = self.replies.get(operation.reply_type)
         if shape is None:
             return reply
-        value = msgspec.to_builtins(reply)
+        value = msgspec.json.decode(msgspec.json.encode(reply))  # Not to_builtins: the store gives raw JSON.
         if isinstance(reply, model.StreamResponse) and (update := reply.status_update):
             awaits_input = update.status.state == "TASK_STATE_INPUT_REQUIRED"
             value["statusUpdate"]["final"] = awaits_input or model.ends_stream(reply)

@@ -33,7 +33,7 @@ class Agent:
 
 @dataclass(frozen=True)
 class Signers:
-    """The keys that were ever named for an agent, at one moment."""
+    """The keys named for an agent, of which some may be revoked or have expired by `now`."""
 
     keys: Sequence[PublicKey]
     revoked: Sequence[str]
@@ -42,6 +42,9 @@ class Signers:
     @property
     def next_expiry(self) -> float:
         return min((key.expires_at for key in self._current if key.expires_at is not None), default=float("inf"))
+
+    def report(self) -> list[dict[str, Any]]:
+        return [{"kid": key.kid, "thumbprint": key.thumbprint, "lapse": self._lapse(key)} for key in self.keys]
 
     def verify(self, card: CardSource, limits: Limits) -> VerifiedCard:
         def verified_by(keys: Sequence[PublicKey]) -> VerifiedCard:

@@ -62,7 +62,7 @@ class CardWatch:
         return self._link if time.time() < self.good_until else None
 
     def report(self) -> dict[str, Any]:
-        return self.standing.report(self.agent)
+        return self.standing.report(self.agent) | {"keys": self._source.signers().report()}
 
     async def refresh(self) -> None:
         async with self._turn:

@@ -29,7 +29,7 @@ AGENT = f'[agents.pricing]\n{UID}url = "https://agent.example"\n'
         ("[server]\nhost = '0.0.0.0'", "gateway.toml:2: server.host: an address other than loopback needs TLS"),
         ("[server]\nhost = '0.0.0.0'\ntls_proxy = true", "server.public_url"),
         ("[server]\npublic_url = 'http://gateway.example'", "unencrypted"),
-        ("[server]\npublic_url = 'https://gateway.example/a2a'", "no path"),
+        ("[server]\npublic_url = 'https://gateway.example/a2a?b'", "a plain path"),
     ],
 )
 def test_a_mistake_in_the_settings_gives_line_key_and_fix(text, expected):

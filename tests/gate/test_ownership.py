@@ -3,11 +3,21 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness.agents import task, working_for_ever
-from tests.harness.gateway import message, reason_of, result_of
+from tests.harness.gateway import envelope, message, reason_of, result_of
 
+HOOK = "https://hooks.example/"
 WAYS_TO_NAME_A_TASK = {
     "get": lambda task_id: ("GetTask", {"id": task_id}),
     "cancel": lambda task_id: ("CancelTask", {"id": task_id}),
+    "subscribe": lambda task_id: ("SubscribeToTask", {"id": task_id}),
+    "make a config": lambda task_id: ("CreateTaskPushNotificationConfig", {"taskId": task_id, "url": HOOK}),
+    "get a config": lambda task_id: ("GetTaskPushNotificationConfig", {"taskId": task_id, "id": "c"}),
+    "list configs": lambda task_id: ("ListTaskPushNotificationConfigs", {"taskId": task_id}),
+    "delete a config": lambda task_id: ("DeleteTaskPushNotificationConfig", {"taskId": task_id, "id": "c"}),
+    "in a message's config": lambda task_id: (
+        "SendMessage",
+        {"message": message(), "configuration": {"taskPushNotificationConfig": {"taskId": task_id, "url": HOOK}}},
+    ),
     "continue": lambda task_id: ("SendMessage", {"message": message(taskId=task_id)}),
     "continue, snake case": lambda task_id: ("SendMessage", {"message": message(task_id=task_id)}),
     "stream": lambda task_id: ("SendStreamingMessage", {"message": message(taskId=task_id)}),
@@ -20,12 +30,16 @@ def without_decision_id(response):
 
 
 @pytest.mark.parametrize("way", WAYS_TO_NAME_A_TASK)
-def test_anothers_task_looks_exactly_like_a_missing_one(alice, bob, echo, way):
+def test_anothers_task_looks_exactly_like_a_missing_one(gateway, alice, bob, echo, way):
     task_id, naming = result_of(alice.send(echo, "ask"))["task"]["id"], WAYS_TO_NAME_A_TASK[way]
     foreign, missing = bob.rpc(echo, *naming(task_id)), bob.rpc(echo, *naming("no-such-task"))
     assert (foreign.json()["error"]["code"], reason_of(foreign)) == (-32001, "TASK_NOT_FOUND")
     assert without_decision_id(foreign) == without_decision_id(missing)
-    assert '"error"' not in alice.rpc(echo, *naming(task_id)).text
+    assert gateway.record_of(foreign)["cause"] == "another's task"
+    method, params = naming(task_id)
+    with gateway.http.stream("POST", f"/agents/{echo}/", headers=alice.headers, json=envelope(method, params)) as own:
+        assert gateway.record_of(own).get("reason") != "TASK_NOT_FOUND"
+        assert "config" in way or '"result"' in next(own.iter_lines())
 
 
 def test_a_task_id_from_one_agent_opens_nothing_at_another(alice, echo, scripted):

@@ -263,7 +263,7 @@ def test_events_outlive_a_crash_and_nothing_secret_is_stored_in_the_clear(stoppe
 
 
 def rows_in(gateway, table):
-    return gateway.cli("store", "status", "--json").json["rows"].get(table, 0)
+    return {each["name"]: each["rows"] for each in gateway.cli("store", "status", "--json").json["tables"]}[table]
 
 
 def test_an_event_is_given_up_at_its_age(stopped, own_agent, webhook):

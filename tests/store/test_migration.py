@@ -9,6 +9,7 @@ import pytest
 from a2a_gateway.audit.stopped import verify_stopped_log
 from a2a_gateway.blueprint import BLUEPRINT
 from a2a_gateway.errors import GatewayError, StoreDamaged
+from a2a_gateway.gate.state import OwnerRow
 from a2a_gateway.jose.keys import load_public_keys
 from a2a_gateway.skills.leases import LeaseRow
 from a2a_gateway.skills.records import RecordRow
@@ -16,6 +17,9 @@ from a2a_gateway.store.blueprint import Migration
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.snapshots import snapshots
 from a2a_gateway.store.tables import Epoch, Row, layout_of
+from a2a_gateway.upstream.approvals import CardRow
+from a2a_gateway.upstream.outbox import PushEventRow
+from a2a_gateway.upstream.push_configs import PushConfigRow
 from tests.harness import damage
 from tests.harness.store import BareStore
 
@@ -109,8 +113,37 @@ def test_a_store_of_format_1_opens_whole_from_each_of_its_parts(format_1, lost):
         ("greeting", 2, b'"' + b"after the snapshot" * 500 + b'"'),
     ]
     assert format_1.run(lambda running: running.latest(LeaseRow, "default", "nightly")).token == 1
-    keys = load_public_keys((format_1.data.parent / "jwks.json").read_bytes())
-    assert verify_stopped_log(format_1.rebuilder, keys, None)["problems"] == []
+    owners = format_1.run(lambda running: running.select(OwnerRow, "ORDER BY kind"))
+    assert [(row.kind, row.state, row.updated_at == row.claimed_at) for row in owners] == [
+        ("context", "", True),
+        ("task", "", True),
+    ]
+    assert audit_problems(format_1) == []
+
+
+@pytest.mark.parametrize("lost", [[], ["store.duckdb"], ["store.duckdb", "snapshots/*"]], ids=str)
+def test_a_store_of_format_2_opens_whole_from_each_of_its_parts(tmp_path, lost):
+    store = unpack(2, tmp_path)
+    for path in (path for pattern in lost for path in store.data.glob(pattern)):
+        path.unlink()
+
+    def rows(row_type):
+        return store.run(lambda running: running.select(row_type, "ORDER BY position"))
+
+    assert [json.loads(row.payload)["description"][:6] for row in rows(CardRow)] == ["Does a", "second"]
+    assert [(row.is_done, len(row.sealed) > 5000) for row in rows(PushEventRow)] == [
+        (False, False),
+        (True, False),
+        (False, True),
+    ]
+    assert ([row.name for row in rows(PushConfigRow)], rows(RecordRow)[0].value) == (["kept"], b'"hello"')
+    assert [row.state for row in rows(OwnerRow) if row.kind == "task"] == ["TASK_STATE_WORKING"]
+    assert audit_problems(store) == []
+
+
+def audit_problems(store):
+    keys = load_public_keys((store.data.parent / "jwks.json").read_bytes())
+    return verify_stopped_log(store.rebuilder, keys, None)["problems"]
 
 
 def test_the_tables_are_format_1s_with_every_migration_applied(format_1):

@@ -2,6 +2,7 @@ import asyncio
 import gzip
 import json
 import threading
+import time
 from urllib.parse import urlsplit
 
 import jwt
@@ -180,6 +181,7 @@ def test_each_event_is_relayed_before_the_next_exists(alice, scripted):
         (lambda call: "data: " + "x" * 2_000_100, "INVALID_AGENT_RESPONSE"),
         (lambda call: 'data: {"cut', "UPSTREAM_UNAVAILABLE"),
         (lambda call: 1 / 0, "UPSTREAM_UNAVAILABLE"),
+        (lambda call: ": and a clean end, with the task still working\n\n", "UPSTREAM_UNAVAILABLE"),
     ],
 )
 def test_a_stream_that_goes_wrong_ends_with_an_error(alice, scripted, sequel, reason):
@@ -200,3 +202,101 @@ def test_a_caller_that_leaves_frees_the_agent_and_is_recorded(gateway, alice, sc
         assert scripted.open_streams == 1
     wait_until(lambda: scripted.open_streams == 0)
     assert gateway.record_of(response)["result"]["reason"] == "INTERRUPTED"
+
+
+def test_a_reader_that_stops_holds_up_the_agent_and_then_misses_nothing(alice, scripted):
+    begun, sent = task("TASK_STATE_WORKING"), []
+    about = {"taskId": begun["id"], "contextId": begun["contextId"]}
+
+    async def gushing(call):
+        yield frame(call, {"task": begun})
+        for number in range(400):
+            sent.append(number)
+            yield frame(
+                call,
+                {
+                    "artifactUpdate": about
+                    | {"artifact": {"artifactId": str(number), "parts": [{"text": "x" * 250_000}]}}
+                },
+            )
+        yield frame(call, {"statusUpdate": about | {"status": {"state": "TASK_STATE_COMPLETED"}}})
+
+    def has_stalled():
+        before = len(sent)
+        time.sleep(0.5)
+        return len(sent) == before
+
+    scripted.script = gushing
+    with alice.streaming("scripted") as (_, events):
+        next(events)
+        wait_until(has_stalled)
+        assert len(sent) < 200  # Mostly what the kernel holds on two connections.
+        chunks = [event["result"].get("artifactUpdate", {}).get("artifact", {}).get("artifactId") for event in events]
+    assert chunks == [*map(str, range(400)), None]
+
+
+def speaking(gateway, agent, binding, version):
+    agent.publish(supportedInterfaces=[{"url": agent.url, "protocolBinding": binding, "protocolVersion": version}])
+    return gateway.add_agent(agent)
+
+
+def status_body(reason, *more):
+    info = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason}
+    return {"error": {"message": f"At {INSIDE}", "details": [info, *more]}}
+
+
+VIOLATION = {
+    "@type": "type.googleapis.com/google.rpc.BadRequest",
+    "fieldViolations": [{"field": "f", "description": INSIDE}],
+}
+REST_ERRORS = [
+    (400, status_body("CONTENT_TYPE_NOT_SUPPORTED"), "CONTENT_TYPE_NOT_SUPPORTED"),
+    (400, status_body("INVALID_PARAMS", VIOLATION), "INVALID_PARAMS"),
+    (400, status_body("POLICY_DENIED"), "UPSTREAM_ERROR"),
+    (500, status_body("INTERNAL_ERROR"), "UPSTREAM_ERROR"),
+    (400, {"code": -32005, "message": INSIDE}, "CONTENT_TYPE_NOT_SUPPORTED"),
+    (409, {"message": INSIDE}, "TASK_NOT_CANCELABLE"),
+    (403, status_body("INVALID_PARAMS"), "UPSTREAM_UNAVAILABLE"),
+    (503, {"message": INSIDE}, "UPSTREAM_UNAVAILABLE"),
+    (200, [INSIDE], "INVALID_AGENT_RESPONSE"),
+]
+
+
+def test_an_http_json_agents_errors_are_understood_in_each_sdks_form(gateway, alice, own_agent):
+    name = speaking(gateway, own_agent, "HTTP+JSON", "0.3")
+    for status, body, reason in REST_ERRORS:
+        own_agent.script = lambda _, body=body, status=status: JSONResponse(body, status)
+        response = alice.send(name)
+        assert (reason_of(response), "10.1.2.3" in response.text) == (reason, False)
+        assert ("fieldViolations" in response.text) == ("fieldViolations" in str(body) and status == 400)
+
+
+@pytest.mark.parametrize(("binding", "version"), [("HTTP+JSON", "1.0"), ("JSONRPC", "0.3")])
+def test_an_error_in_mid_stream_reaches_an_http_json_caller_as_an_error_event(
+    gateway, alice, own_agent, binding, version
+):
+    async def failing(call):
+        if binding == "JSONRPC":
+            yield frame(call, task("working", kind="task"))
+            yield f"data: {json.dumps({'jsonrpc': '2.0', 'id': call['id'], 'error': {'code': -32005}})}\n\n"
+        else:
+            yield f"data: {json.dumps({'task': task('TASK_STATE_WORKING')})}\n\n"
+            yield f"event: error\ndata: {json.dumps(status_body('CONTENT_TYPE_NOT_SUPPORTED'))}\n\n"
+
+    name, own_agent.script = speaking(gateway, own_agent, binding, version), failing
+    first, last, _ = alice.rest(name, "POST", "/message:stream", json={"message": message()}).text.split("\n\n")
+    assert first.startswith('data: {"task":')
+    assert reason_of(json.loads(last.removeprefix("event: error\ndata: "))) == "CONTENT_TYPE_NOT_SUPPORTED"
+
+
+def test_a_0_3_agent_may_end_its_stream_in_any_state_by_saying_so(gateway, alice, own_agent):
+    async def ending_early(call):
+        yield frame(
+            call,
+            {"kind": "status-update", "taskId": "t", "contextId": "c", "status": {"state": "unknown"}, "final": True},
+        )
+        await asyncio.sleep(60)
+
+    name, own_agent.script = speaking(gateway, own_agent, "JSONRPC", "0.3"), ending_early
+    [event] = alice.stream(name)
+    assert event["result"]["statusUpdate"]["status"] == {"state": "TASK_STATE_UNSPECIFIED"}
