@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 
 from starlette.routing import Router
 
@@ -25,7 +24,7 @@ from a2a_gateway.gate.admin.operation import Admin
 from a2a_gateway.gate.agents import Agents, Push
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.gate.in_force import InForce
-from a2a_gateway.gate.push_events import authorize_delivery
+from a2a_gateway.gate.push_events import Dispatcher
 from a2a_gateway.gate.quotas import Quotas
 from a2a_gateway.gate.state import OwnerRow, SharedState, UsedIdRow
 from a2a_gateway.gate.store_calls import StoreAgent
@@ -98,10 +97,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         push = None
         if push_key:
             configs = PushConfigs(store, Seal(push_key), url)
-            outbox = Outbox(store, audit, configs, Seal(push_key), partial(authorize_delivery, in_force), limits)
-            stack.push_async_callback(outbox.close)
-            await outbox.resume()
-            push = Push(configs, outbox)
+            push = Push(configs, Outbox(store, audit, configs, Seal(push_key), limits))
 
         state = SharedState(store)
         quotas = Quotas(state, limits)
@@ -118,6 +114,9 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             publisher.card(store_card(), STORE_AGENT),
             push,
         )
+        if push:
+            stack.push_async_callback(push.outbox.close)
+            await push.outbox.start(Dispatcher(in_force, agents))
         gate = Gate(in_force, tokens, quotas, audit, store, limits)
         admin = Admin(url, time.time(), in_force, directory, audit, sealer, store)
         services = Services(url, limits, gate, agents, StoreAgent(store, audit, limits, publisher), admin)

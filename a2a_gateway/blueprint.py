@@ -36,12 +36,13 @@ _TO_FORMAT_2 = Migration(
         "cards": _columns(f"{_ROW}, agent_uid, digest, approved_at DOUBLE, served BLOB"),
         "cards_pieces": _columns(f"{_PIECE}, served BLOB"),
         "push_configs": _columns(
-            f"{_ROW}, project_id, id, secret_hash, agent_uid, owner_uid, auth_method, task_id, context_id, "
+            f"{_ROW}, project_id, id, agent_uid, owner_uid, auth_method, task_id, context_id, "
             "config_id, agent_config_id, version, sealed BLOB, made_at DOUBLE"
         ),
         "push_configs_pieces": _columns(f"project_id, {_PIECE}, sealed BLOB"),
         "push_events": _columns(
-            f"{_ROW}, project_id, id, config, owner_uid, size BIGINT, accepted_at DOUBLE, is_done BOOLEAN, sealed BLOB"
+            f"{_ROW}, project_id, id, config, owner_uid, agent_uid, size BIGINT, accepted_at DOUBLE, "
+            "is_done BOOLEAN, sealed BLOB"
         ),
         "push_events_pieces": _columns(f"project_id, {_PIECE}, sealed BLOB"),
     },

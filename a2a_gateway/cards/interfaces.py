@@ -7,21 +7,32 @@ from google.protobuf import json_format
 
 from a2a_gateway.cards import forms
 from a2a_gateway.cards.document import Card, CardError
+from a2a_gateway.cards.verify import digest_of_payload
 from a2a_gateway.protocol.operations import LEGACY_VERSION
 from a2a_gateway.text import printable
 
 
 def as_current(trusted_card: Card) -> Card:
     card = dict(trusted_card)
-    if not (card.get("supportedInterfaces") or card.get("supported_interfaces")) and "url" in card:
+    is_legacy = not (card.get("supportedInterfaces") or card.get("supported_interfaces")) and "url" in card
+    if is_legacy:
         card["supportedInterfaces"] = _legacy_interfaces(card)
     try:
         known = forms.known_fields(card)
     except forms.UNFIT as error:
         raise CardError(f"the card does not fit the A2A schema: {printable(str(error)[:300])}") from None
-    if card.get("supportsAuthenticatedExtendedCard") is True:
+    if is_legacy and card.get("supportsAuthenticatedExtendedCard") is True:
         known.setdefault("capabilities", {}).setdefault("extendedAgentCard", True)
-    return known
+    return forms.without_empty_values(known)  # type: ignore[no-any-return]
+
+
+def content_digest(description: Card) -> str:
+    """Of what `as_current` gives, which is all that the gateway acts on.
+
+    It is what approvals go by. One signed card verifies in several forms, so a payload's digest would let a
+    superseded card come back as another.
+    """
+    return digest_of_payload(forms.raw_form(description))
 
 
 def before_conversion(unverified_card: Card) -> Card:

@@ -10,7 +10,7 @@ from joserfc.util import urlsafe_b64encode
 
 from a2a_gateway.cards import forms
 from a2a_gateway.cards.document import DEFAULT_LIMITS, Card, CardError, CardSource, read_card
-from a2a_gateway.jose.jws import Signature, SignatureError, read_signature
+from a2a_gateway.jose.jws import Signature, SignatureError, read_signature, unverified_header
 from a2a_gateway.jose.keys import PublicKey
 from a2a_gateway.text import quoted
 
@@ -96,6 +96,13 @@ def _whole_card(card: CardSource, max_bytes: int) -> VerifiedCard:
     except forms.UNFIT:
         raise CardError("the card has a number that RFC 8785 cannot write") from None
     return VerifiedCard(json.loads(payload), payload, None, "raw")
+
+
+def kid_of(unverified_signature: Any) -> Any:
+    try:
+        return unverified_header(unverified_signature["protected"]).get("kid")
+    except (SignatureError, KeyError, TypeError, AttributeError):
+        return None
 
 
 def _read_entry(entry: Any, keys: Sequence[PublicKey]) -> Signature:

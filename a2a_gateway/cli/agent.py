@@ -1,6 +1,7 @@
 import asyncio
 import difflib
 import json as json_module
+import sys
 from collections.abc import Collection
 from typing import Annotated, Any
 
@@ -77,13 +78,15 @@ def approve(
     change = session.admin("GET", "agents/diff", params={"name": name, "refresh": False})
     if not change["pending"]:
         raise GatewayError(_nothing_waiting(change))
-    result = session.admin(
-        "POST", "agents/approve", json={"name": name, "digest": digest or change["pending"]["digest"]}
-    )
+    if not json:
+        _show_change(change)
+    if digest is None and sys.stdin.isatty() and not typer.confirm("Approve this card?", err=True):
+        raise GatewayError("nothing was approved")
+    approval = {"name": name, "digest": digest or change["pending"]["digest"]}
+    result = session.admin("POST", "agents/approve", json=approval)
     if json:
         output.show_json(result)
     else:
-        _show_change(change)
         output.say(f"Approved. Agent {name} is {result['state']}.")
 
 

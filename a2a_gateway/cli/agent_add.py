@@ -100,7 +100,7 @@ def add(
         except CardUnreachable as error:
             hint = "" if vouch else "\nTo add an agent that is not up yet, pass --offline."
             raise GatewayError(f"agent {name} was not added: {error}{hint}") from None
-        entry["vouched_digest" if vouch else "first_digest"] = route.card.digest
+        entry |= {"vouched_digest": route.card.digest} if vouch else {"first_digest": route.content_digest}
     with editing(home) as edit:
         if pinned:
             entry["keys"] = Path(edit.add_file(f"{TRUSTED_KEYS}/{name}", ".json", _key_set(pinned))).name

@@ -25,7 +25,7 @@ class Limits(Section):
     identifiers: int = _limit(256, "Distinct task and context ids in one message; each costs a look-up.")
     list_refresh: int = _limit(200, "Unfinished tasks that one ListTasks asks the agent about, newest first.")
     push_configs: int = _limit(16, "Push configs on one task.")
-    push_backlog_bytes: int = _limit(256 * MIB, "One client's push events that are waiting for delivery.")
+    push_backlog_bytes: int = _limit(256 * MIB, "One agent's push events that are waiting for one client.")
     record_bytes: int = _limit(MIB, "A record's value, as JSON.")
     commit_writes: int = _limit(1000, "Writes in one `records.commit`.")
     lease_seconds: int = _limit(86_400, "A lease's `ttl_seconds`.")

@@ -17,6 +17,7 @@ from a2a_gateway.gate.admin.operation import Admin
 from a2a_gateway.gate.agents import Agents
 from a2a_gateway.gate.call import Call, PushKey
 from a2a_gateway.gate.gate import Gate
+from a2a_gateway.gate.quotas import Allowance
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.store_calls import StoreAgent
 from a2a_gateway.identity.principal import Principal
@@ -44,7 +45,6 @@ class HttpExchange:
     """As it stands it serves nothing: subclasses say what a request asks for."""
 
     via: str | None = None
-    quota = "calls"
 
     def __init__(self, services: Services, request: Request, send: Send) -> None:
         self.services, self.request, self._send = services, request, send
@@ -65,6 +65,9 @@ class HttpExchange:
             raise Refusal(Reason.INVALID_TOKEN, "Send one Authorization header.", cause="several credentials")
         scheme, _, token = (values[0] if values else "").partition(" ")
         return token.strip() if scheme.lower() == "bearer" else None
+
+    def allowance(self) -> Allowance:
+        return Allowance("calls")
 
     async def receive(self) -> None:
         """Most requests have no body to read."""

@@ -5,6 +5,7 @@ from a2a_gateway.edge.exchange import HttpExchange
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.push_events import RelayKey
+from a2a_gateway.gate.quotas import Allowance
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.heavy import parse_politely
 from a2a_gateway.identity.principal import Principal
@@ -16,10 +17,16 @@ from a2a_gateway.protocol.legacy_json import LEGACY_JSON
 from a2a_gateway.protocol.operations import STREAM
 from a2a_gateway.upstream.webhook import TOKEN_HEADER
 
+# Stock agents wait for each post and never repeat one, so over the rate they are slowed before they are refused.
+_PATIENCE_SECONDS = 3
+
 
 class PushExchange(HttpExchange):
     via = "push"
-    quota = "push"  # So that an agent's flood cannot use up the caller's own calls.
+
+    def allowance(self) -> Allowance:
+        """So that an agent's flood takes nothing from the caller's own calls, or from another agent's events."""
+        return Allowance(f"push/{self._key.agent_uid}", _PATIENCE_SECONDS)
 
     def credential(self) -> RelayKey:
         secret = self.request.headers.get(TOKEN_HEADER) or self.bearer_token()

@@ -45,7 +45,7 @@ class AgentCall:
         if isinstance(self.content, model.ListTasksRequest):
             self._list = TaskList(self._line, self.content, of_everyone=supervises())
         if model.webhook_in(self.content):
-            await push_calls.check_new_config(self._line, self.content, self._revision)
+            push_calls.check_new_config(self.content, self._revision.clients[self._principal.name].entry)
 
     async def perform(self, permit: Permit) -> model.Reply | None:
         line, request = self._line, self.content

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from a2a_gateway.errors import Refusal
+from a2a_gateway.gate.quotas import Allowance
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import Demand
@@ -63,12 +64,12 @@ class Exchange(Protocol):
     """For the record only."""
     via: str | None
     """Likewise."""
-    quota: str
-    """Which of the principal's allowances it draws on."""
     agent_name: str | None
 
     def credential(self) -> str | PushKey | None:
         """None only where the resource is read as the anonymous principal. Raises Refusal if it is missing."""
+
+    def allowance(self) -> Allowance: ...
 
     async def receive(self) -> None:
         """Read and parse the body, within its limits."""

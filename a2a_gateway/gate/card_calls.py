@@ -5,7 +5,7 @@ import asyncio
 import msgspec
 
 from a2a_gateway.cards import CardError
-from a2a_gateway.cards.interfaces import as_current, before_conversion
+from a2a_gateway.cards.interfaces import as_current, before_conversion, content_digest
 from a2a_gateway.cards.publish import PublishedCard, agent_url
 from a2a_gateway.config.trust import STORE_AGENT
 from a2a_gateway.gate.agents import Agents, entity_named
@@ -56,12 +56,16 @@ async def extended_card(line: Line, revision: Revision, permit: Permit) -> model
                 raise
             verified = line.link.signers.verify(before_conversion(unverified.content), line.agents.limits)
         card = as_current(verified.card)
+        if content_digest(card) in line.link.superseded:
+            raise CardError("it is a card that has been superseded")
         return line.agents.publisher.for_route(route, card if may_send else card | {"skills": []})
 
     try:
         return model.Card(msgspec.json.decode((await asyncio.to_thread(republish)).body))
     except CardError as error:
-        raise invalid_reply("its extended card is not signed by a trusted key", f"extended card: {error}") from None
+        raise invalid_reply(
+            "its extended card is not a current one that a trusted key signed", f"extended card: {error}"
+        ) from None
 
 
 class Listing:

@@ -37,8 +37,8 @@ class Gate:
             principal = await self._authenticate(exchange, revision, trail)
 
             trail.stage = "limit"
-            await self._quotas.spend_call(principal, revision, bucket=exchange.quota)
-            async with self._quotas.call_slot(principal, exchange.quota):
+            await self._quotas.spend_call(principal, revision, exchange.allowance())
+            async with self._quotas.call_slot(principal, exchange.allowance()):
                 trail.stage = "inspect"
                 await exchange.receive()
                 call = await self._decide(exchange, principal, revision, trail)

@@ -46,7 +46,7 @@ class Line:
         async with aclosing(replies):
             async for reply in replies:
                 if isinstance(reply, model.Task | model.SendMessageResponse):
-                    await self.take_in(model.payload_of(reply), changes, model.history_length_of(request))
+                    await take_in(model.payload_of(reply), self.ownership, changes, model.history_length_of(request))
                 yield reply
 
     async def ask(
@@ -64,8 +64,11 @@ class Line:
             raise TypeError("GetTask gives a task")
         return task
 
-    async def take_in(self, event: model.Event, changes: Transaction, history_length: int | None = None) -> None:
-        """The way in for all that an agent says, in a reply, a stream or a push."""
-        if isinstance(event, model.Task) and history_length is not None:  # Not every agent honours it.
-            event.history = event.history[-history_length:] if history_length else []
-        await self.ownership.check_reply(event, changes)
+
+async def take_in(
+    event: model.Event, ownership: Ownership, changes: Transaction, history_length: int | None = None
+) -> None:
+    """The way in for all that an agent says, in a reply, a stream or a push."""
+    if isinstance(event, model.Task) and history_length is not None:  # Not every agent honours it.
+        event.history = event.history[-history_length:] if history_length else []
+    await ownership.check_reply(event, changes)

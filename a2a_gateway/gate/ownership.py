@@ -68,6 +68,9 @@ class Ownership:
         for holder in {id(holder): holder for holder in (event, *messages)}.values():
             if context := self._owned.get(("context", holder.context_id)):
                 holder.context_id = context.caller_id
+        known_context = self._owned[task].context_id if task in self._owned else ""
+        if isinstance(event, model.Task) and known_context and event.context_id not in ("", known_context):
+            raise invalid_reply("it is about another task", cause="the task's id has been reused in another context")
         if task in self._owned and (progress := _progress(self._owned[task], event)):
             changed[task] = self._owned[task] = progress
         for row in changed.values():
@@ -85,9 +88,6 @@ class Ownership:
         private_id = str(uuid.UUID(bytes=hashlib.sha256(seed).digest()[:16], version=4))
         self._made_up[private_id] = context_id
         return private_id
-
-    def last_state(self, task_id: str) -> str:
-        return self._owned["task", task_id].state
 
     def _is_mine(self, row: OwnerRow) -> bool:
         return (row.owner_uid, row.project_id) == (self.owner_uid, self._project)
@@ -113,7 +113,9 @@ def _progress(row: OwnerRow, event: model.Event) -> OwnerRow | None:
         return None
     unstamped = row.updated_at if row.state in ("", status.state) else time.time()
     updated_at = model.seconds_of(status.timestamp) if status.timestamp else unstamped
-    after = msgspec.structs.replace(row, context_id=event.context_id, state=status.state, updated_at=updated_at)
+    after = msgspec.structs.replace(
+        row, context_id=event.context_id or row.context_id, state=status.state, updated_at=updated_at
+    )
     return None if after == row else after
 
 

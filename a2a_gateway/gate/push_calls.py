@@ -11,15 +11,20 @@ from a2a_gateway.config.webhooks import is_listed
 from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.gate.call import Permit
 from a2a_gateway.gate.line import Line
-from a2a_gateway.gate.revision import Revision
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import CREATE_CONFIG, DELETE_CONFIG
 from a2a_gateway.store.tables import lookup_of
+from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.upstream.agent_errors import task_not_found
 from a2a_gateway.upstream.push_configs import PushConfigRow, Webhook
 
 _MAX_CHARACTERS = 8192  # Of a URL, or of a credential: about what servers take in a header.
-_MAY_HAVE_ARRIVED = (Reason.UPSTREAM_TIMEOUT, Reason.UPSTREAM_UNAVAILABLE)
+_MAY_HAVE_ARRIVED = (
+    Reason.UPSTREAM_TIMEOUT,
+    Reason.UPSTREAM_UNAVAILABLE,
+    Reason.UPSTREAM_ERROR,
+    Reason.INVALID_AGENT_RESPONSE,
+)
 
 
 def check_webhook_url(url: str, client: ClientEntry) -> None:
@@ -28,8 +33,8 @@ def check_webhook_url(url: str, client: ClientEntry) -> None:
         raise Refusal(Reason.WEBHOOK_NOT_ALLOWED, message, cause="not among the client's webhooks")
 
 
-async def check_new_config(line: Line, request: model.Request, revision: Revision) -> None:
-    webhook, task_id, most = _webhook_of(request), model.task_named_by(request), line.agents.limits.push_configs
+def check_new_config(request: model.Request, client: ClientEntry) -> None:
+    webhook, task_id = _webhook_of(request), model.task_named_by(request)
     login = webhook.authentication or model.AuthenticationInfo()
     faults = {
         "taskId": webhook.task_id not in ("", task_id) or (webhook is request and not task_id),
@@ -40,37 +45,50 @@ async def check_new_config(line: Line, request: model.Request, revision: Revisio
     for field in (field for field, is_faulty in faults.items() if is_faulty):
         fault = "It must name the call's task." if field == "taskId" else "It must be ASCII that fits an HTTP header."
         raise Refusal(Reason.INVALID_PARAMS, f"Invalid {field} in the push config. {fault}", violations={field: fault})
-    check_webhook_url(webhook.url, revision.clients[line.principal.name].entry)
-    if task_id and len((await _by_name(line, task_id)).keys() - {webhook.id or task_id}) >= most:
-        raise over_limit("The number of this task's push configs", "push_configs", most)
+    check_webhook_url(webhook.url, client)
 
 
 class NewConfig:
     """It is durable before the agent hears of it, since the agent may post to it before it answers."""
 
+    row: PushConfigRow
+    for_agent: Webhook
+
     def __init__(self, line: Line, request: model.Request, version: str, permit: Permit) -> None:
-        self._line, self._changes, self._configs = line, permit.changes, line.agents.push.configs
-        self._is_inline, self._is_settled = isinstance(request, model.SendMessageRequest), False
-        self.row, self.for_agent = self._configs.new(
-            _webhook_of(request),
-            line.principal,
-            line.agent_uid,
-            task_id=model.task_named_by(request),
-            context_id=request.message.context_id if isinstance(request, model.SendMessageRequest) else "",
-            version=version,
-        )
+        self._line, self._request, self._version = line, request, version
+        self._changes, self._configs = permit.changes, line.agents.push.configs
+        self._is_settled = False
 
     async def __aenter__(self) -> None:
+        line, request, most = self._line, self._request, self._line.agents.limits.push_configs
+        webhook, task_id = _webhook_of(request), model.task_named_by(request)
+        others = await _locked_configs(line, task_id, self._changes) if task_id else {}
+        self._replaced = others.pop(webhook.id or task_id, None)
+        if len(others) >= most:
+            raise over_limit("The number of this task's push configs", "push_configs", most)
+        self.row, self.for_agent = self._configs.new(
+            webhook,
+            line.principal,
+            line.agent_uid,
+            task_id=task_id,
+            context_id=request.message.context_id if isinstance(request, model.SendMessageRequest) else "",
+            version=self._version,
+            replaces=self._replaced,
+        )
         self._changes.add(self.row)
         await self._changes.commit()
 
     async def __aexit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         if self._is_settled or not isinstance(error, Refusal):
             return
-        # A message that got no answer may have begun a task, of which only its events can tell the caller.
-        if not (self._is_inline and error.reason in _MAY_HAVE_ARRIVED):
-            self._changes.abandon()
-            await _delete(self._line, [self.row])
+        # A message that failed may have begun work, of which only its events can tell the caller.
+        if isinstance(self._request, model.SendMessageRequest) and error.reason in _MAY_HAVE_ARRIVED:
+            return
+        self._changes.abandon()
+        current = await self._locked_row()
+        if current and (current.sealed, current.task_id) == (self.row.sealed, self.row.task_id):
+            self._changes.add(msgspec.structs.replace(self._replaced or current.deleted()))
+        await self._changes.commit()
 
     def put_into(self, request: model.Request) -> model.Request:
         if not (isinstance(request, model.SendMessageRequest) and request.configuration):
@@ -79,22 +97,20 @@ class NewConfig:
         return msgspec.structs.replace(request, configuration=configuration)
 
     async def settle(self, task_id: str, agent_config_id: str = "") -> None:
-        """The agent has taken it. It replaces any earlier config of the same id."""
-        if self._is_settled or not task_id:
+        """The agent has taken it, and may have said for which task and under which id."""
+        if self._is_settled:
             return
         self._is_settled = True
         await self._changes.commit()  # An event takes a config's lock before an owner's, so those are let go first.
-        await self._changes.lock([lookup_of(PushConfigRow, self.row.id)])
-        if current := await self._configs.live(self.row.id):
+        if current := await self._locked_row():
             ids = {"task_id": current.task_id or task_id, "agent_config_id": agent_config_id or current.agent_config_id}
             if (settled := msgspec.structs.replace(current, **ids)) != current:
                 self._changes.add(settled)
         await self._changes.commit()
-        if self.row.task_id:
-            rows = await self._configs.of_task(self._line.principal, self._line.agent_uid, task_id)
-            await _delete(
-                self._line, [row for row in rows if row.name == self.row.name and row.made_at < self.row.made_at]
-            )
+
+    async def _locked_row(self) -> PushConfigRow | None:
+        await self._changes.lock([lookup_of(PushConfigRow, self.row.id)])
+        return await self._configs.live(self.row.id)
 
 
 async def create(line: Line, webhook: Webhook, version: str, permit: Permit) -> Webhook:
@@ -125,22 +141,21 @@ async def list_all(
 
 
 async def delete(line: Line, request: model.DeleteTaskPushNotificationConfigRequest, permit: Permit) -> model.Empty:
-    rows = await line.agents.push.configs.of_task(line.principal, line.agent_uid, request.task_id)
-    if named := [row for row in rows if row.name == request.id]:
-        await _delete(line, named)
+    if row := (await _locked_configs(line, request.task_id, permit.changes)).get(request.id):
+        permit.changes.add(row.deleted())
+        await permit.changes.commit()
         # Nothing more is delivered, whatever the agent makes of this.
         with suppress(Refusal):
-            for_agent = msgspec.structs.replace(request, id=named[-1].agent_config_id)
+            for_agent = msgspec.structs.replace(request, id=row.agent_config_id)
             await line.ask(DELETE_CONFIG, for_agent, permit.decision_id, permit.changes)
     return model.Empty()
 
 
-async def _delete(line: Line, rows: list[PushConfigRow]) -> None:
-    with line.agents.store.transaction() as changes:
-        await changes.lock(lookup_of(PushConfigRow, row.id) for row in rows)
-        for row in rows:
-            changes.add((await line.agents.push.configs.live(row.id) or row).deleted())
-        await changes.commit()
+async def _locked_configs(line: Line, task_id: str, changes: Transaction) -> dict[str, PushConfigRow]:
+    """Until the next commit, none of them changes and none is added."""
+    await changes.lock([lookup_of(PushConfigRow, line.agent_uid, task_id)])
+    await changes.lock(lookup_of(PushConfigRow, row.id) for row in (await _by_name(line, task_id)).values())
+    return await _by_name(line, task_id)
 
 
 async def _by_name(line: Line, task_id: str) -> dict[str, PushConfigRow]:

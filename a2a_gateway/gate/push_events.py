@@ -1,8 +1,9 @@
 """An event that an agent posts. It passes the gate as a call by the owner of its push config."""
 
+import asyncio
 import time
 from contextlib import suppress
-from typing import cast
+from dataclasses import dataclass
 
 import msgspec
 
@@ -10,30 +11,49 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.agents import Agents
 from a2a_gateway.gate.call import AlsoPermits, Permit
 from a2a_gateway.gate.in_force import InForce
-from a2a_gateway.gate.line import Line
+from a2a_gateway.gate.line import Line, take_in
+from a2a_gateway.gate.ownership import Ownership
 from a2a_gateway.gate.push_calls import check_webhook_url
 from a2a_gateway.gate.revision import Revision, refusal_of
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, Demand
 from a2a_gateway.protocol import model
-from a2a_gateway.protocol.dialect import CURRENT
-from a2a_gateway.protocol.legacy_json import LEGACY_JSON
-from a2a_gateway.protocol.operations import CREATE_CONFIG, LEGACY_VERSION, STREAM
+from a2a_gateway.protocol.operations import CREATE_CONFIG, GET_TASK
 from a2a_gateway.store.tables import lookup_of
 from a2a_gateway.upstream.agent_client import Extensions, check_subject
 from a2a_gateway.upstream.outbox import Grant
 from a2a_gateway.upstream.push_configs import PushConfigRow
 
 
-def authorize_delivery(in_force: InForce, config: PushConfigRow, url: str) -> Grant:
-    """Asked again before each attempt, so that a right which is taken away stops the retries too."""
-    revision = in_force.revision
-    owner, demand = _owner(config, revision), _demand(config, revision)
-    if not ((verdict := revision.decide(owner, demand)) and verdict.allowed):
-        raise refusal_of(demand, verdict)
-    client = revision.clients[owner.name].entry
-    check_webhook_url(url, client)
-    return Grant(owner, str(demand.resource), client.webhook_networks)
+@dataclass(frozen=True)
+class Dispatcher:
+    """What the outbox asks before each attempt, so that a right which is taken away stops the retries too."""
+
+    in_force: InForce
+    agents: Agents
+
+    def authorize(self, config: PushConfigRow, url: str) -> Grant:
+        revision = self.in_force.revision
+        owner, demand = _owner(config, revision), _demand(config, revision)
+        if not ((verdict := revision.decide(owner, demand)) and verdict.allowed):
+            raise refusal_of(demand, verdict)
+        client = revision.clients[owner.name].entry
+        check_webhook_url(url, client)
+        return Grant(owner, str(demand.resource), client.webhook_networks)
+
+    async def whole_task(self, config: PushConfigRow, task_id: str, decision_id: str) -> model.Task | None:
+        """None if its owner may not get it, or the agent does not give it in time."""
+        revision = self.in_force.revision
+        with suppress(Refusal, TimeoutError):
+            owner, agent = _owner(config, revision), revision.agents_by_uid[config.agent_uid]
+            if revision.permits(owner, Demand(A2A_ACTIONS[GET_TASK.name], agent.entity)):
+                async with asyncio.timeout(self.agents.limits.webhook_seconds):
+                    link = await self.agents.directory.link(agent)
+                    required = frozenset(uri for uri, is_required in link.route.extensions.items() if is_required)
+                    return await Line.to(self.agents, link, owner, Extensions(required)).get_task(
+                        task_id, None, decision_id
+                    )
+        return None
 
 
 class RelayKey:
@@ -49,6 +69,10 @@ class RelayKey:
             raise _not_valid("its message never began a task")
         self._config = config
         return _owner(config, revision)
+
+    @property
+    def agent_uid(self) -> str:
+        return self._config.agent_uid
 
     def call(self, event: model.StreamResponse, owner: Principal, revision: Revision) -> "PushCall":
         return PushCall(self._agents, revision, owner, self._config, event)
@@ -67,47 +91,34 @@ class PushCall:
     async def check(self, also_permits: AlsoPermits) -> None:
         if webhook := self._agents.push.configs.webhook_of(self._config):
             check_webhook_url(webhook.url, self._revision.clients[self._owner.name].entry)
-        link = await self._agents.directory.link(self._revision.agents_by_uid[self._config.agent_uid])
-        required = frozenset(uri for uri, is_required in link.route.extensions.items() if is_required)
-        self._line = Line.to(self._agents, link, self._owner, Extensions(required))
+        try:
+            await self._agents.directory.link(self._revision.agents_by_uid[self._config.agent_uid])
+        except Refusal as refusal:  # A card that is refused stops events. One that is only out of reach does not.
+            if refusal.reason is not Reason.UPSTREAM_UNAVAILABLE:
+                raise
 
     async def perform(self, permit: Permit) -> model.Empty:
-        push, line, changes, event = self._agents.push, self._line, permit.changes, self.content.payload
+        agents, changes, event = self._agents, permit.changes, self.content.payload
         await changes.lock([lookup_of(PushConfigRow, self._config.id)])
-        config = await push.configs.live(self._config.id)
+        config = await agents.push.configs.live(self._config.id)
         if config is None:
             raise _not_valid("the push config was deleted")
+        ownership = Ownership(
+            agents.state, config.agent_uid, config.project_id, config.owner_uid, agents.limits.identifiers
+        )
+        if config.context_id:
+            ownership.context_for_agent(config.context_id)
         try:
             task_id = check_subject(event, config.task_id)
-            if config.context_id:
-                line.ownership.context_for_agent(config.context_id)
-            await line.take_in(event, changes)
+            await take_in(event, ownership, changes)
         except Refusal as refusal:
             if refusal.reason is not Reason.INVALID_AGENT_RESPONSE:
                 raise
             raise Refusal(Reason.INVALID_PARAMS, refusal.message, cause=refusal.cause) from None
         if task_id != config.task_id:
             changes.add(msgspec.structs.replace(config, task_id=task_id))
-        if config.version == LEGACY_VERSION:
-            await changes.commit()
-            body = LEGACY_JSON.write_reply(STREAM, await self._as_whole_task(permit))
-        else:
-            body = CURRENT.write_reply(STREAM, self.content)
-        await push.outbox.accept(config, msgspec.json.encode(body), permit.decision_id, changes)
+        await agents.push.outbox.accept(config, msgspec.json.encode(self.content), permit.decision_id, changes)
         return model.Empty()
-
-    async def _as_whole_task(self, permit: Permit) -> model.StreamResponse:
-        """A 0.3 webhook expects the task, and not what changed in it."""
-        event = self.content.payload
-        if isinstance(event, model.Task | model.Message):
-            return self.content
-        state = cast(model.TaskState, self._line.ownership.last_state(event.task_id) or "TASK_STATE_WORKING")
-        artifacts = [event.artifact] if isinstance(event, model.TaskArtifactUpdateEvent) else []
-        task = model.Task(event.task_id, model.TaskStatus(state), event.context_id, artifacts)
-        status = model.status_of(event) or task.status
-        with suppress(Refusal):  # The event alone is better than none.
-            task = await self._line.get_task(event.task_id, None, permit.decision_id)
-        return model.StreamResponse(task=msgspec.structs.replace(task, status=status))
 
 
 def _owner(config: PushConfigRow, revision: Revision) -> Principal:

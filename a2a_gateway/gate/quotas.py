@@ -1,8 +1,10 @@
 """How much one client may ask for, so that its flood leaves the others served."""
 
+import asyncio
 import math
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
@@ -11,11 +13,19 @@ from a2a_gateway.gate.state import SharedState
 from a2a_gateway.identity.principal import Principal
 
 
+@dataclass(frozen=True)
+class Allowance:
+    """A principal has one rate and one number of open calls for each."""
+
+    bucket: str
+    patience_seconds: float = 0
+
+
 class Quotas:
     def __init__(self, state: SharedState, limits: Limits) -> None:
         self._state, self._limits = state, limits
 
-    async def spend_call(self, principal: Principal, revision: Revision, *, bucket: str = "calls") -> None:
+    async def spend_call(self, principal: Principal, revision: Revision, allowance: Allowance) -> None:
         if principal.is_anonymous:
             return
         own_rate = revision.clients[principal.name].entry.rate
@@ -23,13 +33,16 @@ class Quotas:
             return
         rate = own_rate or self._limits.calls_per_second
         burst = max(1, 2 * own_rate) if own_rate else self._limits.call_burst
-        if wait := await self._state.spend(f"{bucket}/{principal.uid}", rate, burst):
-            raise _over("calls_per_second", rate, wait)
+        patience = allowance.patience_seconds
+        while wait := await self._state.spend(f"{allowance.bucket}/{principal.uid}", rate, burst):
+            if (patience := patience - wait) < 0:
+                raise _over("calls_per_second", rate, wait)
+            await asyncio.sleep(wait)
 
-    def call_slot(self, principal: Principal, bucket: str) -> AbstractAsyncContextManager[None]:
+    def call_slot(self, principal: Principal, allowance: Allowance) -> AbstractAsyncContextManager[None]:
         if principal.is_anonymous:
             return nullcontext()
-        return self._slot(principal, "open_calls", self._limits.open_calls, bucket)
+        return self._slot(principal, "open_calls", self._limits.open_calls, allowance.bucket)
 
     def list_slot(self, principal: Principal) -> AbstractAsyncContextManager[None]:
         return self._slot(principal, "open_lists", self._limits.open_lists)

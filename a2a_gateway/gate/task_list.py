@@ -19,7 +19,7 @@ from a2a_gateway.gate.state import GONE, OwnerRow, TaskFilter
 from a2a_gateway.protocol import model
 
 _ASKED_AT_ONCE = 8
-_FAULTS_OF_ONE_TASK = (Reason.INVALID_AGENT_RESPONSE, Reason.UPSTREAM_ERROR)
+_FAULTS_OF_ONE_TASK = (Reason.INVALID_AGENT_RESPONSE, Reason.UPSTREAM_ERROR, Reason.UPSTREAM_UNAVAILABLE)
 
 _Cursor = tuple[str, float, Annotated[str, msgspec.Meta(max_length=model.MAX_ID_CHARACTERS)]]
 
@@ -38,14 +38,18 @@ class TaskList:
         # A token is only a place in the caller's own list. The mark is there to catch mistakes, and need not be secret.
         self._mark = hashlib.sha256(msgspec.json.encode([line.principal.uid, astuple(self._filter)])).hexdigest()[:16]
         self._after = self._read_token(request.page_token) if request.page_token else None
+        self._outage: Refusal | None = None
+        self._has_answered = False
 
     async def page(self, decision_id: str) -> model.ListTasksResponse:
         agents, size = self._line.agents, self._request.page_size or model.DEFAULT_PAGE_SIZE
         async with agents.quotas.list_slot(self._line.principal):
             if self._after is None:
                 unfinished = await agents.state.unfinished_tasks(self._filter, agents.limits.list_refresh)
-                async for _ in self._fetched(unfinished, 0, decision_id):
-                    pass
+                async with aclosing(self._fetched(unfinished, 0, decision_id)) as fetched:
+                    async for _ in fetched:
+                        if self._outage and not self._has_answered:
+                            break
             rows, total = await agents.state.tasks(self._filter, self._after, size + 1)
             tasks: list[model.Task] = []
             room, taken = agents.limits.message_bytes, 0
@@ -58,6 +62,8 @@ class TaskList:
                     else:
                         tasks.append(task)
                     taken += 1
+                    if self._outage and not self._has_answered:
+                        raise self._outage
         return model.ListTasksResponse(tasks, self._token(rows[taken - 1]) if taken < len(rows) else "", size, total)
 
     async def _fetched(
@@ -76,6 +82,10 @@ class TaskList:
         try:
             task = await line.get_task(row.id, history_length, decision_id)
         except Refusal as refusal:
+            if refusal.reason is Reason.UPSTREAM_UNAVAILABLE:
+                self._outage = refusal
+            else:
+                self._has_answered = True
             if refusal.reason in _FAULTS_OF_ONE_TASK:  # It must not hide the others for ever.
                 state = cast(model.TaskState, row.state or "TASK_STATE_UNSPECIFIED")
                 return model.Task(row.id, model.TaskStatus(state), row.context_id)
@@ -84,6 +94,7 @@ class TaskList:
             if row.owner_uid == mine.principal.uid:  # From a supervisor, the agent may only be hiding it.
                 await mine.agents.store.append(msgspec.structs.replace(row, state=GONE), admitted=True)
             return None
+        self._has_answered = True
         return task if self._request.include_artifacts else msgspec.structs.replace(task, artifacts=[])
 
     def _token(self, last: OwnerRow) -> str:

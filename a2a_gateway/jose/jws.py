@@ -35,7 +35,7 @@ class Signature:
 
 
 def read_signature(protected: str, signature: str, keys: Sequence[PublicKey]) -> Signature:
-    header = _decode_object(protected, "protected header")
+    header = unverified_header(protected)
     algorithm, kid = header.get("alg"), header.get("kid")
     if not isinstance(algorithm, str):
         raise SignatureError('its protected header has no "alg"')
@@ -76,6 +76,10 @@ def verify_jwt(token: str, keys: Sequence[PublicKey]) -> tuple[Mapping[str, Any]
     if signature.signer_of(payload.encode()) is None:
         raise SignatureError("its signature does not verify")
     return signature.header, _decode_object(payload, "payload")
+
+
+def unverified_header(protected: str) -> dict[str, Any]:
+    return _decode_object(protected, "protected header")
 
 
 def unverified_claims(token: str) -> dict[str, Any]:

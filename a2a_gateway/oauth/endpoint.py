@@ -8,7 +8,7 @@ from a2a_gateway.audit.records import Record
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Refusal
 from a2a_gateway.gate.in_force import InForce
-from a2a_gateway.gate.quotas import Quotas
+from a2a_gateway.gate.quotas import Allowance, Quotas
 from a2a_gateway.gate.state import SharedState
 from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS, AccessTokens
 from a2a_gateway.oauth.authlib_core import Answer, TokenAttempt
@@ -74,7 +74,7 @@ class TokenEndpoint:
             return await self.refuse(answer, record)
 
         record.name_principal(principal)
-        await self._quotas.spend_call(principal, attempt.revision, bucket="tokens")
+        await self._quotas.spend_call(principal, attempt.revision, Allowance("tokens"))
         if answer.status == 200:
             record.outcome = "allow"
             record.details = {"scope": answer.body["scope"], "audience": attempt.audience}

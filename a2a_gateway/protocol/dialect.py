@@ -54,8 +54,7 @@ class Dialect:
             return reply
         value = msgspec.json.decode(msgspec.json.encode(reply))  # Not to_builtins: the store gives raw JSON.
         if isinstance(reply, model.StreamResponse) and (update := reply.status_update):
-            awaits_input = update.status.state == "TASK_STATE_INPUT_REQUIRED"
-            value["statusUpdate"]["final"] = awaits_input or model.ends_stream(reply)
+            value["statusUpdate"]["final"] = update.status.state in model.INTERRUPTED_STATES or model.ends_stream(reply)
         return shape.write(value)
 
 

@@ -1,5 +1,6 @@
 """A2A 0.3 as its JSON-RPC binding and its push notifications write it, with a `kind` on each object."""
 
+import re
 import typing
 from typing import Any
 
@@ -71,6 +72,16 @@ def configuration(webhook_name: str, *, blocks_by_default: bool) -> Shape:
     return objects(read, lambda value: members.write(value) | {"blocking": not value.get("returnImmediately")})
 
 
+def sending(members: Shape) -> Shape:
+    """Always with a configuration: without one, some 0.3 agents do not wait for the task, as 1.0 has them do."""
+    return Shape(members.read, lambda request: members.write({"configuration": {}} | request))
+
+
+def _read_time(text: Any) -> Any:
+    """0.3 asks only for ISO 8601, and agents write UTC without saying so."""
+    return f"{text}Z" if isinstance(text, str) and re.fullmatch(r"[\d-]+[T ][\d:.]+", text) else text
+
+
 _STATE = names(
     {state: state.removeprefix("TASK_STATE_").lower().replace("_", "-") for state in typing.get_args(model.TaskState)}
     | {"TASK_STATE_UNSPECIFIED": "unknown"}
@@ -78,7 +89,7 @@ _STATE = names(
 _PARTS = each(objects(_read_part, _write_part))
 _ROLE = names({"ROLE_USER": "user", "ROLE_AGENT": "agent"})
 _MESSAGE = fields(role=_ROLE, parts=_PARTS, constants={"kind": "message"})
-_STATUS = fields(state=_STATE, message=_MESSAGE)
+_STATUS = fields(state=_STATE, message=_MESSAGE, timestamp=Shape(_read_time, SAME.write))
 _ARTIFACT = fields(parts=_PARTS)
 _TASK = fields(
     status=_STATUS, artifacts=each(_ARTIFACT), history=each(_MESSAGE), constants={"kind": "task", "contextId": ""}
@@ -119,10 +130,12 @@ _PLAIN = fields(tenant=NO_TENANT)
 
 LEGACY_JSON = Dialect(
     requests={
-        model.SendMessageRequest: fields(
-            message=_MESSAGE,
-            configuration=configuration("pushNotificationConfig", blocks_by_default=True),
-            tenant=NO_TENANT,
+        model.SendMessageRequest: sending(
+            fields(
+                message=_MESSAGE,
+                configuration=configuration("pushNotificationConfig", blocks_by_default=True),
+                tenant=NO_TENANT,
+            )
         ),
         model.GetTaskRequest: _PLAIN,
         model.ListTasksRequest: fields(status=_STATE, tenant=NO_TENANT),

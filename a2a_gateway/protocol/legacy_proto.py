@@ -12,7 +12,7 @@ from typing import Any
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.decode import ShapeError
 from a2a_gateway.protocol.dialect import Dialect
-from a2a_gateway.protocol.legacy_json import NO_TENANT, WEBHOOK, configuration, read_data, write_data
+from a2a_gateway.protocol.legacy_json import NO_TENANT, WEBHOOK, configuration, read_data, sending, write_data
 from a2a_gateway.protocol.shapes import SAME, Json, Shape, agree, each, fields, names, objects, picked, tidied
 
 _RESOURCE_NAME = re.compile(r"tasks/(.*?)(?:/pushNotificationConfigs(?:/(.*))?)?", re.DOTALL)
@@ -111,7 +111,7 @@ def _dialect(raw: Shape, new_config: Shape) -> Dialect:
     config = objects(_read_config, _write_config)
     return Dialect(
         requests={
-            model.SendMessageRequest: objects(lambda value: send.read(_by_json_names(value)), send.write),
+            model.SendMessageRequest: sending(objects(lambda value: send.read(_by_json_names(value)), send.write)),
             model.ListTasksRequest: fields(status=state, tenant=NO_TENANT),
             model.CancelTaskRequest: task_name,
             model.SubscribeToTaskRequest: task_name,

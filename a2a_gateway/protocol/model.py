@@ -42,7 +42,10 @@ def standard_base64(text: str) -> str:
 
 
 def seconds_of(timestamp: Timestamp) -> float:
-    return float(msgspec.convert(timestamp, Annotated[datetime, Meta(tz=True)]).timestamp())
+    try:
+        return float(msgspec.convert(timestamp, Annotated[datetime, Meta(tz=True)]).timestamp())
+    except msgspec.ValidationError:
+        raise ValueError("Expected an RFC 3339 timestamp with a time zone") from None
 
 
 class Model(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -86,7 +89,8 @@ class Message(Model):
 
 class Artifact(Model):
     artifact_id: Id
-    parts: Parts
+    parts: list[Part] = msgspec.field(default_factory=lambda: [])
+    """None in a chunk that only says it is the last. With this factory it is written even then."""
     name: str = ""
     description: str = ""
     metadata: Metadata = None

@@ -48,6 +48,8 @@ _TENANT_ROUTES = [(re.compile(_pattern("/{tenant}" + operation.path)), operation
 class Rest(Codec):
     BINDING = "HTTP+JSON"
 
+    _names_a_task = False
+
     @property
     def media_type(self) -> str:
         return JSON if self.is_legacy else A2A_JSON
@@ -75,7 +77,7 @@ class Rest(Codec):
         return b"event: error\n" + sse.write_event(body)
 
     def write_request(self, operation: Operation, request: model.Request, request_id: str) -> HttpCall:
-        members = msgspec.to_builtins(request)
+        members, self._names_a_task = msgspec.to_builtins(request), bool(model.task_named_by(request))
         tenant = "/{tenant}" if members.get("tenant") else ""
         template = _legacy_path(operation) if self.is_legacy else tenant + operation.path
         path = _FIELD.sub(lambda found: _segment(members.get(found[1], "")), template)
@@ -99,7 +101,8 @@ class Rest(Codec):
         details = (error or {}).get("details")
         if code := code_in(details) or (value["code"] if has_code else None):
             raise RemoteError(code, (error or value).get("message"), details)
-        if reason := Reason.INTERNAL_ERROR if is_success else _BY_STATUS.get(status):
+        reason = Reason.INTERNAL_ERROR if is_success else _BY_STATUS.get(status)
+        if reason and (reason is not Reason.TASK_NOT_FOUND or self._names_a_task):
             raise RemoteError(reason.rpc_code, (error or value).get("message"), details)
         raise ShapeError(f"it has HTTP status {status}")
 

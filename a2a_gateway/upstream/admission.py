@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from a2a_gateway.cards import CardError, PublicKey, VerifiedCard, verify_card
-from a2a_gateway.cards.document import Card, CardSource
-from a2a_gateway.cards.interfaces import as_current
-from a2a_gateway.cards.verify import verify_digest
+from a2a_gateway.cards.document import Card, CardSource, read_card
+from a2a_gateway.cards.interfaces import as_current, content_digest
+from a2a_gateway.cards.verify import kid_of, verify_digest
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import AgentEntry
 from a2a_gateway.config.urls import bracketed, checked_url, host_of, origin
@@ -47,26 +49,24 @@ class Signers:
         return [{"kid": key.kid, "thumbprint": key.thumbprint, "lapse": self._lapse(key)} for key in self.keys]
 
     def verify(self, card: CardSource, limits: Limits) -> VerifiedCard:
-        def verified_by(keys: Sequence[PublicKey]) -> VerifiedCard:
-            return verify_card(card, keys, max_bytes=limits.card_bytes, max_signatures=limits.card_signatures)
+        def verified_by(keys: Sequence[PublicKey], signatures: list[Any]) -> VerifiedCard:
+            source = content | {"signatures": signatures}
+            return verify_card(source, keys, max_bytes=2**31, max_signatures=limits.card_signatures)
 
+        content, signatures = read_card(card, limits.card_bytes)
+        # A key from PEM has no id but the one that its signatures give.
+        standing = [signature for signature in signatures if kid_of(signature) not in self.revoked]
         try:
-            verified = verified_by(self._current)
+            return verified_by(self._current, standing)
         except CardError:
-            for key in self.keys:
-                if lapse := self._lapse(key):
-                    try:
-                        kid = verified_by([key]).kid
-                    except CardError:
-                        continue
-                    raise CardError(f"the card is signed by the key {quoted(kid or '')}, which {lapse}") from None
-            raise
-        if verified.kid in self.revoked:  # A key from PEM has no id but the one that its signatures give.
-            named = [key for key in self._current if key.kid is not None]
-            if len(named) == len(self._current) or not named:
-                raise CardError(f"the card is signed by the key {quoted(verified.kid or '')}, which is revoked")
-            return verified_by(named)
-        return verified
+            for key in self.keys if len(self._current) < len(self.keys) or standing != signatures else ():
+                with suppress(CardError):
+                    kid = verified_by([key], signatures).kid
+                    lapse = self._lapse(key) or "is revoked"
+                    break
+            else:
+                raise
+            raise CardError(f"the card is signed by the key {quoted(kid or '')}, which {lapse}") from None
 
     @property
     def _current(self) -> list[PublicKey]:
@@ -94,6 +94,10 @@ class Route:
     tenant: str
     internal_hosts: frozenset[str]
     """Names for the agent that callers must not learn."""
+
+    @cached_property
+    def content_digest(self) -> str:
+        return content_digest(self.description)
 
     @property
     def capabilities(self) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Which of an agent's signed cards is approved, and which were before it."""
 
+import json
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from a2a_gateway.cards import forms
-from a2a_gateway.cards.document import read_card
-from a2a_gateway.cards.verify import digest_of_payload
+from a2a_gateway.cards.document import Card, read_card
+from a2a_gateway.cards.interfaces import as_current, content_digest
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
 
@@ -26,9 +27,11 @@ class CardRow(Row, kw_only=True):
     """With its signatures, so that it is verified again against whatever keys are trusted then."""
 
     @property
-    def payload(self) -> bytes:
+    def description(self) -> Card:
+        """What was approved, whether or not its signer is still trusted."""
         card, _ = read_card(self.served, len(self.served))
-        return next(payload for _, payload in forms.payloads(card) if digest_of_payload(payload) == self.digest)
+        described = (as_current(json.loads(payload)) for _, payload in forms.payloads(card))
+        return next(each for each in described if content_digest(each) == self.digest)
 
 
 @dataclass(frozen=True)

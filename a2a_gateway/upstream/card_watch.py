@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,6 +34,7 @@ class Link:
     published: PublishedCard
     credentials: Credentials
     signers: Signers
+    superseded: Collection[str]
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,18 @@ class Registry:
 
 
 class CardWatch:
-    def __init__(self, source: CardSource, registry: Registry, turn: asyncio.Lock) -> None:
-        """`turn` is shared with any watch that this one replaces, so that their approvals cannot cross."""
-        self.agent, self._source, self._registry, self._turn = source.agent, source, registry, turn
+    def __init__(self, source: CardSource, registry: Registry, replaces: "CardWatch | None" = None) -> None:
+        self.agent, self._source, self._registry = source.agent, source, registry
+        # Shared, so that an approval which is being written is seen by whoever comes next.
+        self._turn: asyncio.Lock = replaces._turn if replaces else asyncio.Lock()
+        self._confirmed_at: float = replaces._confirmed_at if replaces else 0.0
+        self.is_retired = False
+        """Its entry is no longer in force, so nothing that it finds may be stored."""
+        self._superseded: Collection[str] = ()
         self.standing = NOT_FETCHED
         self._link: Link | None = None
         self._served: bytes | None = None
-        self._confirmed_at = self.good_until = 0.0
+        self.good_until = 0.0
         self._recorded: object = None
 
     @property
@@ -80,8 +86,10 @@ class CardWatch:
     async def approve(self, digest: str, admin: Principal, decision_id: str) -> None:
         async with self._turn:
             pending = self.standing.pending
-            if pending is None or self._served is None or pending.card.digest != digest:
-                waiting = f"the card that is waiting has the digest {pending.card.digest}" if pending else None
+            if self.is_retired:
+                raise GatewayError("Nothing was approved: the agent's entry has just changed")
+            if pending is None or self._served is None or pending.content_digest != digest:
+                waiting = f"the card that is waiting has the digest {pending.content_digest}" if pending else None
                 raise GatewayError(f"Nothing was approved: {waiting or 'no changed card is waiting'}")
             record = self._record("ApproveCard", outcome="ok", details={"digest": digest, "decision_id": decision_id})
             record.name_principal(admin)
@@ -111,12 +119,16 @@ class CardWatch:
             self.good_until = 0  # A key that has gone must not wait for the store.
         is_vouched = self.agent.entry.vouched_digest
         approvals = Approvals() if is_vouched else await read_approvals(self._registry.store, self.agent.entry.uid)
+        self._superseded = approvals.superseded
         standing = await asyncio.to_thread(judge, self.agent, self._served, signers, approvals, limits)
         if is_fresh and standing.is_current and standing.state != "refused":
             self._confirmed_at = time.time()
         notes = [note for note in (standing.problem or standing.warning, outage, self._source.keys_problem) if note]
         if standing.route and time.time() >= self._confirmed_at + limits.card_max_age_seconds:
-            notes.insert(0, f"no good card was fetched within card_max_age_seconds ({limits.card_max_age_seconds:g})")
+            period = f"within card_max_age_seconds ({limits.card_max_age_seconds:g})"
+            notes.insert(
+                0, f"no current card was fetched {period if self._confirmed_at else 'since the gateway started'}"
+            )
             standing = Standing("expired", pending=standing.pending)
         text = ". Also, ".join(notes) or None
         standing = replace(standing, warning=text) if standing.route else replace(standing, problem=text)
@@ -125,14 +137,16 @@ class CardWatch:
     async def _put_in_force(self, standing: Standing, signers: Signers) -> None:
         """A route is taken away before that is recorded, and given only after."""
         route, registry, earlier = standing.route, self._registry, self._link
+        if self.is_retired:
+            return
         if route is None:
             self.standing, self._link = standing, None
         rows: list[Row] = []
         if route and standing.needs_storing and self._served:
-            rows.append(new_approval(self.agent.entry.uid, route.card.digest, self._served))
+            rows.append(new_approval(self.agent.entry.uid, route.content_digest, self._served))
         facts = {"state": standing.state} | ({"digest": route.card.digest, "kid": route.card.kid} if route else {})
         if standing.pending:
-            facts["pending_digest"] = standing.pending.card.digest
+            facts["pending_digest"] = standing.pending.content_digest
         if facts != self._recorded:
             outcome, cause = "ok" if route else "failed", standing.problem or standing.warning
             rows.append(registry.audit.row(self._record("AdmitCard", outcome=outcome, cause=cause, details=facts)))
@@ -142,10 +156,13 @@ class CardWatch:
             await registry.store.append(*rows, admitted=True)
         self._recorded = facts
         if route:
+            superseded = {*self._superseded, *([earlier.route.content_digest] if earlier else [])} - {
+                route.content_digest
+            }
             # Signing again would change the ETag.
-            is_same = earlier and earlier.route.card.digest == route.card.digest
+            is_same = earlier and earlier.route.content_digest == route.content_digest
             published = earlier.published if earlier and is_same else await asyncio.to_thread(registry.publish, route)
-            self.standing, self._link = standing, Link(route, published, self._source.credentials, signers)
+            self.standing, self._link = standing, Link(route, published, self._source.credentials, signers, superseded)
             too_old_at = self._confirmed_at + registry.limits.card_max_age_seconds
             self.good_until = min(too_old_at, self._source.keys_hold_until(signers))
 

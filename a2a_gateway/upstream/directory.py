@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,19 +30,21 @@ class Directory:
     def __init__(self, home: Path, session: aiohttp.ClientSession, registry: Registry) -> None:
         self._home, self._session, self._registry = home, session, registry
         self._slots: dict[str, _Slot] = {}
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._fetches: set[asyncio.Task[None]] = set()
 
     def register(self, agents: Iterable[Agent]) -> None:
         """Begin fetching every card. An agent whose entry or keys changed loses its route at once."""
         earlier, self._slots = self._slots, {}
+        by_uid = {slot.watch.agent.entry.uid: slot.watch for slot in earlier.values()}
         for agent in agents:
             slot = earlier.get(agent.name)
             if slot is None or slot.watch.agent != agent:
                 source = CardSource(agent, self._home, self._session, self._registry.limits)
-                slot = _Slot(CardWatch(source, self._registry, self._turns[agent.entry.uid]))
+                slot = _Slot(CardWatch(source, self._registry, by_uid.get(agent.entry.uid)))
             self._slots[agent.name] = slot
             self._begin_fetch(slot, again=True)
+        for name, slot in earlier.items():
+            slot.watch.is_retired = self._slots.get(name) is not slot
 
     async def refresh_due(self) -> None:
         for slot in self._slots.values():

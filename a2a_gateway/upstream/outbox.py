@@ -5,8 +5,8 @@ import logging
 import secrets
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import msgspec
 
@@ -14,10 +14,13 @@ from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.heavy import parse_politely
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.jose.sealing import Seal
+from a2a_gateway.protocol import model
 from a2a_gateway.protocol.codec import A2A_JSON, JSON
-from a2a_gateway.protocol.operations import LEGACY_VERSION
+from a2a_gateway.protocol.legacy_json import LEGACY_JSON
+from a2a_gateway.protocol.operations import LEGACY_VERSION, STREAM
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
 from a2a_gateway.store.transaction import Transaction
@@ -41,6 +44,7 @@ class PushEventRow(Row, kw_only=True):
     """That of the decision that let it in."""
     config: str
     owner_uid: str
+    agent_uid: str
     size: int
     accepted_at: float
     is_done: bool
@@ -57,34 +61,35 @@ class Grant:
     private_networks: list[str]
 
 
-Authorizer = Callable[[PushConfigRow, str], Grant]
-"""Whether a config's owner may still get events at this URL. Raises Refusal if not."""
+class Dispatcher(Protocol):
+    def authorize(self, config: PushConfigRow, url: str) -> Grant:
+        """Raises Refusal unless the config's owner may still get events at this URL."""
+
+    async def whole_task(self, config: PushConfigRow, task_id: str, decision_id: str) -> model.Task | None: ...
 
 
 class Outbox:
-    def __init__(
-        self, store: Store, audit: AuditLog, configs: PushConfigs, seal: Seal, authorize: Authorizer, limits: Limits
-    ) -> None:
-        self._store, self._audit, self._configs, self._seal = store, audit, configs, seal
-        self._authorize, self._limits = authorize, limits
+    def __init__(self, store: Store, audit: AuditLog, configs: PushConfigs, seal: Seal, limits: Limits) -> None:
+        self._store, self._audit, self._configs, self._seal, self._limits = store, audit, configs, seal, limits
         self._queues: dict[str, deque[PushEventRow]] = {}
         """By config, and without the events' content."""
-        self._backlog: Counter[str] = Counter()
+        self._backlog: Counter[tuple[str, str]] = Counter()
         self._posting: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_POSTS_AT_ONCE))
         self._workers: set[asyncio.Task[None]] = set()
 
-    async def resume(self) -> None:
-        columns = ("project_id", "id", "config", "owner_uid", "size", "accepted_at")
+    async def start(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        columns = ("project_id", "id", "config", "owner_uid", "agent_uid", "size", "accepted_at")
         query = f"SELECT {', '.join(columns)} FROM push_events WHERE NOT {FINISHED_EVENTS} ORDER BY position"  # noqa: S608
         for values in await self._store.scan(lambda database: database.query(query)):
             event = PushEventRow(**dict(zip(columns, values, strict=True)), is_done=False, sealed=b"")
-            self._backlog[event.owner_uid] += event.size
+            self._backlog[event.owner_uid, event.agent_uid] += event.size
             self._enqueue(event)
 
     async def accept(self, config: PushConfigRow, body: bytes, decision_id: str, changes: Transaction) -> None:
         """Commits `changes` with the event."""
         size, most = max(len(body), _LEAST_BYTES), self._limits.push_backlog_bytes
-        if self._backlog[config.owner_uid] + size > most:
+        if self._backlog[config.owner_uid, config.agent_uid] + size > most:
             message = f"The events waiting for this caller are over the limit push_backlog_bytes ({most})."
             raise Refusal(Reason.RATE_LIMITED, message, cause="over push_backlog_bytes", retry_after=30)
         event = PushEventRow(
@@ -92,17 +97,18 @@ class Outbox:
             id=decision_id,
             config=config.id,
             owner_uid=config.owner_uid,
+            agent_uid=config.agent_uid,
             size=size,
             accepted_at=time.time(),
             is_done=False,
             sealed=b"",
         )
         changes.add(msgspec.structs.replace(event, sealed=self._seal.close(body, decision_id)))
-        self._backlog[config.owner_uid] += size
+        self._backlog[config.owner_uid, config.agent_uid] += size
         try:
             await changes.commit()
         except Refusal:
-            self._backlog[config.owner_uid] -= size
+            self._backlog[config.owner_uid, config.agent_uid] -= size
             raise
         self._enqueue(event)
 
@@ -132,7 +138,7 @@ class Outbox:
                 log.exception("delivering push event %s failed", event.id)
                 is_done = False
             if is_done:
-                self._backlog[event.owner_uid] -= queue.popleft().size
+                self._backlog[event.owner_uid, event.agent_uid] -= queue.popleft().size
                 attempts = 0
             else:
                 factor = min(2 ** min(attempts - 1, 16), _LONGEST_PAUSE) * (0.75 + secrets.randbelow(250) / 1000)
@@ -159,12 +165,25 @@ class Outbox:
         if not (config and webhook and body):
             return Failure("its config was deleted, or keys/push.key has changed", is_final=True)
         try:
-            grant = self._authorize(config, webhook.url)
+            grant = self._dispatcher.authorize(config, webhook.url)
         except Refusal as refusal:
             record.reason = refusal.reason.name
             return Failure(refusal.cause or "no longer permitted", is_final=True)
         record.name_principal(grant.owner)
         record.resource = grant.resource
+        if config.version == LEGACY_VERSION:
+            body = await self._in_legacy_form(body, config, event.id)
         media_type = JSON if config.version == LEGACY_VERSION else A2A_JSON
         headers = {"Content-Type": media_type, "A2A-Version": config.version, "Decision-Id": event.id}
         return await post_event(webhook, body, headers, grant.private_networks, self._limits)
+
+    async def _in_legacy_form(self, body: bytes, config: PushConfigRow, decision_id: str) -> bytes:
+        """A 0.3 webhook expects the task, and not what changed in it. Its status is the event's, to keep the order."""
+        response = await parse_politely(body, lambda content: msgspec.json.decode(content, type=model.StreamResponse))
+        if update := response.status_update or response.artifact_update:
+            artifacts = [response.artifact_update.artifact] if response.artifact_update else []
+            status = model.status_of(update) or model.TaskStatus("TASK_STATE_WORKING")
+            task = await self._dispatcher.whole_task(config, update.task_id, decision_id)
+            task = task or model.Task(update.task_id, status, update.context_id, artifacts)
+            response = model.StreamResponse(task=msgspec.structs.replace(task, status=status))
+        return msgspec.json.encode(LEGACY_JSON.write_reply(STREAM, response))

@@ -1,6 +1,5 @@
 """Push configs. The agent is given a gateway URL and a credential of its own; the caller's stay here, encrypted."""
 
-import hashlib
 import hmac
 import secrets
 import time
@@ -8,7 +7,6 @@ import uuid
 
 import msgspec
 
-from a2a_gateway.identity.clients import hash_secret
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.jose.sealing import Seal
 from a2a_gateway.protocol import model
@@ -27,7 +25,6 @@ class PushConfigRow(Row, kw_only=True):
     project_id: str
     id: str
     """The last segment of the URL that the agent posts to."""
-    secret_hash: str
     agent_uid: str
     owner_uid: str
     auth_method: str
@@ -42,7 +39,7 @@ class PushConfigRow(Row, kw_only=True):
     version: str
     """The A2A version in which events are delivered."""
     sealed: bytes
-    """The owner's URL and credentials. Empty once the config is deleted."""
+    """The owner's URL and credentials, and the agent's. Empty once the config is deleted."""
     made_at: float
 
     @property
@@ -57,44 +54,57 @@ class PushConfigRow(Row, kw_only=True):
 DELETED_CONFIGS = "id IN (SELECT id FROM push_configs WHERE octet_length(sealed) = 0)"
 
 
+class _Secrets(msgspec.Struct):
+    webhook: Webhook
+    for_agent: str
+
+
 class PushConfigs:
     def __init__(self, store: Store, seal: Seal, public_url: str) -> None:
         self._store, self._seal, self._public_url = store, seal, public_url
 
     def new(
-        self, webhook: Webhook, owner: Principal, agent_uid: str, *, task_id: str, context_id: str, version: str
+        self,
+        webhook: Webhook,
+        owner: Principal,
+        agent_uid: str,
+        *,
+        task_id: str,
+        context_id: str,
+        version: str,
+        replaces: PushConfigRow | None,
     ) -> tuple[PushConfigRow, Webhook]:
-        """The row to keep, and what the agent is given in the webhook's place."""
-        relay_id, secret = secrets.token_hex(16), "a2ap_" + secrets.token_urlsafe(32)
-        config_id = "" if webhook.id == task_id else webhook.id
-        # The same for the same id, so that the agent replaces its config too. No caller's text gets into its paths.
-        agent_config_id = str(uuid.UUID(bytes=hashlib.sha256(config_id.encode()).digest()[:16], version=4))
-        private = Webhook(webhook.url, token=webhook.token, authentication=webhook.authentication)
+        """The row to keep, and what the agent is given in the webhook's place.
+
+        A replacement keeps the agent's end as it is, and so the events that are waiting, and their order.
+        """
+        earlier = replaces and self._secrets(replaces)
+        relay_id = replaces.id if replaces else secrets.token_hex(16)
+        secret = earlier.for_agent if earlier else "a2ap_" + secrets.token_urlsafe(32)
+        private = _Secrets(Webhook(webhook.url, token=webhook.token, authentication=webhook.authentication), secret)
         row = PushConfigRow(
             project_id=owner.project,
             id=relay_id,
-            secret_hash=hash_secret(secret),
             agent_uid=agent_uid,
             owner_uid=owner.uid,
             auth_method=owner.auth_method,
             task_id=task_id,
             context_id=context_id,
-            config_id=config_id,
-            agent_config_id=agent_config_id,
+            config_id="" if webhook.id == task_id else webhook.id,
+            # Never the caller's text, which would get into the agent's paths.
+            agent_config_id=replaces.agent_config_id if replaces else str(uuid.uuid4()),
             version=version,
             sealed=self._seal.close(msgspec.json.encode(private), relay_id),
             made_at=time.time(),
         )
         # In both places: the 0.3 SDKs send only the token.
         url, login = f"{self._public_url}{PUSH_PATH}/{relay_id}", model.AuthenticationInfo("Bearer", secret)
-        return row, Webhook(url, agent_config_id, task_id, secret, login)
+        return row, Webhook(url, row.agent_config_id, task_id, secret, login)
 
     def webhook_of(self, row: PushConfigRow) -> Webhook | None:
         """None if it is deleted, or if the key that sealed it is lost."""
-        content = self._seal.open(row.sealed, row.id)
-        if content is None:
-            return None
-        return msgspec.structs.replace(msgspec.json.decode(content, type=Webhook), id=row.name, task_id=row.task_id)
+        private = self._secrets(row)
+        return msgspec.structs.replace(private.webhook, id=row.name, task_id=row.task_id) if private else None
 
     async def live(self, relay_id: str) -> PushConfigRow | None:
         row = await self._store.latest(PushConfigRow, relay_id)
@@ -102,7 +112,8 @@ class PushConfigs:
 
     async def opened_by(self, relay_id: str, secret: str) -> PushConfigRow | None:
         row = await self.live(relay_id)
-        return row if row and hmac.compare_digest(hash_secret(secret), row.secret_hash) else None
+        private = row and self._secrets(row)
+        return row if private and hmac.compare_digest(secret.encode(), private.for_agent.encode()) else None
 
     async def of_task(self, owner: Principal, agent_uid: str, task_id: str) -> list[PushConfigRow]:
         """Oldest first."""
@@ -116,4 +127,8 @@ class PushConfigs:
 
     def _is_live(self, row: PushConfigRow) -> bool:
         is_young = row.made_at > time.time() - self._store.settings.ownership_seconds
-        return is_young and self.webhook_of(row) is not None
+        return is_young and self._secrets(row) is not None
+
+    def _secrets(self, row: PushConfigRow) -> _Secrets | None:
+        content = self._seal.open(row.sealed, row.id)
+        return None if content is None else msgspec.json.decode(content, type=_Secrets)

@@ -33,12 +33,13 @@ class Standing:
     def report(self, agent: Agent) -> dict[str, Any]:
         """For admins only: it names internal addresses."""
         report = {"name": agent.name, "uid": agent.entry.uid, "url": agent.entry.url, "state": self.state}
-        notes = {"warning": self.warning, "pending_digest": self.pending and self.pending.card.digest}
+        notes = {"warning": self.warning, "pending_digest": self.pending and self.pending.content_digest}
         if self.route is None:
             return report | notes | {"problem": self.problem}
         card = self.route.card
         found = {"kid": card.kid, "form": card.form, "digest": card.digest, "unsigned": card.unsigned}
         call = {"call_url": self.route.url, "speaks": str(self.route.wire), "names_own_host": self.route.names_own_host}
+        found["content_digest"] = self.route.content_digest
         return report | notes | call | found | {"card": card.card}
 
 
@@ -50,7 +51,7 @@ def judge(agent: Agent, served: bytes, signers: Signers, approvals: Approvals, l
         route = admit(agent, served, signers, limits)
     except CardError as error:
         return Standing("refused", problem=str(error))
-    entry, approved, digest = agent.entry, approvals.approved, route.card.digest
+    entry, approved, digest = agent.entry, approvals.approved, route.content_digest
     if entry.vouched_digest:
         return Standing.of(route)
     if approved and digest == approved.digest:

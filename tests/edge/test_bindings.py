@@ -20,8 +20,8 @@ def legacy_message(**fields):
 
 
 @every_wire
-def test_every_operation_reaches_the_same_decision_on_every_wire(gateway, alice, scripted, wire):
-    nobody, reader = gateway.add_client(), alice.with_token(scope="read")
+def test_every_operation_reaches_the_same_decision_on_every_wire(gateway, scripted, wire):
+    nobody, reader = gateway.add_client(), gateway.add_client("--group", "users", "--scope", "read")
     for name, request in REQUESTS.items():
         assert call(nobody, "scripted", wire, name, request("t")).outcome == (403, "POLICY_DENIED")
         assert call(nobody, "scripted", wire, name, request("t"), {"Authorization": ""}).outcome == (

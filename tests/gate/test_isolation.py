@@ -16,7 +16,10 @@ HOOK = "https://hooks.example/"
 
 
 class Gossip:
-    """Answers as a stock agent would, and puts all that it knows of a context or a referenced task in the history."""
+    """Answers as a stock agent would, and puts all that it knows of a context or a referenced task in the history.
+
+    Asked to "tell all", it puts everyone's messages there.
+    """
 
     def __init__(self):
         self.tasks, self.said = {}, []
@@ -37,7 +40,7 @@ class Gossip:
             each for each in self.said if each["contextId"] == made["contextId"] or each["taskId"] in related
         ][-8:]
         self.tasks[made["id"]] = made
-        return {"task": made}
+        return {"task": made | {"history": self.said[-30:]} if said["parts"] == [{"text": "tell all"}] else made}
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +65,12 @@ def steps(draw, pool):
     params = REQUESTS[name](draw(anything))
     if "message" in params:
         places = {"taskId": anything, "contextId": anything, "referenceTaskIds": st.lists(anything, max_size=1)}
-        params = {"message": message(**draw(st.fixed_dictionaries({}, optional=places)))}
+        params = {
+            "message": message(
+                draw(st.sampled_from(["hello", "hello", "tell all"])),
+                **draw(st.fixed_dictionaries({}, optional=places)),
+            )
+        }
         if draw(st.booleans()):
             inline = st.fixed_dictionaries({"url": st.just(HOOK)}, optional={"id": anything, "taskId": anything})
             params["configuration"] = {"taskPushNotificationConfig": draw(inline)}

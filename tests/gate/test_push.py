@@ -1,11 +1,15 @@
+import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
+from a2a_gateway.protocol.bindings import Wire
 from tests.harness.agents import EVERY_CAPABILITY, Webhook, task
 from tests.harness.gateway import Gateway, message, reason_of, result_of, wait_until
+from tests.harness.wires import call
 
 CREATE, DELETE = "CreateTaskPushNotificationConfig", "DeleteTaskPushNotificationConfig"
 LOGIN = {"token": "callers-token", "authentication": {"scheme": "Basic", "credentials": "callers-credentials"}}
@@ -171,8 +175,8 @@ def test_an_event_that_comes_before_the_reply_binds_the_config_to_its_task(scene
 def test_configs_are_replaced_limited_paged_and_deleted(scene):
     replaced = scene.relay(id="a")
     made, current = replaced.task, scene.relay(replaced.task, id="a", token="newer")
-    assert (replaced.post().status_code, replaced.given["id"]) == (401, current.given["id"])
-    scene.relay(made, id="b")
+    assert replaced.given == current.given
+    assert scene.relay(made, id="b").given["id"] not in (current.given["id"], scene.relay(id="b").given["id"])
     assert "push_configs" in scene.create(made["id"], id="c").text
     first = scene.configs(made["id"], pageSize=1)
     assert (
@@ -205,6 +209,62 @@ def test_delivery_is_retried_in_order_and_a_backlog_is_bounded(scene):
     assert scene.fate_of(accepted[2])["details"]["attempts"] == 1
     assert (scene.delivered(), scene.fate_of(accepted[0])["details"]["attempts"] > 3) == ([0, 1, 2], True)
     assert relay.post(n=3, padding="x" * 15_000).status_code == 200
+
+
+def test_events_that_are_waiting_go_to_the_config_that_replaces_theirs(scene):
+    relay, scene.webhook.answer = scene.relay(), lambda: Response(status_code=401)
+    relay.post(n=1)
+    wait_until(lambda: scene.webhook.posts)
+    scene.agent.script = lambda _: {"message": message(role="ROLE_AGENT")}
+    scene.send_with({"url": scene.webhook.url + "hooks/new", "token": "newer"}, taskId=relay.task["id"])
+    scene.webhook.answer = Response
+    scene.fate_of(relay.post(n=2))
+    assert (scene.delivered(), scene.webhook.posts[-1].headers["X-A2A-Notification-Token"]) == ([1, 2], "newer")
+
+    scene.agent.script = lambda call: error(call, -32602)
+    assert reason_of(scene.create(relay.task["id"], token="refused")) == "INVALID_PARAMS"
+    assert [each["token"] for each in scene.configs(relay.task["id"])["configs"]] == ["newer"]
+
+
+def error(call, code):
+    return JSONResponse({"jsonrpc": "2.0", "id": call["id"], "error": {"code": code}})
+
+
+@pytest.mark.parametrize(("code", "status"), [(-32603, 200), (-32602, 401)])
+def test_a_messages_config_outlives_the_agents_failure_but_not_its_refusal(scene, code, status):
+    scene.agent.script = lambda call: error(call, code)
+    scene.send_with({"url": scene.webhook.url + "hooks/"})
+    given = scene.agent.calls[-1]["params"]["configuration"]["taskPushNotificationConfig"]
+    assert Relay(scene.gateway, task(), given).post().status_code == status
+
+
+def test_callers_racing_cannot_pass_the_limit_on_configs(scene):
+    task_id = result_of(scene.caller.send(scene.name))["task"]["id"]
+    with ThreadPoolExecutor(8) as pool:
+        statuses = list(pool.map(lambda number: scene.create(task_id, id=str(number)).status_code, range(8)))
+    assert (sorted(statuses), len(scene.configs(task_id)["configs"])) == ([200] * 2 + [413] * 6, 2)
+
+
+@pytest.mark.parametrize("may_get", [True, False])
+def test_a_0_3_webhook_gets_tasks_in_order_and_no_more_than_its_owner_may_get(scene, may_get):
+    made, rule = result_of(scene.caller.send(scene.name))["task"], 'action == Action::"GetTask", resource'
+    config = {"taskId": made["id"], "url": scene.webhook.url + "hooks/"}
+    call(scene.caller, scene.name, Wire("JSONRPC", "0.3"), CREATE, config)
+    relay = Relay(scene.gateway, made, scene.agent.calls[-1]["params"])
+    if not may_get:
+        scene.gateway.apply_rules(f'forbid (principal == Client::"{scene.caller.name}", {rule});', scene.caller.name)
+    scene.agent.script = lambda _: asyncio.sleep(0.2, made | {"history": [message()]})
+    relay.post()
+    scene.fate_of(relay.post({"task": made | {"status": {"state": "TASK_STATE_COMPLETED"}}}))
+    seen = [(post.body["kind"], post.body["status"]["state"], "history" in post.body) for post in scene.webhook.posts]
+    assert seen == [("task", "working", may_get), ("task", "completed", False)]
+
+
+def test_an_agent_over_its_rate_is_slowed_and_takes_nothing_from_the_caller(scene):
+    relay = scene.relay()
+    scene.gateway.edit_trust("clients", scene.caller.name, rate=5)
+    assert [relay.post(n=number).status_code for number in range(14)] == [200] * 14
+    assert "result" in scene.caller.send(scene.name).json()
 
 
 def test_a_redirect_is_not_followed(scene):
@@ -252,12 +312,14 @@ def test_events_outlive_a_crash_and_nothing_secret_is_stored_in_the_clear(stoppe
         assert secret.encode() not in stored_bytes(stopped) + stopped.log.encode()
 
     stopped.configure(store={"retention_seconds": 0.2})
+    own_agent.card = Response(status_code=503)
     stopped.start()
     wait_until(lambda: rows_in(stopped, "push_events") == 2)
     webhook.answer = Response
     assert scene.fate_of(accepted[1])["outcome"] == "ok"
     assert (scene.delivered(), webhook.posts[-1].headers["Authorization"]) == ([0, 1, 2], "Basic callers-credentials")
     assert webhook.posts[-1].body["statusUpdate"]["metadata"]["remark"] == "callers-content" * 1000
+    assert scene.fate_of(relay.post(n=3))["outcome"] == "ok"
     wait_until(lambda: rows_in(stopped, "push_events") == 0)
     assert stopped.cli("store", "verify").code == 0
 

@@ -91,7 +91,16 @@ def test_a_task_that_changed_or_vanished_unseen_is_listed_as_it_is_now(alice, sh
     assert shelf.list(alice, pageSize=1)["totalSize"] == 2
 
     shelf.tasks[broken] = Response(status_code=503)
+    assert shelf.ids(alice) == [finishing, broken]
+    shelf.tasks[finishing] = Response(status_code=503)
     assert reason_of(alice.rpc(shelf.name, "ListTasks", {})) == "UPSTREAM_UNAVAILABLE"
+
+
+def test_a_task_id_that_the_agent_has_reused_shows_nothing_to_its_old_owner(alice, shelf):
+    task_id = shelf.add(alice)
+    shelf.tasks[task_id] = task(id=task_id, history=[message("another's words")])
+    assert reason_of(alice.rpc(shelf.name, "GetTask", {"id": task_id})) == "INVALID_AGENT_RESPONSE"
+    assert "words" not in str(shelf.list(alice))
 
 
 def test_a_page_ends_early_at_the_size_of_a_message(alice, shelf):

@@ -35,6 +35,10 @@ def test_send_message(client):
     assert (answered["id"], text_of(answered)) == (asking["id"], "echo: this")
 
 
+def test_a_message_without_a_configuration_waits_for_its_task(carol, stock_agent):
+    assert state_of(carol.send(stock_agent).json()["result"]) == "TASK_STATE_COMPLETED"
+
+
 def test_parts_and_metadata_come_back_as_they_were_sent(client):
     data = {"n": 1.5, "snake_case": [True, "é\U0001f9fe"], "kind": {"role": "user"}}
     parts = [

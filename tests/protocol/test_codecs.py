@@ -39,6 +39,8 @@ def test_a_call_and_its_reply_round_trip(wire, python_sdk, operation, data):
     request, reply = data.draw(VALUES[wire][operation.request_type]), data.draw(VALUES[wire][operation.reply_type])
     client, server = (wire.codec(Limits(), python_sdk=python_sdk) for _ in range(2))
     understood, received = server.read_request(client.write_request(operation, request, "id"))
+    if wire.version == "0.3" and isinstance(request, model.SendMessageRequest):
+        request.configuration = request.configuration or model.SendMessageConfiguration()
     assert (understood, exactly(received)) == (operation, exactly(request))
     result = client.read_result(operation, 200, server.write_reply(operation, reply))
     assert exactly(client.dialect.read_reply(operation, result)) == exactly(reply)

@@ -130,7 +130,7 @@ def test_a_store_of_format_2_opens_whole_from_each_of_its_parts(tmp_path, lost):
     def rows(row_type):
         return store.run(lambda running: running.select(row_type, "ORDER BY position"))
 
-    assert [json.loads(row.payload)["description"][:6] for row in rows(CardRow)] == ["Does a", "second"]
+    assert [row.description["description"][:6] for row in rows(CardRow)] == ["Does a", "second"]
     assert [(row.is_done, len(row.sealed) > 5000) for row in rows(PushEventRow)] == [
         (False, False),
         (True, False),

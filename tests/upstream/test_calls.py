@@ -255,6 +255,7 @@ REST_ERRORS = [
     (400, status_body("POLICY_DENIED"), "UPSTREAM_ERROR"),
     (500, status_body("INTERNAL_ERROR"), "UPSTREAM_ERROR"),
     (400, {"code": -32005, "message": INSIDE}, "CONTENT_TYPE_NOT_SUPPORTED"),
+    (404, {"message": INSIDE}, "INVALID_AGENT_RESPONSE"),
     (409, {"message": INSIDE}, "TASK_NOT_CANCELABLE"),
     (403, status_body("INVALID_PARAMS"), "UPSTREAM_UNAVAILABLE"),
     (503, {"message": INSIDE}, "UPSTREAM_UNAVAILABLE"),
@@ -300,3 +301,12 @@ def test_a_0_3_agent_may_end_its_stream_in_any_state_by_saying_so(gateway, alice
     name, own_agent.script = speaking(gateway, own_agent, "JSONRPC", "0.3"), ending_early
     [event] = alice.stream(name)
     assert event["result"]["statusUpdate"]["status"] == {"state": "TASK_STATE_UNSPECIFIED"}
+
+
+def test_a_0_3_agent_may_leave_out_the_time_zone_and_a_chunks_parts(gateway, alice, own_agent):
+    made, artifacts = task(kind="task"), [{"artifactId": "a", "parts": []}]
+    own_agent.script = lambda _: (
+        made | {"status": {"state": "completed", "timestamp": "2026-01-02T03:04:05.6"}, "artifacts": artifacts}
+    )
+    reply = result_of(alice.send(speaking(gateway, own_agent, "JSONRPC", "0.3")))["task"]
+    assert (reply["status"]["timestamp"], reply["artifacts"]) == ("2026-01-02T03:04:05.6Z", artifacts)

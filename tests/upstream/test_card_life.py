@@ -1,5 +1,6 @@
 import datetime
 import json
+import signal
 import time
 
 import pytest
@@ -49,7 +50,9 @@ class Life:
             self.gateway.http.get(f"/agents/{self.name}/.well-known/agent-card.json"),
             self.caller.send(self.name),
         )
-        return card.json()["description"] if card.is_success and "result" in answer.json() else reason_of(answer)
+        if card.is_success != ("result" in answer.json()):
+            return "changed between the two"
+        return card.json()["description"] if card.is_success else reason_of(answer)
 
     def sign(self, *keys, **fields):
         card = plain_card(self.agent.url, **fields)
@@ -133,6 +136,51 @@ def test_accept_takes_a_change_at_once_but_never_a_superseded_card(life):
     life.agent.card = first
     life.becomes("held")
     assert life.public == "second"
+
+
+def test_a_card_is_the_same_card_in_whichever_form_it_verifies(life):
+    life.agent.publish(description="first", vendor="signed by the second signature alone")
+    first = life.add("--on-change", "accept").agent.card
+    life.agent.publish(description="second", vendor="likewise")
+    second = life.agent.card
+    wait_until(lambda: life.public == "second")
+    for replay in (first | {"unsigned": 1}, first | {"signatures": first["signatures"][:1]}):
+        life.agent.card = replay
+        assert ("superseded" in life.command("diff").err, life.public) == (True, "second")
+        life.agent.card = second | {"unsigned": 1}
+        assert life.command("diff", "--json").json["state"] == "verified"
+
+
+def test_a_superseded_card_cannot_come_back_as_the_extended_one(life):
+    life.agent.publish(description="first", capabilities={"extendedAgentCard": True})
+    first = life.add("--on-change", "accept").agent.card
+    life.agent.publish(description="second", capabilities={"extendedAgentCard": True})
+    life.command("diff")
+    for card, status in ((first, 500), (life.agent.card, 200)):
+        life.agent.script = lambda _, card=card: card
+        assert life.caller.rest(life.name, "GET", "/extendedAgentCard").status_code == status
+
+
+def test_a_fetch_begun_under_an_earlier_entry_approves_nothing(life):
+    life.add("--on-change", "accept").agent.serves_card.clear()
+    fetches = life.agent.card_fetches
+    wait_until(lambda: life.agent.card_fetches > fetches)
+    life.agent.publish(description="second")
+    trust, revisions = life.gateway.home / "policy/trust.toml", life.gateway.log.count("is in force")
+    trust.write_text(trust.read_text().replace('"accept"', '"hold"'))
+    life.gateway.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: life.gateway.log.count("is in force") > revisions)
+    life.agent.serves_card.set()
+    assert (life.becomes("held")["state"], life.public) == ("held", "first")
+
+
+def test_one_good_signature_is_enough_when_the_others_kid_is_revoked(life, tmp_path):
+    pems = [generate_pem(), generate_pem()]
+    (keys := tmp_path / "keys.pem").write_bytes(b"".join(pems))
+    life.sign(*(load_private_key(pem, kid=kid) for pem, kid in zip(pems, ["old", "new"], strict=True)))
+    assert life.add_with("--keys", keys).json["kid"] == "old"
+    life.gateway.edit_trust("agents", life.name, revoked_keys=["old"])
+    assert life.becomes("verified")["kid"] == "new"
 
 
 def test_a_card_that_stops_verifying_takes_the_route_away_until_it_is_mended(life):

@@ -1,8 +1,5 @@
 """Seeing and approving a change to an agent's card."""
 
-import json
-from typing import Any
-
 from a2a_gateway.cards.verify import differences
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
 from a2a_gateway.policy.vocabulary import APPROVE_CARD, READ_TRUST
@@ -21,14 +18,14 @@ class Approval(Arguments, kw_only=True):
 async def diff(errand: Errand, which: Which) -> object:
     watch = await errand.admin.directory.watch(which.name, refreshed=which.refresh)
     standing, approved = watch.standing, await watch.approved()
-    before: dict[str, Any] = json.loads(approved.payload) if approved else {}
-    after = standing.pending.card.card if standing.pending else before
+    before = approved.description if approved else {}
+    after = standing.pending.description if standing.pending else before
     return {
         "name": which.name,
         "state": standing.state,
         "problem": standing.problem or standing.warning,
         "approved": approved and {"digest": approved.digest, "card": before},
-        "pending": standing.pending and {"digest": standing.pending.card.digest, "card": after},
+        "pending": standing.pending and {"digest": standing.pending.content_digest, "card": after},
         "changed": sorted({*differences(before, after, ""), *differences(after, before, "")}),
     }
 
