@@ -37,6 +37,7 @@ def show_report(report: Report, json: bool) -> None:
             "signed by": report.get("kid") and f"{report['kid']} ({report['form']} form)",
             **{f"key {number}": _key_line(key) for number, key in enumerate(report.get("keys", []), 1)},
             "digest": report.get("digest"),
+            "content digest": report.get("content_digest"),
             "not signed, so ignored": ", ".join(report.get("unsigned", [])),
         }
     )

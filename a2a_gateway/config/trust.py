@@ -130,7 +130,7 @@ class AgentEntry(Section):
     revoked_keys: list[str] = Field(default=[], description="Keys that no longer count, by `kid` or thumbprint.")
     vouched_digest: Digest | None = Field(default=None, description="The digest of an unsigned card to admit.")
     first_digest: Digest | None = Field(
-        default=None, description="The signed card that `agent add` saw. Another first card needs approval."
+        default=None, description="The content digest of the card that `agent add` saw. Another first card needs approval."
     )
     on_change: OnChange = Field(default="hold", description="For a changed, signed card: `hold`, `block` or `accept`.")
     call_url: Url | None = Field(default=None, description="Where calls go, in place of the URL in the card.")

@@ -71,6 +71,6 @@ class AdminCall:
         try:
             return await self._operation.run(Errand(self._admin, self._principal, permit), self.content)
         except (GatewayError, OSError) as error:  # Their text is for operators, and an admin is one.
-            raise Refusal(Reason.OPERATION_FAILED, f"{error}.", cause=str(error)) from None
+            raise Refusal(Reason.OPERATION_FAILED, f"{error}.".replace("?.", "?"), cause=str(error)) from None
         except DATABASE_ERRORS as error:
             raise Refusal(Reason.OPERATION_FAILED, f"{describe(error)}.", cause=describe(error)) from None
