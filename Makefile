@@ -3,6 +3,7 @@ KILLS ?= 200
 SEED ?= 1
 VENV := .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 PEERS := tests/interop/peers
 
 .PHONY: demo test interop crash-test bench lint docs constraints
@@ -11,10 +12,10 @@ demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
 
 test: $(VENV)/test-ready
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 interop: $(VENV)/test-ready $(VENV)/legacy/ready $(PEERS)/node_modules/.package-lock.json
-	$(BIN)/pytest tests/interop $(ARGS)
+	$(PYTEST) tests/interop $(ARGS)
 
 crash-test: $(VENV)/test-ready
 	CRASH_KILLS=$(KILLS) CRASH_SEED=$(SEED) $(BIN)/pytest -q -s tests/store/crash

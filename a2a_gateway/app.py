@@ -13,24 +13,31 @@ from a2a_gateway.audit.log import LOOK_SECONDS, AuditLog
 from a2a_gateway.audit.records import AuditRow
 from a2a_gateway.audit.sealing import CheckpointRow, Sealer
 from a2a_gateway.blueprint import BLUEPRINT
+from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import read_keyring, read_push_key
 from a2a_gateway.config.settings import Settings, StoreSettings
-from a2a_gateway.config.trust import STORE_AGENT
 from a2a_gateway.edge.exchange import Services
+from a2a_gateway.edge.peer import Peers
 from a2a_gateway.edge.routes import build_router
 from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.gate.admin.operation import Admin
 from a2a_gateway.gate.agents import Agents, Push
+from a2a_gateway.gate.bans import Bans, LockRow, RevokedRow
+from a2a_gateway.gate.callers import Callers
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.gate.in_force import InForce
+from a2a_gateway.gate.own_keys import OwnKeys
 from a2a_gateway.gate.push_events import Dispatcher
 from a2a_gateway.gate.quotas import Quotas
 from a2a_gateway.gate.state import OwnerRow, SharedState, UsedIdRow
 from a2a_gateway.gate.store_calls import StoreAgent
+from a2a_gateway.gate.vigil import ROUND_SECONDS, Vigil
+from a2a_gateway.identity.tickets import Tickets
 from a2a_gateway.identity.tokens import AccessTokens, UpstreamTokens
 from a2a_gateway.jose.sealing import Seal
-from a2a_gateway.oauth.endpoint import TokenEndpoint
+from a2a_gateway.oauth.authority import Authority
+from a2a_gateway.oauth.consents import GrantRow
 from a2a_gateway.periodic import repeating
 from a2a_gateway.skills.catalog import store_card
 from a2a_gateway.skills.leases import LeaseRow
@@ -44,15 +51,17 @@ from a2a_gateway.store.upkeep import drop_rows, snapshot_if_due, superseded
 from a2a_gateway.upstream.agent_client import AgentClient
 from a2a_gateway.upstream.approvals import CardRow
 from a2a_gateway.upstream.card_watch import Registry
-from a2a_gateway.upstream.directory import RETRY_SECONDS, Directory
 from a2a_gateway.upstream.http import new_session
 from a2a_gateway.upstream.outbox import FINISHED_EVENTS, Outbox, PushEventRow
 from a2a_gateway.upstream.publisher import Publisher
 from a2a_gateway.upstream.push_configs import DELETED_CONFIGS, PushConfigRow, PushConfigs
+from a2a_gateway.upstream.refreshing import RETRY_SECONDS
+from a2a_gateway.upstream.remotes import Remotes
 
 log = logging.getLogger(__name__)
 
 _SNAPSHOT_LOOK_SECONDS = 5
+_FORGETTING_SECONDS = 20
 _FIRST_RETENTION_SECONDS = 60  # Soon, for a gateway that never stays up for a whole period.
 
 
@@ -60,6 +69,7 @@ _FIRST_RETENTION_SECONDS = 60  # Soon, for a gateway that never stays up for a w
 class Gateway:
     app: Router
     in_force: InForce
+    keys: OwnKeys
     store: Store
     audit: AuditLog
 
@@ -76,21 +86,22 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
     push_key = read_push_key(home)
     if push_key is None:
         log.warning("keys/push.key is missing and cannot be made, so push notifications are not offered")
-    publisher = Publisher(url, keys.card, offers_push=push_key is not None)
+    publisher = Publisher(url, keys.signing["card"], offers_push=push_key is not None)
 
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(open_store(rebuilder_for(home, settings.store)))
         audit = AuditLog(store, keys.digest, limits.anonymous_records_per_minute, settings.audit.reserve_bytes)
-        sealer = Sealer(store, keys.audit)
+        sealer = Sealer(store, keys.signing["audit"])
         await sealer.resume()
         await resume_purges(store)
         await stack.enter_async_context(_upkeep(store, audit, sealer, settings))
         session = await stack.enter_async_context(new_session(limits))
-        directory = Directory(home.root, session, Registry(store, audit, limits, publisher.for_route))
-        stack.push_async_callback(directory.close)
-        in_force = await InForce.start(home, store, audit, directory)
+        remotes = Remotes(home.root, session, Registry(store, audit, limits, publisher.for_route))
+        stack.push_async_callback(remotes.fetches.close)
+        bans, own_keys = await Bans.load(store), OwnKeys(home, keys, audit)
+        in_force = await InForce.start(home, store, audit, remotes, bans)
         look_seconds = min(limits.card_refresh_seconds, RETRY_SECONDS)
-        await stack.enter_async_context(repeating("refreshing cards", directory.refresh_due, look_seconds))
+        await stack.enter_async_context(repeating("refreshing cards and keys", remotes.refresh_due, look_seconds))
         await audit.summarise_if_due()
         await sealer.seal()
 
@@ -101,11 +112,17 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
 
         state = SharedState(store)
         quotas = Quotas(state, limits)
-        tokens = AccessTokens(url, keys.token, limits.access_token_seconds, store.epoch.id)
+        tokens = AccessTokens(url, keys.signing["token"], limits.access_token_seconds, store.epoch.id)
+        callers, tickets = Callers(tokens, bans, remotes, state, limits), Tickets()
+        vigil = Vigil(in_force, callers, ends_streams_at_expiry=settings.oauth.strict)
+        await stack.enter_async_context(repeating("looking at open calls", vigil.go_round, ROUND_SECONDS))
+        for keeper in (state, bans):
+            await stack.enter_async_context(repeating("freeing memory", keeper.forget_old, _FORGETTING_SECONDS))
         agents = Agents(
-            directory,
+            remotes.directory,
+            callers,
             AgentClient(session, limits),
-            UpstreamTokens(url, keys.upstream, limits.upstream_token_seconds),
+            UpstreamTokens(url, keys.signing["upstream"], limits.upstream_token_seconds, store.epoch.id),
             store,
             state,
             quotas,
@@ -117,11 +134,15 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         if push:
             stack.push_async_callback(push.outbox.close)
             await push.outbox.start(Dispatcher(in_force, agents))
-        gate = Gate(in_force, tokens, quotas, audit, store, limits)
-        admin = Admin(url, time.time(), in_force, directory, audit, sealer, store)
-        services = Services(url, limits, gate, agents, StoreAgent(store, audit, limits, publisher), admin)
-        token_endpoint = TokenEndpoint(in_force, tokens, state, quotas, audit, store, limits)
-        yield Gateway(build_router(services, token_endpoint, keys.published), in_force, store, audit)
+        gate = Gate(in_force, callers, vigil, quotas, audit, store, limits)
+        admin = Admin(url, time.time(), in_force, remotes, bans, own_keys, tickets, limits, audit, sealer, store)
+        services = Services(
+            url, limits, Peers(settings), gate, agents, StoreAgent(store, audit, limits, publisher), admin
+        )
+        authority = Authority(
+            settings, url, in_force, callers, agents.tokens, remotes.providers, tickets, state, quotas, audit, store
+        )
+        yield Gateway(build_router(services, authority), in_force, own_keys, store, audit)
 
 
 @asynccontextmanager
@@ -131,6 +152,7 @@ async def _upkeep(store: Store, audit: AuditLog, sealer: Sealer, settings: Setti
         async with store.chore:
             archived = await archive_old_records(store, sealer, settings.audit.archive_after_seconds)
             now = time.time()
+            longest_use = max(settings.store.ownership_seconds, settings.limits.refresh_token_seconds)
             unwanted: dict[type[Row], str] = {
                 AuditRow: archived,
                 RetryRow: f"made_at < {now - settings.store.retry_seconds}",
@@ -138,6 +160,9 @@ async def _upkeep(store: Store, audit: AuditLog, sealer: Sealer, settings: Setti
                 PushConfigRow: f"made_at < {now - settings.store.ownership_seconds} OR {DELETED_CONFIGS}",
                 PushEventRow: FINISHED_EVENTS,
                 CardRow: superseded(CardRow),
+                LockRow: superseded(LockRow),
+                RevokedRow: f"until < {now - longest_use}",
+                GrantRow: f"began_at < {now - longest_use} OR {superseded(GrantRow)}",
                 UsedIdRow: f"expires_at < {now}",
                 # A lease's newest row stays for ever: it is what keeps its tokens rising.
                 LeaseRow: superseded(LeaseRow),

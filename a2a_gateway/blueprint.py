@@ -6,8 +6,10 @@ Any change to a table needs the next format number and a migration to it. A test
 from a2a_gateway.audit.records import AuditRow, store_event_row
 from a2a_gateway.audit.sealing import CheckpointRow, TileRow
 from a2a_gateway.audit.source import ArchiveRow
+from a2a_gateway.gate.bans import LockRow, RevokedRow
 from a2a_gateway.gate.in_force import RevisionRow
 from a2a_gateway.gate.state import OwnerRow, UsedIdRow
+from a2a_gateway.oauth.consents import GrantRow
 from a2a_gateway.skills.leases import LeaseRow
 from a2a_gateway.skills.records import RecordRow
 from a2a_gateway.skills.retries import RetryRow
@@ -36,7 +38,7 @@ _TO_FORMAT_2 = Migration(
         "cards": _columns(f"{_ROW}, agent_uid, digest, approved_at DOUBLE, served BLOB"),
         "cards_pieces": _columns(f"{_PIECE}, served BLOB"),
         "push_configs": _columns(
-            f"{_ROW}, project_id, id, agent_uid, owner_uid, auth_method, task_id, context_id, "
+            f"{_ROW}, project_id, id, agent_uid, owner_uid, task_id, context_id, "
             "config_id, agent_config_id, version, sealed BLOB, made_at DOUBLE"
         ),
         "push_configs_pieces": _columns(f"project_id, {_PIECE}, sealed BLOB"),
@@ -45,6 +47,10 @@ _TO_FORMAT_2 = Migration(
             "is_done BOOLEAN, sealed BLOB"
         ),
         "push_events_pieces": _columns(f"project_id, {_PIECE}, sealed BLOB"),
+        "locks": _columns(f"{_ROW}, target, alias, reason, locked_by, locked_at DOUBLE, until DOUBLE"),
+        "revocations": _columns(f"{_ROW}, id, until DOUBLE"),
+        "grants": _columns(f"{_ROW}, project_id, id, epoch, began_at DOUBLE, token_hash, terms BLOB"),
+        "grants_pieces": _columns(f"project_id, {_PIECE}, terms BLOB"),
     },
     selects={"owners": "SELECT *, '' AS context_id, '' AS state, claimed_at AS updated_at FROM owners"},
 )
@@ -54,6 +60,7 @@ BLUEPRINT = Blueprint(
     tables=(
         *(RecordRow, LeaseRow, RetryRow, OwnerRow, UsedIdRow, RevisionRow),
         *(CardRow, PushConfigRow, PushEventRow),
+        *(LockRow, RevokedRow, GrantRow),
         *(AuditRow, TileRow, CheckpointRow, ArchiveRow),
         *(Epoch, PurgeRow),
     ),

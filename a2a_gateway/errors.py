@@ -51,7 +51,12 @@ class Reason(Enum):
     """Why a call was refused. The names are stable: programs match on them."""
 
     UNAUTHENTICATED = 401, GATEWAY_RPC_CODE, "The request has no access token."
-    INVALID_TOKEN = 401, GATEWAY_RPC_CODE, "The token is garbled, expired or not meant for this resource."
+    INVALID_TOKEN = 401, GATEWAY_RPC_CODE, "The token is garbled, expired, revoked or not meant for this resource."
+    INVALID_PROOF = 401, GATEWAY_RPC_CODE, "The DPoP proof is missing, malformed, stale, used or by another key."
+    NONCE_REQUIRED = 401, GATEWAY_RPC_CODE, "Repeat the request with the `DPoP-Nonce` in a new proof."
+    ISSUER_UNAVAILABLE = 503, GATEWAY_RPC_CODE, "The keys of the token's issuer cannot be had."
+    LOCKED = 403, GATEWAY_RPC_CODE, "An admin has locked the caller, one who acts for it, a key or the agent."
+    CLIENT_CARD_NOT_VERIFIED = 403, GATEWAY_RPC_CODE, "The Agent Card that the client is bound to does not verify."
     INSUFFICIENT_SCOPE = 403, GATEWAY_RPC_CODE, "The token lacks the scope that the action needs."
     POLICY_DENIED = 403, GATEWAY_RPC_CODE, "No rule permits the call, one forbids it, or one failed."
     WEBHOOK_NOT_ALLOWED = 403, GATEWAY_RPC_CODE, "The webhook's URL is not among the client's `webhooks`."

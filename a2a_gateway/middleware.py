@@ -50,7 +50,7 @@ class GatewayOnly:
 
     def _claims(self, authorization: str) -> Mapping[str, Any] | None:
         try:
-            header, claims = verify_jwt(authorization.removeprefix("Bearer "), self._keys)
+            header, claims, _ = verify_jwt(authorization.removeprefix("Bearer "), self._keys)
         except SignatureError:
             return None
         is_ours = header.get("typ") == UPSTREAM_TOKEN_TYPE and self._expected.items() <= claims.items()

@@ -58,6 +58,9 @@ async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> No
                 hangups.clear()
                 try:
                     await gateway.in_force.reload()
+                    await gateway.keys.reload()
+                except (ConfigError, Refusal) as error:
+                    log.error("the old keys stay in use: %s", error)
                 except Exception:
                     log.exception("the reload failed, and the old revision stays in force")
 
@@ -113,6 +116,17 @@ def _tls_context(home: Home, tls: Tls) -> ssl.SSLContext:
         reason = getattr(error, "reason", None) or error.strerror
         fix = "give a PEM certificate chain and the unencrypted PEM key that belongs to it"
         raise mistake("cert_file", f"the certificate and key cannot be used ({reason})", fix) from None
+    if tls.client_ca_file:
+        try:
+            context.load_verify_locations(home.root / tls.client_ca_file)
+        except OSError as error:
+            reason = getattr(error, "reason", None) or error.strerror
+            raise mistake(
+                "client_ca_file", f"it cannot be used ({reason})", "give a file of PEM certificates"
+            ) from None
+        # Optional: most callers have none, and policy decides who needs one.
+        context.verify_mode = ssl.CERT_OPTIONAL
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context
 
 

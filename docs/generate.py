@@ -8,9 +8,10 @@ from pathlib import Path
 
 import msgspec
 
+from a2a_gateway.config.callers import ClientEntry, IssuerEntry, PreviousCredential, SignIn, UserEntry
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.settings import AuditSettings, Server, StoreSettings, Tls
-from a2a_gateway.config.trust import AgentEntry, ClientEntry, CollectionEntry, HeaderLogin, OAuthLogin
+from a2a_gateway.config.settings import AuditSettings, OAuthSettings, Server, StoreSettings, Tls
+from a2a_gateway.config.trust import AgentEntry, CollectionEntry, HeaderLogin, OAuthLogin
 from a2a_gateway.edge.admin import OPERATIONS
 from a2a_gateway.errors import Reason
 from a2a_gateway.gate.revision import ACTIONS
@@ -20,9 +21,20 @@ from a2a_gateway.skills.catalog import SKILLS
 
 ROOT = Path(__file__).parent.parent
 SECTIONS = {
-    "gateway.toml": {"server": Server, "tls": Tls, "limits": Limits, "store": StoreSettings, "audit": AuditSettings},
+    "gateway.toml": {
+        "server": Server,
+        "tls": Tls,
+        "oauth": OAuthSettings,
+        "limits": Limits,
+        "store": StoreSettings,
+        "audit": AuditSettings,
+    },
     "policy/trust.toml": {
         "clients.NAME": ClientEntry,
+        "clients.NAME.previous": PreviousCredential,
+        "users.NAME": UserEntry,
+        "issuers.NAME": IssuerEntry,
+        "issuers.NAME.sign_in": SignIn,
         "agents.NAME": AgentEntry,
         "agents.NAME.header": HeaderLogin,
         "agents.NAME.oauth": OAuthLogin,

@@ -31,6 +31,13 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     principal_uid: str | None = None
     project: str | None = None
     auth_method: str | None = None
+    proof: str | None = None
+    client: str | None = None
+    """The client that a person acts through."""
+    actors: list[str] = []
+    """Those that act for the principal, in the order in which they were called."""
+    tokens: list[str] = []
+    """The ids of the token and of those that it comes from, its own last."""
     address: str | None = None
     via: str | None = None
     """It is "push" for an event that an agent sent on the principal's behalf, and "listing" for the list of agents."""
@@ -46,9 +53,12 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     details: dict[str, Any] = {}
 
     def name_principal(self, principal: Principal) -> None:
-        self.principal, self.auth_method = str(principal.entity), principal.auth_method
+        identity = principal.identity
+        self.principal, self.auth_method = str(principal.entity), identity.subject.auth_method
         if not principal.is_anonymous:
-            self.principal_uid, self.project = principal.uid, principal.project
+            self.principal_uid, self.project = principal.subject_uid, principal.project
+            self.proof, self.client = principal.circumstances.proof, principal.consented_client
+            self.actors, self.tokens = [str(actor.entity) for actor in principal.actors], list(identity.lineage)
 
 
 class AuditRow(Row, kw_only=True):

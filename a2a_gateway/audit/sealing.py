@@ -13,6 +13,7 @@ from a2a_gateway.audit.records import AuditRow
 from a2a_gateway.audit.source import AuditSource
 from a2a_gateway.errors import GatewayError, StoreDamaged
 from a2a_gateway.files import replace_file
+from a2a_gateway.jose.generations import Generations
 from a2a_gateway.jose.keys import PrivateKey, PublicKey
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.folder import DataFolder
@@ -95,8 +96,8 @@ def describe_tree(epoch: str, tree: Frontier) -> dict[str, Any]:
 
 
 class Sealer:
-    def __init__(self, store: Store, key: PrivateKey) -> None:
-        self._store, self._key = store, key
+    def __init__(self, store: Store, keys: Generations) -> None:
+        self._store, self._keys = store, keys
         self._file = checkpoint_folder(store.folder) / f"{store.epoch.id}.checkpoint"
         self._newest: CheckpointRow | None = None
         self._published: CheckpointRow | None = None
@@ -104,7 +105,11 @@ class Sealer:
 
     @property
     def public_keys(self) -> Sequence[PublicKey]:
-        return [self._key.public]
+        return self._keys.public
+
+    @property
+    def signing_key(self) -> PrivateKey:
+        return self._keys.private[-1]
 
     async def resume(self) -> None:
         """Raises StoreDamaged if going on would mean signing a log that contradicts an earlier checkpoint."""
@@ -145,7 +150,7 @@ class Sealer:
                 lambda database: grow(AuditSource(database, store.folder), store.epoch, start)
             )
             if self._newest is None or tree.size > start.size:
-                note = sign_checkpoint(self._checkpoint(tree), self._key)
+                note = sign_checkpoint(self._checkpoint(tree), self.signing_key)
                 row = CheckpointRow(epoch=store.epoch.id, size=tree.size, note=note, peaks=b"".join(tree.peaks))
                 await store.append(*tiles, row, admitted=True)
                 self._newest = row

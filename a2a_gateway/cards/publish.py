@@ -23,6 +23,7 @@ _DESCRIPTIVE = ("name", "description", "version", "defaultInputModes", "defaultO
 class PublishedCard:
     body: bytes
     etag: str
+    signers: tuple[PrivateKey, ...]
 
 
 def agent_url(public_url: str, name: str) -> str:
@@ -31,7 +32,7 @@ def agent_url(public_url: str, name: str) -> str:
 
 
 def publish_card(
-    trusted_card: Card, name: str, public_url: str, key: PrivateKey, internal_hosts: Collection[str] = ()
+    trusted_card: Card, name: str, public_url: str, keys: tuple[PrivateKey, ...], internal_hosts: Collection[str] = ()
 ) -> PublishedCard:
     """Built up from an allow-list, so no interface, security scheme or vendor field can be carried over.
 
@@ -50,10 +51,17 @@ def publish_card(
     if provider := source.get("provider"):
         is_public = _is_public_link(provider.get("url", ""), internal_hosts)
         card["provider"] = provider if is_public else provider | {"url": agent_url(public_url, name)}
-    card = _with_required(forms.without_empty_values(card | _way_in(name, public_url)))
-    # The size was bounded when the card came in; what the gateway adds must not push it over.
-    body = msgspec.json.encode(sign_card(card, key, max_bytes=2**31))
-    return PublishedCard(body, f'"{hashlib.sha256(body).hexdigest()}"')
+    return signed_by(keys, _with_required(forms.without_empty_values(card | _way_in(name, public_url))))
+
+
+def signed_by(keys: tuple[PrivateKey, ...], card: Card) -> PublishedCard:
+    """By each, so that during a rotation a caller may have pinned either. Some SDKs stop at an unknown key id."""
+    card = card | {"signatures": []}
+    for key in keys:
+        # The size was bounded when the card came in; what the gateway adds must not push it over.
+        card = sign_card(card, key, max_bytes=2**31, max_signatures=2 * len(keys))
+    body = msgspec.json.encode(card)
+    return PublishedCard(body, f'"{hashlib.sha256(body).hexdigest()}"', keys)
 
 
 def _with_required(card: Card) -> Card:

@@ -17,7 +17,7 @@ from a2a_gateway.cli.trust_edit import remove_entry, unknown_entry
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.gate.revision import build_revision
+from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.text import printable
 from a2a_gateway.upstream.admission import Agent, admit
 from a2a_gateway.upstream.card_fetch import CardUnreachable

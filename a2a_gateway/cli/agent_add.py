@@ -1,20 +1,19 @@
 import asyncio
-import json as json_module
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from pydantic import ValidationError
 
-from a2a_gateway.cards import CardError, PublicKey
+from a2a_gateway.cards import CardError
 from a2a_gateway.cards.verify import digest_of
 from a2a_gateway.cli import output
 from a2a_gateway.cli.agent_report import report_of, show_report
-from a2a_gateway.cli.options import Json, checked, home_of, read_public_keys
-from a2a_gateway.cli.trust_edit import apply_if_running, editing
-from a2a_gateway.config.home import TRUSTED_KEYS, Home
+from a2a_gateway.cli.options import AllowHttp, Json, as_stored, checked, given, home_of, read_public_keys, validated
+from a2a_gateway.cli.trust_edit import apply_if_running, editing, unknown_entry
+from a2a_gateway.config.fields import checked_entry_name
+from a2a_gateway.config.home import Home
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.trust import AgentEntry, OnChange, checked_entry_name
+from a2a_gateway.config.trust import AgentEntry, OnChange
 from a2a_gateway.config.urls import checked_url, is_exposed
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.identity.clients import new_uid
@@ -42,8 +41,9 @@ def add(
     vouch: Annotated[bool, typer.Option("--vouch", help="Admit the card as it is now, by its digest.")] = False,
     on_change: Annotated[OnChange | None, typer.Option(help="When its signed card changes. Default: hold.")] = None,
     call_url: Annotated[str | None, _option("URL", "Send calls here, not to the card's URL.")] = None,
-    allow_http: Annotated[bool, typer.Option("--allow-http", help="Permit plain HTTP beyond loopback.")] = False,
+    allow_http: AllowHttp = False,
     offline: Annotated[bool, typer.Option("--offline", help="With keys: add an agent that is not up yet.")] = False,
+    client: Annotated[str | None, _option("NAME", "The client that it logs in as, to act for its callers.")] = None,
     header: Annotated[
         str | None, _login("NAME[:PREFIX]", "Send the secret in this header: Authorization:Bearer")
     ] = None,
@@ -75,7 +75,7 @@ def add(
 
     home = home_of(context)
     settings, pinned = home.read_settings(), read_public_keys(keys) if keys else []
-    secret = {"env": secret_env, "file": _as_stored(secret_file, home)}
+    secret = {"env": secret_env, "file": as_stored(secret_file, home)}
     header_name, _, prefix = (part.strip() for part in (header or "").partition(":"))
     oauth = {"token_url": token_url, "client_id": client_id, "parameters": scope and {"scope": scope}}
     entry: dict[str, Any] = {
@@ -87,13 +87,14 @@ def add(
         "keys_url": keys_url,
         "vouched_digest": "sha256:" + "0" * 64 if vouch else None,
         "on_change": on_change,
-        "header": _given({"name": header_name, "prefix": prefix and f"{prefix} "} | secret) if header else None,
-        "oauth": _given(oauth | secret) if token_url else None,
-        "ca_file": _as_stored(ca_file, home),
-        "cert_file": _as_stored(cert_file, home),
-        "key_file": _as_stored(key_file, home),
+        "client": client,
+        "header": given({"name": header_name, "prefix": prefix and f"{prefix} "} | secret) if header else None,
+        "oauth": given(oauth | secret) if token_url else None,
+        "ca_file": as_stored(ca_file, home),
+        "cert_file": as_stored(cert_file, home),
+        "key_file": as_stored(key_file, home),
     }
-    route, agent = None, Agent(name, _validated(entry), tuple(pinned))
+    route, agent = None, Agent(name, validated(AgentEntry, entry), tuple(pinned))
     if not offline:
         try:
             route = asyncio.run(_first_route(agent, home, settings.limits))
@@ -102,8 +103,10 @@ def add(
             raise GatewayError(f"agent {name} was not added: {error}{hint}") from None
         entry |= {"vouched_digest": route.card.digest} if vouch else {"first_digest": route.content_digest}
     with editing(home) as edit:
+        if client and client not in edit.trust.clients:
+            raise unknown_entry("client", client, edit.trust.clients)
         if pinned:
-            entry["keys"] = Path(edit.add_file(f"{TRUSTED_KEYS}/{name}", ".json", _key_set(pinned))).name
+            entry["keys"] = edit.pin_keys(name, pinned)
         edit.add("agent", name, entry)
         edit.save()
     apply_if_running(home)
@@ -124,29 +127,3 @@ async def _first_route(agent: Agent, home: Home, limits: Limits) -> Route:
             agent.name, agent.entry.model_copy(update={"vouched_digest": digest_of(served, limits.card_bytes)})
         )
     return admit(agent, served, source.signers(), limits)
-
-
-def _validated(entry: dict[str, Any]) -> AgentEntry:
-    try:
-        return AgentEntry.model_validate(_given(entry))
-    except ValidationError as error:
-        [first, *_] = error.errors(include_input=False)
-        place = "".join(f"{part}: " for part in first["loc"])
-        raise typer.BadParameter(place + first["msg"].removeprefix("Value error, ")) from None
-
-
-def _given(members: dict[str, Any]) -> dict[str, Any]:
-    return {name: member for name, member in members.items() if member}
-
-
-def _as_stored(path: Path | None, home: Home) -> str | None:
-    """Relative to the home if it is inside it, so that the home can move. Links are kept: rotation swaps them."""
-    if path is None:
-        return None
-    path, root = path.absolute(), home.root.absolute()
-    return str(path.relative_to(root) if path.is_relative_to(root) else path)
-
-
-def _key_set(keys: list[PublicKey]) -> str:
-    jwks = [key.as_jwk() | ({} if key.expires_at is None else {"exp": int(key.expires_at)}) for key in keys]
-    return json_module.dumps({"keys": jwks}, indent=2) + "\n"

@@ -13,7 +13,7 @@ from a2a_gateway.cli import output
 from a2a_gateway.cli.download import Destination, FormatOption, save_export
 from a2a_gateway.cli.options import Json, home_of, read_public_keys, read_text_file
 from a2a_gateway.cli.session import Session
-from a2a_gateway.config.keyring import read_private_key
+from a2a_gateway.config.keyring import read_generations
 
 command = typer.Typer()
 
@@ -96,7 +96,7 @@ def verify(
     if session.is_running:
         report = session.admin("POST", "audit/verify", json={"against": note})
     else:
-        keys = [read_private_key(home.root / "keys/audit.pem").public]
+        keys = read_generations(home, "audit").public
         report = verify_stopped_log(rebuilder_for(home, session.settings.store), keys, note)
     lines = [
         f"Epoch {log['epoch']}: {log['records']} records, {log['signed']} of them under a signed checkpoint"
@@ -169,6 +169,7 @@ def _row(record: dict[str, Any]) -> list[Any]:
         why = ", ".join(f"{count} x {what}" for what, count in details["counts"].items())
     else:
         facts = [record.get("reason"), record.get("cause"), *record.get("rules", []), details.get("source")]
+        facts.append("through " + " > ".join(record["actors"]) if "actors" in record else None)
         why = "; ".join(filter(None, [*facts, f"then {result['reason']}" if "reason" in result else None]))
     named = [record.get(field) for field in ("id", "outcome", "principal", "action", "resource")]
     return [record["time"][:19] + "Z", *named, why or None]

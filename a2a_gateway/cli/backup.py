@@ -49,7 +49,7 @@ def command(
 
 def _tls_files(session: Session) -> list[str]:
     tls = session.settings.tls
-    names = [tls.cert_file, tls.key_file] if tls else []
+    names = list(filter(None, (tls.cert_file, tls.key_file, tls.client_ca_file))) if tls else []
     outside = [name for name in names if Path(name).is_absolute() or ".." in Path(name).parts]
     for name in outside:
         output.say(f"warning: {name} is not named from inside the home, so it is not in the backup.")

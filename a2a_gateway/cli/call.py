@@ -10,8 +10,8 @@ from a2a_gateway import strict_json
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, checked, home_of
 from a2a_gateway.cli.session import ClientName, KeyFile, SecretFile, Session, json_of, login_for
+from a2a_gateway.config.fields import checked_name
 from a2a_gateway.config.keyring import ADMIN_CLIENT
-from a2a_gateway.config.trust import checked_name
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.protocol import sse
 from a2a_gateway.protocol.operations import VERSION
@@ -53,8 +53,8 @@ def command(
 
     home, path = home_of(context), f"/agents/{checked(checked_name, agent, 'AGENT')}/"
     session = Session(home)
-    token = session.token(login_for(home, client, key, secret_file))["access_token"]
-    headers = {"Authorization": f"Bearer {token}", "A2A-Version": VERSION, "Content-Type": "application/json"}
+    headers = session.authorization(login_for(home, client, key, secret_file), "POST", path)
+    headers |= {"A2A-Version": VERSION, "Content-Type": "application/json"}
     body = json_module.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
     with session.request("POST", path, headers=headers, content=body) as response:
         for answer in _answers(response, 2 * session.settings.limits.message_bytes):

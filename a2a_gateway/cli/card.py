@@ -47,10 +47,7 @@ def verify(
 ) -> None:
     """Verify a card against keys that you trust. It needs no home."""
     trusted_keys = read_public_keys(keys)
-    if source.lower().startswith(("http://", "https://")):
-        served_card = _download(checked(checked_url, source, "URL"), Limits())
-    else:
-        served_card = read_file(Path(source))
+    served_card = read_card_from(source, Limits())
     verified = Signers(trusted_keys, (), time.time()).verify(served_card, Limits())
     if json:
         facts = {"kid": verified.kid, "form": verified.form, "digest": verified.digest, "unsigned": verified.unsigned}
@@ -66,7 +63,11 @@ def verify(
     )
 
 
-def _download(url: str, limits: Limits) -> bytes:
+def read_card_from(source: str, limits: Limits) -> bytes:
+    if not source.lower().startswith(("http://", "https://")):
+        return read_file(Path(source))
+    url = checked(checked_url, source, "URL")
+
     async def download() -> bytes:
         async with new_session(limits) as session:
             return (await Fetcher(session, limits).card(url)).body

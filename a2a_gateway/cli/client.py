@@ -1,75 +1,23 @@
-import math
-from pathlib import Path
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import typer
 
 from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, checked, home_of, read_public_keys
-from a2a_gateway.cli.trust_edit import apply_if_running, editing, remove_entry
-from a2a_gateway.config.trust import SCOPES, checked_entry_name, checked_name
-from a2a_gateway.config.webhooks import checked_network, checked_pattern
-from a2a_gateway.identity.clients import hash_secret, new_secret, new_uid
+from a2a_gateway.cli.client_add import add
+from a2a_gateway.cli.client_credentials import CertFile, KeyFile, apply_and_show, new_credential, replace_admin_key
+from a2a_gateway.cli.options import Json, home_of, seconds_in
+from a2a_gateway.cli.session import login_for
+from a2a_gateway.cli.trust_edit import editing, remove_entry
+from a2a_gateway.config.callers import CREDENTIAL_KEYS
+from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY
+from a2a_gateway.errors import GatewayError
+
+_CREDENTIALS = dict(zip(CREDENTIAL_KEYS, ("secret", "key", "certificate"), strict=True))
+_LISTED = {"uid", "groups", "project", "scopes", "rate", "webhooks", "webhook_networks", "redirect_uris", "card_name"}
 
 command = typer.Typer()
-
-
-@command.command()
-def add(
-    context: typer.Context,
-    name: str,
-    groups: Annotated[list[str] | None, typer.Option("--group", help="A group for rules to name; repeatable.")] = None,
-    project: Annotated[str, typer.Option(help="The project whose records it reaches.")] = "default",
-    key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Its public key (JWKS, JWK or PEM), instead of a secret.")
-    ] = None,
-    scopes: Annotated[
-        list[str] | None, typer.Option("--scope", help="A scope it may hold; repeatable. Default: read and write.")
-    ] = None,
-    rate: Annotated[float | None, typer.Option(min=0, help="Calls a second; 0 for no limit.")] = None,
-    webhooks: Annotated[
-        list[str] | None,
-        typer.Option("--webhook", metavar="URL", help="Allow push notifications at or below this URL; repeatable."),
-    ] = None,
-    webhook_networks: Annotated[
-        list[str] | None,
-        typer.Option("--webhook-network", metavar="CIDR", help="A private network that those may be on; repeatable."),
-    ] = None,
-    json: Json = False,
-) -> None:
-    """Register a caller. Without --key it gets a secret, which is shown once."""
-    home, secret = home_of(context), None if key else new_secret()
-    asked_scopes = " ".join(scopes or []).split()
-    if not set(asked_scopes) <= set(SCOPES):
-        raise typer.BadParameter(f"the scopes are {', '.join(SCOPES)}", param_hint="--scope")
-    if rate is not None and not math.isfinite(rate):
-        raise typer.BadParameter("give a number; 0 means no limit", param_hint="--rate")
-    checked(checked_entry_name, name, "NAME")
-    entry = {
-        "uid": new_uid(),
-        "groups": [checked(checked_name, group, "--group") for group in groups or []],
-        "project": checked(checked_name, project, "--project"),
-        "scopes": asked_scopes or None,
-        "rate": int(rate) if rate is not None and rate.is_integer() else rate,
-        "webhooks": [checked(checked_pattern, url, "--webhook") for url in webhooks or []] or None,
-        "webhook_networks": [checked(checked_network, cidr, "--webhook-network") for cidr in webhook_networks or []]
-        or None,
-        "secret_hash": hash_secret(secret) if secret else None,
-        "public_keys": [public.as_jwk() for public in read_public_keys(key)] if key else None,
-    }
-    with editing(home) as edit:
-        edit.add("client", name, entry)
-        edit.save()
-
-    result = {"client_id": name, "uid": entry["uid"], "token_url": f"{home.read_settings().public_url}/oauth/token"}
-    if secret:
-        result["client_secret"] = secret
-    try:
-        apply_if_running(home)
-    finally:  # The entry is saved, so its secret must not be lost whatever else fails.
-        output.show_json(result) if json else output.show_fields(result)
-    if secret:
-        output.say("Only a hash of the secret is kept, so it cannot be shown again.")
+command.command()(add)
 
 
 @command.command("list")
@@ -77,8 +25,8 @@ def list_clients(context: typer.Context, json: Json = False) -> None:
     """List the clients in trust.toml."""
     with editing(home_of(context)) as edit:
         clients = [
-            {"client_id": name, "credential": "key" if entry.public_keys else "secret"}
-            | entry.model_dump(include={"uid", "groups", "project", "scopes", "rate", "webhooks", "webhook_networks"})
+            {"client_id": name, "credential": "none" if entry.public else _CREDENTIALS[entry.kinds[0]]}
+            | entry.model_dump(include=_LISTED)
             for name, entry in edit.trust.clients.items()
         ]
     if json:
@@ -91,6 +39,44 @@ def list_clients(context: typer.Context, json: Json = False) -> None:
             for c in clients
         ],
     )
+
+
+@command.command()
+def rotate(
+    context: typer.Context,
+    name: str,
+    key: KeyFile = None,
+    cert: CertFile = None,
+    overlap: Annotated[
+        str, typer.Option(metavar="TIME", help="How long the old one goes on working; 0 if it was stolen.")
+    ] = "24h",
+    json: Json = False,
+) -> None:
+    """Give a client a new secret, key or certificate. It keeps its tasks. For `admin`, keys/admin.pem is made anew."""
+    home, seconds, admin, secret = home_of(context), seconds_in(overlap, "--overlap"), None, None
+    until = (datetime.now(UTC) + timedelta(seconds=seconds)).replace(microsecond=0) if seconds else None
+    with editing(home) as edit:
+        edit.require("client", name)
+        entry = edit.trust.clients[name]
+        if entry.public:
+            raise GatewayError(f"{name} is a public client, which has no credential")
+        previous = until and entry.model_dump(include=set(entry.kinds)) | {"until": until}
+        edit.update("client", name, {"previous": previous})
+        if name == ADMIN_CLIENT:
+            if key or cert:
+                raise typer.BadParameter(f"the command line logs in with {ADMIN_KEY}, so that key is made here")
+            admin = login_for(home)  # The running gateway knows only the old key.
+            replace_admin_key(home, edit)
+        elif key or cert or entry.secret_hash:
+            credential, secret = new_credential(home, key, cert)
+            edit.update("client", name, credential | {kind: None for kind in entry.kinds if kind not in credential})
+            edit.save()
+        else:
+            raise typer.BadParameter("it has no secret, so give its new key with --key or certificate with --cert")
+    if entry.previous and entry.previous.until > datetime.now(UTC):
+        output.say("warning: the credential before the last one, which still worked, ends now.")
+    facts = {"client_id": name, "uid": entry.uid, "previous_until": until and until.isoformat()}
+    apply_and_show(home, facts, secret, json, admin)
 
 
 @command.command()

@@ -9,10 +9,11 @@ from a2a_gateway.app import rebuilder_for
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.trust_edit import add_entry
+from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.config.home import SETTINGS_FILE, TRUSTED_KEYS
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, generate_key_files, read_keyring
 from a2a_gateway.config.settings import DEFAULT_PORT, StoreSettings
-from a2a_gateway.config.trust import SCOPES, TRUST_FILE
+from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.files import replace_file
 from a2a_gateway.identity.clients import new_uid
@@ -60,7 +61,7 @@ def command(
     # Last, as it is what makes this folder a home.
     replace_file(home.root / SETTINGS_FILE, _SETTINGS.format(port=port).encode())
 
-    url, card_key = home.read_settings().public_url, read_keyring(home).card.kid
+    url, card_key = home.read_settings().public_url, read_keyring(home).signing["card"].private[0].kid
     if json:
         output.show_json({"home": str(home.root), "url": url, "card_kid": card_key})
         return

@@ -18,7 +18,11 @@ COMMANDS = {
     "demo": "Take a tour of a throw-away gateway with real agents.",
     "status": "Show the running gateway's policy, agents and store.",
     "agent": "Register agents, and approve changes to their cards.",
-    "client": "Register the callers.",
+    "client": "Register the callers, and rotate their credentials.",
+    "user": "Register people, and give them sign-in links.",
+    "issuer": "Trust outside identity providers.",
+    "lock": "Shut out a client, user, group, agent, key or token, at once.",
+    "key": "Rotate the gateway's own keys.",
     "policy": "Check and apply the rules.",
     "card": "Sign and verify Agent Cards.",
     "token": "Get an access token.",
@@ -26,6 +30,7 @@ COMMANDS = {
     "audit": "Read, export and verify the audit log.",
     "store": "Look after the store.",
     "backup": "Copy a running gateway's home, keys included.",
+    "admin": "Get back in when the admin's key is lost or locked.",
 }
 
 

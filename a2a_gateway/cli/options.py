@@ -1,20 +1,30 @@
 """Options and inputs that several commands share."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from pydantic import ValidationError
 
+from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.config.home import Home
-from a2a_gateway.config.toml_file import Mistake
+from a2a_gateway.config.toml_file import Mistake, SectionT
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.keys import KeyFormatError, PublicKey, load_public_keys
 from a2a_gateway.text import decode_text
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Groups = Annotated[list[str] | None, typer.Option("--group", help="A group for rules to name; repeatable.")]
+Project = Annotated[str, typer.Option(help="The project whose records it reaches.")]
+Scopes = Annotated[
+    list[str] | None, typer.Option("--scope", help="A scope it may hold; repeatable. Default: read and write.")
+]
+AllowHttp = Annotated[bool, typer.Option("--allow-http", help="Permit plain HTTP beyond loopback.")]
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def home_of(context: typer.Context) -> Home:
@@ -51,3 +61,40 @@ def checked(check: Callable[[str], str], value: str, parameter: str) -> str:
         return check(value)
     except Mistake as mistake:
         raise typer.BadParameter(str(mistake), param_hint=parameter) from None
+
+
+def checked_scopes(named: list[str] | None, parameter: str = "--scope") -> list[str] | None:
+    scopes = " ".join(named or []).split()
+    if not set(scopes) <= set(SCOPES):
+        raise typer.BadParameter(f"the scopes are {', '.join(SCOPES)}", param_hint=parameter)
+    return scopes or None
+
+
+def seconds_in(duration: str, parameter: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,6})([smhd])|0", duration)
+    seconds = int(found[1]) * _UNIT_SECONDS[found[2]] if found and found[1] else 0
+    if found is None or seconds > 3650 * _UNIT_SECONDS["d"]:
+        raise typer.BadParameter("write a time of up to ten years, like 30s, 15m, 2h or 7d", param_hint=parameter)
+    return seconds
+
+
+def validated(model: type[SectionT], entry: dict[str, Any]) -> SectionT:
+    """Hold the options to the rules that trust.toml has for the entry that they make."""
+    try:
+        return model.model_validate(given(entry))
+    except ValidationError as error:
+        [first, *_] = error.errors(include_input=False)
+        place = "".join(f"{part}: " for part in first["loc"])
+        raise typer.BadParameter(place + first["msg"].removeprefix("Value error, ")) from None
+
+
+def given(members: dict[str, Any]) -> dict[str, Any]:
+    return {name: member for name, member in members.items() if member}
+
+
+def as_stored(path: Path | None, home: Home) -> str | None:
+    """Relative to the home if it is inside it, so that the home can move. Links are kept: rotation swaps them."""
+    if path is None:
+        return None
+    path, root = path.absolute(), home.root.absolute()
+    return str(path.relative_to(root) if path.is_relative_to(root) else path)

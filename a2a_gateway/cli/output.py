@@ -47,6 +47,11 @@ def warn_of_agents(agents: Iterable[Mapping[str, Any]]) -> None:
             say(f"warning: agent {agent['name']}: {agent['warning']}")
 
 
+def warn_of_callers(problems: Iterable[Mapping[str, Any]]) -> None:
+    for each in problems:
+        say(f"warning: {each['kind']} {each['name']}: {each['problem']}")
+
+
 def conclude(report: Mapping[str, Any], success: str, as_json: bool) -> None:
     """End a check whose report has `ok` and `problems`, with exit 1 if it failed."""
     if as_json:

@@ -1,4 +1,3 @@
-import time
 from dataclasses import asdict
 
 import typer
@@ -8,14 +7,15 @@ from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.session import Session
 from a2a_gateway.config.home import Home
 from a2a_gateway.errors import ConfigError
-from a2a_gateway.gate.revision import Revision, build_revision
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.revision_files import build_revision
 
 command = typer.Typer()
 
 
 def _checked_revision(home: Home) -> Revision:
     revision = build_revision(home.read_policy_files())
-    revision.require_an_admin(time.time())
+    revision.require_an_admin()
     return revision
 
 
@@ -39,7 +39,7 @@ def check(context: typer.Context, json: Json = False) -> None:
 
 @command.command()
 def apply(context: typer.Context, json: Json = False) -> None:
-    """Put the policy files in force, whole or not at all, and fetch every agent's card again."""
+    """Put the policy files in force, whole or not at all, and fetch every card and key set again."""
     home = home_of(context)
     session = Session(home)
     if not session.is_running:
@@ -50,3 +50,4 @@ def apply(context: typer.Context, json: Json = False) -> None:
     else:
         output.show(f"Revision {applied['revision']} {'is now' if applied['changed'] else 'was already'} in force.")
     output.warn_of_agents(applied["agents"])
+    output.warn_of_callers(applied["caller_problems"])

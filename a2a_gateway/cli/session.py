@@ -1,7 +1,6 @@
 """The command line's connection to the gateway of its home."""
 
 import os
-import secrets
 import ssl
 import time
 from collections.abc import Iterator
@@ -19,13 +18,12 @@ from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, read_private_key
 from a2a_gateway.config.settings import WILDCARD_HOSTS
 from a2a_gateway.config.urls import bracketed, host_of
 from a2a_gateway.errors import ConfigError, GatewayError, GatewayUnreachable, Problem
-from a2a_gateway.identity.clients import ASSERTION_TYPE
-from a2a_gateway.jose.jws import sign_jwt
-from a2a_gateway.jose.keys import PrivateKey, load_private_key
+from a2a_gateway.identity.clients import login_form
+from a2a_gateway.identity.dpop import NONCE_HEADER, make_proof
+from a2a_gateway.jose.keys import PrivateKey, generate_pem, load_private_key
 from a2a_gateway.store.folder import DataFolder
 
 SECRET_VARIABLE = "A2A_GATEWAY_CLIENT_SECRET"  # noqa: S105
-_ASSERTION_SECONDS = 30
 _START_UP_SECONDS = 15  # How long to wait for a gateway that holds its store but is not listening yet.
 
 ClientName = Annotated[
@@ -69,8 +67,10 @@ def login_for(
 class Session:
     """It connects to the listener, not the public URL, which may lead through a proxy or not resolve here."""
 
-    def __init__(self, home: Home) -> None:
-        self._home, self.settings = home, home.read_settings()
+    def __init__(self, home: Home, admin: Login | None = None) -> None:
+        self._home, self.settings, self._admin = home, home.read_settings(), admin
+        self._proof_key = load_private_key(generate_pem())
+        self._nonce: str | None = None
         server, tls = self.settings.server, self.settings.tls
         host = bracketed(WILDCARD_HOSTS.get(server.host, server.host))
         self._url = f"{'https' if tls else 'http'}://{host}:{server.port}"
@@ -89,6 +89,7 @@ class Session:
         try:
             with httpx.Client(base_url=self._url, verify=self._trust(), timeout=timeout, trust_env=False) as http:
                 response = self._send(http, http.build_request(method, path, extensions=self._extensions, **options))
+                self._nonce = response.headers.get(NONCE_HEADER, self._nonce)
                 try:
                     yield response
                 finally:
@@ -98,28 +99,26 @@ class Session:
                 f"the gateway at {self._url} cannot be reached: {error or type(error).__name__}"
             ) from None
 
-    def token(self, login: Login, *, scope: str = "", resource: str = "") -> dict[str, Any]:
-        form = {"grant_type": "client_credentials", "client_id": login.client, "scope": scope, "resource": resource}
-        if isinstance(login.credential, str):
-            form["client_secret"] = login.credential
-        else:
-            claims = {"iss": login.client, "sub": login.client, "aud": self.settings.public_url}
-            lifetime = {"jti": secrets.token_hex(16), "exp": int(time.time()) + _ASSERTION_SECONDS}
-            # A PEM key has no id of its own, and the registered key may have any.
-            key, has_own_id = login.credential, login.credential.kid != login.credential.public.thumbprint
-            assertion = sign_jwt(claims | lifetime, key, "client-authentication+jwt", with_kid=has_own_id)
-            form |= {"client_assertion_type": ASSERTION_TYPE, "client_assertion": assertion}
-        with self.request("POST", "/oauth/token", data=form) as response:
+    def token(self, login: Login, *, scope: str = "", resource: str = "", bound: bool = False) -> dict[str, Any]:
+        form = {"grant_type": "client_credentials", "scope": scope, "resource": resource}
+        form |= login_form(login.client, login.credential, self.settings.public_url, time.time())
+        headers = self._proof("POST", "/oauth/token", None) if bound else {}
+        with self.request("POST", "/oauth/token", data=form, headers=headers) as response:
             answer = json_of(response)
         if response.status_code != 200:
             raise GatewayError(f"{login.client} got no token: {answer.get('error')}: {answer.get('error_description')}")
         return answer
 
+    def authorization(self, login: Login, method: str, path: str, *, scope: str = "") -> dict[str, str]:
+        """With DPoP, so that a policy which demands it does not shut out the command line."""
+        token = self.token(login, scope=scope, bound=True)["access_token"]
+        return {"Authorization": f"DPoP {token}"} | self._proof(method, path, token)
+
     @contextmanager
     def admin_request(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        token = self.token(login_for(self._home), scope="admin")["access_token"]
-        headers = {"Authorization": f"Bearer {token}"}
-        with self.request(method, f"/admin/v1/{path}", headers=headers, **options) as response:
+        path = f"/admin/v1/{path}"
+        headers = self.authorization(self._admin or login_for(self._home), method, path, scope="admin")
+        with self.request(method, path, headers=headers, **options) as response:
             if response.status_code != 200:
                 raise _admin_error(json_of(response)["error"])
             yield response
@@ -127,6 +126,13 @@ class Session:
     def admin(self, method: str, path: str, **options: Any) -> dict[str, Any]:
         with self.admin_request(method, path, **options) as response:
             return json_of(response)
+
+    def _proof(self, method: str, path: str, token: str | None) -> dict[str, str]:
+        if token is None:  # A refusal would give a nonce too, and leave a record.
+            with self.request("GET", "/.well-known/oauth-authorization-server") as response:
+                response.read()
+        url = self.settings.public_url + path
+        return {"DPoP": make_proof(self._proof_key, method, url, token, self._nonce, time.time())}
 
     def _send(self, http: httpx.Client, request: httpx.Request) -> httpx.Response:
         deadline = time.monotonic() + _START_UP_SECONDS

@@ -17,9 +17,11 @@ def command(context: typer.Context, json: Json = False) -> None:
             "gateway": f"{status['url']}, version {status['version']}, up since {status['started_at'][:19]}Z",
             "policy": f"revision {policy['revision']}; rules: {policy['rules']}, clients: {policy['clients']}",
             "agents": f"{len(agents) - len(without_route)} of {len(agents)} with a route",
+            "locks": f"{status['locks']}; see `a2a-gateway lock list`" if status["locks"] else None,
             "store": store["problem"] or f"ok; epoch {store['epoch']}, journal at frame {store['frames']}",
         }
     )
     output.warn_of_agents(agents)
+    output.warn_of_callers(status["caller_problems"])
     if not policy["files_in_force"]:
         output.say("warning: the policy files are not the revision in force; run `a2a-gateway policy apply`.")

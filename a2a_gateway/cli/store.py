@@ -102,7 +102,7 @@ def restore(
 
 async def _sign_the_record(rebuilder: Rebuilder, keys: Keyring) -> None:
     async with open_store(rebuilder) as store:
-        sealer = Sealer(store, keys.audit)
+        sealer = Sealer(store, keys.signing["audit"])
         await sealer.resume()
         await sealer.seal()
 

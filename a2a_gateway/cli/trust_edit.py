@@ -1,26 +1,29 @@
 """Changing trust.toml: comments are kept, and a change that would break the revision is not saved."""
 
 import fcntl
+import json
 import os
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
 import tomlkit
 
 from a2a_gateway.cli import output
-from a2a_gateway.cli.session import Session
-from a2a_gateway.config.home import Home
+from a2a_gateway.cli.session import Login, Session
+from a2a_gateway.config.callers import LOCAL_ISSUER
+from a2a_gateway.config.home import TRUSTED_KEYS, Home
 from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.config.trust import TRUST_FILE, Trust
 from a2a_gateway.errors import ConfigError, GatewayError
 from a2a_gateway.files import replace_file
-from a2a_gateway.gate.revision import Revision, build_revision
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.revision_files import build_revision
+from a2a_gateway.jose.keys import PublicKey
 from a2a_gateway.policy.vocabulary import Entity
 from a2a_gateway.text import did_you_mean, quoted
 
-Kind = Literal["client", "agent"]
+Kind = Literal["client", "user", "issuer", "agent"]
 
 
 def add_entry(text: str, kind: Kind, name: str, entry: Mapping[str, Any]) -> str:
@@ -55,9 +58,23 @@ class TrustEdit:
             raise GatewayError(f"there is already a {kind} {quoted(name)}; remove it first, or edit {TRUST_FILE}")
         self._files[TRUST_FILE] = add_entry(self._files[TRUST_FILE], kind, name, entry)
 
-    def remove(self, kind: Kind, name: str) -> None:
+    def require(self, kind: Kind, name: str) -> None:
         if name not in self._entries(kind):
             raise unknown_entry(kind, name, self._entries(kind))
+
+    def update(self, kind: Kind, name: str, changes: Mapping[str, Any]) -> None:
+        """A key whose value is None is removed."""
+        document: Any = tomlkit.parse(self._files[TRUST_FILE])
+        entry = document[f"{kind}s"][name]
+        for key, value in changes.items():
+            if value is None:
+                entry.pop(key, None)
+            else:
+                entry[key] = tomlkit.value(_value(value))
+        self._files[TRUST_FILE] = document.as_string()
+
+    def remove(self, kind: Kind, name: str) -> None:
+        self.require(kind, name)
         document: Any = tomlkit.parse(self._files[TRUST_FILE])
         # To a parser, the comments that introduce the next entry are the end of this one. So they are
         # kept, by putting them in place of the entry's text.
@@ -77,18 +94,24 @@ class TrustEdit:
         self._files[TRUST_FILE] = after
 
     def add_file(self, stem: str, suffix: str, text: str) -> str:
-        """Under the first name that is free, or that holds this very text. Returns its path."""
+        """Under the first name that is free, or that holds this very text. Returns that name."""
         number, name = 1, stem + suffix
         while (self._home.root / name).exists() and self._files.get(name) != text:
             number += 1
             name = f"{stem}-{number}{suffix}"
         self._files[name] = text
         self._new_files.append(name)
-        return name
+        return name.rpartition("/")[2]
+
+    def pin_keys(self, stem: str, keys: Iterable[PublicKey]) -> str:
+        """Returns the file's name in keys/trusted/."""
+        jwks = [key.as_jwk() | ({} if key.expires_at is None else {"exp": int(key.expires_at)}) for key in keys]
+        text = json.dumps({"keys": jwks}, indent=2) + "\n"
+        return self.add_file(f"{TRUSTED_KEYS}/{stem}", ".json", text)
 
     def check(self) -> Revision:
         revision = build_revision(self._files)
-        revision.require_an_admin(time.time())
+        revision.require_an_admin()
         return revision
 
     def save(self) -> Revision:
@@ -100,23 +123,30 @@ class TrustEdit:
         return revision
 
     def _entries(self, kind: Kind) -> Mapping[str, Any]:
-        return self.trust.clients if kind == "client" else self.trust.agents
+        entries: Mapping[str, Any] = getattr(self.trust, f"{kind}s")
+        return entries
 
 
 @contextmanager
-def editing(home: Home) -> Iterator[TrustEdit]:
-    """One editor at a time, so that two commands cannot lose each other's entry."""
+def one_editor(home: Home) -> Iterator[None]:
+    """So that two commands cannot lose each other's change."""
     home.read_settings()
     descriptor = os.open(home.root, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield TrustEdit(home)
+        yield
     finally:
         os.close(descriptor)
 
 
-def apply_if_running(home: Home) -> None:
-    session = Session(home)
+@contextmanager
+def editing(home: Home) -> Iterator[TrustEdit]:
+    with one_editor(home):
+        yield TrustEdit(home)
+
+
+def apply_if_running(home: Home, admin: Login | None = None) -> None:
+    session = Session(home, admin)
     if not session.is_running:
         output.say("The gateway is not running; this takes effect when it starts.")
         return
@@ -137,6 +167,10 @@ def remove_entry(home: Home, kind: Kind, name: str) -> None:
         output.say(f"The {kind} was NOT removed, and has all the access that it had. Mend this first:")
         raise
     output.say(f"Removed {kind} {name}.")
-    for rule in revision.policy.rules_naming(Entity(kind.title(), name)):
-        output.say(f"warning: the rule at {rule.place} still names it, and would apply to a new {kind} of that name.")
+    entity = Entity(kind.title(), f"{LOCAL_ISSUER}/{name}" if kind == "user" else name)
+    naming = [f"the rule at {rule.place}" for rule in revision.policy.rules_naming(entity)]
+    if kind == "client":
+        naming += [f"the agent {agent.name}" for agent in revision.agents.values() if agent.entry.client == name]
+    for place in naming:
+        output.say(f"warning: {place} still names it, and would apply to a new {kind} of that name.")
     apply_if_running(home)

@@ -11,6 +11,7 @@ from a2a_gateway.text import decode_text, printable
 
 SETTINGS_FILE = "gateway.toml"
 TRUSTED_KEYS = "keys/trusted"
+CLIENT_CARDS = "policy/cards"
 
 # The text of every file in a revision, by its path in the home.
 PolicyFiles = dict[str, str]
@@ -33,7 +34,8 @@ class Home:
     def read_policy_files(self) -> PolicyFiles:
         rules = [name for name in self._listing("policy") if name.lower().endswith(".cedar")]
         signers = [name for name in self._listing(TRUSTED_KEYS) if (self.root / name).is_file()]
-        return {name: self.read_text(name) for name in (TRUST_FILE, *rules, *signers)}
+        cards = [name for name in self._listing(CLIENT_CARDS) if name.lower().endswith(".json")]
+        return {name: self.read_text(name) for name in (TRUST_FILE, *rules, *signers, *cards)}
 
     def read_text(self, name: str) -> str:
         if not name.isprintable():
@@ -49,7 +51,7 @@ class Home:
         # Not glob, which passes over a folder that it cannot read, and so over the forbid rules in it.
         try:
             names = sorted(path.name for path in (self.root / folder).iterdir())
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as error:
             raise _unreadable(folder, error) from None

@@ -10,11 +10,19 @@ from pathlib import Path
 from a2a_gateway.config.home import Home
 from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.files import replace_file
-from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, PublicKey, generate_pem, load_private_key
+from a2a_gateway.jose.generations import Generations
+from a2a_gateway.jose.keys import (
+    KeyFormatError,
+    PrivateKey,
+    PublicKey,
+    generate_pem,
+    load_private_key,
+    load_public_keys,
+)
 
 ADMIN_CLIENT = "admin"
 ADMIN_KEY = "keys/admin.pem"
-_SIGNING_KEYS = {"token": "P-256", "upstream": "P-256", "card": "P-256", "audit": "Ed25519"}
+CURVES = {"card": "P-256", "token": "P-256", "upstream": "P-256", "audit": "Ed25519"}
 _DIGEST_KEY = "keys/digest.key"
 _PUSH_KEY = "keys/push.key"
 _SECRET_KEY_BYTES = 32
@@ -22,28 +30,53 @@ _SECRET_KEY_BYTES = 32
 
 @dataclass(frozen=True)
 class Keyring:
-    token: PrivateKey
-    upstream: PrivateKey
-    card: PrivateKey
-    audit: PrivateKey
+    signing: dict[str, Generations]
+    """By purpose."""
     digest: bytes = field(repr=False)
 
     @property
     def published(self) -> list[PublicKey]:
-        return [self.card.public, self.token.public, self.upstream.public, self.audit.public]
+        return [key for generations in self.signing.values() for key in generations.public]
+
+    def follow(self, newer: "Keyring") -> None:
+        for purpose, ours in self.signing.items():
+            ours.private, ours.retired = newer.signing[purpose].private, newer.signing[purpose].retired
 
 
 def generate_key_files() -> dict[str, bytes]:
-    files = {f"keys/{purpose}.pem": generate_pem(curve) for purpose, curve in _SIGNING_KEYS.items()}
+    files = {f"keys/{purpose}.pem": generate_pem(curve) for purpose, curve in CURVES.items()}
     return files | {ADMIN_KEY: generate_pem(), _DIGEST_KEY: _new_secret_key(), _PUSH_KEY: _new_secret_key()}
 
 
 def read_keyring(home: Home) -> Keyring:
-    signing = {purpose: read_private_key(home.root / f"keys/{purpose}.pem") for purpose in _SIGNING_KEYS}
+    signing = {purpose: read_generations(home, purpose) for purpose in CURVES}
     digest = read_secret(home.root / _DIGEST_KEY).strip()
     if len(digest) < 2 * _SECRET_KEY_BYTES:
         raise ConfigError(Problem(_DIGEST_KEY, "the key is cut short", fix="restore it from a backup"))
-    return Keyring(**signing, digest=digest)
+    return Keyring(signing, digest)
+
+
+def read_generations(home: Home, purpose: str) -> Generations:
+    """Only an audit key is kept once it is retired: its checkpoints must verify for ever."""
+    paths = key_files(home, purpose).values() or [home.root / f"keys/{purpose}.pem"]
+    private = tuple(map(read_private_key, paths))
+    retired = map(read_retired_key, key_files(home, purpose, "pub").values() if purpose == "audit" else ())
+    return Generations(private, tuple(key for key in retired if key not in [each.public for each in private]))
+
+
+def key_files(home: Home, purpose: str, suffix: str = "pem") -> dict[int, Path]:
+    """By generation, oldest first: token.pem, token.2.pem, token.3.pem."""
+    pattern = re.compile(rf"{purpose}(?:\.([2-9]|[1-9][0-9]{{1,3}}))?\.{suffix}")
+    found = ((pattern.fullmatch(path.name), path) for path in (home.root / "keys").glob(f"{purpose}.*"))
+    return dict(sorted((int(match[1] or 1), path) for match, path in found if match))
+
+
+def read_retired_key(path: Path) -> PublicKey:
+    try:
+        return load_public_keys(path.read_bytes())[0]
+    except (KeyFormatError, OSError) as error:
+        message = str(getattr(error, "strerror", error))
+        raise ConfigError(Problem(str(path), message, fix="restore it from a backup")) from None
 
 
 def read_push_key(home: Home) -> bytes | None:

@@ -35,6 +35,7 @@ class Limits(Section):
     open_calls: int = _limit(512, "Calls of one client that are under way, streams included.")
     open_streams: int = _limit(256, "Open streams of one client.")
     open_lists: int = _limit(8, "ListTasks calls of one client that are under way; each makes many to the agent.")
+    failed_logins_per_minute: int = _limit(60, "From one address, or one IPv6 /64. Further failures get 429.")
     anonymous_records_per_minute: int = _limit(30, "Anonymous requests with their own audit record.")
 
     request_seconds: float = _limit(
@@ -47,12 +48,18 @@ class Limits(Section):
     webhook_seconds: float = _limit(20, "For a webhook to answer.")
     push_pause_seconds: float = _limit(1, "Before a delivery's first retry. Each pause doubles, up to 300 times this.")
     push_retry_seconds: float = _limit(86_400, "The age at which an undelivered push event is given up.")
-    card_refresh_seconds: float = _limit(300, "Between fetches of an agent's card, and of its `keys_url`.")
-    card_max_age_seconds: float = _limit(86_400, "How long a route lasts without a good fetch of either.")
+    card_refresh_seconds: float = _limit(300, "Between fetches of a card, and of an agent's or issuer's keys.")
+    card_max_age_seconds: float = _limit(86_400, "How long either lasts without a good fetch.")
 
     access_token_seconds: int = _limit(600, "The life of an access token.")
     upstream_token_seconds: int = _limit(120, "The life of the token minted for an agent.")
     assertion_seconds: int = _limit(300, "How far ahead a client assertion may expire.")
+    proof_seconds: int = _limit(60, "How far a DPoP proof's time may be from the gateway's.")
+    delegation_depth: int = _limit(4, "Agents that act for a caller, one after another.", most=8)
+    code_seconds: int = _limit(60, "The life of an authorization code.", most=600)
+    sign_in_seconds: int = _limit(600, "The life of a sign-in link, and of a person's being signed in to a browser.")
+    refresh_token_seconds: int = _limit(86_400, "How long after a person's consent refresh tokens work.")
+    issuer_retry_seconds: float = _limit(5, "Between fetches of an issuer's keys that an unknown key id causes.")
 
     @model_validator(mode="after")
     def _refresh_in_time(self) -> Self:

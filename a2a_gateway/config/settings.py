@@ -6,9 +6,11 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from a2a_gateway.config.fields import HTTP_TOKEN, matching
 from a2a_gateway.config.limits import MIB, Limits
 from a2a_gateway.config.toml_file import Mistake, Section
 from a2a_gateway.config.urls import bracketed, checked_url, is_exposed, is_loopback, origin
+from a2a_gateway.config.webhooks import checked_network
 
 DAY = 86_400
 DEFAULT_PORT = 8480
@@ -34,6 +36,9 @@ def _public_url(url: str) -> str:
     return origin(url) + prefix
 
 
+_Header = Annotated[str, AfterValidator(matching(HTTP_TOKEN, "not a header's name", 'write it like "Client-Cert"'))]
+
+
 class Server(Section):
     host: str = Field(default="127.0.0.1", min_length=1, description="The address to listen on.")
     port: int = Field(default=DEFAULT_PORT, ge=1, le=65535, description="The port to listen on.")
@@ -42,11 +47,31 @@ class Server(Section):
         description="Where callers and agents reach it, with any path prefix; the token issuer. Default: the listener.",
     )
     tls_proxy: bool = Field(default=False, description="Declares that a proxy in front of the gateway ends TLS.")
+    proxy_addresses: list[Annotated[str, AfterValidator(checked_network)]] = Field(
+        default=[], description="That proxy's addresses, as CIDR. The next two headers count only from these."
+    )
+    client_cert_header: _Header | None = Field(default=None, description="Where it puts the caller's certificate.")
+    address_header: _Header | None = Field(default=None, description="Where it appends the caller's address.")
+
+    @model_validator(mode="after")
+    def _names_its_proxy(self) -> Self:
+        if (self.client_cert_header or self.address_header) and not (self.proxy_addresses and self.tls_proxy):
+            raise Mistake("anyone could write that header", "declare the proxy, with tls_proxy and proxy_addresses")
+        return self
 
 
 class Tls(Section):
     cert_file: str = Field(description="The PEM certificate chain, absolute or relative to the home.")
     key_file: str = Field(description="Its unencrypted PEM private key.")
+    client_ca_file: str | None = Field(
+        default=None, description="Asks callers for a certificate, which must be among these or issued by one."
+    )
+
+
+class OAuthSettings(Section):
+    strict: bool = Field(
+        default=False, description="A stream ends when its token expires, and an assertion's `aud` is never a list."
+    )
 
 
 class StoreSettings(Section):
@@ -76,6 +101,7 @@ class AuditSettings(Section):
 class Settings(Section):
     server: Server = Server()
     tls: Tls | None = None
+    oauth: OAuthSettings = OAuthSettings()
     limits: Limits = Limits()
     store: StoreSettings = StoreSettings()
     audit: AuditSettings = AuditSettings()
@@ -84,6 +110,10 @@ class Settings(Section):
     def public_url(self) -> str:
         scheme = "https" if self.tls else "http"
         return self.server.public_url or origin(f"{scheme}://{bracketed(self.server.host)}:{self.server.port}")
+
+    @property
+    def takes_certificates(self) -> bool:
+        return bool(self.server.client_cert_header or (self.tls and self.tls.client_ca_file))
 
     @model_validator(mode="after")
     def _never_in_the_clear(self) -> Self:

@@ -14,6 +14,7 @@ from typing import Any
 import httpx
 
 from a2a_gateway.errors import GatewayError
+from a2a_gateway.files import replace_file
 
 _PATIENCE_SECONDS = 60
 
@@ -44,6 +45,13 @@ class DemoHome:
         if done.returncode:
             raise GatewayError(f"the demo's `{' '.join(arguments[:2])}` failed:\n{done.stderr}")
         return json.loads(done.stdout)
+
+    def add_client(self, name: str, group: str) -> None:
+        secret = self.run("client", "add", name, "--group", group)["client_secret"]
+        replace_file(self.root / f"{name}.secret", secret.encode(), 0o600)
+
+    def secret_of(self, client: str) -> str:
+        return (self.root / f"{client}.secret").read_text()
 
     @contextmanager
     def serving(self) -> Iterator[subprocess.Popen[bytes]]:

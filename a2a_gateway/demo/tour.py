@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import shlex
 import signal
 import sys
@@ -14,16 +15,17 @@ import httpx
 from a2a.client import ClientConfig, create_client
 from a2a.helpers import get_data_parts, get_stream_response_text, new_data_message, new_text_message
 from a2a.types import Message, Role, SendMessageRequest, StreamResponse
+from a2a.utils.errors import A2AError
 from a2a.utils.signing import create_signature_verifier
 from jwt import PyJWKSet
 from rich.console import Console
 from rich.text import Text
 from starlette.applications import Starlette
 
+from a2a_gateway.demo import delegation
 from a2a_gateway.demo.agents import PricingAgent, agent_app, serving, signed_card
 from a2a_gateway.demo.process import DemoHome, free_port
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.files import replace_file
 from a2a_gateway.jose.keys import generate_pem, load_private_key
 from a2a_gateway.text import printable
 
@@ -44,18 +46,21 @@ def run_tour(*, keep: bool) -> None:
     # So that the gateway is stopped and its home removed, however the demo is ended.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+    logging.getLogger("a2a").setLevel(logging.ERROR)  # The SDK warns of the streams that the lock cuts.
     with ExitStack() as stack:
         home = DemoHome(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="a2a-demo-"))), free_port())
-        _heading(f"a2a-gateway demo: a throw-away gateway on {home.url}, and two a2a-sdk agents")
+        _heading(f"a2a-gateway demo: a throw-away gateway on {home.url}, and five a2a-sdk agents")
         home.run("init", "--port", str(home.port))
-        (home.root / "policy/demo.cedar").write_text(_RULES)
+        (home.root / "policy/demo.cedar").write_text(f"{_RULES}\n{delegation.RULES}")
         for client, group in (("sales-bot", "sales"), ("intern-bot", "interns")):
-            secret = home.run("client", "add", client, "--group", group)["client_secret"]
-            replace_file(home.root / f"{client}.secret", secret.encode(), 0o600)
+            home.add_client(client, group)
+        for actor in delegation.CHAIN[:-1]:
+            home.add_client(actor, "chain")
         gateway = stack.enter_context(home.serving())
 
         _admit_agents(home, stack)
         decisions = asyncio.run(_make_calls(home))
+        asyncio.run(_delegate_and_lock(home))
         _show_audit_trail(home, decisions)
         if keep:
             with suppress(KeyboardInterrupt):
@@ -83,6 +88,7 @@ def _admit_agents(home: DemoHome, stack: ExitStack) -> None:
     refused = home.attempt("agent", "add", "discounts", stack.enter_context(serving(tampered)), "--keys", str(keys))
     outcome = refused.stderr.removeprefix("error: ").partition(":")[0]
     _step(refused.returncode == 1 and "does not match" in refused.stderr, "refused", "a tampered card", outcome)
+    delegation.admit_chain(home, stack, private_pem, _SIGNER, keys)
 
 
 async def _make_calls(home: DemoHome) -> list[str]:
@@ -112,8 +118,30 @@ async def _make_calls(home: DemoHome) -> list[str]:
     return decisions
 
 
+async def _delegate_and_lock(home: DemoHome) -> None:
+    _heading("\nDelegation, with DPoP")
+    offers, ending = delegation.ask(home, delegation.CHAIN[0], "sales-bot"), "it ran to its end"
+    first = await anext(offers, "nothing")
+    _step("EUR" in first, "allowed", " > ".join(delegation.CHAIN), f'"{first}" and more, streamed to sales-bot')
+
+    locking = asyncio.create_task(asyncio.to_thread(home.run, "lock", "add", "client:sales-bot", "--reason", "a demo"))
+    try:
+        async for _ in offers:
+            pass
+    except A2AError as error:
+        ending = str(error)
+    await locking
+    _step("LOCKED" in ending, "cut", "lock add client:sales-bot", ending[ending.find("LOCKED") :])
+
+    [call] = home.run("audit", "tail", "--resource", delegation.CHAIN[-1], "--action", "SendStreamingMessage")
+    chain = " for ".join(name.split('"')[1] for name in (*reversed(call["actors"]), call["principal"]))
+    result = call.get("result", {})
+    _step(result.get("outcome") == "failed", "cut", f"the call to {delegation.CHAIN[-1]}", f"by {chain}")
+    home.run("lock", "remove", "client:sales-bot")
+
+
 async def _log_in(http: httpx.AsyncClient, home: DemoHome, client: str) -> None:
-    credentials = (client, (home.root / f"{client}.secret").read_text())
+    credentials = (client, home.secret_of(client))
     response = await http.post("/oauth/token", data={"grant_type": "client_credentials"}, auth=credentials)
     http.headers["Authorization"] = f"Bearer {response.json()['access_token']}"
 
@@ -143,7 +171,7 @@ async def _use_skill(http: httpx.AsyncClient, skill: str, skill_input: dict[str,
 
 def _show_audit_trail(home: DemoHome, decisions: list[str]) -> None:
     _heading("\nAudit trail")
-    records = {record["id"]: record for record in home.run("audit", "tail")}
+    records = {record["id"]: record for record in home.run("audit", "tail", "-n", "500")}
     for decision in decisions:
         if (record := records.get(decision)) is None:
             raise GatewayError(f"the demo's decision {decision} has no audit record")
@@ -181,5 +209,5 @@ def _step(went_as_it_should: bool, verdict: str, what: str, outcome: str) -> Non
 
 
 def _line(verdict: str, what: str, outcome: str) -> None:
-    colour = "red" if verdict in ("refused", "deny") else "green"
+    colour = "red" if verdict in ("refused", "deny", "cut") else "green"
     _console.print(Text.assemble((f"  {verdict:<9}", colour), f"{what:<33}", (printable(outcome), "dim")))

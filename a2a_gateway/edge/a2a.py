@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from starlette.requests import Request
 from starlette.types import Send
 
-from a2a_gateway.config.trust import NAME_PATTERN, STORE_AGENT
+from a2a_gateway.config.fields import NAME_PATTERN, STORE_AGENT
 from a2a_gateway.edge.body import read_body
 from a2a_gateway.edge.event_stream import EventStream
 from a2a_gateway.edge.exchange import HttpExchange, Services

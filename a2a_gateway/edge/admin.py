@@ -11,15 +11,16 @@ from a2a_gateway import strict_json
 from a2a_gateway.edge.body import read_body
 from a2a_gateway.edge.exchange import HttpExchange
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.admin import audit, cards, store, trust
+from a2a_gateway.gate.admin import access, audit, cards, locks, store, trust
 from a2a_gateway.gate.admin.operation import AdminCall, Operation
 from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.store.export import Export
 
-_ALL: tuple[Operation[Any], ...] = (*trust.OPERATIONS, *cards.OPERATIONS, *store.OPERATIONS, *audit.OPERATIONS)
-OPERATIONS = {operation.path: operation for operation in _ALL}
+OPERATIONS: dict[str, Operation[Any]] = {
+    operation.path: operation for topic in (trust, cards, locks, access, store, audit) for operation in topic.OPERATIONS
+}
 
 _MAX_BODY_BYTES = 128 * 1024  # The largest is a checkpoint with witnesses' signatures.
 _CHUNK_BYTES = 256 * 1024

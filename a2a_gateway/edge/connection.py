@@ -1,6 +1,7 @@
 """uvicorn's HTTP protocol with the bounds that it lacks, on what a connection may send, queue and leave unread."""
 
 import asyncio
+from contextlib import suppress
 
 import httptools
 import msgspec
@@ -8,8 +9,12 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import over_limit
+from a2a_gateway.jose.certificates import Certificate, certificate_from_der
+from a2a_gateway.jose.keys import KeyFormatError
 from a2a_gateway.protocol.error_details import rpc_status
 
+CLIENT_CERTIFICATE = "a2a_gateway.client_certificate"
+"""The key in a request's scope. uvicorn does not pass the certificate on."""
 _SLICE_BYTES = 4096
 
 
@@ -20,6 +25,7 @@ class _Pipelined(Exception):
 class BoundedProtocol(HttpToolsProtocol):
     limits: Limits
 
+    _certificate: Certificate | None = None
     _in_head = True
     _framing_bytes = 0
     """Received since the parser last got to a body: a head, a chunk's size line or trailers."""
@@ -30,6 +36,9 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        if (tls := transport.get_extra_info("ssl_object")) and (der := tls.getpeercert(binary_form=True)):
+            with suppress(KeyFormatError):
+                self._certificate = certificate_from_der(der)
         self._expect_head()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -76,6 +85,7 @@ class BoundedProtocol(HttpToolsProtocol):
             self._is_deaf, self.cycle.keep_alive = True, False
             raise _Pipelined
         super().on_message_begin()
+        self.scope[CLIENT_CERTIFICATE] = self._certificate  # type: ignore[literal-required]
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._in_head:  # Otherwise a trailer, which uvicorn would add to the headers.

@@ -1,6 +1,7 @@
 """What every gated HTTP request has in common, and the one kind of endpoint that serves it."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -12,15 +13,19 @@ from starlette.types import Receive, Scope, Send
 
 from a2a_gateway.audit.records import new_id
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.edge.peer import Peers
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.operation import Admin
 from a2a_gateway.gate.agents import Agents
 from a2a_gateway.gate.call import Call, PushKey
+from a2a_gateway.gate.callers import Presented
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.gate.quotas import Allowance
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.store_calls import StoreAgent
+from a2a_gateway.identity.dpop import NONCE_HEADER
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.jose.keys import ALGORITHMS
 from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
 from a2a_gateway.protocol.codec import JSON
 from a2a_gateway.protocol.error_details import rpc_status
@@ -30,41 +35,39 @@ from a2a_gateway.protocol.error_details import rpc_status
 class Services:
     public_url: str
     limits: Limits
+    peers: Peers
     gate: Gate
     agents: Agents
     store_agent: StoreAgent
     admin: Admin
 
 
-def address_of(request: Request) -> str:
-    """The peer of the socket. Forwarded headers are anyone's to write, and are never read."""
-    return request.client.host if request.client else "unknown"
-
-
 class HttpExchange:
     """As it stands it serves nothing: subclasses say what a request asks for."""
 
     via: str | None = None
+    _uses_dpop = False
 
     def __init__(self, services: Services, request: Request, send: Send) -> None:
         self.services, self.request, self._send = services, request, send
         self.decision_id = new_id()
-        self.address = address_of(request)
+        self.address = services.peers.address(request)
         self.agent_name: str | None = None
 
-    def credential(self) -> str | PushKey | None:
-        token = self.bearer_token()
-        if token is None:
+    def credential(self) -> Presented | PushKey | None:
+        scheme, token = self.authorization()
+        if scheme not in ("bearer", "dpop"):
             message = f"Send an access token as a Bearer token. Get one from {self.services.public_url}/oauth/token"
             raise Refusal(Reason.UNAUTHENTICATED, message)
-        return token
+        self._uses_dpop = scheme == "dpop"
+        return Presented(token, self._uses_dpop, self.services.peers.evidence(self.request))
 
-    def bearer_token(self) -> str | None:
+    def authorization(self) -> tuple[str, str]:
         values = self.request.headers.getlist("authorization")
         if len(values) > 1:
             raise Refusal(Reason.INVALID_TOKEN, "Send one Authorization header.", cause="several credentials")
         scheme, _, token = (values[0] if values else "").partition(" ")
-        return token.strip() if scheme.lower() == "bearer" else None
+        return scheme.lower(), token.strip()
 
     def allowance(self) -> Allowance:
         return Allowance("calls")
@@ -98,14 +101,22 @@ class HttpExchange:
             "Decision-Id": self.decision_id,
             "Cache-Control": "no-store",
             "X-Content-Type-Options": "nosniff",
+            **({NONCE_HEADER: self.services.agents.callers.nonces.current(time.time())} if self._uses_dpop else {}),
             **extra,
         }
 
     def refusal_headers(self, refusal: Refusal) -> dict[str, str]:
-        challenge = f'Bearer resource_metadata="{self.services.public_url}{RESOURCE_METADATA_PATH}"'
+        metadata = f'resource_metadata="{self.services.public_url}{RESOURCE_METADATA_PATH}"'
+        bearer, dpop = f"Bearer {metadata}", f'DPoP algs="{" ".join(ALGORITHMS)}"'
+        # RFC 9449 §7.2. Bearer is first, because some clients take any challenge that starts with DPoP for a nonce's.
+        challenge = f"{bearer}, {dpop}" if self._uses_dpop else bearer
         match refusal.reason:
             case Reason.UNAUTHENTICATED:
                 return {"WWW-Authenticate": challenge}
+            case Reason.NONCE_REQUIRED:
+                return {"WWW-Authenticate": f'{dpop}, error="use_dpop_nonce", {metadata}'}
+            case Reason.INVALID_PROOF:
+                return {"WWW-Authenticate": f'{challenge}, error="invalid_dpop_proof"'}
             case Reason.INVALID_TOKEN:
                 return {"WWW-Authenticate": f'{challenge}, error="invalid_token"'}
             case Reason.INSUFFICIENT_SCOPE:

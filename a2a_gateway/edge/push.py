@@ -29,7 +29,8 @@ class PushExchange(HttpExchange):
         return Allowance(f"push/{self._key.agent_uid}", _PATIENCE_SECONDS)
 
     def credential(self) -> RelayKey:
-        secret = self.request.headers.get(TOKEN_HEADER) or self.bearer_token()
+        scheme, credentials = self.authorization()
+        secret = self.request.headers.get(TOKEN_HEADER) or (credentials if scheme == "bearer" else None)
         if not secret:
             raise Refusal(Reason.UNAUTHENTICATED, "Send the token, or the credentials, of the push config.")
         self._key = RelayKey(self.services.agents, self.request.path_params["id"], secret)

@@ -4,8 +4,8 @@ from contextlib import aclosing, nullcontext
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate import push_calls
-from a2a_gateway.gate.agents import Agents, Asked, check_fit, entity_named
-from a2a_gateway.gate.call import AlsoPermits, Permit
+from a2a_gateway.gate.agents import Agents, Asked, check_fit
+from a2a_gateway.gate.call import AlsoPermits, LongCall, Permit
 from a2a_gateway.gate.card_calls import extended_card
 from a2a_gateway.gate.line import Line
 from a2a_gateway.gate.revision import Revision
@@ -23,15 +23,24 @@ _SUPERVISION = {
 }
 
 
-class AgentCall:
+class AgentCall(LongCall):
     def __init__(self, agents: Agents, revision: Revision, principal: Principal, name: str, asked: Asked) -> None:
         self._agents, self._revision, self._principal = agents, revision, principal
         self._name, self._asked = name, asked
         self.content = asked.request
         self.streams = asked.operation.streams
+        self.demands = self.demands_under(revision)
+
+    def demands_under(self, revision: Revision) -> list[Demand]:
         # A webhook inside a message is a push config like any other.
-        performed = [asked.operation, *([operations.CREATE_CONFIG] if model.webhook_in(asked.request) else [])]
-        self.demands = [Demand(A2A_ACTIONS[each.name], entity_named(name, revision)) for each in performed]
+        performed = [self._asked.operation, *([operations.CREATE_CONFIG] if model.webhook_in(self.content) else [])]
+        return [Demand(A2A_ACTIONS[each.name], revision.agent_entity(self._name)) for each in performed]
+
+    def check_again(self, revision: Revision) -> None:
+        agent = revision.agents.get(self._name)
+        if agent is None or agent.entry.uid != self._line.agent_uid:
+            raise Refusal(Reason.AGENT_NOT_FOUND, "The agent has been removed.")
+        self._agents.require_still_trusted(agent)
 
     async def check(self, also_permits: AlsoPermits) -> None:
         def supervises() -> bool:
@@ -45,11 +54,11 @@ class AgentCall:
         if isinstance(self.content, model.ListTasksRequest):
             self._list = TaskList(self._line, self.content, of_everyone=supervises())
         if model.webhook_in(self.content):
-            push_calls.check_new_config(self.content, self._revision.clients[self._principal.name].entry)
+            push_calls.check_new_config(self.content, self._principal.allowances)
 
     async def perform(self, permit: Permit) -> model.Reply | None:
         line, request = self._line, self.content
-        if line.ownership.owner_uid != self._principal.uid:
+        if line.ownership.owner_uid != self._principal.subject_uid:
             permit.details["task_owner"] = line.ownership.owner_uid
         match request:
             case model.ListTasksRequest():

@@ -6,16 +6,16 @@ from typing import Any
 
 from a2a_gateway.cards.publish import PublishedCard
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.trust import STORE_AGENT
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.callers import Callers
 from a2a_gateway.gate.quotas import Quotas
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.state import SharedState
 from a2a_gateway.identity.tokens import UpstreamTokens
-from a2a_gateway.policy.vocabulary import STORE, Entity, agent_entity
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import CONFIG_OPERATIONS, EXTENDED_CARD, Operation
 from a2a_gateway.store.store import Store
+from a2a_gateway.upstream.admission import Agent
 from a2a_gateway.upstream.agent_client import AgentClient, Extensions
 from a2a_gateway.upstream.card_watch import Link
 from a2a_gateway.upstream.directory import Directory
@@ -33,6 +33,7 @@ class Push:
 @dataclass(frozen=True)
 class Agents:
     directory: Directory
+    callers: Callers
     client: AgentClient
     tokens: UpstreamTokens
     store: Store
@@ -52,7 +53,30 @@ class Agents:
     async def link(self, name: str, revision: Revision) -> Link:
         if name not in revision.agents:
             raise Refusal(Reason.AGENT_NOT_FOUND, f'There is no agent "{name}".')
-        return await self.directory.link(revision.agents[name])
+        agent = revision.agents[name]
+        self.require_unlocked(agent)
+        link = await self.directory.link(agent)
+        self.require_unlocked(agent)  # Its card's signer may only now be known.
+        return link
+
+    def require_unlocked(self, agent: Agent) -> None:
+        route = self.directory.standing(agent.name).route
+        keys = (f"key:{name}" for name in (route.signer_names if route else ()))
+        self.callers.bans.require_unlocked((f"agent:{agent.name}", f"agent:{agent.entry.uid}", *keys), "this agent")
+
+    def require_still_trusted(self, agent: Agent) -> None:
+        """For what is under way already, which a card that is only out of reach does not stop."""
+        self.require_unlocked(agent)
+        standing = self.directory.standing(agent.name)
+        if standing.state in ("refused", "blocked"):
+            raise Refusal(Reason.CARD_NOT_VERIFIED, "The agent's card is no longer accepted.", cause=standing.problem)
+
+    def is_available(self, agent: Agent) -> bool:
+        try:
+            self.require_unlocked(agent)
+        except Refusal:
+            return False
+        return self.directory.has_route(agent.name)
 
 
 @dataclass(frozen=True)
@@ -63,13 +87,6 @@ class Asked:
     request: model.Request
     version: str
     extensions: Extensions
-
-
-def entity_named(name: str, revision: Revision) -> Entity:
-    """A name that no agent has is put to policy like any other, so a refusal does not show which exist."""
-    if name == STORE_AGENT:
-        return STORE
-    return revision.agents[name].entity if name in revision.agents else agent_entity(name, signed=False)
 
 
 def check_fit(asked: Asked, capabilities: Mapping[str, Any]) -> None:

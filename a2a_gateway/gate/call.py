@@ -1,10 +1,12 @@
 """The gate's two sides: the exchange that a request arrives on, and the call that it asks for."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from a2a_gateway.errors import Refusal
+from a2a_gateway.gate.callers import Presented
 from a2a_gateway.gate.quotas import Allowance
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.principal import Principal
@@ -49,6 +51,17 @@ class Call(Protocol):
         """The reply. Of a stream, its last event, or None if that was emitted already."""
 
 
+class LongCall(ABC):
+    """A call that waits on an agent, and may be cut short. One that writes to the store must not be."""
+
+    @abstractmethod
+    def check_again(self, revision: Revision) -> None:
+        """Raise Refusal if its agent is no longer to be called."""
+
+    @abstractmethod
+    def demands_under(self, revision: Revision) -> Sequence[Demand]: ...
+
+
 class PushKey(Protocol):
     """The credential that an agent was given for one push config."""
 
@@ -66,7 +79,7 @@ class Exchange(Protocol):
     """Likewise."""
     agent_name: str | None
 
-    def credential(self) -> str | PushKey | None:
+    def credential(self) -> Presented | PushKey | None:
         """None only where the resource is read as the anonymous principal. Raises Refusal if it is missing."""
 
     def allowance(self) -> Allowance: ...

@@ -7,8 +7,8 @@ import msgspec
 from a2a_gateway.cards import CardError
 from a2a_gateway.cards.interfaces import as_current, before_conversion, content_digest
 from a2a_gateway.cards.publish import PublishedCard, agent_url
-from a2a_gateway.config.trust import STORE_AGENT
-from a2a_gateway.gate.agents import Agents, entity_named
+from a2a_gateway.config.fields import STORE_AGENT
+from a2a_gateway.gate.agents import Agents
 from a2a_gateway.gate.call import AlsoPermits, Permit
 from a2a_gateway.gate.line import Line
 from a2a_gateway.gate.revision import Revision
@@ -26,7 +26,7 @@ class CardRead:
 
     def __init__(self, agents: Agents, revision: Revision, name: str) -> None:
         self._agents, self._revision, self._name = agents, revision, name
-        self.demands = [Demand(GET_AGENT_CARD, entity_named(name, revision))]
+        self.demands = [Demand(GET_AGENT_CARD, revision.agent_entity(name))]
 
     async def check(self, also_permits: AlsoPermits) -> None:
         if self._name == STORE_AGENT:
@@ -35,7 +35,7 @@ class CardRead:
             self._card = (await self._agents.link(self._name, self._revision)).published
 
     async def perform(self, permit: Permit) -> PublishedCard:
-        return self._card
+        return self._agents.publisher.current(self._card)
 
 
 async def extended_card(line: Line, revision: Revision, permit: Permit) -> model.Card:
@@ -85,7 +85,7 @@ class Listing:
         revision, entries = self._revision, []
         for name in sorted([*revision.agents, STORE_AGENT]):
             await asyncio.sleep(0)
-            entity = entity_named(name, revision)
+            entity = revision.agent_entity(name)
             permitted = [
                 operation
                 for operation, action in A2A_ACTIONS.items()
@@ -97,7 +97,7 @@ class Listing:
                 permitted = sending * has_skills + [operation for operation in permitted if operation not in sending]
             if permitted:
                 url = agent_url(self._agents.publisher.public_url, name)
-                is_available = name == STORE_AGENT or self._agents.directory.has_route(name)
+                is_available = name == STORE_AGENT or self._agents.is_available(revision.agents[name])
                 entry = {"name": name, "url": url, "cardUrl": f"{url}.well-known/agent-card.json"}
                 entries.append(entry | {"available": is_available, "operations": permitted})
         return {"agents": entries}

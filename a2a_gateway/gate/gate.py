@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from contextlib import nullcontext
 from functools import partial
 
@@ -10,12 +9,13 @@ from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call, Exchange, Permit
+from a2a_gateway.gate.callers import Callers, Presented
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.quotas import Quotas
 from a2a_gateway.gate.revision import Revision, refusal_of
 from a2a_gateway.gate.trail import Trail
+from a2a_gateway.gate.vigil import Decided, Vigil
 from a2a_gateway.identity.principal import ANONYMOUS, Principal
-from a2a_gateway.identity.tokens import AccessTokens
 from a2a_gateway.policy.vocabulary import Demand
 from a2a_gateway.store.store import Store
 
@@ -24,9 +24,16 @@ log = logging.getLogger(__name__)
 
 class Gate:
     def __init__(
-        self, in_force: InForce, tokens: AccessTokens, quotas: Quotas, audit: AuditLog, store: Store, limits: Limits
+        self,
+        in_force: InForce,
+        callers: Callers,
+        vigil: Vigil,
+        quotas: Quotas,
+        audit: AuditLog,
+        store: Store,
+        limits: Limits,
     ) -> None:
-        self._in_force, self._tokens, self._quotas = in_force, tokens, quotas
+        self._in_force, self._callers, self._vigil, self._quotas = in_force, callers, vigil, quotas
         self._audit, self._store, self._limits = audit, store, limits
 
     async def handle(self, exchange: Exchange) -> None:
@@ -37,16 +44,16 @@ class Gate:
             principal = await self._authenticate(exchange, revision, trail)
 
             trail.stage = "limit"
-            await self._quotas.spend_call(principal, revision, exchange.allowance())
+            await self._quotas.spend_call(principal, exchange.allowance())
             async with self._quotas.call_slot(principal, exchange.allowance()):
                 trail.stage = "inspect"
                 await exchange.receive()
-                call = await self._decide(exchange, principal, revision, trail)
+                decided = await self._decide(exchange, principal, revision, trail)
 
-                async with self._quotas.stream_slot(principal) if call.streams else nullcontext():
+                async with self._quotas.stream_slot(principal) if decided.call.streams else nullcontext():
                     await trail.allow()
                     trail.stage = "perform"
-                    reply = await self._perform(call, exchange, trail)
+                    reply = await self._perform(decided, exchange, trail)
         except Refusal as refusal:
             await exchange.send_refusal(await trail.refuse(refusal))
         except asyncio.CancelledError:  # The caller left its stream, or the gateway is stopping.
@@ -58,23 +65,29 @@ class Gate:
         else:
             await exchange.send_reply(reply)
 
-    async def _authenticate(self, exchange: Exchange, revision: Revision, trail: Trail) -> Principal:
+    async def _authenticate(
+        self, exchange: Exchange, revision: Revision, trail: Trail, earlier: Principal | None = None
+    ) -> Principal:
         match exchange.credential():
             case None:
                 principal = ANONYMOUS
-            case str(access_token):
-                principal = self._tokens.verify(access_token, revision.clients, exchange.agent_name, time.time())
+            case Presented() if earlier:  # Its proof has been used up.
+                principal = await self._callers.resolve(earlier.identity, revision, earlier.expires_at)
+            case Presented() as presented:
+                token = await self._callers.authenticate(presented, exchange.agent_name)
+                principal = await self._callers.resolve(token.identity, revision, token.expires_at)
             case push_key:
                 principal = await push_key.owner(revision)
         trail.identify(principal, revision)
+        self._callers.bans.require_standing(principal)
         return principal
 
-    async def _decide(self, exchange: Exchange, principal: Principal, revision: Revision, trail: Trail) -> Call:
-        """Under the revision that is in force when it ends, so that no slow step keeps old rights alive."""
+    async def _decide(self, exchange: Exchange, principal: Principal, revision: Revision, trail: Trail) -> Decided:
+        """Under the revision and the locks that are in force when it ends, so no slow step keeps old rights alive."""
         while True:
             if revision is not self._in_force.revision:
                 trail.stage, revision = "authenticate", self._in_force.revision
-                principal = await self._authenticate(exchange, revision, trail)
+                principal = await self._authenticate(exchange, revision, trail, principal)
 
             trail.stage = "inspect"
             call = exchange.as_call(principal, revision)
@@ -84,22 +97,27 @@ class Gate:
             await _authorize(principal, call, revision, trail)
 
             trail.stage = "check"
-            await call.check(partial(_also_permits, principal, revision, trail))
+            extras: list[Demand] = []
+            await call.check(partial(_also_permits, principal, revision, trail, extras))
+            self._callers.bans.require_standing(principal)
             if revision is self._in_force.revision:
-                return call
+                return Decided(call, principal, revision, extras)
 
-    async def _perform(self, call: Call, exchange: Exchange, trail: Trail) -> object:
+    async def _perform(self, decided: Decided, exchange: Exchange, trail: Trail) -> object:
         """Nothing reaches the caller before what it depends on is durable."""
         with self._store.transaction() as changes:
 
             async def emit(event: object) -> None:
                 await changes.commit()
+                await still_permitted()
                 trail.note_event(event)
                 await exchange.send_event(event)
 
             try:
-                async with asyncio.timeout(self._limits.stream_seconds):
-                    reply = await call.perform(Permit(exchange.decision_id, changes, emit, trail.details))
+                async with asyncio.timeout(self._limits.stream_seconds) as deadline:
+                    with self._vigil.over(decided, deadline) as still_permitted:
+                        reply = await decided.call.perform(Permit(exchange.decision_id, changes, emit, trail.details))
+                        await still_permitted()
             except TimeoutError:
                 message = f"The call ran for longer than the limit stream_seconds ({self._limits.stream_seconds:g})."
                 raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="over stream_seconds") from None
@@ -108,7 +126,7 @@ class Gate:
 
 
 async def _authorize(principal: Principal, call: Call, revision: Revision, trail: Trail) -> None:
-    for number, demand in enumerate(dict.fromkeys(call.demands)):
+    for number, demand in enumerate(dict.fromkeys([*call.demands, *revision.delegations(principal)])):
         if number:
             await asyncio.sleep(0)  # A commit can have thousands, and other calls must not wait for them.
         verdict = revision.decide(principal, demand)
@@ -117,8 +135,11 @@ async def _authorize(principal: Principal, call: Call, revision: Revision, trail
             raise refusal_of(demand, verdict)
 
 
-def _also_permits(principal: Principal, revision: Revision, trail: Trail, demand: Demand) -> bool:
+def _also_permits(
+    principal: Principal, revision: Revision, trail: Trail, granted: list[Demand], demand: Demand
+) -> bool:
     verdict = revision.decide(principal, demand)
     if is_permitted := bool(verdict and verdict.allowed):
         trail.note_verdict(demand, verdict)
+        granted.append(demand)
     return is_permitted

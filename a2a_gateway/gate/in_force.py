@@ -11,11 +11,13 @@ from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.home import Home, PolicyFiles
 from a2a_gateway.errors import ConfigError, Refusal
-from a2a_gateway.gate.revision import Revision, build_revision, revision_id
+from a2a_gateway.gate.bans import Bans
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.revision_files import build_revision, revision_id
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
-from a2a_gateway.upstream.directory import Directory
+from a2a_gateway.upstream.remotes import Remotes
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +34,15 @@ class RevisionRow(Row, kw_only=True):
 
 
 class InForce:
-    def __init__(self, revision: Revision, home: Home, store: Store, audit: AuditLog, directory: Directory) -> None:
+    def __init__(
+        self, revision: Revision, home: Home, store: Store, audit: AuditLog, remotes: Remotes, bans: Bans
+    ) -> None:
         self.revision = revision
-        self._home, self._store, self._audit, self._directory = home, store, audit, directory
-        self._changing = asyncio.Lock()
+        self._home, self._store, self._audit, self._remotes, self._bans = home, store, audit, remotes, bans
+        self._changing = bans.changing
 
     @classmethod
-    async def start(cls, home: Home, store: Store, audit: AuditLog, directory: Directory) -> Self:
+    async def start(cls, home: Home, store: Store, audit: AuditLog, remotes: Remotes, bans: Bans) -> Self:
         """From the files; if they are broken, from the last revision applied; with none, ConfigError."""
         applied = await store.select(RevisionRow, "ORDER BY position DESC LIMIT 1")
         try:
@@ -53,7 +57,7 @@ class InForce:
                 revision.id,
                 error,
             )
-        in_force = cls(revision, home, store, audit, directory)
+        in_force = cls(revision, home, store, audit, remotes, bans)
         await in_force._swap(revision, _change(revision, source), is_new=not applied or applied[0].id != revision.id)
         return in_force
 
@@ -61,7 +65,7 @@ class InForce:
         """Raises ConfigError, or Refusal if the change cannot be recorded. Either leaves the old revision."""
         async with self._changing:
             revision = await self._read()
-            revision.require_an_admin(time.time())
+            revision.require_an_admin(self._bans.locked_names)
             record = _change(revision, "policy apply")
             record.name_principal(admin)
             record.details["decision_id"] = decision_id
@@ -98,7 +102,7 @@ class InForce:
             rows.append(RevisionRow(id=revision.id, applied_at=time.time(), files=msgspec.json.encode(revision.files)))
         await self._store.append(*rows, admitted=True)
         self.revision = revision
-        self._directory.register(revision.agents.values())
+        self._remotes.register(revision.agents.values(), revision.clients.values(), revision.issuers.values())
         log.info("policy revision %s is in force", revision.id)
 
 

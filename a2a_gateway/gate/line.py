@@ -38,8 +38,8 @@ class Line:
     async def replies(
         self, operation: Operation, request: model.Request, decision_id: str, changes: Transaction
     ) -> AsyncGenerator[model.Reply]:
-        name, owner = self.link.route.agent.name, self.ownership.owner_uid
-        token = self.agents.tokens.mint(self.principal, name, decision_id, time.time(), owner)
+        agent, owner = self.link.route.agent, self.ownership.owner_uid
+        token = self.agents.tokens.mint(self.principal, agent.name, agent.entry, decision_id, time.time(), owner)
         replies = self.agents.client.call(
             self.link, operation, request, request_id=decision_id, token=token, extensions=self.extensions
         )

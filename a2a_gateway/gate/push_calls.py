@@ -6,7 +6,8 @@ from types import TracebackType
 
 import msgspec
 
-from a2a_gateway.config.trust import HTTP_TOKEN, ClientEntry
+from a2a_gateway.config.callers import Allowances
+from a2a_gateway.config.fields import HTTP_TOKEN
 from a2a_gateway.config.webhooks import is_listed
 from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.gate.call import Permit
@@ -27,13 +28,13 @@ _MAY_HAVE_ARRIVED = (
 )
 
 
-def check_webhook_url(url: str, client: ClientEntry) -> None:
+def check_webhook_url(url: str, client: Allowances) -> None:
     if len(url) > _MAX_CHARACTERS or not is_listed(url, client.webhooks):
         message = "The webhook's URL is not among those that an admin has allowed for this client."
         raise Refusal(Reason.WEBHOOK_NOT_ALLOWED, message, cause="not among the client's webhooks")
 
 
-def check_new_config(request: model.Request, client: ClientEntry) -> None:
+def check_new_config(request: model.Request, client: Allowances) -> None:
     webhook, task_id = _webhook_of(request), model.task_named_by(request)
     login = webhook.authentication or model.AuthenticationInfo()
     faults = {

@@ -14,7 +14,7 @@ from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.line import Line, take_in
 from a2a_gateway.gate.ownership import Ownership
 from a2a_gateway.gate.push_calls import check_webhook_url
-from a2a_gateway.gate.revision import Revision, refusal_of
+from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, Demand
 from a2a_gateway.protocol import model
@@ -32,28 +32,37 @@ class Dispatcher:
     in_force: InForce
     agents: Agents
 
-    def authorize(self, config: PushConfigRow, url: str) -> Grant:
-        revision = self.in_force.revision
-        owner, demand = _owner(config, revision), _demand(config, revision)
-        if not ((verdict := revision.decide(owner, demand)) and verdict.allowed):
-            raise refusal_of(demand, verdict)
-        client = revision.clients[owner.name].entry
-        check_webhook_url(url, client)
-        return Grant(owner, str(demand.resource), client.webhook_networks)
+    async def authorize(self, config: PushConfigRow, url: str) -> Grant:
+        owner, revision = await self._standing_owner(config)
+        revision.require(owner, [demand := _demand(config, revision)])
+        check_webhook_url(url, owner.allowances)
+        return Grant(owner, str(demand.resource), owner.allowances.webhook_networks)
 
     async def whole_task(self, config: PushConfigRow, task_id: str, decision_id: str) -> model.Task | None:
         """None if its owner may not get it, or the agent does not give it in time."""
-        revision = self.in_force.revision
         with suppress(Refusal, TimeoutError):
-            owner, agent = _owner(config, revision), revision.agents_by_uid[config.agent_uid]
-            if revision.permits(owner, Demand(A2A_ACTIONS[GET_TASK.name], agent.entity)):
-                async with asyncio.timeout(self.agents.limits.webhook_seconds):
-                    link = await self.agents.directory.link(agent)
-                    required = frozenset(uri for uri, is_required in link.route.extensions.items() if is_required)
-                    return await Line.to(self.agents, link, owner, Extensions(required)).get_task(
-                        task_id, None, decision_id
-                    )
+            owner, revision = await self._standing_owner(config)
+            agent = revision.agents_by_uid[config.agent_uid]
+            revision.require(owner, [Demand(A2A_ACTIONS[GET_TASK.name], agent.entity)])
+            async with asyncio.timeout(self.agents.limits.webhook_seconds):
+                link = await self.agents.link(agent.name, revision)
+                required = frozenset(uri for uri, is_required in link.route.extensions.items() if is_required)
+                return await Line.to(self.agents, link, owner, Extensions(required)).get_task(
+                    task_id, None, decision_id
+                )
         return None
+
+    async def _standing_owner(self, config: PushConfigRow) -> tuple[Principal, Revision]:
+        while True:
+            revision = self.in_force.revision
+            if agent := revision.agents_by_uid.get(config.agent_uid):
+                with suppress(Refusal):  # So that its card has been judged, if its entry has just changed.
+                    await self.agents.directory.link(agent)
+            owner = await _owner(self.agents, config, revision)
+            if revision is self.in_force.revision:
+                self.agents.callers.bans.require_standing(owner)
+                self.agents.require_still_trusted(revision.agents_by_uid[config.agent_uid])
+                return owner, revision
 
 
 class RelayKey:
@@ -68,7 +77,7 @@ class RelayKey:
         if not config.task_id and time.time() - config.made_at > self._agents.limits.stream_seconds:
             raise _not_valid("its message never began a task")
         self._config = config
-        return _owner(config, revision)
+        return await _owner(self._agents, config, revision)
 
     @property
     def agent_uid(self) -> str:
@@ -90,9 +99,9 @@ class PushCall:
 
     async def check(self, also_permits: AlsoPermits) -> None:
         if webhook := self._agents.push.configs.webhook_of(self._config):
-            check_webhook_url(webhook.url, self._revision.clients[self._owner.name].entry)
+            check_webhook_url(webhook.url, self._owner.allowances)
         try:
-            await self._agents.directory.link(self._revision.agents_by_uid[self._config.agent_uid])
+            await self._agents.link(self._revision.agents_by_uid[self._config.agent_uid].name, self._revision)
         except Refusal as refusal:  # A card that is refused stops events. One that is only out of reach does not.
             if refusal.reason is not Reason.UPSTREAM_UNAVAILABLE:
                 raise
@@ -121,11 +130,15 @@ class PushCall:
         return model.Empty()
 
 
-def _owner(config: PushConfigRow, revision: Revision) -> Principal:
-    client = revision.clients_by_uid.get(config.owner_uid)
-    if client is None or client.entry.project != config.project_id or config.agent_uid not in revision.agents_by_uid:
-        raise _not_valid("its client or its agent was removed")
-    return client.as_principal(client.entry.scopes, config.auth_method)
+async def _owner(agents: Agents, config: PushConfigRow, revision: Revision) -> Principal:
+    identity = agents.push.configs.owner_of(config)
+    if identity is None or config.agent_uid not in revision.agents_by_uid:
+        raise _not_valid("the push config or its agent was removed")
+    await agents.callers.bans.require_never_revoked(identity.lineage)
+    owner = await agents.callers.resolve(identity, revision, None)
+    if owner.project != config.project_id:
+        raise _not_valid("its owner is now in another project")
+    return owner
 
 
 def _demand(config: PushConfigRow, revision: Revision) -> Demand:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.state import SharedState
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.upstream.egress import address_from
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class Quotas:
     def __init__(self, state: SharedState, limits: Limits) -> None:
         self._state, self._limits = state, limits
 
-    async def spend_call(self, principal: Principal, revision: Revision, allowance: Allowance) -> None:
+    async def spend_call(self, principal: Principal, allowance: Allowance) -> None:
         if principal.is_anonymous:
             return
-        own_rate = revision.clients[principal.name].entry.rate
+        own_rate = principal.allowances.rate
         if own_rate == 0:
             return
         rate = own_rate or self._limits.calls_per_second
@@ -38,6 +38,12 @@ class Quotas:
             if (patience := patience - wait) < 0:
                 raise _over("calls_per_second", rate, wait)
             await asyncio.sleep(wait)
+
+    async def count_failed_login(self, address: str) -> None:
+        """Only failures are ever refused for it, so a flood shuts out nobody who shares its address."""
+        most = self._limits.failed_logins_per_minute
+        if wait := await self._state.spend(f"failures/{_network_of(address)}", most / 60, most):
+            raise _over("failed_logins_per_minute", most, wait, "address")
 
     def call_slot(self, principal: Principal, allowance: Allowance) -> AbstractAsyncContextManager[None]:
         if principal.is_anonymous:
@@ -61,10 +67,19 @@ class Quotas:
             await self._state.free_slot(pool)
 
 
-def _over(limit_name: str, limit: float, wait: float) -> Refusal:
+def _network_of(address: str) -> str:
+    """One host can have a whole IPv6 /64."""
+    try:
+        parsed = address_from(address)
+    except ValueError:
+        return address
+    return str(parsed) if parsed.version == 4 else parsed.packed[:8].hex()
+
+
+def _over(limit_name: str, limit: float, wait: float, who: str = "client") -> Refusal:
     return Refusal(
         Reason.RATE_LIMITED,
-        f"This client is over the limit {limit_name} ({limit:g}).",
+        f"This {who} is over the limit {limit_name} ({limit:g}).",
         cause=f"over {limit_name}",
         metadata={"limit": limit_name},
         retry_after=math.ceil(wait),

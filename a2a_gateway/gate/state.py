@@ -60,18 +60,33 @@ class TaskFilter:
 class SharedState:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._buckets: dict[str, tuple[float, float]] = {}
+        self._buckets: dict[str, tuple[float, float, float]] = {}
+        """Each one's level, when that was, and when it will be full."""
+        self._used: dict[bytes, float] = {}
         self._slots: Counter[str] = Counter()
 
     async def spend(self, bucket: str, rate: float, burst: float) -> float:
         """Take one call from a token bucket. Returns 0, or the seconds until there is one to take."""
         now = time.monotonic()
-        level, filled_at = self._buckets.get(bucket, (burst, now))
+        level, filled_at, _ = self._buckets.get(bucket, (burst, now, now))
         level = min(burst, level + (now - filled_at) * rate)
         if level < 1:
             return (1 - level) / rate
-        self._buckets[bucket] = (level - 1, now)
+        self._buckets[bucket] = (level - 1, now, now + (burst - level + 1) / rate)
         return 0
+
+    async def is_first_use(self, name: tuple[str, ...], until: float) -> bool:
+        """For what dies with the process anyway, and at `until`. `use_once` is for what does not."""
+        key = lookup_of(UsedIdRow, *name)
+        if key in self._used or time.time() > until:
+            return False
+        self._used[key] = until
+        return True
+
+    async def forget_old(self) -> None:
+        now, moment = time.time(), time.monotonic()
+        self._used = {key: until for key, until in self._used.items() if until >= now}
+        self._buckets = {name: bucket for name, bucket in self._buckets.items() if bucket[2] > moment}
 
     async def take_slot(self, pool: str, most: int) -> bool:
         if self._slots[pool] >= most:

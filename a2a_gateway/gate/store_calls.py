@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import msgspec
 
 from a2a_gateway.audit.log import AuditLog
+from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.trust import STORE_AGENT
 from a2a_gateway.gate.agents import Asked, check_fit
 from a2a_gateway.gate.call import AlsoPermits, Call, Permit
 from a2a_gateway.gate.revision import Revision

@@ -3,38 +3,84 @@
 import hashlib
 import hmac
 import secrets
-from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
-from a2a_gateway.config.trust import ClientEntry
-from a2a_gateway.identity.principal import Principal
-from a2a_gateway.jose.keys import PublicKey
-from a2a_gateway.policy.vocabulary import Entity
+from a2a_gateway.config.callers import ClientEntry, Credential
+from a2a_gateway.jose.jws import sign_jwt
+from a2a_gateway.jose.keys import PrivateKey, PublicKey
 
 PRIVATE_KEY_JWT = "private_key_jwt"
 SECRET_METHODS = ("client_secret_basic", "client_secret_post")
-ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
+# RFC 8705 §2.2: the certificate itself is registered, whoever issued it.
+CERTIFICATE_METHOD = "self_signed_tls_client_auth"
+NO_METHOD = "none"
+CONFIDENTIAL_METHODS = (*SECRET_METHODS, PRIVATE_KEY_JWT, CERTIFICATE_METHOD)
+_METHODS = {"secret_hash": SECRET_METHODS, "public_keys": (PRIVATE_KEY_JWT,), "certificates": (CERTIFICATE_METHOD,)}
+TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"  # noqa: S105
+EXCHANGED_TYPE = "urn:ietf:params:oauth:token-type:access_token"
+_ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
+_ASSERTION_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class CardBinding:
+    keys: tuple[PublicKey, ...]
+    name: str | None
+    url: str | None
+    text: str | None
+    """The card itself, if it has no URL."""
 
 
 @dataclass(frozen=True)
 class Client:
     name: str
     entry: ClientEntry
-    keys: tuple[PublicKey, ...] = ()
+    current_keys: tuple[PublicKey, ...] = ()
+    previous_keys: tuple[PublicKey, ...] = ()
+    card: CardBinding | None = None
 
-    @property
-    def auth_methods(self) -> tuple[str, ...]:
-        return (PRIVATE_KEY_JWT,) if self.keys else SECRET_METHODS
+    def auth_methods(self, now: float) -> list[str]:
+        """Those of its current credential come first."""
+        return [m for held in self._credentials(now) for kind in held.kinds for m in _METHODS[kind]] or [NO_METHOD]
 
-    def has_secret(self, secret: str) -> bool:
-        return self.entry.secret_hash is not None and hmac.compare_digest(hash_secret(secret), self.entry.secret_hash)
+    def keys(self, now: float) -> tuple[PublicKey, ...]:
+        return self.current_keys + (self.previous_keys if len(self._credentials(now)) > 1 else ())
 
-    def as_principal(self, scopes: Iterable[str], auth_method: str) -> Principal:
-        """With today's groups, project and scopes, whatever they were when a token was issued."""
-        groups = tuple(Entity("Group", group) for group in self.entry.groups)
-        entity = Entity("Client", self.name, {"project": self.entry.project}, groups)
-        held = frozenset(scopes).intersection(self.entry.scopes)
-        return Principal(entity, self.entry.uid, self.entry.project, held, auth_method)
+    def has_secret(self, secret: str, now: float) -> bool:
+        given = hash_secret(secret)
+        return any(hmac.compare_digest(given, held.secret_hash or "") for held in self._credentials(now))
+
+    def has_certificate(self, thumbprint: str, now: float) -> bool:
+        return any(thumbprint in (held.certificates or ()) for held in self._credentials(now))
+
+    def has_credential(self, credential_id: str, now: float) -> bool:
+        """A key and a certificate go by their thumbprints, and a secret by `secret_id`."""
+        secret_ids = [secret_id(held.secret_hash) for held in self._credentials(now) if held.secret_hash]
+        is_key = any(key.thumbprint == credential_id for key in self.keys(now))
+        return credential_id in secret_ids or is_key or self.has_certificate(credential_id, now)
+
+    def _credentials(self, now: float) -> list[Credential]:
+        previous = self.entry.previous
+        return [self.entry, previous] if previous and now < previous.until.timestamp() else [self.entry]
+
+
+def login_form(client_id: str, credential: PrivateKey | str | None, issuer: str, now: float) -> dict[str, Any]:
+    """The caller's side of a login: by a key, a secret, or nothing but its TLS certificate."""
+    if credential is None:
+        return {"client_id": client_id}
+    if isinstance(credential, str):
+        return {"client_id": client_id, "client_secret": credential}
+    claims = {"iss": client_id, "sub": client_id, "aud": issuer}
+    lifetime = {"jti": secrets.token_hex(16), "exp": int(now) + _ASSERTION_SECONDS}
+    # A PEM key has no id of its own, and the registered key may have any.
+    naming: dict[str, str] | None = {} if credential.kid == credential.public.thumbprint else None
+    assertion = sign_jwt(claims | lifetime, credential, "client-authentication+jwt", naming)
+    return {"client_id": client_id, "client_assertion_type": _ASSERTION_TYPE, "client_assertion": assertion}
+
+
+def secret_id(secret_hash: str) -> str:
+    return secret_hash[-12:]
 
 
 def new_uid() -> str:

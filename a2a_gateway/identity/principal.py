@@ -1,26 +1,83 @@
-from dataclasses import dataclass
+"""What a login established, and who that is today."""
 
-from a2a_gateway.policy.vocabulary import Entity
+from dataclasses import dataclass, field
+
+import msgspec
+
+from a2a_gateway.config.callers import Allowances
+from a2a_gateway.policy.vocabulary import Circumstances, Entity
+
+BEARER, DPOP, MTLS = "bearer", "dpop", "mtls"
+
+
+class Party(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One who logged in. It is kept in tokens, grants and push configs, so a field may be added but not changed."""
+
+    uid: str
+    """That of its entry in trust.toml: a client's, a user's or an issuer's."""
+    auth_method: str
+    proof: str = BEARER
+    credential: str = ""
+    """Of a client, which of its credentials it used. Of an outsider, how its issuer named callers then."""
+    keys: tuple[str, ...] = ()
+    """The ids of the keys and certificates that it was taken on."""
+    outsider: str = ""
+    """Its name at an outside issuer. The next two are as that issuer gave them, and are mapped at each use."""
+    groups: tuple[str, ...] = ()
+    project: str = ""
+    agent: str = ""
+    """Of an actor, the uid of the agent that it was called as."""
+    toward: str = ""
+    """Of an actor, the name of the agent that it asked to call."""
+
+
+class Identity(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    subject: Party
+    scopes: tuple[str, ...]
+    client: Party | None = None
+    """The client that a person gave consent to."""
+    actors: tuple[Party, ...] = ()
+    """The one that holds the token is last."""
+    lineage: tuple[str, ...] = ()
+    """The ids of the grant and tokens that this comes from, its own token's last. Revoking any of them ends it."""
 
 
 @dataclass(frozen=True)
+class Actor:
+    entity: Entity
+    circumstances: Circumstances
+    toward: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Principal:
     """A caller as the gateway knows it. Nothing here comes from the request's content or its address."""
 
     entity: Entity
-    uid: str
-    """What stored state belongs to. Names can be reused; this is not."""
-    project: str
+    identity: Identity
+    circumstances: Circumstances
     scopes: frozenset[str]
-    auth_method: str
-
-    @property
-    def name(self) -> str:
-        return self.entity.id
+    project: str = ""
+    uid: str = ""
+    """What stored state belongs to: the subject, or its pair with the last actor. Unlike a name, it is never reused."""
+    subject_uid: str = ""
+    consented_client: str | None = None
+    actors: tuple[Actor, ...] = ()
+    allowances: Allowances = field(default_factory=Allowances)
+    lock_names: frozenset[str] = frozenset()
+    card_problem: str | None = None
+    """Set while a client in it is bound to a card that does not verify."""
+    expires_at: int | None = None
+    """Its token's expiry. None where it has no token, as for a push event."""
 
     @property
     def is_anonymous(self) -> bool:
         return self.entity.type == "Anonymous"
 
 
-ANONYMOUS = Principal(Entity("Anonymous", "anonymous"), "", "", frozenset({"read"}), "none")
+ANONYMOUS = Principal(
+    entity=Entity("Anonymous", "anonymous"),
+    identity=Identity(subject=Party(uid="", auth_method="none"), scopes=("read",)),
+    circumstances=Circumstances("none"),
+    scopes=frozenset({"read"}),
+)

@@ -1,34 +1,76 @@
 """The gateway's two tokens: access tokens for callers (RFC 9068), and the one minted for an agent."""
 
 import secrets
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
+from a2a_gateway.config.trust import AgentEntry
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.identity.clients import Client
-from a2a_gateway.identity.principal import Principal
+from a2a_gateway.identity.principal import BEARER, DPOP, MTLS, Identity, Party, Principal
+from a2a_gateway.jose.generations import Generations
 from a2a_gateway.jose.jws import SignatureError, sign_jwt, verify_jwt
-from a2a_gateway.jose.keys import PrivateKey
+from a2a_gateway.jose.keys import PublicKey
 
 ACCESS_TOKEN_TYPE = "at+jwt"  # noqa: S105
 UPSTREAM_TOKEN_TYPE = "a2a-gateway-upstream+jwt"  # noqa: S105
 CLOCK_SKEW_SECONDS = 30
 
 
-class AccessClaims(msgspec.Struct):
+class Binding(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A token's `cnf`: what must come with it."""
+
+    jkt: str = ""
+    certificate: str = msgspec.field(default="", name="x5t#S256")
+
+    @property
+    def proof(self) -> str:
+        return DPOP if self.jkt else MTLS if self.certificate else BEARER
+
+    def onto(self, party: Party) -> Party:
+        keys = tuple(dict.fromkeys(filter(None, (*party.keys, self.jkt, self.certificate))))
+        return msgspec.structs.replace(party, proof=self.proof, keys=keys)
+
+
+UNBOUND = Binding()
+
+
+@dataclass(frozen=True)
+class Token:
+    """One whose signature, type and issuer hold. Whether it may be used now, and by whom, is yet to be asked."""
+
+    identity: Identity
+    audience: str
+    issued_at: float
+    expires_at: int
+    binding: Binding = UNBOUND
+
+    @property
+    def id(self) -> str:
+        return self.identity.lineage[-1]
+
+    def require_current(self, now: float) -> None:
+        if now >= self.expires_at:
+            raise invalid_token("The access token has expired.", "expired")
+        if self.issued_at > now + CLOCK_SKEW_SECONDS:
+            raise invalid_token("The access token is not valid yet.", "not valid yet")
+
+
+class _AccessClaims(msgspec.Struct):
     iss: str
     sub: str
     aud: str
     exp: int
     iat: int
     jti: str
-    client_id: str
     scope: str
     auth_method: str
     epoch: str
-    nbf: int | msgspec.UnsetType = msgspec.UNSET
+    nbf: int = 0
+    cnf: Binding = UNBOUND
+    identity: Identity | None = None
+    """Absent from a token that an older gateway issued just before an upgrade."""
 
 
 def agent_audience(issuer: str, agent_name: str) -> str:
@@ -40,73 +82,141 @@ def upstream_audience(agent_name: str) -> str:
     return f"urn:a2a-gateway:agent:{agent_name}"
 
 
+def naming_claims(principal: Principal) -> dict[str, Any]:
+    """Who it is, for those who read a token. In `act` the last actor is outermost (RFC 8693 §4.1)."""
+    claims: dict[str, Any] = {}
+    for actor, party in zip(principal.actors, principal.identity.actors, strict=True):
+        claims = {"act": {"sub": party.uid, "client_id": actor.entity.id} | claims}
+    client_id = principal.circumstances.client or principal.entity.id
+    return {"sub": principal.subject_uid, "principal": str(principal.entity), "client_id": client_id} | claims
+
+
 @dataclass(frozen=True)
 class AccessTokens:
     issuer: str
-    key: PrivateKey
+    keys: Generations
+    """The newest signs."""
     life_seconds: int
     epoch: str
     """The store's. A restore may lose the records that limit a token, so it ends every earlier token."""
 
-    def issue(self, principal: Principal, audience: str, now: float) -> str:
-        claims = AccessClaims(
-            iss=self.issuer,
-            sub=principal.uid,
-            aud=audience,
-            exp=int(now) + self.life_seconds,
-            iat=int(now),
-            jti=secrets.token_hex(16),
-            client_id=principal.name,
-            scope=" ".join(sorted(principal.scopes)),
-            auth_method=principal.auth_method,
-            epoch=self.epoch,
+    def issue(self, principal: Principal, audience: str, binding: Binding, now: float) -> tuple[str, Token]:
+        """It expires no later than the principal does."""
+        life = int(now) + self.life_seconds
+        identity = msgspec.structs.replace(
+            principal.identity,
+            scopes=tuple(sorted(principal.scopes)),
+            lineage=(*principal.identity.lineage, secrets.token_hex(16)),
         )
-        return sign_jwt(msgspec.to_builtins(claims), self.key, ACCESS_TOKEN_TYPE)
-
-    def verify(self, token: str, clients: Mapping[str, Client], agent_name: str | None, now: float) -> Principal:
-        """`agent_name` is the agent that the request is for, if it is for one."""
-        try:
-            header, payload = verify_jwt(token, [self.key.public])
-            claims = msgspec.convert(payload, AccessClaims)
-        except (SignatureError, msgspec.ValidationError):
-            raise _invalid("The access token is not valid.", "not a token that this gateway signed") from None
-        if header.get("typ") != ACCESS_TOKEN_TYPE or claims.iss != self.issuer:
-            raise _invalid("The access token is not valid.", "wrong type or issuer")
-        if now >= claims.exp:
-            raise _invalid("The access token has expired.", "expired")
-        if max(claims.iat, claims.nbf or 0) > now + CLOCK_SKEW_SECONDS:
-            raise _invalid("The access token is not valid yet.", "not valid yet")
-        if claims.aud not in (self.issuer, agent_name and agent_audience(self.issuer, agent_name)):
-            raise _invalid("The access token is for another resource.", "wrong audience")
-        if claims.epoch != self.epoch:
-            raise _invalid("The access token is no longer valid.", "issued in an earlier epoch")
-        client = clients.get(claims.client_id)
-        if client is None or client.entry.uid != claims.sub:
-            raise _invalid("The access token is no longer valid.", f"client {claims.client_id} was removed")
-        return client.as_principal(claims.scope.split(), claims.auth_method)
-
-
-@dataclass(frozen=True)
-class UpstreamTokens:
-    issuer: str
-    key: PrivateKey
-    life_seconds: int
-
-    def mint(self, principal: Principal, agent_name: str, decision_id: str, now: float, task_owner: str = "") -> str:
-        claims = {
+        token = Token(identity, audience, int(now), min(life, principal.expires_at or life), binding)
+        claims = naming_claims(principal) | {
             "iss": self.issuer,
-            "sub": principal.uid,
-            "aud": upstream_audience(agent_name),
-            "exp": int(now) + self.life_seconds,
+            "aud": audience,
+            "exp": token.expires_at,
+            "iat": token.issued_at,
+            "jti": token.id,
+            "scope": " ".join(identity.scopes),
+            "auth_method": identity.subject.auth_method,
+            "epoch": self.epoch,
+            "identity": identity,
+        }
+        confirmation = {} if binding == UNBOUND else {"cnf": binding}
+        return sign_jwt(claims | confirmation, self.keys.private[-1], ACCESS_TOKEN_TYPE), token
+
+    def read(self, text: str) -> Token:
+        try:
+            header, payload, signer = verify_jwt(text, self.keys.public)
+            claims = msgspec.convert(payload, _AccessClaims)
+        except (SignatureError, msgspec.ValidationError):
+            raise not_valid("not a token that this gateway signed") from None
+        if header.get("typ") != ACCESS_TOKEN_TYPE or claims.iss != self.issuer:
+            raise not_valid("wrong type or issuer")
+        if claims.epoch != self.epoch:
+            raise no_longer_valid("issued in an earlier epoch")
+        identity = claims.identity or Identity(
+            subject=Party(uid=claims.sub, auth_method=claims.auth_method),
+            scopes=tuple(claims.scope.split()),
+            lineage=(claims.jti,),
+        )
+        return Token(_taken_on(signer, identity), claims.aud, max(claims.iat, claims.nbf), claims.exp, claims.cnf)
+
+
+class _Delegation(msgspec.Struct):
+    """What a token for an agent carries so that it can be exchanged."""
+
+    identity: Identity
+    agent: str
+    until: int
+    epoch: str
+
+
+class _UpstreamClaims(msgspec.Struct):
+    iss: str
+    aud: str
+    exp: int
+    iat: int
+    jti: str
+    delegation: _Delegation
+
+
+class UpstreamTokens:
+    """The oldest key signs, so that agents can be given a new one before it is used."""
+
+    def __init__(self, issuer: str, keys: Generations, life_seconds: int, epoch: str) -> None:
+        self._issuer, self._keys, self._life_seconds, self._epoch = issuer, keys, life_seconds, epoch
+        self._used_until: dict[PublicKey, int] = {}
+        """So that a token which is out when its key is retired can still be exchanged."""
+
+    def mint(
+        self, principal: Principal, name: str, agent: AgentEntry, decision_id: str, now: float, task_owner: str
+    ) -> str:
+        key, expires_at = self._keys.private[0], int(now) + self._life_seconds
+        claims = naming_claims(principal) | {
+            "iss": self._issuer,
+            "aud": upstream_audience(name),
+            "exp": expires_at,
             "iat": int(now),
             "jti": decision_id,
-            "client_id": principal.name,
             "project": principal.project,
         }
-        if task_owner not in ("", principal.uid):
+        if task_owner != principal.subject_uid:
             claims["task_owner"] = task_owner
-        return sign_jwt(claims, self.key, UPSTREAM_TOKEN_TYPE)
+        if agent.client and principal.expires_at:
+            identity = msgspec.structs.replace(principal.identity, scopes=tuple(sorted(principal.scopes)))
+            claims["scope"] = " ".join(identity.scopes)
+            claims["delegation"] = _Delegation(identity, agent.uid, principal.expires_at, self._epoch)
+            self._used_until[key.public] = expires_at
+        return sign_jwt(claims, key, UPSTREAM_TOKEN_TYPE)
+
+    def read(self, text: str, now: float) -> tuple[Token, str]:
+        """One that can be exchanged, and the uid of its agent. It lasts no longer than the caller's own."""
+        keys = [*self._keys.public, *(key for key, until in self._used_until.items() if now < until)]
+        try:
+            header, payload, signer = verify_jwt(text, keys)
+            claims = msgspec.convert(payload, _UpstreamClaims)
+        except (SignatureError, msgspec.ValidationError):
+            raise not_valid("not a token minted for an agent that has a client") from None
+        delegation = claims.delegation
+        if header.get("typ") != UPSTREAM_TOKEN_TYPE or (claims.iss, delegation.epoch) != (self._issuer, self._epoch):
+            raise not_valid("wrong type, issuer or epoch")
+        identity = msgspec.structs.replace(delegation.identity, lineage=(*delegation.identity.lineage, claims.jti))
+        expires_at = min(claims.exp, delegation.until)
+        return Token(_taken_on(signer, identity), claims.aud, claims.iat, expires_at), delegation.agent
 
 
-def _invalid(message: str, cause: str) -> Refusal:
+def _taken_on(signer: PublicKey, identity: Identity) -> Identity:
+    """So that a lock on one of the gateway's own keys ends what that key signed."""
+    keys = tuple(dict.fromkeys((*identity.subject.keys, signer.thumbprint)))
+    return msgspec.structs.replace(identity, subject=msgspec.structs.replace(identity.subject, keys=keys))
+
+
+def invalid_token(message: str, cause: str) -> Refusal:
     return Refusal(Reason.INVALID_TOKEN, message, cause=cause)
+
+
+def not_valid(cause: str) -> Refusal:
+    return invalid_token("The access token is not valid.", cause)
+
+
+def no_longer_valid(cause: str) -> Refusal:
+    return invalid_token("The access token is no longer valid.", cause)

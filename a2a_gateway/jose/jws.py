@@ -55,31 +55,37 @@ def read_signature(protected: str, signature: str, keys: Sequence[PublicKey]) ->
     return Signature(header, protected.encode(), _decode(signature, "signature"), candidates)
 
 
-def sign_detached(payload: bytes, key: PrivateKey, typ: str, *, with_kid: bool = True) -> tuple[str, str]:
-    """The encoded protected header and the encoded signature."""
-    header = {"alg": key.algorithm, "typ": typ} | ({"kid": key.kid} if with_kid else {})
+def sign_detached(
+    payload: bytes, key: PrivateKey, typ: str, naming: Mapping[str, Any] | None = None
+) -> tuple[str, str]:
+    """The encoded protected header and the encoded signature. `naming` takes the place of the key's `kid`."""
+    header = {"alg": key.algorithm, "typ": typ, **({"kid": key.kid} if naming is None else naming)}
     protected = urlsafe_b64encode(msgspec.json.encode(header))
     signature = sign_bytes(protected + b"." + urlsafe_b64encode(payload), key)
     return protected.decode(), urlsafe_b64encode(signature).decode()
 
 
-def sign_jwt(claims: Mapping[str, Any], key: PrivateKey, typ: str, *, with_kid: bool = True) -> str:
+def sign_jwt(claims: Mapping[str, Any], key: PrivateKey, typ: str, naming: Mapping[str, Any] | None = None) -> str:
     payload = msgspec.json.encode(claims)
-    protected, signature = sign_detached(payload, key, typ, with_kid=with_kid)
+    protected, signature = sign_detached(payload, key, typ, naming)
     return f"{protected}.{urlsafe_b64encode(payload).decode()}.{signature}"
 
 
-def verify_jwt(token: str, keys: Sequence[PublicKey]) -> tuple[Mapping[str, Any], dict[str, Any]]:
-    """The header and claims of a JWT that one of `keys` signed. No claim is checked here."""
+def verify_jwt(token: str, keys: Sequence[PublicKey]) -> tuple[Mapping[str, Any], dict[str, Any], PublicKey]:
+    """The header, claims and signer of a JWT that one of `keys` signed. No claim is checked here."""
     protected, payload, encoded_signature = _split(token)
     signature = read_signature(protected, encoded_signature, keys)
-    if signature.signer_of(payload.encode()) is None:
+    if (signer := signature.signer_of(payload.encode())) is None:
         raise SignatureError("its signature does not verify")
-    return signature.header, _decode_object(payload, "payload")
+    return signature.header, _decode_object(payload, "payload"), signer
 
 
 def unverified_header(protected: str) -> dict[str, Any]:
     return _decode_object(protected, "protected header")
+
+
+def unverified_jwt_header(token: str) -> dict[str, Any]:
+    return unverified_header(_split(token)[0])
 
 
 def unverified_claims(token: str) -> dict[str, Any]:

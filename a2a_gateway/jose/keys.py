@@ -47,6 +47,11 @@ class PublicKey:
     expires_at: float | None = None
     """From a certificate, or a JWK's `exp`. It is for the caller, who has a clock, to look at."""
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What a lock may know it by."""
+        return (self.thumbprint,) if self.kid in (None, self.thumbprint) else (self.thumbprint, str(self.kid))
+
     def as_jwk(self) -> dict[str, Any]:
         exported = self._material.as_dict(private=False)
         jwk: dict[str, Any] = {name: exported[name] for name in _PUBLIC_MEMBERS if name in exported}
@@ -70,6 +75,13 @@ class PrivateKey:
 def load_public_keys(content: bytes | str) -> list[PublicKey]:
     """Read a JWKS, a JWK, or PEM keys and certificates. Of a private key, only the public half is kept."""
     return [_public_half(key) for key in _read(content)]
+
+
+def load_offered_key(jwk: Any) -> PublicKey:
+    """A key that a stranger sent. Only its public members count, so it cannot choose its own id."""
+    if not isinstance(jwk, dict) or any(name in jwk for name in (*_PRIVATE_MEMBERS, "k")):
+        raise KeyFormatError("it is not a public JWK")
+    return _from_jwk({name: jwk[name] for name in _PUBLIC_MEMBERS if name in jwk})
 
 
 def holds_private_key(content: bytes | str) -> bool:

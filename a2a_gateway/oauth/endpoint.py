@@ -1,114 +1,124 @@
-"""The token endpoint: a form in, and an answer out once its audit record is durable."""
+"""What the token, revocation and introspection endpoints share: a form in, and an answer once it is recorded."""
 
+import logging
 import time
-from urllib.parse import parse_qsl
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
 
-from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
-from a2a_gateway.config.limits import Limits
-from a2a_gateway.errors import Refusal
-from a2a_gateway.gate.in_force import InForce
-from a2a_gateway.gate.quotas import Allowance, Quotas
-from a2a_gateway.gate.state import SharedState
-from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS, AccessTokens
-from a2a_gateway.oauth.authlib_core import Answer, TokenAttempt
-from a2a_gateway.store.store import Store
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.callers import Evidence
+from a2a_gateway.gate.quotas import Allowance
+from a2a_gateway.identity.dpop import Proof
+from a2a_gateway.identity.principal import Identity
+from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS, Binding
+from a2a_gateway.oauth.authority import Asking, Authority, refused_as
+from a2a_gateway.oauth.client_login import ClientLogin, login_failed
+from a2a_gateway.oauth.forms import Form, OAuthError
 from a2a_gateway.store.transaction import Transaction
 
-MAX_FORM_BYTES = 32 * 1024  # The largest part is a client assertion.
-_MAX_FORM_FIELDS = 32
+log = logging.getLogger(__name__)
+
+Handler = Callable[[Asking], Awaitable[dict[str, Any]]]
+_FAILED_LOGINS = ("invalid_client", "invalid_grant")
 
 
-class TokenEndpoint:
-    def __init__(
-        self,
-        in_force: InForce,
-        tokens: AccessTokens,
-        state: SharedState,
-        quotas: Quotas,
-        audit: AuditLog,
-        store: Store,
-        limits: Limits,
-    ) -> None:
-        self._in_force, self._tokens, self._state, self._quotas = in_force, tokens, state, quotas
-        self._audit, self._store, self._limits = audit, store, limits
+@dataclass(frozen=True)
+class Posted:
+    form: Form
+    authorizations: list[str]
+    evidence: Evidence
 
-    async def answer(self, body: bytes, authorizations: list[str], record: Record) -> Answer:
-        """`record` comes with the request's id and address, and is completed here."""
-        attempt = TokenAttempt(self._in_force.revision, self._tokens, self._limits.assertion_seconds, time.time())
-        record.revision = attempt.revision.id
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    body: dict[str, Any]
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+async def answer(
+    authority: Authority, handler: Handler, receive: Callable[[], Awaitable[Posted]], record: Record
+) -> Answer:
+    """`record` comes with the request's id, action and address, and is completed here."""
+    with authority.store.transaction() as changes:
         try:
-            form = _read_form(body, authorizations)
-        except ValueError as error:
-            return await self.refuse(error_answer(400, "invalid_request", str(error)), record)
-        answer = attempt.answer(form, authorizations[0] if authorizations else None)
-        try:
-            with self._store.transaction() as changes:
-                return await self._conclude(attempt, answer, record, changes)
-        except Refusal as refusal:
-            record.cause = refusal.cause
-            return await self.refuse(_unavailable(refusal), record)
-
-    async def refuse(self, answer: Answer, record: Record) -> Answer:
-        record.outcome, record.reason = "deny", answer.body["error"]
-        try:
-            await (self._audit.write(record) if record.principal_uid else self._audit.write_anonymous(record))
-        except Refusal as unrecorded:
-            self._audit.count(record)
-            return _unavailable(unrecorded)
-        return answer
-
-    async def _conclude(self, attempt: TokenAttempt, answer: Answer, record: Record, changes: Transaction) -> Answer:
-        principal, claims = attempt.principal, attempt.assertion_claims
-        if principal and claims:
-            remember_until = claims["exp"] + 2 * CLOCK_SKEW_SECONDS
-            if not await self._state.use_once(changes, principal.uid, claims["jti"], remember_until):
-                principal, answer = (None, error_answer(401, "invalid_client", "The assertion was used before."))
-        if answer.body.get("error") == "invalid_client":
-            record.details = {"claimed_client": attempt.claimed_client} if attempt.claimed_client else {}
-            # Only the holder of the key learns more, so the endpoint does not show which clients exist.
-            if attempt.assertion_is_signed:
-                record.cause = answer.body.get("error_description")
-            answer = error_answer(401, "invalid_client", record.cause or "Client authentication failed.")
-        if principal is None:
-            return await self.refuse(answer, record)
-
-        record.name_principal(principal)
-        await self._quotas.spend_call(principal, attempt.revision, Allowance("tokens"))
-        if answer.status == 200:
+            answered = Answer(200, await handler(await _log_in(authority, await receive(), record, changes)))
             record.outcome = "allow"
-            record.details = {"scope": answer.body["scope"], "audience": attempt.audience}
-        else:
-            record.outcome, record.reason = "deny", answer.body["error"]
-        changes.add(self._audit.row(record))
+        except (OAuthError, Refusal) as error:
+            answered = _refusing(await counted(authority, error, record), record)
+        except Exception as error:
+            log.exception("decision %s failed", record.id)
+            changes.abandon()
+            failure = OAuthError("server_error", "The gateway failed.", cause=type(error).__name__, status=500)
+            answered = _refusing(failure, record)
+        try:
+            await write_record(authority, record, changes)
+        except Refusal as unrecorded:
+            answered = _refusing(unrecorded, record)
+            authority.audit.count(record)
+        return answered
+
+
+async def counted(authority: Authority, error: OAuthError | Refusal, record: Record) -> OAuthError | Refusal:
+    """The error, or 429 for a stranger who has had too many of them."""
+    if isinstance(error, OAuthError) and error.error in _FAILED_LOGINS and not record.principal_uid:
+        try:
+            await authority.quotas.count_failed_login(record.address or "")
+        except Refusal as too_many:
+            return too_many
+    return error
+
+
+async def write_record(authority: Authority, record: Record, changes: Transaction) -> None:
+    if record.principal_uid:
+        changes.add(authority.audit.row(record))
         await changes.commit(admitted=False)
-        return answer
+    else:
+        await authority.audit.write_anonymous(record)
 
 
-def error_answer(status: int, error: str, description: str) -> Answer:
-    headers = {"WWW-Authenticate": 'Basic realm="a2a-gateway"'} if status == 401 else {}
-    return Answer(status, {"error": error, "error_description": description}, headers)
-
-
-def _unavailable(refusal: Refusal) -> Answer:
-    body = {"error": "temporarily_unavailable", "error_description": refusal.message}
-    return Answer(refusal.reason.http_status, body, {"Retry-After": str(refusal.retry_after or 1)})
-
-
-def _read_form(body: bytes, authorizations: list[str]) -> dict[str, str]:
+async def _log_in(authority: Authority, posted: Posted, record: Record, changes: Transaction) -> Asking:
+    revision, now, evidence = authority.in_force.revision, time.time(), posted.evidence
+    record.revision = revision.id
+    # First, so that a client which is sent for a nonce has not used up its assertion or its code.
+    proof = _checked_proof(authority, evidence) if evidence.proofs else None
+    attempt = ClientLogin(revision.clients, authority.settings, now)
     try:
-        # RFC 6749 §3.2: a parameter without a value counts as left out, which is what parse_qsl does.
-        pairs = parse_qsl(body.decode(), errors="strict", max_num_fields=_MAX_FORM_FIELDS)
-    except ValueError:
-        raise ValueError("The body is not a UTF-8 form of a few fields.") from None
-    form = dict(pairs)
-    if len(form) != len(pairs):
-        raise ValueError("A parameter is repeated.")
-    if len(authorizations) + ("client_secret" in form) + ("client_assertion" in form) > 1:
-        raise ValueError("Authenticate in one way only.")
-    if "grant_type" not in form:
-        raise ValueError("grant_type is missing.")
-    # Authlib quotes it in an error, where only plain ASCII may stand.
-    if not form["grant_type"].replace("_", "").isalpha() or not form["grant_type"].isascii():
-        form["grant_type"] = "other"
-    return form
+        client, login = attempt.run(posted.form, posted.authorizations, evidence.certificate)
+    finally:
+        record.details = {"claimed_client": attempt.claimed_client} if attempt.claimed_client else {}
+    if claims := attempt.assertion_claims:
+        remember_until = claims["exp"] + 2 * CLOCK_SKEW_SECONDS
+        if not await authority.state.use_once(changes, login.uid, claims["jti"], remember_until):
+            raise login_failed("The assertion was used before.")
+    binding = Binding(jkt=proof.jkt) if proof else Binding(certificate=evidence.certificate or "")
+    identity = Identity(subject=binding.onto(login), scopes=tuple(client.entry.scopes))
+    caller = await authority.callers.resolve(identity, revision, None)
+    if not client.entry.public:
+        record.details = {}
+        record.name_principal(caller)
+        await authority.quotas.spend_call(caller, Allowance("tokens"))
+    if proof:
+        with refused_as("invalid_dpop_proof"):
+            await authority.callers.use_up(proof)
+    return Asking(authority, revision, now, posted.form, client, login, caller, binding, record, changes)
+
+
+def _checked_proof(authority: Authority, evidence: Evidence) -> Proof:
+    try:
+        return authority.callers.check_proof(evidence, None)
+    except Refusal as refusal:
+        error = "use_dpop_nonce" if refusal.reason is Reason.NONCE_REQUIRED else "invalid_dpop_proof"
+        raise OAuthError(error, refusal.message, cause=refusal.cause) from None
+
+
+def _refusing(error: OAuthError | Refusal, record: Record) -> Answer:
+    if isinstance(error, Refusal):
+        headers = {"Retry-After": str(error.retry_after or 1)}
+        error = OAuthError("temporarily_unavailable", error.message, cause=error.cause, status=error.reason.http_status)
+    else:
+        headers = {"WWW-Authenticate": 'Basic realm="a2a-gateway"'} if error.status == 401 else {}
+    record.outcome, record.reason, record.cause = "deny", error.error, error.cause
+    return Answer(error.status, {"error": error.error, "error_description": error.description}, headers)

@@ -11,7 +11,7 @@ import msgspec
 
 from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.policy.rules import Rule, split_rules, syntax_problem
-from a2a_gateway.policy.vocabulary import Action, Demand, Entity, schema_text
+from a2a_gateway.policy.vocabulary import Action, Circumstances, Demand, Entity, schema_text
 from a2a_gateway.text import nearest, quoted
 
 _SEE_SCHEMA = "policy/schema.cedarschema lists what each action, principal and resource has"
@@ -24,6 +24,8 @@ class Verdict:
     """The deciding rules, each by its @id, or else by file and line."""
     failed: bool = False
     """Whether a rule could not be evaluated, which denies the call."""
+    actor: str = ""
+    """Set if it is an actor that was denied, and not the caller whom it acts for."""
 
 
 class Policy:
@@ -42,20 +44,34 @@ class Policy:
         ids = validation.id_annotations_by_policy_id if validation.errors else _annotated_ids(parsed)
         self._actions_named = {number: _actions_in(body["action"]) for number, body in parsed.items()}
         problems = _schema_problems(validation, by_number, schema) + _repeated_ids(ids, by_number)
+        problems += _subject_comparisons(self.rules)
         if problems:
             raise ConfigError(*sorted(problems, key=lambda problem: (problem.file, problem.line or 0)))
         self._names = {number: ids.get(number) or rule.place for number, rule in by_number.items()}
 
-    def decide(self, principal: Entity, demand: Demand, *, auth_method: str, now: float) -> Verdict:
+    def decide(self, principal: Entity, demand: Demand, circumstances: Circumstances, now: float) -> Verdict:
         time = datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        context = {
+            "auth_method": circumstances.auth_method,
+            "proof": circumstances.proof,
+            "client": circumstances.client,
+            "delegation_depth": circumstances.delegation_depth,
+            "time": {"__extn": {"fn": "datetime", "arg": time}},
+        }
+        # Only this call's entities, so a decision costs the same however many clients there are.
+        involved = [principal, demand.resource, *demand.resource.parents]
+        if subject := circumstances.subject:
+            # A context's member has one type, and a subject may be a client or a user.
+            stand_in = Entity("Subject", str(subject), {"project": subject.attributes["project"]}, (subject,))
+            context["subject"] = {"__entity": _uid(stand_in)}
+            involved += [stand_in, subject]
+        entities = [_describe(entity) for entity in dict.fromkeys(involved)]
         request = {
             "principal": _uid(principal),
             "action": {"type": "Action", "id": demand.action.name},
             "resource": _uid(demand.resource),
-            "context": {"auth_method": auth_method, "time": {"__extn": {"fn": "datetime", "arg": time}}},
+            "context": context,
         }
-        # Only this call's entities, so a decision costs the same however many clients there are.
-        entities = [_describe(entity) for entity in (principal, demand.resource, *demand.resource.parents)]
         result = cedarpy.is_authorized(request, self._policies, msgspec.json.encode(entities).decode(), self._schema)
         # Cedar skips a rule that fails, so a failing forbid would otherwise allow the call.
         if errors := result.diagnostics.errors:
@@ -96,6 +112,17 @@ def _repeated_ids(ids: Mapping[str, str], by_number: Mapping[str, Rule]) -> list
             fix = "give each rule its own, since the audit log names rules by it"
             problems.append(rule.problem(f"the @id {quoted(name)} is also used at {first.place}", fix))
     return problems
+
+
+def _subject_comparisons(rules: Sequence[Rule]) -> list[Problem]:
+    """Cedar takes these for always false, so a forbid would never apply."""
+    pattern = r"context\.subject\s*(?:[=!]=|is\b)|(?:[=!]=|\.contains\()\s*context\.subject(?![.\w])"
+    fix = 'write `context.subject in Client::"NAME"`, or in a User, a Group or a list of them'
+    return [
+        rule.problem("context.subject can be tested only with `in`", fix, near="context.subject")
+        for rule in rules
+        if re.search(pattern, re.sub("//.*", "", rule.text))
+    ]
 
 
 def _schema_problems(validation: cedarpy.ValidationResult, by_number: Mapping[str, Rule], schema: str) -> list[Problem]:

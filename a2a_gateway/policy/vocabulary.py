@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from a2a_gateway.config.trust import STORE_AGENT
+from a2a_gateway.config.fields import STORE_AGENT
 
 Group = Literal["read", "write", "admin"]
 
@@ -40,6 +40,20 @@ class Demand:
 
     action: Action
     resource: Entity
+    actor: int | None = None
+    """For ActOnBehalf: whose right it is, by its place in the chain."""
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """A rule's context, but for the time."""
+
+    auth_method: str
+    proof: str = "none"
+    client: str = ""
+    delegation_depth: int = 0
+    subject: Entity | None = None
+    """For ActOnBehalf."""
 
 
 def agent_entity(name: str, *, signed: bool) -> Entity:
@@ -71,6 +85,7 @@ _OPERATION_GROUPS: dict[str, Group] = {
 A2A_ACTIONS = {name: Action(name, group, "Agent") for name, group in _OPERATION_GROUPS.items()}
 READ_ANY_TASK = Action("ReadAnyTask", "read", "Gateway", only_by_name=True)
 CANCEL_ANY_TASK = Action("CancelAnyTask", "write", "Gateway", only_by_name=True)
+ACT_ON_BEHALF = Action("ActOnBehalf", "read", "Agent", only_by_name=True)
 
 READ_STATUS = Action("ReadStatus", "admin", "Gateway")
 READ_TRUST = Action("ReadTrust", "admin", "Gateway")
@@ -80,18 +95,31 @@ APPROVE_CARD = Action("ApproveCard", "admin", "Gateway")
 SNAPSHOT_STORE = Action("SnapshotStore", "admin", "Gateway")
 EXPORT_RECORDS = Action("ExportRecords", "admin", "Gateway")
 PURGE_RECORD = Action("PurgeRecord", "admin", "Gateway")
+MANAGE_LOCKS = Action("ManageLocks", "admin", "Gateway")
+RELOAD_KEYS = Action("ReloadKeys", "admin", "Gateway")
+ISSUE_SIGN_IN_LINK = Action("IssueSignInLink", "admin", "Gateway")
+INTROSPECT_TOKEN = Action("IntrospectToken", "admin", "Gateway")
 _ADMIN_ACTIONS = (
     *(READ_STATUS, READ_TRUST, READ_AUDIT, APPLY_POLICY, APPROVE_CARD),
     *(SNAPSHOT_STORE, EXPORT_RECORDS, PURGE_RECORD),
+    *(MANAGE_LOCKS, RELOAD_KEYS, ISSUE_SIGN_IN_LINK, INTROSPECT_TOKEN),
 )
-BUILT_IN_ACTIONS = (GET_AGENT_CARD, *A2A_ACTIONS.values(), READ_ANY_TASK, CANCEL_ANY_TASK, *_ADMIN_ACTIONS)
+BUILT_IN_ACTIONS = (
+    *(GET_AGENT_CARD, *A2A_ACTIONS.values()),
+    *(READ_ANY_TASK, CANCEL_ANY_TASK, ACT_ON_BEHALF, *_ADMIN_ACTIONS),
+)
 
 _ENTITIES = """\
 // What rules may speak of. This copy is for editors: the gateway checks against its own.
 
 entity Group;
-entity Client, User in [Group] { project: String };
+// A client that is bound to an Agent Card has the id of the key that signed it, and its provider's organization.
+entity Client in [Group] { project: String, card_signer?: String, card_provider?: String };
+// Named ISSUER/SUBJECT. The issuer of those in trust.toml is "local".
+entity User in [Group] { project: String, issuer: String };
 entity Anonymous;
+// The caller whom an agent would act for. It is `in` that caller, and so in its groups.
+entity Subject in [Client, User] { project: String };
 
 entity Gateway;
 // `signed` is false for a card that an admin vouched for, and for a name that no agent has.
@@ -100,9 +128,19 @@ entity Agent { signed: Bool };
 entity Collection, Lease in [Agent] { project: String, name: String };
 
 type Context = {
-  // "client_secret_basic", "client_secret_post", "private_key_jwt", or "none" for Anonymous.
+  // Of a client: "client_secret_basic", "client_secret_post", "private_key_jwt" or "self_signed_tls_client_auth".
+  // Of a user: "oidc", "link" or "outside_token". Of Anonymous: "none".
   auth_method: String,
+  // What the token is bound to: "dpop", "mtls", or "bearer" for nothing. Of Anonymous: "none".
+  proof: String,
+  // The client that holds the token, which may be acting for the principal. "" for an outside token.
+  client: String,
+  // How many agents act for the caller in this call.
+  delegation_depth: Long,
   time: datetime,
+};
+type DelegationContext = {
+  subject: Subject, auth_method: String, proof: String, client: String, delegation_depth: Long, time: datetime,
 };
 
 action read, write, admin;
@@ -113,6 +151,6 @@ def schema_text(actions: Iterable[Action]) -> str:
     return _ENTITIES + "".join(
         f'\naction "{action.name}" in [{action.group}] appliesTo {{\n'
         f"  principal: [Client, User{', Anonymous' if action.open_to_anonymous else ''}], "
-        f"resource: [{action.resource_type}], context: Context\n}};\n"
+        f"resource: [{action.resource_type}], context: {'Delegation' * (action is ACT_ON_BEHALF)}Context\n}};\n"
         for action in actions
     )

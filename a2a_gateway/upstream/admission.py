@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -68,6 +68,15 @@ class Signers:
                 raise
             raise CardError(f"the card is signed by the key {quoted(kid or '')}, which {lapse}") from None
 
+    def signer_of(self, card: CardSource, verified: VerifiedCard, limits: Limits) -> PublicKey:
+        """The key behind `verified`. Its signature's `kid` may be anything, if the key came from PEM."""
+        *others, last = (key for key in self._current if key.kid in (None, verified.kid))
+        for key in others:
+            with suppress(CardError):
+                if replace(self, keys=[key]).verify(card, limits) == verified:
+                    return key
+        return last
+
     @property
     def _current(self) -> list[PublicKey]:
         return [key for key in self.keys if not self._lapse(key)]
@@ -94,6 +103,7 @@ class Route:
     tenant: str
     internal_hosts: frozenset[str]
     """Names for the agent that callers must not learn."""
+    signer_names: tuple[str, ...]
 
     @cached_property
     def content_digest(self) -> str:
@@ -122,15 +132,17 @@ class Route:
 def admit(agent: Agent, served_card: bytes, signers: Signers, limits: Limits) -> Route:
     """Raises CardError with what the admin should know."""
     entry = agent.entry
+    signer: tuple[str, ...] = ()
     if entry.vouched_digest:
         verified = verify_digest(served_card, entry.vouched_digest, limits.card_bytes)
     else:
         verified = signers.verify(served_card, limits)
+        signer = (*signers.signer_of(served_card, verified, limits).names, verified.kid or "")
     card = as_current(verified.card)
     interface = _choose_interface(agent, card)
     url = entry.call_url or interface["url"]
     hosts = hosts_of([entry.url, url, *urls_in(card)])
-    return Route(agent, verified, card, url, _wire_of(interface), interface.get("tenant", ""), hosts)
+    return Route(agent, verified, card, url, _wire_of(interface), interface.get("tenant", ""), hosts, signer)
 
 
 def urls_in(card: Card) -> list[str]:

@@ -1,6 +1,7 @@
 """Fetching a card, from an agent's base URL or from the card's own, and fetching a key set."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import aiohttp
 from a2a_gateway.cards import CardError
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError
+from a2a_gateway.jose.keys import KeyFormatError, PublicKey, holds_private_key, load_public_keys
 from a2a_gateway.text import quoted
 from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body
 
@@ -83,3 +85,12 @@ def _conditions(response: aiohttp.ClientResponse) -> dict[str, str]:
         if (value := response.headers.get(validator, "")) and value.isascii() and value.isprintable():
             return {condition: value}
     return {}
+
+
+def read_key_set(content: bytes) -> list[PublicKey]:
+    if not re.match(rb"(\xef\xbb\xbf)?\s*\{", content):
+        raise KeyFormatError("it is not a JWKS")
+    keys = load_public_keys(content)
+    if holds_private_key(content):
+        raise KeyFormatError("it publishes a private key")
+    return keys

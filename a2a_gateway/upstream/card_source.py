@@ -1,17 +1,15 @@
 """What one agent last served: its card, and the key set that the admin named for it."""
 
-import re
 import time
 from pathlib import Path
 
 import aiohttp
 
-from a2a_gateway.cards import CardError, KeyFormatError, PublicKey, load_public_keys
+from a2a_gateway.cards import CardError, KeyFormatError, PublicKey
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import origin
-from a2a_gateway.jose.keys import holds_private_key
 from a2a_gateway.upstream.admission import Agent, Signers
-from a2a_gateway.upstream.card_fetch import CardUnreachable, Document, Fetcher
+from a2a_gateway.upstream.card_fetch import CardUnreachable, Document, Fetcher, read_key_set
 from a2a_gateway.upstream.credentials import CredentialError, Credentials
 
 
@@ -47,7 +45,7 @@ class CardSource:
         try:
             fetcher = Fetcher(self._session, self._limits, self.credentials.tls(with_system_roots=True))
             self._key_set = await fetcher.get(url, self._key_set, "key set")
-            self._fetched_keys, self.keys_problem = _read_key_set(self._key_set.body), None
+            self._fetched_keys, self.keys_problem = read_key_set(self._key_set.body), None
             self._keys_expire_at = time.time() + self._limits.card_max_age_seconds
         except (CardUnreachable, CredentialError) as error:
             self.keys_problem = str(error)
@@ -61,12 +59,3 @@ class CardSource:
 
     def keys_hold_until(self, signers: Signers) -> float:
         return min(signers.next_expiry, self._keys_expire_at if self._keys_expire_at > signers.now else float("inf"))
-
-
-def _read_key_set(content: bytes) -> list[PublicKey]:
-    if not re.match(rb"(\xef\xbb\xbf)?\s*\{", content):
-        raise KeyFormatError("it is not a JWKS")
-    keys = load_public_keys(content)
-    if holds_private_key(content):
-        raise KeyFormatError("it publishes a private key")
-    return keys

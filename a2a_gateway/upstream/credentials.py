@@ -7,17 +7,22 @@ import ssl
 import time
 from base64 import b64encode
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 from urllib.parse import quote_plus
 
 import aiohttp
 import msgspec
 
+from a2a_gateway.config.callers import SignIn
+from a2a_gateway.config.fields import Secret
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.trust import AgentEntry, HeaderLogin, OAuthLogin
+from a2a_gateway.config.trust import AgentEntry, OAuthLogin
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.text import decode_text, printable
+from a2a_gateway.upstream.card_fetch import Fetcher
 from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body
+
+T = TypeVar("T")
 
 _MAX_SECRET_BYTES = 64 * 1024
 _ASSUMED_TOKEN_SECONDS = 300
@@ -47,7 +52,7 @@ class Credentials:
     async def headers(self) -> dict[str, str]:
         """Empty if the agent takes the gateway's minted token."""
         if header := self._entry.header:
-            return {header.name: header.prefix + self._secret(header)}
+            return {header.name: header.prefix + _read_secret(header, self._home)}
         if oauth := self._entry.oauth:
             return {"Authorization": f"Bearer {await self._access_token(oauth)}"}
         return {}
@@ -79,22 +84,6 @@ class Credentials:
             raise CredentialError(f"its TLS files ({printable(names)}) cannot be used: {reason}") from None
         return self._contexts[with_system_roots][1]
 
-    def _secret(self, source: HeaderLogin | OAuthLogin) -> str:
-        place = printable(f"${source.env}" if source.env else str(source.file))
-        try:
-            if source.env:
-                secret = os.environ.get(source.env, "").strip()
-            else:
-                with (self._home / str(source.file)).open("rb") as file:
-                    secret = decode_text(file.read(_MAX_SECRET_BYTES)).strip()
-        except (OSError, ValueError) as error:
-            raise CredentialError(
-                f"its secret in {place} cannot be read: {getattr(error, 'strerror', error)}"
-            ) from None
-        if not re.fullmatch(r"[ -~]{1,16384}", secret):
-            raise CredentialError(f"its secret in {place} is {'not one line of ASCII' if secret else 'missing'}")
-        return secret
-
     async def _access_token(self, oauth: OAuthLogin) -> str:
         async with self._fetching:
             if time.monotonic() >= self._token_until:
@@ -109,25 +98,46 @@ class Credentials:
         return self._token
 
     async def _fetch_token(self, oauth: OAuthLogin) -> _Token:
-        form, secret = oauth.parameters | {"grant_type": "client_credentials"}, self._secret(oauth)
-        headers, tls = {"Accept": "application/json"}, self.tls(with_system_roots=True)
-        if oauth.method == "client_secret_post":
-            form |= {"client_id": oauth.client_id, "client_secret": secret}
-        else:  # RFC 6749 §2.3.1
-            pair = f"{quote_plus(oauth.client_id)}:{quote_plus(secret)}"
-            headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
-        try:
-            async with (
-                asyncio.timeout(self._limits.connect_seconds),
-                self._session.post(
-                    oauth.token_url, data=form, headers=headers, ssl=tls, allow_redirects=False
-                ) as reply,
-            ):
-                if reply.status == 200:
-                    return msgspec.json.decode(await read_body(reply, _MAX_SECRET_BYTES), type=_Token, strict=False)
-                fault = f"it answered HTTP {reply.status}"
-        except (BodyTooLarge, msgspec.DecodeError, UnicodeError, RecursionError):
-            fault = "its answer is not a bearer token"
-        except (aiohttp.ClientError, TimeoutError) as error:
-            fault = describe(error)
-        raise CredentialError(f"no token from {oauth.token_url}: {fault}")
+        form = oauth.parameters | {"grant_type": "client_credentials"}
+        fetcher = Fetcher(self._session, self._limits, self.tls(with_system_roots=True))
+        return await request_token(fetcher, oauth.token_url, form, oauth, self._home, _Token)
+
+
+async def request_token(
+    fetcher: Fetcher, url: str, form: dict[str, str], login: OAuthLogin | SignIn, home: Path, answer: type[T]
+) -> T:
+    """As a client of another authorization server."""
+    secret, headers = _read_secret(login, home), {"Accept": "application/json"}
+    if login.method == "client_secret_post":
+        form = form | {"client_id": login.client_id, "client_secret": secret}
+    else:  # RFC 6749 §2.3.1
+        pair = f"{quote_plus(login.client_id)}:{quote_plus(secret)}"
+        headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
+    try:
+        async with (
+            asyncio.timeout(fetcher.limits.connect_seconds),
+            fetcher.session.post(url, data=form, headers=headers, ssl=fetcher.tls, allow_redirects=False) as reply,
+        ):
+            if reply.status == 200:
+                return msgspec.json.decode(await read_body(reply, _MAX_SECRET_BYTES), type=answer, strict=False)
+            fault = f"it answered HTTP {reply.status}"
+    except (BodyTooLarge, msgspec.DecodeError, UnicodeError, RecursionError):
+        fault = f"its answer is not {'a bearer token' if answer is _Token else 'an ID token'}"
+    except (aiohttp.ClientError, TimeoutError) as error:
+        fault = describe(error)
+    raise CredentialError(f"no token from {url}: {fault}")
+
+
+def _read_secret(source: Secret, home: Path) -> str:
+    place = printable(f"${source.env}" if source.env else str(source.file))
+    try:
+        if source.env:
+            secret = os.environ.get(source.env, "").strip()
+        else:
+            with (home / str(source.file)).open("rb") as file:
+                secret = decode_text(file.read(_MAX_SECRET_BYTES)).strip()
+    except (OSError, ValueError) as error:
+        raise CredentialError(f"its secret in {place} cannot be read: {getattr(error, 'strerror', error)}") from None
+    if not re.fullmatch(r"[ -~]{1,16384}", secret):
+        raise CredentialError(f"its secret in {place} is {'not one line of ASCII' if secret else 'missing'}")
+    return secret

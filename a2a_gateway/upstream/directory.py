@@ -14,23 +14,20 @@ from a2a_gateway.text import did_you_mean, quoted
 from a2a_gateway.upstream.admission import Agent
 from a2a_gateway.upstream.card_source import CardSource
 from a2a_gateway.upstream.card_watch import CardWatch, Link, Registry
-
-RETRY_SECONDS = 1  # The least time between fetches for an agent without a route, however many ask for it.
+from a2a_gateway.upstream.refreshing import RETRY_SECONDS, Fetches, Refresher
+from a2a_gateway.upstream.standing import NOT_FETCHED, Standing
 
 
 @dataclass
 class _Slot:
     watch: CardWatch
-    fetching: asyncio.Task[None] | None = None
-    fetched_at: float = float("-inf")
-    is_outdated: bool = False
+    refresher: Refresher
 
 
 class Directory:
-    def __init__(self, home: Path, session: aiohttp.ClientSession, registry: Registry) -> None:
-        self._home, self._session, self._registry = home, session, registry
+    def __init__(self, home: Path, session: aiohttp.ClientSession, registry: Registry, fetches: Fetches) -> None:
+        self._home, self._session, self._registry, self._fetches = home, session, registry, fetches
         self._slots: dict[str, _Slot] = {}
-        self._fetches: set[asyncio.Task[None]] = set()
 
     def register(self, agents: Iterable[Agent]) -> None:
         """Begin fetching every card. An agent whose entry or keys changed loses its route at once."""
@@ -40,18 +37,17 @@ class Directory:
             slot = earlier.get(agent.name)
             if slot is None or slot.watch.agent != agent:
                 source = CardSource(agent, self._home, self._session, self._registry.limits)
-                slot = _Slot(CardWatch(source, self._registry, by_uid.get(agent.entry.uid)))
+                watch = CardWatch(source, self._registry, by_uid.get(agent.entry.uid))
+                slot = _Slot(watch, Refresher(watch.refresh, self._fetches))
             self._slots[agent.name] = slot
-            self._begin_fetch(slot, again=True)
+            slot.refresher.begin()
         for name, slot in earlier.items():
             slot.watch.is_retired = self._slots.get(name) is not slot
 
     async def refresh_due(self) -> None:
         for slot in self._slots.values():
             has_lapsed = slot.watch.standing.route and slot.watch.link is None
-            period = RETRY_SECONDS if has_lapsed else self._registry.limits.card_refresh_seconds
-            if time.monotonic() >= slot.fetched_at + period:
-                self._begin_fetch(slot)
+            slot.refresher.begin_if_older(RETRY_SECONDS if has_lapsed else self._registry.limits.card_refresh_seconds)
 
     async def link(self, agent: Agent) -> Link:
         slot = self._slots.get(agent.name)
@@ -68,6 +64,9 @@ class Directory:
         message = "The agent's card is not accepted, so it has no route. An admin can see why."
         raise Refusal(Reason.CARD_NOT_VERIFIED, message, cause=standing.problem or "its card or its key has lapsed")
 
+    def standing(self, name: str) -> Standing:
+        return self._slots[name].watch.standing if name in self._slots else NOT_FETCHED
+
     def has_route(self, name: str) -> bool:
         return name in self._slots and self._slots[name].watch.link is not None
 
@@ -76,7 +75,7 @@ class Directory:
             raise GatewayError(f"There is no agent {quoted(name)}.{did_you_mean(name, self._slots)}".rstrip("."))
         slot = self._slots[name]
         if refreshed:
-            self._begin_fetch(slot, again=True)
+            slot.refresher.begin()
         await self._settle(slot)
         return slot.watch
 
@@ -85,30 +84,8 @@ class Directory:
         await asyncio.gather(*map(self._settle, slots))
         return [slot.watch.report() for slot in slots]
 
-    async def close(self) -> None:
-        for fetch in self._fetches:
-            fetch.cancel()
-        await asyncio.gather(*self._fetches, return_exceptions=True)
-
     async def _settle(self, slot: _Slot) -> None:
-        has_just_lapsed = slot.watch.standing.route and slot.watch.good_until > time.time() - RETRY_SECONDS
-        if slot.watch.link is None and (has_just_lapsed or time.monotonic() >= slot.fetched_at + RETRY_SECONDS):
-            self._begin_fetch(slot)
-        if slot.fetching:
-            await asyncio.shield(slot.fetching)
-
-    def _begin_fetch(self, slot: _Slot, *, again: bool = False) -> None:
-        """With `again`, a fetch that is under way does not count: it may have begun before what is looked for."""
-        if slot.fetching and not slot.fetching.done():
-            slot.is_outdated |= again
-            return
-        slot.fetching = asyncio.create_task(self._fetch(slot))
-        self._fetches.add(slot.fetching)
-        slot.fetching.add_done_callback(self._fetches.discard)
-
-    async def _fetch(self, slot: _Slot) -> None:
-        slot.is_outdated = True
-        while slot.is_outdated:
-            slot.is_outdated = False
-            await slot.watch.refresh()
-            slot.fetched_at = time.monotonic()
+        if slot.watch.link is None:
+            has_just_lapsed = slot.watch.standing.route and slot.watch.good_until > time.time() - RETRY_SECONDS
+            slot.refresher.begin_if_older(0 if has_just_lapsed else RETRY_SECONDS)
+        await slot.refresher.settle()

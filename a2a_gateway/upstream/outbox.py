@@ -32,6 +32,14 @@ log = logging.getLogger(__name__)
 _LEAST_BYTES = 1024  # What an event counts for, however small it is.
 _POSTS_AT_ONCE = 16  # For one client, so that its slow webhooks hold up nobody else's.
 _LONGEST_PAUSE = 300  # Times the first.
+# An event waits these out.
+_PASSING = (
+    Reason.LOCKED,
+    Reason.CARD_NOT_VERIFIED,
+    Reason.CLIENT_CARD_NOT_VERIFIED,
+    Reason.STORE_UNAVAILABLE,
+    Reason.STORE_OVERLOADED,
+)
 
 
 class PushEventRow(Row, kw_only=True):
@@ -62,7 +70,7 @@ class Grant:
 
 
 class Dispatcher(Protocol):
-    def authorize(self, config: PushConfigRow, url: str) -> Grant:
+    async def authorize(self, config: PushConfigRow, url: str) -> Grant:
         """Raises Refusal unless the config's owner may still get events at this URL."""
 
     async def whole_task(self, config: PushConfigRow, task_id: str, decision_id: str) -> model.Task | None: ...
@@ -165,14 +173,15 @@ class Outbox:
         if not (config and webhook and body):
             return Failure("its config was deleted, or keys/push.key has changed", is_final=True)
         try:
-            grant = self._dispatcher.authorize(config, webhook.url)
+            grant = await self._dispatcher.authorize(config, webhook.url)
+            if config.version == LEGACY_VERSION:
+                body = await self._in_legacy_form(body, config, event.id)
+                grant = await self._dispatcher.authorize(config, webhook.url)  # The agent may have been slow.
         except Refusal as refusal:
             record.reason = refusal.reason.name
-            return Failure(refusal.cause or "no longer permitted", is_final=True)
+            return Failure(refusal.cause or "no longer permitted", is_final=refusal.reason not in _PASSING)
         record.name_principal(grant.owner)
         record.resource = grant.resource
-        if config.version == LEGACY_VERSION:
-            body = await self._in_legacy_form(body, config, event.id)
         media_type = JSON if config.version == LEGACY_VERSION else A2A_JSON
         headers = {"Content-Type": media_type, "A2A-Version": config.version, "Decision-Id": event.id}
         return await post_event(webhook, body, headers, grant.private_networks, self._limits)

@@ -7,7 +7,7 @@ import uuid
 
 import msgspec
 
-from a2a_gateway.identity.principal import Principal
+from a2a_gateway.identity.principal import Identity, Principal
 from a2a_gateway.jose.sealing import Seal
 from a2a_gateway.protocol import model
 from a2a_gateway.store.store import Store
@@ -27,8 +27,6 @@ class PushConfigRow(Row, kw_only=True):
     """The last segment of the URL that the agent posts to."""
     agent_uid: str
     owner_uid: str
-    auth_method: str
-    """How the owner was logged in when it made this. Policy is asked in those terms for each event."""
     task_id: str
     """Empty for a config that came with a first message, until the agent names the task."""
     context_id: str
@@ -57,6 +55,8 @@ DELETED_CONFIGS = "id IN (SELECT id FROM push_configs WHERE octet_length(sealed)
 class _Secrets(msgspec.Struct):
     webhook: Webhook
     for_agent: str
+    owner: Identity
+    """As it was logged in when it made this. Policy is asked in those terms for each event."""
 
 
 class PushConfigs:
@@ -81,13 +81,13 @@ class PushConfigs:
         earlier = replaces and self._secrets(replaces)
         relay_id = replaces.id if replaces else secrets.token_hex(16)
         secret = earlier.for_agent if earlier else "a2ap_" + secrets.token_urlsafe(32)
-        private = _Secrets(Webhook(webhook.url, token=webhook.token, authentication=webhook.authentication), secret)
+        own = Webhook(webhook.url, token=webhook.token, authentication=webhook.authentication)
+        private = _Secrets(own, secret, owner.identity)
         row = PushConfigRow(
             project_id=owner.project,
             id=relay_id,
             agent_uid=agent_uid,
             owner_uid=owner.uid,
-            auth_method=owner.auth_method,
             task_id=task_id,
             context_id=context_id,
             config_id="" if webhook.id == task_id else webhook.id,
@@ -105,6 +105,10 @@ class PushConfigs:
         """None if it is deleted, or if the key that sealed it is lost."""
         private = self._secrets(row)
         return msgspec.structs.replace(private.webhook, id=row.name, task_id=row.task_id) if private else None
+
+    def owner_of(self, row: PushConfigRow) -> Identity | None:
+        private = self._secrets(row)
+        return private.owner if private else None
 
     async def live(self, relay_id: str) -> PushConfigRow | None:
         row = await self._store.latest(PushConfigRow, relay_id)

@@ -72,7 +72,7 @@ async def export(errand: Errand, chosen: ExportArguments) -> object:
 
 
 async def checkpoint(errand: Errand, _: Arguments) -> object:
-    row, [key] = await errand.admin.sealer.seal(), errand.admin.sealer.public_keys
+    row, key = await errand.admin.sealer.seal(), errand.admin.sealer.signing_key.public
     origin = notes.origin_of(row.epoch)
     return {"checkpoint": row.note, "origin": origin, "size": row.size, "verifier_key": notes.verifier_key(origin, key)}
 

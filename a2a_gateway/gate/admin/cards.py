@@ -16,7 +16,7 @@ class Approval(Arguments, kw_only=True):
 
 
 async def diff(errand: Errand, which: Which) -> object:
-    watch = await errand.admin.directory.watch(which.name, refreshed=which.refresh)
+    watch = await errand.admin.remotes.directory.watch(which.name, refreshed=which.refresh)
     standing, approved = watch.standing, await watch.approved()
     before = approved.description if approved else {}
     after = standing.pending.description if standing.pending else before
@@ -31,7 +31,7 @@ async def diff(errand: Errand, which: Which) -> object:
 
 
 async def approve(errand: Errand, approval: Approval) -> object:
-    watch = await errand.admin.directory.watch(approval.name, refreshed=False)
+    watch = await errand.admin.remotes.directory.watch(approval.name, refreshed=False)
     await watch.approve(approval.digest, errand.principal, errand.permit.decision_id)
     return {"name": approval.name, "digest": approval.digest, "state": watch.standing.state}
 

@@ -8,14 +8,18 @@ import msgspec
 
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.sealing import Sealer
+from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError, Reason, Refusal
+from a2a_gateway.gate.bans import Bans
 from a2a_gateway.gate.call import AlsoPermits, Permit
 from a2a_gateway.gate.in_force import InForce
+from a2a_gateway.gate.own_keys import OwnKeys
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.identity.tickets import Tickets
 from a2a_gateway.policy.vocabulary import GATEWAY, Action, Demand
 from a2a_gateway.store.faults import DATABASE_ERRORS, describe
 from a2a_gateway.store.store import Store
-from a2a_gateway.upstream.directory import Directory
+from a2a_gateway.upstream.remotes import Remotes
 
 ArgumentsT = TypeVar("ArgumentsT", bound=msgspec.Struct)
 
@@ -31,7 +35,11 @@ class Admin:
     public_url: str
     started_at: float
     in_force: InForce
-    directory: Directory
+    remotes: Remotes
+    bans: Bans
+    keys: OwnKeys
+    tickets: Tickets
+    limits: Limits
     audit: AuditLog
     sealer: Sealer
     store: Store

@@ -23,6 +23,8 @@ async def status(errand: Errand, _: Arguments) -> object:
             "files_in_force": await admin.in_force.files_are_in_force(),
         },
         "agents": await _agent_states(admin),
+        "caller_problems": await admin.remotes.caller_problems(),
+        "locks": len(admin.bans.locks),
         "store": {
             "epoch": admin.store.epoch.number,
             "frames": admin.store.writer.sequence,
@@ -32,7 +34,7 @@ async def status(errand: Errand, _: Arguments) -> object:
 
 
 async def agents(errand: Errand, _: Arguments) -> object:
-    reports, url = await errand.admin.directory.reports(), errand.admin.public_url
+    reports, url = await errand.admin.remotes.directory.reports(), errand.admin.public_url
     return {"agents": [report | {"gateway_url": agent_url(url, report["name"])} for report in reports]}
 
 
@@ -47,13 +49,18 @@ async def apply_policy(errand: Errand, _: Arguments) -> object:
             cause="mistakes in " + ", ".join(sorted({problem.file for problem in error.problems})),
             problems=error.problems,
         ) from None
-    return {"revision": revision.id, "changed": revision.id != earlier.id, "agents": await _agent_states(errand.admin)}
+    return {
+        "revision": revision.id,
+        "changed": revision.id != earlier.id,
+        "agents": await _agent_states(errand.admin),
+        "caller_problems": await errand.admin.remotes.caller_problems(),
+    }
 
 
 async def _agent_states(admin: Admin) -> list[dict[str, Any]]:
     return [
         {key: report.get(key) for key in ("name", "state", "problem", "warning")}
-        for report in await admin.directory.reports()
+        for report in await admin.remotes.directory.reports()
     ]
 
 

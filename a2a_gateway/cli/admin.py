@@ -1,0 +1,55 @@
+import asyncio
+from typing import Any
+
+import typer
+
+from a2a_gateway.app import rebuilder_for
+from a2a_gateway.audit.sealing import Sealer
+from a2a_gateway.cli import output
+from a2a_gateway.cli.client_credentials import replace_admin_key
+from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.trust_edit import editing
+from a2a_gateway.config.fields import SCOPES
+from a2a_gateway.config.home import Home
+from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, read_generations
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.gate.bans import Bans, lifted
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.identity.clients import new_uid
+from a2a_gateway.store.folder import DataFolder
+from a2a_gateway.store.store import open_store
+
+command = typer.Typer()
+
+
+@command.command()
+def recover(context: typer.Context, json: Json = False) -> None:
+    """Make a new keys/admin.pem, and lift the locks on the client `admin`. The gateway must be stopped."""
+    home = home_of(context)
+    with editing(home) as edit:
+        if DataFolder(home.data).is_in_use():
+            raise GatewayError("the gateway is running; stop it first")
+        if ADMIN_CLIENT in edit.trust.clients:
+            edit.update("client", ADMIN_CLIENT, {"previous": None})
+        else:
+            edit.add("client", ADMIN_CLIENT, {"uid": new_uid(), "groups": ["admins"], "scopes": list(SCOPES)})
+        unlocked = asyncio.run(_unlock(home, replace_admin_key(home, edit)))
+    if json:
+        output.show_json({"key": ADMIN_KEY, "locks_removed": unlocked})
+    else:
+        output.show(
+            f"{ADMIN_KEY} is new, and the old key no longer works. Locks removed: {', '.join(unlocked) or 'none'}."
+        )
+
+
+async def _unlock(home: Home, revision: Revision) -> list[str]:
+    uid = revision.clients[ADMIN_CLIENT].entry.uid
+    names = {name for login in revision.admin_logins() if login.uid == uid for name in login.lock_names}
+    async with open_store(rebuilder_for(home, home.read_settings().store)) as store:
+        locks = [row for row in (await Bans.load(store)).locks if names & {row.target, row.alias}]
+        details: dict[str, Any] = {"locks_removed": [row.target for row in locks]}
+        sealer = Sealer(store, read_generations(home, "audit"))
+        await sealer.resume()
+        await store.append(*map(lifted, locks), store.audit_row("RecoverAdmin", details), admitted=True)
+        await sealer.seal()
+    return [row.target for row in locks]

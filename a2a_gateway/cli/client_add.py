@@ -1,0 +1,111 @@
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from a2a_gateway.cards import CardError
+from a2a_gateway.cli import output
+from a2a_gateway.cli.card import read_card_from
+from a2a_gateway.cli.client_credentials import CertFile, KeyFile, apply_and_show, new_credential
+from a2a_gateway.cli.options import (
+    AllowHttp,
+    Groups,
+    Json,
+    Project,
+    Scopes,
+    checked,
+    checked_scopes,
+    home_of,
+    read_public_keys,
+    validated,
+)
+from a2a_gateway.cli.trust_edit import editing
+from a2a_gateway.config.callers import ClientEntry
+from a2a_gateway.config.fields import checked_entry_name, checked_name
+from a2a_gateway.config.home import CLIENT_CARDS
+from a2a_gateway.config.redirects import checked_redirect_uri
+from a2a_gateway.config.webhooks import checked_network, checked_pattern
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.identity.clients import CardBinding, new_uid
+from a2a_gateway.text import decode_text
+from a2a_gateway.upstream.client_cards import verify_client_card
+
+
+def _repeatable(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=f"{text}; repeatable.")
+
+
+def add(
+    context: typer.Context,
+    name: str,
+    groups: Groups = None,
+    project: Project = "default",
+    key: KeyFile = None,
+    cert: CertFile = None,
+    public: Annotated[bool, typer.Option("--public", help="An app for people, which can keep no secret.")] = False,
+    redirect_uris: Annotated[
+        list[str] | None, _repeatable("--redirect-uri", "URI", "Where it gets people's codes")
+    ] = None,
+    card: Annotated[
+        str | None, typer.Option(metavar="URL|FILE", help="Serve it only while this card verifies.")
+    ] = None,
+    card_keys: Annotated[Path | None, typer.Option(metavar="FILE", help="The keys that may sign that card.")] = None,
+    allow_http: AllowHttp = False,
+    scopes: Scopes = None,
+    rate: Annotated[float | None, typer.Option(min=0, help="Calls a second; 0 for no limit.")] = None,
+    webhooks: Annotated[
+        list[str] | None, _repeatable("--webhook", "URL", "Allow push notifications at or below this URL")
+    ] = None,
+    webhook_networks: Annotated[
+        list[str] | None, _repeatable("--webhook-network", "CIDR", "A private network that those may be on")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Register a caller. Without --key, --cert or --public it gets a secret, which is shown once."""
+    if rate is not None and not math.isfinite(rate):
+        raise typer.BadParameter("give a number; 0 means no limit", param_hint="--rate")
+    if public and (key or cert or card):
+        raise typer.BadParameter("a public client has no key, certificate or card", param_hint="--public")
+    if bool(card) != bool(card_keys):
+        raise typer.BadParameter("--card and --card-keys go together")
+    home, is_url = home_of(context), (card or "").lower().startswith(("http://", "https://"))
+    checked(checked_entry_name, name, "NAME")
+    credential, secret = ({"public": True}, None) if public else new_credential(home, key, cert)
+    entry = {
+        "uid": new_uid(),
+        "groups": [checked(checked_name, group, "--group") for group in groups or []],
+        "project": checked(checked_name, project, "--project"),
+        "scopes": checked_scopes(scopes),
+        "rate": int(rate) if rate is not None and rate.is_integer() else rate,
+        "webhooks": [checked(checked_pattern, url, "--webhook") for url in webhooks or []] or None,
+        "webhook_networks": [checked(checked_network, cidr, "--webhook-network") for cidr in webhook_networks or []]
+        or None,
+        "redirect_uris": [checked(checked_redirect_uri, uri, "--redirect-uri") for uri in redirect_uris or []] or None,
+        "card_url" if is_url else "card": card and (card if is_url else "not yet named"),
+        "card_keys": card and "not yet named",
+        "allow_http": allow_http or None,
+    } | credential
+    if card or public:
+        validated(ClientEntry, entry)
+
+    pinned, served = read_public_keys(card_keys) if card_keys else [], b""
+    if card:
+        limits = home.read_settings().limits
+        try:
+            served = read_card_from(card, limits)
+            verified, facts, _ = verify_client_card(CardBinding(tuple(pinned), None, None, None), served, limits)
+        except CardError as error:
+            raise GatewayError(f"client {name} was not added: {error}") from None
+        entry["card_name"] = card_name if isinstance(card_name := verified.card.get("name"), str) else None
+        output.say(
+            f"Its card verifies. Policy sees card_signer {facts.signer!r} and card_provider {facts.provider or None!r}."
+        )
+    with editing(home) as edit:
+        if card:
+            entry["card_keys"] = edit.pin_keys(f"client-{name}", pinned)
+        if card and not is_url:
+            entry["card"] = edit.add_file(f"{CLIENT_CARDS}/{name}", ".json", decode_text(served))
+        edit.add("client", name, entry)
+        edit.save()
+    apply_and_show(home, {"client_id": name, "uid": entry["uid"]}, secret, json)

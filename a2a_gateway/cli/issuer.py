@@ -1,0 +1,153 @@
+import asyncio
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import (
+    AllowHttp,
+    Json,
+    Project,
+    Scopes,
+    as_stored,
+    checked,
+    checked_scopes,
+    given,
+    home_of,
+    read_public_keys,
+    validated,
+)
+from a2a_gateway.cli.trust_edit import apply_if_running, editing, remove_entry
+from a2a_gateway.config.callers import IssuerEntry
+from a2a_gateway.config.fields import checked_name
+from a2a_gateway.config.home import Home
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.identity.clients import new_uid
+from a2a_gateway.identity.outsiders import Issuer
+from a2a_gateway.oauth.metadata import callback_url
+from a2a_gateway.upstream.http import new_session
+from a2a_gateway.upstream.providers import Provider
+from a2a_gateway.upstream.refreshing import Fetches
+
+command = typer.Typer()
+
+
+def _option(name: str, metavar: str | None, text: str, panel: str | None = None) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel)
+
+
+_CLAIMS, _PEOPLE = "What its claims mean", "Signing people in through it"
+_Many = list[str] | None
+
+
+@command.command()
+def add(
+    context: typer.Context,
+    name: str,
+    url: Annotated[str, typer.Argument(help="The `iss` of its tokens, letter for letter.")],
+    audience: Annotated[
+        str | None, _option("--audience", "AUD", "Accept its access tokens that have this `aud`.")
+    ] = None,
+    algorithms: Annotated[
+        _Many, _option("--algorithm", "ALG", "One it signs with; repeatable. Default: RS256.")
+    ] = None,
+    keys: Annotated[Path | None, _option("--keys", "FILE", "Its keys, instead of discovery.")] = None,
+    keys_url: Annotated[str | None, _option("--keys-url", "URL", "Its JWKS, instead of discovery.")] = None,
+    ca_file: Annotated[Path | None, _option("--ca-file", "FILE", "Trust only these PEM certificates for it.")] = None,
+    allow_http: AllowHttp = False,
+    offline: Annotated[bool, typer.Option("--offline", help="Add it without fetching its keys.")] = False,
+    project: Project = "default",
+    scopes: Scopes = None,
+    subject_claims: Annotated[_Many, _option("--subject-claim", "CLAIM", "Repeatable. Default: sub.", _CLAIMS)] = None,
+    group_claims: Annotated[_Many, _option("--group-claim", "CLAIM", "Repeatable. Default: groups.", _CLAIMS)] = None,
+    groups: Annotated[_Many, _option("--map-group", "THEIRS=OURS", "A group that counts; repeatable.", _CLAIMS)] = None,
+    project_claim: Annotated[str | None, _option("--project-claim", "CLAIM", "Chooses the project.", _CLAIMS)] = None,
+    projects: Annotated[_Many, _option("--map-project", "THEIRS=OURS", "A value of it; repeatable.", _CLAIMS)] = None,
+    scope_claims: Annotated[
+        _Many, _option("--scope-claim", "CLAIM", "Repeatable. Default: scope, scp.", _CLAIMS)
+    ] = None,
+    default_scopes: Annotated[
+        _Many, _option("--default-scope", "SCOPE", "For a token with none of ours.", _CLAIMS)
+    ] = None,
+    client_id: Annotated[str | None, _option("--client-id", "ID", "The gateway's client id there.", _PEOPLE)] = None,
+    secret_env: Annotated[str | None, _option("--secret-env", "VARIABLE", "Where its secret is.", _PEOPLE)] = None,
+    secret_file: Annotated[Path | None, _option("--secret-file", "FILE", "Or in this file.", _PEOPLE)] = None,
+    sign_in_scope: Annotated[str | None, _option("--sign-in-scope", "SCOPES", "Besides openid.", _PEOPLE)] = None,
+    own_callback: Annotated[bool, _option("--own-callback", None, "Use /oauth/callback/NAME.", _PEOPLE)] = False,
+    json: Json = False,
+) -> None:
+    """Accept a provider's access tokens, or let people sign in through it, or both."""
+    home, pinned = home_of(context), read_public_keys(keys) if keys else []
+    secret = {"env": secret_env, "file": as_stored(secret_file, home)}
+    entry = given(
+        {
+            "uid": new_uid(),
+            "url": url,
+            "audience": audience,
+            "algorithms": algorithms,
+            "keys": pinned and "not yet named",
+            "keys_url": keys_url,
+            "ca_file": as_stored(ca_file, home),
+            "allow_http": allow_http,
+            "project": project,
+            "scopes": checked_scopes(scopes),
+            "subject_claims": subject_claims,
+            "group_claims": group_claims,
+            "groups": _mapping(groups, "--map-group"),
+            "project_claim": project_claim,
+            "projects": _mapping(projects, "--map-project"),
+            "scope_claims": scope_claims,
+            "default_scopes": checked_scopes(default_scopes, "--default-scope"),
+            "sign_in": given({"client_id": client_id, "scope": sign_in_scope, "own_callback": own_callback} | secret),
+        }
+    )
+    issuer = Issuer(checked(checked_name, name, "NAME"), validated(IssuerEntry, entry), tuple(pinned))
+    if not offline and (problem := asyncio.run(_problem_of(issuer, home))):
+        raise GatewayError(f"issuer {name} was not added: {problem}\nTo add it anyway, pass --offline.")
+    with editing(home) as edit:
+        edit.add("issuer", name, entry | ({"keys": edit.pin_keys(f"issuer-{name}", pinned)} if pinned else {}))
+        edit.save()
+    apply_if_running(home)
+    result = _described(name, issuer.entry, home)
+    output.show_json(result) if json else output.show_fields(result)
+
+
+@command.command("list")
+def list_issuers(context: typer.Context, json: Json = False) -> None:
+    """List the issuers in trust.toml. `status` warns of one whose keys cannot be had."""
+    with editing(home := home_of(context)) as edit:
+        issuers = [_described(name, entry, home) for name, entry in edit.trust.issuers.items()]
+    if json:
+        output.show_json(issuers)
+    else:
+        output.show_table(("ISSUER", "URL", "AUDIENCE", "REDIRECT URI"), (each.values() for each in issuers))
+
+
+@command.command()
+def remove(context: typer.Context, name: str) -> None:
+    """Stop trusting a provider. The tokens of all whom it vouched for stop working."""
+    remove_entry(home_of(context), "issuer", name)
+
+
+def _described(name: str, entry: IssuerEntry, home: Home) -> dict[str, str | None]:
+    callback = callback_url(home.read_settings().public_url, name, entry.sign_in) if entry.sign_in else None
+    return {"name": name, "url": entry.url, "audience": entry.audience, "redirect_uri": callback}
+
+
+def _mapping(pairs: list[str] | None, parameter: str) -> dict[str, str]:
+    split = [pair.rpartition("=") for pair in pairs or []]
+    mapping = {theirs: checked(checked_name, ours, parameter) for theirs, _, ours in split if theirs}
+    if len(mapping) != len(split):
+        raise typer.BadParameter("write THEIRS=OURS, and each of theirs once", param_hint=parameter)
+    return mapping
+
+
+async def _problem_of(issuer: Issuer, home: Home) -> str | None:
+    limits = home.read_settings().limits
+    async with new_session(limits) as session:
+        provider = Provider(issuer, home.root, session, limits, Fetches())
+        await provider.fetch()
+    if not provider.problem and not any(set(key.algorithms) & set(issuer.entry.algorithms) for key in provider.keys):
+        return f"none of its keys is current and for {' or '.join(issuer.entry.algorithms)}; see --algorithm"
+    return provider.problem

@@ -1,0 +1,134 @@
+"""Logging in to the gateway from httpx."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Generator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import httpx
+import msgspec
+
+from a2a_gateway.config.urls import checked_url, is_exposed, origin
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.identity.clients import EXCHANGED_TYPE, TOKEN_EXCHANGE, login_form
+from a2a_gateway.identity.dpop import NONCE_HEADER, make_proof
+from a2a_gateway.identity.tokens import agent_audience
+from a2a_gateway.jose.keys import PrivateKey, generate_pem, load_private_key
+from a2a_gateway.text import printable
+
+# Early, since an agent can act for its caller only as long as the caller's token lasts.
+_RENEW_AFTER = 0.5
+
+
+class LoginError(GatewayError):
+    """The gateway gave no token. `error` is OAuth's code for why."""
+
+    def __init__(self, error: str, description: str) -> None:
+        super().__init__(printable(f"{error}: {description}"))
+        self.error = error
+
+
+class _Answer(msgspec.Struct):
+    access_token: str = ""
+    expires_in: float = 0
+    error: str = "invalid_response"
+    error_description: str = "The token endpoint did not answer as the gateway does."
+
+
+@dataclass(frozen=True)
+class _Held:
+    token: str = field(repr=False)
+    renew_at: float
+
+
+class GatewayAuth(httpx.Auth):
+    """The `auth` of an `httpx.AsyncClient`. It sends nothing of its own to a URL that is not the gateway's.
+
+    The client logs in by `secret`, or by `key`, or with neither by the TLS certificate of that httpx client.
+    `agent` narrows the tokens to one agent. `on_behalf_of` is the token with which the gateway called this agent.
+    """
+
+    def __init__(
+        self,
+        gateway: str,
+        *,
+        client_id: str,
+        secret: str | None = None,
+        key: PrivateKey | None = None,
+        agent: str | None = None,
+        scope: str | None = None,
+        on_behalf_of: str | None = None,
+        dpop: bool = True,
+    ) -> None:
+        if is_exposed(checked_url(gateway)):
+            raise ValueError("credentials would cross the network unencrypted; use the gateway's https URL")
+        if secret and key:
+            raise ValueError("give a secret or a key, not both")
+        self.gateway = origin(gateway) + httpx.URL(gateway).path.rstrip("/")
+        self._client_id, self._credential = client_id, secret or key
+        grant = {
+            "grant_type": "client_credentials",
+            "scope": scope,
+            "resource": agent and agent_audience(self.gateway, agent),
+        }
+        if on_behalf_of is not None:
+            grant |= {"grant_type": TOKEN_EXCHANGE, "subject_token": on_behalf_of, "subject_token_type": EXCHANGED_TYPE}
+        self._grant = {name: value for name, value in grant.items() if value}
+        self._proof_key = load_private_key(generate_pem()) if dpop else None
+        self._nonce: str | None = None
+        self._held: _Held | None = None
+        self._renewing = asyncio.Lock()
+
+    def sync_auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response]:
+        raise TypeError("GatewayAuth is for httpx.AsyncClient")
+
+    async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
+        if not str(request.url).startswith(f"{self.gateway}/") or "/.well-known/" in request.url.path:
+            self._note_nonce((yield request))
+            return
+        await request.aread()
+        # A 401 comes before anything is done, so the request can be repeated: for a nonce, and for a new token.
+        may_renew = True
+        for _ in range(3):
+            async with self._renewing:
+                for is_last_try in (False, True):
+                    if self._held and time.monotonic() < self._held.renew_at:
+                        break
+                    asked_at, response = time.monotonic(), (yield self._token_request(request))
+                    await response.aread()
+                    self._take_token(response, asked_at, is_last_try)
+                    may_renew = False
+            if (held := self._held) is None:
+                raise LoginError("invalid_token", "The token was refused as soon as it was issued.")
+            request.headers["Authorization"] = f"{'DPoP' if self._proof_key else 'Bearer'} {held.token}"
+            request.headers.update(self._proof(request.method, str(request.url), held.token))
+            self._note_nonce(response := (yield request))
+            challenge = response.headers.get("WWW-Authenticate", "") if response.status_code == 401 else ""
+            if "invalid_token" in challenge and may_renew:
+                self._held = _Held(held.token, 0) if self._held is held else self._held
+            elif "use_dpop_nonce" not in challenge:
+                return
+
+    def _token_request(self, like: httpx.Request) -> httpx.Request:
+        url = f"{self.gateway}/oauth/token"
+        form = self._grant | login_form(self._client_id, self._credential, self.gateway, time.time())
+        return httpx.Request("POST", url, data=form, headers=self._proof("POST", url, None), extensions=like.extensions)
+
+    def _take_token(self, response: httpx.Response, asked_at: float, is_last_try: bool) -> None:
+        self._note_nonce(response)
+        answer = _Answer()
+        with suppress(msgspec.DecodeError):
+            answer = msgspec.json.decode(response.content, type=_Answer)
+        if response.is_success and answer.access_token:
+            self._held = _Held(answer.access_token, asked_at + _RENEW_AFTER * answer.expires_in)
+        elif is_last_try or answer.error != "use_dpop_nonce":
+            raise LoginError(answer.error, answer.error_description)
+
+    def _proof(self, method: str, url: str, token: str | None) -> dict[str, str]:
+        key = self._proof_key
+        return {"DPoP": make_proof(key, method, url, token, self._nonce, time.time())} if key else {}
+
+    def _note_nonce(self, response: httpx.Response) -> None:
+        if str(response.url).startswith(f"{self.gateway}/"):
+            self._nonce = response.headers.get(NONCE_HEADER, self._nonce)

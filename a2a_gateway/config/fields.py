@@ -1,0 +1,76 @@
+"""The kinds of value that trust.toml's entries share."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import AfterValidator, Field, model_validator
+
+from a2a_gateway.config.toml_file import Mistake, Section
+from a2a_gateway.config.urls import checked_url, is_exposed
+
+STORE_AGENT = "store"
+# The store's skills are named PREFIX.VERB, as tools will be named SERVER.TOOL.
+RESERVED_NAMES = frozenset({STORE_AGENT, "records", "leases", "memory", "tools", "context", "work", "workers"})
+NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+Scope = Literal["read", "write", "admin", "metrics"]
+SCOPES: tuple[Scope, ...] = get_args(Scope)
+
+HTTP_TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"  # noqa: S105
+
+
+def matching(pattern: str | re.Pattern[str], message: str, fix: str) -> Callable[[str], str]:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise Mistake(message, fix)
+        return value
+
+    return check
+
+
+checked_name = matching(
+    NAME_PATTERN, "not a valid name", 'use up to 64 ASCII letters, digits, "-" and "_", a letter or digit first'
+)
+
+
+def checked_entry_name(name: str) -> str:
+    if checked_name(name).lower() in RESERVED_NAMES:
+        raise Mistake("this name is reserved for the store", "choose another name")
+    return name
+
+
+_checked_uid = matching(r"[0-9a-f]{32}", "not a uid", "use 32 random hex digits: openssl rand -hex 16")
+_checked_digest = matching(
+    r"sha256:[0-9a-f]{64}", 'not "sha256:" and 64 hex digits', "let the `add` command write this value"
+)
+_checked_file_name = matching(r"[^./\\][^/\\]*", "not a plain file name", "give its name alone, without a folder")
+
+Name = Annotated[str, AfterValidator(checked_name)]
+EntryName = Annotated[str, AfterValidator(checked_entry_name)]
+Uid = Annotated[str, AfterValidator(_checked_uid)]
+Digest = Annotated[str, AfterValidator(_checked_digest)]
+Url = Annotated[str, AfterValidator(checked_url)]
+FileName = Annotated[str, AfterValidator(_checked_file_name)]
+SecretMethod = Literal["client_secret_basic", "client_secret_post"]
+
+
+class Secret(Section):
+    env: str | None = Field(default=None, description="The gateway's environment variable that holds the secret.")
+    file: str | None = Field(default=None, description="Or the file that does, absolute or relative to the home.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.env) == bool(self.file):
+            raise Mistake("a secret comes from one place, and never from this file", "set either env or file")
+        return self
+
+
+def require_encrypted(links: Mapping[str, str | None], *, allow_http: bool) -> None:
+    for key, url in links.items():
+        if url and is_exposed(url) and not allow_http:
+            raise Mistake(
+                "calls would cross the network unencrypted",
+                "use https, or set allow_http = true (--allow-http) if something else encrypts that hop",
+                key=(key,),
+            )

@@ -1,0 +1,26 @@
+"""Where a person's browser may be sent with a code."""
+
+import re
+from collections.abc import Iterable
+
+from a2a_gateway.config.toml_file import Mistake
+from a2a_gateway.config.urls import checked_url, is_exposed
+
+_URI = re.compile(r"([a-z][a-z0-9+.-]*):/[A-Za-z0-9._~:/?\[\]@!$&'()+,;=%-]{1,500}")
+_BROWSERS_OWN = ("about", "blob", "data", "file", "filesystem", "ftp", "javascript", "vbscript", "ws", "wss")
+_LOOPBACK_PORT = re.compile(r"\A(http://(?:127\.0\.0\.1|\[::1\]|localhost)):[1-9][0-9]{0,4}(?=[/?]|\Z)")
+
+
+def checked_redirect_uri(uri: str) -> str:
+    found = _URI.fullmatch(uri)
+    if found is None or found[1] in _BROWSERS_OWN:
+        fix = 'write it like "https://app.example.com/callback", "http://127.0.0.1/callback" or "com.example.app:/done"'
+        raise Mistake('not an ASCII URI without "#" and "*"', fix)
+    if found[1] in ("http", "https") and is_exposed(checked_url(uri)):
+        raise Mistake("the code would cross the network unencrypted", "use https, or a loopback address")
+    return uri
+
+
+def is_registered(uri: str, registered: Iterable[str]) -> bool:
+    """Letter for letter, but for a loopback port, which a native app learns only when it runs (RFC 8252 §7.3)."""
+    return _LOOPBACK_PORT.sub(r"\1", uri) in (_LOOPBACK_PORT.sub(r"\1", each) for each in registered)

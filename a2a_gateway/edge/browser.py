@@ -1,0 +1,145 @@
+"""The authorization server's pages for people."""
+
+import logging
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from urllib.parse import urlsplit
+
+import jinja2
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from a2a_gateway.audit.records import Record
+from a2a_gateway.edge.oauth import posted_form
+from a2a_gateway.edge.peer import Peers
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.identity.tickets import SIGN_IN_PATH
+from a2a_gateway.oauth import consent_pages, link_sign_in
+from a2a_gateway.oauth.authority import Authority
+from a2a_gateway.oauth.endpoint import counted, write_record
+from a2a_gateway.oauth.forms import OAuthError, read_form
+from a2a_gateway.oauth.metadata import AUTHORIZE_PATH, CALLBACK_PATH
+from a2a_gateway.oauth.visit import Page, Redirect, Visit
+
+log = logging.getLogger(__name__)
+
+Step = Callable[[Visit], Awaitable[Page | Redirect]]
+# No form-action: browsers apply it to the redirect that follows, and a callback can be anywhere.
+_NOTHING_BUT_STYLE = "default-src 'none'; base-uri 'none'; frame-ancestors 'none'; style-src"
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("a2a_gateway.edge"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    auto_reload=False,
+)
+
+
+class Browser:
+    def __init__(self, authority: Authority, peers: Peers) -> None:
+        self._authority, self._peers = authority, peers
+        url = urlsplit(authority.issuer)
+        self._origin, self._is_secure = f"{url.scheme}://{url.netloc}", url.scheme == "https"
+        # With that prefix, a sibling domain cannot plant the cookie. It needs https and the path "/".
+        self._cookie_prefix = "__Host-a2a-gateway-" if self._is_secure else "a2a-gateway-"
+        self._cookie_path = "/" if self._is_secure else f"{url.path}/oauth"
+
+    def routes(self) -> list[Route]:
+        async def authorize(request: Request) -> Response:
+            step = consent_pages.answer if request.method == "POST" else consent_pages.authorize
+            return await self._serve(request, "Authorize", step)
+
+        async def sign_in(request: Request) -> Response:
+            step = link_sign_in.accept if request.method == "POST" else link_sign_in.offer
+            return await self._serve(request, "SignIn", step)
+
+        async def callback(request: Request) -> Response:
+            step = partial(consent_pages.callback, provider_name=request.path_params.get("provider"))
+            return await self._serve(request, "SignIn", step)
+
+        return [
+            Route(AUTHORIZE_PATH, authorize, methods=["GET", "POST"]),
+            Route(SIGN_IN_PATH, sign_in, methods=["GET", "POST"]),
+            Route(CALLBACK_PATH, callback),
+            Route(CALLBACK_PATH + "/{provider}", callback),
+        ]
+
+    async def _serve(self, request: Request, action: str, step: Step) -> Response:
+        authority, cookies = self._authority, {}
+        record = Record(kind="decision", action=action, address=self._peers.address(request))
+        try:
+            visit = await self._visit(request, record)
+            outcome, cookies = await step(visit), visit.new_cookies
+        except (OAuthError, Refusal) as error:
+            outcome = _refusing(await counted(authority, error, record), record)
+        except Exception as error:
+            log.exception("decision %s failed", record.id)
+            outcome = _refusing(
+                Refusal(Reason.INTERNAL_ERROR, "The gateway failed.", cause=type(error).__name__), record
+            )
+        try:
+            if record.outcome:
+                with authority.store.transaction() as changes:
+                    await write_record(authority, record, changes)
+        except Refusal as unrecorded:
+            outcome, cookies = _refusing(unrecorded, record), {}
+            authority.audit.count(record)
+        return self._respond(outcome, cookies, record)
+
+    async def _visit(self, request: Request, record: Record) -> Visit:
+        if request.method != "POST":
+            form = read_form(request.scope["query_string"])
+        elif request.headers.get("origin", self._origin) == self._origin:
+            form = await posted_form(request, self._authority.settings.limits.request_seconds)
+        else:
+            raise OAuthError(
+                "invalid_request", "This form was sent from another site.", cause="foreign origin", status=403
+            )
+        prefix, revision = self._cookie_prefix, self._authority.in_force.revision
+        cookies = {
+            name.removeprefix(prefix): value for name, value in request.cookies.items() if name.startswith(prefix)
+        }
+        record.revision = revision.id
+        return Visit(self._authority, revision, time.time(), form, cookies, record)
+
+    def _respond(self, outcome: Page | Redirect, cookies: dict[str, str], record: Record) -> Response:
+        nonce = secrets.token_urlsafe(16)
+        headers = {
+            "Cache-Control": "no-store",
+            "Content-Security-Policy": f"{_NOTHING_BUT_STYLE} 'nonce-{nonce}'",
+            "Referrer-Policy": "same-origin",
+            "X-Content-Type-Options": "nosniff",
+            "X-Frame-Options": "DENY",
+        } | ({"Decision-Id": record.id} if record.outcome else {})
+        response: Response
+        if isinstance(outcome, Redirect):
+            response = RedirectResponse(outcome.url, 303, headers)
+        else:
+            page = _TEMPLATES.get_template(f"{outcome.template}.html")
+            html = page.render(outcome.facts, nonce=nonce, gateway=urlsplit(self._origin).netloc)
+            wait = {"Retry-After": str(seconds)} if (seconds := outcome.facts.get("retry_after")) else {}
+            response = HTMLResponse(html, outcome.status, headers | wait)
+        for name, value in cookies.items():
+            response.set_cookie(
+                self._cookie_prefix + name,
+                value,
+                max_age=self._authority.settings.limits.sign_in_seconds,
+                path=self._cookie_path,
+                secure=self._is_secure,
+                httponly=True,
+                samesite="lax",
+            )
+        return response
+
+
+def _refusing(error: OAuthError | Refusal, record: Record) -> Page:
+    record.outcome, record.cause = "deny", error.cause
+    if isinstance(error, OAuthError):
+        record.reason = error.error
+        return Page("refused", {"message": error.description, "decision": record.id}, error.status)
+    record.reason, is_about_a_token = error.reason.name, error.reason is Reason.INVALID_TOKEN
+    message = "You could not be signed in. An admin can see why." if is_about_a_token else error.message
+    facts = {"message": message, "decision": record.id, "retry_after": error.retry_after}
+    return Page("refused", facts, 403 if is_about_a_token else error.reason.http_status)

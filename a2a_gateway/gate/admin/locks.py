@@ -1,0 +1,125 @@
+"""Locks on a client, user, group, agent, key or token."""
+
+import re
+import time
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import msgspec
+
+from a2a_gateway.audit.records import Record
+from a2a_gateway.config.callers import LOCAL_ISSUER
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
+from a2a_gateway.gate.bans import LockRow, lifted
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.policy.vocabulary import MANAGE_LOCKS, READ_TRUST
+from a2a_gateway.text import did_you_mean, quoted, timestamp
+
+KINDS = ("client", "user", "group", "agent", "key", "token")
+_TEN_YEARS = 3653 * 86_400
+
+
+class Target(Arguments, kw_only=True):
+    target: Annotated[str, msgspec.Meta(max_length=400)]
+
+
+class NewLock(Target, kw_only=True):
+    reason: Annotated[str, msgspec.Meta(pattern=r"\S", max_length=500)]
+    seconds: Annotated[float, msgspec.Meta(gt=0, le=_TEN_YEARS)] | None = None
+
+
+async def add(errand: Errand, wanted: NewLock) -> object:
+    admin, now = errand.admin, time.time()
+    async with admin.bans.changing:
+        revision = admin.in_force.revision
+        row = LockRow(
+            target=wanted.target,
+            alias=_alias(wanted.target, revision),
+            reason=wanted.reason,
+            locked_by=str(errand.principal.entity),
+            locked_at=now,
+            until=wanted.seconds and now + wanted.seconds,
+        )
+        if row.target == f"key:{admin.keys.ring.signing['token'].private[-1].kid}":
+            raise _shuts_out("That key signs every admin's token. Run `key rotate token` first.")
+        if not revision.has_an_admin(admin.bans.locked_names | {row.target, row.alias}):
+            raise _shuts_out("Add another admin first.")
+        await _set(errand, row, "AddLock")
+    return _described(row)
+
+
+async def remove(errand: Errand, wanted: Target) -> object:
+    async with errand.admin.bans.changing:
+        locks = {row.target: row for row in errand.admin.bans.locks}
+        if wanted.target not in locks:
+            raise _unknown("lock on", wanted.target, locks)
+        await _set(errand, lifted(locks[wanted.target]), "RemoveLock")
+    return {"target": wanted.target}
+
+
+async def list_all(errand: Errand, _: Arguments) -> object:
+    return {"locks": list(map(_described, errand.admin.bans.locks))}
+
+
+async def _set(errand: Errand, row: LockRow, action: str) -> None:
+    details = {"target": row.target, "reason": row.reason, "decision_id": errand.permit.decision_id}
+    record = Record(kind="event", action=action, resource=row.target, outcome="ok", details=details)
+    if row.until:
+        details["until"] = timestamp(row.until)
+    record.name_principal(errand.principal)
+    await errand.admin.bans.set_lock(row, errand.admin.audit.row(record))
+
+
+def _alias(target: str, revision: Revision) -> str:
+    """A name that nothing has is refused: a lock with a slip in it would seem to hold."""
+    kind, _, name = target.partition(":")
+    if kind not in KINDS or not name.strip() or not name.isprintable():
+        raise Refusal(Reason.INVALID_PARAMS, f"A lock is on KIND:NAME, where KIND is one of {', '.join(KINDS)}.")
+    if kind == "token" and not re.fullmatch("[0-9a-f]{32}", name):
+        raise Refusal(Reason.INVALID_PARAMS, "A token goes by its id: 32 hex digits, as in an audit record's `tokens`.")
+    if kind in ("key", "token"):
+        return target
+    issuer, _, outsider = name.partition("/")
+    if kind == "user" and issuer in revision.issuers and outsider:
+        return f"user:{revision.issuers[issuer].uid_of(outsider)}"
+    known = _uids(kind, revision)
+    if name not in known:
+        raise _unknown(kind, name, known, " A user is ISSUER/SUBJECT, or local/NAME." * (kind == "user"))
+    return f"{kind}:{known[name]}"
+
+
+def _uids(kind: str, revision: Revision) -> dict[str, str]:
+    if kind == "group":
+        lists = [
+            *(client.entry.groups for client in revision.clients.values()),
+            *(user.groups for user in revision.users.values()),
+            *(list(issuer.entry.groups.values()) for issuer in revision.issuers.values()),
+        ]
+        return {group: group for groups in lists for group in groups}
+    if kind == "user":
+        return {f"{LOCAL_ISSUER}/{name}": entry.uid for name, entry in revision.users.items()}
+    if kind == "agent":
+        return {name: agent.entry.uid for name, agent in revision.agents.items()}
+    return {name: client.entry.uid for name, client in revision.clients.items()}
+
+
+def _described(row: LockRow) -> dict[str, Any]:
+    times = {"locked_at": timestamp(row.locked_at), "until": timestamp(row.until) if row.until else None}
+    return {"target": row.target, "reason": row.reason, "locked_by": row.locked_by} | times
+
+
+def _unknown(what: str, name: str, known: Iterable[str], hint: str = "") -> Refusal:
+    return Refusal(Reason.NOT_FOUND, f"There is no {what} {quoted(name)}.{did_you_mean(name, known) or hint}")
+
+
+def _shuts_out(advice: str) -> Refusal:
+    message = f"This lock would shut out the last admin. {advice}"
+    return Refusal(Reason.INVALID_PARAMS, message, cause="it would shut out the last admin")
+
+
+OPERATIONS = (
+    Operation("GET", "locks", READ_TRUST, Arguments, list_all),
+    Operation("POST", "locks/add", MANAGE_LOCKS, NewLock, add),
+    Operation("POST", "locks/remove", MANAGE_LOCKS, Target, remove),
+)

@@ -1,0 +1,99 @@
+"""Who is calling: from a token and its proof to a principal, and whether that principal still stands."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.gate.bans import Bans
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.state import SharedState
+from a2a_gateway.identity.dpop import Nonces, Proof, invalid_proof, verify_proof
+from a2a_gateway.identity.principal import Identity, Principal
+from a2a_gateway.identity.tokens import AccessTokens, Binding, Token, agent_audience, invalid_token, no_longer_valid
+from a2a_gateway.jose.jws import SignatureError, unverified_claims
+from a2a_gateway.upstream.remotes import Remotes
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a request offers to show that it holds a key."""
+
+    method: str
+    url: str
+    """From the public URL, never from Host."""
+    proofs: Sequence[str]
+    certificate: str | None
+    """The thumbprint of a current certificate whose key it proved in TLS."""
+
+
+@dataclass(frozen=True)
+class Presented:
+    token: str
+    is_dpop: bool
+    evidence: Evidence
+
+
+class Callers:
+    def __init__(self, tokens: AccessTokens, bans: Bans, remotes: Remotes, state: SharedState, limits: Limits) -> None:
+        self.tokens, self.bans, self.nonces = tokens, bans, Nonces()
+        self._cards, self._providers, self._state, self._limits = remotes.client_cards, remotes.providers, state, limits
+
+    async def authenticate(self, presented: Presented, agent_name: str | None) -> Token:
+        """`agent_name` is the agent that the request is for, if it is for one."""
+        token, issuer = await self.read(presented.token), self.tokens.issuer
+        token.require_current(time.time())
+        if token.audience not in (issuer, agent_name and agent_audience(issuer, agent_name)):
+            raise invalid_token("The access token is for another resource.", "wrong audience")
+        await self._require_possession(token.binding, presented)
+        return token
+
+    async def read(self, text: str) -> Token:
+        """`iss` chooses whose keys are tried, and no other's are."""
+        claimed = None
+        if self._providers.by_url:
+            with suppress(SignatureError):
+                claimed = unverified_claims(text).get("iss")
+        provider = self._providers.by_url.get(claimed) if isinstance(claimed, str) else None
+        if provider is None or claimed == self.tokens.issuer:
+            return self.tokens.read(text)
+        return provider.issuer.read_access_token(text, await provider.keys_for(text), self.tokens.issuer)
+
+    async def resolve(self, identity: Identity, revision: Revision, expires_at: int | None) -> Principal:
+        """As `as_of`, once any card that does not verify has been looked for again."""
+        for _, client in revision.roster.clients_in(identity):
+            await self._cards.settle(client)
+        return self.as_of(identity, revision, expires_at)
+
+    def as_of(self, identity: Identity, revision: Revision, expires_at: int | None) -> Principal:
+        # A token ends with the credential that got it. A push config, which has no expiry, outlives rotations.
+        for party, client in revision.roster.clients_in(identity) if expires_at else ():
+            if party.credential and not client.has_credential(party.credential, time.time()):
+                raise no_longer_valid(f"the credential of client {client.name} was replaced")
+        return revision.roster.resolve(identity, self._cards.card_of, expires_at)
+
+    def check_proof(self, evidence: Evidence, token: str | None) -> Proof:
+        now = time.time()
+        proof = verify_proof(evidence.proofs, evidence.method, evidence.url, token, now, self._limits.proof_seconds)
+        self.nonces.require(proof.nonce, now)
+        return proof
+
+    async def use_up(self, proof: Proof) -> None:
+        if not await self._state.is_first_use(("proof", proof.jkt, proof.jti), proof.good_until):
+            raise invalid_proof("The DPoP proof was used before.")
+
+    async def _require_possession(self, binding: Binding, presented: Presented) -> None:
+        if binding.certificate and binding.certificate != presented.evidence.certificate:
+            raise invalid_token("The access token is bound to another TLS certificate.", "not its certificate")
+        if binding.jkt and not presented.is_dpop:
+            raise invalid_token("The access token is bound to a key: use the DPoP scheme.", "bound, and sent as Bearer")
+        if presented.is_dpop and not binding.jkt:
+            raise invalid_token(
+                "The access token is bound to no key: use the Bearer scheme.", "unbound, and sent as DPoP"
+            )
+        if binding.jkt:
+            proof = self.check_proof(presented.evidence, presented.token)
+            if proof.jkt != binding.jkt:
+                raise invalid_proof("The DPoP proof is not by the key that the access token is bound to.")
+            await self.use_up(proof)

@@ -1,0 +1,114 @@
+"""From the policy files to a revision: trust.toml, the rules and the signers' keys, checked as a whole."""
+
+import hashlib
+
+import msgspec
+
+from a2a_gateway.config.callers import ClientEntry, Credential
+from a2a_gateway.config.home import CLIENT_CARDS, TRUSTED_KEYS, PolicyFiles
+from a2a_gateway.config.toml_file import KeyPath, parse_toml, problem_at
+from a2a_gateway.config.trust import TRUST_FILE, Trust
+from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.gate.revision import ACTIONS, Revision
+from a2a_gateway.identity.clients import CardBinding, Client
+from a2a_gateway.identity.outsiders import Issuer
+from a2a_gateway.jose.keys import KeyFormatError, PublicKey, holds_private_key, load_public_keys
+from a2a_gateway.policy.engine import Policy
+from a2a_gateway.skills.schemas import Schemas, compile_schema
+from a2a_gateway.text import nearest, printable
+from a2a_gateway.upstream.admission import Agent
+
+
+def revision_id(files: PolicyFiles) -> str:
+    return hashlib.sha256(msgspec.json.encode(files, order="sorted")).hexdigest()[:16]
+
+
+def build_revision(files: PolicyFiles) -> Revision:
+    """Raises ConfigError with every mistake that can be found in one pass."""
+    problems: list[Problem] = []
+    try:
+        trust = parse_toml(TRUST_FILE, files[TRUST_FILE], Trust)
+    except ConfigError as error:
+        trust = Trust()
+        problems += error.problems
+    named = _Named(files, problems)
+    clients = {name: named.client(name, entry) for name, entry in trust.clients.items()}
+    issuers = {n: Issuer(n, each, named.keys(each.keys, ("issuers", n, "keys"))) for n, each in trust.issuers.items()}
+    agents = {n: Agent(n, each, named.keys(each.keys, ("agents", n, "keys"))) for n, each in trust.agents.items()}
+    schemas = _schemas(trust, files, problems)
+    try:
+        policy = Policy({name: text for name, text in files.items() if _is_rules(name)}, ACTIONS)
+    except ConfigError as error:
+        raise ConfigError(*problems, *error.problems) from None
+    if problems:
+        raise ConfigError(*problems)
+    return Revision(revision_id(files), files, clients, trust.users, issuers, agents, schemas, policy)
+
+
+def _is_rules(name: str) -> bool:
+    return name != TRUST_FILE and not name.startswith((TRUSTED_KEYS, f"{CLIENT_CARDS}/"))
+
+
+class _Named:
+    """The keys and cards that entries name. What is wrong with one goes to `problems`."""
+
+    def __init__(self, files: PolicyFiles, problems: list[Problem]) -> None:
+        self._files, self._problems = files, problems
+        # Also the files that no entry names: every file of a revision is copied into the store.
+        self._private = {
+            name for name, text in files.items() if name.startswith(TRUSTED_KEYS) and holds_private_key(text)
+        }
+        fix = "move it out of this folder, which is meant for git, and keep only the public key here"
+        problems.extend(Problem(name, "it holds a private key", fix=fix) for name in sorted(self._private))
+
+    def client(self, name: str, entry: ClientEntry) -> Client:
+        at, card = ("clients", name), None
+        if entry.card_keys:
+            text = entry.card and self._text(CLIENT_CARDS, entry.card, (*at, "card"), "put the signed card there")
+            card = CardBinding(self.keys(entry.card_keys, (*at, "card_keys")), entry.card_name, entry.card_url, text)
+        return Client(name, entry, self._own_keys(entry, at), self._own_keys(entry.previous, (*at, "previous")), card)
+
+    def keys(self, name: str | None, at: KeyPath) -> tuple[PublicKey, ...]:
+        text = self._text(TRUSTED_KEYS, name, at, "put the signer's public keys there") if name else None
+        if text is not None and f"{TRUSTED_KEYS}/{name}" not in self._private:
+            try:
+                return tuple(load_public_keys(text))
+            except KeyFormatError as error:
+                fix = "save the signer's public keys as JWKS, JWK or PEM"
+                self._problems.append(Problem(f"{TRUSTED_KEYS}/{name}", str(error), fix=fix))
+        return ()
+
+    def _own_keys(self, credential: Credential | None, at: KeyPath) -> tuple[PublicKey, ...]:
+        if credential and credential.public_keys:
+            try:
+                return _only_public(msgspec.json.encode(credential.public_keys).decode())
+            except KeyFormatError as error:
+                self._note((*at, "public_keys"), str(error), "let `client add --key FILE` write it")
+        return ()
+
+    def _text(self, folder: str, name: str, at: KeyPath, fix: str) -> str | None:
+        if (text := self._files.get(f"{folder}/{name}")) is None:
+            match = nearest(name, (path.removeprefix(f"{folder}/") for path in self._files if path.startswith(folder)))
+            self._note(at, f"there is no such file in {folder}/", f'did you mean "{match}"?' if match else fix)
+        return text
+
+    def _note(self, at: KeyPath, message: str, fix: str) -> None:
+        self._problems.append(problem_at(TRUST_FILE, self._files[TRUST_FILE], at, message, fix))
+
+
+def _schemas(trust: Trust, files: PolicyFiles, problems: list[Problem]) -> Schemas:
+    validators = {}
+    for name, entry in trust.collections.items():
+        try:
+            validators[name] = compile_schema(entry.json_schema)
+        except ValueError as error:
+            message = "not a usable JSON Schema: " + printable(str(error).partition("\n")[0][:200])
+            fix = "correct it; a $ref must point inside the schema, and a pattern cannot look around or refer back"
+            problems.append(problem_at(TRUST_FILE, files[TRUST_FILE], ("collections", name, "schema"), message, fix))
+    return Schemas(validators)
+
+
+def _only_public(text: str) -> tuple[PublicKey, ...]:
+    if holds_private_key(text):
+        raise KeyFormatError("it holds a private key")
+    return tuple(load_public_keys(text))

@@ -1,0 +1,99 @@
+"""Calls to agents can last an hour, so they are held to their rights while they run."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.call import Call, LongCall
+from a2a_gateway.gate.callers import Callers
+from a2a_gateway.gate.in_force import InForce
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.identity.tokens import invalid_token, no_longer_valid
+from a2a_gateway.policy.vocabulary import Demand
+
+log = logging.getLogger(__name__)
+
+ROUND_SECONDS = 0.4  # What is forbidden ends within a second, even if a round takes a while.
+_CALLS_PER_TURN = 50
+
+
+@dataclass
+class Decided:
+    call: Call
+    principal: Principal
+    revision: Revision
+    extras: Sequence[Demand]
+    """The rights that it could have done without, and is using."""
+
+
+class Vigil:
+    def __init__(self, in_force: InForce, callers: Callers, *, ends_streams_at_expiry: bool) -> None:
+        self._in_force, self._callers, self._ends_streams_at_expiry = in_force, callers, ends_streams_at_expiry
+        self._looks: set[Callable[[], None]] = set()
+
+    @contextmanager
+    def over(self, decided: Decided, deadline: asyncio.Timeout) -> Iterator[Callable[[], Awaitable[None]]]:
+        """Cuts the call short by its `deadline`, and raises the reason. Yields what to await before each reply."""
+        refusals: list[Refusal] = []
+
+        def look() -> None:
+            if not (refusals or deadline.expired()) and (refusal := self._objection(decided)):
+                refusals.append(refusal)
+                deadline.reschedule(0)
+
+        async def look_now() -> None:
+            look()
+            if refusals:  # Not raised here, where the call could catch it and go on.
+                await asyncio.Event().wait()
+
+        self._looks.add(look)
+        try:
+            yield look_now
+        except asyncio.CancelledError:
+            if refusals and deadline.expired():
+                raise refusals[0] from None
+            raise
+        finally:
+            self._looks.discard(look)
+
+    async def go_round(self) -> None:
+        for number, look in enumerate(list(self._looks), 1):
+            if not number % _CALLS_PER_TURN:
+                await asyncio.sleep(0)
+            if look in self._looks:
+                look()
+
+    def _objection(self, decided: Decided) -> Refusal | None:
+        try:
+            self._check(decided)
+        except Refusal as refusal:
+            return refusal
+        except Exception:
+            log.exception("a call's rights could not be checked")
+            return Refusal(Reason.INTERNAL_ERROR, "The gateway failed.", cause="its rights could not be checked")
+        return None
+
+    def _check(self, decided: Decided) -> None:
+        """Policy is asked again only if what it was asked about has changed."""
+        call, earlier, revision = decided.call, decided.principal, self._in_force.revision
+        if not isinstance(call, LongCall):
+            return
+        if self._ends_streams_at_expiry and decided.call.streams and time.time() >= (earlier.expires_at or 0):
+            raise invalid_token("The access token has expired.", "expired")
+        principal = self._callers.as_of(earlier.identity, revision, earlier.expires_at)
+        self._callers.bans.require_standing(principal)
+        call.check_again(revision)
+        if revision is not decided.revision or _attributes(principal) != _attributes(earlier):
+            if principal.project != earlier.project:
+                raise no_longer_valid("its project has changed")
+            revision.require(principal, [*call.demands_under(revision), *decided.extras])
+            decided.principal, decided.revision = principal, revision
+
+
+def _attributes(principal: Principal) -> list[object]:
+    return [principal.entity.attributes, *(actor.entity.attributes for actor in principal.actors)]

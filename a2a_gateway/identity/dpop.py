@@ -1,0 +1,109 @@
+"""DPoP proofs (RFC 9449)."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+from joserfc.util import urlsafe_b64encode
+
+from a2a_gateway.config.urls import checked_url, origin
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.jose.jws import SignatureError, sign_jwt, unverified_jwt_header, verify_jwt
+from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, load_offered_key
+
+NONCE_HEADER = "DPoP-Nonce"
+_TYPE = "dpop+jwt"
+_NONCE_SECONDS = 300
+
+
+class _Claims(msgspec.Struct):
+    jti: Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
+    htm: str
+    htu: str
+    iat: Annotated[float, msgspec.Meta(ge=0, le=2**53)]
+    ath: str | None = None
+    nonce: str | None = None
+
+
+@dataclass(frozen=True)
+class Proof:
+    jkt: str
+    jti: str
+    nonce: str | None
+    good_until: float
+
+
+def verify_proof(offered: Sequence[str], method: str, url: str, token: str | None, now: float, seconds: int) -> Proof:
+    """§4.3, but for the nonce and for whether it is new, which take state."""
+    if len(offered) != 1:
+        raise invalid_proof("Send one DPoP header.")
+    try:
+        key = load_offered_key(unverified_jwt_header(offered[0]).get("jwk"))
+        header, payload, _ = verify_jwt(offered[0], [key])
+        claims = msgspec.convert(payload, _Claims)
+    except (SignatureError, KeyFormatError):
+        raise invalid_proof("The DPoP proof is not a JWT signed by the public key in its header.") from None
+    except msgspec.ValidationError:
+        raise invalid_proof("The DPoP proof needs a jti, htm, htu and iat.") from None
+    if header.get("typ") != _TYPE:
+        raise invalid_proof(f"The DPoP proof's typ must be {_TYPE}.")
+    if claims.htm != method or _normalised(claims.htu) != (_normalised(url) or url):
+        raise invalid_proof("The DPoP proof is for another method or URL. Its htu starts with the public URL.")
+    if abs(claims.iat - now) > seconds:
+        raise invalid_proof(f"The DPoP proof's iat is further from now than the limit proof_seconds ({seconds}).")
+    if token is not None and claims.ath != _hash_of(token):
+        raise invalid_proof("The DPoP proof's ath is not the hash of the access token.")
+    return Proof(key.thumbprint, claims.jti, claims.nonce, claims.iat + seconds)
+
+
+def make_proof(key: PrivateKey, method: str, url: str, token: str | None, nonce: str | None, now: float) -> str:
+    claims = {"jti": secrets.token_hex(16), "htm": method, "htu": url.partition("?")[0], "iat": int(now)}
+    optional = {name: value for name, value in (("ath", token and _hash_of(token)), ("nonce", nonce)) if value}
+    return sign_jwt(claims | optional, key, _TYPE, {"jwk": key.public.as_jwk()})
+
+
+class Nonces:
+    """None outlives the process. So no proof does, and those that were seen need not be kept on disk."""
+
+    def __init__(self) -> None:
+        self._by_period: dict[int, str] = {}
+
+    def current(self, now: float) -> str:
+        period = int(now // _NONCE_SECONDS)
+        if period not in self._by_period:
+            last = {number: nonce for number, nonce in self._by_period.items() if number == period - 1}
+            self._by_period = last | {period: secrets.token_urlsafe(24)}
+        return self._by_period[period]
+
+    def require(self, nonce: str | None, now: float) -> None:
+        self.current(now)
+        if nonce not in self._by_period.values():
+            message = f"Put the value of the {NONCE_HEADER} header into a new proof, as its nonce."
+            raise Refusal(Reason.NONCE_REQUIRED, message, cause="its proof has no current nonce")
+
+
+def invalid_proof(message: str) -> Refusal:
+    return Refusal(Reason.INVALID_PROOF, message, cause=message)
+
+
+def _hash_of(token: str) -> str:
+    return urlsafe_b64encode(hashlib.sha256(token.encode()).digest()).decode()
+
+
+def _normalised(url: str) -> str | None:
+    """RFC 3986 §6.2.2 and §6.2.3, without the query."""
+
+    def plain(escape: re.Match[str]) -> str:
+        character = unquote(escape[0])
+        return character if re.fullmatch(r"[A-Za-z0-9._~-]", character) else escape[0].upper()
+
+    try:
+        base = checked_url(re.split("[?#]", url)[0])
+    except ValueError:
+        return None
+    return origin(base) + re.sub("%[0-9A-Fa-f]{2}", plain, urlsplit(base).path or "/")

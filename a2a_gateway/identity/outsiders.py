@@ -1,0 +1,151 @@
+"""What an outside identity provider signs: access tokens for the gateway, and ID tokens at a sign-in."""
+
+import hashlib
+import hmac
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+import msgspec
+
+from a2a_gateway.config.callers import IssuerEntry
+from a2a_gateway.config.fields import SCOPES
+from a2a_gateway.identity.principal import Identity, Party
+from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS, UNBOUND, Binding, Token, invalid_token, not_valid
+from a2a_gateway.jose.jws import SignatureError, verify_jwt
+from a2a_gateway.jose.keys import PublicKey
+
+_ACCESS_TYPES = ("jwt", "at+jwt", "application/at+jwt")
+_ID_TOKEN_CLAIMS = ("nonce", "at_hash", "c_hash", "events")
+_MAX_SUBJECT_CHARACTERS = 255  # OpenID Connect Core §2
+_Time = Annotated[float, msgspec.Meta(ge=0, le=2**53)]
+
+
+class _Claims(msgspec.Struct):
+    iss: str
+    aud: str | list[str]
+    exp: _Time
+    iat: _Time = 0
+    nbf: _Time = 0
+    cnf: Binding = UNBOUND
+
+    @property
+    def audiences(self) -> list[str]:
+        return [self.aud] if isinstance(self.aud, str) else self.aud
+
+
+@dataclass(frozen=True)
+class Issuer:
+    """An entry of trust.toml with the keys pinned for it."""
+
+    name: str
+    entry: IssuerEntry
+    keys: tuple[PublicKey, ...] = ()
+
+    @cached_property
+    def namespace(self) -> str:
+        """With another URL or another claim for names, the same name is someone else."""
+        return _digest(self.entry.uid, self.entry.url, *self.entry.subject_claims)
+
+    def uid_of(self, outsider: str) -> str:
+        return _digest(self.namespace, outsider)
+
+    def read_access_token(self, text: str, keys: Sequence[PublicKey], audience: str) -> Token:
+        """`audience` is the gateway's own, which the pinned one stands for."""
+        header, payload, claims, signer = self._verify(text, keys)
+        if self.entry.audience not in claims.audiences:
+            raise invalid_token("The access token is for another resource.", f"wrong audience for issuer {self.name}")
+        # Keycloak and Cognito say in a claim what a token is for.
+        purposes = str(payload.get("typ", "bearer")).lower(), payload.get("token_use", "access")
+        is_for_access = purposes[0] in ("bearer", "dpop") and purposes[1] == "access"
+        is_id_token = any(name in payload for name in _ID_TOKEN_CLAIMS)
+        is_assertion = payload.get("sub") == claims.iss
+        if (
+            str(header.get("typ", "jwt")).lower() not in _ACCESS_TYPES
+            or not is_for_access
+            or is_id_token
+            or is_assertion
+        ):
+            raise not_valid(f"issuer {self.name} signed it, but not as an access token")
+        named = {
+            word for claim in self.entry.scope_claims for value in _values(payload, claim) for word in value.split()
+        }
+        identity = Identity(
+            subject=claims.cnf.onto(self._party(payload, signer, "outside_token")),
+            scopes=tuple(sorted(named.intersection(SCOPES) or self.entry.default_scopes)),
+            # Not of the signature, which anyone can rewrite into another that verifies.
+            lineage=(_digest(text.rpartition(".")[0]),),
+        )
+        return Token(identity, audience, max(claims.iat, claims.nbf), int(claims.exp), claims.cnf)
+
+    def read_id_token(self, text: str, keys: Sequence[PublicKey], client_id: str, nonce: str, now: float) -> Party:
+        """OpenID Connect Core §3.1.3.7."""
+        _, payload, claims, signer = self._verify(text, keys)
+        holder = payload.get("azp", client_id if len(claims.audiences) == 1 else None)
+        if client_id not in claims.audiences or holder != client_id:
+            raise not_valid("the ID token is for another client")
+        if now >= claims.exp + CLOCK_SKEW_SECONDS or max(claims.iat, claims.nbf) > now + CLOCK_SKEW_SECONDS:
+            raise not_valid("the ID token has expired, or is not valid yet")
+        if not hmac.compare_digest(str(payload.get("nonce")).encode(), nonce.encode()):
+            raise not_valid("the ID token is from another sign-in")
+        return self._party(payload, signer, "oidc")
+
+    def _verify(
+        self, text: str, keys: Sequence[PublicKey]
+    ) -> tuple[Mapping[str, Any], dict[str, Any], _Claims, PublicKey]:
+        try:
+            header, payload, signer = verify_jwt(text, keys)
+        except SignatureError:
+            raise not_valid(f"not signed by a key of issuer {self.name}") from None
+        if header["alg"] not in self.entry.algorithms:
+            raise not_valid(f"{header['alg']} is not among the algorithms of issuer {self.name}")
+        try:
+            claims = msgspec.convert(payload, _Claims)
+        except msgspec.ValidationError:
+            raise not_valid("its iss, aud, exp, iat, nbf or cnf is missing or malformed") from None
+        if claims.iss != self.entry.url or ("cnf" in payload and claims.cnf == UNBOUND):
+            raise not_valid("wrong issuer, or bound to nothing that the gateway can check")
+        return header, payload, claims, signer
+
+    def _party(self, payload: Mapping[str, Any], signer: PublicKey, auth_method: str) -> Party:
+        entry = self.entry
+        name = next((value for claim in entry.subject_claims if (value := _claim(payload, claim)) is not None), None)
+        if not (isinstance(name, str) and 0 < len(name) <= _MAX_SUBJECT_CHARACTERS and name.isprintable()):
+            raise not_valid(f"it has no name in {' or '.join(entry.subject_claims)}")
+        # Entra ID leaves out a list that is too long. Going on without it would pass over a group's forbids and locks.
+        elsewhere = {*_values(payload, "_claim_names"), *(["groups"] if payload.get("hasgroups") else [])}
+        if entry.groups and elsewhere.intersection(entry.group_claims):
+            raise not_valid("its groups did not fit into it")
+        groups = {value for claim in entry.group_claims for value in _values(payload, claim)}
+        projects = [value for value in _values(payload, entry.project_claim or "") if value in entry.projects]
+        if entry.project_claim and len({entry.projects[value] for value in projects}) != 1:
+            raise not_valid(f"its claim {entry.project_claim} does not map to one project")
+        return Party(
+            uid=entry.uid,
+            auth_method=auth_method,
+            credential=self.namespace,
+            keys=signer.names,
+            outsider=name,
+            groups=tuple(sorted(groups.intersection(entry.groups))),
+            project=projects[0] if projects else "",
+        )
+
+
+def _claim(claims: Mapping[str, Any], name: str) -> Any:
+    """A claim of that very name, or else one found by the dots in it."""
+    if name in claims:
+        return claims[name]
+    for cut in (at for at, character in enumerate(name) if character == "."):
+        if isinstance(inner := claims.get(name[:cut]), dict):
+            return _claim(inner, name[cut + 1 :])
+    return None
+
+
+def _values(claims: Mapping[str, Any], name: str) -> list[str]:
+    value = _claim(claims, name)
+    return [each for each in (value if isinstance(value, list | dict) else [value]) if isinstance(each, str)]
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:32]

@@ -1,0 +1,148 @@
+"""From what a login established to a principal, with today's groups, project and scopes."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from a2a_gateway.config.callers import LOCAL_ISSUER, Allowances, UserEntry
+from a2a_gateway.config.trust import AgentEntry
+from a2a_gateway.identity.clients import Client
+from a2a_gateway.identity.outsiders import Issuer
+from a2a_gateway.identity.principal import BEARER, Actor, Identity, Party, Principal
+from a2a_gateway.identity.tokens import no_longer_valid
+from a2a_gateway.policy.vocabulary import Circumstances, Entity
+
+
+@dataclass(frozen=True)
+class ClientCard:
+    """What is known of the card that a client is bound to."""
+
+    problem: str | None = None
+    signer: str = ""
+    signer_names: tuple[str, ...] = ()
+    provider: str = ""
+
+
+@dataclass(frozen=True)
+class _Member:
+    entity: Entity
+    uid: str
+    scopes: frozenset[str]
+    allowances: Allowances
+    lock_names: frozenset[str]
+    card_problem: str | None = None
+
+
+class Roster:
+    def __init__(
+        self,
+        clients: Mapping[str, Client],
+        users: Mapping[str, UserEntry],
+        issuers: Mapping[str, Issuer],
+        agents: Mapping[str, AgentEntry],
+    ) -> None:
+        self._clients = {client.entry.uid: client for client in clients.values()}
+        self._users = {entry.uid: (name, entry) for name, entry in users.items()}
+        self._issuers = {issuer.entry.uid: issuer for issuer in issuers.values()}
+        self._agents = {entry.uid: (name, entry) for name, entry in agents.items()}
+
+    def clients_in(self, identity: Identity) -> Iterator[tuple[Party, Client]]:
+        for party in (identity.subject, identity.client, *identity.actors):
+            if party and party.uid in self._clients:
+                yield party, self._clients[party.uid]
+
+    def resolve(
+        self, identity: Identity, card_of: Callable[[Client], ClientCard], expires_at: int | None = None
+    ) -> Principal:
+        """Raises Refusal if anyone in it is no longer in trust.toml."""
+        subject = self._member(identity.subject, card_of)
+        consented = [self._member(identity.client, card_of)] if identity.client else []
+        actors = [self._actor(party, card_of) for party in identity.actors]
+        members = [subject, *consented, *actors]
+        holder, proofs = members[-1], [party.proof for party in (identity.subject, *identity.actors)]
+        circumstances = Circumstances(
+            identity.subject.auth_method,
+            # A right that needs a bound token is not passed on in an unbound one.
+            BEARER if BEARER in proofs else identity.subject.proof,
+            holder.entity.id if holder.entity.type == "Client" else "",
+            len(actors),
+        )
+        chain = (
+            Actor(actor.entity, Circumstances(party.auth_method, party.proof, actor.entity.id, depth), party.toward)
+            for depth, (actor, party) in enumerate(zip(actors, identity.actors, strict=True), 1)
+        )
+        token_names = frozenset(f"token:{token_id}" for token_id in identity.lineage)
+        return Principal(
+            entity=subject.entity,
+            identity=identity,
+            circumstances=circumstances,
+            scopes=frozenset(identity.scopes).intersection(*(member.scopes for member in members)),
+            project=str(subject.entity.attributes["project"]),
+            uid=_derived_uid(subject.uid, holder.uid) if actors else subject.uid,
+            subject_uid=subject.uid,
+            consented_client=consented[0].entity.id if consented else None,
+            actors=tuple(chain),
+            allowances=holder.allowances,
+            lock_names=token_names.union(*(member.lock_names for member in members)),
+            card_problem=next((member.card_problem for member in members if member.card_problem), None),
+            expires_at=expires_at,
+        )
+
+    def _actor(self, party: Party, card_of: Callable[[Client], ClientCard]) -> _Member:
+        member = self._member(party, card_of)
+        name, entry = self._agents.get(party.agent, ("", None))
+        if entry is None or entry.client != member.entity.id:
+            raise no_longer_valid(f"client {member.entity.id} is no longer that of the agent that was called")
+        return replace(member, lock_names=member.lock_names | {f"agent:{name}", f"agent:{entry.uid}"})
+
+    def _member(self, party: Party, card_of: Callable[[Client], ClientCard]) -> _Member:
+        if party.outsider:
+            return self._outsider(party)
+        if party.uid in self._users:
+            name, user = self._users[party.uid]
+            entity = _entity("User", f"{LOCAL_ISSUER}/{name}", user.groups, project=user.project, issuer=LOCAL_ISSUER)
+            return _Member(
+                entity, user.uid, frozenset(user.scopes), _DEFAULTS, _lock_names(entity, user.uid, party.keys)
+            )
+        if party.uid not in self._clients:
+            raise no_longer_valid("its client or user was removed")
+        client = self._clients[party.uid]
+        entry, card = client.entry, card_of(client) if client.card else ClientCard()
+        facts = {name: text for name, text in (("card_signer", card.signer), ("card_provider", card.provider)) if text}
+        entity = _entity("Client", client.name, entry.groups, project=entry.project, **facts)
+        names = _lock_names(entity, entry.uid, (*party.keys, *card.signer_names))
+        problem = card.problem and f"the card of client {client.name}: {card.problem}"
+        return _Member(entity, entry.uid, frozenset(entry.scopes), entry, names, problem)
+
+    def _outsider(self, party: Party) -> _Member:
+        issuer = self._issuers.get(party.uid)
+        if issuer is None or issuer.namespace != party.credential:
+            raise no_longer_valid("its issuer was removed or changed")
+        entry = issuer.entry
+        project = entry.projects.get(party.project) if entry.project_claim else entry.project
+        if project is None:
+            raise no_longer_valid(f"its project is not among the projects of issuer {issuer.name}")
+        groups = sorted({entry.groups[group] for group in party.groups if group in entry.groups})
+        entity = _entity("User", f"{issuer.name}/{party.outsider}", groups, project=project, issuer=issuer.name)
+        uid = issuer.uid_of(party.outsider)
+        return _Member(entity, uid, frozenset(entry.scopes), entry, _lock_names(entity, uid, party.keys))
+
+
+_DEFAULTS = Allowances()
+
+
+def _entity(entity_type: str, name: str, groups: list[str], **attributes: str) -> Entity:
+    return Entity(entity_type, name, attributes, tuple(Entity("Group", group) for group in groups))
+
+
+def _lock_names(entity: Entity, uid: str, keys: tuple[str, ...]) -> frozenset[str]:
+    """By name and by uid, so that neither renaming nor adding again gets round a lock."""
+    kind = entity.type.lower()
+    groups = (f"group:{group.id}" for group in entity.parents)
+    return frozenset({f"{kind}:{entity.id}", f"{kind}:{uid}", *groups, *(f"key:{key}" for key in keys)})
+
+
+def _derived_uid(*parts: str) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:32]

@@ -1,0 +1,43 @@
+"""A client's TLS certificate, which is known by its thumbprint (RFC 8705 §3.1)."""
+
+import base64
+import re
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from joserfc.util import urlsafe_b64encode
+
+from a2a_gateway.jose.keys import KeyFormatError
+
+_PEM = re.compile(r"-----BEGIN[ +]CERTIFICATE-----(.*?)-----END[ +]CERTIFICATE-----", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Certificate:
+    thumbprint: str
+    not_before: float
+    not_after: float
+
+    def is_current(self, now: float) -> bool:
+        return self.not_before <= now <= self.not_after
+
+
+def certificate_from_der(der: bytes) -> Certificate:
+    try:
+        parsed = x509.load_der_x509_certificate(der)
+        period = parsed.not_valid_before_utc.timestamp(), parsed.not_valid_after_utc.timestamp()
+    except (ValueError, x509.InvalidVersion):
+        raise KeyFormatError("it is not an X.509 certificate") from None
+    return Certificate(urlsafe_b64encode(parsed.fingerprint(hashes.SHA256())).decode(), *period)
+
+
+def certificate_from_text(text: str) -> Certificate:
+    """The first of a chain, as files and proxies have it: PEM, URL-escaped or not, base64, or RFC 9440's :base64:."""
+    text = unquote(text)
+    body = found[1] if (found := _PEM.search(text)) else text.partition(",")[0].strip().strip(":")
+    try:
+        return certificate_from_der(base64.b64decode("".join(body.split()), validate=True))
+    except ValueError:
+        raise KeyFormatError("it is not an X.509 certificate in PEM") from None

@@ -1,0 +1,115 @@
+"""The authorization endpoint. Consent is asked each time, so none that was given to one client serves another."""
+
+import secrets
+from urllib.parse import urlsplit
+
+import msgspec
+
+from a2a_gateway.config.redirects import is_registered
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.identity.principal import Identity, Party, Principal
+from a2a_gateway.oauth import provider_sign_in
+from a2a_gateway.oauth.authorization import Authorization, read_authorization, read_callback, response_url, with_query
+from a2a_gateway.oauth.consents import Code, grant_id, new_line
+from a2a_gateway.oauth.forms import OAuthError, agent_in
+from a2a_gateway.oauth.metadata import AUTHORIZE_PATH
+from a2a_gateway.oauth.visit import Page, Redirect, SignedIn, Visit, out_of_date
+
+
+class _Question(msgspec.Struct):
+    """The consent form's hidden field. It ties the answer to what was shown, and to whom."""
+
+    id: str
+    asked: Authorization
+    scopes: tuple[str, ...]
+    signed_in: str
+
+
+async def authorize(visit: Visit) -> Page | Redirect:
+    form, revision, issuer = visit.form, visit.revision, visit.authority.issuer
+    client, redirect_uri = read_callback(form, revision)
+    try:
+        asked = read_authorization(form, client, redirect_uri, issuer, revision)
+    except OAuthError as error:
+        visit.record.outcome, visit.record.reason = "deny", error.error
+        facts = {"error": error.error, "error_description": error.description}
+        return Redirect(response_url(redirect_uri, form.get("state", ""), issuer, **facts))
+    if "provider" not in form and (signed_in := visit.kept(SignedIn)):
+        try:
+            return await _ask(visit, asked, signed_in)
+        except Refusal as refusal:
+            if refusal.reason is not Reason.INVALID_TOKEN:  # Otherwise that person was removed.
+                raise
+    providers = provider_sign_in.offered(revision)
+    chosen = form.get("provider", providers[0] if len(providers) == 1 and not revision.users else "")
+    if chosen in providers:
+        return await provider_sign_in.begin(visit, chosen, asked)
+    again = {name: value for name, value in form.items() if name != "provider"}
+    here = issuer + AUTHORIZE_PATH
+    choices = {name: with_query(here, again | {"provider": name}) for name in providers}
+    facts_shown = {"client": client.name, "providers": choices, "takes_links": bool(revision.users)}
+    return Page("sign_in", facts_shown | {"again": with_query(here, again)})
+
+
+async def callback(visit: Visit, provider_name: str | None) -> Page | Redirect:
+    asked, person = await provider_sign_in.finish(visit, provider_name)
+    if person is None:
+        return _declined(visit, asked, "the provider did not sign the person in")
+    return await _ask(visit, asked, (await visit.sign_in(person))[0])
+
+
+async def answer(visit: Visit) -> Redirect:
+    question, signed_in = visit.brought("question", _Question), visit.kept(SignedIn)
+    if not (question and signed_in and question.signed_in == signed_in.id and await visit.is_first_use(question.id)):
+        raise out_of_date("the consent form is not this browser's, or was sent before")
+    asked, authority = question.asked, visit.authority
+    await _with_client(visit, asked, signed_in.person)
+    if visit.form.get("answer") != "allow":
+        return _declined(visit, asked, "the person said no")
+    code = Code(
+        asked, signed_in.person, question.scopes, new_line(), visit.now + authority.settings.limits.code_seconds
+    )
+    visit.record.outcome, visit.record.tokens = "allow", [grant_id(code.line)]
+    visit.record.details = {"scope": " ".join(code.scopes), "audience": asked.audience}
+    ticket = authority.tickets.issue(code, code.expires_at)
+    return Redirect(response_url(asked.redirect_uri, asked.state, authority.issuer, code=ticket))
+
+
+async def _ask(visit: Visit, asked: Authorization, signed_in: SignedIn) -> Page | Redirect:
+    principal, issuer = await _with_client(visit, asked, signed_in.person), visit.authority.issuer
+    if not principal.scopes:
+        return _declined(visit, asked, "the person holds none of the scopes")
+    question = _Question(secrets.token_hex(16), asked, tuple(sorted(principal.scopes)), signed_in.id)
+    callback_parts = urlsplit(asked.redirect_uri)
+    is_web = callback_parts.scheme in ("http", "https")
+    facts = {
+        "client": principal.consented_client,
+        "person": principal.entity.id,
+        "scopes": question.scopes,
+        "agent": agent_in(asked.audience, issuer),
+        "destination": callback_parts.netloc if is_web else f"{callback_parts.scheme}:",
+        "hours": visit.authority.settings.limits.refresh_token_seconds / 3600,
+        "action": issuer + AUTHORIZE_PATH,
+        "question": visit.ticket(question),
+    }
+    return Page("consent", facts)
+
+
+async def _with_client(visit: Visit, asked: Authorization, person: Party) -> Principal:
+    """The client is looked at again at each step, since it may have changed while the person was away."""
+    client = Party(uid=asked.client_uid, auth_method="")
+    principal = await visit.standing(Identity(subject=person, scopes=asked.scopes, client=client))
+    _require_registered(visit, asked)
+    return principal
+
+
+def _require_registered(visit: Visit, asked: Authorization) -> None:
+    entries = (client.entry for client in visit.revision.clients.values() if client.entry.uid == asked.client_uid)
+    if not any(is_registered(asked.redirect_uri, entry.redirect_uris) for entry in entries):
+        raise out_of_date("the redirect_uri is no longer registered")
+
+
+def _declined(visit: Visit, asked: Authorization, cause: str) -> Redirect:
+    _require_registered(visit, asked)
+    visit.record.outcome, visit.record.reason, visit.record.cause = "deny", "access_denied", cause
+    return Redirect(response_url(asked.redirect_uri, asked.state, visit.authority.issuer, error="access_denied"))

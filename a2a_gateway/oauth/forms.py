@@ -1,0 +1,66 @@
+"""OAuth's parameters and errors."""
+
+from collections.abc import Iterable
+from urllib.parse import parse_qsl
+
+from a2a_gateway.config.fields import STORE_AGENT
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.identity.tokens import agent_audience
+
+MAX_FORM_BYTES = 32 * 1024  # The largest parts are a client assertion and a token to exchange.
+_MAX_FORM_FIELDS = 32
+
+Form = dict[str, str]
+
+
+class OAuthError(Exception):
+    """`description` goes to the client, and never quotes it. `cause` goes to the audit log."""
+
+    def __init__(self, error: str, description: str, *, cause: str | None = None, status: int = 400) -> None:
+        super().__init__(description)
+        # RFC 6749 §5.2 has no place for these two.
+        self.error, self.description = error, description.replace('"', "'").replace("\\", "")
+        self.cause, self.status = cause, status
+
+
+def read_form(body: bytes) -> Form:
+    try:
+        # RFC 6749 §3.2: a parameter without a value counts as left out, which is what parse_qsl does.
+        pairs = parse_qsl(body.decode(), errors="strict", max_num_fields=_MAX_FORM_FIELDS)
+    except ValueError:
+        raise OAuthError("invalid_request", "The parameters are not a UTF-8 form of a few fields.") from None
+    form = dict(pairs)
+    if len(form) != len(pairs):
+        raise OAuthError("invalid_request", "A parameter is repeated.")
+    return form
+
+
+def required(form: Form, name: str) -> str:
+    if name not in form:
+        raise OAuthError("invalid_request", f"{name} is missing.")
+    return form[name]
+
+
+def asked_scopes(form: Form, held: Iterable[str]) -> tuple[str, ...]:
+    """All that was asked for or a refusal, never a silently narrower token."""
+    most = set(held)
+    asked = set(form.get("scope", "").split()) or most
+    if not asked or not asked <= most:
+        raise OAuthError("invalid_scope", f"The most that can be had here is: {' '.join(sorted(most)) or 'nothing'}.")
+    return tuple(sorted(asked))
+
+
+def asked_audience(form: Form, issuer: str, revision: Revision, granted: str | None = None) -> str:
+    """RFC 8707. What was `granted` earlier can only be narrowed."""
+    audience = form.get("resource", granted or issuer).removesuffix("/")
+    name = agent_in(audience, issuer)
+    if audience != issuer and name != STORE_AGENT and name not in revision.agents:
+        raise OAuthError("invalid_target", "The resource is not this gateway or one of its agents.")
+    if granted not in (None, issuer, audience):
+        raise OAuthError("invalid_target", "The grant is for another resource.")
+    return audience
+
+
+def agent_in(audience: str, issuer: str) -> str | None:
+    base = agent_audience(issuer, "")
+    return audience.removeprefix(base) if audience.startswith(base) else None

@@ -1,0 +1,39 @@
+"""Signing a person in by a one-time link. Opening it uses nothing up, since mail and chat programs open links."""
+
+import secrets
+
+import msgspec
+
+from a2a_gateway.identity.principal import Party
+from a2a_gateway.identity.tickets import SIGN_IN_PATH, SignInLink
+from a2a_gateway.oauth.forms import OAuthError
+from a2a_gateway.oauth.visit import Page, Visit
+
+
+class Invited(msgspec.Struct):
+    """The cookie of a browser that has seen whom a link is for, so that no other site can sign it in unawares."""
+
+    link: SignInLink
+    form: str
+
+
+async def offer(visit: Visit) -> Page:
+    link = visit.brought("link", SignInLink)
+    names = [name for name, entry in visit.revision.users.items() if link and entry.uid == link.user_uid]
+    if not (link and names):
+        raise _spent("the link is not valid")
+    visit.keep(invited := Invited(link, secrets.token_hex(16)))
+    fields = {"link": visit.form["link"], "form": invited.form}
+    return Page("link", {"person": names[0], "action": visit.authority.issuer + SIGN_IN_PATH, "fields": fields})
+
+
+async def accept(visit: Visit) -> Page:
+    link, invited = visit.brought("link", SignInLink), visit.kept(Invited)
+    if not (link and invited == Invited(link, visit.form.get("form", "")) and await visit.is_first_use(link.id)):
+        raise _spent("the link was used before, or was not opened in this browser")
+    _, principal = await visit.sign_in(Party(uid=link.user_uid, auth_method="link"))
+    return Page("signed_in", {"person": principal.entity.id})
+
+
+def _spent(cause: str) -> OAuthError:
+    return OAuthError("invalid_grant", "This link has expired or has been used. Ask an admin for another.", cause=cause)

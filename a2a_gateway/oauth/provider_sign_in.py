@@ -1,0 +1,91 @@
+"""Signing a person in through an outside provider, as its OpenID Connect client."""
+
+import hmac
+import secrets
+
+import msgspec
+from authlib.oauth2.rfc7636 import create_s256_code_challenge
+
+from a2a_gateway.config.callers import SignIn
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.identity.outsiders import Issuer
+from a2a_gateway.identity.principal import Party
+from a2a_gateway.oauth.authorization import Authorization, with_query
+from a2a_gateway.oauth.forms import OAuthError
+from a2a_gateway.oauth.metadata import callback_url
+from a2a_gateway.oauth.visit import Redirect, Visit, out_of_date
+
+
+class Away(msgspec.Struct):
+    """The cookie of a person who is at a provider. The `state` that goes there is random, and says nothing."""
+
+    asked: Authorization
+    provider: str
+    namespace: str
+    state: str
+    nonce: str
+    verifier: str
+
+
+def offered(revision: Revision) -> list[str]:
+    return [name for name, issuer in revision.issuers.items() if issuer.entry.sign_in]
+
+
+async def begin(visit: Visit, name: str, asked: Authorization) -> Redirect:
+    issuer = visit.revision.issuers[name]
+    sign_in, discovery = _sign_in_of(issuer), await visit.authority.providers.by_name[name].discovery()
+    away = Away(asked, name, issuer.namespace, *(secrets.token_urlsafe(32) for _ in range(3)))
+    visit.keep(away)
+    request = {
+        "response_type": "code",
+        "client_id": sign_in.client_id,
+        "redirect_uri": callback_url(visit.authority.issuer, name, sign_in),
+        "scope": " ".join(dict.fromkeys(["openid", *sign_in.scope.split()])),
+        "state": away.state,
+        "nonce": away.nonce,
+        "code_challenge": create_s256_code_challenge(away.verifier),
+        "code_challenge_method": "S256",
+    }
+    return Redirect(with_query(discovery.authorization_endpoint, request))
+
+
+async def finish(visit: Visit, own_callback: str | None) -> tuple[Authorization, Party | None]:
+    """None for a person whom the provider turned away."""
+    form, away = visit.form, visit.kept(Away)
+    visit.record.action = "SignIn"
+    if not (away and hmac.compare_digest(form.get("state", "").encode(), away.state.encode())):
+        raise out_of_date("the state is missing, or is not this browser's")
+    provider = visit.authority.providers.by_name.get(away.provider)
+    if provider is None or provider.issuer.namespace != away.namespace or not await visit.is_first_use(away.state):
+        raise out_of_date("the state was used before, or its issuer has changed")
+    issuer, sign_in = provider.issuer, _sign_in_of(provider.issuer)
+
+    # RFC 9700 §4.4.2: or else one provider could have another's code sent to it.
+    may_be_anothers = len(offered(visit.revision)) > 1 and not sign_in.own_callback
+    needs_iss = may_be_anothers or (await provider.discovery()).authorization_response_iss_parameter_supported
+    if own_callback != (issuer.name if sign_in.own_callback else None):
+        raise _failed(f"the answer for issuer {issuer.name} came to another's callback")
+    if form.get("iss", None if needs_iss else issuer.entry.url) != issuer.entry.url:
+        hint = "; if it sends none, set own_callback for it" if may_be_anothers else ""
+        raise _failed(f"the answer lacks the iss of issuer {issuer.name}{hint}")
+    if "error" in form or "code" not in form:
+        return away.asked, None
+
+    try:
+        callback = callback_url(visit.authority.issuer, issuer.name, sign_in)
+        id_token = await provider.redeem(sign_in, form["code"], away.verifier, callback)
+    except GatewayError as error:
+        raise _failed(f"issuer {issuer.name}: {error}") from None
+    keys = await provider.keys_for(id_token)
+    return away.asked, issuer.read_id_token(id_token, keys, sign_in.client_id, away.nonce, visit.now)
+
+
+def _sign_in_of(issuer: Issuer) -> SignIn:
+    if issuer.entry.sign_in is None:
+        raise out_of_date(f"issuer {issuer.name} is no longer for signing in")
+    return issuer.entry.sign_in
+
+
+def _failed(cause: str) -> OAuthError:
+    return OAuthError("invalid_grant", "Your identity provider's answer could not be accepted.", cause=cause)

@@ -1,0 +1,170 @@
+"""Outside identity providers: their endpoints and keys, fetched from where trust.toml says and nowhere else."""
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from a2a_gateway.cards import CardError
+from a2a_gateway.config.callers import SignIn
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.urls import checked_url, is_exposed
+from a2a_gateway.errors import GatewayError, Reason, Refusal
+from a2a_gateway.identity.outsiders import Issuer
+from a2a_gateway.jose.jws import SignatureError, unverified_jwt_header
+from a2a_gateway.jose.keys import KeyFormatError, PublicKey
+from a2a_gateway.text import printable, quoted
+from a2a_gateway.upstream.card_fetch import CardUnreachable, Fetcher, read_key_set
+from a2a_gateway.upstream.credentials import request_token
+from a2a_gateway.upstream.refreshing import Fetches, Refresher
+
+log = logging.getLogger(__name__)
+
+
+class Discovery(msgspec.Struct):
+    issuer: str
+    jwks_uri: str
+    authorization_endpoint: str = ""
+    token_endpoint: str = ""
+    authorization_response_iss_parameter_supported: bool = False
+
+
+class _SignedIn(msgspec.Struct):
+    id_token: str
+
+
+class Provider:
+    def __init__(
+        self, issuer: Issuer, home: Path, session: aiohttp.ClientSession, limits: Limits, fetches: Fetches
+    ) -> None:
+        self.issuer, self._home, self._session, self._limits = issuer, home, session, limits
+        self.refresher = Refresher(self._refresh, fetches)
+        self.problem: str | None = None
+        self._discovery: Discovery | None = None
+        self._keys: Sequence[PublicKey] = ()
+        self._keys_expire_at, self._asked_at = 0.0, float("-inf")
+
+    @property
+    def keys(self) -> list[PublicKey]:
+        now = time.time()
+        keys = self.issuer.keys or (self._keys if now < self._keys_expire_at else ())
+        return [key for key in keys if key.expires_at is None or now < key.expires_at]
+
+    async def keys_for(self, token: str) -> list[PublicKey]:
+        """A key id that is new may be the provider's next key, or a stranger's invention."""
+        try:
+            kid = unverified_jwt_header(token).get("kid")
+        except SignatureError:
+            kid = None
+        if not self.issuer.keys and not any(kid in (None, key.kid) or key.kid is None for key in self.keys):
+            await self._ask_again()
+        if keys := self.keys:
+            return keys
+        raise self._unavailable()
+
+    async def discovery(self) -> Discovery:
+        if self._discovery is None:
+            await self._ask_again()
+        if self._discovery is None:
+            raise self._unavailable()
+        return self._discovery
+
+    async def redeem(self, sign_in: SignIn, code: str, verifier: str, callback: str) -> str:
+        """The ID token, not yet verified."""
+        form = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier, "redirect_uri": callback}
+        url = (await self.discovery()).token_endpoint
+        return (await request_token(self._fetcher(), url, form, sign_in, self._home, _SignedIn)).id_token
+
+    async def _ask_again(self) -> None:
+        if time.monotonic() >= self._asked_at + self._limits.issuer_retry_seconds:
+            self._asked_at = time.monotonic()
+            self.refresher.begin_if_older(0)
+        await self.refresher.settle()
+
+    async def fetch(self) -> None:
+        """Being down leaves the earlier keys, up to their maximum age. Serving anything else replaces them."""
+        entry, problem = self.issuer.entry, None
+        if entry.sign_in or not (entry.keys or entry.keys_url):
+            try:
+                self._discovery = await self._discover()
+            except GatewayError as error:
+                problem = str(error)
+        if not entry.keys and (url := entry.keys_url or (self._discovery and self._discovery.jwks_uri)):
+            try:
+                self._keys = read_key_set((await self._fetcher().get(url, None, "key set")).body)
+                self._keys_expire_at = time.time() + self._limits.card_max_age_seconds
+            except CardUnreachable as error:
+                problem = str(error)
+            except (CardError, KeyFormatError) as error:
+                self._keys, problem = (), f"the key set at {printable(url)} is unusable: {error}"
+        self.problem = problem
+
+    async def _refresh(self) -> None:
+        earlier = self.problem
+        await self.fetch()
+        if self.problem not in (None, earlier):
+            log.warning("issuer %s: %s", self.issuer.name, self.problem)
+
+    async def _discover(self) -> Discovery:
+        entry = self.issuer.entry
+        url = entry.url.rstrip("/") + "/.well-known/openid-configuration"
+        document = await self._fetcher().get(url, None, "discovery document")
+        try:
+            found = msgspec.json.decode(document.body, type=Discovery)
+            used = [found.jwks_uri, *([found.authorization_endpoint, found.token_endpoint] if entry.sign_in else [])]
+            is_in_the_clear = any(is_exposed(checked_url(each)) for each in used)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            raise GatewayError(f"{url} is not a discovery document with the endpoints that are needed") from None
+        if found.issuer != entry.url:
+            raise GatewayError(f"{url} names the issuer {quoted(found.issuer, 200)}, and the entry's url must be that")
+        if is_in_the_clear and not entry.allow_http:
+            raise GatewayError(f"{url} names an endpoint on plain HTTP, which needs allow_http")
+        return found
+
+    def _fetcher(self) -> Fetcher:
+        ca_file = self.issuer.entry.ca_file
+        try:
+            tls = ssl.create_default_context(cafile=self._home / ca_file) if ca_file else True
+        except (OSError, ValueError):
+            raise CardUnreachable(f"its ca_file {quoted(ca_file or '', 200)} is not readable PEM") from None
+        return Fetcher(self._session, self._limits, tls)
+
+    def _unavailable(self) -> Refusal:
+        cause = f"issuer {self.issuer.name}: {self.problem or 'its keys have expired'}"
+        return Refusal(
+            Reason.ISSUER_UNAVAILABLE, "The identity provider cannot be reached.", cause=cause, retry_after=5
+        )
+
+
+class Providers:
+    def __init__(self, home: Path, session: aiohttp.ClientSession, limits: Limits, fetches: Fetches) -> None:
+        self._home, self._session, self._limits, self._fetches = home, session, limits, fetches
+        self.by_name: dict[str, Provider] = {}
+        self.by_url: dict[str, Provider] = {}
+
+    def register(self, issuers: Iterable[Issuer]) -> None:
+        earlier, self.by_name = self.by_name, {}
+        for issuer in issuers:
+            provider = earlier.get(issuer.name)
+            if provider is None or provider.issuer != issuer:
+                provider = Provider(issuer, self._home, self._session, self._limits, self._fetches)
+            self.by_name[issuer.name] = provider
+            provider.refresher.begin()
+        self.by_url = {provider.issuer.entry.url: provider for provider in self.by_name.values()}
+
+    async def refresh_due(self) -> None:
+        for provider in self.by_name.values():
+            provider.refresher.begin_if_older(self._limits.card_refresh_seconds)
+
+    async def problems(self) -> list[dict[str, Any]]:
+        providers = list(self.by_name.values())
+        await asyncio.gather(*(provider.refresher.settle() for provider in providers))
+        return [
+            {"kind": "issuer", "name": each.issuer.name, "problem": each.problem} for each in providers if each.problem
+        ]

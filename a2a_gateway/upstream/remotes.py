@@ -1,0 +1,37 @@
+"""All that a revision has the gateway fetch from others."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+
+from a2a_gateway.identity.clients import Client
+from a2a_gateway.identity.outsiders import Issuer
+from a2a_gateway.upstream.admission import Agent
+from a2a_gateway.upstream.card_fetch import Fetcher
+from a2a_gateway.upstream.card_watch import Registry
+from a2a_gateway.upstream.client_cards import ClientCards
+from a2a_gateway.upstream.directory import Directory
+from a2a_gateway.upstream.providers import Providers
+from a2a_gateway.upstream.refreshing import Fetches
+
+
+class Remotes:
+    def __init__(self, home: Path, session: aiohttp.ClientSession, registry: Registry) -> None:
+        self.fetches = Fetches()
+        self.directory = Directory(home, session, registry, self.fetches)
+        self.client_cards = ClientCards(Fetcher(session, registry.limits), self.fetches)
+        self.providers = Providers(home, session, registry.limits, self.fetches)
+
+    def register(self, agents: Iterable[Agent], clients: Iterable[Client], issuers: Iterable[Issuer]) -> None:
+        self.directory.register(agents)
+        self.client_cards.register(clients)
+        self.providers.register(issuers)
+
+    async def refresh_due(self) -> None:
+        for each in (self.directory, self.client_cards, self.providers):
+            await each.refresh_due()
+
+    async def caller_problems(self) -> list[dict[str, Any]]:
+        return [*await self.client_cards.problems(), *await self.providers.problems()]
