@@ -1,10 +1,12 @@
 import uuid
 
 import pytest
+import requests
 from hypothesis import settings
 
 from tests.harness.agents import ScriptedAgent, SdkAgent, Webhook
 from tests.harness.gateway import Gateway
+from tests.harness.oauth import Browser, ScriptedIssuer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -32,6 +34,7 @@ def stopped(tmp_path):
 def gateway(tmp_path_factory):
     """One running gateway for tests that only add to it."""
     limits = {"message_bytes": 2_000_000, "json_values": 50_000, "anonymous_records_per_minute": 10_000}
+    limits["failed_logins_per_minute"] = 10_000
     with Gateway(tmp_path_factory.mktemp("home"), limits=limits) as gateway:
         gateway.write_rules(USERS_MAY_DO_ANYTHING, "users")
         yield gateway.start()
@@ -83,3 +86,22 @@ def webhook():
 def place():
     """A record's address, in a collection that no other test uses."""
     return {"collection": f"notes-{uuid.uuid4().hex[:8]}", "key": "k"}
+
+
+@pytest.fixture
+def issuer():
+    with ScriptedIssuer() as provider:
+        yield provider
+
+
+@pytest.fixture
+def browser(gateway):
+    with Browser(gateway) as opened:
+        yield opened
+
+
+@pytest.fixture
+def session():
+    with requests.Session() as opened:
+        opened.trust_env = False
+        yield opened

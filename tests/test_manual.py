@@ -13,7 +13,8 @@ import pytest
 
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.toml_file import parse_toml
-from a2a_gateway.gate.revision import ACTIONS, build_revision
+from a2a_gateway.gate.revision import ACTIONS
+from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.policy.engine import Policy
 from docs.generate import generated_files
 from tests.harness.agents import SdkAgent, plain_card
@@ -62,6 +63,7 @@ def test_the_middleware_example_works(gateway, tmp_path):
 def test_the_toml_examples_are_valid():
     assert len(build_revision({"policy/trust.toml": blocks("docs/store.md", "toml")[0]}).schemas.validators) == 2
     assert parse_toml("gateway.toml", blocks("docs/operations.md", "toml")[0], Settings).tls
+    assert parse_toml("gateway.toml", blocks("docs/tokens.md", "toml")[0], Settings).takes_certificates
 
 
 def test_the_readmes_rule_lets_the_manuals_client_in(stopped):
@@ -74,6 +76,10 @@ def test_the_readmes_rule_lets_the_manuals_client_in(stopped):
         stopped.apply_rules(blocks("README.md", "cedar")[0])
         client = [sys.executable, "-c", blocks("docs/calling.md", "python")[0]]
         run(client, stopped.home, GATEWAY=stopped.url, A2A_GATEWAY_CLIENT_SECRET=caller.secret)
+        [ten_lines] = blocks("README.md", "python")
+        helper = [sys.executable, "-c", ten_lines.replace("http://127.0.0.1:8480", stopped.url)]
+        assert "echo: What" in run(helper, stopped.home, A2A_GATEWAY_CLIENT_SECRET=caller.secret)
+        assert len(list(filter(None, ten_lines.splitlines()))) == 10
     found = caller.skill("records.get", collection="quotes", key="widget")
     assert found["value"] == "echo: What does a widget cost?"
 

@@ -21,7 +21,9 @@ def test_the_demo_tells_its_story_on_one_screen_and_its_suggestions_work():
 
     verdicts = re.findall(r"^  (\w+) ", story, re.MULTILINE)
     assert verdicts[:7] == ["admitted", "refused", "refused", "refused", "allowed", "allowed", "allowed"]
-    assert verdicts[7:] == ["deny", "deny", "allow", "allow", "allow"]
+    assert verdicts[7:10] == ["allowed", "cut", "cut"]
+    assert "by buyer for planner for sales-bot" in story
+    assert verdicts[10:] == ["deny", "deny", "allow", "allow", "allow"]
     assert len(story.splitlines()) <= 30
     assert tried.returncode == 0, tried.stderr
     assert "A gadget costs 30 EUR." in tried.stdout

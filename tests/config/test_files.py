@@ -3,7 +3,7 @@ import pytest
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.errors import ConfigError
-from a2a_gateway.gate.revision import build_revision
+from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.jose.keys import generate_pem
 
 UID, HASH = f'uid = "{"a" * 32}"\n', f'"sha256:{"0" * 64}"\n'

@@ -3,11 +3,14 @@ import json
 import random
 import socket
 import time
+from types import SimpleNamespace
 
 import pytest
 from starlette.requests import Request
 
+from a2a_gateway.config.settings import Settings
 from a2a_gateway.edge.admin import AdminExchange
+from a2a_gateway.edge.peer import Peers
 from a2a_gateway.store.export import Export
 from tests.harness.agents import task, working_for_ever
 from tests.harness.gateway import envelope, message, wait_until
@@ -104,7 +107,9 @@ def test_a_download_ends_with_its_last_bytes_so_the_next_request_is_not_taken_fo
 
     messages, content = [], random.Random(size).randbytes(size)
     (tmp_path / "export").write_bytes(content)
-    exchange = AdminExchange(None, Request({"type": "http", "headers": []}, receive), send)
+    exchange = AdminExchange(
+        SimpleNamespace(peers=Peers(Settings())), Request({"type": "http", "headers": []}, receive), send
+    )
     asyncio.run(exchange.send_reply(Export((tmp_path / "export").open("rb"), 1)))
     *earlier, last = messages[1:]
     assert b"".join(each["body"] for each in messages[1:]) == content

@@ -21,7 +21,8 @@ from tests.harness.gateway import envelope, message, reason_of, result_of, wait_
 OUTSIDE_THE_GATE = {
     "/healthz",
     "/readyz",
-    "/oauth/token",
+    *(f"/oauth/{name}" for name in ("token", "revoke", "introspect", "authorize", "sign-in", "callback")),
+    "/oauth/callback/{provider}",
     "/.well-known/jwks.json",
     "/.well-known/oauth-authorization-server",
     "/.well-known/oauth-protected-resource",
@@ -39,7 +40,7 @@ def test_every_route_passes_the_gate_but_for_health_oauth_keys_and_metadata(stop
 
     answers = [
         (path, gateway.http.request(method, path))
-        for path in {re.sub(r"\{.*?\}", "store", route.path) for route in routes} - OUTSIDE_THE_GATE
+        for path in {re.sub(r"\{.*?\}", "store", route.path) for route in routes if route.path not in OUTSIDE_THE_GATE}
         for method in ("GET", "POST", "DELETE")
     ]
     recorded = {record["id"] for record in gateway.audit()}

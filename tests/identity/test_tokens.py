@@ -1,54 +1,70 @@
+import time
+
 import jwt
 import pytest
 
-from a2a_gateway.config.trust import ClientEntry
-from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.identity.clients import Client, hash_secret
-from a2a_gateway.identity.tokens import AccessTokens
+from a2a_gateway.config.home import Home
+from a2a_gateway.config.keyring import read_generations
 from a2a_gateway.jose.jws import sign_jwt, unverified_claims
 from a2a_gateway.jose.keys import generate_pem, load_private_key
+from tests.harness.gateway import reason_of
+from tests.harness.oauth import listing
 
-NOW, ISSUER = 1_800_000_000, "https://gateway.example"
-TOKENS = AccessTokens(ISSUER, load_private_key(generate_pem()), 600, "epoch")
-CLIENT = Client("bot", ClientEntry(uid="a" * 32, secret_hash=hash_secret("s")))
-CLAIMS = unverified_claims(TOKENS.issue(CLIENT.as_principal(["read", "write"], "client_secret_post"), ISSUER, NOW))
-
-
-def token(typ="at+jwt", key=TOKENS.key, **changes):
-    return sign_jwt({name: value for name, value in (CLAIMS | changes).items() if value is not None}, key, typ)
+NOW = int(time.time())
 
 
-def verify(candidate):
-    return TOKENS.verify(candidate, {"bot": CLIENT}, "pricing", NOW)
+@pytest.fixture
+def forge(gateway, alice):
+    """Alice's token with changes, signed by the gateway's own key."""
+    own = read_generations(Home(gateway.home), "token").private[-1]
+
+    def token(typ="at+jwt", key=own, **changes):
+        claims = unverified_claims(alice.with_token().token) | changes
+        return sign_jwt({name: value for name, value in claims.items() if value is not None}, key, typ)
+
+    return token
 
 
-def test_a_token_gives_no_scope_that_the_client_has_since_lost():
-    principal = verify(token(scope="read admin", aud=f"{ISSUER}/agents/pricing"))
-    assert (principal.name, principal.uid, principal.scopes) == ("bot", "a" * 32, {"read"})
+def test_a_token_from_before_an_upgrade_works_with_no_scope_that_its_client_lacks(gateway, forge):
+    token = forge(identity=None, principal=None, scope="read admin")
+    assert listing(gateway, token).status_code == 200
+    status = gateway.http.get("/admin/v1/status", headers={"Authorization": f"Bearer {token}"})
+    assert reason_of(status) == "INSUFFICIENT_SCOPE"
 
 
 @pytest.mark.parametrize(
-    ("candidate", "cause"),
+    ("changes", "cause"),
     [
-        (token(exp=NOW), "expired"),
-        (token(exp=None), "not a token"),
-        (token(exp="never"), "not a token"),
-        (token(nbf=NOW + 100), "not valid yet"),
-        (token(iss="https://other.example"), "issuer"),
-        (token(aud=None), "not a token"),
-        (token(aud=f"{ISSUER}.evil.example"), "audience"),
-        (token(aud=f"{ISSUER}/agents/pricing2"), "audience"),
-        (token(typ="JWT"), "type"),
-        (token(epoch="earlier"), "epoch"),
-        (token(sub="b" * 32), "removed"),
-        (token(key=load_private_key(generate_pem(), kid=TOKENS.key.kid)), "not a token"),
-        (jwt.encode(CLAIMS, None, "none", {"typ": "at+jwt"}), "not a token"),
-        (jwt.encode(CLAIMS, "s" * 32, "HS256", {"typ": "at+jwt"}), "not a token"),
+        ({"exp": NOW}, "expired"),
+        ({"exp": None}, "not a token"),
+        ({"exp": "never"}, "not a token"),
+        ({"nbf": NOW + 10_000}, "not valid yet"),
+        ({"iss": "https://other.example"}, "issuer"),
+        ({"aud": None}, "not a token"),
+        ({"aud": "{url}.evil.example"}, "audience"),
+        ({"aud": "{url}/agents/echo"}, "audience"),
+        ({"typ": "JWT"}, "type"),
+        ({"epoch": "earlier"}, "epoch"),
+        ({"identity": None, "sub": "b" * 32}, "removed"),
+        ({"key": load_private_key(generate_pem())}, "not a token"),
     ],
-    ids=range(14),
 )
-def test_a_token_with_one_fault_is_refused(candidate, cause):
-    with pytest.raises(Refusal) as refused:
-        verify(candidate)
-    assert refused.value.reason is Reason.INVALID_TOKEN
-    assert cause in refused.value.cause
+def test_a_token_with_one_fault_is_refused(gateway, forge, changes, cause):
+    assert listing(gateway, forge()).status_code == 200
+    changes = {
+        name: value.format(url=gateway.url) if name == "aud" and value else value for name, value in changes.items()
+    }
+    response = listing(gateway, forge(**changes))
+    assert reason_of(response) == "INVALID_TOKEN"
+    assert cause in gateway.record_of(response)["cause"]
+
+
+def test_no_other_algorithm_and_no_other_key_of_the_gateways_makes_a_token(gateway, alice, forge):
+    claims, header = unverified_claims(alice.token), {"typ": "at+jwt"}
+    others = [read_generations(Home(gateway.home), purpose).private[0] for purpose in ("card", "upstream", "audit")]
+    for token in (
+        jwt.encode(claims, None, "none", header),
+        jwt.encode(claims, "s" * 32, "HS256", header),
+        *(forge(key=key) for key in others),
+    ):
+        assert reason_of(listing(gateway, token)) == "INVALID_TOKEN"

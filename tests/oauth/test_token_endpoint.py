@@ -1,26 +1,9 @@
-import time
-import uuid
-
 import jwt
 import pytest
 
 from a2a_gateway.jose.keys import generate_pem
 from tests.harness.gateway import reason_of
-
-GRANT = {"grant_type": "client_credentials"}
-PEM = generate_pem()
-
-
-def register_with_key(gateway):
-    (gateway.home / "client.pem").write_bytes(PEM)
-    return gateway.add_client("--key", gateway.home / "client.pem")
-
-
-def assertion_form(client, key=PEM, header=None, **changes):
-    claims = {"iss": client.name, "sub": client.name, "aud": client.gateway.url, "exp": int(time.time()) + 60}
-    claims = {k: v for k, v in (claims | {"jti": str(uuid.uuid4())} | changes).items() if v is not None}
-    kind = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
-    return GRANT | {"client_assertion_type": kind, "client_assertion": jwt.encode(claims, key, "ES256", header)}
+from tests.harness.oauth import GRANT, assertion_form, register_with_key
 
 
 @pytest.fixture(scope="module")
@@ -154,3 +137,24 @@ def test_the_token_endpoint_is_an_audience_only_by_the_setting_that_the_refusal_
     assert (
         gateway.http.post("/oauth/token", data=assertion_form(client, aud=[gateway.url, endpoint])).status_code == 401
     )
+
+
+def test_in_strict_an_assertions_audience_is_never_a_list(gateway, keyed, stopped):
+    assert gateway.http.post("/oauth/token", data=assertion_form(keyed, aud=[gateway.url])).status_code == 200
+    client = register_with_key(stopped)
+    stopped.configure(oauth={"strict": True})
+    assert stopped.start().http.post("/oauth/token", data=assertion_form(client)).status_code == 200
+    assert "strict" in stopped.http.post("/oauth/token", data=assertion_form(client, aud=[stopped.url])).text
+
+
+def test_failed_logins_from_an_address_get_429_and_good_ones_from_it_are_served(stopped):
+    client = stopped.add_client()
+    stopped.configure(limits={"failed_logins_per_minute": 3})
+    stopped.start()
+    answers = [stopped.http.post("/oauth/token", data=GRANT, auth=(client.name, "wrong")) for _ in range(5)]
+    assert [each.status_code for each in answers] == [401, 401, 401, 429, 429]
+    assert (0 < int(answers[-1].headers["Retry-After"]) <= 20, "failed_logins_per_minute" in answers[-1].text) == (
+        True,
+        True,
+    )
+    assert client.ask_for_token().status_code == 200

@@ -4,7 +4,7 @@ from a2a_gateway.errors import ConfigError
 from a2a_gateway.gate.revision import ACTIONS
 from a2a_gateway.identity.principal import ANONYMOUS
 from a2a_gateway.policy.engine import Policy, Verdict
-from a2a_gateway.policy.vocabulary import GATEWAY, Demand, Entity, agent_entity, store_entity
+from a2a_gateway.policy.vocabulary import GATEWAY, Circumstances, Demand, Entity, agent_entity, store_entity
 
 SALES = Entity("Client", "bot", {"project": "p"}, (Entity("Group", "sales"),))
 PRICING, NOTES = agent_entity("pricing", signed=True), store_entity("Collection", "p", "notes")
@@ -15,7 +15,7 @@ ALLOW_ALL = '@id("all") permit (principal, action, resource);\n'
 def decide(rules, action, resource, principal=SALES):
     [named] = [candidate for candidate in ACTIONS if candidate.name == action]
     policy = Policy({"a.cedar": rules}, ACTIONS)
-    return policy.decide(principal, Demand(named, resource), auth_method="private_key_jwt", now=NOON)
+    return policy.decide(principal, Demand(named, resource), Circumstances("private_key_jwt"), NOON)
 
 
 def test_without_a_rule_nothing_is_allowed():

@@ -9,8 +9,10 @@ import pytest
 from a2a_gateway.audit.stopped import verify_stopped_log
 from a2a_gateway.blueprint import BLUEPRINT
 from a2a_gateway.errors import GatewayError, StoreDamaged
+from a2a_gateway.gate.bans import LockRow, RevokedRow
 from a2a_gateway.gate.state import OwnerRow
 from a2a_gateway.jose.keys import load_public_keys
+from a2a_gateway.oauth.consents import GrantRow
 from a2a_gateway.skills.leases import LeaseRow
 from a2a_gateway.skills.records import RecordRow
 from a2a_gateway.store.blueprint import Migration
@@ -138,6 +140,8 @@ def test_a_store_of_format_2_opens_whole_from_each_of_its_parts(tmp_path, lost):
     ]
     assert ([row.name for row in rows(PushConfigRow)], rows(RecordRow)[0].value) == (["kept"], b'"hello"')
     assert [row.state for row in rows(OwnerRow) if row.kind == "task"] == ["TASK_STATE_WORKING"]
+    assert ([(row.target, row.until) for row in rows(LockRow)], len(rows(RevokedRow))) == ([("client:locked", None)], 1)
+    assert [row.read_terms().person.auth_method for row in rows(GrantRow)] == ["link", "link"]
     assert audit_problems(store) == []
 
 
