@@ -12,7 +12,7 @@ from starlette.websockets import WebSocketClose
 
 from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS, UPSTREAM_TOKEN_TYPE, upstream_audience
 from a2a_gateway.jose.jws import SignatureError, verify_jwt
-from a2a_gateway.jose.keys import PublicKey
+from a2a_gateway.jose.keys import PublicKey, keys_for
 
 __all__ = ["GatewayOnly"]
 
@@ -33,7 +33,7 @@ class GatewayOnly:
         keys: Sequence[PublicKey],
         public_paths: Collection[str] = ("/.well-known/agent-card.json",),
     ) -> None:
-        self._app, self._keys, self._public_paths = app, keys, frozenset(public_paths)
+        self._app, self._keys, self._public_paths = app, keys_for("upstream", keys), frozenset(public_paths)
         self._expected = {"iss": gateway.rstrip("/"), "aud": upstream_audience(agent)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -85,3 +85,20 @@ def test_credentials_go_only_to_the_gateway_and_never_in_the_clear(gateway, alic
     assert not {"authorization", "dpop"} & set(webhook.posts[0].headers)
     with pytest.raises(ValueError, match="unencrypted"):
         GatewayAuth("http://gateway.example", client_id="alice", secret="s")
+
+
+def test_a_renewal_that_is_put_off_does_not_fail_a_call(stopped):
+    async def run():
+        async with httpx.AsyncClient(
+            auth=GatewayAuth(stopped.url, client_id=client.name, secret=client.secret), trust_env=False
+        ) as http:
+            first = await http.get(f"{stopped.url}/agents")
+            await asyncio.sleep(3.1)
+            while client.ask_for_token().is_success:
+                pass
+            return first.status_code, (await http.get(f"{stopped.url}/agents")).status_code
+
+    client = stopped.add_client("--rate", "1")
+    stopped.configure(limits={"access_token_seconds": 6})
+    stopped.start()
+    assert asyncio.run(run()) == (200, 200)

@@ -45,6 +45,7 @@ def recover(context: typer.Context, json: Json = False) -> None:
 async def _unlock(home: Home, revision: Revision) -> list[str]:
     uid = revision.clients[ADMIN_CLIENT].entry.uid
     names = {name for login in revision.admin_logins() if login.uid == uid for name in login.lock_names}
+    names.add(f"key:{read_generations(home, 'token').private[-1].kid}")
     async with open_store(rebuilder_for(home, home.read_settings().store)) as store:
         locks = [row for row in (await Bans.load(store)).locks if names & {row.target, row.alias}]
         details: dict[str, Any] = {"locks_removed": [row.target for row in locks]}

@@ -69,6 +69,8 @@ def rotate(
             replace_admin_key(home, edit)
         elif key or cert or entry.secret_hash:
             credential, secret = new_credential(home, key, cert)
+            if credential == entry.model_dump(include=set(entry.kinds)):
+                raise GatewayError("that is the credential that it has already")
             edit.update("client", name, credential | {kind: None for kind in entry.kinds if kind not in credential})
             edit.save()
         else:

@@ -71,7 +71,7 @@ def rotate(context: typer.Context, purpose: Purpose, json: Json = False) -> None
 def retire(
     context: typer.Context,
     which: Annotated[str, typer.Argument(metavar="KID|PURPOSE", help="A key, or the oldest one of a purpose.")],
-    now: Annotated[bool, typer.Option("--now", help="Even if tokens that it signed are still in use.")] = False,
+    now: Annotated[bool, typer.Option("--now", help="It was stolen: end all that was done with its tokens.")] = False,
     json: Json = False,
 ) -> None:
     """Delete a private key. What it signed stops working, but for audit checkpoints: that public key is kept."""
@@ -84,13 +84,17 @@ def retire(
         peers, facts = [each for each in keys if each.purpose == key.purpose], key.facts | {"state": "retired"}
         if peers == [key]:
             raise GatewayError(f"it is the only {key.purpose} key; run `a2a-gateway key rotate {key.purpose}` first")
+        if key.purpose == "token" and key is peers[-1]:
+            raise GatewayError("that key signs the tokens; run `a2a-gateway key rotate token` first")
         if key.purpose == "token" and not now:
-            _require_tokens_expired(home, peers[peers.index(key) + 1 :])
+            _require_tokens_expired(home, peers[peers.index(key) + 1])
         if key.purpose == "audit":
             replace_file(key.path.with_suffix(".pub"), msgspec.json.encode(key.public.as_jwk()))
         key.path.unlink()
         sync_path(key.path.parent)
         _reload_if_running(home)
+        if now and key.purpose in ("token", "upstream"):
+            _lock(home, f"key:{key.public.kid}")
     output.show_json(facts) if json else output.show(f"Retired the {key.purpose} key {key.public.kid}.")
 
 
@@ -108,11 +112,18 @@ def _keys(home: Home) -> list[_Key]:
     return keys
 
 
-def _require_tokens_expired(home: Home, successors: list[_Key]) -> None:
-    last_signed = successors[0].path.stat().st_mtime if successors else time.time()
-    left = last_signed + home.read_settings().limits.access_token_seconds - time.time()
+def _require_tokens_expired(home: Home, successor: _Key) -> None:
+    left = successor.path.stat().st_mtime + home.read_settings().limits.access_token_seconds - time.time()
     if left > 0:
         raise GatewayError(f"tokens that it signed may be in use for {left:.0f} more seconds; wait, or pass --now")
+
+
+def _lock(home: Home, target: str) -> None:
+    """Streams and push configs outlast tokens, and so the key that signed those."""
+    if (session := Session(home)).is_running:
+        session.admin("POST", "locks/add", json={"target": target, "reason": "retired with --now"})
+    else:
+        output.say(f"To end the push configs made with its tokens too, run `a2a-gateway lock add {target}` later.")
 
 
 def _reload_if_running(home: Home) -> None:

@@ -153,9 +153,11 @@ def apply_if_running(home: Home, admin: Login | None = None) -> None:
     try:
         applied = session.admin("POST", "policy/apply")
     except GatewayError:
-        output.say(f"The change is saved in {TRUST_FILE} but NOT in force. Run `a2a-gateway policy apply`.")
+        remedy = "Send the gateway SIGHUP" if admin else "Run `a2a-gateway policy apply`"  # It lacks a new admin key.
+        output.say(f"The change is saved in {TRUST_FILE} but NOT in force. {remedy}.")
         raise
     output.say(f"Applied: revision {applied['revision']} is in force.")
+    output.warn_of_callers(applied["caller_problems"])
 
 
 def remove_entry(home: Home, kind: Kind, name: str) -> None:

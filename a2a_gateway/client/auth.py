@@ -19,6 +19,7 @@ from a2a_gateway.text import printable
 
 # Early, since an agent can act for its caller only as long as the caller's token lasts.
 _RENEW_AFTER = 0.5
+_RETRY_SECONDS = 5
 
 
 class LoginError(GatewayError):
@@ -40,6 +41,7 @@ class _Answer(msgspec.Struct):
 class _Held:
     token: str = field(repr=False)
     renew_at: float
+    expires_at: float
 
 
 class GatewayAuth(httpx.Auth):
@@ -106,7 +108,7 @@ class GatewayAuth(httpx.Auth):
             self._note_nonce(response := (yield request))
             challenge = response.headers.get("WWW-Authenticate", "") if response.status_code == 401 else ""
             if "invalid_token" in challenge and may_renew:
-                self._held = _Held(held.token, 0) if self._held is held else self._held
+                self._held = _Held(held.token, 0, 0) if self._held is held else self._held
             elif "use_dpop_nonce" not in challenge:
                 return
 
@@ -121,7 +123,11 @@ class GatewayAuth(httpx.Auth):
         with suppress(msgspec.DecodeError):
             answer = msgspec.json.decode(response.content, type=_Answer)
         if response.is_success and answer.access_token:
-            self._held = _Held(answer.access_token, asked_at + _RENEW_AFTER * answer.expires_in)
+            self._held = _Held(
+                answer.access_token, asked_at + _RENEW_AFTER * answer.expires_in, asked_at + answer.expires_in
+            )
+        elif response.status_code in (429, 503) and (held := self._held) and time.monotonic() < held.expires_at:
+            self._held = _Held(held.token, min(time.monotonic() + _RETRY_SECONDS, held.expires_at), held.expires_at)
         elif is_last_try or answer.error != "use_dpop_nonce":
             raise LoginError(answer.error, answer.error_description)
 

@@ -15,6 +15,7 @@ from a2a_gateway.cards.forms import known_fields
 from a2a_gateway.cards.publish import agent_url
 from a2a_gateway.client.auth import GatewayAuth
 from a2a_gateway.config.fields import checked_name
+from a2a_gateway.jose.keys import keys_for
 from a2a_gateway.text import quoted
 
 _TIMEOUT = httpx.Timeout(30, read=3600)  # The gateway bounds an agent's silence, and a call that does not stream waits.
@@ -55,7 +56,9 @@ async def connect(
         if card_keys is None:
             card_keys = load_public_keys(await _document(http, f"{auth.gateway}/.well-known/jwks.json"))
         url = agent_url(auth.gateway, agent)
-        trusted = verify_card(await _document(http, f"{url}.well-known/agent-card.json"), card_keys).card
+        trusted = verify_card(
+            await _document(http, f"{url}.well-known/agent-card.json"), keys_for("card", card_keys)
+        ).card
         card = ParseDict(known_fields(trusted), AgentCard())
         # The same key signs every agent's card.
         if {interface.url for interface in card.supported_interfaces} != {url}:

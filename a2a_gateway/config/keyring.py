@@ -6,12 +6,14 @@ import shlex
 import stat
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from a2a_gateway.config.home import Home
 from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.files import replace_file
 from a2a_gateway.jose.generations import Generations
 from a2a_gateway.jose.keys import (
+    PURPOSE_MEMBER,
     KeyFormatError,
     PrivateKey,
     PublicKey,
@@ -35,8 +37,10 @@ class Keyring:
     digest: bytes = field(repr=False)
 
     @property
-    def published(self) -> list[PublicKey]:
-        return [key for generations in self.signing.values() for key in generations.public]
+    def published(self) -> list[dict[str, Any]]:
+        return [
+            key.as_jwk() | {PURPOSE_MEMBER: purpose} for purpose, keys in self.signing.items() for key in keys.public
+        ]
 
     def follow(self, newer: "Keyring") -> None:
         for purpose, ours in self.signing.items():

@@ -36,6 +36,7 @@ class Limits(Section):
     open_streams: int = _limit(256, "Open streams of one client.")
     open_lists: int = _limit(8, "ListTasks calls of one client that are under way; each makes many to the agent.")
     failed_logins_per_minute: int = _limit(60, "From one address, or one IPv6 /64. Further failures get 429.")
+    sign_ins_per_minute: int = _limit(120, "Likewise, of returns from a provider, each of which costs a call to it.")
     anonymous_records_per_minute: int = _limit(30, "Anonymous requests with their own audit record.")
 
     request_seconds: float = _limit(

@@ -13,7 +13,7 @@ _LOOPBACK_PORT = re.compile(r"\A(http://(?:127\.0\.0\.1|\[::1\]|localhost)):[1-9
 
 def checked_redirect_uri(uri: str) -> str:
     found = _URI.fullmatch(uri)
-    if found is None or found[1] in _BROWSERS_OWN:
+    if found is None or found[1] in _BROWSERS_OWN or (found[1] not in ("http", "https") and re.search(r"[\[\]]", uri)):
         fix = 'write it like "https://app.example.com/callback", "http://127.0.0.1/callback" or "com.example.app:/done"'
         raise Mistake('not an ASCII URI without "#" and "*"', fix)
     if found[1] in ("http", "https") and is_exposed(checked_url(uri)):

@@ -29,7 +29,7 @@ def build_router(services: Services, authority: Authority) -> Router:
         return JSONResponse({"status": "ok"})
 
     async def public_keys(_: Request) -> Response:
-        return JSONResponse({"keys": [key.as_jwk() for key in services.admin.keys.ring.published]})
+        return JSONResponse({"keys": services.admin.keys.ring.published})
 
     routes = [
         Route("/agents/{name}/", Gated(services, RpcExchange)),

@@ -60,15 +60,14 @@ class Agents:
         return link
 
     def require_unlocked(self, agent: Agent) -> None:
-        route = self.directory.standing(agent.name).route
-        keys = (f"key:{name}" for name in (route.signer_names if route else ()))
+        keys = self.directory.standing(agent.name).lock_names
         self.callers.bans.require_unlocked((f"agent:{agent.name}", f"agent:{agent.entry.uid}", *keys), "this agent")
 
     def require_still_trusted(self, agent: Agent) -> None:
         """For what is under way already, which a card that is only out of reach does not stop."""
         self.require_unlocked(agent)
         standing = self.directory.standing(agent.name)
-        if standing.state in ("refused", "blocked"):
+        if standing.is_distrusted:
             raise Refusal(Reason.CARD_NOT_VERIFIED, "The agent's card is no longer accepted.", cause=standing.problem)
 
     def is_available(self, agent: Agent) -> bool:

@@ -78,12 +78,15 @@ class Bans:
             raise _revoked()
         self.require_unlocked(principal.lock_names, "this caller")
         if principal.card_problem:
-            message = "The client's Agent Card does not verify. An admin can see why."
+            message = "The Agent Card of this client, or of an actor, does not verify. An admin can see why."
             raise Refusal(Reason.CLIENT_CARD_NOT_VERIFIED, message, cause=principal.card_problem)
 
-    async def require_never_revoked(self, lineage: Collection[str]) -> None:
+    async def was_ever_revoked(self, lineage: Collection[str]) -> bool:
         """For what outlasts tokens, and so what memory holds."""
-        if any(await self._store.latest_of_each(RevokedRow, [(token_id,) for token_id in lineage])):
+        return any(await self._store.latest_of_each(RevokedRow, [(token_id,) for token_id in lineage]))
+
+    async def require_never_revoked(self, lineage: Collection[str]) -> None:
+        if await self.was_ever_revoked(lineage):
             raise _revoked()
 
     def revoke(self, token_id: str, until: float, changes: Transaction) -> None:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.gate.bans import Bans
@@ -38,6 +38,7 @@ class Presented:
 class Callers:
     def __init__(self, tokens: AccessTokens, bans: Bans, remotes: Remotes, state: SharedState, limits: Limits) -> None:
         self.tokens, self.bans, self.nonces = tokens, bans, Nonces()
+        self._directory = remotes.directory
         self._cards, self._providers, self._state, self._limits = remotes.client_cards, remotes.providers, state, limits
 
     async def authenticate(self, presented: Presented, agent_name: str | None) -> Token:
@@ -64,6 +65,8 @@ class Callers:
         """As `as_of`, once any card that does not verify has been looked for again."""
         for _, client in revision.roster.clients_in(identity):
             await self._cards.settle(client)
+        for agent in filter(None, (revision.agents_by_uid.get(party.agent) for party in identity.actors)):
+            await self._directory.judged(agent)
         return self.as_of(identity, revision, expires_at)
 
     def as_of(self, identity: Identity, revision: Revision, expires_at: int | None) -> Principal:
@@ -71,7 +74,14 @@ class Callers:
         for party, client in revision.roster.clients_in(identity) if expires_at else ():
             if party.credential and not client.has_credential(party.credential, time.time()):
                 raise no_longer_valid(f"the credential of client {client.name} was replaced")
-        return revision.roster.resolve(identity, self._cards.card_of, expires_at)
+        principal = revision.roster.resolve(identity, self._cards.card_of, expires_at)
+        for party in identity.actors:  # An agent acts for others only while its own card stands.
+            name = revision.agents_by_uid[party.agent].name
+            standing = self._directory.standing(name)
+            problem = f"the card of agent {name}: {standing.problem}" if standing.is_distrusted else None
+            names = principal.lock_names | standing.lock_names
+            principal = replace(principal, lock_names=names, card_problem=principal.card_problem or problem)
+        return principal
 
     def check_proof(self, evidence: Evidence, token: str | None) -> Proof:
         now = time.time()

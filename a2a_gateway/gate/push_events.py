@@ -56,8 +56,7 @@ class Dispatcher:
         while True:
             revision = self.in_force.revision
             if agent := revision.agents_by_uid.get(config.agent_uid):
-                with suppress(Refusal):  # So that its card has been judged, if its entry has just changed.
-                    await self.agents.directory.link(agent)
+                await self.agents.directory.judged(agent)
             owner = await _owner(self.agents, config, revision)
             if revision is self.in_force.revision:
                 self.agents.callers.bans.require_standing(owner)

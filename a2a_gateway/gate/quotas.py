@@ -41,9 +41,14 @@ class Quotas:
 
     async def count_failed_login(self, address: str) -> None:
         """Only failures are ever refused for it, so a flood shuts out nobody who shares its address."""
-        most = self._limits.failed_logins_per_minute
-        if wait := await self._state.spend(f"failures/{_network_of(address)}", most / 60, most):
-            raise _over("failed_logins_per_minute", most, wait, "address")
+        await self._spend_for(address, "failed_logins_per_minute", self._limits.failed_logins_per_minute)
+
+    async def count_sign_in(self, address: str) -> None:
+        await self._spend_for(address, "sign_ins_per_minute", self._limits.sign_ins_per_minute)
+
+    async def _spend_for(self, address: str, limit_name: str, most: int) -> None:
+        if wait := await self._state.spend(f"{limit_name}/{_network_of(address)}", most / 60, most):
+            raise _over(limit_name, most, wait, "address")
 
     def call_slot(self, principal: Principal, allowance: Allowance) -> AbstractAsyncContextManager[None]:
         if principal.is_anonymous:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 from a2a_gateway.config.callers import UserEntry
 from a2a_gateway.config.fields import STORE_AGENT
@@ -11,7 +12,7 @@ from a2a_gateway.config.home import PolicyFiles
 from a2a_gateway.errors import ConfigError, Problem, Reason, Refusal
 from a2a_gateway.identity.clients import Client
 from a2a_gateway.identity.outsiders import Issuer
-from a2a_gateway.identity.principal import DPOP, Identity, Party, Principal
+from a2a_gateway.identity.principal import DPOP, MTLS, Identity, Party, Principal
 from a2a_gateway.identity.roster import ClientCard, Roster
 from a2a_gateway.policy.engine import Policy, Verdict
 from a2a_gateway.policy.vocabulary import (
@@ -95,7 +96,7 @@ class Revision:
         return sorted(rules)
 
     def has_an_admin(self, locked_names: Set[str] = frozenset()) -> bool:
-        """Whether a client could apply the next revision. People need a link or a provider, so don't count."""
+        """Whether a client could apply the next revision. People, and clients with cards, depend on others."""
         return any(self.administers(login) and not login.lock_names & locked_names for login in self.admin_logins())
 
     def administers(self, principal: Principal) -> bool:
@@ -105,14 +106,14 @@ class Revision:
         """Each way in which a client with the scope could log in, by a credential that is not on its way out."""
         for client in self.clients.values():
             entry = client.entry
-            if "admin" in entry.scopes and not entry.public:
+            if "admin" in entry.scopes and not (entry.public or client.card):
                 credentials = [
                     *(key.names for key in client.current_keys),
                     *((each,) for each in entry.certificates or ()),
                 ]
-                for keys in credentials or [()]:
+                for keys, proof in product(credentials or [()], (DPOP, MTLS) if entry.certificates else (DPOP,)):
                     # The command line uses DPoP, as any client can.
-                    party = Party(uid=entry.uid, auth_method=client.auth_methods(0)[0], proof=DPOP, keys=keys)
+                    party = Party(uid=entry.uid, auth_method=client.auth_methods(0)[0], proof=proof, keys=keys)
                     yield self.roster.resolve(Identity(subject=party, scopes=("admin",)), lambda _: ClientCard())
 
     def require_an_admin(self, locked_names: Set[str] = frozenset()) -> None:

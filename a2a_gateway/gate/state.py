@@ -63,6 +63,7 @@ class SharedState:
         self._buckets: dict[str, tuple[float, float, float]] = {}
         """Each one's level, when that was, and when it will be full."""
         self._used: dict[bytes, float] = {}
+        self._kept: dict[str, tuple[bytes, float]] = {}
         self._slots: Counter[str] = Counter()
 
     async def spend(self, bucket: str, rate: float, burst: float) -> float:
@@ -83,8 +84,16 @@ class SharedState:
         self._used[key] = until
         return True
 
+    async def keep(self, name: str, content: bytes, until: float) -> None:
+        self._kept[name] = content, until
+
+    async def recall(self, name: str, *, and_forget: bool = False) -> bytes | None:
+        content, until = self._kept.pop(name, (None, 0)) if and_forget else self._kept.get(name, (None, 0))
+        return content if time.time() < until else None
+
     async def forget_old(self) -> None:
         now, moment = time.time(), time.monotonic()
+        self._kept = {name: kept for name, kept in self._kept.items() if kept[1] > now}
         self._used = {key: until for key, until in self._used.items() if until >= now}
         self._buckets = {name: bucket for name, bucket in self._buckets.items() if bucket[2] > moment}
 

@@ -18,6 +18,7 @@ from a2a_gateway.jose.keys import PublicKey
 
 _ACCESS_TYPES = ("jwt", "at+jwt", "application/at+jwt")
 _ID_TOKEN_CLAIMS = ("nonce", "at_hash", "c_hash", "events")
+_MOST_GROUPS = 200  # As many as Entra ID sends. Those that are mapped come first.
 _MAX_SUBJECT_CHARACTERS = 255  # OpenID Connect Core §2
 _Time = Annotated[float, msgspec.Meta(ge=0, le=2**53)]
 
@@ -51,6 +52,20 @@ class Issuer:
     def uid_of(self, outsider: str) -> str:
         return _digest(self.namespace, outsider)
 
+    def vouches_by(self, auth_method: str) -> bool:
+        return bool(self.entry.sign_in if auth_method == "oidc" else self.entry.audience)
+
+    def groups_of(self, party: Party) -> list[str]:
+        return sorted({self._our_groups[group] for group in party.groups if group in self._our_groups})
+
+    @cached_property
+    def _our_groups(self) -> dict[str, str]:
+        return {self._group_id(theirs): ours for theirs, ours in self.entry.groups.items()}
+
+    def _group_id(self, theirs: str) -> str:
+        """Groups that are not mapped are kept too, so that one can be mapped and locked later; hence short."""
+        return _digest(self.namespace, theirs)[:20]
+
     def read_access_token(self, text: str, keys: Sequence[PublicKey], audience: str) -> Token:
         """`audience` is the gateway's own, which the pinned one stands for."""
         header, payload, claims, signer = self._verify(text, keys)
@@ -59,7 +74,8 @@ class Issuer:
         # Keycloak and Cognito say in a claim what a token is for.
         purposes = str(payload.get("typ", "bearer")).lower(), payload.get("token_use", "access")
         is_for_access = purposes[0] in ("bearer", "dpop") and purposes[1] == "access"
-        is_id_token = any(name in payload for name in _ID_TOKEN_CLAIMS)
+        is_declared = "typ" in payload or "token_use" in payload or "at+" in str(header.get("typ")).lower()
+        is_id_token = not is_declared and any(name in payload for name in _ID_TOKEN_CLAIMS)
         is_assertion = payload.get("sub") == claims.iss
         if (
             str(header.get("typ", "jwt")).lower() not in _ACCESS_TYPES
@@ -118,6 +134,8 @@ class Issuer:
         if entry.groups and elsewhere.intersection(entry.group_claims):
             raise not_valid("its groups did not fit into it")
         groups = {value for claim in entry.group_claims for value in _values(payload, claim)}
+        if len(groups.intersection(entry.groups)) > _MOST_GROUPS:
+            raise not_valid(f"it is in more than {_MOST_GROUPS} groups that are mapped")
         projects = [value for value in _values(payload, entry.project_claim or "") if value in entry.projects]
         if entry.project_claim and len({entry.projects[value] for value in projects}) != 1:
             raise not_valid(f"its claim {entry.project_claim} does not map to one project")
@@ -127,7 +145,9 @@ class Issuer:
             credential=self.namespace,
             keys=signer.names,
             outsider=name,
-            groups=tuple(sorted(groups.intersection(entry.groups))),
+            groups=tuple(
+                map(self._group_id, sorted(groups, key=lambda group: (group not in entry.groups, group))[:_MOST_GROUPS])
+            ),
             project=projects[0] if projects else "",
         )
 

@@ -22,7 +22,7 @@ class Party(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     keys: tuple[str, ...] = ()
     """The ids of the keys and certificates that it was taken on."""
     outsider: str = ""
-    """Its name at an outside issuer. The next two are as that issuer gave them, and are mapped at each use."""
+    """Its name at an outside issuer. The next two are in that issuer's terms, and are mapped at each use."""
     groups: tuple[str, ...] = ()
     project: str = ""
     agent: str = ""

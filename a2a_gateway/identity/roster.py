@@ -62,11 +62,12 @@ class Roster:
         actors = [self._actor(party, card_of) for party in identity.actors]
         members = [subject, *consented, *actors]
         holder, proofs = members[-1], [party.proof for party in (identity.subject, *identity.actors)]
+        first_holder = members[len(consented)]
         circumstances = Circumstances(
             identity.subject.auth_method,
             # A right that needs a bound token is not passed on in an unbound one.
             BEARER if BEARER in proofs else identity.subject.proof,
-            holder.entity.id if holder.entity.type == "Client" else "",
+            first_holder.entity.id if first_holder.entity.type == "Client" else "",
             len(actors),
         )
         chain = (
@@ -118,13 +119,13 @@ class Roster:
 
     def _outsider(self, party: Party) -> _Member:
         issuer = self._issuers.get(party.uid)
-        if issuer is None or issuer.namespace != party.credential:
+        if issuer is None or issuer.namespace != party.credential or not issuer.vouches_by(party.auth_method):
             raise no_longer_valid("its issuer was removed or changed")
         entry = issuer.entry
         project = entry.projects.get(party.project) if entry.project_claim else entry.project
         if project is None:
             raise no_longer_valid(f"its project is not among the projects of issuer {issuer.name}")
-        groups = sorted({entry.groups[group] for group in party.groups if group in entry.groups})
+        groups = issuer.groups_of(party)
         entity = _entity("User", f"{issuer.name}/{party.outsider}", groups, project=project, issuer=issuer.name)
         uid = issuer.uid_of(party.outsider)
         return _Member(entity, uid, frozenset(entry.scopes), entry, _lock_names(entity, uid, party.keys))

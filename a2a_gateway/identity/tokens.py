@@ -18,7 +18,7 @@ UPSTREAM_TOKEN_TYPE = "a2a-gateway-upstream+jwt"  # noqa: S105
 CLOCK_SKEW_SECONDS = 30
 
 
-class Binding(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Binding(msgspec.Struct, frozen=True, omit_defaults=True):
     """A token's `cnf`: what must come with it."""
 
     jkt: str = ""
@@ -87,7 +87,7 @@ def naming_claims(principal: Principal) -> dict[str, Any]:
     claims: dict[str, Any] = {}
     for actor, party in zip(principal.actors, principal.identity.actors, strict=True):
         claims = {"act": {"sub": party.uid, "client_id": actor.entity.id} | claims}
-    client_id = principal.circumstances.client or principal.entity.id
+    client_id = claims["act"]["client_id"] if claims else principal.circumstances.client or principal.entity.id
     return {"sub": principal.subject_uid, "principal": str(principal.entity), "client_id": client_id} | claims
 
 

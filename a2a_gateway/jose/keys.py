@@ -1,6 +1,7 @@
 """Reading keys from JWKS, JWK or PEM, each tied to the algorithms that fit it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from a2a_gateway.text import decode_text, quoted
 
 Material = ECKey | RSAKey | OKPKey
 
+PURPOSE_MEMBER = "a2a_gateway_purpose"
 MIN_RSA_BITS = 2048  # RFC 7518 §3.3
 # The first of each is what we sign with. "EdDSA" is the name that the A2A SDKs understand.
 _ALGORITHMS = {"P-256": ("ES256",), "P-384": ("ES384",), "RSA": ("RS256", "PS256"), "Ed25519": ("EdDSA", "Ed25519")}
@@ -25,6 +27,7 @@ _SUPPORTED = "use an EC P-256, EC P-384, RSA or Ed25519 key"
 _KEY_CLASSES: dict[str, type[Material]] = {"EC": ECKey, "RSA": RSAKey, "OKP": OKPKey}
 _PUBLIC_MEMBERS = ("kty", "crv", "x", "y", "n", "e")
 _PRIVATE_MEMBERS = ("d", "p", "q", "dp", "dq", "qi")
+_MOST_OFFERED_CHARACTERS = {"n": 684, "e": 6}  # 4096 bits and 32, in base64.
 _PEM_BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END \1-----", re.DOTALL)
 
 
@@ -46,6 +49,8 @@ class PublicKey:
     _material: Material = field(repr=False, compare=False)
     expires_at: float | None = None
     """From a certificate, or a JWK's `exp`. It is for the caller, who has a clock, to look at."""
+    purpose: str | None = None
+    """What it is for, if it is from the gateway's own JWKS."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -81,7 +86,14 @@ def load_offered_key(jwk: Any) -> PublicKey:
     """A key that a stranger sent. Only its public members count, so it cannot choose its own id."""
     if not isinstance(jwk, dict) or any(name in jwk for name in (*_PRIVATE_MEMBERS, "k")):
         raise KeyFormatError("it is not a public JWK")
+    if any(len(str(jwk.get(name, ""))) > most for name, most in _MOST_OFFERED_CHARACTERS.items()):
+        raise KeyFormatError("verifying with it would be slow")
     return _from_jwk({name: jwk[name] for name in _PUBLIC_MEMBERS if name in jwk})
+
+
+def keys_for(purpose: str, keys: Iterable[PublicKey]) -> list[PublicKey]:
+    """The gateway publishes all of its keys in one set, and a leak of one must not stand in for another."""
+    return [key for key in keys if key.purpose in (None, purpose)]
 
 
 def holds_private_key(content: bytes | str) -> bool:
@@ -198,6 +210,7 @@ def _from_jwk(jwk: Any) -> PublicKey:
     if "alg" in jwk and jwk["alg"] not in _ALGORITHMS[family]:
         fitting = " or ".join(_ALGORITHMS[family])
         raise _UnusableKey(f"the key names the algorithm {quoted(jwk['alg'])}; it can be used with {fitting}")
+    purpose = str(jwk[PURPOSE_MEMBER]) if PURPOSE_MEMBER in jwk else None
     members = {name: jwk[name] for name in _PUBLIC_MEMBERS + _PRIVATE_MEMBERS if name in jwk}
     key_class = _KEY_CLASSES[jwk["kty"]]
     try:
@@ -206,7 +219,7 @@ def _from_jwk(jwk: Any) -> PublicKey:
         material = key_class(key_class.binding.import_from_dict(members), members)
     except (JoseError, ValueError, TypeError, KeyError):
         raise KeyFormatError(f"its {family} key is incomplete or damaged") from None
-    return replace(_tie(material, jwk.get("kid"), jwk.get("alg")), expires_at=_expiry(jwk))
+    return replace(_tie(material, jwk.get("kid"), jwk.get("alg")), expires_at=_expiry(jwk), purpose=purpose)
 
 
 def _expiry(jwk: dict[str, Any]) -> float | None:

@@ -54,11 +54,11 @@ class Asking:
     changes: Transaction
     """Committed with the record, also if the request is refused."""
 
-    async def admit(self, subject: Party) -> None:
+    async def admit(self, grant: str) -> None:
         """Anyone can use a public client's name. It counts as that client once it shows something that was issued."""
         if self.client.entry.public:
             self.record.name_principal(self.caller)
-            await self.authority.quotas.spend_call(self.caller, Allowance(f"tokens/{subject.uid}/{subject.outsider}"))
+            await self.authority.quotas.spend_call(self.caller, Allowance(f"tokens/{grant}"))
 
     async def standing(self, identity: Identity, expires_at: int | None = None) -> Principal:
         """Raises Refusal."""

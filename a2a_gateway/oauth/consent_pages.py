@@ -1,6 +1,6 @@
 """The authorization endpoint. Consent is asked each time, so none that was given to one client serves another."""
 
-import secrets
+import math
 from urllib.parse import urlsplit
 
 import msgspec
@@ -19,10 +19,9 @@ from a2a_gateway.oauth.visit import Page, Redirect, SignedIn, Visit, out_of_date
 class _Question(msgspec.Struct):
     """The consent form's hidden field. It ties the answer to what was shown, and to whom."""
 
-    id: str
     asked: Authorization
     scopes: tuple[str, ...]
-    signed_in: str
+    signed_in: SignedIn
 
 
 async def authorize(visit: Visit) -> Page | Redirect:
@@ -33,10 +32,10 @@ async def authorize(visit: Visit) -> Page | Redirect:
     except OAuthError as error:
         visit.record.outcome, visit.record.reason = "deny", error.error
         facts = {"error": error.error, "error_description": error.description}
-        return Redirect(response_url(redirect_uri, form.get("state", ""), issuer, **facts))
-    if "provider" not in form and (signed_in := visit.kept(SignedIn)):
+        return await visit.to_app(response_url(redirect_uri, form.get("state", ""), issuer, **facts))
+    if "provider" not in form and (signed_in := visit.kept(SignedIn)) and (person := await visit.person(signed_in)):
         try:
-            return await _ask(visit, asked, signed_in)
+            return await _ask(visit, asked, signed_in, person)
         except Refusal as refusal:
             if refusal.reason is not Reason.INVALID_TOKEN:  # Otherwise that person was removed.
                 raise
@@ -54,32 +53,32 @@ async def authorize(visit: Visit) -> Page | Redirect:
 async def callback(visit: Visit, provider_name: str | None) -> Page | Redirect:
     asked, person = await provider_sign_in.finish(visit, provider_name)
     if person is None:
-        return _declined(visit, asked, "the provider did not sign the person in")
-    return await _ask(visit, asked, (await visit.sign_in(person))[0])
+        return await _declined(visit, asked, "the provider did not sign the person in")
+    return await _ask(visit, asked, (await visit.sign_in(person))[0], person)
 
 
 async def answer(visit: Visit) -> Redirect:
     question, signed_in = visit.brought("question", _Question), visit.kept(SignedIn)
-    if not (question and signed_in and question.signed_in == signed_in.id and await visit.is_first_use(question.id)):
+    person = question and question.signed_in == signed_in and await visit.person(signed_in, and_sign_out=True)
+    if not (question and person):
         raise out_of_date("the consent form is not this browser's, or was sent before")
     asked, authority = question.asked, visit.authority
-    await _with_client(visit, asked, signed_in.person)
+    await _with_client(visit, asked, person)
     if visit.form.get("answer") != "allow":
-        return _declined(visit, asked, "the person said no")
-    code = Code(
-        asked, signed_in.person, question.scopes, new_line(), visit.now + authority.settings.limits.code_seconds
-    )
+        return await _declined(visit, asked, "the person said no")
+    code = Code(asked, question.scopes, new_line(), visit.now + authority.settings.limits.code_seconds)
+    await authority.state.keep(grant_id(code.line), msgspec.json.encode(person), code.expires_at)
     visit.record.outcome, visit.record.tokens = "allow", [grant_id(code.line)]
     visit.record.details = {"scope": " ".join(code.scopes), "audience": asked.audience}
     ticket = authority.tickets.issue(code, code.expires_at)
-    return Redirect(response_url(asked.redirect_uri, asked.state, authority.issuer, code=ticket))
+    return await visit.to_app(response_url(asked.redirect_uri, asked.state, authority.issuer, code=ticket))
 
 
-async def _ask(visit: Visit, asked: Authorization, signed_in: SignedIn) -> Page | Redirect:
-    principal, issuer = await _with_client(visit, asked, signed_in.person), visit.authority.issuer
+async def _ask(visit: Visit, asked: Authorization, signed_in: SignedIn, person: Party) -> Page | Redirect:
+    principal, issuer = await _with_client(visit, asked, person), visit.authority.issuer
     if not principal.scopes:
-        return _declined(visit, asked, "the person holds none of the scopes")
-    question = _Question(secrets.token_hex(16), asked, tuple(sorted(principal.scopes)), signed_in.id)
+        return await _declined(visit, asked, "the person holds none of the scopes")
+    question = _Question(asked, tuple(sorted(principal.scopes)), signed_in)
     callback_parts = urlsplit(asked.redirect_uri)
     is_web = callback_parts.scheme in ("http", "https")
     facts = {
@@ -88,7 +87,7 @@ async def _ask(visit: Visit, asked: Authorization, signed_in: SignedIn) -> Page 
         "scopes": question.scopes,
         "agent": agent_in(asked.audience, issuer),
         "destination": callback_parts.netloc if is_web else f"{callback_parts.scheme}:",
-        "hours": visit.authority.settings.limits.refresh_token_seconds / 3600,
+        "duration": _in_words(visit.authority.settings.limits.refresh_token_seconds),
         "action": issuer + AUTHORIZE_PATH,
         "question": visit.ticket(question),
     }
@@ -109,7 +108,14 @@ def _require_registered(visit: Visit, asked: Authorization) -> None:
         raise out_of_date("the redirect_uri is no longer registered")
 
 
-def _declined(visit: Visit, asked: Authorization, cause: str) -> Redirect:
+async def _declined(visit: Visit, asked: Authorization, cause: str) -> Redirect:
     _require_registered(visit, asked)
     visit.record.outcome, visit.record.reason, visit.record.cause = "deny", "access_denied", cause
-    return Redirect(response_url(asked.redirect_uri, asked.state, visit.authority.issuer, error="access_denied"))
+    return await visit.to_app(
+        response_url(asked.redirect_uri, asked.state, visit.authority.issuer, error="access_denied")
+    )
+
+
+def _in_words(seconds: int) -> str:
+    unit, size = ("days", 86_400) if seconds > 2 * 86_400 else ("hours", 3600) if seconds > 3600 else ("minutes", 60)
+    return f"{max(2, math.ceil(seconds / size))} {unit}"

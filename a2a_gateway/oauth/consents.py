@@ -20,8 +20,9 @@ _PREFIX = "a2ar_"  # Lets secret scanners recognise one.
 
 
 class Code(msgspec.Struct):
+    """The person, whose groups could make it too long for a URL, is kept in memory under the grant's id."""
+
     asked: Authorization
-    person: Party
     scopes: tuple[str, ...]
     line: str
     """The secret that all of the grant's refresh tokens start with. Only one who held a token knows it."""
@@ -65,18 +66,19 @@ def grant_id(line: str) -> str:
 async def redeem_code(asking: Asking) -> dict[str, Any]:
     authority, form = asking.authority, asking.form
     code = authority.tickets.read(required(form, "code"), Code, asking.now)
-    if code is None or code.asked.client_uid != asking.login.uid:
+    person = code and await authority.state.recall(grant_id(code.line))
+    if not (code and person) or code.asked.client_uid != asking.login.uid:
         raise _invalid_grant("The code is not valid, has expired, or is another client's.")
     asked, verifier = code.asked, form.get("code_verifier", "")
     if not (CODE_VERIFIER_PATTERN.fullmatch(verifier) and compare_s256_code_challenge(verifier, asked.challenge)):
         raise _invalid_grant("The code_verifier is missing, or does not fit the challenge.")
     if form.get("redirect_uri", asked.redirect_uri) != asked.redirect_uri or asked.jkt not in ("", asking.binding.jkt):
         raise _invalid_grant("The redirect_uri or the DPoP key is not that of the authorization request.")
-    await asking.admit(code.person)
+    await asking.admit(grant_id(code.line))
     audience = asked_audience(form, authority.issuer, asking.revision, asked.audience)
     if not await authority.state.is_first_use(("code", code.line), code.expires_at):
         raise _reused(asking, grant_id(code.line), "code")
-    terms = Terms(code.person, asked.client_uid, code.scopes, asked.audience, UNBOUND)
+    terms = Terms(msgspec.json.decode(person, type=Party), asked.client_uid, code.scopes, asked.audience, UNBOUND)
     return await _issue(asking, code.line, terms, code.scopes, audience, asking.now)
 
 
@@ -88,11 +90,11 @@ async def refresh(asking: Asking) -> dict[str, Any]:
         raise _invalid_grant("The refresh token is not valid, has expired, or is another client's.")
     if terms.binding not in (UNBOUND, asking.binding):
         raise _invalid_grant("The refresh token is bound to another key or certificate.")
-    await asking.admit(terms.person)
     with refused_as("invalid_grant"):
         await authority.callers.bans.require_never_revoked([row.id])
     if not is_newest(row, token):
         raise _reused(asking, row.id, "refresh token")
+    await asking.admit(row.id)
     audience = asked_audience(asking.form, authority.issuer, asking.revision, terms.audience)
     return await _issue(asking, _line_of(token), terms, asked_scopes(asking.form, terms.scopes), audience, row.began_at)
 
@@ -105,27 +107,26 @@ async def find_grant(asking: Asking, refresh_token: str) -> GrantRow | None:
     return await asking.authority.store.latest(GrantRow, wanted)
 
 
-def expiry_of(asking: Asking, row: GrantRow) -> int:
-    return int(row.began_at) + asking.authority.settings.limits.refresh_token_seconds
+def expiry_of(asking: Asking, began_at: float) -> int:
+    return int(began_at) + asking.authority.settings.limits.refresh_token_seconds
 
 
 def is_live(asking: Asking, row: GrantRow) -> bool:
-    return row.epoch == asking.authority.store.epoch.id and asking.now < expiry_of(asking, row)
+    return row.epoch == asking.authority.store.epoch.id and asking.now < expiry_of(asking, row.began_at)
 
 
 def is_newest(row: GrantRow, refresh_token: str) -> bool:
     return hmac.compare_digest(row.token_hash, _hash(refresh_token))
 
 
-def identity_under(asking: Asking, grant: str, person: Party, scopes: tuple[str, ...]) -> Identity:
-    return Identity(subject=asking.binding.onto(person), scopes=scopes, client=asking.login, lineage=(grant,))
-
-
 async def _issue(
     asking: Asking, line: str, terms: Terms, scopes: tuple[str, ...], audience: str, began_at: float
 ) -> dict[str, Any]:
     with refused_as("invalid_grant"):
-        principal = await asking.standing(identity_under(asking, grant_id(line), terms.person, scopes))
+        identity = Identity(
+            subject=asking.binding.onto(terms.person), scopes=scopes, client=asking.login, lineage=(grant_id(line),)
+        )
+        principal = await asking.standing(identity, expiry_of(asking, began_at))
     issued, token = issue_access_token(asking, principal, audience), f"{line}.{secrets.token_urlsafe(32)}"
     kept = msgspec.structs.replace(terms, binding=asking.binding if asking.client.entry.public else UNBOUND)
     asking.changes.add(
@@ -144,6 +145,7 @@ async def _issue(
 def _reused(asking: Asking, grant: str, what: str) -> OAuthError:
     """Two have held it, and there is no telling which is the thief."""
     asking.revoke(grant)
+    asking.record.name_principal(asking.caller)
     asking.record.tokens = [grant]
     return _invalid_grant(f"The {what} was used before, so every token of its grant is now revoked.")
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +22,7 @@ from a2a_gateway.store.transaction import Transaction
 log = logging.getLogger(__name__)
 
 Handler = Callable[[Asking], Awaitable[dict[str, Any]]]
-_FAILED_LOGINS = ("invalid_client", "invalid_grant")
+_FAILED_LOGINS = ("invalid_client", "invalid_grant", "invalid_dpop_proof")
 
 
 @dataclass(frozen=True)
@@ -99,11 +100,20 @@ async def _log_in(authority: Authority, posted: Posted, record: Record, changes:
     if not client.entry.public:
         record.details = {}
         record.name_principal(caller)
-        await authority.quotas.spend_call(caller, Allowance("tokens"))
+        await authority.quotas.spend_call(caller, Allowance(f"tokens/{_acting_for(authority, posted.form, now)}"))
     if proof:
         with refused_as("invalid_dpop_proof"):
             await authority.callers.use_up(proof)
     return Asking(authority, revision, now, posted.form, client, login, caller, binding, record, changes)
+
+
+def _acting_for(authority: Authority, form: Form, now: float) -> str:
+    """An agent's exchanges count apart for each of its callers, so that one's flood leaves the others served."""
+    if "subject_token" in form:
+        with suppress(Refusal):
+            subject = authority.upstream_tokens.read(form["subject_token"], now)[0].identity.subject
+            return f"{subject.uid}/{subject.outsider}"
+    return ""
 
 
 def _checked_proof(authority: Authority, evidence: Evidence) -> Proof:

@@ -35,6 +35,7 @@ def server_metadata(settings: Settings) -> dict[str, Any]:
         "issuer": issuer,
         "authorization_endpoint": issuer + AUTHORIZE_PATH,
         "jwks_uri": issuer + JWKS_PATH,
+        "scopes_supported": SCOPES,
         "response_types_supported": ["code"],
         "response_modes_supported": ["query"],
         "grant_types_supported": ["client_credentials", "authorization_code", "refresh_token", TOKEN_EXCHANGE],
@@ -55,12 +56,12 @@ def resource_metadata(settings: Settings) -> dict[str, Any]:
         "resource_name": "a2a-gateway",
         "authorization_servers": [settings.public_url],
         "bearer_methods_supported": ["header"],
+        "scopes_supported": ["read", "write"],  # Clients ask for all that is listed here.
     } | _tokens(settings)
 
 
 def _tokens(settings: Settings) -> dict[str, Any]:
     return {
-        "scopes_supported": SCOPES,
         "dpop_signing_alg_values_supported": ALGORITHMS,
         "tls_client_certificate_bound_access_tokens": settings.takes_certificates,
     }

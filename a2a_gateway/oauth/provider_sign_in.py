@@ -72,6 +72,7 @@ async def finish(visit: Visit, own_callback: str | None) -> tuple[Authorization,
     if "error" in form or "code" not in form:
         return away.asked, None
 
+    await visit.authority.quotas.count_sign_in(visit.record.address or "")
     try:
         callback = callback_url(visit.authority.issuer, issuer.name, sign_in)
         id_token = await provider.redeem(sign_in, form["code"], away.verifier, callback)

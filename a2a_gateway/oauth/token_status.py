@@ -30,9 +30,11 @@ async def revoke(asking: Asking) -> dict[str, Any]:
     if found := await _find(asking):
         if not found.is_own:
             raise OAuthError("unauthorized_client", "The token was not issued to this client.")
-        await asking.admit(found.token.identity.subject)
-        asking.record.tokens = list(found.token.identity.lineage)
-        asking.revoke(found.token.id, found.token.expires_at)
+        # Each token is revoked once, so no rate is needed, and one that is dead cannot fill the disk.
+        if not await asking.authority.callers.bans.was_ever_revoked(found.token.identity.lineage):
+            asking.record.name_principal(asking.caller)
+            asking.record.tokens = list(found.token.identity.lineage)
+            asking.revoke(found.token.id, found.token.expires_at)
     return {}
 
 
@@ -73,7 +75,7 @@ async def _find(asking: Asking) -> _Found | None:
         terms = row.read_terms()
         client = Party(uid=terms.client_uid, auth_method="")
         identity = Identity(subject=terms.person, scopes=terms.scopes, client=client, lineage=(row.id,))
-        token = Token(identity, terms.audience, row.began_at, consents.expiry_of(asking, row), terms.binding)
+        token = Token(identity, terms.audience, row.began_at, consents.expiry_of(asking, row.began_at), terms.binding)
         is_spent = not (consents.is_live(asking, row) and consents.is_newest(row, text))
         return _Found(token, "refresh", terms.client_uid == uid, is_spent)
     with suppress(Refusal):

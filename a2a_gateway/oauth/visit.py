@@ -32,7 +32,6 @@ class SignedIn(msgspec.Struct):
     """The cookie of a person who has signed in."""
 
     id: str
-    person: Party
 
 
 @dataclass
@@ -75,9 +74,20 @@ class Visit:
 
     async def sign_in(self, person: Party) -> tuple[SignedIn, Principal]:
         principal = await self.standing(Identity(subject=person, scopes=()))
-        self.keep(signed_in := SignedIn(secrets.token_hex(16), person))
+        self.keep(signed_in := SignedIn(secrets.token_hex(16)))
+        await self.authority.state.keep(signed_in.id, msgspec.json.encode(person), self.expires_at)
         self.record.action, self.record.outcome = "SignIn", "allow"
         return signed_in, principal
+
+    async def person(self, signed_in: SignedIn | None, *, and_sign_out: bool = False) -> Party | None:
+        kept = signed_in and await self.authority.state.recall(signed_in.id, and_forget=and_sign_out)
+        return msgspec.json.decode(kept, type=Party) if kept else None
+
+    async def to_app(self, url: str) -> Redirect:
+        """It ends the sign-in. Cookies know no ports, so an app on the gateway's host is sent this one too."""
+        await self.person(self.kept(SignedIn), and_sign_out=True)
+        self.new_cookies.pop(SignedIn.__name__, None)
+        return Redirect(url)
 
 
 def out_of_date(cause: str) -> OAuthError:

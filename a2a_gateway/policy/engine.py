@@ -14,6 +14,8 @@ from a2a_gateway.policy.rules import Rule, split_rules, syntax_problem
 from a2a_gateway.policy.vocabulary import Action, Circumstances, Demand, Entity, schema_text
 from a2a_gateway.text import nearest, quoted
 
+_SUBJECT = {".": {"left": {"Var": "context"}, "attr": "subject"}}
+_PROPER_USES = [(operator, "left", _SUBJECT) for operator in ("in", ".", "has")]
 _SEE_SCHEMA = "policy/schema.cedarschema lists what each action, principal and resource has"
 
 
@@ -44,7 +46,7 @@ class Policy:
         ids = validation.id_annotations_by_policy_id if validation.errors else _annotated_ids(parsed)
         self._actions_named = {number: _actions_in(body["action"]) for number, body in parsed.items()}
         problems = _schema_problems(validation, by_number, schema) + _repeated_ids(ids, by_number)
-        problems += _subject_comparisons(self.rules)
+        problems += _subject_comparisons(parsed, by_number)
         if problems:
             raise ConfigError(*sorted(problems, key=lambda problem: (problem.file, problem.line or 0)))
         self._names = {number: ids.get(number) or rule.place for number, rule in by_number.items()}
@@ -114,15 +116,26 @@ def _repeated_ids(ids: Mapping[str, str], by_number: Mapping[str, Rule]) -> list
     return problems
 
 
-def _subject_comparisons(rules: Sequence[Rule]) -> list[Problem]:
+def _subject_comparisons(parsed: Mapping[str, Any], by_number: Mapping[str, Rule]) -> list[Problem]:
     """Cedar takes these for always false, so a forbid would never apply."""
-    pattern = r"context\.subject\s*(?:[=!]=|is\b)|(?:[=!]=|\.contains\()\s*context\.subject(?![.\w])"
     fix = 'write `context.subject in Client::"NAME"`, or in a User, a Group or a list of them'
     return [
-        rule.problem("context.subject can be tested only with `in`", fix, near="context.subject")
-        for rule in rules
-        if re.search(pattern, re.sub("//.*", "", rule.text))
+        by_number[number].problem("context.subject can be tested only with `in`", fix, near="subject")
+        for number, body in parsed.items()
+        if _misuses_subject(body["conditions"])
     ]
+
+
+def _misuses_subject(node: Any, operator: str = "") -> bool:
+    if isinstance(node, list):
+        return any(map(_misuses_subject, node))
+    if not isinstance(node, dict):
+        return False
+    if node == _SUBJECT:
+        return True
+    return any(
+        _misuses_subject(value, name) for name, value in node.items() if (operator, name, value) not in _PROPER_USES
+    )
 
 
 def _schema_problems(validation: cedarpy.ValidationResult, by_number: Mapping[str, Rule], schema: str) -> list[Problem]:

@@ -133,7 +133,7 @@ type Context = {
   auth_method: String,
   // What the token is bound to: "dpop", "mtls", or "bearer" for nothing. Of Anonymous: "none".
   proof: String,
-  // The client that holds the token, which may be acting for the principal. "" for an outside token.
+  // The principal if it is a client, or the app that it gave consent to. "" for an outside token.
   client: String,
   // How many agents act for the caller in this call.
   delegation_depth: Long,

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from a2a_gateway.cards import CardError, VerifiedCard
@@ -50,6 +51,14 @@ class _Watch:
             return self._card
         return ClientCard(f"it is too old, and {self._outage}" if self._outage else "it or its key has lapsed")
 
+    def take_over(self, earlier: "_Watch | None") -> None:
+        """So that adding a signer's next key cuts no stream."""
+        if earlier and not earlier.card.problem and earlier.binding.url == self.binding.url:
+            served = earlier._document.body if earlier._document else self.binding.text or ""
+            with suppress(CardError):
+                _, self._card, key_expiry = verify_client_card(self.binding, served, self._fetcher.limits)
+                self._document, self._good_until = earlier._document, min(key_expiry, earlier._good_until)
+
     async def _refresh(self) -> None:
         """Being down does not undo a card that verified. Serving one that doesn't verify does."""
         earlier, limits = self._card, self._fetcher.limits
@@ -80,7 +89,8 @@ class ClientCards:
             if client.card:
                 watch = earlier.get(client.entry.uid)
                 if watch is None or watch.binding != client.card:
-                    watch = _Watch(client.name, client.card, self._fetcher, self._fetches)
+                    replaced, watch = watch, _Watch(client.name, client.card, self._fetcher, self._fetches)
+                    watch.take_over(replaced)
                 self._watches[client.entry.uid] = watch
                 watch.refresher.begin()
 

@@ -52,7 +52,7 @@ class Credentials:
     async def headers(self) -> dict[str, str]:
         """Empty if the agent takes the gateway's minted token."""
         if header := self._entry.header:
-            return {header.name: header.prefix + _read_secret(header, self._home)}
+            return {header.name: header.prefix + read_secret(header, self._home)}
         if oauth := self._entry.oauth:
             return {"Authorization": f"Bearer {await self._access_token(oauth)}"}
         return {}
@@ -107,7 +107,7 @@ async def request_token(
     fetcher: Fetcher, url: str, form: dict[str, str], login: OAuthLogin | SignIn, home: Path, answer: type[T]
 ) -> T:
     """As a client of another authorization server."""
-    secret, headers = _read_secret(login, home), {"Accept": "application/json"}
+    secret, headers = read_secret(login, home), {"Accept": "application/json"}
     if login.method == "client_secret_post":
         form = form | {"client_id": login.client_id, "client_secret": secret}
     else:  # RFC 6749 §2.3.1
@@ -128,7 +128,7 @@ async def request_token(
     raise CredentialError(f"no token from {url}: {fault}")
 
 
-def _read_secret(source: Secret, home: Path) -> str:
+def read_secret(source: Secret, home: Path) -> str:
     place = printable(f"${source.env}" if source.env else str(source.file))
     try:
         if source.env:

@@ -64,6 +64,11 @@ class Directory:
         message = "The agent's card is not accepted, so it has no route. An admin can see why."
         raise Refusal(Reason.CARD_NOT_VERIFIED, message, cause=standing.problem or "its card or its key has lapsed")
 
+    async def judged(self, agent: Agent) -> None:
+        """Wait for the first look at its card, as after a start or a change to its entry."""
+        if (slot := self._slots.get(agent.name)) and slot.watch.standing is NOT_FETCHED:
+            await slot.refresher.settle()
+
     def standing(self, name: str) -> Standing:
         return self._slots[name].watch.standing if name in self._slots else NOT_FETCHED
 

@@ -24,13 +24,14 @@ from a2a_gateway.protocol.operations import LEGACY_VERSION, STREAM
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
 from a2a_gateway.store.transaction import Transaction
-from a2a_gateway.upstream.push_configs import PushConfigRow, PushConfigs
+from a2a_gateway.upstream.push_configs import PushConfigRow, PushConfigs, Webhook
 from a2a_gateway.upstream.webhook import Failure, post_event
 
 log = logging.getLogger(__name__)
 
 _LEAST_BYTES = 1024  # What an event counts for, however small it is.
 _POSTS_AT_ONCE = 16  # For one client, so that its slow webhooks hold up nobody else's.
+_LOOK_SECONDS = 0.4
 _LONGEST_PAUSE = 300  # Times the first.
 # An event waits these out.
 _PASSING = (
@@ -172,18 +173,30 @@ class Outbox:
         body = stored and self._seal.open(stored.sealed, event.id)
         if not (config and webhook and body):
             return Failure("its config was deleted, or keys/push.key has changed", is_final=True)
+        sending = None
         try:
             grant = await self._dispatcher.authorize(config, webhook.url)
-            if config.version == LEGACY_VERSION:
-                body = await self._in_legacy_form(body, config, event.id)
-                grant = await self._dispatcher.authorize(config, webhook.url)  # The agent may have been slow.
+            record.name_principal(grant.owner)
+            record.resource = grant.resource
+            sending = asyncio.create_task(self._send(body, config, webhook, grant, event.id))
+            # A slow agent or webhook must not carry an event past a lock.
+            while not (await asyncio.wait([sending], timeout=_LOOK_SECONDS))[0]:
+                await self._dispatcher.authorize(config, webhook.url)
+            return sending.result()
         except Refusal as refusal:
             record.reason = refusal.reason.name
             return Failure(refusal.cause or "no longer permitted", is_final=refusal.reason not in _PASSING)
-        record.name_principal(grant.owner)
-        record.resource = grant.resource
+        finally:
+            if sending:
+                sending.cancel()
+
+    async def _send(
+        self, body: bytes, config: PushConfigRow, webhook: Webhook, grant: Grant, decision_id: str
+    ) -> Failure | None:
+        if config.version == LEGACY_VERSION:
+            body = await self._in_legacy_form(body, config, decision_id)
         media_type = JSON if config.version == LEGACY_VERSION else A2A_JSON
-        headers = {"Content-Type": media_type, "A2A-Version": config.version, "Decision-Id": event.id}
+        headers = {"Content-Type": media_type, "A2A-Version": config.version, "Decision-Id": decision_id}
         return await post_event(webhook, body, headers, grant.private_networks, self._limits)
 
     async def _in_legacy_form(self, body: bytes, config: PushConfigRow, decision_id: str) -> bytes:

@@ -21,7 +21,7 @@ from a2a_gateway.jose.jws import SignatureError, unverified_jwt_header
 from a2a_gateway.jose.keys import KeyFormatError, PublicKey
 from a2a_gateway.text import printable, quoted
 from a2a_gateway.upstream.card_fetch import CardUnreachable, Fetcher, read_key_set
-from a2a_gateway.upstream.credentials import request_token
+from a2a_gateway.upstream.credentials import CredentialError, read_secret, request_token
 from a2a_gateway.upstream.refreshing import Fetches, Refresher
 
 log = logging.getLogger(__name__)
@@ -103,7 +103,19 @@ class Provider:
                 problem = str(error)
             except (CardError, KeyFormatError) as error:
                 self._keys, problem = (), f"the key set at {printable(url)} is unusable: {error}"
+        try:
+            if entry.sign_in:
+                read_secret(entry.sign_in, self._home)
+        except CredentialError as error:
+            problem = problem or str(error)
         self.problem = problem
+
+    def problem_among(self, sign_in_providers: int) -> str | None:
+        sign_in, found = self.issuer.entry.sign_in, self._discovery
+        shares_callback = sign_in_providers > 1 and sign_in and not sign_in.own_callback
+        if shares_callback and found and not found.authorization_response_iss_parameter_supported:
+            return self.problem or "it shares a callback and may send no iss; set own_callback = true in its sign_in"
+        return self.problem
 
     async def _refresh(self) -> None:
         earlier = self.problem
@@ -152,7 +164,9 @@ class Providers:
         earlier, self.by_name = self.by_name, {}
         for issuer in issuers:
             provider = earlier.get(issuer.name)
-            if provider is None or provider.issuer != issuer:
+            if provider and _sources(provider.issuer) == _sources(issuer):
+                provider.issuer = issuer
+            else:
                 provider = Provider(issuer, self._home, self._session, self._limits, self._fetches)
             self.by_name[issuer.name] = provider
             provider.refresher.begin()
@@ -165,6 +179,12 @@ class Providers:
     async def problems(self) -> list[dict[str, Any]]:
         providers = list(self.by_name.values())
         await asyncio.gather(*(provider.refresher.settle() for provider in providers))
-        return [
-            {"kind": "issuer", "name": each.issuer.name, "problem": each.problem} for each in providers if each.problem
-        ]
+        for_signing_in = sum(bool(provider.issuer.entry.sign_in) for provider in providers)
+        found = {provider.issuer.name: provider.problem_among(for_signing_in) for provider in providers}
+        return [{"kind": "issuer", "name": name, "problem": problem} for name, problem in found.items() if problem]
+
+
+def _sources(issuer: Issuer) -> object:
+    """While these stay the same, what was fetched still holds."""
+    entry = issuer.entry
+    return entry.url, entry.keys, entry.keys_url, entry.ca_file, entry.allow_http, bool(entry.sign_in)

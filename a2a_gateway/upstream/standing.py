@@ -30,6 +30,15 @@ class Standing:
     def of(cls, route: Route) -> "Standing":
         return cls("vouched" if route.agent.entry.vouched_digest else "verified", route)
 
+    @property
+    def is_distrusted(self) -> bool:
+        """As against only out of reach."""
+        return self.state in ("refused", "blocked")
+
+    @property
+    def lock_names(self) -> frozenset[str]:
+        return frozenset(f"key:{name}" for name in (self.route.signer_names if self.route else ()))
+
     def report(self, agent: Agent) -> dict[str, Any]:
         """For admins only: it names internal addresses."""
         report = {"name": agent.name, "uid": agent.entry.uid, "url": agent.entry.url, "state": self.state}

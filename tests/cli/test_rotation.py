@@ -4,11 +4,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jwt
 import pytest
+from starlette.responses import PlainTextResponse
+from starlette.testclient import TestClient
 
 from a2a_gateway.cards import CardError, load_public_keys, verify_card
-from a2a_gateway.jose.keys import generate_pem
+from a2a_gateway.config.keyring import read_private_key
+from a2a_gateway.jose.jws import sign_jwt
+from a2a_gateway.jose.keys import generate_pem, keys_for
+from a2a_gateway.middleware import GatewayOnly
 from tests.harness.gateway import Caller, reason_of, wait_until
 from tests.harness.oauth import EXCHANGE, assertion_form, error_of, listing, register_with_key
+from tests.harness.streams import open_stream
 
 PURPOSES = ("token", "upstream", "card", "audit")
 
@@ -49,24 +55,26 @@ def test_no_call_fails_while_every_key_is_rotated(stopped, own_agent):
         try:
             wait_until(lambda: own_agent.calls)
             new = {purpose: rotate(stopped, purpose) for purpose in PURPOSES}
+            assert stopped.cli("key", "retire", "upstream").code == stopped.cli("key", "retire", "audit").code == 0
         finally:
             done.set()
     assert set(calling.result()) == {200}
-    assert {key.kid for key in published(stopped)} == {*before.values(), *new.values()}
+    assert {key.kid for key in published(stopped)} == {*before.values(), *new.values()} - {before["upstream"]}
     assert (kid_of(client.token), kid_of(client.with_token().token)) == (before["token"], new["token"])
     stopped.kill()
     assert (stopped.start() and client.send(name).status_code) == 200
 
 
-def test_a_token_key_is_retired_only_after_its_tokens_or_on_demand(stopped):
-    client, old = stopped.add_client(), kids(stopped.start())["token"]
+def test_a_token_key_is_retired_only_after_its_tokens_or_on_demand(stopped, own_agent):
+    client, old = stopped.add_client("--group", "users"), kids(stopped.start())["token"]
     token = client.token
     assert "only token key" in stopped.cli("key", "retire", old).err
     rotate(stopped, "token")
     assert ("--now" in stopped.cli("key", "retire", old).err, listing(stopped, token).status_code) == (True, 200)
-    assert stopped.cli("lock", "add", f"key:{old}", "--reason", "leaked").code == 0
-    assert reason_of(listing(stopped, token)) == "LOCKED"
-    assert stopped.cli("key", "retire", old, "--now").code == 0
+    assert "signs the tokens" in stopped.cli("key", "retire", kids(stopped)["token"], "--now").err
+    with open_stream(client, own_agent, stopped.add_agent(own_agent)) as stream:
+        assert stopped.cli("key", "retire", old, "--now").code == 0
+        assert stream.ending() == "LOCKED"
     assert (reason_of(listing(stopped, token)), listing(stopped, client.with_token().token).status_code) == (
         "INVALID_TOKEN",
         200,
@@ -154,3 +162,15 @@ def test_the_admins_own_key_is_rotated_in_place(stopped):
     (stopped.home / "old.pem").write_bytes((stopped.home / "keys/admin.pem").read_bytes())
     assert stopped.start().cli("client", "rotate", "admin", "--overlap", "0").code == 0
     assert (stopped.cli("status").code, stopped.cli("token", "--key", stopped.home / "old.pem").code) == (0, 1)
+
+
+def test_a_published_key_is_trusted_only_for_its_purpose(stopped):
+    keys = published(stopped.start())
+    assert {purpose: [key.kid for key in keys_for(purpose, keys)] for purpose in PURPOSES} == {
+        purpose: [kid] for purpose, kid in kids(stopped).items()
+    }
+    agent = TestClient(GatewayOnly(PlainTextResponse("in"), gateway=stopped.url, agent="a", keys=keys))
+    claims = {"iss": stopped.url, "aud": "urn:a2a-gateway:agent:a", "sub": "x", "exp": 2**40}
+    for purpose in PURPOSES:
+        token = sign_jwt(claims, read_private_key(stopped.home / f"keys/{purpose}.pem"), "a2a-gateway-upstream+jwt")
+        assert agent.get("/", headers={"Authorization": f"Bearer {token}"}).is_success == (purpose == "upstream")

@@ -90,3 +90,17 @@ def test_a_card_that_does_not_verify_adds_no_client(gateway, home_page):
         True,
         False,
     )
+
+
+def test_pinning_a_signers_next_key_needs_no_fetch(gateway, home_page):
+    client = gateway.add_client(*home_page.options)
+    assert listing(gateway, client.token).status_code == 200
+    home_page.stop()
+    keys = [json.loads(home_page.public_jwk), load_private_key(ScriptedAgent().pem, kid="next").public.as_jwk()]
+    (gateway.home / f"keys/trusted/client-{client.name}.json").write_text(json.dumps({"keys": keys}))
+    assert (gateway.cli("policy", "apply").code, listing(gateway, client.token).status_code) == (0, 200)
+
+
+def test_an_admin_with_a_card_is_not_counted_on(gateway, home_page):
+    gateway.add_client("--group", "admins", "--scope", "admin", *home_page.options)
+    assert "last admin" in gateway.cli("lock", "add", "client:admin", "--reason", "test").err

@@ -74,6 +74,15 @@ def test_a_lock_lapses_at_its_time(gateway):
     assert (time.time() - began >= 2, client.name in gateway.cli("lock", "list").out) == (True, False)
 
 
+def test_locking_again_never_shortens_a_lock(gateway):
+    target = f"client:{gateway.add_client().name}"
+    ends = [
+        lock(gateway, target, *options).json["until"]
+        for options in (["--for", "1h"], ["--for", "1s"], [], ["--for", "1s"])
+    ]
+    assert ends == [ends[0], ends[0], None, None]
+
+
 def test_a_lock_survives_a_crash_and_a_new_name(stopped):
     locked, freed = stopped.add_client(name="first"), stopped.add_client()
     stopped.start()

@@ -1,11 +1,12 @@
 import asyncio
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from starlette.responses import Response
 
-from tests.harness.agents import frame, task
+from tests.harness.agents import frame
 from tests.harness.gateway import Gateway, envelope, reason_of, result_of, wait_until
 from tests.harness.oauth import claims_of, listing
 from tests.harness.push import Scene
@@ -88,6 +89,17 @@ def test_a_change_ends_the_silent_stream_and_the_push_that_it_forbids(scene, cha
     assert scene.delivered() == []
 
 
+def test_a_delivery_that_is_under_way_is_broken_off(quick, own_agent, webhook):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        webhook.url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        scene = Scene(quick, own_agent, webhook)
+        scene.relay().post(n=1)
+        with listener.accept()[0] as connection:
+            lock_client(scene)
+            connection.settimeout(5)  # Far below webhook_seconds.
+            assert connection.makefile("rb").read().startswith(b"POST")
+
+
 def test_no_event_gets_through_once_a_lock_has_been_answered(scene):
     with open_stream(scene.caller, scene.agent, scene.name) as stream:
         lock_client(scene)
@@ -104,7 +116,7 @@ def test_changes_that_forbid_nothing_of_it_leave_a_stream_alone(scene):
 
 
 def test_a_call_that_waits_for_its_answer_is_ended_too(scene):
-    scene.agent.script = lambda _: asyncio.sleep(20, {"task": task()})
+    scene.agent.script = lambda _: asyncio.sleep(5, Response(status_code=500))
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(scene.caller.send, scene.name)
         wait_until(lambda: scene.agent.calls)
@@ -135,8 +147,11 @@ def test_an_event_that_was_accepted_waits_out_a_lock(scene):
     scene.webhook.answer = lambda: Response(status_code=503)
     relay.post(n=1)
     lock_client(scene)
-    scene.gateway.cli("lock", "remove", f"client:{scene.caller.name}")
+    time.sleep(0.1)
     scene.webhook.answer = Response
+    time.sleep(1.6)
+    assert scene.delivered() == []
+    scene.gateway.cli("lock", "remove", f"client:{scene.caller.name}")
     relay.post(n=2)
     wait_until(lambda: scene.delivered() == [1, 2])
 

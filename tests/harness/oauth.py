@@ -140,6 +140,9 @@ class Browser(httpx.Client):
         """As a new local user."""
         self.user = unique("person")
         self.gateway.cli("user", "add", self.user, "--json", *options).json  # noqa: B018
+        return self.sign_in_again()
+
+    def sign_in_again(self):
         link = self.gateway.cli("user", "link", self.user, "--json").json["url"]
         assert "You are signed in" in self.submit(self.get(link)).text
         return self
@@ -148,7 +151,9 @@ class Browser(httpx.Client):
         return self.get("/oauth/authorize", params=app.request(**changes))
 
     def consent(self, app, **changes):
-        return query_of(self.submit(self.authorize(app, **changes), answer="allow").headers["Location"])
+        if "user link" in (page := self.authorize(app, **changes)).text:
+            page = self.sign_in_again().authorize(app, **changes)
+        return query_of(self.submit(page, answer="allow").headers["Location"])
 
 
 class ScriptedIssuer:

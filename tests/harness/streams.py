@@ -13,10 +13,11 @@ def open_stream(caller, agent, name):
 
     async def script(call):
         yield frame(call, {"task": begun})
-        for _ in range(1000):
+        for _ in range(250):
             if may_finish.is_set():
                 break
             await asyncio.sleep(0.02)
+        may_finish.set()
         yield frame(call, {"task": begun | {"status": {"state": "TASK_STATE_COMPLETED"}}})
 
     agent.script = script
@@ -34,6 +35,7 @@ class Stream:
     def ending(self):
         """Why it ends by itself, with the agent silent."""
         [last] = self._events
+        assert not self._may_finish.is_set(), "it ended only when the agent spoke"
         wait_until(lambda: not self.agent.open_streams)
         return reason_of(last)
 

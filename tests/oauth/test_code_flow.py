@@ -15,9 +15,14 @@ def app(gateway):
 
 
 @pytest.fixture(scope="module")
-def person(gateway):
+def known_person(gateway):
     with Browser(gateway) as browser:
         yield browser.sign_in("--group", "users")
+
+
+@pytest.fixture
+def person(known_person):
+    return known_person.sign_in_again()
 
 
 def test_a_person_consents_and_calls_as_themselves(gateway, app, person, echo):
@@ -47,7 +52,9 @@ def test_a_person_consents_and_calls_as_themselves(gateway, app, person, echo):
 def test_a_token_has_only_what_both_the_person_and_the_client_hold(gateway, app, browser, echo):
     tokens = app.tokens_of(browser.sign_in("--group", "users", "--scope", "read", "--scope", "admin"))
     assert (tokens["scope"], error_of(app.refresh(tokens["refresh_token"], scope="write"))) == ("read", "invalid_scope")
-    assert query_of(browser.authorize(app, scope="write").headers["Location"])["error"] == "access_denied"
+    assert (
+        query_of(browser.sign_in_again().authorize(app, scope="write").headers["Location"])["error"] == "access_denied"
+    )
 
 
 def test_a_public_client_gets_nothing_by_its_name_and_nobody_can_register(gateway, app):
@@ -92,7 +99,7 @@ def test_a_native_app_may_use_any_loopback_port_or_its_own_scheme(app, person, u
 
 
 @pytest.mark.parametrize(
-    "uri", ["http://app.example/cb", "https://*.example/cb", CALLBACK + "#x", "javascript:/x", "/cb"]
+    "uri", ["http://app.example/cb", "https://*.example/cb", CALLBACK + "#x", "javascript:/x", "app://[x/done", "/cb"]
 )
 def test_an_unsafe_callback_cannot_be_registered(gateway, uri):
     assert gateway.cli("client", "add", "unsafe", "--public", "--redirect-uri", uri).code == 2
@@ -223,6 +230,7 @@ def test_a_client_with_a_secret_must_use_it_for_a_code(gateway, app, person):
 
 def test_a_lock_suspends_a_person_and_removal_ends_them(gateway, app, browser):
     tokens = app.tokens_of(browser.sign_in())
+    browser.sign_in_again()
     gateway.cli("lock", "add", target := f"user:local/{browser.user}", "--reason", "on leave")
     assert (reason_of(listing(gateway, tokens["access_token"])), browser.authorize(app).status_code) == ("LOCKED", 403)
     assert error_of(app.refresh(tokens["refresh_token"])) == "invalid_grant"
@@ -241,5 +249,27 @@ def test_codes_and_grants_expire(stopped):
     app = App(stopped.start())
     with Browser(stopped) as browser:
         tokens, code = app.tokens_of(browser.sign_in()), browser.consent(app)["code"]
+    assert tokens["expires_in"] <= 2
     time.sleep(2.1)
     assert error_of(app.redeem(code)) == error_of(app.refresh(tokens["refresh_token"])) == "invalid_grant"
+
+
+@pytest.mark.parametrize("changes", [{}, {"response_type": "token"}])
+def test_a_sign_in_ends_before_any_app_could_be_sent_its_cookie(gateway, app, person, browser, changes):
+    browser.cookies = person.cookies
+    assert "Allow" in browser.authorize(app).text
+    first = person.authorize(app, **changes)
+    assert (first if changes else person.submit(first, answer="allow")).status_code == 303
+    assert "Allow" not in browser.authorize(App(gateway)).text
+
+
+def test_a_dead_token_earns_no_record_and_takes_nothing_from_a_live_grant(gateway, person):
+    app = App(gateway, "--rate", "1")
+    dead, live = (app.tokens_of(person)["refresh_token"] for _ in range(2))
+    answers = [
+        app.post("revoke", token=dead),
+        *(each for _ in range(3) for each in (app.post("revoke", token=dead), app.refresh(dead))),
+    ]
+    named = {record["id"] for record in gateway.audit() if "principal" in record}
+    assert [each.headers["Decision-Id"] in named for each in answers] == [True] + [False] * 6
+    assert app.refresh(live).status_code == 200

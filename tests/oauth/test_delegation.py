@@ -197,9 +197,10 @@ def test_revoking_a_token_ends_its_descendants_and_their_streams_and_nothing_abo
     assert (sibling.send("b").status_code, error_of(chain.exchange("a", kept, "b"))) == (401, "invalid_request")
 
 
-@pytest.mark.parametrize("target", ["client:alice", "client:a-bot", "agent:a", "group:actors"])
+@pytest.mark.parametrize("target", ["client:alice", "client:a-bot", "agent:a", "group:actors", "key:"])
 def test_a_lock_on_any_link_cuts_the_chain(chain, target):
     delegate = chain.along(chain.alice, "abc")
+    target += chain.agents["a"].key.public.thumbprint * (target == "key:")
     with open_stream(delegate, chain.agents["c"], "c") as stream:
         chain.gateway.cli("lock", "add", target, "--reason", "test")
         assert stream.ending() == reason_of(delegate.send("c")) == "LOCKED"
@@ -208,10 +209,14 @@ def test_a_lock_on_any_link_cuts_the_chain(chain, target):
 
 def test_an_agent_acts_for_a_person_and_can_ask_about_its_token(chain):
     with Browser(chain.gateway) as browser:
-        tokens = App(chain.gateway).tokens_of(browser.sign_in("--group", "users"))
+        tokens = (app := App(chain.gateway)).tokens_of(browser.sign_in("--group", "users"))
     person = holding(chain.gateway, tokens["access_token"])
     record = chain.gateway.record_of(chain.along(person, "ab").send("b"))
     assert (record["principal"], record["actors"]) == (f'User::"local/{browser.user}"', ['Client::"a-bot"'])
+    with chain.with_rule(
+        f'forbid (principal, action, resource == Agent::"b") when {{ context.client == "{app.name}" }};'
+    ):
+        assert reason_of(chain.along(person, "ab").send("b")) == "POLICY_DENIED"
     form = {"token": chain.received(person, "a")}
     answers = [
         chain.gateway.http.post("/oauth/introspect", data=form, auth=(f"{n}-bot", chain.clients[n].secret))
@@ -220,9 +225,32 @@ def test_an_agent_acts_for_a_person_and_can_ask_about_its_token(chain):
     assert [each.json()["active"] for each in answers] == [True, False]
 
 
-def test_a_rule_that_would_never_match_a_subject_is_a_mistake(stopped):
-    rule = 'forbid (principal, action == Action::"ActOnBehalf", resource) when {{ context.subject {} Client::"x" }};'
-    stopped.write_rules(rule.format("=="))
-    assert "only with `in`" in stopped.cli("policy", "check").err
-    stopped.write_rules(rule.format("in"))
-    assert stopped.cli("policy", "check").code == 0
+def test_an_agent_whose_card_is_refused_acts_for_nobody(chain):
+    delegate = chain.along(chain.alice, "ab")
+    chain.gateway.edit_trust("agents", "a", revoked_keys=["signer"])
+    assert reason_of(delegate.send("b")) == "CLIENT_CARD_NOT_VERIFIED"
+    chain.gateway.edit_trust("agents", "a", revoked_keys=[])
+    assert delegate.send("b").status_code == 200
+
+
+def test_one_callers_flood_leaves_an_agent_its_exchanges_for_others(chain):
+    chain.gateway.edit_trust("clients", "d-bot", rate=0.5)
+    flooding, other = (
+        chain.received(each, "d") for each in (chain.alice, chain.gateway.add_client("--group", "users"))
+    )
+    assert [chain.exchange("d", token, "b").status_code for token in (flooding, flooding, other)] == [200, 429, 200]
+
+
+@pytest.mark.parametrize(
+    ("test", "is_valid"),
+    [
+        ('context.subject == Client::"x"', False),
+        ('(context["subject"]) != Client::"x"', False),
+        ("context.subject is Client", False),
+        ('context.subject in Client::"x" && context.subject.project == "p"', True),
+    ],
+)
+def test_a_rule_that_would_never_match_a_subject_is_a_mistake(stopped, test, is_valid):
+    stopped.write_rules(f'forbid (principal, action == Action::"ActOnBehalf", resource) when {{ {test} }};')
+    checked = stopped.cli("policy", "check")
+    assert (checked.code == 0, "only with `in`" in checked.err) == (is_valid, not is_valid)

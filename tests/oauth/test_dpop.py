@@ -3,9 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jwt
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from a2a_gateway.errors import Refusal
 from a2a_gateway.identity.dpop import Nonces
+from a2a_gateway.jose.keys import KeyFormatError, load_offered_key
 from tests.harness.gateway import envelope, message, reason_of
 from tests.harness.oauth import GRANT, ProofKey, assertion_form, claims_of, error_of, listing, register_with_key
 
@@ -78,6 +80,13 @@ def test_a_proof_cannot_be_symmetric_or_carry_its_private_key(gateway, key, toke
     )
     headers = {"Authorization": f"DPoP {token}", "DPoP": jwt.encode(claims, "k" * 32, "HS256", header)}
     assert reason_of(gateway.http.get("/agents", headers=headers)) == "INVALID_PROOF"
+
+
+def test_a_key_that_is_slow_to_verify_with_is_not_taken():
+    jwk = jwt.algorithms.RSAAlgorithm.to_jwk(rsa.generate_private_key(65537, 2048).public_key(), as_dict=True)
+    assert load_offered_key(jwk)
+    with pytest.raises(KeyFormatError, match="slow"):
+        load_offered_key(jwk | {"e": "AQAB" * 40})
 
 
 def test_the_url_is_compared_in_its_normal_form_and_never_taken_from_host(gateway, key, token):

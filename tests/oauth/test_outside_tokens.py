@@ -99,7 +99,12 @@ def test_a_claim_chooses_the_project_and_any_other_value_is_refused(gateway, sec
 
 def test_a_token_that_its_issuer_bound_needs_its_proof(gateway, corp):
     key = ProofKey(gateway)
-    assert gateway.record_of(key.listing(corp.token(cnf={"jkt": key.thumbprint})))["proof"] == "dpop"
+    assert (
+        gateway.record_of(
+            key.listing(corp.token(cnf={"jkt": key.thumbprint, "kc-jkt-type": "DPoP"}, typ="DPoP", nonce="n"))
+        )["proof"]
+        == "dpop"
+    )
 
 
 def test_an_outsider_one_token_or_a_signing_key_can_be_locked(gateway, second):
@@ -142,6 +147,7 @@ def test_a_withdrawn_key_stops_by_itself_and_an_outage_is_outlasted_for_a_time(t
             assert listing(gateway.start(), withdrawn).status_code == 200
             del issuer.keys["first"]
             wait_until(lambda: listing(gateway, withdrawn).status_code == 401)
+        gateway.edit_trust("issuers", issuer.name, rate=50)
         assert listing(gateway, kept).status_code == 200
         wait_until(lambda: listing(gateway, kept).status_code != 200)
         assert reason_of(listing(gateway, kept)) == "ISSUER_UNAVAILABLE"
@@ -165,6 +171,7 @@ def test_a_key_set_can_take_the_place_of_discovery(gateway, second, tmp_path, so
         ({}, (*AUDIENCE, "--algorithm", "HS256"), "algorithm"),
         ({}, (), "nothing"),
         ({}, (*AUDIENCE, "--client-id", "gateway", "--secret-env", "X"), "ID token"),
+        ({}, ("--client-id", "gateway", "--secret-file", "absent"), "cannot be read"),
     ],
 )
 def test_an_issuer_that_cannot_be_trusted_is_not_added(gateway, issuer, discovery, options, complaint):

@@ -1,7 +1,9 @@
+import re
+
 import pytest
 
-from tests.harness.gateway import Gateway
-from tests.harness.oauth import CALLBACK, App, Browser, ScriptedIssuer, listing, query_of, s256, without_none
+from tests.harness.gateway import Gateway, reason_of
+from tests.harness.oauth import CALLBACK, App, Browser, ScriptedIssuer, error_of, listing, query_of, s256, without_none
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +53,8 @@ def test_the_hop_has_its_own_pkce_and_a_state_that_says_nothing(gateway, app, pr
     assert location.startswith(CALLBACK)
     record = gateway.record_of(listing(gateway, app.redeem(query_of(location)["code"]).json()["access_token"]))
     assert (record["principal"], record["auth_method"]) == (f'User::"{provider.name}/<b>ada</b>"', "oidc")
-    assert "Let" in browser.authorize(App(gateway)).text, "consent is asked again, for each client"
+    other = App(gateway)
+    assert f"Let {other.name}" in come_back(browser, leave(browser, other, provider)).text
 
 
 def test_a_missing_foreign_or_reused_state_redeems_no_code(gateway, app, provider, browser):
@@ -75,6 +78,7 @@ def test_with_two_providers_an_answer_must_show_whose_it_is(gateway, app, provid
     with ScriptedIssuer() as second:
         own = for_people(second, gateway, "--own-callback")["redirect_uri"]
         assert all(f"Sign in with {each.name}" in browser.authorize(app).text for each in (provider, second))
+        assert f"issuer {provider.name}: it shares a callback" in gateway.cli("status").err
         unmarked = come_back(browser, leave(browser, app, provider, provider.name))
         assert "own_callback" in gateway.record_of(unmarked)["cause"]
         assert (
@@ -106,3 +110,28 @@ def test_an_id_token_with_one_fault_signs_nobody_in(app, provider, browser, clai
 def test_a_providers_refusal_reaches_the_client_without_its_text(app, provider, browser):
     response = come_back(browser, leave(browser, app, provider), code=None, error="x", error_description="Call me")
     assert query_of(response.headers["Location"]).keys() == {"error", "state", "iss"}
+
+
+def test_a_group_that_is_mapped_after_a_sign_in_can_be_locked_and_a_grant_ends_with_its_way_in(
+    gateway, app, provider, browser
+):
+    page = come_back(browser, leave(browser, app, provider, groups=[f"{n:036}" for n in range(150)]))
+    tokens = app.redeem(query_of(browser.submit(page, answer="allow").headers["Location"])["code"]).json()
+    gateway.edit_trust("issuers", provider.name, groups={f"{149:036}": "contractors"})
+    gateway.cli("lock", "add", "group:contractors", "--reason", "test")
+    assert reason_of(listing(gateway, tokens["access_token"])) == "LOCKED"
+    gateway.cli("lock", "remove", "group:contractors")
+    trust = gateway.home / "policy/trust.toml"
+    trust.write_text(re.sub("sign_in = .*", 'audience = "api"', trust.read_text()))
+    assert gateway.cli("policy", "apply").code == 0
+    assert error_of(app.refresh(tokens["refresh_token"])) == "invalid_grant"
+
+
+def test_strangers_cannot_flood_the_provider_through_the_gateway(stopped, issuer):
+    stopped.configure(limits={"sign_ins_per_minute": 2})
+    (stopped.home / "secret").write_text("s")
+    for_people(issuer, stopped)
+    app = App(stopped.start())
+    with Browser(stopped) as browser:
+        statuses = [come_back(browser, leave(browser, app, issuer, exp=1)).status_code for _ in range(4)]
+    assert (statuses, len(issuer.token_requests)) == ([403, 403, 429, 429], 2)

@@ -16,7 +16,7 @@ class Person(Arguments, kw_only=True):
 
 async def reload_keys(errand: Errand, _: Arguments) -> object:
     await errand.admin.keys.reload()
-    return {"keys": [key.kid for key in errand.admin.keys.ring.published]}
+    return {"keys": errand.admin.keys.ring.published}
 
 
 async def sign_in_link(errand: Errand, person: Person) -> object:

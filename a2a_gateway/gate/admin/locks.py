@@ -9,6 +9,7 @@ import msgspec
 
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.callers import LOCAL_ISSUER
+from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
 from a2a_gateway.gate.bans import LockRow, lifted
@@ -33,13 +34,15 @@ async def add(errand: Errand, wanted: NewLock) -> object:
     admin, now = errand.admin, time.time()
     async with admin.bans.changing:
         revision = admin.in_force.revision
+        ends = [row.until for row in admin.bans.locks if row.target == wanted.target]
+        ends.append(wanted.seconds and now + wanted.seconds)
         row = LockRow(
             target=wanted.target,
             alias=_alias(wanted.target, revision),
             reason=wanted.reason,
             locked_by=str(errand.principal.entity),
             locked_at=now,
-            until=wanted.seconds and now + wanted.seconds,
+            until=None if None in ends else max(filter(None, ends)),  # Locking again never shortens a lock.
         )
         if row.target == f"key:{admin.keys.ring.signing['token'].private[-1].kid}":
             raise _shuts_out("That key signs every admin's token. Run `key rotate token` first.")
@@ -80,6 +83,10 @@ def _alias(target: str, revision: Revision) -> str:
         raise Refusal(Reason.INVALID_PARAMS, "A token goes by its id: 32 hex digits, as in an audit record's `tokens`.")
     if kind in ("key", "token"):
         return target
+    if target == f"agent:{STORE_AGENT}":
+        raise Refusal(
+            Reason.INVALID_PARAMS, "The store is part of the gateway, and has no lock. A forbid rule closes it."
+        )
     issuer, _, outsider = name.partition("/")
     if kind == "user" and issuer in revision.issuers and outsider:
         return f"user:{revision.issuers[issuer].uid_of(outsider)}"
