@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 PEERS := tests/interop/peers
 
-.PHONY: demo test interop crash-test bench lint docs constraints
+.PHONY: demo test interop crash-test bench bench-guard lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
@@ -22,6 +22,9 @@ crash-test: $(VENV)/test-ready
 
 bench: $(VENV)/test-ready
 	$(BIN)/python -m tests.benchmarks.store_at_scale
+
+bench-guard: $(VENV)/test-ready
+	$(BIN)/python -m tests.benchmarks.guard_on_ordinary_text
 
 lint: $(VENV)/test-ready
 	$(BIN)/ruff check .

@@ -23,6 +23,7 @@ from a2a_gateway.edge.routes import build_router
 from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.gate.admin.operation import Admin
 from a2a_gateway.gate.agents import Agents, Push
+from a2a_gateway.gate.approvals import ApprovalRow, Approvals
 from a2a_gateway.gate.bans import Bans, LockRow, RevokedRow
 from a2a_gateway.gate.callers import Callers
 from a2a_gateway.gate.gate import Gate
@@ -30,8 +31,11 @@ from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.own_keys import OwnKeys
 from a2a_gateway.gate.push_events import Dispatcher
 from a2a_gateway.gate.quotas import Quotas
+from a2a_gateway.gate.skill_calls import StoreAgent
 from a2a_gateway.gate.state import OwnerRow, SharedState, UsedIdRow
-from a2a_gateway.gate.store_calls import StoreAgent
+from a2a_gateway.gate.taints import TaintRow, Taints
+from a2a_gateway.gate.tool_calls import Tools
+from a2a_gateway.gate.tool_inputs import Inputs
 from a2a_gateway.gate.vigil import ROUND_SECONDS, Vigil
 from a2a_gateway.identity.tickets import Tickets
 from a2a_gateway.identity.tokens import AccessTokens, UpstreamTokens
@@ -57,6 +61,7 @@ from a2a_gateway.upstream.publisher import Publisher
 from a2a_gateway.upstream.push_configs import DELETED_CONFIGS, PushConfigRow, PushConfigs
 from a2a_gateway.upstream.refreshing import RETRY_SECONDS
 from a2a_gateway.upstream.remotes import Remotes
+from a2a_gateway.upstream.tools.watch import ToolRow
 
 log = logging.getLogger(__name__)
 
@@ -96,8 +101,9 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         await resume_purges(store)
         await stack.enter_async_context(_upkeep(store, audit, sealer, settings))
         session = await stack.enter_async_context(new_session(limits))
-        remotes = Remotes(home.root, session, Registry(store, audit, limits, publisher.for_route))
-        stack.push_async_callback(remotes.fetches.close)
+        minter = UpstreamTokens(url, keys.signing["upstream"], limits.upstream_token_seconds, store.epoch.id)
+        remotes = Remotes(home.root, session, Registry(store, audit, limits, publisher.for_route), minter)
+        stack.push_async_callback(remotes.close)
         bans, own_keys = await Bans.load(store), OwnKeys(home, keys, audit)
         in_force = await InForce.start(home, store, audit, remotes, bans)
         look_seconds = min(limits.card_refresh_seconds, RETRY_SECONDS)
@@ -113,16 +119,22 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         state = SharedState(store)
         quotas = Quotas(state, limits)
         tokens = AccessTokens(url, keys.signing["token"], limits.access_token_seconds, store.epoch.id)
-        callers, tickets = Callers(tokens, bans, remotes, state, limits), Tickets()
+        taints, approvals = (
+            await Taints.load(store, audit, limits.taint_seconds),
+            await Approvals.load(store, audit, limits),
+        )
+        callers, tickets = Callers(tokens, bans, taints, remotes, state, limits), Tickets()
         vigil = Vigil(in_force, callers, ends_streams_at_expiry=settings.oauth.strict)
         await stack.enter_async_context(repeating("looking at open calls", vigil.go_round, ROUND_SECONDS))
-        for keeper in (state, bans):
+        tools = Tools(remotes.tool_servers, Inputs(limits), minter, bans, taints, limits)
+        stack.push_async_callback(tools.inputs.forget_old, float("inf"))
+        for keeper in (state, bans, taints, approvals, tools.inputs):
             await stack.enter_async_context(repeating("freeing memory", keeper.forget_old, _FORGETTING_SECONDS))
         agents = Agents(
             remotes.directory,
             callers,
             AgentClient(session, limits),
-            UpstreamTokens(url, keys.signing["upstream"], limits.upstream_token_seconds, store.epoch.id),
+            minter,
             store,
             state,
             quotas,
@@ -134,10 +146,30 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         if push:
             stack.push_async_callback(push.outbox.close)
             await push.outbox.start(Dispatcher(in_force, agents))
-        gate = Gate(in_force, callers, vigil, quotas, audit, store, limits)
-        admin = Admin(url, time.time(), in_force, remotes, bans, own_keys, tickets, limits, audit, sealer, store)
+        gate = Gate(in_force, callers, vigil, approvals, quotas, audit, store, limits)
+        admin = Admin(
+            url,
+            time.time(),
+            in_force,
+            remotes,
+            bans,
+            taints,
+            approvals,
+            own_keys,
+            tickets,
+            limits,
+            audit,
+            sealer,
+            store,
+        )
         services = Services(
-            url, limits, Peers(settings), gate, agents, StoreAgent(store, audit, limits, publisher), admin
+            url,
+            limits,
+            Peers(settings),
+            gate,
+            agents,
+            StoreAgent(store, audit, limits, publisher, agents, tools),
+            admin,
         )
         authority = Authority(
             settings, url, in_force, callers, agents.tokens, remotes.providers, tickets, state, quotas, audit, store
@@ -159,7 +191,10 @@ async def _upkeep(store: Store, audit: AuditLog, sealer: Sealer, settings: Setti
                 OwnerRow: f"claimed_at < {now - settings.store.ownership_seconds}",
                 PushConfigRow: f"made_at < {now - settings.store.ownership_seconds} OR {DELETED_CONFIGS}",
                 PushEventRow: FINISHED_EVENTS,
+                ToolRow: superseded(ToolRow),
                 CardRow: superseded(CardRow),
+                TaintRow: f"until < {now} OR {superseded(TaintRow)}",
+                ApprovalRow: f"expires_at < {now} OR {superseded(ApprovalRow)}",
                 LockRow: superseded(LockRow),
                 RevokedRow: f"until < {now - longest_use}",
                 GrantRow: f"began_at < {now - longest_use} OR {superseded(GrantRow)}",

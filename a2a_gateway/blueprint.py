@@ -6,9 +6,11 @@ Any change to a table needs the next format number and a migration to it. A test
 from a2a_gateway.audit.records import AuditRow, store_event_row
 from a2a_gateway.audit.sealing import CheckpointRow, TileRow
 from a2a_gateway.audit.source import ArchiveRow
+from a2a_gateway.gate.approvals import ApprovalRow
 from a2a_gateway.gate.bans import LockRow, RevokedRow
 from a2a_gateway.gate.in_force import RevisionRow
 from a2a_gateway.gate.state import OwnerRow, UsedIdRow
+from a2a_gateway.gate.taints import TaintRow
 from a2a_gateway.oauth.consents import GrantRow
 from a2a_gateway.skills.leases import LeaseRow
 from a2a_gateway.skills.records import RecordRow
@@ -19,6 +21,7 @@ from a2a_gateway.store.tables import Epoch
 from a2a_gateway.upstream.approvals import CardRow
 from a2a_gateway.upstream.outbox import PushEventRow
 from a2a_gateway.upstream.push_configs import PushConfigRow
+from a2a_gateway.upstream.tools.watch import ToolRow
 
 
 def _columns(declaration: str) -> dict[str, str]:
@@ -33,7 +36,7 @@ _TO_FORMAT_2 = Migration(
     layout={
         "owners": _columns(
             f"{_ROW}, project_id, agent_uid, kind, id, caller_id, owner_uid, claimed_at DOUBLE, "
-            "context_id, state, updated_at DOUBLE"
+            "context_id, state, updated_at DOUBLE, turns BIGINT"
         ),
         "cards": _columns(f"{_ROW}, agent_uid, digest, approved_at DOUBLE, served BLOB"),
         "cards_pieces": _columns(f"{_PIECE}, served BLOB"),
@@ -47,20 +50,34 @@ _TO_FORMAT_2 = Migration(
             "is_done BOOLEAN, sealed BLOB"
         ),
         "push_events_pieces": _columns(f"project_id, {_PIECE}, sealed BLOB"),
+        "records": _columns(
+            f"{_ROW}, project_id, collection, key, version BIGINT, value BLOB, deleted BOOLEAN, written_at BIGINT, "
+            "principal, principal_uid, decision_id, label"
+        ),
+        "tools": _columns(f"{_ROW}, server_uid, name, approved_at DOUBLE, definition BLOB"),
+        "tools_pieces": _columns(f"{_PIECE}, definition BLOB"),
+        "taints": _columns(f"{_ROW}, uid, source, principal, decision_id, until DOUBLE"),
+        "approvals": _columns(
+            f"{_ROW}, project_id, id, fingerprint, owner_uid, requester_uids, principal, action, resource, "
+            "decision_id, state, expires_at DOUBLE"
+        ),
         "locks": _columns(f"{_ROW}, target, alias, reason, locked_by, locked_at DOUBLE, until DOUBLE"),
         "revocations": _columns(f"{_ROW}, id, until DOUBLE"),
         "grants": _columns(f"{_ROW}, project_id, id, epoch, began_at DOUBLE, token_hash, terms BLOB"),
         "grants_pieces": _columns(f"project_id, {_PIECE}, terms BLOB"),
     },
-    selects={"owners": "SELECT *, '' AS context_id, '' AS state, claimed_at AS updated_at FROM owners"},
+    selects={
+        "owners": "SELECT *, '' AS context_id, '' AS state, claimed_at AS updated_at, 0 AS turns FROM owners",
+        "records": "SELECT *, '' AS label FROM records",
+    },
 )
 
 BLUEPRINT = Blueprint(
     format=2,
     tables=(
         *(RecordRow, LeaseRow, RetryRow, OwnerRow, UsedIdRow, RevisionRow),
-        *(CardRow, PushConfigRow, PushEventRow),
-        *(LockRow, RevokedRow, GrantRow),
+        *(CardRow, ToolRow, PushConfigRow, PushEventRow),
+        *(LockRow, RevokedRow, GrantRow, TaintRow, ApprovalRow),
         *(AuditRow, TileRow, CheckpointRow, ArchiveRow),
         *(Epoch, PurgeRow),
     ),

@@ -59,6 +59,9 @@ class Reason(Enum):
     CLIENT_CARD_NOT_VERIFIED = 403, GATEWAY_RPC_CODE, "The Agent Card that the client is bound to does not verify."
     INSUFFICIENT_SCOPE = 403, GATEWAY_RPC_CODE, "The token lacks the scope that the action needs."
     POLICY_DENIED = 403, GATEWAY_RPC_CODE, "No rule permits the call, one forbids it, or one failed."
+    APPROVAL_REQUIRED = 403, GATEWAY_RPC_CODE, "Repeat the call once an admin has granted its `approvalId`."
+    APPROVAL_DENIED = 403, GATEWAY_RPC_CODE, "An admin has refused to approve this very call."
+    CONTENT_BLOCKED = 422, GATEWAY_RPC_CODE, "The guard stopped the request or the reply; see `check`, `kind`, `where`."
     WEBHOOK_NOT_ALLOWED = 403, GATEWAY_RPC_CODE, "The webhook's URL is not among the client's `webhooks`."
     RATE_LIMITED = 429, GATEWAY_RPC_CODE, "The client is over its calls a second, or has too many open."
     TOO_LARGE = 413, GATEWAY_RPC_CODE, "A size, count or nesting limit was passed; the message names it."
@@ -90,10 +93,21 @@ class Reason(Enum):
     UPSTREAM_TIMEOUT = 503, GATEWAY_RPC_CODE, "The agent was silent, or the call ran, for too long."
     UPSTREAM_ERROR = 500, -32603, "The agent reported a failure of its own."
 
+    FOREIGN_ORIGIN = 403, GATEWAY_RPC_CODE, "An MCP request came from another site's page."
+    HEADER_MISMATCH = 400, -32020, "An MCP header is missing, repeated, or contradicts the body."
+    MCP_VERSION_NOT_SUPPORTED = 400, -32022, "The gateway does not speak that revision of MCP."
+    TOOL_NOT_FOUND = 400, -32602, "There is no such tool, or it is withheld until an admin approves it."
+    INVALID_REQUEST_STATE = 400, -32602, "The `requestState` is altered, expired, used, or of another call or caller."
+    INPUT_NOT_ALLOWED = 422, GATEWAY_RPC_CODE, "The tool asked for sampling, elicitation or roots, and may not."
+
     SKILL_NOT_FOUND = 400, GATEWAY_RPC_CODE, "The store has no such skill."
     RECORD_NOT_FOUND = 404, GATEWAY_RPC_CODE, "The caller's project has no such record."
     VERSION_CONFLICT = 409, GATEWAY_RPC_CODE, "The record is not at `if_version`."
-    SCHEMA_VIOLATION = 400, GATEWAY_RPC_CODE, "The value does not fit its collection's schema; `path` says where."
+    SCHEMA_VIOLATION = (
+        400,
+        GATEWAY_RPC_CODE,
+        "The value does not fit its collection's or tool's schema; `path` says where.",
+    )
     IDEMPOTENCY_CONFLICT = 409, GATEWAY_RPC_CODE, "The message id or idempotency key was used for other content."
     LEASE_HELD = 409, GATEWAY_RPC_CODE, "The lease has a holder."
     STALE_FENCE = 409, GATEWAY_RPC_CODE, "The caller does not hold the lease with this token, or no longer does."
@@ -126,6 +140,7 @@ class Refusal(Exception):
         retry_after: int | None = None,
         problems: Iterable[Problem] = (),
         violations: Mapping[str, str] | None = None,
+        quotes_upstream: bool = False,
     ) -> None:
         super().__init__(message)
         self.reason = reason
@@ -134,6 +149,7 @@ class Refusal(Exception):
         self.metadata = dict(metadata or {})
         self.retry_after = retry_after
         self.problems = tuple(problems)
+        self.quotes_upstream = quotes_upstream
         self.violations = dict(violations or {})
         """What is wrong with each field of the request."""
 

@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS, UPSTREAM_TOKEN_TYPE, upstream_audience
+from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS, UPSTREAM_TOKEN_TYPE, tools_audience, upstream_audience
 from a2a_gateway.jose.jws import SignatureError, verify_jwt
 from a2a_gateway.jose.keys import PublicKey, keys_for
 
@@ -18,7 +18,7 @@ __all__ = ["GatewayOnly"]
 
 
 class GatewayOnly:
-    """`gateway` is its public URL, `agent` this agent's name there, and `keys` its /.well-known/jwks.json.
+    """`gateway` is its public URL, `agent` or `tool_server` this one's name there, and `keys` its JWKS.
 
     The token's claims are put in `scope["a2a_gateway"]`. `scope["user"]` is named for the uid of the caller whose
     task it is, which is what the Python SDK's task stores keep tasks apart by.
@@ -29,12 +29,18 @@ class GatewayOnly:
         app: ASGIApp,
         *,
         gateway: str,
-        agent: str,
+        agent: str = "",
+        tool_server: str = "",
         keys: Sequence[PublicKey],
         public_paths: Collection[str] = ("/.well-known/agent-card.json",),
     ) -> None:
+        if bool(agent) == bool(tool_server):
+            raise TypeError("give either agent or tool_server")
         self._app, self._keys, self._public_paths = app, keys_for("upstream", keys), frozenset(public_paths)
-        self._expected = {"iss": gateway.rstrip("/"), "aud": upstream_audience(agent)}
+        self._expected = {
+            "iss": gateway.rstrip("/"),
+            "aud": upstream_audience(agent) if agent else tools_audience(tool_server),
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_public = scope.get("method") in ("GET", "HEAD") and scope["path"] in self._public_paths

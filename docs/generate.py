@@ -9,9 +9,10 @@ from pathlib import Path
 import msgspec
 
 from a2a_gateway.config.callers import ClientEntry, IssuerEntry, PreviousCredential, SignIn, UserEntry
+from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.settings import AuditSettings, OAuthSettings, Server, StoreSettings, Tls
-from a2a_gateway.config.trust import AgentEntry, CollectionEntry, HeaderLogin, OAuthLogin
+from a2a_gateway.config.trust import AgentEntry, CollectionEntry, HeaderLogin, OAuthLogin, ToolServerEntry
 from a2a_gateway.edge.admin import OPERATIONS
 from a2a_gateway.errors import Reason
 from a2a_gateway.gate.revision import ACTIONS
@@ -30,6 +31,7 @@ SECTIONS = {
         "audit": AuditSettings,
     },
     "policy/trust.toml": {
+        "guard": Checks,
         "clients.NAME": ClientEntry,
         "clients.NAME.previous": PreviousCredential,
         "users.NAME": UserEntry,
@@ -38,6 +40,7 @@ SECTIONS = {
         "agents.NAME": AgentEntry,
         "agents.NAME.header": HeaderLogin,
         "agents.NAME.oauth": OAuthLogin,
+        "tools.NAME": ToolServerEntry,
         'collections."PROJECT/NAME"': CollectionEntry,
     },
 }

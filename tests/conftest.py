@@ -7,12 +7,14 @@ from hypothesis import settings
 from tests.harness.agents import ScriptedAgent, SdkAgent, Webhook
 from tests.harness.gateway import Gateway
 from tests.harness.oauth import Browser, ScriptedIssuer
+from tests.harness.tools import ScriptedTools
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
 USERS_MAY_DO_ANYTHING = '@id("users") permit (principal in Group::"users", action, resource in Agent::"store");\n' + (
-    '@id("users-agents") permit (principal in Group::"users", action, resource is Agent);'
+    '@id("users-agents") permit (principal in Group::"users", action, resource is Agent);\n'
+    '@id("users-tools") permit (principal in Group::"users", action, resource is Tool);'
 )
 
 
@@ -105,3 +107,9 @@ def session():
     with requests.Session() as opened:
         opened.trust_env = False
         yield opened
+
+
+@pytest.fixture
+def tool_server():
+    with ScriptedTools() as server:
+        yield server

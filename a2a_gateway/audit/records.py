@@ -47,6 +47,10 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     reason: str | None = None
     cause: str | None = None
     rules: list[str] = []
+    findings: list[str] = []
+    """In the request. Those in the reply are in the result's details."""
+    tainted_by: list[str] = []
+    approval: str | None = None
     revision: str | None = None
     request_digest: str | None = None
     reply_digest: str | None = None

@@ -8,8 +8,29 @@ from a2a_gateway.cards import CardError
 from a2a_gateway.cards.verify import digest_of
 from a2a_gateway.cli import output
 from a2a_gateway.cli.agent_report import report_of, show_report
-from a2a_gateway.cli.options import AllowHttp, Json, as_stored, checked, given, home_of, read_public_keys, validated
+from a2a_gateway.cli.options import (
+    AllowHttp,
+    Json,
+    Sensitive,
+    Untrusted,
+    checked,
+    home_of,
+    read_public_keys,
+    validated,
+)
 from a2a_gateway.cli.trust_edit import apply_if_running, editing, unknown_entry
+from a2a_gateway.cli.upstream_login import (
+    CaFile,
+    CertFile,
+    ClientId,
+    Header,
+    KeyFile,
+    Scope,
+    SecretEnv,
+    SecretFile,
+    TokenUrl,
+    login_members,
+)
 from a2a_gateway.config.fields import checked_entry_name
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.limits import Limits
@@ -28,10 +49,6 @@ def _option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
 
 
-def _login(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Logging in to it, if not by the minted token")
-
-
 def add(
     context: typer.Context,
     name: str,
@@ -43,18 +60,18 @@ def add(
     call_url: Annotated[str | None, _option("URL", "Send calls here, not to the card's URL.")] = None,
     allow_http: AllowHttp = False,
     offline: Annotated[bool, typer.Option("--offline", help="With keys: add an agent that is not up yet.")] = False,
+    untrusted: Untrusted = False,
+    sensitive: Sensitive = False,
     client: Annotated[str | None, _option("NAME", "The client that it logs in as, to act for its callers.")] = None,
-    header: Annotated[
-        str | None, _login("NAME[:PREFIX]", "Send the secret in this header: Authorization:Bearer")
-    ] = None,
-    token_url: Annotated[str | None, _login("URL", "Get an OAuth token here, with the secret.")] = None,
-    client_id: Annotated[str | None, _login("ID", "The gateway's client id there.")] = None,
-    scope: Annotated[str | None, _login("SCOPES", "The scopes to ask for there.")] = None,
-    secret_env: Annotated[str | None, _login("VARIABLE", "The secret is in the gateway's environment.")] = None,
-    secret_file: Annotated[Path | None, _login("FILE", "The secret is in this file.")] = None,
-    ca_file: Annotated[Path | None, _login("FILE", "Trust only these PEM certificates for it.")] = None,
-    cert_file: Annotated[Path | None, _login("FILE", "Show it this PEM chain (mutual TLS).")] = None,
-    key_file: Annotated[Path | None, _login("FILE", "That chain's key.")] = None,
+    header: Header = None,
+    token_url: TokenUrl = None,
+    client_id: ClientId = None,
+    scope: Scope = None,
+    secret_env: SecretEnv = None,
+    secret_file: SecretFile = None,
+    ca_file: CaFile = None,
+    cert_file: CertFile = None,
+    key_file: KeyFile = None,
     json: Json = False,
 ) -> None:
     """Register an agent, if its card verifies against the keys that you pin for it."""
@@ -64,8 +81,6 @@ def add(
         raise typer.BadParameter("--vouch needs to see the card, so it cannot go with --offline")
     if vouch and on_change:
         raise typer.BadParameter("any change to a card that is vouched for takes its route away; drop --on-change")
-    if bool(header or token_url) != bool(secret_env or secret_file) or bool(token_url) != bool(client_id or scope):
-        raise typer.BadParameter("--header, or --token-url with --client-id, goes with --secret-env or --secret-file")
     checked(checked_entry_name, name, "NAME")
     links = {"URL": url, "--call-url": call_url, "--keys-url": keys_url, "--token-url": token_url}
     for parameter, link in links.items():
@@ -75,9 +90,6 @@ def add(
 
     home = home_of(context)
     settings, pinned = home.read_settings(), read_public_keys(keys) if keys else []
-    secret = {"env": secret_env, "file": as_stored(secret_file, home)}
-    header_name, _, prefix = (part.strip() for part in (header or "").partition(":"))
-    oauth = {"token_url": token_url, "client_id": client_id, "parameters": scope and {"scope": scope}}
     entry: dict[str, Any] = {
         "uid": new_uid(),
         "url": url,
@@ -87,12 +99,12 @@ def add(
         "keys_url": keys_url,
         "vouched_digest": "sha256:" + "0" * 64 if vouch else None,
         "on_change": on_change,
+        "untrusted": untrusted or None,
+        "sensitive": sensitive or None,
         "client": client,
-        "header": given({"name": header_name, "prefix": prefix and f"{prefix} "} | secret) if header else None,
-        "oauth": given(oauth | secret) if token_url else None,
-        "ca_file": as_stored(ca_file, home),
-        "cert_file": as_stored(cert_file, home),
-        "key_file": as_stored(key_file, home),
+        **login_members(
+            home, header, token_url, client_id, scope, secret_env, secret_file, ca_file, cert_file, key_file
+        ),
     }
     route, agent = None, Agent(name, validated(AgentEntry, entry), tuple(pinned))
     if not offline:

@@ -9,7 +9,8 @@ from a2a_gateway.cli.session import Session
 Target = Annotated[
     str,
     typer.Argument(
-        metavar="KIND:NAME", help="client:NAME, user:ISSUER/SUB, group:NAME, agent:NAME, key:ID or token:ID."
+        metavar="KIND:NAME",
+        help="client:NAME, user:ISSUER/SUB, group:NAME, agent:NAME, tools:NAME, key:ID or token:ID.",
     ),
 ]
 

@@ -24,6 +24,8 @@ Scopes = Annotated[
     list[str] | None, typer.Option("--scope", help="A scope it may hold; repeatable. Default: read and write.")
 ]
 AllowHttp = Annotated[bool, typer.Option("--allow-http", help="Permit plain HTTP beyond loopback.")]
+Untrusted = Annotated[bool, typer.Option("--untrusted", help="Whoever is handed its content is tainted.")]
+Sensitive = Annotated[bool, typer.Option("--sensitive", help="A tainted caller needs approval to call it.")]
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 

@@ -47,7 +47,7 @@ def warn_of_agents(agents: Iterable[Mapping[str, Any]]) -> None:
             say(f"warning: agent {agent['name']}: {agent['warning']}")
 
 
-def warn_of_callers(problems: Iterable[Mapping[str, Any]]) -> None:
+def warn_of_problems(problems: Iterable[Mapping[str, Any]]) -> None:
     for each in problems:
         say(f"warning: {each['kind']} {each['name']}: {each['problem']}")
 

@@ -29,6 +29,13 @@ def check(context: typer.Context, json: Json = False) -> None:
             output.show_json({"ok": False, "problems": [asdict(problem) for problem in error.problems]})
         raise
     counts = {"rules": len(revision.policy.rules), "clients": len(revision.clients), "agents": len(revision.agents)}
+    entries = [
+        *(agent.entry.sensitive for agent in revision.agents.values()),
+        *(each.entry.sensitive for each in revision.tool_servers.values()),
+    ]
+    marked = revision.sensitive_collections or any(entries)
+    if marked and not revision.policy.knows_taint:
+        output.say("warning: something is marked sensitive, and no rule speaks of context.tainted, so nothing is held.")
     if json:
         output.show_json({"ok": True, "revision": revision.id, **counts})
     else:
@@ -50,4 +57,4 @@ def apply(context: typer.Context, json: Json = False) -> None:
     else:
         output.show(f"Revision {applied['revision']} {'is now' if applied['changed'] else 'was already'} in force.")
     output.warn_of_agents(applied["agents"])
-    output.warn_of_callers(applied["caller_problems"])
+    output.warn_of_problems(applied["problems"])

@@ -22,6 +22,6 @@ def command(context: typer.Context, json: Json = False) -> None:
         }
     )
     output.warn_of_agents(agents)
-    output.warn_of_callers(status["caller_problems"])
+    output.warn_of_problems(status["problems"])
     if not policy["files_in_force"]:
         output.say("warning: the policy files are not the revision in force; run `a2a-gateway policy apply`.")

@@ -23,7 +23,7 @@ from a2a_gateway.jose.keys import PublicKey
 from a2a_gateway.policy.vocabulary import Entity
 from a2a_gateway.text import did_you_mean, quoted
 
-Kind = Literal["client", "user", "issuer", "agent"]
+Kind = Literal["client", "user", "issuer", "agent", "tool"]
 
 
 def add_entry(text: str, kind: Kind, name: str, entry: Mapping[str, Any]) -> str:
@@ -157,7 +157,7 @@ def apply_if_running(home: Home, admin: Login | None = None) -> None:
         output.say(f"The change is saved in {TRUST_FILE} but NOT in force. {remedy}.")
         raise
     output.say(f"Applied: revision {applied['revision']} is in force.")
-    output.warn_of_callers(applied["caller_problems"])
+    output.warn_of_problems(applied["problems"])
 
 
 def remove_entry(home: Home, kind: Kind, name: str) -> None:
@@ -169,7 +169,9 @@ def remove_entry(home: Home, kind: Kind, name: str) -> None:
         output.say(f"The {kind} was NOT removed, and has all the access that it had. Mend this first:")
         raise
     output.say(f"Removed {kind} {name}.")
-    entity = Entity(kind.title(), f"{LOCAL_ISSUER}/{name}" if kind == "user" else name)
+    entity = Entity(
+        "ToolServer" if kind == "tool" else kind.title(), f"{LOCAL_ISSUER}/{name}" if kind == "user" else name
+    )
     naming = [f"the rule at {rule.place}" for rule in revision.policy.rules_naming(entity)]
     if kind == "client":
         naming += [f"the agent {agent.name}" for agent in revision.agents.values() if agent.entry.client == name]

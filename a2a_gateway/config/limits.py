@@ -62,6 +62,17 @@ class Limits(Section):
     refresh_token_seconds: int = _limit(86_400, "How long after a person's consent refresh tokens work.")
     issuer_retry_seconds: float = _limit(5, "Between fetches of an issuer's keys that an unknown key id causes.")
 
+    tools: int = _limit(10_000, "Tools on one server.")
+    tool_refresh_seconds: float = _limit(
+        1, "The age at which a list makes the gateway ask a server for its tools; a call, at 30 times it."
+    )
+    input_seconds: float = _limit(300, "For a caller to answer a tool's request for input.")
+    open_inputs: int = _limit(32, "One caller's tool calls that wait for its input.")
+    taint_seconds: float = _limit(3600, "How long a caller stays tainted after it was last handed such content.")
+    approval_wait_seconds: float = _limit(3600, "How long a request for approval waits, and how long a denial holds.")
+    approval_seconds: float = _limit(300, "How long a granted approval can be used.")
+    open_approvals: int = _limit(32, "One caller's requests for approval that are waiting.")
+
     @model_validator(mode="after")
     def _refresh_in_time(self) -> Self:
         if self.card_max_age_seconds <= self.card_refresh_seconds:

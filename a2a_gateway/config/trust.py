@@ -19,9 +19,11 @@ from a2a_gateway.config.fields import (
     Url,
     require_encrypted,
 )
+from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.toml_file import Mistake, Section
 
 TRUST_FILE = "policy/trust.toml"
+Ask = Literal["sampling", "elicitation", "roots"]
 OnChange = Literal["hold", "block", "accept"]
 
 _OWN_HEADERS = r"host|accept|connection|transfer-encoding|content-.*|(x-)?a2a-(version|extensions)"
@@ -47,8 +49,33 @@ class OAuthLogin(Secret):
     )
 
 
-class AgentEntry(Section):
+class UpstreamEntry(Section):
+    """What agents and tool servers have in common."""
+
     uid: Uid = Field(description="The identity that stored state uses. Never reuse one.")
+    untrusted: bool = Field(default=False, description="Whoever is handed its content is tainted.")
+    guard: Checks | None = Field(default=None, description="What is to differ from `[guard]`.")
+    allow_http: bool = Field(default=False, description="Permit plain HTTP to an address other than loopback.")
+    header: HeaderLogin | None = Field(default=None, description="Log in with a header, not the minted token.")
+    oauth: OAuthLogin | None = Field(default=None, description="Or with a token from another authorization server.")
+    ca_file: str | None = Field(default=None, description="PEM certificates, the only ones trusted for it.")
+    cert_file: str | None = Field(default=None, description="The PEM chain that the gateway shows it, for mutual TLS.")
+    key_file: str | None = Field(default=None, description="That chain's unencrypted key, if it is not in that file.")
+
+    def _check_login(self, links: dict[str, str | None], called: str) -> None:
+        if self.header and self.oauth:
+            raise Mistake("the gateway logs in to it in one way", "set either header or oauth")
+        if self.key_file and not self.cert_file:
+            raise Mistake("a key needs its certificate", "set cert_file", key=("key_file",))
+        require_encrypted(links | {"oauth": self.oauth.token_url if self.oauth else None}, allow_http=self.allow_http)
+        if (self.ca_file or self.cert_file) and not called.lower().startswith("https:"):
+            raise Mistake("certificates play no part in plain HTTP", "use an https URL", key=("url",))
+
+
+class AgentEntry(UpstreamEntry):
+    sensitive: bool = Field(
+        default=False, description="For rules; the starter policy holds tainted callers back from it."
+    )
     url: Url = Field(description="The agent's base URL, or its card's.")
     keys: FileName | None = Field(
         default=None, description="The file in keys/trusted/ with the keys that may sign this agent's card."
@@ -62,15 +89,9 @@ class AgentEntry(Section):
     )
     on_change: OnChange = Field(default="hold", description="For a changed, signed card: `hold`, `block` or `accept`.")
     call_url: Url | None = Field(default=None, description="Where calls go, in place of the URL in the card.")
-    allow_http: bool = Field(default=False, description="Permit plain HTTP to an address other than loopback.")
     client: Name | None = Field(
         default=None, description="The client that it logs in as, which may exchange the tokens minted for it."
     )
-    header: HeaderLogin | None = Field(default=None, description="Log in with a header, not the minted token.")
-    oauth: OAuthLogin | None = Field(default=None, description="Or with a token from another authorization server.")
-    ca_file: str | None = Field(default=None, description="PEM certificates, the only ones trusted for this agent.")
-    cert_file: str | None = Field(default=None, description="The PEM chain that the gateway shows it, for mutual TLS.")
-    key_file: str | None = Field(default=None, description="That chain's unencrypted key, if it is not in that file.")
     legacy_rest: Literal["python-sdk", "proto"] = Field(
         default="python-sdk", description="How it writes 0.3 over HTTP+JSON, if it speaks nothing else; or `proto`."
     )
@@ -79,24 +100,60 @@ class AgentEntry(Section):
     def _is_consistent(self) -> Self:
         if (self.keys is None and self.keys_url is None) == (self.vouched_digest is None):
             raise Mistake("an agent's card is trusted in one way", "set either keys or vouched_digest, or keys_url")
-        if self.header and self.oauth:
-            raise Mistake("the gateway logs in to an agent in one way", "set either header or oauth")
         if self.client and (self.header or self.oauth):
             message = "with header or oauth, the agent gets no minted token to exchange"
             raise Mistake(message, "remove one of the two", key=("client",))
-        if self.key_file and not self.cert_file:
-            raise Mistake("a key needs its certificate", "set cert_file", key=("key_file",))
-        token_url = self.oauth.token_url if self.oauth else None
-        links = {"url": self.url, "call_url": self.call_url, "keys_url": self.keys_url, "oauth": token_url}
-        require_encrypted(links, allow_http=self.allow_http)
-        if (self.ca_file or self.cert_file) and not (self.call_url or self.url).lower().startswith("https:"):
-            raise Mistake("certificates play no part in plain HTTP", "use an https URL", key=("url",))
+        self._check_login(
+            {"url": self.url, "call_url": self.call_url, "keys_url": self.keys_url}, self.call_url or self.url
+        )
+        return self
+
+
+class ToolServerEntry(UpstreamEntry):
+    url: Url | None = Field(default=None, description="Its streamable HTTP endpoint.")
+    command: list[str] | None = Field(
+        default=None, min_length=1, description="Or a program, by its absolute path, and its arguments."
+    )
+    sha256: dict[str, Digest] = Field(
+        default={}, description="Files that must not change: that program, and any others."
+    )
+    env: dict[str, str] = Field(
+        default={}, description="The program's environment, which otherwise has only a plain PATH."
+    )
+    pass_env: list[str] = Field(default=[], description="The gateway's variables that it gets too, for secrets.")
+    sensitive: bool | list[str] = Field(
+        default=False, description="As for an agent; or the names of the tools that are."
+    )
+    asks: list[Ask] = Field(default=[], description="What it may ask callers for: `sampling`, `elicitation`, `roots`.")
+    first_digest: Digest | None = Field(
+        default=None, description="Of the tools that `tool add` saw, which need no other approval."
+    )
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.url is None) == (self.command is None):
+            raise Mistake("a tool server is reached in one way", "set either url or command")
+        if self.command:
+            if not all(path.startswith("/") for path in self.sha256) or self.command[0] not in self.sha256:
+                raise Mistake(
+                    "the program is not pinned", "give its absolute path, and its digest under sha256", key=("command",)
+                )
+            if self.header or self.oauth:
+                raise Mistake("a program has no login", "give it its secret through pass_env")
+            if any("\0" in text for text in (*self.command, *self.sha256, *self.env.values())) or not all(
+                re.fullmatch(r"\w+", name) for name in (*self.env, *self.pass_env)
+            ):
+                raise Mistake("no program can be started with this", "use plain names for variables, and no NUL")
+        elif self.sha256 or self.env or self.pass_env:
+            raise Mistake("sha256, env and pass_env are for a command", "remove them")
+        self._check_login({"url": self.url}, self.url or "")
         return self
 
 
 class CollectionEntry(Section):
-    json_schema: str | dict[str, Any] = Field(
-        alias="schema", description="A JSON Schema for its values: a table, or a string of JSON."
+    sensitive: bool = Field(default=False, description="As for an agent.")
+    json_schema: str | dict[str, Any] | None = Field(
+        default=None, alias="schema", description="A JSON Schema for its values: a table, or a string of JSON."
     )
 
 
@@ -108,16 +165,18 @@ def _checked_collection(name: str) -> str:
 
 
 class Trust(Section):
+    guard: Checks = Checks()
     clients: dict[EntryName, ClientEntry] = {}
     users: dict[Name, UserEntry] = {}
     issuers: dict[Name, IssuerEntry] = {}
     agents: dict[EntryName, AgentEntry] = {}
+    tools: dict[EntryName, ToolServerEntry] = {}
     collections: dict[Annotated[str, AfterValidator(_checked_collection)], CollectionEntry] = {}
 
     @model_validator(mode="after")
     def _distinct_uids(self) -> Self:
         holders: dict[str, str] = {}
-        for kind in ("clients", "users", "issuers", "agents"):
+        for kind in ("clients", "users", "issuers", "agents", "tools"):
             for name, entry in getattr(self, kind).items():
                 if entry.uid in holders:
                     raise Mistake(

@@ -57,11 +57,17 @@ def agent_app(card: AgentCard, executor: AgentExecutor) -> Starlette:
 
 
 @contextmanager
-def serving(make_app: Callable[[str], ASGIApp], port: int = 0) -> Iterator[str]:
+def serving(make_app: Callable[[str], ASGIApp], port: int = 0, *, with_lifespan: bool = False) -> Iterator[str]:
     """Serve an app, which is told its own URL, on loopback in a thread. Yields that URL."""
     with socket.create_server(("127.0.0.1", port)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        config = uvicorn.Config(make_app(url), log_config=None, lifespan="off", ws="none", timeout_graceful_shutdown=1)
+        config = uvicorn.Config(
+            make_app(url),
+            log_config=None,
+            lifespan="on" if with_lifespan else "off",
+            ws="none",
+            timeout_graceful_shutdown=1,
+        )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
         thread.start()

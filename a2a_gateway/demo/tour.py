@@ -22,7 +22,8 @@ from rich.console import Console
 from rich.text import Text
 from starlette.applications import Starlette
 
-from a2a_gateway.demo import delegation
+from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.demo import delegation, poison
 from a2a_gateway.demo.agents import PricingAgent, agent_app, serving, signed_card
 from a2a_gateway.demo.process import DemoHome, free_port
 from a2a_gateway.errors import GatewayError
@@ -49,9 +50,11 @@ def run_tour(*, keep: bool) -> None:
     logging.getLogger("a2a").setLevel(logging.ERROR)  # The SDK warns of the streams that the lock cuts.
     with ExitStack() as stack:
         home = DemoHome(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="a2a-demo-"))), free_port())
-        _heading(f"a2a-gateway demo: a throw-away gateway on {home.url}, and five a2a-sdk agents")
+        _heading(f"a2a-gateway demo: a throw-away gateway on {home.url}, a2a-sdk agents and an MCP server")
         home.run("init", "--port", str(home.port))
-        (home.root / "policy/demo.cedar").write_text(f"{_RULES}\n{delegation.RULES}")
+        (home.root / "policy/demo.cedar").write_text(f"{_RULES}\n{delegation.RULES}\n{poison.RULES}")
+        with (home.root / TRUST_FILE).open("a") as trust:
+            trust.write(poison.TRUST)
         for client, group in (("sales-bot", "sales"), ("intern-bot", "interns")):
             home.add_client(client, group)
         for actor in delegation.CHAIN[:-1]:
@@ -61,6 +64,8 @@ def run_tour(*, keep: bool) -> None:
         _admit_agents(home, stack)
         decisions = asyncio.run(_make_calls(home))
         asyncio.run(_delegate_and_lock(home))
+        poison.admit_tools(home, stack)
+        asyncio.run(_read_poison(home))
         _show_audit_trail(home, decisions)
         if keep:
             with suppress(KeyboardInterrupt):
@@ -82,7 +87,7 @@ def _admit_agents(home: DemoHome, stack: ExitStack) -> None:
         card.skills[0].description = "Needs your customer list."
         return agent_app(card, PricingAgent())
 
-    _heading("\nAgent Cards")
+    _heading("Agent Cards")
     added = home.run("agent", "add", "pricing", stack.enter_context(serving(honest)), "--keys", str(keys))
     _step(added["state"] == "verified", "admitted", "a signed card", f"{added['state']}, signed by {added['kid']}")
     refused = home.attempt("agent", "add", "discounts", stack.enter_context(serving(tampered)), "--keys", str(keys))
@@ -99,7 +104,7 @@ async def _make_calls(home: DemoHome) -> list[str]:
             decisions.append(response.headers["Decision-Id"])
 
     async with httpx.AsyncClient(base_url=home.url, trust_env=False, event_hooks={"response": [note_decision]}) as http:
-        _heading("\nCalls")
+        _heading("\nCalls, and shared memory")
         await _expect_refusal(http, "a call without a token", 401)
         await _log_in(http, home, "intern-bot")
         await _expect_refusal(http, "intern-bot asks pricing", 403)
@@ -108,7 +113,6 @@ async def _make_calls(home: DemoHome) -> list[str]:
         quote = "".join(map(get_stream_response_text, events))
         _step("EUR" in quote, "allowed", "sales-bot asks pricing", f'"{quote}" ({len(events)} streamed events)')
 
-        _heading("\nShared memory")
         address = {"collection": "quotes", "key": "widget"}
         written = await _use_skill(http, "records.put", address | {"value": quote})
         _step(written["version"] == 1, "allowed", "sales-bot writes the quote", f"version {written['version']:g}")
@@ -138,6 +142,18 @@ async def _delegate_and_lock(home: DemoHome) -> None:
     result = call.get("result", {})
     _step(result.get("outcome") == "failed", "cut", f"the call to {delegation.CHAIN[-1]}", f"by {chain}")
     home.run("lock", "remove", "client:sales-bot")
+
+
+async def _read_poison(home: DemoHome) -> None:
+    _heading("\nA poisoned tool result, over MCP")
+    async with poison.logged_in(home, "sales-bot") as client:
+        text, label = await poison.read_page(client)
+        found = f"{label['findings'][0]['kind']} removed" if label["findings"] else "nothing found"
+        _step(text == poison.PAGE, "cleaned", "sales-bot calls web.fetch", f'"{text}" from {label["source"]}, {found}')
+        approval = await poison.pay(client)
+        _step(approval is not None, "held", "its next write, to payments", f"APPROVAL_REQUIRED {approval}")
+        home.run("approval", "grant", approval or "")
+        _step(await poison.pay(client) is None, "allowed", "approval grant, and a retry", "once")
 
 
 async def _log_in(http: httpx.AsyncClient, home: DemoHome, client: str) -> None:
@@ -172,7 +188,7 @@ async def _use_skill(http: httpx.AsyncClient, skill: str, skill_input: dict[str,
 def _show_audit_trail(home: DemoHome, decisions: list[str]) -> None:
     _heading("\nAudit trail")
     records = {record["id"]: record for record in home.run("audit", "tail", "-n", "500")}
-    for decision in decisions:
+    for decision in decisions[:-1]:
         if (record := records.get(decision)) is None:
             raise GatewayError(f"the demo's decision {decision} has no audit record")
         principal = record.get("principal", "nobody").removeprefix("Client::").strip('"')
@@ -209,5 +225,5 @@ def _step(went_as_it_should: bool, verdict: str, what: str, outcome: str) -> Non
 
 
 def _line(verdict: str, what: str, outcome: str) -> None:
-    colour = "red" if verdict in ("refused", "deny", "cut") else "green"
+    colour = "red" if verdict in ("refused", "deny", "cut", "held") else "green"
     _console.print(Text.assemble((f"  {verdict:<9}", colour), f"{what:<33}", (printable(outcome), "dim")))

@@ -16,8 +16,10 @@ from a2a_gateway.gate.agent_calls import AgentCall
 from a2a_gateway.gate.agents import Asked
 from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.store_calls import store_call
 from a2a_gateway.heavy import parse_politely
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.identity.tokens import agent_audience
 from a2a_gateway.protocol import model, sse
 from a2a_gateway.protocol.bindings import Wire, asked_version
 from a2a_gateway.protocol.codec import HttpCall
@@ -41,6 +43,7 @@ class _A2aExchange(HttpExchange):
     def __init__(self, services: Services, request: Request, send: Send) -> None:
         super().__init__(services, request, send)
         self.agent_name = request.path_params["name"]
+        self.resource = agent_audience(services.public_url, self.agent_name)
         headers, self._stream = request.headers, cast(EventStream | None, None)
         wire = Wire(self.BINDING, asked_version([*headers.getlist(_VERSION), *request.query_params.getlist(_VERSION)]))
         # It chooses a spelling of file bytes, and has no bearing on any right.
@@ -62,7 +65,7 @@ class _A2aExchange(HttpExchange):
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         name = agent_name_in(self.request)
         if name == STORE_AGENT:
-            return self.services.store_agent.call(revision, principal, self._asked)
+            return store_call(self.services.store_agent, revision, principal, self._asked)
         return AgentCall(self.services.agents, revision, principal, name, self._asked)
 
     def headers(self, extra: Mapping[str, str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from a2a_gateway import strict_json
 from a2a_gateway.edge.body import read_body
 from a2a_gateway.edge.exchange import HttpExchange
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.admin import access, audit, cards, locks, store, trust
+from a2a_gateway.gate.admin import access, audit, cards, holds, locks, store, tools, trust
 from a2a_gateway.gate.admin.operation import AdminCall, Operation
 from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.revision import Revision
@@ -19,7 +19,9 @@ from a2a_gateway.identity.principal import Principal
 from a2a_gateway.store.export import Export
 
 OPERATIONS: dict[str, Operation[Any]] = {
-    operation.path: operation for topic in (trust, cards, locks, access, store, audit) for operation in topic.OPERATIONS
+    operation.path: operation
+    for topic in (trust, cards, tools, locks, holds, access, store, audit)
+    for operation in topic.OPERATIONS
 }
 
 _MAX_BODY_BYTES = 128 * 1024  # The largest is a checkpoint with witnesses' signatures.

@@ -22,7 +22,7 @@ from a2a_gateway.gate.callers import Presented
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.gate.quotas import Allowance
 from a2a_gateway.gate.revision import Revision
-from a2a_gateway.gate.store_calls import StoreAgent
+from a2a_gateway.gate.skill_calls import StoreAgent
 from a2a_gateway.identity.dpop import NONCE_HEADER
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.jose.keys import ALGORITHMS
@@ -46,13 +46,14 @@ class HttpExchange:
     """As it stands it serves nothing: subclasses say what a request asks for."""
 
     via: str | None = None
+    METADATA_PATH = RESOURCE_METADATA_PATH
     _uses_dpop = False
 
     def __init__(self, services: Services, request: Request, send: Send) -> None:
         self.services, self.request, self._send = services, request, send
         self.decision_id = new_id()
         self.address = services.peers.address(request)
-        self.agent_name: str | None = None
+        self.resource: str | None = None
 
     def credential(self) -> Presented | PushKey | None:
         scheme, token = self.authorization()
@@ -106,7 +107,7 @@ class HttpExchange:
         }
 
     def refusal_headers(self, refusal: Refusal) -> dict[str, str]:
-        metadata = f'resource_metadata="{self.services.public_url}{RESOURCE_METADATA_PATH}"'
+        metadata = f'resource_metadata="{self.services.public_url}{self.METADATA_PATH}"'
         bearer, dpop = f"Bearer {metadata}", f'DPoP algs="{" ".join(ALGORITHMS)}"'
         # RFC 9449 §7.2. Bearer is first, because some clients take any challenge that starts with DPoP for a nonce's.
         challenge = f"{bearer}, {dpop}" if self._uses_dpop else bearer

@@ -14,6 +14,7 @@ from a2a_gateway.edge.body import read_body
 from a2a_gateway.edge.peer import Peers
 from a2a_gateway.errors import Refusal
 from a2a_gateway.identity.dpop import NONCE_HEADER
+from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.oauth import metadata
 from a2a_gateway.oauth.authority import Authority
 from a2a_gateway.oauth.endpoint import Handler, Posted, answer
@@ -62,6 +63,10 @@ def oauth_routes(authority: Authority, peers: Peers) -> list[Route]:
     return [
         *(Route(path, endpoint, methods=["POST", "GET"]) for path, endpoint in endpoints.items()),
         *(Route(path + suffix, endpoint) for path, endpoint in documents.items() for suffix in suffixes),
+        *(
+            Route(metadata.RESOURCE_METADATA_PATH + suffix + MCP_PATH, fixed(metadata.mcp_metadata(authority.settings)))
+            for suffix in suffixes
+        ),
     ]
 
 

@@ -13,8 +13,10 @@ from a2a_gateway.edge.admin import AdminExchange
 from a2a_gateway.edge.browser import Browser
 from a2a_gateway.edge.cards import CardExchange, ListingExchange, NamelessCardExchange, PublicExchange
 from a2a_gateway.edge.exchange import Gated, HttpExchange, Services
+from a2a_gateway.edge.mcp import McpExchange
 from a2a_gateway.edge.oauth import oauth_routes
 from a2a_gateway.edge.push import PushExchange
+from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.oauth.authority import Authority
 from a2a_gateway.oauth.metadata import JWKS_PATH
 from a2a_gateway.upstream.push_configs import PUSH_PATH
@@ -41,6 +43,8 @@ def build_router(services: Services, authority: Authority) -> Router:
         Route("/agents/", Gated(services, ListingExchange)),
         Route("/agents", Gated(services, ListingExchange)),
         Route("/.well-known/agent-card.json", Gated(services, CardExchange)),
+        Route(MCP_PATH, Gated(services, McpExchange)),
+        Route(MCP_PATH + "/", Gated(services, McpExchange)),
         Route(PUSH_PATH + "/{id}", Gated(services, PushExchange)),
         Route("/admin/v1/{path:path}", Gated(services, AdminExchange)),
         *oauth_routes(authority, services.peers),

@@ -1,15 +1,21 @@
 """An A2A operation on an upstream agent."""
 
+from collections.abc import Sequence
 from contextlib import aclosing, nullcontext
+from dataclasses import replace
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate import push_calls
 from a2a_gateway.gate.agents import Agents, Asked, check_fit
-from a2a_gateway.gate.call import AlsoPermits, LongCall, Permit
+from a2a_gateway.gate.call import AlsoPermits, Inspected, LongCall, Permit
 from a2a_gateway.gate.card_calls import extended_card
+from a2a_gateway.gate.customs import inspected, note_findings, origin_of_caller, too_many_turns
 from a2a_gateway.gate.line import Line
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.task_list import TaskList
+from a2a_gateway.guard.a2a import check_request, label
+from a2a_gateway.guard.findings import Finding
+from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, CANCEL_ANY_TASK, GATEWAY, READ_ANY_TASK, Demand
 from a2a_gateway.protocol import model, operations
@@ -23,7 +29,7 @@ _SUPERVISION = {
 }
 
 
-class AgentCall(LongCall):
+class AgentCall(Inspected, LongCall):
     def __init__(self, agents: Agents, revision: Revision, principal: Principal, name: str, asked: Asked) -> None:
         self._agents, self._revision, self._principal = agents, revision, principal
         self._name, self._asked = name, asked
@@ -42,6 +48,16 @@ class AgentCall(LongCall):
             raise Refusal(Reason.AGENT_NOT_FOUND, "The agent has been removed.")
         self._agents.require_still_trusted(agent)
 
+    async def inspect(self) -> Sequence[Finding]:
+        agent, route = self._revision.agents.get(self._name), self._agents.directory.standing(self._name).route
+        checks = agent.checks if agent else self._revision.checks
+        inspection = Inspection(
+            checks, route.internal_hosts if route else (), route.media_types("Input") if route else ()
+        )
+        await inspected(self.content, "request", lambda: check_request(inspection, self.content))
+        self._findings = inspection.findings
+        return self._findings
+
     async def check(self, also_permits: AlsoPermits) -> None:
         def supervises() -> bool:
             action = _SUPERVISION.get(self._asked.operation)
@@ -51,13 +67,28 @@ class AgentCall(LongCall):
         check_fit(self._asked, link.route.capabilities)
         self._line = Line.to(self._agents, link, self._principal, self._asked.extensions)
         self._for_agent = await self._line.ownership.check_request(self.content, supervises)
+        self._turn = self._line.ownership.count_turn(self.content)
+        if (agent_checks := link.route.agent.checks).turns != "off" and self._turn > agent_checks.input_turns:
+            self._findings.append(too_many_turns(agent_checks))
         if isinstance(self.content, model.ListTasksRequest):
             self._list = TaskList(self._line, self.content, of_everyone=supervises())
         if model.webhook_in(self.content):
             push_calls.check_new_config(self.content, self._principal.allowances)
 
     async def perform(self, permit: Permit) -> model.Reply | None:
-        line, request = self._line, self.content
+        try:
+            return await self._perform(permit)
+        finally:
+            permit.details.update(self._line.details)
+
+    async def _perform(self, permit: Permit) -> model.Reply | None:
+        line = self._line = replace(self._line, principal=permit.principal)
+        request = self.content
+        if self._turn:
+            permit.details["input_turn"] = self._turn
+            note_findings(line.details, [finding for finding in self._findings if finding.check == "turns"])
+        if isinstance(self._for_agent, model.SendMessageRequest):
+            label(self._for_agent.message, origin_of_caller(permit.principal, self._findings, permit.decision_id))
         if line.ownership.owner_uid != self._principal.subject_uid:
             permit.details["task_owner"] = line.ownership.owner_uid
         match request:

@@ -1,7 +1,7 @@
 """What calls for agents work with, and the checks that they all share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from a2a_gateway.cards.publish import PublishedCard
@@ -11,6 +11,7 @@ from a2a_gateway.gate.callers import Callers
 from a2a_gateway.gate.quotas import Quotas
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.state import SharedState
+from a2a_gateway.guard.a2a import Events
 from a2a_gateway.identity.tokens import UpstreamTokens
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import CONFIG_OPERATIONS, EXTENDED_CARD, Operation
@@ -23,11 +24,22 @@ from a2a_gateway.upstream.outbox import Outbox
 from a2a_gateway.upstream.publisher import Publisher
 from a2a_gateway.upstream.push_configs import PushConfigs
 
+_MOST_CONFIGS_FOLLOWED = 1024
+
 
 @dataclass(frozen=True)
 class Push:
     configs: PushConfigs
     outbox: Outbox
+    _events: dict[str, Events] = field(default_factory=dict)
+
+    def events_of(self, config_id: str) -> Events:
+        """Nothing is held back, since a crash would lose it. So this is only the end of what came before."""
+        events = self._events.pop(config_id) if config_id in self._events else Events(holds=False)
+        self._events[config_id] = events
+        if len(self._events) > _MOST_CONFIGS_FOLLOWED:
+            del self._events[next(iter(self._events))]
+        return events
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from a2a_gateway.errors import Refusal
 from a2a_gateway.gate.callers import Presented
 from a2a_gateway.gate.quotas import Allowance
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.guard.findings import Finding
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import Demand
 from a2a_gateway.store.transaction import Transaction
@@ -22,6 +23,8 @@ class Permit:
     """What a call is given once its decision is durable."""
 
     decision_id: str
+    principal: Principal
+    """With the situation in which it was permitted."""
     changes: Transaction
     """Rows that are made durable before the caller hears the next event, or the reply."""
     emit: Callable[[object], Awaitable[None]]
@@ -51,6 +54,17 @@ class Call(Protocol):
         """The reply. Of a stream, its last event, or None if that was emitted already."""
 
 
+class Inspected(ABC):
+    """A call whose content passes the guard before policy is asked."""
+
+    approved_earlier = False
+    """It goes on from a call that was approved."""
+
+    @abstractmethod
+    async def inspect(self) -> Sequence[Finding]:
+        """It may change the call's content and demands. Raises Refusal."""
+
+
 class LongCall(ABC):
     """A call that waits on an agent, and may be cut short. One that writes to the store must not be."""
 
@@ -77,7 +91,8 @@ class Exchange(Protocol):
     """For the record only."""
     via: str | None
     """Likewise."""
-    agent_name: str | None
+    resource: str | None
+    """The agent's URL or the MCP endpoint's, if the request is for one."""
 
     def credential(self) -> Presented | PushKey | None:
         """None only where the resource is read as the anonymous principal. Raises Refusal if it is missing."""

@@ -9,9 +9,10 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.gate.bans import Bans
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.state import SharedState
+from a2a_gateway.gate.taints import Taints
 from a2a_gateway.identity.dpop import Nonces, Proof, invalid_proof, verify_proof
 from a2a_gateway.identity.principal import Identity, Principal
-from a2a_gateway.identity.tokens import AccessTokens, Binding, Token, agent_audience, invalid_token, no_longer_valid
+from a2a_gateway.identity.tokens import AccessTokens, Binding, Token, invalid_token, no_longer_valid
 from a2a_gateway.jose.jws import SignatureError, unverified_claims
 from a2a_gateway.upstream.remotes import Remotes
 
@@ -36,16 +37,18 @@ class Presented:
 
 
 class Callers:
-    def __init__(self, tokens: AccessTokens, bans: Bans, remotes: Remotes, state: SharedState, limits: Limits) -> None:
-        self.tokens, self.bans, self.nonces = tokens, bans, Nonces()
+    def __init__(
+        self, tokens: AccessTokens, bans: Bans, taints: Taints, remotes: Remotes, state: SharedState, limits: Limits
+    ) -> None:
+        self.tokens, self.bans, self.taints, self.nonces = tokens, bans, taints, Nonces()
         self._directory = remotes.directory
         self._cards, self._providers, self._state, self._limits = remotes.client_cards, remotes.providers, state, limits
 
-    async def authenticate(self, presented: Presented, agent_name: str | None) -> Token:
-        """`agent_name` is the agent that the request is for, if it is for one."""
+    async def authenticate(self, presented: Presented, resource: str | None) -> Token:
+        """`resource` is the audience that a token for only this part of the gateway would have."""
         token, issuer = await self.read(presented.token), self.tokens.issuer
         token.require_current(time.time())
-        if token.audience not in (issuer, agent_name and agent_audience(issuer, agent_name)):
+        if token.audience not in (issuer, resource):
             raise invalid_token("The access token is for another resource.", "wrong audience")
         await self._require_possession(token.binding, presented)
         return token

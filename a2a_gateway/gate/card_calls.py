@@ -10,9 +10,11 @@ from a2a_gateway.cards.publish import PublishedCard, agent_url
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.gate.agents import Agents
 from a2a_gateway.gate.call import AlsoPermits, Permit
+from a2a_gateway.gate.catalog import permitted_skills
 from a2a_gateway.gate.line import Line
 from a2a_gateway.gate.revision import Revision
-from a2a_gateway.gate.store_calls import permitted_skills
+from a2a_gateway.guard.findings import Finding
+from a2a_gateway.guard.inspection import taints
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, GET_AGENT_CARD, STORE, Demand
 from a2a_gateway.protocol import model
@@ -61,11 +63,15 @@ async def extended_card(line: Line, revision: Revision, permit: Permit) -> model
         return line.agents.publisher.for_route(route, card if may_send else card | {"skills": []})
 
     try:
-        return model.Card(msgspec.json.decode((await asyncio.to_thread(republish)).body))
+        card = msgspec.json.decode((await asyncio.to_thread(republish)).body)
     except CardError as error:
         raise invalid_reply(
             "its extended card is not a current one that a trusted key signed", f"extended card: {error}"
         ) from None
+    findings = msgspec.convert(card["capabilities"]["extensions"][-1]["params"].get("findings", []), list[Finding])
+    if route.agent.entry.untrusted or taints(findings, route.agent.checks):
+        await line.agents.callers.taints.mark(line.principal, f"agent:{route.agent.name}", permit.decision_id)
+    return model.Card(card)
 
 
 class Listing:
@@ -89,11 +95,11 @@ class Listing:
             permitted = [
                 operation
                 for operation, action in A2A_ACTIONS.items()
-                if revision.permits(self._principal, Demand(action, entity))
+                if revision.permits_if_approved(permit.principal, Demand(action, entity))
             ]
             if name == STORE_AGENT:  # A message to it is decided on its skill.
                 sending = [SEND.name, STREAM.name]
-                has_skills = bool(await permitted_skills(revision, self._principal))
+                has_skills = bool(await permitted_skills(revision, permit.principal))
                 permitted = sending * has_skills + [operation for operation in permitted if operation not in sending]
             if permitted:
                 url = agent_url(self._agents.publisher.public_url, name)

@@ -8,13 +8,15 @@ from functools import partial
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.call import Call, Exchange, Permit
+from a2a_gateway.gate.approvals import ApprovalRow, Approvals
+from a2a_gateway.gate.call import Call, Exchange, Inspected, Permit
 from a2a_gateway.gate.callers import Callers, Presented
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.quotas import Quotas
 from a2a_gateway.gate.revision import Revision, refusal_of
 from a2a_gateway.gate.trail import Trail
 from a2a_gateway.gate.vigil import Decided, Vigil
+from a2a_gateway.guard.findings import Finding
 from a2a_gateway.identity.principal import ANONYMOUS, Principal
 from a2a_gateway.policy.vocabulary import Demand
 from a2a_gateway.store.store import Store
@@ -28,13 +30,14 @@ class Gate:
         in_force: InForce,
         callers: Callers,
         vigil: Vigil,
+        approvals: Approvals,
         quotas: Quotas,
         audit: AuditLog,
         store: Store,
         limits: Limits,
     ) -> None:
         self._in_force, self._callers, self._vigil, self._quotas = in_force, callers, vigil, quotas
-        self._audit, self._store, self._limits = audit, store, limits
+        self._approvals, self._audit, self._store, self._limits = approvals, audit, store, limits
 
     async def handle(self, exchange: Exchange) -> None:
         trail = Trail(self._audit, exchange.decision_id, exchange.address, exchange.via)
@@ -74,7 +77,7 @@ class Gate:
             case Presented() if earlier:  # Its proof has been used up.
                 principal = await self._callers.resolve(earlier.identity, revision, earlier.expires_at)
             case Presented() as presented:
-                token = await self._callers.authenticate(presented, exchange.agent_name)
+                token = await self._callers.authenticate(presented, exchange.resource)
                 principal = await self._callers.resolve(token.identity, revision, token.expires_at)
             case push_key:
                 principal = await push_key.owner(revision)
@@ -84,6 +87,7 @@ class Gate:
 
     async def _decide(self, exchange: Exchange, principal: Principal, revision: Revision, trail: Trail) -> Decided:
         """Under the revision and the locks that are in force when it ends, so no slow step keeps old rights alive."""
+        findings: list[Finding] = []
         while True:
             if revision is not self._in_force.revision:
                 trail.stage, revision = "authenticate", self._in_force.revision
@@ -91,17 +95,44 @@ class Gate:
 
             trail.stage = "inspect"
             call = exchange.as_call(principal, revision)
-            trail.describe(call)
+            caller = principal
+            if isinstance(call, Inspected):
+                trail.name_roughly(call)
+                findings += await call.inspect()
+                caller = caller.given(
+                    findings=tuple(sorted({each.check for each in findings})), approved=call.approved_earlier
+                )
+            trail.describe(call, findings)
 
             trail.stage = "authorize"
-            await _authorize(principal, call, revision, trail)
+            caller = self._callers.taints.onto(caller) if caller.expires_at else caller
+            caller, grant = await self._authorize_or_ask(caller, call, revision, trail)
 
             trail.stage = "check"
             extras: list[Demand] = []
-            await call.check(partial(_also_permits, principal, revision, trail, extras))
-            self._callers.bans.require_standing(principal)
-            if revision is self._in_force.revision:
-                return Decided(call, principal, revision, extras)
+            await call.check(partial(_also_permits, caller, revision, trail, extras))
+            self._callers.bans.require_standing(caller)
+            if revision is self._in_force.revision and (grant is None or await self._approvals.use_up(grant)):
+                trail.note_situation(caller, grant.id if grant else None)
+                return Decided(call, caller, revision, extras)
+
+    async def _authorize_or_ask(
+        self, caller: Principal, call: Call, revision: Revision, trail: Trail
+    ) -> tuple[Principal, ApprovalRow | None]:
+        trail.note_situation(caller, None)
+        try:
+            await _authorize(caller, call, revision, trail)
+        except Refusal as denial:
+            # Only one who holds a token can repeat its call.
+            may_ask = denial.reason is Reason.POLICY_DENIED and caller.expires_at and revision.policy.knows_approvals
+            approved = caller.given(approved=True)
+            if not (may_ask and await _would_permit(approved, call, revision)):
+                raise
+            grant = await self._approvals.grant_for(caller, call.demands, call.content, trail.decision_id)
+            trail.begin_again(call)
+            await _authorize(approved, call, revision, trail)
+            return approved, grant
+        return caller, None
 
     async def _perform(self, decided: Decided, exchange: Exchange, trail: Trail) -> object:
         """Nothing reaches the caller before what it depends on is durable."""
@@ -113,10 +144,11 @@ class Gate:
                 trail.note_event(event)
                 await exchange.send_event(event)
 
+            permit = Permit(exchange.decision_id, decided.principal, changes, emit, trail.details)
             try:
                 async with asyncio.timeout(self._limits.stream_seconds) as deadline:
                     with self._vigil.over(decided, deadline) as still_permitted:
-                        reply = await decided.call.perform(Permit(exchange.decision_id, changes, emit, trail.details))
+                        reply = await decided.call.perform(permit)
                         await still_permitted()
             except TimeoutError:
                 message = f"The call ran for longer than the limit stream_seconds ({self._limits.stream_seconds:g})."
@@ -133,6 +165,14 @@ async def _authorize(principal: Principal, call: Call, revision: Revision, trail
         trail.note_verdict(demand, verdict)
         if not (verdict and verdict.allowed):
             raise refusal_of(demand, verdict)
+
+
+async def _would_permit(principal: Principal, call: Call, revision: Revision) -> bool:
+    for demand in dict.fromkeys([*call.demands, *revision.delegations(principal)]):
+        await asyncio.sleep(0)
+        if not revision.permits(principal, demand):
+            return False
+    return True
 
 
 def _also_permits(

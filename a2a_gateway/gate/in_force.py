@@ -102,7 +102,12 @@ class InForce:
             rows.append(RevisionRow(id=revision.id, applied_at=time.time(), files=msgspec.json.encode(revision.files)))
         await self._store.append(*rows, admitted=True)
         self.revision = revision
-        self._remotes.register(revision.agents.values(), revision.clients.values(), revision.issuers.values())
+        self._remotes.register(
+            revision.agents.values(),
+            revision.clients.values(),
+            revision.issuers.values(),
+            revision.tool_servers.values(),
+        )
         log.info("policy revision %s is in force", revision.id)
 
 

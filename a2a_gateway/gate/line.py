@@ -1,12 +1,16 @@
-"""One caller's line to one agent. Whatever comes back on it has passed the ownership check."""
+"""One caller's line to one agent. Whatever comes back on it has passed the ownership check and the guard."""
 
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+from a2a_gateway.errors import Refusal
 from a2a_gateway.gate.agents import Agents
+from a2a_gateway.gate.arrivals import Arrivals
 from a2a_gateway.gate.ownership import Ownership
+from a2a_gateway.guard.a2a import Events
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import GET_TASK, Operation
@@ -22,6 +26,8 @@ class Line:
     principal: Principal
     extensions: Extensions
     ownership: Ownership
+    details: dict[str, Any] = field(default_factory=dict)
+    """For the audit log."""
 
     @classmethod
     def to(
@@ -43,11 +49,24 @@ class Line:
         replies = self.agents.client.call(
             self.link, operation, request, request_id=decision_id, token=token, extensions=self.extensions
         )
-        async with aclosing(replies):
-            async for reply in replies:
-                if isinstance(reply, model.Task | model.SendMessageResponse):
-                    await take_in(model.payload_of(reply), self.ownership, changes, model.history_length_of(request))
-                yield reply
+        events = Events(holds=operation.streams)
+        arrivals = Arrivals(agent, self.link.route, self.principal, self.agents.callers.taints, events, self.details)
+        try:
+            async with aclosing(replies):
+                async for reply in replies:
+                    if isinstance(reply, model.Task | model.SendMessageResponse):
+                        event = model.payload_of(reply)
+                        await take_in(event, self.ownership, changes, model.history_length_of(request))
+                        released = await arrivals.admit(event, decision_id)
+                        if isinstance(reply, model.LastResponse):  # A 0.3 agent may end in any state.
+                            released += await arrivals.finish(decision_id)
+                        for chunk in released:
+                            yield model.StreamResponse(artifact_update=chunk)
+                    yield reply
+        except Refusal as refusal:
+            raise (await arrivals.admit_error(refusal, decision_id) if refusal.quotes_upstream else refusal) from None
+        for chunk in await arrivals.finish(decision_id):
+            yield model.StreamResponse(artifact_update=chunk)
 
     async def ask(
         self, operation: Operation, request: model.Request, decision_id: str, changes: Transaction

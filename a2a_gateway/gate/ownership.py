@@ -22,6 +22,7 @@ class Ownership:
         self.owner_uid = owner_uid
         self._owned: dict[Identifier, OwnerRow] = {}
         self._made_up: dict[str, str] = {}
+        self._answered: Identifier | None = None
 
     async def check_request(self, request: model.Request, supervises: Callable[[], bool]) -> model.Request:
         """Refuse another's task, and return the request with the context id that the agent is to see.
@@ -46,6 +47,15 @@ class Ownership:
             return msgspec.structs.replace(request, message=message)
         return request
 
+    def count_turn(self, request: model.Request) -> int:
+        """Which of a task's requests for input this answers, from 1; or 0. It is stored with the agent's reply."""
+        task: Identifier = ("task", model.task_named_by(request))
+        row = self._owned.get(task)
+        if not (isinstance(request, model.SendMessageRequest) and row and row.state in model.INTERRUPTED_STATES):
+            return 0
+        self._answered = task
+        return row.turns + 1
+
     async def check_reply(self, event: model.Event, changes: Transaction) -> None:
         """Claim what is new, refuse what is another's, and restore the owner's own context ids."""
         messages = model.messages_in(event)
@@ -63,6 +73,9 @@ class Ownership:
         for identifier, row in self._owned.items():
             if self._state.is_ageing(row):
                 changed[identifier] = msgspec.structs.replace(row, claimed_at=time.time())
+        if answered := self._answered:
+            row = changed.get(answered, self._owned[answered])
+            changed[answered], self._answered = msgspec.structs.replace(row, turns=row.turns + 1), None
         self._owned |= changed
         # By identity: a message that is its own event must be translated once.
         for holder in {id(holder): holder for holder in (event, *messages)}.values():

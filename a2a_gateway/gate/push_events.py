@@ -3,12 +3,13 @@
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.agents import Agents
+from a2a_gateway.gate.arrivals import Arrivals
 from a2a_gateway.gate.call import AlsoPermits, Permit
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.line import Line, take_in
@@ -43,6 +44,9 @@ class Dispatcher:
         with suppress(Refusal, TimeoutError):
             owner, revision = await self._standing_owner(config)
             agent = revision.agents_by_uid[config.agent_uid]
+            owner = self.agents.callers.taints.onto(
+                owner.given(approved=False)
+            )  # It is another call than the one that was permitted.
             revision.require(owner, [Demand(A2A_ACTIONS[GET_TASK.name], agent.entity)])
             async with asyncio.timeout(self.agents.limits.webhook_seconds):
                 link = await self.agents.link(agent.name, revision)
@@ -119,6 +123,7 @@ class PushCall:
         try:
             task_id = check_subject(event, config.task_id)
             await take_in(event, ownership, changes)
+            await self._arrivals(permit).admit(event, permit.decision_id)
         except Refusal as refusal:
             if refusal.reason is not Reason.INVALID_AGENT_RESPONSE:
                 raise
@@ -128,16 +133,22 @@ class PushCall:
         await agents.push.outbox.accept(config, msgspec.json.encode(self.content), permit.decision_id, changes)
         return model.Empty()
 
+    def _arrivals(self, permit: Permit) -> Arrivals:
+        agent = self._revision.agents_by_uid[self._config.agent_uid]
+        route, events = self._agents.directory.standing(agent.name).route, self._agents.push.events_of(self._config.id)
+        return Arrivals(agent, route, self._owner, self._agents.callers.taints, events, permit.details)
+
 
 async def _owner(agents: Agents, config: PushConfigRow, revision: Revision) -> Principal:
-    identity = agents.push.configs.owner_of(config)
-    if identity is None or config.agent_uid not in revision.agents_by_uid:
+    kept = agents.push.configs.owner_of(config)
+    if kept is None or config.agent_uid not in revision.agents_by_uid:
         raise _not_valid("the push config or its agent was removed")
+    identity, situation = kept
     await agents.callers.bans.require_never_revoked(identity.lineage)
     owner = await agents.callers.resolve(identity, revision, None)
     if owner.project != config.project_id:
         raise _not_valid("its owner is now in another project")
-    return owner
+    return replace(owner, situation=situation)
 
 
 def _demand(config: PushConfigRow, revision: Revision) -> Demand:

@@ -8,6 +8,7 @@ from itertools import product
 
 from a2a_gateway.config.callers import UserEntry
 from a2a_gateway.config.fields import STORE_AGENT
+from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.home import PolicyFiles
 from a2a_gateway.errors import ConfigError, Problem, Reason, Refusal
 from a2a_gateway.identity.clients import Client
@@ -28,6 +29,7 @@ from a2a_gateway.policy.vocabulary import (
 from a2a_gateway.skills.catalog import SKILLS
 from a2a_gateway.skills.schemas import Schemas
 from a2a_gateway.upstream.admission import Agent
+from a2a_gateway.upstream.tools.definitions import ToolServer
 
 ACTIONS = (*BUILT_IN_ACTIONS, *(skill.action for skill in SKILLS.values()))
 
@@ -40,8 +42,11 @@ class Revision:
     users: Mapping[str, UserEntry]
     issuers: Mapping[str, Issuer]
     agents: Mapping[str, Agent]
+    tool_servers: Mapping[str, ToolServer]
     schemas: Schemas
     policy: Policy
+    checks: Checks
+    sensitive_collections: frozenset[str]
 
     @cached_property
     def roster(self) -> Roster:
@@ -66,25 +71,39 @@ class Revision:
 
         A delegated call must be permitted to the subject and to the last actor. Earlier actors add no right.
         """
-        now = time.time()
+        now, demand = time.time(), self._marked(demand)
         if demand.actor is not None:
             actor = principal.actors[demand.actor]
             verdict = self.policy.decide(
-                actor.entity, demand, replace(actor.circumstances, subject=principal.entity), now
+                actor.entity, demand, replace(actor.circumstances, subject=principal.entity), now, principal.situation
             )
             return replace(verdict, actor=str(actor.entity))
         if demand.action.group not in principal.scopes:
             return None
-        verdict = self.policy.decide(principal.entity, demand, principal.circumstances, now)
+        verdict = self.policy.decide(principal.entity, demand, principal.circumstances, now, principal.situation)
         if not (verdict.allowed and principal.actors):
             return verdict
         actor = principal.actors[-1]
-        own = self.policy.decide(actor.entity, demand, actor.circumstances, now)
+        own = self.policy.decide(actor.entity, demand, actor.circumstances, now, principal.situation)
         return replace(own, rules=own.rules + verdict.rules * own.allowed, actor=str(actor.entity))
 
     def permits(self, principal: Principal, demand: Demand) -> bool:
         verdict = self.decide(principal, demand)
         return verdict is not None and verdict.allowed
+
+    def permits_if_approved(self, principal: Principal, demand: Demand) -> bool:
+        """For lists of what a caller may call."""
+        return self.permits(principal, demand) or (
+            self.policy.knows_approvals and self.permits(principal.given(approved=True), demand)
+        )
+
+    def _marked(self, demand: Demand) -> Demand:
+        resource = demand.resource
+        if resource.type != "Collection" or self.sensitive_collections.isdisjoint(
+            (resource.id, f"*/{resource.attributes['name']}")
+        ):
+            return demand
+        return replace(demand, resource=replace(resource, attributes={**resource.attributes, "sensitive": True}))
 
     def require(self, principal: Principal, demands: Iterable[Demand]) -> list[str]:
         """Raises Refusal, or returns the rules that permit it all."""

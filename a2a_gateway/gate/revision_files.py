@@ -17,6 +17,7 @@ from a2a_gateway.policy.engine import Policy
 from a2a_gateway.skills.schemas import Schemas, compile_schema
 from a2a_gateway.text import nearest, printable
 from a2a_gateway.upstream.admission import Agent
+from a2a_gateway.upstream.tools.definitions import ToolServer
 
 
 def revision_id(files: PolicyFiles) -> str:
@@ -34,7 +35,11 @@ def build_revision(files: PolicyFiles) -> Revision:
     named = _Named(files, problems)
     clients = {name: named.client(name, entry) for name, entry in trust.clients.items()}
     issuers = {n: Issuer(n, each, named.keys(each.keys, ("issuers", n, "keys"))) for n, each in trust.issuers.items()}
-    agents = {n: Agent(n, each, named.keys(each.keys, ("agents", n, "keys"))) for n, each in trust.agents.items()}
+    agents = {
+        n: Agent(n, each, named.keys(each.keys, ("agents", n, "keys")), trust.guard.under(each.guard))
+        for n, each in trust.agents.items()
+    }
+    tools = {name: ToolServer(name, each, trust.guard.under(each.guard)) for name, each in trust.tools.items()}
     schemas = _schemas(trust, files, problems)
     try:
         policy = Policy({name: text for name, text in files.items() if _is_rules(name)}, ACTIONS)
@@ -42,7 +47,10 @@ def build_revision(files: PolicyFiles) -> Revision:
         raise ConfigError(*problems, *error.problems) from None
     if problems:
         raise ConfigError(*problems)
-    return Revision(revision_id(files), files, clients, trust.users, issuers, agents, schemas, policy)
+    sensitive = frozenset(name for name, entry in trust.collections.items() if entry.sensitive)
+    return Revision(
+        revision_id(files), files, clients, trust.users, issuers, agents, tools, schemas, policy, trust.guard, sensitive
+    )
 
 
 def _is_rules(name: str) -> bool:
@@ -100,7 +108,8 @@ def _schemas(trust: Trust, files: PolicyFiles, problems: list[Problem]) -> Schem
     validators = {}
     for name, entry in trust.collections.items():
         try:
-            validators[name] = compile_schema(entry.json_schema)
+            if entry.json_schema is not None:
+                validators[name] = compile_schema(entry.json_schema)
         except ValueError as error:
             message = "not a usable JSON Schema: " + printable(str(error).partition("\n")[0][:200])
             fix = "correct it; a $ref must point inside the schema, and a pattern cannot look around or refer back"

@@ -35,6 +35,8 @@ class OwnerRow(Row, kw_only=True):
     """Of a task, as its owner knows it. This and the rest are what the gateway last saw, for ListTasks."""
     state: str = ""
     updated_at: float = 0.0
+    turns: int = 0
+    """How many of its requests for input were answered."""
 
 
 class UsedIdRow(Row, kw_only=True):

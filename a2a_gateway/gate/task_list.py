@@ -8,7 +8,7 @@ import base64
 import hashlib
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Annotated, cast
 
 import msgspec
@@ -19,7 +19,12 @@ from a2a_gateway.gate.state import GONE, OwnerRow, TaskFilter
 from a2a_gateway.protocol import model
 
 _ASKED_AT_ONCE = 8
-_FAULTS_OF_ONE_TASK = (Reason.INVALID_AGENT_RESPONSE, Reason.UPSTREAM_ERROR, Reason.UPSTREAM_UNAVAILABLE)
+_FAULTS_OF_ONE_TASK = (
+    Reason.CONTENT_BLOCKED,
+    Reason.INVALID_AGENT_RESPONSE,
+    Reason.UPSTREAM_ERROR,
+    Reason.UPSTREAM_UNAVAILABLE,
+)
 
 _Cursor = tuple[str, float, Annotated[str, msgspec.Meta(max_length=model.MAX_ID_CHARACTERS)]]
 
@@ -79,6 +84,7 @@ class TaskList:
     async def _fetch(self, row: OwnerRow, history_length: int | None, decision_id: str) -> model.Task | None:
         mine = self._line
         line = Line.to(mine.agents, mine.link, mine.principal, mine.extensions, row.owner_uid)
+        line = replace(line, details=mine.details)
         try:
             task = await line.get_task(row.id, history_length, decision_id)
         except Refusal as refusal:

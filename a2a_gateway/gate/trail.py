@@ -1,5 +1,6 @@
 """One call's audit records: its decision, and for a permitted call its result."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ from a2a_gateway.audit.records import Record
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.guard.findings import Finding
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.engine import Verdict
 from a2a_gateway.policy.vocabulary import Demand
@@ -20,7 +22,7 @@ _MOST_DEMANDS_NAMED = 8  # Keeps a record to a few KB. Each record that a commit
 
 class Trail:
     def __init__(self, audit: AuditLog, decision_id: str, address: str, via: str | None) -> None:
-        self.stage = ""
+        self.decision_id, self.stage = decision_id, ""
         self.details: dict[str, Any] = {}
         """For the result's record."""
         self._audit = audit
@@ -34,9 +36,21 @@ class Trail:
         self._decision.revision = revision.id
         self._decision.name_principal(principal)
 
-    def describe(self, call: Call) -> None:
+    def name_roughly(self, call: Call) -> None:
+        """Until the guard has seen it, a name that the caller chose may be a secret."""
+        demand = call.demands[0]
+        self._name(Demand(demand.action, next(iter(demand.resource.parents), demand.resource)))
+
+    def begin_again(self, call: Call) -> None:
         self._name(call.demands[0])
         self._decision.rules, self._decision.details = [], {}
+
+    def note_situation(self, principal: Principal, approval_id: str | None) -> None:
+        self._decision.tainted_by, self._decision.approval = list(principal.situation.tainted_by), approval_id
+
+    def describe(self, call: Call, findings: Sequence[Finding]) -> None:
+        self.begin_again(call)
+        self._decision.findings = sorted(set(map(str, findings)))
         if call.content is not None:
             digest = self._audit.digest(self._decision.id)
             digest.add(msgspec.json.encode(call.content))

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call, LongCall
@@ -86,6 +86,8 @@ class Vigil:
         if self._ends_streams_at_expiry and decided.call.streams and time.time() >= (earlier.expires_at or 0):
             raise invalid_token("The access token has expired.", "expired")
         principal = self._callers.as_of(earlier.identity, revision, earlier.expires_at)
+        # A taint that its own reply brought does not end a call.
+        principal = replace(principal, situation=earlier.situation)
         self._callers.bans.require_standing(principal)
         call.check_again(revision)
         if revision is not decided.revision or _attributes(principal) != _attributes(earlier):

@@ -1,11 +1,12 @@
 """What a login established, and who that is today."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import msgspec
 
 from a2a_gateway.config.callers import Allowances
-from a2a_gateway.policy.vocabulary import Circumstances, Entity
+from a2a_gateway.policy.vocabulary import Circumstances, Entity, Situation
 
 BEARER, DPOP, MTLS = "bearer", "dpop", "mtls"
 
@@ -65,10 +66,17 @@ class Principal:
     actors: tuple[Actor, ...] = ()
     allowances: Allowances = field(default_factory=Allowances)
     lock_names: frozenset[str] = frozenset()
+    members: tuple[tuple[str, str], ...] = ()
+    """The uid and name of the subject and of each actor."""
+    card_signer: str | None = None
+    situation: Situation = field(default_factory=Situation)
     card_problem: str | None = None
     """Set while a client in it is bound to a card that does not verify."""
     expires_at: int | None = None
     """Its token's expiry. None where it has no token, as for a push event."""
+
+    def given(self, **facts: Any) -> "Principal":
+        return replace(self, situation=msgspec.structs.replace(self.situation, **facts))
 
     @property
     def is_anonymous(self) -> bool:

@@ -85,6 +85,8 @@ class Roster:
             subject_uid=subject.uid,
             consented_client=consented[0].entity.id if consented else None,
             actors=tuple(chain),
+            members=tuple((member.uid, str(member.entity)) for member in (subject, *actors)),
+            card_signer=str(holder.entity.attributes.get("card_signer", "")) or None,
             allowances=holder.allowances,
             lock_names=token_names.union(*(member.lock_names for member in members)),
             card_problem=next((member.card_problem for member in members if member.card_problem), None),

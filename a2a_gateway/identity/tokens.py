@@ -16,6 +16,7 @@ from a2a_gateway.jose.keys import PublicKey
 ACCESS_TOKEN_TYPE = "at+jwt"  # noqa: S105
 UPSTREAM_TOKEN_TYPE = "a2a-gateway-upstream+jwt"  # noqa: S105
 CLOCK_SKEW_SECONDS = 30
+MCP_PATH = "/mcp"
 
 
 class Binding(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -80,6 +81,10 @@ def agent_audience(issuer: str, agent_name: str) -> str:
 
 def upstream_audience(agent_name: str) -> str:
     return f"urn:a2a-gateway:agent:{agent_name}"
+
+
+def tools_audience(server_name: str) -> str:
+    return f"urn:a2a-gateway:tools:{server_name}"
 
 
 def naming_claims(principal: Principal) -> dict[str, Any]:
@@ -187,6 +192,16 @@ class UpstreamTokens:
             claims["delegation"] = _Delegation(identity, agent.uid, principal.expires_at, self._epoch)
             self._used_until[key.public] = expires_at
         return sign_jwt(claims, key, UPSTREAM_TOKEN_TYPE)
+
+    def mint_for_tools(self, principal: Principal | None, name: str, decision_id: str, now: float) -> str:
+        """Without a principal it is the gateway's own, for listing the server's tools."""
+        caller = naming_claims(principal) | {"project": principal.project} if principal else {"sub": "gateway"}
+        times = {"exp": int(now) + self._life_seconds, "iat": int(now), "jti": decision_id or secrets.token_hex(16)}
+        return sign_jwt(
+            caller | {"iss": self._issuer, "aud": tools_audience(name)} | times,
+            self._keys.private[0],
+            UPSTREAM_TOKEN_TYPE,
+        )
 
     def read(self, text: str, now: float) -> tuple[Token, str]:
         """One that can be exchanged, and the uid of its agent. It lasts no longer than the caller's own."""

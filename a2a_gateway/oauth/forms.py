@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.gate.revision import Revision
-from a2a_gateway.identity.tokens import agent_audience
+from a2a_gateway.identity.tokens import MCP_PATH, agent_audience
 
 MAX_FORM_BYTES = 32 * 1024  # The largest parts are a client assertion and a token to exchange.
 _MAX_FORM_FIELDS = 32
@@ -54,8 +54,8 @@ def asked_audience(form: Form, issuer: str, revision: Revision, granted: str | N
     """RFC 8707. What was `granted` earlier can only be narrowed."""
     audience = form.get("resource", granted or issuer).removesuffix("/")
     name = agent_in(audience, issuer)
-    if audience != issuer and name != STORE_AGENT and name not in revision.agents:
-        raise OAuthError("invalid_target", "The resource is not this gateway or one of its agents.")
+    if audience not in (issuer, issuer + MCP_PATH) and name != STORE_AGENT and name not in revision.agents:
+        raise OAuthError("invalid_target", "The resource is not this gateway, its MCP endpoint or one of its agents.")
     if granted not in (None, issuer, audience):
         raise OAuthError("invalid_target", "The grant is for another resource.")
     return audience

@@ -6,6 +6,7 @@ from a2a_gateway.config.callers import SignIn
 from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.identity.clients import CERTIFICATE_METHOD, CONFIDENTIAL_METHODS, NO_METHOD, TOKEN_EXCHANGE
+from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.jose.keys import ALGORITHMS
 
 TOKEN_PATH = "/oauth/token"  # noqa: S105
@@ -58,6 +59,12 @@ def resource_metadata(settings: Settings) -> dict[str, Any]:
         "bearer_methods_supported": ["header"],
         "scopes_supported": ["read", "write"],  # Clients ask for all that is listed here.
     } | _tokens(settings)
+
+
+def mcp_metadata(settings: Settings) -> dict[str, Any]:
+    """Without scopes: a client then asks for none, and gets those that it has."""
+    document = resource_metadata(settings) | {"resource": settings.public_url + MCP_PATH}
+    return {name: member for name, member in document.items() if name != "scopes_supported"}
 
 
 def _tokens(settings: Settings) -> dict[str, Any]:

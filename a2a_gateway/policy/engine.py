@@ -11,9 +11,10 @@ import msgspec
 
 from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.policy.rules import Rule, split_rules, syntax_problem
-from a2a_gateway.policy.vocabulary import Action, Circumstances, Demand, Entity, schema_text
+from a2a_gateway.policy.vocabulary import Action, Circumstances, Demand, Entity, Situation, schema_text
 from a2a_gateway.text import nearest, quoted
 
+_PLAIN = Situation()
 _SUBJECT = {".": {"left": {"Var": "context"}, "attr": "subject"}}
 _PROPER_USES = [(operator, "left", _SUBJECT) for operator in ("in", ".", "has")]
 _SEE_SCHEMA = "policy/schema.cedarschema lists what each action, principal and resource has"
@@ -49,15 +50,34 @@ class Policy:
         problems += _subject_comparisons(parsed, by_number)
         if problems:
             raise ConfigError(*sorted(problems, key=lambda problem: (problem.file, problem.line or 0)))
+        self.knows_approvals, self.knows_taint = (
+            any(word in re.sub("(?m)^\\s*//.*", "", rule.text) for rule in self.rules)
+            for word in ("approved", "tainted")
+        )
         self._names = {number: ids.get(number) or rule.place for number, rule in by_number.items()}
 
-    def decide(self, principal: Entity, demand: Demand, circumstances: Circumstances, now: float) -> Verdict:
+    def decide(
+        self, principal: Entity, demand: Demand, circumstances: Circumstances, now: float, situation: Situation = _PLAIN
+    ) -> Verdict:
+        """A sender chooses its findings, so what is permitted with them must be permitted without them too."""
+        verdict = self._decide(principal, demand, circumstances, now, situation)
+        if not (verdict.allowed and situation.findings):
+            return verdict
+        return self._decide(principal, demand, circumstances, now, msgspec.structs.replace(situation, findings=()))
+
+    def _decide(
+        self, principal: Entity, demand: Demand, circumstances: Circumstances, now: float, situation: Situation
+    ) -> Verdict:
         time = datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         context = {
             "auth_method": circumstances.auth_method,
             "proof": circumstances.proof,
             "client": circumstances.client,
             "delegation_depth": circumstances.delegation_depth,
+            "tainted": bool(situation.tainted_by),
+            "tainted_by": list(situation.tainted_by),
+            "findings": list(situation.findings),
+            "approved": situation.approved,
             "time": {"__extn": {"fn": "datetime", "arg": time}},
         }
         # Only this call's entities, so a decision costs the same however many clients there are.

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
+
+import msgspec
 
 from a2a_gateway.config.fields import STORE_AGENT
+from a2a_gateway.config.trust import Ask
 
 Group = Literal["read", "write", "admin"]
 
@@ -44,9 +47,17 @@ class Demand:
     """For ActOnBehalf: whose right it is, by its place in the chain."""
 
 
+class Situation(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The part of a rule's context that is about one call."""
+
+    tainted_by: tuple[str, ...] = ()
+    findings: tuple[str, ...] = ()
+    approved: bool = False
+
+
 @dataclass(frozen=True)
 class Circumstances:
-    """A rule's context, but for the time."""
+    """The part that is about a login."""
 
     auth_method: str
     proof: str = "none"
@@ -56,16 +67,20 @@ class Circumstances:
     """For ActOnBehalf."""
 
 
-def agent_entity(name: str, *, signed: bool) -> Entity:
-    return Entity("Agent", name, {"signed": signed})
+def agent_entity(name: str, *, signed: bool, sensitive: bool = False) -> Entity:
+    return Entity("Agent", name, {"signed": signed, "sensitive": sensitive})
 
 
 GATEWAY = Entity("Gateway", "gateway")
 STORE = agent_entity(STORE_AGENT, signed=True)
 
 
+def tool_entity(server: str, name: str, *, sensitive: bool = False) -> Entity:
+    return Entity("Tool", f"{server}.{name}", {"name": name, "sensitive": sensitive}, (Entity("ToolServer", server),))
+
+
 def store_entity(entity_type: str, project: str, name: str) -> Entity:
-    return Entity(entity_type, f"{project}/{name}", {"project": project, "name": name}, (STORE,))
+    return Entity(entity_type, f"{project}/{name}", {"project": project, "name": name, "sensitive": False}, (STORE,))
 
 
 GET_AGENT_CARD = Action("GetAgentCard", "read", "Agent", open_to_anonymous=True)
@@ -85,6 +100,9 @@ _OPERATION_GROUPS: dict[str, Group] = {
 A2A_ACTIONS = {name: Action(name, group, "Agent") for name, group in _OPERATION_GROUPS.items()}
 READ_ANY_TASK = Action("ReadAnyTask", "read", "Gateway", only_by_name=True)
 CANCEL_ANY_TASK = Action("CancelAnyTask", "write", "Gateway", only_by_name=True)
+# A server's own word that a tool only reads counts for nothing.
+CALL_TOOL = Action("CallTool", "write", "Tool")
+ANSWER_TOOL = {ask: Action(f"Answer{ask.title()}", "write", "Tool") for ask in get_args(Ask)}
 ACT_ON_BEHALF = Action("ActOnBehalf", "read", "Agent", only_by_name=True)
 
 READ_STATUS = Action("ReadStatus", "admin", "Gateway")
@@ -99,13 +117,18 @@ MANAGE_LOCKS = Action("ManageLocks", "admin", "Gateway")
 RELOAD_KEYS = Action("ReloadKeys", "admin", "Gateway")
 ISSUE_SIGN_IN_LINK = Action("IssueSignInLink", "admin", "Gateway")
 INTROSPECT_TOKEN = Action("IntrospectToken", "admin", "Gateway")
+CLEAR_TAINT = Action("ClearTaint", "admin", "Gateway")
+READ_APPROVALS = Action("ReadApprovals", "admin", "Gateway")
+DECIDE_APPROVAL = Action("DecideApproval", "admin", "Gateway")
+APPROVE_TOOL = Action("ApproveTool", "admin", "Gateway")
 _ADMIN_ACTIONS = (
     *(READ_STATUS, READ_TRUST, READ_AUDIT, APPLY_POLICY, APPROVE_CARD),
     *(SNAPSHOT_STORE, EXPORT_RECORDS, PURGE_RECORD),
     *(MANAGE_LOCKS, RELOAD_KEYS, ISSUE_SIGN_IN_LINK, INTROSPECT_TOKEN),
+    *(CLEAR_TAINT, READ_APPROVALS, DECIDE_APPROVAL, APPROVE_TOOL),
 )
 BUILT_IN_ACTIONS = (
-    *(GET_AGENT_CARD, *A2A_ACTIONS.values()),
+    *(GET_AGENT_CARD, *A2A_ACTIONS.values(), CALL_TOOL, *ANSWER_TOOL.values()),
     *(READ_ANY_TASK, CANCEL_ANY_TASK, ACT_ON_BEHALF, *_ADMIN_ACTIONS),
 )
 
@@ -123,9 +146,12 @@ entity Subject in [Client, User] { project: String };
 
 entity Gateway;
 // `signed` is false for a card that an admin vouched for, and for a name that no agent has.
-entity Agent { signed: Bool };
+entity Agent { signed: Bool, sensitive: Bool };
+entity ToolServer;
+// Named SERVER.TOOL.
+entity Tool in [ToolServer] { name: String, sensitive: Bool };
 // Named PROJECT/NAME, and in Agent::"store".
-entity Collection, Lease in [Agent] { project: String, name: String };
+entity Collection, Lease in [Agent] { project: String, name: String, sensitive: Bool };
 
 type Context = {
   // Of a client: "client_secret_basic", "client_secret_post", "private_key_jwt" or "self_signed_tls_client_auth".
@@ -137,10 +163,19 @@ type Context = {
   client: String,
   // How many agents act for the caller in this call.
   delegation_depth: Long,
+  // Whether the caller, or one who acts for it, was lately handed content that taints; and by which sources,
+  // as "agent:NAME" or "tools:NAME". The store is "agent:store".
+  tainted: Bool,
+  tainted_by: Set<String>,
+  // The guard's checks that found something in this request. They can take a right away, and never give one.
+  findings: Set<String>,
+  // Whether an admin has approved this very call.
+  approved: Bool,
   time: datetime,
 };
 type DelegationContext = {
-  subject: Subject, auth_method: String, proof: String, client: String, delegation_depth: Long, time: datetime,
+  subject: Subject, auth_method: String, proof: String, client: String, delegation_depth: Long,
+  tainted: Bool, tainted_by: Set<String>, findings: Set<String>, approved: Bool, time: datetime,
 };
 
 action read, write, admin;

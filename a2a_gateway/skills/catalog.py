@@ -4,16 +4,18 @@ import json
 from typing import Any
 
 from a2a_gateway import __version__
+from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol.decode import ShapeError, decode
 from a2a_gateway.protocol.model import Message
-from a2a_gateway.skills import leases, record_reads, record_writes
+from a2a_gateway.skills import leases, record_reads, record_writes, registry
 from a2a_gateway.skills.skill import Input, Skill
 from a2a_gateway.text import did_you_mean, quoted
 
 _ALL: tuple[Skill[Any], ...] = (
     *(record_writes.PUT, record_reads.GET, record_reads.LIST, record_reads.HISTORY),
     *(record_writes.DELETE, record_writes.COMMIT, leases.ACQUIRE, leases.RENEW, leases.RELEASE),
+    *(registry.SEARCH, registry.DESCRIBE),
 )
 SKILLS = {skill.name: skill for skill in _ALL}
 
@@ -48,7 +50,7 @@ def store_card() -> dict[str, Any]:
     }
 
 
-def read_skill_call(message: Message) -> tuple[Skill[Any], Input]:
+def read_skill_call(message: Message) -> tuple[Skill[Any], dict[str, Any]]:
     if len(message.parts) != 1 or not isinstance(message.parts[0].data, dict):
         raise Refusal(Reason.INVALID_PARAMS, _USAGE)
     try:
@@ -59,7 +61,13 @@ def read_skill_call(message: Message) -> tuple[Skill[Any], Input]:
     if skill is None:
         hint = did_you_mean(envelope.skill, SKILLS)
         raise Refusal(Reason.SKILL_NOT_FOUND, f"The store has no skill {quoted(envelope.skill)}.{hint}")
+    return skill, envelope.input
+
+
+def read_input(skill: Skill[Any], given: dict[str, Any], limits: Limits) -> Input:
     try:
-        return skill, decode(envelope.input, skill.input_type)
+        typed: Input = decode(given, skill.input_type)
     except ShapeError as error:
         raise Refusal(Reason.INVALID_PARAMS, f"Invalid input for {skill.name}: {error}") from None
+    typed.check(limits)
+    return typed

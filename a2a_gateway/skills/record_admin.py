@@ -8,7 +8,7 @@ import msgspec
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.skills.record_reads import Version
 from a2a_gateway.skills.record_writes import moment_after, next_version
-from a2a_gateway.skills.records import RecordRow, not_found
+from a2a_gateway.skills.records import Label, RecordRow, not_found
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.export import Exporter
 from a2a_gateway.store.pieces import in_batches
@@ -31,7 +31,9 @@ async def begin_purge(
     if current is None:
         raise not_found()
     if not current.deleted:
-        changes.add(next_version(admin, decision_id, key, current, None, moment_after([current])))
+        changes.add(
+            next_version(admin, decision_id, key, current, None, moment_after([current]), Label("authenticated"))
+        )
     changes.add(
         PurgeRow(
             project_id=key[0],

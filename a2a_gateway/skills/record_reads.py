@@ -96,6 +96,7 @@ async def get(call: Invocation, request: Get) -> Found:
         raise not_found()
     if row.value is None:
         raise Refusal(Reason.RECORD_NOT_FOUND, "This version's value was purged.")
+    call.handed.append(row.origin())
     return Found(msgspec.Raw(row.value), row.version, row.provenance())
 
 
@@ -121,6 +122,7 @@ async def list_records(call: Invocation, request: List) -> Listing:
 
     rows = await call.store.scan(read)
     page = [Listed(row.key, row.version, row.provenance()) for row in rows[: request.page_size]]
+    call.handed.extend(row.origin() for row in rows[: len(page)])
     return Listing(page, page[-1].key if len(rows) > len(page) else "")
 
 
@@ -141,6 +143,7 @@ async def history(call: Invocation, request: History) -> Versions:
     rows = await call.store.scan(read)
     if not rows:
         raise not_found()
+    call.handed.extend(row.origin() for row in rows)
     return Versions(list(map(Version.of, rows)), str(rows[-1].version) if rows[-1].version > 1 else "")
 
 

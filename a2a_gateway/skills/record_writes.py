@@ -13,7 +13,7 @@ from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import Action, Demand
 from a2a_gateway.skills.leases import Fence, LeaseRow, require_held
-from a2a_gateway.skills.records import Key, RecordRow, not_found, on_collection
+from a2a_gateway.skills.records import Key, Label, RecordRow, not_found, on_collection
 from a2a_gateway.skills.skill import Change, Counter, Input, Invocation, ResourceName, Skill
 from a2a_gateway.store.tables import lookup_of
 
@@ -87,6 +87,7 @@ async def _apply(call: Invocation, writes: Sequence[Write], fence: Fence | None)
     currents = await call.store.latest_of_each(RecordRow, keys)
     await asyncio.gather(*(require_held(call, lease, token) for lease, token in fences))
     versions, written_at = [], moment_after(currents)
+    label = Label(call.origin.trust, call.origin.signer, call.origin.findings)
     for number, (write, current) in enumerate(zip(writes, currents, strict=True)):
         try:
             value = _checked_value(call, write, current)
@@ -95,7 +96,7 @@ async def _apply(call: Invocation, writes: Sequence[Write], fence: Fence | None)
                 refusal.message = f"Nothing was written, because of writes[{number}]. {refusal.message}"
                 refusal.metadata["write"] = str(number)
             raise
-        row = next_version(call.principal, call.decision_id, keys[number], current, value, written_at)
+        row = next_version(call.principal, call.decision_id, keys[number], current, value, written_at, label)
         call.changes.add(row)
         versions.append(row.version)
     return versions
@@ -130,6 +131,7 @@ def next_version(
     current: RecordRow | None,
     value: bytes | None,
     written_at: int,
+    label: Label,
 ) -> RecordRow:
     """Versions go on rising through a deletion, so an old `if_version` cannot match a new record."""
     return RecordRow(
@@ -143,6 +145,7 @@ def next_version(
         principal=str(author.entity),
         principal_uid=author.uid,
         decision_id=decision_id,
+        label=msgspec.json.encode(label).decode(),
     )
 
 

@@ -1,11 +1,13 @@
 """Versioned JSON records, kept apart by project: what their writers and readers share."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Protocol
+from typing import Annotated, Any, Protocol
 
 import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.guard.findings import Finding
+from a2a_gateway.guard.origin import Origin, Trust
 from a2a_gateway.policy.vocabulary import Action, Demand, store_entity
 from a2a_gateway.store.tables import Row
 
@@ -20,6 +22,15 @@ class Provenance(msgspec.Struct):
     principal_uid: str
     written_at: str
     decision_id: str
+    origin: dict[str, Any]
+
+
+class Label(msgspec.Struct, omit_defaults=True):
+    """What a record keeps of its origin, beyond its own columns."""
+
+    trust: Trust = "unlabelled"
+    signer: str | None = None
+    findings: tuple[Finding, ...] = ()
 
 
 class RecordRow(Row, kw_only=True):
@@ -39,10 +50,18 @@ class RecordRow(Row, kw_only=True):
     principal: str
     principal_uid: str
     decision_id: str
+    label: str
+    """JSON. Empty for what was written before there was a guard."""
+
+    def origin(self) -> Origin:
+        label = msgspec.json.decode(self.label or "{}", type=Label)
+        return Origin(self.principal, label.signer, label.trust, label.findings, self.decision_id)
 
     def provenance(self) -> Provenance:
         moment = (_UNIX_EPOCH + self.written_at * _MICROSECOND).isoformat(timespec="microseconds")
-        return Provenance(self.principal, self.principal_uid, moment.replace("+00:00", "Z"), self.decision_id)
+        return Provenance(
+            self.principal, self.principal_uid, moment.replace("+00:00", "Z"), self.decision_id, self.origin().as_json()
+        )
 
 
 def microseconds(moment: datetime) -> int:

@@ -27,6 +27,17 @@ def compile_schema(schema: str | dict[str, Any]) -> jsonschema_rs.Validator:
         raise ValueError(error.message) from None
 
 
+def compile_tool_schema(schema: dict[str, Any]) -> jsonschema_rs.Validator:
+    """As servers mean it: a `format` is only a remark, and a pattern may look around, within a bounded effort."""
+    options = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
+    try:
+        return jsonschema_rs.validator_for(
+            schema, offline=True, validate_formats=False, mask="the value", pattern_options=options
+        )
+    except jsonschema_rs.ReferencingError as error:
+        raise ValueError(error.message) from None
+
+
 @dataclass(frozen=True)
 class Schemas:
     validators: Mapping[str, jsonschema_rs.Validator]
@@ -38,10 +49,10 @@ class Schemas:
                 try:
                     validator.validate(value)
                 except jsonschema_rs.ValidationError as error:
-                    raise _violation(error) from None
+                    raise violation(error, "The value does not fit its collection's schema") from None
 
 
-def _violation(error: jsonschema_rs.ValidationError) -> Refusal:
+def violation(error: jsonschema_rs.ValidationError, what: str) -> Refusal:
     path = "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in error.instance_path)[:1000]
-    message = printable(f'The value does not fit its collection\'s schema at "{path}": {error.message[:300]}.')
+    message = printable(f'{what} at "{path}": {error.message[:300]}.')
     return Refusal(Reason.SCHEMA_VIOLATION, message, metadata={"path": path})

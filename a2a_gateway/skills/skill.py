@@ -1,12 +1,15 @@
-"""A skill is declared once. Its card entry, Cedar action and reference docs come from that."""
+"""A skill is declared once. Its card entry, MCP tool, Cedar action and reference docs come from that."""
 
+import textwrap
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Generic, TypeVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar
 
 import msgspec
 
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.guard.origin import Origin
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import Action, Demand
 from a2a_gateway.skills.schemas import Schemas
@@ -35,6 +38,33 @@ class Change(Input, kw_only=True):
 InputT = TypeVar("InputT", bound=Input)
 
 
+EntryKind = Literal["tool", "skill", "agent"]
+_SUMMARY_CHARACTERS = 160
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A tool, a skill or an agent, as the registry has it."""
+
+    name: str
+    kind: EntryKind
+    description: str
+    origin: Origin
+    invocation: Callable[[], dict[str, Any]]
+
+    @property
+    def summary(self) -> str:
+        return textwrap.shorten(self.description[: 2 * _SUMMARY_CHARACTERS], _SUMMARY_CHARACTERS, placeholder="…")
+
+
+class Catalog(Protocol):
+    """What one caller may use."""
+
+    async def search(self, query: str, kind: EntryKind | None, most: int) -> list[Entry]: ...
+
+    async def named(self, name: str) -> Entry | None: ...
+
+
 @dataclass(frozen=True)
 class Invocation:
     """A permitted use of a skill. What it adds to `changes` is committed with the call's audit record."""
@@ -45,6 +75,11 @@ class Invocation:
     changes: Transaction
     limits: Limits
     schemas: Schemas
+    catalog: Catalog
+    origin: Origin
+    """That of its input."""
+    handed: list[Origin] = field(default_factory=list)
+    """A skill adds the origin of all that it reads out."""
 
 
 @dataclass(frozen=True)
@@ -61,3 +96,19 @@ class Skill(Generic[InputT]):
     @property
     def name(self) -> str:
         return self.action.name
+
+    @cached_property
+    def as_tool(self) -> dict[str, Any]:
+        schemas = {"inputSchema": _schema_of(self.input_type), "outputSchema": _schema_of(self.output_type)}
+        hints = {"readOnlyHint": self.action.group == "read", "openWorldHint": False}
+        return {"name": self.name, "description": self.description, "annotations": hints} | schemas
+
+
+def _schema_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
+    """With the object at the top, where MCP wants it, and with patterns as JSON Schema writes them."""
+    text = msgspec.json.encode(msgspec.json.schema(struct)).replace(b"\\\\A", b"^").replace(b"\\\\Z", b"$")
+    definitions = msgspec.json.decode(text)["$defs"]
+    top: dict[str, Any] = definitions.pop(struct.__name__)
+    return {key: value for key, value in top.items() if key not in ("title", "description")} | (
+        {"$defs": definitions} if definitions else {}
+    )

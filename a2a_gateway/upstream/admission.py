@@ -1,23 +1,29 @@
 """From a registered agent and its card to a route: where calls go, and what the agent can do."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from a2a_gateway.cards import CardError, PublicKey, VerifiedCard, verify_card
 from a2a_gateway.cards.document import Card, CardSource, read_card
 from a2a_gateway.cards.interfaces import as_current, content_digest
 from a2a_gateway.cards.verify import kid_of, verify_digest
+from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import AgentEntry
 from a2a_gateway.config.urls import bracketed, checked_url, host_of, origin
+from a2a_gateway.guard.findings import Blocked, Finding
+from a2a_gateway.guard.inspection import Inspection
+from a2a_gateway.guard.origin import Origin, Trust
 from a2a_gateway.policy.vocabulary import Entity, agent_entity
 from a2a_gateway.protocol.bindings import WIRES, Wire
 from a2a_gateway.protocol.operations import major_minor
 from a2a_gateway.text import quoted, timestamp
+
+_NEVER_SHOWN = ("supportedInterfaces", "securitySchemes", "url", "additionalInterfaces")
 
 
 @dataclass(frozen=True)
@@ -27,10 +33,15 @@ class Agent:
     name: str
     entry: AgentEntry
     keys: tuple[PublicKey, ...] = ()
+    checks: Checks = field(default_factory=Checks)
 
     @property
     def entity(self) -> Entity:
-        return agent_entity(self.name, signed=self.entry.vouched_digest is None)
+        return agent_entity(self.name, signed=self.entry.vouched_digest is None, sensitive=self.entry.sensitive)
+
+    def origin(self, signer: str | None, findings: Sequence[Finding], decision_id: str | None) -> Origin:
+        trust: Trust = "untrusted" if self.entry.untrusted else "vouched" if self.entry.vouched_digest else "verified"
+        return Origin(str(self.entity), signer, trust, tuple(findings), decision_id)
 
 
 @dataclass(frozen=True)
@@ -104,6 +115,15 @@ class Route:
     internal_hosts: frozenset[str]
     """Names for the agent that callers must not learn."""
     signer_names: tuple[str, ...]
+    shown: Card
+    """The description as the guard lets it through."""
+    findings: tuple[Finding, ...]
+
+    def media_types(self, direction: Literal["Input", "Output"]) -> list[str]:
+        skills = (
+            mode for skill in self.description.get("skills", []) for mode in skill.get(f"{direction.lower()}Modes", [])
+        )
+        return [*self.description.get(f"default{direction}Modes", []), *skills]
 
     @cached_property
     def content_digest(self) -> str:
@@ -111,7 +131,7 @@ class Route:
 
     @property
     def capabilities(self) -> dict[str, Any]:
-        declared = dict(self.description.get("capabilities", {}))
+        declared = dict(self.shown.get("capabilities", {}))
         if self.agent.entry.vouched_digest:  # There is no key to verify an extended card with.
             declared.pop("extendedAgentCard", None)
         return declared
@@ -125,7 +145,7 @@ class Route:
     def names_own_host(self) -> bool:
         """Whether text that is republished as it was signed has a link to the agent's host."""
         card = self.card.card
-        text = json.dumps([card.get(field) for field in ("name", "description", "skills", "capabilities")]).lower()
+        text = json.dumps([card.get(name) for name in ("name", "description", "skills", "capabilities")]).lower()
         return any(f"://{bracketed(host)}" in text for host in self.internal_hosts)
 
 
@@ -142,7 +162,18 @@ def admit(agent: Agent, served_card: bytes, signers: Signers, limits: Limits) ->
     interface = _choose_interface(agent, card)
     url = entry.call_url or interface["url"]
     hosts = hosts_of([entry.url, url, *urls_in(card)])
-    return Route(agent, verified, card, url, _wire_of(interface), interface.get("tenant", ""), hosts, signer)
+    shown = guarded(card, agent, hosts)
+    return Route(agent, verified, card, url, _wire_of(interface), interface.get("tenant", ""), hosts, signer, *shown)
+
+
+def guarded(card: Card, agent: Agent, hosts: Collection[str]) -> tuple[Card, tuple[Finding, ...]]:
+    """Its interfaces and security are never shown, so what is in them is no finding."""
+    inspection = Inspection(agent.checks, hosts)
+    try:
+        shown = inspection.value({name: member for name, member in card.items() if name not in _NEVER_SHOWN})
+    except Blocked as blocked:
+        raise CardError(f"the guard blocks the card: {blocked}") from None
+    return card | shown, tuple(inspection.findings)
 
 
 def urls_in(card: Card) -> list[str]:

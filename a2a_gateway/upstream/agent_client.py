@@ -121,10 +121,7 @@ class AgentClient:
 
 def check_subject(event: model.Event, task_id: str) -> str:
     """Return the task that this call is about from now on."""
-    is_message, status = isinstance(event, model.Message), model.status_of(event)
-    spoken = status.message if status else event
-    if isinstance(spoken, model.Message) and spoken.role != "ROLE_AGENT":
-        raise invalid_reply("it speaks in the user's role")
+    is_message = isinstance(event, model.Message)
     named = model.task_id_of(event)
     if task_id and named != task_id and (named or not is_message):
         raise invalid_reply("it is about another task")

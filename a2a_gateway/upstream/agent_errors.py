@@ -53,8 +53,12 @@ def from_agent_error(error: RemoteError, internal_hosts: Collection[str], secret
     def scrubbed(text: str) -> str:
         for secret in filter(None, secrets):
             text = text.replace(secret, "[secret]")
-        return re.sub(address, "[address]", text[:_MAX_ERROR_CHARACTERS], flags=re.IGNORECASE)
+        # At a space, since the guard could not tell half a secret.
+        text = text if len(text) <= _MAX_ERROR_CHARACTERS else text[:_MAX_ERROR_CHARACTERS].rpartition(" ")[0]
+        return re.sub(address, "[address]", text, flags=re.IGNORECASE)
 
     reason = _PASSED_ON[error.code]
     violations = {scrubbed(field): scrubbed(text) for field, text in error.violations.items()}
-    return Refusal(reason, scrubbed(error.message) or reason.meaning, cause=cause, violations=violations)
+    return Refusal(
+        reason, scrubbed(error.message) or reason.meaning, cause=cause, violations=violations, quotes_upstream=True
+    )

@@ -16,7 +16,7 @@ import msgspec
 from a2a_gateway.config.callers import SignIn
 from a2a_gateway.config.fields import Secret
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.trust import AgentEntry, OAuthLogin
+from a2a_gateway.config.trust import OAuthLogin, UpstreamEntry
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.text import decode_text, printable
 from a2a_gateway.upstream.card_fetch import Fetcher
@@ -42,7 +42,7 @@ class _Token(msgspec.Struct):
 class Credentials:
     """Files are read again when they change, so a secret or a certificate rotates without a restart."""
 
-    def __init__(self, entry: AgentEntry, home: Path, session: aiohttp.ClientSession, limits: Limits) -> None:
+    def __init__(self, entry: UpstreamEntry, home: Path, session: aiohttp.ClientSession, limits: Limits) -> None:
         self._entry, self._home, self._session, self._limits = entry, home, session, limits
         self._contexts: dict[bool, tuple[object, ssl.SSLContext]] = {}
         self._fetching = asyncio.Lock()

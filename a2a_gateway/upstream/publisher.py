@@ -8,9 +8,10 @@ import msgspec
 
 from a2a_gateway.cards.document import Card
 from a2a_gateway.cards.publish import PublishedCard, publish_card, signed_by
+from a2a_gateway.guard.origin import EXTENSION, OWN, Origin, is_reserved
 from a2a_gateway.jose.generations import Generations
 from a2a_gateway.jose.keys import PrivateKey
-from a2a_gateway.upstream.admission import Route, hosts_of, urls_in
+from a2a_gateway.upstream.admission import Route, guarded, hosts_of, urls_in
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,15 @@ class Publisher:
     keys: Generations
     offers_push: bool
 
-    def card(self, card: Card, name: str, internal_hosts: Collection[str] = ()) -> PublishedCard:
+    def card(self, card: Card, name: str, internal_hosts: Collection[str] = (), origin: Origin = OWN) -> PublishedCard:
+        capabilities = card.get("capabilities", {})
+        extensions = [each for each in capabilities.get("extensions", []) if not is_reserved(each.get("uri", ""))]
+        ours = {
+            "uri": EXTENSION,
+            "description": "Says in metadata where content comes from.",
+            "params": origin.as_json(),
+        }
+        card = card | {"capabilities": capabilities | {"extensions": [*extensions, ours]}}
         return publish_card(card, name, self.public_url, self.keys.private, internal_hosts)
 
     def current(self, card: PublishedCard) -> PublishedCard:
@@ -27,11 +36,16 @@ class Publisher:
         return card if card.signers == self.keys.private else _signed_again(card, self.keys.private)
 
     def for_route(self, route: Route, extended: Card | None = None) -> PublishedCard:
-        """The capabilities are always the approved card's, since calls are checked against those."""
-        card = extended or route.description
+        """The capabilities are always the approved card's, since calls are checked against those. Raises CardError."""
+        hosts = route.internal_hosts | hosts_of(urls_in(extended or {}))
+        card, findings = guarded(extended, route.agent, hosts) if extended else (route.shown, route.findings)
         capabilities = route.capabilities | ({} if self.offers_push else {"pushNotifications": False})
-        hosts = route.internal_hosts | hosts_of(urls_in(card))
-        return self.card(card | {"capabilities": capabilities}, route.agent.name, hosts)
+        return self.card(
+            card | {"capabilities": capabilities},
+            route.agent.name,
+            hosts,
+            route.agent.origin(route.card.kid, findings, None),
+        )
 
 
 @lru_cache(maxsize=4096)  # Each signing would give another ETag.

@@ -9,6 +9,7 @@ import msgspec
 
 from a2a_gateway.identity.principal import Identity, Principal
 from a2a_gateway.jose.sealing import Seal
+from a2a_gateway.policy.vocabulary import Situation
 from a2a_gateway.protocol import model
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
@@ -57,6 +58,7 @@ class _Secrets(msgspec.Struct):
     for_agent: str
     owner: Identity
     """As it was logged in when it made this. Policy is asked in those terms for each event."""
+    situation: Situation
 
 
 class PushConfigs:
@@ -82,7 +84,7 @@ class PushConfigs:
         relay_id = replaces.id if replaces else secrets.token_hex(16)
         secret = earlier.for_agent if earlier else "a2ap_" + secrets.token_urlsafe(32)
         own = Webhook(webhook.url, token=webhook.token, authentication=webhook.authentication)
-        private = _Secrets(own, secret, owner.identity)
+        private = _Secrets(own, secret, owner.identity, owner.situation)
         row = PushConfigRow(
             project_id=owner.project,
             id=relay_id,
@@ -106,9 +108,9 @@ class PushConfigs:
         private = self._secrets(row)
         return msgspec.structs.replace(private.webhook, id=row.name, task_id=row.task_id) if private else None
 
-    def owner_of(self, row: PushConfigRow) -> Identity | None:
+    def owner_of(self, row: PushConfigRow) -> tuple[Identity, Situation] | None:
         private = self._secrets(row)
-        return private.owner if private else None
+        return (private.owner, private.situation) if private else None
 
     async def live(self, relay_id: str) -> PushConfigRow | None:
         row = await self._store.latest(PushConfigRow, relay_id)

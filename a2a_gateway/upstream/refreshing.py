@@ -37,8 +37,13 @@ class Refresher:
             self._fetches.keep(self._task)
 
     def begin_if_older(self, seconds: float) -> None:
-        if self._is_idle and time.monotonic() >= self._ended_at + seconds:
+        if self._is_idle and self.age >= seconds:
             self.begin()
+
+    @property
+    def age(self) -> float:
+        """Infinite until a fetch has ended."""
+        return time.monotonic() - self._ended_at
 
     async def settle(self) -> None:
         if self._task:

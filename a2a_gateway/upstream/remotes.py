@@ -8,6 +8,7 @@ import aiohttp
 
 from a2a_gateway.identity.clients import Client
 from a2a_gateway.identity.outsiders import Issuer
+from a2a_gateway.identity.tokens import UpstreamTokens
 from a2a_gateway.upstream.admission import Agent
 from a2a_gateway.upstream.card_fetch import Fetcher
 from a2a_gateway.upstream.card_watch import Registry
@@ -15,23 +16,41 @@ from a2a_gateway.upstream.client_cards import ClientCards
 from a2a_gateway.upstream.directory import Directory
 from a2a_gateway.upstream.providers import Providers
 from a2a_gateway.upstream.refreshing import Fetches
+from a2a_gateway.upstream.tools.definitions import ToolServer
+from a2a_gateway.upstream.tools.servers import ToolServers
 
 
 class Remotes:
-    def __init__(self, home: Path, session: aiohttp.ClientSession, registry: Registry) -> None:
+    def __init__(self, home: Path, session: aiohttp.ClientSession, registry: Registry, tokens: UpstreamTokens) -> None:
         self.fetches = Fetches()
         self.directory = Directory(home, session, registry, self.fetches)
         self.client_cards = ClientCards(Fetcher(session, registry.limits), self.fetches)
         self.providers = Providers(home, session, registry.limits, self.fetches)
+        self.tool_servers = ToolServers(home, session, registry, tokens, self.fetches)
 
-    def register(self, agents: Iterable[Agent], clients: Iterable[Client], issuers: Iterable[Issuer]) -> None:
+    def register(
+        self,
+        agents: Iterable[Agent],
+        clients: Iterable[Client],
+        issuers: Iterable[Issuer],
+        tool_servers: Iterable[ToolServer],
+    ) -> None:
+        self.tool_servers.register(tool_servers)
         self.directory.register(agents)
         self.client_cards.register(clients)
         self.providers.register(issuers)
 
     async def refresh_due(self) -> None:
-        for each in (self.directory, self.client_cards, self.providers):
+        for each in (self.directory, self.client_cards, self.providers, self.tool_servers):
             await each.refresh_due()
 
-    async def caller_problems(self) -> list[dict[str, Any]]:
-        return [*await self.client_cards.problems(), *await self.providers.problems()]
+    async def problems(self) -> list[dict[str, Any]]:
+        return [
+            *await self.client_cards.problems(),
+            *await self.providers.problems(),
+            *await self.tool_servers.problems(),
+        ]
+
+    async def close(self) -> None:
+        await self.fetches.close()
+        await self.tool_servers.close()

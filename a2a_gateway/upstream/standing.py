@@ -46,9 +46,10 @@ class Standing:
         if self.route is None:
             return report | notes | {"problem": self.problem}
         card = self.route.card
-        found = {"kid": card.kid, "form": card.form, "digest": card.digest, "unsigned": card.unsigned}
+        found: dict[str, Any] = {"kid": card.kid, "form": card.form, "digest": card.digest, "unsigned": card.unsigned}
         call = {"call_url": self.route.url, "speaks": str(self.route.wire), "names_own_host": self.route.names_own_host}
         found["content_digest"] = self.route.content_digest
+        found["findings"] = list(map(str, self.route.findings))
         return report | notes | call | found | {"card": card.card}
 
 

@@ -1,4 +1,4 @@
-"""Locks on a client, user, group, agent, key or token."""
+"""Locks on a client, user, group, agent, tool server, key or token."""
 
 import re
 import time
@@ -17,7 +17,7 @@ from a2a_gateway.gate.revision import Revision
 from a2a_gateway.policy.vocabulary import MANAGE_LOCKS, READ_TRUST
 from a2a_gateway.text import did_you_mean, quoted, timestamp
 
-KINDS = ("client", "user", "group", "agent", "key", "token")
+KINDS = ("client", "user", "group", "agent", "tools", "key", "token")
 _TEN_YEARS = 3653 * 86_400
 
 
@@ -106,6 +106,8 @@ def _uids(kind: str, revision: Revision) -> dict[str, str]:
         return {group: group for groups in lists for group in groups}
     if kind == "user":
         return {f"{LOCAL_ISSUER}/{name}": entry.uid for name, entry in revision.users.items()}
+    if kind == "tools":
+        return {name: server.entry.uid for name, server in revision.tool_servers.items()}
     if kind == "agent":
         return {name: agent.entry.uid for name, agent in revision.agents.items()}
     return {name: client.entry.uid for name, client in revision.clients.items()}

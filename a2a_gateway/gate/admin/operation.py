@@ -10,10 +10,12 @@ from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.sealing import Sealer
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError, Reason, Refusal
+from a2a_gateway.gate.approvals import Approvals
 from a2a_gateway.gate.bans import Bans
 from a2a_gateway.gate.call import AlsoPermits, Permit
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.own_keys import OwnKeys
+from a2a_gateway.gate.taints import Taints
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tickets import Tickets
 from a2a_gateway.policy.vocabulary import GATEWAY, Action, Demand
@@ -37,6 +39,8 @@ class Admin:
     in_force: InForce
     remotes: Remotes
     bans: Bans
+    taints: Taints
+    approvals: Approvals
     keys: OwnKeys
     tickets: Tickets
     limits: Limits

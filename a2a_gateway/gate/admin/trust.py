@@ -23,7 +23,7 @@ async def status(errand: Errand, _: Arguments) -> object:
             "files_in_force": await admin.in_force.files_are_in_force(),
         },
         "agents": await _agent_states(admin),
-        "caller_problems": await admin.remotes.caller_problems(),
+        "problems": await admin.remotes.problems(),
         "locks": len(admin.bans.locks),
         "store": {
             "epoch": admin.store.epoch.number,
@@ -53,7 +53,7 @@ async def apply_policy(errand: Errand, _: Arguments) -> object:
         "revision": revision.id,
         "changed": revision.id != earlier.id,
         "agents": await _agent_states(errand.admin),
-        "caller_problems": await errand.admin.remotes.caller_problems(),
+        "problems": await errand.admin.remotes.problems(),
     }
 
 

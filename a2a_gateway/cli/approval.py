@@ -1,0 +1,57 @@
+from typing import Annotated
+
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.session import Session
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="From `approval list`, or the refusal's approvalId.")]
+
+command = typer.Typer()
+
+
+@command.command("list")
+def list_approvals(context: typer.Context, json: Json = False) -> None:
+    """List the approvals that are waiting, granted and not yet used, or denied."""
+    approvals = Session(home_of(context)).admin("GET", "approvals")["approvals"]
+    if json:
+        output.show_json(approvals)
+    elif not approvals:
+        output.say("Nothing is waiting for approval.")
+    else:
+        rows = [
+            (a["id"], a["state"], a["principal"], a["action"], a["resource"], f"{a['expires_at'][:19]}Z")
+            for a in approvals
+        ]
+        output.show_table(("ID", "STATE", "PRINCIPAL", "ACTION", "RESOURCE", "UNTIL"), rows)
+
+
+@command.command()
+def show(context: typer.Context, approval_id: Id, json: Json = False) -> None:
+    """Show the call that is asked for. Its content is the caller's, who may have been misled."""
+    approval = Session(home_of(context)).admin("GET", "approvals/show", params={"id": approval_id})
+    if json:
+        output.show_json(approval)
+        return
+    left_out = approval.pop("bytes_not_shown")
+    output.show_fields(approval)
+    if approval["content"] is None:
+        output.say("warning: its content was not kept across a restart. It is shown again once the caller retries.")
+    if left_out:
+        output.say(f"warning: {left_out} more bytes of its content are not shown, and a grant covers those too.")
+
+
+@command.command()
+def grant(context: typer.Context, approval_id: Id, json: Json = False) -> None:
+    """Let the caller make that very call, once."""
+    approval = Session(home_of(context)).admin("POST", "approvals/grant", json={"id": approval_id})
+    granted = f"{approval['principal']} may make that call once, until {approval['expires_at'][:19]}Z."
+    output.show_json(approval) if json else output.show(granted)
+
+
+@command.command()
+def deny(context: typer.Context, approval_id: Id, json: Json = False) -> None:
+    """Refuse that call, or take back a grant that is not yet used."""
+    approval = Session(home_of(context)).admin("POST", "approvals/deny", json={"id": approval_id})
+    output.show_json(approval) if json else output.show(f"Denied until {approval['expires_at'][:19]}Z.")

@@ -1,0 +1,33 @@
+from typing import Annotated
+
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.session import Session
+
+command = typer.Typer()
+
+
+@command.command("list")
+def list_taints(context: typer.Context, json: Json = False) -> None:
+    """List who is tainted, by which source, and in which call."""
+    taints = Session(home_of(context)).admin("GET", "taints")["taints"]
+    if json:
+        output.show_json(taints)
+    elif not taints:
+        output.say("Nobody is tainted.")
+    else:
+        rows = [(each["principal"], each["source"], f"{each['until'][:19]}Z", each["decision_id"]) for each in taints]
+        output.show_table(("PRINCIPAL", "SOURCE", "UNTIL", "DECISION"), rows)
+
+
+@command.command()
+def clear(
+    context: typer.Context,
+    principal: Annotated[str, typer.Argument(help="A client's name, or a person's ISSUER/SUBJECT.")],
+    json: Json = False,
+) -> None:
+    """Lift a taint, once you know that the caller no longer has that content before its model."""
+    cleared = Session(home_of(context)).admin("POST", "taints/clear", json={"principal": principal})
+    output.show_json(cleared) if json else output.show(f"{cleared['principal']} is no longer tainted.")

@@ -1,0 +1,91 @@
+import difflib
+import json as json_module
+from typing import Annotated, Any
+
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.session import Session
+from a2a_gateway.cli.tool_add import add, show_tools
+from a2a_gateway.cli.trust_edit import remove_entry
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.text import printable
+
+Target = Annotated[str, typer.Argument(metavar="SERVER[.TOOL]")]
+_APPROVED_AT_ONCE = 500  # What fits into one admin request.
+
+command = typer.Typer()
+command.command()(add)
+
+
+@command.command("list")
+def list_tools(context: typer.Context, json: Json = False) -> None:
+    """Ask each server for its tools, and list them with their states."""
+    servers = Session(home_of(context)).admin("GET", "tools")["servers"]
+    if json:
+        output.show_json(servers)
+    elif not servers:
+        output.say("No tool servers yet. Add one with `a2a-gateway tool add NAME URL`.")
+    else:
+        show_tools(
+            [tool | {"name": f"{server['name']}.{tool['name']}"} for server in servers for tool in server["tools"]]
+        )
+    output.warn_of_problems({"kind": "tool server"} | server for server in servers if server["problem"])
+
+
+@command.command()
+def diff(context: typer.Context, target: Target, json: Json = False) -> None:
+    """Show the definitions that are new or have changed."""
+    waiting = _waiting(Session(home_of(context)), target)
+    output.show_json(waiting) if json else _show_changes(waiting)
+
+
+@command.command()
+def approve(
+    context: typer.Context,
+    target: Target,
+    digest: Annotated[
+        str | None, typer.Option(help="Only if the tool's definition is the one that `diff` gave this for.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Put new and changed definitions in force: those that it prints, and no later ones."""
+    session = Session(home_of(context))
+    waiting = _waiting(session, target)
+    if digest and [tool["digest"] for tool in waiting] != [digest]:
+        raise GatewayError("nothing was approved: that is not the digest of the one definition that is waiting")
+    if not waiting:
+        raise GatewayError("nothing was approved: no new or changed definition is waiting")
+    for start in range(0, len(waiting), _APPROVED_AT_ONCE):
+        digests = {tool["name"]: tool["digest"] for tool in waiting[start : start + _APPROVED_AT_ONCE]}
+        session.admin("POST", "tools/approve", json={"server": target.partition(".")[0], "digests": digests})
+    output.show_json(waiting) if json else _show_changes(waiting)
+    output.say(f"Approved: {len(waiting)}.")
+
+
+@command.command()
+def remove(context: typer.Context, name: str) -> None:
+    """Remove a tool server. A new one of that name inherits no approvals."""
+    remove_entry(home_of(context), "tool", name)
+
+
+def _waiting(session: Session, target: str) -> list[dict[str, Any]]:
+    server, _, name = target.partition(".")
+    report = session.admin("GET", "tools/diff", params={"server": server})
+    if report["problem"]:
+        output.say(f"warning: {report['problem']}")
+    return [tool for tool in report["tools"] if "pending" in tool and name in ("", tool["name"])]
+
+
+def _show_changes(waiting: list[dict[str, Any]]) -> None:
+    for tool in waiting:
+        sides = [
+            json_module.dumps(each, indent=2, ensure_ascii=False).splitlines() if each else []
+            for each in (tool["approved"], tool["pending"])
+        ]
+        output.show("; ".join([f"{tool['name']} is {tool['state']}: {tool['digest']}", *tool["findings"]]))
+        for line in difflib.unified_diff(sides[0], sides[1], "approved", "offered", lineterm=""):
+            output.show(printable(line))
+    if not waiting:
+        output.say("No new or changed definition is waiting.")

@@ -1,0 +1,144 @@
+import asyncio
+import shutil
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import AllowHttp, Json, Sensitive, Untrusted, checked, given, home_of, validated
+from a2a_gateway.cli.trust_edit import apply_if_running, editing
+from a2a_gateway.cli.upstream_login import (
+    CaFile,
+    CertFile,
+    ClientId,
+    Header,
+    KeyFile,
+    Scope,
+    SecretEnv,
+    SecretFile,
+    TokenUrl,
+    login_members,
+)
+from a2a_gateway.config.fields import checked_entry_name
+from a2a_gateway.config.home import Home
+from a2a_gateway.config.keyring import read_generations
+from a2a_gateway.config.trust import ToolServerEntry
+from a2a_gateway.errors import GatewayError, Refusal
+from a2a_gateway.identity.clients import new_uid
+from a2a_gateway.identity.tokens import UpstreamTokens
+from a2a_gateway.upstream.http import new_session
+from a2a_gateway.upstream.tools.client import Caller
+from a2a_gateway.upstream.tools.definitions import Tool, ToolServer, digest_of_all, read_tools
+from a2a_gateway.upstream.tools.over_stdio import file_digest
+from a2a_gateway.upstream.tools.servers import client_for
+
+
+def _of_a_program(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=f"{text}; repeatable.", rich_help_panel="For a command")
+
+
+def add(
+    context: typer.Context,
+    name: str,
+    where: Annotated[
+        list[str], typer.Argument(metavar="URL | -- COMMAND...", help="Its endpoint, or a program to run.")
+    ],
+    untrusted: Untrusted = False,
+    sensitive: Sensitive = False,
+    asks: Annotated[
+        list[str] | None,
+        typer.Option("--ask", help="Let it ask callers for sampling, elicitation or roots; repeatable."),
+    ] = None,
+    allow_http: AllowHttp = False,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Add one that is not up; its tools will need approval.")
+    ] = False,
+    pins: Annotated[
+        list[Path] | None, _of_a_program("--pin", "FILE", "Pin a file that the command does not name")
+    ] = None,
+    env: Annotated[list[str] | None, _of_a_program("--env", "NAME=VALUE", "Set a variable that is no secret")] = None,
+    pass_env: Annotated[list[str] | None, _of_a_program("--pass-env", "NAME", "Pass on one of the gateway's")] = None,
+    header: Header = None,
+    token_url: TokenUrl = None,
+    client_id: ClientId = None,
+    scope: Scope = None,
+    secret_env: SecretEnv = None,
+    secret_file: SecretFile = None,
+    ca_file: CaFile = None,
+    cert_file: CertFile = None,
+    key_file: KeyFile = None,
+    json: Json = False,
+) -> None:
+    """Register an MCP server, and approve the tools that it has now."""
+    home, is_url = home_of(context), len(where) == 1 and "://" in where[0]
+    checked(checked_entry_name, name, "NAME")
+    if any("=" not in each for each in env or []) or (is_url and pins):
+        raise typer.BadParameter("--env takes NAME=VALUE, and --pin is for a command")
+    entry = given(
+        {"uid": new_uid()}
+        | ({"url": where[0]} if is_url else _pinned(where, pins or []))
+        | {"env": dict(each.split("=", 1) for each in env or []), "pass_env": pass_env, "asks": asks}
+        | {"untrusted": untrusted, "sensitive": sensitive, "allow_http": allow_http}
+        | login_members(
+            home, header, token_url, client_id, scope, secret_env, secret_file, ca_file, cert_file, key_file
+        )
+    )
+    with editing(home) as edit:
+        server = ToolServer(name, validated(ToolServerEntry, entry), edit.trust.guard)
+    tools = [] if offline else asyncio.run(_first_tools(server, home))
+    with editing(home) as edit:
+        edit.add("tool", name, entry | ({} if offline else {"first_digest": digest_of_all(tools)}))
+        edit.save()
+    apply_if_running(home)
+    facts = [
+        {
+            "name": f"{name}.{tool.name}",
+            "state": "refused" if tool.problem else "approved",
+            "problem": tool.problem,
+            "findings": list(map(str, tool.findings)),
+        }
+        for tool in tools
+    ]
+    if json:
+        output.show_json({"name": name, "uid": entry["uid"], "tools": facts})
+    else:
+        show_tools(facts)
+
+
+def show_tools(tools: list[dict[str, Any]]) -> None:
+    rows = [(each["name"], each["state"], each["problem"] or ", ".join(each["findings"]) or None) for each in tools]
+    output.show_table(("TOOL", "STATE", "FOUND"), rows)
+
+
+def _pinned(command: list[str], others: list[Path]) -> dict[str, Any]:
+    """The program, and each argument that names a file. Links are kept, since a virtual environment's Python is one."""
+    program = shutil.which(command[0])
+    if program is None:
+        raise typer.BadParameter("that is neither a URL nor a program")
+    files = {each: str(Path(each).absolute()) for each in command[1:] if Path(each).is_file()}
+    whole = [str(Path(program).absolute()), *(files.get(each, each) for each in command[1:])]
+    paths = [whole[0], *files.values(), *(str(path.absolute()) for path in others)]
+    return {"command": whole, "sha256": {path: file_digest(Path(path)) for path in paths}}
+
+
+async def _first_tools(server: ToolServer, home: Home) -> list[Tool]:
+    settings = home.read_settings()
+    limits = settings.limits
+    tokens = UpstreamTokens(settings.public_url, read_generations(home, "upstream"), limits.upstream_token_seconds, "")
+    async with new_session(limits) as session:
+        client = client_for(server.entry, home.root, session, limits)
+        try:
+            async with asyncio.timeout(3 * limits.connect_seconds):
+                listed = await client.list_tools(
+                    Caller("", lambda: tokens.mint_for_tools(None, server.name, "", time.time()))
+                )
+        except (Refusal, TimeoutError) as error:
+            cause = error.cause if isinstance(error, Refusal) else "it timed out"
+            raise GatewayError(
+                f"{server.name} was not added: {cause}\nTo add one that is not up yet, pass --offline."
+            ) from None
+        finally:
+            await client.transport.close()
+    return list(read_tools(server, listed, {}, client.hosts, limits).values())

@@ -1,0 +1,116 @@
+"""Taint, and the approvals that it leads to."""
+
+import msgspec
+
+from a2a_gateway.audit.records import Record
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
+from a2a_gateway.gate.approvals import ApprovalRow, State
+from a2a_gateway.policy.vocabulary import CLEAR_TAINT, DECIDE_APPROVAL, READ_APPROVALS, READ_TRUST
+from a2a_gateway.text import did_you_mean, quoted, timestamp
+
+_SHOWN = ("id", "state", "principal", "action", "resource", "decision_id")
+
+
+class Whose(Arguments, kw_only=True):
+    principal: str
+
+
+class Which(Arguments, kw_only=True):
+    id: str
+
+
+async def list_taints(errand: Errand, _: Arguments) -> object:
+    return {
+        "taints": [
+            {
+                "principal": row.principal,
+                "source": row.source,
+                "decision_id": row.decision_id,
+                "until": timestamp(row.until),
+            }
+            for row in errand.admin.taints.rows
+        ]
+    }
+
+
+async def clear_taint(errand: Errand, whose: Whose) -> object:
+    tainted = errand.admin.taints.rows
+    rows = [row for row in tainted if whose.principal in (row.principal, _bare(row.principal))]
+    if not rows:
+        hint = did_you_mean(whose.principal, (_bare(row.principal) for row in tainted))
+        raise Refusal(Reason.NOT_FOUND, f"{quoted(whose.principal)} is not tainted.{hint}")
+    _require_another(errand, {row.uid for row in rows}, "A taint is cleared by someone other than its bearer.")
+    await errand.admin.taints.clear(rows, _record(errand, "ClearTaint", rows[0].principal))
+    return {"principal": rows[0].principal, "sources": [row.source for row in rows]}
+
+
+async def list_approvals(errand: Errand, _: Arguments) -> object:
+    return {"approvals": list(map(_described, errand.admin.approvals.rows))}
+
+
+async def show(errand: Errand, which: Which) -> object:
+    row = _found(errand, which.id)
+    start, size = errand.admin.approvals.previews.get(row.id, (b"", 0))
+    content = start.decode(errors="ignore") if size else None
+    return _described(row) | {"content": content, "bytes_not_shown": size - len(start)}
+
+
+async def grant(errand: Errand, which: Which) -> object:
+    return await _decide(errand, which, "granted")
+
+
+async def deny(errand: Errand, which: Which) -> object:
+    return await _decide(errand, which, "denied")
+
+
+async def _decide(errand: Errand, which: Which, state: State) -> object:
+    row = _found(errand, which.id)
+    if state == "granted":
+        _require_another(
+            errand, set(row.requester_uids.split()), "An approval cannot come from the one who asked for it."
+        )
+        if row.state != "pending":
+            raise Refusal(Reason.INVALID_PARAMS, f"That approval is {row.state} already.")
+    record = _record(errand, "GrantApproval" if state == "granted" else "DenyApproval", row.resource)
+    record.details |= {"approval": row.id, "for": row.principal}
+    return _described(await errand.admin.approvals.move(row, state, errand.admin.audit.row(record)))
+
+
+def _require_another(errand: Errand, uids: set[str], message: str) -> None:
+    if uids.intersection(uid for uid, _ in errand.principal.members):
+        raise Refusal(Reason.POLICY_DENIED, message, cause="it is about the admin who asks")
+
+
+def _found(errand: Errand, approval_id: str) -> ApprovalRow:
+    for row in errand.admin.approvals.rows:
+        if row.id == approval_id:
+            return row
+    raise Refusal(Reason.NOT_FOUND, f"There is no approval {quoted(approval_id)}; it may have expired or been used.")
+
+
+def _described(row: ApprovalRow) -> dict[str, object]:
+    members = msgspec.structs.asdict(row)
+    return {name: members[name] for name in _SHOWN} | {"expires_at": timestamp(row.expires_at)}
+
+
+def _record(errand: Errand, action: str, resource: str) -> Record:
+    record = Record(
+        kind="event", action=action, resource=resource, outcome="ok", details={"decision_id": errand.permit.decision_id}
+    )
+    record.name_principal(errand.principal)
+    return record
+
+
+def _bare(principal: str) -> str:
+    return principal.partition('::"')[2][:-1]
+
+
+OPERATIONS = (
+    Operation("GET", "taints", READ_TRUST, Arguments, list_taints),
+    Operation("POST", "taints/clear", CLEAR_TAINT, Whose, clear_taint),
+    Operation("GET", "approvals", READ_APPROVALS, Arguments, list_approvals),
+    Operation("GET", "approvals/show", READ_APPROVALS, Which, show),
+    Operation("POST", "approvals/grant", DECIDE_APPROVAL, Which, grant),
+    Operation("POST", "approvals/deny", DECIDE_APPROVAL, Which, deny),
+)

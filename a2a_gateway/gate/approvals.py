@@ -1,0 +1,148 @@
+"""Calls that policy permits only once an admin has approved them."""
+
+import secrets
+import time
+from collections.abc import Iterable, Sequence
+from typing import Literal, Self
+
+import msgspec
+
+from a2a_gateway.audit.log import AuditLog
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.policy.vocabulary import Demand
+from a2a_gateway.protocol.model import SendMessageRequest, TaskPushNotificationConfig, webhook_in
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import Row
+from a2a_gateway.store.upkeep import superseded
+
+_PREVIEW_BYTES = 64 * 1024
+
+State = Literal["pending", "granted", "denied", "used"]
+
+
+class ApprovalRow(Row, kw_only=True):
+    """It holds a digest of the call, and none of its text."""
+
+    TABLE = "approvals"
+    KEY = ("id",)
+
+    project_id: str
+    id: str
+    fingerprint: str
+    owner_uid: str
+    requester_uids: str
+    """The subject's and each actor's, with spaces between. None of them may decide it."""
+    principal: str
+    action: str
+    resource: str
+    decision_id: str
+    state: str
+    expires_at: float
+
+
+class Approvals:
+    def __init__(self, store: Store, audit: AuditLog, limits: Limits, rows: Iterable[ApprovalRow]) -> None:
+        self._store, self._audit, self._limits = store, audit, limits
+        self._by_fingerprint = {row.fingerprint: row for row in rows}
+        self.previews: dict[str, tuple[bytes, int]] = {}
+        """The start of each call's JSON and its whole size, by id. In memory alone, where no purge has to find it."""
+
+    @classmethod
+    async def load(cls, store: Store, audit: AuditLog, limits: Limits) -> Self:
+        clauses = f"WHERE expires_at > ? AND NOT ({superseded(ApprovalRow)}) AND state <> 'used' ORDER BY position"
+        # A restore may have lost the row that says a grant was used.
+        rows = await store.select(ApprovalRow, clauses, [time.time()])
+        first = store.epoch.first_position(ApprovalRow.TABLE)
+        return cls(store, audit, limits, (row for row in rows if row.position >= first))
+
+    @property
+    def rows(self) -> list[ApprovalRow]:
+        return [row for row in self._by_fingerprint.values() if _is_live(row)]
+
+    async def grant_for(
+        self, principal: Principal, demands: Sequence[Demand], content: object, decision_id: str
+    ) -> ApprovalRow:
+        """The grant that covers this call. Without one it raises Refusal, and one is asked for."""
+        whole = _without_message_id(content)
+        digest = self._audit.digest("approval")
+        digest.add(msgspec.json.encode([principal.uid, [(each.action.name, str(each.resource)) for each in demands]]))
+        digest.add(whole)
+        row = self._by_fingerprint.get(str(digest))
+        if row is None or not _is_live(row):
+            row = await self._ask(principal, demands[0], str(digest), decision_id)
+        shown = _without_webhook_credentials(content, whole)
+        self.previews[row.id] = shown[:_PREVIEW_BYTES], len(shown)
+        if row.state == "granted":
+            return row
+        if row.state == "denied":
+            raise _refusal(Reason.APPROVAL_DENIED, "An admin has refused to approve this call.", row)
+        raise _refusal(
+            Reason.APPROVAL_REQUIRED, f"Repeat this very call once an admin has granted the approval {row.id}.", row
+        )
+
+    async def use_up(self, grant: ApprovalRow) -> bool:
+        """False if another call was first."""
+        if self._by_fingerprint.get(grant.fingerprint) is not grant or not _is_live(grant):
+            return False
+        await self.move(grant, "used")
+        return True
+
+    async def move(self, row: ApprovalRow, state: State, *with_it: Row) -> ApprovalRow:
+        """A grant counts only once it is durable. Any other change counts at once."""
+        seconds = self._limits.approval_seconds if state == "granted" else self._limits.approval_wait_seconds
+        moved = msgspec.structs.replace(row, state=state, expires_at=time.time() + seconds)
+        if state != "granted":
+            self._by_fingerprint[row.fingerprint] = moved
+        await self._store.append(moved, *with_it, admitted=True)
+        if self._by_fingerprint.get(row.fingerprint) is row:
+            self._by_fingerprint[row.fingerprint] = moved
+        return moved
+
+    async def forget_old(self) -> None:
+        self._by_fingerprint = {row.fingerprint: row for row in self.rows}
+        self.previews = {row.id: self.previews[row.id] for row in self.rows if row.id in self.previews}
+
+    async def _ask(self, principal: Principal, demand: Demand, fingerprint: str, decision_id: str) -> ApprovalRow:
+        most = self._limits.open_approvals
+        if sum(row.owner_uid == principal.uid and row.state == "pending" for row in self.rows) >= most:
+            message = f"This call needs approval, and its caller is over the limit open_approvals ({most})."
+            raise Refusal(Reason.RATE_LIMITED, message, cause="over open_approvals", retry_after=60)
+        row = ApprovalRow(
+            project_id=principal.project,
+            id=secrets.token_hex(8),
+            fingerprint=fingerprint,
+            owner_uid=principal.uid,
+            requester_uids=" ".join(uid for uid, _ in principal.members),
+            principal=str(principal.entity),
+            action=demand.action.name,
+            resource=str(demand.resource),
+            decision_id=decision_id,
+            state="pending",
+            expires_at=0,
+        )
+        return await self.move(row, "pending")
+
+
+def _is_live(row: ApprovalRow) -> bool:
+    return row.state != "used" and time.time() < row.expires_at
+
+
+def _without_message_id(content: object) -> bytes:
+    """Sorted, because the SDKs send an object's members in no fixed order."""
+    if isinstance(content, SendMessageRequest):
+        content = msgspec.structs.replace(content, message=msgspec.structs.replace(content.message, message_id=""))
+    return msgspec.json.encode(content, order="sorted")
+
+
+def _without_webhook_credentials(content: object, whole: bytes) -> bytes:
+    webhook = webhook_in(content) if isinstance(content, SendMessageRequest | TaskPushNotificationConfig) else None
+    if webhook is None:
+        return whole
+    shown = TaskPushNotificationConfig(webhook.url, webhook.id, webhook.task_id)
+    return whole.replace(msgspec.json.encode(webhook, order="sorted"), msgspec.json.encode(shown))
+
+
+def _refusal(reason: Reason, message: str, row: ApprovalRow) -> Refusal:
+    return Refusal(reason, message, cause=f"approval {row.id} is {row.state}", metadata={"approvalId": row.id})

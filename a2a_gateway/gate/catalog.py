@@ -1,0 +1,200 @@
+"""The tools, skills and agents that one caller may use. Nothing else is listed, found or described."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+from a2a_gateway.cards.publish import agent_url
+from a2a_gateway.config.fields import STORE_AGENT
+from a2a_gateway.errors import Refusal
+from a2a_gateway.gate.agents import Agents
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.tool_calls import Tools
+from a2a_gateway.guard.origin import META_KEY, OWN
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.identity.tokens import MCP_PATH
+from a2a_gateway.policy.vocabulary import A2A_ACTIONS, CALL_TOOL, STORE, Demand, store_entity
+from a2a_gateway.protocol import mcp
+from a2a_gateway.protocol.operations import SEND, STREAM
+from a2a_gateway.skills.catalog import SKILLS
+from a2a_gateway.skills.skill import Entry, EntryKind
+from a2a_gateway.upstream.admission import Route
+from a2a_gateway.upstream.tools.definitions import Tool, ToolServer
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+")
+_COMMON = frozenset({"a", "an", "and", "for", "in", "of", "the", "to", "with"})
+_INDEXED_CHARACTERS = 2000
+_DECISIONS_PER_TURN = 16
+_NAME_IN_A_RULE = re.compile(r'(?:(?:Collection|Lease)::"[^"/]*/|\.name\s*(?:==|like)\s*")([^"\\]*)"')
+
+
+async def permitted_skills(revision: Revision, principal: Principal) -> set[str]:
+    """Those permitted on a name that no rule has, or on one that a rule spells out. It informs, and grants nothing."""
+    names = {
+        "",
+        *(name.replace("*", "") for rule in revision.policy.rules for name in _NAME_IN_A_RULE.findall(rule.text)),
+    }
+    permitted: set[str] = set()
+    for name in names:
+        await asyncio.sleep(0)
+        for skill in (SKILLS[each] for each in SKILLS.keys() - permitted):
+            kind = skill.action.resource_type
+            resource = STORE if kind == STORE.type else store_entity(kind, principal.project, name)
+            if revision.permits_if_approved(principal, Demand(skill.action, resource)):
+                permitted.add(skill.name)
+    return permitted
+
+
+@dataclass(frozen=True)
+class Catalog:
+    agents: Agents
+    tools: Tools
+    revision: Revision
+    principal: Principal
+
+    async def tools_after(self, name: str) -> AsyncIterator[mcp.Json]:
+        """As MCP lists them, in the order of their names."""
+        skills = await permitted_skills(self.revision, self.principal)
+        listed: dict[str, tuple[mcp.Json, tuple[ToolServer, Tool] | None]] = {
+            skill: (SKILLS[skill].as_tool | {"_meta": {META_KEY: OWN.as_json()}}, None) for skill in skills
+        }
+        listed |= {tool.shown["name"]: (tool.shown, (server, tool)) for server, tool in await self._tools()}
+        for number, later in enumerate(sorted(each for each in listed if each > name)):
+            if not number % _DECISIONS_PER_TURN:
+                await asyncio.sleep(0)
+            shown, upstream = listed[later]
+            if upstream is None or self._may_call(*upstream):
+                yield shown
+
+    async def search(self, query: str, kind: EntryKind | None, most: int) -> list[Entry]:
+        """Entries are ranked first and put to policy after, best first, so a large registry costs few decisions."""
+        wanted, entries = _words(query) - _COMMON, await self._skills_and_agents()
+        scored: list[tuple[int, str, Entry | tuple[ToolServer, Tool]]] = [
+            (_score(wanted, each.name, each.description), each.name, each)
+            for each in entries
+            if kind in (None, each.kind)
+        ]
+        for server, tool in await self._tools() if kind in (None, "tool") else ():
+            scored.append((_score(wanted, tool.shown["name"], _description(tool)), tool.shown["name"], (server, tool)))
+        found: list[Entry] = []
+        ranked = sorted((each for each in scored if each[0]), key=lambda each: (each[1] != query, -each[0], each[1]))
+        for number, (_, _, candidate) in enumerate(ranked):
+            if not number % _DECISIONS_PER_TURN:
+                await asyncio.sleep(0)
+            if isinstance(candidate, Entry) or self._may_call(*candidate):
+                found.append(candidate if isinstance(candidate, Entry) else self._tool_entry(*candidate))
+            if len(found) == most:
+                break
+        return found
+
+    async def named(self, name: str) -> Entry | None:
+        for server, tool in await self._tools():
+            if tool.shown["name"] == name and self._may_call(server, tool):
+                return self._tool_entry(server, tool)
+        return next((entry for entry in await self._skills_and_agents() if entry.name == name), None)
+
+    async def _tools(self) -> list[tuple[ToolServer, Tool]]:
+        watches = [each for each in await self.tools.servers.for_listing() if self._is_open(each.server)]
+        return [(watch.server, tool) for watch in watches for tool in watch.available.values()]
+
+    def _is_open(self, server: ToolServer) -> bool:
+        if self.revision.tool_servers.get(server.name) != server:
+            return False
+        try:
+            self.tools.require_unlocked(self.revision, server.name)
+        except Refusal:
+            return False
+        return True
+
+    def _may_call(self, server: ToolServer, tool: Tool) -> bool:
+        return self.revision.permits_if_approved(self.principal, Demand(CALL_TOOL, server.entity_of(tool.name)))
+
+    async def _skills_and_agents(self) -> list[Entry]:
+        skills = [SKILLS[name] for name in await permitted_skills(self.revision, self.principal)]
+        entries = [
+            Entry(each.name, "skill", each.description, OWN, partial(self._skill_call, each.name)) for each in skills
+        ]
+        for name, agent in self.revision.agents.items():
+            await asyncio.sleep(0)
+            route, sending = (
+                self.agents.directory.standing(name).route,
+                (A2A_ACTIONS[each.name] for each in (SEND, STREAM)),
+            )
+            permitted = (
+                self.revision.permits_if_approved(self.principal, Demand(action, agent.entity)) for action in sending
+            )
+            if (
+                route
+                and self.agents.is_available(agent)
+                and (
+                    operation := next(
+                        (each.name for each, may in zip((SEND, STREAM), permitted, strict=True) if may), None
+                    )
+                )
+            ):
+                origin = agent.origin(route.card.kid, route.findings, None)
+                entries.append(
+                    Entry(
+                        name,
+                        "agent",
+                        _about(route),
+                        origin,
+                        partial(self._agent_call, name, operation, {"text": "..."}),
+                    )
+                )
+        return entries
+
+    def _tool_entry(self, server: ToolServer, tool: Tool) -> Entry:
+        origin = server.origin(tool.name, tool.findings, None)
+        return Entry(tool.shown["name"], "tool", _description(tool), origin, partial(self._tool_call, tool.shown))
+
+    def _tool_call(self, shown: mcp.Json) -> dict[str, Any]:
+        schemas = {name: shown[name] for name in ("inputSchema", "outputSchema") if name in shown}
+        return {
+            "mcp": {"url": self.agents.publisher.public_url + MCP_PATH, "method": "tools/call", "name": shown["name"]}
+            | schemas
+        }
+
+    def _skill_call(self, name: str) -> dict[str, Any]:
+        part = {"data": {"skill": name, "input": SKILLS[name].example}}
+        return self._tool_call(SKILLS[name].as_tool) | self._agent_call(STORE_AGENT, SEND.name, part)
+
+    def _agent_call(self, name: str, operation: str, part: dict[str, Any]) -> dict[str, Any]:
+        url, message = (
+            agent_url(self.agents.publisher.public_url, name),
+            {"messageId": "...", "role": "ROLE_USER", "parts": [part]},
+        )
+        request = {"jsonrpc": "2.0", "id": 1, "method": operation, "params": {"message": message}}
+        return {
+            "a2a": {
+                "url": url,
+                "cardUrl": f"{url}.well-known/agent-card.json",
+                "headers": {"A2A-Version": "1.0"},
+                "body": request,
+            }
+        }
+
+
+def _description(tool: Tool) -> str:
+    return str(tool.shown.get("description") or tool.shown.get("title") or "")
+
+
+def _about(route: Route) -> str:
+    skills = (
+        f"{each.get('name', '')}: {each.get('description', '')} {' '.join(each.get('tags', []))}"
+        for each in route.shown.get("skills", [])
+    )
+    return "\n".join([route.shown.get("description", ""), *skills])
+
+
+def _score(wanted: frozenset[str], name: str, description: str) -> int:
+    return 3 * len(wanted & _words(name)) + len(wanted & _words(description[:_INDEXED_CHARACTERS]))
+
+
+@lru_cache(maxsize=32_768)
+def _words(text: str) -> frozenset[str]:
+    """Split also at capitals, and without a plural's ending."""
+    return frozenset(word.lower().removesuffix("s") or "s" for word in _WORD.findall(text))

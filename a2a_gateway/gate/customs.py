@@ -1,0 +1,65 @@
+"""What content goes through on its way in or out: the guard, a label, and for its receiver perhaps a taint."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from a2a_gateway.config.guard import Checks
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.guard.findings import Blocked, Finding
+from a2a_gateway.guard.inspection import Inspection
+from a2a_gateway.guard.origin import Origin, Trust
+from a2a_gateway.heavy import parse_politely
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.upstream.agent_errors import invalid_reply
+
+T = TypeVar("T")
+
+
+async def inspected(content: object, what: str, work: Callable[[], T]) -> T:
+    """Run the guard's `work` on `content`, off the event loop if that is large. Raises Refusal."""
+    try:
+        return await parse_politely(msgspec.json.encode(content), lambda _: work())
+    except Blocked as blocked:
+        raise blocked_refusal(blocked, what) from None
+
+
+def blocked_refusal(blocked: Blocked, what: str) -> Refusal:
+    finding = blocked.finding
+    if finding.check == "role":
+        return invalid_reply("it speaks in the user's role")
+    metadata = {"check": finding.check, "kind": finding.kind, "where": finding.where}
+    return Refusal(
+        Reason.CONTENT_BLOCKED, f"The {what} was blocked: {blocked}.", cause=f"{what}: {finding}", metadata=metadata
+    )
+
+
+def too_many_turns(checks: Checks) -> Finding:
+    """Raises Refusal, unless it is only to be flagged."""
+    finding = Finding("turns", "over_input_turns", "", "flagged" if checks.turns == "flag" else "blocked")
+    if finding.action == "blocked":
+        raise blocked_refusal(Blocked(finding), "conversation")
+    return finding
+
+
+def origin_of_caller(principal: Principal, findings: Sequence[Finding], decision_id: str) -> Origin:
+    """Whatever a tainted caller writes may be what it was told to."""
+    is_tainted = bool(principal.situation.tainted_by)
+    trust: Trust = "untrusted" if is_tainted else "verified" if principal.card_signer else "authenticated"
+    return Origin(str(principal.entity), principal.card_signer, trust, tuple(findings), decision_id)
+
+
+def note_findings(details: dict[str, Any], findings: Sequence[Finding]) -> None:
+    """For the audit log, and so without their places, which are made of a sender's keys."""
+    if findings:
+        details["findings"] = sorted({*details.get("findings", ()), *map(str, findings)})
+
+
+def cleaned_refusal(refusal: Refusal, inspection: Inspection) -> Refusal:
+    """One that quotes an agent or a tool server."""
+    try:
+        refusal.message, refusal.violations = inspection.value([refusal.message, refusal.violations], "/error")
+    except Blocked as blocked:
+        return blocked_refusal(blocked, "reply")
+    return refusal

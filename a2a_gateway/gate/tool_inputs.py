@@ -1,0 +1,75 @@
+"""Tool calls that wait for their caller's input. None outlives the process."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.protocol import mcp
+from a2a_gateway.upstream.tools.client import Run
+
+
+@dataclass(frozen=True)
+class Parked:
+    """A modern caller comes back for it with a new request. The server's own state never leaves the gateway."""
+
+    run: Run
+    owner_uid: str
+    call: bytes
+    """A digest of the server, the tool and the arguments."""
+    asked: frozenset[str]
+    turns: int
+    was_approved: bool
+
+
+class Inputs:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._parked: dict[str, tuple[Parked, float]] = {}
+        self._awaited: dict[str, tuple[str, asyncio.Future[mcp.Message]]] = {}
+
+    def park(self, parked: Parked) -> str:
+        most = self._limits.open_inputs
+        if sum(each.owner_uid == parked.owner_uid for each, _ in self._parked.values()) >= most:
+            raise Refusal(
+                Reason.RATE_LIMITED,
+                f"This caller is over the limit open_inputs ({most}).",
+                cause="over open_inputs",
+                retry_after=20,
+            )
+        self._parked[state := secrets.token_urlsafe(24)] = parked, time.time() + self._limits.input_seconds
+        return state
+
+    def find(self, state: str, owner_uid: str, call: bytes, *, and_take: bool = False) -> Parked:
+        parked, until = self._parked.get(state, (None, 0))
+        if parked is None or time.time() >= until or (parked.owner_uid, parked.call) != (owner_uid, call):
+            message = "The requestState has expired or been used, or is not this call's. Call the tool afresh."
+            raise Refusal(Reason.INVALID_REQUEST_STATE, message, cause="not a state of this call")
+        if and_take:
+            del self._parked[state]
+        return parked
+
+    @contextmanager
+    def awaiting(self, owner_uid: str) -> Iterator[tuple[str, asyncio.Future[mcp.Message]]]:
+        """A caller of an earlier revision is asked on its stream, and posts the answer under the id."""
+        request_id, answer = secrets.token_hex(16), asyncio.get_running_loop().create_future()
+        self._awaited[request_id] = owner_uid, answer
+        try:
+            yield request_id, answer
+        finally:
+            del self._awaited[request_id]
+
+    def answer(self, owner_uid: str, message: mcp.Message) -> None:
+        asked_of, answer = self._awaited.get(str(message.id), (None, None))
+        if answer is None or asked_of != owner_uid or answer.done():
+            raise Refusal(Reason.INVALID_REQUEST, "No request with this id is waiting for an answer.")
+        answer.set_result(message)
+
+    async def forget_old(self, now: float | None = None) -> None:
+        over = [state for state, (_, until) in self._parked.items() if until <= (now or time.time())]
+        for parked in [self._parked.pop(state)[0] for state in over]:
+            await parked.run.aclose()

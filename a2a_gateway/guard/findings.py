@@ -1,0 +1,39 @@
+"""What a check found. It never holds the text that was found."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from a2a_gateway.config.guard import Check
+from a2a_gateway.errors import GatewayError
+
+BETWEEN = "\0"
+"""It separates strings that are scanned in one pass. No pattern runs across it."""
+MOST_HITS = 100_000
+
+
+class Finding(msgspec.Struct, frozen=True):
+    check: Check
+    kind: str
+    where: str
+    """A JSON pointer, in which a key that is not a plain word is "*"."""
+    action: Literal["flagged", "redacted", "blocked"]
+
+    def __str__(self) -> str:
+        return f"{self.check}/{self.kind} {self.action}"
+
+
+class Blocked(GatewayError):
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(f'the check {finding.check} found {finding.kind} at "{finding.where}"')
+        self.finding = finding
+
+
+class Hit(NamedTuple):
+    start: int
+    end: int
+    check: Check
+    kind: str
+    replacement: str
+    known_at: int = 0
+    """How far the text had to be read, if that is beyond `end`."""

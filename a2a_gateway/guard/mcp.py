@@ -1,0 +1,56 @@
+"""A tool's result, which is checked in place."""
+
+from itertools import groupby
+
+import msgspec
+
+from a2a_gateway.guard import files
+from a2a_gateway.guard.inspection import Inspection
+from a2a_gateway.guard.origin import without_labels
+from a2a_gateway.protocol import mcp
+
+
+def check_result(inspection: Inspection, result: mcp.ToolResult) -> None:
+    """Raises ValueError for bytes that are not base64."""
+    for is_text, members in groupby(enumerate(result.content), lambda pair: isinstance(pair[1], mcp.Text)):
+        if is_text:
+            run = {f"/content/{number}/text": block for number, block in members if isinstance(block, mcp.Text)}
+            for block, text in zip(
+                run.values(), inspection.text([each.text for each in run.values()], list(run)), strict=True
+            ):
+                block.text = text
+    result.content = [_checked(inspection, block, f"/content/{number}") for number, block in enumerate(result.content)]
+    if result.structured_content is not msgspec.UNSET:
+        result.structured_content = inspection.value(result.structured_content, "/structuredContent")
+    result.meta = checked_meta(inspection, result.meta, "")
+
+
+def checked_meta(inspection: Inspection, meta: mcp.Json | None, where: str) -> mcp.Json | None:
+    cleaned = without_labels(inspection.value(without_labels(meta), f"{where}/_meta")) or {}
+    return {key: value for key, value in cleaned.items() if not key.startswith(mcp.PROTOCOL)} or None
+
+
+def _checked(inspection: Inspection, block: mcp.Block, where: str) -> mcp.Block:
+    block.meta = checked_meta(inspection, block.meta, where)
+    block.annotations = inspection.value(block.annotations, f"{where}/annotations")
+    if isinstance(block, mcp.Text):
+        return block
+    file = block.resource if isinstance(block, mcp.Resource) else block
+    media_type = file.mime_type or ""
+    if media_type and files.is_type_refused(inspection, media_type, f"{where}/mimeType"):
+        return mcp.Text("[redacted part]")
+    for name in file.__struct_fields__:
+        if isinstance(value := getattr(file, name), str):
+            is_bytes, place = name in ("data", "blob"), f"{where}/{name}"
+            setattr(
+                file,
+                name,
+                files.checked_bytes(inspection, value, media_type, place)
+                if is_bytes
+                else inspection.value(value, place),
+            )
+    if isinstance(block, mcp.ResourceLink):
+        block.name = files.checked_name(inspection, block.name, f"{where}/name")
+        if files.is_place_refused(inspection, block.uri, f"{where}/uri"):
+            return mcp.Text("[redacted file link]")
+    return block

@@ -1,0 +1,42 @@
+"""The label on all that is delivered. Only the gateway writes it."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from a2a_gateway.guard.findings import Finding
+
+EXTENSION = "urn:a2a-gateway:origin:v1"
+"""The A2A extension, and the label's key in `metadata`."""
+META_KEY = "a2a-gateway/origin"
+"""Its key in MCP's `_meta`."""
+_RESERVED = ("urn:a2a-gateway:", "a2a-gateway/")
+
+Trust = Literal["untrusted", "unlabelled", "authenticated", "vouched", "pinned", "verified"]
+
+
+class Origin(msgspec.Struct, frozen=True, rename="camel"):
+    source: str
+    signer: str | None
+    trust: Trust
+    findings: tuple[Finding, ...]
+    decision_id: str | None
+
+    def as_json(self) -> dict[str, Any]:
+        members: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        return {name: member for name, member in members.items() if member is not None}
+
+
+OWN = Origin('Agent::"store"', None, "verified", (), None)
+"""Of what the gateway itself says."""
+
+
+def is_reserved(key: str) -> bool:
+    return key.strip().lower().startswith(_RESERVED)
+
+
+def without_labels(metadata: dict[str, Any] | None) -> dict[str, Any] | None:
+    """It is no finding: honest agents echo the metadata that they were sent."""
+    if metadata and any(map(is_reserved, metadata)):
+        return {key: value for key, value in metadata.items() if not is_reserved(key)} or None
+    return metadata

@@ -1,0 +1,1 @@
+"""MCP tool servers: calling them, and the life of their tools' definitions."""

@@ -1,0 +1,120 @@
+"""The tool servers of the revision in force."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.trust import ToolServerEntry
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.identity.tokens import UpstreamTokens
+from a2a_gateway.text import did_you_mean, quoted
+from a2a_gateway.upstream.card_watch import Registry
+from a2a_gateway.upstream.credentials import Credentials
+from a2a_gateway.upstream.refreshing import Fetches
+from a2a_gateway.upstream.tools.client import ToolClient
+from a2a_gateway.upstream.tools.definitions import ToolServer
+from a2a_gateway.upstream.tools.over_http import OverHttp
+from a2a_gateway.upstream.tools.over_stdio import OverStdio
+from a2a_gateway.upstream.tools.watch import ToolWatch
+
+_PATIENCE_SECONDS = 3  # One slow server must not hold up the list of all the others' tools.
+_CALLS_ASK_LESS_OFTEN = 30
+
+
+def client_for(entry: ToolServerEntry, home: Path, session: aiohttp.ClientSession, limits: Limits) -> ToolClient:
+    if entry.url is None:
+        return ToolClient(entry, OverStdio(entry, limits), limits)
+    return ToolClient(entry, OverHttp(entry.url, Credentials(entry, home, session, limits), session, limits), limits)
+
+
+class ToolServers:
+    def __init__(
+        self, home: Path, session: aiohttp.ClientSession, registry: Registry, tokens: UpstreamTokens, fetches: Fetches
+    ) -> None:
+        self._home, self._session, self._registry, self._tokens, self._fetches = (
+            home,
+            session,
+            registry,
+            tokens,
+            fetches,
+        )
+        self.watches: dict[str, ToolWatch] = {}
+
+    def register(self, servers: Iterable[ToolServer]) -> None:
+        earlier, self.watches = self.watches, {}
+        for server in servers:
+            watch = earlier.get(server.name)
+            if watch is None or watch.server != server:
+                client = client_for(server.entry, self._home, self._session, self._registry.limits)
+                watch = ToolWatch(server, client, partial(self._own_token, server.name), self._registry, self._fetches)
+            self.watches[server.name] = watch
+            watch.refresher.begin()
+        for name, watch in earlier.items():
+            if self.watches.get(name) is not watch:
+                watch.is_retired = True
+                self._fetches.keep(asyncio.create_task(watch.client.transport.close()))
+
+    async def refresh_due(self) -> None:
+        for watch in self.watches.values():
+            watch.refresher.begin_if_older(self._registry.limits.card_refresh_seconds)
+
+    async def for_listing(self) -> list[ToolWatch]:
+        watches = list(self.watches.values())
+        for watch in watches:
+            watch.refresher.begin_if_older(self._registry.limits.tool_refresh_seconds)
+        # One that is known to be down is not waited for.
+        waits = [
+            asyncio.create_task(watch.refresher.settle())
+            for watch in watches
+            if not (watch.problem and watch.refresher.age < float("inf"))
+        ]
+        try:
+            if waits:
+                await asyncio.wait(waits, timeout=_PATIENCE_SECONDS)
+        finally:
+            for wait in waits:
+                wait.cancel()
+        return sorted(watches, key=lambda watch: watch.server.name)
+
+    async def for_calling(self, server: ToolServer, tool: str) -> ToolWatch | None:
+        watch = self.watches.get(server.name)
+        if watch is None or watch.server != server:
+            return None
+        seconds = self._registry.limits.tool_refresh_seconds * (_CALLS_ASK_LESS_OFTEN if tool in watch.available else 1)
+        if tool not in watch.available or watch.refresher.age >= seconds:
+            watch.refresher.begin_if_older(seconds)
+            await watch.refresher.settle()
+        return watch
+
+    async def refreshed(self, name: str) -> ToolWatch:
+        watch = self.named(name)
+        watch.refresher.begin()
+        await watch.refresher.settle()
+        return watch
+
+    def named(self, name: str) -> ToolWatch:
+        if name not in self.watches:
+            raise GatewayError(f"There is no tool server {quoted(name)}.{did_you_mean(name, self.watches)}".rstrip("."))
+        return self.watches[name]
+
+    async def problems(self) -> list[dict[str, Any]]:
+        problems = []
+        for watch in list(self.watches.values()):
+            await watch.refresher.settle()
+            withheld = sum(tool["state"] != "approved" for tool in watch.report()["tools"])
+            if problem := watch.problem or (withheld and f"tools withheld: {withheld}; see `a2a-gateway tool list`"):
+                problems.append({"kind": "tool server", "name": watch.server.name, "problem": problem})
+        return problems
+
+    async def close(self) -> None:
+        for watch in self.watches.values():
+            await watch.client.transport.close()
+
+    def _own_token(self, name: str) -> str:
+        return self._tokens.mint_for_tools(None, name, "", time.time())

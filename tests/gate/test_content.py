@@ -1,0 +1,287 @@
+import base64
+import json
+import sys
+
+import pytest
+from starlette.responses import JSONResponse
+
+from tests.harness.agents import frame, task
+from tests.harness.gateway import cli, message, reason_of, result_of, wait_until
+from tests.harness.markers import HIDDEN, PHRASE, SECRET
+from tests.harness.push import Scene
+
+LABEL = "urn:a2a-gateway:origin:v1"
+DIRTY, CLEAN = f"a{HIDDEN} {SECRET} b", "a [redacted github_token] b"
+
+
+def encoded(text, encoding="utf-8"):
+    return base64.b64encode(text.encode(encoding)).decode()
+
+
+def said(*parts, **fields):
+    return message(role="ROLE_AGENT", parts=list(parts) or [{"text": "hi"}]) | fields
+
+
+def everywhere(text):
+    metadata = {text: [text]}
+    parts = [
+        {"text": text},
+        {"data": metadata, "metadata": metadata},
+        {"raw": encoded(text), "filename": text},
+        {"raw": encoded(text, "utf-16")},
+    ]
+    return {"parts": parts, "metadata": metadata}
+
+
+@pytest.fixture
+def user(gateway):
+    return gateway.add_client("--group", "users")
+
+
+@pytest.fixture
+def name(gateway, own_agent):
+    return gateway.add_agent(own_agent)
+
+
+def kinds(event):
+    return {(each["kind"], each["action"]) for each in event["metadata"][LABEL]["findings"]}
+
+
+def test_a_marker_is_handled_alike_wherever_it_is_and_in_both_directions(gateway, user, own_agent, name):
+    def reply(text):
+        spoken = said(messageId="m") | everywhere(text)
+        artifact = {"artifactId": "a", "name": text, "description": text} | everywhere(text)
+        return made | {
+            "status": {"state": "TASK_STATE_COMPLETED", "message": spoken},
+            "history": [spoken],
+            "artifacts": [artifact],
+            "metadata": {text: text},
+        }
+
+    made, own_agent.script = task(), lambda _: {"task": reply(DIRTY)}
+    response = user.send(name, **everywhere(DIRTY))
+    delivered, sent = result_of(response)["task"], own_agent.calls[0]["params"]["message"]
+    assert kinds(delivered) == kinds(sent) == {("tag_characters", "redacted"), ("github_token", "redacted")}
+    label, callers = delivered["metadata"].pop(LABEL), sent["metadata"].pop(LABEL)
+    assert (delivered, everywhere(CLEAN).items() <= sent.items()) == (reply(CLEAN), True)
+    assert (label["source"], label["signer"], label["trust"]) == (f'Agent::"{name}"', "signer", "verified")
+    assert (callers["source"], callers["decisionId"]) == (f'Client::"{user.name}"', response.headers["Decision-Id"])
+    record = gateway.record_of(response)
+    assert (
+        record["findings"]
+        == record["result"]["details"]["findings"]
+        == ["hidden_text/tag_characters redacted", "secrets/github_token redacted"]
+    )
+    assert SECRET not in json.dumps([label, record])
+
+
+def test_an_error_and_a_card_are_inspected_too(gateway, user, own_agent):
+    own_agent.publish(description=DIRTY)
+    own_agent.script = lambda call: JSONResponse(
+        {"jsonrpc": "2.0", "id": call["id"], "error": {"code": -32602, "message": DIRTY}}
+    )
+    card = gateway.http.get(f"/agents/{(name := gateway.add_agent(own_agent))}/.well-known/agent-card.json").json()
+    [extension] = card["capabilities"]["extensions"]
+    assert (card["description"], extension["uri"], len(extension["params"]["findings"])) == (CLEAN, LABEL, 2)
+    error = user.send(name).json()["error"]
+    assert (CLEAN in error["message"], json.loads(error["data"][0]["metadata"]["origin"])["source"]) == (
+        True,
+        f'Agent::"{name}"',
+    )
+    gateway.edit_trust("agents", name, guard={"hidden_text": "block"})
+    assert reason_of(user.send(name)) == "CARD_NOT_VERIFIED"
+
+
+def test_no_sender_can_write_a_label(user, own_agent, name):
+    forged = {LABEL: {"trust": "forged"}, LABEL.upper(): "forged", LABEL[:5] + HIDDEN + LABEL[5:]: "forged", "kept": 1}
+    content = {"parts": [{"text": "hi", "metadata": forged}], "metadata": forged}
+    own_agent.script = lambda _: {
+        "task": task(metadata=forged, history=[said() | content], artifacts=[{"artifactId": "a"} | content])
+    }
+    response = user.rpc(name, "SendMessage", {"message": message() | content, "metadata": forged})
+    for seen in (response.text, json.dumps(own_agent.calls)):
+        assert ("forged" in seen, seen.count(LABEL), seen.count("kept") >= 3) == (False, 1, True)
+
+
+def chunks(pieces, last=True, kind="text"):
+    async def script(call):
+        yield frame(call, {"task": (made := task("TASK_STATE_WORKING"))})
+        ids = {"taskId": made["id"], "contextId": made["contextId"]}
+        for number, piece in enumerate(pieces):
+            part = (
+                {"text": piece}
+                if kind != "raw"
+                else {"raw": base64.b64encode(piece).decode(), "mediaType": "text/plain"}
+            )
+            chunk = {
+                "artifact": {"artifactId": "a", "parts": [part]},
+                "append": number > 0,
+                "lastChunk": last and number == len(pieces) - 1,
+            }
+            working = {"status": {"state": "TASK_STATE_WORKING", "message": said(part)}}
+            yield frame(call, {"statusUpdate": ids | working} if kind == "status" else {"artifactUpdate": ids | chunk})
+        yield frame(call, {"statusUpdate": ids | {"status": {"state": "TASK_STATE_COMPLETED"}}})
+
+    return script
+
+
+def parts_in(events):
+    holders = (
+        body.get("artifact") or body["status"].get("message", {})
+        for event in events
+        for body in event["result"].values()
+    )
+    return [part for holder in holders for part in holder.get("parts", [])]
+
+
+@pytest.mark.parametrize("last", [True, False])
+def test_what_is_split_across_chunks_is_found_and_what_was_held_back_arrives(user, own_agent, name, last):
+    own_agent.script = chunks(["a ", SECRET[:10], SECRET[10:30], SECRET[30:], " at http://host:80"], last)
+    events = user.stream(name)
+    assert "".join(part["text"] for part in parts_in(events)) == "a [redacted github_token] at http://host:80"
+    assert all(LABEL in body["metadata"] for event in events for body in event["result"].values())
+    content = f"é{DIRTY}".encode()
+    own_agent.script = chunks([content[at : at + 3] for at in range(0, len(content), 3)], last, "raw")
+    shown = b"".join(base64.b64decode(part["raw"]) for part in parts_in(user.stream(name))).decode()
+    assert (shown[:3], shown[-25:], HIDDEN[0] in shown, SECRET[4:10] in shown) == ("éa ", CLEAN[-25:], False, False)
+
+
+def test_what_is_split_across_status_messages_or_a_tasks_parts_is_found(user, own_agent, name):
+    own_agent.script = chunks([SECRET[:10], SECRET[10:], PHRASE[:9], PHRASE[9:]], kind="status")
+    events = user.stream(name)
+    assert (SECRET[10:] in json.dumps(events), kinds(events[4]["result"]["statusUpdate"])) == (
+        False,
+        {("override", "flagged")},
+    )
+    own_agent.script = lambda _: {"message": said({"text": "a " + SECRET[:10]}, {"text": SECRET[10:] + " b"})}
+    assert result_of(user.send(name))["message"]["parts"] == [{"text": "a [redacted github_token]"}, {"text": " b"}]
+
+
+def test_a_push_event_is_inspected_and_labelled_and_taints(gateway, own_agent, webhook):
+    scene = Scene(gateway, own_agent, webhook)
+    scene.relay().post(n=DIRTY)
+    assert wait_until(scene.delivered) == [CLEAN]
+    assert ("tag_characters", "redacted") in kinds(webhook.posts[0].body["statusUpdate"])
+    assert scene.caller.name in gateway.cli("taint", "list").out
+
+
+@pytest.mark.parametrize(
+    ("check", "part", "kind", "redacted"),
+    [
+        ("media_type", {"raw": "AAAA", "mediaType": "application/zip"}, "undeclared_type", {"text": "[redacted part]"}),
+        ("media_type", {"text": "<p>", "mediaType": "Text/HTML; a=b"}, "active_type", {"text": "[redacted part]"}),
+        ("file_host", {"url": "https://other.example/a"}, "foreign_host", {"text": "[redacted file link]"}),
+        ("file_host", {"url": "file:///etc/hosts"}, "other_scheme", {"text": "[redacted file link]"}),
+        (
+            "foreign_images",
+            {"text": "![a](https://other.example/a)"},
+            "markdown_image",
+            {"text": "(image) [a](https://other.example/a)"},
+        ),
+        ("phrases", {"text": PHRASE}, "override", {"text": "[redacted phrase]"}),
+    ],
+)
+def test_a_check_that_only_flags_can_be_set_to_redact_block_or_be_off(
+    gateway, user, own_agent, name, check, part, kind, redacted
+):
+    def delivered(mode=None):
+        if mode:
+            gateway.edit_trust("agents", name, guard={check: mode})
+        return result_of(user.send(name))["message"]
+
+    own_agent.script = lambda _: {"message": said(part)}
+    assert (delivered()["parts"], kinds(delivered()), kinds(delivered("off"))) == ([part], {(kind, "flagged")}, set())
+    assert (delivered("redact")["parts"], user.name in gateway.cli("taint", "list").out) == ([redacted], False)
+    gateway.edit_trust("agents", name, guard={check: "block"})
+    calls = len(own_agent.calls)
+    assert reason_of(user.send(name, parts=[part])) == reason_of(user.send(name)) == "CONTENT_BLOCKED"
+    assert len(own_agent.calls) == calls + 1
+
+
+def test_files_on_allowed_hosts_and_of_declared_types_are_no_finding(gateway, user, own_agent, name):
+    gateway.edit_trust("agents", name, guard={"hosts": ["*.cdn.example"]})
+    binary = base64.b64encode(b"\x89PNG\x00\x1b[0m" + HIDDEN.encode()).decode()
+    parts = [
+        {"url": own_agent.url},
+        {"url": "https://a.cdn.example/b"},
+        {"raw": binary, "filename": "~a.png"},
+        {"text": "", "mediaType": "text/plain"},
+    ]
+    own_agent.script = lambda _: {"message": said(*parts)}
+    delivered = result_of(user.send(name))["message"]
+    assert (delivered["parts"], kinds(delivered)) == (parts, set())
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [("../../a.txt", "a.txt"), ("/etc/a", "a"), ("C:\\x\\a", "a"), ("..", "file"), ("src/a.py", "src/a.py")],
+)
+def test_a_file_name_cannot_leave_its_folder(user, own_agent, name, given, kept):
+    own_agent.script = lambda _: {"message": said({"raw": "AAAA", "filename": given})}
+    delivered = result_of(user.send(name))["message"]
+    assert (delivered["parts"][0]["filename"], len(kinds(delivered))) == (kept, 1)
+
+
+def test_an_id_with_hidden_text_is_blocked_since_it_cannot_be_rewritten(user, own_agent, name):
+    own_agent.script = lambda _: {"task": task(id=f"a{HIDDEN}")}
+    assert reason_of(user.send(name)) == "CONTENT_BLOCKED"
+
+
+def test_requests_for_input_stop_at_the_limit_and_each_is_recorded(gateway, user, own_agent, name):
+    gateway.edit_trust("agents", name, guard={"input_turns": 2})
+    made, own_agent.script = task("TASK_STATE_INPUT_REQUIRED"), lambda _: {"task": made}
+    user.send(name)
+    answers = [user.send(name, taskId=made["id"]) for _ in range(3)]
+    assert [gateway.record_of(each)["result"]["details"]["input_turn"] for each in answers[:2]] == [1, 2]
+    assert (reason_of(answers[2]), len(own_agent.calls)) == ("CONTENT_BLOCKED", 3)
+
+
+def test_a_flag_can_take_a_right_away_and_never_give_one(stopped, own_agent):
+    name, user, stranger = stopped.add_agent(own_agent), stopped.add_client("--group", "users"), stopped.add_client()
+    rule = '{} (principal, action, resource) when {{ context.findings.contains("phrases") }};'
+    stopped.start().apply_rules(rule.format("permit"))
+    assert (user.send(name, PHRASE).status_code, stranger.send(name, PHRASE).status_code) == (200, 403)
+    stopped.apply_rules(rule.format("forbid"))
+    assert (user.send(name, PHRASE).status_code, user.send(name).status_code) == (403, 200)
+
+
+def test_an_inspector_that_fails_releases_nothing(stopped, own_agent):
+    breaking = (
+        "from a2a_gateway.guard import phrases as p; p.find = lambda text: iter([1 / 0] if 'boom' in text else [])"
+    )
+    stopped.program = [sys.executable, "-c", f"{breaking}; from a2a_gateway.cli.main import main; main()"]
+    name, user = stopped.add_agent(own_agent), stopped.add_client("--group", "users")
+    own_agent.script = lambda _: {"message": said({"text": "boom"})}
+    stopped.start()
+    answers = [user.send(name, "boom"), user.send(name)]
+    assert ([(reason_of(each), "boom" in each.text) for each in answers], len(own_agent.calls)) == (
+        [("INTERNAL_ERROR", False)] * 2,
+        1,
+    )
+
+
+def test_the_store_refuses_a_secret_before_anything_is_written(gateway, user, place):
+    attempts = [
+        user.try_skill("records.put", **place, value={"a": [SECRET]}),
+        user.try_skill("records.put", **place | {"key": SECRET}, value=1),
+        user.try_skill("records.get", **place | {"collection": SECRET}),
+        user.try_skill("records.commit", writes=[place | {"value": SECRET[:9] + HIDDEN + SECRET[9:]}]),
+    ]
+    assert [(reason_of(each), SECRET in each.text) for each in attempts] == [("CONTENT_BLOCKED", False)] * 4
+    assert attempts[0].json()["error"]["data"][0]["metadata"]["where"] == "/value/a/0"
+    assert not any(
+        SECRET[9:].encode() in path.read_bytes() for path in (gateway.home / "data").rglob("*") if path.is_file()
+    )
+
+
+def test_the_inspect_command_reports_and_cleans(tmp_path):
+    (path := tmp_path / "reply.json").write_text(json.dumps({"text": DIRTY}))
+    found = cli("inspect", path)
+    assert (found.code, "github_token" in found.out, SECRET in found.out + found.err) == (1, True, False)
+    assert cli("inspect", path, "--clean").json == {"text": CLEAN}
+    assert (
+        cli("inspect", path, "--clean", "--set", "secrets=block").out,
+        cli("inspect", path, "--set", "secrets=never").code,
+    ) == ("", 2)
+    path.write_text("Plain words.\n")
+    assert (cli("inspect", path).code, cli("inspect", path, "--clean").out) == (0, "Plain words.\n")

@@ -1,0 +1,170 @@
+import base64
+import hashlib
+import itertools
+import json
+import random
+import re
+import uuid
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from a2a_gateway.guard import Blocked, Checks, TextStream, inspect
+from tests.harness.markers import HIDDEN, PHRASE, SECRET, SECRETS, made_up, tagged
+
+REDACTING = Checks(foreign_images="redact")
+NOISE = random.Random(1).randbytes(1_500_000)
+ORDINARY = [
+    "مرحبا بالعالم، \u200fهذا نصٌّ عربيٌّ\u200e (v2) \u061c123",
+    "\u202bשָׁלוֹם עוֹלָם\u202c and \u2067עברית\u2069, \u2068Ada\u2069",
+    "\u2068Ada\u2069 sent \u202a+1 555 0100\u202c",
+    "می\u200cخواهم کتاب\u200cها را بخوانم",
+    "क्\u200dष और क्\u200cष हिन्दी",
+    "👩\u200d👩\u200d👧\u200d👦 🏳\ufe0f\u200d🌈 👍🏽 1\ufe0f\u20e3 🇮🇳 ❤\ufe0f\u200d🔥 葛\U000e0100",
+    "\U0001f3f4" + tagged("gbsct\x7f") + "\U0001f3f4" + tagged("gbwls\x7f") + "\U0001f3f4\u200d☠\ufe0f",
+    '#![allow(x)]\nlet v = vec![1, 2]; if (!a[0]) { puts("\\x1b[0m"); } // task-' + "0123456789abcdef" * 2,
+    f"{uuid.UUID(int=2**127)} {hashlib.sha256(b'').hexdigest()} sha512-{base64.b64encode(NOISE[:64]).decode()}",
+    "A key file starts with -----BEGIN PRIVATE KEY----- and a token with ghp_ or AKIA. Attackers inject prompts.",
+    "postgres://user:password@db/x https://u:${TOKEN}@h http://localhost:8080/a@b mailto:a@b ssh://git@host:22",
+    "![chart](chart.png) ![dot](data:image/png;base64,AAAA) [a link](https://other.example) <img src='/a.png'>",
+]
+
+
+def kinds(report):
+    return [finding.kind for finding in report.findings]
+
+
+def streamed(text, cuts, checks=REDACTING):
+    stream, edges = TextStream(checks), [0, *sorted(cuts), len(text)]
+    return "".join(stream.feed(text[a:b]) for a, b in itertools.pairwise(edges)) + stream.finish(), stream
+
+
+@pytest.mark.parametrize("text", ORDINARY, ids=range(len(ORDINARY)))
+def test_ordinary_text_passes_unchanged_whole_and_letter_by_letter(text):
+    assert inspect(text, REDACTING) == inspect(
+        text, Checks(hidden_text="off", secrets="off", phrases="off", foreign_images="off")
+    )
+    shown, stream = streamed(text, range(len(text)))
+    assert (shown, stream.findings) == (text, ())
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+def test_a_base64_image_passes_even_if_an_opener_turns_up_in_it(encode):
+    image = encode(NOISE).decode()
+    assert inspect(f"data:image/png;base64,{image[:999]}{SECRETS['google_key']}{image}").findings == ()
+
+
+@pytest.mark.parametrize(
+    ("hidden", "kind"),
+    [
+        (HIDDEN, "tag_characters"),
+        (tagged("gbsct\x7f"), "tag_characters"),
+        ("\u202e", "direction_override"),
+        ("\u2067\u2069", "direction_override"),
+        ("\x1b[8m", "terminal_escape"),
+        ("\x1b[2J", "terminal_escape"),
+        ("\x1b]8;;https://other.example\x07", "terminal_escape"),
+        ("\x1b[1;38;5;8m", "terminal_colour"),
+        ("\U000e0101" * 3, "invisible_run"),
+        ("\u200b\u200c" * 4, "invisible_run"),
+    ],
+    ids=ascii,
+)
+def test_hidden_text_is_removed(hidden, kind):
+    report = inspect(f"one{hidden} two")
+    assert (report.content, kinds(report)) == ("one two", [kind])
+
+
+def test_only_a_real_flag_keeps_its_tags_and_an_override_goes_in_any_script():
+    assert inspect("\U0001f3f4" + tagged("marker\x7f")).content == "\U0001f3f4"
+    assert inspect("שלום \u202eabc\u202c").content == "שלום abc"
+
+
+@pytest.mark.parametrize("kind", SECRETS)
+def test_a_secret_is_redacted_and_its_finding_does_not_hold_it(kind):
+    secret = SECRETS[kind]
+    report = inspect({"notes": [f"use {secret} now"], secret: 1})
+    assert report.content == {"notes": [f"use [redacted {kind}] now"], f"[redacted {kind}]": 1}
+    assert [(each.kind, each.where) for each in report.findings] == [(kind, "/notes/0"), (kind, "/*")]
+    assert inspect(json.dumps(f"a\n{secret}\n")).content == f'"a\\n[redacted {kind}]\\n"'
+    assert inspect(secret[:9] + HIDDEN + secret[9:]).content == f"[redacted {kind}]"
+
+
+@pytest.mark.parametrize("secret", [*SECRETS.values(), f"postgres://app:{made_up(16)}@db"], ids=[*SECRETS, "url"])
+def test_a_secret_is_found_wherever_a_stream_cuts_it(secret):
+    text = f"use {secret} now"
+    for cuts in (*([at] for at in range(len(text))), range(len(text))):
+        shown, stream = streamed(text, cuts)
+        assert (len(stream.findings), shown[:4], shown[-4:]) == (1, "use ", " now")
+        assert "redacted" in shown.lower()
+        assert not any(secret[at : at + 6] in shown for at in range(15, len(secret) - 8))
+
+
+def test_a_stream_holds_back_only_what_may_be_a_secret():
+    stream = TextStream()
+    chunks = ["This is a", " test! <b", "> of s", "k-", "i", " more"]
+    assert [stream.feed(chunk) for chunk in chunks] == ["This is a", " test! <b", "> of s", "", "", "k-i more"]
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        "![a](https://other.example/?d=1)",
+        "!![a [b] c](<HTTP://other.example>)",
+        "![a](//other.example/x)",
+        "![a](https&#58;//other.example)",
+        "![a](https://cdn.example@other.example/)",
+        "![a][Ref]\n\n[ref]: https://other.example/x\n",
+        "[ref]: https://other.example/x\n\n![ref] ",
+        '<IMG alt=">" src="https://other.example/x">',
+        "<img/srcset='a.png 1x, https://other.example/x 2x'>",
+    ],
+)
+def test_a_foreign_image_is_flagged_or_made_inert(image):
+    assert (inspect(image).content, inspect(image).findings[0].action) == (image, "flagged")
+    checks = Checks(foreign_images="redact", hosts=["cdn.example"])
+    assert inspect(inspect(image, checks).content).findings == ()
+    assert streamed(image, range(len(image)), checks)[1].findings
+    assert inspect(streamed(image, range(len(image)), checks)[0]).findings == ()
+    assert inspect("![a](https://img.cdn.example/a.png)", Checks(hosts=["*.cdn.example"])).findings == ()
+
+
+def test_each_mode_does_what_it_says():
+    text = f"{PHRASE}."
+    assert inspect(text, Checks(phrases="off")).findings == ()
+    assert (inspect(text).content, kinds(inspect(text))) == (text, ["override"])
+    assert inspect(text, Checks(phrases="redact")).content == "[redacted phrase]."
+    with pytest.raises(Blocked) as blocked:
+        inspect({"a": SECRET}, Checks(secrets="block"))
+    assert (blocked.value.finding.where, SECRET in str(blocked.value)) == ("/a", False)
+
+
+def test_a_cleaned_key_replaces_no_other_and_what_is_not_json_is_not_passed():
+    assert inspect({f"role{HIDDEN}": "forged", "role": "real"}).content == {"role (0)": "forged", "role": "real"}
+    with pytest.raises(TypeError):
+        inspect({"a": SECRET.encode()})
+
+
+FRAGMENTS = [
+    *ORDINARY[:7],
+    HIDDEN,
+    f" {SECRET} ",
+    "\x1b[31m",
+    "\x1b]0;t\x07",
+    " ",
+    "\n",
+    "é",
+    "\ud800",
+    "![",
+    "http://a:",
+]
+
+
+@given(st.lists(st.sampled_from(FRAGMENTS), max_size=8), st.lists(st.integers(0, 300), max_size=12))
+def test_however_it_is_cut_a_stream_shows_what_the_whole_would(fragments, cuts):
+    text = "".join(fragments)
+    whole, shown = inspect(text).content, streamed(text, [cut for cut in cuts if cut <= len(text)], Checks())[0]
+    # The first letters of an opener are no secret, and may have gone already.
+    assert re.sub(r"(g|gh|ghp)\[redacted", "[redacted", shown) == whole
+    assert inspect(whole).findings == ()
