@@ -26,25 +26,33 @@ def command(
         Checks, {name: mode for name, _, mode in (each.partition("=") for each in modes or [])} | {"hosts": hosts}
     )
     text = read_text_file(file)
+    given, blocked = _parsed(text), None
     try:
-        report = inspect(given := _parsed(text), checks)
+        report = inspect(given, checks)
         content, findings = report.content, report.findings
-    except Blocked as blocked:
-        content, findings = None, (blocked.finding,)
+    except Blocked as error:
+        content, findings, blocked = None, (error.finding,), error
     if json:
         output.show_json({"findings": msgspec.to_builtins(findings), "content": content})
-    elif clean and content is not None:
-        is_text = isinstance(content, str)
-        shown = content if is_text else text if content is given else msgspec.json.encode(content).decode()
-        output.show(shown) if sys.stdout.isatty() else print(shown, end="")
+    elif clean:
+        if not blocked:
+            _print_cleaned(text if content is given else content, is_json=given is not text and content is not given)
     elif findings:
         output.show_table(
             ("CHECK", "KIND", "ACTION", "WHERE"), [(f.check, f.kind, f.action, f.where or None) for f in findings]
         )
     else:
         output.say("Nothing was found, which does not make it safe to obey.")
-    if content is None or (findings and not clean):
-        raise GatewayError("it is blocked" if content is None else f"findings: {len(findings)}")
+    if blocked or (findings and not clean):
+        raise GatewayError(f"it is blocked: {blocked}" if blocked else f"findings: {len(findings)}")
+
+
+def _print_cleaned(content: Any, *, is_json: bool) -> None:
+    text = msgspec.json.encode(content).decode() if is_json else content
+    if sys.stdout.isatty():
+        output.show(text)
+    else:
+        print(text, end="")
 
 
 def _parsed(text: str) -> Any:
@@ -52,8 +60,7 @@ def _parsed(text: str) -> Any:
     if not text.lstrip().startswith(("{", "[", '"')):
         return text
     try:
-        value = strict_json.loads(text)
+        return strict_json.loads(text)
     except strict_json.JsonError:
         output.say("It is not one JSON value with distinct keys, so it is read as text, and escapes are not undone.")
         return text
-    return value

@@ -39,16 +39,15 @@ def admit_tools(home: DemoHome, stack: ExitStack) -> None:
 
 def logged_in(home: DemoHome, client: str) -> Client:
     """The official MCP client, which finds the token endpoint by itself."""
-    return Client(
-        f"{home.url}/mcp", auth=ClientCredentialsAuth(client, client_secret=home.secret_of(client), issuer=home.url)
-    )
+    url, secret = f"{home.url}/mcp", home.secret_of(client)
+    auth = ClientCredentialsAuth(url, issuer=home.url, client_id=client, client_secret=secret, scopes=[])
+    return Client(url, auth=auth)
 
 
 async def read_page(client: Client) -> tuple[str, dict[str, Any]]:
     result = await client.call_tool("web.fetch", {"url": "https://supplier.example"})
-    return "".join(block.text for block in result.content if isinstance(block, TextContent)), (result.meta or {})[
-        META_KEY
-    ]
+    text = "".join(block.text for block in result.content if isinstance(block, TextContent))
+    return text, (result.meta or {})[META_KEY]
 
 
 async def pay(client: Client) -> str | None:

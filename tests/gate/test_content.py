@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse
 
 from tests.harness.agents import frame, task
 from tests.harness.gateway import cli, message, reason_of, result_of, wait_until
-from tests.harness.markers import HIDDEN, PHRASE, SECRET
+from tests.harness.markers import HIDDEN, PHRASE, SECRET, made_up
 from tests.harness.push import Scene
 
 LABEL = "urn:a2a-gateway:origin:v1"
@@ -261,16 +261,17 @@ def test_an_inspector_that_fails_releases_nothing(stopped, own_agent):
 
 
 def test_the_store_refuses_a_secret_before_anything_is_written(gateway, user, place):
+    secret = SECRET[:4] + made_up(36)  # Not the one in a card above: a card is kept as it was signed.
     attempts = [
-        user.try_skill("records.put", **place, value={"a": [SECRET]}),
-        user.try_skill("records.put", **place | {"key": SECRET}, value=1),
-        user.try_skill("records.get", **place | {"collection": SECRET}),
-        user.try_skill("records.commit", writes=[place | {"value": SECRET[:9] + HIDDEN + SECRET[9:]}]),
+        user.try_skill("records.put", **place, value={"a": [secret]}),
+        user.try_skill("records.put", **place | {"key": secret}, value=1),
+        user.try_skill("records.get", **place | {"collection": secret}),
+        user.try_skill("records.commit", writes=[place | {"value": secret[:9] + HIDDEN + secret[9:]}]),
     ]
-    assert [(reason_of(each), SECRET in each.text) for each in attempts] == [("CONTENT_BLOCKED", False)] * 4
+    assert [(reason_of(each), secret in each.text) for each in attempts] == [("CONTENT_BLOCKED", False)] * 4
     assert attempts[0].json()["error"]["data"][0]["metadata"]["where"] == "/value/a/0"
     assert not any(
-        SECRET[9:].encode() in path.read_bytes() for path in (gateway.home / "data").rglob("*") if path.is_file()
+        secret[9:].encode() in path.read_bytes() for path in (gateway.home / "data").rglob("*") if path.is_file()
     )
 
 
@@ -285,3 +286,5 @@ def test_the_inspect_command_reports_and_cleans(tmp_path):
     ) == ("", 2)
     path.write_text("Plain words.\n")
     assert (cli("inspect", path).code, cli("inspect", path, "--clean").out) == (0, "Plain words.\n")
+    path.write_text(json.dumps(DIRTY))
+    assert cli("inspect", path, "--clean").json == CLEAN

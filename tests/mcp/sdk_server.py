@@ -1,5 +1,7 @@
-"""A server built with the official SDK. Run as a program it is on stdio; with "legacy" it refuses the modern revision."""
+"""A server of the official SDK. As a program it is on stdio, and with "legacy" it refuses the modern revision."""
 
+import asyncio
+import json
 import os
 import sys
 from typing import Annotated
@@ -32,8 +34,15 @@ async def without_discovery(context, call_next):
     return await call_next(context)
 
 
-def build(is_legacy):
-    server = MCPServer("sample", log_level="ERROR", middleware=[without_discovery] if is_legacy else [])
+async def missing_first_probe(context, call_next, probes=[]):  # noqa: B006
+    if context.method == "server/discover" and not probes:
+        probes.append(context)
+        await asyncio.sleep(60)
+    return await call_next(context)
+
+
+def build(middleware):
+    server = MCPServer("sample", log_level="ERROR", middleware=middleware)
 
     @server.tool()
     async def add(a: int, b: int, context: Context) -> int:
@@ -53,8 +62,16 @@ def build(is_legacy):
     def surroundings() -> dict[str, str]:
         return dict(os.environ) | {"pid": str(os.getpid())}
 
+    @server.tool()
+    def leave() -> None:
+        if __name__ == "__main__":
+            os._exit(1)
+
     return server
 
 
 if __name__ == "__main__":
-    build("legacy" in sys.argv).run()
+    if "legacy" in sys.argv:  # On stdio the SDK keeps to the revision of the first request that it sees.
+        probe = json.loads(open(0, "rb", buffering=0, closefd=False).readline())  # noqa: SIM115
+        print(json.dumps({"jsonrpc": "2.0", "id": probe["id"], "error": {"code": -32601, "message": "?"}}), flush=True)
+    build([missing_first_probe] if "slow" in sys.argv else []).run()

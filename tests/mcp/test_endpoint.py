@@ -279,8 +279,9 @@ def test_the_guard_sees_every_string_both_ways_and_the_label_cannot_be_forged(ga
 def test_a_rule_can_stop_one_servers_content_from_flowing_to_another(gateway, user, server):
     with ScriptedTools() as mail:
         fetch, send = echo_of(server, gateway, "--untrusted"), echo_of(mail, gateway)
+        has_read_it = f'context.tainted_by.contains("tools:{server.name}")'
         gateway.apply_rules(
-            f'forbid (principal, action, resource in ToolServer::"{mail.name}") when {{ context.tainted_by.contains("tools:{server.name}") }};'
+            f'forbid (principal, action, resource in ToolServer::"{mail.name}") when {{ {has_read_it} }};'
         )
         assert [call_tool(user, each).status_code for each in (send, fetch, send, fetch)] == [200, 200, 403, 200]
         gateway.cli("tool", "remove", mail.name)

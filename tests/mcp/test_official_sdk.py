@@ -32,7 +32,7 @@ def gateway(tmp_path_factory):
         own.start(env=os.environ | {"NOT_FOR_TOOLS": "1", "FOR_TOOLS": "2"})
         keys, own.servers = load_public_keys(own.http.get("/.well-known/jwks.json").content), {}
         for name in SERVERS[:2]:
-            server = own.servers[name] = sdk_server.build("legacy" in name)
+            server = own.servers[name] = sdk_server.build([sdk_server.without_discovery] * ("legacy" in name))
             app = GatewayOnly(server.streamable_http_app(), gateway=own.url, tool_server=name, keys=keys)
             url = stack.enter_context(serving(lambda _, app=app: app, with_lifespan=True))
             own.cli("tool", "add", name, f"{url}mcp", *ASKS, "--json").json  # noqa: B018
@@ -46,8 +46,9 @@ def gateway(tmp_path_factory):
 
 
 def connected(gateway, mode="auto", **options):
-    auth = ClientCredentialsAuth(gateway.caller.name, client_secret=gateway.caller.secret, issuer=gateway.url)
-    return Client(f"{gateway.url}/mcp", auth=auth, mode=mode, **options)
+    url, caller = f"{gateway.url}/mcp", gateway.caller
+    auth = ClientCredentialsAuth(url, issuer=gateway.url, client_id=caller.name, client_secret=caller.secret, scopes=[])
+    return Client(url, auth=auth, mode=mode, **options)
 
 
 def answering(asked):
@@ -156,6 +157,12 @@ def test_a_tool_whose_description_changes_disappears_until_it_is_approved(gatewa
     )
 
 
+@pytest.mark.parametrize("server", SERVERS[2:])
+def test_a_program_that_ends_in_a_call_fails_that_call_and_is_started_again(gateway, server):
+    assert refusal_of(call_tool(gateway.caller, f"{server}.leave")) == "UPSTREAM_UNAVAILABLE"
+    wait_until(lambda: refusal_of(call_tool(gateway.caller, f"{server}.add", {"a": 1, "b": 1})) is None)
+
+
 def test_a_program_gets_a_clean_environment_and_is_not_started_once_it_has_changed(gateway):
     def surroundings():
         return call_tool(gateway.caller, "stdio.surroundings").json()["result"]["structuredContent"]
@@ -170,3 +177,8 @@ def test_a_program_gets_a_clean_environment_and_is_not_started_once_it_has_chang
     os.kill(int(after["pid"]), signal.SIGKILL)
     wait_until(lambda: "is not the file that is pinned" in gateway.cli("tool", "list").err)
     assert refusal_of(call_tool(gateway.caller, "stdio.surroundings")) == "UPSTREAM_UNAVAILABLE"
+
+
+def test_a_modern_program_that_misses_the_first_probe_is_still_understood(stopped):
+    added = stopped.cli("tool", "add", "slow", "--", sys.executable, sdk_server.__file__, "slow")
+    assert (added.code, "surroundings" in added.out + added.err) == (0, True)

@@ -174,7 +174,7 @@ class ToolClient:
                         self.version = mcp.MODERN if await self._is_modern(caller) else mcp.WITH_HANDSHAKE[0]
                     if self.version == mcp.MODERN:
                         return Session(mcp.MODERN)
-                    return self._sessions.get(self._key(caller)) or await self._initialize(caller)
+                    return self._sessions.get(self._key(caller)) or await self._shake_hands(caller)
             except (TimeoutError, NotUnderstood):
                 self.version = None
                 raise unreachable("it does not answer as an MCP server does; is that its endpoint?") from None
@@ -190,6 +190,16 @@ class ToolClient:
                 raise
             return False
         return isinstance(versions := found.get("supportedVersions"), list) and mcp.MODERN in versions
+
+    async def _shake_hands(self, caller: Caller) -> Session:
+        try:
+            return await self._initialize(caller)
+        except Refusal as refusal:
+            # A program that was slow to start has read the probe by now, and holds to the probe's revision.
+            if refusal.reason is not Reason.UPSTREAM_ERROR or not await self._is_modern(caller):
+                raise
+        self.version = mcp.MODERN
+        return Session(mcp.MODERN)
 
     async def _initialize(self, caller: Caller) -> Session:
         how = Sending(Session(mcp.WITH_HANDSHAKE[0]), caller.mint)

@@ -153,8 +153,10 @@ class OverStdio:
         finally:
             self._kill()
             self._process = None
+            if process.stdin:
+                process.stdin.close()
             with suppress(OSError, TimeoutError):
-                await asyncio.wait_for(process.communicate(b""), _PAUSE_SECONDS)
+                await asyncio.wait_for(process.communicate(), _PAUSE_SECONDS)
             for inbox in self._inboxes.values():
                 inbox.put_nowait(ending)
 
