@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 PEERS := tests/interop/peers
 
-.PHONY: demo test interop crash-test bench bench-guard lint docs constraints
+.PHONY: demo test interop crash-test bench bench-guard bench-registry lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
@@ -25,6 +25,9 @@ bench: $(VENV)/test-ready
 
 bench-guard: $(VENV)/test-ready
 	$(BIN)/python -m tests.benchmarks.guard_on_ordinary_text
+
+bench-registry: $(VENV)/test-ready
+	$(BIN)/python -m tests.benchmarks.registry_at_scale
 
 lint: $(VENV)/test-ready
 	$(BIN)/ruff check .

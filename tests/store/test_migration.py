@@ -22,6 +22,9 @@ from a2a_gateway.store.tables import Epoch, Row, layout_of
 from a2a_gateway.upstream.approvals import CardRow
 from a2a_gateway.upstream.outbox import PushEventRow
 from a2a_gateway.upstream.push_configs import PushConfigRow
+from a2a_gateway.gate.approvals import ApprovalRow
+from a2a_gateway.gate.taints import TaintRow
+from a2a_gateway.upstream.tools.watch import ToolRow
 from tests.harness import damage
 from tests.harness.store import BareStore
 
@@ -114,6 +117,7 @@ def test_a_store_of_format_1_opens_whole_from_each_of_its_parts(format_1, lost):
         ("secret", 2, None),
         ("greeting", 2, b'"' + b"after the snapshot" * 500 + b'"'),
     ]
+    assert {row.origin().trust for row in records} == {"unlabelled"}
     assert format_1.run(lambda running: running.latest(LeaseRow, "default", "nightly")).token == 1
     owners = format_1.run(lambda running: running.select(OwnerRow, "ORDER BY kind"))
     assert [(row.kind, row.state, row.updated_at == row.claimed_at) for row in owners] == [
@@ -142,6 +146,9 @@ def test_a_store_of_format_2_opens_whole_from_each_of_its_parts(tmp_path, lost):
     assert [row.state for row in rows(OwnerRow) if row.kind == "task"] == ["TASK_STATE_WORKING"]
     assert ([(row.target, row.until) for row in rows(LockRow)], len(rows(RevokedRow))) == ([("client:locked", None)], 1)
     assert [row.read_terms().person.auth_method for row in rows(GrantRow)] == ["link", "link"]
+    assert ([row.source[:6] for row in rows(TaintRow)], rows(RecordRow)[0].origin().trust) == (["tools:"], "authenticated")
+    assert [row.state for row in rows(ApprovalRow)] == ["pending", "granted"]
+    assert [(row.name, len(row.definition) > 5000) for row in rows(ToolRow)] == [("echo", False), ("long", True)]
     assert audit_problems(store) == []
 
 
