@@ -60,7 +60,16 @@ def test_the_middleware_example_works(gateway, tmp_path):
     assert run([sys.executable, "-c", program], tmp_path) == "GatewayOnly\n"
 
 
+def test_the_guards_and_mcps_examples_work(stopped):
+    printed = run([sys.executable, "-c", blocks("docs/guard.md", "python")[0]], stopped.home)
+    assert printed == "{'note': 'plain words'} ['direction_override']\nOne chunk, and another.\n"
+    secret = stopped.add_client("--group", "users", name="sales-bot").secret
+    client = [sys.executable, "-c", blocks("docs/mcp.md", "python")[0]]
+    assert "records.get" in run(client, stopped.home, GATEWAY=stopped.start().url, A2A_GATEWAY_CLIENT_SECRET=secret)
+
+
 def test_the_toml_examples_are_valid():
+    assert build_revision({"policy/trust.toml": blocks("docs/taint.md", "toml")[0]}).sensitive_collections
     assert len(build_revision({"policy/trust.toml": blocks("docs/store.md", "toml")[0]}).schemas.validators) == 2
     assert parse_toml("gateway.toml", blocks("docs/operations.md", "toml")[0], Settings).tls
     assert parse_toml("gateway.toml", blocks("docs/tokens.md", "toml")[0], Settings).takes_certificates

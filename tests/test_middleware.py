@@ -8,7 +8,7 @@ from a2a_gateway.jose.jws import sign_jwt, unverified_claims
 from a2a_gateway.jose.keys import generate_pem
 from a2a_gateway.middleware import GatewayOnly
 from tests.harness.agents import SdkAgent
-from tests.harness.gateway import envelope, message, result_of
+from tests.harness.gateway import envelope, message, result_of, unlabelled
 
 
 @pytest.fixture(scope="module")
@@ -46,4 +46,4 @@ def test_only_a_token_minted_for_this_agent_lets_a_call_in(gateway, alice, scrip
 def test_the_sdk_keeps_callers_apart_by_it_and_a_supervisor_still_gets_through(gateway, alice, guarded):
     gateway.apply_rules('permit (principal in Group::"leads", action == Action::"ReadAnyTask", resource);', "leads")
     lead, made = gateway.add_client("--group", "users", "--group", "leads"), result_of(alice.send("guarded"))["task"]
-    assert result_of(lead.rpc("guarded", "GetTask", {"id": made["id"]})) == made
+    assert unlabelled(result_of(lead.rpc("guarded", "GetTask", {"id": made["id"]}))) == unlabelled(made)

@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Hashable
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
@@ -54,6 +54,7 @@ class Catalog:
     tools: Tools
     revision: Revision
     principal: Principal
+    _callable: dict[Hashable, bool] = field(default_factory=dict, init=False)
 
     async def tools_after(self, name: str) -> AsyncIterator[mcp.Json]:
         """As MCP lists them, in the order of their names."""
@@ -110,7 +111,10 @@ class Catalog:
         return True
 
     def _may_call(self, server: ToolServer, tool: Tool) -> bool:
-        return self.revision.permits_if_approved(self.principal, Demand(CALL_TOOL, server.entity_of(tool.name)))
+        entity = server.entity_of(tool.name)
+        if (kind := self.revision.policy.tool_likeness.of(entity)) not in self._callable:
+            self._callable[kind] = self.revision.permits_if_approved(self.principal, Demand(CALL_TOOL, entity))
+        return self._callable[kind]
 
     async def _skills_and_agents(self) -> list[Entry]:
         skills = [SKILLS[name] for name in await permitted_skills(self.revision, self.principal)]

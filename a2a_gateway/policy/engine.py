@@ -10,6 +10,7 @@ import cedarpy
 import msgspec
 
 from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.policy.likeness import ToolLikeness
 from a2a_gateway.policy.rules import Rule, split_rules, syntax_problem
 from a2a_gateway.policy.vocabulary import Action, Circumstances, Demand, Entity, Situation, schema_text
 from a2a_gateway.text import nearest, quoted
@@ -54,6 +55,7 @@ class Policy:
             any(word in re.sub("(?m)^\\s*//.*", "", rule.text) for rule in self.rules)
             for word in ("approved", "tainted")
         )
+        self.tool_likeness = ToolLikeness(parsed.values())
         self._names = {number: ids.get(number) or rule.place for number, rule in by_number.items()}
 
     def decide(

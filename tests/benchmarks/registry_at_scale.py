@@ -40,9 +40,11 @@ def main():
         assert (len(listed(user)), len(matches(user, "common")), matches(stranger, "common")) == (TOOLS + 2, 10, [])
         report("search for three words", lambda: matches(user, " ".join(chance.sample(WORDS, 3))))
         report("search that all match", lambda: matches(user, "common"))
-        report("the same, with none permitted", lambda: matches(stranger, "common"), 10)
+        report("the same, with none permitted", lambda: matches(stranger, "common"))
         report("describe", lambda: user.skill("tools.describe", name=f"{name}.tool{chance.randrange(TOOLS)}"))
         report("list all", lambda: listed(user), 10)
+        gateway.apply_rules('permit (principal, action, resource is Tool) when { resource.name like "x*" };')
+        report("none permitted, by a rule that reads names", lambda: matches(stranger, "common"), 10)
 
 
 if __name__ == "__main__":

@@ -131,7 +131,7 @@ def test_commands_run_at_once_lose_no_entry(stopped):
 
 def test_policy_check_works_on_a_checkout_of_the_policy_alone(stopped):
     (stopped.home / "gateway.toml").unlink()
-    assert stopped.cli("policy", "check", "--json").json["rules"] == 4
+    assert stopped.cli("policy", "check", "--json").json["rules"] == 7
     stopped.write_rules("\npermit (principal, action, resource) when { context.tiem };")
     refused = stopped.cli("policy", "check", "--json")
     [problem] = json.loads(refused.out)["problems"]
@@ -159,7 +159,7 @@ def test_call_sends_streams_gets_cancels_and_is_refused_like_anyone(gateway, ali
         return gateway.cli("call", *arguments, "--client", "alice")
 
     monkeypatch.setenv("A2A_GATEWAY_CLIENT_SECRET", alice.secret)
-    assert call(echo, "hi\x1b[2J").out == "echo: hi\\x1b[2J\n"
+    assert call(echo, "hi\x1b[2J\x08").out == "echo: hi\\x08\n"
     assert len(call(echo, "hi", "--stream", "--json").out.splitlines()) == 4
     task_id = call(echo, "ask", "--json").json["task"]["id"]
     assert call(echo, "--get", task_id).out == "Which?\n"

@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse
 from a2a_gateway.protocol.bindings import WIRES
 from a2a_gateway.protocol.operations import OPERATIONS
 from tests.harness.agents import task
-from tests.harness.gateway import envelope, message, reason_of, result_of
+from tests.harness.gateway import envelope, message, reason_of, result_of, unlabelled
 from tests.harness.wires import REQUESTS, call
 
 LEGACY = {"A2A-Version": ""}
@@ -74,7 +74,9 @@ def test_integers_of_any_size_cross_every_pair_of_wires(gateway, alice, own_agen
     own_agent.script, data = mirror, {"big": -(10**400) - 1, "whole": 3, "real": 3.0}
     sent = message(parts=[{"data": data, "metadata": data}, {"data": 2**64 + 1}], metadata=data)
     [reply] = call(alice, gateway.add_agent(own_agent), wire, "SendMessage", {"message": sent}).replies
-    assert json.dumps(reply["message"], sort_keys=True) == json.dumps(sent | {"role": "ROLE_AGENT"}, sort_keys=True)
+    assert json.dumps(unlabelled(reply["message"]), sort_keys=True) == json.dumps(
+        sent | {"role": "ROLE_AGENT"}, sort_keys=True
+    )
     assert own_agent.headers[0]["A2A-Version"] == agent_wire.version
 
 
@@ -177,7 +179,7 @@ def test_an_id_stays_one_segment_and_the_tenant_is_the_cards(gateway, alice, own
     name, made = gateway.add_agent(own_agent), task(id=task_id)
     own_agent.script = lambda sent: JSONResponse({"task": made} if "message" in sent else made)
     alice.send(name)
-    assert alice.rest(name, "GET", f"/t2/tasks/{segment}", params={"historyLength": 2}).json() == made
+    assert unlabelled(alice.rest(name, "GET", f"/t2/tasks/{segment}", params={"historyLength": 2}).json()) == made
     assert own_agent.calls[1] == {"path": f"/a2a/t1/tasks/{segment}", "query": "historyLength=2"}
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from a2a_gateway.cards import load_public_keys, sign_card, verify_card
 from tests.harness.agents import EVERY_CAPABILITY, ScriptedAgent, plain_card
-from tests.harness.gateway import reason_of
+from tests.harness.gateway import LABEL, reason_of
 
 
 @pytest.fixture
@@ -27,6 +27,7 @@ def test_the_extended_card_is_authenticated_rewritten_signed_and_not_cached(gate
         f"{gateway.url}/agents/{extended}/",
         (),
     )
+    assert [each["uri"] for each in verified.card["capabilities"].pop("extensions")] == [LABEL]
     assert (verified.card["capabilities"], response.headers["Cache-Control"]) == (EVERY_CAPABILITY, "no-store")
     assert ("inner.example" in response.text, "unsigned" in response.text) == (False, False)
     assert (len(verified.card["skills"]), card_for(alice.with_token(scope="read"), extended).json()["skills"]) == (
@@ -62,7 +63,7 @@ def test_the_listing_and_the_stores_card_show_what_a_caller_may_use(gateway, ech
     permit (principal in Group::"few", action == Action::"leases.acquire", resource) when { resource.name like "j*" };
     """
     few = gateway.add_client("--group", "few")
-    assert (gateway.http.get("/agents").status_code, listed(few)) == (401, {})
+    assert (gateway.http.get("/agents").status_code, set(listed(few))) == (401, {"store"})
     gateway.apply_rules(rules, "few")
     assert (set(listed(few)), listed(few)["echo"]["operations"]) == ({"echo", "store"}, ["SendMessage", "GetTask"])
     assert listed(few.with_token(scope="read"))["echo"]["operations"] == ["GetTask"]
@@ -70,4 +71,9 @@ def test_the_listing_and_the_stores_card_show_what_a_caller_may_use(gateway, ech
         True,
         "Echo",
     )
-    assert [skill["id"] for skill in card_for(few, "store").json()["skills"]] == ["records.get", "leases.acquire"]
+    assert [skill["id"] for skill in card_for(few, "store").json()["skills"]] == [
+        "records.get",
+        "leases.acquire",
+        "tools.search",
+        "tools.describe",
+    ]

@@ -6,11 +6,10 @@ import pytest
 from starlette.responses import JSONResponse
 
 from tests.harness.agents import frame, task
-from tests.harness.gateway import cli, message, reason_of, result_of, wait_until
+from tests.harness.gateway import LABEL, cli, message, reason_of, result_of, wait_until
 from tests.harness.markers import HIDDEN, PHRASE, SECRET, made_up
 from tests.harness.push import Scene
 
-LABEL = "urn:a2a-gateway:origin:v1"
 DIRTY, CLEAN = f"a{HIDDEN} {SECRET} b", "a [redacted github_token] b"
 
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness.agents import task, working_for_ever
-from tests.harness.gateway import envelope, message, reason_of, result_of
+from tests.harness.gateway import envelope, message, reason_of, result_of, unlabelled
 
 HOOK = "https://hooks.example/"
 WAYS_TO_NAME_A_TASK = {
@@ -111,7 +111,7 @@ def test_ownership_survives_a_crash_in_mid_stream_and_is_not_inherited_by_a_name
         stopped.kill()
     own_agent.script = lambda _: begun
     stopped.start()
-    assert result_of(caller.rpc(agent, "GetTask", {"id": begun["id"]})) == begun
+    assert unlabelled(result_of(caller.rpc(agent, "GetTask", {"id": begun["id"]}))) == unlabelled(begun)
 
     stopped.cli("client", "remove", "bot")
     namesake = stopped.add_client("--group", "users", name="bot")

@@ -249,7 +249,7 @@ def test_events_outlive_a_crash_and_nothing_secret_is_stored_in_the_clear(stoppe
     accepted = [relay.post(n=number, remark="callers-content" * 1000) for number in (1, 2)]
     stopped.kill()
     assert relay.task["id"].encode() in stored_bytes(stopped)
-    for secret in ("callers-", relay.given["token"], "hooks/a"):
+    for secret in ("callers-token", "callers-credentials", relay.given["token"], "hooks/a"):
         assert secret.encode() not in stored_bytes(stopped) + stopped.log.encode()
 
     stopped.configure(store={"retention_seconds": 0.2})

@@ -5,14 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness.agents import ScriptedAgent
-from tests.harness.gateway import Gateway, message, reason_of, result_of, wait_until
+from tests.harness.gateway import LABEL, Gateway, message, reason_of, result_of, wait_until
 from tests.harness.markers import HIDDEN, PHRASE
 from tests.harness.oauth import EXCHANGE, holding
 from tests.harness.push import Scene
 from tests.harness.streams import open_stream
 from tests.harness.tools import call_tool, listed, refusal_of
 
-LABEL = "urn:a2a-gateway:origin:v1"
 RULES = """permit (principal in Group::"users", action, resource) unless { resource is Gateway };
 permit (principal, action == Action::"ActOnBehalf", resource);"""
 

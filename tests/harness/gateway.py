@@ -14,6 +14,8 @@ import tomlkit
 from a2a_gateway.cli.main import main
 from a2a_gateway.demo.process import free_port
 
+LABEL = "urn:a2a-gateway:origin:v1"
+
 
 @dataclass
 class Outcome:
@@ -56,6 +58,14 @@ def reason_of(response):
 def result_of(response):
     assert "result" in response.json(), response.text
     return response.json()["result"]
+
+
+def unlabelled(content):
+    """Without the origin label, which differs from call to call."""
+    if not isinstance(content, dict):
+        return content
+    members = {name: unlabelled(member) for name, member in content.items() if name != LABEL}
+    return {name: member for name, member in members.items() if member or member == content[name]}
 
 
 def message(text="hello", **fields):

@@ -21,7 +21,14 @@ def record_row(key, version=1):
     value = json.dumps(random.Random(key).randbytes(100).hex()).encode()
     author = {"principal": 'Client::"a"', "principal_uid": "a", "decision_id": "d", "written_at": 0}
     return RecordRow(
-        project_id="default", collection="c", key=str(key), version=version, value=value, deleted=False, **author
+        project_id="default",
+        collection="c",
+        key=str(key),
+        version=version,
+        value=value,
+        deleted=False,
+        label="",
+        **author,
     )
 
 

@@ -7,7 +7,7 @@ from a2a.types import AgentCard
 from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
 from google.protobuf.json_format import ParseDict
 
-from tests.harness.gateway import envelope, message, wait_until
+from tests.harness.gateway import envelope, message, unlabelled, wait_until
 from tests.harness.peers import WIRES, SdkCaller
 
 
@@ -50,7 +50,7 @@ def test_parts_and_metadata_come_back_as_they_were_sent(client):
     ]
     [artifact] = client.send("", parts=parts, metadata=data)["artifacts"]
     assert [{key: part[key] for key in part if part[key] != {}} for part in artifact["parts"]] == parts
-    assert artifact["metadata"] == data
+    assert unlabelled(artifact["metadata"]) == data
 
 
 def test_send_streaming_message(client):

@@ -156,6 +156,25 @@ def test_a_forbidden_tool_is_neither_listed_nor_callable_whatever_its_server_say
     )
 
 
+@pytest.mark.parametrize(
+    "rest",
+    [
+        'resource is Tool) when {{ [Tool::"{0}.b", Tool::"{0}.none"].contains(resource) }}',
+        'resource in Tool::"{0}.\\u{{62}}")',
+        'resource is Tool) when {{ resource["name"] like "b*" }}',
+        'resource in ToolServer::"{0}") when {{ {{it: resource}}.it.name == "b" }}',
+        "resource) when {{ resource has sensitive && resource.sensitive }}",
+    ],
+)
+def test_the_list_agrees_with_the_calls_however_a_rule_picks_a_tool(gateway, user, server, rest):
+    server.tools = [definition(each) for each in "abc"]
+    name = server.register(gateway)
+    gateway.edit_trust("tools", name, sensitive=["b"] * ("sensitive" in rest))
+    gateway.apply_rules(f"forbid (principal, action, {rest.format(name)};")
+    callable_ = [f"{name}.{each}" for each in "abc" if call_tool(user, f"{name}.{each}").is_success]
+    assert [each for each in listed(user) if each.startswith(name)] == callable_ == [f"{name}.a", f"{name}.c"]
+
+
 def test_approvals_survive_a_restart_and_any_change_to_a_definition_needs_another(stopped, tool_server):
     tool_server.tools = [definition(name) for name in "abcd"]
     name, caller = tool_server.register(stopped), stopped.add_client("--group", "users")

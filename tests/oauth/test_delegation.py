@@ -4,7 +4,7 @@ from itertools import pairwise
 import pytest
 
 from tests.harness.agents import ScriptedAgent
-from tests.harness.gateway import Gateway, reason_of, result_of
+from tests.harness.gateway import Gateway, reason_of, result_of, unlabelled
 from tests.harness.oauth import EXCHANGE, App, Browser, ProofKey, claims_of, error_of, holding, listing
 from tests.harness.streams import open_stream
 
@@ -175,7 +175,7 @@ def test_tasks_belong_to_the_pair(chain):
     others = [chain.alice, chain.clients["b"], chain.along(bob, "bc"), chain.along(chain.alice, "ac")]
     assert [reason_of(each.rpc("c", "GetTask", {"id": made["id"]})) for each in others] == ["TASK_NOT_FOUND"] * 4
     agent.script = lambda _: made
-    assert result_of(same_pair.rpc("c", "GetTask", {"id": made["id"]})) == made
+    assert unlabelled(result_of(same_pair.rpc("c", "GetTask", {"id": made["id"]}))) == unlabelled(made)
     agent.reset()
 
 

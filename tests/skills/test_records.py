@@ -25,7 +25,8 @@ def test_a_record_comes_back_with_who_wrote_it_when_and_under_which_decision(gat
         "provenance": {
             "principal": 'Client::"alice"',
             "principal_uid": alice.uid,
-            "decision_id": written.headers["Decision-Id"],
+            "decision_id": (decision := written.headers["Decision-Id"]),
+            "origin": {"source": 'Client::"alice"', "trust": "authenticated", "findings": [], "decisionId": decision},
         },
     }
     record = gateway.record_of(written)

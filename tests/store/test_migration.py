@@ -9,8 +9,10 @@ import pytest
 from a2a_gateway.audit.stopped import verify_stopped_log
 from a2a_gateway.blueprint import BLUEPRINT
 from a2a_gateway.errors import GatewayError, StoreDamaged
+from a2a_gateway.gate.approvals import ApprovalRow
 from a2a_gateway.gate.bans import LockRow, RevokedRow
 from a2a_gateway.gate.state import OwnerRow
+from a2a_gateway.gate.taints import TaintRow
 from a2a_gateway.jose.keys import load_public_keys
 from a2a_gateway.oauth.consents import GrantRow
 from a2a_gateway.skills.leases import LeaseRow
@@ -22,8 +24,6 @@ from a2a_gateway.store.tables import Epoch, Row, layout_of
 from a2a_gateway.upstream.approvals import CardRow
 from a2a_gateway.upstream.outbox import PushEventRow
 from a2a_gateway.upstream.push_configs import PushConfigRow
-from a2a_gateway.gate.approvals import ApprovalRow
-from a2a_gateway.gate.taints import TaintRow
 from a2a_gateway.upstream.tools.watch import ToolRow
 from tests.harness import damage
 from tests.harness.store import BareStore
@@ -146,7 +146,10 @@ def test_a_store_of_format_2_opens_whole_from_each_of_its_parts(tmp_path, lost):
     assert [row.state for row in rows(OwnerRow) if row.kind == "task"] == ["TASK_STATE_WORKING"]
     assert ([(row.target, row.until) for row in rows(LockRow)], len(rows(RevokedRow))) == ([("client:locked", None)], 1)
     assert [row.read_terms().person.auth_method for row in rows(GrantRow)] == ["link", "link"]
-    assert ([row.source[:6] for row in rows(TaintRow)], rows(RecordRow)[0].origin().trust) == (["tools:"], "authenticated")
+    assert ([row.source[:6] for row in rows(TaintRow)], rows(RecordRow)[0].origin().trust) == (
+        ["tools:"],
+        "authenticated",
+    )
     assert [row.state for row in rows(ApprovalRow)] == ["pending", "granted"]
     assert [(row.name, len(row.definition) > 5000) for row in rows(ToolRow)] == [("echo", False), ("long", True)]
     assert audit_problems(store) == []

@@ -6,7 +6,7 @@ from starlette.responses import RedirectResponse
 
 from a2a_gateway.cards import load_public_keys, sign_card, verify_card
 from tests.harness.agents import ScriptedAgent, plain_card
-from tests.harness.gateway import reason_of, wait_until
+from tests.harness.gateway import LABEL, reason_of, wait_until
 
 
 def card_path(name):
@@ -43,6 +43,7 @@ def test_the_published_card_shows_only_the_gateway_and_is_signed_whole(gateway, 
         for binding in ("JSONRPC", "HTTP+JSON")
     ]
     assert {card["url"], *(interface["url"] for interface in card["additionalInterfaces"])} == {url}
+    assert [each["uri"] for each in card["capabilities"].pop("extensions")] == [LABEL]
     assert card["capabilities"] == {"streaming": True, "pushNotifications": True, "extendedAgentCard": True}
     assert card["skills"] == [{"id": "s", "name": "S", "description": "", "tags": []}]
     assert card["iconUrl"] == "https://acme.example/icon.png"

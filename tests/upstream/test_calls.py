@@ -10,7 +10,7 @@ import pytest
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from tests.harness.agents import ScriptedAgent, frame, task, working_for_ever
-from tests.harness.gateway import message, reason_of, result_of, wait_until
+from tests.harness.gateway import message, reason_of, result_of, unlabelled, wait_until
 
 
 def error(call, code, text):
@@ -22,7 +22,7 @@ def test_the_agent_gets_a_token_of_its_own_and_nothing_else_of_the_callers(gatew
     sent = message(unknown="dropped")
     response = alice.rpc("scripted", "SendMessage", {"message": sent, "tenant": "other"}, extras)
     del sent["unknown"]
-    assert scripted.calls[0]["params"] == {"message": sent}
+    assert unlabelled(scripted.calls[0]["params"]) == {"message": sent}
     [headers] = scripted.headers
     assert not {name.lower() for name in extras} & set(headers)
     assert headers["A2A-Version"] == "1.0"
@@ -60,7 +60,7 @@ def test_parts_and_metadata_cross_unchanged_both_ways(alice, scripted):
     ]
     scripted.script = lambda call: {"message": call["params"]["message"] | {"role": "ROLE_AGENT"}}
     reply = result_of(alice.send("scripted", parts=parts, metadata=data))["message"]
-    assert json.dumps([reply["parts"], reply["metadata"]]) == json.dumps([parts, data])
+    assert json.dumps([reply["parts"], unlabelled(reply["metadata"])]) == json.dumps([parts, data])
 
 
 def test_the_signed_tenant_and_declared_extensions_are_sent(gateway, alice, own_agent):
@@ -168,9 +168,9 @@ def test_each_event_is_relayed_before_the_next_exists(alice, scripted):
 
     scripted.script = in_two_steps
     with alice.streaming("scripted") as (_, events):
-        assert next(events) == {"jsonrpc": "2.0", "id": 7, "result": {"task": begun}}
+        assert unlabelled(next(events)) == {"jsonrpc": "2.0", "id": 7, "result": {"task": begun}}
         seen.set()
-        assert [event["result"] for event in events] == [{"statusUpdate": ending}]
+        assert [unlabelled(event["result"]) for event in events] == [{"statusUpdate": ending}]
 
 
 @pytest.mark.parametrize(
