@@ -40,10 +40,8 @@ def command(
         raise typer.BadParameter(str(error), param_hint="--url") from None
 
     async def run() -> None:
-        tls, is_encrypted = (
-            ssl.create_default_context(cafile=ca_file) if ca_file else True,
-            auth.gateway.startswith("https:"),
-        )
+        tls = ssl.create_default_context(cafile=ca_file) if ca_file else True
+        is_encrypted = auth.gateway.startswith("https:")
         async with httpx.AsyncClient(
             auth=auth, verify=tls, timeout=httpx.Timeout(30, read=None), trust_env=is_encrypted
         ) as http:

@@ -21,7 +21,7 @@ from a2a_gateway.protocol import mcp
 from a2a_gateway.protocol.operations import SEND, STREAM
 from a2a_gateway.skills.catalog import SKILLS
 from a2a_gateway.skills.skill import Entry, EntryKind
-from a2a_gateway.upstream.admission import Route
+from a2a_gateway.upstream.admission import Agent, Route
 from a2a_gateway.upstream.tools.definitions import Tool, ToolServer
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+")
@@ -121,35 +121,22 @@ class Catalog:
         entries = [
             Entry(each.name, "skill", each.description, OWN, partial(self._skill_call, each.name)) for each in skills
         ]
-        for name, agent in self.revision.agents.items():
+        for agent in self.revision.agents.values():
             await asyncio.sleep(0)
-            route, sending = (
-                self.agents.directory.standing(name).route,
-                (A2A_ACTIONS[each.name] for each in (SEND, STREAM)),
-            )
-            permitted = (
-                self.revision.permits_if_approved(self.principal, Demand(action, agent.entity)) for action in sending
-            )
-            if (
-                route
-                and self.agents.is_available(agent)
-                and (
-                    operation := next(
-                        (each.name for each, may in zip((SEND, STREAM), permitted, strict=True) if may), None
-                    )
-                )
-            ):
-                origin = agent.origin(route.card.kid, route.findings, None)
-                entries.append(
-                    Entry(
-                        name,
-                        "agent",
-                        _about(route),
-                        origin,
-                        partial(self._agent_call, name, operation, {"text": "..."}),
-                    )
-                )
+            if entry := self._agent_entry(agent):
+                entries.append(entry)
         return entries
+
+    def _agent_entry(self, agent: Agent) -> Entry | None:
+        route = self.agents.directory.standing(agent.name).route
+        for operation in (SEND.name, STREAM.name) if self.agents.is_available(agent) else ():
+            if route and self.revision.permits_if_approved(
+                self.principal, Demand(A2A_ACTIONS[operation], agent.entity)
+            ):
+                invocation = partial(self._agent_call, agent.name, operation, {"text": "..."})
+                origin = agent.origin(route.card.kid, route.findings, None)
+                return Entry(agent.name, "agent", _about(route), origin, invocation)
+        return None
 
     def _tool_entry(self, server: ToolServer, tool: Tool) -> Entry:
         origin = server.origin(tool.name, tool.findings, None)
@@ -157,20 +144,16 @@ class Catalog:
 
     def _tool_call(self, shown: mcp.Json) -> dict[str, Any]:
         schemas = {name: shown[name] for name in ("inputSchema", "outputSchema") if name in shown}
-        return {
-            "mcp": {"url": self.agents.publisher.public_url + MCP_PATH, "method": "tools/call", "name": shown["name"]}
-            | schemas
-        }
+        url = self.agents.publisher.public_url + MCP_PATH
+        return {"mcp": {"url": url, "method": "tools/call", "name": shown["name"]} | schemas}
 
     def _skill_call(self, name: str) -> dict[str, Any]:
         part = {"data": {"skill": name, "input": SKILLS[name].example}}
         return self._tool_call(SKILLS[name].as_tool) | self._agent_call(STORE_AGENT, SEND.name, part)
 
     def _agent_call(self, name: str, operation: str, part: dict[str, Any]) -> dict[str, Any]:
-        url, message = (
-            agent_url(self.agents.publisher.public_url, name),
-            {"messageId": "...", "role": "ROLE_USER", "parts": [part]},
-        )
+        url = agent_url(self.agents.publisher.public_url, name)
+        message = {"messageId": "...", "role": "ROLE_USER", "parts": [part]}
         request = {"jsonrpc": "2.0", "id": 1, "method": operation, "params": {"message": message}}
         return {
             "a2a": {

@@ -151,12 +151,8 @@ class ToolCall(Inspected, LongCall):
                 }
 
     def _begin_or_resume(self, permit: Permit) -> tuple[Run, dict[str, mcp.Json] | None, int]:
-        arguments, answers, state = (
-            self.content["arguments"],
-            self.content["inputResponses"],
-            self._request.params.request_state,
-        )
-        if state is not None:
+        arguments, answers = self.content["arguments"], self.content["inputResponses"]
+        if (state := self._request.params.request_state) is not None:
             if answers.keys() != self._tools.inputs.find(state, self._owner_uid, self._call_digest).asked:
                 raise Refusal(
                     Reason.INVALID_REQUEST_STATE, "inputResponses must answer each of the inputRequests, and no other."
@@ -171,11 +167,8 @@ class ToolCall(Inspected, LongCall):
 
         pairs = mcp.mirrored(self._tool.definition["inputSchema"], arguments)
         headers = {header: mcp.encoded(value) for header, value in pairs if value is not None}
-        return (
-            self._watch.client.call(Caller(self._owner_uid, mint, self._features), self._name, arguments, headers),
-            None,
-            0,
-        )
+        caller = Caller(self._owner_uid, mint, self._features)
+        return self._watch.client.call(caller, self._name, arguments, headers), None, 0
 
     def _count_turn(self, turn: int, permit: Permit) -> None:
         permit.details["input_turn"], checks = turn, self._watch.server.checks

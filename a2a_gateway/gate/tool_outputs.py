@@ -20,13 +20,8 @@ from a2a_gateway.upstream.tools.watch import ToolWatch
 
 class ToolOutputs:
     def __init__(self, watch: ToolWatch, tool: Tool, features: frozenset[str], marks: Taints, permit: Permit) -> None:
-        self._server, self._tool, self._features, self._taints, self._permit = (
-            watch.server,
-            tool,
-            features,
-            marks,
-            permit,
-        )
+        self._server, self._tool, self._features = watch.server, tool, features
+        self._taints, self._permit = marks, permit
         self._inspection = Inspection(watch.server.checks, watch.client.hosts)
         self._progress = self._inspection.scanner()
 

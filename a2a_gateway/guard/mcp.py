@@ -15,9 +15,8 @@ def check_result(inspection: Inspection, result: mcp.ToolResult) -> None:
     for is_text, members in groupby(enumerate(result.content), lambda pair: isinstance(pair[1], mcp.Text)):
         if is_text:
             run = {f"/content/{number}/text": block for number, block in members if isinstance(block, mcp.Text)}
-            for block, text in zip(
-                run.values(), inspection.text([each.text for each in run.values()], list(run)), strict=True
-            ):
+            texts = inspection.text([each.text for each in run.values()], list(run))
+            for block, text in zip(run.values(), texts, strict=True):
                 block.text = text
     result.content = [_checked(inspection, block, f"/content/{number}") for number, block in enumerate(result.content)]
     if result.structured_content is not msgspec.UNSET:
@@ -41,14 +40,10 @@ def _checked(inspection: Inspection, block: mcp.Block, where: str) -> mcp.Block:
         return mcp.Text("[redacted part]")
     for name in file.__struct_fields__:
         if isinstance(value := getattr(file, name), str):
-            is_bytes, place = name in ("data", "blob"), f"{where}/{name}"
-            setattr(
-                file,
-                name,
-                files.checked_bytes(inspection, value, media_type, place)
-                if is_bytes
-                else inspection.value(value, place),
-            )
+            if name in ("data", "blob"):
+                setattr(file, name, files.checked_bytes(inspection, value, media_type, f"{where}/{name}"))
+            else:
+                setattr(file, name, inspection.value(value, f"{where}/{name}"))
     if isinstance(block, mcp.ResourceLink):
         block.name = files.checked_name(inspection, block.name, f"{where}/name")
         if files.is_place_refused(inspection, block.uri, f"{where}/uri"):

@@ -37,13 +37,8 @@ class ToolServers:
     def __init__(
         self, home: Path, session: aiohttp.ClientSession, registry: Registry, tokens: UpstreamTokens, fetches: Fetches
     ) -> None:
-        self._home, self._session, self._registry, self._tokens, self._fetches = (
-            home,
-            session,
-            registry,
-            tokens,
-            fetches,
-        )
+        self._home, self._session, self._registry = home, session, registry
+        self._tokens, self._fetches = tokens, fetches
         self.watches: dict[str, ToolWatch] = {}
 
     def register(self, servers: Iterable[ToolServer]) -> None:

@@ -57,15 +57,7 @@ class ToolWatch:
     def report(self, *, with_definitions: bool = False) -> dict[str, Any]:
         approved, tools = self._approved or {}, []
         for name, tool in sorted(self._offered.items()):
-            state = (
-                "refused"
-                if tool.problem
-                else "approved"
-                if name in self._available
-                else "changed"
-                if name in approved
-                else "new"
-            )
+            state = self._state_of(tool)
             facts: dict[str, Any] = {
                 "name": name,
                 "state": state,
@@ -87,6 +79,13 @@ class ToolWatch:
             record = self._record("ApproveTool", {"decision_id": decision_id}, list(digests))
             record.name_principal(admin)
             await self._store([self._offered[name] for name in digests], record)
+
+    def _state_of(self, tool: Tool) -> str:
+        if tool.problem:
+            return "refused"
+        if tool.name in self._available:
+            return "approved"
+        return "changed" if tool.name in (self._approved or {}) else "new"
 
     async def _refresh(self) -> None:
         limits = self._registry.limits
