@@ -21,7 +21,8 @@ def command(
     key: KeyFile = None,
     secret_file: SecretFile = None,
     ca_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Trust only these PEM certificates for it.")
+        Path | None,
+        typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Trust only these PEM certificates for it."),
     ] = None,
 ) -> None:
     """It uses DPoP, and renews its tokens."""

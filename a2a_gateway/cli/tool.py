@@ -10,7 +10,7 @@ from a2a_gateway.cli.session import Session
 from a2a_gateway.cli.tool_add import add, show_tools
 from a2a_gateway.cli.trust_edit import remove_entry
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.text import printable
+from a2a_gateway.text import did_you_mean, printable, quoted
 
 Target = Annotated[str, typer.Argument(metavar="SERVER[.TOOL]")]
 _APPROVED_AT_ONCE = 500  # What fits into one admin request.
@@ -75,6 +75,8 @@ def _waiting(session: Session, target: str) -> list[dict[str, Any]]:
     report = session.admin("GET", "tools/diff", params={"server": server})
     if report["problem"]:
         output.say(f"warning: {report['problem']}")
+    if name and name not in (names := [tool["name"] for tool in report["tools"]]):
+        raise GatewayError(f"{server} offers no tool {quoted(name)}.{did_you_mean(name, names)}".rstrip("."))
     return [tool for tool in report["tools"] if "pending" in tool and name in ("", tool["name"])]
 
 

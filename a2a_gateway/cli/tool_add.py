@@ -1,4 +1,5 @@
 import asyncio
+import os
 import shutil
 import time
 from pathlib import Path
@@ -31,7 +32,7 @@ from a2a_gateway.identity.tokens import UpstreamTokens
 from a2a_gateway.upstream.http import new_session
 from a2a_gateway.upstream.tools.client import Caller
 from a2a_gateway.upstream.tools.definitions import Tool, ToolServer, digest_of_all, read_tools
-from a2a_gateway.upstream.tools.over_stdio import file_digest
+from a2a_gateway.upstream.tools.program import file_digest
 from a2a_gateway.upstream.tools.servers import client_for
 
 
@@ -58,6 +59,9 @@ def add(
     pins: Annotated[
         list[Path] | None, _of_a_program("--pin", "FILE", "Pin a file that the command does not name")
     ] = None,
+    unpinned: Annotated[
+        list[Path] | None, _of_a_program("--no-pin", "FILE", "Leave out one that it names, and will write to")
+    ] = None,
     env: Annotated[list[str] | None, _of_a_program("--env", "NAME=VALUE", "Set a variable that is no secret")] = None,
     pass_env: Annotated[list[str] | None, _of_a_program("--pass-env", "NAME", "Pass on one of the gateway's")] = None,
     header: Header = None,
@@ -78,7 +82,7 @@ def add(
         raise typer.BadParameter("--env takes NAME=VALUE, and --pin is for a command")
     entry = given(
         {"uid": new_uid()}
-        | ({"url": where[0]} if is_url else _pinned(where, pins or []))
+        | ({"url": where[0]} if is_url else _pinned(where, pins or [], unpinned or []))
         | {"env": dict(each.split("=", 1) for each in env or []), "pass_env": pass_env, "asks": asks}
         | {"untrusted": untrusted, "sensitive": sensitive, "allow_http": allow_http}
         | login_members(
@@ -105,6 +109,8 @@ def add(
         output.show_json({"name": name, "uid": entry["uid"], "tools": facts})
     else:
         show_tools(facts)
+    if server.entry.command:
+        output.say(f"It runs in {server.entry.folder}. Pinned: {', '.join(server.entry.sha256)}")
 
 
 def show_tools(tools: list[dict[str, Any]]) -> None:
@@ -112,15 +118,20 @@ def show_tools(tools: list[dict[str, Any]]) -> None:
     output.show_table(("TOOL", "STATE", "FOUND"), rows)
 
 
-def _pinned(command: list[str], others: list[Path]) -> dict[str, Any]:
+def _pinned(command: list[str], others: list[Path], left_out: list[Path]) -> dict[str, Any]:
     """The program, and each argument that names a file. Links are kept, since a virtual environment's Python is one."""
     program = shutil.which(command[0])
     if program is None:
         raise typer.BadParameter("that is neither a URL nor a program")
-    files = {each: str(Path(each).absolute()) for each in command[1:] if Path(each).is_file()}
-    whole = [str(Path(program).absolute()), *(files.get(each, each) for each in command[1:])]
-    paths = [whole[0], *files.values(), *(str(path.absolute()) for path in others)]
-    return {"command": whole, "sha256": {path: file_digest(Path(path)) for path in paths}}
+    # Unlike Path's, this isfile takes an argument that is too long for a file's name.
+    named = filter(os.path.isfile, (each.partition("=")[2] if each.startswith("-") else each for each in command[1:]))
+    skipped = {path.resolve() for path in left_out}
+    paths = [Path(program), *(Path(each) for each in named if Path(each).resolve() not in skipped), *others]
+    return {
+        "command": [str(paths[0].absolute()), *command[1:]],
+        "folder": str(Path.cwd()),
+        "sha256": {str(path.absolute()): file_digest(path) for path in paths},
+    }
 
 
 async def _first_tools(server: ToolServer, home: Home) -> list[Tool]:

@@ -114,6 +114,7 @@ class ToolServerEntry(UpstreamEntry):
     command: list[str] | None = Field(
         default=None, min_length=1, description="Or a program, by its absolute path, and its arguments."
     )
+    folder: str = Field(default="/", description="Where the program runs. `tool add` sets its own working directory.")
     sha256: dict[str, Digest] = Field(
         default={}, description="Files that must not change: that program, and any others."
     )
@@ -140,7 +141,7 @@ class ToolServerEntry(UpstreamEntry):
                 )
             if self.header or self.oauth:
                 raise Mistake("a program has no login", "give it its secret through pass_env")
-            if any("\0" in text for text in (*self.command, *self.sha256, *self.env.values())) or not all(
+            if any("\0" in text for text in (self.folder, *self.command, *self.sha256, *self.env.values())) or not all(
                 re.fullmatch(r"\w+", name) for name in (*self.env, *self.pass_env)
             ):
                 raise Mistake("no program can be started with this", "use plain names for variables, and no NUL")

@@ -36,6 +36,7 @@ class McpExchange(HttpExchange):
         self.resource = services.public_url + MCP_PATH
         self._id: str | int | None = None
         self._peer = mcp.Peer(mcp.MODERN, frozenset())
+        self._session = request.headers.get(mcp.SESSION_HEADER, "")
         self._stream: EventStream | None = None
         self._tool_request: ToolRequest | None = None
         self._housekeeping: Housekeeping | None = None
@@ -59,13 +60,14 @@ class McpExchange(HttpExchange):
                 raise Refusal(Reason.INVALID_REQUEST, "tools/call needs an id.")
             token = message.meta.get("progressToken")
             mirrored = {name: values[0] for name, values in own.items()}
-            self._tool_request = ToolRequest(params, self._peer, token if type(token) in (str, int) else None, mirrored)
+            token, name = token if type(token) in (str, int) else None, (self._session, str(message.id))
+            self._tool_request = ToolRequest(params, self._peer, token, mirrored, name)
             self._stream = EventStream(self.request.receive, self._send, lambda: self.headers({}), limits)
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         if self._tool_request:
             return tool_call(self.services.store_agent, revision, principal, self._tool_request)
-        self._housekeeping = Housekeeping(self.services.store_agent, revision, self._message, self._peer)
+        self._housekeeping = Housekeeping(self.services.store_agent, revision, self._message, self._peer, self._session)
         return self._housekeeping
 
     async def send_event(self, event: object) -> None:

@@ -33,7 +33,7 @@ class AgentCall(Inspected, LongCall):
     def __init__(self, agents: Agents, revision: Revision, principal: Principal, name: str, asked: Asked) -> None:
         self._agents, self._revision, self._principal = agents, revision, principal
         self._name, self._asked = name, asked
-        self.content = asked.request
+        self.content, self.extensions = asked.request, sorted(asked.extensions.requested)
         self.streams = asked.operation.streams
         self.demands = self.demands_under(revision)
 

@@ -10,6 +10,7 @@ import msgspec
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.call import Call, Inspected
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import Demand
 from a2a_gateway.protocol.model import SendMessageRequest, TaskPushNotificationConfig, webhook_in
@@ -18,6 +19,7 @@ from a2a_gateway.store.tables import Row
 from a2a_gateway.store.upkeep import superseded
 
 _PREVIEW_BYTES = 64 * 1024
+_MOST_NAMED = 8
 
 State = Literal["pending", "granted", "denied", "used"]
 
@@ -33,7 +35,7 @@ class ApprovalRow(Row, kw_only=True):
     fingerprint: str
     owner_uid: str
     requester_uids: str
-    """The subject's and each actor's, with spaces between. None of them may decide it."""
+    """The subject's, its app's and each actor's, with spaces between. None of them may decide it."""
     principal: str
     action: str
     resource: str
@@ -62,17 +64,21 @@ class Approvals:
         return [row for row in self._by_fingerprint.values() if _is_live(row)]
 
     async def grant_for(
-        self, principal: Principal, demands: Sequence[Demand], content: object, decision_id: str
+        self, principal: Principal, call: Call, held: Sequence[Demand], decision_id: str
     ) -> ApprovalRow:
         """The grant that covers this call. Without one it raises Refusal, and one is asked for."""
-        whole = _without_message_id(content)
+        whole = _without_message_id(call.content)
+        if isinstance(call, Inspected) and call.extensions:
+            whole = msgspec.json.encode({"extensions": call.extensions, "request": msgspec.Raw(whole)})
         digest = self._audit.digest("approval")
-        digest.add(msgspec.json.encode([principal.uid, [(each.action.name, str(each.resource)) for each in demands]]))
+        digest.add(
+            msgspec.json.encode([principal.uid, [(each.action.name, str(each.resource)) for each in call.demands]])
+        )
         digest.add(whole)
         row = self._by_fingerprint.get(str(digest))
         if row is None or not _is_live(row):
-            row = await self._ask(principal, demands[0], str(digest), decision_id)
-        shown = _without_webhook_credentials(content, whole)
+            row = await self._ask(principal, held, str(digest), decision_id)
+        shown = _without_webhook_credentials(call.content, whole)
         self.previews[row.id] = shown[:_PREVIEW_BYTES], len(shown)
         if row.state == "granted":
             return row
@@ -104,25 +110,34 @@ class Approvals:
         self._by_fingerprint = {row.fingerprint: row for row in self.rows}
         self.previews = {row.id: self.previews[row.id] for row in self.rows if row.id in self.previews}
 
-    async def _ask(self, principal: Principal, demand: Demand, fingerprint: str, decision_id: str) -> ApprovalRow:
+    async def _ask(
+        self, principal: Principal, held: Sequence[Demand], fingerprint: str, decision_id: str
+    ) -> ApprovalRow:
         most = self._limits.open_approvals
         if sum(row.owner_uid == principal.uid and row.state == "pending" for row in self.rows) >= most:
             message = f"This call needs approval, and its caller is over the limit open_approvals ({most})."
             raise Refusal(Reason.RATE_LIMITED, message, cause="over open_approvals", retry_after=60)
+        app = principal.identity.client
         row = ApprovalRow(
             project_id=principal.project,
             id=secrets.token_hex(8),
             fingerprint=fingerprint,
             owner_uid=principal.uid,
-            requester_uids=" ".join(uid for uid, _ in principal.members),
+            requester_uids=" ".join([*(uid for uid, _ in principal.members), *([app.uid] if app else [])]),
             principal=str(principal.entity),
-            action=demand.action.name,
-            resource=str(demand.resource),
+            action=_listed(demand.action.name for demand in held),
+            resource=_listed(str(demand.resource) for demand in held),
             decision_id=decision_id,
             state="pending",
             expires_at=0,
         )
         return await self.move(row, "pending")
+
+
+def _listed(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _MOST_NAMED
+    return ", ".join(distinct[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _is_live(row: ApprovalRow) -> bool:

@@ -58,6 +58,13 @@ class Arrivals:
     async def _handing_over(self, inspection: Inspection, decision_id: str) -> Origin:
         findings, agent = inspection.findings, self.agent
         note_findings(self.details, findings)
-        if agent.entry.untrusted or taints(findings, agent.checks):
-            await self.taints.mark(self.receiver, f"agent:{agent.name}", decision_id)
-        return agent.origin(self.route.card.kid if self.route else None, findings, decision_id)
+        origin = agent.origin(self.route.card.kid if self.route else None, findings, decision_id)
+        if self.taints.is_on(agent.client_uid):
+            origin = msgspec.structs.replace(origin, trust="untrusted")
+        await taint_if_due(self.taints, self.receiver, agent, origin)
+        return origin
+
+
+async def taint_if_due(marks: Taints, receiver: Principal, agent: Agent, origin: Origin) -> None:
+    if origin.trust == "untrusted" or taints(origin.findings, agent.checks):
+        await marks.mark(receiver, f"agent:{agent.name}", origin.decision_id or "")

@@ -59,6 +59,8 @@ class Inspected(ABC):
 
     approved_earlier = False
     """It goes on from a call that was approved."""
+    extensions: Sequence[str] = ()
+    """They can change what its content means, so an approval covers them too."""
 
     @abstractmethod
     async def inspect(self) -> Sequence[Finding]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import AsyncIterator, Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -28,11 +29,23 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+")
 _COMMON = frozenset({"a", "an", "and", "for", "in", "of", "the", "to", "with"})
 _INDEXED_CHARACTERS = 2000
 _DECISIONS_PER_TURN = 16
+_SKILLS_SECONDS, _MOST_ASKERS = 60, 1024
 _NAME_IN_A_RULE = re.compile(r'(?:(?:Collection|Lease)::"[^"/]*/|\.name\s*(?:==|like)\s*")([^"\\]*)"')
 
 
 async def permitted_skills(revision: Revision, principal: Principal) -> set[str]:
     """Those permitted on a name that no rule has, or on one that a rule spells out. It informs, and grants nothing."""
+    # A rule on the time is why this is not kept for as long as the revision.
+    asker = principal.uid, principal.identity, principal.situation, time.monotonic() // _SKILLS_SECONDS
+    if (known := revision.skills_found.get(asker)) is None:
+        known = await _decide_skills(revision, principal)
+        if len(revision.skills_found) >= _MOST_ASKERS:
+            revision.skills_found.clear()
+        revision.skills_found[asker] = known
+    return known
+
+
+async def _decide_skills(revision: Revision, principal: Principal) -> set[str]:
     names = {
         "",
         *(name.replace("*", "") for rule in revision.policy.rules for name in _NAME_IN_A_RULE.findall(rule.text)),
@@ -62,7 +75,7 @@ class Catalog:
         listed: dict[str, tuple[mcp.Json, tuple[ToolServer, Tool] | None]] = {
             skill: (SKILLS[skill].as_tool | {"_meta": {META_KEY: OWN.as_json()}}, None) for skill in skills
         }
-        listed |= {tool.shown["name"]: (tool.shown, (server, tool)) for server, tool in await self._tools()}
+        listed |= {tool.shown["name"]: (tool.shown, (server, tool)) for server, tool in await self._tools(afresh=True)}
         for number, later in enumerate(sorted(each for each in listed if each > name)):
             if not number % _DECISIONS_PER_TURN:
                 await asyncio.sleep(0)
@@ -97,8 +110,8 @@ class Catalog:
                 return self._tool_entry(server, tool)
         return next((entry for entry in await self._skills_and_agents() if entry.name == name), None)
 
-    async def _tools(self) -> list[tuple[ToolServer, Tool]]:
-        watches = [each for each in await self.tools.servers.for_listing() if self._is_open(each.server)]
+    async def _tools(self, *, afresh: bool = False) -> list[tuple[ToolServer, Tool]]:
+        watches = [each for each in await self.tools.servers.for_listing(afresh=afresh) if self._is_open(each.server)]
         return [(watch.server, tool) for watch in watches for tool in watch.available.values()]
 
     def _is_open(self, server: ToolServer) -> bool:

@@ -1,5 +1,6 @@
 """What content goes through on its way in or out: the guard, a label, and for its receiver perhaps a taint."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -16,6 +17,8 @@ from a2a_gateway.upstream.agent_errors import invalid_reply
 
 T = TypeVar("T")
 
+_OWN_STEP = re.compile(r"[0-9]{0,6}|parts|data|metadata|artifacts?|history|status|message|content|structuredContent")
+
 
 async def inspected(content: object, what: str, work: Callable[[], T]) -> T:
     """Run the guard's `work` on `content`, off the event loop if that is large. Raises Refusal."""
@@ -29,6 +32,9 @@ def blocked_refusal(blocked: Blocked, what: str) -> Refusal:
     finding = blocked.finding
     if finding.check == "role":
         return invalid_reply("it speaks in the user's role")
+    if what == "reply":  # The error has no label and does not taint, so none of its words may be the source's.
+        where = "/".join(step if _OWN_STEP.fullmatch(step) else "*" for step in finding.where.split("/"))
+        blocked = Blocked(finding := msgspec.structs.replace(finding, where=where))
     metadata = {"check": finding.check, "kind": finding.kind, "where": finding.where}
     return Refusal(
         Reason.CONTENT_BLOCKED, f"The {what} was blocked: {blocked}.", cause=f"{what}: {finding}", metadata=metadata

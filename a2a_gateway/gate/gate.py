@@ -126,9 +126,9 @@ class Gate:
             # Only one who holds a token can repeat its call.
             may_ask = denial.reason is Reason.POLICY_DENIED and caller.expires_at and revision.policy.knows_approvals
             approved = caller.given(approved=True)
-            if not (may_ask and await _would_permit(approved, call, revision)):
+            if not (may_ask and (held := await _held_for_approval(caller, call, revision))):
                 raise
-            grant = await self._approvals.grant_for(caller, call.demands, call.content, trail.decision_id)
+            grant = await self._approvals.grant_for(caller, call, held, trail.decision_id)
             trail.begin_again(call)
             await _authorize(approved, call, revision, trail)
             return approved, grant
@@ -167,12 +167,16 @@ async def _authorize(principal: Principal, call: Call, revision: Revision, trail
             raise refusal_of(demand, verdict)
 
 
-async def _would_permit(principal: Principal, call: Call, revision: Revision) -> bool:
+async def _held_for_approval(principal: Principal, call: Call, revision: Revision) -> list[Demand]:
+    """The demands that need one. There are none if an approval would not be enough."""
+    held = []
     for demand in dict.fromkeys([*call.demands, *revision.delegations(principal)]):
         await asyncio.sleep(0)
         if not revision.permits(principal, demand):
-            return False
-    return True
+            if not revision.permits(principal.given(approved=True), demand):
+                return []
+            held.append(demand)
+    return held
 
 
 def _also_permits(

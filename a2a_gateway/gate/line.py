@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
-from a2a_gateway.errors import Refusal
+from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.agents import Agents
 from a2a_gateway.gate.arrivals import Arrivals
 from a2a_gateway.gate.ownership import Ownership
@@ -17,6 +17,8 @@ from a2a_gateway.protocol.operations import GET_TASK, Operation
 from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.upstream.agent_client import Extensions
 from a2a_gateway.upstream.card_watch import Link
+
+_BROKE_OFF = (Reason.UPSTREAM_UNAVAILABLE, Reason.UPSTREAM_TIMEOUT, Reason.UPSTREAM_ERROR)
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,9 @@ class Line:
                             yield model.StreamResponse(artifact_update=chunk)
                     yield reply
         except Refusal as refusal:
+            if refusal.quotes_upstream or refusal.reason in _BROKE_OFF:
+                for chunk in await arrivals.finish(decision_id):
+                    yield model.StreamResponse(artifact_update=chunk)
             raise (await arrivals.admit_error(refusal, decision_id) if refusal.quotes_upstream else refusal) from None
         for chunk in await arrivals.finish(decision_id):
             yield model.StreamResponse(artifact_update=chunk)

@@ -53,8 +53,11 @@ class Housekeeping:
     streams = False
     demands: Sequence[Demand] = (Demand(GET_AGENT_CARD, STORE),)
 
-    def __init__(self, store: StoreAgent, revision: Revision, message: mcp.Message, peer: mcp.Peer) -> None:
+    def __init__(
+        self, store: StoreAgent, revision: Revision, message: mcp.Message, peer: mcp.Peer, session: str
+    ) -> None:
         self._store, self._revision, self._message, self._peer = store, revision, message, peer
+        self._session = session
         self.session_id: str | None = None
 
     async def check(self, also_permits: AlsoPermits) -> None:
@@ -66,6 +69,8 @@ class Housekeeping:
         message, params = self._message, self._message.params or {}
         if message.method is None:
             self._store.tools.inputs.answer(permit.principal.uid, message)
+        if message.method == "notifications/cancelled" and not self._peer.is_modern:
+            self._store.tools.inputs.cancel(permit.principal.uid, (self._session, str(params.get("requestId"))))
         if message.method is None or message.id is None:
             return None
         permit.details["method"] = message.method

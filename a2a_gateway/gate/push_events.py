@@ -9,13 +9,14 @@ import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.agents import Agents
-from a2a_gateway.gate.arrivals import Arrivals
+from a2a_gateway.gate.arrivals import Arrivals, taint_if_due
 from a2a_gateway.gate.call import AlsoPermits, Permit
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.line import Line, take_in
 from a2a_gateway.gate.ownership import Ownership
 from a2a_gateway.gate.push_calls import check_webhook_url
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.guard.origin import Origin
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, Demand
 from a2a_gateway.protocol import model
@@ -39,14 +40,18 @@ class Dispatcher:
         check_webhook_url(url, owner.allowances)
         return Grant(owner, str(demand.resource), owner.allowances.webhook_networks)
 
+    async def handing_over(self, config: PushConfigRow, origin: Origin) -> None:
+        """The taint that was set when the event came in may have ended since."""
+        owner, revision = await self._standing_owner(config)
+        await taint_if_due(self.agents.callers.taints, owner, revision.agents_by_uid[config.agent_uid], origin)
+
     async def whole_task(self, config: PushConfigRow, task_id: str, decision_id: str) -> model.Task | None:
         """None if its owner may not get it, or the agent does not give it in time."""
         with suppress(Refusal, TimeoutError):
             owner, revision = await self._standing_owner(config)
             agent = revision.agents_by_uid[config.agent_uid]
-            owner = self.agents.callers.taints.onto(
-                owner.given(approved=False)
-            )  # It is another call than the one that was permitted.
+            # It is another call than the one that was permitted.
+            owner = self.agents.callers.taints.onto(owner.given(approved=False))
             revision.require(owner, [Demand(A2A_ACTIONS[GET_TASK.name], agent.entity)])
             async with asyncio.timeout(self.agents.limits.webhook_seconds):
                 link = await self.agents.link(agent.name, revision)

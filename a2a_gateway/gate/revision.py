@@ -1,7 +1,7 @@
 """One revision of declared state: who exists, and what policy permits them."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -55,6 +55,11 @@ class Revision:
     @cached_property
     def agents_by_uid(self) -> Mapping[str, Agent]:
         return {agent.entry.uid: agent for agent in self.agents.values()}
+
+    @cached_property
+    def skills_found(self) -> dict[Hashable, set[str]]:
+        """What lists of the store's skills have lately shown. It goes with the revision."""
+        return {}
 
     def agent_entity(self, name: str) -> Entity:
         """A name that no agent has is put to policy like any other, so a refusal does not show which exist."""

@@ -35,8 +35,15 @@ def build_revision(files: PolicyFiles) -> Revision:
     named = _Named(files, problems)
     clients = {name: named.client(name, entry) for name, entry in trust.clients.items()}
     issuers = {n: Issuer(n, each, named.keys(each.keys, ("issuers", n, "keys"))) for n, each in trust.issuers.items()}
+    uids: dict[str | None, str] = {name: entry.uid for name, entry in trust.clients.items()}
     agents = {
-        n: Agent(n, each, named.keys(each.keys, ("agents", n, "keys")), trust.guard.under(each.guard))
+        n: Agent(
+            n,
+            each,
+            named.keys(each.keys, ("agents", n, "keys")),
+            trust.guard.under(each.guard),
+            uids.get(each.client, ""),
+        )
         for n, each in trust.agents.items()
     }
     tools = {name: ToolServer(name, each, trust.guard.under(each.guard)) for name, each in trust.tools.items()}

@@ -9,6 +9,7 @@ import msgspec
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.agents import Agents
 from a2a_gateway.gate.call import AlsoPermits, Inspected, Permit
 from a2a_gateway.gate.catalog import Catalog
@@ -60,6 +61,9 @@ class SkillCall(Inspected):
         )
         cleaned = await inspected(self._given, "request", lambda: inspection.value(self._given))
         if cleaned is not self._given:
+            if _without_values(cleaned) != _without_values(self._given):
+                message = "Only a value can be cleaned: a key or a name with hidden text would become another."
+                raise Refusal(Reason.CONTENT_BLOCKED, message, cause="the guard would change a name")
             self._take(cleaned)
         self._findings = inspection.findings
         return self._findings
@@ -110,4 +114,11 @@ class SkillCall(Inspected):
             trust == "untrusted" or taints(findings, inspection.checks)
         ):
             await self._agent.tools.taints.mark(permit.principal, f"agent:{STORE_AGENT}", permit.decision_id)
-        return result, Origin(str(STORE), None, trust, tuple(findings), permit.decision_id)
+        # With those in its own input, or a writer would not know that its value was changed.
+        return result, Origin(str(STORE), None, trust, (*findings, *self._findings), permit.decision_id)
+
+
+def _without_values(given: Any) -> Any:
+    if isinstance(given, dict):
+        return {name: _without_values(member) for name, member in given.items() if name != "value"}
+    return list(map(_without_values, given)) if isinstance(given, list) else given

@@ -45,17 +45,20 @@ class Taints:
     def rows(self) -> list[TaintRow]:
         return [row for rows in self._by_uid.values() for row in rows.values() if row.until > time.time()]
 
+    def is_on(self, uid: str) -> bool:
+        return any(row.until > time.time() for row in self._by_uid.get(uid, {}).values())
+
     def onto(self, principal: Principal) -> Principal:
         rows = (row for uid, _ in principal.members for row in self._by_uid.get(uid, {}).values())
         sources = tuple(sorted({row.source for row in rows if row.until > time.time()}))
         return principal if sources == principal.situation.tainted_by else principal.given(tainted_by=sources)
 
     async def mark(self, principal: Principal, source: str, decision_id: str) -> None:
-        """Await it before the content is handed over. An actor reads it, and reports to the subject."""
+        """Await it before the content is handed over. The last actor reads it, and each reports to the one before."""
         due, until = time.time() + self._seconds, time.time() + self._seconds * (1 + _SLACK)
         rows = [
             TaintRow(uid=uid, source=source, principal=name, decision_id=decision_id, until=until)
-            for uid, name in dict((*principal.members[:1], *principal.members[-1:])).items()
+            for uid, name in dict(principal.members).items()
             if (earlier := self._by_uid.get(uid, {}).get(source)) is None or earlier.until < due
         ]
         if rows:

@@ -16,6 +16,8 @@ import msgspec
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.line import Line
 from a2a_gateway.gate.state import GONE, OwnerRow, TaskFilter
+from a2a_gateway.guard.a2a import label
+from a2a_gateway.guard.origin import OWN
 from a2a_gateway.protocol import model
 
 _ASKED_AT_ONCE = 8
@@ -94,7 +96,9 @@ class TaskList:
                 self._has_answered = True
             if refusal.reason in _FAULTS_OF_ONE_TASK:  # It must not hide the others for ever.
                 state = cast(model.TaskState, row.state or "TASK_STATE_UNSPECIFIED")
-                return model.Task(row.id, model.TaskStatus(state), row.context_id)
+                task = model.Task(row.id, model.TaskStatus(state), row.context_id)
+                label(task, msgspec.structs.replace(OWN, decision_id=decision_id))
+                return task
             if refusal.reason is not Reason.TASK_NOT_FOUND:
                 raise
             if row.owner_uid == mine.principal.uid:  # From a supervisor, the agent may only be hiding it.

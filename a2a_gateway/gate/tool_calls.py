@@ -6,26 +6,26 @@ import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 
-import jsonschema_rs
 import msgspec
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.bans import Bans
 from a2a_gateway.gate.call import AlsoPermits, Inspected, LongCall, Permit
-from a2a_gateway.gate.customs import inspected, note_findings, too_many_turns
+from a2a_gateway.gate.customs import cleaned_refusal, inspected, note_findings, origin_of_caller, too_many_turns
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.taints import Taints
-from a2a_gateway.gate.tool_inputs import Inputs, Parked
+from a2a_gateway.gate.tool_inputs import Inputs, Parked, RequestName
 from a2a_gateway.gate.tool_outputs import ToolOutputs
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import Inspection
+from a2a_gateway.guard.origin import META_KEY, without_inner_labels
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tokens import UpstreamTokens
 from a2a_gateway.policy.vocabulary import ANSWER_TOOL, CALL_TOOL, Demand, Entity, tool_entity
 from a2a_gateway.protocol import mcp
-from a2a_gateway.skills.schemas import violation
 from a2a_gateway.upstream.tools.client import Caller, Progress, Run
 from a2a_gateway.upstream.tools.servers import ToolServers
 from a2a_gateway.upstream.tools.transport import unreachable
@@ -55,6 +55,7 @@ class ToolRequest:
     progress_token: str | int | None
     mirrored: dict[str, str]
     """The Mcp-Param headers that came with it."""
+    name: RequestName
 
 
 def tool_not_found(cause: str) -> Refusal:
@@ -84,7 +85,8 @@ class ToolCall(Inspected, LongCall):
         self.content = await inspected(self.content, "request", lambda: inspection.value(self.content))
         if (state := self._request.params.request_state) is not None:
             self.approved_earlier = self._tools.inputs.find(state, self._owner_uid, self._call_digest).was_approved
-        return inspection.findings
+        self._findings = inspection.findings
+        return self._findings
 
     async def check(self, also_permits: AlsoPermits) -> None:
         tools, server, request = self._tools, self._server, self._request
@@ -101,10 +103,13 @@ class ToolCall(Inspected, LongCall):
         for header, value in mcp.mirrored(schema, request.params.arguments):
             if header in request.mirrored and mcp.decoded(request.mirrored[header]) != value:
                 raise mcp.mismatch(f"{header} does not agree with the body")
+        require = partial(
+            self._tool.validators["inputSchema"].require, arguments, "The arguments do not fit the tool's schema"
+        )
         try:
-            await inspected(arguments, "request", lambda: self._tool.validators["inputSchema"].validate(arguments))
-        except jsonschema_rs.ValidationError as error:
-            raise violation(error, "The arguments do not fit the tool's schema") from None
+            await inspected(arguments, "request", require)
+        except Refusal as refusal:  # It quotes the schema as that was before the guard saw it.
+            raise cleaned_refusal(refusal, Inspection(server.checks)) from None
         offered = [ask for ask in server.entry.asks if ask in request.peer.features]
         permitted = {ask for ask in offered if also_permits(Demand(ANSWER_TOOL[ask], self.demands[0].resource))}
         self._features = frozenset(each for each in request.peer.features if each.partition(".")[0] in permitted)
@@ -118,6 +123,10 @@ class ToolCall(Inspected, LongCall):
             raise tool_not_found("it was withdrawn or changed")
 
     async def perform(self, permit: Permit) -> mcp.ToolResult | mcp.Json:
+        async with self._tools.inputs.cancellable(self._owner_uid, self._request.name):
+            return await self._perform(permit)
+
+    async def _perform(self, permit: Permit) -> mcp.ToolResult | mcp.Json:
         outputs = ToolOutputs(self._watch, self._tool, self._features, self._tools.taints, permit)
         run, answers, turns = self._begin_or_resume(permit)
         async with AsyncExitStack() as cleanup:
@@ -158,7 +167,7 @@ class ToolCall(Inspected, LongCall):
                     Reason.INVALID_REQUEST_STATE, "inputResponses must answer each of the inputRequests, and no other."
                 )
             parked = self._tools.inputs.find(state, self._owner_uid, self._call_digest, and_take=True)
-            return parked.run, answers, parked.turns
+            return parked.run, without_inner_labels(answers), parked.turns
 
         def mint() -> str:
             return self._tools.tokens.mint_for_tools(
@@ -167,7 +176,8 @@ class ToolCall(Inspected, LongCall):
 
         pairs = mcp.mirrored(self._tool.definition["inputSchema"], arguments)
         headers = {header: mcp.encoded(value) for header, value in pairs if value is not None}
-        caller = Caller(self._owner_uid, mint, self._features)
+        origin = origin_of_caller(permit.principal, self._findings, permit.decision_id)
+        caller = Caller(self._owner_uid, mint, self._features, {META_KEY: origin.as_json()})
         return self._watch.client.call(caller, self._name, arguments, headers), None, 0
 
     def _count_turn(self, turn: int, permit: Permit) -> None:
@@ -184,7 +194,7 @@ class ToolCall(Inspected, LongCall):
                 Reason.INPUT_NOT_ALLOWED, "The tool asked for input, and the caller gave none.", cause="no answer"
             )
         inspection = Inspection(self._watch.server.checks)
-        cleaned: mcp.Json = await inspected(answer, "request", lambda: inspection.value(answer))
+        cleaned: mcp.Json = await inspected(answer, "request", lambda: without_inner_labels(inspection.value(answer)))
         note_findings(permit.details, inspection.findings)
         return cleaned
 

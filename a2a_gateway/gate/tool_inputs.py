@@ -1,16 +1,19 @@
-"""Tool calls that wait for their caller's input. None outlives the process."""
+"""Tool calls that their caller may yet answer or cancel. None outlives the process."""
 
 import asyncio
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import mcp
 from a2a_gateway.upstream.tools.client import Run
+
+RequestName = tuple[str, str]
+"""The session that a request came in, if any, and its id."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Inputs:
         self._limits = limits
         self._parked: dict[str, tuple[Parked, float]] = {}
         self._awaited: dict[str, tuple[str, asyncio.Future[mcp.Message]]] = {}
+        self._running: dict[tuple[str, RequestName], asyncio.Timeout] = {}
 
     def park(self, parked: Parked) -> str:
         most = self._limits.open_inputs
@@ -68,6 +72,25 @@ class Inputs:
         if answer is None or asked_of != owner_uid or answer.done():
             raise Refusal(Reason.INVALID_REQUEST, "No request with this id is waiting for an answer.")
         answer.set_result(message)
+
+    @asynccontextmanager
+    async def cancellable(self, owner_uid: str, name: RequestName) -> AsyncIterator[None]:
+        """Before the modern revision, a caller cancels by a notification, and not by leaving."""
+        try:
+            async with (deadline := asyncio.timeout(None)):
+                self._running[owner_uid, name] = deadline
+                yield
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise Refusal(Reason.CANCELLED, "The caller cancelled this call.") from None
+        finally:
+            if self._running.get((owner_uid, name)) is deadline:
+                del self._running[owner_uid, name]
+
+    def cancel(self, owner_uid: str, name: RequestName) -> None:
+        if deadline := self._running.pop((owner_uid, name), None):
+            deadline.reschedule(0)
 
     async def forget_old(self, now: float | None = None) -> None:
         over = [state for state, (_, until) in self._parked.items() if until <= (now or time.time())]

@@ -10,7 +10,7 @@ from a2a_gateway.gate.customs import cleaned_refusal, inspected, note_findings
 from a2a_gateway.gate.taints import Taints
 from a2a_gateway.guard.inspection import Inspection, taints
 from a2a_gateway.guard.mcp import check_result
-from a2a_gateway.guard.origin import META_KEY, without_labels
+from a2a_gateway.guard.origin import META_KEY, without_inner_labels
 from a2a_gateway.protocol import mcp
 from a2a_gateway.upstream.tools.client import Ask, Asks, Progress
 from a2a_gateway.upstream.tools.definitions import Tool
@@ -32,16 +32,16 @@ class ToolOutputs:
 
     async def result(self, result: mcp.ToolResult) -> mcp.ToolResult:
         def check() -> None:
-            validator, structured = self._tool.validators.get("outputSchema"), result.structured_content
-            is_due = not result.is_error or structured is not msgspec.UNSET
-            if validator and is_due and (structured is msgspec.UNSET or not validator.is_valid(structured)):
-                if not result.is_error:
-                    raise invalid_result("it does not fit the tool's outputSchema")
-                result.structured_content = msgspec.UNSET
+            if not self._fits(result):
+                raise invalid_result("it does not fit the tool's outputSchema")
+            structured = result.structured_content
             try:
                 check_result(self._inspection, result)
             except ValueError:
                 raise invalid_result("it holds bytes that are not base64") from None
+            if result.structured_content is not structured and not self._fits(result):
+                message = "The tool ran, but once the guard had cleaned its result, that did not fit its outputSchema."
+                raise Refusal(Reason.CONTENT_BLOCKED, message, cause="cleaned, it does not fit the outputSchema")
 
         await inspected(result, "reply", check)
         await self._handing_over()
@@ -80,6 +80,14 @@ class ToolOutputs:
             refusal.metadata["origin"] = msgspec.json.encode(self.label[META_KEY]).decode()
         return cleaned
 
+    def _fits(self, result: mcp.ToolResult) -> bool:
+        """An error does, once structured content that does not fit is dropped from it."""
+        schema, structured = self._tool.validators.get("outputSchema"), result.structured_content
+        if schema is None or (structured is not msgspec.UNSET and schema.validator.is_valid(structured)):
+            return True
+        result.structured_content = msgspec.UNSET
+        return result.is_error
+
     def _require_allowed(self, ask: Ask) -> None:
         kind = mcp.ASKS.get(ask.method, "something else")
         needed = {kind}
@@ -93,11 +101,11 @@ class ToolOutputs:
 
     def _labelled(self, method: str, params: mcp.Json) -> mcp.Json:
         """A person who is asked sees no `_meta`. And no server gets the context that the caller has from others."""
-        meta = params.get("_meta")
-        labelled = {key: value for key, value in params.items() if key != "includeContext"}
+        labelled = {key: value for key, value in without_inner_labels(params).items() if key != "includeContext"}
+        meta = labelled.get("_meta")
         if method == "elicitation/create":
             labelled["message"] = f"[{self._server.name}.{self._tool.name}] {params.get('message', '')}"
-        return labelled | {"_meta": ((without_labels(meta) if isinstance(meta, dict) else None) or {}) | self.label}
+        return labelled | {"_meta": (meta if isinstance(meta, dict) else {}) | self.label}
 
     async def _handing_over(self) -> None:
         findings, permit = self._inspection.findings, self._permit

@@ -1,5 +1,7 @@
 """A2A's requests and events, which are checked in place."""
 
+import msgspec
+
 from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.guard.origin import EXTENSION, Origin, is_reserved, without_labels
 from a2a_gateway.guard.parts import Flow
@@ -13,6 +15,8 @@ _Holder = model.Event | model.Artifact | model.SendMessageRequest | model.Cancel
 def check_request(inspection: Inspection, request: model.Request) -> None:
     if isinstance(request, model.SendMessageRequest | model.CancelTaskRequest):
         _check_metadata(inspection, request, "")
+    if webhook := model.webhook_in(request):
+        inspection.identifiers([webhook.id], "/id")
     if isinstance(request, model.SendMessageRequest):
         _check_message(inspection, request.message, "/message", Flow())
         if configuration := request.configuration:
@@ -22,6 +26,12 @@ def check_request(inspection: Inspection, request: model.Request) -> None:
 
 def label(holder: model.Event, origin: Origin) -> None:
     holder.metadata = (holder.metadata or {}) | {EXTENSION: origin.as_json()}
+
+
+def label_of(holder: model.Event) -> Origin | None:
+    """Only of what has been checked, and so has no label but the gateway's."""
+    written = (holder.metadata or {}).get(EXTENSION)
+    return written and msgspec.convert({"signer": None, "decisionId": None} | written, Origin)
 
 
 class Events:

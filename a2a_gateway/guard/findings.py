@@ -1,11 +1,14 @@
 """What a check found. It never holds the text that was found."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
 from a2a_gateway.config.guard import Check
 from a2a_gateway.errors import GatewayError
+
+T = TypeVar("T")
 
 BETWEEN = "\0"
 """It separates strings that are scanned in one pass. No pattern runs across it."""
@@ -27,6 +30,20 @@ class Blocked(GatewayError):
     def __init__(self, finding: Finding) -> None:
         super().__init__(f'the check {finding.check} found {finding.kind} at "{finding.where}"')
         self.finding = finding
+
+
+class Effort:
+    """A bound on the candidates looked at in one text, since each costs far more than reading past it."""
+
+    def __init__(self, check: Check) -> None:
+        self._check, self._spent = check, 0
+
+    def over(self, candidates: Iterable[T]) -> Iterator[T]:
+        for candidate in candidates:
+            self._spent += 1
+            if self._spent > MOST_HITS:
+                raise Blocked(Finding(self._check, "too_many_findings", "", "blocked"))
+            yield candidate
 
 
 class Hit(NamedTuple):

@@ -17,7 +17,7 @@ _INVISIBLE = "\u200b-\u200f\u2060-\u2064\ufeff\ufe00-\ufe0f\U000e0100-\U000e01ef
 _HIDDEN = re.compile(
     f"(?P<flag>\U0001f3f4(?:{_FLAGS}))"
     "|(?P<tag_characters>[\U000e0000-\U000e007f]+)"
-    rf"|(?P<{COLOUR}>\x1b\[(?!(?:[0-9]{{1,3}};){{0,8}}(?<![25];)0?8[;m])[0-9;]{{0,32}}m)"
+    rf"|(?P<{COLOUR}>\x1b\[(?!(?:[0-9]{{1,3}};){{0,8}}(?<![25];)0?8[;m])[0-9;]{{0,32}}m(?:\x1b\[0?K)?|\x1b\(B)"
     rf"|(?P<terminal_escape>(?:\x1b\[|\x9b(?=[0-9?]))[0-?]*+[ -/]*+[@-~]|{_STRING_ESCAPE}*+(?:\x07|\x1b\\)|\x1b)"
     f"|(?P<invisible_run>[\ufe00-\ufe0f\U000e0100-\U000e01ef]{{3,}}|[{_INVISIBLE}]{{8,}})"
 )
@@ -29,7 +29,7 @@ _RIGHT_TO_LEFT_LETTER = re.compile(f"[{_RIGHT_TO_LEFT}]")
 REACH = 200
 """How far a right-to-left letter may be from a control that it explains."""
 _UNFINISHED = re2.compile(
-    rf"(?:\x1b|(?:\x1b\[|\x9b)[0-?]*[ -/]*|{_STRING_ESCAPE}*\x1b?|[{chr(0xE0020)}-{chr(0xE007E)}]{{1,5}})$"
+    rf"(?:\x1b\(?|(?:\x1b\[|\x9b)[0-?]*[ -/]*|{_STRING_ESCAPE}*\x1b?|[{chr(0xE0020)}-{chr(0xE007E)}]{{1,5}})$"
 )
 
 

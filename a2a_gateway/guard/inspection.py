@@ -66,12 +66,8 @@ class Inspection:
         """They would name something else if they were rewritten."""
         for _, hit in self.scanner().take(names, BETWEEN)[1] if any(names) else ():
             mode = self.checks.mode(hit.check)
-            self.note(
-                hit.check,
-                hit.kind,
-                where,
-                mode if mode != "redact" else "block" if hit.check == "hidden_text" else "flag",
-            )
+            instead: Mode = "block" if hit.check in ("hidden_text", "secrets") else "flag"
+            self.note(hit.check, hit.kind, where, instead if mode == "redact" else mode)
 
     def _rebuilt(self, value: Any, where: str, strings: Iterator[tuple[str, list[Hit]]]) -> Any:
         if isinstance(value, str):

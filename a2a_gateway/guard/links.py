@@ -7,17 +7,26 @@ from urllib.parse import urlsplit
 
 import re2
 
-from a2a_gateway.guard.findings import Hit
+from a2a_gateway.guard.findings import Effort, Hit
 
-_LABEL = r"(?:[^\x00\[\]\\]|\\[^\x00]|\[[^\x00\[\]]*\])*"
+# Parsers disagree on where a label or a tag ends unless it is plain. Any other is an image if a foreign URL follows.
+# No pattern here reads past the next opener, which keeps the time linear.
+_PLAIN_LABEL = r"[^\x00\[\]`\\<]*"
 _TAG = "(?i:<(?:img|image|source|video|input))"
-_ATTRIBUTES = r"""(?:"[^\x00"]*"|'[^\x00']*'|[^\x00>"'])*"""
-_IMAGE = re2.compile(rf"!\[({_LABEL})\](?:\(\s*<?([^\x00\s)>]*)|\[([^\x00\[\]]*)\])?|{_TAG}([\s/]{_ATTRIBUTES})")
-_DEFINITION = re2.compile(r"\[([^\x00\[\]]+)\]:\s*<?([^\x00\s>]+)")
-_SOURCE = re2.compile(r"""(?i)(?:src|srcset|href|poster)\s*=\s*(?:"([^"]*)|'([^']*)|([^\s>]*))""")
+_SOURCE_NAME = "(?i:src|srcset|href|poster)"
+_TARGET = r"\]\([\s>]*+(?:<(?P<bracketed>[^\x00<>\n]*+)|(?P<bare>(?>(?:[^\x00\s)\]]++|\](?!\())*)(?=(?P<cut>\]?))))"
+_ATTRIBUTE = r"""[\s/]*+([^\x00\s/<>=]++)(?:\s*+=\s*+(?:"([^\x00"<]*+)"|'([^\x00'<]*+)'|(?!["'])([^\x00\s<>]*+)))?"""
+_MARKDOWN = re.compile(rf"!\[(?:(?P<label>{_PLAIN_LABEL}+)(?:{_TARGET}|\](?:\[(?P<reference>[^\x00\[\]]*+)\])?))?")
+_ANY_TARGET = re.compile(rf"{_TARGET}|\[(?P<reference>[^\x00\[\]]++)(?=\])")
+_PARAGRAPH_END = re.compile(r"\n[ \t\r]*+\n|\x00|\Z")
+_DEFINITION = re.compile(r"\[([^\x00\[\]]++)\]:[\s>]*+<?\s*+([^\x00\s>]++)")
+_HTML = re.compile(rf"{_TAG}(?=[\s/])")
+_PLAIN_TAG, _EACH_ATTRIBUTE = re.compile(rf"(?>(?:{_ATTRIBUTE})*)[\s/]*+(?:>|\Z)"), re.compile(_ATTRIBUTE)
+_ANY_SOURCE = re.compile(rf"""{_SOURCE_NAME}\s*+=(?=\s*+["']?([^\x00=]*+))""")
+_TEXT_END = re.compile(r"\x00|\Z")
 _UNFINISHED = re2.compile(
-    rf"""(?:!|!\[{_LABEL}(?:\\|\[[^\]]*|\](?:\(\s*[^\s)]*|\[[^\]]*)?)?|\]:\s*\S*|<[A-Za-z]{{0,6}}"""
-    rf"""|{_TAG}{_ATTRIBUTES}(?:"[^"]*|'[^']*)?)$"""
+    rf"(?:!|!\[{_PLAIN_LABEL}(?:\](?:\([\s>]*(?:<[^>\n]*|[^\s)]*)|\[[^\]]*)?|[\[`\\<](?:[^\n]|\n[^\n])*\n?)?"
+    rf"""|\]:\s*\S*|<[A-Za-z]{{0,6}}|{_TAG}(?:"[^"]*"|'[^']*'|[^>])*(?:"[^"]*|'[^']*)?)$"""
 )
 
 
@@ -34,31 +43,70 @@ def is_allowed(url: str, hosts: Collection[str]) -> bool:
 
 
 def find(text: str, hosts: Collection[str]) -> Iterator[Hit]:
-    definitions: dict[str, tuple[int, int]] | None = None
-    for found in _IMAGE.finditer(text):
-        label, url, reference, attributes = found.groups()
-        start = found.start()
-        if attributes is not None:
-            values = ("".join(filter(None, each.groups())) for each in _SOURCE.finditer(attributes))
-            if any(_is_foreign(each, hosts) for value in values for each in (value, *re.split(r",\s*", value)[1:])):
-                yield Hit(start, start + 1, "foreign_images", "html_image", "&lt;", found.end())
-        elif url is not None:
-            if found.end() < len(text) and _is_foreign(url, hosts):
-                yield Hit(start, start + 1, "foreign_images", "markdown_image", "(image) ", found.end() + 1)
-        else:
-            definitions = _foreign_definitions(text, hosts) if definitions is None else definitions
-            if (at := definitions.get(_folded(reference or label))) is not None:
-                # Both, since in a stream either may have gone already.
-                yield Hit(start, start + 1, "foreign_images", "markdown_image", "(image) ", found.end())
-                yield Hit(*at, "foreign_images", "markdown_image", "#redacted")
+    effort = Effort("foreign_images")
+    if "![" in text:
+        yield from _in_markdown(text, hosts, effort)
+    yield from _in_html(text, hosts, effort)
 
 
 def unfinished(text: str) -> int:
     return int(found.start()) if (found := _UNFINISHED.search(text)) else len(text)
 
 
-def _foreign_definitions(text: str, hosts: Collection[str]) -> dict[str, tuple[int, int]]:
-    return {_folded(each[1]): each.span(2) for each in _DEFINITION.finditer(text) if _is_foreign(each[2], hosts)}
+def _in_markdown(text: str, hosts: Collection[str], effort: Effort) -> Iterator[Hit]:
+    definitions = {
+        _folded(each[1]): each.span(2)
+        for each in effort.over(_DEFINITION.finditer(text))
+        if _is_foreign(each[2], hosts)
+    }
+
+    def is_foreign(target: re.Match[str], label: str = "") -> bool:
+        if (url := target["bracketed"] or target["bare"]) is None:
+            return _folded(target["reference"] or label) in definitions
+        return target.end() < len(text) and _is_foreign(url + (target["cut"] or ""), hosts)
+
+    paragraph_end = last_foreign = 0
+    for found in effort.over(_MARKDOWN.finditer(text)):
+        start = found.start()
+        if found["label"] is None:
+            if start >= paragraph_end:
+                paragraph_end = _next(_PARAGRAPH_END, text, start)
+                targets = effort.over(_ANY_TARGET.finditer(text, start, paragraph_end))
+                last_foreign = max((each.end() for each in targets if is_foreign(each)), default=0)
+            if start < last_foreign:
+                yield Hit(start, start + 1, "foreign_images", "markdown_image", "(image) ", last_foreign + 1)
+        elif is_foreign(found, found["label"]):
+            is_inline = (found["bracketed"] or found["bare"]) is not None
+            yield Hit(start, start + 1, "foreign_images", "markdown_image", "(image) ", found.end() + is_inline)
+            if not is_inline:  # Its definition too, since in a stream either may have gone already.
+                where = definitions[_folded(found["reference"] or found["label"])]
+                yield Hit(*where, "foreign_images", "markdown_image", "#redacted")
+
+
+def _in_html(text: str, hosts: Collection[str], effort: Effort) -> Iterator[Hit]:
+    text_end = last_foreign = 0
+    for found in effort.over(_HTML.finditer(text)):
+        start, after = found.span()
+        if tag := _PLAIN_TAG.match(text, after):
+            attributes = (each.groups("") for each in effort.over(_EACH_ATTRIBUTE.finditer(text, after, tag.end())))
+            sources = ("".join(values) for name, *values in attributes if re.fullmatch(_SOURCE_NAME, name))
+            known_at = tag.end() * any(_has_foreign(each, hosts, effort) for each in sources)
+        else:
+            if start >= text_end:
+                text_end = _next(_TEXT_END, text, start)
+                later = effort.over(_ANY_SOURCE.finditer(text, start, text_end))
+                last_foreign = max((each.end(1) for each in later if _has_foreign(each[1], (), effort)), default=0)
+            known_at = last_foreign
+        if start < known_at:
+            yield Hit(start, start + 1, "foreign_images", "html_image", "&lt;", known_at)
+
+
+def _next(boundary: re.Pattern[str], text: str, start: int) -> int:
+    return found.end() if (found := boundary.search(text, start)) else len(text)
+
+
+def _has_foreign(sources: str, hosts: Collection[str], effort: Effort) -> bool:
+    return any(_is_foreign(each, hosts) for each in effort.over((sources, *sources.split(",")[1:])))
 
 
 def _folded(label: str) -> str:

@@ -5,6 +5,7 @@ from itertools import groupby
 import msgspec
 
 from a2a_gateway.guard import files
+from a2a_gateway.guard.file_text import checked_bytes
 from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.guard.origin import without_labels
 from a2a_gateway.protocol import mcp
@@ -41,7 +42,7 @@ def _checked(inspection: Inspection, block: mcp.Block, where: str) -> mcp.Block:
     for name in file.__struct_fields__:
         if isinstance(value := getattr(file, name), str):
             if name in ("data", "blob"):
-                setattr(file, name, files.checked_bytes(inspection, value, media_type, f"{where}/{name}"))
+                setattr(file, name, checked_bytes(inspection, value, media_type, f"{where}/{name}"))
             else:
                 setattr(file, name, inspection.value(value, f"{where}/{name}"))
     if isinstance(block, mcp.ResourceLink):

@@ -40,3 +40,17 @@ def without_labels(metadata: dict[str, Any] | None) -> dict[str, Any] | None:
     if metadata and any(map(is_reserved, metadata)):
         return {key: value for key, value in metadata.items() if not is_reserved(key)} or None
     return metadata
+
+
+def without_inner_labels(value: Any) -> Any:
+    """For MCP's requests for input and their answers, which have a `_meta` at every level."""
+    if isinstance(value, list):
+        return list(map(without_inner_labels, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: (without_labels(member) or {})
+        if name == "_meta" and isinstance(member, dict)
+        else without_inner_labels(member)
+        for name, member in value.items()
+    }

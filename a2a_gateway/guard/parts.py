@@ -1,11 +1,11 @@
 """A2A's parts. Those in a row are one text to a reader, and so are an artifact's chunks."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
 import msgspec
 
 from a2a_gateway.guard import files
+from a2a_gateway.guard.file_text import UTF_8, Bytes, encoding_of, look_into
 from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.guard.origin import without_labels
 from a2a_gateway.guard.scan import Scanner
@@ -19,9 +19,18 @@ class _Run:
 
     def __init__(self, first: Part, scanner: Scanner) -> None:
         self.key, self._first, self._scanner = _key_of(first), Part(text=""), scanner
-        self._bytes = files.Bytes.of(first.raw, first.media_type) if first.raw is not None else None
+        self._encoding = None if first.raw is None else encoding_of(first.raw, first.media_type)
+        self._bytes = Bytes(self._encoding) if self._encoding else None
         if first.raw is not None:
             self._first = Part(raw="", filename=first.filename, media_type=first.media_type)
+
+    def goes_on_with(self, part: Part, *, is_appended: bool) -> bool:
+        """Bytes without a name or a type are another file, unless they are a stream's next chunk or more text."""
+        if _key_of(part) != self.key or part.raw is None:
+            return _key_of(part) == self.key
+        if self._encoding == UTF_8:
+            return encoding_of(part.raw, part.media_type) == UTF_8
+        return is_appended or bool(part.filename or part.media_type)
 
     def take(
         self, inspection: Inspection, parts: Sequence[Part], places: Sequence[str], *, holds: bool, goes_on: bool
@@ -32,11 +41,14 @@ class _Run:
             )
             for part, text in zip(parts, texts, strict=True):
                 part.text = text
-        elif codec := self._bytes:
-            texts = [codec.read(part.raw or "", is_last=not holds and part is parts[-1]) for part in parts]
+            return
+        for part, place in zip(parts, places, strict=True) if self._encoding != UTF_8 else ():
+            look_into(inspection, part.raw or "", place)
+        if codec := self._bytes:
+            texts = [codec.read(part.raw or "") for part in parts]
             texts = inspection.text(texts, places, self._scanner, holds=holds, goes_on=goes_on)
             for part, text in zip(parts, texts, strict=True):
-                part.raw = codec.write(text, part.raw or "")
+                part.raw = codec.write(text, part.raw or "", is_last=not holds and part is parts[-1])
 
     def rest(self, inspection: Inspection, where: str) -> list[Part]:
         if not (self._scanner.is_holding or (self._bytes and self._bytes.is_holding)):
@@ -55,17 +67,20 @@ class Flow:
         self, inspection: Inspection, parts: list[Part], where: str, *, holds: bool = False, goes_on: bool = False
     ) -> list[Part]:
         """With `holds`, the end of the last part may be kept for the next call, or for `rest`."""
-        placed = list(enumerate(_each_checked(inspection, parts, where)))
+        parts, start = _each_checked(inspection, parts, where), 0
         taken: list[Part] = []
-        for key, members in groupby(placed, lambda pair: _key_of(pair[1])):
-            numbers, run_parts = zip(*members, strict=True)
-            if self._run is None or self._run.key != key:
+        while start < len(parts):
+            if not (self._run and self._run.goes_on_with(parts[start], is_appended=goes_on and not start)):
                 taken += self.rest(inspection, where)
-                self._run = _Run(run_parts[0], inspection.scanner()) if key else None
-            if self._run:
-                places, is_last = [f"{where}/{number}" for number in numbers], numbers[-1] == len(parts) - 1
-                self._run.take(inspection, run_parts, places, holds=holds and is_last, goes_on=goes_on)
-            taken += run_parts
+                self._run = _Run(parts[start], inspection.scanner()) if _key_of(parts[start]) else None
+            end = start + 1
+            if run := self._run:
+                while end < len(parts) and run.goes_on_with(parts[end], is_appended=False):
+                    end += 1
+                places = [f"{where}/{number}" for number in range(start, end)]
+                run.take(inspection, parts[start:end], places, holds=holds and end == len(parts), goes_on=goes_on)
+            taken += parts[start:end]
+            start = end
         return taken if holds else taken + self.rest(inspection, where)
 
     def rest(self, inspection: Inspection, where: str) -> list[Part]:

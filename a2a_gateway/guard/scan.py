@@ -68,12 +68,21 @@ def _edited(pieces: list[str], starts: list[int], edits: Located) -> list[str]:
     return pieces
 
 
+def _refuse_hidden(cleaned: str, _: Container[int]) -> Iterator[Hit]:
+    """Taking one escape out must not put another together."""
+    if any(hidden.find(cleaned)):
+        raise Blocked(Finding("hidden_text", "nested", "", "blocked"))
+    return iter(())
+
+
 class Scanner:
     """Hidden text goes first, since it can be put between the letters of anything else."""
 
     def __init__(self, checks: Checks, hosts: Collection[str]) -> None:
         self._checks, self._hosts = checks, hosts
-        self._stages = _Stage(self._hidden, self._hidden_unfinished), _Stage(self._visible, self._visible_unfinished)
+        self._stages = [_Stage(self._hidden, self._hidden_unfinished), _Stage(self._visible, self._visible_unfinished)]
+        if checks.hidden_text == "redact":
+            self._stages.insert(1, _Stage(_refuse_hidden, hidden.unfinished))
 
     @property
     def is_holding(self) -> bool:

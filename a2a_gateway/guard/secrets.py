@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import re2
 
-from a2a_gateway.guard.findings import Hit
+from a2a_gateway.guard.findings import Effort, Hit
 
 _ALNUM, _URL_SAFE, _BASE64 = "[A-Za-z0-9]", "[A-Za-z0-9_-]", "[A-Za-z0-9+/=]"
 
@@ -21,8 +21,7 @@ class _Token(NamedTuple):
 
 
 _TOKENS = (
-    _Token("aws_key", "AKIA", "[A-Z0-9]", "16"),
-    _Token("aws_key", "ASIA", "[A-Z0-9]", "16", starts_a_word=True),
+    _Token("aws_key", "A[KS]IA", "[A-Z0-9]", "16,", starts_a_word=True),
     _Token("google_key", "AIza", _URL_SAFE, "35,", starts_a_word=True),
     _Token("google_key", r"(?:ya29\.|GOCSPX-)", _URL_SAFE, "28,"),
     _Token("github_token", "gh[pousr]_", _ALNUM, "36,"),
@@ -39,21 +38,23 @@ _TOKENS = (
 )
 _GAP = r"""(?:[\s"',>]|\\[nr])"""
 _KEY_LABEL = "[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
-_KEY_HEADERS = rf"(?:(?:Proc-Type|DEK-Info|Version|Comment): [^\x00\n\\]*{_GAP}+)*"
+_KEY_HEADERS = rf"(?:(?:Proc-Type|DEK-Info|Version|Comment): [^\x00\n\\]{{0,100}}{_GAP}+){{0,4}}"
 _KEY_BODY = rf"{_BASE64}{{32,}}(?:{_GAP}+{_BASE64}{{16,}})*(?:(?:{_GAP}+{_BASE64}+){{0,2}}{_GAP}*-----END{_KEY_LABEL})?"
 _USER = r"""://[^\x00\s:/@"'<>]*:"""
 _AFTER_USER = r"""[^\x00\s/@"'`]"""
-_SETTING = r"""(?i:aws_?secret_?access_?key|SecretAccessKey|AccountKey)["']? ?[=:] ?["']?"""
+_AFTER_AN_AT = r"[\w!$%*+-]"  # No dot, so that a host is not taken for more of the password.
+_SETTING = r"""(?i:aws_?secret_?access_?key|SecretAccessKey|AccountKey)(?:\x00|["']? ?[=:] ?["']?)"""
 
-# Each has one group, which is what is replaced.
-_FORMS = (
-    *((token.kind, f"({token.opener}{token.character}{{{token.length}}})") for token in _TOKENS),
-    ("private_key", f"(-----BEGIN{_KEY_LABEL}{_GAP}*{_KEY_HEADERS}{_KEY_BODY})"),
-    ("jwt", rf"(eyJ{_URL_SAFE}{{8,}}\.ey{_URL_SAFE}{{4,}}\.{_URL_SAFE}{{8,}})"),
-    ("cloud_secret", f"{_SETTING}({_BASE64}{{40,}})"),
-    ("url_password", rf"{_USER}({_AFTER_USER}+)@[\w\[]"),
-)
-_SECRET = re2.compile("|".join(pattern for _, pattern in _FORMS))
+# Each form has one group, which is what is replaced.
+_ANY_TOKEN = re2.compile("|".join(f"({token.opener}{token.character}{{{token.length}}})" for token in _TOKENS))
+# A pass for each: in one pattern, a form could swallow another, or be read to the end at each of the other's matches.
+_OTHERS = {
+    "private_key": re2.compile(f"(-----BEGIN{_KEY_LABEL}{_GAP}*{_KEY_HEADERS}{_KEY_BODY})"),
+    "jwt": re2.compile(rf"(eyJ{_URL_SAFE}{{8,}}\.ey{_URL_SAFE}{{4,}}\.{_URL_SAFE}{{8,}})"),
+    "cloud_secret": re2.compile(f"{_SETTING}({_BASE64}{{40,}})"),
+    "url_password": re2.compile(rf"{_USER}({_AFTER_USER}+(?:@{_AFTER_AN_AT}+)*)@[\w\[]"),
+}
+_AWS_KEY_LENGTH = 20
 _UNFINISHED = re2.compile(
     "(?:"
     + "|".join(
@@ -62,13 +63,15 @@ _UNFINISHED = re2.compile(
             rf"(-----BEGIN[A-Z0-9 ]*-{{0,4}}|-----BEGIN{_KEY_LABEL}(?:-?[^\x00-]|\n)*(?:-{{1,5}}[A-Z0-9 ]*-{{0,4}})?)",
             r"(eyJ[A-Za-z0-9_.-]*)",
             f"{_SETTING}({_BASE64}*)",
-            f"{_USER}({_AFTER_USER}*@?)",
+            f"{_USER}({_AFTER_USER}*(?:@{_AFTER_AN_AT}*)*)",
         )
     )
     + ")$"
 )
-_PLACEHOLDER = re.compile(
-    r"(?i)(my|your|some|the|proxy|db)?[_-]?(pass(word|wd)?|pwd?|secret|token|key)|[*x.]+|[{<$\[].*|%(s|\(\w+\)s)|.{1,3}"
+_NO_PASSWORD = re.compile(
+    r"(?i:(my|your|some|the|proxy|db)?[_-]?(pass(word|wd)?|pwd?|secret|token|key)|[*x.]+|x-oauth-basic)|.{1,3}"
+    r"|([{<\[]|\$[{(]).*|\$([A-Z0-9_]+|[a-z_]+)|%(s|\(\w+\)s)"  # A variable.
+    r"|[0-9]{1,5}[?#,;|].*"  # A port, and later an email address.
 )
 _BLOB = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*[0-9])[A-Za-z0-9+/_-]{64}")
 _WORD_BEFORE = re.compile(r"(?<!\\)[A-Za-z0-9]")
@@ -76,17 +79,24 @@ _WORD_BEFORE = re.compile(r"(?<!\\)[A-Za-z0-9]")
 
 def find(text: str, fresh_starts: Container[int]) -> Iterator[Hit]:
     """`fresh_starts` are where a part begins, which may or may not go on from the one before."""
-    for found in _SECRET.finditer(text):
-        number = found.lastindex - 1
-        (start, end), kind = found.span(number + 1), _FORMS[number][0]
-        if kind == "url_password" and _PLACEHOLDER.fullmatch(text, start, end):
+    effort = Effort("secrets")
+    for found in effort.over(_ANY_TOKEN.finditer(text)):
+        token, (start, end) = _TOKENS[found.lastindex - 1], found.span()
+        if token.kind == "aws_key" and end - start != _AWS_KEY_LENGTH:
             continue
-        if number < len(_TOKENS) and start and start not in fresh_starts:
+        if start and start not in fresh_starts:
             # Enough base64 holds every short opener somewhere.
             in_blob = _BLOB.fullmatch(text[max(0, start - 64) : start])
-            if in_blob or (_TOKENS[number].starts_a_word and _WORD_BEFORE.match(text, start - 1)):
+            if in_blob or (token.starts_a_word and _WORD_BEFORE.match(text, start - 1)):
                 continue
-        yield Hit(start, end, "secrets", kind, "REDACTED" if kind == "url_password" else f"[redacted {kind}]")
+        yield Hit(start, end, "secrets", token.kind, f"[redacted {token.kind}]")
+    for kind, form in _OTHERS.items():
+        for found in effort.over(form.finditer(text)):
+            start, end = found.span(1)
+            if kind != "url_password":
+                yield Hit(start, end, "secrets", kind, f"[redacted {kind}]")
+            elif not (_NO_PASSWORD.fullmatch(text, start, end) or text.startswith("@sha256", end)):
+                yield Hit(start, end, "secrets", kind, "REDACTED")
 
 
 def unfinished(text: str) -> int:

@@ -1,15 +1,16 @@
 """Which tools the rules cannot tell apart, so that a list of thousands needs one decision for each kind."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from a2a_gateway.policy.vocabulary import Entity
+from a2a_gateway.strict_json import objects_in
 
 
 class ToolLikeness:
     def __init__(self, rules: Iterable[Mapping[str, Any]]) -> None:
         """Each rule is in Cedar's JSON form."""
-        nodes = [node for rule in rules if _may_be_a_tool(rule["resource"]) for node in _objects_in(rule)]
+        nodes = [node for rule in rules if _may_be_a_tool(rule["resource"]) for node in objects_in(rule)]
         self._named = {node["id"] for node in nodes if node.get("type") == "Tool" and isinstance(node.get("id"), str)}
         self._reads_names = any(node.get("attr") == "name" for node in nodes)
 
@@ -22,10 +23,3 @@ class ToolLikeness:
 
 def _may_be_a_tool(scope: Mapping[str, Any]) -> bool:
     return (scope.get("entity_type") or scope.get("entity", {}).get("type", "Tool")) in ("Tool", "ToolServer")
-
-
-def _objects_in(node: object) -> Iterator[Mapping[str, Any]]:
-    if isinstance(node, dict):
-        yield node
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from _objects_in(child)

@@ -87,7 +87,9 @@ async def _apply(call: Invocation, writes: Sequence[Write], fence: Fence | None)
     currents = await call.store.latest_of_each(RecordRow, keys)
     await asyncio.gather(*(require_held(call, lease, token) for lease, token in fences))
     versions, written_at = [], moment_after(currents)
-    label = Label(call.origin.trust, call.origin.signer, call.origin.findings)
+    # A place is made of the value's keys, which a purge must leave nowhere.
+    findings = dict.fromkeys(msgspec.structs.replace(finding, where="") for finding in call.origin.findings)
+    label = Label(call.origin.trust, call.origin.signer, tuple(findings))
     for number, (write, current) in enumerate(zip(writes, currents, strict=True)):
         try:
             value = _checked_value(call, write, current)

@@ -1,58 +1,114 @@
-"""The JSON Schemas that trust.toml gives collections."""
+"""JSON Schemas: those that trust.toml gives collections, and those of tools."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 import jsonschema_rs
 
 from a2a_gateway import strict_json
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.strict_json import objects_in
 from a2a_gateway.text import printable
 
 EVERY_PROJECT = "*"
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_NAMES = ("$id", "$anchor", "$dynamicAnchor")
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+_MOST_EXPLAINED_DEPTH = 4
+_MOST_SUBSCHEMAS = 10_000
 
 
-def compile_schema(schema: str | dict[str, Any]) -> jsonschema_rs.Validator:
-    """Raises ValueError. Nothing is fetched for a `$ref`, and patterns run in linear time."""
-    document = strict_json.loads(schema) if isinstance(schema, str) else schema
-    if not isinstance(document, dict | bool):
-        raise ValueError("a schema is a JSON object")
-    options = jsonschema_rs.RegexOptions()
-    try:
-        return jsonschema_rs.validator_for(
-            document, offline=True, validate_formats=True, mask="the value", pattern_options=options
-        )
-    except jsonschema_rs.ReferencingError as error:
-        raise ValueError(error.message) from None
+@dataclass(frozen=True)
+class Schema:
+    validator: jsonschema_rs.Validator
+    has_references: bool
 
-
-def compile_tool_schema(schema: dict[str, Any]) -> jsonschema_rs.Validator:
-    """As servers mean it: a `format` is only a remark, and a pattern may look around, within a bounded effort."""
-    options = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
-    try:
-        return jsonschema_rs.validator_for(
-            schema, offline=True, validate_formats=False, mask="the value", pattern_options=options
-        )
-    except jsonschema_rs.ReferencingError as error:
-        raise ValueError(error.message) from None
+    def require(self, value: Any, what: str) -> None:
+        """Under a recursive union, saying why takes time exponential in the value's depth. Saying whether does not."""
+        if self.validator.is_valid(value):
+            return
+        path, fault = "", "it is nested too deep to say where"
+        if not (self.has_references and _is_deeper(value, _MOST_EXPLAINED_DEPTH)):
+            try:
+                self.validator.validate(value)
+            except jsonschema_rs.ValidationError as error:
+                steps = (str(step).replace("~", "~0").replace("/", "~1") for step in error.instance_path)
+                path, fault = "".join(f"/{step}" for step in steps)[:1000], error.message[:300]
+        raise Refusal(Reason.SCHEMA_VIOLATION, printable(f'{what} at "{path}": {fault}.'), metadata={"path": path})
 
 
 @dataclass(frozen=True)
 class Schemas:
-    validators: Mapping[str, jsonschema_rs.Validator]
+    validators: Mapping[str, Schema]
     """By PROJECT/NAME."""
 
     def check(self, project: str, collection: str, value: Any) -> None:
         for scope in (EVERY_PROJECT, project):
-            if validator := self.validators.get(f"{scope}/{collection}"):
-                try:
-                    validator.validate(value)
-                except jsonschema_rs.ValidationError as error:
-                    raise violation(error, "The value does not fit its collection's schema") from None
+            if schema := self.validators.get(f"{scope}/{collection}"):
+                schema.require(value, "The value does not fit its collection's schema")
 
 
-def violation(error: jsonschema_rs.ValidationError, what: str) -> Refusal:
-    path = "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in error.instance_path)[:1000]
-    message = printable(f'{what} at "{path}": {error.message[:300]}.')
-    return Refusal(Reason.SCHEMA_VIOLATION, message, metadata={"path": path})
+def compile_schema(schema: str | dict[str, Any]) -> Schema:
+    """Raises ValueError. Nothing is fetched for a `$ref`, and patterns run in linear time."""
+    document = strict_json.loads(schema) if isinstance(schema, str) else schema
+    if not isinstance(document, dict | bool):
+        raise ValueError("a schema is a JSON object")
+    return _compiled(document, validate_formats=True, pattern_options=jsonschema_rs.RegexOptions())
+
+
+def compile_tool_schema(schema: dict[str, Any]) -> Schema:
+    """As servers mean it: a `format` is only a remark, and a pattern may look around, within a bounded effort."""
+    try:
+        is_too_large = _most_applied(schema) > _MOST_SUBSCHEMAS
+    except RecursionError:
+        is_too_large = True
+    if is_too_large:
+        raise ValueError("its references multiply, or go too deep")
+    options = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
+    return _compiled(schema, validate_formats=False, pattern_options=options)
+
+
+def _compiled(document: Any, **options: Any) -> Schema:
+    try:
+        validator = jsonschema_rs.validator_for(document, offline=True, mask="the value", **options)
+    except jsonschema_rs.ReferencingError as error:
+        raise ValueError(error.message) from None
+    return Schema(validator, any(name in node for node in objects_in(document) for name in _REFERENCES))
+
+
+def _most_applied(schema: dict[str, Any]) -> int:
+    """How many subschemas one value can be held to, with references written out."""
+    nodes, counts = list(objects_in(schema)), dict[int, int]()
+    named = {str(node[name]).lstrip("#"): node for node in nodes for name in _NAMES if name in node}
+
+    def count(node: Any) -> int:
+        if not isinstance(node, dict):
+            return sum(map(count, _children(node)))
+        if id(node) not in counts:
+            counts[id(node)] = 1  # Met again from within, it is a recursion.
+            targets = [_target(schema, named, str(node[name])) for name in _REFERENCES if name in node]
+            counts[id(node)] += count([*targets, *map(node.get, _IN_PLACE), *_children(node.get("dependentSchemas"))])
+        return counts[id(node)]
+
+    return max(map(count, nodes))
+
+
+def _target(schema: dict[str, Any], named: Mapping[str, Any], reference: str) -> Any:
+    base, _, fragment = unquote(reference).partition("#")
+    if not fragment.startswith("/"):
+        return named.get(fragment or base, schema)
+    node = named.get(base, schema)
+    for step in fragment.split("/")[1:]:
+        members = node if isinstance(node, dict) else {str(n): each for n, each in enumerate(_children(node))}
+        node = members.get(step.replace("~1", "/").replace("~0", "~"))
+    return node
+
+
+def _is_deeper(value: Any, depth: int) -> bool:
+    return any(depth == 0 or _is_deeper(child, depth - 1) for child in _children(value))
+
+
+def _children(node: Any) -> Any:
+    return node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()

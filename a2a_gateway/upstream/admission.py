@@ -34,6 +34,8 @@ class Agent:
     entry: AgentEntry
     keys: tuple[PublicKey, ...] = ()
     checks: Checks = field(default_factory=Checks)
+    client_uid: str = ""
+    """Of the client that it makes its own calls as."""
 
     @property
     def entity(self) -> Entity:

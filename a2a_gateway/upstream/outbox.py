@@ -14,6 +14,8 @@ from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.guard.a2a import label, label_of
+from a2a_gateway.guard.origin import Origin
 from a2a_gateway.heavy import parse_politely
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.jose.sealing import Seal
@@ -73,6 +75,8 @@ class Grant:
 class Dispatcher(Protocol):
     async def authorize(self, config: PushConfigRow, url: str) -> Grant:
         """Raises Refusal unless the config's owner may still get events at this URL."""
+
+    async def handing_over(self, config: PushConfigRow, origin: Origin) -> None: ...
 
     async def whole_task(self, config: PushConfigRow, task_id: str, decision_id: str) -> model.Task | None: ...
 
@@ -193,19 +197,25 @@ class Outbox:
     async def _send(
         self, body: bytes, config: PushConfigRow, webhook: Webhook, grant: Grant, decision_id: str
     ) -> Failure | None:
+        response = await parse_politely(body, lambda content: msgspec.json.decode(content, type=model.StreamResponse))
+        if origin := label_of(response.payload):
+            await self._dispatcher.handing_over(config, origin)
         if config.version == LEGACY_VERSION:
-            body = await self._in_legacy_form(body, config, decision_id)
+            body = await self._in_legacy_form(response, config, decision_id)
         media_type = JSON if config.version == LEGACY_VERSION else A2A_JSON
         headers = {"Content-Type": media_type, "A2A-Version": config.version, "Decision-Id": decision_id}
         return await post_event(webhook, body, headers, grant.private_networks, self._limits)
 
-    async def _in_legacy_form(self, body: bytes, config: PushConfigRow, decision_id: str) -> bytes:
+    async def _in_legacy_form(self, response: model.StreamResponse, config: PushConfigRow, decision_id: str) -> bytes:
         """A 0.3 webhook expects the task, and not what changed in it. Its status is the event's, to keep the order."""
-        response = await parse_politely(body, lambda content: msgspec.json.decode(content, type=model.StreamResponse))
         if update := response.status_update or response.artifact_update:
             artifacts = [response.artifact_update.artifact] if response.artifact_update else []
             status = model.status_of(update) or model.TaskStatus("TASK_STATE_WORKING")
             task = await self._dispatcher.whole_task(config, update.task_id, decision_id)
             task = task or model.Task(update.task_id, status, update.context_id, artifacts)
+            if origins := list(filter(None, map(label_of, (update, task)))):
+                findings = dict.fromkeys(finding for origin in origins for finding in origin.findings)
+                lowest = min(origins, key=lambda origin: origin.trust != "untrusted")
+                label(task, msgspec.structs.replace(lowest, findings=tuple(findings)))
             response = model.StreamResponse(task=msgspec.structs.replace(task, status=status))
         return msgspec.json.encode(LEGACY_JSON.write_reply(STREAM, response))

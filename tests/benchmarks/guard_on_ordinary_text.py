@@ -27,6 +27,10 @@ AWKWARD = [
     "\x1b]",
     "\u200b ",
     "\u2068",
+    # Each opens something that stays open, around something that matches.
+    *(each + " " * 200 for each in ("![\\]<img >", "<img a='<img src=x>", "![`](x) [a]")),
+    "eyJAKIA" + "0" * 200,
+    "-----BEGIN PRIVATE KEY----- Comment: -----BEGIN PRIVATE KEY-----" + "A" * 200,
 ]
 
 
@@ -73,10 +77,12 @@ def main():
     for name, chosen in {**texts, "sample of both": sample}.items():
         altered, flagged, kinds = rates(chosen)
         print(f"{name}: {len(chosen)} passages, {altered:.3%} altered, {flagged:.3%} flagged {kinds}")
-    for name, unit in (("ordinary text", "".join(sample[:200])), *((ascii(each), each) for each in AWKWARD)):
+    is_linear = True
+    for name, unit in (("ordinary text", "".join(sample[:200])), *((ascii(each[:40]), each) for each in AWKWARD)):
         small, large = (seconds_for((unit * (size // len(unit) + 1))[:size]) for size in (10**6, 10**7))
         print(f"{name}: 1 MB in {small * 1000:.0f} ms, 10 MB in {large * 1000:.0f} ms")
-    sys.exit(altered >= 0.001 or flagged >= 0.01)
+        is_linear &= large < 30 * small
+    sys.exit(altered >= 0.001 or flagged >= 0.01 or not is_linear)
 
 
 if __name__ == "__main__":

@@ -13,9 +13,10 @@ TOOLS, ROUNDS, SEED = 5000, 100, 1
 WORDS = [f"word{number}" for number in range(2000)]
 
 
-def report(name, work, rounds=ROUNDS):
+def report(name, work, rounds=ROUNDS, pause=0):
     times = []
     for _ in range(rounds):
+        time.sleep(pause)
         began = time.perf_counter()
         work()
         times.append((time.perf_counter() - began) * 1000)
@@ -39,6 +40,7 @@ def main():
         gateway.start()
         assert (len(listed(user)), len(matches(user, "common")), matches(stranger, "common")) == (TOOLS + 2, 10, [])
         report("search for three words", lambda: matches(user, " ".join(chance.sample(WORDS, 3))))
+        report("the same, 2 s apart", lambda: matches(user, " ".join(chance.sample(WORDS, 3))), 20, 2)
         report("search that all match", lambda: matches(user, "common"))
         report("the same, with none permitted", lambda: matches(stranger, "common"))
         report("describe", lambda: user.skill("tools.describe", name=f"{name}.tool{chance.randrange(TOOLS)}"))

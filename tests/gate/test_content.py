@@ -199,7 +199,7 @@ def test_a_check_that_only_flags_can_be_set_to_redact_block_or_be_off(
 
 def test_files_on_allowed_hosts_and_of_declared_types_are_no_finding(gateway, user, own_agent, name):
     gateway.edit_trust("agents", name, guard={"hosts": ["*.cdn.example"]})
-    binary = base64.b64encode(b"\x89PNG\x00\x1b[0m" + HIDDEN.encode()).decode()
+    binary = base64.b64encode(b"\x89PNG\x00\x1b[0m" + HIDDEN[:2].encode()).decode()
     parts = [
         {"url": own_agent.url},
         {"url": "https://a.cdn.example/b"},
@@ -221,9 +221,76 @@ def test_a_file_name_cannot_leave_its_folder(user, own_agent, name, given, kept)
     assert (delivered["parts"][0]["filename"], len(kinds(delivered))) == (kept, 1)
 
 
-def test_an_id_with_hidden_text_is_blocked_since_it_cannot_be_rewritten(user, own_agent, name):
-    own_agent.script = lambda _: {"task": task(id=f"a{HIDDEN}")}
+@pytest.mark.parametrize("given", [f"a{HIDDEN}", SECRET], ids=["hidden", "secret"])
+def test_an_id_that_would_be_redacted_is_blocked_since_it_cannot_be_rewritten(user, own_agent, name, given):
+    own_agent.script = lambda _: {"task": task(id=given)}
+    assert (reason_of(user.send(name, contextId=given)), own_agent.calls) == ("CONTENT_BLOCKED", [])
     assert reason_of(user.send(name)) == "CONTENT_BLOCKED"
+
+
+def test_a_blocked_reply_gets_none_of_its_words_into_the_error(gateway, user, own_agent, name):
+    gateway.edit_trust("agents", name, guard={"secrets": "block"})
+    own_agent.script = lambda _: {"message": said({"data": {"do_this": SECRET}})}
+    refused = user.send(name)
+    assert ("/parts/0/data/*" in refused.text, "do_this" in refused.text) == (True, False)
+
+
+def file_of(content, **fields):
+    return {"raw": base64.b64encode(content).decode()} | fields
+
+
+PICTURE = file_of(b"\x89PNG\x00\x1b[0m\x1b")
+HINDI = file_of("कुछ छोटा".encode("utf-16-le"), mediaType="text/plain; charset=UTF-16LE")
+JAPANESE = file_of("日本語".encode("iso-2022-jp"), mediaType="text/plain; charset=iso-2022-jp")
+
+
+@pytest.mark.parametrize(
+    "shaped",
+    [
+        lambda text: [PICTURE, file_of(text.encode()), PICTURE],
+        lambda text: [file_of(b"\x01\xe9 " + text.encode(), filename="a.txt")],
+        lambda text: [file_of(text.encode("utf-16-be"), mediaType="text/plain;charset=utf-16be"), HINDI, JAPANESE],
+    ],
+)
+def test_each_file_is_read_in_its_own_way(user, own_agent, name, shaped):
+    own_agent.script = lambda _: {"message": said(*shaped(DIRTY))}
+    assert result_of(user.send(name))["message"]["parts"] == shaped(CLEAN)
+
+
+@pytest.mark.parametrize("start", [b"%PDF-1.7 ", b"\x00 ", b"\xff\xfe "])
+def test_a_file_that_cannot_be_edited_is_flagged_and_taints(gateway, user, own_agent, name, start):
+    part = file_of(start + f"{HIDDEN * 2} {SECRET}".encode())
+    own_agent.script = lambda _: {"message": said(part)}
+    delivered = result_of(user.send(name))["message"]
+    assert (delivered["parts"], kinds(delivered)) == (
+        [part],
+        {("tag_characters", "flagged"), ("github_token", "flagged")},
+    )
+    assert user.name in gateway.cli("taint", "list").out
+
+
+def test_utf_16_may_be_cut_anywhere(user, own_agent, name):
+    content = "some 🙂 words".encode("utf-16") + b"!"
+    own_agent.script = chunks([content[at : at + 3] for at in range(0, len(content), 3)], kind="raw")
+    assert b"".join(base64.b64decode(part["raw"]) for part in parts_in(user.stream(name))) == content
+
+
+def test_what_was_held_back_arrives_before_a_streams_error(user, own_agent, name):
+    async def breaking_off(call):
+        for event in [event async for event in chunks(["see http://host:8080"], last=False)(call)][:-1]:
+            yield event
+
+    own_agent.script = breaking_off
+    *events, error = user.stream(name)
+    assert ("".join(part["text"] for part in parts_in(events)), "error" in error) == ("see http://host:8080", True)
+
+
+def test_the_store_says_when_it_cleans_a_value_and_cleans_no_key(user, place):
+    written = result_of(user.try_skill("records.put", **place, value={"a_private_key": "\x1b[0mb"}))["message"]
+    found = user.skill("records.get", **place)
+    assert (kinds(written), found["value"]) == ({("terminal_colour", "redacted")}, {"a_private_key": "b"})
+    assert [each["where"] for each in found["provenance"]["origin"]["findings"]] == [""]
+    assert reason_of(user.try_skill("records.put", **place | {"key": f"k{HIDDEN}"}, value=1)) == "CONTENT_BLOCKED"
 
 
 def test_requests_for_input_stop_at_the_limit_and_each_is_recorded(gateway, user, own_agent, name):

@@ -7,7 +7,8 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from a2a_gateway.protocol.bindings import Wire
 from tests.harness.agents import Webhook, task
-from tests.harness.gateway import Gateway, message, reason_of, result_of, wait_until
+from tests.harness.gateway import LABEL, Gateway, message, reason_of, result_of, wait_until
+from tests.harness.markers import PHRASE
 from tests.harness.push import CREATE, DELETE, Relay, Scene
 from tests.harness.wires import call
 
@@ -195,10 +196,11 @@ def test_a_0_3_webhook_gets_tasks_in_order_and_no_more_than_its_owner_may_get(sc
     if not may_get:
         scene.gateway.apply_rules(f'forbid (principal == Client::"{scene.caller.name}", {rule});', scene.caller.name)
     scene.agent.script = lambda _: asyncio.sleep(0.2, made | {"history": [message()]})
-    relay.post()
+    relay.post(n=PHRASE)
     scene.fate_of(relay.post({"task": made | {"status": {"state": "TASK_STATE_COMPLETED"}}}))
     seen = [(post.body["kind"], post.body["status"]["state"], "history" in post.body) for post in scene.webhook.posts]
     assert seen == [("task", "working", may_get), ("task", "completed", False)]
+    assert [each["kind"] for each in scene.webhook.posts[0].body["metadata"][LABEL]["findings"]] == ["override"]
 
 
 def test_an_agent_over_its_rate_is_slowed_and_takes_nothing_from_the_caller(scene):

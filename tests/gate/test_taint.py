@@ -3,6 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from starlette.responses import Response
 
 from tests.harness.agents import ScriptedAgent
 from tests.harness.gateway import LABEL, Gateway, message, reason_of, result_of, wait_until
@@ -115,6 +116,24 @@ def test_taint_follows_delegation_both_ways(gateway, tainted):
     gateway.cli("taint", "clear", gateway.relay.name)
 
 
+def test_an_agent_whose_own_client_is_tainted_taints_its_callers(gateway, user):
+    gateway.relay.send("web")
+    label = result_of(user.send("source"))["message"]["metadata"][LABEL]
+    gateway.cli("taint", "clear", gateway.relay.name)
+    assert (label["trust"], is_held(user)) == ("untrusted", True)
+
+
+def test_a_push_event_taints_when_it_is_delivered_however_late(gateway, own_agent, webhook):
+    scene, webhook.answer = Scene(gateway, own_agent, webhook), lambda: Response(status_code=503)
+    scene.relay().post(n=f"a{HIDDEN}")
+    wait_until(lambda: webhook.posts)
+    assert gateway.cli("taint", "clear", scene.caller.name).code == 0
+    refused = len(webhook.posts)
+    wait_until(lambda: len(webhook.posts) > refused)
+    webhook.answer = Response
+    assert (wait_until(scene.delivered), is_held(scene.caller)) == (["a"], True)
+
+
 @pytest.mark.parametrize("skill", ["records.get", "records.history", "records.list"])
 def test_a_record_keeps_its_label_and_passes_its_writers_taint_on(gateway, tainted, place, skill):
     reader, other = gateway.add_client("--group", "users"), place | {"collection": "other"}
@@ -140,6 +159,8 @@ def test_an_approval_covers_that_exact_call_once(gateway, tainted):
     assert is_held(tainted, "pay 500")
     assert is_held(tainted, "pay 5", metadata={"to": "another"})
     assert is_held(other, "pay 5")
+    extended = tainted.rpc("bank", "SendMessage", {"message": message("pay 5")}, {"A2A-Extensions": "urn:example:x"})
+    assert "urn:example:x" in gateway.cli("approval", "show", approval_of(extended)).out
     with ThreadPoolExecutor(4) as pool:
         [allowed] = [each for each in pool.map(lambda _: tainted.send("bank", "pay 5"), range(4)) if each.is_success]
     assert (len(gateway.bank.calls), gateway.record_of(allowed)["approval"], is_held(tainted, "pay 5")) == (
@@ -191,8 +212,12 @@ def test_a_sensitive_collection_and_tool_are_held_and_stay_listed(gateway, taint
         True,
         [],
     )
-    gateway.cli("approval", "grant", approval_of(tainted.try_skill("records.commit", writes=[write])))
-    assert tainted.skill("records.commit", writes=[write]) == {"versions": [1]}
+    writes = [write | {"collection": "drafts"}, write]
+    granted = gateway.cli(
+        "approval", "grant", approval_of(tainted.try_skill("records.commit", writes=writes)), "--json"
+    )
+    assert granted.json["resource"] == 'Collection::"default/payments"'
+    assert tainted.skill("records.commit", writes=writes) == {"versions": [1, 1]}
 
 
 def test_a_stream_and_push_that_were_permitted_go_on_under_a_later_taint(gateway, own_agent, webhook):

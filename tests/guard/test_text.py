@@ -27,6 +27,9 @@ ORDINARY = [
     f"{uuid.UUID(int=2**127)} {hashlib.sha256(b'').hexdigest()} sha512-{base64.b64encode(NOISE[:64]).decode()}",
     "A key file starts with -----BEGIN PRIVATE KEY----- and a token with ghp_ or AKIA. Attackers inject prompts.",
     "postgres://user:password@db/x https://u:${TOKEN}@h http://localhost:8080/a@b mailto:a@b ssh://git@host:22",
+    "docker://alpine:3.18@sha256:ab https://shop.example:8443?to=a@example.com web,http://localhost:80,a@example.com",
+    "MKTAYIAKIAQRQISFVKSHFSRQLEERLGLIEVQ ASIAPACIFICSALES2024Q1 redis://:$REDIS_PASS@db",
+    "vec![a[0]];\n\n[a link](https://other.example) <img alt='src=https://other.example' src=a.png>",
     "![chart](chart.png) ![dot](data:image/png;base64,AAAA) [a link](https://other.example) <img src='/a.png'>",
 ]
 
@@ -66,6 +69,7 @@ def test_a_base64_image_passes_even_if_an_opener_turns_up_in_it(encode):
         ("\x1b[2J", "terminal_escape"),
         ("\x1b]8;;https://other.example\x07", "terminal_escape"),
         ("\x1b[1;38;5;8m", "terminal_colour"),
+        ("\x1b[01;31m\x1b[K\x1b(B", "terminal_colour"),
         ("\U000e0101" * 3, "invisible_run"),
         ("\u200b\u200c" * 4, "invisible_run"),
     ],
@@ -98,7 +102,36 @@ def test_a_secret_is_found_wherever_a_stream_cuts_it(secret):
         shown, stream = streamed(text, cuts)
         assert (len(stream.findings), shown[:4], shown[-4:]) == (1, "use ", " now")
         assert "redacted" in shown.lower()
-        assert not any(secret[at : at + 6] in shown for at in range(15, len(secret) - 8))
+        assert not any(secret[at : at + 6] in shown for at in range(14, len(secret) - 5))
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["https://{}:x-oauth-basic@forge.example", "https://{}:x@forge.example", "db://a:$x{}@h", "db://a:b@{}@h"],
+)
+def test_a_secret_is_found_in_any_place_of_a_url(written):
+    secret = SECRET if "forge" in written else made_up(16)
+    text = written.format(secret)
+    assert secret[4:] not in inspect(text).content + streamed(text, range(len(text)))[0]
+
+
+def test_a_setting_is_found_as_a_key_and_its_value_too():
+    assert inspect({"SecretAccessKey": made_up(40)}).content == {"SecretAccessKey": "[redacted cloud_secret]"}
+
+
+@pytest.mark.parametrize("text", ["\U000e0101\U000e0102\x1b[0m" * 3, "\x9b\x1b[0m8m"], ids=ascii)
+def test_hidden_text_that_cleaning_would_put_together_is_blocked(text):
+    with pytest.raises(Blocked, match="nested"):
+        inspect(text)
+
+
+@given(
+    st.lists(
+        st.sampled_from([*"![]()<>`\\\"'= \n", "![", "](", "<img ", "src=", "]: ", "//other.example"]), max_size=14
+    )
+)
+def test_what_is_made_inert_holds_no_image(fragments):
+    assert inspect(inspect("".join(fragments), REDACTING).content).findings == ()
 
 
 def test_a_stream_holds_back_only_what_may_be_a_secret():
@@ -117,6 +150,15 @@ def test_a_stream_holds_back_only_what_may_be_a_secret():
         "![a](https://cdn.example@other.example/)",
         "![a][Ref]\n\n[ref]: https://other.example/x\n",
         "[ref]: https://other.example/x\n\n![ref] ",
+        "![[[a]]](https://other.example/x)\n\n",
+        "![a`]`](https://other.example/x) ",
+        "![a`]`][r]\n[r]: https://other.example/x\n",
+        "![a](< https://other.example/x>)",
+        "> ![a](\n> https://other.example/x)",
+        "![a](https://cdn.example](@other.example))",
+        '<img alt=a" src=https://other.example/x>',
+        '<img a=b=" c=" > " src=https://other.example/x>',
+        '<img alt="<" src="https://other.example/x">',
         '<IMG alt=">" src="https://other.example/x">',
         "<img/srcset='a.png 1x, https://other.example/x 2x'>",
     ],

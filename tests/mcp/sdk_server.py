@@ -43,6 +43,7 @@ async def missing_first_probe(context, call_next, probes=[]):  # noqa: B006
 
 def build(middleware):
     server = MCPServer("sample", log_level="ERROR", middleware=middleware)
+    server.lingering = 0
 
     @server.tool()
     async def add(a: int, b: int, context: Context) -> int:
@@ -61,6 +62,22 @@ def build(middleware):
     @server.tool()
     def surroundings() -> dict[str, str]:
         return dict(os.environ) | {"pid": str(os.getpid())}
+
+    @server.tool()
+    async def roots_on_the_side(context: Context) -> str:
+        return str((await context.session.list_roots()).roots[0].uri)
+
+    @server.tool()
+    def session(context: Context) -> str:
+        return context.request_context.request.headers.get("mcp-session-id", "")
+
+    @server.tool()
+    async def linger() -> None:
+        server.lingering += 1
+        try:
+            await asyncio.sleep(60)
+        finally:
+            server.lingering -= 1
 
     @server.tool()
     def leave() -> None:

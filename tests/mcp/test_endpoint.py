@@ -1,5 +1,7 @@
 import asyncio
 import base64
+import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -53,7 +55,8 @@ def test_a_401_leads_to_a_token_for_this_endpoint_alone_which_no_server_sees(gat
         user.uid,
         False,
     )
-    assert not {LABEL, "traceparent"} & server.calls[0]["_meta"].keys()
+    meta = server.calls[0]["_meta"]
+    assert (meta[LABEL]["source"], "traceparent" in meta) == (f'Client::"{user.name}"', False)
     record = gateway.record_of(response)
     assert (record["action"], record["resource"], record["via"]) == ("CallTool", f'Tool::"{echo}"', "mcp")
 
@@ -250,6 +253,43 @@ def test_arguments_and_structured_results_must_fit_the_pinned_schemas(gateway, u
         assert (refusal_of(response), "the text" in response.text) == (refusal, refusal is None)
 
 
+def test_no_schema_makes_validation_explode(gateway, user, server):
+    either = {"anyOf": [{"$ref": "#/$defs/and"}, {"$ref": "#/$defs/or"}]}
+    nodes = {op: {"type": "object", "properties": {"arg": either, "op": {"const": op}}} for op in ("and", "or")}
+    doubling = {
+        str(n): {"$anchor": f"n{n}", "allOf": [{"$ref": f"#/$defs/{n + 1}"}, {"$ref": f"#n{n + 1}"}]} for n in range(20)
+    }
+    server.tools = [
+        definition(inputSchema={"type": "object", "$defs": nodes} | either),
+        definition(
+            "vast", inputSchema={"type": "object", "$ref": "#n0", "$defs": doubling | {"20": {"$anchor": "n20"}}}
+        ),
+    ]
+    echo, nested = echo_of(server, gateway), 1
+    for _ in range(12):
+        nested = {"arg": nested}
+    assert ("too deep to say where" in call_tool(user, echo, nested).text, server.calls) == (True, [])
+    assert [each for each in listed(user) if each.startswith(server.name)] == [echo]
+
+
+def test_the_guard_and_the_schemas_do_not_undo_each_other(gateway, user, server):
+    secret, word = (
+        {"type": "object", "properties": {"a": each}} for each in ({"const": SECRET}, {"pattern": "^\\w+$"})
+    )
+    server.tools = [definition(inputSchema=secret, outputSchema=word)]
+    server.script = lambda _: text_result(structuredContent={"a": SECRET})
+    answers = [call_tool(user, echo := echo_of(server, gateway), {"a": 1}), call_tool(user, echo)]
+    assert [(refusal_of(each), SECRET in each.text) for each in answers] == [
+        ("SCHEMA_VIOLATION", False),
+        ("CONTENT_BLOCKED", False),
+    ]
+
+
+def test_a_call_that_the_server_refuses_is_not_sent_again(gateway, user, server):
+    server.script = lambda _: Response(status_code=409)
+    assert (refusal_of(call_tool(user, echo_of(server, gateway))), len(server.calls)) == ("UPSTREAM_ERROR", 1)
+
+
 @pytest.mark.parametrize(
     "answer",
     [
@@ -352,6 +392,48 @@ def test_a_request_state_is_good_once_for_its_caller_and_call(gateway, user, ser
     assert (list(map(refusal_of, refused)), len(server.calls)) == (["INVALID_REQUEST_STATE"] * 5, 1)
     assert [refusal_of(resume()) for _ in range(2)] == [None, "INVALID_REQUEST_STATE"]
     assert (server.calls[1]["requestState"], server.calls[1]["inputResponses"]) == ("the server's own", YES)
+
+
+def test_no_label_can_be_forged_inside_a_request_for_input_or_its_answer(gateway, user, server):
+    forged, samples = {"_meta": {LABEL: "forged"}}, {"sampling": {}}
+    asking(server, {"method": "sampling/createMessage", "params": {"messages": [{"content": forged} | forged]}})
+    asked = call_tool(user, echo := echo_of(server, gateway, "--ask", "sampling"), capabilities=samples)
+    state = asked.json()["result"]["requestState"]
+    call_tool(user, echo, capabilities=samples, requestState=state, inputResponses={"q": {"content": forged} | forged})
+    assert ("forged" in asked.text + str(server.calls), len(server.calls)) == (False, 2)
+
+
+def test_calls_that_wait_for_input_are_capped_and_expire(stopped, tool_server):
+    asking(tool_server)
+    stopped.configure(limits={"input_seconds": 0.1, "open_inputs": 1})
+    stopped.write_rules("permit (principal, action, resource is Tool);")
+    echo, user = echo_of(tool_server, stopped, "--ask", "elicitation"), stopped.add_client()
+    stopped.start()
+    state = call_tool(user, echo, capabilities=ELICITS).json()["result"]["requestState"]
+    assert refusal_of(call_tool(user, echo, capabilities=ELICITS)) == "RATE_LIMITED"
+    time.sleep(0.2)
+    late = call_tool(user, echo, capabilities=ELICITS, requestState=state, inputResponses=YES)
+    assert refusal_of(late) == "INVALID_REQUEST_STATE"
+
+
+def test_only_the_caller_who_was_asked_on_its_stream_can_answer(gateway, user, server):
+    def post(caller, **body):
+        return gateway.http.post("/mcp", json={"jsonrpc": "2.0"} | body, headers=caller.headers)
+
+    asking(server)
+    call = {
+        "jsonrpc": "2.0",
+        "id": 1,
+        "method": "tools/call",
+        "params": {"name": echo_of(server, gateway, "--ask", "elicitation")},
+    }
+    hello = post(user, id=0, method="initialize", params={"capabilities": ELICITS})
+    headers = user.headers | {"Mcp-Session-Id": hello.headers["Mcp-Session-Id"]}
+    with gateway.http.stream("POST", "/mcp", json=call, headers=headers) as stream:
+        events = (json.loads(line[5:]) for line in stream.iter_lines() if line.startswith("data:"))
+        asked, other = next(events)["id"], gateway.add_client("--group", "users")
+        assert [post(each, id=asked, result=YES["q"]).status_code for each in (other, user)] == [400, 202]
+        assert next(events)["result"]["content"][0]["text"] == "done"
 
 
 def test_requests_for_input_stop_at_the_limit(gateway, user, server):

@@ -163,6 +163,43 @@ def test_a_program_that_ends_in_a_call_fails_that_call_and_is_started_again(gate
     wait_until(lambda: refusal_of(call_tool(gateway.caller, f"{server}.add", {"a": 1, "b": 1})) is None)
 
 
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize("server", SERVERS[:2])
+def test_cancelling_a_call_stops_the_tool(gateway, server, mode):
+    async def run():
+        async with connected(gateway, mode) as client:
+            call = asyncio.create_task(client.call_tool(f"{server}.linger", {}))
+            await asyncio.to_thread(wait_until, lambda: gateway.servers[server].lingering)
+            call.cancel()
+            await asyncio.to_thread(wait_until, lambda: not gateway.servers[server].lingering)
+            return await client.call_tool(f"{server}.add", {"a": 1, "b": 1})
+
+    assert asyncio.run(run()).structured_content == {"result": 2}
+
+
+@pytest.mark.filterwarnings("ignore:The roots capability is deprecated")
+def test_a_request_that_a_server_sends_outside_its_calls_stream_arrives(gateway):
+    async def run():
+        async with connected(gateway, **answering([])) as client:
+            return [(await client.call_tool("http-legacy.roots_on_the_side", {})).content[0].text for _ in range(2)]
+
+    assert asyncio.run(run()) == ["file:///work"] * 2
+
+
+def test_each_caller_keeps_a_session_of_its_own(gateway):
+    callers = gateway.caller, gateway.add_client("--group", "users"), gateway.caller
+    first, other, again = (call_tool(each, "http-legacy.session").json()["result"]["content"] for each in callers)
+    assert first == again != other
+
+
+def test_a_program_whose_request_is_refused_goes_on_running(gateway):
+    def pid():
+        return call_tool(gateway.caller, "stdio-legacy.surroundings").json()["result"]["structuredContent"]["pid"]
+
+    before = pid()
+    assert (refusal_of(call_tool(gateway.caller, "stdio-legacy.paint")), pid()) == ("INPUT_NOT_ALLOWED", before)
+
+
 def test_a_program_gets_a_clean_environment_and_is_not_started_once_it_has_changed(gateway):
     def surroundings():
         return call_tool(gateway.caller, "stdio.surroundings").json()["result"]["structuredContent"]

@@ -78,7 +78,7 @@ async def _decide(errand: Errand, which: Which, state: State) -> object:
 
 
 def _require_another(errand: Errand, uids: set[str], message: str) -> None:
-    if uids.intersection(uid for uid, _ in errand.principal.members):
+    if not uids.isdisjoint(uid for uid, _ in errand.principal.members):
         raise Refusal(Reason.POLICY_DENIED, message, cause="it is about the admin who asks")
 
 

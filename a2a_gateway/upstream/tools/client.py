@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -32,6 +32,7 @@ class Caller:
     mint: Callable[[], str]
     features: frozenset[str] = frozenset()
     """What the server may ask of it."""
+    meta: Json = field(default_factory=dict)
 
 
 class Progress(msgspec.Struct, omit_defaults=True):
@@ -124,7 +125,7 @@ class ToolClient:
             takes_requests = method == "tools/call" and session.version != mcp.MODERN and bool(self._entry.asks)
             how = Sending(session, caller.mint, headers or {}, takes_requests)
             try:
-                async with aclosing(self._messages(method, params, how, caller.features)) as messages:
+                async with aclosing(self._messages(method, params, how, caller)) as messages:
                     async for message in messages:
                         yield message, how
                 return
@@ -134,14 +135,14 @@ class ToolClient:
         raise unreachable("it does not take the gateway's requests; is that its MCP endpoint?")
 
     async def _messages(
-        self, method: str, params: Json, how: Sending, features: frozenset[str] = frozenset()
+        self, method: str, params: Json, how: Sending, caller: Caller | None = None
     ) -> AsyncGenerator[Message]:
         request_id = secrets.token_hex(8)
-        meta: Json = {"progressToken": request_id} if method == "tools/call" else {}
+        meta: Json = caller.meta | {"progressToken": request_id} if caller and method == "tools/call" else {}
         if how.session.version == mcp.MODERN:
             meta |= {
                 mcp.VERSION_KEY: mcp.MODERN,
-                mcp.CAPABILITIES_KEY: mcp.capabilities_of(features),
+                mcp.CAPABILITIES_KEY: mcp.capabilities_of(caller.features if caller else frozenset()),
                 f"{mcp.PROTOCOL}clientInfo": GATEWAY_INFO,
             }
         request = Message("2.0", request_id, method, params | ({"_meta": meta} if meta else {}))
@@ -170,11 +171,12 @@ class ToolClient:
             try:
                 async with asyncio.timeout(2 * self._limits.connect_seconds):
                     if self.version is None:
-                        self._sessions.clear()
                         self.version = mcp.MODERN if await self._is_modern(caller) else mcp.WITH_HANDSHAKE[0]
                     if self.version == mcp.MODERN:
                         return Session(mcp.MODERN)
-                    return self._sessions.get(self._key(caller)) or await self._shake_hands(caller)
+                    session = self._sessions.get(self._key(caller)) or await self._shake_hands(caller)
+                    self.version = session.version
+                    return session
             except (TimeoutError, NotUnderstood):
                 self.version = None
                 raise unreachable("it does not answer as an MCP server does; is that its endpoint?") from None
@@ -198,7 +200,6 @@ class ToolClient:
             # A program that was slow to start has read the probe by now, and holds to the probe's revision.
             if refusal.reason is not Reason.UPSTREAM_ERROR or not await self._is_modern(caller):
                 raise
-        self.version = mcp.MODERN
         return Session(mcp.MODERN)
 
     async def _initialize(self, caller: Caller) -> Session:
@@ -211,7 +212,7 @@ class ToolClient:
         )
         if found.get("protocolVersion") not in mcp.WITH_HANDSHAKE:
             raise unreachable("it speaks no revision of MCP that the gateway does")
-        self.version = how.session.version = found["protocolVersion"]
+        how.session.version = found["protocolVersion"]
         await self.transport.post(Message("2.0", method="notifications/initialized"), how)
         if len(self._sessions) >= _MOST_SESSIONS:
             del self._sessions[next(iter(self._sessions))]

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import jsonschema_rs
 import msgspec
 
 from a2a_gateway.config.guard import Checks
@@ -18,7 +17,7 @@ from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.guard.origin import META_KEY, Origin
 from a2a_gateway.policy.vocabulary import Entity, tool_entity
 from a2a_gateway.protocol import mcp
-from a2a_gateway.skills.schemas import compile_tool_schema
+from a2a_gateway.skills.schemas import Schema, compile_tool_schema
 from a2a_gateway.text import printable, quoted
 
 
@@ -69,7 +68,7 @@ class Tool:
         return msgspec.json.decode(self.pinned, type=mcp.Json)
 
     @cached_property
-    def validators(self) -> dict[str, jsonschema_rs.Validator]:
+    def validators(self) -> dict[str, Schema]:
         return {
             name: compile_tool_schema(self.definition[name])
             for name in ("inputSchema", "outputSchema")

@@ -1,24 +1,30 @@
 """Streamable HTTP."""
 
+import asyncio
+import itertools
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 
 import aiohttp
 import msgspec
 
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.errors import Refusal
+from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import mcp, sse
 from a2a_gateway.upstream.credentials import CredentialError, Credentials
 from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body
+from a2a_gateway.upstream.refreshing import Fetches
 from a2a_gateway.upstream.tools.transport import (
     NotUnderstood,
     Sending,
+    cancellation_of,
     invalid_result,
     read_message,
     silent,
     unreachable,
 )
+
+_SIDE_STREAM_SECONDS = 1  # Some servers send no headers until they have an event.
 
 
 class OverHttp:
@@ -26,19 +32,44 @@ class OverHttp:
 
     def __init__(self, url: str, credentials: Credentials, session: aiohttp.ClientSession, limits: Limits) -> None:
         self._url, self._credentials, self._session, self._limits = url, credentials, session, limits
+        self._cancelling = Fetches()
 
     async def exchange(self, request: mcp.Message, how: Sending) -> AsyncGenerator[mcp.Message]:
-        async with self._posted(request, how) as response:
+        listens, is_running = how.takes_requests and how.session.id, request.method == "tools/call"
+        try:
+            async with aclosing((self._with_side_stream if listens else self._answers)(request, how)) as messages:
+                async for message in messages:
+                    is_running &= message.method is not None
+                    yield message
+        except NotUnderstood:
+            is_running = False
+            raise
+        finally:
+            if is_running and how.session.version != mcp.MODERN:  # To such a server, hanging up cancels nothing.
+                self._cancelling.keep(asyncio.create_task(self._cancel(request, how)))
+
+    async def post(self, message: mcp.Message, how: Sending) -> None:
+        async with self._sent(message, how):
+            pass
+
+    async def close(self) -> None:
+        """Its connections are the gateway's pool's."""
+        await self._cancelling.close()
+
+    async def _cancel(self, request: mcp.Message, how: Sending) -> None:
+        with suppress(Refusal, TimeoutError):
+            await asyncio.wait_for(self.post(cancellation_of(request), how), self._limits.connect_seconds)
+
+    async def _answers(self, request: mcp.Message, how: Sending) -> AsyncGenerator[mcp.Message]:
+        async with self._sent(request, how) as response:
             if request.method == "initialize":
                 given = response.headers.get(mcp.SESSION_HEADER, "")
                 how.session.id = given if given.isascii() and given.isprintable() else None
             if response.status == 404 and how.session.id:
                 raise NotUnderstood
-            if response.status == 200 and response.content_type == sse.MEDIA_TYPE:
-                reader = sse.EventReader(self._limits.message_bytes)
-                async for chunk in response.content.iter_any():
-                    for event in reader.feed(chunk):
-                        yield await read_message(event, self._limits)
+            if _is_a_stream(response):
+                async for event in self._events(response):
+                    yield event
                 return
             content = await read_body(response, self._limits.message_bytes)
             try:
@@ -47,34 +78,76 @@ class OverHttp:
                 if response.status == 200:
                     raise
                 message = None
-            if response.status != 200 and not (message and message.error and message.id == request.id):
-                raise (
-                    NotUnderstood
-                    if 400 <= response.status < 500
-                    else unreachable(f"it answered HTTP {response.status}")
-                )
-            if message:
-                yield message
+            if not (message and (response.status == 200 or (message.error and message.id == request.id))):
+                raise _failure(response.status, request)
+            yield message
 
-    async def post(self, message: mcp.Message, how: Sending) -> None:
-        async with self._posted(message, how):
-            pass
+    async def _with_side_stream(self, request: mcp.Message, how: Sending) -> AsyncGenerator[mcp.Message]:
+        """The SDKs send some of a tool's requests on the session's GET stream, and not on that of its call."""
+        inbox, is_open = asyncio.Queue[mcp.Message | Exception | None](1), asyncio.Event()
 
-    async def close(self) -> None:
-        """Its connections are the gateway's pool's."""
+        async def listen() -> None:
+            with suppress(Refusal):
+                async with aclosing(self._side_stream(how, is_open)) as messages:
+                    async for message in messages:
+                        if message.method and message.id is not None:
+                            await inbox.put(message)
+            is_open.set()
+
+        async def call() -> None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(is_open.wait(), _SIDE_STREAM_SECONDS)
+            try:
+                async with aclosing(self._answers(request, how)) as messages:
+                    async for message in messages:
+                        await inbox.put(message)
+                await inbox.put(None)
+            except Exception as error:
+                await inbox.put(error)
+
+        readers = asyncio.create_task(listen()), asyncio.create_task(call())
+        try:
+            while step := await inbox.get():
+                if isinstance(step, Exception):
+                    raise step
+                yield step
+        finally:
+            for reader in readers:
+                reader.cancel()
+
+    async def _side_stream(self, how: Sending, is_open: asyncio.Event) -> AsyncGenerator[mcp.Message]:
+        """A session has one. A 409 says that another call has it, or has only just let go."""
+        for pause in itertools.chain((0.02, 0.1), itertools.repeat(_SIDE_STREAM_SECONDS)):
+            async with self._sent(None, how) as response:
+                if response.status != 409 or pause == _SIDE_STREAM_SECONDS:
+                    is_open.set()
+                if _is_a_stream(response):
+                    async for message in self._events(response):
+                        yield message
+                if response.status != 409:
+                    return
+            await asyncio.sleep(pause)
+
+    async def _events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[mcp.Message]:
+        reader = sse.EventReader(self._limits.message_bytes)
+        async for chunk in response.content.iter_any():
+            for event in reader.feed(chunk):
+                yield await read_message(event, self._limits)
 
     @asynccontextmanager
-    async def _posted(self, message: mcp.Message, how: Sending) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _sent(self, message: mcp.Message | None, how: Sending) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Without a message, it is a GET."""
         session = how.session
         headers = {"Content-Type": "application/json", "Accept": f"application/json, {sse.MEDIA_TYPE}"}
-        headers |= {} if message.method == "initialize" else {mcp.VERSION_HEADER: session.version}
-        headers |= mcp.routing_headers(message) | how.headers if session.version == mcp.MODERN else {}
+        headers |= {} if message and message.method == "initialize" else {mcp.VERSION_HEADER: session.version}
+        headers |= mcp.routing_headers(message) | how.headers if message and session.version == mcp.MODERN else {}
         headers |= {mcp.SESSION_HEADER: session.id} if session.id else {}
         try:
             login = await self._credentials.headers() or {"Authorization": f"Bearer {how.mint()}"}
-            async with self._session.post(
+            async with self._session.request(
+                "POST" if message else "GET",
                 self._url,
-                data=msgspec.json.encode(message),
+                data=msgspec.json.encode(message) if message else None,
                 headers=headers | login,
                 ssl=self._credentials.tls(),
                 allow_redirects=False,
@@ -92,3 +165,17 @@ class OverHttp:
             raise silent(self._limits) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise unreachable(describe(error)) from None
+
+
+def _is_a_stream(response: aiohttp.ClientResponse) -> bool:
+    return response.status == 200 and response.content_type == sse.MEDIA_TYPE
+
+
+def _failure(status: int, request: mcp.Message) -> Exception:
+    """A call is sent again only after the statuses that servers give a lost session or an unknown revision."""
+    if not 400 <= status < 500:
+        return unreachable(f"it answered HTTP {status}")
+    if status in (400, 404) or request.method != "tools/call":
+        return NotUnderstood()
+    message = f"The tool server refused the call with HTTP {status}."
+    return Refusal(Reason.UPSTREAM_ERROR, message, cause=f"it answered HTTP {status}")

@@ -1,12 +1,8 @@
-"""A program that the gateway starts, once its files are as they were pinned."""
+"""One program's input and output, which all its callers share. So no fault in one call may end another."""
 
 import asyncio
-import hashlib
-import os
-import signal
 from collections.abc import AsyncGenerator
-from contextlib import nullcontext, suppress
-from pathlib import Path
+from contextlib import suppress
 
 import msgspec
 
@@ -14,26 +10,24 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.errors import Refusal
 from a2a_gateway.protocol.mcp import MODERN, Message
-from a2a_gateway.text import printable
+from a2a_gateway.upstream.refreshing import Fetches
+from a2a_gateway.upstream.tools.program import start_program, stop_program
 from a2a_gateway.upstream.tools.transport import (
     NotUnderstood,
     Sending,
+    cancellation_of,
+    declined,
     invalid_result,
     read_message,
     silent,
     unreachable,
 )
 
-_PATH = "/usr/local/bin:/usr/bin:/bin"
 _MOST_UNREAD = 64
 _PAUSE_SECONDS = 1  # Between starts of a program that keeps ending.
+_WIND_DOWN_SECONDS = 2
 
 _Inbox = asyncio.Queue[Message | Refusal]
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class OverStdio:
@@ -47,31 +41,40 @@ class OverStdio:
         self._starting, self._started_at = asyncio.Lock(), float("-inf")
         self._is_new = self._is_closed = False
         # A request from the program does not say which call it belongs to, so calls that may get one take turns.
-        self._turn = asyncio.Lock()
+        self._turn, self._winding_down = asyncio.Lock(), Fetches()
         self._takes_requests: _Inbox | None = None
+        self._unanswered: set[str | int | None] = set()
 
     async def exchange(self, request: Message, how: Sending) -> AsyncGenerator[Message]:
-        async with self._turn if how.takes_requests else nullcontext():
+        inbox, is_running = _Inbox(), False
+        if how.takes_requests:
+            try:
+                async with asyncio.timeout(self._limits.upstream_silence_seconds):
+                    await self._turn.acquire()
+            except TimeoutError:
+                raise unreachable("it serves one call at a time, and another has not ended") from None
+        try:
             await self._start()
             if self._is_new and how.session.version != MODERN and request.method != "initialize":
                 raise NotUnderstood
             self._is_new &= request.method != "initialize"
-            inbox: _Inbox = asyncio.Queue()
-            self._inboxes[request.id], is_answered = inbox, False
+            self._inboxes[request.id], is_running = inbox, True
             self._takes_requests = inbox if how.takes_requests else self._takes_requests
-            try:
-                await self.post(request, how)
-                while not is_answered:
-                    message = await self._next(inbox)
-                    is_answered = message.method is None
-                    yield message
-            finally:
-                del self._inboxes[request.id]
-                if not is_answered:
-                    self._write(Message("2.0", method="notifications/cancelled", params={"requestId": request.id}))
-                    if how.takes_requests:  # What it asks next would otherwise go to another caller.
-                        await self._stop()
-                self._takes_requests = None if how.takes_requests else self._takes_requests
+            await self.post(request, how)
+            while is_running:
+                message = await self._next(inbox)
+                is_running = isinstance(message, Message) and message.method is not None
+                if isinstance(message, Refusal):
+                    raise Refusal(message.reason, message.message, cause=message.cause, retry_after=message.retry_after)
+                yield message
+        finally:
+            if how.takes_requests:
+                self._takes_requests = None
+                self._winding_down.keep(asyncio.create_task(self._end_turn(request, inbox if is_running else None)))
+            else:
+                self._inboxes.pop(request.id, None)
+                if is_running:
+                    self._write(cancellation_of(request))
 
     async def post(self, message: Message, how: Sending) -> None:
         self._write(message)
@@ -84,30 +87,42 @@ class OverStdio:
 
     async def close(self) -> None:
         self._is_closed = True
-        async with self._starting:
+        await self._stop()
+
+    async def _end_turn(self, request: Message, inbox: _Inbox | None) -> None:
+        """A call that was left must be over first, or what it asks next would go to another caller."""
+        try:
+            if inbox and not self._unanswered:
+                self._write(cancellation_of(request))
+            for request_id in list(self._unanswered):
+                self._write(declined(request_id))
+            async with asyncio.timeout(_WIND_DOWN_SECONDS):
+                while inbox and isinstance(message := await inbox.get(), Message) and message.method:
+                    pass
+        except TimeoutError:
             await self._stop()
+        finally:
+            self._inboxes.pop(request.id, None)
+            self._turn.release()
 
     async def _stop(self) -> None:
-        if self._reading:
-            self._kill()
-            await asyncio.wait([self._reading])
+        async with self._starting:
+            if self._process:
+                await stop_program(self._process)
+            if self._reading:
+                await asyncio.wait([self._reading], timeout=_WIND_DOWN_SECONDS)
+                self._reading.cancel()  # Something that left its process group may still hold its output.
 
-    def _kill(self) -> None:
-        if self._process:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-
-    async def _next(self, inbox: _Inbox) -> Message:
+    async def _next(self, inbox: _Inbox) -> Message | Refusal:
         try:
             async with asyncio.timeout(self._limits.upstream_silence_seconds):
-                message = await inbox.get()
+                return await inbox.get()
         except TimeoutError:
             raise silent(self._limits) from None
-        if isinstance(message, Refusal):
-            raise Refusal(message.reason, message.message, cause=message.cause, retry_after=message.retry_after)
-        return message
 
     def _write(self, message: Message) -> None:
+        if message.method is None:
+            self._unanswered.discard(message.id)
         if self._process and self._process.stdin and not self._process.stdin.is_closing():
             self._process.stdin.write(msgspec.json.encode(message) + b"\n")
 
@@ -115,60 +130,54 @@ class OverStdio:
         async with self._starting:
             if self._is_closed:
                 raise unreachable("its entry has changed")
-            if self._reading and not self._reading.done():
+            if self._process:
                 return
-            entry, loop = self._entry, asyncio.get_running_loop()
+            loop = asyncio.get_running_loop()
             await asyncio.sleep(max(0, self._started_at + _PAUSE_SECONDS - loop.time()))
-            if missing := [name for name in entry.pass_env if name not in os.environ]:
-                raise unreachable(f"the gateway's environment has no {missing[0]}")
-            try:
-                for path, pinned in entry.sha256.items():
-                    if (found := await asyncio.to_thread(file_digest, Path(path))) != pinned:
-                        raise unreachable(f"{printable(path)} is not the file that is pinned: it is now {found}")
-                self._started_at = loop.time()
-                self._process = await asyncio.create_subprocess_exec(
-                    *entry.command or (),
-                    stdin=asyncio.subprocess.PIPE,
-                    stdout=asyncio.subprocess.PIPE,
-                    stderr=asyncio.subprocess.DEVNULL,  # It may hold secrets, and is a stranger's text.
-                    env={"PATH": _PATH} | entry.env | {name: os.environ[name] for name in entry.pass_env},
-                    cwd="/",
-                    limit=self._limits.message_bytes,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                raise unreachable(f"{printable(str(error.filename or 'the program'))}: {error.strerror}") from None
+            self._process = await start_program(self._entry, self._limits.message_bytes)
+            self._started_at = loop.time()
             self._is_new, self._reading = True, asyncio.create_task(self._read(self._process))
 
     async def _read(self, process: asyncio.subprocess.Process) -> None:
-        ending = unreachable("the program ended; run it by hand to see why")
         try:
-            while process.stdout and (line := await process.stdout.readline()):
-                if line.lstrip().startswith(b"{"):  # Many programs print a banner.
-                    self._deliver(await read_message(line, self._limits))
-        except ValueError:
-            ending = invalid_result(f"it is over the limit message_bytes ({self._limits.message_bytes})")
-        except Refusal as refusal:
-            ending = refusal
+            with suppress(asyncio.IncompleteReadError, OSError):
+                while process.stdout:
+                    await self._read_line(process.stdout)
         finally:
-            self._kill()
             self._process = None
-            if process.stdin:
-                process.stdin.close()
-            with suppress(OSError, TimeoutError):
-                await asyncio.wait_for(process.communicate(), _PAUSE_SECONDS)
             for inbox in self._inboxes.values():
-                inbox.put_nowait(ending)
+                inbox.put_nowait(unreachable("the program ended; run it by hand to see why"))
+            await stop_program(process)
+
+    async def _read_line(self, output: asyncio.StreamReader) -> None:
+        """Many programs print a banner or a log. A bad line fails only the call whose random id is in it."""
+        fault, is_whole = None, False
+        while not is_whole:
+            try:
+                piece, is_whole = await output.readuntil(), True
+            except asyncio.LimitOverrunError as overrun:
+                piece = await output.readexactly(overrun.consumed)
+                fault = invalid_result(f"it is over the limit message_bytes ({self._limits.message_bytes})")
+            try:
+                if fault is None and b'"jsonrpc"' in piece and piece.lstrip().startswith(b"{"):
+                    self._deliver(await read_message(piece, self._limits))
+            except Refusal as refusal:
+                fault = refusal
+            for request_id, inbox in self._inboxes.items():
+                if fault and str(request_id).encode() in piece and inbox.qsize() <= 2 * _MOST_UNREAD:
+                    inbox.put_nowait(fault)
 
     def _deliver(self, message: Message) -> None:
         if message.method is None:
-            inbox = self._inboxes.get(message.id)
+            inbox, room = self._inboxes.get(message.id), 2 * _MOST_UNREAD + 1
         elif message.id is None:
             token = (message.params or {}).get("progressToken")
-            inbox = self._inboxes.get(token) if isinstance(token, str) else None
-        elif (inbox := self._takes_requests) is None:
-            is_ping = message.method == "ping"
-            error = None if is_ping else {"code": -32601, "message": "The gateway does not pass this on."}
-            self._write(Message("2.0", message.id, result={} if is_ping else None, error=error))
-        if inbox and inbox.qsize() < _MOST_UNREAD + (message.method is None):
+            inbox, room = self._inboxes.get(token) if isinstance(token, str) else None, _MOST_UNREAD
+        else:
+            inbox, room = self._takes_requests, 2 * _MOST_UNREAD
+            if message.method == "ping" or inbox is None or inbox.qsize() >= room:
+                self._write(Message("2.0", message.id, result={}) if message.method == "ping" else declined(message.id))
+                return
+            self._unanswered.add(message.id)
+        if inbox and inbox.qsize() < room:
             inbox.put_nowait(message)

@@ -59,15 +59,18 @@ class ToolServers:
         for watch in self.watches.values():
             watch.refresher.begin_if_older(self._registry.limits.card_refresh_seconds)
 
-    async def for_listing(self) -> list[ToolWatch]:
+    async def for_listing(self, *, afresh: bool) -> list[ToolWatch]:
+        """Unless `afresh`, it waits only for a server's first list."""
         watches = list(self.watches.values())
         for watch in watches:
-            watch.refresher.begin_if_older(self._registry.limits.tool_refresh_seconds)
+            watch.refresher.begin_if_older(
+                self._registry.limits.tool_refresh_seconds * (1 if afresh else _CALLS_ASK_LESS_OFTEN)
+            )
         # One that is known to be down is not waited for.
         waits = [
             asyncio.create_task(watch.refresher.settle())
             for watch in watches
-            if not (watch.problem and watch.refresher.age < float("inf"))
+            if watch.refresher.age == float("inf") or (afresh and not watch.problem)
         ]
         try:
             if waits:

@@ -47,6 +47,14 @@ class Transport(Protocol):
     async def close(self) -> None: ...
 
 
+def cancellation_of(request: Message) -> Message:
+    return Message("2.0", method="notifications/cancelled", params={"requestId": request.id})
+
+
+def declined(request_id: str | int | None) -> Message:
+    return Message("2.0", request_id, error={"code": -32601, "message": "The gateway does not pass this on."})
+
+
 async def read_message(content: bytes, limits: Limits) -> Message:
     try:
         return await parse_politely(content, lambda body: msgspec.convert(reply_json(body, limits), Message))
