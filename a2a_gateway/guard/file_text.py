@@ -4,7 +4,7 @@ import base64
 import codecs
 import re
 
-from a2a_gateway.guard import secrets
+from a2a_gateway.guard import hidden, secrets
 from a2a_gateway.guard.files import essence_of
 from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.protocol.model import standard_base64
@@ -12,12 +12,11 @@ from a2a_gateway.protocol.model import standard_base64
 UTF_8 = "utf-8"
 _TEXTUAL = re.compile(r"text/.*|.*(json|xml|yaml|toml|javascript|x-sh|x-pem-file)")
 _CHARSET = re.compile(r"""(?i);\s*charset="?(utf-?16(?:le|be)?|utf-?32|iso-2022)""")
-_NOT_OF_TEXT = re.compile("[\x00-\x06\x0e-\x1a\ufffd]")
-_TAG_RUN = re.compile("[\U000e0000-\U000e007f]{8}")  # Longer than a flag's, and than chance makes.
+_NOT_TEXT = re.compile(r"^%(PDF|!PS)|[\x00-\x06\x0e-\x1a]")  # Editing those two would break their offsets.
 _SNIFFED_BYTES = 4096
 
 
-def encoding_of(raw: str, media_type: str) -> str | None:
+def encoding_of(raw: str, media_type: str, *, goes_on: bool = False) -> str | None:
     """None unless it is text that can be edited, by its type or by its look. UTF-8 stands for all that extend ASCII."""
     head = _decoded(raw[:_SNIFFED_BYTES])
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and not media_type.startswith("audio/"):
@@ -27,10 +26,11 @@ def encoding_of(raw: str, media_type: str) -> str | None:
         return None if "16" not in charset else "utf-16-be" if charset.endswith("be") else "utf-16-le"
     if _TEXTUAL.fullmatch(essence_of(media_type)):
         return UTF_8
-    # Editing a PDF or a PostScript file would break its offsets.
-    is_binary = head.startswith((b"%PDF", b"%!PS")) or b"\0" in head
-    oddities = len(_NOT_OF_TEXT.findall(head.decode(errors="replace")))
-    return None if is_binary or oddities > 3 + len(head) // 10 else UTF_8
+    whole_characters = re.sub(rb"\A[\x80-\xbf]{1,3}", b"", head) if goes_on else head
+    try:
+        return None if _NOT_TEXT.search(codecs.utf_8_decode(whole_characters, "strict", False)[0]) else UTF_8
+    except UnicodeDecodeError:
+        return None
 
 
 class Bytes:
@@ -58,7 +58,7 @@ class Bytes:
 def look_into(inspection: Inspection, raw: str, where: str) -> None:
     """For what is not edited as UTF-8, and may be read as that anyway. What would be redacted is only flagged."""
     text, checks = _decoded(raw).decode(errors="replace"), inspection.checks
-    if _TAG_RUN.search(text):
+    if hidden.has_tags(text):
         inspection.note("hidden_text", "tag_characters", where, "flag" if checks.hidden_text == "redact" else None)
     for hit in secrets.find(text, ()) if checks.secrets != "off" else ():
         inspection.note("secrets", hit.kind, where, "flag" if checks.secrets == "redact" else None)

@@ -21,6 +21,7 @@ _HIDDEN = re.compile(
     rf"|(?P<terminal_escape>(?:\x1b\[|\x9b(?=[0-9?]))[0-?]*+[ -/]*+[@-~]|{_STRING_ESCAPE}*+(?:\x07|\x1b\\)|\x1b)"
     f"|(?P<invisible_run>[\ufe00-\ufe0f\U000e0100-\U000e01ef]{{3,}}|[{_INVISIBLE}]{{8,}})"
 )
+_FLAG_OR_TAGS = re.compile(f"\U0001f3f4(?:{_FLAGS})|(?P<tags>[\U000e0000-\U000e007f]{{2}})")
 _ANY = re.compile(f"[\x1b\x9b\U000e0000-\U000e007f{_INVISIBLE}\u202a-\u202e\u2066-\u2069]")
 _DIRECTION = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _OVERRIDES, _OPENS_RIGHT_TO_LEFT, _POP = "\u202d\u202e", "\u202b\u2067", "\u202c"
@@ -54,6 +55,16 @@ def unfinished(text: str) -> int:
     controls = _DIRECTION.finditer(text, max(0, len(text) - REACH))
     starts = [each.start() for each in controls if each[0] in _OPENS_RIGHT_TO_LEFT and _is_alone(each)]
     return min([*starts, found.start() if (found := _UNFINISHED.search(text)) else len(text)])
+
+
+def cut_off(ending: str) -> str:
+    """The end of a text, without the controls and tags that only what came before it would explain."""
+    return _ANY.sub(" ", ending[:REACH]) + ending[REACH:]
+
+
+def has_tags(text: str) -> bool:
+    """For bytes that may be anything, in which chance makes an escape or one tag, but not two."""
+    return any(found.lastgroup for found in _FLAG_OR_TAGS.finditer(text))
 
 
 def _is_alone(control: re.Match[str]) -> bool:

@@ -1,6 +1,7 @@
 """Images that a client would load by itself, carrying in their URLs whatever a model was talked into putting there."""
 
 import html
+import itertools
 import re
 from collections.abc import Collection, Iterator
 from urllib.parse import urlsplit
@@ -15,7 +16,10 @@ _PLAIN_LABEL = r"[^\x00\[\]`\\<]*"
 _TAG = "(?i:<(?:img|image|source|video|input))"
 _SOURCE_NAME = "(?i:src|srcset|href|poster)"
 _TARGET = r"\]\([\s>]*+(?:<(?P<bracketed>[^\x00<>\n]*+)|(?P<bare>(?>(?:[^\x00\s)\]]++|\](?!\())*)(?=(?P<cut>\]?))))"
-_ATTRIBUTE = r"""[\s/]*+([^\x00\s/<>=]++)(?:\s*+=\s*+(?:"([^\x00"<]*+)"|'([^\x00'<]*+)'|(?!["'])([^\x00\s<>]*+)))?"""
+_SPACE = r" \t\n\f\r"  # HTML's, which is less than Python's.
+_VALUE = rf"""(?:"([^\x00"<]*+)"|'([^\x00'<]*+)'|(?!["'])([^\x00{_SPACE}<>]*+))"""
+_ATTRIBUTE = rf"[{_SPACE}/]*+([^\x00{_SPACE}/<>=]++)(?:[{_SPACE}]*+=[{_SPACE}]*+{_VALUE})?"
+_NEXT_IN_A_SET = re.compile(r",\s*+([hfHF/\\&\x00-\x1f][^,]*+)")
 _MARKDOWN = re.compile(rf"!\[(?:(?P<label>{_PLAIN_LABEL}+)(?:{_TARGET}|\](?:\[(?P<reference>[^\x00\[\]]*+)\])?))?")
 _ANY_TARGET = re.compile(rf"{_TARGET}|\[(?P<reference>[^\x00\[\]]++)(?=\])")
 _PARAGRAPH_END = re.compile(r"\n[ \t\r]*+\n|\x00|\Z")
@@ -88,7 +92,7 @@ def _in_html(text: str, hosts: Collection[str], effort: Effort) -> Iterator[Hit]
     for found in effort.over(_HTML.finditer(text)):
         start, after = found.span()
         if tag := _PLAIN_TAG.match(text, after):
-            attributes = (each.groups("") for each in effort.over(_EACH_ATTRIBUTE.finditer(text, after, tag.end())))
+            attributes = (each.groups("") for each in _EACH_ATTRIBUTE.finditer(text, after, tag.end()))
             sources = ("".join(values) for name, *values in attributes if re.fullmatch(_SOURCE_NAME, name))
             known_at = tag.end() * any(_has_foreign(each, hosts, effort) for each in sources)
         else:
@@ -106,7 +110,8 @@ def _next(boundary: re.Pattern[str], text: str, start: int) -> int:
 
 
 def _has_foreign(sources: str, hosts: Collection[str], effort: Effort) -> bool:
-    return any(_is_foreign(each, hosts) for each in effort.over((sources, *sources.split(",")[1:])))
+    others = (each[1] for each in _NEXT_IN_A_SET.finditer(sources))
+    return any(_is_foreign(each, hosts) for each in effort.over(itertools.chain([sources], others)))
 
 
 def _folded(label: str) -> str:

@@ -29,7 +29,7 @@ class _Run:
         if _key_of(part) != self.key or part.raw is None:
             return _key_of(part) == self.key
         if self._encoding == UTF_8:
-            return encoding_of(part.raw, part.media_type) == UTF_8
+            return encoding_of(part.raw, part.media_type, goes_on=True) == UTF_8
         return is_appended or bool(part.filename or part.media_type)
 
     def take(

@@ -39,7 +39,8 @@ class _Stage:
             end = max(window + self._unfinished(seen[window:]), end - len(pieces[-1]))
             end = end if len(text) - end < MOST_HELD else len(text)
         pieces[-1] = pieces[-1][: len(pieces[-1]) - (len(text) - end)]
-        self._behind, self.held = text[max(0, end - _LOOK_BACK) : end], text[end:]
+        self._behind = hidden.cut_off(text[end - _LOOK_BACK : end]) if end > _LOOK_BACK else text[:end]
+        self.held = text[end:]
         starts = list(itertools.accumulate((len(piece) + len(between) for piece in pieces[:-1]), initial=len(behind)))
         hits = list(itertools.islice(self._find(seen[:end], frozenset(starts[goes_on:])), MOST_HITS + 1))
         if len(hits) > MOST_HITS:
@@ -68,21 +69,16 @@ def _edited(pieces: list[str], starts: list[int], edits: Located) -> list[str]:
     return pieces
 
 
-def _refuse_hidden(cleaned: str, _: Container[int]) -> Iterator[Hit]:
-    """Taking one escape out must not put another together."""
-    if any(hidden.find(cleaned)):
-        raise Blocked(Finding("hidden_text", "nested", "", "blocked"))
-    return iter(())
-
-
 class Scanner:
     """Hidden text goes first, since it can be put between the letters of anything else."""
 
     def __init__(self, checks: Checks, hosts: Collection[str]) -> None:
         self._checks, self._hosts = checks, hosts
         self._stages = [_Stage(self._hidden, self._hidden_unfinished), _Stage(self._visible, self._visible_unfinished)]
+        # Taking one escape out must not put another together.
+        self._second_look = _Stage(self._hidden, self._hidden_unfinished)
         if checks.hidden_text == "redact":
-            self._stages.insert(1, _Stage(_refuse_hidden, hidden.unfinished))
+            self._stages.insert(1, self._second_look)
 
     @property
     def is_holding(self) -> bool:
@@ -95,6 +91,8 @@ class Scanner:
         cleaned, found = list(pieces), []
         for stage in self._stages:
             cleaned, located = stage.take(cleaned, self._checks, between, holds=holds, goes_on=goes_on)
+            if located and stage is self._second_look:
+                raise Blocked(Finding("hidden_text", "nested", "", "blocked"))
             found += located
         return cleaned, found
 

@@ -38,20 +38,21 @@ _TOKENS = (
 )
 _GAP = r"""(?:[\s"',>]|\\[nr])"""
 _KEY_LABEL = "[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
-_KEY_HEADERS = rf"(?:(?:Proc-Type|DEK-Info|Version|Comment): [^\x00\n\\]{{0,100}}{_GAP}+){{0,4}}"
+_KEY_HEADERS = rf"(?:(?:Proc-Type|DEK-Info|Version|Comment): (?:-{{0,4}}[^\x00\n\\-])*{_GAP}+)*"
 _KEY_BODY = rf"{_BASE64}{{32,}}(?:{_GAP}+{_BASE64}{{16,}})*(?:(?:{_GAP}+{_BASE64}+){{0,2}}{_GAP}*-----END{_KEY_LABEL})?"
 _USER = r"""://[^\x00\s:/@"'<>]*:"""
 _AFTER_USER = r"""[^\x00\s/@"'`]"""
 _AFTER_AN_AT = r"[\w!$%*+-]"  # No dot, so that a host is not taken for more of the password.
-_SETTING = r"""(?i:aws_?secret_?access_?key|SecretAccessKey|AccountKey)(?:\x00|["']? ?[=:] ?["']?)"""
+_IS = r"""(?:\x00|["']? ?[=:] ?["']?)"""
+_AWS_SETTING, _AZURE_SETTING = f"(?i:secret_?access_?key){_IS}", f"(?i:AccountKey){_IS}"
 
-# Each form has one group, which is what is replaced.
+# The group that matches is what is replaced.
 _ANY_TOKEN = re2.compile("|".join(f"({token.opener}{token.character}{{{token.length}}})" for token in _TOKENS))
 # A pass for each: in one pattern, a form could swallow another, or be read to the end at each of the other's matches.
 _OTHERS = {
     "private_key": re2.compile(f"(-----BEGIN{_KEY_LABEL}{_GAP}*{_KEY_HEADERS}{_KEY_BODY})"),
     "jwt": re2.compile(rf"(eyJ{_URL_SAFE}{{8,}}\.ey{_URL_SAFE}{{4,}}\.{_URL_SAFE}{{8,}})"),
-    "cloud_secret": re2.compile(f"{_SETTING}({_BASE64}{{40,}})"),
+    "cloud_secret": re2.compile(f"{_AWS_SETTING}({_BASE64}{{40,}})|{_AZURE_SETTING}({_BASE64}{{86}}==)"),
     "url_password": re2.compile(rf"{_USER}({_AFTER_USER}+(?:@{_AFTER_AN_AT}+)*)@[\w\[]"),
 }
 _AWS_KEY_LENGTH = 20
@@ -62,7 +63,7 @@ _UNFINISHED = re2.compile(
             *("(" + r"\b" * token.starts_a_word + f"{token.opener}{token.character}*)" for token in _TOKENS),
             rf"(-----BEGIN[A-Z0-9 ]*-{{0,4}}|-----BEGIN{_KEY_LABEL}(?:-?[^\x00-]|\n)*(?:-{{1,5}}[A-Z0-9 ]*-{{0,4}})?)",
             r"(eyJ[A-Za-z0-9_.-]*)",
-            f"{_SETTING}({_BASE64}*)",
+            f"(?:{_AWS_SETTING}|{_AZURE_SETTING})({_BASE64}*)",
             f"{_USER}({_AFTER_USER}*(?:@{_AFTER_AN_AT}*)*)",
         )
     )
@@ -71,10 +72,10 @@ _UNFINISHED = re2.compile(
 _NO_PASSWORD = re.compile(
     r"(?i:(my|your|some|the|proxy|db)?[_-]?(pass(word|wd)?|pwd?|secret|token|key)|[*x.]+|x-oauth-basic)|.{1,3}"
     r"|([{<\[]|\$[{(]).*|\$([A-Z0-9_]+|[a-z_]+)|%(s|\(\w+\)s)"  # A variable.
-    r"|[0-9]{1,5}[?#,;|].*"  # A port, and later an email address.
 )
+_PORT_AND_MORE = re.compile(r"[0-9]{1,5}[?#,;|]")
 _BLOB = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*[0-9])[A-Za-z0-9+/_-]{64}")
-_WORD_BEFORE = re.compile(r"(?<!\\)[A-Za-z0-9]")
+_WORD_BEFORE = re.compile(r"(?<!\\)(?<!%\w)(?<!\\u\w{3})[A-Za-z0-9]")  # Not the end of an escape.
 
 
 def find(text: str, fresh_starts: Container[int]) -> Iterator[Hit]:
@@ -92,11 +93,17 @@ def find(text: str, fresh_starts: Container[int]) -> Iterator[Hit]:
         yield Hit(start, end, "secrets", token.kind, f"[redacted {token.kind}]")
     for kind, form in _OTHERS.items():
         for found in effort.over(form.finditer(text)):
-            start, end = found.span(1)
+            start, end = found.span(found.lastindex)
             if kind != "url_password":
                 yield Hit(start, end, "secrets", kind, f"[redacted {kind}]")
-            elif not (_NO_PASSWORD.fullmatch(text, start, end) or text.startswith("@sha256", end)):
+            elif _is_a_password(text, found.start(), start, end):
                 yield Hit(start, end, "secrets", kind, "REDACTED")
+
+
+def _is_a_password(text: str, scheme_end: int, start: int, end: int) -> bool:
+    """Not a placeholder, an image's tag before its digest, or a web server's port before an email address."""
+    is_a_port = text.endswith(("http", "https"), 0, scheme_end) and _PORT_AND_MORE.match(text, start, end)
+    return not (is_a_port or _NO_PASSWORD.fullmatch(text, start, end) or text.startswith("@sha256", end))
 
 
 def unfinished(text: str) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import jsonschema_rs
+import msgspec
 
 from a2a_gateway import strict_json
 from a2a_gateway.errors import Reason, Refusal
@@ -16,21 +17,22 @@ EVERY_PROJECT = "*"
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _NAMES = ("$id", "$anchor", "$dynamicAnchor")
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
-_MOST_EXPLAINED_DEPTH = 4
+_MOST_FAULTS = 5000
 _MOST_SUBSCHEMAS = 10_000
 
 
 @dataclass(frozen=True)
 class Schema:
     validator: jsonschema_rs.Validator
-    has_references: bool
+    width: int
+    """How many subschemas a value can be held to at each of its levels. It is 1 where faults cannot multiply."""
 
     def require(self, value: Any, what: str) -> None:
         """Under a recursive union, saying why takes time exponential in the value's depth. Saying whether does not."""
         if self.validator.is_valid(value):
             return
-        path, fault = "", "it is nested too deep to say where"
-        if not (self.has_references and _is_deeper(value, _MOST_EXPLAINED_DEPTH)):
+        path, fault = "", "it is too deep or too large to say where"
+        if self.width == 1 or self.width ** (_depth(value) + 1) * _kilobytes(value) <= _MOST_FAULTS:
             try:
                 self.validator.validate(value)
             except jsonschema_rs.ValidationError as error:
@@ -60,11 +62,7 @@ def compile_schema(schema: str | dict[str, Any]) -> Schema:
 
 def compile_tool_schema(schema: dict[str, Any]) -> Schema:
     """As servers mean it: a `format` is only a remark, and a pattern may look around, within a bounded effort."""
-    try:
-        is_too_large = _most_applied(schema) > _MOST_SUBSCHEMAS
-    except RecursionError:
-        is_too_large = True
-    if is_too_large:
+    if _most_applied(schema) > _MOST_SUBSCHEMAS:
         raise ValueError("its references multiply, or go too deep")
     options = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
     return _compiled(schema, validate_formats=False, pattern_options=options)
@@ -75,7 +73,9 @@ def _compiled(document: Any, **options: Any) -> Schema:
         validator = jsonschema_rs.validator_for(document, offline=True, mask="the value", **options)
     except jsonschema_rs.ReferencingError as error:
         raise ValueError(error.message) from None
-    return Schema(validator, any(name in node for node in objects_in(document) for name in _REFERENCES))
+    keywords = {name for node in objects_in(document) for name in node}
+    multiplies = keywords.intersection(_REFERENCES) and keywords.intersection(("anyOf", "oneOf"))
+    return Schema(validator, _most_applied(document) if multiplies else 1)
 
 
 def _most_applied(schema: dict[str, Any]) -> int:
@@ -92,7 +92,10 @@ def _most_applied(schema: dict[str, Any]) -> int:
             counts[id(node)] += count([*targets, *map(node.get, _IN_PLACE), *_children(node.get("dependentSchemas"))])
         return counts[id(node)]
 
-    return max(map(count, nodes))
+    try:
+        return max(map(count, nodes))
+    except RecursionError:
+        return _MOST_SUBSCHEMAS + 1
 
 
 def _target(schema: dict[str, Any], named: Mapping[str, Any], reference: str) -> Any:
@@ -106,8 +109,13 @@ def _target(schema: dict[str, Any], named: Mapping[str, Any], reference: str) ->
     return node
 
 
-def _is_deeper(value: Any, depth: int) -> bool:
-    return any(depth == 0 or _is_deeper(child, depth - 1) for child in _children(value))
+def _depth(value: Any) -> int:
+    return 1 + max(map(_depth, _children(value)), default=-1)
+
+
+def _kilobytes(value: Any) -> int:
+    """Each fault holds a copy."""
+    return 1 + len(msgspec.json.encode(value)) // 1024
 
 
 def _children(node: Any) -> Any:

@@ -2,6 +2,7 @@ import base64
 import json
 import sys
 
+import msgspec
 import pytest
 from starlette.responses import JSONResponse
 
@@ -9,6 +10,7 @@ from tests.harness.agents import frame, task
 from tests.harness.gateway import LABEL, cli, message, reason_of, result_of, wait_until
 from tests.harness.markers import HIDDEN, PHRASE, SECRET, made_up
 from tests.harness.push import Scene
+from tests.harness.store import BareStore, record_row
 
 DIRTY, CLEAN = f"a{HIDDEN} {SECRET} b", "a [redacted github_token] b"
 
@@ -199,7 +201,7 @@ def test_a_check_that_only_flags_can_be_set_to_redact_block_or_be_off(
 
 def test_files_on_allowed_hosts_and_of_declared_types_are_no_finding(gateway, user, own_agent, name):
     gateway.edit_trust("agents", name, guard={"hosts": ["*.cdn.example"]})
-    binary = base64.b64encode(b"\x89PNG\x00\x1b[0m" + HIDDEN[:2].encode()).decode()
+    binary = base64.b64encode(b"\x89PNG\x00\x1b[0m" + HIDDEN[:1].encode()).decode()
     parts = [
         {"url": own_agent.url},
         {"url": "https://a.cdn.example/b"},
@@ -248,7 +250,8 @@ JAPANESE = file_of("日本語".encode("iso-2022-jp"), mediaType="text/plain; cha
     "shaped",
     [
         lambda text: [PICTURE, file_of(text.encode()), PICTURE],
-        lambda text: [file_of(b"\x01\xe9 " + text.encode(), filename="a.txt")],
+        lambda text: [file_of(b"\x01\xe9 " + text.encode(), mediaType="text/plain")],
+        lambda _: [file_of(b"\x82\xa4name\xa5Alice\xa3age\x1b"), file_of(b"\n\x1baaa\x10\x05")],
         lambda text: [file_of(text.encode("utf-16-be"), mediaType="text/plain;charset=utf-16be"), HINDI, JAPANESE],
     ],
 )
@@ -257,9 +260,9 @@ def test_each_file_is_read_in_its_own_way(user, own_agent, name, shaped):
     assert result_of(user.send(name))["message"]["parts"] == shaped(CLEAN)
 
 
-@pytest.mark.parametrize("start", [b"%PDF-1.7 ", b"\x00 ", b"\xff\xfe "])
+@pytest.mark.parametrize("start", [b"%PDF-1.7 ", b"\x00 ", b"\xff\xfe ", b"\xe9 "])
 def test_a_file_that_cannot_be_edited_is_flagged_and_taints(gateway, user, own_agent, name, start):
-    part = file_of(start + f"{HIDDEN * 2} {SECRET}".encode())
+    part = file_of(start + f"{HIDDEN} {SECRET}".encode())
     own_agent.script = lambda _: {"message": said(part)}
     delivered = result_of(user.send(name))["message"]
     assert (delivered["parts"], kinds(delivered)) == (
@@ -339,6 +342,16 @@ def test_the_store_refuses_a_secret_before_anything_is_written(gateway, user, pl
     assert not any(
         secret[9:].encode() in path.read_bytes() for path in (gateway.home / "data").rglob("*") if path.is_file()
     )
+
+
+def test_a_record_from_before_the_guard_is_inspected_when_it_is_read(stopped):
+    row = msgspec.structs.replace(record_row("k"), value=json.dumps(DIRTY).encode())
+    BareStore(stopped.home / "data").run(lambda store: store.append(row))
+    reader = stopped.add_client("--group", "users")
+    stopped.start()
+    reply = result_of(reader.try_skill("records.get", collection="c", key="k"))["message"]
+    assert (reply["parts"][0]["data"]["value"], reply["metadata"][LABEL]["trust"]) == (CLEAN, "unlabelled")
+    assert reader.name in stopped.cli("taint", "list").out
 
 
 def test_the_inspect_command_reports_and_cleans(tmp_path):

@@ -107,7 +107,13 @@ def test_a_secret_is_found_wherever_a_stream_cuts_it(secret):
 
 @pytest.mark.parametrize(
     "written",
-    ["https://{}:x-oauth-basic@forge.example", "https://{}:x@forge.example", "db://a:$x{}@h", "db://a:b@{}@h"],
+    [
+        "https://{}:x-oauth-basic@forge.example",
+        "https://{}:x@forge.example",
+        "db://a:$x{}@h",
+        "db://a:b@{}@h",
+        "db://a:2024#{}@h",
+    ],
 )
 def test_a_secret_is_found_in_any_place_of_a_url(written):
     secret = SECRET if "forge" in written else made_up(16)
@@ -115,7 +121,30 @@ def test_a_secret_is_found_in_any_place_of_a_url(written):
     assert secret[4:] not in inspect(text).content + streamed(text, range(len(text)))[0]
 
 
+def test_a_key_is_found_after_an_escape_and_under_many_headers():
+    begin, body = SECRETS["private_key"].split("\n", 1)
+    texts = [
+        f"a%3D{SECRETS['aws_key']}",
+        f"\\u003d{SECRETS['aws_key']}",
+        "\n".join([begin, *["Comment: a-b" * 20] * 9, body]),
+    ]
+    assert [kinds(inspect(text)) for text in texts] == [["aws_key"], ["aws_key"], ["private_key"]]
+
+
+@pytest.mark.parametrize("text", [ORDINARY[6], "שלום \u202b2026\u202c. "], ids=["flags", "embedding"])
+def test_a_long_stream_takes_nothing_for_hidden_where_its_look_back_cuts(text):
+    for padding in range(990, 1030):
+        shown, stream = streamed(whole := f"{text}{'.' * padding}{text}", range(padding, padding + 60, 7), Checks())
+        assert (shown, stream.findings) == (whole, ())
+
+
+def test_much_honest_html_is_no_finding():
+    assert inspect('<img a b c d e f g h src="a.png">' * 13_000 + f'<img src="data:,{"1," * 101_000}">').findings == ()
+
+
 def test_a_setting_is_found_as_a_key_and_its_value_too():
+    assert inspect({"accountKey": "0x" + "ab" * 20}).findings == ()
+    assert kinds(inspect(f"AccountKey={made_up(86)}==;")) == ["cloud_secret"]
     assert inspect({"SecretAccessKey": made_up(40)}).content == {"SecretAccessKey": "[redacted cloud_secret]"}
 
 
@@ -158,6 +187,7 @@ def test_a_stream_holds_back_only_what_may_be_a_secret():
         "![a](https://cdn.example](@other.example))",
         '<img alt=a" src=https://other.example/x>',
         '<img a=b=" c=" > " src=https://other.example/x>',
+        '<img alt=a\xa0b="  src=https://other.example/x ">',
         '<img alt="<" src="https://other.example/x">',
         '<IMG alt=">" src="https://other.example/x">',
         "<img/srcset='a.png 1x, https://other.example/x 2x'>",

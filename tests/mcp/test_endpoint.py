@@ -268,7 +268,7 @@ def test_no_schema_makes_validation_explode(gateway, user, server):
     echo, nested = echo_of(server, gateway), 1
     for _ in range(12):
         nested = {"arg": nested}
-    assert ("too deep to say where" in call_tool(user, echo, nested).text, server.calls) == (True, [])
+    assert ("too large to say where" in call_tool(user, echo, nested).text, server.calls) == (True, [])
     assert [each for each in listed(user) if each.startswith(server.name)] == [echo]
 
 

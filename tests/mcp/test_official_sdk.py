@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -178,12 +179,18 @@ def test_cancelling_a_call_stops_the_tool(gateway, server, mode):
 
 
 @pytest.mark.filterwarnings("ignore:The roots capability is deprecated")
-def test_a_request_that_a_server_sends_outside_its_calls_stream_arrives(gateway):
+def test_a_request_that_a_server_sends_outside_its_calls_stream_arrives_if_it_can_be_no_others(gateway):
     async def run():
         async with connected(gateway, **answering([])) as client:
-            return [(await client.call_tool("http-legacy.roots_on_the_side", {})).content[0].text for _ in range(2)]
+            ask = partial(client.call_tool, "http-legacy.roots_on_the_side", {})
+            alone = [(await ask()).content[0].text for _ in range(2)]
+            other = asyncio.create_task(client.call_tool("http-legacy.linger", {}))
+            await asyncio.to_thread(wait_until, lambda: gateway.servers["http-legacy"].lingering)
+            beside_another = await ask()
+            other.cancel()
+            return alone, beside_another.is_error, "file:" in str(beside_another)
 
-    assert asyncio.run(run()) == ["file:///work"] * 2
+    assert asyncio.run(run()) == (["file:///work"] * 2, True, False)
 
 
 def test_each_caller_keeps_a_session_of_its_own(gateway):

@@ -43,6 +43,12 @@ def test_a_bad_reply_fails_its_own_call_and_the_program_goes_on(gateway, asked):
     assert (refusal_of(call_tool(gateway.caller, "p.do", asked)), facts(gateway)) == ("INVALID_AGENT_RESPONSE", before)
 
 
+@pytest.mark.parametrize("asked", [{"noise": 200_000}, {"question": 200_000}], ids=str)
+def test_what_a_failed_call_goes_on_to_ask_reaches_no_other(gateway, asked):
+    failed, later = (call_tool(gateway.caller, "p.do", each, capabilities={"roots": {}}) for each in (asked, {}))
+    assert (refusal_of(failed), "structuredContent" in later.json()["result"]) == ("INVALID_AGENT_RESPONSE", True)
+
+
 def test_a_request_is_not_lost_behind_much_progress(gateway):
     def call(**more):
         return call_tool(gateway.caller, "p.do", {"steps": 500}, capabilities={"roots": {}}, **more).json()["result"]

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 RESULTS = {
@@ -21,8 +22,14 @@ for request in map(json.loads, sys.stdin):
         asked = request["params"]["arguments"]
         for step in range(asked.get("steps", 0)):
             say(method="notifications/progress", params={"progressToken": request["id"], "progress": step})
-        if "steps" in asked:
-            say(id="q", method="roots/list")
+        if "noise" in asked:
+            say(
+                method="notifications/progress",
+                params={"message": "x" * asked["noise"], "progressToken": request["id"]},
+            )
+            time.sleep(0.5)
+        if asked.keys() & {"steps", "noise", "question"}:
+            say(id="q", method="roots/list", params={"padding": "x" * asked.get("question", 0)})
             next(sys.stdin)
         extra = json.loads("[" * asked.get("depth", 1) + "]" * asked.get("depth", 1))
         facts = {"pid": os.getpid(), "folder": str(Path.cwd()), "extra": extra, "padding": "x" * asked.get("size", 0)}

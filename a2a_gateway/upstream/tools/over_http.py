@@ -18,6 +18,7 @@ from a2a_gateway.upstream.tools.transport import (
     NotUnderstood,
     Sending,
     cancellation_of,
+    declined,
     invalid_result,
     read_message,
     silent,
@@ -91,7 +92,9 @@ class OverHttp:
                 async with aclosing(self._side_stream(how, is_open)) as messages:
                     async for message in messages:
                         if message.method and message.id is not None:
-                            await inbox.put(message)
+                            # Nothing says whose it is, and one tool may not ask with another's right.
+                            is_mine = how.session.calls == 1 or message.method == "ping"
+                            await (inbox.put(message) if is_mine else self.post(declined(message.id), how))
             is_open.set()
 
         async def call() -> None:
@@ -106,12 +109,14 @@ class OverHttp:
                 await inbox.put(error)
 
         readers = asyncio.create_task(listen()), asyncio.create_task(call())
+        how.session.calls += 1
         try:
             while step := await inbox.get():
                 if isinstance(step, Exception):
                     raise step
                 yield step
         finally:
+            how.session.calls -= 1
             for reader in readers:
                 reader.cancel()
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 
@@ -26,8 +27,19 @@ from a2a_gateway.upstream.tools.transport import (
 _MOST_UNREAD = 64
 _PAUSE_SECONDS = 1  # Between starts of a program that keeps ending.
 _WIND_DOWN_SECONDS = 2
+_OVERLAP_BYTES = 32  # More than an id takes.
 
-_Inbox = asyncio.Queue[Message | Refusal]
+
+class _Fault(NamedTuple):
+    refusal: Refusal
+    ends_call: bool
+
+
+_Inbox = asyncio.Queue[Message | _Fault]
+
+
+def _is_last(step: Message | _Fault) -> bool:
+    return step.ends_call if isinstance(step, _Fault) else step.method is None
 
 
 class OverStdio:
@@ -62,11 +74,11 @@ class OverStdio:
             self._takes_requests = inbox if how.takes_requests else self._takes_requests
             await self.post(request, how)
             while is_running:
-                message = await self._next(inbox)
-                is_running = isinstance(message, Message) and message.method is not None
-                if isinstance(message, Refusal):
-                    raise Refusal(message.reason, message.message, cause=message.cause, retry_after=message.retry_after)
-                yield message
+                step = await self._next(inbox)
+                is_running = not _is_last(step)
+                if isinstance(step, _Fault):
+                    raise step.refusal
+                yield step
         finally:
             if how.takes_requests:
                 self._takes_requests = None
@@ -97,7 +109,7 @@ class OverStdio:
             for request_id in list(self._unanswered):
                 self._write(declined(request_id))
             async with asyncio.timeout(_WIND_DOWN_SECONDS):
-                while inbox and isinstance(message := await inbox.get(), Message) and message.method:
+                while inbox and not _is_last(await inbox.get()):
                     pass
         except TimeoutError:
             await self._stop()
@@ -113,7 +125,7 @@ class OverStdio:
                 await asyncio.wait([self._reading], timeout=_WIND_DOWN_SECONDS)
                 self._reading.cancel()  # Something that left its process group may still hold its output.
 
-    async def _next(self, inbox: _Inbox) -> Message | Refusal:
+    async def _next(self, inbox: _Inbox) -> Message | _Fault:
         try:
             async with asyncio.timeout(self._limits.upstream_silence_seconds):
                 return await inbox.get()
@@ -146,26 +158,33 @@ class OverStdio:
         finally:
             self._process = None
             for inbox in self._inboxes.values():
-                inbox.put_nowait(unreachable("the program ended; run it by hand to see why"))
+                inbox.put_nowait(_Fault(unreachable("the program ended; run it by hand to see why"), ends_call=True))
             await stop_program(process)
 
     async def _read_line(self, output: asyncio.StreamReader) -> None:
         """Many programs print a banner or a log. A bad line fails only the call whose random id is in it."""
-        fault, is_whole = None, False
+        fault, is_whole, piece, seen = None, False, b"", set[object]()
         while not is_whole:
+            before = piece[-_OVERLAP_BYTES:]
             try:
                 piece, is_whole = await output.readuntil(), True
+                if fault is None and b'"jsonrpc"' in piece and piece.lstrip().startswith(b"{"):
+                    self._deliver(await read_message(piece, self._limits))
             except asyncio.LimitOverrunError as overrun:
                 piece = await output.readexactly(overrun.consumed)
                 fault = invalid_result(f"it is over the limit message_bytes ({self._limits.message_bytes})")
-            try:
-                if fault is None and b'"jsonrpc"' in piece and piece.lstrip().startswith(b"{"):
-                    self._deliver(await read_message(piece, self._limits))
             except Refusal as refusal:
                 fault = refusal
-            for request_id, inbox in self._inboxes.items():
-                if fault and str(request_id).encode() in piece and inbox.qsize() <= 2 * _MOST_UNREAD:
-                    inbox.put_nowait(fault)
+            if fault:
+                piece = before + piece
+                seen.update(mark for mark in (*self._inboxes, '"method"', '"id"') if str(mark).encode() in piece)
+        if fault:
+            named = [inbox for request_id, inbox in self._inboxes.items() if request_id in seen]
+            if not named and self._takes_requests and seen >= {'"method"', '"id"'}:  # A request of the program's.
+                named = [self._takes_requests]
+            for inbox in named:
+                if inbox.qsize() <= 2 * _MOST_UNREAD:
+                    inbox.put_nowait(_Fault(fault, ends_call='"method"' not in seen))
 
     def _deliver(self, message: Message) -> None:
         if message.method is None:

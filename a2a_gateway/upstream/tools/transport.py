@@ -18,6 +18,8 @@ from a2a_gateway.protocol.mcp import Message
 class Session:
     version: str
     id: str | None = None
+    calls: int = 0
+    """Under way, and able to ask for input."""
 
 
 @dataclass(frozen=True)
