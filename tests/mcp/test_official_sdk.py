@@ -96,15 +96,17 @@ def test_the_client_logs_in_and_uses_a_server_of_either_kind(gateway, server, mo
     assert (speaks == "2026-07-28") == ("legacy" not in server)
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-def test_the_bridge_serves_a_program_that_knows_only_stdio(gateway, mode):
-    arguments = ["-m", "a2a_gateway", "mcp", "--url", gateway.url, "--client", gateway.caller.name]
-    bridge = StdioServerParameters(
-        command=sys.executable, args=arguments, env={"A2A_GATEWAY_CLIENT_SECRET": gateway.caller.secret}
+def bridge(gateway, caller):
+    arguments = ["-m", "a2a_gateway", "mcp", "--url", gateway.url, "--client", caller.name]
+    return StdioServerParameters(
+        command=sys.executable, args=arguments, env={"A2A_GATEWAY_CLIENT_SECRET": caller.secret}
     )
 
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_the_bridge_serves_a_program_that_knows_only_stdio(gateway, mode):
     async def run():
-        async with Client(bridge, mode=mode, **answering(asked := [])) as client:
+        async with Client(bridge(gateway, gateway.caller), mode=mode, **answering(asked := [])) as client:
             await use_everything(client, "http", asked)
             gateway.cli("lock", "add", f"client:{gateway.caller.name}", "--reason", "test")
             try:
@@ -115,6 +117,22 @@ def test_the_bridge_serves_a_program_that_knows_only_stdio(gateway, mode):
 
     asyncio.run(run())
     assert gateway.cli("audit", "tail", "--action", "CallTool", "--json").json[-1]["proof"] == "dpop"
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_the_bridge_outlasts_its_token(stopped, mode):
+    async def run():
+        async with Client(bridge(stopped, caller), mode=mode) as client:
+            await client.call_tool("records.put", place | {"value": "kept"})
+            await asyncio.sleep(seconds + 0.1)
+            return await client.call_tool("records.get", place)
+
+    caller, seconds = stopped.add_client("--group", "users"), 3
+    place = {"collection": "notes", "key": "k"}
+    stopped.configure(limits={"access_token_seconds": seconds})
+    stopped.start()
+    assert asyncio.run(run()).structured_content["value"] == "kept"
+    assert len(stopped.cli("audit", "tail", "--principal", caller.name, "--action", "IssueToken", "--json").json) > 1
 
 
 def test_the_stores_skills_are_tools(gateway):
