@@ -15,6 +15,7 @@ import uvloop
 
 from a2a_gateway.app import open_gateway
 from a2a_gateway.config.home import SETTINGS_FILE, Home
+from a2a_gateway.config.keyring import refuse_if_exposed
 from a2a_gateway.config.settings import Settings, Tls
 from a2a_gateway.config.toml_file import problem_at
 from a2a_gateway.config.urls import bracketed
@@ -108,6 +109,7 @@ def _tls_context(home: Home, tls: Tls) -> ssl.SSLContext:
     for name, path in (("cert_file", certificate), ("key_file", key)):
         if not path.is_file():
             raise mistake(name, f"there is no file {path}", "give a path that is absolute, or relative to the home")
+    refuse_if_exposed(key)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     try:

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.cards import load_private_key, sign_card
+from a2a_gateway.cards import sign_card
 from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, checked, naming_key_file, read_file, read_public_keys
+from a2a_gateway.cli.options import Json, checked, read_file, read_given_key, read_public_keys
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import checked_url
 from a2a_gateway.files import replace_file
@@ -29,8 +29,7 @@ def sign(
     json: Annotated[bool, typer.Option("--json", hidden=True)] = False,  # The card is JSON either way.
 ) -> None:
     """Sign a card. It needs no home."""
-    with naming_key_file(key):
-        signer = load_private_key(read_file(key), kid=kid, algorithm=alg)
+    signer = read_given_key(key, kid, alg)
     signed = sign_card(read_file(file), signer)
     if out:
         replace_file(out, (json_module.dumps(signed, indent=2, ensure_ascii=False) + "\n").encode())

@@ -12,9 +12,10 @@ from pydantic import ValidationError
 
 from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.config.home import Home
+from a2a_gateway.config.keyring import refuse_if_exposed
 from a2a_gateway.config.toml_file import Mistake, SectionT
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.jose.keys import KeyFormatError, PublicKey, load_public_keys
+from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, PublicKey, load_private_key, load_public_keys
 from a2a_gateway.text import decode_text
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -55,6 +56,13 @@ def naming_key_file(path: Path) -> Iterator[None]:
 def read_public_keys(path: Path) -> list[PublicKey]:
     with naming_key_file(path):
         return load_public_keys(read_file(path))
+
+
+def read_given_key(path: Path, kid: str | None = None, algorithm: str | None = None) -> PrivateKey:
+    if str(path) != "-":
+        refuse_if_exposed(path)
+    with naming_key_file(path):
+        return load_private_key(read_file(path), kid=kid, algorithm=algorithm)
 
 
 def checked(check: Callable[[str], str], value: str, parameter: str) -> str:

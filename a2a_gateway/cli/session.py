@@ -1,7 +1,6 @@
 """The command line's connection to the gateway of its home."""
 
 import os
-import shlex
 import ssl
 import time
 from collections.abc import Iterator
@@ -13,8 +12,7 @@ from typing import Annotated, Any
 import httpx
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import naming_key_file, read_file, read_text_file
+from a2a_gateway.cli.options import read_given_key, read_text_file
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, read_private_key
 from a2a_gateway.config.settings import WILDCARD_HOSTS
@@ -53,10 +51,7 @@ def login_for(
     if key and secret_file:
         raise typer.BadParameter("give --key or --secret-file, not both")
     if key:
-        if key.is_file() and key.stat().st_mode & 0o077:
-            output.say(f"warning: other users have access to this private key; run: chmod 600 {shlex.quote(str(key))}")
-        with naming_key_file(key):
-            return Login(client, load_private_key(read_file(key)))
+        return Login(client, read_given_key(key))
     if secret_file:
         return Login(client, read_text_file(secret_file).strip())
     if client == ADMIN_CLIENT:

@@ -110,11 +110,15 @@ def read_private_key(path: Path) -> PrivateKey:
 
 def read_secret(path: Path) -> bytes:
     try:
-        content, mode = path.read_bytes(), path.stat().st_mode
+        refuse_if_exposed(path)
+        return path.read_bytes()
     except OSError as error:
         problem = Problem(str(path), f"cannot be read: {error.strerror}", fix="restore it or its permissions")
         raise ConfigError(problem) from None
-    if mode & (stat.S_IRWXG | stat.S_IRWXO):
+
+
+def refuse_if_exposed(path: Path) -> None:
+    mode = path.stat().st_mode
+    if stat.S_ISREG(mode) and mode & (stat.S_IRWXG | stat.S_IRWXO):
         fix = f"chmod 600 {shlex.quote(str(path))}"
         raise ConfigError(Problem(str(path), "other users have access to this private key", fix=fix))
-    return content

@@ -15,9 +15,10 @@ import msgspec
 
 from a2a_gateway.config.callers import SignIn
 from a2a_gateway.config.fields import Secret
+from a2a_gateway.config.keyring import refuse_if_exposed
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import OAuthLogin, UpstreamEntry
-from a2a_gateway.errors import GatewayError
+from a2a_gateway.errors import ConfigError, GatewayError
 from a2a_gateway.text import decode_text, printable
 from a2a_gateway.upstream.card_fetch import Fetcher
 from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body
@@ -70,6 +71,8 @@ class Credentials:
         if not (ca or chain):
             return True
         try:
+            if chain:
+                refuse_if_exposed(key or chain)
             stamp = [(status := path.stat()).st_mtime_ns + status.st_ino for path in (ca, chain, key) if path]
             if self._contexts.get(with_system_roots, (None,))[0] != stamp:
                 context = ssl.create_default_context(cafile=ca or None)
@@ -78,6 +81,9 @@ class Credentials:
                 if chain:
                     context.load_cert_chain(chain, key or None, password="")  # Never a prompt.
                 self._contexts[with_system_roots] = stamp, context
+        except ConfigError as error:
+            [problem] = error.problems
+            raise CredentialError(printable(f"{problem.file}: {problem.message}; run: {problem.fix}")) from None
         except (OSError, ValueError) as error:
             names = ", ".join(filter(None, (entry.ca_file, entry.cert_file, entry.key_file)))
             reason = getattr(error, "reason", None) or getattr(error, "strerror", error)

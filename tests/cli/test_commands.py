@@ -76,9 +76,12 @@ def test_tls_is_served_from_files_and_the_command_line_follows(stopped):
     certificate = authority.issue_cert("gateway.example", "127.0.0.1")
     stopped.configure(server={"public_url": "https://gateway.example"}, tls={"cert_file": "c.pem", "key_file": "k.pem"})
     certificate.cert_chain_pems[0].write_to_path(stopped.home / "c.pem")
-    (stopped.home / "k.pem").write_bytes(generate_pem())
-    assert stopped.exit_code_of_serve() == 78
-    certificate.private_key_pem.write_to_path(stopped.home / "k.pem")
+    (key := stopped.home / "k.pem").write_bytes(generate_pem())
+    key.chmod(0o640)
+    assert (stopped.exit_code_of_serve(), "chmod 600" in stopped.log) == (78, True)
+    key.chmod(0o600)
+    assert (stopped.exit_code_of_serve(), "cannot be used" in stopped.log) == (78, True)
+    certificate.private_key_pem.write_to_path(key)
 
     trusting = ssl.create_default_context(cadata=authority.cert_pem.bytes().decode())
     stopped.http.close()
@@ -140,6 +143,7 @@ def test_policy_check_works_on_a_checkout_of_the_policy_alone(stopped):
 
 def test_card_sign_and_verify_need_no_home(tmp_path, monkeypatch, own_agent):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "key.pem").touch(0o600)
     (tmp_path / "key.pem").write_bytes(own_agent.pem)
     (tmp_path / "card.json").write_text(json.dumps(plain_card()))
     signed = cli("card", "sign", "card.json", "--key", "key.pem", "--kid", "mine").json
@@ -176,6 +180,7 @@ def test_call_sends_streams_gets_cancels_and_is_refused_like_anyone(gateway, ali
 
 def test_token_logs_in_with_a_pem_key_whatever_id_was_registered(gateway, own_agent, tmp_path):
     (tmp_path / "public.json").write_text(own_agent.public_jwk)
+    (tmp_path / "private.pem").touch(0o600)
     (tmp_path / "private.pem").write_bytes(own_agent.pem)
     client = gateway.add_client("--key", tmp_path / "public.json")
     assert client.secret is None
@@ -183,6 +188,15 @@ def test_token_logs_in_with_a_pem_key_whatever_id_was_registered(gateway, own_ag
         "token", "--client", client.name, "--key", tmp_path / "private.pem", "--scope", "read", "--json"
     )
     assert answer.json["scope"] == "read"
+
+
+@pytest.mark.parametrize("mode", [0o640, 0o604])
+@pytest.mark.parametrize("command", ["token", "card sign card.json"])
+def test_a_given_key_that_others_can_read_is_refused(gateway, tmp_path, command, mode):
+    (key := tmp_path / "my key.pem").write_bytes(generate_pem())
+    key.chmod(mode)
+    refused = gateway.cli(*command.split(), "--key", key)
+    assert (refused.code, refused.out, f"chmod 600 '{key}'" in refused.err) == (78, "", True)
 
 
 def test_help_loads_neither_duckdb_nor_the_sdk():

@@ -159,6 +159,7 @@ def test_a_client_with_a_key_is_never_given_a_secret_in_its_place(gateway, tmp_p
 
 
 def test_the_admins_own_key_is_rotated_in_place(stopped):
+    (stopped.home / "old.pem").touch(0o600)
     (stopped.home / "old.pem").write_bytes((stopped.home / "keys/admin.pem").read_bytes())
     assert stopped.start().cli("client", "rotate", "admin", "--overlap", "0").code == 0
     assert (stopped.cli("status").code, stopped.cli("token", "--key", stopped.home / "old.pem").code) == (0, 1)

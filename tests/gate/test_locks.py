@@ -137,6 +137,7 @@ def test_neither_locks_nor_policy_shut_out_the_last_admin_and_recover_is_the_way
     assert "stop it first" in stopped.cli("admin", "recover").err
     stopped.stop()
     assert stopped.cli("admin", "recover", "--json").json["locks_removed"] == ["client:admin"]
+    (stopped.home / "old.pem").touch(0o600)
     (stopped.home / "old.pem").write_bytes(old_key)
     assert "RecoverAdmin" in json.dumps(stopped.start().audit())
     assert "invalid_client" in stopped.cli("token", "--key", stopped.home / "old.pem").err

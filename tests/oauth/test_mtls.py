@@ -35,6 +35,7 @@ def test_a_certificate_logs_in_and_binds_tokens_on_a_direct_connection(stopped):
             leaf.configure_cert(context)
         return httpx.Client(base_url=f"https://127.0.0.1:{stopped.port}", verify=context, trust_env=False)
 
+    (stopped.home / "tls.pem").touch(0o600)
     AUTHORITY.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(stopped.home / "tls.pem")
     AUTHORITY.cert_pem.write_to_path(stopped.home / "ca.pem")
     stopped.configure(tls={"cert_file": "tls.pem", "key_file": "tls.pem", "client_ca_file": "ca.pem"})

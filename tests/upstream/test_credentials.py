@@ -113,6 +113,7 @@ def test_mutual_tls_under_a_private_authority(gateway, alice, tmp_path):
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(served)
     authority.issue_cert("gateway.example").private_key_and_cert_chain_pem.write_to_path(shown)
     authority.cert_pem.write_to_path(ca)
+    shown.chmod(0o600)
     demanding = functools.partial(
         uvicorn.Config, ssl_certfile=served, ssl_ca_certs=str(ca), ssl_cert_reqs=ssl.CERT_REQUIRED
     )
@@ -124,6 +125,11 @@ def test_mutual_tls_under_a_private_authority(gateway, alice, tmp_path):
         # Each of these is at the same address, where a connection that was let in is still open.
         lacking = [gateway.add_agent(agent, "--offline", *half) for half in (("--ca-file", ca), ("--cert-file", shown))]
         assert [reason_of(alice.send(each)) for each in lacking] == ["UPSTREAM_UNAVAILABLE"] * 2
+
+        shown.chmod(0o644)
+        assert "chmod 600" in gateway.record_of(alice.send(name))["result"]["cause"]
+        shown.chmod(0o600)
+        wait_until(lambda: "result" in alice.send(name).json())
 
         trustme.CA().issue_cert("gateway.example").private_key_and_cert_chain_pem.write_to_path(shown)
         wait_until(lambda: "error" in alice.send(name).json())
