@@ -86,6 +86,7 @@ class Ownership:
             raise invalid_reply("it is about another task", cause="the task's id has been reused in another context")
         if task in self._owned and (progress := _progress(self._owned[task], event)):
             changed[task] = self._owned[task] = progress
+            await self._state.note_progress(progress)
         for row in changed.values():
             changes.add(row)
 

@@ -1,7 +1,7 @@
 """What each call consults besides policy. One async interface, so that replicas could share it."""
 
 import time
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
@@ -60,13 +60,15 @@ class TaskFilter:
 
 
 class SharedState:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, waiting_task_seconds: float) -> None:
+        self._store, self._waiting_task_seconds = store, waiting_task_seconds
         self._buckets: dict[str, tuple[float, float, float]] = {}
         """Each one's level, when that was, and when it will be full."""
         self._used: dict[bytes, float] = {}
         self._kept: dict[str, tuple[bytes, float]] = {}
         self._slots: Counter[str] = Counter()
+        self._waiting: dict[tuple[str, str], OrderedDict[str, float]] = {}
+        """By agent and owner: since when each task has waited for input, the oldest first."""
 
     async def spend(self, bucket: str, rate: float, burst: float) -> float:
         """Take one call from a token bucket. Returns 0, or the seconds until there is one to take."""
@@ -98,6 +100,26 @@ class SharedState:
         self._kept = {name: kept for name, kept in self._kept.items() if kept[1] > now}
         self._used = {key: until for key, until in self._used.items() if until >= now}
         self._buckets = {name: bucket for name, bucket in self._buckets.items() if bucket[2] > moment}
+        self._waiting = {whose: tasks for whose, tasks in self._waiting.items() if self._still_counted(tasks)}
+
+    async def note_progress(self, task: OwnerRow) -> None:
+        whose = task.agent_uid, task.owner_uid
+        if task.state in INTERRUPTED_STATES:
+            self._waiting.setdefault(whose, OrderedDict()).setdefault(task.id, time.monotonic())
+        elif whose in self._waiting:
+            self._waiting[whose].pop(task.id, None)
+
+    async def waiting_tasks(self, agent_uid: str, owner_uid: str) -> tuple[int, float]:
+        """How many count, and the seconds until the oldest no longer does."""
+        if tasks := self._still_counted(self._waiting.get((agent_uid, owner_uid), OrderedDict())):
+            return len(tasks), next(iter(tasks.values())) + self._waiting_task_seconds - time.monotonic()
+        return 0, 0
+
+    def _still_counted(self, tasks: OrderedDict[str, float]) -> OrderedDict[str, float]:
+        oldest = time.monotonic() - self._waiting_task_seconds
+        while tasks and next(iter(tasks.values())) <= oldest:
+            tasks.popitem(last=False)
+        return tasks
 
     async def take_slot(self, pool: str, most: int) -> bool:
         if self._slots[pool] >= most:
