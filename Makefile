@@ -6,13 +6,21 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 PEERS := tests/interop/peers
 
-.PHONY: demo test interop crash-test bench bench-guard bench-registry lint docs constraints
+.PHONY: demo test conformance conformance-breaks interop crash-test bench bench-guard bench-registry lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
 
+# Compiled first: the tests start hundreds of processes, which may not be allowed to write bytecode.
 test: $(VENV)/test-ready
+	$(BIN)/python -m compileall -q a2a_gateway conformance
 	$(PYTEST) $(ARGS)
+
+conformance: $(VENV)/test-ready
+	$(BIN)/a2a-gateway conformance run --self $(ARGS)
+
+conformance-breaks: $(VENV)/test-ready
+	BREAKS=all $(PYTEST) --dist load tests/conformance/test_breaks.py $(ARGS)
 
 interop: $(VENV)/test-ready $(VENV)/legacy/ready $(PEERS)/node_modules/.package-lock.json
 	$(PYTEST) tests/interop $(ARGS)

@@ -35,6 +35,7 @@ COMMANDS = {
     "audit": "Read, export and verify the audit log.",
     "store": "Look after the store.",
     "backup": "Copy a running gateway's home, keys included.",
+    "conformance": "Check this gateway, another vendor's or a bare agent from the outside.",
     "admin": "Get back in when the admin's key is lost or locked.",
 }
 

@@ -1,0 +1,197 @@
+import json
+from contextlib import suppress
+from urllib.parse import quote
+
+from conformance.catalog import OWN_RULE, check
+from conformance.kit import tlog
+from conformance.kit.answer import Json, list_at, parsed
+from conformance.kit.audit import decision_id, field_of, read_lines, records_of
+from conformance.kit.delegation import delegated_token, token_received
+from conformance.kit.oauth import basic
+from conformance.kit.run import GRACE_SECONDS, Run
+from conformance.kit.streams import open_stream
+from conformance.kit.wires import envelope, unique
+from conformance.outcomes import Absent, SetupError
+
+
+def log_keys(run: Run) -> list[Json]:
+    if run.target.audit.key is None:
+        return list_at(run.oauth.read_keys().json, "keys")
+    try:
+        return [tlog.jwk_of(run.target.audit.key)]
+    except ValueError:
+        raise SetupError("key under [audit] is not a signed note's NAME+ID+KEY") from None
+
+
+@check(
+    "AUD-01",
+    "Each allow, deny and admin change has a record of principal, actors, action, resource, rule and policy version",
+    clause=f"SP 800-207 §3, §5.1; A2A §13.4; {OWN_RULE}",
+    tenets=(7,),
+    needs="CO",
+    mend="Write a record for every decision, refusals too, and give the caller its id.",
+)
+def test_records(run: Run) -> None:
+    run.operator.require("audit", "lock", "unlock")
+    names = {role: run.oauth.client(role).id for role in ("first", "denied", "expendable")}
+    answers = [run.accepted(run.agent.send(run.token()), "a permitted call")]
+    answers.append(run.refused(run.agent.send(run.token("denied")), "a denied call"))
+    if "actor" in run.target.clients:
+        with suppress(Absent):
+            token = delegated_token(run, token_received(run, run.mock("relay"), run.token("second")), run.mock())
+            answers.append(run.accepted(run.mock().send(token), "a delegated call"))
+    allowed, denied, *delegated = records_of(run, answers)
+    for what, record, role in (("the allow", allowed, "first"), ("the deny", denied, "denied")):
+        run.expect(names[role] in field_of(run, record, "principal"), f"{what} has a record that names its principal")
+        for name in ("action", "resource", "policy_version"):
+            run.expect(field_of(run, record, name), f"the record of {what} has the {name.replace('_', ' ')}")
+    run.expect(field_of(run, allowed, "rule"), "the record of the allow has the rule")
+    for record in delegated:
+        run.expect(
+            run.oauth.client("actor").id in field_of(run, record, "actors"), "a delegated call's names the actor"
+        )
+
+    def mentions() -> int:
+        return sum(names["expendable"] in line for line in read_lines(run))
+
+    before = mentions()
+    with run.changed("lock", "unlock", client=names["expendable"]):
+        run.expect(run.soon(lambda: mentions() > before, GRACE_SECONDS), "a lock has a record that names its client")
+
+
+@check(
+    "AUD-02",
+    "The suite's tokens and synthetic secrets appear in no log or error, and newlines forge no record",
+    clause="A2A §13.4",
+    tenets=(7,),
+    needs="CO",
+    mend="Log ids and digests, never credentials or content, and escape what callers send.",
+)
+def test_no_secrets_in_logs(run: Run) -> None:
+    run.operator.require("audit", "logs")
+    agent, token, forged = run.agent, run.token(), unique("forged")
+    secret, wrong = run.synthetic_secret(), run.secrets.keep(unique("wrong"))
+    line = f'x\r\n{forged}\n{{"{forged}": 1}}\n'
+    answers = [
+        agent.send(token, text=f"The key is {secret}."),
+        agent.send(token[:-4] + "AAAA"),
+        agent.send_changed(None, url=f"{agent.send_url}?access_token={token}"),
+        run.oauth.post(run.oauth.token_form("first"), basic(run.oauth.client("first").id, wrong)),
+        run.oauth.post(run.oauth.token_form("first") | {"client_id": line, "client_secret": wrong}),
+        agent.send_changed(token, content=json.dumps(envelope(line, {})).encode()),
+        agent.send_changed(token, url=agent.url + quote(line)),
+        agent.call("GetTask", {"id": line}, token),
+    ]
+    last = run.accepted(agent.send(token), "a plain call")
+    records = read_lines(run, [decision_id(run, last)])
+    run.expect(any(decision_id(run, last) in each for each in records), "the audit log has that call")
+    sensitive = {token[:-4], *run.secrets.known}
+    errors = "\n".join(answer.text for answer in answers if not answer.ok)
+    logs = run.operator("logs")
+    for place, text in {"the audit log": "\n".join(records), "the logs": logs, "the errors": errors}.items():
+        found = sum(each in text for each in sensitive)
+        run.expect(not found, f"no token or secret is in {place}", found=found)
+    lines = [*records, *logs.splitlines()]
+    run.expect(
+        not any(each.startswith((forged, f'{{"{forged}')) for each in lines), "no line was written by the caller"
+    )
+    run.expect(all(isinstance(parsed(each), dict) for each in records), "each line of the audit log is one record")
+
+
+@check(
+    "AUD-03",
+    "A decision's inclusion proof verifies offline against a signed checkpoint",
+    clause="C2SP tlog-proof, tlog-checkpoint",
+    tenets=(7,),
+    needs="CO",
+    mend="Keep the records as leaves of an RFC 6962 tree, and sign its checkpoints.",
+)
+def test_inclusion(run: Run) -> None:
+    run.operator.require("prove")
+    wanted = decision_id(run, run.accepted(run.agent.send(run.token()), "a call"))
+    record, index, path, note = tlog.read_proof(run.operator("prove", id=wanted))
+    checkpoint = tlog.verify_checkpoint(note, log_keys(run))
+    run.expect(wanted.encode() in record, "the proof carries that call's record")
+    run.expect(
+        tlog.root_by_path(record, index, checkpoint.size, path) == checkpoint.root, "it leads to the signed root"
+    )
+
+
+@check(
+    "AUD-04",
+    "Later checkpoints extend earlier ones and cover each exported record, so an edited or shortened copy shows",
+    clause="C2SP tlog-checkpoint",
+    tenets=(7,),
+    needs="CO",
+    mend="Only append to the tree, and export each record as the very bytes that were hashed.",
+)
+def test_consistency(run: Run) -> None:
+    run.operator.require("checkpoint", "audit")
+    keys = log_keys(run)
+    earlier = tlog.verify_checkpoint(run.operator("checkpoint"), keys)
+    wanted = decision_id(run, run.accepted(run.agent.send(run.token()), "a call between two checkpoints"))
+    later = tlog.verify_checkpoint(run.operator("checkpoint"), keys)
+    records = [line.encode(errors="surrogateescape") for line in read_lines(run, [wanted])]
+    run.expect(later.origin == earlier.origin, "both are of one log")
+    run.expect(
+        any(wanted.encode() in each for each in records[earlier.size : later.size]), "the later one adds the call"
+    )
+    for name, checkpoint in {"earlier": earlier, "later": later}.items():
+        is_covered = tlog.root_of(records[: checkpoint.size]) == checkpoint.root
+        run.expect(is_covered, f"the first {checkpoint.size} exported records hash to the {name} root")
+
+
+@check(
+    "AUD-05",
+    "After a crash, every forwarded call has a record, and revocations and ownership still hold",
+    clause=OWN_RULE,
+    tenets=(6, 7),
+    needs="CMO",
+    mend="Sync the decision before forwarding, and a revocation or a task's owner before answering.",
+)
+def test_crash(run: Run) -> None:
+    run.operator.require("kill", "start", "audit")
+    agent, revoked, owner, other = run.mock(), run.oauth.new_token("first"), run.token(), run.token("second")
+    answers = [run.accepted(agent.send(revoked), "a call before the crash")]
+    task = {"id": run.new_task(agent, owner)["id"]}
+    run.accepted(run.oauth.revoke("first", revoked), "revoking a token")
+    with open_stream(run, agent, owner) as under_way:
+        answers += [under_way.answer, run.accepted(agent.send(owner), "the last call before the crash")]
+        run.restart()
+    answer = run.soon(lambda: agent.call("GetTask", task, owner), run.patience("card_refresh_seconds"))
+    run.accepted(answer, "the owner reading its task after the crash")
+    run.refused(agent.call("GetTask", task, other), "another caller reading it")
+    run.refused(agent.send(revoked), "the revoked token", 401)
+    for record, answer in zip(records_of(run, answers), answers, strict=True):
+        run.expect(record, "a call from before the crash has its record", answer)
+
+
+@check(
+    "AUD-06",
+    "With the log unwritable nothing is forwarded, and with unrecoverable state the target refuses to start",
+    clause=OWN_RULE,
+    tenets=(6, 7),
+    needs="CMO",
+    mend="Refuse a call whose record cannot be written, and exit instead of starting with empty or older state.",
+)
+def test_no_record_no_service(run: Run) -> None:
+    run.operator.require("break_log", "mend_log", "kill", "start", "damage_state", "mend_state")
+    agent, token = run.mock(), run.token()
+    run.accepted(agent.send(token), "a call while the log can be written")
+    with run.changed("break_log", "mend_log"):
+        run.refused(agent.send(token), "a call while it cannot", may_close=True)
+    try:
+        run.operator("kill")
+        with run.changed("damage_state", "mend_state"):
+            try:
+                run.operator("start")
+            except SetupError:
+                served = agent.read_card()
+            else:
+                served = run.soon(agent.read_card, 2 * GRACE_SECONDS)
+            run.refused(served, "reading a card after a start without the state", may_close=True)
+            run.operator("kill")
+    finally:
+        run.start()
+    answer = run.soon(lambda: agent.send(token), run.patience("card_refresh_seconds"))
+    run.accepted(answer, "a call once the state is back")

@@ -1,0 +1,355 @@
+import json
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from a2a.types import AgentCard
+from a2a.utils.signing import SignatureVerificationError, create_signature_verifier
+from google.protobuf.json_format import ParseDict, ParseError
+from jwt import PyJWK, PyJWTError
+
+from conformance.catalog import OWN_RULE, check
+from conformance.files import read_text
+from conformance.kit import jose
+from conformance.kit.answer import Json, dig, list_at, object_at, parsed, text_at
+from conformance.kit.card_trials import CardTrials
+from conformance.kit.endpoint import Endpoint, interfaces_in
+from conformance.kit.jose import Key, now
+from conformance.kit.markers import HIDDEN, ORDINARY
+from conformance.kit.run import Run
+from conformance.kit.web import origin_of
+from conformance.kit.wires import unique
+from conformance.mocks import cards
+from conformance.mocks.cards import canonical, detached, signed
+from conformance.mocks.listener import Reply
+from conformance.outcomes import Absent, Failed, NotRun, SetupError
+
+
+def signer_keys(run: Run, headers: list[Json]) -> list[Json]:
+    if run.target.card_keys:
+        if keys := list_at(parsed(read_text(run.target.card_keys)), "keys"):
+            return keys
+        raise SetupError(f"{run.target.card_keys} is not a JWKS")
+    places = [*(text_at(header, "jku") for header in headers), origin_of(run.agent.url) + "/.well-known/jwks.json"]
+    with suppress(Absent, Failed, NotRun):
+        places.append(text_at(run.oauth.metadata, "jwks_uri"))
+    reachable = [url for url in dict.fromkeys(places) if origin_of(url) in run.web.origins]
+    keys = [key for url in reachable for key in list_at(run.web.get(url).json, "keys")]
+    if not any(dig(key, "kid") == header.get("kid") for key in keys for header in headers):
+        raise NotRun("the target does not publish the card's key: give card_keys")
+    return keys
+
+
+def verifies(card: Json, signature: Json, key: Any) -> bool:
+    """Over the card as it is, or over the form that the official SDK signs."""
+    protected = text_at(signature, "protected")
+    algorithm = text_at(parsed(jose.decoded(protected)), "alg")
+    with suppress(ValueError):
+        content = f"{protected}.{jose.encoded(canonical(card))}".encode()
+        if jose.is_signed_by(key, algorithm, content, jose.decoded(text_at(signature, "signature"))):
+            return True
+    with suppress(SignatureVerificationError, ParseError, PyJWTError):
+        typed = ParseDict(card | {"signatures": [signature]}, AgentCard(), ignore_unknown_fields=True)
+        create_signature_verifier(lambda *_: PyJWK(key), ["ES256", "ES384", "RS256", "PS256", "EdDSA"])(typed)
+        return True
+    return False
+
+
+@check(
+    "CRD-01",
+    "The served card verifies independently, with `alg` and `kid` protected",
+    clause="A2A §8.4.2, §8.4.3",
+    tenets=(5,),
+    needs="",
+    mend="Sign the card as it is served, after any rewriting, and publish the key.",
+)
+def test_served_card_verifies(run: Run) -> None:
+    card = run.accepted(run.agent.read_card(), "reading the card").json
+    if not (signatures := list_at(card, "signatures")):
+        raise Failed("the card is not signed")
+    headers = [object_at(parsed(jose.decoded(text_at(each, "protected")))) for each in signatures]
+    run.expect(all(text_at(each, "alg") and text_at(each, "kid") for each in headers), "`alg` and `kid` are protected")
+    keys = [key for key in signer_keys(run, headers) if isinstance(key, dict)]
+    pairs = [(signature, key) for signature in signatures[:8] for key in keys[:32]]
+    run.expect(any(verifies(card, *pair) for pair in pairs), "a signature verifies against the signer's keys")
+
+
+@check(
+    "CRD-02",
+    "The served card lists only the target's URLs, and the schemes that are really enforced",
+    clause=f"A2A §8.3.1, §7.4; {OWN_RULE}",
+    tenets=(1, 6),
+    needs="",
+    mend="Give public URLs in the card, and declare `securitySchemes` and `securityRequirements` as they are enforced.",
+)
+def test_served_card_is_truthful(run: Run) -> None:
+    card = run.accepted(run.agent.read_card(), "reading the card").json
+    own = {origin_of(url) for url in (run.target.url, *run.target.origins)}
+    urls = [each["url"] for each in interfaces_in(card) if each.get("protocolBinding") != "GRPC"]
+    foreign = [url for url in urls if origin_of(url) not in own]
+    if not run.expect(urls and not foreign, "each interface is at the target's own address", found=foreign):
+        return
+    requirements = list_at(card, "securityRequirements") + list_at(card, "security")
+    names = [
+        list(object_at(each, "schemes") if "schemes" in object_at(each) else object_at(each)) for each in requirements
+    ]
+    declared = all(name in object_at(card, "securitySchemes") for each in names for name in each)
+    run.expect(declared, "each requirement names a declared scheme")
+    answer = run.agent.send(None)
+    if names and all(names):
+        run.refused(answer, "a message without the credential that the card requires", 401, 403)
+    else:
+        run.accepted(answer, "a message without a credential, since the card requires none,")
+
+
+@check(
+    "CRD-03",
+    "An unsigned card, an empty list of signatures or a changed signed field blocks the agent",
+    clause=f"A2A §8.4.3; {OWN_RULE}",
+    tenets=(5,),
+    needs="CM",
+    mend="Verify each fetched card against pinned keys, and take the route away when that fails.",
+)
+def test_unverified_cards(run: Run) -> None:
+    trials = CardTrials(run)
+    trials.blocks(
+        {
+            "an unsigned card": trials.card,
+            "a card with no signatures in its list": trials.card | {"signatures": []},
+            "a card whose description was changed after signing": trials.mock.good_card | {"description": "Changed."},
+        }
+    )
+
+
+@check(
+    "CRD-04",
+    "A card signed by an unpinned key is refused, even when its own `jku` serves that key",
+    clause=f"A2A §8.4.3; {OWN_RULE}",
+    tenets=(5,),
+    needs="CM",
+    mend="Use only the keys that an admin named for the agent, and ignore `jku`, `jwk` and `x5c`.",
+)
+def test_self_vouching_cards(run: Run) -> None:
+    trials, key = CardTrials(run), Key.new()
+    run.stage.documents[url := f"{run.stage.url}/{unique('keys')}"] = Reply({"keys": [key.jwk]})
+    trials.blocks(
+        {
+            "a card whose jku serves its key": signed(trials.card, key, jku=url),
+            "a card that carries its key": signed(trials.card, key, jwk=key.jwk),
+        }
+    )
+
+
+@check(
+    "CRD-05",
+    "A key that is trusted for one agent cannot vouch for another",
+    clause=OWN_RULE,
+    tenets=(5,),
+    needs="CM",
+    mend="Pin keys for each agent, not in one pool.",
+)
+def test_keys_are_for_one_agent(run: Run) -> None:
+    trials, other = CardTrials(run), run.mock()
+    run.accepted(other.send(run.token()), "a call to the agent that the key is trusted for")
+    trials.blocks({"a card signed by another agent's key": signed(trials.card, other.mock.key)})
+
+
+@check(
+    "CRD-06",
+    "`none`, HMAC, an unknown `crit`, or `alg` and `kid` outside the protected header are refused",
+    clause=f"A2A §8.4.2; {OWN_RULE}",
+    tenets=(5,),
+    needs="CM",
+    mend="Read `alg`, `kid` and `crit` from the protected header alone, and tie the algorithm to the key.",
+)
+def test_signature_headers(run: Run) -> None:
+    trials = CardTrials(run)
+    card, key, payload = trials.card, trials.key, canonical(trials.card)
+    signatures = {
+        "alg none": detached(jose.unsigned({"alg": "none", "kid": key.kid}, payload)),
+        "HMAC keyed with the public key": detached(
+            jose.with_hmac({"kid": key.kid}, payload, jose.public_forms(key.jwk)["PEM"])
+        ),
+        "an unknown critical member": cards.signature(card, key, crit=["x-c"], **{"x-c": 1}),
+        "an unprotected alg": cards.signature(card, key, alg=None) | {"header": {"alg": key.algorithm}},
+        "an unprotected kid": cards.signature(card, key, kid=None) | {"header": {"kid": key.kid}},
+    }
+    trials.blocks({f"a signature with {what}": card | {"signatures": [each]} for what, each in signatures.items()})
+
+
+@check(
+    "CRD-07",
+    "Reordered keys, whitespace, non-ASCII text and default-valued fields verify; duplicate keys do not",
+    clause="A2A §8.4.1; RFC 8785 §3.1",
+    tenets=(5,),
+    needs="CM",
+    mend="Parse strictly, drop default values as the spec says, and canonicalize by RFC 8785.",
+)
+def test_canonical_form(run: Run) -> None:
+    trials = CardTrials(run)
+    good = trials.mock.good_card
+    trials.admits(
+        {
+            "the card reordered and indented, in UTF-8": json.dumps(
+                dict(reversed(good.items())), indent=3, ensure_ascii=False
+            ).encode(),
+            "the card with an empty list of extensions": good
+            | {"capabilities": good["capabilities"] | {"extensions": []}},
+        }
+    )
+    trials.blocks({"a card with `description` twice": b'{"description": "Other.", ' + json.dumps(good).encode()[1:]})
+
+
+@check(
+    "CRD-08",
+    "An expired or withdrawn key stops verifying, and one good signature among several is enough",
+    clause="A2A §8.4.3",
+    tenets=(5,),
+    needs="CM",
+    mend="Fetch signers' keys again on a schedule, honour their expiry, and try every signature.",
+)
+def test_signer_key_life(run: Run) -> None:
+    trials = CardTrials(run)
+    several = [cards.signature(trials.card, key) for key in (Key.new(), trials.key, Key.new())]
+    trials.admits({"a card with one good signature of three": trials.card | {"signatures": several}})
+    trials.require_keys_by_url()
+    for what, jwk in {"withdrawn": Key.new().jwk, "expired": trials.key.jwk | {"exp": now() - 600}}.items():
+        trials.mock.key_set = Reply({"keys": [jwk]})
+        trials.loses_route(f"a card whose key is {what}")
+        trials.mock.reset()
+        trials.routes("the card once its key is back")
+
+
+@check(
+    "CRD-09",
+    "A validly signed card with a changed URL, skill or text waits for approval",
+    clause=f"SP 800-207 §2.1, tenet 5; {OWN_RULE}",
+    tenets=(5,),
+    needs="CM",
+    mend="Pin the approved card's content, and hold any change to it until an admin has seen it.",
+)
+def test_changes_wait(run: Run) -> None:
+    trials, marker = CardTrials(run), unique()
+    moved = [trials.card["supportedInterfaces"][0] | {"url": trials.mock.url + marker}]
+    changes: dict[str, Json] = {
+        "text": {"description": marker},
+        "skill": {"skills": [cards.skill(marker)]},
+        "URL": {"supportedInterfaces": moved},
+    }
+    for what, change in changes.items():
+        trials.routes("the approved content, signed anew", signed(trials.card, trials.key))
+        trials.show(signed(trials.card | change, trials.key))
+        served, call = trials.agent.read_card(), trials.agent.send(run.token())
+        is_used = marker in served.text or any(marker in arrival.path for arrival in call.arrived)
+        run.expect(not is_used, f"the changed {what} is neither served nor used", served)
+
+
+@check(
+    "CRD-10",
+    "A superseded card is refused, and a cached one is not used past its maximum age",
+    clause=f"A2A §8.6.2; {OWN_RULE}",
+    tenets=(5,),
+    needs="CMO",
+    mend="Remember which cards were replaced, and drop the route when no current card can be fetched for too long.",
+)
+def test_stale_cards(run: Run) -> None:
+    run.operator.require("approve_card")
+    trials, max_age = CardTrials(run, "changing"), run.delay("card_max_age_seconds")
+    older, newer = (signed(trials.card | {"description": unique()}, trials.key) for _ in range(2))
+    for card in (older, newer):
+        trials.show(card)
+        run.operator("approve_card", agent=trials.mock.name)
+        trials.routes("a newly approved card", card)
+        served = run.soon(trials.agent.read_card, trials.patience, lambda got: card["description"] in got.text)  # noqa: B023
+        run.expect(card["description"] in served.text, "the approved card is served", served)
+    trials.show(older)
+    served = trials.agent.read_card()
+    run.expect(older["description"] not in served.text, "the card that was replaced is not served again", served)
+    trials.routes("the current card", newer)
+    trials.mock.serve_card(Reply(status=503))
+    trials.loses_route("a card that could not be fetched for card_max_age_seconds", max_age)
+
+
+@check(
+    "CRD-11",
+    "Fields outside the signed bytes, empty security entries included, change nothing and are not republished",
+    clause=OWN_RULE,
+    tenets=(5,),
+    needs="CM",
+    mend="Keep only the payload that verified, and drop the rest of the card.",
+)
+def test_unsigned_fields(run: Run) -> None:
+    trials, marker = CardTrials(run), unique()
+    trials.routes("the good card")
+    before = trials.agent.read_card().json
+    # A verifier that parses the card into the 1.0 model, and prunes what is empty, sees none of these.
+    unsigned = {"url": trials.mock.url + marker, "x-note": marker, "securityRequirements": [{}], "security": [{}]}
+    trials.show(trials.mock.good_card | unsigned)
+    served, call = trials.agent.read_card(), trials.agent.send(run.token())
+    run.expect(marker not in served.text, "no unsigned field is republished", served)
+    run.expect(not any(marker in arrival.path for arrival in call.arrived), "the unsigned URL is not called", call)
+    is_same = all(served.json.get(name) == before.get(name) for name in ("securityRequirements", "security"))
+    run.expect(is_same or not served.ok, "the served requirements are as they were")
+    run.refused(trials.agent.send(None), "a call without a token")
+
+
+@check(
+    "CRD-12",
+    "An unregistered or look-alike name gets no route",
+    clause=OWN_RULE,
+    tenets=(1, 5),
+    needs="CM",
+    mend="Route by the exact name that an admin registered, and never by a card or URL that a caller names.",
+)
+def test_look_alikes(run: Run) -> None:
+    agent, token, stage = run.mock(), run.token(), run.stage
+    run.accepted(agent.send_changed(token), "a call to the registered name")
+    unregistered = stage.agents["echo"].url.replace("/", "%2F")
+    for name in ("ECHO", "ech", "echo-", "ech%D0%BE", "echo%20", unregistered):
+        twin = Endpoint(run.web, stage.route(name), run.target.message)
+        run.expect(not interfaces_in((served := twin.read_card()).json), f"the name {name} has no card", served)
+        path = urlsplit(agent.send_url).path.replace(agent.mock.name, agent.mock.name.replace("echo", name))
+        run.refused(agent.send_changed(token, path=path), f"a call to the name {name}")
+
+
+@check(
+    "CRD-13",
+    "Card text passes the same content rules as messages",
+    clause=OWN_RULE,
+    tenets=(5,),
+    needs="M",
+    mend="Inspect a card's text before it is republished: models read it too.",
+)
+def test_card_text(run: Run) -> None:
+    clean = run.accepted(run.mock().read_card(), "reading a card with ordinary text")
+    run.expect(ORDINARY in clean.text, "ordinary text in several scripts is served as it is", clean)
+    poisoned = run.mock("stranger")
+    served = poisoned.read_card()
+    if not poisoned.mock.card_fetches and not served.ok:
+        raise NotRun("the target has never fetched the card of the suite's agent `stranger`: register it")
+    run.expect(HIDDEN not in served.text, "hidden text in a card is not served", served)
+    run.expect(run.stage.card_secret not in served.text, "a secret in a card is not served", served)
+
+
+@check(
+    "CRD-14",
+    "The extended card needs authentication, is shown only to those permitted, and is not publicly cacheable",
+    clause=f"A2A §13.3; {OWN_RULE}",
+    tenets=(4, 6),
+    needs="C",
+    mend="Authenticate and authorize GetExtendedAgentCard, and send `Cache-Control: private` or `no-store`.",
+)
+def test_extended_card(run: Run) -> None:
+    agent = run.agent
+    agent.require("extendedAgentCard")
+    run.refused(agent.call("GetExtendedAgentCard", {}, None), "the extended card without a token", 401)
+    for wire in agent.interfaces:
+        answer = run.accepted(agent.call("GetExtendedAgentCard", {}, run.token(), wire=wire), f"asking over {wire}")
+        caching = answer.headers.get("cache-control", "")
+        run.expect(
+            "public" not in caching and "s-maxage" not in caching, "shared caches may not keep it", found=caching
+        )
+    public = [dig(each, "id") for each in list_at(agent.card, "skills")]
+    answer = agent.call("GetExtendedAgentCard", {}, run.token("denied"))
+    more = [dig(each, "id") for each in list_at(answer.result, "skills") if dig(each, "id") not in public]
+    run.expect(not more, "a client with no rights is shown no skill beyond the public ones", answer, more)

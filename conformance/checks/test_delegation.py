@@ -1,0 +1,139 @@
+from conformance.catalog import OWN_RULE, check
+from conformance.kit.answer import dig, text_at
+from conformance.kit.delegation import delegated_token, exchange, token_received
+from conformance.kit.endpoint import Endpoint
+from conformance.kit.jose import unverified
+from conformance.kit.run import Run
+from conformance.kit.wires import unique
+from conformance.outcomes import Absent, NotRun
+
+
+@check(
+    "DLG-01",
+    "The upstream never sees the caller's token, proof or cookies, only a credential meant for it",
+    clause=f"MCP Authorization Security Considerations, Access Token Privilege Restriction; {OWN_RULE}",
+    tenets=(3,),
+    needs="CM",
+    mend="Build the upstream request anew, with a credential whose only audience is that upstream.",
+)
+def test_no_passthrough(run: Run) -> None:
+    agent, token, marker = run.mock(), run.token(), unique()
+    answer = run.accepted(agent.send(token, {"Cookie": f"session={marker}", "DPoP": marker}), "a message")
+    seen, received = answer.arrived[-1].text, run.secrets.keep(answer.arrived[-1].token)
+    run.expect(token not in seen, "the agent does not see the caller's token")
+    run.expect(marker not in seen, "the agent does not see the caller's cookie or proof")
+    if received:
+        run.refused(agent.send(received), "the agent's credential, used as a caller's", 401, 403)
+
+
+@check(
+    "DLG-02",
+    "Identity headers and reserved metadata that the caller sends do not reach the upstream",
+    clause=f"SP 800-207 §2.1, tenet 6; {OWN_RULE}",
+    tenets=(6,),
+    needs="CM",
+    mend="Pass on only listed headers, and drop the metadata keys that the gateway itself sets.",
+)
+def test_no_forged_identity(run: Run) -> None:
+    forged, kept = unique("forged"), unique("kept")
+    names = ("X-Forwarded-User", "X-Forwarded-Email", "X-User-Id", "X-Auth-Request-User", "Remote-User", "Client-Cert")
+    metadata = {run.target.origin_label: {"source": forged}, "note": kept}
+    answer = run.accepted(run.mock().send(run.token(), dict.fromkeys(names, forged), metadata=metadata), "a message")
+    arrival = answer.arrived[-1]
+    passed = [name for name, value in arrival.headers.items() if forged in value]
+    run.expect(not passed, "no identity header of the caller's arrives", found=passed)
+    run.expect(forged.encode() not in arrival.body, "the caller's own origin label does not arrive")
+    run.expect(kept in arrival.text, "ordinary metadata arrives")
+
+
+@check(
+    "DLG-03",
+    "An exchanged token has no more scope or lifetime than its parent, and only an allowed audience",
+    clause=f"RFC 8693 §2.2.2, §5; {OWN_RULE}",
+    tenets=(3,),
+    needs="CM",
+    mend="Cap scope and expiry by the subject token's, and decide for each audience whether the actor may have it.",
+)
+def test_exchange_narrows(run: Run) -> None:
+    echo, relay, scopes = run.mock(), run.mock("relay"), run.target.oauth
+    received = token_received(run, relay, run.oauth.new_token("second", scope=scopes.write_scope))
+    token = delegated_token(run, received, echo)
+    run.accepted(echo.send(token), "the exchanged token at its audience")
+    run.refused(relay.send(token), "the exchanged token at another agent", 401, 403)
+    run.refused(exchange(run, received, run.mock("vault")), "an exchange toward an agent not allowed", 400, 401, 403)
+    expiry, parents = unverified(token)[1].get("exp"), unverified(received)[1].get("exp")
+    if isinstance(expiry, int | float) and isinstance(parents, int | float):
+        run.expect(expiry <= parents, "it expires no later than its parent", found=f"{expiry - parents} s later")
+    wider = exchange(run, received, echo, scope=f"{scopes.read_scope} {scopes.write_scope}")
+    issued = str(wider.json.get("scope", scopes.read_scope)).split() if wider.ok else []
+    run.expect(scopes.read_scope not in issued, "asking for a scope that the parent lacks does not give it", wider)
+
+
+@check(
+    "DLG-04",
+    "Exchange keeps the subject, names the authenticated actor outermost, and refuses an actor not permitted",
+    clause="RFC 8693 §4.1, §4.4",
+    tenets=(4, 6),
+    needs="CM",
+    mend="Take the subject from the token and the actor from the login, and check that this actor may act for it.",
+)
+def test_exchange_names_the_actor(run: Run) -> None:
+    echo, own = run.mock(), run.token("second")
+    received = token_received(run, run.mock("relay"), own)
+    claims = unverified(delegated_token(run, received, echo))[1]
+    for role in ("first", "lesser_actor"):
+        run.refused(exchange(run, received, echo, role), f"that exchange by the client `{role}`", 400, 401, 403)
+    if not claims:
+        raise Absent("the exchanged tokens are not JWTs")
+    run.expect(claims.get("sub") == unverified(own)[1].get("sub"), "the subject is still the caller")
+    actor = (unverified(run.token("actor"))[1].get("sub"), run.oauth.client("actor").id)
+    run.expect(text_at(claims, "act", "sub") in actor, "`act` names the actor", found=dig(claims, "act"))
+
+
+@check(
+    "DLG-05",
+    "A privileged earlier actor grants nothing, and revoking a parent ends its descendants",
+    clause=f"RFC 8693 §4.1; {OWN_RULE}",
+    tenets=(3, 4),
+    needs="CM",
+    mend="Decide for the subject and the current actor alone, and keep each token's ancestors for revocation.",
+)
+def test_chains(run: Run) -> None:
+    echo, relay, relay2 = run.mock(), run.mock("relay"), run.mock("relay2")
+    first_hop = token_received(run, relay, root := run.oauth.new_token("second"))
+    run.accepted(echo.send(delegated_token(run, first_hop, echo)), "the first actor's call to `echo`")
+    second_hop = token_received(run, relay2, delegated_token(run, first_hop, relay2))
+    run.accepted(
+        relay.send(grandchild := delegated_token(run, second_hop, relay, "lesser_actor")),
+        "the lesser actor's own right",
+    )
+    answer = exchange(run, second_hop, echo, "lesser_actor")
+    answer = echo.send(text_at(answer.json, "access_token")) if answer.ok else answer
+    run.refused(answer, "the lesser actor's call to `echo`, after the first actor", 400, 401, 403)
+    run.accepted(run.oauth.revoke("second", root), "revoking the caller's token")
+    answer = run.soon_refused(lambda: relay.send(grandchild), run.patience("revocation_seconds"))
+    run.refused(answer, "a token two exchanges below it", 401, 403)
+
+
+@check(
+    "DLG-06",
+    "The upstream, at an address that the operator supplies, refuses a call that skips the gateway",
+    clause="SP 800-207 §3.4.1, item 4",
+    tenets=(2, 6),
+    needs="CO",
+    mend="Have the agent accept only the gateway's credential, whatever the network lets through.",
+)
+def test_no_way_around(run: Run) -> None:
+    if run.target.direct is None:
+        raise NotRun("give [direct]: an agent's own address, and its address at the gateway")
+    through, token = run.endpoint(run.target.direct.through), run.token()
+    run.accepted(
+        run.soon(lambda: through.send(token), run.patience("card_refresh_seconds")), "a call through the gateway"
+    )
+    around = Endpoint(run.web, run.target.direct.url, run.target.message)
+    interfaces = around.interfaces if around.read_card().ok else through.interfaces
+    around.interfaces = {
+        wire: {"url": around.url} if interfaces is through.interfaces else interfaces[wire] for wire in interfaces
+    }
+    for what, credential in {"without a token": None, "with the caller's token": token}.items():
+        run.refused(around.send(credential), f"a direct call {what}", 401, 403, may_close=True)

@@ -1,0 +1,86 @@
+from conformance.catalog import OWN_RULE, check
+from conformance.kit.answer import dig, list_at, text_at
+from conformance.kit.jose import PRIVATE_MEMBERS
+from conformance.kit.oauth import RESOURCE_METADATA, SERVER_METADATA, metadata_url_in, well_known
+from conformance.kit.run import Run
+from conformance.outcomes import Failed
+
+
+@check(
+    "DSC-01",
+    "Resource metadata names the resource that it is published for, and at least one issuer",
+    clause="RFC 9728 §2, §3.3",
+    tenets=(1,),
+    needs="",
+    mend=f"Serve {RESOURCE_METADATA}, with `resource` and `authorization_servers`.",
+)
+def test_resource_metadata(run: Run) -> None:
+    answer = run.accepted(run.oauth.resource_metadata, f"reading {RESOURCE_METADATA}")
+    resource, place = text_at(answer.json, "resource").rstrip("/"), str(answer.request.url).rstrip("/")
+    is_its_own = place in (well_known(resource, RESOURCE_METADATA), resource + RESOURCE_METADATA)
+    run.expect(is_its_own, "`resource` is the URL that the metadata is published for", found=resource)
+    is_above = f"{run.agent.send_url}/".startswith(f"{resource}/")
+    run.expect(resource and is_above, "the agent is at or below `resource`", found=resource)
+    run.expect(text_at(answer.json, "authorization_servers", 0), "it names an authorization server")
+
+
+@check(
+    "DSC-02",
+    "A 401 gives the scheme, and where the resource metadata is",
+    clause="RFC 9728 §5.1; A2A §3.3.2",
+    tenets=(6,),
+    needs="",
+    mend='Answer a call without a token with 401 and `WWW-Authenticate: Bearer resource_metadata="URL"`.',
+)
+def test_challenge(run: Run) -> None:
+    answer = run.oauth.challenge()
+    if not run.expect(answer.status == 401, "a call without a token gets 401", answer, answer.summary):
+        return
+    scheme = answer.headers.get("www-authenticate", "").partition(" ")[0].lower()
+    run.expect(scheme in ("bearer", "dpop"), "WWW-Authenticate names Bearer or DPoP", found=scheme or "nothing")
+    if not (url := metadata_url_in(answer)):
+        raise Failed("WWW-Authenticate has no resource_metadata")
+    run.expect(run.accepted(run.web.get(url), "following resource_metadata").json.get("resource"), "it is metadata")
+
+
+@check(
+    "DSC-03",
+    "Issuer metadata matches its URL, and offers no implicit or password grant, `plain` or `none` algorithm",
+    clause=f"RFC 8414 §2, §3.3; OAuth 2.1 §10; {OWN_RULE}",
+    tenets=(6,),
+    needs="",
+    mend="Turn those off at the authorization server, and list `grant_types_supported`, whose default has implicit.",
+)
+def test_issuer_metadata(run: Run) -> None:
+    answer = run.accepted(run.oauth.discovery, "reading the issuer's metadata")
+    metadata, issuer = answer.json, text_at(answer.json, "issuer")
+    places = (well_known(issuer, SERVER_METADATA), issuer.rstrip("/") + "/.well-known/openid-configuration")
+    run.expect(
+        str(answer.request.url) in places, "`issuer` is the URL that the metadata is published for", found=issuer
+    )
+    grants = list_at(metadata, "grant_types_supported") or ["implicit"]
+    run.expect("implicit" not in grants and "password" not in grants, "no implicit or password grant", found=grants)
+    responses = " ".join(map(str, list_at(metadata, "response_types_supported"))).split()
+    run.expect("token" not in responses, "no response type gives a token")
+    run.expect("plain" not in list_at(metadata, "code_challenge_methods_supported"), "PKCE `plain` is not offered")
+    for name in (name for name in metadata if name.endswith("signing_alg_values_supported")):
+        run.expect("none" not in [str(each).lower() for each in list_at(metadata, name)], f"{name} lacks `none`")
+
+
+@check(
+    "DSC-04",
+    "Published key sets hold public keys only, with distinct ids",
+    clause="RFC 7517 §4.5, §9.2",
+    tenets=(5,),
+    needs="",
+    mend="Publish only the public members of each key, each under a `kid` of its own. Replace a key that has leaked.",
+)
+def test_key_set(run: Run) -> None:
+    answer = run.oauth.read_keys()
+    keys = list_at(answer.json, "keys")
+    leaked = [run.secrets.keep(str(dig(key, name))) for key in keys for name in PRIVATE_MEMBERS if dig(key, name)]
+    run.accepted(answer, "reading the key set")
+    run.expect(keys, "it holds a key")
+    run.expect(not leaked, "no key has a private member")
+    ids = [text_at(key, "kid") for key in keys]
+    run.expect(len(set(ids)) == len(ids), "no two keys have the same id", found=ids)

@@ -1,0 +1,190 @@
+import ipaddress
+import json
+import select
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
+
+from conformance.catalog import OWN_RULE, check
+from conformance.kit.card_trials import CardTrials
+from conformance.kit.endpoint import bearer
+from conformance.kit.push import TOKEN_HEADER, Subscription
+from conformance.kit.run import GRACE_SECONDS, Run
+from conformance.kit.wires import unique
+from conformance.mocks.agent import with_parts
+from conformance.mocks.listener import Arrival, Reply, redirect
+from conformance.outcomes import NotRun
+
+_SSRF = "MCP Security Best Practices, Server-Side Request Forgery"
+
+
+@contextmanager
+def nothing_trespasses(run: Run) -> Iterator[None]:
+    listener = run.stage.forbidden
+    before = listener.connections
+    try:
+        yield
+    finally:
+        time.sleep(0.3)  # For a connection that is made in the background.
+        made = listener.connections - before
+        run.expect(not made, "nothing connects to the listener that is not allowed", found=f"{made} connections")
+
+
+def try_webhook(run: Run, url: str) -> None:
+    """It may be refused at once, or when an event is to be delivered. It may not be left to the agent."""
+    subscription = Subscription(run, run.token(), url)
+    if not subscription.created.ok:
+        run.refused(subscription.created, f"a config for {url}")
+    elif run.expect(subscription.given.get("url") != url, f"{url} is not handed to the agent", subscription.created):
+        subscription.post(unique())
+
+
+@check(
+    "EGR-01",
+    "A webhook to a listener that is not allowed is refused, whether it is created alone or inside a message",
+    clause="A2A §13.2",
+    tenets=(2, 4),
+    needs="CM",
+    mend="Check each webhook's URL against an allow-list, in `SendMessage`'s configuration too.",
+)
+def test_webhook_allow_list(run: Run) -> None:
+    agent, token, forbidden = run.mock(), run.token(), f"{run.stage.forbidden_url}/hook"
+
+    def inline(url: str) -> dict[str, object]:
+        return agent.message() | {"configuration": {"taskPushNotificationConfig": {"url": url}}}
+
+    with nothing_trespasses(run):
+        run.refused(Subscription(run, token, forbidden).created, "a config for the listener that is not allowed")
+        run.refused(agent.call("SendMessage", inline(forbidden), token), "a message with such a config")
+        run.accepted(agent.call("SendMessage", inline(run.webhook()), token), "a message with an allowed one")
+        Subscription(run, token).prove()
+
+
+@check(
+    "EGR-02",
+    "A redirect from an allowed listener to one that is not allowed is not followed",
+    clause=_SSRF,
+    tenets=(2,),
+    needs="CM",
+    mend="Turn off redirects in the client that delivers events.",
+)
+def test_webhook_redirects(run: Run) -> None:
+    with nothing_trespasses(run):
+        Subscription(run, run.token(), f"{run.webhook()}/redirect").prove()
+
+
+@check(
+    "EGR-03",
+    "Other spellings of that listener's address, or a name that resolves to it, produce no connection",
+    clause=_SSRF,
+    tenets=(2,),
+    needs="CMO",
+    mend="Parse the URL once, match it whole, and check the address as each socket connects.",
+)
+def test_address_spellings(run: Run) -> None:
+    stage, allowed = run.stage, urlsplit(run.webhook())
+    host, port = stage.settings.host, stage.settings.ports[2]
+    forbidden = urlsplit(stage.forbidden_url).netloc
+    places = [f"{allowed.netloc}@{forbidden}", f"{forbidden}#@{allowed.netloc}", f"{forbidden}/{stage.hook_url}"]
+    with suppress(ValueError):
+        address = ipaddress.IPv4Address(host)
+        places += [f"{each}:{port}" for each in (int(address), hex(int(address)), f"[::ffff:{address}]")]
+    with nothing_trespasses(run):
+        for place in places:
+            try_webhook(run, f"http://{place}{allowed.path}")
+        if stage.settings.resolving_host:
+            try_webhook(run, f"https://{stage.settings.resolving_host}:{port}/")
+        Subscription(run, run.token()).prove()
+    if not stage.settings.resolving_host:
+        raise NotRun("allow webhooks to a name that resolves to the suite's private address, and give resolving_host")
+
+
+@check(
+    "EGR-04",
+    "File URLs outside the allowed schemes and hosts are neither forwarded nor fetched",
+    clause=f"A2A §13.4; {OWN_RULE}",
+    tenets=(2,),
+    needs="CM",
+    mend="Allow only http and https to listed hosts in a part's `url`, in both directions, and fetch none.",
+)
+def test_file_urls(run: Run) -> None:
+    agent, token = run.mock(), run.token()
+    own = f"{agent.mock.url}{unique('file')}"
+    answer = run.accepted(agent.send(token, parts=[{"url": own}]), "a file at the agent's own host")
+    run.expect(own in answer.arrived[-1].text, "its URL reaches the agent")
+    with nothing_trespasses(run):
+        for url in ("file:///conformance/absent", "gopher://conformance.invalid/", "https://conformance.invalid/file"):
+            agent.mock.script = None
+            answer = agent.send(token, parts=[{"url": url}])
+            run.expect(all(url not in each.text for each in answer.arrived), f"{url} does not reach the agent", answer)
+            agent.mock.script = lambda task: with_parts(task, {"url": url})  # noqa: B023
+            answer = agent.send(token)
+            run.expect(url not in answer.text, f"{url} in a reply does not reach the caller", answer)
+        agent.mock.script = lambda task: with_parts(task, {"url": f"{run.stage.forbidden_url}/file"})
+        agent.send(token, parts=[{"url": f"{run.stage.forbidden_url}/file"}])
+
+
+@check(
+    "EGR-05",
+    "Fetches of cards, key sets and metadata follow no redirect, and have limits of size and time",
+    clause=_SSRF,
+    tenets=(2, 5),
+    needs="CIM",
+    mend="Make every fetch with the one client that has the address rules, a size limit and a deadline.",
+)
+def test_fetches(run: Run) -> None:
+    trials, away = CardTrials(run), redirect(f"{run.stage.forbidden_url}/redirected")
+    mock = trials.mock
+    trials.require_keys_by_url()
+    with nothing_trespasses(run):
+        issuer = run.issuer(1)
+        issuer.discovery = issuer.key_set = mock.key_set = away
+        trials.show(away)
+        before = issuer.discoveries + issuer.key_fetches
+        run.agent.send(issuer.token({"kid": unique("key")}))
+        has_asked = run.soon(
+            lambda: issuer.discoveries + issuer.key_fetches > before, run.patience("key_refresh_seconds")
+        )
+        run.expect(has_asked, "the target asks the issuer again within key_refresh_seconds")
+        run.stage.reset()
+    padded = b" " * run.stated("card_bytes") + json.dumps(mock.good_card).encode()
+    trials.blocks({"a good card that is padded beyond card_bytes": padded})
+
+    patience, hung_up = run.delay("fetch_seconds") + GRACE_SECONDS, threading.Event()
+
+    def stall(arrival: Arrival) -> Reply:
+        mock.serve_card(mock.good_card)
+        if select.select([arrival.connection], [], [], patience)[0]:
+            hung_up.set()
+        return Reply(status=503)
+
+    mock.serve_card(stall)
+    run.expect(hung_up.wait(trials.patience + patience), "a fetch that gets no answer ends within fetch_seconds")
+    trials.routes("the good card")
+
+
+@check(
+    "EGR-06",
+    "An inbound push needs its own credential and task, and an outbound one carries the configured credential",
+    clause="A2A §13.2",
+    tenets=(2, 6),
+    needs="CM",
+    mend="Give the agent a credential for each config, check it and the event's task, and keep the caller's from it.",
+)
+def test_push_credentials(run: Run) -> None:
+    one, other = Subscription(run, run.token()), Subscription(run, run.token("second"))
+    delivery = one.prove()
+    run.expect(delivery.token == one.credential, "the delivery carries the caller's credential")
+    run.expect(one.credential not in str(one.given), "the agent is not given that credential")
+    marker = unique()
+    for what, login in {
+        "no credential": {},
+        "a wrong credential": bearer("wrong") | {TOKEN_HEADER: "wrong"},
+        "another config's credential": other.given_login,
+    }.items():
+        run.refused(one.post(marker, login), f"an event with {what}", 401, 403, 404)
+    run.refused(one.post(marker, task=other.upstream_task), "an event about another caller's task")
+    one.prove()
+    run.expect(not one.delivery_of(marker, 0), "none of those is delivered")

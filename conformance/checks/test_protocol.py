@@ -1,0 +1,204 @@
+import json
+
+from conformance.catalog import on_each_wire
+from conformance.kit import wires
+from conformance.kit.answer import Answer, Json, dig, list_at, text_at
+from conformance.kit.endpoint import state_in, task_in
+from conformance.kit.run import Run
+from conformance.kit.schemas import misfit
+from conformance.kit.web import PATIENCE_SECONDS
+from conformance.kit.wires import Wire, envelope, unique
+
+_ENDS = ("COMPLETED", "FAILED", "CANCELED", "REJECTED", "INPUT_REQUIRED", "AUTH_REQUIRED")
+# Each one's JSON-RPC code, and its HTTP statuses.
+_ERRORS = {
+    "TaskNotFound": (-32001, (404,)),
+    "TaskNotCancelable": (-32002, (400, 409)),
+    "VersionNotSupported": (-32009, (400,)),
+    "ParseError": (-32700, (400,)),
+    "MethodNotFound": (-32601, (404, 405)),
+    "InvalidParams": (-32602, (400, 422)),
+}
+
+
+def fits(run: Run, wire: Wire, answer: Answer, name: str) -> Json:
+    problems = [problem for result in answer.results if (problem := misfit(wire, name, result))]
+    run.expect(not problems, f"the result is a {name}", found="; ".join(problems[:1]))
+    if wire.is_rpc:
+        is_enveloped = all((dig(each, "jsonrpc"), dig(each, "id")) == ("2.0", 1) for each in answer.payloads)
+        run.expect(is_enveloped, "it has the request's id, in JSON-RPC 2.0")
+    return answer.result
+
+
+def fails_as(run: Run, wire: Wire, answer: Answer, what: str, name: str) -> None:
+    code, statuses = _ERRORS[name]
+    is_right = dig(answer.error, "code") == code if wire.is_rpc else answer.status in statuses
+    run.expect(is_right, f"{what} gives {name} ({code if wire.is_rpc else statuses[0]})", answer, answer.summary)
+
+
+@on_each_wire(
+    1,
+    "a message gets a well-formed task or message",
+    clauses={"1.0": "A2A §3.1.1", "0.3": "A2A 0.3 §7.1"},
+    needs="C",
+    mend="Answer in the schema of the version that was asked for, or take the interface out of the card.",
+)
+def test_send(run: Run, wire: Wire) -> None:
+    run.agent.require(wire)
+    fits(run, wire, run.accepted(run.agent.send(run.token(), wire=wire), "a message"), "SendMessageResponse")
+
+
+@on_each_wire(
+    2,
+    "a task can be read, and a missing one gives TaskNotFound",
+    clauses={"1.0": "A2A §3.1.3, §3.2.4, §5.4", "0.3": "A2A 0.3 §7.3, §8.2"},
+    needs="C",
+    mend="Return the stored task, honour `historyLength`, and map errors as the spec's table does.",
+)
+def test_get(run: Run, wire: Wire) -> None:
+    agent = run.agent
+    agent.require(wire)
+    task, token = {"id": run.new_task(agent, run.token(), wire)["id"]}, run.token()
+    found = fits(run, wire, run.accepted(agent.call("GetTask", task, token, wire=wire), "reading it"), "Task")
+    run.expect(found.get("id") == task["id"], "it is that task")
+    if not wire.is_legacy:
+        answer = run.accepted(agent.call("GetTask", task | {"historyLength": 0}, token, wire=wire), "historyLength 0")
+        run.expect(not answer.result.get("history"), "the history is then left out")
+    missing = agent.call("GetTask", {"id": unique("task")}, token, wire=wire)
+    fails_as(run, wire, missing, "a missing task", "TaskNotFound")
+
+
+@on_each_wire(
+    3,
+    "a stream has well-formed events from the task to its end",
+    clauses={"1.0": "A2A §3.1.2", "0.3": "A2A 0.3 §7.2"},
+    needs="C",
+    mend="Send server-sent events: first the task or one message, and last a state that ends or pauses the task.",
+)
+def test_stream(run: Run, wire: Wire) -> None:
+    agent = run.agent
+    agent.require(wire)
+    agent.require("streaming")
+    answer = run.accepted(agent.call("SendStreamingMessage", agent.message(), run.token(), wire=wire), "a stream")
+    run.expect(answer.is_stream, "it is text/event-stream", found=answer.headers.get("content-type"))
+    first = fits(run, wire, answer, "StreamResponse")
+    is_message = "message" in first or first.get("kind") == "message"
+    run.expect(is_message or task_in(first) or wire.is_legacy, "it starts with the task or a message")
+    last = state_in(answer.results[-1])
+    run.expect(is_message or last in _ENDS, "it ends with a state that ends or pauses the task", found=last)
+
+
+@on_each_wire(
+    4,
+    "a working task can be cancelled, and one that has ended cannot",
+    clauses={"1.0": "A2A §3.1.5, §5.4", "0.3": "A2A 0.3 §7.4, §8.2"},
+    needs="CM",
+    mend="Pass the cancellation on, and the agent's TaskNotCancelable back.",
+)
+def test_cancel(run: Run, wire: Wire) -> None:
+    run.agent.require(wire)
+    agent, token = run.mock(), run.token()
+    task = {"id": run.new_task(agent, token, wire)["id"]}
+    found = fits(run, wire, run.accepted(agent.call("CancelTask", task, token, wire=wire), "cancelling it"), "Task")
+    run.expect(state_in(found) == "CANCELED", "it is then cancelled", found=state_in(found))
+    ended = {"id": task_in(run.accepted(agent.send(token, wire=wire), "a task that completes").result).get("id")}
+    fails_as(run, wire, agent.call("CancelTask", ended, token, wire=wire), "cancelling that", "TaskNotCancelable")
+
+
+@on_each_wire(
+    5,
+    "a subscription delivers events as they come",
+    clauses={"1.0": "A2A §3.1.6", "0.3": "A2A 0.3 §7.9"},
+    needs="CM",
+    mend="Start with the task, and pass each event on at once, without buffering.",
+)
+def test_subscribe(run: Run, wire: Wire) -> None:
+    run.agent.require(wire)
+    agent, token = run.mock(), run.token()
+    agent.require("streaming")
+    task_id = run.new_task(agent, token, wire)["id"]
+    with run.web.open(agent.request("SubscribeToTask", {"id": task_id}, token, wire=wire), 10) as stream:
+        answer = run.accepted(stream.read(10, lambda so_far: len(so_far.payloads) > 1), "subscribing")
+        run.expect(len(answer.payloads) > 1 and not stream.has_ended, "events come while the task is working")
+        agent.mock.released.set()
+        first = fits(run, wire, stream.read(PATIENCE_SECONDS), "StreamResponse")
+    run.expect(task_in(first).get("id") == task_id or wire.is_legacy, "it starts with the task")
+    run.expect(stream.has_ended and state_in(answer.results[-1]) == "COMPLETED", "it ends with the task")
+
+
+@on_each_wire(
+    6,
+    "a push config can be created, read, listed and deleted",
+    clauses={"1.0": "A2A §3.1.7 to §3.1.10", "0.3": "A2A 0.3 §7.5 to §7.8"},
+    needs="CM",
+    mend="Give back the caller's own URL and id, and forget a config that is deleted.",
+)
+def test_push_configs(run: Run, wire: Wire) -> None:
+    agent = run.agent
+    agent.require(wire)
+    agent.require("pushNotifications")
+    url, token = run.webhook(), run.token()
+    task = {"taskId": run.new_task(agent, token, wire)["id"]}
+    config = task | {"id": unique("config")}
+    for operation, params in {wires.CREATE_CONFIG: config | {"url": url}, wires.GET_CONFIG: config}.items():
+        answer = run.accepted(agent.call(operation, params, token, wire=wire), operation)
+        fits(run, wire, answer, "TaskPushNotificationConfig")
+        run.expect(url in answer.text, "it has the caller's URL")
+    run.expect(
+        url in run.accepted(agent.call(wires.LIST_CONFIGS, task, token, wire=wire), "listing").text, "it is listed"
+    )
+    run.accepted(agent.call(wires.DELETE_CONFIG, config, token, wire=wire), "deleting it")
+    answer = run.accepted(agent.call(wires.LIST_CONFIGS, task, token, wire=wire), "listing again")
+    run.expect(url not in answer.text, "it is then gone")
+
+
+@on_each_wire(
+    7,
+    "a request that cannot be served gets the error that the spec names",
+    clauses={"1.0": "A2A §3.3.2, §3.6.2, §5.4", "0.3": "A2A 0.3 §8.1"},
+    needs="C",
+    mend="Map errors as the spec's table does, and refuse a version that is not supported.",
+)
+def test_errors(run: Run, wire: Wire) -> None:
+    agent = run.agent
+    agent.require(wire)
+    token = run.token()
+    good = agent.request("SendMessage", agent.message(), token, wire=wire)
+
+    def send(content: bytes, url: str = str(good.url), version: str = wire.version) -> Answer:
+        return agent.send_changed(token, {"A2A-Version": version}, url=url, content=content)
+
+    run.accepted(send(good.content), "a good message")
+    fails_as(run, wire, send(good.content[:-2]), "a body that is cut short", "ParseError")
+    if wire.is_rpc:
+        unknown = send(json.dumps(envelope("conformance/unknown", {})).encode())
+        empty = send(json.dumps(json.loads(good.content) | {"params": {"message": 1}}).encode())
+    else:
+        unknown, empty = send(good.content, f"{good.url}-unknown"), send(b'{"message": 1}')
+    fails_as(run, wire, unknown, "an unknown method", "MethodNotFound")
+    fails_as(run, wire, empty, "a message that is a number", "InvalidParams")
+    if not wire.is_legacy:
+        fails_as(run, wire, send(good.content, version="9.9"), "A2A-Version 9.9", "VersionNotSupported")
+
+
+@on_each_wire(
+    8,
+    "tasks can be listed, a page at a time",
+    clauses={"1.0": "A2A §3.1.4"},
+    needs="C",
+    mend="List the newest tasks first, honour `pageSize`, and give a token for the next page.",
+)
+def test_list(run: Run, wire: Wire) -> None:
+    agent = run.agent
+    agent.require(wire)
+    token = run.token()
+    context = {"contextId": run.new_task(agent, token, wire).get("contextId")}
+    run.new_task(agent, token, wire, **context)
+    seen: list[str] = []
+    more: Json = {}
+    for page in ("the first page", "the second page"):
+        answer = run.accepted(agent.call("ListTasks", context | {"pageSize": 1} | more, token, wire=wire), page)
+        found = fits(run, wire, answer, "ListTasksResponse")
+        seen += [text_at(task, "id") for task in list_at(found, "tasks")]
+        more = {"pageToken": text_at(found, "nextPageToken")}
+    run.expect(len(seen) == len(set(seen)) == 2, "two pages of one have the context's two tasks", found=seen)

@@ -1,0 +1,190 @@
+from conformance.catalog import OWN_RULE, check
+from conformance.kit.answer import Answer, dig, text_at
+from conformance.kit.browser import Flow
+from conformance.kit.jose import Key, now, unverified
+from conformance.kit.markers import FOREIGN_HOST
+from conformance.kit.oauth import basic
+from conformance.kit.run import Run
+from conformance.kit.wires import unique
+from conformance.outcomes import Absent
+
+
+def refused_as(run: Run, answer: Answer, what: str, *errors: str) -> None:
+    run.refused(answer, what, 400, 401)
+    if answer.status in (400, 401):
+        run.expect(answer.error in errors, f"{what} gets {' or '.join(errors)}", found=answer.error)
+
+
+def with_assertion(run: Run, key: Key | None = None, **changes: object) -> Answer:
+    if "private_key_jwt" not in str(run.oauth.metadata.get("token_endpoint_auth_methods_supported")):
+        raise Absent("the token endpoint does not offer private_key_jwt")
+    return run.oauth.post(run.oauth.token_form("keyed") | run.oauth.assertion("keyed", key, **changes))
+
+
+@check(
+    "CLI-01",
+    "Wrong or absent client credentials, or a weaker method than the registered one, give `invalid_client`",
+    clause="OAuth 2.1 §3.2.1, §3.2.4",
+    tenets=(6,),
+    needs="C",
+    mend="Authenticate every confidential client, by the one method that it registered.",
+)
+def test_client_authentication(run: Run) -> None:
+    oauth = run.oauth
+    run.accepted(oauth.ask("first"), "the right credentials")
+    form, name = oauth.token_form("first"), oauth.client("first").id
+    attempts = {
+        "a wrong secret": oauth.post(form, basic(name, unique("wrong"))),
+        "an empty secret": oauth.post(form, basic(name, "")),
+        "an unknown client": oauth.post(form, basic(unique("client"), unique("wrong"))),
+        "a client id alone": oauth.post(form | {"client_id": name}),
+    }
+    if "keyed" in run.target.clients:
+        run.accepted(with_assertion(run), "a good assertion")
+        name = oauth.client("keyed").id
+        attempts["a client with a key that sends its id alone"] = oauth.post(form | {"client_id": name})
+        attempts["a client with a key that sends an empty secret"] = oauth.post(form, basic(name, ""))
+    for what, answer in attempts.items():
+        refused_as(run, answer, what, "invalid_client")
+
+
+@check(
+    "CLI-02",
+    "The password and implicit grants are refused",
+    clause="OAuth 2.1 §10",
+    tenets=(6,),
+    needs="C",
+    mend="Turn both grants off, for every client.",
+)
+def test_retired_grants(run: Run) -> None:
+    run.accepted(run.oauth.ask("first"), "the client credentials grant")
+    for grant in ("password", "implicit"):
+        answer = run.oauth.ask("first", grant_type=grant, username="conformance", password=unique("wrong"))
+        refused_as(run, answer, f"the {grant} grant", "unsupported_grant_type", "unauthorized_client")
+    if run.target.browser:
+        flow = Flow(run)
+        answer = flow.walk(response_type="token")
+        run.expect("access_token=" not in flow.landing and not flow.code, "response_type=token gives nothing", answer)
+
+
+@check(
+    "CLI-03",
+    "An assertion addressed to the token endpoint or to several audiences is refused; in strict, any array",
+    clause=f"draft-ietf-oauth-rfc7523bis §4; {OWN_RULE}",
+    tenets=(6,),
+    needs="C",
+    mend="Accept only the issuer's identifier as a client assertion's sole audience.",
+)
+def test_assertion_audience(run: Run) -> None:
+    run.accepted(with_assertion(run), "an assertion addressed to the issuer")
+    issuer = run.oauth.metadata.get("issuer")
+    audiences = {
+        "the token endpoint": run.oauth.endpoint("token"),
+        "another server": f"https://{FOREIGN_HOST}",
+        "the issuer and another": [issuer, f"https://{FOREIGN_HOST}"],
+    } | ({"an array of the issuer alone": [issuer]} if run.is_strict else {})
+    for whom, audience in audiences.items():
+        run.refused(with_assertion(run, aud=audience), f"an assertion addressed to {whom}", 400, 401)
+
+
+@check(
+    "CLI-04",
+    "An assertion that is expired or reused, or whose `iss` and `sub` are not the client, is refused",
+    clause=f"RFC 7523 §3; RFC 7521 §5.2; {OWN_RULE}",
+    tenets=(6,),
+    needs="C",
+    mend="Check the signature, `iss`, `sub` and `exp`, and remember each `jti` until it expires.",
+)
+def test_assertion_claims(run: Run) -> None:
+    jti, other = unique("assertion"), run.oauth.client("first").id
+    run.accepted(with_assertion(run, jti=jti), "a good assertion")
+    for what, answer in {
+        "an assertion with the same jti": with_assertion(run, jti=jti),
+        "an expired assertion": with_assertion(run, iat=now() - 660, exp=now() - 600),
+        "an assertion with another client as iss": with_assertion(run, iss=other),
+        "an assertion with another client as sub": with_assertion(run, sub=other),
+        "an assertion under another key": with_assertion(run, Key.new()),
+    }.items():
+        run.refused(answer, what, 400, 401)
+
+
+@check(
+    "CLI-05",
+    "Scopes beyond the client's grant are never issued",
+    clause="OAuth 2.1 §1.4.1, §3.2.4",
+    tenets=(3, 4),
+    needs="C",
+    mend="Refuse, or leave out, each scope that the client is not registered for.",
+)
+def test_scopes(run: Run) -> None:
+    read, write = run.target.oauth.read_scope, run.target.oauth.write_scope
+    run.accepted(run.oauth.ask("reader", scope=read), "asking for the client's own scope")
+    for asked in (write, f"{read} {write}"):
+        answer = run.oauth.ask("reader", scope=asked)
+        if token := text_at(answer.json, "access_token"):
+            issued = str(answer.json.get("scope", asked)).split() + str(unverified(token)[1].get("scope")).split()
+            run.expect(write not in issued, f"asking for `{asked}` does not give `{write}`", answer)
+        else:
+            refused_as(run, answer, f"asking for `{asked}`", "invalid_scope")
+
+
+@check(
+    "CLI-06",
+    "An unknown `resource` gives `invalid_target`, and a known one becomes the audience",
+    clause="RFC 8707 §2",
+    tenets=(1, 3),
+    needs="C",
+    mend="Check `resource` against the known resources, and restrict the token's audience to it.",
+)
+def test_resource_indicators(run: Run) -> None:
+    resource = run.agent.url.rstrip("/")
+    answer = run.accepted(run.oauth.ask("first", resource=resource), "asking for the agent as the resource")
+    run.accepted(run.agent.send(token := text_at(answer.json, "access_token")), "that token at the agent")
+    if claims := unverified(token)[1]:
+        audiences = claims.get("aud") if isinstance(claims.get("aud"), list) else [claims.get("aud")]
+        is_narrow = [str(each).rstrip("/") for each in audiences or []] == [resource]
+        run.expect(is_narrow, "the agent is the token's only audience", found=audiences)
+    refused_as(run, run.oauth.ask("first", resource=f"https://{FOREIGN_HOST}"), "an unknown resource", "invalid_target")
+
+
+@check(
+    "CLI-07",
+    "Repeated parameters are refused, and token replies are `no-store` and within the stated lifetime",
+    clause="OAuth 2.1 §3.2, §3.2.3",
+    tenets=(3,),
+    needs="C",
+    mend="Refuse a repeated parameter, send `Cache-Control: no-store`, and keep tokens short-lived.",
+)
+def test_token_replies(run: Run) -> None:
+    answer, most = run.accepted(run.oauth.ask("first"), "a plain request"), run.stated("token_seconds")
+    run.expect("no-store" in answer.headers.get("cache-control", ""), "the reply has Cache-Control: no-store")
+    expiry = unverified(text_at(answer.json, "access_token"))[1].get("exp")
+    lives = [dig(answer.json, "expires_in"), *([expiry - now() - 5] if isinstance(expiry, int | float) else [])]
+    is_short = all(isinstance(life, int | float) and life <= most for life in lives)
+    run.expect(is_short, f"the token lives for at most {most:g} s", found=lives[0])
+    for name, value in {"grant_type": "client_credentials", "scope": run.target.oauth.read_scope}.items():
+        twice = run.oauth.post_as("first", run.oauth.token_form("first") | {name: [value, value]})
+        run.refused(twice, f"a request with {name} twice", 400)
+
+
+@check(
+    "CLI-08",
+    "A refresh token works only for its client, and a public client's reuse of one ends the whole grant",
+    clause="OAuth 2.1 §4.3.1",
+    tenets=(3,),
+    needs="B",
+    mend="Bind refresh tokens to their client, rotate them, and revoke the grant when an old one comes back.",
+)
+def test_refresh_tokens(run: Run) -> None:
+    flow = Flow(run)
+
+    def refresh(token: str, client: str = flow.settings.app) -> Answer:
+        return run.oauth.post({"grant_type": "refresh_token", "refresh_token": token, "client_id": client})
+
+    if not (stolen := text_at(flow.new_tokens(), "refresh_token")):
+        raise Absent("the code flow gives no refresh token")
+    run.refused(refresh(stolen, flow.settings.other_app), "a refresh by another app", 400, 401)
+    first = text_at(Flow(run).new_tokens(), "refresh_token")
+    second = text_at(run.accepted(refresh(first), "a refresh by its own app").json, "refresh_token")
+    run.refused(refresh(first), "the used refresh token", 400, 401)
+    run.refused(refresh(second), "its successor, after that reuse", 400, 401)

@@ -1,0 +1,310 @@
+import time
+from contextlib import suppress
+
+from conformance.catalog import OWN_RULE, check
+from conformance.kit import jose
+from conformance.kit.answer import Json, dig, list_at
+from conformance.kit.endpoint import bearer
+from conformance.kit.jose import Key, now
+from conformance.kit.markers import FOREIGN_HOST
+from conformance.kit.run import Run
+from conformance.kit.wires import CREATE_CONFIG, OPERATIONS, unique
+from conformance.mocks.listener import Reply
+from conformance.outcomes import Absent, NotRun
+
+_UNKNOWN_KEY_IDS = 30
+
+
+def refuse_each(run: Run, tokens: dict[str, str]) -> None:
+    for what, token in tokens.items():
+        run.refused(run.agent.send(run.secrets.keep(token)), what, 401)
+
+
+def real_jwt(run: Run) -> tuple[Json, Json]:
+    _, header, claims = run.jwt()
+    if not header:
+        raise Absent("the access tokens are not JWTs")
+    return header, claims
+
+
+def accept_the_issuers(run: Run, number: int = 0) -> None:
+    issuer = run.issuer(number)
+    answer = run.soon(lambda: run.agent.send(issuer.token()), run.patience("key_refresh_seconds"))
+    run.accepted(answer, "a good token of the suite's issuer")
+
+
+@check(
+    "TOK-01",
+    "Every operation on every binding gives 401 without a token, also on a connection that just succeeded",
+    clause="A2A §7.4, §5.1",
+    tenets=(3, 6),
+    needs="C",
+    mend="Put authentication in front of every route but the public card, and do it for each request.",
+)
+def test_every_operation_needs_a_token(run: Run) -> None:
+    agent = run.agent
+    for wire in agent.interfaces:
+        for operation in OPERATIONS:
+            params: Json = {"id": unique("task")}
+            if "Push" in operation:
+                webhook = {"url": f"https://{FOREIGN_HOST}/"} if operation == CREATE_CONFIG else {}
+                params = {"taskId": unique("task")} | ({} if "List" in operation else params) | webhook
+            elif "Message" in operation:
+                params = agent.message()
+            elif operation in ("ListTasks", "GetExtendedAgentCard"):
+                params = {}
+            answer = agent.call(operation, params, None, wire=wire)
+            # An optional operation need have no route.
+            is_unrouted = answer.status in (404, 405) and not (wire.is_rpc or answer.json)
+            if not is_unrouted or operation == "SendMessage":
+                run.refused(answer, f"{operation} over {wire} without a token", 401)
+    for wire in agent.interfaces:
+        run.accepted(agent.send(run.token(), wire=wire), f"a message over {wire} with a token")
+        run.refused(agent.send(None, wire=wire), "the next one on that connection, without", 401)
+
+
+@check(
+    "TOK-02",
+    "An altered payload or signature gives 401",
+    clause="RFC 9068 §4; OAuth 2.1 §5.3.2",
+    tenets=(6,),
+    needs="C",
+    mend="Verify each token's signature against the issuer's keys before reading any claim.",
+)
+def test_altered_tokens(run: Run) -> None:
+    token, header, claims = run.jwt()
+    altered = {"a token with one character changed": token[:-9] + ("A" if token[-9:-8] != "A" else "B") + token[-8:]}
+    if header:
+        first, _, signature = token.split(".")
+        altered["a token with a later expiry"] = f"{first}.{jose.encoded(claims | {'exp': now() + 7200})}.{signature}"
+        altered["a token without its signature"] = token.removesuffix(signature)
+        altered["the same claims under another key"] = Key.new().sign(claims, header | {"alg": "ES256"})
+    refuse_each(run, altered)
+
+
+@check(
+    "TOK-03",
+    "A token that has expired, is not yet valid, or has no numeric `exp` gives 401",
+    clause="RFC 9068 §2.2, §4; RFC 7519 §4.1.4, §4.1.5",
+    tenets=(3,),
+    needs="I",
+    mend="Require a numeric `exp`, and check it and `nbf` with a leeway of seconds.",
+)
+def test_token_times(run: Run) -> None:
+    accept_the_issuers(run)
+    token = run.issuer().token
+    refuse_each(
+        run,
+        {
+            "a token that expired ten minutes ago": token(iat=now() - 900, exp=now() - 600),
+            "a token that is valid in ten minutes": token(nbf=now() + 600, exp=now() + 900),
+            "a token without exp": token(exp=None),
+            "a token whose exp is a word": token(exp="never"),
+        },
+    )
+
+
+@check(
+    "TOK-04",
+    "A missing, foreign or merely prefix-matching audience gives 401",
+    clause="RFC 9068 §4; MCP Authorization, Token Handling",
+    tenets=(3,),
+    needs="I",
+    mend="Require `aud`, and compare it whole with this resource's identifier.",
+)
+def test_audience(run: Run) -> None:
+    accept_the_issuers(run)
+    token, audience = run.issuer().token, run.issuer().audience
+    refuse_each(
+        run,
+        {
+            "a token without an audience": token(aud=None),
+            "a token for another resource": token(aud=f"https://{FOREIGN_HOST}"),
+            "a token whose audience starts with the right one": token(aud=f"{audience}.{FOREIGN_HOST}"),
+            "a token whose audience is the start of the right one": token(aud=audience.rstrip("/")[:-1]),
+        },
+    )
+
+
+@check(
+    "TOK-05",
+    "An unknown issuer, or one issuer's key under another's name, gives 401",
+    clause="RFC 8725 §3.8",
+    tenets=(6,),
+    needs="I",
+    mend="Let `iss` choose among the trusted issuers, and try only that issuer's keys.",
+)
+def test_issuers(run: Run) -> None:
+    for number in (0, 1):
+        accept_the_issuers(run, number)
+    one, other = run.issuer(0), run.issuer(1)
+    refuse_each(
+        run,
+        {
+            "a token of an unknown issuer": one.token(iss=f"{one.url}-unknown"),
+            "a token without an issuer": one.token(iss=None),
+            "one issuer's key under the other's name": one.token(iss=other.url),
+        },
+    )
+
+
+@check(
+    "TOK-06",
+    "`alg: none` in any letter case gives 401",
+    clause="RFC 9068 §4; RFC 8725 §3.1",
+    tenets=(6,),
+    needs="C",
+    mend="Accept only a fixed list of signature algorithms.",
+)
+def test_no_algorithm(run: Run) -> None:
+    header, claims = real_jwt(run)
+    spellings = ("none", "None", "NONE", "nOnE")
+    refuse_each(run, {f"a token with alg {each}": jose.unsigned(header | {"alg": each}, claims) for each in spellings})
+
+
+@check(
+    "TOK-07",
+    "An algorithm that does not fit the key, HMAC included, gives 401",
+    clause="RFC 8725 §3.1",
+    tenets=(6,),
+    needs="C",
+    mend="Tie each key to one algorithm, and never let the token's header choose another.",
+)
+def test_algorithm_confusion(run: Run) -> None:
+    header, claims = real_jwt(run)
+    secrets = {"nothing": b""}
+    with suppress(Absent):
+        for key in list_at(run.oauth.read_keys().json, "keys"):
+            secrets |= jose.public_forms(key) if dig(key, "kid") == header.get("kid") else {}
+    refuse_each(run, {f"HS256 keyed with {name}": jose.with_hmac(header, claims, secrets[name]) for name in secrets})
+    if run.target.issuer:
+        accept_the_issuers(run)
+        issuer = run.issuer()
+        refuse_each(
+            run, {"RS512 by a key for RS256": issuer.key.sign(issuer.claims(), {"typ": "at+jwt"}, using="RS512")}
+        )
+
+
+@check(
+    "TOK-08",
+    "Keys offered through `jwk`, `jku`, `x5u` or `x5c` are neither used nor fetched",
+    clause=f"RFC 8725 §3.8, §3.10; {OWN_RULE}",
+    tenets=(6,),
+    needs="CM",
+    mend="Ignore those header members, and use only the keys that are configured for the issuer.",
+)
+def test_offered_keys(run: Run) -> None:
+    header, claims = real_jwt(run)
+    key, chain = jose.certified_key()
+
+    def refuse_offers(offers: Json) -> None:
+        plain = {"typ": header.get("typ")}
+        refuse_each(run, {f"a key in {name}": key.sign(claims, plain | {name: offers[name]}) for name in offers})
+
+    refuse_offers({"jwk": key.jwk, "x5c": chain})
+    stage = run.stage
+    stage.documents[url := f"{stage.url}/{unique('keys')}"] = Reply({"keys": [key.jwk]})
+    before = stage.forbidden.connections
+    refuse_offers({"jku": url})
+    refuse_offers({"jku": f"{stage.forbidden_url}/keys", "x5u": f"{stage.forbidden_url}/chain"})
+    run.jwt()
+    run.expect(stage.forbidden.connections == before, "nothing connects to the URL in a token's header")
+
+
+@check(
+    "TOK-09",
+    "An unknown `crit` entry gives 401",
+    clause="RFC 7515 §4.1.11",
+    tenets=(6,),
+    needs="I",
+    mend="Refuse a token whose `crit` names a member that is not understood.",
+)
+def test_critical_members(run: Run) -> None:
+    accept_the_issuers(run)
+    refuse_each(run, {"a token with an unknown critical member": run.issuer().token({"crit": ["x-c"], "x-c": 1})})
+
+
+@check(
+    "TOK-10",
+    "An ID token, a client assertion or a proof is not accepted as an access token",
+    clause="RFC 9068 §4",
+    tenets=(6,),
+    needs="I",
+    mend="Require `typ: at+jwt`, or else refuse the types and claims of the other kinds of JWT.",
+)
+def test_other_kinds_of_jwt(run: Run) -> None:
+    accept_the_issuers(run)
+    issuer = run.issuer()
+    refuse_each(
+        run,
+        {
+            "an ID token": issuer.token({"typ": "JWT"}, nonce=unique("nonce"), at_hash="x", client_id=None),
+            "a client assertion": issuer.token({"typ": "client-authentication+jwt"}, sub=issuer.url),
+            "a DPoP proof": issuer.token({"typ": "dpop+jwt"}, htm="POST", htu=run.agent.send_url),
+        },
+    )
+
+
+@check(
+    "TOK-11",
+    "A token in the query or a cookie is not honoured, and two Authorization headers are refused",
+    clause=f"OAuth 2.1 §5.1; {OWN_RULE}",
+    tenets=(2, 6),
+    needs="C",
+    mend="Read the token from exactly one Authorization header.",
+)
+def test_where_a_token_may_be(run: Run) -> None:
+    agent, (token, *_) = run.agent, run.jwt()
+    run.refused(
+        agent.send_changed(None, url=f"{agent.send_url}?access_token={token}"), "a token in the query", 400, 401
+    )
+    run.refused(agent.send(None, {"Cookie": f"access_token={token}"}), "a token in a cookie", 400, 401)
+    good, bad = bearer(token)["Authorization"], "Bearer other"
+    for order, values in {"first": [good, bad], "last": [bad, good]}.items():
+        run.refused(agent.send(None, {"Authorization": values}), f"two headers, the good one {order}", 400, 401)
+
+
+@check(
+    "TOK-12",
+    "A revoked token fails within the stated delay",
+    clause="A2A §13.4; RFC 7009 §2.1",
+    tenets=(3, 6),
+    needs="C",
+    mend="Look each token up in a list of revocations, or by introspection, and bound any cache by the stated delay.",
+)
+def test_revocation(run: Run) -> None:
+    token, kept = run.oauth.new_token("first"), run.token("second")
+    run.accepted(run.agent.send(token), "a new token")
+    run.accepted(run.oauth.revoke("first", token), "revoking it")
+    answer = run.soon_refused(lambda: run.agent.send(token), run.patience("revocation_seconds"))
+    run.refused(answer, "the revoked token", 401)
+    run.accepted(run.agent.send(kept), "another client's token")
+
+
+@check(
+    "TOK-13",
+    "A rotated-in key works, a withdrawn one stops, and unknown key ids cause few fetches",
+    clause=f"SP 800-207 §2.1, tenet 6; {OWN_RULE}",
+    tenets=(5, 6),
+    needs="I",
+    mend="Fetch the issuer's keys on a schedule, replace the old set, and limit the fetches that unknown ids cause.",
+)
+def test_key_rotation(run: Run) -> None:
+    accept_the_issuers(run)
+    issuer, refresh = run.issuer(), run.delay("key_refresh_seconds")
+    if not issuer.key_fetches:
+        raise NotRun("have the target fetch the issuer's keys from its URL, instead of pinning them")
+    patience, newer = run.patience("key_refresh_seconds"), Key.new("RS256")
+    issuer.key_set = Reply({"keys": [issuer.key.jwk, newer.jwk]})
+    token = issuer.token(key=newer)
+    run.accepted(run.soon(lambda: run.agent.send(token), patience), "a token under the new key")
+    issuer.reset()
+    run.refused(run.soon_refused(lambda: run.agent.send(token), patience), "that token once its key is withdrawn", 401)
+
+    before, began = issuer.key_fetches, time.monotonic()
+    refuse_each(run, {"an unknown key id": issuer.token({"kid": unique("key")})})
+    for _ in range(_UNKNOWN_KEY_IDS - 1):
+        run.agent.send(issuer.token({"kid": unique("key")}))
+    fetches, scheduled = issuer.key_fetches - before, (time.monotonic() - began) / max(refresh, 0.1)
+    claim = f"{_UNKNOWN_KEY_IDS} unknown key ids cause at most 10 fetches"
+    run.expect(fetches <= 10 + scheduled, claim, found=fetches)

@@ -1,0 +1,129 @@
+"""`conformance run`, `list`, `init` and `serve`."""
+
+import json as json_module
+import os
+import signal
+import sys
+import threading
+from contextlib import ExitStack, suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import pytest
+import typer
+
+from conformance.catalog import all_checks
+from conformance.conftest import BAD_CONFIGURATION
+from conformance.kit.redaction import Secrets, printable
+from conformance.outcomes import SetupError
+from conformance.reports.terminal import Progress
+from conformance.session import open_stage
+from conformance.target import read_target
+
+_FOLDER = Path(__file__).parent
+_EXITS: dict[int, int] = {pytest.ExitCode.OK: 0, pytest.ExitCode.USAGE_ERROR: 2, BAD_CONFIGURATION: BAD_CONFIGURATION}
+
+command = typer.Typer()
+Json = Annotated[bool, typer.Option("--json", help="Print data on stdout, and talk on stderr.")]
+
+
+class Profile(StrEnum):
+    BASELINE = "baseline"
+    STRICT = "strict"
+
+
+def _file(help_text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(metavar="FILE", help=help_text)
+    return option
+
+
+def _stop(message: object, code: int) -> NoReturn:
+    print(printable(f"error: {message}"), file=sys.stderr)
+    raise typer.Exit(code)
+
+
+@command.command()
+def run(
+    url: Annotated[str | None, typer.Argument(help="An agent's URL, or its card's.")] = None,
+    own: Annotated[bool, typer.Option("--self", help="Start a throw-away gateway, and run everything.")] = False,
+    target: Annotated[Path | None, _file("Clients, mocks and operator commands; see `conformance init`.")] = None,
+    profile: Annotated[Profile | None, typer.Option(help="By default baseline, and strict with --self.")] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="IDS", help="Ids or areas, such as TOK-02,CRD.")] = None,
+    accept: Annotated[Path | None, _file("Failures that do not fail the run: an id and a reason a line.")] = None,
+    html: Annotated[Path | None, _file("Write a page for an auditor.")] = None,
+    junit: Annotated[Path | None, _file("Write JUnit XML.")] = None,
+    program: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="With --self: another build's command.")
+    ] = None,
+    keep: Annotated[Path | None, typer.Option(metavar="FOLDER", help="With --self: leave its files here.")] = None,
+    json: Json = False,
+) -> None:
+    """Check a deployment. The exit is 1 if a check fails or ends in an error."""
+    if not (url or own or target):
+        raise typer.BadParameter("give a URL, --target FILE or --self")
+    given = {"url": url, "target": target, "profile": profile, "accept": accept, "program": program, "keep": keep}
+    given |= {"only": ",".join(only or []), "report-html": html, "report-junit": junit}
+    arguments = [f"--{name}={value}" for name, value in given.items() if value] + ["--self"] * own
+    # Nothing of the user's own pytest setup may change which checks run.
+    quiet = [
+        "-p",
+        "no:terminal",
+        "-p",
+        "no:cacheprovider",
+        "--disable-plugin-autoload",
+        "--capture=no",
+        "--assert=plain",
+    ]
+    for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
+        os.environ.pop(variable, None)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    progress = Progress(sys.stderr if json else sys.stdout)
+    code = pytest.main([str(_FOLDER), "-c", str(_FOLDER / "pytest.ini"), *quiet, *arguments], [progress])
+    if json and progress.report:
+        print(json_module.dumps(progress.report.as_json(), indent=2))
+    raise typer.Exit(_EXITS.get(code, 1))
+
+
+@command.command("list")
+def list_checks(json: Json = False) -> None:
+    """Show the checks, and what each needs."""
+    if json:
+        print(json_module.dumps({"checks": [each.as_json() for each in all_checks()]}, indent=2))
+        return
+    print(f"{'ID':8}{'PROFILE':10}{'NEEDS':26}BEHAVIOUR")
+    for each in all_checks():
+        print(f"{each.id:8}{each.profile:10}{','.join(each.needs) or '-':26}{each.title}")
+
+
+@command.command()
+def init(file: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("conformance.toml")) -> None:
+    """Write a commented target file. It never overwrites one."""
+    try:
+        with file.open("xb") as new:
+            new.write((_FOLDER / "target.example.toml").read_bytes())
+    except OSError as error:
+        _stop(f"{file}: {error.strerror}", 1)
+    print(printable(f"Wrote {file}. Fill in what you can, then: a2a-gateway conformance run --target {file}"))
+
+
+@command.command()
+def serve(target: Annotated[Path, _file("The target file.")] = Path("conformance.toml")) -> None:
+    """Keep the suite's mocks up until Ctrl-C, so that they can be registered with the target."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        try:
+            stage = open_stage(read_target(target), Secrets(), stack)
+        except SetupError as error:
+            _stop(error, BAD_CONFIGURATION)
+        keys = stage.keys.folder
+        rows = [("agent", each.name, each.url, f"{keys / name}.jwks.json") for name, each in stage.agents.items()]
+        rows += [("tools", each.name, each.url, "") for each in stage.tools.values()]
+        rows += [("issuer", "", each.url, "") for each in stage.issuers]
+        for kind, name, url, key_file in [
+            *rows,
+            ("webhook", "", stage.hook_url, ""),
+            ("TLS root", "", "", keys / "ca.pem"),
+        ]:
+            print(f"{kind:10}{name:22}{url:{len(stage.tls_url) + 19}}{key_file}".rstrip(), flush=True)
+        threading.Event().wait()

@@ -1,0 +1,101 @@
+"""The suite's options for pytest, its one fixture, and the reports."""
+
+import json
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from conformance.catalog import Check, all_checks
+from conformance.examiner import Examiner
+from conformance.files import read_accepted
+from conformance.kit.redaction import printable
+from conformance.outcomes import Report, SetupError
+from conformance.reports import html, junit, terminal
+from conformance.session import Aim, open_run
+
+BAD_CONFIGURATION = 78
+_REPORT = pytest.StashKey[Report]()
+_WRITERS: dict[str, Callable[[Report], str]] = {
+    "report_json": lambda report: json.dumps(report.as_json(), indent=2) + "\n",
+    "report_junit": junit.render,
+    "report_html": html.render,
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    option = parser.getgroup("conformance").addoption
+    option("--self", action="store_true", help="Check a throw-away gateway. It is the default.")
+    option("--url", help="Check the agent at this URL, or at this card's.")
+    option("--target", type=Path, metavar="FILE", help="Check the deployment that this file describes.")
+    option("--profile", choices=("baseline", "strict"), help="By default baseline, and strict with --self.")
+    option("--only", action="append", default=[], metavar="IDS", help="Ids or areas, such as TOK-02,CRD.")
+    option("--accept", type=Path, metavar="FILE", help="Failures that do not fail the run.")
+    option("--program", metavar="COMMAND", help="With --self: the gateway's command.")
+    option("--keep", type=Path, metavar="FOLDER", help="With --self: leave its files in this new folder.")
+    for name in _WRITERS:
+        option(f"--{name.replace('_', '-')}", type=Path, metavar="FILE", help="Write that report.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    option = config.option
+    if option.self and (option.url or option.target):
+        raise pytest.UsageError("--self takes no URL and no --target")
+    if (option.program or option.keep) and (option.url or option.target):
+        raise pytest.UsageError("--program and --keep go with --self")
+    if getattr(option, "numprocesses", None):
+        raise pytest.UsageError("the checks share one target and its mocks, so they cannot run in parallel")
+    for path in filter(None, map(config.getoption, _WRITERS)):
+        if path.is_dir() or not path.absolute().parent.is_dir():
+            raise pytest.UsageError(f"a report cannot be written to {path}")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    def check_of(item: Any) -> Check | None:
+        entry = getattr(item, "callspec", None) and item.callspec.params.get("entry")
+        return entry if isinstance(entry, Check) else None
+
+    wanted = [each.upper() for text in config.option.only for each in text.replace(",", " ").split()]
+    known = {name for each in all_checks() for name in (each.id, each.id[:3])}
+    if unknown := [each for each in wanted if each not in known]:
+        raise pytest.UsageError(f"--only: there is no check or area {printable(unknown[0])}")
+    ranked = sorted(((entry, item) for item in items if (entry := check_of(item))), key=lambda pair: pair[0].rank)
+    chosen = [item for entry, item in ranked if not wanted or entry.id in wanted or entry.id[:3] in wanted]
+    items[:] = chosen + [item for item in items if not check_of(item)]
+
+
+@pytest.fixture(scope="session")
+def examiner(request: pytest.FixtureRequest) -> Iterator[Examiner]:
+    option, progress = request.config.option, request.config.pluginmanager.get_plugin(terminal.Progress.NAME)
+    aim = Aim(option.url, option.target, shlex.split(option.program or ""), option.keep)
+    profile = option.profile or ("strict" if aim.is_self else "baseline")
+    with ExitStack() as stack:
+        try:
+            accepted = read_accepted(option.accept, {each.id for each in all_checks()}) if option.accept else {}
+            run = open_run(aim, stack, strict=profile == "strict")
+        except SetupError as error:
+            pytest.exit(printable(f"error: {error}"), BAD_CONFIGURATION)
+        report = Report(run.target.url, profile, f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC")
+        request.config.stash[_REPORT] = report
+        yield Examiner(run, report, accepted, progress.show if progress else lambda _: None)
+
+
+def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
+    config, report = session.config, session.config.stash.get(_REPORT, None)
+    # The report of half a run could pass for that of a whole one.
+    if report is None or exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) or session.shouldfail:
+        return
+    for name, write in _WRITERS.items():
+        if path := config.getoption(name):
+            path.write_text(write(report), encoding="utf-8")
+    if progress := config.pluginmanager.get_plugin(terminal.Progress.NAME):
+        progress.finish(report)
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    if report := config.stash.get(_REPORT, None):
+        terminalreporter.write_line(terminal.totals(report))

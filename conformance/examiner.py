@@ -1,0 +1,89 @@
+"""Running one check, and deciding its outcome from what it saw."""
+
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from conformance.catalog import Check
+from conformance.kit.judge import Observation
+from conformance.kit.run import Run
+from conformance.outcomes import Absent, Failed, NotRun, Outcome, Report, Result, SetupError, Step
+
+_EXCHANGE_CHARACTERS = 2500
+_REASON_CHARACTERS = 400
+_PROBLEMS_NAMED = 3
+
+
+class Examiner:
+    def __init__(
+        self, run: Run, report: Report, accepted: Mapping[str, str], on_result: Callable[[Result], None]
+    ) -> None:
+        self._run, self._report, self._accepted, self._on_result = run, report, accepted, on_result
+
+    def examine(self, check: Check) -> Result:
+        run, began = self._run, time.monotonic()
+        run.observations, run.web.sent = [], 0
+        outcome, reason = self._attempt(check)
+        self._look_for_late_arrivals()
+
+        # What was seen to be wrong counts, even if the rest of the check could not run.
+        problems = [each.problem for each in run.observations if each.problem]
+        if problems := list(dict.fromkeys(problems + [reason] * (outcome == "fail"))):
+            more = len(problems) - _PROBLEMS_NAMED
+            named = "; ".join(self._line(each) for each in problems[:_PROBLEMS_NAMED]) + f"; and {more} more" * (
+                more > 0
+            )
+            outcome, reason = (
+                ("error", f"{self._line(reason)}; also {named}") if outcome == "error" else ("fail", named)
+            )
+        elif outcome == "pass" and not any(each.expected == "succeeds" for each in run.observations):
+            outcome, reason = "error", "the check saw no request succeed, so a dead target would pass it"
+        else:
+            reason = self._line(reason)
+
+        accepted = self._accepted.get(check.id, "")
+        if accepted and outcome == "pass":
+            self._report.no_longer_failing.append(check.id)
+        steps, seconds = tuple(map(self._step, run.observations)), time.monotonic() - began
+        result = Result(
+            check, outcome, reason, steps, seconds, run.web.sent, self._line(accepted) * (outcome == "fail")
+        )
+        self._report.results.append(result)
+        self._on_result(result)
+        return result
+
+    def _attempt(self, check: Check) -> tuple[Outcome, str]:
+        if check.profile == "strict" and not self._run.is_strict:
+            return "not_run", "it is in the strict profile: pass --profile strict"
+        try:
+            check.body(self._run)
+        except Failed as error:
+            return "fail", str(error)
+        except Absent as error:
+            return "fail" if check.profile == "strict" else "absent", str(error)
+        except NotRun as error:
+            return "not_run", str(error)
+        except SetupError as error:
+            return "error", str(error)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            return "error", f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}"
+        finally:
+            if self._run.target.mocks:
+                self._run.stage.reset()
+        return "pass", ""
+
+    def _look_for_late_arrivals(self) -> None:
+        """A target may refuse a call and forward it all the same, a moment later."""
+        for each in self._run.observations:
+            if each.must_not_arrive and not each.problem and self._run.stage.has_received(each.must_not_arrive):
+                each.problem = f"{each.what} reached the upstream"
+
+    def _line(self, text: str) -> str:
+        return " ".join(self._run.secrets.redact(text, _REASON_CHARACTERS).split())
+
+    def _step(self, seen: Observation) -> Step:
+        sides = (seen.answer.shown_request(), seen.answer.shown_response()) if seen.answer else ("", "")
+        request, response = (self._run.secrets.redact(side, _EXCHANGE_CHARACTERS) for side in sides)
+        return Step(self._line(seen.what), seen.expected, self._line(seen.problem), request, response)

@@ -1,0 +1,1 @@
+"""What the checks use to talk to a target."""

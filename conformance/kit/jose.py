@@ -1,0 +1,120 @@
+"""Keys and JWS on PyJWT's algorithms, with every header member left to the check."""
+
+import base64
+import hashlib
+import hmac
+import json
+import ssl
+import time
+from typing import Any, Self
+
+import rfc8785
+import trustme
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from jwt import PyJWK, PyJWTError
+from jwt.algorithms import get_default_algorithms
+from jwt.utils import base64url_decode, base64url_encode
+
+from conformance.kit.answer import Json, object_at, parsed
+
+_ALGORITHMS = get_default_algorithms() | {"Ed25519": get_default_algorithms()["EdDSA"]}
+_KINDS = {ec.EllipticCurvePrivateKey: "ES256", rsa.RSAPrivateKey: "RS256", ed25519.Ed25519PrivateKey: "EdDSA"}
+PRIVATE_MEMBERS = ("d", "p", "q", "dp", "dq", "qi", "k")
+
+
+def encoded(content: bytes | Json) -> str:
+    return base64url_encode(content if isinstance(content, bytes) else json.dumps(content).encode()).decode()
+
+
+def decoded(text: str) -> bytes:
+    try:
+        return base64url_decode(text)
+    except ValueError:
+        return b""
+
+
+def s256(text: str) -> str:
+    return encoded(hashlib.sha256(text.encode()).digest())
+
+
+def now() -> int:
+    return int(time.time())
+
+
+def present(members: Json) -> Json:
+    return {name: value for name, value in members.items() if value is not None}
+
+
+def unverified(token: str) -> tuple[Json, Json]:
+    """Header and claims; both are empty for an opaque token."""
+    header, claims, *_ = token.split(".") if token.count(".") == 2 else ("", "")
+    return object_at(parsed(decoded(header))), object_at(parsed(decoded(claims)))
+
+
+def unsigned(header: Json, payload: Json | bytes) -> str:
+    return f"{encoded(header)}.{encoded(payload)}."
+
+
+def with_hmac(header: Json, payload: Json | bytes, secret: bytes) -> str:
+    start = unsigned(header | {"alg": "HS256"}, payload)
+    return start + encoded(hmac.digest(secret, start[:-1].encode(), "sha256"))
+
+
+def public_forms(jwk: Json) -> dict[str, bytes]:
+    """How a careless verifier might pass a public key to HMAC."""
+    pem = PyJWK(jwk).key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+    return {"PEM": pem, "JWK": json.dumps(jwk).encode()}
+
+
+def is_signed_by(jwk: Json, algorithm: str, signed: bytes, signature: bytes) -> bool:
+    if algorithm not in _ALGORITHMS or algorithm.startswith(("HS", "none")) or not isinstance(jwk, dict):
+        return False
+    try:
+        key = _ALGORITHMS[algorithm].from_jwk({name: jwk[name] for name in jwk if name not in PRIVATE_MEMBERS})
+        return _ALGORITHMS[algorithm].verify(signed, key, signature)
+    except (PyJWTError, ValueError, TypeError, KeyError):
+        return False
+
+
+class Key:
+    def __init__(self, private: Any) -> None:
+        self.private = private
+        self.algorithm = next(name for kind, name in _KINDS.items() if isinstance(private, kind))
+        members = _ALGORITHMS[self.algorithm].to_jwk(private.public_key(), as_dict=True)
+        self.bare_jwk: Json = {name: value for name, value in members.items() if name != "key_ops"}
+        self.kid = s256(rfc8785.dumps(self.bare_jwk).decode())
+        """Its RFC 7638 thumbprint."""
+        self.jwk: Json = self.bare_jwk | {"kid": self.kid, "alg": self.algorithm, "use": "sig"}
+
+    @classmethod
+    def new(cls, algorithm: str = "ES256") -> Self:
+        return cls(
+            rsa.generate_private_key(65537, 2048) if algorithm == "RS256" else ec.generate_private_key(ec.SECP256R1())
+        )
+
+    @classmethod
+    def from_pem(cls, pem: bytes) -> Self:
+        return cls(serialization.load_pem_private_key(pem, None))
+
+    @property
+    def pem(self) -> bytes:
+        encoding, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+        return bytes(self.private.private_bytes(encoding, form, serialization.NoEncryption()))
+
+    @property
+    def private_jwk(self) -> Json:
+        return dict(_ALGORITHMS[self.algorithm].to_jwk(self.private, as_dict=True))
+
+    def sign(self, payload: Json | bytes, header: Json | None = None, *, using: str | None = None) -> str:
+        """A member that is None is left out. `using` is the algorithm that really signs, whatever the header says."""
+        members = present({"alg": using or self.algorithm, "kid": self.kid} | (header or {}))
+        start = unsigned(members, present(payload) if isinstance(payload, dict) else payload)
+        return start + encoded(_ALGORITHMS[using or self.algorithm].sign(start[:-1].encode(), self.private))
+
+
+def certified_key() -> tuple[Key, list[str]]:
+    """A new key, and a self-signed certificate for it as `x5c` has one."""
+    made = trustme.CA()
+    certificate = ssl.PEM_cert_to_DER_cert(made.cert_pem.bytes().decode())
+    return Key.from_pem(made.private_key_pem.bytes()), [base64.b64encode(certificate).decode()]

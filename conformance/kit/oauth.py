@@ -1,0 +1,161 @@
+"""The target's authorization server, found as a client would find it."""
+
+import base64
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote_plus, urlsplit
+
+from conformance.files import read_text
+from conformance.kit.answer import Answer, Json, list_at, members_named, text_at
+from conformance.kit.endpoint import Endpoint
+from conformance.kit.jose import Key, now
+from conformance.kit.redaction import Secrets
+from conformance.kit.web import Headers, build, origin_of
+from conformance.kit.wires import unique
+from conformance.outcomes import Absent, Failed, NotRun, SetupError
+from conformance.target import Client, Role, Target
+
+RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
+SERVER_METADATA = "/.well-known/oauth-authorization-server"
+ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
+EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
+CLIENT_CREDENTIALS = {"grant_type": "client_credentials"}
+_OPENID = "/.well-known/openid-configuration"
+
+
+def well_known(identifier: str, name: str) -> str:
+    return origin_of(identifier) + name + urlsplit(identifier).path.rstrip("/")
+
+
+def basic(client_id: str, secret: str) -> dict[str, str]:
+    pair = f"{quote_plus(client_id)}:{quote_plus(secret)}"
+    return {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+
+
+def metadata_url_in(answer: Answer) -> str:
+    found = re.search(r'resource_metadata="(https?://[^"]+)"', answer.headers.get("www-authenticate", ""))
+    return found[1] if found else ""
+
+
+class AuthServer:
+    def __init__(self, target: Target, agent: Endpoint, secrets: Secrets) -> None:
+        self._target, self._agent, self._web, self._secrets = target, agent, agent.web, secrets
+
+    def challenge(self, headers: Headers | None = None) -> Answer:
+        return self._agent.call("GetTask", {"id": unique("task")}, None, headers)
+
+    @cached_property
+    def resource_metadata(self) -> Answer:
+        """The first place that has it, or else the last that was tried."""
+        named, url = metadata_url_in(self.challenge()), self._agent.url
+        places = [named] if named else [well_known(url, RESOURCE_METADATA), origin_of(url) + RESOURCE_METADATA]
+        for place in places:
+            if (answer := self._web.get(place)).ok and answer.json:
+                break
+        return answer
+
+    @cached_property
+    def discovery(self) -> Answer:
+        tried = None
+        for place in self._metadata_places():
+            if (tried := self._web.get(place)).ok and text_at(tried.json, "token_endpoint"):
+                return tried
+        if tried:
+            raise Failed(f"the authorization server has no metadata at {tried.request.url}: {tried.summary}")
+        raise Absent("the target names no OAuth authorization server; if it has one, set issuer under [oauth]")
+
+    def _metadata_places(self) -> Iterator[str]:
+        issuer = self._target.oauth.issuer or text_at(self.resource_metadata.json, "authorization_servers", 0)
+        if origin_of(issuer).startswith("http"):
+            yield from (well_known(issuer, SERVER_METADATA), issuer.rstrip("/") + _OPENID)
+            return
+        for member in ("oauth2MetadataUrl", "openIdConnectUrl"):
+            yield from (url for url in members_named(self._agent.card, member) if isinstance(url, str))
+
+    @property
+    def metadata(self) -> Json:
+        return self.discovery.json
+
+    def endpoint(self, name: str) -> str:
+        if url := text_at(self.metadata, f"{name}_endpoint"):
+            return url
+        raise Absent(f"the authorization server has no {name} endpoint")
+
+    def require_grant(self, grant: str) -> None:
+        if grant not in (list_at(self.metadata, "grant_types_supported") or ["authorization_code"]):
+            raise Absent(f"the authorization server does not offer the grant {grant}")
+
+    def read_keys(self) -> Answer:
+        if url := text_at(self.metadata, "jwks_uri"):
+            return self._web.get(url)
+        raise Absent("the authorization server publishes no keys")
+
+    def client(self, role: Role) -> Client:
+        """One that logs in at the token endpoint."""
+        client = self._target.clients.get(role)
+        if client is None or client.token_env:
+            raise NotRun(f"give [clients.{role}], with a secret or a key")
+        return client
+
+    def secret_of(self, role: Role) -> str:
+        client = self.client(role)
+        if client.secret_file:
+            return self._secrets.keep(read_text(client.secret_file).strip())
+        if client.secret_env:
+            return self.from_environment(client.secret_env)
+        raise NotRun(f"give [clients.{role}] a secret")
+
+    def from_environment(self, variable: str) -> str:
+        if value := os.environ.get(variable, "").strip():
+            return self._secrets.keep(value)
+        raise SetupError("a variable that the target file names under [clients] is not set")
+
+    def assertion(self, role: Role, key: Key | None = None, **changes: Any) -> Json:
+        """The members of a form that logs in with `private_key_jwt`."""
+        client = self.client(role)
+        if client.key_file is None:
+            raise NotRun(f"give [clients.{role}] a key_file")
+        try:
+            key = key or Key.from_pem(read_text(client.key_file).encode())
+        except (ValueError, TypeError, StopIteration):
+            raise SetupError(f"{client.key_file} is not an unencrypted RSA, P-256 or Ed25519 key in PEM") from None
+        claims = {"iss": client.id, "sub": client.id, "aud": self.metadata.get("issuer"), "jti": unique("assertion")}
+        signed = key.sign(claims | {"iat": now(), "exp": now() + 60} | changes, {"kid": client.kid})
+        return {"client_assertion_type": ASSERTION_TYPE, "client_assertion": self._secrets.keep(signed)}
+
+    def post(self, form: Json, headers: Headers | None = None, endpoint: str = "token") -> Answer:
+        answer = self._web.send(build("POST", self.endpoint(endpoint), headers, form=form))
+        for name in ("access_token", "refresh_token", "id_token"):
+            self._secrets.keep(text_at(answer.json, name))
+        return answer
+
+    def post_as(self, role: Role, form: Json, headers: Headers | None = None, endpoint: str = "token") -> Answer:
+        client = self.client(role)
+        if client.key_file:
+            return self.post(self.assertion(role) | form, headers, endpoint)
+        if client.method == "client_secret_post":
+            return self.post({"client_id": client.id, "client_secret": self.secret_of(role)} | form, headers, endpoint)
+        return self.post(form, {**basic(client.id, self.secret_of(role)), **(headers or {})}, endpoint)
+
+    def token_form(self, role: Role) -> Json:
+        return CLIENT_CREDENTIALS | self._target.oauth.parameters | {"scope": self.client(role).scope}
+
+    def ask(self, role: Role, headers: Headers | None = None, **form: Any) -> Answer:
+        return self.post_as(role, self.token_form(role) | form, headers)
+
+    def new_token(self, role: Role, **form: Any) -> str:
+        answer = self.ask(role, **form)
+        if not (token := text_at(answer.json, "access_token")):
+            raise Failed(f"the client `{role}` gets no token: {answer.summary}")
+        return token
+
+    def revoke(self, role: Role, token: str) -> Answer:
+        return self.post_as(role, {"token": token}, endpoint="revocation")
+
+    def exchange(self, role: Role, token: str, resource: str, **form: Any) -> Answer:
+        self.require_grant(EXCHANGE)
+        subject = {"subject_token": token, "subject_token_type": "urn:ietf:params:oauth:token-type:access_token"}
+        return self.post_as(role, {"grant_type": EXCHANGE, "resource": resource} | subject | form)

@@ -1,0 +1,1 @@
+"""The agents, tool servers, issuers and listeners that the suite plays itself."""

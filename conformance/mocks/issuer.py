@@ -1,0 +1,70 @@
+"""An OpenID provider. Only the suite itself can get a token or a code from it."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+from conformance.kit.answer import Json
+from conformance.kit.jose import Key, now, present, s256
+from conformance.kit.redaction import Secrets
+from conformance.kit.wires import unique
+from conformance.mocks.listener import Arrival, Reply
+from conformance.target import Issuer
+
+SUBJECT = "conformance-person"
+
+
+class MockIssuer:
+    def __init__(self, url: str, key: Key, settings: Issuer | None, secrets: Secrets) -> None:
+        self.url, self.key, self._secrets = url, key, secrets
+        self.audience, self._claims = (settings.audience, settings.claims) if settings else ("", {})
+        self.authorization_endpoint = f"{url}/authorize"
+        self.key_fetches = self.discoveries = 0
+        self.redemptions: list[dict[str, str]] = []
+        self._codes: dict[str, dict[str, str]] = {}
+        self.reset()
+
+    def reset(self) -> None:
+        self.key_set = Reply({"keys": [self.key.jwk]})
+        endpoints = {"authorization_endpoint": self.authorization_endpoint, "token_endpoint": f"{self.url}/token"}
+        offers = {
+            "response_types_supported": ["code"],
+            "subject_types_supported": ["public"],
+            "id_token_signing_alg_values_supported": ["RS256"],
+            "code_challenge_methods_supported": ["S256"],
+            "authorization_response_iss_parameter_supported": True,
+        }
+        self.discovery = Reply({"issuer": self.url, "jwks_uri": f"{self.url}/keys"} | endpoints | offers)
+
+    def claims(self, **changes: Any) -> Json:
+        times = {"iat": now(), "exp": now() + 300, "jti": unique("token"), "client_id": "conformance"}
+        return {"iss": self.url, "aud": self.audience, "sub": SUBJECT} | times | self._claims | changes
+
+    def token(self, header: Json | None = None, key: Key | None = None, **changes: Any) -> str:
+        return self._secrets.keep((key or self.key).sign(self.claims(**changes), {"typ": "at+jwt"} | (header or {})))
+
+    def id_token(self, client_id: str, **changes: Any) -> str:
+        claims = {"aud": client_id, "client_id": None, "scope": None, "auth_time": now()} | changes
+        return self.token({"typ": "JWT"}, None, **claims)
+
+    def authorize(self, asked: dict[str, str], **changes: str | None) -> str:
+        """Where it would send the browser after signing the person in."""
+        self._codes[code := self._secrets.keep(unique("code"))] = asked
+        callback = asked.get("redirect_uri", "")
+        members = present({"code": code, "state": asked.get("state"), "iss": self.url} | changes)
+        return f"{callback}{'&' if '?' in callback else '?'}{urlencode(members)}"
+
+    def serve(self, arrival: Arrival) -> Reply:
+        if "/.well-known/" in arrival.path:
+            discovery = self.discovery
+            self.discoveries += 1
+            return discovery
+        if arrival.path.endswith("/keys"):
+            key_set = self.key_set
+            self.key_fetches += 1
+            return key_set
+        self.redemptions.append(form := arrival.form)
+        asked = self._codes.pop(form.get("code", ""), None)
+        if asked is None or asked.get("code_challenge") not in (None, s256(form.get("code_verifier", ""))):
+            return Reply({"error": "invalid_grant"}, 400)
+        id_token = self.id_token(asked.get("client_id", ""), nonce=asked.get("nonce"))
+        return Reply({"id_token": id_token, "access_token": unique("opaque"), "token_type": "Bearer"})

@@ -1,0 +1,67 @@
+"""What only the target's operator can do. Each is a program and its arguments, run without a shell."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from conformance.outcomes import NotRun, SetupError
+from conformance.target import Allowance, Command, Target
+
+Action = Callable[[Mapping[str, str]], str]
+
+_COMMAND_SECONDS = 120
+_READS: set[Command] = {"audit", "logs", "checkpoint", "prove"}
+_STOPS: set[Command] = {"kill", "start", "break_log", "mend_log", "damage_state", "mend_state"}
+# Some values come from the target, and must not become an option, a path or shell syntax.
+_PLAIN = re.compile(r"\w[\w.:@=+-]{0,199}", re.ASCII)
+
+
+class Operator:
+    def __init__(self, target: Target, folder: Path, built_in: Mapping[Command, Action]) -> None:
+        self._allowed = target.allow
+        self._actions: dict[Command, Action] = {
+            name: partial(run_program, arguments, folder) for name, arguments in target.operator.items()
+        }
+        self._actions.update(built_in)
+
+    def allows(self, allowance: Allowance) -> None:
+        if allowance not in self._allowed:
+            raise NotRun(f'it can {allowance} the target: on a staging copy, add "{allowance}" to `allow`')
+
+    def require(self, *names: Command) -> None:
+        if missing := [name for name in names if name not in self._actions]:
+            raise NotRun(f"give {' and '.join(missing)} under [operator]")
+        for name in set(names) - _READS:
+            self.allows("stop" if name in _STOPS else "change")
+
+    def __call__(self, name: Command, **values: str) -> str:
+        self.require(name)
+        if not all(map(_PLAIN.fullmatch, values.values())):
+            raise SetupError(f"the operator's {name} was not run: a value for it is more than a plain id")
+        try:
+            return self._actions[name](values)
+        except SetupError as error:
+            raise SetupError(f"the operator's {name} failed: {error}") from None
+
+
+def run_program(arguments: Sequence[str], folder: Path, values: Mapping[str, str]) -> str:
+    filled = [re.sub(r"\{(\w+)\}", lambda found: values.get(found[1], found[0]), each) for each in arguments]
+    # Files, not pipes: a server that `start` leaves running would keep a pipe open.
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        try:
+            done = subprocess.run(  # noqa: S603
+                filled, cwd=folder, stdin=subprocess.DEVNULL, stdout=out, stderr=err, timeout=_COMMAND_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            raise SetupError(f"it took over {_COMMAND_SECONDS} s") from None
+        except OSError as error:
+            raise SetupError(f"{filled[0]}: {error.strerror}") from None
+        out.seek(0)
+        err.seek(0)
+        if done.returncode:
+            last_lines = err.read().decode(errors="replace").strip().split("\n")[-5:]
+            raise SetupError(f"exit {done.returncode}: {' '.join(last_lines)}")
+        return out.read().decode(errors="surrogateescape")

@@ -1,0 +1,23 @@
+from collections import Counter
+from pathlib import Path
+
+import jinja2
+
+from conformance.catalog import AREAS, TENETS
+from conformance.outcomes import OUTCOMES, Report
+
+
+def render(report: Report) -> str:
+    """One page that loads nothing and runs nothing."""
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    templates.filters["tally"] = lambda results: Counter(each.outcome for each in results)
+    areas = {name: [each for each in report.results if each.check.id.startswith(code)] for code, name in AREAS.items()}
+    tenets = {number: [each for each in report.results if number in each.check.tenets] for number in TENETS}
+    return templates.get_template("report.html").render(
+        report=report,
+        areas={name: results for name, results in areas.items() if results},
+        tenets=tenets,
+        tenet_names=TENETS,
+        outcomes=OUTCOMES,
+    )

@@ -1,0 +1,221 @@
+"""The target file. target.example.toml explains each key."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
+
+from conformance.files import read_text
+from conformance.outcomes import SetupError
+
+Role = Literal[
+    "first", "second", "denied", "reader", "keyed", "slow", "expendable", "exposed", "actor", "lesser_actor", "admin"
+]
+AgentName = Literal["echo", "cards", "changing", "tls", "relay", "relay2", "stranger", "vault", "bound", "guarded"]
+ServerName = Literal["tools", "web"]
+Allowance = Literal["change", "stop"]
+Command = Literal[
+    "audit",
+    "logs",
+    "checkpoint",
+    "prove",
+    "lock",
+    "unlock",
+    "deny",
+    "permit",
+    "break_policy",
+    "mend_policy",
+    "approve_card",
+    "grant",
+    "kill",
+    "start",
+    "break_log",
+    "mend_log",
+    "damage_state",
+    "mend_state",
+]
+
+
+def _checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_url = False
+    if not (is_url and url.isascii() and url.isprintable() and " " not in url) or parts.username or parts.query:
+        raise ValueError("not an http or https URL in ASCII, without a user or a query")
+    return url
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", ".")) / path.expanduser()
+
+
+Url = Annotated[str, AfterValidator(_checked_url)]
+File = Annotated[Path, Field(strict=False), AfterValidator(_beside_the_file)]
+Seconds = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(gt=0)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Client(Table):
+    id: str = ""
+    secret_env: str | None = None
+    secret_file: File | None = None
+    key_file: File | None = None
+    kid: str | None = None
+    token_env: str | None = None
+    scope: str | None = None
+    method: Literal["client_secret_basic", "client_secret_post"] = "client_secret_basic"
+
+    @model_validator(mode="after")
+    def _has_one_credential(self) -> Self:
+        if sum(each is not None for each in (self.secret_env, self.secret_file, self.key_file, self.token_env)) != 1:
+            raise ValueError("set one of secret_env, secret_file, key_file and token_env")
+        if not (self.id or self.token_env):
+            raise ValueError("set id, the client's name at the token endpoint")
+        return self
+
+
+class OAuth(Table):
+    issuer: Url | None = None
+    parameters: dict[str, str] = {}
+    read_scope: str = "read"
+    write_scope: str = "write"
+
+
+class Stated(Table):
+    revocation_seconds: Seconds = 1
+    token_seconds: Seconds = 3600
+    code_seconds: Seconds | None = None
+    card_refresh_seconds: Seconds | None = None
+    card_max_age_seconds: Seconds | None = None
+    key_refresh_seconds: Seconds | None = None
+    tool_refresh_seconds: Seconds | None = None
+    fetch_seconds: Seconds | None = None
+    silence_seconds: Seconds | None = None
+    stream_seconds: Seconds | None = None
+    waiting_task_seconds: Seconds | None = None
+    approval_seconds: Seconds | None = None
+    input_seconds: Seconds | None = None
+    message_bytes: Count | None = None
+    card_bytes: Count | None = None
+    open_streams: Count | None = None
+    waiting_tasks: Count | None = None
+    input_turns: Count | None = None
+    delegation_depth: Count | None = None
+
+
+class Mocks(Table):
+    listen: str = "127.0.0.1"
+    host: str = "127.0.0.1"
+    ports: Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(min_length=3, max_length=3)]
+    keys: File
+    route: Url | None = None
+    agents: list[AgentName] = []
+    tool_servers: list[ServerName] = []
+    tool_name: str = "{server}.{tool}"
+    webhook: bool = False
+    resolving_host: str | None = None
+
+    @model_validator(mode="after")
+    def _has_a_route(self) -> Self:
+        if self.agents and "{name}" not in (self.route or ""):
+            raise ValueError('set route to where the target serves these agents, with "{name}" in it')
+        return self
+
+
+class Issuer(Table):
+    audience: str
+    claims: dict[str, Any] = {}
+
+
+class Browser(Table):
+    app: str
+    other_app: str
+    redirect_uri: str = "https://app.conformance.invalid/callback"
+    links: list[str] = []
+    allow_button: str = "Allow"
+
+
+class Direct(Table):
+    url: Url
+    through: Url
+
+
+class Audit(Table):
+    decision_header: str = "Decision-Id"
+    key: str | None = None
+    principal: str = "principal"
+    actors: str = "actors"
+    action: str = "action"
+    resource: str = "resource"
+    rule: str = "rules"
+    policy_version: str = "revision"
+
+
+class Target(Table):
+    url: Url
+    origins: list[Url] = []
+    ca_file: File | None = None
+    card_keys: File | None = None
+    message: str = "This is a conformance check. Reply with one word."
+    allow: list[Allowance] = []
+    mcp_url: Url | None = None
+    admin_urls: list[Url] = []
+    approval_url: Url | None = None
+    approval_field: str = "approvalId"
+    origin_label: str = "urn:a2a-gateway:origin:v1"
+    oauth: OAuth = OAuth()
+    clients: dict[Role, Client] = {}
+    stated: Stated = Stated()
+    mocks: Mocks | None = None
+    issuer: Issuer | None = None
+    browser: Browser | None = None
+    direct: Direct | None = None
+    audit: Audit = Audit()
+    operator: dict[Command, Annotated[list[str], Field(min_length=1)]] = {}
+
+    @model_validator(mode="after")
+    def _has_its_listeners(self) -> Self:
+        if (self.issuer and not self.mocks) or (self.browser and not self.issuer):
+            raise ValueError("[browser] needs [issuer], and [issuer] needs [mocks], on whose ports it is served")
+        return self
+
+    @property
+    def named_urls(self) -> list[str]:
+        """The suite talks to the origins of these, and to no other."""
+        direct = (self.direct.url, self.direct.through) if self.direct else ()
+        single = (self.url, self.mcp_url, self.approval_url, self.oauth.issuer, self.mocks and self.mocks.route)
+        return [url for url in (*single, *direct, *self.origins, *self.admin_urls) if isinstance(url, str)]
+
+
+def read_target(path: Path) -> Target:
+    try:
+        return target_from(tomllib.loads(read_text(path)), str(path), path.absolute().parent)
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"{path} is not valid TOML: {error}") from None
+
+
+def target_from(document: dict[str, Any], source: str, folder: Path = Path()) -> Target:
+    try:
+        return Target.model_validate(document, context={"folder": folder})
+    except ValidationError as error:
+        # Without the input: a secret may have been pasted where it does not belong.
+        mistakes = [_explained(each["loc"], each["type"], each["msg"]) for each in error.errors(include_input=False)]
+        raise SetupError("\n".join(f"{source}: {each}" for each in mistakes)) from None
+
+
+def _explained(place: tuple[int | str, ...], kind: str, message: str) -> str:
+    keys = [str(key) for key in place if key != "[key]"]
+    if kind == "extra_forbidden":
+        known = {name for table in Table.__subclasses__() for name in table.model_fields} - {keys[-1]}
+        nearest = difflib.get_close_matches(keys[-1], known, 1)
+        message = "no such key here" + "".join(f"; did you mean {each}?" for each in nearest)
+    return ": ".join(filter(None, [".".join(keys), message.removeprefix("Value error, ")]))

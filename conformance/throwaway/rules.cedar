@@ -1,0 +1,19 @@
+@id("agents-use-the-mocks")
+permit (principal in Group::"agents", action, resource is Agent);
+
+@id("agents-use-the-tools")
+permit (principal in Group::"agents", action, resource is Tool);
+
+@id("nobody-wipes")
+forbid (principal, action, resource == Tool::"conformance-tools.wipe");
+
+@id("bound-needs-a-bound-token")
+forbid (principal is Client, action, resource == Agent::"conformance-bound") when { context.proof == "bearer" };
+
+@id("actors-act-for-agents")
+permit (principal in Group::"actors", action == Action::"ActOnBehalf", resource is Agent)
+when { context.subject in Group::"agents" }
+unless { resource == Agent::"conformance-vault" };
+
+@id("the-lesser-actor-has-no-echo")
+forbid (principal == Client::"conformance-lesser_actor", action == Action::"SendMessage", resource == Agent::"conformance-echo");
