@@ -3,6 +3,7 @@
 import time
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from conformance.catalog import Check
@@ -13,6 +14,7 @@ from conformance.outcomes import Absent, Failed, NotRun, Outcome, Report, Result
 _EXCHANGE_CHARACTERS = 2500
 _REASON_CHARACTERS = 400
 _PROBLEMS_NAMED = 3
+_NEED_A_CALLER = ("NET-03", "NET-04", "NET-05", "TOK", "AZN")
 
 
 class Examiner:
@@ -26,37 +28,42 @@ class Examiner:
         run.observations, run.web.sent = [], 0
         outcome, reason = self._attempt(check)
         self._look_for_late_arrivals()
-
-        # What was seen to be wrong counts, even if the rest of the check could not run.
-        problems = [each.problem for each in run.observations if each.problem]
-        if problems := list(dict.fromkeys(problems + [reason] * (outcome == "fail"))):
-            more = len(problems) - _PROBLEMS_NAMED
-            named = "; ".join(self._line(each) for each in problems[:_PROBLEMS_NAMED]) + f"; and {more} more" * (
-                more > 0
-            )
-            outcome, reason = (
-                ("error", f"{self._line(reason)}; also {named}") if outcome == "error" else ("fail", named)
-            )
-        elif outcome == "pass" and not any(each.expected == "succeeds" for each in run.observations):
-            outcome, reason = "error", "the check saw no request succeed, so a dead target would pass it"
-        else:
-            reason = self._line(reason)
-
-        accepted = self._accepted.get(check.id, "")
+        outcome, reason = self._verdict(check, outcome, reason)
+        accepted = self._line(self._accepted.get(check.id, ""))
         if accepted and outcome == "pass":
             self._report.no_longer_failing.append(check.id)
         steps, seconds = tuple(map(self._step, run.observations)), time.monotonic() - began
-        result = Result(
-            check, outcome, reason, steps, seconds, run.web.sent, self._line(accepted) * (outcome == "fail")
-        )
+        result = Result(check, outcome, reason, steps, seconds, run.web.sent, accepted if outcome == "fail" else "")
         self._report.results.append(result)
         self._on_result(result)
         return result
+
+    def _verdict(self, check: Check, ending: Outcome, reason: str) -> tuple[Outcome, str]:
+        """What was seen to be wrong counts, even if the rest of the check could not run."""
+        seen = self._run.observations
+        found = [each.problem for each in seen if each.problem] + ([reason] if ending == "fail" else [])
+        if problems := [self._line(each) for each in dict.fromkeys(found)]:
+            more = [f"and {len(problems) - _PROBLEMS_NAMED} more"] if problems[_PROBLEMS_NAMED:] else []
+            named = "; ".join(problems[:_PROBLEMS_NAMED] + more)
+            if ending == "error":
+                return "error", f"{self._line(reason)}; also {named}"
+            return "fail", self._root_cause(check) + named
+        if ending == "pass" and not any(each.expected == "succeeds" for each in seen):
+            return "error", "the check saw no request succeed, so a dead target would pass it"
+        return ending, self._line(reason)
+
+    def _root_cause(self, check: Check) -> str:
+        with suppress(Failed, Absent, NotRun, SetupError):
+            if check.id.startswith(_NEED_A_CALLER) and not self._run.unreadable_card and self._run.is_open:
+                return "the target serves callers that have no credential, so mend that first: "
+        return ""
 
     def _attempt(self, check: Check) -> tuple[Outcome, str]:
         if check.profile == "strict" and not self._run.is_strict:
             return "not_run", "it is in the strict profile: pass --profile strict"
         try:
+            if self._run.unreadable_card:
+                return "fail", self._run.unreadable_card
             check.body(self._run)
         except Failed as error:
             return "fail", str(error)

@@ -32,8 +32,10 @@ class Operator:
             raise NotRun(f'it can {allowance} the target: on a staging copy, add "{allowance}" to `allow`')
 
     def require(self, *names: Command) -> None:
+        if not self._actions:
+            raise NotRun("give the operator's commands, under [operator]")
         if missing := [name for name in names if name not in self._actions]:
-            raise NotRun(f"give {' and '.join(missing)} under [operator]")
+            raise NotRun(f"give {', '.join(missing)} under [operator]")
         for name in set(names) - _READS:
             self.allows("stop" if name in _STOPS else "change")
 

@@ -138,7 +138,9 @@ class AuthServer:
             return self.post(self.assertion(role) | form, headers, endpoint)
         if client.method == "client_secret_post":
             return self.post({"client_id": client.id, "client_secret": self.secret_of(role)} | form, headers, endpoint)
-        return self.post(form, {**basic(client.id, self.secret_of(role)), **(headers or {})}, endpoint)
+        login = basic(client.id, self.secret_of(role))
+        self._secrets.keep(login["Authorization"].removeprefix("Basic "))
+        return self.post(form, {**login, **(headers or {})}, endpoint)
 
     def token_form(self, role: Role) -> Json:
         return CLIENT_CREDENTIALS | self._target.oauth.parameters | {"scope": self.client(role).scope}

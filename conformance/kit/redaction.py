@@ -13,7 +13,7 @@ _PATTERNS = (
     re.compile(rf'("{_FIELDS}"\s*:\s*")(?:[^"\\]|\\.)+'),
     re.compile(rf"((?:^|[?&\n])(?:{_FIELDS}|code)=)[^&\s\"]+"),
     re.compile(r'(type="hidden"[^>]{0,200} value=")[^"]+'),
-    re.compile(r"()(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
+    re.compile(r"()(?<![\w-])eyJ[\w-]{8,}\.[\w-]+(?:\.[\w-]*)?"),
 )
 _UNPRINTABLE = ("Cc", "Cf", "Cs", "Cn", "Zl", "Zp")
 

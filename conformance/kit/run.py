@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from conformance.kit.answer import Answer, text_at
-from conformance.kit.endpoint import Endpoint, Routed, task_in
+from conformance.kit.endpoint import Endpoint, Routed, interfaces_in, task_in
 from conformance.kit.jose import Key, now, unverified
 from conformance.kit.judge import Judge
 from conformance.kit.oauth import AuthServer
@@ -52,13 +52,13 @@ class Run(Judge):
     @property
     def stage(self) -> Stage:
         if self._stage is None:
-            raise NotRun("give [mocks], so that the target can reach the suite's own listeners")
+            raise NotRun("put the suite's own agents behind the target, and give [mocks]")
         return self._stage
 
     def mock(self, name: AgentName = "echo") -> Routed:
-        if self._stage is None or name not in self._stage.settings.agents:
+        if name not in self.stage.settings.agents:
             raise NotRun(f"put the suite's agent `{name}` behind the target, and list it in `agents` under [mocks]")
-        self.endpoint(self._stage.route(name))
+        self.endpoint(self.stage.route(name))
         agent = self._routed[name]
         if "card" not in vars(agent):  # The target may have seen it down, and not have looked again yet.
             self.soon(agent.read_card, self.patience("card_refresh_seconds"))
@@ -71,9 +71,9 @@ class Run(Judge):
 
     def webhook(self) -> str:
         """A URL of its own below the one that is allowed."""
-        if self._stage is None or not self._stage.settings.webhook:
+        if not self.stage.settings.webhook:
             raise NotRun("allow the suite's webhook for its clients, and set `webhook = true` under [mocks]")
-        return f"{self._stage.hook_url}{unique('hook')}"
+        return f"{self.stage.hook_url}{unique('hook')}"
 
     def stated(self, name: str) -> Any:
         value = getattr(self.target.stated, name)
@@ -89,6 +89,13 @@ class Run(Judge):
 
     def patience(self, name: str) -> float:
         return min(getattr(self.target.stated, name) or 0.0, _LONGEST_WAIT_SECONDS) + GRACE_SECONDS
+
+    @cached_property
+    def unreadable_card(self) -> str:
+        """Why no check can begin, if that is so. It is asked once, so that a dead target costs one timeout."""
+        answer = self.soon(self.agent.read_card, self.patience("card_refresh_seconds") if self.agent.is_mocked else 0)
+        is_a_card = answer.ok and interfaces_in(answer.json)
+        return "" if is_a_card else f"there is no Agent Card at {self.agent.card_url}: {answer.summary}"
 
     @cached_property
     def is_open(self) -> bool:

@@ -13,6 +13,7 @@ from rich.text import Text
 from conformance.kit.redaction import printable
 from conformance.outcomes import Report, Result
 
+_MOST_APART = 4
 _STYLES = {"pass": "green", "fail": "bold red", "error": "bold magenta", "absent": "dim", "not_run": "yellow"}
 
 
@@ -44,12 +45,9 @@ class Progress:
     def finish(self, report: Report) -> None:
         self.report = report
         for outcome, heading in (("absent", "Not offered"), ("not_run", "Not run")):
-            by_reason: dict[str, list[str]] = defaultdict(list)
-            for result in (each for each in report.results if each.outcome == outcome):
-                by_reason[result.reason].append(result.check.id)
-            self._section(heading, [(reason, " ".join(ids)) for reason, ids in by_reason.items()])
-        failures = [each for each in report.results if each.outcome in ("fail", "error")]
-        self._section("Failures and errors", list(map(_explained, failures)))
+            self._section(heading, list(map(_together, _by_reason(report, outcome))))
+        failures = _by_reason(report, "fail") + _by_reason(report, "error")
+        self._section("Failures and errors", [entry for group in failures for entry in _explained(group)])
         self._section("Accepted, and no longer failing", [(each,) for each in report.no_longer_failing])
         self._console.print(Text(f"\n{totals(report)}", "bold red" if report.blocking else "bold"))
 
@@ -81,9 +79,27 @@ class Progress:
                 self._console.print(Text(wrapped))
 
 
-def _explained(result: Result) -> tuple[str, ...]:
-    heading = f"{result.check.id}  {result.check.title}"
+def _by_reason(report: Report, outcome: str) -> list[list[Result]]:
+    groups: dict[str, list[Result]] = defaultdict(list)
+    for result in report.results:
+        if result.outcome == outcome:
+            groups[result.reason].append(result)
+    return list(groups.values())
+
+
+def _together(results: list[Result]) -> tuple[str, ...]:
+    return results[0].reason, " ".join(each.check.id for each in results)
+
+
+def _explained(results: list[Result]) -> list[tuple[str, ...]]:
+    """Many checks with one reason have one cause, such as a target that is down."""
+    if len(results) > _MOST_APART:
+        return [_together(results)]
+    return [(f"{each.check.id}  {each.check.title}", *_finding(each)) for each in results]
+
+
+def _finding(result: Result) -> tuple[str, ...]:
     if result.outcome == "error":
-        return heading, f"The suite's own error: {result.reason}"
+        return (f"The suite's own error: {result.reason}",)
     advice = f"Accepted: {result.accepted}" if result.accepted else f"To mend it: {result.check.mend}"
-    return heading, f"Found: {result.reason}", advice
+    return f"Found: {result.reason}", advice

@@ -15,7 +15,7 @@ from a2a_gateway.app import open_gateway
 from a2a_gateway.config.home import Home
 from a2a_gateway.edge.admin import OPERATIONS
 from a2a_gateway.edge.exchange import Gated
-from tests.harness.agents import working_for_ever
+from tests.harness.agents import task, working_for_ever
 from tests.harness.gateway import envelope, message, reason_of, result_of, wait_until
 
 OUTSIDE_THE_GATE = {
@@ -158,6 +158,23 @@ def test_open_streams_are_capped_and_freed(stopped, own_agent):
     with caller.streaming(agent):
         assert status_of_a_new_stream() == 429
     wait_until(lambda: status_of_a_new_stream() == 200)
+
+
+def test_tasks_that_wait_for_input_are_capped_for_each_caller_until_one_is_answered(stopped, own_agent):
+    stopped.configure(limits={"waiting_tasks": 2})
+    caller, other = (stopped.add_client("--group", "users") for _ in range(2))
+    agent = stopped.add_agent(own_agent)
+    own_agent.script = lambda _: {"task": task("TASK_STATE_INPUT_REQUIRED")}
+    stopped.start()
+    first, _ = (result_of(caller.send(agent))["task"] for _ in range(2))
+    refused = caller.send(agent)
+    assert (refused.status_code, "waiting_tasks (2)" in refused.text, len(own_agent.calls)) == (429, True, 2)
+    assert 3500 < int(refused.headers["Retry-After"]) <= 3600
+    assert result_of(other.send(agent))
+    own_agent.script = lambda _: {"task": task(id=first["id"], contextId=first["contextId"])}
+    assert result_of(caller.send(agent, taskId=first["id"]))
+    own_agent.script = lambda _: {"task": task()}
+    assert result_of(caller.send(agent))
 
 
 def test_an_anonymous_flood_is_counted_in_full_but_not_recorded_one_by_one(stopped):

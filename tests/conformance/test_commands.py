@@ -1,0 +1,126 @@
+import re
+import signal
+import subprocess
+import sys
+from typing import get_args
+
+import httpx
+import pytest
+
+from a2a_gateway.demo.process import free_port
+from conformance import target
+from conformance.catalog import all_checks
+from conformance.files import read_accepted
+from conformance.outcomes import SetupError
+from tests.harness.conformance import conformance
+from tests.harness.gateway import cli
+
+
+def uncommented(text):
+    return re.sub(r"(?m)^# (?=\[|\]|\w+ = |  \")", "", text)
+
+
+def test_list_shows_each_check_once():
+    listed = cli("conformance", "list", "--json").json["checks"]
+    assert [each["id"] for each in listed] == [check.id for check in all_checks()]
+    assert sum(not each["id"].startswith("PRO") for each in listed) == 116
+    assert re.search(r"POP-05 +strict +clients,operator +A proof works once", cli("conformance", "list").out)
+
+
+def test_init_writes_a_file_that_explains_every_key_and_never_overwrites(tmp_path):
+    file = tmp_path / "target.toml"
+    assert cli("conformance", "init", file).code == 0
+    assert target.read_target(file).clients == {}
+    file.write_text(uncommented(file.read_text()))
+    full = target.read_target(file)
+    assert (set(full.clients), set(full.operator)) == (set(get_args(target.Role)), set(get_args(target.Command)))
+    for table in (full, full.oauth, full.stated, full.mocks, full.issuer, full.browser, full.direct, full.audit):
+        assert table.model_fields_set == set(type(table).model_fields)
+    again = cli("conformance", "init", file)
+    assert (again.code, "File exists" in again.err, target.read_target(file)) == (1, True, full)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "url: Field required"),
+        ('url = "gateway.example"', "url: not an http or https URL"),
+        ('url = "https://a.example"\nalow = []', "alow: no such key here; did you mean allow?"),
+        ('url = "https://a.example"\n[clients.first]\nid = "a"\nsecret = "hunter2"', "clients.first.secret: no such"),
+        ('url = "https://a.example"\n[clients.third]\ntoken_env = "A"', "clients.third: Input should be 'first'"),
+        ('url = "https://a.example"\n[operator]\nkill = "kill -9 1"', "operator.kill: Input should be a valid list"),
+        ('url = "https://a.example"\n[issuer]\naudience = "a"', "[issuer] needs [mocks]"),
+        ("url = ", "not valid TOML"),
+    ],
+)
+def test_a_mistake_in_the_target_file_is_named_without_its_value(text, message, tmp_path):
+    (tmp_path / "target.toml").write_text(text)
+    with pytest.raises(SetupError, match=re.escape(message)) as refusal:
+        target.read_target(tmp_path / "target.toml")
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_an_unknown_id_in_the_accepted_failures_is_a_mistake(tmp_path):
+    (tmp_path / "accepted").write_text("TOK-01 fine\nTOK-1 a slip")
+    with pytest.raises(SetupError, match="line 2"):
+        read_accepted(tmp_path / "accepted", {"TOK-01"})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        ((), 2, "give a URL, --target FILE or --self"),
+        (("--self", "--only", "TOK-99"), 2, "no check or area TOK-99"),
+        (("--target", "absent.toml"), 78, "absent.toml: No such file"),
+    ],
+)
+def test_a_run_that_cannot_begin_says_why_and_prints_no_report(arguments, code, message, tmp_path):
+    ran = conformance("run", "--json", *arguments, cwd=tmp_path)
+    assert (ran.code, ran.out, message in ran.err) == (code, "", True), ran.err
+
+
+def test_a_team_can_register_the_mocks_and_nothing_is_changed_until_the_file_allows_it(stopped, tmp_path):
+    for role in ("first", "expendable"):
+        (tmp_path / role).write_text(stopped.add_client("--group", "users", name=role).secret)
+    forbid = 'printf \'forbid (principal == Client::\\"%s\\", action, resource);\' \\"$1\\" > \\"$0/policy/x.cedar\\"'
+    apply = f'{sys.executable} -m a2a_gateway -C \\"$0\\" policy apply'
+    description = f"""
+        url = "{stopped.url}/agents/conformance-echo/"
+        clients.first = {{ id = "first", secret_file = "first" }}
+        clients.expendable = {{ id = "expendable", secret_file = "expendable" }}
+        operator.deny = ["sh", "-c", "touch ran; {forbid}; {apply}", "{stopped.home}", "{{client}}"]
+        operator.permit = ["sh", "-c", "{forbid}; {apply}", "{stopped.home}", "nobody"]
+        [mocks]
+        ports = {[free_port() for _ in range(3)]}
+        keys = "keys"
+        route = "{stopped.url}/agents/{{name}}/"
+        agents = ["echo"]
+    """
+    (file := tmp_path / "conformance.toml").write_text(description)
+    command = [sys.executable, "-m", "a2a_gateway", "conformance", "serve"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as serving:
+        _, name, url, keys = serving.stdout.readline().split()
+        added = stopped.cli("agent", "add", name, url, "--keys", keys)
+        serving.send_signal(signal.SIGINT)
+        serving.communicate(timeout=30)
+    assert (added.code, serving.returncode, (tmp_path / "keys/echo.key").stat().st_mode & 0o077) == (0, 0, 0)
+    stopped.start()
+
+    ran = conformance("run", "--target", file, "--json", "--only", "DLG-01,AZN-09")
+    assert (ran.having("pass"), ran.having("not_run"), (tmp_path / "ran").exists()) == (["DLG-01"], ["AZN-09"], False)
+    assert 'add "change" to `allow`' in ran.checks["AZN-09"]["reason"]
+    file.write_text(f'allow = ["change"]{description}')
+    ran = conformance("run", "--target", file, "--json", "--only", "AZN-09")
+    assert (ran.having("pass"), (tmp_path / "ran").exists()) == (["AZN-09"], True), ran.err
+
+
+def test_an_interrupted_run_stops_its_gateway_and_writes_no_report(tmp_path):
+    options = ["run", "--self", "--keep", tmp_path / "kept", "--html", tmp_path / "report.html"]
+    command = [sys.executable, "-m", "a2a_gateway", "conformance", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+        assert run.stdout.readline() == "Transport\n"
+        run.terminate()
+        _, said = run.communicate(timeout=60)
+    assert (run.returncode, "Interrupted" in said, (tmp_path / "report.html").exists()) == (1, True, False)
+    with pytest.raises(httpx.ConnectError, match="refused"):
+        httpx.get(target.read_target(tmp_path / "kept/target.toml").url, trust_env=False)

@@ -1,0 +1,95 @@
+"""The rules that hold for every check."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from a2a_gateway.demo.process import free_port
+from conformance.catalog import Check
+from conformance.examiner import Examiner
+from conformance.kit.redaction import Secrets
+from conformance.kit.web import REQUESTS_PER_CHECK
+from conformance.mocks.listener import Arrival
+from conformance.outcomes import Absent, NotRun, Report
+from conformance.session import Aim, open_run
+
+
+@pytest.fixture(scope="module")
+def examine(tmp_path_factory):
+    """The target is one of the suite's own agents, with nothing in front of it."""
+    file, ports = tmp_path_factory.mktemp("examiner") / "target.toml", [free_port() for _ in range(3)]
+    file.write_text(f"""
+        url = "http://127.0.0.1:{ports[0]}/agents/echo/"
+        allow = ["change"]
+        mocks = {{ ports = {ports}, keys = "keys" }}
+        operator = {{ lock = ["echo", "{{client}}"], unlock = ["false"], kill = ["true"] }}
+    """)
+    with ExitStack() as stack:
+        run = open_run(Aim(target_file=file), stack, strict=True)
+        examiner = Examiner(run, Report("", "", ""), {"CNT-00": "known"}, lambda _: None)
+        yield lambda body, profile="baseline": examiner.examine(Check("CNT-00", "", "", (), (), profile, "", body))
+
+
+def raising(error):
+    raise error
+
+
+def twin(run):
+    return run.accepted(run.agent.send(None), "a message")
+
+
+def missing_task(run):
+    return run.agent.call("GetTask", {"id": "missing"}, None)
+
+
+def late_arrival(run):
+    answer = run.web.get(run.stage.url)
+    answer.marker = "late"
+    run.refused(answer, "a call")
+    run.stage.arrivals.append(Arrival("POST", "/", {}, b"late", None))
+    twin(run)
+
+
+@pytest.mark.parametrize(
+    ("body", "outcome", "reason"),
+    [
+        (lambda run: (twin(run), run.refused(run.web.get(run.stage.url), "a call", 404)), "pass", ""),
+        (lambda run: run.refused(run.web.get(run.stage.url), "a call"), "error", "saw no request succeed"),
+        (lambda run: (twin(run), run.refused(run.web.get(run.stage.url), "a call", 401)), "fail", "where 401 is due"),
+        (lambda run: (twin(run), run.refused(missing_task(run), "a call")), "fail", "a call reached the upstream"),
+        (late_arrival, "fail", "a call reached the upstream"),
+        (lambda run: (run.refused(twin(run), "a call"), raising(NotRun("more"))), "fail", "a call was accepted"),
+        (lambda run: (twin(run), raising(NotRun("give more"))), "not_run", "give more"),
+        (lambda run: raising(Absent("no such thing")), "absent", "no such thing"),
+        (lambda run: raising(KeyError("slip")), "error", "KeyError at test_examiner.py"),
+        (lambda run: run.web.get(f"{run.stage.forbidden_url}/"), "not_run", "add it to `origins`"),
+        (lambda run: [twin(run) for _ in range(REQUESTS_PER_CHECK + 1)], "error", "needs over 600 requests"),
+        (lambda run: run.operator("kill"), "not_run", 'add "stop" to `allow`'),
+        (lambda run: run.operator("unlock"), "error", "the operator's unlock failed: exit 1"),
+        (lambda run: run.operator("lock", client="--all"), "error", "more than a plain id"),
+    ],
+)
+def test_the_outcome_follows_from_what_was_seen_and_only_a_failure_can_be_accepted(examine, body, outcome, reason):
+    result = examine(body)
+    assert (result.outcome, reason in result.reason, bool(result.accepted)) == (outcome, True, outcome == "fail")
+
+
+def test_a_feature_that_the_strict_profile_needs_cannot_be_absent(examine):
+    assert examine(lambda run: raising(Absent("no DPoP")), "strict").outcome == "fail"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "GET /\nauthorization: Bearer hunter2hunter2",
+        "HTTP 200\nset-cookie: session=hunter2hunter2; Secure",
+        '{"refresh_token": "hunter2hunter2"}',
+        "POST /\n\nclient_secret=hunter2hunter2&scope=read",
+        "location: https://app.example/?state=a&code=hunter2hunter2",
+        '<input type="hidden" name="csrf" value="hunter2hunter2">',
+        "no such token: eyJhbGciOiJub25lIn0.hunter2hunter2.",
+    ],
+)
+def test_a_secret_that_the_suite_never_held_is_redacted_by_its_place_even_when_it_is_cut(text):
+    for most in (len(text), text.index("hunter2") + 10):
+        assert "hunter2" not in Secrets().redact(text, most)
