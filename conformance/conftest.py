@@ -80,6 +80,7 @@ def examiner(request: pytest.FixtureRequest) -> Iterator[Examiner]:
         except SetupError as error:
             pytest.exit(printable(f"error: {error}"), BAD_CONFIGURATION)
         report = Report(run.target.url, profile, f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC")
+        report.stated = run.target.stated.model_dump(exclude_none=True)
         request.config.stash[_REPORT] = report
         yield Examiner(run, report, accepted, progress.show if progress else lambda _: None)
 
@@ -89,6 +90,7 @@ def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
     # The report of half a run could pass for that of a whole one.
     if report is None or exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) or session.shouldfail:
         return
+    report.left_out = len(all_checks()) - len(report.results)
     for name, write in _WRITERS.items():
         if path := config.getoption(name):
             path.write_text(write(report), encoding="utf-8")

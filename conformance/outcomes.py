@@ -60,6 +60,10 @@ class Report:
     target: str
     profile: str
     started: str
+    stated: dict[str, float] = field(default_factory=dict)
+    """The limits and delays that the target was held to."""
+    left_out: int = 0
+    """Checks that were not chosen."""
     results: list[Result] = field(default_factory=list)
     no_longer_failing: list[str] = field(default_factory=list)
     """Accepted failures that passed."""
@@ -75,4 +79,8 @@ class Report:
 
     def as_json(self) -> dict[str, Any]:
         facts = {"target": self.target, "profile": self.profile, "started": self.started, "counts": self.counts}
-        return facts | {"checks": [result.as_json() for result in self.results]}
+        return (
+            facts
+            | {"stated": self.stated, "left_out": self.left_out}
+            | {"checks": [result.as_json() for result in self.results]}
+        )

@@ -16,6 +16,7 @@ from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.gate.revision import ACTIONS
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.policy.engine import Policy
+from conformance.catalog import all_checks
 from docs.generate import generated_files
 from tests.harness.agents import SdkAgent, plain_card
 
@@ -45,6 +46,15 @@ def test_links_lead_somewhere_and_rules_are_valid(page):
         assert (page.parent / target).exists(), target
     for rules in blocks(page, "cedar"):
         assert Policy({page.name: rules}, ACTIONS).rules
+
+
+def test_the_threat_model_names_every_check_and_no_other():
+    ids, named = [check.id for check in all_checks()], set()
+    for first, last in re.findall(
+        r"\b([A-Z]{3}-\d\d)(?: to ([A-Z]{3}-\d\d))?", (ROOT / "docs/threat-model.md").read_text()
+    ):
+        named.update(ids[ids.index(first) : ids.index(last or first) + 1])
+    assert named == set(ids)
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="the example makes its key with openssl")
@@ -93,10 +103,16 @@ def test_the_readmes_rule_lets_the_manuals_client_in(stopped):
     assert found["value"] == "echo: What does a widget cost?"
 
 
-def test_the_wheel_can_make_a_home_away_from_the_checkout(tmp_path):
+def test_the_wheel_makes_a_home_and_runs_its_own_suite_away_from_the_checkout(tmp_path):
     run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], ROOT)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
     assert {path.name.partition("-")[0] for path in (tmp_path / "site").iterdir()} == {"a2a_gateway"}
     for command in ("init", "policy check"):
         run([sys.executable, "-m", "a2a_gateway", "-C", tmp_path / "home", *command.split()], tmp_path / "site")
+    (tmp_path / "site/a2a_gateway/bundled/conformance/checks/test_discovery.py").write_text("")
+    suite = [sys.executable, "-m", "a2a_gateway", "conformance"]
+    assert "DSC-01" not in run([*suite, "list"], tmp_path / "site"), "it is the checkout's copy that runs"
+    options = ["--self", "--only", "TOK-02", "--html", tmp_path / "report.html"]
+    assert "1 pass" in run([*suite, "run", *options], tmp_path, PYTHONPATH=str(tmp_path / "site"))
+    assert "TOK-02" in (tmp_path / "report.html").read_text()

@@ -116,7 +116,7 @@ class Run(Judge):
 
     def jwt(self) -> tuple[str, dict[str, Any], dict[str, Any]]:
         """The first client's token, once it is seen to work, with its header and claims."""
-        self.accepted(self.agent.send(token := self.token()), "the real token")
+        self.accepted(self.agent.send(token := self.token()), "the first client's token")
         return token, *unverified(token)
 
     def new_task(self, agent: Endpoint, token: str, wire: Wire | None = None, **fields: Any) -> dict[str, Any]:

@@ -106,7 +106,7 @@ def test_a_target_that_refuses_everything_passes_nothing(status, tmp_path):
     with answering(status, None) as url:
         ran = conformance("run", "--target", target_file(tmp_path, url), "--json", TOKEN="a-good-token")
     assert (ran.code, ran.having("pass"), ran.having("error")) == (1, [], [])
-    assert f"the real token must succeed, and got HTTP {status}" in ran.checks["TOK-02"]["reason"]
+    assert f"the first client's token must succeed, and got HTTP {status}" in ran.checks["TOK-02"]["reason"]
 
 
 def test_it_goes_nowhere_that_the_target_points_to(webhook, tmp_path):
