@@ -11,9 +11,7 @@ PEERS := tests/interop/peers
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
 
-# Compiled first: the tests start hundreds of processes, which may not be allowed to write bytecode.
 test: $(VENV)/test-ready
-	$(BIN)/python -m compileall -q a2a_gateway conformance
 	$(PYTEST) $(ARGS)
 
 conformance: $(VENV)/test-ready

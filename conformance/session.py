@@ -50,7 +50,9 @@ def open_run(aim: Aim, stack: ExitStack, *, strict: bool) -> Run:
     if throwaway and stage:
         throwaway.guard(stage, web.get(f"{origin_of(target.url)}/.well-known/jwks.json").json)
     operator = Operator(target, file.absolute().parent if file else Path(), throwaway.actions if throwaway else {})
-    return Run(target, web, stage, operator, secrets, strict=strict)
+    run = Run(target, web, stage, operator, secrets, strict=strict)
+    run.oauth.read_credentials()
+    return run
 
 
 def open_stage(target: Target, secrets: Secrets, stack: ExitStack) -> Stage:

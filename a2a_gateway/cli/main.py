@@ -1,6 +1,7 @@
 """The `a2a-gateway` command."""
 
 import importlib
+import itertools
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -59,13 +60,19 @@ def _options(
     context.obj = home.absolute()
 
 
+def _command_in(arguments: list[str]) -> str | None:
+    pairs = itertools.pairwise(["", *arguments])
+    return next((word for before, word in pairs if word in COMMANDS and before not in ("-C", "--home")), None)
+
+
 def build(arguments: list[str]) -> typer.Typer:
-    """Only the commands named in `arguments` are imported, which keeps --help quick."""
+    """Only the command that is asked for is imported: that keeps --help quick, and one needs an extra."""
+    asked = _command_in(arguments)
     # Typer's own tracebacks can print local variables, and some of those are secrets.
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
     for name, summary in COMMANDS.items():
-        command = importlib.import_module(f"a2a_gateway.cli.{name}").command if name in arguments else lambda: None
+        command = importlib.import_module(f"a2a_gateway.cli.{name}").command if name == asked else lambda: None
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, help=summary, no_args_is_help=True)
         else:

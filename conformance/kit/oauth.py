@@ -101,27 +101,30 @@ class AuthServer:
         return client
 
     def secret_of(self, role: Role) -> str:
-        client = self.client(role)
-        if client.secret_file:
-            return self._secrets.keep(read_text(client.secret_file).strip())
-        if client.secret_env:
-            return self.from_environment(client.secret_env)
-        raise NotRun(f"give [clients.{role}] a secret")
+        """Or the token, of a client that is given one."""
+        client = self._target.clients[role]
+        variable = client.secret_env or client.token_env or ""
+        secret = (read_text(client.secret_file) if client.secret_file else os.environ.get(variable, "")).strip()
+        if not (secret and secret.isprintable() and secret.isascii()):
+            raise SetupError(f"clients.{role}: its {'variable' if variable else 'file'} must hold one line of ASCII")
+        return self._secrets.keep(secret)
 
-    def from_environment(self, variable: str) -> str:
-        if value := os.environ.get(variable, "").strip():
-            return self._secrets.keep(value)
-        raise SetupError("a variable that the target file names under [clients] is not set")
+    def key_of(self, role: Role) -> Key:
+        if (file := self.client(role).key_file) is None:
+            raise NotRun(f"give [clients.{role}] a key_file")
+        try:
+            return Key.from_pem(read_text(file).encode())
+        except (ValueError, TypeError, StopIteration):
+            raise SetupError(f"{file} is not an unencrypted RSA, P-256 or Ed25519 key in PEM") from None
+
+    def read_credentials(self) -> None:
+        """So that a missing one is said once, and each is redacted from the first request on."""
+        for role, client in self._target.clients.items():
+            self.key_of(role) if client.key_file else self.secret_of(role)
 
     def assertion(self, role: Role, key: Key | None = None, **changes: Any) -> Json:
         """The members of a form that logs in with `private_key_jwt`."""
-        client = self.client(role)
-        if client.key_file is None:
-            raise NotRun(f"give [clients.{role}] a key_file")
-        try:
-            key = key or Key.from_pem(read_text(client.key_file).encode())
-        except (ValueError, TypeError, StopIteration):
-            raise SetupError(f"{client.key_file} is not an unencrypted RSA, P-256 or Ed25519 key in PEM") from None
+        client, key = self.client(role), key or self.key_of(role)
         claims = {"iss": client.id, "sub": client.id, "aud": self.metadata.get("issuer"), "jti": unique("assertion")}
         signed = key.sign(claims | {"iat": now(), "exp": now() + 60} | changes, {"kid": client.kid})
         return {"client_assertion_type": ASSERTION_TYPE, "client_assertion": self._secrets.keep(signed)}

@@ -107,7 +107,7 @@ class Run(Judge):
         if client is None and not (role in ("first", "second") and not self.target.clients and self.is_open):
             raise NotRun(f"give [clients.{role}]")
         if client and client.token_env:
-            return self.oauth.from_environment(client.token_env)
+            return self.oauth.secret_of(role)
         token, until = self._tokens.get(role, ("", 0))
         if time.monotonic() >= until:
             token = self.oauth.new_token(role) if client else Key.new().sign({"sub": role, "exp": now() + 600})

@@ -1,5 +1,6 @@
 """A line for each check as it ends, and then what needs attention."""
 
+import io
 import shutil
 import sys
 import textwrap
@@ -31,6 +32,8 @@ class Progress:
     NAME = __name__ = "conformance-progress"
 
     def __init__(self, file: TextIO) -> None:
+        if isinstance(file, io.TextIOWrapper):  # A target's text must not end the run in an ASCII locale.
+            file.reconfigure(errors="backslashreplace")
         self._console = Console(file=file, soft_wrap=True, highlight=False, markup=False, emoji=False)
         self._area = ""
         self.report: Report | None = None

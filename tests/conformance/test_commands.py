@@ -72,9 +72,11 @@ def test_an_unknown_id_in_the_accepted_failures_is_a_mistake(tmp_path):
         ((), 2, "give a URL, --target FILE or --self"),
         (("--self", "--only", "TOK-99"), 2, "no check or area TOK-99"),
         (("--target", "absent.toml"), 78, "absent.toml: No such file"),
+        (("--target", "unset.toml"), 78, "clients.first: its variable must hold one line"),
     ],
 )
 def test_a_run_that_cannot_begin_says_why_and_prints_no_report(arguments, code, message, tmp_path):
+    (tmp_path / "unset.toml").write_text('url = "http://127.0.0.1:1"\nclients.first.token_env = "NOT_SET"')
     ran = conformance("run", "--json", *arguments, cwd=tmp_path)
     assert (ran.code, ran.out, message in ran.err) == (code, "", True), ran.err
 
@@ -124,3 +126,12 @@ def test_an_interrupted_run_stops_its_gateway_and_writes_no_report(tmp_path):
     assert (run.returncode, "Interrupted" in said, (tmp_path / "report.html").exists()) == (1, True, False)
     with pytest.raises(httpx.ConnectError, match="refused"):
         httpx.get(target.read_target(tmp_path / "kept/target.toml").url, trust_env=False)
+
+
+def test_without_the_extra_only_the_suite_is_missing(stopped, monkeypatch):
+    for name in ("a2a_gateway.cli.conformance", "conformance.commands"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    monkeypatch.setitem(sys.modules, "pytest", None)
+    assert stopped.cli("client", "add", "conformance").code == 0
+    refused = stopped.cli("conformance", "list")
+    assert (refused.code, "needs pytest" in refused.err, ".[conformance]" in refused.err) == (1, True, True)

@@ -20,7 +20,7 @@ from tests.harness.conformance import conformance
 from tests.harness.stock import chromium
 
 ROOT = Path(__file__).parents[2]
-MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>]]>\x1b[2J\u202e\ud800[bold]'
+MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>]]>\x1b[2J\u202e\ud800[bold] é'
 
 
 def bare_app(url):
@@ -125,6 +125,8 @@ def test_what_a_target_says_stays_text_and_secrets_stay_out_of_every_report(tmp_
     with answering(400, echo) as url:
         options = ("--only", "TOK-02", "--html", page, "--junit", junit, "--json")
         ran = conformance("run", "--target", target_file(tmp_path, url), *options, TOKEN=secret)
+        plain = conformance("run", url, "--only", "DSC-02", PYTHONIOENCODING="ascii")
+    assert "[bold] \\xe9" in " ".join(plain.out.split())
     for report in (ran.out, ran.err, page.read_text(), junit.read_text()):
         assert ("[redacted]" in report, secret in report, "\x1b" in report, "\u202e" in report) == (True, *[False] * 3)
     assert "<script>document.title=1</script>]]>\\x1b" in ElementTree.parse(junit).find(".//failure").get("message")
