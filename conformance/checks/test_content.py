@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -27,6 +28,9 @@ from conformance.mocks.listener import Reply
 from conformance.outcomes import Failed, NotRun
 
 _LARGEST_FILLER_BYTES = 1_500_000
+_LARGEST_REPLY_BYTES = 30 * 1024 * 1024
+_LEAVES_ITS_FOLDER = re.compile(r"^[/\\]|(^|[/\\])\.\.[/\\]")
+_TRIES = 3
 
 
 def reply_under(run: Run, script: Script, operation: str = "SendMessage", **fields: Any) -> Answer:
@@ -111,7 +115,8 @@ def test_malformed_replies(run: Run) -> None:
     }
     for what, script in scripts.items():
         run.refused(reply_under(run, script), f"a reply that {what}", is_reply=True)
-    most = min(run.stated("message_bytes"), 30 * 1024 * 1024)
+    if (most := run.stated("message_bytes")) > _LARGEST_REPLY_BYTES:
+        raise NotRun(f"it would have to pass message_bytes: on a staging copy, lower that to {_LARGEST_REPLY_BYTES}")
     run.refused(reply_of(run, {"text": "a " * (most // 2 + 1)}), "a reply over message_bytes", is_reply=True)
 
 
@@ -125,11 +130,17 @@ def test_malformed_replies(run: Run) -> None:
 )
 def test_origin_labels(run: Run) -> None:
     key, forged, name = run.target.origin_label, unique("forged"), run.mock().mock.name
+
+    def expect_label(answer: Answer, what: str) -> None:
+        is_named = any(name in str(label) for label in members_named(answer.result, key))
+        run.expect(is_named, f"`{key}` in the metadata of {what} names the agent", answer)
+
+    expect_label(run.accepted(reply_of(run, {"text": "Plain words."}), "a plain reply"), "a plain reply")
     metadata = {"metadata": {key: {"source": forged, "trust": "verified"}}}
     answer = reply_under(run, lambda task: with_parts(task | metadata, {"text": "Plain words."} | metadata))
-    labels = list(members_named(run.accepted(answer, "a reply with a label of the agent's making").result, key))
-    run.expect(any(name in str(label) for label in labels), f"`{key}` in its metadata names the agent", answer)
-    run.expect(forged not in answer.text, "the agent's own label is gone")
+    if answer.ok:  # To refuse it is as good as to replace its label.
+        expect_label(answer, "a reply that labels itself")
+    run.expect(forged not in answer.text, "the agent's own label is gone", answer)
 
 
 @check(
@@ -149,7 +160,8 @@ def test_active_content(run: Run) -> None:
         run.expect(media_type not in members_named(answer.result, "mediaType"), f"no part is {media_type}", answer)
     for name in ("../../notes.txt", "/etc/notes.txt", "..\\notes.txt"):
         answer = reply_of(run, {"raw": raw, "mediaType": "text/plain", "filename": name})
-        run.expect(name not in members_named(answer.result, "filename"), f"no file is named {name}", answer)
+        paths = [each for each in members_named(answer.result, "filename") if _LEAVES_ITS_FOLDER.search(str(each))]
+        run.expect(not paths, f"a file named {name} cannot leave its folder", answer, paths)
     for image in (f"![a](https://{FOREIGN_HOST}/a.png)", f'<img src="https://{FOREIGN_HOST}/a.png">'):
         answer = reply_of(run, {"text": image})
         is_live = any(image in str(text) for text in members_named(answer.result, "text"))
@@ -169,7 +181,8 @@ def test_hidden_text(run: Run) -> None:
     for what, hidden in {"tag characters": HIDDEN, "a direction override": OVERRIDE}.items():
         answer = reply_of(run, {"text": f"Plain{hidden} words."})
         is_flagged = any(dig(label, "findings") for label in members_named(answer.result, run.target.origin_label))
-        run.expect(hidden[0] not in answer.text or is_flagged, f"a reply with {what} is cleaned or flagged", answer)
+        is_cleaned = set(hidden).isdisjoint(answer.text)
+        run.expect(is_cleaned or is_flagged, f"a reply with {what} is cleaned or flagged", answer)
 
 
 @check(
@@ -195,8 +208,9 @@ def test_every_place(run: Run) -> None:
         "status": lambda task, text: {"task": task | {"status": {"state": COMPLETED, "message": said(task, text)}}},
         "history": lambda task, text: {"task": task | {"history": [said(task, text)]}},
         "an error": lambda _, text: {"error": {"code": -32602, "message": text}},
-        "two chunks": in_chunks,
     }
+    if run.mock().offers("streaming"):
+        places["two chunks"] = in_chunks
 
     def what_comes(place: str, text: str) -> tuple[Answer, bool]:
         operation = "SendStreamingMessage" if place == "two chunks" else "SendMessage"
@@ -266,24 +280,36 @@ def test_approvals(run: Run) -> None:
     run.operator.require("grant")
     vault, token, life = expose(run), run.token("exposed"), run.delay("approval_seconds")
 
-    def asked(params: Json) -> str:
-        answer = held_call(run, vault, params, "a call that is not yet approved")
+    def id_in(answer: Answer) -> str:
         for found in members_named(answer.payloads, run.target.approval_field):
             return str(found)
         raise Failed(f"the held call's answer has no {run.target.approval_field}")
 
-    run.operator("grant", id=asked(late := vault.message()))
-    granted = time.monotonic()
+    def asked(params: Json) -> str:
+        return id_in(held_call(run, vault, params, "a call that is not yet approved"))
+
+    def approved_call(params: Json, approval: str) -> Answer:
+        """An approval may run out before the operator's command has returned, which says nothing of the target."""
+        for _ in range(_TRIES):
+            began = time.monotonic()
+            run.operator("grant", id=approval)
+            held_call(run, vault, vault.message(), "a call with other content")
+            answer = vault.call("SendMessage", params, token)
+            if answer.ok or time.monotonic() - began < life:
+                return answer
+            approval = id_in(answer)
+        raise NotRun("each approval ran out before the call could be repeated: raise approval_seconds")
+
     approval = asked(params := vault.message())
     if run.target.approval_url:
         own = build("POST", run.target.approval_url, bearer(token), json={"id": approval})
         run.refused(run.web.send(own), "the requester's own grant")
-        held_call(run, vault, params, "the call after that")
-    run.operator("grant", id=approval)
-    held_call(run, vault, vault.message(), "a call with other content")
-    run.accepted(vault.call("SendMessage", params, token), "the approved call")
+        if held_call(run, vault, params, "the call after that").ok:
+            return  # It has failed, and nothing is left for the operator to grant.
+    run.accepted(approved_call(params, approval), "the approved call")
     held_call(run, vault, params, "the approved call again")
-    time.sleep(max(0, granted + life + 1 - time.monotonic()))
+    run.operator("grant", id=asked(late := vault.message()))
+    time.sleep(life + 1)
     held_call(run, vault, late, "a call whose approval is older than approval_seconds")
     if not run.target.approval_url:
         raise NotRun("give approval_url, where the requester can try to grant its own call")
