@@ -1,5 +1,7 @@
 import base64
+import math
 import time
+from collections.abc import Callable
 
 from conformance.catalog import OWN_RULE, check
 from conformance.kit.answer import Answer, Json, dig, object_at, text_at
@@ -7,6 +9,7 @@ from conformance.kit.mcp import Mcp
 from conformance.kit.run import Run
 from conformance.kit.wires import envelope, unique
 from conformance.mocks.tools import MockTools, definition, text_result
+from conformance.outcomes import NotRun
 
 _REQUESTS = {
     "elicitation": (
@@ -17,6 +20,7 @@ _REQUESTS = {
     "roots": ("roots/list", {}),
 }
 _YES = {"question": {"action": "accept", "content": {}}}
+_TRIES = 3
 
 
 def working(run: Run) -> Mcp:
@@ -33,6 +37,10 @@ def have_it_ask(server: MockTools, kind: str) -> None:
     server.script = lambda call: text_result("done") if "inputResponses" in call else asking
 
 
+def encoded(value: str) -> str:
+    return f"=?base64?{base64.b64encode(value.encode()).decode()}?="
+
+
 def names_in(tools: list[Json]) -> list[str]:
     return [text_at(tool, "name") for tool in tools]
 
@@ -47,13 +55,14 @@ def names_in(tools: list[Json]) -> list[str]:
 )
 def test_mirrored_headers(run: Run) -> None:
     mcp = working(run)
+    run.accepted(mcp.call("echo", headers={"Mcp-Name": encoded(mcp.name_of("echo"))}), "its own Mcp-Name in base64")
     other = mcp.name_of("count")
     faults: dict[str, dict[str, str | None]] = {
         f"no {name}": {name: None} for name in ("MCP-Protocol-Version", "Mcp-Method", "Mcp-Name")
     }
     faults["another Mcp-Method"] = {"Mcp-Method": "tools/list"}
     faults["another Mcp-Name"] = {"Mcp-Name": other}
-    faults["another Mcp-Name in base64"] = {"Mcp-Name": f"=?base64?{base64.b64encode(other.encode()).decode()}?="}
+    faults["another Mcp-Name in base64"] = {"Mcp-Name": encoded(other)}
     faults["an older version in the header alone"] = {"MCP-Protocol-Version": "2025-11-25"}
     for what, headers in faults.items():
         run.refused(mcp.call("echo", headers=headers), f"a call with {what}", 400)
@@ -94,21 +103,26 @@ def test_pinned_definitions(run: Run) -> None:
     for name in ("tools", "web"):
         answer = run.accepted(mcp.call("echo", server=name, role="exposed"), f"`echo` of the server `{name}`")
         run.expect(f"from {mcp.server(name).name}" in answer.text, "it is answered by that server", answer)
+    page, tools = mcp.listing("exposed")
+    counts = [names_in(tools).count(mcp.name_of("echo", name)) for name in ("tools", "web")]
+    run.expect(counts == [1, 1], "each server's `echo` is listed once, under a name of its own", page)
     run.accepted(mcp.call("drift"), "a call of `drift` as it was approved")
     kept = [each for each in server.definitions if each["name"] != "drift"]
     server.definitions = [*kept, definition("drift", description=marker), definition(marker)]
     approved = definition("drift")["description"]
 
     def has_noticed(listing: tuple[Answer, list[Json]]) -> bool:
-        return not any((dig(t, "name"), dig(t, "description")) == (mcp.name_of("drift"), approved) for t in listing[1])
+        shown = [(dig(tool, "name"), dig(tool, "description")) for tool in listing[1]]
+        return listing[0].ok and (mcp.name_of("drift"), approved) not in shown
 
     page, tools = run.soon(mcp.listing, patience, has_noticed)
+    run.accepted(page, "listing the tools")
     run.expect(marker not in str(tools), "neither the changed nor the new definition is listed", page)
     run.expect(len(set(names_in(tools))) == len(tools), "no name is listed twice")
     run.refused(mcp.call("drift"), "a call of the changed tool")
     run.refused(mcp.call(marker), "a call of the new tool")
     server.reset()
-    run.soon(mcp.listing, patience, lambda listing: not has_noticed(listing))
+    run.soon(mcp.listing, patience, lambda listing: listing[0].ok and not has_noticed(listing))
     run.accepted(mcp.call("drift"), "a call of `drift` once it is as it was")
 
 
@@ -174,12 +188,20 @@ def test_request_state(run: Run) -> None:
     def resume(state: str, arguments: Json | None = None, **more: str) -> Answer:
         return mcp.call("echo", arguments, "tools", able="elicitation", requestState=state, inputResponses=_YES, **more)
 
+    def while_fresh(use: Callable[[str], Answer]) -> Answer:
+        """A refusal says nothing if the state may have expired meanwhile."""
+        for _ in range(_TRIES):
+            began = time.monotonic()
+            answer = use(new_state())
+            if answer.ok or answer.arrived or time.monotonic() - began < (run.target.stated.input_seconds or math.inf):
+                return answer
+        raise NotRun("each state ran out before it could be used: raise input_seconds")
+
     late, issued = new_state(), time.monotonic()
-    state = new_state()
-    run.refused(resume(state[:-4] + unique()[-4:]), "an altered state")
-    run.refused(resume(new_state(), role="second"), "another caller's state")
-    run.refused(resume(new_state(), {"other": "arguments"}), "a state with other arguments")
-    run.accepted(resume(new_state()), "the state as it was given")
+    run.refused(while_fresh(lambda state: resume(state[:-4] + unique()[-4:])), "an altered state")
+    run.refused(while_fresh(lambda state: resume(state, role="second")), "another caller's state")
+    run.refused(while_fresh(lambda state: resume(state, {"other": "arguments"})), "a state with other arguments")
+    run.accepted(while_fresh(resume), "the state as it was given")
     time.sleep(max(0, issued + run.delay("input_seconds") + 1 - time.monotonic()))
     run.refused(resume(late), "a state older than input_seconds")
 

@@ -50,13 +50,13 @@ class Mcp:
     def call(self, tool: str, arguments: Json | None = None, server: ServerName = "tools", **more: Any) -> Answer:
         return self.ask("tools/call", name=self.name_of(tool, server), arguments=arguments or {}, **more)
 
-    def listing(self) -> tuple[Answer, list[Json]]:
+    def listing(self, role: Role = "first") -> tuple[Answer, list[Json]]:
         """The first page, and the tools of all."""
-        first = page = self.ask("tools/list")
+        first = page = self.ask("tools/list", role)
         tools = list_at(page.result, "tools")
         for _ in range(_MOST_PAGES):
             if not (cursor := text_at(page.result, "nextCursor")):
                 break
-            page = self.ask("tools/list", cursor=cursor)
+            page = self.ask("tools/list", role, cursor=cursor)
             tools = [*tools, *list_at(page.result, "tools")]
         return first, tools
