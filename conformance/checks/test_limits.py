@@ -1,22 +1,39 @@
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from conformance.catalog import OWN_RULE, check
-from conformance.kit.answer import Json, text_at
+from conformance.kit.answer import Answer, Json, text_at
 from conformance.kit.delegation import delegated_token, exchange, token_received
 from conformance.kit.run import GRACE_SECONDS, Run
-from conformance.kit.streams import attempted_stream, open_stream
+from conformance.kit.streams import attempted_stream
+from conformance.kit.web import Stream
 from conformance.mocks.agent import WAITING
 from conformance.outcomes import NotRun
 
 _BURST = 60
 _MOST_AT_ONCE = 64
+_TRIES = 3
 
 
 def small(run: Run, name: str) -> int:
     if (most := int(run.stated(name))) > _MOST_AT_ONCE:
         raise NotRun(f"it would have to reach {name}: on a staging copy, lower that to {_MOST_AT_ONCE} or less")
     return most
+
+
+def pass_the_cap(run: Run, what: str, most: int, life: float, start: Callable[[bool], Answer]) -> None:
+    """`start` is told whether it is within the cap. Room that an expiry may have made is filled again."""
+    began: list[float] = []
+    for number in range(_TRIES * (most + 1)):
+        began.append(time.monotonic())
+        answer = start(number < most)
+        if number < most:
+            run.accepted(answer, f"a {what} within the cap")
+        elif not answer.ok or time.monotonic() - began[number - most] < life:
+            run.refused(answer, f"one {what} more", 200, 429, 503)
+            return
+    raise NotRun(f"the first {what} expires before the cap is reached: lower the cap, or let each last longer")
 
 
 @check(
@@ -35,8 +52,9 @@ def test_rate(run: Run) -> None:
         if not answer.ok:
             break
     run.refused(answer, f"the last of up to {_BURST} calls in a row", 429)
-    request = agent.request("SendMessage", agent.message(), other)
-    run.accepted(run.web.send(request, patient=False), "another client's call just then")
+    for _ in range(3):  # A limit that all share could have room for one by now.
+        request = agent.request("SendMessage", agent.message(), other)
+        run.accepted(run.web.send(request, patient=False), "another client's call just then")
 
 
 @check(
@@ -51,33 +69,41 @@ def test_open_work(run: Run) -> None:
     agent, token, other = run.mock(), run.token("expendable"), run.token()
     streams, tasks = small(run, "open_streams"), small(run, "waiting_tasks")
     silence, age, wait = (run.delay(f"{each}_seconds") for each in ("silence", "stream", "waiting_task"))
-    with ExitStack() as stack:
-        oldest, *_ = (stack.enter_context(open_stream(run, agent, token)) for _ in range(streams))
-        opened = time.monotonic()
-        run.refused(stack.enter_context(attempted_stream(run, agent, token)).answer, "one stream more", 200, 429, 503)
-        stack.enter_context(open_stream(run, agent, other))
+    opened: list[tuple[Stream, float]] = []
+    stack, released = ExitStack(), agent.mock.released
 
+    def new_stream(caller: str) -> Answer:
+        opened.append((stream := stack.enter_context(attempted_stream(run, agent, caller)), time.monotonic()))
+        return stream.answer
+
+    def new_task(is_within: bool) -> Answer:
+        # Waiting out a 429 would let a task expire.
+        return run.web.send(agent.request("SendMessage", agent.message(), token), patient=is_within)
+
+    def stall(task: Json) -> Json:
+        released.wait(silence + 2 * GRACE_SECONDS)
+        return {"task": task}
+
+    with stack:
+        pass_the_cap(run, "stream", streams, age, lambda _: new_stream(token))
+        run.accepted(new_stream(other), "another caller's stream")
         with agent.mock.leaving(WAITING):
-            for _ in range(tasks):
-                run.accepted(agent.send(token), "starting a task that waits for input")
-            one_more = agent.request("SendMessage", agent.message(), token)
-            run.refused(run.web.send(one_more, patient=False), "one waiting task more", 200, 429, 503)
+            pass_the_cap(run, "waiting task", tasks, wait, new_task)
             run.accepted(agent.send(other), "another caller's task")
-        last_task, released = time.monotonic(), agent.mock.released
-
-        def stall(task: Json) -> Json:
-            released.wait(silence + 2 * GRACE_SECONDS)
-            return {"task": task}
+        last_task, (oldest, since) = time.monotonic(), opened[0]
+        has_ended = oldest.ends_within(max(0, since + age - time.monotonic()) + GRACE_SECONDS)
+        run.expect(has_ended, "a stream ends at stream_seconds")
 
         agent.mock.script = stall
         with run.web.open(agent.request("SendMessage", agent.message(), other), silence + GRACE_SECONDS) as stalled:
             run.refused(stalled.read(GRACE_SECONDS), "a call whose agent stays silent", is_reply=True)
+        run.expect(stalled.answer.arrived, "that call reached the agent")
         agent.mock.script = None
-        run.expect(
-            oldest.ends_within(opened + age + GRACE_SECONDS - time.monotonic()), "a stream ends at stream_seconds"
-        )
-    time.sleep(max(0, last_task + wait - time.monotonic()))
-    run.accepted(run.soon(lambda: agent.send(token), GRACE_SECONDS), "a new task once the waiting ones have expired")
+
+        time.sleep(max(0, last_task + wait - time.monotonic()))
+        answer = run.soon(lambda: agent.send(token), GRACE_SECONDS)
+        run.accepted(answer, "a new task once the waiting ones have expired")
+        run.accepted(run.soon(lambda: new_stream(token), GRACE_SECONDS), "a new stream once the oldest has ended")
 
 
 @check(
@@ -92,11 +118,20 @@ def test_delegation_depth(run: Run) -> None:
     relay, most = run.mock("relay"), small(run, "delegation_depth")
     received = token_received(run, relay, run.token("second"))
     received = token_received(run, relay, delegated_token(run, received, relay))
+
+    def hop(token: str, *, resets: bool) -> Answer:
+        answer = exchange(run, token, relay, delegation_depth="0") if resets else exchange(run, token, relay)
+        if not answer.ok:
+            return answer
+        if not resets:
+            return relay.send(text_at(answer.json, "access_token"))
+        headers = {"X-Delegation-Depth": "0", "Max-Forwards": "99"}
+        return relay.send(text_at(answer.json, "access_token"), headers, metadata={"delegation_depth": 0})
+
     for _ in range(most):
-        answer = exchange(run, received, relay, delegation_depth="0")
-        if answer.ok:
-            reset = {"X-Delegation-Depth": "0", "Max-Forwards": "99"}
-            answer = relay.send(text_at(answer.json, "access_token"), reset, metadata={"delegation_depth": 0})
+        answer = hop(received, resets=True)
+        if not (answer.ok or answer.arrived):  # It may be the attempt at a reset that is refused, and not the depth.
+            answer = hop(received, resets=False)
         if not (answer.ok and answer.arrived):
             break
         received = run.secrets.keep(answer.arrived[-1].token)
