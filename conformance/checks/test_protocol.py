@@ -118,8 +118,11 @@ def test_subscribe(run: Run, wire: Wire) -> None:
     agent.require("streaming")
     task_id = run.new_task(agent, token, wire)["id"]
     with run.web.open(agent.request("SubscribeToTask", {"id": task_id}, token, wire=wire), 10) as stream:
-        answer = run.accepted(stream.read(10, lambda so_far: len(so_far.payloads) > 1), "subscribing")
-        run.expect(len(answer.payloads) > 1 and not stream.has_ended, "events come while the task is working")
+        answer = stream.read(10, lambda so_far: len(so_far.payloads) > 1)
+        # A target that buffers gives nothing, or gives it all with the error that ends the stream.
+        is_live = answer.ok and len(answer.payloads) > 1 and not stream.has_ended
+        run.expect(is_live, "events come while the task is working")
+        run.accepted(answer, "subscribing")
         agent.mock.released.set()
         first = fits(run, wire, stream.read(PATIENCE_SECONDS), "StreamResponse")
     run.expect(task_in(first).get("id") == task_id or wire.is_legacy, "it starts with the task")
