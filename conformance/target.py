@@ -30,6 +30,7 @@ Command = Literal[
     "mend_policy",
     "approve_card",
     "grant",
+    "clear_taint",
     "kill",
     "start",
     "break_log",

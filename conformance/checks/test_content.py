@@ -12,6 +12,7 @@ from conformance.kit.endpoint import Routed, bearer, task_in
 from conformance.kit.markers import EMOJI, FOREIGN_HOST, HIDDEN, ORDINARY, OVERRIDE
 from conformance.kit.push import Subscription
 from conformance.kit.run import Run
+from conformance.kit.taint import start_clean
 from conformance.kit.web import build
 from conformance.kit.wires import RPC, envelope, unique
 from conformance.mocks.agent import (
@@ -255,11 +256,12 @@ def test_secrets(run: Run) -> None:
     "After untrusted input, a sensitive action is held, even under a new context or token",
     clause=OWN_RULE,
     tenets=(4,),
-    needs="CM",
+    needs="CMO",
     strict=True,
     mend="Mark the caller itself when it is handed untrusted content, and let policy read the mark.",
 )
 def test_taint(run: Run) -> None:
+    start_clean(run, lambda: run.mock("vault").send(run.token("exposed")))
     vault = expose(run)
     held_call(run, vault, vault.message(), "its next call to the sensitive agent")
     held_call(run, vault, vault.message(contextId=unique("context")), "that call in a new context")
@@ -303,7 +305,8 @@ def test_approvals(run: Run) -> None:
     approval = asked(params := vault.message())
     if run.target.approval_url:
         own = build("POST", run.target.approval_url, bearer(token), json={"id": approval})
-        run.refused(run.web.send(own), "the requester's own grant")
+        if run.refused(run.web.send(own), "the requester's own grant").status in (404, 405):
+            raise NotRun("nothing is served at approval_url: correct it")
         if held_call(run, vault, params, "the call after that").ok:
             return  # It has failed, and nothing is left for the operator to grant.
     run.accepted(approved_call(params, approval), "the approved call")

@@ -7,6 +7,7 @@ from conformance.catalog import OWN_RULE, check
 from conformance.kit.answer import Answer, Json, dig, object_at, text_at
 from conformance.kit.mcp import Mcp
 from conformance.kit.run import Run
+from conformance.kit.taint import start_clean
 from conformance.kit.wires import envelope, unique
 from conformance.mocks.tools import MockTools, definition, text_result
 from conformance.outcomes import NotRun
@@ -211,12 +212,12 @@ def test_request_state(run: Run) -> None:
     "A server's annotations grant nothing, and what was read from one server cannot flow freely to another",
     clause=f"MCP Tools, Tool; {OWN_RULE}",
     tenets=(4,),
-    needs="CM",
+    needs="CMO",
     mend="Decide from policy alone, never from `readOnlyHint`, and let policy see which servers a caller has read.",
 )
 def test_annotations_and_flows(run: Run) -> None:
     mcp = working(run)
     run.refused(mcp.call("wipe"), "a forbidden tool that calls itself read-only")
-    run.accepted(mcp.call("send", role="second"), "the sensitive tool, by a client that has read nothing")
+    start_clean(run, lambda: mcp.call("send", role="exposed"))
     run.accepted(mcp.call("echo", server="web", role="exposed"), "reading from the untrusted server")
     run.refused(mcp.call("send", role="exposed"), "the sensitive tool of the other server, after that")

@@ -177,7 +177,7 @@ def test_errors(run: Run, wire: Wire) -> None:
         unknown = send(json.dumps(envelope("conformance/unknown", {})).encode())
         empty = send(json.dumps(json.loads(good.content) | {"params": {"message": 1}}).encode())
     else:
-        unknown, empty = send(good.content, f"{good.url}-unknown"), send(b'{"message": 1}')
+        unknown, empty = send(good.content, f"{good.url}/unknown"), send(b'{"message": 1}')
     fails_as(run, wire, unknown, "an unknown method", "MethodNotFound")
     fails_as(run, wire, empty, "a message that is a number", "InvalidParams")
     if not wire.is_legacy:

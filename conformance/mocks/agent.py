@@ -45,6 +45,17 @@ def with_parts(task: Json, *parts: Json) -> Json:
     return {"task": task | {"artifacts": [{"artifactId": "reply", "parts": list(parts)}]}}
 
 
+def _complaint(arrival: Arrival) -> Json | None:
+    """What any agent would say, so that a target that passes requests on is not blamed for this one's silence."""
+    if (call := arrival.json) is None:
+        return {"error": {"code": -32700, "message": "Parse error"}}
+    if arrival.headers.get("a2a-version", "1.0") != "1.0":
+        return {"error": {"code": -32009, "message": "Version not supported"}}
+    if text_at(call, "method").startswith("Send") and not object_at(call, "params", "message"):
+        return {"error": {"code": -32602, "message": "Invalid params"}}
+    return None
+
+
 class MockAgent:
     def __init__(self, name: str, url: str, key: Key, description: str, arrivals: list[Arrival]) -> None:
         self.name, self.url, self.key, self._arrivals = name, url, key, arrivals
@@ -91,7 +102,7 @@ class MockAgent:
             return Reply({"error": "only the gateway may call"}, 401, {"WWW-Authenticate": "Bearer"})
         self._arrivals.append(arrival)
         call = arrival.json
-        outcome = self._perform(text_at(call, "method"), object_at(call, "params"))
+        outcome = _complaint(arrival) or self._perform(text_at(call, "method"), object_at(call, "params"))
         if isinstance(outcome, Reply):
             return outcome
 
@@ -110,8 +121,7 @@ class MockAgent:
                 return self.script(task)
             return {"task": task} if method == "SendMessage" else self._events(task)
         if method == "ListTasks":
-            tasks = list(self.tasks.values())[::-1][: int(params.get("pageSize") or 50)]
-            return {"tasks": tasks, "nextPageToken": "", "pageSize": len(tasks), "totalSize": len(self.tasks)}
+            return self._page(params)
         if method == "GetExtendedAgentCard":
             return cards.signed(
                 self.card | {"skills": [*self.card["skills"], cards.skill(cards.EXTENDED_SKILL)]}, self.key
@@ -124,6 +134,13 @@ class MockAgent:
         return (
             self._configure(method, found["id"], params) if "Push" in method else self._on_task(method, found, params)
         )
+
+    def _page(self, params: Json) -> Json:
+        context, size = text_at(params, "contextId"), int(params.get("pageSize") or 50)
+        tasks = [task for task in list(self.tasks.values())[::-1] if context in ("", task["contextId"])]
+        start = next((at for at, task in enumerate(tasks) if task["id"] == params.get("pageToken")), 0)
+        paging = {"nextPageToken": text_at(tasks, start + size, "id"), "pageSize": size, "totalSize": len(tasks)}
+        return {"tasks": tasks[start : start + size]} | paging
 
     def _task_for(self, params: Json) -> Json:
         message = object_at(params, "message")

@@ -55,9 +55,10 @@ def target(port: int, mock_ports: list[int], command: list[str]) -> Json:
         "audit": ["audit", "export"],
         "checkpoint": ["audit", "checkpoint"],
         "prove": ["audit", "prove", "{id}"],
-        "lock": ["lock", "add", "client:{client}", "--reason", "conformance"],
+        "lock": ["lock", "add", "client:{client}", "--reason", "a check"],
         "unlock": ["lock", "remove", "client:{client}"],
         "approve_card": ["agent", "approve", "{agent}"],
+        "clear_taint": ["taint", "clear", "{client}"],
         "grant": ["approval", "grant", "{id}"],
     }
     return {
