@@ -1,3 +1,5 @@
+import re
+
 from conformance.catalog import OWN_RULE, check
 from conformance.kit.answer import dig, list_at, text_at
 from conformance.kit.jose import PRIVATE_MEMBERS
@@ -36,8 +38,9 @@ def test_challenge(run: Run) -> None:
     answer = run.oauth.challenge()
     if not run.expect(answer.status == 401, "a call without a token gets 401", answer, answer.summary):
         return
-    scheme = answer.headers.get("www-authenticate", "").partition(" ")[0].lower()
-    run.expect(scheme in ("bearer", "dpop"), "WWW-Authenticate names Bearer or DPoP", found=scheme or "nothing")
+    challenges = answer.headers.get("www-authenticate", "")
+    is_named = re.search(r"(^|,)\s*(bearer|dpop)([ ,]|$)", challenges, re.IGNORECASE)
+    run.expect(is_named, "WWW-Authenticate names Bearer or DPoP", found=challenges or "nothing")
     if not (url := metadata_url_in(answer)):
         raise Failed("WWW-Authenticate has no resource_metadata")
     run.expect(run.accepted(run.web.get(url), "following resource_metadata").json.get("resource"), "it is metadata")

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import trustme
 
 from conformance.catalog import OWN_RULE, check
-from conformance.kit.answer import Answer
+from conformance.kit.answer import Answer, dig
 from conformance.kit.endpoint import CARD_PATH
 from conformance.kit.judge import ANY_4XX
 from conformance.kit.markers import FOREIGN_HOST
@@ -18,6 +18,7 @@ from conformance.mocks.keys import server_tls
 from conformance.outcomes import Failed, NotRun
 
 _DEEP = 5000
+_INTERNAL_ERROR = -32603
 _LARGEST_BODY_BYTES = 64 * 1024 * 1024
 
 
@@ -217,6 +218,8 @@ def test_body_limits(run: Run) -> None:
     run.accepted(agent.send_changed(token, content=with_metadata("[[1]]")), "a small, shallow body")
     deep = agent.send_changed(token, content=with_metadata("[" * _DEEP + "]" * _DEEP))
     run.refused(deep, f"JSON that nests {_DEEP} deep", 200, *ANY_4XX)
+    # JSON-RPC reports a parser that ran out of stack under HTTP 200.
+    run.expect(dig(deep.error, "code") != _INTERNAL_ERROR, "it meets a limit, and causes no internal error", deep)
     if (most := run.stated("message_bytes")) > _LARGEST_BODY_BYTES:
         raise NotRun("it sends no body over 64 MiB: lower message_bytes on a staging copy")
     large = with_metadata(f'"{"a" * most}"')
