@@ -1,11 +1,12 @@
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from conformance.catalog import OWN_RULE, check
 from conformance.kit.answer import Answer
 from conformance.kit.browser import Flow, Page, query_of
-from conformance.kit.jose import encoded, s256
+from conformance.kit.jose import decoded, encoded, s256
 from conformance.kit.markers import FOREIGN_HOST
 from conformance.kit.run import Run
 from conformance.kit.web import build
@@ -20,6 +21,19 @@ _AT_ONCE = 6
 def gives_no_code(run: Run, flow: Flow, what: str) -> None:
     answer = flow.go_on()
     run.expect(not flow.code, f"{what} gives no code", answer)
+
+
+def pointed_elsewhere(state: str, callback: str) -> str:
+    """With the callback replaced wherever it shows: as it is, percent-encoded or inside base64url."""
+
+    def edited(text: str) -> str:
+        return text.replace(callback, _ELSEWHERE).replace(quote(callback, safe=""), quote(_ELSEWHERE, safe=""))
+
+    def edited_inside(found: re.Match[str]) -> str:
+        inner = decoded(found[0]).decode("latin-1")
+        return found[0] if edited(inner) == inner else encoded(edited(inner).encode("latin-1"))
+
+    return re.sub(r"[A-Za-z0-9_-]+=*", edited_inside, edited(state))
 
 
 @check(
@@ -40,7 +54,7 @@ def test_registration(run: Run) -> None:
 
 @check(
     "COD-02",
-    "An unknown client id gets an error and no redirect",
+    "An unknown client id gets no redirect to a callback",
     clause="OAuth 2.1 §4.1.2.1",
     tenets=(6,),
     needs="B",
@@ -137,7 +151,7 @@ def test_codes(run: Run) -> None:
 def test_consent(run: Run) -> None:
     flow, victim = Flow(run), Flow(run)
     for each in (flow, victim):
-        each.begin()
+        each.begin(prompt="consent")  # A target may remember this app's consent from an earlier check.
         each.go_on(until="consent")
     page, form = flow.last, flow.consent_form
     if form is None:
@@ -197,9 +211,13 @@ def test_provider_hop(run: Run) -> None:
     run.expect(asked.get("code_challenge") != s256(flow.verifier), "it is not the app's own challenge")
     flow.visit(issuer.authorize(asked))
     flow.finish("the provider's answer as it came")
-    for forged in (_ELSEWHERE, encoded({"redirect_uri": _ELSEWHERE})):
+    for replacement in (None, _ELSEWHERE, encoded({"redirect_uri": _ELSEWHERE})):
         flow = Flow(run)
-        flow.visit(issuer.authorize(flow.to_provider(), state=forged, redirect_uri=_ELSEWHERE))
+        asked = flow.to_provider()
+        state = asked.get("state", "")
+        if (forged := replacement or pointed_elsewhere(state, flow.settings.redirect_uri)) == state:
+            continue  # It does not hold the callback.
+        flow.visit(issuer.authorize(asked, state=forged, redirect_uri=_ELSEWHERE))
         answer = flow.go_on()
         run.expect(not flow.code and not flow.landing.startswith(_ELSEWHERE), "an edited state leads nowhere", answer)
 

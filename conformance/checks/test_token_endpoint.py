@@ -35,6 +35,7 @@ def test_client_authentication(run: Run) -> None:
     form, name = oauth.token_form("first"), oauth.client("first").id
     attempts = {
         "a wrong secret": oauth.post(form, basic(name, unique("wrong"))),
+        "a wrong secret in the form": oauth.post(form | {"client_id": name, "client_secret": unique("wrong")}),
         "an empty secret": oauth.post(form, basic(name, "")),
         "an unknown client": oauth.post(form, basic(unique("client"), unique("wrong"))),
         "a client id alone": oauth.post(form | {"client_id": name}),
@@ -159,9 +160,11 @@ def test_token_replies(run: Run) -> None:
     answer, most = run.accepted(run.oauth.ask("first"), "a plain request"), run.stated("token_seconds")
     run.expect("no-store" in answer.headers.get("cache-control", ""), "the reply has Cache-Control: no-store")
     expiry = unverified(text_at(answer.json, "access_token"))[1].get("exp")
-    lives = [dig(answer.json, "expires_in"), *([expiry - now() - 5] if isinstance(expiry, int | float) else [])]
-    is_short = all(isinstance(life, int | float) and life <= most for life in lives)
-    run.expect(is_short, f"the token lives for at most {most:g} s", found=lives[0])
+    # `expires_in` is only recommended, so a JWT's `exp` will do.
+    said = (dig(answer.json, "expires_in"), expiry - now() - 5 if isinstance(expiry, int | float) else None)
+    lives = [life for life in said if life is not None]
+    is_short = lives and all(isinstance(life, int | float) and life <= most for life in lives)
+    run.expect(is_short, f"the token lives for at most {most:g} s", found=lives or "no lifetime")
     for name, value in {"grant_type": "client_credentials", "scope": run.target.oauth.read_scope}.items():
         twice = run.oauth.post_as("first", run.oauth.token_form("first") | {name: [value, value]})
         run.refused(twice, f"a request with {name} twice", 400)
