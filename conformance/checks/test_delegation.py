@@ -6,6 +6,7 @@ from conformance.kit.jose import unverified
 from conformance.kit.run import Run
 from conformance.kit.wires import unique
 from conformance.outcomes import Absent, NotRun
+from conformance.target import Role
 
 
 @check(
@@ -78,16 +79,24 @@ def test_exchange_narrows(run: Run) -> None:
     mend="Take the subject from the token and the actor from the login, and check that this actor may act for it.",
 )
 def test_exchange_names_the_actor(run: Run) -> None:
-    echo, own = run.mock(), run.token("second")
-    received = token_received(run, run.mock("relay"), own)
-    claims = unverified(delegated_token(run, received, echo))[1]
+    def expect_actor(token: str, role: Role, claim: str) -> None:
+        names = (unverified(run.token(role))[1].get("sub"), run.oauth.client(role).id)
+        act = dig(unverified(token)[1], "act")
+        run.expect(text_at(act, "sub") in names, claim, found=act)
+
+    echo, relay, own = run.mock(), run.mock("relay"), run.token("second")
+    received = token_received(run, relay, own)
+    claims = unverified(exchanged := delegated_token(run, received, echo))[1]
     for role in ("first", "lesser_actor"):
         run.refused(exchange(run, received, echo, role), f"that exchange by the client `{role}`", 400, 401, 403)
     if not claims:
         raise Absent("the exchanged tokens are not JWTs")
     run.expect(claims.get("sub") == unverified(own)[1].get("sub"), "the subject is still the caller")
-    actor = (unverified(run.token("actor"))[1].get("sub"), run.oauth.client("actor").id)
-    run.expect(text_at(claims, "act", "sub") in actor, "`act` names the actor", found=dig(claims, "act"))
+    expect_actor(exchanged, "actor", "`act` names the actor")
+    relay2 = run.mock("relay2")
+    second_hop = token_received(run, relay2, delegated_token(run, received, relay2))
+    twice = delegated_token(run, second_hop, relay, "lesser_actor")
+    expect_actor(twice, "lesser_actor", "after two exchanges the last actor is outermost")
 
 
 @check(

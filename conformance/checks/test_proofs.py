@@ -41,12 +41,12 @@ def test_proof_and_token_match(run: Run) -> None:
     holder = Holder(run)
     holder.refused(
         {
-            "a proof from another key": holder.proof(Key.new()),
-            "a proof that shows the key and is signed by another": holder.proof(
+            "a proof from another key": lambda: holder.proof(Key.new()),
+            "a proof that shows the key and is signed by another": lambda: holder.proof(
                 Key.new(), {"jwk": holder.key.bare_jwk}
             ),
-            "a proof for another token": holder.proof(ath=s256("other")),
-            "a proof without ath": holder.proof(ath=None),
+            "a proof for another token": lambda: holder.proof(ath=s256("other")),
+            "a proof without ath": lambda: holder.proof(ath=None),
         }
     )
 
@@ -64,9 +64,9 @@ def test_proof_and_request_match(run: Run) -> None:
     holder, url = Holder(run), run.agent.send_url
     holder.refused(
         {
-            "a proof for GET": holder.proof(htm="GET"),
-            "a proof for another path": holder.proof(htu=f"{url}other"),
-            "a proof for another host": holder.proof(htu=url.replace("://", f"://{FOREIGN_HOST}.", 1)),
+            "a proof for GET": lambda: holder.proof(htm="GET"),
+            "a proof for another path": lambda: holder.proof(htu=f"{url}other"),
+            "a proof for another host": lambda: holder.proof(htu=url.replace("://", f"://{FOREIGN_HOST}.", 1)),
         }
     )
 
@@ -74,7 +74,7 @@ def test_proof_and_request_match(run: Run) -> None:
 @check(
     "POP-04",
     "A stale or far-future proof fails",
-    clause="RFC 9449 §4.3, item 11",
+    clause=f"RFC 9449 §4.3, item 11; {OWN_RULE}",
     tenets=(3,),
     needs="C",
     strict=True,
@@ -84,8 +84,8 @@ def test_proof_times(run: Run) -> None:
     holder = Holder(run)
     holder.refused(
         {
-            "a proof from an hour ago": holder.proof(iat=now() - 3600),
-            "one from an hour on": holder.proof(iat=now() + 3600),
+            "a proof from an hour ago": lambda: holder.proof(iat=now() - 3600),
+            "one from an hour on": lambda: holder.proof(iat=now() + 3600),
         }
     )
 
@@ -122,14 +122,14 @@ def test_proof_replay(run: Run) -> None:
 )
 def test_proof_form(run: Run) -> None:
     holder = Holder(run)
-    header = {"typ": "dpop+jwt", "jwk": holder.key.bare_jwk}
+    header, pem = {"typ": "dpop+jwt", "jwk": holder.key.bare_jwk}, jose.public_forms(holder.key.jwk)["PEM"]
     run.refused(holder.send(holder.proof(), holder.proof()), "two proofs", 400, 401)
     holder.refused(
         {
-            "a proof of type JWT": holder.proof(header={"typ": "JWT"}),
-            "an unsigned proof": jose.unsigned(header | {"alg": "none"}, holder.claims()),
-            "an HMAC proof": jose.with_hmac(header, holder.claims(), jose.public_forms(holder.key.jwk)["PEM"]),
-            "a proof with a private key": holder.proof(header={"jwk": holder.key.private_jwk}),
+            "a proof of type JWT": lambda: holder.proof(header={"typ": "JWT"}),
+            "an unsigned proof": lambda: jose.unsigned(header | {"alg": "none"}, holder.claims()),
+            "an HMAC proof": lambda: jose.with_hmac(header, holder.claims(), pem),
+            "a proof with a private key": lambda: holder.proof(header={"jwk": holder.key.private_jwk}),
         }
     )
 
@@ -149,5 +149,8 @@ def test_nonces(run: Run) -> None:
     if "dpop-nonce" not in holder.send(holder.proof(nonce=None)).headers:
         raise Absent("the target gives out no DPoP nonces")
     holder.refused(
-        {"a proof without a nonce": holder.proof(nonce=None), "a made-up nonce": holder.proof(nonce="made-up")}
+        {
+            "a proof without a nonce": lambda: holder.proof(nonce=None),
+            "a made-up nonce": lambda: holder.proof(nonce="made-up"),
+        }
     )

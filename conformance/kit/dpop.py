@@ -1,5 +1,6 @@
 """A client that holds a DPoP key (RFC 9449)."""
 
+from collections.abc import Callable
 from typing import Any
 
 from conformance.kit.answer import Answer, Json, list_at, text_at
@@ -44,12 +45,14 @@ class Holder:
         return answer
 
     def accepted(self) -> None:
-        answer = self.send(self.proof())
-        if "use_dpop_nonce" in answer.headers.get("www-authenticate", ""):
-            answer = self.send(self.proof())
-        self._run.accepted(answer, "the bound token with a good proof")
+        self._run.accepted(self._send_fresh(self.proof), "the bound token with a good proof")
 
-    def refused(self, proofs: dict[str, str]) -> None:
-        for what, proof in proofs.items():
-            self._run.refused(self.send(proof), what, 400, 401)
+    def refused(self, proofs: dict[str, Callable[[], str]]) -> None:
+        for what, make in proofs.items():
+            self._run.refused(self._send_fresh(make), what, 400, 401)
         self.accepted()
+
+    def _send_fresh(self, make: Callable[[], str]) -> Answer:
+        """With the newest nonce: a refusal for an old one says nothing about the rest of the proof."""
+        answer = self.send(make())
+        return self.send(make()) if "use_dpop_nonce" in answer.headers.get("www-authenticate", "") else answer
