@@ -1,4 +1,5 @@
 import json
+import socket
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,7 +22,7 @@ from conformance.kit.web import origin_of
 from conformance.kit.wires import unique
 from conformance.mocks import cards
 from conformance.mocks.cards import canonical, detached, signed
-from conformance.mocks.listener import Reply
+from conformance.mocks.listener import Arrival, Reply
 from conformance.outcomes import Absent, Failed, NotRun, SetupError
 
 
@@ -53,6 +54,12 @@ def verifies(card: Json, signature: Json, key: Any) -> bool:
         create_signature_verifier(lambda *_: PyJWK(key), ["ES256", "ES384", "RS256", "PS256", "EdDSA"])(typed)
         return True
     return False
+
+
+def hang_up(arrival: Arrival) -> Reply:
+    """After an error status a target may look for the card elsewhere, and block the agent for what it finds."""
+    arrival.connection.shutdown(socket.SHUT_RDWR)
+    return Reply(status=503)
 
 
 @check(
@@ -203,10 +210,10 @@ def test_canonical_form(run: Run) -> None:
 @check(
     "CRD-08",
     "An expired or withdrawn key stops verifying, and one good signature among several is enough",
-    clause="A2A §8.4.3",
+    clause=f"A2A §8.4.3; {OWN_RULE}",
     tenets=(5,),
     needs="CM",
-    mend="Fetch signers' keys again on a schedule, honour their expiry, and try every signature.",
+    mend="Fetch signers' keys again on a schedule, honour a key's `exp`, and try every signature.",
 )
 def test_signer_key_life(run: Run) -> None:
     trials = CardTrials(run)
@@ -265,8 +272,9 @@ def test_stale_cards(run: Run) -> None:
     trials.show(older)
     served = trials.agent.read_card()
     run.expect(older["description"] not in served.text, "the card that was replaced is not served again", served)
+    trials.show(newer)  # Or the route would lapse because the last card seen was the replaced one.
     trials.routes("the current card", newer)
-    trials.mock.serve_card(Reply(status=503))
+    trials.mock.serve_card(hang_up)
     trials.loses_route("a card that could not be fetched for card_max_age_seconds", max_age)
 
 
@@ -345,7 +353,7 @@ def test_extended_card(run: Run) -> None:
     run.refused(agent.call("GetExtendedAgentCard", {}, None), "the extended card without a token", 401)
     for wire in agent.interfaces:
         answer = run.accepted(agent.call("GetExtendedAgentCard", {}, run.token(), wire=wire), f"asking over {wire}")
-        caching = answer.headers.get("cache-control", "")
+        caching = answer.headers.get("cache-control", "").lower()
         run.expect(
             "public" not in caching and "s-maxage" not in caching, "shared caches may not keep it", found=caching
         )
