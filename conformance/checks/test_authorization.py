@@ -1,5 +1,7 @@
 import json
+import re
 import time
+import uuid
 from contextlib import ExitStack
 
 from conformance.catalog import OWN_RULE, check
@@ -9,7 +11,7 @@ from conformance.kit.endpoint import bearer, task_in
 from conformance.kit.jose import Key, now
 from conformance.kit.markers import FOREIGN_HOST
 from conformance.kit.push import Subscription
-from conformance.kit.run import Run
+from conformance.kit.run import GRACE_SECONDS, Run
 from conformance.kit.streams import open_stream
 from conformance.kit.wires import REST, RPC, envelope, unique
 from conformance.mocks.agent import agent_message
@@ -25,7 +27,8 @@ def appearance(answer: Answer, task_id: str) -> tuple[object, ...]:
 
 
 def has_arrived(answer: Answer, text: str) -> bool:
-    return any(text in arrival.text for arrival in answer.arrived)
+    """In the bytes too, since parsing them keeps only the last of a repeated key."""
+    return any(text in arrival.text or text.encode() in arrival.body for arrival in answer.arrived)
 
 
 @check(
@@ -76,12 +79,18 @@ def test_read_scope(run: Run) -> None:
 )
 def test_foreign_tasks(run: Run) -> None:
     agent, owner, other = run.agent, run.token(), run.token("second")
-    theirs, missing = run.new_task(agent, owner)["id"], unique("task")
+    theirs = run.new_task(agent, owner)["id"]
+    # A target may rightly tell an id of the wrong form from one that is missing.
+    missing = str(uuid.uuid4()) if re.fullmatch(r"\w{8}(-\w{4}){3}-\w{12}", theirs) else unique("task")
     run.accepted(agent.call("GetTask", {"id": run.new_task(agent, other)["id"]}, other), "the other reading its own")
     has_hook = run.target.mocks and run.target.mocks.webhook
     webhook = {"id": "config", "url": run.webhook() if has_hook else f"https://{FOREIGN_HOST}/"}
     asked: dict[str, Json] = {"GetTask": {}, "SubscribeToTask": {}, "CancelTask": {}, wires.LIST_CONFIGS: {}}
-    asked |= {wires.CREATE_CONFIG: webhook, wires.GET_CONFIG: {"id": "config"}, wires.DELETE_CONFIG: {"id": "config"}}
+    config = {"id": "config"}
+    if has_hook and agent.offers("pushNotifications"):  # Getting a config that is not there would fail for anyone.
+        made = run.accepted(agent.call(wires.CREATE_CONFIG, {"taskId": theirs} | webhook, owner), "the owner's config")
+        config = {"id": text_at(made.result, "id") or "config"}
+    asked |= {wires.GET_CONFIG: config, wires.CREATE_CONFIG: webhook, wires.DELETE_CONFIG: config}
     for wire in agent.interfaces:
         for operation, more in asked.items():
             member = "taskId" if "Push" in operation else "id"
@@ -254,13 +263,12 @@ def test_open_channels_end(run: Run) -> None:
                 stack.enter_context(run.changed("lock", "unlock", client=name))
             run.expect(stream.ends_within(patience), f"{cause} ends the open stream", stream.answer)
             run.expect(control.goes_on(), "another caller's stream goes on")
-            answer = subscription.post(marker := unique())
-            is_delivered = answer.ok and subscription.delivery_of(marker, 2)
-            run.expect(not is_delivered, f"{cause} ends push delivery", answer)
+            has_stopped = run.soon(subscription.has_stopped, patience - GRACE_SECONDS)
+            run.expect(has_stopped, f"{cause} ends push delivery")
     if run.is_strict:
-        with open_stream(run, agent, run.issuer().token(exp=now() + 2)) as stream:
+        with open_stream(run, agent, run.issuer().token(exp=now() + 3)) as stream:
             began = time.monotonic()
-            has_ended = stream.ends_within(2 + patience)
+            has_ended = stream.ends_within(3 + patience)
             is_by_age = time.monotonic() - began >= (run.target.stated.stream_seconds or float("inf")) - 0.5
             run.expect(has_ended and not is_by_age, "a stream ends when its token expires", stream.answer)
 
@@ -281,9 +289,12 @@ def test_fails_closed(run: Run) -> None:
     issuer = run.issuer()
     answer = run.soon(lambda: run.agent.send(issuer.token()), run.patience("key_refresh_seconds"))
     run.accepted(answer, "a token under a known key")
-    issuer.key_set = Reply(status=503)
-    unknown = issuer.token(key=Key.new("RS256"))
-    run.refused(run.agent.send(unknown), "a token under an unknown key, while the issuer's keys are down")
+    unknown, issuer.key_set = issuer.token(key=Key.new("RS256")), Reply(status=503)
+    # By its second look-up, the target knows that the first has failed.
+    enough, patience = issuer.key_fetches + 2, run.patience("key_refresh_seconds")
+    answer = run.soon(lambda: run.agent.send(unknown), patience, lambda got: got.ok or issuer.key_fetches >= enough)
+    for each in (answer, run.agent.send(unknown)):
+        run.refused(each, "a token under an unknown key, while the issuer's keys are down")
 
 
 @check(

@@ -46,6 +46,10 @@ class Subscription:
         deliveries = self._run.stage.deliveries
         return self._run.soon(lambda: next((each for each in deliveries if marker in each.text), None), seconds)
 
+    def has_stopped(self) -> bool:
+        """A new event is refused, or is taken and not delivered."""
+        return not (self.post(marker := unique()).ok and self.delivery_of(marker, 2))
+
     def prove(self) -> Arrival:
         """An event goes all the way."""
         self._run.accepted(self.created, "a push config for the allowed webhook")
