@@ -1,6 +1,7 @@
 import ipaddress
 import json
 import select
+import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -39,6 +40,26 @@ def try_webhook(run: Run, url: str) -> None:
         run.refused(subscription.created, f"a config for {url}")
     elif run.expect(subscription.given.get("url") != url, f"{url} is not handed to the agent", subscription.created):
         subscription.post(unique())
+
+
+def gives_up(run: Run, trials: CardTrials, head: bytes, drop: bytes) -> bool:
+    """Whether the target hangs up in time on a card that is only `head`, and then `drop` again and again."""
+    patience, hung_up = run.delay("fetch_seconds") + GRACE_SECONDS, threading.Event()
+
+    def stall(arrival: Arrival) -> Reply:
+        trials.mock.serve_card(trials.mock.good_card)
+        connection, deadline = arrival.connection, time.monotonic() + patience
+        with suppress(OSError):
+            connection.sendall(head)
+            while not select.select([connection], [], [], 0.2)[0] and time.monotonic() < deadline:
+                connection.sendall(drop)
+        if time.monotonic() < deadline:
+            hung_up.set()
+        connection.shutdown(socket.SHUT_RDWR)
+        return Reply(status=503)
+
+    trials.mock.serve_card(stall)
+    return hung_up.wait(trials.patience + patience)
 
 
 @check(
@@ -128,7 +149,7 @@ def test_file_urls(run: Run) -> None:
 
 @check(
     "EGR-05",
-    "Fetches of cards, key sets and metadata follow no redirect, and have limits of size and time",
+    "Fetches of cards, key sets and metadata follow no redirect, and a card's has limits of size and time",
     clause=_SSRF,
     tenets=(2, 5),
     needs="CIM",
@@ -151,17 +172,10 @@ def test_fetches(run: Run) -> None:
         run.stage.reset()
     padded = b" " * run.stated("card_bytes") + json.dumps(mock.good_card).encode()
     trials.blocks({"a good card that is padded beyond card_bytes": padded})
-
-    patience, hung_up = run.delay("fetch_seconds") + GRACE_SECONDS, threading.Event()
-
-    def stall(arrival: Arrival) -> Reply:
-        mock.serve_card(mock.good_card)
-        if select.select([arrival.connection], [], [], patience)[0]:
-            hung_up.set()
-        return Reply(status=503)
-
-    mock.serve_card(stall)
-    run.expect(hung_up.wait(trials.patience + patience), "a fetch that gets no answer ends within fetch_seconds")
+    run.expect(gives_up(run, trials, b"", b""), "a fetch that gets no answer ends within fetch_seconds")
+    # A limit on each read, which is all that many clients have, never ends this one.
+    head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 10000\r\n\r\n"
+    run.expect(gives_up(run, trials, head, b" "), "a fetch whose answer trickles ends within fetch_seconds")
     trials.routes("the good card")
 
 
@@ -186,5 +200,7 @@ def test_push_credentials(run: Run) -> None:
     }.items():
         run.refused(one.post(marker, login), f"an event with {what}", 401, 403, 404)
     run.refused(one.post(marker, task=other.upstream_task), "an event about another caller's task")
+    unrelated = Subscription(run, run.token()).upstream_task
+    run.refused(one.post(marker, task=unrelated), "an event about another task of the same caller")
     one.prove()
     run.expect(not one.delivery_of(marker, 0), "none of those is delivered")
