@@ -25,7 +25,7 @@ def log_keys(run: Run) -> list[Json]:
 
 @check(
     "AUD-01",
-    "Each allow, deny and admin change has a record of principal, actors, action, resource, rule and policy version",
+    "Locks are recorded, and so are decisions, with principal, actors, action, resource, rule and policy version",
     clause=f"SP 800-207 §3, §5.1; A2A §13.4; {OWN_RULE}",
     tenets=(7,),
     needs="CO",
@@ -130,8 +130,12 @@ def test_consistency(run: Run) -> None:
     keys = log_keys(run)
     earlier = tlog.verify_checkpoint(run.operator("checkpoint"), keys)
     wanted = decision_id(run, run.accepted(run.agent.send(run.token()), "a call between two checkpoints"))
-    later = tlog.verify_checkpoint(run.operator("checkpoint"), keys)
-    records = [line.encode(errors="surrogateescape") for line in read_lines(run, [wanted])]
+    # A log may sign at intervals, so the next checkpoint need not cover the call yet.
+    place = next((number for number, line in enumerate(read_lines(run, [wanted])) if wanted in line), 0)
+    later = run.soon(
+        lambda: tlog.verify_checkpoint(run.operator("checkpoint"), keys), GRACE_SECONDS, lambda got: got.size > place
+    )
+    records = [line.encode(errors="surrogateescape") for line in read_lines(run)]
     run.expect(later.origin == earlier.origin, "both are of one log")
     run.expect(
         any(wanted.encode() in each for each in records[earlier.size : later.size]), "the later one adds the call"
