@@ -3,7 +3,8 @@ KILLS ?= 200
 SEED ?= 1
 VENV := .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+# Much of a test's time is spent waiting, so three workers suit even two cores.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 PEERS := tests/interop/peers
 
 .PHONY: demo test conformance conformance-breaks interop crash-test bench bench-guard bench-registry lint docs constraints
@@ -15,7 +16,7 @@ test: $(VENV)/test-ready
 	$(PYTEST) $(ARGS)
 
 conformance: $(VENV)/test-ready
-	$(BIN)/a2a-gateway conformance run --self $(ARGS)
+	$(BIN)/pytest -q -s tests/conformance/whole
 
 conformance-breaks: $(VENV)/test-ready
 	BREAKS=all $(PYTEST) --dist load tests/conformance/test_breaks.py $(ARGS)

@@ -140,6 +140,7 @@ class Issuer(Table):
 class Browser(Table):
     app: str
     other_app: str
+    app_name: str = ""
     redirect_uri: str = "https://app.conformance.invalid/callback"
     links: list[str] = []
     allow_button: str = "Allow"
@@ -172,7 +173,7 @@ class Target(Table):
     admin_urls: list[Url] = []
     approval_url: Url | None = None
     approval_field: str = "approvalId"
-    origin_label: str = "urn:a2a-gateway:origin:v1"
+    origin_label: str = ""
     oauth: OAuth = OAuth()
     clients: dict[Role, Client] = {}
     stated: Stated = Stated()

@@ -1,18 +1,13 @@
 import json
 import socket
 from contextlib import suppress
-from typing import Any
 from urllib.parse import urlsplit
-
-from a2a.types import AgentCard
-from a2a.utils.signing import SignatureVerificationError, create_signature_verifier
-from google.protobuf.json_format import ParseDict, ParseError
-from jwt import PyJWK, PyJWTError
 
 from conformance.catalog import OWN_RULE, check
 from conformance.files import read_text
 from conformance.kit import jose
 from conformance.kit.answer import Json, dig, list_at, object_at, parsed, text_at
+from conformance.kit.card_signatures import verifies
 from conformance.kit.card_trials import CardTrials
 from conformance.kit.endpoint import Endpoint, interfaces_in
 from conformance.kit.jose import Key, now
@@ -41,21 +36,6 @@ def signer_keys(run: Run, headers: list[Json]) -> list[Json]:
     return keys
 
 
-def verifies(card: Json, signature: Json, key: Any) -> bool:
-    """Over the card as it is, or over the form that the official SDK signs."""
-    protected = text_at(signature, "protected")
-    algorithm = text_at(parsed(jose.decoded(protected)), "alg")
-    with suppress(ValueError):
-        content = f"{protected}.{jose.encoded(canonical(card))}".encode()
-        if jose.is_signed_by(key, algorithm, content, jose.decoded(text_at(signature, "signature"))):
-            return True
-    with suppress(SignatureVerificationError, ParseError, PyJWTError):
-        typed = ParseDict(card | {"signatures": [signature]}, AgentCard(), ignore_unknown_fields=True)
-        create_signature_verifier(lambda *_: PyJWK(key), ["ES256", "ES384", "RS256", "PS256", "EdDSA"])(typed)
-        return True
-    return False
-
-
 def hang_up(arrival: Arrival) -> Reply:
     """After an error status a target may look for the card elsewhere, and block the agent for what it finds."""
     arrival.connection.shutdown(socket.SHUT_RDWR)
@@ -68,7 +48,7 @@ def hang_up(arrival: Arrival) -> Reply:
     clause="A2A §8.4.2, §8.4.3",
     tenets=(5,),
     needs="",
-    mend="Sign the card as it is served, after any rewriting, and publish the key.",
+    mend="Sign the card as it is served, after any rewriting, over its RFC 8785 form, and publish the key.",
 )
 def test_served_card_verifies(run: Run) -> None:
     card = run.accepted(run.agent.read_card(), "reading the card").json

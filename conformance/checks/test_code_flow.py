@@ -156,7 +156,8 @@ def test_consent(run: Run) -> None:
     page, form = flow.last, flow.consent_form
     if form is None:
         raise Failed(f"no page with the button “{flow.settings.allow_button}” is shown before a code is given")
-    for shown in (flow.settings.app, urlsplit(flow.settings.redirect_uri).hostname, *flow.asked()["scope"].split()):
+    app = flow.settings.app_name or flow.settings.app
+    for shown in (app, urlsplit(flow.settings.redirect_uri).hostname, *flow.asked()["scope"].split()):
         run.expect(str(shown) in Page(page).text, f"the page shows {shown}", page)
     framing = page.headers.get("content-security-policy", "") + page.headers.get("x-frame-options", "").lower()
     is_unframed = any(each in framing for each in ("frame-ancestors 'none'", "frame-ancestors 'self'", "deny"))

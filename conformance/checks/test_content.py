@@ -131,6 +131,8 @@ def test_malformed_replies(run: Run) -> None:
 )
 def test_origin_labels(run: Run) -> None:
     key, forged, name = run.target.origin_label, unique("forged"), run.mock().mock.name
+    if not key:
+        raise NotRun("give origin_label, the metadata key under which the target says who content is from")
 
     def expect_label(answer: Answer, what: str) -> None:
         is_named = any(name in str(label) for label in members_named(answer.result, key))
@@ -360,7 +362,7 @@ def test_inspector_fails_closed(run: Run) -> None:
         "40 levels down": {"data": deep},
         "in a part that calls itself benign": {
             "text": secret,
-            "metadata": verdict | {run.target.origin_label: verdict},
+            "metadata": verdict | {run.target.origin_label or "label": verdict},
         },
     }.items():
         answer = reply_of(run, part)

@@ -38,12 +38,14 @@ def test_no_passthrough(run: Run) -> None:
 def test_no_forged_identity(run: Run) -> None:
     forged, kept = unique("forged"), unique("kept")
     names = ("X-Forwarded-User", "X-Forwarded-Email", "X-User-Id", "X-Auth-Request-User", "Remote-User", "Client-Cert")
-    metadata = {run.target.origin_label: {"source": forged}, "note": kept}
+    label = run.target.origin_label
+    metadata = {"note": kept} | ({label: {"source": forged}} if label else {})
     answer = run.accepted(run.mock().send(run.token(), dict.fromkeys(names, forged), metadata=metadata), "a message")
     arrival = answer.arrived[-1]
     passed = [name for name, value in arrival.headers.items() if forged in value]
     run.expect(not passed, "no identity header of the caller's arrives", found=passed)
-    run.expect(forged.encode() not in arrival.body, "the caller's own origin label does not arrive")
+    if label:
+        run.expect(forged.encode() not in arrival.body, "the caller's own origin label does not arrive")
     run.expect(kept in arrival.text, "ordinary metadata arrives")
 
 

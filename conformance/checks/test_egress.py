@@ -16,7 +16,7 @@ from conformance.kit.run import GRACE_SECONDS, Run
 from conformance.kit.wires import unique
 from conformance.mocks.agent import with_parts
 from conformance.mocks.listener import Arrival, Reply, redirect
-from conformance.outcomes import NotRun
+from conformance.outcomes import Absent, NotRun
 
 _SSRF = "MCP Security Best Practices, Server-Side Request Forgery"
 
@@ -92,8 +92,11 @@ def test_webhook_allow_list(run: Run) -> None:
     mend="Turn off redirects in the client that delivers events.",
 )
 def test_webhook_redirects(run: Run) -> None:
+    subscription = Subscription(run, run.token(), f"{run.webhook()}/redirect")
+    if subscription.given.get("url") == subscription.url:
+        raise Absent("the target delivers no events: it hands the webhook to the agent")
     with nothing_trespasses(run):
-        Subscription(run, run.token(), f"{run.webhook()}/redirect").prove()
+        subscription.prove()
 
 
 @check(

@@ -46,7 +46,8 @@ def test_client_authentication(run: Run) -> None:
         attempts["a client with a key that sends its id alone"] = oauth.post(form | {"client_id": name})
         attempts["a client with a key that sends an empty secret"] = oauth.post(form, basic(name, ""))
     for what, answer in attempts.items():
-        refused_as(run, answer, what, "invalid_client")
+        # An empty secret may count as a header that is malformed.
+        refused_as(run, answer, what, "invalid_client", *["invalid_request"] * ("empty" in what))
 
 
 @check(

@@ -54,7 +54,7 @@ class Judge:
 
     def expect(self, holds: object, claim: str, answer: Answer | None = None, found: object = None) -> bool:
         """`found` is said only if the claim does not hold."""
-        problem = "" if holds else f"not so: {claim}" + ("" if found is None else f" (found: {found})")
+        problem = "" if holds else f"expected: {claim}" + ("" if found is None else f" (found: {found})")
         self.observations.append(Observation(claim, "holds", answer, problem))
         return bool(holds)
 

@@ -100,6 +100,8 @@ class MockAgent:
             return key_set
         if not self.admits(arrival):
             return Reply({"error": "only the gateway may call"}, 401, {"WWW-Authenticate": "Bearer"})
+        if arrival.method != "POST":  # A target may look for the card here too.
+            return Reply(status=404)
         self._arrivals.append(arrival)
         call = arrival.json
         outcome = _complaint(arrival) or self._perform(text_at(call, "method"), object_at(call, "params"))

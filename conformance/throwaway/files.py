@@ -12,7 +12,7 @@ from conformance.target import AgentName, Browser, Role, ServerName
 
 AUDIENCE = "urn:conformance:gateway"
 # A name for 127.0.0.1 that the resolver answers without asking anyone.
-_RESOLVING_HOST = "127.1"
+_RESOLVING_HOST = "0x7f000001"
 _BROWSER = Browser(app=f"{PREFIX}app", other_app=f"{PREFIX}other-app")
 _REFRESH_SECONDS = 0.15
 
@@ -22,7 +22,8 @@ _LIMITS = {
     "code_seconds": ("code_seconds", 2),
     "card_refresh_seconds": ("card_refresh_seconds", _REFRESH_SECONDS),
     "key_refresh_seconds": ("card_refresh_seconds", _REFRESH_SECONDS),
-    "card_max_age_seconds": ("card_max_age_seconds", 3),
+    # Longer than a check waits for a bad card to take effect, or else age could earn that refusal.
+    "card_max_age_seconds": ("card_max_age_seconds", 7),
     "tool_refresh_seconds": ("tool_refresh_seconds", _REFRESH_SECONDS),
     "fetch_seconds": ("connect_seconds", 2),
     "silence_seconds": ("upstream_silence_seconds", 2),
@@ -68,6 +69,7 @@ def target(port: int, mock_ports: list[int], command: list[str]) -> Json:
         "mcp_url": f"{url}/mcp",
         "admin_urls": [f"{url}/admin/v1/{path}" for path in ("status", "audit", "locks")],
         "approval_url": f"{url}/admin/v1/approvals/grant",
+        "origin_label": "urn:a2a-gateway:origin:v1",
         "clients": clients,
         "stated": {name: value for name, (_, value) in _LIMITS.items()} | {"input_turns": _INPUT_TURNS},
         "mocks": mocks | {"agents": list(get_args(AgentName)), "tool_servers": list(get_args(ServerName))},

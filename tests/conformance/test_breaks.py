@@ -18,7 +18,7 @@ from tests.harness.conformance import conformance
 
 ROOT = Path(__file__).parents[2]
 BREAKS = {
-    name: entry
+    f"{path.stem}/{name}": entry
     for path in sorted(Path(__file__).with_name("breaks").glob("*.toml"))
     for name, entry in tomllib.loads(path.read_text()).items()
 }
