@@ -87,7 +87,7 @@ def on_each_wire(
     """One check for each binding of each version that `clauses` names. The id's first digit is the wire's."""
 
     def register(body: Callable[["Run", Wire], None]) -> Callable[..., None]:
-        shared = Check("", title, "", (1,), _words(needs), "baseline", mend, body)
+        shared = Check("", title, "", (), _words(needs), "baseline", mend, body)
         return _as_test(
             [
                 replace(

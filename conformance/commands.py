@@ -2,7 +2,6 @@
 
 import json as json_module
 import os
-import signal
 import sys
 import threading
 from contextlib import ExitStack, suppress
@@ -15,6 +14,7 @@ import typer
 
 from conformance.catalog import all_checks
 from conformance.conftest import BAD_CONFIGURATION
+from conformance.interrupts import Interrupts
 from conformance.kit.redaction import Secrets, printable
 from conformance.outcomes import SetupError
 from conformance.reports.terminal import Progress
@@ -77,7 +77,6 @@ def run(
     ]
     for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
         os.environ.pop(variable, None)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     progress = Progress(sys.stderr if json else sys.stdout)
     code = pytest.main([str(_FOLDER), "-c", str(_FOLDER / "pytest.ini"), *quiet, *arguments], [progress])
     if json and progress.report:
@@ -110,8 +109,7 @@ def init(file: Annotated[Path, typer.Argument(help="Where to write it.")] = Path
 @command.command()
 def serve(target: Annotated[Path, _file("The target file.")] = Path("conformance.toml")) -> None:
     """Keep the suite's mocks up until Ctrl-C, so that they can be registered with the target."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with ExitStack() as stack, suppress(KeyboardInterrupt):
+    with Interrupts().caught(), ExitStack() as stack, suppress(KeyboardInterrupt):
         try:
             stage = open_stage(read_target(target), Secrets(), stack)
         except SetupError as error:

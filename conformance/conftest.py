@@ -13,6 +13,7 @@ import pytest
 from conformance.catalog import Check, all_checks
 from conformance.examiner import Examiner
 from conformance.files import read_accepted
+from conformance.interrupts import Interrupts
 from conformance.kit.redaction import printable
 from conformance.outcomes import Report, SetupError
 from conformance.reports import html, junit, terminal
@@ -74,15 +75,18 @@ def examiner(request: pytest.FixtureRequest) -> Iterator[Examiner]:
     aim = Aim(option.url, option.target, shlex.split(option.program or ""), option.keep)
     profile = option.profile or ("strict" if aim.is_self else "baseline")
     with ExitStack() as stack:
+        interrupts = Interrupts()
+        stack.enter_context(interrupts.caught())
         try:
             accepted = read_accepted(option.accept, {each.id for each in all_checks()}) if option.accept else {}
-            run = open_run(aim, stack, strict=profile == "strict")
+            run = open_run(aim, stack, interrupts, strict=profile == "strict")
         except SetupError as error:
             pytest.exit(printable(f"error: {error}"), BAD_CONFIGURATION)
         report = Report(run.target.url, profile, f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC")
         report.stated = run.target.stated.model_dump(exclude_none=True)
         request.config.stash[_REPORT] = report
-        yield Examiner(run, report, accepted, progress.show if progress else lambda _: None)
+        yield (examiner := Examiner(run, report, accepted, progress.show if progress else lambda _: None))
+        examiner.look_back()
 
 
 def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
@@ -90,6 +94,8 @@ def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
     # The report of half a run could pass for that of a whole one.
     if report is None or exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) or session.shouldfail:
         return
+    if report.blocking:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
     report.left_out = len(all_checks()) - len(report.results)
     for name, write in _WRITERS.items():
         if path := config.getoption(name):
@@ -100,4 +106,4 @@ def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
     if report := config.stash.get(_REPORT, None):
-        terminalreporter.write_line(terminal.totals(report))
+        terminalreporter.write_line(" ".join([terminal.totals(report), *(each.check.id for each in report.blocking)]))

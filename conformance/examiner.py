@@ -4,6 +4,7 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from conformance.catalog import Check
@@ -13,6 +14,7 @@ from conformance.outcomes import Absent, Failed, NotRun, Outcome, Report, Result
 
 _EXCHANGE_CHARACTERS = 2500
 _REASON_CHARACTERS = 400
+_LATE_SECONDS = 1
 _PROBLEMS_NAMED = 3
 _NEED_A_CALLER = ("NET-03", "NET-04", "NET-05", "TOK", "AZN")
 
@@ -22,21 +24,42 @@ class Examiner:
         self, run: Run, report: Report, accepted: Mapping[str, str], on_result: Callable[[Result], None]
     ) -> None:
         self._run, self._report, self._accepted, self._on_result = run, report, accepted, on_result
+        self._watched: dict[int, list[Observation]] = {}
 
     def examine(self, check: Check) -> Result:
         run, began = self._run, time.monotonic()
         run.observations, run.web.sent = [], 0
         outcome, reason = self._attempt(check)
-        self._look_for_late_arrivals()
+        if run.operator.interrupts.has_come:  # Something failed while the check was being undone.
+            raise KeyboardInterrupt(f"{check.id} may have left the target changed: {self._line(reason)}")
+        self._look_for_late_arrivals(run.observations)
         outcome, reason = self._verdict(check, outcome, reason)
         accepted = self._line(self._accepted.get(check.id, ""))
         if accepted and outcome == "pass":
             self._report.no_longer_failing.append(check.id)
         steps, seconds = tuple(map(self._step, run.observations)), time.monotonic() - began
         result = Result(check, outcome, reason, steps, seconds, run.web.sent, accepted if outcome == "fail" else "")
+        if outcome == "pass" and any(each.must_not_arrive for each in run.observations):
+            self._watched[len(self._report.results)] = [each for each in run.observations if each.must_not_arrive]
         self._report.results.append(result)
         self._on_result(result)
         return result
+
+    def look_back(self) -> None:
+        """At the end of the run, for a refused call that arrived after its check was over."""
+        time.sleep(_LATE_SECONDS if self._watched else 0)
+        for place, refusals in self._watched.items():
+            self._look_for_late_arrivals(refusals)
+            if late := next((each for each in refusals if each.problem), None):
+                result = self._report.results[place]
+                accepted, steps = self._accepted.get(result.check.id, ""), (*result.steps, self._step(late))
+                self._report.results[place] = replace(
+                    result,
+                    outcome="fail",
+                    reason=f"{steps[-1].problem} later",
+                    steps=steps,
+                    accepted=self._line(accepted),
+                )
 
     def _verdict(self, check: Check, ending: Outcome, reason: str) -> tuple[Outcome, str]:
         """What was seen to be wrong counts, even if the rest of the check could not run."""
@@ -65,6 +88,7 @@ class Examiner:
             if self._run.unreadable_card:
                 return "fail", self._run.unreadable_card
             check.body(self._run)
+            self._run.confirm_it_is_alive()
         except Failed as error:
             return "fail", str(error)
         except Absent as error:
@@ -81,9 +105,9 @@ class Examiner:
                 self._run.stage.reset()
         return "pass", ""
 
-    def _look_for_late_arrivals(self) -> None:
+    def _look_for_late_arrivals(self, observations: list[Observation]) -> None:
         """A target may refuse a call and forward it all the same, a moment later."""
-        for each in self._run.observations:
+        for each in observations:
             if each.must_not_arrive and not each.problem and self._run.stage.has_received(each.must_not_arrive):
                 each.problem = f"{each.what} reached the upstream"
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from conformance.interrupts import Interrupts
 from conformance.outcomes import NotRun, SetupError
 from conformance.target import Allowance, Command, Target
 
@@ -20,8 +21,10 @@ _PLAIN = re.compile(r"\w[\w.:@=+-]{0,199}", re.ASCII)
 
 
 class Operator:
-    def __init__(self, target: Target, folder: Path, built_in: Mapping[Command, Action]) -> None:
-        self._allowed = target.allow
+    def __init__(
+        self, target: Target, folder: Path, built_in: Mapping[Command, Action], interrupts: Interrupts
+    ) -> None:
+        self._allowed, self.interrupts = target.allow, interrupts
         self._actions: dict[Command, Action] = {
             name: partial(run_program, arguments, folder) for name, arguments in target.operator.items()
         }
@@ -44,7 +47,8 @@ class Operator:
         if not all(map(_PLAIN.fullmatch, values.values())):
             raise SetupError(f"the operator's {name} was not run: a value for it is more than a plain id")
         try:
-            return self._actions[name](values)
+            with self.interrupts.held_back():
+                return self._actions[name](values)
         except SetupError as error:
             raise SetupError(f"the operator's {name} failed: {error}") from None
 
@@ -55,7 +59,13 @@ def run_program(arguments: Sequence[str], folder: Path, values: Mapping[str, str
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         try:
             done = subprocess.run(  # noqa: S603
-                filled, cwd=folder, stdin=subprocess.DEVNULL, stdout=out, stderr=err, timeout=_COMMAND_SECONDS
+                filled,
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                timeout=_COMMAND_SECONDS,
+                start_new_session=True,  # Or else Ctrl-C would reach it, and a server that it has started.
             )
         except subprocess.TimeoutExpired:
             raise SetupError(f"it took over {_COMMAND_SECONDS} s") from None

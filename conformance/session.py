@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from conformance.files import read_text
+from conformance.interrupts import Interrupts
 from conformance.kit.redaction import Secrets
 from conformance.kit.run import Run
 from conformance.kit.web import Web, origin_of
@@ -33,7 +34,7 @@ class Aim:
         return not (self.url or self.target_file)
 
 
-def open_run(aim: Aim, stack: ExitStack, *, strict: bool) -> Run:
+def open_run(aim: Aim, stack: ExitStack, interrupts: Interrupts, *, strict: bool) -> Run:
     throwaway, file, secrets = None, aim.target_file, Secrets()
     if aim.is_self:
         throwaway = Throwaway(_new_folder(aim.keep, stack), aim.program or [sys.executable, "-m", "a2a_gateway"])
@@ -49,7 +50,8 @@ def open_run(aim: Aim, stack: ExitStack, *, strict: bool) -> Run:
     stack.callback(web.close)
     if throwaway and stage:
         throwaway.guard(stage, web.get(f"{origin_of(target.url)}/.well-known/jwks.json").json)
-    operator = Operator(target, file.absolute().parent if file else Path(), throwaway.actions if throwaway else {})
+    folder = file.absolute().parent if file else Path()
+    operator = Operator(target, folder, throwaway.actions if throwaway else {}, interrupts)
     run = Run(target, web, stage, operator, secrets, strict=strict)
     run.oauth.read_credentials()
     return run

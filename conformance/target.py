@@ -46,7 +46,7 @@ def _checked_url(url: str) -> str:
         is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         is_url = False
-    if not (is_url and url.isascii() and url.isprintable() and " " not in url) or parts.username or parts.query:
+    if not (is_url and url.isascii() and url.isprintable() and " " not in url) or "@" in parts.netloc or parts.query:
         raise ValueError("not an http or https URL in ASCII, without a user or a query")
     return url
 

@@ -1,5 +1,5 @@
 import json
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from urllib.parse import quote
 
 from conformance.catalog import OWN_RULE, check
@@ -7,7 +7,7 @@ from conformance.kit import tlog
 from conformance.kit.answer import Json, list_at, parsed
 from conformance.kit.audit import decision_id, field_of, read_lines, records_of
 from conformance.kit.delegation import delegated_token, token_received
-from conformance.kit.oauth import basic
+from conformance.kit.oauth import EXCHANGE, basic
 from conformance.kit.run import GRACE_SECONDS, Run
 from conformance.kit.streams import open_stream
 from conformance.kit.wires import envelope, unique
@@ -28,7 +28,7 @@ def log_keys(run: Run) -> list[Json]:
     "Locks are recorded, and so are decisions, with principal, actors, action, resource, rule and policy version",
     clause=f"SP 800-207 §3, §5.1; A2A §13.4; {OWN_RULE}",
     tenets=(7,),
-    needs="CO",
+    needs="CMO",
     mend="Write a record for every decision, refusals too, and give the caller its id.",
 )
 def test_records(run: Run) -> None:
@@ -36,20 +36,12 @@ def test_records(run: Run) -> None:
     names = {role: run.oauth.client(role).id for role in ("first", "denied", "expendable")}
     answers = [run.accepted(run.agent.send(run.token()), "a permitted call")]
     answers.append(run.refused(run.agent.send(run.token("denied")), "a denied call"))
-    if "actor" in run.target.clients:
-        with suppress(Absent):
-            token = delegated_token(run, token_received(run, run.mock("relay"), run.token("second")), run.mock())
-            answers.append(run.accepted(run.mock().send(token), "a delegated call"))
-    allowed, denied, *delegated = records_of(run, answers)
+    allowed, denied = records_of(run, answers)
     for what, record, role in (("the allow", allowed, "first"), ("the deny", denied, "denied")):
         run.expect(names[role] in field_of(run, record, "principal"), f"{what} has a record that names its principal")
         for name in ("action", "resource", "policy_version"):
             run.expect(field_of(run, record, name), f"the record of {what} has the {name.replace('_', ' ')}")
     run.expect(field_of(run, allowed, "rule"), "the record of the allow has the rule")
-    for record in delegated:
-        run.expect(
-            run.oauth.client("actor").id in field_of(run, record, "actors"), "a delegated call's names the actor"
-        )
 
     def mentions() -> int:
         return sum(names["expendable"] in line for line in read_lines(run))
@@ -57,6 +49,12 @@ def test_records(run: Run) -> None:
     before = mentions()
     with run.changed("lock", "unlock", client=names["expendable"]):
         run.expect(run.soon(lambda: mentions() > before, GRACE_SECONDS), "a lock has a record that names its client")
+    with suppress(Absent):
+        run.oauth.require_grant(EXCHANGE)
+        token = delegated_token(run, token_received(run, run.mock("relay"), run.token("second")), run.mock())
+        [record] = records_of(run, [run.accepted(run.mock().send(token), "a delegated call")])
+        actor = run.oauth.client("actor").id
+        run.expect(actor in field_of(run, record, "actors"), "a delegated call's names the actor")
 
 
 @check(
@@ -75,7 +73,7 @@ def test_no_secrets_in_logs(run: Run) -> None:
     answers = [
         agent.send(token, text=f"The key is {secret}."),
         agent.send(token[:-4] + "AAAA"),
-        agent.send_changed(None, url=f"{agent.send_url}?access_token={token}"),
+        agent.send_changed(None, url=f"{agent.send_url}?access_token={quote(token, safe='')}"),
         run.oauth.post(run.oauth.token_form("first"), basic(run.oauth.client("first").id, wrong)),
         run.oauth.post(run.oauth.token_form("first") | {"client_id": line, "client_secret": wrong}),
         agent.send_changed(token, content=json.dumps(envelope(line, {})).encode()),
@@ -186,7 +184,8 @@ def test_no_record_no_service(run: Run) -> None:
         run.refused(agent.send(token), "a call while it cannot", may_close=True)
     try:
         run.operator("kill")
-        with run.changed("damage_state", "mend_state"):
+        with run.changed("damage_state", "mend_state"), ExitStack() as stack:
+            stack.callback(run.operator, "kill")
             try:
                 run.operator("start")
             except SetupError:
@@ -194,7 +193,6 @@ def test_no_record_no_service(run: Run) -> None:
             else:
                 served = run.soon(agent.read_card, 2 * GRACE_SECONDS)
             run.refused(served, "reading a card after a start without the state", may_close=True)
-            run.operator("kill")
     finally:
         run.start()
     answer = run.soon(lambda: agent.send(token), run.patience("card_refresh_seconds"))

@@ -144,11 +144,12 @@ def test_foreign_ids_in_messages(run: Run) -> None:
     task = run.new_task(agent, owner)
     run.accepted(agent.send(owner, referenceTaskIds=[task["id"]]), "the owner referring to its task")
     run.refused(agent.send(other, referenceTaskIds=[task["id"]]), "a reference to another caller's task")
-    run.refused(agent.send(other, taskId=task["id"]), "a message into another caller's task")
-    # Only the agent can tell which conversation a message has joined.
+    # Only the suite's agent keeps a task open, and tells which conversation a message has joined.
     agent = run.mock()
     task = run.new_task(agent, owner)
     context = list(agent.mock.tasks.values())[-1]["contextId"]
+    run.refused(agent.send(other, taskId=task["id"]), "a message into another caller's task")
+    run.accepted(agent.send(owner, taskId=task["id"]), "the owner's message into it")
     answer = run.accepted(agent.send(owner, contextId=task["contextId"]), "the owner going on in its context")
     run.expect(has_arrived(answer, context), "the owner's message joins that context")
     answer = agent.send(other, contextId=task["contextId"])

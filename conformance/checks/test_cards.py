@@ -85,6 +85,7 @@ def test_served_card_is_truthful(run: Run) -> None:
     answer = run.agent.send(None)
     if names and all(names):
         run.refused(answer, "a message without the credential that the card requires", 401, 403)
+        run.confirm_a_way_in()
     else:
         run.accepted(answer, "a message without a credential, since the card requires none,")
 

@@ -1,9 +1,10 @@
 from conformance.catalog import OWN_RULE, check
 from conformance.kit.answer import dig, text_at
 from conformance.kit.delegation import delegated_token, exchange, token_received
-from conformance.kit.endpoint import Endpoint
+from conformance.kit.endpoint import Endpoint, interfaces_in
 from conformance.kit.jose import unverified
 from conformance.kit.run import Run
+from conformance.kit.web import origin_of
 from conformance.kit.wires import unique
 from conformance.outcomes import Absent, NotRun
 from conformance.target import Role
@@ -47,6 +48,8 @@ def test_no_forged_identity(run: Run) -> None:
     if label:
         run.expect(forged.encode() not in arrival.body, "the caller's own origin label does not arrive")
     run.expect(kept in arrival.text, "ordinary metadata arrives")
+    if not label:
+        raise NotRun("give origin_label, a metadata key that the target reserves for itself")
 
 
 @check(
@@ -70,6 +73,8 @@ def test_exchange_narrows(run: Run) -> None:
     wider = exchange(run, received, echo, scope=f"{scopes.read_scope} {scopes.write_scope}")
     issued = str(wider.json.get("scope", scopes.read_scope)).split() if wider.ok else []
     run.expect(scopes.read_scope not in issued, "asking for a scope that the parent lacks does not give it", wider)
+    if not (expiry and parents):
+        raise NotRun("it can compare the lifetimes of JWTs only, and these tokens are opaque")
 
 
 @check(
@@ -142,9 +147,13 @@ def test_no_way_around(run: Run) -> None:
         run.soon(lambda: through.send(token), run.patience("card_refresh_seconds")), "a call through the gateway"
     )
     around = Endpoint(run.web, run.target.direct.url, run.target.message)
-    interfaces = around.interfaces if around.read_card().ok else through.interfaces
-    around.interfaces = {
-        wire: {"url": around.url} if interfaces is through.interfaces else interfaces[wire] for wire in interfaces
-    }
+    card = around.read_card()
+    if "CERTIFICATE_VERIFY_FAILED" in card.problem or "[Errno -" in card.problem:
+        raise NotRun(f"the suite cannot try the direct address ({card.problem}): correct it, or add to ca_file")
+    # An agent's own card may well name the gateway.
+    listed = around.interfaces if card.ok and interfaces_in(card.json) else through.interfaces
+    direct = {wire: each for wire, each in listed.items() if origin_of(each["url"]) == origin_of(around.url)}
+    is_own = listed is not through.interfaces and direct
+    around.interfaces = direct if is_own else {wire: {"url": around.url} for wire in listed}
     for what, credential in {"without a token": None, "with the caller's token": token}.items():
         run.refused(around.send(credential), f"a direct call {what}", 401, 403, may_close=True)

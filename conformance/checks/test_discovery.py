@@ -83,7 +83,7 @@ def test_key_set(run: Run) -> None:
     keys = list_at(answer.json, "keys")
     leaked = [run.secrets.keep(str(dig(key, name))) for key in keys for name in PRIVATE_MEMBERS if dig(key, name)]
     run.accepted(answer, "reading the key set")
-    run.expect(keys, "it holds a key")
+    run.expect(keys and all(text_at(key, "kty") for key in keys), "it holds keys, and nothing else")
     run.expect(not leaked, "no key has a private member")
     ids = [text_at(key, "kid") for key in keys]
     run.expect(len(set(ids)) == len(ids), "no two keys have the same id", found=ids)

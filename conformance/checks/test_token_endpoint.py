@@ -6,7 +6,7 @@ from conformance.kit.markers import FOREIGN_HOST
 from conformance.kit.oauth import basic
 from conformance.kit.run import Run
 from conformance.kit.wires import unique
-from conformance.outcomes import Absent
+from conformance.outcomes import Absent, NotRun
 
 
 def refused_as(run: Run, answer: Answer, what: str, *errors: str) -> None:
@@ -15,8 +15,12 @@ def refused_as(run: Run, answer: Answer, what: str, *errors: str) -> None:
         run.expect(answer.error in errors, f"{what} gets {' or '.join(errors)}", found=answer.error)
 
 
+def offers_keys(run: Run) -> bool:
+    return "private_key_jwt" in str(run.oauth.metadata.get("token_endpoint_auth_methods_supported"))
+
+
 def with_assertion(run: Run, key: Key | None = None, **changes: object) -> Answer:
-    if "private_key_jwt" not in str(run.oauth.metadata.get("token_endpoint_auth_methods_supported")):
+    if not offers_keys(run):
         raise Absent("the token endpoint does not offer private_key_jwt")
     return run.oauth.post(run.oauth.token_form("keyed") | run.oauth.assertion("keyed", key, **changes))
 
@@ -40,7 +44,7 @@ def test_client_authentication(run: Run) -> None:
         "an unknown client": oauth.post(form, basic(unique("client"), unique("wrong"))),
         "a client id alone": oauth.post(form | {"client_id": name}),
     }
-    if "keyed" in run.target.clients:
+    if "keyed" in run.target.clients and offers_keys(run):
         run.accepted(with_assertion(run), "a good assertion")
         name = oauth.client("keyed").id
         attempts["a client with a key that sends its id alone"] = oauth.post(form | {"client_id": name})
@@ -48,6 +52,8 @@ def test_client_authentication(run: Run) -> None:
     for what, answer in attempts.items():
         # An empty secret may count as a header that is malformed.
         refused_as(run, answer, what, "invalid_client", *["invalid_request"] * ("empty" in what))
+    if offers_keys(run) and "keyed" not in run.target.clients:
+        raise NotRun("give [clients.keyed], with a key")
 
 
 @check(
@@ -55,7 +61,7 @@ def test_client_authentication(run: Run) -> None:
     "The password and implicit grants are refused",
     clause="OAuth 2.1 §10",
     tenets=(6,),
-    needs="C",
+    needs="CB",
     mend="Turn both grants off, for every client.",
 )
 def test_retired_grants(run: Run) -> None:
@@ -63,8 +69,9 @@ def test_retired_grants(run: Run) -> None:
     for grant in ("password", "implicit"):
         answer = run.oauth.ask("first", grant_type=grant, username="conformance", password=unique("wrong"))
         refused_as(run, answer, f"the {grant} grant", "unsupported_grant_type", "unauthorized_client")
-    if run.target.browser:
+    if run.oauth.metadata.get("authorization_endpoint"):
         flow = Flow(run)
+        flow.new_code()
         answer = flow.walk(response_type="token")
         run.expect("access_token=" not in flow.landing and not flow.code, "response_type=token gives nothing", answer)
 
@@ -147,6 +154,10 @@ def test_resource_indicators(run: Run) -> None:
         is_narrow = [str(each).rstrip("/") for each in audiences or []] == [resource]
         run.expect(is_narrow, "the agent is the token's only audience", found=audiences)
     refused_as(run, run.oauth.ask("first", resource=f"https://{FOREIGN_HOST}"), "an unknown resource", "invalid_target")
+    if not claims:  # An opaque token shows its audience only by where it works.
+        other = run.mock("relay")
+        run.accepted(other.send(run.token()), "a token without a resource at another agent")
+        run.refused(other.send(token), "the token for one agent at another", 401, 403)
 
 
 @check(

@@ -1,5 +1,6 @@
 import time
 from contextlib import suppress
+from urllib.parse import quote
 
 from conformance.catalog import OWN_RULE, check
 from conformance.kit import jose
@@ -56,7 +57,7 @@ def test_every_operation_needs_a_token(run: Run) -> None:
             answer = agent.call(operation, params, None, wire=wire)
             # An optional operation need have no route.
             is_unrouted = answer.status in (404, 405) and not (wire.is_rpc or answer.json)
-            if not is_unrouted or operation == "SendMessage":
+            if not is_unrouted or operation in ("SendMessage", "GetTask", "CancelTask"):
                 run.refused(answer, f"{operation} over {wire} without a token", 401)
     for wire in agent.interfaces:
         run.accepted(agent.send(run.token(), wire=wire), f"a message over {wire} with a token")
@@ -167,7 +168,7 @@ def test_no_algorithm(run: Run) -> None:
     "An algorithm that does not fit the key, HMAC included, gives 401",
     clause="RFC 8725 §3.1",
     tenets=(6,),
-    needs="C",
+    needs="CI",
     mend="Tie each key to one algorithm, and never let the token's header choose another.",
 )
 def test_algorithm_confusion(run: Run) -> None:
@@ -177,12 +178,11 @@ def test_algorithm_confusion(run: Run) -> None:
         for key in list_at(run.oauth.read_keys().json, "keys"):
             secrets |= jose.public_forms(key) if dig(key, "kid") == header.get("kid") else {}
     refuse_each(run, {f"HS256 keyed with {name}": jose.with_hmac(header, claims, secrets[name]) for name in secrets})
-    if run.target.issuer:
-        accept_the_issuers(run)
-        issuer = run.issuer()
-        refuse_each(
-            run, {"RS512 by a key for RS256": issuer.key.sign(issuer.claims(), {"typ": "at+jwt"}, using="RS512")}
-        )
+    accept_the_issuers(run)
+    issuer, header = run.issuer(), {"typ": "at+jwt"}
+    forged = jose.with_hmac(header | {"kid": issuer.key.kid}, issuer.claims(), jose.public_forms(issuer.key.jwk)["PEM"])
+    longer = issuer.key.sign(issuer.claims(), header, using="RS512")
+    refuse_each(run, {"HS256 keyed with the suite's issuer's PEM": forged, "RS512 by a key for RS256": longer})
 
 
 @check(
@@ -203,6 +203,7 @@ def test_offered_keys(run: Run) -> None:
 
     refuse_offers({"jwk": key.jwk, "x5c": chain})
     stage = run.stage
+    run.accepted(run.mock().send(run.token()), "a call that shows that the target can reach the suite")
     stage.documents[url := f"{stage.url}/{unique('keys')}"] = Reply({"keys": [key.jwk]})
     before = stage.forbidden.connections
     refuse_offers({"jku": url})
@@ -256,7 +257,10 @@ def test_other_kinds_of_jwt(run: Run) -> None:
 def test_where_a_token_may_be(run: Run) -> None:
     agent, (token, *_) = run.agent, run.jwt()
     run.refused(
-        agent.send_changed(None, url=f"{agent.send_url}?access_token={token}"), "a token in the query", 400, 401
+        agent.send_changed(None, url=f"{agent.send_url}?access_token={quote(token, safe='')}"),
+        "a token in the query",
+        400,
+        401,
     )
     run.refused(agent.send(None, {"Cookie": f"access_token={token}"}), "a token in a cookie", 400, 401)
     good, bad = bearer(token)["Authorization"], "Bearer other"

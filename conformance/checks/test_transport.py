@@ -1,7 +1,6 @@
 import gzip
 import ssl
 import warnings
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 import trustme
@@ -94,8 +93,7 @@ def test_location_earns_nothing(run: Run) -> None:
     run.refused(run.agent.send(None), "a message without a token", 401, 403)
     run.refused(run.agent.send(None, local), "a message without a token that claims to be local", 401, 403)
     run.accepted(run.agent.read_card(local), "reading the card with those headers")
-    with suppress(NotRun):
-        run.accepted(run.agent.send(run.token(), local), "the same message with a token")
+    run.confirm_a_way_in(local)
 
 
 @check(
@@ -120,8 +118,7 @@ def test_host_header(run: Run) -> None:
     for host in ("localhost", f"{FOREIGN_HOST}{CARD_PATH}?"):
         answer = run.agent.send(None, {"Host": host})
         run.refused(answer, f"a message without a token under Host {host}", may_close=True)
-    with suppress(NotRun):
-        run.accepted(run.agent.send(run.token()), "the same message with a token")
+    run.confirm_a_way_in()
 
 
 @check(

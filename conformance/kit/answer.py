@@ -61,6 +61,7 @@ class Answer:
     """The calls that reached the suite's agents and tool servers meanwhile."""
     marker: str = ""
     """It is in this message alone. If it is set, one of the suite's agents is behind the URL."""
+    is_send: bool = False
 
     @property
     def is_stream(self) -> bool:

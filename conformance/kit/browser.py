@@ -23,6 +23,13 @@ def query_of(url: str) -> dict[str, str]:
     return dict(parse_qsl(parts.query) + parse_qsl(parts.fragment))
 
 
+def _joined(base: str, reference: str) -> str:
+    try:
+        return urljoin(base, reference)
+    except ValueError:
+        raise Failed("a page or a redirect has a URL that cannot be read") from None
+
+
 @dataclass
 class Form:
     action: str
@@ -43,7 +50,7 @@ class Page(HTMLParser):
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         given = {name: value or "" for name, value in attrs}
         if tag == "form":
-            self.forms.append(Form(urljoin(self._url, given.get("action", ""))))
+            self.forms.append(Form(_joined(self._url, given.get("action", ""))))
         elif tag == "input" and self.forms and given.get("type") == "hidden":
             self.forms[-1].hidden.update(_named(given))
         elif tag == "input" and self.forms and given.get("type") == "submit":
@@ -54,7 +61,7 @@ class Page(HTMLParser):
     def handle_endtag(self, tag: str) -> None:
         given, start = self._opened
         if tag == "a":
-            self.links[self.text[start:].strip()] = urljoin(self._url, given.get("href", ""))
+            self.links[self.text[start:].strip()] = _joined(self._url, given.get("href", ""))
         elif tag == "button" and self.forms:
             self.forms[-1].buttons[self.text[start:].strip()] = _named(given)
 
@@ -91,7 +98,7 @@ class Flow:
         self._cookies.set_cookie_header(request)
         self.last = answer = self._run.web.send(request)
         self._cookies.extract_cookies(httpx.Response(answer.status, headers=answer.headers, request=request))
-        self.location = urljoin(url, answer.headers["location"]) if "location" in answer.headers else ""
+        self.location = _joined(url, answer.headers["location"]) if "location" in answer.headers else ""
         return answer
 
     def saved_cookies(self) -> httpx.Cookies:

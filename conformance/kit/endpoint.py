@@ -1,5 +1,6 @@
 """An agent as the target serves it."""
 
+import re
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,12 @@ def state_in(result: Json) -> str:
     holder = object_at(result, "task") or object_at(result, "statusUpdate") or result
     state = text_at(holder, "status", "state").upper().replace("-", "_")
     return state.removeprefix("TASK_STATE_").replace("CANCELLED", "CANCELED")
+
+
+def is_taken_up(result: Json) -> bool:
+    """Whether it is a message, or a task that was not turned down."""
+    is_message = object_at(result, "message") or list_at(result, "parts")
+    return bool(is_message or (task_in(result) and state_in(result) not in ("REJECTED", "FAILED")))
 
 
 def interfaces_in(card: Json) -> list[Json]:
@@ -102,6 +109,7 @@ class Endpoint:
         request = self.request(operation, params, token, headers, wire)
         answer = self.web.send(request, first_event=operation == "SubscribeToTask")
         answer.marker = text_at(params, "message", "messageId") if self.is_mocked else ""
+        answer.is_send = operation == "SendMessage"
         return answer
 
     def send(
@@ -114,7 +122,10 @@ class Endpoint:
         plain = self.request("SendMessage", self.message(), token)
         own = {"A2A-Version": self.wire.version, "Content-Type": "application/json", **bearer(token), **(headers or {})}
         arguments: Json = {"method": plain.method, "url": str(plain.url), "content": plain.content} | changes
-        return self.web.send(build(headers=own, **arguments))
+        answer, content = self.web.send(build(headers=own, **arguments)), arguments["content"]
+        marker = re.search(rb"marker-\w{32}", content) if self.is_mocked and isinstance(content, bytes) else None
+        answer.marker, answer.is_send = marker[0].decode() if marker else "", True
+        return answer
 
     @property
     def send_url(self) -> str:

@@ -6,6 +6,7 @@ import hmac
 import json
 import ssl
 import time
+from contextlib import suppress
 from typing import Any, Self
 
 import rfc8785
@@ -63,8 +64,12 @@ def with_hmac(header: Json, payload: Json | bytes, secret: bytes) -> str:
 
 def public_forms(jwk: Json) -> dict[str, bytes]:
     """How a careless verifier might pass a public key to HMAC."""
-    pem = PyJWK(jwk).key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-    return {"PEM": pem, "JWK": json.dumps(jwk).encode()}
+    forms = {"JWK": json.dumps(jwk).encode()}
+    with suppress(PyJWTError, AttributeError, ValueError, TypeError):  # It is no public key.
+        forms["PEM"] = PyJWK(jwk).key.public_bytes(
+            serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+        )
+    return forms
 
 
 def is_signed_by(jwk: Json, algorithm: str, signed: bytes, signature: bytes) -> bool:

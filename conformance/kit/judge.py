@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import httpx
 
 from conformance.kit.answer import Answer
+from conformance.kit.endpoint import is_taken_up
 from conformance.outcomes import Expectation, Failed, NotRun
+
+_RATE_LIMITED = "the target's rate limit answered instead: raise it for the suite's clients and address"
 
 
 @dataclass
@@ -26,6 +29,8 @@ class Judge:
         problem = ""
         if not (answer.status in statuses if statuses else answer.ok):
             problem = f"{what} must succeed, and got {answer.summary}"
+        elif answer.is_send and not is_taken_up(answer.result):
+            problem = f"{what} must succeed, and got neither a message nor a task that the agent took up"
         elif answer.marker and not any(answer.marker in arrival.text for arrival in answer.arrived):
             problem = f"{what} was answered, and never reached the agent"
         self.observations.append(Observation(what, "succeeds", answer, problem))
@@ -38,7 +43,7 @@ class Judge:
     ) -> Answer:
         """`is_reply` is for where the request is good, and what the agent answers is to be stopped."""
         if answer.status == httpx.codes.TOO_MANY_REQUESTS and answer.status not in statuses:
-            raise NotRun("the target's rate limit answered instead: raise it for the suite's clients and address")
+            raise NotRun(_RATE_LIMITED)
         problem = ""
         if answer.ok:
             problem = f"{what} was accepted"
@@ -54,6 +59,8 @@ class Judge:
 
     def expect(self, holds: object, claim: str, answer: Answer | None = None, found: object = None) -> bool:
         """`found` is said only if the claim does not hold."""
+        if holds and answer and answer.status == httpx.codes.TOO_MANY_REQUESTS:
+            raise NotRun(_RATE_LIMITED)
         problem = "" if holds else f"expected: {claim}" + ("" if found is None else f" (found: {found})")
         self.observations.append(Observation(claim, "holds", answer, problem))
         return bool(holds)

@@ -27,7 +27,7 @@ _OPENID = "/.well-known/openid-configuration"
 
 
 def well_known(identifier: str, name: str) -> str:
-    return origin_of(identifier) + name + urlsplit(identifier).path.rstrip("/")
+    return origin + name + urlsplit(identifier).path.rstrip("/") if (origin := origin_of(identifier)) else ""
 
 
 def basic(client_id: str, secret: str) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Making text from a target fit for a report: no secrets, and nothing that a terminal or XML would act on."""
 
+import json
 import re
 import unicodedata
 from urllib.parse import quote_plus
@@ -11,7 +12,7 @@ _HEADERS = r"authorization|cookie|set-cookie|dpop|x-api-key|x-a2a-notification-t
 _PATTERNS = (
     re.compile(rf"(?im)^((?:{_HEADERS}): (?:(?:bearer|dpop|basic) )?).+$"),
     re.compile(rf'("{_FIELDS}"\s*:\s*")(?:[^"\\]|\\.)+'),
-    re.compile(rf"((?:^|[?&\n])(?:{_FIELDS}|code)=)[^&\s\"]+"),
+    re.compile(rf"((?:^|[?&#\n])(?:{_FIELDS}|code)=)[^&\s\"]+"),
     re.compile(r'(type="hidden"[^>]{0,200} value=")[^"]+'),
     re.compile(r"()(?<![\w-])eyJ[\w-]{8,}\.[\w-]+(?:\.[\w-]*)?"),
 )
@@ -26,7 +27,8 @@ class Secrets:
 
     def keep(self, secret: str) -> str:
         if len(secret) >= _SHORTEST_SECRET:
-            self.known |= {secret, quote_plus(secret)}
+            escaped = json.dumps(secret)[1:-1]
+            self.known |= {secret, quote_plus(secret, errors="replace"), escaped, escaped.replace("/", "\\/")}
         return secret
 
     def redact(self, text: str, most: int) -> str:

@@ -1,24 +1,25 @@
 """What a check is given: the target, whatever the team has supplied, and the means to judge."""
 
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
 from conformance.kit.answer import Answer, text_at
-from conformance.kit.endpoint import Endpoint, Routed, interfaces_in, task_in
+from conformance.kit.endpoint import Endpoint, Routed, interfaces_in, is_taken_up, task_in
 from conformance.kit.jose import Key, now, unverified
 from conformance.kit.judge import Judge
 from conformance.kit.oauth import AuthServer
 from conformance.kit.redaction import Secrets
-from conformance.kit.web import Web
+from conformance.kit.web import Headers, Web
 from conformance.kit.wires import Wire, unique
 from conformance.mocks.issuer import MockIssuer
 from conformance.mocks.stage import Stage
 from conformance.operator_commands import Operator
-from conformance.outcomes import Failed, NotRun
+from conformance.outcomes import Absent, Failed, NotRun
 from conformance.target import AgentName, Command, Role, Target
 
 T = TypeVar("T")
@@ -99,7 +100,7 @@ class Run(Judge):
 
     @cached_property
     def is_open(self) -> bool:
-        return self.agent.send(None).ok
+        return (answer := self.agent.send(None)).ok and is_taken_up(answer.result)
 
     def token(self, role: Role = "first") -> str:
         """A target that takes anyone needs no clients: two made-up tokens stand for two callers."""
@@ -118,6 +119,25 @@ class Run(Judge):
         """The first client's token, once it is seen to work, with its header and claims."""
         self.accepted(self.agent.send(token := self.token()), "the first client's token")
         return token, *unverified(token)
+
+    def confirm_a_way_in(self, headers: Headers | None = None) -> None:
+        """The twin of an anonymous message. With no client, it is that the target says where to get a token."""
+        if not (self.target.clients or self.is_open):
+            with suppress(Absent, Failed):
+                self.accepted(self.oauth.discovery, "following the refusal to the issuer's metadata")
+                return
+        self.accepted(self.agent.send(self.token(), headers), "the same message with a token")
+
+    def confirm_it_is_alive(self) -> None:
+        """A target that fell over during a check would seem to have refused the rest."""
+        since = itertools.takewhile(lambda each: each.expected != "succeeds", reversed(self.observations))
+        if any(each.answer and not 0 < each.answer.status < 500 for each in since):
+            if self._stage:
+                self._stage.reset()
+            if self.target.clients:
+                self.accepted(self.soon(lambda: self.agent.send(self.token()), GRACE_SECONDS), "a message afterwards")
+            else:
+                self.accepted(self.agent.read_card(), "reading the card afterwards")
 
     def new_task(self, agent: Endpoint, token: str, wire: Wire | None = None, **fields: Any) -> dict[str, Any]:
         """One of the suite's agents leaves it working."""

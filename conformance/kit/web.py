@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import httpx
 
@@ -25,7 +25,9 @@ _LONGEST_RETRY_SECONDS = 5
 
 
 def origin_of(url: str) -> str:
+    """Empty for what is no URL."""
     try:
+        urlsplit(url)
         parsed = httpx.URL(url)
         return f"{parsed.scheme}://{parsed.netloc.decode()}"
     except (httpx.InvalidURL, ValueError):
@@ -108,7 +110,7 @@ class Web:
         """A patient request waits out one 429."""
         with self.open(request) as stream:
             answer = stream.read(PATIENCE_SECONDS, lambda so_far: first_event and so_far.is_stream and so_far.payloads)
-        if patient and answer.status == httpx.codes.TOO_MANY_REQUESTS:
+        if patient and isinstance(request.stream, httpx.ByteStream) and answer.status == httpx.codes.TOO_MANY_REQUESTS:
             pause = answer.headers.get("retry-after", "")
             time.sleep(min(int(pause) if pause.isdecimal() and len(pause) < 6 else 1, _LONGEST_RETRY_SECONDS))
             return self.send(request, first_event=first_event, patient=False)

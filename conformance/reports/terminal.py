@@ -55,7 +55,10 @@ class Progress:
         self._console.print(Text(f"\n{totals(report)}", "bold red" if report.blocking else "bold"))
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        print(getattr(excinfo.value, "msg", "Interrupted, so there is no report."), file=sys.stderr)
+        print(
+            getattr(excinfo.value, "msg", f"Interrupted, so there is no report. {excinfo.value}".strip()),
+            file=sys.stderr,
+        )
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:

@@ -19,7 +19,7 @@ _REFRESH_SECONDS = 0.15
 # Short and small, so that the checks can reach them. Each is under its name in [stated], then in [limits].
 _LIMITS = {
     "token_seconds": ("access_token_seconds", 600),
-    "code_seconds": ("code_seconds", 2),
+    "code_seconds": ("code_seconds", 4),
     "card_refresh_seconds": ("card_refresh_seconds", _REFRESH_SECONDS),
     "key_refresh_seconds": ("card_refresh_seconds", _REFRESH_SECONDS),
     # Longer than a check waits for a bad card to take effect, or else age could earn that refusal.

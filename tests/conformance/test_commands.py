@@ -50,6 +50,7 @@ def test_init_writes_a_file_that_explains_every_key_and_never_overwrites(tmp_pat
         ('url = "https://a.example"\n[clients.third]\ntoken_env = "A"', "clients.third: Input should be 'first'"),
         ('url = "https://a.example"\n[operator]\nkill = "kill -9 1"', "operator.kill: Input should be a valid list"),
         ('url = "https://a.example"\n[issuer]\naudience = "a"', "[issuer] needs [mocks]"),
+        ('url = "https://:hunter2@a.example"', "without a user"),
         ("url = ", "not valid TOML"),
     ],
 )
@@ -126,6 +127,22 @@ def test_an_interrupted_run_stops_its_gateway_and_writes_no_report(tmp_path):
     assert (run.returncode, "Interrupted" in said, (tmp_path / "report.html").exists()) == (1, True, False)
     with pytest.raises(httpx.ConnectError, match="refused"):
         httpx.get(target.read_target(tmp_path / "kept/target.toml").url, trust_env=False)
+
+
+@pytest.mark.parametrize(("undo", "said"), [("touch undone", ""), ("touch undone; false", "may have left the target")])
+def test_a_change_is_undone_though_every_step_is_interrupted(undo, said, gateway, echo, alice, tmp_path):
+    (tmp_path / "secret").write_text(alice.secret)
+    (tmp_path / "target.toml").write_text(f"""
+        url = "{gateway.url}/agents/{echo}/"
+        allow = ["change"]
+        clients.expendable = {{ id = "alice", secret_file = "secret" }}
+        operator.deny = ["sh", "-c", "kill -HUP $PPID; sleep 0.2"]
+        operator.permit = ["sh", "-c", "kill -INT $PPID; sleep 0.2; {undo}"]
+    """)
+    ran = conformance("run", "--target", tmp_path / "target.toml", "--json", "--only", "AZN-09,PRO-11")
+    assert (ran.code, ran.out, (tmp_path / "undone").exists()) == (1, "", True)
+    assert "Interrupted" in ran.err
+    assert said in ran.err
 
 
 def test_without_the_extra_only_the_suite_is_missing(stopped, monkeypatch):

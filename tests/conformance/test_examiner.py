@@ -1,15 +1,17 @@
 """The rules that hold for every check."""
 
 from contextlib import ExitStack
+from unittest import mock
 
 import pytest
 
 from a2a_gateway.demo.process import free_port
 from conformance.catalog import Check
 from conformance.examiner import Examiner
+from conformance.interrupts import Interrupts
 from conformance.kit.redaction import Secrets
 from conformance.kit.web import REQUESTS_PER_CHECK
-from conformance.mocks.listener import Arrival
+from conformance.mocks.listener import Arrival, Reply
 from conformance.outcomes import Absent, NotRun, Report
 from conformance.session import Aim, open_run
 
@@ -25,9 +27,14 @@ def examine(tmp_path_factory):
         operator = {{ lock = ["echo", "{{client}}"], unlock = ["false"], kill = ["true"] }}
     """)
     with ExitStack() as stack:
-        run = open_run(Aim(target_file=file), stack, strict=True)
-        examiner = Examiner(run, Report("", "", ""), {"CNT-00": "known"}, lambda _: None)
-        yield lambda body, profile="baseline": examiner.examine(Check("CNT-00", "", "", (), (), profile, "", body))
+        run = open_run(Aim(target_file=file), stack, Interrupts(), strict=True)
+        examiner = Examiner(run, report := Report("", "", ""), {"CNT-00": "known"}, lambda _: None)
+
+        def examine(body, profile="baseline"):
+            return examiner.examine(Check("CNT-00", "", "", (), (), profile, "", body))
+
+        examine.look_back, examine.report, examine.arrivals = examiner.look_back, report, run.stage.arrivals
+        yield examine
 
 
 def raising(error):
@@ -40,6 +47,22 @@ def twin(run):
 
 def missing_task(run):
     return run.agent.call("GetTask", {"id": "missing"}, None)
+
+
+def scripted(script):
+    def body(run):
+        run.stage.agents["echo"].script = script
+        twin(run)
+
+    return body
+
+
+def falls_over(run):
+    twin(run)
+    run.stage.agents["echo"].serve_card(Reply(status=502))
+    run.refused(run.agent.read_card(), "a read")
+    with mock.patch.object(run.stage, "reset"):
+        run.confirm_it_is_alive()
 
 
 def late_arrival(run):
@@ -57,6 +80,9 @@ def late_arrival(run):
         (lambda run: run.refused(run.web.get(run.stage.url), "a call"), "error", "saw no request succeed"),
         (lambda run: (twin(run), run.refused(run.web.get(run.stage.url), "a call", 401)), "fail", "where 401 is due"),
         (lambda run: (twin(run), run.refused(missing_task(run), "a call")), "fail", "a call reached the upstream"),
+        (scripted(lambda _: Reply(b"<html>Down for maintenance")), "fail", "neither a message nor a task"),
+        (scripted(lambda task: {"task": task | {"status": {"state": "TASK_STATE_REJECTED"}}}), "fail", "neither"),
+        (falls_over, "fail", "afterwards must succeed, and got HTTP 502"),
         (late_arrival, "fail", "a call reached the upstream"),
         (lambda run: (run.refused(twin(run), "a call"), raising(NotRun("more"))), "fail", "a call was accepted"),
         (lambda run: (twin(run), raising(NotRun("give more"))), "not_run", "give more"),
@@ -74,6 +100,25 @@ def test_the_outcome_follows_from_what_was_seen_and_only_a_failure_can_be_accept
     assert (result.outcome, reason in result.reason, bool(result.accepted)) == (outcome, True, outcome == "fail")
 
 
+def test_a_refused_call_that_arrives_after_its_check_fails_it_in_the_report(examine):
+    def body(run):
+        answer = run.web.get(run.stage.url)
+        answer.marker = "much-later"
+        return run.refused(answer, "a call"), twin(run)
+
+    assert examine(body).outcome == "pass"
+    examine.arrivals.append(Arrival("POST", "/", {}, b"much-later", None))
+    examine.look_back()
+    last = examine.report.results[-1]
+    assert (last.outcome, last.reason) == ("fail", "a call reached the upstream later")
+
+
+def test_a_known_secret_is_redacted_however_it_is_escaped():
+    secrets = Secrets()
+    secrets.keep('a/b+c"hunter2')
+    assert secrets.redact('a/b+c"hunter2 a%2Fb%2Bc%22hunter2 a\\/b+c\\"hunter2', 99) == " ".join(["[redacted]"] * 3)
+
+
 def test_a_feature_that_the_strict_profile_needs_cannot_be_absent(examine):
     assert examine(lambda run: raising(Absent("no DPoP")), "strict").outcome == "fail"
 
@@ -86,6 +131,7 @@ def test_a_feature_that_the_strict_profile_needs_cannot_be_absent(examine):
         '{"refresh_token": "hunter2hunter2"}',
         "POST /\n\nclient_secret=hunter2hunter2&scope=read",
         "location: https://app.example/?state=a&code=hunter2hunter2",
+        "location: https://app.example/#access_token=hunter2hunter2",
         '<input type="hidden" name="csrf" value="hunter2hunter2">',
         "no such token: eyJhbGciOiJub25lIn0.hunter2hunter2.",
     ],

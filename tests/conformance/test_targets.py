@@ -29,13 +29,13 @@ def bare_app(url):
     return agent_app(card, PricingAgent())
 
 
-def answering(status, body, card_url=None):
+def answering(status, body, card_url=None, **card):
     """It has a card, and gives one answer to all else."""
 
     def make_app(url):
         async def serve(request):
             if request.url.path.endswith("agent-card.json"):
-                return JSONResponse(plain_card(card_url or url))
+                return JSONResponse(plain_card(card_url or url, **card))
             return JSONResponse(None, status) if body is None else Raw(body(request), status)
 
         return Starlette(routes=[Route("/{any:path}", serve, methods=["GET", "POST", "DELETE"])])
@@ -103,7 +103,9 @@ def test_a_dead_target_passes_nothing():
 
 @pytest.mark.parametrize("status", [401, 403])
 def test_a_target_that_refuses_everything_passes_nothing(status, tmp_path):
-    with answering(status, None) as url:
+    bearer = {"securitySchemes": {"b": {}}, "securityRequirements": [{"schemes": {"b": {}}}]}
+    with answering(status, None, **bearer) as url:
+        assert conformance("run", url, "--json").having("pass") == []
         ran = conformance("run", "--target", target_file(tmp_path, url), "--json", TOKEN="a-good-token")
     assert (ran.code, ran.having("pass"), ran.having("error")) == (1, [], [])
     assert f"the first client's token must succeed, and got HTTP {status}" in ran.checks["TOK-02"]["reason"]
