@@ -1,6 +1,7 @@
 import contextlib
 import io
 import json
+import math
 import subprocess
 import sys
 import time
@@ -176,6 +177,7 @@ class Caller:
     secret: str | None
     uid: str
     _token: str | None = None
+    _renew_at: float = math.inf
 
     def ask_for_token(self, **form):
         form = {"grant_type": "client_credentials"} | form
@@ -183,7 +185,9 @@ class Caller:
 
     @property
     def token(self):
-        self._token = self._token or self.ask_for_token().json()["access_token"]
+        """A session's callers can outlive a token."""
+        if self._token is None or time.monotonic() > self._renew_at:
+            self._token, self._renew_at = self.ask_for_token().json()["access_token"], time.monotonic() + 300
         return self._token
 
     def with_token(self, **form):
