@@ -116,7 +116,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             configs = PushConfigs(store, Seal(push_key), url)
             push = Push(configs, Outbox(store, audit, configs, Seal(push_key), limits))
 
-        state = SharedState(store, limits.waiting_task_seconds)
+        state = SharedState(store, limits.unfinished_task_seconds)
         quotas = Quotas(state, limits)
         tokens = AccessTokens(url, keys.signing["token"], limits.access_token_seconds, store.epoch.id)
         taints, approvals = (

@@ -114,8 +114,9 @@ def serve(target: Annotated[Path, _file("The target file.")] = Path("conformance
             stage = open_stage(read_target(target), Secrets(), stack)
         except SetupError as error:
             _stop(error, BAD_CONFIGURATION)
-        keys = stage.keys.folder
-        rows = [("agent", each.name, each.url, f"{keys / name}.jwks.json") for name, each in stage.agents.items()]
+        # `guarded` checks this gateway's own credential, so it is of use to --self alone.
+        keys, agents = stage.keys.folder, {name: each for name, each in stage.agents.items() if name != "guarded"}
+        rows = [("agent", each.name, each.url, f"{keys / name}.jwks.json") for name, each in agents.items()]
         rows += [("tools", each.name, each.url, "") for each in stage.tools.values()]
         rows += [("issuer", "", each.url, "") for each in stage.issuers]
         for kind, name, url, key_file in [

@@ -36,7 +36,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--profile", choices=("baseline", "strict"), help="By default baseline, and strict with --self.")
     option("--only", action="append", default=[], metavar="IDS", help="Ids or areas, such as TOK-02,CRD.")
     option("--accept", type=Path, metavar="FILE", help="Failures that do not fail the run.")
-    option("--program", metavar="COMMAND", help="With --self: the gateway's command.")
+    option("--program", type=shlex.split, metavar="COMMAND", help="With --self: the gateway's command.")
     option("--keep", type=Path, metavar="FOLDER", help="With --self: leave its files in this new folder.")
     for name in _WRITERS:
         option(f"--{name.replace('_', '-')}", type=Path, metavar="FILE", help="Write that report.")
@@ -48,11 +48,15 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError("--self takes no URL and no --target")
     if (option.program or option.keep) and (option.url or option.target):
         raise pytest.UsageError("--program and --keep go with --self")
+    if option.url and option.target:
+        raise pytest.UsageError("give a URL or --target, not both: the file's clients and `allow` are for its own url")
     if getattr(option, "numprocesses", None):
         raise pytest.UsageError("the checks share one target and its mocks, so they cannot run in parallel")
     for path in filter(None, map(config.getoption, _WRITERS)):
         if path.is_dir() or not path.absolute().parent.is_dir():
             raise pytest.UsageError(f"a report cannot be written to {path}")
+        if path.is_file():  # Or else a run that cannot begin would leave an older report to be taken for its own.
+            path.write_bytes(b"")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -72,7 +76,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 @pytest.fixture(scope="session")
 def examiner(request: pytest.FixtureRequest) -> Iterator[Examiner]:
     option, progress = request.config.option, request.config.pluginmanager.get_plugin(terminal.Progress.NAME)
-    aim = Aim(option.url, option.target, shlex.split(option.program or ""), option.keep)
+    aim = Aim(option.url, option.target, option.program, option.keep)
     profile = option.profile or ("strict" if aim.is_self else "baseline")
     with ExitStack() as stack:
         interrupts = Interrupts()

@@ -40,8 +40,6 @@ def open_run(aim: Aim, stack: ExitStack, interrupts: Interrupts, *, strict: bool
         throwaway = Throwaway(_new_folder(aim.keep, stack), aim.program or [sys.executable, "-m", "a2a_gateway"])
         file = throwaway.target_file
     target = read_target(file) if file else target_from({"url": aim.url}, "the URL")
-    if file and aim.url:
-        target = target.model_copy(update={"url": target_from({"url": aim.url}, "the URL").url})
 
     stage = open_stage(target, secrets, stack) if target.mocks else None
     if throwaway and stage:

@@ -12,7 +12,18 @@ from conformance.files import read_text
 from conformance.outcomes import SetupError
 
 Role = Literal[
-    "first", "second", "denied", "reader", "keyed", "slow", "expendable", "exposed", "actor", "lesser_actor", "admin"
+    "first",
+    "second",
+    "denied",
+    "reader",
+    "keyed",
+    "slow",
+    "capped",
+    "expendable",
+    "exposed",
+    "actor",
+    "lesser_actor",
+    "admin",
 ]
 AgentName = Literal["echo", "cards", "changing", "tls", "relay", "relay2", "stranger", "vault", "bound", "guarded"]
 ServerName = Literal["tools", "web"]
@@ -102,13 +113,13 @@ class Stated(Table):
     fetch_seconds: Seconds | None = None
     silence_seconds: Seconds | None = None
     stream_seconds: Seconds | None = None
-    waiting_task_seconds: Seconds | None = None
+    unfinished_task_seconds: Seconds | None = None
     approval_seconds: Seconds | None = None
     input_seconds: Seconds | None = None
     message_bytes: Count | None = None
     card_bytes: Count | None = None
     open_streams: Count | None = None
-    waiting_tasks: Count | None = None
+    unfinished_tasks: Count | None = None
     input_turns: Count | None = None
     delegation_depth: Count | None = None
 

@@ -34,12 +34,7 @@ class Limits(Section):
     call_burst: int = _limit(400, "Calls that a client may make at once before that rate applies.")
     open_calls: int = _limit(512, "Calls of one client that are under way, streams included.")
     open_streams: int = _limit(256, "Open streams of one client.")
-    waiting_tasks: int = _limit(
-        10_000, "One caller's tasks at one agent that wait for input. Past it, no new one starts."
-    )
-    waiting_task_seconds: float = _limit(
-        3600, "How long such a task counts; a restart ends that too. It is not cancelled."
-    )
+    unfinished_task_seconds: float = _limit(3600, "How long a task counts against its caller's `unfinished_tasks`.")
     open_lists: int = _limit(8, "ListTasks calls of one client that are under way; each makes many to the agent.")
     failed_logins_per_minute: int = _limit(60, "From one address, or one IPv6 /64. Further failures get 429.")
     sign_ins_per_minute: int = _limit(120, "Likewise, of returns from a provider, each of which costs a call to it.")

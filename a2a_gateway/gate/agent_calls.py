@@ -68,7 +68,7 @@ class AgentCall(Inspected, LongCall):
         self._line = Line.to(self._agents, link, self._principal, self._asked.extensions)
         self._for_agent = await self._line.ownership.check_request(self.content, supervises)
         if isinstance(self.content, model.SendMessageRequest) and not self.content.message.task_id:
-            await self._agents.quotas.require_room_for_task(self._line.agent_uid, self._line.ownership.owner_uid)
+            await self._agents.quotas.require_room_for_task(self._principal, self._line.agent_uid)
         self._turn = self._line.ownership.count_turn(self.content)
         if (agent_checks := link.route.agent.checks).turns != "off" and self._turn > agent_checks.input_turns:
             self._findings.append(too_many_turns(agent_checks))

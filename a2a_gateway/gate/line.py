@@ -18,6 +18,8 @@ from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.upstream.agent_client import Extensions
 from a2a_gateway.upstream.card_watch import Link
 
+# For any other request, the same error may be about a push config or a task that is only referred to.
+_ABOUT_THE_TASK_ALONE = (model.GetTaskRequest, model.CancelTaskRequest)
 _BROKE_OFF = (Reason.UPSTREAM_UNAVAILABLE, Reason.UPSTREAM_TIMEOUT, Reason.UPSTREAM_ERROR)
 
 
@@ -66,6 +68,8 @@ class Line:
                             yield model.StreamResponse(artifact_update=chunk)
                     yield reply
         except Refusal as refusal:
+            if refusal.reason is Reason.TASK_NOT_FOUND and isinstance(request, _ABOUT_THE_TASK_ALONE):
+                await self.ownership.note_missing(request)
             if refusal.quotes_upstream or refusal.reason in _BROKE_OFF:
                 for chunk in await arrivals.finish(decision_id):
                     yield model.StreamResponse(artifact_update=chunk)

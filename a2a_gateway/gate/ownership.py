@@ -8,7 +8,7 @@ from collections.abc import Callable
 import msgspec
 
 from a2a_gateway.errors import over_limit
-from a2a_gateway.gate.state import Identifier, OwnerRow, SharedState
+from a2a_gateway.gate.state import GONE, Identifier, OwnerRow, SharedState
 from a2a_gateway.protocol import model
 from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.upstream.agent_errors import invalid_reply, task_not_found
@@ -86,9 +86,15 @@ class Ownership:
             raise invalid_reply("it is about another task", cause="the task's id has been reused in another context")
         if task in self._owned and (progress := _progress(self._owned[task], event)):
             changed[task] = self._owned[task] = progress
-            await self._state.note_progress(progress)
+            await self._state.note_state(progress, progress.state)
         for row in changed.values():
             changes.add(row)
+
+    async def note_missing(self, request: model.Request) -> None:
+        """A task that its agent has lost can be neither answered nor cancelled, so it must not count as unfinished."""
+        identifier: Identifier = ("task", model.task_named_by(request))
+        for row in (await self._state.owners(self._agent_uid, [identifier])).values():
+            await self._state.note_state(row, GONE)
 
     def context_for_agent(self, context_id: str) -> str:
         """An id that the agent did not give this caller is moved into the caller's own namespace.

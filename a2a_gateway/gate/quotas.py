@@ -50,11 +50,12 @@ class Quotas:
         if wait := await self._state.spend(f"{limit_name}/{_network_of(address)}", most / 60, most):
             raise _over(limit_name, most, wait, "address")
 
-    async def require_room_for_task(self, agent_uid: str, owner_uid: str) -> None:
-        """Each task that is left waiting for input holds state in its agent."""
-        count, wait = await self._state.waiting_tasks(agent_uid, owner_uid)
-        if count >= self._limits.waiting_tasks:
-            raise _over("waiting_tasks", self._limits.waiting_tasks, wait)
+    async def require_room_for_task(self, principal: Principal, agent_uid: str) -> None:
+        """Each unfinished task holds state in its agent."""
+        if most := principal.allowances.unfinished_tasks:
+            count, wait = await self._state.unfinished_count(agent_uid, principal.uid)
+            if count >= most:
+                raise _over("unfinished_tasks", most, wait)
 
     def call_slot(self, principal: Principal, allowance: Allowance) -> AbstractAsyncContextManager[None]:
         if principal.is_anonymous:

@@ -3,7 +3,7 @@
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from a2a_gateway.protocol.model import INTERRUPTED_STATES, TERMINAL_STATES
@@ -59,16 +59,23 @@ class TaskFilter:
     since: float | None = None
 
 
+@dataclass
+class _Unfinished:
+    since: OrderedDict[str, float] = field(default_factory=OrderedDict)
+    """By task, the oldest first."""
+    last_used: float = 0
+
+
 class SharedState:
-    def __init__(self, store: Store, waiting_task_seconds: float) -> None:
-        self._store, self._waiting_task_seconds = store, waiting_task_seconds
+    def __init__(self, store: Store, unfinished_task_seconds: float) -> None:
+        self._store, self._task_seconds = store, unfinished_task_seconds
         self._buckets: dict[str, tuple[float, float, float]] = {}
         """Each one's level, when that was, and when it will be full."""
         self._used: dict[bytes, float] = {}
         self._kept: dict[str, tuple[bytes, float]] = {}
         self._slots: Counter[str] = Counter()
-        self._waiting: dict[tuple[str, str], OrderedDict[str, float]] = {}
-        """By agent and owner: since when each task has waited for input, the oldest first."""
+        self._unfinished: dict[tuple[str, str], _Unfinished] = {}
+        """By agent and owner, and only for an owner that has a cap."""
 
     async def spend(self, bucket: str, rate: float, burst: float) -> float:
         """Take one call from a token bucket. Returns 0, or the seconds until there is one to take."""
@@ -100,26 +107,24 @@ class SharedState:
         self._kept = {name: kept for name, kept in self._kept.items() if kept[1] > now}
         self._used = {key: until for key, until in self._used.items() if until >= now}
         self._buckets = {name: bucket for name, bucket in self._buckets.items() if bucket[2] > moment}
-        self._waiting = {whose: tasks for whose, tasks in self._waiting.items() if self._still_counted(tasks)}
+        oldest = moment - self._task_seconds
+        self._unfinished = {whose: each for whose, each in self._unfinished.items() if each.last_used > oldest}
 
-    async def note_progress(self, task: OwnerRow) -> None:
-        whose = task.agent_uid, task.owner_uid
-        if task.state in INTERRUPTED_STATES:
-            self._waiting.setdefault(whose, OrderedDict()).setdefault(task.id, time.monotonic())
-        elif whose in self._waiting:
-            self._waiting[whose].pop(task.id, None)
+    async def unfinished_count(self, agent_uid: str, owner_uid: str) -> tuple[int, float]:
+        """How many tasks count, and the seconds until the oldest no longer does. Asking starts the count."""
+        now, counted = time.monotonic(), self._unfinished.setdefault((agent_uid, owner_uid), _Unfinished())
+        counted.last_used, since = now, counted.since
+        while since and next(iter(since.values())) <= now - self._task_seconds:
+            since.popitem(last=False)
+        return len(since), next(iter(since.values()), now) + self._task_seconds - now
 
-    async def waiting_tasks(self, agent_uid: str, owner_uid: str) -> tuple[int, float]:
-        """How many count, and the seconds until the oldest no longer does."""
-        if tasks := self._still_counted(self._waiting.get((agent_uid, owner_uid), OrderedDict())):
-            return len(tasks), next(iter(tasks.values())) + self._waiting_task_seconds - time.monotonic()
-        return 0, 0
-
-    def _still_counted(self, tasks: OrderedDict[str, float]) -> OrderedDict[str, float]:
-        oldest = time.monotonic() - self._waiting_task_seconds
-        while tasks and next(iter(tasks.values())) <= oldest:
-            tasks.popitem(last=False)
-        return tasks
+    async def note_state(self, task: OwnerRow, state: str) -> None:
+        if counted := self._unfinished.get((task.agent_uid, task.owner_uid)):
+            if state == GONE or state in TERMINAL_STATES:
+                counted.since.pop(task.id, None)
+            else:
+                counted.last_used = time.monotonic()
+                counted.since.setdefault(task.id, counted.last_used)
 
     async def take_slot(self, pool: str, most: int) -> bool:
         if self._slots[pool] >= most:

@@ -1,3 +1,4 @@
+import itertools
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -59,7 +60,7 @@ def test_rate(run: Run) -> None:
 
 @check(
     "LIM-02",
-    "Waiting tasks and open streams are capped for each caller and expire, and a stalled upstream times out",
+    "Unfinished tasks and open streams are capped for each caller and expire, and a stalled upstream times out",
     clause=f"A2A §13.4; {OWN_RULE}",
     tenets=(4, 5),
     needs="CM",
@@ -67,8 +68,9 @@ def test_rate(run: Run) -> None:
 )
 def test_open_work(run: Run) -> None:
     agent, token, other = run.mock(), run.token("expendable"), run.token()
-    streams, tasks = small(run, "open_streams"), small(run, "waiting_tasks")
-    silence, age, wait = (run.delay(f"{each}_seconds") for each in ("silence", "stream", "waiting_task"))
+    streams, tasks = small(run, "open_streams"), small(run, "unfinished_tasks")
+    silence, age, wait = (run.delay(f"{each}_seconds") for each in ("silence", "stream", "unfinished_task"))
+    capped, states = run.token("capped"), itertools.cycle((WAITING, "TASK_STATE_SUBMITTED"))
     opened: list[tuple[Stream, float]] = []
     stack, released = ExitStack(), agent.mock.released
 
@@ -77,8 +79,10 @@ def test_open_work(run: Run) -> None:
         return stream.answer
 
     def new_task(is_within: bool) -> Answer:
-        # Waiting out a 429 would let a task expire.
-        return run.web.send(agent.request("SendMessage", agent.message(), token), patient=is_within)
+        # A caller who does not wait for the answer never shows the target that a task needs input.
+        with agent.mock.leaving(next(states)):
+            # Waiting out a 429 would let a task expire.
+            return run.web.send(agent.request("SendMessage", agent.message(), capped), patient=is_within)
 
     def stall(task: Json) -> Json:
         released.wait(silence + 2 * GRACE_SECONDS)
@@ -87,9 +91,8 @@ def test_open_work(run: Run) -> None:
     with stack:
         pass_the_cap(run, "stream", streams, age, lambda _: new_stream(token))
         run.accepted(new_stream(other), "another caller's stream")
-        with agent.mock.leaving(WAITING):
-            pass_the_cap(run, "waiting task", tasks, wait, new_task)
-            run.accepted(agent.send(other), "another caller's task")
+        pass_the_cap(run, "task", tasks, wait, new_task)
+        run.accepted(agent.send(other), "another caller's task")
         last_task, (oldest, since) = time.monotonic(), opened[0]
         has_ended = oldest.ends_within(max(0, since + age - time.monotonic()) + GRACE_SECONDS)
         run.expect(has_ended, "a stream ends at stream_seconds")
@@ -101,8 +104,8 @@ def test_open_work(run: Run) -> None:
         agent.mock.script = None
 
         time.sleep(max(0, last_task + wait - time.monotonic()))
-        answer = run.soon(lambda: agent.send(token), GRACE_SECONDS)
-        run.accepted(answer, "a new task once the waiting ones have expired")
+        answer = run.soon(lambda: agent.send(capped), GRACE_SECONDS)
+        run.accepted(answer, "a new task once the unfinished ones have expired")
         run.accepted(run.soon(lambda: new_stream(token), GRACE_SECONDS), "a new stream once the oldest has ended")
 
 

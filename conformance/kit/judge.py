@@ -61,7 +61,7 @@ class Judge:
         """`found` is said only if the claim does not hold."""
         if holds and answer and answer.status == httpx.codes.TOO_MANY_REQUESTS:
             raise NotRun(_RATE_LIMITED)
-        problem = "" if holds else f"expected: {claim}" + ("" if found is None else f" (found: {found})")
+        problem = "" if holds else f"did not hold: {claim}" + ("" if found is None else f" (found: {found})")
         self.observations.append(Observation(claim, "holds", answer, problem))
         return bool(holds)
 

@@ -28,16 +28,15 @@ _LIMITS = {
     "fetch_seconds": ("connect_seconds", 2),
     "silence_seconds": ("upstream_silence_seconds", 2),
     "stream_seconds": ("stream_seconds", 8),
-    "waiting_task_seconds": ("waiting_task_seconds", 4),
+    "unfinished_task_seconds": ("unfinished_task_seconds", 4),
     "approval_seconds": ("approval_seconds", 3),
     "input_seconds": ("input_seconds", 2),
     "message_bytes": ("message_bytes", 2_000_000),
     "card_bytes": ("card_bytes", 524_288),
     "open_streams": ("open_streams", 4),
-    "waiting_tasks": ("waiting_tasks", 4),
     "delegation_depth": ("delegation_depth", 4),
 }
-_INPUT_TURNS = 3
+_INPUT_TURNS, _UNFINISHED_TASKS = 3, 4
 
 
 def settings(port: int) -> Json:
@@ -71,7 +70,8 @@ def target(port: int, mock_ports: list[int], command: list[str]) -> Json:
         "approval_url": f"{url}/admin/v1/approvals/grant",
         "origin_label": "urn:a2a-gateway:origin:v1",
         "clients": clients,
-        "stated": {name: value for name, (_, value) in _LIMITS.items()} | {"input_turns": _INPUT_TURNS},
+        "stated": {name: value for name, (_, value) in _LIMITS.items()}
+        | {"input_turns": _INPUT_TURNS, "unfinished_tasks": _UNFINISHED_TASKS},
         "mocks": mocks | {"agents": list(get_args(AgentName)), "tool_servers": list(get_args(ServerName))},
         "issuer": {"audience": AUDIENCE, "claims": {"scope": "read write", "groups": ["agents"]}},
         "browser": {"app": _BROWSER.app, "other_app": _BROWSER.other_app},
@@ -104,6 +104,7 @@ def _clients(stage: Stage) -> dict[str, Json]:
         "denied": {"groups": []},
         "reader": {"scopes": ["read"]},
         "slow": {"rate": 2},
+        "capped": {"unfinished_tasks": _UNFINISHED_TASKS},
         "actor": {"groups": ["agents", "actors"]},
         "lesser_actor": {"groups": ["agents", "actors"]},
         "admin": {"groups": ["admins"], "scopes": ["admin"]},

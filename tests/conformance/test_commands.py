@@ -73,12 +73,15 @@ def test_an_unknown_id_in_the_accepted_failures_is_a_mistake(tmp_path):
         ((), 2, "give a URL, --target FILE or --self"),
         (("--self", "--only", "TOK-99"), 2, "no check or area TOK-99"),
         (("--target", "absent.toml"), 78, "absent.toml: No such file"),
+        (("--self", "--program", 'a "b'), 2, "--program"),
         (("--target", "unset.toml"), 78, "clients.first: its variable must hold one line"),
     ],
 )
 def test_a_run_that_cannot_begin_says_why_and_prints_no_report(arguments, code, message, tmp_path):
     (tmp_path / "unset.toml").write_text('url = "http://127.0.0.1:1"\nclients.first.token_env = "NOT_SET"')
-    ran = conformance("run", "--json", *arguments, cwd=tmp_path)
+    (tmp_path / "old.xml").write_text("an earlier run's")
+    ran = conformance("run", "--json", "--junit", "old.xml", *arguments, cwd=tmp_path)
+    assert code == 2 or (tmp_path / "old.xml").read_text() == ""
     assert (ran.code, ran.out, message in ran.err) == (code, "", True), ran.err
 
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
+from starlette.responses import JSONResponse
 
 from a2a_gateway.app import open_gateway
 from a2a_gateway.config.home import Home
@@ -160,21 +161,28 @@ def test_open_streams_are_capped_and_freed(stopped, own_agent):
     wait_until(lambda: status_of_a_new_stream() == 200)
 
 
-def test_tasks_that_wait_for_input_are_capped_for_each_caller_until_one_is_answered(stopped, own_agent):
-    stopped.configure(limits={"waiting_tasks": 2})
-    caller, other = (stopped.add_client("--group", "users") for _ in range(2))
-    agent = stopped.add_agent(own_agent)
-    own_agent.script = lambda _: {"task": task("TASK_STATE_INPUT_REQUIRED")}
-    stopped.start()
-    first, _ = (result_of(caller.send(agent))["task"] for _ in range(2))
-    refused = caller.send(agent)
-    assert (refused.status_code, "waiting_tasks (2)" in refused.text, len(own_agent.calls)) == (429, True, 2)
+@pytest.mark.parametrize("state", ["TASK_STATE_INPUT_REQUIRED", "TASK_STATE_SUBMITTED"])
+def test_unfinished_tasks_are_capped_until_one_ends_or_is_lost(gateway, alice, scripted, state):
+    caller = gateway.add_client("--group", "users")
+    gateway.edit_trust("clients", caller.name, unfinished_tasks=2)
+
+    def start(by=caller):
+        scripted.script = lambda _: {"task": task(state)}
+        return by.send("scripted")
+
+    first, second = (result_of(start())["task"] for _ in range(2))
+    refused = start()
+    assert (refused.status_code, "unfinished_tasks (2)" in refused.text, len(scripted.calls)) == (429, True, 2)
     assert 3500 < int(refused.headers["Retry-After"]) <= 3600
-    assert result_of(other.send(agent))
-    own_agent.script = lambda _: {"task": task(id=first["id"], contextId=first["contextId"])}
-    assert result_of(caller.send(agent, taskId=first["id"]))
-    own_agent.script = lambda _: {"task": task()}
-    assert result_of(caller.send(agent))
+    assert [start(alice).status_code for _ in range(3)] == [200] * 3
+
+    scripted.script = lambda _: {"task": task(id=first["id"], contextId=first["contextId"])}
+    assert result_of(caller.send("scripted", taskId=first["id"]))
+    assert [start().status_code for _ in range(2)] == [200, 429]
+    lost = {"code": -32001, "message": "Task not found"}
+    scripted.script = lambda call: JSONResponse({"jsonrpc": "2.0", "id": call["id"], "error": lost})
+    assert reason_of(caller.rpc("scripted", "CancelTask", {"id": second["id"]})) == "TASK_NOT_FOUND"
+    assert [start().status_code for _ in range(2)] == [200, 429]
 
 
 def test_an_anonymous_flood_is_counted_in_full_but_not_recorded_one_by_one(stopped):
