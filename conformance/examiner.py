@@ -39,7 +39,7 @@ class Examiner:
             self._report.no_longer_failing.append(check.id)
         steps, seconds = tuple(map(self._step, run.observations)), time.monotonic() - began
         result = Result(check, outcome, reason, steps, seconds, run.web.sent, accepted if outcome == "fail" else "")
-        if outcome == "pass" and any(each.must_not_arrive for each in run.observations):
+        if outcome not in ("fail", "error") and any(each.must_not_arrive for each in run.observations):
             self._watched[len(self._report.results)] = [each for each in run.observations if each.must_not_arrive]
         self._report.results.append(result)
         self._on_result(result)
@@ -52,6 +52,8 @@ class Examiner:
             self._look_for_late_arrivals(refusals)
             if late := next((each for each in refusals if each.problem), None):
                 result = self._report.results[place]
+                with suppress(ValueError):
+                    self._report.no_longer_failing.remove(result.check.id)
                 accepted, steps = self._accepted.get(result.check.id, ""), (*result.steps, self._step(late))
                 self._report.results[place] = replace(
                     result,

@@ -4,6 +4,8 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
 
 class Interrupts:
     def __init__(self) -> None:
@@ -11,7 +13,9 @@ class Interrupts:
 
     @contextmanager
     def caught(self) -> Iterator[None]:
-        earlier = {each: signal.signal(each, self._note) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+        """One that is ignored, as under nohup, stays so."""
+        heeded = [each for each in _ENDING if signal.getsignal(each) is not signal.SIG_IGN]
+        earlier = {each: signal.signal(each, self._note) for each in heeded}
         try:
             yield
         finally:

@@ -14,7 +14,18 @@ from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY
 from a2a_gateway.errors import GatewayError
 
 _CREDENTIALS = dict(zip(CREDENTIAL_KEYS, ("secret", "key", "certificate"), strict=True))
-_LISTED = {"uid", "groups", "project", "scopes", "rate", "webhooks", "webhook_networks", "redirect_uris", "card_name"}
+_LISTED = {
+    "uid",
+    "groups",
+    "project",
+    "scopes",
+    "rate",
+    "unfinished_tasks",
+    "webhooks",
+    "webhook_networks",
+    "redirect_uris",
+    "card_name",
+}
 
 command = typer.Typer()
 command.command()(add)

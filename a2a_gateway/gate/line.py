@@ -68,7 +68,8 @@ class Line:
                             yield model.StreamResponse(artifact_update=chunk)
                     yield reply
         except Refusal as refusal:
-            if refusal.reason is Reason.TASK_NOT_FOUND and isinstance(request, _ABOUT_THE_TASK_ALONE):
+            is_missing = refusal.reason is Reason.TASK_NOT_FOUND and isinstance(request, _ABOUT_THE_TASK_ALONE)
+            if is_missing and owner == self.principal.uid:  # From a supervisor, the agent may only be hiding it.
                 await self.ownership.note_missing(request)
             if refusal.quotes_upstream or refusal.reason in _BROKE_OFF:
                 for chunk in await arrivals.finish(decision_id):

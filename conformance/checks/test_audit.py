@@ -189,6 +189,8 @@ def test_no_record_no_service(run: Run) -> None:
             try:
                 run.operator("start")
             except SetupError:
+                if run.operator.interrupts.has_come:
+                    raise KeyboardInterrupt from None
                 served = agent.read_card()
             else:
                 served = run.soon(agent.read_card, 2 * GRACE_SECONDS)

@@ -148,7 +148,7 @@ def test_no_way_around(run: Run) -> None:
     )
     around = Endpoint(run.web, run.target.direct.url, run.target.message)
     card = around.read_card()
-    if "CERTIFICATE_VERIFY_FAILED" in card.problem or "[Errno -" in card.problem:
+    if any(each in card.problem for each in ("CERTIFICATE_VERIFY_FAILED", "[Errno -", "nodename nor servname")):
         raise NotRun(f"the suite cannot try the direct address ({card.problem}): correct it, or add to ca_file")
     # An agent's own card may well name the gateway.
     listed = around.interfaces if card.ok and interfaces_in(card.json) else through.interfaces

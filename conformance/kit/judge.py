@@ -31,6 +31,7 @@ class Judge:
             problem = f"{what} must succeed, and got {answer.summary}"
         elif answer.is_send and not is_taken_up(answer.result):
             problem = f"{what} must succeed, and got neither a message nor a task that the agent took up"
+            problem += " (if the agent turns the text down, set `message` to one that it takes)"
         elif answer.marker and not any(answer.marker in arrival.text for arrival in answer.arrived):
             problem = f"{what} was answered, and never reached the agent"
         self.observations.append(Observation(what, "succeeds", answer, problem))

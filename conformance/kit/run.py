@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from conformance.kit.answer import Answer, text_at
-from conformance.kit.endpoint import Endpoint, Routed, interfaces_in, is_taken_up, task_in
+from conformance.kit.endpoint import Endpoint, Routed, interfaces_in, task_in
 from conformance.kit.jose import Key, now, unverified
 from conformance.kit.judge import Judge
 from conformance.kit.oauth import AuthServer
@@ -100,7 +100,7 @@ class Run(Judge):
 
     @cached_property
     def is_open(self) -> bool:
-        return (answer := self.agent.send(None)).ok and is_taken_up(answer.result)
+        return (answer := self.agent.send(None)).ok and bool(answer.result)
 
     def token(self, role: Role = "first") -> str:
         """A target that takes anyone needs no clients: two made-up tokens stand for two callers."""

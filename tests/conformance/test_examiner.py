@@ -107,10 +107,12 @@ def test_a_refused_call_that_arrives_after_its_check_fails_it_in_the_report(exam
         return run.refused(answer, "a call"), twin(run)
 
     assert examine(body).outcome == "pass"
+    passing = len(examine.report.no_longer_failing)
     examine.arrivals.append(Arrival("POST", "/", {}, b"much-later", None))
     examine.look_back()
     last = examine.report.results[-1]
     assert (last.outcome, last.reason) == ("fail", "a call reached the upstream later")
+    assert len(examine.report.no_longer_failing) == passing - 1
 
 
 def test_a_known_secret_is_redacted_however_it_is_escaped():
