@@ -1,0 +1,51 @@
+"""This machine's clock, against the only witnesses at hand: the upstreams, and the store's own files."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from time import time
+
+from a2a_gateway.cli.doctor.findings import Finding, moment, ok, problem, shell, skipped, span, warning
+from a2a_gateway.cli.doctor.patient import Patient
+from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS
+from a2a_gateway.store.journal import segments
+from a2a_gateway.store.snapshots import snapshots
+
+_SET_THE_CLOCK = "set this machine's clock, and keep it set (with systemd: timedatectl set-ntp true)"
+
+
+def against_upstreams(patient: Patient) -> Iterator[Finding]:
+    offsets = {probe.subject: probe.ahead for probe in patient.probes if probe.ahead is not None}
+    if not offsets:
+        yield skipped("upstreams", "none gave a Date header, so there is no other clock to compare with")
+        return
+    proof_seconds = patient.settings.limits.proof_seconds
+    tolerance = min(CLOCK_SKEW_SECONDS, proof_seconds)
+    allowed = f"tokens allow {CLOCK_SKEW_SECONDS} s, and DPoP proofs {proof_seconds} s"
+    agreeing = {subject: abs(ahead) for subject, ahead in offsets.items() if abs(ahead) <= tolerance / 2}
+    if agreeing:
+        most = span(max(1, *agreeing.values()))
+        yield ok("upstreams", f"within about {most} of {len(agreeing)} of {len(offsets)} Date headers; {allowed}")
+    for subject, ahead in offsets.items():
+        if subject not in agreeing:
+            found = f"its clock is {span(abs(ahead))} {'ahead of' if ahead > 0 else 'behind'} this one; {allowed}"
+            fix = "have its clock set: others agree with this one" if agreeing else f"{_SET_THE_CLOCK}, or have its set"
+            # An issuer's tokens are refused whichever clock is the wrong one.
+            is_grave = abs(ahead) > tolerance and (not agreeing or subject.startswith("issuer "))
+            yield (problem if is_grave else warning)(subject, found, fix)
+
+
+def against_the_store(patient: Patient) -> Iterator[Finding]:
+    folder, written = patient.folder, {}
+    for path in (folder.watermark, folder.database, *segments(folder.journal), *(s.path for s in snapshots(folder))):
+        with suppress(FileNotFoundError):  # A running gateway prunes them.
+            written[path] = path.stat().st_mtime
+    now = time()
+    if future := [path for path, at in written.items() if at > now + CLOCK_SKEW_SECONDS]:
+        last = max(future, key=written.__getitem__)
+        found = f"{patient.name_of(last)} is dated {moment(written[last])}, {span(written[last] - now)} from now"
+        fix = f"{_SET_THE_CLOCK}; or, if it is right now and was ahead before, date the files anew"
+        yield problem("store", found, fix, shell("touch", "-c", *future))
+    elif written:
+        yield ok("store", f"no file is from the future; the last was written at {moment(max(written.values()))}")
+    else:
+        yield skipped("store", "it has no files to compare with")

@@ -1,0 +1,38 @@
+"""gateway.toml, and whether a gateway that is running answers its admin."""
+
+from collections.abc import Iterator
+
+from a2a_gateway.cli.doctor.findings import Finding, mistakes, ok, problem, skipped
+from a2a_gateway.cli.doctor.patient import NO_SETTINGS, Patient
+from a2a_gateway.config.home import SETTINGS_FILE
+from a2a_gateway.errors import ConfigError, GatewayUnreachable
+
+
+def settings(patient: Patient) -> Iterator[Finding]:
+    if patient.settings_error:
+        yield from mistakes(patient.settings_error)
+    else:
+        yield ok(SETTINGS_FILE, f"valid, for {patient.settings.public_url}")
+
+
+def process(patient: Patient) -> Iterator[Finding]:
+    subject, error = "admin API", patient.admin_error
+    if patient.status:
+        yield ok(subject, f"version {patient.status['version']} answers, up since {patient.status['started_at'][:19]}Z")
+    elif not patient.is_running:
+        yield skipped(subject, "no running gateway was found, so the files and upstreams are looked at directly")
+    elif error is None:
+        yield skipped(subject, NO_SETTINGS)
+    elif patient.store_is_down:
+        yield skipped(subject, "it takes no call while its store is unavailable")
+    elif isinstance(error, ConfigError | OSError):
+        yield skipped(subject, "the admin's key or the listener's certificate cannot be used")
+    elif isinstance(error, GatewayUnreachable):
+        fix = f"restart the gateway: it may be hung, or its certificate or {SETTINGS_FILE} changed since it started"
+        yield problem(subject, f"the store is in use, but {error}", fix)
+    else:
+        fix = (
+            "if the admin's entry has changed, send the gateway SIGHUP; "
+            f"if the admin is shut out, stop it and run: {patient.command('admin', 'recover')}"
+        )
+        yield problem(subject, f"the gateway refuses: {error}", fix)

@@ -1,0 +1,186 @@
+"""The gateway's own keys, the signers' keys that are pinned, and the secrets that trust.toml names."""
+
+import json
+import os
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from a2a_gateway.cli.doctor.findings import (
+    EXPIRY_NOTICE_SECONDS,
+    Finding,
+    mistakes,
+    moment,
+    ok,
+    problem,
+    shell,
+    skipped,
+    unreadable,
+    warning,
+)
+from a2a_gateway.cli.doctor.patient import NO_TRUST, Patient
+from a2a_gateway.config.home import TRUSTED_KEYS, Home
+from a2a_gateway.config.keyring import (
+    _DIGEST_KEY,
+    _PUSH_KEY,
+    _SECRET_KEY_BYTES,
+    ADMIN_CLIENT,
+    ADMIN_KEY,
+    CURVES,
+    key_files,
+    read_push_key,
+    refuse_if_exposed,
+)
+from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.errors import ConfigError, GatewayError
+from a2a_gateway.jose.keys import KeyFormatError, load_private_key, load_public_keys
+from a2a_gateway.text import quoted
+from a2a_gateway.upstream.credentials import CredentialError, read_secret
+
+_RESTORE = "restore it from a backup"
+# Not the audit key, without which the log's checkpoints no longer verify.
+_COST_OF_A_NEW_KEY = {
+    "token": "callers must log in again",
+    "upstream": "agents need the new JWKS",
+    "card": "callers must pin it",
+}
+
+
+def private_key_files(home: Home) -> list[Path]:
+    signing = [path for purpose in CURVES for path in key_files(home, purpose).values()]
+    return [*signing, *(home.root / name for name in (ADMIN_KEY, _DIGEST_KEY, _PUSH_KEY))]
+
+
+def own(patient: Patient) -> Iterator[Finding]:
+    home = patient.home
+    readers: dict[Path, Callable[[bytes], object]] = {home.root / _DIGEST_KEY: _require_digest_key}
+    readers |= dict.fromkeys(key_files(home, "audit", "pub").values(), load_public_keys)
+    for purpose in CURVES:
+        paths = key_files(home, purpose).values() or [home.root / f"keys/{purpose}.pem"]
+        readers |= dict.fromkeys(paths, _require_audit_key if purpose == "audit" else load_private_key)
+
+    sound = []
+    for path, read in sorted(readers.items()):
+        name, cost = patient.name_of(path), _COST_OF_A_NEW_KEY.get(path.name.partition(".")[0])
+        try:
+            read(path.read_bytes())
+            sound.append(path.name)
+        except KeyFormatError as error:
+            yield problem(name, str(error), _RESTORE + (", or move it away and run doctor again" if cost else ""))
+        except OSError as error:
+            if cost and isinstance(error, FileNotFoundError):
+                curve = f"ec_paramgen_curve:{CURVES[path.name.partition('.')[0]]}"
+                make = shell("openssl", "genpkey", "-algorithm", "EC", "-pkeyopt", curve, "-out", path)
+                fix = f"{_RESTORE}, or make a new one, after which {cost}"
+                yield problem(name, "it is missing", fix, f"(umask 077 && {make})")
+            else:
+                yield unreadable(name, error, _RESTORE)
+    if sound:
+        yield ok("keys/", f"read as keys: {', '.join(sound)}")
+    yield from _push_key(home)
+
+
+def _require_audit_key(content: bytes) -> None:
+    if "EdDSA" not in load_private_key(content).public.algorithms:
+        raise KeyFormatError("it is not an Ed25519 key, so the checkpoints that it signs do not verify")
+
+
+def _require_digest_key(content: bytes) -> None:
+    if len(content.strip()) < 2 * _SECRET_KEY_BYTES:
+        raise KeyFormatError("the key is cut short")
+
+
+def _push_key(home: Home) -> Iterator[Finding]:
+    try:
+        refuse_if_exposed(home.root / _PUSH_KEY)
+    except FileNotFoundError:  # Reading it would make one.
+        fix = f"{_RESTORE}; otherwise the next start makes a new one, which cannot open the stored push configs"
+        yield warning(_PUSH_KEY, "it is missing", fix)
+    except ConfigError:
+        yield skipped(_PUSH_KEY, "it is not read while others have access to it")
+    else:
+        try:
+            read_push_key(home)
+            yield ok(_PUSH_KEY, "read as a key")
+        except ConfigError as error:
+            yield from mistakes(error)
+
+
+def admin(patient: Patient) -> Iterator[Finding]:
+    fix = f"{_RESTORE}, or {patient.once_stopped('make a new one')}"
+    recover = patient.command("admin", "recover")
+    try:
+        thumbprint = load_private_key((patient.home.root / ADMIN_KEY).read_bytes()).public.thumbprint
+    except (FileNotFoundError, KeyFormatError) as error:
+        yield problem(ADMIN_KEY, "it is missing" if isinstance(error, OSError) else str(error), fix, recover)
+        return
+    if not patient.has_trust:
+        yield skipped(ADMIN_KEY, f"it is a key, but {NO_TRUST}")
+        return
+
+    entry, client = patient.trust.clients.get(ADMIN_CLIENT), f"the client {ADMIN_CLIENT} in {TRUST_FILE}"
+    previous = entry and entry.previous
+    if entry and thumbprint in _thumbprints(entry.public_keys):
+        yield ok(ADMIN_KEY, f"it is the key of {client}")
+    elif previous and previous.until.timestamp() > patient.now and thumbprint in _thumbprints(previous.public_keys):
+        found = f"it is the earlier key of {client}, and works until {moment(previous.until.timestamp())}"
+        yield warning(ADMIN_KEY, found, patient.once_stopped("make a new one"), recover)
+    else:
+        yield problem(ADMIN_KEY, f"it is not the key of {client}, so the command line cannot log in", fix, recover)
+
+
+def _thumbprints(jwks: list[dict[str, str]] | None) -> list[str]:
+    return [key.thumbprint for key in load_public_keys(json.dumps(jwks))] if jwks else []
+
+
+def pinned(patient: Patient) -> Iterator[Finding]:
+    trust = patient.trust
+    if not patient.has_trust:
+        yield skipped("signers' keys and secrets", NO_TRUST)
+    for name, agent in trust.agents.items():
+        yield from _expiry(patient, f"agent {name}", agent.keys, agent.revoked_keys, has_more=bool(agent.keys_url))
+    for name, issuer in trust.issuers.items():
+        yield from _expiry(patient, f"issuer {name}", issuer.keys)
+    for name, client in trust.clients.items():
+        yield from _expiry(patient, f"client {name}", client.card_keys)
+
+
+def _expiry(
+    patient: Patient, holder: str, file: str | None, revoked: Collection[str] = (), *, has_more: bool = False
+) -> Iterator[Finding]:
+    if file is None:
+        return
+    subject = f"{TRUSTED_KEYS}/{file}"
+    try:
+        keys = [key for key in patient.signer_keys(file) if not set(key.names) & set(revoked)]
+    except GatewayError:
+        yield skipped(subject, "it cannot be used; see the policy's findings")
+        return
+    ends = [(key.expires_at, quoted(key.kid or key.thumbprint)) for key in keys if key.expires_at is not None]
+    notes = [
+        f"{name} {'expired' if end <= patient.now else 'expires'} at {moment(end)}"
+        for end, name in ends
+        if end < patient.now + EXPIRY_NOTICE_SECONDS
+    ]
+    current = len(keys) - sum(end <= patient.now for end, _ in ends)
+    fix = f"put the signer's next public key in {subject}, take out any that has expired, and apply the policy"
+    if not (current or has_more):
+        yield problem(subject, f"{holder} has no key left: {'; '.join(notes) or 'all are revoked'}", fix)
+    elif notes:
+        yield warning(subject, f"of the keys of {holder}, {'; '.join(notes)}", fix)
+    else:
+        yield ok(subject, f"current keys of {holder}: {current}, none about to expire")
+
+
+def secrets(patient: Patient) -> Iterator[Finding]:
+    for table, secret in patient.secrets():
+        subject = f"[{table}]"
+        if secret.env and secret.env not in os.environ:
+            yield skipped(subject, f"its secret is in ${secret.env}, which may be set for the gateway and is not here")
+            continue
+        place = secret.file or f"${secret.env}"
+        try:
+            read_secret(secret, patient.home.root)
+            yield ok(subject, f"its secret is in {place}")
+        except CredentialError as error:
+            fix = f"put the secret in {place}, as one line, or correct that under {subject} in {TRUST_FILE}"
+            yield problem(subject, str(error), fix)

@@ -1,0 +1,30 @@
+"""Whether the policy files make a revision, and the one in force."""
+
+from collections.abc import Iterator
+
+from a2a_gateway.cli.doctor.findings import Finding, mistakes, ok, skipped, warning
+from a2a_gateway.cli.doctor.patient import Patient
+from a2a_gateway.errors import ConfigError
+from a2a_gateway.gate.revision_files import build_revision
+
+
+def files(patient: Patient) -> Iterator[Finding]:
+    try:
+        revision = build_revision(patient.home.read_policy_files())
+        revision.require_an_admin()
+    except ConfigError as error:
+        yield from mistakes(error)
+    else:
+        yield ok("files", f"they build revision {revision.id}; rules: {len(revision.policy.rules)}")
+
+
+def in_force(patient: Patient) -> Iterator[Finding]:
+    if patient.status is None:
+        yield skipped("in force", "only a running gateway can say which revision is")
+        return
+    policy = patient.status["policy"]
+    if policy["files_in_force"]:
+        yield ok("in force", f"revision {policy['revision']}, which is that of the files")
+    else:
+        found = f"revision {policy['revision']}, which is not that of the files"
+        yield warning("in force", found, "apply them, once they are as you want", patient.command("policy", "apply"))
