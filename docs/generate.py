@@ -13,8 +13,8 @@ from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.settings import AuditSettings, OAuthSettings, Server, StoreSettings, Tls
 from a2a_gateway.config.trust import AgentEntry, CollectionEntry, HeaderLogin, OAuthLogin, ToolServerEntry
-from a2a_gateway.edge.admin import OPERATIONS
 from a2a_gateway.errors import Reason
+from a2a_gateway.gate.admin.operations import OPERATIONS
 from a2a_gateway.gate.revision import ACTIONS
 from a2a_gateway.policy.vocabulary import schema_text
 from a2a_gateway.protocol.jsonrpc import http_status

@@ -1,5 +1,6 @@
 // Nothing is allowed unless a rule permits it, and a forbid beats any permit.
-// Add rules here or in any other *.cedar file in this folder, then run `a2a-gateway policy apply`.
+// `a2a-gateway grant` writes the common ones. Add others here or in any *.cedar file in this folder,
+// then run `a2a-gateway policy apply`.
 
 @id("admins-administer")
 permit (principal in Group::"admins", action in Action::"admin", resource is Gateway);

@@ -15,6 +15,13 @@ _YEAR_9000 = 221_845_392_000
 
 Entry = dict[str, Any]
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+# Of a decision: it is about the gateway itself, or about a login.
+ROUTINE = """(resource IS NULL OR resource = 'Gateway::"gateway"' OR action = 'IssueToken')"""
+
+
+def member(path: str) -> str:
+    """SQL for a part of the record that has no column."""
+    return f"json_extract_string(decode(leaf), '$.{path}')"
 
 
 class Filter(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -27,6 +34,9 @@ class Filter(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """As rules write it, or the bare name of any kind of resource."""
     project: str | None = None
     outcome: Literal["allow", "deny", "ok", "failed"] | None = None
+    reason: str | None = None
+    routine: bool = True
+    """False leaves out the allowed calls of admins, and the tokens that were issued."""
     since: Moment | None = None
     until: Moment | None = None
 
@@ -37,28 +47,30 @@ class Filter(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
             "action = ?": self.action,
             "project_id = ?": self.project,
             "outcome = ?": self.outcome,
-            "time >= ?": _as_text(self.since),
-            "time < ?": _as_text(self.until),
+            f"{member('reason')} = ?": self.reason,
+            f"NOT (outcome = ? AND {ROUTINE})": None if self.routine else "allow",
+            "time >= ?": as_text(self.since),
+            "time < ?": as_text(self.until),
         }
         chosen = {test: value for test, value in tests.items() if value is not None}
         return " AND ".join(["kind != 'result'", *chosen]), list(chosen.values())
 
 
-def _as_text(moment: datetime | None) -> str | None:
+def as_text(moment: datetime | None) -> str | None:
     """As records have it. No record is outside these years, where a time zone could overflow a date."""
     return None if moment is None else timestamp(min(max(moment.timestamp(), 0), _YEAR_9000))
 
 
 def _narrow(source: AuditSource, chosen: Filter) -> tuple[str, list[Any]]:
     # Not by `until`: a decision's result may be in a later archive.
-    source.skip_archives_before(_as_text(chosen.since))
+    source.skip_archives_before(as_text(chosen.since))
     return chosen.condition()
 
 
 def tail(source: AuditSource, chosen: Filter, count: int, *, leave_out: str) -> list[Entry]:
     """The newest entries, oldest first. `leave_out` is the id of the reader's own."""
     condition, parameters = _narrow(source, chosen)
-    return _with_results(source, source.newest(f"{condition} AND id != ?", [*parameters, leave_out], count)[::-1])
+    return with_results(source, source.newest(f"{condition} AND id != ?", [*parameters, leave_out], count)[::-1])
 
 
 def find(source: AuditSource, record_id: str, *, result: bool = False) -> AuditRow | None:
@@ -67,10 +79,10 @@ def find(source: AuditSource, record_id: str, *, result: bool = False) -> AuditR
 
 def show(source: AuditSource, record_id: str) -> Entry | None:
     row = find(source, record_id)
-    return _with_results(source, [row])[0] if row else None
+    return with_results(source, [row])[0] if row else None
 
 
-def _with_results(source: AuditSource, rows: list[AuditRow]) -> list[Entry]:
+def with_results(source: AuditSource, rows: list[AuditRow]) -> list[Entry]:
     if not rows:
         return []
     ids = [row.id for row in rows]

@@ -2,20 +2,45 @@
 
 import secrets
 import time
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
 
 from a2a_gateway.audit.merkle import leaf_hash
-from a2a_gateway.identity.principal import Principal
+from a2a_gateway.identity.principal import Actor, Principal
+from a2a_gateway.policy.vocabulary import Entity
 from a2a_gateway.store.tables import Row
 from a2a_gateway.text import timestamp
 
 Kind = Literal["decision", "result", "event", "summary"]
+Proof = Literal["bearer", "dpop", "mtls"]
 
 
 def new_id() -> str:
     return secrets.token_hex(16)
+
+
+class Step(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One actor in a delegated call."""
+
+    client: str
+    toward: str | None = None
+    """The agent that it asked to call."""
+    auth_method: str | None = None
+    proof: Proof | None = None
+    card_signer: str | None = None
+    card_provider: str | None = None
+
+
+class Dissent(msgspec.Struct):
+    """Where the draft in shadow would have decided otherwise."""
+
+    draft: str
+    action: str
+    resource: str
+    in_force: str
+    would: str
+    rules: tuple[str, ...]
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -32,15 +57,22 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     project: str | None = None
     auth_method: str | None = None
     proof: str | None = None
+    scopes: list[str] | None = None
+    groups: list[str] = []
+    """Only an outsider's, which the revision does not hold."""
+    card_signer: str | None = None
+    card_provider: str | None = None
     client: str | None = None
     """The client that a person acts through."""
     actors: list[str] = []
     """Those that act for the principal, in the order in which they were called."""
+    steps: list[Step] = []
+    """The same, with all that rules can ask about them."""
     tokens: list[str] = []
     """The ids of the token and of those that it comes from, its own last."""
     address: str | None = None
     via: str | None = None
-    """It is "push" for an event that an agent sent on the principal's behalf, and "listing" for the list of agents."""
+    """It is "push" for an event that an agent sent on the principal's behalf, "listing" or "console"."""
     action: str | None = None
     resource: str | None = None
     stage: str | None = None
@@ -52,6 +84,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     tainted_by: list[str] = []
     approval: str | None = None
     revision: str | None = None
+    shadow: Dissent | None = None
     request_digest: str | None = None
     reply_digest: str | None = None
     details: dict[str, Any] = {}
@@ -63,6 +96,25 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
             self.principal_uid, self.project = principal.subject_uid, principal.project
             self.proof, self.client = principal.circumstances.proof, principal.consented_client
             self.actors, self.tokens = [str(actor.entity) for actor in principal.actors], list(identity.lineage)
+            self.scopes, self.steps = sorted(principal.scopes), list(map(_step, principal.actors))
+            self.groups = [group.id for group in principal.entity.parents] if identity.subject.outsider else []
+            self.card_signer, self.card_provider = _card_facts(principal.entity)
+
+
+def _card_facts(entity: Entity) -> tuple[Any, Any]:
+    return entity.attributes.get("card_signer"), entity.attributes.get("card_provider")
+
+
+def _step(actor: Actor) -> Step:
+    signer, provider = _card_facts(actor.entity)
+    return Step(
+        client=actor.entity.id,
+        toward=actor.toward,
+        auth_method=actor.circumstances.auth_method,
+        proof=cast(Proof, actor.circumstances.proof),
+        card_signer=signer,
+        card_provider=provider,
+    )
 
 
 class AuditRow(Row, kw_only=True):

@@ -72,6 +72,15 @@ class AuditSource:
                     rows += select_rows(cursor, AuditRow, clauses, parameters)
         return rows
 
+    def grouped(
+        self, columns: str, condition: str, parameters: Sequence[Any], order: str = "ALL"
+    ) -> Iterator[tuple[Any, ...]]:
+        """`columns` has aggregates, and the rest are grouped by. A group can come once from each archive."""
+        for archive in (*self.archives, None):
+            with self._part(archive) as (cursor, source):
+                query = f"SELECT {columns} FROM {source} AND ({condition}) GROUP BY ALL ORDER BY {order}"
+                yield from cursor.execute(query, parameters).fetchall()
+
     def pages(
         self, first: int = 0, end: int | None = None, *, on_unreadable: Callable[[str], None] | None = None
     ) -> Iterator[list[AuditRow]]:

@@ -1,6 +1,4 @@
 import json as json_module
-import re
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,21 +9,20 @@ from a2a_gateway.audit import notes
 from a2a_gateway.audit.stopped import verify_stopped_log
 from a2a_gateway.cli import output
 from a2a_gateway.cli.download import Destination, FormatOption, save_export
-from a2a_gateway.cli.options import Json, home_of, read_public_keys, read_text_file
+from a2a_gateway.cli.options import TIME_HELP, Json, home_of, moment_in, read_public_keys, read_text_file
 from a2a_gateway.cli.session import Session
 from a2a_gateway.config.keyring import read_generations
 
 command = typer.Typer()
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-_TIME_HELP = "RFC 3339, a date (UTC), or an age such as 15m, 2h or 7d."
 
 Principal = Annotated[str | None, typer.Option(help="Only this client's.")]
 Action = Annotated[str | None, typer.Option(help="Only this action, such as records.put.")]
 Resource = Annotated[str | None, typer.Option(help="Only this agent, or this PROJECT/NAME.")]
 Project = Annotated[str | None, typer.Option(help="Only this project's.")]
 Outcome = Annotated[str | None, typer.Option(help="allow or deny; for events, ok or failed.")]
-Since = Annotated[str | None, typer.Option(metavar="TIME", help=_TIME_HELP)]
+RefusalReason = Annotated[str | None, typer.Option(help="Only refusals for this reason, such as POLICY_DENIED.")]
+Routine = Annotated[bool, typer.Option(help="Include admins' allowed calls, and logins that succeeded.")]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help=TIME_HELP)]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Likewise.")]
 RecordId = Annotated[str, typer.Argument(metavar="ID", help="A Decision-Id, or any id from `audit tail`.")]
 
@@ -39,6 +36,8 @@ def tail(
     resource: Resource = None,
     project: Project = None,
     outcome: Outcome = None,
+    reason: RefusalReason = None,
+    routine: Routine = True,
     since: Since = None,
     until: Until = None,
     json: Json = False,
@@ -68,10 +67,12 @@ def export(
     resource: Resource = None,
     project: Project = None,
     outcome: Outcome = None,
+    reason: RefusalReason = None,
+    routine: Routine = True,
     since: Since = None,
     until: Until = None,
 ) -> None:
-    """Export records, archived ones included, as JSON Lines or Parquet."""
+    """Export records, archived ones included, as JSON Lines, Parquet or CSV."""
     save_export(Session(home_of(context)), "audit/export", _filters(context), file, file_format)
 
 
@@ -136,21 +137,9 @@ def verify_proof(
 
 
 def _filters(context: typer.Context) -> dict[str, Any]:
-    names = ("principal", "action", "resource", "project", "outcome", "since", "until")
+    names = ("principal", "action", "resource", "project", "outcome", "reason", "routine", "since", "until")
     given = {name: context.params[name] for name in names if context.params[name] is not None}
-    return given | {name: _moment(given[name], name).isoformat() for name in ("since", "until") if name in given}
-
-
-def _moment(text: str, option: str) -> datetime:
-    try:
-        if age := re.fullmatch(r"(\d+)([smhd])", text):
-            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
-        moment = datetime.fromisoformat(text)
-    except (ValueError, OverflowError):
-        raise typer.BadParameter(_TIME_HELP, param_hint=f"--{option}") from None
-    if moment.tzinfo is None and len(text) > len("2026-01-31"):
-        raise typer.BadParameter("say which time zone, with Z or an offset such as +02:00", param_hint=f"--{option}")
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return given | {name: moment_in(given[name], name).isoformat() for name in ("since", "until") if name in given}
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, object]:

@@ -17,6 +17,7 @@ from a2a_gateway.errors import GatewayError
 class Format(StrEnum):
     jsonl = "jsonl"
     parquet = "parquet"
+    csv = "csv"
 
 
 Destination = Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A new file. Default: stdout.")]
@@ -26,7 +27,7 @@ FormatOption = Annotated[Format | None, typer.Option("--format", help="Default: 
 def save_export(
     session: Session, path: str, arguments: Mapping[str, Any], file: Path | None, chosen: Format | None
 ) -> None:
-    chosen = chosen or (Format.parquet if file and file.suffix.lower() == ".parquet" else Format.jsonl)
+    chosen = chosen or Format.__members__.get(file.suffix.lower()[1:] if file else "", Format.jsonl)
     if file is None and chosen is Format.parquet:
         raise typer.BadParameter("Parquet is not text; name a FILE to write")
     if file and file.exists():

@@ -10,7 +10,7 @@ from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.trust_edit import add_entry
 from a2a_gateway.config.fields import SCOPES
-from a2a_gateway.config.home import SETTINGS_FILE, TRUSTED_KEYS
+from a2a_gateway.config.home import POLICY_TESTS, SETTINGS_FILE, TRUSTED_KEYS
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, generate_key_files, read_keyring
 from a2a_gateway.config.settings import DEFAULT_PORT, StoreSettings
 from a2a_gateway.config.trust import TRUST_FILE
@@ -20,7 +20,7 @@ from a2a_gateway.identity.clients import new_uid
 from a2a_gateway.jose.keys import load_public_keys
 from a2a_gateway.store.recovery import create_store
 
-_STARTER_FILES = ("starter.cedar", "schema.cedarschema", "trust.toml")
+_STARTER_FILES = ("starter.cedar", "schema.cedarschema", "trust.toml", "tests/examples.toml")
 _SETTINGS = """\
 # Read once, when the gateway starts. Who exists and who may do what is in policy/.
 
@@ -50,7 +50,7 @@ def command(
             f"{home.root} already has {', '.join(taken[:3])}, so nothing was changed. Choose another folder with -C."
         )
 
-    for folder in ("policy", TRUSTED_KEYS):
+    for folder in (POLICY_TESTS, TRUSTED_KEYS):
         (home.root / folder).mkdir(parents=True, exist_ok=True)
     for name, key in keys.items():
         replace_file(home.root / name, key, 0o600)

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +28,7 @@ Scopes = Annotated[
 AllowHttp = Annotated[bool, typer.Option("--allow-http", help="Permit plain HTTP beyond loopback.")]
 Untrusted = Annotated[bool, typer.Option("--untrusted", help="Whoever is handed its content is tainted.")]
 Sensitive = Annotated[bool, typer.Option("--sensitive", help="A tainted caller needs approval to call it.")]
+TIME_HELP = "RFC 3339, a date (UTC), or an age such as 15m, 2h or 7d."
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -86,6 +88,18 @@ def seconds_in(duration: str, parameter: str) -> int:
     if found is None or seconds > 3650 * _UNIT_SECONDS["d"]:
         raise typer.BadParameter("write a time of up to ten years, like 30s, 15m, 2h or 7d", param_hint=parameter)
     return seconds
+
+
+def moment_in(text: str, option: str) -> datetime:
+    try:
+        if age := re.fullmatch(r"(\d+)([smhd])", text):
+            return datetime.now(UTC) - timedelta(seconds=int(age[1]) * _UNIT_SECONDS[age[2]])
+        moment = datetime.fromisoformat(text)
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(TIME_HELP, param_hint=f"--{option}") from None
+    if moment.tzinfo is None and len(text) > len("2026-01-31"):
+        raise typer.BadParameter("say which time zone, with Z or an offset such as +02:00", param_hint=f"--{option}")
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def validated(model: type[SectionT], entry: dict[str, Any]) -> SectionT:

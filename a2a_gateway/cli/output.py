@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from a2a_gateway.errors import GatewayError
+from a2a_gateway.errors import GatewayError, Problem
 from a2a_gateway.text import printable
 
 
@@ -50,6 +50,11 @@ def warn_of_agents(agents: Iterable[Mapping[str, Any]]) -> None:
 def warn_of_problems(problems: Iterable[Mapping[str, Any]]) -> None:
     for each in problems:
         say(f"warning: {each['kind']} {each['name']}: {each['problem']}")
+
+
+def warn_of_rules(problems: Iterable[Mapping[str, Any]]) -> None:
+    for each in problems:
+        say(f"warning: {Problem(**each)}")
 
 
 def conclude(report: Mapping[str, Any], success: str, as_json: bool) -> None:

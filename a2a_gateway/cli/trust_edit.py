@@ -17,6 +17,7 @@ from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.config.trust import TRUST_FILE, Trust
 from a2a_gateway.errors import ConfigError, GatewayError
 from a2a_gateway.files import replace_file
+from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.jose.keys import PublicKey
@@ -28,17 +29,24 @@ Kind = Literal["client", "user", "issuer", "agent", "tool"]
 
 def add_entry(text: str, kind: Kind, name: str, entry: Mapping[str, Any]) -> str:
     """Appended as text, so that nothing already in the file moves."""
-    lines = [f"[{kind}s.{name}]", *(f"{key} = {_value(value)}" for key, value in entry.items() if value is not None)]
+    lines = [
+        f"[{kind}s.{name}]",
+        *(f"{key} = {toml_value(value)}" for key, value in entry.items() if value is not None),
+    ]
     newline = "\r\n" if "\r\n" in text else "\n"
     return text.rstrip() + newline * 2 + newline.join(lines) + newline
 
 
-def _value(value: Any) -> str:
+def toml_value(value: Any) -> str:
     if isinstance(value, list):
-        return f"[{', '.join(map(_value, value))}]"
+        return f"[{', '.join(map(toml_value, value))}]"
     if isinstance(value, dict):
         members = ((key, member) for key, member in value.items() if member is not None)
-        return "{ " + ", ".join(f"{tomlkit.key(key).as_string()} = {_value(member)}" for key, member in members) + " }"
+        return (
+            "{ " + ", ".join(f"{tomlkit.key(key).as_string()} = {toml_value(member)}" for key, member in members) + " }"
+        )
+    if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
+        return f"'{value}'"
     return str(tomlkit.item(value).as_string())
 
 
@@ -70,7 +78,7 @@ class TrustEdit:
             if value is None:
                 entry.pop(key, None)
             else:
-                entry[key] = tomlkit.value(_value(value))
+                entry[key] = tomlkit.value(toml_value(value))
         self._files[TRUST_FILE] = document.as_string()
 
     def remove(self, kind: Kind, name: str) -> None:
@@ -112,6 +120,7 @@ class TrustEdit:
     def check(self) -> Revision:
         revision = build_revision(self._files)
         revision.require_an_admin()
+        require_passing(revision)
         return revision
 
     def save(self) -> Revision:
@@ -128,9 +137,10 @@ class TrustEdit:
 
 
 @contextmanager
-def one_editor(home: Home) -> Iterator[None]:
+def one_editor(home: Home, *, needs_settings: bool = True) -> Iterator[None]:
     """So that two commands cannot lose each other's change."""
-    home.read_settings()
+    if needs_settings:
+        home.read_settings()
     descriptor = os.open(home.root, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -154,7 +164,7 @@ def apply_if_running(home: Home, admin: Login | None = None) -> None:
         applied = session.admin("POST", "policy/apply")
     except GatewayError:
         remedy = "Send the gateway SIGHUP" if admin else "Run `a2a-gateway policy apply`"  # It lacks a new admin key.
-        output.say(f"The change is saved in {TRUST_FILE} but NOT in force. {remedy}.")
+        output.say(f"The change is saved in the files but NOT in force. {remedy}.")
         raise
     output.say(f"Applied: revision {applied['revision']} is in force.")
     output.warn_of_problems(applied["problems"])
@@ -166,7 +176,8 @@ def remove_entry(home: Home, kind: Kind, name: str) -> None:
             edit.remove(kind, name)
             revision = edit.save()
     except ConfigError:
-        output.say(f"The {kind} was NOT removed, and has all the access that it had. Mend this first:")
+        output.say(f"The {kind} was NOT removed, and has all the access that it had. A lock works at once.")
+        output.say("To remove it, mend this first:")
         raise
     output.say(f"Removed {kind} {name}.")
     entity = Entity(

@@ -12,9 +12,17 @@ from a2a_gateway.text import decode_text, printable
 SETTINGS_FILE = "gateway.toml"
 TRUSTED_KEYS = "keys/trusted"
 CLIENT_CARDS = "policy/cards"
+POLICY_TESTS = "policy/tests"
 
 # The text of every file in a revision, by its path in the home.
 PolicyFiles = dict[str, str]
+_ENDINGS = {"policy": ".cedar", TRUSTED_KEYS: "", CLIENT_CARDS: ".json", POLICY_TESTS: ".toml"}
+
+
+def is_policy_file(name: str) -> bool:
+    folder, _, file = name.rpartition("/")
+    is_listed = folder in _ENDINGS and file.lower().endswith(_ENDINGS[folder]) and file[:1] not in ("", ".")
+    return is_listed or name == TRUST_FILE
 
 
 @dataclass(frozen=True)
@@ -32,10 +40,14 @@ class Home:
         return parse_toml(SETTINGS_FILE, self.read_text(SETTINGS_FILE), Settings)
 
     def read_policy_files(self) -> PolicyFiles:
-        rules = [name for name in self._listing("policy") if name.lower().endswith(".cedar")]
-        signers = [name for name in self._listing(TRUSTED_KEYS) if (self.root / name).is_file()]
-        cards = [name for name in self._listing(CLIENT_CARDS) if name.lower().endswith(".json")]
-        return {name: self.read_text(name) for name in (TRUST_FILE, *rules, *signers, *cards)}
+        return {name: self.read_text(name) for name in self.policy_file_names()}
+
+    def policy_file_names(self) -> list[str]:
+        listed = (name for folder in _ENDINGS for name in self._listing(folder) if is_policy_file(name))
+        return [TRUST_FILE, *(name for name in listed if name != TRUST_FILE and not self._is_no_key_file(name))]
+
+    def _is_no_key_file(self, name: str) -> bool:
+        return name.startswith(TRUSTED_KEYS) and not (self.root / name).is_file()
 
     def read_text(self, name: str) -> str:
         if not name.isprintable():

@@ -60,6 +60,7 @@ class Limits(Section):
     delegation_depth: int = _limit(4, "Agents that act for a caller, one after another.", most=8)
     code_seconds: int = _limit(60, "The life of an authorization code.", most=600)
     sign_in_seconds: int = _limit(600, "The life of a sign-in link, and of a person's being signed in to a browser.")
+    console_seconds: int = _limit(1800, "How long a browser stays signed in to the console.", most=43_200)
     refresh_token_seconds: int = _limit(86_400, "How long after a person's consent refresh tokens work.")
     issuer_retry_seconds: float = _limit(5, "Between fetches of an issuer's keys that an unknown key id causes.")
 

@@ -57,7 +57,7 @@ def parse_toml(file: str, text: str, model: type[SectionT]) -> SectionT:
 def problem_at(file: str, text: str, key: KeyPath, message: str, fix: str | None) -> Problem:
     names = [part for part in key if isinstance(part, str) and part != "[key]"]
     prefix = f"{printable('.'.join(names))}: " if names else ""
-    return Problem(file, prefix + message, _line_of(text, names), fix)
+    return Problem(file, prefix + message, line_of(text, names), fix)
 
 
 def _syntax_problem(file: str, text: str, error: tomllib.TOMLDecodeError) -> Problem:
@@ -107,7 +107,7 @@ def _section_at(model: type[Section], key: KeyPath) -> type[Section]:
     return model
 
 
-def _line_of(text: str, wanted: list[str]) -> int | None:
+def line_of(text: str, wanted: list[str]) -> int | None:
     """The line that sets the longest part of `wanted`. TOML parsers keep no positions."""
     table: list[str] = []
     best_line, best_length = None, 0

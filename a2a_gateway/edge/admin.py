@@ -2,67 +2,66 @@
 
 import asyncio
 import os
-from typing import Any
+from collections.abc import Mapping
 
-import msgspec
 from starlette.datastructures import Headers
 
 from a2a_gateway import strict_json
 from a2a_gateway.edge.body import read_body
 from a2a_gateway.edge.exchange import HttpExchange
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.admin import access, audit, cards, holds, locks, store, tools, trust
-from a2a_gateway.gate.admin.operation import AdminCall, Operation
+from a2a_gateway.gate.admin.operation import AdminCall
+from a2a_gateway.gate.admin.operations import OPERATIONS
 from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.heavy import parse_politely
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.store.export import Export
-
-OPERATIONS: dict[str, Operation[Any]] = {
-    operation.path: operation
-    for topic in (trust, cards, tools, locks, holds, access, store, audit)
-    for operation in topic.OPERATIONS
-}
 
 _MAX_BODY_BYTES = 128 * 1024  # The largest is a checkpoint with witnesses' signatures.
 _CHUNK_BYTES = 256 * 1024
 
 
 class AdminExchange(HttpExchange):
-    _body = b""
+    _given: object = None
 
     async def receive(self) -> None:
-        seconds = self.services.limits.request_seconds
-        self._body = await read_body(self.request, "for admin requests", _MAX_BODY_BYTES, seconds)
+        limits, operation = self.services.limits, OPERATIONS.get(self.request.path_params["path"])
+        takes_files = operation and operation.takes_files
+        name, most = ("message_bytes", limits.message_bytes) if takes_files else ("for admin requests", _MAX_BODY_BYTES)
+        body = await read_body(self.request, name, most, limits.request_seconds)
+        if operation and self.request.method == "POST":
+            try:
+                self._given = await parse_politely(body or b"{}", strict_json.loads)
+            except strict_json.JsonError as error:
+                raise Refusal(Reason.INVALID_PARAMS, f"Invalid arguments: {str(error)[:300]}") from None
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         operation = OPERATIONS.get(self.request.path_params["path"])
         if operation is None:
             return super().as_call(principal, revision)
         self.require_method(operation.method)
-        try:
-            given = (
-                dict(self.request.query_params) if operation.method == "GET" else strict_json.loads(self._body or b"{}")
-            )
-            arguments = msgspec.convert(given, operation.arguments, strict=operation.method == "POST")
-        except (strict_json.JsonError, msgspec.ValidationError) as error:
-            raise Refusal(Reason.INVALID_PARAMS, f"Invalid arguments: {str(error)[:300]}") from None
+        is_query = operation.method == "GET"
+        arguments = operation.read_arguments(
+            dict(self.request.query_params) if is_query else self._given, as_text=is_query
+        )
         return AdminCall(self.services.admin, principal, operation, arguments)
 
     async def send_reply(self, reply: object) -> None:
         if isinstance(reply, Export):
             with reply.file:
-                await self._send_file(reply)
+                await self.send_file(reply, {})
         else:
             await super().send_reply(reply)
 
-    async def _send_file(self, export: Export) -> None:
+    async def send_file(self, export: Export, more_headers: Mapping[str, str]) -> None:
         """The last bytes go with the end of the response: a request sent between the two would count as pipelined."""
         left = os.fstat(export.file.fileno()).st_size
         facts = {
             "Content-Type": "application/octet-stream",
             "Content-Length": str(left),
             "Export-Rows": str(export.rows),
+            **more_headers,
         }
         headers = Headers(self.headers(facts)).raw
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})

@@ -17,7 +17,7 @@ from a2a_gateway.edge.peer import Peers
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.operation import Admin
 from a2a_gateway.gate.agents import Agents
-from a2a_gateway.gate.call import Call, PushKey
+from a2a_gateway.gate.call import Call, Key
 from a2a_gateway.gate.callers import Presented
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.gate.quotas import Allowance
@@ -55,7 +55,7 @@ class HttpExchange:
         self.address = services.peers.address(request)
         self.resource: str | None = None
 
-    def credential(self) -> Presented | PushKey | None:
+    def credential(self) -> Presented | Key | None:
         scheme, token = self.authorization()
         if scheme not in ("bearer", "dpop"):
             message = f"Send an access token as a Bearer token. Get one from {self.services.public_url}/oauth/token"

@@ -1,4 +1,4 @@
-"""The route table. Only health, OAuth, public keys and metadata are served outside the gate."""
+"""The route table. Only health, OAuth, public keys, metadata and the console's static files are outside the gate."""
 
 from collections.abc import Sequence
 from urllib.parse import urlsplit
@@ -12,6 +12,7 @@ from a2a_gateway.edge.a2a import RestExchange, RpcExchange
 from a2a_gateway.edge.admin import AdminExchange
 from a2a_gateway.edge.browser import Browser
 from a2a_gateway.edge.cards import CardExchange, ListingExchange, NamelessCardExchange, PublicExchange
+from a2a_gateway.edge.console.routes import console_routes
 from a2a_gateway.edge.exchange import Gated, HttpExchange, Services
 from a2a_gateway.edge.mcp import McpExchange
 from a2a_gateway.edge.oauth import oauth_routes
@@ -47,6 +48,7 @@ def build_router(services: Services, authority: Authority) -> Router:
         Route(MCP_PATH + "/", Gated(services, McpExchange)),
         Route(PUSH_PATH + "/{id}", Gated(services, PushExchange)),
         Route("/admin/v1/{path:path}", Gated(services, AdminExchange)),
+        *console_routes(services),
         *oauth_routes(authority, services.peers),
         *Browser(authority, services.peers).routes(),
         Route(JWKS_PATH, public_keys),

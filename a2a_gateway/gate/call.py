@@ -78,11 +78,11 @@ class LongCall(ABC):
     def demands_under(self, revision: Revision) -> Sequence[Demand]: ...
 
 
-class PushKey(Protocol):
-    """The credential that an agent was given for one push config."""
+class Key(Protocol):
+    """A credential other than a token: an agent's for one push config, or a browser's for the console."""
 
     async def owner(self, revision: Revision) -> Principal:
-        """The caller who made that config. Raises Refusal."""
+        """The caller who made that config, or who signed in. Raises Refusal."""
 
 
 class Exchange(Protocol):
@@ -96,7 +96,7 @@ class Exchange(Protocol):
     resource: str | None
     """The agent's URL or the MCP endpoint's, if the request is for one."""
 
-    def credential(self) -> Presented | PushKey | None:
+    def credential(self) -> Presented | Key | None:
         """None only where the resource is read as the anonymous principal. Raises Refusal if it is missing."""
 
     def allowance(self) -> Allowance: ...

@@ -40,7 +40,7 @@ class Gate:
         self._approvals, self._audit, self._store, self._limits = approvals, audit, store, limits
 
     async def handle(self, exchange: Exchange) -> None:
-        trail = Trail(self._audit, exchange.decision_id, exchange.address, exchange.via)
+        trail = Trail(self._audit, exchange.decision_id, exchange.address, exchange.via, self._in_force.shadow)
         try:
             trail.stage = "authenticate"
             revision = self._in_force.revision
@@ -79,8 +79,8 @@ class Gate:
             case Presented() as presented:
                 token = await self._callers.authenticate(presented, exchange.resource)
                 principal = await self._callers.resolve(token.identity, revision, token.expires_at)
-            case push_key:
-                principal = await push_key.owner(revision)
+            case key:
+                principal = await key.owner(revision)
         trail.identify(principal, revision)
         self._callers.bans.require_standing(principal)
         return principal
@@ -161,6 +161,7 @@ async def _authorize(principal: Principal, call: Call, revision: Revision, trail
     for number, demand in enumerate(dict.fromkeys([*call.demands, *revision.delegations(principal)])):
         if number:
             await asyncio.sleep(0)  # A commit can have thousands, and other calls must not wait for them.
+        trail.note_dissent(revision, principal, demand)
         verdict = revision.decide(principal, demand)
         trail.note_verdict(demand, verdict)
         if not (verdict and verdict.allowed):
@@ -182,6 +183,7 @@ async def _held_for_approval(principal: Principal, call: Call, revision: Revisio
 def _also_permits(
     principal: Principal, revision: Revision, trail: Trail, granted: list[Demand], demand: Demand
 ) -> bool:
+    trail.note_dissent(revision, principal, demand)
     verdict = revision.decide(principal, demand)
     if is_permitted := bool(verdict and verdict.allowed):
         trail.note_verdict(demand, verdict)

@@ -10,10 +10,12 @@ import msgspec
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.home import Home, PolicyFiles
-from a2a_gateway.errors import ConfigError, Refusal
+from a2a_gateway.errors import ConfigError, Problem, Refusal
+from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.bans import Bans
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.revision_files import build_revision, revision_id
+from a2a_gateway.gate.shadow import Shadow
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
@@ -40,13 +42,16 @@ class InForce:
         self.revision = revision
         self._home, self._store, self._audit, self._remotes, self._bans = home, store, audit, remotes, bans
         self._changing = bans.changing
+        self.shadow = Shadow(home, remotes.client_cards.card_of)
 
     @classmethod
     async def start(cls, home: Home, store: Store, audit: AuditLog, remotes: Remotes, bans: Bans) -> Self:
-        """From the files; if they are broken, from the last revision applied; with none, ConfigError."""
+        """From the files; if they are broken or fail a test, from the last revision applied; with none, ConfigError."""
         applied = await store.select(RevisionRow, "ORDER BY position DESC LIMIT 1")
         try:
             revision, source = build_revision(home.read_policy_files()), "start"
+            if not applied or applied[0].id != revision.id:
+                require_passing(revision)
         except ConfigError as error:
             if not applied:
                 raise
@@ -58,13 +63,16 @@ class InForce:
                 error,
             )
         in_force = cls(revision, home, store, audit, remotes, bans)
+        in_force.shadow.resume()
         await in_force._swap(revision, _change(revision, source), is_new=not applied or applied[0].id != revision.id)
         return in_force
 
-    async def apply(self, admin: Principal, decision_id: str) -> Revision:
+    async def apply(self, admin: Principal, decision_id: str, expected: str | None = None) -> Revision:
         """Raises ConfigError, or Refusal if the change cannot be recorded. Either leaves the old revision."""
         async with self._changing:
             revision = await self._read()
+            if expected not in (None, revision.id):
+                raise ConfigError(Problem("policy", f"the files have changed: they are now revision {revision.id}"))
             revision.require_an_admin(self._bans.locked_names)
             record = _change(revision, "policy apply")
             record.name_principal(admin)
@@ -89,12 +97,17 @@ class InForce:
 
     async def files_are_in_force(self) -> bool:
         try:
-            return revision_id(await asyncio.to_thread(self._home.read_policy_files)) == self.revision.id
+            return revision_id(await self.read_files()) == self.revision.id
         except ConfigError:
             return False
 
+    async def read_files(self) -> PolicyFiles:
+        return await asyncio.to_thread(self._home.read_policy_files)
+
     async def _read(self) -> Revision:
-        return await asyncio.to_thread(lambda: build_revision(self._home.read_policy_files()))
+        revision = await asyncio.to_thread(build_revision, await self.read_files())
+        await asyncio.to_thread(require_passing, revision)
+        return revision
 
     async def _swap(self, revision: Revision, record: Record, *, is_new: bool) -> None:
         rows: list[Row] = [self._audit.row(record)]
@@ -109,6 +122,7 @@ class InForce:
             revision.tool_servers.values(),
         )
         log.info("policy revision %s is in force", revision.id)
+        self.shadow.end_if_it_is(revision)
 
 
 def _change(revision: Revision, source: str) -> Record:

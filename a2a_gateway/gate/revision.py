@@ -57,6 +57,15 @@ class Revision:
         return {agent.entry.uid: agent for agent in self.agents.values()}
 
     @cached_property
+    def groups(self) -> frozenset[str]:
+        """A group exists by having a member, or an issuer that maps to it."""
+        return frozenset().union(
+            *(client.entry.groups for client in self.clients.values()),
+            *(user.groups for user in self.users.values()),
+            *(issuer.entry.groups.values() for issuer in self.issuers.values()),
+        )
+
+    @cached_property
     def skills_found(self) -> dict[Hashable, set[str]]:
         """What lists of the store's skills have lately shown. It goes with the revision."""
         return {}
@@ -71,19 +80,19 @@ class Revision:
         """Each step of a chain must be permitted at each call, so taking one away ends what came after it."""
         return [Demand(ACT_ON_BEHALF, self.agent_entity(each.toward), n) for n, each in enumerate(principal.actors)]
 
-    def decide(self, principal: Principal, demand: Demand) -> Verdict | None:
+    def decide(self, principal: Principal, demand: Demand, at: float | None = None) -> Verdict | None:
         """None if the principal lacks the scope, in which case policy is not asked.
 
         A delegated call must be permitted to the subject and to the last actor. Earlier actors add no right.
         """
-        now, demand = time.time(), self._marked(demand)
+        now, demand = time.time() if at is None else at, self.marked(demand)
         if demand.actor is not None:
             actor = principal.actors[demand.actor]
             verdict = self.policy.decide(
                 actor.entity, demand, replace(actor.circumstances, subject=principal.entity), now, principal.situation
             )
             return replace(verdict, actor=str(actor.entity))
-        if demand.action.group not in principal.scopes:
+        if demand.action.scope not in principal.scopes:
             return None
         verdict = self.policy.decide(principal.entity, demand, principal.circumstances, now, principal.situation)
         if not (verdict.allowed and principal.actors):
@@ -102,7 +111,7 @@ class Revision:
             self.policy.knows_approvals and self.permits(principal.given(approved=True), demand)
         )
 
-    def _marked(self, demand: Demand) -> Demand:
+    def marked(self, demand: Demand) -> Demand:
         resource = demand.resource
         if resource.type != "Collection" or self.sensitive_collections.isdisjoint(
             (resource.id, f"*/{resource.attributes['name']}")
@@ -147,7 +156,7 @@ class Revision:
 
 
 def refusal_of(demand: Demand, verdict: Verdict | None) -> Refusal:
-    scope, what = demand.action.group, f"{demand.action.name} on {demand.resource}"
+    scope, what = demand.action.scope, f"{demand.action.name} on {demand.resource}"
     if verdict is None:
         return Refusal(Reason.INSUFFICIENT_SCOPE, f'{what} needs the scope "{scope}".', metadata={"scope": scope})
     cause = "a rule failed" if verdict.failed else "forbidden" if verdict.rules else "no rule permits it"

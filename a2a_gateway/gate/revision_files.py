@@ -5,7 +5,7 @@ import hashlib
 import msgspec
 
 from a2a_gateway.config.callers import ClientEntry, Credential
-from a2a_gateway.config.home import CLIENT_CARDS, TRUSTED_KEYS, PolicyFiles
+from a2a_gateway.config.home import CLIENT_CARDS, POLICY_TESTS, TRUSTED_KEYS, PolicyFiles
 from a2a_gateway.config.toml_file import KeyPath, parse_toml, problem_at
 from a2a_gateway.config.trust import TRUST_FILE, Trust
 from a2a_gateway.errors import ConfigError, Problem
@@ -49,7 +49,7 @@ def build_revision(files: PolicyFiles) -> Revision:
     tools = {name: ToolServer(name, each, trust.guard.under(each.guard)) for name, each in trust.tools.items()}
     schemas = _schemas(trust, files, problems)
     try:
-        policy = Policy({name: text for name, text in files.items() if _is_rules(name)}, ACTIONS)
+        policy = Policy({name: text for name, text in files.items() if is_rules(name)}, ACTIONS)
     except ConfigError as error:
         raise ConfigError(*problems, *error.problems) from None
     if problems:
@@ -60,8 +60,8 @@ def build_revision(files: PolicyFiles) -> Revision:
     )
 
 
-def _is_rules(name: str) -> bool:
-    return name != TRUST_FILE and not name.startswith((TRUSTED_KEYS, f"{CLIENT_CARDS}/"))
+def is_rules(name: str) -> bool:
+    return name != TRUST_FILE and not name.startswith((TRUSTED_KEYS, f"{CLIENT_CARDS}/", f"{POLICY_TESTS}/"))
 
 
 class _Named:

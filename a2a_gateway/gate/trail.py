@@ -10,6 +10,7 @@ from a2a_gateway.audit.records import Record
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.shadow import Shadow
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.engine import Verdict
@@ -21,11 +22,11 @@ _MOST_DEMANDS_NAMED = 8  # Keeps a record to a few KB. Each record that a commit
 
 
 class Trail:
-    def __init__(self, audit: AuditLog, decision_id: str, address: str, via: str | None) -> None:
+    def __init__(self, audit: AuditLog, decision_id: str, address: str, via: str | None, shadow: Shadow) -> None:
         self.decision_id, self.stage = decision_id, ""
         self.details: dict[str, Any] = {}
         """For the result's record."""
-        self._audit = audit
+        self._audit, self._shadow = audit, shadow
         self._decision = Record(kind="decision", id=decision_id, address=address, via=via)
         self._reply_digest = audit.digest(decision_id)
         self._replies = 0
@@ -69,6 +70,9 @@ class Trail:
                 also.append([demand.action.name, str(demand.resource)])
             else:
                 decision.details["and_more"] = decision.details.get("and_more", 0) + 1
+
+    def note_dissent(self, revision: Revision, principal: Principal, demand: Demand) -> None:
+        self._decision.shadow = self._decision.shadow or self._shadow.dissent(revision, principal, demand)
 
     def note_event(self, event: object) -> None:
         self._replies += 1

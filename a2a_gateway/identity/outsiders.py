@@ -2,7 +2,7 @@
 
 import hashlib
 import hmac
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
@@ -57,6 +57,10 @@ class Issuer:
 
     def groups_of(self, party: Party) -> list[str]:
         return sorted({self._our_groups[group] for group in party.groups if group in self._our_groups})
+
+    def group_ids_for(self, ours: Collection[str]) -> tuple[str, ...]:
+        """What a party has whose groups map to these."""
+        return tuple(group_id for group_id, group in self._our_groups.items() if group in ours)
 
     @cached_property
     def _our_groups(self) -> dict[str, str]:

@@ -6,16 +6,23 @@ from typing import TypeVar
 import msgspec
 from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 
+from a2a_gateway.identity.principal import Identity
 from a2a_gateway.jose.sealing import Seal
 
 T = TypeVar("T", bound=msgspec.Struct)
 
 SIGN_IN_PATH = "/oauth/sign-in"
+CONSOLE_SIGN_IN_PATH = "/oauth/console"
 
 
 class SignInLink(msgspec.Struct):
     id: str
     user_uid: str
+
+
+class ConsoleLink(msgspec.Struct):
+    id: str
+    identity: Identity
 
 
 class Tickets:

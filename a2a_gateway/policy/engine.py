@@ -1,9 +1,11 @@
 """A checked set of rules, and the decisions that it gives."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import cedarpy
@@ -11,6 +13,7 @@ import msgspec
 
 from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.policy.likeness import ToolLikeness
+from a2a_gateway.policy.outline import Outline
 from a2a_gateway.policy.rules import Rule, split_rules, syntax_problem
 from a2a_gateway.policy.vocabulary import Action, Circumstances, Demand, Entity, Situation, schema_text
 from a2a_gateway.text import nearest, quoted
@@ -56,7 +59,13 @@ class Policy:
             for word in ("approved", "tainted")
         )
         self.tool_likeness = ToolLikeness(parsed.values())
-        self._names = {number: ids.get(number) or rule.place for number, rule in by_number.items()}
+        self._names = _distinct({number: ids.get(number) or rule.place for number, rule in by_number.items()})
+        self._parsed = {number: (rule, parsed[number]) for number, rule in by_number.items()}
+
+    @cached_property
+    def outlines(self) -> dict[str, Outline]:
+        """By the names that verdicts give the rules, in the order of the files."""
+        return {self._names[number]: Outline(self._names[number], *each) for number, each in self._parsed.items()}
 
     def decide(
         self, principal: Entity, demand: Demand, circumstances: Circumstances, now: float, situation: Situation = _PLAIN
@@ -126,6 +135,16 @@ def _actions_in(scope: Mapping[str, Any]) -> set[str]:
 
 def _annotated_ids(policies: Mapping[str, Any]) -> dict[str, str]:
     return {number: name for number, body in policies.items() if (name := body.get("annotations", {}).get("id"))}
+
+
+def _distinct(names: Mapping[str, str]) -> dict[str, str]:
+    """Two rules without an @id can start on one line."""
+    uses: Counter[str] = Counter()
+    distinct = {}
+    for number, name in names.items():
+        uses[name] += 1
+        distinct[number] = name if uses[name] == 1 else f"{name}#{uses[name]}"
+    return distinct
 
 
 def _repeated_ids(ids: Mapping[str, str], by_number: Mapping[str, Rule]) -> list[Problem]:

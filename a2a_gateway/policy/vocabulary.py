@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 import msgspec
 
-from a2a_gateway.config.fields import STORE_AGENT
+from a2a_gateway.config.fields import STORE_AGENT, Scope
 from a2a_gateway.config.trust import Ask
 
 Group = Literal["read", "write", "admin"]
@@ -14,7 +14,7 @@ Group = Literal["read", "write", "admin"]
 
 @dataclass(frozen=True)
 class Action:
-    """`group` is both the Cedar action group and the OAuth scope that the action needs."""
+    """`group` is its Cedar action group."""
 
     name: str
     group: Group
@@ -22,6 +22,12 @@ class Action:
     open_to_anonymous: bool = False
     only_by_name: bool = False
     """A rule grants it only by naming it, so that no broad rule does so unawares."""
+    own_scope: Scope | None = None
+
+    @property
+    def scope(self) -> Scope:
+        """The OAuth scope that it needs."""
+        return self.own_scope or self.group
 
 
 @dataclass(frozen=True)
@@ -121,11 +127,13 @@ CLEAR_TAINT = Action("ClearTaint", "admin", "Gateway")
 READ_APPROVALS = Action("ReadApprovals", "admin", "Gateway")
 DECIDE_APPROVAL = Action("DecideApproval", "admin", "Gateway")
 APPROVE_TOOL = Action("ApproveTool", "admin", "Gateway")
+OPEN_CONSOLE = Action("OpenConsole", "admin", "Gateway")
+READ_METRICS = Action("ReadMetrics", "admin", "Gateway", own_scope="metrics")
 _ADMIN_ACTIONS = (
     *(READ_STATUS, READ_TRUST, READ_AUDIT, APPLY_POLICY, APPROVE_CARD),
     *(SNAPSHOT_STORE, EXPORT_RECORDS, PURGE_RECORD),
     *(MANAGE_LOCKS, RELOAD_KEYS, ISSUE_SIGN_IN_LINK, INTROSPECT_TOKEN),
-    *(CLEAR_TAINT, READ_APPROVALS, DECIDE_APPROVAL, APPROVE_TOOL),
+    *(CLEAR_TAINT, READ_APPROVALS, DECIDE_APPROVAL, APPROVE_TOOL, OPEN_CONSOLE, READ_METRICS),
 )
 BUILT_IN_ACTIONS = (
     *(GET_AGENT_CARD, *A2A_ACTIONS.values(), CALL_TOOL, *ANSWER_TOOL.values()),

@@ -1,10 +1,12 @@
-"""Writing rows to JSON Lines or Parquet, for an admin to download."""
+"""Writing rows to JSON Lines, Parquet or CSV, for an admin to download."""
 
+import csv
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from io import BufferedReader
+from io import BufferedReader, StringIO
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,10 +15,21 @@ import msgspec
 from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, connect, file_pattern, literal
 from a2a_gateway.store.snapshots import draft_in
 from a2a_gateway.store.store import Store
+from a2a_gateway.text import printable
 
-ExportFormat = Literal["jsonl", "parquet"]
+ExportFormat = Literal["jsonl", "parquet", "csv"]
 # Small row groups, because each is built in memory.
 PARQUET_OPTIONS = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 8192"
+# Where a spreadsheet could see a formula begin. Some split a line at ";", whatever the quotes around it.
+_FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])""")
+
+
+def _csv_line(cells: Iterable[object]) -> bytes:
+    """For people, so text is changed where it would not stay text."""
+    line = StringIO()
+    shown = (_FORMULA.sub(r"\1'", printable(cell)) if isinstance(cell, str) else cell for cell in cells)
+    csv.writer(line, lineterminator="").writerow(shown)
+    return line.getvalue().encode()
 
 
 class Export:
@@ -31,25 +44,30 @@ class Export:
 @dataclass(frozen=True)
 class Exporter:
     columns: dict[str, str]
-    """Names and SQL types, for Parquet."""
+    """Names and SQL types, for Parquet. CSV has the same names."""
     as_columns: Callable[[Any], Sequence[Any]]
     as_line: Callable[[Any], bytes]
 
     def write(self, store: Store, pages: Iterable[Sequence[Any]], export_format: ExportFormat) -> Export:
-        as_line = self.as_line if export_format == "jsonl" else self._as_flat_line
+        as_line = {"jsonl": self.as_line, "parquet": self._as_flat_line, "csv": self._as_csv}[export_format]
         rows = longest = 0
         with draft_in(store.folder) as lines, draft_in(store.folder) as table:
             with lines.open("wb") as file:
+                if export_format == "csv":
+                    file.write(_csv_line(self.columns) + b"\n")
                 for line in (as_line(row) for page in pages for row in page):
                     file.write(line + b"\n")
                     rows, longest = rows + 1, max(longest, len(line))
-            if export_format == "jsonl":
+            if export_format != "parquet":
                 return Export(lines.open("rb"), rows)
             self._convert(lines, longest, table)
             return Export(table.open("rb"), rows)
 
     def _as_flat_line(self, row: Any) -> bytes:
         return msgspec.json.encode(dict(zip(self.columns, self.as_columns(row), strict=True)))
+
+    def _as_csv(self, row: Any) -> bytes:
+        return _csv_line(self.as_columns(row))
 
     def _convert(self, lines: Path, longest: int, target: Path) -> None:
         """From a file of lines, which DuckDB reads by bytes and not by rows, so large values fit its memory."""

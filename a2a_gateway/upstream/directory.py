@@ -84,9 +84,10 @@ class Directory:
         await self._settle(slot)
         return slot.watch
 
-    async def reports(self) -> list[dict[str, Any]]:
+    async def reports(self, *, refreshed: bool = True) -> list[dict[str, Any]]:
         slots = list(self._slots.values())
-        await asyncio.gather(*map(self._settle, slots))
+        if refreshed:
+            await asyncio.gather(*map(self._settle, slots))
         return [slot.watch.report() for slot in slots]
 
     async def _settle(self, slot: _Slot) -> None:

@@ -14,8 +14,8 @@ from starlette.responses import JSONResponse
 
 from a2a_gateway.app import open_gateway
 from a2a_gateway.config.home import Home
-from a2a_gateway.edge.admin import OPERATIONS
 from a2a_gateway.edge.exchange import Gated
+from a2a_gateway.gate.admin.operations import OPERATIONS
 from tests.harness.agents import task, working_for_ever
 from tests.harness.gateway import envelope, message, reason_of, result_of, wait_until
 

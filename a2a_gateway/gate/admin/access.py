@@ -3,15 +3,21 @@
 import secrets
 import time
 
+import msgspec
+
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
-from a2a_gateway.identity.tickets import SIGN_IN_PATH, SignInLink
-from a2a_gateway.policy.vocabulary import ISSUE_SIGN_IN_LINK, RELOAD_KEYS
+from a2a_gateway.gate.admin.operation import Admin, Arguments, Errand, Operation
+from a2a_gateway.identity.principal import BEARER, Identity, Party
+from a2a_gateway.identity.roster import ClientCard
+from a2a_gateway.identity.tickets import CONSOLE_SIGN_IN_PATH, SIGN_IN_PATH, ConsoleLink, SignInLink
+from a2a_gateway.policy.vocabulary import GATEWAY, ISSUE_SIGN_IN_LINK, OPEN_CONSOLE, RELOAD_KEYS, Demand
 from a2a_gateway.text import did_you_mean, quoted, timestamp
 
 
 class Person(Arguments, kw_only=True):
     name: str
+    console: bool = False
+    """The link opens the console, and is not for an app."""
 
 
 async def reload_keys(errand: Errand, _: Arguments) -> object:
@@ -23,13 +29,34 @@ async def sign_in_link(errand: Errand, person: Person) -> object:
     admin, users = errand.admin, errand.admin.in_force.revision.users
     if person.name not in users:
         raise Refusal(Reason.NOT_FOUND, f"There is no user {quoted(person.name)}.{did_you_mean(person.name, users)}")
-    expires_at = time.time() + admin.limits.sign_in_seconds
-    ticket = admin.tickets.issue(SignInLink(secrets.token_hex(16), users[person.name].uid), expires_at)
     errand.permit.details["user"] = person.name
-    return {"url": f"{admin.public_url}{SIGN_IN_PATH}?link={ticket}", "expires_at": timestamp(expires_at)}
+    link_id, uid = secrets.token_hex(16), users[person.name].uid
+    if not person.console:
+        return _link(admin, SIGN_IN_PATH, SignInLink(link_id, uid))
+    identity = Identity(subject=Party(uid=uid, auth_method="link"), scopes=("admin",))
+    revision = admin.in_force.revision
+    if not revision.permits(revision.roster.resolve(identity, lambda _: ClientCard()), Demand(OPEN_CONSOLE, GATEWAY)):
+        message = f'{person.name} may not open the console: that needs the scope "admin", and a rule for OpenConsole.'
+        raise Refusal(Reason.INVALID_PARAMS, message)
+    return _link(admin, CONSOLE_SIGN_IN_PATH, ConsoleLink(link_id, identity))
+
+
+async def console_link(errand: Errand, _: Arguments) -> object:
+    """Whatever the token that asks is bound to, a cookie is bound to nothing, and policy is told so."""
+    asking = errand.principal.identity
+    subject = msgspec.structs.replace(asking.subject, proof=BEARER)
+    identity = msgspec.structs.replace(asking, subject=subject, scopes=("admin",))
+    return _link(errand.admin, CONSOLE_SIGN_IN_PATH, ConsoleLink(secrets.token_hex(16), identity))
+
+
+def _link(admin: Admin, path: str, content: msgspec.Struct) -> dict[str, str]:
+    expires_at = time.time() + admin.limits.sign_in_seconds
+    ticket = admin.tickets.issue(content, expires_at)
+    return {"url": f"{admin.public_url}{path}?link={ticket}", "expires_at": timestamp(expires_at)}
 
 
 OPERATIONS = (
     Operation("POST", "keys/reload", RELOAD_KEYS, Arguments, reload_keys),
     Operation("POST", "users/link", ISSUE_SIGN_IN_LINK, Person, sign_in_link),
+    Operation("POST", "console/link", OPEN_CONSOLE, Arguments, console_link),
 )

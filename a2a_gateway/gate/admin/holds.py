@@ -2,7 +2,6 @@
 
 import msgspec
 
-from a2a_gateway.audit.records import Record
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
 from a2a_gateway.gate.approvals import ApprovalRow, State
@@ -41,7 +40,7 @@ async def clear_taint(errand: Errand, whose: Whose) -> object:
         hint = did_you_mean(whose.principal, (_bare(row.principal) for row in tainted))
         raise Refusal(Reason.NOT_FOUND, f"{quoted(whose.principal)} is not tainted.{hint}")
     _require_another(errand, {row.uid for row in rows}, "A taint is cleared by someone other than its bearer.")
-    await errand.admin.taints.clear(rows, _record(errand, "ClearTaint", rows[0].principal))
+    await errand.admin.taints.clear(rows, errand.event("ClearTaint", rows[0].principal))
     return {"principal": rows[0].principal, "sources": [row.source for row in rows]}
 
 
@@ -72,7 +71,7 @@ async def _decide(errand: Errand, which: Which, state: State) -> object:
         )
         if row.state != "pending":
             raise Refusal(Reason.INVALID_PARAMS, f"That approval is {row.state} already.")
-    record = _record(errand, "GrantApproval" if state == "granted" else "DenyApproval", row.resource)
+    record = errand.event("GrantApproval" if state == "granted" else "DenyApproval", row.resource)
     record.details |= {"approval": row.id, "for": row.principal}
     return _described(await errand.admin.approvals.move(row, state, errand.admin.audit.row(record)))
 
@@ -92,14 +91,6 @@ def _found(errand: Errand, approval_id: str) -> ApprovalRow:
 def _described(row: ApprovalRow) -> dict[str, object]:
     members = msgspec.structs.asdict(row)
     return {name: members[name] for name in _SHOWN} | {"expires_at": timestamp(row.expires_at)}
-
-
-def _record(errand: Errand, action: str, resource: str) -> Record:
-    record = Record(
-        kind="event", action=action, resource=resource, outcome="ok", details={"decision_id": errand.permit.decision_id}
-    )
-    record.name_principal(errand.principal)
-    return record
 
 
 def _bare(principal: str) -> str:

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import msgspec
 
-from a2a_gateway.audit.records import Record
 from a2a_gateway.config.callers import LOCAL_ISSUER
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.errors import Reason, Refusal
@@ -66,11 +65,9 @@ async def list_all(errand: Errand, _: Arguments) -> object:
 
 
 async def _set(errand: Errand, row: LockRow, action: str) -> None:
-    details = {"target": row.target, "reason": row.reason, "decision_id": errand.permit.decision_id}
-    record = Record(kind="event", action=action, resource=row.target, outcome="ok", details=details)
+    record = errand.event(action, row.target, target=row.target, reason=row.reason)
     if row.until:
-        details["until"] = timestamp(row.until)
-    record.name_principal(errand.principal)
+        record.details["until"] = timestamp(row.until)
     await errand.admin.bans.set_lock(row, errand.admin.audit.row(record))
 
 
@@ -98,12 +95,7 @@ def _alias(target: str, revision: Revision) -> str:
 
 def _uids(kind: str, revision: Revision) -> dict[str, str]:
     if kind == "group":
-        lists = [
-            *(client.entry.groups for client in revision.clients.values()),
-            *(user.groups for user in revision.users.values()),
-            *(list(issuer.entry.groups.values()) for issuer in revision.issuers.values()),
-        ]
-        return {group: group for groups in lists for group in groups}
+        return {group: group for group in revision.groups}
     if kind == "user":
         return {f"{LOCAL_ISSUER}/{name}": entry.uid for name, entry in revision.users.items()}
     if kind == "tools":

@@ -7,9 +7,12 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 
 from a2a_gateway.audit.log import AuditLog
+from a2a_gateway.audit.records import Record
 from a2a_gateway.audit.sealing import Sealer
+from a2a_gateway.audit.source import AuditSource
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError, Reason, Refusal
+from a2a_gateway.gate.analysis.names import BadQuestion
 from a2a_gateway.gate.approvals import Approvals
 from a2a_gateway.gate.bans import Bans
 from a2a_gateway.gate.call import AlsoPermits, Permit
@@ -23,11 +26,17 @@ from a2a_gateway.store.faults import DATABASE_ERRORS, describe
 from a2a_gateway.store.store import Store
 from a2a_gateway.upstream.remotes import Remotes
 
+T = TypeVar("T")
 ArgumentsT = TypeVar("ArgumentsT", bound=msgspec.Struct)
 
 
 class Arguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """Also stands for none at all."""
+
+
+class Freshness(Arguments, kw_only=True):
+    refresh: bool = True
+    """False gives what is known, without waiting for anything to be fetched."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,18 @@ class Errand:
     principal: Principal
     permit: Permit
 
+    async def read_audit(self, work: Callable[[AuditSource], T]) -> T:
+        store = self.admin.store
+        await self.admin.audit.write_summary()
+        async with store.chore:  # Otherwise rows could move to an archive in mid-read.
+            return await store.long_scan(lambda database: work(AuditSource(database, store.folder)))
+
+    def event(self, action: str, resource: str | None = None, **details: Any) -> Record:
+        details["decision_id"] = self.permit.decision_id
+        record = Record(kind="event", action=action, resource=resource, outcome="ok", details=details)
+        record.name_principal(self.principal)
+        return record
+
 
 @dataclass(frozen=True)
 class Operation(Generic[ArgumentsT]):
@@ -63,6 +84,20 @@ class Operation(Generic[ArgumentsT]):
     action: Action
     arguments: type[ArgumentsT]
     run: Callable[[Errand, ArgumentsT], Awaitable[object]]
+    also_needs: tuple[Action, ...] = ()
+    takes_files: bool = False
+    """Its body may be as large as any message."""
+
+    @property
+    def demands(self) -> list[Demand]:
+        return [Demand(action, GATEWAY) for action in (self.action, *self.also_needs)]
+
+    def read_arguments(self, given: object, *, as_text: bool) -> ArgumentsT:
+        """`as_text` is for a query or a form, where numbers are written as text."""
+        try:
+            return msgspec.convert(given, self.arguments, strict=not as_text)
+        except msgspec.ValidationError as error:
+            raise Refusal(Reason.INVALID_PARAMS, f"Invalid arguments: {str(error)[:300]}") from None
 
 
 class AdminCall:
@@ -72,7 +107,7 @@ class AdminCall:
         self, admin: Admin, principal: Principal, operation: Operation[Any], arguments: msgspec.Struct
     ) -> None:
         self._admin, self._principal, self._operation = admin, principal, operation
-        self.demands = [Demand(operation.action, GATEWAY)]
+        self.demands = operation.demands
         self.content = arguments
 
     async def check(self, also_permits: AlsoPermits) -> None:
@@ -82,6 +117,8 @@ class AdminCall:
         permit.details["operation"] = self._operation.path
         try:
             return await self._operation.run(Errand(self._admin, self._principal, permit), self.content)
+        except BadQuestion as error:
+            raise Refusal(Reason.INVALID_PARAMS, str(error)) from None
         except (GatewayError, OSError) as error:  # Their text is for operators, and an admin is one.
             raise Refusal(Reason.OPERATION_FAILED, f"{error}.".replace("?.", "?"), cause=str(error)) from None
         except DATABASE_ERRORS as error:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
+from a2a_gateway.gate.admin.operation import Arguments, Errand, Freshness, Operation
 from a2a_gateway.policy.vocabulary import APPROVE_TOOL, READ_TRUST
 
 
@@ -14,11 +14,12 @@ class Approval(Which, kw_only=True):
     digests: dict[str, str] = {}
 
 
-async def list_all(errand: Errand, _: Arguments) -> object:
+async def list_all(errand: Errand, how: Freshness) -> object:
     servers = errand.admin.remotes.tool_servers
-    return {
-        "servers": [watch.report() for watch in await asyncio.gather(*map(servers.refreshed, list(servers.watches)))]
-    }
+    watches = list(servers.watches.values())
+    if how.refresh:
+        watches = await asyncio.gather(*map(servers.refreshed, list(servers.watches)))
+    return {"servers": [watch.report() for watch in watches]}
 
 
 async def diff(errand: Errand, which: Which) -> object:
@@ -32,7 +33,7 @@ async def approve(errand: Errand, approval: Approval) -> object:
 
 
 OPERATIONS = (
-    Operation("GET", "tools", READ_TRUST, Arguments, list_all),
+    Operation("GET", "tools", READ_TRUST, Freshness, list_all),
     Operation("GET", "tools/diff", READ_TRUST, Which, diff),
     Operation("POST", "tools/approve", APPROVE_TOOL, Approval, approve),
 )

@@ -1,12 +1,11 @@
-"""The gateway's status, its agents and its policy."""
+"""The gateway's status, its agents and its callers."""
 
 from typing import Any
 
 from a2a_gateway import __version__
 from a2a_gateway.cards.publish import agent_url
-from a2a_gateway.errors import ConfigError, Reason, Refusal
-from a2a_gateway.gate.admin.operation import Admin, Arguments, Errand, Operation
-from a2a_gateway.policy.vocabulary import APPLY_POLICY, READ_STATUS, READ_TRUST
+from a2a_gateway.gate.admin.operation import Admin, Arguments, Errand, Freshness, Operation
+from a2a_gateway.policy.vocabulary import READ_STATUS, READ_TRUST
 from a2a_gateway.text import timestamp
 
 
@@ -22,7 +21,7 @@ async def status(errand: Errand, _: Arguments) -> object:
             "clients": len(revision.clients),
             "files_in_force": await admin.in_force.files_are_in_force(),
         },
-        "agents": await _agent_states(admin),
+        "agents": await agent_states(admin),
         "problems": await admin.remotes.problems(),
         "locks": len(admin.bans.locks),
         "store": {
@@ -33,31 +32,31 @@ async def status(errand: Errand, _: Arguments) -> object:
     }
 
 
-async def agents(errand: Errand, _: Arguments) -> object:
-    reports, url = await errand.admin.remotes.directory.reports(), errand.admin.public_url
+async def agents(errand: Errand, how: Freshness) -> object:
+    reports, url = await errand.admin.remotes.directory.reports(refreshed=how.refresh), errand.admin.public_url
     return {"agents": [report | {"gateway_url": agent_url(url, report["name"])} for report in reports]}
 
 
-async def apply_policy(errand: Errand, _: Arguments) -> object:
-    earlier = errand.admin.in_force.revision
-    try:
-        revision = await errand.admin.in_force.apply(errand.principal, errand.permit.decision_id)
-    except ConfigError as error:
-        raise Refusal(
-            Reason.INVALID_POLICY,
-            f"The policy files have mistakes. Revision {earlier.id} stays in force.",
-            cause="mistakes in " + ", ".join(sorted({problem.file for problem in error.problems})),
-            problems=error.problems,
-        ) from None
+async def callers(errand: Errand, _: Arguments) -> object:
+    revision, shown = errand.admin.in_force.revision, {"uid", "groups", "project", "scopes"}
+    card_of = errand.admin.remotes.client_cards.card_of
     return {
-        "revision": revision.id,
-        "changed": revision.id != earlier.id,
-        "agents": await _agent_states(errand.admin),
-        "problems": await errand.admin.remotes.problems(),
+        "clients": [
+            {"name": name, "logs_in_by": client.auth_methods(0)[0]}
+            | {"problem": card_of(client).problem if client.card else None}
+            | client.entry.model_dump(include=shown)
+            for name, client in revision.clients.items()
+        ],
+        "users": [{"name": name} | entry.model_dump(include=shown) for name, entry in revision.users.items()],
+        "issuers": [
+            {"name": name, "url": issuer.entry.url, "signs_in": issuer.entry.sign_in is not None}
+            | issuer.entry.model_dump(include=shown)
+            for name, issuer in revision.issuers.items()
+        ],
     }
 
 
-async def _agent_states(admin: Admin) -> list[dict[str, Any]]:
+async def agent_states(admin: Admin) -> list[dict[str, Any]]:
     return [
         {key: report.get(key) for key in ("name", "state", "problem", "warning")}
         for report in await admin.remotes.directory.reports()
@@ -66,6 +65,6 @@ async def _agent_states(admin: Admin) -> list[dict[str, Any]]:
 
 OPERATIONS = (
     Operation("GET", "status", READ_STATUS, Arguments, status),
-    Operation("GET", "agents", READ_TRUST, Arguments, agents),
-    Operation("POST", "policy/apply", APPLY_POLICY, Arguments, apply_policy),
+    Operation("GET", "agents", READ_TRUST, Freshness, agents),
+    Operation("GET", "callers", READ_TRUST, Arguments, callers),
 )

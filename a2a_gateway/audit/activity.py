@@ -1,0 +1,81 @@
+"""Counts over a period of the audit log: calls over time, the reasons for refusals, and who calls whom."""
+
+from collections import Counter, defaultdict
+
+import msgspec
+
+from a2a_gateway.audit.reading import ROUTINE, member
+from a2a_gateway.audit.source import AuditSource
+from a2a_gateway.text import timestamp
+
+_MOST_REASONS, _MOST_LINKS = 10, 100
+_CALLS = f"kind = 'decision' AND time >= ? AND NOT (outcome = 'allow' AND {ROUTINE})"
+# What is in the store, and each server's tools, count as one.
+_CALLED = r"""CASE WHEN resource LIKE 'Tool::%' THEN regexp_replace(resource, '^Tool::"([^.]*).*', 'ToolServer::"\1"')
+WHEN regexp_matches(resource, '^(Agent|ToolServer|Gateway)::') THEN resource ELSE 'Agent::"store"' END"""
+
+
+class Slot(msgspec.Struct):
+    start: str
+    allowed: int = 0
+    refused: int = 0
+
+
+class ReasonCount(msgspec.Struct):
+    reason: str
+    count: int
+
+
+class Link(msgspec.Struct):
+    caller: str
+    """The last actor, where there is one."""
+    called: str
+    allowed: int = 0
+    refused: int = 0
+
+
+class Activity(msgspec.Struct):
+    """Admins' allowed calls and logins that succeeded are left out."""
+
+    slot_seconds: int
+    slots: list[Slot]
+    reasons: list[ReasonCount]
+    links: list[Link]
+    only_counted: int
+    """Anonymous requests that have no record of their own, and so are in none of the above."""
+
+
+def activity(source: AuditSource, now: float, slot_seconds: int, slot_count: int) -> Activity:
+    start = (int(now) // slot_seconds + 1 - slot_count) * slot_seconds
+    slots, since = [Slot(timestamp(start + n * slot_seconds)) for n in range(slot_count)], [timestamp(start)]
+    source.skip_archives_before(since[0])
+    counts = "count(*) FILTER (outcome = 'allow'), count(*) FILTER (outcome = 'deny')"
+    slot = f"(epoch(time[:19]::TIMESTAMP)::BIGINT - {start}) // {slot_seconds}"
+    for number, allowed, refused in source.grouped(f"{slot}, {counts}", _CALLS, since):
+        _add(slots[min(number, slot_count - 1)], allowed, refused)
+
+    reasons: Counter[str] = Counter()
+    for reason, count in source.grouped(f"{member('reason')}, count(*)", f"{_CALLS} AND outcome = 'deny'", since):
+        reasons[reason or "unknown"] += count
+
+    links: dict[tuple[str, str], Link] = defaultdict(lambda: Link("", ""))
+    pair, busiest = f"coalesce({member('actors[#-1]')}, principal), {_CALLED}", f"count(*) DESC LIMIT {_MOST_LINKS}"
+    between = f"{_CALLS} AND principal IS NOT NULL AND NOT {ROUTINE}"
+    for caller, called, allowed, refused in source.grouped(f"{pair}, {counts}", between, since, busiest):
+        link = links[caller, called]
+        link.caller, link.called = caller, called
+        _add(link, allowed, refused)
+
+    summaries = source.grouped(f"sum({member('details.total')}::BIGINT)", "kind = 'summary' AND time >= ?", since)
+    return Activity(
+        slot_seconds,
+        slots,
+        [ReasonCount(*each) for each in reasons.most_common(_MOST_REASONS)],
+        sorted(links.values(), key=lambda link: -link.allowed - link.refused)[:_MOST_LINKS],
+        sum(total or 0 for (total,) in summaries),
+    )
+
+
+def _add(tally: Slot | Link, allowed: int, refused: int) -> None:
+    tally.allowed += allowed
+    tally.refused += refused

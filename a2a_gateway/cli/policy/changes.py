@@ -1,0 +1,94 @@
+"""`policy diff` and `policy apply`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.policy.printing import Report, show_access
+from a2a_gateway.cli.policy.sources import Draft, as_json, files_in, is_running
+from a2a_gateway.cli.session import Session
+from a2a_gateway.errors import GatewayUnreachable, Problem
+from a2a_gateway.gate.analysis.cases import require_passing
+from a2a_gateway.gate.analysis.comparison import compare
+from a2a_gateway.gate.analysis.wording import OUTCOMES
+from a2a_gateway.gate.revision_files import build_revision
+
+
+def diff(
+    context: typer.Context,
+    draft: Draft = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Compare with the policy in this folder, offline.")
+    ] = None,
+    replay: Annotated[int, typer.Option(min=0, max=100_000, help="How many recorded decisions to replay.")] = 10_000,
+    json: Json = False,
+) -> None:
+    """Say what the files would change: who gains and loses which access, and which recorded calls."""
+    home = home_of(context)
+    files = files_in(draft or home.root)
+    if against:
+        report = as_json(compare(build_revision(files_in(against)), build_revision(files), None, set()))
+    elif is_running(home):
+        report = Session(home).admin("POST", "policy/diff", json={"files": files, "replay": replay})
+    else:
+        build_revision(files)
+        raise GatewayUnreachable(
+            "no gateway is running, so no policy is in force; start it, or compare with a copy by --against DIR"
+        )
+    output.show_json(report) if json else _show_comparison(report)
+    output.warn_of_rules(report["warnings"])
+    for obstacle in report["obstacles"]:
+        output.say(f"warning: `policy apply` would refuse it: {Problem(**obstacle)}")
+
+
+def _show_comparison(report: Report) -> None:
+    if not report["files"]:
+        output.show(f"Nothing would change: the files are revision {report['base']}.")
+        return
+    output.show(f"From revision {report['base']} to {report['draft']}, in {', '.join(report['files'])}\n")
+    if rules := [(each["change"], each["rule"]) for each in report["rules"]]:
+        rows = [(change, rule["effect"], rule["name"], f"{rule['file']}:{rule['line']}") for change, rule in rules]
+        output.show_table(("RULE", "EFFECT", "NAME", "PLACE"), rows)
+        output.show("")
+    show_access(report["access"], report["not_varied"], "Nobody gains or loses access.")
+    if (replay := report["replay"]) is None:
+        return
+    output.show(f"\n{replay['changed']:,} of the last {replay['decisions']:,} decisions would change.")
+    if replay["examples"]:
+        output.show_table(
+            ("CALLS", "NOW", "WOULD BE", "WHO", "WHAT", "ON", "NEWEST"),
+            [
+                (
+                    *(each["count"], OUTCOMES[each["before"]], OUTCOMES[each["after"]]),
+                    *(each[name] for name in ("principal", "action", "resource", "id")),
+                )
+                for each in replay["examples"]
+            ],
+        )
+
+
+def apply(
+    context: typer.Context,
+    revision: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only if the files are this revision, as `policy diff` gave it.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Put the files in force, whole or not at all, if their tests pass. It fetches every card and key set again."""
+    home = home_of(context)
+    session = Session(home)
+    if not session.is_running:  # A mistake in the files is worth hearing of either way.
+        files = build_revision(home.read_policy_files())
+        files.require_an_admin()
+        require_passing(files)
+    applied = session.admin("POST", "policy/apply", json={"revision": revision})
+    if json:
+        output.show_json(applied)
+    else:
+        output.show(f"Revision {applied['revision']} {'is now' if applied['changed'] else 'was already'} in force.")
+    output.warn_of_rules(applied["warnings"])
+    output.warn_of_agents(applied["agents"])
+    output.warn_of_problems(applied["problems"])

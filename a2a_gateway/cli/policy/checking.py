@@ -1,0 +1,73 @@
+"""`policy check` and `policy test`. They need no gateway and no private key."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.policy.printing import show_rules
+from a2a_gateway.cli.policy.sources import as_json
+from a2a_gateway.config.home import POLICY_TESTS
+from a2a_gateway.errors import ConfigError, GatewayError
+from a2a_gateway.gate.analysis.cases import read_cases, run_cases
+from a2a_gateway.gate.analysis.warnings import warnings_of
+from a2a_gateway.gate.revision_files import build_revision
+from a2a_gateway.text import printable
+
+
+@contextmanager
+def _mistakes_as_json(json: bool) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        if json:
+            output.show_json({"ok": False, "problems": [asdict(problem) for problem in error.problems]})
+        raise
+
+
+def check(
+    context: typer.Context,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if there is a warning.")] = False,
+    json: Json = False,
+) -> None:
+    """Check trust.toml, the rules, the tests' files and the signers' keys. It works offline."""
+    with _mistakes_as_json(json):
+        revision = build_revision(home_of(context).read_policy_files())
+        revision.require_an_admin()
+        tests = read_cases(revision)
+    counts = {"rules": len(revision.policy.rules), "clients": len(revision.clients), "agents": len(revision.agents)}
+    counts["tests"] = len(tests)
+    output.warn_of_rules(warnings := as_json(warnings_of(revision)))
+    is_ok = not (strict and warnings)
+    if json:
+        output.show_json({"ok": is_ok, "revision": revision.id, **counts, "warnings": warnings})
+    if not is_ok:
+        raise GatewayError(f"warnings: {len(warnings)}")
+    if not json:
+        output.show(f"Revision {revision.id} is valid; " + ", ".join(f"{name}: {n}" for name, n in counts.items()))
+
+
+def run_tests(context: typer.Context, json: Json = False) -> None:
+    """Run the cases in policy/tests against the files. It works offline."""
+    with _mistakes_as_json(json):
+        revision = build_revision(home_of(context).read_policy_files())
+        results = run_cases(revision)
+    failed = [result for result in results if result.failure]
+    if json:
+        output.show_json({"ok": not failed, "revision": revision.id, "tests": as_json(results)})
+    else:
+        for result in results:
+            output.show(printable(f"{'FAIL' if result.failure else 'ok  '}  {result.name}"))
+            if result.failure:
+                output.show(printable(f"  {result.file}:{result.line}: {result.failure}"))
+                show_rules(as_json(result.rules))
+    if failed:
+        raise GatewayError(f"{len(failed)} of {len(results)} tests failed")
+    if results:
+        output.say(f"Tests passed: {len(results)}.")
+    else:
+        output.say(f"warning: {POLICY_TESTS}/ has no tests. `a2a-gateway policy explain ... --save-test` writes one.")

@@ -1,0 +1,54 @@
+"""The policy commands' reports, for a terminal."""
+
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from a2a_gateway.cli import output
+from a2a_gateway.gate.analysis.wording import OUTCOMES, actions_in_words, change_in_words
+from a2a_gateway.text import printable
+
+Report = Mapping[str, Any]
+
+
+def show_code(text: str) -> None:
+    output.show(textwrap.indent("\n".join(text.splitlines()), "    "))
+
+
+def show_rules(rules: Iterable[Report]) -> None:
+    for rule in rules:
+        output.show(f"  {printable(rule['file'])}:{rule['line']}")
+        show_code(rule["text"])
+
+
+def show_answer(answer: Report, lead: str, *, with_rules: bool = True) -> None:
+    output.show(printable(f"{lead} {OUTCOMES[answer['outcome']]}: {answer['why']}."))
+    if with_rules:
+        show_rules(answer["rules"])
+    if answer["suggestion"]:
+        output.show("\nThis would permit just that:\n")
+        show_code(answer["suggestion"])
+
+
+def show_access(rows: Sequence[Report], not_varied: Sequence[str], nothing: str) -> None:
+    is_change = any(row["before"] for row in rows)
+    table = [
+        (
+            change_in_words(row["before"], row["outcome"]) if is_change else OUTCOMES[row["outcome"]],
+            row["principal"],
+            actions_in_words(row["actions"], row["resource"]),
+            row["resource"],
+            ", ".join(row["when"]) or None,
+            ", ".join(row["rules"]) or None,
+        )
+        for row in rows
+    ]
+    if table:
+        output.show_table(("CHANGE" if is_change else "OUTCOME", "WHO", "WHAT", "ON", "WHEN", "RULES"), table)
+    else:
+        output.show(nothing)
+    if any('*"' in row["principal"] + row["resource"] for row in rows):
+        output.say("A * stands for any name that has no row of its own for that action.")
+    if not_varied:
+        rules = ", ".join(not_varied)
+        output.say(f"warning: this is for direct calls made now, and these rules read the time or depth: {rules}")

@@ -1,0 +1,159 @@
+"""`policy explain`, `who-can` and `what-can`."""
+
+import re
+from enum import StrEnum
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import TIME_HELP, Json, checked_scopes, given, home_of, moment_in
+from a2a_gateway.cli.policy.printing import Report, show_access, show_answer, show_rules
+from a2a_gateway.cli.policy.saving import save_test
+from a2a_gateway.cli.policy.sources import Draft, ask, files_in
+from a2a_gateway.cli.session import Session
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.gate.analysis import rights
+from a2a_gateway.gate.analysis.answers import answer
+from a2a_gateway.gate.analysis.explanation import STAGES
+from a2a_gateway.gate.analysis.question import Question
+from a2a_gateway.gate.analysis.wording import OUTCOMES
+from a2a_gateway.text import printable
+
+_WHAT_IF, _AS_A_TEST = "For a what-if", "As a test"
+_WHO_HELP = "A client, group or user, by name or as KIND:NAME; or anonymous."
+
+
+class Expectation(StrEnum):
+    allow = "allow"
+    approval = "approval"
+    deny = "deny"
+
+
+def _about_the_call(flag: str, metavar: str, help_text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help_text, rich_help_panel=_WHAT_IF)
+
+
+def explain(
+    context: typer.Context,
+    words: Annotated[list[str] | None, typer.Argument(metavar="DECISION_ID | PRINCIPAL ACTION [RESOURCE]")] = None,
+    principal: Annotated[str | None, _about_the_call("--principal", "WHO", _WHO_HELP)] = None,
+    action: Annotated[str | None, _about_the_call("--action", "NAME", "Such as SendMessage or records.put.")] = None,
+    resource: Annotated[str | None, _about_the_call("--resource", "NAME", "An agent, tool or collection.")] = None,
+    groups: Annotated[list[str] | None, _about_the_call("--group", "NAME", "An outsider's group.")] = None,
+    project: Annotated[str | None, _about_the_call("--project", "NAME", "An outsider's or group's project.")] = None,
+    scopes: Annotated[list[str] | None, _about_the_call("--scope", "NAME", "A scope of its token.")] = None,
+    auth_method: Annotated[str | None, _about_the_call("--auth-method", "NAME", "How it logged in.")] = None,
+    proof: Annotated[str | None, _about_the_call("--proof", "KIND", "bearer, dpop or mtls.")] = None,
+    client: Annotated[str | None, _about_the_call("--client", "NAME", "The app that a person acts through.")] = None,
+    through: Annotated[list[str] | None, _about_the_call("--through", "CLIENT", "An actor, in order.")] = None,
+    tainted_by: Annotated[list[str] | None, _about_the_call("--tainted-by", "SOURCE", "Such as agent:web.")] = None,
+    findings: Annotated[list[str] | None, _about_the_call("--finding", "CHECK", "Such as secrets.")] = None,
+    time: Annotated[str | None, _about_the_call("--time", "TIME", TIME_HELP)] = None,
+    save: Annotated[
+        bool, typer.Option("--save-test", help="Add it to policy/tests/saved.toml.", rich_help_panel=_AS_A_TEST)
+    ] = False,
+    expect: Annotated[
+        Expectation | None, typer.Option(help="Default: what it gets now.", rich_help_panel=_AS_A_TEST)
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The test's name.", rich_help_panel=_AS_A_TEST)] = None,
+    draft: Draft = None,
+    json: Json = False,
+) -> None:
+    """Say why a recorded call went as it did, or what would happen to one, and what rule would permit it."""
+    home, words = home_of(context), words or []
+    facts = {"principal": principal, "action": action, "resource": resource, "groups": groups, "project": project}
+    facts |= {"scopes": checked_scopes(scopes), "auth_method": auth_method, "proof": proof, "client": client}
+    call = given(facts | {"tainted_by": tainted_by, "findings": findings})
+    call |= given({"through": [{"client": each} for each in through or []], "time": time and moment_in(time, "time")})
+    if (expect or name) and not save:
+        raise typer.BadParameter("--expect and --name go with --save-test")
+    if len(words) == 1 and not call and re.fullmatch("[0-9a-fA-F]{32}", words[0]):
+        wanted = {"id": words[0].lower(), "files": files_in(draft) if draft else None}
+        report = Session(home).admin("POST", "policy/explain", json=wanted)
+        output.show_json(report) if json else _show_explanation(report)
+        found = report["now"]
+    else:
+        question = _question(words, call)
+        arguments = msgspec.to_builtins(question)
+        found = ask(home, draft, lambda revision: answer(revision, question), "POST", "policy/what-if", arguments)
+        what = "{action} on {resource} by {principal}".format(**found["question"])
+        output.show_json(found) if json else show_answer(found, f"Under revision {found['revision']}, {what} is")
+    if save:
+        if found is None:
+            raise GatewayError("no test was saved: policy cannot be asked about that call")
+        save_test(draft or home.root, found, expect and expect.value, name)
+
+
+def _question(words: list[str], call: dict[str, Any]) -> Question:
+    open_places = [name for name in ("principal", "action", "resource") if name not in call]
+    call = call | dict(zip(open_places, words, strict=False))
+    if len(words) > len(open_places) or not {"principal", "action"} <= call.keys():
+        raise typer.BadParameter("give a decision's id, which is 32 hex digits, or a principal, action and resource")
+    try:
+        return msgspec.convert(call, Question)
+    except msgspec.ValidationError as error:
+        raise typer.BadParameter(printable(str(error)).replace("`$.", "`")) from None
+
+
+def _show_explanation(report: Report) -> None:
+    record, stage, now = report["record"], report["stage"], report["now"]
+    dissent = record.get("shadow")
+    output.show_fields(
+        {
+            "outcome": "allowed, and then failed" if report["outcome"] == "failed" else report["outcome"],
+            "time": f"{record['time'][:19]}Z",
+            "action": record.get("action"),
+            "call": " > ".join(report["chain"]),
+            "stage": stage and f"{stage}: {STAGES[stage]}",
+            "reason": ": ".join(filter(None, (report["reason"], report["meaning"]))),
+            "cause": report["cause"],
+            "tainted by": ", ".join(record.get("tainted_by", ())),
+            "approval": record.get("approval"),
+            "revision": record.get("revision"),
+            "in shadow": dissent and f"draft {dissent['draft']} would have {OUTCOMES[dissent['would']]} it",
+            "see": report["next_command"],
+        }
+    )
+    if report["rules"]:
+        output.show("\nThe rules that decided:")
+        show_rules(report["rules"])
+    if now:
+        output.show("")
+        lead = f"Under revision {now['revision']}, by policy alone, it is"
+        show_answer(now, lead, with_rules=now["rules"] != report["rules"])
+    elif report["not_asked"]:
+        output.show(printable(f"\nIt cannot be asked again: {report['not_asked']}"))
+
+
+def who_can(
+    context: typer.Context,
+    words: Annotated[list[str], typer.Argument(metavar="[ACTION] RESOURCE")],
+    action: Annotated[str | None, typer.Option(help="Only this action.")] = None,
+    draft: Draft = None,
+    json: Json = False,
+) -> None:
+    """List who may use an agent, a tool, a tool server, collection:NAME, the store or the gateway."""
+    if len(words) > (1 if action else 2):
+        raise typer.BadParameter("give one resource, and at most one action")
+    resource, action = words[-1], words[0] if len(words) == 2 else action
+    arguments = given({"resource": resource, "action": action})
+    report = ask(
+        home_of(context), draft, lambda each: rights.who_can(each, resource, action), "GET", "policy/who-can", arguments
+    )
+    output.show_json(report) if json else show_access(report["access"], report["not_varied"], "Nobody can.")
+
+
+def what_can(
+    context: typer.Context,
+    principal: Annotated[str, typer.Argument(metavar="WHO", help=_WHO_HELP)],
+    draft: Draft = None,
+    json: Json = False,
+) -> None:
+    """List what a caller may do."""
+    arguments = {"principal": principal}
+    report = ask(
+        home_of(context), draft, lambda each: rights.what_can(each, principal), "GET", "policy/what-can", arguments
+    )
+    output.show_json(report) if json else show_access(report["access"], report["not_varied"], "It can do nothing.")

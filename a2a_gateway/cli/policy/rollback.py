@@ -1,0 +1,147 @@
+"""`policy rollback`."""
+
+import time
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.policy.history import RevisionId
+from a2a_gateway.cli.session import Session
+from a2a_gateway.cli.trust_edit import apply_if_running, one_editor
+from a2a_gateway.config.callers import CREDENTIAL_KEYS
+from a2a_gateway.config.home import POLICY_TESTS, Home, PolicyFiles, is_policy_file
+from a2a_gateway.config.keyring import ADMIN_CLIENT
+from a2a_gateway.errors import ConfigError, GatewayError
+from a2a_gateway.files import replace_file
+from a2a_gateway.gate.analysis.cases import require_passing
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.revision_files import build_revision, is_rules
+from a2a_gateway.text import printable
+
+
+def rollback(
+    context: typer.Context,
+    revision: RevisionId = None,
+    rules_only: Annotated[
+        bool, typer.Option("--rules-only", help="Only the rules and their tests: keep trust.toml and the keys.")
+    ] = False,
+    revive: Annotated[
+        bool, typer.Option("--revive", help="Also bring back callers, credentials and keys that were removed since.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Rewrite the files as an earlier revision had them, and apply them. Default: the one before this."""
+    home = home_of(context)
+    session = Session(home)
+    with one_editor(home):
+        newest, *earlier = (each["id"] for each in session.admin("GET", "policy/history")["revisions"])
+        if not (revision or earlier):
+            raise GatewayError("there is no earlier revision")
+        in_force, wanted = (
+            session.admin("GET", "policy/revision", params={"id": each})["files"]
+            for each in (newest, revision or earlier[0])
+        )
+        if rules_only:
+            kept = {name: text for name, text in in_force.items() if not _is_about_rules(name)}
+            wanted = kept | {name: text for name, text in wanted.items() if _is_about_rules(name)}
+        target = _fit_to_return_to(build_revision(in_force), wanted, revive=revive)
+        changed, aside = _rewrite(home, wanted, in_force)
+    if aside:
+        output.say(f"Edits that had not been applied are kept in {aside}/.")
+    apply_if_running(home)
+    if json:
+        output.show_json({"revision": target.id, "files": changed, "set_aside": aside})
+    else:
+        output.show(f"Rolled back to revision {target.id}. Files rewritten: {', '.join(changed) or 'none'}.")
+
+
+def _is_about_rules(name: str) -> bool:
+    return is_rules(name) or name.startswith(f"{POLICY_TESTS}/")
+
+
+def _fit_to_return_to(now: Revision, files: PolicyFiles, *, revive: bool) -> Revision:
+    if strays := [name for name in files if not is_policy_file(name)]:
+        raise GatewayError(
+            f"nothing was changed: that revision names a file outside the policy, {printable(strays[0])}"
+        )
+    try:
+        target = build_revision(files)
+        target.require_an_admin()
+        require_passing(target)
+    except ConfigError:
+        output.say("Nothing was changed, since that policy could not be applied:")
+        raise
+    keys_now, keys_then = (
+        client.entry.public_keys if (client := each.clients.get(ADMIN_CLIENT)) else None for each in (now, target)
+    )
+    if keys_now != keys_then:
+        raise GatewayError("nothing was changed: the admin's key has been replaced since. Use --rules-only")
+    revived = {words for words, _ in set(_trusted_by(target)) - set(_trusted_by(now))}
+    revived |= {
+        f"a revoked key of the agent {name}"
+        for name, agent in target.agents.items()
+        if name in now.agents and set(now.agents[name].entry.revoked_keys) - set(agent.entry.revoked_keys)
+    }
+    if revived and not revive:
+        listed = "".join(f"\n  - {each}" for each in sorted(revived))
+        raise GatewayError(
+            f"nothing was changed: that revision trusts what the one in force no longer does:{listed}\n"
+            "Use --rules-only to leave those as they are, or --revive if none of them was stolen."
+        )
+    return target
+
+
+def _trusted_by(revision: Revision) -> Iterator[tuple[str, str]]:
+    """Each thing that could have been removed because it was stolen: words for it, and what tells it from others."""
+    for name, client in revision.clients.items():
+        yield f"the client {name}, or its credential", client.entry.model_dump_json(include={"uid", *CREDENTIAL_KEYS})
+        if (previous := client.entry.previous) and previous.until.timestamp() > time.time():
+            yield f"the client {name}, or its credential", previous.model_dump_json()
+        for key in client.card.keys if client.card else ():
+            yield f"a signer of the client {name}", key.thumbprint
+    for name, user in revision.users.items():
+        yield f"the user {name}", user.uid
+    for name, issuer in revision.issuers.items():
+        for each in (
+            issuer.entry.model_dump_json(include={"uid", "url", "keys_url"}),
+            *(k.thumbprint for k in issuer.keys),
+        ):
+            yield f"the issuer {name}, or its key", each
+    for name, agent in revision.agents.items():
+        source = agent.entry.model_dump_json(include={"uid", "url", "call_url", "keys_url", "vouched_digest"})
+        for each in (source, *(key.thumbprint for key in agent.keys)):
+            yield f"the agent {name}, or its signer", each
+    for name, server in revision.tool_servers.items():
+        yield f"the tool server {name}", server.entry.model_dump_json(include={"uid", "url", "command", "sha256"})
+
+
+def _rewrite(home: Home, wanted: PolicyFiles, in_force: PolicyFiles) -> tuple[list[str], str | None]:
+    """Returns the files that it changed, and the folder with those whose content no revision has."""
+    aside, changed, is_any_aside = (
+        f"policy/.before-rollback-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}",
+        [],
+        False,
+    )
+    # Removals last, so that a crash in between leaves too many rules and not too few forbids.
+    for name in dict.fromkeys([*wanted, *home.policy_file_names()]):
+        path = home.root / name
+        try:
+            text = home.read_text(name) if path.exists() else None
+        except ConfigError:
+            text = ""
+        if text == wanted.get(name):
+            continue
+        if text not in (None, in_force.get(name)):
+            (home.root / aside / name).parent.mkdir(parents=True, exist_ok=True)
+            replace_file(home.root / aside / name, path.read_bytes())
+            is_any_aside = True
+        if name in wanted:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(path, wanted[name].encode())
+        else:
+            path.unlink()
+        changed.append(name)
+    return sorted(changed), aside if is_any_aside else None

@@ -1,0 +1,54 @@
+"""`--save-test`."""
+
+import itertools
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.policy.printing import Report
+from a2a_gateway.cli.policy.sources import files_in
+from a2a_gateway.cli.trust_edit import one_editor, toml_value
+from a2a_gateway.config.home import POLICY_TESTS, Home
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.files import replace_file
+from a2a_gateway.gate.analysis.cases import read_cases, run_cases
+from a2a_gateway.gate.analysis.names import typed
+from a2a_gateway.gate.revision_files import build_revision
+from a2a_gateway.policy.drafting import rule_name
+from a2a_gateway.text import printable, quoted
+
+SAVED_TESTS = f"{POLICY_TESTS}/saved.toml"
+_VERBS = {"allow": "may", "deny": "may not", "approval": "needs approval for"}
+
+
+def save_test(folder: Path, answer: Report, expect: str | None, name: str | None) -> None:
+    case: dict[str, Any] = {key: value for key, value in answer["question"].items() if value != []}
+    case["expect"] = expect or answer["outcome"]
+    if "time" in case:
+        case["time"] = datetime.fromisoformat(case["time"])
+    with one_editor(Home(folder), needs_settings=False):
+        files = files_in(folder)
+        taken = {each for each, file, _, _ in read_cases(build_revision(files)) if file == SAVED_TESTS}
+        if name in taken:
+            raise GatewayError(f"no test was saved: {SAVED_TESTS} has one named {quoted(name or '')}")
+        name = name or _free_name(case, taken)
+        lines = [f"[tests.{tomlkit.key(name).as_string()}]", *(f"{k} = {toml_value(v)}" for k, v in case.items())]
+        files[SAVED_TESTS] = (files.get(SAVED_TESTS, "").rstrip() + "\n\n" + "\n".join(lines)).lstrip() + "\n"
+        [result] = [each for each in run_cases(build_revision(files)) if (each.file, each.name) == (SAVED_TESTS, name)]
+        if result.failure and not result.failure.startswith("it expects"):
+            raise GatewayError(printable(f"no test was saved, as it could never pass: {result.failure}"))
+        (folder / POLICY_TESTS).mkdir(exist_ok=True)
+        replace_file(folder / SAVED_TESTS, files[SAVED_TESTS].encode())
+    output.say(printable(f"Saved as the test {quoted(name, 200)}, at {SAVED_TESTS}:{result.line}."))
+    if result.failure:
+        output.say("It fails against the files, so no change to the policy is applied until it passes.")
+
+
+def _free_name(case: Report, taken: set[str]) -> str:
+    who, what = (entity.id if (entity := typed(case[key])) else "" for key in ("principal", "resource"))
+    stem = rule_name(who, _VERBS[case["expect"]], case["action"], what).replace(".", "-")
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(name for name in names if name not in taken)

@@ -1,0 +1,1 @@
+"""The console: pages made of the admin operations, through the same gate."""

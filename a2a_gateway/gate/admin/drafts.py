@@ -1,0 +1,153 @@
+"""A draft's way into force: compared, run in shadow, applied."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import msgspec
+
+from a2a_gateway.audit.reading import member
+from a2a_gateway.audit.records import Record
+from a2a_gateway.audit.source import AuditSource
+from a2a_gateway.config.home import PolicyFiles
+from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.errors import ConfigError, Reason, Refusal
+from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
+from a2a_gateway.gate.admin.trust import agent_states
+from a2a_gateway.gate.analysis.comparison import compare
+from a2a_gateway.gate.analysis.judging import Outcome
+from a2a_gateway.gate.analysis.recorded import REACHED_POLICY
+from a2a_gateway.gate.analysis.warnings import warnings_of
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.revision_files import build_revision
+from a2a_gateway.policy.vocabulary import APPLY_POLICY, READ_AUDIT, READ_TRUST
+from a2a_gateway.text import timestamp
+
+_MOST_LISTED = 50
+
+
+class Draft(Arguments, kw_only=True):
+    files: PolicyFiles | None = None
+    """Each file's text by its path in a home. Default: the gateway's own files as they are now."""
+
+
+class Trial(Draft, kw_only=True):
+    replay: Annotated[int, msgspec.Meta(ge=0, le=100_000)] = 10_000
+
+
+class Expected(Arguments, kw_only=True):
+    revision: str | None = None
+    """Apply the files only if they are this revision."""
+
+
+class Disagreement(msgspec.Struct):
+    """Calls that are alike. The id and time are the newest one's."""
+
+    principal: str
+    action: str
+    resource: str
+    in_force: Outcome
+    would: Outcome
+    count: int
+    id: str
+    time: str
+
+
+class ShadowReport(msgspec.Struct):
+    draft: str | None = None
+    """None if no draft runs in shadow."""
+    since: str | None = None
+    decisions: int = 0
+    disagreed: int = 0
+    disagreements: list[Disagreement] = []
+
+
+async def draft_of(errand: Errand, draft: Draft) -> Revision:
+    if draft.files is not None and TRUST_FILE not in draft.files:
+        raise Refusal(Reason.INVALID_PARAMS, f"The files lack {TRUST_FILE}.")
+    with _mistakes(errand):
+        return await asyncio.to_thread(build_revision, draft.files or await errand.admin.in_force.read_files())
+
+
+@contextmanager
+def _mistakes(errand: Errand) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise Refusal(
+            Reason.INVALID_POLICY,
+            f"The policy files have mistakes. Revision {errand.admin.in_force.revision.id} stays in force.",
+            cause="mistakes in " + ", ".join(sorted({problem.file for problem in error.problems}))[:500],
+            problems=error.problems,
+        ) from None
+
+
+async def apply(errand: Errand, expected: Expected) -> object:
+    earlier = errand.admin.in_force.revision
+    with _mistakes(errand):
+        revision = await errand.admin.in_force.apply(errand.principal, errand.permit.decision_id, expected.revision)
+    return {
+        "revision": revision.id,
+        "changed": revision.id != earlier.id,
+        "agents": await agent_states(errand.admin),
+        "problems": await errand.admin.remotes.problems(),
+        "warnings": await asyncio.to_thread(warnings_of, revision),
+    }
+
+
+async def diff(errand: Errand, trial: Trial) -> object:
+    base, draft = errand.admin.in_force.revision, await draft_of(errand, trial)
+    chosen, own = f"{REACHED_POLICY} AND id != ?", [errand.permit.decision_id]
+    leaves = await errand.read_audit(lambda source: [row.leaf for row in source.newest(chosen, own, trial.replay)])
+    records = (msgspec.json.decode(leaf, type=Record) for leaf in leaves)
+    return await asyncio.to_thread(compare, base, draft, records, errand.admin.bans.locked_names)
+
+
+async def start_shadow(errand: Errand, wanted: Draft) -> object:
+    draft, admin = await draft_of(errand, wanted), errand.admin
+    async with admin.bans.changing:
+        if draft.id == admin.in_force.revision.id:
+            raise Refusal(Reason.INVALID_PARAMS, "That draft is the revision in force, so it could never disagree.")
+        await admin.audit.write(errand.event("StartShadow", draft=draft.id), admitted=True)
+        trial = await asyncio.to_thread(admin.in_force.shadow.begin, draft)
+    return ShadowReport(draft.id, timestamp(trial.since))
+
+
+async def stop_shadow(errand: Errand, _: Arguments) -> object:
+    admin = errand.admin
+    async with admin.bans.changing:
+        if (trial := admin.in_force.shadow.trial) is None:
+            raise Refusal(Reason.NOT_FOUND, "No draft runs in shadow.")
+        await admin.audit.write(errand.event("StopShadow", draft=trial.draft.id), admitted=True)
+        admin.in_force.shadow.end()
+    return {"draft": trial.draft.id}
+
+
+async def shadow(errand: Errand, _: Arguments) -> object:
+    if (trial := errand.admin.in_force.shadow.trial) is None:
+        return ShadowReport()
+    return await errand.read_audit(lambda source: _tally(source, trial.draft.id, timestamp(trial.since)))
+
+
+def _tally(source: AuditSource, draft: str, since: str) -> ShadowReport:
+    source.skip_archives_before(since)
+    asked, dissents = f"time >= ? AND {REACHED_POLICY} AND action != 'IssueToken'", f"{member('shadow.draft')} = ?"
+    report = ShadowReport(draft, since)
+    for decisions, disagreed in source.grouped(f"count(*), count(*) FILTER ({dissents})", asked, [draft, since]):
+        report.decisions += decisions
+        report.disagreed += disagreed
+    call = ", ".join(member(f"shadow.{name}") for name in ("action", "resource", "in_force", "would"))
+    columns, most = f"principal, {call}, count(*), arg_max(id, position), max(time)", f"6 DESC LIMIT {_MOST_LISTED}"
+    found = source.grouped(columns, f"{asked} AND {dissents}", [since, draft], most)
+    report.disagreements = sorted((Disagreement(*each) for each in found), key=lambda each: -each.count)[:_MOST_LISTED]
+    return report
+
+
+OPERATIONS = (
+    Operation("POST", "policy/apply", APPLY_POLICY, Expected, apply),
+    Operation("POST", "policy/diff", READ_AUDIT, Trial, diff, (READ_TRUST,), takes_files=True),
+    Operation("GET", "policy/shadow", READ_AUDIT, Arguments, shadow),
+    Operation("POST", "policy/shadow/start", APPLY_POLICY, Draft, start_shadow, takes_files=True),
+    Operation("POST", "policy/shadow/stop", APPLY_POLICY, Arguments, stop_shadow),
+)

@@ -1,0 +1,88 @@
+"""Questions about the revision in force."""
+
+import asyncio
+
+import msgspec
+
+from a2a_gateway.audit import reading
+from a2a_gateway.errors import Problem, Reason, Refusal
+from a2a_gateway.gate.admin.drafts import Draft, draft_of
+from a2a_gateway.gate.admin.history import revision_then
+from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
+from a2a_gateway.gate.analysis import rights
+from a2a_gateway.gate.analysis.answers import RuleReport, answer
+from a2a_gateway.gate.analysis.cases import run_cases
+from a2a_gateway.gate.analysis.explanation import explain
+from a2a_gateway.gate.analysis.question import Question
+from a2a_gateway.gate.analysis.warnings import warnings_of
+from a2a_gateway.policy.vocabulary import READ_AUDIT, READ_TRUST
+from a2a_gateway.text import quoted
+
+
+class Rules(msgspec.Struct):
+    revision: str
+    files_in_force: bool
+    rules: list[RuleReport]
+    warnings: list[Problem]
+
+
+class Decision(Draft, kw_only=True):
+    """With `files`, it is those that are asked the same question, and not the revision in force."""
+
+    id: str
+
+
+class Resource(Arguments, kw_only=True):
+    resource: str = ""
+    action: str | None = None
+
+
+class Caller(Arguments, kw_only=True):
+    principal: str
+
+
+async def rules(errand: Errand, _: Arguments) -> object:
+    revision, is_current = errand.admin.in_force.revision, await errand.admin.in_force.files_are_in_force()
+    return await asyncio.to_thread(
+        lambda: Rules(
+            revision.id, is_current, list(map(RuleReport.of, revision.policy.outlines.values())), warnings_of(revision)
+        )
+    )
+
+
+async def tests(errand: Errand, _: Arguments) -> object:
+    revision = errand.admin.in_force.revision
+    return {"revision": revision.id, "tests": await asyncio.to_thread(run_cases, revision)}
+
+
+async def what_if(errand: Errand, question: Question) -> object:
+    return await asyncio.to_thread(answer, errand.admin.in_force.revision, question)
+
+
+async def explain_decision(errand: Errand, wanted: Decision) -> object:
+    entry = await errand.read_audit(lambda source: reading.show(source, wanted.id))
+    if entry is None:
+        message = (
+            f"There is no decision {quoted(wanted.id)}. Anonymous requests beyond a few a minute are only counted."
+        )
+        raise Refusal(Reason.NOT_FOUND, message)
+    asked = errand.admin.in_force.revision if wanted.files is None else await draft_of(errand, wanted)
+    return await asyncio.to_thread(explain, entry, await revision_then(errand, entry.get("revision")), asked)
+
+
+async def who_can(errand: Errand, wanted: Resource) -> object:
+    return await asyncio.to_thread(rights.who_can, errand.admin.in_force.revision, wanted.resource, wanted.action)
+
+
+async def what_can(errand: Errand, wanted: Caller) -> object:
+    return await asyncio.to_thread(rights.what_can, errand.admin.in_force.revision, wanted.principal)
+
+
+OPERATIONS = (
+    Operation("GET", "policy", READ_TRUST, Arguments, rules),
+    Operation("GET", "policy/tests", READ_TRUST, Arguments, tests),
+    Operation("POST", "policy/what-if", READ_TRUST, Question, what_if),
+    Operation("POST", "policy/explain", READ_AUDIT, Decision, explain_decision, (READ_TRUST,), takes_files=True),
+    Operation("GET", "policy/who-can", READ_TRUST, Resource, who_can),
+    Operation("GET", "policy/what-can", READ_TRUST, Caller, what_can),
+)

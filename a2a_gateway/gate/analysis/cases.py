@@ -1,0 +1,127 @@
+"""The tests in policy/tests/: questions, each with the answer that it must have."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from a2a_gateway.config.home import POLICY_TESTS
+from a2a_gateway.config.toml_file import Section, line_of, parse_toml, problem_at
+from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.gate.analysis.answers import Asked, RuleReport, reports_of
+from a2a_gateway.gate.analysis.judging import FROM_BEST_TO_WORST, Outcome
+from a2a_gateway.gate.analysis.names import BadQuestion, require_known
+from a2a_gateway.gate.analysis.question import Question
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.policy.vocabulary import Entity
+from a2a_gateway.text import nearest, printable, quoted
+
+_HEADER = re.compile(r"^[ \t]*\[tests\.(.+?)\]", re.MULTILINE)
+_CHOICES = {
+    "expect": ", ".join(f'"{each}"' for each in FROM_BEST_TO_WORST),
+    "proof": '"bearer", "dpop", "mtls"',
+    "scopes": 'a list of "read", "write", "admin", "metrics"',
+    "time": "a time with its zone, such as 2027-01-31T09:00:00Z",
+    "through": '[{ client = "relay", toward = "pricing" }]',
+}
+
+
+class Case(Question, frozen=True, kw_only=True):
+    expect: Annotated[Outcome, Meta(description="`allow`, `deny`, or `approval` for a call that waits for one.")]
+    rules: Annotated[tuple[str, ...], Meta(description="Rules, by `@id`, that must be among those that decide.")] = ()
+
+
+class CaseResult(msgspec.Struct):
+    name: str
+    file: str
+    line: int | None
+    case: Case
+    failure: str | None
+    rules: list[RuleReport]
+
+    def as_problem(self) -> Problem:
+        places = ", ".join(f"{rule.file}:{rule.line}" for rule in self.rules)
+        message = f"the test {quoted(self.name)} fails: {self.failure}" + (f" ({places})" if places else "")
+        return Problem(self.file, printable(message), self.line, "mend the policy, or the test if the change is meant")
+
+
+class _File(Section):
+    tests: dict[str, dict[str, Any]] = {}
+
+
+def run_cases(revision: Revision) -> list[CaseResult]:
+    """Raises ConfigError for a file that cannot be read as tests."""
+    return [
+        CaseResult(name, file, line, case, *_run(revision, case)) for name, file, line, case in read_cases(revision)
+    ]
+
+
+def require_passing(revision: Revision) -> None:
+    if failures := [result.as_problem() for result in run_cases(revision) if result.failure]:
+        raise ConfigError(*failures)
+
+
+def read_cases(revision: Revision) -> list[tuple[str, str, int | None, Case]]:
+    problems: list[Problem] = []
+    cases = [
+        each
+        for file, text in revision.files.items()
+        if file.startswith(f"{POLICY_TESTS}/")
+        for each in _cases_in(file, text, problems)
+    ]
+    if problems:
+        raise ConfigError(*problems)
+    return cases
+
+
+def _cases_in(file: str, text: str, problems: list[Problem]) -> Iterator[tuple[str, str, int | None, Case]]:
+    try:
+        tables = parse_toml(file, text, _File).tests
+    except ConfigError as error:
+        shape = "write each test as a table, [tests.NAME], with principal, action, resource and expect"
+        problems += [
+            each if each.message.startswith("not valid TOML") else Problem(file, each.message, each.line, shape)
+            for each in error.problems
+        ]
+        return
+    lines = {found[1].strip(" \"'"): text.count("\n", 0, found.start(1)) + 1 for found in _HEADER.finditer(text)}
+    for name, table in tables.items():
+        try:
+            yield name, file, lines.get(name) or line_of(text, ["tests", name]), msgspec.convert(table, Case)
+        except msgspec.ValidationError as error:
+            problems.append(_mistake(file, text, name, str(error)))
+
+
+def _mistake(file: str, text: str, name: str, error: str) -> Problem:
+    message, _, place = error.partition(" - at `$.")
+    key = re.split(r"\W", place)[0]
+    if place:
+        fix = f"write {_CHOICES[key]}" if key in _CHOICES else None
+    elif unknown := re.search("unknown field `(.*)`", message):
+        key, message, keys = unknown[1], "unknown key", Case.__struct_fields__
+        match = nearest(key, keys)
+        fix = f'did you mean "{match}"?' if match else f"remove it; the keys are {', '.join(keys)}"
+    else:
+        message, fix = message.replace("Object missing required field", "it lacks"), "add that key"
+    return problem_at(file, text, ("tests", name, *filter(None, [key])), printable(message), fix)
+
+
+def _run(revision: Revision, case: Case) -> tuple[str | None, list[RuleReport]]:
+    """A name that nothing has fails it: with a slip in it, a test that expects a refusal could never fail."""
+    try:
+        asked = Asked.of(revision, case)
+        require_known(revision, asked.resource)
+        groups = [require_known(revision, Entity("Group", group)) for group in case.groups]
+    except BadQuestion as error:
+        return str(error), []
+    if unmapped := [group for group in groups if group not in asked.principal.entity.parents]:
+        return f"its issuer maps nobody to {unmapped[0]}", []
+    ruling = asked.ruling()
+    failure = None
+    if ruling.outcome != case.expect:
+        failure = f"it expects {case.expect}, and gets {ruling.outcome}: {ruling.why}"
+    elif missing := [name for name in case.rules if name not in ruling.rules]:
+        failure = f"it gets {ruling.outcome}, but not by the rule {quoted(missing[0])}: {ruling.why}"
+    return failure, reports_of(revision, ruling.rules)

@@ -1,0 +1,61 @@
+"""From an audit record back to the questions that policy was asked."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from a2a_gateway.audit.reading import member
+from a2a_gateway.audit.records import Record, Step
+from a2a_gateway.gate.analysis.answers import Asked
+from a2a_gateway.gate.analysis.judging import Ruling, together
+from a2a_gateway.gate.analysis.names import ACTIONS_BY_NAME, BadQuestion, typed
+from a2a_gateway.gate.analysis.question import Question, is_outsider
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF
+
+REACHED_POLICY = (
+    "kind = 'decision' AND resource IS NOT NULL AND principal IS NOT NULL AND "
+    f"coalesce({member('stage')}, 'check') IN ('authorize', 'check')"
+)
+"""As SQL. A record without a stage is an allowed call's, or a token exchange's."""
+
+
+def questions_of(record: Record, *, with_time: bool) -> tuple[Question, ...]:
+    """The demand that the record names comes first. There are none for a call that was refused before policy."""
+    who = typed(record.principal or "")
+    action = ACT_ON_BEHALF.name if record.action == "IssueToken" and record.actors else record.action
+    if not (who and record.resource and action in ACTIONS_BY_NAME and record.stage in (None, "authorize", "check")):
+        return ()
+    facts: dict[str, Any] = {
+        "principal": record.principal,
+        "groups": record.groups,
+        "project": record.project if is_outsider(who) else None,
+        "scopes": record.scopes,
+        "auth_method": record.auth_method if record.principal_uid else None,
+        "proof": record.proof,
+        "client": record.client,
+        "card_signer": record.card_signer,
+        "card_provider": record.card_provider,
+        # A record from before there were `steps` has only the actors' names.
+        "through": msgspec.to_builtins(record.steps or [Step(client=name.split('"')[1]) for name in record.actors]),
+        "tainted_by": record.tainted_by,
+        "findings": sorted({finding.partition("/")[0] for finding in record.findings}),
+        "time": datetime.fromisoformat(record.time) if with_time else None,
+    }
+    others = [each for each in record.details.get("also", ()) if each[0] != ACT_ON_BEHALF.name]
+    return tuple(
+        msgspec.convert(facts | {"action": name, "resource": resource}, Question)
+        for name, resource in [(action, record.resource), *others]
+    )
+
+
+def ruling_on(revision: Revision, questions: tuple[Question, ...]) -> Ruling:
+    try:
+        return together([Asked.of(revision, question).ruling() for question in questions])
+    except BadQuestion as error:
+        return Ruling("deny", str(error))
+
+
+def reads_time(*revisions: Revision) -> bool:
+    return any("time" in outline.reads for each in revisions for outline in each.policy.outlines.values())

@@ -1,0 +1,34 @@
+"""The words that the command line and the console both use for a report."""
+
+from collections.abc import Sequence
+
+from a2a_gateway.gate.analysis.answers import applies
+from a2a_gateway.gate.analysis.names import typed
+from a2a_gateway.gate.revision import ACTIONS
+from a2a_gateway.policy.vocabulary import GATEWAY, GET_AGENT_CARD
+
+OUTCOMES = {"allow": "allowed", "approval": "held for approval", "deny": "refused"}
+_GROUPS = {"read": "all reads", "write": "all writes", "admin": "all admin actions"}
+
+
+def change_in_words(before: str, after: str) -> str:
+    if before == after:
+        return f"still {OUTCOMES[after]}"
+    if before == "approval":
+        return "no longer needs approval" if after == "allow" else "loses"
+    if after == "approval":
+        return "now needs approval" if before == "allow" else "gains, with approval"
+    return "gains" if after == "allow" else "loses"
+
+
+def actions_in_words(names: Sequence[str], resource: str) -> str:
+    """Those that only a rule's naming them grants are always spelt out."""
+    on = typed(resource) or GATEWAY
+    usual = [each for each in ACTIONS if applies(each, on) and not (each.only_by_name or each is GET_AGENT_CARD)]
+    words, left = [], list(names)
+    for group, phrase in _GROUPS.items():
+        members = {each.name for each in usual if each.group == group}
+        if len(members) > 2 and members <= set(names):
+            words.append(phrase)
+            left = [name for name in left if name not in members]
+    return ", ".join(words + left).replace("all reads, all writes", "all reads and writes")
