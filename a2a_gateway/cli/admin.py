@@ -1,5 +1,5 @@
 import asyncio
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -7,12 +7,15 @@ from a2a_gateway.app import rebuilder_for
 from a2a_gateway.audit.sealing import Sealer
 from a2a_gateway.cli import output
 from a2a_gateway.cli.client_credentials import replace_admin_key
-from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.options import Json, home_of, validated
 from a2a_gateway.cli.trust_edit import editing
 from a2a_gateway.config.fields import SCOPES
-from a2a_gateway.config.home import Home
+from a2a_gateway.config.home import SETTINGS_FILE, Home
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, read_generations
+from a2a_gateway.config.settings import Server, Settings
 from a2a_gateway.errors import GatewayError
+from a2a_gateway.gate.admin.openapi.document import openapi_document
+from a2a_gateway.gate.admin.operations import OPERATIONS
 from a2a_gateway.gate.bans import Bans, lifted
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.clients import new_uid
@@ -20,6 +23,24 @@ from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.store import open_store
 
 command = typer.Typer()
+
+
+@command.command()
+def openapi(
+    context: typer.Context,
+    url: Annotated[
+        str | None, typer.Option(help="The gateway's public URL. Default: the home's, or else that of a new home.")
+    ] = None,
+) -> None:
+    """Print the admin API's OpenAPI description. It needs no home, and no running gateway."""
+    home = home_of(context)
+    if url:
+        public_url = validated(Server, {"public_url": url}).public_url or url
+    elif (home.root / SETTINGS_FILE).exists():
+        public_url = home.read_settings().public_url
+    else:
+        public_url = Settings().public_url
+    output.show_json(openapi_document(OPERATIONS.values(), public_url))
 
 
 @command.command()

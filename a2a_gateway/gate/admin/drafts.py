@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import msgspec
 
@@ -12,10 +12,10 @@ from a2a_gateway.audit.records import Record
 from a2a_gateway.audit.source import AuditSource
 from a2a_gateway.config.home import PolicyFiles
 from a2a_gateway.config.trust import TRUST_FILE
-from a2a_gateway.errors import ConfigError, Reason, Refusal
-from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
-from a2a_gateway.gate.admin.trust import agent_states
-from a2a_gateway.gate.analysis.comparison import compare
+from a2a_gateway.errors import ConfigError, Problem, Reason, Refusal
+from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation, Timestamp
+from a2a_gateway.gate.admin.trust import AgentState, RemoteProblem, agent_states, remote_problems
+from a2a_gateway.gate.analysis.comparison import Comparison, compare
 from a2a_gateway.gate.analysis.judging import Outcome
 from a2a_gateway.gate.analysis.recorded import REACHED_POLICY
 from a2a_gateway.gate.analysis.warnings import warnings_of
@@ -34,6 +34,7 @@ class Draft(Arguments, kw_only=True):
 
 class Trial(Draft, kw_only=True):
     replay: Annotated[int, msgspec.Meta(ge=0, le=100_000)] = 10_000
+    """How many of the newest recorded calls to ask the draft about."""
 
 
 class Expected(Arguments, kw_only=True):
@@ -51,16 +52,29 @@ class Disagreement(msgspec.Struct):
     would: Outcome
     count: int
     id: str
-    time: str
+    time: Timestamp
 
 
 class ShadowReport(msgspec.Struct):
     draft: str | None = None
     """None if no draft runs in shadow."""
-    since: str | None = None
+    since: Timestamp | None = None
     decisions: int = 0
     disagreed: int = 0
     disagreements: list[Disagreement] = []
+
+
+class StoppedShadow(TypedDict):
+    draft: str
+
+
+class AppliedPolicy(TypedDict):
+    revision: str
+    changed: bool
+    """False if that revision was in force already."""
+    agents: list[AgentState]
+    problems: list[RemoteProblem]
+    warnings: list[Problem]
 
 
 async def draft_of(errand: Errand, draft: Draft) -> Revision:
@@ -83,7 +97,7 @@ def _mistakes(errand: Errand) -> Iterator[None]:
         ) from None
 
 
-async def apply(errand: Errand, expected: Expected) -> object:
+async def apply(errand: Errand, expected: Expected) -> AppliedPolicy:
     earlier = errand.admin.in_force.revision
     with _mistakes(errand):
         revision = await errand.admin.in_force.apply(errand.principal, errand.permit.decision_id, expected.revision)
@@ -91,12 +105,12 @@ async def apply(errand: Errand, expected: Expected) -> object:
         "revision": revision.id,
         "changed": revision.id != earlier.id,
         "agents": await agent_states(errand.admin),
-        "problems": await errand.admin.remotes.problems(),
+        "problems": await remote_problems(errand.admin),
         "warnings": await asyncio.to_thread(warnings_of, revision),
     }
 
 
-async def diff(errand: Errand, trial: Trial) -> object:
+async def diff(errand: Errand, trial: Trial) -> Comparison:
     base, draft = errand.admin.in_force.revision, await draft_of(errand, trial)
     chosen, own = f"{REACHED_POLICY} AND id != ?", [errand.permit.decision_id]
     leaves = await errand.read_audit(lambda source: [row.leaf for row in source.newest(chosen, own, trial.replay)])
@@ -104,7 +118,7 @@ async def diff(errand: Errand, trial: Trial) -> object:
     return await asyncio.to_thread(compare, base, draft, records, errand.admin.bans.locked_names)
 
 
-async def start_shadow(errand: Errand, wanted: Draft) -> object:
+async def start_shadow(errand: Errand, wanted: Draft) -> ShadowReport:
     draft, admin = await draft_of(errand, wanted), errand.admin
     async with admin.bans.changing:
         if draft.id == admin.in_force.revision.id:
@@ -114,7 +128,7 @@ async def start_shadow(errand: Errand, wanted: Draft) -> object:
     return ShadowReport(draft.id, timestamp(trial.since))
 
 
-async def stop_shadow(errand: Errand, _: Arguments) -> object:
+async def stop_shadow(errand: Errand, _: Arguments) -> StoppedShadow:
     admin = errand.admin
     async with admin.bans.changing:
         if (trial := admin.in_force.shadow.trial) is None:
@@ -124,7 +138,7 @@ async def stop_shadow(errand: Errand, _: Arguments) -> object:
     return {"draft": trial.draft.id}
 
 
-async def shadow(errand: Errand, _: Arguments) -> object:
+async def shadow(errand: Errand, _: Arguments) -> ShadowReport:
     if (trial := errand.admin.in_force.shadow.trial) is None:
         return ShadowReport()
     return await errand.read_audit(lambda source: _tally(source, trial.draft.id, timestamp(trial.since)))
@@ -145,9 +159,28 @@ def _tally(source: AuditSource, draft: str, since: str) -> ShadowReport:
 
 
 OPERATIONS = (
-    Operation("POST", "policy/apply", APPLY_POLICY, Expected, apply),
-    Operation("POST", "policy/diff", READ_AUDIT, Trial, diff, (READ_TRUST,), takes_files=True),
-    Operation("GET", "policy/shadow", READ_AUDIT, Arguments, shadow),
-    Operation("POST", "policy/shadow/start", APPLY_POLICY, Draft, start_shadow, takes_files=True),
-    Operation("POST", "policy/shadow/stop", APPLY_POLICY, Arguments, stop_shadow),
+    Operation("POST", "policy/apply", APPLY_POLICY, Expected, apply, summary="Put the home's policy files in force"),
+    Operation(
+        "POST",
+        "policy/diff",
+        READ_AUDIT,
+        Trial,
+        diff,
+        (READ_TRUST,),
+        takes_files=True,
+        summary="Show what a draft would change",
+    ),
+    Operation(
+        "GET", "policy/shadow", READ_AUDIT, Arguments, shadow, summary="Show where the draft in shadow has disagreed"
+    ),
+    Operation(
+        "POST",
+        "policy/shadow/start",
+        APPLY_POLICY,
+        Draft,
+        start_shadow,
+        takes_files=True,
+        summary="Run a draft in shadow",
+    ),
+    Operation("POST", "policy/shadow/stop", APPLY_POLICY, Arguments, stop_shadow, summary="Stop the draft in shadow"),
 )

@@ -5,7 +5,7 @@ import difflib
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import msgspec
 
@@ -14,7 +14,7 @@ from a2a_gateway.audit.records import Record
 from a2a_gateway.audit.source import AuditSource
 from a2a_gateway.config.home import PolicyFiles
 from a2a_gateway.errors import ConfigError, Reason, Refusal
-from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
+from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation, Timestamp
 from a2a_gateway.gate.analysis.answers import RuleReport
 from a2a_gateway.gate.analysis.recorded import REACHED_POLICY
 from a2a_gateway.gate.in_force import RevisionRow
@@ -43,7 +43,7 @@ class Period(Arguments, kw_only=True):
 
 class Applied(msgspec.Struct):
     id: str
-    applied_at: str
+    applied_at: Timestamp
     by: str | None
     source: str | None
     files: list[str]
@@ -52,7 +52,7 @@ class Applied(msgspec.Struct):
 
 class Kept(msgspec.Struct):
     id: str
-    applied_at: str
+    applied_at: Timestamp
     files: PolicyFiles
     diff: list[str]
     """The lines of a unified diff from the revision before."""
@@ -61,15 +61,21 @@ class Kept(msgspec.Struct):
 class RuleUse(msgspec.Struct):
     rule: RuleReport
     uses: int = 0
-    last_used: str | None = None
+    last_used: Timestamp | None = None
 
 
 class Usage(msgspec.Struct):
     revision: str
-    since: str
-    first_decision: str | None
+    since: Timestamp
+    first_decision: Timestamp | None
     decisions: int
     rules: list[RuleUse]
+
+
+class History(TypedDict):
+    in_force: str
+    revisions: list[Applied]
+    """The newest first."""
 
 
 def files_of(row: RevisionRow | None) -> PolicyFiles:
@@ -99,7 +105,7 @@ async def revision_then(errand: Errand, revision_id: str | None) -> Revision | N
     return None
 
 
-async def history(errand: Errand, count: Count) -> object:
+async def history(errand: Errand, count: Count) -> History:
     rows = await _rows(errand, "true", [], count.limit + 1)
 
     def changes(source: AuditSource) -> list[Record]:
@@ -119,7 +125,7 @@ async def history(errand: Errand, count: Count) -> object:
     return {"in_force": errand.admin.in_force.revision.id, "revisions": revisions}
 
 
-async def revision(errand: Errand, which: Which) -> object:
+async def revision(errand: Errand, which: Which) -> Kept:
     query = "SELECT max(position) FROM revisions WHERE starts_with(id, ?) GROUP BY id"
     found = await errand.admin.store.scan(lambda database: database.query(query, [which.id]))
     if len(found) != 1 or not which.id:
@@ -130,7 +136,7 @@ async def revision(errand: Errand, which: Which) -> object:
     return Kept(row.id, timestamp(row.applied_at), new, await asyncio.to_thread(list, lines_between(old, new)))
 
 
-async def usage(errand: Errand, period: Period) -> object:
+async def usage(errand: Errand, period: Period) -> Usage:
     current, since = errand.admin.in_force.revision, as_text(period.since) or timestamp(time.time() - _USAGE_SECONDS)
 
     def counts(source: AuditSource) -> list[tuple[str, str, int, str, str]]:
@@ -160,7 +166,19 @@ async def _texts_by_place(errand: Errand, revision_id: str) -> dict[str, str]:
 
 
 OPERATIONS = (
-    Operation("GET", "policy/history", READ_TRUST, Count, history),
-    Operation("GET", "policy/revision", READ_TRUST, Which, revision),
-    Operation("GET", "policy/usage", READ_AUDIT, Period, usage, (READ_TRUST,)),
+    Operation(
+        "GET", "policy/history", READ_TRUST, Count, history, summary="List the revisions that have been in force"
+    ),
+    Operation(
+        "GET", "policy/revision", READ_TRUST, Which, revision, summary="Show a revision's files, and what it changed"
+    ),
+    Operation(
+        "GET",
+        "policy/usage",
+        READ_AUDIT,
+        Period,
+        usage,
+        (READ_TRUST,),
+        summary="Count the decisions that each rule has made",
+    ),
 )

@@ -1,25 +1,63 @@
 """Taint, and the approvals that it leads to."""
 
-import msgspec
+from typing import TypedDict, cast
 
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
+from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation, Timestamp
 from a2a_gateway.gate.approvals import ApprovalRow, State
 from a2a_gateway.policy.vocabulary import CLEAR_TAINT, DECIDE_APPROVAL, READ_APPROVALS, READ_TRUST
 from a2a_gateway.text import did_you_mean, quoted, timestamp
 
-_SHOWN = ("id", "state", "principal", "action", "resource", "decision_id")
-
 
 class Whose(Arguments, kw_only=True):
     principal: str
+    """As rules write it, or its bare name."""
 
 
 class Which(Arguments, kw_only=True):
     id: str
+    """The approval's."""
 
 
-async def list_taints(errand: Errand, _: Arguments) -> object:
+class Taint(TypedDict):
+    principal: str
+    source: str
+    decision_id: str
+    """That of the call that brought it."""
+    until: Timestamp
+
+
+class TaintList(TypedDict):
+    taints: list[Taint]
+
+
+class ClearedTaint(TypedDict):
+    principal: str
+    sources: list[str]
+
+
+class Approval(TypedDict):
+    id: str
+    state: State
+    principal: str
+    action: str
+    resource: str
+    decision_id: str
+    """That of the call that asked for it."""
+    expires_at: Timestamp
+
+
+class ApprovalList(TypedDict):
+    approvals: list[Approval]
+
+
+class ApprovalWithContent(Approval):
+    content: str | None
+    """The start of the call. It is kept in memory only, so a restart loses it."""
+    bytes_not_shown: int
+
+
+async def list_taints(errand: Errand, _: Arguments) -> TaintList:
     return {
         "taints": [
             {
@@ -33,7 +71,7 @@ async def list_taints(errand: Errand, _: Arguments) -> object:
     }
 
 
-async def clear_taint(errand: Errand, whose: Whose) -> object:
+async def clear_taint(errand: Errand, whose: Whose) -> ClearedTaint:
     tainted = errand.admin.taints.rows
     rows = [row for row in tainted if whose.principal in (row.principal, _bare(row.principal))]
     if not rows:
@@ -44,26 +82,26 @@ async def clear_taint(errand: Errand, whose: Whose) -> object:
     return {"principal": rows[0].principal, "sources": [row.source for row in rows]}
 
 
-async def list_approvals(errand: Errand, _: Arguments) -> object:
+async def list_approvals(errand: Errand, _: Arguments) -> ApprovalList:
     return {"approvals": list(map(_described, errand.admin.approvals.rows))}
 
 
-async def show(errand: Errand, which: Which) -> object:
+async def show(errand: Errand, which: Which) -> ApprovalWithContent:
     row = _found(errand, which.id)
     start, size = errand.admin.approvals.previews.get(row.id, (b"", 0))
     content = start.decode(errors="ignore") if size else None
-    return _described(row) | {"content": content, "bytes_not_shown": size - len(start)}
+    return {**_described(row), "content": content, "bytes_not_shown": size - len(start)}
 
 
-async def grant(errand: Errand, which: Which) -> object:
+async def grant(errand: Errand, which: Which) -> Approval:
     return await _decide(errand, which, "granted")
 
 
-async def deny(errand: Errand, which: Which) -> object:
+async def deny(errand: Errand, which: Which) -> Approval:
     return await _decide(errand, which, "denied")
 
 
-async def _decide(errand: Errand, which: Which, state: State) -> object:
+async def _decide(errand: Errand, which: Which, state: State) -> Approval:
     row = _found(errand, which.id)
     if state == "granted":
         _require_another(
@@ -88,9 +126,16 @@ def _found(errand: Errand, approval_id: str) -> ApprovalRow:
     raise Refusal(Reason.NOT_FOUND, f"There is no approval {quoted(approval_id)}; it may have expired or been used.")
 
 
-def _described(row: ApprovalRow) -> dict[str, object]:
-    members = msgspec.structs.asdict(row)
-    return {name: members[name] for name in _SHOWN} | {"expires_at": timestamp(row.expires_at)}
+def _described(row: ApprovalRow) -> Approval:
+    return {
+        "id": row.id,
+        "state": cast(State, row.state),
+        "principal": row.principal,
+        "action": row.action,
+        "resource": row.resource,
+        "decision_id": row.decision_id,
+        "expires_at": timestamp(row.expires_at),
+    }
 
 
 def _bare(principal: str) -> str:
@@ -98,10 +143,12 @@ def _bare(principal: str) -> str:
 
 
 OPERATIONS = (
-    Operation("GET", "taints", READ_TRUST, Arguments, list_taints),
-    Operation("POST", "taints/clear", CLEAR_TAINT, Whose, clear_taint),
-    Operation("GET", "approvals", READ_APPROVALS, Arguments, list_approvals),
-    Operation("GET", "approvals/show", READ_APPROVALS, Which, show),
-    Operation("POST", "approvals/grant", DECIDE_APPROVAL, Which, grant),
-    Operation("POST", "approvals/deny", DECIDE_APPROVAL, Which, deny),
+    Operation("GET", "taints", READ_TRUST, Arguments, list_taints, summary="List the tainted callers"),
+    Operation("POST", "taints/clear", CLEAR_TAINT, Whose, clear_taint, summary="Clear a caller's taint"),
+    Operation("GET", "approvals", READ_APPROVALS, Arguments, list_approvals, summary="List the approvals"),
+    Operation(
+        "GET", "approvals/show", READ_APPROVALS, Which, show, summary="Show an approval, with the call that it is for"
+    ),
+    Operation("POST", "approvals/grant", DECIDE_APPROVAL, Which, grant, summary="Approve a call that waits"),
+    Operation("POST", "approvals/deny", DECIDE_APPROVAL, Which, deny, summary="Refuse a call that waits"),
 )

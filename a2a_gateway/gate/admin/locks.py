@@ -3,14 +3,14 @@
 import re
 import time
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, TypedDict
 
 import msgspec
 
 from a2a_gateway.config.callers import LOCAL_ISSUER
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
+from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation, Timestamp
 from a2a_gateway.gate.bans import LockRow, lifted
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.policy.vocabulary import MANAGE_LOCKS, READ_TRUST
@@ -21,15 +21,33 @@ _TEN_YEARS = 3653 * 86_400
 
 
 class Target(Arguments, kw_only=True):
-    target: Annotated[str, msgspec.Meta(max_length=400)]
+    target: Annotated[str, msgspec.Meta(max_length=400, description=f"KIND:NAME. The kinds: {', '.join(KINDS)}.")]
 
 
 class NewLock(Target, kw_only=True):
     reason: Annotated[str, msgspec.Meta(pattern=r"\S", max_length=500)]
     seconds: Annotated[float, msgspec.Meta(gt=0, le=_TEN_YEARS)] | None = None
+    """How long it holds. Default: until it is removed."""
 
 
-async def add(errand: Errand, wanted: NewLock) -> object:
+class Lock(TypedDict):
+    target: str
+    reason: str
+    locked_by: str
+    locked_at: Timestamp
+    until: Timestamp | None
+    """None if it holds until it is removed."""
+
+
+class LockList(TypedDict):
+    locks: list[Lock]
+
+
+class RemovedLock(TypedDict):
+    target: str
+
+
+async def add(errand: Errand, wanted: NewLock) -> Lock:
     admin, now = errand.admin, time.time()
     async with admin.bans.changing:
         revision = admin.in_force.revision
@@ -51,7 +69,7 @@ async def add(errand: Errand, wanted: NewLock) -> object:
     return _described(row)
 
 
-async def remove(errand: Errand, wanted: Target) -> object:
+async def remove(errand: Errand, wanted: Target) -> RemovedLock:
     async with errand.admin.bans.changing:
         locks = {row.target: row for row in errand.admin.bans.locks}
         if wanted.target not in locks:
@@ -60,7 +78,7 @@ async def remove(errand: Errand, wanted: Target) -> object:
     return {"target": wanted.target}
 
 
-async def list_all(errand: Errand, _: Arguments) -> object:
+async def list_all(errand: Errand, _: Arguments) -> LockList:
     return {"locks": list(map(_described, errand.admin.bans.locks))}
 
 
@@ -105,9 +123,14 @@ def _uids(kind: str, revision: Revision) -> dict[str, str]:
     return {name: client.entry.uid for name, client in revision.clients.items()}
 
 
-def _described(row: LockRow) -> dict[str, Any]:
-    times = {"locked_at": timestamp(row.locked_at), "until": timestamp(row.until) if row.until else None}
-    return {"target": row.target, "reason": row.reason, "locked_by": row.locked_by} | times
+def _described(row: LockRow) -> Lock:
+    return {
+        "target": row.target,
+        "reason": row.reason,
+        "locked_by": row.locked_by,
+        "locked_at": timestamp(row.locked_at),
+        "until": timestamp(row.until) if row.until else None,
+    }
 
 
 def _unknown(what: str, name: str, known: Iterable[str], hint: str = "") -> Refusal:
@@ -120,7 +143,14 @@ def _shuts_out(advice: str) -> Refusal:
 
 
 OPERATIONS = (
-    Operation("GET", "locks", READ_TRUST, Arguments, list_all),
-    Operation("POST", "locks/add", MANAGE_LOCKS, NewLock, add),
-    Operation("POST", "locks/remove", MANAGE_LOCKS, Target, remove),
+    Operation("GET", "locks", READ_TRUST, Arguments, list_all, summary="List the locks"),
+    Operation(
+        "POST",
+        "locks/add",
+        MANAGE_LOCKS,
+        NewLock,
+        add,
+        summary="Lock a client, user, group, agent, tool server, key or token",
+    ),
+    Operation("POST", "locks/remove", MANAGE_LOCKS, Target, remove, summary="Remove a lock"),
 )

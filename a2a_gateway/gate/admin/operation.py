@@ -1,8 +1,9 @@
 """An admin operation, and the call that takes it through the gate."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import msgspec
 
@@ -22,12 +23,15 @@ from a2a_gateway.gate.taints import Taints
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tickets import Tickets
 from a2a_gateway.policy.vocabulary import GATEWAY, Action, Demand
+from a2a_gateway.store.export import Export
 from a2a_gateway.store.faults import DATABASE_ERRORS, describe
 from a2a_gateway.store.store import Store
 from a2a_gateway.upstream.remotes import Remotes
 
 T = TypeVar("T")
 ArgumentsT = TypeVar("ArgumentsT", bound=msgspec.Struct)
+Reply = msgspec.Struct | Mapping[str, object] | Export
+Timestamp = Annotated[str, msgspec.Meta(extra_json_schema={"format": "date-time"})]
 
 
 class Arguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -83,10 +87,18 @@ class Operation(Generic[ArgumentsT]):
     path: str
     action: Action
     arguments: type[ArgumentsT]
-    run: Callable[[Errand, ArgumentsT], Awaitable[object]]
+    run: Callable[[Errand, ArgumentsT], Awaitable[Reply]]
+    """It declares what it returns: a Struct, a TypedDict or an Export."""
     also_needs: tuple[Action, ...] = ()
     takes_files: bool = False
     """Its body may be as large as any message."""
+    summary: str = field(kw_only=True)
+    """One line."""
+
+    @property
+    def reply(self) -> object:
+        """The type that mypy holds `run` to, so that what is published cannot be another."""
+        return inspect.get_annotations(self.run)["return"]
 
     @property
     def demands(self) -> list[Demand]:

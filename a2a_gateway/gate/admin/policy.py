@@ -1,18 +1,21 @@
 """Questions about the revision in force."""
 
 import asyncio
+from typing import TypedDict
 
 import msgspec
 
 from a2a_gateway.audit import reading
 from a2a_gateway.errors import Problem, Reason, Refusal
+from a2a_gateway.gate.admin.audit import Entry
 from a2a_gateway.gate.admin.drafts import Draft, draft_of
 from a2a_gateway.gate.admin.history import revision_then
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
 from a2a_gateway.gate.analysis import rights
-from a2a_gateway.gate.analysis.answers import RuleReport, answer
-from a2a_gateway.gate.analysis.cases import run_cases
-from a2a_gateway.gate.analysis.explanation import explain
+from a2a_gateway.gate.analysis.access import AccessReport
+from a2a_gateway.gate.analysis.answers import Answer, RuleReport, answer
+from a2a_gateway.gate.analysis.cases import CaseResult, run_cases
+from a2a_gateway.gate.analysis.explanation import Explanation, explain
 from a2a_gateway.gate.analysis.question import Question
 from a2a_gateway.gate.analysis.warnings import warnings_of
 from a2a_gateway.policy.vocabulary import READ_AUDIT, READ_TRUST
@@ -30,18 +33,31 @@ class Decision(Draft, kw_only=True):
     """With `files`, it is those that are asked the same question, and not the revision in force."""
 
     id: str
+    """The call's Decision-Id."""
 
 
 class Resource(Arguments, kw_only=True):
     resource: str = ""
+    """The store, or a tool server, stands for all that is in it."""
     action: str | None = None
+    """Default: every action."""
 
 
 class Caller(Arguments, kw_only=True):
     principal: str
+    """A client, a user, a group or `anonymous`."""
 
 
-async def rules(errand: Errand, _: Arguments) -> object:
+class CaseResults(TypedDict):
+    revision: str
+    tests: list[CaseResult]
+
+
+class ExplainedDecision(Explanation):
+    record: Entry
+
+
+async def rules(errand: Errand, _: Arguments) -> Rules:
     revision, is_current = errand.admin.in_force.revision, await errand.admin.in_force.files_are_in_force()
     return await asyncio.to_thread(
         lambda: Rules(
@@ -50,16 +66,16 @@ async def rules(errand: Errand, _: Arguments) -> object:
     )
 
 
-async def tests(errand: Errand, _: Arguments) -> object:
+async def tests(errand: Errand, _: Arguments) -> CaseResults:
     revision = errand.admin.in_force.revision
     return {"revision": revision.id, "tests": await asyncio.to_thread(run_cases, revision)}
 
 
-async def what_if(errand: Errand, question: Question) -> object:
+async def what_if(errand: Errand, question: Question) -> Answer:
     return await asyncio.to_thread(answer, errand.admin.in_force.revision, question)
 
 
-async def explain_decision(errand: Errand, wanted: Decision) -> object:
+async def explain_decision(errand: Errand, wanted: Decision) -> ExplainedDecision:
     entry = await errand.read_audit(lambda source: reading.show(source, wanted.id))
     if entry is None:
         message = (
@@ -67,22 +83,32 @@ async def explain_decision(errand: Errand, wanted: Decision) -> object:
         )
         raise Refusal(Reason.NOT_FOUND, message)
     asked = errand.admin.in_force.revision if wanted.files is None else await draft_of(errand, wanted)
-    return await asyncio.to_thread(explain, entry, await revision_then(errand, entry.get("revision")), asked)
+    explanation = await asyncio.to_thread(explain, entry, await revision_then(errand, entry.get("revision")), asked)
+    return ExplainedDecision(**msgspec.structs.asdict(explanation))
 
 
-async def who_can(errand: Errand, wanted: Resource) -> object:
+async def who_can(errand: Errand, wanted: Resource) -> AccessReport:
     return await asyncio.to_thread(rights.who_can, errand.admin.in_force.revision, wanted.resource, wanted.action)
 
 
-async def what_can(errand: Errand, wanted: Caller) -> object:
+async def what_can(errand: Errand, wanted: Caller) -> AccessReport:
     return await asyncio.to_thread(rights.what_can, errand.admin.in_force.revision, wanted.principal)
 
 
 OPERATIONS = (
-    Operation("GET", "policy", READ_TRUST, Arguments, rules),
-    Operation("GET", "policy/tests", READ_TRUST, Arguments, tests),
-    Operation("POST", "policy/what-if", READ_TRUST, Question, what_if),
-    Operation("POST", "policy/explain", READ_AUDIT, Decision, explain_decision, (READ_TRUST,), takes_files=True),
-    Operation("GET", "policy/who-can", READ_TRUST, Resource, who_can),
-    Operation("GET", "policy/what-can", READ_TRUST, Caller, what_can),
+    Operation("GET", "policy", READ_TRUST, Arguments, rules, summary="List the rules in force"),
+    Operation("GET", "policy/tests", READ_TRUST, Arguments, tests, summary="Run the tests of the policy in force"),
+    Operation("POST", "policy/what-if", READ_TRUST, Question, what_if, summary="Ask what policy would make of a call"),
+    Operation(
+        "POST",
+        "policy/explain",
+        READ_AUDIT,
+        Decision,
+        explain_decision,
+        (READ_TRUST,),
+        takes_files=True,
+        summary="Explain why a recorded call went as it did",
+    ),
+    Operation("GET", "policy/who-can", READ_TRUST, Resource, who_can, summary="List who may use a resource"),
+    Operation("GET", "policy/what-can", READ_TRUST, Caller, what_can, summary="List what a caller may do"),
 )

@@ -1,8 +1,9 @@
 """Looking after the store."""
 
 import asyncio
+from typing import Literal, TypedDict, cast
 
-from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
+from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation, Timestamp
 from a2a_gateway.policy.vocabulary import EXPORT_RECORDS, PURGE_RECORD, READ_STATUS, SNAPSHOT_STORE
 from a2a_gateway.skills import record_admin
 from a2a_gateway.skills.records import Key
@@ -17,7 +18,9 @@ from a2a_gateway.store.upkeep import snapshot_now
 class ExportArguments(Arguments, kw_only=True):
     format: ExportFormat = "jsonl"
     project: str | None = None
+    """Default: every project."""
     history: bool = False
+    """Every version, and not only the current ones."""
 
 
 class PurgeArguments(Arguments, kw_only=True):
@@ -26,24 +29,62 @@ class PurgeArguments(Arguments, kw_only=True):
     key: Key
 
 
-async def status(errand: Errand, _: Arguments) -> object:
-    return await inspection.status(errand.admin.store)
+class Table(TypedDict):
+    name: str
+    scope: Literal["shared", "project"]
+    rows: int
 
 
-async def verify(errand: Errand, _: Arguments) -> object:
+class Snapshot(TypedDict):
+    file: str
+    bytes: int
+    taken_at: Timestamp
+
+
+class StoreStatus(TypedDict):
+    format: int
+    epoch: int
+    frames: int
+    database_bytes: int
+    journal_bytes: int
+    tables: list[Table]
+    snapshots: list[Snapshot]
+    set_aside: list[str]
+    """Damaged files that recovery has kept."""
+
+
+class StoreVerification(TypedDict):
+    ok: bool
+    problems: list[str]
+    rows: int
+    frames: int
+    snapshots: int
+
+
+class PurgedRecord(TypedDict):
+    versions: int
+    may_remain_in: list[str]
+    """Damaged files that were set aside, which a purge does not rewrite."""
+
+
+async def status(errand: Errand, _: Arguments) -> StoreStatus:
+    return cast(StoreStatus, await inspection.status(errand.admin.store))
+
+
+async def verify(errand: Errand, _: Arguments) -> StoreVerification:
     report = await inspection.verify_running(errand.admin.store)
     errand.permit.details["problems"] = report["problems"]
-    return report
+    return cast(StoreVerification, report)
 
 
-async def snapshot(errand: Errand, _: Arguments) -> object:
+async def snapshot(errand: Errand, _: Arguments) -> Snapshot:
     await errand.admin.sealer.seal()  # So that a restore from it finds its audit records signed.
     taken = await asyncio.shield(snapshot_now(errand.admin.store))
     errand.permit.details["snapshot"] = taken.path.name
-    return inspection.describe_snapshot(taken.path)
+    return cast(Snapshot, inspection.describe_snapshot(taken.path))
 
 
-async def export(errand: Errand, chosen: ExportArguments) -> object:
+async def export(errand: Errand, chosen: ExportArguments) -> Export:
     store = errand.admin.store
 
     def write(database: Database) -> Export:
@@ -54,7 +95,7 @@ async def export(errand: Errand, chosen: ExportArguments) -> object:
         return await store.long_scan(write)
 
 
-async def purge(errand: Errand, target: PurgeArguments) -> object:
+async def purge(errand: Errand, target: PurgeArguments) -> PurgedRecord:
     store, permit, key = errand.admin.store, errand.permit, (target.project, target.collection, target.key)
     versions = await record_admin.begin_purge(store, permit.changes, errand.principal, permit.decision_id, key)
     await asyncio.shield(finish_purges(store))
@@ -62,9 +103,11 @@ async def purge(errand: Errand, target: PurgeArguments) -> object:
 
 
 OPERATIONS = (
-    Operation("GET", "store", READ_STATUS, Arguments, status),
-    Operation("POST", "store/verify", READ_STATUS, Arguments, verify),
-    Operation("POST", "store/snapshot", SNAPSHOT_STORE, Arguments, snapshot),
-    Operation("GET", "store/export", EXPORT_RECORDS, ExportArguments, export),
-    Operation("POST", "store/purge", PURGE_RECORD, PurgeArguments, purge),
+    Operation("GET", "store", READ_STATUS, Arguments, status, summary="Show the store's tables, sizes and snapshots"),
+    Operation(
+        "POST", "store/verify", READ_STATUS, Arguments, verify, summary="Check that every part of the store can be read"
+    ),
+    Operation("POST", "store/snapshot", SNAPSHOT_STORE, Arguments, snapshot, summary="Take a snapshot of the store"),
+    Operation("GET", "store/export", EXPORT_RECORDS, ExportArguments, export, summary="Download the store's records"),
+    Operation("POST", "store/purge", PURGE_RECORD, PurgeArguments, purge, summary="Erase every version of a record"),
 )

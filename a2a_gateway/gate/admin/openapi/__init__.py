@@ -1,0 +1,1 @@
+"""The admin API's OpenAPI 3.1 description, made from its operations."""
