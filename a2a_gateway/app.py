@@ -52,6 +52,7 @@ from a2a_gateway.store.rebuild import Rebuilder
 from a2a_gateway.store.store import Store, open_store
 from a2a_gateway.store.tables import Row
 from a2a_gateway.store.upkeep import drop_rows, snapshot_if_due, superseded
+from a2a_gateway.telemetry.observer import open_observer
 from a2a_gateway.upstream.agent_client import AgentClient
 from a2a_gateway.upstream.approvals import CardRow
 from a2a_gateway.upstream.card_watch import Registry
@@ -94,6 +95,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
     publisher = Publisher(url, keys.signing["card"], offers_push=push_key is not None)
 
     async with AsyncExitStack() as stack:
+        observer = stack.enter_context(open_observer(home, settings))
         store = await stack.enter_async_context(open_store(rebuilder_for(home, settings.store)))
         audit = AuditLog(store, keys.digest, limits.anonymous_records_per_minute, settings.audit.reserve_bytes)
         sealer = Sealer(store, keys.signing["audit"])
@@ -170,6 +172,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             agents,
             StoreAgent(store, audit, limits, publisher, agents, tools),
             admin,
+            observer,
         )
         authority = Authority(
             settings, url, in_force, callers, agents.tokens, remotes.providers, tickets, state, quotas, audit, store

@@ -1,4 +1,4 @@
-"""The gateway as a process: its socket, TLS, signals and log."""
+"""The gateway as a process: its socket, TLS and signals."""
 
 import asyncio
 import logging
@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 import ssl
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,23 +15,35 @@ import uvloop
 from a2a_gateway.app import open_gateway
 from a2a_gateway.config.home import SETTINGS_FILE, Home
 from a2a_gateway.config.keyring import refuse_if_exposed
-from a2a_gateway.config.settings import Settings, Tls
+from a2a_gateway.config.settings import LogFormat, Settings, Tls
 from a2a_gateway.config.toml_file import problem_at
 from a2a_gateway.config.urls import bracketed
 from a2a_gateway.edge.connection import bounded_protocol
 from a2a_gateway.errors import ConfigError, GatewayError, Refusal
-from a2a_gateway.text import printable
+from a2a_gateway.telemetry.logs import log_to_stderr
 
 log = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 10  # uvicorn would otherwise wait for ever on an open stream.
 
 
-def serve(home: Home) -> None:
-    settings = home.read_settings()
+def serve(home: Home, log_format: LogFormat | None = None) -> None:
+    try:
+        settings = home.read_settings()
+        log_format = log_format or settings.log.format
+        _serve(home, settings.model_copy(update={"log": settings.log.model_copy(update={"format": log_format})}))
+    except GatewayError as error:
+        if log_format != "json":
+            raise
+        log_to_stderr(log_format)  # Whatever reads this log must not miss why the gateway ended.
+        log.critical("%s", error)
+        raise SystemExit(error.exit_code) from None
+
+
+def _serve(home: Home, settings: Settings) -> None:
     tls = _tls_context(home, settings.tls) if settings.tls else None
     os.umask(0o077)  # DuckDB makes its own files.
-    _log_to_stderr()
+    log_to_stderr(settings.log.format)
     try:
         uvloop.run(_run(home, settings, tls))
     except Refusal as refusal:
@@ -130,20 +141,3 @@ def _tls_context(home: Home, tls: Tls) -> ssl.SSLContext:
         context.verify_mode = ssl.CERT_OPTIONAL
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context
-
-
-class _Formatter(logging.Formatter):
-    converter = time.gmtime  # type: ignore[assignment]
-
-    def format(self, record: logging.LogRecord) -> str:
-        # Later lines are indented, so that nothing inside a message can pass for a record of its own.
-        return printable(super().format(record), keep="\n").replace("\n", "\n    ")
-
-
-def _log_to_stderr() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ"))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    logging.getLogger("a2a_gateway").setLevel(logging.INFO)
-    # It warns of each malformed request, which would let a stranger fill the disk.
-    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)

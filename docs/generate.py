@@ -11,7 +11,15 @@ import msgspec
 from a2a_gateway.config.callers import ClientEntry, IssuerEntry, PreviousCredential, SignIn, UserEntry
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.settings import AuditSettings, OAuthSettings, Server, StoreSettings, Tls
+from a2a_gateway.config.settings import (
+    AuditSettings,
+    LogSettings,
+    OAuthSettings,
+    OtelSettings,
+    Server,
+    StoreSettings,
+    Tls,
+)
 from a2a_gateway.config.trust import AgentEntry, CollectionEntry, HeaderLogin, OAuthLogin, ToolServerEntry
 from a2a_gateway.errors import Reason
 from a2a_gateway.gate.admin.operations import OPERATIONS
@@ -29,6 +37,8 @@ SECTIONS = {
         "limits": Limits,
         "store": StoreSettings,
         "audit": AuditSettings,
+        "log": LogSettings,
+        "otel": OtelSettings,
     },
     "policy/trust.toml": {
         "guard": Checks,

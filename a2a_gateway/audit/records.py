@@ -73,6 +73,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     address: str | None = None
     via: str | None = None
     """It is "push" for an event that an agent sent on the principal's behalf, "listing" or "console"."""
+    trace_id: str | None = None
+    """W3C Trace Context's. A caller can choose it, so it proves nothing."""
     action: str | None = None
     resource: str | None = None
     stage: str | None = None

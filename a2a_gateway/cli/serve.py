@@ -1,9 +1,15 @@
+from typing import Annotated
+
 import typer
 
 from a2a_gateway.cli.options import home_of
+from a2a_gateway.config.settings import LogFormat
 from a2a_gateway.server import serve
 
 
-def command(context: typer.Context) -> None:
+def command(
+    context: typer.Context,
+    log_format: Annotated[LogFormat | None, typer.Option(help="Overrides the log's format in gateway.toml.")] = None,
+) -> None:
     """SIGHUP applies the policy files. SIGTERM and Ctrl-C let calls finish, then stop it."""
-    serve(home_of(context))
+    serve(home_of(context), log_format)

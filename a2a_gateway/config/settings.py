@@ -1,7 +1,7 @@
 """gateway.toml, which is read once, at start."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
@@ -11,6 +11,8 @@ from a2a_gateway.config.limits import MIB, Limits
 from a2a_gateway.config.toml_file import Mistake, Section
 from a2a_gateway.config.urls import bracketed, checked_url, is_exposed, is_loopback, origin
 from a2a_gateway.config.webhooks import checked_network
+
+LogFormat = Literal["text", "json"]
 
 DAY = 86_400
 DEFAULT_PORT = 8480
@@ -98,6 +100,22 @@ class AuditSettings(Section):
     )
 
 
+class LogSettings(Section):
+    format: LogFormat = Field(default="text", description='"text", or "json" for one object a line.')
+    calls: bool | None = Field(default=None, description="Logs a line for each call. Default: only with JSON.")
+
+    @property
+    def logs_calls(self) -> bool:
+        return self.format == "json" if self.calls is None else self.calls
+
+
+class OtelSettings(Section):
+    enabled: bool = Field(default=False, description="Sends spans over OTLP/HTTP. It needs the extra `otel`.")
+    endpoint: Annotated[str, AfterValidator(checked_url)] | None = Field(
+        default=None, description="The collector; `/v1/traces` is added if it has no path. Default: from `OTEL_*`."
+    )
+
+
 class Settings(Section):
     server: Server = Server()
     tls: Tls | None = None
@@ -105,6 +123,8 @@ class Settings(Section):
     limits: Limits = Limits()
     store: StoreSettings = StoreSettings()
     audit: AuditSettings = AuditSettings()
+    log: LogSettings = LogSettings()
+    otel: OtelSettings = OtelSettings()
 
     @property
     def public_url(self) -> str:

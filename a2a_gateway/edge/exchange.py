@@ -29,6 +29,9 @@ from a2a_gateway.jose.keys import ALGORITHMS
 from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
 from a2a_gateway.protocol.codec import JSON
 from a2a_gateway.protocol.error_details import rpc_status
+from a2a_gateway.telemetry.observation import GateObservation
+from a2a_gateway.telemetry.observer import Observer
+from a2a_gateway.telemetry.trace_context import TRACEPARENT, read_traceparent
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Services:
     agents: Agents
     store_agent: StoreAgent
     admin: Admin
+    observer: Observer
 
 
 class HttpExchange:
@@ -54,6 +58,8 @@ class HttpExchange:
         self.decision_id = new_id()
         self.address = services.peers.address(request)
         self.resource: str | None = None
+        trace = read_traceparent(request.headers.getlist(TRACEPARENT))
+        self.observation = GateObservation(services.observer, self.decision_id, trace)
 
     def credential(self) -> Presented | Key | None:
         scheme, token = self.authorization()
@@ -145,5 +151,5 @@ class Gated:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = self.exchange_type(self.services, Request(scope, receive), send)
         # This is the top of the request's task, so a cancellation has nowhere further to go.
-        with closing(exchange), suppress(asyncio.CancelledError):
+        with exchange.observation, closing(exchange), suppress(asyncio.CancelledError):
             await self.services.gate.handle(exchange)

@@ -21,6 +21,7 @@ from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
 from a2a_gateway.protocol import mcp, sse
 from a2a_gateway.protocol.error_details import details_of
+from a2a_gateway.telemetry.trace_context import TRACEPARENT, read_traceparent
 
 _REFUSAL_KEY = "a2a-gateway/refusal"
 _ON_HTTP = (401, 403, 405, 408, 413, 415, 429, 503)
@@ -49,6 +50,8 @@ class McpExchange(HttpExchange):
         body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds)
         self._message = message = await parse_politely(body, self._parse)
         self._id = message.id if message.method else None
+        # The message's own comes first: the header may be that of a bridge or a proxy on the way.
+        self.observation.trace = read_traceparent([message.meta.get(TRACEPARENT)]) or self.observation.trace
         own = {name: headers.getlist(name) for name in headers if name.startswith("mcp-")}
         self._peer = mcp.read_peer(message, own)
         if message.method == "tools/call":

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from a2a_gateway.audit.records import Record
 from a2a_gateway.edge.body import read_body
@@ -21,6 +22,9 @@ from a2a_gateway.oauth.endpoint import Handler, Posted, answer
 from a2a_gateway.oauth.forms import MAX_FORM_BYTES, Form, OAuthError, read_form
 from a2a_gateway.oauth.token import issue_token
 from a2a_gateway.oauth.token_status import introspect, revoke
+from a2a_gateway.telemetry.observation import OAuthObservation, current
+from a2a_gateway.telemetry.observer import Observer
+from a2a_gateway.telemetry.trace_context import TRACEPARENT, read_traceparent
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 _FORM = "application/x-www-form-urlencoded"
@@ -37,6 +41,8 @@ def oauth_routes(authority: Authority, peers: Peers) -> list[Route]:
                 return Posted(form, request.headers.getlist("authorization"), peers.evidence(request))
 
             record = Record(kind="decision", action=action, address=peers.address(request))
+            if observation := current():
+                observation.decision_id = record.id
             answered = await answer(authority, handler, receive, record)
             headers = answered.headers | nonce() | {"Cache-Control": "no-store", "Decision-Id": record.id}
             return JSONResponse(answered.body, answered.status, headers)
@@ -68,6 +74,18 @@ def oauth_routes(authority: Authority, peers: Peers) -> list[Route]:
             for suffix in suffixes
         ),
     ]
+
+
+def observed(route: Route, observer: Observer) -> Route:
+    """For the authorization server's routes, which are outside the gate."""
+    serve = route.app
+
+    async def observing(scope: Scope, receive: Receive, send: Send) -> None:
+        with OAuthObservation(observer, None, read_traceparent(Request(scope).headers.getlist(TRACEPARENT))):
+            await serve(scope, receive, send)
+
+    route.app = observing
+    return route
 
 
 async def posted_form(request: Request, seconds: float) -> Form:

@@ -15,7 +15,8 @@ from a2a_gateway.edge.cards import CardExchange, ListingExchange, NamelessCardEx
 from a2a_gateway.edge.console.routes import console_routes
 from a2a_gateway.edge.exchange import Gated, HttpExchange, Services
 from a2a_gateway.edge.mcp import McpExchange
-from a2a_gateway.edge.oauth import oauth_routes
+from a2a_gateway.edge.metrics import MetricsExchange
+from a2a_gateway.edge.oauth import oauth_routes, observed
 from a2a_gateway.edge.push import PushExchange
 from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.oauth.authority import Authority
@@ -34,6 +35,7 @@ def build_router(services: Services, authority: Authority) -> Router:
     async def public_keys(_: Request) -> Response:
         return JSONResponse({"keys": services.admin.keys.ring.published})
 
+    oauth = [*oauth_routes(authority, services.peers), *Browser(authority, services.peers).routes()]
     routes = [
         Route("/agents/{name}/", Gated(services, RpcExchange)),
         Route("/agents/{name}", Gated(services, RpcExchange)),
@@ -48,9 +50,9 @@ def build_router(services: Services, authority: Authority) -> Router:
         Route(MCP_PATH + "/", Gated(services, McpExchange)),
         Route(PUSH_PATH + "/{id}", Gated(services, PushExchange)),
         Route("/admin/v1/{path:path}", Gated(services, AdminExchange)),
+        Route("/metrics", Gated(services, MetricsExchange)),
         *console_routes(services),
-        *oauth_routes(authority, services.peers),
-        *Browser(authority, services.peers).routes(),
+        *(observed(route, services.observer) for route in oauth),
         Route(JWKS_PATH, public_keys),
         Route("/healthz", alive),
         Route("/readyz", ready),

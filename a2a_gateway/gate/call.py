@@ -13,6 +13,7 @@ from a2a_gateway.guard.findings import Finding
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import Demand
 from a2a_gateway.store.transaction import Transaction
+from a2a_gateway.telemetry.observation import GateObservation
 
 AlsoPermits = Callable[[Demand], bool]
 """Asks for a right that the call can do without. If it is granted, the decision's record says so."""
@@ -95,6 +96,7 @@ class Exchange(Protocol):
     """Likewise."""
     resource: str | None
     """The agent's URL or the MCP endpoint's, if the request is for one."""
+    observation: GateObservation
 
     def credential(self) -> Presented | Key | None:
         """None only where the resource is read as the anonymous principal. Raises Refusal if it is missing."""

@@ -40,7 +40,7 @@ class Gate:
         self._approvals, self._audit, self._store, self._limits = approvals, audit, store, limits
 
     async def handle(self, exchange: Exchange) -> None:
-        trail = Trail(self._audit, exchange.decision_id, exchange.address, exchange.via, self._in_force.shadow)
+        trail = Trail(self._audit, exchange, self._in_force.shadow)
         try:
             trail.stage = "authenticate"
             revision = self._in_force.revision

@@ -178,7 +178,7 @@ class ToolCall(Inspected, LongCall):
         headers = {header: mcp.encoded(value) for header, value in pairs if value is not None}
         origin = origin_of_caller(permit.principal, self._findings, permit.decision_id)
         caller = Caller(self._owner_uid, mint, self._features, {META_KEY: origin.as_json()})
-        return self._watch.client.call(caller, self._name, arguments, headers), None, 0
+        return self._watch.client.call(caller, self._server_name, self._name, arguments, headers), None, 0
 
     def _count_turn(self, turn: int, permit: Permit) -> None:
         permit.details["input_turn"], checks = turn, self._watch.server.checks

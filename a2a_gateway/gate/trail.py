@@ -8,7 +8,7 @@ import msgspec
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.call import Call
+from a2a_gateway.gate.call import Call, Exchange
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.shadow import Shadow
 from a2a_gateway.guard.findings import Finding
@@ -22,14 +22,14 @@ _MOST_DEMANDS_NAMED = 8  # Keeps a record to a few KB. Each record that a commit
 
 
 class Trail:
-    def __init__(self, audit: AuditLog, decision_id: str, address: str, via: str | None, shadow: Shadow) -> None:
-        self.decision_id, self.stage = decision_id, ""
+    def __init__(self, audit: AuditLog, exchange: Exchange, shadow: Shadow) -> None:
+        self.decision_id, self.stage = exchange.decision_id, ""
         self.details: dict[str, Any] = {}
         """For the result's record."""
-        self._audit, self._shadow = audit, shadow
-        self._decision = Record(kind="decision", id=decision_id, address=address, via=via)
-        self._reply_digest = audit.digest(decision_id)
-        self._replies = 0
+        self._audit, self._shadow, self._observation = audit, shadow, exchange.observation
+        self._decision = Record(kind="decision", id=self.decision_id, address=exchange.address, via=exchange.via)
+        self._reply_digest = audit.digest(self.decision_id)
+        self._replies, self._streams = 0, False
         # Each is set before its record is awaited: a queued record lands even if this call is cancelled.
         self._allowed = self._closed = False
 
@@ -51,6 +51,7 @@ class Trail:
 
     def describe(self, call: Call, findings: Sequence[Finding]) -> None:
         self.begin_again(call)
+        self._streams = call.streams
         self._decision.findings = sorted(set(map(str, findings)))
         if call.content is not None:
             digest = self._audit.digest(self._decision.id)
@@ -88,12 +89,14 @@ class Trail:
         except Refusal:
             self._allowed = False
             raise
+        self._observation.going_ahead(streams=self._streams)
 
     async def finish(self, reply: object, changes: Transaction) -> None:
+        if reply is not None and not self._is_anonymous:
+            self.note_event(reply)
+        self._observation.note(result := self._result(outcome="ok"))
         if not self._is_anonymous:
-            if reply is not None:
-                self.note_event(reply)
-            changes.add(self._audit.row(self._result(outcome="ok")))
+            changes.add(self._audit.row(result))
         self._closed = True
         await changes.commit()
 
@@ -101,10 +104,13 @@ class Trail:
         """Record the refusal. Returns what the caller must hear: that, or that it could not be recorded."""
         record = self._failure(refusal.reason.name, refusal.cause)
         self._closed = True
+        if refusal.reason is Reason.CONTENT_BLOCKED:
+            self._observation.blocked_by = refusal.metadata.get("check")
         try:
             await self._write(record)
         except Refusal as unrecorded:
-            self._audit.count(msgspec.structs.replace(record, reason=unrecorded.reason.name))
+            self._observation.note(record := msgspec.structs.replace(record, reason=unrecorded.reason.name))
+            self._audit.count(record)
             return unrecorded
         return refusal
 
@@ -136,6 +142,7 @@ class Trail:
         )
 
     async def _write(self, record: Record) -> None:
+        self._observation.note(record)
         if self._is_anonymous:
             await self._audit.write_anonymous(record)
         else:

@@ -18,6 +18,7 @@ from a2a_gateway.oauth.authority import Asking, Authority, refused_as
 from a2a_gateway.oauth.client_login import ClientLogin, login_failed
 from a2a_gateway.oauth.forms import Form, OAuthError
 from a2a_gateway.store.transaction import Transaction
+from a2a_gateway.telemetry.observation import current
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +74,8 @@ async def counted(authority: Authority, error: OAuthError | Refusal, record: Rec
 
 
 async def write_record(authority: Authority, record: Record, changes: Transaction) -> None:
+    if observation := current():
+        observation.note(record)
     if record.principal_uid:
         changes.add(authority.audit.row(record))
         await changes.commit(admitted=False)

@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,7 +66,8 @@ class Writer:
         self.backlog_bytes += weight
         self._queue.append((rows, weight, durable))
         if self._writing is None or self._writing.done():
-            self._writing = asyncio.create_task(self._write_queue())
+            # It serves every call, so what it logs must not bear the id of the one that woke it.
+            self._writing = asyncio.create_task(self._write_queue(), context=Context())
         return durable
 
     def forget(self, folded_sequence: int) -> None:

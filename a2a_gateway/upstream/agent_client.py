@@ -18,6 +18,7 @@ from a2a_gateway.protocol.codec import Codec, HttpCall
 from a2a_gateway.protocol.decode import ShapeError
 from a2a_gateway.protocol.error_details import RemoteError
 from a2a_gateway.protocol.operations import Operation
+from a2a_gateway.telemetry.hop import Hop
 from a2a_gateway.upstream.agent_errors import from_agent_error, invalid_reply, unavailable
 from a2a_gateway.upstream.card_watch import Link
 from a2a_gateway.upstream.credentials import CredentialError
@@ -57,33 +58,36 @@ class AgentClient:
         call = codec.write_request(operation, msgspec.structs.replace(request, tenant=route.tenant), request_id)
         declared = extensions.requested.intersection(route.extensions)
         secrets, is_at_rest = [webhook.token] if webhook else [], False
-        try:
-            response = await self._send(link, call, _headers(codec, operation, call, declared), token, secrets)
-            async with response, aclosing(self._contents(response, operation)) as contents:
-                named = (value for name in EXTENSIONS_HEADERS for value in response.headers.getall(name, ()))
-                extensions.activated |= declared & listed_extensions(named)
-                async for content in contents:
-                    reply = await parse_politely(content, partial(_read, codec, operation, response.status))
-                    if isinstance(reply, model.Task | model.SendMessageResponse):
-                        task_id = check_subject(event := model.payload_of(reply), task_id)
-                        if status := model.status_of(event):
-                            is_at_rest = status.state in model.INTERRUPTED_STATES
-                    yield reply
-            # The caller of this stops at a stream's last event, so here the agent has ended it before one.
-            if operation.streams and not is_at_rest:
-                raise unavailable("The agent broke off its stream.", "the stream ended early")
-        except RemoteError as error:
-            raise from_agent_error(error, route.internal_hosts, secrets) from None
-        except CredentialError as error:
-            raise unavailable("The gateway cannot log in to the agent.", str(error)) from None
-        except (BodyTooLarge, sse.EventTooLarge):
-            raise invalid_reply(f"it is over the limit message_bytes ({self._limits.message_bytes})") from None
-        except aiohttp.SocketTimeoutError:
-            silence = self._limits.upstream_silence_seconds
-            message = f"The agent was silent for longer than the limit upstream_silence_seconds ({silence:g})."
-            raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="silent") from None
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise unavailable("The agent cannot be reached, or broke off.", describe(error)) from None
+        with Hop(("agent", route.agent.name), operation.name) as hop:
+            try:
+                headers = _headers(codec, operation, call, declared) | hop.carrier
+                response = await self._send(link, call, headers, token, secrets)
+                async with response, aclosing(self._contents(response, operation)) as contents:
+                    named = (value for name in EXTENSIONS_HEADERS for value in response.headers.getall(name, ()))
+                    extensions.activated |= declared & listed_extensions(named)
+                    async for content in contents:
+                        hop.note_answer()
+                        reply = await parse_politely(content, partial(_read, codec, operation, response.status))
+                        if isinstance(reply, model.Task | model.SendMessageResponse):
+                            task_id = check_subject(event := model.payload_of(reply), task_id)
+                            if status := model.status_of(event):
+                                is_at_rest = status.state in model.INTERRUPTED_STATES
+                        yield reply
+                # The caller of this stops at a stream's last event, so here the agent has ended it before one.
+                if operation.streams and not is_at_rest:
+                    raise unavailable("The agent broke off its stream.", "the stream ended early")
+            except RemoteError as error:
+                raise from_agent_error(error, route.internal_hosts, secrets) from None
+            except CredentialError as error:
+                raise unavailable("The gateway cannot log in to the agent.", str(error)) from None
+            except (BodyTooLarge, sse.EventTooLarge):
+                raise invalid_reply(f"it is over the limit message_bytes ({self._limits.message_bytes})") from None
+            except aiohttp.SocketTimeoutError:
+                silence = self._limits.upstream_silence_seconds
+                message = f"The agent was silent for longer than the limit upstream_silence_seconds ({silence:g})."
+                raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="silent") from None
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise unavailable("The agent cannot be reached, or broke off.", describe(error)) from None
 
     async def _send(
         self, link: Link, call: HttpCall, headers: dict[str, str], minted_token: str, secrets: list[str]

@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 from collections import Counter, defaultdict, deque
+from contextvars import Context
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -125,6 +126,12 @@ class Outbox:
             raise
         self._enqueue(event)
 
+    def backlog(self) -> tuple[int, int, float]:
+        """The events that wait, their bytes, and the oldest one's age in seconds."""
+        queues, now = self._queues.values(), time.time()
+        oldest = min((queue[0].accepted_at for queue in queues if queue), default=now)
+        return sum(map(len, queues)), self._backlog.total(), now - oldest
+
     async def close(self) -> None:
         for worker in self._workers:
             worker.cancel()
@@ -133,7 +140,7 @@ class Outbox:
     def _enqueue(self, event: PushEventRow) -> None:
         if event.config not in self._queues:
             self._queues[event.config] = deque()
-            worker = asyncio.create_task(self._work(event.config))
+            worker = asyncio.create_task(self._work(event.config), context=Context())
             self._workers.add(worker)
             worker.add_done_callback(self._workers.discard)
         self._queues[event.config].append(event)

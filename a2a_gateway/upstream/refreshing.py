@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextvars import Context
 
 RETRY_SECONDS = 1  # The least time between fetches of a card that is not to be had, however many ask for it.
 
@@ -33,7 +34,7 @@ class Refresher:
         """A fetch that is under way does not count: it may have begun before what is looked for."""
         self._is_outdated = True
         if self._is_idle:
-            self._task = asyncio.create_task(self._run())
+            self._task = asyncio.create_task(self._run(), context=Context())
             self._fetches.keep(self._task)
 
     def begin_if_older(self, seconds: float) -> None:

@@ -66,7 +66,7 @@ def target(port: int, mock_ports: list[int], command: list[str]) -> Json:
         "ca_file": "keys/ca.pem",
         "allow": ["change", "stop"],
         "mcp_url": f"{url}/mcp",
-        "admin_urls": [f"{url}/admin/v1/{path}" for path in ("status", "audit", "locks")],
+        "admin_urls": [*(f"{url}/admin/v1/{path}" for path in ("status", "audit", "locks")), f"{url}/metrics"],
         "approval_url": f"{url}/admin/v1/approvals/grant",
         "origin_label": "urn:a2a-gateway:origin:v1",
         "clients": clients,
@@ -107,7 +107,7 @@ def _clients(stage: Stage) -> dict[str, Json]:
         "capped": {"unfinished_tasks": _UNFINISHED_TASKS},
         "actor": {"groups": ["agents", "actors"]},
         "lesser_actor": {"groups": ["agents", "actors"]},
-        "admin": {"groups": ["admins"], "scopes": ["admin"]},
+        "admin": {"groups": ["admins"], "scopes": ["admin", "metrics"]},
         # An admin too, so that only its being the requester can stop it from granting its own call.
         "exposed": {"groups": ["agents", "admins"], "scopes": ["read", "write", "admin"]},
     }

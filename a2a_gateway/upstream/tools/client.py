@@ -17,6 +17,7 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import mcp
 from a2a_gateway.protocol.error_details import RemoteError, is_error_code
 from a2a_gateway.protocol.mcp import Json, Message
+from a2a_gateway.telemetry.hop import Hop
 from a2a_gateway.upstream.agent_errors import from_agent_error
 from a2a_gateway.upstream.tools.transport import NotUnderstood, Sending, Session, Transport, invalid_result, unreachable
 
@@ -69,7 +70,7 @@ class ToolClient:
         size = 0
         try:
             for _ in range(_MOST_PAGES):
-                async with aclosing(self._talk(caller, "tools/list", params)) as messages:
+                async with aclosing(self._talk(caller, "tools/list", params, {}, {})) as messages:
                     page = [message async for message, _ in messages if message.method is None][-1].result or {}
                 if not isinstance(page.get("tools"), list):
                     raise invalid_result("it is not a list of tools")
@@ -85,17 +86,19 @@ class ToolClient:
             self.version = None  # It may have been replaced by one of another revision.
             raise
 
-    async def call(self, caller: Caller, name: str, arguments: Json, headers: dict[str, str]) -> Run:
+    async def call(self, caller: Caller, server: str, name: str, arguments: Json, headers: dict[str, str]) -> Run:
         params: Json = {"name": name, "arguments": arguments}
         while True:
-            async with aclosing(self._talk(caller, "tools/call", params, headers)) as messages:
-                async for message, how in messages:
-                    if message.method == "notifications/progress":
-                        with suppress(msgspec.ValidationError):
-                            yield msgspec.convert(message.params, Progress)
-                    elif message.method and message.id is not None:
-                        answers = yield Asks({"1": Ask(message.method, message.params or {})})
-                        await self.transport.post(Message("2.0", message.id, result=(answers or {})["1"]), how)
+            with Hop(("tool_server", server), "tools/call") as hop:
+                async with aclosing(self._talk(caller, "tools/call", params, headers, hop.carrier)) as messages:
+                    async for message, how in messages:
+                        hop.note_answer()
+                        if message.method == "notifications/progress":
+                            with suppress(msgspec.ValidationError):
+                                yield msgspec.convert(message.params, Progress)
+                        elif message.method and message.id is not None:
+                            answers = yield Asks({"1": Ask(message.method, message.params or {})})
+                            await self.transport.post(Message("2.0", message.id, result=(answers or {})["1"]), how)
             result = message.result or {}
             kind = result.get("resultType", "complete")
             try:
@@ -117,13 +120,13 @@ class ToolClient:
             }
 
     async def _talk(
-        self, caller: Caller, method: str, params: Json, headers: dict[str, str] | None = None
+        self, caller: Caller, method: str, params: Json, headers: dict[str, str], trace: dict[str, str]
     ) -> AsyncGenerator[tuple[Message, Sending]]:
         """A request that was turned away unread is sent once more, after a new greeting."""
         for _ in range(2):
             session = await self._session(caller)
             takes_requests = method == "tools/call" and session.version != mcp.MODERN and bool(self._entry.asks)
-            how = Sending(session, caller.mint, headers or {}, takes_requests)
+            how = Sending(session, caller.mint, headers, takes_requests, trace)
             try:
                 async with aclosing(self._messages(method, params, how, caller)) as messages:
                     async for message in messages:
@@ -139,6 +142,7 @@ class ToolClient:
     ) -> AsyncGenerator[Message]:
         request_id = secrets.token_hex(8)
         meta: Json = caller.meta | {"progressToken": request_id} if caller and method == "tools/call" else {}
+        meta |= how.trace
         if how.session.version == mcp.MODERN:
             meta |= {
                 mcp.VERSION_KEY: mcp.MODERN,

@@ -153,7 +153,7 @@ class OverHttp:
                 "POST" if message else "GET",
                 self._url,
                 data=msgspec.json.encode(message) if message else None,
-                headers=headers | login,
+                headers=headers | how.trace | login,
                 ssl=self._credentials.tls(),
                 allow_redirects=False,
             ) as response:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from contextvars import Context
 from typing import NamedTuple
 
 import msgspec
@@ -148,7 +149,7 @@ class OverStdio:
             await asyncio.sleep(max(0, self._started_at + _PAUSE_SECONDS - loop.time()))
             self._process = await start_program(self._entry, self._limits.message_bytes)
             self._started_at = loop.time()
-            self._is_new, self._reading = True, asyncio.create_task(self._read(self._process))
+            self._is_new, self._reading = True, asyncio.create_task(self._read(self._process), context=Context())
 
     async def _read(self, process: asyncio.subprocess.Process) -> None:
         try:

@@ -105,7 +105,7 @@ class ToolServers:
         problems = []
         for watch in list(self.watches.values()):
             await watch.refresher.settle()
-            withheld = sum(tool["state"] != "approved" for tool in watch.report()["tools"])
+            withheld = watch.withheld
             if problem := watch.problem or (withheld and f"tools withheld: {withheld}; see `a2a-gateway tool list`"):
                 problems.append({"kind": "tool server", "name": watch.server.name, "problem": problem})
         return problems

@@ -30,6 +30,8 @@ class Sending:
     headers: dict[str, str] = field(default_factory=dict)
     takes_requests: bool = False
     """The server may send requests of its own while it works on this one."""
+    trace: dict[str, str] = field(default_factory=dict)
+    """For `_meta`, and over HTTP for the headers too."""
 
 
 class NotUnderstood(Exception):

@@ -54,6 +54,10 @@ class ToolWatch:
     def available(self) -> Mapping[str, Tool]:
         return self._available if time.time() < self._good_until else {}
 
+    @property
+    def withheld(self) -> int:
+        return len(self._offered) - len(self._available)
+
     def report(self, *, with_definitions: bool = False) -> dict[str, Any]:
         approved, tools = self._approved or {}, []
         for name, tool in sorted(self._offered.items()):

@@ -1,0 +1,75 @@
+"""The gauges, which are read from the gateway's parts at each scrape. None waits for the store or an upstream."""
+
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, get_args
+
+from prometheus_client import Metric
+
+from a2a_gateway import __version__
+from a2a_gateway.gate.admin.operation import Admin
+from a2a_gateway.store.snapshots import snapshots
+from a2a_gateway.store.store import Store
+from a2a_gateway.telemetry.metrics import PREFIX, Upstream
+from a2a_gateway.upstream.outbox import Outbox
+from a2a_gateway.upstream.standing import State
+
+
+def upstreams_of(admin: Admin) -> dict[Upstream, bool]:
+    """Those of the revision in force, and whether each can be called."""
+    remotes, usable = admin.remotes, dict[Upstream, bool]()
+    for name in admin.in_force.revision.agents:
+        usable["agent", name] = remotes.directory.has_route(name)
+    for name, watch in remotes.tool_servers.watches.items():
+        usable["tool_server", name] = watch.problem is None
+    return usable
+
+
+def gauges(admin: Admin, outbox: Outbox | None) -> Iterator[Metric]:
+    revision, trial, remotes = admin.in_force.revision, admin.in_force.shadow.trial, admin.remotes
+    yield _labelled("build_info", "The gateway's version.", {(__version__,): 1}, "version")
+    drafted = {(revision.id, trial.draft.id if trial else ""): 1}
+    yield _labelled("policy_info", "The revision in force, and the draft in shadow.", drafted, "revision", "shadow")
+
+    states = Counter(remotes.directory.standing(name).state for name in revision.agents)
+    yield _labelled("agents", "Agents by their card's state.", {(s,): states[s] for s in get_args(State)}, "state")
+    ready = upstreams_of(admin)
+    yield _labelled("upstream_ready", "Whether it has a route, or its tools were listed.", ready, "kind", "upstream")
+    withheld = {(name,): watch.withheld for name, watch in remotes.tool_servers.watches.items()}
+    yield _labelled("tools_withheld", "Tools that are new, changed or refused.", withheld, "upstream")
+
+    pending = sum(row.state == "pending" for row in admin.approvals.rows)
+    yield _gauge("approvals_pending", "Calls that wait for an admin.", pending)
+    yield _gauge("locks", "Locks in force.", len(admin.bans.locks))
+    yield _gauge("tainted_callers", "Callers that are tainted.", len({row.uid for row in admin.taints.rows}))
+
+    events, size, seconds = outbox.backlog() if outbox else (0, 0, 0)
+    yield _gauge("push_backlog_events", "Push events that wait for delivery.", events)
+    yield _gauge("push_backlog_bytes", "What they count for against push_backlog_bytes.", size)
+    yield _gauge("push_backlog_age_seconds", "How long the oldest has waited.", seconds)
+    yield from _of_store(admin.store)
+
+
+def _of_store(store: Store) -> Iterator[Metric]:
+    yield _gauge("store_healthy", "Whether the store can be written and read.", store.failure is None)
+    yield _gauge("store_queue_bytes", "Rows that wait to reach DuckDB.", store.writer.backlog_bytes)
+    yield _gauge("store_queue_limit_bytes", "The queue at which new calls are refused.", store.settings.queue_bytes)
+    with suppress(OSError):  # A purge may be replacing the snapshot.
+        yield _gauge("store_disk_free_bytes", "Free space under data/.", shutil.disk_usage(store.folder.root).free)
+        taken = snapshots(store.folder, store.epoch.id)
+        age = time.time() - (taken[-1].path.stat().st_mtime if taken else store.epoch.began_at)
+        yield _gauge("store_snapshot_age_seconds", "The newest snapshot's age, or the store's if it has none.", age)
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return _labelled(name, meaning, {(): value})
+
+
+def _labelled(name: str, meaning: str, values: Mapping[Any, float], *labels: str) -> Metric:
+    metric = Metric(PREFIX + name, meaning, "gauge")
+    for key, value in values.items():
+        metric.add_sample(metric.name, dict(zip(labels, key, strict=True)), value)
+    return metric

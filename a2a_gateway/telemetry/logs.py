@@ -1,0 +1,65 @@
+"""The process's log on stderr, as text or as one JSON object a line."""
+
+import json
+import logging
+import time
+import traceback
+
+from a2a_gateway.config.settings import LogFormat
+from a2a_gateway.telemetry.observation import current
+from a2a_gateway.text import printable, timestamp
+
+
+class TextFormatter(logging.Formatter):
+    converter = time.gmtime  # type: ignore[assignment]
+
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
+
+    def format(self, record: logging.LogRecord) -> str:
+        # Later lines are indented, so that nothing inside a message can pass for a record of its own.
+        line = printable(super().format(record), keep="\n").replace("\n", "\n    ")
+        if facts := getattr(record, "facts", None):
+            line += "".join(f" {name}={printable(str(value))}" for name, value in (_request_ids() | facts).items())
+        return line
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": timestamp(record.created),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **_request_ids(),
+            **getattr(record, "facts", {}),
+        }
+        if record.exc_info and (error := record.exc_info[1]):
+            line |= {"exception": type(error).__name__, "stack": _stack_of(error)}
+        return json.dumps(line, separators=(",", ":"))  # In ASCII, so that no reader finds a line break in it.
+
+
+def log_to_stderr(log_format: LogFormat) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.captureWarnings(log_format == "json")
+    logging.getLogger("a2a_gateway").setLevel(logging.INFO)
+    # It warns of each malformed request, which would let a stranger fill the disk.
+    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
+
+
+def _request_ids() -> dict[str, str]:
+    if (request := current()) is None:
+        return {}
+    ids = {"decision_id": request.decision_id, "trace_id": request.trace_id}
+    return {name: value for name, value in ids.items() if value}
+
+
+def _stack_of(error: BaseException | None) -> str:
+    """With its causes, and without their texts: an error that nobody expected may quote a message or a token."""
+    chain: list[BaseException] = []
+    while error and error not in chain:
+        chain.append(error)
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return "\n".join("".join(traceback.format_tb(each.__traceback__)) + type(each).__name__ for each in reversed(chain))

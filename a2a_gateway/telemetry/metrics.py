@@ -1,0 +1,95 @@
+"""What is counted as calls pass. A label's value is from a fixed set or from trust.toml, and never a caller's."""
+
+from collections.abc import Iterable, Set
+from typing import Literal
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    GCCollector,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+
+from a2a_gateway.audit.records import Record
+
+PREFIX = "a2a_gateway_"
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+Upstream = tuple[Literal["agent", "tool_server"], str]
+
+# From a read of the store to a model's longest answer.
+_SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]  # They would double the counters' series.
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        GCCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(PREFIX + name, meaning, labels, registry=registry)
+
+        def histogram(name: str, meaning: str, *labels: str) -> Histogram:
+            return Histogram(PREFIX + name, meaning, labels, registry=registry, buckets=_SECONDS)
+
+        self.open_calls = Gauge(PREFIX + "open_calls", "Requests in the gate, streams included.", registry=registry)
+        self.open_streams = Gauge(PREFIX + "open_streams", "Permitted streams that are open.", registry=registry)
+        self._decisions = counter("decisions", "The gate's decisions.", "action", "outcome", "stage", "reason")
+        self._results = counter("results", "How permitted calls ended.", "action", "outcome", "reason")
+        self._seconds = histogram("call_duration_seconds", "Permitted calls, from first to last byte.", "action")
+        self._oauth = counter("oauth_requests", "The authorization server's decisions.", "action", "outcome", "reason")
+        self._findings = counter("guard_findings", "Calls in which a check found something.", "check", "treatment")
+        self._dissents = counter(
+            "shadow_disagreements", "Calls that the draft in shadow would decide otherwise.", "in_force", "would"
+        )
+        self._upstream_results = counter(
+            "upstream_requests", "Requests to agents and tool servers.", "kind", "upstream", "outcome", "reason"
+        )
+        self._upstream_seconds = histogram(
+            "upstream_response_seconds", "The wait for an upstream's first answer, or its failure.", "kind", "upstream"
+        )
+        self._upstreams: set[Upstream] = set()
+
+    def count_decision(self, decision: Record) -> None:
+        action, stage, reason = decision.action or "", decision.stage or "", decision.reason or ""
+        self._decisions.labels(action, decision.outcome, stage, reason).inc()
+        if decision.shadow:
+            self._dissents.labels(decision.shadow.in_force, decision.shadow.would).inc()
+
+    def count_result(self, action: str, result: Record, seconds: float) -> None:
+        self._results.labels(action, result.outcome, result.reason or "").inc()
+        self._seconds.labels(action).observe(seconds)
+
+    def count_oauth(self, decision: Record) -> None:
+        self._oauth.labels(decision.action or "", decision.outcome, decision.reason or "").inc()
+
+    def count_findings(self, findings: Iterable[str]) -> None:
+        """Each is as the audit log has it: "CHECK/KIND TREATMENT"."""
+        for check, treatment in {(each.partition("/")[0], each.rpartition(" ")[2]) for each in findings}:
+            self._findings.labels(check, treatment).inc()
+
+    def count_upstream(self, upstream: Upstream, reason: str | None, seconds: float) -> None:
+        self._upstreams.add(upstream)
+        self._upstream_results.labels(*upstream, "failed" if reason else "ok", reason or "").inc()
+        self._upstream_seconds.labels(*upstream).observe(seconds)
+
+    def keep_only(self, upstreams: Set[Upstream]) -> None:
+        for kind, name in self._upstreams - upstreams:
+            for metric in (self._upstream_results, self._upstream_seconds):
+                metric.remove_by_labels({"kind": kind, "upstream": name})
+        self._upstreams &= upstreams
+
+    def exposition(self, gauges: Iterable[Metric]) -> bytes:
+        """It may run in any thread."""
+        return generate_latest(_Collected([*self._registry.collect(), *gauges]))
+
+
+class _Collected(list[Metric]):
+    def collect(self) -> Iterable[Metric]:
+        return self
