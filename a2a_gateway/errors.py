@@ -93,7 +93,7 @@ class Reason(Enum):
     UPSTREAM_TIMEOUT = 503, GATEWAY_RPC_CODE, "The agent was silent, or the call ran, for too long."
     UPSTREAM_ERROR = 500, -32603, "The agent reported a failure of its own."
 
-    FOREIGN_ORIGIN = 403, GATEWAY_RPC_CODE, "An MCP request came from another site's page."
+    FOREIGN_ORIGIN = 403, GATEWAY_RPC_CODE, "An MCP request, or a console's form, came from another site's page."
     HEADER_MISMATCH = 400, -32020, "An MCP header is missing, repeated, or contradicts the body."
     MCP_VERSION_NOT_SUPPORTED = 400, -32022, "The gateway does not speak that revision of MCP."
     TOOL_NOT_FOUND = 400, -32602, "There is no such tool, or it is withheld until an admin approves it."

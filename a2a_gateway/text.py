@@ -2,8 +2,9 @@
 
 import codecs
 import difflib
+import json
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
@@ -59,6 +60,25 @@ def did_you_mean(unknown: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing."""
     match = nearest(unknown, known)
     return f' Did you mean "{match}"?' if match else ""
+
+
+def json_diff(before: object, after: object, names: tuple[str, str]) -> list[str]:
+    """The printable lines of a unified diff. None stands for nothing at all."""
+    old, new = (
+        [] if each is None else json.dumps(each, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
+        for each in (before, after)
+    )
+    return list(map(printable, difflib.unified_diff(old, new, *names, lineterm="")))
+
+
+def files_diff(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """The lines of a unified diff of texts, each under its name."""
+    lines: list[str] = []
+    for name in sorted({*old, *new}):
+        before, after = (files.get(name, "").splitlines() for files in (old, new))
+        was, now = (name if name in files else "/dev/null" for files in (old, new))
+        lines += difflib.unified_diff(before, after, was, now, lineterm="")
+    return lines
 
 
 def timestamp(seconds: float) -> str:

@@ -1,6 +1,4 @@
 import asyncio
-import difflib
-import json as json_module
 import sys
 from collections.abc import Collection
 from typing import Annotated, Any
@@ -18,7 +16,7 @@ from a2a_gateway.config.home import Home
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.gate.revision_files import build_revision
-from a2a_gateway.text import printable
+from a2a_gateway.text import json_diff
 from a2a_gateway.upstream.admission import Agent, admit
 from a2a_gateway.upstream.card_fetch import CardUnreachable
 from a2a_gateway.upstream.card_source import CardSource
@@ -101,10 +99,10 @@ def _reports(home: Home) -> list[Report]:
     if session.is_running:
         return list(session.admin("GET", "agents")["agents"])
     output.say("The gateway is not running; this is what it would find now, approvals aside.")
-    return asyncio.run(_examine_all(build_revision(home.read_policy_files()).agents.values(), home, session.settings))
+    return asyncio.run(examine_all(build_revision(home.read_policy_files()).agents.values(), home, session.settings))
 
 
-async def _examine_all(agents: Collection[Agent], home: Home, settings: Settings) -> list[Report]:
+async def examine_all(agents: Collection[Agent], home: Home, settings: Settings) -> list[Report]:
     async def examine(source: CardSource) -> Report:
         try:
             await source.fetch_keys()
@@ -127,10 +125,5 @@ def _nothing_waiting(change: dict[str, Any]) -> str:
 
 
 def _show_change(change: dict[str, Any]) -> None:
-    def lines(side: dict[str, Any] | None) -> list[str]:
-        return json_module.dumps(side["card"], indent=2, sort_keys=True, ensure_ascii=False).split("\n") if side else []
-
-    for line in difflib.unified_diff(
-        lines(change["approved"]), lines(change["pending"]), "approved", "waiting", lineterm=""
-    ):
-        output.show(printable(line))
+    approved = change["approved"] and change["approved"]["card"]
+    output.show("\n".join(json_diff(approved, change["pending"]["card"], ("approved", "waiting"))))

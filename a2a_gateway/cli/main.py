@@ -40,7 +40,7 @@ COMMANDS = {
     "store": "Look after the store.",
     "backup": "Copy a running gateway's home, keys included.",
     "conformance": "Check this gateway, another vendor's or a bare agent from the outside.",
-    "admin": "Get back in when the admin's key is lost or locked.",
+    "admin": "Print the admin API's OpenAPI description, or get back in when the admin's key is lost or locked.",
 }
 
 

@@ -1,5 +1,3 @@
-import difflib
-import json as json_module
 from typing import Annotated, Any
 
 import typer
@@ -10,7 +8,7 @@ from a2a_gateway.cli.session import Session
 from a2a_gateway.cli.tool_add import add, show_tools
 from a2a_gateway.cli.trust_edit import remove_entry
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.text import did_you_mean, printable, quoted
+from a2a_gateway.text import did_you_mean, json_diff, quoted
 
 Target = Annotated[str, typer.Argument(metavar="SERVER[.TOOL]")]
 _APPROVED_AT_ONCE = 500  # What fits into one admin request.
@@ -82,12 +80,7 @@ def _waiting(session: Session, target: str) -> list[dict[str, Any]]:
 
 def _show_changes(waiting: list[dict[str, Any]]) -> None:
     for tool in waiting:
-        sides = [
-            json_module.dumps(each, indent=2, ensure_ascii=False).splitlines() if each else []
-            for each in (tool["approved"], tool["pending"])
-        ]
         output.show("; ".join([f"{tool['name']} is {tool['state']}: {tool['digest']}", *tool["findings"]]))
-        for line in difflib.unified_diff(sides[0], sides[1], "approved", "offered", lineterm=""):
-            output.show(printable(line))
+        output.show("\n".join(json_diff(tool["approved"], tool["pending"], ("approved", "offered"))))
     if not waiting:
         output.say("No new or changed definition is waiting.")

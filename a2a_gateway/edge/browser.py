@@ -5,7 +5,6 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from urllib.parse import urlsplit
 
 import jinja2
 from starlette.requests import Request
@@ -15,20 +14,21 @@ from starlette.routing import Route
 from a2a_gateway.audit.records import Record
 from a2a_gateway.edge.oauth import posted_form
 from a2a_gateway.edge.peer import Peers
+from a2a_gateway.edge.site import NOTHING_UNLESS_NAMED, PAGE_HEADERS, Site
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.identity.tickets import SIGN_IN_PATH
-from a2a_gateway.oauth import consent_pages, link_sign_in
+from a2a_gateway.identity.tickets import CONSOLE_SIGN_IN_PATH, SIGN_IN_PATH
+from a2a_gateway.oauth import consent_pages, console_sign_in, link_sign_in
 from a2a_gateway.oauth.authority import Authority
+from a2a_gateway.oauth.console_sessions import CONSOLE_COOKIE, CONSOLE_PATH
 from a2a_gateway.oauth.endpoint import counted, write_record
 from a2a_gateway.oauth.forms import OAuthError, read_form
 from a2a_gateway.oauth.metadata import AUTHORIZE_PATH, CALLBACK_PATH
 from a2a_gateway.oauth.visit import Page, Redirect, Visit
+from a2a_gateway.telemetry.observation import current
 
 log = logging.getLogger(__name__)
 
 Step = Callable[[Visit], Awaitable[Page | Redirect]]
-# No form-action: browsers apply it to the redirect that follows, and a callback can be anywhere.
-_NOTHING_BUT_STYLE = "default-src 'none'; base-uri 'none'; frame-ancestors 'none'; style-src"
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("a2a_gateway.edge"),
     autoescape=True,
@@ -39,12 +39,7 @@ _TEMPLATES = jinja2.Environment(
 
 class Browser:
     def __init__(self, authority: Authority, peers: Peers) -> None:
-        self._authority, self._peers = authority, peers
-        url = urlsplit(authority.issuer)
-        self._origin, self._is_secure = f"{url.scheme}://{url.netloc}", url.scheme == "https"
-        # With that prefix, a sibling domain cannot plant the cookie. It needs https and the path "/".
-        self._cookie_prefix = "__Host-a2a-gateway-" if self._is_secure else "a2a-gateway-"
-        self._cookie_path = "/" if self._is_secure else f"{url.path}/oauth"
+        self._authority, self._peers, self._site = authority, peers, Site(authority.issuer)
 
     def routes(self) -> list[Route]:
         async def authorize(request: Request) -> Response:
@@ -55,6 +50,10 @@ class Browser:
             step = link_sign_in.accept if request.method == "POST" else link_sign_in.offer
             return await self._serve(request, "SignIn", step)
 
+        async def console(request: Request) -> Response:
+            step = console_sign_in.accept if request.method == "POST" else console_sign_in.offer
+            return await self._serve(request, "SignIn", step)
+
         async def callback(request: Request) -> Response:
             step = partial(consent_pages.callback, provider_name=request.path_params.get("provider"))
             return await self._serve(request, "SignIn", step)
@@ -62,6 +61,7 @@ class Browser:
         return [
             Route(AUTHORIZE_PATH, authorize, methods=["GET", "POST"]),
             Route(SIGN_IN_PATH, sign_in, methods=["GET", "POST"]),
+            Route(CONSOLE_SIGN_IN_PATH, console, methods=["GET", "POST"]),
             Route(CALLBACK_PATH, callback),
             Route(CALLBACK_PATH + "/{provider}", callback),
         ]
@@ -69,6 +69,8 @@ class Browser:
     async def _serve(self, request: Request, action: str, step: Step) -> Response:
         authority, cookies = self._authority, {}
         record = Record(kind="decision", action=action, address=self._peers.address(request))
+        if observation := current():
+            observation.decision_id = record.id
         try:
             visit = await self._visit(request, record)
             outcome, cookies = await step(visit), visit.new_cookies
@@ -91,46 +93,35 @@ class Browser:
     async def _visit(self, request: Request, record: Record) -> Visit:
         if request.method != "POST":
             form = read_form(request.scope["query_string"])
-        elif request.headers.get("origin", self._origin) == self._origin:
+        elif not self._site.is_foreign(request):
             form = await posted_form(request, self._authority.settings.limits.request_seconds)
         else:
             raise OAuthError(
                 "invalid_request", "This form was sent from another site.", cause="foreign origin", status=403
             )
-        prefix, revision = self._cookie_prefix, self._authority.in_force.revision
-        cookies = {
-            name.removeprefix(prefix): value for name, value in request.cookies.items() if name.startswith(prefix)
-        }
+        revision = self._authority.in_force.revision
         record.revision = revision.id
-        return Visit(self._authority, revision, time.time(), form, cookies, record)
+        return Visit(self._authority, revision, time.time(), form, self._site.cookies(request), record)
 
     def _respond(self, outcome: Page | Redirect, cookies: dict[str, str], record: Record) -> Response:
         nonce = secrets.token_urlsafe(16)
-        headers = {
-            "Cache-Control": "no-store",
-            "Content-Security-Policy": f"{_NOTHING_BUT_STYLE} 'nonce-{nonce}'",
-            "Referrer-Policy": "same-origin",
-            "X-Content-Type-Options": "nosniff",
-            "X-Frame-Options": "DENY",
-        } | ({"Decision-Id": record.id} if record.outcome else {})
+        # No form-action: browsers apply it to the redirect that follows, and a callback can be anywhere.
+        headers = PAGE_HEADERS | {"Content-Security-Policy": f"{NOTHING_UNLESS_NAMED}; style-src 'nonce-{nonce}'"}
+        headers |= {"Decision-Id": record.id} if record.outcome else {}
         response: Response
         if isinstance(outcome, Redirect):
             response = RedirectResponse(outcome.url, 303, headers)
         else:
             page = _TEMPLATES.get_template(f"{outcome.template}.html")
-            html = page.render(outcome.facts, nonce=nonce, gateway=urlsplit(self._origin).netloc)
+            html = page.render(outcome.facts, nonce=nonce, gateway=self._site.host)
             wait = {"Retry-After": str(seconds)} if (seconds := outcome.facts.get("retry_after")) else {}
             response = HTMLResponse(html, outcome.status, headers | wait)
+        limits = self._authority.settings.limits
         for name, value in cookies.items():
-            response.set_cookie(
-                self._cookie_prefix + name,
-                value,
-                max_age=self._authority.settings.limits.sign_in_seconds,
-                path=self._cookie_path,
-                secure=self._is_secure,
-                httponly=True,
-                samesite="lax",
-            )
+            if name == CONSOLE_COOKIE:
+                self._site.set_cookie(response, name, value, CONSOLE_PATH, limits.console_seconds)
+            else:
+                self._site.set_cookie(response, name, value, "/oauth", limits.sign_in_seconds)
         return response
 
 

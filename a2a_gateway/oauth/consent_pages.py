@@ -8,7 +8,7 @@ import msgspec
 from a2a_gateway.config.redirects import is_registered
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.principal import Identity, Party, Principal
-from a2a_gateway.oauth import provider_sign_in
+from a2a_gateway.oauth import console_sign_in, provider_sign_in
 from a2a_gateway.oauth.authorization import Authorization, read_authorization, read_callback, response_url, with_query
 from a2a_gateway.oauth.consents import Code, grant_id, new_line
 from a2a_gateway.oauth.forms import OAuthError, agent_in
@@ -52,6 +52,10 @@ async def authorize(visit: Visit) -> Page | Redirect:
 
 async def callback(visit: Visit, provider_name: str | None) -> Page | Redirect:
     asked, person = await provider_sign_in.finish(visit, provider_name)
+    if asked is None:
+        if person is None:
+            raise OAuthError("access_denied", "Your identity provider did not sign you in.", status=403)
+        return await console_sign_in.enter(visit, Identity(subject=person, scopes=("admin",)))
     if person is None:
         return await _declined(visit, asked, "the provider did not sign the person in")
     return await _ask(visit, asked, (await visit.sign_in(person))[0], person)

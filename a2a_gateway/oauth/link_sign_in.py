@@ -13,7 +13,7 @@ from a2a_gateway.oauth.visit import Page, Visit
 class Invited(msgspec.Struct):
     """The cookie of a browser that has seen whom a link is for, so that no other site can sign it in unawares."""
 
-    link: SignInLink
+    link_id: str
     form: str
 
 
@@ -22,14 +22,14 @@ async def offer(visit: Visit) -> Page:
     names = [name for name, entry in visit.revision.users.items() if link and entry.uid == link.user_uid]
     if not (link and names):
         raise _spent("the link is not valid")
-    visit.keep(invited := Invited(link, secrets.token_hex(16)))
+    visit.keep(invited := Invited(link.id, secrets.token_hex(16)))
     fields = {"link": visit.form["link"], "form": invited.form}
     return Page("link", {"person": names[0], "action": visit.authority.issuer + SIGN_IN_PATH, "fields": fields})
 
 
 async def accept(visit: Visit) -> Page:
     link, invited = visit.brought("link", SignInLink), visit.kept(Invited)
-    if not (link and invited == Invited(link, visit.form.get("form", "")) and await visit.is_first_use(link.id)):
+    if not (link and invited == Invited(link.id, visit.form.get("form", "")) and await visit.is_first_use(link.id)):
         raise _spent("the link was used before, or was not opened in this browser")
     _, principal = await visit.sign_in(Party(uid=link.user_uid, auth_method="link"))
     return Page("signed_in", {"person": principal.entity.id})

@@ -20,7 +20,8 @@ from a2a_gateway.oauth.visit import Redirect, Visit, out_of_date
 class Away(msgspec.Struct):
     """The cookie of a person who is at a provider. The `state` that goes there is random, and says nothing."""
 
-    asked: Authorization
+    asked: Authorization | None
+    """None for one who is on the way to the console."""
     provider: str
     namespace: str
     state: str
@@ -32,7 +33,7 @@ def offered(revision: Revision) -> list[str]:
     return [name for name, issuer in revision.issuers.items() if issuer.entry.sign_in]
 
 
-async def begin(visit: Visit, name: str, asked: Authorization) -> Redirect:
+async def begin(visit: Visit, name: str, asked: Authorization | None) -> Redirect:
     issuer = visit.revision.issuers[name]
     sign_in, discovery = _sign_in_of(issuer), await visit.authority.providers.by_name[name].discovery()
     away = Away(asked, name, issuer.namespace, *(secrets.token_urlsafe(32) for _ in range(3)))
@@ -50,7 +51,7 @@ async def begin(visit: Visit, name: str, asked: Authorization) -> Redirect:
     return Redirect(with_query(discovery.authorization_endpoint, request))
 
 
-async def finish(visit: Visit, own_callback: str | None) -> tuple[Authorization, Party | None]:
+async def finish(visit: Visit, own_callback: str | None) -> tuple[Authorization | None, Party | None]:
     """None for a person whom the provider turned away."""
     form, away = visit.form, visit.kept(Away)
     visit.record.action = "SignIn"

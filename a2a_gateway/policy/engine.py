@@ -200,6 +200,8 @@ def _likely_fix(message: str, culprit: str, schema: str) -> str:
             'no action fits this scope; a group of actions needs `action in Action::"write"`, '
             'and store skills need `resource in Agent::"store"`'
         )
+    if message.endswith("are not compatible"):
+        return "a list holds one type, and so do the two sides of ==; join tests on different types with ||"
     words = set(re.findall(r"[\w.]+", re.sub("//.*", "", schema)))
     if message.startswith("attribute") and culprit in words:
         return "narrow the rule to types that have it, such as `principal is Client` or `resource is Agent`"

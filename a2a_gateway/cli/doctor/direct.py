@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import aiohttp
 
 from a2a_gateway.cards import CardError
-from a2a_gateway.cli.agent import _examine_all
+from a2a_gateway.cli.agent import examine_all
 from a2a_gateway.cli.doctor import verdicts
 from a2a_gateway.cli.doctor.findings import Finding, problem, skipped, unfinished
 from a2a_gateway.cli.doctor.patient import NO_SETTINGS, Patient
@@ -89,7 +89,7 @@ class _Look:
         patient, entry = self.patient, self.patient.trust.agents[name]
         _require_in_reach(entry.header or entry.oauth)
         agent = Agent(name, entry, patient.signer_keys(entry.keys), patient.trust.guard.under(entry.guard))
-        [report] = await _examine_all([agent], patient.home, patient.settings)
+        [report] = await examine_all([agent], patient.home, patient.settings)
         return _approvals_aside(verdicts.of_agent(patient, report))
 
     async def tool_server(self, name: str) -> Finding:

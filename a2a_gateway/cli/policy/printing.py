@@ -12,7 +12,7 @@ Report = Mapping[str, Any]
 
 
 def show_code(text: str) -> None:
-    output.show(textwrap.indent("\n".join(text.splitlines()), "    "))
+    output.show(textwrap.indent(text.replace("\r\n", "\n"), "    "))
 
 
 def show_rules(rules: Iterable[Report]) -> None:

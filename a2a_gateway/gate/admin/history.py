@@ -1,9 +1,7 @@
 """The revisions that have been in force, and what has used their rules."""
 
 import asyncio
-import difflib
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, TypedDict
 
@@ -22,7 +20,7 @@ from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.revision_files import build_revision, is_rules
 from a2a_gateway.policy.rules import split_rules
 from a2a_gateway.policy.vocabulary import READ_AUDIT, READ_TRUST
-from a2a_gateway.text import quoted, timestamp
+from a2a_gateway.text import files_diff, quoted, timestamp
 
 _USAGE_SECONDS = 30 * 86_400
 
@@ -82,13 +80,6 @@ def files_of(row: RevisionRow | None) -> PolicyFiles:
     return msgspec.json.decode(row.files, type=PolicyFiles) if row else {}
 
 
-def lines_between(old: PolicyFiles, new: PolicyFiles) -> Iterator[str]:
-    for name in sorted({*old, *new}):
-        sides = (files.get(name, "").splitlines() for files in (old, new))
-        labels = (name if name in files else "/dev/null" for files in (old, new))
-        yield from difflib.unified_diff(next(sides), next(sides), next(labels), next(labels), lineterm="")
-
-
 async def _rows(errand: Errand, condition: str, values: list[object], most: int) -> list[RevisionRow]:
     return await errand.admin.store.select(
         RevisionRow, f"WHERE {condition} ORDER BY position DESC LIMIT {most}", values
@@ -133,7 +124,7 @@ async def revision(errand: Errand, which: Which) -> Kept:
         raise Refusal(Reason.NOT_FOUND, f"{problem} {quoted(which.id)}. See `a2a-gateway policy history`.")
     row, *earlier = await _rows(errand, "position <= ?", [found[0][0]], 2)
     old, new = files_of(earlier[0] if earlier else None), files_of(row)
-    return Kept(row.id, timestamp(row.applied_at), new, await asyncio.to_thread(list, lines_between(old, new)))
+    return Kept(row.id, timestamp(row.applied_at), new, await asyncio.to_thread(files_diff, old, new))
 
 
 async def usage(errand: Errand, period: Period) -> Usage:

@@ -16,6 +16,7 @@ from a2a_gateway.gate.analysis.question import Question
 from a2a_gateway.gate.analysis.recorded import questions_of, reads_time, ruling_on
 from a2a_gateway.gate.analysis.warnings import warnings_of
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.text import files_diff
 
 _MOST_EXAMPLES = 50
 
@@ -52,6 +53,7 @@ class Comparison(msgspec.Struct):
     draft: str
     files: list[str]
     """Those that differ."""
+    diff: list[str]
     rules: list[RuleChange]
     access: list[Access]
     not_varied: list[str]
@@ -72,6 +74,7 @@ def compare(base: Revision, draft: Revision, records: Iterable[Record] | None, l
         base.id,
         draft.id,
         sorted(name for name in {*base.files, *draft.files} if base.files.get(name) != draft.files.get(name)),
+        files_diff(base.files, draft.files),
         _rule_changes(base, draft),
         survey.access,
         survey.not_varied,

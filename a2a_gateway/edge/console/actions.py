@@ -1,0 +1,73 @@
+"""What the console's forms can do. Each is an admin operation, and has the command that does the same."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from a2a_gateway.oauth.forms import Form
+
+
+@dataclass(frozen=True)
+class FormAction:
+    command: str
+    """Its words are filled in from the form. An option whose field is empty is left out."""
+    back: str
+    """The page to go to, filled in from the reply."""
+    done: Callable[[dict[str, Any]], str]
+    arguments: Callable[[Form], Mapping[str, Any]] = dict
+
+
+def _one_tool(form: Form) -> dict[str, Any]:
+    return {"server": form.get("server"), "digests": {form.get("name", ""): form.get("digest")}}
+
+
+def _verified(report: dict[str, Any]) -> str:
+    return " ".join(report["problems"]) or f"All {report['rows']:,} rows, the journal and each snapshot can be read."
+
+
+ACTIONS = {
+    "agents/approve": FormAction(
+        "agent approve {name} --digest {digest}", "/agents/{name}", "Approved. Agent {name} is {state}.".format_map
+    ),
+    "tools/approve": FormAction(
+        "tool approve {server}.{name} --digest {digest}",
+        "/tools/{server}",
+        "Approved the tool {server}.{approved[0]}.".format_map,
+        _one_tool,
+    ),
+    "locks/add": FormAction(
+        "lock add {target} --reason {reason} --for {seconds}s", "/clients", "Locked {target}.".format_map
+    ),
+    "locks/remove": FormAction("lock remove {target}", "/clients", "Unlocked {target}.".format_map),
+    "taints/clear": FormAction("taint clear {principal}", "/clients", "{principal} is no longer tainted.".format_map),
+    "approvals/grant": FormAction(
+        "approval grant {id}", "/approvals", "Granted. {principal} may make that call once.".format_map
+    ),
+    "approvals/deny": FormAction("approval deny {id}", "/approvals", "Denied that call to {principal}.".format_map),
+    "policy/apply": FormAction(
+        "policy apply --revision {revision}", "/policy", "Revision {revision} is in force.".format_map
+    ),
+    "policy/shadow/stop": FormAction(
+        "policy shadow stop", "/policy/draft", "Draft {draft} no longer runs in shadow.".format_map
+    ),
+    "store/snapshot": FormAction("store snapshot", "/store", "Took the snapshot {file}.".format_map),
+    "store/verify": FormAction("store verify", "/store", _verified),
+}
+
+
+def command_for(path: str, form: Mapping[str, str]) -> str:
+    words: list[str] = []
+    for word in ACTIONS[path].command.split():
+        filled = word.format_map(defaultdict(str, form))
+        if filled == word.format_map(defaultdict(str)) != word and words[-1].startswith("--"):
+            words.pop()
+        else:
+            words.append(filled)
+    return shell_line(*words)
+
+
+def shell_line(*words: str) -> str:
+    """Fit to be pasted, whoever chose the names in it."""
+    return shlex.join(["a2a-gateway", *words])

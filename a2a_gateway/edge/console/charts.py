@@ -1,0 +1,68 @@
+"""The geometry of the overview's two drawings."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+_MOST_ON_A_SIDE, _ROW_HEIGHT = 10, 30
+Tally = Mapping[str, Any]
+
+
+def ceiling(slots: Sequence[Tally]) -> int:
+    """A round number for the top of the axis, whose half is whole."""
+    highest = max([2, *(slot["allowed"] + slot["refused"] for slot in slots)])
+    unit: int = 10 ** math.floor(math.log10(highest))
+    return next(top for step in (1, 2, 4, 6, 8, 10) if (top := step * unit) >= highest)
+
+
+def height(count: int, top: int) -> float:
+    """Out of 100. A single call among thousands can still be seen."""
+    return round(max(1, 100 * count / top), 1) if count else 0
+
+
+@dataclass(frozen=True)
+class Line:
+    link: Tally
+    start: float
+    end: float
+    width: float
+
+
+@dataclass(frozen=True)
+class Map:
+    """Each name with the height at which it stands."""
+
+    height: int
+    callers: dict[str, float]
+    called: dict[str, float]
+    lines: list[Line]
+
+
+def call_map(links: Sequence[Tally]) -> Map:
+    """The busiest on each side. Those called are ordered by their callers' places, so that few lines cross."""
+    callers, called = (_busiest(links, side) for side in ("caller", "called"))
+    shown = [link for link in links if link["caller"] in callers and link["called"] in called]
+    callers = [name for name in callers if any(link["caller"] == name for link in shown)]
+    places = {name: [callers.index(link["caller"]) for link in shown if link["called"] == name] for name in called}
+    called = sorted(filter(places.get, called), key=lambda name: sum(places[name]) / len(places[name]))
+    height = _ROW_HEIGHT * max(len(callers), len(called))
+    left, right = ({name: height * (n + 0.5) / len(side) for n, name in enumerate(side)} for side in (callers, called))
+    most = max(map(_calls, shown), default=1)
+    lines = [
+        Line(link, left[link["caller"]], right[link["called"]], 1 + 6 * math.sqrt(_calls(link) / most))
+        for link in shown
+    ]
+    return Map(height, left, right, lines)
+
+
+def _calls(link: Tally) -> int:
+    return int(link["allowed"] + link["refused"])
+
+
+def _busiest(links: Sequence[Tally], side: str) -> list[str]:
+    calls: Counter[str] = Counter()
+    for link in links:
+        calls[link[side]] += _calls(link)
+    return [name for name, _ in calls.most_common(_MOST_ON_A_SIDE)]

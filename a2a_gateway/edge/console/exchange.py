@@ -1,0 +1,198 @@
+"""The console's requests. A cookie says who asks; the gate does the rest."""
+
+import asyncio
+import hmac
+import secrets
+import time
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.types import Send
+
+from a2a_gateway.edge.admin import AdminExchange
+from a2a_gateway.edge.console.actions import ACTIONS, command_for
+from a2a_gateway.edge.console.call import ConsoleCall, Need
+from a2a_gateway.edge.console.pages import Page
+from a2a_gateway.edge.console.rendering import render
+from a2a_gateway.edge.exchange import Services
+from a2a_gateway.edge.oauth import posted_form
+from a2a_gateway.edge.site import NOTHING_UNLESS_NAMED, PAGE_HEADERS, Site
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.call import Call, Key
+from a2a_gateway.gate.callers import Presented
+from a2a_gateway.gate.revision import Revision
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.identity.tickets import CONSOLE_SIGN_IN_PATH
+from a2a_gateway.oauth.console_sessions import CONSOLE_COOKIE, CONSOLE_PATH, ConsoleSession, session_of
+from a2a_gateway.oauth.forms import Form, OAuthError, read_form
+from a2a_gateway.oauth.provider_sign_in import offered
+from a2a_gateway.store.export import Export
+from a2a_gateway.text import timestamp
+
+_NOTICE_SECONDS = 30
+_ONLY_ITS_OWN = "img-src 'self'; connect-src 'self'; form-action 'self'"
+
+
+class Notice(msgspec.Struct):
+    """What an action did. It travels sealed, so that no link can make a page say so."""
+
+    text: str
+    command: str
+    is_bad: bool
+
+
+class _Shown(msgspec.Struct):
+    html: str
+
+
+class _Onward(msgspec.Struct):
+    url: str
+    signs_out: bool = False
+
+
+class ConsoleExchange(AdminExchange):
+    """As it stands it has no page."""
+
+    via = "console"
+
+    def __init__(self, services: Services, request: Request, send: Send) -> None:
+        super().__init__(services, request, send)
+        self._site, self._nonce = Site(services.public_url), secrets.token_urlsafe(16)
+        self._root, self._cookie = self._site.prefix + CONSOLE_PATH, self._site.cookies(request).get(CONSOLE_COOKIE, "")
+        self._session: ConsoleSession | None = None
+        self._principal: Principal | None = None
+        self._form: Form = {}
+
+    def credential(self) -> Presented | Key | None:
+        """A proxy in front may have added a header of its own, so the cookie comes first."""
+        return self if self._cookie else super().credential()
+
+    async def owner(self, revision: Revision) -> Principal:
+        self._session = await session_of(self.services.agents.state, self._cookie)
+        if self._session is None:
+            raise Refusal(Reason.UNAUTHENTICATED, "Sign in again.", cause="the console's session has ended")
+        return await self.services.agents.callers.resolve(self._session.identity, revision, self._session.expires_at)
+
+    async def receive(self) -> None:
+        try:
+            if self.request.method == "POST":
+                self._form = await posted_form(self.request, self.services.limits.request_seconds)
+                self._require_own_form()
+            else:
+                self._form = read_form(self.request.scope["query_string"])
+        except OAuthError as error:
+            raise Refusal(Reason.INVALID_PARAMS, error.description) from None
+
+    def _require_own_form(self) -> None:
+        key = self._form.pop("form_key", "").encode()
+        is_own = self._session and hmac.compare_digest(key, self._session.form_key.encode())
+        if not is_own or self._site.is_foreign(self.request):
+            message = "That form is not from this console, or is from an earlier sign-in. Nothing was changed."
+            raise Refusal(Reason.FOREIGN_ORIGIN, message, cause="not the session's form")
+
+    def as_call(self, principal: Principal, revision: Revision) -> Call:
+        self._principal = principal
+        return ConsoleCall(self.services.admin, principal, self.needs(), self.conclude)
+
+    def needs(self) -> dict[str, Need]:
+        raise Refusal(Reason.NOT_FOUND, "The console has no such page.")
+
+    async def conclude(self, replies: dict[str, Any]) -> object:
+        return _Onward(f"{self._root}/")
+
+    async def send_reply(self, reply: object) -> None:
+        if isinstance(reply, Export):
+            attached = {"Content-Type": "text/csv; charset=utf-8"}
+            with reply.file:
+                await self.send_file(reply, attached | {"Content-Disposition": 'attachment; filename="decisions.csv"'})
+        elif isinstance(reply, _Onward):
+            response = RedirectResponse(reply.url, 303, self._page_headers())
+            if reply.signs_out:
+                self._site.set_cookie(response, CONSOLE_COOKIE, "", CONSOLE_PATH, 0)
+            await self._answer(response)
+        elif isinstance(reply, _Shown):
+            await self._answer(HTMLResponse(reply.html, headers=self._page_headers()))
+
+    async def send_refusal(self, refusal: Refusal) -> None:
+        status = refusal.reason.http_status
+        if status == 401:
+            self._session = self._principal = None
+            providers = offered(self.services.admin.in_force.revision)
+            way_in = self._site.prefix + CONSOLE_SIGN_IN_PATH
+            html = self.render("sign_in", has_ended=bool(self._cookie), providers=providers, way_in=way_in)
+        else:
+            html = self.render("refused", refusal=refusal, decision_id=self.decision_id)
+        await self._answer(HTMLResponse(html, status, self._page_headers() | self.refusal_headers(refusal)))
+
+    def render(self, template: str, **facts: Any) -> str:
+        session = self._session
+        frame = {
+            "root": self._root,
+            "host": self._site.host,
+            "nonce": self._nonce,
+            "me": self._principal and self._principal.entity.id,
+            "form_key": session and session.form_key,
+            "signed_in_until": session and timestamp(session.expires_at),
+            "notice": self.services.admin.tickets.read(self._form.get("done"), Notice, time.time()),
+        }
+        return render(template, frame | facts)
+
+    def _page_headers(self) -> dict[str, str]:
+        own = f"'nonce-{self._nonce}'"
+        policy = f"{NOTHING_UNLESS_NAMED}; {_ONLY_ITS_OWN}; style-src {own}; script-src {own}"
+        apart = {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Resource-Policy": "same-origin"}
+        return self.headers(PAGE_HEADERS | apart | {"Content-Security-Policy": policy})
+
+    async def _answer(self, response: Response) -> None:
+        await response(self.request.scope, self.request.receive, self._send)
+
+
+class PageExchange(ConsoleExchange):
+    def __init__(self, page: Page, services: Services, request: Request, send: Send) -> None:
+        super().__init__(services, request, send)
+        self._page = page
+
+    @property
+    def _query(self) -> Form:
+        return {name: value.strip() for name, value in self._form.items() if name != "done"} | self.request.path_params
+
+    def needs(self) -> dict[str, Need]:
+        self.require_method("GET")
+        return self._page.needs(self._query)
+
+    async def conclude(self, replies: dict[str, Any]) -> object:
+        if not self._page.template:
+            return await super().conclude(replies)
+        return _Shown(await asyncio.to_thread(self.render, self._page.template, query=self._query, **replies))
+
+
+class ActionExchange(ConsoleExchange):
+    def __init__(self, path: str, services: Services, request: Request, send: Send) -> None:
+        super().__init__(services, request, send)
+        self._path, self._action = path, ACTIONS[path]
+
+    def needs(self) -> dict[str, Need]:
+        self.require_method("POST")
+        return {"reply": Need(self._path, self._action.arguments(self._form))}
+
+    async def conclude(self, replies: dict[str, Any]) -> object:
+        reply = replies["reply"]
+        notice = Notice(self._action.done(reply)[:1000], command_for(self._path, self._form), reply.get("ok") is False)
+        ticket = self.services.admin.tickets.issue(notice, time.time() + _NOTICE_SECONDS)
+        return _Onward(f"{self._root}{self._action.back.format_map(reply)}?done={ticket}")
+
+
+class SignOutExchange(ConsoleExchange):
+    async def receive(self) -> None:
+        """It needs no rule: one whom policy has turned away can still leave."""
+        await super().receive()
+        self.require_method("POST")
+        await session_of(self.services.agents.state, self._cookie, and_end=True)
+
+    def needs(self) -> dict[str, Need]:
+        return {}
+
+    async def conclude(self, replies: dict[str, Any]) -> object:
+        return _Onward(f"{self._root}/", signs_out=True)

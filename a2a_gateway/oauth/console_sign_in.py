@@ -1,0 +1,58 @@
+"""Signing in to the console: by a link that works once, or through an outside provider."""
+
+import secrets
+
+import msgspec
+
+from a2a_gateway.identity.principal import Identity
+from a2a_gateway.identity.tickets import CONSOLE_SIGN_IN_PATH, ConsoleLink
+from a2a_gateway.oauth import provider_sign_in
+from a2a_gateway.oauth.console_sessions import CONSOLE_COOKIE, CONSOLE_PATH, ConsoleSession, open_session
+from a2a_gateway.oauth.forms import OAuthError
+from a2a_gateway.oauth.link_sign_in import Invited
+from a2a_gateway.oauth.visit import Page, Redirect, Visit
+from a2a_gateway.policy.vocabulary import GATEWAY, OPEN_CONSOLE, Demand
+
+
+async def offer(visit: Visit) -> Page | Redirect:
+    """Opening a link uses nothing up, since mail and chat programs open links."""
+    if visit.form.get("provider") in provider_sign_in.offered(visit.revision):
+        return await provider_sign_in.begin(visit, visit.form["provider"], None)
+    if "link" not in visit.form:
+        return _to_the_console(visit)
+    if (link := visit.brought("link", ConsoleLink)) is None:
+        raise _spent("the link is not valid")
+    principal = await visit.authority.callers.resolve(link.identity, visit.revision, None)
+    visit.keep(invited := Invited(link.id, secrets.token_hex(16)))
+    fields = {"link": visit.form["link"], "form": invited.form}
+    action = visit.authority.issuer + CONSOLE_SIGN_IN_PATH
+    return Page("link", {"person": principal.entity.id, "action": action, "fields": fields})
+
+
+async def accept(visit: Visit) -> Redirect:
+    link, invited = visit.brought("link", ConsoleLink), visit.kept(Invited)
+    if not (link and invited == Invited(link.id, visit.form.get("form", "")) and await visit.is_first_use(link.id)):
+        raise _spent("the link was used before, or was not opened in this browser")
+    return await enter(visit, link.identity)
+
+
+async def enter(visit: Visit, identity: Identity) -> Redirect:
+    """The session has an id among the `tokens` of its records, so it can be locked like a token."""
+    identity = msgspec.structs.replace(identity, lineage=(*identity.lineage, secrets.token_hex(16)))
+    record, authority = visit.record, visit.authority
+    record.action, record.resource, record.via = OPEN_CONSOLE.name, str(GATEWAY), "console"
+    principal = await visit.standing(identity)
+    record.rules = visit.revision.require(principal, [Demand(OPEN_CONSOLE, GATEWAY)])
+    session = ConsoleSession(identity, int(visit.now) + authority.settings.limits.console_seconds)
+    visit.new_cookies[CONSOLE_COOKIE] = await open_session(authority.state, session)
+    record.outcome = "allow"
+    return _to_the_console(visit)
+
+
+def _to_the_console(visit: Visit) -> Redirect:
+    return Redirect(f"{visit.authority.issuer}{CONSOLE_PATH}/")
+
+
+def _spent(cause: str) -> OAuthError:
+    message = "This link has expired or has been used. For another, run: a2a-gateway console"
+    return OAuthError("invalid_grant", message, cause=cause)
