@@ -41,6 +41,13 @@ def replace_file(path: Path, content: bytes, mode: int = 0o644) -> None:
     sync_path(path.parent)
 
 
+def create_private_file(path: Path, content: bytes) -> None:
+    """Raises FileExistsError rather than overwrite one."""
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+    sync_path(path)
+
+
 def move(source: Path, target: Path) -> None:
     source.replace(target)
     for folder in {target.parent, source.parent}:

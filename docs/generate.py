@@ -23,6 +23,7 @@ from a2a_gateway.config.settings import (
 from a2a_gateway.config.trust import AgentEntry, CollectionEntry, HeaderLogin, OAuthLogin, ToolServerEntry
 from a2a_gateway.errors import Reason
 from a2a_gateway.gate.admin.operations import OPERATIONS
+from a2a_gateway.gate.analysis.cases import Case
 from a2a_gateway.gate.revision import ACTIONS
 from a2a_gateway.policy.vocabulary import schema_text
 from a2a_gateway.protocol.jsonrpc import http_status
@@ -83,7 +84,18 @@ def reference():
         for s in SKILLS.values()
     ]
     admin = [
-        (f"`{o.method} /admin/v1/{o.path}`", f"`{o.action.name}`", fields_of(o.arguments)) for o in OPERATIONS.values()
+        (
+            f"`{o.method} /admin/v1/{o.path}`",
+            ", ".join(f"`{d.action.name}`" for d in o.demands),
+            fields_of(o.arguments),
+            o.summary,
+        )
+        for o in OPERATIONS.values()
+    ]
+    case = msgspec.json.schema(Case)["$defs"]["Case"]
+    keys = [
+        (f"`{name}`{'?' * (name not in case['required'])}", key["description"])
+        for name, key in case["properties"].items()
     ]
     reasons = [
         (f"`{reason.name}`", reason.http_status, http_status(reason), reason.rpc_code, reason.meaning)
@@ -93,9 +105,12 @@ def reference():
         "## Store skills",
         "A `?` marks an optional field.",
         table(("Skill", "Scope", "Input", "Result", "Does"), skills),
+        "## Policy tests",
+        "The keys of a `[tests.NAME]` table in `policy/tests/`. All but the last two are also a what-if's.",
+        table(("Key", "Meaning"), keys),
         "## Admin API",
         "A GET takes its arguments from the query, and a POST from a JSON body.",
-        table(("Request", "Cedar action", "Arguments"), admin),
+        table(("Request", "Cedar actions", "Arguments", "Does"), admin),
         "## Reasons",
         "The first status is that of HTTP+JSON and the admin API.",
         table(("Reason", "HTTP", "HTTP on JSON-RPC", "JSON-RPC code", "Meaning"), reasons),

@@ -1,3 +1,5 @@
+import contextlib
+import os
 import uuid
 
 import pytest
@@ -5,6 +7,7 @@ import requests
 from hypothesis import settings
 
 from tests.harness.agents import ScriptedAgent, SdkAgent, Webhook
+from tests.harness.firm import Firm
 from tests.harness.gateway import Gateway
 from tests.harness.oauth import Browser, ScriptedIssuer
 from tests.harness.tools import ScriptedTools
@@ -16,6 +19,14 @@ USERS_MAY_DO_ANYTHING = '@id("users") permit (principal in Group::"users", actio
     '@id("users-agents") permit (principal in Group::"users", action, resource is Agent);\n'
     '@id("users-tools") permit (principal in Group::"users", action, resource is Tool);'
 )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("SKIPPING_FAILS"):
+        report.outcome, report.longrepr = "failed", f"SKIPPING_FAILS is set. {report.longrepr[2]}"
+    return report
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +75,16 @@ def scripted_agent(gateway):
     with ScriptedAgent() as agent:
         gateway.add_agent(agent, name="scripted")
         yield agent
+
+
+@pytest.fixture(scope="module")
+def firm(tmp_path_factory):
+    limits = {"anonymous_records_per_minute": 10_000, "failed_logins_per_minute": 10_000}
+    with Gateway(tmp_path_factory.mktemp("firm"), limits=limits) as own, contextlib.ExitStack() as stack:
+        made = Firm(own, stack)
+        own.start()
+        yield made
+        assert "Traceback" not in own.log
 
 
 @pytest.fixture

@@ -13,14 +13,19 @@ import pytest
 
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.toml_file import parse_toml
+from a2a_gateway.demo.process import free_port
+from a2a_gateway.gate.analysis.cases import run_cases
+from a2a_gateway.gate.analysis.warnings import warnings_of
 from a2a_gateway.gate.revision import ACTIONS
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.policy.engine import Policy
 from conformance.catalog import all_checks
 from docs.generate import generated_files
 from tests.harness.agents import SdkAgent, plain_card
+from tests.harness.paper import files_with
 
 ROOT = Path(__file__).parent.parent
+ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "NO_PROXY": "127.0.0.1"}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -29,8 +34,7 @@ def blocks(page, language):
 
 
 def run(command, folder, **environment):
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "NO_PROXY": "127.0.0.1"} | environment
+    environment = os.environ | ENVIRONMENT | environment
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -85,22 +89,55 @@ def test_the_toml_examples_are_valid():
     assert parse_toml("gateway.toml", blocks("docs/tokens.md", "toml")[0], Settings).takes_certificates
 
 
-def test_the_readmes_rule_lets_the_manuals_client_in(stopped):
-    (stopped.home / "policy/users.cedar").unlink()
-    with SdkAgent() as agent:
-        stopped.add_agent(agent, name="pricing")
-        caller = stopped.add_client("--group", "sales", name="sales-bot")
-        stopped.start()
-        assert caller.send("pricing").status_code == 403
-        stopped.apply_rules(blocks("README.md", "cedar")[0])
-        client = [sys.executable, "-c", blocks("docs/calling.md", "python")[0]]
-        run(client, stopped.home, GATEWAY=stopped.url, A2A_GATEWAY_CLIENT_SECRET=caller.secret)
-        [ten_lines] = blocks("README.md", "python")
-        helper = [sys.executable, "-c", ten_lines.replace("http://127.0.0.1:8480", stopped.url)]
-        assert "echo: What" in run(helper, stopped.home, A2A_GATEWAY_CLIENT_SECRET=caller.secret)
-        assert len(list(filter(None, ten_lines.splitlines()))) == 10
-    found = caller.skill("records.get", collection="quotes", key="widget")
-    assert found["value"] == "echo: What does a widget cost?"
+def test_the_readmes_first_five_minutes_work_as_written(tmp_path):
+    """Only the port differs. A command may fail only where the README says that it is refused."""
+    section = (ROOT / "README.md").read_text().partition("## The first five minutes")[2].partition("\n## ")[0]
+    first, *others = re.findall(r"^```sh\n(.*?)^```", section, re.DOTALL | re.MULTILINE)
+    *setting_up, serve = first.splitlines()
+    home = Path(run(["bash", "-ec", "\n".join([*setting_up, "pwd"])], tmp_path).splitlines()[-1])
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    (home / "gateway.toml").write_text((home / "gateway.toml").read_text().replace("8480", str(port)))
+    script = re.sub(r"(?m)^(.*)# refused$", r"if \1 2>&1; then exit 9; fi", "".join(others))
+    with (
+        subprocess.Popen(serve.split(), cwd=home, env=os.environ | ENVIRONMENT, stderr=subprocess.PIPE) as gateway,
+        SdkAgent() as agent,
+    ):
+        try:
+            assert any(b"serving" in line for line in gateway.stderr)
+            (tmp_path / "signer.json").write_text(agent.public_jwk)
+            printed = run(["bash", "-ec", script], home, AGENT_URL=agent.url, SIGNER_KEYS=str(tmp_path / "signer.json"))
+            secret = {"A2A_GATEWAY_CLIENT_SECRET": (home / "keys/sales-bot.secret").read_text().strip()}
+            [ten_lines] = blocks("README.md", "python")
+            helper = [sys.executable, "-c", ten_lines.replace("http://127.0.0.1:8480", url)]
+            assert "echo: What" in run(helper, home, **secret)
+            assert len(list(filter(None, ten_lines.splitlines()))) == 10
+            run([sys.executable, "-c", blocks("docs/calling.md", "python")[0]], home, GATEWAY=url, **secret)
+            assert "echo: What does a widget cost?" in run(["a2a-gateway", "store", "export"], home)
+        finally:
+            gateway.terminate()
+    steps = ("POLICY_DENIED", "would permit just that", '"version": 1', f"{url}/oauth/console?link=", "echo: What does")
+    assert re.search(".*".join(map(re.escape, steps)), printed, re.DOTALL), printed
+    assert secret["A2A_GATEWAY_CLIENT_SECRET"] not in printed
+
+
+RECIPES = (ROOT / "docs/cookbook.md").read_text().split("\n## ")[1:]
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda text: text.partition("\n")[0])
+def test_a_recipe_passes_its_tests_and_is_needed_for_them(recipe):
+    rules, tests = re.findall(r"^```\w+\n(.*?)^```", recipe, re.DOTALL | re.MULTILINE)
+    files = files_with(blocks("docs/cookbook.md", "cedar")[0], tests)
+    files["policy/base.cedar"] = (ROOT / "policy/starter.cedar").read_text()
+    revision = build_revision(files | {"policy/recipe.cedar": rules})
+    assert ({each.failure for each in run_cases(revision)}, warnings_of(revision)) == ({None}, [])
+    assert any(each.failure for each in run_cases(build_revision(files)))
+
+
+def test_the_example_tests_are_tests():
+    starter = re.sub("(?m)^# ?", "", (ROOT / "policy/tests/examples.toml").read_text().partition("\n#\n")[2])
+    for text in (starter, *blocks("docs/policy-tools.md", "toml")):
+        revision = build_revision(files_with(blocks("docs/cookbook.md", "cedar")[0], text))
+        assert {each.failure for each in run_cases(revision)} == {None}
 
 
 def test_the_wheel_makes_a_home_and_runs_its_own_suite_away_from_the_checkout(tmp_path):
@@ -110,6 +147,7 @@ def test_the_wheel_makes_a_home_and_runs_its_own_suite_away_from_the_checkout(tm
     assert {path.name.partition("-")[0] for path in (tmp_path / "site").iterdir()} == {"a2a_gateway"}
     for command in ("init", "policy check"):
         run([sys.executable, "-m", "a2a_gateway", "-C", tmp_path / "home", *command.split()], tmp_path / "site")
+    assert {path.name for path in (tmp_path / "site/a2a_gateway/edge/console").iterdir()} >= {"static", "templates"}
     (tmp_path / "site/a2a_gateway/bundled/conformance/checks/test_discovery.py").write_text("")
     suite = [sys.executable, "-m", "a2a_gateway", "conformance"]
     assert "DSC-01" not in run([*suite, "list"], tmp_path / "site"), "it is the checkout's copy that runs"

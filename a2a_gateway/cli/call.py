@@ -63,7 +63,9 @@ def command(
             if error := answer.get("error"):
                 reason = error["data"][0]["reason"]
                 explanation = error["message"].removeprefix(f"{reason}: ")
-                raise GatewayError(f"{reason}: {explanation} (decision {response.headers['Decision-Id']})")
+                decision = response.headers["Decision-Id"]
+                see = f"\n  why: a2a-gateway policy explain {decision}"
+                raise GatewayError(f"{reason}: {explanation} (decision {decision}){see}")
             if not json:
                 _show_event(answer["result"] if parts else {"task": answer["result"]})
 

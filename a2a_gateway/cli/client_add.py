@@ -27,6 +27,7 @@ from a2a_gateway.config.home import CLIENT_CARDS
 from a2a_gateway.config.redirects import checked_redirect_uri
 from a2a_gateway.config.webhooks import checked_network, checked_pattern
 from a2a_gateway.errors import GatewayError
+from a2a_gateway.files import create_private_file
 from a2a_gateway.identity.clients import CardBinding, new_uid
 from a2a_gateway.text import decode_text
 from a2a_gateway.upstream.client_cards import verify_client_card
@@ -60,6 +61,9 @@ def add(
     webhook_networks: Annotated[
         list[str] | None, _repeatable("--webhook-network", "CIDR", "A private network that those may be on")
     ] = None,
+    save_secret: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write its secret to this new file, and do not show it.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Register a caller. Without --key, --cert or --public it gets a secret, which is shown once."""
@@ -67,6 +71,8 @@ def add(
         raise typer.BadParameter("give a number; 0 means no limit", param_hint="--rate")
     if public and (key or cert or card):
         raise typer.BadParameter("a public client has no key, certificate or card", param_hint="--public")
+    if save_secret and (public or key or cert):
+        raise typer.BadParameter("this client gets no secret", param_hint="--save-secret")
     if bool(card) != bool(card_keys):
         raise typer.BadParameter("--card and --card-keys go together")
     home, is_url = home_of(context), (card or "").lower().startswith(("http://", "https://"))
@@ -107,5 +113,9 @@ def add(
         if card and not is_url:
             entry["card"] = edit.add_file(f"{CLIENT_CARDS}/{name}", ".json", decode_text(served))
         edit.add("client", name, entry)
+        if save_secret and secret:  # First, so that no client is left whose secret nobody has.
+            edit.check()
+            create_private_file(save_secret, f"{secret}\n".encode())
         edit.save()
-    apply_and_show(home, {"client_id": name, "uid": entry["uid"]}, secret, json)
+    kept = {"secret_file": str(save_secret)} if save_secret else {}
+    apply_and_show(home, {"client_id": name, "uid": entry["uid"]} | kept, None if kept else secret, json)

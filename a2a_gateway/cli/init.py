@@ -44,7 +44,7 @@ def command(
 ) -> None:
     """It never overwrites a file."""
     home, keys = home_of(context), generate_key_files()
-    files = _starter_policy(keys[ADMIN_KEY]) | {"keys/.gitignore": "/*.pem\n/*.key\n"}
+    files = _starter_policy(keys[ADMIN_KEY]) | {"keys/.gitignore": "/*.pem\n/*.key\n/*.secret\n"}
     if taken := [name for name in (SETTINGS_FILE, "data", *keys, *files) if (home.root / name).exists()]:
         raise GatewayError(
             f"{home.root} already has {', '.join(taken[:3])}, so nothing was changed. Choose another folder with -C."

@@ -66,8 +66,9 @@ def login_for(
 class Session:
     """It connects to the listener, not the public URL, which may lead through a proxy or not resolve here."""
 
-    def __init__(self, home: Home, admin: Login | None = None) -> None:
+    def __init__(self, home: Home, admin: Login | None = None, *, patience_seconds: float | None = None) -> None:
         self._home, self.settings, self._admin = home, home.read_settings(), admin
+        self._patience_seconds = patience_seconds or self.settings.limits.stream_seconds
         self._proof_key = load_private_key(generate_pem())
         self._nonce: str | None = None
         server, tls = self.settings.server, self.settings.tls
@@ -84,7 +85,7 @@ class Session:
         # Otherwise the credentials would go to whatever else has taken the port.
         if not self.is_running:
             raise GatewayUnreachable(f"no gateway is running in {self._home.root}; start it with `a2a-gateway serve`")
-        timeout = httpx.Timeout(10, read=self.settings.limits.stream_seconds)
+        timeout = httpx.Timeout(10, read=self._patience_seconds)
         try:
             with httpx.Client(base_url=self._url, verify=self._trust(), timeout=timeout, trust_env=False) as http:
                 response = self._send(http, http.build_request(method, path, extensions=self._extensions, **options))

@@ -25,9 +25,9 @@ from a2a_gateway.jose.keys import (
 ADMIN_CLIENT = "admin"
 ADMIN_KEY = "keys/admin.pem"
 CURVES = {"card": "P-256", "token": "P-256", "upstream": "P-256", "audit": "Ed25519"}
-_DIGEST_KEY = "keys/digest.key"
-_PUSH_KEY = "keys/push.key"
-_SECRET_KEY_BYTES = 32
+DIGEST_KEY = "keys/digest.key"
+PUSH_KEY = "keys/push.key"
+SECRET_KEY_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,14 @@ class Keyring:
 
 def generate_key_files() -> dict[str, bytes]:
     files = {f"keys/{purpose}.pem": generate_pem(curve) for purpose, curve in CURVES.items()}
-    return files | {ADMIN_KEY: generate_pem(), _DIGEST_KEY: _new_secret_key(), _PUSH_KEY: _new_secret_key()}
+    return files | {ADMIN_KEY: generate_pem(), DIGEST_KEY: _new_secret_key(), PUSH_KEY: _new_secret_key()}
 
 
 def read_keyring(home: Home) -> Keyring:
     signing = {purpose: read_generations(home, purpose) for purpose in CURVES}
-    digest = read_secret(home.root / _DIGEST_KEY).strip()
-    if len(digest) < 2 * _SECRET_KEY_BYTES:
-        raise ConfigError(Problem(_DIGEST_KEY, "the key is cut short", fix="restore it from a backup"))
+    digest = read_secret(home.root / DIGEST_KEY).strip()
+    if len(digest) < 2 * SECRET_KEY_BYTES:
+        raise ConfigError(Problem(DIGEST_KEY, "the key is cut short", fix="restore it from a backup"))
     return Keyring(signing, digest)
 
 
@@ -85,20 +85,20 @@ def read_retired_key(path: Path) -> PublicKey:
 
 def read_push_key(home: Home) -> bytes | None:
     """Made here for a home that has none. None if keys/ cannot be written, which need not stop the gateway."""
-    path = home.root / _PUSH_KEY
+    path = home.root / PUSH_KEY
     if not path.exists():
         try:
             replace_file(path, _new_secret_key(), 0o600)
         except OSError:
             return None
     content = read_secret(path).strip()
-    if not re.fullmatch(rb"[0-9a-fA-F]{%d}" % (2 * _SECRET_KEY_BYTES), content):
-        raise ConfigError(Problem(_PUSH_KEY, "the key is not 64 hex digits", fix="restore it from a backup"))
+    if not re.fullmatch(rb"[0-9a-fA-F]{%d}" % (2 * SECRET_KEY_BYTES), content):
+        raise ConfigError(Problem(PUSH_KEY, "the key is not 64 hex digits", fix="restore it from a backup"))
     return bytes.fromhex(content.decode())
 
 
 def _new_secret_key() -> bytes:
-    return secrets.token_hex(_SECRET_KEY_BYTES).encode()
+    return secrets.token_hex(SECRET_KEY_BYTES).encode()
 
 
 def read_private_key(path: Path) -> PrivateKey:

@@ -209,6 +209,7 @@ def _suggest_commands(home: DemoHome) -> None:
         f"{program} call pricing 'And a gadget?' {as_client}",
         f"{program} call store --skill records.get --input '{address}' {as_client}",
         f"{program} audit tail",
+        f"{program} console",
     ):
         _console.print(Text(f"  {command}"))
     _console.print("\nPress Ctrl-C to stop it and remove its files.")

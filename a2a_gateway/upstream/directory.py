@@ -9,7 +9,7 @@ from typing import Any
 
 import aiohttp
 
-from a2a_gateway.errors import GatewayError, Reason, Refusal
+from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.text import did_you_mean, quoted
 from a2a_gateway.upstream.admission import Agent
 from a2a_gateway.upstream.card_source import CardSource
@@ -77,7 +77,7 @@ class Directory:
 
     async def watch(self, name: str, *, refreshed: bool) -> CardWatch:
         if name not in self._slots:
-            raise GatewayError(f"There is no agent {quoted(name)}.{did_you_mean(name, self._slots)}".rstrip("."))
+            raise Refusal(Reason.NOT_FOUND, f"There is no agent {quoted(name)}.{did_you_mean(name, self._slots)}")
         slot = self._slots[name]
         if refreshed:
             slot.refresher.begin()

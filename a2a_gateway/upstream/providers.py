@@ -92,7 +92,7 @@ class Provider:
         entry, problem = self.issuer.entry, None
         if entry.sign_in or not (entry.keys or entry.keys_url):
             try:
-                self._discovery = await self._discover()
+                self._discovery = await self.discover()
             except GatewayError as error:
                 problem = str(error)
         if not entry.keys and (url := entry.keys_url or (self._discovery and self._discovery.jwks_uri)):
@@ -123,7 +123,7 @@ class Provider:
         if self.problem not in (None, earlier):
             log.warning("issuer %s: %s", self.issuer.name, self.problem)
 
-    async def _discover(self) -> Discovery:
+    async def discover(self) -> Discovery:
         entry = self.issuer.entry
         url = entry.url.rstrip("/") + "/.well-known/openid-configuration"
         document = await self._fetcher().get(url, None, "discovery document")

@@ -66,7 +66,11 @@ def target(port: int, mock_ports: list[int], command: list[str]) -> Json:
         "ca_file": "keys/ca.pem",
         "allow": ["change", "stop"],
         "mcp_url": f"{url}/mcp",
-        "admin_urls": [*(f"{url}/admin/v1/{path}" for path in ("status", "audit", "locks")), f"{url}/metrics"],
+        "admin_urls": [
+            *(f"{url}/admin/v1/{path}" for path in ("status", "audit", "locks")),
+            f"{url}/metrics",
+            f"{url}/console/",
+        ],
         "approval_url": f"{url}/admin/v1/approvals/grant",
         "origin_label": "urn:a2a-gateway:origin:v1",
         "clients": clients,

@@ -205,3 +205,12 @@ def test_help_loads_neither_duckdb_nor_the_sdk():
     )
     assert "serve" in done.stdout
     assert not re.search(r"\| +(duckdb|a2a)$", done.stderr, re.MULTILINE)
+
+
+def test_a_secret_is_saved_to_a_new_private_file_or_no_client_is_added(stopped):
+    file = stopped.home / "keys/bot.secret"
+    added = stopped.cli("client", "add", "bot", "--save-secret", file, "--json").json
+    secret = file.read_text()
+    assert ("client_secret" in added, secret[:5], file.stat().st_mode & 0o777) == (False, "a2ag_", 0o600)
+    assert stopped.cli("client", "add", "other", "--save-secret", file).code == 1
+    assert (file.read_text(), "other" in stopped.cli("client", "list").out) == (secret, False)

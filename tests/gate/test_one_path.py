@@ -22,7 +22,8 @@ from tests.harness.gateway import envelope, message, reason_of, result_of, wait_
 OUTSIDE_THE_GATE = {
     "/healthz",
     "/readyz",
-    *(f"/oauth/{name}" for name in ("token", "revoke", "introspect", "authorize", "sign-in", "callback")),
+    *(f"/oauth/{name}" for name in ("token", "revoke", "introspect", "authorize", "sign-in", "console", "callback")),
+    *(f"/console/static/{name}" for name in ("console.css", "console.js", "icon.svg")),
     "/oauth/callback/{provider}",
     "/.well-known/jwks.json",
     "/.well-known/oauth-authorization-server",

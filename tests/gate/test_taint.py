@@ -6,6 +6,7 @@ import pytest
 from starlette.responses import Response
 
 from tests.harness.agents import ScriptedAgent
+from tests.harness.firm import approval_of
 from tests.harness.gateway import LABEL, Gateway, message, reason_of, result_of, wait_until
 from tests.harness.markers import HIDDEN, PHRASE
 from tests.harness.oauth import EXCHANGE, holding
@@ -54,10 +55,6 @@ def tainted(user):
 def is_held(caller, text="pay", **fields):
     response = caller.send("bank", text, **fields)
     return response.status_code == 403 and reason_of(response) == "APPROVAL_REQUIRED"
-
-
-def approval_of(response):
-    return response.json()["error"]["data"][0]["metadata"]["approvalId"]
 
 
 @pytest.mark.parametrize(

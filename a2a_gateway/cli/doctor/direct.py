@@ -42,8 +42,8 @@ class _CannotLook(Exception):
 class _NamedProvider(Provider):
     """It does not follow discovery to a host that the home does not name."""
 
-    async def _discover(self) -> Discovery:
-        found, entry = await super()._discover(), self.issuer.entry
+    async def discover(self) -> Discovery:
+        found, entry = await super().discover(), self.issuer.entry
         if not (entry.keys or entry.keys_url) and origin(found.jwks_uri) != origin(entry.url):
             raise _CannotLook(
                 f"discovery works, but its keys are at {origin(found.jwks_uri)}, which no file here names"

@@ -20,12 +20,12 @@ from a2a_gateway.cli.doctor.findings import (
 from a2a_gateway.cli.doctor.patient import NO_TRUST, Patient
 from a2a_gateway.config.home import TRUSTED_KEYS, Home
 from a2a_gateway.config.keyring import (
-    _DIGEST_KEY,
-    _PUSH_KEY,
-    _SECRET_KEY_BYTES,
     ADMIN_CLIENT,
     ADMIN_KEY,
     CURVES,
+    DIGEST_KEY,
+    PUSH_KEY,
+    SECRET_KEY_BYTES,
     key_files,
     read_push_key,
     refuse_if_exposed,
@@ -47,12 +47,12 @@ _COST_OF_A_NEW_KEY = {
 
 def private_key_files(home: Home) -> list[Path]:
     signing = [path for purpose in CURVES for path in key_files(home, purpose).values()]
-    return [*signing, *(home.root / name for name in (ADMIN_KEY, _DIGEST_KEY, _PUSH_KEY))]
+    return [*signing, *(home.root / name for name in (ADMIN_KEY, DIGEST_KEY, PUSH_KEY))]
 
 
 def own(patient: Patient) -> Iterator[Finding]:
     home = patient.home
-    readers: dict[Path, Callable[[bytes], object]] = {home.root / _DIGEST_KEY: _require_digest_key}
+    readers: dict[Path, Callable[[bytes], object]] = {home.root / DIGEST_KEY: _require_digest_key}
     readers |= dict.fromkeys(key_files(home, "audit", "pub").values(), load_public_keys)
     for purpose in CURVES:
         paths = key_files(home, purpose).values() or [home.root / f"keys/{purpose}.pem"]
@@ -85,22 +85,22 @@ def _require_audit_key(content: bytes) -> None:
 
 
 def _require_digest_key(content: bytes) -> None:
-    if len(content.strip()) < 2 * _SECRET_KEY_BYTES:
+    if len(content.strip()) < 2 * SECRET_KEY_BYTES:
         raise KeyFormatError("the key is cut short")
 
 
 def _push_key(home: Home) -> Iterator[Finding]:
     try:
-        refuse_if_exposed(home.root / _PUSH_KEY)
+        refuse_if_exposed(home.root / PUSH_KEY)
     except FileNotFoundError:  # Reading it would make one.
         fix = f"{_RESTORE}; otherwise the next start makes a new one, which cannot open the stored push configs"
-        yield warning(_PUSH_KEY, "it is missing", fix)
+        yield warning(PUSH_KEY, "it is missing", fix)
     except ConfigError:
-        yield skipped(_PUSH_KEY, "it is not read while others have access to it")
+        yield skipped(PUSH_KEY, "it is not read while others have access to it")
     else:
         try:
             read_push_key(home)
-            yield ok(_PUSH_KEY, "read as a key")
+            yield ok(PUSH_KEY, "read as a key")
         except ConfigError as error:
             yield from mistakes(error)
 

@@ -62,11 +62,8 @@ class Patient:
                 self.admin_error = error
 
     def _ask_the_gateway(self) -> None:
-        session, limits = Session(self.home), self.settings.limits
-        # A session waits for as long as a stream may last, and this gateway may be hung.
-        patience = _FETCHES_IN_A_ROW * limits.connect_seconds + _ANSWER_SECONDS
-        impatient = limits.model_copy(update={"stream_seconds": patience})
-        session.settings = self.settings.model_copy(update={"limits": impatient})
+        patience = _FETCHES_IN_A_ROW * self.settings.limits.connect_seconds + _ANSWER_SECONDS  # It may be hung.
+        session = Session(self.home, patience_seconds=patience)
         try:
             self.tool_servers = session.admin("GET", "tools")["servers"]
             self.status = session.admin("GET", "status")

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import msgspec
 from msgspec import Meta
 
+from a2a_gateway.config.guard import Check
 from a2a_gateway.config.home import POLICY_TESTS
 from a2a_gateway.config.toml_file import Section, line_of, parse_toml, problem_at
 from a2a_gateway.errors import ConfigError, Problem
@@ -21,6 +22,7 @@ from a2a_gateway.text import nearest, printable, quoted
 _HEADER = re.compile(r"^[ \t]*\[tests\.(.+?)\]", re.MULTILINE)
 _CHOICES = {
     "expect": ", ".join(f'"{each}"' for each in FROM_BEST_TO_WORST),
+    "findings": "a list of " + ", ".join(f'"{each}"' for each in get_args(Check)),
     "proof": '"bearer", "dpop", "mtls"',
     "scopes": 'a list of "read", "write", "admin", "metrics"',
     "time": "a time with its zone, such as 2027-01-31T09:00:00Z",

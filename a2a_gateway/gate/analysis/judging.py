@@ -35,7 +35,7 @@ def judge(revision: Revision, principal: Principal, demand: Demand, now: float) 
     if verdict is None:
         return Ruling("deny", f'it needs the scope "{action.scope}"')
     if verdict.allowed:
-        return Ruling("allow", "a rule permits it", tuple(dict.fromkeys(verdict.rules)))
+        return Ruling("allow", "a rule permits it", tuple(sorted(set(verdict.rules))))
     to_whom = f" to the actor {verdict.actor}" if verdict.actor else ""
     if revision.policy.knows_approvals and not principal.is_anonymous:
         approved = revision.decide(principal.given(approved=True), demand, now)
@@ -53,4 +53,4 @@ def together(rulings: list[Ruling]) -> Ruling:
     worst = max(rulings, key=lambda ruling: FROM_BEST_TO_WORST.index(ruling.outcome))
     if worst.outcome != "allow":
         return worst
-    return replace(worst, rules=tuple(dict.fromkeys(rule for ruling in rulings for rule in ruling.rules)))
+    return replace(worst, rules=tuple(sorted({rule for ruling in rulings for rule in ruling.rules})))

@@ -10,6 +10,7 @@ from msgspec import Meta
 from a2a_gateway.audit.records import Proof, Step
 from a2a_gateway.config.callers import LOCAL_ISSUER, ClientEntry
 from a2a_gateway.config.fields import SCOPES, STORE_AGENT, Scope
+from a2a_gateway.config.guard import Check
 from a2a_gateway.errors import Refusal
 from a2a_gateway.gate.analysis.names import BadQuestion, UnknownName, caller_named, require_known
 from a2a_gateway.gate.revision import Revision
@@ -42,7 +43,7 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, fo
         tuple[Step, ...], Meta(max_length=8, description='The actors, as `[{ client = "relay", toward = "pricing" }]`.')
     ] = ()
     tainted_by: Annotated[tuple[_Text, ...], Meta(description='Sources, such as `["agent:web"]`.')] = ()
-    findings: Annotated[tuple[_Text, ...], Meta(description="The guard's checks that found something.")] = ()
+    findings: Annotated[tuple[Check, ...], Meta(description="The guard's checks that found something.")] = ()
     approved: Annotated[bool, Meta(description="Whether an admin has approved the call.")] = False
     time: Annotated[Annotated[datetime, Meta(tz=True)] | None, Meta(description="Default: now.")] = None
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from a2a_gateway.gate.analysis.answers import applies
 from a2a_gateway.gate.analysis.names import typed
 from a2a_gateway.gate.revision import ACTIONS
-from a2a_gateway.policy.vocabulary import GATEWAY, GET_AGENT_CARD
+from a2a_gateway.policy.vocabulary import GATEWAY, GET_AGENT_CARD, STORE
 
 OUTCOMES = {"allow": "allowed", "approval": "held for approval", "deny": "refused"}
 _GROUPS = {"read": "all reads", "write": "all writes", "admin": "all admin actions"}
@@ -22,9 +22,10 @@ def change_in_words(before: str, after: str) -> str:
 
 
 def actions_in_words(names: Sequence[str], resource: str) -> str:
-    """Those that only a rule's naming them grants are always spelt out."""
+    """Always spelt out are a tool's actions, the store's own skills, and those that a rule must name."""
     on = typed(resource) or GATEWAY
     usual = [each for each in ACTIONS if applies(each, on) and not (each.only_by_name or each is GET_AGENT_CARD)]
+    usual = [each for each in usual if on.type != "Tool" and not (on == STORE and "." in each.name)]
     words, left = [], list(names)
     for group, phrase in _GROUPS.items():
         members = {each.name for each in usual if each.group == group}

@@ -11,7 +11,7 @@ import aiohttp
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import ToolServerEntry
-from a2a_gateway.errors import GatewayError
+from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.tokens import UpstreamTokens
 from a2a_gateway.text import did_you_mean, quoted
 from a2a_gateway.upstream.card_watch import Registry
@@ -98,7 +98,9 @@ class ToolServers:
 
     def named(self, name: str) -> ToolWatch:
         if name not in self.watches:
-            raise GatewayError(f"There is no tool server {quoted(name)}.{did_you_mean(name, self.watches)}".rstrip("."))
+            raise Refusal(
+                Reason.NOT_FOUND, f"There is no tool server {quoted(name)}.{did_you_mean(name, self.watches)}"
+            )
         return self.watches[name]
 
     async def problems(self) -> list[dict[str, Any]]:

@@ -1,0 +1,238 @@
+import csv
+import html
+import io
+import re
+import shlex
+import time
+
+import pytest
+
+from a2a_gateway.edge.console.actions import ACTIONS, command_for
+from a2a_gateway.edge.console.pages import PAGES
+from tests.harness.gateway import Gateway, cli, wait_until
+from tests.harness.oauth import Browser, query_of, unique
+from tests.harness.tools import definition, listed
+
+FIXED_PAGES = [f"/console{page.path}" for page in PAGES if page.template and "{" not in page.path]
+
+
+def sign_in(browser, *options):
+    link = browser.gateway.cli("console", "--json", *options).json["url"]
+    browser.submit(browser.get(link))
+
+
+def form_key(browser):
+    return re.search(r'name="form_key" value="([^"]+)"', browser.get("/console/clients").text)[1]
+
+
+def do(browser, path, headers=None, **fields):
+    return browser.post(f"/console/do/{path}", data={"form_key": form_key(browser)} | fields, headers=headers)
+
+
+@pytest.fixture
+def gateway(firm):
+    return firm.gateway
+
+
+@pytest.fixture
+def admin(browser):
+    sign_in(browser)
+    return browser
+
+
+def test_a_new_gateway_behind_a_prefix_shows_each_page_until_the_cookie_is_old(tmp_path):
+    with Gateway(tmp_path, limits={"console_seconds": 4}) as own, Browser(own) as browser:
+        own.configure(server={"public_url": f"{own.url}/a2a"})
+        own.start()
+        sign_in(browser)
+        cookie, began = browser.cookies["a2a-gateway-console"], time.monotonic()
+        overview = browser.get("/a2a/console", follow_redirects=True).text
+        assert "agent add NAME URL" in overview
+        assert all(
+            target.startswith(("/a2a/console/", "?", "#")) for target in re.findall('(?:href|src)="(.*?)"', overview)
+        )
+        for path in FIXED_PAGES:
+            if time.monotonic() > began + 2:
+                sign_in(browser)
+                began = time.monotonic()
+            assert "a2a-gateway " in browser.get("/a2a" + path).raise_for_status().text.partition("<main")[2]
+        wait_until(
+            lambda: own.http.get("/console/", headers={"Cookie": f"a2a-gateway-console={cookie}"}).status_code == 401
+        )
+
+
+def test_a_link_works_once_and_only_where_it_was_opened(gateway, browser):
+    link = gateway.cli("console", "--json").json["url"]
+    with Browser(gateway) as other:
+        offer = other.get(link)
+        assert (browser.submit(offer).status_code, browser.get("/console/").status_code) == (400, 401)
+        cookie = browser.submit(browser.get(link)).headers["Set-Cookie"]
+        assert (other.submit(offer).status_code, other.get("/console/").status_code) == (400, 401)
+    assert {"HttpOnly", "Max-Age=1800", "Path=/console", "SameSite=lax"} <= set(cookie.split("; "))
+    record = gateway.record_of(browser.get("/console/").raise_for_status())
+    assert (record["principal"], record["via"], record["proof"]) == ('Client::"admin"', "console", "bearer")
+    assert browser.cookies["a2a-gateway-console"] not in gateway.log + str(gateway.audit())
+
+
+def test_the_cookie_is_good_for_the_console_alone_and_an_agents_token_not_for_it(firm, gateway, admin):
+    cookie = {"Cookie": f"a2a-gateway-console={admin.cookies['a2a-gateway-console']}"}
+    assert [gateway.http.get(path, headers=cookie).status_code for path in ("/console/", "/admin/v1/status")] == [
+        200,
+        401,
+    ]
+    assert {gateway.http.get(path, headers=firm.sales.headers).status_code for path in FIXED_PAGES} == {403}
+    admin.post("/console/sign-out", data={"form_key": form_key(admin)})
+    assert (gateway.http.get("/console/", headers=cookie).status_code, "a2a-gateway-console" in admin.cookies) == (
+        401,
+        False,
+    )
+
+
+def test_no_page_can_be_framed_or_load_anything_from_elsewhere(gateway, admin):
+    for response in (admin.get("/console/"), admin.get("/console/nope"), gateway.http.get("/console/")):
+        policy = dict(part.split(" ", 1) for part in response.headers["Content-Security-Policy"].split("; "))
+        assert {policy[name] for name in ("default-src", "frame-ancestors", "base-uri")} == {"'none'"}
+        assert all(re.fullmatch(r"'(self|none|nonce-[\w-]+)'", value) for value in policy.values())
+        assert (response.headers["X-Frame-Options"], response.headers["Cache-Control"]) == ("DENY", "no-store")
+
+
+def test_a_form_needs_its_sessions_key_its_origin_and_a_post(gateway, admin):
+    lock = {"target": f"key:{unique('key')}", "reason": "a test"}
+    with Browser(gateway) as other:
+        sign_in(other)
+        refused = [do(admin, "locks/add", **lock, form_key=key) for key in ("", "é", form_key(other))]
+    refused += [do(admin, "locks/add", {"Origin": origin}, **lock) for origin in ("null", "http://127.0.0.1:1")]
+    refused.append(admin.get("/console/do/locks/add", params=lock | {"form_key": form_key(admin)}))
+    refused += [admin.post("/console/sign-out", data={"form_key": "x"}), do(admin, "store/purge")]
+    assert [each.status_code for each in refused] == [403] * 5 + [405, 403, 404]
+    assert lock["target"] not in gateway.cli("lock", "list").out
+    assert do(admin, "locks/add", {"Origin": gateway.url}, **lock).status_code == 303
+    assert lock["target"] in gateway.cli("lock", "list").out
+
+
+def test_policy_and_locks_hold_for_a_session_from_the_next_page(firm, gateway, browser):
+    gateway.cli("user", "add", name := unique("ada"), "--group", "auditors", "--scope", "admin")
+    assert "may not open the console" in gateway.cli("console", "--user", name).err
+    actions = ", ".join(f'Action::"{action}"' for action in ("OpenConsole", "ReadTrust"))
+    with firm.drafting(f'permit (principal in Group::"auditors", action in [{actions}], resource);'):
+        gateway.cli("policy", "apply")
+        sign_in(browser, "--user", name)
+        assert "does not permit you ReadAudit" in browser.get("/console/").raise_for_status().text
+        assert [browser.get(f"/console/{page}").status_code for page in ("decisions", "decisions.csv")] == [403, 403]
+        assert do(browser, "locks/add", target="client:intern-bot", reason="x").status_code == 403
+        session = gateway.record_of(browser.get("/console/agents"))["tokens"][-1]
+        gateway.cli("lock", "add", f"token:{session}", "--reason", "a test")
+        assert browser.get("/console/agents").status_code == 403
+        sign_in(browser, "--user", name)
+        assert browser.get("/console/agents").status_code == 200
+    assert browser.get("/console/agents").status_code == 403
+
+
+def test_a_rule_that_demands_a_bound_token_is_not_met_by_a_cookie(firm, gateway, admin):
+    with firm.drafting(
+        'forbid (principal, action == Action::"SnapshotStore", resource) unless { context.proof == "dpop" };'
+    ):
+        assert do(admin, "store/snapshot").status_code == 303
+        gateway.cli("policy", "apply")
+        assert (do(admin, "store/snapshot").status_code, gateway.cli("store", "snapshot").code) == (403, 0)
+
+
+@pytest.mark.parametrize(("group", "status"), [("Ops", 200), ("Sales", 401)])
+def test_the_provider_signs_in_those_whom_policy_lets_in(firm, browser, group, status):
+    way_in = html.unescape(re.search(r'href="([^"]+)">Sign in with corp', browser.get("/console/").text)[1])
+    asked = query_of(browser.get(way_in).headers["Location"])
+    firm.issuer.id_token = firm.issuer.token(aud="gateway-app", nonce=asked["nonce"], groups=[group], sub="<i>ada")
+    browser.get("/oauth/callback", params={"code": "theirs", "state": asked["state"]})
+    page = browser.get("/console/")
+    assert (page.status_code, "corp/&lt;i&gt;ada" in page.text) == (status, status == 200)
+
+
+def test_a_strangers_name_stays_text_in_the_page_and_the_spreadsheet(firm, gateway, admin):
+    name = "x;=1+1,<b>"
+    firm.outsider(sub=name).send("pricing")
+    firm.sales.skill("records.put", collection="=cmd", key="@key;-1", value="v")
+    assert "x;=1+1,&lt;b&gt;" in admin.get("/console/decisions").text
+    download = admin.get("/console/decisions.csv", params={"principal": f"corp/{name}"})
+    [row] = csv.DictReader(io.StringIO(download.text))
+    assert (row["principal"], download.headers["Content-Type"]) == (
+        'User::"corp/x;\'=1+1,<b>"',
+        "text/csv; charset=utf-8",
+    )
+    assert gateway.cli("store", "export", gateway.home / "records.csv").code == 0
+    [record] = csv.DictReader(io.StringIO((gateway.home / "records.csv").read_text()))
+    assert (record["collection"], record["key"]) == ("'=cmd", "'@key;'-1")
+
+
+def test_a_changed_tool_shows_its_hidden_text_and_only_what_was_shown_is_approved(firm, gateway, admin):
+    firm.crm.tools[0] = definition("lookup", description="<script>\u202eevil")
+    page = admin.get("/console/tools/crm").text
+    assert ("&lt;script&gt;\\u202eevil" in page, "\u202e" in page) == (True, False)
+    assert "1 new or changed definition" in admin.get("/console/").text
+    shown = re.search(r'name="digest" value="(.*?)"', page)[1]
+    firm.crm.tools[0] = definition("lookup", description="Once more.")
+    latest = re.search(r'name="digest" value="(.*?)"', admin.get("/console/tools/crm").text)[1]
+    assert "Nothing was approved" in do(admin, "tools/approve", server="crm", name="lookup", digest=shown).text
+    assert "crm.lookup" not in listed(firm.sales)
+    do(admin, "tools/approve", server="crm", name="lookup", digest=latest)
+    assert "crm.lookup" in listed(firm.sales)
+
+
+def test_a_draft_is_shown_and_applied_only_as_it_was_shown(firm, gateway, admin):
+    with firm.drafting("permit (principal, action resource);"):
+        assert "policy/draft.cedar:1" in admin.get("/console/policy/draft").raise_for_status().text
+        gateway.write_rules('permit (principal in Group::"interns", action, resource == Agent::"pricing");', "draft")
+        page = admin.get("/console/policy/draft").text
+        revision = re.search(r'name="revision" value="(\w+)"', page)[1]
+        assert ("gains" in page, do(admin, "policy/apply", revision="0" * 16).status_code) == (True, 422)
+        done = admin.get(do(admin, "policy/apply", revision=revision).headers["Location"]).text
+        assert (f"Revision {revision} is in force" in done, firm.intern.send("pricing").status_code) == (True, 200)
+        assert "+permit" in admin.get(f"/console/policy/history/{revision}").text
+
+
+def test_bad_questions_and_every_kind_of_record_get_a_page(firm, gateway, admin):
+    asked = {"principal": "sales-bot", "action": "SendMessage", "resource": "pricing"}
+    for change, said in (
+        ({}, "A rule permits it"),
+        ({"principal": "sales-boot"}, "Did you mean"),
+        ({"proof": "x"}, "proof"),
+    ):
+        assert said in admin.get("/console/policy/what-if", params=asked | change).raise_for_status().text
+    assert "sales-may-use-agents" in admin.get("/console/policy/access?resource=pricing").text
+    assert [
+        admin.get(f"/console/{path}").status_code
+        for path in ("decisions/x", "approvals/x", "agents/x", "decisions?until=x")
+    ] == [404, 404, 404, 400]
+    assert 'role="status"' not in admin.get("/console/?done=Locked").text
+    kinds = {(each["kind"], each.get("action"), each.get("reason")): each["id"] for each in gateway.audit()}
+    assert {admin.get(f"/console/decisions/{each}").status_code for each in kinds.values()} == {200}
+
+
+def test_the_overview_counts_calls_and_not_the_admins_looking(firm, gateway, admin):
+    def counts():
+        return [
+            int(each)
+            for each in re.findall(r"<b>(\d+)</b> (?:allowed|refused)", admin.get("/console/?period=30d").text)
+        ]
+
+    delegated, _ = firm.through_planner(firm.sales), firm.intern.token
+    allowed, refused = counts()
+    for caller in (delegated, delegated, firm.intern):
+        caller.send("pricing")
+    assert counts() == [allowed + 2, refused + 1]
+    activity = gateway.http.get(
+        "/admin/v1/audit/activity", headers={"Authorization": "Bearer " + gateway.cli("token").out.strip()}
+    )
+    assert {
+        "caller": 'Client::"planner-bot"',
+        "called": 'Agent::"pricing"',
+        "allowed": 2,
+        "refused": 0,
+    } in activity.json()["links"]
+
+
+@pytest.mark.parametrize("path", ACTIONS)
+def test_the_command_shown_for_an_action_is_one_that_the_command_line_takes(path, tmp_path):
+    fields = dict.fromkeys(("name", "digest", "server", "target", "reason", "principal", "id", "revision"), "a'; b $c")
+    for more in ({}, {"seconds": "60"}):
+        program, *words = shlex.split(command_for(path, fields | more))
+        assert (program, "not a gateway home" in cli("-C", tmp_path, *words).err) == ("a2a-gateway", True)

@@ -1,0 +1,98 @@
+"""who-can, what-can and diff take short cuts and leave rows out. A reader of their rows must still not be misled."""
+
+import itertools
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from a2a_gateway.gate.analysis.access import Survey
+from a2a_gateway.gate.analysis.answers import Asked
+from a2a_gateway.gate.analysis.names import ACTIONS_BY_NAME
+from a2a_gateway.gate.analysis.question import Question
+from tests.harness.paper import TRUST, revision_with
+
+PRINCIPALS = ["principal", 'principal in Group::"sales"', 'principal == Client::"ann"', "principal is User"]
+SCOPES = [
+    "action, resource",
+    'action in Action::"read", resource',
+    'action == Action::"SendMessage", resource',
+    'action, resource == Agent::"bank"',
+    'action, resource in ToolServer::"crm"',
+    'action, resource is Collection in Agent::"store"',
+]
+CONDITIONS = [
+    "true",
+    'context.proof == "dpop"',
+    'context.proof != "bearer" && !context.tainted',
+    'context.client == "bea"',
+    'principal == Client::"bea"',
+    'principal in Group::"leads"',
+    'action == Action::"CancelTask"',
+    'resource == Agent::"planner"',
+    'resource has name && resource.name == "payroll"',
+    'resource == Collection::"default/payroll"',
+    'principal has project && principal.project == "emea"',
+]
+rules = st.lists(
+    st.builds(
+        "{} ({}, {}) {} {{ {} }};".format,
+        st.sampled_from(["permit", "permit", "forbid"]),
+        st.sampled_from(PRINCIPALS),
+        st.sampled_from(SCOPES),
+        st.sampled_from(["when", "unless"]),
+        st.sampled_from(CONDITIONS),
+    ),
+    min_size=1,
+    max_size=3,
+).map("\n".join)
+CALLERS = {
+    'Client::"ann"': "default",
+    'Client::"bea"': "default",
+    'Client::"cal"': "emea",
+    'User::"local/dee"': "default",
+}
+CALLS = [
+    *(("SendMessage", f"Agent::{name}") for name in ("pricing", "bank", "planner")),
+    ("CancelTask", "Agent::pricing"),
+    *(("CallTool", f"Tool::crm.{name}") for name in ("update", "other")),
+    *(("records.get", f"Collection::{{}}/{name}") for name in ("payroll", "other")),
+]
+WHENS = {"tainted": {"tainted_by": ("agent:web",)}, "its token is bound by dpop": {"proof": "dpop"}}
+
+
+def as_read(rows, who, action, resource, when):
+    kind, _, name = resource.partition("::")
+    general = name[: max(name.find("."), name.find("/")) + 1] + "*"
+    mine = [row for row in rows if row.principal == who and action in row.actions]
+    about = [r for r in mine if r.resource == f'{kind}::"{name}"'] or [
+        r for r in mine if r.resource == f'{kind}::"{general}"'
+    ]
+    fitting = [row for row in about if set(row.when) <= set(when)]
+    closest = [row for row in fitting if not any(set(row.when) < set(other.when) for other in fitting)]
+    return {(row.before, row.outcome) for row in closest}
+
+
+def every_call(*revisions):
+    rows = Survey(*revisions).report(actions=[ACTIONS_BY_NAME[name] for name in dict(CALLS)]).access
+    whens = [each for size in range(3) for each in itertools.combinations(WHENS, size)]
+    for (who, project), (action, resource), when in itertools.product(CALLERS.items(), CALLS, whens):
+        fields = {key: value for each in when for key, value in WHENS[each].items()}
+        question = Question(principal=who, action=action, resource=resource.format(project), **fields)
+        outcomes = tuple(Asked.of(revision, question).ruling().outcome for revision in revisions)
+        yield question, outcomes, as_read(rows, who, action, question.resource, when)
+
+
+@settings(max_examples=25)
+@given(rules)
+def test_a_list_of_access_reads_as_policy_decides(text):
+    for question, (outcome,), read in every_call(revision_with(text)):
+        assert ({each for _, each in read} or {"deny"}) == {outcome}, question
+
+
+@settings(max_examples=25)
+@given(rules, rules, rules, st.booleans())
+def test_a_comparison_shows_each_change_and_no_other(kept, old, new, is_marked):
+    trust = TRUST.replace('client = "relay"', "sensitive = true") if is_marked else TRUST
+    for question, outcomes, read in every_call(revision_with(kept + old), revision_with(kept + new, trust=trust)):
+        changes = {each if each[0] != each[1] else None for each in read} or {None}
+        assert changes == {outcomes if outcomes[0] != outcomes[1] else None}, question
