@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 PEERS := tests/interop/peers
 
-.PHONY: demo test conformance conformance-breaks interop crash-test bench bench-guard bench-registry lint docs constraints
+.PHONY: demo test conformance conformance-breaks interop crash-test bench bench-guard bench-registry bench-policy lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
@@ -35,6 +35,9 @@ bench-guard: $(VENV)/test-ready
 
 bench-registry: $(VENV)/test-ready
 	$(BIN)/python -m tests.benchmarks.registry_at_scale
+
+bench-policy: $(VENV)/test-ready
+	$(BIN)/python -m tests.benchmarks.policy_at_scale
 
 lint: $(VENV)/test-ready
 	$(BIN)/ruff check .

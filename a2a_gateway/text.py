@@ -2,7 +2,9 @@
 
 import codecs
 import difflib
+import itertools
 import json
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
@@ -15,6 +17,13 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+# Unicode's default-ignorable code points, less those that are unprintable anyway.
+_UNSEEN = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200c\u200d\u2065\u3164\ufe00-\ufe0f\uffa0\ufff0-\ufff8"
+    "\U000e0000-\U000e0fff]"
+)
+_MOST_LINE_PAIRS = 500_000  # difflib's time grows with this, and the lines may be a stranger's.
+_CONTEXT_LINES = 3
 _JOINERS = "\u200c\u200d"
 
 
@@ -62,13 +71,30 @@ def did_you_mean(unknown: str, known: Iterable[str]) -> str:
     return f' Did you mean "{match}"?' if match else ""
 
 
+def spelt_out(text: str) -> str:
+    """For what is to be approved: also the characters that a reader sees nothing of, though emoji use some."""
+    return _UNSEEN.sub(lambda found: found[0].encode("unicode_escape").decode(), printable(text, keep="\n"))
+
+
 def json_diff(before: object, after: object, names: tuple[str, str]) -> list[str]:
-    """The printable lines of a unified diff. None stands for nothing at all."""
+    """The lines of a unified diff, spelt out. None stands for nothing at all."""
     old, new = (
         [] if each is None else json.dumps(each, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
         for each in (before, after)
     )
-    return list(map(printable, difflib.unified_diff(old, new, *names, lineterm="")))
+    if len(old) * len(new) <= _MOST_LINE_PAIRS:
+        return list(map(spelt_out, difflib.unified_diff(old, new, *names, lineterm="")))
+    same_first, same_last = (
+        sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(*sides, strict=False)))
+        for sides in ((old, new), (old[::-1], new[::-1]))
+    )
+    first = max(same_first - _CONTEXT_LINES, 0)
+    last = max(min(same_last, len(old) - same_first, len(new) - same_first) - _CONTEXT_LINES, 0)
+    old, new = old[first : len(old) - last], new[first : len(new) - last]
+    lines = [f"-{line}" for line in old] + [f"+{line}" for line in new]
+    if len(old) * len(new) <= _MOST_LINE_PAIRS:
+        lines = ["@@" if line[0] == "@" else line for line in difflib.unified_diff(old, new, lineterm="")][2:]
+    return list(map(spelt_out, [f"--- {names[0]}", f"+++ {names[1]}", *lines]))
 
 
 def files_diff(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:

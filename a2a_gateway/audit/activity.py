@@ -9,7 +9,9 @@ from a2a_gateway.audit.source import AuditSource
 from a2a_gateway.text import timestamp
 
 _MOST_REASONS, _MOST_LINKS = 10, 100
-_CALLS = f"kind = 'decision' AND time >= ? AND NOT (outcome = 'allow' AND {ROUTINE})"
+_SIGN_IN_PAGE = f"principal IS NULL AND coalesce({member('via')}, '') = 'console'"
+_CALLS = f"kind = 'decision' AND time >= ? AND NOT (CASE outcome WHEN 'allow' THEN {ROUTINE} ELSE {_SIGN_IN_PAGE} END)"
+_FAILURES = f"kind = 'result' AND time >= ? AND outcome = 'failed' AND {member('details.operation')} IS NULL"
 # What is in the store, and each server's tools, count as one.
 _CALLED = r"""CASE WHEN resource LIKE 'Tool::%' THEN regexp_replace(resource, '^Tool::"([^.]*).*', 'ToolServer::"\1"')
 WHEN regexp_matches(resource, '^(Agent|ToolServer|Gateway)::') THEN resource ELSE 'Agent::"store"' END"""
@@ -40,6 +42,8 @@ class Activity(msgspec.Struct):
     slot_seconds: int
     slots: list[Slot]
     reasons: list[ReasonCount]
+    failed: int
+    """Of the allowed calls, those that ended in an error."""
     links: list[Link]
     only_counted: int
     """Anonymous requests that have no record of their own, and so are in none of the above."""
@@ -71,6 +75,7 @@ def activity(source: AuditSource, now: float, slot_seconds: int, slot_count: int
         slot_seconds,
         slots,
         [ReasonCount(*each) for each in reasons.most_common(_MOST_REASONS)],
+        sum(count for (count,) in source.grouped("count(*)", _FAILURES, since)),
         sorted(links.values(), key=lambda link: -link.allowed - link.refused)[:_MOST_LINKS],
         sum(total or 0 for (total,) in summaries),
     )

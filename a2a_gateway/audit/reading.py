@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from a2a_gateway.audit.records import AuditRow
-from a2a_gateway.audit.source import AuditSource
+from a2a_gateway.audit.source import SAME_ROWS, AuditSource
 from a2a_gateway.store.export import Exporter
 from a2a_gateway.text import timestamp
 
+_WENT_WRONG = "outcome IN ('deny', 'failed')"
 _YEAR_9000 = 221_845_392_000
 
 Entry = dict[str, Any]
@@ -35,6 +36,9 @@ class Filter(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     project: str | None = None
     outcome: Literal["allow", "deny", "ok", "failed"] | None = None
     reason: str | None = None
+    """Of a refusal, or of the failure of a call that was allowed."""
+    failed: bool = False
+    """Only the calls that were allowed, and then failed."""
     routine: bool = True
     """False leaves out the allowed calls of admins, and the tokens that were issued."""
     since: Moment | None = None
@@ -47,7 +51,10 @@ class Filter(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
             "action = ?": self.action,
             "project_id = ?": self.project,
             "outcome = ?": self.outcome,
-            f"{member('reason')} = ?": self.reason,
+            f"id IN (SELECT id FROM {SAME_ROWS} AND {_WENT_WRONG} AND {member('reason')} = ?)": self.reason,
+            f"id IN (SELECT id FROM {SAME_ROWS} AND kind = 'result' AND outcome = ?)": "failed"
+            if self.failed
+            else None,
             f"NOT (outcome = ? AND {ROUTINE})": None if self.routine else "allow",
             "time >= ?": as_text(self.since),
             "time < ?": as_text(self.until),

@@ -15,6 +15,8 @@ from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.tables import Row
 
 PAGE_ROWS = 4096
+SAME_ROWS = "<same rows>"
+"""In a condition: the database or the archive that is being searched, and a WHERE to add to."""
 
 
 class ArchiveRow(Row, kw_only=True):
@@ -67,7 +69,7 @@ class AuditSource:
         for archive in (None, *reversed(self.archives)):
             if len(rows) < count and (archive is None or archive.end > first):
                 with self._part(archive) as (cursor, source):
-                    clauses = f"{source} AND position >= {first} AND ({condition})"
+                    clauses = f"{source} AND position >= {first} AND ({condition.replace(SAME_ROWS, source)})"
                     clauses += f" ORDER BY position DESC LIMIT {count - len(rows)}"
                     rows += select_rows(cursor, AuditRow, clauses, parameters)
         return rows

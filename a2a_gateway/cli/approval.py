@@ -5,6 +5,7 @@ import typer
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.session import Session
+from a2a_gateway.text import spelt_out
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="From `approval list`, or the refusal's approvalId.")]
 
@@ -35,7 +36,8 @@ def show(context: typer.Context, approval_id: Id, json: Json = False) -> None:
         output.show_json(approval)
         return
     left_out = approval.pop("bytes_not_shown")
-    output.show_fields(approval)
+    through, content = ", ".join(approval["through"]), approval["content"]
+    output.show_fields(approval | {"through": through, "content": content and spelt_out(content)})
     if approval["content"] is None:
         output.say("warning: its content was not kept across a restart. It is shown again once the caller retries.")
     if left_out:

@@ -20,7 +20,10 @@ Action = Annotated[str | None, typer.Option(help="Only this action, such as reco
 Resource = Annotated[str | None, typer.Option(help="Only this agent, or this PROJECT/NAME.")]
 Project = Annotated[str | None, typer.Option(help="Only this project's.")]
 Outcome = Annotated[str | None, typer.Option(help="allow or deny; for events, ok or failed.")]
-RefusalReason = Annotated[str | None, typer.Option(help="Only refusals for this reason, such as POLICY_DENIED.")]
+RefusalReason = Annotated[
+    str | None, typer.Option(help="Only refusals and failures for this reason, such as POLICY_DENIED.")
+]
+Failed = Annotated[bool, typer.Option("--failed", help="Only calls that were allowed, and then failed.")]
 Routine = Annotated[bool, typer.Option(help="Include admins' allowed calls, and logins that succeeded.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help=TIME_HELP)]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Likewise.")]
@@ -37,6 +40,7 @@ def tail(
     project: Project = None,
     outcome: Outcome = None,
     reason: RefusalReason = None,
+    failed: Failed = False,
     routine: Routine = True,
     since: Since = None,
     until: Until = None,
@@ -68,6 +72,7 @@ def export(
     project: Project = None,
     outcome: Outcome = None,
     reason: RefusalReason = None,
+    failed: Failed = False,
     routine: Routine = True,
     since: Since = None,
     until: Until = None,
@@ -137,7 +142,7 @@ def verify_proof(
 
 
 def _filters(context: typer.Context) -> dict[str, Any]:
-    names = ("principal", "action", "resource", "project", "outcome", "reason", "routine", "since", "until")
+    names = ("principal", "action", "resource", "project", "outcome", "reason", "failed", "routine", "since", "until")
     given = {name: context.params[name] for name in names if context.params[name] is not None}
     return given | {name: moment_in(given[name], name).isoformat() for name in ("since", "until") if name in given}
 

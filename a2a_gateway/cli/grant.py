@@ -11,11 +11,12 @@ from a2a_gateway.cli.trust_edit import apply_if_running, one_editor
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.files import replace_file
 from a2a_gateway.gate.analysis.cases import require_passing
-from a2a_gateway.gate.analysis.grants import Grant, grant_of
-from a2a_gateway.gate.analysis.names import caller_named
+from a2a_gateway.gate.analysis.grants import Grant, grant_of, name_of_grant
+from a2a_gateway.gate.analysis.names import UnknownName, caller_named, typed
 from a2a_gateway.gate.revision import ACTIONS, Revision
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.policy.engine import Policy
+from a2a_gateway.policy.rules import Rule
 from a2a_gateway.text import printable
 
 GRANTS = "policy/grants.cedar"
@@ -41,28 +42,30 @@ def command(
     with one_editor(home):
         files = home.read_policy_files()
         before = build_revision(files)
-        holder = caller_named(before, who)
-        grants = [grant_of(before, holder, each, read_only=read_only) for each in dict.fromkeys(what)]
-        text = files.get(GRANTS, _HEAD)
-        files[GRANTS] = _without(text, before, grants) if remove else _with(text, before, grants)
+        text, grants, going = files.get(GRANTS, _HEAD), list[Grant](), list[Rule]()
+        for each in dict.fromkeys(what):
+            try:
+                grants.append(grant_of(before, caller_named(before, who), each, read_only=read_only))
+            except UnknownName:
+                if not (remove and (left := _left_behind(before, who, each, read_only=read_only))):
+                    raise
+                going.append(left)
+        going += [rule for grant in grants if remove for rule in _written(before, grant)]
+        files[GRANTS] = _without(text, going) if remove else _with(text, before, grants)
         after = build_revision(files)
         after.require_an_admin()
-        require_passing(after)
-        if files[GRANTS] != text:
+        require_passing(after, before)
+        if is_changed := files[GRANTS] != text:
             replace_file(home.root / GRANTS, files[GRANTS].encode())
+    shown = [rule.text for rule in going] or [grant.text for grant in grants]
     if json:
-        output.show_json({"file": GRANTS, "rules": [each.text for each in grants], "changed": files[GRANTS] != text})
-    elif files[GRANTS] != text:
+        output.show_json({"file": GRANTS, "rules": shown, "changed": is_changed})
+    elif is_changed:
         output.say(f"{'Removed from' if remove else 'In'} {GRANTS}:")
-        output.show("\n\n".join(each.text for each in grants))
+        output.show("\n\n".join(shown))
     apply_if_running(home)
-    for grant in grants:
-        ruling = grant.tried_under(after)
-        if remove and ruling.outcome != "deny":
-            output.say(printable(f"warning: {holder} may still {grant.example}, by {', '.join(ruling.rules)}."))
-        elif not remove and ruling.outcome != "allow":
-            places = "".join(f" ({after.policy.outlines[name].rule.place})" for name in ruling.rules)
-            output.say(printable(f"warning: {holder} still cannot just {grant.example}: {ruling.why}{places}."))
+    for warning in filter(None, (each.remainder(after) if remove else each.hindrance(after) for each in grants)):
+        output.say(printable(f"warning: {warning}."))
 
 
 def _meaning(grant: Grant) -> bytes:
@@ -85,14 +88,25 @@ def _with(text: str, revision: Revision, grants: Iterable[Grant]) -> str:
     return text
 
 
-def _without(text: str, revision: Revision, grants: Iterable[Grant]) -> str:
-    for grant in grants:
-        meaning = _meaning(grant)
-        same = [each.rule for each in revision.policy.outlines.values() if each.meaning == meaning]
-        if not (own := [rule for rule in same if rule.file == GRANTS]):
-            hint = f"it is at {same[0].place}, so remove it there" if same else "see `a2a-gateway policy what-can`"
-            raise GatewayError(f"nothing was removed: {GRANTS} has no rule like {grant.name}; {hint}")
-        for rule in own:
-            head, _, tail = text.partition(f"\n{rule.text}") if f"\n{rule.text}" in text else text.partition(rule.text)
-            text = head.rstrip() + tail
-    return text.rstrip() + "\n"
+def _written(revision: Revision, grant: Grant) -> list[Rule]:
+    meaning = _meaning(grant)
+    same = [each.rule for each in revision.policy.outlines.values() if each.meaning == meaning]
+    if not (own := [rule for rule in same if rule.file == GRANTS]):
+        hint = f"it is at {same[0].place}, so remove it there" if same else "see `a2a-gateway policy what-can`"
+        raise GatewayError(f"nothing was removed: {GRANTS} has no rule like {grant.name}; {hint}")
+    return own
+
+
+def _left_behind(revision: Revision, who: str, what: str, *, read_only: bool) -> Rule | None:
+    """The grant of a caller or a resource that has been removed since."""
+    names = (entity.id if (entity := typed(text)) else text for text in (who, what))
+    outline = revision.policy.outlines.get(name_of_grant(next(names), next(names), read_only=read_only))
+    return outline.rule if outline and outline.effect == "permit" and outline.rule.file == GRANTS else None
+
+
+def _without(text: str, going: Iterable[Rule]) -> str:
+    """By position, so that a copy in a comment is not taken for it. No line is joined to a comment before it."""
+    for rule in sorted(set(going), key=lambda rule: -rule.start):
+        head, tail = text[: rule.start], text[rule.start + len(rule.text) :]
+        text = head[:-1] + tail[1:] if head.endswith("\n\n") and tail.startswith("\n") else head + tail
+    return text

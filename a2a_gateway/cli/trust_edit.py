@@ -120,7 +120,10 @@ class TrustEdit:
     def check(self) -> Revision:
         revision = build_revision(self._files)
         revision.require_an_admin()
-        require_passing(revision)
+        try:
+            require_passing(revision)
+        except ConfigError:
+            require_passing(revision, build_revision(self._home.read_policy_files()))
         return revision
 
     def save(self) -> Revision:

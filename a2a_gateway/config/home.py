@@ -20,9 +20,9 @@ _ENDINGS = {"policy": ".cedar", TRUSTED_KEYS: "", CLIENT_CARDS: ".json", POLICY_
 
 
 def is_policy_file(name: str) -> bool:
-    folder, _, file = name.rpartition("/")
-    is_listed = folder in _ENDINGS and file.lower().endswith(_ENDINGS[folder]) and file[:1] not in ("", ".")
-    return is_listed or name == TRUST_FILE
+    folder = POLICY_TESTS if name.startswith(f"{POLICY_TESTS}/") else name.rpartition("/")[0]
+    is_hidden = any(part[:1] in ("", ".") for part in name.split("/"))
+    return name == TRUST_FILE or (folder in _ENDINGS and name.lower().endswith(_ENDINGS[folder]) and not is_hidden)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,11 @@ class Home:
             return []
         except OSError as error:
             raise _unreadable(folder, error) from None
-        return [f"{folder}/{name}" for name in names if not name.startswith(".")]
+        listed = [f"{folder}/{name}" for name in names if not name.startswith(".")]
+        if not folder.startswith(POLICY_TESTS):
+            return listed
+        below = (name for name in listed if not (self.root / name).is_symlink())  # A link could lead in a circle.
+        return [*listed, *(name for each in below for name in self._listing(each))]
 
 
 def _unreadable(name: str, error: OSError) -> ConfigError:

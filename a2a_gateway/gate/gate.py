@@ -120,6 +120,7 @@ class Gate:
         self, caller: Principal, call: Call, revision: Revision, trail: Trail
     ) -> tuple[Principal, ApprovalRow | None]:
         trail.note_situation(caller, None)
+        await trail.note_dissent(revision, caller, call.demands)
         try:
             await _authorize(caller, call, revision, trail)
         except Refusal as denial:
@@ -161,7 +162,6 @@ async def _authorize(principal: Principal, call: Call, revision: Revision, trail
     for number, demand in enumerate(dict.fromkeys([*call.demands, *revision.delegations(principal)])):
         if number:
             await asyncio.sleep(0)  # A commit can have thousands, and other calls must not wait for them.
-        trail.note_dissent(revision, principal, demand)
         verdict = revision.decide(principal, demand)
         trail.note_verdict(demand, verdict)
         if not (verdict and verdict.allowed):
@@ -183,7 +183,7 @@ async def _held_for_approval(principal: Principal, call: Call, revision: Revisio
 def _also_permits(
     principal: Principal, revision: Revision, trail: Trail, granted: list[Demand], demand: Demand
 ) -> bool:
-    trail.note_dissent(revision, principal, demand)
+    trail.note_dissent_on_extra(revision, principal, demand)
     verdict = revision.decide(principal, demand)
     if is_permitted := bool(verdict and verdict.allowed):
         trail.note_verdict(demand, verdict)

@@ -34,6 +34,13 @@ class RevisionRow(Row, kw_only=True):
     files: bytes
     """JSON: each file's text by its path."""
 
+    def rebuilt(self) -> Revision | None:
+        """None if this version cannot read it."""
+        try:
+            return build_revision(msgspec.json.decode(self.files, type=PolicyFiles))
+        except ConfigError:
+            return None
+
 
 class InForce:
     def __init__(
@@ -51,7 +58,7 @@ class InForce:
         try:
             revision, source = build_revision(home.read_policy_files()), "start"
             if not applied or applied[0].id != revision.id:
-                require_passing(revision)
+                require_passing(revision, applied[0].rebuilt() if applied else None)
         except ConfigError as error:
             if not applied:
                 raise
@@ -106,7 +113,7 @@ class InForce:
 
     async def _read(self) -> Revision:
         revision = await asyncio.to_thread(build_revision, await self.read_files())
-        await asyncio.to_thread(require_passing, revision)
+        await asyncio.to_thread(require_passing, revision, self.revision)
         return revision
 
     async def _swap(self, revision: Revision, record: Record, *, is_new: bool) -> None:

@@ -66,6 +66,12 @@ class Revision:
         )
 
     @cached_property
+    def projects(self) -> frozenset[str]:
+        issuers = [each.entry for each in self.issuers.values()]
+        entries = [*(each.entry for each in self.clients.values()), *self.users.values(), *issuers]
+        return frozenset(entry.project for entry in entries).union(*(each.projects.values() for each in issuers))
+
+    @cached_property
     def skills_found(self) -> dict[Hashable, set[str]]:
         """What lists of the store's skills have lately shown. It goes with the revision."""
         return {}

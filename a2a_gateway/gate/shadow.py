@@ -1,8 +1,9 @@
 """A draft that is asked about each call beside the revision in force, and decides nothing."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -11,7 +12,7 @@ from a2a_gateway.audit.records import Dissent
 from a2a_gateway.config.home import Home, PolicyFiles
 from a2a_gateway.errors import ConfigError, Refusal
 from a2a_gateway.files import replace_file
-from a2a_gateway.gate.analysis.judging import Ruling, judge
+from a2a_gateway.gate.analysis.judging import Ruling, judge, together
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.identity.clients import Client
@@ -20,6 +21,9 @@ from a2a_gateway.identity.roster import ClientCard
 from a2a_gateway.policy.vocabulary import Demand
 
 log = logging.getLogger(__name__)
+
+_Opinion = tuple[Demand, Ruling, Ruling]
+"""The revision in force's, and the draft's."""
 
 
 class _Kept(msgspec.Struct):
@@ -64,19 +68,29 @@ class Shadow:
             except OSError as error:
                 log.warning("%s cannot be removed: %s", self._file.name, error.strerror)
 
-    def dissent(self, in_force: Revision, principal: Principal, demand: Demand) -> Dissent | None:
-        if self.trial is None:
+    async def dissent(self, in_force: Revision, principal: Principal, demands: Iterable[Demand]) -> Dissent | None:
+        """On a call as a whole, so it goes on past a demand that only one of the two refuses."""
+        if (trial := self.trial) is None:
             return None
-        draft, now = self.trial.draft, time.time()
+        opinions = []
+        for demand in dict.fromkeys([*demands, *in_force.delegations(principal)]):
+            opinions += self._opinions(trial.draft, in_force, principal, demand)
+            await asyncio.sleep(0)
+        return _dissent(trial.draft, opinions)
+
+    def dissent_on(self, in_force: Revision, principal: Principal, demand: Demand) -> Dissent | None:
+        if (trial := self.trial) is None:
+            return None
+        return _dissent(trial.draft, self._opinions(trial.draft, in_force, principal, demand))
+
+    def _opinions(self, draft: Revision, in_force: Revision, principal: Principal, demand: Demand) -> list[_Opinion]:
         try:
-            real, other = judge(in_force, principal, demand, now), self._ask(draft, principal, demand, now)
+            now = time.time()
+            return [(demand, judge(in_force, principal, demand, now), self._ask(draft, principal, demand, now))]
         except Exception:  # A draft must never cost a call.
             log.exception("the draft %s failed, and no longer runs in shadow", draft.id)
             self.trial = None
-            return None
-        if real.outcome == other.outcome:
-            return None
-        return Dissent(draft.id, demand.action.name, str(demand.resource), real.outcome, other.outcome, other.rules)
+            return []
 
     def _ask(self, draft: Revision, principal: Principal, demand: Demand, now: float) -> Ruling:
         if not principal.is_anonymous:
@@ -86,3 +100,13 @@ class Shadow:
                 return Ruling("deny", gone.cause or gone.message)
             principal = replace(resolved, situation=principal.situation)
         return judge(draft, principal, demand, now)
+
+
+def _dissent(draft: Revision, opinions: list[_Opinion]) -> Dissent | None:
+    if not opinions:
+        return None
+    real, other = together([each[1] for each in opinions]), together([each[2] for each in opinions])
+    if real.outcome == other.outcome:
+        return None
+    demand = next(demand for demand, one, another in opinions if one.outcome != another.outcome)
+    return Dissent(draft.id, demand.action.name, str(demand.resource), real.outcome, other.outcome, other.rules)

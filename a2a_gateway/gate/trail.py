@@ -72,8 +72,11 @@ class Trail:
             else:
                 decision.details["and_more"] = decision.details.get("and_more", 0) + 1
 
-    def note_dissent(self, revision: Revision, principal: Principal, demand: Demand) -> None:
-        self._decision.shadow = self._decision.shadow or self._shadow.dissent(revision, principal, demand)
+    async def note_dissent(self, revision: Revision, principal: Principal, demands: Sequence[Demand]) -> None:
+        self._decision.shadow = await self._shadow.dissent(revision, principal, demands)
+
+    def note_dissent_on_extra(self, revision: Revision, principal: Principal, demand: Demand) -> None:
+        self._decision.shadow = self._decision.shadow or self._shadow.dissent_on(revision, principal, demand)
 
     def note_event(self, event: object) -> None:
         self._replies += 1

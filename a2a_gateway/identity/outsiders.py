@@ -58,9 +58,9 @@ class Issuer:
     def groups_of(self, party: Party) -> list[str]:
         return sorted({self._our_groups[group] for group in party.groups if group in self._our_groups})
 
-    def group_ids_for(self, ours: Collection[str]) -> tuple[str, ...]:
-        """What a party has whose groups map to these."""
-        return tuple(group_id for group_id, group in self._our_groups.items() if group in ours)
+    def group_ids_for(self, ours: Collection[str], theirs: Collection[str]) -> tuple[str, ...]:
+        """What a party has that is in `theirs`, and in each group that maps to one of `ours`."""
+        return tuple(self._group_id(name) for name, to in self.entry.groups.items() if to in ours or name in theirs)
 
     @cached_property
     def _our_groups(self) -> dict[str, str]:

@@ -23,6 +23,8 @@ class SignInLink(msgspec.Struct):
 class ConsoleLink(msgspec.Struct):
     id: str
     identity: Identity
+    until: int | None
+    """The latest end of the session that it opens."""
 
 
 class Tickets:

@@ -33,17 +33,18 @@ async def accept(visit: Visit) -> Redirect:
     link, invited = visit.brought("link", ConsoleLink), visit.kept(Invited)
     if not (link and invited == Invited(link.id, visit.form.get("form", "")) and await visit.is_first_use(link.id)):
         raise _spent("the link was used before, or was not opened in this browser")
-    return await enter(visit, link.identity)
+    return await enter(visit, link.identity, link.until)
 
 
-async def enter(visit: Visit, identity: Identity) -> Redirect:
+async def enter(visit: Visit, identity: Identity, until: int | None = None) -> Redirect:
     """The session has an id among the `tokens` of its records, so it can be locked like a token."""
     identity = msgspec.structs.replace(identity, lineage=(*identity.lineage, secrets.token_hex(16)))
     record, authority = visit.record, visit.authority
     record.action, record.resource, record.via = OPEN_CONSOLE.name, str(GATEWAY), "console"
     principal = await visit.standing(identity)
     record.rules = visit.revision.require(principal, [Demand(OPEN_CONSOLE, GATEWAY)])
-    session = ConsoleSession(identity, int(visit.now) + authority.settings.limits.console_seconds)
+    longest = int(visit.now) + authority.settings.limits.console_seconds
+    session = ConsoleSession(identity, min(longest, until or longest))
     visit.new_cookies[CONSOLE_COOKIE] = await open_session(authority.state, session)
     record.outcome = "allow"
     return _to_the_console(visit)

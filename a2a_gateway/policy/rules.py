@@ -26,6 +26,8 @@ class Rule:
     file: str
     line: int
     text: str
+    start: int
+    """Its offset in the file."""
 
     @property
     def place(self) -> str:
@@ -43,10 +45,10 @@ def split_rules(file: str, text: str) -> Iterator[Rule]:
             start = token.start()
             line, counted_to = line + text.count("\n", counted_to, start), start
         if start is not None and token[0] == ";":
-            yield Rule(file, line, text[start : token.end()])
+            yield Rule(file, line, text[start : token.end()], start)
             start = None
     if start is not None:
-        yield Rule(file, line, text[start:].rstrip())
+        yield Rule(file, line, text[start:].rstrip(), start)
 
 
 def _size_problem(rule: Rule) -> Problem | None:

@@ -9,16 +9,21 @@ import pytest
 
 from a2a_gateway.edge.console.actions import ACTIONS, command_for
 from a2a_gateway.edge.console.pages import PAGES
+from tests.harness.firm import approval_of
 from tests.harness.gateway import Gateway, cli, wait_until
-from tests.harness.oauth import Browser, query_of, unique
+from tests.harness.oauth import Browser, holding, query_of, unique
 from tests.harness.tools import definition, listed
 
 FIXED_PAGES = [f"/console{page.path}" for page in PAGES if page.template and "{" not in page.path]
 
 
-def sign_in(browser, *options):
-    link = browser.gateway.cli("console", "--json", *options).json["url"]
-    browser.submit(browser.get(link))
+def link_for(gateway, headers):
+    return gateway.http.post("/admin/v1/console/link", headers=headers)
+
+
+def sign_in(browser, caller=None):
+    link = link_for(browser.gateway, caller.headers).json() if caller else browser.gateway.cli("console", "--json").json
+    browser.submit(browser.get(link["url"]))
 
 
 def form_key(browser):
@@ -111,21 +116,59 @@ def test_a_form_needs_its_sessions_key_its_origin_and_a_post(gateway, admin):
 
 
 def test_policy_and_locks_hold_for_a_session_from_the_next_page(firm, gateway, browser):
-    gateway.cli("user", "add", name := unique("ada"), "--group", "auditors", "--scope", "admin")
-    assert "may not open the console" in gateway.cli("console", "--user", name).err
+    auditor = gateway.add_client("--group", "auditors", "--scope", "admin")
+    assert link_for(gateway, auditor.headers).status_code == 403
     actions = ", ".join(f'Action::"{action}"' for action in ("OpenConsole", "ReadTrust"))
     with firm.drafting(f'permit (principal in Group::"auditors", action in [{actions}], resource);'):
         gateway.cli("policy", "apply")
-        sign_in(browser, "--user", name)
+        sign_in(browser, auditor)
         assert "does not permit you ReadAudit" in browser.get("/console/").raise_for_status().text
         assert [browser.get(f"/console/{page}").status_code for page in ("decisions", "decisions.csv")] == [403, 403]
         assert do(browser, "locks/add", target="client:intern-bot", reason="x").status_code == 403
-        session = gateway.record_of(browser.get("/console/agents"))["tokens"][-1]
+        session, key = gateway.record_of(browser.get("/console/agents"))["tokens"][-1], form_key(browser)
         gateway.cli("lock", "add", f"token:{session}", "--reason", "a test")
         assert browser.get("/console/agents").status_code == 403
-        sign_in(browser, "--user", name)
+        cookie = {"Cookie": f"a2a-gateway-console={browser.cookies['a2a-gateway-console']}"}
+        assert browser.post("/console/sign-out", data={"form_key": key}).status_code == 303
+        assert gateway.http.get("/console/", headers=cookie).status_code == 401
+        sign_in(browser, auditor)
         assert browser.get("/console/agents").status_code == 200
     assert browser.get("/console/agents").status_code == 403
+
+
+def test_a_bearer_token_gets_no_session_that_outlasts_it(firm, browser):
+    sign_in(browser, firm.outsider("Ops", scope="admin", exp=(ends := int(time.time()) + 2)))
+    assert browser.get("/console/agents").status_code == 200
+    time.sleep(max(0, ends - time.time()))
+    assert browser.get("/console/agents").status_code == 401
+
+
+def test_a_change_is_spelt_out_and_one_too_large_to_show_cannot_be_approved(firm, admin):
+    firm.agents["pricing"].publish(description="plain\U000e0163\u3164")
+    page = admin.get("/console/agents/pricing").text
+    assert ("plain\\U000e0163\\u3164" in page, "Approve this card" in page) == (True, True)
+    firm.agents["pricing"].publish(skills=[{"id": "s", "name": "S", "description": "d", "tags": ["tag"] * 30_000}])
+    page = admin.get("/console/agents/pricing").text
+    assert ("too large to show" in page, "Approve this card" in page) == (True, False)
+    firm.agents["pricing"].publish()
+
+
+def test_an_approval_names_the_actor_whose_words_it_holds(firm, gateway, admin):
+    with firm.drafting(""):
+        token = firm.exchange(firm.tainted(), "pricing").json()["access_token"]
+        gateway.edit_trust("agents", "pricing", sensitive=True)
+        approval = approval_of(holding(gateway, token).send("pricing"))
+        for path in ("", "approvals", f"approvals/{approval}"):
+            assert re.search("through</span> .{0,80}planner-bot", admin.get(f"/console/{path}").text)
+
+
+def test_a_call_that_failed_can_be_found(firm, admin):
+    failed = firm.sales.try_skill("records.get", collection="none", key="k").headers["Decision-Id"]
+    fine = firm.sales.send("planner").headers["Decision-Id"]
+    for query in ("outcome=failed", "reason=RECORD_NOT_FOUND"):
+        page = admin.get(f"/console/decisions?{query}").text
+        assert (failed in page, fine in page) == (True, False)
+    assert failed in admin.get("/console/decisions.csv?outcome=failed").text
 
 
 def test_a_rule_that_demands_a_bound_token_is_not_met_by_a_cookie(firm, gateway, admin):
@@ -149,6 +192,8 @@ def test_the_provider_signs_in_those_whom_policy_lets_in(firm, browser, group, s
 
 def test_a_strangers_name_stays_text_in_the_page_and_the_spreadsheet(firm, gateway, admin):
     name = "x;=1+1,<b>"
+    firm.outsider(sub="ada ").send("pricing")
+    assert "corp/ada\u2423" in admin.get("/console/decisions").text
     firm.outsider(sub=name).send("pricing")
     firm.sales.skill("records.put", collection="=cmd", key="@key;-1", value="v")
     assert "x;=1+1,&lt;b&gt;" in admin.get("/console/decisions").text
@@ -209,25 +254,24 @@ def test_bad_questions_and_every_kind_of_record_get_a_page(firm, gateway, admin)
 
 def test_the_overview_counts_calls_and_not_the_admins_looking(firm, gateway, admin):
     def counts():
-        return [
-            int(each)
-            for each in re.findall(r"<b>(\d+)</b> (?:allowed|refused)", admin.get("/console/?period=30d").text)
-        ]
+        gateway.http.get("/console/")
+        return list(map(int, re.findall(r"<b>(\d+)</b> (?:allowed|refused)", admin.get("/console/?period=30d").text)))
 
     delegated, _ = firm.through_planner(firm.sales), firm.intern.token
-    allowed, refused = counts()
+    allowed, refused, failed = counts()
     for caller in (delegated, delegated, firm.intern):
         caller.send("pricing")
-    assert counts() == [allowed + 2, refused + 1]
+    firm.sales.try_skill("records.get", collection="none", key="k")
+    firm.sales.send("made-up")
+    assert counts() == [allowed + 3, refused + 2, failed + 1]
+    assert "made-up" not in admin.get("/console/").text
     activity = gateway.http.get(
         "/admin/v1/audit/activity", headers={"Authorization": "Bearer " + gateway.cli("token").out.strip()}
     )
-    assert {
-        "caller": 'Client::"planner-bot"',
-        "called": 'Agent::"pricing"',
-        "allowed": 2,
-        "refused": 0,
-    } in activity.json()["links"]
+    [link] = [
+        each for each in activity.json()["links"] if each["caller"] == 'Client::"planner-bot"' and each["allowed"]
+    ]
+    assert (link["called"], link["allowed"]) == ('Agent::"pricing"', 2)
 
 
 @pytest.mark.parametrize("path", ACTIONS)

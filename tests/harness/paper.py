@@ -11,7 +11,8 @@ ENTRIES = {
     "clients.relay": 'scopes = ["read", "write"]',
     "clients.viewer": 'groups = ["sales"]\nscopes = ["read"]',
     "users.dee": 'groups = ["leads"]',
-    "issuers.corp": 'url = "https://corp.example"\naudience = "gateway"\ngroups = { Sales = "sales" }',
+    "issuers.corp": 'url = "https://corp.example"\naudience = "gateway"\n'
+    'groups = { Sales = "sales", Vetted = "vetted" }',
     "agents.pricing": "",
     "agents.bank": "sensitive = true",
     "agents.planner": 'client = "relay"',

@@ -1,16 +1,18 @@
 """who-can, what-can and diff take short cuts and leave rows out. A reader of their rows must still not be misled."""
 
 import itertools
+from fnmatch import fnmatchcase
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from a2a_gateway.gate.analysis.access import Survey
 from a2a_gateway.gate.analysis.answers import Asked
-from a2a_gateway.gate.analysis.names import ACTIONS_BY_NAME
+from a2a_gateway.gate.analysis.names import ACTIONS_BY_NAME, typed
 from a2a_gateway.gate.analysis.question import Question
 from tests.harness.paper import TRUST, revision_with
 
+EXAMPLES, ANY = 8, "principal, action, resource"
 PRINCIPALS = ["principal", 'principal in Group::"sales"', 'principal == Client::"ann"', "principal is User"]
 SCOPES = [
     "action, resource",
@@ -31,6 +33,10 @@ CONDITIONS = [
     'resource == Agent::"planner"',
     'resource has name && resource.name == "payroll"',
     'resource == Collection::"default/payroll"',
+    'principal in Group::"vetted"',
+    'resource has name && (resource.name like "pay.*" || resource.name == "payroll")',
+    'resource has name && resource.name like "pay*" && resource.name like "*roll"',
+    'resource has name && resource.name like "pay*" && resource.name != "payroll"',
     'principal has project && principal.project == "emea"',
 ]
 rules = st.lists(
@@ -50,23 +56,22 @@ CALLERS = {
     'Client::"bea"': "default",
     'Client::"cal"': "emea",
     'User::"local/dee"': "default",
+    'User::"corp/*"': "default",
 }
 CALLS = [
     *(("SendMessage", f"Agent::{name}") for name in ("pricing", "bank", "planner")),
     ("CancelTask", "Agent::pricing"),
     *(("CallTool", f"Tool::crm.{name}") for name in ("update", "other")),
-    *(("records.get", f"Collection::{{}}/{name}") for name in ("payroll", "other")),
+    *(("records.get", f"Collection::{{}}/{name}") for name in ("payroll", "pay-a-roll", "other")),
 ]
 WHENS = {"tainted": {"tainted_by": ("agent:web",)}, "its token is bound by dpop": {"proof": "dpop"}}
+GROUPS = {f"in its issuer's group {name}": name for name in ("Sales", "Vetted")}
 
 
 def as_read(rows, who, action, resource, when):
-    kind, _, name = resource.partition("::")
-    general = name[: max(name.find("."), name.find("/")) + 1] + "*"
-    mine = [row for row in rows if row.principal == who and action in row.actions]
-    about = [r for r in mine if r.resource == f'{kind}::"{name}"'] or [
-        r for r in mine if r.resource == f'{kind}::"{general}"'
-    ]
+    """By the closest name, and then by the most circumstances."""
+    mine = [r for r in rows if r.principal == who and action in r.actions and fnmatchcase(resource, r.resource)]
+    about = [r for r in mine if not any(r.resource != o.resource and fnmatchcase(o.resource, r.resource) for o in mine)]
     fitting = [row for row in about if set(row.when) <= set(when)]
     closest = [row for row in fitting if not any(set(row.when) < set(other.when) for other in fitting)]
     return {(row.before, row.outcome) for row in closest}
@@ -74,22 +79,28 @@ def as_read(rows, who, action, resource, when):
 
 def every_call(*revisions):
     rows = Survey(*revisions).report(actions=[ACTIONS_BY_NAME[name] for name in dict(CALLS)]).access
-    whens = [each for size in range(3) for each in itertools.combinations(WHENS, size)]
-    for (who, project), (action, resource), when in itertools.product(CALLERS.items(), CALLS, whens):
-        fields = {key: value for each in when for key, value in WHENS[each].items()}
-        question = Question(principal=who, action=action, resource=resource.format(project), **fields)
-        outcomes = tuple(Asked.of(revision, question).ruling().outcome for revision in revisions)
-        yield question, outcomes, as_read(rows, who, action, question.resource, when)
+    for (who, project), (action, resource) in itertools.product(CALLERS.items(), CALLS):
+        varied = [*WHENS, *(GROUPS if "corp" in who else ())]
+        for when in (each for size in range(len(varied) + 1) for each in itertools.combinations(varied, size)):
+            fields = {key: value for each in when for key, value in WHENS.get(each, {}).items()}
+            fields["issuer_groups"] = tuple(GROUPS[each] for each in when if each in GROUPS)
+            question = Question(principal=who, action=action, resource=str(typed(resource.format(project))), **fields)
+            outcomes = tuple(Asked.of(revision, question).ruling().outcome for revision in revisions)
+            yield question, outcomes, as_read(rows, who, action, question.resource, when)
 
 
-@settings(max_examples=25)
+@settings(max_examples=EXAMPLES)
 @given(rules)
+@example(f"permit ({PRINCIPALS[1]}, action, resource); forbid ({ANY}) unless {{ {CONDITIONS[-5]} }};")
+@example(f"permit ({ANY}) when {{ {CONDITIONS[-4]} }};")
+@example(f"permit ({ANY}) when {{ {CONDITIONS[-3]} }};")
+@example(f"permit ({ANY}); forbid ({ANY}) when {{ {CONDITIONS[-2]} }};")
 def test_a_list_of_access_reads_as_policy_decides(text):
     for question, (outcome,), read in every_call(revision_with(text)):
         assert ({each for _, each in read} or {"deny"}) == {outcome}, question
 
 
-@settings(max_examples=25)
+@settings(max_examples=EXAMPLES)
 @given(rules, rules, rules, st.booleans())
 def test_a_comparison_shows_each_change_and_no_other(kept, old, new, is_marked):
     trust = TRUST.replace('client = "relay"', "sensitive = true") if is_marked else TRUST

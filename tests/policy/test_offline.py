@@ -45,7 +45,7 @@ def test_check_has_no_warning_for_names_that_exist_or_cannot_be_known(tmp_path):
 
 
 def test_tests_pass_and_fail_with_their_place_and_the_deciding_rule(tmp_path):
-    good = case() + case("held", resource='"bank"', tainted_by='["agent:web"]', expect='"approval"', rules='["taint"]')
+    good = case() + case("held", resource='"bank"', tainted_by='["tools:crm"]', expect='"approval"', rules='["taint"]')
     checkout(tmp_path, SALES, good)
     assert [each["failure"] for each in cli("-C", tmp_path, "policy", "test", "--json").json["tests"]] == [None] * 2
     checkout(tmp_path, SALES, good + case('"a b.c"', expect='"deny"'))
@@ -64,7 +64,14 @@ def test_tests_pass_and_fail_with_their_place_and_the_deciding_rule(tmp_path):
         ({"action": '"CallTool"', "resource": '"lookup"'}, "SERVER.TOOL"),
         ({"resource": '"store"'}, "decided on its skill"),
         ({"groups": '["leads"]'}, "those in trust.toml"),
-        ({"principal": '"corp/ada"', "groups": '["leads"]'}, "maps nobody"),
+        ({"principal": '"corp/ada"', "groups": '["leads"]'}, "no mapping"),
+        ({"principal": '"corp/ada"', "issuer_groups": '["Sails"]'}, "no mapping"),
+        ({"principal": '"corp/ada"', "auth_method": '"odic"'}, "oidc or"),
+        ({"action": '"records.get"', "resource": '"defualt/quotes"'}, 'Did you mean "default"'),
+        ({"tainted_by": '["agnet:bank"]'}, "agent:NAME"),
+        ({"tainted_by": '["agent:bnak"]'}, 'Did you mean "bank"'),
+        ({"action": '"GetAgentCard"'}, "anonymous"),
+        ({"time": "9999-12-31T23:59:59-23:00"}, "calendar"),
         ({"through": '[{ client = "bea" }]'}, "no agent's client"),
         ({"rules": '["sales"]'}, "not by the rule"),
     ],
@@ -127,7 +134,7 @@ def test_a_rule_that_reads_the_time_is_asked_about_a_time(tmp_path):
     assert cli("-C", tmp_path, "policy", "test").code == 0
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.text(min_size=1, max_size=12), st.booleans())
 def test_a_suggested_rule_permits_just_that_whatever_the_name(name, is_delegated):
     through = (Step(client="relay"),) * is_delegated
@@ -136,7 +143,12 @@ def test_a_suggested_rule_permits_just_that_whatever_the_name(name, is_delegated
     assert (suggestion.count("@id("), suggestion.replace("\n", "").isprintable()) == (1 + 2 * is_delegated, True)
     mended = revision_with(suggestion)
     assert answer(mended, question).outcome == "allow"
-    for other in ({"principal": "bea"}, {"action": "records.delete"}, {"resource": question.resource + "x"}):
+    for other in (
+        {"principal": "relay", "through": ()},
+        {"principal": "bea"},
+        {"action": "records.delete"},
+        {"resource": question.resource + "x"},
+    ):
         asked = {"principal": "ann", "action": "records.put", "resource": question.resource, "through": through}
         assert answer(mended, Question(**asked | other)).outcome == "deny"
 
@@ -179,10 +191,58 @@ def test_who_can_names_outsiders_actors_and_what_it_did_not_vary(tmp_path):
     report = cli("-C", checkout(tmp_path, SALES + rules), "policy", "who-can", "pricing", "--json").json
     assert {(row["principal"], *row["when"]) for row in report["access"]} == {
         *((f'Client::"{name}"',) for name in ("ann", "bea", "cal", "viewer")),
-        ('User::"corp/*" in sales',),
+        ('User::"corp/*"', "in its issuer's group Sales"),
         ('Client::"relay"', 'for Client::"cal"'),
         ('Client::"relay"', 'for User::"local/dee"'),
     }
     assert report["not_varied"] == ["later"]
     writers = cli("-C", tmp_path, "policy", "who-can", "records.put", "emea/quotes", "--json").json["access"]
     assert [row["principal"] for row in writers] == ['Client::"cal"']
+
+
+def test_diff_shows_a_new_mapping_and_what_no_row_can(tmp_path):
+    base = checkout(tmp_path / "base")
+    draft = checkout(tmp_path / "draft", trust=TRUST.replace("{ Sales", '{ All = "admins", Sales'))
+    for folder in (base, draft):
+        file = folder / "policy/trust.toml"
+        file.write_text(file.read_text().replace('audience = "gateway"', 'audience = "gateway"\nscopes = ["admin"]'))
+    [row] = cli("-C", draft, "policy", "diff", "--against", base, "--json").json["access"]
+    assert (row["when"], row["outcome"], "ApplyPolicy" in row["actions"]) == (
+        ["in its issuer's group All"],
+        "allow",
+        True,
+    )
+    moved = checkout(tmp_path / "moved", trust=TRUST.replace("corp.example", "other.example"))
+    assert "issuers.corp changes its url" in cli("-C", moved, "policy", "diff", "--against", checkout(base)).out
+
+
+def test_a_group_is_asked_about_in_its_members_projects(tmp_path):
+    checkout(tmp_path, 'permit (principal in Group::"leads", action, resource == Collection::"emea/quotes");')
+    [row] = cli("-C", tmp_path, "policy", "what-can", "leads", "--json").json["access"]
+    assert row["principal"] == 'Group::"leads" of project emea'
+
+
+def test_tests_in_a_folder_below_are_run(tmp_path):
+    (checkout(tmp_path) / "policy/tests/sales").mkdir(parents=True)
+    (tmp_path / "policy/tests/sales/a.toml").write_text(case())
+    assert "policy/tests/sales/a.toml:1" in cli("-C", tmp_path, "policy", "test").out
+
+
+def test_a_test_that_the_clock_has_failed_holds_up_no_new_key_and_is_still_reported(stopped):
+    stopped.add_client(name="ann")
+    stopped.write_rules('permit (principal, action, resource is Agent) when { context.time < datetime("2001-01-01") };')
+    (stopped.home / "policy/tests/a.toml").write_text(case(action='"ListTasks"', resource='"store"'))
+    commands = ("admin recover", "client rotate ann", "policy test", "doctor")
+    assert [stopped.cli(*each.split()).code for each in commands] == [0, 0, 1, 1]
+    stopped.cli("policy", "explain", "ann", "ListTasks", "store", "--save-test")
+    assert "\ntime = " in (stopped.home / "policy/tests/saved.toml").read_text()
+
+
+def test_removing_a_grant_touches_nothing_beside_it_and_works_for_a_client_that_has_gone(stopped):
+    stopped.add_client(name="gone")
+    rule, file = stopped.cli("grant", "gone", "store", "--json").json["rules"][0], stopped.home / "policy/grants.cedar"
+    kept = "forbid (principal, action, resource is Lease);\n"
+    file.write_text(f"// {' '.join(rule.splitlines())}\n{rule} {kept}")
+    stopped.cli("client", "remove", "gone")
+    assert stopped.cli("grant", "gone", "store", "--remove").code == 0
+    assert file.read_text() == f"// {' '.join(rule.splitlines())}\n {kept}"

@@ -1,8 +1,11 @@
+import json
 import shutil
 import signal
 
 import pytest
 
+from a2a_gateway.cards import sign_card
+from tests.harness.agents import plain_card
 from tests.harness.firm import approval_of
 from tests.harness.gateway import reason_of, result_of, wait_until
 from tests.harness.oauth import ProofKey
@@ -167,6 +170,29 @@ def test_a_draft_in_shadow_decides_nothing_and_outlasts_a_restart(firm, gateway,
     assert "shadow" not in gateway.record_of(firm.sales.send("pricing"))
 
 
+def test_shadow_judges_a_commit_as_a_whole(firm, gateway, elsewhere):
+    (elsewhere / "policy/new.cedar").write_text('permit (principal, action, resource == Collection::"default/quotes");')
+    gateway.cli("policy", "shadow", "start", "--draft", elsewhere)
+    writes = [{"collection": name, "key": "k", "value": 1} for name in ("quotes", "other")]
+    records = [gateway.record_of(firm.intern.try_skill("records.commit", writes=writes[:count])) for count in (1, 2)]
+    gateway.cli("policy", "shadow", "stop")
+    assert ["shadow" in record for record in records] == [True, False]
+
+
+def test_a_partners_long_card_is_replayed_with_its_provider(firm, gateway, tmp_path):
+    signer = firm.agents["pricing"]
+    card = sign_card(plain_card(provider={"organization": "A" * 2000, "url": "https://a.example"}), signer.key)
+    (tmp_path / "card").write_text(json.dumps(card))
+    (tmp_path / "key").write_text(signer.public_jwk)
+    rule = """permit (principal is Client, action, resource is Agent)
+    when { principal has card_provider && principal.card_provider like "A*" };"""
+    with firm.drafting(""):
+        partner = gateway.add_client("--card", tmp_path / "card", "--card-keys", tmp_path / "key")
+        partner.send("pricing")
+        gateway.write_rules(rule, "draft")
+        assert "1 of the last 1 decisions" in gateway.cli("policy", "diff", "--replay", 1).out
+
+
 def test_no_way_of_applying_gets_past_a_failing_test(firm, gateway):
     before = in_force(gateway)
     with firm.drafting(NO_PRICING):
@@ -223,6 +249,19 @@ def test_rollback_brings_back_no_dead_credential_unasked(firm, gateway, verb):
     assert leaked.ask_for_token().status_code == 200
 
 
+def test_rollback_promotes_nobody_unasked_and_with_rules_only_leaves_other_edits(firm, gateway):
+    with firm.drafting(""):
+        ops = gateway.add_client("--group", "admins", "--scope", "admin")
+        then = in_force(gateway)
+        gateway.edit_trust("clients", ops.name, groups=[])
+        assert f"a group or scope of the client {ops.name}" in gateway.cli("policy", "rollback").err
+        trust = gateway.home / "policy/trust.toml"
+        trust.write_text(edited := trust.read_text() + "# not applied\n")
+        assert (gateway.cli("policy", "rollback", then, "--rules-only").code, trust.read_text()) == (0, edited)
+        newer = gateway.add_client()
+        assert f"clients.{newer.name} is removed" in gateway.cli("policy", "rollback").out
+
+
 def reach_of(caller):
     tries = {
         "agent": caller.send("pricing"),
@@ -263,6 +302,10 @@ def test_a_grant_says_when_it_is_not_enough_or_not_all_and_refuses_slips(firm, g
         assert "(policy/firm.cedar:16)" in gateway.cli("grant", "sales", "collection:salaries").err
         gateway.cli("grant", "sales-bot", "pricing")
         assert "may still" in gateway.cli("grant", "sales-bot", "pricing", "--remove").err
+        assert 'needs the scope "metrics"' in gateway.cli("grant", "sales", "metrics").err
+        for options in (["--read-only"], []):
+            gateway.cli("grant", "interns", "collection:q", *options)
+        assert "may still records.get" in gateway.cli("grant", "interns", "collection:q", "--remove").err
         slips = {
             "sails pricing": '"sales"',
             "sales prizing": '"pricing"',

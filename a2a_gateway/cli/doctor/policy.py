@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from a2a_gateway.cli.doctor.findings import Finding, mistakes, ok, skipped, warning
 from a2a_gateway.cli.doctor.patient import Patient
 from a2a_gateway.errors import ConfigError
+from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.revision_files import build_revision
 
 
@@ -12,6 +13,7 @@ def files(patient: Patient) -> Iterator[Finding]:
     try:
         revision = build_revision(patient.home.read_policy_files())
         revision.require_an_admin()
+        require_passing(revision)
     except ConfigError as error:
         yield from mistakes(error)
     else:

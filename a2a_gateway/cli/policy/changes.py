@@ -7,7 +7,7 @@ import typer
 
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.policy.printing import Report, show_access
+from a2a_gateway.cli.policy.printing import Report, show_access, show_entries
 from a2a_gateway.cli.policy.sources import Draft, as_json, files_in, is_running
 from a2a_gateway.cli.session import Session
 from a2a_gateway.errors import GatewayUnreachable, Problem
@@ -53,7 +53,9 @@ def _show_comparison(report: Report) -> None:
         rows = [(change, rule["effect"], rule["name"], f"{rule['file']}:{rule['line']}") for change, rule in rules]
         output.show_table(("RULE", "EFFECT", "NAME", "PLACE"), rows)
         output.show("")
-    show_access(report["access"], report["not_varied"], "Nobody gains or loses access.")
+    show_entries(report["entries"])
+    beyond = " Beyond that," if report["entries"] else ""
+    show_access(report["access"], report["not_varied"], f"{beyond} nobody gains or loses access.".strip().capitalize())
     if (replay := report["replay"]) is None:
         return
     output.show(f"\n{replay['changed']:,} of the last {replay['decisions']:,} decisions would change.")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from a2a_gateway.cli import output
-from a2a_gateway.gate.analysis.wording import OUTCOMES, actions_in_words, change_in_words
+from a2a_gateway.gate.analysis.wording import NOT_VARIED, OUTCOMES, STARS, actions_in_words, change_in_words
 from a2a_gateway.text import printable
 
 Report = Mapping[str, Any]
@@ -30,6 +30,11 @@ def show_answer(answer: Report, lead: str, *, with_rules: bool = True) -> None:
         show_code(answer["suggestion"])
 
 
+def show_entries(changes: Sequence[str]) -> None:
+    if changes:
+        output.show("Who or what is trusted:" + "".join(f"\n  {printable(each)}" for each in changes) + "\n")
+
+
 def show_access(rows: Sequence[Report], not_varied: Sequence[str], nothing: str) -> None:
     is_change = any(row["before"] for row in rows)
     table = [
@@ -47,8 +52,7 @@ def show_access(rows: Sequence[Report], not_varied: Sequence[str], nothing: str)
         output.show_table(("CHANGE" if is_change else "OUTCOME", "WHO", "WHAT", "ON", "WHEN", "RULES"), table)
     else:
         output.show(nothing)
-    if any('*"' in row["principal"] + row["resource"] for row in rows):
-        output.say("A * stands for any name that has no row of its own for that action.")
+    if any("*" in row["principal"] + row["resource"] for row in rows):
+        output.say(STARS)
     if not_varied:
-        rules = ", ".join(not_varied)
-        output.say(f"warning: this is for direct calls made now, and these rules read the time or depth: {rules}")
+        output.say(f"warning: {NOT_VARIED} {', '.join(not_varied)}")

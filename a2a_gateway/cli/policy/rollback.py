@@ -1,5 +1,6 @@
 """`policy rollback`."""
 
+import secrets
 import time
 from collections.abc import Iterator
 from typing import Annotated
@@ -9,14 +10,16 @@ import typer
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.policy.history import RevisionId
+from a2a_gateway.cli.policy.printing import show_entries
 from a2a_gateway.cli.session import Session
 from a2a_gateway.cli.trust_edit import apply_if_running, one_editor
-from a2a_gateway.config.callers import CREDENTIAL_KEYS
+from a2a_gateway.config.callers import CREDENTIAL_KEYS, ClientEntry, UserEntry
 from a2a_gateway.config.home import POLICY_TESTS, Home, PolicyFiles, is_policy_file
 from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.errors import ConfigError, GatewayError
 from a2a_gateway.files import replace_file
 from a2a_gateway.gate.analysis.cases import require_passing
+from a2a_gateway.gate.analysis.comparison import entry_changes
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.revision_files import build_revision, is_rules
 from a2a_gateway.text import printable
@@ -29,7 +32,8 @@ def rollback(
         bool, typer.Option("--rules-only", help="Only the rules and their tests: keep trust.toml and the keys.")
     ] = False,
     revive: Annotated[
-        bool, typer.Option("--revive", help="Also bring back callers, credentials and keys that were removed since.")
+        bool,
+        typer.Option("--revive", help="Also bring back callers, credentials, groups and keys that have gone since."),
     ] = False,
     json: Json = False,
 ) -> None:
@@ -44,25 +48,31 @@ def rollback(
             session.admin("GET", "policy/revision", params={"id": each})["files"]
             for each in (newest, revision or earlier[0])
         )
+        now = build_revision(in_force)
         if rules_only:
-            kept = {name: text for name, text in in_force.items() if not _is_about_rules(name)}
+            kept = {name: home.read_text(name) for name in home.policy_file_names() if not _is_about_rules(name)}
             wanted = kept | {name: text for name, text in wanted.items() if _is_about_rules(name)}
-        target = _fit_to_return_to(build_revision(in_force), wanted, revive=revive)
+        target = _fit_to_apply(now, wanted)
+        if not rules_only:
+            _refuse_revivals(now, target, revive=revive)
         changed, aside = _rewrite(home, wanted, in_force)
     if aside:
         output.say(f"Edits that had not been applied are kept in {aside}/.")
     apply_if_running(home)
+    entries, removed = entry_changes(now, target), [name for name in changed if name not in wanted]
     if json:
-        output.show_json({"revision": target.id, "files": changed, "set_aside": aside})
-    else:
-        output.show(f"Rolled back to revision {target.id}. Files rewritten: {', '.join(changed) or 'none'}.")
+        output.show_json({"revision": target.id, "files": changed, "entries": entries, "set_aside": aside})
+        return
+    show_entries(entries)
+    output.show_table(None, [("removed" if name in removed else "rewritten", name) for name in changed])
+    output.show(f"Rolled back to revision {target.id}. To undo it: a2a-gateway policy rollback {now.id} --revive")
 
 
 def _is_about_rules(name: str) -> bool:
     return is_rules(name) or name.startswith(f"{POLICY_TESTS}/")
 
 
-def _fit_to_return_to(now: Revision, files: PolicyFiles, *, revive: bool) -> Revision:
+def _fit_to_apply(now: Revision, files: PolicyFiles) -> Revision:
     if strays := [name for name in files if not is_policy_file(name)]:
         raise GatewayError(
             f"nothing was changed: that revision names a file outside the policy, {printable(strays[0])}"
@@ -70,10 +80,14 @@ def _fit_to_return_to(now: Revision, files: PolicyFiles, *, revive: bool) -> Rev
     try:
         target = build_revision(files)
         target.require_an_admin()
-        require_passing(target)
+        require_passing(target, now)
     except ConfigError:
         output.say("Nothing was changed, since that policy could not be applied:")
         raise
+    return target
+
+
+def _refuse_revivals(now: Revision, target: Revision, *, revive: bool) -> None:
     keys_now, keys_then = (
         client.entry.public_keys if (client := each.clients.get(ADMIN_CLIENT)) else None for each in (now, target)
     )
@@ -89,13 +103,20 @@ def _fit_to_return_to(now: Revision, files: PolicyFiles, *, revive: bool) -> Rev
         listed = "".join(f"\n  - {each}" for each in sorted(revived))
         raise GatewayError(
             f"nothing was changed: that revision trusts what the one in force no longer does:{listed}\n"
-            "Use --rules-only to leave those as they are, or --revive if none of them was stolen."
+            "Use --rules-only to leave those as they are, or --revive to bring them back."
         )
-    return target
 
 
 def _trusted_by(revision: Revision) -> Iterator[tuple[str, str]]:
-    """Each thing that could have been removed because it was stolen: words for it, and what tells it from others."""
+    """Each thing that may have been taken away for a reason: words for it, and what tells it from others."""
+    callers: dict[str, ClientEntry | UserEntry] = {f"client {n}": each.entry for n, each in revision.clients.items()}
+    for name, entry in (callers | {f"user {name}": entry for name, entry in revision.users.items()}).items():
+        yield from (
+            (f"a group or scope of the {name}", each) for each in (*entry.groups, *(f" {s}" for s in entry.scopes))
+        )
+    for name, issuer in revision.issuers.items():
+        mapped = (*issuer.entry.groups.items(), *issuer.entry.projects.items(), *issuer.entry.scopes)
+        yield from ((f"a mapping or scope of the issuer {name}", str(each)) for each in mapped)
     for name, client in revision.clients.items():
         yield f"the client {name}, or its credential", client.entry.model_dump_json(include={"uid", *CREDENTIAL_KEYS})
         if (previous := client.entry.previous) and previous.until.timestamp() > time.time():
@@ -120,11 +141,8 @@ def _trusted_by(revision: Revision) -> Iterator[tuple[str, str]]:
 
 def _rewrite(home: Home, wanted: PolicyFiles, in_force: PolicyFiles) -> tuple[list[str], str | None]:
     """Returns the files that it changed, and the folder with those whose content no revision has."""
-    aside, changed, is_any_aside = (
-        f"policy/.before-rollback-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}",
-        [],
-        False,
-    )
+    aside = f"policy/.before-rollback-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(2)}"
+    changed, is_any_aside = [], False
     # Removals last, so that a crash in between leaves too many rules and not too few forbids.
     for name in dict.fromkeys([*wanted, *home.policy_file_names()]):
         path = home.root / name

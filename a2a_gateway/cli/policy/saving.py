@@ -1,6 +1,7 @@
 """`--save-test`."""
 
 import itertools
+import time
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ from a2a_gateway.errors import GatewayError
 from a2a_gateway.files import replace_file
 from a2a_gateway.gate.analysis.cases import read_cases, run_cases
 from a2a_gateway.gate.analysis.names import typed
+from a2a_gateway.gate.analysis.recorded import reads_time
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.policy.drafting import rule_name
-from a2a_gateway.text import printable, quoted
+from a2a_gateway.text import printable, quoted, timestamp
 
 SAVED_TESTS = f"{POLICY_TESTS}/saved.toml"
 _VERBS = {"allow": "may", "deny": "may not", "approval": "needs approval for"}
@@ -27,11 +29,12 @@ _VERBS = {"allow": "may", "deny": "may not", "approval": "needs approval for"}
 def save_test(folder: Path, answer: Report, expect: str | None, name: str | None) -> None:
     case: dict[str, Any] = {key: value for key, value in answer["question"].items() if value != []}
     case["expect"] = expect or answer["outcome"]
-    if "time" in case:
-        case["time"] = datetime.fromisoformat(case["time"])
     with one_editor(Home(folder), needs_settings=False):
         files = files_in(folder)
-        taken = {each for each, file, _, _ in read_cases(build_revision(files)) if file == SAVED_TESTS}
+        revision = build_revision(files)
+        if "time" in case or reads_time(revision):  # Otherwise it would begin to fail one day.
+            case["time"] = datetime.fromisoformat(case.get("time") or timestamp(int(time.time())))
+        taken = {each for each, file, _, _ in read_cases(revision) if file == SAVED_TESTS}
         if name in taken:
             raise GatewayError(f"no test was saved: {SAVED_TESTS} has one named {quoted(name or '')}")
         name = name or _free_name(case, taken)

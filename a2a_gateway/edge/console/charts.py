@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from a2a_gateway.policy.vocabulary import STORE
 
 _MOST_ON_A_SIDE, _ROW_HEIGHT = 10, 30
 Tally = Mapping[str, Any]
@@ -38,6 +40,18 @@ class Map:
     callers: dict[str, float]
     called: dict[str, float]
     lines: list[Line]
+
+
+def between_known(links: Sequence[Tally], agents: Iterable[str], servers: Iterable[str]) -> list[Tally]:
+    """A caller can name anything, so all that does not exist counts as one."""
+    known = {str(STORE), *(f'Agent::"{name}"' for name in agents), *(f'ToolServer::"{name}"' for name in servers)}
+    merged: dict[tuple[str, str], dict[str, Any]] = {}
+    for link in links:
+        called = link["called"] if link["called"] in known else 'Unknown::"names"'
+        tally = merged.setdefault((link["caller"], called), {**link, "called": called, "allowed": 0, "refused": 0})
+        for outcome in ("allowed", "refused"):
+            tally[outcome] += link[outcome]
+    return sorted(merged.values(), key=_calls, reverse=True)
 
 
 def call_map(links: Sequence[Tally]) -> Map:

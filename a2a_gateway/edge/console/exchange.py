@@ -185,14 +185,27 @@ class ActionExchange(ConsoleExchange):
 
 
 class SignOutExchange(ConsoleExchange):
-    async def receive(self) -> None:
-        """It needs no rule: one whom policy has turned away can still leave."""
-        await super().receive()
+    """One whom a lock or policy turns away can still leave."""
+
+    _has_left = False
+
+    async def owner(self, revision: Revision) -> Principal:
+        principal = await super().owner(revision)
         self.require_method("POST")
+        await super().receive()
         await session_of(self.services.agents.state, self._cookie, and_end=True)
+        self._has_left = True
+        return principal
+
+    async def receive(self) -> None:
+        if not self._has_left:
+            raise Refusal(Reason.INVALID_PARAMS, "There is no session to end.")
 
     def needs(self) -> dict[str, Need]:
         return {}
 
     async def conclude(self, replies: dict[str, Any]) -> object:
         return _Onward(f"{self._root}/", signs_out=True)
+
+    async def send_refusal(self, refusal: Refusal) -> None:
+        await (self.send_reply(await self.conclude({})) if self._has_left else super().send_refusal(refusal))

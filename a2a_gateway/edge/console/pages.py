@@ -44,6 +44,8 @@ def _filter(query: Form) -> dict[str, Any]:
     chosen = _picked(query, "principal", "action", "resource", "outcome", "reason", "until")
     if period := PERIODS.get(query.get("period", "")):
         chosen["since"] = timestamp(time.time() - period[0] * period[1])
+    if chosen.get("outcome") == "failed":
+        chosen |= {"outcome": "allow", "failed": True}
     return chosen | {"routine": "routine" in query}
 
 

@@ -1,6 +1,7 @@
 """Templates. Whatever is put into one is escaped, and its hidden characters are spelt out."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,9 @@ from a2a_gateway.errors import Reason
 from a2a_gateway.gate.analysis import wording
 from a2a_gateway.gate.analysis.explanation import STAGES
 from a2a_gateway.gate.analysis.names import ACTIONS_BY_NAME, typed
-from a2a_gateway.text import json_diff, printable
+from a2a_gateway.text import json_diff, printable, spelt_out
+
+_MOST_COMPARED_BYTES = 128 * 1024
 
 
 def _as_text(value: object) -> object:
@@ -34,6 +37,19 @@ def _size(count: float) -> str:
     return f"{count:.1f} GiB"
 
 
+def _diff_if_small(before: object, after: object, names: tuple[str, str]) -> list[str] | None:
+    """Laid out, a stranger's JSON can grow a hundredfold."""
+    if len(msgspec.json.encode([before, after])) > _MOST_COMPARED_BYTES:
+        return None
+    lines = json_diff(before, after, names)
+    return lines if sum(map(len, lines)) <= _MOST_COMPARED_BYTES else None
+
+
+def _as_a_name(name: str) -> str:
+    """A page would not show a space at its end, or two in a row."""
+    return spelt_out(name if name == " ".join(name.split()) else '"' + re.sub(r"\s", "\u2423", name) + '"')
+
+
 def _laid_out(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
@@ -41,7 +57,7 @@ def _laid_out(value: object) -> str:
 def _laid_out_if_whole(text: str) -> str:
     """Numbers stay as they were written: what is shown is what an approval covers."""
     try:
-        return msgspec.json.format(text, indent=2)
+        return laid_out if len(laid_out := msgspec.json.format(text, indent=2)) <= _MOST_COMPARED_BYTES else text
     except msgspec.DecodeError:
         return text
 
@@ -61,6 +77,8 @@ _TEMPLATES.filters |= {
     "laid_out": _laid_out,
     "laid_out_if_whole": _laid_out_if_whole,
     "typed": typed,
+    "as_a_name": _as_a_name,
+    "spelt_out": spelt_out,
 }
 _TEMPLATES.globals |= {
     "ACTIONS": list(ACTIONS_BY_NAME),
@@ -70,7 +88,7 @@ _TEMPLATES.globals |= {
     "STAGES": STAGES,
     "charts": charts,
     "command_for": command_for,
-    "json_diff": json_diff,
+    "diff_if_small": _diff_if_small,
     "shell_line": shell_line,
     "wording": wording,
 }

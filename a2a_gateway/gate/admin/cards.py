@@ -36,6 +36,8 @@ class CardDiff(TypedDict):
     pending: CardVersion | None
     changed: list[str]
     """The paths of the members that differ."""
+    findings: list[str]
+    """The guard's, in the pending card."""
 
 
 class ApprovedCard(TypedDict):
@@ -56,6 +58,7 @@ async def diff(errand: Errand, which: Which) -> CardDiff:
         "approved": {"digest": approved.digest, "card": before} if approved else None,
         "pending": {"digest": standing.pending.content_digest, "card": after} if standing.pending else None,
         "changed": sorted({*differences(before, after, ""), *differences(after, before, "")}),
+        "findings": list(map(str, standing.pending.findings if standing.pending else ())),
     }
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from typing import Annotated, TypedDict
 
 import msgspec
@@ -11,13 +10,13 @@ from a2a_gateway.audit.reading import Moment, as_text, member
 from a2a_gateway.audit.records import Record
 from a2a_gateway.audit.source import AuditSource
 from a2a_gateway.config.home import PolicyFiles
-from a2a_gateway.errors import ConfigError, Reason, Refusal
+from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation, Timestamp
 from a2a_gateway.gate.analysis.answers import RuleReport
 from a2a_gateway.gate.analysis.recorded import REACHED_POLICY
 from a2a_gateway.gate.in_force import RevisionRow
 from a2a_gateway.gate.revision import Revision
-from a2a_gateway.gate.revision_files import build_revision, is_rules
+from a2a_gateway.gate.revision_files import is_rules
 from a2a_gateway.policy.rules import split_rules
 from a2a_gateway.policy.vocabulary import READ_AUDIT, READ_TRUST
 from a2a_gateway.text import files_diff, quoted, timestamp
@@ -90,10 +89,8 @@ async def revision_then(errand: Errand, revision_id: str | None) -> Revision | N
     """None if the store no longer has it, or this version cannot read it."""
     if revision_id == errand.admin.in_force.revision.id:
         return errand.admin.in_force.revision
-    with suppress(ConfigError):
-        for row in await _rows(errand, "id = ?", [revision_id], 1):
-            return await asyncio.to_thread(build_revision, files_of(row))
-    return None
+    rows = await _rows(errand, "id = ?", [revision_id], 1)
+    return await asyncio.to_thread(rows[0].rebuilt) if rows else None
 
 
 async def history(errand: Errand, count: Count) -> History:

@@ -40,6 +40,8 @@ class Approval(TypedDict):
     id: str
     state: State
     principal: str
+    through: list[str]
+    """The actors, and any app, that make the call for the principal."""
     action: str
     resource: str
     decision_id: str
@@ -83,14 +85,14 @@ async def clear_taint(errand: Errand, whose: Whose) -> ClearedTaint:
 
 
 async def list_approvals(errand: Errand, _: Arguments) -> ApprovalList:
-    return {"approvals": list(map(_described, errand.admin.approvals.rows))}
+    return {"approvals": [_described(errand, row) for row in errand.admin.approvals.rows]}
 
 
 async def show(errand: Errand, which: Which) -> ApprovalWithContent:
     row = _found(errand, which.id)
     start, size = errand.admin.approvals.previews.get(row.id, (b"", 0))
     content = start.decode(errors="ignore") if size else None
-    return {**_described(row), "content": content, "bytes_not_shown": size - len(start)}
+    return {**_described(errand, row), "content": content, "bytes_not_shown": size - len(start)}
 
 
 async def grant(errand: Errand, which: Which) -> Approval:
@@ -111,7 +113,7 @@ async def _decide(errand: Errand, which: Which, state: State) -> Approval:
             raise Refusal(Reason.INVALID_PARAMS, f"That approval is {row.state} already.")
     record = errand.event("GrantApproval" if state == "granted" else "DenyApproval", row.resource)
     record.details |= {"approval": row.id, "for": row.principal}
-    return _described(await errand.admin.approvals.move(row, state, errand.admin.audit.row(record)))
+    return _described(errand, await errand.admin.approvals.move(row, state, errand.admin.audit.row(record)))
 
 
 def _require_another(errand: Errand, uids: set[str], message: str) -> None:
@@ -126,11 +128,14 @@ def _found(errand: Errand, approval_id: str) -> ApprovalRow:
     raise Refusal(Reason.NOT_FOUND, f"There is no approval {quoted(approval_id)}; it may have expired or been used.")
 
 
-def _described(row: ApprovalRow) -> Approval:
+def _described(errand: Errand, row: ApprovalRow) -> Approval:
+    others, clients = row.requester_uids.split()[1:], errand.admin.in_force.revision.clients
+    names = {client.entry.uid: f'Client::"{name}"' for name, client in clients.items()} if others else {}
     return {
         "id": row.id,
         "state": cast(State, row.state),
         "principal": row.principal,
+        "through": [names.get(uid, "a client that has been removed") for uid in others],
         "action": row.action,
         "resource": row.resource,
         "decision_id": row.decision_id,

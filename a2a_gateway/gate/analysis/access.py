@@ -2,36 +2,37 @@
 
 import itertools
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import msgspec
 
 from a2a_gateway.audit.records import Step
 from a2a_gateway.gate.analysis.answers import Asked, applies
-from a2a_gateway.gate.analysis.census import NOT_VARIED, Census, Variant
+from a2a_gateway.gate.analysis.census import NOT_VARIED, Census, Variant, is_like
 from a2a_gateway.gate.analysis.judging import Outcome, Ruling
-from a2a_gateway.gate.analysis.names import IN_THE_STORE, BadQuestion, absence, as_known_to
+from a2a_gateway.gate.analysis.names import BadQuestion
 from a2a_gateway.gate.analysis.question import ANYONE, Question, principal_in
+from a2a_gateway.gate.analysis.standpoint import Standpoint
 from a2a_gateway.gate.revision import ACTIONS, Revision
-from a2a_gateway.identity.principal import Principal
-from a2a_gateway.policy.outline import Outline
-from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, GET_AGENT_CARD, STORE, Action, Demand, Entity
+from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, GET_AGENT_CARD, STORE, Action, Entity
 
-_MOST_AT_ONCE = 3  # Circumstances in one question. The number of questions grows as a power of this.
+_MOST_QUESTIONS = 4000  # About one caller, action and resource. Their number doubles with each thing that varies.
 _NOBODY = Ruling("deny", "there is no such caller")
 
 When = tuple[Variant, ...]
 Rulings = tuple[Ruling, ...]
 """One for each revision."""
 Table = dict[When, Rulings]
+Resources = Callable[[list[str]], list[Entity]]
+"""Gives those to ask about, for a caller's projects."""
 
 
 class Access(msgspec.Struct):
     principal: str
     resource: str
-    """If its name ends in *, it stands for each one that has no row of its own."""
+    """A name with a * stands for those that it matches and that have no closer row."""
     actions: list[str]
     when: list[str]
     """The circumstances. Such a row is an exception to those with fewer."""
@@ -45,34 +46,7 @@ class AccessReport(msgspec.Struct):
     revision: str
     access: list[Access]
     not_varied: list[str]
-    """Rules that read the time or the depth of delegation. The rows are for a direct call, made now."""
-
-
-@dataclass(frozen=True)
-class _Side:
-    """A caller under one revision, with the rules whose scope matches so far."""
-
-    revision: Revision
-    principal: Principal | None
-    outlines: list[Outline]
-
-    def narrowed(self, covers: Callable[[Outline], bool]) -> "_Side":
-        return _Side(self.revision, self.principal, list(filter(covers, self.outlines)))
-
-    def likeness(self, resource: Entity) -> Hashable:
-        """Equal for two callers and resources only if every decision on them is, given the same action."""
-        if self.principal is None or not any(each.effect == "permit" for each in self.outlines):
-            return None
-        named = frozenset().union(*(each.entities_in_conditions for each in self.outlines))
-        reads_client = any("client" in each.reads for each in self.outlines)
-        known = self.revision.marked(Demand(GET_AGENT_CARD, as_known_to(self.revision, resource))).resource
-        parties = (
-            (each.type, each.parents, *each.attributes.items(), each.id if each in named or reads_client else "")
-            for each in (self.principal.entity, known)
-        )
-        rules = frozenset(each.meaning for each in self.outlines)
-        login = self.principal.scopes, self.principal.circumstances.auth_method, self.principal.circumstances.proof
-        return *parties, rules, login, absence(self.revision, resource) is None
+    """Rules that read the time, the depth of delegation, or more than can be combined. Rows may be missing for them."""
 
 
 class Survey:
@@ -86,68 +60,95 @@ class Survey:
     def report(
         self,
         callers: Sequence[Variant] | None = None,
-        resources: Callable[[list[str]], list[Entity]] | None = None,
+        resources: Resources | None = None,
         actions: Sequence[Action] = ACTIONS,
     ) -> AccessReport:
-        """`resources` gives those to ask about, for a caller's projects."""
-        rows: dict[tuple[Any, ...], Access] = {}
+        access: list[Access] = []
+        by_likeness: dict[Hashable, list[Access]] = {}
         for caller in self.census.callers() if callers is None else callers:
-            for resource, action, when, rulings in self._of(caller, resources or self.census.resources, actions):
-                last, before = rulings[-1], rulings[0].outcome if len(rulings) > 1 else None
-                blank = Access(caller.words, str(resource), [], [each.words for each in when], last.outcome, [], before)
-                row = rows.setdefault((caller, resource, when, last.outcome, before), blank)
-                row.actions.append(action.name)
-                row.rules = sorted({*row.rules, *(last.rules or rulings[0].rules)})
-        return AccessReport(self._revisions[-1].id, list(rows.values()), sorted(self._not_varied))
+            question = Question(action="", **dict(caller.fields))
+            sides = [Standpoint.of(revision, self.census.widest(question)) for revision in self._revisions]
+            if not (principals := [side.principal for side in sides if side.principal]):
+                continue
+            who, projects = principals[0].entity, sorted({each.project for each in principals})
+            varied = self.census.circumstances(who, [outline for side in sides for outline in side.outlines])
+            key = (
+                *(side.likeness() for side in sides),
+                *projects,
+                *map(tuple, varied),
+                self.census.is_actor(who) and who,
+            )
+            if key not in by_likeness:
+                by_likeness[key] = self._rows(
+                    question, who, sides, (resources or self.census.resources)(projects), actions
+                )
+            access += (msgspec.structs.replace(row, principal=caller.words) for row in by_likeness[key])
+        return AccessReport(self._revisions[-1].id, access, sorted(self._not_varied))
 
-    def _of(
-        self, caller: Variant, resources: Callable[[list[str]], list[Entity]], actions: Sequence[Action]
-    ) -> Iterator[tuple[Entity, Action, When, Rulings]]:
-        question = Question(action="", **dict(caller.fields))
-        sides = [_side(revision, question) for revision in self._revisions]
-        if not (principals := [side.principal for side in sides if side.principal]):
-            return
-        who, of_any = principals[0].entity, dict[Action, Table]()
-        for resource in resources(sorted({each.project for each in principals})):
-            here = [_at(side, resource) for side in sides]
-            is_any = resource.id.endswith((f"/{ANYONE}", f".{ANYONE}"))
-            is_one_of_many = not is_any and (resource.type == "Tool" or resource.type in IN_THE_STORE)
-            is_idle = not any(side.outlines for side in here)
-            for action in (each for each in actions if _is_asked(who, each, resource)):
-                table = {} if is_idle else self._table(question, who, here, action, resource)
-                general = of_any.get(action, {}) if is_one_of_many else {}
-                if is_any:
-                    of_any[action] = table
-                rows = self._exceptions(table)
-                if self._values(rows) != self._values(general_rows := self._exceptions(general)):
-                    if general_rows and () not in rows:  # Otherwise the general rows would seem to hold for it.
-                        rows = {(): table.get((), (_NOBODY,) * len(sides))} | rows
-                    yield from ((resource, action, when, rulings) for when, rulings in rows.items())
+    def _rows(
+        self,
+        question: Question,
+        who: Entity,
+        sides: list[Standpoint],
+        resources: list[Entity],
+        actions: Sequence[Action],
+    ) -> list[Access]:
+        rows: dict[tuple[Any, ...], Access] = {}
+        patterns: dict[Action, list[tuple[Entity, Table]]] = defaultdict(list)
+        for resource in resources:
+            here = [side.on(resource) for side in sides]
+            for action in (each for each in actions if self._is_asked(who, each, resource)):
+                table = self._table(question, who, [side.doing(action) for side in here], action, resource)
+                wider = [shown for pattern, shown in patterns[action] if is_like(resource, pattern)]
+                shown = self._exceptions(table)
+                if ANYONE in resource.id:
+                    patterns[action].append((resource, shown))
+                if all(_values(shown) == _values(each) for each in wider or [{}]):
+                    continue
+                if any(wider) and () not in shown:  # Otherwise a wider row would seem to hold for it.
+                    shown = {(): table.get((), (_NOBODY,) * len(sides))} | shown
+                for when, rulings in shown.items():
+                    last, before = rulings[-1], rulings[0].outcome if len(rulings) > 1 else None
+                    blank = Access("", str(resource), [], [each.words for each in when], last.outcome, [], before)
+                    row = rows.setdefault((resource, when, last.outcome, before), blank)
+                    row.actions.append(action.name)
+                    row.rules = sorted({*row.rules, *(last.rules or rulings[0].rules)})
+        return list(rows.values())
 
-    def _table(self, question: Question, who: Entity, sides: list[_Side], action: Action, resource: Entity) -> Table:
-        sides = [side.narrowed(lambda outline: outline.covers_action(action)) for side in sides]
+    def _is_asked(self, who: Entity, action: Action, resource: Entity) -> bool:
+        if not applies(action, resource):
+            return False
+        if who.type == "Anonymous":
+            return action.open_to_anonymous
+        if action is GET_AGENT_CARD:  # Public cards are read as Anonymous. The store's also opens lists, and MCP.
+            return resource == STORE
+        return action is not ACT_ON_BEHALF or self.census.is_actor(who)
+
+    def _table(
+        self, question: Question, who: Entity, sides: list[Standpoint], action: Action, resource: Entity
+    ) -> Table:
         outlines = [outline for side in sides for outline in side.outlines]
-        likeness = [side.likeness(resource) for side in sides]
-        circumstances = self.census.circumstances(who, outlines) if any(likeness) else []
+        if not any(likeness := [side.likeness(resource) for side in sides]):
+            return {}
+        circumstances = self.census.circumstances(who, outlines)
         if action is ACT_ON_BEHALF:
             if not any(ACT_ON_BEHALF.name in (each.id for each in outline.entities) for outline in outlines):
                 return {}
             question = Question(principal=ANYONE, action="", through=(Step(client=who.id),))
-            circumstances.append([Variant(f"for {each.words}", each.fields) for each in self.census.callers()[1:]])
-        elif not any(likeness) or (len(set(likeness)) < len(sides) and not circumstances):
-            return {}
-        meanings = [{each.meaning for each in side.outlines} for side in sides]
-        is_same = len(sides) > 1 and meanings[0] == meanings[1] and likeness[0] == likeness[1]
-        self._not_varied.update(each.name for each in outlines if each.reads & NOT_VARIED and not is_same)
+            circumstances.append(self.census.subjects)
         by_name = action.only_by_name or any(e.type == "Action" for o in outlines for e in o.entities_in_conditions)
         key = (*likeness, action.scope, action.group, by_name and (action, who, resource), *map(tuple, circumstances))
         if key not in self._tables:
+            whens, is_whole = _whens(circumstances)
+            if len(set(likeness)) == len(sides) or not is_whole:
+                self._not_varied.update(each.name for each in outlines if each.reads & NOT_VARIED or not is_whole)
             question = msgspec.structs.replace(question, action=action.name)
-            self._tables[key] = {when: self._ask(question, when, action, resource) for when in _whens(circumstances)}
+            self._tables[key] = {when: self._ask(question, when, action, resource) for when in whens}
         return self._tables[key]
 
     def _ask(self, question: Question, when: When, action: Action, resource: Entity) -> Rulings:
         fields = {name: value for variant in when for name, value in variant.fields}
+        fields["issuer_groups"] = tuple(name for each in when for name in dict(each.fields).get("issuer_groups", ()))
         if question.through:  # What varies is the actor's.
             own = {name: fields.pop(name) for name in Step.__struct_fields__[2:] if name in fields}
             fields["through"] = (msgspec.structs.replace(question.through[0], **own),)
@@ -172,8 +173,9 @@ class Survey:
                 kept[when] = rulings
         return kept
 
-    def _values(self, table: Table) -> dict[When, Hashable]:
-        return {when: _value(rulings) for when, rulings in table.items()}
+
+def _values(table: Table) -> dict[When, Hashable]:
+    return {when: _value(rulings) for when, rulings in table.items()}
 
 
 def _value(rulings: Rulings) -> Hashable:
@@ -183,31 +185,12 @@ def _value(rulings: Rulings) -> Hashable:
     return None if is_plain else outcomes
 
 
-def _side(revision: Revision, question: Question) -> _Side:
-    try:
-        principal = principal_in(revision, question)
-    except BadQuestion:
-        return _Side(revision, None, [])
-    outlines = revision.policy.outlines.values()
-    return _Side(revision, principal, [each for each in outlines if each.covers("principal", principal.entity)])
-
-
-def _at(side: _Side, resource: Entity) -> _Side:
-    known = as_known_to(side.revision, resource)
-    return side.narrowed(lambda outline: outline.covers("resource", known))
-
-
-def _is_asked(who: Entity, action: Action, resource: Entity) -> bool:
-    if not applies(action, resource):
-        return False
-    if who.type == "Anonymous":
-        return action.open_to_anonymous
-    if action is GET_AGENT_CARD:  # Public cards are read as Anonymous. The store's also opens lists, and MCP.
-        return resource == STORE
-    return action is not ACT_ON_BEHALF or who.type == "Client"
-
-
-def _whens(circumstances: list[list[Variant]]) -> Iterator[When]:
-    for size in range(_MOST_AT_ONCE + 1):
-        for chosen in itertools.combinations(circumstances, size):
-            yield from itertools.product(*chosen)
+def _whens(circumstances: list[list[Variant]]) -> tuple[list[When], bool]:
+    """The combinations, the simplest first, and whether they are all."""
+    whens: list[When] = []
+    for size in range(len(circumstances) + 1):
+        more = (when for chosen in itertools.combinations(circumstances, size) for when in itertools.product(*chosen))
+        whens += itertools.islice(more, None if size < 2 else _MOST_QUESTIONS)
+        if len(whens) > _MOST_QUESTIONS and size >= 2:
+            return whens, False
+    return whens, True

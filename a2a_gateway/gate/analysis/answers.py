@@ -14,7 +14,8 @@ from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.drafting import literal, permit, rule_name, string
 from a2a_gateway.policy.outline import Outline
-from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, STORE, Action, Demand, Entity
+from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, GET_AGENT_CARD, STORE, Action, Demand, Entity
+from a2a_gateway.skills.record_writes import COMMIT
 
 _SENDING = ("SendMessage", "SendStreamingMessage")
 
@@ -58,13 +59,14 @@ class Asked:
         action, principal = action_named(question.action), principal_in(revision, question)
         resource = resource_for(action, question.resource, principal.project)
         if not applies(action, resource):
-            raise BadQuestion(
-                "A message to the store is decided on its skill. Ask about that, such as records.put."
-                if resource == STORE
-                else f"{action.name} is on {STORE} alone."
-            )
+            on_its_skill = "A message to the store is decided on its skill. Ask about that, such as records.put."
+            raise BadQuestion(on_its_skill if resource == STORE else f"{action.name} is on {STORE} alone.")
+        if action is GET_AGENT_CARD and resource != STORE and not principal.is_anonymous:
+            raise BadQuestion('A public card is read as "anonymous", whoever asks. Ask about that principal.')
         if action is ACT_ON_BEHALF and not question.through:
             raise BadQuestion('For ActOnBehalf, the principal is the one acted for, and "through" names the actor.')
+        if question.time and not 1 < question.time.year < 9999:
+            raise BadQuestion("That time is too near the end of the calendar.")
         if question.through:
             principal = principal_in(revision, question, resource)
         return cls(revision, principal, action, resource, question.time.timestamp() if question.time else time.time())
@@ -91,8 +93,10 @@ def answer(revision: Revision, question: Question) -> Answer:
     asked = Asked.of(revision, question)
     ruling, who = asked.ruling(), caller_named(revision, question.principal)
     spelt = msgspec.structs.replace(question, principal=str(who), resource=str(asked.resource))
-    suggestion = _suggestion(asked, who) if ruling.lacks_a_rule else None
-    return Answer(revision.id, spelt, ruling.outcome, ruling.why, reports_of(revision, ruling.rules), suggestion)
+    # In a rule, a * would be one outsider's name.
+    suggestion = _suggestion(asked, who) if ruling.lacks_a_rule and not who.id.endswith(f"/{ANYONE}") else None
+    why = ruling.why + "; each of its writes needs its own skill too" * (asked.action is COMMIT.action)
+    return Answer(revision.id, spelt, ruling.outcome, why, reports_of(revision, ruling.rules), suggestion)
 
 
 def reports_of(revision: Revision, names: Iterable[str]) -> list[RuleReport]:
@@ -103,33 +107,29 @@ def reports_of(revision: Revision, names: Iterable[str]) -> list[RuleReport]:
 def _suggestion(asked: Asked, who: Entity) -> str | None:
     """A delegated call can lack several rules. There is none if something else refuses it too."""
     rules = []
-    for party, demand in _parts(asked):
+    for holder, party, demand, condition in _parts(asked, who):
         ruling = judge(asked.revision, party, demand, asked.now)
         if ruling.outcome == "deny" and not ruling.lacks_a_rule:
             return None
         if ruling.lacks_a_rule:
-            holder = party.entity if demand.actor is None else party.actors[demand.actor].entity
-            holder = who if holder == Entity("Client", ANYONE) else holder
-            for_whom = [] if demand.actor is None else ["for", who.id]
-            rules.append(
-                permit(
-                    rule_name(holder.id, "may", demand.action.name, demand.resource.id, *for_whom),
-                    holder,
-                    f"action == Action::{string(demand.action.name)}",
-                    f"resource == {literal(demand.resource)}",
-                    f"context.subject in {literal(who)}" if for_whom else "",
-                )
+            for_whom = f"for {'others' if demand.actor is None else who.id}" if condition else ""
+            name = rule_name(holder.id, "may", demand.action.name, demand.resource.id, for_whom)
+            action, resource = (
+                f"action == Action::{string(demand.action.name)}",
+                f"resource == {literal(demand.resource)}",
             )
+            rules.append(permit(name, holder, action, resource, condition))
     return "\n\n".join(dict.fromkeys(rules))
 
 
-def _parts(asked: Asked) -> Iterator[tuple[Principal, Demand]]:
-    """Each right that the call needs, as a question about one party."""
+def _parts(asked: Asked, who: Entity) -> Iterator[tuple[Entity, Principal, Demand, str]]:
+    """Each right that the call needs: whose it is, the question about that party alone, and what narrows it."""
     principal = asked.principal
     for demand in asked.demands:
         if demand.actor is not None:
-            yield principal, demand
+            yield principal.actors[demand.actor].entity, principal, demand, f"context.subject in {literal(who)}"
             continue
-        yield replace(principal, actors=()), demand
+        yield who, replace(principal, actors=()), demand, ""
         for actor in principal.actors[-1:]:
-            yield replace(principal, entity=actor.entity, circumstances=actor.circumstances, actors=()), demand
+            alone = replace(principal, entity=actor.entity, circumstances=actor.circumstances, actors=())
+            yield actor.entity, alone, demand, "context.delegation_depth > 0"

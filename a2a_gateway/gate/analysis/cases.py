@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Any, get_args
 
 import msgspec
@@ -13,11 +14,12 @@ from a2a_gateway.config.toml_file import Section, line_of, parse_toml, problem_a
 from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.gate.analysis.answers import Asked, RuleReport, reports_of
 from a2a_gateway.gate.analysis.judging import FROM_BEST_TO_WORST, Outcome
-from a2a_gateway.gate.analysis.names import BadQuestion, require_known
+from a2a_gateway.gate.analysis.names import IN_THE_STORE, BadQuestion, require_known, typed
 from a2a_gateway.gate.analysis.question import Question
+from a2a_gateway.gate.analysis.recorded import reads_time
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.policy.vocabulary import Entity
-from a2a_gateway.text import nearest, printable, quoted
+from a2a_gateway.text import did_you_mean, nearest, printable, quoted
 
 _HEADER = re.compile(r"^[ \t]*\[tests\.(.+?)\]", re.MULTILINE)
 _CHOICES = {
@@ -60,9 +62,15 @@ def run_cases(revision: Revision) -> list[CaseResult]:
     ]
 
 
-def require_passing(revision: Revision) -> None:
-    if failures := [result.as_problem() for result in run_cases(revision) if result.failure]:
-        raise ConfigError(*failures)
+def require_passing(revision: Revision, before: Revision | None = None) -> None:
+    """A test that the clock has failed, under the revision `before` too, must not hold up a new key or credential."""
+    failures = [result for result in run_cases(revision) if result.failure]
+    if failures and before and reads_time(before):
+        with suppress(ConfigError):
+            lapsed = [each.case for each in run_cases(before) if each.failure and each.case.time is None]
+            failures = [each for each in failures if each.case not in lapsed]
+    if failures:
+        raise ConfigError(*(each.as_problem() for each in failures))
 
 
 def read_cases(revision: Revision) -> list[tuple[str, str, int | None, Case]]:
@@ -114,12 +122,9 @@ def _run(revision: Revision, case: Case) -> tuple[str | None, list[RuleReport]]:
     """A name that nothing has fails it: with a slip in it, a test that expects a refusal could never fail."""
     try:
         asked = Asked.of(revision, case)
-        require_known(revision, asked.resource)
-        groups = [require_known(revision, Entity("Group", group)) for group in case.groups]
+        _require_its_names(asked, case)
     except BadQuestion as error:
         return str(error), []
-    if unmapped := [group for group in groups if group not in asked.principal.entity.parents]:
-        return f"its issuer maps nobody to {unmapped[0]}", []
     ruling = asked.ruling()
     failure = None
     if ruling.outcome != case.expect:
@@ -127,3 +132,20 @@ def _run(revision: Revision, case: Case) -> tuple[str | None, list[RuleReport]]:
     elif missing := [name for name in case.rules if name not in ruling.rules]:
         failure = f"it gets {ruling.outcome}, but not by the rule {quoted(missing[0])}: {ruling.why}"
     return failure, reports_of(revision, ruling.rules)
+
+
+def _require_its_names(asked: Asked, case: Case) -> None:
+    revision, resource = asked.revision, require_known(asked.revision, asked.resource)
+    for source in case.tainted_by:
+        if (entity := typed(source)) is None or source not in (f"agent:{entity.id}", f"tools:{entity.id}"):
+            raise BadQuestion(f"A taint's source is agent:NAME or tools:NAME, and not {quoted(source)}.")
+        require_known(revision, entity)
+    groups = [require_known(revision, Entity("Group", group)) for group in case.groups]
+    issuer = revision.issuers.get(str(asked.principal.entity.attributes.get("issuer")))
+    unmapped = [group.id for group in groups if group not in asked.principal.entity.parents]
+    unmapped += [name for name in case.issuer_groups if issuer is None or name not in issuer.entry.groups]
+    if unmapped:
+        raise BadQuestion(f"Its issuer's entry has no mapping with the group {quoted(unmapped[0])}.")
+    project = resource.id.partition("/")[0] if resource.type in IN_THE_STORE else asked.principal.project
+    if project != asked.principal.project and project not in revision.projects:
+        raise BadQuestion(f"No caller is in the project {quoted(project)}.{did_you_mean(project, revision.projects)}")

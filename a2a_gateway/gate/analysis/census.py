@@ -1,12 +1,19 @@
 """The callers, resources and circumstances that the rules of some revisions can tell apart."""
 
+import itertools
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any
 
-from a2a_gateway.config.callers import LOCAL_ISSUER
-from a2a_gateway.gate.analysis.names import IN_THE_STORE
-from a2a_gateway.gate.analysis.question import ANYONE, is_outsider
+import msgspec
+
+from a2a_gateway.config.callers import LOCAL_ISSUER, IssuerEntry
+from a2a_gateway.gate.analysis.names import IN_THE_STORE, typed
+from a2a_gateway.gate.analysis.question import ANYONE, Question, is_outsider
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.principal import ANONYMOUS, DPOP, MTLS
 from a2a_gateway.policy.outline import Outline
@@ -32,7 +39,9 @@ class Census:
         self._revisions = revisions
         self._outlines = [outline for each in revisions for outline in each.policy.outlines.values()]
         self._named = sorted({entity for outline in self._outlines for entity in outline.entities}, key=str)
-        self._names = _compared(self._outlines, "name")
+        self._names = _with_overlaps(_compared(self._outlines, "name"))
+        self._apps = {name for each in revisions for name, app in each.clients.items() if app.entry.redirect_uris}
+        self._actors = {agent.entry.client for each in revisions for agent in each.agents.values()}
 
     def callers(self) -> list[Variant]:
         entities = [ANONYMOUS.entity]
@@ -43,28 +52,62 @@ class Census:
         return list(dict.fromkeys([*listed, *self._outsiders()]))
 
     def _outsiders(self) -> Iterator[Variant]:
-        """The gateway has no list of them, so one stands for each group, and for each set that a rule names."""
+        """The gateway has no list of them, so one stands for all that no rule names. Their groups are circumstances."""
         for name in (name for revision in self._revisions for name in revision.issuers):
             named = [each for each in self._named if is_outsider(each) and each.id.startswith(f"{name}/")]
             for who in (Entity("User", f"{name}/{ANYONE}"), *named):
                 yield from self.outsiders_like(who)
 
     def outsiders_like(self, who: Entity) -> list[Variant]:
+        projects = {project for entry in self._issuers_of(who) for project in entry.projects.values()}
+        return [in_project(who, project) for project in sorted(projects)] or [in_project(who, None)]
+
+    def widest(self, question: Question) -> Question:
+        """With every group that it could be in."""
+        groups = self._groups_of(typed(question.principal) or ANONYMOUS.entity)
+        return msgspec.structs.replace(question, issuer_groups=tuple(groups))
+
+    def is_actor(self, who: Entity) -> bool:
+        return who.type == "Client" and who.id in self._actors
+
+    @cached_property
+    def subjects(self) -> list[Variant]:
+        """Those whom an actor could act for."""
         found = []
-        for issuer in filter(None, (each.issuers.get(who.id.partition("/")[0]) for each in self._revisions)):
-            mapped = set(issuer.entry.groups.values())
-            sets: set[tuple[str, ...]] = {(), *((group,) for group in mapped)}
-            for outline in self._outlines:
-                sets.add(tuple(sorted(mapped & {each.id for each in outline.entities if each.type == "Group"})))
-            for project in sorted(set(issuer.entry.projects.values())) or [""]:
-                for groups in sorted(sets):
-                    words = f"{who} in {' and '.join(groups)}" if groups else str(who)
-                    words += f" of project {project}" if project else ""
-                    found.append(Variant.of(words, principal=str(who), groups=groups, project=project or None))
+        for caller in self.callers()[1:]:
+            found.append(Variant(f"for {caller.words}", caller.fields))
+            for name in self._groups_of(typed(dict(caller.fields)["principal"]) or ANONYMOUS.entity):
+                found.append(Variant(f"for {caller.words} in {name}", (*caller.fields, ("issuer_groups", (name,)))))
         return found
 
+    def _issuers_of(self, who: Entity) -> list[IssuerEntry]:
+        name = who.id.partition("/")[0]
+        return [each.issuers[name].entry for each in self._revisions if is_outsider(who) and name in each.issuers]
+
+    def _groups_of(self, who: Entity) -> dict[str, set[str]]:
+        """Each of its issuer's, and what that maps to in any of the revisions."""
+        groups: dict[str, set[str]] = defaultdict(set)
+        for theirs, ours in (pair for entry in self._issuers_of(who) for pair in entry.groups.items()):
+            groups[theirs].add(ours)
+        return groups
+
+    def _memberships(self, who: Entity, outlines: Sequence[Outline]) -> list[list[Variant]]:
+        """A group that only a permit's scope names works alone. One in a forbid or a condition works with others."""
+        alone, together = set[Entity](), set[Entity]()
+        for outline in outlines:
+            alone |= outline.entities
+            together |= outline.entities if outline.effect == "forbid" else outline.entities_in_conditions
+        either, each_or_not = [], []
+        for theirs, ours in self._groups_of(who).items():
+            member = Variant.of(f"in its issuer's group {theirs}", issuer_groups=(theirs,))
+            if any(Entity("Group", name) in together for name in ours):
+                each_or_not.append([member])
+            elif any(Entity("Group", name) in alone for name in ours):
+                either.append(member)
+        return [either, *each_or_not]
+
     def resources(self, projects: Iterable[str]) -> list[Entity]:
-        """One whose name ends in * stands for all that no rule tells apart, and comes before those that one does."""
+        """A name with a * stands for all that it matches, and comes before those."""
         found = [GATEWAY, STORE]
         for revision in self._revisions:
             found += [Entity("Agent", name) for name in revision.agents]
@@ -81,7 +124,10 @@ class Census:
         named = (
             each.id.removeprefix(prefix) for each in self._named if each.type == kind and each.id.startswith(prefix)
         )
-        return [Entity(kind, prefix + name) for name in (ANYONE, *sorted({*marked, *named, *self._names}))]
+        return [
+            Entity(kind, prefix + name)
+            for name in (ANYONE, *sorted({*marked, *named, *self._names} - {ANYONE}, key=_widest_first))
+        ]
 
     def circumstances(self, who: Entity, outlines: Sequence[Outline]) -> list[list[Variant]]:
         """The alternatives to a plain call, for each thing about it that one of these rules reads."""
@@ -91,8 +137,8 @@ class Census:
         clients = [each.clients[who.id] for each in self._revisions if who.type == "Client" and who.id in each.clients]
         methods = {method for each in clients for method in each.auth_methods(0)[1:]}
         keys = [key for each in clients if each.card for key in each.card.keys]
-        apps = {name for each in self._revisions for name, app in each.clients.items() if app.entry.redirect_uris}
         has = [
+            *self._memberships(who, outlines),
             [Variant.of("tainted", tainted_by=(f"agent:{ANYONE}",))] * bool(reads & {"tainted", "tainted_by"})
             + [Variant.of(f"tainted by {each}", tainted_by=(each,)) for each in _compared(outlines, "tainted_by")],
             [Variant.of(f"with the finding {each}", findings=(each,)) for each in _compared(outlines, "findings")],
@@ -100,7 +146,7 @@ class Census:
         choices: dict[str, tuple[str, Iterable[str]]] = {
             "proof": ("its token is bound by", (DPOP, MTLS)),
             "auth_method": ("it logs in by", {"oidc"} if is_outsider(who) else methods),
-            "client": ("through the app", apps if who.type == "User" else ()),
+            "client": ("through the app", self._apps if who.type == "User" else ()),
             "card_signer": ("its card is signed by", {key.kid or key.thumbprint for key in keys}),
             "card_provider": ("its card's provider is", _compared(outlines, "card_provider") if keys else ()),
         }
@@ -111,3 +157,26 @@ class Census:
 
 def _compared(outlines: Iterable[Outline], attribute: str) -> list[str]:
     return sorted({text for outline in outlines for text in outline.compares.get(attribute, ())})
+
+
+def in_project(who: Entity, project: str | None) -> Variant:
+    return Variant.of(f"{who} of project {project}" if project else str(who), principal=str(who), project=project)
+
+
+def is_like(resource: Entity, pattern: Entity) -> bool:
+    return resource.type == pattern.type and _matches(resource.id, pattern.id)
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return fnmatchcase(name, re.sub(r"[?[]", r"[\g<0>]", pattern))
+
+
+def _widest_first(name: str) -> tuple[int, bool, str]:
+    return len(name.replace(ANYONE, "")), ANYONE not in name, name
+
+
+def _with_overlaps(names: list[str]) -> set[str]:
+    """Also a name that fits two patterns at once, such as "team-*-public" for "team-*" and "*-public"."""
+    pairs = itertools.permutations([name for name in names if ANYONE in name], 2)
+    merged = ((outer.replace(ANYONE, inner, 1), inner) for outer, inner in pairs if not _matches(outer, inner))
+    return {*names, *(name for name, inner in merged if _matches(name, inner))}

@@ -1,19 +1,24 @@
 """What a draft would change: its rules, who gains and loses access, and which recorded calls."""
 
-from collections.abc import Iterable
+import tomllib
+from collections.abc import Hashable, Iterable
 from functools import cache, partial
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from a2a_gateway.audit.records import Record
+from a2a_gateway.config.home import CLIENT_CARDS, TRUSTED_KEYS
+from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.gate.analysis.access import Access, Survey
-from a2a_gateway.gate.analysis.answers import RuleReport
+from a2a_gateway.gate.analysis.answers import RuleReport, applies
 from a2a_gateway.gate.analysis.cases import require_passing
-from a2a_gateway.gate.analysis.judging import Outcome, Ruling
+from a2a_gateway.gate.analysis.judging import Outcome
+from a2a_gateway.gate.analysis.names import ACTIONS_BY_NAME, typed
 from a2a_gateway.gate.analysis.question import Question
 from a2a_gateway.gate.analysis.recorded import questions_of, reads_time, ruling_on
+from a2a_gateway.gate.analysis.standpoint import Standpoint
 from a2a_gateway.gate.analysis.warnings import warnings_of
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.text import files_diff
@@ -36,8 +41,8 @@ class Example(msgspec.Struct):
     resource: str
     before: Outcome
     after: Outcome
-    why: str
-    rules: tuple[str, ...]
+    why: str = ""
+    rules: tuple[str, ...] = ()
     count: int = 0
 
 
@@ -54,6 +59,8 @@ class Comparison(msgspec.Struct):
     files: list[str]
     """Those that differ."""
     diff: list[str]
+    entries: list[str]
+    """What differs in trust.toml and among the keys and cards. A new credential or URL shows here, and in no row."""
     rules: list[RuleChange]
     access: list[Access]
     not_varied: list[str]
@@ -65,7 +72,7 @@ class Comparison(msgspec.Struct):
 
 def compare(base: Revision, draft: Revision, records: Iterable[Record] | None, locked: set[str]) -> Comparison:
     survey, obstacles = Survey(base, draft).report(), list[Problem]()
-    for check in (partial(draft.require_an_admin, locked), partial(require_passing, draft)):
+    for check in (partial(draft.require_an_admin, locked), partial(require_passing, draft, base)):
         try:
             check()
         except ConfigError as error:
@@ -75,6 +82,7 @@ def compare(base: Revision, draft: Revision, records: Iterable[Record] | None, l
         draft.id,
         sorted(name for name in {*base.files, *draft.files} if base.files.get(name) != draft.files.get(name)),
         files_diff(base.files, draft.files),
+        entry_changes(base, draft),
         _rule_changes(base, draft),
         survey.access,
         survey.not_varied,
@@ -82,6 +90,23 @@ def compare(base: Revision, draft: Revision, records: Iterable[Record] | None, l
         obstacles,
         warnings_of(draft),
     )
+
+
+def entry_changes(base: Revision, draft: Revision) -> list[str]:
+    old, new = _entries(base), _entries(draft)
+    changes = [f"{name} is {'added' if name in new else 'removed'}" for name in sorted(old.keys() ^ new.keys())]
+    for name in sorted(old.keys() & new.keys()):
+        if keys := sorted(key for key in {*old[name], *new[name]} if old[name].get(key) != new[name].get(key)):
+            changes.append(f"{name} changes its {', '.join(keys)}")
+    return changes
+
+
+def _entries(revision: Revision) -> dict[str, dict[str, Any]]:
+    trust = tomllib.loads(revision.files[TRUST_FILE])
+    entries = {"guard": trust.pop("guard", {})}
+    entries |= {f"{kind}.{name}": entry for kind, table in trust.items() for name, entry in table.items()}
+    pinned = (name for name in revision.files if name.startswith((TRUSTED_KEYS, CLIENT_CARDS + "/")))
+    return entries | {name: {"content": revision.files[name]} for name in pinned}
 
 
 def _rule_changes(base: Revision, draft: Revision) -> list[RuleChange]:
@@ -100,19 +125,43 @@ def _rule_changes(base: Revision, draft: Revision) -> list[RuleChange]:
 def replay(base: Revision, draft: Revision, newest_first: Iterable[Record]) -> Replay:
     """Against what `base` says and not what was recorded, so that earlier changes are not laid to the draft."""
 
-    @cache
-    def rulings(questions: tuple[Question, ...]) -> tuple[Ruling, Ruling]:
-        return ruling_on(base, questions), ruling_on(draft, questions)
-
-    result, with_time, examples = Replay(), reads_time(base, draft), dict[object, Example]()
+    result, with_time, examples = (
+        Replay(),
+        reads_time(base, draft),
+        dict[object, tuple[tuple[Question, ...], Example]](),
+    )
+    old, new = _Outcomes(base), _Outcomes(draft)
     for record in newest_first:
         if questions := questions_of(record, with_time=with_time):
             result.decisions += 1
-            before, after = rulings(questions)
-            if before.outcome != after.outcome:
+            if (before := old.of(questions)) != (after := new.of(questions)):
                 result.changed += 1
-                first = questions[0]
-                call = (first.principal, first.action, first.resource, before.outcome, after.outcome)
-                examples.setdefault(call, Example(record.id, record.time, *call, after.why, after.rules)).count += 1
-    result.examples = sorted(examples.values(), key=lambda each: (each.after == "allow", -each.count))[:_MOST_EXAMPLES]
+                call = (questions[0].principal, questions[0].action, questions[0].resource, before, after)
+                examples.setdefault(call, (questions, Example(record.id, record.time, *call)))[1].count += 1
+    for questions, example in sorted(examples.values(), key=lambda each: (each[1].after == "allow", -each[1].count))[
+        :_MOST_EXAMPLES
+    ]:
+        ruling = ruling_on(draft, questions)
+        result.examples.append(msgspec.structs.replace(example, why=ruling.why, rules=ruling.rules))
     return result
+
+
+class _Outcomes:
+    """Cedar is asked once for calls that the rules cannot tell apart."""
+
+    def __init__(self, revision: Revision) -> None:
+        self._revision, self._known = revision, dict[Hashable, Outcome]()
+        self._standpoint = cache(partial(Standpoint.of, revision))
+
+    def of(self, questions: tuple[Question, ...]) -> Outcome:
+        if (key := tuple(map(self._likeness, questions))) not in self._known:
+            self._known[key] = ruling_on(self._revision, questions).outcome
+        return self._known[key]
+
+    def _likeness(self, question: Question) -> Hashable:
+        action, resource = ACTIONS_BY_NAME.get(question.action), typed(question.resource)
+        if question.through or not (action and resource and applies(action, resource)):
+            return question
+        caller = self._standpoint(msgspec.structs.replace(question, action="", resource="", time=None))
+        here = caller.on(resource).doing(action)
+        return here.likeness(resource), action, any("time" in each.reads for each in here.outlines) and question.time

@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 
-from a2a_gateway.gate.analysis.answers import Asked, applies
-from a2a_gateway.gate.analysis.judging import Ruling
+import msgspec
+
+from a2a_gateway.config.callers import LOCAL_ISSUER
+from a2a_gateway.gate.analysis.answers import applies, reports_of
+from a2a_gateway.gate.analysis.judging import together
 from a2a_gateway.gate.analysis.names import IN_THE_STORE, BadQuestion, resource_named
 from a2a_gateway.gate.analysis.question import ANYONE, Question, principal_in
+from a2a_gateway.gate.analysis.recorded import ruling_on
+from a2a_gateway.gate.analysis.wording import OUTCOMES
 from a2a_gateway.gate.revision import ACTIONS, Revision
 from a2a_gateway.policy.drafting import literal, permit, rule_name, string
 from a2a_gateway.policy.vocabulary import CALL_TOOL, GATEWAY, GET_AGENT_CARD, READ_METRICS, STORE, Entity
@@ -20,19 +25,40 @@ class Grant:
     action: str
     resource: str
     condition: str
-    trial: Question
-    """A call that it should let through."""
+    trials: list[Question]
+    """The calls that it should let through."""
 
     @property
     def text(self) -> str:
         return permit(self.name, self.holder, self.action, self.resource, self.condition)
 
-    @property
-    def example(self) -> str:
-        return f"{self.trial.action} on {self.trial.resource}"
+    def hindrance(self, revision: Revision) -> str | None:
+        """What still stands in its way: for a group, in the way of every client and user in it."""
+        members = [Entity("Client", n) for n, each in revision.clients.items() if self.holder.id in each.entry.groups]
+        members += [
+            Entity("User", f"{LOCAL_ISSUER}/{n}") for n, each in revision.users.items() if self.holder.id in each.groups
+        ]
+        found = []
+        for who in (members if self.holder.type == "Group" else []) or [self.holder]:
+            for trial in self.trials:
+                asked = (
+                    trial if who == self.holder else msgspec.structs.replace(trial, principal=str(who), project=None)
+                )
+                if (ruling := ruling_on(revision, (asked,))).outcome != "allow":
+                    places = "".join(f" ({each.file}:{each.line})" for each in reports_of(revision, ruling.rules))
+                    found.append(f"{trial.action} by {who} is still {OUTCOMES[ruling.outcome]}: {ruling.why}{places}")
+                    break
+            else:
+                return None
+        return found[0]
 
-    def tried_under(self, revision: Revision) -> Ruling:
-        return Asked.of(revision, self.trial).ruling()
+    def remainder(self, revision: Revision) -> str | None:
+        """What other rules still permit of it."""
+        left = {
+            trial.action: ruling for trial in self.trials if (ruling := ruling_on(revision, (trial,))).outcome != "deny"
+        }
+        rules = ", ".join(together(list(left.values())).rules) if left else ""
+        return f"{self.holder} may still {', '.join(left)} on {self.trials[0].resource}, by {rules}" if left else None
 
 
 def grant_of(revision: Revision, holder: Entity, what: str, *, read_only: bool) -> Grant:
@@ -65,17 +91,21 @@ def grant_of(revision: Revision, holder: Entity, what: str, *, read_only: bool) 
         resource, condition = f"resource is {target.type}", f"resource.name == {string(target.id)}"
     elif target.type in IN_THE_STORE and holder.type == "Group":
         project = target.id.partition("/")[0]
-    fitting = [each for each in ACTIONS if applies(each, tried_on) and each is not GET_AGENT_CARD]
-    tried = only or next((each for each in fitting if each.group == ("read" if read_only else "write")), None)
-    if tried is None:
+    fitting = [
+        each for each in ACTIONS if applies(each, tried_on) and not (each is GET_AGENT_CARD or each.only_by_name)
+    ]
+    tried = [only] if only else [each for each in fitting if each.group == "read" or not read_only]
+    if not tried:
         raise BadQuestion(f"No action only reads a {target.type}.")
     return Grant(
-        rule_name(
-            holder.id, "may read" if read_only or is_metrics else "may use", _METRICS if is_metrics else target.id
-        ),
+        name_of_grant(holder.id, _METRICS if is_metrics else target.id, read_only=read_only),
         holder,
         f"action == Action::{string(only.name)}" if only else action,
         resource,
         condition,
-        Question(principal=str(holder), action=tried.name, resource=str(tried_on), project=project),
+        [Question(principal=str(holder), action=each.name, resource=str(tried_on), project=project) for each in tried],
     )
+
+
+def name_of_grant(who: str, what: str, *, read_only: bool) -> str:
+    return rule_name(who, "may read" if read_only or what == _METRICS else "may use", what)

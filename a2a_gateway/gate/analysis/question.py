@@ -22,7 +22,6 @@ from a2a_gateway.text import quoted
 
 ANYONE = "*"
 """Stands for a name that no rule has."""
-_Text = Annotated[str, Meta(max_length=1024)]
 
 
 class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -31,18 +30,19 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, fo
     resource: Annotated[str, Meta(description="A collection is `PROJECT/NAME`, or a name in the caller's project.")] = (
         ""
     )
-    groups: Annotated[tuple[_Text, ...], Meta(description="More groups, for an outsider or a group's member.")] = ()
-    project: Annotated[_Text | None, Meta(description="Likewise, the project.")] = None
+    groups: Annotated[tuple[str, ...], Meta(description="More groups, for an outsider or a group's member.")] = ()
+    issuer_groups: Annotated[tuple[str, ...], Meta(description="Or an outsider's, as its issuer names them.")] = ()
+    project: Annotated[str | None, Meta(description="The project of an outsider or a group's member.")] = None
     scopes: Annotated[tuple[Scope, ...] | None, Meta(description="The token's. Default: all that it may hold.")] = None
-    auth_method: Annotated[_Text | None, Meta(description="Default: the first that its entry allows.")] = None
+    auth_method: Annotated[str | None, Meta(description="Default: the first that its entry allows.")] = None
     proof: Annotated[Proof | None, Meta(description="Default: `bearer`, or `mtls` for a certificate's client.")] = None
-    client: Annotated[_Text | None, Meta(description="The app that a person acts through.")] = None
-    card_signer: Annotated[_Text | None, Meta(description="Of a client with a card. Default: its first key.")] = None
-    card_provider: Annotated[_Text | None, Meta(description="Likewise. Default: none.")] = None
+    client: Annotated[str | None, Meta(description="The app that a person acts through.")] = None
+    card_signer: Annotated[str | None, Meta(description="Of a client with a card. Default: its first key.")] = None
+    card_provider: Annotated[str | None, Meta(description="Likewise. Default: none.")] = None
     through: Annotated[
         tuple[Step, ...], Meta(max_length=8, description='The actors, as `[{ client = "relay", toward = "pricing" }]`.')
     ] = ()
-    tainted_by: Annotated[tuple[_Text, ...], Meta(description='Sources, such as `["agent:web"]`.')] = ()
+    tainted_by: Annotated[tuple[str, ...], Meta(description='Sources, such as `["agent:web"]`.')] = ()
     findings: Annotated[tuple[Check, ...], Meta(description="The guard's checks that found something.")] = ()
     approved: Annotated[bool, Meta(description="Whether an admin has approved the call.")] = False
     time: Annotated[Annotated[datetime, Meta(tz=True)] | None, Meta(description="Default: now.")] = None
@@ -56,7 +56,7 @@ def principal_in(revision: Revision, question: Question, resource: Entity | None
         return replace(ANONYMOUS, situation=situation)
     if who.type == "Group":
         revision, who = _with_a_member(revision, [who.id, *question.groups], question.project), Entity("Client", ANYONE)
-    elif (question.groups or question.project) and not is_outsider(who):
+    elif (question.groups or question.issuer_groups or question.project) and not is_outsider(who):
         raise BadQuestion(f"The groups and project of {who} are those in trust.toml.")
     app = question.client and _client(revision, question.client)
     identity = Identity(
@@ -103,7 +103,11 @@ def _subject(revision: Revision, who: Entity, question: Question) -> Party:
     issuer_name, _, name = who.id.partition("/")
     proof = question.proof or BEARER
     if not is_outsider(who):
+        if question.auth_method not in (None, "link"):
+            raise BadQuestion("The auth_method of a user in trust.toml is link.")
         return Party(uid=revision.users[name].uid, auth_method="link", proof=proof)
+    if question.auth_method not in (None, "oidc", "outside_token"):
+        raise BadQuestion("An outsider's auth_method is oidc or outside_token.")
     issuer = revision.issuers[issuer_name]
     projects = (theirs for theirs, ours in issuer.entry.projects.items() if question.project in (None, ours))
     return Party(
@@ -112,7 +116,7 @@ def _subject(revision: Revision, who: Entity, question: Question) -> Party:
         proof=proof,
         credential=issuer.namespace,
         outsider=name,
-        groups=issuer.group_ids_for(question.groups),
+        groups=issuer.group_ids_for(question.groups, question.issuer_groups),
         project=next(projects, ""),
     )
 

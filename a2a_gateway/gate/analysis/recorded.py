@@ -44,10 +44,11 @@ def questions_of(record: Record, *, with_time: bool) -> tuple[Question, ...]:
         "time": datetime.fromisoformat(record.time) if with_time else None,
     }
     others = [each for each in record.details.get("also", ()) if each[0] != ACT_ON_BEHALF.name]
-    return tuple(
-        msgspec.convert(facts | {"action": name, "resource": resource}, Question)
-        for name, resource in [(action, record.resource), *others]
-    )
+    asked = [facts | {"action": name, "resource": resource} for name, resource in [(action, record.resource), *others]]
+    try:
+        return msgspec.convert(asked, tuple[Question, ...])
+    except msgspec.ValidationError:  # One odd record must not end a replay.
+        return ()
 
 
 def ruling_on(revision: Revision, questions: tuple[Question, ...]) -> Ruling:

@@ -1,8 +1,9 @@
 """`who-can` and `what-can`."""
 
+from a2a_gateway.config.callers import ClientEntry, UserEntry
 from a2a_gateway.gate.analysis.access import AccessReport, Survey
 from a2a_gateway.gate.analysis.answers import applies
-from a2a_gateway.gate.analysis.census import Variant
+from a2a_gateway.gate.analysis.census import in_project
 from a2a_gateway.gate.analysis.names import (
     IN_THE_STORE,
     BadQuestion,
@@ -13,7 +14,7 @@ from a2a_gateway.gate.analysis.names import (
     resource_named,
     typed,
 )
-from a2a_gateway.gate.analysis.question import Question, is_outsider, principal_in
+from a2a_gateway.gate.analysis.question import Question, principal_in
 from a2a_gateway.gate.revision import ACTIONS, Revision
 from a2a_gateway.policy.vocabulary import STORE, Entity
 
@@ -43,10 +44,16 @@ def who_can(revision: Revision, resource: str, action: str | None = None) -> Acc
 
 
 def what_can(revision: Revision, principal: str) -> AccessReport:
-    """For an outsider, whose groups only its token tells, there are rows for each group."""
+    """A group's member is asked about in each project that the group has members in."""
     who, survey = caller_named(revision, principal), Survey(revision)
     principal_in(revision, Question(principal=str(who), action=""))
-    callers = [Variant.of(str(who), principal=str(who))]
-    if is_outsider(who):
-        callers = survey.census.outsiders_like(who)
-    return survey.report(callers)
+    if who.type != "Group":
+        return survey.report(survey.census.outsiders_like(who))
+    entries: list[ClientEntry | UserEntry] = [
+        *(each.entry for each in revision.clients.values()),
+        *revision.users.values(),
+    ]
+    projects = {entry.project for entry in entries if who.id in entry.groups}
+    for issuer in (each.entry for each in revision.issuers.values() if who.id in each.entry.groups.values()):
+        projects.update(issuer.projects.values() or [issuer.project])
+    return survey.report([in_project(who, project) for project in sorted(projects)])

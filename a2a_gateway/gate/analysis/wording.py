@@ -7,6 +7,8 @@ from a2a_gateway.gate.analysis.names import typed
 from a2a_gateway.gate.revision import ACTIONS
 from a2a_gateway.policy.vocabulary import GATEWAY, GET_AGENT_CARD, STORE
 
+STARS = "A name with * stands for those that it matches and that have no closer row for that action."
+NOT_VARIED = "Rows may be missing for these rules, which read the time, the depth of delegation or too much to combine:"
 OUTCOMES = {"allow": "allowed", "approval": "held for approval", "deny": "refused"}
 _GROUPS = {"read": "all reads", "write": "all writes", "admin": "all admin actions"}
 

@@ -2,6 +2,7 @@
 "use strict";
 
 const PAUSE_MS = 2000;
+const FOLLOWING = "Following";
 
 async function refresh(shown) {
   const response = await fetch(location.href);
@@ -9,18 +10,18 @@ async function refresh(shown) {
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html").getElementById(shown.id);
   // Not from under a keyboard or a selection.
-  const isInUse = shown.contains(document.activeElement) || !getSelection().isCollapsed;
-  if (!isInUse && fresh.innerHTML !== shown.innerHTML) shown.replaceChildren(...fresh.childNodes);
+  if (shown.contains(document.activeElement) || !getSelection().isCollapsed) return "Paused while you are in the list";
+  if (fresh.innerHTML !== shown.innerHTML) shown.replaceChildren(...fresh.childNodes);
+  return FOLLOWING;
 }
 
 async function follow(shown, state) {
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
     if (document.hidden) continue;
-    const isUp = await refresh(shown).then(() => true, () => false);
-    const words = isUp ? "Following" : "No answer; trying again";
+    const words = (await refresh(shown).catch(() => null)) ?? "No answer; trying again";
     if (state.textContent !== words) state.textContent = words;
-    state.classList.toggle("lost", !isUp);
+    state.classList.toggle("lost", words !== FOLLOWING);
   }
 }
 
