@@ -11,7 +11,6 @@ from a2a_gateway.audit.source import SAME_ROWS, AuditSource
 from a2a_gateway.store.export import Exporter
 from a2a_gateway.text import timestamp
 
-_WENT_WRONG = "outcome IN ('deny', 'failed')"
 _YEAR_9000 = 221_845_392_000
 
 Entry = dict[str, Any]
@@ -44,23 +43,28 @@ class Filter(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     since: Moment | None = None
     until: Moment | None = None
 
-    def condition(self) -> tuple[str, list[Any]]:
+    def condition(self, source: AuditSource) -> tuple[str, list[Any]]:
         tests = {
             """? IN (principal, regexp_extract(principal, '::"(.*)"', 1))""": self.principal,
             """? IN (resource, regexp_extract(resource, '::"(.*)"', 1))""": self.resource,
             "action = ?": self.action,
             "project_id = ?": self.project,
             "outcome = ?": self.outcome,
-            f"id IN (SELECT id FROM {SAME_ROWS} AND {_WENT_WRONG} AND {member('reason')} = ?)": self.reason,
-            f"id IN (SELECT id FROM {SAME_ROWS} AND kind = 'result' AND outcome = ?)": "failed"
-            if self.failed
-            else None,
             f"NOT (outcome = ? AND {ROUTINE})": None if self.routine else "allow",
             "time >= ?": as_text(self.since),
             "time < ?": as_text(self.until),
         }
         chosen = {test: value for test, value in tests.items() if value is not None}
-        return " AND ".join(["kind != 'result'", *chosen]), list(chosen.values())
+        conditions, parameters = ["kind != 'result'", *chosen], list[Any](chosen.values())
+        if self.failed or self.reason:
+            fault = "kind = 'result' AND outcome = 'failed'" if self.failed else "outcome IN ('deny', 'failed')"
+            fault += f" AND coalesce(? = coalesce({member('reason')}, ''), true)"
+            # A result can be in a later archive than its decision.
+            parted = f"{fault} AND id NOT IN (SELECT id FROM {SAME_ROWS} AND kind != 'result')"
+            strays = [each for (each,) in source.grouped("id", parted, [self.reason])] if source.archives else []
+            conditions.append(f"(id IN (SELECT id FROM {SAME_ROWS} AND {fault}) OR list_contains(?::VARCHAR[], id))")
+            parameters += [self.reason, strays]
+        return " AND ".join(conditions), parameters
 
 
 def as_text(moment: datetime | None) -> str | None:
@@ -71,7 +75,7 @@ def as_text(moment: datetime | None) -> str | None:
 def _narrow(source: AuditSource, chosen: Filter) -> tuple[str, list[Any]]:
     # Not by `until`: a decision's result may be in a later archive.
     source.skip_archives_before(as_text(chosen.since))
-    return chosen.condition()
+    return chosen.condition(source)
 
 
 def tail(source: AuditSource, chosen: Filter, count: int, *, leave_out: str) -> list[Entry]:

@@ -58,8 +58,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     auth_method: str | None = None
     proof: str | None = None
     scopes: list[str] | None = None
-    groups: list[str] = []
-    """Only an outsider's, which the revision does not hold."""
+    issuer_groups: list[str] = []
+    """Those of an outsider that were mapped, as its issuer names them."""
     card_signer: str | None = None
     card_provider: str | None = None
     client: str | None = None
@@ -99,7 +99,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
             self.proof, self.client = principal.circumstances.proof, principal.consented_client
             self.actors, self.tokens = [str(actor.entity) for actor in principal.actors], list(identity.lineage)
             self.scopes, self.steps = sorted(principal.scopes), list(map(_step, principal.actors))
-            self.groups = [group.id for group in principal.entity.parents] if identity.subject.outsider else []
+            self.issuer_groups = list(principal.issuer_groups)
             self.card_signer, self.card_provider = _card_facts(principal.entity)
 
 

@@ -80,7 +80,8 @@ class AuditSource:
         """`columns` has aggregates, and the rest are grouped by. A group can come once from each archive."""
         for archive in (*self.archives, None):
             with self._part(archive) as (cursor, source):
-                query = f"SELECT {columns} FROM {source} AND ({condition}) GROUP BY ALL ORDER BY {order}"
+                rows = f"{source} AND ({condition.replace(SAME_ROWS, source)})"
+                query = f"SELECT {columns} FROM {rows} GROUP BY ALL ORDER BY {order}"
                 yield from cursor.execute(query, parameters).fetchall()
 
     def pages(

@@ -12,11 +12,12 @@ from a2a_gateway.errors import GatewayError
 from a2a_gateway.files import replace_file
 from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.analysis.grants import Grant, grant_of, name_of_grant
-from a2a_gateway.gate.analysis.names import UnknownName, caller_named, typed
+from a2a_gateway.gate.analysis.names import UnknownName, absence, caller_named, typed
 from a2a_gateway.gate.revision import ACTIONS, Revision
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.policy.engine import Policy
 from a2a_gateway.policy.rules import Rule
+from a2a_gateway.policy.vocabulary import Entity
 from a2a_gateway.text import printable
 
 GRANTS = "policy/grants.cedar"
@@ -99,9 +100,16 @@ def _written(revision: Revision, grant: Grant) -> list[Rule]:
 
 def _left_behind(revision: Revision, who: str, what: str, *, read_only: bool) -> Rule | None:
     """The grant of a caller or a resource that has been removed since."""
-    names = (entity.id if (entity := typed(text)) else text for text in (who, what))
-    outline = revision.policy.outlines.get(name_of_grant(next(names), next(names), read_only=read_only))
-    return outline.rule if outline and outline.effect == "permit" and outline.rule.file == GRANTS else None
+    named = [typed(text) or Entity("", text) for text in (who, what)]
+    outline = revision.policy.outlines.get(name_of_grant(named[0].id, named[1].id, read_only=read_only))
+    if not (outline and outline.effect == "permit" and outline.rule.file == GRANTS):
+        return None
+    gone = (each for each in outline.entities if absence(revision, each))
+    return (
+        outline.rule
+        if any(one.id == each.id and one.type in ("", each.type) for each in gone for one in named)
+        else None
+    )
 
 
 def _without(text: str, going: Iterable[Rule]) -> str:

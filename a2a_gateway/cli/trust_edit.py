@@ -12,7 +12,7 @@ import tomlkit
 from a2a_gateway.cli import output
 from a2a_gateway.cli.session import Login, Session
 from a2a_gateway.config.callers import LOCAL_ISSUER
-from a2a_gateway.config.home import TRUSTED_KEYS, Home
+from a2a_gateway.config.home import POLICY_TESTS, TRUSTED_KEYS, Home
 from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.config.trust import TRUST_FILE, Trust
 from a2a_gateway.errors import ConfigError, GatewayError
@@ -170,6 +170,7 @@ def apply_if_running(home: Home, admin: Login | None = None) -> None:
         output.say(f"The change is saved in the files but NOT in force. {remedy}.")
         raise
     output.say(f"Applied: revision {applied['revision']} is in force.")
+    output.warn_of_rules(each for each in applied["warnings"] if each["file"].startswith(POLICY_TESTS))
     output.warn_of_problems(applied["problems"])
 
 

@@ -56,15 +56,19 @@ class Issuer:
         return bool(self.entry.sign_in if auth_method == "oidc" else self.entry.audience)
 
     def groups_of(self, party: Party) -> list[str]:
-        return sorted({self._our_groups[group] for group in party.groups if group in self._our_groups})
+        return sorted({self.entry.groups[theirs] for theirs in self.mapped_groups_of(party)})
+
+    def mapped_groups_of(self, party: Party) -> list[str]:
+        """As the issuer names them."""
+        return sorted(self._their_groups[group] for group in party.groups if group in self._their_groups)
 
     def group_ids_for(self, ours: Collection[str], theirs: Collection[str]) -> tuple[str, ...]:
         """What a party has that is in `theirs`, and in each group that maps to one of `ours`."""
         return tuple(self._group_id(name) for name, to in self.entry.groups.items() if to in ours or name in theirs)
 
     @cached_property
-    def _our_groups(self) -> dict[str, str]:
-        return {self._group_id(theirs): ours for theirs, ours in self.entry.groups.items()}
+    def _their_groups(self) -> dict[str, str]:
+        return {self._group_id(theirs): theirs for theirs in self.entry.groups}
 
     def _group_id(self, theirs: str) -> str:
         """Groups that are not mapped are kept too, so that one can be mapped and locked later; hence short."""

@@ -1,5 +1,6 @@
 """What a login established, and who that is today."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -68,6 +69,8 @@ class Principal:
     lock_names: frozenset[str] = frozenset()
     members: tuple[tuple[str, str], ...] = ()
     """The uid and name of the subject and of each actor."""
+    issuer_groups: Sequence[str] = ()
+    """Of an outsider, those that are mapped."""
     card_signer: str | None = None
     situation: Situation = field(default_factory=Situation)
     card_problem: str | None = None

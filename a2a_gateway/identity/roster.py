@@ -1,7 +1,7 @@
 """From what a login established to a principal, with today's groups, project and scopes."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -33,6 +33,7 @@ class _Member:
     allowances: Allowances
     lock_names: frozenset[str]
     card_problem: str | None = None
+    issuer_groups: Sequence[str] = ()
 
 
 class Roster:
@@ -86,6 +87,7 @@ class Roster:
             consented_client=consented[0].entity.id if consented else None,
             actors=tuple(chain),
             members=tuple((member.uid, str(member.entity)) for member in (subject, *actors)),
+            issuer_groups=subject.issuer_groups,
             card_signer=str(holder.entity.attributes.get("card_signer", "")) or None,
             allowances=holder.allowances,
             lock_names=token_names.union(*(member.lock_names for member in members)),
@@ -130,7 +132,15 @@ class Roster:
         groups = issuer.groups_of(party)
         entity = _entity("User", f"{issuer.name}/{party.outsider}", groups, project=project, issuer=issuer.name)
         uid = issuer.uid_of(party.outsider)
-        return _Member(entity, uid, frozenset(entry.scopes), entry, _lock_names(entity, uid, party.keys))
+        return _Member(
+            entity,
+            uid,
+            frozenset(entry.scopes),
+            entry,
+            _lock_names(entity, uid, party.keys),
+            None,
+            issuer.mapped_groups_of(party),
+        )
 
 
 _DEFAULTS = Allowances()

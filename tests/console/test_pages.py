@@ -110,6 +110,7 @@ def test_a_form_needs_its_sessions_key_its_origin_and_a_post(gateway, admin):
     refused.append(admin.get("/console/do/locks/add", params=lock | {"form_key": form_key(admin)}))
     refused += [admin.post("/console/sign-out", data={"form_key": "x"}), do(admin, "store/purge")]
     assert [each.status_code for each in refused] == [403] * 5 + [405, 403, 404]
+    assert {gateway.record_of(each)["principal"] for each in refused[-2:]} == {'Client::"admin"'}
     assert lock["target"] not in gateway.cli("lock", "list").out
     assert do(admin, "locks/add", {"Origin": gateway.url}, **lock).status_code == 303
     assert lock["target"] in gateway.cli("lock", "list").out

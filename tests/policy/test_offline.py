@@ -1,9 +1,12 @@
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from a2a_gateway.audit.records import Step
+from a2a_gateway.audit.records import Record, Step
 from a2a_gateway.gate.analysis.answers import answer
+from a2a_gateway.gate.analysis.comparison import replay
+from a2a_gateway.gate.analysis.explanation import explain
 from a2a_gateway.gate.analysis.question import Question
 from tests.harness.gateway import cli
 from tests.harness.paper import TRUST, checkout, revision_with
@@ -234,6 +237,7 @@ def test_a_test_that_the_clock_has_failed_holds_up_no_new_key_and_is_still_repor
     (stopped.home / "policy/tests/a.toml").write_text(case(action='"ListTasks"', resource='"store"'))
     commands = ("admin recover", "client rotate ann", "policy test", "doctor")
     assert [stopped.cli(*each.split()).code for each in commands] == [0, 0, 1, 1]
+    assert stopped.cli("grant", "ann", "collection:quotes").code == 78
     stopped.cli("policy", "explain", "ann", "ListTasks", "store", "--save-test")
     assert "\ntime = " in (stopped.home / "policy/tests/saved.toml").read_text()
 
@@ -243,6 +247,19 @@ def test_removing_a_grant_touches_nothing_beside_it_and_works_for_a_client_that_
     rule, file = stopped.cli("grant", "gone", "store", "--json").json["rules"][0], stopped.home / "policy/grants.cedar"
     kept = "forbid (principal, action, resource is Lease);\n"
     file.write_text(f"// {' '.join(rule.splitlines())}\n{rule} {kept}")
+    assert stopped.cli("grant", "group:gone", "store", "--remove").code == 1
     stopped.cli("client", "remove", "gone")
     assert stopped.cli("grant", "gone", "store", "--remove").code == 0
     assert file.read_text() == f"// {' '.join(rule.splitlines())}\n {kept}"
+
+
+def test_an_outsiders_record_without_its_groups_is_set_apart_and_not_taken_for_one_in_none():
+    call = {"principal": 'User::"corp/ada"', "action": "GetTask", "resource": 'Agent::"pricing"', "outcome": "allow"}
+    old, new = (
+        Record(kind="decision", **call, **more) for more in ({}, {"scopes": ["read"], "issuer_groups": ["Sales"]})
+    )
+    remapped = revision_with(SALES, trust=TRUST.replace('Sales = "sales", Vetted = "vetted"', 'Vetted = "sales"'))
+    result = replay(revision_with(SALES), remapped, [old, new])
+    assert (result.decisions, result.changed, result.not_replayed) == (1, 1, 1)
+    explained = explain(msgspec.to_builtins(old), None, remapped)
+    assert (explained.now, "groups" in explained.not_asked) == (None, True)

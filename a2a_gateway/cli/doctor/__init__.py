@@ -17,7 +17,7 @@ Check = Callable[[Patient], Iterator[Finding]]
 TOPICS: dict[str, tuple[Check, ...]] = {
     "gateway": (gateway.settings, gateway.process),
     "policy": (policy.files, policy.in_force),
-    "keys": (keys.own, keys.admin, keys.pinned, keys.secrets),
+    "keys": (keys.own, keys.audit, keys.admin, keys.pinned, keys.secrets),
     "permissions": (permissions.private_files, permissions.data, permissions.declared_state),
     "certificates": (certificates.listener, certificates.of_upstreams),
     "clock": (clock.against_upstreams, clock.against_the_store),

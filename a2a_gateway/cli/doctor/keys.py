@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
+from a2a_gateway.audit.notes import NoteError, verify_checkpoint
+from a2a_gateway.audit.sealing import checkpoint_files
 from a2a_gateway.cli.doctor.findings import (
     EXPIRY_NOTICE_SECONDS,
     Finding,
@@ -27,12 +29,14 @@ from a2a_gateway.config.keyring import (
     PUSH_KEY,
     SECRET_KEY_BYTES,
     key_files,
+    read_generations,
     read_push_key,
     refuse_if_exposed,
 )
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, GatewayError
 from a2a_gateway.jose.keys import KeyFormatError, load_private_key, load_public_keys
+from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.text import quoted
 from a2a_gateway.upstream.credentials import CredentialError, read_secret
 
@@ -77,6 +81,20 @@ def own(patient: Patient) -> Iterator[Finding]:
     if sound:
         yield ok("keys/", f"read as keys: {', '.join(sound)}")
     yield from _push_key(home)
+
+
+def audit(patient: Patient) -> Iterator[Finding]:
+    try:
+        keys = read_generations(patient.home, "audit").public
+    except ConfigError:
+        return  # The key's own check says why.
+    for name, note in checkpoint_files(DataFolder(patient.home.data)).items():
+        try:
+            verify_checkpoint(note, keys)
+        except NoteError as error:
+            yield problem(name, str(error), "restore the audit key that signed this log, or that file, from a backup")
+        else:
+            yield ok(name, "signed by an audit key")
 
 
 def _require_audit_key(content: bytes) -> None:

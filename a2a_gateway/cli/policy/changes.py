@@ -59,6 +59,8 @@ def _show_comparison(report: Report) -> None:
     if (replay := report["replay"]) is None:
         return
     output.show(f"\n{replay['changed']:,} of the last {replay['decisions']:,} decisions would change.")
+    if replay["not_replayed"]:
+        output.say(f"warning: {replay['not_replayed']:,} more, by outsiders, were recorded without their groups.")
     if replay["examples"]:
         output.show_table(
             ("CALLS", "NOW", "WOULD BE", "WHO", "WHAT", "ON", "NEWEST"),

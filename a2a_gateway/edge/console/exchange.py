@@ -188,18 +188,23 @@ class SignOutExchange(ConsoleExchange):
     """One whom a lock or policy turns away can still leave."""
 
     _has_left = False
+    _fault: Refusal | None = None
 
     async def owner(self, revision: Revision) -> Principal:
         principal = await super().owner(revision)
-        self.require_method("POST")
-        await super().receive()
-        await session_of(self.services.agents.state, self._cookie, and_end=True)
-        self._has_left = True
+        try:
+            self.require_method("POST")
+            await super().receive()
+        except Refusal as refusal:  # Raised later, so that its record says whose session it was.
+            self._fault = refusal
+        else:
+            await session_of(self.services.agents.state, self._cookie, and_end=True)
+            self._has_left = True
         return principal
 
     async def receive(self) -> None:
         if not self._has_left:
-            raise Refusal(Reason.INVALID_PARAMS, "There is no session to end.")
+            raise self._fault or Refusal(Reason.INVALID_PARAMS, "There is no session to end.")
 
     def needs(self) -> dict[str, Need]:
         return {}

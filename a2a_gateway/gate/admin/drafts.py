@@ -15,6 +15,7 @@ from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, Problem, Reason, Refusal
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation, Timestamp
 from a2a_gateway.gate.admin.trust import AgentState, RemoteProblem, agent_states, remote_problems
+from a2a_gateway.gate.analysis.cases import run_cases
 from a2a_gateway.gate.analysis.comparison import Comparison, compare
 from a2a_gateway.gate.analysis.judging import Outcome
 from a2a_gateway.gate.analysis.recorded import REACHED_POLICY
@@ -106,8 +107,12 @@ async def apply(errand: Errand, expected: Expected) -> AppliedPolicy:
         "changed": revision.id != earlier.id,
         "agents": await agent_states(errand.admin),
         "problems": await remote_problems(errand.admin),
-        "warnings": await asyncio.to_thread(warnings_of, revision),
+        "warnings": await asyncio.to_thread(_warnings_and_lapsed_tests, revision),
     }
+
+
+def _warnings_and_lapsed_tests(revision: Revision) -> list[Problem]:
+    return warnings_of(revision) + [each.as_problem() for each in run_cases(revision) if each.failure]
 
 
 async def diff(errand: Errand, trial: Trial) -> Comparison:

@@ -63,14 +63,18 @@ def run_cases(revision: Revision) -> list[CaseResult]:
 
 
 def require_passing(revision: Revision, before: Revision | None = None) -> None:
-    """A test that the clock has failed, under the revision `before` too, must not hold up a new key or credential."""
+    """A test that the clock has failed under `before` holds up a change to the rules, but no new credential."""
     failures = [result for result in run_cases(revision) if result.failure]
-    if failures and before and reads_time(before):
+    if failures and before and reads_time(before) and _meanings(before) == _meanings(revision):
         with suppress(ConfigError):
             lapsed = [each.case for each in run_cases(before) if each.failure and each.case.time is None]
             failures = [each for each in failures if each.case not in lapsed]
     if failures:
         raise ConfigError(*(each.as_problem() for each in failures))
+
+
+def _meanings(revision: Revision) -> set[bytes]:
+    return {outline.meaning for outline in revision.policy.outlines.values()}
 
 
 def read_cases(revision: Revision) -> list[tuple[str, str, int | None, Case]]:

@@ -17,7 +17,7 @@ from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.analysis.judging import Outcome
 from a2a_gateway.gate.analysis.names import ACTIONS_BY_NAME, typed
 from a2a_gateway.gate.analysis.question import Question
-from a2a_gateway.gate.analysis.recorded import questions_of, reads_time, ruling_on
+from a2a_gateway.gate.analysis.recorded import lacks_its_groups, questions_of, reads_time, ruling_on
 from a2a_gateway.gate.analysis.standpoint import Standpoint
 from a2a_gateway.gate.analysis.warnings import warnings_of
 from a2a_gateway.gate.revision import Revision
@@ -49,6 +49,8 @@ class Example(msgspec.Struct):
 class Replay(msgspec.Struct):
     decisions: int = 0
     changed: int = 0
+    not_replayed: int = 0
+    """Outsiders' calls, recorded by an earlier version without their groups."""
     examples: list[Example] = []
     """Refusals that are new come first, and then the most frequent."""
 
@@ -132,6 +134,7 @@ def replay(base: Revision, draft: Revision, newest_first: Iterable[Record]) -> R
     )
     old, new = _Outcomes(base), _Outcomes(draft)
     for record in newest_first:
+        result.not_replayed += lacks_its_groups(record)
         if questions := questions_of(record, with_time=with_time):
             result.decisions += 1
             if (before := old.of(questions)) != (after := new.of(questions)):

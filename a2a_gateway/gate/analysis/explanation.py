@@ -10,7 +10,7 @@ from a2a_gateway.gate.analysis.answers import Answer, RuleReport, answer, report
 from a2a_gateway.gate.analysis.judging import FROM_BEST_TO_WORST
 from a2a_gateway.gate.analysis.names import ACTIONS_BY_NAME, BadQuestion
 from a2a_gateway.gate.analysis.question import Question
-from a2a_gateway.gate.analysis.recorded import questions_of, reads_time, ruling_on
+from a2a_gateway.gate.analysis.recorded import lacks_its_groups, questions_of, reads_time, ruling_on
 from a2a_gateway.gate.revision import Revision
 
 STAGES = {
@@ -76,6 +76,8 @@ def explain(entry: dict[str, Any], then: Revision | None, today: Revision) -> Ex
         list(filter(None, [record.principal, *app, *record.actors, record.resource])),
         None,
     )
+    if lacks_its_groups(record):
+        explanation.not_asked = "The record is from an earlier version, and lacks the caller's groups."
     try:
         explanation.now = _worst(today, questions)
     except BadQuestion as error:

@@ -27,9 +27,11 @@ def questions_of(record: Record, *, with_time: bool) -> tuple[Question, ...]:
     action = ACT_ON_BEHALF.name if record.action == "IssueToken" and record.actors else record.action
     if not (who and record.resource and action in ACTIONS_BY_NAME and record.stage in (None, "authorize", "check")):
         return ()
+    if lacks_its_groups(record):
+        return ()
     facts: dict[str, Any] = {
         "principal": record.principal,
-        "groups": record.groups,
+        "issuer_groups": record.issuer_groups,
         "project": record.project if is_outsider(who) else None,
         "scopes": record.scopes,
         "auth_method": record.auth_method if record.principal_uid else None,
@@ -49,6 +51,11 @@ def questions_of(record: Record, *, with_time: bool) -> tuple[Question, ...]:
         return msgspec.convert(asked, tuple[Question, ...])
     except msgspec.ValidationError:  # One odd record must not end a replay.
         return ()
+
+
+def lacks_its_groups(record: Record) -> bool:
+    """An outsider's, from a version that recorded neither those nor scopes."""
+    return record.scopes is None and bool((who := typed(record.principal or "")) and is_outsider(who))
 
 
 def ruling_on(revision: Revision, questions: tuple[Question, ...]) -> Ruling:

@@ -34,4 +34,5 @@ def actions_in_words(names: Sequence[str], resource: str) -> str:
         if len(members) > 2 and members <= set(names):
             words.append(phrase)
             left = [name for name in left if name not in members]
-    return ", ".join(words + left).replace("all reads, all writes", "all reads and writes")
+    text = ", ".join(words + left).replace("all reads, all writes", "all reads and writes")
+    return text.replace("all ", "task ") if on == STORE else text  # Records have rows of their own.
