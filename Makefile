@@ -6,6 +6,8 @@ BIN := $(VENV)/bin
 # Much of a test's time is spent waiting, so three workers suit even two cores.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 PEERS := tests/interop/peers
+# The tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test conformance conformance-breaks interop crash-test bench bench-guard bench-registry bench-policy lint docs constraints
 

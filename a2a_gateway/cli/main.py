@@ -1,9 +1,11 @@
 """The `a2a-gateway` command."""
 
+import gc
 import importlib
 import itertools
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -68,6 +70,18 @@ def _command_in(arguments: list[str]) -> str | None:
     return next((word for before, word in pairs if word in COMMANDS and before not in ("-C", "--home")), None)
 
 
+def _imported(module: str) -> ModuleType:
+    """What imports make lives for ever, and looking for garbage among it would take a third of the start."""
+    if module not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(module)
+            gc.freeze()
+        finally:
+            gc.enable()
+    return sys.modules[module]
+
+
 def build(arguments: list[str]) -> typer.Typer:
     """Only the command that is asked for is imported: that keeps --help quick, and one needs an extra."""
     asked = _command_in(arguments)
@@ -75,7 +89,7 @@ def build(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
     for name, summary in COMMANDS.items():
-        command = importlib.import_module(f"a2a_gateway.cli.{name}").command if name == asked else lambda: None
+        command = _imported(f"a2a_gateway.cli.{name}").command if name == asked else lambda: None
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, help=summary, no_args_is_help=True)
         else:

@@ -248,3 +248,21 @@ def test_short_of_disk_strangers_write_nothing_and_clients_are_still_recorded(st
     assert segment.stat().st_size == before
     assert stopped.record_of(caller.send("store"))["outcome"] == "deny"
     assert [record["details"]["total"] for record in stopped.audit() if record["kind"] == "summary"] == [20]
+
+
+def test_a_failure_is_found_though_its_decision_was_archived_before_it(stopped, own_agent):
+    stopped.configure(audit={"archive_after_seconds": 0.1, "checkpoint_seconds": 0.1}, store={"retention_seconds": 0.2})
+    name, caller = stopped.add_agent(own_agent), stopped.add_client("--group", "users")
+
+    def archived():
+        files = [str(path) for path in (stopped.home / "data/archive").glob("*.parquet")]
+        query = "SELECT 1 FROM read_parquet(?) WHERE action = 'SendMessage'"
+        with duckdb.connect() as connection:
+            return files and connection.execute(query, [files]).fetchall()
+
+    own_agent.script = lambda _: {"not": f"a reply {bool(wait_until(archived))}"}
+    stopped.start()
+    decision = caller.send(name).headers["Decision-Id"]
+    for options in (["--failed"], ["--reason", "INVALID_AGENT_RESPONSE"]):
+        assert [each["id"] for each in stopped.cli("audit", "tail", "--json", *options).json] == [decision]
+    assert stopped.cli("audit", "tail", "--json", "--failed", "--reason", "LOCKED").json == []

@@ -408,3 +408,8 @@ def test_a_running_gateways_upstreams_policy_and_snapshots(home, own_agent, tool
     assert contents(home.home) == before
     shutil.rmtree(snapshots)
     assert states(home, "snapshot")["journal"] == "problem"
+
+    home.kill()
+    assert faults(home, "keys") == []
+    (home.home / "keys/audit.pem").write_bytes(generate_pem("Ed25519"))
+    assert ["signed this log" in each["fix"] for each in faults(home, "keys")] == [True]

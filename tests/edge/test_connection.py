@@ -108,7 +108,7 @@ def test_a_download_ends_with_its_last_bytes_so_the_next_request_is_not_taken_fo
     messages, content = [], random.Random(size).randbytes(size)
     (tmp_path / "export").write_bytes(content)
     exchange = AdminExchange(
-        SimpleNamespace(peers=Peers(Settings())), Request({"type": "http", "headers": []}, receive), send
+        SimpleNamespace(peers=Peers(Settings()), observer=None), Request({"type": "http", "headers": []}, receive), send
     )
     asyncio.run(exchange.send_reply(Export((tmp_path / "export").open("rb"), 1)))
     *earlier, last = messages[1:]
