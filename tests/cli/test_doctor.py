@@ -409,7 +409,7 @@ def test_a_running_gateways_upstreams_policy_and_snapshots(home, own_agent, tool
     shutil.rmtree(snapshots)
     assert states(home, "snapshot")["journal"] == "problem"
 
-    home.kill()
-    assert faults(home, "keys") == []
+    [checkpoint] = (path.name for path in (home.home / "data/checkpoints").iterdir())
+    assert states(home, "keys")[checkpoint] == "ok"
     (home.home / "keys/audit.pem").write_bytes(generate_pem("Ed25519"))
-    assert ["signed this log" in each["fix"] for each in faults(home, "keys")] == [True]
+    assert states(home, "keys")[checkpoint] == "problem"
