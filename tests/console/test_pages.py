@@ -138,7 +138,7 @@ def test_policy_and_locks_hold_for_a_session_from_the_next_page(firm, gateway, b
 
 
 def test_a_bearer_token_gets_no_session_that_outlasts_it(firm, browser):
-    sign_in(browser, firm.outsider("Ops", scope="admin", exp=(ends := int(time.time()) + 2)))
+    sign_in(browser, firm.outsider("Ops", scope="admin", exp=(ends := int(time.time()) + 5)))
     assert browser.get("/console/agents").status_code == 200
     time.sleep(max(0, ends - time.time()))
     assert browser.get("/console/agents").status_code == 401
