@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Mapping
+from functools import partial
 
 from starlette.datastructures import Headers
 
@@ -32,7 +33,8 @@ class AdminExchange(HttpExchange):
         body = await read_body(self.request, name, most, limits.request_seconds)
         if operation and self.request.method == "POST":
             try:
-                self._given = await parse_politely(body or b"{}", strict_json.loads)
+                parse = partial(strict_json.loads, max_values=limits.json_values)
+                self._given = await parse_politely(body or b"{}", parse)
             except strict_json.JsonError as error:
                 raise Refusal(Reason.INVALID_PARAMS, f"Invalid arguments: {str(error)[:300]}") from None
 

@@ -142,3 +142,13 @@ def test_other_spellings_of_a_path_reach_nothing(gateway, alice, scripted, path)
     assert response.status_code == 404
     assert gateway.record_of(response)["principal_uid"] == alice.uid
     assert scripted.calls == []
+
+
+def test_a_large_admin_body_is_held_to_json_values_before_policy_is_asked(gateway, alice):
+    many, few = (
+        gateway.http.post(
+            "/admin/v1/policy/diff", headers=alice.headers, json={"files": dict.fromkeys(range(count), "")}
+        )
+        for count in (60_000, 20_000)
+    )
+    assert ("more than 50000 values" in many.text, reason_of(few)) == (True, "INSUFFICIENT_SCOPE")
