@@ -100,6 +100,16 @@ class AuditSettings(Section):
     )
 
 
+class SearchSettings(Section):
+    model: str | None = Field(
+        default=None, min_length=1, description="An ONNX embedding model's hub name or folder; needs `embeddings`."
+    )
+    revision: str | None = Field(default=None, min_length=1, description="The commit or tag of a model from the hub.")
+    min_similarity: float = Field(
+        default=0.3, ge=0, le=1, description="The cosine below which the model finds a passage unrelated."
+    )
+
+
 class LogSettings(Section):
     format: LogFormat = Field(default="text", description='"text", or "json" for one object a line.')
     calls: bool | None = Field(default=None, description="Logs a line for each call. Default: only with JSON.")
@@ -123,6 +133,7 @@ class Settings(Section):
     limits: Limits = Limits()
     store: StoreSettings = StoreSettings()
     audit: AuditSettings = AuditSettings()
+    search: SearchSettings = SearchSettings()
     log: LogSettings = LogSettings()
     otel: OtelSettings = OtelSettings()
 

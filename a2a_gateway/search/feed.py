@@ -1,0 +1,59 @@
+"""What an index is filled from, and what it answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+Cursor = tuple[int, ...]
+Method = Literal["bm25", "hybrid"]
+
+
+@dataclass(frozen=True)
+class Passage:
+    first_line: int
+    last_line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Revised:
+    """It replaces all that its key had. With no passages, the key is removed."""
+
+    key: str
+    passages: Sequence[Passage] = ()
+    facets: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Batch:
+    changes: Sequence[Revised]
+    """In order: a key can come more than once."""
+    cursor: Cursor
+    is_last: bool
+
+
+class Feed(Protocol):
+    @property
+    def name(self) -> str:
+        """Any text. Each name has an index of its own, so no ranking depends on another's words."""
+
+    @property
+    def identity(self) -> str:
+        """An index that was filled under another identity is thrown away."""
+
+    async def after(self, cursor: Cursor) -> Batch:
+        """The empty cursor is the beginning."""
+
+
+@dataclass(frozen=True)
+class Hit:
+    key: str
+    first_line: int
+    last_line: int
+
+
+@dataclass(frozen=True)
+class Ranking:
+    hits: Sequence[Hit]
+    """The best first."""
+    method: Method

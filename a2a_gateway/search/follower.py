@@ -1,0 +1,150 @@
+"""Keeping one index up with its feed, and making it again when it fails."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.search.feed import Feed, Hit, Revised
+from a2a_gateway.search.index_files import Unfit
+from a2a_gateway.search.marked_index import MarkedIndex, Question
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_MOST_WAITING_CHARACTERS = 16_000_000  # Changes wait in memory for their commit.
+_running: set[asyncio.Task[Any]] = set()  # The loop's own references are weak.
+
+
+def detached(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """A task that runs to its end, whether or not anyone still wants the outcome."""
+
+    def ended(task: asyncio.Task[T]) -> None:
+        _running.discard(task)
+        if not task.cancelled():
+            task.exception()
+
+    task = asyncio.create_task(work)
+    _running.add(task)
+    task.add_done_callback(ended)
+    return task
+
+
+async def outcome_of(task: asyncio.Task[T]) -> T:
+    """Cancelling this leaves the task running."""
+    await asyncio.wait([task])
+    return task.result()
+
+
+def stopped() -> Refusal:
+    return Refusal(Reason.STORE_UNAVAILABLE, "Search has stopped.", cause="the search indexes are closed")
+
+
+async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
+    def guarded() -> T | Unfit:
+        try:
+            return work(*arguments)
+        except Unfit as unfit:
+            return Unfit(str(unfit))  # Without the traceback, which would keep the files mapped.
+        except OSError as error:
+            return Unfit(error.strerror or type(error).__name__)
+        except BaseException as error:  # A panic in Rust is no Exception. Any message could quote what is indexed.
+            return Unfit(type(error).__name__)
+
+    outcome = await asyncio.to_thread(guarded)
+    if isinstance(outcome, Unfit):
+        raise outcome
+    return outcome
+
+
+class Follower:
+    def __init__(self, index: MarkedIndex) -> None:
+        self._index = index
+        self._turn = asyncio.Lock()
+        self._turn_began = 0.0
+        self._callers = 0
+        self._is_stopped = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._callers
+
+    @property
+    def busy_seconds(self) -> float:
+        return time.monotonic() - self._turn_began if self._turn.locked() else 0
+
+    async def answer(self, feed: Feed, question: Question | None) -> list[Hit]:
+        """Catches up, then ranks. Once begun, the work outlives a cancelled caller, and keeps its turn."""
+        self._callers += 1
+        try:
+            await self._turn.acquire()
+        except asyncio.CancelledError:
+            self._callers -= 1
+            raise
+        self._turn_began = time.monotonic()
+        work = detached(self._answer_or_rebuild(feed, question))
+        work.add_done_callback(self._end_turn)
+        return await outcome_of(work)
+
+    def stop(self) -> None:
+        """Work in flight ends at its next step, and no more begins."""
+        self._is_stopped = True
+
+    async def close(self) -> None:
+        """After all who have asked already."""
+        async with self._turn:
+            self.stop()
+            self._index.close()
+
+    def _end_turn(self, _: object) -> None:
+        self._callers -= 1
+        self._turn.release()
+
+    def _refuse_if_stopped(self) -> None:
+        if self._is_stopped:
+            raise stopped()
+
+    async def _answer_or_rebuild(self, feed: Feed, question: Question | None) -> list[Hit]:
+        self._refuse_if_stopped()
+        name = f"{self._index.folder.parent.name}/{self._index.folder.name}"
+        try:
+            return await self._answer(feed, question)
+        except Unfit as unfit:
+            log.warning("search index %s is made again: %s", name, unfit)
+        try:
+            await _in_thread(self._index.wipe)
+            return await self._answer(feed, question)
+        except Unfit as unfit:
+            self._index.close()
+            log.error("search index %s cannot be made: %s", name, unfit)
+            message = "The search index cannot be written; the gateway's disk may be full."
+            raise Refusal(Reason.STORE_UNAVAILABLE, message, cause=f"search index: {unfit}") from None
+
+    async def _answer(self, feed: Feed, question: Question | None) -> list[Hit]:
+        await _in_thread(self._index.check, feed.identity)
+        while not await self._advance(feed):
+            pass
+        return await _in_thread(self._index.rank, question) if question else []
+
+    async def _advance(self, feed: Feed) -> bool:
+        """One commit at most, and whether that was all. No writer is open while the feed is asked."""
+        changes: list[Revised] = []
+        cursor, is_last, passages, characters = self._index.cursor, False, 0, 0
+        while not is_last and passages < self._index.passages_per_commit and characters < _MOST_WAITING_CHARACTERS:
+            self._refuse_if_stopped()
+            batch = await feed.after(cursor)
+            cursor, is_last = batch.cursor, batch.is_last
+            changes += batch.changes
+            passages += sum(len(change.passages) or 1 for change in batch.changes)
+            characters += sum(len(passage.text) for change in batch.changes for passage in change.passages)
+        if changes:
+            await self._prepare(changes)
+            await _in_thread(self._index.write, changes, cursor)
+        self._index.cursor = cursor
+        return is_last
+
+    async def _prepare(self, changes: list[Revised]) -> None:
+        """Slow work that comes before a commit. Its failure is not the index's."""

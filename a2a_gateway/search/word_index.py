@@ -1,0 +1,55 @@
+"""Ranking by BM25. The index holds terms and how often they occur, but neither the text nor the order of its words."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from tantivy import Document, Index, Occur, Query, SchemaBuilder
+
+from a2a_gateway.search import words
+from a2a_gateway.search.feed import Hit, Revised
+from a2a_gateway.search.marked_index import MarkedIndex, Question, digest, document_for, hit_of
+
+
+class WordIndex(MarkedIndex):
+    passages_per_commit = 25_000
+
+    def __init__(self, folder: Path) -> None:
+        fields = SchemaBuilder()
+        fields.add_text_field("text", tokenizer_name="words", index_option="freq")
+        fields.add_text_field("facet", tokenizer_name="raw", index_option="basic")
+        super().__init__(folder, fields)
+
+    def rank(self, question: Question) -> list[Hit]:
+        terms = words.query_terms(question.query)
+        if self._index is None or not terms or question.most < 1:
+            return []
+        query = self._any("text", terms, "freq")
+        conditions = [
+            (occur, Query.const_score_query(self._with_facet(facets), 0))
+            for occur, facets in ((Occur.Must, question.any_of), (Occur.MustNot, question.none_of))
+            if facets
+        ]
+        if conditions:
+            query = Query.boolean_query([(Occur.Must, query), *conditions])
+        searcher = self._index.searcher()
+        found = searcher.search(query, min(question.most, searcher.num_docs), count=False).hits
+        scores = {hit_of(searcher.doc(address)): score for score, address in found}
+        return sorted(scores, key=lambda hit: (-scores[hit], hit.key, hit.first_line))
+
+    def _with_facet(self, facets: Collection[str]) -> Query:
+        return self._any("facet", [digest(facet) for facet in facets], "basic")
+
+    def _any(self, field: str, terms: list[str], detail: str) -> Query:
+        return Query.boolean_query([(Occur.Should, Query.term_query(self._schema, field, t, detail)) for t in terms])
+
+    def _documents(self, changes: Sequence[Revised]) -> Iterator[Document]:
+        for change in changes:
+            for passage in change.passages:
+                document = document_for(change.key, passage)
+                document.add_text("text", words.spaced(passage.text))
+                for facet in change.facets:
+                    document.add_text("facet", digest(facet))
+                yield document
+
+    def _opened(self, index: Index) -> None:
+        index.register_tokenizer("words", words.analyzer())

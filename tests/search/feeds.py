@@ -1,0 +1,38 @@
+"""A feed that is a list in memory."""
+
+import asyncio
+
+from a2a_gateway.search.feed import Batch, Revised
+from a2a_gateway.search.passages import passages_of
+
+
+class ListFeed:
+    def __init__(self, name="notes", batch_size=1000, **texts):
+        self.name = name
+        self.identity = "first"
+        self.batch_size = batch_size
+        self.log = []
+        self.asked = []
+        for key, text in texts.items():
+            self.put(key, text)
+
+    def put(self, key, text, *facets):
+        self.log.append(Revised(key, passages_of(text), frozenset(facets)))
+
+    def remove(self, key):
+        self.log.append(Revised(key))
+
+    def skip(self):
+        """Something happens that is of no concern to the index."""
+        self.log.append(None)
+
+    async def after(self, cursor):
+        self.asked.append(cursor)
+        await asyncio.sleep(0)
+        start = cursor[0] if cursor else 0
+        stop = min(start + self.batch_size, len(self.log))
+        return Batch([change for change in self.log[start:stop] if change], (stop,), stop == len(self.log))
+
+
+async def keys(indexes, feed, query, most=10, **conditions):
+    return [hit.key for hit in (await indexes.search(feed, query, most=most, **conditions)).hits]
