@@ -1,6 +1,7 @@
 """Keeping one index up with its feed, and making it again when it fails."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Coroutine
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _MOST_WAITING_CHARACTERS = 16_000_000  # Changes wait in memory for their commit.
+_ATTEMPTS = 3  # Whatever removed its files may still be at work during the first rebuild.
 _running: set[asyncio.Task[Any]] = set()  # The loop's own references are weak.
 
 
@@ -110,18 +112,16 @@ class Follower:
     async def _answer_or_rebuild(self, feed: Feed, question: Question | None) -> list[Hit]:
         self._refuse_if_stopped()
         name = f"{self._index.folder.parent.name}/{self._index.folder.name}"
-        try:
-            return await self._answer(feed, question)
-        except Unfit as unfit:
-            log.warning("search index %s is made again: %s", name, unfit)
-        try:
-            await _in_thread(self._index.wipe)
-            return await self._answer(feed, question)
-        except Unfit as unfit:
-            self._index.close()
-            log.error("search index %s cannot be made: %s", name, unfit)
-            message = "The search index cannot be written; the gateway's disk may be full."
-            raise Refusal(Reason.STORE_UNAVAILABLE, message, cause=f"search index: {unfit}") from None
+        for _ in range(_ATTEMPTS):
+            try:
+                return await self._answer(feed, question)
+            except Unfit as unfit:
+                why = str(unfit)
+            log.warning("search index %s is thrown away, to be made again: %s", name, why)
+            with contextlib.suppress(Unfit):
+                await _in_thread(self._index.wipe)
+        message = "The search index cannot be written; the gateway's disk may be full."
+        raise Refusal(Reason.STORE_UNAVAILABLE, message, cause=f"search index {name}: {why}")
 
     async def _answer(self, feed: Feed, question: Question | None) -> list[Hit]:
         await _in_thread(self._index.check, feed.identity)
@@ -141,10 +141,11 @@ class Follower:
             passages += sum(len(change.passages) or 1 for change in batch.changes)
             characters += sum(len(passage.text) for change in batch.changes for passage in change.passages)
         if changes:
-            await self._prepare(changes)
-            await _in_thread(self._index.write, changes, cursor)
+            latest = list({change.key: change for change in changes}.values())
+            await _in_thread(self._index.write, await self._prepared(latest), cursor)
         self._index.cursor = cursor
         return is_last
 
-    async def _prepare(self, changes: list[Revised]) -> None:
-        """Slow work that comes before a commit. Its failure is not the index's."""
+    async def _prepared(self, changes: list[Revised]) -> list[Revised]:
+        """For slow work that comes before a commit, and whose failure is not the index's."""
+        return changes

@@ -53,6 +53,8 @@ def make_private_folder(folder: Path) -> None:
 
 
 def remove(path: Path) -> None:
+    # Twice, as an admin may be deleting it too, and tantivy may add a lock file just after an index is opened.
+    shutil.rmtree(path, ignore_errors=True)
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:

@@ -1,56 +1,149 @@
 """An index for each feed, kept up to date by the searches themselves."""
 
 import asyncio
-from collections import OrderedDict
-from collections.abc import Collection
+import contextlib
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from a2a_gateway.config.settings import SearchSettings
+from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.search import index_files
-from a2a_gateway.search.feed import Feed, Ranking
+from a2a_gateway.search.feed import Feed, Hit, Ranking
 from a2a_gateway.search.follower import Follower, detached, outcome_of, stopped
 from a2a_gateway.search.marked_index import Question, digest
+from a2a_gateway.search.model import load_model
 from a2a_gateway.search.word_index import WordIndex
+from a2a_gateway.search.words import query_terms
+
+if TYPE_CHECKING:
+    from a2a_gateway.search.embedder import Embedder
+    from a2a_gateway.search.vector_follower import VectorFollower
+
+MOST_OPEN = 32  # Each maps its files and has a thread that watches them; its vectors are in memory.
+_FUSED_DEPTH = 50  # A hit that is fair in both lists can beat the best of one.
+_RANK_OFFSET = 60  # From the paper on reciprocal rank fusion (Cormack et al., 2009).
+_VECTORS = "vectors"
+
+
+@dataclass(frozen=True)
+class _Pair:
+    words: Follower
+    vectors: "VectorFollower | None"
+
+    @property
+    def followers(self) -> list[Follower]:
+        return [self.words, self.vectors] if self.vectors else [self.words]
 
 
 class Indexes:
-    def __init__(self, folder: Path, embedder: None = None) -> None:
+    def __init__(self, folder: Path, embedder: "Embedder | None" = None) -> None:
         self._folder = folder
-        self._open: OrderedDict[str, Follower] = OrderedDict()
+        self._embedder = embedder
+        self._open: dict[str, _Pair] = {}  # The one used longest ago is first.
         self._admission = asyncio.Lock()
+        self._model_turn = asyncio.Lock()
         self._is_closed = False
 
     async def search(
         self, feed: Feed, query: str, *, any_of: Collection[str] = (), none_of: Collection[str] = (), most: int
     ) -> Ranking:
-        return Ranking(await (await self._of(feed)).answer(feed, Question(query, any_of, none_of, most)), "bm25")
+        """It sees all that the feed has. A hit has one facet of `any_of`, if that has any, and none of `none_of`."""
+        question = Question(query, tuple(any_of), tuple(none_of), most)
+        pair = await self._pair_for(feed)
+        if pair.vectors is None or most < 1:
+            return Ranking(await pair.words.answer(feed, question), "bm25")
+        question = replace(question, most=max(most, _FUSED_DEPTH))
+        by_words = await pair.words.answer(feed, question)
+        by_meaning = await pair.vectors.answer_if_ready(feed, question) if query_terms(query) else None
+        if by_meaning is None:
+            return Ranking(by_words[:most], "bm25")
+        return Ranking(_fused(by_words, by_meaning)[:most], "hybrid")
 
     async def catch_up(self, feed: Feed) -> None:
-        await (await self._of(feed)).answer(feed, None)
+        """The vectors follow in the background."""
+        pair = await self._pair_for(feed)
+        await pair.words.answer(feed, None)
+        if pair.vectors:
+            pair.vectors.begin(feed)
 
     async def forget(self) -> None:
+        """Removes every file, once the searches in flight are answered. Cancelling the caller does not stop it."""
         await outcome_of(detached(self._forget()))
 
     async def close(self) -> None:
         self._is_closed = True
+        for pair in self._open.values():
+            pair.words.stop()
         async with self._admission:
-            while self._open:
-                await self._open.popitem()[1].close()
+            await self._close_all()
 
     async def _forget(self) -> None:
         async with self._admission:
-            while self._open:
-                await self._open.popitem()[1].close()
-            await asyncio.to_thread(index_files.empty, self._folder)
+            await self._close_all()
+            try:
+                await asyncio.to_thread(index_files.empty, self._folder)
+            except OSError as error:
+                message = "The search indexes cannot be removed, and may still hold words."
+                raise Refusal(Reason.STORE_UNAVAILABLE, message, cause=f"search indexes: {error.strerror}") from None
 
-    async def _of(self, feed: Feed) -> Follower:
+    async def _close_all(self) -> None:
+        for pair in self._open.values():
+            if pair.vectors:
+                pair.vectors.stop()
+        for pair in self._open.values():
+            for follower in pair.followers:
+                await follower.close()
+        self._open.clear()
+
+    async def _pair_for(self, feed: Feed) -> _Pair:
+        """The caller must ask for its turn before it awaits anything else, so that `forget` queues behind it."""
         async with self._admission:
             if self._is_closed:
                 raise stopped()
-            if feed.name not in self._open:
-                self._open[feed.name] = Follower(WordIndex(self._folder / digest(feed.name) / "words"))
-            return self._open[feed.name]
+            name = digest(feed.name)
+            pair = self._open.pop(name, None) or self._new_pair(self._folder / name)
+            self._make_room()
+            self._open[name] = pair
+            return pair
+
+    def _new_pair(self, folder: Path) -> _Pair:
+        words = Follower(WordIndex(folder / "words"))
+        if self._embedder is None:
+            return _Pair(words, None)
+        from a2a_gateway.search.vector_follower import VectorFollower
+
+        return _Pair(words, VectorFollower(folder / _VECTORS, self._embedder, self._model_turn))
+
+    def _make_room(self) -> None:
+        """One that is at work stays, since a folder must never be open twice."""
+        for name, pair in list(self._open.items()):
+            if len(self._open) < MOST_OPEN:
+                return
+            if all(follower.is_idle for follower in pair.followers):
+                for follower in self._open.pop(name).followers:
+                    follower.stop()
+
+
+def _fused(*rankings: Sequence[Hit]) -> list[Hit]:
+    scores: defaultdict[Hit, float] = defaultdict(float)
+    for ranking in rankings:
+        for rank, hit in enumerate(ranking, 1):
+            scores[hit] += 1 / (_RANK_OFFSET + rank)
+    return sorted(scores, key=lambda hit: -scores[hit])
 
 
 async def open_indexes(folder: Path, settings: SearchSettings, home_root: Path) -> Indexes:
-    return Indexes(folder)
+    if settings.model is None:
+        await asyncio.to_thread(_remove_vectors, folder)
+        return Indexes(folder)
+    return Indexes(folder, await asyncio.to_thread(load_model, settings.model, settings, home_root))
+
+
+def _remove_vectors(folder: Path) -> None:
+    """Without a model, nothing would take out of them what the feed removes."""
+    with contextlib.suppress(OSError):
+        for vectors in list(folder.glob(f"*/{_VECTORS}")):
+            index_files.remove(vectors)

@@ -29,6 +29,7 @@ class Question:
     any_of: Collection[str]
     none_of: Collection[str]
     most: int
+    vector: bytes = b""
 
 
 def hit_of(document: Document) -> Hit:
@@ -85,7 +86,9 @@ class MarkedIndex(ABC):
         self._origin, self._files = origin, files
 
     def write(self, changes: Sequence[Revised], cursor: Cursor) -> None:
-        latest = list({change.key: change for change in changes}.values())
+        """Each key comes once."""
+        if index_files.listing(self.folder) != self._files:
+            raise Unfit("its files were changed")
         if self._index is None:
             index_files.make_private_folder(self.folder)
         index = self._index or self._open()
@@ -94,9 +97,9 @@ class MarkedIndex(ABC):
         writer = index.writer(_WRITER_HEAP_BYTES, num_threads=1)
         try:
             if self._files:
-                for term in (_MARK, *(digest(change.key) for change in latest)):
+                for term in (_MARK, *(digest(change.key) for change in changes)):
                     writer.delete_documents_by_term("key", term)
-            for document in self._documents(latest):
+            for document in self._documents(changes):
                 writer.add_document(document)
             writer.add_document(mark)
             writer.commit()

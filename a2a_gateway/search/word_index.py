@@ -24,14 +24,16 @@ class WordIndex(MarkedIndex):
         if self._index is None or not terms or question.most < 1:
             return []
         query = self._any("text", terms, "freq")
+        searcher = self._index.searcher()
+        # Only without conditions can tantivy skip what cannot reach the top, so one that bars nothing is left out.
+        barred = [facet for facet in question.none_of if searcher.doc_freq("facet", digest(facet))]
         conditions = [
             (occur, Query.const_score_query(self._with_facet(facets), 0))
-            for occur, facets in ((Occur.Must, question.any_of), (Occur.MustNot, question.none_of))
+            for occur, facets in ((Occur.Must, question.any_of), (Occur.MustNot, barred))
             if facets
         ]
         if conditions:
             query = Query.boolean_query([(Occur.Must, query), *conditions])
-        searcher = self._index.searcher()
         found = searcher.search(query, min(question.most, searcher.num_docs), count=False).hits
         scores = {hit_of(searcher.doc(address)): score for score, address in found}
         return sorted(scores, key=lambda hit: (-scores[hit], hit.key, hit.first_line))

@@ -36,3 +36,20 @@ class ListFeed:
 
 async def keys(indexes, feed, query, most=10, **conditions):
     return [hit.key for hit in (await indexes.search(feed, query, most=most, **conditions)).hits]
+
+
+class HeldFeed(ListFeed):
+    """It answers only once it is let go."""
+
+    def __init__(self, *arguments, **texts):
+        super().__init__(*arguments, **texts)
+        self.is_asked, self.let_go = asyncio.Event(), asyncio.Event()
+
+    async def after(self, cursor):
+        self.is_asked.set()
+        await self.let_go.wait()
+        return await super().after(cursor)
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

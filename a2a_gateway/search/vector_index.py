@@ -1,0 +1,61 @@
+"""Ranking by meaning. tantivy only keeps the vectors here: they are compared in memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tantivy import Document, Index, Query, SchemaBuilder
+
+from a2a_gateway.search.embedder import Embedder
+from a2a_gateway.search.feed import Hit, Passage, Revised
+from a2a_gateway.search.marked_index import MarkedIndex, Question, digest, document_for, hit_of
+from a2a_gateway.search.vector_table import VectorTable
+
+
+@dataclass(frozen=True)
+class EmbeddedPassage(Passage):
+    vector: bytes
+
+
+class VectorIndex(MarkedIndex):
+    passages_per_commit = 1000  # What a stop can lose is some seconds of the model's work.
+
+    def __init__(self, folder: Path, embedder: Embedder) -> None:
+        fields = SchemaBuilder()
+        fields.add_bytes_field("vector", stored=True)
+        fields.add_text_field("facet", stored=True, tokenizer_name="raw", index_option="basic")
+        super().__init__(folder, fields, made_with=embedder.identity)
+        self._embedder = embedder
+        self._table = VectorTable(embedder.dimensions)
+
+    def rank(self, question: Question) -> list[Hit]:
+        any_of, none_of = ([digest(facet) for facet in facets] for facets in (question.any_of, question.none_of))
+        floor = self._embedder.min_similarity
+        return self._table.nearest(question.vector, any_of, none_of, floor=floor, most=question.most)
+
+    def close(self) -> None:
+        super().close()
+        self._table = VectorTable(self._embedder.dimensions)
+
+    def _documents(self, changes: Sequence[Revised]) -> Iterator[Document]:
+        """The table is changed before the commit. If that fails, both are thrown away."""
+        for change in changes:
+            self._table.remove(change.key)
+            for passage in change.passages:
+                if isinstance(passage, EmbeddedPassage):
+                    document = document_for(change.key, passage)
+                    document.add_bytes("vector", passage.vector)
+                    for facet in change.facets:
+                        document.add_text("facet", digest(facet))
+                    self._add_to_table(document)
+                    yield document
+
+    def _opened(self, index: Index) -> None:
+        searcher = index.searcher()
+        for _, address in searcher.search(Query.all_query(), searcher.num_docs + 1, count=False).hits:
+            document = searcher.doc(address)
+            if document["vector"]:
+                self._add_to_table(document)
+
+    def _add_to_table(self, document: Document) -> None:
+        self._table.add(hit_of(document), frozenset(document["facet"]), document["vector"][0])
