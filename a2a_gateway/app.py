@@ -43,11 +43,15 @@ from a2a_gateway.jose.sealing import Seal
 from a2a_gateway.oauth.authority import Authority
 from a2a_gateway.oauth.consents import GrantRow
 from a2a_gateway.periodic import repeating
+from a2a_gateway.search.indexes import Indexes, open_indexes
 from a2a_gateway.skills.catalog import store_card
 from a2a_gateway.skills.leases import LeaseRow
+from a2a_gateway.skills.memory.notes import NoteRow
 from a2a_gateway.skills.retries import RetryRow
+from a2a_gateway.skills.work.items import ItemRow
+from a2a_gateway.skills.work.roll import WorkerRow
 from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.purge import resume_purges
+from a2a_gateway.store.purge import resume_purges, unfinished_purges
 from a2a_gateway.store.rebuild import Rebuilder
 from a2a_gateway.store.store import Store, open_store
 from a2a_gateway.store.tables import Row
@@ -100,8 +104,10 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         audit = AuditLog(store, keys.digest, limits.anonymous_records_per_minute, settings.audit.reserve_bytes)
         sealer = Sealer(store, keys.signing["audit"])
         await sealer.resume()
-        await resume_purges(store)
-        await stack.enter_async_context(_upkeep(store, audit, sealer, settings))
+        indexes = await open_indexes(store.folder.index, settings.search, home.root)
+        stack.push_async_callback(indexes.close)
+        await _resume_purges(store, indexes)
+        await stack.enter_async_context(_upkeep(store, indexes, audit, sealer, settings))
         session = await stack.enter_async_context(new_session(limits))
         minter = UpstreamTokens(url, keys.signing["upstream"], limits.upstream_token_seconds, store.epoch.id)
         remotes = Remotes(home.root, session, Registry(store, audit, limits, publisher.for_route), minter)
@@ -163,6 +169,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             audit,
             sealer,
             store,
+            indexes,
         )
         services = Services(
             url,
@@ -170,7 +177,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             Peers(settings),
             gate,
             agents,
-            StoreAgent(store, audit, limits, publisher, agents, tools),
+            StoreAgent(store, audit, limits, publisher, agents, tools, indexes),
             admin,
             observer,
         )
@@ -180,10 +187,18 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         yield Gateway(build_router(services, authority), in_force, own_keys, store, audit)
 
 
-@asynccontextmanager
-async def _upkeep(store: Store, audit: AuditLog, sealer: Sealer, settings: Settings) -> AsyncIterator[None]:
-    async def retain() -> None:
+async def _resume_purges(store: Store, indexes: Indexes) -> None:
+    if await unfinished_purges(store):
+        await indexes.forget()
         await resume_purges(store)
+
+
+@asynccontextmanager
+async def _upkeep(
+    store: Store, indexes: Indexes, audit: AuditLog, sealer: Sealer, settings: Settings
+) -> AsyncIterator[None]:
+    async def retain() -> None:
+        await _resume_purges(store, indexes)
         async with store.chore:
             archived = await archive_old_records(store, sealer, settings.audit.archive_after_seconds)
             now = time.time()
@@ -204,6 +219,9 @@ async def _upkeep(store: Store, audit: AuditLog, sealer: Sealer, settings: Setti
                 UsedIdRow: f"expires_at < {now}",
                 # A lease's newest row stays for ever: it is what keeps its tokens rising.
                 LeaseRow: superseded(LeaseRow),
+                NoteRow: f"expires_at < {now}",
+                WorkerRow: superseded(WorkerRow),
+                ItemRow: superseded(ItemRow),
                 CheckpointRow: superseded(CheckpointRow),
             }
             await drop_rows(store, unwanted)

@@ -13,8 +13,13 @@ from a2a_gateway.gate.state import OwnerRow, UsedIdRow
 from a2a_gateway.gate.taints import TaintRow
 from a2a_gateway.oauth.consents import GrantRow
 from a2a_gateway.skills.leases import LeaseRow
+from a2a_gateway.skills.memory.documents import DocumentRow
+from a2a_gateway.skills.memory.entries import MemoryRow
+from a2a_gateway.skills.memory.notes import NoteRow
 from a2a_gateway.skills.records import RecordRow
 from a2a_gateway.skills.retries import RetryRow
+from a2a_gateway.skills.work.items import EventRow, ItemRow
+from a2a_gateway.skills.work.roll import WorkerRow
 from a2a_gateway.store.blueprint import Blueprint, Migration
 from a2a_gateway.store.purge import PurgeRow
 from a2a_gateway.store.tables import Epoch
@@ -72,15 +77,40 @@ _TO_FORMAT_2 = Migration(
     },
 )
 
+_TO_FORMAT_3 = Migration(
+    layout={
+        "memories": _columns(
+            f"{_ROW}, project_id, memory, id, layer, kind, topic, tags, about BLOB, verdict, day, "
+            "happened_first BIGINT, happened_last BIGINT, ordered_at BIGINT, recorded_at BIGINT, author, author_uid, "
+            "untrusted BOOLEAN, confidential BOOLEAN, weight BIGINT, provenance, body BLOB"
+        ),
+        "notes": _columns(f"{_ROW}, project_id, memory, owner_uid, run, expires_at DOUBLE, body BLOB"),
+        "documents": _columns(
+            f"{_ROW}, project_id, memory, path, lines BIGINT, size BIGINT, removed BOOLEAN, confidential BOOLEAN, "
+            "provenance, text BLOB"
+        ),
+        "documents_pieces": _columns(f"project_id, {_PIECE}, text BLOB"),
+        "workers": _columns(f"{_ROW}, project_id, name, owner_uid, expires_at DOUBLE, body BLOB"),
+        "work_items": _columns(f"{_ROW}, project_id, name, ended, is_proposed BOOLEAN, body BLOB"),
+        "work_events": _columns(f"{_ROW}, project_id, item, number, type, revision BIGINT, provenance, content BLOB"),
+        "work_events_pieces": _columns(f"project_id, {_PIECE}, content BLOB"),
+    }
+    | {
+        f"{table}_pieces": _columns(f"project_id, {_PIECE}, body BLOB")
+        for table in ("memories", "notes", "workers", "work_items")
+    },
+)
+
 BLUEPRINT = Blueprint(
-    format=2,
+    format=3,
     tables=(
         *(RecordRow, LeaseRow, RetryRow, OwnerRow, UsedIdRow, RevisionRow),
+        *(MemoryRow, NoteRow, DocumentRow, WorkerRow, ItemRow, EventRow),
         *(CardRow, ToolRow, PushConfigRow, PushEventRow),
         *(LockRow, RevokedRow, GrantRow, TaintRow, ApprovalRow),
         *(AuditRow, TileRow, CheckpointRow, ArchiveRow),
         *(Epoch, PurgeRow),
     ),
     audit_row=store_event_row,
-    migrations={1: _TO_FORMAT_2},
+    migrations={1: _TO_FORMAT_2, 2: _TO_FORMAT_3},
 )

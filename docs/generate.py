@@ -16,11 +16,12 @@ from a2a_gateway.config.settings import (
     LogSettings,
     OAuthSettings,
     OtelSettings,
+    SearchSettings,
     Server,
     StoreSettings,
     Tls,
 )
-from a2a_gateway.config.trust import AgentEntry, CollectionEntry, HeaderLogin, OAuthLogin, ToolServerEntry
+from a2a_gateway.config.trust import AgentEntry, CollectionEntry, HeaderLogin, MemoryEntry, OAuthLogin, ToolServerEntry
 from a2a_gateway.errors import Reason
 from a2a_gateway.gate.admin.operations import OPERATIONS
 from a2a_gateway.gate.analysis.cases import Case
@@ -37,6 +38,7 @@ SECTIONS = {
         "oauth": OAuthSettings,
         "limits": Limits,
         "store": StoreSettings,
+        "search": SearchSettings,
         "audit": AuditSettings,
         "log": LogSettings,
         "otel": OtelSettings,
@@ -53,6 +55,7 @@ SECTIONS = {
         "agents.NAME.oauth": OAuthLogin,
         "tools.NAME": ToolServerEntry,
         'collections."PROJECT/NAME"': CollectionEntry,
+        'memories."PROJECT/NAME"': MemoryEntry,
     },
 }
 

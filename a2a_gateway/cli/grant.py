@@ -31,7 +31,8 @@ def command(
         list[str],
         typer.Argument(
             metavar="WHAT...",
-            help="An agent, a tool server, SERVER.TOOL, collection:NAME, lease:NAME, store or metrics.",
+            help="An agent, a tool server, SERVER.TOOL, collection:NAME, lease:NAME, memory:NAME, workitem:NAME, "
+            "store or metrics.",
         ),
     ],
     read_only: Annotated[bool, typer.Option("--read-only", help="Only the actions that read.")] = False,

@@ -22,6 +22,8 @@ from a2a_gateway.text import decode_text
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Groups = Annotated[list[str] | None, typer.Option("--group", help="A group for rules to name; repeatable.")]
 Project = Annotated[str, typer.Option(help="The project whose records it reaches.")]
+InProject = Annotated[str, typer.Option("--project", help="The project that it is in.")]
+MemoryName = Annotated[str, typer.Option("--memory", metavar="NAME", help="Which of the project's memories.")]
 Scopes = Annotated[
     list[str] | None, typer.Option("--scope", help="A scope it may hold; repeatable. Default: read and write.")
 ]

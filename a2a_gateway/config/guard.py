@@ -43,6 +43,10 @@ class Checks(Section):
         mode: Mode = getattr(self, check)
         return mode
 
+    @property
+    def blocking_secrets(self) -> Self:
+        return self.model_copy(update={"secrets": "block"})
+
     def under(self, overrides: "Checks | None") -> Self:
         """With what `overrides` sets, and nothing that it leaves to a default."""
         return self.model_copy(update=overrides.model_dump(exclude_unset=True)) if overrides else self

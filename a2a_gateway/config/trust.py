@@ -20,6 +20,7 @@ from a2a_gateway.config.fields import (
     require_encrypted,
 )
 from a2a_gateway.config.guard import Checks
+from a2a_gateway.config.limits import MIB
 from a2a_gateway.config.toml_file import Mistake, Section
 
 TRUST_FILE = "policy/trust.toml"
@@ -165,6 +166,26 @@ def _checked_collection(name: str) -> str:
     return name
 
 
+def _checked_memory(name: str) -> str:
+    project, slash, memory = name.partition("/")
+    if not (slash and memory and (project == "*" or NAME_PATTERN.fullmatch(project))):
+        raise Mistake("not PROJECT/NAME", 'write "default/main", or "*/main" for every project')
+    return name
+
+
+MemoryPlace = Annotated[str, AfterValidator(_checked_memory)]
+
+
+class MemoryEntry(Section):
+    description: str = Field(default="", description="What the project is. A brief begins with it.")
+    rules: list[str] = Field(default=[], description="The working rules, which no agent can change.")
+    shared_with: list[MemoryPlace] = Field(
+        default=[], description="The memories that see its knowledge and lessons, as PROJECT/NAME; either may be `*`."
+    )
+    knowledge_bytes: int | None = Field(default=None, gt=0, le=MIB, description="In place of the limit of this name.")
+    sensitive: bool = Field(default=False, description="As for an agent.")
+
+
 class Trust(Section):
     guard: Checks = Checks()
     clients: dict[EntryName, ClientEntry] = {}
@@ -173,6 +194,17 @@ class Trust(Section):
     agents: dict[EntryName, AgentEntry] = {}
     tools: dict[EntryName, ToolServerEntry] = {}
     collections: dict[Annotated[str, AfterValidator(_checked_collection)], CollectionEntry] = {}
+    memories: dict[MemoryPlace, MemoryEntry] = {}
+
+    @model_validator(mode="after")
+    def _shares_by_name(self) -> Self:
+        for name, entry in self.memories.items():
+            if entry.shared_with and name.startswith("*/"):
+                message, key = "only one project's memory can be shared", ("memories", name, "shared_with")
+                raise Mistake(message, "name its project in place of *", key=key)
+            if name.endswith("/*"):
+                raise Mistake("a memory is declared by its name", 'write "default/main"', key=("memories", name))
+        return self
 
     @model_validator(mode="after")
     def _distinct_uids(self) -> Self:

@@ -30,7 +30,7 @@ _COMMON = frozenset({"a", "an", "and", "for", "in", "of", "the", "to", "with"})
 _INDEXED_CHARACTERS = 2000
 _DECISIONS_PER_TURN = 16
 _SKILLS_SECONDS, _MOST_ASKERS = 60, 1024
-_NAME_IN_A_RULE = re.compile(r'(?:(?:Collection|Lease)::"[^"/]*/|\.name\s*(?:==|like)\s*")([^"\\]*)"')
+_NAME_IN_A_RULE = re.compile(r'(?:(?:Collection|Lease|Memory|WorkItem)::"[^"/]*/|\.name\s*(?:==|like)\s*")([^"\\]*)"')
 
 
 async def permitted_skills(revision: Revision, principal: Principal) -> set[str]:

@@ -27,7 +27,9 @@ from a2a_gateway.policy.vocabulary import (
     agent_entity,
 )
 from a2a_gateway.skills.catalog import SKILLS
+from a2a_gateway.skills.memory.spaces import Memories
 from a2a_gateway.skills.schemas import Schemas
+from a2a_gateway.skills.skill import Right
 from a2a_gateway.upstream.admission import Agent
 from a2a_gateway.upstream.tools.definitions import ToolServer
 
@@ -47,6 +49,7 @@ class Revision:
     policy: Policy
     checks: Checks
     sensitive_collections: frozenset[str]
+    memories: Memories
 
     @cached_property
     def roster(self) -> Roster:
@@ -75,6 +78,16 @@ class Revision:
     def skills_found(self) -> dict[Hashable, set[str]]:
         """What lists of the store's skills have lately shown. It goes with the revision."""
         return {}
+
+    @cached_property
+    def rights_found(self) -> dict[Hashable, list[Right]]:
+        """Likewise, what briefs and packets have said of callers' rights."""
+        return {}
+
+    @cached_property
+    def sensitive(self) -> Mapping[str, frozenset[str]]:
+        """What is marked so in the store, by its type."""
+        return {"Collection": self.sensitive_collections, "Memory": self.memories.sensitive}
 
     def agent_entity(self, name: str) -> Entity:
         """A name that no agent has is put to policy like any other, so a refusal does not show which exist."""
@@ -119,9 +132,8 @@ class Revision:
 
     def marked(self, demand: Demand) -> Demand:
         resource = demand.resource
-        if resource.type != "Collection" or self.sensitive_collections.isdisjoint(
-            (resource.id, f"*/{resource.attributes['name']}")
-        ):
+        marked = self.sensitive.get(resource.type)
+        if not marked or marked.isdisjoint((resource.id, f"*/{resource.attributes['name']}")):
             return demand
         return replace(demand, resource=replace(resource, attributes={**resource.attributes, "sensitive": True}))
 

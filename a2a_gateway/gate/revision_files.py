@@ -14,6 +14,7 @@ from a2a_gateway.identity.clients import CardBinding, Client
 from a2a_gateway.identity.outsiders import Issuer
 from a2a_gateway.jose.keys import KeyFormatError, PublicKey, holds_private_key, load_public_keys
 from a2a_gateway.policy.engine import Policy
+from a2a_gateway.skills.memory.spaces import Memories
 from a2a_gateway.skills.schemas import Schemas, compile_schema
 from a2a_gateway.text import nearest, printable
 from a2a_gateway.upstream.admission import Agent
@@ -56,7 +57,18 @@ def build_revision(files: PolicyFiles) -> Revision:
         raise ConfigError(*problems)
     sensitive = frozenset(name for name, entry in trust.collections.items() if entry.sensitive)
     return Revision(
-        revision_id(files), files, clients, trust.users, issuers, agents, tools, schemas, policy, trust.guard, sensitive
+        revision_id(files),
+        files,
+        clients,
+        trust.users,
+        issuers,
+        agents,
+        tools,
+        schemas,
+        policy,
+        trust.guard,
+        sensitive,
+        Memories(trust.memories),
     )
 
 

@@ -15,12 +15,15 @@ from a2a_gateway.gate.call import AlsoPermits, Inspected, Permit
 from a2a_gateway.gate.catalog import Catalog
 from a2a_gateway.gate.customs import inspected, note_findings, origin_of_caller
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.rights import CallersRights
 from a2a_gateway.gate.tool_calls import Tools
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import Inspection, taints
 from a2a_gateway.guard.origin import Origin, Trust
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import STORE
+from a2a_gateway.search.indexes import Indexes
+from a2a_gateway.skills import registry
 from a2a_gateway.skills.catalog import read_input
 from a2a_gateway.skills.retries import run_once
 from a2a_gateway.skills.skill import Change, Invocation, Skill
@@ -36,6 +39,7 @@ class StoreAgent:
     publisher: Publisher
     agents: Agents
     tools: Tools
+    indexes: Indexes
 
 
 class SkillCall(Inspected):
@@ -56,12 +60,14 @@ class SkillCall(Inspected):
     async def inspect(self) -> Sequence[Finding]:
         """A secret is refused, where elsewhere it is redacted: the writer must know that it was not kept."""
         checks = self._revision.checks
-        inspection = Inspection(
-            checks.model_copy(update={"secrets": "block"}) if checks.secrets == "redact" else checks
+        refuses_secrets = checks.secrets == "redact" or self._skill.REFUSES_SECRETS
+        inspection, cleanable = (
+            Inspection(checks.blocking_secrets if refuses_secrets else checks),
+            self._skill.CLEANABLE,
         )
         cleaned = await inspected(self._given, "request", lambda: inspection.value(self._given))
         if cleaned is not self._given:
-            if _without_values(cleaned) != _without_values(self._given):
+            if _without(cleanable, cleaned) != _without(cleanable, self._given):
                 message = "Only a value can be cleaned: a key or a name with hidden text would become another."
                 raise Refusal(Reason.CONTENT_BLOCKED, message, cause="the guard would change a name")
             self._take(cleaned)
@@ -69,7 +75,7 @@ class SkillCall(Inspected):
         return self._findings
 
     async def check(self, also_permits: AlsoPermits) -> None:
-        pass
+        self._granted = list(filter(also_permits, self._skill.wishes(self._project, self._input)))
 
     async def run(self, permit: Permit, message_id: str) -> tuple[object, Origin]:
         agent, origin = self._agent, origin_of_caller(permit.principal, self._findings, permit.decision_id)
@@ -82,7 +88,12 @@ class SkillCall(Inspected):
             agent.limits,
             self._revision.schemas,
             catalog,
+            CallersRights(self._revision, permit.principal),
+            self._revision.memories,
+            agent.indexes,
+            self._revision.checks,
             origin,
+            self._granted,
         )
         result: object
         if isinstance(self._input, Change):
@@ -110,15 +121,14 @@ class SkillCall(Inspected):
         trust: Trust = min((origin.trust for origin in handed), key=get_args(Trust).index, default="verified")
         note_findings(permit.details, findings)
         # What the registry shows was approved by an admin, and every client lists it before it does anything.
-        if self._skill.action.resource_type != STORE.type and (
-            trust == "untrusted" or taints(findings, inspection.checks)
-        ):
+        is_registry = self._skill in (registry.SEARCH, registry.DESCRIBE)
+        if not is_registry and (trust == "untrusted" or taints(findings, inspection.checks)):
             await self._agent.tools.taints.mark(permit.principal, f"agent:{STORE_AGENT}", permit.decision_id)
         # With those in its own input, or a writer would not know that its value was changed.
         return result, Origin(str(STORE), None, trust, (*findings, *self._findings), permit.decision_id)
 
 
-def _without_values(given: Any) -> Any:
+def _without(names: frozenset[str], given: Any) -> Any:
     if isinstance(given, dict):
-        return {name: _without_values(member) for name, member in given.items() if name != "value"}
-    return list(map(_without_values, given)) if isinstance(given, list) else given
+        return {name: _without(names, member) for name, member in given.items() if name not in names}
+    return [_without(names, each) for each in given] if isinstance(given, list) else given

@@ -36,6 +36,7 @@ class _SkillMessage(SkillCall):
         check_fit(self._asked, CAPABILITIES)
         if self._message.task_id:
             raise task_not_found("the store has no tasks")
+        await super().check(also_permits)
 
     async def perform(self, permit: Permit) -> model.SendMessageResponse:
         result, origin = await self.run(permit, self._message.message_id)

@@ -129,11 +129,19 @@ DECIDE_APPROVAL = Action("DecideApproval", "admin", "Gateway")
 APPROVE_TOOL = Action("ApproveTool", "admin", "Gateway")
 OPEN_CONSOLE = Action("OpenConsole", "admin", "Gateway")
 READ_METRICS = Action("ReadMetrics", "admin", "Gateway", own_scope="metrics")
+READ_MEMORY = Action("ReadMemory", "admin", "Gateway")
+IMPORT_MEMORY = Action("ImportMemory", "admin", "Gateway")
+REVIEW_CURATION = Action("ReviewCuration", "admin", "Gateway")
+PURGE_MEMORY = Action("PurgeMemory", "admin", "Gateway")
+MANAGE_CORPUS = Action("ManageCorpus", "admin", "Gateway")
+READ_WORK = Action("ReadWork", "admin", "Gateway")
+APPROVE_WORK = Action("ApproveWork", "admin", "Gateway")
 _ADMIN_ACTIONS = (
     *(READ_STATUS, READ_TRUST, READ_AUDIT, APPLY_POLICY, APPROVE_CARD),
     *(SNAPSHOT_STORE, EXPORT_RECORDS, PURGE_RECORD),
     *(MANAGE_LOCKS, RELOAD_KEYS, ISSUE_SIGN_IN_LINK, INTROSPECT_TOKEN),
     *(CLEAR_TAINT, READ_APPROVALS, DECIDE_APPROVAL, APPROVE_TOOL, OPEN_CONSOLE, READ_METRICS),
+    *(READ_MEMORY, IMPORT_MEMORY, REVIEW_CURATION, PURGE_MEMORY, MANAGE_CORPUS, READ_WORK, APPROVE_WORK),
 )
 BUILT_IN_ACTIONS = (
     *(GET_AGENT_CARD, *A2A_ACTIONS.values(), CALL_TOOL, *ANSWER_TOOL.values()),
@@ -159,7 +167,7 @@ entity ToolServer;
 // Named SERVER.TOOL.
 entity Tool in [ToolServer] { name: String, sensitive: Bool };
 // Named PROJECT/NAME, and in Agent::"store".
-entity Collection, Lease in [Agent] { project: String, name: String, sensitive: Bool };
+entity Collection, Lease, Memory, WorkItem in [Agent] { project: String, name: String, sensitive: Bool };
 
 type Context = {
   // Of a client: "client_secret_basic", "client_secret_post", "private_key_jwt" or "self_signed_tls_client_auth".

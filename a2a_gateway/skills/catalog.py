@@ -9,13 +9,31 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol.decode import ShapeError, decode
 from a2a_gateway.protocol.model import Message
 from a2a_gateway.skills import leases, record_reads, record_writes, registry
+from a2a_gateway.skills.memory import brief, curation, notes, reads, search, status, writes
 from a2a_gateway.skills.skill import Input, Skill
+from a2a_gateway.skills.work import context, evidence, holding, planning, workers
+from a2a_gateway.skills.work import reads as work_reads
 from a2a_gateway.text import did_you_mean, quoted
 
 _ALL: tuple[Skill[Any], ...] = (
     *(record_writes.PUT, record_reads.GET, record_reads.LIST, record_reads.HISTORY),
     *(record_writes.DELETE, record_writes.COMMIT, leases.ACQUIRE, leases.RENEW, leases.RELEASE),
     *(registry.SEARCH, registry.DESCRIBE),
+    *(
+        brief.BRIEF,
+        notes.NOTE,
+        notes.NOTES,
+        writes.LOG,
+        writes.REMEMBER,
+        writes.LEARN,
+        writes.SUPERSEDE,
+        writes.CONFIRM,
+    ),
+    *(writes.DECLARE_GAP, reads.RECALL, reads.GET, search.SEARCH, status.STATUS, curation.PROPOSE, curation.REVIEW),
+    *(workers.REGISTER, workers.HEARTBEAT, workers.CLAIM_FILES, workers.LEAVE, workers.LIST),
+    *(planning.DEFINE, planning.APPROVE, planning.CANCEL, work_reads.LIST, work_reads.GET, work_reads.HISTORY),
+    *(holding.CLAIM, holding.CHECKPOINT, holding.CAPTURE, holding.RELEASE, evidence.ATTEST, evidence.COMPLETE),
+    context.COMPILE,
 )
 SKILLS = {skill.name: skill for skill in _ALL}
 

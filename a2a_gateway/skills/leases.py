@@ -10,6 +10,7 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.policy.vocabulary import Action, Demand, store_entity
 from a2a_gateway.skills.skill import Change, Counter, Input, Invocation, ResourceName, Skill
+from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, lookup_of
 from a2a_gateway.text import timestamp
 
@@ -30,9 +31,25 @@ class LeaseRow(Row, kw_only=True):
     decision_id: str
 
 
-class Fence(Input, kw_only=True):
-    lease: ResourceName
+def lease_of_item(item: str) -> str:
+    """No caller can name it as a lease, as those names hold no control characters."""
+    return f"\x01item/{item}"
+
+
+class Fence(Input, kw_only=True, omit_defaults=True):
+    """The write is made only while the caller holds this lease, or this work item, with this token."""
+
+    lease: ResourceName | None = None
+    item: ResourceName | None = None
     token: Counter
+
+    def __post_init__(self) -> None:
+        if (self.lease is None) == (self.item is None):
+            raise ValueError("Expected either a `lease` or an `item`")
+
+    @property
+    def name(self) -> str:
+        return self.lease or lease_of_item(self.item or "")
 
 
 class Acquire(Change, kw_only=True):
@@ -40,7 +57,7 @@ class Acquire(Change, kw_only=True):
     ttl_seconds: Seconds
 
     def check(self, limits: Limits) -> None:
-        _check_ttl(self.ttl_seconds, limits)
+        check_ttl(self.ttl_seconds, limits)
 
 
 class Release(Change, kw_only=True):
@@ -52,7 +69,7 @@ class Renew(Release, kw_only=True):
     ttl_seconds: Seconds | None = None
 
     def check(self, limits: Limits) -> None:
-        _check_ttl(self.ttl_seconds or 0, limits)
+        check_ttl(self.ttl_seconds or 0, limits)
 
 
 class Held(msgspec.Struct):
@@ -66,44 +83,54 @@ class Released(msgspec.Struct):
 
 async def acquire(call: Invocation, request: Acquire) -> Held:
     await _lock(call, request.lease)
-    earlier = await call.store.latest(LeaseRow, call.principal.project, request.lease)
+    return await take(call, request.lease, request.ttl_seconds)
+
+
+async def take(call: Invocation, lease: str, ttl_seconds: float) -> Held:
+    """The caller has locked the lease."""
+    earlier = await call.store.latest(LeaseRow, call.principal.project, lease)
     # Even for the same client, which may be running twice.
-    if earlier and _is_live(call, earlier):
+    if earlier and is_live(call.store, earlier):
         until, wait = timestamp(earlier.expires_at), math.ceil(earlier.expires_at - time.time())
         raise Refusal(
             Reason.LEASE_HELD, f"The lease is held until {until}.", metadata={"expiresAt": until}, retry_after=wait
         )
     token = max(earlier.token if earlier else 0, call.store.epoch.fence_floor) + 1
-    return _hold(call, request.lease, token, request.ttl_seconds)
+    return hold(call, lease, token, ttl_seconds)
 
 
 async def renew(call: Invocation, request: Renew) -> Held:
     await _lock(call, request.lease)
     held = await require_held(call, request.lease, request.token)
-    return _hold(call, request.lease, held.token, request.ttl_seconds or held.ttl_seconds)
+    return hold(call, request.lease, held.token, request.ttl_seconds or held.ttl_seconds)
 
 
 async def release(call: Invocation, request: Release) -> Released:
     await _lock(call, request.lease)
     held = await require_held(call, request.lease, request.token)
-    call.changes.add(msgspec.structs.replace(held, expires_at=0.0, decision_id=call.decision_id))
+    end(call, held)
     return Released(True)
+
+
+def end(call: Invocation, held: LeaseRow) -> None:
+    call.changes.add(msgspec.structs.replace(held, expires_at=0.0, decision_id=call.decision_id))
 
 
 async def require_held(call: Invocation, lease: str, token: int) -> LeaseRow:
     """The caller has locked the lease. Tokens can be guessed, so the holder is checked too."""
     row = await call.store.latest(LeaseRow, call.principal.project, lease)
-    if row is None or not _is_live(call, row) or (row.token, row.holder_uid) != (token, call.principal.uid):
-        raise Refusal(Reason.STALE_FENCE, "You do not hold the lease with this token. Acquire it again.")
+    if row is None or not is_live(call.store, row) or (row.token, row.holder_uid) != (token, call.principal.uid):
+        what, remedy = ("work item", "Claim") if lease.startswith(lease_of_item("")) else ("lease", "Acquire")
+        raise Refusal(Reason.STALE_FENCE, f"You do not hold the {what} with this token. {remedy} it again.")
     return row
 
 
-def _is_live(call: Invocation, row: LeaseRow) -> bool:
+def is_live(store: Store, row: LeaseRow) -> bool:
     """A lease from before a restore is not: the lost history may have given it to someone else."""
-    return row.expires_at > time.time() and row.token > call.store.epoch.fence_floor
+    return row.expires_at > time.time() and row.token > store.epoch.fence_floor
 
 
-def _hold(call: Invocation, lease: str, token: int, ttl_seconds: float) -> Held:
+def hold(call: Invocation, lease: str, token: int, ttl_seconds: float) -> Held:
     row = LeaseRow(
         project_id=call.principal.project,
         name=lease,
@@ -121,7 +148,7 @@ async def _lock(call: Invocation, lease: str) -> None:
     await call.changes.lock([lookup_of(LeaseRow, call.principal.project, lease)])
 
 
-def _check_ttl(ttl_seconds: float, limits: Limits) -> None:
+def check_ttl(ttl_seconds: float, limits: Limits) -> None:
     if ttl_seconds > limits.lease_seconds:
         raise over_limit("`ttl_seconds`", "lease_seconds", limits.lease_seconds)
 

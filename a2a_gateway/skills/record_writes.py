@@ -80,7 +80,7 @@ async def commit(call: Invocation, request: Commit) -> Committed:
 async def _apply(call: Invocation, writes: Sequence[Write], fence: Fence | None) -> list[int]:
     project = call.principal.project
     keys = [(project, write.collection, write.key) for write in writes]
-    fences = {(each.lease, each.token) for each in (fence, *(write.fence for write in writes)) if each}
+    fences = {(each.name, each.token) for each in (fence, *(write.fence for write in writes)) if each}
     # The leases too: nobody can take one over between the check of its fence and the write.
     leases = [lookup_of(LeaseRow, project, lease) for lease, _ in fences]
     await call.changes.lock([*(lookup_of(RecordRow, *key) for key in keys), *leases])

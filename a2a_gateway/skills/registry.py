@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.policy.vocabulary import STORE, Action, Demand
-from a2a_gateway.skills.skill import EntryKind, Input, Invocation, Skill
+from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.skills.skill import EntryKind, Input, Invocation, Skill, on_the_store
 
 
 class Search(Input, kw_only=True):
@@ -51,17 +51,13 @@ async def describe(call: Invocation, request: Describe) -> Description:
     return Description(entry.name, entry.kind, entry.description, entry.invocation(), entry.origin.as_json())
 
 
-def _on_the_store(action: Action, project: str, request: Input) -> list[Demand]:
-    return [Demand(action, STORE)]
-
-
 SEARCH = Skill(
     Action("tools.search", "read", "Agent"),
     "Find tools, store skills and agents that you may use, by words in their names and descriptions.",
     {"query": "read a record"},
     Search,
     Matches,
-    _on_the_store,
+    on_the_store,
     search,
 )
 DESCRIBE = Skill(
@@ -70,6 +66,6 @@ DESCRIBE = Skill(
     {"name": "records.get"},
     Describe,
     Description,
-    _on_the_store,
+    on_the_store,
     describe,
 )

@@ -1,23 +1,28 @@
 """A skill is declared once. Its card entry, MCP tool, Cedar action and reference docs come from that."""
 
 import textwrap
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 import msgspec
 
+from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import over_limit
 from a2a_gateway.guard.origin import Origin
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.policy.vocabulary import Action, Demand
+from a2a_gateway.policy.vocabulary import STORE, Action, Demand, Entity
+from a2a_gateway.search.indexes import Indexes
+from a2a_gateway.skills.memory.spaces import Memories
 from a2a_gateway.skills.schemas import Schemas
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.transaction import Transaction
 
 # These names appear in rules and in the audit log, so they are short and hold no control characters.
 ResourceName = Annotated[str, msgspec.Meta(min_length=1, max_length=128, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
+Prose = Annotated[str, msgspec.Meta(pattern=r"\S")]
 # Integers that a client which reads JSON numbers as doubles gets exactly.
 Counter = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 
@@ -65,6 +70,27 @@ class Catalog(Protocol):
     async def named(self, name: str) -> Entry | None: ...
 
 
+class Right(msgspec.Struct, frozen=True, omit_defaults=True):
+    resource: str
+    """A * in its name stands for the names that no rule tells apart."""
+    allowed: tuple[str, ...] = ()
+    needs_approval: tuple[str, ...] = ()
+    gated_if_tainted: tuple[str, ...] = ()
+    """Allowed now, but refused or held for approval once the caller has been handed untrusted content."""
+
+
+class Rights(Protocol):
+    """What the policy in force says of one caller. It informs, and grants nothing."""
+
+    @property
+    def revision(self) -> str: ...
+
+    async def around(self, *focus: Entity) -> list[Right]:
+        """On these first, and then on whatever else it may use."""
+
+    def permits(self, demand: Demand, *, if_approved: bool = False) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Invocation:
     """A permitted use of a skill. What it adds to `changes` is committed with the call's audit record."""
@@ -76,14 +102,25 @@ class Invocation:
     limits: Limits
     schemas: Schemas
     catalog: Catalog
+    rights: Rights
+    memories: Memories
+    indexes: Indexes
+    checks: Checks
     origin: Origin
     """That of its input."""
+    granted: Collection[Demand]
+    """Those of the skill's wishes that policy permits."""
     handed: list[Origin] = field(default_factory=list)
     """A skill adds the origin of all that it reads out."""
 
 
 @dataclass(frozen=True)
 class Skill(Generic[InputT]):
+    CLEANABLE: ClassVar[frozenset[str]] = frozenset({"value"})
+    """The members of an input that the guard may edit. Any other is a name, which would become another."""
+    REFUSES_SECRETS: ClassVar[bool] = False
+    """Whatever the guard's mode."""
+
     action: Action
     description: str
     example: dict[str, Any]
@@ -92,6 +129,8 @@ class Skill(Generic[InputT]):
     demands: Callable[[Action, str, InputT], Sequence[Demand]]
     """What policy must permit, given the skill's action, the caller's project and the input."""
     run: Callable[[Invocation, InputT], Awaitable[msgspec.Struct]]
+    wishes: Callable[[str, InputT], Sequence[Demand]] = lambda project, request: ()
+    """Rights that it can do without, given the caller's project and the input."""
 
     @property
     def name(self) -> str:
@@ -102,6 +141,25 @@ class Skill(Generic[InputT]):
         schemas = {"inputSchema": _schema_of(self.input_type), "outputSchema": _schema_of(self.output_type)}
         hints = {"readOnlyHint": self.action.group == "read", "openWorldHint": False}
         return {"name": self.name, "description": self.description, "annotations": hints} | schemas
+
+
+class ProseSkill(Skill[InputT]):
+    """One of memory or coordination: what it keeps is handed to other models as they begin their work."""
+
+    CLEANABLE = frozenset(
+        {"text", "rule", "correction", "reason", "summary", "query", "task", "done", "decided", "open", "next"}
+        | {"title", "requirement", "state", "diff", "commits"}
+    )
+    REFUSES_SECRETS = True
+
+
+def on_the_store(action: Action, project: str, request: Input) -> list[Demand]:
+    return [Demand(action, STORE)]
+
+
+def check_size(what: str, content: object, limits: Limits, limit_name: str) -> None:
+    if len(msgspec.json.encode(content)) > (most := getattr(limits, limit_name)):
+        raise over_limit(what, limit_name, most)
 
 
 def _schema_of(struct: type[msgspec.Struct]) -> dict[str, Any]:

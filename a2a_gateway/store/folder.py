@@ -49,6 +49,11 @@ class DataFolder:
     def drafts(self) -> Path:
         return self.root / "drafts"
 
+    @property
+    def index(self) -> Path:
+        """Search's, which is made again from the store."""
+        return self.root / "index"
+
     def make(self) -> None:
         """Also clears the drafts, and DuckDB's spill files, that a crash left. They are only ever copies."""
         for leftover in (self.drafts, *self.root.glob("*.duckdb.tmp"), *self.snapshots.glob("*.duckdb.tmp")):

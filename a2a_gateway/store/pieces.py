@@ -29,7 +29,7 @@ def rejoin(cursor: duckdb.DuckDBPyConnection, rows: Sequence[Row]) -> None:
     if not cut:
         return
     table, column = pieces_table(rows[0].TABLE), rows[0].LARGE
-    found = cursor.execute(f'SELECT position, "offset", "{column}" FROM {table} WHERE {_among(list(cut))}').fetchall()
+    found = cursor.execute(f'SELECT position, "offset", "{column}" FROM {table} WHERE {among(list(cut))}').fetchall()
     pieces = defaultdict(list)
     for position, _, piece in sorted(found):
         pieces[position].append(piece)
@@ -43,19 +43,19 @@ def in_batches(
     """Conditions that pick these rows, in this order, in runs of about `most_bytes` and of at least one row."""
     if not positions:
         return
-    query = f"SELECT position, count(*) FROM {pieces_table(table)} WHERE {_among(positions)} GROUP BY position"
+    query = f"SELECT position, count(*) FROM {pieces_table(table)} WHERE {among(positions)} GROUP BY position"
     further_pieces = dict(cursor.execute(query).fetchall())
     batch: list[int] = []
     size = 0
     for position in positions:
         row_size = (1 + further_pieces.get(position, 0)) * PIECE_BYTES
         if batch and size + row_size > most_bytes:
-            yield _among(batch)
+            yield among(batch)
             batch, size = [], 0
         batch.append(position)
         size += row_size
-    yield _among(batch)
+    yield among(batch)
 
 
-def _among(positions: Sequence[int]) -> str:
+def among(positions: Sequence[int]) -> str:
     return f"position BETWEEN {min(positions)} AND {max(positions)} AND position IN ({', '.join(map(str, positions))})"

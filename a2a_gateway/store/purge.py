@@ -57,10 +57,14 @@ class PurgeRow(Row, kw_only=True):
         }
 
 
+async def unfinished_purges(store: Store) -> list[PurgeRow]:
+    clauses = "WHERE id NOT IN (SELECT id FROM purges WHERE finished_at IS NOT NULL) ORDER BY position"
+    return await store.select(PurgeRow, clauses)
+
+
 async def finish_purges(store: Store) -> None:
     async with store.chore:
-        clauses = "WHERE id NOT IN (SELECT id FROM purges WHERE finished_at IS NOT NULL) ORDER BY position"
-        for purge in await store.select(PurgeRow, clauses):
+        for purge in await unfinished_purges(store):
             await _carry_out(store, purge)
 
 

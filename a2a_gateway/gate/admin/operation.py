@@ -17,12 +17,16 @@ from a2a_gateway.gate.analysis.names import BadQuestion
 from a2a_gateway.gate.approvals import Approvals
 from a2a_gateway.gate.bans import Bans
 from a2a_gateway.gate.call import AlsoPermits, Permit
+from a2a_gateway.gate.customs import inspected
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.own_keys import OwnKeys
 from a2a_gateway.gate.taints import Taints
+from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tickets import Tickets
 from a2a_gateway.policy.vocabulary import GATEWAY, Action, Demand
+from a2a_gateway.search.indexes import Indexes
+from a2a_gateway.skills.authors import Authorship, authorship
 from a2a_gateway.store.export import Export
 from a2a_gateway.store.faults import DATABASE_ERRORS, describe
 from a2a_gateway.store.store import Store
@@ -60,6 +64,7 @@ class Admin:
     audit: AuditLog
     sealer: Sealer
     store: Store
+    indexes: Indexes
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,15 @@ class Errand:
     admin: Admin
     principal: Principal
     permit: Permit
+
+    @property
+    def authorship(self) -> Authorship:
+        return authorship(self.permit.principal, self.permit.decision_id)
+
+    async def inspected(self, text: str) -> str:
+        """For an admin's words that agents will be handed. Raises Refusal."""
+        inspection = Inspection(self.admin.in_force.revision.checks.blocking_secrets)
+        return str(await inspected(text, "request", lambda: inspection.value(text)))
 
     async def read_audit(self, work: Callable[[AuditSource], T]) -> T:
         store = self.admin.store

@@ -3,7 +3,22 @@
 import asyncio
 from typing import Any
 
-from a2a_gateway.gate.admin import access, audit, cards, drafts, history, holds, locks, policy, store, tools, trust
+from a2a_gateway.gate.admin import (
+    access,
+    audit,
+    cards,
+    corpus,
+    drafts,
+    history,
+    holds,
+    locks,
+    memory,
+    policy,
+    store,
+    tools,
+    trust,
+    work,
+)
 from a2a_gateway.gate.admin.openapi.document import OpenApiDocument, openapi_document
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
 from a2a_gateway.policy.vocabulary import READ_STATUS
@@ -15,7 +30,22 @@ async def describe(errand: Errand, _: Arguments) -> OpenApiDocument:
 
 OPERATIONS: dict[str, Operation[Any]] = {
     operation.path: operation
-    for topic in (trust, policy, drafts, history, cards, tools, locks, holds, access, store, audit)
+    for topic in (
+        trust,
+        policy,
+        drafts,
+        history,
+        cards,
+        tools,
+        locks,
+        holds,
+        access,
+        store,
+        memory,
+        corpus,
+        work,
+        audit,
+    )
     for operation in topic.OPERATIONS
 }
 OPERATIONS["openapi.json"] = Operation(

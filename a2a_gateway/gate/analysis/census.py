@@ -115,9 +115,10 @@ class Census:
                 marked = each.entry.sensitive if isinstance(each.entry.sensitive, list) else []
                 found += self._family("Tool", f"{server}.", marked)
         for project in projects:
-            names = (name.partition("/") for revision in self._revisions for name in revision.sensitive_collections)
-            marked = [name for where, _, name in names if where in (project, ANYONE)]
-            found += [each for kind in sorted(IN_THE_STORE) for each in self._family(kind, f"{project}/", marked)]
+            for kind in sorted(IN_THE_STORE):
+                names = (name.partition("/") for each in self._revisions for name in each.sensitive.get(kind, ()))
+                marked = [name for where, _, name in names if where in (project, ANYONE)]
+                found += self._family(kind, f"{project}/", marked)
         return list(dict.fromkeys(found))
 
     def _family(self, kind: str, prefix: str, marked: Iterable[str]) -> list[Entity]:

@@ -1,0 +1,182 @@
+"""The documents that a memory's search ranks beside its entries."""
+
+import asyncio
+from typing import Annotated, Literal
+
+import msgspec
+
+from a2a_gateway.config.guard import Checks
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.admin.memory import InMemory
+from a2a_gateway.gate.admin.operation import Errand, Operation, Timestamp
+from a2a_gateway.gate.admin.purging import Purged, erase
+from a2a_gateway.guard.findings import Blocked, Finding
+from a2a_gateway.guard.inspection import Inspection, taints
+from a2a_gateway.policy.vocabulary import MANAGE_CORPUS, PURGE_MEMORY, READ_MEMORY
+from a2a_gateway.skills.authors import with_findings
+from a2a_gateway.skills.memory.documents import DocumentPath, DocumentRow
+from a2a_gateway.skills.memory.feed import MemoryFeed
+from a2a_gateway.skills.memory.spaces import Place
+from a2a_gateway.store.tables import lookup_of
+from a2a_gateway.text import quoted
+
+_MOST_AT_ONCE = 1000
+
+
+class Document(msgspec.Struct, forbid_unknown_fields=True):
+    path: DocumentPath
+    text: str
+
+
+class AddArguments(InMemory, kw_only=True):
+    documents: Annotated[list[Document], msgspec.Meta(max_length=_MOST_AT_ONCE)]
+    untrusted: bool = False
+    confidential: bool = False
+    """What cites them is confidential too."""
+
+
+class RemoveArguments(InMemory, kw_only=True):
+    paths: Annotated[list[DocumentPath], msgspec.Meta(max_length=_MOST_AT_ONCE)]
+
+
+class OneDocument(InMemory, kw_only=True):
+    path: DocumentPath
+
+
+class Outcome(msgspec.Struct):
+    path: str
+    state: Literal["added", "updated", "unchanged", "refused", "removed", "absent"]
+    problem: str | None = None
+    """Why it was refused, or what the guard found."""
+
+
+class Outcomes(msgspec.Struct):
+    documents: list[Outcome]
+
+
+class ListedDocument(msgspec.Struct):
+    path: str
+    lines: int
+    bytes: int
+    trust: str
+    confidential: bool
+    added_at: Timestamp
+
+
+class Corpus(msgspec.Struct):
+    documents: list[ListedDocument]
+
+
+async def list_documents(errand: Errand, chosen: InMemory) -> Corpus:
+    newest = "SELECT max(position) FROM documents WHERE project_id = ? AND memory = ? GROUP BY lookup"
+    query = f"""SELECT path, lines, size, confidential, provenance FROM documents
+                WHERE position IN ({newest}) AND NOT removed ORDER BY path"""  # noqa: S608
+    place, listed = chosen.space(errand).place, []
+    for path, lines, size, confidential, provenance in await errand.admin.store.scan(lambda db: db.query(query, place)):
+        by = msgspec.json.decode(provenance)
+        listed.append(ListedDocument(path, lines, size, by["trust"], confidential, by["recorded_at"]))
+    return Corpus(listed)
+
+
+async def add(errand: Errand, given: AddArguments) -> Outcomes:
+    """One that is refused does not hold up the others."""
+    admin, space, outcomes = errand.admin, given.space(errand), []
+    checks, documents = admin.in_force.revision.checks.blocking_secrets, {each.path: each for each in given.documents}
+    for document, earlier in zip(documents.values(), await _locked(errand, space.place, list(documents)), strict=True):
+        try:
+            text, findings = await asyncio.to_thread(_inspected, document, checks, admin.limits.document_bytes)
+        except ValueError as error:
+            outcomes.append(Outcome(document.path, "refused", str(error)))
+            continue
+        by = with_findings(errand.authorship, findings, untrusted=given.untrusted or taints(findings, checks))
+        found = ", ".join(f"{each} at line {each.where}" for each in findings[:3]) or None
+        if earlier and _nature(earlier) == (text, by.is_untrusted, given.confidential):
+            outcomes.append(Outcome(document.path, "unchanged", found))
+            continue
+        outcomes.append(Outcome(document.path, "updated" if earlier and not earlier.removed else "added", found))
+        errand.permit.changes.add(
+            DocumentRow(
+                project_id=given.project,
+                memory=given.memory,
+                path=document.path,
+                lines=text.removesuffix(b"\n").count(b"\n") + 1,
+                size=len(text),
+                removed=False,
+                confidential=given.confidential,
+                provenance=msgspec.json.encode(by).decode(),
+                text=text,
+            )
+        )
+    errand.permit.details["written"] = sum(each.state in ("added", "updated") for each in outcomes)
+    await errand.permit.changes.commit()
+    await admin.indexes.catch_up(MemoryFeed(admin.store, space))
+    return Outcomes(outcomes)
+
+
+async def remove(errand: Errand, given: RemoveArguments) -> Outcomes:
+    paths = list(dict.fromkeys(given.paths))
+    rows = await _locked(errand, given.space(errand).place, paths)
+    return Outcomes([Outcome(path, _remove(errand, row)) for path, row in zip(paths, rows, strict=True)])
+
+
+async def purge(errand: Errand, chosen: OneDocument) -> Purged:
+    place = chosen.space(errand).place
+    [row] = await _locked(errand, place, [chosen.path])
+    if row is None:
+        raise Refusal(Reason.ENTRY_NOT_FOUND, f"The corpus has never had {quoted(chosen.path)}.")
+    _remove(errand, row)
+    return await erase(errand, chosen.project, row, str(place))
+
+
+async def _locked(errand: Errand, place: Place, paths: list[str]) -> list[DocumentRow | None]:
+    await errand.permit.changes.lock([lookup_of(DocumentRow, *place)])
+    return await errand.admin.store.latest_of_each(DocumentRow, [(*place, path) for path in paths])
+
+
+def _remove(errand: Errand, row: DocumentRow | None) -> Literal["removed", "absent"]:
+    if row is None or row.removed:
+        return "absent"
+    by = msgspec.json.encode(errand.authorship).decode()
+    errand.permit.changes.add(msgspec.structs.replace(row, removed=True, text=None, lines=0, size=0, provenance=by))
+    return "removed"
+
+
+def _nature(row: DocumentRow) -> tuple[bytes | None, bool, bool]:
+    return row.text, row.authorship().is_untrusted, row.confidential
+
+
+def _inspected(document: Document, checks: Checks, most_bytes: int) -> tuple[bytes, list[Finding]]:
+    """Line by line, so that a finding has its line and none moves. Raises ValueError."""
+    if len(document.text.encode()) > most_bytes:
+        raise ValueError(f"it is over the limit document_bytes ({most_bytes})")
+    inspection, lines = Inspection(checks), document.text.replace("\r\n", "\n").split("\n")
+    try:
+        inspection.identifiers([document.path], "0, its name")
+        cleaned = inspection.text([f"{line}\n" for line in lines], [str(number + 1) for number in range(len(lines))])
+    except Blocked as blocked:
+        raise ValueError(f"{blocked.finding} at line {blocked.finding.where}") from None
+    return "\n".join(line.removesuffix("\n") for line in cleaned).encode(), inspection.findings
+
+
+OPERATIONS = (
+    Operation("GET", "corpus", READ_MEMORY, InMemory, list_documents, summary="List a memory's documents"),
+    Operation(
+        "POST",
+        "corpus/add",
+        MANAGE_CORPUS,
+        AddArguments,
+        add,
+        takes_files=True,
+        summary="Add or update documents, and index them",
+    ),
+    Operation(
+        "POST",
+        "corpus/remove",
+        MANAGE_CORPUS,
+        RemoveArguments,
+        remove,
+        takes_files=True,
+        summary="Take documents out of the corpus",
+    ),
+    Operation("POST", "corpus/purge", PURGE_MEMORY, OneDocument, purge, summary="Erase every version of a document"),
+)

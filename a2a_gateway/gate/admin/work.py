@@ -1,0 +1,133 @@
+"""Overseeing work items."""
+
+from typing import Annotated
+
+import msgspec
+
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.admin.memory import ProjectName
+from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
+from a2a_gateway.gate.admin.purging import Purged, erase
+from a2a_gateway.policy.vocabulary import APPROVE_WORK, PURGE_MEMORY, READ_WORK
+from a2a_gateway.skills.skill import Counter
+from a2a_gateway.skills.work import planning, reads
+from a2a_gateway.skills.work.asking import Recorded
+from a2a_gateway.skills.work.items import Event, EventRow, ItemName, ItemRow, Ledger, State
+
+_PAGE_EVENTS, _MOST_WAITING = 20, 100
+
+
+class InProject(Arguments, kw_only=True):
+    project: ProjectName = "default"
+
+    def ledger(self, errand: Errand) -> Ledger:
+        return Ledger(errand.admin.store, errand.permit.changes, self.project)
+
+
+class ListArguments(InProject, kw_only=True):
+    state: State | None = None
+    """Default: all that have not ended."""
+    page_token: Annotated[str, msgspec.Meta(max_length=128)] = ""
+
+
+class OneItem(InProject, kw_only=True):
+    item: ItemName
+
+    def ledger(self, errand: Errand) -> Ledger:
+        errand.permit.details["item"] = f"{self.project}/{self.item}"
+        return super().ledger(errand)
+
+
+class ShowArguments(OneItem, kw_only=True):
+    page_token: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{0,16}\Z")] = ""
+
+
+class OneEvent(OneItem, kw_only=True):
+    event: Counter
+
+
+class CancelArguments(OneItem, kw_only=True):
+    reason: Annotated[str, msgspec.Meta(pattern=r"\S", max_length=4000)]
+
+
+class ItemInFull(msgspec.Struct):
+    summary: reads.ItemSummary
+    requirement: Event | None
+    proposed: Event | None
+    """A requirement that waits for approval."""
+    events: list[Event]
+    """Newest first."""
+    next_page_token: str
+
+
+class Awaiting(msgspec.Struct):
+    project: str
+    item: str
+    event: int
+
+
+class AwaitingApproval(msgspec.Struct):
+    items: list[Awaiting]
+
+
+async def list_items(errand: Errand, chosen: ListArguments) -> reads.Items:
+    ledger = chosen.ledger(errand)
+    items, token = await reads.items_after(ledger.store, chosen.project, chosen.state, chosen.page_token)
+    summaries = [(await reads.summary_of(ledger, item, untrusted=True))[0] for item in items]
+    return reads.Items([each for each in summaries if chosen.state in (None, each.state)], token)
+
+
+async def awaiting(errand: Errand, _: Arguments) -> AwaitingApproval:
+    newest = "SELECT max(position) FROM work_items GROUP BY lookup HAVING arg_max(is_proposed, position) ORDER BY 1"
+    rows = await errand.admin.store.select(
+        ItemRow, f"WHERE position IN ({newest} LIMIT ?) ORDER BY position", [_MOST_WAITING]
+    )
+    return AwaitingApproval([Awaiting(row.project_id, row.name, row.item().proposed) for row in rows])
+
+
+async def show(errand: Errand, chosen: ShowArguments) -> ItemInFull:
+    ledger = chosen.ledger(errand)
+    item = await ledger.item(chosen.item)
+    summary, _ = await reads.summary_of(ledger, item, untrusted=True)
+    defined = await ledger.events(item, [item.requirement, item.proposed])
+    page = await reads.events_before(ledger, item, chosen.page_token, _PAGE_EVENTS)
+    return ItemInFull(
+        summary, defined.get(item.requirement), defined.get(item.proposed), page.events, page.next_page_token
+    )
+
+
+async def approve(errand: Errand, chosen: OneEvent) -> Recorded:
+    return await planning.approve_as(
+        errand.principal, errand.authorship, chosen.ledger(errand), chosen.item, chosen.event
+    )
+
+
+async def cancel(errand: Errand, chosen: CancelArguments) -> Recorded:
+    reason = await errand.inspected(chosen.reason)
+    return await planning.cancel_as(errand.authorship, chosen.ledger(errand), chosen.item, reason)
+
+
+async def purge(errand: Errand, chosen: OneEvent) -> Purged:
+    row = await chosen.ledger(errand).store.latest(EventRow, chosen.project, chosen.item, str(chosen.event))
+    if row is None:
+        raise Refusal(Reason.WORK_NOT_FOUND, f"The work item {chosen.item} has no event {chosen.event}.")
+    return await erase(errand, chosen.project, row, f"{chosen.project}/{chosen.item}@{chosen.event}")
+
+
+OPERATIONS = (
+    Operation("GET", "work", READ_WORK, ListArguments, list_items, summary="List a project's work items"),
+    Operation(
+        "GET",
+        "work/awaiting",
+        READ_WORK,
+        Arguments,
+        awaiting,
+        summary="List the oldest requirements that wait for approval",
+    ),
+    Operation("GET", "work/show", READ_WORK, ShowArguments, show, summary="Show a work item with its events"),
+    Operation("POST", "work/approve", APPROVE_WORK, OneEvent, approve, summary="Approve a proposed requirement"),
+    Operation(
+        "POST", "work/cancel", APPROVE_WORK, CancelArguments, cancel, summary="End a work item without completing it"
+    ),
+    Operation("POST", "work/purge", PURGE_MEMORY, OneEvent, purge, summary="Erase what one event of a work item says"),
+)

@@ -1,0 +1,92 @@
+"""Who wrote something into memory or a work item. Only the gateway says so."""
+
+import time
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+import msgspec
+
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.guard.findings import Finding
+from a2a_gateway.guard.inspection import taints
+from a2a_gateway.guard.origin import Origin
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.skills.skill import Invocation
+from a2a_gateway.text import timestamp
+
+_APP = "app:"
+
+
+class Authorship(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    author: str
+    recorded_at: str
+    trust: Literal["untrusted", "authenticated", "verified"]
+    author_uid: str = ""
+    decision_id: str = ""
+    signer: str | None = None
+    findings: tuple[Finding, ...] = ()
+    imported_by: str = ""
+    """Set where the rest is an admin's word, and not what the gateway saw."""
+
+    @property
+    def is_untrusted(self) -> bool:
+        return self.trust == "untrusted"
+
+    def distrusted(self) -> "Authorship":
+        return msgspec.structs.replace(self, trust="untrusted")
+
+    def in_short(self) -> "Authorship":
+        """For a reading in which every token counts."""
+        return msgspec.structs.replace(self, author_uid="", decision_id="")
+
+    def origin(self) -> Origin:
+        return Origin(self.author, self.signer, self.trust, self.findings, self.decision_id or None)
+
+
+def authorship(principal: Principal, decision_id: str) -> Authorship:
+    is_tainted = bool(principal.situation.tainted_by)
+    return Authorship(
+        author=str(principal.entity),
+        author_uid=principal.uid,
+        recorded_at=timestamp(time.time()),
+        trust="untrusted" if is_tainted else "verified" if principal.card_signer else "authenticated",
+        decision_id=decision_id,
+        signer=principal.card_signer,
+    )
+
+
+def authorship_of(call: Invocation, *, untrusted: bool = False) -> Authorship:
+    findings = call.origin.findings
+    return with_findings(
+        authorship(call.principal, call.decision_id), findings, untrusted=untrusted or taints(findings, call.checks)
+    )
+
+
+def with_findings(provenance: Authorship, findings: Sequence[Finding], *, untrusted: bool) -> Authorship:
+    # A place is made of the writer's words, which a purge must leave nowhere.
+    kept = dict.fromkeys(msgspec.structs.replace(each, where="") for each in (*provenance.findings, *findings))
+    return msgspec.structs.replace(provenance.distrusted() if untrusted else provenance, findings=tuple(kept))
+
+
+def parties_of(principal: Principal) -> tuple[str, ...]:
+    """Everyone who has a hand in a call: its subject, its actors, and the app that a person lets act."""
+    app = principal.identity.client
+    return (*(uid for uid, _ in principal.members), *([_APP + app.uid] if app else []))
+
+
+def are_apart(some: Collection[str], others: Collection[str]) -> bool:
+    """Two people who use one app are two. That app, calling as itself, is not apart from either of them."""
+    return not any(
+        party.removeprefix(_APP) in theirs for ours, theirs in ((some, others), (others, some)) for party in ours
+    )
+
+
+def require_someone_else(principal: Principal, earlier: Collection[str], message: str) -> None:
+    if not are_apart(parties_of(principal), earlier):
+        raise Refusal(Reason.OWN_WORK, message)
+
+
+def require_trusted(provenance: Authorship, what: str) -> None:
+    if provenance.is_untrusted:
+        why = "It is marked so, rests on what is, or comes from a caller that was lately handed such content."
+        raise Refusal(Reason.UNTRUSTED_CONTENT, f"Untrusted content cannot {what}. {why}")

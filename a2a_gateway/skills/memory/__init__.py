@@ -1,0 +1,1 @@
+"""Shared memory: working notes, daily logs, long-term knowledge and lessons."""

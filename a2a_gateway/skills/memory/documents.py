@@ -1,0 +1,47 @@
+"""A memory's corpus: documents that an admin has chosen, which search ranks and claims cite."""
+
+import re
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from a2a_gateway.skills.authors import Authorship
+from a2a_gateway.store.tables import Row
+
+DocumentPath = Annotated[str, msgspec.Meta(max_length=512, pattern=r"\A[^\x00-\x20\x7f-\xa0][^\x00-\x1f\x7f-\x9f]*\Z")]
+
+_CITATION = re.compile(r"(.+)#L([0-9]{1,9})(?:-L?([0-9]{1,9}))?")
+
+
+class DocumentRow(Row, kw_only=True):
+    TABLE = "documents"
+    KEY = ("project_id", "memory", "path")
+    LARGE = "text"
+
+    project_id: str
+    memory: str
+    path: str
+    lines: int
+    size: int
+    removed: bool
+    confidential: bool
+    provenance: str
+    """JSON."""
+    text: bytes | None
+
+    def authorship(self) -> Authorship:
+        return msgspec.json.decode(self.provenance, type=Authorship)
+
+
+class Lines(NamedTuple):
+    path: str
+    first: int
+    last: int
+
+    def __str__(self) -> str:
+        return f"{self.path}#L{self.first}-L{self.last}"
+
+
+def lines_cited(citation: str) -> Lines | None:
+    found = _CITATION.fullmatch(citation)
+    return Lines(found[1], int(found[2]), int(found[3] or found[2])) if found else None

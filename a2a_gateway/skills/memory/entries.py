@@ -1,0 +1,222 @@
+"""All that a memory keeps for good is an entry. None is ever changed: later entries end or confirm it."""
+
+import secrets
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.skills.authors import Authorship
+from a2a_gateway.skills.memory.spaces import Place
+from a2a_gateway.skills.memory.times import When, between, day_of, span_of
+from a2a_gateway.skills.skill import Input, Prose
+from a2a_gateway.store.tables import Row, lookup_of
+from a2a_gateway.text import quoted
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+Layer = Literal["log", "knowledge", "lesson", "gap", "conflict", "confirmation", "proposal", "review"]
+Kind = Literal["observation", "conclusion", "rule"]
+Verdict = Literal["approved", "rejected"]
+CLAIM_LAYERS = ("knowledge", "lesson")
+
+_ONE_LINE = r"\A[^\x00-\x20\x7f-\xa0]([^\x00-\x1f\x7f-\x9f]*[^\x00-\x20\x7f-\xa0])?\Z"
+EntryId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}(-end)?\Z")]
+Label = Annotated[str, msgspec.Meta(max_length=128, pattern=_ONE_LINE)]
+Source = Annotated[str, msgspec.Meta(max_length=1024, pattern=_ONE_LINE, description="Where it was seen.")]
+Tag = Annotated[str, msgspec.Meta(max_length=40, pattern=r"\A[^\s,\x00-\x1f\x7f-\x9f]+\Z")]
+Tags = Annotated[list[Tag], msgspec.Meta(max_length=16)]
+Evidence = Annotated[
+    list[Annotated[str, msgspec.Meta(max_length=600, pattern=_ONE_LINE)]],
+    msgspec.Meta(max_length=32, description="Ids of entries, or lines of the corpus as PATH#L3-L9."),
+]
+Confidence = Annotated[float, msgspec.Meta(gt=0, le=1)]
+
+_WEIGHT_OF_A_CLAIM = 64  # So that the budget bounds their number too.
+
+
+class Successor(Input, kw_only=True, omit_defaults=True):
+    """A new claim. Its topic, subject, tags and correction are those of the first it replaces, unless given."""
+
+    text: Prose
+    kind: Kind
+    topic: Label | None = None
+    subject: Label | None = None
+    tags: Tags | None = None
+    correction: Prose | None = None
+    evidence: Evidence = []
+    confidence: Confidence | None = None
+    source: Source | None = None
+    happened_at: When | None = None
+    confidential: bool = False
+
+
+class Amendment(Input, kw_only=True, omit_defaults=True):
+    """One change of a curation. Without a successor the entries are retracted."""
+
+    ids: Annotated[list[EntryId], msgspec.Meta(min_length=1, max_length=100)]
+    reason: Prose
+    successor: Successor | EntryId | None = None
+    date: When | None = None
+
+
+class Content(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    id: EntryId
+    layer: Layer
+    kind: Kind
+    text: str = ""
+    """A claim, a lesson's rule, a log's task, or the reason for any other entry."""
+    topic: Label | None = None
+    subject: Label | None = None
+    tags: Tags = []
+    correction: str = ""
+    done: list[str] = []
+    decided: list[str] = []
+    open: list[str] = []
+    contributors: list[Label] = []
+    evidence: Evidence = []
+    confidence: Confidence | None = None
+    source: Source | None = None
+    happened_at: When | None = None
+    """Absent where nobody has said. Of a conflict, it is when the old claim stopped holding."""
+    until: When | None = None
+    """A gap's end."""
+    about: EntryId | None = None
+    """What a conflict ends, a confirmation confirms or a review decides."""
+    successor: EntryId | None = None
+    replaces: list[EntryId] = []
+    changes: list[Amendment] = []
+    parties: list[Label] = []
+    """Who may not review this proposal."""
+    verdict: Verdict | None = None
+    proposal: EntryId | None = None
+    """The approved curation that it came from."""
+    confidential: bool = False
+    purged: bool = False
+
+    @property
+    def weight(self) -> int:
+        """What it takes of the knowledge budget."""
+        words = (self.text, self.correction, self.topic, self.subject, self.source, *self.tags, *self.evidence)
+        return _WEIGHT_OF_A_CLAIM + sum(len(each.encode()) for each in words if each)
+
+    @property
+    def prose(self) -> str:
+        return "\n".join(filter(None, (self.text, self.correction, *self.done, *self.decided, *self.open)))
+
+
+class Entry(Content, kw_only=True):
+    provenance: Authorship
+
+    @property
+    def is_shareable(self) -> bool:
+        return self.layer in CLAIM_LAYERS and not (self.confidential or self.purged or self.provenance.is_untrusted)
+
+
+class Shown(Entry, kw_only=True):
+    """An entry, with what later ones say of it."""
+
+    held_until: str | None = None
+    superseded_by: str | None = None
+    confirmations: int = 0
+    shared_from: str | None = None
+
+    def in_short(self) -> "Shown":
+        return msgspec.structs.replace(self, provenance=self.provenance.in_short())
+
+
+class MemoryRow(Row, kw_only=True):
+    """The columns are for finding entries. A purge clears the body alone, so of prose they hold only labels."""
+
+    TABLE = "memories"
+    KEY = ("project_id", "memory", "id")
+    LARGE = "body"
+
+    project_id: str
+    memory: str
+    id: str
+    layer: str
+    kind: str
+    topic: str
+    tags: str
+    """In lower case, with spaces between."""
+    about: bytes | None
+    """That entry's lookup."""
+    verdict: str
+    day: str
+    happened_first: int | None
+    happened_last: int | None
+    ordered_at: int
+    """When it happened, or else when it was recorded."""
+    recorded_at: int
+    author: str
+    author_uid: str
+    untrusted: bool
+    confidential: bool
+    weight: int
+    provenance: str
+    """JSON."""
+    body: bytes | None
+    """Its Content, as JSON."""
+
+    @classmethod
+    def of(cls, place: Place, entry: Entry) -> "MemoryRow":
+        provenance, recorded_at = entry.provenance, span_of(entry.provenance.recorded_at).first
+        happened = between(entry.happened_at, entry.until or entry.happened_at) if entry.happened_at else None
+        return cls(
+            project_id=place.project,
+            memory=place.name,
+            id=entry.id,
+            layer=entry.layer,
+            kind=entry.kind,
+            topic=(entry.topic or "").casefold(),
+            tags=" ".join(entry.tags).casefold(),
+            about=lookup_of(cls, *place, entry.about) if entry.about else None,
+            verdict=entry.verdict or "",
+            day=day_of(entry.happened_at or provenance.recorded_at),
+            happened_first=happened.first if happened else None,
+            happened_last=happened.last if happened else None,
+            ordered_at=happened.first if happened else recorded_at,
+            recorded_at=recorded_at,
+            author=provenance.author,
+            author_uid=provenance.author_uid,
+            untrusted=provenance.is_untrusted,
+            confidential=entry.confidential,
+            weight=entry.weight,
+            provenance=msgspec.json.encode(provenance).decode(),
+            body=msgspec.json.encode(recast(entry, Content)),
+        )
+
+    @property
+    def place(self) -> Place:
+        return Place(self.project_id, self.memory)
+
+    def entry(self) -> Entry:
+        provenance = msgspec.json.decode(self.provenance, type=Authorship)
+        if self.body is not None:
+            return recast(msgspec.json.decode(self.body, type=Content), Entry, provenance=provenance)
+        left = {"id": self.id, "layer": self.layer, "kind": self.kind, "confidential": self.confidential}
+        if self.id.endswith("-end"):
+            left |= {"about": self.id.removesuffix("-end"), "verdict": self.verdict or None}
+        if self.happened_first is not None:
+            left["happened_at"] = self.day
+        return recast(msgspec.convert(left, Content), Entry, provenance=provenance, purged=True)
+
+
+def recast(struct: msgspec.Struct, other: type[S], /, **changed: object) -> S:
+    """As another struct, with the fields that the two have in common."""
+    shared = {name: getattr(struct, name) for name in other.__struct_fields__ if name in struct.__struct_fields__}
+    return other(**shared | changed)
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def id_of_ending(entry_id: str) -> str:
+    """Of the one conflict or review that can end an entry, so that a look-up tells whether there is one."""
+    return f"{entry_id}-end"
+
+
+def no_such_entry(entry_id: str, what: str = "entry") -> Refusal:
+    return Refusal(Reason.ENTRY_NOT_FOUND, f"This memory has no {what} {quoted(entry_id)}.")

@@ -1,0 +1,117 @@
+"""Working notes. They are one run's own, they expire, and nothing can cite, search or export them."""
+
+import time
+from typing import Annotated
+
+import msgspec
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import over_limit
+from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.skills.authors import Authorship, authorship_of
+from a2a_gateway.skills.leases import Seconds
+from a2a_gateway.skills.memory.asking import Reading, Writing, on_memory, scribe_for
+from a2a_gateway.skills.skill import Invocation, Prose, ProseSkill, ResourceName, check_size
+from a2a_gateway.store.database import Database
+from a2a_gateway.store.pieces import among
+from a2a_gateway.store.tables import Row, lookup_of
+from a2a_gateway.text import timestamp
+
+_USUAL_SECONDS = 86_400
+
+
+class NoteRow(Row, kw_only=True):
+    TABLE = "notes"
+    KEY = ("project_id", "memory", "owner_uid", "run")
+    LARGE = "body"
+
+    project_id: str
+    memory: str
+    owner_uid: str
+    run: str
+    expires_at: float
+    body: bytes
+
+
+class Note(msgspec.Struct):
+    text: str
+    expires_at: str
+    provenance: Authorship
+
+
+class TakeNote(Writing, kw_only=True):
+    run: ResourceName
+    text: Prose
+    ttl_seconds: Seconds | None = None
+
+    def check(self, limits: Limits) -> None:
+        check_size("The note", self.text, limits, "entry_bytes")
+        if (self.ttl_seconds or 0) > limits.note_seconds:
+            raise over_limit("`ttl_seconds`", "note_seconds", limits.note_seconds)
+
+
+class Noted(msgspec.Struct):
+    expires_at: str
+
+
+class ReadNotes(Reading, kw_only=True):
+    run: ResourceName
+    page_size: Annotated[int, msgspec.Meta(ge=1, le=100)] = 100
+    page_token: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{0,16}\Z")] = ""
+
+
+class Notes(msgspec.Struct):
+    notes: list[Note]
+    next_page_token: str
+
+
+async def take_note(call: Invocation, request: TakeNote) -> Noted:
+    await scribe_for(call, request, alone=False)
+    expires_at = time.time() + (request.ttl_seconds or min(_USUAL_SECONDS, call.limits.note_seconds))
+    note = Note(request.text, timestamp(expires_at), authorship_of(call, untrusted=request.untrusted))
+    call.changes.add(
+        NoteRow(
+            project_id=call.principal.project,
+            memory=request.memory,
+            owner_uid=call.principal.uid,
+            run=request.run,
+            expires_at=expires_at,
+            body=msgspec.json.encode(note),
+        )
+    )
+    return Noted(note.expires_at)
+
+
+async def read_notes(call: Invocation, request: ReadNotes) -> Notes:
+    lookup = lookup_of(NoteRow, call.principal.project, request.memory, call.principal.uid, request.run)
+    query = "SELECT position FROM notes WHERE lookup = ? AND expires_at > ? AND position >= ? ORDER BY 1 LIMIT ?"
+
+    def read(database: Database) -> list[NoteRow]:
+        found = database.query(query, [lookup, time.time(), int(request.page_token or 0), request.page_size + 1])
+        return database.rows(NoteRow, f"WHERE {among([each for (each,) in found])} ORDER BY position") if found else []
+
+    rows = await call.store.scan(read)
+    notes = [msgspec.json.decode(row.body, type=Note) for row in rows[: request.page_size]]
+    call.handed.extend(note.provenance.origin() for note in notes)
+    return Notes(notes, str(rows[-1].position) if len(rows) > len(notes) else "")
+
+
+NOTE = ProseSkill(
+    Action("memory.note", "write", "Memory"),
+    "Keep a working note for one `run`, a name that you choose. Only you can read it, and it expires, in a day "
+    "unless you say otherwise.",
+    {"run": "run-42", "text": "The flaky test is test_retry."},
+    TakeNote,
+    Noted,
+    on_memory,
+    take_note,
+)
+NOTES = ProseSkill(
+    Action("memory.notes", "read", "Memory"),
+    "Read your working notes of one `run`, oldest first.",
+    {"run": "run-42"},
+    ReadNotes,
+    Notes,
+    on_memory,
+    read_notes,
+)

@@ -1,0 +1,163 @@
+"""memory.recall and memory.get."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import msgspec
+
+from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.skills.memory.asking import Reading, on_memory, space_of
+from a2a_gateway.skills.memory.entries import (
+    CLAIM_LAYERS,
+    EntryId,
+    Kind,
+    Label,
+    Layer,
+    MemoryRow,
+    Shown,
+    Tag,
+    no_such_entry,
+)
+from a2a_gateway.skills.memory.scribe import shared_row
+from a2a_gateway.skills.memory.shelf import (
+    NEWEST_FIRST,
+    TRUSTED,
+    Condition,
+    Gap,
+    Shelf,
+    during,
+    of_layer,
+    origins_of,
+    read,
+)
+from a2a_gateway.skills.memory.times import Span, When, between, span_of
+from a2a_gateway.skills.skill import Invocation, ProseSkill
+
+_MOST_RELATED = 50
+
+
+class Recall(Reading, kw_only=True):
+    layer: Layer | None = None
+    kind: Kind | None = None
+    topic: Label | None = None
+    tag: Tag | None = None
+    author: Annotated[str, msgspec.Meta(max_length=1024, description="A client's name, or as in `provenance`.")] = ""
+    happened_since: When | None = None
+    happened_until: When | None = None
+    recorded_since: When | None = None
+    recorded_until: When | None = None
+    held_at: When | None = None
+    superseded: Annotated[bool, msgspec.Meta(description="Also the claims that no longer hold.")] = False
+    trusted_only: bool = False
+    page_size: Annotated[int, msgspec.Meta(ge=1, le=100)] = 50
+    page_token: Annotated[str, msgspec.Meta(pattern=r"\A(-?[0-9]{1,18}\.-?[0-9]{1,18}\.[-0-9a-z]{16,20})?\Z")] = ""
+
+    def conditions(self) -> Iterator[Condition]:
+        recorded = between(self.recorded_since, self.recorded_until)
+        yield of_layer(*[self.layer] if self.layer else CLAIM_LAYERS if self.held_at else (*CLAIM_LAYERS, "log"))
+        yield "recorded_at BETWEEN ? AND ?", *recorded
+        if self.happened_since or self.happened_until:
+            yield during(between(self.happened_since, self.happened_until))
+        moment = span_of(self.held_at).last if self.held_at else Span().last
+        yield "ordered_at <= ?", moment
+        if self.held_at or not self.superseded:
+            # What was recorded later had not ended it yet, as far as anyone knew.
+            ended = "SELECT about FROM memories WHERE layer = 'conflict' AND ordered_at <= ? AND recorded_at <= ?"
+            yield f"lookup NOT IN ({ended})", moment, recorded.last
+        if self.kind:
+            yield "kind = ?", self.kind
+        if self.topic:
+            yield "topic = ?", self.topic.casefold()
+        if self.tag:
+            yield "list_contains(string_split(tags, ' '), ?)", self.tag.casefold()
+        if self.author:
+            yield "author IN (?, ?)", self.author, f'Client::"{self.author}"'
+        if self.trusted_only:
+            yield TRUSTED
+        if self.page_token:
+            ordered_at, recorded_at, entry_id = self.page_token.split(".")
+            yield (
+                "(ordered_at, recorded_at, id) < (?::BIGINT, ?::BIGINT, ?)",
+                int(ordered_at),
+                int(recorded_at),
+                entry_id,
+            )
+
+    def covered(self) -> Span:
+        """What was recorded, or held, at one time can tell of any earlier time."""
+        happened = between(self.happened_since, self.happened_until)
+        ends = [span_of(each).last for each in (self.held_at, self.recorded_until) if each]
+        return Span(happened.first, happened.last if self.happened_until or not ends else max(happened.first, *ends))
+
+
+class Recalled(msgspec.Struct):
+    entries: list[Shown]
+    unknown: list[Gap]
+    next_page_token: str
+
+
+class Get(Reading, kw_only=True):
+    id: EntryId
+
+
+class Got(msgspec.Struct):
+    entry: Shown
+    related: list[Shown]
+    """The conflict or review that ended it, and its confirmations, newest first."""
+    unknown: list[Gap]
+
+
+async def recall(call: Invocation, request: Recall) -> Recalled:
+    conditions, known_by = list(request.conditions()), between(None, request.recorded_until).last
+
+    def work(shelf: Shelf) -> Recalled:
+        rows = shelf.rows([shelf.here, *conditions], NEWEST_FIRST, request.page_size + 1)
+        page = rows[: request.page_size]
+        token = f"{page[-1].ordered_at}.{page[-1].recorded_at}.{page[-1].id}" if len(rows) > len(page) else ""
+        return Recalled(shelf.shown(page, known_by), shelf.gaps(request.covered()), token)
+
+    recalled = await read(call.store, space_of(call, request), work)
+    call.handed.extend(origins_of(recalled.entries))
+    return recalled
+
+
+async def get(call: Invocation, request: Get) -> Got:
+    space = space_of(call, request)
+    row = await call.store.latest(MemoryRow, *space.place, request.id) or await shared_row(
+        call.store, space, request.id
+    )
+    if row is None:
+        raise no_such_entry(request.id)
+    got = await read(call.store, space, lambda shelf: with_related(shelf, row))
+    call.handed.extend(origins_of([got.entry, *got.related]))
+    return got
+
+
+def with_related(shelf: Shelf, row: MemoryRow) -> Got:
+    [entry] = shelf.shown([row])
+    about_it = [shelf.here, ("about = ?", row.lookup)]
+    related = shelf.shown(shelf.rows(about_it, "layer = 'confirmation', position DESC", _MOST_RELATED))
+    # A claim speaks for as long as it holds, and any other entry for its own time.
+    last = between(None, entry.held_until).last if entry.layer in CLAIM_LAYERS else row.happened_last
+    return Got(entry, related, shelf.gaps(Span(row.ordered_at, row.ordered_at if last is None else last)))
+
+
+RECALL = ProseSkill(
+    Action("memory.recall", "read", "Memory"),
+    "List knowledge, lessons and logs, or one `layer`, latest event first. Filter by when things happened, by when "
+    "they were recorded, or by what `held_at` a time. Untrusted entries are labelled, and taint you.",
+    {"topic": "database"},
+    Recall,
+    Recalled,
+    on_memory,
+    recall,
+)
+GET = ProseSkill(
+    Action("memory.get", "read", "Memory"),
+    "Read one entry, superseded or not, with what ended or confirmed it.",
+    {"id": "5f3a9c0e7b2d4816"},
+    Get,
+    Got,
+    on_memory,
+    get,
+)

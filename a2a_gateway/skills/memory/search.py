@@ -1,0 +1,123 @@
+"""memory.search. The index only ranks: each hit is read from the store, and checked there."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.search.feed import Hit, Method
+from a2a_gateway.skills.authors import Authorship
+from a2a_gateway.skills.memory.asking import Reading, on_memory, space_of
+from a2a_gateway.skills.memory.documents import DocumentRow, Lines
+from a2a_gateway.skills.memory.entries import MemoryRow, id_of_ending
+from a2a_gateway.skills.memory.feed import DOCUMENT, UNTRUSTED, MemoryFeed
+from a2a_gateway.skills.memory.shelf import Gap, Shelf, read
+from a2a_gateway.skills.memory.spaces import Space
+from a2a_gateway.skills.skill import Invocation, ProseSkill
+
+Searched = Literal["knowledge", "lesson", "log", "document"]
+_MOST_CHARACTERS = 4000
+
+
+class Search(Reading, kw_only=True):
+    query: Annotated[str, msgspec.Meta(min_length=1, max_length=1024)]
+    layers: list[Searched] = []
+    trusted_only: bool = False
+    limit: Annotated[int, msgspec.Meta(ge=1, le=50)] = 10
+
+
+class Found(msgspec.Struct, kw_only=True, omit_defaults=True):
+    citation: str
+    """What to put in `evidence`."""
+    layer: str
+    source: str
+    """A document's path, or the memory that holds the entry."""
+    first_line: int
+    last_line: int
+    text: str
+    cut_short: bool = False
+    kind: str | None = None
+    topic: str | None = None
+    happened_at: str | None = None
+    confidential: bool = False
+    provenance: Authorship
+
+
+class Results(msgspec.Struct):
+    results: list[Found]
+    unknown: list[Gap]
+    ranked_by: Method
+
+
+async def search(call: Invocation, request: Search) -> Results:
+    space, shunned = space_of(call, request), [UNTRUSTED] * request.trusted_only
+    ranking = await call.indexes.search(
+        MemoryFeed(call.store, space), request.query, any_of=request.layers, none_of=shunned, most=request.limit
+    )
+    found = await _in_entries(call, space, list(ranking.hits)) | await _in_documents(call, space, list(ranking.hits))
+    results = [found[hit] for hit in ranking.hits if hit in found]
+    results = [each for each in results if not (request.trusted_only and each.provenance.is_untrusted)]
+    for each in results:
+        each.text, each.cut_short = each.text[:_MOST_CHARACTERS], len(each.text) > _MOST_CHARACTERS
+        call.handed.append(each.provenance.origin())
+    return Results(results, await read(call.store, space, Shelf.gaps), ranking.method)
+
+
+async def _in_entries(call: Invocation, space: Space, hits: list[Hit]) -> dict[Hit, Found]:
+    places = {str(place): place for place in (space.place, *space.sources)}
+    wanted = [
+        (hit, places[where], entry_id)
+        for hit in hits
+        for entry_id, _, where in [hit.key.partition(" ")]
+        if entry_id != DOCUMENT and where in places
+    ]
+    keys = [(*place, each) for _, place, entry_id in wanted for each in (entry_id, id_of_ending(entry_id))]
+    rows, found = await call.store.latest_of_each(MemoryRow, keys), {}
+    for (hit, place, _), row, ending in zip(wanted, rows[::2], rows[1::2], strict=True):
+        entry = row.entry() if row and not ending else None
+        if entry and not entry.purged and (place == space.place or entry.is_shareable):
+            found[hit] = Found(
+                citation=entry.id,
+                layer=entry.layer,
+                source=str(place),
+                first_line=hit.first_line,
+                last_line=hit.last_line,
+                text=entry.prose,
+                kind=entry.kind,
+                topic=entry.topic,
+                happened_at=entry.happened_at,
+                confidential=entry.confidential,
+                provenance=entry.provenance.in_short(),
+            )
+    return found
+
+
+async def _in_documents(call: Invocation, space: Space, hits: list[Hit]) -> dict[Hit, Found]:
+    paths = {hit: hit.key.partition(" ")[2] for hit in hits if hit.key.startswith(f"{DOCUMENT} ")}
+    rows = await call.store.latest_of_each(DocumentRow, [(*space.place, path) for path in paths.values()])
+    return {
+        hit: Found(
+            citation=str(Lines(row.path, hit.first_line, hit.last_line)),
+            layer=DOCUMENT,
+            source=row.path,
+            first_line=hit.first_line,
+            last_line=hit.last_line,
+            text=b"\n".join(row.text.split(b"\n", hit.last_line)[hit.first_line - 1 : hit.last_line]).decode(),
+            confidential=row.confidential,
+            provenance=row.authorship().in_short(),
+        )
+        for hit, row in zip(paths, rows, strict=True)
+        if row and row.text and hit.last_line <= row.lines
+    }
+
+
+SEARCH = ProseSkill(
+    Action("memory.search", "read", "Memory"),
+    "Rank current knowledge, lessons, logs and the corpus by a query. Each result has its source, its lines and a "
+    "`citation` for `evidence`. Untrusted results are labelled, and taint you.",
+    {"query": "postgres version on staging"},
+    Search,
+    Results,
+    on_memory,
+    search,
+)

@@ -1,0 +1,148 @@
+"""Reading a memory, as of one moment."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import msgspec
+
+from a2a_gateway.guard.origin import Origin
+from a2a_gateway.skills.authors import Authorship
+from a2a_gateway.skills.memory.entries import MemoryRow, Shown, recast
+from a2a_gateway.skills.memory.spaces import Place, Space
+from a2a_gateway.skills.memory.times import Span
+from a2a_gateway.store.database import Cursor, Database, select_rows
+from a2a_gateway.store.pieces import among
+from a2a_gateway.store.store import Store
+
+T = TypeVar("T")
+Condition = tuple[Any, ...]
+"""SQL over the table `memories`, and then its parameters."""
+
+NEWEST_FIRST = "ordered_at DESC, recorded_at DESC, id DESC"
+BY_TOPIC = "topic, ordered_at, recorded_at, id"
+CURRENT: Condition = ("lookup NOT IN (SELECT about FROM memories WHERE layer = 'conflict')",)
+TRUSTED: Condition = ("NOT untrusted",)
+SHAREABLE = "layer IN ('knowledge', 'lesson') AND NOT (untrusted OR confidential)"
+_EVERYTHING = 2**31
+
+
+class Gap(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """Nothing was recorded for this period, which does not mean that nothing happened."""
+
+    id: str
+    status: Literal["unknown"]
+    since: str
+    until: str
+    reason: str = ""
+    """Left out if it is untrusted, as nobody asked to read it."""
+    provenance: Authorship
+
+
+class Picked(NamedTuple):
+    entries: list[Shown]
+    more: int
+    withheld: int
+    """Untrusted ones."""
+
+
+def of_layer(*layers: str) -> Condition:
+    return (f"layer IN ({', '.join('?' * len(layers))})", *layers)
+
+
+def during(span: Span) -> Condition:
+    return ("happened_last >= ? AND happened_first <= ?", *span)
+
+
+def at(place: Place) -> Condition:
+    return ("project_id = ? AND memory = ?", *place)
+
+
+def shared_by(places: Sequence[Place], what: str = SHAREABLE) -> Condition:
+    either = " OR ".join("project_id = ? AND memory = ?" for _ in places) or "false"
+    return (f"({either}) AND ({what})", *(part for place in places for part in place))
+
+
+def origins_of(entries: Iterable[Shown]) -> list[Origin]:
+    return [entry.provenance.origin() for entry in entries]
+
+
+class Shelf:
+    def __init__(self, cursor: Cursor, space: Space) -> None:
+        self.cursor, self.space, self.here = cursor, space, at(space.place)
+
+    def query(self, columns: str, conditions: Sequence[Condition], tail: str = "", *more: object) -> list[Any]:
+        where = " AND ".join(f"({condition[0]})" for condition in conditions)
+        parameters = [*(value for condition in conditions for value in condition[1:]), *more]
+        return self.cursor.execute(f"SELECT {columns} FROM memories WHERE {where} {tail}", parameters).fetchall()
+
+    def rows(
+        self, conditions: Sequence[Condition], order: Condition | str = NEWEST_FIRST, most: int = _EVERYTHING
+    ) -> list[MemoryRow]:
+        """In two steps, so that only the bodies of those that are wanted are read."""
+        order = (order,) if isinstance(order, str) else order
+        limit = "" if most == _EVERYTHING else f"LIMIT {most}"
+        found = self.query("position", conditions, f"ORDER BY {order[0]} {limit}", *order[1:])
+        return self.rows_at([position for (position,) in found])
+
+    def rows_at(self, positions: Sequence[int]) -> list[MemoryRow]:
+        found = select_rows(self.cursor, MemoryRow, f"memories WHERE {among(positions)}", ()) if positions else []
+        by_position = {row.position: row for row in found}
+        return [by_position[position] for position in positions]
+
+    def pick(
+        self, conditions: Sequence[Condition], order: Condition | str, most: int = _EVERYTHING, *, untrusted: bool
+    ) -> Picked:
+        [(total, trusted)] = self.query("count(*), count(*) FILTER (NOT untrusted)", conditions)
+        wanted = total if untrusted else trusted
+        rows = self.rows(conditions if untrusted else [*conditions, TRUSTED], order, most) if wanted and most else []
+        return Picked(self.shown(rows), wanted - len(rows), total - wanted)
+
+    def shown(self, rows: Sequence[MemoryRow], known_by: int = Span().last) -> list[Shown]:
+        """An entry from another memory comes without what led to it."""
+        own = {row.lookup for row in rows if row.place == self.space.place and row.layer != "log"}
+        endings: dict[bytes | None, Shown] = {}
+        counts: dict[bytes, int] = {}
+        if own:
+            later = [self.here, of_layer("conflict", "confirmation"), ("recorded_at <= ?", known_by)]
+            later.append(("about IN (SELECT unnest(?::BLOB[]))", list(own)))
+            found = self.query("about, layer, count(*), max(position)", later, "GROUP BY ALL")
+            counts = {about: count for about, layer, count, _ in found if layer == "confirmation"}
+            conflicts = self.rows_at([position for _, layer, _, position in found if layer == "conflict"])
+            endings = {row.about: recast(row.entry(), Shown) for row in conflicts}
+        entries = []
+        for row in rows:
+            entry = recast(row.entry(), Shown, confirmations=counts.get(row.lookup or b"", 0))
+            if row.place != self.space.place:
+                entry = recast(entry, Shown, shared_from=str(row.place), evidence=[], replaces=[], proposal=None)
+            elif ending := endings.get(row.lookup):
+                entry.held_until, entry.superseded_by = ending.happened_at, ending.successor
+            entries.append(entry)
+        return entries
+
+    def gaps(self, span: Span | None = None) -> list[Gap]:
+        rows = self.rows([self.here, of_layer("gap"), during(span or Span()), CURRENT], "ordered_at, id")
+        return [
+            Gap(
+                id=gap.id,
+                status="unknown",
+                since=gap.happened_at or "",
+                until=gap.until or "",
+                reason="" if gap.provenance.is_untrusted else gap.text,
+                provenance=gap.provenance.in_short(),
+            )
+            for gap in (row.entry() for row in rows)
+        ]
+
+    def load(self) -> dict[tuple[str, bool], tuple[int, int]]:
+        """The number and weight of the current entries that are bounded, by layer and by whether they are untrusted."""
+        bounded = [self.here, of_layer("knowledge", "gap"), CURRENT]
+        found = self.query("layer, untrusted, count(*), sum(weight)", bounded, "GROUP BY ALL")
+        return {(layer, untrusted): (count, weight) for layer, untrusted, count, weight in found}
+
+
+async def read(store: Store, space: Space, work: Callable[[Shelf], T]) -> T:
+    def in_one_transaction(database: Database) -> T:
+        with database.transaction() as cursor:
+            return work(Shelf(cursor, space))
+
+    return await store.scan(in_one_transaction)

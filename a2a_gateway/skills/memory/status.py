@@ -1,0 +1,110 @@
+"""memory.status: whether curation is due, and what a curator should look at."""
+
+import msgspec
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.skills.memory.asking import Reading, WithUntrusted, on_memory, space_of
+from a2a_gateway.skills.memory.entries import CLAIM_LAYERS, Shown
+from a2a_gateway.skills.memory.likeness import Suspects, conflicts_among, duplicates_among
+from a2a_gateway.skills.memory.shelf import CURRENT, NEWEST_FIRST, Gap, Shelf, of_layer, origins_of, read
+from a2a_gateway.skills.memory.times import DAY, now
+from a2a_gateway.skills.skill import Invocation, ProseSkill
+from a2a_gateway.text import timestamp
+
+DUE_AFTER_DAYS, DUE_AFTER_LOGS = 14, 10
+UNDECIDED = ("lookup NOT IN (SELECT about FROM memories WHERE layer = 'review')",)
+_MOST_COMPARED, _MOST_LISTED, _MOST_IN_A_GROUP = 5000, 50, 10
+
+
+class Curation(msgspec.Struct):
+    due: bool
+    days: int
+    """Since the last approved curation, or else since the first entry."""
+    new_logs: int
+    """Daily logs since then: one for each agent and day."""
+    last_at: str | None
+
+
+class AskForStatus(Reading, kw_only=True):
+    with_untrusted: WithUntrusted = False
+
+
+class MemoryStatus(msgspec.Struct, kw_only=True):
+    memory: str
+    curation: Curation
+    entries: dict[str, int]
+    """By layer, without those that were superseded."""
+    knowledge_bytes: int
+    knowledge_budget: int
+    duplicates: list[Suspects]
+    conflicts: list[Suspects]
+    """Claims that may contradict each other, or that rest on one which no longer holds."""
+    superseded: list[Shown]
+    """The latest conflicts that were logged."""
+    proposals: list[Shown]
+    """Those that wait for a review."""
+    unknown: list[Gap]
+    more: int
+    """Claims that were not compared, and groups and proposals that are not listed."""
+    withheld: int
+
+
+def curation_of(shelf: Shelf) -> Curation:
+    approved = "FILTER (verdict = 'approved')"
+    [(first, last)] = shelf.query(f"min(recorded_at), max(recorded_at) {approved}", [shelf.here])
+    since = [shelf.here, of_layer("log"), ("recorded_at > ?", -1 if last is None else last)]
+    logs = len(shelf.query("DISTINCT author_uid, day", since))
+    days = 0 if first is None else max(0, (now() - (last or first)) // DAY)
+    return Curation(days >= DUE_AFTER_DAYS or logs >= DUE_AFTER_LOGS, days, logs, last and timestamp(last / 1e6))
+
+
+def status_of(shelf: Shelf, limits: Limits, *, untrusted: bool) -> MemoryStatus:
+    order = f"layer, {NEWEST_FIRST}"  # Knowledge before lessons.
+    claims = shelf.pick([shelf.here, of_layer(*CLAIM_LAYERS), CURRENT], order, _MOST_COMPARED, untrusted=untrusted)
+    waiting = shelf.pick([shelf.here, of_layer("proposal"), UNDECIDED], "position", _MOST_LISTED, untrusted=untrusted)
+    logged = shelf.pick([shelf.here, of_layer("conflict")], "position DESC", _MOST_IN_A_GROUP, untrusted=untrusted)
+    ended = {each.removesuffix("-end") for (each,) in shelf.query("id", [shelf.here, of_layer("conflict")])}
+    undermined = [each for each in claims.entries if ended.intersection(each.evidence).difference(each.replaces)]
+    duplicates, conflicts = duplicates_among(claims.entries), conflicts_among(claims.entries)
+    conflicts += [Suspects("its evidence no longer holds", [each]) for each in undermined]
+    return MemoryStatus(
+        memory=str(shelf.space.place),
+        curation=curation_of(shelf),
+        entries=dict(shelf.query("layer, count(*)", [shelf.here, CURRENT], "GROUP BY layer ORDER BY layer")),
+        knowledge_bytes=shelf.load().get(("knowledge", False), (0, 0))[1],
+        knowledge_budget=shelf.space.knowledge_budget(limits),
+        duplicates=_listed(duplicates),
+        conflicts=_listed(conflicts),
+        superseded=logged.entries,
+        proposals=waiting.entries,
+        unknown=shelf.gaps(),
+        more=claims.more + waiting.more + len(duplicates[_MOST_LISTED:]) + len(conflicts[_MOST_LISTED:]),
+        withheld=claims.withheld + waiting.withheld + logged.withheld,
+    )
+
+
+def _listed(groups: list[Suspects]) -> list[Suspects]:
+    return [
+        Suspects(group.why, [claim.in_short() for claim in group.claims[:_MOST_IN_A_GROUP]])
+        for group in groups[:_MOST_LISTED]
+    ]
+
+
+async def status(call: Invocation, request: AskForStatus) -> MemoryStatus:
+    space, untrusted = space_of(call, request), request.with_untrusted
+    found = await read(call.store, space, lambda shelf: status_of(shelf, call.limits, untrusted=untrusted))
+    suspects = (claim for group in (*found.duplicates, *found.conflicts) for claim in group.claims)
+    call.handed.extend(origins_of([*suspects, *found.superseded, *found.proposals]))
+    return found
+
+
+STATUS = ProseSkill(
+    Action("memory.status", "read", "Memory"),
+    "See whether curation is due, how full long-term knowledge is, the duplicates and conflicts, and open proposals.",
+    {},
+    AskForStatus,
+    MemoryStatus,
+    on_memory,
+    status,
+)

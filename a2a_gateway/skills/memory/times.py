@@ -1,0 +1,61 @@
+"""When something happened: a moment, or a whole day in UTC."""
+
+import time
+from datetime import UTC, datetime
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.skills.records import microseconds
+from a2a_gateway.text import quoted
+
+When = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2}))?\Z",
+        description="YYYY-MM-DD, or an RFC 3339 time.",
+    ),
+]
+
+DAY = 86_400 * 10**6
+_DATE_LENGTH = 10
+_CLOCKS_DIFFER = 300 * 10**6
+_ZONES_DIFFER = 14 * 3600 * 10**6
+
+
+class Span(NamedTuple):
+    """In microseconds. Both ends belong to it."""
+
+    first: int = -(2**62)
+    last: int = 2**62
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def day_of(when: str) -> str:
+    """In the writer's own zone."""
+    return when[:_DATE_LENGTH]
+
+
+def span_of(when: str) -> Span:
+    try:
+        moment = datetime.fromisoformat(when)
+    except ValueError:
+        raise Refusal(Reason.INVALID_PARAMS, f"{quoted(when)} is no date or time.") from None
+    first = microseconds(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    return Span(first, first + DAY - 1 if len(when) == _DATE_LENGTH else first)
+
+
+def between(since: str | None, until: str | None) -> Span:
+    span = Span(span_of(since).first if since else Span().first, span_of(until).last if until else Span().last)
+    if span.first > span.last:
+        raise Refusal(Reason.INVALID_PARAMS, f"The period from {since} to {until} ends before it begins.")
+    return span
+
+
+def require_past(when: str) -> None:
+    if span_of(when).first > now() + (_ZONES_DIFFER if len(when) == _DATE_LENGTH else _CLOCKS_DIFFER):
+        raise Refusal(Reason.INVALID_PARAMS, f"{when} is in the future, and memory holds only what has happened.")

@@ -1,0 +1,99 @@
+"""work.attest and work.complete. A worker's own word completes nothing."""
+
+from typing import Literal
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.skills import leases
+from a2a_gateway.skills.authors import are_apart, authorship_of, parties_of, require_someone_else, require_trusted
+from a2a_gateway.skills.memory.entries import Source
+from a2a_gateway.skills.skill import Counter, Invocation, Prose, ProseSkill, check_size
+from a2a_gateway.skills.work.asking import ChangeItem, Recorded, ledger_of, on_item
+from a2a_gateway.skills.work.holding import AsHolder
+from a2a_gateway.skills.work.items import Attestation, Item, ShortName, require_unended, wrong_state
+from a2a_gateway.text import did_you_mean, quoted
+
+Standing = Literal["passed", "failed", "missing", "outdated", "not_independent"]
+
+
+class Attest(ChangeItem, kw_only=True, rename={"check_name": "check"}):
+    check_name: ShortName
+    revision: Counter
+    passed: bool
+    summary: Prose
+    source: Source | None = None
+
+    def check(self, limits: Limits) -> None:
+        check_size("The evidence", self.content(), limits, "entry_bytes")
+
+
+class Complete(AsHolder, kw_only=True):
+    summary: str = ""
+
+
+def standing_of(item: Item, check: str) -> Standing:
+    """Its attester may have claimed the item since."""
+    if (latest := item.evidence.get(check)) is None:
+        return "missing"
+    if latest.revision != item.revision:
+        return "outdated"
+    return "failed" if not latest.passed else "passed" if are_apart(latest.parties, item.holders) else "not_independent"
+
+
+async def attest(call: Invocation, request: Attest) -> Recorded:
+    ledger, by, check = ledger_of(call), authorship_of(call), request.check_name
+    await ledger.lock(request.item)
+    item = require_unended(await ledger.item(request.item))
+    state = ledger.state_of(item, await ledger.lease(item))
+    if not item.claim:
+        raise wrong_state(state, "Nobody has worked on the item yet.")
+    require_someone_else(call.principal, item.holders, "Evidence comes from someone who has never held the item.")
+    require_trusted(by, "be evidence")
+    if check not in item.checks:
+        hint = did_you_mean(check, item.checks) or f" It has: {', '.join(item.checks)}."
+        raise Refusal(Reason.INVALID_PARAMS, f"The item has no check {quoted(check)}.{hint}")
+    if request.revision != item.revision:
+        message = f"The work is at revision {item.revision}, and this evidence is for {request.revision}."
+        raise wrong_state(state, message, revision=str(item.revision))
+    number = ledger.record(item, "evidence", by, request.content())
+    item.evidence[check] = Attestation(number, item.revision, request.passed, list(parties_of(call.principal)))
+    ledger.save(item)
+    return Recorded(number, item.revision)
+
+
+async def complete(call: Invocation, request: Complete) -> Recorded:
+    ledger = ledger_of(call)
+    await ledger.lock(request.item)
+    item = await ledger.item(request.item)
+    lease = await leases.require_held(call, leases.lease_of_item(item.name), request.token)
+    if missing := {check: standing for check in item.checks if (standing := standing_of(item, check)) != "passed"}:
+        listed = ", ".join(f"{check} ({standing.replace('_', ' ')})" for check, standing in missing.items())
+        message = f"Someone else must attest these checks at revision {item.revision}: {listed}."
+        metadata = {"missing": ",".join(missing), "revision": str(item.revision)}
+        raise Refusal(Reason.EVIDENCE_MISSING, message, metadata=metadata)
+    leases.end(call, lease)
+    item.ended, item.proposed = "done", 0
+    ledger.record(item, "done", authorship_of(call), request.content())
+    ledger.save(item)
+    return Recorded(item.events, item.revision)
+
+
+ATTEST = ProseSkill(
+    Action("work.attest", "write", "WorkItem"),
+    "Record how one required `check` went, for the `revision` in work.get. You must never have held the item.",
+    {"item": "invoice-tax", "check": "tests", "revision": 2, "passed": True, "summary": "212 passed."},
+    Attest,
+    Recorded,
+    on_item,
+    attest,
+)
+COMPLETE = ProseSkill(
+    Action("work.complete", "write", "WorkItem"),
+    "Finish a work item that you hold. It is refused until others have attested each check at the current revision.",
+    {"item": "invoice-tax", "token": 1},
+    Complete,
+    Recorded,
+    on_item,
+    complete,
+)

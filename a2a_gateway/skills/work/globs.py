@@ -1,0 +1,136 @@
+"""Whether two paths or globs can name the same file. In doubt it says that they can."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+_MOST_STEPS = 1_000_000
+_MOST_READINGS = 32
+_ANY_FOLDERS = "**"
+_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_TOKEN = re.compile(r"\*+|\?|\[[!^]?\]?[^\]]*\]|.")
+_SPECIAL = re.compile(r"[*?\[{]")
+
+
+class _Characters(NamedTuple):
+    ranges: tuple[tuple[str, str], ...]
+    negated: bool = False
+
+    def has(self, character: str) -> bool:
+        return any(first <= character <= last for first, last in self.ranges) != self.negated
+
+    def meets(self, other: "_Characters") -> bool:
+        edges = (ord(edge) + step for each in (self, other) for pair in each.ranges for edge in pair for step in (0, 1))
+        return any(self.has(each) and other.has(each) for each in ("\0", *(chr(min(n, 0x10FFFF)) for n in edges)))
+
+
+_ANY = _Characters((), negated=True)
+_Name = tuple[_Characters | None, ...]
+"""One step of a path, in which None is a star."""
+_Reading = tuple[_Name | None, ...]
+"""A path, in which None is any number of folders."""
+
+
+def normalised(pattern: str) -> str:
+    """Raises ValueError."""
+    pattern = pattern.replace("\\", "/")
+    steps = [step for step in pattern.split("/") if step not in ("", ".")]
+    if re.match(r"/|~/|[A-Za-z]:/", pattern) or ".." in steps:
+        raise ValueError("Expected paths from the checkout's root, without `..`")
+    return "/".join(steps) + "/" * pattern.endswith("/") if steps else _ANY_FOLDERS
+
+
+class Matcher:
+    """It has a bound on its steps. Past that, a common beginning counts as an overlap."""
+
+    def __init__(self) -> None:
+        self._steps = 0
+
+    def overlap(self, one: str, other: str) -> bool:
+        heads = sorted(map(_head, (one, other)), key=len)
+        if not heads[1].startswith(heads[0]):
+            return False
+        pairs = itertools.product(_readings(one), _readings(other))
+        return one == other or any(self._paths_meet(*pair) or self._steps > _MOST_STEPS for pair in pairs)
+
+    def _paths_meet(self, one: _Reading, other: _Reading) -> bool:
+        seen, waiting = set(), [(0, 0)]
+        while waiting and self._steps <= _MOST_STEPS:
+            if (state := waiting.pop()) in seen:
+                continue
+            seen.add(state)
+            self._steps += 1
+            here, there = one[state[0] :], other[state[1] :]
+            if not here and not there:
+                return True
+            if here and there and here[0] is not None and there[0] is not None:
+                if self._names_meet(here[0], there[0]):
+                    # What one names may be a folder that the other spells out.
+                    if (len(here) == 1 and _is_plain(there[0])) or (len(there) == 1 and _is_plain(here[0])):
+                        return True
+                    waiting.append((state[0] + 1, state[1] + 1))
+            elif None in (*here[:1], *there[:1]):
+                waiting += [(state[0] + 1, state[1])] * bool(here) + [(state[0], state[1] + 1)] * bool(there)
+        return False
+
+    def _names_meet(self, one: _Name, other: _Name) -> bool:
+        seen, waiting = set(), [(0, 0)]
+        while waiting and self._steps <= _MOST_STEPS:
+            if (state := waiting.pop()) in seen:
+                continue
+            seen.add(state)
+            here, there = one[state[0] : state[0] + 1], other[state[1] : state[1] + 1]
+            self._steps += 1 + sum(len(each.ranges) ** 2 for each in (*here, *there) if each)
+            if not here and not there:
+                return True
+            if None in (*here, *there):
+                waiting += [(state[0] + 1, state[1])] * bool(here) + [(state[0], state[1] + 1)] * bool(there)
+            elif here and there and here[0] and there[0] and here[0].meets(there[0]):
+                waiting.append((state[0] + 1, state[1] + 1))
+        return False
+
+
+def _is_plain(name: _Name) -> bool:
+    return all(each and not each.negated for each in name)
+
+
+@lru_cache(maxsize=4096)
+def _head(pattern: str) -> str:
+    return _SPECIAL.split(pattern, maxsplit=1)[0].removesuffix("/")
+
+
+@lru_cache(maxsize=1024)
+def _readings(pattern: str) -> tuple[_Reading, ...]:
+    """As a glob, and with its brackets as letters, since some frameworks put them in file names."""
+    globs = list(itertools.islice(_without_braces(pattern), _MOST_READINGS + 1))
+    if len(globs) > _MOST_READINGS:
+        globs = [_SPECIAL.split(pattern, maxsplit=1)[0] + "*/"]
+    return tuple({_reading(each, classes=classes) for each in globs for classes in (True, False)})
+
+
+def _without_braces(pattern: str) -> Iterator[str]:
+    if found := _BRACES.search(pattern):
+        for choice in found[1].split(","):
+            yield from _without_braces(pattern[: found.start()] + choice + pattern[found.end() :])
+    else:
+        yield pattern
+
+
+def _reading(pattern: str, *, classes: bool) -> _Reading:
+    steps = [step for step in pattern.split("/") if step]
+    if pattern.endswith("/") or not (steps and re.search(r"[.*?]", steps[-1])):  # It may be a folder.
+        steps.append(_ANY_FOLDERS)
+    tokens = _TOKEN.findall if classes else list
+    return tuple(None if step == _ANY_FOLDERS else tuple(map(_characters, tokens(step))) for step in steps)
+
+
+def _characters(token: str) -> _Characters | None:
+    if token[0] == "*":
+        return None
+    if len(token) == 1:
+        return _ANY if token == "?" else _Characters(((token, token),))  # noqa: S105
+    negated = token[1] in "!^"
+    ranges = re.findall(r"(.)(?:-(.))?", token[1 + negated : -1])
+    return _Characters(tuple((first, last or first) for first, last in ranges), negated)

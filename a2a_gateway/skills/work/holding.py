@@ -1,0 +1,191 @@
+"""What the holder of a work item does: claim it, save its progress, and let it go."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal, over_limit
+from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.skills import leases
+from a2a_gateway.skills.authors import authorship_of, parties_of
+from a2a_gateway.skills.leases import lease_of_item, require_held
+from a2a_gateway.skills.memory.documents import DocumentPath
+from a2a_gateway.skills.memory.entries import Source
+from a2a_gateway.skills.skill import Counter, Input, Invocation, Prose, ProseSkill, check_size
+from a2a_gateway.skills.work import roll
+from a2a_gateway.skills.work.asking import CLAIM_ACTION, ChangeItem, Recorded, ledger_of, on_item
+from a2a_gateway.skills.work.items import Amounts, Item, ShortName, require_unended, wrong_state
+
+LineNumber = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
+_MOST_ITEMS = 16  # Each heartbeat renews them all, and lists them.
+_MOST_UNITS = 16
+
+
+class Claim(ChangeItem, kw_only=True):
+    worker: ShortName
+
+
+class Claimed(msgspec.Struct):
+    token: int
+    expires_at: str
+    revision: int
+    has_checkpoint: bool
+
+
+class AsHolder(ChangeItem, kw_only=True):
+    token: Counter
+
+    def check(self, limits: Limits) -> None:
+        check_size("The input", self.content(), limits, "entry_bytes")
+
+
+class Checkpoint(AsHolder, kw_only=True):
+    summary: Prose
+    done: list[Prose] = []
+    next: list[Prose] = []
+    open: list[Prose] = []
+    state: Annotated[Any, msgspec.Meta(description="Any JSON that a successor needs.")] = None
+    spent: Annotated[Amounts, msgspec.Meta(description="Of the budget, since the last checkpoint.")] = {}
+    untrusted: bool = False
+
+
+class Range(Input, kw_only=True):
+    path: DocumentPath
+    first_line: LineNumber
+    last_line: LineNumber
+    text: str
+
+
+class Capture(ChangeItem, kw_only=True):
+    token: Counter | None = None
+    head: Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})?\Z")]
+    branch: Source | None = None
+    commits: Annotated[list[str], msgspec.Meta(max_length=50)] = []
+    changed: Annotated[list[str], msgspec.Meta(max_length=1000, description="As `git status --short` lists them.")] = []
+    diff: str = ""
+    ranges: Annotated[list[Range], msgspec.Meta(max_length=100)] = []
+    not_captured: Annotated[list[str], msgspec.Meta(max_length=100)] = []
+    untrusted: bool = False
+
+    def check(self, limits: Limits) -> None:
+        check_size("The capture", self.content(), limits, "document_bytes")
+
+
+class Release(AsHolder, kw_only=True):
+    reason: str = ""
+
+
+async def claim(call: Invocation, request: Claim) -> Claimed:
+    ledger = ledger_of(call)
+    await call.changes.lock([roll.lock_of_worker(call, request.worker)])
+    worker = await roll.own_worker(call, request.worker)
+    held = await roll.lock_items(call, worker, [request.item])
+    item = require_unended(await ledger.item(request.item))
+    if not item.requirement:
+        raise wrong_state("proposed", "The item's requirement is not approved yet.")
+    if len(held) >= _MOST_ITEMS:
+        raise over_limit("The number of this worker's items", "of items for one worker", _MOST_ITEMS)
+    lease = await leases.take(call, lease_of_item(item.name), worker.ttl_seconds)
+    roll.renew(call, worker, held)
+    worker.items[item.name] = lease.token
+    roll.save(call, worker)
+    item.worker, item.holders = worker.name, list(dict.fromkeys([*item.holders, *parties_of(call.principal)]))
+    item.claim = ledger.record(item, "claimed", authorship_of(call), request.content())
+    ledger.save(item)
+    return Claimed(lease.token, lease.expires_at, item.revision, bool(item.checkpoint))
+
+
+async def checkpoint(call: Invocation, request: Checkpoint) -> Recorded:
+    ledger, item = ledger_of(call), await _held_and_alive(call, request.item, request.token)
+    for unit, amount in request.spent.items():
+        item.spent[unit] = round(item.spent.get(unit, 0) + amount, 9)
+    if len(item.spent) > _MOST_UNITS:
+        raise Refusal(Reason.INVALID_PARAMS, f"An item's spending can be counted in at most {_MOST_UNITS} units.")
+    item.revision += 1
+    item.checkpoint = ledger.record(
+        item, "checkpoint", authorship_of(call, untrusted=request.untrusted), request.content()
+    )
+    ledger.save(item)
+    return Recorded(item.events, item.revision)
+
+
+async def capture(call: Invocation, request: Capture) -> Recorded:
+    """Before its first claim an item has no holder to fence off, so a planner can give it a starting point."""
+    ledger, by = ledger_of(call), authorship_of(call, untrusted=request.untrusted)
+    if request.token is not None:
+        item = await _held_and_alive(call, request.item, request.token)
+    else:
+        await ledger.lock(request.item)
+        if (item := require_unended(await ledger.item(request.item))).claim:
+            raise Refusal(Reason.STALE_FENCE, "The item has been claimed, so a capture needs its holder's `token`.")
+    earlier = (await ledger.events(item, [item.capture])).get(item.capture)
+    if earlier and (earlier.content, earlier.provenance.is_untrusted) == (request.content(), by.is_untrusted):
+        return Recorded(earlier.number, item.revision)  # Evidence for an unchanged checkout stays good.
+    item.revision += 1
+    item.capture = ledger.record(item, "capture", by, request.content())
+    ledger.save(item)
+    return Recorded(item.events, item.revision)
+
+
+async def release(call: Invocation, request: Release) -> Recorded:
+    ledger = ledger_of(call)
+    await ledger.lock(request.item)
+    item = await ledger.item(request.item)
+    leases.end(call, await require_held(call, lease_of_item(item.name), request.token))
+    ledger.record(item, "released", authorship_of(call), request.content())
+    ledger.save(item)
+    return Recorded(item.events, item.revision)
+
+
+async def _held_and_alive(call: Invocation, name: str, token: int) -> Item:
+    """Saving progress is a sign of life. The fence is checked first too, as the worker may be another's by now."""
+    ledger = ledger_of(call)
+    worker_name = (await ledger.item(name)).worker
+    await call.changes.lock([roll.lock_of_worker(call, worker_name)])
+    await require_held(call, lease_of_item(name), token)
+    worker = await roll.own_worker(call, worker_name)
+    held = await roll.lock_items(call, worker, [name])
+    await require_held(call, lease_of_item(name), token)
+    roll.renew(call, worker, held)
+    roll.save(call, worker)
+    return await ledger.item(name)
+
+
+CLAIM = ProseSkill(
+    CLAIM_ACTION,
+    "Take an approved work item that nobody holds, for your registered `worker`. Then read context.compile. Give the "
+    "`token` with each write for it, and put it in the `fence` of writes to records and memory.",
+    {"item": "invoice-tax", "worker": "builder-1"},
+    Claim,
+    Claimed,
+    on_item,
+    claim,
+)
+CHECKPOINT = ProseSkill(
+    Action("work.checkpoint", "write", "WorkItem"),
+    "Save where you are, so that a successor with no chat history can carry on. Evidence from before no longer counts.",
+    {"item": "invoice-tax", "token": 1, "summary": "Rates load.", "next": ["Round per line"]},
+    Checkpoint,
+    Recorded,
+    on_item,
+    checkpoint,
+)
+CAPTURE = ProseSkill(
+    Action("work.capture", "write", "WorkItem"),
+    "Save a checkout's git state and ranges of its code. The command `a2a-gateway work capture` fills this in.",
+    {"item": "invoice-tax", "token": 1, "head": "9fceb02d0ae598e95dc970b74767f19372d61af8", "branch": "tax"},
+    Capture,
+    Recorded,
+    on_item,
+    capture,
+)
+RELEASE = ProseSkill(
+    Action("work.release", "write", "WorkItem"),
+    "Give up a work item that you hold, so that another can claim it at once.",
+    {"item": "invoice-tax", "token": 1},
+    Release,
+    Recorded,
+    on_item,
+    release,
+)

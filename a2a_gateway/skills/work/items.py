@@ -1,0 +1,171 @@
+"""A work item: its events, which hold all that anyone wrote, and its state, which points to the ones that count."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.skills.authors import Authorship
+from a2a_gateway.skills.leases import LeaseRow, is_live, lease_of_item
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import Row, lookup_of
+from a2a_gateway.store.transaction import Transaction
+from a2a_gateway.text import quoted
+
+# Others see these names whoever chose them, so they have no room for sentences.
+ItemName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._/#:-]{0,127}\Z")]
+ShortName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._:-]{0,63}\Z")]
+Amounts = Annotated[dict[ShortName, Annotated[float, msgspec.Meta(ge=0, le=1e15)]], msgspec.Meta(max_length=8)]
+State = Literal["proposed", "open", "claimed", "done", "cancelled"]
+EventType = Literal[
+    "defined", "approved", "claimed", "checkpoint", "capture", "evidence", "released", "done", "cancelled"
+]
+
+
+class Attestation(msgspec.Struct):
+    event: int
+    revision: int
+    passed: bool
+    parties: list[str]
+
+
+class Item(msgspec.Struct, kw_only=True):
+    """Each of its numbers but `revision` is that of an event, or 0."""
+
+    name: str
+    events: int = 0
+    revision: int = 0
+    """It rises with each approved requirement, checkpoint and capture. Evidence is for one revision."""
+    ended: Literal["done", "cancelled"] | None = None
+    proposed: int = 0
+    proposers: list[str] = []
+    requirement: int = 0
+    approval: int = 0
+    checks: list[str] = []
+    claim: int = 0
+    worker: str = ""
+    holders: list[str] = []
+    """Everyone who has had a hand in holding it."""
+    checkpoint: int = 0
+    capture: int = 0
+    evidence: dict[str, Attestation] = {}
+    spent: dict[str, float] = {}
+
+
+class ItemRow(Row, kw_only=True):
+    TABLE = "work_items"
+    KEY = ("project_id", "name")
+    LARGE = "body"
+
+    project_id: str
+    name: str
+    ended: str
+    is_proposed: bool
+    """A requirement waits for approval."""
+    body: bytes
+
+    def item(self) -> Item:
+        return msgspec.json.decode(self.body, type=Item)
+
+
+class Event(msgspec.Struct, kw_only=True, omit_defaults=True):
+    number: int
+    type: str
+    revision: int
+    content: dict[str, Any]
+    purged: bool = False
+    provenance: Authorship
+
+
+class EventRow(Row, kw_only=True):
+    TABLE = "work_events"
+    KEY = ("project_id", "item", "number")
+    LARGE = "content"
+
+    project_id: str
+    item: str
+    number: str
+    type: str
+    revision: int
+    provenance: str
+    """JSON."""
+    content: bytes | None
+
+    def event(self) -> Event:
+        return Event(
+            number=int(self.number),
+            type=self.type,
+            revision=self.revision,
+            content=msgspec.json.decode(self.content or b"{}"),
+            purged=self.content is None,
+            provenance=msgspec.json.decode(self.provenance, type=Authorship),
+        )
+
+
+def lock_of(project: str, item: str) -> bytes:
+    """Whoever changes an item holds the lock of its lease."""
+    return lookup_of(LeaseRow, project, lease_of_item(item))
+
+
+class Ledger:
+    """One project's items."""
+
+    def __init__(self, store: Store, changes: Transaction, project: str) -> None:
+        self.store, self.changes, self.project = store, changes, project
+
+    async def find(self, name: str) -> Item | None:
+        row = await self.store.latest(ItemRow, self.project, name)
+        return row.item() if row else None
+
+    async def item(self, name: str) -> Item:
+        if item := await self.find(name):
+            return item
+        raise Refusal(Reason.WORK_NOT_FOUND, f"There is no work item {quoted(name)}.")
+
+    async def lock(self, name: str) -> None:
+        await self.changes.lock([lock_of(self.project, name)])
+
+    async def lease(self, item: Item) -> LeaseRow | None:
+        return await self.store.latest(LeaseRow, self.project, lease_of_item(item.name))
+
+    async def events(self, item: Item, numbers: Iterable[int]) -> dict[int, Event]:
+        keys = [(self.project, item.name, str(number)) for number in numbers if number]
+        return {int(row.number): row.event() for row in await self.store.latest_of_each(EventRow, keys) if row}
+
+    def state_of(self, item: Item, lease: LeaseRow | None) -> State:
+        return item.ended or (
+            "claimed" if lease and is_live(self.store, lease) else "open" if item.requirement else "proposed"
+        )
+
+    def record(self, item: Item, event: EventType, by: Authorship, content: object) -> int:
+        """Returns its number. `save` the item afterwards."""
+        item.events += 1
+        self.changes.add(
+            EventRow(
+                project_id=self.project,
+                item=item.name,
+                number=str(item.events),
+                type=event,
+                revision=item.revision,
+                provenance=msgspec.json.encode(by).decode(),
+                content=msgspec.json.encode(content, order="sorted"),
+            )
+        )
+        return item.events
+
+    def save(self, item: Item) -> None:
+        body, ended = msgspec.json.encode(item), item.ended or ""
+        self.changes.add(
+            ItemRow(project_id=self.project, name=item.name, ended=ended, is_proposed=bool(item.proposed), body=body)
+        )
+
+
+def wrong_state(state: str, message: str, **metadata: str) -> Refusal:
+    return Refusal(Reason.WRONG_WORK_STATE, message, metadata={"state": state} | metadata)
+
+
+def require_unended(item: Item) -> Item:
+    if item.ended:
+        raise wrong_state(item.ended, f"The work item is {item.ended}.")
+    return item

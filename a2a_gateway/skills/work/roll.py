@@ -1,0 +1,102 @@
+"""The workers of a project, and keeping one alive with all that it holds."""
+
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.skills import leases
+from a2a_gateway.skills.authors import Authorship
+from a2a_gateway.skills.leases import LeaseRow, lease_of_item
+from a2a_gateway.skills.skill import Invocation
+from a2a_gateway.skills.work.asking import CLAIM_ACTION, demand_on
+from a2a_gateway.skills.work.items import lock_of
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import Row, lookup_of
+from a2a_gateway.text import quoted
+
+LIST_ACTION = Action("workers.list", "read", "Agent")
+
+
+class Worker(msgspec.Struct, kw_only=True):
+    name: str
+    about: str
+    ttl_seconds: float
+    items: dict[str, int] = {}
+    """With their tokens."""
+    paths: list[str] = []
+    provenance: Authorship
+
+
+class WorkerRow(Row, kw_only=True):
+    TABLE = "workers"
+    KEY = ("project_id", "name")
+    LARGE = "body"
+
+    project_id: str
+    name: str
+    owner_uid: str
+    expires_at: float
+    """0 once it has left."""
+    body: bytes
+
+    def worker(self) -> Worker:
+        return msgspec.json.decode(self.body, type=Worker)
+
+
+def lock_of_worker(call: Invocation, name: str) -> bytes:
+    """It is taken in a step of its own, before those of items."""
+    return lookup_of(WorkerRow, call.principal.project, name)
+
+
+async def alive_at(store: Store, project: str, moment: float) -> list[WorkerRow]:
+    newest = """SELECT max(position) FROM workers WHERE project_id = ?
+                GROUP BY lookup HAVING arg_max(expires_at, position) > ?"""
+    return await store.select(WorkerRow, f"WHERE position IN ({newest}) ORDER BY name", [project, moment])
+
+
+async def own_worker(call: Invocation, name: str) -> Worker:
+    """The caller has locked it."""
+    row = await call.store.latest(WorkerRow, call.principal.project, name)
+    if row is None or row.owner_uid != call.principal.uid or row.expires_at <= time.time():
+        message = f"You have no live worker {quoted(name)}. Register it, and claim its work again."
+        raise Refusal(Reason.WORKER_NOT_FOUND, message)
+    return row.worker()
+
+
+async def lock_items(call: Invocation, worker: Worker, also: Sequence[str] = ()) -> dict[str, LeaseRow]:
+    """Returns the leases that it still holds, by item."""
+    project, names = call.principal.project, list(worker.items)
+    await call.changes.lock(lock_of(project, item) for item in (*names, *also))
+    rows = await call.store.latest_of_each(LeaseRow, [(project, lease_of_item(item)) for item in names])
+    return {
+        item: row
+        for item, row in zip(names, rows, strict=True)
+        if row
+        and leases.is_live(call.store, row)
+        and (row.token, row.holder_uid) == (worker.items[item], call.principal.uid)
+    }
+
+
+def renew(call: Invocation, worker: Worker, held: dict[str, LeaseRow]) -> None:
+    """An item that policy no longer lets it claim is left to run out."""
+    project = call.principal.project
+    worker.items = {item: row.token for item, row in held.items()}
+    for item, row in held.items():
+        if call.rights.permits(demand_on(CLAIM_ACTION, project, item), if_approved=True):
+            leases.hold(call, row.name, row.token, worker.ttl_seconds)
+
+
+def save(call: Invocation, worker: Worker, *, leaves: bool = False) -> float:
+    """After its leases, so that it outlives them. Returns when it expires."""
+    row = WorkerRow(
+        project_id=call.principal.project,
+        name=worker.name,
+        owner_uid=call.principal.uid,
+        expires_at=0.0 if leaves else time.time() + worker.ttl_seconds,
+        body=msgspec.json.encode(worker),
+    )
+    call.changes.add(row)
+    return row.expires_at

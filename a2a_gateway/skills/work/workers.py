@@ -1,0 +1,236 @@
+"""workers.register, heartbeat, claim_files, leave and list."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import msgspec
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal, over_limit
+from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.skills import leases
+from a2a_gateway.skills.authors import Authorship, authorship_of
+from a2a_gateway.skills.memory.asking import WithUntrusted
+from a2a_gateway.skills.memory.entries import Label
+from a2a_gateway.skills.skill import Change, Input, Invocation, ProseSkill, on_the_store
+from a2a_gateway.skills.work import roll
+from a2a_gateway.skills.work.asking import GET_ACTION, demand_on
+from a2a_gateway.skills.work.globs import Matcher, normalised
+from a2a_gateway.skills.work.items import ShortName
+from a2a_gateway.skills.work.roll import Worker, WorkerRow
+from a2a_gateway.store.tables import lookup_of
+from a2a_gateway.text import quoted, timestamp
+
+Glob = Annotated[str, msgspec.Meta(min_length=1, max_length=256, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
+
+_USUAL_SECONDS = 900
+_MOST_OVERLAPS = 10  # The result of a write is kept for retries, in a column for small values.
+
+
+class OwnWorker(Change, kw_only=True):
+    worker: ShortName
+
+
+class Register(OwnWorker, kw_only=True):
+    about: Annotated[Label, msgspec.Meta(description="Such as its vendor and model.")] | None = None
+    ttl_seconds: leases.Seconds | None = None
+
+    def check(self, limits: Limits) -> None:
+        leases.check_ttl(self.ttl_seconds or 0, limits)
+
+
+class ClaimFiles(OwnWorker, kw_only=True):
+    paths: Annotated[list[Glob], msgspec.Meta(max_length=64)]
+
+    def __post_init__(self) -> None:
+        self.paths = list(dict.fromkeys(map(normalised, self.paths)))
+
+
+class Overlap(msgspec.Struct):
+    yours: str
+    theirs: str | None
+    """Left out if it is untrusted."""
+    worker: str
+    principal: str
+
+
+class Alive(msgspec.Struct):
+    expires_at: str
+    items: list[str]
+    """Those that it still holds."""
+    overlaps: list[Overlap]
+    more_overlaps: bool
+
+
+class Left(msgspec.Struct):
+    released: list[str]
+
+
+class ListWorkers(Input, kw_only=True):
+    with_untrusted: WithUntrusted = False
+
+
+class LiveWorker(msgspec.Struct, omit_defaults=True):
+    worker: str
+    expires_at: str
+    items: list[str]
+    provenance: Authorship
+    about: str = ""
+    paths: list[str] = []
+    withheld: bool = False
+
+
+class LiveWorkers(msgspec.Struct):
+    workers: list[LiveWorker]
+
+
+async def register(call: Invocation, request: Register) -> Alive:
+    """A run that starts again under its old name knows nothing of the old run's claims, so they end."""
+    principal = call.principal
+    await call.changes.lock([roll.lock_of_worker(call, request.worker), _lock_of_all(call)])
+    alive = await roll.alive_at(call.store, principal.project, time.time())
+    earlier = next((row for row in alive if row.name == request.worker), None)
+    if earlier and earlier.owner_uid != principal.uid:
+        raise Refusal(
+            Reason.WORKER_NAME_TAKEN, f"Another caller has the worker {quoted(earlier.name)}. Choose another name."
+        )
+    if earlier:
+        await _release_all(call, earlier.worker())
+    elif sum(row.owner_uid == principal.uid for row in alive) >= call.limits.workers:
+        raise over_limit("The number of your live workers", "workers", call.limits.workers)
+    ttl_seconds = request.ttl_seconds or min(_USUAL_SECONDS, call.limits.lease_seconds)
+    worker = Worker(
+        name=request.worker, about=request.about or "", ttl_seconds=ttl_seconds, provenance=authorship_of(call)
+    )
+    return Alive(timestamp(roll.save(call, worker)), [], [], False)
+
+
+async def heartbeat(call: Invocation, request: OwnWorker) -> Alive:
+    await call.changes.lock([roll.lock_of_worker(call, request.worker)])
+    return await _keep_alive(call, await roll.own_worker(call, request.worker))
+
+
+async def claim_files(call: Invocation, request: ClaimFiles) -> Alive:
+    await call.changes.lock([roll.lock_of_worker(call, request.worker), _lock_of_all(call)])
+    worker, by = await roll.own_worker(call, request.worker), authorship_of(call)
+    worker.paths, worker.provenance = request.paths, by.distrusted() if worker.provenance.is_untrusted else by
+    return await _keep_alive(call, worker)
+
+
+async def leave(call: Invocation, request: OwnWorker) -> Left:
+    await call.changes.lock([roll.lock_of_worker(call, request.worker)])
+    worker = await roll.own_worker(call, request.worker)
+    released = await _release_all(call, worker)
+    roll.save(call, worker, leaves=True)
+    return Left(released)
+
+
+async def list_workers(call: Invocation, request: ListWorkers) -> LiveWorkers:
+    project, listed = call.principal.project, []
+    for row in await roll.alive_at(call.store, project, time.time()):
+        await asyncio.sleep(0)
+        worker = row.worker()
+        named = [item for item in worker.items if call.rights.permits(demand_on(GET_ACTION, project, item))]
+        held = await call.store.latest_of_each(
+            leases.LeaseRow, [(project, leases.lease_of_item(each)) for each in named]
+        )
+        items = [
+            item
+            for item, lease in zip(named, held, strict=True)
+            if lease and leases.is_live(call.store, lease) and lease.token == worker.items[item]
+        ]
+        shown = LiveWorker(row.name, timestamp(row.expires_at), items, worker.provenance.in_short())
+        shown.withheld = worker.provenance.is_untrusted and not request.with_untrusted
+        if not shown.withheld:
+            shown.about, shown.paths = worker.about, worker.paths
+            call.handed.append(worker.provenance.origin())
+        listed.append(shown)
+    return LiveWorkers(listed)
+
+
+def _lock_of_all(call: Invocation) -> bytes:
+    """So that of two claims at once, the later sees the earlier."""
+    return lookup_of(WorkerRow, call.principal.project)
+
+
+async def _release_all(call: Invocation, worker: Worker) -> list[str]:
+    held = await roll.lock_items(call, worker)
+    for lease in held.values():
+        leases.end(call, lease)
+    worker.items = {}
+    return sorted(held)
+
+
+async def _keep_alive(call: Invocation, worker: Worker) -> Alive:
+    overlaps: list[Overlap] = []
+    if worker.paths:
+        others = [
+            row
+            for row in await roll.alive_at(call.store, call.principal.project, time.time())
+            if row.name != worker.name
+        ]
+        overlaps = await asyncio.to_thread(list, itertools.islice(_overlaps(worker.paths, others), _MOST_OVERLAPS + 1))
+    roll.renew(call, worker, await roll.lock_items(call, worker))
+    expires_at = timestamp(roll.save(call, worker))
+    return Alive(expires_at, sorted(worker.items), overlaps[:_MOST_OVERLAPS], len(overlaps) > _MOST_OVERLAPS)
+
+
+def _overlaps(paths: Sequence[str], others: Sequence[WorkerRow]) -> Iterator[Overlap]:
+    matcher = Matcher()
+    for other in (row.worker() for row in others):
+        for yours, theirs in itertools.product(paths, other.paths):
+            if matcher.overlap(yours, theirs):
+                shown = None if other.provenance.is_untrusted else theirs
+                yield Overlap(yours, shown, other.name, other.provenance.author)
+
+
+REGISTER = ProseSkill(
+    Action("workers.register", "write", "Agent"),
+    "Begin a run as a worker. It stays alive for `ttl_seconds` (900) after each heartbeat, claim or checkpoint. "
+    "Registering a name again ends what the earlier run held.",
+    {"worker": "builder-1", "about": "a coding agent"},
+    Register,
+    Alive,
+    on_the_store,
+    register,
+)
+HEARTBEAT = ProseSkill(
+    Action("workers.heartbeat", "write", "Agent"),
+    "Keep your worker and its claims alive. It tells you which items you still hold, and of overlapping file claims.",
+    {"worker": "builder-1"},
+    OwnWorker,
+    Alive,
+    on_the_store,
+    heartbeat,
+)
+CLAIM_FILES = ProseSkill(
+    Action("workers.claim_files", "write", "Agent"),
+    "Say which paths and globs you are working on, in place of those before, and learn of overlaps with other live "
+    "workers. It locks nothing.",
+    {"worker": "builder-1", "paths": ["src/billing/", "tests/**/test_invoice*.py"]},
+    ClaimFiles,
+    Alive,
+    on_the_store,
+    claim_files,
+)
+LEAVE = ProseSkill(
+    Action("workers.leave", "write", "Agent"),
+    "End your run, and give up its work items and files.",
+    {"worker": "builder-1"},
+    OwnWorker,
+    Left,
+    on_the_store,
+    leave,
+)
+LIST = ProseSkill(
+    roll.LIST_ACTION,
+    "List the project's live workers, with the items and files that each has claimed.",
+    {},
+    ListWorkers,
+    LiveWorkers,
+    on_the_store,
+    list_workers,
+)
