@@ -9,7 +9,7 @@ PEERS := tests/interop/peers
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test conformance conformance-breaks interop crash-test bench bench-guard bench-registry bench-policy lint docs constraints
+.PHONY: demo test conformance conformance-breaks interop crash-test bench bench-guard bench-registry bench-policy bench-memory lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
@@ -40,6 +40,9 @@ bench-registry: $(VENV)/test-ready
 
 bench-policy: $(VENV)/test-ready
 	$(BIN)/python -m tests.benchmarks.policy_at_scale
+
+bench-memory: $(VENV)/test-ready
+	$(BIN)/python -m tests.benchmarks.memory_at_scale
 
 lint: $(VENV)/test-ready
 	$(BIN)/ruff check .

@@ -1,15 +1,18 @@
 """The manual's examples are run as they are written, against the package as a user installs it."""
 
+import asyncio
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from mcp import Client, StdioServerParameters
 
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.toml_file import parse_toml
@@ -82,7 +85,34 @@ def test_the_guards_and_mcps_examples_work(stopped):
     assert "records.get" in run(client, stopped.home, GATEWAY=stopped.start().url, A2A_GATEWAY_CLIENT_SECRET=secret)
 
 
+def test_a_coding_agents_settings_and_the_memory_examples_work(stopped, tmp_path):
+    home = {"A2A_GATEWAY_HOME": str(stopped.start().home), "HOME": str(tmp_path)}
+    run(["bash", "-ec", blocks("docs/coding-agents.md", "sh")[0]], tmp_path, **home)
+    secret = {"A2A_GATEWAY_CLIENT_SECRET": (tmp_path / ".coder.secret").read_text().strip()}
+    assert "Postgres 16" in run(["bash", "-ec", blocks("docs/memory.md", "sh")[0]], tmp_path, **home | secret)
+
+    settings = json.loads(blocks("docs/coding-agents.md", "json")[0])["mcpServers"]
+    assert settings == tomllib.loads(blocks("docs/coding-agents.md", "toml")[0])["mcp_servers"]
+    arguments = [
+        each.replace("http://127.0.0.1:8480", stopped.url).replace("/home/me", str(tmp_path))
+        for each in settings["gateway"]["args"]
+    ]
+    [instructions] = blocks("docs/coding-agents.md", "text")
+
+    async def begin_a_run():
+        bridge = StdioServerParameters(command=settings["gateway"]["command"], args=arguments, env=ENVIRONMENT)
+        async with Client(bridge) as agent:
+            tools = {tool.name for tool in (await agent.list_tools()).tools}
+            assert set(re.findall(r"\b[a-z]+\.[a-z_]+", instructions)) <= tools
+            return (await agent.call_tool("memory.brief", {"task": "Write a migration"})).structured_content
+
+    assert "Postgres 16" in str(asyncio.run(begin_a_run()))
+
+
 def test_the_toml_examples_are_valid():
+    sharing, searching = blocks("docs/memory.md", "toml")
+    assert build_revision({"policy/trust.toml": sharing}).memories.space("billing", "main").sources
+    assert parse_toml("gateway.toml", searching, Settings).search.model
     assert build_revision({"policy/trust.toml": blocks("docs/taint.md", "toml")[0]}).sensitive_collections
     assert len(build_revision({"policy/trust.toml": blocks("docs/store.md", "toml")[0]}).schemas.validators) == 2
     assert parse_toml("gateway.toml", blocks("docs/operations.md", "toml")[0], Settings).tls

@@ -48,15 +48,18 @@ class DemoHome:
 
     def add_client(self, name: str, group: str) -> None:
         secret = self.run("client", "add", name, "--group", group)["client_secret"]
-        replace_file(self.root / f"{name}.secret", secret.encode(), 0o600)
+        replace_file(self.secret_file(name), secret.encode(), 0o600)
+
+    def secret_file(self, client: str) -> Path:
+        return self.root / f"{client}.secret"
 
     def secret_of(self, client: str) -> str:
-        return (self.root / f"{client}.secret").read_text()
+        return self.secret_file(client).read_text()
 
     @contextmanager
     def serving(self) -> Iterator[subprocess.Popen[bytes]]:
         log = self.root / "gateway.log"
-        with log.open("wb") as output, subprocess.Popen([*self.command, "serve"], stderr=output) as process:
+        with log.open("ab") as output, subprocess.Popen([*self.command, "serve"], stderr=output) as process:
             try:
                 deadline = time.monotonic() + _PATIENCE_SECONDS
                 while not self._is_ready():

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from subprocess import Popen
 from typing import Any
 
 import httpx
@@ -23,7 +24,7 @@ from rich.text import Text
 from starlette.applications import Starlette
 
 from a2a_gateway.config.trust import TRUST_FILE
-from a2a_gateway.demo import delegation, poison
+from a2a_gateway.demo import delegation, handover, poison
 from a2a_gateway.demo.agents import PricingAgent, agent_app, serving, signed_card
 from a2a_gateway.demo.process import DemoHome, free_port
 from a2a_gateway.errors import GatewayError
@@ -52,13 +53,17 @@ def run_tour(*, keep: bool) -> None:
         home = DemoHome(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="a2a-demo-"))), free_port())
         _heading(f"a2a-gateway demo: a throw-away gateway on {home.url}, a2a-sdk agents and an MCP server")
         home.run("init", "--port", str(home.port))
-        (home.root / "policy/demo.cedar").write_text(f"{_RULES}\n{delegation.RULES}\n{poison.RULES}")
+        (home.root / "policy/demo.cedar").write_text(
+            "\n".join([_RULES, delegation.RULES, poison.RULES, handover.RULES])
+        )
         with (home.root / TRUST_FILE).open("a") as trust:
             trust.write(poison.TRUST)
         for client, group in (("sales-bot", "sales"), ("intern-bot", "interns")):
             home.add_client(client, group)
         for actor in delegation.CHAIN[:-1]:
             home.add_client(actor, "chain")
+        for worker in (handover.FIRST, handover.SECOND):
+            home.add_client(worker, "workers")
         gateway = stack.enter_context(home.serving())
 
         _admit_agents(home, stack)
@@ -66,6 +71,7 @@ def run_tour(*, keep: bool) -> None:
         asyncio.run(_delegate_and_lock(home))
         poison.admit_tools(home, stack)
         asyncio.run(_read_poison(home))
+        gateway = _hand_over(home, gateway, stack)
         _show_audit_trail(home, decisions)
         if keep:
             with suppress(KeyboardInterrupt):
@@ -104,7 +110,7 @@ async def _make_calls(home: DemoHome) -> list[str]:
             decisions.append(response.headers["Decision-Id"])
 
     async with httpx.AsyncClient(base_url=home.url, trust_env=False, event_hooks={"response": [note_decision]}) as http:
-        _heading("\nCalls, and shared memory")
+        _heading("Calls, and shared memory")
         await _expect_refusal(http, "a call without a token", 401)
         await _log_in(http, home, "intern-bot")
         await _expect_refusal(http, "intern-bot asks pricing", 403)
@@ -123,7 +129,7 @@ async def _make_calls(home: DemoHome) -> list[str]:
 
 
 async def _delegate_and_lock(home: DemoHome) -> None:
-    _heading("\nDelegation, with DPoP")
+    _heading("Delegation, with DPoP")
     offers, ending = delegation.ask(home, delegation.CHAIN[0], "sales-bot"), "it ran to its end"
     first = await anext(offers, "nothing")
     _step("EUR" in first, "allowed", " > ".join(delegation.CHAIN), f'"{first}" and more, streamed to sales-bot')
@@ -145,7 +151,7 @@ async def _delegate_and_lock(home: DemoHome) -> None:
 
 
 async def _read_poison(home: DemoHome) -> None:
-    _heading("\nA poisoned tool result, over MCP")
+    _heading("A poisoned tool result, over MCP")
     async with poison.logged_in(home, "sales-bot") as client:
         text, label = await poison.read_page(client)
         found = f"{label['findings'][0]['kind']} removed" if label["findings"] else "nothing found"
@@ -154,6 +160,22 @@ async def _read_poison(home: DemoHome) -> None:
         _step(approval is not None, "held", "its next write, to payments", f"APPROVAL_REQUIRED {approval}")
         home.run("approval", "grant", approval or "")
         _step(await poison.pay(client) is None, "allowed", "approval grant, and a retry", "once")
+
+
+def _hand_over(home: DemoHome, gateway: Popen[bytes], stack: ExitStack) -> Popen[bytes]:
+    """Returns the gateway that was started in place of this one."""
+    _heading("A worker vanishes, and its successor carries on")
+    asyncio.run(handover.plan(home))
+    with handover.first_worker(home) as token:
+        _line("allowed", "worker-a, over A2A", f"claims {handover.ITEM} with token {token}, and saves a checkpoint")
+    gateway.kill()
+    _step(gateway.wait() == -signal.SIGKILL, "killed", "worker-a, and the gateway", "kill -9; the gateway starts again")
+    restarted = stack.enter_context(home.serving())
+    summary, state = asyncio.run(handover.carry_on(home))
+    _step(state == "done", "allowed", "worker-b, over MCP", f'resumes from "{summary}"; buyer attests; {state}')
+    refusal = asyncio.run(handover.write_late(home, token))
+    _step("STALE_FENCE" in refusal, "refused", "worker-a's late write", refusal[refusal.find("STALE_FENCE") :])
+    return restarted
 
 
 async def _log_in(http: httpx.AsyncClient, home: DemoHome, client: str) -> None:
@@ -186,7 +208,7 @@ async def _use_skill(http: httpx.AsyncClient, skill: str, skill_input: dict[str,
 
 
 def _show_audit_trail(home: DemoHome, decisions: list[str]) -> None:
-    _heading("\nAudit trail")
+    _heading("Audit trail")
     records = {record["id"]: record for record in home.run("audit", "tail", "-n", "500")}
     for decision in decisions[:-1]:
         if (record := records.get(decision)) is None:
@@ -208,6 +230,7 @@ def _suggest_commands(home: DemoHome) -> None:
         f"{program} agent show pricing",
         f"{program} call pricing 'And a gadget?' {as_client}",
         f"{program} call store --skill records.get --input '{address}' {as_client}",
+        f"{program} work show {handover.ITEM}",
         f"{program} audit tail",
         f"{program} console",
     ):
@@ -226,5 +249,5 @@ def _step(went_as_it_should: bool, verdict: str, what: str, outcome: str) -> Non
 
 
 def _line(verdict: str, what: str, outcome: str) -> None:
-    colour = "red" if verdict in ("refused", "deny", "cut", "held") else "green"
+    colour = "red" if verdict in ("refused", "deny", "cut", "held", "killed") else "green"
     _console.print(Text.assemble((f"  {verdict:<9}", colour), f"{what:<33}", (printable(outcome), "dim")))

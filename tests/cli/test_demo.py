@@ -23,7 +23,9 @@ def test_the_demo_tells_its_story_on_one_screen_and_its_suggestions_work():
     assert verdicts[:7] == ["admitted", "refused", "refused", "refused", "allowed", "allowed", "allowed"]
     assert verdicts[7:10] == ["allowed", "cut", "cut"]
     assert "by buyer for planner for sales-bot" in story
-    assert verdicts[10:] == ["cleaned", "held", "allowed", "deny", "deny", "allow", "allow"]
+    assert verdicts[10:13] == ["cleaned", "held", "allowed"]
+    assert verdicts[13:] == ["allowed", "killed", "allowed", "refused", "deny", "deny", "allow", "allow"]
+    assert 'resumes from "The widget is priced."' in story
     assert 'Tool::"web.fetch", tag_characters removed' in story
     assert len(story.splitlines()) <= 30
     assert tried.returncode == 0, tried.stderr

@@ -56,7 +56,9 @@ def test_every_route_passes_the_gate_but_for_health_oauth_keys_and_metadata(stop
 def test_the_admin_api_needs_the_scope_and_a_rule_even_from_loopback(gateway, alice, path):
     def status_with(headers):
         operation = OPERATIONS[path]
-        required = {field.name: "none" for field in msgspec.structs.fields(operation.arguments) if field.required}
+        fitting = {"id": "0" * 16, "verdict": "approved", "event": 1, "entries": [], "documents": [], "paths": []}
+        names = [field.name for field in msgspec.structs.fields(operation.arguments) if field.required]
+        required = {name: fitting.get(name, "none") for name in names}
         arguments = {"params" if operation.method == "GET" else "json": required}
         response = gateway.http.request(operation.method, f"/admin/v1/{path}", headers=headers, **arguments)
         return reason_of(response) if response.status_code in (401, 403) else "let in"

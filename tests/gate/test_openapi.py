@@ -12,6 +12,7 @@ from a2a_gateway.gate.admin.openapi.document import openapi_document
 from a2a_gateway.gate.admin.operations import OPERATIONS
 from tests.harness.agents import ScriptedAgent
 from tests.harness.gateway import Gateway, cli, message, reason_of
+from tests.harness.memory import Memory
 from tests.harness.oauth import EXCHANGE, ScriptedIssuer, holding
 from tests.harness.tools import ScriptedTools, definition
 
@@ -23,7 +24,7 @@ RECORD = {"collection": "notes", "key": "k"}
 # Other specifications define these, or they differ from record to record.
 FREE_FORM = {
     *("AgentReport.card", "CardVersion.card", "ToolReport.approved", "ToolReport.pending"),
-    *("Record.details", "AuditEntry.details"),
+    *("Record.details", "AuditEntry.details", "Event.content"),
 }
 
 
@@ -35,12 +36,12 @@ class Tour:
     refused: list = field(default_factory=list)
     document: dict | None = None
 
-    def ask(self, path, **arguments):
+    def ask(self, path, /, **arguments):
         method = OPERATIONS[path].method
         given = {"params" if method == "GET" else "json": arguments}
         return self.gateway.http.request(method, f"/admin/v1/{path}", headers=self.headers, **given)
 
-    def __call__(self, path, **arguments):
+    def __call__(self, path, /, **arguments):
         response = self.ask(path, **arguments)
         assert response.status_code == 200, response.text
         self.done.append((path, arguments, response))
@@ -77,6 +78,8 @@ def tour(tmp_path_factory):
         change_upstreams(tour, changing, tools)
         try_a_draft(tour, ann)
         hold_calls(tour, ann, relay, agent)
+        look_after_memory(tour, ann)
+        oversee_work(tour, ann)
         keep_house(tour, ann)
         be_refused(tour, ann)
         tour.document = tour("openapi.json")
@@ -137,6 +140,38 @@ def hold_calls(tour, ann, relay, agent):
     tour("locks/add", target="agent:web", reason="a test", seconds=60)
     tour("locks")
     tour("locks/remove", target="agent:web")
+
+
+def look_after_memory(tour, ann):
+    memory = Memory(ann, "main")
+    twins, hiding = [memory.observe("twin") for _ in range(2)], memory.observe("plain\U000e0041")
+    memory.declare_gap(since="2026-01-01", until="2026-01-02", reason="Down.")
+    changes = [{"ids": twins, "reason": "Twins.", "successor": {"kind": "observation", "text": "one"}}]
+    proposal = memory.propose(summary="Merge.", changes=changes)["id"]
+    for path in ("memories", "memory/status"):
+        tour(path)
+    tour("memory/show", id=proposal)
+    tour("memory/review", id=proposal, verdict="approved")
+    tour("memory/purge", id=hiding)
+    entries = tour("memory/entries")["entries"]
+    assert tour("memory/import", memory="copy", entries=entries)["added"] == len(entries)
+    assert tour("memory/import", entries=[{"id": "0" * 16, "layer": "gap", "kind": "observation"}])["problems"]
+    tour("corpus/add", documents=[{"path": "a.md", "text": "apple"}])
+    tour("corpus")
+    tour("corpus/remove", paths=["a.md"])
+    tour("corpus/purge", path="a.md")
+
+
+def oversee_work(tour, ann):
+    ann.skill("work.define", item="job", title="t", requirement="r", checks=["tests"])
+    tour("work/awaiting")
+    tour("work/approve", item="job", event=1)
+    ann.skill("workers.register", worker="ann")
+    ann.skill("work.claim", item="job", worker="ann")
+    tour("work")
+    tour("work/show", item="job")
+    tour("work/cancel", item="job", reason="A test.")
+    tour("work/purge", item="job", event=1)
 
 
 def keep_house(tour, ann):

@@ -1,11 +1,10 @@
-import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
 
-from tests.harness.gateway import reason_of, result_of
+from tests.harness.gateway import reason_of
 
 
 @pytest.fixture
@@ -101,10 +100,3 @@ def test_a_caller_that_misaddresses_the_store_is_shown_how(alice):
     assert "one data part" in alice.send("store", "remember this").json()["error"]["message"]
     assert '"records.put"' in alice.try_skill("record.put").json()["error"]["message"]
     assert reason_of(alice.rpc("store", "GetTask", {"id": "t"})) == "TASK_NOT_FOUND"
-
-
-def test_every_example_on_the_stores_card_works(gateway):
-    alice = gateway.add_client("--group", "users", "--project", "examples")
-    for skill in gateway.http.get("/.well-known/agent-card.json").json()["skills"]:
-        reply = result_of(alice.send("store", parts=[{"data": json.loads(skill["examples"][0])}]))
-        assert reply["message"]["role"] == "ROLE_AGENT"

@@ -82,7 +82,7 @@ async def complete(call: Invocation, request: Complete) -> Recorded:
 ATTEST = ProseSkill(
     Action("work.attest", "write", "WorkItem"),
     "Record how one required `check` went, for the `revision` in work.get. You must never have held the item.",
-    {"item": "invoice-tax", "check": "tests", "revision": 2, "passed": True, "summary": "212 passed."},
+    {"item": "invoice-tax", "check": "tests", "revision": 3, "passed": True, "summary": "212 passed."},
     Attest,
     Recorded,
     on_item,

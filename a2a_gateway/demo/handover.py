@@ -1,0 +1,88 @@
+"""A worker vanishes, and one that speaks another protocol carries on from what the gateway kept."""
+
+import asyncio
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
+from typing import Any
+
+from a2a.client import Client
+from a2a.utils.errors import A2AError
+
+from a2a_gateway.client import connect
+from a2a_gateway.demo import poison, worker
+from a2a_gateway.demo.process import DemoHome
+from a2a_gateway.errors import GatewayError
+
+ITEM, FIRST, SECOND = "price-list", "worker-a", "worker-b"
+_PLANNER, _CHECKER = "planner", "buyer"
+RULES = """\
+@id("workers-and-the-chain-use-the-store")
+permit (principal, action, resource in Agent::"store") when { principal in [Group::"workers", Group::"chain"] };
+"""
+_TRIES, _PAUSE_SECONDS = 100, 0.2
+
+
+async def plan(home: DemoHome) -> None:
+    wanted = {"title": "Price list", "requirement": "Price the widget and the gadget.", "checks": ["review"]}
+    async with _store(home, _PLANNER) as planner, _store(home, _CHECKER) as checker:
+        defined = await worker.use(planner, "work.define", item=ITEM, **wanted)
+        await worker.use(checker, "work.approve", item=ITEM, event=defined["event"])
+
+
+@contextmanager
+def first_worker(home: DemoHome) -> Iterator[int]:
+    """Yields its token once it has saved a checkpoint. It is killed as the block ends."""
+    command = [sys.executable, "-m", worker.__name__, home.url, FIRST, str(home.secret_file(FIRST)), ITEM]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            if not (process.stdout and (token := process.stdout.readline())):
+                raise GatewayError(f"the demo's {FIRST} saved no checkpoint")
+            yield int(token)
+        finally:
+            process.kill()
+
+
+async def carry_on(home: DemoHome) -> tuple[str, str]:
+    """The second worker knows only the item's name. Returns the checkpoint's summary, and the item's last state."""
+    async with poison.logged_in(home, SECOND) as tools, _store(home, _CHECKER) as checker:
+
+        async def use(name: str, **arguments: object) -> Any:
+            result = await tools.call_tool(name, arguments)
+            if result.is_error:
+                raise GatewayError(f"the demo's {name} was refused: {result.content}")
+            return result.structured_content
+
+        await use("workers.register", worker=SECOND)
+        for _ in range(_TRIES):
+            if (await use("work.get", item=ITEM))["state"] == "open":
+                break
+            await asyncio.sleep(_PAUSE_SECONDS)
+        fence = {"item": ITEM, "token": (await use("work.claim", item=ITEM, worker=SECOND))["token"]}
+        packet = await use("context.compile", item=ITEM)
+        [checkpoint] = [piece["content"] for piece in packet["pieces"] if piece["type"] == "checkpoint"]
+        for product in checkpoint["state"]["left"]:
+            await use("records.put", collection="prices", key=product, value=30, fence=fence)
+        revision = (await use("work.checkpoint", **fence, summary="Both are priced."))["revision"]
+
+        prices = await worker.use(checker, "records.list", collection="prices")
+        evidence = {"check": "review", "revision": revision, "passed": len(prices["records"]) == 2}
+        await worker.use(checker, "work.attest", item=ITEM, summary="Counted the prices.", **evidence)
+        await use("work.complete", **fence)
+        return checkpoint["summary"], (await use("work.get", item=ITEM))["state"]
+
+
+async def write_late(home: DemoHome, token: int) -> str:
+    """As a request of the first worker's that was held up on its way. Returns the refusal."""
+    fence = {"item": ITEM, "token": token}
+    async with _store(home, FIRST) as store:
+        try:
+            await worker.use(store, "records.put", collection="prices", key="gadget", value=1, fence=fence)
+        except A2AError as refusal:
+            return str(refusal)
+    return "no refusal"
+
+
+def _store(home: DemoHome, client: str) -> AbstractAsyncContextManager[Client]:
+    return connect(home.url, "store", client_id=client, secret=home.secret_of(client))
