@@ -1,0 +1,76 @@
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.corpus.adding import add
+from a2a_gateway.cli.corpus.documents import Corpus, is_within
+from a2a_gateway.cli.options import InProject, Json, MemoryName, home_of
+from a2a_gateway.cli.purging import show_purged
+from a2a_gateway.cli.session import Session
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.text import did_you_mean, printable, quoted
+
+command = typer.Typer()
+command.command()(add)
+
+
+@command.command("list")
+def list_documents(
+    context: typer.Context, project: InProject = "default", memory: MemoryName = "main", json: Json = False
+) -> None:
+    """List the documents, with their labels."""
+    documents = Corpus(Session(home_of(context)), project, memory).documents()
+    if json:
+        output.show_json(documents)
+    elif documents:
+        rows = [
+            (
+                each["path"],
+                each["lines"],
+                decimal(each["bytes"]),
+                each["added_at"][:19] + "Z",
+                each["trust"] + ", confidential" * each["confidential"],
+            )
+            for each in documents
+        ]
+        output.show_table(("PATH", "LINES", "SIZE", "ADDED", "LABELS"), rows)
+    else:
+        output.say(f"{project}/{memory} has no documents. Add some with `a2a-gateway corpus add DIR`.")
+
+
+@command.command()
+def remove(
+    context: typer.Context,
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH", help="A document or a folder, as `corpus list` names them.")
+    ],
+    project: InProject = "default",
+    memory: MemoryName = "main",
+    json: Json = False,
+) -> None:
+    """Take documents out of search. The store keeps their text until `corpus purge`."""
+    corpus = Corpus(Session(home_of(context)), project, memory)
+    known = [each["path"] for each in corpus.documents()]
+    named = [path.removeprefix("./").rstrip("/") for path in paths]
+    for name in named:
+        if not any(is_within(path, {name}) for path in known):
+            hint = did_you_mean(name, known)
+            raise GatewayError(f"nothing was removed: {project}/{memory} has no {quoted(name, 512)}.{hint}")
+    removed = corpus.remove([path for path in known if is_within(path, named)])
+    output.show_json({"removed": removed}) if json else output.show(f"Documents removed: {len(removed):,}.")
+
+
+@command.command()
+def purge(
+    context: typer.Context,
+    path: Annotated[str, typer.Argument(help="One document, even if it was removed.")],
+    project: InProject = "default",
+    memory: MemoryName = "main",
+    json: Json = False,
+) -> None:
+    """Erase every version of a document from the database, journal, snapshots and index. It cannot be undone."""
+    target = {"project": project, "memory": memory, "path": path}
+    report = Session(home_of(context)).admin("POST", "corpus/purge", json=target)
+    show_purged(f"every version of {printable(path)}", report, json)

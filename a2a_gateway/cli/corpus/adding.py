@@ -1,0 +1,99 @@
+"""`corpus add`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from a2a_gateway import guard
+from a2a_gateway.cli import output
+from a2a_gateway.cli.corpus.documents import Corpus, is_within
+from a2a_gateway.cli.corpus.files import OVER_THE_LIMIT, LeftOut, Source, find, name_of, text_of
+from a2a_gateway.cli.corpus.progress import counting_files
+from a2a_gateway.cli.options import InProject, Json, MemoryName, Untrusted, home_of
+from a2a_gateway.cli.session import Session
+from a2a_gateway.text import printable
+
+_STATES = ("added", "updated", "unchanged", "removed", "refused", "skipped")
+
+
+def add(
+    context: typer.Context,
+    named: Annotated[list[Path], typer.Argument(metavar="DIR", help="Folders, or single files.")],
+    untrusted: Untrusted = False,
+    confidential: Annotated[bool, typer.Option("--confidential", help="What cites them is confidential too.")] = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Remove the documents under each folder's name whose files are gone.")
+    ] = False,
+    project: InProject = "default",
+    memory: MemoryName = "main",
+    json: Json = False,
+) -> None:
+    """Add the text files in folders, or bring them up to date.
+
+    A document's path is its folder's name and the path below that: handbook/ops/deploy.md. A single file's is its name.
+
+    Each run sets the labels anew, so repeat --untrusted and --confidential.
+
+    Skipped: binary, hidden and special files, symbolic links, dependency folders, and files over document_bytes.
+
+    Refused, with exit 1: a file that holds a secret, is not UTF-8 or cannot be read. The others are still added.
+    """
+    session = Session(home_of(context))
+    corpus, most_bytes = Corpus(session, project, memory), session.settings.limits.document_bytes
+    sources, left_out = find(named)
+    outcomes = []
+    with counting_files(len(sources)) as advance:
+        documents = _read(sources, left_out, most_bytes, corpus.room_bytes, advance)
+        for outcome in corpus.add(documents, untrusted=untrusted, confidential=confidential):
+            outcomes.append(outcome)
+            advance()
+    outcomes += [each._asdict() for each in left_out]
+    if prune:
+        # What could not be read, or was skipped, is not known to be gone.
+        folders, present = {name_of(each) for each in named if each.is_dir()}, {each["path"] for each in outcomes}
+        unread = {each.path for each in left_out}
+        known = (each["path"] for each in corpus.documents() if each["path"] not in present)
+        gone = [path for path in known if is_within(path.rpartition("/")[0], folders) and not is_within(path, unread)]
+        outcomes += [{"path": path, "state": "removed", "problem": None} for path in corpus.remove(gone)]
+    _report(sorted(outcomes, key=lambda each: each["path"]), most_bytes, json)
+
+
+def _read(
+    sources: list[Source], left_out: list[LeftOut], most_bytes: int, room_bytes: int, advance: Callable[[], None]
+) -> Iterator[dict[str, str]]:
+    """One at a time, since a corpus can be larger than memory. What is not a document is added to `left_out`."""
+    for source in sources:
+        text = text_of(source, most_bytes)
+        if isinstance(text, LeftOut):
+            left_out.append(text)
+        elif len(msgspec.json.encode(document := {"path": source.path, "text": text})) > room_bytes:
+            left_out.append(LeftOut(source.path, "refused", "as JSON it is over the limit message_bytes"))
+        else:
+            yield document
+            continue
+        advance()
+
+
+def _report(outcomes: list[dict[str, Any]], most_bytes: int, as_json: bool) -> None:
+    for each in outcomes:
+        if each["state"] == "refused":  # It may be its name that holds the secret.
+            each["path"] = guard.inspect(each["path"], guard.Checks(hidden_text="off")).content
+            output.say(f"refused: {printable(each['path'])}: {each['problem']}")
+        elif each["problem"] == OVER_THE_LIMIT:
+            output.say(f"warning: {printable(each['path'])}: skipped, as it is {OVER_THE_LIMIT} ({most_bytes:,})")
+        elif each["problem"] and each["state"] in ("added", "updated"):
+            output.say(f"warning: {printable(each['path'])}: {each['problem']}")
+    counts = Counter(each["state"] for each in outcomes)
+    if as_json:
+        output.show_json({state: counts[state] for state in _STATES} | {"files": outcomes})
+    else:
+        reasons = Counter(each["problem"] for each in outcomes if each["state"] == "skipped")
+        why = ", ".join(f"{reason}: {count:,}" for reason, count in sorted(reasons.items()))
+        summary = ", ".join(f"{counts[state]:,} {state}" for state in _STATES if counts[state] or state != "removed")
+        output.show(f"{summary} ({why})." if why else f"{summary}.")
+    if counts["refused"]:
+        raise typer.Exit(1)

@@ -1,0 +1,105 @@
+"""Which files of a folder become documents, and their text."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.skills.memory.documents import DocumentPath
+from a2a_gateway.text import decode_text
+
+OVER_THE_LIMIT = "over document_bytes"
+_DEPENDENCY_FOLDERS = {"node_modules", "bower_components", "site-packages", "__pycache__", "venv"}
+
+
+class Source(NamedTuple):
+    path: str
+    """The document's."""
+    file: Path
+
+
+class LeftOut(NamedTuple):
+    path: str
+    state: Literal["skipped", "refused"]
+    """What is refused looks like a document, so someone should mend it."""
+    problem: str
+
+
+def name_of(named: Path) -> str:
+    """`.` has its folder's name, and a link its own."""
+    if name := Path(os.path.normpath(named.absolute())).name:
+        return name
+    raise GatewayError(f"{named} has no name for its documents' paths to begin with; name the folders in it")
+
+
+def find(named: Iterable[Path]) -> tuple[list[Source], list[LeftOut]]:
+    """What is named is taken even if it is hidden or a link."""
+    sources: dict[str, Source] = {}
+    left_out: dict[LeftOut, None] = {}
+    for top in named:
+        for found in _walk(name_of(top), top, top.stat().st_mode):
+            if isinstance(found, LeftOut):
+                left_out[found] = None
+            elif not (other := sources.setdefault(found.path, found)).file.samefile(found.file):
+                both = f"{other.file} and {found.file}"
+                raise GatewayError(f"{both} would both be the document {found.path}; add a folder that holds both")
+    return list(sources.values()), list(left_out)
+
+
+def _walk(path: str, file: Path, mode: int) -> Iterator[Source | LeftOut]:
+    if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
+        yield LeftOut(path, "skipped", "symbolic link" if stat.S_ISLNK(mode) else "special file")
+    elif problem := _fault_in_name(path):
+        yield LeftOut(os.fsencode(path).decode(errors="backslashreplace"), "refused", f"{problem}; rename it")
+    elif stat.S_ISREG(mode):
+        yield Source(path, file)
+    else:
+        try:
+            members = [(each, each.lstat().st_mode) for each in sorted(file.iterdir())]
+        except OSError as error:
+            yield LeftOut(path, "refused", f"the folder cannot be read: {error.strerror}")
+            return
+        for member, its_mode in members:
+            its_path = f"{path}/{member.name}"
+            if member.name.startswith("."):
+                yield LeftOut(its_path, "skipped", "hidden")
+            elif stat.S_ISDIR(its_mode) and _holds_dependencies(member):
+                yield LeftOut(its_path, "skipped", "dependency folder")
+            else:
+                yield from _walk(its_path, member, its_mode)
+
+
+def _holds_dependencies(folder: Path) -> bool:
+    marks = ("pyvenv.cfg", "CACHEDIR.TAG", *(("modules.txt", "autoload.php") if folder.name == "vendor" else ()))
+    return folder.name in _DEPENDENCY_FOLDERS or any(os.path.lexists(folder / mark) for mark in marks)
+
+
+def _fault_in_name(path: str) -> str | None:
+    try:
+        path.encode()
+        msgspec.convert(path, DocumentPath)
+    except UnicodeEncodeError:
+        return "its name is not UTF-8"
+    except msgspec.ValidationError:
+        return "its path is over 512 characters, starts with a space or holds a control character"
+    return None
+
+
+def text_of(source: Source, most_bytes: int) -> str | LeftOut:
+    try:
+        with source.file.open("rb") as file:
+            content = file.read(most_bytes + 1)
+    except OSError as error:
+        return LeftOut(source.path, "refused", f"it cannot be read: {error.strerror}")
+    binary = LeftOut(source.path, "skipped", "binary") if b"\0" in content else None
+    if len(content) > most_bytes:
+        return binary or LeftOut(source.path, "skipped", OVER_THE_LIMIT)
+    try:
+        text = decode_text(content)
+    except ValueError as error:
+        return binary or LeftOut(source.path, "refused", str(error))
+    return text if "\n" in text else text.replace("\r", "\n")  # Lines are cited, and old Macs end them so.

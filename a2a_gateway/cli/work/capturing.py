@@ -1,0 +1,114 @@
+"""`work capture`."""
+
+import asyncio
+import uuid
+from pathlib import Path
+from typing import Annotated, Any
+
+import httpx
+import msgspec
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.options import Json, Untrusted, home_of
+from a2a_gateway.cli.remote import CaFile, GatewayUrl, Remote, remote_for
+from a2a_gateway.cli.session import SECRET_VARIABLE, KeyFile, SecretFile, json_of
+from a2a_gateway.cli.work.checkout import capture_of
+from a2a_gateway.cli.work.overseeing import Item
+from a2a_gateway.cli.work.parts import hidden_text_in
+from a2a_gateway.config.home import SETTINGS_FILE
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import GatewayError, GatewayUnreachable
+from a2a_gateway.protocol.operations import VERSION
+from a2a_gateway.skills.work.holding import CAPTURE
+
+_PATIENCE_SECONDS = 120
+
+
+def capture(
+    context: typer.Context,
+    item: Item,
+    ranges: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="PATH[:FIRST-LAST]", help="Code for a successor to read. PATH alone is all of it."),
+    ] = None,
+    client: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help=f"Log in as this client, by --key, --secret-file or ${SECRET_VARIABLE}."),
+    ] = None,
+    token: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="From work.claim. Needed once the item has been claimed.")
+    ] = None,
+    checkout: Annotated[
+        Path, typer.Option(metavar="DIR", exists=True, file_okay=False, help="In the checkout. Each PATH starts here.")
+    ] = Path(),
+    url: GatewayUrl = None,
+    key: KeyFile = None,
+    secret_file: SecretFile = None,
+    ca_file: CaFile = None,
+    untrusted: Untrusted = False,
+    max_bytes: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Default: the home's document_bytes, or with --url 1 MiB.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the skill's input, and do not log in.")] = False,
+    json: Json = False,
+) -> None:
+    """Save a checkout's git state and ranges of its code, for context.compile to hand to a successor.
+
+    It takes the head, branch, last ten commits, changed files and the diff against HEAD, with new files not ignored.
+
+    The item is in the client's project. The checkout is only read. If it is as last captured, evidence still counts.
+
+    What is binary, is not UTF-8, holds a secret or does not fit is left out, and listed with the reason.
+
+    A secret in a range that you name is an error.
+    """
+    if not (client or dry_run):
+        raise typer.BadParameter("say which client logs in, or give --dry-run", param_hint="--client")
+    home = home_of(context)
+    remote = remote_for(home, client, url, key, secret_file, ca_file) if client and not dry_run else None
+    limits = home.read_settings().limits if not url and (home.root / SETTINGS_FILE).exists() else Limits()
+    captured = capture_of(item, checkout.resolve(), ranges or [], max_bytes or limits.document_bytes)
+    for each in captured.not_captured:
+        output.say(f"warning: not captured: {each}")
+    if (kind := hidden_text_in(captured.content())) and not untrusted:
+        output.say(f"warning: it holds hidden text ({kind}), so by default the gateway marks it untrusted")
+    given = {"item": item, "token": token, "head": captured.head, "untrusted": untrusted} | captured.content()
+    if remote is None:
+        output.show_json(given)
+        return
+    recorded = asyncio.run(_send(remote, given))
+    if json:
+        output.show_json(recorded | {"not_captured": captured.not_captured})
+        return
+    output.show(
+        f"Captured {captured.branch or 'a detached head'} at {captured.head[:12] or 'no commit'}; "
+        f"changed files: {len(captured.changed)}, ranges: {len(captured.ranges)}.\n"
+        f"It is event {recorded['event']} of {item}, which is at revision {recorded['revision']}."
+    )
+
+
+async def _send(remote: Remote, given: dict[str, Any]) -> dict[str, int]:
+    part = {"data": {"skill": CAPTURE.name, "input": given}}
+    message = {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": [part]}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
+    try:
+        async with remote.http as http:
+            # For its DPoP nonce. A refusal would give one too, and leave a record.
+            await http.get(f"{remote.url}/.well-known/oauth-authorization-server", timeout=_PATIENCE_SECONDS)
+            response = await http.post(
+                f"{remote.url}/agents/store/", json=body, headers={"A2A-Version": VERSION}, timeout=_PATIENCE_SECONDS
+            )
+    except httpx.HTTPError as error:
+        cause = str(error) or type(error).__name__
+        raise GatewayUnreachable(f"the gateway at {remote.url} cannot be reached: {cause}") from None
+    answer = json_of(response)
+    try:
+        if refusal := answer.get("error"):
+            reason, decision = refusal["data"][0]["reason"], response.headers["Decision-Id"]
+            raise GatewayError(f"{reason}: {refusal['message'].removeprefix(f'{reason}: ')} (decision {decision})")
+        recorded = answer["result"]["message"]["parts"][0]["data"]
+        return {name: msgspec.convert(recorded[name], int, strict=False) for name in ("event", "revision")}
+    except (LookupError, TypeError, msgspec.ValidationError):
+        fault = f"{response.url} answered HTTP {response.status_code}, and not as a gateway would"
+        raise GatewayUnreachable(fault) from None
