@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 from tests.console.test_pages import FIXED_PAGES
 from tests.harness.firm import approval_of
 from tests.harness.gateway import reason_of, result_of
+from tests.harness.memory import Memory, unique
 from tests.harness.stock import chromium
 
 MARKUP = '<img src="x" onerror="document.title=\'run\'"><script>alert(1)</script>'
@@ -102,6 +103,46 @@ def test_an_approval_is_read_and_granted_for_one_call(firm, page):
     page.get_by_role("button", name="Grant").click()
     expect(page.get_by_role("status")).to_contain_text(f"a2a-gateway approval grant {approval}")
     assert [caller.send("bank", "Pay <b>4,000</b>").status_code for _ in range(2)] == [200, 403]
+
+
+def assert_fits_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360, page.url
+
+
+def test_a_curation_with_markup_in_its_claims_is_shown_as_text_and_approved(firm, page):
+    memory = Memory(firm.sales, "team a/b&c")
+    twins = [memory.observe(MARKUP), memory.observe(MARKUP + "!", confidential=True)]
+    successor = {"kind": "observation", "text": "<b>" + "W" * 200}
+    proposal = memory.propose(summary=MARKUP, changes=[{"ids": twins, "reason": MARKUP, "successor": successor}])["id"]
+    page.reload()
+    go(page, "Review the memory")
+    expect(page.locator(".claim .prose")).to_contain_text([MARKUP, MARKUP])
+    assert_fits_a_phone(page)
+    go(page, "Review")
+    expect(page.locator(".claim.removed").filter(has_text="confidential")).to_contain_text(MARKUP + "!")
+    expect(page.locator(".claim.added")).to_contain_text(successor["text"])
+    expect(page.locator("main img, main script")).to_have_count(0)
+    assert_fits_a_phone(page)
+    page.get_by_role("button", name="Approve").press("Enter")
+    expect(page.get_by_role("status")).to_contain_text(f"approve {proposal} --project default --memory 'team a/b&c'")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("default/team a/b&c")
+    assert memory.texts() == [successor["text"]]
+
+
+def test_a_requirement_with_markup_is_shown_as_text_with_its_label_and_approved(firm, page):
+    item = unique("tax/vat#1")
+    firm.sales.skill("work.define", item=item, title=MARKUP, requirement=MARKUP, checks=["tests"], untrusted=True)
+    go(page, "Work")
+    expect(page.get_by_role("row").filter(has_text=item)).to_contain_text(MARKUP)
+    go(page, "Overview", "Review the requirement")
+    expect(page.locator(".prose")).to_have_text([MARKUP, MARKUP])
+    expect(page.get_by_text("This is untrusted")).to_be_visible()
+    expect(page.locator("main img, main script")).to_have_count(0)
+    assert_fits_a_phone(page)
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("status")).to_contain_text(f"a2a-gateway work approve '{item}' 1 --project default")
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"{item} open")
 
 
 def test_each_page_fits_a_phone_and_follows_the_dark_setting(firm, page):

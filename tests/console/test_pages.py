@@ -11,6 +11,7 @@ from a2a_gateway.edge.console.actions import ACTIONS, command_for
 from a2a_gateway.edge.console.pages import PAGES
 from tests.harness.firm import approval_of
 from tests.harness.gateway import Gateway, cli, wait_until
+from tests.harness.memory import Memory
 from tests.harness.oauth import Browser, holding, query_of, unique
 from tests.harness.tools import definition, listed
 
@@ -123,7 +124,9 @@ def test_policy_and_locks_hold_for_a_session_from_the_next_page(firm, gateway, b
     with firm.drafting(f'permit (principal in Group::"auditors", action in [{actions}], resource);'):
         gateway.cli("policy", "apply")
         sign_in(browser, auditor)
-        assert "does not permit you ReadAudit" in browser.get("/console/").raise_for_status().text
+        overview = browser.get("/console/").raise_for_status().text
+        assert {"ReadAudit", "ReadMemory", "ReadWork"} <= set(re.findall(r"does not permit you (\w+)", overview))
+        assert [browser.get(f"/console/{page}").status_code for page in ("memory", "work")] == [403, 403]
         assert [browser.get(f"/console/{page}").status_code for page in ("decisions", "decisions.csv")] == [403, 403]
         assert do(browser, "locks/add", target="client:intern-bot", reason="x").status_code == 403
         session, key = gateway.record_of(browser.get("/console/agents"))["tokens"][-1], form_key(browser)
@@ -253,6 +256,27 @@ def test_bad_questions_and_every_kind_of_record_get_a_page(firm, gateway, admin)
     assert {admin.get(f"/console/decisions/{each}").status_code for each in kinds.values()} == {200}
 
 
+def test_a_memory_says_why_it_is_due_and_each_kind_of_entry_has_a_page(firm, admin):
+    memory = Memory(firm.sales, " spaced")
+    for day in range(1, 11):
+        log = memory.log(task="Deployed.", done=["All of it."], happened_at=f"2026-05-{day:02}")["id"]
+    old = memory.observe("Staging is on port 80.", untrusted=True)
+    gap = memory.declare_gap(since="2026-04-01", until="2026-04-03", reason="The disk was full.")["id"]
+    proposal = memory.propose(summary="Tidy.", changes=[{"ids": [old], "reason": "Wrong."}])["id"]
+    entries = [log, old, f"{old}-end", gap, memory.confirm(id=old)["id"], memory.replace(old, "It is on 8080.")]
+
+    def page(entry=""):
+        return admin.get(f"/console/memory/default{entry and '/'}{entry}?memory=+spaced").raise_for_status().text
+
+    assert "is due for curation" in admin.get("/console/").text
+    assert all(said in page() for said in ("due: 0 days and 10 daily logs", "The disk was full.", "It changed."))
+    assert ("can only be rejected" in page(proposal), ">untrusted<" in page(proposal)) == (True, True)
+    done = do(admin, "memory/reject", id=proposal, project="default", memory=memory.name, reason="Too late.")
+    assert "--reason &#39;Too late.&#39;" in admin.get(done.headers["Location"]).text
+    assert ("Too late." in page(proposal), "memory/reject" in page(proposal)) == (True, False)
+    assert all(each in page(each) for each in (*entries, f"{proposal}-end"))
+
+
 def test_the_overview_counts_calls_and_not_the_admins_looking(firm, gateway, admin):
     def counts():
         gateway.http.get("/console/")
@@ -278,6 +302,7 @@ def test_the_overview_counts_calls_and_not_the_admins_looking(firm, gateway, adm
 @pytest.mark.parametrize("path", ACTIONS)
 def test_the_command_shown_for_an_action_is_one_that_the_command_line_takes(path, tmp_path):
     fields = dict.fromkeys(("name", "digest", "server", "target", "reason", "principal", "id", "revision"), "a'; b $c")
+    fields |= {"project": "default", "memory": "a'; b $c", "id": "0" * 16, "item": "a#b", "event": "1"}
     for more in ({}, {"seconds": "60"}):
         program, *words = shlex.split(command_for(path, fields | more))
         assert (program, "not a gateway home" in cli("-C", tmp_path, *words).err) == ("a2a-gateway", True)

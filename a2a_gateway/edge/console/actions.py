@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from a2a_gateway.oauth.forms import Form
 
@@ -14,9 +15,17 @@ class FormAction:
     command: str
     """Its words are filled in from the form. An option whose field is empty is left out."""
     back: str
-    """The page to go to, filled in from the reply."""
+    """The page to go to, filled in from the reply and the form."""
     done: Callable[[dict[str, Any]], str]
     arguments: Callable[[Form], Mapping[str, Any]] = dict
+    operation: str | None = None
+    """Where it is not the action's own path."""
+
+    def page_after(self, form: Form, reply: dict[str, Any], notice: str) -> str:
+        page = self.back.format_map(
+            defaultdict(str, {name: quote(each, safe="") for name, each in form.items()}) | reply
+        )
+        return f"{page}{'&' if '?' in page else '?'}done={notice}"
 
 
 def _one_tool(form: Form) -> dict[str, Any]:
@@ -25,6 +34,16 @@ def _one_tool(form: Form) -> dict[str, Any]:
 
 def _verified(report: dict[str, Any]) -> str:
     return " ".join(report["problems"]) or f"All {report['rows']:,} rows, the journal and each snapshot can be read."
+
+
+def _review(verb: str, verdict: str, done: str) -> FormAction:
+    return FormAction(
+        f"memory {verb} {{id}} --project {{project}} --memory {{memory}} --reason {{reason}}",
+        "/memory/{project}?memory={memory}",
+        done.format_map,
+        lambda form: {**form, "verdict": verdict},
+        operation="memory/review",
+    )
 
 
 ACTIONS = {
@@ -46,6 +65,13 @@ ACTIONS = {
         "approval grant {id}", "/approvals", "Granted. {principal} may make that call once.".format_map
     ),
     "approvals/deny": FormAction("approval deny {id}", "/approvals", "Denied that call to {principal}.".format_map),
+    "memory/approve": _review("approve", "approved", "Approved the curation. Entries that it ended: {ended}."),
+    "memory/reject": _review("reject", "rejected", "Rejected the curation. No claim has changed."),
+    "work/approve": FormAction(
+        "work approve {item} {event} --project {project}",
+        "/work/{project}?item={item}",
+        "Approved the requirement. The item is at revision {revision}.".format_map,
+    ),
     "policy/apply": FormAction(
         "policy apply --revision {revision}", "/policy", "Revision {revision} is in force.".format_map
     ),

@@ -156,7 +156,9 @@ class PageExchange(ConsoleExchange):
 
     @property
     def _query(self) -> Form:
-        return {name: value.strip() for name, value in self._form.items() if name != "done"} | self.request.path_params
+        """What people type is trimmed. A memory's name comes from a link, and trimmed it could be another's."""
+        typed = {name: value if name == "memory" else value.strip() for name, value in self._form.items()}
+        return {name: value for name, value in typed.items() if name != "done"} | self.request.path_params
 
     def needs(self) -> dict[str, Need]:
         self.require_method("GET")
@@ -175,13 +177,13 @@ class ActionExchange(ConsoleExchange):
 
     def needs(self) -> dict[str, Need]:
         self.require_method("POST")
-        return {"reply": Need(self._path, self._action.arguments(self._form))}
+        return {"reply": Need(self._action.operation or self._path, self._action.arguments(self._form))}
 
     async def conclude(self, replies: dict[str, Any]) -> object:
         reply = replies["reply"]
         notice = Notice(self._action.done(reply)[:1000], command_for(self._path, self._form), reply.get("ok") is False)
         ticket = self.services.admin.tickets.issue(notice, time.time() + _NOTICE_SECONDS)
-        return _Onward(f"{self._root}{self._action.back.format_map(reply)}?done={ticket}")
+        return _Onward(self._root + self._action.page_after(self._form, reply, ticket))
 
 
 class SignOutExchange(ConsoleExchange):

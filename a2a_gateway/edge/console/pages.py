@@ -36,6 +36,8 @@ def _overview(query: Form) -> dict[str, Need]:
         "tools": Need("tools", _AS_KNOWN),
         "locks": Need("locks"),
         "approvals": Need("approvals", optional=True),
+        "memories": Need("memories", optional=True),
+        "awaiting": Need("work/awaiting", optional=True),
         "activity": Need("audit/activity", {"slot_seconds": slot_seconds, "slots": slots}, optional=True),
     }
 
@@ -76,6 +78,18 @@ def _store(_: Form) -> dict[str, Need]:
     }
 
 
+def _work(query: Form) -> dict[str, Need]:
+    return {
+        "listed": Need("work", _picked(query, "project", "state", "page_token")),
+        "awaiting": Need("work/awaiting"),
+        "callers": Need("callers", optional=True),
+    }
+
+
+def _one(name: str, path: str, *arguments: str) -> Callable[[Form], dict[str, Need]]:
+    return lambda query: {name: Need(path, _picked(query, *arguments))}
+
+
 def _fixed(**needs: Need) -> Callable[[Form], dict[str, Need]]:
     return lambda _: needs
 
@@ -89,7 +103,7 @@ PAGES = (
         "agent",
         lambda query: {"change": Need("agents/diff", _picked(query, "name")), "agents": Need("agents", _AS_KNOWN)},
     ),
-    Page("/tools/{server}", "tools", lambda query: {"server": Need("tools/diff", _picked(query, "server"))}),
+    Page("/tools/{server}", "tools", _one("server", "tools/diff", "server")),
     Page("/clients", "clients", _fixed(callers=Need("callers"), locks=Need("locks"), taints=Need("taints"))),
     Page("/clients/lock", "lock", _fixed(callers=Need("callers"))),
     Page(
@@ -98,7 +112,7 @@ PAGES = (
         lambda query: {"found": Need("audit", _filter(query) | {"limit": DECISIONS_PER_PAGE})},
     ),
     Page("/decisions.csv", "", lambda query: {"file": Need("audit/export", _filter(query) | {"format": "csv"})}),
-    Page("/decisions/{id}", "decision", lambda query: {"why": Need("policy/explain", _picked(query, "id"))}),
+    Page("/decisions/{id}", "decision", _one("why", "policy/explain", "id")),
     Page("/policy", "rules", _fixed(policy=Need("policy"), usage=Need("policy/usage", optional=True))),
     Page("/policy/tests", "tests", _fixed(report=Need("policy/tests"))),
     Page("/policy/what-if", "what_if", _what_if),
@@ -113,8 +127,14 @@ PAGES = (
         ),
     ),
     Page("/policy/history", "history", _fixed(history=Need("policy/history", {"limit": 50}))),
-    Page("/policy/history/{id}", "revision", lambda query: {"kept": Need("policy/revision", _picked(query, "id"))}),
+    Page("/policy/history/{id}", "revision", _one("kept", "policy/revision", "id")),
     Page("/approvals", "approvals", _fixed(approvals=Need("approvals"))),
-    Page("/approvals/{id}", "approval", lambda query: {"approval": Need("approvals/show", _picked(query, "id"))}),
+    Page("/approvals/{id}", "approval", _one("approval", "approvals/show", "id")),
+    # A memory's name and an item's can hold slashes, so they are in the query.
+    Page("/memory", "memories", _fixed(memories=Need("memories"))),
+    Page("/memory/{project}", "memory", _one("status", "memory/status", "project", "memory")),
+    Page("/memory/{project}/{id}", "entry", _one("found", "memory/show", "project", "memory", "id")),
+    Page("/work", "work", _work),
+    Page("/work/{project}", "item", _one("found", "work/show", "project", "item", "page_token")),
     Page("/store", "store", _store),
 )

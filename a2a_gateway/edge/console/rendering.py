@@ -16,6 +16,7 @@ from a2a_gateway.errors import Reason
 from a2a_gateway.gate.analysis import wording
 from a2a_gateway.gate.analysis.explanation import STAGES
 from a2a_gateway.gate.analysis.names import ACTIONS_BY_NAME, typed
+from a2a_gateway.skills.memory.status import DUE_AFTER_DAYS, DUE_AFTER_LOGS
 from a2a_gateway.text import json_diff, printable, spelt_out
 
 _MOST_COMPARED_BYTES = 128 * 1024
@@ -83,6 +84,8 @@ _TEMPLATES.filters |= {
 _TEMPLATES.globals |= {
     "ACTIONS": list(ACTIONS_BY_NAME),
     "DECISIONS_PER_PAGE": DECISIONS_PER_PAGE,
+    "DUE_AFTER_DAYS": DUE_AFTER_DAYS,
+    "DUE_AFTER_LOGS": DUE_AFTER_LOGS,
     "MEANINGS": {reason.name: reason.meaning.replace("`", "") for reason in Reason},
     "PERIODS": list(PERIODS),
     "STAGES": STAGES,
