@@ -77,12 +77,14 @@ class Listener(socketserver.ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def finish_request(self, request: Any, client_address: Any) -> None:
+        tls = self.tls
         self.connections += 1
         request.settimeout(_IDLE_SECONDS)
-        with suppress(OSError), self.tls.wrap_socket(request, server_side=True) if self.tls else request as connection:
+        with suppress(OSError), tls.wrap_socket(request, server_side=True) if tls else request as connection:
             self.open_sockets.add(connection)
             try:
-                _Handler(connection, client_address, self)
+                if tls is self.tls:  # `hang_up` misses a handshake that is under way as the certificate changes.
+                    _Handler(connection, client_address, self)
             finally:
                 self.open_sockets.discard(connection)
 
