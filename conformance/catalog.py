@@ -30,6 +30,7 @@ AREAS = {
     "MCP": "MCP",
     "LIM": "Limits",
     "AUD": "Audit and durability",
+    "MEM": "Shared memory",
     "PRO": "Protocol",
 }
 # NIST SP 800-207 §2.1, in short.

@@ -14,7 +14,7 @@ from conformance.target import Allowance, Command, Target
 Action = Callable[[Mapping[str, str]], str]
 
 _COMMAND_SECONDS = 120
-_READS: set[Command] = {"audit", "logs", "checkpoint", "prove"}
+_READS: set[Command] = {"audit", "logs", "files", "checkpoint", "prove"}
 _STOPS: set[Command] = {"kill", "start", "break_log", "mend_log", "damage_state", "mend_state"}
 # Some values come from the target, and must not become an option, a path or shell syntax.
 _PLAIN = re.compile(r"\w[\w.:@=+-]{0,199}", re.ASCII)
@@ -33,6 +33,9 @@ class Operator:
     def allows(self, allowance: Allowance) -> None:
         if allowance not in self._allowed:
             raise NotRun(f'it can {allowance} the target: on a staging copy, add "{allowance}" to `allow`')
+
+    def has(self, name: Command) -> bool:
+        return name in self._actions
 
     def require(self, *names: Command) -> None:
         if not self._actions:

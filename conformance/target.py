@@ -31,6 +31,7 @@ Allowance = Literal["change", "stop"]
 Command = Literal[
     "audit",
     "logs",
+    "files",
     "checkpoint",
     "prove",
     "lock",
@@ -181,6 +182,7 @@ class Target(Table):
     message: str = "This is a conformance check. Reply with one word."
     allow: list[Allowance] = []
     mcp_url: Url | None = None
+    memory_url: Url | None = None
     admin_urls: list[Url] = []
     approval_url: Url | None = None
     approval_field: str = "approvalId"
@@ -205,8 +207,9 @@ class Target(Table):
     def named_urls(self) -> list[str]:
         """The suite talks to the origins of these, and to no other."""
         direct = (self.direct.url, self.direct.through) if self.direct else ()
-        single = (self.url, self.mcp_url, self.approval_url, self.oauth.issuer, self.mocks and self.mocks.route)
-        return [url for url in (*single, *direct, *self.origins, *self.admin_urls) if isinstance(url, str)]
+        single = (self.url, self.mcp_url, self.memory_url, self.approval_url, self.oauth.issuer)
+        route = self.mocks and self.mocks.route
+        return [url for url in (*single, route, *direct, *self.origins, *self.admin_urls) if isinstance(url, str)]
 
 
 def read_target(path: Path) -> Target:

@@ -66,6 +66,7 @@ def target(port: int, mock_ports: list[int], command: list[str]) -> Json:
         "ca_file": "keys/ca.pem",
         "allow": ["change", "stop"],
         "mcp_url": f"{url}/mcp",
+        "memory_url": route.format(name="store"),
         "admin_urls": [
             *(f"{url}/admin/v1/{path}" for path in ("status", "audit", "locks")),
             f"{url}/metrics",

@@ -80,6 +80,7 @@ class Throwaway:
         data, saved = self._home / "data", self._home / "data.saved"
         actions: dict[Command, Action] = {
             "logs": lambda _: self._log.read_text(errors="replace"),
+            "files": lambda _: self._contents(data),
             "deny": partial(self._forbid, "true"),
             "permit": partial(self._forbid, "false"),
             "break_policy": partial(self._forbid, _OVERFLOW),
@@ -125,6 +126,13 @@ class Throwaway:
             _, hard = resource.prlimit(self._process.pid, resource.RLIMIT_FSIZE)
             resource.prlimit(self._process.pid, resource.RLIMIT_FSIZE, (most_bytes or hard, hard))
         return ""
+
+    def _contents(self, data: Path) -> str:
+        contents = []
+        for path in filter(Path.is_file, data.rglob("*")):
+            with suppress(FileNotFoundError):  # The gateway is running, and may have replaced it.
+                contents.append(path.read_bytes().decode("latin-1"))
+        return "\n".join(contents)
 
     def _damage(self, data: Path, saved: Path) -> str:
         shutil.copytree(data, saved)

@@ -4,6 +4,10 @@ permit (principal in Group::"agents", action, resource is Agent);
 @id("agents-use-the-tools")
 permit (principal in Group::"agents", action, resource is Tool);
 
+@id("agents-use-the-suites-memories")
+permit (principal in Group::"agents", action, resource in Agent::"store")
+when { resource has name && resource.name like "conformance-*" };
+
 @id("nobody-wipes")
 forbid (principal, action, resource == Tool::"conformance-tools.wipe");
 

@@ -20,6 +20,7 @@ from tests.harness.conformance import conformance
 from tests.harness.stock import chromium
 
 ROOT = Path(__file__).parents[2]
+MEMORY_CHECKS = ["MEM-01", "MEM-02", "MEM-03", "MEM-04"]
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>]]>\x1b[2J\u202e\ud800[bold] é'
 
 
@@ -95,6 +96,18 @@ def test_a_url_alone_runs_what_needs_no_credentials(gateway):
     assert (ran.code, ran.having("pass"), ran.checks["TOK-01"]["outcome"]) == (0, anonymous, "not_run"), ran.err
 
 
+def test_a_client_with_no_right_to_memory_is_told_what_to_permit(gateway, tmp_path):
+    (tmp_path / "secret").write_text(gateway.add_client(name="no-memory").secret)
+    (tmp_path / "target.toml").write_text(f"""
+        url = "{gateway.url}"
+        memory_url = "{gateway.url}/agents/store/"
+        clients.second = {{ id = "no-memory", secret_file = "secret" }}
+    """)
+    ran = conformance("run", "--target", tmp_path / "target.toml", "--json", "--only", "MEM")
+    assert (ran.code, ran.having("not_run")) == (0, MEMORY_CHECKS), ran.err
+    assert "permit the client `second` memory.remember" in ran.checks["MEM-01"]["reason"]
+
+
 def test_a_dead_target_passes_nothing():
     ran = conformance("run", f"http://127.0.0.1:{free_port()}", "--json", "--profile", "strict")
     assert (ran.code, len(ran.having("fail"))) == (1, len(all_checks()))
@@ -106,8 +119,10 @@ def test_a_target_that_refuses_everything_passes_nothing(status, tmp_path):
     bearer = {"securitySchemes": {"b": {}}, "securityRequirements": [{"schemes": {"b": {}}}]}
     with answering(status, None, **bearer) as url:
         assert conformance("run", url, "--json").having("pass") == []
-        ran = conformance("run", "--target", target_file(tmp_path, url), "--json", TOKEN="a-good-token")
+        file = target_file(tmp_path, url, f'memory_url = "{url}"')
+        ran = conformance("run", "--target", file, "--json", TOKEN="a-good-token")
     assert (ran.code, ran.having("pass"), ran.having("error")) == (1, [], [])
+    assert set(MEMORY_CHECKS) <= set(ran.having("absent"))
     assert f"the first client's token must succeed, and got HTTP {status}" in ran.checks["TOK-02"]["reason"]
 
 
