@@ -36,7 +36,7 @@ _TOKENS = (
     _Token("gateway_secret", "a2a[gp]_", _URL_SAFE, "43"),
     _Token("gateway_secret", "a2ar_", "[A-Za-z0-9_.-]", "76"),
 )
-_GAP = r"""(?:[\s"',>]|\\[nr])"""
+_GAP = r"""(?:(?:\n|\\n)[-+]|[\s"',>]|\\[nr])"""  # A diff has a margin on each line.
 _KEY_LABEL = "[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
 _KEY_HEADERS = rf"(?:(?:Proc-Type|DEK-Info|Version|Comment): (?:-{{0,4}}[^\x00\n\\-])*{_GAP}+)*"
 _KEY_BODY = rf"{_BASE64}{{32,}}(?:{_GAP}+{_BASE64}{{16,}})*(?:(?:{_GAP}+{_BASE64}+){{0,2}}{_GAP}*-----END{_KEY_LABEL})?"

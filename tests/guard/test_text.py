@@ -240,3 +240,10 @@ def test_however_it_is_cut_a_stream_shows_what_the_whole_would(fragments, cuts):
     # The first letters of an opener are no secret, and may have gone already.
     assert re.sub(r"(g|gh|ghp)\[redacted", "[redacted", shown) == whole
     assert inspect(whole).findings == ()
+
+
+@pytest.mark.parametrize("margin", "-+ ")
+def test_a_private_key_is_found_in_a_diff(margin):
+    diff = "".join(f"{margin}{line}\n" for line in SECRETS["private_key"].splitlines())
+    assert kinds(inspect(diff)) == ["private_key"]
+    assert SECRETS["private_key"].splitlines()[1] not in inspect(diff).content

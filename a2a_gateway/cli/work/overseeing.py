@@ -41,7 +41,7 @@ def list_items(
                 each["proposed"] and f"event {each['proposed']}",
                 each["holder"] and each["holder"]["worker"],
                 _checks(each) or None,
-                each["title"],
+                f"(untrusted) {each['title']}" if each["untrusted"] else each["title"],
             )
             for each in items
         ]

@@ -70,7 +70,7 @@ class Corpus(msgspec.Struct):
 async def list_documents(errand: Errand, chosen: InMemory) -> Corpus:
     newest = "SELECT max(position) FROM documents WHERE project_id = ? AND memory = ? GROUP BY lookup"
     query = f"""SELECT path, lines, size, confidential, provenance FROM documents
-                WHERE position IN ({newest}) AND NOT removed ORDER BY path"""  # noqa: S608
+                WHERE position IN ({newest}) AND NOT removed ORDER BY path"""
     place, listed = chosen.space(errand).place, []
     for path, lines, size, confidential, provenance in await errand.admin.store.scan(lambda db: db.query(query, place)):
         by = msgspec.json.decode(provenance)

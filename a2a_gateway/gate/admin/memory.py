@@ -22,9 +22,9 @@ from a2a_gateway.skills.memory.entries import (
 )
 from a2a_gateway.skills.memory.reads import with_related
 from a2a_gateway.skills.memory.scribe import Scribe, lock_of
-from a2a_gateway.skills.memory.shelf import Shelf, of_layer, read
+from a2a_gateway.skills.memory.shelf import Shelf, read
 from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY, Place, Space
-from a2a_gateway.skills.memory.status import UNDECIDED, Curation, MemoryStatus, curation_of, status_of
+from a2a_gateway.skills.memory.status import NOT_DUE, Curation, MemoryStatus, curations, status_of
 from a2a_gateway.skills.memory.transfer import Imported, Importer, Incoming
 from a2a_gateway.skills.skill import ResourceName
 from a2a_gateway.store.database import Database
@@ -94,18 +94,18 @@ class EntryPage(msgspec.Struct):
 async def list_memories(errand: Errand, _: Arguments) -> MemoryList:
     memories = errand.admin.in_force.revision.memories
 
+    waiting = "count(*) FILTER (layer = 'proposal') - count(*) FILTER (layer = 'review')"
+
     def work(database: Database) -> MemoryList:
         with database.transaction() as cursor:
-            counted = cursor.execute("SELECT project_id, memory, count(*) FROM memories GROUP BY ALL").fetchall()
+            counted = cursor.execute(
+                f"SELECT project_id, memory, count(*), {waiting} FROM memories GROUP BY ALL"
+            ).fetchall()
             others = cursor.execute("SELECT DISTINCT project_id, memory FROM documents").fetchall()
-            counts = {Place(*each): 0 for each in (*others, *memories.declared) if each[0] != "*"}
-            counts |= {Place(project, memory): count for project, memory, count in counted}
-            listed = []
-            for place, count in sorted(counts.items()):
-                shelf = Shelf(cursor, memories.space(*place))
-                [(waiting,)] = shelf.query("count(*)", [shelf.here, of_layer("proposal"), UNDECIDED])
-                listed.append(MemorySummary(*place, count, waiting, curation_of(shelf)))
-        return MemoryList(listed)
+            due = curations(cursor)
+        counts = {Place(*each): (0, 0) for each in (*others, *memories.declared) if each[0] != "*"}
+        counts |= {Place(project, memory): (total, proposals) for project, memory, total, proposals in counted}
+        return MemoryList([MemorySummary(*place, *counts[place], due.get(place, NOT_DUE)) for place in sorted(counts)])
 
     return await errand.admin.store.scan(work)
 

@@ -108,9 +108,15 @@ async def cancel(errand: Errand, chosen: CancelArguments) -> Recorded:
 
 
 async def purge(errand: Errand, chosen: OneEvent) -> Purged:
-    row = await chosen.ledger(errand).store.latest(EventRow, chosen.project, chosen.item, str(chosen.event))
+    """A requirement that says nothing any more no longer waits for approval."""
+    ledger = chosen.ledger(errand)
+    await ledger.lock(chosen.item)
+    item = await ledger.item(chosen.item)
+    row = await ledger.store.latest(EventRow, chosen.project, chosen.item, str(chosen.event))
     if row is None:
         raise Refusal(Reason.WORK_NOT_FOUND, f"The work item {chosen.item} has no event {chosen.event}.")
+    if item.proposed == chosen.event:
+        ledger.save(msgspec.structs.replace(item, proposed=0))
     return await erase(errand, chosen.project, row, f"{chosen.project}/{chosen.item}@{chosen.event}")
 
 

@@ -74,13 +74,9 @@ def relevant_lessons(shelf: Shelf, tags: list[str], most: int, *, untrusted: boo
     lessons = [shelf.here, of_layer("lesson"), CURRENT]
     if not tags:
         return shelf.pick(lessons, NEWEST_FIRST, most, untrusted=untrusted)
-    # By the distinct sets of tags, of which there are far fewer than lessons.
-    used = [each for (each,) in shelf.query("DISTINCT tags", lessons[:2])]
-    shares = {each: len(set(each.split()).intersection(tags)) for each in used}
-    fitting = [each for each, share in shares.items() if share]
-    order = f"(?::BIGINT[])[list_position(?::VARCHAR[], tags)] DESC, {NEWEST_FIRST}"
-    lessons.append(("tags IN (SELECT unnest(?::VARCHAR[]))", fitting))
-    return shelf.pick(lessons, (order, [shares[each] for each in fitting], fitting), most, untrusted=untrusted)
+    lessons.append(("list_has_any(string_split(tags, ' '), ?::VARCHAR[])", tags))
+    order = f"len(list_intersect(string_split(tags, ' '), ?::VARCHAR[])) DESC, {NEWEST_FIRST}", tags
+    return shelf.pick(lessons, order, most, untrusted=untrusted)
 
 
 def shared_rules(shelf: Shelf, most: int) -> Picked:

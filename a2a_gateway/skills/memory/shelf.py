@@ -23,7 +23,6 @@ BY_TOPIC = "topic, ordered_at, recorded_at, id"
 CURRENT: Condition = ("lookup NOT IN (SELECT about FROM memories WHERE layer = 'conflict')",)
 TRUSTED: Condition = ("NOT untrusted",)
 SHAREABLE = "layer IN ('knowledge', 'lesson') AND NOT (untrusted OR confidential)"
-_EVERYTHING = 2**31
 
 
 class Gap(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -66,6 +65,10 @@ def origins_of(entries: Iterable[Shown]) -> list[Origin]:
     return [entry.provenance.origin() for entry in entries]
 
 
+def _limit(most: int | None) -> str:
+    return "" if most is None else f"LIMIT {most}"
+
+
 class Shelf:
     def __init__(self, cursor: Cursor, space: Space) -> None:
         self.cursor, self.space, self.here = cursor, space, at(space.place)
@@ -75,13 +78,9 @@ class Shelf:
         parameters = [*(value for condition in conditions for value in condition[1:]), *more]
         return self.cursor.execute(f"SELECT {columns} FROM memories WHERE {where} {tail}", parameters).fetchall()
 
-    def rows(
-        self, conditions: Sequence[Condition], order: Condition | str = NEWEST_FIRST, most: int = _EVERYTHING
-    ) -> list[MemoryRow]:
+    def rows(self, conditions: Sequence[Condition], order: str, most: int | None = None) -> list[MemoryRow]:
         """In two steps, so that only the bodies of those that are wanted are read."""
-        order = (order,) if isinstance(order, str) else order
-        limit = "" if most == _EVERYTHING else f"LIMIT {most}"
-        found = self.query("position", conditions, f"ORDER BY {order[0]} {limit}", *order[1:])
+        found = self.query("position", conditions, f"ORDER BY {order} {_limit(most)}")
         return self.rows_at([position for (position,) in found])
 
     def rows_at(self, positions: Sequence[int]) -> list[MemoryRow]:
@@ -90,12 +89,15 @@ class Shelf:
         return [by_position[position] for position in positions]
 
     def pick(
-        self, conditions: Sequence[Condition], order: Condition | str, most: int = _EVERYTHING, *, untrusted: bool
+        self, conditions: Sequence[Condition], order: Condition | str, most: int | None = None, *, untrusted: bool
     ) -> Picked:
-        [(total, trusted)] = self.query("count(*), count(*) FILTER (NOT untrusted)", conditions)
-        wanted = total if untrusted else trusted
-        rows = self.rows(conditions if untrusted else [*conditions, TRUSTED], order, most) if wanted and most else []
-        return Picked(self.shown(rows), wanted - len(rows), total - wanted)
+        order = (order,) if isinstance(order, str) else order
+        columns = "position, untrusted, count(*) OVER (), count(*) FILTER (untrusted) OVER ()"
+        tail = f"ORDER BY {'' if untrusted else 'untrusted, '}{order[0]} {_limit(most)}"
+        found = self.query(columns, conditions, tail, *order[1:])
+        total, withheld = (found[0][2], 0 if untrusted else found[0][3]) if found else (0, 0)
+        rows = self.rows_at([position for position, is_untrusted, *_ in found if untrusted or not is_untrusted])
+        return Picked(self.shown(rows), total - withheld - len(rows), withheld)
 
     def shown(self, rows: Sequence[MemoryRow], known_by: int = Span().last) -> list[Shown]:
         """An entry from another memory comes without what led to it."""

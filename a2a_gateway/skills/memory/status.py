@@ -7,9 +7,11 @@ from a2a_gateway.policy.vocabulary import Action
 from a2a_gateway.skills.memory.asking import Reading, WithUntrusted, on_memory, space_of
 from a2a_gateway.skills.memory.entries import CLAIM_LAYERS, Shown
 from a2a_gateway.skills.memory.likeness import Suspects, conflicts_among, duplicates_among
-from a2a_gateway.skills.memory.shelf import CURRENT, NEWEST_FIRST, Gap, Shelf, of_layer, origins_of, read
+from a2a_gateway.skills.memory.shelf import CURRENT, NEWEST_FIRST, Condition, Gap, Shelf, of_layer, origins_of, read
+from a2a_gateway.skills.memory.spaces import Place
 from a2a_gateway.skills.memory.times import DAY, now
 from a2a_gateway.skills.skill import Invocation, ProseSkill
+from a2a_gateway.store.database import Cursor
 from a2a_gateway.text import timestamp
 
 DUE_AFTER_DAYS, DUE_AFTER_LOGS = 14, 10
@@ -17,13 +19,16 @@ UNDECIDED = ("lookup NOT IN (SELECT about FROM memories WHERE layer = 'review')"
 _MOST_COMPARED, _MOST_LISTED, _MOST_IN_A_GROUP = 5000, 50, 10
 
 
-class Curation(msgspec.Struct):
+class Curation(msgspec.Struct, frozen=True):
     due: bool
     days: int
     """Since the last approved curation, or else since the first entry."""
     new_logs: int
     """Daily logs since then: one for each agent and day."""
     last_at: str | None
+
+
+NOT_DUE = Curation(False, 0, 0, None)
 
 
 class AskForStatus(Reading, kw_only=True):
@@ -51,12 +56,27 @@ class MemoryStatus(msgspec.Struct, kw_only=True):
 
 
 def curation_of(shelf: Shelf) -> Curation:
-    approved = "FILTER (verdict = 'approved')"
-    [(first, last)] = shelf.query(f"min(recorded_at), max(recorded_at) {approved}", [shelf.here])
-    since = [shelf.here, of_layer("log"), ("recorded_at > ?", -1 if last is None else last)]
-    logs = len(shelf.query("DISTINCT author_uid, day", since))
-    days = 0 if first is None else max(0, (now() - (last or first)) // DAY)
-    return Curation(days >= DUE_AFTER_DAYS or logs >= DUE_AFTER_LOGS, days, logs, last and timestamp(last / 1e6))
+    return curations(shelf.cursor, shelf.here).get(shelf.space.place, NOT_DUE)
+
+
+def curations(cursor: Cursor, where: Condition = ("true",)) -> dict[Place, Curation]:
+    """Of each memory that has entries."""
+    query = f"""
+        WITH began AS (
+            SELECT project_id, memory, min(recorded_at) AS first_at, max(recorded_at) FILTER (verdict = 'approved') AS last_at
+            FROM memories WHERE {where[0]} GROUP BY ALL
+        ), logged AS (
+            SELECT project_id, memory, count(DISTINCT hash(author, author_uid, day)) AS logs
+            FROM memories JOIN began USING (project_id, memory)
+            WHERE layer = 'log' AND recorded_at > coalesce(last_at, first_at - 1) GROUP BY ALL
+        )
+        SELECT project_id, memory, first_at, last_at, coalesce(logs, 0) FROM began LEFT JOIN logged USING (project_id, memory)"""
+    found = {}
+    for project, memory, first, last, logs in cursor.execute(query, where[1:]).fetchall():
+        days = max(0, (now() - (last or first)) // DAY)
+        is_due = days >= DUE_AFTER_DAYS or logs >= DUE_AFTER_LOGS
+        found[Place(project, memory)] = Curation(is_due, days, logs, timestamp(last / 1e6) if last else None)
+    return found
 
 
 def status_of(shelf: Shelf, limits: Limits, *, untrusted: bool) -> MemoryStatus:

@@ -101,7 +101,8 @@ class _Dossier:
 
 
 def _file_of(diff: str) -> str:
-    return diff.partition("\n")[0].rpartition(" b/")[2][:200]
+    """Git quotes a name that has odd characters."""
+    return re.split(r' "?b/', diff.partition("\n")[0])[-1].removesuffix('"')[:200]
 
 
 async def compile_packet(call: Invocation, request: Compile) -> Packet:

@@ -28,6 +28,8 @@ class ItemSummary(msgspec.Struct, kw_only=True):
     item: str
     title: str | None
     """Left out if it is untrusted, unless that was asked for."""
+    untrusted: bool
+    """Whether its requirement is."""
     state: State
     revision: int
     requirement: int | None
@@ -71,13 +73,15 @@ async def summary_of(ledger: Ledger, item: Item, *, untrusted: bool) -> tuple[It
         ledger.lease(item), ledger.events(item, [item.requirement or item.proposed or 1, item.claim])
     )
     definition, state, holder = events.get(item.requirement or item.proposed or 1), ledger.state_of(item, lease), None
-    if definition and definition.provenance.is_untrusted and not untrusted:
+    is_untrusted = bool(definition and definition.provenance.is_untrusted)
+    if is_untrusted and not untrusted:
         definition = None
     if lease and state == "claimed" and item.claim in events:
         holder = Holder(item.worker, events[item.claim].provenance.author, timestamp(lease.expires_at))
     summary = ItemSummary(
         item=item.name,
         title=definition.content.get("title") if definition else None,
+        untrusted=is_untrusted,
         state=state,
         revision=item.revision,
         requirement=item.requirement or None,

@@ -151,7 +151,8 @@ def test_a_tainted_caller_neither_attests_nor_approves_nor_redefines(team, item)
     attempts += [("work.define", {"item": item} | DEFINED), ("work.cancel", {"item": item, "reason": "r"})]
     assert {refusal(tainted, skill, **given).reason for skill, given in attempts} == {"UNTRUSTED_CONTENT"}
     tainted.skill("work.define", item=f"{item}-own", **DEFINED)
-    assert (team.state_of(f"{item}-own")["title"], is_tainted(team.checker)) == (None, False)
+    own = team.state_of(f"{item}-own")
+    assert (own["title"], own["untrusted"], is_tainted(team.checker)) == (None, True, False)
 
 
 def test_secrets_are_refused_and_a_purge_erases_an_event(team, item):
@@ -160,6 +161,9 @@ def test_secrets_are_refused_and_a_purge_erases_an_event(team, item):
     assert refusal(team.first, "work.capture", **fence, head="", diff=f"+{SECRET}").reason == "CONTENT_BLOCKED"
     event = team.first.skill("work.checkpoint", **fence, summary="the code word is platypus")["event"]
     assert admin(team.gateway, "POST", "work/purge", project=team.project, item=item, event=event).status_code == 200
+    proposed = team.planner.skill("work.define", item=item, **DEFINED)["event"]
+    admin(team.gateway, "POST", "work/purge", project=team.project, item=item, event=proposed)
+    assert team.state_of(item)["proposed"] is None
     assert "platypus" not in str([team.first.skill(skill, item=item) for skill in ("work.history", "context.compile")])
 
 
