@@ -28,9 +28,13 @@ Kind = Literal["client", "user", "issuer", "agent", "tool"]
 
 
 def add_entry(text: str, kind: Kind, name: str, entry: Mapping[str, Any]) -> str:
+    return _add_table(text, f"{kind}s.{name}", entry)
+
+
+def _add_table(text: str, table: str, entry: Mapping[str, Any]) -> str:
     """Appended as text, so that nothing already in the file moves."""
     lines = [
-        f"[{kind}s.{name}]",
+        f"[{table}]",
         *(f"{key} = {toml_value(value)}" for key, value in entry.items() if value is not None),
     ]
     newline = "\r\n" if "\r\n" in text else "\n"
@@ -72,8 +76,17 @@ class TrustEdit:
 
     def update(self, kind: Kind, name: str, changes: Mapping[str, Any]) -> None:
         """A key whose value is None is removed."""
+        self._update(f"{kind}s", name, changes)
+
+    def declare_memory(self, place: str, values: Mapping[str, Any]) -> None:
+        if place in self.trust.memories:
+            self._update("memories", place, values)
+        else:
+            self._files[TRUST_FILE] = _add_table(self._files[TRUST_FILE], f"memories.{toml_value(place)}", values)
+
+    def _update(self, table: str, name: str, changes: Mapping[str, Any]) -> None:
         document: Any = tomlkit.parse(self._files[TRUST_FILE])
-        entry = document[f"{kind}s"][name]
+        entry = document[table][name]
         for key, value in changes.items():
             if value is None:
                 entry.pop(key, None)

@@ -88,7 +88,8 @@ class Importer:
         if any(each.provenance.is_untrusted for each in cited):
             entry.provenance = entry.provenance.distrusted()
         if entry.layer in CLAIM_LAYERS and not entry.purged:
-            require_support(entry, cited if len(cited) == len(entry.evidence) else None)
+            can_be_read = len(cited) == len(entry.evidence) and not any(each.purged for each in cited)
+            require_support(entry, cited if can_be_read else None)
         if entry.about:
             await self._require_standing(entry, entry.about)
         self._scribe.draft(entry)

@@ -1,0 +1,107 @@
+"""The commands about one entry."""
+
+import re
+import sys
+from typing import Annotated
+
+import msgspec
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.memory.printing import change_set, counted, in_full
+from a2a_gateway.cli.memory.remote import DEFAULT_PROJECT, RemoteMemory, command_for
+from a2a_gateway.cli.options import InProject, Json, MemoryName
+from a2a_gateway.skills.memory.entries import Shown
+from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY
+
+
+def _checked_id(given: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{16}(-end)?", given):
+        raise typer.BadParameter("an id is 16 hexadecimal digits, as `memory status` and an export show them")
+    return given
+
+
+Id = Annotated[str, typer.Argument(metavar="ID", callback=_checked_id, help="The entry's id.")]
+Why = Annotated[str, typer.Option(help="Why; it is kept with the review, for agents to read.")]
+
+
+def show(
+    context: typer.Context,
+    entry_id: Id,
+    project: InProject = DEFAULT_PROJECT,
+    memory: MemoryName = DEFAULT_MEMORY,
+    json: Json = False,
+) -> None:
+    """Show an entry with what ended or confirmed it, or a proposal with all that it would change."""
+    remote = RemoteMemory(context, project, memory).existing()
+    answer = remote.get("show", id=entry_id)
+    if json:
+        output.show_json(answer)
+        return
+    entry = msgspec.convert(answer["entry"], Shown)
+    related, affected = (msgspec.convert(answer[name], list[Shown]) for name in ("related", "affected"))
+    lines = [*in_full(entry), *(change_set(entry, affected) if entry.layer == "proposal" else ())]
+    for each in related:
+        lines += ["", *in_full(each)]
+    output.show("\n".join(lines))
+    if entry.layer == "proposal" and not related:
+        if ended := [each.id for each in affected if each.held_until]:
+            output.say(f"\nIt can only be rejected, since it names what has already ended: {', '.join(ended)}.")
+        else:
+            output.say(f"\nTo make these changes: {command_for(remote.place, f'approve {entry.id}')}")
+        output.say(f"To turn it down: {command_for(remote.place, f'reject {entry.id}')}")
+
+
+def approve(
+    context: typer.Context,
+    entry_id: Id,
+    reason: Why = "",
+    project: InProject = DEFAULT_PROJECT,
+    memory: MemoryName = DEFAULT_MEMORY,
+    json: Json = False,
+) -> None:
+    """Approve a proposed curation, which makes all its changes at once."""
+    done = (
+        RemoteMemory(context, project, memory).existing().post("review", id=entry_id, verdict="approved", reason=reason)
+    )
+    if json:
+        output.show_json(done)
+        return
+    new = f"; new: {', '.join(done['successors'])}" if done["successors"] else ""
+    output.show(f"Approved {entry_id}. It ended {counted(done['ended'], 'entry', 'entries')}{new}.")
+
+
+def reject(
+    context: typer.Context,
+    entry_id: Id,
+    reason: Why = "",
+    project: InProject = DEFAULT_PROJECT,
+    memory: MemoryName = DEFAULT_MEMORY,
+    json: Json = False,
+) -> None:
+    """Reject a proposed curation."""
+    done = (
+        RemoteMemory(context, project, memory).existing().post("review", id=entry_id, verdict="rejected", reason=reason)
+    )
+    output.show_json(done) if json else output.show(f"Rejected {entry_id}. None of its changes were made.")
+
+
+def purge(
+    context: typer.Context,
+    entry_id: Id,
+    project: InProject = DEFAULT_PROJECT,
+    memory: MemoryName = DEFAULT_MEMORY,
+    json: Json = False,
+) -> None:
+    """Remove what an entry says from the database, journal, snapshots and search index. It cannot be undone."""
+    remote = RemoteMemory(context, project, memory).existing()
+    if sys.stdin.isatty():
+        output.say("\n".join(in_full(msgspec.convert(remote.get("show", id=entry_id)["entry"], Shown))))
+        typer.confirm("Purge this for good?", err=True, abort=True)
+    report = remote.post("purge", id=entry_id)
+    if json:
+        output.show_json(report)
+        return
+    output.show(f"Purged the text of {entry_id}. Backups, exports and entries that quote it still hold it.")
+    if report["may_remain_in"]:
+        output.show("These set-aside files may hold it too:\n  " + "\n  ".join(report["may_remain_in"]))

@@ -1,0 +1,211 @@
+"""Entries from Markdown that people and agents wrote with no format in mind."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from a2a_gateway.cli.memory import headings
+from a2a_gateway.cli.memory.dates import date_in, date_of_file
+from a2a_gateway.cli.memory.found import Found, Reading, id_from, id_of_log
+from a2a_gateway.cli.memory.front_matter import FrontMatter, front_matter_of
+from a2a_gateway.cli.memory.outline import Item, items_in
+from a2a_gateway.errors import Problem, Refusal
+from a2a_gateway.skills.memory.times import require_past
+from a2a_gateway.skills.memory.transfer import Incoming
+from a2a_gateway.text import printable
+
+_NO_TOPIC, _NO_TASK = "General", "Notes"
+_MOST_IN_A_LABEL, _MOST_IN_A_TAG, _MOST_TAGS, _MOST_IN_A_NAME = 128, 40, 16, 200
+_UNCHECKED = re.compile(r"(\A|^\s*([-*+]|[0-9]+[.)]) +)\[ ?\]\s", re.MULTILINE)
+_BOX = re.compile(r"\A\[([ xX]?)\]\s+")
+
+
+@dataclass
+class Page:
+    """A file, and what holds for everything in it."""
+
+    path: Path
+    name: str
+    """Within the folder that was given."""
+    entry_bytes: int
+    confidential: bool = False
+    title: str = ""
+    day: str | None = None
+    is_daily: bool = False
+    is_lessons: bool = False
+    tags: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        dated = date_of_file(self.path.absolute().with_suffix("").as_posix())
+        self.day, self.is_daily = dated.day if dated else None, bool(dated)
+        self.title = headings.plain(re.sub(r"[-_]+", " ", dated.after if dated else self.path.stem))
+        self.is_lessons = not dated and headings.is_about_lessons(self.title)
+
+
+def read_freehand(page: Page, lines: list[str]) -> Reading:
+    matter = front_matter_of(lines)
+    items = items_in([""] * matter.length + lines[matter.length :])
+    items = _apart_from_the_title(page, items)
+    if preface := _apply(matter, page):
+        items.insert(0, Item((), preface, 1))
+    reading = Reading(list(entries_of(page, items)))
+    if matter.bookkeeping:
+        reading.left_out.append(Problem(str(page.path), f"{', '.join(matter.bookkeeping)} in the front matter", 1))
+    return reading
+
+
+def entries_of(page: Page, items: Sequence[Item]) -> Iterator[Found]:
+    tasks: dict[str, list[tuple[headings.Part, Item]]] = {}
+    for item in items:
+        names = [name for name in (page.title, *(headings.plain(each.text) for each in item.headings)) if name]
+        is_lesson = page.is_lessons or any(headings.is_about_lessons(each.text) for each in item.headings)
+        if page.is_daily and not (is_lesson and item.text):
+            names = [headings.without(page.day, name) for name in names]
+            task = " / ".join(name for name in names if name and not headings.part_named(name))
+            if item.text or task:
+                tasks.setdefault(task or _NO_TASK, []).append((_part_of(item), item))
+        else:
+            yield from _claims(page, item, names, is_lesson=is_lesson and bool(item.text))
+    for task, parts in tasks.items():
+        yield from _logs(page, task, parts)
+
+
+def _apart_from_the_title(page: Page, items: list[Item]) -> list[Item]:
+    """A file's one top heading names the page. That of a MEMORY.md would begin every topic, so it is an item."""
+    is_index = page.title.casefold() == "memory"
+    if is_index:
+        page.title = ""
+    tops = {each.headings[0] for each in items if each.headings and each.headings[0].level == 1}
+    if len(tops) != 1:
+        return items
+    [top] = tops
+    title = headings.without(page.day, headings.plain(top.text))
+    if page.is_daily and (headings.part_named(title) or headings.is_about_lessons(title)):
+        return items
+    below = [Item(tuple(h for h in each.headings if h != top), each.text, each.line, each.number) for each in items]
+    below = [each for each in below if each.text or each.headings]
+    if headings.says_nothing(title):
+        return below
+    if is_index and "memor" not in title.casefold():
+        return items
+    if is_index or not below:
+        return [Item((), title, top.line), *below]
+    page.title = f"{page.title} / {title}" if page.is_daily and page.title else title
+    page.is_lessons |= headings.is_about_lessons(title)
+    return below
+
+
+def _apply(matter: FrontMatter, page: Page) -> str:
+    """Returns what is left of it to be kept as text."""
+    values, rest = matter.values, []
+    names = [headings.plain(values[key]) for key in ("name", "title") if values.get(key)]
+    if names and page.title and headings.words_in(page.title) != headings.words_in(page.path.stem):
+        names.append(page.title)
+    page.title = " / ".join(dict.fromkeys(names)) or page.title
+    page.is_lessons |= values.get("type", "").lower() in ("feedback", "lesson")
+    for key in ("type", "tags"):
+        tags = re.findall(r"""[^\s,\[\]"']+""", printable(values.get(key, "")))
+        if not page.is_daily and len(page.tags + tags) <= _MOST_TAGS and all(len(t) <= _MOST_IN_A_TAG for t in tags):
+            page.tags += tags
+        elif tags:
+            rest.append(f"{key}: {values[key]}")
+    dated = date_in(values.get("date", ""))
+    page.day = page.day or (dated.day if dated else None)
+    if values.get("date") and not (dated and dated.day == page.day and _is_past(dated.day)):
+        rest.append(f"date: {values['date']}")
+    return "\n".join(filter(None, [values.get("description"), *rest, *matter.rest]))
+
+
+def _claims(page: Page, item: Item, names: list[str], *, is_lesson: bool) -> Iterator[Found]:
+    stated = _date_of(item) or page.day
+    day = stated if stated and _is_past(stated) else None
+    text = item.text or headings.plain(item.headings[-1].text)
+    topic = " / ".join(filter(None, (headings.without(day, name) for name in names[: None if item.text else -1])))
+    if len(topic) > _MOST_IN_A_LABEL:
+        text, topic = f"{topic}: {text}", topic[: _MOST_IN_A_LABEL - 1] + "…"
+    claim = _entry(page, item.line, layer="lesson" if is_lesson else "knowledge", topic=topic or _NO_TOPIC)
+    claim.happened_at, claim.tags = day, page.tags or (_tags_from(topic) if is_lesson else [])
+    # Neither a number in a list nor the passing of a date makes it another claim.
+    for piece in _pieces(text, page.entry_bytes - _size(claim) - len(item.number) - len(',"text":"" ')):
+        entry = msgspec.structs.replace(claim, text=f"{item.number} {piece}" if item.number else piece)
+        entry.id = id_from(claim.layer, names, stated, piece, page.confidential)
+        yield Found(entry, str(page.path), item.line, is_freehand=True)
+
+
+def _logs(page: Page, task: str, parts: list[tuple[headings.Part, Item]]) -> Iterator[Found]:
+    if _size(task) > page.entry_bytes // 4:
+        task, parts = task[:_MOST_IN_A_LABEL] + "…", [("done", Item((), task, parts[0][1].line)), *parts]
+
+    def begun(line: int) -> Found:
+        log = _entry(page, line, layer="log", text=task, happened_at=page.day)
+        return Found(log, str(page.path), line, is_freehand=True)
+
+    logs = [begun(parts[0][1].line)]
+    room = left = page.entry_bytes - _size(logs[0].entry) - len(',"done":[],"decided":[],"open":[]99999999')
+    for part, item in parts:
+        for piece in _pieces(_BOX.sub("", item.text), room - len('"",')):
+            if _size(piece) + 1 > left:
+                logs.append(begun(item.line))
+                left = room
+            getattr(logs[-1].entry, part).append(piece)
+            logs[-1].lines[piece], left = item.line, left - _size(piece) - 1
+    for each in logs:
+        each.entry.id = id_of_log(each.entry)
+        yield each
+
+
+def _entry(page: Page, line: int, **fields: object) -> Incoming:
+    source = f"{printable(page.name)[-_MOST_IN_A_NAME:].strip()}:{line}"
+    members = {"id": "0" * 16, "kind": "observation", "source": source, "confidential": page.confidential}
+    return msgspec.convert(members | fields, Incoming)
+
+
+def _part_of(item: Item) -> headings.Part:
+    if _UNCHECKED.search(item.text):
+        return "open"
+    labels = (item.text, *(each.text for each in reversed(item.headings)))
+    part = next(filter(None, map(headings.part_begun, labels)), None) or "done"
+    return "done" if part == "open" and _BOX.match(item.text) else part
+
+
+def _date_of(item: Item) -> str | None:
+    """A date further into a sentence may be that of anything."""
+    dated = date_in(item.text[:60])
+    if dated and headings.words_in(dated.before) in ("", "date", "x"):
+        return dated.day
+    return next((found.day for each in reversed(item.headings) if (found := date_in(each.text))), None)
+
+
+def _is_past(day: str) -> bool:
+    try:
+        require_past(day)
+    except Refusal:
+        return False
+    return True
+
+
+def _tags_from(topic: str) -> list[str]:
+    words = [word[:_MOST_IN_A_TAG] for word in headings.words_in(topic).split() if len(word) > 2]
+    telling = [word for word in words if not (headings.is_about_lessons(word) or word in ("the", "and", "from"))]
+    return list(dict.fromkeys(telling))[:_MOST_TAGS]
+
+
+def _size(content: object) -> int:
+    return len(msgspec.json.encode(content))
+
+
+def _pieces(text: str, most_bytes: int) -> Iterator[str]:
+    """Cut between paragraphs, lines or words if it can be, since half a secret would get past the guard."""
+    most_bytes = max(most_bytes, 64)  # With less room, the gateway's refusal names the limit.
+    while text.strip():
+        end = min(len(text), most_bytes)
+        while (over := _size(text[:end]) - len('""') - most_bytes) > 0:
+            end -= max(1, over // 6)  # JSON spends up to six bytes on a character.
+        if end < len(text):
+            end = next((cut for gap in ("\n\n", "\n", " ") if (cut := text.rfind(gap, end // 2, end)) > 0), end)
+        if text[:end].strip():
+            yield text[:end]
+        text = text[end:].lstrip("\n").removeprefix(" ")

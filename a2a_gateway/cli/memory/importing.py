@@ -1,0 +1,128 @@
+"""memory import."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from a2a_gateway.cli import output
+from a2a_gateway.cli.memory.declaring import declaration_for, declare
+from a2a_gateway.cli.memory.found import Found, not_yet_in
+from a2a_gateway.cli.memory.printing import counted
+from a2a_gateway.cli.memory.remote import DEFAULT_PROJECT, RemoteMemory
+from a2a_gateway.cli.memory.sending import Sender
+from a2a_gateway.cli.memory.sources import Sources
+from a2a_gateway.cli.options import InProject, Json, MemoryName
+from a2a_gateway.cli.trust_edit import TrustEdit
+from a2a_gateway.config.keyring import ADMIN_CLIENT
+from a2a_gateway.errors import GatewayError, Problem
+from a2a_gateway.policy.vocabulary import Entity
+from a2a_gateway.skills.authors import Authorship
+from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY
+from a2a_gateway.text import quoted, timestamp
+
+_MOST_LISTED = 20
+
+
+def import_files(
+    context: typer.Context,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Markdown files, or folders of them.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and count, and change nothing.")] = False,
+    untrusted: Annotated[bool, typer.Option("--untrusted", help="Label all that it adds as untrusted.")] = False,
+    project: InProject = DEFAULT_PROJECT,
+    memory: MemoryName = DEFAULT_MEMORY,
+    json: Json = False,
+) -> None:
+    """Read an export back, or take in a MEMORY.md with its daily files. What is there already is not added again."""
+    remote = RemoteMemory(context, project, memory)
+    sources = Sources(project, remote.session.settings.limits.entry_bytes)
+    sources.read(paths)
+    reading = sources.reading
+    if reading.problems:
+        _fail(reading.problems, 0, json)
+    declaration = declaration_for(remote, reading, untrusted=untrusted)
+    held = {each.id: each for each in remote.contents().entries}
+    found = list(not_yet_in(held, reading.found))
+    if untrusted:
+        _distrust(found, remote)
+    sender = Sender(remote, held, found)
+    outcome = sender.try_out()
+    if outcome.problems:
+        _fail(outcome.problems, 0, json)
+    if not dry_run:
+        outcome = sender.send()
+        if outcome.problems:
+            _fail(outcome.problems, outcome.added, json)
+        if declaration.new:
+            declare(remote, declaration.new)
+    report: dict[str, Any] = {
+        "dry_run": dry_run,
+        "files": {str(file): count for file, count in sources.files.items()},
+        "added": outcome.added,
+        "layers": dict(Counter(each.entry.layer for each in found if each.entry.id not in held)),
+        "present": len(reading.found) - outcome.added,
+        "differing": _places(found, outcome.differing),
+        "cleaned": _places(found, outcome.cleaned),
+        "declared": declaration.new,
+        "left_out": [*map(str, reading.left_out), *declaration.left_out],
+        "problems": [],
+    }
+    output.show_json(report) if json else _show(report, f"{'' if held else 'the empty memory '}{remote.place}")
+
+
+def _distrust(found: Sequence[Found], remote: RemoteMemory) -> None:
+    """Only an entry with a provenance can carry the label, so one that has none is given the admin's."""
+    admin = TrustEdit(remote.home).trust.clients.get(ADMIN_CLIENT)
+    own = Authorship(
+        author=str(Entity("Client", ADMIN_CLIENT)),
+        author_uid=admin.uid if admin else "",
+        recorded_at=timestamp(time.time()),
+        trust="untrusted",
+    )
+    for each in found:
+        each.entry.provenance = (each.entry.provenance or own).distrusted()
+
+
+def _places(found: Sequence[Found], ids: set[str]) -> list[dict[str, object]]:
+    return [{"id": each.entry.id, "file": each.file, "line": each.line} for each in found if each.entry.id in ids]
+
+
+def _fail(problems: list[Problem], added: int, as_json: bool) -> NoReturn:
+    if as_json:
+        output.show_json({"added": added, "problems": [asdict(each) for each in problems]})
+    result = f"the import stopped after {added:,} entries" if added else "nothing was imported"
+    raise GatewayError("\n".join([f"{result}:", *_some([str(each) for each in problems])]))
+
+
+def _some(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_LISTED
+    return lines[:_MOST_LISTED] + [f"... and {more:,} more, which --json lists"] * (more > 0)
+
+
+def _show(report: dict[str, Any], place: str) -> None:
+    if report["dry_run"]:
+        output.show_table(("ENTRIES", "FILE"), [(count, file) for file, count in report["files"].items()])
+    layers = ", ".join(f"{layer} {count:,}" for layer, count in sorted(report["layers"].items()))
+    output.show(
+        f"{'Would add' if report['dry_run'] else 'Added'} {counted(report['added'], 'entry', 'entries')}"
+        f"{f' ({layers})' if layers else ''} from {counted(len(report['files']), 'file')} to {place}. "
+        f"Already there: {report['present']:,}."
+    )
+    if declared := report["declared"]:
+        lines = [f"description: {quoted(declared['description'], 1000)}"] if "description" in declared else []
+        lines += (f"rule: {quoted(rule, 1000)}" for rule in declared.get("rules", []))
+        output.show("\n  ".join([f"{'Would write' if report['dry_run'] else 'Wrote'} to policy/trust.toml:", *lines]))
+    notes = {
+        "These differ from the memory's own entries, which stay as they are until an agent supersedes them": [
+            "{file}:{line} ({id})".format(**each) for each in report["differing"]
+        ],
+        "The guard cleaned these": ["{file}:{line} ({id})".format(**each) for each in report["cleaned"]],
+        "Left out": report["left_out"],
+    }
+    for title, lines in notes.items():
+        if lines:
+            output.say("\n  ".join([f"{title}:", *_some(lines)]))

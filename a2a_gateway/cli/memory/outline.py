@@ -1,0 +1,107 @@
+"""Anyone's Markdown as a list of items, each with the headings above it. An item's text is kept as it was written."""
+
+import itertools
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+# Without these rules, a link's definition is a paragraph like any other, and no time goes on what is inside a block.
+_PARSER = MarkdownIt("commonmark").enable("table").disable(["reference", "inline"])
+_BULLET = re.compile(r"\s*(?:[-*+]|(?P<number>[0-9]+[.)]))(?:\s+|\Z)")
+# Pasted text has no-break spaces, and with one after its marker a line is no heading or bullet to a parser.
+_MARGIN = re.compile(r"[ \xa0]*(?:(?:#{1,6}|[-*+]|[0-9]+[.)])[ \xa0]+)?")
+_LABEL = re.compile(r"\*\*[^*\n]{1,60}\*\*[:\uff1a]?|[^\n]{1,60}[:\uff1a]")
+_GOES_ON = re.compile(r"[*_]*(why|how to apply)[*_]*:", re.IGNORECASE)
+_MOST_IN_AN_UNDERLINED_HEADING = 80
+_LEVEL_OF_A_LABEL = 7
+
+
+@dataclass(frozen=True)
+class Heading:
+    level: int
+    text: str
+    line: int
+
+
+@dataclass
+class Item:
+    headings: tuple[Heading, ...]
+    text: str
+    """Empty for a heading with nothing under it."""
+    line: int
+    number: str = ""
+    """Its marker in a numbered list."""
+
+
+def lines_of(text: str) -> list[str]:
+    """As Markdown counts them, which str.splitlines does not."""
+    return re.split(r"\r*\n|\r", text)
+
+
+def items_in(lines: list[str]) -> list[Item]:
+    lines = [_MARGIN.sub(lambda found: found[0].replace("\xa0", " "), line, count=1) for line in lines]
+    items: list[Item] = []
+    headings: tuple[Heading, ...] = ()
+    blocks = list(_blocks(_PARSER.parse("\n".join(lines))))
+    previous = ""
+    for (kind, first, end, title, level), following in itertools.zip_longest(blocks, blocks[1:]):
+        text = "\n".join(line.rstrip() for line in lines[first:end]).strip("\n")
+        if kind != "item":
+            headings = tuple(each for each in headings if each.level < _LEVEL_OF_A_LABEL)
+        introduces_a_list = kind == "paragraph" and following and following[0] == "item" and _LABEL.fullmatch(text)
+        if level or (introduces_a_list and not _GOES_ON.match(text)):
+            heading = Heading(level or _LEVEL_OF_A_LABEL, title if level else text, first + 1)
+            headings = (*(each for each in headings if each.level < heading.level), heading)
+            items.append(Item(headings, "", first + 1))
+        elif kind == "item":
+            items += _list_item(headings, text, first + 1)
+        elif kind == "table":
+            items += _rows(headings, lines[first:end], first + 1)
+        elif previous == "paragraph" and (kind in ("fence", "code_block") or _GOES_ON.match(text)):
+            items[-1].text += f"\n\n{text}"
+        elif kind != "hr" and text.strip():
+            items.append(Item(headings, text.strip() if kind == "paragraph" else text, first + 1))
+        previous = kind if items and items[-1].text else ""
+    covered = {heading for each in items for heading in each.headings[: None if each.text else -1]}
+    return [each for each in items if each.text or each.headings[-1] not in covered]
+
+
+def _blocks(tokens: list[Token]) -> Iterator[tuple[str, int, int, str, int]]:
+    """The kind, first line, end, title and level of each block at the top, and of each item of a list there."""
+    for token, following in itertools.zip_longest(tokens, tokens[1:]):
+        kind = token.type.removesuffix("_open")
+        if token.map is None or token.level != (kind == "list_item") or kind.endswith("_list"):
+            continue
+        first, end = token.map
+        if kind != "heading":
+            yield kind.removeprefix("list_"), first, end, "", 0
+        elif end - first > 1 and ("\n" in following.content or len(following.content) > _MOST_IN_AN_UNDERLINED_HEADING):
+            yield "paragraph", first, end - 1, "", 0  # The line below it was meant as a divider.
+        else:
+            yield kind, first, end, following.content, int(token.tag[1])
+
+
+def _list_item(headings: tuple[Heading, ...], text: str, line: int) -> Iterator[Item]:
+    first, _, rest = text.partition("\n")
+    marker = _BULLET.match(first)
+    first = first[marker.end() :] if marker else first
+    if text := f"{first}\n{textwrap.dedent(rest)}".strip():
+        yield Item(headings, text, line, (marker and marker["number"]) or "")
+
+
+def _rows(headings: tuple[Heading, ...], lines: list[str], line: int) -> Iterator[Item]:
+    """Each row is made to stand alone, by naming its columns."""
+    names, _, *rows = (
+        [cell.strip() for cell in re.split(r"(?<!\\)\|", each.strip().removeprefix("|"))] for each in lines
+    )
+    unused = [name for column, name in enumerate(names) if name and not any(any(r[column : column + 1]) for r in rows)]
+    if unused:
+        yield Item(headings, "; ".join(unused), line)
+    for offset, row in enumerate(rows, 2):
+        cells = (f"{name}: {cell}" if name else cell for name, cell in itertools.zip_longest(names, row) if cell)
+        if text := "; ".join(cells):
+            yield Item(headings, text, line + offset)

@@ -1,0 +1,214 @@
+"""Reading files that no export wrote, with no gateway."""
+
+import re
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from a2a_gateway.cli.memory.freehand import Page, read_freehand
+from a2a_gateway.cli.memory.outline import lines_of
+from a2a_gateway.cli.memory.sources import Sources
+from a2a_gateway.skills.memory.transfer import Incoming
+
+INDEX = """\
+Read this first.
+
+# MEMORY.md - Long-term memory
+
+## Deploys
+- Releases go out on Tuesdays.
+  - Never on a holiday.
+- **2026-02-03**: Moved to blue-green.
+- The contract ends on 2026-01-31.
+- 01/02/2026: Changed the registry.
+
+Roll back like this:
+
+```sh
+# not a heading
+deploy --undo
+```
+
+<!-- ask Mira -->
+
+### March 4, 2026
+1. Froze the schema.
+
+## Hosts
+| Name | Role |
+|---|---|
+| oak | build | spare |
+
+## Lessons learned: billing
+- Round once, at the end.
+
+## The office has moved
+"""
+DAY = """\
+# 2026-03-02 Monday
+
+Quiet morning.
+
+## Invoice export
+### ✅ Done
+- Wrote the exporter
+### Decisions
+- CSV, not Excel
+### Next steps
+- Add retries
+- [x] Ask finance
+
+## Open source release
+- [ ] Pick a licence
+- Wrote the README
+- TODO: tag it
+
+**Blockers:**
+- Legal is away
+
+## Lessons
+- Test with empty invoices.
+"""
+TOPIC = """\
+---
+name: Database tests
+description: >
+  Tests use a real
+  database
+metadata:
+  type: feedback
+  originSessionId: 1234
+owner: mira
+---
+Do not mock the database.
+
+**Why:** A mock hid a broken migration.
+"""
+
+
+def read(folder, entry_bytes=16384):
+    sources = Sources("default", entry_bytes)
+    sources.read([folder])
+    assert not sources.reading.problems
+    return [each.entry for each in sources.reading.found]
+
+
+def test_headings_become_topics_and_only_a_date_that_is_given_is_kept(write):
+    entries = read(write({"MEMORY.md": INDEX}))
+    assert [(each.topic, each.text, each.happened_at) for each in entries] == [
+        ("General", "Read this first.", None),
+        ("Deploys", "Releases go out on Tuesdays.\n- Never on a holiday.", None),
+        ("Deploys", "**2026-02-03**: Moved to blue-green.", "2026-02-03"),
+        ("Deploys", "The contract ends on 2026-01-31.", None),
+        ("Deploys", "01/02/2026: Changed the registry.", None),
+        ("Deploys", "Roll back like this:\n\n```sh\n# not a heading\ndeploy --undo\n```", None),
+        ("Deploys", "<!-- ask Mira -->", None),
+        ("Deploys", "1. Froze the schema.", "2026-03-04"),
+        ("Hosts", "Name: oak; Role: build; spare", None),
+        ("Lessons learned: billing", "Round once, at the end.", None),
+        ("General", "The office has moved", None),
+    ]
+    assert entries[1].source == "MEMORY.md:6"
+    assert [each.tags for each in entries if each.layer == "lesson"] == [["billing"]]
+
+
+def test_a_daily_file_becomes_logs(write):
+    lesson, *logs = read(write({"memory/2026-03-02.md": DAY}))
+    assert (lesson.layer, lesson.text, lesson.happened_at) == ("lesson", "Test with empty invoices.", "2026-03-02")
+    assert [(each.text, each.done, each.decided, each.open) for each in logs] == [
+        ("Notes", ["Quiet morning."], [], []),
+        ("Invoice export", ["Wrote the exporter", "Ask finance"], ["CSV, not Excel"], ["Add retries"]),
+        ("Open source release", ["Wrote the README"], [], ["Pick a licence", "TODO: tag it", "Legal is away"]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "layer", "about"),
+    [
+        ("memory/daily/2026-03-02.MD", "log", "Notes"),
+        ("Memory/2026-03-02-vendor-call.md", "log", "vendor call"),
+        ("2026/03/02.md", "log", "Notes"),
+        ("memory/20260302.markdown", "log", "Notes"),
+        ("memory/2026-13-02.md", "knowledge", "2026 13 02"),
+        ("memory.md", "knowledge", "General"),
+        ("projects/atlas_api.md", "knowledge", "atlas api"),
+        ("LESSONS.md", "lesson", "LESSONS"),
+    ],
+)
+def test_a_file_is_known_by_its_name(write, name, layer, about):
+    [entry] = read(write({name: "- One thing\n"}))
+    assert (entry.layer, entry.topic or entry.text) == (layer, about)
+    assert entry.happened_at == ("2026-03-02" if layer == "log" else None)
+
+
+def test_front_matter_names_and_tags_a_topic_file(write):
+    entries = read(write({"feedback_db.md": TOPIC}))
+    assert {(each.layer, each.topic, *each.tags) for each in entries} == {("lesson", "Database tests", "feedback")}
+    assert [each.text for each in entries] == [
+        "Tests use a real database\nowner: mira",
+        "Do not mock the database.\n\n**Why:** A mock hid a broken migration.",
+    ]
+
+
+@pytest.mark.parametrize(("encoding", "line_end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "  \r")])
+def test_how_a_file_was_saved_makes_no_difference(write, encoding, line_end):
+    files = {"MEMORY.md": INDEX, "2026-03-02.md": DAY, "db.md": TOPIC}
+    plain = read(write(files))
+    assert read(write({name: text.replace("\n", line_end).encode(encoding) for name, text in files.items()})) == plain
+
+
+def test_no_break_spaces_and_decomposed_accents_make_no_new_entry(write):
+    [plain] = read(write({"MEMORY.md": "## Menu\n- Caf\xe9 au lait\n"}))
+    [pasted] = read(write({"MEMORY.md": "##\xa0Menu\n-\xa0Cafe\u0301\xa0au lait\n"}))
+    assert (pasted.id, pasted.topic) == (plain.id, "Menu")
+
+
+def test_links_git_and_other_files_are_not_read(write, tmp_path):
+    (tmp_path / "outside.md").write_text("Outside.")
+    folder = write({"a.md": "Inside.", ".git/b.md": "Git.", "c.txt": "Text.", "._a.md": b"\0\5"})
+    (folder / "link.md").symlink_to(tmp_path / "outside.md")
+    (folder / "up").symlink_to(tmp_path)
+    assert [each.text for each in read(folder)] == ["Inside."]
+
+
+@pytest.mark.parametrize("name", ["MEMORY.md", "2026-03-02.md"])
+def test_what_is_too_long_is_split_between_words(write, name):
+    words = [f'wörd"{number}' for number in range(2000)]
+    entries = read(write({name: f"## {' '.join(words[:90])}\n{' '.join(words)}\n"}), entry_bytes=2000)
+    assert max(len(msgspec.json.encode(each)) for each in entries) <= 2000
+    assert set(words) <= {word for each in entries for word in each.prose.split()}
+
+
+STARTS = [
+    "",
+    "",
+    "# ",
+    "## ",
+    "### ",
+    "- ",
+    "  - ",
+    "1. ",
+    "- [ ] ",
+    "> ",
+    "    ",
+    "| ",
+    "<!-- ",
+    "``` ",
+    "[a]: ",
+    "k: ",
+]
+WHOLE = ["", "", "---", "===", "```", "|---|", "-->", "-", "#", "## Done", "## 2026-01-05", "**Why:** so", "Label:"]
+
+
+@given(
+    st.lists(st.sampled_from(STARTS).map(lambda start: start + "{}") | st.sampled_from(WHOLE), max_size=14), st.data()
+)
+def test_no_word_is_dropped(tmp_path_factory, lines, data):
+    text = "\n".join(line.format(f"word{number}x") for number, line in enumerate(lines))
+    name = data.draw(st.sampled_from(["MEMORY.md", "topic.md", "2026-03-02.md"]))
+    found = read_freehand(Page(tmp_path_factory.getbasetemp() / name, name, 16384), lines_of(text)).found
+    kept = msgspec.json.encode([each.entry for each in found])
+    assert [word for word in re.findall(r"word\d+x", text) if word.encode() not in kept] == []
+    msgspec.json.decode(kept, type=list[Incoming])
