@@ -37,6 +37,8 @@ async def propose(call: Invocation, request: Propose) -> Entered:
     """Its changes are tried now, so that a reviewer's time is not spent on what cannot be made."""
     scribe = await scribe_for(call, request)
     proposal = entry_for(call, request, "proposal", text=request.summary, parties=list(parties_of(call.principal)))
+    if request.confidential:
+        proposal.changes = [msgspec.structs.replace(each, confidential=True) for each in request.changes]
     trial = Scribe(call.store, call.limits, scribe.space)
     scribe.draft(proposal)
     await _carry_out(trial, proposal, proposal.provenance)

@@ -58,6 +58,7 @@ class Amendment(Input, kw_only=True, omit_defaults=True):
     reason: Prose
     successor: Successor | EntryId | None = None
     date: When | None = None
+    confidential: bool = False
 
 
 class Content(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):

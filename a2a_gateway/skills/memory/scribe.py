@@ -91,16 +91,14 @@ class Scribe:
         require_support(entry, cited)
         return self.draft(entry)
 
-    async def amend(
-        self, change: Amendment, by: Authorship, *, confidential: bool = False, proposal: str | None = None
-    ) -> Entry | None:
+    async def amend(self, change: Amendment, by: Authorship, proposal: str | None = None) -> Entry | None:
         """Ends entries, and logs a conflict for each. Returns their successor."""
         layers, what = (CLAIM_LAYERS, "claim") if change.successor else ((*CLAIM_LAYERS, "gap"), "claim or gap")
         olds = [await self.current(each, layers, what) for each in dict.fromkeys(change.ids)]
         date, successor = change.date or by.recorded_at, None
         if isinstance(change.successor, Successor):
             entry = _succeeding(olds, change.successor, change.date, by, proposal)
-            entry.confidential |= confidential
+            entry.confidential |= change.confidential
             successor = await self.claim(entry)
         elif change.successor:
             if change.successor in change.ids:
@@ -115,7 +113,7 @@ class Scribe:
             conflict = Entry(id=id_of_ending(old.id), layer="conflict", kind="observation", provenance=by)
             conflict.text, conflict.happened_at, conflict.about = change.reason, date, old.id
             conflict.successor, conflict.proposal = successor.id if successor else None, proposal
-            conflict.confidential = confidential or old.confidential or bool(successor and successor.confidential)
+            conflict.confidential = any(each.confidential for each in (change, old, successor) if each)
             self.draft(conflict)
         return successor
 

@@ -63,14 +63,16 @@ def curations(cursor: Cursor, where: Condition = ("true",)) -> dict[Place, Curat
     """Of each memory that has entries."""
     query = f"""
         WITH began AS (
-            SELECT project_id, memory, min(recorded_at) AS first_at, max(recorded_at) FILTER (verdict = 'approved') AS last_at
+            SELECT project_id, memory, min(recorded_at) AS first_at,
+                max(recorded_at) FILTER (verdict = 'approved') AS last_at
             FROM memories WHERE {where[0]} GROUP BY ALL
         ), logged AS (
             SELECT project_id, memory, count(DISTINCT hash(author, author_uid, day)) AS logs
             FROM memories JOIN began USING (project_id, memory)
             WHERE layer = 'log' AND recorded_at > coalesce(last_at, first_at - 1) GROUP BY ALL
         )
-        SELECT project_id, memory, first_at, last_at, coalesce(logs, 0) FROM began LEFT JOIN logged USING (project_id, memory)"""
+        SELECT project_id, memory, first_at, last_at, coalesce(logs, 0)
+        FROM began LEFT JOIN logged USING (project_id, memory)"""
     found = {}
     for project, memory, first, last, logs in cursor.execute(query, where[1:]).fetchall():
         days = max(0, (now() - (last or first)) // DAY)

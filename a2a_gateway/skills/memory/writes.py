@@ -128,8 +128,7 @@ async def learn(call: Invocation, request: Learn) -> Entered:
 
 async def supersede(call: Invocation, request: Supersede) -> Superseded:
     scribe, by = await scribe_for(call, request), authorship_of(call, untrusted=request.untrusted)
-    change = Amendment(ids=[request.id], reason=request.reason, successor=request.successor, date=request.date)
-    successor = await scribe.amend(change, by, confidential=request.confidential)
+    successor = await scribe.amend(recast(request, Amendment, ids=[request.id]), by)
     await scribe.hand_over(call.changes)
     return recast(Entered.of(successor or scribe.drafted[-1]), Superseded, conflict=id_of_ending(request.id))
 

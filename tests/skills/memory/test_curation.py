@@ -118,3 +118,11 @@ def test_a_tainted_caller_decides_on_no_trusted_proposal_and_an_admin_can(memory
     assert proposal["confidential"]
     assert [each["text"] for each in memory.as_admin("GET", "memory/show", id=proposal["id"])["affected"]] == ["a"]
     assert memory.as_admin("POST", "memory/review", id=proposal["id"], verdict="approved")["ended"] == 1
+
+
+def test_what_a_confidential_curation_writes_is_confidential(memory, bob):
+    old = memory.observe("public")
+    change = {"ids": [old], "reason": "A private reason.", "successor": {"kind": "observation", "text": "private"}}
+    memory.of(bob).review(id=memory.propose(summary="s", changes=[change], confidential=True)["id"], verdict="approved")
+    entries = memory.as_admin("GET", "memory/entries")["entries"]
+    assert ([each["id"] for each in entries if not each.get("confidential")], len(entries)) == ([old], 5)
