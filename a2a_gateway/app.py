@@ -16,7 +16,7 @@ from a2a_gateway.blueprint import BLUEPRINT
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import read_keyring, read_push_key
-from a2a_gateway.config.settings import Settings, StoreSettings
+from a2a_gateway.config.settings import DAY, Settings, StoreSettings
 from a2a_gateway.edge.exchange import Services
 from a2a_gateway.edge.peer import Peers
 from a2a_gateway.edge.routes import build_router
@@ -220,7 +220,7 @@ async def _upkeep(
                 # A lease's newest row stays for ever: it is what keeps its tokens rising.
                 LeaseRow: superseded(LeaseRow),
                 NoteRow: f"expires_at < {now}",
-                WorkerRow: superseded(WorkerRow),
+                WorkerRow: f"greatest(seen_at, expires_at) < {now - DAY} OR {superseded(WorkerRow)}",
                 ItemRow: superseded(ItemRow),
                 CheckpointRow: superseded(CheckpointRow),
             }

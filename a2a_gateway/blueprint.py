@@ -80,9 +80,9 @@ _TO_FORMAT_2 = Migration(
 _TO_FORMAT_3 = Migration(
     layout={
         "memories": _columns(
-            f"{_ROW}, project_id, memory, id, layer, kind, topic, tags, about BLOB, verdict, day, "
-            "happened_first BIGINT, happened_last BIGINT, ordered_at BIGINT, recorded_at BIGINT, author, author_uid, "
-            "untrusted BOOLEAN, confidential BOOLEAN, weight BIGINT, provenance, body BLOB"
+            f"{_ROW}, project_id, memory, id, layer, kind, topic, tags, about BLOB, successor BLOB, verdict, day, "
+            "happened_first BIGINT, happened_last BIGINT, ordered_at BIGINT, holds_from BIGINT, recorded_at BIGINT, "
+            "author, author_uid, untrusted BOOLEAN, confidential BOOLEAN, weight BIGINT, provenance, outline, body BLOB"
         ),
         "notes": _columns(f"{_ROW}, project_id, memory, owner_uid, run, expires_at DOUBLE, body BLOB"),
         "documents": _columns(
@@ -90,7 +90,7 @@ _TO_FORMAT_3 = Migration(
             "provenance, text BLOB"
         ),
         "documents_pieces": _columns(f"project_id, {_PIECE}, text BLOB"),
-        "workers": _columns(f"{_ROW}, project_id, name, owner_uid, expires_at DOUBLE, body BLOB"),
+        "workers": _columns(f"{_ROW}, project_id, name, owner_uid, seen_at DOUBLE, expires_at DOUBLE, body BLOB"),
         "work_items": _columns(f"{_ROW}, project_id, name, ended, is_proposed BOOLEAN, body BLOB"),
         "work_events": _columns(f"{_ROW}, project_id, item, number, type, revision BIGINT, provenance, content BLOB"),
         "work_events_pieces": _columns(f"project_id, {_PIECE}, content BLOB"),

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from a2a_gateway.protocol.patterns import in_plain_words
+
 T = TypeVar("T")
 _Normalise = Callable[[Any], Any]
 
@@ -26,7 +28,7 @@ def decode(value: Any, struct_type: type[T]) -> T:
     try:
         return msgspec.convert(_normaliser(typing.cast(Any, struct_type))(value), struct_type)
     except msgspec.ValidationError as error:
-        text = str(error)
+        text = in_plain_words(str(error), struct_type)
         raise ShapeError(text if len(text) < 300 else f"{text[:150]}...{text[-150:]}") from None
 
 

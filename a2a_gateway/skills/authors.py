@@ -14,8 +14,6 @@ from a2a_gateway.identity.principal import Principal
 from a2a_gateway.skills.skill import Invocation
 from a2a_gateway.text import timestamp
 
-_APP = "app:"
-
 
 class Authorship(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     author: str
@@ -71,18 +69,12 @@ def with_findings(provenance: Authorship, findings: Sequence[Finding], *, untrus
 def parties_of(principal: Principal) -> tuple[str, ...]:
     """Everyone who has a hand in a call: its subject, its actors, and the app that a person lets act."""
     app = principal.identity.client
-    return (*(uid for uid, _ in principal.members), *([_APP + app.uid] if app else []))
-
-
-def are_apart(some: Collection[str], others: Collection[str]) -> bool:
-    """Two people who use one app are two. That app, calling as itself, is not apart from either of them."""
-    return not any(
-        party.removeprefix(_APP) in theirs for ours, theirs in ((some, others), (others, some)) for party in ours
-    )
+    return (*(uid for uid, _ in principal.members), *([app.uid] if app else []))
 
 
 def require_someone_else(principal: Principal, earlier: Collection[str], message: str) -> None:
-    if not are_apart(parties_of(principal), earlier):
+    """Two people who go through one app do not count as two, since that program holds both their tokens."""
+    if set(earlier).intersection(parties_of(principal)):
         raise Refusal(Reason.OWN_WORK, message)
 
 

@@ -22,7 +22,7 @@ from a2a_gateway.store.transaction import Transaction
 
 # These names appear in rules and in the audit log, so they are short and hold no control characters.
 ResourceName = Annotated[str, msgspec.Meta(min_length=1, max_length=128, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
-Prose = Annotated[str, msgspec.Meta(pattern=r"\S")]
+Prose = Annotated[str, msgspec.Meta(pattern=r"\S", description="Text that is not blank.")]
 # Integers that a client which reads JSON numbers as doubles gets exactly.
 Counter = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 

@@ -1,6 +1,7 @@
 import json
 import tarfile
 from pathlib import Path
+from typing import get_args
 from unittest import mock
 
 import duckdb
@@ -16,7 +17,12 @@ from a2a_gateway.gate.taints import TaintRow
 from a2a_gateway.jose.keys import load_public_keys
 from a2a_gateway.oauth.consents import GrantRow
 from a2a_gateway.skills.leases import LeaseRow
+from a2a_gateway.skills.memory.documents import DocumentRow
+from a2a_gateway.skills.memory.entries import Layer, MemoryRow
+from a2a_gateway.skills.memory.notes import NoteRow
 from a2a_gateway.skills.records import RecordRow
+from a2a_gateway.skills.work.items import EventRow, ItemRow
+from a2a_gateway.skills.work.roll import WorkerRow
 from a2a_gateway.store.blueprint import Migration
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.snapshots import snapshots
@@ -152,6 +158,36 @@ def test_a_store_of_format_2_opens_whole_from_each_of_its_parts(tmp_path, lost):
     )
     assert [row.state for row in rows(ApprovalRow)] == ["pending", "granted"]
     assert [(row.name, len(row.definition) > 5000) for row in rows(ToolRow)] == [("echo", False), ("long", True)]
+    assert audit_problems(store) == []
+
+
+@pytest.mark.parametrize("lost", [[], ["store.duckdb"], ["store.duckdb", "snapshots/*"]], ids=str)
+def test_a_store_of_format_3_opens_whole_from_each_of_its_parts(tmp_path, lost):
+    store = unpack(3, tmp_path)
+    for path in (path for pattern in lost for path in store.data.glob(pattern)):
+        path.unlink()
+
+    async def read(running):
+        tables = (MemoryRow, NoteRow, DocumentRow, WorkerRow, ItemRow, EventRow)
+        return [await running.select(table, "ORDER BY position") for table in tables]
+
+    memories, [note], [document], workers, items, events = store.run(read)
+    entries = [row.entry() for row in memories]
+    assert {entry.layer for entry in entries} == set(get_args(Layer))
+    assert [(each.text, each.purged) for each in entries if each.layer == "knowledge"] == [
+        *(("héllo", False), ("", True), ("a rumour", False), ("after the snapshot " * 300, False)),
+    ]
+    assert [each.changes[0].successor.text[:5] for each in entries if each.layer == "proposal"] == ["after"]
+    assert (json.loads(note.body)["text"], document.lines, workers[-1].worker().paths) == ("noted", 1000, ["src/"])
+    assert (items[-1].item().evidence["tests"].passed, items[-1].item().spent) == (True, {"usd": 1.5})
+    assert [row.event().type for row in events] == [
+        "defined",
+        "approved",
+        "claimed",
+        "checkpoint",
+        "capture",
+        "evidence",
+    ]
     assert audit_problems(store) == []
 
 

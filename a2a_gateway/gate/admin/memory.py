@@ -24,12 +24,12 @@ from a2a_gateway.skills.memory.reads import with_related
 from a2a_gateway.skills.memory.scribe import Scribe, lock_of
 from a2a_gateway.skills.memory.shelf import Shelf, read
 from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY, Place, Space
-from a2a_gateway.skills.memory.status import NOT_DUE, Curation, MemoryStatus, curations, status_of
+from a2a_gateway.skills.memory.status import NO_ENTRIES, Curation, MemoryStatus, curations, status_of
 from a2a_gateway.skills.memory.transfer import Imported, Importer, Incoming
 from a2a_gateway.skills.skill import ResourceName
 from a2a_gateway.store.database import Database
 
-ProjectName = Annotated[str, msgspec.Meta(pattern=rf"\A{NAME_PATTERN.pattern}\Z")]
+ProjectName = Annotated[str, msgspec.Meta(pattern=rf"\A{NAME_PATTERN.pattern}\Z", description="A project's name.")]
 _PAGE_ENTRIES = 1000
 
 
@@ -105,14 +105,16 @@ async def list_memories(errand: Errand, _: Arguments) -> MemoryList:
             due = curations(cursor)
         counts = {Place(*each): (0, 0) for each in (*others, *memories.declared) if each[0] != "*"}
         counts |= {Place(project, memory): (total, proposals) for project, memory, total, proposals in counted}
-        return MemoryList([MemorySummary(*place, *counts[place], due.get(place, NOT_DUE)) for place in sorted(counts)])
+        return MemoryList(
+            [MemorySummary(*place, *counts[place], due.get(place, NO_ENTRIES)) for place in sorted(counts)]
+        )
 
     return await errand.admin.store.scan(work)
 
 
 async def status(errand: Errand, chosen: InMemory) -> MemoryStatus:
     admin = errand.admin
-    return await read(admin.store, chosen.space(errand), lambda shelf: status_of(shelf, admin.limits, untrusted=True))
+    return await status_of(admin.store, chosen.space(errand), admin.limits, untrusted=True)
 
 
 async def show(errand: Errand, chosen: OneEntry) -> EntryInFull:

@@ -25,6 +25,7 @@ from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tickets import Tickets
 from a2a_gateway.policy.vocabulary import GATEWAY, Action, Demand
+from a2a_gateway.protocol.patterns import in_plain_words
 from a2a_gateway.search.indexes import Indexes
 from a2a_gateway.skills.authors import Authorship, authorship
 from a2a_gateway.store.export import Export
@@ -123,7 +124,9 @@ class Operation(Generic[ArgumentsT]):
         try:
             return msgspec.convert(given, self.arguments, strict=not as_text)
         except msgspec.ValidationError as error:
-            raise Refusal(Reason.INVALID_PARAMS, f"Invalid arguments: {str(error)[:300]}") from None
+            raise Refusal(
+                Reason.INVALID_PARAMS, f"Invalid arguments: {in_plain_words(str(error), self.arguments)[:300]}"
+            ) from None
 
 
 class AdminCall:

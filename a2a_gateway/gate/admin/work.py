@@ -11,7 +11,7 @@ from a2a_gateway.gate.admin.purging import Purged, erase
 from a2a_gateway.policy.vocabulary import APPROVE_WORK, PURGE_MEMORY, READ_WORK
 from a2a_gateway.skills.skill import Counter
 from a2a_gateway.skills.work import planning, reads
-from a2a_gateway.skills.work.asking import Recorded
+from a2a_gateway.skills.work.asking import NameToken, Recorded
 from a2a_gateway.skills.work.items import Event, EventRow, ItemName, ItemRow, Ledger, State
 
 _PAGE_EVENTS, _MOST_WAITING = 20, 100
@@ -27,7 +27,7 @@ class InProject(Arguments, kw_only=True):
 class ListArguments(InProject, kw_only=True):
     state: State | None = None
     """Default: all that have not ended."""
-    page_token: Annotated[str, msgspec.Meta(max_length=128)] = ""
+    page_token: NameToken = ""
 
 
 class OneItem(InProject, kw_only=True):

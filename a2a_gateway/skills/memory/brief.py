@@ -22,7 +22,7 @@ from a2a_gateway.skills.memory.shelf import (
     read,
     shared_by,
 )
-from a2a_gateway.skills.memory.status import Curation, curation_of
+from a2a_gateway.skills.memory.status import NO_ENTRIES, Curation, curation_of
 from a2a_gateway.skills.skill import Invocation, ProseSkill, Right
 
 SectionName = Literal["description", "working_rules", "rights", "knowledge", "recent_days", "lessons", "shared_rules"]
@@ -56,6 +56,8 @@ class Section(msgspec.Struct, omit_defaults=True):
 
 class Brief(msgspec.Struct):
     memory: str
+    is_empty: bool
+    """Nothing was ever written to it: it is new, or its name is misspelt."""
     sections: list[Section]
     """A list, because the SDKs do not keep the order of an object's members."""
     unknown: list[Gap]
@@ -70,11 +72,11 @@ def tags_in(text: str, tags: Iterable[str]) -> list[str]:
 
 
 def relevant_lessons(shelf: Shelf, tags: list[str], most: int, *, untrusted: bool) -> Picked:
-    """Those with the most of these tags. With no tags to go by, the latest."""
+    """Those with the most of these tags, and then imported ones that have none. With no tags to go by, the latest."""
     lessons = [shelf.here, of_layer("lesson"), CURRENT]
     if not tags:
         return shelf.pick(lessons, NEWEST_FIRST, most, untrusted=untrusted)
-    lessons.append(("list_has_any(string_split(tags, ' '), ?::VARCHAR[])", tags))
+    lessons.append(("tags = '' OR list_has_any(string_split(tags, ' '), ?::VARCHAR[])", tags))
     order = f"len(list_intersect(string_split(tags, ' '), ?::VARCHAR[])) DESC, {NEWEST_FIRST}", tags
     return shelf.pick(lessons, order, most, untrusted=untrusted)
 
@@ -113,7 +115,8 @@ async def brief(call: Invocation, request: AskForBrief) -> Brief:
             Section.of("lessons", lessons),
             Section.of("shared_rules", shared_rules(shelf, _MOST_SHARED_RULES)),
         ]
-        return Brief(str(space.place), sections, shelf.gaps(), curation_of(shelf))
+        curation = curation_of(shelf)
+        return Brief(str(space.place), curation is NO_ENTRIES, sections, shelf.gaps(), curation)
 
     reading = await read(call.store, space, work)
     call.handed.extend(origin for section in reading.sections for origin in origins_of(section.entries))

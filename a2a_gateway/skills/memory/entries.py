@@ -8,7 +8,7 @@ import msgspec
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.skills.authors import Authorship
 from a2a_gateway.skills.memory.spaces import Place
-from a2a_gateway.skills.memory.times import When, between, day_of, span_of
+from a2a_gateway.skills.memory.times import Span, When, between, day_of, span_of
 from a2a_gateway.skills.skill import Input, Prose
 from a2a_gateway.store.tables import Row, lookup_of
 from a2a_gateway.text import quoted
@@ -21,17 +21,24 @@ Verdict = Literal["approved", "rejected"]
 CLAIM_LAYERS = ("knowledge", "lesson")
 
 _ONE_LINE = r"\A[^\x00-\x20\x7f-\xa0]([^\x00-\x1f\x7f-\x9f]*[^\x00-\x20\x7f-\xa0])?\Z"
-EntryId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}(-end)?\Z")]
-Label = Annotated[str, msgspec.Meta(max_length=128, pattern=_ONE_LINE)]
-Source = Annotated[str, msgspec.Meta(max_length=1024, pattern=_ONE_LINE, description="Where it was seen.")]
-Tag = Annotated[str, msgspec.Meta(max_length=40, pattern=r"\A[^\s,\x00-\x1f\x7f-\x9f]+\Z")]
+EntryId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}(-end)?\Z", description="An entry's id.")]
+Label = Annotated[str, msgspec.Meta(max_length=128, pattern=_ONE_LINE, description="A few words on one line.")]
+Source = Annotated[str, msgspec.Meta(max_length=1024, pattern=_ONE_LINE, description="One line, such as a URL.")]
+Tag = Annotated[
+    str,
+    msgspec.Meta(max_length=40, pattern=r"\A[^\s,\x00-\x1f\x7f-\x9f]+\Z", description="One word, such as code-review."),
+]
 Tags = Annotated[list[Tag], msgspec.Meta(max_length=16)]
 Evidence = Annotated[
     list[Annotated[str, msgspec.Meta(max_length=600, pattern=_ONE_LINE)]],
     msgspec.Meta(max_length=32, description="Ids of entries, or lines of the corpus as PATH#L3-L9."),
 ]
-Confidence = Annotated[float, msgspec.Meta(gt=0, le=1)]
+Confidence = Annotated[float, msgspec.Meta(gt=0, le=1, description="How sure the rule is.")]
 
+_OUTLINE = (
+    *("id", "layer", "kind", "happened_at", "until", "confidential"),
+    *("about", "successor", "replaces", "proposal", "verdict"),
+)
 _WEIGHT_OF_A_CLAIM = 64  # So that the budget bounds their number too.
 
 
@@ -85,7 +92,7 @@ class Content(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
     about: EntryId | None = None
     """What a conflict ends, a confirmation confirms or a review decides."""
     successor: EntryId | None = None
-    replaces: list[EntryId] = []
+    replaces: Annotated[list[EntryId], msgspec.Meta(max_length=100)] = []
     changes: list[Amendment] = []
     parties: list[Label] = []
     """Who may not review this proposal."""
@@ -143,12 +150,16 @@ class MemoryRow(Row, kw_only=True):
     """In lower case, with spaces between."""
     about: bytes | None
     """That entry's lookup."""
+    successor: bytes | None
+    """Likewise."""
     verdict: str
     day: str
     happened_first: int | None
     happened_last: int | None
     ordered_at: int
     """When it happened, or else when it was recorded."""
+    holds_from: int | None
+    """None for a claim that replaces another, which holds from the date of that conflict."""
     recorded_at: int
     author: str
     author_uid: str
@@ -157,6 +168,8 @@ class MemoryRow(Row, kw_only=True):
     weight: int
     provenance: str
     """JSON."""
+    outline: str
+    """What a purge leaves of its Content, as JSON."""
     body: bytes | None
     """Its Content, as JSON."""
 
@@ -173,11 +186,13 @@ class MemoryRow(Row, kw_only=True):
             topic=(entry.topic or "").casefold(),
             tags=" ".join(entry.tags).casefold(),
             about=lookup_of(cls, *place, entry.about) if entry.about else None,
+            successor=lookup_of(cls, *place, entry.successor) if entry.successor else None,
             verdict=entry.verdict or "",
             day=day_of(entry.happened_at or provenance.recorded_at),
             happened_first=happened.first if happened else None,
             happened_last=happened.last if happened else None,
             ordered_at=happened.first if happened else recorded_at,
+            holds_from=None if entry.replaces else (happened or Span()).first,
             recorded_at=recorded_at,
             author=provenance.author,
             author_uid=provenance.author_uid,
@@ -185,6 +200,7 @@ class MemoryRow(Row, kw_only=True):
             confidential=entry.confidential,
             weight=entry.weight,
             provenance=msgspec.json.encode(provenance).decode(),
+            outline=msgspec.json.encode(Content(**{name: getattr(entry, name) for name in _OUTLINE})).decode(),
             body=msgspec.json.encode(recast(entry, Content)),
         )
 
@@ -194,14 +210,8 @@ class MemoryRow(Row, kw_only=True):
 
     def entry(self) -> Entry:
         provenance = msgspec.json.decode(self.provenance, type=Authorship)
-        if self.body is not None:
-            return recast(msgspec.json.decode(self.body, type=Content), Entry, provenance=provenance)
-        left = {"id": self.id, "layer": self.layer, "kind": self.kind, "confidential": self.confidential}
-        if self.id.endswith("-end"):
-            left |= {"about": self.id.removesuffix("-end"), "verdict": self.verdict or None}
-        if self.happened_first is not None:
-            left["happened_at"] = self.day
-        return recast(msgspec.convert(left, Content), Entry, provenance=provenance, purged=True)
+        content = msgspec.json.decode(self.body or self.outline, type=Content)
+        return recast(content, Entry, provenance=provenance, purged=content.purged or self.body is None)
 
 
 def recast(struct: msgspec.Struct, other: type[S], /, **changed: object) -> S:

@@ -1,6 +1,6 @@
 """What a memory's search index is filled from: its entries, its corpus, and what is shared with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from a2a_gateway.search.feed import Batch, Cursor, Passage, Revised
 from a2a_gateway.search.passages import passages_of
@@ -38,7 +38,7 @@ class MemoryFeed:
 
     @property
     def name(self) -> str:
-        return str(self.space.place)
+        return str(self.space.place) if self.space.place.name else repr(self.space.sources)
 
     @property
     def identity(self) -> str:
@@ -82,6 +82,15 @@ class MemoryFeed:
         found = [position for (position,) in shelf.cursor.execute(query, [first, *self.space.place]).fetchall()]
         some = next(in_batches(shelf.cursor, DocumentRow.TABLE, found, _BYTES_AT_ONCE), "false")
         return select_rows(shelf.cursor, DocumentRow, f"documents WHERE {some} ORDER BY position", ())
+
+
+async def feed_of(store: Store, space: Space) -> MemoryFeed:
+    """Empty memories with the same sources have one index, so that no reader fills the disk by making up names."""
+    query = " UNION ALL ".join(
+        f"(SELECT 1 FROM {table} WHERE project_id = $1 AND memory = $2 LIMIT 1)" for table in ("memories", "documents")
+    )
+    is_empty = space.sources and not await store.scan(lambda database: database.query(query, space.place))
+    return MemoryFeed(store, replace(space, place=Place("", "")) if is_empty else space)
 
 
 def _of_entry(row: MemoryRow) -> Revised:

@@ -15,6 +15,7 @@ _CONTRACTIONS = (
     (r"\bwon['\u2019]t", "will not"),
     (r"n['\u2019]t\b", " not"),
 )
+_NUMBER = re.compile(r"-?[0-9][0-9.,:]*")
 _POLARITY = frozenset({"not", "no", "never", "always", "longer", "do", "does", "did"})
 
 
@@ -24,35 +25,35 @@ class Suspects(msgspec.Struct):
 
 
 def words_of(text: str) -> tuple[str, ...]:
-    text = unicodedata.normalize("NFKC", text).casefold()
+    text = unicodedata.normalize("NFC", text).casefold()
     for pattern, spelt_out in _CONTRACTIONS:
         text = re.sub(pattern, spelt_out, text)
     return tuple(_WORD.findall(text)) or (text.strip(),)
 
 
-def duplicates_among(claims: Sequence[Shown]) -> list[Suspects]:
-    groups = _groups(claims, lambda claim: ((claim.subject or "").casefold(), words_of(claim.text)))
-    return [Suspects("the same words", group) for group in groups]
-
-
-def conflicts_among(claims: Sequence[Shown]) -> list[Suspects]:
-    found: dict[frozenset[str], Suspects] = {}
-    for why, key in (("the same subject", _subject), ("differ only in a number, a negation or order", _skeleton)):
+def suspects_among(claims: Sequence[Shown]) -> tuple[list[Suspects], list[Suspects]]:
+    """The duplicates, and the conflicts."""
+    words = {claim.id: words_of(claim.text) for claim in claims}
+    duplicates = [Suspects("the same words", each) for each in _groups(claims, lambda c: (_subject(c), words[c.id]))]
+    keys: dict[str, Callable[[Shown], Hashable]] = {
+        "the same subject": lambda claim: claim.subject and ((claim.topic or "").casefold(), _subject(claim)),
+        "differ only in a number, a negation or order": lambda claim: (_subject(claim), *_skeleton(words[claim.id])),
+    }
+    conflicts: dict[frozenset[str], Suspects] = {}
+    for why, key in keys.items():
         for group in _groups(claims, key):
-            if len({words_of(claim.text) for claim in group}) > 1:
-                found.setdefault(frozenset(claim.id for claim in group), Suspects(why, group))
-    return list(found.values())
+            if len({words[claim.id] for claim in group}) > 1:
+                conflicts.setdefault(frozenset(claim.id for claim in group), Suspects(why, group))
+    return duplicates, list(conflicts.values())
 
 
-def _subject(claim: Shown) -> Hashable:
-    return claim.subject and ((claim.topic or "").casefold(), claim.subject.casefold())
+def _subject(claim: Shown) -> str:
+    return (claim.subject or "").casefold()
 
 
-def _skeleton(claim: Shown) -> Hashable:
-    words = (word for word in words_of(claim.text) if word not in _POLARITY)
-    return (claim.subject or "").casefold(), *sorted(
-        re.sub(r"-?[0-9][0-9.,:]*", "0", w).removesuffix("s") for w in words
-    )
+def _skeleton(words: Sequence[str]) -> list[str]:
+    plain = _NUMBER.sub("0", " ".join(word for word in words if word not in _POLARITY))
+    return sorted(word.removesuffix("s") for word in plain.split())
 
 
 def _groups(claims: Sequence[Shown], key: Callable[[Shown], Hashable]) -> Iterator[list[Shown]]:

@@ -59,11 +59,12 @@ class Recall(Reading, kw_only=True):
         if self.happened_since or self.happened_until:
             yield during(between(self.happened_since, self.happened_until))
         moment = span_of(self.held_at).last if self.held_at else Span().last
-        yield "ordered_at <= ?", moment
+        # What was recorded later had not ended it yet, as far as anyone knew.
+        by_then = "FROM memories WHERE layer = 'conflict' AND ordered_at <= ? AND recorded_at <= ?"
+        if self.held_at:
+            yield f"holds_from <= ? OR lookup IN (SELECT successor {by_then})", moment, moment, recorded.last
         if self.held_at or not self.superseded:
-            # What was recorded later had not ended it yet, as far as anyone knew.
-            ended = "SELECT about FROM memories WHERE layer = 'conflict' AND ordered_at <= ? AND recorded_at <= ?"
-            yield f"lookup NOT IN ({ended})", moment, recorded.last
+            yield f"lookup NOT IN (SELECT about {by_then})", moment, recorded.last
         if self.kind:
             yield "kind = ?", self.kind
         if self.topic:
@@ -114,7 +115,7 @@ async def recall(call: Invocation, request: Recall) -> Recalled:
         rows = shelf.rows([shelf.here, *conditions], NEWEST_FIRST, request.page_size + 1)
         page = rows[: request.page_size]
         token = f"{page[-1].ordered_at}.{page[-1].recorded_at}.{page[-1].id}" if len(rows) > len(page) else ""
-        return Recalled(shelf.shown(page, known_by), shelf.gaps(request.covered()), token)
+        return Recalled(shelf.shown(page, known_by), shelf.gaps(request.covered(), known_by), token)
 
     recalled = await read(call.store, space_of(call, request), work)
     call.handed.extend(origins_of(recalled.entries))
@@ -137,9 +138,12 @@ def with_related(shelf: Shelf, row: MemoryRow) -> Got:
     [entry] = shelf.shown([row])
     about_it = [shelf.here, ("about = ?", row.lookup)]
     related = shelf.shown(shelf.rows(about_it, "layer = 'confirmation', position DESC", _MOST_RELATED))
-    # A claim speaks for as long as it holds, and any other entry for its own time.
-    last = between(None, entry.held_until).last if entry.layer in CLAIM_LAYERS else row.happened_last
-    return Got(entry, related, shelf.gaps(Span(row.ordered_at, row.ordered_at if last is None else last)))
+    first, last = row.happened_first, row.happened_last
+    if entry.layer in CLAIM_LAYERS:  # It speaks for as long as it holds, and any other entry for its own time.
+        span = Span(Span().first if first is None else first, between(None, entry.held_until).last)
+    else:
+        span = Span(row.ordered_at, row.ordered_at if last is None else last)
+    return Got(entry, related, shelf.gaps(span))
 
 
 RECALL = ProseSkill(

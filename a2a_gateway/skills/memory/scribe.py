@@ -80,9 +80,10 @@ class Scribe:
     async def claim(self, entry: Entry) -> Entry:
         """It is no more trusted, and no less confidential, than what it rests on."""
         cited = []
+        await self.look_up(form for each in entry.evidence for form in (each, id_of_ending(each)))
         for citation in dict.fromkeys(entry.evidence):
             if (ground := await self._ground(citation)) is None:
-                message = f"The evidence {quoted(citation)} is no entry or passage here, or was retracted."
+                message = f"The evidence {quoted(citation)} is no claim, log or passage here, or was retracted."
                 raise unsupported(message, "evidence")
             entry.confidential |= ground.confidential
             if ground.provenance.is_untrusted:
@@ -99,6 +100,7 @@ class Scribe:
         if isinstance(change.successor, Successor):
             entry = _succeeding(olds, change.successor, change.date, by, proposal)
             entry.confidential |= change.confidential
+            date = change.date or change.successor.happened_at or date
             successor = await self.claim(entry)
         elif change.successor:
             if change.successor in change.ids:
@@ -149,13 +151,13 @@ class Scribe:
             row = await self.store.latest(DocumentRow, *self.space.place, lines.path)
             if row is None or row.removed or not 1 <= lines.first <= lines.last <= row.lines:
                 return None
-            # It stands in for the document, which is evidence and no event.
-            return Entry(
-                id="", layer="knowledge", kind="conclusion", confidential=row.confidential, provenance=row.authorship()
-            )
+            return _no_event(row.authorship(), confidential=row.confidential)
         if entry := await self.find(citation):
             ending = self._known[id_of_ending(citation)]
-            return None if entry.purged or (ending and ending.layer == "conflict" and not ending.successor) else entry
+            if entry.purged or entry.layer not in (*CLAIM_LAYERS, "log") or (ending and not ending.successor):
+                return None
+            # Its successor may tell of the same event.
+            return _no_event(entry.provenance, confidential=entry.confidential) if ending else entry
         shared = await shared_row(self.store, self.space, citation)
         return shared.entry() if shared else None
 
@@ -165,6 +167,11 @@ async def shared_row(store: Store, space: Space, entry_id: str) -> MemoryRow | N
     rows = await store.latest_of_each(MemoryRow, keys)
     current = (row for row, ending in zip(rows[::2], rows[1::2], strict=True) if row and not ending)
     return next((row for row in current if row.entry().is_shareable), None)
+
+
+def _no_event(provenance: Authorship, *, confidential: bool) -> Entry:
+    """It stands in for what is evidence, but does not count towards a rule."""
+    return Entry(id="", layer="knowledge", kind="conclusion", confidential=confidential, provenance=provenance)
 
 
 def _succeeding(

@@ -10,7 +10,7 @@ from a2a_gateway.skills.authors import Authorship
 from a2a_gateway.skills.memory.asking import Reading, on_memory, space_of
 from a2a_gateway.skills.memory.documents import DocumentRow, Lines
 from a2a_gateway.skills.memory.entries import MemoryRow, id_of_ending
-from a2a_gateway.skills.memory.feed import DOCUMENT, UNTRUSTED, MemoryFeed
+from a2a_gateway.skills.memory.feed import DOCUMENT, UNTRUSTED, feed_of
 from a2a_gateway.skills.memory.shelf import Gap, Shelf, read
 from a2a_gateway.skills.memory.spaces import Space
 from a2a_gateway.skills.skill import Invocation, ProseSkill
@@ -21,7 +21,7 @@ _MOST_CHARACTERS = 4000
 
 class Search(Reading, kw_only=True):
     query: Annotated[str, msgspec.Meta(min_length=1, max_length=1024)]
-    layers: list[Searched] = []
+    layers: Annotated[list[Searched], msgspec.Meta(max_length=4)] = []
     trusted_only: bool = False
     limit: Annotated[int, msgspec.Meta(ge=1, le=50)] = 10
 
@@ -52,7 +52,7 @@ class Results(msgspec.Struct):
 async def search(call: Invocation, request: Search) -> Results:
     space, shunned = space_of(call, request), [UNTRUSTED] * request.trusted_only
     ranking = await call.indexes.search(
-        MemoryFeed(call.store, space), request.query, any_of=request.layers, none_of=shunned, most=request.limit
+        await feed_of(call.store, space), request.query, any_of=request.layers, none_of=shunned, most=request.limit
     )
     found = await _in_entries(call, space, list(ranking.hits)) | await _in_documents(call, space, list(ranking.hits))
     results = [found[hit] for hit in ranking.hits if hit in found]

@@ -1,5 +1,6 @@
 """Reading a memory, as of one moment."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -18,6 +19,7 @@ T = TypeVar("T")
 Condition = tuple[Any, ...]
 """SQL over the table `memories`, and then its parameters."""
 
+_MOST_WEIGHT = 2 * 2**20  # The largest knowledge budget, and the untrusted one beside it.
 NEWEST_FIRST = "ordered_at DESC, recorded_at DESC, id DESC"
 BY_TOPIC = "topic, ordered_at, recorded_at, id"
 CURRENT: Condition = ("lookup NOT IN (SELECT about FROM memories WHERE layer = 'conflict')",)
@@ -34,6 +36,7 @@ class Gap(msgspec.Struct, kw_only=True, omit_defaults=True):
     until: str
     reason: str = ""
     """Left out if it is untrusted, as nobody asked to read it."""
+    confidential: bool = False
     provenance: Authorship
 
 
@@ -92,11 +95,13 @@ class Shelf:
         self, conditions: Sequence[Condition], order: Condition | str, most: int | None = None, *, untrusted: bool
     ) -> Picked:
         order = (order,) if isinstance(order, str) else order
-        columns = "position, untrusted, count(*) OVER (), count(*) FILTER (untrusted) OVER ()"
+        columns = "position, untrusted, count(*) OVER (), count(*) FILTER (untrusted) OVER (), weight"
         tail = f"ORDER BY {'' if untrusted else 'untrusted, '}{order[0]} {_limit(most)}"
         found = self.query(columns, conditions, tail, *order[1:])
         total, withheld = (found[0][2], 0 if untrusted else found[0][3]) if found else (0, 0)
-        rows = self.rows_at([position for position, is_untrusted, *_ in found if untrusted or not is_untrusted])
+        weights = itertools.accumulate(weight for *_, weight in found)
+        fitting = (each for each, weight in zip(found, weights, strict=True) if weight <= _MOST_WEIGHT)
+        rows = self.rows_at([position for position, is_untrusted, *_ in fitting if untrusted or not is_untrusted])
         return Picked(self.shown(rows), total - withheld - len(rows), withheld)
 
     def shown(self, rows: Sequence[MemoryRow], known_by: int = Span().last) -> list[Shown]:
@@ -121,8 +126,10 @@ class Shelf:
             entries.append(entry)
         return entries
 
-    def gaps(self, span: Span | None = None) -> list[Gap]:
-        rows = self.rows([self.here, of_layer("gap"), during(span or Span()), CURRENT], "ordered_at, id")
+    def gaps(self, span: Span | None = None, known_by: int = Span().last) -> list[Gap]:
+        """One that was declared later than `known_by` is among them: the period was no less unknown before."""
+        ended = "lookup NOT IN (SELECT about FROM memories WHERE layer = 'conflict' AND recorded_at <= ?)", known_by
+        rows = self.rows([self.here, of_layer("gap"), during(span or Span()), ended], "ordered_at, id")
         return [
             Gap(
                 id=gap.id,
@@ -130,6 +137,7 @@ class Shelf:
                 since=gap.happened_at or "",
                 until=gap.until or "",
                 reason="" if gap.provenance.is_untrusted else gap.text,
+                confidential=gap.confidential,
                 provenance=gap.provenance.in_short(),
             )
             for gap in (row.entry() for row in rows)

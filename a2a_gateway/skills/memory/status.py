@@ -3,15 +3,17 @@
 import msgspec
 
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.heavy import on_the_side
 from a2a_gateway.policy.vocabulary import Action
 from a2a_gateway.skills.memory.asking import Reading, WithUntrusted, on_memory, space_of
 from a2a_gateway.skills.memory.entries import CLAIM_LAYERS, Shown
-from a2a_gateway.skills.memory.likeness import Suspects, conflicts_among, duplicates_among
+from a2a_gateway.skills.memory.likeness import Suspects, suspects_among
 from a2a_gateway.skills.memory.shelf import CURRENT, NEWEST_FIRST, Condition, Gap, Shelf, of_layer, origins_of, read
-from a2a_gateway.skills.memory.spaces import Place
+from a2a_gateway.skills.memory.spaces import Place, Space
 from a2a_gateway.skills.memory.times import DAY, now
 from a2a_gateway.skills.skill import Invocation, ProseSkill
 from a2a_gateway.store.database import Cursor
+from a2a_gateway.store.store import Store
 from a2a_gateway.text import timestamp
 
 DUE_AFTER_DAYS, DUE_AFTER_LOGS = 14, 10
@@ -28,7 +30,7 @@ class Curation(msgspec.Struct, frozen=True):
     last_at: str | None
 
 
-NOT_DUE = Curation(False, 0, 0, None)
+NO_ENTRIES = Curation(False, 0, 0, None)
 
 
 class AskForStatus(Reading, kw_only=True):
@@ -56,7 +58,7 @@ class MemoryStatus(msgspec.Struct, kw_only=True):
 
 
 def curation_of(shelf: Shelf) -> Curation:
-    return curations(shelf.cursor, shelf.here).get(shelf.space.place, NOT_DUE)
+    return curations(shelf.cursor, shelf.here).get(shelf.space.place, NO_ENTRIES)
 
 
 def curations(cursor: Cursor, where: Condition = ("true",)) -> dict[Place, Curation]:
@@ -81,29 +83,39 @@ def curations(cursor: Cursor, where: Condition = ("true",)) -> dict[Place, Curat
     return found
 
 
-def status_of(shelf: Shelf, limits: Limits, *, untrusted: bool) -> MemoryStatus:
-    order = f"layer, {NEWEST_FIRST}"  # Knowledge before lessons.
+async def status_of(store: Store, space: Space, limits: Limits, *, untrusted: bool) -> MemoryStatus:
+    """The claims are compared afterwards, so that no other read of the store waits for that."""
+    found, claims, ended = await read(store, space, lambda shelf: _survey(shelf, limits, untrusted=untrusted))
+    duplicates, conflicts = await on_the_side(lambda: suspects_among(claims))
+    undermined = (each for each in claims if ended.intersection(each.evidence).difference(each.replaces))
+    conflicts += [Suspects("its evidence no longer holds", [each]) for each in undermined]
+    found.duplicates, found.conflicts = _listed(duplicates), _listed(conflicts)
+    found.more += len(duplicates[_MOST_LISTED:]) + len(conflicts[_MOST_LISTED:])
+    return found
+
+
+def _survey(shelf: Shelf, limits: Limits, *, untrusted: bool) -> tuple[MemoryStatus, list[Shown], set[str]]:
+    """With the claims to compare, and the ids of those that have ended."""
+    order = f"untrusted, layer, {NEWEST_FIRST}"  # Knowledge before lessons.
     claims = shelf.pick([shelf.here, of_layer(*CLAIM_LAYERS), CURRENT], order, _MOST_COMPARED, untrusted=untrusted)
     waiting = shelf.pick([shelf.here, of_layer("proposal"), UNDECIDED], "position", _MOST_LISTED, untrusted=untrusted)
     logged = shelf.pick([shelf.here, of_layer("conflict")], "position DESC", _MOST_IN_A_GROUP, untrusted=untrusted)
     ended = {each.removesuffix("-end") for (each,) in shelf.query("id", [shelf.here, of_layer("conflict")])}
-    undermined = [each for each in claims.entries if ended.intersection(each.evidence).difference(each.replaces)]
-    duplicates, conflicts = duplicates_among(claims.entries), conflicts_among(claims.entries)
-    conflicts += [Suspects("its evidence no longer holds", [each]) for each in undermined]
-    return MemoryStatus(
+    found = MemoryStatus(
         memory=str(shelf.space.place),
         curation=curation_of(shelf),
         entries=dict(shelf.query("layer, count(*)", [shelf.here, CURRENT], "GROUP BY layer ORDER BY layer")),
         knowledge_bytes=shelf.load().get(("knowledge", False), (0, 0))[1],
         knowledge_budget=shelf.space.knowledge_budget(limits),
-        duplicates=_listed(duplicates),
-        conflicts=_listed(conflicts),
+        duplicates=[],
+        conflicts=[],
         superseded=logged.entries,
         proposals=waiting.entries,
         unknown=shelf.gaps(),
-        more=claims.more + waiting.more + len(duplicates[_MOST_LISTED:]) + len(conflicts[_MOST_LISTED:]),
+        more=claims.more + waiting.more,
         withheld=claims.withheld + waiting.withheld + logged.withheld,
     )
+    return found, claims.entries, ended
 
 
 def _listed(groups: list[Suspects]) -> list[Suspects]:
@@ -115,7 +127,7 @@ def _listed(groups: list[Suspects]) -> list[Suspects]:
 
 async def status(call: Invocation, request: AskForStatus) -> MemoryStatus:
     space, untrusted = space_of(call, request), request.with_untrusted
-    found = await read(call.store, space, lambda shelf: status_of(shelf, call.limits, untrusted=untrusted))
+    found = await status_of(call.store, space, call.limits, untrusted=untrusted)
     suspects = (claim for group in (*found.duplicates, *found.conflicts) for claim in group.claims)
     call.handed.extend(origins_of([*suspects, *found.superseded, *found.proposals]))
     return found

@@ -8,6 +8,7 @@ from a2a_gateway.skills.memory.entries import Content
 from a2a_gateway.skills.memory.likeness import words_of
 from a2a_gateway.skills.memory.times import span_of
 
+_COMPARED_CHARACTERS = 1000
 _WANTED = {
     "evidence": "`evidence`: ids of entries, or lines of the corpus",
     "two_independent_events": (
@@ -24,7 +25,7 @@ def require_support(claim: Content, cited: Sequence[Content] | None) -> None:
     if claim.kind == "conclusion" and not (claim.evidence or own):
         missing.append("evidence")
     if claim.kind == "rule":
-        is_enough = len(set(claim.evidence)) + len(own) > 1 if cited is None else _has_two_events([*own, *cited])
+        is_enough = len(set(claim.evidence)) + len(own) > 1 if cited is None else _has_two_events(own, cited)
         missing += ["two_independent_events"] * (not is_enough) + ["confidence"] * (claim.confidence is None)
     if missing:
         raise unsupported(f"A {claim.kind} needs {', and '.join(_WANTED[each] for each in missing)}.", *missing)
@@ -34,18 +35,21 @@ def unsupported(message: str, *missing: str) -> Refusal:
     return Refusal(Reason.CLAIM_UNSUPPORTED, message, metadata={"missing": ",".join(missing)})
 
 
-def _has_two_events(entries: Sequence[Content]) -> bool:
-    events = [each for each in entries if each.layer in ("log", "lesson") or _stands_alone(each)]
-    return any(_are_independent(*pair) for pair in itertools.combinations(events, 2))
+def _has_two_events(own: Sequence[Content], cited: Sequence[Content]) -> bool:
+    """The gateway cannot know that two are independent. It refuses those that show that they are not."""
+    marks = [_marks_of(each) for each in (*own, *filter(_stands_alone, cited))]
+    return any(one.isdisjoint(other) for one, other in itertools.combinations(marks, 2))
 
 
 def _stands_alone(entry: Content) -> bool:
-    return entry.layer == "knowledge" and entry.kind == "observation" and not entry.evidence
+    return (entry.layer in ("log", "lesson") or entry.kind == "observation") and not entry.evidence
 
 
-def _are_independent(one: Content, other: Content) -> bool:
-    """The gateway cannot know that they are. It refuses those that show that they are not."""
-    times = [span_of(each.happened_at) for each in (one, other) if each.happened_at]
-    sources = [each.source.casefold() for each in (one, other) if each.source]
-    wordings = [words_of(each.correction if each.layer == "lesson" else each.prose) for each in (one, other)]
-    return all(len(set(each)) == len(each) for each in (times, sources, wordings))
+def _marks_of(event: Content) -> set[tuple[str, object]]:
+    told = (event.layer == "lesson" and event.correction) or event.prose
+    marks = {
+        "wording": words_of(told[:_COMPARED_CHARACTERS]),
+        "time": event.happened_at and span_of(event.happened_at),
+        "source": event.source and event.source.casefold(),
+    }
+    return {(name, mark) for name, mark in marks.items() if mark}

@@ -14,7 +14,7 @@ When = Annotated[
     str,
     msgspec.Meta(
         pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2}))?\Z",
-        description="YYYY-MM-DD, or an RFC 3339 time.",
+        description="A date such as 2026-03-02, or a time with its zone such as 2026-03-02T14:30:00Z.",
     ),
 ]
 

@@ -49,7 +49,7 @@ class Remember(_Claim, kw_only=True):
     topic: Label
     text: Prose
     kind: Kind
-    subject: Annotated[Label, msgspec.Meta(description="What it is about; two on one may conflict.")] | None = None
+    subject: Label | None = None
     tags: Tags = []
 
 
@@ -164,7 +164,8 @@ LOG = ProseSkill(
 REMEMBER = ProseSkill(
     Action("memory.remember", "write", "Memory"),
     "Add a claim to long-term knowledge. An observation stands alone, a conclusion needs `evidence`, and a rule "
-    "needs two independent events there and a `confidence`. To correct a claim, use memory.supersede.",
+    "needs two independent events there and a `confidence`. Two claims on one `subject` are listed as a conflict; "
+    "to correct a claim, use memory.supersede.",
     {"topic": "database", "kind": "observation", "text": "Staging runs Postgres 16.", "happened_at": "2026-03-02"},
     Remember,
     Entered,

@@ -1,12 +1,14 @@
 """What the inputs of the skills on one work item have in common."""
 
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
 import msgspec
 
 from a2a_gateway.policy.vocabulary import Action, Demand, store_entity
 from a2a_gateway.skills.skill import Change, Input, Invocation
 from a2a_gateway.skills.work.items import ItemName, Ledger
+
+NameToken = Annotated[str, msgspec.Meta(pattern=r"\A([2-7][0-9a-f]){0,128}\Z")]
 
 CLAIM_ACTION, GET_ACTION = Action("work.claim", "write", "WorkItem"), Action("work.get", "read", "WorkItem")
 
@@ -41,6 +43,15 @@ def on_item(action: Action, project: str, request: NamesItem) -> list[Demand]:
 
 def demand_on(action: Action, project: str, item: str) -> Demand:
     return Demand(action, store_entity("WorkItem", project, item))
+
+
+def token_after(name: str) -> str:
+    """In hex, as the name may be one that the reader is not to be handed."""
+    return name.encode().hex()
+
+
+def name_in(page_token: str) -> str:
+    return bytes.fromhex(page_token).decode()
 
 
 def ledger_of(call: Invocation) -> Ledger:

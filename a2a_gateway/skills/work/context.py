@@ -11,7 +11,6 @@ from a2a_gateway.skills.leases import LeaseRow
 from a2a_gateway.skills.memory.asking import WithUntrusted, on_memory, space_of
 from a2a_gateway.skills.memory.brief import BRIEF, MOST_RIGHTS
 from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY
-from a2a_gateway.skills.memory.times import span_of
 from a2a_gateway.skills.skill import Invocation, ProseSkill, ResourceName
 from a2a_gateway.skills.work import roll
 from a2a_gateway.skills.work.asking import AboutItem, ledger_of, on_item
@@ -22,7 +21,7 @@ from a2a_gateway.skills.work.packet import Authority, Omitted, Packet, Piece, Pi
 from a2a_gateway.text import timestamp
 
 _GIT_STATE = ("head", "branch", "commits", "changed", "not_captured")
-_MOST_DIFFS = 200
+_MOST_DIFFS, _MOST_WORKERS = 200, 50
 
 
 class Compile(AboutItem, kw_only=True):
@@ -59,7 +58,8 @@ class _Dossier:
             dict[str, Any](checks={each: standing_of(self.item, each) for each in self.item.checks}),
         )
         if item.claim:
-            content |= {"worker": item.worker, "principal": self.events[item.claim].provenance.author}
+            by = self.events[item.claim].provenance
+            content |= {"worker": None if by.is_untrusted else item.worker, "principal": by.author}
             content["held_until"] = timestamp(self.lease.expires_at) if self.lease and self.lease.expires_at else None
         if item.ended:
             content["ended"] = item.ended
@@ -95,10 +95,6 @@ class _Dossier:
         files = filter(None, re.split(r"(?m)^(?=diff --git )", captured.get("diff", ""), maxsplit=_MOST_DIFFS))
         return state, [self.piece("diff", "reported", number, {"diff": each}, f" {_file_of(each)}") for each in files]
 
-    def last_active_at(self) -> float:
-        renewed_at = self.lease.expires_at - self.lease.ttl_seconds if self.lease else 0
-        return max(renewed_at, span_of(self.events[self.item.events].provenance.recorded_at).first / 1e6)
-
 
 def _file_of(diff: str) -> str:
     """Git quotes a name that has odd characters."""
@@ -110,14 +106,14 @@ async def compile_packet(call: Invocation, request: Compile) -> Packet:
     item = await ledger.item(request.item)
     if not item.requirement:
         raise wrong_state(item.ended or "proposed", "The item has no approved requirement.")
-    numbers = [item.requirement, item.approval, item.claim, item.checkpoint, item.capture, item.events]
+    numbers = [item.requirement, item.approval, item.claim, item.checkpoint, item.capture]
     events = await ledger.events(item, [*numbers, *(each.event for each in item.evidence.values())])
     dossier = _Dossier(item, events, await ledger.lease(item))
     facts = Facts(omitted=[Omitted("fact", "not_permitted", 0, sources=[f"memory:{space.place}"])])
     if _may_read_memory(call):
         facts = await facts_for(call.store, space, dossier.required, untrusted=request.with_untrusted)
     policy = await _policy(call, request, facts.omitted)
-    claims = await _file_claims(call, dossier, facts.omitted, untrusted=request.with_untrusted)
+    claims = await _file_claims(call, facts.omitted, untrusted=request.with_untrusted)
     code, diffs = dossier.checkout()
     essentials = [dossier.requirement(), dossier.ownership()]
     packet = filled(
@@ -141,18 +137,15 @@ async def compile_packet(call: Invocation, request: Compile) -> Packet:
             *facts.other,
         ],
     )
-    # The name of a file that was left out is its author's word too.
-    listed = [*packet.pieces, *code, *diffs]
+    # The name of a file or worker that was left out is its author's word too.
+    listed = [*packet.pieces, *code, *diffs, *claims]
     call.handed.extend(piece.provenance.origin() for piece in listed if piece.provenance)
     return packet
 
 
 async def _policy(call: Invocation, request: Compile, omitted: list[Omitted]) -> Sequence[Piece]:
-    project, declared, source = (
-        call.principal.project,
-        space_of(call, request).declared,
-        f"policy:{call.rights.revision}",
-    )
+    project, declared = call.principal.project, space_of(call, request).declared
+    source = f"policy:{call.rights.revision}"
     rights = await call.rights.around(
         store_entity("WorkItem", project, request.item), store_entity("Memory", project, request.memory)
     )
@@ -166,16 +159,18 @@ async def _policy(call: Invocation, request: Compile, omitted: list[Omitted]) ->
     return [Piece(type=kind, source=source, authority="policy", content=content) for kind, content in contents]
 
 
-async def _file_claims(call: Invocation, dossier: _Dossier, omitted: list[Omitted], *, untrusted: bool) -> list[Piece]:
-    """Of the workers that were alive when the item was last touched."""
+async def _file_claims(call: Invocation, omitted: list[Omitted], *, untrusted: bool) -> list[Piece]:
+    """Of the workers that were alive when the last of them was heard from."""
     if Demand(roll.LIST_ACTION, STORE) not in call.granted:
         omitted.append(Omitted("file_claims", "not_permitted", 0))
         return []
-    rows = await roll.alive_at(call.store, call.principal.project, dossier.last_active_at())
+    rows = await roll.alive_at(call.store, call.principal.project, None)
     workers = [worker for row in rows if (worker := row.worker()).paths]
     shown = [worker for worker in workers if untrusted or not worker.provenance.is_untrusted]
     if len(shown) < len(workers):
         omitted.append(Omitted("file_claims", "untrusted", len(workers) - len(shown)))
+    if more := len(shown[_MOST_WORKERS:]):
+        omitted.append(Omitted("file_claims", "not_considered", more))
     return [
         Piece(
             type="file_claims",
@@ -184,7 +179,7 @@ async def _file_claims(call: Invocation, dossier: _Dossier, omitted: list[Omitte
             provenance=each.provenance.in_short(),
             content={"paths": each.paths},
         )
-        for each in shown
+        for each in shown[:_MOST_WORKERS]
     ]
 
 

@@ -6,7 +6,7 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.policy.vocabulary import Action
 from a2a_gateway.skills import leases
-from a2a_gateway.skills.authors import are_apart, authorship_of, parties_of, require_someone_else, require_trusted
+from a2a_gateway.skills.authors import authorship_of, parties_of, require_someone_else, require_trusted
 from a2a_gateway.skills.memory.entries import Source
 from a2a_gateway.skills.skill import Counter, Invocation, Prose, ProseSkill, check_size
 from a2a_gateway.skills.work.asking import ChangeItem, Recorded, ledger_of, on_item
@@ -38,7 +38,13 @@ def standing_of(item: Item, check: str) -> Standing:
         return "missing"
     if latest.revision != item.revision:
         return "outdated"
-    return "failed" if not latest.passed else "passed" if are_apart(latest.parties, item.holders) else "not_independent"
+    return (
+        "failed"
+        if not latest.passed
+        else "passed"
+        if set(item.holders).isdisjoint(latest.parties)
+        else "not_independent"
+    )
 
 
 async def attest(call: Invocation, request: Attest) -> Recorded:
@@ -67,6 +73,7 @@ async def complete(call: Invocation, request: Complete) -> Recorded:
     await ledger.lock(request.item)
     item = await ledger.item(request.item)
     lease = await leases.require_held(call, leases.lease_of_item(item.name), request.token)
+    item.add_holders(parties_of(call.principal))
     if missing := {check: standing for check in item.checks if (standing := standing_of(item, check)) != "passed"}:
         listed = ", ".join(f"{check} ({standing.replace('_', ' ')})" for check, standing in missing.items())
         message = f"Someone else must attest these checks at revision {item.revision}: {listed}."

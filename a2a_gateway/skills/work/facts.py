@@ -1,5 +1,6 @@
 """What memory has to say about a requirement."""
 
+import asyncio
 import math
 from collections import Counter
 from dataclasses import dataclass, field
@@ -12,10 +13,12 @@ from a2a_gateway.skills.memory.entries import Shown
 from a2a_gateway.skills.memory.likeness import words_of
 from a2a_gateway.skills.memory.shelf import BY_TOPIC, CURRENT, Gap, Picked, Shelf, of_layer, read
 from a2a_gateway.skills.memory.spaces import Space
-from a2a_gateway.skills.work.packet import Omitted, Piece, PieceType
+from a2a_gateway.skills.memory.times import span_of
+from a2a_gateway.skills.work.packet import Omitted, Piece, PieceType, Unknown
 from a2a_gateway.store.store import Store
 
 _MOST_LESSONS, _MOST_SHARED_RULES, _CLOSEST = 10, 50, 20
+_MOST_PERIODS = 8  # They are in every packet, whatever its budget.
 _SHORTEST_WORD = 4  # Shorter ones are mostly grammar.
 _TOLD = ("kind", "text", "topic", "subject", "correction", "evidence", "confidence", "happened_at", "confidential")
 
@@ -26,24 +29,45 @@ class Facts:
     close: list[Piece] = field(default_factory=list)
     """Those that share the most, and the rarest, words with the requirement."""
     other: list[Piece] = field(default_factory=list)
-    unknown: list[Gap] = field(default_factory=list)
+    unknown: list[Unknown] = field(default_factory=list)
     omitted: list[Omitted] = field(default_factory=list)
 
 
 async def facts_for(store: Store, space: Space, required: dict[str, Any], *, untrusted: bool) -> Facts:
     text, tags = f"{required.get('title', '')}\n{required.get('requirement', '')}", required.get("tags", [])
 
-    def work(shelf: Shelf) -> Facts:
+    def work(shelf: Shelf) -> tuple[Picked, Picked, Picked, list[Gap]]:
         lessons = relevant_lessons(shelf, tags_in(text, tags), _MOST_LESSONS, untrusted=untrusted)
         knowledge = shelf.pick([shelf.here, of_layer("knowledge"), CURRENT], BY_TOPIC, untrusted=untrusted)
-        shared = shared_rules(shelf, _MOST_SHARED_RULES)
-        ranked, matching = _ranked([*knowledge.entries, *shared.entries], _words(" ".join([text, *tags])))
-        pieces, close = [_piece("fact", space, each) for each in ranked], min(matching, _CLOSEST)
-        omitted = [*_omitted("lesson", lessons), *_omitted("fact", knowledge), *_omitted("fact", shared)]
-        learnt = [_piece("lesson", space, each) for each in lessons.entries]
-        return Facts(learnt, pieces[:close], pieces[close:], shelf.gaps(), omitted)
+        return lessons, knowledge, shared_rules(shelf, _MOST_SHARED_RULES), shelf.gaps()
 
-    return await read(store, space, work)
+    lessons, knowledge, shared, gaps = await read(store, space, work)
+    claims = [*knowledge.entries, *shared.entries]
+    ranked, matching = await asyncio.to_thread(lambda: _ranked(claims, _words(" ".join([text, *tags]))))
+    pieces, close = [_piece("fact", space, each) for each in ranked], min(matching, _CLOSEST)
+    return Facts(
+        lessons=[_piece("lesson", space, each) for each in lessons.entries],
+        close=pieces[:close],
+        other=[*(_reason_for(gap, space) for gap in gaps if gap.reason), *pieces[close:]],
+        unknown=_periods(gaps),
+        omitted=[*_omitted("lesson", lessons), *_omitted("fact", knowledge), *_omitted("fact", shared)],
+    )
+
+
+def _periods(gaps: list[Gap]) -> list[Unknown]:
+    """The latest ones. Any before those are joined into one, which can only call too much unknown."""
+    periods = [Unknown("unknown", gap.since, gap.until) for gap in gaps]
+    if len(periods) > _MOST_PERIODS:
+        earlier, periods = periods[: 1 - _MOST_PERIODS], periods[1 - _MOST_PERIODS :]
+        until = max((each.until for each in earlier), key=lambda when: span_of(when).last)
+        periods.insert(0, Unknown("unknown", earlier[0].since, until))
+    return periods
+
+
+def _reason_for(gap: Gap, space: Space) -> Piece:
+    content = {"since": gap.since, "until": gap.until, "reason": gap.reason}
+    source = f"memory:{space.place}#{gap.id}"
+    return Piece(type="gap", source=source, authority="remembered", provenance=gap.provenance, content=content)
 
 
 def _words(text: str) -> set[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-_MOST_STEPS = 1_000_000
+_MOST_STEPS = 300_000
 _MOST_READINGS = 32
 _ANY_FOLDERS = "**"
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
@@ -47,13 +47,22 @@ class Matcher:
 
     def __init__(self) -> None:
         self._steps = 0
+        self._read: dict[str, tuple[_Reading, ...]] = {}
 
     def overlap(self, one: str, other: str) -> bool:
-        heads = sorted(map(_head, (one, other)), key=len)
-        if not heads[1].startswith(heads[0]):
+        head, other_head = _head(one), _head(other)
+        if not (head.startswith(other_head) or other_head.startswith(head)):
             return False
-        pairs = itertools.product(_readings(one), _readings(other))
-        return one == other or any(self._paths_meet(*pair) or self._steps > _MOST_STEPS for pair in pairs)
+        if one == other or self._steps > _MOST_STEPS:
+            return True
+        pairs = itertools.product(self._readings_of(one), self._readings_of(other))
+        return any(self._paths_meet(*pair) or self._steps > _MOST_STEPS for pair in pairs)
+
+    def _readings_of(self, pattern: str) -> tuple[_Reading, ...]:
+        if pattern not in self._read:
+            self._read[pattern] = _readings(pattern)
+            self._steps += len(pattern) * len(self._read[pattern]) * 2
+        return self._read[pattern]
 
     def _paths_meet(self, one: _Reading, other: _Reading) -> bool:
         seen, waiting = set(), [(0, 0)]
@@ -101,13 +110,13 @@ def _head(pattern: str) -> str:
     return _SPECIAL.split(pattern, maxsplit=1)[0].removesuffix("/")
 
 
-@lru_cache(maxsize=1024)
 def _readings(pattern: str) -> tuple[_Reading, ...]:
     """As a glob, and with its brackets as letters, since some frameworks put them in file names."""
     globs = list(itertools.islice(_without_braces(pattern), _MOST_READINGS + 1))
     if len(globs) > _MOST_READINGS:
         globs = [_SPECIAL.split(pattern, maxsplit=1)[0] + "*/"]
-    return tuple({_reading(each, classes=classes) for each in globs for classes in (True, False)})
+    ways = (True, False) if "[" in pattern else (True,)
+    return tuple(_reading(each, classes=classes) for each in globs for classes in ways)
 
 
 def _without_braces(pattern: str) -> Iterator[str]:
@@ -126,6 +135,7 @@ def _reading(pattern: str, *, classes: bool) -> _Reading:
     return tuple(None if step == _ANY_FOLDERS else tuple(map(_characters, tokens(step))) for step in steps)
 
 
+@lru_cache(maxsize=512)
 def _characters(token: str) -> _Characters | None:
     if token[0] == "*":
         return None

@@ -16,10 +16,11 @@ from a2a_gateway.skills.skill import Counter, Input, Invocation, Prose, ProseSki
 from a2a_gateway.skills.work import roll
 from a2a_gateway.skills.work.asking import CLAIM_ACTION, ChangeItem, Recorded, ledger_of, on_item
 from a2a_gateway.skills.work.items import Amounts, Item, ShortName, require_unended, wrong_state
+from a2a_gateway.skills.work.planning import require_as_trusted
 
 LineNumber = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
 _MOST_ITEMS = 16  # Each heartbeat renews them all, and lists them.
-_MOST_UNITS = 16
+_MOST_UNITS, _DEEPEST_STATE = 16, 16
 
 
 class Claim(ChangeItem, kw_only=True):
@@ -48,6 +49,20 @@ class Checkpoint(AsHolder, kw_only=True):
     state: Annotated[Any, msgspec.Meta(description="Any JSON that a successor needs.")] = None
     spent: Annotated[Amounts, msgspec.Meta(description="Of the budget, since the last checkpoint.")] = {}
     untrusted: bool = False
+
+    def __post_init__(self) -> None:
+        _require_portable(self.state, _DEEPEST_STATE)
+
+
+def _require_portable(value: object, depth: int) -> None:
+    """A successor's SDK may keep numbers as doubles, and gives up on a packet that is nested too deeply."""
+    if isinstance(value, int) and abs(value) > 2**53:
+        raise ValueError("Expected integers up to 2^53 in `state`; write a larger one as a string")
+    if isinstance(value, dict | list):
+        if not depth:
+            raise ValueError(f"Expected `state` to be nested at most {_DEEPEST_STATE} deep")
+        for member in value.values() if isinstance(value, dict) else value:
+            _require_portable(member, depth - 1)
 
 
 class Range(Input, kw_only=True):
@@ -90,8 +105,9 @@ async def claim(call: Invocation, request: Claim) -> Claimed:
     roll.renew(call, worker, held)
     worker.items[item.name] = lease.token
     roll.save(call, worker)
-    item.worker, item.holders = worker.name, list(dict.fromkeys([*item.holders, *parties_of(call.principal)]))
-    item.claim = ledger.record(item, "claimed", authorship_of(call), request.content())
+    item.add_holders(parties_of(call.principal))
+    by = authorship_of(call, untrusted=worker.provenance.is_untrusted)
+    item.worker, item.claim = worker.name, ledger.record(item, "claimed", by, request.content())
     ledger.save(item)
     return Claimed(lease.token, lease.expires_at, item.revision, bool(item.checkpoint))
 
@@ -119,13 +135,14 @@ async def capture(call: Invocation, request: Capture) -> Recorded:
         await ledger.lock(request.item)
         if (item := require_unended(await ledger.item(request.item))).claim:
             raise Refusal(Reason.STALE_FENCE, "The item has been claimed, so a capture needs its holder's `token`.")
+        await require_as_trusted(ledger, item, by, "be the starting point of trusted work")
     earlier = (await ledger.events(item, [item.capture])).get(item.capture)
-    if earlier and (earlier.content, earlier.provenance.is_untrusted) == (request.content(), by.is_untrusted):
-        return Recorded(earlier.number, item.revision)  # Evidence for an unchanged checkout stays good.
-    item.revision += 1
-    item.capture = ledger.record(item, "capture", by, request.content())
+    # Evidence for an unchanged checkout stays good.
+    if not (earlier and (earlier.content, earlier.provenance.is_untrusted) == (request.content(), by.is_untrusted)):
+        item.revision += 1
+        item.capture = ledger.record(item, "capture", by, request.content())
     ledger.save(item)
-    return Recorded(item.events, item.revision)
+    return Recorded(item.capture, item.revision)
 
 
 async def release(call: Invocation, request: Release) -> Recorded:
@@ -149,7 +166,9 @@ async def _held_and_alive(call: Invocation, name: str, token: int) -> Item:
     await require_held(call, lease_of_item(name), token)
     roll.renew(call, worker, held)
     roll.save(call, worker)
-    return await ledger.item(name)
+    item = await ledger.item(name)
+    item.add_holders(parties_of(call.principal))
+    return item
 
 
 CLAIM = ProseSkill(

@@ -13,9 +13,16 @@ from a2a_gateway.store.tables import Row, lookup_of
 from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.text import quoted
 
-# Others see these names whoever chose them, so they have no room for sentences.
-ItemName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._/#:-]{0,127}\Z")]
-ShortName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._:-]{0,63}\Z")]
+ItemName = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"\A[A-Za-z0-9][A-Za-z0-9._/#:-]{0,127}\Z", description="Up to 128 letters, digits and . _ / # : -"
+    ),
+]
+ShortName = Annotated[
+    str,
+    msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._:-]{0,63}\Z", description="Up to 64 letters, digits and . _ : -"),
+]
 Amounts = Annotated[dict[ShortName, Annotated[float, msgspec.Meta(ge=0, le=1e15)]], msgspec.Meta(max_length=8)]
 State = Literal["proposed", "open", "claimed", "done", "cancelled"]
 EventType = Literal[
@@ -51,6 +58,10 @@ class Item(msgspec.Struct, kw_only=True):
     capture: int = 0
     evidence: dict[str, Attestation] = {}
     spent: dict[str, float] = {}
+
+    def add_holders(self, parties: Iterable[str]) -> None:
+        """At each write, since a holder's token works through any app or chain of actors that it uses."""
+        self.holders = list(dict.fromkeys([*self.holders, *parties]))
 
 
 class ItemRow(Row, kw_only=True):

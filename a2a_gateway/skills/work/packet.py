@@ -10,7 +10,6 @@ import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.skills.authors import Authorship
-from a2a_gateway.skills.memory.shelf import Gap
 
 BYTES_PER_TOKEN = 3
 """The gateway has no vendor's tokenizer. Most take more bytes than this for a token of prose or code."""
@@ -18,7 +17,7 @@ _FEWEST_SOURCES = 3
 
 PieceType = Literal[
     "requirement", "ownership", "checkpoint", "evidence", "budget", "rules", "rights", "git", "code", "diff",
-    "lesson", "fact", "file_claims",
+    "lesson", "fact", "gap", "file_claims",
 ]  # fmt: skip
 Authority = Literal["approved", "policy", "gateway", "independent", "reported", "remembered"]
 Why = Literal["over_budget", "untrusted", "not_permitted", "not_considered"]
@@ -42,12 +41,20 @@ class Omitted(msgspec.Struct):
     """As many as there is room for."""
 
 
+class Unknown(msgspec.Struct):
+    """A period for which memory has no record."""
+
+    status: Literal["unknown"]
+    since: str
+    until: str
+
+
 class Packet(msgspec.Struct, kw_only=True):
     item: str
     revision: int
     pieces: list[Piece]
     omitted: list[Omitted]
-    unknown: list[Gap]
+    unknown: list[Unknown]
     token_budget: int
     tokens: int = 0
     digest: str = ""

@@ -42,7 +42,7 @@ async def define(call: Invocation, request: Define) -> Recorded:
     ledger, by = ledger_of(call), authorship_of(call, untrusted=request.untrusted)
     await ledger.lock(request.item)
     item = require_unended(await ledger.find(request.item) or Item(name=request.item))
-    await _require_as_trusted(ledger, item, by, "replace a trusted requirement")
+    await require_as_trusted(ledger, item, by, "replace a trusted requirement")
     item.proposed, item.proposers = (
         ledger.record(item, "defined", by, request.content()),
         list(parties_of(call.principal)),
@@ -80,7 +80,7 @@ async def cancel(call: Invocation, request: Cancel) -> Recorded:
 async def cancel_as(by: Authorship, ledger: Ledger, name: str, reason: str) -> Recorded:
     await ledger.lock(name)
     item = require_unended(await ledger.item(name))
-    await _require_as_trusted(ledger, item, by, "cancel trusted work")
+    await require_as_trusted(ledger, item, by, "cancel trusted work")
     if lease := await ledger.lease(item):
         ledger.changes.add(msgspec.structs.replace(lease, expires_at=0.0, decision_id=by.decision_id))
     item.ended, item.proposed = "cancelled", 0
@@ -89,8 +89,8 @@ async def cancel_as(by: Authorship, ledger: Ledger, name: str, reason: str) -> R
     return Recorded(item.events, item.revision)
 
 
-async def _require_as_trusted(ledger: Ledger, item: Item, by: Authorship, what: str) -> None:
-    earlier = await ledger.events(item, [item.proposed, item.approval])
+async def require_as_trusted(ledger: Ledger, item: Item, by: Authorship, what: str) -> None:
+    earlier = await ledger.events(item, [item.proposed, item.approval, item.capture])
     if not all(event.provenance.is_untrusted for event in earlier.values()):
         require_trusted(by, what)
 

@@ -6,20 +6,31 @@ from typing import Annotated
 
 import msgspec
 
+from a2a_gateway.guard.origin import Origin
 from a2a_gateway.policy.vocabulary import Action
 from a2a_gateway.skills.memory.asking import WithUntrusted
 from a2a_gateway.skills.skill import Input, Invocation, ProseSkill, on_the_store
-from a2a_gateway.skills.work.asking import GET_ACTION, AboutItem, demand_on, ledger_of, on_item
+from a2a_gateway.skills.work.asking import (
+    GET_ACTION,
+    AboutItem,
+    NameToken,
+    demand_on,
+    ledger_of,
+    name_in,
+    on_item,
+    token_after,
+)
 from a2a_gateway.skills.work.evidence import Standing, standing_of
 from a2a_gateway.skills.work.items import Event, Item, ItemRow, Ledger, State
 from a2a_gateway.store.store import Store
 from a2a_gateway.text import timestamp
 
-_ITEMS_AT_ONCE = 100
+_ITEMS_AT_ONCE, _PAGE_BYTES = 100, 2**20
 
 
 class Holder(msgspec.Struct):
-    worker: str
+    worker: str | None
+    """Left out if it is untrusted, unless that was asked for."""
     principal: str
     expires_at: str
 
@@ -48,13 +59,15 @@ class GetItem(AboutItem, kw_only=True):
 class ListItems(Input, kw_only=True):
     state: State | None = None
     with_untrusted: WithUntrusted = False
-    page_token: Annotated[str, msgspec.Meta(max_length=128)] = ""
+    page_token: NameToken = ""
 
 
 class Items(msgspec.Struct):
     items: list[ItemSummary]
     next_page_token: str
     """A page can be short, or empty, and still not be the last."""
+    withheld: int = 0
+    """Untrusted items that nobody has approved, whose very names are a stranger's words."""
 
 
 class History(AboutItem, kw_only=True):
@@ -67,21 +80,19 @@ class Events(msgspec.Struct):
     next_page_token: str
 
 
-async def summary_of(ledger: Ledger, item: Item, *, untrusted: bool) -> tuple[ItemSummary, Event | None]:
-    """With the event that its title is from."""
-    lease, events = await asyncio.gather(
-        ledger.lease(item), ledger.events(item, [item.requirement or item.proposed or 1, item.claim])
-    )
-    definition, state, holder = events.get(item.requirement or item.proposed or 1), ledger.state_of(item, lease), None
-    is_untrusted = bool(definition and definition.provenance.is_untrusted)
-    if is_untrusted and not untrusted:
-        definition = None
-    if lease and state == "claimed" and item.claim in events:
-        holder = Holder(item.worker, events[item.claim].provenance.author, timestamp(lease.expires_at))
+async def summary_of(ledger: Ledger, item: Item, *, untrusted: bool) -> tuple[ItemSummary, list[Origin]]:
+    """With the origins of the words in it."""
+    defined = item.requirement or item.proposed or 1
+    lease, events = await asyncio.gather(ledger.lease(item), ledger.events(item, [defined, item.claim]))
+    state, holder = ledger.state_of(item, lease), None
+    told = {number: each for number, each in events.items() if untrusted or not each.provenance.is_untrusted}
+    if lease and state == "claimed" and item.claim:  # The lease was read later than the item.
+        worker = item.worker if item.claim in told else None
+        holder = Holder(worker, events[item.claim].provenance.author, timestamp(lease.expires_at))
     summary = ItemSummary(
         item=item.name,
-        title=definition.content.get("title") if definition else None,
-        untrusted=is_untrusted,
+        title=told[defined].content.get("title") if defined in told else None,
+        untrusted=events[defined].provenance.is_untrusted,
         state=state,
         revision=item.revision,
         requirement=item.requirement or None,
@@ -90,44 +101,51 @@ async def summary_of(ledger: Ledger, item: Item, *, untrusted: bool) -> tuple[It
         checks={check: standing_of(item, check) for check in item.checks},
         has_checkpoint=bool(item.checkpoint),
     )
-    return summary, definition
+    return summary, [each.provenance.origin() for each in told.values()]
 
 
-async def items_after(store: Store, project: str, state: State | None, name: str) -> tuple[Sequence[Item], str]:
+async def items_after(store: Store, project: str, state: State | None, page_token: str) -> tuple[Sequence[Item], str]:
     """Those that can be in this state, or with none those that have not ended; and the next page's token."""
     newest = """SELECT max(position) FROM work_items WHERE project_id = ? AND name > ?
                 GROUP BY name HAVING arg_max(ended, position) = ? ORDER BY name LIMIT ?"""
-    values = [project, name, state if state in ("done", "cancelled") else "", _ITEMS_AT_ONCE + 1]
+    values = [project, name_in(page_token), state if state in ("done", "cancelled") else "", _ITEMS_AT_ONCE + 1]
     rows = await store.select(ItemRow, f"WHERE position IN ({newest}) ORDER BY name", values)
     page = rows[:_ITEMS_AT_ONCE]
-    return [row.item() for row in page], page[-1].name if len(rows) > len(page) else ""
+    return [row.item() for row in page], token_after(page[-1].name) if len(rows) > len(page) else ""
 
 
 async def events_before(ledger: Ledger, item: Item, page_token: str, most: int) -> Events:
-    first = min(int(page_token or item.events), item.events)
-    numbers = range(first, max(first - most, 0), -1)
-    events = await ledger.events(item, numbers)
-    return Events([events[each] for each in numbers if each in events], str(first - most) if first > most else "")
+    number, room, events = min(int(page_token or item.events), item.events), _PAGE_BYTES, list[Event]()
+    while number and len(events) < most and room > 0:
+        events.append((await ledger.events(item, [number]))[number])
+        number, room = number - 1, room - len(msgspec.json.encode(events[-1]))
+    return Events(events, str(number or ""))
 
 
 async def get(call: Invocation, request: GetItem) -> ItemSummary:
     ledger = ledger_of(call)
-    summary, definition = await summary_of(ledger, await ledger.item(request.item), untrusted=request.with_untrusted)
-    call.handed.extend([definition.provenance.origin()] if definition else [])
+    summary, origins = await summary_of(ledger, await ledger.item(request.item), untrusted=request.with_untrusted)
+    call.handed.extend(origins)
     return summary
 
 
 async def list_items(call: Invocation, request: ListItems) -> Items:
-    ledger, listed = ledger_of(call), []
+    ledger = ledger_of(call)
     items, token = await items_after(call.store, ledger.project, request.state, request.page_token)
+    page = Items([], token)
     for item in items:
         await asyncio.sleep(0)
-        if call.rights.permits(demand_on(GET_ACTION, ledger.project, item.name)):
-            summary, definition = await summary_of(ledger, item, untrusted=request.with_untrusted)
-            if request.state in (None, summary.state):
-                listed.append(summary)
-                call.handed.extend([definition.provenance.origin()] if definition else [])
-    return Items(listed, token)
+        if not call.rights.permits(demand_on(GET_ACTION, ledger.project, item.name)):
+            continue
+        summary, origins = await summary_of(ledger, item, untrusted=request.with_untrusted)
+        if request.state not in (None, summary.state):
+            continue
+        if summary.untrusted and not (item.requirement or request.with_untrusted):
+            page.withheld += 1
+        else:
+            page.items.append(summary)
+            call.handed.extend(origins)
+    return page
 
 
 async def history(call: Invocation, request: History) -> Events:

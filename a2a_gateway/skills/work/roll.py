@@ -38,6 +38,7 @@ class WorkerRow(Row, kw_only=True):
     project_id: str
     name: str
     owner_uid: str
+    seen_at: float
     expires_at: float
     """0 once it has left."""
     body: bytes
@@ -51,9 +52,11 @@ def lock_of_worker(call: Invocation, name: str) -> bytes:
     return lookup_of(WorkerRow, call.principal.project, name)
 
 
-async def alive_at(store: Store, project: str, moment: float) -> list[WorkerRow]:
-    newest = """SELECT max(position) FROM workers WHERE project_id = ?
-                GROUP BY lookup HAVING arg_max(expires_at, position) > ?"""
+async def alive_at(store: Store, project: str, moment: float | None) -> list[WorkerRow]:
+    """With no moment, when the last of them was heard from, which takes no clock."""
+    newest = """SELECT max(position) FROM workers WHERE project_id = $1 GROUP BY lookup
+                HAVING arg_max(expires_at, position)
+                    > coalesce($2, (SELECT max(seen_at) FROM workers WHERE project_id = $1))"""
     return await store.select(WorkerRow, f"WHERE position IN ({newest}) ORDER BY name", [project, moment])
 
 
@@ -95,6 +98,7 @@ def save(call: Invocation, worker: Worker, *, leaves: bool = False) -> float:
         project_id=call.principal.project,
         name=worker.name,
         owner_uid=call.principal.uid,
+        seen_at=time.time(),
         expires_at=0.0 if leaves else time.time() + worker.ttl_seconds,
         body=msgspec.json.encode(worker),
     )

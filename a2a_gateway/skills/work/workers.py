@@ -17,7 +17,7 @@ from a2a_gateway.skills.memory.asking import WithUntrusted
 from a2a_gateway.skills.memory.entries import Label
 from a2a_gateway.skills.skill import Change, Input, Invocation, ProseSkill, on_the_store
 from a2a_gateway.skills.work import roll
-from a2a_gateway.skills.work.asking import GET_ACTION, demand_on
+from a2a_gateway.skills.work.asking import GET_ACTION, NameToken, demand_on, name_in, token_after
 from a2a_gateway.skills.work.globs import Matcher, normalised
 from a2a_gateway.skills.work.items import ShortName
 from a2a_gateway.skills.work.roll import Worker, WorkerRow
@@ -26,7 +26,7 @@ from a2a_gateway.text import quoted, timestamp
 
 Glob = Annotated[str, msgspec.Meta(min_length=1, max_length=256, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
 
-_USUAL_SECONDS = 900
+_USUAL_SECONDS, _WORKERS_AT_ONCE = 900, 100
 _MOST_OVERLAPS = 10  # The result of a write is kept for retries, in a column for small values.
 
 
@@ -35,7 +35,7 @@ class OwnWorker(Change, kw_only=True):
 
 
 class Register(OwnWorker, kw_only=True):
-    about: Annotated[Label, msgspec.Meta(description="Such as its vendor and model.")] | None = None
+    about: Label | None = None
     ttl_seconds: leases.Seconds | None = None
 
     def check(self, limits: Limits) -> None:
@@ -52,8 +52,8 @@ class ClaimFiles(OwnWorker, kw_only=True):
 class Overlap(msgspec.Struct):
     yours: str
     theirs: str | None
-    """Left out if it is untrusted."""
-    worker: str
+    worker: str | None
+    """These two are left out if they are untrusted."""
     principal: str
 
 
@@ -71,20 +71,23 @@ class Left(msgspec.Struct):
 
 class ListWorkers(Input, kw_only=True):
     with_untrusted: WithUntrusted = False
+    page_token: NameToken = ""
 
 
-class LiveWorker(msgspec.Struct, omit_defaults=True):
+class LiveWorker(msgspec.Struct):
     worker: str
+    about: str
     expires_at: str
     items: list[str]
+    paths: list[str]
     provenance: Authorship
-    about: str = ""
-    paths: list[str] = []
-    withheld: bool = False
 
 
 class LiveWorkers(msgspec.Struct):
     workers: list[LiveWorker]
+    withheld: int
+    """How many untrusted ones were left out of this page."""
+    next_page_token: str
 
 
 async def register(call: Invocation, request: Register) -> Alive:
@@ -129,26 +132,29 @@ async def leave(call: Invocation, request: OwnWorker) -> Left:
 
 
 async def list_workers(call: Invocation, request: ListWorkers) -> LiveWorkers:
-    project, listed = call.principal.project, []
-    for row in await roll.alive_at(call.store, project, time.time()):
-        await asyncio.sleep(0)
+    after, listed = name_in(request.page_token), []
+    rows = [row for row in await roll.alive_at(call.store, call.principal.project, time.time()) if row.name > after]
+    page = rows[:_WORKERS_AT_ONCE]
+    for row in page:
         worker = row.worker()
-        named = [item for item in worker.items if call.rights.permits(demand_on(GET_ACTION, project, item))]
-        held = await call.store.latest_of_each(
-            leases.LeaseRow, [(project, leases.lease_of_item(each)) for each in named]
-        )
-        items = [
-            item
-            for item, lease in zip(named, held, strict=True)
-            if lease and leases.is_live(call.store, lease) and lease.token == worker.items[item]
-        ]
-        shown = LiveWorker(row.name, timestamp(row.expires_at), items, worker.provenance.in_short())
-        shown.withheld = worker.provenance.is_untrusted and not request.with_untrusted
-        if not shown.withheld:
-            shown.about, shown.paths = worker.about, worker.paths
+        if request.with_untrusted or not worker.provenance.is_untrusted:
+            items, provenance = await _items_to_show(call, worker), worker.provenance.in_short()
+            listed.append(
+                LiveWorker(row.name, worker.about, timestamp(row.expires_at), items, worker.paths, provenance)
+            )
             call.handed.append(worker.provenance.origin())
-        listed.append(shown)
-    return LiveWorkers(listed)
+    return LiveWorkers(listed, len(page) - len(listed), token_after(page[-1].name) if len(rows) > len(page) else "")
+
+
+async def _items_to_show(call: Invocation, worker: Worker) -> list[str]:
+    project = call.principal.project
+    named = [item for item in worker.items if call.rights.permits(demand_on(GET_ACTION, project, item))]
+    held = await call.store.latest_of_each(leases.LeaseRow, [(project, leases.lease_of_item(each)) for each in named])
+    return [
+        item
+        for item, lease in zip(named, held, strict=True)
+        if lease and leases.is_live(call.store, lease) and lease.token == worker.items[item]
+    ]
 
 
 def _lock_of_all(call: Invocation) -> bytes:
@@ -165,26 +171,22 @@ async def _release_all(call: Invocation, worker: Worker) -> list[str]:
 
 
 async def _keep_alive(call: Invocation, worker: Worker) -> Alive:
-    overlaps: list[Overlap] = []
-    if worker.paths:
-        others = [
-            row
-            for row in await roll.alive_at(call.store, call.principal.project, time.time())
-            if row.name != worker.name
-        ]
-        overlaps = await asyncio.to_thread(list, itertools.islice(_overlaps(worker.paths, others), _MOST_OVERLAPS + 1))
+    """Its claims are renewed first, so that none runs out while others' globs are compared."""
     roll.renew(call, worker, await roll.lock_items(call, worker))
-    expires_at = timestamp(roll.save(call, worker))
+    expires_at, overlaps = timestamp(roll.save(call, worker)), list[Overlap]()
+    if worker.paths:
+        alive = await roll.alive_at(call.store, call.principal.project, time.time())
+        overlaps = await asyncio.to_thread(list, itertools.islice(_overlaps(worker, alive), _MOST_OVERLAPS + 1))
     return Alive(expires_at, sorted(worker.items), overlaps[:_MOST_OVERLAPS], len(overlaps) > _MOST_OVERLAPS)
 
 
-def _overlaps(paths: Sequence[str], others: Sequence[WorkerRow]) -> Iterator[Overlap]:
+def _overlaps(worker: Worker, alive: Sequence[WorkerRow]) -> Iterator[Overlap]:
     matcher = Matcher()
-    for other in (row.worker() for row in others):
-        for yours, theirs in itertools.product(paths, other.paths):
+    for other in (row.worker() for row in alive if row.name != worker.name):
+        for theirs, yours in itertools.product(other.paths, worker.paths):
             if matcher.overlap(yours, theirs):
-                shown = None if other.provenance.is_untrusted else theirs
-                yield Overlap(yours, shown, other.name, other.provenance.author)
+                glob, name = (None, None) if other.provenance.is_untrusted else (theirs, other.name)
+                yield Overlap(yours, glob, name, other.provenance.author)
 
 
 REGISTER = ProseSkill(

@@ -6,14 +6,14 @@ ORDER = ["description", "working_rules", "rights", "knowledge", "recent_days", "
 
 
 def test_a_brief_has_its_sections_in_a_fixed_order_over_both_protocols(memory, alice, gateway):
-    assert [section["name"] for section in memory.brief()["sections"]] == ORDER
+    assert ([section["name"] for section in memory.brief()["sections"]], memory.brief()["is_empty"]) == (ORDER, True)
     declare(gateway, f"default/{memory.name}", description="Billing.", rules=["Never deploy on Fridays."])
     memory.replace(memory.observe("old", topic="zoo"), "z")
     memory.observe("a", topic="Apples")
     brief = memory.brief()
     assert call_tool(alice, "memory.brief", {"memory": memory.name}).json()["result"]["structuredContent"] == brief
     sections = {section["name"]: section for section in brief["sections"]}
-    assert list(sections) == ORDER
+    assert (list(sections), brief["is_empty"]) == (ORDER, False)
     assert (sections["description"]["lines"], sections["working_rules"]["lines"]) == (
         ["Billing."],
         ["Never deploy on Fridays."],
@@ -45,6 +45,9 @@ def test_lessons_are_found_by_their_tags(memory):
     assert texts_in(memory.section("lessons", task="Clear the CI-cache", tags=["css"])) == ["css", "ci"]
     assert texts_in(memory.section("lessons", task="Something else")) == []
     assert texts_in(memory.section("lessons")) == ["css", "ci", "one", "both"]
+    untagged = {"id": "0" * 16, "layer": "lesson", "kind": "observation", "text": "imported"}
+    memory.as_admin("POST", "memory/import", entries=[untagged])
+    assert texts_in(memory.section("lessons", task="Fix the CSS")) == ["css", "imported"]
 
 
 def test_rights_and_gates_follow_the_live_policy(gateway, echo):

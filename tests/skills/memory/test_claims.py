@@ -27,7 +27,8 @@ def test_a_writer_cannot_set_what_the_gateway_does(memory, forged):
 def test_a_conclusion_needs_evidence_that_exists(memory, alice):
     claim = {"text": "The disk is too small.", "topic": "ops", "kind": "conclusion"}
     elsewhere = Memory(alice, unique("other")).observe("The disk filled up.")
-    for evidence in ([], ["0" * 16], [elsewhere], ["trust me"], ["no/such.md#L1-L2"]):
+    gap = memory.declare_gap(since="2026-04-01", until="2026-04-30", reason="Down.")["id"]
+    for evidence in ([], [gap], ["0" * 16], [elsewhere], ["trust me"], ["no/such.md#L1-L2"]):
         refusal = memory.refuses("remember", **claim, evidence=evidence)
         assert (refusal.reason, refusal.metadata["missing"]) == ("CLAIM_UNSUPPORTED", "evidence")
     assert memory.texts() == []
@@ -48,7 +49,7 @@ def test_a_rule_is_refused_with_all_that_it_lacks(memory):
         memory.observe("Sign-in failed.", source="Ticket 1"),
         memory.observe("Users were locked out.", evidence=[first]),
         memory.remember(text="Deploys are risky.", topic="ops", kind="conclusion", evidence=[second])["id"],
-        memory.confirm(id=first)["id"],
+        memory.learn(correction="It broke.", rule="Test login.", tags=["t"], evidence=[first])["id"],
     ]
     for other in dependent:
         refusal = memory.refuses("remember", **rule, evidence=[first, other], confidence=0.7)
@@ -219,3 +220,51 @@ def test_a_secret_is_refused_and_not_repeated(memory, verb, given):
     refusal = memory.refuses(verb, **given)
     assert (refusal.reason, refusal.metadata["check"]) == ("CONTENT_BLOCKED", "secrets")
     assert SECRET[9:] not in repr(refusal)
+
+
+def test_an_event_and_its_rewording_are_one(memory):
+    first = memory.observe("The deploy broke login.")
+    evidence = [first, memory.replace(memory.replace(first, "Login broke."), "Sign-in broke.")]
+    refusal = memory.refuses("remember", text="t", topic="t", kind="rule", confidence=1, evidence=evidence)
+    assert refusal.metadata["missing"] == "two_independent_events"
+
+
+@pytest.mark.parametrize("began", [{"happened_at": "2026-01-10"}, {}], ids=str)
+@pytest.mark.parametrize("how", ["date", "successor's date", "no date", "by id"])
+def test_at_any_time_either_a_claim_or_its_successor_held(memory, bob, began, how):
+    change = {
+        "ids": [memory.observe("old", **began)],
+        "reason": "r",
+        "successor": {"kind": "observation", "text": "new"},
+    }
+    if how == "by id":
+        change["successor"] = memory.observe("new", happened_at="2026-09-01")
+    if how == "successor's date":
+        change["successor"]["happened_at"] = "2026-06-01"
+    elif how != "no date":
+        change["date"] = "2026-06-01"
+    memory.of(bob).review(id=memory.propose(summary="s", changes=[change])["id"], verdict="approved")
+    held = [memory.texts(held_at=day) for day in ("2026-02-01", "2026-08-01", "2999-01-01")]
+    assert held == [["old"], ["old" if how == "no date" else "new"], ["new"]]
+
+
+def test_a_purged_entry_keeps_its_place_in_history(memory):
+    old = memory.observe("old")
+    confirmation, new = memory.confirm(id=old, text="Seen.")["id"], memory.replace(old, "new", "2026-06-01T10:00:00Z")
+    before = memory.get(id=old)["entry"]
+    for each in (confirmation, f"{old}-end"):
+        memory.as_admin("POST", "memory/purge", id=each)
+    got = memory.get(id=old)
+    assert (got["entry"], before["superseded_by"]) == (before, new)
+    assert [(each["purged"], each["about"], "text" in each) for each in got["related"]] == [(True, old, False)] * 2
+    entries = memory.as_admin("GET", "memory/entries")["entries"]
+    assert Memory(memory.caller, unique("copy")).as_admin("POST", "memory/import", entries=entries)["added"] == 4
+
+
+def test_a_mistake_is_named_in_plain_words(memory):
+    claim = {"text": "t", "topic": "t", "kind": "observation"}
+    assert (
+        "Expected one word, such as code-review - at `$.tags[0]`"
+        in memory.refuses("remember", **claim, tags=["a b"]).message
+    )
+    assert "with its zone" in memory.refuses("remember", **claim, happened_at="2026-03-02T14:30").message

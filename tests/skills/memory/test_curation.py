@@ -126,3 +126,10 @@ def test_what_a_confidential_curation_writes_is_confidential(memory, bob):
     memory.of(bob).review(id=memory.propose(summary="s", changes=[change], confidential=True)["id"], verdict="approved")
     entries = memory.as_admin("GET", "memory/entries")["entries"]
     assert ([each["id"] for each in entries if not each.get("confidential")], len(entries)) == ([old], 5)
+
+
+def test_status_compares_a_bounded_amount_of_text(memory):
+    lessons = [{"id": f"{n:016x}", "layer": "lesson", "kind": "observation", "text": "x" * 16_000} for n in range(140)]
+    for half in (lessons[:70], lessons[70:]):
+        memory.as_admin("POST", "memory/import", entries=half)
+    assert memory.status()["more"] == 140 - 2 * 2**20 // 16_064

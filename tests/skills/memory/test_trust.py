@@ -99,6 +99,8 @@ def test_a_gap_shows_as_unknown_in_every_read_that_covers_it(memory):
     beside = [memory.recall(happened_until="2026-04-09"), memory.recall(happened_since="2026-04-13")]
     beside += [memory.recall(held_at="2026-04-01"), memory.get(id=ended), memory.get(id=after)]
     assert [answer["unknown"] for answer in beside] == [[]] * 5
+    assert memory.get(id=memory.replace(memory.observe("undated"), "later", date="2026-05-01"))["unknown"] == []
+    assert memory.get(id=memory.observe("undated"))["unknown"]
     assert memory.refuses("declare_gap", since="2026-04-12", until="2026-04-10", reason="r").reason == "INVALID_PARAMS"
 
 
@@ -140,6 +142,9 @@ def test_sharing_shows_current_trusted_claims_and_nothing_confidential(memory, g
         == "ENTRY_NOT_FOUND"
     )
     assert unrelated.found("kiwi") == []
+    indexes = set((gateway.home / "data/index").iterdir())
+    assert all(Memory(abroad.caller, unique("made-up")).found("kiwi") for _ in range(3))
+    assert set((gateway.home / "data/index").iterdir()) == indexes
 
     memory.replace(shared, "kiwi, in confidence", confidential=True)
     assert (sorted(abroad.found("kiwi")), texts_in(abroad.section("shared_rules"))) == (["kiwi one", "kiwi two"], [])

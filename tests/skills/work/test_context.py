@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from a2a_gateway.errors import Refusal
 from a2a_gateway.skills.work.packet import BYTES_PER_TOKEN, Packet, Piece, filled
+from tests.harness.gateway import wait_until
 from tests.harness.memory import Memory, declare, is_tainted, unique, user
 from tests.harness.tools import call_tool
 from tests.harness.work import refusal
@@ -48,7 +49,7 @@ def test_a_packet_has_each_piece_with_its_source_and_authority(team):
         "evidence": "independent",
         **dict.fromkeys(("rules", "rights"), "policy"),
         **dict.fromkeys(("checkpoint", "git", "code", "diff", "file_claims"), "reported"),
-        **dict.fromkeys(("lesson", "fact"), "remembered"),
+        **dict.fromkeys(("lesson", "fact", "gap"), "remembered"),
     }
     assert pieces["requirement"]["content"]["approved_by"] == f'Client::"{team.checker.name}"'
     assert pieces["checkpoint"]["content"] == {
@@ -105,6 +106,20 @@ def test_a_packet_is_no_way_around_the_rules_on_memory_or_around_taint(team, gat
     team.first.skill("work.checkpoint", **fence, summary="From the web.", untrusted=True)
     assert by_type(reader.skill("context.compile", **asked))["checkpoint"]["provenance"]["trust"] == "untrusted"
     assert is_tainted(reader)
+
+
+def test_neither_gaps_nor_dead_workers_crowd_out_the_checkpoint(team):
+    asked, _ = under_way(team)
+    memory = Memory(team.planner, asked["memory"])
+    for day in range(10, 22):
+        memory.declare_gap(since=f"2026-02-{day}", until=f"2026-02-{day}", reason="long " * 3000)
+    team.second.skill("workers.register", worker="short-lived", ttl_seconds=0.5)
+    team.second.skill("workers.claim_files", worker="short-lived", paths=["a"])
+    wait_until(lambda: "short-lived" not in str(team.second.skill("workers.list")))
+    team.first.skill("workers.heartbeat", worker=asked["item"])
+    packet = team.second.skill("context.compile", **asked)
+    assert ("checkpoint" in by_type(packet), "short-lived" in str(packet), len(packet["unknown"])) == (True, False, 8)
+    assert packet["unknown"][0] == {"status": "unknown", "since": "2026-01-01", "until": "2026-02-14"}
 
 
 PIECES = st.builds(

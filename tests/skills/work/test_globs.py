@@ -70,3 +70,10 @@ def test_no_common_file_is_missed(one, other):
 def test_any_pattern_overlaps_itself_and_everything(pattern):
     assert overlap(pattern, pattern)
     assert overlap(pattern, "**")
+
+
+def test_past_its_bound_a_matcher_reads_no_more_patterns_and_errs_towards_an_overlap():
+    matcher, costly = Matcher(), [f"{'{a,b}' * 5}{number}[x]{'y' * 200}.z" for number in range(50)]
+    answers = [matcher.overlap("*.md", each) for each in costly]
+    assert (answers[0], answers[-1], matcher.overlap("src/a", "lib/a")) == (False, True, False)
+    assert len(matcher._read) < 15

@@ -1,5 +1,9 @@
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+
+from a2a.types import SendMessageResponse
+from google.protobuf.json_format import ParseDict
 
 from tests.harness.gateway import wait_until
 from tests.harness.memory import SECRET, admin, is_tainted, unique, user
@@ -151,6 +155,18 @@ def test_a_tainted_caller_neither_attests_nor_approves_nor_redefines(team, item)
     attempts += [("work.define", {"item": item} | DEFINED), ("work.cancel", {"item": item, "reason": "r"})]
     assert {refusal(tainted, skill, **given).reason for skill, given in attempts} == {"UNTRUSTED_CONTENT"}
     tainted.skill("work.define", item=f"{item}-own", **DEFINED)
+    unclaimed = team.new_item()
+    assert refusal(tainted, "work.capture", item=unclaimed, head="").reason == "UNTRUSTED_CONTENT"
+    team.claim(tainted, unclaimed, worker="obey-me")
+    tainted.skill("workers.claim_files", worker="obey-me", paths=["obey/me"])
+    team.checker.skill("workers.register", worker="bystander")
+    readings = [team.checker.skill(skill) for skill in ("work.list", "workers.list")]
+    readings += [team.checker.skill("context.compile", item=unclaimed)]
+    readings += [team.checker.skill("workers.claim_files", worker="bystander", paths=["*/m?"])]
+    assert [each["withheld"] for each in readings[:2]] == [1, 1]
+    assert (len(readings[-1]["overlaps"]), "obey" in str(readings), f"{item}-own" in str(readings)) == (1, False, False)
+    for caller, worker in ((tainted, "obey-me"), (team.checker, "bystander")):
+        caller.skill("workers.leave", worker=worker)
     own = team.state_of(f"{item}-own")
     assert (own["title"], own["untrusted"], is_tainted(team.checker)) == (None, True, False)
 
@@ -211,3 +227,18 @@ def test_file_claims_report_overlaps_with_other_live_workers(team, alice):
     team.second.skill("workers.register", worker="two", ttl_seconds=1)
     assert team.second.skill("workers.claim_files", worker="two", paths=["README.*"])["overlaps"]
     wait_until(lambda: time.sleep(0.2) or not team.first.skill("workers.heartbeat", worker="one")["overlaps"])
+
+
+def test_a_checkpoint_holds_nothing_that_a_successors_sdk_could_not_read(team, item):
+    fence = team.claim(team.first, item)
+    for state in ({"n": [10**400]}, json.loads("[" * 17 + "]" * 17)):
+        assert "`state`" in refusal(team.first, "work.checkpoint", **fence, summary="s", state=state).message
+    team.first.skill("work.checkpoint", **fence, summary="s", state=json.loads('{"a":' * 16 + "1" + "}" * 16))
+    ParseDict(team.first.try_skill("context.compile", item=item).json()["result"], SendMessageResponse())
+
+
+def test_history_is_paged_by_size_too(team, item):
+    for letter in "abc":
+        team.planner.skill("work.capture", item=item, head="", diff=f"{letter} " * 300_000)
+    page = team.planner.skill("work.history", item=item)
+    assert ([each["number"] for each in page["events"]], page["next_page_token"]) == ([5, 4], "3")
