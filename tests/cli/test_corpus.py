@@ -40,10 +40,36 @@ def test_a_folder_is_added_found_by_search_and_brought_up_to_date(corpus, memory
     assert (found["text"].strip(), "docs/ops/dé ploy.md" in str(found)) == ("Deploy on Tuesdays.", True)
     write(docs, {"a.md": "Two\rlines.\r"})
     monkeypatch.chdir(docs)
-    assert corpus("add", ".").out == "0 added, 1 updated, 2 unchanged, 0 refused, 0 skipped.\n"
+    assert corpus("add", ".").out == "updated: docs/a.md\n0 added, 1 updated, 2 unchanged, 0 refused, 0 skipped.\n"
     corpus("add", "a.md", "--untrusted", "--confidential")
     assert corpus("list").out.splitlines()[1].split()[::6] == ["a.md", "confidential"]
     assert corpus("list", "--json").json[0].items() >= {"trust": "untrusted", "lines": 2}.items()
+
+
+def test_labels_stay_until_they_are_dropped_on_purpose(corpus, docs):
+    def labels_after(*options):
+        said = corpus("add", docs, *options).err
+        [listed] = corpus("list", "--json").json
+        return listed["trust"] == "untrusted", listed["confidential"], said.count("--relabel drops it")
+
+    write(docs, {"a.md": "One."})
+    corpus("add", docs, "--untrusted", "--confidential")
+    write(docs, {"a.md": "Two."})
+    assert labels_after() == (True, True, 2)
+    corpus("remove", "docs")
+    assert labels_after() == (True, True, 2)
+    assert labels_after("--relabel", "--confidential") == (False, True, 0)
+
+
+def test_an_exports_confidential_folder_is_labelled_and_stays_in_its_project(gateway, corpus, memory, docs):
+    memory.observe("Zebra.", confidential=True)
+    gateway.cli("memory", "export", docs, "--memory", memory.name)
+    write(docs, {"confidential/people/ops/a.md": "Zebra."})
+    (docs.parent / "link").symlink_to(docs / "confidential/people/ops")
+    corpus("add", docs, docs.parent / "link", "--relabel")
+    assert [each["path"] for each in corpus("list", "--json").json if not each["confidential"]] == ["docs/MEMORY.md"]
+    added = corpus("add", docs, "--project", unique("project")).out
+    assert (added[:7], "confidential in another project: 2" in added) == ("1 added", True)
 
 
 def test_what_is_no_document_is_skipped_and_counted(corpus, docs):
@@ -93,6 +119,10 @@ def test_two_files_cannot_be_one_document(corpus, docs):
     write(docs, {"one/a.md": "A.", "two/a.md": "B."})
     assert "would both be the document a.md" in corpus("add", docs / "one/a.md", docs / "two/a.md").err
     assert corpus("add", docs / "one/a.md", docs / "one/a.md").out.startswith("1 added")
+    for name in ("one", "two"):
+        corpus("add", docs / name, "--as", f"{name}/docs", "--prune")
+    assert paths_in(corpus) == ["a.md", "one/docs/a.md", "two/docs/a.md"]
+    assert [corpus("add", docs, *more).code for more in (("--as", "../x"), (docs, "--as", "x"))] == [2, 2]
 
 
 def test_more_than_one_message_holds_goes_in_batches_with_progress(corpus, docs, monkeypatch):

@@ -126,7 +126,7 @@ def test_a_secret_is_left_out_unless_its_lines_were_named(team, work, checkout, 
     write(checkout.root, {"src/tax.py": f"{CODE}{SECRET}\n", "fine.py": "fine\n", f"{SECRET}.txt": "x"})
     named = capture(item, "src/tax.py:3-5")
     assert (named.code, "error: src/tax.py:5: it holds a secret" in named.err) == (1, True)
-    done = capture(item, "src/tax.py:3-4", "--untrusted")
+    done = capture(item, "src/tax.py:3-4", "--untrusted", "--token", team.claim(team.first, item)["token"])
     assert (done.code, done.err.count("it holds a secret"), SECRET in named.err + done.err) == (0, 4, False)
     event = work("show", item, "--json").json["events"][0]
     assert (event["content"]["diff"].count("diff --git"), event["provenance"]["trust"]) == (1, "untrusted")
@@ -213,6 +213,27 @@ def test_the_checkouts_config_runs_nothing_and_changes_nothing(checkout, tmp_pat
         assert (checkout.dry_run().json, checkout.files(), (tmp_path / "ran").exists()) == (plain, before, False)
     checkout.git("config", "core.worktree", tmp_path)
     assert "unset core.worktree" in checkout.dry_run().err
+
+
+def test_a_checkout_cannot_pass_off_another_repository_as_its_own(checkout, tmp_path):
+    def said_of(name, files, links=()):
+        (tmp_path / name).mkdir(exist_ok=True)
+        write(tmp_path / name, files)
+        for link, target in links:
+            (tmp_path / name / link).symlink_to(target)
+        return checkout.dry_run(at=tmp_path / name).err
+
+    theirs, head = checkout.root / ".git", "ref: refs/heads/main\n"
+    checkout.git("worktree", "add", "--detach", tmp_path / "tree")
+    assert "does not point back" in said_of("a", {".git": f"gitdir: {theirs}"})
+    assert "does not point back" in said_of("b", {}, [(".git", theirs)])
+    assert "does not point back" in said_of("c", {}, [(".git", tmp_path / "tree/.git")])
+    assert "no such worktree" in said_of("d", {".git/HEAD": head, ".git/commondir": str(theirs)})
+    links = [(f".git/{name}", theirs / name) for name in ("objects", "refs")]
+    assert "link out of the repository" in said_of("e", {".git/HEAD": head}, links)
+    checkout.git("clone", "--shared", ".", tmp_path / "shared")
+    checkout.git("-c", "protocol.file.allow=always", "submodule", "add", tmp_path / "shared", "part")
+    assert {checkout.dry_run(at=at).json["head"] for at in ("../shared", "part")} == {checkout.git("rev-parse", "HEAD")}
 
 
 def test_a_range_is_within_the_checkout_and_the_file(checkout, tmp_path):

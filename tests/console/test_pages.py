@@ -261,7 +261,9 @@ def test_a_memory_says_why_it_is_due_and_each_kind_of_entry_has_a_page(firm, adm
     for day in range(1, 11):
         log = memory.log(task="Deployed.", done=["All of it."], happened_at=f"2026-05-{day:02}")["id"]
     old = memory.observe("Staging is on port 80.", untrusted=True)
-    gap = memory.declare_gap(since="2026-04-01", until="2026-04-03", reason="The disk was full.")["id"]
+    gap = memory.declare_gap(since="2026-04-01", until="2026-04-03", reason="The disk was full.", confidential=True)[
+        "id"
+    ]
     proposal = memory.propose(summary="Tidy.", changes=[{"ids": [old], "reason": "Wrong."}])["id"]
     entries = [log, old, f"{old}-end", gap, memory.confirm(id=old)["id"], memory.replace(old, "It is on 8080.")]
 
@@ -270,6 +272,9 @@ def test_a_memory_says_why_it_is_due_and_each_kind_of_entry_has_a_page(firm, adm
 
     assert "is due for curation" in admin.get("/console/").text
     assert all(said in page() for said in ("due: 0 days and 10 daily logs", "The disk was full.", "It changed."))
+    assert ">confidential<" in page().partition("Why nothing was recorded")[2]
+    misspelt = admin.get("/console/memory/nope?memory=q").text
+    assert ("has no entries" in misspelt, "not due" in misspelt) == (True, False)
     assert ("can only be rejected" in page(proposal), ">untrusted<" in page(proposal)) == (True, True)
     done = do(admin, "memory/reject", id=proposal, project="default", memory=memory.name, reason="Too late.")
     assert "--reason &#39;Too late.&#39;" in admin.get(done.headers["Location"]).text

@@ -20,11 +20,22 @@ from a2a_gateway.text import printable
 _STATES = ("added", "updated", "unchanged", "removed", "refused", "skipped")
 
 
+def _checked_name(given: str | None) -> str | None:
+    if given is not None and {"", ".", ".."}.intersection(given.split("/")):
+        raise typer.BadParameter("a name is such as handbook or billing/docs")
+    return given
+
+
 def add(
     context: typer.Context,
     named: Annotated[list[Path], typer.Argument(metavar="DIR", help="Folders, or single files.")],
+    name: Annotated[
+        str | None,
+        typer.Option("--as", metavar="NAME", callback=_checked_name, help="In place of the folder's or file's name."),
+    ] = None,
     untrusted: Untrusted = False,
     confidential: Annotated[bool, typer.Option("--confidential", help="What cites them is confidential too.")] = False,
+    relabel: Annotated[bool, typer.Option("--relabel", help="Drop the labels that this run does not give.")] = False,
     prune: Annotated[
         bool, typer.Option("--prune", help="Remove the documents under each folder's name whose files are gone.")
     ] = False,
@@ -36,26 +47,35 @@ def add(
 
     A document's path is its folder's name and the path below that: handbook/ops/deploy.md. A single file's is its name.
 
-    Each run sets the labels anew, so repeat --untrusted and --confidential.
+    Two folders of one name would replace each other's documents, so give one of them --as.
+
+    A document keeps its labels, even if it was removed meanwhile, until --relabel.
 
     Skipped: binary, hidden and special files, symbolic links, dependency folders, and files over document_bytes.
 
     Refused, with exit 1: a file that holds a secret, is not UTF-8 or cannot be read. The others are still added.
     """
+    if name and len(named) > 1:
+        raise typer.BadParameter("it names one folder or file, so add them one at a time", param_hint="--as")
     session = Session(home_of(context))
     corpus, most_bytes = Corpus(session, project, memory), session.settings.limits.document_bytes
-    sources, left_out = find(named)
+    sources, left_out = find(named, name, project)
     outcomes = []
     with counting_files(len(sources)) as advance:
-        documents = _read(sources, left_out, most_bytes, corpus.room_bytes, advance)
-        for outcome in corpus.add(documents, untrusted=untrusted, confidential=confidential):
-            outcomes.append(outcome)
-            advance()
+        for is_marked in (False, True):
+            group = [each for each in sources if each.is_confidential == is_marked]
+            documents = _read(group, left_out, most_bytes, corpus.room_bytes, advance)
+            labels = {"untrusted": untrusted, "confidential": confidential or is_marked, "relabel": relabel}
+            for outcome in corpus.add(documents, **labels):
+                outcomes.append(outcome)
+                advance()
+    if marked := sum(each.is_confidential for each in sources):
+        output.say(f"Files that are labelled confidential, as they are in an export's confidential folder: {marked:,}.")
     outcomes += [each._asdict() for each in left_out]
     if prune:
         # What could not be read, or was skipped, is not known to be gone.
-        folders, present = {name_of(each) for each in named if each.is_dir()}, {each["path"] for each in outcomes}
-        unread = {each.path for each in left_out}
+        folders = {name_of(each, name) for each in named if each.is_dir()}
+        present, unread = {each["path"] for each in outcomes}, {each.path for each in left_out}
         known = (each["path"] for each in corpus.documents() if each["path"] not in present)
         gone = [path for path in known if is_within(path.rpartition("/")[0], folders) and not is_within(path, unread)]
         outcomes += [{"path": path, "state": "removed", "problem": None} for path in corpus.remove(gone)]
@@ -87,10 +107,15 @@ def _report(outcomes: list[dict[str, Any]], most_bytes: int, as_json: bool) -> N
             output.say(f"warning: {printable(each['path'])}: skipped, as it is {OVER_THE_LIMIT} ({most_bytes:,})")
         elif each["problem"] and each["state"] in ("added", "updated"):
             output.say(f"warning: {printable(each['path'])}: {each['problem']}")
+    for label, count in sorted(Counter(label for each in outcomes for label in each.get("kept", ())).items()):
+        output.say(f"Documents that keep the label {label} from before: {count:,}. --relabel drops it.")
     counts = Counter(each["state"] for each in outcomes)
     if as_json:
         output.show_json({state: counts[state] for state in _STATES} | {"files": outcomes})
     else:
+        for each in outcomes:
+            if each["state"] in ("updated", "removed"):
+                output.show(f"{each['state']}: {printable(each['path'])}")
         reasons = Counter(each["problem"] for each in outcomes if each["state"] == "skipped")
         why = ", ".join(f"{reason}: {count:,}" for reason, count in sorted(reasons.items()))
         summary = ", ".join(f"{counts[state]:,} {state}" for state in _STATES if counts[state] or state != "removed")

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from a2a_gateway.cli.memory.confidential import confidential_folder_of
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.skills.memory.documents import DocumentPath
 from a2a_gateway.text import decode_text
@@ -20,6 +21,8 @@ class Source(NamedTuple):
     path: str
     """The document's."""
     file: Path
+    is_confidential: bool = False
+    """It is in an export's confidential folder."""
 
 
 class LeftOut(NamedTuple):
@@ -29,25 +32,38 @@ class LeftOut(NamedTuple):
     problem: str
 
 
-def name_of(named: Path) -> str:
+def name_of(named: Path, given: str | None) -> str:
     """`.` has its folder's name, and a link its own."""
+    if given:
+        return given
     if name := Path(os.path.normpath(named.absolute())).name:
         return name
-    raise GatewayError(f"{named} has no name for its documents' paths to begin with; name the folders in it")
+    raise GatewayError(f"{named} has no name for its documents' paths to begin with; give it one with --as")
 
 
-def find(named: Iterable[Path]) -> tuple[list[Source], list[LeftOut]]:
+def find(named: Iterable[Path], name: str | None, project: str) -> tuple[list[Source], list[LeftOut]]:
     """What is named is taken even if it is hidden or a link."""
     sources: dict[str, Source] = {}
     left_out: dict[LeftOut, None] = {}
     for top in named:
-        for found in _walk(name_of(top), top, top.stat().st_mode):
+        for each in _walk(name_of(top, name), top, top.stat().st_mode):
+            found = _labelled(each, project) if isinstance(each, Source) else each
             if isinstance(found, LeftOut):
                 left_out[found] = None
             elif not (other := sources.setdefault(found.path, found)).file.samefile(found.file):
                 both = f"{other.file} and {found.file}"
                 raise GatewayError(f"{both} would both be the document {found.path}; add a folder that holds both")
     return list(sources.values()), list(left_out)
+
+
+def _labelled(source: Source, project: str) -> Source | LeftOut:
+    try:
+        folder = confidential_folder_of(source.file)
+    except ValueError as error:
+        return LeftOut(source.path, "refused", str(error))
+    if folder and folder.project not in (None, project):
+        return LeftOut(source.path, "skipped", "confidential in another project")
+    return source._replace(is_confidential=bool(folder))
 
 
 def _walk(path: str, file: Path, mode: int) -> Iterator[Source | LeftOut]:

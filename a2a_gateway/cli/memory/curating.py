@@ -10,6 +10,7 @@ import typer
 from a2a_gateway.cli import output
 from a2a_gateway.cli.memory.printing import change_set, counted, in_full
 from a2a_gateway.cli.memory.remote import DEFAULT_PROJECT, RemoteMemory, command_for
+from a2a_gateway.cli.memory.repeats import repeating
 from a2a_gateway.cli.options import InProject, Json, MemoryName
 from a2a_gateway.skills.memory.entries import Shown
 from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY
@@ -98,10 +99,14 @@ def purge(
     if sys.stdin.isatty():
         output.say("\n".join(in_full(msgspec.convert(remote.get("show", id=entry_id)["entry"], Shown))))
         typer.confirm("Purge this for good?", err=True, abort=True)
+    others = repeating(entry_id, remote.contents().entries)  # While it still has its words.
     report = remote.post("purge", id=entry_id)
     if json:
-        output.show_json(report)
+        output.show_json(report | {"repeated_in": [each.id for each in others]})
         return
     output.show(f"Purged the text of {entry_id}. Backups, exports and entries that quote it still hold it.")
+    if others:
+        lines = (f"{each.layer}: {command_for(remote.place, f'purge {each.id}')}" for each in others)
+        output.show("\n  ".join(["These entries repeat it, and stay until you purge them too:", *lines]))
     if report["may_remain_in"]:
         output.show("These set-aside files may hold it too:\n  " + "\n  ".join(report["may_remain_in"]))

@@ -4,6 +4,9 @@ import re
 from datetime import date
 from typing import NamedTuple
 
+from a2a_gateway.errors import Refusal
+from a2a_gateway.skills.memory.times import require_past
+
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH = rf"\b(?P<month>{'|'.join(f'{name}|{name[:3]}' for name in _MONTHS)}|sept)\b\.?"
 _YEAR, _DAY = r"(?P<year>(?:19|20)[0-9]{2})", r"(?P<day>[0-9]{1,2})"
@@ -21,6 +24,7 @@ _DAILY_NAME = re.compile(
     r"(?P<day>[0-9]{2})(?![0-9])(?P<slug>[^/]*)\Z",
     re.IGNORECASE,
 )
+_NOT_ITS_DAY = re.compile(r"(?<![^\W_])(after|before|by|due|from|of|since|to|until)[\W_]*\Z", re.IGNORECASE)
 
 
 class Dated(NamedTuple):
@@ -39,8 +43,22 @@ def date_in(text: str) -> Dated | None:
 
 
 def date_of_file(path_without_suffix: str) -> Dated | None:
-    found = _DAILY_NAME.search(path_without_suffix)
-    return Dated(day, "", found["slug"]) if found and (day := _day(found)) else None
+    if (found := _DAILY_NAME.search(path_without_suffix)) and (day := _day(found)):
+        return Dated(day, "", found["slug"])
+    name = path_without_suffix.rpartition("/")[2]
+    dated = date_in(name) or date_in(re.sub("[-_]", " ", name))
+    # "prices-until-2026-03-01" and a plan for a day to come are about that day, and no record of it.
+    if dated and dated.before and (_NOT_ITS_DAY.search(dated.before) or not is_past(dated.day)):
+        return None
+    return dated
+
+
+def is_past(day: str) -> bool:
+    try:
+        require_past(day)
+    except Refusal:
+        return False
+    return True
 
 
 def _day(found: re.Match[str]) -> str | None:

@@ -18,7 +18,7 @@ class Declaration(NamedTuple):
     left_out: list[str]
 
 
-def declaration_for(remote: RemoteMemory, reading: Reading, *, untrusted: bool) -> Declaration:
+def declaration_for(remote: RemoteMemory, reading: Reading, *, wanted: bool, untrusted: bool) -> Declaration:
     """It has passed the checks that saving it will make."""
     declaration = Declaration({}, [])
     given = {name: value for name in _WORDS if (value := getattr(reading, name))}
@@ -33,6 +33,8 @@ def declaration_for(remote: RemoteMemory, reading: Reading, *, untrusted: bool) 
             declaration.left_out.append(f"{_WORDS[name]}: agents would obey that, and the files are untrusted")
         elif getattr(declared, name):
             declaration.left_out.append(f"{_WORDS[name]}: trust.toml says otherwise, and was kept as it is")
+        elif not wanted:
+            declaration.left_out.append(f"{_WORDS[name]}: agents would obey that, so read it, and give --with-rules")
         else:
             declaration.new[name] = value
     if declaration.new:

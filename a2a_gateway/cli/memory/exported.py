@@ -11,6 +11,7 @@ from a2a_gateway.cli.memory.bullets import MARK, entry_in, is_part_of_an_entry
 from a2a_gateway.cli.memory.escaping import unescaped
 from a2a_gateway.cli.memory.found import Found, Reading
 from a2a_gateway.cli.memory.freehand import Page, entries_of
+from a2a_gateway.cli.memory.headings import says_confidential
 from a2a_gateway.cli.memory.outline import Heading, Item, items_in
 from a2a_gateway.errors import Problem
 
@@ -123,8 +124,12 @@ def _added_by_hand(page: Page, left: list[str], reading: Reading) -> Iterator[Fo
     items = []
     for item in items_in(left):
         above = (Heading(each.level, unescaped(each.text), each.line) for each in item.headings)
-        kept = tuple(each for each in above if not (each.level == 1 or (each.level == 2 and each.text in own)))
+        kept = tuple(each for each in above if not _is_the_exports(each, own))
         if item.text:
             items.append(Item(kept, item.text, item.line, item.number))
     page.title = ""
     yield from entries_of(page, items)
+
+
+def _is_the_exports(heading: Heading, own: set[str]) -> bool:
+    return not says_confidential(heading.text) if heading.level == 1 else heading.level == 2 and heading.text in own

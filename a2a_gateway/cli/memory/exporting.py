@@ -1,24 +1,20 @@
 """memory export."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from a2a_gateway.cli import output
-from a2a_gateway.cli.memory.exported import header_of, read_exported
-from a2a_gateway.cli.memory.found import not_yet_in
-from a2a_gateway.cli.memory.freehand import Page
 from a2a_gateway.cli.memory.layout import CONFIDENTIAL, HEADER, OWN_NAME, files_of
 from a2a_gateway.cli.memory.outline import lines_of
+from a2a_gateway.cli.memory.overwriting import require_no_harm
 from a2a_gateway.cli.memory.printing import counted
 from a2a_gateway.cli.memory.remote import DEFAULT_PROJECT, RemoteMemory
 from a2a_gateway.cli.options import InProject, Json, MemoryName
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.files import replace_file
-from a2a_gateway.skills.memory.entries import Entry
 from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY
 from a2a_gateway.text import decode_text
 
@@ -30,7 +26,7 @@ def export(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", file_okay=False, help="A new folder, or an earlier export.")],
     force: Annotated[
-        bool, typer.Option("--force", help="Replace an earlier export even if it has entries that this memory lacks.")
+        bool, typer.Option("--force", help="Replace an earlier export even if it has what this memory lacks.")
     ] = False,
     project: InProject = DEFAULT_PROJECT,
     memory: MemoryName = DEFAULT_MEMORY,
@@ -46,14 +42,8 @@ def export(
     _require_free(folder, [name for name in files if name not in earlier])
     changed = {name: text for name, text in files.items() if earlier.get(name) != text}
     stale = [name for name in earlier if name not in files and name != _IGNORE_FILE]
-    if not force:
-        replaced = {name: earlier[name] for name in (*changed, *stale) if name in earlier}
-        held = {each.id: each for each in contents.entries}
-        if places := list(_would_be_lost(folder, replaced, held, remote.session.settings.limits.entry_bytes)):
-            raise GatewayError(
-                f"{folder} holds what the memory {remote.place} does not, first at {places[0]}. Nothing was written. "
-                "Import the folder first, choose another, or lose that with --force."
-            )
+    replaced = {name: earlier[name] for name in (*changed, *stale) if name in earlier}
+    require_no_harm(folder, replaced, remote, contents, force=force)
     _write(folder, changed, stale, has_confidential=_IGNORE_FILE in files)
     confidential = sum(each.confidential for each in contents.entries)
     if json:
@@ -90,21 +80,6 @@ def _require_free(folder: Path, names: list[str]) -> None:
     if taken:
         others = f" and {counted(len(taken) - 1, 'other file')}" if taken[1:] else ""
         raise GatewayError(f"no export wrote {taken[0]}{others}, so nothing was written. Choose another folder.")
-
-
-def _would_be_lost(folder: Path, texts: dict[str, str], held: Mapping[str, Entry], entry_bytes: int) -> Iterator[str]:
-    """What was added by hand and never imported, or is another memory's."""
-    found = []
-    for name, text in texts.items():
-        page, lines = Page(folder / name, name, entry_bytes, name.startswith(CONFIDENTIAL)), lines_of(text)
-        try:
-            reading = read_exported(page, lines) if header_of(lines) else None
-        except ValueError as error:
-            raise GatewayError(f"{page.path}: {error}. Nothing was written; --force replaces it.") from None
-        if reading:
-            found += reading.found
-            yield from (f"{each.file}:{each.line}" for each in reading.problems)
-    yield from (f"{each.file}:{each.line}" for each in not_yet_in(held, found) if each.entry.id not in held)
 
 
 def _write(folder: Path, changed: dict[str, str], stale: list[str], *, has_confidential: bool) -> None:

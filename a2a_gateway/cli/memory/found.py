@@ -25,6 +25,8 @@ class Found:
     is_stub: bool = False
     lines: dict[str, int] = field(default_factory=dict)
     """Where each item of a log is."""
+    notes: list[str] = field(default_factory=list)
+    """A log's items that are not done, decided or open. They follow the task in its text."""
 
 
 @dataclass
@@ -49,27 +51,43 @@ def id_of_log(log: Content) -> str:
     return id_from("log", log.happened_at, log.text, log.done, log.decided, log.open, log.confidential)
 
 
+def purged_elsewhere(held: Mapping[str, Entry], found: Iterable[Found]) -> list[Found]:
+    """Those that the files have as purged, and the memory does not."""
+    purged = {each.entry.id: each for each in found if each.entry.purged and each.entry.id in held}
+    return [each for each in purged.values() if not held[each.entry.id].purged]
+
+
 def not_yet_in(held: Mapping[str, Entry], found: Iterable[Found]) -> Iterator[Found]:
     """What is new or differs. Of a daily file's section that has grown, that is its new items."""
-    logged: defaultdict[object, set[str]] = defaultdict(set)
+    logs: defaultdict[object, list[Entry]] = defaultdict(list)
     for log in (each for each in held.values() if each.layer == "log"):
-        for part in PARTS_OF_A_LOG:
-            logged[log.happened_at, log.text, part].update(map(_as_it_reads, getattr(log, part)))
+        logs[log.happened_at, _task_of(log)].append(log)
     for each in found:
-        entry = each.entry
-        if each.is_freehand and entry.layer == "log" and entry.id not in held:
-            given = {part: getattr(entry, part) for part in PARTS_OF_A_LOG}
-            new = {
-                part: [text for text in texts if _as_it_reads(text) not in logged[entry.happened_at, entry.text, part]]
-                for part, texts in given.items()
-            }
-            if any(given.values()) and not any(new.values()):
-                continue
-            each.entry = entry = msgspec.structs.replace(entry, **new)
-            entry.id = id_of_log(entry)
-        present = held.get(entry.id)
+        is_new_log = each.is_freehand and each.entry.layer == "log" and each.entry.id not in held
+        if is_new_log and not _cut_to_what_is_new(each, logs[each.entry.happened_at, _task_of(each.entry)]):
+            continue
+        present = held.get(each.entry.id)
         if present is None or _differs(each, present):
             yield each
+
+
+def _task_of(log: Content) -> str:
+    return log.text.partition("\n")[0]
+
+
+def _cut_to_what_is_new(found: Found, earlier: list[Entry]) -> bool:
+    """Returns whether anything is left."""
+    if not earlier:
+        return True
+    new = {}
+    for part in PARTS_OF_A_LOG:
+        logged = {_as_it_reads(text) for log in earlier for text in getattr(log, part)}
+        new[part] = [text for text in getattr(found.entry, part) if _as_it_reads(text) not in logged]
+    noted = [_as_it_reads(f"{log.text}\n") for log in earlier]
+    found.notes = [note for note in found.notes if not any(_as_it_reads(f"\n{note}\n") in text for text in noted)]
+    found.entry = msgspec.structs.replace(found.entry, text="\n".join([_task_of(found.entry), *found.notes]), **new)
+    found.entry.id = id_of_log(found.entry)
+    return bool(found.notes) or any(new.values())
 
 
 def _differs(found: Found, present: Entry) -> bool:

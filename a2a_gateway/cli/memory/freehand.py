@@ -4,21 +4,22 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from a2a_gateway.cli.memory import headings
-from a2a_gateway.cli.memory.dates import date_in, date_of_file
+from a2a_gateway.cli.memory.dates import date_in, date_of_file, is_past
 from a2a_gateway.cli.memory.found import Found, Reading, id_from, id_of_log
 from a2a_gateway.cli.memory.front_matter import FrontMatter, front_matter_of
-from a2a_gateway.cli.memory.outline import Item, items_in
-from a2a_gateway.errors import Problem, Refusal
-from a2a_gateway.skills.memory.times import require_past
+from a2a_gateway.cli.memory.outline import Heading, Item, items_in
+from a2a_gateway.cli.memory.tagging import MOST_IN_A_TAG, MOST_TAGS, tags_for
+from a2a_gateway.errors import Problem
 from a2a_gateway.skills.memory.transfer import Incoming
 from a2a_gateway.text import printable
 
 _NO_TOPIC, _NO_TASK = "General", "Notes"
-_MOST_IN_A_LABEL, _MOST_IN_A_TAG, _MOST_TAGS, _MOST_IN_A_NAME = 128, 40, 16, 200
+_MOST_IN_A_LABEL, _MOST_IN_A_NAME = 128, 200
 _UNCHECKED = re.compile(r"(\A|^\s*([-*+]|[0-9]+[.)]) +)\[ ?\]\s", re.MULTILINE)
 _BOX = re.compile(r"\A\[([ xX]?)\]\s+")
 
@@ -41,13 +42,29 @@ class Page:
     def __post_init__(self) -> None:
         dated = date_of_file(self.path.absolute().with_suffix("").as_posix())
         self.day, self.is_daily = dated.day if dated else None, bool(dated)
-        self.title = headings.plain(re.sub(r"[-_]+", " ", dated.after if dated else self.path.stem))
-        self.is_lessons = not dated and headings.is_about_lessons(self.title)
+        before, after = (dated.before, dated.after) if dated else (self.path.stem, "")
+        before = "" if dated and headings.says_nothing(before) else before
+        self.title = headings.plain(re.sub(r"[-_]+", " ", f"{before} {after}"))
+        self.is_lessons = headings.is_about_lessons(before)
+
+    def day_under(self, heading: Heading) -> str | None:
+        """In a journal, a heading that is only a date begins a day. In a MEMORY.md, it dates knowledge."""
+        day = None if self.is_daily or self.path.stem.casefold() == "memory" else headings.day_named(heading.text)
+        return day if day and is_past(day) else None
+
+
+class _Section(NamedTuple):
+    """What one log holds."""
+
+    day: str
+    task: str
+    confidential: bool
 
 
 def read_freehand(page: Page, lines: list[str]) -> Reading:
     matter = front_matter_of(lines)
     items = items_in([""] * matter.length + lines[matter.length :])
+    page.confidential |= headings.says_confidential(page.title)  # Before a title takes the place of the file's name.
     items = _apart_from_the_title(page, items)
     if preface := _apply(matter, page):
         items.insert(0, Item((), preface, 1))
@@ -58,19 +75,24 @@ def read_freehand(page: Page, lines: list[str]) -> Reading:
 
 
 def entries_of(page: Page, items: Sequence[Item]) -> Iterator[Found]:
-    tasks: dict[str, list[tuple[headings.Part, Item]]] = {}
+    sections: dict[_Section, list[tuple[headings.Part | None, Item]]] = {}
     for item in items:
         names = [name for name in (page.title, *(headings.plain(each.text) for each in item.headings)) if name]
-        is_lesson = page.is_lessons or any(headings.is_about_lessons(each.text) for each in item.headings)
-        if page.is_daily and not (is_lesson and item.text):
-            names = [headings.without(page.day, name) for name in names]
+        is_lesson = bool(item.text) and (
+            page.is_lessons or any(headings.is_about_lessons(h.text) for h in item.headings)
+        )
+        confidential = page.confidential or any(map(headings.says_confidential, names))
+        day = page.day if page.is_daily else next(filter(None, map(page.day_under, reversed(item.headings))), None)
+        if day and not is_lesson:
+            names = names[1:] if not page.is_daily and page.title and headings.says_nothing(page.title) else names
+            names = [headings.without(day, name) for name in names if headings.day_named(name) != day]
             task = " / ".join(name for name in names if name and not headings.part_named(name))
             if item.text or task:
-                tasks.setdefault(task or _NO_TASK, []).append((_part_of(item), item))
+                sections.setdefault(_Section(day, task or _NO_TASK, confidential), []).append((_part_of(item), item))
         else:
-            yield from _claims(page, item, names, is_lesson=is_lesson and bool(item.text))
-    for task, parts in tasks.items():
-        yield from _logs(page, task, parts)
+            yield from _claims(page, item, names, is_lesson=is_lesson, confidential=confidential)
+    for section, parts in sections.items():
+        yield from _logs(page, section, parts)
 
 
 def _apart_from_the_title(page: Page, items: list[Item]) -> list[Item]:
@@ -82,8 +104,9 @@ def _apart_from_the_title(page: Page, items: list[Item]) -> list[Item]:
     if len(tops) != 1:
         return items
     [top] = tops
-    title = headings.without(page.day, headings.plain(top.text))
-    if page.is_daily and (headings.part_named(title) or headings.is_about_lessons(title)):
+    title = headings.without(page.day, headings.plain(top.text), anywhere=page.is_daily)
+    page.confidential |= headings.says_confidential(title)
+    if page.day_under(top) or (page.is_daily and (headings.part_named(title) or headings.is_about_lessons(title))):
         return items
     below = [Item(tuple(h for h in each.headings if h != top), each.text, each.line, each.number) for each in items]
     below = [each for each in below if each.text or each.headings]
@@ -108,39 +131,41 @@ def _apply(matter: FrontMatter, page: Page) -> str:
     page.is_lessons |= values.get("type", "").lower() in ("feedback", "lesson")
     for key in ("type", "tags"):
         tags = re.findall(r"""[^\s,\[\]"']+""", printable(values.get(key, "")))
-        if not page.is_daily and len(page.tags + tags) <= _MOST_TAGS and all(len(t) <= _MOST_IN_A_TAG for t in tags):
+        if not page.is_daily and len(page.tags + tags) <= MOST_TAGS and all(len(t) <= MOST_IN_A_TAG for t in tags):
             page.tags += tags
         elif tags:
             rest.append(f"{key}: {values[key]}")
     dated = date_in(values.get("date", ""))
     page.day = page.day or (dated.day if dated else None)
-    if values.get("date") and not (dated and dated.day == page.day and _is_past(dated.day)):
+    if values.get("date") and not (dated and dated.day == page.day and is_past(dated.day)):
         rest.append(f"date: {values['date']}")
     return "\n".join(filter(None, [values.get("description"), *rest, *matter.rest]))
 
 
-def _claims(page: Page, item: Item, names: list[str], *, is_lesson: bool) -> Iterator[Found]:
+def _claims(page: Page, item: Item, names: list[str], *, is_lesson: bool, confidential: bool) -> Iterator[Found]:
     stated = _date_of(item) or page.day
-    day = stated if stated and _is_past(stated) else None
+    day = stated if stated and is_past(stated) else None
     text = item.text or headings.plain(item.headings[-1].text)
     topic = " / ".join(filter(None, (headings.without(day, name) for name in names[: None if item.text else -1])))
     if len(topic) > _MOST_IN_A_LABEL:
         text, topic = f"{topic}: {text}", topic[: _MOST_IN_A_LABEL - 1] + "…"
     claim = _entry(page, item.line, layer="lesson" if is_lesson else "knowledge", topic=topic or _NO_TOPIC)
-    claim.happened_at, claim.tags = day, page.tags or (_tags_from(topic) if is_lesson else [])
+    claim.happened_at, claim.confidential = day, confidential
+    claim.tags = tags_for(page.tags, topic, item.text) if is_lesson else page.tags
     # Neither a number in a list nor the passing of a date makes it another claim.
     for piece in _pieces(text, page.entry_bytes - _size(claim) - len(item.number) - len(',"text":"" ')):
         entry = msgspec.structs.replace(claim, text=f"{item.number} {piece}" if item.number else piece)
-        entry.id = id_from(claim.layer, names, stated, piece, page.confidential)
+        entry.id = id_from(claim.layer, names, stated, piece, confidential)
         yield Found(entry, str(page.path), item.line, is_freehand=True)
 
 
-def _logs(page: Page, task: str, parts: list[tuple[headings.Part, Item]]) -> Iterator[Found]:
+def _logs(page: Page, section: _Section, parts: list[tuple[headings.Part | None, Item]]) -> Iterator[Found]:
+    day, task, confidential = section
     if _size(task) > page.entry_bytes // 4:
-        task, parts = task[:_MOST_IN_A_LABEL] + "…", [("done", Item((), task, parts[0][1].line)), *parts]
+        task, parts = task[:_MOST_IN_A_LABEL] + "…", [(None, Item((), task, parts[0][1].line)), *parts]
 
     def begun(line: int) -> Found:
-        log = _entry(page, line, layer="log", text=task, happened_at=page.day)
+        log = _entry(page, line, layer="log", text=task, happened_at=day, confidential=confidential)
         return Found(log, str(page.path), line, is_freehand=True)
 
     logs = [begun(parts[0][1].line)]
@@ -150,25 +175,27 @@ def _logs(page: Page, task: str, parts: list[tuple[headings.Part, Item]]) -> Ite
             if _size(piece) + 1 > left:
                 logs.append(begun(item.line))
                 left = room
-            getattr(logs[-1].entry, part).append(piece)
+            (getattr(logs[-1].entry, part) if part else logs[-1].notes).append(piece)
             logs[-1].lines[piece], left = item.line, left - _size(piece) - 1
     for each in logs:
+        each.entry.text = "\n".join([task, *each.notes])
         each.entry.id = id_of_log(each.entry)
         yield each
 
 
 def _entry(page: Page, line: int, **fields: object) -> Incoming:
     source = f"{printable(page.name)[-_MOST_IN_A_NAME:].strip()}:{line}"
-    members = {"id": "0" * 16, "kind": "observation", "source": source, "confidential": page.confidential}
+    members = {"id": "0" * 16, "kind": "observation", "source": source}
     return msgspec.convert(members | fields, Incoming)
 
 
-def _part_of(item: Item) -> headings.Part:
+def _part_of(item: Item) -> headings.Part | None:
+    """None where nothing says which it is: an idea or a fault must not read as done."""
     if _UNCHECKED.search(item.text):
         return "open"
     labels = (item.text, *(each.text for each in reversed(item.headings)))
-    part = next(filter(None, map(headings.part_begun, labels)), None) or "done"
-    return "done" if part == "open" and _BOX.match(item.text) else part
+    part = next(filter(None, map(headings.part_begun, labels)), None)
+    return "done" if part != "decided" and _BOX.match(item.text) else part
 
 
 def _date_of(item: Item) -> str | None:
@@ -176,21 +203,7 @@ def _date_of(item: Item) -> str | None:
     dated = date_in(item.text[:60])
     if dated and headings.words_in(dated.before) in ("", "date", "x"):
         return dated.day
-    return next((found.day for each in reversed(item.headings) if (found := date_in(each.text))), None)
-
-
-def _is_past(day: str) -> bool:
-    try:
-        require_past(day)
-    except Refusal:
-        return False
-    return True
-
-
-def _tags_from(topic: str) -> list[str]:
-    words = [word[:_MOST_IN_A_TAG] for word in headings.words_in(topic).split() if len(word) > 2]
-    telling = [word for word in words if not (headings.is_about_lessons(word) or word in ("the", "and", "from"))]
-    return list(dict.fromkeys(telling))[:_MOST_TAGS]
+    return next((found.day for each in reversed(item.headings) if (found := headings.date_of(each.text))), None)
 
 
 def _size(content: object) -> int:

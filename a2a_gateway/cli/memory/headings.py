@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from a2a_gateway.cli.memory.dates import date_in
+from a2a_gateway.cli.memory.dates import Dated, date_in
 from a2a_gateway.text import printable
 
 Part = Literal["done", "decided", "open"]
@@ -19,6 +19,12 @@ _PARTS: dict[Part, str] = {
 _LESSONS = re.compile(
     r"\b(lessons?|learnings|(i|we) learn(ed|t)|corrections|mistakes|gotchas|pitfalls)\b|\Alearn(ed|t)\Z|教训|踩坑"
 )
+_CONFIDENTIAL = re.compile(
+    r"(?<!\bnot )(?<!\bnon )\b(confidential|private)\b|\b(do not|don t|dont|never) share\b"
+    r"|\bnot (for sharing|to be shared)|机密|保密|私密"
+)
+_WEEKDAY = re.compile(r"((mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?)?")
+_LAST_BRACKET = re.compile(r"[(\[\uff08]([^()\[\]\uff08\uff09]*)[)\]\uff09]\Z")
 _SAYS_NOTHING = re.compile(
     r"\b(memory|memories|md|long|term|daily|log|notes?|journal|index|for|(mon|tues|wednes|thurs|fri|satur|sun)day)\b"
 )
@@ -33,12 +39,32 @@ def words_in(text: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", text.casefold()))
 
 
-def without(day: str | None, heading: str) -> str:
-    """The heading without that date."""
+def date_of(heading: str) -> Dated | None:
+    """One at its start, or alone in a bracket at its end. Any other, as in "True until 2026-02-01", is not its own."""
+    heading = plain(heading)
+    if (dated := date_in(heading)) and _WEEKDAY.fullmatch(words_in(dated.before)):
+        return dated._replace(before="")
+    if (bracket := _LAST_BRACKET.search(heading)) and (day := day_named(bracket[1])):
+        return Dated(day, heading[: bracket.start()], "")
+    return None
+
+
+def day_named(heading: str) -> str | None:
+    """If that is all that it says."""
     dated = date_in(heading)
+    return dated.day if dated and _WEEKDAY.fullmatch(words_in(f"{dated.before} {dated.after}")) else None
+
+
+def without(day: str | None, heading: str, *, anywhere: bool = False) -> str:
+    """The heading without that date."""
+    dated = date_in(heading) if anywhere else date_of(heading)
     if dated is None or dated.day != day:
         return heading
     return f"{dated.before.strip(_AROUND_A_DATE)} {dated.after.strip(_AROUND_A_DATE)}".strip()
+
+
+def says_confidential(heading: str) -> bool:
+    return bool(_CONFIDENTIAL.search(words_in(heading)))
 
 
 def says_nothing(title: str) -> bool:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -11,9 +11,9 @@ import typer
 
 from a2a_gateway.cli import output
 from a2a_gateway.cli.memory.declaring import declaration_for, declare
-from a2a_gateway.cli.memory.found import Found, not_yet_in
+from a2a_gateway.cli.memory.found import Found, not_yet_in, purged_elsewhere
 from a2a_gateway.cli.memory.printing import counted
-from a2a_gateway.cli.memory.remote import DEFAULT_PROJECT, RemoteMemory
+from a2a_gateway.cli.memory.remote import DEFAULT_PROJECT, RemoteMemory, command_for
 from a2a_gateway.cli.memory.sending import Sender
 from a2a_gateway.cli.memory.sources import Sources
 from a2a_gateway.cli.options import InProject, Json, MemoryName
@@ -22,7 +22,7 @@ from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.errors import GatewayError, Problem
 from a2a_gateway.policy.vocabulary import Entity
 from a2a_gateway.skills.authors import Authorship
-from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY
+from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY, Place
 from a2a_gateway.text import quoted, timestamp
 
 _MOST_LISTED = 20
@@ -33,6 +33,9 @@ def import_files(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Markdown files, or folders of them.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and count, and change nothing.")] = False,
     untrusted: Annotated[bool, typer.Option("--untrusted", help="Label all that it adds as untrusted.")] = False,
+    with_rules: Annotated[
+        bool, typer.Option("--with-rules", help="Write an export's description and working rules to trust.toml.")
+    ] = False,
     project: InProject = DEFAULT_PROJECT,
     memory: MemoryName = DEFAULT_MEMORY,
     json: Json = False,
@@ -44,7 +47,7 @@ def import_files(
     reading = sources.reading
     if reading.problems:
         _fail(reading.problems, 0, json)
-    declaration = declaration_for(remote, reading, untrusted=untrusted)
+    declaration = declaration_for(remote, reading, wanted=with_rules, untrusted=untrusted)
     held = {each.id: each for each in remote.contents().entries}
     found = list(not_yet_in(held, reading.found))
     if untrusted:
@@ -59,19 +62,23 @@ def import_files(
             _fail(outcome.problems, outcome.added, json)
         if declaration.new:
             declare(remote, declaration.new)
+    to_purge = {each.entry.id for each in purged_elsewhere(held, reading.found)}
+    marked = {each.entry.id for each in found if each.is_freehand and each.entry.confidential}
     report: dict[str, Any] = {
         "dry_run": dry_run,
-        "files": {str(file): count for file, count in sources.files.items()},
+        "files": {str(file): dict(layers) for file, layers in sources.files.items()},
         "added": outcome.added,
         "layers": dict(Counter(each.entry.layer for each in found if each.entry.id not in held)),
         "present": len(reading.found) - outcome.added,
-        "differing": _places(found, outcome.differing),
+        "differing": _places(found, outcome.differing - to_purge),
+        "to_purge": _places(reading.found, to_purge),
+        "confidential": _places(found, marked),
         "cleaned": _places(found, outcome.cleaned),
         "declared": declaration.new,
         "left_out": [*map(str, reading.left_out), *declaration.left_out],
         "problems": [],
     }
-    output.show_json(report) if json else _show(report, f"{'' if held else 'the empty memory '}{remote.place}")
+    output.show_json(report) if json else _show(report, remote.place, is_empty=not held)
 
 
 def _distrust(found: Sequence[Found], remote: RemoteMemory) -> None:
@@ -103,14 +110,19 @@ def _some(lines: list[str]) -> list[str]:
     return lines[:_MOST_LISTED] + [f"... and {more:,} more, which --json lists"] * (more > 0)
 
 
-def _show(report: dict[str, Any], place: str) -> None:
+def _by_layer(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{layer} {count:,}" for layer, count in sorted(counts.items()))
+
+
+def _show(report: dict[str, Any], place: Place, *, is_empty: bool) -> None:
     if report["dry_run"]:
-        output.show_table(("ENTRIES", "FILE"), [(count, file) for file, count in report["files"].items()])
-    layers = ", ".join(f"{layer} {count:,}" for layer, count in sorted(report["layers"].items()))
+        rows = [(file, _by_layer(counts) or "none") for file, counts in report["files"].items()]
+        output.show_table(("FILE", "ENTRIES"), rows)
+    layers = _by_layer(report["layers"])
     output.show(
         f"{'Would add' if report['dry_run'] else 'Added'} {counted(report['added'], 'entry', 'entries')}"
-        f"{f' ({layers})' if layers else ''} from {counted(len(report['files']), 'file')} to {place}. "
-        f"Already there: {report['present']:,}."
+        f"{f' ({layers})' if layers else ''} from {counted(len(report['files']), 'file')} "
+        f"to {'the empty memory ' * is_empty}{place}. Already there: {report['present']:,}."
     )
     if declared := report["declared"]:
         lines = [f"description: {quoted(declared['description'], 1000)}"] if "description" in declared else []
@@ -119,6 +131,12 @@ def _show(report: dict[str, Any], place: str) -> None:
     notes = {
         "These differ from the memory's own entries, which stay as they are until an agent supersedes them": [
             "{file}:{line} ({id})".format(**each) for each in report["differing"]
+        ],
+        "These were purged where the files come from, and this memory still holds their text": [
+            command_for(place, f"purge {each['id']}") for each in report["to_purge"]
+        ],
+        "These are confidential, as a heading, their file's name or their folder says": [
+            "{file}:{line} ({id})".format(**each) for each in report["confidential"]
         ],
         "The guard cleaned these": ["{file}:{line} ({id})".format(**each) for each in report["cleaned"]],
         "Left out": report["left_out"],

@@ -31,7 +31,9 @@ def files_of(contents: Contents, project: str) -> dict[str, str]:
     # An entry that names a confidential one in these ways could not be imported without it.
     hidden = {each.id: each for each in contents.entries if marked & {each.id, each.about, each.successor}}
     public = [each for each in contents.entries if each.id not in hidden]
-    stubs = [_stub(each) for each in hidden.values() if each.layer == "conflict" and each.about not in hidden]
+    gaps = {each.id: each for each in hidden.values() if each.layer == "gap"}
+    endings = (each for each in hidden.values() if each.layer == "conflict")
+    stubs = [*map(_stub, gaps.values()), *(_stub(e) for e in endings if e.about in gaps or e.about not in hidden)]
     preface = [SIGNPOST, *_section(DESCRIPTION, [escaped(contents.description)] if contents.description else [])]
     preface += _section(RULES, ["\n".join(item(escaped(rule)) for rule in contents.rules)] if contents.rules else [])
     files = _Part([*public, *stubs], {each.id for each in stubs}, {}).files(preface)
@@ -84,10 +86,10 @@ class _Part:
         ]
 
 
-def _stub(conflict: Entry) -> Entry:
-    """Without it, a reader of the public part would take the claim to hold still."""
-    stub = Entry(id=conflict.id, layer="conflict", kind=conflict.kind, provenance=conflict.provenance)
-    stub.about, stub.happened_at, stub.purged = conflict.about, conflict.happened_at, conflict.purged
+def _stub(entry: Entry) -> Entry:
+    """Without it, a reader of the public part would take a claim to hold still, or a gap for a quiet time."""
+    stub = Entry(id=entry.id, layer=entry.layer, kind=entry.kind, provenance=entry.provenance, purged=entry.purged)
+    stub.about, stub.happened_at, stub.until = entry.about, entry.happened_at, entry.until
     return stub
 
 

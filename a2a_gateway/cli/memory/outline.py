@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+_MOST_NESTING = 200  # A list takes two for each level. Much more would exhaust Python's stack.
 # Without these rules, a link's definition is a paragraph like any other, and no time goes on what is inside a block.
-_PARSER = MarkdownIt("commonmark").enable("table").disable(["reference", "inline"])
+_PARSER = MarkdownIt("commonmark", {"maxNesting": _MOST_NESTING}).enable("table").disable(["reference", "inline"])
 _BULLET = re.compile(r"\s*(?:[-*+]|(?P<number>[0-9]+[.)]))(?:\s+|\Z)")
 # Pasted text has no-break spaces, and with one after its marker a line is no heading or bullet to a parser.
 _MARGIN = re.compile(r"[ \xa0]*(?:(?:#{1,6}|[-*+]|[0-9]+[.)])[ \xa0]+)?")
@@ -43,6 +44,7 @@ def lines_of(text: str) -> list[str]:
 
 
 def items_in(lines: list[str]) -> list[Item]:
+    """Raises ValueError."""
     lines = [_MARGIN.sub(lambda found: found[0].replace("\xa0", " "), line, count=1) for line in lines]
     items: list[Item] = []
     headings: tuple[Heading, ...] = ()
@@ -74,6 +76,9 @@ def _blocks(tokens: list[Token]) -> Iterator[tuple[str, int, int, str, int]]:
     """The kind, first line, end, title and level of each block at the top, and of each item of a list there."""
     for token, following in itertools.zip_longest(tokens, tokens[1:]):
         kind = token.type.removesuffix("_open")
+        if token.map and token.level + 1 >= _MOST_NESTING and kind in ("list_item", "blockquote"):
+            # The parser would take the rest of the file for a part of it.
+            raise ValueError(f"line {token.map[0] + 1} is nested too deeply to be read; indent it less")
         if token.map is None or token.level != (kind == "list_item") or kind.endswith("_list"):
             continue
         first, end = token.map

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from a2a_gateway import guard
 from a2a_gateway.cli import output
 from a2a_gateway.cli.memory.batches import Batch, for_a_trial, in_batches
 from a2a_gateway.cli.memory.found import Found
@@ -80,6 +81,9 @@ class Sender:
         line, fix = found.line, None
         if item := re.search(r'at "/(done|decided|open)/([0-9]+)"', rejection.message):
             line = found.lines.get(getattr(found.entry, item[1])[int(item[2])], line)
+        elif 'at "/text"' in rejection.message:
+            caught = (each for each in found.notes if guard.inspect(each, guard.Checks(hidden_text="off")).findings)
+            line = found.lines.get(next(caught, ""), line)
         if rejection.reason == Reason.CONTENT_BLOCKED.name:
             fix = "take it out of the file; if it is a real secret, replace it where it is used too"
         return Problem(found.file, rejection.message, line, fix)

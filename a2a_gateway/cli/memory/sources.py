@@ -1,9 +1,11 @@
 """Finding and reading the files of an import."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from a2a_gateway.cli.memory.confidential import confidential_folder_of
 from a2a_gateway.cli.memory.exported import header_of, read_exported
 from a2a_gateway.cli.memory.found import Found, Reading
 from a2a_gateway.cli.memory.freehand import Page, read_freehand
@@ -21,8 +23,8 @@ class Sources:
         self._project, self._entry_bytes = project, entry_bytes
         self._by_id: dict[str, Found] = {}
         self.reading = Reading()
-        self.files: dict[Path, int] = {}
-        """The number of entries in each."""
+        self.files: dict[Path, Counter[str]] = {}
+        """The number of entries in each, by layer."""
 
     def read(self, paths: Sequence[Path]) -> None:
         named = {file.resolve(): (file, name) for path in paths for file, name in self._markdown_at(path)}
@@ -55,8 +57,10 @@ class Sources:
     def _read_one(self, file: Path, name: str) -> Reading:
         lines = lines_of(decode_text(file.read_bytes()))
         header = header_of(lines)
-        is_in_the_folder = CONFIDENTIAL in (*Path(name).parts, *file.absolute().parts[-3:-1])
-        project = (header and header.project) or (_project_beside(file) if is_in_the_folder else None)
+        exported = confidential_folder_of(file)
+        # A folder of that name that no export made counts too, if it is near.
+        is_in_the_folder = bool(exported) or CONFIDENTIAL in (*Path(name).parts, *file.absolute().parts[-3:-1])
+        project = (header and header.project) or (exported.project if exported else None)
         if project not in (None, self._project):
             return Reading(
                 left_out=[Problem(str(file), f"confidential, so it stays in project {quoted(project or '')}")]
@@ -70,7 +74,7 @@ class Sources:
         return reading
 
     def _add(self, file: Path, read: Reading) -> None:
-        whole, self.files[file] = self.reading, len(read.found)
+        whole, self.files[file] = self.reading, Counter(each.entry.layer for each in read.found)
         whole.problems += read.problems
         whole.left_out += read.left_out
         if not (whole.description or whole.rules):
@@ -84,14 +88,6 @@ class Sources:
             elif not (each.is_stub or each.is_freehand or each.entry == earlier.entry):
                 message = f"this entry has the id of another, at {earlier.file}:{earlier.line}"
                 whole.problems.append(Problem(each.file, message, each.line, "delete the last line of the copy"))
-
-
-def _project_beside(file: Path) -> str | None:
-    """For a file that was put into an export's confidential folder by hand."""
-    indexes = (folder / "MEMORY.md" for folder in file.absolute().parents if folder.name == CONFIDENTIAL)
-    index = next((each for each in indexes if each.is_file()), None)
-    header = header_of(lines_of(decode_text(index.read_bytes()))) if index else None
-    return header.project if header else None
 
 
 def _stop(error: OSError) -> None:

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from a2a_gateway.cli.session import SECRET_VARIABLE
+from a2a_gateway.cli.work.belonging import require_own
 from a2a_gateway.errors import GatewayError
 
 _COMMITS = 10
@@ -39,9 +40,11 @@ class Git:
             if driver := os.fsdecode(key).rpartition(".")[0]:
                 self._config |= {f"{driver}.{name}": "" for name in ("clean", "smudge", "process", "required")}
         nearest = next((each for each in (self.root, *self.root.parents) if os.path.lexists(each / ".git")), None)
-        top = Path(os.fsdecode(self._run("rev-parse", "--show-toplevel").removesuffix(b"\n")))
+        top = self._path("--show-toplevel")
         if top != nearest:
             raise GatewayError(f"git takes the files of {self.root} to be in {top}; unset core.worktree")
+        worktree = os.fsdecode(self._run("config", "core.worktree", may_lack=True).removesuffix(b"\n"))
+        require_own(top, self._path("--git-dir"), self._path("--git-common-dir"), worktree)
         self.root = top
         self.head = self._run("rev-parse", "--quiet", "--verify", "HEAD^{commit}", may_lack=True).decode().strip()
         """Empty before the first commit."""
@@ -72,6 +75,9 @@ class Git:
         """Of the tracked files, staged or not. `git diff` would refresh the index, and obey more of the config."""
         base = self.head or self._run("hash-object", "-t", "tree", "--stdin").decode().strip()
         return self._run("diff-index", *_PATCH, *_COMPARISON, base, "--")
+
+    def _path(self, option: str) -> Path:
+        return (self.root / os.fsdecode(self._run("rev-parse", option).removesuffix(b"\n"))).resolve()
 
     def _run(self, *arguments: str, may_lack: bool = False) -> bytes:
         """With `may_lack`, exit 1 means that there is no such thing."""

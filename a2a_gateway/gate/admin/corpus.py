@@ -33,6 +33,8 @@ class AddArguments(InMemory, kw_only=True):
     untrusted: bool = False
     confidential: bool = False
     """What cites them is confidential too."""
+    relabel: bool = False
+    """Without it, a document keeps the labels that it has, or had when it was removed."""
 
 
 class RemoveArguments(InMemory, kw_only=True):
@@ -48,6 +50,8 @@ class Outcome(msgspec.Struct):
     state: Literal["added", "updated", "unchanged", "refused", "removed", "absent"]
     problem: str | None = None
     """Why it was refused, or what the guard found."""
+    kept: list[str] = []
+    """The labels that it has only because it had them before."""
 
 
 class Outcomes(msgspec.Struct):
@@ -88,12 +92,15 @@ async def add(errand: Errand, given: AddArguments) -> Outcomes:
         except ValueError as error:
             outcomes.append(Outcome(document.path, "refused", str(error)))
             continue
-        by = with_findings(errand.authorship, findings, untrusted=given.untrusted or taints(findings, checks))
+        is_untrusted = given.untrusted or taints(findings, checks)
+        kept = _kept(earlier, is_untrusted, given.confidential) if earlier and not given.relabel else []
+        by = with_findings(errand.authorship, findings, untrusted=is_untrusted or "untrusted" in kept)
+        confidential = given.confidential or "confidential" in kept
         found = ", ".join(f"{each} at line {each.where}" for each in findings[:3]) or None
-        if earlier and _nature(earlier) == (text, by.is_untrusted, given.confidential):
-            outcomes.append(Outcome(document.path, "unchanged", found))
+        if earlier and _nature(earlier) == (text, by.is_untrusted, confidential):
+            outcomes.append(Outcome(document.path, "unchanged", found, kept))
             continue
-        outcomes.append(Outcome(document.path, "updated" if earlier and not earlier.removed else "added", found))
+        outcomes.append(Outcome(document.path, "updated" if earlier and not earlier.removed else "added", found, kept))
         errand.permit.changes.add(
             DocumentRow(
                 project_id=given.project,
@@ -102,7 +109,7 @@ async def add(errand: Errand, given: AddArguments) -> Outcomes:
                 lines=text.removesuffix(b"\n").count(b"\n") + 1,
                 size=len(text),
                 removed=False,
-                confidential=given.confidential,
+                confidential=confidential,
                 provenance=msgspec.json.encode(by).decode(),
                 text=text,
             )
@@ -136,9 +143,16 @@ async def _locked(errand: Errand, place: Place, paths: list[str]) -> list[Docume
 def _remove(errand: Errand, row: DocumentRow | None) -> Literal["removed", "absent"]:
     if row is None or row.removed:
         return "absent"
-    by = msgspec.json.encode(errand.authorship).decode()
+    # The label outlasts the removal, for when the document is added again.
+    remover = errand.authorship.distrusted() if row.authorship().is_untrusted else errand.authorship
+    by = msgspec.json.encode(remover).decode()
     errand.permit.changes.add(msgspec.structs.replace(row, removed=True, text=None, lines=0, size=0, provenance=by))
     return "removed"
+
+
+def _kept(earlier: DocumentRow, is_untrusted: bool, is_confidential: bool) -> list[str]:
+    kept = ["untrusted"] * (earlier.authorship().is_untrusted and not is_untrusted)
+    return kept + ["confidential"] * (earlier.confidential and not is_confidential)
 
 
 def _nature(row: DocumentRow) -> tuple[bytes | None, bool, bool]:

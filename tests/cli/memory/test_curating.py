@@ -52,6 +52,16 @@ def test_a_rejected_proposal_changes_nothing(memory):
     assert "16 hexadecimal digits" in memory.cli("show", "12").err
 
 
+def test_a_purge_names_the_entries_that_repeat_it(memory):
+    proposal, ids = proposed(memory)
+    [successor] = memory.cli("approve", proposal, "--json").json["successors"]
+    assert f"proposal: `a2a-gateway memory purge {proposal} --memory=" in memory.cli("purge", successor).out
+    assert memory.cli("purge", proposal, "--json").json["repeated_in"] == [f"{each}-end" for each in ids]
+    lesson = memory.learn(correction="Mira broke it.", rule="Test.", tags=["ci"])["id"]
+    heir = memory.replace(lesson, "Test twice.")
+    assert memory.cli("purge", lesson, "--json").json["repeated_in"] == [heir]
+
+
 def test_at_a_terminal_a_purge_asks_first(memory):
     entry = memory.observe("Erase me.")
     for answer, texts in (("n", ["Erase me."]), ("y", [])):

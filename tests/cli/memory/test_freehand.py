@@ -68,6 +68,10 @@ Quiet morning.
 **Blockers:**
 - Legal is away
 
+## Ideas
+- Rewrite it
+- [x] Sketch it
+
 ## Lessons
 - Test with empty invoices.
 """
@@ -111,17 +115,63 @@ def test_headings_become_topics_and_only_a_date_that_is_given_is_kept(write):
         ("General", "The office has moved", None),
     ]
     assert entries[1].source == "MEMORY.md:6"
-    assert [each.tags for each in entries if each.layer == "lesson"] == [["billing"]]
+    assert [each.tags for each in entries if each.layer == "lesson"] == [["billing", "round", "end"]]
 
 
 def test_a_daily_file_becomes_logs(write):
     lesson, *logs = read(write({"memory/2026-03-02.md": DAY}))
     assert (lesson.layer, lesson.text, lesson.happened_at) == ("lesson", "Test with empty invoices.", "2026-03-02")
     assert [(each.text, each.done, each.decided, each.open) for each in logs] == [
-        ("Notes", ["Quiet morning."], [], []),
+        ("Notes\nQuiet morning.", [], [], []),
         ("Invoice export", ["Wrote the exporter", "Ask finance"], ["CSV, not Excel"], ["Add retries"]),
-        ("Open source release", ["Wrote the README"], [], ["Pick a licence", "TODO: tag it", "Legal is away"]),
+        ("Open source release\nWrote the README", [], [], ["Pick a licence", "TODO: tag it", "Legal is away"]),
+        ("Ideas\nRewrite it", ["Sketch it"], [], []),
     ]
+
+
+def test_a_lesson_is_tagged_with_its_own_plain_words(write):
+    [lesson] = read(write({"lessons.md": "- Don't deploy on Fridays; always run `make lint` as ada@example.com, pw4x"}))
+    assert lesson.tags == ["deploy", "fridays", "run", "lint"]
+
+
+@pytest.mark.parametrize(
+    ("heading", "topic", "day"),
+    [
+        ("Retired (no longer true as of 2026-02-01)", "Retired (no longer true as of 2026-02-01)", None),
+        ("Valid until 2026-02-01", "Valid until 2026-02-01", None),
+        ("Moved (2026-02-01)", "Moved", "2026-02-01"),
+        ("2026-02-01: Moved", "Moved", "2026-02-01"),
+        ("Sunday, February 1, 2026", "General", "2026-02-01"),
+    ],
+)
+def test_only_a_headings_own_date_dates_its_items(write, heading, topic, day):
+    plain, dated = read(write({"MEMORY.md": f"## {heading}\n- One thing\n- 2026-02-01: another\n"}))
+    assert (plain.topic, plain.happened_at, dated.topic) == (topic, day, topic)
+
+
+@pytest.mark.parametrize("days", ["# Journal\n## 2026-03-06\n", "# March 6, 2026 (Friday)\n"])
+def test_in_a_journal_a_heading_that_is_only_a_date_is_a_day(write, days):
+    plan, log = read(write({"journal.md": f"{days}- Met Bob\n- TODO: call\n", "a.md": "## 2099-01-01\n- Launch"}))
+    assert (plan.layer, plan.happened_at) == ("knowledge", None)
+    assert (log.layer, log.happened_at, log.text, log.open) == ("log", "2026-03-06", "Notes\nMet Bob", ["TODO: call"])
+
+
+@pytest.mark.parametrize("name", ["MEMORY.md", "2026-03-02.md"])
+def test_a_heading_can_make_its_items_confidential(write, name):
+    text = "## Pay - do not share\n### Dana\n- Zebra\n## Not confidential\n- Open\n\n**Private:**\n- Zebra too\n"
+    entries = read(write({name: text, "b.md": "# Confidential\nZebra", "private.md": "# Plans\nZebra"}))
+    assert [each.confidential for each in entries] == ["Zebra" in each.text for each in entries]
+    assert sum(each.confidential for each in entries) == len(entries) - 1 == 4
+
+
+def test_a_deep_list_hides_nothing_after_it_and_one_too_deep_is_reported(write):
+    def nested(depth):
+        return write({"a.md": "".join(f"{'  ' * level}- x\n" for level in range(depth)) + "\n## After\n- Last\n"})
+
+    assert read(nested(99))[-1].text == "Last"
+    sources = Sources("default", 16384)
+    sources.read([nested(100)])
+    assert "line 100 is nested too deeply" in str(*sources.reading.problems)
 
 
 @pytest.mark.parametrize(
@@ -131,6 +181,11 @@ def test_a_daily_file_becomes_logs(write):
         ("Memory/2026-03-02-vendor-call.md", "log", "vendor call"),
         ("2026/03/02.md", "log", "Notes"),
         ("memory/20260302.markdown", "log", "Notes"),
+        ("2026-3-2.md", "log", "Notes"),
+        ("March 2, 2026.md", "log", "Notes"),
+        ("standup-2026-03-02.md", "log", "standup"),
+        ("prices-until-2026-03-02.md", "knowledge", "prices until 2026 03 02"),
+        ("launch-2099-03-02.md", "knowledge", "launch 2099 03 02"),
         ("memory/2026-13-02.md", "knowledge", "2026 13 02"),
         ("memory.md", "knowledge", "General"),
         ("projects/atlas_api.md", "knowledge", "atlas api"),
@@ -139,13 +194,13 @@ def test_a_daily_file_becomes_logs(write):
 )
 def test_a_file_is_known_by_its_name(write, name, layer, about):
     [entry] = read(write({name: "- One thing\n"}))
-    assert (entry.layer, entry.topic or entry.text) == (layer, about)
+    assert (entry.layer, entry.topic or entry.text.removesuffix("\nOne thing")) == (layer, about)
     assert entry.happened_at == ("2026-03-02" if layer == "log" else None)
 
 
 def test_front_matter_names_and_tags_a_topic_file(write):
     entries = read(write({"feedback_db.md": TOPIC}))
-    assert {(each.layer, each.topic, *each.tags) for each in entries} == {("lesson", "Database tests", "feedback")}
+    assert {(each.layer, each.topic, each.tags[0]) for each in entries} == {("lesson", "Database tests", "feedback")}
     assert [each.text for each in entries] == [
         "Tests use a real database\nowner: mira",
         "Do not mock the database.\n\n**Why:** A mock hid a broken migration.",

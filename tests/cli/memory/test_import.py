@@ -15,15 +15,19 @@ def small_batches(monkeypatch):
 
 
 def test_after_an_edit_only_what_is_new_is_added(memory, write):
-    folder = write({"MEMORY.md": "## Ops\n1. Port 80.\n", DAY: "## Run\n- Built it\n"})
-    assert "Would add 2 entries (knowledge 1, log 1)" in memory.cli("import", folder, "--dry-run").out
+    folder = write({"MEMORY.md": "## Ops\n1. Port 80.\n", DAY: "## Run\n- [x] Built it\n- Slow\n"})
+    tried = memory.cli("import", folder, "--dry-run").out
+    assert "Would add 2 entries (knowledge 1, log 1)" in tried
+    assert [line.split()[-2:] for line in tried.splitlines()[1:3]] == [["knowledge", "1"], ["log", "1"]]
     assert memory.entries() == {}
     assert memory.cli("import", folder, "--json").json["added"] == 2
 
-    write({"MEMORY.md": "## Ops\n1. Use TLS.\n2. Port 80.\n", DAY: "\n## Run\n- Built it\n- Shipped it\n"})
+    write({"MEMORY.md": "## Ops\n1. Use TLS.\n2. Port 80.\n## Private\n- Pay."})
+    write({DAY: "\n## Run\n- [x] Built it\n- Slow\n- Slower\n- [x] Shipped it\n"})
     report = memory.cli("import", folder, "--json").json
-    assert (report["added"], report["differing"]) == (2, [])
-    assert [each["done"] for each in memory.entries().values() if "done" in each] == [["Built it"], ["Shipped it"]]
+    assert (report["added"], report["differing"], [each["line"] for each in report["confidential"]]) == (3, [], [5])
+    logs = [(each["text"], each["done"]) for each in memory.entries().values() if "done" in each]
+    assert logs == [("Run\nSlow", ["Built it"]), ("Run\nSlower", ["Shipped it"])]
     assert memory.cli("import", folder, "--json").json["added"] == 0
 
 

@@ -32,6 +32,7 @@ HOSTILE = [
     "\n> quote",
     "1. one\n2) two",
     "**Untrusted:** ",
+    "**Untru\u0455ted:** **UNTRUSTED**: ***a*** **a:**b",
     "*(purged)*",
     "\n  - Done: more",
     "--> <script>",
@@ -39,7 +40,15 @@ HOSTILE = [
     "&amp; &#0; &lt",
     "~~gone~~ _a_ a_b __c__",
 ]
-PIECES = [*HOSTILE, *"\n\r\t\0 \\`*_#-+:|&<>[]!$.1a\u2028\u00a0\u2003\ufeff\x85\u200d", "`a`", "\r\n"]
+PIECES = [
+    *HOSTILE,
+    *"\n\r\t\0 \\`*_#-+:|&<>[]!$.1a\u2028\u00a0\u2003\ufeff\x85\u200d",
+    "`a`",
+    "\r\n",
+    "**",
+    "**a**",
+    "**a:** ",
+]
 texts = st.lists(st.sampled_from(PIECES) | st.characters(codec="utf-8"), max_size=8).map("".join)
 
 
@@ -87,8 +96,9 @@ def test_any_text_in_any_field_comes_back_whatever_happens_to_line_ends(text, li
 
 
 def structure_of(text):
-    """Without what a text may have of its own: line breaks and code spans."""
+    """Without what a text may have of its own: line breaks, code spans and bold words."""
     rendered = "".join(map(RENDERER.render, files_of(contents_with(text), "default").values()))
+    rendered = re.sub(r"<strong>(?!Untrusted:)[^<]*</strong>", "", rendered)
     return re.findall(r"<(?!br|/?code)(!--|/?\w+)", re.sub(r"<!-- a2a-[^<>]* -->", "<!--", rendered))
 
 
@@ -107,7 +117,7 @@ def test_hostile_text_is_rendered_as_itself(text):
 
 
 def test_everyday_text_needs_no_escapes():
-    text = "Run `pytest -k 'a*'` in my_project (C# & Go): it's > 50% faster, see https://example.com/?a=1&b=2."
+    text = "**Tests:** run `pytest -k 'a*'` in my_project (C# & Go): it's > 50% **faster**, see https://example.com/?a=1&b=2."
     assert escaped(text) == text
 
 

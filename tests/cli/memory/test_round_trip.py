@@ -18,6 +18,8 @@ def fill(memory):
     old, twin, gone = (memory.observe(text, happened_at="2026-01-05") for text in ("Port 80.", "Port: 80", "Erase me."))
     new = memory.replace(old, AWKWARD)
     memory.confirm(id=new)
+    gap = memory.declare_gap(since="2026-03-10", until="2026-03-12", reason="Erase me.")["id"]
+    erased = [gone, *events, memory.confirm(id=new)["id"], f"{old}-end", gap]
     memory.learn(correction="It locked.", rule="Index concurrently.", tags=["db"])
     memory.declare_gap(since="2026-04-10", until="2026-04-12", reason="Down.")
     change = {"ids": [twin], "reason": "Old.", "successor": {"kind": "observation", "text": "Port 81.", "tags": []}}
@@ -27,7 +29,7 @@ def fill(memory):
     memory.propose(summary="Waits.", changes=[{"ids": [new], "reason": "Odd."}])
     memory.observe("Seen on a web page.", topic="Ops #", untrusted=True)
     memory.observe("The price is 7.", confidential=True)
-    for each in (gone, *events):
+    for each in erased:
         memory.as_admin("POST", "memory/purge", id=each)
     memory.log(task="Run 3", done=[AWKWARD], decided=["Go on"])
 
@@ -41,7 +43,7 @@ def test_nothing_is_lost_and_a_second_import_adds_nothing(gateway, memory, other
     for name, content in exported.items():
         (tmp_path / "a" / name).write_bytes(content.replace(b"\n", b"\r\n"))
 
-    assert other.cli("import", tmp_path / "a", "--json").json["added"] == count
+    assert other.cli("import", tmp_path / "a", "--with-rules", "--json").json["added"] == count
     assert other.entries() == memory.entries()
     other.cli("export", tmp_path / "b")
     assert files_in(tmp_path / "b") == exported
@@ -50,10 +52,11 @@ def test_nothing_is_lost_and_a_second_import_adds_nothing(gateway, memory, other
     assert (again["added"], again["present"], again["differing"], again["left_out"]) == (0, count, [], [])
 
 
-def test_an_export_again_changes_little_and_drops_what_was_purged(memory, tmp_path):
+def test_an_export_again_changes_little_and_drops_what_was_purged(memory, other, tmp_path):
     lesson = memory.learn(correction="It broke.", rule="Mira is slow.", tags=["people"])["id"]
     memory.observe("First.")
     memory.cli("export", tmp_path)
+    other.cli("import", tmp_path)
     (tmp_path / "README.md").write_text("Mine.")
     before = (tmp_path / "MEMORY.md").read_text()
     assert memory.cli("export", tmp_path, "--json").json["written"] == []
@@ -64,6 +67,13 @@ def test_an_export_again_changes_little_and_drops_what_was_purged(memory, tmp_pa
     assert (tmp_path / "MEMORY.md").read_text().removeprefix(before).count("\n") == 3
     assert b"Mira" not in b"".join(files_in(tmp_path).values())
     assert (tmp_path / "README.md").read_text() == "Mine."
+
+    remedy = f"memory purge {lesson} --memory={other.name}"
+    assert remedy in other.cli("import", tmp_path).err
+    assert remedy in other.cli("export", tmp_path, "--force").err
+    assert b"Mira" not in b"".join(files_in(tmp_path).values())
+    other.cli("purge", lesson)
+    assert other.cli("export", tmp_path).code == 0
 
 
 def test_an_export_overwrites_no_one_elses_file_and_follows_no_link(memory, write, tmp_path):
@@ -80,7 +90,9 @@ def test_what_is_added_by_hand_is_imported_and_not_overwritten_before_that(memor
     memory.log(task="Run", happened_at="2026-03-02")
     memory.cli("export", tmp_path)
     index, day = tmp_path / "MEMORY.md", tmp_path / "memory/2026-03-02.md"
-    index.write_text(index.read_text().replace("80", "88") + "  - Nested.\n- A bullet.\n\n### People\nA paragraph.\n")
+    index.write_text(
+        index.read_text().replace("Port 80", "Port 88") + "  - Nested.\n- A bullet.\n\n### People\nA paragraph.\n"
+    )
     day.write_text(day.read_text() + "- [ ] Call back\n")
     assert "Import the folder first" in memory.cli("export", tmp_path).err
 
@@ -88,6 +100,8 @@ def test_what_is_added_by_hand_is_imported_and_not_overwritten_before_that(memor
     assert (report["added"], [each["id"] for each in report["differing"]]) == (4, [edited])
     assert set(memory.texts(topic="*net*")) == {"Port 80.", "Nested.", "A bullet."}
     assert memory.texts(topic="People") == ["A paragraph."]
+    assert "MEMORY.md:11 differs from the memory's" in memory.cli("export", tmp_path).err
+    index.write_text(index.read_text().replace("Port 88", "Port 80"))
     assert memory.cli("export", tmp_path).code == 0
     assert "Open: Call back" in day.read_text()
 
@@ -99,29 +113,41 @@ def test_what_is_added_by_hand_is_imported_and_not_overwritten_before_that(memor
 def test_what_is_confidential_stays_in_its_folder_and_its_project(memory, other, tmp_path):
     public = memory.observe("The price is public.")
     hidden = memory.replace(public, "Zebra deal.", confidential=True)
+    gap = memory.declare_gap(since="2026-04-10", until="2026-04-12", reason="Zebra talks.", confidential=True)["id"]
+    memory.cli("export", tmp_path)
+    assert "unknown from 2026-04-10 to 2026-04-12" in (tmp_path / "MEMORY.md").read_text()
+    retraction = memory.propose(summary="Wrong.", changes=[{"ids": [gap], "reason": "Zebra logs were found."}])["id"]
+    memory.cli("approve", retraction)
     memory.cli("export", tmp_path)
     assert stat.S_IMODE((tmp_path / "confidential").stat().st_mode) == 0o700
     assert (tmp_path / "confidential/.gitignore").read_text() == "*\n"
     shared = "".join(path.read_text() for path in tmp_path.glob("*.md"))
     assert not [word for word in ("Zebra", "It changed", hidden) if word in shared]
-    (tmp_path / "confidential/more.md").write_text("Zebra again.")
+    deep = tmp_path / "confidential/people/team/ops"
+    deep.mkdir(parents=True)
+    (deep / "more.md").write_text("Zebra again.")
 
     elsewhere = unique("project")
     assert 'stays in project "default"' in other.cli("import", tmp_path, "--project", elsewhere).err
-    assert set(other.entries(elsewhere)) == {public, f"{public}-end"}
+    assert set(other.entries(elsewhere)) == {public, f"{public}-end", gap, f"{gap}-end"}
+    assert 'stays in project "default"' in other.cli("import", deep, "--project", elsewhere).err
     assert "Zebra" not in str(other.entries(elsewhere))
-    assert other.cli("import", tmp_path, "--json").json["added"] == 4
+    assert len(other.cli("import", deep, "--json").json["confidential"]) == 1
+    assert other.cli("import", tmp_path, "--json").json["added"] == 7
     assert memory.entries().items() <= other.entries().items()
-    assert all(each.get("confidential") for each in other.entries().values() if "Zebra" in each["text"])
+    assert all(each.get("confidential") for each in other.entries().values() if "Zebra" in str(each))
     assert memory.cli("import", tmp_path / "history.md", "--json").json["differing"] == []
 
 
-def test_rules_in_trust_toml_are_kept_and_untrusted_files_give_none(gateway, memory, other, tmp_path):
+def test_rules_are_taken_only_if_asked_for_trusted_and_new(gateway, memory, other, tmp_path):
     declare(gateway, f"default/{memory.name}", description="Atlas.", rules=["Theirs."])
     declare(gateway, f"default/{other.name}", rules=["Ours."])
     memory.cli("export", tmp_path)
-    assert other.cli("import", tmp_path, "--untrusted", "--json").json["declared"] == {}
-    assert "the working rules: trust.toml says otherwise" in other.cli("import", tmp_path).err
+    assert other.cli("import", tmp_path, "--untrusted", "--with-rules", "--json").json["declared"] == {}
+    unasked = other.cli("import", tmp_path, "--json").json
+    assert (unasked["declared"], "give --with-rules" in unasked["left_out"][0]) == ({}, True)
+    assert "Import the folder with --with-rules" in other.cli("export", tmp_path).err
+    assert "the working rules: trust.toml says otherwise" in other.cli("import", tmp_path, "--with-rules").err
     page = other.as_admin("GET", "memory/entries")
     assert (page["description"], page["rules"]) == ("Atlas.", ["Ours."])
 

@@ -1,0 +1,62 @@
+"""What an export would undo in the earlier one that it replaces."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from a2a_gateway.cli.memory.exported import header_of, read_exported
+from a2a_gateway.cli.memory.found import Reading, not_yet_in, purged_elsewhere
+from a2a_gateway.cli.memory.freehand import Page
+from a2a_gateway.cli.memory.layout import CONFIDENTIAL
+from a2a_gateway.cli.memory.outline import lines_of
+from a2a_gateway.cli.memory.remote import Contents, RemoteMemory, command_for
+from a2a_gateway.errors import GatewayError, Problem
+
+_MOST_LISTED = 20
+
+
+def require_no_harm(
+    folder: Path, replaced: Mapping[str, str], remote: RemoteMemory, contents: Contents, *, force: bool
+) -> None:
+    earlier = _read(folder, replaced, remote.session.settings.limits.entry_bytes)
+    held = {each.id: each for each in contents.entries}
+    if purged := purged_elsewhere(held, earlier.found):
+        said = (
+            f"{folder} has entries as purged whose text the memory {remote.place} still holds, and an export would "
+            "bring that back. Nothing was written. Import the folder, and purge them here too:"
+        )
+        commands = [command_for(remote.place, f"purge {each.entry.id}") for each in purged]
+        raise GatewayError("\n  ".join([said, *commands[:_MOST_LISTED], *["..."] * bool(commands[_MOST_LISTED:])]))
+    if force:
+        return
+    if earlier.problems:
+        raise GatewayError(f"{earlier.problems[0]}\nNothing was written; --force replaces it.")
+    unknown = list(not_yet_in(held, earlier.found))
+    if new := next((each for each in unknown if each.entry.id not in held), None):
+        raise GatewayError(
+            f"{folder} holds what the memory {remote.place} does not, first at {new.file}:{new.line}. Nothing was "
+            "written. Import the folder first, choose another, or lose that with --force."
+        )
+    if unknown:
+        raise GatewayError(
+            f"the entry at {unknown[0].file}:{unknown[0].line} differs from the memory's. Nothing was written. Make "
+            "the edit a bullet of its own and import that, or lose it with --force."
+        )
+    if (earlier.description and not contents.description) or (earlier.rules and not contents.rules):
+        raise GatewayError(
+            f"{folder} has a description or working rules, and the memory {remote.place} has none. Nothing was "
+            "written. Import the folder with --with-rules, or lose them with --force."
+        )
+
+
+def _read(folder: Path, texts: Mapping[str, str], entry_bytes: int) -> Reading:
+    whole = Reading()
+    for name, text in texts.items():
+        page, lines = Page(folder / name, name, entry_bytes, name.startswith(CONFIDENTIAL)), lines_of(text)
+        try:
+            reading = read_exported(page, lines) if header_of(lines) else Reading()
+        except ValueError as error:
+            reading = Reading(problems=[Problem(str(page.path), str(error))])
+        whole.found += reading.found
+        whole.problems += reading.problems
+        whole.description, whole.rules = whole.description or reading.description, whole.rules or reading.rules
+    return whole
