@@ -40,6 +40,7 @@ class PurgeRow(Row, kw_only=True):
     id: str
     table: str
     column: str
+    """Or several, with spaces between. A large one comes first."""
     target: bytes
     last_position: int
     finished_at: float | None = None
@@ -50,11 +51,16 @@ class PurgeRow(Row, kw_only=True):
     def select(self) -> dict[str, str]:
         covered = f"lookup = from_hex('{self.target.hex()}') AND position <= {self.last_position}"
         its_pieces = f'position IN (SELECT position FROM "{self.table}" WHERE {covered})'
-        cleared = f'THEN NULL ELSE "{self.column}" END AS "{self.column}"'
+        columns = self.column.split()
         return {
-            table: f'SELECT * REPLACE (CASE WHEN {condition} {cleared}) FROM "{table}"'
-            for table, condition in ((self.table, covered), (pieces_table(self.table), its_pieces))
+            self.table: _without(self.table, columns, covered),
+            pieces_table(self.table): _without(pieces_table(self.table), columns[:1], its_pieces),
         }
+
+
+def _without(table: str, columns: list[str], condition: str) -> str:
+    cleared = ", ".join(f'CASE WHEN {condition} THEN NULL ELSE "{each}" END AS "{each}"' for each in columns)
+    return f'SELECT * REPLACE ({cleared}) FROM "{table}"'
 
 
 async def unfinished_purges(store: Store) -> list[PurgeRow]:
@@ -124,7 +130,8 @@ def _clear_segment(folder: DataFolder, segment: Path, purge: PurgeRow) -> None:
 def _cleared(frame: Frame, purge: PurgeRow) -> Frame:
     if purge.target not in frame.payload:
         return frame
-    rows = [(table, row | {purge.column: None} if purge.covers(table, row) else row) for table, row in frame.rows()]
+    nothing = dict.fromkeys(purge.column.split())
+    rows = [(table, row | nothing if purge.covers(table, row) else row) for table, row in frame.rows()]
     return frame if rows == frame.rows() else replace(frame, payload=msgspec.msgpack.encode(rows))
 
 

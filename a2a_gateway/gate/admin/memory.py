@@ -171,7 +171,7 @@ async def purge(errand: Errand, chosen: OneEntry) -> Purged:
     if row.layer in (*CLAIM_LAYERS, "gap") and not await scribe.find(id_of_ending(row.id)):
         await scribe.amend(Amendment(ids=[row.id], reason="Purged."), errand.authorship)
         await scribe.hand_over(errand.permit.changes)
-    return await erase(errand, chosen.project, row, f"{row.place}#{row.id}")
+    return await erase(errand, chosen.project, row, f"{row.place}#{row.id}", "topic", "tags")
 
 
 async def _scribe(errand: Errand, chosen: InMemory) -> Scribe:

@@ -13,7 +13,7 @@ class Purged(TypedDict):
     """Damaged files that were set aside, which a purge does not rewrite."""
 
 
-async def erase(errand: Errand, project: str, row: Row, what: str) -> Purged:
+async def erase(errand: Errand, project: str, row: Row, what: str, *more_columns: str) -> Purged:
     """With the rows before it that have its key. It commits what the errand has added so far."""
     admin, permit = errand.admin, errand.permit
     permit.changes.add(
@@ -21,7 +21,7 @@ async def erase(errand: Errand, project: str, row: Row, what: str) -> Purged:
             project_id=project,
             id=permit.decision_id,
             table=row.TABLE,
-            column=row.LARGE,
+            column=" ".join([row.LARGE, *more_columns]),
             target=row.lookup or b"",
             last_position=row.position,
         )

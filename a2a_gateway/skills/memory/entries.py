@@ -134,7 +134,7 @@ class Shown(Entry, kw_only=True):
 
 
 class MemoryRow(Row, kw_only=True):
-    """The columns are for finding entries. A purge clears the body alone, so of prose they hold only labels."""
+    """The columns are for finding entries. A purge clears `body`, `topic` and `tags`, so no other may hold prose."""
 
     TABLE = "memories"
     KEY = ("project_id", "memory", "id")
@@ -145,8 +145,8 @@ class MemoryRow(Row, kw_only=True):
     id: str
     layer: str
     kind: str
-    topic: str
-    tags: str
+    topic: str | None
+    tags: str | None
     """In lower case, with spaces between."""
     about: bytes | None
     """That entry's lookup."""

@@ -57,7 +57,10 @@ def test_the_index_is_disposable_and_a_purge_leaves_nothing(stopped):
     memory, index = Memory(user(stopped), "main"), stopped.home / "data/index"
     stopped.start()
     assert memory.refuses("log", task=SECRET).reason == "CONTENT_BLOCKED"
-    entry, _ = memory.observe("the password is quokkaquokka"), memory.observe("the password is long")
+    entry, _ = (
+        memory.observe("the password is quokkaquokka", topic="quokka", tags=["quokka"]),
+        memory.observe("the password is long"),
+    )
     add(memory, {"notes.md": "password wombatwombat"})
     add(memory, {"notes.md": "password numbatnumbat"})
     expected = memory.found("password")
