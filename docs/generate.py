@@ -69,7 +69,9 @@ def default_of(field):
 
 
 def fields_of(struct):
-    return ", ".join(f"`{field.encode_name}`{'' if field.required else '?'}" for field in msgspec.structs.fields(struct))
+    return ", ".join(
+        f"`{field.encode_name}`{'' if field.required else '?'}" for field in msgspec.structs.fields(struct)
+    )
 
 
 def reference():
