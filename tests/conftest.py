@@ -14,6 +14,7 @@ from tests.harness.tools import ScriptedTools
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+Gateway.forks = True
 
 USERS_MAY_DO_ANYTHING = '@id("users") permit (principal in Group::"users", action, resource in Agent::"store");\n' + (
     '@id("users-agents") permit (principal in Group::"users", action, resource is Agent);\n'

@@ -14,8 +14,10 @@ import tomlkit
 
 from a2a_gateway.cli.main import main
 from a2a_gateway.demo.process import free_port
+from tests.harness.forking import Forked
 
 LABEL = "urn:a2a-gateway:origin:v1"
+PROGRAM = [sys.executable, "-m", "a2a_gateway"]
 
 
 @dataclass
@@ -78,11 +80,14 @@ def envelope(method, params):
 
 
 class Gateway:
+    forks = False
+    """The tests set it. A benchmark must not, as it measures the start and the memory."""
+
     def __init__(self, home, **settings):
         self.home, self.port, self.process = home, free_port(), None
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
-        self.program = [sys.executable, "-m", "a2a_gateway"]
+        self.program = PROGRAM
         self.cli("init", "--port", self.port, "--json").json  # noqa: B018
         self.configure(**settings)
 
@@ -109,7 +114,11 @@ class Gateway:
 
     def launch(self, **options):
         with (self.home / "log").open("a") as log:
-            self.process = subprocess.Popen([*self.program, "-C", self.home, "serve"], stderr=log, **options)
+            arguments = ["-C", self.home, "serve"]
+            if self.forks and self.program is PROGRAM and not options:
+                self.process = Forked(arguments, log.name)
+            else:
+                self.process = subprocess.Popen([*self.program, *arguments], stderr=log, **options)
 
     def start(self, **options):
         self.launch(**options)

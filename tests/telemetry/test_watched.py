@@ -51,7 +51,7 @@ def test_a_call_has_a_line(watched):
 
 def test_what_is_logged_during_a_request_has_its_id(watched):
     watched.apply_rules("// A new revision.")
-    [applied] = watched.lines(action="ApplyPolicy")
+    [applied] = wait_until(lambda: watched.lines(action="ApplyPolicy"))
     assert watched.lines(logger="a2a_gateway.gate.in_force")[-1]["decision_id"] == applied["decision_id"]
 
 
