@@ -41,7 +41,7 @@ def bullet_of(entry: Entry, *, ending: Entry | None = None, has_heading: bool = 
     rest: dict[str, Any] = msgspec.to_builtins(entry)
     rest["provenance"].pop("imported_by", None)
     if has_heading:
-        del rest["topic"]
+        rest.pop("topic", None)
     text = escaped(rest.pop("text", "")) or (_PURGED if entry.purged else _NO_TEXT)
     below = list(_taken_from(rest))
     for number, (change, members) in enumerate(zip(entry.changes, rest.get("changes", []), strict=True), 1):

@@ -17,7 +17,7 @@ _COMMON = re.compile(
 
 
 def tags_for(given: list[str], topic: str, text: str) -> list[str]:
-    """A purge leaves tags in the database, so of the text they take plain words, and nothing like a key or address."""
+    """Of the text they take plain words, and nothing like a key or an address."""
     words = (each.strip(_AROUND_A_WORD).removesuffix("'s") for each in text.casefold().split())
     plain = (each for each in words if each.replace("-", "").isalpha() and len(each) <= _LONGEST_WORD)
     own = list(dict.fromkeys(part for each in plain for part in each.split("-") if _tells(part)))

@@ -21,9 +21,10 @@ Verdict = Literal["approved", "rejected"]
 CLAIM_LAYERS = ("knowledge", "lesson")
 
 _ONE_LINE = r"\A[^\x00-\x20\x7f-\xa0]([^\x00-\x1f\x7f-\x9f]*[^\x00-\x20\x7f-\xa0])?\Z"
+_ON_ONE_LINE = "One line, with no blank at either end."
 EntryId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}(-end)?\Z", description="An entry's id.")]
-Label = Annotated[str, msgspec.Meta(max_length=128, pattern=_ONE_LINE, description="A few words on one line.")]
-Source = Annotated[str, msgspec.Meta(max_length=1024, pattern=_ONE_LINE, description="One line, such as a URL.")]
+Label = Annotated[str, msgspec.Meta(max_length=128, pattern=_ONE_LINE, description=_ON_ONE_LINE)]
+Source = Annotated[str, msgspec.Meta(max_length=1024, pattern=_ONE_LINE, description=_ON_ONE_LINE)]
 Tag = Annotated[
     str,
     msgspec.Meta(max_length=40, pattern=r"\A[^\s,\x00-\x1f\x7f-\x9f]+\Z", description="One word, such as code-review."),

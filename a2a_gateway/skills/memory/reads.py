@@ -21,6 +21,7 @@ from a2a_gateway.skills.memory.entries import (
 from a2a_gateway.skills.memory.scribe import shared_row
 from a2a_gateway.skills.memory.shelf import (
     NEWEST_FIRST,
+    NOT_PURGED,
     TRUSTED,
     Condition,
     Gap,
@@ -65,6 +66,7 @@ class Recall(Reading, kw_only=True):
             yield f"holds_from <= ? OR lookup IN (SELECT successor {by_then})", moment, moment, recorded.last
         if self.held_at or not self.superseded:
             yield f"lookup NOT IN (SELECT about {by_then})", moment, recorded.last
+            yield (f"{NOT_PURGED} OR layer NOT IN ('knowledge', 'lesson')",)
         if self.kind:
             yield "kind = ?", self.kind
         if self.topic:
@@ -140,7 +142,8 @@ def with_related(shelf: Shelf, row: MemoryRow) -> Got:
     related = shelf.shown(shelf.rows(about_it, "layer = 'confirmation', position DESC", _MOST_RELATED))
     first, last = row.happened_first, row.happened_last
     if entry.layer in CLAIM_LAYERS:  # It speaks for as long as it holds, and any other entry for its own time.
-        span = Span(Span().first if first is None else first, between(None, entry.held_until).last)
+        took_over = [at for (at,) in shelf.query("ordered_at", [shelf.here, ("successor = ?", row.lookup)])]
+        span = Span(Span().first if first is None else min([first, *took_over]), between(None, entry.held_until).last)
     else:
         span = Span(row.ordered_at, row.ordered_at if last is None else last)
     return Got(entry, related, shelf.gaps(span))

@@ -96,11 +96,12 @@ class Scribe:
         """Ends entries, and logs a conflict for each. Returns their successor."""
         layers, what = (CLAIM_LAYERS, "claim") if change.successor else ((*CLAIM_LAYERS, "gap"), "claim or gap")
         olds = [await self.current(each, layers, what) for each in dict.fromkeys(change.ids)]
-        date, successor = change.date or by.recorded_at, None
+        if change.successor and any(old.purged for old in olds):
+            raise Refusal(Reason.ENTRY_ENDED, "A purged claim has no successor. Write a new one.")
+        date, successor = await self._date_of(change, olds) or by.recorded_at, None
         if isinstance(change.successor, Successor):
             entry = _succeeding(olds, change.successor, change.date, by, proposal)
             entry.confidential |= change.confidential
-            date = change.date or change.successor.happened_at or date
             successor = await self.claim(entry)
         elif change.successor:
             if change.successor in change.ids:
@@ -110,8 +111,6 @@ class Scribe:
             if not old.provenance.is_untrusted:
                 for each in (by, *([successor.provenance] if successor else [])):
                     require_trusted(each, f"replace the trusted entry {old.id}")
-            if change.date and old.happened_at and span_of(date).last < span_of(old.happened_at).first:
-                raise Refusal(Reason.INVALID_PARAMS, f"The date is before {old.id} began to hold, {old.happened_at}.")
             conflict = Entry(id=id_of_ending(old.id), layer="conflict", kind="observation", provenance=by)
             conflict.text, conflict.happened_at, conflict.about = change.reason, date, old.id
             conflict.successor, conflict.proposal = successor.id if successor else None, proposal
@@ -145,6 +144,18 @@ class Scribe:
         await self.require_room()
         for row in [MemoryRow.of(self.space.place, entry) for entry in self.drafted]:
             changes.add(row)
+
+    async def _date_of(self, change: Amendment, olds: Sequence[Entry]) -> str | None:
+        """The one that is given, or else the new successor's if that fits. No claim ends before it began."""
+        date = change.date or (change.successor.happened_at if isinstance(change.successor, Successor) else None)
+        for old in olds:
+            beginning = await self.find(id_of_ending(old.replaces[0])) if old.replaces else old
+            began = (beginning or old).happened_at
+            if date and began and span_of(date).last < span_of(began).first:
+                if change.date:
+                    raise Refusal(Reason.INVALID_PARAMS, f"The date is before {old.id} began to hold, {began}.")
+                return None
+        return date
 
     async def _ground(self, citation: str) -> Entry | None:
         if lines := lines_cited(citation):

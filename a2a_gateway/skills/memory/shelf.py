@@ -22,7 +22,9 @@ Condition = tuple[Any, ...]
 _MOST_WEIGHT = 2 * 2**20  # The largest knowledge budget, and the untrusted one beside it.
 NEWEST_FIRST = "ordered_at DESC, recorded_at DESC, id DESC"
 BY_TOPIC = "topic, ordered_at, recorded_at, id"
-CURRENT: Condition = ("lookup NOT IN (SELECT about FROM memories WHERE layer = 'conflict')",)
+# A restore repeats a purge, which clears the topic, but not the retraction that went with it.
+NOT_PURGED = "topic IS NOT NULL"
+CURRENT: Condition = (f"{NOT_PURGED} AND lookup NOT IN (SELECT about FROM memories WHERE layer = 'conflict')",)
 TRUSTED: Condition = ("NOT untrusted",)
 SHAREABLE = "layer IN ('knowledge', 'lesson') AND NOT (untrusted OR confidential)"
 

@@ -42,7 +42,8 @@ def _has_two_events(own: Sequence[Content], cited: Sequence[Content]) -> bool:
 
 
 def _stands_alone(entry: Content) -> bool:
-    return (entry.layer in ("log", "lesson") or entry.kind == "observation") and not entry.evidence
+    is_observation = (entry.layer, entry.kind) == ("knowledge", "observation")
+    return (is_observation or entry.layer in ("log", "lesson")) and not entry.evidence
 
 
 def _marks_of(event: Content) -> set[tuple[str, object]]:

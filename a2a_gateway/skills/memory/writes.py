@@ -163,9 +163,9 @@ LOG = ProseSkill(
 )
 REMEMBER = ProseSkill(
     Action("memory.remember", "write", "Memory"),
-    "Add a claim to long-term knowledge. An observation stands alone, a conclusion needs `evidence`, and a rule "
-    "needs two independent events there and a `confidence`. Two claims on one `subject` are listed as a conflict; "
-    "to correct a claim, use memory.supersede.",
+    "Add a claim to long-term knowledge. An observation stands alone, and may name its `source`. A conclusion needs "
+    "`evidence`, and a rule needs two independent events there and a `confidence`. Two claims on one `subject` are "
+    "listed as a conflict; to correct a claim, use memory.supersede.",
     {"topic": "database", "kind": "observation", "text": "Staging runs Postgres 16.", "happened_at": "2026-03-02"},
     Remember,
     Entered,

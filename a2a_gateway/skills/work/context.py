@@ -108,7 +108,9 @@ async def compile_packet(call: Invocation, request: Compile) -> Packet:
         raise wrong_state(item.ended or "proposed", "The item has no approved requirement.")
     numbers = [item.requirement, item.approval, item.claim, item.checkpoint, item.capture]
     events = await ledger.events(item, [*numbers, *(each.event for each in item.evidence.values())])
-    dossier = _Dossier(item, events, await ledger.lease(item))
+    lease = await ledger.lease(item)
+    is_void = lease and lease.token <= call.store.epoch.fence_floor  # It is from before a restore.
+    dossier = _Dossier(item, events, None if is_void else lease)
     facts = Facts(omitted=[Omitted("fact", "not_permitted", 0, sources=[f"memory:{space.place}"])])
     if _may_read_memory(call):
         facts = await facts_for(call.store, space, dossier.required, untrusted=request.with_untrusted)

@@ -65,7 +65,8 @@ def _periods(gaps: list[Gap]) -> list[Unknown]:
 
 
 def _reason_for(gap: Gap, space: Space) -> Piece:
-    content = {"since": gap.since, "until": gap.until, "reason": gap.reason}
+    told = ("since", "until", "reason", "confidential")
+    content = {name: each for name, each in msgspec.to_builtins(gap).items() if name in told}
     source = f"memory:{space.place}#{gap.id}"
     return Piece(type="gap", source=source, authority="remembered", provenance=gap.provenance, content=content)
 

@@ -59,9 +59,9 @@ async def approve_as(approver: Principal, by: Authorship, ledger: Ledger, name: 
     await ledger.lock(name)
     item = require_unended(await ledger.item(name))
     definition = (await ledger.events(item, [item.proposed])).get(event)
-    if definition is None:
+    if definition is None or definition.purged:  # A restore repeats a purge, and not what went with it.
         waiting = f"The definition that waits for approval is event {item.proposed}; read that one."
-        message = waiting if item.proposed else "No definition waits for approval."
+        message = waiting if item.proposed and not definition else "No definition waits for approval."
         raise wrong_state(ledger.state_of(item, await ledger.lease(item)), message)
     require_trusted(by, "approve a requirement")
     require_someone_else(approver, item.proposers, "A requirement is approved by someone other than its author.")

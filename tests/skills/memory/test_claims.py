@@ -268,3 +268,27 @@ def test_a_mistake_is_named_in_plain_words(memory):
         in memory.refuses("remember", **claim, tags=["a b"]).message
     )
     assert "with its zone" in memory.refuses("remember", **claim, happened_at="2026-03-02T14:30").message
+
+
+def test_a_successor_begins_on_the_date_of_its_conflict_whenever_its_event_was(memory):
+    memory.declare_gap(since="2026-03-01", until="2026-03-05", reason="Down.")
+
+    def successor(date, happened_at):
+        new = {"kind": "observation", "text": "b", "happened_at": happened_at}
+        return memory.supersede(id=memory.observe("a"), date=date, reason="r", successor=new)["id"]
+
+    assert memory.get(id=successor("2026-02-01", "2026-06-01"))["unknown"]
+    change = {
+        "id": successor("2026-06-01", "2026-01-15"),
+        "reason": "r",
+        "successor": {"kind": "observation", "text": "c"},
+    }
+    assert "began to hold, 2026-06-01" in memory.refuses("supersede", **change, date="2026-03-01").message
+
+
+def test_an_imported_rule_needs_events_too(memory):
+    seen = memory.observe("It broke.")
+    rule = {"id": "0" * 16, "layer": "knowledge", "kind": "rule", "topic": "t", "text": "t", "confidence": 1}
+    rule["evidence"] = [seen, memory.confirm(id=seen, text="Yes.")["id"]]
+    [problem] = memory.as_admin("POST", "memory/import", entries=[rule])["problems"]
+    assert problem["reason"] == "CLAIM_UNSUPPORTED"

@@ -24,7 +24,7 @@ def under_way(team):
     memory.observe("The office has a red door.")
     memory.observe("Invoices are rounded per line.")
     memory.learn(correction="Floats drifted.", rule="Use decimals.", tags=["vat"])
-    memory.declare_gap(since="2026-01-01", until="2026-01-02", reason="Down.")
+    memory.declare_gap(since="2026-01-01", until="2026-01-02", reason="Down.", confidential=True)
     item = team.new_item(budget={"usd": 5})
     fence = team.claim(team.first, item, worker=item)
     team.first.skill("workers.claim_files", worker=item, paths=["tax.py"])
@@ -59,6 +59,7 @@ def test_a_packet_has_each_piece_with_its_source_and_authority(team):
         "spent": {"usd": 1.1},
     }
     assert pieces["checkpoint"]["source"] == f"work:{asked['item']}@5"
+    assert pieces["gap"]["content"]["confidential"]
     assert pieces["budget"]["content"]["left"] == {"usd": 2.8}
     assert pieces["ownership"]["content"]["principal"] == f'Client::"{team.first.name}"'
     assert pieces["fact"]["content"]["text"] == "Invoices are rounded per line."
