@@ -231,9 +231,9 @@ def test_a_checkout_cannot_pass_off_another_repository_as_its_own(checkout, tmp_
     assert "no such worktree" in said_of("d", {".git/HEAD": head, ".git/commondir": str(theirs)})
     links = [(f".git/{name}", theirs / name) for name in ("objects", "refs")]
     assert "link out of the repository" in said_of("e", {".git/HEAD": head}, links)
-    checkout.git("clone", "--shared", ".", tmp_path / "shared")
-    checkout.git("-c", "protocol.file.allow=always", "submodule", "add", tmp_path / "shared", "part")
-    assert {checkout.dry_run(at=at).json["head"] for at in ("../shared", "part")} == {checkout.git("rev-parse", "HEAD")}
+    checkout.git("clone", "--shared", ".", tmp_path / "clone")
+    checkout.git("-c", "protocol.file.allow=always", "submodule", "add", tmp_path / "clone", "part")
+    assert {checkout.dry_run(at=at).json["head"] for at in ("../clone", "part")} == {checkout.git("rev-parse", "HEAD")}
 
 
 def test_a_range_is_within_the_checkout_and_the_file(checkout, tmp_path):
