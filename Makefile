@@ -1,6 +1,7 @@
 PYTHON ?= python3
 KILLS ?= 200
 SEED ?= 1
+EXAMPLES ?= 5000
 VENV := .venv
 BIN := $(VENV)/bin
 # Much of a test's time is spent waiting, so three workers suit even two cores.
@@ -9,7 +10,7 @@ PEERS := tests/interop/peers
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test conformance conformance-breaks interop crash-test bench bench-guard bench-registry bench-policy bench-memory lint docs constraints
+.PHONY: demo test conformance conformance-breaks interop crash-test fuzz soak bench bench-store bench-guard bench-registry bench-policy bench-memory lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
@@ -29,7 +30,16 @@ interop: $(VENV)/test-ready $(VENV)/legacy/ready $(PEERS)/node_modules/.package-
 crash-test: $(VENV)/test-ready
 	CRASH_KILLS=$(KILLS) CRASH_SEED=$(SEED) $(BIN)/pytest -q -s tests/store/crash
 
-bench: $(VENV)/test-ready
+fuzz: $(VENV)/test-ready
+	FUZZ_EXAMPLES=$(EXAMPLES) FUZZ_SEED=$(SEED) $(PYTEST) tests/fuzz $(ARGS)
+
+soak: $(VENV)/test-ready
+	$(BIN)/python -m tests.soak $(ARGS)
+
+bench: $(VENV)/test-ready $(VENV)/litellm/ready
+	$(BIN)/python -m tests.benchmarks.proxy --litellm $(VENV)/litellm $(ARGS)
+
+bench-store: $(VENV)/test-ready
 	$(BIN)/python -m tests.benchmarks.store_at_scale
 
 bench-guard: $(VENV)/test-ready
@@ -66,6 +76,11 @@ $(BIN)/pip:
 
 # The 0.3 SDK has the name of the current one, so it needs an environment of its own.
 $(VENV)/legacy/ready: $(PEERS)/requirements.txt | $(BIN)/pip
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+$(VENV)/litellm/ready: tests/benchmarks/proxy/litellm.txt | $(BIN)/pip
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@

@@ -1,4 +1,4 @@
-"""The store at a million records, through a real gateway. Run it with `make bench`; it needs Linux's /proc."""
+"""The store at a million records, through a real gateway. Run it with `make bench-store`; it needs Linux's /proc."""
 
 import asyncio
 import os
