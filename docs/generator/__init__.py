@@ -1,0 +1,1 @@
+"""The parts of docs/reference.md. Each gives blocks of Markdown."""
