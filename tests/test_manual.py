@@ -73,12 +73,12 @@ def test_the_card_examples_work(tmp_path):
 
 def test_the_middleware_example_works(gateway, tmp_path):
     (tmp_path / "gateway.jwks.json").write_bytes(gateway.http.get("/.well-known/jwks.json").content)
-    program = f"app = None\n{blocks('docs/agents.md', 'python')[0]}print(type(app).__name__)"
+    program = f"app = None\n{blocks('docs/protecting.md', 'python')[0]}print(type(app).__name__)"
     assert run([sys.executable, "-c", program], tmp_path) == "GatewayOnly\n"
 
 
 def test_the_guards_and_mcps_examples_work(stopped):
-    printed = run([sys.executable, "-c", blocks("docs/guard.md", "python")[0]], stopped.home)
+    printed = run([sys.executable, "-c", blocks("docs/content.md", "python")[0]], stopped.home)
     assert printed == "{'note': 'plain words'} ['direction_override']\nOne chunk, and another.\n"
     secret = stopped.add_client("--group", "users", name="sales-bot").secret
     client = [sys.executable, "-c", blocks("docs/mcp.md", "python")[0]]
@@ -116,7 +116,7 @@ def test_the_toml_examples_are_valid():
     assert build_revision({"policy/trust.toml": blocks("docs/taint.md", "toml")[0]}).sensitive_collections
     assert len(build_revision({"policy/trust.toml": blocks("docs/store.md", "toml")[0]}).schemas.validators) == 2
     assert parse_toml("gateway.toml", blocks("docs/operations.md", "toml")[0], Settings).tls
-    assert parse_toml("gateway.toml", blocks("docs/tokens.md", "toml")[0], Settings).takes_certificates
+    assert parse_toml("gateway.toml", blocks("docs/identity.md", "toml")[0], Settings).takes_certificates
 
 
 def test_the_readmes_first_five_minutes_work_as_written(tmp_path):
@@ -141,7 +141,7 @@ def test_the_readmes_first_five_minutes_work_as_written(tmp_path):
             helper = [sys.executable, "-c", ten_lines.replace("http://127.0.0.1:8480", url)]
             assert "echo: What" in run(helper, home, **secret)
             assert len(list(filter(None, ten_lines.splitlines()))) == 10
-            run([sys.executable, "-c", blocks("docs/calling.md", "python")[0]], home, GATEWAY=url, **secret)
+            run([sys.executable, "-c", blocks("docs/connecting.md", "python")[0]], home, GATEWAY=url, **secret)
             assert "echo: What does a widget cost?" in run(["a2a-gateway", "store", "export"], home)
         finally:
             gateway.terminate()
