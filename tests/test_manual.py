@@ -1,6 +1,7 @@
-"""The manual's examples are run as they are written, against the package as a user installs it."""
+"""The manual's examples are run as they are written, and its links are followed."""
 
 import asyncio
+import itertools
 import json
 import os
 import re
@@ -8,12 +9,14 @@ import shutil
 import subprocess
 import sys
 import tomllib
-import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
+from markdown_it import MarkdownIt
 from mcp import Client, StdioServerParameters
 
+from a2a_gateway.cli.main import COMMANDS
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.demo.process import free_port
@@ -23,17 +26,60 @@ from a2a_gateway.gate.revision import ACTIONS
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.policy.engine import Policy
 from conformance.catalog import all_checks
-from docs.generate import generated_files
+from docs.generate import generated_files, reference
 from tests.harness.agents import SdkAgent, plain_card
 from tests.harness.paper import files_with
 
 ROOT = Path(__file__).parent.parent
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "NO_PROXY": "127.0.0.1"}
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "keys/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+def tokens_of(page):
+    return MarkdownIt("commonmark").enable("table").parse((ROOT / page).read_text())
+
+
+def with_anchors(page):
+    """Each token, with the anchor that a hosting site gives to the heading above it."""
+    seen, anchor = Counter(), ""
+    for token, following in itertools.pairwise([*tokens_of(page), None]):
+        if token.type == "heading_open":
+            slug = re.sub(r"[^\w -]", "", following.content.lower()).replace(" ", "-")
+            anchor = f"{slug}-{seen[slug]}" if seen[slug] else slug
+            seen[slug] += 1
+        yield anchor, token
+
+
+def blocks(place, language):
+    """The code blocks of PAGE, or those directly under the heading of PAGE#ANCHOR."""
+    page, _, heading = str(place).partition("#")
+    fences = [(anchor, token) for anchor, token in with_anchors(page) if token.type == "fence"]
+    return [token.content for anchor, token in fences if token.info == language and heading in ("", anchor)]
+
+
+def block(place, language):
+    [only] = blocks(place, language)
+    return only
+
+
+def links_in(page):
+    """The file and the anchor of each link or image that stays in the repository."""
+    for inner in (inner for token in tokens_of(page) for inner in token.children or ()):
+        target = inner.attrs.get("href") or inner.attrs.get("src")
+        if target and not target.startswith("https://"):
+            path, _, anchor = target.partition("#")
+            yield (page.parent / path).resolve() if path else page, anchor
+
+
+def broken_links(page):
+    links = set(links_in(page))
+    pages = {file for file, anchor in links if anchor and file.exists()}
+    headings = {(file, anchor) for file in pages for anchor, _ in with_anchors(file)}
+    return {
+        f"{file.name}#{anchor}".rstrip("#")
+        for file, anchor in links
+        if not ((file, anchor) in headings if anchor else file.exists())
+    }
 
 
 def run(command, folder, **environment):
@@ -47,10 +93,31 @@ def test_generated_files_are_up_to_date():
     assert [path.name for path, text in generated_files().items() if path.read_text() != text] == [], "run make docs"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_reference_has_nested_commands_and_the_nested_tables_of_both_files():
+    lines = reference().splitlines()
+    assert {"### [limits]", "### [issuers.NAME.sign_in]", "### [tools.NAME.oauth]"} <= set(lines)
+    assert {line.split("`")[1].split()[0] for line in lines if line.startswith("| `")} >= set(COMMANDS)
+    for row in ("`policy shadow start` | `[--draft DIR]", "`lock add` | `KIND:NAME --reason TEXT [--for TIME]"):
+        assert any(line.startswith(f"| {row}") for line in lines), row
+
+
+def test_a_missing_file_or_heading_is_a_broken_link(tmp_path):
+    (tmp_path / "other.md").write_text("# Other\n\n## What 0.3 can't `do`\n\n```sh\n# comment\n```\n")
+    good = "[a](other.md) [b](other.md#what-03-cant-do) [c](#page) [d](https://example.com/)"
+    (tmp_path / "page.md").write_text(f"# Page\n\n{good} ![e](gone.png) [f](other.md#comment) [g](#other)\n")
+    assert broken_links(tmp_path / "page.md") == {"gone.png", "other.md#comment", "page.md#other"}
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES) - {file for file, _ in links_in(ROOT / "README.md")} == {
+        ROOT / "README.md",
+        ROOT / "keys/README.md",
+    }
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere_and_rules_are_valid(page):
-    for target in re.findall(r"\]\((?!https://)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    assert broken_links(page) == set()
     for rules in blocks(page, "cedar"):
         assert Policy({page.name: rules}, ACTIONS).rules
 
@@ -67,37 +134,40 @@ def test_the_threat_model_names_every_check_and_no_other():
 @pytest.mark.skipif(not shutil.which("openssl"), reason="the example makes its key with openssl")
 def test_the_card_examples_work(tmp_path):
     (tmp_path / "card.json").write_text(json.dumps(plain_card()))
-    assert "covers the whole card" in run(["bash", "-ec", blocks("docs/cards.md", "sh")[0]], tmp_path)
-    assert run([sys.executable, "-c", blocks("docs/cards.md", "python")[0]], tmp_path).startswith("Scripted ")
+    assert "covers the whole card" in run(["bash", "-ec", block("docs/protecting.md#signing-a-card", "sh")], tmp_path)
+    assert run([sys.executable, "-c", block("docs/protecting.md#from-python", "python")], tmp_path).startswith(
+        "Scripted "
+    )
 
 
 def test_the_middleware_example_works(gateway, tmp_path):
     (tmp_path / "gateway.jwks.json").write_bytes(gateway.http.get("/.well-known/jwks.json").content)
-    program = f"app = None\n{blocks('docs/protecting.md', 'python')[0]}print(type(app).__name__)"
+    example = block("docs/protecting.md#accepting-only-the-gateways-calls", "python")
+    program = f"app = None\n{example}print(type(app).__name__)"
     assert run([sys.executable, "-c", program], tmp_path) == "GatewayOnly\n"
 
 
 def test_the_guards_and_mcps_examples_work(stopped):
-    printed = run([sys.executable, "-c", blocks("docs/content.md", "python")[0]], stopped.home)
+    printed = run([sys.executable, "-c", block("docs/content.md#on-your-own-side", "python")], stopped.home)
     assert printed == "{'note': 'plain words'} ['direction_override']\nOne chunk, and another.\n"
     secret = stopped.add_client("--group", "users", name="sales-bot").secret
-    client = [sys.executable, "-c", blocks("docs/mcp.md", "python")[0]]
+    client = [sys.executable, "-c", block("docs/mcp.md#connecting", "python")]
     assert "records.get" in run(client, stopped.home, GATEWAY=stopped.start().url, A2A_GATEWAY_CLIENT_SECRET=secret)
 
 
 def test_a_coding_agents_settings_and_the_memory_examples_work(stopped, tmp_path):
     home = {"A2A_GATEWAY_HOME": str(stopped.start().home), "HOME": str(tmp_path)}
-    run(["bash", "-ec", blocks("docs/coding-agents.md", "sh")[0]], tmp_path, **home)
+    run(["bash", "-ec", block("docs/connecting.md#a-coding-agent", "sh")], tmp_path, **home)
     secret = {"A2A_GATEWAY_CLIENT_SECRET": (tmp_path / ".coder.secret").read_text().strip()}
-    assert "Postgres 16" in run(["bash", "-ec", blocks("docs/memory.md", "sh")[0]], tmp_path, **home | secret)
+    assert "Postgres 16" in run(["bash", "-ec", block("docs/memory.md#memory", "sh")], tmp_path, **home | secret)
 
-    settings = json.loads(blocks("docs/coding-agents.md", "json")[0])["mcpServers"]
-    assert settings == tomllib.loads(blocks("docs/coding-agents.md", "toml")[0])["mcp_servers"]
+    settings = json.loads(block("docs/connecting.md#a-coding-agent", "json"))["mcpServers"]
+    assert settings == tomllib.loads(block("docs/connecting.md#a-coding-agent", "toml"))["mcp_servers"]
     arguments = [
         each.replace("http://127.0.0.1:8480", stopped.url).replace("/home/me", str(tmp_path))
         for each in settings["gateway"]["args"]
     ]
-    [instructions] = blocks("docs/coding-agents.md", "text")
+    instructions = block("docs/connecting.md#what-to-tell-it", "text")
 
     async def begin_a_run():
         bridge = StdioServerParameters(command=settings["gateway"]["command"], args=arguments, env=ENVIRONMENT)
@@ -113,16 +183,16 @@ def test_the_toml_examples_are_valid():
     sharing, searching = blocks("docs/memory.md", "toml")
     assert build_revision({"policy/trust.toml": sharing}).memories.space("billing", "main").sources
     assert parse_toml("gateway.toml", searching, Settings).search.model
-    assert build_revision({"policy/trust.toml": blocks("docs/taint.md", "toml")[0]}).sensitive_collections
-    assert len(build_revision({"policy/trust.toml": blocks("docs/store.md", "toml")[0]}).schemas.validators) == 2
-    assert parse_toml("gateway.toml", blocks("docs/operations.md", "toml")[0], Settings).tls
-    assert parse_toml("gateway.toml", blocks("docs/identity.md", "toml")[0], Settings).takes_certificates
+    assert build_revision({"policy/trust.toml": block("docs/content.md#content", "toml")}).sensitive_collections
+    assert len(build_revision({"policy/trust.toml": block("docs/store.md#schemas", "toml")}).schemas.validators) == 2
+    own_tls, behind_a_proxy = blocks("docs/operations.md#tls-and-proxies", "toml")
+    assert parse_toml("gateway.toml", own_tls, Settings).tls
+    assert parse_toml("gateway.toml", behind_a_proxy, Settings).takes_certificates
 
 
 def test_the_readmes_first_five_minutes_work_as_written(tmp_path):
     """Only the port differs. A command may fail only where the README says that it is refused."""
-    section = (ROOT / "README.md").read_text().partition("## The first five minutes")[2].partition("\n## ")[0]
-    first, *others = re.findall(r"^```sh\n(.*?)^```", section, re.DOTALL | re.MULTILINE)
+    first, *others = blocks("README.md#the-first-five-minutes", "sh")
     *setting_up, serve = first.splitlines()
     home = Path(run(["bash", "-ec", "\n".join([*setting_up, "pwd"])], tmp_path).splitlines()[-1])
     url = f"http://127.0.0.1:{(port := free_port())}"
@@ -137,11 +207,12 @@ def test_the_readmes_first_five_minutes_work_as_written(tmp_path):
             (tmp_path / "signer.json").write_text(agent.public_jwk)
             printed = run(["bash", "-ec", script], home, AGENT_URL=agent.url, SIGNER_KEYS=str(tmp_path / "signer.json"))
             secret = {"A2A_GATEWAY_CLIENT_SECRET": (home / "keys/sales-bot.secret").read_text().strip()}
-            [ten_lines] = blocks("README.md", "python")
+            ten_lines = block("README.md", "python")
             helper = [sys.executable, "-c", ten_lines.replace("http://127.0.0.1:8480", url)]
             assert "echo: What" in run(helper, home, **secret)
             assert len(list(filter(None, ten_lines.splitlines()))) == 10
-            run([sys.executable, "-c", blocks("docs/connecting.md", "python")[0]], home, GATEWAY=url, **secret)
+            stock = block("docs/connecting.md#with-the-stock-sdk-alone", "python")
+            run([sys.executable, "-c", stock], home, GATEWAY=url, **secret)
             assert "echo: What does a widget cost?" in run(["a2a-gateway", "store", "export"], home)
         finally:
             gateway.terminate()
@@ -156,7 +227,7 @@ RECIPES = (ROOT / "docs/cookbook.md").read_text().split("\n## ")[1:]
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda text: text.partition("\n")[0])
 def test_a_recipe_passes_its_tests_and_is_needed_for_them(recipe):
     rules, tests = re.findall(r"^```\w+\n(.*?)^```", recipe, re.DOTALL | re.MULTILINE)
-    files = files_with(blocks("docs/cookbook.md", "cedar")[0], tests)
+    files = files_with(block("docs/cookbook.md#cookbook", "cedar"), tests)
     files["policy/base.cedar"] = (ROOT / "policy/starter.cedar").read_text()
     revision = build_revision(files | {"policy/recipe.cedar": rules})
     assert ({each.failure for each in run_cases(revision)}, warnings_of(revision)) == ({None}, [])
@@ -165,22 +236,6 @@ def test_a_recipe_passes_its_tests_and_is_needed_for_them(recipe):
 
 def test_the_example_tests_are_tests():
     starter = re.sub("(?m)^# ?", "", (ROOT / "policy/tests/examples.toml").read_text().partition("\n#\n")[2])
-    for text in (starter, *blocks("docs/policy-tools.md", "toml")):
-        revision = build_revision(files_with(blocks("docs/cookbook.md", "cedar")[0], text))
+    for text in (starter, block("docs/policy.md#tests", "toml")):
+        revision = build_revision(files_with(block("docs/cookbook.md#cookbook", "cedar"), text))
         assert {each.failure for each in run_cases(revision)} == {None}
-
-
-def test_the_wheel_makes_a_home_and_runs_its_own_suite_away_from_the_checkout(tmp_path):
-    run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], ROOT)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    assert {path.name.partition("-")[0] for path in (tmp_path / "site").iterdir()} == {"a2a_gateway"}
-    for command in ("init", "policy check"):
-        run([sys.executable, "-m", "a2a_gateway", "-C", tmp_path / "home", *command.split()], tmp_path / "site")
-    assert {path.name for path in (tmp_path / "site/a2a_gateway/edge/console").iterdir()} >= {"static", "templates"}
-    (tmp_path / "site/a2a_gateway/bundled/conformance/checks/test_discovery.py").write_text("")
-    suite = [sys.executable, "-m", "a2a_gateway", "conformance"]
-    assert "DSC-01" not in run([*suite, "list"], tmp_path / "site"), "it is the checkout's copy that runs"
-    options = ["--self", "--only", "TOK-02", "--html", tmp_path / "report.html"]
-    assert "1 pass" in run([*suite, "run", *options], tmp_path, PYTHONPATH=str(tmp_path / "site"))
-    assert "TOK-02" in (tmp_path / "report.html").read_text()

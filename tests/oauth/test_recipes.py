@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness.oauth import holding
 
-MANUAL = (Path(__file__).parents[2] / "docs/people.md").read_text().replace("\\\n", "")
+MANUAL = (Path(__file__).parents[2] / "docs/identity.md").read_text().replace("\\\n", "")
 IDS = {"TENANT_ID": "0000-tenant", "API_CLIENT_ID": "0000-api", "GROUP_ID": "0000-group"}
 ENTRA = {
     "iss": "https://login.microsoftonline.com/0000-tenant/v2.0",
