@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from conformance.files import read_text
+from conformance.files import read_pem
 from conformance.interrupts import Interrupts
 from conformance.kit.redaction import Secrets
 from conformance.kit.run import Run
@@ -80,6 +80,6 @@ def _client_tls(target: Target) -> ssl.SSLContext:
     if target.ca_file is None:
         return ssl.create_default_context()
     try:
-        return ssl.create_default_context(cadata=read_text(target.ca_file).encode("ascii", "ignore").decode() or " ")
+        return ssl.create_default_context(cadata=read_pem(target.ca_file, "CERTIFICATE") or " ")
     except ssl.SSLError:
         raise SetupError(f"{target.ca_file} holds no PEM certificate") from None

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from a2a_gateway.cli import output
-from a2a_gateway.cli.options import naming_key_file, read_public_keys, read_text_file
+from a2a_gateway.cli.options import naming_key_file, read_file, read_public_keys
 from a2a_gateway.cli.session import Login
 from a2a_gateway.cli.trust_edit import TrustEdit, apply_if_running
 from a2a_gateway.config.home import Home
@@ -14,7 +14,7 @@ from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY
 from a2a_gateway.files import move, replace_file
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.clients import hash_secret, new_secret
-from a2a_gateway.jose.certificates import certificate_from_text
+from a2a_gateway.jose.certificates import certificate_from_file
 from a2a_gateway.jose.keys import generate_pem, load_public_keys
 
 KeyFile = Annotated[
@@ -35,7 +35,7 @@ def new_credential(home: Home, key: Path | None, cert: Path | None) -> tuple[dic
         if not home.read_settings().takes_certificates:
             output.say("warning: it cannot log in until gateway.toml has client_ca_file or client_cert_header.")
         with naming_key_file(cert):
-            return {"certificates": [certificate_from_text(read_text_file(cert)).thumbprint]}, None
+            return {"certificates": [certificate_from_file(read_file(cert)).thumbprint]}, None
     secret = new_secret()
     return {"secret_hash": hash_secret(secret)}, secret
 

@@ -1,6 +1,5 @@
 """Logging in as a client at a gateway's public URL, which needs no home."""
 
-import ssl
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +10,7 @@ import typer
 from a2a_gateway.cli.session import login_for
 from a2a_gateway.client.auth import GatewayAuth
 from a2a_gateway.config.home import Home
-from a2a_gateway.errors import GatewayError
+from a2a_gateway.config.tls_files import client_context
 from a2a_gateway.identity.tokens import MCP_PATH
 
 GatewayUrl = Annotated[str | None, typer.Option("--url", help="The gateway's public URL. With it, no home is needed.")]
@@ -41,10 +40,7 @@ def remote_for(
         )
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--url") from None
-    try:
-        tls = ssl.create_default_context(cafile=ca_file) if ca_file else True
-    except ssl.SSLError:
-        raise GatewayError(f"{ca_file}: it holds no PEM certificate") from None
+    tls = client_context(ca_file) if ca_file else True
     is_encrypted = auth.gateway.startswith("https:")  # Otherwise it is on loopback, and no proxy may see the secret.
     timeout = httpx.Timeout(30, read=None)
     return Remote(auth.gateway, httpx.AsyncClient(auth=auth, verify=tls, timeout=timeout, trust_env=is_encrypted))

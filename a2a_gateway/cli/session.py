@@ -16,6 +16,7 @@ from a2a_gateway.cli.options import read_given_key, read_text_file
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, read_private_key
 from a2a_gateway.config.settings import WILDCARD_HOSTS
+from a2a_gateway.config.tls_files import load_authorities
 from a2a_gateway.config.urls import bracketed, host_of
 from a2a_gateway.errors import ConfigError, GatewayError, GatewayUnreachable, Problem
 from a2a_gateway.identity.clients import login_form
@@ -149,7 +150,7 @@ class Session:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if tls := self.settings.tls:
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-            context.load_verify_locations(self._home.root / tls.cert_file)
+            load_authorities(context, self._home.root / tls.cert_file)
         return context
 
 

@@ -1,9 +1,11 @@
 """The gateway's private keys in keys/. Each has one purpose."""
 
+import os
 import re
 import secrets
 import shlex
 import stat
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from a2a_gateway.jose.keys import (
     load_private_key,
     load_public_keys,
 )
+from a2a_gateway.text import decode_text
 
 ADMIN_CLIENT = "admin"
 ADMIN_KEY = "keys/admin.pem"
@@ -54,7 +57,7 @@ def generate_key_files() -> dict[str, bytes]:
 
 def read_keyring(home: Home) -> Keyring:
     signing = {purpose: read_generations(home, purpose) for purpose in CURVES}
-    digest = read_secret(home.root / DIGEST_KEY).strip()
+    digest = _as_written(read_secret(home.root / DIGEST_KEY))
     if len(digest) < 2 * SECRET_KEY_BYTES:
         raise ConfigError(Problem(DIGEST_KEY, "the key is cut short", fix="restore it from a backup"))
     return Keyring(signing, digest)
@@ -91,10 +94,18 @@ def read_push_key(home: Home) -> bytes | None:
             replace_file(path, _new_secret_key(), 0o600)
         except OSError:
             return None
-    content = read_secret(path).strip()
+    content = _as_written(read_secret(path))
     if not re.fullmatch(rb"[0-9a-fA-F]{%d}" % (2 * SECRET_KEY_BYTES), content):
         raise ConfigError(Problem(PUSH_KEY, "the key is not 64 hex digits", fix="restore it from a backup"))
     return bytes.fromhex(content.decode())
+
+
+def _as_written(content: bytes) -> bytes:
+    """A byte-order mark that an editor put before the hex digits must not make them another key."""
+    with suppress(ValueError):
+        if re.fullmatch(r"[0-9a-fA-F]+", digits := decode_text(content).strip()):
+            return digits.encode()
+    return content.strip()
 
 
 def _new_secret_key() -> bytes:
@@ -118,7 +129,21 @@ def read_secret(path: Path) -> bytes:
 
 
 def refuse_if_exposed(path: Path) -> None:
-    mode = path.stat().st_mode
-    if stat.S_ISREG(mode) and mode & (stat.S_IRWXG | stat.S_IRWXO):
-        fix = f"chmod 600 {shlex.quote(str(path))}"
+    if fix := exposure_of(path):
         raise ConfigError(Problem(str(path), "other users have access to this private key", fix=fix))
+
+
+def exposure_of(path: Path, *, is_for_tls: bool = False) -> str | None:
+    """The command that ends it, if others have access to a private key."""
+    facts = path.stat()
+    mode = 0o640 if is_for_tls and _is_lent_to_its_group(facts) else 0o600
+    if stat.S_ISREG(facts.st_mode) and facts.st_mode & (stat.S_IRWXG | stat.S_IRWXO) & ~mode:
+        return f"chmod {mode:o} {shlex.quote(str(path))}"
+    return None
+
+
+def _is_lent_to_its_group(facts: os.stat_result) -> bool:
+    """As with root:ssl-cert or a mounted secret: the group is how a service reads a key that it must not own."""
+    if os.geteuid() == 0:
+        return facts.st_uid == 0 and facts.st_gid != 0
+    return facts.st_uid != os.geteuid()

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -10,6 +11,8 @@ from cryptography.hazmat.primitives import hashes
 from joserfc.util import urlsafe_b64encode
 
 from a2a_gateway.jose.keys import KeyFormatError
+from a2a_gateway.jose.pem import read_blocks
+from a2a_gateway.text import decode_text
 
 _PEM = re.compile(r"-----BEGIN[ +]CERTIFICATE-----(.*?)-----END[ +]CERTIFICATE-----", re.DOTALL)
 
@@ -33,8 +36,19 @@ def certificate_from_der(der: bytes) -> Certificate:
     return Certificate(urlsafe_b64encode(parsed.fingerprint(hashes.SHA256())).decode(), *period)
 
 
+def certificate_from_file(content: bytes) -> Certificate:
+    """The first of a chain in PEM, or one in DER, as Windows exports it."""
+    with suppress(KeyFormatError):
+        return certificate_from_der(content)
+    try:
+        found = [block.body for block in read_blocks(content) if block.label == "CERTIFICATE"]
+        return certificate_from_text(found[0] if found else decode_text(content))
+    except ValueError as error:
+        raise KeyFormatError(str(error)) from None
+
+
 def certificate_from_text(text: str) -> Certificate:
-    """The first of a chain, as files and proxies have it: PEM, URL-escaped or not, base64, or RFC 9440's :base64:."""
+    """The first of a chain, as proxies pass it on: PEM, URL-escaped or not, base64, or RFC 9440's :base64:."""
     text = unquote(text)
     body = found[1] if (found := _PEM.search(text)) else text.partition(",")[0].strip().strip(":")
     try:

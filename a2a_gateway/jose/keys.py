@@ -14,6 +14,7 @@ from joserfc.jwk import ECKey, OKPKey, RSAKey
 
 from a2a_gateway import strict_json
 from a2a_gateway.errors import GatewayError
+from a2a_gateway.jose.pem import Block, read_blocks
 from a2a_gateway.text import decode_text, quoted
 
 Material = ECKey | RSAKey | OKPKey
@@ -28,7 +29,6 @@ _KEY_CLASSES: dict[str, type[Material]] = {"EC": ECKey, "RSA": RSAKey, "OKP": OK
 _PUBLIC_MEMBERS = ("kty", "crv", "x", "y", "n", "e")
 _PRIVATE_MEMBERS = ("d", "p", "q", "dp", "dq", "qi")
 _MOST_OFFERED_CHARACTERS = {"n": 684, "e": 6}  # 4096 bits and 32, in base64.
-_PEM_BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END \1-----", re.DOTALL)
 
 
 class KeyFormatError(GatewayError):
@@ -133,11 +133,11 @@ def _read(content: bytes | str) -> list[PublicKey]:
     try:
         text = decode_text(content).strip()
     except ValueError as error:
-        raise KeyFormatError(f"{error} (a DER key must be converted to PEM)") from None
+        return _read_pem(content, otherwise=f"{error} (a DER or PKCS #12 key must be converted to PEM)")
     if not text:
         raise KeyFormatError("it is empty")
     if not text.startswith(("{", "[")):
-        return _read_pem(text)
+        return _read_pem(content, otherwise="it is not a JWKS, a JWK, or PEM with whole BEGIN and END lines")
     try:
         document = strict_json.loads(text)
     except strict_json.JsonError as error:
@@ -156,19 +156,22 @@ def _read(content: bytes | str) -> list[PublicKey]:
     return keys
 
 
-def _read_pem(text: str) -> list[PublicKey]:
-    blocks = [block for block in _PEM_BLOCK.findall(text) if block[0] != "EC PARAMETERS"]
-    if not blocks or text.count("-----BEGIN ") != text.count("-----END "):
-        raise KeyFormatError("it is not a JWKS, a JWK, or PEM with whole BEGIN and END lines")
+def _read_pem(content: bytes | str, otherwise: str) -> list[PublicKey]:
+    try:
+        blocks = [block for block in read_blocks(content) if block.label != "EC PARAMETERS"]
+    except ValueError as error:
+        raise KeyFormatError(str(error)) from None
+    if not blocks:
+        raise KeyFormatError(otherwise)
     # In a chain, the certificates after the first are its issuers, whose keys nobody meant to pin.
-    issuers = [block for block in blocks if block[0] == "CERTIFICATE"][1:]
-    return [_from_pem(label, body) for label, body in blocks if not any(body is b for _, b in issuers)]
+    issuers = [block for block in blocks if block.label == "CERTIFICATE"][1:]
+    return [_from_pem(block) for block in blocks if not any(block is issuer for issuer in issuers)]
 
 
-def _from_pem(label: str, body: str) -> PublicKey:
-    if "ENCRYPTED" in label or "ENCRYPTED" in body:
+def _from_pem(block: Block) -> PublicKey:
+    if block.is_encrypted:
         raise KeyFormatError("the key is encrypted; decrypt it with: openssl pkey -in FILE -out PLAIN.pem")
-    pem = f"-----BEGIN {label}-----\n{''.join(body.split())}\n-----END {label}-----\n".encode()
+    label, pem = block.label, block.encode()
     native: Any
     expires_at = None
     try:
@@ -204,6 +207,8 @@ def _from_jwk(jwk: Any) -> PublicKey:
         kind = " with the curve ".join(quoted(jwk[name]) for name in ("kty", "crv") if name in jwk)
         raise _UnusableKey(f"keys of type {kind} are not supported; {_SUPPORTED}")
     operations = jwk.get("key_ops", ["verify"])
+    if isinstance(operations, str):
+        raise _UnusableKey('the key\'s "key_ops" is not a list; if PowerShell wrote it, use ConvertTo-Json -Depth 100')
     signs = isinstance(operations, list) and ("verify" in operations or "sign" in operations)
     if jwk.get("use", "sig") != "sig" or not signs:
         raise _UnusableKey('the key\'s "use" or "key_ops" says that it is not for signatures')

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote_plus, urlsplit
 
-from conformance.files import read_text
+from conformance.files import read_pem, read_text
 from conformance.kit.answer import Answer, Json, list_at, members_named, text_at
 from conformance.kit.endpoint import Endpoint
 from conformance.kit.jose import Key, now
@@ -113,7 +113,7 @@ class AuthServer:
         if (file := self.client(role).key_file) is None:
             raise NotRun(f"give [clients.{role}] a key_file")
         try:
-            return Key.from_pem(read_text(file).encode())
+            return Key.from_pem(read_pem(file, "PRIVATE KEY").encode())
         except (ValueError, TypeError, StopIteration):
             raise SetupError(f"{file} is not an unencrypted RSA, P-256 or Ed25519 key in PEM") from None
 

@@ -21,12 +21,12 @@ from a2a_gateway.cli.doctor.findings import (
 )
 from a2a_gateway.cli.doctor.patient import NO_SETTINGS, NO_TRUST, Patient
 from a2a_gateway.config.home import SETTINGS_FILE
+from a2a_gateway.config.tls_files import TlsFileError, certificates_in, client_context, load_pair
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.config.urls import host_of
 from a2a_gateway.jose.certificates import Certificate, certificate_from_text
 from a2a_gateway.jose.keys import KeyFormatError
 
-_END = "-----END CERTIFICATE-----"
 _LAST_SHARE_OF_LIFE = 0.25  # A certificate that lives for days is always near its end.
 
 
@@ -44,14 +44,9 @@ class _Table:
         if fault := self._unreadable("cert_file", certificate) or self._unreadable("key_file", key):
             return fault
         try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")  # Never a prompt.
-        except OSError as error:
-            is_mismatch = getattr(error, "reason", None) in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED")
-            found = "is not the certificate of the key in" if is_mismatch else "cannot be used with the key in"
-            fix = (
-                f"under [{self.name}] in {self.file}, name a PEM chain and the unencrypted PEM key of its first member"
-            )
-            return problem(subject, f"{cert_file} {found} {key_file or cert_file}", fix)
+            load_pair(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), certificate, key)
+        except TlsFileError as error:
+            return problem(subject, error.message, error.fix)
         return self._dates(subject, certificate, "matches its key", needs_all=True)
 
     def authorities(self, key: str, ca_file: str) -> Finding:
@@ -59,13 +54,13 @@ class _Table:
         if fault := self._unreadable(key, path):
             return fault
         try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
-        except OSError:
-            return problem(subject, f"{ca_file} is not a file of PEM certificates", self._repoint(key))
+            client_context(path)
+        except TlsFileError as error:
+            return problem(subject, error.message, error.fix)
         return self._dates(subject, path, "loads", needs_all=False)
 
     def _dates(self, subject: str, path: Path, virtue: str, *, needs_all: bool) -> Finding:
-        now, name, certificates = self.patient.now, self.patient.name_of(path), _certificates_in(path)
+        now, name, certificates = self.patient.now, self.patient.name_of(path), _periods_in(path)
         if not certificates:
             return skipped(subject, f"{name} {virtue}, but its dates cannot be read")
         fix = f"put a current certificate in its place in {name}"
@@ -120,19 +115,19 @@ def of_upstreams(patient: Patient) -> Iterator[Finding]:
             yield _Table(patient, f"issuers.{name}", TRUST_FILE).authorities("ca_file", issuer.ca_file)
 
 
-def _certificates_in(path: Path) -> list[Certificate]:
+def _periods_in(path: Path) -> list[Certificate]:
     certificates = []
-    for block in path.read_text("latin-1").split(_END)[:-1]:
+    for block in certificates_in(path):
         with suppress(KeyFormatError):  # OpenSSL takes some old roots that cryptography does not.
-            certificates.append(certificate_from_text(block + _END))
+            certificates.append(certificate_from_text(block.body))
     return certificates
 
 
 def _covers(path: Path, host: str) -> Finding:
     subject = "public URL"
     try:
-        extensions = x509.load_pem_x509_certificate(path.read_bytes()).extensions
-    except (OSError, ValueError):
+        extensions = x509.load_pem_x509_certificate(certificates_in(path)[0].encode()).extensions
+    except (TlsFileError, ValueError):
         return skipped(subject, "the listener's certificate cannot be read")
     listed = [each.value for each in extensions if isinstance(each.value, x509.SubjectAlternativeName)]
     names = [name.lower() for each in listed for name in each.get_values_for_type(x509.DNSName)]

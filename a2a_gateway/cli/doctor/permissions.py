@@ -12,8 +12,7 @@ from a2a_gateway.cli.doctor.findings import Finding, ok, problem, shell, skipped
 from a2a_gateway.cli.doctor.keys import private_key_files
 from a2a_gateway.cli.doctor.patient import Patient
 from a2a_gateway.config.home import SETTINGS_FILE, TRUSTED_KEYS
-from a2a_gateway.config.keyring import refuse_if_exposed
-from a2a_gateway.errors import ConfigError
+from a2a_gateway.config.keyring import exposure_of
 
 _MAKE_PRIVATE = "leave it to its owner alone"
 
@@ -24,22 +23,20 @@ def private_files(patient: Patient) -> Iterator[Finding]:
         tls.key_file if tls else None,
         *(each.key_file or each.cert_file for _, each in patient.upstream_entries()),
     ]
-    keys = [*private_key_files(patient.home), *(root / name for name in named if name)]
+    tls_keys = [root / name for name in named if name]
+    keys = [*private_key_files(patient.home), *tls_keys]
     secrets = [root / secret.file for _, secret in patient.secrets() if secret.file]
     private = 0
     for path, facts in _existing([*keys, *secrets]):
-        try:
-            refuse_if_exposed(path)
+        name, found = patient.name_of(path), f"other users have access to it (mode {_mode(facts)})"
+        if not (chmod := exposure_of(path, is_for_tls=path in tls_keys)):
             private += 1
-        except ConfigError:
-            name, chmod = patient.name_of(path), shell("chmod", "600", path)
-            found = f"other users have access to it (mode {_mode(facts)})"
-            if path in keys:
-                yield problem(name, f"{found}, so the gateway refuses this private key", _MAKE_PRIVATE, chmod)
-            else:
-                yield warning(name, f"{found}, and it holds a secret", _MAKE_PRIVATE, chmod)
+        elif path in keys:
+            yield problem(name, f"{found}, so the gateway refuses this private key", _MAKE_PRIVATE, chmod)
+        else:
+            yield warning(name, f"{found}, and it holds a secret", _MAKE_PRIVATE, chmod)
     if private:
-        yield ok("private keys and secrets", f"files that only their owner can reach: {private}")
+        yield ok("private keys and secrets", f"files that are closed to others: {private}")
 
 
 def data(patient: Patient) -> Iterator[Finding]:

@@ -12,6 +12,7 @@ import aiohttp
 
 from a2a_gateway.config.callers import ClientEntry, IssuerEntry
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.tls_files import TlsFileError, client_context
 from a2a_gateway.config.trust import Trust, UpstreamEntry
 from a2a_gateway.config.urls import origin
 from a2a_gateway.upstream.credentials import CredentialError, Credentials
@@ -39,8 +40,8 @@ async def probe_all(trust: Trust, home: Path, limits: Limits) -> list[Probe]:
                 is_called = origin(getattr(entry, "call_url", None) or url) == origin(url)
                 tls = Credentials(entry, home, session, limits).tls(with_system_roots=not is_called)
             elif isinstance(entry, IssuerEntry) and entry.ca_file:
-                tls = ssl.create_default_context(cafile=home / entry.ca_file)
-        except (CredentialError, OSError, ValueError):
+                tls = client_context(home / entry.ca_file)
+        except (CredentialError, TlsFileError):
             return Probe(subject, url, "its TLS files cannot be used")
         try:
             sent_at = time.time()
