@@ -6,6 +6,8 @@ import stat
 import tempfile
 from pathlib import Path
 
+from a2a_gateway.text import marked_encoding
+
 
 def sync_data(descriptor: int) -> None:
     # macOS's fsync stops at the drive's cache.
@@ -39,6 +41,12 @@ def replace_file(path: Path, content: bytes, mode: int = 0o644) -> None:
     finally:
         Path(draft).unlink(missing_ok=True)
     sync_path(path.parent)
+
+
+def replace_text(path: Path, text: str) -> None:
+    """For a file that people edit too. It keeps its byte-order mark, without which Windows misreads its accents."""
+    encoding = marked_encoding(path.read_bytes()) if path.exists() else None
+    replace_file(path, f"\ufeff{text}".encode(encoding) if encoding else text.encode())
 
 
 def create_private_file(path: Path, content: bytes) -> None:

@@ -1,6 +1,5 @@
 """Text from outside: decoding it as people save it, and showing it without obeying it."""
 
-import codecs
 import difflib
 import itertools
 import json
@@ -10,12 +9,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_MARKED_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 _UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 # Unicode's default-ignorable code points, less those that are unprintable anyway.
 _UNSEEN = re.compile(
@@ -27,19 +21,29 @@ _CONTEXT_LINES = 3
 _JOINERS = "\u200c\u200d"
 
 
+def marked_encoding(content: bytes) -> str | None:
+    return next((name for name in _MARKED_ENCODINGS if content.startswith("\ufeff".encode(name))), None)
+
+
 def decode_text(content: bytes | str) -> str:
     """Decode a file: UTF-8, or whatever its byte-order mark says. Raises ValueError."""
     if isinstance(content, str):
         return content.removeprefix("\ufeff")
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
+    encoding = marked_encoding(content) or "utf-8"
     try:
-        text = content.decode(encoding)
+        text = content.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
+        line = content[: error.start].decode(encoding).count("\n") + 1
+        raise ValueError(f"line {line} is not {encoding.upper()} text; save the file as UTF-8") from None
     if "\0" in text:
         raise ValueError("it holds NUL bytes, as binary files and UTF-16 do; save the file as UTF-8 text")
     return text
+
+
+def with_line_ends_of(original: str, edited: str) -> str:
+    """New lines get CRLF if all the old ones have it."""
+    is_crlf = 0 < original.count("\r\n") == original.count("\n")
+    return re.sub(r"\r?\n", "\r\n", edited) if is_crlf else edited
 
 
 def printable(text: str, *, keep: str = "") -> str:
@@ -60,15 +64,22 @@ def quoted(text: str, most: int = 80) -> str:
 
 
 def nearest(unknown: str, known: Iterable[str]) -> str | None:
-    by_lower_case = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(unknown[:100].lower(), by_lower_case, n=1)
+    by_lower_case = {unicodedata.normalize("NFC", name).lower(): name for name in known}
+    matches = difflib.get_close_matches(unicodedata.normalize("NFC", unknown[:100]).lower(), by_lower_case, n=1)
     return by_lower_case[matches[0]] if matches else None
 
 
 def did_you_mean(unknown: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing."""
     match = nearest(unknown, known)
-    return f' Did you mean "{match}"?' if match else ""
+    return f' Did you mean "{match}"?{unseen_difference(unknown, match)}' if match else ""
+
+
+def unseen_difference(typed: str, match: str) -> str:
+    """A sentence for two names that look the same, or nothing."""
+    if typed == match or unicodedata.normalize("NFC", typed) != unicodedata.normalize("NFC", match):
+        return ""
+    return f" Its accents are encoded in another way, {match!a}, so copy it from here."
 
 
 def spelt_out(text: str) -> str:

@@ -15,7 +15,7 @@ from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.protocol import sse
 from a2a_gateway.protocol.operations import VERSION
-from a2a_gateway.text import printable
+from a2a_gateway.text import decode_text, printable
 
 
 def command(
@@ -72,7 +72,7 @@ def command(
 
 def _parsed(text: str, parameter: str) -> Any:
     try:
-        return strict_json.loads(text)
+        return strict_json.loads(decode_text(text))
     except strict_json.JsonError as error:
         raise typer.BadParameter(f"not valid JSON: {error}", param_hint=parameter) from None
 

@@ -8,6 +8,7 @@ import typer
 
 from a2a_gateway.cards import sign_card
 from a2a_gateway.cli import output
+from a2a_gateway.cli.flattened import naming_flattening, refuse_if_flattened
 from a2a_gateway.cli.options import Json, checked, read_file, read_given_key, read_public_keys
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import checked_url
@@ -30,7 +31,8 @@ def sign(
 ) -> None:
     """Sign a card. It needs no home."""
     signer = read_given_key(key, kid, alg)
-    signed = sign_card(read_file(file), signer)
+    refuse_if_flattened(content := read_file(file))
+    signed = sign_card(content, signer)
     if out:
         replace_file(out, (json_module.dumps(signed, indent=2, ensure_ascii=False) + "\n").encode())
     else:
@@ -47,7 +49,8 @@ def verify(
     """Verify a card against keys that you trust. It needs no home."""
     trusted_keys = read_public_keys(keys)
     served_card = read_card_from(source, Limits())
-    verified = Signers(trusted_keys, (), time.time()).verify(served_card, Limits())
+    with naming_flattening(served_card):
+        verified = Signers(trusted_keys, (), time.time()).verify(served_card, Limits())
     if json:
         facts = {"kid": verified.kid, "form": verified.form, "digest": verified.digest, "unsigned": verified.unsigned}
         output.show_json({"card": verified.card} | facts)

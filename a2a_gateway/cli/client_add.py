@@ -8,6 +8,7 @@ from a2a_gateway.cards import CardError
 from a2a_gateway.cli import output
 from a2a_gateway.cli.card import read_card_from
 from a2a_gateway.cli.client_credentials import CertFile, KeyFile, apply_and_show, new_credential
+from a2a_gateway.cli.flattened import naming_flattening
 from a2a_gateway.cli.options import (
     AllowHttp,
     Groups,
@@ -100,7 +101,8 @@ def add(
         limits = home.read_settings().limits
         try:
             served = read_card_from(card, limits)
-            verified, facts, _ = verify_client_card(CardBinding(tuple(pinned), None, None, None), served, limits)
+            with naming_flattening(served):
+                verified, facts, _ = verify_client_card(CardBinding(tuple(pinned), None, None, None), served, limits)
         except CardError as error:
             raise GatewayError(f"client {name} was not added: {error}") from None
         entry["card_name"] = card_name if isinstance(card_name := verified.card.get("name"), str) else None

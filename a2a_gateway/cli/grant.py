@@ -9,7 +9,7 @@ from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.trust_edit import apply_if_running, one_editor
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.files import replace_file
+from a2a_gateway.files import replace_text
 from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.analysis.grants import Grant, grant_of, name_of_grant
 from a2a_gateway.gate.analysis.names import UnknownName, absence, caller_named, typed
@@ -18,7 +18,7 @@ from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.policy.engine import Policy
 from a2a_gateway.policy.rules import Rule
 from a2a_gateway.policy.vocabulary import Entity
-from a2a_gateway.text import printable
+from a2a_gateway.text import printable, with_line_ends_of
 
 GRANTS = "policy/grants.cedar"
 _HEAD = "// `a2a-gateway grant` writes here. These are rules like any other, so edit them as you like.\n"
@@ -53,12 +53,12 @@ def command(
                     raise
                 going.append(left)
         going += [rule for grant in grants if remove for rule in _written(before, grant)]
-        files[GRANTS] = _without(text, going) if remove else _with(text, before, grants)
+        files[GRANTS] = _without(text, going) if remove else with_line_ends_of(text, _with(text, before, grants))
         after = build_revision(files)
         after.require_an_admin()
         require_passing(after, before)
         if is_changed := files[GRANTS] != text:
-            replace_file(home.root / GRANTS, files[GRANTS].encode())
+            replace_text(home.root / GRANTS, files[GRANTS])
     shown = [rule.text for rule in going] or [grant.text for grant in grants]
     if json:
         output.show_json({"file": GRANTS, "rules": shown, "changed": is_changed})
@@ -117,5 +117,7 @@ def _without(text: str, going: Iterable[Rule]) -> str:
     """By position, so that a copy in a comment is not taken for it. No line is joined to a comment before it."""
     for rule in sorted(set(going), key=lambda rule: -rule.start):
         head, tail = text[: rule.start], text[rule.start + len(rule.text) :]
-        text = head[:-1] + tail[1:] if head.endswith("\n\n") and tail.startswith("\n") else head + tail
+        end = "\r\n" if tail.startswith("\r\n") else "\n"
+        is_set_apart = head.endswith(end * 2) and tail.startswith(end)
+        text = head.removesuffix(end) + tail.removeprefix(end) if is_set_apart else head + tail
     return text

@@ -16,13 +16,13 @@ from a2a_gateway.config.home import POLICY_TESTS, TRUSTED_KEYS, Home
 from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.config.trust import TRUST_FILE, Trust
 from a2a_gateway.errors import ConfigError, GatewayError
-from a2a_gateway.files import replace_file
+from a2a_gateway.files import replace_text
 from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.jose.keys import PublicKey
 from a2a_gateway.policy.vocabulary import Entity
-from a2a_gateway.text import did_you_mean, quoted
+from a2a_gateway.text import did_you_mean, quoted, with_line_ends_of
 
 Kind = Literal["client", "user", "issuer", "agent", "tool"]
 
@@ -37,8 +37,7 @@ def _add_table(text: str, table: str, entry: Mapping[str, Any]) -> str:
         f"[{table}]",
         *(f"{key} = {toml_value(value)}" for key, value in entry.items() if value is not None),
     ]
-    newline = "\r\n" if "\r\n" in text else "\n"
-    return text.rstrip() + newline * 2 + newline.join(lines) + newline
+    return with_line_ends_of(text, "\n".join([text.rstrip(), "", *lines, ""]))
 
 
 def toml_value(value: Any) -> str:
@@ -92,7 +91,7 @@ class TrustEdit:
                 entry.pop(key, None)
             else:
                 entry[key] = tomlkit.value(toml_value(value))
-        self._files[TRUST_FILE] = document.as_string()
+        self._files[TRUST_FILE] = with_line_ends_of(self._files[TRUST_FILE], document.as_string())
 
     def remove(self, kind: Kind, name: str) -> None:
         self.require(kind, name)
@@ -144,7 +143,7 @@ class TrustEdit:
         # trust.toml last: after a crash it never names a file that is missing.
         for name in (*self._new_files, TRUST_FILE):
             (self._home.root / name).parent.mkdir(exist_ok=True)
-            replace_file(self._home.root / name, self._files[name].encode())
+            replace_text(self._home.root / name, self._files[name])
         return revision
 
     def _entries(self, kind: Kind) -> Mapping[str, Any]:

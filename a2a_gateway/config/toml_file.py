@@ -65,6 +65,8 @@ def _syntax_problem(file: str, text: str, error: tomllib.TOMLDecodeError) -> Pro
     line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else len(text.splitlines())
     if invisible := re.search(r"\r(?!$)|[^\S \t\r]|[\u200b-\u200f\ufeff]", (text + "\n" * line).split("\n")[line - 1]):
         fix = f"remove the invisible character U+{ord(invisible[0]):04X}; use plain spaces, and LF or CRLF line ends"
+    elif "Unescaped" in message or "Invalid hex value" in message:
+        fix = "put text that has a backslash in single quotes ('...'), or double each backslash"
     elif "overwrite" in message or "twice" in message:
         fix = "remove one of the two definitions"
     else:

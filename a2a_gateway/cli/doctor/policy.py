@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from a2a_gateway.cli.doctor.findings import Finding, mistakes, ok, skipped, warning
 from a2a_gateway.cli.doctor.patient import Patient
+from a2a_gateway.config.mishaps import mishaps_in
 from a2a_gateway.errors import ConfigError
 from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.revision_files import build_revision
@@ -18,6 +19,9 @@ def files(patient: Patient) -> Iterator[Finding]:
         yield from mistakes(error)
     else:
         yield ok("files", f"they build revision {revision.id}; rules: {len(revision.policy.rules)}")
+        yield from (
+            warning(each.file, each.message, each.fix or "") for each in mishaps_in(patient.home, revision.files)
+        )
 
 
 def in_force(patient: Patient) -> Iterator[Finding]:

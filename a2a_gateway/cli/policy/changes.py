@@ -1,5 +1,6 @@
 """`policy diff` and `policy apply`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.policy.printing import Report, show_access, show_entries
 from a2a_gateway.cli.policy.sources import Draft, as_json, files_in, is_running
 from a2a_gateway.cli.session import Session
+from a2a_gateway.config.mishaps import mishaps_in
 from a2a_gateway.errors import GatewayUnreachable, Problem
 from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.analysis.comparison import compare
@@ -93,6 +95,6 @@ def apply(
         output.show_json(applied)
     else:
         output.show(f"Revision {applied['revision']} {'is now' if applied['changed'] else 'was already'} in force.")
-    output.warn_of_rules(applied["warnings"])
+    output.warn_of_rules([*applied["warnings"], *map(asdict, mishaps_in(home, home.read_policy_files()))])
     output.warn_of_agents(applied["agents"])
     output.warn_of_problems(applied["problems"])

@@ -12,6 +12,7 @@ from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.policy.printing import show_rules
 from a2a_gateway.cli.policy.sources import as_json
 from a2a_gateway.config.home import POLICY_TESTS
+from a2a_gateway.config.mishaps import mishaps_in
 from a2a_gateway.errors import ConfigError, GatewayError
 from a2a_gateway.gate.analysis.cases import read_cases, run_cases
 from a2a_gateway.gate.analysis.warnings import warnings_of
@@ -41,7 +42,7 @@ def check(
         tests = read_cases(revision)
     counts = {"rules": len(revision.policy.rules), "clients": len(revision.clients), "agents": len(revision.agents)}
     counts["tests"] = len(tests)
-    output.warn_of_rules(warnings := as_json(warnings_of(revision)))
+    output.warn_of_rules(warnings := as_json([*warnings_of(revision), *mishaps_in(home_of(context), revision.files)]))
     is_ok = not (strict and warnings)
     if json:
         output.show_json({"ok": is_ok, "revision": revision.id, **counts, "warnings": warnings})

@@ -17,7 +17,7 @@ from a2a_gateway.config.callers import CREDENTIAL_KEYS, ClientEntry, UserEntry
 from a2a_gateway.config.home import POLICY_TESTS, Home, PolicyFiles, is_policy_file
 from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.errors import ConfigError, GatewayError
-from a2a_gateway.files import replace_file
+from a2a_gateway.files import replace_file, replace_text
 from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.analysis.comparison import entry_changes
 from a2a_gateway.gate.revision import Revision
@@ -158,7 +158,7 @@ def _rewrite(home: Home, wanted: PolicyFiles, in_force: PolicyFiles) -> tuple[li
             is_any_aside = True
         if name in wanted:
             path.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(path, wanted[name].encode())
+            replace_text(path, wanted[name])
         else:
             path.unlink()
         changed.append(name)

@@ -14,13 +14,13 @@ from a2a_gateway.cli.policy.sources import files_in
 from a2a_gateway.cli.trust_edit import one_editor, toml_value
 from a2a_gateway.config.home import POLICY_TESTS, Home
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.files import replace_file
+from a2a_gateway.files import replace_text
 from a2a_gateway.gate.analysis.cases import read_cases, run_cases
 from a2a_gateway.gate.analysis.names import typed
 from a2a_gateway.gate.analysis.recorded import reads_time
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.policy.drafting import rule_name
-from a2a_gateway.text import printable, quoted, timestamp
+from a2a_gateway.text import printable, quoted, timestamp, with_line_ends_of
 
 SAVED_TESTS = f"{POLICY_TESTS}/saved.toml"
 _VERBS = {"allow": "may", "deny": "may not", "approval": "needs approval for"}
@@ -39,12 +39,13 @@ def save_test(folder: Path, answer: Report, expect: str | None, name: str | None
             raise GatewayError(f"no test was saved: {SAVED_TESTS} has one named {quoted(name or '')}")
         name = name or _free_name(case, taken)
         lines = [f"[tests.{tomlkit.key(name).as_string()}]", *(f"{k} = {toml_value(v)}" for k, v in case.items())]
-        files[SAVED_TESTS] = (files.get(SAVED_TESTS, "").rstrip() + "\n\n" + "\n".join(lines)).lstrip() + "\n"
+        text = files.get(SAVED_TESTS, "")
+        files[SAVED_TESTS] = with_line_ends_of(text, "\n".join([text.rstrip(), "", *lines, ""]).lstrip())
         [result] = [each for each in run_cases(build_revision(files)) if (each.file, each.name) == (SAVED_TESTS, name)]
         if result.failure and not result.failure.startswith("it expects"):
             raise GatewayError(printable(f"no test was saved, as it could never pass: {result.failure}"))
         (folder / POLICY_TESTS).mkdir(exist_ok=True)
-        replace_file(folder / SAVED_TESTS, files[SAVED_TESTS].encode())
+        replace_text(folder / SAVED_TESTS, files[SAVED_TESTS])
     output.say(printable(f"Saved as the test {quoted(name, 200)}, at {SAVED_TESTS}:{result.line}."))
     if result.failure:
         output.say("It fails against the files, so no change to the policy is applied until it passes.")
