@@ -4,10 +4,9 @@ import dataclasses
 import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 import httpx
-from a2a.client import Client, ClientConfig, create_client
-from a2a.types import AgentCard
 from google.protobuf.json_format import ParseDict
 
 from a2a_gateway.cards import CardError, PrivateKey, PublicKey, load_public_keys, verify_card
@@ -17,6 +16,9 @@ from a2a_gateway.client.auth import GatewayAuth
 from a2a_gateway.config.fields import checked_name
 from a2a_gateway.jose.keys import keys_for
 from a2a_gateway.text import quoted
+
+if TYPE_CHECKING:
+    from a2a.client import Client, ClientConfig
 
 _TIMEOUT = httpx.Timeout(30, read=3600)  # The gateway bounds an agent's silence, and a call that does not stream waits.
 
@@ -34,12 +36,16 @@ async def connect(
     dpop: bool = True,
     card_keys: Sequence[PublicKey] | None = None,
     tls: ssl.SSLContext | None = None,
-    config: ClientConfig | None = None,
-) -> AsyncIterator[Client]:
+    config: "ClientConfig | None" = None,
+) -> AsyncIterator["Client"]:
     """`gateway` is its public URL. The card must be signed by one of `card_keys`: by default, a key in its JWKS.
 
     The login is as for GatewayAuth. Raises CardError, and from the client's calls also LoginError.
     """
+    # Late: the command line uses this package for GatewayAuth alone.
+    from a2a.client import ClientConfig, create_client
+    from a2a.types import AgentCard
+
     auth = GatewayAuth(
         gateway,
         client_id=client_id,
