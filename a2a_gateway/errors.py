@@ -64,6 +64,7 @@ class Reason(Enum):
     CONTENT_BLOCKED = 422, GATEWAY_RPC_CODE, "The guard stopped the request or the reply; see `check`, `kind`, `where`."
     WEBHOOK_NOT_ALLOWED = 403, GATEWAY_RPC_CODE, "The webhook's URL is not among the client's `webhooks`."
     RATE_LIMITED = 429, GATEWAY_RPC_CODE, "The client is over its calls a second, or has too many open."
+    OVERLOADED = 503, GATEWAY_RPC_CODE, "The gateway has too many connections or large messages; `limit` says which."
     TOO_LARGE = 413, GATEWAY_RPC_CODE, "A size, count or nesting limit was passed; the message names it."
 
     NOT_FOUND = 404, GATEWAY_RPC_CODE, "Nothing is served at this path."

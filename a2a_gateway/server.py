@@ -15,16 +15,20 @@ import uvloop
 from a2a_gateway.app import open_gateway
 from a2a_gateway.config.home import SETTINGS_FILE, Home
 from a2a_gateway.config.keyring import refuse_if_exposed
+from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.settings import LogFormat, Settings, Tls
 from a2a_gateway.config.toml_file import problem_at
 from a2a_gateway.config.urls import bracketed
-from a2a_gateway.edge.connection import bounded_protocol
+from a2a_gateway.edge.connection import BoundedProtocol
+from a2a_gateway.edge.listener import Listener
+from a2a_gateway.edge.occupancy import Occupancy
 from a2a_gateway.errors import ConfigError, GatewayError, Refusal
 from a2a_gateway.telemetry.logs import log_to_stderr
+from a2a_gateway.upstream import budget, descriptors
 
 log = logging.getLogger(__name__)
 
-DRAIN_SECONDS = 10  # uvicorn would otherwise wait for ever on an open stream.
+_BACKLOG = 2048
 
 
 def serve(home: Home, log_format: LogFormat | None = None) -> None:
@@ -51,6 +55,23 @@ def _serve(home: Home, settings: Settings) -> None:
 
 
 class _Server(uvicorn.Server):
+    """It is given no socket: the gateway's own listener hands it connections."""
+
+    def __init__(self, config: uvicorn.Config, listening: socket.socket, tls: ssl.SSLContext | None, limits: Limits):
+        super().__init__(config)
+        occupancy = Occupancy(_affordable_connections(limits.open_connections), limits.unread_bytes)
+        self._listener = Listener(
+            listening, tls, occupancy, lambda each: BoundedProtocol(self, each, limits, occupancy)
+        )
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])
+        self._listener.start()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._listener.close()
+        await super().shutdown()
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """uvicorn's own handling raises the signal again at the end, before the store is closed."""
@@ -61,6 +82,8 @@ class _Server(uvicorn.Server):
 
 
 async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> None:
+    budget.REQUESTS.set_from(settings.limits)
+    budget.REPLIES.set_from(settings.limits)
     hangups = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangups.set)
     async with open_gateway(home, settings) as gateway:
@@ -78,33 +101,44 @@ async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> No
 
         config = uvicorn.Config(
             gateway.app,
-            http=bounded_protocol(settings.limits),
+            http="httptools",
             ws="none",
             lifespan="off",
             log_config=None,
             access_log=False,  # The audit log has each call, and a logged query string could hold a token.
             proxy_headers=False,
             server_header=False,
-            timeout_graceful_shutdown=DRAIN_SECONDS,
+            timeout_graceful_shutdown=settings.limits.drain_seconds,
         )
-        config.load()
-        config.ssl = tls
         reloading = asyncio.create_task(reload_on_hangup())
-        with _listen(settings) as listener:
+        with _listen(settings) as listening:
             log.info("serving %s on %s:%d", settings.public_url, bracketed(settings.server.host), settings.server.port)
-            server = _Server(config)
+            server = _Server(config, listening, tls, settings.limits)
             gateway.store.follower.lost.add_done_callback(lambda _: setattr(server, "should_exit", True))
-            await server.serve([listener])
+            await server.serve()
             if cut_off := server.server_state.tasks:  # They have been cancelled, and are recording that.
                 await asyncio.wait(cut_off, timeout=1)
         reloading.cancel()
     log.info("stopped")
 
 
+def _affordable_connections(wanted: int) -> int:
+    if (most := descriptors.make_room_for(wanted)) < wanted:
+        log.warning(
+            "the limit on open files allows %d connections, not open_connections (%d); raise it to %d "
+            "(ulimit -Hn, or LimitNOFILE)",
+            most,
+            wanted,
+            descriptors.needed_for(wanted),
+        )
+    return most
+
+
 def _listen(settings: Settings) -> socket.socket:
     host, port = settings.server.host, settings.server.port
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise GatewayError(

@@ -17,6 +17,10 @@ def _limit(default: float, description: str, most: int | None = None) -> Any:
 class Limits(Section):
     message_bytes: int = _limit(16 * MIB, "A request, a reply or one stream event, after decompression.")
     header_bytes: int = _limit(64 * KIB, "A request's first line and headers.")
+    header_fields: int = _limit(256, "A request's headers; each costs more to keep than its bytes.")
+    held_bytes: int = _limit(512 * MIB, "Requests over 64 KiB that are under way; and likewise replies and events.")
+    held_bytes_each: int = _limit(128 * MIB, "Of those, from one caller or one upstream.")
+    unread_bytes: int = _limit(256 * MIB, "Answers that callers have yet to read. The longest behind is cut off.")
     # The ceiling keeps parsing and encoding clear of Python's recursion limit.
     json_depth: int = _limit(64, "Nesting of JSON objects and arrays.", most=256)
     json_values: int = _limit(1_000_000, "Values in one message; each costs more to parse than its bytes.")
@@ -39,6 +43,7 @@ class Limits(Section):
 
     calls_per_second: float = _limit(200, "Calls by one client, unless its entry has a `rate`.")
     call_burst: int = _limit(400, "Calls that a client may make at once before that rate applies.")
+    open_connections: int = _limit(4096, "Of all callers. One without an authenticated call makes way for a new one.")
     open_calls: int = _limit(512, "Calls of one client that are under way, streams included.")
     open_streams: int = _limit(256, "Open streams of one client.")
     unfinished_task_seconds: float = _limit(3600, "How long a task counts against its caller's `unfinished_tasks`.")
@@ -53,6 +58,7 @@ class Limits(Section):
     connect_seconds: float = _limit(10, "To connect to an agent, and to fetch its card, keys or token.")
     upstream_silence_seconds: float = _limit(300, "An agent's silence during a call.")
     stream_seconds: float = _limit(3600, "The age of a stream, or of any other call.")
+    drain_seconds: int = _limit(10, "After SIGTERM, for calls that are under way to finish.")
     keep_alive_seconds: float = _limit(15, "Between comments on an idle stream, so proxies keep it open.")
     webhook_seconds: float = _limit(20, "For a webhook to answer.")
     push_pause_seconds: float = _limit(1, "Before a delivery's first retry. Each pause doubles, up to 300 times this.")

@@ -1,30 +1,36 @@
 """uvicorn's HTTP protocol with the bounds that it lacks, on what a connection may send, queue and leave unread."""
 
 import asyncio
+import socket
 from contextlib import suppress
+from http import HTTPStatus
 
 import httptools
 import msgspec
+from uvicorn import Server
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.errors import over_limit
+from a2a_gateway.edge.occupancy import Occupancy
+from a2a_gateway.errors import Refusal, over_limit
 from a2a_gateway.jose.certificates import Certificate, certificate_from_der
 from a2a_gateway.jose.keys import KeyFormatError
 from a2a_gateway.protocol.error_details import rpc_status
 
 CLIENT_CERTIFICATE = "a2a_gateway.client_certificate"
 """The key in a request's scope. uvicorn does not pass the certificate on."""
+HAS_ARRIVED = "a2a_gateway.has_arrived"
+"""In the `state` of a request's scope, once all of its body is here."""
+IS_AUTHENTICATED = "a2a_gateway.is_authenticated"
+"""Put there too, by whoever reads the body."""
 _SLICE_BYTES = 4096
 
 
-class _Pipelined(Exception):
+class _Unheard(Exception):
     """Stops the parser."""
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    limits: Limits
-
     _certificate: Certificate | None = None
     _in_head = True
     _framing_bytes = 0
@@ -33,6 +39,21 @@ class BoundedProtocol(HttpToolsProtocol):
     _plain_head: bytes | None = None
     _head_deadline: asyncio.TimerHandle | None = None
     _write_deadline: asyncio.TimerHandle | None = None
+
+    def __init__(self, server: Server, connection: socket.socket, limits: Limits, occupancy: Occupancy) -> None:
+        super().__init__(server.config, server.server_state, {})
+        self._socket, self.limits, self._occupancy = connection, limits, occupancy
+
+    @property
+    def serves_a_caller(self) -> bool:
+        cycle = self.cycle
+        return cycle is not None and not cycle.response_complete and IS_AUTHENTICATED in cycle.scope["state"]
+
+    def cut_off(self) -> None:
+        with suppress(OSError):  # There is no transport during a TLS handshake.
+            self._socket.shutdown(socket.SHUT_RDWR)
+        if self.transport:
+            self.transport.abort()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -45,12 +66,11 @@ class BoundedProtocol(HttpToolsProtocol):
         for deadline in (self._head_deadline, self._write_deadline):
             if deadline:
                 deadline.cancel()
+        self._occupancy.leave(self)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
-        if self.cycle is None or self.cycle.response_complete:
-            self._expect_head()
         offset = 0
         while offset < len(data) and not (self._is_deaf or self.transport.is_closing()):
             # A head is fed in slices, so that its end is seen before a large body counts against it.
@@ -58,7 +78,9 @@ class BoundedProtocol(HttpToolsProtocol):
             self._framing_bytes += len(piece)
             offset += self._feed(piece)
             if self._framing_bytes > self.limits.header_bytes and not self._is_deaf:
-                self._refuse_head()
+                self._refuse_head("header_bytes", self.limits.header_bytes)
+        if self.cycle is None or self.cycle.response_complete:
+            self._expect_head()
 
     def _feed(self, piece: bytes) -> int:
         """Returns how much of it the parser took."""
@@ -83,12 +105,15 @@ class BoundedProtocol(HttpToolsProtocol):
         # uvicorn would queue pipelined requests without end. HTTP lets us answer one and close instead.
         if self.cycle is not None and not self.cycle.response_complete:
             self._is_deaf, self.cycle.keep_alive = True, False
-            raise _Pipelined
+            raise _Unheard
         super().on_message_begin()
         self.scope[CLIENT_CERTIFICATE] = self._certificate  # type: ignore[literal-required]
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._in_head:  # Otherwise a trailer, which uvicorn would add to the headers.
+            if len(self.headers) >= self.limits.header_fields:
+                self._refuse_head("header_fields", self.limits.header_fields)
+                raise _Unheard
             super().on_header(name, value)
 
     def on_headers_complete(self) -> None:
@@ -107,6 +132,7 @@ class BoundedProtocol(HttpToolsProtocol):
         if self._head_deadline:
             self._head_deadline.cancel()
             self._head_deadline = None
+        self._occupancy.note_request(self)
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -115,16 +141,22 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         if not self._in_head:
-            self._in_head = True
+            self._in_head = self.scope["state"][HAS_ARRIVED] = True
             super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self.cycle.body.clear()  # What was refused unread would stay until the next request.
+        super().on_response_complete()
 
     def pause_writing(self) -> None:
         super().pause_writing()
+        self._occupancy.note_unread(self, self.transport.get_write_buffer_size())
         self._expect_reading(None)
 
     def resume_writing(self) -> None:
         if self._write_deadline:
             self._write_deadline.cancel()
+        self._occupancy.note_unread(self, 0)
         super().resume_writing()
 
     def _expect_head(self) -> None:
@@ -139,14 +171,15 @@ class BoundedProtocol(HttpToolsProtocol):
         else:
             self._write_deadline = self.loop.call_later(self.limits.request_seconds, self._expect_reading, unread)
 
-    def _refuse_head(self) -> None:
-        """There is no request yet, so there is no decision either."""
-        refusal = over_limit("The request's head", "header_bytes", self.limits.header_bytes)
-        body = msgspec.json.encode({"error": rpc_status(refusal, None)})
-        head = b"HTTP/1.1 413 Content Too Large\r\ncontent-type: application/json\r\nconnection: close\r\n"
-        self.transport.write(head + b"content-length: %d\r\n\r\n%s" % (len(body), body))
+    def _refuse_head(self, limit_name: str, limit: int) -> None:
+        self._is_deaf = True
+        self.transport.write(bare_refusal(over_limit("The request's head", limit_name, limit)))
         self.transport.close()
 
 
-def bounded_protocol(limits: Limits) -> type[asyncio.Protocol]:
-    return type(BoundedProtocol.__name__, (BoundedProtocol,), {"limits": limits})
+def bare_refusal(refusal: Refusal) -> bytes:
+    """A whole response. There is no request yet, so there is no decision either."""
+    status, body = HTTPStatus(refusal.reason.http_status), msgspec.json.encode({"error": rpc_status(refusal, None)})
+    retry = f"retry-after: {refusal.retry_after}\r\n" if refusal.retry_after else ""
+    head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\nconnection: close\r\n{retry}"
+    return f"{head}content-length: {len(body)}\r\n\r\n".encode() + body

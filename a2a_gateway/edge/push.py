@@ -38,8 +38,8 @@ class PushExchange(HttpExchange):
 
     async def receive(self) -> None:
         self.require_method("POST")
-        limits = self.services.limits
-        body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds)
+        limits, sender = self.services.limits, self.allowance().bucket
+        body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds, sender)
         self._event = await parse_politely(body, self._parse)
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:

@@ -85,7 +85,7 @@ class Catalog:
 
     async def search(self, query: str, kind: EntryKind | None, most: int) -> list[Entry]:
         """Entries are ranked first and put to policy after, best first, so a large registry costs few decisions."""
-        wanted, entries = _words(query) - _COMMON, await self._skills_and_agents()
+        wanted, entries = _words_in(query) - _COMMON, await self._skills_and_agents()
         scored: list[tuple[int, str, Entry | tuple[ToolServer, Tool]]] = [
             (_score(wanted, each.name, each.description), each.name, each)
             for each in entries
@@ -196,5 +196,10 @@ def _score(wanted: frozenset[str], name: str, description: str) -> int:
 
 @lru_cache(maxsize=32_768)
 def _words(text: str) -> frozenset[str]:
+    """For the registry's own texts. Callers could fill it with queries."""
+    return _words_in(text)
+
+
+def _words_in(text: str) -> frozenset[str]:
     """Split also at capitals, and without a plural's ending."""
     return frozenset(word.lower().removesuffix("s") or "s" for word in _WORD.findall(text))

@@ -68,7 +68,8 @@ class Fetcher:
                 if response.status == 304 and earlier and conditions:
                     return earlier
                 if response.status == 200:
-                    return Document(url, await read_body(response, self.limits.card_bytes), _conditions(response))
+                    content = await read_body(response, self.limits.card_bytes, is_for_a_call=False)
+                    return Document(url, content, _conditions(response))
         except BodyTooLarge:
             raise CardError(f"the {what} is over the limit card_bytes ({self.limits.card_bytes})") from None
         except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:

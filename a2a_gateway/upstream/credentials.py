@@ -67,9 +67,9 @@ class Credentials:
     def tls(self, *, with_system_roots: bool = False) -> ssl.SSLContext | bool:
         """The system's roots are for a key set or a token endpoint, which may be a public service."""
         entry = self._entry
-        ca, chain, key = (name and self._home / name for name in (entry.ca_file, entry.cert_file, entry.key_file))
-        if not (ca or chain):
+        if not (entry.ca_file or entry.cert_file):
             return True
+        ca, chain, key = (name and self._home / name for name in (entry.ca_file, entry.cert_file, entry.key_file))
         try:
             if chain:
                 refuse_if_exposed(key or chain)
@@ -125,7 +125,8 @@ async def request_token(
             fetcher.session.post(url, data=form, headers=headers, ssl=fetcher.tls, allow_redirects=False) as reply,
         ):
             if reply.status == 200:
-                return msgspec.json.decode(await read_body(reply, _MAX_SECRET_BYTES), type=answer, strict=False)
+                content = await read_body(reply, _MAX_SECRET_BYTES, is_for_a_call=False)
+                return msgspec.json.decode(content, type=answer, strict=False)
             fault = f"it answered HTTP {reply.status}"
     except (BodyTooLarge, msgspec.DecodeError, UnicodeError, RecursionError):
         fault = f"its answer is not {'a bearer token' if answer is _Token else 'an ID token'}"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from aiohttp import AddrInfoType
 
 from a2a_gateway.config.urls import host_of
+from a2a_gateway.upstream.descriptors import socket_ceiling
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 AddressRule = Callable[[Address], bool]
@@ -82,6 +83,10 @@ def sockets_under(rule: AddressRule) -> Callable[[AddrInfoType], socket.socket]:
             is_permitted = False
         if not is_permitted:
             raise AddressRefused
-        return socket.socket(family, kind, protocol)
+        made = socket.socket(family, kind, protocol)
+        if made.fileno() >= socket_ceiling():
+            made.close()
+            raise OSError(errno.EMFILE, "the gateway has no descriptor to spare")
+        return made
 
     return new_socket

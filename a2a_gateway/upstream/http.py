@@ -1,11 +1,14 @@
 """Outbound HTTP."""
 
 import re
+from collections.abc import AsyncGenerator
 
 import aiohttp
 
 from a2a_gateway import __version__
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.protocol import sse
+from a2a_gateway.upstream.budget import REPLIES, SMALL_BYTES, Claim
 from a2a_gateway.upstream.egress import AddressRule, may_host_an_agent, sockets_under
 
 # Under the 5 seconds after which uvicorn and Node close an idle connection, perhaps as we reuse it.
@@ -26,13 +29,43 @@ def new_session(limits: Limits, rule: AddressRule = may_host_an_agent) -> aiohtt
     )
 
 
-async def read_body(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
-    body = bytearray()
-    async for chunk in response.content.iter_any():
-        body += chunk
-        if len(body) > max_bytes:
-            raise BodyTooLarge
-    return bytes(body)
+async def read_body(response: aiohttp.ClientResponse, max_bytes: int, *, is_for_a_call: bool = True) -> bytes:
+    """Cards, keys and tokens are fetched one at a time for each entry, and must not fail for what calls hold."""
+    body, claim = bytearray(), None
+    try:
+        while chunk := await response.content.readany():
+            body += chunk
+            if len(body) > max_bytes:
+                raise BodyTooLarge
+            if len(body) > SMALL_BYTES and is_for_a_call:
+                claim = claim or _claim_for(response).until_the_task_ends()
+                claim.resize(len(body))
+        return bytes(body)
+    finally:
+        body.clear()  # A refusal's traceback would keep it.
+
+
+async def read_events(response: aiohttp.ClientResponse, reader: sse.EventReader) -> AsyncGenerator[bytes]:
+    """A large event is counted until the next has come, as its readers keep it that long. Close it to end that."""
+    latest_bytes, unfinished_bytes, claim = 0, 0, None
+    try:
+        while chunk := await response.content.readany():
+            unfinished_bytes += len(chunk)
+            for event in reader.feed(chunk):
+                latest_bytes, unfinished_bytes = len(event), len(chunk)
+                yield event
+            if (blank_line := max(chunk.rfind(b"\n\n"), chunk.rfind(b"\n\r\n"))) >= 0:
+                unfinished_bytes = len(chunk) - blank_line
+            if claim or latest_bytes > SMALL_BYTES or unfinished_bytes > SMALL_BYTES:
+                claim = claim or _claim_for(response)
+                claim.resize(sum(size for size in (latest_bytes, unfinished_bytes) if size > SMALL_BYTES))
+    finally:
+        if claim:
+            claim.release()
+
+
+def _claim_for(response: aiohttp.ClientResponse) -> Claim:
+    return Claim(REPLIES, f"{response.url.host}:{response.url.port}")
 
 
 def describe(error: Exception) -> str:

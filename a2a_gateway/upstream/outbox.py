@@ -4,10 +4,11 @@ import asyncio
 import logging
 import secrets
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from contextvars import Context
 from dataclasses import dataclass
 from typing import Protocol
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -88,7 +89,8 @@ class Outbox:
         self._queues: dict[str, deque[PushEventRow]] = {}
         """By config, and without the events' content."""
         self._backlog: Counter[tuple[str, str]] = Counter()
-        self._posting: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_POSTS_AT_ONCE))
+        self._posting: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        """By owner, for as long as one of its deliveries holds it or waits for it."""
         self._workers: set[asyncio.Task[None]] = set()
 
     async def start(self, dispatcher: Dispatcher) -> None:
@@ -122,7 +124,7 @@ class Outbox:
         try:
             await changes.commit()
         except Refusal:
-            self._backlog[config.owner_uid, config.agent_uid] -= size
+            self._forget(event)
             raise
         self._enqueue(event)
 
@@ -137,6 +139,11 @@ class Outbox:
             worker.cancel()
         await asyncio.gather(*self._workers, return_exceptions=True)
 
+    def _forget(self, event: PushEventRow) -> None:
+        self._backlog[pair := (event.owner_uid, event.agent_uid)] -= event.size
+        if not self._backlog[pair]:
+            del self._backlog[pair]
+
     def _enqueue(self, event: PushEventRow) -> None:
         if event.config not in self._queues:
             self._queues[event.config] = deque()
@@ -150,7 +157,7 @@ class Outbox:
         while queue:
             event, attempts = queue[0], attempts + 1
             try:
-                async with self._posting[event.owner_uid]:
+                async with self._posting.setdefault(event.owner_uid, asyncio.Semaphore(_POSTS_AT_ONCE)):
                     is_done = await self._attempt(event, attempts)
             except Refusal:  # The store is failing, and says so itself.
                 is_done = False
@@ -158,7 +165,7 @@ class Outbox:
                 log.exception("delivering push event %s failed", event.id)
                 is_done = False
             if is_done:
-                self._backlog[event.owner_uid, event.agent_uid] -= queue.popleft().size
+                self._forget(queue.popleft())
                 attempts = 0
             else:
                 factor = min(2 ** min(attempts - 1, 16), _LONGEST_PAUSE) * (0.75 + secrets.randbelow(250) / 1000)

@@ -12,7 +12,7 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import mcp, sse
 from a2a_gateway.upstream.credentials import CredentialError, Credentials
-from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body
+from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body, read_events
 from a2a_gateway.upstream.refreshing import Fetches
 from a2a_gateway.upstream.tools.transport import (
     NotUnderstood,
@@ -69,8 +69,9 @@ class OverHttp:
             if response.status == 404 and how.session.id:
                 raise NotUnderstood
             if _is_a_stream(response):
-                async for event in self._events(response):
-                    yield event
+                async with aclosing(self._events(response)) as events:
+                    async for event in events:
+                        yield event
                 return
             content = await read_body(response, self._limits.message_bytes)
             try:
@@ -127,16 +128,16 @@ class OverHttp:
                 if response.status != 409 or pause == _SIDE_STREAM_SECONDS:
                     is_open.set()
                 if _is_a_stream(response):
-                    async for message in self._events(response):
-                        yield message
+                    async with aclosing(self._events(response)) as messages:
+                        async for message in messages:
+                            yield message
                 if response.status != 409:
                     return
             await asyncio.sleep(pause)
 
     async def _events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[mcp.Message]:
-        reader = sse.EventReader(self._limits.message_bytes)
-        async for chunk in response.content.iter_any():
-            for event in reader.feed(chunk):
+        async with aclosing(read_events(response, sse.EventReader(self._limits.message_bytes))) as events:
+            async for event in events:
                 yield await read_message(event, self._limits)
 
     @asynccontextmanager

@@ -26,6 +26,7 @@ from a2a_gateway.upstream.tools.transport import (
 )
 
 _MOST_UNREAD = 64
+_LEAST_UNWRITTEN_BYTES = 1024 * 1024  # Above the mark at which a drain waits.
 _PAUSE_SECONDS = 1  # Between starts of a program that keeps ending.
 _WIND_DOWN_SECONDS = 2
 _OVERLAP_BYTES = 32  # More than an id takes.
@@ -90,11 +91,12 @@ class OverStdio:
                     self._write(cancellation_of(request))
 
     async def post(self, message: Message, how: Sending) -> None:
-        self._write(message)
         try:
             async with asyncio.timeout(self._limits.upstream_silence_seconds):
-                if self._process and self._process.stdin:
-                    await self._process.stdin.drain()
+                while self._is_behind:
+                    await self._drain()
+                self._write(message)
+                await self._drain()
         except (OSError, RuntimeError):
             raise unreachable("the program does not read its input") from None
 
@@ -133,10 +135,21 @@ class OverStdio:
         except TimeoutError:
             raise silent(self._limits) from None
 
+    @property
+    def _is_behind(self) -> bool:
+        """What is written stays when its call has ended, so a program that reads nothing is sent no more."""
+        stdin = self._process.stdin if self._process else None
+        most = max(self._limits.message_bytes, _LEAST_UNWRITTEN_BYTES)
+        return stdin is not None and not stdin.is_closing() and stdin.transport.get_write_buffer_size() > most
+
+    async def _drain(self) -> None:
+        if self._process and self._process.stdin:
+            await self._process.stdin.drain()
+
     def _write(self, message: Message) -> None:
         if message.method is None:
             self._unanswered.discard(message.id)
-        if self._process and self._process.stdin and not self._process.stdin.is_closing():
+        if self._process and self._process.stdin and not (self._process.stdin.is_closing() or self._is_behind):
             self._process.stdin.write(msgspec.json.encode(message) + b"\n")
 
     async def _start(self) -> None:

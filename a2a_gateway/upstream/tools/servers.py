@@ -113,8 +113,8 @@ class ToolServers:
         return problems
 
     async def close(self) -> None:
-        for watch in self.watches.values():
-            await watch.client.transport.close()
+        """Together, since each program that is stuck takes seconds."""
+        await asyncio.gather(*(watch.client.transport.close() for watch in self.watches.values()))
 
     def _own_token(self, name: str) -> str:
         return self._tokens.mint_for_tools(None, name, "", time.time())
