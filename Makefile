@@ -10,13 +10,16 @@ PEERS := tests/interop/peers
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test conformance conformance-breaks interop crash-test fuzz soak bench bench-store bench-guard bench-registry bench-policy bench-memory lint docs constraints
+.PHONY: demo test wheel-test conformance conformance-breaks interop crash-test fuzz soak bench bench-store bench-guard bench-registry bench-policy bench-memory lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
 
 test: $(VENV)/test-ready
 	$(PYTEST) $(ARGS)
+
+wheel-test: $(VENV)/test-ready
+	$(BIN)/pytest -q tests/shipping/installed $(ARGS)
 
 conformance: $(VENV)/test-ready
 	$(BIN)/pytest -q -s tests/conformance/whole

@@ -1,4 +1,4 @@
-"""A gateway home, driven as an admin would: by the real command, in processes of its own."""
+"""A gateway home, driven as an admin would: by its files, and the real command in processes of its own."""
 
 import json
 import socket
@@ -12,9 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import tomlkit
 
+from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.files import replace_file
+from a2a_gateway.identity.clients import hash_secret, new_secret, new_uid
 
 _PATIENCE_SECONDS = 60
 
@@ -47,7 +50,11 @@ class DemoHome:
         return json.loads(done.stdout)
 
     def add_client(self, name: str, group: str) -> None:
-        secret = self.run("client", "add", name, "--group", group)["client_secret"]
+        """By editing the file, before the gateway starts: seven runs of `client add` would be a quarter of the tour."""
+        secret = new_secret()
+        entry = {"uid": new_uid(), "groups": [group], "secret_hash": hash_secret(secret)}
+        with (self.root / TRUST_FILE).open("a") as trust:
+            trust.write("\n" + tomlkit.dumps({"clients": {name: entry}}))
         replace_file(self.secret_file(name), secret.encode(), 0o600)
 
     def secret_file(self, client: str) -> Path:
