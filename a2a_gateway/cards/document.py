@@ -13,6 +13,7 @@ Card = dict[str, Any]
 CardSource = bytes | str | Mapping[str, Any]
 
 DEFAULT_LIMITS = Limits()
+_PATH_CHARACTERS_PER_BYTE = 16  # An ordinary card has one or two.
 
 
 class CardError(GatewayError):
@@ -33,4 +34,19 @@ def read_card(source: CardSource, max_bytes: int) -> tuple[Card, list[Any]]:
     signatures = unverified_card.pop("signatures", None)
     if not isinstance(signatures, list | None):
         raise CardError('the card\'s "signatures" is not a list')
+    require_short_paths(unverified_card, max_bytes)
     return unverified_card, signatures or []
+
+
+def require_short_paths(unverified_card: Card, max_bytes: int) -> None:
+    """protobuf and the list of what is unsigned spell out each value's path, at the cost of all the paths' length."""
+    if _length_of_paths(unverified_card, 0) > _PATH_CHARACTERS_PER_BYTE * max_bytes:
+        raise CardError(f"the card has too many values under long names for the limit card_bytes ({max_bytes})")
+
+
+def _length_of_paths(value: Any, own_length: int) -> int:
+    if isinstance(value, dict):
+        return own_length + sum(_length_of_paths(each, own_length + len(name) + 1) for name, each in value.items())
+    if isinstance(value, list):
+        return own_length + sum(_length_of_paths(each, own_length + 2) for each in value)
+    return own_length

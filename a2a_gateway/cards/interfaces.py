@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf import json_format
 
 from a2a_gateway.cards import forms
-from a2a_gateway.cards.document import Card, CardError
+from a2a_gateway.cards.document import DEFAULT_LIMITS, Card, CardError, require_short_paths
 from a2a_gateway.cards.verify import digest_of_payload
 from a2a_gateway.protocol.operations import LEGACY_VERSION
 from a2a_gateway.text import printable
@@ -40,8 +40,9 @@ def before_conversion(unverified_card: Card) -> Card:
     from a2a.client.card_resolver import parse_agent_card  # Late, as it is slow and seldom needed.
 
     try:
+        require_short_paths(unverified_card, DEFAULT_LIMITS.card_bytes)
         return json_format.MessageToDict(parse_agent_card(copy.deepcopy(unverified_card)))
-    except (*forms.UNFIT, AttributeError):
+    except (*forms.UNFIT, AttributeError, CardError):
         return unverified_card
 
 
