@@ -30,7 +30,11 @@ class Header(msgspec.Struct):
 class _Bullet:
     first: int
     end: int
-    markdown: str
+    lines: list[str]
+
+    @property
+    def markdown(self) -> str:
+        return "\n".join(self.lines)
 
 
 def header_of(lines: list[str]) -> Header | None:
@@ -42,7 +46,7 @@ def header_of(lines: list[str]) -> Header | None:
         return None
     try:
         header = msgspec.json.decode(line.removeprefix(layout.HEADER).removesuffix("-->"), type=Header)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         raise ValueError("the first line, which gives the export's format, is damaged") from None
     if header.format != layout.FORMAT:
         raise ValueError(
@@ -106,10 +110,10 @@ def _families(lines: list[str], first: int, end: int) -> list[list[_Bullet]]:
         if bullet and (is_inside or not bullet[1]):
             if not bullet[1]:
                 families.append([])
-            families[-1].append(_Bullet(number, number + 1, bullet[2] or ""))
+            families[-1].append(_Bullet(number, number + 1, [bullet[2] or ""]))
             is_inside = True
-        elif line and is_inside and line[0] in " \t" and MARK not in families[-1][-1].markdown:
-            families[-1][-1].markdown += "\n" + line.lstrip(" \t")
+        elif line and is_inside and line[0] in " \t" and MARK not in families[-1][-1].lines[-1]:
+            families[-1][-1].lines.append(line.lstrip(" \t"))
             families[-1][-1].end = number + 1
         elif line:
             is_inside = False

@@ -12,7 +12,7 @@ from a2a_gateway.cli.memory import headings
 from a2a_gateway.cli.memory.dates import date_in, date_of_file, is_past
 from a2a_gateway.cli.memory.found import Found, Reading, id_from, id_of_log
 from a2a_gateway.cli.memory.front_matter import FrontMatter, front_matter_of
-from a2a_gateway.cli.memory.outline import Heading, Item, items_in
+from a2a_gateway.cli.memory.outline import Heading, Item, checked_heading, items_in
 from a2a_gateway.cli.memory.tagging import MOST_IN_A_TAG, MOST_TAGS, tags_for
 from a2a_gateway.errors import Problem
 from a2a_gateway.skills.memory.transfer import Incoming
@@ -20,7 +20,7 @@ from a2a_gateway.text import printable
 
 _NO_TOPIC, _NO_TASK = "General", "Notes"
 _MOST_IN_A_LABEL, _MOST_IN_A_NAME = 128, 200
-_UNCHECKED = re.compile(r"(\A|^\s*([-*+]|[0-9]+[.)]) +)\[ ?\]\s", re.MULTILINE)
+_UNCHECKED = re.compile(r"(\A|^[^\S\n]*([-*+]|[0-9]+[.)]) +)\[ ?\]\s", re.MULTILINE)
 _BOX = re.compile(r"\A\[([ xX]?)\]\s+")
 
 
@@ -124,7 +124,7 @@ def _apart_from_the_title(page: Page, items: list[Item]) -> list[Item]:
 def _apply(matter: FrontMatter, page: Page) -> str:
     """Returns what is left of it to be kept as text."""
     values, rest = matter.values, []
-    names = [headings.plain(values[key]) for key in ("name", "title") if values.get(key)]
+    names = [checked_heading(headings.plain(values[key]), 1) for key in ("name", "title") if values.get(key)]
     if names and page.title and headings.words_in(page.title) != headings.words_in(page.path.stem):
         names.append(page.title)
     page.title = " / ".join(dict.fromkeys(names)) or page.title

@@ -25,18 +25,20 @@ def front_matter_of(lines: list[str]) -> FrontMatter:
     if bare[start] != "---" or end is None or not _PAIR.fullmatch(next(filter(None, bare[start + 1 :]))):
         return FrontMatter()
     matter, key, depth = FrontMatter(end + 1), "", 0
+    pieces: dict[str, list[str]] = {}
     for line in filter(None, bare[start + 1 : end]):
         indent, pair = len(line) - len(line.lstrip()), _PAIR.fullmatch(line)
         if key and (indent > depth or line.lstrip().startswith("- ")):
-            matter.values[key] = f"{matter.values[key]} {line.strip().removeprefix('- ')}".strip()
+            pieces[key].append(line.strip().removeprefix("- "))
             continue
         name, value = (pair[1].lower(), pair[2] or "") if pair else ("", "")
-        key, depth = name if name in _UNDERSTOOD and name not in matter.values else "", indent
+        key, depth = name if name in _UNDERSTOOD and name not in pieces else "", indent
         if key:
-            matter.values[key] = "" if re.fullmatch(r"[>|][-+]?", value) else value
+            pieces[key] = ["" if re.fullmatch(r"[>|][-+]?", value) else value]
         elif name in _BOOKKEEPING:
             matter.bookkeeping.append(line.partition(":")[0].strip())
         elif name != "metadata" or value:
             matter.rest.append(line)
-    matter.values = {name: re.sub(r"""\A(["'])(.*)\1\Z""", r"\2", value) for name, value in matter.values.items()}
+    for name, texts in pieces.items():
+        matter.values[name] = re.sub(r"""\A(["'])(.*)\1\Z""", r"\2", " ".join(texts).strip())
     return matter

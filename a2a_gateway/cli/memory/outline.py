@@ -3,6 +3,7 @@
 import itertools
 import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ _MARGIN = re.compile(r"[ \xa0]*(?:(?:#{1,6}|[-*+]|[0-9]+[.)])[ \xa0]+)?")
 _LABEL = re.compile(r"\*\*[^*\n]{1,60}\*\*[:\uff1a]?|[^\n]{1,60}[:\uff1a]")
 _GOES_ON = re.compile(r"[*_]*(why|how to apply)[*_]*:", re.IGNORECASE)
 _MOST_IN_AN_UNDERLINED_HEADING = 80
+_MOST_IN_A_HEADING = 2000
 _LEVEL_OF_A_LABEL = 7
 
 
@@ -40,7 +42,14 @@ class Item:
 
 def lines_of(text: str) -> list[str]:
     """As Markdown counts them, which str.splitlines does not."""
-    return re.split(r"\r*\n|\r", text)
+    return re.split(r"[\r\n]", re.sub(r"(?<!\r)\r++\n", "\n", text))
+
+
+def checked_heading(text: str, line: int) -> str:
+    """Each item below it gets a copy, so a long one would make a small file into a vast import."""
+    if len(text) > _MOST_IN_A_HEADING:
+        raise ValueError(f"the heading in line {line} has over {_MOST_IN_A_HEADING:,} characters; shorten it")
+    return text
 
 
 def items_in(lines: list[str]) -> list[Item]:
@@ -49,14 +58,16 @@ def items_in(lines: list[str]) -> list[Item]:
     items: list[Item] = []
     headings: tuple[Heading, ...] = ()
     blocks = list(_blocks(_PARSER.parse("\n".join(lines))))
-    previous = ""
+    previous, sequels = "", defaultdict(list)
     for (kind, first, end, title, level), following in itertools.zip_longest(blocks, blocks[1:]):
         text = "\n".join(line.rstrip() for line in lines[first:end]).strip("\n")
         if kind != "item":
             headings = tuple(each for each in headings if each.level < _LEVEL_OF_A_LABEL)
         introduces_a_list = kind == "paragraph" and following and following[0] == "item" and _LABEL.fullmatch(text)
         if level or (introduces_a_list and not _GOES_ON.match(text)):
-            heading = Heading(level or _LEVEL_OF_A_LABEL, title if level else text, first + 1)
+            heading = Heading(
+                level or _LEVEL_OF_A_LABEL, checked_heading(title, first + 1) if level else text, first + 1
+            )
             headings = (*(each for each in headings if each.level < heading.level), heading)
             items.append(Item(headings, "", first + 1))
         elif kind == "item":
@@ -64,10 +75,12 @@ def items_in(lines: list[str]) -> list[Item]:
         elif kind == "table":
             items += _rows(headings, lines[first:end], first + 1)
         elif previous == "paragraph" and (kind in ("fence", "code_block") or _GOES_ON.match(text)):
-            items[-1].text += f"\n\n{text}"
+            sequels[len(items) - 1].append(text)
         elif kind != "hr" and text.strip():
             items.append(Item(headings, text.strip() if kind == "paragraph" else text, first + 1))
         previous = kind if items and items[-1].text else ""
+    for index, texts in sequels.items():
+        items[index].text = "\n\n".join([items[index].text, *texts])
     covered = {heading for each in items for heading in each.headings[: None if each.text else -1]}
     return [each for each in items if each.text or each.headings[-1] not in covered]
 
@@ -103,6 +116,7 @@ def _rows(headings: tuple[Heading, ...], lines: list[str], line: int) -> Iterato
     names, _, *rows = (
         [cell.strip() for cell in re.split(r"(?<!\\)\|", each.strip().removeprefix("|"))] for each in lines
     )
+    names = [checked_heading(name, line) for name in names]
     unused = [name for column, name in enumerate(names) if name and not any(any(r[column : column + 1]) for r in rows)]
     if unused:
         yield Item(headings, "; ".join(unused), line)
