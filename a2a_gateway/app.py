@@ -37,6 +37,7 @@ from a2a_gateway.gate.taints import TaintRow, Taints
 from a2a_gateway.gate.tool_calls import Tools
 from a2a_gateway.gate.tool_inputs import Inputs
 from a2a_gateway.gate.vigil import ROUND_SECONDS, Vigil
+from a2a_gateway.heavy import spare_the_collector
 from a2a_gateway.identity.tickets import Tickets
 from a2a_gateway.identity.tokens import AccessTokens, UpstreamTokens
 from a2a_gateway.jose.sealing import Seal
@@ -72,6 +73,7 @@ log = logging.getLogger(__name__)
 
 _SNAPSHOT_LOOK_SECONDS = 5
 _FORGETTING_SECONDS = 20
+_FIRST_SURVEY_SECONDS = 0.5  # Once the gateway is ready.
 _FIRST_RETENTION_SECONDS = 60  # Soon, for a gateway that never stays up for a whole period.
 
 
@@ -184,7 +186,9 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         authority = Authority(
             settings, url, in_force, callers, agents.tokens, remotes.providers, tickets, state, quotas, audit, store
         )
-        yield Gateway(build_router(services, authority), in_force, own_keys, store, audit)
+        router = build_router(services, authority)
+        spare_the_collector()
+        yield Gateway(router, in_force, own_keys, store, audit)
 
 
 async def _resume_purges(store: Store, indexes: Indexes) -> None:
@@ -236,6 +240,7 @@ async def _upkeep(
                 lambda: snapshot_if_due(store),
                 min(settings.store.snapshot_seconds, _SNAPSHOT_LOOK_SECONDS),
             ),
+            repeating("learning the store's keys", store.learn_keys, period, first_after=_FIRST_SURVEY_SECONDS),
             repeating("retention", retain, period, first_after=min(period, _FIRST_RETENTION_SECONDS)),
         ):
             yield

@@ -45,10 +45,11 @@ class _A2aExchange(HttpExchange):
         self.agent_name = request.path_params["name"]
         self.resource = agent_audience(services.public_url, self.agent_name)
         headers, self._stream = request.headers, cast(EventStream | None, None)
-        wire = Wire(self.BINDING, asked_version([*headers.getlist(_VERSION), *request.query_params.getlist(_VERSION)]))
+        in_query = request.query_params.getlist(_VERSION) if request.scope["query_string"] else []
+        wire = Wire(self.BINDING, asked_version(headers.getlist(_VERSION) + in_query))
         # It chooses a spelling of file bytes, and has no bearing on any right.
         self._codec = wire.codec(services.limits, python_sdk=headers.get("user-agent", "").startswith("python-httpx"))
-        named = (value for name in EXTENSIONS_HEADERS for value in headers.getlist(name))
+        named = [value for name in EXTENSIONS_HEADERS for value in headers.getlist(name)]
         self._extensions = Extensions(listed_extensions(named))
 
     def _http_call(self, body: bytes) -> HttpCall:

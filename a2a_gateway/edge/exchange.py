@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 from a2a_gateway.audit.records import new_id
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.edge.peer import Peers
+from a2a_gateway.edge.request import IndexedRequest
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.operation import Admin
 from a2a_gateway.gate.agents import Agents
@@ -149,7 +150,7 @@ class Gated:
     exchange_type: Callable[[Services, Request, Send], HttpExchange]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = self.exchange_type(self.services, Request(scope, receive), send)
+        exchange = self.exchange_type(self.services, IndexedRequest(scope, receive), send)
         # This is the top of the request's task, so a cancellation has nowhere further to go.
         with exchange.observation, closing(exchange), suppress(asyncio.CancelledError):
             await self.services.gate.handle(exchange)

@@ -25,7 +25,7 @@ class Peers:
             # The proxy appends. What stands before that is the caller's own writing.
             with suppress(ValueError):
                 return str(address_from(",".join(request.headers.getlist(header)).rpartition(",")[2].strip()))
-        return request.client.host if request.client else "unknown"
+        return str((request.scope.get("client") or ["unknown"])[0])
 
     def evidence(self, request: Request) -> Evidence:
         certificate = self._certificate(request)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import aclosing, nullcontext
-from dataclasses import replace
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate import push_calls
@@ -51,9 +50,7 @@ class AgentCall(Inspected, LongCall):
     async def inspect(self) -> Sequence[Finding]:
         agent, route = self._revision.agents.get(self._name), self._agents.directory.standing(self._name).route
         checks = agent.checks if agent else self._revision.checks
-        inspection = Inspection(
-            checks, route.internal_hosts if route else (), route.media_types("Input") if route else ()
-        )
+        inspection = Inspection(checks, route.internal_hosts if route else (), route.input_types if route else ())
         await inspected(self.content, "request", lambda: check_request(inspection, self.content))
         self._findings = inspection.findings
         return self._findings
@@ -84,8 +81,8 @@ class AgentCall(Inspected, LongCall):
             permit.details.update(self._line.details)
 
     async def _perform(self, permit: Permit) -> model.Reply | None:
-        line = self._line = replace(self._line, principal=permit.principal)
-        request = self.content
+        line, request = self._line, self.content
+        line.principal = permit.principal
         if self._turn:
             permit.details["input_turn"] = self._turn
             note_findings(line.details, [finding for finding in self._findings if finding.check == "turns"])

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from a2a_gateway.cards.publish import PublishedCard
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
@@ -90,8 +92,7 @@ class Agents:
         return self.directory.has_route(agent.name)
 
 
-@dataclass(frozen=True)
-class Asked:
+class Asked(msgspec.Struct, frozen=True):
     """An A2A request, in whichever binding it came."""
 
     operation: Operation

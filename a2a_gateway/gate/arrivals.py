@@ -1,6 +1,5 @@
 """What one agent says to one caller, from the guard to the label."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -16,8 +15,7 @@ from a2a_gateway.protocol import model
 from a2a_gateway.upstream.admission import Agent, Route
 
 
-@dataclass(frozen=True)
-class Arrivals:
+class Arrivals(msgspec.Struct, frozen=True):
     agent: Agent
     route: Route | None
     """None for a push event from an agent whose card is out of reach."""
@@ -51,9 +49,7 @@ class Arrivals:
 
     def _inspection(self) -> Inspection:
         route = self.route
-        return Inspection(
-            self.agent.checks, route.internal_hosts if route else (), route.media_types("Output") if route else ()
-        )
+        return Inspection(self.agent.checks, route.internal_hosts if route else (), route.output_types if route else ())
 
     async def _handing_over(self, inspection: Inspection, decision_id: str) -> Origin:
         findings, agent = inspection.findings, self.agent

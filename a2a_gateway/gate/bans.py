@@ -69,12 +69,13 @@ class Bans:
 
     def require_unlocked(self, names: Iterable[str], what: str) -> None:
         """The reason is for admins, and the caller hears none."""
-        for row in (row for name in names for row in self._by_name.get(name, ())):
-            if row.holds(time.time()):
-                raise Refusal(Reason.LOCKED, f"An admin has locked {what}.", cause=f"the lock on {row.target}")
+        for name in names if self._by_name else ():
+            for row in self._by_name.get(name, ()):
+                if row.holds(time.time()):
+                    raise Refusal(Reason.LOCKED, f"An admin has locked {what}.", cause=f"the lock on {row.target}")
 
     def require_standing(self, principal: Principal) -> None:
-        if any(token_id in self._revoked for token_id in principal.identity.lineage):
+        if not self._revoked.keys().isdisjoint(principal.identity.lineage):
             raise _revoked()
         self.require_unlocked(principal.lock_names, "this caller")
         if principal.card_problem:

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
+
+import msgspec
 
 from a2a_gateway.errors import Refusal
 from a2a_gateway.gate.callers import Presented
@@ -19,8 +20,7 @@ AlsoPermits = Callable[[Demand], bool]
 """Asks for a right that the call can do without. If it is granted, the decision's record says so."""
 
 
-@dataclass(frozen=True)
-class Permit:
+class Permit(msgspec.Struct, frozen=True):
     """What a call is given once its decision is durable."""
 
     decision_id: str

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+import msgspec
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.gate.bans import Bans
@@ -17,8 +19,7 @@ from a2a_gateway.jose.jws import SignatureError, unverified_claims
 from a2a_gateway.upstream.remotes import Remotes
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(msgspec.Struct, frozen=True):
     """What a request offers to show that it holds a key."""
 
     method: str
@@ -29,8 +30,7 @@ class Evidence:
     """The thumbprint of a current certificate whose key it proved in TLS."""
 
 
-@dataclass(frozen=True)
-class Presented:
+class Presented(msgspec.Struct, frozen=True):
     token: str
     is_dpop: bool
     evidence: Evidence

@@ -23,7 +23,7 @@ _ABOUT_THE_TASK_ALONE = (model.GetTaskRequest, model.CancelTaskRequest)
 _BROKE_OFF = (Reason.UPSTREAM_UNAVAILABLE, Reason.UPSTREAM_TIMEOUT, Reason.UPSTREAM_ERROR)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Line:
     agents: Agents
     link: Link

@@ -2,9 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, nullcontext
+
+import msgspec
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
@@ -13,8 +13,7 @@ from a2a_gateway.identity.principal import Principal
 from a2a_gateway.upstream.egress import address_from
 
 
-@dataclass(frozen=True)
-class Allowance:
+class Allowance(msgspec.Struct, frozen=True):
     """A principal has one rate and one number of open calls for each."""
 
     bucket: str
@@ -68,15 +67,22 @@ class Quotas:
     def stream_slot(self, principal: Principal) -> AbstractAsyncContextManager[None]:
         return self._slot(principal, "open_streams", self._limits.open_streams)
 
-    @asynccontextmanager
-    async def _slot(self, principal: Principal, limit_name: str, limit: int, bucket: str = "") -> AsyncIterator[None]:
-        pool = f"{limit_name}/{bucket}/{principal.uid}"
-        if not await self._state.take_slot(pool, limit):
-            raise _over(limit_name, limit, 1)
-        try:
-            yield
-        finally:
-            await self._state.free_slot(pool)
+    def _slot(self, principal: Principal, limit_name: str, limit: int, bucket: str = "") -> "_Slot":
+        return _Slot(self._state, f"{limit_name}/{bucket}/{principal.uid}", limit_name, limit)
+
+
+class _Slot(msgspec.Struct):
+    state: SharedState
+    pool: str
+    limit_name: str
+    limit: int
+
+    async def __aenter__(self) -> None:
+        if not await self.state.take_slot(self.pool, self.limit):
+            raise _over(self.limit_name, self.limit, 1)
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.state.free_slot(self.pool)
 
 
 def _network_of(address: str) -> str:

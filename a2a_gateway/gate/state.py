@@ -151,9 +151,11 @@ class SharedState:
         self, agent_uid: str, identifiers: Collection[Identifier], *, hold_in: Transaction | None = None
     ) -> dict[Identifier, OwnerRow]:
         """The rows of those that have an owner. With `hold_in`, nobody else can claim them until it commits."""
+        lookups = [lookup_of(OwnerRow, agent_uid, *identifier) for identifier in identifiers]
         if hold_in:
-            await hold_in.lock(lookup_of(OwnerRow, agent_uid, *identifier) for identifier in identifiers)
-        rows = await self._store.latest_of_each(OwnerRow, [(agent_uid, *identifier) for identifier in identifiers])
+            await hold_in.lock(lookups)
+        # Only an agent's own ids are claimed. The others are a caller's, who may be guessing at tasks.
+        rows = await self._store.look_up(OwnerRow, lookups, discreet=not hold_in)
         oldest = time.time() - self._store.settings.ownership_seconds
         return {
             identifier: row

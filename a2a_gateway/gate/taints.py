@@ -46,11 +46,11 @@ class Taints:
         return [row for rows in self._by_uid.values() for row in rows.values() if row.until > time.time()]
 
     def is_on(self, uid: str) -> bool:
-        return any(row.until > time.time() for row in self._by_uid.get(uid, {}).values())
+        return uid in self._by_uid and any(row.until > time.time() for row in self._by_uid[uid].values())
 
     def onto(self, principal: Principal) -> Principal:
-        rows = (row for uid, _ in principal.members for row in self._by_uid.get(uid, {}).values())
-        sources = tuple(sorted({row.source for row in rows if row.until > time.time()}))
+        rows = [row for uid, _ in principal.members if uid in self._by_uid for row in self._by_uid[uid].values()]
+        sources = tuple(sorted({row.source for row in rows if row.until > time.time()})) if rows else ()
         return principal if sources == principal.situation.tainted_by else principal.given(tainted_by=sources)
 
     async def mark(self, principal: Principal, source: str, decision_id: str) -> None:

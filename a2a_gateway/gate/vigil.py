@@ -86,11 +86,13 @@ class Vigil:
         if self._ends_streams_at_expiry and decided.call.streams and time.time() >= (earlier.expires_at or 0):
             raise invalid_token("The access token has expired.", "expired")
         principal = self._callers.as_of(earlier.identity, revision, earlier.expires_at)
-        # A taint that its own reply brought does not end a call.
-        principal = replace(principal, situation=earlier.situation)
+        if principal.situation != earlier.situation:  # A taint that its own reply brought does not end a call.
+            principal = replace(principal, situation=earlier.situation)
         self._callers.bans.require_standing(principal)
         call.check_again(revision)
-        if revision is not decided.revision or _attributes(principal) != _attributes(earlier):
+        if revision is not decided.revision or (
+            principal is not earlier and _attributes(principal) != _attributes(earlier)
+        ):
             if principal.project != earlier.project:
                 raise no_longer_valid("its project has changed")
             revision.require(principal, [*call.demands_under(revision), *decided.extras])

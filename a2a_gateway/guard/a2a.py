@@ -132,9 +132,9 @@ def _check_artifact(inspection: Inspection, artifact: model.Artifact, where: str
 
 
 def _check_metadata(inspection: Inspection, holder: _Holder, where: str) -> None:
-    # Labels go afterwards too: a key can become the label's by being cleaned.
-    holder.metadata = without_labels(inspection.value(without_labels(holder.metadata), f"{where}/metadata"))
+    if holder.metadata:  # Labels go afterwards too: a key can become the label's by being cleaned.
+        holder.metadata = without_labels(inspection.value(without_labels(holder.metadata), f"{where}/metadata"))
 
 
 def _extensions(inspection: Inspection, uris: list[str], where: str) -> list[str]:
-    return [uri for uri in inspection.value(uris, f"{where}/extensions") if not is_reserved(uri)]
+    return [uri for uri in inspection.value(uris, f"{where}/extensions") if not is_reserved(uri)] if uris else uris

@@ -34,8 +34,12 @@ _UNFINISHED = re2.compile(
 )
 
 
+def may_be_in(text: str) -> bool:
+    return "\x1b" in text if text.isascii() else _ANY.search(text) is not None
+
+
 def find(text: str) -> Iterator[Hit]:
-    if not _ANY.search(text):
+    if not may_be_in(text):
         return
     for found in _HIDDEN.finditer(text):
         if found.lastgroup != "flag":
@@ -50,7 +54,7 @@ def find(text: str) -> Iterator[Hit]:
 
 def unfinished(text: str) -> int:
     """Where something begins that only the text to come can decide."""
-    if not _ANY.search(text):
+    if not may_be_in(text):
         return len(text)
     controls = _DIRECTION.finditer(text, max(0, len(text) - REACH))
     starts = [each.start() for each in controls if each[0] in _OPENS_RIGHT_TO_LEFT and _is_alone(each)]

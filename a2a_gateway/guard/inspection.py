@@ -8,6 +8,7 @@ from typing import Any
 from a2a_gateway.config.guard import Check, Checks, Mode
 from a2a_gateway.guard import hidden
 from a2a_gateway.guard.findings import BETWEEN, Blocked, Finding, Hit
+from a2a_gateway.guard.plain import is_plain
 from a2a_gateway.guard.scan import Scanner
 
 _MOST_FINDINGS = 16
@@ -49,9 +50,11 @@ class Inspection:
 
     def value(self, value: Any, where: str = "") -> Any:
         """Any JSON, with its keys. If nothing is to be changed, it is the same object that comes back."""
+        if value is None or value == "":
+            return value
         strings: list[str] = []
         _collect(value, strings)
-        if not any(strings):
+        if not any(strings) or is_plain(BETWEEN.join(strings)):
             return value
         cleaned, found = self.scanner().take(strings, BETWEEN)
         if not found:
@@ -64,7 +67,7 @@ class Inspection:
 
     def identifiers(self, names: Sequence[str], where: str) -> None:
         """They would name something else if they were rewritten."""
-        for _, hit in self.scanner().take(names, BETWEEN)[1] if any(names) else ():
+        for _, hit in () if is_plain(BETWEEN.join(names)) else self.scanner().take(names, BETWEEN)[1]:
             mode = self.checks.mode(hit.check)
             instead: Mode = "block" if hit.check in ("hidden_text", "secrets") else "flag"
             self.note(hit.check, hit.kind, where, instead if mode == "redact" else mode)

@@ -46,6 +46,10 @@ def is_allowed(url: str, hosts: Collection[str]) -> bool:
     return any(host.endswith(each[1:]) if each.startswith("*.") else host == each for each in hosts)
 
 
+def may_be_in(text: str) -> bool:
+    return "![" in text or ("<" in text and _HTML.search(text) is not None)
+
+
 def find(text: str, hosts: Collection[str]) -> Iterator[Hit]:
     effort = Effort("foreign_images")
     if "![" in text:

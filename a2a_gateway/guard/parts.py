@@ -12,13 +12,14 @@ from a2a_gateway.guard.scan import Scanner
 from a2a_gateway.protocol.model import Part
 
 _TEXT = ("text",)
+_NO_TEXT = Part(text="")
 
 
 class _Run:
     """Text parts, or the parts of one file."""
 
     def __init__(self, first: Part, scanner: Scanner) -> None:
-        self.key, self._first, self._scanner = _key_of(first), Part(text=""), scanner
+        self.key, self._first, self._scanner = _key_of(first), _NO_TEXT, scanner
         self._encoding = None if first.raw is None else encoding_of(first.raw, first.media_type)
         self._bytes = Bytes(self._encoding) if self._encoding else None
         if first.raw is not None:
@@ -93,6 +94,8 @@ def _key_of(part: Part) -> tuple[str, ...]:
 
 def _each_checked(inspection: Inspection, parts: list[Part], where: str) -> list[Part]:
     """All but the text and the bytes, in one pass however many parts there are."""
+    if all(map(_is_only_text, parts)):
+        return parts
     names = {"data": "data", "url": "url", "metadata": "metadata", "filename": "filename", "media_type": "mediaType"}
     fields = [
         {name: value for field, name in names.items() if (value := getattr(part, field)) and value is not msgspec.UNSET}
@@ -103,6 +106,10 @@ def _each_checked(inspection: Inspection, parts: list[Part], where: str) -> list
             for field in (field for field, name in names.items() if name in members):
                 setattr(part, field, members[names[field]])
     return [_checked(inspection, part, f"{where}/{number}") for number, part in enumerate(parts)]
+
+
+def _is_only_text(part: Part) -> bool:
+    return part.text is not None and not (part.metadata or part.filename or part.media_type)
 
 
 def _checked(inspection: Inspection, part: Part, where: str) -> Part:

@@ -21,7 +21,8 @@ _FORMS = {
     r"|\[/?INST\]|<<SYS>>|<IMPORTANT>",
 }
 _KINDS = list(_FORMS)
-_PHRASE = re2.compile("(?i)" + "|".join(f"({form})" for form in _FORMS.values()).replace(" ", r"\s+"))
+PATTERN = "(?i)" + "|".join(f"({form})" for form in _FORMS.values()).replace(" ", r"\s+")
+_PHRASE = re2.compile(PATTERN)
 
 
 def find(text: str) -> Iterator[Hit]:

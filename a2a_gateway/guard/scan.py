@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.guard import hidden, links, phrases, secrets
 from a2a_gateway.guard.findings import MOST_HITS, Blocked, Finding, Hit
+from a2a_gateway.guard.plain import is_plain
 
 MOST_HELD = 16 * 1024  # More than a private key or a JWT takes.
 _LOOK_BACK = 1024
@@ -22,9 +23,11 @@ Located = list[tuple[int, Hit]]
 class _Stage:
     """It keeps what it has let through, to see what began there, and holds back what may be the start of a hit."""
 
-    def __init__(self, find: Callable[[str, Container[int]], Iterator[Hit]], unfinished: Callable[[str], int]) -> None:
+    def __init__(
+        self, find: Callable[[str, Container[int]], Iterator[Hit]], unfinished: Callable[[str], int], behind: str
+    ) -> None:
         self._find, self._unfinished = find, unfinished
-        self._behind = self.held = ""
+        self._behind, self.held = behind, ""
 
     def take(
         self, pieces: Sequence[str], checks: Checks, between: str, *, holds: bool, goes_on: bool
@@ -74,27 +77,36 @@ class Scanner:
 
     def __init__(self, checks: Checks, hosts: Collection[str]) -> None:
         self._checks, self._hosts = checks, hosts
-        self._stages = [_Stage(self._hidden, self._hidden_unfinished), _Stage(self._visible, self._visible_unfinished)]
-        # Taking one escape out must not put another together.
-        self._second_look = _Stage(self._hidden, self._hidden_unfinished)
-        if checks.hidden_text == "redact":
-            self._stages.insert(1, self._second_look)
+        self._stages: list[_Stage] = []
+        """None are made while the text is plain."""
+        self._plain_ending = ""
 
     @property
     def is_holding(self) -> bool:
-        return any(stage.held for stage in self._stages)
+        return bool(self._stages) and any(stage.held for stage in self._stages)
 
     def take(
         self, pieces: Sequence[str], between: str = "", *, holds: bool = False, goes_on: bool = False
     ) -> tuple[list[str], Located]:
         """With `holds`, more is to come. With `goes_on`, the first piece is known to continue the last one taken."""
-        cleaned, found = list(pieces), []
+        cleaned, found = list(pieces), list[tuple[int, Hit]]()
+        if not self._stages:
+            if not holds and is_plain(text := self._plain_ending + between.join(pieces)):
+                self._plain_ending = text[-_LOOK_BACK:]
+                return cleaned, found
+            self._make_stages(self._plain_ending)
         for stage in self._stages:
             cleaned, located = stage.take(cleaned, self._checks, between, holds=holds, goes_on=goes_on)
             if located and stage is self._second_look:
                 raise Blocked(Finding("hidden_text", "nested", "", "blocked"))
             found += located
         return cleaned, found
+
+    def _make_stages(self, behind: str) -> None:
+        first, self._second_look = (_Stage(self._hidden, self._hidden_unfinished, behind) for _ in range(2))
+        self._stages = [first, _Stage(self._visible, self._visible_unfinished, behind)]
+        if self._checks.hidden_text == "redact":  # Taking one escape out must not put another together.
+            self._stages.insert(1, self._second_look)
 
     def _hidden(self, text: str, _: Container[int]) -> Iterator[Hit]:
         return hidden.find(text) if self._checks.hidden_text != "off" else iter(())

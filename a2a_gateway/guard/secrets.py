@@ -55,6 +55,8 @@ _OTHERS = {
     "cloud_secret": re2.compile(f"{_AWS_SETTING}({_BASE64}{{40,}})|{_AZURE_SETTING}({_BASE64}{{86}}==)"),
     "url_password": re2.compile(rf"{_USER}({_AFTER_USER}+(?:@{_AFTER_AN_AT}+)*)@[\w\[]"),
 }
+PATTERNS = [each.pattern for each in (_ANY_TOKEN, *_OTHERS.values())]
+"""Nothing is found where none of these matches."""
 _AWS_KEY_LENGTH = 20
 _UNFINISHED = re2.compile(
     "(?:"

@@ -56,9 +56,11 @@ class Client:
 
     def has_credential(self, credential_id: str, now: float) -> bool:
         """A key and a certificate go by their thumbprints, and a secret by `secret_id`."""
-        secret_ids = [secret_id(held.secret_hash) for held in self._credentials(now) if held.secret_hash]
-        is_key = any(key.thumbprint == credential_id for key in self.keys(now))
-        return credential_id in secret_ids or is_key or self.has_certificate(credential_id, now)
+        return (
+            credential_id in [secret_id(held.secret_hash) for held in self._credentials(now) if held.secret_hash]
+            or credential_id in [key.thumbprint for key in self.keys(now)]
+            or self.has_certificate(credential_id, now)
+        )
 
     def _credentials(self, now: float) -> list[Credential]:
         previous = self.entry.previous

@@ -14,11 +14,13 @@ from joserfc.util import urlsafe_b64encode
 from a2a_gateway.config.urls import checked_url, origin
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.jose.jws import SignatureError, sign_jwt, unverified_jwt_header, verify_jwt
-from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, load_offered_key
+from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, PublicKey, load_offered_key
+from a2a_gateway.recent import Recent, key_for
 
 NONCE_HEADER = "DPoP-Nonce"
 _TYPE = "dpop+jwt"
 _NONCE_SECONDS = 300
+_offered_keys: Recent[bytes, PublicKey] = Recent(2048)
 
 
 class _Claims(msgspec.Struct):
@@ -43,7 +45,7 @@ def verify_proof(offered: Sequence[str], method: str, url: str, token: str | Non
     if len(offered) != 1:
         raise invalid_proof("Send one DPoP header.")
     try:
-        key = load_offered_key(unverified_jwt_header(offered[0]).get("jwk"))
+        key = _key_in(offered[0])
         header, payload, _ = verify_jwt(offered[0], [key])
         claims = msgspec.convert(payload, _Claims)
     except (SignatureError, KeyFormatError):
@@ -52,7 +54,7 @@ def verify_proof(offered: Sequence[str], method: str, url: str, token: str | Non
         raise invalid_proof("The DPoP proof needs a jti, htm, htu and iat.") from None
     if header.get("typ") != _TYPE:
         raise invalid_proof(f"The DPoP proof's typ must be {_TYPE}.")
-    if claims.htm != method or _normalised(claims.htu) != (_normalised(url) or url):
+    if claims.htm != method or not _is_for(claims.htu, url):
         raise invalid_proof("The DPoP proof is for another method or URL. Its htu starts with the public URL.")
     if abs(claims.iat - now) > seconds:
         raise invalid_proof(f"The DPoP proof's iat is further from now than the limit proof_seconds ({seconds}).")
@@ -89,6 +91,16 @@ class Nonces:
 
 def invalid_proof(message: str) -> Refusal:
     return Refusal(Reason.INVALID_PROOF, message, cause=message)
+
+
+def _key_in(proof: str) -> PublicKey:
+    """A holder sends the same header each time, and importing its key costs as much as verifying with it."""
+    name = key_for(proof.partition(".")[0].encode(errors="surrogatepass"))
+    return _offered_keys.get(name) or _offered_keys.put(name, load_offered_key(unverified_jwt_header(proof).get("jwk")))
+
+
+def _is_for(claimed: str, url: str) -> bool:
+    return claimed == url or _normalised(claimed) == (_normalised(url) or url)
 
 
 def _hash_of(token: str) -> str:

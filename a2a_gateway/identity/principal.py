@@ -79,7 +79,8 @@ class Principal:
     """Its token's expiry. None where it has no token, as for a push event."""
 
     def given(self, **facts: Any) -> "Principal":
-        return replace(self, situation=msgspec.structs.replace(self.situation, **facts))
+        situation = msgspec.structs.replace(self.situation, **facts)
+        return self if situation == self.situation else replace(self, situation=situation)
 
     @property
     def is_anonymous(self) -> bool:

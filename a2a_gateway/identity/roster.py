@@ -11,8 +11,9 @@ from a2a_gateway.config.trust import AgentEntry
 from a2a_gateway.identity.clients import Client
 from a2a_gateway.identity.outsiders import Issuer
 from a2a_gateway.identity.principal import BEARER, Actor, Identity, Party, Principal
-from a2a_gateway.identity.tokens import no_longer_valid
+from a2a_gateway.identity.tokens import TOKENS_KEPT, no_longer_valid
 from a2a_gateway.policy.vocabulary import Circumstances, Entity
+from a2a_gateway.recent import Recent
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Roster:
         self._users = {entry.uid: (name, entry) for name, entry in users.items()}
         self._issuers = {issuer.entry.uid: issuer for issuer in issuers.values()}
         self._agents = {entry.uid: (name, entry) for name, entry in agents.items()}
+        self._resolved: Recent[tuple[Identity, int | None], Principal] = Recent(TOKENS_KEPT)
 
     def clients_in(self, identity: Identity) -> Iterator[tuple[Party, Client]]:
         for party in (identity.subject, identity.client, *identity.actors):
@@ -58,6 +60,16 @@ class Roster:
         self, identity: Identity, card_of: Callable[[Client], ClientCard], expires_at: int | None = None
     ) -> Principal:
         """Raises Refusal if anyone in it is no longer in trust.toml."""
+        if principal := self._resolved.get((identity, expires_at)):
+            return principal
+        principal = self._resolve(identity, card_of, expires_at)
+        # Of all that it is made from, only a card's standing can change within a revision.
+        has_card = any(client.card for _, client in self.clients_in(identity))
+        return principal if has_card else self._resolved.put((identity, expires_at), principal)
+
+    def _resolve(
+        self, identity: Identity, card_of: Callable[[Client], ClientCard], expires_at: int | None
+    ) -> Principal:
         subject = self._member(identity.subject, card_of)
         consented = [self._member(identity.client, card_of)] if identity.client else []
         actors = [self._actor(party, card_of) for party in identity.actors]

@@ -1,7 +1,7 @@
 """The gateway's two tokens: access tokens for callers (RFC 9068), and the one minted for an agent."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -12,11 +12,13 @@ from a2a_gateway.identity.principal import BEARER, DPOP, MTLS, Identity, Party, 
 from a2a_gateway.jose.generations import Generations
 from a2a_gateway.jose.jws import SignatureError, sign_jwt, verify_jwt
 from a2a_gateway.jose.keys import PublicKey
+from a2a_gateway.recent import Recent, key_for
 
 ACCESS_TOKEN_TYPE = "at+jwt"  # noqa: S105
 UPSTREAM_TOKEN_TYPE = "a2a-gateway-upstream+jwt"  # noqa: S105
 CLOCK_SKEW_SECONDS = 30
 MCP_PATH = "/mcp"
+TOKENS_KEPT = 16_384
 
 
 class Binding(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -104,6 +106,7 @@ class AccessTokens:
     life_seconds: int
     epoch: str
     """The store's. A restore may lose the records that limit a token, so it ends every earlier token."""
+    _verified: Recent[bytes, tuple[Token, PublicKey]] = field(default_factory=lambda: Recent(TOKENS_KEPT), init=False)
 
     def issue(self, principal: Principal, audience: str, binding: Binding, now: float) -> tuple[str, Token]:
         """It expires no later than the principal does."""
@@ -129,6 +132,13 @@ class AccessTokens:
         return sign_jwt(claims | confirmation, self.keys.private[-1], ACCESS_TOKEN_TYPE), token
 
     def read(self, text: str) -> Token:
+        """A signature is verified once, for as long as its key is kept. All else is asked at each use."""
+        known = self._verified.get(key := key_for(text.encode(errors="surrogatepass")))
+        if known is None or known[1] not in self.keys.public:
+            known = self._verified.put(key, self._verify(text))
+        return known[0]
+
+    def _verify(self, text: str) -> tuple[Token, PublicKey]:
         try:
             header, payload, signer = verify_jwt(text, self.keys.public)
             claims = msgspec.convert(payload, _AccessClaims)
@@ -143,7 +153,8 @@ class AccessTokens:
             scopes=tuple(claims.scope.split()),
             lineage=(claims.jti,),
         )
-        return Token(_taken_on(signer, identity), claims.aud, max(claims.iat, claims.nbf), claims.exp, claims.cnf)
+        good_from = max(claims.iat, claims.nbf)
+        return Token(_taken_on(signer, identity), claims.aud, good_from, claims.exp, claims.cnf), signer
 
 
 class _Delegation(msgspec.Struct):

@@ -15,10 +15,13 @@ from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.policy.likeness import ToolLikeness
 from a2a_gateway.policy.outline import Outline
 from a2a_gateway.policy.rules import Rule, split_rules, syntax_problem
+from a2a_gateway.policy.slices import Slice, Slices, actions_in
 from a2a_gateway.policy.vocabulary import Action, Circumstances, Demand, Entity, Situation, schema_text
+from a2a_gateway.recent import Recent, key_for
 from a2a_gateway.text import nearest, quoted
 
 _PLAIN = Situation()
+_VERDICTS_KEPT = 32_768
 _SUBJECT = {".": {"left": {"Var": "context"}, "attr": "subject"}}
 _PROPER_USES = [(operator, "left", _SUBJECT) for operator in ("in", ".", "has")]
 _SEE_SCHEMA = "policy/schema.cedarschema lists what each action, principal and resource has"
@@ -43,13 +46,12 @@ class Policy:
             raise ConfigError(*problems)
         text, schema = "\n".join(rule.text for rule in self.rules), schema_text(actions)
         self._schema = cedarpy.Schema.from_str(schema)
-        self._policies = cedarpy.PolicySet.from_str(text)
         # Cedar numbers rules in the order of the text.
         by_number = {f"policy{number}": rule for number, rule in enumerate(self.rules)}
         validation = cedarpy.validate_policies(text, self._schema)
         parsed = {} if validation.errors else msgspec.json.decode(cedarpy.policies_to_json_str(text))["staticPolicies"]
         ids = validation.id_annotations_by_policy_id if validation.errors else _annotated_ids(parsed)
-        self._actions_named = {number: _actions_in(body["action"]) for number, body in parsed.items()}
+        self._actions_named = {number: actions_in(body["action"]) for number, body in parsed.items()}
         problems = _schema_problems(validation, by_number, schema) + _repeated_ids(ids, by_number)
         problems += _subject_comparisons(parsed, by_number)
         if problems:
@@ -61,6 +63,9 @@ class Policy:
         self.tool_likeness = ToolLikeness(parsed.values())
         self._names = _distinct({number: ids.get(number) or rule.place for number, rule in by_number.items()})
         self._parsed = {number: (rule, parsed[number]) for number, rule in by_number.items()}
+        bodies = [parsed[number] for number in by_number]
+        self._slices = Slices([rule.text for rule in self.rules], bodies, cedarpy.PolicySet.from_str(text))
+        self._verdicts: Recent[bytes, Verdict] = Recent(_VERDICTS_KEPT)
 
     @cached_property
     def outlines(self) -> dict[str, Outline]:
@@ -78,6 +83,23 @@ class Policy:
 
     def _decide(
         self, principal: Entity, demand: Demand, circumstances: Circumstances, now: float, situation: Situation
+    ) -> Verdict:
+        """A verdict is kept under all that Cedar is told but the time, and only if no rule can have read that."""
+        key = key_for(msgspec.msgpack.encode((principal, demand, circumstances, situation)))
+        if verdict := self._verdicts.get(key):
+            return verdict
+        rules, changes_with_time = self._slices.for_call(principal, demand)
+        verdict = self._ask(rules, principal, demand, circumstances, now, situation)
+        return verdict if changes_with_time else self._verdicts.put(key, verdict)
+
+    def _ask(
+        self,
+        rules: Slice,
+        principal: Entity,
+        demand: Demand,
+        circumstances: Circumstances,
+        now: float,
+        situation: Situation,
     ) -> Verdict:
         time = datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         context = {
@@ -105,11 +127,13 @@ class Policy:
             "resource": _uid(demand.resource),
             "context": context,
         }
-        result = cedarpy.is_authorized(request, self._policies, msgspec.json.encode(entities).decode(), self._schema)
+        result = cedarpy.is_authorized(request, rules.policies, msgspec.json.encode(entities).decode(), self._schema)
         # Cedar skips a rule that fails, so a failing forbid would otherwise allow the call.
         if errors := result.diagnostics.errors:
-            return Verdict(False, self._named(re.findall(r"`(policy\d+)`", " ".join(errors))), failed=True)
-        reasons = result.diagnostics.reasons
+            return Verdict(
+                False, self._named(_among_all(rules, re.findall(r"`(policy\d+)`", " ".join(errors)))), failed=True
+            )
+        reasons = _among_all(rules, result.diagnostics.reasons)
         if result.allowed and demand.action.only_by_name:
             reasons = [number for number in reasons if demand.action.name in self._actions_named[number]]
         return Verdict(result.allowed and bool(reasons), self._named(reasons))
@@ -121,16 +145,18 @@ class Policy:
         return tuple(sorted({self._names[number] for number in numbers if number in self._names}))
 
 
+def _among_all(rules: Slice, numbers: Sequence[str]) -> list[str]:
+    """Cedar numbers a slice's rules from 0."""
+    places = (int(number.removeprefix("policy")) for number in numbers)
+    return [f"policy{rules.numbers[place]}" for place in places if place < len(rules.numbers)]
+
+
 def _uid(entity: Entity) -> dict[str, str]:
     return {"type": entity.type, "id": entity.id}
 
 
 def _describe(entity: Entity) -> dict[str, Any]:
     return {"uid": _uid(entity), "attrs": entity.attributes, "parents": [_uid(parent) for parent in entity.parents]}
-
-
-def _actions_in(scope: Mapping[str, Any]) -> set[str]:
-    return {entity["id"] for entity in scope.get("entities") or filter(None, [scope.get("entity")])}
 
 
 def _annotated_ids(policies: Mapping[str, Any]) -> dict[str, str]:

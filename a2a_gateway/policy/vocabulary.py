@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, get_args
 
 import msgspec
@@ -39,6 +40,10 @@ class Entity:
     parents: tuple["Entity", ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         escaped = self.id.replace("\\", "\\\\").replace('"', '\\"')
         return f'{self.type}::"{escaped}"'
 

@@ -1,7 +1,8 @@
 """The bindings and versions that the gateway speaks, to callers and to agents alike."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+import msgspec
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.protocol.codec import Codec
@@ -15,8 +16,7 @@ from a2a_gateway.protocol.rest import Rest
 _CODECS: dict[str, type[Codec]] = {codec.BINDING: codec for codec in (JsonRpc, Rest)}
 
 
-@dataclass(frozen=True)
-class Wire:
+class Wire(msgspec.Struct, frozen=True):
     binding: str
     version: str
 

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
+
+import msgspec
 
 from a2a_gateway import strict_json
 from a2a_gateway.config.limits import Limits
@@ -18,8 +19,7 @@ JSON = "application/json"
 A2A_JSON = "application/a2a+json"
 
 
-@dataclass(frozen=True)
-class HttpCall:
+class HttpCall(msgspec.Struct, frozen=True):
     method: str
     path: str = ""
     """Below the agent's URL, and still percent-encoded."""

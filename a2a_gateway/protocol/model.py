@@ -32,6 +32,7 @@ TaskState = Literal[
 ]
 TERMINAL_STATES = frozenset({"TASK_STATE_COMPLETED", "TASK_STATE_FAILED", "TASK_STATE_CANCELED", "TASK_STATE_REJECTED"})
 INTERRUPTED_STATES = frozenset({"TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED"})
+_MOMENT = msgspec.json.Decoder(Annotated[datetime, Meta(tz=True)])
 _TO_STANDARD_BASE64 = str.maketrans("-_", "+/")
 
 
@@ -43,16 +44,13 @@ def standard_base64(text: str) -> str:
 
 def seconds_of(timestamp: Timestamp) -> float:
     try:
-        return float(msgspec.convert(timestamp, Annotated[datetime, Meta(tz=True)]).timestamp())
+        return float(_MOMENT.decode(msgspec.json.encode(timestamp)).timestamp())
     except msgspec.ValidationError:
         raise ValueError("Expected an RFC 3339 timestamp with a time zone") from None
 
 
 class Model(msgspec.Struct, rename="camel", omit_defaults=True):
-    def _exactly_one_of(self, *names: str) -> None:
-        present = [getattr(self, name) is not (UNSET if name == "data" else None) for name in names]
-        if sum(present) != 1:
-            raise ValueError(f"Expected exactly one of {', '.join(names)}")
+    pass
 
 
 class Part(Model):
@@ -65,7 +63,8 @@ class Part(Model):
     media_type: str = ""
 
     def __post_init__(self) -> None:
-        self._exactly_one_of("text", "raw", "url", "data")
+        if (self.text, self.raw, self.url).count(None) + (self.data is UNSET) != 3:
+            raise ValueError("Expected exactly one of text, raw, url, data")
         if self.raw:
             try:
                 binascii.a2b_base64(standard_base64(self.raw), strict_mode=True)
@@ -235,11 +234,12 @@ class SendMessageResponse(Model):
     message: Message | None = None
 
     def __post_init__(self) -> None:
-        self._exactly_one_of(*self.__struct_fields__)
+        if len(list(filter(None, msgspec.structs.astuple(self)))) != 1:
+            raise ValueError(f"Expected exactly one of {', '.join(self.__struct_fields__)}")
 
     @property
     def payload(self) -> Event:
-        return next(member for member in msgspec.structs.astuple(self) if member is not None)  # type: ignore[no-any-return]
+        return next(filter(None, msgspec.structs.astuple(self)))  # type: ignore[no-any-return]
 
 
 class StreamResponse(SendMessageResponse):

@@ -1,6 +1,7 @@
 """A2A's eleven operations, and their names on each binding."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from a2a_gateway.protocol import model
 
@@ -20,7 +21,7 @@ class Operation:
     path: str
     """Braces name fields of the request."""
 
-    @property
+    @cached_property
     def streams(self) -> bool:
         return self.reply_type is model.StreamResponse
 

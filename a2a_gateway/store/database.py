@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -74,6 +75,13 @@ def read_progress(cursor: Cursor) -> Progress:
 
 def table_names(cursor: Cursor) -> list[str]:
     query = "SELECT table_name FROM duckdb_tables() WHERE database_name = current_database() ORDER BY 1"
+    return [name for (name,) in cursor.execute(query).fetchall()]
+
+
+def indexed_tables(cursor: Cursor) -> list[str]:
+    query = (
+        "SELECT table_name FROM duckdb_columns() WHERE database_name = current_database() AND column_name = 'lookup'"
+    )
     return [name for (name,) in cursor.execute(query).fetchall()]
 
 
@@ -194,7 +202,7 @@ class Database:
             for table, rows in by_table.items():
                 counts[table] = counts.get(table, 0) + len(rows)
                 with cursor.appender(table) as appender:
-                    appender.append_rows([[row[column] for column in self._columns[table]] for row in rows])
+                    appender.append_rows(list(map(itemgetter(*self._columns[table]), rows)))
             after = Progress(frames[-1].sequence, before.format, frames[-1].epoch, positions, counts)
             _append_progress(cursor, after)
         return after

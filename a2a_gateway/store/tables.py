@@ -13,7 +13,7 @@ _SQL_TYPES = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN", b
 Layout = dict[str, dict[str, str]]
 
 
-class Row(msgspec.Struct, kw_only=True):
+class Row(msgspec.Struct, kw_only=True, gc=False):
     """Subclass to declare a table. Rows are only appended: the newest with a given KEY is the current one."""
 
     TABLE: ClassVar[str]
@@ -31,6 +31,10 @@ class Row(msgspec.Struct, kw_only=True):
 
 def lookup_of(row_type: type[Row], *key: str) -> bytes:
     return hashlib.sha256(msgspec.json.encode([row_type.TABLE, *key])).digest()[:16]
+
+
+def lookup_for(row: Row) -> bytes:
+    return lookup_of(type(row), *[getattr(row, column) for column in row.KEY])
 
 
 def number_rows(rows: Iterable[Row], positions: dict[str, int]) -> dict[str, int]:

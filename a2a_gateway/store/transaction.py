@@ -1,8 +1,8 @@
 """Check, then write, with nobody in between."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from typing import Self
 
 from a2a_gateway.store.tables import Row
@@ -10,29 +10,32 @@ from a2a_gateway.store.writer import Writer
 
 
 class KeyLocks:
-    """A lock for each key that is in use, and none for the others."""
+    """The keys that are held, each with those who wait for it, in order."""
 
     def __init__(self) -> None:
-        self._locks: dict[bytes, asyncio.Lock] = {}
-        self._users: Counter[bytes] = Counter()
+        self._waiting: dict[bytes, list[asyncio.Future[None]]] = {}
 
     async def acquire(self, key: bytes) -> None:
-        self._users[key] += 1
+        if key not in self._waiting:
+            self._waiting[key] = []
+            return
+        self._waiting[key].append(turn := asyncio.get_running_loop().create_future())
         try:
-            await self._locks.setdefault(key, asyncio.Lock()).acquire()
+            await turn
         except asyncio.CancelledError:
-            self._leave(key)
+            if not turn.cancelled():  # It had just been handed the key.
+                self.release([key])
             raise
 
     def release(self, keys: Iterable[bytes]) -> None:
         for key in keys:
-            self._locks[key].release()
-            self._leave(key)
-
-    def _leave(self, key: bytes) -> None:
-        self._users[key] -= 1
-        if not self._users[key]:
-            del self._users[key], self._locks[key]
+            waiting = self._waiting[key]
+            while waiting and waiting[0].cancelled():
+                del waiting[0]
+            if waiting:
+                waiting.pop(0).set_result(None)
+            else:
+                del self._waiting[key]
 
 
 class Transaction:
@@ -71,8 +74,8 @@ class Transaction:
         if not self._rows:
             self.abandon()
             return
-        durable = self._writer.append(self._rows, admitted=admitted)
-        held, self._rows, self._held = self._held, [], []
         # Even if this task is cancelled the rows will land, and the next holder must see them.
-        durable.add_done_callback(lambda _: self._locks.release(held))
-        await asyncio.shield(durable)
+        release = partial(self._locks.release, self._held)
+        durable = self._writer.append(self._rows, admitted=admitted, afterwards=release)
+        self._rows, self._held = [], []
+        await durable

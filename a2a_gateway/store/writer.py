@@ -8,23 +8,32 @@ import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.store.database import Progress
 from a2a_gateway.store.faults import unavailable
 from a2a_gateway.store.frames import Frame
 from a2a_gateway.store.journal import Journal
-from a2a_gateway.store.tables import Row, lookup_of, number_rows
+from a2a_gateway.store.presence import Presence
+from a2a_gateway.store.tables import Row, lookup_for, number_rows
 
 log = logging.getLogger(__name__)
 
 _ROW_OVERHEAD_BYTES = 256
 
 
-@dataclass(frozen=True)
-class Batch:
+class _Unit(NamedTuple):
+    rows: Sequence[Row]
+    weight: int
+    durable: asyncio.Future[None]
+    afterwards: Callable[[], None] | None
+
+
+class Batch(NamedTuple):
     frame: Frame
     keyed_rows: dict[bytes, Row]
     weight: int
@@ -37,20 +46,26 @@ class Writer:
         self.unfolded: list[Batch] = []
         """What is acknowledged and not yet in DuckDB."""
         self.newest_unfolded: dict[bytes, Row] = {}
+        self.presence = Presence()
         self.backlog_bytes = 0
         """The weight of those rows, and of the ones waiting for the journal."""
         self.failure: str | None = None
         self.on_backlog: Callable[[], None] = lambda: None
         self._journal, self._queue_bytes = journal, queue_bytes
         self._epoch, self._format, self._positions = progress.epoch, progress.format, progress.positions
-        self._queue: list[tuple[Sequence[Row], int, asyncio.Future[None]]] = []
+        self._queue: list[_Unit] = []
         self._thread = ThreadPoolExecutor(1, "journal")
-        self._writing: asyncio.Task[None] | None = None
+        self._loop, self._idle = asyncio.get_running_loop(), asyncio.Event()
+        self._idle.set()
+        self._context = Context()  # It serves every call, so what it logs must not bear the id of one.
         self._closed_because: str | None = None
 
-    def append(self, rows: Sequence[Row], *, admitted: bool) -> asyncio.Future[None]:
+    def append(
+        self, rows: Sequence[Row], *, admitted: bool, afterwards: Callable[[], None] | None = None
+    ) -> asyncio.Future[None]:
         """Queue rows as one atomic unit. The future resolves when they are durable.
 
+        Cancelling it stops neither them nor `afterwards`, which is called once they have landed or failed.
         The rows of a call that was `admitted` are taken even when the queue is full: new calls are
         being turned away by then, and refusing these would lose what an agent has already done.
         """
@@ -60,15 +75,14 @@ class Writer:
             raise Refusal(Reason.STORE_OVERLOADED, "The gateway's store is overloaded.", retry_after=1)
         for row in rows:
             if row.KEY:
-                row.lookup = lookup_of(type(row), *(getattr(row, column) for column in row.KEY))
-        durable, weight = asyncio.get_running_loop().create_future(), sum(map(_weight, rows))
-        durable.add_done_callback(asyncio.Future.exception)  # Marks a failure as seen if the caller has left.
+                row.lookup = lookup_for(row)
+        weight = len(msgspec.msgpack.encode(rows)) + _ROW_OVERHEAD_BYTES * len(rows)
         self.backlog_bytes += weight
-        self._queue.append((rows, weight, durable))
-        if self._writing is None or self._writing.done():
-            # It serves every call, so what it logs must not bear the id of the one that woke it.
-            self._writing = asyncio.create_task(self._write_queue(), context=Context())
-        return durable
+        self._queue.append(unit := _Unit(rows, weight, self._loop.create_future(), afterwards))
+        if self._idle.is_set():
+            self._idle.clear()
+            self._loop.call_soon(self._begin_frame, context=self._context)
+        return unit.durable
 
     def forget(self, folded_sequence: int) -> None:
         """DuckDB now answers for the frames up to this one."""
@@ -81,47 +95,63 @@ class Writer:
                     del self.newest_unfolded[lookup]
 
     async def end_segment(self) -> list[Path]:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._journal.end_segment)
+        return await self._loop.run_in_executor(self._thread, self._journal.end_segment)
 
     def refuse_more(self, cause: str) -> None:
         self._closed_because = cause
 
     async def close(self) -> None:
         self.refuse_more("the store is closed")
-        if self._writing:
-            await self._writing
+        await self._idle.wait()
         self._thread.shutdown()
 
-    async def _write_queue(self) -> None:
-        while self._queue:
-            units, self._queue = self._queue, []
-            weight = sum(weight for _, weight, _ in units)
-            try:
-                await self._write_frame([row for rows, _, _ in units for row in rows], weight)
-            except Exception as error:
-                self.backlog_bytes -= weight
-                if self.failure is None:
-                    log.error("the journal cannot be written, so every call is refused: %s", error)
-                self.failure = f"the journal cannot be written: {error}"
-                for _, _, durable in units:
-                    durable.set_exception(unavailable(self.failure))
-            else:
-                self.failure = None
-                for _, _, durable in units:
-                    durable.set_result(None)
+    def _begin_frame(self) -> None:
+        """By callbacks, since a task would cost every call two more turns of a busy loop."""
+        units, self._queue = self._queue, []
+        try:
+            rows = [row for unit in units for row in unit.rows]
+            positions = number_rows(rows, self._positions)
+            frame = Frame.of(self._epoch, self.sequence + 1, rows, self._format)
+            batch = Batch(frame, {row.lookup: row for row in rows if row.lookup}, sum(unit.weight for unit in units))
+            self._thread.submit(self._write, units, batch, positions)
+        except Exception as error:
+            self._fail(units, error)
 
-    async def _write_frame(self, rows: list[Row], weight: int) -> None:
-        positions = number_rows(rows, self._positions)
-        frame = Frame.of(self._epoch, self.sequence + 1, rows, self._format)
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._journal.append, frame)
-        self.sequence, self._positions = frame.sequence, positions
-        keyed_rows = {row.lookup: row for row in rows if row.lookup}
-        self.newest_unfolded |= keyed_rows
-        self.unfolded.append(Batch(frame, keyed_rows, weight))
+    def _write(self, units: list[_Unit], batch: Batch, positions: dict[str, int]) -> None:
+        try:
+            self._journal.append(batch.frame)
+        except Exception as error:
+            self._loop.call_soon_threadsafe(self._fail, units, error, context=self._context)
+        else:
+            self._loop.call_soon_threadsafe(self._acknowledge, units, batch, positions, context=self._context)
+
+    def _acknowledge(self, units: list[_Unit], batch: Batch, positions: dict[str, int]) -> None:
+        self.sequence, self._positions, self.failure = batch.frame.sequence, positions, None
+        self.newest_unfolded |= batch.keyed_rows
+        self.presence.add(batch.keyed_rows)
+        self.unfolded.append(batch)
         if self.backlog_bytes > self._queue_bytes // 8:
             self.on_backlog()
+        self._end_frame(units)
 
+    def _fail(self, units: list[_Unit], error: Exception) -> None:
+        self.backlog_bytes -= sum(unit.weight for unit in units)
+        if self.failure is None:
+            log.error("the journal cannot be written, so every call is refused: %s", error)
+        self.failure = f"the journal cannot be written: {error}"
+        self._end_frame(units)
 
-def _weight(row: Row) -> int:
-    values = (getattr(row, column) for column in row.__struct_fields__)
-    return _ROW_OVERHEAD_BYTES + sum(len(value) for value in values if isinstance(value, bytes | str))
+    def _end_frame(self, units: list[_Unit]) -> None:
+        for _, _, durable, afterwards in units:
+            if afterwards:
+                afterwards()
+            if durable.cancelled():
+                continue
+            if self.failure:
+                durable.set_exception(unavailable(self.failure))
+            else:
+                durable.set_result(None)
+        if self._queue:
+            self._begin_frame()
+        else:
+            self._idle.set()

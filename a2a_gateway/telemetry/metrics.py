@@ -1,7 +1,7 @@
 """What is counted as calls pass. A label's value is from a fixed set or from trust.toml, and never a caller's."""
 
 from collections.abc import Iterable, Set
-from typing import Literal
+from typing import Literal, TypeVar
 
 from prometheus_client import (
     CollectorRegistry,
@@ -25,6 +25,24 @@ Upstream = tuple[Literal["agent", "tool_server"], str]
 _SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
+M = TypeVar("M", Counter, Histogram)
+
+
+class _Series(dict[tuple[str, ...], M]):
+    """A metric's series by their labels. Asking the library for one costs more than counting in it."""
+
+    def __init__(self, metric: M) -> None:
+        self._metric: M = metric
+
+    def __missing__(self, labels: tuple[str, ...]) -> M:
+        return self.setdefault(labels, self._metric.labels(*labels))
+
+    def remove(self, first_labels: tuple[str, ...]) -> None:
+        for labels in [labels for labels in self if labels[: len(first_labels)] == first_labels]:
+            self._metric.remove(*labels)
+            del self[labels]
+
+
 class Metrics:
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]  # They would double the counters' series.
@@ -32,11 +50,11 @@ class Metrics:
         ProcessCollector(registry=registry)
         GCCollector(registry=registry)
 
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(PREFIX + name, meaning, labels, registry=registry)
+        def counter(name: str, meaning: str, *labels: str) -> _Series[Counter]:
+            return _Series(Counter(PREFIX + name, meaning, labels, registry=registry))
 
-        def histogram(name: str, meaning: str, *labels: str) -> Histogram:
-            return Histogram(PREFIX + name, meaning, labels, registry=registry, buckets=_SECONDS)
+        def histogram(name: str, meaning: str, *labels: str) -> _Series[Histogram]:
+            return _Series(Histogram(PREFIX + name, meaning, labels, registry=registry, buckets=_SECONDS))
 
         self.open_calls = Gauge(PREFIX + "open_calls", "Requests in the gate, streams included.", registry=registry)
         self.open_streams = Gauge(PREFIX + "open_streams", "Permitted streams that are open.", registry=registry)
@@ -58,31 +76,31 @@ class Metrics:
 
     def count_decision(self, decision: Record) -> None:
         action, stage, reason = decision.action or "", decision.stage or "", decision.reason or ""
-        self._decisions.labels(action, decision.outcome, stage, reason).inc()
+        self._decisions[action, decision.outcome, stage, reason].inc()
         if decision.shadow:
-            self._dissents.labels(decision.shadow.in_force, decision.shadow.would).inc()
+            self._dissents[decision.shadow.in_force, decision.shadow.would].inc()
 
     def count_result(self, action: str, result: Record, seconds: float) -> None:
-        self._results.labels(action, result.outcome, result.reason or "").inc()
-        self._seconds.labels(action).observe(seconds)
+        self._results[action, result.outcome, result.reason or ""].inc()
+        self._seconds[action,].observe(seconds)
 
     def count_oauth(self, decision: Record) -> None:
-        self._oauth.labels(decision.action or "", decision.outcome, decision.reason or "").inc()
+        self._oauth[decision.action or "", decision.outcome, decision.reason or ""].inc()
 
     def count_findings(self, findings: Iterable[str]) -> None:
         """Each is as the audit log has it: "CHECK/KIND TREATMENT"."""
         for check, treatment in {(each.partition("/")[0], each.rpartition(" ")[2]) for each in findings}:
-            self._findings.labels(check, treatment).inc()
+            self._findings[check, treatment].inc()
 
     def count_upstream(self, upstream: Upstream, reason: str | None, seconds: float) -> None:
         self._upstreams.add(upstream)
-        self._upstream_results.labels(*upstream, "failed" if reason else "ok", reason or "").inc()
-        self._upstream_seconds.labels(*upstream).observe(seconds)
+        self._upstream_results[*upstream, "failed" if reason else "ok", reason or ""].inc()
+        self._upstream_seconds[upstream].observe(seconds)
 
     def keep_only(self, upstreams: Set[Upstream]) -> None:
-        for kind, name in self._upstreams - upstreams:
-            for metric in (self._upstream_results, self._upstream_seconds):
-                metric.remove_by_labels({"kind": kind, "upstream": name})
+        for upstream in self._upstreams - upstreams:
+            self._upstream_results.remove(upstream)
+            self._upstream_seconds.remove(upstream)
         self._upstreams &= upstreams
 
     def exposition(self, gauges: Iterable[Metric]) -> bytes:

@@ -121,4 +121,5 @@ class GateObservation(Observation):
             if result:
                 metrics.count_result(decision.action or "", result, seconds)
                 findings += result.details.get("findings", ())
-            metrics.count_findings(findings)
+            if findings:
+                metrics.count_findings(findings)

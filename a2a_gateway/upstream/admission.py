@@ -37,7 +37,7 @@ class Agent:
     client_uid: str = ""
     """Of the client that it makes its own calls as."""
 
-    @property
+    @cached_property
     def entity(self) -> Entity:
         return agent_entity(self.name, signed=self.entry.vouched_digest is None, sensitive=self.entry.sensitive)
 
@@ -121,7 +121,15 @@ class Route:
     """The description as the guard lets it through."""
     findings: tuple[Finding, ...]
 
-    def media_types(self, direction: Literal["Input", "Output"]) -> list[str]:
+    @cached_property
+    def input_types(self) -> list[str]:
+        return self._media_types("Input")
+
+    @cached_property
+    def output_types(self) -> list[str]:
+        return self._media_types("Output")
+
+    def _media_types(self, direction: Literal["Input", "Output"]) -> list[str]:
         skills = (
             mode for skill in self.description.get("skills", []) for mode in skill.get(f"{direction.lower()}Modes", [])
         )
@@ -131,14 +139,14 @@ class Route:
     def content_digest(self) -> str:
         return content_digest(self.description)
 
-    @property
+    @cached_property
     def capabilities(self) -> dict[str, Any]:
         declared = dict(self.shown.get("capabilities", {}))
         if self.agent.entry.vouched_digest:  # There is no key to verify an extended card with.
             declared.pop("extendedAgentCard", None)
         return declared
 
-    @property
+    @cached_property
     def extensions(self) -> dict[str, bool]:
         """Whether each is required."""
         return {each.get("uri", ""): each.get("required", False) for each in self.capabilities.get("extensions", [])}

@@ -35,7 +35,8 @@ class Extensions:
 
 
 def listed_extensions(header_values: Iterable[str]) -> frozenset[str]:
-    return frozenset(uri for each in ",".join(header_values).split(",") if (uri := each.strip()) and uri.isascii())
+    listed = ",".join(header_values)
+    return frozenset([uri for uri in map(str.strip, listed.split(",")) if uri and uri.isascii()] if listed else ())
 
 
 class AgentClient:
@@ -63,8 +64,8 @@ class AgentClient:
                 headers = _headers(codec, operation, call, declared) | hop.carrier
                 response = await self._send(link, call, headers, token, secrets)
                 async with response, aclosing(self._contents(response, operation)) as contents:
-                    named = (value for name in EXTENSIONS_HEADERS for value in response.headers.getall(name, ()))
-                    extensions.activated |= declared & listed_extensions(named)
+                    for name in EXTENSIONS_HEADERS if declared else ():
+                        extensions.activated |= declared & listed_extensions(response.headers.getall(name, ()))
                     async for content in contents:
                         hop.note_answer()
                         reply = await parse_politely(content, partial(_read, codec, operation, response.status))

@@ -1,6 +1,7 @@
 """An agent's standing, given the card that it serves and the one that is approved. No I/O."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from a2a_gateway.cards import CardError
@@ -35,7 +36,7 @@ class Standing:
         """As against only out of reach."""
         return self.state in ("refused", "blocked")
 
-    @property
+    @cached_property
     def lock_names(self) -> frozenset[str]:
         return frozenset(f"key:{name}" for name in (self.route.signer_names if self.route else ()))
 

@@ -5,6 +5,10 @@ import pytest
 
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import read_generations
+from a2a_gateway.errors import Refusal
+from a2a_gateway.identity.principal import ANONYMOUS
+from a2a_gateway.identity.tokens import UNBOUND, AccessTokens
+from a2a_gateway.jose.generations import Generations
 from a2a_gateway.jose.jws import sign_jwt, unverified_claims
 from a2a_gateway.jose.keys import generate_pem, load_private_key
 from tests.harness.gateway import reason_of
@@ -68,3 +72,20 @@ def test_no_other_algorithm_and_no_other_key_of_the_gateways_makes_a_token(gatew
         *(forge(key=key) for key in others),
     ):
         assert reason_of(listing(gateway, token)) == "INVALID_TOKEN"
+
+
+def test_a_token_that_was_verified_once_still_expires(gateway, forge):
+    token = forge(exp=(ends := int(time.time()) + 3))
+    assert listing(gateway, token).status_code == 200
+    time.sleep(max(0, ends - time.time()))
+    assert gateway.record_of(listing(gateway, token))["cause"] == "expired"
+
+
+def test_a_token_that_was_verified_once_ends_with_its_key():
+    old, new = (load_private_key(generate_pem()) for _ in range(2))
+    tokens = AccessTokens("https://gateway.example", keys := Generations((old,)), 600, "epoch")
+    text, _ = tokens.issue(ANONYMOUS, tokens.issuer, UNBOUND, NOW)
+    assert tokens.read(text) is tokens.read(text)
+    keys.private = (new,)
+    with pytest.raises(Refusal, match="not valid"):
+        tokens.read(text)
