@@ -1,0 +1,43 @@
+import argparse
+import resource
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import uvloop
+
+from tests.benchmarks.proxy.contestants import Firm, baseline_in, litellm_in, upstream_in
+from tests.benchmarks.proxy.measures import MEASURES, Field
+from tests.benchmarks.proxy.report import Targets
+
+
+def main():
+    parser = argparse.ArgumentParser(description="It exits with 1 if a target is missed.")
+    parser.add_argument("measures", nargs="*", help=f"of {', '.join(MEASURES)}; by default, all")
+    parser.add_argument("--litellm", type=Path, required=True, help="the virtual environment that has it")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=4, help="of one contestant in one round")
+    given = parser.parse_args()
+    if unknown := set(given.measures) - MEASURES.keys():
+        parser.error(f"there is no measure {min(unknown)}")
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
+        folder, targets = Path(name), Targets()
+        upstream = stack.enter_context(upstream_in(folder)).start()
+
+        def new_firm(name, clients=10, rules=10):
+            with ThreadPoolExecutor(1) as thread:  # The command line runs an event loop of its own.
+                return thread.submit(Firm, folder / name, upstream, clients, rules).result()
+
+        servers = new_firm("gateway"), baseline_in(folder, upstream), litellm_in(folder, upstream, given.litellm)
+        running = [stack.enter_context(server).start() for server in servers]
+        for measure in given.measures or MEASURES:
+            uvloop.run(MEASURES[measure](Field(*running, new_firm, given.rounds, given.seconds, targets)))
+    sys.exit(not targets.print())
+
+
+main()

@@ -1,0 +1,53 @@
+"""The gateway's server with no checks: python -m tests.benchmarks.proxy.baseline PORT UPSTREAM DATABASE
+
+It passes a call through at /, and makes one DuckDB commit behind a mutex at /put.
+"""
+
+import asyncio
+import sys
+import threading
+from contextlib import asynccontextmanager, closing
+
+import aiohttp
+import duckdb
+import msgspec
+import uvicorn
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
+
+_HEADERS = {"Content-Type": "application/json", "A2A-Version": "1.0"}
+
+
+def make_app(upstream, database):
+    mutex = threading.Lock()
+    database.execute("CREATE TABLE records (collection VARCHAR, key VARCHAR, value BLOB)")
+
+    @asynccontextmanager
+    async def lifespan(_):
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+            yield {"session": session}
+
+    async def pass_through(request):
+        async with request.state.session.post(upstream, data=await request.body(), headers=_HEADERS) as reply:
+            return Response(await reply.read(), reply.status, media_type="application/json")
+
+    def commit(given):
+        with mutex:
+            row = [given["collection"], given["key"], msgspec.json.encode(given["value"])]
+            database.execute("INSERT INTO records VALUES (?, ?, ?)", row)
+
+    async def put(request):
+        call = msgspec.json.decode(await request.body())
+        await asyncio.to_thread(commit, call["params"]["message"]["parts"][0]["data"]["input"])
+        reply = {"jsonrpc": "2.0", "id": call["id"], "result": {"version": 1}}
+        return Response(msgspec.json.encode(reply), media_type="application/json")
+
+    routes = [Route("/", pass_through, methods=["POST"]), Route("/put", put, methods=["POST"])]
+    return Starlette(routes=[*routes, Route("/readyz", lambda _: Response())], lifespan=lifespan)
+
+
+if __name__ == "__main__":
+    with closing(duckdb.connect(sys.argv[3])) as opened:
+        quiet = {"access_log": False, "log_level": "warning", "proxy_headers": False, "server_header": False}
+        uvicorn.run(make_app(sys.argv[2], opened), port=int(sys.argv[1]), loop="uvloop", http="httptools", **quiet)

@@ -1,0 +1,190 @@
+"""Each measure alternates its contestants over several rounds."""
+
+import asyncio
+import itertools
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, replace
+
+from a2a_gateway.config.settings import StoreSettings
+from tests.benchmarks.proxy import load
+from tests.benchmarks.proxy.contestants import (
+    AGENT_PATH,
+    STORE_PATH,
+    Contestant,
+    Firm,
+    Server,
+    new_record,
+)
+from tests.benchmarks.proxy.report import Targets, print_rounds, ratios, spread
+from tests.harness.gateway import PROGRAM
+
+CONNECTIONS, STREAMS, MB = 32, 2000, 1_000_000
+
+
+@dataclass
+class Field:
+    """Its servers are running."""
+
+    firm: Firm
+    baseline: Server
+    litellm: Server
+    new_firm: object
+    rounds: int
+    seconds: float
+    targets: Targets
+
+    @property
+    def gateway(self):
+        return Contestant(self.firm, AGENT_PATH, self.firm.bearers)
+
+    @property
+    def rivals(self):
+        logins = itertools.repeat(self.litellm.login)
+        peer = Contestant(self.litellm, "/a2a/pricing", lambda: logins)
+        return {"baseline": Contestant(self.baseline, "/"), "gateway": self.gateway, "LiteLLM": peer}
+
+    async def alternate(self, title, contestants, connections):
+        rounds = {name: [] for name in contestants}
+        for contestant in contestants.values():
+            await contestant.run(connections, 1)
+        for _ in range(self.rounds):
+            for name, contestant in contestants.items():
+                rounds[name].append(await contestant.run(connections, self.seconds))
+                await asyncio.sleep(0.6)  # So that the last fold is not in the next one's round.
+        print_rounds(title, rounds)
+        return rounds
+
+
+async def start(field):
+    seconds, memory = {"gateway": [], "LiteLLM": []}, {"gateway": [], "LiteLLM": []}
+    for _ in range(field.rounds):
+        for name, server in (("gateway", field.firm), ("LiteLLM", field.litellm)):
+            server.stop()
+            began = time.perf_counter()
+            server.start()
+            seconds[name].append(time.perf_counter() - began)
+            await asyncio.sleep(2)
+            memory[name].append(load.resident_mib(server.process.pid))
+    for name in seconds:
+        print(f"{name}: ready in {spread(seconds[name], '.2f')} s; idle at {spread(memory[name])} MiB")
+    for title, figures, bound in (("idle memory", memory, 0.5), ("time to ready", seconds, 0.25)):
+        shares = [ours / theirs for ours, theirs in zip(*figures.values(), strict=True)]
+        field.targets.at_most(f"{title}, of LiteLLM's", shares, bound)
+
+    command = [sys.executable, "-X", "importtime", *PROGRAM[1:], "--help"]
+    imports = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in imports.stderr.splitlines()}
+    assert "typer" in loaded
+    field.targets.at_most("DuckDB and SDKs that --help loads", [len(loaded & {"duckdb", "a2a", "mcp"})], 0)
+
+
+async def throughput(field):
+    with_proofs = replace(field.gateway, logins=lambda: field.firm.proofs(int(2000 * field.seconds)))
+    rounds = await field.alternate("SendMessage, 32 connections", field.rivals | {"DPoP": with_proofs}, CONNECTIONS)
+    for title, one, other, bound in (
+        ("throughput, of the baseline's", "gateway", "baseline", 0.35),
+        ("throughput, times LiteLLM's", "gateway", "LiteLLM", 20),
+        ("throughput with DPoP, of that with bearer tokens", "DPoP", "gateway", 0.7),
+    ):
+        field.targets.at_least(title, ratios(rounds[one], rounds[other], "rate"), bound)
+    for name, contestant in field.rivals.items():
+        print(f"{name}: peak resident {load.resident_mib(contestant.pid, 'VmHWM'):.0f} MiB")
+
+
+async def latency(field):
+    rounds = await field.alternate("SendMessage, 1 connection", field.rivals, 1)
+    slower = ratios(rounds["gateway"], rounds["baseline"], "median_ms")
+    field.targets.at_most("median latency, times the baseline's", slower, 5)
+
+
+async def records(field):
+    contestants = {
+        "mutex and commit": Contestant(field.baseline, "/put", part=new_record),
+        "gateway": Contestant(field.firm, STORE_PATH, field.firm.bearers, new_record),
+    }
+    rounds = await field.alternate("records.put of new keys, 32 callers", contestants, CONNECTIONS)
+    field.targets.at_least("records.put, times a commit a call", ratios(*reversed(rounds.values()), "rate"), 2)
+
+
+async def upkeep(field):
+    """On the store that the earlier measures filled, so there is something to checkpoint and copy."""
+    rounds, firm = {"quiet": [], "checkpoints, snapshots": []}, field.firm
+    for _ in range(field.rounds):
+        for name, commits in zip(rounds, (1_000_000, 2), strict=True):
+            firm.stop()
+            firm.configure(store={"checkpoint_commits": commits})
+            firm.start()
+            await field.gateway.run(CONNECTIONS, 1)
+            running = asyncio.create_task(field.gateway.run(CONNECTIONS, field.seconds))
+            while name != "quiet" and not running.done():
+                await asyncio.to_thread(firm.snapshot)
+            rounds[name].append(await running)
+    print_rounds("SendMessage, 32 connections: a checkpoint a second, and one snapshot after another", rounds)
+    print(f"the database has {firm.cli('store', 'status', '--json').json['database_bytes'] / 2**20:.0f} MiB")
+    field.targets.at_most("p99 during upkeep, times the quiet p99", ratios(*reversed(rounds.values()), "p99_ms"), 3)
+    firm.stop()
+    firm.configure(store={"checkpoint_commits": StoreSettings().checkpoint_commits})
+    firm.start()
+
+
+async def scale(field):
+    with field.new_firm("large", clients=10_000, rules=1000) as large, field.new_firm("small") as small:
+        ours = {"10 and 10": small.start(), "1,000 and 10,000": large.start()}
+        contestants = {name: Contestant(firm, AGENT_PATH, firm.bearers) for name, firm in ours.items()}
+        first_calls = itertools.islice(contestants["1,000 and 10,000"].requests(), len(large.secrets))
+        first = await load.run(large.port, large.process.pid, first_calls, CONNECTIONS, 300)
+        rounds = await field.alternate("Rules and clients, every client in turn", contestants, CONNECTIONS)
+        print(f"the first call of each of the 10,000: {first.rate:.0f} a second")
+        print(f"resident with 10,000: {load.resident_mib(large.process.pid):.0f} MiB")
+    field.targets.at_least(
+        "1,000 rules and 10,000 clients, of 10 of each", ratios(*reversed(rounds.values()), "rate"), 0.8
+    )
+
+
+async def sizes(field):
+    """The agent answers with as much. A new process has each round, since memory once used is not all given back."""
+    seconds, memory, beside = {1: [], 10: []}, {1: [], 10: []}, []
+    for number, size in itertools.product(range(field.rounds), (1, 10)):
+        with field.new_firm(f"sizes-{number}-{size}") as firm:
+            small = Contestant(firm.start(), AGENT_PATH, firm.bearers)
+            large = replace(small, part=lambda: {"text": load.prose(size * MB)})  # noqa: B023
+            await small.run(1, 1)
+            load.forget_peak(small.pid)
+            before = load.resident_mib(small.pid)
+            seconds[size].append((await large.run(1, 1)).median_ms)
+            memory[size].append(load.resident_mib(small.pid, "VmHWM") - before)
+            if size == 10:
+                beside.append((await asyncio.gather(small.run(1, 2), large.run(1, 2)))[0])
+    for size in seconds:
+        print(f"{size} MB each way: {spread(seconds[size])} ms; {spread(memory[size])} MiB more at the peak")
+    print_rounds("SendMessage, 1 connection, beside one 10 MB message after another", {"gateway": beside})
+    for title, figures in (("time", seconds), ("memory", memory)):
+        growth = [large / small / 10 for small, large in zip(*figures.values(), strict=True)]
+        field.targets.at_most(f"{title} for each MB at 10 MB, times that at 1 MB", growth, 1.5)
+    field.targets.at_most("p99 of small calls beside them, in seconds", [each.p99_ms / 1000 for each in beside], 1)
+
+
+async def streams(field):
+    kilobytes = []
+    for number in range(field.rounds):
+        with field.new_firm(f"streams-{number}") as firm:
+            contestant = Contestant(firm.start(), AGENT_PATH, firm.bearers)
+            await contestant.run(1, 1)
+            before, opened = load.resident_mib(contestant.pid), []
+            for content in itertools.islice(contestant.requests("SendStreamingMessage"), STREAMS):
+                opened.append(await load.Connection.to(firm.port))
+                await opened[-1].ask(content, streams=True)
+            cpu_before = load.cpu_seconds(contestant.pid)
+            await asyncio.sleep(2)
+            busy = (load.cpu_seconds(contestant.pid) - cpu_before) / 2
+            assert not any(each.transport.is_closing() for each in opened)
+            kilobytes.append((load.resident_mib(contestant.pid) - before) * 2**20 / 1000 / STREAMS)
+            for each in opened:
+                each.transport.close()
+    print(f"\n{STREAMS} open streams: {spread(kilobytes)} KB each; watching over them takes {busy:.0%} of a core")
+    field.targets.at_most("KB for each of 2,000 open streams", kilobytes, 100)
+
+
+MEASURES = {each.__name__: each for each in (start, throughput, latency, records, upkeep, scale, sizes, streams)}

@@ -1,0 +1,69 @@
+"""The agent behind every contestant, as lean as Python allows: python -m tests.benchmarks.proxy.upstream PORT CARD"""
+
+import asyncio
+import sys
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+
+import httptools
+import msgspec
+import uvloop
+
+from tests.benchmarks.proxy.load import LARGE_BYTES, prose
+
+_SMALL = prose(720)  # With its envelope, 1 KB.
+_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
+_STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+
+
+class _Call(msgspec.Struct):
+    id: str | int
+    method: str
+
+
+class _Agent(asyncio.Protocol):
+    """A large message gets an answer of its own size. A stream gets one event, and is then held open."""
+
+    def __init__(self, card):
+        self._card, self._parser, self._body = card, httptools.HttpRequestParser(self), []
+
+    def connection_made(self, transport):
+        self._transport = transport
+
+    def data_received(self, data):
+        self._parser.feed_data(data)
+
+    def on_body(self, body):
+        self._body.append(body)
+
+    def on_message_complete(self):
+        body, self._body = b"".join(self._body), []
+        if not body:
+            self._transport.write(_HEAD % len(self._card) + self._card)
+            return
+        call = msgspec.json.decode(body, type=_Call)
+        streams, now = call.method == "SendStreamingMessage", datetime.now(UTC)
+        task = {
+            "id": str(uuid.uuid4()),
+            "contextId": str(uuid.uuid4()),
+            "status": {"state": "TASK_STATE_WORKING" if streams else "TASK_STATE_COMPLETED", "timestamp": now},
+            "artifacts": [
+                {"artifactId": "answer", "parts": [{"text": prose(len(body)) if len(body) > LARGE_BYTES else _SMALL}]}
+            ],
+        }
+        reply = msgspec.json.encode({"jsonrpc": "2.0", "id": call.id, "result": {"task": task}})
+        if streams:
+            event = b"data: %s\n\n" % reply
+            self._transport.write(_STREAM_HEAD + b"%x\r\n%s\r\n" % (len(event), event))
+        else:
+            self._transport.write(_HEAD % len(reply) + reply)
+
+
+async def serve(port, card):
+    server = await asyncio.get_running_loop().create_server(lambda: _Agent(card), "127.0.0.1", port, backlog=4096)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(serve(int(sys.argv[1]), Path(sys.argv[2]).read_bytes()))
