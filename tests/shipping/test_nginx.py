@@ -1,0 +1,187 @@
+"""deploy/nginx.conf before a real gateway, which has the settings of docs/deploy.md. Only ports and paths differ."""
+
+import asyncio
+import contextlib
+import http.client
+import os
+import queue
+import re
+import shutil
+import ssl
+import subprocess
+import time
+import tomllib
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import quote
+
+import httpx
+import pytest
+import trustme
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.demo.process import free_port
+from tests.harness.agents import ScriptedAgent, frame, task, working_for_ever
+from tests.harness.gateway import Caller, Gateway, reason_of, result_of, wait_until
+from tests.harness.oauth import GRANT, ProofKey, error_of
+
+ROOT = Path(__file__).parents[2]
+SITE = (ROOT / "deploy/nginx.conf").read_text()
+NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
+AUTHORITY = trustme.CA()
+MACHINE = trustme.CA().issue_cert("machine.example")
+MACHINE_PEM = MACHINE.cert_chain_pems[0].bytes().decode()
+AROUND_THE_SITE = """
+daemon off; master_process off; pid nginx.pid; error_log stderr;
+events {}
+http {
+    client_body_temp_path body; proxy_temp_path proxy;
+    fastcgi_temp_path unused; scgi_temp_path unused; uwsgi_temp_path unused;
+    include site.conf;
+}
+"""
+
+pytestmark = pytest.mark.skipif(not NGINX, reason="nginx is not installed")
+
+
+def client_of(url, certificate=None, address=None):
+    AUTHORITY.configure_trust(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    if certificate:
+        certificate.configure_cert(context)
+    return httpx.Client(base_url=url, transport=httpx.HTTPTransport(verify=context, local_address=address), timeout=30)
+
+
+@contextlib.contextmanager
+def nginx_before(gateway_port, port, folder):
+    site, leaf = SITE, AUTHORITY.issue_cert("127.0.0.1")
+    ours = {"127.0.0.1:8480": f"127.0.0.1:{gateway_port}", "listen 443": f"listen 127.0.0.1:{port}"}
+    for shipped, own in (ours | {"/etc/ssl/a2a-gateway": str(folder), "/var/log/nginx": str(folder)}).items():
+        assert shipped in site
+        site = site.replace(shipped, own)
+    (folder / "site.conf").write_text(site)
+    (folder / "nginx.conf").write_text(AROUND_THE_SITE)
+    leaf.cert_chain_pems[0].write_to_path(folder / "chain.pem")
+    leaf.private_key_pem.write_to_path(folder / "key.pem")
+    with subprocess.Popen([NGINX, "-p", folder, "-c", folder / "nginx.conf"]) as nginx:
+        try:
+            wait_until((folder / "nginx.pid").exists)  # It is written once the port is open.
+            yield f"https://127.0.0.1:{port}"
+        finally:
+            nginx.terminate()
+
+
+@pytest.fixture(scope="module")
+def front(tmp_path_factory):
+    """The gateway as callers see it, with an agent and a caller."""
+    [documented] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)
+    server, port = tomllib.loads(documented.replace("# client_cert", "client_cert"))["server"], free_port()
+    folder = tmp_path_factory.mktemp("nginx")
+    with (
+        Gateway(tmp_path_factory.mktemp("home"), server=server | {"public_url": f"https://127.0.0.1:{port}"}) as behind,
+        nginx_before(behind.port, port, folder) as url,
+        ScriptedAgent() as agent,
+        client_of(url) as through,
+    ):
+        behind.write_rules('@id("users") permit (principal in Group::"users", action, resource is Agent);')
+        (folder / "machine.crt").write_text(MACHINE_PEM)
+        behind.add_client("--cert", folder / "machine.crt", name="machine")
+        added = behind.add_client("--group", "users")
+        behind.start().add_agent(agent, name="agent")
+        front = SimpleNamespace(url=url, http=through, behind=behind, agent=agent, folder=folder)
+        front.caller = Caller(front, added.name, added.secret, added.uid)
+        yield front
+        assert "Traceback" not in behind.log
+
+
+@pytest.fixture
+def agent(front):
+    front.agent.reset()
+    return front.agent
+
+
+def test_each_event_arrives_before_the_agent_makes_the_next(front, agent):
+    states, working = queue.Queue(), task("TASK_STATE_WORKING")
+
+    async def script(call):
+        while state := await asyncio.to_thread(states.get, timeout=20):
+            yield frame(call, {"task": working | {"status": {"state": state}}})
+
+    agent.script = script
+    states.put("TASK_STATE_SUBMITTED")
+    with front.caller.streaming("agent") as (_, events):
+        assert next(events)["result"]["task"]["status"]["state"] == "TASK_STATE_SUBMITTED"
+        for state in ("TASK_STATE_WORKING", "TASK_STATE_COMPLETED"):
+            states.put(state)
+            assert next(events)["result"]["task"]["status"]["state"] == state
+        states.put(None)
+        assert list(events) == []
+    wait_until(lambda: agent.open_streams == 0)
+
+
+def test_a_caller_that_leaves_frees_the_stream(front, agent):
+    agent.script = working_for_ever
+    with front.caller.streaming("agent") as (_, events):
+        assert ("result" in next(events), agent.open_streams) == (True, 1)
+    wait_until(lambda: agent.open_streams == 0, Limits().keep_alive_seconds - 1)
+
+
+def test_a_dpop_proof_holds_for_the_public_url_and_an_escaped_path(front, agent):
+    made = task(id="a/b c")
+    agent.script = lambda call: {"task": made} if call["method"] == "SendMessage" else made
+    front.caller.send("agent")
+    key, path = ProofKey(front), "/agents/agent/tasks/a%2Fb%20c"
+    token, version = key.token_for(front.caller), {"A2A-Version": "1.0"}
+    assert front.http.get(path, headers=key.headers("GET", path, token) | version).json()["id"] == "a/b c"
+    for_the_listener = key.headers("GET", path, token, htu=front.behind.url + path)
+    assert reason_of(front.http.get(path, headers=for_the_listener | version)) == "INVALID_PROOF"
+
+
+def test_the_recorded_address_is_the_connections_whatever_the_caller_writes(front):
+    with client_of(front.url, address="127.0.0.7") as elsewhere:
+        answer = elsewhere.get("/agents", headers=front.caller.headers | {"X-Forwarded-For": "192.0.2.1"})
+    assert front.behind.record_of(answer)["address"] == "127.0.0.7"
+
+
+def test_a_certificate_counts_in_the_handshake_and_not_in_a_callers_header(front):
+    login, forged = GRANT | {"client_id": "machine"}, {"Client-Cert": quote(MACHINE_PEM)}
+    with client_of(front.url, MACHINE) as own, client_of(front.url, AUTHORITY.issue_cert("other.example")) as other:
+        bound = {"Authorization": f"Bearer {own.post('/oauth/token', data=login).json()['access_token']}"}
+        assert front.behind.record_of(own.get("/agents", headers=bound))["proof"] == "mtls"
+        for thief in (other, front.http):
+            assert error_of(thief.post("/oauth/token", data=login, headers=forged)) == "invalid_client"
+            assert reason_of(thief.get("/agents", headers=bound | forged)) == "INVALID_TOKEN"
+
+
+def test_a_large_message_passes_both_ways_and_one_too_large_gets_the_gateways_reason(front, agent):
+    text = "plain words " * 200_000
+    agent.script = lambda call: {"task": task(artifacts=[{"artifactId": "a", "parts": [{"text": text}]}])}
+    assert result_of(front.caller.send("agent", text))["task"]["artifacts"][0]["parts"][0]["text"] == text
+    assert agent.calls[0]["params"]["message"]["parts"][0]["text"] == text
+    json = {"Content-Type": "application/json"}
+    refused = front.caller.post("agent", json, content=b" " * (Limits().message_bytes + 1))
+    assert "message_bytes" in refused.json()["error"]["message"]
+    assert front.http.get("/healthz", headers={"Cookie": "c" * (Limits().header_bytes - 2000)}).is_success
+
+
+def test_no_query_string_is_logged_even_when_the_gateway_is_down(front, tmp_path):
+    def logs_after_a_request(client, folder, status):
+        answer = client.get("/healthz?link=hush", headers={"Referer": "https://app.example/?code=hush"})
+        assert answer.status_code == status
+        client.get("/last")
+        wait_until(lambda: "/last" in (folder / "a2a-gateway.log").read_text())
+        return "".join(log.read_text() for log in folder.glob("*.log"))
+
+    logs = logs_after_a_request(front.http, front.folder, 200)
+    with nginx_before(free_port(), free_port(), tmp_path) as url, client_of(url) as client:
+        logs += logs_after_a_request(client, tmp_path, 502)
+    assert ('"/healthz" 200' in logs, '"/healthz" 502' in logs, "hush" in logs) == (True, True, False)
+
+
+def test_the_gateway_keeps_an_idle_connection_for_longer_than_nginx_and_ends_a_call_sooner(front):
+    assert int(re.search(r"proxy_read_timeout (\d+)m;", SITE)[1]) * 60 > Limits().stream_seconds
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", front.behind.port, timeout=30)) as connection:
+        for pause in (0, int(re.search(r"keepalive_timeout (\d+)s;", SITE)[1])):
+            time.sleep(pause)
+            connection.request("GET", "/healthz")
+            with connection.getresponse() as answer:
+                assert (answer.status, answer.will_close, bool(answer.read())) == (200, False, True)
