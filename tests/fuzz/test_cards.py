@@ -7,7 +7,7 @@ from a2a_gateway.cards.publish import publish_card
 from a2a_gateway.cards.verify import digest_of, kid_of, verify_digest
 from a2a_gateway.jose.jws import sign_detached
 from a2a_gateway.jose.keys import generate_pem
-from tests.fuzz.mutation import mutated, mutated_json
+from tests.fuzz.mutation import mutated_json
 from tests.fuzz.running import ACCEPTED, REFUSED, fuzzed
 from tests.harness.agents import plain_card
 
@@ -38,7 +38,6 @@ PAYLOADS = [form(card) for card in (CURRENT, LEGACY) for form in (forms.raw_form
 
 def signed_in_some_form(random, card):
     """As any signer might, and not only `sign_card`, which refuses what is odd."""
-    card = {name: member for name, member in card.items() if name != "signatures"}
     protected, signature = sign_detached(random.choice([b"", *dict(forms.payloads(card)).values()]), KEY, "JOSE")
     return card | {"signatures": [{"protected": protected, "signature": signature}]}
 
@@ -52,17 +51,16 @@ def test_a_changed_card_yields_only_what_was_signed(random):
     except CardError:
         return REFUSED
     assert verified.payload in PAYLOADS
+    assert verified.card == json.loads(verified.payload)
     assert "agent" in map(kid_of, json.loads(served)["signatures"])
     return ACCEPTED
 
 
 @fuzzed(80)
 def test_an_odd_card_with_a_good_signature_is_refused_or_published(random):
-    card = mutated(random, random.choice([CURRENT, LEGACY]), NAMES)
-    if not isinstance(card, dict):
-        return REFUSED
-    served = json.dumps(signed_in_some_form(random, card))
     try:
+        card, _ = read_card(mutated_json(random, random.choice([CURRENT, LEGACY]), NAMES), MOST_BYTES)
+        served = json.dumps(signed_in_some_form(random, card))
         if random.randrange(4):
             trusted = verify_card(served, [KEY.public]).card
         else:

@@ -24,6 +24,8 @@ def values_in(value):
 def test_what_is_accepted_is_within_the_limits_and_the_same_to_another_parser(random):
     content = json.dumps(mutated(random, MESSAGE)).encode()
     content = mangled(random, content, PIECES) if random.randrange(2) else content
+    if not random.randrange(8):
+        content = content.replace(b"{", random.choice([b'{"role": 1, ', b'{"\\u0061": 1, ', b'{"new": 1, ']))
     max_depth, max_values = random.choice([4, 5, 6, 64]), random.choice([24, 26, 28, 1000])
     try:
         value = strict_json.loads(content, max_depth, max_values)
@@ -32,4 +34,7 @@ def test_what_is_accepted_is_within_the_limits_and_the_same_to_another_parser(ra
     assert depth_of(value) <= max_depth
     assert values_in(value) <= max_values
     assert msgspec.json.decode(content.removeprefix(b"\xef\xbb\xbf")) == value
+    objects = []
+    json.loads(content, object_pairs_hook=objects.append)
+    assert all(len(dict(pairs)) == len(pairs) for pairs in objects)
     return ACCEPTED

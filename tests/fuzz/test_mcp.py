@@ -48,7 +48,7 @@ def test_a_result_can_be_written_for_each_revision(random):
 
 @fuzzed(150)
 def test_any_schema_and_arguments_give_headers_that_can_be_sent(random):
-    sample = {"schema": SCHEMA, "arguments": {"region": "west", "inner": {"count": 3.0}}}
+    sample = {"schema": SCHEMA, "arguments": {"region": random.choice(ODD_TEXTS), "inner": {"count": 3.0}}}
     try:
         both = msgspec.convert(strict_json.loads(mutated_json(random, sample)), dict)
     except (strict_json.JsonError, msgspec.ValidationError):
