@@ -123,5 +123,8 @@ def differences(served: Any, trusted: Any, pointer: str) -> Iterator[str]:
     elif isinstance(served, list) and isinstance(trusted, list) and len(served) == len(trusted):
         for index, (item, trusted_item) in enumerate(zip(served, trusted, strict=True)):
             yield from differences(item, trusted_item, f"{pointer}/{index}")
+    elif isinstance(served, float) and isinstance(trusted, int) and abs(trusted) < 1e21:
+        # RFC 8785 writes such a double in full, with zeros for the digits that it does not need.
+        yield from [pointer] if served != float(trusted) else ()
     elif served != trusted:
         yield pointer

@@ -109,6 +109,13 @@ def test_a_large_whole_number_as_javascript_writes_it_verifies():
     assert verify_card(signed | {"big": 10**20}, [KEY.public]).form == "raw"
 
 
+def test_a_large_double_is_not_reported_as_unsigned_but_digits_beyond_a_double_are():
+    signed = sign_card(plain_card(big=2.0**64), KEY)
+    assert verify_card(signed, [KEY.public]).unsigned == ()
+    assert verify_card(signed | {"big": 2**64 + 1}, [KEY.public]).unsigned == ("/big",)
+    assert verify_card(signed | {"big": 2.0**65}, [KEY.public]).unsigned == ("/big",)
+
+
 @pytest.mark.parametrize(
     ("make", "complaint"),
     [
