@@ -50,7 +50,7 @@ def read(name, text):
     try:
         reading = read_exported(page, lines) if header_of(lines) else read_freehand(page, lines)
     except ValueError as error:
-        if not re.search("nested too deeply|first line|upgrade a2a-gateway", str(error)):
+        if not re.search("nested too deeply|shorten it|first line|upgrade a2a-gateway", str(error)):
             raise
         return REFUSED
     for found in reading.found:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
 _MOST_NESTING = 200  # A list takes two for each level. Much more would exhaust Python's stack.
@@ -20,7 +21,16 @@ _LABEL = re.compile(r"\*\*[^*\n]{1,60}\*\*[:\uff1a]?|[^\n]{1,60}[:\uff1a]")
 _GOES_ON = re.compile(r"[*_]*(why|how to apply)[*_]*:", re.IGNORECASE)
 _MOST_IN_AN_UNDERLINED_HEADING = 80
 _MOST_IN_A_HEADING = 2000
+_MOST_LINES_IN_AN_UNMARKED_QUOTE = 50
 _LEVEL_OF_A_LABEL = 7
+
+
+def _ends_a_long_quote(state: StateBlock, line: int, _end: int, is_asking: bool) -> bool:
+    """At a line without ">". The parser would otherwise look on to the next blank line, again for each quote."""
+    return is_asking and state.parentType == "blockquote" and line - state.line > _MOST_LINES_IN_AN_UNMARKED_QUOTE
+
+
+_PARSER.block.ruler.before("paragraph", "long_quote", _ends_a_long_quote, {"alt": ["blockquote"]})
 
 
 @dataclass(frozen=True)

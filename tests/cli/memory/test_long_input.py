@@ -25,6 +25,15 @@ def test_blank_lines_in_a_logs_code_are_passed_over_once(write):
     assert "- [ ] call" in logs[-1].entry.open[-1]
 
 
+def test_quotes_with_no_blank_line_between_them_are_each_read_once(write):
+    assert len(read(write({"a.md": "".join(f"> # a{number}\nb{number}\n" for number in range(3000))})).found) == 6000
+
+
+@pytest.mark.parametrize("text", ["> a\n" * 200 + "> b", "> a" + "\nb" * 50], ids=["marked", "unmarked"])
+def test_a_long_quote_is_one_item(write, text):
+    assert [each.entry.text for each in read(write({"a.md": text})).found] == [text]
+
+
 @pytest.mark.parametrize(
     "form", ["# Title\n## {}\n- One\n", "---\nname: {}\n---\n- One\n", "| {} |\n|-|\n| One |\n"], ids=range(3)
 )
