@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import socket
 import ssl
 from collections.abc import Callable
@@ -31,7 +32,7 @@ class Listener:
         self._loop, self._ceiling = asyncio.get_running_loop(), socket_ceiling()
         self._connecting: dict[BoundedProtocol, asyncio.Task[None]] = {}
         self._pause: asyncio.TimerHandle | None = None
-        self._warned_at = float("-inf")
+        self._warned_at: dict[str, float] = {}
 
     def start(self) -> None:
         self._listening.setblocking(False)
@@ -93,6 +94,6 @@ class Listener:
                 connection.send(bare_refusal(refusal))
 
     def _warn(self, message: str) -> None:
-        if self._loop.time() - self._warned_at >= _WARNING_SECONDS:
-            self._warned_at = self._loop.time()
+        if self._loop.time() - self._warned_at.get(message, -math.inf) >= _WARNING_SECONDS:
+            self._warned_at[message] = self._loop.time()
             log.warning("%s", message)

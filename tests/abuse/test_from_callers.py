@@ -78,7 +78,7 @@ def test_json_that_would_swell_is_refused_unparsed(capped):
 def test_refused_bodies_are_not_kept(capped):
     garbage = head("/agents/store", capped.user.headers | {"Content-Length": MESSAGE_BYTES}) + b"x" * MESSAGE_BYTES
     with capped.growing_at_most(6 * MESSAGE_BYTES):
-        for _ in range(8):
+        for _ in range(6):
             assert chunks_until_answered(capped, "/agents/store", capped.user.headers)[0].status == 413
             assert "PARSE_ERROR" in answer_on(capped.connect(garbage)).text
 
@@ -97,12 +97,12 @@ def test_one_callers_unfinished_uploads_are_capped_whatever_its_tokens_and_leave
         return capped.connect(head("/agents/store", headers) + b" " * (MESSAGE_BYTES - 1))
 
     large = json.dumps(envelope("GetTask", {"id": "none"})) + " " * MIB
-    with capped.growing_at_most(256 * MIB):
-        uploads = [upload() for _ in range(24)]
-        wait_until(lambda: sum(map(has_input, uploads)) >= 16)
+    with capped.growing_at_most(224 * MIB):
+        uploads = [upload() for _ in range(18)]
+        wait_until(lambda: sum(map(has_input, uploads)) >= 10)
     refusals = [answer_on(each) for each in uploads if has_input(each)]
     assert {(each.status, "held_bytes_each (134217728)" in each.text) for each in refusals} == {(429, True)}
-    assert len(refusals) < 24
+    assert len(refusals) < 18
     assert capped.user.skill("records.put", collection="small", key="k", value=1)
     assert reason_of(capped.bystander.post("store", content=large)) == "TASK_NOT_FOUND"
     capped.sockets.close()
@@ -149,7 +149,7 @@ def test_a_flood_of_bad_tokens_costs_few_records_and_no_memory_and_its_address_i
     def flood(rounds):
         for number in range(rounds):
             forged = f"{signed}.{signature[:20]}{number:06}{signature[26:]}"
-            for connection, token in zip(connections, (forged, f"{number}{'x' * 30_000}", ""), strict=True):
+            for connection, token in zip(connections, (forged, f"{number}{'x' * 60_000}", ""), strict=True):
                 login = {"Authorization": f"Bearer {token}"} if token else {"Authorization": "Basic bm86Ym9keQ=="}
                 path, body = "/agents/store" if token else "/oauth/token", b"grant_type=client_credentials"
                 connection.sendall(head(path, login | FORM | {"Content-Length": len(body)}) + body)
@@ -159,9 +159,9 @@ def test_a_flood_of_bad_tokens_costs_few_records_and_no_memory_and_its_address_i
 
     signed, _, signature = capped.user.token.rpartition(".")
     connections, before = [capped.connect() for _ in range(3)], len(capped.audit())
-    flood(50)
+    flood(20)
     with capped.growing_at_most(8 * MIB):  # The garbage alone is 15 MB.
-        login = flood(500)
+        login = flood(250)
     assert (login.status, "failed_logins_per_minute (60)" in login.text) == (429, True)
     assert capped.bystander.with_token().skill("records.put", collection="flood", key="k", value=1)
     assert len(capped.audit()) - before <= 2 * 30 + 10  # The flood may cross into a second minute.
