@@ -14,9 +14,9 @@ import uvloop
 
 from a2a_gateway.app import open_gateway
 from a2a_gateway.config.home import SETTINGS_FILE, Home
-from a2a_gateway.config.keyring import refuse_if_exposed
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.settings import LogFormat, Settings, Tls
+from a2a_gateway.config.tls_files import TlsFileError, load_authorities, load_chain
 from a2a_gateway.config.toml_file import problem_at
 from a2a_gateway.config.urls import bracketed
 from a2a_gateway.edge.connection import BoundedProtocol
@@ -147,30 +147,17 @@ def _listen(settings: Settings) -> socket.socket:
 
 
 def _tls_context(home: Home, tls: Tls) -> ssl.SSLContext:
-    def mistake(key: str, message: str, fix: str) -> ConfigError:
-        return ConfigError(problem_at(SETTINGS_FILE, home.read_text(SETTINGS_FILE), ("tls", key), message, fix))
-
-    certificate, key = home.root / tls.cert_file, home.root / tls.key_file
-    for name, path in (("cert_file", certificate), ("key_file", key)):
-        if not path.is_file():
-            raise mistake(name, f"there is no file {path}", "give a path that is absolute, or relative to the home")
-    refuse_if_exposed(key)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     try:
-        context.load_cert_chain(certificate, key, password="")  # Never a prompt, which would hang a service.
-    except OSError as error:
-        reason = getattr(error, "reason", None) or error.strerror
-        fix = "give a PEM certificate chain and the unencrypted PEM key that belongs to it"
-        raise mistake("cert_file", f"the certificate and key cannot be used ({reason})", fix) from None
+        load_chain(context, home.root / tls.cert_file, home.root / tls.key_file)
+        if tls.client_ca_file:
+            load_authorities(context, home.root / tls.client_ca_file)
+    except TlsFileError as error:
+        key = next(key for key, name in tls if name and home.root / name == error.path)
+        text = home.read_text(SETTINGS_FILE)
+        raise ConfigError(problem_at(SETTINGS_FILE, text, ("tls", key), error.message, error.fix)) from None
     if tls.client_ca_file:
-        try:
-            context.load_verify_locations(home.root / tls.client_ca_file)
-        except OSError as error:
-            reason = getattr(error, "reason", None) or error.strerror
-            raise mistake(
-                "client_ca_file", f"it cannot be used ({reason})", "give a file of PEM certificates"
-            ) from None
         # Optional: most callers have none, and policy decides who needs one.
         context.verify_mode = ssl.CERT_OPTIONAL
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

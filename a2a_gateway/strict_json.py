@@ -14,7 +14,7 @@ from a2a_gateway.text import quoted
 
 DEFAULT_DEPTH = 64
 
-_STRING_OR_SEPARATOR = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([,\[{])', re.DOTALL)
+_STRING_OR_SEPARATOR = re.compile(r'"[^"]*+"?|([,\[{])')
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -59,7 +59,8 @@ def _has_more_values(text: str, most: int) -> bool:
     if text.count(",") + text.count("[") + text.count("{") <= most:
         return False
     # Those may be inside strings. A member has at most two strings, which bounds the search.
-    tokens = [token.lastindex for token in itertools.islice(_STRING_OR_SEPARATOR.finditer(text), 3 * most + 4)]
+    unescaped = text.replace("\\\\", "").replace('\\"', "")
+    tokens = [token.lastindex for token in itertools.islice(_STRING_OR_SEPARATOR.finditer(unescaped), 3 * most + 4)]
     return len(tokens) > 3 * most + 3 or tokens.count(1) > most
 
 

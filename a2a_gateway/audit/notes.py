@@ -17,6 +17,8 @@ _ED25519 = b"\x01"
 _HASH = "[A-Za-z0-9+/]{43}="
 _NUMBER = "0|[1-9][0-9]{0,17}"
 _NOTE = re.compile(rf"(([^\s+]+)\n({_NUMBER})\n({_HASH})\n(?:.+\n)*)\n((?:\u2014 \S+ \S+\n)+)")
+# PowerShell reads a program's output in the console's code page, which makes up to three characters of it.
+_MISREAD_DASH = re.compile(r"^(?:[^\x00-\x7f]|[?-]){1,3}(?= \S+ \S+$)", re.MULTILINE)
 _PROOF_HEADER = "c2sp.org/tlog-proof@v1"
 _PROOF = re.compile(rf"{re.escape(_PROOF_HEADER)}\nextra (\S+)\nindex ({_NUMBER})\n((?:{_HASH}\n){{0,64}})\n((?s:.+))")
 
@@ -84,8 +86,8 @@ def verify_proof(proof: str, keys: Sequence[PublicKey]) -> tuple[bytes, int, Che
 
 
 def _tidy(text: str) -> str:
-    """Undo what saving or pasting does to line ends. The signature decides whether that was all."""
-    return "\n".join(line.strip() for line in text.strip().splitlines()) + "\n"
+    """Undo what saving or pasting does to line ends and the dash. The signature decides whether that was all."""
+    return _MISREAD_DASH.sub("\u2014", "\n".join(line.strip() for line in text.strip().splitlines()) + "\n")
 
 
 def _raw(key: PublicKey) -> bytes:

@@ -115,7 +115,7 @@ def export(
     project: Annotated[str | None, typer.Option(help="Only this project's records.")] = None,
     history: Annotated[bool, typer.Option("--history", help="Every version, and deletions too.")] = False,
 ) -> None:
-    """Export the records as JSON Lines or Parquet."""
+    """Export the records as JSON Lines, Parquet or CSV."""
     arguments = {"history": history} | ({"project": project} if project is not None else {})
     save_export(Session(home_of(context)), "store/export", arguments, file, file_format)
 

@@ -8,7 +8,7 @@ from a2a_gateway.config.home import POLICY_TESTS, Home, PolicyFiles, is_policy_f
 from a2a_gateway.errors import Problem
 from a2a_gateway.text import printable
 
-_STRING_OR_COMMENT = re.compile(r'//[^\n\r]*|"(?:[^"\\]|\\.)*+"', re.DOTALL)
+_STRING_OR_COMMENT = re.compile(r'//[^\n\r]*|"(?>(?:[^"\\]++|\\.)*)"', re.DOTALL)
 
 
 def mishaps_in(home: Home, files: PolicyFiles) -> list[Problem]:

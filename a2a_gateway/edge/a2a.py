@@ -55,9 +55,9 @@ class _A2aExchange(HttpExchange):
     def _http_call(self, body: bytes) -> HttpCall:
         raise NotImplementedError
 
-    async def receive(self) -> None:
+    async def receive(self, sender: str) -> None:
         limits = self.services.limits
-        body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds)
+        body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds, sender)
         operation, request = await parse_politely(body, lambda _: self._codec.read_request(self._http_call(body)))
         self._asked = Asked(operation, request, self._codec.version, self._extensions)
         if operation.streams:

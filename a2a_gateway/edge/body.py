@@ -10,12 +10,11 @@ from starlette.requests import Request
 
 from a2a_gateway.edge.connection import HAS_ARRIVED, IS_AUTHENTICATED
 from a2a_gateway.errors import Reason, Refusal, over_limit
-from a2a_gateway.jose.jws import SignatureError, unverified_claims
 from a2a_gateway.upstream.budget import REQUESTS, SMALL_BYTES, Claim
 
 
-async def read_body(request: Request, limit_name: str, max_bytes: int, max_seconds: float, sender: str = "") -> bytes:
-    """For a request that is authenticated. Unless it is named, the sender is the subject of its access token."""
+async def read_body(request: Request, limit_name: str, max_bytes: int, max_seconds: float, sender: str) -> bytes:
+    """For a request that is authenticated."""
     request.scope["state"][IS_AUTHENTICATED] = True
     return await read_any_body(request, limit_name, max_bytes, max_seconds, sender)
 
@@ -37,13 +36,13 @@ async def read_any_body(
                 if len(body) > max_bytes:
                     raise too_large()
                 if len(body) > SMALL_BYTES:
-                    claim = claim or _claim_for(request, sender)
+                    claim = claim or Claim(REQUESTS, sender).until_the_task_ends()
                     claim.resize(len(body))
                 more_to_come = message.get("more_body", False)
         if encoding == "gzip":
             body[:] = _gunzip(body, max_bytes, too_large)
             if len(body) > SMALL_BYTES:
-                (claim or _claim_for(request, sender)).resize(len(body))
+                (claim or Claim(REQUESTS, sender).until_the_task_ends()).resize(len(body))
         return bytes(body)
     except TimeoutError:
         text = f"The body took longer than the limit request_seconds ({max_seconds:g})."
@@ -65,15 +64,6 @@ def _checked_encoding(request: Request, max_bytes: int, too_large: Callable[[], 
     if length > max_bytes:
         raise too_large()
     return encoding
-
-
-def _claim_for(request: Request, sender: str) -> Claim:
-    """Not by the token itself, of which a caller can have many. The gate has verified it."""
-    if not sender:
-        with suppress(SignatureError):
-            claims = unverified_claims(request.headers.get("authorization", "").partition(" ")[2].strip())
-            sender = f"{claims.get('iss')} {claims.get('sub')}"
-    return Claim(REQUESTS, sender).until_the_task_ends()
 
 
 def _gunzip(compressed: bytearray, max_bytes: int, too_large: Callable[[], Refusal]) -> bytes:

@@ -80,7 +80,7 @@ class HttpExchange:
     def allowance(self) -> Allowance:
         return Allowance("calls")
 
-    async def receive(self) -> None:
+    async def receive(self, sender: str) -> None:
         """Most requests have no body to read."""
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:

@@ -42,12 +42,12 @@ class McpExchange(HttpExchange):
         self._tool_request: ToolRequest | None = None
         self._housekeeping: Housekeeping | None = None
 
-    async def receive(self) -> None:
+    async def receive(self, sender: str) -> None:
         limits, headers = self.services.limits, self.request.headers
         if any(each != origin(self.services.public_url) for each in headers.getlist("origin")):
             raise Refusal(Reason.FOREIGN_ORIGIN, "Pages of other sites may not call this endpoint.")
         self.require_method("POST")
-        body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds)
+        body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds, sender)
         self._message = message = await parse_politely(body, self._parse)
         self._id = message.id if message.method else None
         # The message's own comes first: the header may be that of a bridge or a proxy on the way.

@@ -36,9 +36,9 @@ class PushExchange(HttpExchange):
         self._key = RelayKey(self.services.agents, self.request.path_params["id"], secret)
         return self._key
 
-    async def receive(self) -> None:
+    async def receive(self, sender: str) -> None:
         self.require_method("POST")
-        limits, sender = self.services.limits, self.allowance().bucket
+        limits, sender = self.services.limits, self.allowance().bucket  # The agent sends, not the config's owner.
         body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds, sender)
         self._event = await parse_politely(body, self._parse)
 

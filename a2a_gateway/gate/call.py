@@ -103,8 +103,8 @@ class Exchange(Protocol):
 
     def allowance(self) -> Allowance: ...
 
-    async def receive(self) -> None:
-        """Read and parse the body, within its limits."""
+    async def receive(self, sender: str) -> None:
+        """Read and parse the body, within its limits. A large one counts against the share of `sender`."""
 
     def as_call(self, principal: Principal, revision: Revision) -> Call: ...
 

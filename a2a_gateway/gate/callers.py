@@ -14,7 +14,7 @@ from a2a_gateway.gate.state import SharedState
 from a2a_gateway.gate.taints import Taints
 from a2a_gateway.identity.dpop import Nonces, Proof, invalid_proof, verify_proof
 from a2a_gateway.identity.principal import Identity, Principal
-from a2a_gateway.identity.tokens import AccessTokens, Binding, Token, invalid_token, no_longer_valid
+from a2a_gateway.identity.tokens import AccessTokens, Binding, Token, invalid_token, no_longer_valid, not_valid
 from a2a_gateway.jose.jws import SignatureError, unverified_claims
 from a2a_gateway.upstream.remotes import Remotes
 
@@ -60,6 +60,10 @@ class Callers:
             with suppress(SignatureError):
                 claimed = unverified_claims(text).get("iss")
         provider = self._providers.by_url.get(claimed) if isinstance(claimed, str) else None
+        if provider is None and isinstance(claimed, str) and claimed != self.tokens.issuer:
+            other = claimed[:-1] if claimed.endswith("/") else f"{claimed}/"
+            if near := self._providers.by_url.get(other):
+                raise not_valid(f"its iss and the url of issuer {near.issuer.name} differ in a last slash")
         if provider is None or claimed == self.tokens.issuer:
             return self.tokens.read(text)
         return provider.issuer.read_access_token(text, await provider.keys_for(text), self.tokens.issuer)

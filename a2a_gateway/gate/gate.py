@@ -50,7 +50,7 @@ class Gate:
             await self._quotas.spend_call(principal, exchange.allowance())
             async with self._quotas.call_slot(principal, exchange.allowance()):
                 trail.stage = "inspect"
-                await exchange.receive()
+                await exchange.receive(principal.subject_uid)
                 decided = await self._decide(exchange, principal, revision, trail)
 
                 async with self._quotas.stream_slot(principal) if decided.call.streams else nullcontext():

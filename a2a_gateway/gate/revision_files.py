@@ -16,7 +16,7 @@ from a2a_gateway.jose.keys import KeyFormatError, PublicKey, holds_private_key, 
 from a2a_gateway.policy.engine import Policy
 from a2a_gateway.skills.memory.spaces import Memories
 from a2a_gateway.skills.schemas import Schemas, compile_schema
-from a2a_gateway.text import nearest, printable
+from a2a_gateway.text import nearest, printable, unseen_difference
 from a2a_gateway.upstream.admission import Agent
 from a2a_gateway.upstream.tools.definitions import ToolServer
 
@@ -116,7 +116,9 @@ class _Named:
     def _text(self, folder: str, name: str, at: KeyPath, fix: str) -> str | None:
         if (text := self._files.get(f"{folder}/{name}")) is None:
             match = nearest(name, (path.removeprefix(f"{folder}/") for path in self._files if path.startswith(folder)))
-            self._note(at, f"there is no such file in {folder}/", f'did you mean "{match}"?' if match else fix)
+            if match:
+                fix = f'did you mean "{match}"?{unseen_difference(name, match)}'
+            self._note(at, f"there is no such file in {folder}/", fix)
         return text
 
     def _note(self, at: KeyPath, message: str, fix: str) -> None:

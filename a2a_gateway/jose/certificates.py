@@ -14,7 +14,7 @@ from a2a_gateway.jose.keys import KeyFormatError
 from a2a_gateway.jose.pem import read_blocks
 from a2a_gateway.text import decode_text
 
-_PEM = re.compile(r"-----BEGIN[ +]CERTIFICATE-----(.*?)-----END[ +]CERTIFICATE-----", re.DOTALL)
+_PEM = re.compile(r"-----BEGIN[ +]CERTIFICATE-----([^-]*+)-----END[ +]CERTIFICATE-----")
 
 
 @dataclass(frozen=True)

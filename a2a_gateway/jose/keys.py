@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from joserfc.errors import JoseError
@@ -164,8 +164,8 @@ def _read_pem(content: bytes | str, otherwise: str) -> list[PublicKey]:
     if not blocks:
         raise KeyFormatError(otherwise)
     # In a chain, the certificates after the first are its issuers, whose keys nobody meant to pin.
-    issuers = [block for block in blocks if block.label == "CERTIFICATE"][1:]
-    return [_from_pem(block) for block in blocks if not any(block is issuer for issuer in issuers)]
+    issuers = set([number for number, block in enumerate(blocks) if block.label == "CERTIFICATE"][1:])
+    return [_from_pem(block) for number, block in enumerate(blocks) if number not in issuers]
 
 
 def _from_pem(block: Block) -> PublicKey:
@@ -182,7 +182,7 @@ def _from_pem(block: Block) -> PublicKey:
             native = serialization.load_pem_private_key(pem, password=None)
         else:
             native = serialization.load_pem_public_key(pem)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except (ValueError, TypeError, UnsupportedAlgorithm, InternalError, x509.InvalidVersion):
         raise KeyFormatError(f"its {label} block is damaged or of an unknown kind") from None
     return replace(_from_native(native, native.public_key() if "PRIVATE" in label else native), expires_at=expires_at)
 
@@ -224,7 +224,14 @@ def _from_jwk(jwk: Any) -> PublicKey:
         material = key_class(key_class.binding.import_from_dict(members), members)
     except (JoseError, ValueError, TypeError, KeyError):
         raise KeyFormatError(f"its {family} key is incomplete or damaged") from None
+    # An Ed25519 key is built from "d" alone, so nothing else would notice an "x" that is another key's.
+    if isinstance(material, OKPKey) and material.is_private and not _halves_fit(material):
+        raise KeyFormatError('its Ed25519 key is damaged: "x" is not the public half of "d"')
     return replace(_tie(material, jwk.get("kid"), jwk.get("alg")), expires_at=_expiry(jwk), purpose=purpose)
+
+
+def _halves_fit(key: OKPKey) -> bool:
+    return OKPKey(key.public_key, key.public_key).thumbprint() == key.thumbprint()
 
 
 def _expiry(jwk: dict[str, Any]) -> float | None:

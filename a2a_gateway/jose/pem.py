@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-_BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]{1,64})-----((?:(?!-----).)*+)-----END \1-----", re.DOTALL)
+_BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]{1,64})-----(?>(.*?)-----)END \1-----", re.DOTALL)
 # Also one whose hyphens a word processor has turned into dashes.
 _EDGE = re.compile(r"--(?:BEGIN|END) |(?:BEGIN|END) (?:[A-Z]+ )?(?:CERTIFICATE|KEY)[-\x80-\uffff]")
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)

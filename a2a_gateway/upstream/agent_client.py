@@ -1,6 +1,6 @@
 """Calling an agent in its own binding and version, and checking that what comes back answers that call."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,7 +22,7 @@ from a2a_gateway.telemetry.hop import Hop
 from a2a_gateway.upstream.agent_errors import from_agent_error, invalid_reply, unavailable
 from a2a_gateway.upstream.card_watch import Link
 from a2a_gateway.upstream.credentials import CredentialError
-from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body
+from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body, read_events
 
 EXTENSIONS_HEADERS = ("A2A-Extensions", "X-A2A-Extensions")  # The second is 0.3's.
 
@@ -116,9 +116,8 @@ class AgentClient:
             yield await read_body(response, self._limits.message_bytes)
             return
         reader = sse.EventReader(self._limits.message_bytes)
-        chunks: AsyncIterator[bytes] = response.content.iter_any()
-        async for chunk in chunks:
-            for event in reader.feed(chunk):
+        async with aclosing(read_events(response, reader)) as events:
+            async for event in events:
                 yield event
         if reader.is_mid_event:
             raise unavailable("The agent broke off its stream.", "the stream ended early")

@@ -15,10 +15,10 @@ import msgspec
 
 from a2a_gateway.config.callers import SignIn
 from a2a_gateway.config.fields import Secret
-from a2a_gateway.config.keyring import refuse_if_exposed
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.tls_files import TlsFileError, client_context, load_chain
 from a2a_gateway.config.trust import OAuthLogin, UpstreamEntry
-from a2a_gateway.errors import ConfigError, GatewayError
+from a2a_gateway.errors import GatewayError
 from a2a_gateway.text import decode_text, printable
 from a2a_gateway.upstream.card_fetch import Fetcher
 from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body
@@ -71,19 +71,16 @@ class Credentials:
             return True
         ca, chain, key = (name and self._home / name for name in (entry.ca_file, entry.cert_file, entry.key_file))
         try:
-            if chain:
-                refuse_if_exposed(key or chain)
-            stamp = [(status := path.stat()).st_mtime_ns + status.st_ino for path in (ca, chain, key) if path]
+            stamp = [_version_of(path) for path in (ca, chain, key) if path]
             if self._contexts.get(with_system_roots, (None,))[0] != stamp:
-                context = ssl.create_default_context(cafile=ca or None)
+                context = client_context(ca or None)
                 if with_system_roots:
                     context.load_default_certs()
                 if chain:
-                    context.load_cert_chain(chain, key or None, password="")  # Never a prompt.
+                    load_chain(context, chain, key or None)
                 self._contexts[with_system_roots] = stamp, context
-        except ConfigError as error:
-            [problem] = error.problems
-            raise CredentialError(printable(f"{problem.file}: {problem.message}; run: {problem.fix}")) from None
+        except TlsFileError as error:
+            raise CredentialError(str(error)) from None
         except (OSError, ValueError) as error:
             names = ", ".join(filter(None, (entry.ca_file, entry.cert_file, entry.key_file)))
             reason = getattr(error, "reason", None) or getattr(error, "strerror", error)
@@ -107,6 +104,12 @@ class Credentials:
         form = oauth.parameters | {"grant_type": "client_credentials"}
         fetcher = Fetcher(self._session, self._limits, self.tls(with_system_roots=True))
         return await request_token(fetcher, oauth.token_url, form, oauth, self._home, _Token)
+
+
+def _version_of(path: Path) -> tuple[int, ...]:
+    """With who may read it, which loading checks."""
+    status = path.stat()
+    return status.st_mtime_ns, status.st_ino, status.st_mode, status.st_uid, status.st_gid
 
 
 async def request_token(

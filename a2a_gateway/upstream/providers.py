@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import ssl
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ import msgspec
 from a2a_gateway.cards import CardError
 from a2a_gateway.config.callers import SignIn
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.tls_files import TlsFileError, client_context
 from a2a_gateway.config.urls import checked_url, is_exposed
 from a2a_gateway.errors import GatewayError, Reason, Refusal
 from a2a_gateway.identity.outsiders import Issuer
@@ -142,9 +142,9 @@ class Provider:
     def _fetcher(self) -> Fetcher:
         ca_file = self.issuer.entry.ca_file
         try:
-            tls = ssl.create_default_context(cafile=self._home / ca_file) if ca_file else True
-        except (OSError, ValueError):
-            raise CardUnreachable(f"its ca_file {quoted(ca_file or '', 200)} is not readable PEM") from None
+            tls = client_context(self._home / ca_file) if ca_file else True
+        except TlsFileError as error:
+            raise CardUnreachable(f"its ca_file {error}") from None
         return Fetcher(self._session, self._limits, tls)
 
     def _unavailable(self) -> Refusal:

@@ -89,7 +89,7 @@ def tight(tmp_path_factory):
         yield gateway.start()
 
 
-@pytest.mark.parametrize(("kind", "media_type"), [("agent", JSON), ("tool", JSON), ("tool", EVENTS)])
+@pytest.mark.parametrize(("kind", "media_type"), [("agent", JSON), ("agent", EVENTS), ("tool", JSON), ("tool", EVENTS)])
 def test_one_upstreams_unfinished_replies_are_capped_and_leave_the_others_served(
     tight, own_agent, tool_server, kind, media_type
 ):

@@ -179,6 +179,8 @@ def _is_a_stream(response: aiohttp.ClientResponse) -> bool:
 
 def _failure(status: int, request: mcp.Message) -> Exception:
     """A call is sent again only after the statuses that servers give a lost session or an unknown revision."""
+    if 300 <= status < 400:
+        return unreachable(f"it answered HTTP {status}, and redirects are not followed; check the URL's last slash")
     if not 400 <= status < 500:
         return unreachable(f"it answered HTTP {status}")
     if status in (400, 404) or request.method != "tools/call":
