@@ -31,7 +31,7 @@ class JsonOverLimit(JsonError):
 def loads(content: bytes | str, max_depth: int = DEFAULT_DEPTH, max_values: int | None = None) -> Any:
     too_deep = functools.partial(JsonOverLimit, f"it nests deeper than {max_depth} levels", "json_depth", max_depth)
     try:
-        text = content if isinstance(content, str) else content.decode("utf-8-sig")
+        text = content if isinstance(content, str) else content.decode().removeprefix("\ufeff")
         if max_values is not None and _has_more_values(text, max_values):
             raise JsonOverLimit(f"it has more than {max_values} values", "json_values", max_values)
         value = _DECODER.decode(text)

@@ -75,6 +75,10 @@ class Revision:
         return frozenset(entry.project for entry in entries).union(*(each.projects.values() for each in issuers))
 
     @cached_property
+    def checks_blocking_secrets(self) -> Checks:
+        return self.checks.blocking_secrets
+
+    @cached_property
     def skills_found(self) -> dict[Hashable, set[str]]:
         """What lists of the store's skills have lately shown. It goes with the revision."""
         return {}

@@ -61,13 +61,10 @@ class SkillCall(Inspected):
         """A secret is refused, where elsewhere it is redacted: the writer must know that it was not kept."""
         checks = self._revision.checks
         refuses_secrets = checks.secrets == "redact" or self._skill.REFUSES_SECRETS
-        inspection, cleanable = (
-            Inspection(checks.blocking_secrets if refuses_secrets else checks),
-            self._skill.CLEANABLE,
-        )
+        inspection = Inspection(self._revision.checks_blocking_secrets if refuses_secrets else checks)
         cleaned = await inspected(self._given, "request", lambda: inspection.value(self._given))
         if cleaned is not self._given:
-            if _without(cleanable, cleaned) != _without(cleanable, self._given):
+            if _without(self._skill.CLEANABLE, cleaned) != _without(self._skill.CLEANABLE, self._given):
                 message = "Only a value can be cleaned: a key or a name with hidden text would become another."
                 raise Refusal(Reason.CONTENT_BLOCKED, message, cause="the guard would change a name")
             self._take(cleaned)

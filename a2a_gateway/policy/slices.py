@@ -49,9 +49,8 @@ class Slices:
             if not (named := self._actions[number]) or not named.isdisjoint(action)
         )
         is_worthwhile = len(numbers) <= _MOST_RULES < len(self._texts)
-        return self._parsed(tuple(numbers)) if is_worthwhile else self._whole, not self._reading_time.isdisjoint(
-            numbers
-        )
+        rules = self._parsed(tuple(numbers)) if is_worthwhile else self._whole
+        return rules, not self._reading_time.isdisjoint(numbers)
 
 
 def actions_in(scope: Mapping[str, Any]) -> set[str]:

@@ -48,7 +48,7 @@ def _normaliser(annotation: Any) -> _Normalise:
         return _integer
     if isinstance(annotation, type) and issubclass(annotation, msgspec.Struct):
         return _struct_normaliser(annotation)
-    return lambda value: value
+    return _as_it_is
 
 
 def _struct_normaliser(struct_type: type[msgspec.Struct]) -> _Normalise:
@@ -71,10 +71,14 @@ def _struct_normaliser(struct_type: type[msgspec.Struct]) -> _Normalise:
             if key != name and name in value:
                 raise ShapeError(f"`{name}` and `{key}` are the same field; send one")
             if member is not None or takes_null:
-                members[name] = normalise_member(member)
+                members[name] = member if normalise_member is _as_it_is else normalise_member(member)
         return members
 
     return normalise
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
 
 
 def _integer(value: Any) -> Any:

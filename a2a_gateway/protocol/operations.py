@@ -9,7 +9,7 @@ VERSION = "1.0"
 LEGACY_VERSION = "0.3"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operation:
     name: str
     request_type: type[model.Request]

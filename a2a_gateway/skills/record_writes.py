@@ -83,9 +83,11 @@ async def _apply(call: Invocation, writes: Sequence[Write], fence: Fence | None)
     fences = {(each.name, each.token) for each in (fence, *(write.fence for write in writes)) if each}
     # The leases too: nobody can take one over between the check of its fence and the write.
     leases = [lookup_of(LeaseRow, project, lease) for lease, _ in fences]
-    await call.changes.lock([*(lookup_of(RecordRow, *key) for key in keys), *leases])
-    currents = await call.store.latest_of_each(RecordRow, keys)
-    await asyncio.gather(*(require_held(call, lease, token) for lease, token in fences))
+    lookups = [lookup_of(RecordRow, *key) for key in keys]
+    await call.changes.lock([*lookups, *leases])
+    currents = await call.store.look_up(RecordRow, lookups)
+    if fences:
+        await asyncio.gather(*(require_held(call, lease, token) for lease, token in fences))
     versions, written_at = [], moment_after(currents)
     # A place is made of the value's keys, which a purge must leave nowhere.
     findings = dict.fromkeys(msgspec.structs.replace(finding, where="") for finding in call.origin.findings)

@@ -35,7 +35,7 @@ async def run_once(
     digest.add(msgspec.json.encode([skill.name, change], order="sorted"))
 
     await call.changes.lock([lookup])
-    earlier = await call.store.latest(RetryRow, *key)
+    [earlier] = await call.store.look_up(RetryRow, [lookup])
     if earlier and time.time() - earlier.made_at < call.store.settings.retry_seconds:
         if earlier.digest != str(digest):
             what = "idempotency_key" if change.idempotency_key else "messageId"

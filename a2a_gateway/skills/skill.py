@@ -114,7 +114,7 @@ class Invocation:
     """A skill adds the origin of all that it reads out."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Skill(Generic[InputT]):
     CLEANABLE: ClassVar[frozenset[str]] = frozenset({"value"})
     """The members of an input that the guard may edit. Any other is a name, which would become another."""
