@@ -8,8 +8,9 @@ import typer
 
 from a2a_gateway import strict_json
 from a2a_gateway.cli import output
+from a2a_gateway.cli.login import ClientName, KeyFile, SecretFile, login_for
 from a2a_gateway.cli.options import Json, checked, home_of
-from a2a_gateway.cli.session import ClientName, KeyFile, SecretFile, Session, json_of, login_for
+from a2a_gateway.cli.session import Session, json_of
 from a2a_gateway.config.fields import checked_name
 from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.errors import GatewayError

@@ -6,8 +6,8 @@ import typer
 from a2a_gateway.cli import output
 from a2a_gateway.cli.client_add import add
 from a2a_gateway.cli.client_credentials import CertFile, KeyFile, apply_and_show, new_credential, replace_admin_key
+from a2a_gateway.cli.login import login_for
 from a2a_gateway.cli.options import Json, home_of, seconds_in
-from a2a_gateway.cli.session import login_for
 from a2a_gateway.cli.trust_edit import editing, remove_entry
 from a2a_gateway.config.callers import CREDENTIAL_KEYS
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY

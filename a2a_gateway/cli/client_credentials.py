@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from a2a_gateway.cli import output
+from a2a_gateway.cli.login import Login
 from a2a_gateway.cli.options import naming_key_file, read_file, read_public_keys
-from a2a_gateway.cli.session import Login
 from a2a_gateway.cli.trust_edit import TrustEdit, apply_if_running
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY

@@ -3,9 +3,9 @@ import sys
 
 import typer
 
+from a2a_gateway.cli.login import ClientName, KeyFile, SecretFile
 from a2a_gateway.cli.options import home_of
 from a2a_gateway.cli.remote import CaFile, GatewayUrl, remote_for
-from a2a_gateway.cli.session import ClientName, KeyFile, SecretFile
 from a2a_gateway.client.bridge import Bridge
 from a2a_gateway.identity.tokens import MCP_PATH
 

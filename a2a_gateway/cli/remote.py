@@ -7,7 +7,7 @@ from typing import Annotated
 import httpx
 import typer
 
-from a2a_gateway.cli.session import login_for
+from a2a_gateway.cli.login import login_for
 from a2a_gateway.client.auth import GatewayAuth
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.tls_files import client_context

@@ -1,67 +1,25 @@
 """The command line's connection to the gateway of its home."""
 
-import os
 import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import httpx
-import typer
 
-from a2a_gateway.cli.options import read_given_key, read_text_file
+from a2a_gateway.cli.login import Login, login_for
 from a2a_gateway.config.home import Home
-from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, read_private_key
 from a2a_gateway.config.settings import WILDCARD_HOSTS
 from a2a_gateway.config.tls_files import load_authorities
 from a2a_gateway.config.urls import bracketed, host_of
 from a2a_gateway.errors import ConfigError, GatewayError, GatewayUnreachable, Problem
 from a2a_gateway.identity.clients import login_form
 from a2a_gateway.identity.dpop import NONCE_HEADER, make_proof
-from a2a_gateway.jose.keys import PrivateKey, generate_pem, load_private_key
+from a2a_gateway.jose.keys import generate_pem, load_private_key
 from a2a_gateway.store.folder import DataFolder
 
-SECRET_VARIABLE = "A2A_GATEWAY_CLIENT_SECRET"  # noqa: S105
 _START_UP_SECONDS = 15  # How long to wait for a gateway that holds its store but is not listening yet.
-
-ClientName = Annotated[
-    str,
-    typer.Option(
-        "--client", metavar="NAME", help=f"Log in as this client, by --key, --secret-file or ${SECRET_VARIABLE}."
-    ),
-]
-KeyFile = Annotated[Path | None, typer.Option("--key", metavar="FILE", help="The client's private key.")]
-SecretFile = Annotated[
-    Path | None, typer.Option("--secret-file", metavar="FILE", help="A file with the client's secret; - for stdin.")
-]
-
-
-@dataclass(frozen=True)
-class Login:
-    client: str
-    credential: PrivateKey | str = field(repr=False)
-
-
-def login_for(
-    home: Home, client: str = ADMIN_CLIENT, key: Path | None = None, secret_file: Path | None = None
-) -> Login:
-    """A secret is never an argument, where other users and the shell's history would see it."""
-    if key and secret_file:
-        raise typer.BadParameter("give --key or --secret-file, not both")
-    if key:
-        return Login(client, read_given_key(key))
-    if secret_file:
-        return Login(client, read_text_file(secret_file).strip())
-    if client == ADMIN_CLIENT:
-        return Login(client, read_private_key(home.root / ADMIN_KEY))
-    if secret := os.environ.get(SECRET_VARIABLE, "").strip():
-        return Login(client, secret)
-    raise typer.BadParameter(
-        f"give its credential with --key, --secret-file or ${SECRET_VARIABLE}", param_hint="--client"
-    )
 
 
 class Session:

@@ -3,8 +3,9 @@ from typing import Annotated
 import typer
 
 from a2a_gateway.cli import output
+from a2a_gateway.cli.login import ClientName, KeyFile, SecretFile, login_for
 from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.session import ClientName, KeyFile, SecretFile, Session, login_for
+from a2a_gateway.cli.session import Session
 from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.identity.tokens import agent_audience
 

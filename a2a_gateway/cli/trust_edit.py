@@ -10,7 +10,8 @@ from typing import Any, Literal
 import tomlkit
 
 from a2a_gateway.cli import output
-from a2a_gateway.cli.session import Login, Session
+from a2a_gateway.cli.login import Login
+from a2a_gateway.cli.session import Session
 from a2a_gateway.config.callers import LOCAL_ISSUER
 from a2a_gateway.config.home import POLICY_TESTS, TRUSTED_KEYS, Home
 from a2a_gateway.config.toml_file import parse_toml

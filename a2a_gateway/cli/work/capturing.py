@@ -10,9 +10,10 @@ import msgspec
 import typer
 
 from a2a_gateway.cli import output
+from a2a_gateway.cli.login import CLIENT_HELP, KeyFile, SecretFile
 from a2a_gateway.cli.options import Json, Untrusted, home_of
 from a2a_gateway.cli.remote import CaFile, GatewayUrl, Remote, remote_for
-from a2a_gateway.cli.session import SECRET_VARIABLE, KeyFile, SecretFile, json_of
+from a2a_gateway.cli.session import json_of
 from a2a_gateway.cli.work.checkout import capture_of
 from a2a_gateway.cli.work.overseeing import Item
 from a2a_gateway.cli.work.parts import hidden_text_in
@@ -32,10 +33,7 @@ def capture(
         list[str] | None,
         typer.Argument(metavar="PATH[:FIRST-LAST]", help="Code for a successor to read. PATH alone is all of it."),
     ] = None,
-    client: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help=f"Log in as this client, by --key, --secret-file or ${SECRET_VARIABLE}."),
-    ] = None,
+    client: Annotated[str | None, typer.Option(metavar="NAME", help=CLIENT_HELP)] = None,
     token: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="From work.claim. Needed once the item has been claimed.")
     ] = None,

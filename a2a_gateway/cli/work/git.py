@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from a2a_gateway.cli.session import SECRET_VARIABLE
+from a2a_gateway.cli.login import SECRET_VARIABLE
 from a2a_gateway.cli.work.belonging import require_own
 from a2a_gateway.errors import GatewayError
 

@@ -1,0 +1,47 @@
+"""Who a command logs in as, and the options that say so."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from a2a_gateway.cli.options import read_given_key, read_text_file
+from a2a_gateway.config.home import Home
+from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, read_private_key
+from a2a_gateway.jose.keys import PrivateKey
+
+SECRET_VARIABLE = "A2A_GATEWAY_CLIENT_SECRET"  # noqa: S105
+CLIENT_HELP = f"Log in as this client, by --key, --secret-file or ${SECRET_VARIABLE}."
+
+ClientName = Annotated[str, typer.Option("--client", metavar="NAME", help=CLIENT_HELP)]
+KeyFile = Annotated[Path | None, typer.Option("--key", metavar="FILE", help="The client's private key.")]
+SecretFile = Annotated[
+    Path | None, typer.Option("--secret-file", metavar="FILE", help="A file with the client's secret; - for stdin.")
+]
+
+
+@dataclass(frozen=True)
+class Login:
+    client: str
+    credential: PrivateKey | str = field(repr=False)
+
+
+def login_for(
+    home: Home, client: str = ADMIN_CLIENT, key: Path | None = None, secret_file: Path | None = None
+) -> Login:
+    """A secret is never an argument, where other users and the shell's history would see it."""
+    if key and secret_file:
+        raise typer.BadParameter("give --key or --secret-file, not both")
+    if key:
+        return Login(client, read_given_key(key))
+    if secret_file:
+        return Login(client, read_text_file(secret_file).strip())
+    if client == ADMIN_CLIENT:
+        return Login(client, read_private_key(home.root / ADMIN_KEY))
+    if secret := os.environ.get(SECRET_VARIABLE, "").strip():
+        return Login(client, secret)
+    raise typer.BadParameter(
+        f"give its credential with --key, --secret-file or ${SECRET_VARIABLE}", param_hint="--client"
+    )
