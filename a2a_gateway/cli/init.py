@@ -8,7 +8,7 @@ import a2a_gateway
 from a2a_gateway.app import rebuilder_for
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.trust_edit import add_entry
+from a2a_gateway.cli.toml_text import with_entry
 from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.config.home import POLICY_TESTS, SETTINGS_FILE, TRUSTED_KEYS
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, generate_key_files, read_keyring
@@ -85,4 +85,4 @@ def _starter_policy(admin_key: bytes) -> dict[str, str]:
     files = {f"policy/{name}": (source / name).read_text() for name in _STARTER_FILES}
     public_keys = [key.as_jwk() for key in load_public_keys(admin_key)]
     admin = {"uid": new_uid(), "groups": ["admins"], "scopes": list(SCOPES), "public_keys": public_keys}
-    return files | {TRUST_FILE: add_entry(files[TRUST_FILE], "client", ADMIN_CLIENT, admin)}
+    return files | {TRUST_FILE: with_entry(files[TRUST_FILE], "clients", ADMIN_CLIENT, admin)}

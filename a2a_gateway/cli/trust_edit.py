@@ -1,4 +1,4 @@
-"""Changing trust.toml: comments are kept, and a change that would break the revision is not saved."""
+"""Changing trust.toml: a change that would break the revision is not saved."""
 
 import fcntl
 import json
@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
-import tomlkit
-
 from a2a_gateway.cli import output
 from a2a_gateway.cli.login import Login
 from a2a_gateway.cli.session import Session
+from a2a_gateway.cli.toml_text import with_changes, with_entry, without_entry
 from a2a_gateway.config.callers import LOCAL_ISSUER
 from a2a_gateway.config.home import POLICY_TESTS, TRUSTED_KEYS, Home
 from a2a_gateway.config.toml_file import parse_toml
@@ -23,35 +22,9 @@ from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.jose.keys import PublicKey
 from a2a_gateway.policy.vocabulary import Entity
-from a2a_gateway.text import did_you_mean, quoted, with_line_ends_of
+from a2a_gateway.text import did_you_mean, quoted
 
 Kind = Literal["client", "user", "issuer", "agent", "tool"]
-
-
-def add_entry(text: str, kind: Kind, name: str, entry: Mapping[str, Any]) -> str:
-    return _add_table(text, f"{kind}s.{name}", entry)
-
-
-def _add_table(text: str, table: str, entry: Mapping[str, Any]) -> str:
-    """Appended as text, so that nothing already in the file moves."""
-    lines = [
-        f"[{table}]",
-        *(f"{key} = {toml_value(value)}" for key, value in entry.items() if value is not None),
-    ]
-    return with_line_ends_of(text, "\n".join([text.rstrip(), "", *lines, ""]))
-
-
-def toml_value(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(toml_value, value))}]"
-    if isinstance(value, dict):
-        members = ((key, member) for key, member in value.items() if member is not None)
-        return (
-            "{ " + ", ".join(f"{tomlkit.key(key).as_string()} = {toml_value(member)}" for key, member in members) + " }"
-        )
-    if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
-        return f"'{value}'"
-    return str(tomlkit.item(value).as_string())
 
 
 def unknown_entry(kind: Kind, name: str, known: Mapping[str, Any]) -> GatewayError:
@@ -68,7 +41,7 @@ class TrustEdit:
     def add(self, kind: Kind, name: str, entry: Mapping[str, Any]) -> None:
         if name in self._entries(kind):
             raise GatewayError(f"there is already a {kind} {quoted(name)}; remove it first, or edit {TRUST_FILE}")
-        self._files[TRUST_FILE] = add_entry(self._files[TRUST_FILE], kind, name, entry)
+        self._files[TRUST_FILE] = with_entry(self._files[TRUST_FILE], f"{kind}s", name, entry)
 
     def require(self, kind: Kind, name: str) -> None:
         if name not in self._entries(kind):
@@ -76,43 +49,15 @@ class TrustEdit:
 
     def update(self, kind: Kind, name: str, changes: Mapping[str, Any]) -> None:
         """A key whose value is None is removed."""
-        self._update(f"{kind}s", name, changes)
+        self._files[TRUST_FILE] = with_changes(self._files[TRUST_FILE], f"{kind}s", name, changes)
 
     def declare_memory(self, place: str, values: Mapping[str, Any]) -> None:
-        if place in self.trust.memories:
-            self._update("memories", place, values)
-        else:
-            self._files[TRUST_FILE] = _add_table(self._files[TRUST_FILE], f"memories.{toml_value(place)}", values)
-
-    def _update(self, table: str, name: str, changes: Mapping[str, Any]) -> None:
-        document: Any = tomlkit.parse(self._files[TRUST_FILE])
-        entry = document[table][name]
-        for key, value in changes.items():
-            if value is None:
-                entry.pop(key, None)
-            else:
-                entry[key] = tomlkit.value(toml_value(value))
-        self._files[TRUST_FILE] = with_line_ends_of(self._files[TRUST_FILE], document.as_string())
+        edited = with_changes if place in self.trust.memories else with_entry
+        self._files[TRUST_FILE] = edited(self._files[TRUST_FILE], "memories", place, values)
 
     def remove(self, kind: Kind, name: str) -> None:
         self.require(kind, name)
-        document: Any = tomlkit.parse(self._files[TRUST_FILE])
-        # To a parser, the comments that introduce the next entry are the end of this one. So they are
-        # kept, by putting them in place of the entry's text.
-        entry = document[f"{kind}s"][name]
-        own_text = entry.as_string()
-        lines = own_text.splitlines(keepends=True)
-        end = max(
-            (n for n, line in enumerate(lines, 1) if line.strip() and not line.lstrip().startswith("#")), default=0
-        )
-        before = document.as_string()
-        del document[f"{kind}s"][name]
-        after = document.as_string()
-        if (trailing := "".join(lines[end:])).strip():
-            rest = before[before.index(own_text) + len(own_text) :]
-            cut = len(after) - len(rest) if after.endswith(rest) else len(after)
-            after = after[:cut] + trailing.lstrip("\r\n") + after[cut:]
-        self._files[TRUST_FILE] = after
+        self._files[TRUST_FILE] = without_entry(self._files[TRUST_FILE], f"{kind}s", name)
 
     def add_file(self, stem: str, suffix: str, text: str) -> str:
         """Under the first name that is free, or that holds this very text. Returns that name."""

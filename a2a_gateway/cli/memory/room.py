@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from a2a_gateway.cli.memory.batches import Batch
-from a2a_gateway.cli.trust_edit import toml_value
+from a2a_gateway.cli.toml_text import toml_value
 from a2a_gateway.config.limits import KIB, MIB
 from a2a_gateway.skills.memory.entries import Entry
 from a2a_gateway.skills.memory.spaces import Place

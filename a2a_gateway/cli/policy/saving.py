@@ -6,12 +6,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-
 from a2a_gateway.cli import output
 from a2a_gateway.cli.policy.printing import Report
 from a2a_gateway.cli.policy.sources import files_in
-from a2a_gateway.cli.trust_edit import one_editor, toml_value
+from a2a_gateway.cli.toml_text import with_entry
+from a2a_gateway.cli.trust_edit import one_editor
 from a2a_gateway.config.home import POLICY_TESTS, Home
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.files import replace_text
@@ -20,7 +19,7 @@ from a2a_gateway.gate.analysis.names import typed
 from a2a_gateway.gate.analysis.recorded import reads_time
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.policy.drafting import rule_name
-from a2a_gateway.text import printable, quoted, timestamp, with_line_ends_of
+from a2a_gateway.text import printable, quoted, timestamp
 
 SAVED_TESTS = f"{POLICY_TESTS}/saved.toml"
 _VERBS = {"allow": "may", "deny": "may not", "approval": "needs approval for"}
@@ -38,9 +37,7 @@ def save_test(folder: Path, answer: Report, expect: str | None, name: str | None
         if name in taken:
             raise GatewayError(f"no test was saved: {SAVED_TESTS} has one named {quoted(name or '')}")
         name = name or _free_name(case, taken)
-        lines = [f"[tests.{tomlkit.key(name).as_string()}]", *(f"{k} = {toml_value(v)}" for k, v in case.items())]
-        text = files.get(SAVED_TESTS, "")
-        files[SAVED_TESTS] = with_line_ends_of(text, "\n".join([text.rstrip(), "", *lines, ""]).lstrip())
+        files[SAVED_TESTS] = with_entry(files.get(SAVED_TESTS, ""), "tests", name, case).lstrip()
         [result] = [each for each in run_cases(build_revision(files)) if (each.file, each.name) == (SAVED_TESTS, name)]
         if result.failure and not result.failure.startswith("it expects"):
             raise GatewayError(printable(f"no test was saved, as it could never pass: {result.failure}"))
