@@ -121,3 +121,8 @@ def files_diff(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
 def timestamp(seconds: float) -> str:
     """RFC 3339 in UTC, at a fixed width so that it sorts as text."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def to_the_second(stamp: str) -> str:
+    """A `timestamp`, for people to read."""
+    return stamp[:19] + "Z"

@@ -5,7 +5,7 @@ import typer
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.session import Session
-from a2a_gateway.text import spelt_out
+from a2a_gateway.text import spelt_out, to_the_second
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="From `approval list`, or the refusal's approvalId.")]
 
@@ -22,7 +22,7 @@ def list_approvals(context: typer.Context, json: Json = False) -> None:
         output.say("Nothing is waiting for approval.")
     else:
         rows = [
-            (a["id"], a["state"], a["principal"], a["action"], a["resource"], f"{a['expires_at'][:19]}Z")
+            (a["id"], a["state"], a["principal"], a["action"], a["resource"], to_the_second(a["expires_at"]))
             for a in approvals
         ]
         output.show_table(("ID", "STATE", "PRINCIPAL", "ACTION", "RESOURCE", "UNTIL"), rows)
@@ -48,7 +48,7 @@ def show(context: typer.Context, approval_id: Id, json: Json = False) -> None:
 def grant(context: typer.Context, approval_id: Id, json: Json = False) -> None:
     """Let the caller make that very call, once."""
     approval = Session(home_of(context)).admin("POST", "approvals/grant", json={"id": approval_id})
-    granted = f"{approval['principal']} may make that call once, until {approval['expires_at'][:19]}Z."
+    granted = f"{approval['principal']} may make that call once, until {to_the_second(approval['expires_at'])}."
     output.show_json(approval) if json else output.show(granted)
 
 
@@ -56,4 +56,4 @@ def grant(context: typer.Context, approval_id: Id, json: Json = False) -> None:
 def deny(context: typer.Context, approval_id: Id, json: Json = False) -> None:
     """Refuse that call, or take back a grant that is not yet used."""
     approval = Session(home_of(context)).admin("POST", "approvals/deny", json={"id": approval_id})
-    output.show_json(approval) if json else output.show(f"Denied until {approval['expires_at'][:19]}Z.")
+    output.show_json(approval) if json else output.show(f"Denied until {to_the_second(approval['expires_at'])}.")

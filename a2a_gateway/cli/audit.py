@@ -12,6 +12,7 @@ from a2a_gateway.cli.download import Destination, FormatOption, save_export
 from a2a_gateway.cli.options import TIME_HELP, Json, home_of, moment_in, read_public_keys, read_text_file
 from a2a_gateway.cli.session import Session
 from a2a_gateway.config.keyring import read_generations
+from a2a_gateway.text import to_the_second
 
 command = typer.Typer()
 
@@ -166,4 +167,4 @@ def _row(record: dict[str, Any]) -> list[Any]:
         facts.append("through " + " > ".join(record["actors"]) if "actors" in record else None)
         why = "; ".join(filter(None, [*facts, f"then {result['reason']}" if "reason" in result else None]))
     named = [record.get(field) for field in ("id", "outcome", "principal", "action", "resource")]
-    return [record["time"][:19] + "Z", *named, why or None]
+    return [to_the_second(record["time"]), *named, why or None]

@@ -6,6 +6,7 @@ import typer
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.session import Session
+from a2a_gateway.text import to_the_second
 
 
 def command(
@@ -17,6 +18,6 @@ def command(
 ) -> None:
     link = Session(home_of(context)).admin("POST", "console/link")
     output.show_json(link) if json else output.show(link["url"])
-    output.say(f"Whoever opens it first is admin. It expires at {link['expires_at'][:19]}Z.")
+    output.say(f"Whoever opens it first is admin. It expires at {to_the_second(link['expires_at'])}.")
     if open_it and not webbrowser.open(link["url"]):
         output.say("warning: no browser could be started.")

@@ -15,7 +15,7 @@ from a2a_gateway.config.keyring import CURVES, key_files, read_keyring, read_pri
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.files import replace_file, sync_path
 from a2a_gateway.jose.keys import PublicKey, generate_pem
-from a2a_gateway.text import did_you_mean, quoted, timestamp
+from a2a_gateway.text import did_you_mean, quoted, timestamp, to_the_second
 
 Purpose = Literal["token", "upstream", "card", "audit"]
 _MOST_AT_ONCE = 4  # Each card key adds up to two signatures, and verifiers take only so many.
@@ -38,7 +38,7 @@ class _Key:
 
     @property
     def facts(self) -> dict[str, Any]:
-        made = timestamp(self.path.stat().st_mtime)[:19] + "Z"
+        made = to_the_second(timestamp(self.path.stat().st_mtime))
         file = f"keys/{self.path.name}"
         return {"purpose": self.purpose, "kid": self.public.kid, "state": self.state, "written_at": made, "file": file}
 

@@ -5,6 +5,7 @@ import typer
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of, seconds_in
 from a2a_gateway.cli.session import Session
+from a2a_gateway.text import to_the_second
 
 Target = Annotated[
     str,
@@ -31,7 +32,7 @@ def add(
     seconds = None if duration is None else seconds_in(duration, "--for")
     wanted = {"target": target, "reason": reason, "seconds": seconds}
     lock = Session(home_of(context)).admin("POST", "locks/add", json=wanted)
-    until = f"{lock['until'][:19]}Z" if lock["until"] else "it is removed"
+    until = to_the_second(lock["until"]) if lock["until"] else "it is removed"
     output.show_json(lock) if json else output.show(f"Locked {target} until {until}.")
 
 
@@ -56,8 +57,8 @@ def list_locks(context: typer.Context, json: Json = False) -> None:
             [
                 (
                     k["target"],
-                    f"{k['locked_at'][:19]}Z",
-                    k["until"] and f"{k['until'][:19]}Z",
+                    to_the_second(k["locked_at"]),
+                    k["until"] and to_the_second(k["until"]),
                     k["locked_by"],
                     k["reason"],
                 )

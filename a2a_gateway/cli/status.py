@@ -3,6 +3,7 @@ import typer
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.session import Session
+from a2a_gateway.text import to_the_second
 
 
 def command(context: typer.Context, json: Json = False) -> None:
@@ -14,7 +15,7 @@ def command(context: typer.Context, json: Json = False) -> None:
     without_route = [agent for agent in agents if agent["problem"]]
     output.show_fields(
         {
-            "gateway": f"{status['url']}, version {status['version']}, up since {status['started_at'][:19]}Z",
+            "gateway": f"{status['url']}, version {status['version']}, up since {to_the_second(status['started_at'])}",
             "policy": f"revision {policy['revision']}; rules: {policy['rules']}, clients: {policy['clients']}",
             "agents": f"{len(agents) - len(without_route)} of {len(agents)} with a route",
             "locks": f"{status['locks']}; see `a2a-gateway lock list`" if status["locks"] else None,

@@ -17,6 +17,7 @@ from a2a_gateway.store import restore as restoring
 from a2a_gateway.store.inspection import verify_stopped
 from a2a_gateway.store.rebuild import Rebuilder
 from a2a_gateway.store.store import holding, open_store
+from a2a_gateway.text import to_the_second
 
 command = typer.Typer()
 
@@ -33,7 +34,7 @@ def status(context: typer.Context, json: Json = False) -> None:
     output.show_table(("TABLE", "SCOPE", "ROWS"), [table.values() for table in report["tables"]])
     output.show("" if report["snapshots"] else "\nNo snapshot yet.")
     if report["snapshots"]:
-        rows = [(each["file"], each["taken_at"][:19] + "Z", decimal(each["bytes"])) for each in report["snapshots"]]
+        rows = [(each["file"], to_the_second(each["taken_at"]), decimal(each["bytes"])) for each in report["snapshots"]]
         output.show_table(("SNAPSHOT", "TAKEN", "SIZE"), rows)
     if report["set_aside"]:
         output.show("\nSet aside, for you to examine and delete:\n  " + "\n  ".join(report["set_aside"]))

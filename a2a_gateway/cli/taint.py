@@ -5,6 +5,7 @@ import typer
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.session import Session
+from a2a_gateway.text import to_the_second
 
 command = typer.Typer()
 
@@ -18,7 +19,7 @@ def list_taints(context: typer.Context, json: Json = False) -> None:
     elif not taints:
         output.say("Nobody is tainted.")
     else:
-        rows = [(each["principal"], each["source"], f"{each['until'][:19]}Z", each["decision_id"]) for each in taints]
+        rows = [(t["principal"], t["source"], to_the_second(t["until"]), t["decision_id"]) for t in taints]
         output.show_table(("PRINCIPAL", "SOURCE", "UNTIL", "DECISION"), rows)
 
 

@@ -8,6 +8,7 @@ from a2a_gateway.config.callers import LOCAL_ISSUER
 from a2a_gateway.config.fields import checked_name
 from a2a_gateway.identity.clients import new_uid
 from a2a_gateway.policy.vocabulary import Entity
+from a2a_gateway.text import to_the_second
 
 command = typer.Typer()
 
@@ -42,9 +43,8 @@ def link(context: typer.Context, name: str, json: Json = False) -> None:
     """Print a link that signs a browser in as this person, once."""
     made = Session(home_of(context)).admin("POST", "users/link", json={"name": name})
     output.show_json(made) if json else output.show(made["url"])
-    output.say(
-        f"Whoever opens it first is {name}. It expires at {made['expires_at'][:19]}Z, or when the gateway stops."
-    )
+    end = to_the_second(made["expires_at"])
+    output.say(f"Whoever opens it first is {name}. It expires at {end}, or when the gateway stops.")
 
 
 @command.command("list")

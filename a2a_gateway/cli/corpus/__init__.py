@@ -10,7 +10,7 @@ from a2a_gateway.cli.options import InProject, Json, MemoryName, home_of
 from a2a_gateway.cli.purging import show_purged
 from a2a_gateway.cli.session import Session
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.text import did_you_mean, printable, quoted
+from a2a_gateway.text import did_you_mean, printable, quoted, to_the_second
 
 command = typer.Typer()
 command.command()(add)
@@ -30,7 +30,7 @@ def list_documents(
                 each["path"],
                 each["lines"],
                 decimal(each["bytes"]),
-                each["added_at"][:19] + "Z",
+                to_the_second(each["added_at"]),
                 each["trust"] + ", confidential" * each["confidential"],
             )
             for each in documents

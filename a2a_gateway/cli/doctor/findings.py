@@ -7,7 +7,7 @@ from typing import Literal
 
 from a2a_gateway.config.settings import DAY
 from a2a_gateway.errors import ConfigError, GatewayError
-from a2a_gateway.text import timestamp
+from a2a_gateway.text import timestamp, to_the_second
 
 # Time enough to renew by hand, and less than ACME clients leave, so that a renewal which works draws no warning.
 EXPIRY_NOTICE_SECONDS = 21 * DAY
@@ -67,7 +67,7 @@ def shell(*words: object) -> str:
 
 
 def moment(seconds: float) -> str:
-    return timestamp(seconds)[:19] + "Z"
+    return to_the_second(timestamp(seconds))
 
 
 def span(seconds: float) -> str:

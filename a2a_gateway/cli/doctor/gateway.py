@@ -6,6 +6,7 @@ from a2a_gateway.cli.doctor.findings import Finding, mistakes, ok, problem, skip
 from a2a_gateway.cli.doctor.patient import NO_SETTINGS, Patient
 from a2a_gateway.config.home import SETTINGS_FILE
 from a2a_gateway.errors import ConfigError, GatewayUnreachable
+from a2a_gateway.text import to_the_second
 
 
 def settings(patient: Patient) -> Iterator[Finding]:
@@ -17,8 +18,8 @@ def settings(patient: Patient) -> Iterator[Finding]:
 
 def process(patient: Patient) -> Iterator[Finding]:
     subject, error = "admin API", patient.admin_error
-    if patient.status:
-        yield ok(subject, f"version {patient.status['version']} answers, up since {patient.status['started_at'][:19]}Z")
+    if status := patient.status:
+        yield ok(subject, f"version {status['version']} answers, up since {to_the_second(status['started_at'])}")
     elif not patient.is_running:
         yield skipped(subject, "no running gateway was found, so the files and upstreams are looked at directly")
     elif error is None:

@@ -7,7 +7,7 @@ import typer
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import TIME_HELP, Json, home_of, moment_in
 from a2a_gateway.cli.session import Session
-from a2a_gateway.text import printable
+from a2a_gateway.text import printable, to_the_second
 
 RevisionId = Annotated[str | None, typer.Argument(metavar="[REVISION]", help="Its id, or the start of it.")]
 
@@ -25,7 +25,7 @@ def history(
         output.show_json(kept) if json else output.show("\n".join(printable(line, keep="\t") for line in kept["diff"]))
         return
     revisions = session.admin("GET", "policy/history", params={"limit": count})["revisions"]
-    rows = [(r["id"], f"{r['applied_at'][:19]}Z", r["by"] or r["source"], ", ".join(r["files"])) for r in revisions]
+    rows = [(r["id"], to_the_second(r["applied_at"]), r["by"] or r["source"], ", ".join(r["files"])) for r in revisions]
     output.show_json(revisions) if json else output.show_table(("REVISION", "APPLIED", "BY", "CHANGED"), rows)
 
 
@@ -44,7 +44,7 @@ def unused(
         output.show_json(usage | {"rules": uses})
         return
     rows = [
-        (rule["name"], rule["effect"], f"{rule['file']}:{rule['line']}", use["uses"], last and f"{last[:19]}Z")
+        (rule["name"], rule["effect"], f"{rule['file']}:{rule['line']}", use["uses"], last and to_the_second(last))
         for use in uses
         for rule, last in [(use["rule"], use["last_used"])]
     ]
@@ -52,7 +52,7 @@ def unused(
         "Every rule was used."
     )
     output.say(
-        f"That is by {usage['decisions']:,} decisions since {(usage['first_decision'] or usage['since'])[:19]}Z."
+        f"That is by {usage['decisions']:,} decisions since {to_the_second(usage['first_decision'] or usage['since'])}."
     )
     if any(use["rule"]["effect"] == "forbid" and not use["uses"] for use in uses):
         output.say("A forbid that nothing has met may still be what keeps it so.")

@@ -19,7 +19,7 @@ from a2a_gateway.gate.analysis.answers import answer
 from a2a_gateway.gate.analysis.explanation import STAGES
 from a2a_gateway.gate.analysis.question import Question
 from a2a_gateway.gate.analysis.wording import OUTCOMES
-from a2a_gateway.text import printable
+from a2a_gateway.text import printable, to_the_second
 
 _WHAT_IF, _AS_A_TEST = "For a what-if", "As a test"
 _WHO_HELP = "A client, group or user, by name or as KIND:NAME; or anonymous."
@@ -103,7 +103,7 @@ def _show_explanation(report: Report) -> None:
     output.show_fields(
         {
             "outcome": "allowed, and then failed" if report["outcome"] == "failed" else report["outcome"],
-            "time": f"{record['time'][:19]}Z",
+            "time": to_the_second(record["time"]),
             "action": record.get("action"),
             "call": " > ".join(report["chain"]),
             "stage": stage and f"{stage}: {STAGES[stage]}",

@@ -7,6 +7,7 @@ from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.policy.sources import Draft, files_in
 from a2a_gateway.cli.session import Session
 from a2a_gateway.gate.analysis.wording import OUTCOMES
+from a2a_gateway.text import to_the_second
 
 command = typer.Typer()
 
@@ -37,7 +38,7 @@ def status(context: typer.Context, json: Json = False) -> None:
         output.show("No draft runs in shadow. Start one with `a2a-gateway policy shadow start --draft DIR`.")
     else:
         counts = f"{report['disagreed']:,} of {report['decisions']:,} decisions"
-        output.show(f"Draft {report['draft']} has disagreed on {counts} since {report['since'][:19]}Z.")
+        output.show(f"Draft {report['draft']} has disagreed on {counts} since {to_the_second(report['since'])}.")
         rows = [
             (
                 *(each["count"], OUTCOMES[each["in_force"]], OUTCOMES[each["would"]]),

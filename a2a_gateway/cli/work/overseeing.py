@@ -11,7 +11,7 @@ from a2a_gateway.cli.options import InProject, Json, home_of
 from a2a_gateway.cli.purging import show_purged
 from a2a_gateway.cli.session import Session
 from a2a_gateway.skills.work.items import State
-from a2a_gateway.text import spelt_out
+from a2a_gateway.text import spelt_out, to_the_second
 
 Item = Annotated[str, typer.Argument(help="The work item's name.")]
 EventNumber = Annotated[int, typer.Argument(min=1, help="The event's number, as `work show` gives it.")]
@@ -64,7 +64,7 @@ def show(
         output.show_json(found)
         return
     summary, holder = found["summary"], found["summary"]["holder"]
-    held = holder and f"{holder['worker']} of {holder['principal']}, until {holder['expires_at'][:19]}Z"
+    held = holder and f"{holder['worker']} of {holder['principal']}, until {to_the_second(holder['expires_at'])}"
     standing = {name: summary[name] for name in ("item", "state", "revision")}
     output.show_fields(standing | {"holder": held, "checks": _checks(summary)})
     for heading, event in (("The approved requirement", found["requirement"]), ("To approve", found["proposed"])):
@@ -141,4 +141,4 @@ def _row_of(event: dict[str, Any]) -> tuple[object, ...]:
     words += ["event" in content and f"event {content['event']}", event.get("purged") and "(purged)"]
     gist = " ".join(" ".join(filter(None, words)).split())
     gist = gist[:_GIST_CHARACTERS] + "..." * (len(gist) > _GIST_CHARACTERS)
-    return event["number"], event["type"], by["recorded_at"][:19] + "Z", by["author"], by["trust"], gist or None
+    return event["number"], event["type"], to_the_second(by["recorded_at"]), by["author"], by["trust"], gist or None
