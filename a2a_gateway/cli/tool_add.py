@@ -1,7 +1,6 @@
 import asyncio
 import os
 import shutil
-import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +8,7 @@ import typer
 
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import AllowHttp, Json, Sensitive, Untrusted, checked, given, home_of, validated
+from a2a_gateway.cli.tool_listing import tools_of
 from a2a_gateway.cli.trust_edit import apply_if_running, editing
 from a2a_gateway.cli.upstream_login import (
     CaFile,
@@ -24,16 +24,11 @@ from a2a_gateway.cli.upstream_login import (
 )
 from a2a_gateway.config.fields import checked_entry_name
 from a2a_gateway.config.home import Home
-from a2a_gateway.config.keyring import read_generations
 from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.identity.clients import new_uid
-from a2a_gateway.identity.tokens import UpstreamTokens
-from a2a_gateway.upstream.http import new_session
-from a2a_gateway.upstream.tools.client import Caller
-from a2a_gateway.upstream.tools.definitions import Tool, ToolServer, digest_of_all, read_tools
+from a2a_gateway.upstream.tools.definitions import Tool, ToolServer, digest_of_all
 from a2a_gateway.upstream.tools.program import file_digest
-from a2a_gateway.upstream.tools.servers import client_for
 
 
 def _of_a_program(name: str, metavar: str, text: str) -> Any:
@@ -91,7 +86,7 @@ def add(
     )
     with editing(home) as edit:
         server = ToolServer(name, validated(ToolServerEntry, entry), edit.trust.guard)
-    tools = [] if offline else asyncio.run(_first_tools(server, home))
+    tools = [] if offline else _first_tools(server, home)
     with editing(home) as edit:
         edit.add("tool", name, entry | ({} if offline else {"first_digest": digest_of_all(tools)}))
         edit.save()
@@ -134,22 +129,10 @@ def _pinned(command: list[str], others: list[Path], left_out: list[Path]) -> dic
     }
 
 
-async def _first_tools(server: ToolServer, home: Home) -> list[Tool]:
-    settings = home.read_settings()
-    limits = settings.limits
-    tokens = UpstreamTokens(settings.public_url, read_generations(home, "upstream"), limits.upstream_token_seconds, "")
-    async with new_session(limits) as session:
-        client = client_for(server.entry, home.root, session, limits)
-        try:
-            async with asyncio.timeout(3 * limits.connect_seconds):
-                listed = await client.list_tools(
-                    Caller("", lambda: tokens.mint_for_tools(None, server.name, "", time.time()))
-                )
-        except (Refusal, TimeoutError) as error:
-            cause = error.cause if isinstance(error, Refusal) else "it timed out"
-            raise GatewayError(
-                f"{server.name} was not added: {cause}\nTo add one that is not up yet, pass --offline."
-            ) from None
-        finally:
-            await client.transport.close()
-    return list(read_tools(server, listed, {}, client.hosts, limits).values())
+def _first_tools(server: ToolServer, home: Home) -> list[Tool]:
+    try:
+        return asyncio.run(tools_of(server, home, home.read_settings()))
+    except (Refusal, TimeoutError) as error:
+        cause = error.cause if isinstance(error, Refusal) else "it timed out"
+        hint = "To add one that is not up yet, pass --offline."
+        raise GatewayError(f"{server.name} was not added: {cause}\n{hint}") from None

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
@@ -13,14 +12,13 @@ from a2a_gateway.cli.agent import examine_all
 from a2a_gateway.cli.doctor import verdicts
 from a2a_gateway.cli.doctor.findings import Finding, problem, skipped, unfinished
 from a2a_gateway.cli.doctor.patient import NO_SETTINGS, Patient
+from a2a_gateway.cli.tool_listing import tools_of
 from a2a_gateway.config.fields import Secret
 from a2a_gateway.config.home import CLIENT_CARDS
-from a2a_gateway.config.keyring import read_generations
 from a2a_gateway.config.urls import origin
 from a2a_gateway.errors import ConfigError, Refusal
 from a2a_gateway.identity.clients import CardBinding
 from a2a_gateway.identity.outsiders import Issuer
-from a2a_gateway.identity.tokens import UpstreamTokens
 from a2a_gateway.jose.keys import KeyFormatError
 from a2a_gateway.upstream.admission import Agent
 from a2a_gateway.upstream.card_fetch import CardUnreachable, Fetcher
@@ -28,11 +26,7 @@ from a2a_gateway.upstream.client_cards import verify_client_card
 from a2a_gateway.upstream.http import new_session
 from a2a_gateway.upstream.providers import Discovery, Provider
 from a2a_gateway.upstream.refreshing import Fetches
-from a2a_gateway.upstream.tools.client import Caller
-from a2a_gateway.upstream.tools.definitions import ToolServer, read_tools
-from a2a_gateway.upstream.tools.servers import client_for
-
-_FETCHES_IN_A_ROW = 3  # As many as the gateway waits for when it lists a server's tools.
+from a2a_gateway.upstream.tools.definitions import ToolServer
 
 
 class _CannotLook(Exception):
@@ -93,20 +87,12 @@ class _Look:
         return _approvals_aside(verdicts.of_agent(patient, report))
 
     async def tool_server(self, name: str) -> Finding:
-        patient, entry, limits = self.patient, self.patient.trust.tools[name], self.patient.settings.limits
+        patient, entry = self.patient, self.patient.trust.tools[name]
         _require_in_reach(entry.header or entry.oauth)
         if patient.settings_error:
             raise _CannotLook(f"{NO_SETTINGS}, and its token would need the public URL")
-        keys = read_generations(patient.home, "upstream")
-        tokens = UpstreamTokens(patient.settings.public_url, keys, limits.upstream_token_seconds, "")
-        caller = Caller("", lambda: tokens.mint_for_tools(None, name, "", time.time()))
-        client = client_for(entry, patient.home.root, self.session, limits)
-        try:
-            listed = await asyncio.wait_for(client.list_tools(caller), _FETCHES_IN_A_ROW * limits.connect_seconds)
-        finally:
-            await client.transport.close()
         server = ToolServer(name, entry, patient.trust.guard.under(entry.guard))
-        tools = read_tools(server, listed, {}, client.hosts, limits).values()
+        tools = await tools_of(server, patient.home, patient.settings)
         states = [{"state": "refused" if tool.problem else "usable"} for tool in tools]
         return _approvals_aside(verdicts.of_tool_server(patient, {"name": name, "problem": None, "tools": states}))
 
