@@ -7,7 +7,18 @@ from dataclasses import asdict
 import typer
 
 from a2a_gateway.cli import output
-from a2a_gateway.cli.doctor import certificates, clock, disk, gateway, keys, permissions, policy, snapshot, upstreams
+from a2a_gateway.cli.doctor import (
+    certificates,
+    clock,
+    disk,
+    entries,
+    gateway,
+    keys,
+    permissions,
+    policy,
+    snapshot,
+    upstreams,
+)
 from a2a_gateway.cli.doctor.findings import Finding, unfinished
 from a2a_gateway.cli.doctor.patient import Patient
 from a2a_gateway.cli.options import Json, home_of
@@ -17,7 +28,7 @@ Check = Callable[[Patient], Iterator[Finding]]
 TOPICS: dict[str, tuple[Check, ...]] = {
     "gateway": (gateway.settings, gateway.process),
     "policy": (policy.files, policy.in_force),
-    "keys": (keys.own, keys.audit, keys.admin, keys.pinned, keys.secrets),
+    "keys": (keys.own, keys.audit, keys.admin, entries.pinned, entries.secrets),
     "permissions": (permissions.private_files, permissions.data, permissions.declared_state),
     "certificates": (certificates.listener, certificates.of_upstreams),
     "clock": (clock.against_upstreams, clock.against_the_store),

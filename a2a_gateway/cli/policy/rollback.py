@@ -2,7 +2,6 @@
 
 import secrets
 import time
-from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -11,11 +10,10 @@ from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.policy.history import RevisionId
 from a2a_gateway.cli.policy.printing import show_entries
+from a2a_gateway.cli.policy.revivals import refuse_revivals
 from a2a_gateway.cli.session import Session
 from a2a_gateway.cli.trust_edit import apply_if_running, one_editor
-from a2a_gateway.config.callers import CREDENTIAL_KEYS, ClientEntry, UserEntry
 from a2a_gateway.config.home import POLICY_TESTS, Home, PolicyFiles, is_policy_file
-from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.errors import ConfigError, GatewayError
 from a2a_gateway.files import replace_file, replace_text
 from a2a_gateway.gate.analysis.cases import require_passing
@@ -54,7 +52,7 @@ def rollback(
             wanted = kept | {name: text for name, text in wanted.items() if _is_about_rules(name)}
         target = _fit_to_apply(now, wanted)
         if not rules_only:
-            _refuse_revivals(now, target, revive=revive)
+            refuse_revivals(now, target, revive=revive)
         changed, aside = _rewrite(home, wanted, in_force)
     if aside:
         output.say(f"Edits that had not been applied are kept in {aside}/.")
@@ -85,58 +83,6 @@ def _fit_to_apply(now: Revision, files: PolicyFiles) -> Revision:
         output.say("Nothing was changed, since that policy could not be applied:")
         raise
     return target
-
-
-def _refuse_revivals(now: Revision, target: Revision, *, revive: bool) -> None:
-    keys_now, keys_then = (
-        client.entry.public_keys if (client := each.clients.get(ADMIN_CLIENT)) else None for each in (now, target)
-    )
-    if keys_now != keys_then:
-        raise GatewayError("nothing was changed: the admin's key has been replaced since. Use --rules-only")
-    revived = {words for words, _ in set(_trusted_by(target)) - set(_trusted_by(now))}
-    revived |= {
-        f"a revoked key of the agent {name}"
-        for name, agent in target.agents.items()
-        if name in now.agents and set(now.agents[name].entry.revoked_keys) - set(agent.entry.revoked_keys)
-    }
-    if revived and not revive:
-        listed = "".join(f"\n  - {each}" for each in sorted(revived))
-        raise GatewayError(
-            f"nothing was changed: that revision trusts what the one in force no longer does:{listed}\n"
-            "Use --rules-only to leave those as they are, or --revive to bring them back."
-        )
-
-
-def _trusted_by(revision: Revision) -> Iterator[tuple[str, str]]:
-    """Each thing that may have been taken away for a reason: words for it, and what tells it from others."""
-    callers: dict[str, ClientEntry | UserEntry] = {f"client {n}": each.entry for n, each in revision.clients.items()}
-    for name, entry in (callers | {f"user {name}": entry for name, entry in revision.users.items()}).items():
-        yield from (
-            (f"a group or scope of the {name}", each) for each in (*entry.groups, *(f" {s}" for s in entry.scopes))
-        )
-    for name, issuer in revision.issuers.items():
-        mapped = (*issuer.entry.groups.items(), *issuer.entry.projects.items(), *issuer.entry.scopes)
-        yield from ((f"a mapping or scope of the issuer {name}", str(each)) for each in mapped)
-    for name, client in revision.clients.items():
-        yield f"the client {name}, or its credential", client.entry.model_dump_json(include={"uid", *CREDENTIAL_KEYS})
-        if (previous := client.entry.previous) and previous.until.timestamp() > time.time():
-            yield f"the client {name}, or its credential", previous.model_dump_json()
-        for key in client.card.keys if client.card else ():
-            yield f"a signer of the client {name}", key.thumbprint
-    for name, user in revision.users.items():
-        yield f"the user {name}", user.uid
-    for name, issuer in revision.issuers.items():
-        for each in (
-            issuer.entry.model_dump_json(include={"uid", "url", "keys_url"}),
-            *(k.thumbprint for k in issuer.keys),
-        ):
-            yield f"the issuer {name}, or its key", each
-    for name, agent in revision.agents.items():
-        source = agent.entry.model_dump_json(include={"uid", "url", "call_url", "keys_url", "vouched_digest"})
-        for each in (source, *(key.thumbprint for key in agent.keys)):
-            yield f"the agent {name}, or its signer", each
-    for name, server in revision.tool_servers.items():
-        yield f"the tool server {name}", server.entry.model_dump_json(include={"uid", "url", "command", "sha256"})
 
 
 def _rewrite(home: Home, wanted: PolicyFiles, in_force: PolicyFiles) -> tuple[list[str], str | None]:

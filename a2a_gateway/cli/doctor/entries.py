@@ -1,0 +1,74 @@
+"""The signers' keys and the secrets that trust.toml's entries name."""
+
+import os
+from collections.abc import Collection, Iterator
+
+from a2a_gateway.cli.doctor.findings import (
+    EXPIRY_NOTICE_SECONDS,
+    Finding,
+    moment,
+    ok,
+    problem,
+    skipped,
+    warning,
+)
+from a2a_gateway.cli.doctor.patient import NO_TRUST, Patient
+from a2a_gateway.config.home import TRUSTED_KEYS
+from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.text import quoted
+from a2a_gateway.upstream.credentials import CredentialError, read_secret
+
+
+def pinned(patient: Patient) -> Iterator[Finding]:
+    trust = patient.trust
+    if not patient.has_trust:
+        yield skipped("signers' keys and secrets", NO_TRUST)
+    for name, agent in trust.agents.items():
+        yield from _expiry(patient, f"agent {name}", agent.keys, agent.revoked_keys, has_more=bool(agent.keys_url))
+    for name, issuer in trust.issuers.items():
+        yield from _expiry(patient, f"issuer {name}", issuer.keys)
+    for name, client in trust.clients.items():
+        yield from _expiry(patient, f"client {name}", client.card_keys)
+
+
+def _expiry(
+    patient: Patient, holder: str, file: str | None, revoked: Collection[str] = (), *, has_more: bool = False
+) -> Iterator[Finding]:
+    if file is None:
+        return
+    subject = f"{TRUSTED_KEYS}/{file}"
+    try:
+        keys = [key for key in patient.signer_keys(file) if not set(key.names) & set(revoked)]
+    except GatewayError:
+        yield skipped(subject, "it cannot be used; see the policy's findings")
+        return
+    ends = [(key.expires_at, quoted(key.kid or key.thumbprint)) for key in keys if key.expires_at is not None]
+    notes = [
+        f"{name} {'expired' if end <= patient.now else 'expires'} at {moment(end)}"
+        for end, name in ends
+        if end < patient.now + EXPIRY_NOTICE_SECONDS
+    ]
+    current = len(keys) - sum(end <= patient.now for end, _ in ends)
+    fix = f"put the signer's next public key in {subject}, take out any that has expired, and apply the policy"
+    if not (current or has_more):
+        yield problem(subject, f"{holder} has no key left: {'; '.join(notes) or 'all are revoked'}", fix)
+    elif notes:
+        yield warning(subject, f"of the keys of {holder}, {'; '.join(notes)}", fix)
+    else:
+        yield ok(subject, f"current keys of {holder}: {current}, none about to expire")
+
+
+def secrets(patient: Patient) -> Iterator[Finding]:
+    for table, secret in patient.secrets():
+        subject = f"[{table}]"
+        if secret.env and secret.env not in os.environ:
+            yield skipped(subject, f"its secret is in ${secret.env}, which may be set for the gateway and is not here")
+            continue
+        place = secret.file or f"${secret.env}"
+        try:
+            read_secret(secret, patient.home.root)
+            yield ok(subject, f"its secret is in {place}")
+        except CredentialError as error:
+            fix = f"put the secret in {place}, as one line, or correct that under {subject} in {TRUST_FILE}"
+            yield problem(subject, str(error), fix)
