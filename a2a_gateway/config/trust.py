@@ -17,6 +17,7 @@ from a2a_gateway.config.fields import (
     SecretMethod,
     Uid,
     Url,
+    matching,
     require_encrypted,
 )
 from a2a_gateway.config.guard import Checks
@@ -159,20 +160,11 @@ class CollectionEntry(Section):
     )
 
 
-def _checked_collection(name: str) -> str:
-    project, slash, collection = name.partition("/")
-    if not (slash and collection and (project == "*" or NAME_PATTERN.fullmatch(project))):
-        raise Mistake("not PROJECT/NAME", 'write [collections."default/NAME"], or "*/NAME" for every project')
-    return name
-
-
-def _checked_memory(name: str) -> str:
-    project, slash, memory = name.partition("/")
-    if not (slash and memory and (project == "*" or NAME_PATTERN.fullmatch(project))):
-        raise Mistake("not PROJECT/NAME", 'write "default/main", or "*/main" for every project')
-    return name
-
-
+_PLACE = rf"(?s)(\*|{NAME_PATTERN.pattern})/.+"
+_checked_collection = matching(
+    _PLACE, "not PROJECT/NAME", 'write [collections."default/NAME"], or "*/NAME" for every project'
+)
+_checked_memory = matching(_PLACE, "not PROJECT/NAME", 'write "default/main", or "*/main" for every project')
 MemoryPlace = Annotated[str, AfterValidator(_checked_memory)]
 
 
