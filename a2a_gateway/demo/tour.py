@@ -10,12 +10,11 @@ import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from subprocess import Popen
-from typing import Any
 
 import httpx
-from a2a.client import ClientConfig, create_client
-from a2a.helpers import get_data_parts, get_stream_response_text, new_data_message, new_text_message
-from a2a.types import Message, Role, SendMessageRequest, StreamResponse
+from a2a.client import Client, ClientConfig, create_client
+from a2a.helpers import get_stream_response_text, new_text_message
+from a2a.types import Role, SendMessageRequest
 from a2a.utils.errors import A2AError
 from a2a.utils.signing import create_signature_verifier
 from jwt import PyJWKSet
@@ -27,6 +26,7 @@ from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.demo import delegation, handover, poison
 from a2a_gateway.demo.agents import PricingAgent, agent_app, serving, signed_card
 from a2a_gateway.demo.process import DemoHome, free_port
+from a2a_gateway.demo.worker import use
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.keys import generate_pem, load_private_key
 from a2a_gateway.text import printable
@@ -115,14 +115,16 @@ async def _make_calls(home: DemoHome) -> list[str]:
         await _log_in(http, home, "intern-bot")
         await _expect_refusal(http, "intern-bot asks pricing", 403)
         await _log_in(http, home, "sales-bot")
-        events = await _send(http, "pricing", new_text_message(_QUESTION, role=Role.ROLE_USER))
+        pricing, store = await _stock_client(http, "pricing"), await _stock_client(http, "store")
+        question = SendMessageRequest(message=new_text_message(_QUESTION, role=Role.ROLE_USER))
+        events = [event async for event in pricing.send_message(question)]
         quote = "".join(map(get_stream_response_text, events))
         _step("EUR" in quote, "allowed", "sales-bot asks pricing", f'"{quote}" ({len(events)} streamed events)')
 
         address = {"collection": "quotes", "key": "widget"}
-        written = await _use_skill(http, "records.put", address | {"value": quote})
+        written = await use(store, "records.put", **address, value=quote)
         _step(written["version"] == 1, "allowed", "sales-bot writes the quote", f"version {written['version']:g}")
-        found = await _use_skill(http, "records.get", address)
+        found = await use(store, "records.get", **address)
         outcome = f'"{found["value"]}" by {found["provenance"]["principal"]}'
         _step(found["value"] == quote, "allowed", "sales-bot reads it back", outcome)
     return decisions
@@ -193,18 +195,12 @@ async def _expect_refusal(http: httpx.AsyncClient, what: str, status: int) -> No
     _step(response.status_code == status, "refused", what, f"HTTP {response.status_code} {reason}")
 
 
-async def _send(http: httpx.AsyncClient, agent: str, message: Message) -> list[StreamResponse]:
-    """With the stock client, which first verifies the gateway's signature on the card."""
+async def _stock_client(http: httpx.AsyncClient, agent: str) -> Client:
+    """It first verifies the gateway's signature on the card."""
     keys = PyJWKSet.from_dict((await http.get("/.well-known/jwks.json")).json())
     verifier = create_signature_verifier(lambda kid, _: keys[kid or ""], ["ES256"])
     url = str(http.base_url.join(f"/agents/{agent}/"))
-    client = await create_client(url, ClientConfig(httpx_client=http), signature_verifier=verifier)
-    return [event async for event in client.send_message(SendMessageRequest(message=message))]
-
-
-async def _use_skill(http: httpx.AsyncClient, skill: str, skill_input: dict[str, str]) -> Any:
-    [event] = await _send(http, "store", new_data_message({"skill": skill, "input": skill_input}, role=Role.ROLE_USER))
-    return get_data_parts(event.message.parts)[0]
+    return await create_client(url, ClientConfig(httpx_client=http), signature_verifier=verifier)
 
 
 def _show_audit_trail(home: DemoHome, decisions: list[str]) -> None:
