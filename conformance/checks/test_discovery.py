@@ -3,7 +3,7 @@ import re
 from conformance.catalog import OWN_RULE, check
 from conformance.kit.answer import dig, list_at, text_at
 from conformance.kit.jose import PRIVATE_MEMBERS
-from conformance.kit.oauth import RESOURCE_METADATA, SERVER_METADATA, metadata_url_in, well_known
+from conformance.kit.oauth import OPENID_METADATA, RESOURCE_METADATA, SERVER_METADATA, metadata_url_in, well_known
 from conformance.kit.run import Run
 from conformance.outcomes import Failed
 
@@ -57,7 +57,7 @@ def test_challenge(run: Run) -> None:
 def test_issuer_metadata(run: Run) -> None:
     answer = run.accepted(run.oauth.discovery, "reading the issuer's metadata")
     metadata, issuer = answer.json, text_at(answer.json, "issuer")
-    places = (well_known(issuer, SERVER_METADATA), issuer.rstrip("/") + "/.well-known/openid-configuration")
+    places = (well_known(issuer, SERVER_METADATA), issuer.rstrip("/") + OPENID_METADATA)
     run.expect(
         str(answer.request.url) in places, "`issuer` is the URL that the metadata is published for", found=issuer
     )

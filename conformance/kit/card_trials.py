@@ -41,14 +41,11 @@ class CardTrials:
     def show(self, card: Served) -> None:
         """Until the target has fetched it twice, and so has judged it."""
         self.mock.serve_card(card)
-        self.await_fetches(lambda: self.mock.card_fetches)
-
-    def await_fetches(self, count: Callable[[], int]) -> None:
-        before = count()
+        before = self.mock.card_fetches
 
         def has_fetched() -> bool:
             self.agent.read_card()  # A target may fetch only when it is asked.
-            return count() >= before + 2
+            return self.mock.card_fetches >= before + 2
 
         if not self._run.soon(has_fetched, 2 * self.patience):
             raise Failed("the target does not fetch again within the stated time")

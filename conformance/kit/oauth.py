@@ -23,7 +23,7 @@ SERVER_METADATA = "/.well-known/oauth-authorization-server"
 ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 CLIENT_CREDENTIALS = {"grant_type": "client_credentials"}
-_OPENID = "/.well-known/openid-configuration"
+OPENID_METADATA = "/.well-known/openid-configuration"
 
 
 def well_known(identifier: str, name: str) -> str:
@@ -70,7 +70,7 @@ class AuthServer:
     def _metadata_places(self) -> Iterator[str]:
         issuer = self._target.oauth.issuer or text_at(self.resource_metadata.json, "authorization_servers", 0)
         if origin_of(issuer).startswith("http"):
-            yield from (well_known(issuer, SERVER_METADATA), issuer.rstrip("/") + _OPENID)
+            yield from (well_known(issuer, SERVER_METADATA), issuer.rstrip("/") + OPENID_METADATA)
             return
         for member in ("oauth2MetadataUrl", "openIdConnectUrl"):
             yield from (url for url in members_named(self._agent.card, member) if isinstance(url, str))

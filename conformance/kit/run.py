@@ -16,6 +16,7 @@ from conformance.kit.oauth import AuthServer
 from conformance.kit.redaction import Secrets
 from conformance.kit.web import Headers, Web
 from conformance.kit.wires import Wire, unique
+from conformance.mocks.agent import WORKING
 from conformance.mocks.issuer import MockIssuer
 from conformance.mocks.stage import Stage
 from conformance.operator_commands import Operator
@@ -141,7 +142,7 @@ class Run(Judge):
 
     def new_task(self, agent: Endpoint, token: str, wire: Wire | None = None, **fields: Any) -> dict[str, Any]:
         """One of the suite's agents leaves it working."""
-        with agent.mock.leaving("TASK_STATE_WORKING") if isinstance(agent, Routed) else nullcontext():
+        with agent.mock.leaving(WORKING) if isinstance(agent, Routed) else nullcontext():
             answer = self.accepted(agent.send(token, wire=wire, **fields), "a message that starts a task")
         if not text_at(task := task_in(answer.result), "id"):
             raise NotRun("the agent answers with a message: set `url` to one that makes tasks, or change `message`")
