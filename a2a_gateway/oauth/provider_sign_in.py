@@ -57,6 +57,8 @@ async def finish(visit: Visit, own_callback: str | None) -> tuple[Authorization 
     visit.record.action = "SignIn"
     if not (away and hmac.compare_digest(form.get("state", "").encode(), away.state.encode())):
         raise out_of_date("the state is missing, or is not this browser's")
+    # Before the state is remembered as used, since anyone can have one for the asking.
+    await visit.authority.quotas.count_sign_in(visit.record.address or "")
     provider = visit.authority.providers.by_name.get(away.provider)
     if provider is None or provider.issuer.namespace != away.namespace or not await visit.is_first_use(away.state):
         raise out_of_date("the state was used before, or its issuer has changed")
@@ -73,7 +75,6 @@ async def finish(visit: Visit, own_callback: str | None) -> tuple[Authorization 
     if "error" in form or "code" not in form:
         return away.asked, None
 
-    await visit.authority.quotas.count_sign_in(visit.record.address or "")
     try:
         callback = callback_url(visit.authority.issuer, issuer.name, sign_in)
         id_token = await provider.redeem(sign_in, form["code"], away.verifier, callback)

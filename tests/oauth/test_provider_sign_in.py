@@ -135,3 +135,14 @@ def test_strangers_cannot_flood_the_provider_through_the_gateway(stopped, issuer
     with Browser(stopped) as browser:
         statuses = [come_back(browser, leave(browser, app, issuer, exp=1)).status_code for _ in range(4)]
     assert (statuses, len(issuer.token_requests)) == ([403, 403, 429, 429], 2)
+
+
+def test_strangers_cannot_have_more_states_remembered_than_the_limit(stopped, issuer):
+    stopped.configure(limits={"sign_ins_per_minute": 2})
+    (stopped.home / "secret").write_text("s")
+    for_people(issuer, stopped)
+    app = App(stopped.start())
+    answers = [{"code": None, "error": "x"}, {"iss": "https://other.example"}]
+    with Browser(stopped) as browser:
+        statuses = [come_back(browser, leave(browser, app, issuer), **each).status_code for each in answers * 2]
+    assert statuses == [303, 400, 429, 429]
