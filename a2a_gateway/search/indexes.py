@@ -57,7 +57,8 @@ class Indexes:
             return Ranking(await pair.words.answer(feed, question), "bm25")
         question = replace(question, most=max(most, _FUSED_DEPTH))
         by_words = await pair.words.answer(feed, question)
-        by_meaning = await pair.vectors.answer_if_ready(feed, question) if query_terms(query) else None
+        asks_the_model = query_terms(query) and not self._is_crowded
+        by_meaning = await pair.vectors.answer_if_ready(feed, question) if asks_the_model else None
         if by_meaning is None:
             return Ranking(by_words[:most], "bm25")
         return Ranking(_fused(by_words, by_meaning)[:most], "hybrid")
@@ -66,7 +67,7 @@ class Indexes:
         """The vectors follow in the background."""
         pair = await self._pair_for(feed)
         await pair.words.answer(feed, None)
-        if pair.vectors:
+        if pair.vectors and not self._is_crowded:
             pair.vectors.begin(feed)
 
     async def forget(self) -> None:
@@ -79,6 +80,11 @@ class Indexes:
             pair.words.stop()
         async with self._admission:
             await self._close_all()
+
+    @property
+    def _is_crowded(self) -> bool:
+        """The model's work outlasts its search and keeps its index open, so no more of it may begin."""
+        return len(self._open) > MOST_OPEN
 
     async def _forget(self) -> None:
         async with self._admission:

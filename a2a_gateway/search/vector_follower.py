@@ -20,7 +20,8 @@ _PASSAGES_PER_STEP = 8  # After each step another feed gets the model, and a sto
 
 class VectorFollower(Follower):
     def __init__(self, folder: Path, embedder: Embedder, model_turn: asyncio.Lock) -> None:
-        super().__init__(VectorIndex(folder, embedder))
+        self._vectors = VectorIndex(folder, embedder)
+        super().__init__(self._vectors)
         self._embedder = embedder
         self._model_turn = model_turn
 
@@ -34,7 +35,8 @@ class VectorFollower(Follower):
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 vector = await asyncio.to_thread(self._embedder.embed, question.query)
-                return await self.answer(feed, replace(question, vector=vector))
+                hits = await self.answer(feed, replace(question, vector=vector))
+                return None if self._vectors.is_overfull else hits
         except Exception as error:  # The words alone still give an answer.
             log.debug("a search goes without the model: %s", type(error).__name__)
             return None

@@ -1,5 +1,6 @@
 """Ranking by meaning. tantivy only keeps the vectors here: they are compared in memory."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,10 @@ from a2a_gateway.search.embedder import Embedder
 from a2a_gateway.search.feed import Hit, Passage, Revised
 from a2a_gateway.search.marked_index import MarkedIndex, Question, digest, document_for, hit_of
 from a2a_gateway.search.vector_table import VectorTable
+
+log = logging.getLogger(__name__)
+
+MOST_VECTORS = 250_000  # In memory, for one feed. Whoever may write to the feed adds to them.
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class VectorIndex(MarkedIndex):
         fields.add_text_field("facet", stored=True, tokenizer_name="raw", index_option="basic")
         super().__init__(folder, fields, made_with=embedder.identity)
         self._embedder = embedder
+        self.is_overfull = False
+        """It ranks nothing until it is next opened with fewer passages."""
         self._table = VectorTable(embedder.dimensions)
 
     def rank(self, question: Question) -> list[Hit]:
@@ -35,7 +42,7 @@ class VectorIndex(MarkedIndex):
 
     def close(self) -> None:
         super().close()
-        self._table = VectorTable(self._embedder.dimensions)
+        self._table, self.is_overfull = VectorTable(self._embedder.dimensions), False
 
     def _documents(self, changes: Sequence[Revised]) -> Iterator[Document]:
         """The table is changed before the commit. If that fails, both are thrown away."""
@@ -52,10 +59,22 @@ class VectorIndex(MarkedIndex):
 
     def _opened(self, index: Index) -> None:
         searcher = index.searcher()
+        if searcher.num_docs > MOST_VECTORS + 1:  # One is the mark.
+            self._overflow()
+            return
         for _, address in searcher.search(Query.all_query(), searcher.num_docs + 1, count=False).hits:
             document = searcher.doc(address)
             if document["vector"]:
                 self._add_to_table(document)
 
     def _add_to_table(self, document: Document) -> None:
-        self._table.add(hit_of(document), frozenset(document["facet"]), document["vector"][0])
+        if len(self._table) >= MOST_VECTORS:
+            self._overflow()
+        if not self.is_overfull:
+            self._table.add(hit_of(document), frozenset(document["facet"]), document["vector"][0])
+
+    def _overflow(self) -> None:
+        log.warning(
+            "search index %s has over %d passages, so it ranks by words alone", self.folder.parent.name, MOST_VECTORS
+        )
+        self._table, self.is_overfull = VectorTable(self._embedder.dimensions), True

@@ -32,6 +32,9 @@ class VectorTable:
         self._groups: dict[frozenset[str], int] = {}
         self._groups_of_facet: defaultdict[str, list[int]] = defaultdict(list)
 
+    def __len__(self) -> int:
+        return len(self._hits)
+
     def add(self, hit: Hit, facets: frozenset[str], vector: bytes) -> None:
         row = self._free_rows.pop() if self._free_rows else len(self._hits)
         if row == len(self._vectors):

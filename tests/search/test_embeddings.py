@@ -10,7 +10,7 @@ import pytest
 
 from a2a_gateway.config.settings import SearchSettings
 from a2a_gateway.errors import ConfigError
-from a2a_gateway.search import vector_follower
+from a2a_gateway.search import vector_follower, vector_index
 from a2a_gateway.search.embedder import files_from_hub
 from a2a_gateway.search.feed import Hit
 from a2a_gateway.search.indexes import Indexes, open_indexes
@@ -149,3 +149,40 @@ def test_the_nearest_is_found_among_more_than_are_compared_in_full():
         near = (vectors[number] + dice.normal(size=100) / 10).astype(np.float16).tobytes()
         assert table.nearest(near, (), (), floor=0, most=1) == [Hit(str(number), 1, 1)]
         assert table.nearest(near, (), ["rest 0"], floor=0, most=1) != [Hit(str(number), 1, 1)]
+
+
+async def test_a_feed_with_too_many_passages_is_ranked_by_words_alone(folder, embedder, monkeypatch, caplog):
+    monkeypatch.setattr(vector_index, "MOST_VECTORS", len(TEXTS))
+    feed = ListFeed(**TEXTS)
+
+    async def method(indexes):
+        ranking = await indexes.search(feed, "cake", most=1)
+        assert ranking.hits == [Hit("cake", 1, 1)]
+        return ranking.method
+
+    indexes = Indexes(folder, embedder)
+    feed.put("car", "A replacement takes no more room.")
+    assert (await method(indexes), caplog.text) == ("hybrid", "")
+    feed.put("more", "One too many.")
+    assert (await method(indexes), "over 3 passages" in caplog.text) == ("bm25", True)
+    await indexes.close()
+    indexes = Indexes(folder, embedder)
+    assert await method(indexes) == "bm25"
+    feed.remove("more")
+    await method(indexes)
+    await indexes.close()
+    assert await method(Indexes(folder, embedder)) == "hybrid"
+
+
+async def test_feeds_that_wait_for_the_model_do_not_pile_up(folder, embedder, monkeypatch):
+    monkeypatch.setattr("a2a_gateway.search.indexes.MOST_OPEN", 2)
+    indexes = Indexes(folder, embedder)
+    async with indexes._model_turn:
+        for number in range(6):
+            feed = ListFeed(str(number), **TEXTS)
+            await indexes.catch_up(feed)
+            with monkeypatch.context() as briefly:
+                briefly.setattr(vector_follower, "PATIENCE_SECONDS", 0.05)
+                assert await keys(indexes, feed, "cake") == ["cake"]
+        assert len(indexes._open) == 3
+    await indexes.close()
