@@ -1,8 +1,8 @@
 """The gateway's own version of a card."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -10,7 +10,6 @@ from a2a_gateway.cards.document import Card
 from a2a_gateway.cards.publish import PublishedCard, publish_card, signed_by
 from a2a_gateway.guard.origin import EXTENSION, OWN, Origin, is_reserved
 from a2a_gateway.jose.generations import Generations
-from a2a_gateway.jose.keys import PrivateKey
 from a2a_gateway.upstream.admission import Route, guarded, hosts_of, urls_in
 
 
@@ -19,6 +18,8 @@ class Publisher:
     public_url: str
     keys: Generations
     offers_push: bool
+    _signed_again: WeakKeyDictionary[PublishedCard, PublishedCard] = field(default_factory=WeakKeyDictionary)
+    """Each signing would give another ETag. An entry goes when its card does."""
 
     def card(self, card: Card, name: str, internal_hosts: Collection[str] = (), origin: Origin = OWN) -> PublishedCard:
         capabilities = card.get("capabilities", {})
@@ -33,7 +34,10 @@ class Publisher:
 
     def current(self, card: PublishedCard) -> PublishedCard:
         """Signed again, if the keys have changed since."""
-        return card if card.signers == self.keys.private else _signed_again(card, self.keys.private)
+        latest = self._signed_again.get(card, card)
+        if latest.signers != self.keys.private:
+            latest = self._signed_again[card] = signed_by(self.keys.private, msgspec.json.decode(card.body))
+        return latest
 
     def for_route(self, route: Route, extended: Card | None = None) -> PublishedCard:
         """The capabilities are always the approved card's, since calls are checked against those. Raises CardError."""
@@ -46,8 +50,3 @@ class Publisher:
             hosts,
             route.agent.origin(route.card.kid, findings, None),
         )
-
-
-@lru_cache(maxsize=4096)  # Each signing would give another ETag.
-def _signed_again(card: PublishedCard, keys: tuple[PrivateKey, ...]) -> PublishedCard:
-    return signed_by(keys, msgspec.json.decode(card.body))

@@ -11,6 +11,7 @@ from a2a_gateway.upstream.admission import Agent, Route, Signers, admit
 from a2a_gateway.upstream.approvals import Approvals
 
 State = Literal["verified", "vouched", "held", "blocked", "refused", "expired", "unreachable"]
+MOST_ACCEPTED_CHANGES = 10_000  # Without an admin. Each superseded card's digest stays in memory for good.
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ def judge(agent: Agent, served: bytes, signers: Signers, approvals: Approvals, l
         return Standing("verified", route, needs_storing=is_resigned or not _verifies(approved.served, signers, limits))
     is_superseded = digest in approvals.superseded
     is_expected = approved is None and entry.first_digest in (None, digest)
-    if is_expected or (entry.on_change == "accept" and not is_superseded):
+    has_room = len(approvals.superseded) < MOST_ACCEPTED_CHANGES
+    if is_expected or (entry.on_change == "accept" and has_room and not is_superseded):
         return Standing("verified", route, needs_storing=True)
 
     pending = None if is_superseded else route
@@ -80,6 +82,8 @@ def judge(agent: Agent, served: bytes, signers: Signers, approvals: Approvals, l
         if is_superseded
         else f"its card has changed and awaits approval; see `a2a-gateway agent diff {agent.name}`"
     )
+    if pending and entry.on_change == "accept" and not has_room:
+        change += f" (on_change accepts no more than {MOST_ACCEPTED_CHANGES} changes)"
     if approved is None or entry.on_change == "block":
         return Standing("blocked", problem=change, pending=pending)
     try:
