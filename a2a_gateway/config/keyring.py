@@ -57,10 +57,16 @@ def generate_key_files() -> dict[str, bytes]:
 
 def read_keyring(home: Home) -> Keyring:
     signing = {purpose: read_generations(home, purpose) for purpose in CURVES}
-    digest = _as_written(read_secret(home.root / DIGEST_KEY))
-    if len(digest) < 2 * SECRET_KEY_BYTES:
-        raise ConfigError(Problem(DIGEST_KEY, "the key is cut short", fix="restore it from a backup"))
-    return Keyring(signing, digest)
+    try:
+        return Keyring(signing, load_digest_key(read_secret(home.root / DIGEST_KEY)))
+    except KeyFormatError as error:
+        raise ConfigError(Problem(DIGEST_KEY, str(error), fix="restore it from a backup")) from None
+
+
+def load_digest_key(content: bytes) -> bytes:
+    if len(key := _as_written(content)) < 2 * SECRET_KEY_BYTES:
+        raise KeyFormatError("the key is cut short")
+    return key
 
 
 def read_generations(home: Home, purpose: str) -> Generations:

@@ -148,6 +148,14 @@ def test_a_folder_that_is_no_home_is_not_examined(tmp_path):
     assert (outcome.code, outcome.out) == (78, "")
 
 
+@pytest.mark.parametrize(("digits", "is_whole"), [(64, True), (40, False)])
+def test_the_digest_key_is_measured_as_the_gateway_measures_it(stopped, digits, is_whole):
+    key = stopped.home / "keys/digest.key"
+    key.write_text(key.read_text()[:digits], encoding="utf-16")
+    assert summary(faults(stopped, "keys")) == (set() if is_whole else {("keys", "problem", "keys/digest.key")})
+    assert (stopped.cli("key", "list").code == 0) == is_whole
+
+
 def test_broken_files_stop_no_other_check(home, own_agent):
     home.add_agent(own_agent, name="pricing")
     home.configure(server={"prot": 1})

@@ -25,8 +25,8 @@ from a2a_gateway.config.keyring import (
     CURVES,
     DIGEST_KEY,
     PUSH_KEY,
-    SECRET_KEY_BYTES,
     key_files,
+    load_digest_key,
     read_generations,
     read_push_key,
     refuse_if_exposed,
@@ -52,7 +52,7 @@ def private_key_files(home: Home) -> list[Path]:
 
 def own(patient: Patient) -> Iterator[Finding]:
     home = patient.home
-    readers: dict[Path, Callable[[bytes], object]] = {home.root / DIGEST_KEY: _require_digest_key}
+    readers: dict[Path, Callable[[bytes], object]] = {home.root / DIGEST_KEY: load_digest_key}
     readers |= dict.fromkeys(key_files(home, "audit", "pub").values(), load_public_keys)
     for purpose in CURVES:
         paths = key_files(home, purpose).values() or [home.root / f"keys/{purpose}.pem"]
@@ -96,11 +96,6 @@ def audit(patient: Patient) -> Iterator[Finding]:
 def _require_audit_key(content: bytes) -> None:
     if "EdDSA" not in load_private_key(content).public.algorithms:
         raise KeyFormatError("it is not an Ed25519 key, so the checkpoints that it signs do not verify")
-
-
-def _require_digest_key(content: bytes) -> None:
-    if len(content.strip()) < 2 * SECRET_KEY_BYTES:
-        raise KeyFormatError("the key is cut short")
 
 
 def _push_key(home: Home) -> Iterator[Finding]:
