@@ -10,7 +10,7 @@ from a2a_gateway import strict_json
 from a2a_gateway.cli import output
 from a2a_gateway.cli.login import ClientName, KeyFile, SecretFile, login_for
 from a2a_gateway.cli.options import Json, checked, home_of
-from a2a_gateway.cli.session import Session, json_of
+from a2a_gateway.cli.session import Session, json_of, refusal_in_words
 from a2a_gateway.config.fields import checked_name
 from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.errors import GatewayError
@@ -62,11 +62,9 @@ def command(
             if json:
                 output.show_json(answer.get("result", answer), indent=None if stream else 2)
             if error := answer.get("error"):
-                reason = error["data"][0]["reason"]
-                explanation = error["message"].removeprefix(f"{reason}: ")
                 decision = response.headers["Decision-Id"]
                 see = f"\n  why: a2a-gateway policy explain {decision}"
-                raise GatewayError(f"{reason}: {explanation} (decision {decision}){see}")
+                raise GatewayError(f"{refusal_in_words(error, decision)}{see}")
             if not json:
                 _show_event(answer["result"] if parts else {"task": answer["result"]})
 

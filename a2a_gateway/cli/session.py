@@ -54,9 +54,7 @@ class Session:
                 finally:
                     response.close()
         except httpx.TransportError as error:
-            raise GatewayUnreachable(
-                f"the gateway at {self._url} cannot be reached: {error or type(error).__name__}"
-            ) from None
+            raise unreachable(self._url, error) from None
 
     def token(self, login: Login, *, scope: str = "", resource: str = "", bound: bool = False) -> dict[str, Any]:
         form = {"grant_type": "client_credentials", "scope": scope, "resource": resource}
@@ -117,9 +115,21 @@ def json_of(response: httpx.Response) -> dict[str, Any]:
         response.read()
         return dict(response.json())
     except (ValueError, TypeError):
-        raise GatewayUnreachable(
-            f"{response.url} answered HTTP {response.status_code}, and not as a gateway would"
-        ) from None
+        raise no_gateway(response) from None
+
+
+def unreachable(url: str, error: httpx.HTTPError) -> GatewayUnreachable:
+    return GatewayUnreachable(f"the gateway at {url} cannot be reached: {str(error) or type(error).__name__}")
+
+
+def no_gateway(response: httpx.Response) -> GatewayUnreachable:
+    return GatewayUnreachable(f"{response.url} answered HTTP {response.status_code}, and not as a gateway would")
+
+
+def refusal_in_words(error: dict[str, Any], decision: str) -> str:
+    """For the `error` of a JSON-RPC answer."""
+    reason = error["data"][0]["reason"]
+    return f"{reason}: {error['message'].removeprefix(f'{reason}: ')} (decision {decision})"
 
 
 def _admin_error(error: dict[str, Any]) -> GatewayError:

@@ -37,7 +37,7 @@ def without_entry(text: str, table: str, name: str) -> str:
     end = max((n for n, line in enumerate(lines, 1) if line.strip() and not line.lstrip().startswith("#")), default=0)
     before = document.as_string()
     del document[table][name]
-    after = document.as_string()
+    after: str = document.as_string()
     if (trailing := "".join(lines[end:])).strip():
         rest = before[before.index(own_text) + len(own_text) :]
         cut = len(after) - len(rest) if after.endswith(rest) else len(after)

@@ -81,7 +81,7 @@ class Bridge:
         except LoginError as error:
             fault = f"The gateway gave no token: {error}"
         except httpx.HTTPError as error:
-            fault = f"The gateway at {self._url} cannot be reached: {error or type(error).__name__}"
+            fault = f"The gateway at {self._url} cannot be reached: {str(error) or type(error).__name__}"
         except (msgspec.DecodeError, UnicodeError):
             pass
         if awaited is not None:

@@ -13,13 +13,13 @@ from a2a_gateway.cli import output
 from a2a_gateway.cli.login import CLIENT_HELP, KeyFile, SecretFile
 from a2a_gateway.cli.options import Json, Untrusted, home_of
 from a2a_gateway.cli.remote import CaFile, GatewayUrl, Remote, remote_for
-from a2a_gateway.cli.session import json_of
+from a2a_gateway.cli.session import json_of, no_gateway, refusal_in_words, unreachable
 from a2a_gateway.cli.work.checkout import capture_of
 from a2a_gateway.cli.work.overseeing import Item
 from a2a_gateway.cli.work.parts import hidden_text_in
 from a2a_gateway.config.home import SETTINGS_FILE
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.errors import GatewayError, GatewayUnreachable
+from a2a_gateway.errors import GatewayError
 from a2a_gateway.protocol.operations import VERSION
 from a2a_gateway.skills.work.holding import CAPTURE
 
@@ -98,15 +98,12 @@ async def _send(remote: Remote, given: dict[str, Any]) -> dict[str, int]:
                 f"{remote.url}/agents/store/", json=body, headers={"A2A-Version": VERSION}, timeout=_PATIENCE_SECONDS
             )
     except httpx.HTTPError as error:
-        cause = str(error) or type(error).__name__
-        raise GatewayUnreachable(f"the gateway at {remote.url} cannot be reached: {cause}") from None
+        raise unreachable(remote.url, error) from None
     answer = json_of(response)
     try:
         if refusal := answer.get("error"):
-            reason, decision = refusal["data"][0]["reason"], response.headers["Decision-Id"]
-            raise GatewayError(f"{reason}: {refusal['message'].removeprefix(f'{reason}: ')} (decision {decision})")
+            raise GatewayError(refusal_in_words(refusal, response.headers["Decision-Id"]))
         recorded = answer["result"]["message"]["parts"][0]["data"]
         return {name: msgspec.convert(recorded[name], int, strict=False) for name in ("event", "revision")}
     except (LookupError, TypeError, msgspec.ValidationError):
-        fault = f"{response.url} answered HTTP {response.status_code}, and not as a gateway would"
-        raise GatewayUnreachable(fault) from None
+        raise no_gateway(response) from None
