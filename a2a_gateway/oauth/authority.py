@@ -37,6 +37,15 @@ class Authority:
     audit: AuditLog
     store: Store
 
+    async def standing(
+        self, identity: Identity, revision: Revision, record: Record, expires_at: int | None
+    ) -> Principal:
+        """Raises Refusal. The record names one who is locked out, too."""
+        principal = await self.callers.resolve(identity, revision, expires_at)
+        record.name_principal(principal)
+        self.callers.bans.require_standing(principal)
+        return principal
+
 
 @dataclass(frozen=True)
 class Asking:
@@ -61,12 +70,7 @@ class Asking:
             await self.authority.quotas.spend_call(self.caller, Allowance(f"tokens/{grant}"))
 
     async def standing(self, identity: Identity, expires_at: int | None = None) -> Principal:
-        """Raises Refusal."""
-        callers = self.authority.callers
-        principal = await callers.resolve(identity, self.revision, expires_at)
-        self.record.name_principal(principal)
-        callers.bans.require_standing(principal)
-        return principal
+        return await self.authority.standing(identity, self.revision, self.record, expires_at)
 
     def revoke(self, token_id: str, expires_at: float = 0) -> None:
         limits = self.authority.settings.limits

@@ -9,7 +9,7 @@ from a2a_gateway.identity.tickets import CONSOLE_SIGN_IN_PATH, ConsoleLink
 from a2a_gateway.oauth import provider_sign_in
 from a2a_gateway.oauth.console_sessions import CONSOLE_COOKIE, CONSOLE_PATH, ConsoleSession, open_session
 from a2a_gateway.oauth.forms import OAuthError
-from a2a_gateway.oauth.link_sign_in import Invited
+from a2a_gateway.oauth.link_sign_in import invitation, takes_up
 from a2a_gateway.oauth.visit import Page, Redirect, Visit
 from a2a_gateway.policy.vocabulary import GATEWAY, OPEN_CONSOLE, Demand
 
@@ -23,15 +23,12 @@ async def offer(visit: Visit) -> Page | Redirect:
     if (link := visit.brought("link", ConsoleLink)) is None:
         raise _spent("the link is not valid")
     principal = await visit.authority.callers.resolve(link.identity, visit.revision, None)
-    visit.keep(invited := Invited(link.id, secrets.token_hex(16)))
-    fields = {"link": visit.form["link"], "form": invited.form}
-    action = visit.authority.issuer + CONSOLE_SIGN_IN_PATH
-    return Page("link", {"person": principal.entity.id, "action": action, "fields": fields})
+    return invitation(visit, link.id, principal.entity.id, CONSOLE_SIGN_IN_PATH)
 
 
 async def accept(visit: Visit) -> Redirect:
-    link, invited = visit.brought("link", ConsoleLink), visit.kept(Invited)
-    if not (link and invited == Invited(link.id, visit.form.get("form", "")) and await visit.is_first_use(link.id)):
+    link = visit.brought("link", ConsoleLink)
+    if not (link and await takes_up(visit, link.id)):
         raise _spent("the link was used before, or was not opened in this browser")
     return await enter(visit, link.identity, link.until)
 

@@ -22,17 +22,26 @@ async def offer(visit: Visit) -> Page:
     names = [name for name, entry in visit.revision.users.items() if link and entry.uid == link.user_uid]
     if not (link and names):
         raise _spent("the link is not valid")
-    visit.keep(invited := Invited(link.id, secrets.token_hex(16)))
-    fields = {"link": visit.form["link"], "form": invited.form}
-    return Page("link", {"person": names[0], "action": visit.authority.issuer + SIGN_IN_PATH, "fields": fields})
+    return invitation(visit, link.id, names[0], SIGN_IN_PATH)
 
 
 async def accept(visit: Visit) -> Page:
-    link, invited = visit.brought("link", SignInLink), visit.kept(Invited)
-    if not (link and invited == Invited(link.id, visit.form.get("form", "")) and await visit.is_first_use(link.id)):
+    link = visit.brought("link", SignInLink)
+    if not (link and await takes_up(visit, link.id)):
         raise _spent("the link was used before, or was not opened in this browser")
     _, principal = await visit.sign_in(Party(uid=link.user_uid, auth_method="link"))
     return Page("signed_in", {"person": principal.entity.id})
+
+
+def invitation(visit: Visit, link_id: str, person: str, path: str) -> Page:
+    visit.keep(invited := Invited(link_id, secrets.token_hex(16)))
+    fields = {"link": visit.form["link"], "form": invited.form}
+    return Page("link", {"person": person, "action": visit.authority.issuer + path, "fields": fields})
+
+
+async def takes_up(visit: Visit, link_id: str) -> bool:
+    """Whether this browser was shown the invitation, and is the first to answer it. That uses the link up."""
+    return visit.kept(Invited) == Invited(link_id, visit.form.get("form", "")) and await visit.is_first_use(link_id)
 
 
 def _spent(cause: str) -> OAuthError:

@@ -65,12 +65,7 @@ class Visit:
         return await self.authority.state.is_first_use(name, self.expires_at)
 
     async def standing(self, identity: Identity) -> Principal:
-        """Raises Refusal."""
-        callers = self.authority.callers
-        principal = await callers.resolve(identity, self.revision, None)
-        self.record.name_principal(principal)
-        callers.bans.require_standing(principal)
-        return principal
+        return await self.authority.standing(identity, self.revision, self.record, None)
 
     async def sign_in(self, person: Party) -> tuple[SignedIn, Principal]:
         principal = await self.standing(Identity(subject=person, scopes=()))
