@@ -96,9 +96,8 @@ class Signers:
 
     def _lapse(self, key: PublicKey) -> str | None:
         # By the key itself, which may be listed again under another id.
-        if any(same.kid in self.revoked for same in self.keys if same.thumbprint == key.thumbprint):
-            return "is revoked"
-        if key.thumbprint in self.revoked:
+        kids = (same.kid for same in self.keys if same.thumbprint == key.thumbprint)
+        if any(name in self.revoked for name in (key.thumbprint, *kids)):
             return "is revoked"
         if key.expires_at is not None and key.expires_at <= self.now:
             return f"expired at {timestamp(key.expires_at)[:19]}Z"

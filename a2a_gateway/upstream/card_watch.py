@@ -21,6 +21,7 @@ from a2a_gateway.upstream.approvals import Approvals, CardRow, new_approval, rea
 from a2a_gateway.upstream.card_fetch import CardUnreachable
 from a2a_gateway.upstream.card_source import CardSource
 from a2a_gateway.upstream.credentials import Credentials
+from a2a_gateway.upstream.refreshing import Fetches, Refresher
 from a2a_gateway.upstream.standing import NOT_FETCHED, Standing, judge
 
 log = logging.getLogger(__name__)
@@ -48,8 +49,9 @@ class Registry:
 
 
 class CardWatch:
-    def __init__(self, source: CardSource, registry: Registry, replaces: "CardWatch | None" = None) -> None:
+    def __init__(self, source: CardSource, registry: Registry, fetches: Fetches, replaces: "CardWatch | None") -> None:
         self.agent, self._source, self._registry = source.agent, source, registry
+        self.refresher = Refresher(self._refresh, fetches)
         # Shared, so that an approval which is being written is seen by whoever comes next.
         self._turn: asyncio.Lock = replaces._turn if replaces else asyncio.Lock()
         self._confirmed_at: float = replaces._confirmed_at if replaces else 0.0
@@ -70,10 +72,10 @@ class CardWatch:
     def report(self) -> dict[str, Any]:
         return self.standing.report(self.agent) | {"keys": self._source.signers().report()}
 
-    async def refresh(self) -> None:
+    async def _refresh(self) -> None:
         async with self._turn:
             try:
-                await self._refresh()
+                await self._fetch()
             except Refusal as refusal:
                 log.error("the card of agent %s could not be recorded: %s", self.agent.name, refusal.cause)
             except Exception:
@@ -97,7 +99,7 @@ class CardWatch:
             await self._registry.store.append(row, self._registry.audit.row(record), admitted=True)
             await self._review(outage=None, is_fresh=False)
 
-    async def _refresh(self) -> None:
+    async def _fetch(self) -> None:
         await self._source.fetch_keys()
         try:
             self._served = await self._source.fetch_card()

@@ -82,7 +82,7 @@ def judge(agent: Agent, served: bytes, signers: Signers, approvals: Approvals, l
         if is_superseded
         else f"its card has changed and awaits approval; see `a2a-gateway agent diff {agent.name}`"
     )
-    if pending and entry.on_change == "accept" and not has_room:
+    if pending and not has_room and entry.on_change == "accept":
         change += f" (on_change accepts no more than {MOST_ACCEPTED_CHANGES} changes)"
     if approved is None or entry.on_change == "block":
         return Standing("blocked", problem=change, pending=pending)
