@@ -114,10 +114,8 @@ def _suggestion(asked: Asked, who: Entity) -> str | None:
         if ruling.lacks_a_rule:
             for_whom = f"for {'others' if demand.actor is None else who.id}" if condition else ""
             name = rule_name(holder.id, "may", demand.action.name, demand.resource.id, for_whom)
-            action, resource = (
-                f"action == Action::{string(demand.action.name)}",
-                f"resource == {literal(demand.resource)}",
-            )
+            action = f"action == Action::{string(demand.action.name)}"
+            resource = f"resource == {literal(demand.resource)}"
             rules.append(permit(name, holder, action, resource, condition))
     return "\n\n".join(dict.fromkeys(rules))
 

@@ -126,12 +126,8 @@ def _rule_changes(base: Revision, draft: Revision) -> list[RuleChange]:
 
 def replay(base: Revision, draft: Revision, newest_first: Iterable[Record]) -> Replay:
     """Against what `base` says and not what was recorded, so that earlier changes are not laid to the draft."""
-
-    result, with_time, examples = (
-        Replay(),
-        reads_time(base, draft),
-        dict[object, tuple[tuple[Question, ...], Example]](),
-    )
+    result, with_time = Replay(), reads_time(base, draft)
+    examples: dict[object, tuple[tuple[Question, ...], Example]] = {}
     old, new = _Outcomes(base), _Outcomes(draft)
     for record in newest_first:
         result.not_replayed += lacks_its_groups(record)
@@ -141,9 +137,8 @@ def replay(base: Revision, draft: Revision, newest_first: Iterable[Record]) -> R
                 result.changed += 1
                 call = (questions[0].principal, questions[0].action, questions[0].resource, before, after)
                 examples.setdefault(call, (questions, Example(record.id, record.time, *call)))[1].count += 1
-    for questions, example in sorted(examples.values(), key=lambda each: (each[1].after == "allow", -each[1].count))[
-        :_MOST_EXAMPLES
-    ]:
+    ranked = sorted(examples.values(), key=lambda each: (each[1].after == "allow", -each[1].count))
+    for questions, example in ranked[:_MOST_EXAMPLES]:
         ruling = ruling_on(draft, questions)
         result.examples.append(msgspec.structs.replace(example, why=ruling.why, rules=ruling.rules))
     return result

@@ -67,11 +67,8 @@ def grant_of(revision: Revision, holder: Entity, what: str, *, read_only: bool) 
     principal_in(revision, Question(principal=str(holder), action=""))
     is_metrics = what == _METRICS and what not in (*revision.agents, *revision.tool_servers)
     target = GATEWAY if is_metrics else resource_named(revision, what)
-    action, resource, condition = (
-        'action in Action::"read"' if read_only else "action",
-        f"resource == {literal(target)}",
-        "",
-    )
+    action = 'action in Action::"read"' if read_only else "action"
+    resource, condition = f"resource == {literal(target)}", ""
     tried_on, only, project = target, None, None
     if is_metrics:
         only = READ_METRICS

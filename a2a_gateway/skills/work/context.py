@@ -53,10 +53,8 @@ class _Dossier:
 
     def ownership(self) -> Piece:
         """Whether a lease has run out is for the reader's clock to say."""
-        item, content = (
-            self.item,
-            dict[str, Any](checks={each: standing_of(self.item, each) for each in self.item.checks}),
-        )
+        item = self.item
+        content: dict[str, Any] = {"checks": {each: standing_of(item, each) for each in item.checks}}
         if item.claim:
             by = self.events[item.claim].provenance
             content |= {"worker": None if by.is_untrusted else item.worker, "principal": by.author}

@@ -38,13 +38,9 @@ def standing_of(item: Item, check: str) -> Standing:
         return "missing"
     if latest.revision != item.revision:
         return "outdated"
-    return (
-        "failed"
-        if not latest.passed
-        else "passed"
-        if set(item.holders).isdisjoint(latest.parties)
-        else "not_independent"
-    )
+    if not latest.passed:
+        return "failed"
+    return "passed" if set(item.holders).isdisjoint(latest.parties) else "not_independent"
 
 
 async def attest(call: Invocation, request: Attest) -> Recorded:

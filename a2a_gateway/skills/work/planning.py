@@ -43,10 +43,8 @@ async def define(call: Invocation, request: Define) -> Recorded:
     await ledger.lock(request.item)
     item = require_unended(await ledger.find(request.item) or Item(name=request.item))
     await require_as_trusted(ledger, item, by, "replace a trusted requirement")
-    item.proposed, item.proposers = (
-        ledger.record(item, "defined", by, request.content()),
-        list(parties_of(call.principal)),
-    )
+    item.proposed = ledger.record(item, "defined", by, request.content())
+    item.proposers = list(parties_of(call.principal))
     ledger.save(item)
     return Recorded(item.events, item.revision)
 
