@@ -19,8 +19,11 @@ class Limits(Section):
     header_bytes: int = _limit(64 * KIB, "A request's first line and headers.")
     header_fields: int = _limit(256, "A request's headers; each costs more to keep than its bytes.")
     held_bytes: int = _limit(512 * MIB, "Requests over 64 KiB that are under way; and likewise replies and events.")
-    held_bytes_each: int = _limit(128 * MIB, "Of those, from one caller or one upstream.")
-    unread_bytes: int = _limit(256 * MIB, "Answers that callers have yet to read. The longest behind is cut off.")
+    held_bytes_each: int = _limit(
+        128 * MIB,
+        "Of those, from one caller, or from one upstream to one caller. Either may have twice that in replies.",
+    )
+    unread_bytes: int = _limit(256 * MIB, "Answers that are yet to be read. The caller with the most loses one.")
     # The ceiling keeps parsing and encoding clear of Python's recursion limit.
     json_depth: int = _limit(64, "Nesting of JSON objects and arrays.", most=256)
     json_values: int = _limit(1_000_000, "Values in one message; each costs more to parse than its bytes.")
@@ -43,13 +46,18 @@ class Limits(Section):
 
     calls_per_second: float = _limit(200, "Calls by one client, unless its entry has a `rate`.")
     call_burst: int = _limit(400, "Calls that a client may make at once before that rate applies.")
-    open_connections: int = _limit(4096, "Of all callers. One without an authenticated call makes way for a new one.")
+    open_connections: int = _limit(
+        4096,
+        "Of all callers. One with no authenticated call makes way for a new one.",
+    )
     open_calls: int = _limit(512, "Calls of one client that are under way, streams included.")
     open_streams: int = _limit(256, "Open streams of one client.")
     unfinished_task_seconds: float = _limit(3600, "How long a task counts against its caller's `unfinished_tasks`.")
     open_lists: int = _limit(8, "ListTasks calls of one client that are under way; each makes many to the agent.")
     failed_logins_per_minute: int = _limit(60, "From one address, or one IPv6 /64. Further failures get 429.")
-    sign_ins_per_minute: int = _limit(120, "Likewise, of returns from a provider, each of which costs a call to it.")
+    sign_ins_per_minute: int = _limit(
+        120, "Likewise, of returns from a provider, each of which is remembered and may cost a call to it."
+    )
     anonymous_records_per_minute: int = _limit(30, "Anonymous requests with their own audit record.")
 
     request_seconds: float = _limit(

@@ -8,7 +8,6 @@ from starlette.requests import Request
 from starlette.types import Send
 
 from a2a_gateway.config.fields import NAME_PATTERN, STORE_AGENT
-from a2a_gateway.edge.body import read_body
 from a2a_gateway.edge.event_stream import EventStream
 from a2a_gateway.edge.exchange import HttpExchange, Services
 from a2a_gateway.errors import Reason, Refusal
@@ -55,13 +54,12 @@ class _A2aExchange(HttpExchange):
     def _http_call(self, body: bytes) -> HttpCall:
         raise NotImplementedError
 
-    async def receive(self, sender: str) -> None:
-        limits = self.services.limits
-        body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds, sender)
+    async def receive(self) -> None:
+        body = await self.read_message()
         operation, request = await parse_politely(body, lambda _: self._codec.read_request(self._http_call(body)))
         self._asked = Asked(operation, request, self._codec.version, self._extensions)
         if operation.streams:
-            self._stream = EventStream(self.request.receive, self._send, lambda: self.headers({}), limits)
+            self._stream = self.new_stream()
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         name = agent_name_in(self.request)

@@ -26,11 +26,11 @@ _CHUNK_BYTES = 256 * 1024
 class AdminExchange(HttpExchange):
     _given: object = None
 
-    async def receive(self, sender: str) -> None:
+    async def receive(self) -> None:
         limits, operation = self.services.limits, OPERATIONS.get(self.request.path_params["path"])
         takes_files = operation and operation.takes_files
         name, most = ("message_bytes", limits.message_bytes) if takes_files else ("for admin requests", _MAX_BODY_BYTES)
-        body = await read_body(self.request, name, most, limits.request_seconds, sender)
+        body = await read_body(self.request, name, most, limits.request_seconds)
         if operation and self.request.method == "POST":
             try:
                 parse = partial(strict_json.loads, max_values=limits.json_values)

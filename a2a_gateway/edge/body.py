@@ -8,20 +8,12 @@ from functools import partial
 
 from starlette.requests import Request
 
-from a2a_gateway.edge.connection import HAS_ARRIVED, IS_AUTHENTICATED
+from a2a_gateway.edge.connection import CALLER, HAS_ARRIVED
 from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.upstream.budget import REQUESTS, SMALL_BYTES, Claim
 
 
-async def read_body(request: Request, limit_name: str, max_bytes: int, max_seconds: float, sender: str) -> bytes:
-    """For a request that is authenticated."""
-    request.scope["state"][IS_AUTHENTICATED] = True
-    return await read_any_body(request, limit_name, max_bytes, max_seconds, sender)
-
-
-async def read_any_body(
-    request: Request, limit_name: str, max_bytes: int, max_seconds: float, sender: str = ""
-) -> bytes:
+async def read_body(request: Request, limit_name: str, max_bytes: int, max_seconds: float) -> bytes:
     too_large = partial(over_limit, "The request", limit_name, max_bytes)
     encoding = _checked_encoding(request, max_bytes, too_large)
     body, claim, more_to_come = bytearray(), None, True
@@ -36,13 +28,13 @@ async def read_any_body(
                 if len(body) > max_bytes:
                     raise too_large()
                 if len(body) > SMALL_BYTES:
-                    claim = claim or Claim(REQUESTS, sender).until_the_task_ends()
+                    claim = claim or _claim_for(request)
                     claim.resize(len(body))
                 more_to_come = message.get("more_body", False)
         if encoding == "gzip":
             body[:] = _gunzip(body, max_bytes, too_large)
             if len(body) > SMALL_BYTES:
-                (claim or Claim(REQUESTS, sender).until_the_task_ends()).resize(len(body))
+                (claim or _claim_for(request)).resize(len(body))
         return bytes(body)
     except TimeoutError:
         text = f"The body took longer than the limit request_seconds ({max_seconds:g})."
@@ -64,6 +56,10 @@ def _checked_encoding(request: Request, max_bytes: int, too_large: Callable[[], 
     if length > max_bytes:
         raise too_large()
     return encoding
+
+
+def _claim_for(request: Request) -> Claim:
+    return Claim(REQUESTS, request.scope["state"].get(CALLER, "")).until_the_task_ends()
 
 
 def _gunzip(compressed: bytearray, max_bytes: int, too_large: Callable[[], Refusal]) -> bytes:

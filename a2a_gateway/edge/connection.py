@@ -2,15 +2,18 @@
 
 import asyncio
 import socket
+from collections.abc import Awaitable
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 
 import httptools
 import msgspec
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn import Server
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.limits import KIB, Limits
 from a2a_gateway.edge.occupancy import Occupancy
 from a2a_gateway.errors import Refusal, over_limit
 from a2a_gateway.jose.certificates import Certificate, certificate_from_der
@@ -21,9 +24,10 @@ CLIENT_CERTIFICATE = "a2a_gateway.client_certificate"
 """The key in a request's scope. uvicorn does not pass the certificate on."""
 HAS_ARRIVED = "a2a_gateway.has_arrived"
 """In the `state` of a request's scope, once all of its body is here."""
-IS_AUTHENTICATED = "a2a_gateway.is_authenticated"
-"""Put there too, by whoever reads the body."""
+CALLER = "a2a_gateway.caller"
+"""Put there too, once the gate knows whose request it is."""
 _SLICE_BYTES = 4096
+_WRITE_BYTES = 64 * KIB
 
 
 class _Unheard(Exception):
@@ -31,10 +35,13 @@ class _Unheard(Exception):
 
 
 class BoundedProtocol(HttpToolsProtocol):
+    _app: ASGIApp
     _certificate: Certificate | None = None
     _in_head = True
     _framing_bytes = 0
     """Received since the parser last got to a body: a head, a chunk's size line or trailers."""
+    _unsent_bytes = 0
+    """Of a large answer, those that the transport has yet to be given."""
     _is_deaf = False
     _plain_head: bytes | None = None
     _head_deadline: asyncio.TimerHandle | None = None
@@ -43,11 +50,17 @@ class BoundedProtocol(HttpToolsProtocol):
     def __init__(self, server: Server, connection: socket.socket, limits: Limits, occupancy: Occupancy) -> None:
         super().__init__(server.config, server.server_state, {})
         self._socket, self.limits, self._occupancy = connection, limits, occupancy
+        self._app, self.app = self.app, self._serve
 
     @property
-    def serves_a_caller(self) -> bool:
+    def caller(self) -> str:
         cycle = self.cycle
-        return cycle is not None and not cycle.response_complete and IS_AUTHENTICATED in cycle.scope["state"]
+        is_busy = cycle is not None and (not cycle.response_complete or self.flow.write_paused)
+        return cycle.scope["state"].get(CALLER, "") if is_busy else ""
+
+    @property
+    def waits_for_its_caller(self) -> bool:
+        return self.flow.write_paused or HAS_ARRIVED not in self.cycle.scope["state"]
 
     def cut_off(self) -> None:
         with suppress(OSError):  # There is no transport during a TLS handshake.
@@ -57,6 +70,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        transport.set_write_buffer_limits(_WRITE_BYTES)
         if (tls := transport.get_extra_info("ssl_object")) and (der := tls.getpeercert(binary_form=True)):
             with suppress(KeyFormatError):
                 self._certificate = certificate_from_der(der)
@@ -67,6 +81,7 @@ class BoundedProtocol(HttpToolsProtocol):
             if deadline:
                 deadline.cancel()
         self._occupancy.leave(self)
+        self.app = self._app  # Or the cycle would keep this until a collection.
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -132,7 +147,7 @@ class BoundedProtocol(HttpToolsProtocol):
         if self._head_deadline:
             self._head_deadline.cancel()
             self._head_deadline = None
-        self._occupancy.note_request(self)
+        self._occupancy.note_use(self)
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -146,11 +161,12 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self.cycle.body.clear()  # What was refused unread would stay until the next request.
+        self._occupancy.note_use(self)
         super().on_response_complete()
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._occupancy.note_unread(self, self.transport.get_write_buffer_size())
+        self._occupancy.note_unread(self, self.transport.get_write_buffer_size() + self._unsent_bytes)
         self._expect_reading(None)
 
     def resume_writing(self) -> None:
@@ -158,6 +174,27 @@ class BoundedProtocol(HttpToolsProtocol):
             self._write_deadline.cancel()
         self._occupancy.note_unread(self, 0)
         super().resume_writing()
+
+    def _serve(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return self._app(scope, receive, partial(self._send, send))
+
+    def _send(self, send: Send, message: Message) -> Awaitable[None]:
+        return send(message) if len(message.get("body", b"")) <= _WRITE_BYTES else self._send_in_slices(send, message)
+
+    async def _send_in_slices(self, send: Send, message: Message) -> None:
+        """Under TLS one large write is taken whole, and nothing would then show that it is not being read."""
+        body, goes_on = message["body"], message.get("more_body", False)
+        try:
+            for end in range(_WRITE_BYTES, len(body) + _WRITE_BYTES, _WRITE_BYTES):
+                self._unsent_bytes = max(0, len(body) - end)
+                piece, more = body[end - _WRITE_BYTES : end], goes_on or end < len(body)
+                await send({**message, "body": piece, "more_body": more})
+        except asyncio.CancelledError:  # Nothing may follow half of an event.
+            self.transport.abort()
+            self.cycle.disconnected = True
+            raise
+        finally:
+            self._unsent_bytes = 0
 
     def _expect_head(self) -> None:
         if self._head_deadline is None:

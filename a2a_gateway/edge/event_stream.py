@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from starlette.types import Receive, Send
 
@@ -35,9 +34,7 @@ class EventStream:
             await self._send({"type": "http.response.body", "body": content, "more_body": more})
 
     async def end(self, content: bytes) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._limits.request_seconds):
-                await self.write(content, more=False)
+        await self.write(content, more=False)
         self.close()
 
     def close(self) -> None:

@@ -13,6 +13,9 @@ from starlette.types import Receive, Scope, Send
 
 from a2a_gateway.audit.records import new_id
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.edge.body import read_body
+from a2a_gateway.edge.connection import CALLER
+from a2a_gateway.edge.event_stream import EventStream
 from a2a_gateway.edge.peer import Peers
 from a2a_gateway.edge.request import IndexedRequest
 from a2a_gateway.errors import Reason, Refusal
@@ -33,6 +36,7 @@ from a2a_gateway.protocol.error_details import rpc_status
 from a2a_gateway.telemetry.observation import GateObservation
 from a2a_gateway.telemetry.observer import Observer
 from a2a_gateway.telemetry.trace_context import TRACEPARENT, read_traceparent
+from a2a_gateway.upstream.budget import CALLING_FOR
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,11 @@ class HttpExchange:
     def allowance(self) -> Allowance:
         return Allowance("calls")
 
-    async def receive(self, sender: str) -> None:
+    def charge_to(self, principal: Principal) -> None:
+        self.request.scope["state"][CALLER] = principal.subject_uid
+        CALLING_FOR.set(principal.subject_uid)
+
+    async def receive(self) -> None:
         """Most requests have no body to read."""
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
@@ -98,6 +106,13 @@ class HttpExchange:
 
     def close(self) -> None:
         """Called once the gate is done."""
+
+    async def read_message(self) -> bytes:
+        limits = self.services.limits
+        return await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds)
+
+    def new_stream(self) -> EventStream:
+        return EventStream(self.request.receive, self._send, lambda: self.headers({}), self.services.limits)
 
     def require_method(self, *allowed: str) -> None:
         if self.request.method not in allowed:

@@ -6,7 +6,6 @@ from starlette.types import Send
 
 from a2a_gateway import strict_json
 from a2a_gateway.config.urls import origin
-from a2a_gateway.edge.body import read_body
 from a2a_gateway.edge.event_stream import EventStream
 from a2a_gateway.edge.exchange import HttpExchange, Services
 from a2a_gateway.errors import GATEWAY_RPC_CODE, Reason, Refusal, over_limit
@@ -42,12 +41,12 @@ class McpExchange(HttpExchange):
         self._tool_request: ToolRequest | None = None
         self._housekeeping: Housekeeping | None = None
 
-    async def receive(self, sender: str) -> None:
-        limits, headers = self.services.limits, self.request.headers
+    async def receive(self) -> None:
+        headers = self.request.headers
         if any(each != origin(self.services.public_url) for each in headers.getlist("origin")):
             raise Refusal(Reason.FOREIGN_ORIGIN, "Pages of other sites may not call this endpoint.")
         self.require_method("POST")
-        body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds, sender)
+        body = await self.read_message()
         self._message = message = await parse_politely(body, self._parse)
         self._id = message.id if message.method else None
         # The message's own comes first: the header may be that of a bridge or a proxy on the way.
@@ -65,7 +64,7 @@ class McpExchange(HttpExchange):
             mirrored = {name: values[0] for name, values in own.items()}
             token, name = token if type(token) in (str, int) else None, (self._session, str(message.id))
             self._tool_request = ToolRequest(params, self._peer, token, mirrored, name)
-            self._stream = EventStream(self.request.receive, self._send, lambda: self.headers({}), limits)
+            self._stream = self.new_stream()
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         if self._tool_request:

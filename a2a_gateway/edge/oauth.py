@@ -11,7 +11,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from a2a_gateway.audit.records import Record
-from a2a_gateway.edge.body import read_any_body
+from a2a_gateway.edge.body import read_body
 from a2a_gateway.edge.peer import Peers
 from a2a_gateway.errors import Refusal
 from a2a_gateway.identity.dpop import NONCE_HEADER
@@ -93,6 +93,6 @@ async def posted_form(request: Request, seconds: float) -> Form:
     if request.method != "POST" or media_type != _FORM:
         raise OAuthError("invalid_request", f"POST a body of type {_FORM}.")
     try:
-        return read_form(await read_any_body(request, "for OAuth requests", MAX_FORM_BYTES, seconds))
+        return read_form(await read_body(request, "for OAuth requests", MAX_FORM_BYTES, seconds))
     except Refusal as refusal:
         raise OAuthError("invalid_request", refusal.message, status=refusal.reason.http_status) from None

@@ -1,13 +1,17 @@
 """Which connections stay when there is not room for all of them, or for all that they leave unread."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from typing import Protocol
 
 
 class Occupant(Protocol):
     @property
-    def serves_a_caller(self) -> bool:
-        """An authenticated call is under way on it."""
+    def caller(self) -> str:
+        """Whose authenticated call is under way on it, if one is."""
+
+    @property
+    def waits_for_its_caller(self) -> bool:
+        """To send the rest of that call, or to read its answer."""
 
     def cut_off(self) -> None: ...
 
@@ -15,8 +19,9 @@ class Occupant(Protocol):
 class Occupancy:
     def __init__(self, most_connections: int, most_unread_bytes: int) -> None:
         self.most_connections, self._most_unread_bytes = most_connections, most_unread_bytes
+        self._fair_share = max(4, most_connections // 32)
         self._open: OrderedDict[Occupant, None] = OrderedDict()
-        """The one that began a request longest ago is first."""
+        """The one that was used longest ago is first."""
         self._unread: dict[Occupant, int] = {}
         self._unread_bytes = 0
 
@@ -25,10 +30,16 @@ class Occupancy:
         return len(self._open) >= self.most_connections
 
     def make_room(self) -> bool:
-        """Turning the newcomer away instead would let idle strangers shut everyone out."""
+        """Turning the newcomer away instead would let idle strangers, or one caller that dawdles, shut everyone out."""
+        by_caller: Counter[str] | None = None
         for _ in range(len(self._open)):
             oldest = next(iter(self._open))
-            if not oldest.serves_a_caller:
+            if (caller := oldest.caller) and oldest.waits_for_its_caller:
+                by_caller = by_caller or Counter(each.caller for each in self._open)
+                may_stay = by_caller[caller] <= self._fair_share
+            else:
+                may_stay = bool(caller)
+            if not may_stay:
                 self._evict(oldest)
                 return True
             self._open.move_to_end(oldest)
@@ -37,16 +48,19 @@ class Occupancy:
     def enter(self, occupant: Occupant) -> None:
         self._open[occupant] = None
 
-    def note_request(self, occupant: Occupant) -> None:
+    def note_use(self, occupant: Occupant) -> None:
         if occupant in self._open:
             self._open.move_to_end(occupant)
 
     def note_unread(self, occupant: Occupant, size: int) -> None:
-        """Over the limit, those that have been behind for longest go. The newest stays, whatever its size."""
+        """Over the limit, the caller with most unread loses the connection that is longest behind, if not this one."""
         self._unread_bytes += size - self._unread.pop(occupant, 0)
         if size:
             while self._unread and self._unread_bytes > self._most_unread_bytes:
-                self._evict(next(iter(self._unread)))
+                by_caller = Counter({occupant.caller: size})
+                for other, unread in self._unread.items():
+                    by_caller[other.caller] += unread
+                self._evict(max(self._unread, key=lambda other: by_caller[other.caller]))
             self._unread[occupant] = size
 
     def leave(self, occupant: Occupant) -> None:

@@ -1,6 +1,6 @@
 """Where an agent posts one push config's events."""
 
-from a2a_gateway.edge.body import read_body
+from a2a_gateway.edge.connection import CALLER
 from a2a_gateway.edge.exchange import HttpExchange
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
@@ -28,6 +28,9 @@ class PushExchange(HttpExchange):
         """So that an agent's flood takes nothing from the caller's own calls, or from another agent's events."""
         return Allowance(f"push/{self._key.agent_uid}", _PATIENCE_SECONDS)
 
+    def charge_to(self, principal: Principal) -> None:
+        self.request.scope["state"][CALLER] = self.allowance().bucket
+
     def credential(self) -> RelayKey:
         scheme, credentials = self.authorization()
         secret = self.request.headers.get(TOKEN_HEADER) or (credentials if scheme == "bearer" else None)
@@ -36,10 +39,9 @@ class PushExchange(HttpExchange):
         self._key = RelayKey(self.services.agents, self.request.path_params["id"], secret)
         return self._key
 
-    async def receive(self, sender: str) -> None:
+    async def receive(self) -> None:
         self.require_method("POST")
-        limits, sender = self.services.limits, self.allowance().bucket  # The agent sends, not the config's owner.
-        body = await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds, sender)
+        body = await self.read_message()
         self._event = await parse_politely(body, self._parse)
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:

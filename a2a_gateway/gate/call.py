@@ -103,8 +103,11 @@ class Exchange(Protocol):
 
     def allowance(self) -> Allowance: ...
 
-    async def receive(self, sender: str) -> None:
-        """Read and parse the body, within its limits. A large one counts against the share of `sender`."""
+    def charge_to(self, principal: Principal) -> None:
+        """From now on its connection and its large messages count as this caller's."""
+
+    async def receive(self) -> None:
+        """Read and parse the body, within its limits."""
 
     def as_call(self, principal: Principal, revision: Revision) -> Call: ...
 

@@ -47,10 +47,11 @@ class Gate:
             principal = await self._authenticate(exchange, revision, trail)
 
             trail.stage = "limit"
+            exchange.charge_to(principal)
             await self._quotas.spend_call(principal, exchange.allowance())
             async with self._quotas.call_slot(principal, exchange.allowance()):
                 trail.stage = "inspect"
-                await exchange.receive(principal.subject_uid)
+                await exchange.receive()
                 decided = await self._decide(exchange, principal, revision, trail)
 
                 async with self._quotas.stream_slot(principal) if decided.call.streams else nullcontext():

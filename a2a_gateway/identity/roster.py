@@ -65,6 +65,8 @@ class Roster:
         principal = self._resolve(identity, card_of, expires_at)
         # Of all that it is made from, only a card's standing can change within a revision.
         has_card = any(client.card for _, client in self.clients_in(identity))
+        if identity.subject.outsider:  # Its token chooses its size, and is verified anew at each call anyway.
+            return principal
         return principal if has_card else self._resolved.put((identity, expires_at), principal)
 
     def _resolve(

@@ -77,5 +77,5 @@ def _lineage(entity: Entity) -> Iterator[_Uid]:
 def _may_read_time(conditions: object) -> bool:
     """Unless each use of the context picks another member of it."""
     nodes = list(objects_in(conditions))
-    picks = sum(node.get("left") == _CONTEXT and node.get("attr", "time") != "time" for node in nodes)
-    return picks < nodes.count(_CONTEXT)
+    picks = [node[operator] for node in nodes for operator in (".", "has") if operator in node]
+    return sum(pick.get("left") == _CONTEXT and pick["attr"] != "time" for pick in picks) < nodes.count(_CONTEXT)

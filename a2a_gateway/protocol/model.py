@@ -12,6 +12,7 @@ DEFAULT_PAGE_SIZE = 50  # A2A §3.1.4
 
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_CHARACTERS)]
 OptionalId = Annotated[str, Meta(max_length=MAX_ID_CHARACTERS)]
+PartLabel = Annotated[str, Meta(max_length=1024)]  # The guard keeps one for as long as its artifact may go on.
 HistoryLength = Annotated[int, Meta(ge=0, lt=2**31)]
 Metadata = dict[str, Any] | None
 
@@ -59,8 +60,8 @@ class Part(Model):
     url: str | None = None
     data: Any | UnsetType = UNSET  # Unlike the others, null is a value here.
     metadata: Metadata = None
-    filename: str = ""
-    media_type: str = ""
+    filename: PartLabel = ""
+    media_type: PartLabel = ""
 
     def __post_init__(self) -> None:
         if (self.text, self.raw, self.url).count(None) + (self.data is UNSET) != 3:

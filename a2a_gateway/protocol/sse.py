@@ -32,6 +32,10 @@ class EventReader:
     def is_mid_event(self) -> bool:
         return bool(self._data) or self._line.startswith(b"data")
 
+    @property
+    def held_bytes(self) -> int:
+        return len(self._line) + len(self._data)
+
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         if not chunk:
             return
@@ -48,7 +52,7 @@ class EventReader:
 
     def _extend_line(self, piece: bytes) -> None:
         self._line += piece
-        if len(self._line) + len(self._data) > self._max_event_bytes + len(b"data: "):
+        if self.held_bytes > self._max_event_bytes + len(b"data: "):
             raise EventTooLarge
 
     def _end_line(self) -> bytes | None:

@@ -1,19 +1,30 @@
-"""How many bytes of large messages the process holds at once, and how many of them for one sender."""
+"""How many bytes of large messages the process holds at once, and how many of them for one party."""
 
 import asyncio
 from collections import Counter
+from collections.abc import Hashable
+from contextvars import ContextVar
 
 from a2a_gateway.config.limits import KIB, Limits
 from a2a_gateway.errors import Reason, Refusal
 
 SMALL_BYTES = 64 * KIB
 """A message up to this size is not counted, and so never refused for what others hold."""
+CALLING_FOR = ContextVar("calling_for", default="")
+"""The caller whose replies this task reads."""
+
+_Parties = tuple[str, ...]
 
 
 class Budget:
-    def __init__(self, what: str, reason_over_share: Reason) -> None:
-        self._what, self._reason_over_share = what, reason_over_share
-        self._total, self._by_sender = 0, Counter[str]()
+    """A request has one party and a reply two, its upstream and its caller.
+
+    Either of those may hold two shares in all, so that neither can use up what the other needs with a third.
+    """
+
+    def __init__(self, what: str, reason_over_share: Reason, retry_after: int | None) -> None:
+        self._what, self._reason_over_share, self._retry_after = what, reason_over_share, retry_after
+        self._total, self._held = 0, Counter[Hashable]()
         self.set_from(Limits())
 
     def set_from(self, limits: Limits) -> None:
@@ -21,31 +32,34 @@ class Budget:
         self._most = max(limits.held_bytes, limits.message_bytes)
         self._share = max(limits.held_bytes_each, limits.message_bytes)
 
-    def change(self, sender: str, more_bytes: int) -> None:
-        held = self._by_sender[sender] + more_bytes
-        if held > self._share:
-            raise self._over(self._reason_over_share, "from this sender ", "held_bytes_each", self._share)
+    def change(self, parties: _Parties, more_bytes: int) -> None:
+        shares: dict[Hashable, int] = {parties: self._share, **dict.fromkeys(parties, 2 * self._share)}
+        if any(self._held[holder] + more_bytes > share for holder, share in shares.items()):
+            raise self._over(self._reason_over_share, "of this caller or upstream ", "held_bytes_each", self._share)
         if self._total + more_bytes > self._most:
             raise self._over(Reason.OVERLOADED, "", "held_bytes", self._most)
         self._total += more_bytes
-        self._by_sender[sender] = held
-        if not held:
-            del self._by_sender[sender]
+        for holder in shares:
+            self._held[holder] += more_bytes
+            if not self._held[holder]:
+                del self._held[holder]
 
     def _over(self, reason: Reason, whose: str, limit_name: str, limit: int) -> Refusal:
         message = f"The large {self._what} {whose}that are under way are over the limit {limit_name} ({limit})."
-        return Refusal(reason, message, cause=f"over {limit_name}", metadata={"limit": limit_name}, retry_after=1)
+        message += "" if self._retry_after else " The call may have taken effect."
+        cause, metadata = f"over {limit_name}", {"limit": limit_name}
+        return Refusal(reason, message, cause=cause, metadata=metadata, retry_after=self._retry_after)
 
 
 class Claim:
     """One message's part of a budget."""
 
-    def __init__(self, budget: Budget, sender: str) -> None:
-        self._budget, self._sender, self._bytes = budget, sender, 0
+    def __init__(self, budget: Budget, *parties: str) -> None:
+        self._budget, self._parties, self._bytes = budget, parties, 0
 
     def resize(self, size: int) -> None:
         """Raises Refusal if there is no room."""
-        self._budget.change(self._sender, size - self._bytes)
+        self._budget.change(self._parties, size - self._bytes)
         self._bytes = size
 
     def release(self) -> None:
@@ -59,5 +73,5 @@ class Claim:
 
 
 # Memory is the process's, so these are too. They are apart so that uploads cannot crowd out the answers to them.
-REQUESTS = Budget("requests", Reason.RATE_LIMITED)
-REPLIES = Budget("replies", Reason.OVERLOADED)
+REQUESTS = Budget("requests", Reason.RATE_LIMITED, retry_after=1)
+REPLIES = Budget("replies", Reason.OVERLOADED, retry_after=None)

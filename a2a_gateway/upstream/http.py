@@ -8,7 +8,7 @@ import aiohttp
 from a2a_gateway import __version__
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.protocol import sse
-from a2a_gateway.upstream.budget import REPLIES, SMALL_BYTES, Claim
+from a2a_gateway.upstream.budget import CALLING_FOR, REPLIES, SMALL_BYTES, Claim
 from a2a_gateway.upstream.egress import AddressRule, may_host_an_agent, sockets_under
 
 # Under the 5 seconds after which uvicorn and Node close an idle connection, perhaps as we reuse it.
@@ -47,25 +47,22 @@ async def read_body(response: aiohttp.ClientResponse, max_bytes: int, *, is_for_
 
 async def read_events(response: aiohttp.ClientResponse, reader: sse.EventReader) -> AsyncGenerator[bytes]:
     """A large event is counted until the next has come, as its readers keep it that long. Close it to end that."""
-    latest_bytes, unfinished_bytes, claim = 0, 0, None
+    latest_bytes, claim = 0, None
     try:
         while chunk := await response.content.readany():
-            unfinished_bytes += len(chunk)
             for event in reader.feed(chunk):
-                latest_bytes, unfinished_bytes = len(event), len(chunk)
+                latest_bytes = len(event)
                 yield event
-            if (blank_line := max(chunk.rfind(b"\n\n"), chunk.rfind(b"\n\r\n"))) >= 0:
-                unfinished_bytes = len(chunk) - blank_line
-            if claim or latest_bytes > SMALL_BYTES or unfinished_bytes > SMALL_BYTES:
+            if claim or latest_bytes > SMALL_BYTES or reader.held_bytes > SMALL_BYTES:
                 claim = claim or _claim_for(response)
-                claim.resize(sum(size for size in (latest_bytes, unfinished_bytes) if size > SMALL_BYTES))
+                claim.resize(sum(size for size in (latest_bytes, reader.held_bytes) if size > SMALL_BYTES))
     finally:
         if claim:
             claim.release()
 
 
 def _claim_for(response: aiohttp.ClientResponse) -> Claim:
-    return Claim(REPLIES, f"{response.url.host}:{response.url.port}")
+    return Claim(REPLIES, f"{response.url.host}:{response.url.port}", CALLING_FOR.get())
 
 
 def describe(error: Exception) -> str:

@@ -11,6 +11,9 @@ import socket
 import zlib
 from pathlib import Path
 
+import httpx
+import trustme
+
 from tests.abuse.rlimits import Limited
 from tests.abuse.usage import MIB, status
 from tests.harness.gateway import Gateway, envelope, message
@@ -34,7 +37,7 @@ class Capped(Gateway):
         self.write_rules(RULES)
         self.rlimits = {resource.RLIMIT_DATA: (MEMORY_CAP, MEMORY_CAP)}
         self.rlimits |= {resource.RLIMIT_NOFILE: open_files} if open_files else {}
-        self.sockets = contextlib.ExitStack()
+        self.sockets, self.tls = contextlib.ExitStack(), None
 
     def __exit__(self, *_):
         self.sockets.close()
@@ -43,6 +46,15 @@ class Capped(Gateway):
     def launch(self):
         (self.home / "log").touch()
         self.process = Limited(["-C", self.home, "serve"], str(self.home / "log"), self.rlimits)
+
+    def serve_tls(self):
+        authority, self.tls = trustme.CA(), httpx.create_ssl_context()
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(self.home / "tls.pem")
+        (self.home / "tls.pem").chmod(0o600)
+        self.configure(tls={"cert_file": "tls.pem", "key_file": "tls.pem"})
+        authority.configure_trust(self.tls)
+        self.http.close()
+        self.http = httpx.Client(base_url=f"https://127.0.0.1:{self.port}", verify=self.tls, trust_env=False)
 
     def add_user(self, *options):
         return self.add_client("--group", "users", *options)
@@ -56,12 +68,14 @@ class Capped(Gateway):
         growth = status(self.process.pid, "VmHWM") - before
         assert growth <= most_bytes, f"it grew by {growth / MIB:.0f} MiB"
 
-    def connect(self, sending=b""):
+    def connect(self, sending=b"", *, bare=False):
         """It stays open until `sockets` is closed. Its small buffer lets a reader that stops be felt at once."""
         connection = self.sockets.enter_context(socket.socket())
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * 1024)
         connection.settimeout(30)
         connection.connect(("127.0.0.1", self.port))
+        if self.tls and not bare:
+            connection = self.sockets.enter_context(self.tls.wrap_socket(connection, server_hostname="127.0.0.1"))
         connection.sendall(sending)
         return connection
 

@@ -2,9 +2,7 @@ import contextlib
 import resource
 import time
 
-import httpx
 import pytest
-import trustme
 
 from tests.abuse.capped import Capped, answer_on, has_input, head, is_cut_off, rest_of
 from tests.abuse.usage import MIB, cpu_seconds, descriptors
@@ -23,6 +21,10 @@ def with_few_files(home):
         gateway.user = gateway.add_user()
         yield gateway
         assert "Traceback" not in gateway.log
+
+
+def unfinished(gateway, caller):
+    return gateway.connect(head("/agents/store", caller.headers | {"Content-Length": 9}))
 
 
 @pytest.fixture(scope="module")
@@ -82,15 +84,9 @@ def test_idle_and_slow_strangers_make_way_and_end_no_call(cramped):
 
 
 def test_strangers_that_never_finish_a_tls_handshake_make_way_too(unstarted):
-    authority = trustme.CA()
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(unstarted.home / "tls.pem")
-    (unstarted.home / "tls.pem").chmod(0o600)
-    unstarted.configure(tls={"cert_file": "tls.pem", "key_file": "tls.pem"})
-    authority.configure_trust(context := httpx.create_ssl_context())
-    unstarted.http.close()
-    unstarted.http = httpx.Client(base_url=f"https://127.0.0.1:{unstarted.port}", verify=context, trust_env=False)
+    unstarted.serve_tls()
     unstarted.start()
-    strangers = [unstarted.connect(b"\x16\x03\x01" * (number % 2)) for number in range(2 * OPEN_FILES)]
+    strangers = [unstarted.connect(b"\x16\x03\x01" * (number % 2), bare=True) for number in range(2 * OPEN_FILES)]
     wait_until(lambda: sum(not is_cut_off(each) for each in strangers) <= CONNECTIONS)
     assert unstarted.user.skill("records.put", collection="c", key="k", value=1) == {"version": 1}
     unstarted.http.close()
@@ -111,12 +107,25 @@ def test_when_every_connection_has_a_call_a_new_one_is_told_the_limit(unstarted,
     assert answer_on(unstarted.begin(unstarted.user, "store")).status == 200
 
 
+def test_a_client_with_no_rights_cannot_fill_the_connections_with_unfinished_bodies(cramped):
+    nobody, upload = cramped.add_client(), unfinished(cramped, cramped.user)
+    for _ in range(2 * CONNECTIONS):
+        unfinished(cramped, nobody)
+        time.sleep(0.002)  # So that each is authenticated before the next needs room.
+    assert cramped.cli("lock", "add", f"client:{nobody.name}", "--reason", "dawdles").code == 0
+    assert not has_input(upload)
+
+
 def test_sockets_to_upstreams_leave_the_journal_its_descriptors(cramped):
-    for _ in range(CONNECTIONS):
-        cramped.begin_stream(cramped.user, "streamer").recv(1)
-    assert descriptors(cramped.process.pid) <= 2 * CONNECTIONS + 10
-    cramped.sockets.close()
-    wait_until(lambda: descriptors(cramped.process.pid) < CONNECTIONS)
+    for uploads in range(2):  # One more socket decides whether the last descriptor goes to a caller or its agent.
+        for _ in range(uploads):
+            unfinished(cramped, cramped.user)
+        for _ in range(CONNECTIONS):
+            cramped.begin_stream(cramped.user, "streamer").recv(1)
+        assert descriptors(cramped.process.pid) <= 2 * CONNECTIONS + 10
+        cramped.sockets.close()
+        wait_until(lambda: descriptors(cramped.process.pid) < 30)
+
     assert any("no descriptor to spare" in each.get("result", {}).get("cause", "") for each in cramped.audit())
 
 

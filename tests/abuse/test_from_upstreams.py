@@ -3,9 +3,9 @@ import asyncio
 import pytest
 from starlette.responses import Response, StreamingResponse
 
-from tests.abuse.capped import HUGE, IN_KERNEL, Capped, answer_on, bomb, has_input, rest_of
+from tests.abuse.capped import HUGE, IN_KERNEL, Capped, answer_on, bomb, has_input
 from tests.abuse.usage import MIB
-from tests.harness.agents import ScriptedAgent, task
+from tests.harness.agents import ScriptedAgent, frame, task
 from tests.harness.gateway import message, result_of, wait_until
 from tests.harness.tools import ScriptedTools, call_tool, text_result
 
@@ -117,14 +117,37 @@ def test_a_stuck_agent_with_many_calls_holds_up_no_other(capped, upstreams, own_
     assert not any(map(has_input, stuck))
 
 
-def test_unread_answers_are_capped_by_cutting_off_the_reader_that_is_longest_behind(tmp_path, own_agent):
-    own_agent.script = lambda _: {"task": task(metadata={"padding": "x" * 8 * MIB})}
-    with Capped(tmp_path, limits={"unread_bytes": 2 * MIB}) as gateway:
-        caller, agent = gateway.add_user(), gateway.add_agent(own_agent)
-        gateway.start()
-        readers = []
+def test_one_callers_large_events_leave_room_for_the_same_agents_replies_to_others(tight, own_agent):
+    async def then_idle(call):
+        yield frame(call, {"task": task("TASK_STATE_WORKING", metadata={"padding": "x" * 1_000_000})})
+        await asyncio.sleep(60)
+
+    large = {"task": task(metadata={"padding": "word " * 100_000})}
+    own_agent.script = lambda call: large if call["method"] == "SendMessage" else then_idle(call)
+    name, other = tight.add_agent(own_agent), tight.add_user()
+    with tight.sockets:
         for _ in range(2):
-            readers.append(gateway.begin(caller, agent))
-            wait_until(lambda: has_input(readers[-1]))
-        assert len(answer_on(readers[1]).text) > 8 * MIB
-        assert len(rest_of(readers[0])) < 8 * MIB
+            tight.begin_stream(tight.user, name).recv(1)
+        refused = wait_until(lambda: (answer := tight.user.send(name)).status_code == 503 and answer)
+        assert ("may have taken effect" in refused.text, "Retry-After" in refused.headers) == (True, False)
+        large["task"] |= {"id": "another", "contextId": "another"}
+        assert result_of(other.send(name))
+
+
+def test_comments_in_a_stream_are_not_counted_as_held(tight, own_agent):
+    async def chatty(call):
+        yield ": ping\n" * 400_000
+        yield frame(call, {"task": task()})
+
+    own_agent.script = chatty
+    assert "TASK_STATE_COMPLETED" in str(tight.user.stream(tight.add_agent(own_agent)))
+
+
+@pytest.mark.parametrize("field", ["filename", "mediaType"])
+def test_a_parts_label_is_too_short_to_hold_memory_with(capped, upstreams, field):
+    agent, answers = upstreams[0], []
+    for length in (1024, 1025):
+        part = {"raw": "aGk=", field: "text/plain".ljust(length, "x")}
+        agent.script = lambda _, part=part: {"task": task(artifacts=[{"artifactId": "a", "parts": [part]}])}
+        answers.append("INVALID_AGENT_RESPONSE" in capped.user.send(agent.name).text)
+    assert answers == [False, True]

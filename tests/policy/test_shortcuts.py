@@ -93,6 +93,7 @@ def test_random_rules_decide_as_they_do_with_no_shortcut(seed):
         ('context.time.toTime() < duration("13h")', {"now": NOON + HOUR}),
         ('context["time"].toTime() < duration("13h")', {"now": NOON + HOUR}),
         ('{all: context}.all.time.toTime() < duration("13h")', {"now": NOON + HOUR}),
+        ('{left: context, attr: 1}.left.time.toTime() < duration("13h")', {"now": NOON + HOUR}),
         ('(if context.approved then context else context).time.toTime() < duration("13h")', {"now": NOON + HOUR}),
     ],
 )

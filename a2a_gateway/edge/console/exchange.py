@@ -75,7 +75,7 @@ class ConsoleExchange(AdminExchange):
             raise Refusal(Reason.UNAUTHENTICATED, "Sign in again.", cause="the console's session has ended")
         return await self.services.agents.callers.resolve(self._session.identity, revision, self._session.expires_at)
 
-    async def receive(self, sender: str) -> None:
+    async def receive(self) -> None:
         try:
             if self.request.method == "POST":
                 self._form = await posted_form(self.request, self.services.limits.request_seconds)
@@ -196,7 +196,7 @@ class SignOutExchange(ConsoleExchange):
         principal = await super().owner(revision)
         try:
             self.require_method("POST")
-            await super().receive(principal.subject_uid)
+            await super().receive()
         except Refusal as refusal:  # Raised later, so that its record says whose session it was.
             self._fault = refusal
         else:
@@ -204,7 +204,7 @@ class SignOutExchange(ConsoleExchange):
             self._has_left = True
         return principal
 
-    async def receive(self, sender: str) -> None:
+    async def receive(self) -> None:
         if not self._has_left:
             raise self._fault or Refusal(Reason.INVALID_PARAMS, "There is no session to end.")
 
