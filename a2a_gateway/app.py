@@ -39,7 +39,8 @@ from a2a_gateway.gate.tool_inputs import Inputs
 from a2a_gateway.gate.vigil import ROUND_SECONDS, Vigil
 from a2a_gateway.heavy import spare_the_collector
 from a2a_gateway.identity.tickets import Tickets
-from a2a_gateway.identity.tokens import AccessTokens, UpstreamTokens
+from a2a_gateway.identity.tokens import AccessTokens
+from a2a_gateway.identity.upstream_tokens import UpstreamTokens
 from a2a_gateway.jose.sealing import Seal
 from a2a_gateway.oauth.authority import Authority
 from a2a_gateway.oauth.consents import GrantRow

@@ -10,7 +10,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS, UPSTREAM_TOKEN_TYPE, tools_audience, upstream_audience
+from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS
+from a2a_gateway.identity.upstream_tokens import UPSTREAM_TOKEN_TYPE, tools_audience, upstream_audience
 from a2a_gateway.jose.jws import SignatureError, verify_jwt
 from a2a_gateway.jose.keys import PublicKey, keys_for
 

@@ -1,6 +1,6 @@
 import pytest
 
-from a2a_gateway.text import json_diff
+from a2a_gateway.diffs import json_diff
 
 
 @pytest.mark.parametrize("size", [10, 5000])

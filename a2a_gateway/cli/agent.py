@@ -14,9 +14,9 @@ from a2a_gateway.cli.session import Session
 from a2a_gateway.cli.trust_edit import remove_entry, unknown_entry
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.settings import Settings
+from a2a_gateway.diffs import json_diff
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.gate.revision_files import build_revision
-from a2a_gateway.text import json_diff
 from a2a_gateway.upstream.admission import Agent, admit
 from a2a_gateway.upstream.card_fetch import CardUnreachable
 from a2a_gateway.upstream.card_source import CardSource

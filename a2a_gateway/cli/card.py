@@ -13,9 +13,9 @@ from a2a_gateway.cli.options import Json, checked, read_file, read_given_key, re
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import checked_url
 from a2a_gateway.files import replace_file
-from a2a_gateway.upstream.admission import Signers
 from a2a_gateway.upstream.card_fetch import Fetcher
 from a2a_gateway.upstream.http import new_session
+from a2a_gateway.upstream.signers import Signers
 
 command = typer.Typer()
 

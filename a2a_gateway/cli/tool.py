@@ -7,8 +7,9 @@ from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.session import Session
 from a2a_gateway.cli.tool_add import add, show_tools
 from a2a_gateway.cli.trust_edit import remove_entry
+from a2a_gateway.diffs import json_diff
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.text import did_you_mean, json_diff, quoted
+from a2a_gateway.text import did_you_mean, quoted
 
 Target = Annotated[str, typer.Argument(metavar="SERVER[.TOOL]")]
 _APPROVED_AT_ONCE = 500  # What fits into one admin request.

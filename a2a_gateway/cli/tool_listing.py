@@ -6,7 +6,7 @@ import time
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import read_generations
 from a2a_gateway.config.settings import Settings
-from a2a_gateway.identity.tokens import UpstreamTokens
+from a2a_gateway.identity.upstream_tokens import UpstreamTokens
 from a2a_gateway.upstream.http import new_session
 from a2a_gateway.upstream.tools.client import Caller
 from a2a_gateway.upstream.tools.definitions import Tool, ToolServer, read_tools

@@ -14,7 +14,7 @@ from a2a_gateway.gate.quotas import Quotas
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.state import SharedState
 from a2a_gateway.guard.a2a import Events
-from a2a_gateway.identity.tokens import UpstreamTokens
+from a2a_gateway.identity.upstream_tokens import UpstreamTokens
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import CONFIG_OPERATIONS, EXTENDED_CARD, Operation
 from a2a_gateway.store.store import Store

@@ -23,7 +23,7 @@ from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.guard.origin import META_KEY, without_inner_labels
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.identity.tokens import UpstreamTokens
+from a2a_gateway.identity.upstream_tokens import UpstreamTokens
 from a2a_gateway.policy.vocabulary import ANSWER_TOOL, CALL_TOOL, Demand, Entity, tool_entity
 from a2a_gateway.protocol import mcp
 from a2a_gateway.upstream.tools.client import Caller, Progress, Run

@@ -1,4 +1,4 @@
-"""The gateway's two tokens: access tokens for callers (RFC 9068), and the one minted for an agent."""
+"""Access tokens for callers (RFC 9068)."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from a2a_gateway.config.trust import AgentEntry
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.principal import BEARER, DPOP, MTLS, Identity, Party, Principal
 from a2a_gateway.jose.generations import Generations
@@ -15,7 +14,6 @@ from a2a_gateway.jose.keys import PublicKey
 from a2a_gateway.recent import Recent, key_for
 
 ACCESS_TOKEN_TYPE = "at+jwt"  # noqa: S105
-UPSTREAM_TOKEN_TYPE = "a2a-gateway-upstream+jwt"  # noqa: S105
 CLOCK_SKEW_SECONDS = 30
 MCP_PATH = "/mcp"
 TOKENS_KEPT = 16_384
@@ -79,14 +77,6 @@ class _AccessClaims(msgspec.Struct):
 def agent_audience(issuer: str, agent_name: str) -> str:
     """The audience of an access token that is narrowed to one agent (RFC 8707)."""
     return f"{issuer}/agents/{agent_name}"
-
-
-def upstream_audience(agent_name: str) -> str:
-    return f"urn:a2a-gateway:agent:{agent_name}"
-
-
-def tools_audience(server_name: str) -> str:
-    return f"urn:a2a-gateway:tools:{server_name}"
 
 
 def naming_claims(principal: Principal) -> dict[str, Any]:
@@ -154,83 +144,10 @@ class AccessTokens:
             lineage=(claims.jti,),
         )
         good_from = max(claims.iat, claims.nbf)
-        return Token(_taken_on(signer, identity), claims.aud, good_from, claims.exp, claims.cnf), signer
+        return Token(taken_on(signer, identity), claims.aud, good_from, claims.exp, claims.cnf), signer
 
 
-class _Delegation(msgspec.Struct):
-    """What a token for an agent carries so that it can be exchanged."""
-
-    identity: Identity
-    agent: str
-    until: int
-    epoch: str
-
-
-class _UpstreamClaims(msgspec.Struct):
-    iss: str
-    aud: str
-    exp: int
-    iat: int
-    jti: str
-    delegation: _Delegation
-
-
-class UpstreamTokens:
-    """The oldest key signs, so that agents can be given a new one before it is used."""
-
-    def __init__(self, issuer: str, keys: Generations, life_seconds: int, epoch: str) -> None:
-        self._issuer, self._keys, self._life_seconds, self._epoch = issuer, keys, life_seconds, epoch
-        self._used_until: dict[PublicKey, int] = {}
-        """So that a token which is out when its key is retired can still be exchanged."""
-
-    def mint(
-        self, principal: Principal, name: str, agent: AgentEntry, decision_id: str, now: float, task_owner: str
-    ) -> str:
-        key, expires_at = self._keys.private[0], int(now) + self._life_seconds
-        claims = naming_claims(principal) | {
-            "iss": self._issuer,
-            "aud": upstream_audience(name),
-            "exp": expires_at,
-            "iat": int(now),
-            "jti": decision_id,
-            "project": principal.project,
-        }
-        if task_owner != principal.subject_uid:
-            claims["task_owner"] = task_owner
-        if agent.client and principal.expires_at:
-            identity = msgspec.structs.replace(principal.identity, scopes=tuple(sorted(principal.scopes)))
-            claims["scope"] = " ".join(identity.scopes)
-            claims["delegation"] = _Delegation(identity, agent.uid, principal.expires_at, self._epoch)
-            self._used_until[key.public] = expires_at
-        return sign_jwt(claims, key, UPSTREAM_TOKEN_TYPE)
-
-    def mint_for_tools(self, principal: Principal | None, name: str, decision_id: str, now: float) -> str:
-        """Without a principal it is the gateway's own, for listing the server's tools."""
-        caller = naming_claims(principal) | {"project": principal.project} if principal else {"sub": "gateway"}
-        times = {"exp": int(now) + self._life_seconds, "iat": int(now), "jti": decision_id or secrets.token_hex(16)}
-        return sign_jwt(
-            caller | {"iss": self._issuer, "aud": tools_audience(name)} | times,
-            self._keys.private[0],
-            UPSTREAM_TOKEN_TYPE,
-        )
-
-    def read(self, text: str, now: float) -> tuple[Token, str]:
-        """One that can be exchanged, and the uid of its agent. It lasts no longer than the caller's own."""
-        keys = [*self._keys.public, *(key for key, until in self._used_until.items() if now < until)]
-        try:
-            header, payload, signer = verify_jwt(text, keys)
-            claims = msgspec.convert(payload, _UpstreamClaims)
-        except (SignatureError, msgspec.ValidationError):
-            raise not_valid("not a token minted for an agent that has a client") from None
-        delegation = claims.delegation
-        if header.get("typ") != UPSTREAM_TOKEN_TYPE or (claims.iss, delegation.epoch) != (self._issuer, self._epoch):
-            raise not_valid("wrong type, issuer or epoch")
-        identity = msgspec.structs.replace(delegation.identity, lineage=(*delegation.identity.lineage, claims.jti))
-        expires_at = min(claims.exp, delegation.until)
-        return Token(_taken_on(signer, identity), claims.aud, claims.iat, expires_at), delegation.agent
-
-
-def _taken_on(signer: PublicKey, identity: Identity) -> Identity:
+def taken_on(signer: PublicKey, identity: Identity) -> Identity:
     """So that a lock on one of the gateway's own keys ends what that key signed."""
     keys = tuple(dict.fromkeys((*identity.subject.keys, signer.thumbprint)))
     return msgspec.structs.replace(identity, subject=msgspec.structs.replace(identity.subject, keys=keys))

@@ -16,7 +16,8 @@ from a2a_gateway.gate.state import SharedState
 from a2a_gateway.identity.clients import Client
 from a2a_gateway.identity.principal import Identity, Party, Principal
 from a2a_gateway.identity.tickets import Tickets
-from a2a_gateway.identity.tokens import Binding, UpstreamTokens
+from a2a_gateway.identity.tokens import Binding
+from a2a_gateway.identity.upstream_tokens import UpstreamTokens
 from a2a_gateway.oauth.forms import Form, OAuthError
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.transaction import Transaction

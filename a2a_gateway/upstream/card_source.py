@@ -8,9 +8,10 @@ import aiohttp
 from a2a_gateway.cards import CardError, KeyFormatError, PublicKey
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import origin
-from a2a_gateway.upstream.admission import Agent, Signers
+from a2a_gateway.upstream.admission import Agent
 from a2a_gateway.upstream.card_fetch import CardUnreachable, Document, Fetcher, read_key_set
 from a2a_gateway.upstream.credentials import CredentialError, Credentials
+from a2a_gateway.upstream.signers import Signers
 
 
 class CardSource:

@@ -16,12 +16,13 @@ from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
-from a2a_gateway.upstream.admission import Route, Signers
+from a2a_gateway.upstream.admission import Route
 from a2a_gateway.upstream.approvals import Approvals, CardRow, new_approval, read_approvals
 from a2a_gateway.upstream.card_fetch import CardUnreachable
 from a2a_gateway.upstream.card_source import CardSource
 from a2a_gateway.upstream.credentials import Credentials
 from a2a_gateway.upstream.refreshing import Fetches, Refresher
+from a2a_gateway.upstream.signers import Signers
 from a2a_gateway.upstream.standing import NOT_FETCHED, Standing, judge
 
 log = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.identity.clients import CardBinding, Client
 from a2a_gateway.identity.roster import ClientCard
 from a2a_gateway.text import quoted
-from a2a_gateway.upstream.admission import Signers
 from a2a_gateway.upstream.card_fetch import CardUnreachable, Document, Fetcher
 from a2a_gateway.upstream.refreshing import RETRY_SECONDS, Fetches, Refresher
+from a2a_gateway.upstream.signers import Signers
 
 log = logging.getLogger(__name__)
 

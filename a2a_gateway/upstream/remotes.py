@@ -8,7 +8,7 @@ import aiohttp
 
 from a2a_gateway.identity.clients import Client
 from a2a_gateway.identity.outsiders import Issuer
-from a2a_gateway.identity.tokens import UpstreamTokens
+from a2a_gateway.identity.upstream_tokens import UpstreamTokens
 from a2a_gateway.upstream.admission import Agent
 from a2a_gateway.upstream.card_fetch import Fetcher
 from a2a_gateway.upstream.card_watch import Registry

@@ -7,8 +7,9 @@ from typing import Any, Literal
 from a2a_gateway.cards import CardError
 from a2a_gateway.cards.document import read_card
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.upstream.admission import Agent, Route, Signers, admit
+from a2a_gateway.upstream.admission import Agent, Route, admit
 from a2a_gateway.upstream.approvals import Approvals
+from a2a_gateway.upstream.signers import Signers
 
 State = Literal["verified", "vouched", "held", "blocked", "refused", "expired", "unreachable"]
 MOST_ACCEPTED_CHANGES = 10_000  # Without an admin. Each superseded card's digest stays in memory for good.

@@ -13,7 +13,8 @@ from a2a_gateway.errors import Refusal
 from a2a_gateway.identity.clients import Client, login_form
 from a2a_gateway.identity.dpop import make_proof, verify_proof
 from a2a_gateway.identity.outsiders import Issuer
-from a2a_gateway.identity.tokens import ACCESS_TOKEN_TYPE, UPSTREAM_TOKEN_TYPE, AccessTokens, UpstreamTokens
+from a2a_gateway.identity.tokens import ACCESS_TOKEN_TYPE, AccessTokens
+from a2a_gateway.identity.upstream_tokens import UPSTREAM_TOKEN_TYPE, UpstreamTokens
 from a2a_gateway.jose.generations import Generations
 from a2a_gateway.jose.jws import sign_bytes, sign_jwt, unverified_claims, unverified_jwt_header
 from a2a_gateway.jose.keys import generate_pem, load_private_key

@@ -11,9 +11,10 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import AgentEntry
 from a2a_gateway.jose.generations import Generations
 from a2a_gateway.jose.keys import generate_pem
-from a2a_gateway.upstream.admission import Agent, Signers, admit
+from a2a_gateway.upstream.admission import Agent, admit
 from a2a_gateway.upstream.approvals import Approvals, new_approval
 from a2a_gateway.upstream.publisher import Publisher
+from a2a_gateway.upstream.signers import Signers
 from a2a_gateway.upstream.standing import MOST_ACCEPTED_CHANGES, judge
 from tests.harness.agents import plain_card
 

@@ -9,6 +9,7 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
+from a2a_gateway.diffs import json_diff
 from a2a_gateway.edge.console import charts
 from a2a_gateway.edge.console.actions import command_for, shell_line
 from a2a_gateway.edge.console.pages import DECISIONS_PER_PAGE, PERIODS
@@ -17,7 +18,7 @@ from a2a_gateway.gate.analysis import wording
 from a2a_gateway.gate.analysis.explanation import STAGES
 from a2a_gateway.gate.analysis.names import ACTIONS_BY_NAME, typed
 from a2a_gateway.skills.memory.status import DUE_AFTER_DAYS, DUE_AFTER_LOGS
-from a2a_gateway.text import json_diff, printable, spelt_out
+from a2a_gateway.text import printable, spelt_out
 
 _MOST_COMPARED_BYTES = 128 * 1024
 

@@ -10,6 +10,7 @@ from a2a_gateway.audit.reading import Moment, as_text, member
 from a2a_gateway.audit.records import Record
 from a2a_gateway.audit.source import AuditSource
 from a2a_gateway.config.home import PolicyFiles
+from a2a_gateway.diffs import files_diff
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation, Timestamp
 from a2a_gateway.gate.analysis.answers import RuleReport
@@ -19,7 +20,7 @@ from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.revision_files import is_rules
 from a2a_gateway.policy.rules import split_rules
 from a2a_gateway.policy.vocabulary import READ_AUDIT, READ_TRUST
-from a2a_gateway.text import files_diff, quoted, timestamp
+from a2a_gateway.text import quoted, timestamp
 
 _USAGE_SECONDS = 30 * 86_400
 

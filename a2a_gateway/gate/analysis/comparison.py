@@ -10,6 +10,7 @@ import msgspec
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.home import CLIENT_CARDS, TRUSTED_KEYS
 from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.diffs import files_diff
 from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.gate.analysis.access import Access, Survey
 from a2a_gateway.gate.analysis.answers import RuleReport, applies
@@ -21,7 +22,6 @@ from a2a_gateway.gate.analysis.recorded import lacks_its_groups, questions_of, r
 from a2a_gateway.gate.analysis.standpoint import Standpoint
 from a2a_gateway.gate.analysis.warnings import warnings_of
 from a2a_gateway.gate.revision import Revision
-from a2a_gateway.text import files_diff
 
 _MOST_EXAMPLES = 50
 

@@ -12,7 +12,7 @@ import aiohttp
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.identity.tokens import UpstreamTokens
+from a2a_gateway.identity.upstream_tokens import UpstreamTokens
 from a2a_gateway.text import did_you_mean, quoted
 from a2a_gateway.upstream.card_watch import Registry
 from a2a_gateway.upstream.credentials import Credentials
