@@ -4,6 +4,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -33,10 +34,11 @@ def main():
             with ThreadPoolExecutor(1) as thread:  # The command line runs an event loop of its own.
                 return thread.submit(Firm, folder / name, upstream, clients, rules).result()
 
-        servers = new_firm("gateway"), baseline_in(folder, upstream), litellm_in(folder, upstream, given.litellm)
+        new_baseline = partial(baseline_in, folder, upstream)
+        servers = new_firm("gateway"), new_baseline(), litellm_in(folder, upstream, given.litellm)
         running = [stack.enter_context(server).start() for server in servers]
         for measure in given.measures or MEASURES:
-            uvloop.run(MEASURES[measure](Field(*running, new_firm, given.rounds, given.seconds, targets)))
+            uvloop.run(MEASURES[measure](Field(*running, new_firm, new_baseline, given.rounds, given.seconds, targets)))
     sys.exit(not targets.print())
 
 

@@ -75,8 +75,9 @@ def upstream_in(folder):
     return server
 
 
-def baseline_in(folder, upstream):
-    program = [sys.executable, "-m", "tests.benchmarks.proxy.baseline", "{port}", upstream.url, folder / "mutex.duckdb"]
+def baseline_in(folder, upstream, runner=(sys.executable, "-m")):
+    database = folder / f"{secrets.token_hex(4)}.duckdb"
+    program = [*runner, "tests.benchmarks.proxy.baseline", "{port}", upstream.url, database]
     return Server(folder, "baseline", "readyz", program)
 
 

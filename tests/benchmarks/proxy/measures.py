@@ -17,6 +17,7 @@ from tests.benchmarks.proxy.contestants import (
     Server,
     new_record,
 )
+from tests.benchmarks.proxy.profile import profile
 from tests.benchmarks.proxy.report import Targets, print_rounds, ratios, spread
 from tests.harness.gateway import PROGRAM
 
@@ -31,6 +32,7 @@ class Field:
     baseline: Server
     litellm: Server
     new_firm: object
+    new_baseline: object
     rounds: int
     seconds: float
     targets: Targets
@@ -187,4 +189,6 @@ async def streams(field):
     field.targets.at_most("KB for each of 2,000 open streams", kilobytes, 100)
 
 
-MEASURES = {each.__name__: each for each in (start, throughput, latency, records, upkeep, scale, sizes, streams)}
+MEASURES = {
+    each.__name__: each for each in (start, throughput, latency, records, upkeep, scale, sizes, streams, profile)
+}

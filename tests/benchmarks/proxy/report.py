@@ -9,11 +9,11 @@ def spread(values, form=".0f"):
 
 
 def print_rounds(title, rounds):
-    print(f"\n{title}\n{'':<22}{'calls a second':<24}{'median ms':<26}{'p99 ms':<26}CPU µs a call")
+    print(f"\n{title}\n{'':<24}{'calls a second':<24}{'median ms':<26}{'p99 ms':<26}CPU µs a call")
     for name, each in rounds.items():
         columns = [("rate", ".0f", 24), ("median_ms", ".2f", 26), ("p99_ms", ".1f", 26), ("cpu_us", ".0f", 0)]
         cells = (spread([getattr(one, figure) for one in each], form).ljust(width) for figure, form, width in columns)
-        print(f"{name:<22}{''.join(cells)}", flush=True)
+        print(f"{name:<24}{''.join(cells)}", flush=True)
 
 
 def ratios(rounds, others, figure):
