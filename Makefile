@@ -5,7 +5,9 @@ EXAMPLES ?= 5000
 VENV := .venv
 BIN := $(VENV)/bin
 # Much of a test's time is spent waiting, so three workers suit even two cores.
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+# Most of what is installed is never imported, and compiling it all takes half of the time.
+INSTALL := install --quiet --disable-pip-version-check --no-compile
 PEERS := tests/interop/peers
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -80,12 +82,12 @@ $(BIN)/pip:
 # The 0.3 SDK has the name of the current one, so it needs an environment of its own.
 $(VENV)/legacy/ready: $(PEERS)/requirements.txt | $(BIN)/pip
 	$(BIN)/python -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	$(@D)/bin/pip $(INSTALL) --requirement $<
 	@touch $@
 
 $(VENV)/litellm/ready: tests/benchmarks/proxy/litellm.txt | $(BIN)/pip
 	$(BIN)/python -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	$(@D)/bin/pip $(INSTALL) --requirement $<
 	@touch $@
 
 $(PEERS)/node_modules/.package-lock.json: $(PEERS)/package-lock.json
@@ -93,9 +95,9 @@ $(PEERS)/node_modules/.package-lock.json: $(PEERS)/package-lock.json
 	cd $(PEERS) && npm ci --ignore-scripts --no-audit --no-fund
 
 $(VENV)/demo-ready: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable .
+	$(BIN)/pip $(INSTALL) --constraint constraints.txt --editable .
 	@touch $@
 
 $(VENV)/test-ready: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip $(INSTALL) --constraint constraints.txt --editable '.[dev]'
 	@touch $@ $(VENV)/demo-ready

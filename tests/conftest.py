@@ -6,6 +6,7 @@ import pytest
 import requests
 from hypothesis import settings
 
+from a2a_gateway.heavy import spare_the_collector
 from tests.harness.agents import ScriptedAgent, SdkAgent, Webhook
 from tests.harness.firm import Firm
 from tests.harness.gateway import Gateway
@@ -16,6 +17,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 Gateway.forks = True
 
+LONG_FILES = {"test_crashes.py", "test_operations.py", "test_breaks.py", "test_manual.py", "test_large_values.py"}
 USERS_MAY_DO_ANYTHING = '@id("users") permit (principal in Group::"users", action, resource in Agent::"store");\n' + (
     '@id("users-agents") permit (principal in Group::"users", action, resource is Agent);\n'
     '@id("users-tools") permit (principal in Group::"users", action, resource is Tool);'
@@ -28,6 +30,15 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("SKIPPING_FAILS"):
         report.outcome, report.longrepr = "failed", f"SKIPPING_FAILS is set. {report.longrepr[2]}"
     return report
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in LONG_FILES)
+
+
+def pytest_collection_finish():
+    spare_the_collector()
 
 
 @pytest.fixture(autouse=True)
