@@ -23,7 +23,9 @@ _PATIENCE_SECONDS = 60
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    """It is left in TIME_WAIT, so that for a minute the kernel gives it only to a server that asks for it by number."""
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return int(probe.getsockname()[1])
 
 

@@ -168,7 +168,7 @@ class Database:
         with self.transaction() as cursor:
             for table, columns in (layout | {PROGRESS_TABLE: _PROGRESS_COLUMNS}).items():
                 _create_table(cursor, table, columns)
-        self.rebuild_indexes()
+                _create_index(cursor, table)
 
     def rebuild_indexes(self) -> None:
         """No query reads all of an index, so one that may be damaged is made anew."""

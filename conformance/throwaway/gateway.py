@@ -28,16 +28,18 @@ _FORBID = 'forbid (principal == Client::"{}", action, resource) when {{ {} }};\n
 _OVERFLOW = "9223372036854775807 + context.delegation_depth + 1 > 0"
 
 
-def _free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+def _free_port() -> int:
+    """Closing a connection to it keeps the kernel from handing it to another program meanwhile."""
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
+        return int(probe.getsockname()[1])
 
 
 class Throwaway:
     def __init__(self, folder: Path, program: list[str]) -> None:
         self._home, self._log = folder / "home", folder / "gateway.log"
         self._command = [*program, "-C", str(self._home)]
-        self._port, *mock_ports = _free_ports(4)
+        self._port, *mock_ports = (_free_port() for _ in range(4))
         self._process: subprocess.Popen[bytes] | None = None
         self.target_file = folder / "target.toml"
         self.target_file.write_text(tomlkit.dumps(files.target(self._port, mock_ports, self._command)))

@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import trustme
 
-from tests.abuse.rlimits import Limited
+from tests.abuse.rlimits import set_limits
 from tests.abuse.usage import MIB, status
 from tests.harness.gateway import Gateway, envelope, message
 
@@ -35,17 +35,14 @@ class Capped(Gateway):
     def __init__(self, home, open_files=None, **settings):
         super().__init__(home, **settings)
         self.write_rules(RULES)
-        self.rlimits = {resource.RLIMIT_DATA: (MEMORY_CAP, MEMORY_CAP)}
-        self.rlimits |= {resource.RLIMIT_NOFILE: open_files} if open_files else {}
+        rlimits = {resource.RLIMIT_DATA: (MEMORY_CAP, MEMORY_CAP)}
+        rlimits |= {resource.RLIMIT_NOFILE: open_files} if open_files else {}
+        self.prepare = functools.partial(set_limits, rlimits)
         self.sockets, self.tls = contextlib.ExitStack(), None
 
     def __exit__(self, *_):
         self.sockets.close()
         super().__exit__()
-
-    def launch(self):
-        (self.home / "log").touch()
-        self.process = Limited(["-C", self.home, "serve"], str(self.home / "log"), self.rlimits)
 
     def serve_tls(self):
         authority, self.tls = trustme.CA(), httpx.create_ssl_context()

@@ -17,20 +17,22 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["a2a_gateway.cli.serve", __name__, "pytest"])
 
 
-def _run(arguments, environment, log):
+def _run(arguments, environment, log, prepare):
     gc.freeze()
     os.environ.clear()
     os.environ.update(environment)
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), sys.stderr.fileno())
+    if prepare:
+        prepare()
     sys.argv = ["a2a-gateway", *arguments]
     main()
 
 
 class Forked:
-    """As much of Popen as the tests use."""
+    """As much of Popen as the tests use. The fork imports `prepare`, and calls it before the command."""
 
-    def __init__(self, arguments, log):
-        given = ([str(each) for each in arguments], dict(os.environ), log)
+    def __init__(self, arguments, log, prepare=None):
+        given = ([str(each) for each in arguments], dict(os.environ), log, prepare)
         self._process = _CONTEXT.Process(target=_run, args=given, daemon=True)
         self._process.start()
         self.pid = self._process.pid

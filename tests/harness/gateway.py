@@ -87,7 +87,7 @@ class Gateway:
         self.home, self.port, self.process = home, free_port(), None
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
-        self.program = PROGRAM
+        self.program, self.prepare = PROGRAM, None
         self.cli("init", "--port", self.port, "--json").json  # noqa: B018
         self.configure(**settings)
 
@@ -116,8 +116,9 @@ class Gateway:
         with (self.home / "log").open("a") as log:
             arguments = ["-C", self.home, "serve"]
             if self.forks and self.program is PROGRAM and not options:
-                self.process = Forked(arguments, log.name)
+                self.process = Forked(arguments, log.name, self.prepare)
             else:
+                assert self.prepare is None, "only a fork can be prepared"
                 self.process = subprocess.Popen([*self.program, *arguments], stderr=log, **options)
 
     def start(self, **options):

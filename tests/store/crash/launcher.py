@@ -4,13 +4,13 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import json
 import os
 import signal
-import subprocess
 import sys
 import threading
 from pathlib import Path
+
+from tests.harness.forking import Forked
 
 _FILE_EVENTS = {"open", "os.rename", "os.remove", "os.link", "os.truncate"}
 
@@ -19,11 +19,11 @@ def crashing(gateway, **plan):
     """Make the gateway's next processes follow a plan. See `_follow` for its keys."""
 
     def run_to_death(*arguments):
-        done = subprocess.run([*gateway.program, "-C", gateway.home, *arguments], capture_output=True, timeout=120)
-        return done.returncode == -signal.SIGKILL
+        (log := gateway.home / "log").touch()
+        return Forked(["-C", gateway.home, *arguments], str(log), gateway.prepare).wait(120) == -signal.SIGKILL
 
     gateway.kill()
-    gateway.program, gateway.run_to_death = [sys.executable, __file__, json.dumps(plan)], run_to_death
+    gateway.prepare, gateway.run_to_death = functools.partial(_follow, **plan), run_to_death
     return gateway
 
 
@@ -123,10 +123,3 @@ def _keep_ledger(ledger, journal, recovery):
             os.write(descriptor, f"{segment.stat().st_ino} 0\n".encode())
 
     journal.Journal._open = open_and_note
-
-
-if __name__ == "__main__":
-    _follow(**json.loads(sys.argv.pop(1)))
-    from a2a_gateway.cli.main import main
-
-    main()

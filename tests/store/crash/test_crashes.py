@@ -14,6 +14,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 
@@ -30,6 +31,14 @@ time.sleep(3)
 PARTS = "abc"
 # Small, so that checkpoints, snapshots, pruning and new segments all happen between kills.
 BUSY_STORE = {"checkpoint_commits": 6, "snapshot_seconds": 1.5, "segment_bytes": 100_000, "lock_wait_seconds": 30}
+
+
+def has_stopped(pid):
+    """On Linux each thread stops by itself, once its system call has returned."""
+    try:
+        return all(each.read_text().rpartition(")")[2][1] == "T" for each in Path(f"/proc/{pid}/task").glob("*/stat"))
+    except (FileNotFoundError, ProcessLookupError):  # A thread has just ended.
+        return False
 
 
 class Writer:
@@ -104,7 +113,7 @@ class Ordeal:
 
     def _freeze_if(self, condition):
         self.gateway.process.send_signal(signal.SIGSTOP)
-        os.waitpid(self.gateway.process.pid, os.WUNTRACED)
+        wait_until(lambda: has_stopped(self.gateway.process.pid))
         if condition is None or condition():
             return True
         self.gateway.process.send_signal(signal.SIGCONT)
