@@ -59,7 +59,7 @@ def _checked_encoding(request: Request, max_bytes: int, too_large: Callable[[], 
 
 
 def _claim_for(request: Request) -> Claim:
-    return Claim(REQUESTS, request.scope["state"].get(CALLER, "")).until_the_task_ends()
+    return REQUESTS.claim_for_this_task(request.scope["state"].get(CALLER, ""))
 
 
 def _gunzip(compressed: bytearray, max_bytes: int, too_large: Callable[[], Refusal]) -> bytes:

@@ -19,6 +19,7 @@ from a2a_gateway.errors import Refusal, over_limit
 from a2a_gateway.jose.certificates import Certificate, certificate_from_der
 from a2a_gateway.jose.keys import KeyFormatError
 from a2a_gateway.protocol.error_details import rpc_status
+from a2a_gateway.upstream.budget import REPLIES
 
 CLIENT_CERTIFICATE = "a2a_gateway.client_certificate"
 """The key in a request's scope. uvicorn does not pass the certificate on."""
@@ -40,8 +41,9 @@ class BoundedProtocol(HttpToolsProtocol):
     _in_head = True
     _framing_bytes = 0
     """Received since the parser last got to a body: a head, a chunk's size line or trailers."""
-    _unsent_bytes = 0
-    """Of a large answer, those that the transport has yet to be given."""
+    _sliced_bytes = 0
+    """The size of a large answer or event that is going out. All of it is held until its end."""
+    _rest_of_event = b""
     _is_deaf = False
     _plain_head: bytes | None = None
     _head_deadline: asyncio.TimerHandle | None = None
@@ -166,7 +168,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._occupancy.note_unread(self, self.transport.get_write_buffer_size() + self._unsent_bytes)
+        self._occupancy.note_unread(self, self.transport.get_write_buffer_size() + self._sliced_bytes)
         self._expect_reading(None)
 
     def resume_writing(self) -> None:
@@ -179,22 +181,35 @@ class BoundedProtocol(HttpToolsProtocol):
         return self._app(scope, receive, partial(self._send, send))
 
     def _send(self, send: Send, message: Message) -> Awaitable[None]:
-        return send(message) if len(message.get("body", b"")) <= _WRITE_BYTES else self._send_in_slices(send, message)
+        if self._rest_of_event:
+            message, self._rest_of_event = {**message, "body": self._rest_of_event + message["body"]}, b""
+        if len(message.get("body", b"")) <= _WRITE_BYTES:
+            return send(message)
+        return self._send_in_slices(send, message) if message.get("more_body") else self._send_last(send, message)
+
+    async def _send_last(self, send: Send, message: Message) -> None:
+        """The gate is done with the call, so its deadline and its upstream's share no longer cover this."""
+        REPLIES.release_for_this_task()
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.limits.stream_seconds):
+                    await self._send_in_slices(send, message)
+        finally:
+            if self._rest_of_event:
+                self._rest_of_event, self.cycle.disconnected = b"", True
+                self.transport.abort()
 
     async def _send_in_slices(self, send: Send, message: Message) -> None:
         """Under TLS one large write is taken whole, and nothing would then show that it is not being read."""
-        body, goes_on = message["body"], message.get("more_body", False)
+        body, goes_on, start = message["body"], message.get("more_body", False), 0
+        self._sliced_bytes = len(body)
         try:
-            for end in range(_WRITE_BYTES, len(body) + _WRITE_BYTES, _WRITE_BYTES):
-                self._unsent_bytes = max(0, len(body) - end)
-                piece, more = body[end - _WRITE_BYTES : end], goes_on or end < len(body)
-                await send({**message, "body": piece, "more_body": more})
-        except asyncio.CancelledError:  # Nothing may follow half of an event.
-            self.transport.abort()
-            self.cycle.disconnected = True
-            raise
-        finally:
-            self._unsent_bytes = 0
+            while start < len(body):
+                end = start + _WRITE_BYTES
+                await send({**message, "body": body[start:end], "more_body": goes_on or end < len(body)})
+                start = end
+        finally:  # If the call was cut short, its refusal must not follow half of an event.
+            self._sliced_bytes, self._rest_of_event = 0, body[start:]
 
     def _expect_head(self) -> None:
         if self._head_deadline is None:
@@ -204,6 +219,7 @@ class BoundedProtocol(HttpToolsProtocol):
         """A caller that reads nothing for a while is cut off: closing would keep its reply in memory."""
         unread = self.transport.get_write_buffer_size()
         if unread == unread_before:
+            self._occupancy.warn("a caller that read nothing for request_seconds was cut off")
             self.transport.abort()
         else:
             self._write_deadline = self.loop.call_later(self.limits.request_seconds, self._expect_reading, unread)

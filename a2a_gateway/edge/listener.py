@@ -1,8 +1,6 @@
 """Accepting connections. The event loop's own server would count none until its TLS handshake was over."""
 
 import asyncio
-import logging
-import math
 import socket
 import ssl
 from collections.abc import Callable
@@ -13,11 +11,8 @@ from a2a_gateway.edge.occupancy import Occupancy
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.upstream.descriptors import socket_ceiling
 
-log = logging.getLogger(__name__)
-
 _ACCEPTS_PER_TURN = 16  # An evicted connection frees its descriptor only in a later turn of the loop.
 _PAUSE_SECONDS = 0.1
-_WARNING_SECONDS = 60
 
 
 class Listener:
@@ -32,7 +27,6 @@ class Listener:
         self._loop, self._ceiling = asyncio.get_running_loop(), socket_ceiling()
         self._connecting: dict[BoundedProtocol, asyncio.Task[None]] = {}
         self._pause: asyncio.TimerHandle | None = None
-        self._warned_at: dict[str, float] = {}
 
     def start(self) -> None:
         self._listening.setblocking(False)
@@ -55,7 +49,7 @@ class Listener:
             except ConnectionError:
                 continue
             except OSError as error:  # The socket stays readable, so trying again at once would spin.
-                self._warn(f"connections cannot be accepted: {error.strerror}")
+                self._occupancy.warn(f"connections cannot be accepted: {error.strerror}")
                 self._loop.remove_reader(self._listening.fileno())
                 self._pause = self._loop.call_later(_PAUSE_SECONDS, self.start)
                 return
@@ -65,7 +59,9 @@ class Listener:
         connection.setblocking(False)
         if self._occupancy.is_full or connection.fileno() >= self._ceiling:
             limit = f"the limit open_connections ({self._occupancy.most_connections})"
-            self._warn(f"at {limit}, or out of descriptors for sockets: idle connections make way for new ones")
+            self._occupancy.warn(
+                f"at {limit}, or out of descriptors for sockets: idle connections make way for new ones"
+            )
             if not self._occupancy.make_room():
                 self._turn_away(connection, limit)
                 return
@@ -92,8 +88,3 @@ class Listener:
         with connection, suppress(OSError):
             if not self._tls:
                 connection.send(bare_refusal(refusal))
-
-    def _warn(self, message: str) -> None:
-        if self._loop.time() - self._warned_at.get(message, -math.inf) >= _WARNING_SECONDS:
-            self._warned_at[message] = self._loop.time()
-            log.warning("%s", message)

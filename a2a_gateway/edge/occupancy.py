@@ -1,7 +1,14 @@
 """Which connections stay when there is not room for all of them, or for all that they leave unread."""
 
+import logging
+import math
+import time
 from collections import Counter, OrderedDict
 from typing import Protocol
+
+log = logging.getLogger(__name__)
+
+_WARNING_SECONDS = 60
 
 
 class Occupant(Protocol):
@@ -24,6 +31,7 @@ class Occupancy:
         """The one that was used longest ago is first."""
         self._unread: dict[Occupant, int] = {}
         self._unread_bytes = 0
+        self._warned_at: dict[str, float] = {}
 
     @property
     def is_full(self) -> bool:
@@ -53,15 +61,26 @@ class Occupancy:
             self._open.move_to_end(occupant)
 
     def note_unread(self, occupant: Occupant, size: int) -> None:
-        """Over the limit, the caller with most unread loses the connection that is longest behind, if not this one."""
+        """Over the limit, the caller with most unread loses its connection that is longest behind."""
         self._unread_bytes += size - self._unread.pop(occupant, 0)
         if size:
-            while self._unread and self._unread_bytes > self._most_unread_bytes:
-                by_caller = Counter({occupant.caller: size})
-                for other, unread in self._unread.items():
-                    by_caller[other.caller] += unread
-                self._evict(max(self._unread, key=lambda other: by_caller[other.caller]))
             self._unread[occupant] = size
+        while size and len(self._unread) > 1 and self._unread_bytes > self._most_unread_bytes:
+            by_caller = Counter[str]()
+            for each, unread in self._unread.items():
+                by_caller[each.caller] += unread
+            greediest = max(self._unread, key=lambda each: by_caller[each.caller])
+            self.warn(
+                "over the limit unread_bytes, an answer was cut off",
+                f"; its caller's uid: {greediest.caller or 'none'}",
+            )
+            self._evict(greediest)
+
+    def warn(self, message: str, detail: str = "") -> None:
+        """Each message once a minute at most."""
+        if time.monotonic() - self._warned_at.get(message, -math.inf) >= _WARNING_SECONDS:
+            self._warned_at[message] = time.monotonic()
+            log.warning("%s%s", message, detail)
 
     def leave(self, occupant: Occupant) -> None:
         self._open.pop(occupant, None)

@@ -25,6 +25,7 @@ class Budget:
     def __init__(self, what: str, reason_over_share: Reason, retry_after: int | None) -> None:
         self._what, self._reason_over_share, self._retry_after = what, reason_over_share, retry_after
         self._total, self._held = 0, Counter[Hashable]()
+        self._of_tasks: dict[asyncio.Task[object], list[Claim]] = {}
         self.set_from(Limits())
 
     def set_from(self, limits: Limits) -> None:
@@ -43,6 +44,23 @@ class Budget:
             self._held[holder] += more_bytes
             if not self._held[holder]:
                 del self._held[holder]
+
+    def claim_for_this_task(self, *parties: str) -> "Claim":
+        """What is parsed from a body lives as long as its call."""
+        claim = Claim(self, *parties)
+        if task := asyncio.current_task():
+            if task not in self._of_tasks:
+                task.add_done_callback(self._release_for)
+            self._of_tasks.setdefault(task, []).append(claim)
+        return claim
+
+    def release_for_this_task(self) -> None:
+        if task := asyncio.current_task():
+            self._release_for(task)
+
+    def _release_for(self, task: asyncio.Task[object]) -> None:
+        for claim in self._of_tasks.pop(task, ()):
+            claim.release()
 
     def _over(self, reason: Reason, whose: str, limit_name: str, limit: int) -> Refusal:
         message = f"The large {self._what} {whose}that are under way are over the limit {limit_name} ({limit})."
@@ -64,12 +82,6 @@ class Claim:
 
     def release(self) -> None:
         self.resize(0)
-
-    def until_the_task_ends(self) -> "Claim":
-        """What is parsed from a body lives as long as its call."""
-        if task := asyncio.current_task():
-            task.add_done_callback(lambda _: self.release())
-        return self
 
 
 # Memory is the process's, so these are too. They are apart so that uploads cannot crowd out the answers to them.

@@ -30,7 +30,7 @@ def new_session(limits: Limits, rule: AddressRule = may_host_an_agent) -> aiohtt
 
 
 async def read_body(response: aiohttp.ClientResponse, max_bytes: int, *, is_for_a_call: bool = True) -> bytes:
-    """Cards, keys and tokens are fetched one at a time for each entry, and must not fail for what calls hold."""
+    """Cards, keys, tokens and tool lists are fetched one at a time, and must not fail for what calls hold."""
     body, claim = bytearray(), None
     try:
         while chunk := await response.content.readany():
@@ -38,14 +38,16 @@ async def read_body(response: aiohttp.ClientResponse, max_bytes: int, *, is_for_
             if len(body) > max_bytes:
                 raise BodyTooLarge
             if len(body) > SMALL_BYTES and is_for_a_call:
-                claim = claim or _claim_for(response).until_the_task_ends()
+                claim = claim or REPLIES.claim_for_this_task(*_parties_to(response))
                 claim.resize(len(body))
         return bytes(body)
     finally:
         body.clear()  # A refusal's traceback would keep it.
 
 
-async def read_events(response: aiohttp.ClientResponse, reader: sse.EventReader) -> AsyncGenerator[bytes]:
+async def read_events(
+    response: aiohttp.ClientResponse, reader: sse.EventReader, *, is_for_a_call: bool = True
+) -> AsyncGenerator[bytes]:
     """A large event is counted until the next has come, as its readers keep it that long. Close it to end that."""
     latest_bytes, claim = 0, None
     try:
@@ -53,16 +55,16 @@ async def read_events(response: aiohttp.ClientResponse, reader: sse.EventReader)
             for event in reader.feed(chunk):
                 latest_bytes = len(event)
                 yield event
-            if claim or latest_bytes > SMALL_BYTES or reader.held_bytes > SMALL_BYTES:
-                claim = claim or _claim_for(response)
+            if is_for_a_call and (claim or latest_bytes > SMALL_BYTES or reader.held_bytes > SMALL_BYTES):
+                claim = claim or Claim(REPLIES, *_parties_to(response))
                 claim.resize(sum(size for size in (latest_bytes, reader.held_bytes) if size > SMALL_BYTES))
     finally:
         if claim:
             claim.release()
 
 
-def _claim_for(response: aiohttp.ClientResponse) -> Claim:
-    return Claim(REPLIES, f"{response.url.host}:{response.url.port}", CALLING_FOR.get())
+def _parties_to(response: aiohttp.ClientResponse) -> tuple[str, str]:
+    return f"{response.url.host}:{response.url.port}", CALLING_FOR.get()
 
 
 def describe(error: Exception) -> str:

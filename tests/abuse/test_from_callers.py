@@ -75,6 +75,14 @@ def test_json_that_would_swell_is_refused_unparsed(capped):
     assert (response.status_code, "json_values (1000000)" in response.text) == (413, True)
 
 
+def test_a_value_or_a_commit_as_large_as_a_message_is_refused_by_its_own_limit(capped):
+    writes = [{"collection": "c", "key": str(number), "value": 1} for number in range(100_000)]
+    value = capped.user.try_skill("records.put", collection="c", key="k", value="word " * 3 * MIB)
+    assert (value.status_code, "record_bytes (1048576)" in value.text) == (413, True)
+    commit = capped.user.try_skill("records.commit", writes=writes)
+    assert (commit.status_code, "commit_writes (1000)" in commit.text) == (413, True)
+
+
 def test_refused_bodies_are_not_kept(capped):
     garbage = head("/agents/store", capped.user.headers | {"Content-Length": MESSAGE_BYTES}) + b"x" * MESSAGE_BYTES
     with capped.growing_at_most(6 * MESSAGE_BYTES):

@@ -72,6 +72,13 @@ def test_a_card_that_turns_huge_is_refused_at_its_limit(capped, own_agent, make)
     assert make is not Endless or own_agent.card.sent <= IN_KERNEL
 
 
+def test_a_card_with_thousands_of_signatures_is_refused_at_its_limit(capped, own_agent):
+    name = capped.add_agent(own_agent)
+    own_agent.card = own_agent.card | {"signatures": own_agent.card["signatures"] * 2000}
+    outcome = capped.cli("agent", "diff", name)
+    assert "card_signatures" in outcome.out + outcome.err
+
+
 def stalling(media_type):
     async def chunks():
         yield b"data: ".ljust(900_000, b"x")

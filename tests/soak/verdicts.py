@@ -30,10 +30,10 @@ def _ends(samples):
 
 
 def memory_is_flat(samples):
-    """By medians, as a snapshot takes memory for a moment. DuckDB's cache may grow, up to `store.memory_bytes`."""
-    first, last = (statistics.median(s.resident_bytes - s.duckdb_bytes for s in part) for part in _ends(samples))
+    """By medians, as a snapshot takes memory for a moment."""
+    first, last = (statistics.median(s.resident_bytes for s in part) for part in _ends(samples))
     return last - first <= ALLOWED_GROWTH, (
-        f"resident memory besides DuckDB's, after warm-up: {first / MIB:.1f} MiB in the first third, "
+        f"resident memory, after warm-up: {first / MIB:.1f} MiB in the first third, "
         f"{last / MIB:.1f} in the last (it may grow by {ALLOWED_GROWTH // MIB})"
     )
 

@@ -68,12 +68,13 @@ class OverHttp:
                 how.session.id = given if given.isascii() and given.isprintable() else None
             if response.status == 404 and how.session.id:
                 raise NotUnderstood
+            is_for_a_call = request.method != "tools/list"
             if _is_a_stream(response):
-                async with aclosing(self._events(response)) as events:
+                async with aclosing(self._events(response, is_for_a_call)) as events:
                     async for event in events:
                         yield event
                 return
-            content = await read_body(response, self._limits.message_bytes)
+            content = await read_body(response, self._limits.message_bytes, is_for_a_call=is_for_a_call)
             try:
                 message = await read_message(content, self._limits)
             except Refusal:
@@ -135,8 +136,11 @@ class OverHttp:
                     return
             await asyncio.sleep(pause)
 
-    async def _events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[mcp.Message]:
-        async with aclosing(read_events(response, sse.EventReader(self._limits.message_bytes))) as events:
+    async def _events(
+        self, response: aiohttp.ClientResponse, is_for_a_call: bool = True
+    ) -> AsyncGenerator[mcp.Message]:
+        reader = sse.EventReader(self._limits.message_bytes)
+        async with aclosing(read_events(response, reader, is_for_a_call=is_for_a_call)) as events:
             async for event in events:
                 yield await read_message(event, self._limits)
 

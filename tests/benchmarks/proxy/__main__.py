@@ -34,11 +34,15 @@ def main():
             with ThreadPoolExecutor(1) as thread:  # The command line runs an event loop of its own.
                 return thread.submit(Firm, folder / name, upstream, clients, rules).result()
 
-        new_baseline = partial(baseline_in, folder, upstream)
+        new_baseline, new_upstream = partial(baseline_in, folder, upstream), partial(upstream_in, folder)
         servers = new_firm("gateway"), new_baseline(), litellm_in(folder, upstream, given.litellm)
         running = [stack.enter_context(server).start() for server in servers]
         for measure in given.measures or MEASURES:
-            uvloop.run(MEASURES[measure](Field(*running, new_firm, new_baseline, given.rounds, given.seconds, targets)))
+            uvloop.run(
+                MEASURES[measure](
+                    Field(*running, new_firm, new_baseline, new_upstream, given.rounds, given.seconds, targets)
+                )
+            )
     sys.exit(not targets.print())
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import signal
 import subprocess
 import sys
 import time
@@ -21,7 +22,7 @@ from tests.benchmarks.proxy.profile import profile
 from tests.benchmarks.proxy.report import Targets, print_rounds, ratios, spread
 from tests.harness.gateway import PROGRAM
 
-CONNECTIONS, STREAMS, MB = 32, 2000, 1_000_000
+CONNECTIONS, STREAMS, STUCK_CALLS, MB = 32, 2000, 500, 1_000_000
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Field:
     litellm: Server
     new_firm: object
     new_baseline: object
+    new_upstream: object
     rounds: int
     seconds: float
     targets: Targets
@@ -145,6 +147,31 @@ async def scale(field):
     )
 
 
+async def stuck(field):
+    """The other agent is a stopped process, so its calls are accepted and never answered."""
+    rounds = {"alone": [], "beside them": []}
+    with field.new_firm("stuck") as firm, field.new_upstream().start() as other:
+        await asyncio.to_thread(firm.add_agent, other, name="stuck")
+        firm.write_rules('permit (principal is Client, action, resource == Agent::"stuck");', "stuck")
+        healthy = Contestant(firm.start(), AGENT_PATH, firm.bearers)
+        waiting = replace(healthy, path="/agents/stuck/")
+        await healthy.run(CONNECTIONS, 1)
+        await waiting.run(1, 0.1)
+        for _ in range(field.rounds):
+            rounds["alone"].append(await healthy.run(CONNECTIONS, field.seconds))
+            other.process.send_signal(signal.SIGSTOP)
+            calls = asyncio.create_task(waiting.run(STUCK_CALLS, 0.1))
+            await asyncio.sleep(2)
+            rounds["beside them"].append(await healthy.run(CONNECTIONS, field.seconds))
+            assert not calls.done()
+            other.process.send_signal(signal.SIGCONT)
+            await calls
+    print_rounds(f"SendMessage, 32 connections, and {STUCK_CALLS} calls stuck at another agent", rounds)
+    field.targets.at_least(
+        "throughput beside a stuck agent, of that alone", ratios(*reversed(rounds.values()), "rate"), 0.9
+    )
+
+
 async def sizes(field):
     """The agent answers with as much. A new process has each round, since memory once used is not all given back."""
     seconds, memory, beside = {1: [], 10: []}, {1: [], 10: []}, []
@@ -190,5 +217,5 @@ async def streams(field):
 
 
 MEASURES = {
-    each.__name__: each for each in (start, throughput, latency, records, upkeep, scale, sizes, streams, profile)
+    each.__name__: each for each in (start, throughput, latency, records, upkeep, scale, stuck, sizes, streams, profile)
 }
