@@ -168,7 +168,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._occupancy.note_unread(self, self.transport.get_write_buffer_size() + self._sliced_bytes)
+        self._occupancy.note_unread(self, max(self.transport.get_write_buffer_size(), self._sliced_bytes))
         self._expect_reading(None)
 
     def resume_writing(self) -> None:
