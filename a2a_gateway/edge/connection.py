@@ -168,7 +168,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._occupancy.note_unread(self, max(self.transport.get_write_buffer_size(), self._sliced_bytes))
+        self._note_unread()
         self._expect_reading(None)
 
     def resume_writing(self) -> None:
@@ -203,6 +203,8 @@ class BoundedProtocol(HttpToolsProtocol):
         """Under TLS one large write is taken whole, and nothing would then show that it is not being read."""
         body, goes_on, start = message["body"], message.get("more_body", False), 0
         self._sliced_bytes = len(body)
+        if self.flow.write_paused:  # By what went before, so no new pause will count this.
+            self._note_unread()
         try:
             while start < len(body):
                 end = start + _WRITE_BYTES
@@ -210,6 +212,9 @@ class BoundedProtocol(HttpToolsProtocol):
                 start = end
         finally:  # If the call was cut short, its refusal must not follow half of an event.
             self._sliced_bytes, self._rest_of_event = 0, body[start:]
+
+    def _note_unread(self) -> None:
+        self._occupancy.note_unread(self, max(self.transport.get_write_buffer_size(), self._sliced_bytes))
 
     def _expect_head(self) -> None:
         if self._head_deadline is None:
