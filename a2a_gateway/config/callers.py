@@ -1,6 +1,6 @@
 """The entries of trust.toml for those who call: clients, people, and the providers that vouch for others."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 
@@ -79,6 +79,9 @@ class ClientEntry(Allowances, Credential, CallerEntry):
     previous: PreviousCredential | None = Field(default=None, description="What `client rotate` replaced.")
     accept_token_endpoint_audience: bool = Field(
         default=False, description="Also accept assertions addressed to the token endpoint instead of the issuer."
+    )
+    legacy_rest: Literal["python-sdk", "proto"] | None = Field(
+        default=None, description="How it writes a file's bytes in 0.3 over HTTP+JSON: `python-sdk` or `proto`."
     )
     public: bool = Field(default=False, description="It has no credential, and acts only for people who sign in.")
     redirect_uris: list[Annotated[str, AfterValidator(checked_redirect_uri)]] = Field(

@@ -89,6 +89,9 @@ class Limits(Section):
     tool_refresh_seconds: float = _limit(
         1, "The age at which a list makes the gateway ask a server for its tools; a call, at 30 times it."
     )
+    programs: int = _limit(64, "Running processes of stdio tool servers. The one that is longest idle makes way.")
+    programs_each: int = _limit(16, "Of those, for one caller.")
+    program_idle_seconds: float = _limit(300, "How long such a process runs without a call.")
     input_seconds: float = _limit(300, "For a caller to answer a tool's request for input.")
     open_inputs: int = _limit(32, "One caller's tool calls that wait for its input.")
     taint_seconds: float = _limit(3600, "How long a caller stays tainted after it was last handed such content.")
