@@ -77,6 +77,8 @@ class Principal:
     """Set while a client in it is bound to a card that does not verify."""
     expires_at: int | None = None
     """Its token's expiry. None where it has no token, as for a push event."""
+    legacy_rest: str | None = None
+    """That of the client that makes the call: the last actor, a person's app, or the subject itself."""
 
     def given(self, **facts: Any) -> "Principal":
         situation = msgspec.structs.replace(self.situation, **facts)

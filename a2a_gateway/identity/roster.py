@@ -35,6 +35,7 @@ class _Member:
     lock_names: frozenset[str]
     card_problem: str | None = None
     issuer_groups: Sequence[str] = ()
+    legacy_rest: str | None = None
 
 
 class Roster:
@@ -107,6 +108,7 @@ class Roster:
             lock_names=token_names.union(*(member.lock_names for member in members)),
             card_problem=next((member.card_problem for member in members if member.card_problem), None),
             expires_at=expires_at,
+            legacy_rest=holder.legacy_rest,
         )
 
     def _actor(self, party: Party, card_of: Callable[[Client], ClientCard]) -> _Member:
@@ -133,7 +135,7 @@ class Roster:
         entity = _entity("Client", client.name, entry.groups, project=entry.project, **facts)
         names = _lock_names(entity, entry.uid, (*party.keys, *card.signer_names))
         problem = card.problem and f"the card of client {client.name}: {card.problem}"
-        return _Member(entity, entry.uid, frozenset(entry.scopes), entry, names, problem)
+        return _Member(entity, entry.uid, frozenset(entry.scopes), entry, names, problem, legacy_rest=entry.legacy_rest)
 
     def _outsider(self, party: Party) -> _Member:
         issuer = self._issuers.get(party.uid)
