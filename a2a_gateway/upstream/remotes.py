@@ -6,6 +6,7 @@ from typing import Any
 
 import aiohttp
 
+from a2a_gateway.config.settings import Tls
 from a2a_gateway.identity.clients import Client
 from a2a_gateway.identity.outsiders import Issuer
 from a2a_gateway.identity.upstream_tokens import UpstreamTokens
@@ -21,7 +22,14 @@ from a2a_gateway.upstream.tools.servers import ToolServers
 
 
 class Remotes:
-    def __init__(self, home: Path, session: aiohttp.ClientSession, registry: Registry, tokens: UpstreamTokens) -> None:
+    def __init__(
+        self,
+        home: Path,
+        session: aiohttp.ClientSession,
+        registry: Registry,
+        tokens: UpstreamTokens,
+        tls: Tls | None = None,
+    ) -> None:
         self.fetches = Fetches()
         self.directory = Directory(home, session, registry, self.fetches)
         self.client_cards = ClientCards(Fetcher(session, registry.limits), self.fetches)
