@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,10 +22,15 @@ def list_approvals(context: typer.Context, json: Json = False) -> None:
         output.say("Nothing is waiting for approval.")
     else:
         rows = [
-            (a["id"], a["state"], a["principal"], a["action"], a["resource"], to_the_second(a["expires_at"]))
+            (a["id"], a["state"], a["principal"], a["action"], a["resource"], to_the_second(a["expires_at"]), *_call(a))
             for a in approvals
         ]
-        output.show_table(("ID", "STATE", "PRINCIPAL", "ACTION", "RESOURCE", "UNTIL"), rows)
+        output.show_table(("ID", "STATE", "PRINCIPAL", "ACTION", "RESOURCE", "UNTIL", "BYTES", "CALL"), rows)
+
+
+def _call(approval: dict[str, Any]) -> tuple[int | None, str]:
+    missing = "(not grantable until its caller repeats it)" if approval["state"] == "pending" else "(not kept)"
+    return approval["content_bytes"], spelt_out(approval["excerpt"] or missing)
 
 
 @command.command()
@@ -35,13 +40,10 @@ def show(context: typer.Context, approval_id: Id, json: Json = False) -> None:
     if json:
         output.show_json(approval)
         return
-    left_out = approval.pop("bytes_not_shown")
     through, content = ", ".join(approval["through"]), approval["content"]
     output.show_fields(approval | {"through": through, "content": content and spelt_out(content)})
-    if approval["content"] is None:
-        output.say("warning: its content was not kept across a restart. It is shown again once the caller retries.")
-    if left_out:
-        output.say(f"warning: {left_out} more bytes of its content are not shown, and a grant covers those too.")
+    if content is None and approval["state"] == "pending":
+        output.say("Its content is no longer in memory, so it cannot be granted until its caller repeats the call.")
 
 
 @command.command()

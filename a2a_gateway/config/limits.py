@@ -98,10 +98,19 @@ class Limits(Section):
     approval_wait_seconds: float = _limit(3600, "How long a request for approval waits, and how long a denial holds.")
     approval_seconds: float = _limit(300, "How long a granted approval can be used.")
     open_approvals: int = _limit(32, "One caller's requests for approval that are waiting.")
+    approval_bytes: int = _limit(MIB, "A call that needs approval, as JSON. Its approver is shown all of it.")
+    held_approval_bytes: int = _limit(128 * MIB, "All such calls, in memory. The caller with the most loses one.")
 
     @model_validator(mode="after")
     def _refresh_in_time(self) -> Self:
         if self.card_max_age_seconds <= self.card_refresh_seconds:
             message = "every card would be too old before it is fetched again"
             raise Mistake(message, "make it longer than card_refresh_seconds", key=("card_max_age_seconds",))
+        return self
+
+    @model_validator(mode="after")
+    def _room_for_an_approval(self) -> Self:
+        if self.approval_bytes > self.held_approval_bytes:
+            message = "a call of that size could never be kept for its approver"
+            raise Mistake(message, "raise held_approval_bytes to at least approval_bytes", key=("approval_bytes",))
         return self

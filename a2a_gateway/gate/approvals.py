@@ -9,16 +9,16 @@ import msgspec
 
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.gate.call import Call, Inspected
+from a2a_gateway.gate.previews import Previews
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import Demand
-from a2a_gateway.protocol.model import SendMessageRequest, TaskPushNotificationConfig, webhook_in
+from a2a_gateway.protocol.model import SendMessageRequest, TaskPushNotificationConfig
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
 from a2a_gateway.store.upkeep import superseded
 
-_PREVIEW_BYTES = 64 * 1024
 _MOST_NAMED = 8
 
 State = Literal["pending", "granted", "denied", "used"]
@@ -48,8 +48,7 @@ class Approvals:
     def __init__(self, store: Store, audit: AuditLog, limits: Limits, rows: Iterable[ApprovalRow]) -> None:
         self._store, self._audit, self._limits = store, audit, limits
         self._by_fingerprint = {row.fingerprint: row for row in rows}
-        self.previews: dict[str, tuple[bytes, int]] = {}
-        """The start of each call's JSON and its whole size, by id. In memory alone, where no purge has to find it."""
+        self.previews = Previews(limits.held_approval_bytes)
 
     @classmethod
     async def load(cls, store: Store, audit: AuditLog, limits: Limits) -> Self:
@@ -67,23 +66,23 @@ class Approvals:
         self, principal: Principal, call: Call, held: Sequence[Demand], decision_id: str
     ) -> ApprovalRow:
         """The grant that covers this call. Without one it raises Refusal, and one is asked for."""
-        whole = _without_message_id(call.content)
-        if isinstance(call, Inspected) and call.extensions:
-            whole = msgspec.json.encode({"extensions": call.extensions, "request": msgspec.Raw(whole)})
+        whole = _as_json(call, call.content)
         digest = self._audit.digest("approval")
         digest.add(
             msgspec.json.encode([principal.uid, [(each.action.name, str(each.resource)) for each in call.demands]])
         )
         digest.add(whole)
         row = self._by_fingerprint.get(str(digest))
-        if row is None or not _is_live(row):
-            row = await self._ask(principal, held, str(digest), decision_id)
-        shown = _without_webhook_credentials(call.content, whole)
-        self.previews[row.id] = shown[:_PREVIEW_BYTES], len(shown)
-        if row.state == "granted":
+        row = row if row and _is_live(row) else None
+        if row and row.state == "granted":
             return row
-        if row.state == "denied":
+        if row and row.state == "denied":
             raise _refusal(Reason.APPROVAL_DENIED, "An admin has refused to approve this call.", row)
+        shown, most = _as_json(call, _without_webhook_credentials(call.content)), self._limits.approval_bytes
+        if len(shown) > most:
+            raise over_limit("This call needs approval, and cannot be shown to an admin: it", "approval_bytes", most)
+        row = row or await self._ask(principal, held, str(digest), decision_id)
+        self.previews.put(row.id, row.owner_uid, shown)
         raise _refusal(
             Reason.APPROVAL_REQUIRED, f"Repeat this very call once an admin has granted the approval {row.id}.", row
         )
@@ -92,6 +91,7 @@ class Approvals:
         """False if another call was first."""
         if self._by_fingerprint.get(grant.fingerprint) is not grant or not _is_live(grant):
             return False
+        self.previews.remove(grant.id)
         await self.move(grant, "used")
         return True
 
@@ -108,7 +108,7 @@ class Approvals:
 
     async def forget_old(self) -> None:
         self._by_fingerprint = {row.fingerprint: row for row in self.rows}
-        self.previews = {row.id: self.previews[row.id] for row in self.rows if row.id in self.previews}
+        self.previews.keep_only({row.id for row in self.rows})
 
     async def _ask(
         self, principal: Principal, held: Sequence[Demand], fingerprint: str, decision_id: str
@@ -144,19 +144,23 @@ def _is_live(row: ApprovalRow) -> bool:
     return row.state != "used" and time.time() < row.expires_at
 
 
-def _without_message_id(content: object) -> bytes:
-    """Sorted, because the SDKs send an object's members in no fixed order."""
+def _as_json(call: Call, content: object) -> bytes:
+    """Without a message's id, which a retry changes. Sorted, because the SDKs send members in no fixed order."""
     if isinstance(content, SendMessageRequest):
         content = msgspec.structs.replace(content, message=msgspec.structs.replace(content.message, message_id=""))
+    if isinstance(call, Inspected) and call.extensions:
+        content = {"extensions": call.extensions, "request": content}
     return msgspec.json.encode(content, order="sorted")
 
 
-def _without_webhook_credentials(content: object, whole: bytes) -> bytes:
-    webhook = webhook_in(content) if isinstance(content, SendMessageRequest | TaskPushNotificationConfig) else None
-    if webhook is None:
-        return whole
-    shown = TaskPushNotificationConfig(webhook.url, webhook.id, webhook.task_id)
-    return whole.replace(msgspec.json.encode(webhook, order="sorted"), msgspec.json.encode(shown))
+def _without_webhook_credentials(content: object) -> object:
+    if isinstance(content, TaskPushNotificationConfig):
+        return msgspec.structs.replace(content, token="", authentication=None)
+    if isinstance(content, SendMessageRequest) and (configuration := content.configuration):
+        webhook = _without_webhook_credentials(configuration.task_push_notification_config)
+        configuration = msgspec.structs.replace(configuration, task_push_notification_config=webhook)
+        return msgspec.structs.replace(content, configuration=configuration)
+    return content
 
 
 def _refusal(reason: Reason, message: str, row: ApprovalRow) -> Refusal:

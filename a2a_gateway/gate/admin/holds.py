@@ -1,10 +1,12 @@
 """Taint, and the approvals that it leads to."""
 
+from collections import defaultdict
 from typing import TypedDict, cast
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation, Timestamp
 from a2a_gateway.gate.approvals import ApprovalRow, State
+from a2a_gateway.gate.previews import excerpts
 from a2a_gateway.policy.vocabulary import CLEAR_TAINT, DECIDE_APPROVAL, READ_APPROVALS, READ_TRUST
 from a2a_gateway.text import did_you_mean, quoted, timestamp
 
@@ -49,14 +51,21 @@ class Approval(TypedDict):
     expires_at: Timestamp
 
 
+class ListedApproval(Approval):
+    """An approval with enough of its call to tell it from the caller's others."""
+
+    excerpt: str | None
+    """The call's start, or the place where it differs from another. Null if the call is not in memory."""
+    content_bytes: int | None
+
+
 class ApprovalList(TypedDict):
-    approvals: list[Approval]
+    approvals: list[ListedApproval]
 
 
 class ApprovalWithContent(Approval):
     content: str | None
-    """The start of the call. It is kept in memory only, so a restart loses it."""
-    bytes_not_shown: int
+    """The whole call. It is in memory only; while this is null, the approval cannot be granted."""
 
 
 async def list_taints(errand: Errand, _: Arguments) -> TaintList:
@@ -85,14 +94,25 @@ async def clear_taint(errand: Errand, whose: Whose) -> ClearedTaint:
 
 
 async def list_approvals(errand: Errand, _: Arguments) -> ApprovalList:
-    return {"approvals": [_described(errand, row) for row in errand.admin.approvals.rows]}
+    rows, previews = errand.admin.approvals.rows, errand.admin.approvals.previews
+    alike: dict[tuple[str, str], list[bytes]] = defaultdict(list)
+    for row in rows:
+        if content := previews.get(row.id):
+            alike[row.owner_uid, row.resource].append(content)
+    found = {group: excerpts(contents) for group, contents in alike.items()}
+
+    def listed(row: ApprovalRow) -> ListedApproval:
+        content = previews.get(row.id)
+        excerpt = found[row.owner_uid, row.resource][content] if content else None
+        return {**_described(errand, row), "excerpt": excerpt, "content_bytes": len(content) if content else None}
+
+    return {"approvals": [listed(row) for row in rows]}
 
 
 async def show(errand: Errand, which: Which) -> ApprovalWithContent:
     row = _found(errand, which.id)
-    start, size = errand.admin.approvals.previews.get(row.id, (b"", 0))
-    content = start.decode(errors="ignore") if size else None
-    return {**_described(errand, row), "content": content, "bytes_not_shown": size - len(start)}
+    content = errand.admin.approvals.previews.get(row.id)
+    return {**_described(errand, row), "content": content.decode() if content else None}
 
 
 async def grant(errand: Errand, which: Which) -> Approval:
@@ -111,6 +131,12 @@ async def _decide(errand: Errand, which: Which, state: State) -> Approval:
         )
         if row.state != "pending":
             raise Refusal(Reason.INVALID_PARAMS, f"That approval is {row.state} already.")
+        if errand.admin.approvals.previews.get(row.id) is None:
+            message = (
+                "That call cannot be shown, so it cannot be granted: a restart, a purge or the limit "
+                "held_approval_bytes took it out of memory. Have the caller repeat it."
+            )
+            raise Refusal(Reason.INVALID_PARAMS, message, cause="its content is not in memory")
     record = errand.event("GrantApproval" if state == "granted" else "DenyApproval", row.resource)
     record.details |= {"approval": row.id, "for": row.principal}
     return _described(errand, await errand.admin.approvals.move(row, state, errand.admin.audit.row(record)))
@@ -154,6 +180,14 @@ OPERATIONS = (
     Operation(
         "GET", "approvals/show", READ_APPROVALS, Which, show, summary="Show an approval, with the call that it is for"
     ),
-    Operation("POST", "approvals/grant", DECIDE_APPROVAL, Which, grant, summary="Approve a call that waits"),
+    Operation(
+        "POST",
+        "approvals/grant",
+        DECIDE_APPROVAL,
+        Which,
+        grant,
+        also_needs=(READ_APPROVALS,),
+        summary="Approve a call that waits",
+    ),
     Operation("POST", "approvals/deny", DECIDE_APPROVAL, Which, deny, summary="Refuse a call that waits"),
 )
