@@ -76,7 +76,7 @@ class UpstreamEntry(Section):
 
 class AgentEntry(UpstreamEntry):
     sensitive: bool = Field(
-        default=False, description="For rules; the starter policy holds tainted callers back from it."
+        default=False, description="A tainted caller needs approval to call it, whatever the rules permit."
     )
     url: Url = Field(description="The agent's base URL, or its card's.")
     keys: FileName | None = Field(
@@ -155,6 +155,7 @@ class ToolServerEntry(UpstreamEntry):
 
 class CollectionEntry(Section):
     sensitive: bool = Field(default=False, description="As for an agent.")
+    guard: Checks | None = Field(default=None, description="What is to differ from `[guard]`, for its values.")
     json_schema: str | dict[str, Any] | None = Field(
         default=None, alias="schema", description="A JSON Schema for its values: a table, or a string of JSON."
     )
@@ -178,6 +179,10 @@ class MemoryEntry(Section):
     sensitive: bool = Field(default=False, description="As for an agent.")
 
 
+class ProjectEntry(Section):
+    """A project that is declared, so that rules and entries may name it while no caller is in it."""
+
+
 class Trust(Section):
     guard: Checks = Checks()
     clients: dict[EntryName, ClientEntry] = {}
@@ -187,6 +192,7 @@ class Trust(Section):
     tools: dict[EntryName, ToolServerEntry] = {}
     collections: dict[Annotated[str, AfterValidator(_checked_collection)], CollectionEntry] = {}
     memories: dict[MemoryPlace, MemoryEntry] = {}
+    projects: dict[Name, ProjectEntry] = {}
 
     @model_validator(mode="after")
     def _shares_by_name(self) -> Self:
