@@ -48,7 +48,7 @@ def run(
     url: Annotated[str | None, typer.Argument(help="An agent's URL, or its card's.")] = None,
     own: Annotated[bool, typer.Option("--self", help="Start a throw-away gateway, and run everything.")] = False,
     target: Annotated[Path | None, _file("Clients, mocks and operator commands; see `conformance init`.")] = None,
-    profile: Annotated[Profile | None, typer.Option(help="By default baseline, and strict with --self.")] = None,
+    profile: Annotated[Profile | None, typer.Option(help="By default baseline; --self adds the strict checks.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="IDS", help="Ids or areas, such as TOK-02,CRD.")] = None,
     accept: Annotated[Path | None, _file("Failures that do not fail the run: an id and a reason a line.")] = None,
     html: Annotated[Path | None, _file("Write a page for an auditor.")] = None,

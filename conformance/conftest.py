@@ -33,7 +33,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--self", action="store_true", help="Check a throw-away gateway. It is the default.")
     option("--url", help="Check the agent at this URL, or at this card's.")
     option("--target", type=Path, metavar="FILE", help="Check the deployment that this file describes.")
-    option("--profile", choices=("baseline", "strict"), help="By default baseline, and strict with --self.")
+    option("--profile", choices=("baseline", "strict"), help="By default baseline; --self adds the strict checks.")
     option("--only", action="append", default=[], metavar="IDS", help="Ids or areas, such as TOK-02,CRD.")
     option("--accept", type=Path, metavar="FILE", help="Failures that do not fail the run.")
     option("--program", type=shlex.split, metavar="COMMAND", help="With --self: the gateway's command.")
@@ -77,7 +77,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 def examiner(request: pytest.FixtureRequest) -> Iterator[Examiner]:
     option, progress = request.config.option, request.config.pluginmanager.get_plugin(terminal.Progress.NAME)
     aim = Aim(option.url, option.target, option.program, option.keep)
-    profile = option.profile or ("strict" if aim.is_self else "baseline")
+    profile = option.profile or "baseline"
+    # The strict checks need no setting of this gateway's. Only the profile's tighter rule in CLI-03 does.
+    runs_all = profile == "strict" or (aim.is_self and not option.profile)
     with ExitStack() as stack:
         interrupts = Interrupts()
         stack.enter_context(interrupts.caught())
@@ -89,7 +91,8 @@ def examiner(request: pytest.FixtureRequest) -> Iterator[Examiner]:
         report = Report(run.target.url, profile, f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC")
         report.stated = run.target.stated.model_dump(exclude_none=True)
         request.config.stash[_REPORT] = report
-        yield (examiner := Examiner(run, report, accepted, progress.show if progress else lambda _: None))
+        show = progress.show if progress else lambda _: None
+        yield (examiner := Examiner(run, report, accepted, show, runs_strict_checks=runs_all))
         examiner.look_back()
 
 

@@ -21,9 +21,16 @@ _NEED_A_CALLER = ("NET-03", "NET-04", "NET-05", "TOK", "AZN")
 
 class Examiner:
     def __init__(
-        self, run: Run, report: Report, accepted: Mapping[str, str], on_result: Callable[[Result], None]
+        self,
+        run: Run,
+        report: Report,
+        accepted: Mapping[str, str],
+        on_result: Callable[[Result], None],
+        *,
+        runs_strict_checks: bool,
     ) -> None:
         self._run, self._report, self._accepted, self._on_result = run, report, accepted, on_result
+        self._runs_strict_checks = runs_strict_checks
         self._watched: dict[int, list[Observation]] = {}
 
     def examine(self, check: Check) -> Result:
@@ -84,7 +91,7 @@ class Examiner:
         return ""
 
     def _attempt(self, check: Check) -> tuple[Outcome, str]:
-        if check.profile == "strict" and not self._run.is_strict:
+        if check.profile == "strict" and not self._runs_strict_checks:
             return "not_run", "it is in the strict profile: pass --profile strict"
         try:
             if self._run.unreadable_card:

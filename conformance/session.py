@@ -43,7 +43,7 @@ def open_run(aim: Aim, stack: ExitStack, interrupts: Interrupts, *, strict: bool
 
     stage = open_stage(target, secrets, stack) if target.mocks else None
     if throwaway and stage:
-        throwaway.set_up(stage, stack)
+        throwaway.set_up(stage, stack, strict=strict)
     web = Web(target.named_urls, partial(_client_tls, target), stage.arrivals if stage else [])
     stack.callback(web.close)
     if throwaway and stage:

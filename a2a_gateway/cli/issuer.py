@@ -62,6 +62,9 @@ def add(
     subject_claims: Annotated[_Many, _option("--subject-claim", "CLAIM", "Repeatable. Default: sub.", _CLAIMS)] = None,
     group_claims: Annotated[_Many, _option("--group-claim", "CLAIM", "Repeatable. Default: groups.", _CLAIMS)] = None,
     groups: Annotated[_Many, _option("--map-group", "THEIRS=OURS", "A group that counts; repeatable.", _CLAIMS)] = None,
+    omits_empty_groups: Annotated[
+        bool, _option("--omits-empty-groups", None, "It leaves a group claim out only when that is empty.", _CLAIMS)
+    ] = False,
     project_claim: Annotated[str | None, _option("--project-claim", "CLAIM", "Chooses the project.", _CLAIMS)] = None,
     projects: Annotated[_Many, _option("--map-project", "THEIRS=OURS", "A value of it; repeatable.", _CLAIMS)] = None,
     scope_claims: Annotated[
@@ -95,6 +98,7 @@ def add(
             "subject_claims": subject_claims,
             "group_claims": group_claims,
             "groups": _mapping(groups, "--map-group"),
+            "omits_empty_groups": omits_empty_groups,
             "project_claim": project_claim,
             "projects": _mapping(projects, "--map-project"),
             "scope_claims": scope_claims,

@@ -139,6 +139,9 @@ class IssuerEntry(Allowances, CallerEntry):
     )
     group_claims: list[str] = Field(default=["groups"], description="The claims that hold its groups or roles.")
     groups: dict[str, Name] = Field(default={}, description="The Cedar group for each of those. No other counts.")
+    omits_empty_groups: bool = Field(
+        default=False, description="It leaves a group claim out only when that is empty, so none means no groups."
+    )
     project_claim: str | None = Field(default=None, description="A claim that chooses among `projects`.")
     projects: dict[str, Name] = Field(default={}, description="The project for each value. Any other is refused.")
     scope_claims: list[str] = Field(default=["scope", "scp"], description="The claims that hold a token's scopes.")

@@ -72,7 +72,8 @@ class Tls(Section):
 
 class OAuthSettings(Section):
     strict: bool = Field(
-        default=False, description="A stream ends when its token expires, and an assertion's `aud` is never a list."
+        default=False,
+        description="Even its own tokens end a stream at expiry, and an assertion's `aud` is never a list.",
     )
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.gate.bans import Bans
+from a2a_gateway.gate.restricted_groups import restricted_groups
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.state import SharedState
 from a2a_gateway.gate.taints import Taints
@@ -82,6 +83,8 @@ class Callers:
             if party.credential and not client.has_credential(party.credential, time.time()):
                 raise no_longer_valid(f"the credential of client {client.name} was replaced")
         principal = revision.roster.resolve(identity, self._cards.card_of, expires_at)
+        if principal.unknown_groups:
+            self._require_unrestricted(principal, revision)
         for party in identity.actors:  # An agent acts for others only while its own card stands.
             name = revision.agents_by_uid[party.agent].name
             standing = self._directory.standing(name)
@@ -89,6 +92,18 @@ class Callers:
             names = principal.lock_names | standing.lock_names
             principal = replace(principal, lock_names=names, card_problem=principal.card_problem or problem)
         return principal
+
+    def _require_unrestricted(self, principal: Principal, revision: Revision) -> None:
+        """A caller who may be in a group is held to the locks and forbids on it, whenever those came."""
+        untold = "the caller's identity provider sent no whole list of its groups"
+        locks = (f"group:{group}" for group in sorted(principal.unknown_groups))
+        self.bans.require_unlocked(locks, f"a group, and {untold}")
+        if restricted := principal.unknown_groups & restricted_groups(revision.policy):
+            cause = (
+                f"{principal.entity} may be in the group {min(restricted)}, which a rule restricts: its groups claim "
+                "is missing, unreadable or cut short. If its issuer leaves out only empty lists, set omits_empty_groups"
+            )
+            raise invalid_token(f"Policy restricts a group, and {untold}.", cause)
 
     def check_proof(self, evidence: Evidence, token: str | None) -> Proof:
         now = time.time()

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call, LongCall
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 ROUND_SECONDS = 0.4  # What is forbidden ends within a second, even if a round takes a while.
 _CALLS_PER_TURN = 50
+_VERDICT_SECONDS = 3  # A rule may read the time. Only then does asking again cost more than a look-up.
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Decided:
     revision: Revision
     extras: Sequence[Demand]
     """The rights that it could have done without, and is using."""
+    at: float = field(default_factory=time.monotonic)
 
 
 class Vigil:
@@ -79,24 +81,33 @@ class Vigil:
         return None
 
     def _check(self, decided: Decided) -> None:
-        """Policy is asked again only if what it was asked about has changed."""
+        """Policy is asked again only if what it was asked about has changed, or its answer has aged."""
         call, earlier, revision = decided.call, decided.principal, self._in_force.revision
         if not isinstance(call, LongCall):
             return
-        if self._ends_streams_at_expiry and decided.call.streams and time.time() >= (earlier.expires_at or 0):
-            raise invalid_token("The access token has expired.", "expired")
+        self._require_unexpired(earlier, streams=decided.call.streams)
         principal = self._callers.as_of(earlier.identity, revision, earlier.expires_at)
         if principal.situation != earlier.situation:  # A taint that its own reply brought does not end a call.
             principal = replace(principal, situation=earlier.situation)
         self._callers.bans.require_standing(principal)
         call.check_again(revision)
-        if revision is not decided.revision or (
-            principal is not earlier and _attributes(principal) != _attributes(earlier)
-        ):
+        is_stale = revision is not decided.revision or time.monotonic() >= decided.at + _VERDICT_SECONDS
+        if is_stale or (principal is not earlier and _attributes(principal) != _attributes(earlier)):
             if principal.project != earlier.project:
                 raise no_longer_valid("its project has changed")
             revision.require(principal, [*call.demands_under(revision), *decided.extras])
-            decided.principal, decided.revision = principal, revision
+            decided.principal, decided.revision, decided.at = principal, revision, time.monotonic()
+
+    def _require_unexpired(self, principal: Principal, *, streams: bool) -> None:
+        """The gateway never hears that an outside token was revoked, so its expiry ends all that comes from it."""
+        own = principal.expires_at if self._ends_streams_at_expiry and streams else None
+        if not any(end and time.time() >= end for end in (own, principal.identity.subject.expires_at)):
+            return
+        if streams:
+            raise invalid_token("The access token has expired.", "expired")
+        # Not a 401, on which clients send the call again with a new token, though it may have taken effect.
+        message = "The access token expired before the call was answered. The call may have taken effect."
+        raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="its token expired")
 
 
 def _attributes(principal: Principal) -> list[object]:

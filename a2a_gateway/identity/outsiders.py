@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ import msgspec
 
 from a2a_gateway.config.callers import IssuerEntry
 from a2a_gateway.config.fields import SCOPES
-from a2a_gateway.identity.principal import Identity, Party
+from a2a_gateway.identity.principal import GroupClaims, Identity, Party
 from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS, UNBOUND, Binding, Token, invalid_token, not_valid
 from a2a_gateway.jose.jws import SignatureError, verify_jwt
 from a2a_gateway.jose.keys import PublicKey
@@ -20,6 +21,7 @@ _ACCESS_TYPES = ("jwt", "at+jwt", "application/at+jwt")
 _ID_TOKEN_CLAIMS = ("nonce", "at_hash", "c_hash", "events")
 _MOST_GROUPS = 200  # As many as Entra ID sends. Those that are mapped come first.
 _MAX_SUBJECT_CHARACTERS = 255  # OpenID Connect Core §2
+_SEPARATORS = re.compile(r"""[\s,;"'\[\]]+""")
 _Time = Annotated[float, msgspec.Meta(ge=0, le=2**53)]
 
 
@@ -62,6 +64,14 @@ class Issuer:
         """As the issuer names them."""
         return sorted(self._their_groups[group] for group in party.groups if group in self._their_groups)
 
+    def knows_groups_of(self, party: Party) -> bool:
+        """Whether the party is in no mapped group but those that it has, under today's entry."""
+        entry, told = self.entry, party.group_claims
+        if told is None:  # A stored grant or push config may have only the groups themselves.
+            return bool(party.groups) or entry.omits_empty_groups
+        known = {*told.whole, *(told.absent if entry.omits_empty_groups else ())}
+        return known.issuperset(entry.group_claims) and told.mapping in ("", self._mapping_digest)
+
     def group_ids_for(self, ours: Collection[str], theirs: Collection[str]) -> tuple[str, ...]:
         """What a party has that is in `theirs`, and in each group that maps to one of `ours`."""
         return tuple(self._group_id(name) for name, to in self.entry.groups.items() if to in ours or name in theirs)
@@ -69,6 +79,10 @@ class Issuer:
     @cached_property
     def _their_groups(self) -> dict[str, str]:
         return {self._group_id(theirs): theirs for theirs in self.entry.groups}
+
+    @cached_property
+    def _mapping_digest(self) -> str:
+        return _digest(*sorted(self.entry.groups))
 
     def _group_id(self, theirs: str) -> str:
         """Groups that are not mapped are kept too, so that one can be mapped and locked later; hence short."""
@@ -92,12 +106,10 @@ class Issuer:
             or is_assertion
         ):
             raise not_valid(f"issuer {self.name} signed it, but not as an access token")
-        named = {
-            word for claim in self.entry.scope_claims for value in _values(payload, claim) for word in value.split()
-        }
+        party = msgspec.structs.replace(self._party(payload, signer, "outside_token"), expires_at=int(claims.exp))
         identity = Identity(
-            subject=claims.cnf.onto(self._party(payload, signer, "outside_token")),
-            scopes=tuple(sorted(named.intersection(SCOPES) or self.entry.default_scopes)),
+            subject=claims.cnf.onto(party),
+            scopes=tuple(sorted(self._scopes_in(payload) or self.entry.default_scopes)),
             # Not of the signature, which anyone can rewrite into another that verifies.
             lineage=(_digest(text.rpartition(".")[0]),),
         )
@@ -113,7 +125,12 @@ class Issuer:
             raise not_valid("the ID token has expired, or is not valid yet")
         if not hmac.compare_digest(str(payload.get("nonce")).encode(), nonce.encode()):
             raise not_valid("the ID token is from another sign-in")
-        return self._party(payload, signer, "oidc")
+        scopes = tuple(sorted(self._scopes_in(payload))) or None
+        return msgspec.structs.replace(self._party(payload, signer, "oidc"), scopes=scopes)
+
+    def _scopes_in(self, payload: Mapping[str, Any]) -> set[str]:
+        values = (value for claim in self.entry.scope_claims for value in _values(payload, claim))
+        return {word for value in values for word in value.split()}.intersection(SCOPES)
 
     def _verify(
         self, text: str, keys: Sequence[PublicKey]
@@ -137,9 +154,7 @@ class Issuer:
         name = next((value for claim in entry.subject_claims if (value := _claim(payload, claim)) is not None), None)
         if not (isinstance(name, str) and 0 < len(name) <= _MAX_SUBJECT_CHARACTERS and name.isprintable()):
             raise not_valid(f"it has no name in {' or '.join(entry.subject_claims)}")
-        # Entra ID leaves out a list that is too long. Going on without it would pass over a group's forbids and locks.
-        elsewhere = {*_values(payload, "_claim_names"), *(["groups"] if payload.get("hasgroups") else [])}
-        if entry.groups and elsewhere.intersection(entry.group_claims):
+        if entry.groups and any(_is_elsewhere(payload, claim) for claim in entry.group_claims):
             raise not_valid("its groups did not fit into it")
         groups = {value for claim in entry.group_claims for value in _values(payload, claim)}
         if len(groups.intersection(entry.groups)) > _MOST_GROUPS:
@@ -157,7 +172,35 @@ class Issuer:
                 map(self._group_id, sorted(groups, key=lambda group: (group not in entry.groups, group))[:_MOST_GROUPS])
             ),
             project=projects[0] if projects else "",
+            group_claims=self._group_claims(payload, is_cut=len(groups) > _MOST_GROUPS),
         )
+
+    def _group_claims(self, payload: Mapping[str, Any], *, is_cut: bool) -> GroupClaims:
+        """`is_cut` says that some groups which are not mapped are not kept."""
+        sent = {claim: _claim(payload, claim) for claim in self.entry.group_claims if not _is_elsewhere(payload, claim)}
+        may_be_lists = any(isinstance(value, str) and _SEPARATORS.search(value) for value in sent.values())
+        return GroupClaims(
+            whole=tuple(claim for claim, value in sent.items() if self._is_readable(value)),
+            absent=tuple(claim for claim, value in sent.items() if value is None),
+            mapping=self._mapping_digest if is_cut or may_be_lists else "",
+        )
+
+    def _is_readable(self, groups: object) -> bool:
+        """A string is one group's name, unless it looks like a list that has a mapped group in it."""
+        if isinstance(groups, str):
+            words = _words(groups)
+            return groups in self.entry.groups or not any(_words(name) in words for name in self.entry.groups)
+        return isinstance(groups, list | dict) and all(isinstance(each, str) for each in groups)
+
+
+def _words(text: str) -> str:
+    return _SEPARATORS.sub(" ", f" {text} ")
+
+
+def _is_elsewhere(claims: Mapping[str, Any], name: str) -> bool:
+    """Whether the token only points to that claim (OpenID Connect Core §5.6.2), as Entra ID's does to a long list."""
+    is_distributed = any(f"{name}.".startswith(f"{each}.") for each in _values(claims, "_claim_names"))
+    return is_distributed or f"{name}:src1" in claims or (name == "groups" and bool(claims.get("hasgroups")))
 
 
 def _claim(claims: Mapping[str, Any], name: str) -> Any:

@@ -12,6 +12,15 @@ from a2a_gateway.policy.vocabulary import Circumstances, Entity, Situation
 BEARER, DPOP, MTLS = "bearer", "dpop", "mtls"
 
 
+class GroupClaims(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How far an outsider's token told its groups. A claim in neither list was unreadable, cut short or not read."""
+
+    whole: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()
+    mapping: str = ""
+    """Set if the groups are known to be whole only among those that were mapped then: a digest of those."""
+
+
 class Party(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One who logged in. It is kept in tokens, grants and push configs, so a field may be added but not changed."""
 
@@ -27,6 +36,11 @@ class Party(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Its name at an outside issuer. The next two are in that issuer's terms, and are mapped at each use."""
     groups: tuple[str, ...] = ()
     project: str = ""
+    group_claims: GroupClaims | None = None
+    scopes: tuple[str, ...] | None = None
+    """The gateway's scopes that its provider granted at a sign-in. None if the provider did not speak of any."""
+    expires_at: int | None = None
+    """That of the outside token that it brought."""
     agent: str = ""
     """Of an actor, the uid of the agent that it was called as."""
     toward: str = ""
@@ -71,6 +85,8 @@ class Principal:
     """The uid and name of the subject and of each actor."""
     issuer_groups: Sequence[str] = ()
     """Of an outsider, those that are mapped."""
+    unknown_groups: frozenset[str] = frozenset()
+    """Of an outsider whose provider sent no whole list, the Cedar groups that it may also be in."""
     card_signer: str | None = None
     situation: Situation = field(default_factory=Situation)
     card_problem: str | None = None

@@ -35,6 +35,7 @@ class _Member:
     lock_names: frozenset[str]
     card_problem: str | None = None
     issuer_groups: Sequence[str] = ()
+    unknown_groups: frozenset[str] = frozenset()
     legacy_rest: str | None = None
 
 
@@ -103,6 +104,7 @@ class Roster:
             actors=tuple(chain),
             members=tuple((member.uid, str(member.entity)) for member in (subject, *actors)),
             issuer_groups=subject.issuer_groups,
+            unknown_groups=subject.unknown_groups,
             card_signer=str(holder.entity.attributes.get("card_signer", "")) or None,
             allowances=holder.allowances,
             lock_names=token_names.union(*(member.lock_names for member in members)),
@@ -151,11 +153,12 @@ class Roster:
         return _Member(
             entity,
             uid,
-            frozenset(entry.scopes),
+            frozenset(scope for scope in entry.scopes if party.scopes is None or scope in party.scopes),
             entry,
             _lock_names(entity, uid, party.keys),
             None,
             issuer.mapped_groups_of(party),
+            frozenset() if issuer.knows_groups_of(party) else frozenset(entry.groups.values()).difference(groups),
         )
 
 

@@ -60,18 +60,13 @@ class Token:
 
 class _AccessClaims(msgspec.Struct):
     iss: str
-    sub: str
     aud: str
     exp: int
     iat: int
-    jti: str
-    scope: str
-    auth_method: str
     epoch: str
+    identity: Identity
     nbf: int = 0
     cnf: Binding = UNBOUND
-    identity: Identity | None = None
-    """Absent from a token that an older gateway issued just before an upgrade."""
 
 
 def agent_audience(issuer: str, agent_name: str) -> str:
@@ -138,13 +133,8 @@ class AccessTokens:
             raise not_valid("wrong type or issuer")
         if claims.epoch != self.epoch:
             raise no_longer_valid("issued in an earlier epoch")
-        identity = claims.identity or Identity(
-            subject=Party(uid=claims.sub, auth_method=claims.auth_method),
-            scopes=tuple(claims.scope.split()),
-            lineage=(claims.jti,),
-        )
         good_from = max(claims.iat, claims.nbf)
-        return Token(taken_on(signer, identity), claims.aud, good_from, claims.exp, claims.cnf), signer
+        return Token(taken_on(signer, claims.identity), claims.aud, good_from, claims.exp, claims.cnf), signer
 
 
 def taken_on(signer: PublicKey, identity: Identity) -> Identity:

@@ -7,6 +7,7 @@ import msgspec
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
 from a2a_gateway.config.callers import SignIn
+from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.outsiders import Issuer
@@ -77,11 +78,20 @@ async def finish(visit: Visit, own_callback: str | None) -> tuple[Authorization 
 
     try:
         callback = callback_url(visit.authority.issuer, issuer.name, sign_in)
-        id_token = await provider.redeem(sign_in, form["code"], away.verifier, callback)
+        id_token, granted = await provider.redeem(sign_in, form["code"], away.verifier, callback)
     except GatewayError as error:
         raise _failed(f"issuer {issuer.name}: {error}") from None
     keys = await provider.keys_for(id_token)
-    return away.asked, issuer.read_id_token(id_token, keys, sign_in.client_id, away.nonce, visit.now)
+    person = issuer.read_id_token(id_token, keys, sign_in.client_id, away.nonce, visit.now)
+    return away.asked, _within(person, sign_in.scope.split(), granted)
+
+
+def _within(person: Party, asked: list[str], granted: list[str]) -> Party:
+    """A provider that was asked for none of the gateway's scopes, and granted none, has set no limit on them."""
+    if set(SCOPES).isdisjoint([*asked, *granted]):
+        return person
+    held = SCOPES if person.scopes is None else person.scopes
+    return msgspec.structs.replace(person, scopes=tuple(scope for scope in held if scope in granted))
 
 
 def _sign_in_of(issuer: Issuer) -> SignIn:

@@ -37,6 +37,7 @@ class Discovery(msgspec.Struct):
 
 class _SignedIn(msgspec.Struct):
     id_token: str
+    scope: str | list[str] | None = None
 
 
 class Provider:
@@ -75,11 +76,13 @@ class Provider:
             raise self._unavailable()
         return self._discovery
 
-    async def redeem(self, sign_in: SignIn, code: str, verifier: str, callback: str) -> str:
-        """The ID token, not yet verified."""
+    async def redeem(self, sign_in: SignIn, code: str, verifier: str, callback: str) -> tuple[str, list[str]]:
+        """The ID token, not yet verified, and the scopes granted: by default those asked for (RFC 6749 §5.1)."""
         form = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier, "redirect_uri": callback}
         url = (await self.discovery()).token_endpoint
-        return (await request_token(self._fetcher(), url, form, sign_in, self._home, _SignedIn)).id_token
+        answer = await request_token(self._fetcher(), url, form, sign_in, self._home, _SignedIn)
+        granted = sign_in.scope if answer.scope is None else answer.scope
+        return answer.id_token, granted.split() if isinstance(granted, str) else granted
 
     async def _ask_again(self) -> None:
         if time.monotonic() >= self._asked_at + self._limits.issuer_retry_seconds:

@@ -1,6 +1,5 @@
 import json
 import re
-import time
 import uuid
 from contextlib import ExitStack
 
@@ -245,7 +244,7 @@ def test_policy_changes(run: Run) -> None:
 
 @check(
     "AZN-10",
-    "Revocation or a lock ends open streams and push delivery; in strict, so does a stream's token expiring",
+    "Revocation or a lock ends open streams and push delivery",
     clause="SP 800-207 §2.1, tenet 6",
     tenets=(3, 6),
     needs="CMO",
@@ -266,12 +265,6 @@ def test_open_channels_end(run: Run) -> None:
             run.expect(control.goes_on(), "another caller's stream goes on")
             has_stopped = run.soon(subscription.has_stopped, patience - GRACE_SECONDS)
             run.expect(has_stopped, f"{cause} ends push delivery")
-    if run.is_strict:
-        with open_stream(run, agent, run.issuer().token(exp=now() + 3)) as stream:
-            began = time.monotonic()
-            has_ended = stream.ends_within(3 + patience)
-            is_by_age = time.monotonic() - began >= (run.target.stated.stream_seconds or float("inf")) - 0.5
-            run.expect(has_ended and not is_by_age, "a stream ends when its token expires", stream.answer)
 
 
 @check(
@@ -349,3 +342,25 @@ def test_admin_routes(run: Run) -> None:
         run.refused(run.web.get(url, bearer(run.token())), f"{url} with an agent's token", 401, 403, 404)
     for url in run.target.admin_urls:
         run.accepted(run.web.get(url, bearer(run.token("admin"))), f"{url} with an admin's token")
+
+
+@check(
+    "AZN-14",
+    "A stream ends when the outside issuer's token that opened it expires",
+    clause="SP 800-207 §2.1, tenets 3 and 6; RFC 7519 §4.1.4",
+    tenets=(3, 6),
+    needs="CIM",
+    mend="Keep the token's expiry with the stream, and end the stream then.",
+)
+def test_streams_end_at_expiry(run: Run) -> None:
+    agent, issuer, life = run.mock(), run.issuer(), 3
+    answer = run.soon(lambda: agent.send(issuer.token()), run.patience("key_refresh_seconds"))
+    run.accepted(answer, "a message with the issuer's token")
+    # The control is the older, so that whatever ends streams by their age ends it first.
+    with (
+        open_stream(run, agent, issuer.token()) as control,
+        open_stream(run, agent, issuer.token(exp=now() + life)) as stream,
+    ):
+        has_ended = stream.ends_within(life + run.patience("revocation_seconds"))
+        claim = "a stream ends when its token expires, while one whose token lasts goes on"
+        run.expect(has_ended and control.goes_on(), claim, stream.answer)

@@ -39,10 +39,11 @@ _LIMITS = {
 _INPUT_TURNS, _UNFINISHED_TASKS = 3, 4
 
 
-def settings(port: int) -> Json:
+def settings(port: int, *, strict: bool) -> Json:
+    """The defaults, but for TLS and the limits. Only the strict profile needs a setting more."""
     limits = dict(_LIMITS.values()) | {"failed_logins_per_minute": 10_000, "sign_ins_per_minute": 10_000}
     tls = {"cert_file": "keys/tls-chain.pem", "key_file": "keys/tls-key.pem"}
-    return {"server": {"port": port}, "tls": tls, "oauth": {"strict": True}, "limits": limits}
+    return {"server": {"port": port}, "tls": tls, "limits": limits} | ({"oauth": {"strict": True}} if strict else {})
 
 
 def target(port: int, mock_ports: list[int], command: list[str]) -> Json:

@@ -44,13 +44,13 @@ class Throwaway:
         self.target_file = folder / "target.toml"
         self.target_file.write_text(tomlkit.dumps(files.target(self._port, mock_ports, self._command)))
 
-    def set_up(self, stage: Stage, stack: ExitStack) -> None:
+    def set_up(self, stage: Stage, stack: ExitStack, *, strict: bool) -> None:
         home = self._home
         self._cli("init")
         certificate = stage.keys.ca.issue_cert("127.0.0.1")
         write_private(home / "keys/tls-key.pem", certificate.private_key_pem.bytes())
         (home / "keys/tls-chain.pem").write_bytes(certificate.cert_chain_pems[0].bytes())
-        (home / "gateway.toml").write_text(tomlkit.dumps(files.settings(self._port)))
+        (home / "gateway.toml").write_text(tomlkit.dumps(files.settings(self._port, strict=strict)))
         trust = home / "policy/trust.toml"
         trust.write_text(f"{trust.read_text()}\n{tomlkit.dumps(files.trust(stage, home))}")
         shutil.copy(Path(__file__).with_name("rules.cedar"), home / "policy/conformance.cedar")

@@ -28,7 +28,9 @@ def examine(tmp_path_factory):
     """)
     with ExitStack() as stack:
         run = open_run(Aim(target_file=file), stack, Interrupts(), strict=True)
-        examiner = Examiner(run, report := Report("", "", ""), {"CNT-00": "known"}, lambda _: None)
+        examiner = Examiner(
+            run, report := Report("", "", ""), {"CNT-00": "known"}, lambda _: None, runs_strict_checks=True
+        )
 
         def examine(body, profile="baseline"):
             return examiner.examine(Check("CNT-00", "", "", (), (), profile, "", body))

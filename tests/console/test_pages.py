@@ -188,7 +188,9 @@ def test_a_rule_that_demands_a_bound_token_is_not_met_by_a_cookie(firm, gateway,
 def test_the_provider_signs_in_those_whom_policy_lets_in(firm, browser, group, status):
     way_in = html.unescape(re.search(r'href="([^"]+)">Sign in with corp', browser.get("/console/").text)[1])
     asked = query_of(browser.get(way_in).headers["Location"])
-    firm.issuer.id_token = firm.issuer.token(aud="gateway-app", nonce=asked["nonce"], groups=[group], sub="<i>ada")
+    firm.issuer.id_token = firm.issuer.token(
+        aud="gateway-app", nonce=asked["nonce"], groups=[group], sub="<i>ada", scope=None
+    )
     browser.get("/oauth/callback", params={"code": "theirs", "state": asked["state"]})
     page = browser.get("/console/")
     assert (page.status_code, "corp/&lt;i&gt;ada" in page.text) == (status, status == 200)

@@ -142,6 +142,16 @@ def test_a_supervisors_stream_ends_with_that_right(scene):
         assert "POLICY_DENIED" in "".join(lines)
 
 
+def test_a_rule_on_the_time_ends_a_stream_when_that_time_comes(gateway, own_agent):
+    name, caller = gateway.add_agent(own_agent), gateway.add_client("--group", "users")
+    soon = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(closing := int(time.time()) + 3))
+    rule = f'forbid (principal, action, resource == Agent::"{name}") when {{ context.time >= datetime("{soon}") }};'
+    gateway.apply_rules(rule, "closing")
+    with open_stream(caller, own_agent, name) as stream:
+        assert (stream.ending(), time.time() >= closing) == ("POLICY_DENIED", True)
+    gateway.apply_rules("", "closing")
+
+
 def test_an_event_that_was_accepted_waits_out_a_lock(scene):
     relay = scene.relay()
     scene.webhook.answer = lambda: Response(status_code=503)

@@ -162,6 +162,7 @@ class ScriptedIssuer:
     def __init__(self):
         self.keys, self.key_fetches, self.token_requests, self.paths = {}, 0, [], []
         self.discovery, self.id_token, self._running = {}, None, contextlib.ExitStack()
+        self.granted_scope = None
         self.add_key("first")
 
     def __enter__(self):
@@ -197,7 +198,7 @@ class ScriptedIssuer:
             return JSONResponse({"issuer": self.url, "jwks_uri": self.base + "keys"} | endpoints | self.discovery)
         if path == "/token":
             self.token_requests.append(dict(parse_qsl((await request.body()).decode())))
-            return JSONResponse({"id_token": self.id_token})
+            return JSONResponse(without_none({"id_token": self.id_token, "scope": self.granted_scope}))
         self.key_fetches += 1
         return JSONResponse(self.jwks())
 

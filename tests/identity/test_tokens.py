@@ -29,13 +29,6 @@ def forge(gateway, alice):
     return token
 
 
-def test_a_token_from_before_an_upgrade_works_with_no_scope_that_its_client_lacks(gateway, forge):
-    token = forge(identity=None, principal=None, scope="read admin")
-    assert listing(gateway, token).status_code == 200
-    status = gateway.http.get("/admin/v1/status", headers={"Authorization": f"Bearer {token}"})
-    assert reason_of(status) == "INSUFFICIENT_SCOPE"
-
-
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -49,7 +42,8 @@ def test_a_token_from_before_an_upgrade_works_with_no_scope_that_its_client_lack
         ({"aud": "{url}/agents/echo"}, "audience"),
         ({"typ": "JWT"}, "type"),
         ({"epoch": "earlier"}, "epoch"),
-        ({"identity": None, "sub": "b" * 32}, "removed"),
+        ({"identity": None}, "not a token"),
+        ({"identity": {"subject": {"uid": "b" * 32, "auth_method": "link"}, "scopes": ["read"]}}, "removed"),
         ({"key": load_private_key(generate_pem())}, "not a token"),
     ],
 )

@@ -146,3 +146,30 @@ def test_strangers_cannot_have_more_states_remembered_than_the_limit(stopped, is
     with Browser(stopped) as browser:
         statuses = [come_back(browser, leave(browser, app, issuer), **each).status_code for each in answers * 2]
     assert statuses == [303, 400, 429, 429]
+
+
+@pytest.mark.parametrize(
+    ("asked", "granted", "claim", "given"),
+    [
+        ("openid", "openid profile", None, "read write"),
+        ("openid", "openid read", None, "read"),
+        ("openid", ["openid", "read"], None, "read"),
+        ("openid", None, "read", "read"),
+        ("read", None, None, "read"),
+        ("read write", "openid read", "read write", "read"),
+        ("read write", "openid read write admin", None, "read write"),
+        ("read write", "openid", None, None),
+    ],
+)
+def test_a_sign_in_gives_no_scope_that_the_provider_withheld(
+    gateway, app, issuer, browser, asked, granted, claim, given
+):
+    for_people(issuer, gateway, "--sign-in-scope", asked)
+    issuer.granted_scope = granted
+    page = come_back(browser, leave(browser, app, issuer, scope=claim))
+    if given:
+        tokens = app.redeem(query_of(browser.submit(page, answer="allow").headers["Location"])["code"]).json()
+        assert (tokens["scope"], app.refresh(tokens["refresh_token"]).json()["scope"]) == (given, given)
+    else:
+        assert query_of(page.headers["Location"])["error"] == "access_denied"
+    gateway.cli("issuer", "remove", issuer.name)
