@@ -8,6 +8,7 @@ from a2a_gateway.cards import CardError
 from a2a_gateway.cards.verify import digest_of
 from a2a_gateway.cli import output
 from a2a_gateway.cli.agent_report import report_of, show_report
+from a2a_gateway.cli.entry_secrets import refuse_secrets
 from a2a_gateway.cli.options import (
     AllowHttp,
     Json,
@@ -30,6 +31,7 @@ from a2a_gateway.cli.upstream_login import (
     SecretFile,
     TokenUrl,
     login_members,
+    refuse_repeats,
 )
 from a2a_gateway.config.fields import checked_entry_name
 from a2a_gateway.config.home import Home
@@ -75,6 +77,7 @@ def add(
     json: Json = False,
 ) -> None:
     """Register an agent, if its card verifies against the keys that you pin for it."""
+    refuse_repeats(context)
     if bool(keys or keys_url) == vouch:
         raise typer.BadParameter("give either --keys FILE or --keys-url URL, or --vouch for a card that is not signed")
     if vouch and offline:
@@ -106,6 +109,7 @@ def add(
             home, header, token_url, client_id, scope, secret_env, secret_file, ca_file, cert_file, key_file
         ),
     }
+    refuse_secrets(entry)
     route, agent = None, Agent(name, validated(AgentEntry, entry), tuple(pinned))
     if not offline:
         try:

@@ -106,8 +106,11 @@ def moment_in(text: str, option: str) -> datetime:
 
 def validated(model: type[SectionT], entry: dict[str, Any]) -> SectionT:
     """Hold the options to the rules that trust.toml has for the entry that they make."""
+    turned_off = {
+        name: False for name, field in model.model_fields.items() if field.default and entry.get(name) is False
+    }
     try:
-        return model.model_validate(given(entry))
+        return model.model_validate(given(entry) | turned_off)
     except ValidationError as error:
         [first, *_] = error.errors(include_input=False)
         place = "".join(f"{part}: " for part in first["loc"])

@@ -10,6 +10,7 @@ from a2a_gateway.cli.trust_edit import remove_entry
 from a2a_gateway.diffs import json_diff
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.text import did_you_mean, quoted
+from a2a_gateway.upstream.sandbox.protected import OWN_FOLDERS
 
 Target = Annotated[str, typer.Argument(metavar="SERVER[.TOOL]")]
 _APPROVED_AT_ONCE = 500  # What fits into one admin request.
@@ -66,7 +67,10 @@ def approve(
 @command.command()
 def remove(context: typer.Context, name: str) -> None:
     """Remove a tool server. A new one of that name inherits no approvals."""
-    remove_entry(home_of(context), "tool", name)
+    home = home_of(context)
+    remove_entry(home, "tool", name)
+    if (folder := home.root / OWN_FOLDERS / name).is_dir():
+        output.say(f"What its program wrote is still in {folder}.")
 
 
 def _waiting(session: Session, target: str) -> list[dict[str, Any]]:

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from a2a_gateway.cli import output
+from a2a_gateway.cli.entry_secrets import refuse_secrets
 from a2a_gateway.cli.options import AllowHttp, Json, Sensitive, Untrusted, checked, given, home_of, validated
-from a2a_gateway.cli.tool_listing import tools_of
+from a2a_gateway.cli.tool_listing import sandbox_of, tools_of
 from a2a_gateway.cli.trust_edit import apply_if_running, editing
 from a2a_gateway.cli.upstream_login import (
     CaFile,
@@ -21,18 +22,25 @@ from a2a_gateway.cli.upstream_login import (
     SecretFile,
     TokenUrl,
     login_members,
+    refuse_repeats,
 )
 from a2a_gateway.config.fields import checked_entry_name
 from a2a_gateway.config.home import Home
-from a2a_gateway.config.trust import ToolServerEntry
+from a2a_gateway.config.trust import ToolServerEntry, Trust
 from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.identity.clients import new_uid
+from a2a_gateway.upstream.sandbox.sandbox import SandboxError
 from a2a_gateway.upstream.tools.definitions import Tool, ToolServer, digest_of_all
+from a2a_gateway.upstream.tools.pool import NO_CALLER
 from a2a_gateway.upstream.tools.program import file_digest
 
 
 def _of_a_program(name: str, metavar: str, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=f"{text}; repeatable.", rich_help_panel="For a command")
+
+
+def _flag_of_a_program(name: str, text: str) -> Any:
+    return typer.Option(name, help=text, rich_help_panel="For a command")
 
 
 def add(
@@ -55,10 +63,16 @@ def add(
         list[Path] | None, _of_a_program("--pin", "FILE", "Pin a file that the command does not name")
     ] = None,
     unpinned: Annotated[
-        list[Path] | None, _of_a_program("--no-pin", "FILE", "Leave out one that it names, and will write to")
+        list[Path] | None, _of_a_program("--no-pin", "FILE", "Leave out one that it names, and let it write there")
     ] = None,
     env: Annotated[list[str] | None, _of_a_program("--env", "NAME=VALUE", "Set a variable that is no secret")] = None,
     pass_env: Annotated[list[str] | None, _of_a_program("--pass-env", "NAME", "Pass on one of the gateway's")] = None,
+    allow: Annotated[list[Path] | None, _of_a_program("--allow", "PATH", "Let it read and write there")] = None,
+    allow_read: Annotated[list[Path] | None, _of_a_program("--allow-read", "PATH", "Let it read there")] = None,
+    no_sandbox: Annotated[
+        bool, _flag_of_a_program("--no-sandbox", "Let it do all that the gateway's user can, and read the keys.")
+    ] = False,
+    shared: Annotated[bool, _flag_of_a_program("--shared", "Let all callers share one process and its files.")] = False,
     header: Header = None,
     token_url: TokenUrl = None,
     client_id: ClientId = None,
@@ -73,20 +87,25 @@ def add(
     """Register an MCP server, and approve the tools that it has now."""
     home, is_url = home_of(context), len(where) == 1 and "://" in where[0]
     checked(checked_entry_name, name, "NAME")
-    if any("=" not in each for each in env or []) or (is_url and pins):
-        raise typer.BadParameter("--env takes NAME=VALUE, and --pin is for a command")
+    refuse_repeats(context)
+    if is_url and (pins or unpinned):
+        raise typer.BadParameter("--pin and --no-pin are for a command")
     entry = given(
         {"uid": new_uid()}
         | ({"url": where[0]} if is_url else _pinned(where, pins or [], unpinned or []))
-        | {"env": dict(each.split("=", 1) for each in env or []), "pass_env": pass_env, "asks": asks}
+        | {"env": _variables(env or []), "pass_env": pass_env, "asks": asks, "shared": shared}
+        | {"allow": _allowed(allow, "--allow") + _allowed(unpinned, "--no-pin")}
+        | {"allow_read": _allowed(allow_read, "--allow-read")}
         | {"untrusted": untrusted, "sensitive": sensitive, "allow_http": allow_http}
         | login_members(
             home, header, token_url, client_id, scope, secret_env, secret_file, ca_file, cert_file, key_file
         )
     )
+    refuse_secrets(entry)
+    entry |= {"sandbox": False} if no_sandbox else {}
     with editing(home) as edit:
         server = ToolServer(name, validated(ToolServerEntry, entry), edit.trust.guard)
-    tools = [] if offline else _first_tools(server, home)
+    tools = _first_tools(server, home, edit.trust, offline=offline)
     with editing(home) as edit:
         edit.add("tool", name, entry | ({} if offline else {"first_digest": digest_of_all(tools)}))
         edit.save()
@@ -106,11 +125,27 @@ def add(
         show_tools(facts)
     if server.entry.command:
         output.say(f"It runs in {server.entry.folder}. Pinned: {', '.join(server.entry.sha256)}")
+        writable = " and ".join(["a folder of its own", *server.entry.allow])
+        output.say(f"Its sandbox lets it write to {writable}." if server.entry.sandbox else "It has no sandbox.")
 
 
 def show_tools(tools: list[dict[str, Any]]) -> None:
     rows = [(each["name"], each["state"], each["problem"] or ", ".join(each["findings"]) or None) for each in tools]
     output.show_table(("TOOL", "STATE", "FOUND"), rows)
+
+
+def _variables(settings: list[str]) -> dict[str, str]:
+    variables = dict(each.split("=", 1) for each in settings if "=" in each)
+    if len(variables) < len(settings):
+        raise typer.BadParameter("it takes NAME=VALUE, and each name once", param_hint="--env")
+    return variables
+
+
+def _allowed(paths: list[Path] | None, option: str) -> list[str]:
+    for path in paths or ():
+        if not path.exists():
+            raise typer.BadParameter(f"{path} does not exist; make it first, or allow its folder", param_hint=option)
+    return [str(path.absolute()) for path in paths or ()]
 
 
 def _pinned(command: list[str], others: list[Path], left_out: list[Path]) -> dict[str, Any]:
@@ -129,10 +164,17 @@ def _pinned(command: list[str], others: list[Path], left_out: list[Path]) -> dic
     }
 
 
-def _first_tools(server: ToolServer, home: Home) -> list[Tool]:
+def _first_tools(server: ToolServer, home: Home, trust: Trust, *, offline: bool) -> list[Tool]:
+    settings = home.read_settings()
+    sandbox = sandbox_of(home, settings, trust)
     try:
-        return asyncio.run(tools_of(server, home, home.read_settings()))
+        if server.entry.command:
+            sandbox.check(server.entry)
+        return [] if offline else asyncio.run(tools_of(server, home, settings, trust))
+    except SandboxError as error:
+        raise GatewayError(f"{server.name} was not added: {error}") from None
     except (Refusal, TimeoutError) as error:
+        shutil.rmtree(sandbox.folder_of(server.name, server.entry, NO_CALLER), ignore_errors=True)
         cause = error.cause if isinstance(error, Refusal) else "it timed out"
         hint = "To add one that is not up yet, pass --offline."
         raise GatewayError(f"{server.name} was not added: {cause}\n{hint}") from None

@@ -98,9 +98,9 @@ def _fix_for_unknown(model: type[Section], key: KeyPath) -> str:
 
 
 def _section_at(model: type[Section], key: KeyPath) -> type[Section]:
-    parts = iter(key)
+    parts = (part for part in key if isinstance(part, str))  # A number is a place in a list of tables.
     for part in parts:
-        annotation = model.model_fields[str(part)].annotation
+        annotation = model.model_fields[part].annotation
         if typing.get_origin(annotation) is dict:
             next(parts, None)
         for candidate in (annotation, *typing.get_args(annotation)):

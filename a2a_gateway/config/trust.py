@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from a2a_gateway.config.callers import LOCAL_ISSUER, ClientEntry, IssuerEntry, UserEntry
 from a2a_gateway.config.fields import (
@@ -37,6 +37,10 @@ def _checked_header(name: str) -> str:
     return name
 
 
+def _as_list(tables: object) -> object:
+    return [tables] if isinstance(tables, dict) else tables
+
+
 class HeaderLogin(Secret):
     name: Annotated[str, AfterValidator(_checked_header)] = Field(description="The header that carries the secret.")
     prefix: str = Field(default="", pattern=r"^[ -~]*$", description='Text to put before it, such as `"Bearer "`.')
@@ -58,13 +62,21 @@ class UpstreamEntry(Section):
     untrusted: bool = Field(default=False, description="Whoever is handed its content is tainted.")
     guard: Checks | None = Field(default=None, description="What is to differ from `[guard]`.")
     allow_http: bool = Field(default=False, description="Permit plain HTTP to an address other than loopback.")
-    header: HeaderLogin | None = Field(default=None, description="Log in with a header, not the minted token.")
+    header: Annotated[list[HeaderLogin], BeforeValidator(_as_list)] = Field(
+        default=[], description="Log in with a header, or a list of them, and not with the minted token."
+    )
     oauth: OAuthLogin | None = Field(default=None, description="Or with a token from another authorization server.")
     ca_file: str | None = Field(default=None, description="PEM certificates, the only ones trusted for it.")
     cert_file: str | None = Field(default=None, description="The PEM chain that the gateway shows it, for mutual TLS.")
     key_file: str | None = Field(default=None, description="That chain's unencrypted key, if it is not in that file.")
 
+    @property
+    def secrets(self) -> list[Secret]:
+        return [self.oauth] if self.oauth else [*self.header]
+
     def _check_login(self, links: dict[str, str | None], called: str) -> None:
+        if len({header.name.lower() for header in self.header}) < len(self.header):
+            raise Mistake("a header is named twice", "keep one of the two", key=("header",))
         if self.header and self.oauth:
             raise Mistake("the gateway logs in to it in one way", "set either header or oauth")
         if self.key_file and not self.cert_file:
@@ -121,11 +133,15 @@ class ToolServerEntry(UpstreamEntry):
         default={}, description="Files that must not change: that program, and any others."
     )
     env: dict[str, str] = Field(
-        default={}, description="The program's environment, which otherwise has only a plain PATH."
+        default={}, description="The program's environment, which otherwise has only a plain PATH, HOME and TMPDIR."
     )
     pass_env: list[str] = Field(default=[], description="The gateway's variables that it gets too, for secrets.")
+    allow: list[str] = Field(default=[], description="Absolute paths that it may read and write, besides its own.")
+    allow_read: list[str] = Field(default=[], description="Likewise, those that it may only read.")
+    sandbox: bool = Field(default=True, description="Without it, the program can read the gateway's keys.")
+    shared: bool = Field(default=False, description="All callers have one process and one writable folder.")
     sensitive: bool | list[str] = Field(
-        default=False, description="As for an agent; or the names of the tools that are."
+        default=False, description="As for an agent; or the tools that are, each as TOOL or SERVER.TOOL."
     )
     asks: list[Ask] = Field(default=[], description="What it may ask callers for: `sampling`, `elicitation`, `roots`.")
     first_digest: Digest | None = Field(
@@ -143,12 +159,20 @@ class ToolServerEntry(UpstreamEntry):
                 )
             if self.header or self.oauth:
                 raise Mistake("a program has no login", "give it its secret through pass_env")
-            if any("\0" in text for text in (self.folder, *self.command, *self.sha256, *self.env.values())) or not all(
+            for key, paths in (("allow", self.allow), ("allow_read", self.allow_read)):
+                if not all(path.startswith("/") for path in paths):
+                    raise Mistake("not an absolute path", 'write it like "/srv/files"', key=(key,))
+            if self.allow_read and not self.sandbox:
+                raise Mistake("without a sandbox nothing is read-only", "remove one of the two", key=("allow_read",))
+            texts = (self.folder, *self.command, *self.sha256, *self.env.values(), *self.allow, *self.allow_read)
+            if any("\0" in text for text in texts) or not all(
                 re.fullmatch(r"\w+", name) for name in (*self.env, *self.pass_env)
             ):
                 raise Mistake("no program can be started with this", "use plain names for variables, and no NUL")
-        elif self.sha256 or self.env or self.pass_env:
-            raise Mistake("sha256, env and pass_env are for a command", "remove them")
+        elif any((self.sha256, self.env, self.pass_env, self.allow, self.allow_read, self.shared, not self.sandbox)):
+            raise Mistake(
+                "sha256, env, pass_env, allow, allow_read, sandbox and shared are for a command", "remove them"
+            )
         self._check_login({"url": self.url}, self.url or "")
         return self
 

@@ -52,8 +52,8 @@ class Credentials:
 
     async def headers(self) -> dict[str, str]:
         """Empty if the agent takes the gateway's minted token."""
-        if header := self._entry.header:
-            return {header.name: header.prefix + read_secret(header, self._home)}
+        if headers := self._entry.header:
+            return {header.name: header.prefix + read_secret(header, self._home) for header in headers}
         if oauth := self._entry.oauth:
             return {"Authorization": f"Bearer {await self._access_token(oauth)}"}
         return {}
@@ -148,6 +148,9 @@ def read_secret(source: Secret, home: Path) -> str:
                 secret = decode_text(file.read(_MAX_SECRET_BYTES)).strip()
     except (OSError, ValueError) as error:
         raise CredentialError(f"its secret in {place} cannot be read: {getattr(error, 'strerror', error)}") from None
+    if not secret:
+        is_unset = source.env and source.env not in os.environ
+        raise CredentialError(f"its secret in {place} is missing" if is_unset else f"{place}, its secret, is empty")
     if not re.fullmatch(r"[ -~]{1,16384}", secret):
-        raise CredentialError(f"its secret in {place} is {'not one line of ASCII' if secret else 'missing'}")
+        raise CredentialError(f"its secret in {place} is not one line of ASCII")
     return secret

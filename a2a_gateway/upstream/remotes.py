@@ -1,6 +1,6 @@
 """All that a revision has the gateway fetch from others."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from a2a_gateway.upstream.client_cards import ClientCards
 from a2a_gateway.upstream.directory import Directory
 from a2a_gateway.upstream.providers import Providers
 from a2a_gateway.upstream.refreshing import Fetches
+from a2a_gateway.upstream.sandbox.protected import NamedFiles
 from a2a_gateway.upstream.tools.definitions import ToolServer
 from a2a_gateway.upstream.tools.servers import ToolServers
 
@@ -30,7 +31,7 @@ class Remotes:
         tokens: UpstreamTokens,
         tls: Tls | None = None,
     ) -> None:
-        self.fetches = Fetches()
+        self._tls, self.fetches = tls, Fetches()
         self.directory = Directory(home, session, registry, self.fetches)
         self.client_cards = ClientCards(Fetcher(session, registry.limits), self.fetches)
         self.providers = Providers(home, session, registry.limits, self.fetches)
@@ -38,12 +39,13 @@ class Remotes:
 
     def register(
         self,
-        agents: Iterable[Agent],
+        agents: Collection[Agent],
         clients: Iterable[Client],
-        issuers: Iterable[Issuer],
-        tool_servers: Iterable[ToolServer],
+        issuers: Collection[Issuer],
+        tool_servers: Collection[ToolServer],
     ) -> None:
-        self.tool_servers.register(tool_servers)
+        upstreams = [*(agent.entry for agent in agents), *(server.entry for server in tool_servers)]
+        self.tool_servers.register(tool_servers, NamedFiles.of(self._tls, upstreams, (each.entry for each in issuers)))
         self.directory.register(agents)
         self.client_cards.register(clients)
         self.providers.register(issuers)

@@ -3,12 +3,13 @@ import re
 import socket
 import sys
 import threading
+from functools import partial
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.errors import Refusal
 from a2a_gateway.protocol.mcp import MODERN, Message
 from a2a_gateway.upstream.tools.over_stdio import OverStdio
@@ -53,11 +54,12 @@ def test_sigterm_lets_a_call_finish_ends_and_records_what_is_stuck_and_exits(tmp
     own_agent.script = lambda call: scripts[call["params"]["message"]["parts"][0]["text"]](call)
     with Capped(tmp_path, limits={"drain_seconds": 2}) as gateway:
         caller, agent = gateway.add_user(), gateway.add_agent(own_agent)
-        assert gateway.cli("tool", "add", "p", "--", *PROGRAM).code == 0
+        (tmp_path / "notes").mkdir()
+        assert gateway.cli("tool", "add", "p", "--allow", tmp_path / "notes", "--", *PROGRAM).code == 0
         gateway.start()
         calls = {text: gateway.begin(caller, agent, text) for text in ("slow", "stuck")}
         calls |= {text: gateway.begin_stream(caller, agent, text) for text in ("open", "unread")}
-        calls["tool"] = gateway.begin_tool_call(caller, "p.do", file=str(noted := tmp_path / "pid"))
+        calls["tool"] = gateway.begin_tool_call(caller, "p.do", file=str(noted := tmp_path / "notes/pid"))
         gateway.connect(b"GET /healthz HT")
         wait_until(lambda: len(own_agent.calls) == 4 and has_input(calls["open"]) and noted.exists())
         wait_until(lambda: len(calls["unread"].recv(8192, socket.MSG_PEEK)) == 8192)
@@ -81,8 +83,8 @@ def test_sigterm_lets_a_call_finish_ends_and_records_what_is_stuck_and_exits(tmp
 
 def test_calls_do_not_pile_up_in_the_input_of_a_program_that_reads_nothing(tmp_path):
     async def unwritten_after_calls():
-        entry = ToolServerEntry.model_construct(command=PROGRAM, folder=str(tmp_path))
-        transport = OverStdio(entry, Limits(message_bytes=MIB, upstream_silence_seconds=0.03))
+        start = partial(asyncio.create_subprocess_exec, *PROGRAM, stdin=PIPE, stdout=PIPE, start_new_session=True)
+        transport = OverStdio(start, Limits(message_bytes=MIB, upstream_silence_seconds=0.03))
         arguments = {"file": str(tmp_path / "pid"), "padding": "x" * (MIB // 2)}
         try:
             for number in range(12):

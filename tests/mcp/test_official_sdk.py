@@ -232,13 +232,15 @@ def test_a_program_gets_a_clean_environment_and_is_not_started_once_it_has_chang
     before = surroundings()
     gateway.edit_trust("tools", "stdio", pass_env=["FOR_TOOLS"])
     after = surroundings()
-    assert after.keys() - {"pid", "LC_CTYPE"} == {"PATH", "PLAIN", "FOR_TOOLS"}
+    assert after.keys() - {"pid", "LC_CTYPE"} == {"PATH", "HOME", "TMPDIR", "PLAIN", "FOR_TOOLS"}
     wait_until(lambda: not Path(f"/proc/{before['pid']}").exists())
     with (gateway.home / "stdio.py").open("a") as program:
         program.write("# changed")
     os.kill(int(after["pid"]), signal.SIGKILL)
-    wait_until(lambda: "is not the file that is pinned" in gateway.cli("tool", "list").err)
-    assert refusal_of(call_tool(gateway.caller, "stdio.surroundings")) == "UPSTREAM_UNAVAILABLE"
+    wait_until(lambda: not Path(f"/proc/{after['pid']}").exists())
+    for _ in range(2):  # The first may still be sent to the process that has gone.
+        assert refusal_of(call_tool(gateway.caller, "stdio.surroundings")) == "UPSTREAM_UNAVAILABLE"
+    assert "is not the file that is pinned" in gateway.cli("tool", "list").err
 
 
 def test_a_modern_program_that_misses_the_first_probe_is_still_understood(stopped):

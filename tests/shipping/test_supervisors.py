@@ -24,6 +24,13 @@ def test_the_unit_waits_for_the_drain_and_does_not_retry_what_cannot_mend_itself
     assert set(map(int, unit["Service"]["RestartPreventExitStatus"].split())) == lasting
 
 
+def test_the_unit_lets_the_sandbox_make_its_system_calls():
+    unit = configparser.ConfigParser(interpolation=None)
+    unit.read(ROOT / "deploy/a2a-gateway.service")
+    needed = {"landlock_create_ruleset", "landlock_add_rule", "landlock_restrict_self"}
+    assert needed <= set(unit["Service"]["SystemCallFilter"].split())
+
+
 def test_the_images_context_is_the_wheels_files_and_what_builds_them():
     targets = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]
     _, everything, *exceptions = (ROOT / ".dockerignore").read_text().splitlines()

@@ -29,7 +29,7 @@ def test_a_header_from_a_file_replaces_the_minted_token_and_rotates(gateway, ali
         ("second-secret", None),
     ]
 
-    for content, complaint in (("two-secret\nlines", "not one line"), ("", "missing")):
+    for content, complaint in (("two-secret\nlines", "not one line"), ("", "is empty")):
         secret.write_text(content)
         refused = alice.send(name)
         assert (reason_of(refused), complaint in gateway.record_of(refused)["result"]["cause"]) == (

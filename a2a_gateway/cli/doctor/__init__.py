@@ -28,11 +28,11 @@ Check = Callable[[Patient], Iterator[Finding]]
 TOPICS: dict[str, tuple[Check, ...]] = {
     "gateway": (gateway.settings, gateway.process),
     "policy": (policy.files, policy.in_force),
-    "keys": (keys.own, keys.audit, keys.admin, entries.pinned, entries.secrets),
+    "keys": (keys.own, keys.audit, keys.admin, entries.pinned, entries.secrets, entries.pasted_secrets),
     "permissions": (permissions.private_files, permissions.data, permissions.declared_state),
     "certificates": (certificates.listener, certificates.of_upstreams),
     "clock": (clock.against_upstreams, clock.against_the_store),
-    "upstreams": (upstreams.remote, upstreams.programs),
+    "upstreams": (upstreams.remote, upstreams.programs, upstreams.sandboxes),
     "disk": (disk.store, disk.room),
     "snapshot": (snapshot.readable, snapshot.recent, snapshot.set_aside),
 }

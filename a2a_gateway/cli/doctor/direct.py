@@ -81,20 +81,21 @@ class _Look:
 
     async def agent(self, name: str) -> Finding:
         patient, entry = self.patient, self.patient.trust.agents[name]
-        _require_in_reach(entry.header or entry.oauth)
+        _require_in_reach(*entry.secrets)
         agent = Agent(name, entry, patient.signer_keys(entry.keys), patient.trust.guard.under(entry.guard))
         [report] = await examine_all([agent], patient.home, patient.settings)
         return _approvals_aside(verdicts.of_agent(patient, report))
 
     async def tool_server(self, name: str) -> Finding:
         patient, entry = self.patient, self.patient.trust.tools[name]
-        _require_in_reach(entry.header or entry.oauth)
+        _require_in_reach(*entry.secrets)
         if patient.settings_error:
             raise _CannotLook(f"{NO_SETTINGS}, and its token would need the public URL")
         server = ToolServer(name, entry, patient.trust.guard.under(entry.guard))
-        tools = await tools_of(server, patient.home, patient.settings)
+        tools = await tools_of(server, patient.home, patient.settings, patient.trust)
         states = [{"state": "refused" if tool.problem else "usable"} for tool in tools]
-        return _approvals_aside(verdicts.of_tool_server(patient, {"name": name, "problem": None, "tools": states}))
+        fault = server.misnamed_sensitive([tool.name for tool in tools])
+        return _approvals_aside(verdicts.of_tool_server(patient, {"name": name, "problem": fault, "tools": states}))
 
     async def issuer(self, name: str) -> Finding:
         patient, entries = self.patient, self.patient.trust.issuers
@@ -117,9 +118,10 @@ class _Look:
         return verdicts.of_caller(f"client {name}", None)
 
 
-def _require_in_reach(login: Secret | None) -> None:
-    if login and login.env and login.env not in os.environ:
-        raise _CannotLook(f"its login needs ${login.env}, which is not set here")
+def _require_in_reach(*logins: Secret | None) -> None:
+    for login in logins:
+        if login and login.env and login.env not in os.environ:
+            raise _CannotLook(f"its login needs ${login.env}, which is not set here")
 
 
 def _approvals_aside(finding: Finding) -> Finding:

@@ -13,6 +13,7 @@ from a2a_gateway.cli.doctor.findings import (
     warning,
 )
 from a2a_gateway.cli.doctor.patient import NO_TRUST, Patient
+from a2a_gateway.cli.entry_secrets import pasted_secret
 from a2a_gateway.config.home import TRUSTED_KEYS
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import GatewayError
@@ -72,3 +73,11 @@ def secrets(patient: Patient) -> Iterator[Finding]:
         except CredentialError as error:
             fix = f"put the secret in {place}, as one line, or correct that under {subject} in {TRUST_FILE}"
             yield problem(subject, str(error), fix)
+
+
+def pasted_secrets(patient: Patient) -> Iterator[Finding]:
+    """The commands refuse these, but the file is edited by hand too."""
+    for table, entry in patient.upstream_entries():
+        if pasted := pasted_secret(entry.model_dump()):
+            fix = f"{pasted.fix}; and revoke it, if {TRUST_FILE} has been in git"
+            yield problem(f"[{table}]", f"{pasted.place} holds a secret", fix)

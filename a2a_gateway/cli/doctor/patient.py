@@ -86,7 +86,7 @@ class Patient:
 
     def secrets(self) -> Iterator[tuple[str, Secret]]:
         """Likewise."""
-        logins: list[tuple[str, Secret | None]] = [(at, e.header or e.oauth) for at, e in self.upstream_entries()]
+        logins: list[tuple[str, Secret | None]] = [(at, it) for at, e in self.upstream_entries() for it in e.secrets]
         logins += [(f"issuers.{name}", entry.sign_in) for name, entry in self.trust.issuers.items()]
         return ((table, login) for table, login in logins if login)
 

@@ -10,7 +10,9 @@ from a2a_gateway.cli.doctor import verdicts
 from a2a_gateway.cli.doctor.direct import look_at_all
 from a2a_gateway.cli.doctor.findings import Finding, ok, problem, shell, skipped, unreadable, warning
 from a2a_gateway.cli.doctor.patient import NO_TRUST, Patient
+from a2a_gateway.cli.tool_listing import sandbox_of
 from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.upstream.sandbox.sandbox import SandboxError
 from a2a_gateway.upstream.tools.program import file_digest
 
 
@@ -56,6 +58,26 @@ def programs(patient: Patient) -> Iterator[Finding]:
         if not faults and not os.access(program := entry.command[0], os.X_OK):
             faults.append(problem(subject, f"{program} cannot be run", "allow that", shell("chmod", "u+x", program)))
         yield from faults or [ok(subject, f"its program's files are as pinned: {len(entry.sha256)}")]
+
+
+def sandboxes(patient: Patient) -> Iterator[Finding]:
+    sandbox = sandbox_of(patient.home, patient.settings, patient.trust)
+    for name, entry in patient.trust.tools.items():
+        if entry.command is None:
+            continue
+        subject, table = f"the sandbox of {name}", f"[tools.{name}] in {TRUST_FILE}"
+        try:
+            sandbox.check(entry)
+        except SandboxError as error:
+            yield problem(subject, error.found, f"{error.fix}; see {table}")
+            continue
+        if not entry.sandbox:
+            fix = f"remove sandbox = false under {table}, and name what it needs in allow"
+            yield warning(subject, "it is turned off, so the program can read the gateway's keys", fix)
+        elif missing := [path for path in (*entry.allow, *entry.allow_read) if not Path(path).exists()]:
+            yield warning(subject, f"{missing[0]} is allowed, but missing", f"make it, or correct it under {table}")
+        else:
+            yield ok(subject, "the program is kept from the gateway's files")
 
 
 def _pin_fault(subject: str, table: str, path: str, pinned: str) -> Finding | None:

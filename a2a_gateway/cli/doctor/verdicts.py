@@ -31,7 +31,7 @@ def of_agent(patient: Patient, report: Mapping[str, Any]) -> Finding:
 def of_tool_server(patient: Patient, report: Mapping[str, Any]) -> Finding:
     subject, states = f"tool server {report['name']}", Counter(tool["state"] for tool in report["tools"])
     if report["problem"]:
-        return problem(subject, report["problem"], reach(subject))
+        return problem(subject, report["problem"], _fix_for_tool_server(patient, report["name"], report["problem"]))
     found = "it lists its tools; " + (", ".join(f"{state}: {count}" for state, count in states.items()) or "none")
     if states["new"] or states["changed"]:
         fix = "those are withheld: look at them, and approve them if you trust them"
@@ -40,6 +40,15 @@ def of_tool_server(patient: Patient, report: Mapping[str, Any]) -> Finding:
         fix = patient.once_running("see why they are refused, for their owner to mend")
         return warning(subject, found, fix, patient.command("tool", "list"))
     return ok(subject, found)
+
+
+def _fix_for_tool_server(patient: Patient, name: str, fault: str) -> str:
+    subject, entry = f"tool server {name}", patient.trust.tools.get(name)
+    if fault.startswith("sensitive "):
+        return f"correct sensitive under {_table(subject)}"
+    if entry and entry.command:
+        return f"do as that says, or correct its command, allow or allow_read under {_table(subject)}"
+    return reach(subject)
 
 
 def of_caller(subject: str, fault: str | None) -> Finding:

@@ -57,6 +57,8 @@ Run = AsyncGenerator[Progress | Asks | mcp.ToolResult, dict[str, Json] | None]
 
 
 class ToolClient:
+    is_dormant = False
+
     def __init__(self, entry: ToolServerEntry, transport: Transport, limits: Limits) -> None:
         self._entry, self.transport, self._limits = entry, transport, limits
         self.hosts = [host_of(entry.url)] if entry.url else []
@@ -118,6 +120,9 @@ class ToolClient:
             params = {"name": name, "arguments": arguments} | {
                 key: value for key, value in again.items() if value is not None
             }
+
+    async def close(self) -> None:
+        await self.transport.close()
 
     async def _talk(
         self, caller: Caller, method: str, params: Json, headers: dict[str, str], trace: dict[str, str]

@@ -18,7 +18,7 @@ from a2a_gateway.guard.origin import META_KEY, Origin
 from a2a_gateway.policy.vocabulary import Entity, tool_entity
 from a2a_gateway.protocol import mcp
 from a2a_gateway.skills.schemas import Schema, compile_tool_schema
-from a2a_gateway.text import printable, quoted
+from a2a_gateway.text import did_you_mean, printable, quoted
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,17 @@ class ToolServer:
 
     def entity_of(self, tool: str) -> Entity:
         sensitive = self.entry.sensitive
-        return tool_entity(self.name, tool, sensitive=tool in sensitive if isinstance(sensitive, list) else sensitive)
+        if isinstance(sensitive, list):
+            sensitive = tool in sensitive or f"{self.name}.{tool}" in sensitive
+        return tool_entity(self.name, tool, sensitive=sensitive)
+
+    def misnamed_sensitive(self, tools: Collection[str]) -> str | None:
+        """The fault, if `sensitive` names none of these tools. The one that was meant would go unprotected."""
+        for name in self.entry.sensitive if isinstance(self.entry.sensitive, list) else ():
+            if name not in tools and (short := name.removeprefix(f"{self.name}.")) not in tools:
+                fault = f"sensitive names {quoted(name)}, which it does not offer, so none of its tools is served."
+                return (fault + did_you_mean(short, tools)).rstrip(".")
+        return None
 
     def origin(self, tool: str, findings: Sequence[Finding], decision_id: str | None) -> Origin:
         source = str(self.entity_of(tool))

@@ -1,7 +1,7 @@
-"""One program's input and output, which all its callers share. So no fault in one call may end another."""
+"""One process's input and output, which all its calls share. So no fault in one call may end another."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
 from typing import NamedTuple
@@ -9,11 +9,10 @@ from typing import NamedTuple
 import msgspec
 
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.errors import Refusal
 from a2a_gateway.protocol.mcp import MODERN, Message
 from a2a_gateway.upstream.refreshing import Fetches
-from a2a_gateway.upstream.tools.program import start_program, stop_program
+from a2a_gateway.upstream.tools.program import stop_program
 from a2a_gateway.upstream.tools.transport import (
     NotUnderstood,
     Sending,
@@ -30,6 +29,7 @@ _LEAST_UNWRITTEN_BYTES = 1024 * 1024  # Above the mark at which a drain waits.
 _PAUSE_SECONDS = 1  # Between starts of a program that keeps ending.
 _WIND_DOWN_SECONDS = 2
 _OVERLAP_BYTES = 32  # More than an id takes.
+_ENDED = "the program ended; run it by hand to see why. If it works there, its sandbox may lack a path: see --allow"
 
 
 class _Fault(NamedTuple):
@@ -47,8 +47,8 @@ def _is_last(step: Message | _Fault) -> bool:
 class OverStdio:
     is_shared = True
 
-    def __init__(self, entry: ToolServerEntry, limits: Limits) -> None:
-        self._entry, self._limits = entry, limits
+    def __init__(self, start: Callable[[], Awaitable[asyncio.subprocess.Process]], limits: Limits) -> None:
+        self._start_program, self._limits = start, limits
         self._process: asyncio.subprocess.Process | None = None
         self._reading: asyncio.Task[None] | None = None
         self._inboxes: dict[object, _Inbox] = {}
@@ -160,7 +160,7 @@ class OverStdio:
                 return
             loop = asyncio.get_running_loop()
             await asyncio.sleep(max(0, self._started_at + _PAUSE_SECONDS - loop.time()))
-            self._process = await start_program(self._entry, self._limits.message_bytes)
+            self._process = await self._start_program()
             self._started_at = loop.time()
             self._is_new, self._reading = True, asyncio.create_task(self._read(self._process), context=Context())
 
@@ -172,7 +172,7 @@ class OverStdio:
         finally:
             self._process = None
             for inbox in self._inboxes.values():
-                inbox.put_nowait(_Fault(unreachable("the program ended; run it by hand to see why"), ends_call=True))
+                inbox.put_nowait(_Fault(unreachable(_ENDED), ends_call=True))
             await stop_program(process)
 
     async def _read_line(self, output: asyncio.StreamReader) -> None:

@@ -1,17 +1,21 @@
-"""A program that the gateway starts, once its files are as they were pinned."""
+"""A program that the gateway starts in its sandbox, once its files are as they were pinned."""
 
 import asyncio
 import hashlib
+import json
 import os
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 
-from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.text import printable
+from a2a_gateway.upstream.sandbox import launcher
+from a2a_gateway.upstream.sandbox.access import Access
+from a2a_gateway.upstream.sandbox.sandbox import Sandbox, SandboxError
+from a2a_gateway.upstream.tools.definitions import ToolServer
 from a2a_gateway.upstream.tools.transport import unreachable
 
-_PATH = "/usr/local/bin:/usr/bin:/bin"
 _GRACE_SECONDS = 1
 
 
@@ -20,26 +24,45 @@ def file_digest(path: Path) -> str:
         return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
 
 
-async def start_program(entry: ToolServerEntry, line_bytes: int) -> asyncio.subprocess.Process:
+async def start_program(
+    server: ToolServer, user: str, sandbox: Sandbox, line_bytes: int
+) -> tuple[asyncio.subprocess.Process, Access | None]:
+    """`user` chooses its writable folder. Raises Refusal."""
+    entry = server.entry
     if missing := [name for name in entry.pass_env if name not in os.environ]:
         raise unreachable(f"the gateway's environment has no {missing[0]}")
     try:
         for path, pinned in entry.sha256.items():
             if (found := await asyncio.to_thread(file_digest, Path(path))) != pinned:
                 raise unreachable(f"{printable(path)} is not the file that is pinned: it is now {found}")
-        return await asyncio.create_subprocess_exec(
-            *entry.command or (),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.DEVNULL,  # It may hold secrets, and is a stranger's text.
-            env={"PATH": _PATH} | entry.env | {name: os.environ[name] for name in entry.pass_env},
-            cwd=entry.folder,
-            limit=line_bytes,
-            start_new_session=True,
-        )
+        order, access = await asyncio.to_thread(sandbox.prepare, server.name, entry, user)
+        return await _launch(order, line_bytes), access
+    except SandboxError as error:
+        raise unreachable(str(error)) from None
     except OSError as error:
         what = printable(str(error.filename or f"starting it in {entry.folder}"))
         raise unreachable(f"{what}: {error.strerror}") from None
+
+
+async def _launch(order: launcher.Order, line_bytes: int) -> asyncio.subprocess.Process:
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-I", "-S", launcher.__file__),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+        limit=line_bytes,
+        start_new_session=True,
+    )
+    assert process.stdin and process.stderr  # noqa: S101, PT018
+    try:
+        content = json.dumps(order).encode()
+        process.stdin.write(len(content).to_bytes(launcher.LENGTH_BYTES) + content)
+        if fault := await process.stderr.read():
+            raise unreachable(printable(os.fsdecode(fault).strip().rpartition("\n")[2]))
+    except BaseException:
+        await stop_program(process)
+        raise
+    return process
 
 
 async def stop_program(process: asyncio.subprocess.Process) -> None:

@@ -10,26 +10,30 @@ from typing import Any
 import aiohttp
 
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.upstream_tokens import UpstreamTokens
 from a2a_gateway.text import did_you_mean, quoted
 from a2a_gateway.upstream.card_watch import Registry
 from a2a_gateway.upstream.credentials import Credentials
 from a2a_gateway.upstream.refreshing import Fetches
+from a2a_gateway.upstream.sandbox.protected import NamedFiles
+from a2a_gateway.upstream.sandbox.sandbox import Sandbox
 from a2a_gateway.upstream.tools.client import ToolClient
 from a2a_gateway.upstream.tools.definitions import ToolServer
 from a2a_gateway.upstream.tools.over_http import OverHttp
-from a2a_gateway.upstream.tools.over_stdio import OverStdio
+from a2a_gateway.upstream.tools.pool import ProgramClient, ProgramPool
 from a2a_gateway.upstream.tools.watch import ToolWatch
 
 _PATIENCE_SECONDS = 3  # One slow server must not hold up the list of all the others' tools.
 _CALLS_ASK_LESS_OFTEN = 30
 
 
-def client_for(entry: ToolServerEntry, home: Path, session: aiohttp.ClientSession, limits: Limits) -> ToolClient:
+def client_for(
+    server: ToolServer, home: Path, session: aiohttp.ClientSession, pool: ProgramPool, limits: Limits
+) -> ToolClient | ProgramClient:
+    entry = server.entry
     if entry.url is None:
-        return ToolClient(entry, OverStdio(entry, limits), limits)
+        return ProgramClient(server, pool)
     return ToolClient(entry, OverHttp(entry.url, Credentials(entry, home, session, limits), session, limits), limits)
 
 
@@ -39,31 +43,33 @@ class ToolServers:
     ) -> None:
         self._home, self._session, self._registry = home, session, registry
         self._tokens, self._fetches = tokens, fetches
+        self._pool = ProgramPool(Sandbox(home, NamedFiles()), registry.limits)
         self.watches: dict[str, ToolWatch] = {}
 
-    def register(self, servers: Iterable[ToolServer]) -> None:
+    def register(self, servers: Iterable[ToolServer], named: NamedFiles) -> None:
+        self._pool.protect(named)
         earlier, self.watches = self.watches, {}
         for server in servers:
             watch = earlier.get(server.name)
             if watch is None or watch.server != server:
-                client = client_for(server.entry, self._home, self._session, self._registry.limits)
+                client = client_for(server, self._home, self._session, self._pool, self._registry.limits)
                 watch = ToolWatch(server, client, partial(self._own_token, server.name), self._registry, self._fetches)
             self.watches[server.name] = watch
             watch.refresher.begin()
         for name, watch in earlier.items():
             if self.watches.get(name) is not watch:
                 watch.is_retired = True
-                self._fetches.keep(asyncio.create_task(watch.client.transport.close()))
+                self._fetches.keep(asyncio.create_task(watch.client.close()))
 
     async def refresh_due(self) -> None:
         for watch in self.watches.values():
-            watch.refresher.begin_if_older(self._registry.limits.card_refresh_seconds)
+            watch.refresh_if_older(self._registry.limits.card_refresh_seconds)
 
     async def for_listing(self, *, afresh: bool) -> list[ToolWatch]:
         """Unless `afresh`, it waits only for a server's first list."""
         watches = list(self.watches.values())
         for watch in watches:
-            watch.refresher.begin_if_older(
+            watch.refresh_if_older(
                 self._registry.limits.tool_refresh_seconds * (1 if afresh else _CALLS_ASK_LESS_OFTEN)
             )
         # One that is known to be down is not waited for.
@@ -113,8 +119,7 @@ class ToolServers:
         return problems
 
     async def close(self) -> None:
-        """Together, since each program that is stuck takes seconds."""
-        await asyncio.gather(*(watch.client.transport.close() for watch in self.watches.values()))
+        await asyncio.gather(self._pool.close(), *(watch.client.close() for watch in self.watches.values()))
 
     def _own_token(self, name: str) -> str:
         return self._tokens.mint_for_tools(None, name, "", time.time())

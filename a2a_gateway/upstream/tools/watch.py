@@ -17,6 +17,7 @@ from a2a_gateway.upstream.card_watch import Registry
 from a2a_gateway.upstream.refreshing import Fetches, Refresher
 from a2a_gateway.upstream.tools.client import Caller, ToolClient
 from a2a_gateway.upstream.tools.definitions import Tool, ToolServer, digest_of_all, read_tools
+from a2a_gateway.upstream.tools.pool import ProgramClient
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,12 @@ class ToolRow(Row, kw_only=True):
 
 class ToolWatch:
     def __init__(
-        self, server: ToolServer, client: ToolClient, mint: Callable[[], str], registry: Registry, fetches: Fetches
+        self,
+        server: ToolServer,
+        client: ToolClient | ProgramClient,
+        mint: Callable[[], str],
+        registry: Registry,
+        fetches: Fetches,
     ) -> None:
         self.server, self.client, self._own, self._registry = server, client, Caller("", mint), registry
         self.refresher = Refresher(self._refresh, fetches)
@@ -57,6 +63,12 @@ class ToolWatch:
     @property
     def withheld(self) -> int:
         return len(self._offered) - len(self._available)
+
+    def refresh_if_older(self, seconds: float) -> None:
+        """A program that has gone idle is started for this only when its list is halfway to expiring."""
+        if self.client.is_dormant and not self.problem:
+            seconds = max(seconds, self._registry.limits.card_max_age_seconds / 2)
+        self.refresher.begin_if_older(seconds)
 
     def report(self, *, with_definitions: bool = False) -> dict[str, Any]:
         approved, tools = self._approved or {}, []
@@ -99,8 +111,11 @@ class ToolWatch:
             offered = await asyncio.to_thread(read_tools, self.server, listed, self._offered, self.client.hosts, limits)
             async with self._turn:
                 await self._take(offered)
-            self.problem, self._good_until = None, time.time() + limits.card_max_age_seconds
-            return
+            # A tool that was approved and is gone for now is no slip of the pen.
+            if not (problem := self.server.misnamed_sensitive({*offered, *(self._approved or ())})):
+                self.problem, self._good_until = None, time.time() + limits.card_max_age_seconds
+                return
+            self._good_until = 0
         except TimeoutError:
             problem = "listing its tools timed out"
         except Refusal as refusal:

@@ -1,0 +1,73 @@
+"""Keeping secrets out of an upstream's entry, since trust.toml is for git and is copied into the store."""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import typer
+
+from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.guard import Blocked, Checks, inspect
+
+# A secret that has no form of its own is told by the name that it is given.
+_SECRET_NAME = re.compile(r"(?i).*(token|secret|passw(or)?d|passphrase|(api|access|secret|private)[_-]?key)")
+_SECRET_IN_A_QUERY = re.compile(r"(?i)key|sig|(.*-)?signature")
+_SETTING = re.compile(r"(?:^|[?&#;])([\w.-]{1,64})=([^&#;]*)")
+_HEADER = re.compile(r"(?i)(?:^|=)(?:authorization: *\w+ +|([\w-]{1,64}): *)(\S+)$")
+_NO_SECRET = re.compile(r"(?is)|true|false|yes|no|on|off|none|\d{1,4}|(\.{0,2}/|-|\$\{|https?://).*")
+_FOR_A_PROGRAM = "set it in the gateway's environment, and hand it on with --pass-env NAME (pass_env)"
+_FOR_A_LOGIN = "keep it in a variable or a file, and name that: --header NAME with --secret-env or --secret-file"
+
+
+class PastedSecret(NamedTuple):
+    """Where an entry has a secret, and what to do instead. It never holds the secret."""
+
+    place: str
+    fix: str
+
+
+def refuse_secrets(entry: Mapping[str, Any]) -> None:
+    if pasted := pasted_secret(entry):
+        raise typer.BadParameter(f"{pasted.place} holds a secret, and {TRUST_FILE} is for git; {pasted.fix}")
+
+
+def pasted_secret(entry: Mapping[str, Any]) -> PastedSecret | None:
+    for name, value in (entry.get("env") or {}).items():
+        if _holds_secret(name) or _holds_secret(value) or _is_named_as_secret(name, value):
+            is_plain = re.fullmatch(r"[A-Z0-9_]{1,64}", name) and not _holds_secret(name)
+            return PastedSecret(f"the variable {name}" if is_plain else "a variable", _FOR_A_PROGRAM)
+    for number, (before, argument) in enumerate(pairwise(["", *(entry.get("command") or ())])):
+        is_an_option = re.fullmatch(r"(?!--no-)-[\w-]+", before)
+        if _holds_secret(argument) or (is_an_option and _is_named_as_secret(before, argument)):
+            return PastedSecret(f"argument {number} of the command", _FOR_A_PROGRAM)
+    for key, member in entry.items():
+        if key not in ("env", "command") and any(map(_holds_secret, _texts_in(member))):
+            return PastedSecret(key, _FOR_A_PROGRAM if key == "pass_env" else _FOR_A_LOGIN)
+    return None
+
+
+def _holds_secret(text: str) -> bool:
+    for name, value in _SETTING.findall(text):
+        if _is_named_as_secret(name, value) or ("://" in text and value and _SECRET_IN_A_QUERY.fullmatch(name)):
+            return True
+    if (header := _HEADER.search(text)) and _is_named_as_secret(header[1] or "token", header[2]):
+        return True
+    try:
+        findings = inspect([text, unquote(text)], Checks(secrets="flag")).findings
+    except Blocked as blocked:
+        findings = (blocked.finding,)
+    return any(finding.check == "secrets" for finding in findings)
+
+
+def _is_named_as_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.fullmatch(name)) and not _NO_SECRET.fullmatch(value)
+
+
+def _texts_in(member: object) -> Iterator[str]:
+    if isinstance(member, str):
+        yield member
+    elif isinstance(member, dict | list):
+        for each in member.values() if isinstance(member, dict) else member:
+            yield from _texts_in(each)
