@@ -11,10 +11,7 @@ permit (principal, action == Action::"GetAgentCard", resource is Agent);
 @id("callers-search-what-they-may-use")
 permit (principal, action in [Action::"tools.search", Action::"tools.describe"], resource == Agent::"store");
 
-@id("tainted-callers-need-approval")
-forbid (principal, action, resource)
-when { context.tainted && resource has sensitive && resource.sensitive }
-unless { context.approved };
+// Whatever the rules permit, a tainted caller needs approval for anything that is marked sensitive.
 
 // Examples:
 //
@@ -24,5 +21,5 @@ unless { context.approved };
 // @id("sales-may-use-the-crm-tools")
 // permit (principal in Group::"sales", action, resource in ToolServer::"crm");
 //
-// @id("sales-may-use-the-store")
-// permit (principal in Group::"sales", action, resource in Agent::"store");
+// @id("sales-may-read-the-store")
+// permit (principal in Group::"sales", action in Action::"read", resource in Agent::"store");

@@ -10,8 +10,9 @@ from a2a_gateway.cli import output
 from a2a_gateway.cli.agent_add import add
 from a2a_gateway.cli.agent_report import Report, report_of, show_report
 from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.removal import remove_entry
 from a2a_gateway.cli.session import Session
-from a2a_gateway.cli.trust_edit import remove_entry, unknown_entry
+from a2a_gateway.cli.trust_edit import unknown_entry
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.diffs import json_diff

@@ -6,11 +6,12 @@ import typer
 from a2a_gateway.cli import output
 from a2a_gateway.cli.client_add import add
 from a2a_gateway.cli.client_credentials import CertFile, KeyFile, apply_and_show, new_credential, replace_admin_key
-from a2a_gateway.cli.login import login_for
 from a2a_gateway.cli.options import Json, home_of, seconds_in
-from a2a_gateway.cli.trust_edit import editing, remove_entry
+from a2a_gateway.cli.removal import remove_entry
+from a2a_gateway.cli.trust_edit import editing, read_trust
 from a2a_gateway.config.callers import CREDENTIAL_KEYS
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY
+from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import GatewayError
 
 _CREDENTIALS = dict(zip(CREDENTIAL_KEYS, ("secret", "key", "certificate"), strict=True))
@@ -25,6 +26,7 @@ _LISTED = {
     "webhook_networks",
     "redirect_uris",
     "card_name",
+    "legacy_rest",
 }
 
 command = typer.Typer()
@@ -34,12 +36,11 @@ command.command()(add)
 @command.command("list")
 def list_clients(context: typer.Context, json: Json = False) -> None:
     """List the clients in trust.toml."""
-    with editing(home_of(context)) as edit:
-        clients = [
-            {"client_id": name, "credential": "none" if entry.public else _CREDENTIALS[entry.kinds[0]]}
-            | entry.model_dump(include=_LISTED)
-            for name, entry in edit.trust.clients.items()
-        ]
+    clients = [
+        {"client_id": name, "credential": "none" if entry.public else _CREDENTIALS[entry.kinds[0]]}
+        | entry.model_dump(include=_LISTED)
+        for name, entry in read_trust(home_of(context)).clients.items()
+    ]
     if json:
         output.show_json(clients)
         return
@@ -64,9 +65,10 @@ def rotate(
     json: Json = False,
 ) -> None:
     """Give a client a new secret, key or certificate. It keeps its tasks. For `admin`, keys/admin.pem is made anew."""
-    home, seconds, admin, secret = home_of(context), seconds_in(overlap, "--overlap"), None, None
+    home, seconds, secret = home_of(context), seconds_in(overlap, "--overlap"), None
     until = (datetime.now(UTC) + timedelta(seconds=seconds)).replace(microsecond=0) if seconds else None
     with editing(home) as edit:
+        edit.require_readable(TRUST_FILE)
         edit.require("client", name)
         entry = edit.trust.clients[name]
         if entry.public:
@@ -76,7 +78,6 @@ def rotate(
         if name == ADMIN_CLIENT:
             if key or cert:
                 raise typer.BadParameter(f"the command line logs in with {ADMIN_KEY}, so that key is made here")
-            admin = login_for(home)  # The running gateway knows only the old key.
             replace_admin_key(home, edit)
         elif key or cert or entry.secret_hash:
             credential, secret = new_credential(home, key, cert)
@@ -86,13 +87,13 @@ def rotate(
             edit.save()
         else:
             raise typer.BadParameter("it has no secret, so give its new key with --key or certificate with --cert")
-    if entry.previous and entry.previous.until > datetime.now(UTC):
-        output.say("warning: the credential before the last one, which still worked, ends now.")
-    facts = {"client_id": name, "uid": entry.uid, "previous_until": until and until.isoformat()}
-    apply_and_show(home, facts, secret, json, admin)
+        if entry.previous and entry.previous.until > datetime.now(UTC):
+            output.say("warning: the credential before the last one, which still worked, ends now.")
+        facts = {"client_id": name, "uid": entry.uid, "previous_until": until and until.isoformat()}
+        apply_and_show(home, edit, facts, secret, json)
 
 
 @command.command()
 def remove(context: typer.Context, name: str) -> None:
-    """Remove a client. Its tokens stop working, and a new client of that name inherits none of its tasks."""
+    """Remove a client. Its tokens stop working, and a new client of that name inherits no task and no grant."""
     remove_entry(home_of(context), "client", name)

@@ -1,6 +1,6 @@
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -62,6 +62,10 @@ def add(
     webhook_networks: Annotated[
         list[str] | None, _repeatable("--webhook-network", "CIDR", "A private network that those may be on")
     ] = None,
+    legacy_rest: Annotated[
+        Literal["python-sdk", "proto"] | None,
+        typer.Option(help="How it writes a file's bytes in A2A 0.3 over HTTP+JSON."),
+    ] = None,
     save_secret: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write its secret to this new file, and do not show it.")
     ] = None,
@@ -92,6 +96,7 @@ def add(
         "card_url" if is_url else "card": card and (card if is_url else "not yet named"),
         "card_keys": card and "not yet named",
         "allow_http": allow_http or None,
+        "legacy_rest": legacy_rest,
     } | credential
     if card or public:
         validated(ClientEntry, entry)
@@ -119,5 +124,5 @@ def add(
             edit.check()
             create_private_file(save_secret, f"{secret}\n".encode())
         edit.save()
-    kept = {"secret_file": str(save_secret)} if save_secret else {}
-    apply_and_show(home, {"client_id": name, "uid": entry["uid"]} | kept, None if kept else secret, json)
+        kept = {"secret_file": str(save_secret)} if save_secret else {}
+        apply_and_show(home, edit, {"client_id": name, "uid": entry["uid"]} | kept, None if kept else secret, json)

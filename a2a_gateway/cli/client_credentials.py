@@ -6,9 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from a2a_gateway.cli import output
-from a2a_gateway.cli.login import Login
 from a2a_gateway.cli.options import naming_key_file, read_file, read_public_keys
-from a2a_gateway.cli.trust_edit import TrustEdit, apply_if_running
+from a2a_gateway.cli.trust_edit import TrustEdit
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY
 from a2a_gateway.files import move, replace_file
@@ -40,14 +39,12 @@ def new_credential(home: Home, key: Path | None, cert: Path | None) -> tuple[dic
     return {"secret_hash": hash_secret(secret)}, secret
 
 
-def apply_and_show(
-    home: Home, facts: dict[str, Any], secret: str | None, as_json: bool, admin: Login | None = None
-) -> None:
+def apply_and_show(home: Home, edit: TrustEdit, facts: dict[str, Any], secret: str | None, as_json: bool) -> None:
     result = facts | {"token_url": f"{home.read_settings().public_url}/oauth/token"}
     if secret:
         result["client_secret"] = secret
     try:
-        apply_if_running(home, admin)
+        edit.apply()
     finally:  # The entry is saved, so its secret must not be lost whatever else fails.
         output.show_json(result) if as_json else output.show_fields(result)
     if secret:

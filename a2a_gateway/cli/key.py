@@ -8,8 +8,8 @@ import typer
 
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.policy_edit import one_editor
 from a2a_gateway.cli.session import Session
-from a2a_gateway.cli.trust_edit import one_editor
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import CURVES, key_files, read_keyring, read_private_key, read_retired_key
 from a2a_gateway.errors import GatewayError

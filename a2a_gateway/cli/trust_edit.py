@@ -1,26 +1,26 @@
 """Changing trust.toml: a change that would break the revision is not saved."""
 
-import fcntl
 import json
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Literal
 
 from a2a_gateway.cli import output
-from a2a_gateway.cli.login import Login
-from a2a_gateway.cli.session import Session
-from a2a_gateway.cli.toml_text import with_changes, with_entry, without_entry
-from a2a_gateway.config.callers import LOCAL_ISSUER
-from a2a_gateway.config.home import POLICY_TESTS, TRUSTED_KEYS, Home
+from a2a_gateway.cli.policy_edit import PolicyEdit, one_editor
+from a2a_gateway.cli.rule_text import rewrite_rules
+from a2a_gateway.cli.toml_text import entries_in, with_changes, with_entry, without_entry
+from a2a_gateway.config.callers import LOCAL_ISSUER, ClientEntry, UserEntry
+from a2a_gateway.config.home import TRUSTED_KEYS, Home, PolicyFiles
 from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.config.trust import TRUST_FILE, Trust
-from a2a_gateway.errors import ConfigError, GatewayError
-from a2a_gateway.files import replace_text
-from a2a_gateway.gate.analysis.cases import require_passing
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.gate.analysis.grants import is_a_grant
 from a2a_gateway.gate.revision import Revision
-from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.jose.keys import PublicKey
+from a2a_gateway.policy.folding import fold
+from a2a_gateway.policy.outline import Outline
+from a2a_gateway.policy.rules import Rule
 from a2a_gateway.policy.vocabulary import Entity
 from a2a_gateway.text import did_you_mean, quoted
 
@@ -31,42 +31,104 @@ def unknown_entry(kind: Kind, name: str, known: Mapping[str, Any]) -> GatewayErr
     return GatewayError(f"there is no {kind} {quoted(name)}.{did_you_mean(name, known)}")
 
 
-class TrustEdit:
+def read_trust(home: Home) -> Trust:
+    home.read_settings()
+    return parse_toml(TRUST_FILE, home.read_text(TRUST_FILE), Trust)
+
+
+def names_in_rules(kind: Kind, name: str, named: Iterable[Entity]) -> set[Entity]:
+    """Those of a rule's names that stand for this entry, or for something of it."""
+    whole, start = {
+        "client": ({Entity("Client", name), Entity("client", name)}, None),
+        "user": ({Entity("User", f"{LOCAL_ISSUER}/{name}")}, None),
+        "issuer": ({Entity("issuer", name)}, Entity("User", f"{name}/")),
+        "agent": ({Entity("Agent", name)}, None),
+        "tool": ({Entity("ToolServer", name)}, Entity("Tool", f"{name}.")),
+    }[kind]
+    return {
+        each for each in named if each in whole or (start and each.type == start.type and each.id.startswith(start.id))
+    }
+
+
+class TrustEdit(PolicyEdit):
+    """A change to the entries of trust.toml, and to the files that they name."""
+
     def __init__(self, home: Home) -> None:
-        self._home = home
-        self._files = home.read_policy_files()
-        self._new_files: list[str] = []
-        self.trust = parse_toml(TRUST_FILE, self._files[TRUST_FILE], Trust)
+        super().__init__(home)
+        self._left_over: list[Rule] = []
+        if not self.is_live:
+            self.require_readable(TRUST_FILE)
+
+    @cached_property
+    def trust(self) -> Trust:
+        """As it is before the change."""
+        return parse_toml(TRUST_FILE, self.base[TRUST_FILE], Trust)
 
     def add(self, kind: Kind, name: str, entry: Mapping[str, Any]) -> None:
-        if name in self._entries(kind):
+        self.require_readable(TRUST_FILE)
+        if name in _entries(self.on_disk, f"{kind}s"):
             raise GatewayError(f"there is already a {kind} {quoted(name)}; remove it first, or edit {TRUST_FILE}")
-        self._files[TRUST_FILE] = with_entry(self._files[TRUST_FILE], f"{kind}s", name, entry)
+        if name in self._checked_entries(kind):
+            raise GatewayError(
+                f"a {kind} {quoted(name)} is in force, though no longer in {TRUST_FILE}; remove it first"
+            )
+        for files in (self.files, self.on_disk):
+            files[TRUST_FILE] = with_entry(files[TRUST_FILE], f"{kind}s", name, entry)
+
+        def rewrite(outline: Outline) -> str:
+            """`grant` takes only names that exist, so one for a free name was an earlier entry's."""
+            is_left_over = is_a_grant(outline) and names_in_rules(kind, name, outline.anchors)
+            return "" if is_left_over else outline.rule.text
+
+        self._left_over += [rule for rule, _ in rewrite_rules(self.files, rewrite, self.base, name)]
+        if self._left_over:
+            rewrite_rules(self.on_disk, rewrite, self.base, name)
 
     def require(self, kind: Kind, name: str) -> None:
-        if name not in self._entries(kind):
-            raise unknown_entry(kind, name, self._entries(kind))
+        if name not in self._checked_entries(kind):
+            if name in _entries(self.on_disk, f"{kind}s"):
+                raise GatewayError(f"the {kind} {quoted(name)} is in {TRUST_FILE}, and not in force; apply it first")
+            raise unknown_entry(kind, name, self._checked_entries(kind))
 
     def update(self, kind: Kind, name: str, changes: Mapping[str, Any]) -> None:
         """A key whose value is None is removed."""
-        self._files[TRUST_FILE] = with_changes(self._files[TRUST_FILE], f"{kind}s", name, changes)
+        for files in self._having(f"{kind}s", name):
+            files[TRUST_FILE] = with_changes(files[TRUST_FILE], f"{kind}s", name, changes)
 
     def declare_memory(self, place: str, values: Mapping[str, Any]) -> None:
-        edited = with_changes if place in self.trust.memories else with_entry
-        self._files[TRUST_FILE] = edited(self._files[TRUST_FILE], "memories", place, values)
+        self.require_readable(TRUST_FILE)
+        for files in (self.files, self.on_disk):
+            edited = with_changes if place in _entries(files, "memories") else with_entry
+            files[TRUST_FILE] = edited(files[TRUST_FILE], "memories", place, values)
+
+    def declare_project(self, name: str) -> None:
+        for files in (self.files, self.on_disk):
+            if TRUST_FILE in files and name not in _entries(files, "projects"):
+                files[TRUST_FILE] = with_entry(files[TRUST_FILE], "projects", name, {})
 
     def remove(self, kind: Kind, name: str) -> None:
-        self.require(kind, name)
-        self._files[TRUST_FILE] = without_entry(self._files[TRUST_FILE], f"{kind}s", name)
+        if not (having := self._having(f"{kind}s", name)):
+            self.require(kind, name)
+        for files in having:
+            files[TRUST_FILE] = without_entry(files[TRUST_FILE], f"{kind}s", name)
+
+    def table_of(self, kind: Kind, name: str) -> dict[str, Any]:
+        """An entry before the change, unchecked. It is empty if there was none."""
+        return _entries(self.base, f"{kind}s").get(name, {})
+
+    def agents_with_client(self, client: str) -> list[str]:
+        agents = (*_entries(self.files, "agents").items(), *_entries(self.on_disk, "agents").items())
+        return sorted({name for name, entry in agents if entry.get("client") == client})
 
     def add_file(self, stem: str, suffix: str, text: str) -> str:
         """Under the first name that is free, or that holds this very text. Returns that name."""
         number, name = 1, stem + suffix
-        while (self._home.root / name).exists() and self._files.get(name) != text:
+        while self.files.get(name, text) != text or (
+            (self._home.root / name).exists() and self.on_disk.get(name) != text
+        ):
             number += 1
             name = f"{stem}-{number}{suffix}"
-        self._files[name] = text
-        self._new_files.append(name)
+        self.files[name] = self.on_disk[name] = text
         return name.rpartition("/")[2]
 
     def pin_keys(self, stem: str, keys: Iterable[PublicKey]) -> str:
@@ -76,38 +138,51 @@ class TrustEdit:
         return self.add_file(f"{TRUSTED_KEYS}/{stem}", ".json", text)
 
     def check(self) -> Revision:
-        revision = build_revision(self._files)
-        revision.require_an_admin()
-        try:
-            require_passing(revision)
-        except ConfigError:
-            require_passing(revision, build_revision(self._home.read_policy_files()))
+        revision = super().check()
+        _refuse_look_alikes(self.trust, revision.trust)
         return revision
 
     def save(self) -> Revision:
-        revision = self.check()
-        # trust.toml last: after a crash it never names a file that is missing.
-        for name in (*self._new_files, TRUST_FILE):
-            (self._home.root / name).parent.mkdir(exist_ok=True)
-            replace_text(self._home.root / name, self._files[name])
+        revision = super().save()
+        for rule in self._left_over:
+            output.say(f"The grant at {rule.place} was for an earlier entry of that name, and is removed:\n{rule.text}")
         return revision
 
-    def _entries(self, kind: Kind) -> Mapping[str, Any]:
+    def _having(self, table: str, name: str) -> list[PolicyFiles]:
+        return [files for files in (self.files, self.on_disk) if name in _entries(files, table)]
+
+    def _checked_entries(self, kind: Kind) -> Mapping[str, Any]:
         entries: Mapping[str, Any] = getattr(self.trust, f"{kind}s")
         return entries
 
 
-@contextmanager
-def one_editor(home: Home, *, needs_settings: bool = True) -> Iterator[None]:
-    """So that two commands cannot lose each other's change."""
-    if needs_settings:
-        home.read_settings()
-    descriptor = os.open(home.root, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+def _entries(files: PolicyFiles, table: str) -> dict[str, dict[str, Any]]:
+    return entries_in(files.get(TRUST_FILE, ""), table)
+
+
+def _refuse_look_alikes(before: Trust, after: Trust) -> None:
+    old = _names(before)
+    for kind, names in _names(after).items():
+        for name in sorted(names - old[kind]):
+            if alike := sorted(each for each in names if each != name and fold(each) == fold(name)):
+                message = f'the {kind} "{name}" differs from the {kind} "{alike[0]}" only in case'
+                raise GatewayError(f'nothing was changed: {message}. Write "{alike[0]}", or choose another name.')
+
+
+def _names(trust: Trust) -> dict[str, set[str]]:
+    members: list[ClientEntry | UserEntry] = [*trust.clients.values(), *trust.users.values()]
+    issuers = trust.issuers.values()
+    return {
+        "client": set(trust.clients),
+        "user": set(trust.users),
+        "issuer": {LOCAL_ISSUER, *trust.issuers},
+        "agent": set(trust.agents),
+        "tool server": set(trust.tools),
+        "group": set().union(*(each.groups for each in members), *(each.groups.values() for each in issuers)),
+        "project": {each.project for each in members}.union(
+            trust.projects, (each.project for each in issuers), *(each.projects.values() for each in issuers)
+        ),
+    }
 
 
 @contextmanager
@@ -116,38 +191,14 @@ def editing(home: Home) -> Iterator[TrustEdit]:
         yield TrustEdit(home)
 
 
-def apply_if_running(home: Home, admin: Login | None = None) -> None:
-    session = Session(home, admin)
-    if not session.is_running:
-        output.say("The gateway is not running; this takes effect when it starts.")
-        return
-    try:
-        applied = session.admin("POST", "policy/apply")
-    except GatewayError:
-        remedy = "Send the gateway SIGHUP" if admin else "Run `a2a-gateway policy apply`"  # It lacks a new admin key.
-        output.say(f"The change is saved in the files but NOT in force. {remedy}.")
-        raise
-    output.say(f"Applied: revision {applied['revision']} is in force.")
-    output.warn_of_rules(each for each in applied["warnings"] if each["file"].startswith(POLICY_TESTS))
-    output.warn_of_problems(applied["problems"])
+def apply_if_running(home: Home) -> None:
+    with one_editor(home):
+        edit = PolicyEdit(home)
+        edit.files = edit.on_disk
+        edit.apply()
 
 
 def remove_entry(home: Home, kind: Kind, name: str) -> None:
-    try:
-        with editing(home) as edit:
-            edit.remove(kind, name)
-            revision = edit.save()
-    except ConfigError:
-        output.say(f"The {kind} was NOT removed, and has all the access that it had. A lock works at once.")
-        output.say("To remove it, mend this first:")
-        raise
-    output.say(f"Removed {kind} {name}.")
-    entity = Entity(
-        "ToolServer" if kind == "tool" else kind.title(), f"{LOCAL_ISSUER}/{name}" if kind == "user" else name
-    )
-    naming = [f"the rule at {rule.place}" for rule in revision.policy.rules_naming(entity)]
-    if kind == "client":
-        naming += [f"the agent {agent.name}" for agent in revision.agents.values() if agent.entry.client == name]
-    for place in naming:
-        output.say(f"warning: {place} still names it, and would apply to a new {kind} of that name.")
-    apply_if_running(home)
+    from a2a_gateway.cli import removal
+
+    removal.remove_entry(home, kind, name)

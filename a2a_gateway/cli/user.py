@@ -2,8 +2,9 @@ import typer
 
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Groups, Json, Project, Scopes, checked, checked_scopes, home_of
+from a2a_gateway.cli.removal import remove_entry
 from a2a_gateway.cli.session import Session
-from a2a_gateway.cli.trust_edit import apply_if_running, editing, remove_entry
+from a2a_gateway.cli.trust_edit import editing, read_trust
 from a2a_gateway.config.callers import LOCAL_ISSUER
 from a2a_gateway.config.fields import checked_name
 from a2a_gateway.identity.clients import new_uid
@@ -33,7 +34,7 @@ def add(
     with editing(home) as edit:
         edit.add("user", checked(checked_name, name, "NAME"), entry)
         edit.save()
-    apply_if_running(home)
+        edit.apply()
     result = {"principal": str(Entity("User", f"{LOCAL_ISSUER}/{name}")), "uid": entry["uid"]}
     output.show_json(result) if json else output.show_fields(result)
 
@@ -50,8 +51,7 @@ def link(context: typer.Context, name: str, json: Json = False) -> None:
 @command.command("list")
 def list_users(context: typer.Context, json: Json = False) -> None:
     """List the people in trust.toml."""
-    with editing(home_of(context)) as edit:
-        users = [{"name": name} | entry.model_dump() for name, entry in edit.trust.users.items()]
+    users = [{"name": name} | entry.model_dump() for name, entry in read_trust(home_of(context)).users.items()]
     if json:
         output.show_json(users)
     else:

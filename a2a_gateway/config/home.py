@@ -1,5 +1,7 @@
 """The home folder: where each file is, and reading the ones that people edit."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +19,9 @@ POLICY_TESTS = "policy/tests"
 # The text of every file in a revision, by its path in the home.
 PolicyFiles = dict[str, str]
 _ENDINGS = {"policy": ".cedar", TRUSTED_KEYS: "", CLIENT_CARDS: ".json", POLICY_TESTS: ".toml"}
+_BACKUP = re.compile(r"#.*#|.*(~|\.(bak|backup|old|orig|rej|save|sw[a-p]|tmp|disabled|example))", re.IGNORECASE)
+_NO_RULES = (".md", ".rst", ".json", ".toml", ".cedarschema")
+_FORBID = re.compile(r"^(?:(?!//).)*?\bforbid\s*\(\s*+(?://.*+\s*+)*+principal\b", re.MULTILINE)
 
 
 def is_policy_file(name: str) -> bool:
@@ -40,7 +45,44 @@ class Home:
         return parse_toml(SETTINGS_FILE, self.read_text(SETTINGS_FILE), Settings)
 
     def read_policy_files(self) -> PolicyFiles:
+        if problems := self.unread_forbids():
+            raise ConfigError(*problems)
         return {name: self.read_text(name) for name in self.policy_file_names()}
+
+    def unread_forbids(self) -> list[Problem]:
+        """The files under policy/ that have a forbid and, by their name or folder, are no part of a revision."""
+        problems = []
+        for name in self._files_below("policy", set()):
+            stem, _, ending = name.rpartition("/")[2].lower().rpartition(".")
+            if is_policy_file(name) or (f".{ending}" in _NO_RULES and not stem.endswith(".cedar")):
+                continue
+            try:  # Without its NULs, UTF-16 reads as ASCII does.
+                text = (self.root / name).read_bytes().replace(b"\0", b"").decode("latin-1")
+            except OSError as error:
+                raise _unreadable(printable(name), error) from None
+            if found := _FORBID.search(text):
+                message = "its forbid would not hold, since only policy/*.cedar is read"
+                proper = f"{name.rpartition('/')[2].partition('.')[0]}.cedar"
+                fix = f"rename it to {proper}, directly in policy/; or move it out of policy/"
+                line = text.count("\n", 0, found.start()) + 1
+                problems.append(Problem(printable(name), message, line, printable(fix)))
+        return problems
+
+    def _files_below(self, folder: str, seen: set[Path]) -> Iterator[str]:
+        """Less what is hidden or is an editor's backup."""
+        seen.add((self.root / folder).resolve())
+        for name in self._names_in(folder):
+            path = self.root / name
+            if _BACKUP.fullmatch(path.name):
+                continue
+            try:
+                is_file, is_folder = path.is_file(), path.is_dir()
+            except OSError as error:
+                raise _unreadable(printable(name), error) from None
+            if is_file:
+                yield name
+            elif is_folder and path.resolve() not in seen:
+                yield from self._files_below(name, seen)
 
     def policy_file_names(self) -> list[str]:
         listed = (name for folder in _ENDINGS for name in self._listing(folder) if is_policy_file(name))
@@ -59,7 +101,7 @@ class Home:
         except ValueError as error:
             raise ConfigError(Problem(name, str(error))) from None
 
-    def _listing(self, folder: str) -> list[str]:
+    def _names_in(self, folder: str) -> list[str]:
         # Not glob, which passes over a folder that it cannot read, and so over the forbid rules in it.
         try:
             names = sorted(path.name for path in (self.root / folder).iterdir())
@@ -67,7 +109,10 @@ class Home:
             return []
         except OSError as error:
             raise _unreadable(folder, error) from None
-        listed = [f"{folder}/{name}" for name in names if not name.startswith(".")]
+        return [f"{folder}/{name}" for name in names if not name.startswith(".")]
+
+    def _listing(self, folder: str) -> list[str]:
+        listed = self._names_in(folder)
         if not folder.startswith(POLICY_TESTS):
             return listed
         below = (name for name in listed if not (self.root / name).is_symlink())  # A link could lead in a circle.

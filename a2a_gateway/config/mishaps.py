@@ -1,4 +1,4 @@
-"""What saving did to a policy file that leaves the policy valid, and a rule without its effect."""
+"""What saving did to a policy file that leaves the policy valid, and a permit or a test without its effect."""
 
 import re
 import unicodedata
@@ -30,6 +30,6 @@ def _split_accents(files: PolicyFiles) -> Iterator[Problem]:
         if name.lower().endswith(".cedar") and not unicodedata.is_normalized("NFC", text):
             for found in _STRING_OR_COMMENT.finditer(text):
                 if found[0][0] == '"' and (usual := unicodedata.normalize("NFC", found[0])) != found[0]:
-                    message = f"{found[0][:80]!a} has its accents apart, so it does not match {usual[:80]!a}"
+                    message = f"{found[0][:80]!a} has its accents apart, so a permit does not match {usual[:80]!a}"
                     fix = "type it again; or if callers do spell it so, write each accent as an escape, like \\u{301}"
                     yield Problem(name, message, text.count("\n", 0, found.start()) + 1, fix)

@@ -10,8 +10,10 @@ import msgspec
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.home import Home, PolicyFiles
+from a2a_gateway.config.staged import read_staged
 from a2a_gateway.errors import ConfigError, Problem, Refusal
 from a2a_gateway.gate.analysis.cases import require_passing
+from a2a_gateway.gate.analysis.misspellings import require_valid_names
 from a2a_gateway.gate.bans import Bans
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.revision_files import build_revision, revision_id
@@ -53,31 +55,22 @@ class InForce:
 
     @classmethod
     async def start(cls, home: Home, store: Store, audit: AuditLog, remotes: Remotes, bans: Bans) -> Self:
-        """From the files; if they are broken or fail a test, from the last revision applied; with none, ConfigError."""
+        """From the files, or ConfigError. An earlier revision could hold a right that has been taken away since."""
+        revision = build_revision(home.read_policy_files())
+        require_valid_names(revision)
         applied = await store.select(RevisionRow, "ORDER BY position DESC LIMIT 1")
-        try:
-            revision, source = build_revision(home.read_policy_files()), "start"
-            if not applied or applied[0].id != revision.id:
-                require_passing(revision, applied[0].rebuilt() if applied else None)
-        except ConfigError as error:
-            if not applied:
-                raise
-            revision = build_revision(msgspec.json.decode(applied[0].files, type=PolicyFiles))
-            source = "start, from the store: the policy files are broken"
-            log.error(
-                "THE POLICY FILES ARE BROKEN AND NOT IN FORCE. Serving the last applied revision, %s.\n%s",
-                revision.id,
-                error,
-            )
+        if is_new := not applied or applied[0].id != revision.id:
+            require_passing(revision, applied[0].rebuilt() if applied else None)
         in_force = cls(revision, home, store, audit, remotes, bans)
         in_force.shadow.resume()
-        await in_force._swap(revision, _change(revision, source), is_new=not applied or applied[0].id != revision.id)
+        await in_force._swap(revision, _change(revision, "start"), is_new=is_new)
         return in_force
 
-    async def apply(self, admin: Principal, decision_id: str, expected: str | None = None) -> Revision:
+    async def apply(self, admin: Principal, decision_id: str, expected: str | None, *, staged: bool) -> Revision:
         """Raises ConfigError, or Refusal if the change cannot be recorded. Either leaves the old revision."""
         async with self._changing:
-            revision = await self._read()
+            files = asyncio.to_thread(read_staged, self._home, self.revision.id) if staged else self.read_files()
+            revision = await self._checked(await files)
             if expected not in (None, revision.id):
                 raise ConfigError(Problem("policy", f"the files have changed: they are now revision {revision.id}"))
             revision.require_an_admin(self._bans.locked_names)
@@ -92,7 +85,7 @@ class InForce:
         async with self._changing:
             try:
                 try:
-                    revision = await self._read()
+                    revision = await self._checked(await self.read_files())
                 except ConfigError as error:
                     log.error("the policy files are broken; revision %s stays in force:\n%s", self.revision.id, error)
                     failure = _change(self.revision, "SIGHUP")
@@ -111,8 +104,9 @@ class InForce:
     async def read_files(self) -> PolicyFiles:
         return await asyncio.to_thread(self._home.read_policy_files)
 
-    async def _read(self) -> Revision:
-        revision = await asyncio.to_thread(build_revision, await self.read_files())
+    async def _checked(self, files: PolicyFiles) -> Revision:
+        revision = await asyncio.to_thread(build_revision, files)
+        await asyncio.to_thread(require_valid_names, revision)
         await asyncio.to_thread(require_passing, revision, self.revision)
         return revision
 

@@ -10,12 +10,14 @@ from a2a_gateway.config.callers import UserEntry
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.home import PolicyFiles
+from a2a_gateway.config.trust import Trust
 from a2a_gateway.errors import ConfigError, Problem, Reason, Refusal
 from a2a_gateway.identity.clients import Client
 from a2a_gateway.identity.outsiders import Issuer
 from a2a_gateway.identity.principal import DPOP, MTLS, Identity, Party, Principal
 from a2a_gateway.identity.roster import ClientCard, Roster
 from a2a_gateway.policy.engine import Policy, Verdict
+from a2a_gateway.policy.folding import fold
 from a2a_gateway.policy.vocabulary import (
     ACT_ON_BEHALF,
     APPLY_POLICY,
@@ -50,6 +52,7 @@ class Revision:
     checks: Checks
     sensitive_collections: frozenset[str]
     memories: Memories
+    trust: Trust
 
     @cached_property
     def roster(self) -> Roster:
@@ -72,7 +75,8 @@ class Revision:
     def projects(self) -> frozenset[str]:
         issuers = [each.entry for each in self.issuers.values()]
         entries = [*(each.entry for each in self.clients.values()), *self.users.values(), *issuers]
-        return frozenset(entry.project for entry in entries).union(*(each.projects.values() for each in issuers))
+        mapped = (each.projects.values() for each in issuers)
+        return frozenset(entry.project for entry in entries).union(self.trust.projects, *mapped)
 
     @cached_property
     def checks_blocking_secrets(self) -> Checks:
@@ -92,6 +96,10 @@ class Revision:
     def sensitive(self) -> Mapping[str, frozenset[str]]:
         """What is marked so in the store, by its type."""
         return {"Collection": self.sensitive_collections, "Memory": self.memories.sensitive}
+
+    @cached_property
+    def _folded_sensitive(self) -> Mapping[str, frozenset[str]]:
+        return {kind: frozenset(map(fold, names)) for kind, names in self.sensitive.items()}
 
     def agent_entity(self, name: str) -> Entity:
         """A name that no agent has is put to policy like any other, so a refusal does not show which exist."""
@@ -136,8 +144,8 @@ class Revision:
 
     def marked(self, demand: Demand) -> Demand:
         resource = demand.resource
-        marked = self.sensitive.get(resource.type)
-        if not marked or marked.isdisjoint((resource.id, f"*/{resource.attributes['name']}")):
+        marked = self._folded_sensitive.get(resource.type)
+        if not marked or marked.isdisjoint(map(fold, (resource.id, f"*/{resource.attributes['name']}"))):
             return demand
         return replace(demand, resource=replace(resource, attributes={**resource.attributes, "sensitive": True}))
 

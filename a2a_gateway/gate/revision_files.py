@@ -49,8 +49,11 @@ def build_revision(files: PolicyFiles) -> Revision:
     }
     tools = {name: ToolServer(name, each, trust.guard.under(each.guard)) for name, each in trust.tools.items()}
     schemas = _schemas(trust, files, problems)
+    tables = (trust.agents, trust.tools, trust.collections, trust.memories)
+    has_sensitive = any(entry.sensitive for table in tables for entry in table.values())
     try:
-        policy = Policy({name: text for name, text in files.items() if is_rules(name)}, ACTIONS)
+        rules = {name: text for name, text in files.items() if is_rules(name)}
+        policy = Policy(rules, ACTIONS, has_sensitive=has_sensitive)
     except ConfigError as error:
         raise ConfigError(*problems, *error.problems) from None
     if problems:
@@ -69,6 +72,7 @@ def build_revision(files: PolicyFiles) -> Revision:
         trust.guard,
         sensitive,
         Memories(trust.memories),
+        trust,
     )
 
 

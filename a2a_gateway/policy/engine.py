@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -12,16 +12,26 @@ import cedarpy
 import msgspec
 
 from a2a_gateway.errors import ConfigError
+from a2a_gateway.policy.folding import folded_circumstances, folded_entity, folded_rule, folded_situation
 from a2a_gateway.policy.likeness import ToolLikeness
 from a2a_gateway.policy.mistakes import repeated_ids, schema_problems, subject_comparisons
 from a2a_gateway.policy.outline import Outline
-from a2a_gateway.policy.rules import Rule, split_rules, syntax_problem
+from a2a_gateway.policy.rules import Rule, split_rules, syntax_problem, without_comments
 from a2a_gateway.policy.slices import Slice, Slices, actions_in
 from a2a_gateway.policy.vocabulary import Action, Circumstances, Demand, Entity, Situation, schema_text
 from a2a_gateway.recent import Recent, key_for
 
 _PLAIN = Situation()
 _VERDICTS_KEPT = 32_768
+_SENSITIVE_RULE = Rule(
+    "built-in",
+    1,
+    """@id("tainted-callers-need-approval")
+forbid (principal, action, resource)
+when { context.tainted && resource has sensitive && resource.sensitive }
+unless { context.approved };""",
+    0,
+)
 
 
 @dataclass(frozen=True)
@@ -36,11 +46,16 @@ class Verdict:
 
 
 class Policy:
-    def __init__(self, sources: Mapping[str, str], actions: Sequence[Action]) -> None:
-        """Check every rule of `sources` (file name to text) against the schema, or raise ConfigError."""
+    def __init__(self, sources: Mapping[str, str], actions: Sequence[Action], *, has_sensitive: bool = False) -> None:
+        """Check every rule of `sources` (file name to text) against the schema, or raise ConfigError.
+
+        With `has_sensitive`, the rule that enforces that mark is added, unless the files have the same one.
+        """
         self.rules = [rule for file, text in sources.items() for rule in split_rules(file, text)]
         if problems := [problem for rule in self.rules if (problem := syntax_problem(rule))]:
             raise ConfigError(*problems)
+        if has_sensitive and not _has_rule_like(self.rules, _SENSITIVE_RULE):
+            self.rules.append(_SENSITIVE_RULE)
         text, schema = "\n".join(rule.text for rule in self.rules), schema_text(actions)
         self._schema = cedarpy.Schema.from_str(schema)
         # Cedar numbers rules in the order of the text.
@@ -49,7 +64,8 @@ class Policy:
         parsed = {} if validation.errors else msgspec.json.decode(cedarpy.policies_to_json_str(text))["staticPolicies"]
         ids = validation.id_annotations_by_policy_id if validation.errors else _annotated_ids(parsed)
         self._actions_named = {number: actions_in(body["action"]) for number, body in parsed.items()}
-        problems = schema_problems(validation, by_number, schema) + repeated_ids(ids, by_number)
+        problems = schema_problems(validation, by_number, schema)
+        problems += repeated_ids(ids, {n: rule for n, rule in by_number.items() if rule is not _SENSITIVE_RULE})
         problems += subject_comparisons(parsed, by_number)
         if problems:
             raise ConfigError(*sorted(problems, key=lambda problem: (problem.file, problem.line or 0)))
@@ -62,6 +78,8 @@ class Policy:
         self._parsed = {number: (rule, parsed[number]) for number, rule in by_number.items()}
         bodies = [parsed[number] for number in by_number]
         self._slices = Slices([rule.text for rule in self.rules], bodies, cedarpy.PolicySet.from_str(text))
+        forbids = [number for number, body in enumerate(bodies) if body["effect"] == "forbid"]
+        self._folded = _FoldedForbids({number: self.rules[number].text for number in forbids})
         self._verdicts: Recent[bytes, Verdict] = Recent(_VERDICTS_KEPT)
 
     @cached_property
@@ -87,6 +105,16 @@ class Policy:
             return verdict
         rules, changes_with_time = self._slices.for_call(principal, demand)
         verdict = self._ask(rules, principal, demand, circumstances, now, situation)
+        if verdict.allowed and self._folded.numbers:
+            call = principal, demand, circumstances, situation
+            who, what = folded_entity(principal), replace(demand, resource=folded_entity(demand.resource))
+            facts, state = folded_circumstances(circumstances), folded_situation(situation)
+            # As encoded, since entities are equal whatever their attributes and groups.
+            if self._folded.differ or msgspec.msgpack.encode((who, what, facts, state)) != msgspec.msgpack.encode(call):
+                rules, reads_time = self._folded.for_call(who, what)
+                changes_with_time |= reads_time
+                if (again := self._ask(rules, who, what, facts, now, state)).rules:
+                    verdict = again
         return verdict if changes_with_time else self._verdicts.put(key, verdict)
 
     def _ask(
@@ -135,11 +163,31 @@ class Policy:
             reasons = [number for number in reasons if demand.action.name in self._actions_named[number]]
         return Verdict(result.allowed and bool(reasons), self._named(reasons))
 
-    def rules_naming(self, entity: Entity) -> list[Rule]:
-        return [rule for rule in self.rules if str(entity) in rule.text]
-
     def _named(self, numbers: Sequence[str]) -> tuple[str, ...]:
         return tuple(sorted({self._names[number] for number in numbers if number in self._names}))
+
+
+class _FoldedForbids:
+    """The forbids with their names folded. A call that the rules permit must pass these too, with its own folded."""
+
+    def __init__(self, forbids: Mapping[int, str]) -> None:
+        """Each rule's text by its place among all the rules."""
+        texts = {number: text for number, written in forbids.items() if (text := folded_rule(written))}
+        self.numbers = list(texts)
+        self.differ = any(text != without_comments(forbids[number]) for number, text in texts.items())
+        whole = "\n".join(texts.values())
+        parsed = msgspec.json.decode(cedarpy.policies_to_json_str(whole))["staticPolicies"]
+        bodies = [parsed[f"policy{place}"] for place in range(len(texts))]
+        self._slices = Slices(list(texts.values()), bodies, cedarpy.PolicySet.from_str(whole))
+
+    def for_call(self, principal: Entity, demand: Demand) -> tuple[Slice, bool]:
+        rules, reads_time = self._slices.for_call(principal, demand)
+        return Slice(rules.policies, [self.numbers[place] for place in rules.numbers]), reads_time
+
+
+def _has_rule_like(rules: Sequence[Rule], wanted: Rule) -> bool:
+    first, *others = filter(None, map(Outline.of, [wanted, *(rule for rule in rules if "sensitive" in rule.text)]))
+    return any(each.meaning == first.meaning for each in others)
 
 
 def _among_all(rules: Slice, numbers: Sequence[str]) -> list[str]:

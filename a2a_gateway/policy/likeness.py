@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+from a2a_gateway.policy.folding import fold
 from a2a_gateway.policy.vocabulary import Entity
 from a2a_gateway.strict_json import objects_in
 
@@ -11,12 +12,14 @@ class ToolLikeness:
     def __init__(self, rules: Iterable[Mapping[str, Any]]) -> None:
         """Each rule is in Cedar's JSON form."""
         nodes = [node for rule in rules if _may_be_a_tool(rule["resource"]) for node in objects_in(rule)]
-        self._named = {node["id"] for node in nodes if node.get("type") == "Tool" and isinstance(node.get("id"), str)}
+        self._named = {
+            fold(node["id"]) for node in nodes if node.get("type") == "Tool" and isinstance(node.get("id"), str)
+        }
         self._reads_names = any(node.get("attr") == "name" for node in nodes)
 
     def of(self, tool: Entity) -> Hashable:
         """Equal for two tools only if every decision on them is."""
-        if self._reads_names or tool.id in self._named:
+        if self._reads_names or fold(tool.id) in self._named:
             return tool.id
         return tool.parents, *(value for name, value in tool.attributes.items() if name != "name")
 

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
+import cedarpy
 import msgspec
 
-from a2a_gateway.policy.rules import Rule
+from a2a_gateway.policy.folding import fold
+from a2a_gateway.policy.rules import Rule, syntax_problem
 from a2a_gateway.policy.vocabulary import Action, Entity
 from a2a_gateway.strict_json import objects_in
 
@@ -29,6 +31,44 @@ class Outline:
                 if isinstance(side, dict) and "." in side:
                     self.compares[side["."]["attr"]].update(_strings_in(node))
 
+    @classmethod
+    def of(cls, rule: Rule) -> Self | None:
+        """Of one rule, whatever else is in its file. None if it does not parse."""
+        if syntax_problem(rule):
+            return None
+        [body] = msgspec.json.decode(cedarpy.policies_to_json_str(rule.text))["staticPolicies"].values()
+        return cls(body.get("annotations", {}).get("id") or rule.place, rule, body)
+
+    @property
+    def equalities(self) -> set[tuple[str, str]]:
+        """Each attribute with each whole string that it is tested for."""
+        return {pair for node in objects_in(self._body["conditions"]) for pair in _equalities_at(node)}
+
+    @property
+    def anchors(self) -> frozenset[Entity]:
+        """The principal and resource that its scope names. It applies to nothing outside them."""
+        return _entities_in([self._body["principal"], self._body["resource"]])
+
+    def names(self, *, giving: bool) -> set[Entity]:
+        """The names that get a right by matching, or else those that lose one.
+
+        A string that an attribute is tested for is given as an entity whose type is the attribute.
+        """
+        wanted = giving == (self.effect == "permit")
+        found = set(self.anchors) if wanted else set()
+        left = [(each["body"], each["kind"] == "when") for each in self._body["conditions"]]
+        while left:
+            node, is_positive = left.pop()
+            if isinstance(node, list):
+                left += [(each, is_positive) for each in node]
+            elif isinstance(node, dict):
+                if is_positive == wanted:
+                    found.update(Entity(*pair) for pair in _equalities_at(node))
+                    found.update(_entities_in(node.get("__entity")))
+                left += [(each, is_positive != (key in ("!", "!="))) for key, each in node.items()]
+                left += [(node["if"], not is_positive)] if "if" in node else []
+        return found
+
     def covers(self, part: Literal["principal", "action", "resource"], entity: Entity) -> bool:
         """Whether that part of its scope matches. Its conditions may still not hold."""
         scope = self._body[part]
@@ -40,7 +80,10 @@ class Outline:
             return True
         within = (entity, *entity.parents) if scope["op"] == "in" else (entity,)
         named = scope["entities"] if "entities" in scope else [scope["entity"]]
-        return any(each.id == one["id"] and each.type == one["type"] for each in within for one in named)
+        spelling = fold if self.effect == "forbid" else str
+        return any(
+            each.type == one["type"] and spelling(each.id) == spelling(one["id"]) for each in within for one in named
+        )
 
     def covers_action(self, action: Action) -> bool:
         return self.covers("action", Entity("Action", action.name, parents=(Entity("Action", action.group),)))
@@ -52,6 +95,13 @@ def _entities_in(part: object) -> frozenset[Entity]:
         for node in objects_in(part)
         if isinstance(node.get("type"), str) and isinstance(node.get("id"), str)
     )
+
+
+def _equalities_at(node: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for side, other in ((node.get("left"), node.get("right")), (node.get("right"), node.get("left"))):
+        if isinstance(side, dict) and "." in side and isinstance(other, dict):
+            values = (each.get("Value") for each in other.get("Set", [other]))
+            yield from ((side["."]["attr"], value) for value in values if isinstance(value, str))
 
 
 def _strings_in(part: object) -> Iterator[str]:

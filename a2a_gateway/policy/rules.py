@@ -10,8 +10,8 @@ import cedarpy
 from a2a_gateway.errors import Problem
 from a2a_gateway.text import printable
 
-# A comment, a string, or any other character that is not white space.
-_TOKEN = re.compile(r'//[^\n\r]*|"(?:[^"\\]|\\.)*"|\S', re.DOTALL)
+STRING, COMMENT = r'"(?:[^"\\]|\\.)*"', r"//[^\n\r]*"
+_TOKEN = re.compile(rf"{COMMENT}|{STRING}|\S", re.DOTALL)
 _SPACED_TOKEN = re.compile(_TOKEN.pattern + r"|\s", re.DOTALL)
 # Cedar parses by recursion, and a rule far beyond these would end the process by overflowing its stack.
 _MOST_NESTING, _MOST_OPERATORS = 24, 200
@@ -49,6 +49,10 @@ def split_rules(file: str, text: str) -> Iterator[Rule]:
             start = None
     if start is not None:
         yield Rule(file, line, text[start:].rstrip(), start)
+
+
+def without_comments(text: str) -> str:
+    return _TOKEN.sub(lambda token: "" if token[0].startswith("//") else token[0], text)
 
 
 def _size_problem(rule: Rule) -> Problem | None:

@@ -108,6 +108,7 @@ def change_upstreams(tour, agent, tools):
 def try_a_draft(tour, ann):
     assert ann.skill("records.put", **RECORD, value=1)
     files = tour("policy/revision", id=tour("policy")["revision"])["files"]
+    assert tour("policy/files")["files"] == files
     draft = files | {"policy/draft.cedar": 'forbid (principal == Client::"ann", action, resource);'}
     assert tour("policy/diff", files=draft)["obstacles"]
     tour("policy/shadow")

@@ -6,6 +6,7 @@ from tests.harness.gateway import reason_of, wait_until
 
 PERMIT = 'permit (principal in Group::"readers", action == Action::"records.get", resource);\n'
 BROKEN = "permit (principal, action resource);"
+FAILING_TEST = '[tests.reads]\nprincipal = "admin"\naction = "ReadAudit"\nexpect = "deny"\n'
 
 
 @pytest.fixture
@@ -41,17 +42,24 @@ def test_sighup_applies_good_files_and_survives_broken_ones(stopped, reader):
     wait_until(lambda: not may_read(reader))
 
 
-def test_broken_files_at_start_give_78_unless_a_revision_was_applied_before(stopped, reader):
-    stopped.write_rules(BROKEN)
-    assert stopped.exit_code_of_serve() == 78
-    stopped.write_rules(PERMIT)
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("policy/typo.cedar", BROKEN, "policy/typo.cedar:1"),
+        ("policy/tests/a.toml", FAILING_TEST, 'the test "reads" fails'),
+        ("policy/teams/deny.cedar", "forbid (principal, action, resource is Lease);", "would not hold"),
+        ("policy/deny.cedar", 'forbid (principal, action, resource == Lease::"a");', 'no Lease can be "a"'),
+    ],
+)
+def test_broken_files_at_start_give_78_and_never_an_older_revision(stopped, reader, name, text, said):
     stopped.start().kill()
-    stopped.write_rules(BROKEN)
-    (stopped.home / "policy/trust.toml").unlink()
+    assert stopped.cli("client", "remove", reader.name).code == 0
+    (path := stopped.home / name).parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    assert (stopped.exit_code_of_serve(), said in stopped.log) == (78, True)
+    path.unlink()
     stopped.start()
-    assert may_read(reader)
-    assert "THE POLICY FILES ARE BROKEN" in stopped.log
-    assert "not the revision in force" in stopped.cli("status").err
+    assert reader.ask_for_token().status_code == 401
 
 
 def test_the_last_admin_cannot_be_shut_out(stopped):
@@ -66,6 +74,8 @@ def test_a_file_name_that_is_not_text_is_a_mistake_like_any_other(stopped):
     assert (stopped.cli("policy", "check").code, "rename it" in stopped.cli("policy", "check").err) == (78, True)
 
 
-def test_a_removal_that_broken_files_prevent_says_so(stopped, reader):
+def test_broken_files_of_a_stopped_gateway_prevent_no_removal_but_an_admins(stopped, reader):
     stopped.write_rules(BROKEN)
-    assert "NOT removed" in stopped.cli("client", "remove", reader.name).err
+    assert "NOT removed" in stopped.cli("client", "remove", "admin").err
+    assert "have mistakes" in stopped.cli("client", "remove", reader.name).err
+    assert [each["client_id"] for each in stopped.cli("client", "list", "--json").json] == ["admin"]

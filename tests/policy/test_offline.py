@@ -248,7 +248,8 @@ def test_removing_a_grant_touches_nothing_beside_it_and_works_for_a_client_that_
     kept = "forbid (principal, action, resource is Lease);\n"
     file.write_text(f"// {' '.join(rule.splitlines())}\n{rule} {kept}")
     assert stopped.cli("grant", "group:gone", "store", "--remove").code == 1
-    stopped.cli("client", "remove", "gone")
+    trust = stopped.home / "policy/trust.toml"
+    trust.write_text(trust.read_text().partition("[clients.gone]")[0])
     assert stopped.cli("grant", "gone", "store", "--remove").code == 0
     assert file.read_text() == f"// {' '.join(rule.splitlines())}\n {kept}"
 

@@ -197,12 +197,15 @@ def test_no_way_of_applying_gets_past_a_failing_test(firm, gateway):
     before = in_force(gateway)
     with firm.drafting(NO_PRICING):
         (gateway.home / "policy/tests/more.toml").write_text(FAILING)
-        assert [gateway.cli(*words).code for words in (("client", "add", "x"), ("grant", "sales", "web"))] == [78, 78]
+        assert gateway.cli("policy", "apply").code == 78
         gateway.process.send_signal(signal.SIGHUP)
         wait_until(lambda: '"prices" fails' in gateway.log)
         assert in_force(gateway) == before
         gateway.kill()
-        assert (in_force(gateway.start()), firm.sales.send("pricing").status_code) == (before, 200)
+        assert gateway.exit_code_of_serve() == 78
+        assert [gateway.cli(*words).code for words in (("client", "add", "x"), ("grant", "sales", "web"))] == [78, 78]
+        (gateway.home / "policy/tests/more.toml").unlink()
+        gateway.start()
 
 
 def test_unused_follows_a_rule_that_moved(firm, gateway):
@@ -303,14 +306,18 @@ def test_a_grant_says_when_it_is_not_enough_or_not_all_and_refuses_slips(firm, g
         gateway.cli("grant", "sales-bot", "pricing")
         assert "may still" in gateway.cli("grant", "sales-bot", "pricing", "--remove").err
         assert 'needs the scope "metrics"' in gateway.cli("grant", "sales", "metrics").err
-        for options in (["--read-only"], []):
-            gateway.cli("grant", "interns", "collection:q", *options)
+        for words in (["store", "--read-only"], ["collection:q"]):
+            gateway.cli("grant", "interns", *words)
         assert "may still records.get" in gateway.cli("grant", "interns", "collection:q", "--remove").err
         slips = {
             "sails pricing": '"sales"',
             "sales prizing": '"pricing"',
             "sales gateway": "admins",
             "sales crm.*": "pattern",
+            "sales work.aprove": '"work.approve"',
+            "sales work.list:a": "takes no name",
+            "sales work.approve --read-only": "granted whole",
+            "sales collection:DEFAULT/quotes": '"default"',
         }
         for words, said in slips.items():
             refused = gateway.cli("grant", *words.split())

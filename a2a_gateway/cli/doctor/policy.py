@@ -7,6 +7,8 @@ from a2a_gateway.cli.doctor.patient import Patient
 from a2a_gateway.config.mishaps import mishaps_in
 from a2a_gateway.errors import ConfigError
 from a2a_gateway.gate.analysis.cases import require_passing
+from a2a_gateway.gate.analysis.grants import unlimited_grants
+from a2a_gateway.gate.analysis.misspellings import require_valid_names
 from a2a_gateway.gate.revision_files import build_revision
 
 
@@ -14,6 +16,7 @@ def files(patient: Patient) -> Iterator[Finding]:
     try:
         revision = build_revision(patient.home.read_policy_files())
         revision.require_an_admin()
+        require_valid_names(revision)
         require_passing(revision)
     except ConfigError as error:
         yield from mistakes(error)
@@ -22,6 +25,11 @@ def files(patient: Patient) -> Iterator[Finding]:
         yield from (
             warning(each.file, each.message, each.fix or "") for each in mishaps_in(patient.home, revision.files)
         )
+        for outline, grant, what in unlimited_grants(revision):
+            who = f"{grant.holder.type.lower()}:{grant.holder.id}"
+            found = f"the grant of {what} to {who} also gives {', '.join(grant.exceptions)}"
+            fix = "grant it again, which leaves those out; then grant each by its name to those who decide"
+            yield warning(outline.rule.place, found, fix, patient.command("grant", who, what))
 
 
 def in_force(patient: Patient) -> Iterator[Finding]:

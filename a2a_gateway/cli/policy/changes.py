@@ -15,6 +15,7 @@ from a2a_gateway.config.mishaps import mishaps_in
 from a2a_gateway.errors import GatewayUnreachable, Problem
 from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.analysis.comparison import compare
+from a2a_gateway.gate.analysis.misspellings import require_valid_names
 from a2a_gateway.gate.analysis.wording import OUTCOMES
 from a2a_gateway.gate.revision_files import build_revision
 
@@ -89,6 +90,7 @@ def apply(
     if not session.is_running:  # A mistake in the files is worth hearing of either way.
         files = build_revision(home.read_policy_files())
         files.require_an_admin()
+        require_valid_names(files)
         require_passing(files)
     applied = session.admin("POST", "policy/apply", json={"revision": revision})
     if json:

@@ -15,6 +15,7 @@ from a2a_gateway.config.home import POLICY_TESTS
 from a2a_gateway.config.mishaps import mishaps_in
 from a2a_gateway.errors import ConfigError, GatewayError
 from a2a_gateway.gate.analysis.cases import read_cases, run_cases
+from a2a_gateway.gate.analysis.misspellings import require_valid_names
 from a2a_gateway.gate.analysis.warnings import warnings_of
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.text import printable
@@ -39,6 +40,7 @@ def check(
     with _mistakes_as_json(json):
         revision = build_revision(home_of(context).read_policy_files())
         revision.require_an_admin()
+        require_valid_names(revision)
         tests = read_cases(revision)
     counts = {"rules": len(revision.policy.rules), "clients": len(revision.clients), "agents": len(revision.agents)}
     counts["tests"] = len(tests)

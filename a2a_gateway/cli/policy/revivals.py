@@ -21,11 +21,18 @@ def refuse_revivals(now: Revision, target: Revision, *, revive: bool) -> None:
         for name, agent in target.agents.items()
         if name in now.agents and set(now.agents[name].entry.revoked_keys) - set(agent.entry.revoked_keys)
     }
-    if revived and not revive:
-        listed = "".join(f"\n  - {each}" for each in sorted(revived))
+    meanings = {each.meaning for each in now.policy.outlines.values()}
+    permits = {
+        f"the permit {each.name} ({each.rule.place})"
+        for each in target.policy.outlines.values()
+        if each.effect == "permit" and each.meaning not in meanings
+    }
+    if (revived or permits) and not revive:
+        listed = "".join(f"\n  - {each}" for each in sorted(revived | permits))
+        otherwise = "Undo the other change in the files" if permits else "Use --rules-only to leave those as they are"
         raise GatewayError(
             f"nothing was changed: that revision trusts what the one in force no longer does:{listed}\n"
-            "Use --rules-only to leave those as they are, or --revive to bring them back."
+            f"{otherwise}, or use --revive to bring these back."
         )
 
 
@@ -45,6 +52,8 @@ def _trusted_by(revision: Revision) -> Iterator[tuple[str, str]]:
             yield f"the client {name}, or its credential", previous.model_dump_json()
         for key in client.card.keys if client.card else ():
             yield f"a signer of the client {name}", key.thumbprint
+    for name, agent in revision.agents.items():
+        yield from ((f"the client of the agent {name}", each) for each in filter(None, [agent.entry.client]))
     for name, user in revision.users.items():
         yield f"the user {name}", user.uid
     for name, issuer in revision.issuers.items():

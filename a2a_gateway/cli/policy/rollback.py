@@ -11,13 +11,14 @@ from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.policy.history import RevisionId
 from a2a_gateway.cli.policy.printing import show_entries
 from a2a_gateway.cli.policy.revivals import refuse_revivals
+from a2a_gateway.cli.policy_edit import PolicyEdit, one_editor
 from a2a_gateway.cli.session import Session
-from a2a_gateway.cli.trust_edit import apply_if_running, one_editor
 from a2a_gateway.config.home import POLICY_TESTS, Home, PolicyFiles, is_policy_file
 from a2a_gateway.errors import ConfigError, GatewayError
 from a2a_gateway.files import replace_file, replace_text
 from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.analysis.comparison import entry_changes
+from a2a_gateway.gate.analysis.misspellings import require_valid_names
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.revision_files import build_revision, is_rules
 from a2a_gateway.text import printable
@@ -31,32 +32,29 @@ def rollback(
     ] = False,
     revive: Annotated[
         bool,
-        typer.Option("--revive", help="Also bring back callers, credentials, groups and keys that have gone since."),
+        typer.Option("--revive", help="Also bring back permits, callers, credentials, groups and keys that have gone."),
     ] = False,
     json: Json = False,
 ) -> None:
     """Rewrite the files as an earlier revision had them, and apply them. Default: the one before this."""
     home = home_of(context)
     session = Session(home)
+    is_rolled_back = _is_about_rules if rules_only else is_policy_file
     with one_editor(home):
-        newest, *earlier = (each["id"] for each in session.admin("GET", "policy/history")["revisions"])
+        _, *earlier = (each["id"] for each in session.admin("GET", "policy/history")["revisions"])
         if not (revision or earlier):
             raise GatewayError("there is no earlier revision")
-        in_force, wanted = (
-            session.admin("GET", "policy/revision", params={"id": each})["files"]
-            for each in (newest, revision or earlier[0])
-        )
-        now = build_revision(in_force)
-        if rules_only:
-            kept = {name: home.read_text(name) for name in home.policy_file_names() if not _is_about_rules(name)}
-            wanted = kept | {name: text for name, text in wanted.items() if _is_about_rules(name)}
-        target = _fit_to_apply(now, wanted)
-        if not rules_only:
-            refuse_revivals(now, target, revive=revive)
-        changed, aside = _rewrite(home, wanted, in_force)
-    if aside:
-        output.say(f"Edits that had not been applied are kept in {aside}/.")
-    apply_if_running(home)
+        then = session.admin("GET", "policy/revision", params={"id": revision or earlier[0]})["files"]
+        wanted = {name: text for name, text in then.items() if is_rolled_back(name) or not rules_only}
+        edit = PolicyEdit(home)
+        edit.replace(is_rolled_back, wanted)
+        now = edit.before
+        target = _fit_to_apply(now, edit.files)
+        refuse_revivals(now, target, revive=revive)
+        changed, aside = _rewrite(home, list(filter(is_rolled_back, home.policy_file_names())), wanted, edit.base)
+        if aside:
+            output.say(f"Edits that had not been applied are kept in {aside}/.")
+        edit.apply()
     entries, removed = entry_changes(now, target), [name for name in changed if name not in wanted]
     if json:
         output.show_json({"revision": target.id, "files": changed, "entries": entries, "set_aside": aside})
@@ -78,6 +76,7 @@ def _fit_to_apply(now: Revision, files: PolicyFiles) -> Revision:
     try:
         target = build_revision(files)
         target.require_an_admin()
+        require_valid_names(target)
         require_passing(target, now)
     except ConfigError:
         output.say("Nothing was changed, since that policy could not be applied:")
@@ -85,12 +84,12 @@ def _fit_to_apply(now: Revision, files: PolicyFiles) -> Revision:
     return target
 
 
-def _rewrite(home: Home, wanted: PolicyFiles, in_force: PolicyFiles) -> tuple[list[str], str | None]:
+def _rewrite(home: Home, names: list[str], wanted: PolicyFiles, in_force: PolicyFiles) -> tuple[list[str], str | None]:
     """Returns the files that it changed, and the folder with those whose content no revision has."""
     aside = f"policy/.before-rollback-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(2)}"
     changed, is_any_aside = [], False
     # Removals last, so that a crash in between leaves too many rules and not too few forbids.
-    for name in dict.fromkeys([*wanted, *home.policy_file_names()]):
+    for name in dict.fromkeys([*wanted, *names]):
         path = home.root / name
         try:
             text = home.read_text(name) if path.exists() else None

@@ -9,8 +9,8 @@ from typing import Any
 from a2a_gateway.cli import output
 from a2a_gateway.cli.policy.printing import Report
 from a2a_gateway.cli.policy.sources import files_in
+from a2a_gateway.cli.policy_edit import one_editor
 from a2a_gateway.cli.toml_text import with_entry
-from a2a_gateway.cli.trust_edit import one_editor
 from a2a_gateway.config.home import POLICY_TESTS, Home
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.files import replace_text

@@ -23,7 +23,7 @@ def start(context: typer.Context, draft: Draft = None, json: Json = False) -> No
         output.show(f"Draft {started['draft']} runs in shadow. See `a2a-gateway policy shadow status`.")
     if (draft or home.root).resolve() == home.root.resolve():
         output.say(
-            "warning: the draft is in the home's own files, which a restart, SIGHUP, `grant` or any `add` puts in "
+            "warning: the draft is in the home's own files, which a restart, SIGHUP or `policy apply` puts in "
             "force. The gateway has its own copy now, so you can put the files back."
         )
 

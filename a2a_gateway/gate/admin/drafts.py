@@ -41,6 +41,8 @@ class Trial(Draft, kw_only=True):
 class Expected(Arguments, kw_only=True):
     revision: str | None = None
     """Apply the files only if they are this revision."""
+    staged: bool = False
+    """Apply what a command has written to policy/.staged.json, and not the files."""
 
 
 class Disagreement(msgspec.Struct):
@@ -101,7 +103,9 @@ def _mistakes(errand: Errand) -> Iterator[None]:
 async def apply(errand: Errand, expected: Expected) -> AppliedPolicy:
     earlier = errand.admin.in_force.revision
     with _mistakes(errand):
-        revision = await errand.admin.in_force.apply(errand.principal, errand.permit.decision_id, expected.revision)
+        revision = await errand.admin.in_force.apply(
+            errand.principal, errand.permit.decision_id, expected.revision, staged=expected.staged
+        )
     return {
         "revision": revision.id,
         "changed": revision.id != earlier.id,

@@ -6,6 +6,7 @@ from typing import TypedDict
 import msgspec
 
 from a2a_gateway.audit import reading
+from a2a_gateway.config.home import PolicyFiles
 from a2a_gateway.errors import Problem, Reason, Refusal
 from a2a_gateway.gate.admin.audit import Entry
 from a2a_gateway.gate.admin.drafts import Draft, draft_of
@@ -53,6 +54,13 @@ class CaseResults(TypedDict):
     tests: list[CaseResult]
 
 
+class FilesInForce(TypedDict):
+    """The revision in force, with each file's text by its path in a home."""
+
+    revision: str
+    files: PolicyFiles
+
+
 class ExplainedDecision(Explanation):
     record: Entry
 
@@ -64,6 +72,11 @@ async def rules(errand: Errand, _: Arguments) -> Rules:
             revision.id, is_current, list(map(RuleReport.of, revision.policy.outlines.values())), warnings_of(revision)
         )
     )
+
+
+async def files(errand: Errand, _: Arguments) -> FilesInForce:
+    revision = errand.admin.in_force.revision
+    return {"revision": revision.id, "files": revision.files}
 
 
 async def tests(errand: Errand, _: Arguments) -> CaseResults:
@@ -97,6 +110,7 @@ async def what_can(errand: Errand, wanted: Caller) -> AccessReport:
 
 OPERATIONS = (
     Operation("GET", "policy", READ_TRUST, Arguments, rules, summary="List the rules in force"),
+    Operation("GET", "policy/files", READ_TRUST, Arguments, files, summary="Show the files of the revision in force"),
     Operation("GET", "policy/tests", READ_TRUST, Arguments, tests, summary="Run the tests of the policy in force"),
     Operation("POST", "policy/what-if", READ_TRUST, Question, what_if, summary="Ask what policy would make of a call"),
     Operation(

@@ -16,6 +16,7 @@ from a2a_gateway.gate.analysis.names import IN_THE_STORE, typed
 from a2a_gateway.gate.analysis.question import ANYONE, Question, is_outsider
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.principal import ANONYMOUS, DPOP, MTLS
+from a2a_gateway.policy.folding import fold
 from a2a_gateway.policy.outline import Outline
 from a2a_gateway.policy.vocabulary import GATEWAY, STORE, Entity
 
@@ -98,9 +99,10 @@ class Census:
             alone |= outline.entities
             together |= outline.entities if outline.effect == "forbid" else outline.entities_in_conditions
         either, each_or_not = [], []
+        in_any_spelling = {fold(each.id) for each in together if each.type == "Group"}
         for theirs, ours in self._groups_of(who).items():
             member = Variant.of(f"in its issuer's group {theirs}", issuer_groups=(theirs,))
-            if any(Entity("Group", name) in together for name in ours):
+            if any(fold(name) in in_any_spelling for name in ours):
                 each_or_not.append([member])
             elif any(Entity("Group", name) in alone for name in ours):
                 either.append(member)

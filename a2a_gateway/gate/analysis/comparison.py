@@ -16,6 +16,7 @@ from a2a_gateway.gate.analysis.access import Access, Survey
 from a2a_gateway.gate.analysis.answers import RuleReport, applies
 from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.analysis.judging import Outcome
+from a2a_gateway.gate.analysis.misspellings import misspelt_names
 from a2a_gateway.gate.analysis.names import ACTIONS_BY_NAME, typed
 from a2a_gateway.gate.analysis.question import Question
 from a2a_gateway.gate.analysis.recorded import lacks_its_groups, questions_of, reads_time, ruling_on
@@ -73,7 +74,7 @@ class Comparison(msgspec.Struct):
 
 
 def compare(base: Revision, draft: Revision, records: Iterable[Record] | None, locked: set[str]) -> Comparison:
-    survey, obstacles = Survey(base, draft).report(), list[Problem]()
+    survey, obstacles = Survey(base, draft).report(), misspelt_names(draft)
     for check in (partial(draft.require_an_admin, locked), partial(require_passing, draft, base)):
         try:
             check()

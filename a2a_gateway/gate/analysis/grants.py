@@ -1,21 +1,33 @@
 """The rule for "this caller may use that"."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from a2a_gateway.config.callers import LOCAL_ISSUER
+from a2a_gateway.config.fields import RESERVED_NAMES
 from a2a_gateway.gate.analysis.answers import applies, reports_of
 from a2a_gateway.gate.analysis.judging import together
-from a2a_gateway.gate.analysis.names import IN_THE_STORE, BadQuestion, resource_named
+from a2a_gateway.gate.analysis.misspellings import project_meant
+from a2a_gateway.gate.analysis.names import CALLER_TYPES, IN_THE_STORE, BadQuestion, resource_named, typed
 from a2a_gateway.gate.analysis.question import ANYONE, Question, principal_in
 from a2a_gateway.gate.analysis.recorded import ruling_on
 from a2a_gateway.gate.analysis.wording import OUTCOMES
 from a2a_gateway.gate.revision import ACTIONS, Revision
 from a2a_gateway.policy.drafting import literal, permit, rule_name, string
-from a2a_gateway.policy.vocabulary import CALL_TOOL, GATEWAY, GET_AGENT_CARD, READ_METRICS, STORE, Entity
+from a2a_gateway.policy.outline import Outline
+from a2a_gateway.policy.rules import Rule
+from a2a_gateway.policy.vocabulary import CALL_TOOL, GATEWAY, GET_AGENT_CARD, READ_METRICS, STORE, Action, Entity
+from a2a_gateway.skills.catalog import SKILLS
+from a2a_gateway.text import did_you_mean, quoted
 
+GRANTS = "policy/grants.cedar"
 _METRICS = "metrics"
+_ANY_ACTION, _READING = "action", 'action in Action::"read"'
+_DECIDING_SKILLS = ("work.approve", "work.attest", "work.cancel", "memory.review")
+"""They pass judgement on others' work, so a grant gives one only by its name."""
 
 
 @dataclass
@@ -27,10 +39,35 @@ class Grant:
     condition: str
     trials: list[Question]
     """The calls that it should let through."""
+    left_out: list[Question]
+    """The other calls on its resource."""
+    exceptions: tuple[str, ...] = ()
+    """The skills of its resource that are granted only by name."""
 
     @property
     def text(self) -> str:
-        return permit(self.name, self.holder, self.action, self.resource, self.condition)
+        text = permit(self.name, self.holder, self.action, self.resource, self.condition)
+        if not self.exceptions or self.action != _ANY_ACTION:
+            return text
+        skills = ", ".join(f"Action::{string(each)}" for each in self.exceptions)
+        return f"{text.removesuffix(';')}\nunless {{ action in [{skills}] }};"
+
+    @property
+    def meaning(self) -> bytes:
+        [outline] = filter(None, [Outline.of(Rule(GRANTS, 1, self.text, 0))])
+        return outline.meaning
+
+    @property
+    def unlimited(self) -> "Grant":
+        """With every action on its resource."""
+        return replace(self, action=_ANY_ACTION, exceptions=())
+
+    @property
+    def variants(self) -> set[bytes]:
+        """The meanings of the grants of this resource to this holder, of which it has one at a time."""
+        if self.action not in (_ANY_ACTION, _READING):
+            return {self.meaning}
+        return {self.unlimited.meaning, *(replace(self, action=each).meaning for each in (_ANY_ACTION, _READING))}
 
     def hindrance(self, revision: Revision) -> str | None:
         """What still stands in its way: for a group, in the way of every client and user in it."""
@@ -52,13 +89,15 @@ class Grant:
                 return None
         return found[0]
 
-    def remainder(self, revision: Revision) -> str | None:
-        """What other rules still permit of it."""
-        left = {
-            trial.action: ruling for trial in self.trials if (ruling := ruling_on(revision, (trial,))).outcome != "deny"
-        }
+    def remainder(self, revision: Revision, calls: list[Question]) -> str | None:
+        """What other rules still permit of these."""
+        left = {call.action: ruling for call in calls if (ruling := ruling_on(revision, (call,))).outcome != "deny"}
         rules = ", ".join(together(list(left.values())).rules) if left else ""
-        return f"{self.holder} may still {', '.join(left)} on {self.trials[0].resource}, by {rules}" if left else None
+        return f"{self.holder} may still {', '.join(left)} on {calls[0].resource}, by {rules}" if left else None
+
+
+def is_a_grant(outline: Outline) -> bool:
+    return outline.rule.file == GRANTS and outline.effect == "permit"
 
 
 def grant_of(revision: Revision, holder: Entity, what: str, *, read_only: bool) -> Grant:
@@ -66,42 +105,83 @@ def grant_of(revision: Revision, holder: Entity, what: str, *, read_only: bool) 
         raise BadQuestion("Without a token only public cards can be read, whatever a rule says.")
     principal_in(revision, Question(principal=str(holder), action=""))
     is_metrics = what == _METRICS and what not in (*revision.agents, *revision.tool_servers)
-    target = GATEWAY if is_metrics else resource_named(revision, what)
-    action = 'action in Action::"read"' if read_only else "action"
-    resource, condition = f"resource == {literal(target)}", ""
-    tried_on, only, project = target, None, None
-    if is_metrics:
-        only = READ_METRICS
-    elif target == GATEWAY:
-        raise BadQuestion('To make an admin, put it in the group "admins" and give it the scope "admin".')
+    only, target = (READ_METRICS, GATEWAY) if is_metrics else _skill_and_target(revision, what)
+    name = name_of_grant(holder.id, _METRICS if is_metrics else what if only else target.id, read_only=read_only)
+    resource, condition, tried_on, project = f"resource == {literal(target)}", "", [target], None
+    if target == GATEWAY:
+        if not is_metrics:
+            raise BadQuestion('To make an admin, put it in the group "admins" and give it the scope "admin".')
     elif ANYONE in target.id or target.id.endswith((".", "/")) or not target.id:
         raise BadQuestion("A grant takes a whole name, and no pattern. For all, name the tool server or the store.")
+    elif only and read_only:
+        raise BadQuestion("A skill is granted whole. Leave out --read-only.")
     elif target.type in ("Tool", "ToolServer"):
         if read_only:
             raise BadQuestion("A tool's own word that it only reads counts for nothing. Grant such tools by name.")
         only = CALL_TOOL  # And not the actions that let a tool ask things of its caller.
         if target.type == "ToolServer":
-            resource, tried_on = f"resource in {literal(target)}", Entity("Tool", f"{target.id}.{ANYONE}")
+            resource, tried_on = f"resource in {literal(target)}", [Entity("Tool", f"{target.id}.{ANYONE}")]
     elif target == STORE:
-        resource, tried_on = f"resource in {literal(STORE)}", Entity("Collection", ANYONE)
+        resource, tried_on = f"resource in {literal(STORE)}", [Entity(kind, ANYONE) for kind in sorted(IN_THE_STORE)]
+        tried_on += [STORE] if only else []
     elif target.type in IN_THE_STORE and "/" not in target.id:  # Each caller reaches only its own project's.
         resource, condition = f"resource is {target.type}", f"resource.name == {string(target.id)}"
     elif target.type in IN_THE_STORE and holder.type == "Group":
         project = target.id.partition("/")[0]
-    fitting = [
-        each for each in ACTIONS if applies(each, tried_on) and not (each is GET_AGENT_CARD or each.only_by_name)
-    ]
-    tried = [only] if only else [each for each in fitting if each.group == "read" or not read_only]
-    if not tried:
+    calls = {
+        each: Question(principal=str(holder), action=each.name, resource=str(one), project=project)
+        for one in tried_on
+        for each in ([only] if only else ACTIONS)
+        if applies(each, one) and not (each is GET_AGENT_CARD or each.only_by_name)
+    }
+    exceptions = () if only else tuple(name for name in _DECIDING_SKILLS if SKILLS[name].action in calls)
+    given = [each for each in calls if only or (each.group == "read" if read_only else each.name not in exceptions)]
+    if not given:
         raise BadQuestion(f"No action only reads a {target.type}.")
     return Grant(
-        name_of_grant(holder.id, _METRICS if is_metrics else target.id, read_only=read_only),
+        name,
         holder,
-        f"action == Action::{string(only.name)}" if only else action,
+        f"action == Action::{string(only.name)}" if only else _READING if read_only else _ANY_ACTION,
         resource,
         condition,
-        [Question(principal=str(holder), action=each.name, resource=str(tried_on), project=project) for each in tried],
+        [calls[each] for each in given],
+        [call for each, call in calls.items() if each not in given],
+        exceptions,
     )
+
+
+def _skill_and_target(revision: Revision, what: str) -> tuple[Action | None, Entity]:
+    """SKILL is on all of the store, and SKILL:NAME on one thing in it. No tool server is named as a skill begins."""
+    skill, colon, name = what.partition(":")
+    if "." not in skill or skill.partition(".")[0] not in RESERVED_NAMES:
+        return None, resource_named(revision, what)
+    if skill not in SKILLS:
+        raise BadQuestion(f"The store has no skill {quoted(skill)}.{did_you_mean(skill, SKILLS)}")
+    action = SKILLS[skill].action
+    if colon and action.resource_type not in IN_THE_STORE:
+        raise BadQuestion(f"{skill} is on the store as a whole, so it takes no name.")
+    return action, Entity(action.resource_type, name) if colon else STORE
+
+
+def require_its_project(revision: Revision, grant: Grant) -> None:
+    target = typed(grant.trials[0].resource)
+    project, slash, _ = target.id.partition("/") if target and target.type in IN_THE_STORE else ("", "", "")
+    if slash and (meant := project_meant(project, revision.projects)):
+        raise BadQuestion(f'No caller is in the project {quoted(project)}. Did you mean "{meant}"?')
+
+
+def unlimited_grants(revision: Revision) -> Iterator[tuple[Outline, Grant, str]]:
+    """Each grant that gives deciding skills without naming them, with the one to replace it and that one's WHAT."""
+    for outline in filter(is_a_grant, revision.policy.outlines.values()):
+        targets = [STORE.id] if STORE in outline.anchors else []
+        targets += [f"{each.type.lower()}:{each.id}" for each in outline.anchors if each.type in IN_THE_STORE]
+        targets += [f"{kind}:{name}" for name in outline.compares.get("name", ()) for kind in ("memory", "workitem")]
+        for holder in (each for each in outline.anchors if each.type in CALLER_TYPES):
+            for what in targets:
+                with suppress(BadQuestion):
+                    grant = grant_of(revision, holder, what, read_only=False)
+                    if grant.exceptions and grant.unlimited.meaning == outline.meaning:
+                        yield outline, grant, what
 
 
 def name_of_grant(who: str, what: str, *, read_only: bool) -> str:

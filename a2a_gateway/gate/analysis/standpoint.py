@@ -8,6 +8,7 @@ from a2a_gateway.gate.analysis.names import BadQuestion, absence, as_known_to
 from a2a_gateway.gate.analysis.question import Question, principal_in
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.policy.folding import fold
 from a2a_gateway.policy.outline import Outline
 from a2a_gateway.policy.vocabulary import GATEWAY, GET_AGENT_CARD, Action, Demand, Entity
 
@@ -40,10 +41,10 @@ class Standpoint:
         principal = self.principal
         if principal is None or not any(each.effect == "permit" for each in self.outlines):
             return None
-        named = frozenset().union(*(each.entities_in_conditions for each in self.outlines))
+        named = {(one.type, fold(one.id)) for each in self.outlines for one in each.entities_in_conditions}
         known = self.revision.marked(Demand(GET_AGENT_CARD, as_known_to(self.revision, resource))).resource
         parties = (
-            (each.type, each.parents, *each.attributes.items(), each.id if each in named else "")
+            (each.type, each.parents, *each.attributes.items(), each.id if (each.type, fold(each.id)) in named else "")
             for each in (principal.entity, known)
         )
         facts = principal.circumstances

@@ -2,31 +2,33 @@
 
 from collections.abc import Iterator
 
+from a2a_gateway.config.toml_file import problem_at
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import Problem
+from a2a_gateway.gate.analysis.misspellings import declared_places, how_to_declare
 from a2a_gateway.gate.analysis.names import IN_THE_STORE, absence
+from a2a_gateway.gate.analysis.question import ANYONE
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.policy.folding import fold
 from a2a_gateway.policy.outline import Outline
 from a2a_gateway.policy.vocabulary import Entity
-from a2a_gateway.text import printable
+from a2a_gateway.text import printable, quoted
 
 
 def warnings_of(revision: Revision) -> list[Problem]:
     found = [each for outline in revision.policy.outlines.values() for each in _unknown_names(revision, outline)]
-    is_marked = (
-        revision.sensitive_collections
-        or any(agent.entry.sensitive for agent in revision.agents.values())
-        or any(server.entry.sensitive for server in revision.tool_servers.values())
-    )
-    if is_marked and not revision.policy.knows_taint:
-        message = "something is marked sensitive, and no rule speaks of context.tainted, so nothing is held"
-        found.append(Problem(TRUST_FILE, message, fix="put back the starter policy's rule on tainted callers"))
+    for table, place in declared_places(revision):
+        if (project := place.partition("/")[0]) not in (ANYONE, *revision.projects):
+            message, fix = f"no caller is in the project {quoted(project)}", how_to_declare(project)
+            found.append(problem_at(TRUST_FILE, revision.files[TRUST_FILE], (table, place), message, fix))
     return found
 
 
 def _unknown_names(revision: Revision, outline: Outline) -> Iterator[Problem]:
     for entity in sorted(outline.entities, key=str):
         if lack := absence(revision, entity):
+            if outline.effect == "forbid" and lack[1] and fold(entity.id).partition(".")[0] == fold(lack[1]):
+                continue
             fix = f'did you mean "{lack[1]}"?' if lack[1] else _how_to_add(entity)
             yield outline.rule.problem(f"there is {lack[0]}", printable(fix), near=f'"{entity.id}"')
         elif entity.type in IN_THE_STORE and "/" not in entity.id:
