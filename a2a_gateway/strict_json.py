@@ -38,7 +38,8 @@ def loads(content: bytes | str, max_depth: int = DEFAULT_DEPTH, max_values: int 
     except UnicodeDecodeError:
         raise JsonError("it is not UTF-8") from None
     except json.JSONDecodeError as error:
-        raise JsonError(f"{error.msg}: line {error.lineno}, column {error.colno}") from None
+        fault = f"{error.msg}: line {error.lineno}, column {error.colno}"
+        raise JsonError(fault if error.doc.strip() else "it is empty") from None
     except RecursionError:
         raise too_deep() from None
     except JsonError:

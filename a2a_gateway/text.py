@@ -36,6 +36,14 @@ def decode_text(content: bytes | str) -> str:
     return text
 
 
+def is_blank(content: bytes | str) -> bool:
+    """Whether it has nothing but white space and a byte-order mark, as a command that failed leaves a file."""
+    try:
+        return not decode_text(content).strip()
+    except ValueError:
+        return False
+
+
 def with_line_ends_of(original: str, edited: str) -> str:
     """New lines get CRLF if all the old ones have it."""
     is_crlf = 0 < original.count("\r\n") == original.count("\n")

@@ -33,6 +33,8 @@ def read_pem(path: Path, kind: str) -> str:
         text = path.read_bytes().replace(b"\0", b"").decode("ascii", "ignore")  # A block is ASCII, even in UTF-16.
     except OSError as error:
         raise SetupError(f"{path}: {error.strerror}") from None
+    if not text.strip():
+        raise SetupError(f"{path} is empty")
     text = "\n".join(line for line in text.splitlines() if not line.lstrip().startswith("#"))
     blocks = ((label, "\n".join(body.split())) for label, body in _PEM_BLOCK.findall(text) if label.endswith(kind))
     return "".join(f"-----BEGIN {label}-----\n{body}\n-----END {label}-----\n" for label, body in blocks)

@@ -7,7 +7,7 @@ from typing import Any
 from a2a_gateway import strict_json
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.text import decode_text
+from a2a_gateway.text import decode_text, is_blank
 
 Card = dict[str, Any]
 CardSource = bytes | str | Mapping[str, Any]
@@ -26,6 +26,8 @@ def read_card(source: CardSource, max_bytes: int) -> tuple[Card, list[Any]]:
         content = source if isinstance(source, bytes | str) else json.dumps(dict(source), ensure_ascii=False)
         if len(content.encode() if isinstance(content, str) else content) > max_bytes:
             raise CardError(f"the card is over the limit card_bytes ({max_bytes})")
+        if is_blank(content):
+            raise CardError("the card is empty")
         unverified_card = strict_json.loads(decode_text(content))
     except (ValueError, TypeError, RecursionError) as error:
         raise CardError(f"the card is not valid JSON: {error}") from None

@@ -9,7 +9,8 @@ from a2a_gateway.audit import notes
 from a2a_gateway.audit.stopped import verify_stopped_log
 from a2a_gateway.cli import output
 from a2a_gateway.cli.download import Destination, FormatOption, save_export
-from a2a_gateway.cli.options import TIME_HELP, Json, home_of, moment_in, read_public_keys, read_text_file
+from a2a_gateway.cli.options import TIME_HELP, Json, home_of, moment_in, read_public_keys
+from a2a_gateway.cli.required_files import read_required_text
 from a2a_gateway.cli.session import Session
 from a2a_gateway.config.keyring import read_generations
 from a2a_gateway.text import to_the_second
@@ -98,7 +99,7 @@ def verify(
     json: Json = False,
 ) -> None:
     """Check every record against the signed checkpoints. It also works while the gateway is stopped."""
-    home, note = home_of(context), read_text_file(against) if against else None
+    home, note = home_of(context), read_required_text(against) if against else None
     session = Session(home)
     if session.is_running:
         report = session.admin("POST", "audit/verify", json={"against": note})
@@ -134,7 +135,7 @@ def verify_proof(
     json: Json = False,
 ) -> None:
     """Check a proof and show the record that it proves. It needs no home and no gateway."""
-    leaf, index, signed = notes.verify_proof(read_text_file(file), read_public_keys(keys))
+    leaf, index, signed = notes.verify_proof(read_required_text(file), read_public_keys(keys))
     record = json_module.loads(leaf)
     if json:
         output.show_json({"record": record, "index": index, "origin": signed.origin, "size": signed.size})

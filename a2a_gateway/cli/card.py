@@ -9,7 +9,8 @@ import typer
 from a2a_gateway.cards import sign_card
 from a2a_gateway.cli import output
 from a2a_gateway.cli.flattened import naming_flattening, refuse_if_flattened
-from a2a_gateway.cli.options import Json, checked, read_file, read_given_key, read_public_keys
+from a2a_gateway.cli.options import Json, checked, read_given_key, read_public_keys
+from a2a_gateway.cli.required_files import read_required_file
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import checked_url
 from a2a_gateway.files import replace_file
@@ -31,7 +32,7 @@ def sign(
 ) -> None:
     """Sign a card. It needs no home."""
     signer = read_given_key(key, kid, alg)
-    refuse_if_flattened(content := read_file(file))
+    refuse_if_flattened(content := read_required_file(file))
     signed = sign_card(content, signer)
     if out:
         replace_file(out, (json_module.dumps(signed, indent=2, ensure_ascii=False) + "\n").encode())
@@ -67,7 +68,7 @@ def verify(
 
 def read_card_from(source: str, limits: Limits) -> bytes:
     if not source.lower().startswith(("http://", "https://")):
-        return read_file(Path(source))
+        return read_required_file(Path(source))
     url = checked(checked_url, source, "URL")
 
     async def download() -> bytes:

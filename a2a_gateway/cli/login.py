@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.cli.options import read_given_key, read_text_file
+from a2a_gateway.cli.options import read_given_key
+from a2a_gateway.cli.required_files import read_required_text
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, read_private_key
 from a2a_gateway.jose.keys import PrivateKey
@@ -37,7 +38,7 @@ def login_for(
     if key:
         return Login(client, read_given_key(key))
     if secret_file:
-        return Login(client, read_text_file(secret_file).strip())
+        return Login(client, read_required_text(secret_file).strip())
     if client == ADMIN_CLIENT:
         return Login(client, read_private_key(home.root / ADMIN_KEY))
     if secret := os.environ.get(SECRET_VARIABLE, "").strip():

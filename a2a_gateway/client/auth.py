@@ -65,6 +65,8 @@ class GatewayAuth(httpx.Auth):
     ) -> None:
         if is_exposed(checked_url(gateway)):
             raise ValueError("credentials would cross the network unencrypted; use the gateway's https URL")
+        if secret is not None and not (key or secret.strip()):
+            raise ValueError("the secret is empty")
         if secret and key:
             raise ValueError("give a secret or a key, not both")
         self.gateway = origin(gateway) + httpx.URL(gateway).path.rstrip("/")

@@ -10,7 +10,7 @@ from pathlib import Path
 from a2a_gateway.config.keyring import exposure_of
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.pem import Block, read_blocks
-from a2a_gateway.text import printable
+from a2a_gateway.text import is_blank, printable
 
 _MOST_BYTES = 8 * 1024 * 1024  # Many times a bundle of all public roots.
 _CERTIFICATES = ("CERTIFICATE", "X509 CERTIFICATE", "TRUSTED CERTIFICATE")
@@ -100,6 +100,8 @@ def _blocks_in(path: Path) -> list[Block]:
         raise _unreadable(path, error) from None
     if len(content) > _MOST_BYTES:
         raise TlsFileError(path, f"it is over {_MOST_BYTES} bytes", "name a PEM file")
+    if is_blank(content):
+        raise TlsFileError(path, "it is empty", "export it again")
     try:
         return read_blocks(content)
     except ValueError as error:

@@ -12,7 +12,7 @@ from joserfc.util import urlsafe_b64encode
 
 from a2a_gateway.jose.keys import KeyFormatError
 from a2a_gateway.jose.pem import read_blocks
-from a2a_gateway.text import decode_text
+from a2a_gateway.text import decode_text, is_blank
 
 _PEM = re.compile(r"-----BEGIN[ +]CERTIFICATE-----([^-]*+)-----END[ +]CERTIFICATE-----")
 
@@ -38,6 +38,8 @@ def certificate_from_der(der: bytes) -> Certificate:
 
 def certificate_from_file(content: bytes) -> Certificate:
     """The first of a chain in PEM, or one in DER, as Windows exports it."""
+    if is_blank(content):
+        raise KeyFormatError("it is empty")
     with suppress(KeyFormatError):
         return certificate_from_der(content)
     try:

@@ -13,7 +13,7 @@ from a2a_gateway.cards import CardError
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.keys import KeyFormatError, PublicKey, holds_private_key, load_public_keys
-from a2a_gateway.text import quoted
+from a2a_gateway.text import is_blank, quoted
 from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body
 
 WELL_KNOWN_PATH = "/.well-known/agent-card.json"
@@ -90,7 +90,7 @@ def _conditions(response: aiohttp.ClientResponse) -> dict[str, str]:
 
 def read_key_set(content: bytes) -> list[PublicKey]:
     if not re.match(rb"(\xef\xbb\xbf)?\s*\{", content):
-        raise KeyFormatError("it is not a JWKS")
+        raise KeyFormatError("it is empty" if is_blank(content) else "it is not a JWKS")
     keys = load_public_keys(content)
     if holds_private_key(content):
         raise KeyFormatError("it publishes a private key")

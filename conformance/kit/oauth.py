@@ -105,6 +105,8 @@ class AuthServer:
         client = self._target.clients[role]
         variable = client.secret_env or client.token_env or ""
         secret = (read_text(client.secret_file) if client.secret_file else os.environ.get(variable, "")).strip()
+        if client.secret_file and not secret:
+            raise SetupError(f"clients.{role}: {client.secret_file} is empty")
         if not (secret and secret.isprintable() and secret.isascii()):
             raise SetupError(f"clients.{role}: its {'variable' if variable else 'file'} must hold one line of ASCII")
         return self._secrets.keep(secret)
