@@ -53,6 +53,8 @@ class Revision:
     sensitive_collections: frozenset[str]
     memories: Memories
     trust: Trust
+    collection_checks: Mapping[str, Checks]
+    """The guard's checks for the values of each collection that has its own, by PROJECT/NAME or */NAME."""
 
     @cached_property
     def roster(self) -> Roster:

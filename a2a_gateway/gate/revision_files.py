@@ -73,6 +73,7 @@ def build_revision(files: PolicyFiles) -> Revision:
         sensitive,
         Memories(trust.memories),
         trust,
+        {name: trust.guard.under(entry.guard) for name, entry in trust.collections.items() if entry.guard},
     )
 
 

@@ -20,6 +20,7 @@ from a2a_gateway.policy.rules import Rule, split_rules, syntax_problem, without_
 from a2a_gateway.policy.slices import Slice, Slices, actions_in
 from a2a_gateway.policy.vocabulary import Action, Circumstances, Demand, Entity, Situation, schema_text
 from a2a_gateway.recent import Recent, key_for
+from a2a_gateway.strict_json import objects_in
 
 _PLAIN = Situation()
 _VERDICTS_KEPT = 32_768
@@ -78,8 +79,8 @@ class Policy:
         self._parsed = {number: (rule, parsed[number]) for number, rule in by_number.items()}
         bodies = [parsed[number] for number in by_number]
         self._slices = Slices([rule.text for rule in self.rules], bodies, cedarpy.PolicySet.from_str(text))
-        forbids = [number for number, body in enumerate(bodies) if body["effect"] == "forbid"]
-        self._folded = _FoldedForbids({number: self.rules[number].text for number in forbids})
+        self._folded = _FoldedRules({n: self.rules[n].text for n, body in enumerate(bodies) if _excludes(body)})
+        self._folded_names = {self._names[f"policy{number}"] for number in self._folded.numbers}
         self._verdicts: Recent[bytes, Verdict] = Recent(_VERDICTS_KEPT)
 
     @cached_property
@@ -113,8 +114,12 @@ class Policy:
             if self._folded.differ or msgspec.msgpack.encode((who, what, facts, state)) != msgspec.msgpack.encode(call):
                 rules, reads_time = self._folded.for_call(who, what)
                 changes_with_time |= reads_time
-                if (again := self._ask(rules, who, what, facts, now, state)).rules:
+                again = self._ask(rules, who, what, facts, now, state)
+                lapsed = self._folded_names.difference(again.rules)  # Of permits, those whose exception matches now.
+                if again.rules and not again.allowed:
                     verdict = again
+                elif again.failed or lapsed.issuperset(verdict.rules):
+                    verdict = Verdict(False, (), failed=again.failed)
         return verdict if changes_with_time else self._verdicts.put(key, verdict)
 
     def _ask(
@@ -167,14 +172,14 @@ class Policy:
         return tuple(sorted({self._names[number] for number in numbers if number in self._names}))
 
 
-class _FoldedForbids:
-    """The forbids with their names folded. A call that the rules permit must pass these too, with its own folded."""
+class _FoldedRules:
+    """The rules that exclude something, with their names folded. A permitted call is folded and put to these too."""
 
-    def __init__(self, forbids: Mapping[int, str]) -> None:
+    def __init__(self, rules: Mapping[int, str]) -> None:
         """Each rule's text by its place among all the rules."""
-        texts = {number: text for number, written in forbids.items() if (text := folded_rule(written))}
+        texts = {number: text for number, written in rules.items() if (text := folded_rule(written))}
         self.numbers = list(texts)
-        self.differ = any(text != without_comments(forbids[number]) for number, text in texts.items())
+        self.differ = any(text != without_comments(rules[number]) for number, text in texts.items())
         whole = "\n".join(texts.values())
         parsed = msgspec.json.decode(cedarpy.policies_to_json_str(whole))["staticPolicies"]
         bodies = [parsed[f"policy{place}"] for place in range(len(texts))]
@@ -183,6 +188,14 @@ class _FoldedForbids:
     def for_call(self, principal: Entity, demand: Demand) -> tuple[Slice, bool]:
         rules, reads_time = self._slices.for_call(principal, demand)
         return Slice(rules.policies, [self.numbers[place] for place in rules.numbers]), reads_time
+
+
+def _excludes(rule: Mapping[str, Any]) -> bool:
+    """Whether it is a forbid, or a permit with an exception."""
+    nodes = objects_in(rule["conditions"])
+    return rule["effect"] == "forbid" or any(
+        node.get("kind") == "unless" or not node.keys().isdisjoint(("!", "!=", "if")) for node in nodes
+    )
 
 
 def _has_rule_like(rules: Sequence[Rule], wanted: Rule) -> bool:

@@ -1,4 +1,4 @@
-"""Names without their case, spaces and Unicode form, which is how a forbid and a `sensitive` mark compare them.
+"""Names without their case, spaces and Unicode form, which is how forbids, exceptions and `sensitive` compare them.
 
 Callers name collections and servers name tools, so no check of the files can know how the real one is spelt.
 """
@@ -15,7 +15,7 @@ from a2a_gateway.policy.vocabulary import Circumstances, Entity, Situation
 from a2a_gateway.text import spelt_out
 
 _LITERAL = re.compile(
-    rf"(?P<fixed>\bAction\s*::\s*|\b(?:datetime|duration|decimal|ip)[\s(]+)?(?P<like>\blike[\s(]*)?(?P<text>{STRING})",
+    rf"(?P<fixed>@\w+[\s(]+|\bAction\s*::\s*|\b(?:datetime|duration|decimal|ip)[\s(]+)?(?P<like>\blike[\s(]*)?(?P<text>{STRING})",
     re.DOTALL,
 )
 _CHARACTER = re.compile(r"\\u\{(?P<code>[0-9a-fA-F_]+)\}|\\x(?P<byte>[0-9a-fA-F]{2})|\\(?P<escaped>.)|.", re.DOTALL)

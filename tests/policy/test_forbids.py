@@ -59,12 +59,15 @@ def check(folder):
         ),
     ],
 )
-def test_a_forbid_holds_whatever_the_case_spaces_or_unicode_form(tmp_path, condition, refused, allowed):
+def test_a_forbid_or_an_exception_holds_whatever_the_case_spaces_or_unicode_form(tmp_path, condition, refused, allowed):
     revision = revision_with(ALL + forbid(condition))
     assert check(checkout(tmp_path, ALL + forbid(condition))).code == 0
     denial = ask(revision, refused)
     assert (denial.outcome, [rule.name for rule in denial.rules]) == ("deny", ["No"])
     assert ask(revision, allowed).outcome == "allow"
+    exception = f"permit (principal, action, resource) unless {{ {condition} }};"
+    assert [ask(revision_with(exception), each).outcome for each in (refused, allowed)] == ["deny", "allow"]
+    assert ask(revision_with(exception + ALL), refused).outcome == "allow"
 
 
 def test_a_permit_matches_only_its_own_spelling():
@@ -99,6 +102,8 @@ def test_a_forbid_with_a_name_that_nothing_can_have_is_refused(tmp_path, wrong, 
     refused = check(checkout(tmp_path, "\n" + forbid(wrong)))
     assert (refused.code, "policy/rules.cedar:2" in refused.err, said in refused.err) == (78, True, True), refused.err
     assert check(checkout(tmp_path, forbid(right))).code == 0
+    permits = (f"permit (principal, action, resource) {kind} {{ {wrong} }};" for kind in ("unless", "when"))
+    assert [check(checkout(tmp_path, each)).code for each in permits] == [78, 0]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Names that leave a forbid, or an entry for a collection or a memory, without its effect.
+"""Names that leave a forbid, a permit's exception, or an entry for a collection or a memory without its effect.
 
 A name that something could have is no mistake here, since that thing may have been removed.
 """
@@ -57,8 +57,8 @@ def require_valid_names(revision: Revision) -> None:
 
 
 def misspelt_names(revision: Revision) -> list[Problem]:
-    forbids = (each for each in revision.policy.outlines.values() if each.effect == "forbid")
-    return [*(problem for each in forbids for problem in _in_a_forbid(revision, each)), *_in_entries(revision)]
+    outlines = revision.policy.outlines.values()
+    return [*(problem for each in outlines for problem in _in_a_rule(revision, each)), *_in_entries(revision)]
 
 
 def declared_places(revision: Revision) -> list[tuple[str, str]]:
@@ -68,9 +68,9 @@ def declared_places(revision: Revision) -> list[tuple[str, str]]:
 
 
 def projects_named(revision: Revision) -> set[str]:
-    """Those that an entry or a forbid speaks of."""
+    """Those that an entry, a forbid or an exception speaks of."""
     places = [place for _, place in declared_places(revision)]
-    for outline in (each for each in revision.policy.outlines.values() if each.effect == "forbid"):
+    for outline in revision.policy.outlines.values():
         places += [name for kind, name in _names_in(outline) if kind in _WITH_A_PROJECT]
     named = {fold(place).partition("/")[0] for place in places}
     return {project for project in revision.projects if fold(project) in named}
@@ -92,19 +92,20 @@ def how_to_declare(project: str) -> str:
 
 
 def _names_in(outline: Outline) -> list[tuple[str, str]]:
-    return sorted({*((each.type, each.id) for each in outline.entities), *outline.equalities})
+    """All of a forbid's, and those of a permit's exceptions."""
+    named = outline.names(giving=False) | (outline.names(giving=True) if outline.effect == "forbid" else set())
+    return sorted((each.type, each.id) for each in named)
 
 
-def _in_a_forbid(revision: Revision, outline: Outline) -> Iterator[Problem]:
-    projects = {fold(each) for each in revision.projects}
+def _in_a_rule(revision: Revision, outline: Outline) -> Iterator[Problem]:
     for kind, name in _names_in(outline):
         if kind not in _FORMS:
             continue
         (form, fix), project = _FORMS[kind], fold(name).partition("/")[0]
         if not re.fullmatch(form, fold(name)):
-            message = f"no {kind} can be {quoted(name)}, so this forbid does not do what it says"
+            message = f"no {kind} can be {quoted(name)}, so this rule does not do what it says"
             yield outline.rule.problem(message, fix, near=f'"{name}"')
-        elif kind in _WITH_A_PROJECT and (meant := project_meant(project, projects)):
+        elif kind in _WITH_A_PROJECT and (meant := project_meant(project, set(map(fold, revision.projects)))):
             yield outline.rule.problem(*_no_such_project(project, meant), near=f'"{name}"')
 
 
