@@ -69,9 +69,12 @@ def gateway(tmp_path_factory):
         shutil.copy(probing_server.__file__, home / "server.py")
         (home / "sibling.py").touch()
         allowed = ("--allow", top / "above", "--allow-read", top / "shelf")
-        for name, folder, options in (("plain", home, ()), ("wide", home.parent, allowed)):
+        for name, folder, options, script in (
+            ("plain", home, (), home / "server.py"),
+            ("wide", home.parent, allowed, probing_server.__file__),
+        ):
             with contextlib.chdir(folder):
-                own.cli("tool", "add", name, "--json", *options, "--", sys.executable, home / "server.py").json  # noqa: B018
+                own.cli("tool", "add", name, "--json", *options, "--", sys.executable, script).json  # noqa: B018
         own.write_rules("permit (principal, action, resource is Tool);")
         own.caller, own.other = own.add_client("--rate", "0"), own.add_client()
         yield own.start(env=os.environ | {"PYTHONPATH": str(top / "above/code")})
@@ -96,6 +99,11 @@ def test_it_reaches_no_key_store_policy_or_named_secret(gateway, server, action)
     names += ["../work/to-the-key", *(f"../{name}" for name in SECRETS)]
     outcomes = {name: attempt(gateway, server, action, gateway.home / name) for name in names}
     assert outcomes == dict.fromkeys(names, DENIED)
+
+
+def test_an_allowed_folder_does_not_show_the_names_in_a_protected_one(gateway):
+    names = ["keys", "data", "policy", "sandboxes", "../work"]
+    assert [attempt(gateway, "wide", "list", gateway.home / name) for name in names] == [DENIED] * 4 + ["done"]
 
 
 def test_neither_a_child_nor_a_link_nor_a_move_gets_round_that(gateway):

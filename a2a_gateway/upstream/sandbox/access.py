@@ -12,8 +12,8 @@ class Access:
 
     readable: frozenset[Path]
     writable: frozenset[Path]
-    listable: frozenset[Path]
-    """Those of `readable` that must be listed even if something hidden is below them."""
+    imported_from: frozenset[Path]
+    """Folders with Python modules. Python must list them, even if that shows the names in a hidden folder below."""
     hidden: frozenset[Path]
     """Neither read nor written, whatever the above say."""
     read_only: frozenset[Path]

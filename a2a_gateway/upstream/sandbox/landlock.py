@@ -5,6 +5,7 @@ it gets no rule. Each of its other entries does.
 """
 
 import errno
+import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -35,10 +36,12 @@ def lack() -> tuple[str, str] | None:
 
 def rules_for(access: Access) -> list[tuple[str, Right]]:
     rules: list[tuple[str, Right]] = [(str(access.own_folder), "write")]
-    rules += [(str(path), "read") for path in _without(access.readable, access.hidden)]
+    readable = set(_without(access.readable, access.hidden))
+    rules += [(str(path), "read") for path in readable]
     rules += [(str(path), "write") for path in _without(access.writable, access.hidden | access.read_only)]
-    hidden = _inodes(access.hidden)
-    return rules + [(str(path), "list") for path in access.listable if not _is_below(path, hidden)]
+    # Listing a folder shows no file's content, but it extends to the folders below.
+    listable = set(_without(access.readable, list(filter(os.path.isdir, access.hidden)))) | access.imported_from
+    return rules + [(str(path), "list") for path in listable - readable]
 
 
 def _without(roots: Iterable[Path], protected: Collection[Path]) -> Iterator[Path]:

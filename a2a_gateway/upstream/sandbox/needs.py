@@ -36,7 +36,7 @@ def system_secrets(folder: Path) -> Iterator[Path]:
                 yield from system_secrets(path)
 
 
-def scripts_of(entry: ToolServerEntry) -> list[Path]:
+def _scripts_of(entry: ToolServerEntry) -> list[Path]:
     """The pinned files that are code. One that is data, such as a file of settings, does not open its folder."""
     return [path for path in map(Path, entry.sha256) if path.suffix in _SCRIPT_ENDINGS or _interpreter_line(path)]
 
@@ -44,8 +44,8 @@ def scripts_of(entry: ToolServerEntry) -> list[Path]:
 def own_paths(entry: ToolServerEntry, env: Mapping[str, str]) -> Iterator[Path]:
     yield from map(Path, (entry.folder, *entry.sha256))
     yield from (Path(entry.folder, each) for name in _SEARCH_PATHS for each in env.get(name, "").split(":") if each)
-    code = [*map(Path, (entry.command or [])[:1]), *scripts_of(entry)]
-    for script in scripts_of(entry):
+    code = [*map(Path, (entry.command or [])[:1]), *_scripts_of(entry)]
+    for script in _scripts_of(entry):
         words = [word for word in _interpreter_line(script) if not word.startswith("-")]
         found = (shutil.which(word, path=env["PATH"]) for word in words[:2])  # Two, for `/usr/bin/env node`.
         code += map(Path, filter(None, found))
@@ -53,6 +53,21 @@ def own_paths(entry: ToolServerEntry, env: Mapping[str, str]) -> Iterator[Path]:
         # A virtual environment's Python is a link, and needs what is at both ends.
         for place in {real(path), *(link for link in links_to(path) if not link.is_dir())}:
             yield from _installation_of(place.parent)
+
+
+def import_folders(entry: ToolServerEntry) -> Iterator[Path]:
+    """Where a Python program has modules besides its script."""
+    if "-m" in (entry.command or ()):
+        yield real(entry.folder)
+    for script in map(real, _scripts_of(entry)):
+        is_python = script.suffix == ".py" or "python" in "".join(_interpreter_line(script))
+        if is_python and any(_has_modules(path) for path in children(script.parent) if path != script):
+            yield script.parent
+
+
+def _has_modules(path: Path) -> bool:
+    """A package needs no __init__.py."""
+    return any(each.suffix in (".py", ".so") for each in (path, *children(path)))
 
 
 def _installation_of(folder: Path) -> Iterator[Path]:

@@ -60,13 +60,12 @@ def code_paths() -> Iterator[Path]:
         if folder.name.endswith(("-packages", ".zip")) or is_within(real(folder), installations):
             yield folder
         else:  # Such as the working folder under `python -m`, where not everything is code.
-            yield folder / a2a_gateway.__name__
+            yield from (folder / a2a_gateway.__name__, folder / "__pycache__")
             yield from filter(_is_importable, children(folder))
 
 
 def _is_importable(path: Path) -> bool:
-    is_a_module = path.suffix in (".py", ".pyc", ".so") or path.name == "__pycache__"
-    return is_a_module or path / "__init__.py" in children(path)
+    return path.suffix in (".py", ".pyc", ".so") or path / "__init__.py" in children(path)
 
 
 def _links_below(folder: Path, seen: set[Path]) -> Iterator[Path]:

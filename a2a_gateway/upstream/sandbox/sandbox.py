@@ -13,7 +13,7 @@ from a2a_gateway.text import printable
 from a2a_gateway.upstream.sandbox import landlock, seatbelt
 from a2a_gateway.upstream.sandbox.access import Access, children, is_within, links_to, real
 from a2a_gateway.upstream.sandbox.launcher import Order
-from a2a_gateway.upstream.sandbox.needs import DEVICES, SYSTEM_PATHS, own_paths, scripts_of, system_secrets
+from a2a_gateway.upstream.sandbox.needs import DEVICES, SYSTEM_PATHS, import_folders, own_paths, system_secrets
 from a2a_gateway.upstream.sandbox.protected import OWN_FOLDERS, NamedFiles, code_paths, private_paths
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -90,13 +90,11 @@ class Sandbox:
         allowed = set(map(real, (*entry.allow, *entry.allow_read)))
         own = set(_unless_too_wide(map(real, own_paths(entry, env))))
         hidden |= {path for path in system_secrets(real("/etc")) if not is_within(path, allowed | own)}
-        # Python imports only from a folder that it can list.
-        imported_from = {real(script).parent for script in scripts_of(entry)}
-        imported_from |= {real(entry.folder)} if "-m" in (entry.command or ()) else set()
+        imported_from = {path for path in import_folders(entry) if not is_within(path, hidden) and path != path.parent}
         return Access(
             readable=frozenset({*map(real, (*SYSTEM_PATHS, *DEVICES)), *own, *allowed}),
             writable=frozenset(map(real, (*DEVICES, *entry.allow))),
-            listable=frozenset(allowed | imported_from),
+            imported_from=frozenset(imported_from),
             hidden=frozenset(hidden),
             read_only=frozenset(read_only),
             own_folder=own_folder,
