@@ -1,6 +1,5 @@
 """The only place where the parts are wired together."""
 
-import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -37,6 +36,7 @@ from a2a_gateway.gate.taints import TaintRow, Taints
 from a2a_gateway.gate.tool_calls import Tools
 from a2a_gateway.gate.tool_inputs import Inputs
 from a2a_gateway.gate.vigil import ROUND_SECONDS, Vigil
+from a2a_gateway.guard.markers import TAG_CHARACTERS
 from a2a_gateway.heavy import spare_the_collector
 from a2a_gateway.identity.tickets import Tickets
 from a2a_gateway.identity.tokens import AccessTokens
@@ -70,8 +70,6 @@ from a2a_gateway.upstream.refreshing import RETRY_SECONDS
 from a2a_gateway.upstream.remotes import Remotes
 from a2a_gateway.upstream.tools.watch import ToolRow
 
-log = logging.getLogger(__name__)
-
 _SNAPSHOT_LOOK_SECONDS = 5
 _FORGETTING_SECONDS = 20
 _FIRST_SURVEY_SECONDS = 0.5  # Once the gateway is ready.
@@ -97,9 +95,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
     url, limits, keys = settings.public_url, settings.limits, read_keyring(home)
 
     push_key = read_push_key(home)
-    if push_key is None:
-        log.warning("keys/push.key is missing and cannot be made, so push notifications are not offered")
-    publisher = Publisher(url, keys.signing["card"], offers_push=push_key is not None)
+    publisher = Publisher(url, keys.signing["card"])
 
     async with AsyncExitStack() as stack:
         observer = stack.enter_context(open_observer(home, settings))
@@ -113,7 +109,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         await stack.enter_async_context(_upkeep(store, indexes, audit, sealer, settings))
         session = await stack.enter_async_context(new_session(limits))
         minter = UpstreamTokens(url, keys.signing["upstream"], limits.upstream_token_seconds, store.epoch.id)
-        remotes = Remotes(home.root, session, Registry(store, audit, limits, publisher.for_route), minter)
+        remotes = Remotes(home.root, session, Registry(store, audit, limits, publisher.for_route), minter, settings.tls)
         stack.push_async_callback(remotes.close)
         bans, own_keys = await Bans.load(store), OwnKeys(home, keys, audit)
         in_force = await InForce.start(home, store, audit, remotes, bans)
@@ -122,10 +118,9 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         await audit.summarise_if_due()
         await sealer.seal()
 
-        push = None
-        if push_key:
-            configs = PushConfigs(store, Seal(push_key), url)
-            push = Push(configs, Outbox(store, audit, configs, Seal(push_key), limits))
+        configs = PushConfigs(store, Seal(push_key), url)
+        push = Push(configs, Outbox(store, audit, configs, Seal(push_key), limits))
+        marker_tag = str(audit.digest("redaction marker"))[-TAG_CHARACTERS:]
 
         state = SharedState(store, limits.unfinished_task_seconds)
         quotas = Quotas(state, limits)
@@ -137,7 +132,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         callers, tickets = Callers(tokens, bans, taints, remotes, state, limits), Tickets()
         vigil = Vigil(in_force, callers, ends_streams_at_expiry=settings.oauth.strict)
         await stack.enter_async_context(repeating("looking at open calls", vigil.go_round, ROUND_SECONDS))
-        tools = Tools(remotes.tool_servers, Inputs(limits), minter, bans, taints, limits)
+        tools = Tools(remotes.tool_servers, Inputs(limits), minter, bans, taints, limits, marker_tag)
         stack.push_async_callback(tools.inputs.forget_old, float("inf"))
         for keeper in (state, bans, taints, approvals, tools.inputs):
             await stack.enter_async_context(repeating("freeing memory", keeper.forget_old, _FORGETTING_SECONDS))
@@ -153,10 +148,10 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             publisher,
             publisher.card(store_card(), STORE_AGENT),
             push,
+            marker_tag,
         )
-        if push:
-            stack.push_async_callback(push.outbox.close)
-            await push.outbox.start(Dispatcher(in_force, agents))
+        stack.push_async_callback(push.outbox.close)
+        await push.outbox.start(Dispatcher(in_force, agents))
         gate = Gate(in_force, callers, vigil, approvals, quotas, audit, store, limits)
         admin = Admin(
             url,

@@ -92,14 +92,17 @@ def read_retired_key(path: Path) -> PublicKey:
         raise ConfigError(Problem(str(path), message, fix="restore it from a backup")) from None
 
 
-def read_push_key(home: Home) -> bytes | None:
-    """Made here for a home that has none. None if keys/ cannot be written, which need not stop the gateway."""
+def read_push_key(home: Home) -> bytes:
+    """Made here for a home that has none."""
     path = home.root / PUSH_KEY
     if not path.exists():
         try:
             replace_file(path, _new_secret_key(), 0o600)
-        except OSError:
-            return None
+        except OSError as error:
+            fix = f"run: (umask 077; openssl rand -hex {SECRET_KEY_BYTES} > {PUSH_KEY})"
+            raise ConfigError(
+                Problem(PUSH_KEY, f"it is missing, and cannot be made: {error.strerror}", fix=fix)
+            ) from None
     content = _as_written(read_secret(path))
     if not re.fullmatch(rb"[0-9a-fA-F]{%d}" % (2 * SECRET_KEY_BYTES), content):
         raise ConfigError(Problem(PUSH_KEY, "the key is not 64 hex digits", fix="restore it from a backup"))

@@ -45,9 +45,8 @@ class _A2aExchange(HttpExchange):
         self.resource = agent_audience(services.public_url, self.agent_name)
         headers, self._stream = request.headers, cast(EventStream | None, None)
         in_query = request.query_params.getlist(_VERSION) if request.scope["query_string"] else []
-        wire = Wire(self.BINDING, asked_version(headers.getlist(_VERSION) + in_query))
-        # It chooses a spelling of file bytes, and has no bearing on any right.
-        self._codec = wire.codec(services.limits, python_sdk=headers.get("user-agent", "").startswith("python-httpx"))
+        self._wire = Wire(self.BINDING, asked_version(headers.getlist(_VERSION) + in_query))
+        self._codec = self._wire.codec(services.limits)
         named = [value for name in EXTENSIONS_HEADERS for value in headers.getlist(name)]
         self._extensions = Extensions(listed_extensions(named))
 
@@ -110,6 +109,14 @@ class RpcExchange(_A2aExchange):
 
 class RestExchange(_A2aExchange):
     BINDING = Rest.BINDING
+
+    def charge_to(self, principal: Principal) -> None:
+        """Its entry says how it writes a file's bytes. The User-Agent can only cast doubt on the proto's way."""
+        super().charge_to(principal)
+        if principal.legacy_rest:
+            self._codec = self._wire.codec(self.services.limits, python_sdk=principal.legacy_rest == "python-sdk")
+        elif self.request.headers.get("user-agent", "").startswith("python-httpx"):
+            self._codec = self._wire.codec(self.services.limits, python_sdk=None)
 
     def _http_call(self, body: bytes) -> HttpCall:
         """From the path as it was sent: once it is decoded, a slash in an id cannot be told from any other."""

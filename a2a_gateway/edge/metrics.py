@@ -29,7 +29,7 @@ class _Scrape:
 
     def __init__(self, services: Services) -> None:
         self._admin, self._metrics = services.admin, services.observer.metrics
-        self._push = services.agents.optional_push
+        self._push = services.agents.push
 
     async def check(self, also_permits: AlsoPermits) -> None:
         pass
@@ -37,5 +37,5 @@ class _Scrape:
     async def perform(self, permit: Permit) -> bytes:
         self._metrics.keep_only(upstreams_of(self._admin).keys())
         # The gauges read what belongs to the event loop. Writing out thousands of series must not hold that up.
-        readings = list(gauges(self._admin, self._push.outbox if self._push else None))
+        readings = list(gauges(self._admin, self._push.outbox))
         return await asyncio.to_thread(self._metrics.exposition, readings)

@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from starlette.requests import Request
 
+from a2a_gateway.config.addresses import address_from
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.edge.connection import CLIENT_CERTIFICATE
 from a2a_gateway.gate.callers import Evidence
 from a2a_gateway.jose.certificates import Certificate, certificate_from_text
 from a2a_gateway.jose.keys import KeyFormatError
-from a2a_gateway.upstream.egress import address_from
 
 
 class Peers:

@@ -16,10 +16,11 @@ from a2a_gateway.guard.a2a import check_request, label
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.policy.vocabulary import A2A_ACTIONS, CANCEL_ANY_TASK, GATEWAY, READ_ANY_TASK, Demand
+from a2a_gateway.policy.vocabulary import A2A_ACTIONS, CANCEL_ANY_TASK, GATEWAY, READ_ANY_TASK, Demand, Entity
 from a2a_gateway.protocol import model, operations
 from a2a_gateway.protocol.operations import LEGACY_VERSION
 
+_WITH_CALLERS_WORDS = (model.SendMessageRequest, model.CancelTaskRequest)
 _SUPERVISION = {
     operations.GET_TASK: READ_ANY_TASK,
     operations.LIST_TASKS: READ_ANY_TASK,
@@ -50,8 +51,10 @@ class AgentCall(Inspected, LongCall):
     async def inspect(self) -> Sequence[Finding]:
         agent, route = self._revision.agents.get(self._name), self._agents.directory.standing(self._name).route
         checks = agent.checks if agent else self._revision.checks
-        inspection = Inspection(checks, route.internal_hosts if route else (), route.input_types if route else ())
-        await inspected(self.content, "request", lambda: check_request(inspection, self.content))
+        hosts, types = (route.internal_hosts, route.input_types) if route else ((), ())
+        inspection = Inspection.of_request(checks, self._agents.marker_tag, hosts, types)
+        table = f"agents.{self._name}.guard"
+        await inspected(self.content, "request", lambda: check_request(inspection, self.content), table)
         self._findings = inspection.findings
         return self._findings
 
@@ -88,6 +91,8 @@ class AgentCall(Inspected, LongCall):
             note_findings(line.details, [finding for finding in self._findings if finding.check == "turns"])
         if isinstance(self._for_agent, model.SendMessageRequest):
             label(self._for_agent.message, origin_of_caller(permit.principal, self._findings, permit.decision_id))
+        if permit.principal.situation.tainted_by and isinstance(request, _WITH_CALLERS_WORDS):
+            await self._relay_taint(permit)
         if line.ownership.owner_uid != self._principal.subject_uid:
             permit.details["task_owner"] = line.ownership.owner_uid
         match request:
@@ -109,6 +114,13 @@ class AgentCall(Inspected, LongCall):
                 return await self._subscribe_in_legacy(request, permit)
             case _:
                 return await self._relay(permit)
+
+    async def _relay_taint(self, permit: Permit) -> None:
+        """Otherwise a tainted caller could have an agent make the call that it may not make itself."""
+        agent = self._revision.agents[self._name]
+        if agent.entry.client:
+            client = str(Entity("Client", agent.entry.client))
+            await self._agents.callers.taints.relay(permit.principal, agent.client_uid, client, permit.decision_id)
 
     async def _subscribe_in_legacy(self, request: model.SubscribeToTaskRequest, permit: Permit) -> model.Reply | None:
         """1.0 promises the task as the first event (A2A §3.1.6), and a 0.3 agent need not send it."""

@@ -56,13 +56,8 @@ class Agents:
     limits: Limits
     publisher: Publisher
     store_card: PublishedCard
-    optional_push: Push | None
-
-    @property
-    def push(self) -> Push:
-        if self.optional_push is None:
-            raise _no_push("keys/push.key is missing")
-        return self.optional_push
+    push: Push
+    marker_tag: str
 
     async def link(self, name: str, revision: Revision) -> Link:
         if name not in revision.agents:
@@ -110,7 +105,7 @@ def check_fit(asked: Asked, capabilities: Mapping[str, Any]) -> None:
     if operation.streams and not capabilities.get("streaming"):
         raise Refusal(Reason.UNSUPPORTED_OPERATION, "This agent does not stream; use SendMessage and GetTask.")
     if (operation in CONFIG_OPERATIONS or model.webhook_in(request)) and not capabilities.get("pushNotifications"):
-        raise _no_push(None)
+        raise Refusal(Reason.PUSH_NOTIFICATION_NOT_SUPPORTED, "This agent does not send push notifications.")
     if operation is EXTENDED_CARD:
         if not capabilities.get("extendedAgentCard"):
             raise Refusal(Reason.UNSUPPORTED_OPERATION, "This agent has no extended card.")
@@ -119,7 +114,3 @@ def check_fit(asked: Asked, capabilities: Mapping[str, Any]) -> None:
     if missing := sorted(required - asked.extensions.requested - {""}):
         message = f"This agent requires extensions that A2A-Extensions does not name: {', '.join(missing)}"
         raise Refusal(Reason.EXTENSION_SUPPORT_REQUIRED, message)
-
-
-def _no_push(cause: str | None) -> Refusal:
-    return Refusal(Reason.PUSH_NOTIFICATION_NOT_SUPPORTED, "This agent does not send push notifications.", cause=cause)

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from a2a_gateway.errors import Refusal
+from a2a_gateway.gate.agents import Agents
 from a2a_gateway.gate.customs import cleaned_refusal, inspected, note_findings
 from a2a_gateway.gate.taints import Taints
 from a2a_gateway.guard.a2a import Events, label
@@ -20,7 +21,7 @@ class Arrivals(msgspec.Struct, frozen=True):
     route: Route | None
     """None for a push event from an agent whose card is out of reach."""
     receiver: Principal
-    taints: Taints
+    agents: Agents
     events: Events
     details: dict[str, Any]
 
@@ -48,19 +49,23 @@ class Arrivals(msgspec.Struct, frozen=True):
         return cleaned
 
     def _inspection(self) -> Inspection:
-        route = self.route
-        return Inspection(self.agent.checks, route.internal_hosts if route else (), route.output_types if route else ())
+        hosts, types = (self.route.internal_hosts, self.route.output_types) if self.route else ((), ())
+        return Inspection.of_reply(self.agent.reply_checks, self.agents.marker_tag, hosts, types)
 
     async def _handing_over(self, inspection: Inspection, decision_id: str) -> Origin:
-        findings, agent = inspection.findings, self.agent
+        findings, agent, marks = inspection.findings, self.agent, self.agents.callers.taints
         note_findings(self.details, findings)
         origin = agent.origin(self.route.card.kid if self.route else None, findings, decision_id)
-        if self.taints.is_on(agent.client_uid):
+        if inherited_until := marks.spreads_until(agent.client_uid):
             origin = msgspec.structs.replace(origin, trust="untrusted")
-        await taint_if_due(self.taints, self.receiver, agent, origin)
+        await taint_if_due(marks, self.receiver, agent, origin, inherited_until)
         return origin
 
 
-async def taint_if_due(marks: Taints, receiver: Principal, agent: Agent, origin: Origin) -> None:
-    if origin.trust == "untrusted" or taints(origin.findings, agent.checks):
-        await marks.mark(receiver, f"agent:{agent.name}", origin.decision_id or "")
+async def taint_if_due(
+    marks: Taints, receiver: Principal, agent: Agent, origin: Origin, inherited_until: float | None
+) -> None:
+    """A taint that the agent only passes on ends with the agent's own, or two agents could keep it up for ever."""
+    is_new = agent.entry.untrusted or taints(origin.findings, agent.checks)
+    if is_new or origin.trust == "untrusted":
+        await marks.mark(receiver, f"agent:{agent.name}", origin.decision_id or "", None if is_new else inherited_until)

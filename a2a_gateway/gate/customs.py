@@ -8,6 +8,7 @@ import msgspec
 
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.guard import markers
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.guard.origin import Origin, Trust
@@ -20,15 +21,18 @@ T = TypeVar("T")
 _OWN_STEP = re.compile(r"[0-9]{0,6}|parts|data|metadata|artifacts?|history|status|message|content|structuredContent")
 
 
-async def inspected(content: object, what: str, work: Callable[[], T]) -> T:
-    """Run the guard's `work` on `content`, off the event loop if that is large. Raises Refusal."""
+async def inspected(content: object, what: str, work: Callable[[], T], table: str | None = None) -> T:
+    """Run the guard's `work` on `content`, off the event loop if that is large. Raises Refusal.
+
+    `table` is where in trust.toml an admin can allow what a request is refused for.
+    """
     try:
         return await parse_politely(msgspec.json.encode(content), lambda _: work())
     except Blocked as blocked:
-        raise blocked_refusal(blocked, what) from None
+        raise blocked_refusal(blocked, what, table) from None
 
 
-def blocked_refusal(blocked: Blocked, what: str) -> Refusal:
+def blocked_refusal(blocked: Blocked, what: str, table: str | None = None) -> Refusal:
     finding = blocked.finding
     if finding.check == "role":
         return invalid_reply("it speaks in the user's role")
@@ -36,9 +40,25 @@ def blocked_refusal(blocked: Blocked, what: str) -> Refusal:
         where = "/".join(step if _OWN_STEP.fullmatch(step) else "*" for step in finding.where.split("/"))
         blocked = Blocked(finding := msgspec.structs.replace(finding, where=where))
     metadata = {"check": finding.check, "kind": finding.kind, "where": finding.where}
-    return Refusal(
-        Reason.CONTENT_BLOCKED, f"The {what} was blocked: {blocked}.", cause=f"{what}: {finding}", metadata=metadata
-    )
+    message = f"The {what} was blocked: {blocked}.{_remedy(finding, table)}"
+    return Refusal(Reason.CONTENT_BLOCKED, message, cause=f"{what}: {finding}", metadata=metadata)
+
+
+def _remedy(finding: Finding, table: str | None) -> str:
+    if finding.kind == markers.RETURNED:
+        return (
+            " The gateway put that marker in place of something that it kept from you, and this would write it over"
+            " the real value. Send only the lines that you are changing, or have an admin let that source's text pass."
+        )
+    if table is None:
+        return ""
+    if finding.kind == "too_many_findings":
+        return " Send it in smaller pieces."
+    narrower = {"foreign_host": "its host in hosts", "other_scheme": "its scheme in schemes"}.get(finding.kind)
+    if finding.check == "secrets":
+        narrower = f'allowed_secrets = ["{finding.kind}"]'
+    settings = f'{finding.check} = "flag"' if narrower is None else f'{narrower}, or else {finding.check} = "flag",'
+    return f" Nothing was sent on. An admin can allow it with {settings} under [{table}] in policy/trust.toml."
 
 
 def too_many_turns(checks: Checks) -> Finding:

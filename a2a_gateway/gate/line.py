@@ -54,7 +54,7 @@ class Line:
             self.link, operation, request, request_id=decision_id, token=token, extensions=self.extensions
         )
         events = Events(holds=operation.streams)
-        arrivals = Arrivals(agent, self.link.route, self.principal, self.agents.callers.taints, events, self.details)
+        arrivals = Arrivals(agent, self.link.route, self.principal, self.agents, events, self.details)
         try:
             async with aclosing(replies):
                 async for reply in replies:

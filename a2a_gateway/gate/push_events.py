@@ -43,7 +43,8 @@ class Dispatcher:
     async def handing_over(self, config: PushConfigRow, origin: Origin) -> None:
         """The taint that was set when the event came in may have ended since."""
         owner, revision = await self._standing_owner(config)
-        await taint_if_due(self.agents.callers.taints, owner, revision.agents_by_uid[config.agent_uid], origin)
+        marks, agent = self.agents.callers.taints, revision.agents_by_uid[config.agent_uid]
+        await taint_if_due(marks, owner, agent, origin, marks.spreads_until(agent.client_uid))
 
     async def whole_task(self, config: PushConfigRow, task_id: str, decision_id: str) -> model.Task | None:
         """None if its owner may not get it, or the agent does not give it in time."""
@@ -78,8 +79,7 @@ class RelayKey:
         self._agents, self._relay_id, self._secret = agents, relay_id, secret
 
     async def owner(self, revision: Revision) -> Principal:
-        push = self._agents.optional_push
-        config = await push.configs.opened_by(self._relay_id, self._secret) if push else None
+        config = await self._agents.push.configs.opened_by(self._relay_id, self._secret)
         if config is None:
             raise _not_valid("no such push config, or not its credential")
         if not config.task_id and time.time() - config.made_at > self._agents.limits.stream_seconds:
@@ -141,7 +141,7 @@ class PushCall:
     def _arrivals(self, permit: Permit) -> Arrivals:
         agent = self._revision.agents_by_uid[self._config.agent_uid]
         route, events = self._agents.directory.standing(agent.name).route, self._agents.push.events_of(self._config.id)
-        return Arrivals(agent, route, self._owner, self._agents.callers.taints, events, permit.details)
+        return Arrivals(agent, route, self._owner, self._agents, events, permit.details)
 
 
 async def _owner(agents: Agents, config: PushConfigRow, revision: Revision) -> Principal:

@@ -8,16 +8,16 @@ import msgspec
 
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.fields import STORE_AGENT
+from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.agents import Agents
 from a2a_gateway.gate.call import AlsoPermits, Inspected, Permit
 from a2a_gateway.gate.catalog import Catalog
-from a2a_gateway.gate.customs import inspected, note_findings, origin_of_caller
+from a2a_gateway.gate.customs import blocked_refusal, inspected, note_findings, origin_of_caller
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.rights import CallersRights
 from a2a_gateway.gate.tool_calls import Tools
-from a2a_gateway.guard.findings import Finding
+from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import Inspection, taints
 from a2a_gateway.guard.origin import Origin, Trust
 from a2a_gateway.identity.principal import Principal
@@ -25,9 +25,11 @@ from a2a_gateway.policy.vocabulary import STORE
 from a2a_gateway.search.indexes import Indexes
 from a2a_gateway.skills import registry
 from a2a_gateway.skills.catalog import read_input
+from a2a_gateway.skills.record_writes import Commit, Put
 from a2a_gateway.skills.retries import run_once
 from a2a_gateway.skills.skill import Change, Invocation, Skill
 from a2a_gateway.store.store import Store
+from a2a_gateway.text import quoted
 from a2a_gateway.upstream.publisher import Publisher
 
 
@@ -51,25 +53,42 @@ class SkillCall(Inspected):
         self, agent: StoreAgent, revision: Revision, principal: Principal, skill: Skill[Any], given: dict[str, Any]
     ) -> None:
         self._agent, self._revision, self._project, self._skill = agent, revision, principal.project, skill
-        self._take(given)
+        self._given, self._input = given, read_input(skill, given, agent.limits)
+        self.demands = skill.demands(skill.action, self._project, self._input)
 
     @property
     def content(self) -> object:
         return {"skill": self._skill.name, "input": self._given}
 
     async def inspect(self) -> Sequence[Finding]:
-        """A secret is refused, where elsewhere it is redacted: the writer must know that it was not kept."""
-        checks = self._revision.checks
-        refuses_secrets = checks.secrets == "redact" or self._skill.REFUSES_SECRETS
-        inspection = Inspection(self._revision.checks_blocking_secrets if refuses_secrets else checks)
-        cleaned = await inspected(self._given, "request", lambda: inspection.value(self._given))
-        if cleaned is not self._given:
-            if _without(self._skill.CLEANABLE, cleaned) != _without(self._skill.CLEANABLE, self._given):
-                message = "Only a value can be cleaned: a key or a name with hidden text would become another."
-                raise Refusal(Reason.CONTENT_BLOCKED, message, cause="the guard would change a name")
-            self._take(cleaned)
-        self._findings = inspection.findings
+        self._findings: list[Finding] = []
+        await inspected(self._given, "request", self._inspect_input)
         return self._findings
+
+    def _inspect_input(self) -> None:
+        """A record's value is held to its collection's checks, and all else to those of `[guard]`."""
+        revision, rest = self._revision, self._given
+        writes = {"": rest} if isinstance(self._input, Put) else {}
+        if isinstance(self._input, Put):
+            rest = rest | {"value": None}
+        if isinstance(self._input, Commit):
+            writes = {f"/writes/{number}": write for number, write in enumerate(rest["writes"])}
+            rest = rest | {"writes": [write | {"value": None} for write in writes.values()]}
+        self._inspect(rest, "", revision.checks_blocking_secrets if self._skill.REFUSES_SECRETS else revision.checks)
+        for where, write in writes.items():
+            names = [f"{project}/{write['collection']}" for project in (self._project, "*")]
+            name = next((each for each in names if each in revision.collection_checks), names[0])
+            checks = revision.collection_checks.get(name, revision.checks)
+            self._inspect(write.get("value"), f"{where}/value", checks, f"collections.{quoted(name, 300)}.guard")
+
+    def _inspect(self, content: object, where: str, checks: Checks, table: str = "guard") -> None:
+        inspection = Inspection.of_request(checks, self._agent.tools.marker_tag)
+        inspection.findings = self._findings
+        try:
+            inspection.whole(content, where)
+        except Blocked as blocked:
+            is_final = self._skill.REFUSES_SECRETS and blocked.finding.check == "secrets"
+            raise blocked_refusal(blocked, "request", None if is_final else table) from None
 
     async def check(self, also_permits: AlsoPermits) -> None:
         self._granted = list(filter(also_permits, self._skill.wishes(self._project, self._input)))
@@ -101,16 +120,12 @@ class SkillCall(Inspected):
             result = await self._skill.run(call, self._input)
         return await self._handing_over(result, call.handed, permit)
 
-    def _take(self, given: dict[str, Any]) -> None:
-        self._given, self._input = given, read_input(self._skill, given, self._agent.limits)
-        self.demands = self._skill.demands(self._skill.action, self._project, self._input)
-
     async def _handing_over(self, result: object, handed: list[Origin], permit: Permit) -> tuple[object, Origin]:
         """The reply is labelled with the least trust of all that is in it."""
-        inspection = Inspection(self._revision.checks)
+        inspection = Inspection.of_reply(self._revision.checks, self._agent.tools.marker_tag)
         if any(origin.trust == "unlabelled" for origin in handed):
             result = await inspected(
-                result, "reply", lambda: inspection.value(msgspec.json.decode(msgspec.json.encode(result)))
+                result, "reply", lambda: _checked_records(inspection, msgspec.json.decode(msgspec.json.encode(result)))
             )
         findings = (
             list({each.kind: each for origin in handed for each in origin.findings}.values()) + inspection.findings
@@ -121,11 +136,16 @@ class SkillCall(Inspected):
         is_registry = self._skill in (registry.SEARCH, registry.DESCRIBE)
         if not is_registry and (trust == "untrusted" or taints(findings, inspection.checks)):
             await self._agent.tools.taints.mark(permit.principal, f"agent:{STORE_AGENT}", permit.decision_id)
-        # With those in its own input, or a writer would not know that its value was changed.
+        # With those in its own input, so that a writer learns what was flagged.
         return result, Origin(str(STORE), None, trust, (*findings, *self._findings), permit.decision_id)
 
 
-def _without(names: frozenset[str], given: Any) -> Any:
-    if isinstance(given, dict):
-        return {name: _without(names, member) for name, member in given.items() if name not in names}
-    return [_without(names, each) for each in given] if isinstance(given, list) else given
+def _checked_records(inspection: Inspection, result: Any, where: str = "") -> Any:
+    """Records from before there was a guard are inspected as they are read. Each member is whole or withheld."""
+    if isinstance(result, list):
+        return [_checked_records(inspection, each, f"{where}/{number}") for number, each in enumerate(result)]
+    if not isinstance(result, dict):
+        return result
+    if "provenance" not in result:
+        return {name: _checked_records(inspection, each, f"{where}/{name}") for name, each in result.items()}
+    return inspection.members(result, where) if result["provenance"]["origin"]["trust"] == "unlabelled" else result

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 
@@ -15,6 +15,8 @@ from a2a_gateway.store.tables import Row
 from a2a_gateway.store.upkeep import superseded
 
 _SLACK = 0.05  # A taint is written this much too long, so that a stream's every event need not write it again.
+_RELAYED = "relayed:"
+"""It begins the source of a taint that an agent has only from a tainted caller's message."""
 
 
 class TaintRow(Row, kw_only=True):
@@ -45,28 +47,34 @@ class Taints:
     def rows(self) -> list[TaintRow]:
         return [row for rows in self._by_uid.values() for row in rows.values() if row.until > time.time()]
 
-    def is_on(self, uid: str) -> bool:
-        return uid in self._by_uid and any(row.until > time.time() for row in self._by_uid[uid].values())
+    def spreads_until(self, uid: str) -> float | None:
+        """How long the replies of an agent with this client taint their receivers, if they do."""
+        return max((row.until for row in self._live(uid) if not row.source.startswith(_RELAYED)), default=None)
 
     def onto(self, principal: Principal) -> Principal:
-        rows = [row for uid, _ in principal.members if uid in self._by_uid for row in self._by_uid[uid].values()]
-        sources = tuple(sorted({row.source for row in rows if row.until > time.time()})) if rows else ()
+        sources = tuple(sorted(self._expiries(principal)))
         return principal if sources == principal.situation.tainted_by else principal.given(tainted_by=sources)
 
-    async def mark(self, principal: Principal, source: str, decision_id: str) -> None:
+    async def mark(self, principal: Principal, source: str, decision_id: str, until: float | None = None) -> None:
         """Await it before the content is handed over. The last actor reads it, and each reports to the one before."""
-        due, until = time.time() + self._seconds, time.time() + self._seconds * (1 + _SLACK)
+        due = until or time.time() + self._seconds
+        until = until or due + self._seconds * _SLACK
         rows = [
             TaintRow(uid=uid, source=source, principal=name, decision_id=decision_id, until=until)
             for uid, name in dict(principal.members).items()
-            if (earlier := self._by_uid.get(uid, {}).get(source)) is None or earlier.until < due
+            if self._until(uid, source) < due
         ]
-        if rows:
-            record = Record(
-                kind="event", action="Taint", outcome="ok", details={"source": source, "decision_id": decision_id}
-            )
-            record.name_principal(principal)
-            await self._write(rows, record)
+        await self._add(rows, principal, {"source": source, "decision_id": decision_id})
+
+    async def relay(self, sender: Principal, client_uid: str, client: str, decision_id: str) -> None:
+        """Await it before an agent with this client is handed the sender's message. Each taint keeps its expiry."""
+        rows = [
+            TaintRow(uid=client_uid, source=_RELAYED + source, principal=client, decision_id=decision_id, until=until)
+            for source, until in self._expiries(sender).items()
+            if self._until(client_uid, _RELAYED + source) < until
+        ]
+        sources = ", ".join(row.source for row in rows)
+        await self._add(rows, sender, {"source": sources, "relayed_to": client, "decision_id": decision_id})
 
     async def clear(self, rows: Iterable[TaintRow], record: Record) -> None:
         await self._write([msgspec.structs.replace(row, until=0.0) for row in rows], record)
@@ -74,6 +82,29 @@ class Taints:
     async def forget_old(self) -> None:
         rows, self._by_uid = self.rows, defaultdict(dict)
         self._remember(rows)
+
+    def _live(self, uid: str) -> list[TaintRow]:
+        return [row for row in self._by_uid[uid].values() if row.until > time.time()] if uid in self._by_uid else []
+
+    def _until(self, uid: str, source: str) -> float:
+        row = self._by_uid.get(uid, {}).get(source)
+        return row.until if row else 0
+
+    def _expiries(self, principal: Principal) -> dict[str, float]:
+        """By source. What was relayed to an agent holds its own calls, and not those that it makes for others."""
+        expiries: dict[str, float] = {}
+        for number, (uid, _) in enumerate(principal.members):
+            for row in self._live(uid):
+                if not (number and row.source.startswith(_RELAYED)):
+                    source = row.source.removeprefix(_RELAYED)
+                    expiries[source] = max(row.until, expiries.get(source, 0))
+        return expiries
+
+    async def _add(self, rows: list[TaintRow], principal: Principal, details: dict[str, Any]) -> None:
+        if rows:
+            record = Record(kind="event", action="Taint", outcome="ok", details=details)
+            record.name_principal(principal)
+            await self._write(rows, record)
 
     async def _write(self, rows: list[TaintRow], record: Record) -> None:
         await self._store.append(*rows, self._audit.row(record), admitted=True)

@@ -41,6 +41,7 @@ class Tools:
     bans: Bans
     taints: Taints
     limits: Limits
+    marker_tag: str
 
     def require_unlocked(self, revision: Revision, name: str) -> None:
         self.bans.require_unlocked(
@@ -81,12 +82,18 @@ class ToolCall(Inspected, LongCall):
         return [Demand(CALL_TOOL, self._entity(revision))]
 
     async def inspect(self) -> Sequence[Finding]:
-        inspection = Inspection(self._server.checks if self._server else self._revision.checks)
-        self.content = await inspected(self.content, "request", lambda: inspection.value(self.content))
+        self._findings = await self._inspect({"arguments": self.content["arguments"]}, self._tools.marker_tag)
+        if answers := self.content["inputResponses"]:
+            self._findings += await self._inspect({"inputResponses": answers})
         if (state := self._request.params.request_state) is not None:
             self.approved_earlier = self._tools.inputs.find(state, self._owner_uid, self._call_digest).was_approved
-        self._findings = inspection.findings
         return self._findings
+
+    async def _inspect(self, content: mcp.Json, marker_tag: str = "") -> list[Finding]:
+        """Answers to the tool's own questions are given no tag, since a model may quote a marker in them."""
+        inspection = Inspection.of_request(self._server.checks if self._server else self._revision.checks, marker_tag)
+        await inspected(content, "request", lambda: inspection.whole(content, ""), f"tools.{self._server_name}.guard")
+        return inspection.findings
 
     async def check(self, also_permits: AlsoPermits) -> None:
         tools, server, request = self._tools, self._server, self._request
@@ -127,7 +134,9 @@ class ToolCall(Inspected, LongCall):
             return await self._perform(permit)
 
     async def _perform(self, permit: Permit) -> mcp.ToolResult | mcp.Json:
-        outputs = ToolOutputs(self._watch, self._tool, self._features, self._tools.taints, permit)
+        outputs = ToolOutputs(
+            self._watch, self._tool, self._features, self._tools.taints, self._tools.marker_tag, permit
+        )
         run, answers, turns = self._begin_or_resume(permit)
         async with AsyncExitStack() as cleanup:
             cleanup.push_async_callback(run.aclose)
@@ -193,10 +202,9 @@ class ToolCall(Inspected, LongCall):
             raise Refusal(
                 Reason.INPUT_NOT_ALLOWED, "The tool asked for input, and the caller gave none.", cause="no answer"
             )
-        inspection = Inspection(self._watch.server.checks)
-        cleaned: mcp.Json = await inspected(answer, "request", lambda: without_inner_labels(inspection.value(answer)))
-        note_findings(permit.details, inspection.findings)
-        return cleaned
+        note_findings(permit.details, await self._inspect(answer))
+        unlabelled: mcp.Json = without_inner_labels(answer)
+        return unlabelled
 
     @property
     def _call_digest(self) -> bytes:

@@ -9,7 +9,7 @@ from a2a_gateway.gate.call import Permit
 from a2a_gateway.gate.customs import cleaned_refusal, inspected, note_findings
 from a2a_gateway.gate.taints import Taints
 from a2a_gateway.guard.inspection import Inspection, taints
-from a2a_gateway.guard.mcp import check_result
+from a2a_gateway.guard.mcp import check_result, checked_ask
 from a2a_gateway.guard.origin import META_KEY, without_inner_labels
 from a2a_gateway.protocol import mcp
 from a2a_gateway.upstream.tools.client import Ask, Asks, Progress
@@ -19,10 +19,12 @@ from a2a_gateway.upstream.tools.watch import ToolWatch
 
 
 class ToolOutputs:
-    def __init__(self, watch: ToolWatch, tool: Tool, features: frozenset[str], marks: Taints, permit: Permit) -> None:
+    def __init__(
+        self, watch: ToolWatch, tool: Tool, features: frozenset[str], marks: Taints, marker_tag: str, permit: Permit
+    ) -> None:
         self._server, self._tool, self._features = watch.server, tool, features
         self._taints, self._permit = marks, permit
-        self._inspection = Inspection(watch.server.checks, watch.client.hosts)
+        self._inspection = Inspection.of_reply(watch.server.checks, marker_tag, watch.client.hosts)
         self._progress = self._inspection.scanner()
 
     @property
@@ -34,14 +36,18 @@ class ToolOutputs:
         def check() -> None:
             if not self._fits(result):
                 raise invalid_result("it does not fit the tool's outputSchema")
-            structured = result.structured_content
             try:
                 check_result(self._inspection, result)
             except ValueError:
                 raise invalid_result("it holds bytes that are not base64") from None
-            if result.structured_content is not structured and not self._fits(result):
-                message = "The tool ran, but once the guard had cleaned its result, that did not fit its outputSchema."
-                raise Refusal(Reason.CONTENT_BLOCKED, message, cause="cleaned, it does not fit the outputSchema")
+            if (
+                "outputSchema" in self._tool.validators
+                and result.structured_content is msgspec.UNSET
+                and not result.is_error
+            ):
+                # Clients refuse a success that lacks what the schema promises, and would not show the notice.
+                result.is_error = True
+                result.content.append(mcp.Text("The tool ran. This is an error only because of what was withheld."))
 
         await inspected(result, "reply", check)
         await self._handing_over()
@@ -60,10 +66,7 @@ class ToolOutputs:
     async def asks(self, step: Asks) -> dict[str, mcp.Json]:
         def check() -> dict[str, Any]:
             self._inspection.identifiers(list(step.input_requests), "/inputRequests")
-            return {
-                key: self._inspection.value(ask.params, "/inputRequests/*/params")
-                for key, ask in step.input_requests.items()
-            }
+            return {key: checked_ask(self._inspection, ask.params) for key, ask in step.input_requests.items()}
 
         for ask in step.input_requests.values():
             self._require_allowed(ask)

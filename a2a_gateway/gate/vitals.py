@@ -28,7 +28,7 @@ def upstreams_of(admin: Admin) -> dict[Upstream, bool]:
     return usable
 
 
-def gauges(admin: Admin, outbox: Outbox | None) -> Iterator[Metric]:
+def gauges(admin: Admin, outbox: Outbox) -> Iterator[Metric]:
     revision, trial, remotes = admin.in_force.revision, admin.in_force.shadow.trial, admin.remotes
     yield _labelled("build_info", "The gateway's version.", {(__version__,): 1}, "version")
     drafted = {(revision.id, trial.draft.id if trial else ""): 1}
@@ -46,7 +46,7 @@ def gauges(admin: Admin, outbox: Outbox | None) -> Iterator[Metric]:
     yield _gauge("locks", "Locks in force.", len(admin.bans.locks))
     yield _gauge("tainted_callers", "Callers that are tainted.", len({row.uid for row in admin.taints.rows}))
 
-    events, size, seconds = outbox.backlog() if outbox else (0, 0, 0)
+    events, size, seconds = outbox.backlog()
     yield _gauge("push_backlog_events", "Push events that wait for delivery.", events)
     yield _gauge("push_backlog_bytes", "What they count for against push_backlog_bytes.", size)
     yield _gauge("push_backlog_age_seconds", "How long the oldest has waited.", seconds)

@@ -3,7 +3,8 @@
 import msgspec
 
 from a2a_gateway.guard.inspection import Inspection
-from a2a_gateway.guard.origin import EXTENSION, Origin, is_reserved, without_labels
+from a2a_gateway.guard.metadata import checked_metadata
+from a2a_gateway.guard.origin import EXTENSION, Origin, is_reserved
 from a2a_gateway.guard.parts import Flow
 from a2a_gateway.protocol import model
 
@@ -20,8 +21,7 @@ def check_request(inspection: Inspection, request: model.Request) -> None:
     if isinstance(request, model.SendMessageRequest):
         _check_message(inspection, request.message, "/message", Flow())
         if configuration := request.configuration:
-            where = "/configuration/acceptedOutputModes"
-            configuration.accepted_output_modes = inspection.value(configuration.accepted_output_modes, where)
+            inspection.whole(configuration.accepted_output_modes, "/configuration/acceptedOutputModes")
 
 
 def label(holder: model.Event, origin: Origin) -> None:
@@ -90,6 +90,7 @@ class Events:
         )
         holds = self._holds and not event.last_chunk
         artifact.parts = flow.take(inspection, artifact.parts, "/artifact/parts", holds=holds, goes_on=event.append)
+        event.append = _appends(flow) and event.append
         return released
 
     def _begin(self, task_id: str, context_id: str, name: str) -> Flow:
@@ -101,8 +102,14 @@ class Events:
     def _release(self, inspection: Inspection, name: str) -> list[model.TaskArtifactUpdateEvent]:
         flow, like = self._open[name]
         parts = flow.rest(inspection, "/artifact/parts")
-        chunk = model.TaskArtifactUpdateEvent(like.task_id, like.context_id, model.Artifact(name, parts), append=True)
-        return [chunk] if parts else []
+        artifact = model.Artifact(name, parts)
+        return [model.TaskArtifactUpdateEvent(like.task_id, like.context_id, artifact, _appends(flow))] if parts else []
+
+
+def _appends(flow: Flow) -> bool:
+    """A chunk that withholds a file replaces the artifact, so that the receiver is not left with the file's start."""
+    is_retracted, flow.is_retracted = flow.is_retracted, False
+    return not is_retracted
 
 
 def _check_spoken(inspection: Inspection, message: model.Message, where: str, flow: Flow) -> None:
@@ -132,9 +139,11 @@ def _check_artifact(inspection: Inspection, artifact: model.Artifact, where: str
 
 
 def _check_metadata(inspection: Inspection, holder: _Holder, where: str) -> None:
-    if holder.metadata:  # Labels go afterwards too: a key can become the label's by being cleaned.
-        holder.metadata = without_labels(inspection.value(without_labels(holder.metadata), f"{where}/metadata"))
+    if holder.metadata:
+        holder.metadata = checked_metadata(inspection, holder.metadata, f"{where}/metadata")
 
 
 def _extensions(inspection: Inspection, uris: list[str], where: str) -> list[str]:
-    return [uri for uri in inspection.value(uris, f"{where}/extensions") if not is_reserved(uri)] if uris else uris
+    if uris:
+        inspection.identifiers(uris, f"{where}/extensions")
+    return [uri for uri in uris if not is_reserved(uri)]

@@ -2,13 +2,26 @@
 
 import re
 
+from a2a_gateway.config.addresses import address_from, is_public
+from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import Inspection
-from a2a_gateway.guard.links import is_allowed
+from a2a_gateway.guard.links import is_allowed, web_host_of
 
-_RUNS_SCRIPT = re.compile(
-    r"text/html|.*(svg\+xml|xhtml\+xml|javascript|ecmascript)|application/(x-sh|x-msdownload|hta)"
-)
+_RUNS_WHEN_SHOWN = re.compile(r"text/html|.*(svg\+xml|xhtml\+xml)|application/(x-msdownload|hta)")
+_IS_A_SCRIPT = re.compile(r".*(javascript|ecmascript)|application/x-sh")
+_ACTIVE_ENDINGS = {
+    "htm": "text/html",
+    "html": "text/html",
+    "xhtml": "application/xhtml+xml",
+    "svg": "image/svg+xml",
+    "hta": "application/hta",
+}
 _LEAVES_ITS_FOLDER = re.compile(r"^([/\\~]|[A-Za-z]:)|(^|[/\\])\.\.([/\\]|$)|[\x00-\x1f]")
+# The last label starts with a letter, since resolvers read 127.1 and 0x7f.1 as addresses.
+_DOMAIN = re.compile(r"(?:[a-z0-9_-]+\.)+(?P<top>[a-z][a-z0-9-]*)\.?")
+_PRIVATE_DOMAINS = frozenset(
+    {"arpa", "consul", "corp", "home", "internal", "intranet", "lan", "local", "localdomain", "localhost", "svc"}
+)
 
 
 def checked_name(inspection: Inspection, name: str, where: str) -> str:
@@ -20,25 +33,45 @@ def checked_name(inspection: Inspection, name: str, where: str) -> str:
     return name
 
 
-def is_type_refused(inspection: Inspection, media_type: str, where: str) -> bool:
-    """A source that declares no types is held only to those that run script."""
+def check_type(inspection: Inspection, media_type: str, name: str, where: str) -> Finding | None:
+    """Why a file of this type and name is to be withheld, if it is."""
     essence = essence_of(media_type)
     declared = [essence_of(each) for each in inspection.media_types]
-    if not essence or essence in declared:
-        return False
-    if _RUNS_SCRIPT.fullmatch(essence):
-        return inspection.note("media_type", "active_type", where)
-    family = essence.partition("/")[0]
-    if declared and not {"*/*", f"{family}/*", family}.intersection(declared):  # Many cards say just "text".
-        return inspection.note("media_type", "undeclared_type", where)
-    return False
+    # A person may save and open what is in a reply. To an agent, a script or a page's name is only source code.
+    is_reply = inspection.direction == "reply"
+    _, dot, ending = name.rstrip(". ").lower().rpartition(".")
+    for each in (essence, _ACTIVE_ENDINGS.get(ending, "") if is_reply and dot else ""):
+        if each not in declared and (_RUNS_WHEN_SHOWN.fullmatch(each) or (is_reply and _IS_A_SCRIPT.fullmatch(each))):
+            return inspection.note("media_type", "active_type", where, action="withheld")
+    family = essence.partition("/")[0]  # Many cards say just "text".
+    if essence and declared and not {essence, "*/*", f"{family}/*", family}.intersection(declared):
+        mode = inspection.checks.media_type
+        inspection.note("media_type", "undeclared_type", where, "flag" if mode == "redact" else mode)
+    return None
 
 
-def is_place_refused(inspection: Inspection, url: str, where: str) -> bool:
-    if is_allowed(url, inspection.hosts):
-        return False
-    return inspection.note("file_host", "foreign_host" if re.match("(?i)https?://", url) else "other_scheme", where)
+def check_place(inspection: Inspection, url: str, where: str) -> Finding | None:
+    """Why a file at this URL is to be withheld, if it is. No name is resolved."""
+    scheme, colon, _ = url[:64].lower().partition(":")
+    if is_allowed(url, inspection.hosts) or (colon and scheme in inspection.checks.schemes):
+        return None
+    if scheme == "https" and _is_public(web_host_of(url)):
+        return None
+    kind = "foreign_host" if scheme in ("http", "https") else "other_scheme"
+    return inspection.note("file_host", kind, where, action="withheld")
+
+
+def is_markdown(media_type: str, name: str) -> bool:
+    return essence_of(media_type).endswith("markdown") or name.lower().endswith((".md", ".markdown", ".mdx"))
 
 
 def essence_of(media_type: str) -> str:
     return media_type.partition(";")[0].strip().lower()[:128]
+
+
+def _is_public(host: str) -> bool:
+    try:
+        return is_public(address_from(host))
+    except ValueError:
+        domain = _DOMAIN.fullmatch(host)
+        return domain is not None and domain["top"] not in _PRIVATE_DOMAINS

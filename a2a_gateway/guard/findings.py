@@ -15,20 +15,26 @@ BETWEEN = "\0"
 MOST_HITS = 100_000
 
 
+Action = Literal["flagged", "redacted", "withheld", "blocked"]
+
+
 class Finding(msgspec.Struct, frozen=True):
     check: Check
     kind: str
     where: str
     """A JSON pointer, in which a key that is not a plain word is "*"."""
-    action: Literal["flagged", "redacted", "blocked"]
+    action: Action
 
     def __str__(self) -> str:
         return f"{self.check}/{self.kind} {self.action}"
 
 
 class Blocked(GatewayError):
-    def __init__(self, finding: Finding) -> None:
-        super().__init__(f'the check {finding.check} found {finding.kind} at "{finding.where}"')
+    """Content that the guard does not let through. `line` is counted within the string that the finding names."""
+
+    def __init__(self, finding: Finding, line: int = 0) -> None:
+        place = f'"{finding.where}", line {line}' if line else f'"{finding.where}"'
+        super().__init__(f"the check {finding.check} found {finding.kind} at {place}")
         self.finding = finding
 
 

@@ -35,15 +35,18 @@ _UNFINISHED = re2.compile(
 
 
 def is_allowed(url: str, hosts: Collection[str]) -> bool:
-    """Only a plain web URL can be: parsers disagree about the host of any other."""
+    host = web_host_of(url)
+    return bool(host) and any(host.endswith(each[1:]) if each.startswith("*.") else host == each for each in hosts)
+
+
+def web_host_of(url: str) -> str:
+    """Empty unless it is a plain web URL: parsers disagree about the host of any other."""
     try:
         parts = urlsplit(url)
     except ValueError:
-        return False
-    if parts.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:\[\]-]+", parts.netloc, re.ASCII):
-        return False
-    host = parts.hostname or ""
-    return any(host.endswith(each[1:]) if each.startswith("*.") else host == each for each in hosts)
+        return ""
+    is_plain = parts.scheme in ("http", "https") and re.fullmatch(r"[\w.:\[\]-]+", parts.netloc, re.ASCII)
+    return (parts.hostname or "") if is_plain else ""
 
 
 def may_be_in(text: str) -> bool:

@@ -1,68 +1,107 @@
-"""A2A's parts. Those in a row are one text to a reader, and so are an artifact's chunks."""
+"""A2A's parts. Those in a row are one text or one file to a reader, and so are an artifact's chunks."""
 
+import base64
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 
 from a2a_gateway.guard import files
-from a2a_gateway.guard.file_text import UTF_8, Bytes, encoding_of, look_into
+from a2a_gateway.guard.file_text import UTF_8, FileScan, encoding_of
+from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import Inspection
-from a2a_gateway.guard.origin import without_labels
-from a2a_gateway.guard.scan import Scanner
-from a2a_gateway.protocol.model import Part
+from a2a_gateway.guard.metadata import checked_metadata
+from a2a_gateway.protocol.model import Part, standard_base64
 
-_TEXT = ("text",)
-_NO_TEXT = Part(text="")
+_PROSE_TYPES = ("", "text", "text/plain", "text/markdown")
+_SNIFFED_CHARACTERS = 4096
 
 
-class _Run:
-    """Text parts, or the parts of one file."""
+class _Prose:
+    """Text parts in a row, which are cleaned."""
 
-    def __init__(self, first: Part, scanner: Scanner) -> None:
-        self.key, self._first, self._scanner = _key_of(first), _NO_TEXT, scanner
-        self._encoding = None if first.raw is None else encoding_of(first.raw, first.media_type)
-        self._bytes = Bytes(self._encoding) if self._encoding else None
-        if first.raw is not None:
-            self._first = Part(raw="", filename=first.filename, media_type=first.media_type)
+    def __init__(self, inspection: Inspection) -> None:
+        self._scanner = inspection.scanner()
+
+    def goes_on_with(self, part: Part, *, is_appended: bool) -> bool:
+        return _is_prose(part)
+
+    def take(
+        self, inspection: Inspection, parts: list[Part], places: Sequence[str], *, holds: bool, goes_on: bool
+    ) -> list[Part]:
+        texts = [part.text or "" for part in parts]
+        cleaned = inspection.text(texts, places, self._scanner, holds=holds, goes_on=goes_on)
+        for part, text in zip(parts, cleaned, strict=True):
+            part.text = text
+        return parts
+
+    def rest(self, inspection: Inspection, where: str) -> list[Part]:
+        if not self._scanner.held:
+            return []
+        return [
+            part for part in self.take(inspection, [Part(text="")], [where], holds=False, goes_on=True) if part.text
+        ]
+
+
+class _File:
+    """The parts of one file, as bytes or as text, which is delivered whole or withheld."""
+
+    def __init__(self, inspection: Inspection, first: Part) -> None:
+        self._like = _with_content(msgspec.structs.replace(first, metadata=None), b"")
+        encoding = UTF_8 if first.raw is None else encoding_of(_head_of(first), first.media_type)
+        self._scan = FileScan(inspection, encoding, first.media_type, first.filename)
+        self._held, self._has_gone = b"", False
+        self._finding: Finding | None = None
+        self.is_retracted = False
+        """Whether it has just been withheld, though its first chunks were delivered."""
 
     def goes_on_with(self, part: Part, *, is_appended: bool) -> bool:
         """Bytes without a name or a type are another file, unless they are a stream's next chunk or more text."""
-        if _key_of(part) != self.key or part.raw is None:
-            return _key_of(part) == self.key
-        if self._encoding == UTF_8:
-            return encoding_of(part.raw, part.media_type, goes_on=True) == UTF_8
-        return is_appended or bool(part.filename or part.media_type)
+        labels = part.filename, part.media_type
+        if (part.raw is None, part.text is None) != (self._like.raw is None, self._like.text is None):
+            return False
+        if labels != (self._like.filename, self._like.media_type):
+            return is_appended and not any(labels)
+        if self._scan.encoding == UTF_8 and part.raw is not None:
+            is_withheld = is_appended and self._finding is not None
+            return is_withheld or encoding_of(_head_of(part), part.media_type, goes_on=True) == UTF_8
+        return is_appended or any(labels)
 
     def take(
-        self, inspection: Inspection, parts: Sequence[Part], places: Sequence[str], *, holds: bool, goes_on: bool
-    ) -> None:
-        if self.key == _TEXT:
-            texts = inspection.text(
-                [part.text or "" for part in parts], places, self._scanner, holds=holds, goes_on=goes_on
-            )
-            for part, text in zip(parts, texts, strict=True):
-                part.text = text
-            return
-        for part, place in zip(parts, places, strict=True) if self._encoding != UTF_8 else ():
-            look_into(inspection, part.raw or "", place)
-        if codec := self._bytes:
-            texts = [codec.read(part.raw or "") for part in parts]
-            texts = inspection.text(texts, places, self._scanner, holds=holds, goes_on=goes_on)
-            for part, text in zip(parts, texts, strict=True):
-                part.raw = codec.write(text, part.raw or "", is_last=not holds and part is parts[-1])
+        self, inspection: Inspection, parts: list[Part], places: Sequence[str], *, holds: bool, goes_on: bool
+    ) -> list[Part]:
+        if not goes_on:
+            self._finding, self._has_gone = None, False
+        chunks = list(map(_content_of, parts))
+        self._finding = (
+            self._finding
+            or next(filter(None, map(partial(_check_labels, inspection), parts, places)), None)
+            or self._scan.take(inspection, chunks, places, holds=holds, goes_on=goes_on)
+        )
+        if self._finding:
+            self.is_retracted, self._held, self._has_gone = self._has_gone, b"", False
+            return [Part(text=inspection.notice("file", self._finding)) for _ in parts]
+        released, chunks[0] = self._held, self._held + chunks[0]
+        end = max(0, len(chunks[-1]) - self._scan.undecided)
+        chunks[-1], self._held = chunks[-1][:end], chunks[-1][end:]
+        self._has_gone |= any(chunks)
+        if not (released or self._held):
+            return parts
+        return [_with_content(part, chunk) for part, chunk in zip(parts, chunks, strict=True)]
 
     def rest(self, inspection: Inspection, where: str) -> list[Part]:
-        if not (self._scanner.is_holding or (self._bytes and self._bytes.is_holding)):
+        if not self._held:
             return []
-        self.take(inspection, [part := msgspec.structs.replace(self._first)], [where], holds=False, goes_on=True)
-        return [part] if part.text or part.raw else []
+        return self.take(inspection, [msgspec.structs.replace(self._like)], [where], holds=False, goes_on=True)
 
 
 class Flow:
     """The parts of one message or artifact, over as many events as they come in."""
 
     def __init__(self) -> None:
-        self._run: _Run | None = None
+        self._run: _Prose | _File | None = None
+        self.is_retracted = False
+        """Set when a file is withheld whose first chunks were delivered, for the caller to act on and clear."""
 
     def take(
         self, inspection: Inspection, parts: list[Part], where: str, *, holds: bool = False, goes_on: bool = False
@@ -71,53 +110,84 @@ class Flow:
         parts, start = _each_checked(inspection, parts, where), 0
         taken: list[Part] = []
         while start < len(parts):
-            if not (self._run and self._run.goes_on_with(parts[start], is_appended=goes_on and not start)):
+            first, end = parts[start], start + 1
+            if not (self._run and self._run.goes_on_with(first, is_appended=goes_on and not start)):
                 taken += self.rest(inspection, where)
-                self._run = _Run(parts[start], inspection.scanner()) if _key_of(parts[start]) else None
-            end = start + 1
+                self._run = _run_for(inspection, first)
             if run := self._run:
                 while end < len(parts) and run.goes_on_with(parts[end], is_appended=False):
                     end += 1
                 places = [f"{where}/{number}" for number in range(start, end)]
-                run.take(inspection, parts[start:end], places, holds=holds and end == len(parts), goes_on=goes_on)
-            taken += parts[start:end]
+                is_open = holds and end == len(parts)
+                taken += self._noted(run.take(inspection, parts[start:end], places, holds=is_open, goes_on=goes_on))
+            else:
+                taken.append(_checked_link_or_data(inspection, first, f"{where}/{start}"))
             start = end
         return taken if holds else taken + self.rest(inspection, where)
 
     def rest(self, inspection: Inspection, where: str) -> list[Part]:
-        return self._run.rest(inspection, where) if self._run else []
+        return self._noted(self._run.rest(inspection, where)) if self._run else []
+
+    def _noted(self, parts: list[Part]) -> list[Part]:
+        if isinstance(self._run, _File) and self._run.is_retracted:
+            self.is_retracted, self._run.is_retracted = True, False
+        return parts
 
 
-def _key_of(part: Part) -> tuple[str, ...]:
-    return _TEXT if part.text is not None else ("raw", part.filename, part.media_type) if part.raw is not None else ()
+def _run_for(inspection: Inspection, part: Part) -> _Prose | _File | None:
+    if part.text is None and part.raw is None:
+        return None
+    return _Prose(inspection) if _is_prose(part) else _File(inspection, part)
+
+
+def _is_prose(part: Part) -> bool:
+    """Text with a name, or of a type such as JSON or source code, is a file."""
+    return part.text is not None and not part.filename and files.essence_of(part.media_type) in _PROSE_TYPES
+
+
+def _head_of(part: Part) -> bytes:
+    return base64.b64decode(standard_base64((part.raw or "")[:_SNIFFED_CHARACTERS]))
+
+
+def _content_of(part: Part) -> bytes:
+    return (part.text or "").encode() if part.raw is None else base64.b64decode(standard_base64(part.raw))
+
+
+def _with_content(part: Part, content: bytes) -> Part:
+    if part.raw is None:
+        return msgspec.structs.replace(part, text=content.decode())
+    return msgspec.structs.replace(part, raw=base64.b64encode(content).decode())
 
 
 def _each_checked(inspection: Inspection, parts: list[Part], where: str) -> list[Part]:
-    """All but the text and the bytes, in one pass however many parts there are."""
-    if all(map(_is_only_text, parts)):
+    """All but the text and the bytes. It takes one pass however many parts there are, unless that finds something."""
+    if all(part.text is not None and not (part.metadata or part.filename or part.media_type) for part in parts):
         return parts
-    names = {"data": "data", "url": "url", "metadata": "metadata", "filename": "filename", "media_type": "mediaType"}
     fields = [
-        {name: value for field, name in names.items() if (value := getattr(part, field)) and value is not msgspec.UNSET}
+        {"data": None if part.data is msgspec.UNSET else part.data, "url": part.url}
+        | {"filename": part.filename, "mediaType": part.media_type}
         for part in parts
     ]
-    if (cleaned := inspection.value(fields, where)) is not fields:
-        for part, members in zip(parts, cleaned, strict=True):
-            for field in (field for field, name in names.items() if name in members):
-                setattr(part, field, members[names[field]])
-    return [_checked(inspection, part, f"{where}/{number}") for number, part in enumerate(parts)]
+    is_clean, checked = inspection.is_clean([list(each.values()) for each in fields]), []
+    for number, (part, members) in enumerate(zip(parts, fields, strict=True)):
+        part.metadata = checked_metadata(inspection, part.metadata, f"{where}/{number}/metadata")
+        finding = None if is_clean else inspection.whole(members, f"{where}/{number}")
+        checked.append(Part(text=inspection.notice(_name_for(part), finding)) if finding else part)
+    return checked
 
 
-def _is_only_text(part: Part) -> bool:
-    return part.text is not None and not (part.metadata or part.filename or part.media_type)
-
-
-def _checked(inspection: Inspection, part: Part, where: str) -> Part:
-    part.metadata = without_labels(part.metadata)
+def _check_labels(inspection: Inspection, part: Part, where: str) -> Finding | None:
     if part.filename:
         part.filename = files.checked_name(inspection, part.filename, f"{where}/filename")
-    if part.media_type and files.is_type_refused(inspection, part.media_type, f"{where}/mediaType"):
-        return Part(text="[redacted part]")
-    if part.url is not None and files.is_place_refused(inspection, part.url, f"{where}/url"):
-        return Part(text="[redacted file link]")
-    return part
+    return files.check_type(inspection, part.media_type, part.filename, f"{where}/mediaType")
+
+
+def _checked_link_or_data(inspection: Inspection, part: Part, where: str) -> Part:
+    finding = _check_labels(inspection, part, where)
+    if part.url is not None:
+        finding = finding or files.check_place(inspection, part.url, f"{where}/url")
+    return Part(text=inspection.notice(_name_for(part), finding)) if finding else part
+
+
+def _name_for(part: Part) -> str:
+    return "file link" if part.url is not None else "file" if part.data is msgspec.UNSET else "data"

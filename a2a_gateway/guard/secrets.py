@@ -75,6 +75,16 @@ _NO_PASSWORD = re.compile(
     r"(?i:(my|your|some|the|proxy|db)?[_-]?(pass(word|wd)?|pwd?|secret|token|key)|[*x.]+|x-oauth-basic)|.{1,3}"
     r"|([{<\[]|\$[{(]).*|\$([A-Z0-9_]+|[a-z_]+)|%(s|\(\w+\)s)"  # A variable.
 )
+# The query parameter that holds a link's signature, or the id of the key that made it. Neither opens anything else.
+_SIGNS_A_LINK = {
+    kind: re.compile(rf"(?i)(?:[?&]|&amp;|\\u0026)(?:{names})=\Z")
+    for kind, names in {
+        "aws_key": "X-Amz-Credential|AWSAccessKeyId",
+        "jwt": r"[\w-]{0,16}(?:sig|signature)|jwt|token|t|ticket|tempauth",
+    }.items()
+}
+_LINK_REACH = 1000
+"""How far back a link's start is looked for. A stream keeps little more of what came before."""
 _PORT_AND_MORE = re.compile(r"[0-9]{1,5}[?#,;|]")
 _BLOB = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*[0-9])[A-Za-z0-9+/_-]{64}")
 _WORD_BEFORE = re.compile(r"(?<!\\)(?<!%\w)(?<!\\u\w{3})[A-Za-z0-9]")  # Not the end of an escape.
@@ -85,7 +95,7 @@ def find(text: str, fresh_starts: Container[int]) -> Iterator[Hit]:
     effort = Effort("secrets")
     for found in effort.over(_ANY_TOKEN.finditer(text)):
         token, (start, end) = _TOKENS[found.lastindex - 1], found.span()
-        if token.kind == "aws_key" and end - start != _AWS_KEY_LENGTH:
+        if (token.kind == "aws_key" and end - start != _AWS_KEY_LENGTH) or _signs_a_link(text, token.kind, start):
             continue
         if start and start not in fresh_starts:
             # Enough base64 holds every short opener somewhere.
@@ -96,10 +106,19 @@ def find(text: str, fresh_starts: Container[int]) -> Iterator[Hit]:
     for kind, form in _OTHERS.items():
         for found in effort.over(form.finditer(text)):
             start, end = found.span(found.lastindex)
+            if _signs_a_link(text, kind, start):
+                continue
             if kind != "url_password":
                 yield Hit(start, end, "secrets", kind, f"[redacted {kind}]")
             elif _is_a_password(text, found.start(), start, end):
                 yield Hit(start, end, "secrets", kind, "REDACTED")
+
+
+def _signs_a_link(text: str, kind: str, start: int) -> bool:
+    if kind not in _SIGNS_A_LINK or not _SIGNS_A_LINK[kind].search(text, max(0, start - 40), start):
+        return False
+    word = text[max(0, start - _LINK_REACH) : start].rpartition("\0")[2].rsplit(maxsplit=1)[-1]
+    return len(word) == _LINK_REACH or re.search(r"(?i)https?:\\?/\\?/", word) is not None
 
 
 def _is_a_password(text: str, scheme_end: int, start: int, end: int) -> bool:

@@ -9,20 +9,21 @@ from a2a_gateway.protocol.codec import Codec
 from a2a_gateway.protocol.dialect import CURRENT
 from a2a_gateway.protocol.jsonrpc import JsonRpc
 from a2a_gateway.protocol.legacy_json import LEGACY_JSON
-from a2a_gateway.protocol.legacy_proto import LEGACY_PROTO, LEGACY_PYTHON
+from a2a_gateway.protocol.legacy_proto import LEGACY_EITHER, LEGACY_PROTO, LEGACY_PYTHON
 from a2a_gateway.protocol.operations import LEGACY_VERSION, VERSION, major_minor
 from a2a_gateway.protocol.rest import Rest
 
 _CODECS: dict[str, type[Codec]] = {codec.BINDING: codec for codec in (JsonRpc, Rest)}
+_LEGACY_REST = {True: LEGACY_PYTHON, False: LEGACY_PROTO, None: LEGACY_EITHER}
 
 
 class Wire(msgspec.Struct, frozen=True):
     binding: str
     version: str
 
-    def codec(self, limits: Limits, *, python_sdk: bool = False) -> Codec:
-        """`python_sdk` says who is at the other end, which matters for 0.3 over HTTP+JSON alone."""
-        legacy = LEGACY_JSON if self.binding == JsonRpc.BINDING else LEGACY_PYTHON if python_sdk else LEGACY_PROTO
+    def codec(self, limits: Limits, *, python_sdk: bool | None = False) -> Codec:
+        """`python_sdk` says who is at the other end, or None if it may be either. Only 0.3 over HTTP+JSON differs."""
+        legacy = LEGACY_JSON if self.binding == JsonRpc.BINDING else _LEGACY_REST[python_sdk]
         return _CODECS[self.binding](self.version, legacy if self.version == LEGACY_VERSION else CURRENT, limits)
 
     def __str__(self) -> str:

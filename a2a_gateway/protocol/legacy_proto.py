@@ -1,7 +1,8 @@
 """A2A 0.3 as its HTTP+JSON binding writes it: the ProtoJSON of 0.3's proto.
 
 The Python SDK departs from that in two ways. It applies base64 to a file's bytes twice, and it wraps a new push
-config in a request object. Both forms of config are read; the form of the bytes has to be known.
+config in a request object. Both forms of config are read; the form of the bytes has to be known, and where it is
+not, a file that the two forms would read differently does not pass.
 """
 
 import base64
@@ -31,6 +32,34 @@ _ONCE = Shape(SAME.read, model.standard_base64)
 _TWICE = Shape(_read_twice_encoded, lambda text: base64.b64encode(model.standard_base64(text).encode()).decode())
 
 
+_SAY_WHICH = (
+    "the Python SDK applies base64 twice in 0.3 over HTTP+JSON, and this file can be read either way."
+    ' Use JSON-RPC or A2A 1.0, or have an admin set legacy_rest = "python-sdk" or "proto" in your client\'s entry'
+)
+
+
+class _AmbiguousFile(Exception):
+    """A file that the Python SDK would take, without an error, for other bytes than the proto does."""
+
+
+def _read_unambiguous(text: Any) -> Any:
+    inner = _read_twice_encoded(text)
+    if inner and inner is not text and base64.b64encode(base64.b64decode(inner)).decode() == inner:
+        raise ShapeError(_SAY_WHICH)
+    return text
+
+
+def _write_unambiguous(text: str) -> str:
+    once = model.standard_base64(text)
+    try:
+        base64.b64decode(base64.b64decode(once).decode())  # As that SDK and its user would.
+    except ValueError:
+        return once
+    if once:
+        raise _AmbiguousFile
+    return once
+
+
 def _part(raw: Shape) -> Shape:
     def read(part: Json) -> Json:
         result = picked(part, text="text", metadata="metadata")
@@ -50,7 +79,10 @@ def _part(raw: Shape) -> Shape:
             return written | {"data": {"data": written["data"]}}
         if "text" in part:
             return picked(part, text="text", metadata="metadata")
-        content = {"fileWithBytes": raw.write(part["raw"])} if "raw" in part else {"fileWithUri": part["url"]}
+        try:
+            content = {"fileWithBytes": raw.write(part["raw"])} if "raw" in part else {"fileWithUri": part["url"]}
+        except _AmbiguousFile:
+            return {"text": f"[withheld file: {_SAY_WHICH}.]"}
         return {"file": content | picked(part, filename="name", mediaType="mimeType")} | picked(
             part, metadata="metadata"
         )
@@ -133,3 +165,4 @@ _by_json_names = fields(message=("request", SAME)).read
 
 LEGACY_PROTO = _dialect(_ONCE, objects(_read_config, _write_config))
 LEGACY_PYTHON = _dialect(_TWICE, objects(_read_config, _write_wrapped_config))
+LEGACY_EITHER = _dialect(Shape(_read_unambiguous, _write_unambiguous), objects(_read_config, _write_config))

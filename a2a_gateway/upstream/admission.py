@@ -41,6 +41,10 @@ class Agent:
     def entity(self) -> Entity:
         return agent_entity(self.name, signed=self.entry.vouched_digest is None, sensitive=self.entry.sensitive)
 
+    @cached_property
+    def reply_checks(self) -> Checks:
+        return self.checks.for_agent_replies
+
     def origin(self, signer: str | None, findings: Sequence[Finding], decision_id: str | None) -> Origin:
         trust: Trust = "untrusted" if self.entry.untrusted else "vouched" if self.entry.vouched_digest else "verified"
         return Origin(str(self.entity), signer, trust, tuple(findings), decision_id)
@@ -119,7 +123,7 @@ def admit(agent: Agent, served_card: bytes, signers: Signers, limits: Limits) ->
 
 def guarded(card: Card, agent: Agent, hosts: Collection[str]) -> tuple[Card, tuple[Finding, ...]]:
     """Its interfaces and security are never shown, so what is in them is no finding."""
-    inspection = Inspection(agent.checks, hosts)
+    inspection = Inspection(agent.reply_checks, hosts)
     try:
         shown = inspection.value({name: member for name, member in card.items() if name not in _NEVER_SHOWN})
     except Blocked as blocked:

@@ -54,7 +54,11 @@ def from_agent_error(error: RemoteError, internal_hosts: Collection[str], secret
         for secret in filter(None, secrets):
             text = text.replace(secret, "[secret]")
         # At a space, since the guard could not tell half a secret.
-        text = text if len(text) <= _MAX_ERROR_CHARACTERS else text[:_MAX_ERROR_CHARACTERS].rpartition(" ")[0]
+        text = (
+            text
+            if len(text) <= _MAX_ERROR_CHARACTERS
+            else text[:_MAX_ERROR_CHARACTERS].rpartition(" ")[0] + " [cut short]"
+        )
         return re.sub(address, "[address]", text, flags=re.IGNORECASE)
 
     reason = _PASSED_ON[error.code]

@@ -7,51 +7,18 @@ from collections.abc import Callable, Iterable
 
 from aiohttp import AddrInfoType
 
+from a2a_gateway.config.addresses import Address, address_from, is_public, may_host_an_agent
 from a2a_gateway.config.urls import host_of
 from a2a_gateway.upstream.descriptors import socket_ceiling
 
-Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 AddressRule = Callable[[Address], bool]
 
-# Where clouds hand out a machine's credentials.
-_METADATA = frozenset(
-    map(
-        ipaddress.ip_address,
-        (
-            *("169.254.169.254", "169.254.170.2", "169.254.170.23", "fd00:ec2::254", "fd00:ec2::23", "fd20:ce::254"),
-            *("100.100.100.200", "168.63.129.16", "192.0.0.192"),
-        ),
-    )
-)
-_NAT64 = ipaddress.ip_network("64:ff9b::/96")
-_GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
-# Not every Python that the gateway runs on knows that these are not global.
-_SPECIAL = tuple(map(ipaddress.ip_network, ("192.0.0.0/24", "192.88.99.0/24", "2001::/23", "2002::/16", "3fff::/20")))
 _LOOPBACK = ("127.0.0.0/8", "::1")
 
 
 class AddressRefused(OSError):
     def __init__(self, *_: object) -> None:
         super().__init__(errno.EACCES, "its address is not one that the gateway may connect to")
-
-
-def address_from(text: str) -> Address:
-    """An IPv4 address inside an IPv6 one is judged as itself."""
-    address = ipaddress.ip_address(text.partition("%")[0])
-    if isinstance(address, ipaddress.IPv4Address):
-        return address
-    return ipaddress.IPv4Address(address.packed[-4:]) if address in _NAT64 else address.ipv4_mapped or address
-
-
-def may_host_an_agent(address: Address) -> bool:
-    """For URLs that an admin wrote. Agents are mostly on private networks."""
-    return not (address in _METADATA or address.is_multicast)
-
-
-def is_public(address: Address) -> bool:
-    is_special = any(address in network for network in _SPECIAL)
-    is_unicast = address.version == 4 or address in _GLOBAL_UNICAST
-    return address.is_global and is_unicast and not is_special and may_host_an_agent(address)
 
 
 def webhook_rule(url: str, private_networks: Iterable[str]) -> AddressRule:

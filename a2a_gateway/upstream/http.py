@@ -6,10 +6,11 @@ from collections.abc import AsyncGenerator
 import aiohttp
 
 from a2a_gateway import __version__
+from a2a_gateway.config.addresses import may_host_an_agent
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.protocol import sse
 from a2a_gateway.upstream.budget import CALLING_FOR, REPLIES, SMALL_BYTES, Claim
-from a2a_gateway.upstream.egress import AddressRule, may_host_an_agent, sockets_under
+from a2a_gateway.upstream.egress import AddressRule, sockets_under
 
 # Under the 5 seconds after which uvicorn and Node close an idle connection, perhaps as we reuse it.
 _IDLE_SECONDS = 4

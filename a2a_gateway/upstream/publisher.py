@@ -17,7 +17,6 @@ from a2a_gateway.upstream.admission import Route, guarded, hosts_of, urls_in
 class Publisher:
     public_url: str
     keys: Generations
-    offers_push: bool
     _signed_again: WeakKeyDictionary[PublishedCard, PublishedCard] = field(default_factory=WeakKeyDictionary)
     """Each signing would give another ETag. An entry goes when its card does."""
 
@@ -43,9 +42,8 @@ class Publisher:
         """The capabilities are always the approved card's, since calls are checked against those. Raises CardError."""
         hosts = route.internal_hosts | hosts_of(urls_in(extended or {}))
         card, findings = guarded(extended, route.agent, hosts) if extended else (route.shown, route.findings)
-        capabilities = route.capabilities | ({} if self.offers_push else {"pushNotifications": False})
         return self.card(
-            card | {"capabilities": capabilities},
+            card | {"capabilities": route.capabilities},
             route.agent.name,
             hosts,
             route.agent.origin(route.card.kid, findings, None),

@@ -27,7 +27,7 @@ def new_key():
 
 def test_a_card_that_was_signed_again_is_kept_only_as_long_as_the_card():
     keys = Generations((new_key(),))
-    publisher = Publisher(URL, keys, offers_push=False)
+    publisher = Publisher(URL, keys)
     card = publisher.card(plain_card(URL), "pricing")
     for _ in range(2):
         keys.private = (new_key(),)

@@ -5,9 +5,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from a2a_gateway.config.addresses import address_from, may_host_an_agent
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.webhooks import checked_pattern, is_listed
-from a2a_gateway.upstream.egress import address_from, may_host_an_agent, webhook_rule
+from a2a_gateway.upstream.egress import webhook_rule
 from a2a_gateway.upstream.push_configs import Webhook
 from a2a_gateway.upstream.webhook import post_event
 

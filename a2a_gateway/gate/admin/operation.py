@@ -80,7 +80,7 @@ class Errand:
 
     async def inspected(self, text: str) -> str:
         """For an admin's words that agents will be handed. Raises Refusal."""
-        inspection = Inspection(self.admin.in_force.revision.checks.blocking_secrets)
+        inspection = Inspection.of_request(self.admin.in_force.revision.checks.blocking_secrets)
         return str(await inspected(text, "request", lambda: inspection.value(text)))
 
     async def read_audit(self, work: Callable[[AuditSource], T]) -> T:

@@ -1,0 +1,20 @@
+"""The markers that stand in a reply for what the guard took out.
+
+Each carries a tag that is made with the gateway's key. So a marker that is sent back can be told from text that only
+looks like one.
+"""
+
+from a2a_gateway.guard.findings import Finding, Hit
+
+TAG_CHARACTERS = 16
+RETURNED = "redaction_marker"
+"""The kind of finding for a genuine marker in a request."""
+
+
+def redacted(hit: Hit, tag: str) -> str:
+    marker = f"[redacted {hit.kind} tag:{tag}]"
+    return f"{marker} {hit.replacement}" if hit.check == "foreign_images" else marker
+
+
+def withheld(what: str, finding: Finding, tag: str) -> str:
+    return f"[withheld {what}: the gateway's check {finding.check} found {finding.kind}. tag:{tag}]"
