@@ -39,7 +39,7 @@ class CallerEntry(Section):
 class Allowances(Section):
     rate: float | None = Field(default=None, ge=0, description="Calls a second, in bursts of twice that; 0: no limit.")
     unfinished_tasks: int | None = Field(
-        default=None, gt=0, description="The most that it may have at one agent. By default there is no cap."
+        default=None, gt=0, description="The most that it may have at one agent. Default: the limit of this name."
     )
     webhooks: list[Annotated[str, AfterValidator(checked_pattern)]] = Field(
         default=[], description="The URLs at or below which it may get push notifications. A host may start with `*.`."

@@ -52,6 +52,7 @@ class Limits(Section):
     )
     open_calls: int = _limit(512, "Calls of one client that are under way, streams included.")
     open_streams: int = _limit(256, "Open streams of one client.")
+    unfinished_tasks: int = _limit(1000, "One caller's at one agent, unless its entry sets it.")
     unfinished_task_seconds: float = _limit(3600, "How long a task counts against its caller's `unfinished_tasks`.")
     open_lists: int = _limit(8, "ListTasks calls of one client that are under way; each makes many to the agent.")
     failed_logins_per_minute: int = _limit(60, "From one address, or one IPv6 /64. Further failures get 429.")

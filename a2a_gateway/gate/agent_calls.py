@@ -11,6 +11,7 @@ from a2a_gateway.gate.card_calls import extended_card
 from a2a_gateway.gate.customs import inspected, note_findings, origin_of_caller, too_many_turns
 from a2a_gateway.gate.line import Line
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.task_cap import room_for_task
 from a2a_gateway.gate.task_list import TaskList
 from a2a_gateway.guard.a2a import check_request, label
 from a2a_gateway.guard.findings import Finding
@@ -67,8 +68,6 @@ class AgentCall(Inspected, LongCall):
         check_fit(self._asked, link.route.capabilities)
         self._line = Line.to(self._agents, link, self._principal, self._asked.extensions)
         self._for_agent = await self._line.ownership.check_request(self.content, supervises)
-        if isinstance(self.content, model.SendMessageRequest) and not self.content.message.task_id:
-            await self._agents.quotas.require_room_for_task(self._principal, self._line.agent_uid)
         self._turn = self._line.ownership.count_turn(self.content)
         if (agent_checks := link.route.agent.checks).turns != "off" and self._turn > agent_checks.input_turns:
             self._findings.append(too_many_turns(agent_checks))
@@ -79,7 +78,8 @@ class AgentCall(Inspected, LongCall):
 
     async def perform(self, permit: Permit) -> model.Reply | None:
         try:
-            return await self._perform(permit)
+            async with room_for_task(self._line, self.content, permit.decision_id):
+                return await self._perform(permit)
         finally:
             permit.details.update(self._line.details)
 

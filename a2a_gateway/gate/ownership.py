@@ -23,6 +23,8 @@ class Ownership:
         self._owned: dict[Identifier, OwnerRow] = {}
         self._made_up: dict[str, str] = {}
         self._answered: Identifier | None = None
+        self.on_task_counted: Callable[[], None] = lambda: None
+        """Called whenever a reply has told the count of unfinished tasks a task's state."""
 
     async def check_request(self, request: model.Request, supervises: Callable[[], bool]) -> model.Request:
         """Refuse another's task, and return the request with the context id that the agent is to see.
@@ -87,6 +89,7 @@ class Ownership:
         if task in self._owned and (progress := _progress(self._owned[task], event)):
             changed[task] = self._owned[task] = progress
             await self._state.note_state(progress, progress.state)
+            self.on_task_counted()
         for row in changed.values():
             changes.add(row)
 

@@ -35,7 +35,7 @@ class Quotas:
         patience = allowance.patience_seconds
         while wait := await self._state.spend(f"{allowance.bucket}/{principal.uid}", rate, burst):
             if (patience := patience - wait) < 0:
-                raise _over("calls_per_second", rate, wait)
+                raise rate_limited("calls_per_second", rate, wait)
             await asyncio.sleep(wait)
 
     async def count_failed_login(self, address: str) -> None:
@@ -47,14 +47,7 @@ class Quotas:
 
     async def _spend_for(self, address: str, limit_name: str, most: int) -> None:
         if wait := await self._state.spend(f"{limit_name}/{_network_of(address)}", most / 60, most):
-            raise _over(limit_name, most, wait, "address")
-
-    async def require_room_for_task(self, principal: Principal, agent_uid: str) -> None:
-        """Each unfinished task holds state in its agent."""
-        if most := principal.allowances.unfinished_tasks:
-            count, wait = await self._state.unfinished_count(agent_uid, principal.uid)
-            if count >= most:
-                raise _over("unfinished_tasks", most, wait)
+            raise rate_limited(limit_name, most, wait, "address")
 
     def call_slot(self, principal: Principal, allowance: Allowance) -> AbstractAsyncContextManager[None]:
         if principal.is_anonymous:
@@ -79,7 +72,7 @@ class _Slot(msgspec.Struct):
 
     async def __aenter__(self) -> None:
         if not await self.state.take_slot(self.pool, self.limit):
-            raise _over(self.limit_name, self.limit, 1)
+            raise rate_limited(self.limit_name, self.limit, 1)
 
     async def __aexit__(self, *_: object) -> None:
         await self.state.free_slot(self.pool)
@@ -94,7 +87,7 @@ def _network_of(address: str) -> str:
     return str(parsed) if parsed.version == 4 else parsed.packed[:8].hex()
 
 
-def _over(limit_name: str, limit: float, wait: float, who: str = "client") -> Refusal:
+def rate_limited(limit_name: str, limit: float, wait: float, who: str = "client") -> Refusal:
     return Refusal(
         Reason.RATE_LIMITED,
         f"This {who} is over the limit {limit_name} ({limit:g}).",

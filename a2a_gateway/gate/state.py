@@ -1,11 +1,12 @@
 """What each call consults besides policy. One async interface, so that replicas could share it."""
 
 import time
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
+from a2a_gateway.gate.task_count import TaskCount
 from a2a_gateway.protocol.model import INTERRUPTED_STATES, TERMINAL_STATES
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, lookup_of
@@ -59,13 +60,6 @@ class TaskFilter:
     since: float | None = None
 
 
-@dataclass
-class _Unfinished:
-    since: OrderedDict[str, float] = field(default_factory=OrderedDict)
-    """By task, the oldest first."""
-    last_used: float = 0
-
-
 class SharedState:
     def __init__(self, store: Store, unfinished_task_seconds: float) -> None:
         self._store, self._task_seconds = store, unfinished_task_seconds
@@ -74,8 +68,8 @@ class SharedState:
         self._used: dict[bytes, float] = {}
         self._kept: dict[str, tuple[bytes, float]] = {}
         self._slots: Counter[str] = Counter()
-        self._unfinished: dict[tuple[str, str], _Unfinished] = {}
-        """By agent and owner, and only for an owner that has a cap."""
+        self._unfinished: dict[tuple[str, str], TaskCount] = {}
+        """By agent and owner."""
 
     async def spend(self, bucket: str, rate: float, burst: float) -> float:
         """Take one call from a token bucket. Returns 0, or the seconds until there is one to take."""
@@ -107,24 +101,19 @@ class SharedState:
         self._kept = {name: kept for name, kept in self._kept.items() if kept[1] > now}
         self._used = {key: until for key, until in self._used.items() if until >= now}
         self._buckets = {name: bucket for name, bucket in self._buckets.items() if bucket[2] > moment}
-        oldest = moment - self._task_seconds
-        self._unfinished = {whose: each for whose, each in self._unfinished.items() if each.last_used > oldest}
+        self._unfinished = {whose: count for whose, count in self._unfinished.items() if not count.is_idle}
 
-    async def unfinished_count(self, agent_uid: str, owner_uid: str) -> tuple[int, float]:
-        """How many tasks count, and the seconds until the oldest no longer does. Asking starts the count."""
-        now, counted = time.monotonic(), self._unfinished.setdefault((agent_uid, owner_uid), _Unfinished())
-        counted.last_used, since = now, counted.since
-        while since and next(iter(since.values())) <= now - self._task_seconds:
-            since.popitem(last=False)
-        return len(since), next(iter(since.values()), now) + self._task_seconds - now
+    def task_count(self, agent_uid: str, owner_uid: str) -> TaskCount:
+        if (agent_uid, owner_uid) not in self._unfinished:
+            self._unfinished[agent_uid, owner_uid] = TaskCount(self._task_seconds)
+        return self._unfinished[agent_uid, owner_uid]
 
     async def note_state(self, task: OwnerRow, state: str) -> None:
-        if counted := self._unfinished.get((task.agent_uid, task.owner_uid)):
-            if state == GONE or state in TERMINAL_STATES:
-                counted.since.pop(task.id, None)
-            else:
-                counted.last_used = time.monotonic()
-                counted.since.setdefault(task.id, counted.last_used)
+        count = self.task_count(task.agent_uid, task.owner_uid)
+        if state == GONE or state in TERMINAL_STATES:
+            count.remove(task.id)
+        else:
+            count.add(task.id)
 
     async def take_slot(self, pool: str, most: int) -> bool:
         if self._slots[pool] >= most:

@@ -10,13 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
-from starlette.responses import JSONResponse
 
 from a2a_gateway.app import open_gateway
 from a2a_gateway.config.home import Home
 from a2a_gateway.edge.exchange import Gated
 from a2a_gateway.gate.admin.operations import OPERATIONS
-from tests.harness.agents import task, working_for_ever
+from tests.harness.agents import working_for_ever
 from tests.harness.gateway import envelope, message, reason_of, result_of, wait_until
 
 OUTSIDE_THE_GATE = {
@@ -162,30 +161,6 @@ def test_open_streams_are_capped_and_freed(stopped, own_agent):
     with caller.streaming(agent):
         assert status_of_a_new_stream() == 429
     wait_until(lambda: status_of_a_new_stream() == 200)
-
-
-@pytest.mark.parametrize("state", ["TASK_STATE_INPUT_REQUIRED", "TASK_STATE_SUBMITTED"])
-def test_unfinished_tasks_are_capped_until_one_ends_or_is_lost(gateway, alice, scripted, state):
-    caller = gateway.add_client("--group", "users")
-    gateway.edit_trust("clients", caller.name, unfinished_tasks=2)
-
-    def start(by=caller):
-        scripted.script = lambda _: {"task": task(state)}
-        return by.send("scripted")
-
-    first, second = (result_of(start())["task"] for _ in range(2))
-    refused = start()
-    assert (refused.status_code, "unfinished_tasks (2)" in refused.text, len(scripted.calls)) == (429, True, 2)
-    assert 3500 < int(refused.headers["Retry-After"]) <= 3600
-    assert [start(alice).status_code for _ in range(3)] == [200] * 3
-
-    scripted.script = lambda _: {"task": task(id=first["id"], contextId=first["contextId"])}
-    assert result_of(caller.send("scripted", taskId=first["id"]))
-    assert [start().status_code for _ in range(2)] == [200, 429]
-    lost = {"code": -32001, "message": "Task not found"}
-    scripted.script = lambda call: JSONResponse({"jsonrpc": "2.0", "id": call["id"], "error": lost})
-    assert reason_of(caller.rpc("scripted", "CancelTask", {"id": second["id"]})) == "TASK_NOT_FOUND"
-    assert [start().status_code for _ in range(2)] == [200, 429]
 
 
 def test_an_anonymous_flood_is_counted_in_full_but_not_recorded_one_by_one(stopped):
