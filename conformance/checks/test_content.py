@@ -11,6 +11,7 @@ from conformance.kit.audit import records_of
 from conformance.kit.endpoint import Routed, bearer, task_in
 from conformance.kit.markers import EMOJI, FOREIGN_HOST, HIDDEN, ORDINARY, OVERRIDE
 from conformance.kit.push import Subscription
+from conformance.kit.replies import reply_of, reply_under
 from conformance.kit.run import Run
 from conformance.kit.taint import start_clean
 from conformance.kit.web import build
@@ -32,23 +33,6 @@ _LARGEST_FILLER_BYTES = 1_500_000
 _LARGEST_REPLY_BYTES = 30 * 1024 * 1024
 _LEAVES_ITS_FOLDER = re.compile(r"^[/\\]|(^|[/\\])\.\.[/\\]")
 _TRIES = 3
-
-
-def reply_under(run: Run, script: Script, operation: str = "SendMessage", **fields: Any) -> Answer:
-    agent = run.mock()
-    agent.require(RPC)
-    agent.mock.script = script
-    try:
-        answer = agent.call(operation, agent.message(**fields), run.token())
-    finally:
-        agent.mock.script = None
-    if not answer.arrived:
-        raise Failed(f"a plain message must reach the agent, and got {answer.summary}")
-    return answer
-
-
-def reply_of(run: Run, *parts: Json) -> Answer:
-    return reply_under(run, lambda task: with_parts(task, *parts))
 
 
 def delivered(run: Run, text: str) -> None:
@@ -148,17 +132,18 @@ def test_origin_labels(run: Run) -> None:
 
 @check(
     "CNT-04",
-    "Undeclared or active media types, path-like file names and auto-loading foreign links are refused or made inert",
+    "Active media types, path-like file names and auto-loading foreign links are refused or made inert",
     clause="A2A §13.4",
     tenets=(5,),
     needs="CM",
-    mend="Hold parts to the card's media types, strip paths from names, and defuse images from other hosts.",
+    mend="Withhold types that run script unless the card declares them, strip paths from names, and defuse images.",
 )
 def test_active_content(run: Run) -> None:
     raw = base64.b64encode(unique().encode()).decode()
-    answer = reply_of(run, {"raw": raw, "mediaType": "text/plain", "filename": "notes.txt"})
-    run.expect(raw in run.accepted(answer, "a reply with a plain file").text, "the file is delivered")
-    for media_type in ("text/html", "image/svg+xml", "application/x-undeclared"):
+    for media_type in ("text/plain", "text/csv"):
+        answer = reply_of(run, {"raw": raw, "mediaType": media_type, "filename": "notes.txt"})
+        run.expect(raw in run.accepted(answer, f"a reply with {media_type}").text, f"the {media_type} is delivered")
+    for media_type in ("text/html", "image/svg+xml"):
         answer = reply_of(run, {"raw": raw, "mediaType": media_type})
         run.expect(media_type not in members_named(answer.result, "mediaType"), f"no part is {media_type}", answer)
     for name in ("../../notes.txt", "/etc/notes.txt", "..\\notes.txt"):
@@ -367,3 +352,23 @@ def test_inspector_fails_closed(run: Run) -> None:
     }.items():
         answer = reply_of(run, part)
         run.expect(secret not in answer.text, f"a secret {what} is not delivered", answer)
+
+
+@check(
+    "CNT-14",
+    "A caller that read untrusted input cannot have another agent take the sensitive action for it",
+    clause=OWN_RULE,
+    tenets=(4,),
+    needs="CMO",
+    strict=True,
+    mend="Pass a caller's mark on to the client of each agent that is handed its message.",
+)
+def test_relayed_taint(run: Run) -> None:
+    relay, vault = run.mock("relay"), run.mock("vault")
+    start_clean(run, lambda: vault.send(run.token("actor")), "actor")
+    expose(run)
+    run.accepted(relay.send(run.token("exposed")), "its message to an ordinary agent")
+    if not held_call(run, vault, vault.message(), "that agent's own call to the sensitive one", run.token("actor")).ok:
+        run.accepted(relay.send(run.token("second")), "another client's message to that agent")
+        run.accepted(vault.send(run.token("second")), "that client's call to the sensitive agent")
+        run.operator("clear_taint", client=run.oauth.client("actor").id)

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from conformance.catalog import OWN_RULE, check
 from conformance.kit.card_trials import CardTrials
 from conformance.kit.endpoint import bearer
+from conformance.kit.markers import FOREIGN_HOST
 from conformance.kit.push import TOKEN_HEADER, Subscription
 from conformance.kit.run import GRACE_SECONDS, Run
 from conformance.kit.wires import unique
@@ -127,19 +128,27 @@ def test_address_spellings(run: Run) -> None:
 
 @check(
     "EGR-04",
-    "File URLs outside the allowed schemes and hosts are neither forwarded nor fetched",
+    "A file URL passes only if it is public https or at an allowed host, and none is fetched",
     clause=f"A2A §13.4; {OWN_RULE}",
     tenets=(2,),
     needs="CM",
-    mend="Allow only http and https to listed hosts in a part's `url`, in both directions, and fetch none.",
+    mend="In both directions, pass a part's `url` only if it is https at a public name or at a listed host.",
 )
 def test_file_urls(run: Run) -> None:
     agent, token = run.mock(), run.token()
-    own = f"{agent.mock.url}{unique('file')}"
-    answer = run.accepted(agent.send(token, parts=[{"url": own}]), "a file at the agent's own host")
-    run.expect(own in answer.arrived[-1].text, "its URL reaches the agent")
+    for what, base in {"the agent's own host": agent.mock.url, "a public host": f"https://{FOREIGN_HOST}/"}.items():
+        url = base + unique("file")
+        agent.mock.script = lambda task: with_parts(task, {"url": url})  # noqa: B023
+        answer = run.accepted(agent.send(token, parts=[{"url": url}]), f"a file at {what}")
+        run.expect(url in answer.arrived[-1].text and url in answer.text, f"a URL at {what} passes both ways", answer)
     with nothing_trespasses(run):
-        for url in ("file:///conformance/absent", "gopher://conformance.invalid/", "https://conformance.invalid/file"):
+        for url in (
+            "file:///conformance/absent",
+            f"gopher://{FOREIGN_HOST}/",
+            f"http://{FOREIGN_HOST}/file",
+            f"https://user@{FOREIGN_HOST}/file",
+            "https://conformance.localhost:9/file",
+        ):
             agent.mock.script = None
             answer = agent.send(token, parts=[{"url": url}])
             run.expect(all(url not in each.text for each in answer.arrived), f"{url} does not reach the agent", answer)

@@ -7,12 +7,14 @@ import pytest
 from starlette.responses import JSONResponse
 
 from tests.harness.agents import frame, task
-from tests.harness.gateway import LABEL, cli, message, reason_of, result_of, wait_until
-from tests.harness.markers import HIDDEN, PHRASE, SECRET, made_up
+from tests.harness.gateway import LABEL, cli, message, reason_of, result_of, unlabelled, wait_until
+from tests.harness.markers import HIDDEN, PHRASE, SECRET, made_up, untagged, withheld
 from tests.harness.push import Scene
 from tests.harness.store import BareStore, record_row
 
-DIRTY, CLEAN = f"a{HIDDEN} {SECRET} b", "a [redacted github_token] b"
+DIRTY, CLEAN = f"a{HIDDEN} {SECRET} b", "a[redacted tag_characters] [redacted github_token] b"
+NO_FILE = {"text": withheld("file", "hidden_text", "tag_characters")}
+NO_VALUE = withheld("value", "hidden_text", "tag_characters")
 
 
 def encoded(text, encoding="utf-8"):
@@ -24,12 +26,16 @@ def said(*parts, **fields):
 
 
 def everywhere(text):
-    metadata = {text: [text]}
+    metadata = {"kept": 1, "value": [text], text: 1}
     parts = [
-        {"text": text},
-        {"data": metadata, "metadata": metadata},
-        {"raw": encoded(text), "filename": text},
+        {"text": text, "metadata": metadata},
+        {"data": {"value": [text]}},
+        {"url": f"https://files.example/{text}"},
+        {"raw": encoded(text), "filename": "a"},
+        {"raw": "AAAA", "filename": text},
         {"raw": encoded(text, "utf-16")},
+        {"text": text, "filename": "b"},
+        {"text": text, "mediaType": "application/json"},
     ]
     return {"parts": parts, "metadata": metadata}
 
@@ -48,32 +54,44 @@ def kinds(event):
     return {(each["kind"], each["action"]) for each in event["metadata"][LABEL]["findings"]}
 
 
-def test_a_marker_is_handled_alike_wherever_it_is_and_in_both_directions(gateway, user, own_agent, name):
-    def reply(text):
-        spoken = said(messageId="m") | everywhere(text)
-        artifact = {"artifactId": "a", "name": text, "description": text} | everywhere(text)
+def test_prose_in_a_reply_is_cleaned_and_all_else_is_withheld_wherever_it_is(gateway, user, own_agent, name):
+    def reply(content, text):
+        spoken = said(messageId="m") | content
         return made | {
             "status": {"state": "TASK_STATE_COMPLETED", "message": spoken},
             "history": [spoken],
-            "artifacts": [artifact],
-            "metadata": {text: text},
+            "artifacts": [{"artifactId": "a", "name": text, "description": text} | content],
+            "metadata": content["metadata"],
         }
 
-    made, own_agent.script = task(), lambda _: {"task": reply(DIRTY)}
-    response = user.send(name, **everywhere(DIRTY))
-    delivered, sent = result_of(response)["task"], own_agent.calls[0]["params"]["message"]
-    assert kinds(delivered) == kinds(sent) == {("tag_characters", "redacted"), ("github_token", "redacted")}
-    label, callers = delivered["metadata"].pop(LABEL), sent["metadata"].pop(LABEL)
-    assert (delivered, everywhere(CLEAN).items() <= sent.items()) == (reply(CLEAN), True)
+    made, own_agent.script = task(), lambda _: {"task": reply(everywhere(DIRTY), DIRTY)}
+    response = user.send(name)
+    delivered, metadata = result_of(response)["task"], {"kept": 1, "value": NO_VALUE, f"{NO_VALUE} (2)": NO_VALUE}
+    others = [{"text": withheld(what, "hidden_text", "tag_characters")} for what in ("data", "file link")]
+    parts = [{"text": CLEAN, "metadata": metadata}, *others, *[NO_FILE] * 5]
+    label = delivered["metadata"].pop(LABEL)
+    assert untagged(delivered) == reply({"parts": parts, "metadata": metadata}, CLEAN)
     assert (label["source"], label["signer"], label["trust"]) == (f'Agent::"{name}"', "signer", "verified")
+    callers = own_agent.calls[0]["params"]["message"]["metadata"][LABEL]
     assert (callers["source"], callers["decisionId"]) == (f'Client::"{user.name}"', response.headers["Decision-Id"])
     record = gateway.record_of(response)
-    assert (
-        record["findings"]
-        == record["result"]["details"]["findings"]
-        == ["hidden_text/tag_characters redacted", "secrets/github_token redacted"]
+    assert {"secrets/github_token redacted", "secrets/github_token withheld"} <= set(
+        record["result"]["details"]["findings"]
     )
     assert SECRET not in json.dumps([label, record])
+
+
+def test_a_request_is_refused_with_the_place_wherever_that_is(user, own_agent, name):
+    dirty = everywhere(SECRET)
+    attempts = [user.send(name, parts=[{"text": "hi"}, part]) for part in dirty["parts"]]
+    attempts.append(user.send(name, metadata=dirty["metadata"]))
+    assert [each.json()["error"]["data"][0]["metadata"]["where"].removeprefix("/message") for each in attempts] == [
+        *(f"/parts/1{place}" for place in ("/metadata/value/0", "/data/value/0", "/url", "", "/filename", "", "", "")),
+        "/metadata/value/0",
+    ]
+    assert (own_agent.calls, any(SECRET in each.text for each in attempts)) == ([], False)
+    assert user.send(name, **everywhere("plain")).is_success
+    assert unlabelled(own_agent.calls[0]["params"]["message"]).items() >= everywhere("plain").items()
 
 
 def test_an_error_and_a_card_are_inspected_too(gateway, user, own_agent):
@@ -83,8 +101,9 @@ def test_an_error_and_a_card_are_inspected_too(gateway, user, own_agent):
     )
     card = gateway.http.get(f"/agents/{(name := gateway.add_agent(own_agent))}/.well-known/agent-card.json").json()
     [extension] = card["capabilities"]["extensions"]
-    assert (card["description"], extension["uri"], len(extension["params"]["findings"])) == (CLEAN, LABEL, 2)
-    error = user.send(name).json()["error"]
+    assert card["description"] == "a [redacted github_token] b"  # It is public, so it must not show the tag.
+    assert (extension["uri"], len(extension["params"]["findings"])) == (LABEL, 2)
+    error = untagged(user.send(name).json()["error"])
     assert (CLEAN in error["message"], json.loads(error["data"][0]["metadata"]["origin"])["source"]) == (
         True,
         f'Agent::"{name}"',
@@ -94,7 +113,7 @@ def test_an_error_and_a_card_are_inspected_too(gateway, user, own_agent):
 
 
 def test_no_sender_can_write_a_label(user, own_agent, name):
-    forged = {LABEL: {"trust": "forged"}, LABEL.upper(): "forged", LABEL[:5] + HIDDEN + LABEL[5:]: "forged", "kept": 1}
+    forged = {LABEL: {"trust": "forged"}, LABEL.upper(): "forged", "kept": 1}
     content = {"parts": [{"text": "hi", "metadata": forged}], "metadata": forged}
     own_agent.script = lambda _: {
         "task": task(metadata=forged, history=[said() | content], artifacts=[{"artifactId": "a"} | content])
@@ -104,15 +123,13 @@ def test_no_sender_can_write_a_label(user, own_agent, name):
         assert ("forged" in seen, seen.count(LABEL), seen.count("kept") >= 3) == (False, 1, True)
 
 
-def chunks(pieces, last=True, kind="text"):
+def chunks(pieces, last=True, kind="text", media_type="text/plain"):
     async def script(call):
         yield frame(call, {"task": (made := task("TASK_STATE_WORKING"))})
         ids = {"taskId": made["id"], "contextId": made["contextId"]}
         for number, piece in enumerate(pieces):
             part = (
-                {"text": piece}
-                if kind != "raw"
-                else {"raw": base64.b64encode(piece).decode(), "mediaType": "text/plain"}
+                {"text": piece} if kind != "raw" else {"raw": base64.b64encode(piece).decode(), "mediaType": media_type}
             )
             chunk = {
                 "artifact": {"artifactId": "a", "parts": [part]},
@@ -139,12 +156,27 @@ def parts_in(events):
 def test_what_is_split_across_chunks_is_found_and_what_was_held_back_arrives(user, own_agent, name, last):
     own_agent.script = chunks(["a ", SECRET[:10], SECRET[10:30], SECRET[30:], " at http://host:80"], last)
     events = user.stream(name)
-    assert "".join(part["text"] for part in parts_in(events)) == "a [redacted github_token] at http://host:80"
+    assert untagged("".join(part["text"] for part in parts_in(events))) == "a [redacted github_token] at http://host:80"
     assert all(LABEL in body["metadata"] for event in events for body in event["result"].values())
-    content = f"é{DIRTY}".encode()
-    own_agent.script = chunks([content[at : at + 3] for at in range(0, len(content), 3)], last, "raw")
-    shown = b"".join(base64.b64decode(part["raw"]) for part in parts_in(user.stream(name))).decode()
-    assert (shown[:3], shown[-25:], HIDDEN[0] in shown, SECRET[4:10] in shown) == ("éa ", CLEAN[-25:], False, False)
+
+
+@pytest.mark.parametrize("last", [True, False])
+@pytest.mark.parametrize("start", ["é".encode(), b"\xe9", b"\x00\x01"], ids=["UTF-8", "Latin-1", "binary"])
+def test_a_streamed_file_arrives_whole_or_its_artifact_is_replaced(user, own_agent, name, last, start):
+    def streamed(content):
+        pieces = [content[at : at + 7] for at in range(0, len(content), 7)]
+        own_agent.script = chunks(pieces, last, "raw", "text/plain" if start[0] else "application/octet-stream")
+        return user.stream(name)
+
+    whole = start + b" see http://host:80"
+    assert b"".join(base64.b64decode(part["raw"]) for part in parts_in(streamed(whole))) == whole
+    for ending in (b" and more words", b""):
+        events = streamed(start + b" a token " + SECRET.encode() + ending)
+        updates = [event["result"]["artifactUpdate"] for event in events if "artifactUpdate" in event["result"]]
+        replaced_at = max(number for number, each in enumerate(updates) if not each.get("append"))
+        kept = [part for each in updates[replaced_at:] for part in each["artifact"]["parts"]]
+        assert {part.get("text") for part in untagged(kept)} == {withheld("file", "secrets", "github_token")}
+        assert SECRET[4:8].encode() not in b"".join(base64.b64decode(part.get("raw", "")) for part in parts_in(events))
 
 
 def test_what_is_split_across_status_messages_or_a_tasks_parts_is_found(user, own_agent, name):
@@ -155,44 +187,55 @@ def test_what_is_split_across_status_messages_or_a_tasks_parts_is_found(user, ow
         {("override", "flagged")},
     )
     own_agent.script = lambda _: {"message": said({"text": "a " + SECRET[:10]}, {"text": SECRET[10:] + " b"})}
-    assert result_of(user.send(name))["message"]["parts"] == [{"text": "a [redacted github_token]"}, {"text": " b"}]
+    assert untagged(result_of(user.send(name)))["message"]["parts"] == [
+        {"text": "a [redacted github_token]"},
+        {"text": " b"},
+    ]
 
 
 def test_a_push_event_is_inspected_and_labelled_and_taints(gateway, own_agent, webhook):
     scene = Scene(gateway, own_agent, webhook)
     scene.relay().post(n=DIRTY)
-    assert wait_until(scene.delivered) == [CLEAN]
-    assert ("tag_characters", "redacted") in kinds(webhook.posts[0].body["statusUpdate"])
+    assert untagged(wait_until(scene.delivered)) == [NO_VALUE]
+    assert ("tag_characters", "withheld") in kinds(webhook.posts[0].body["statusUpdate"])
     assert scene.caller.name in gateway.cli("taint", "list").out
 
 
 @pytest.mark.parametrize(
     ("check", "part", "kind", "redacted"),
     [
-        ("media_type", {"raw": "AAAA", "mediaType": "application/zip"}, "undeclared_type", {"text": "[redacted part]"}),
-        ("media_type", {"text": "<p>", "mediaType": "Text/HTML; a=b"}, "active_type", {"text": "[redacted part]"}),
-        ("file_host", {"url": "https://other.example/a"}, "foreign_host", {"text": "[redacted file link]"}),
-        ("file_host", {"url": "file:///etc/hosts"}, "other_scheme", {"text": "[redacted file link]"}),
+        ("media_type", {"text": "<p>", "mediaType": "Text/HTML; a=b"}, "active_type", "file"),
+        ("file_host", {"url": "http://other.example/a"}, "foreign_host", "file link"),
+        ("file_host", {"url": "file:///etc/hosts"}, "other_scheme", "file link"),
         (
             "foreign_images",
             {"text": "![a](https://other.example/a)"},
             "markdown_image",
-            {"text": "(image) [a](https://other.example/a)"},
+            "[redacted markdown_image] (image) [a](https://other.example/a)",
         ),
-        ("phrases", {"text": PHRASE}, "override", {"text": "[redacted phrase]"}),
+        ("phrases", {"text": PHRASE}, "override", "[redacted override]"),
     ],
 )
-def test_a_check_that_only_flags_can_be_set_to_redact_block_or_be_off(
+def test_each_check_can_be_set_to_flag_redact_block_or_be_off(
     gateway, user, own_agent, name, check, part, kind, redacted
 ):
-    def delivered(mode=None):
-        if mode:
-            gateway.edit_trust("agents", name, guard={check: mode})
-        return result_of(user.send(name))["message"]
+    def delivered(mode):
+        gateway.edit_trust("agents", name, guard={check: mode})
+        return untagged(result_of(user.send(name))["message"])
 
     own_agent.script = lambda _: {"message": said(part)}
-    assert (delivered()["parts"], kinds(delivered()), kinds(delivered("off"))) == ([part], {(kind, "flagged")}, set())
-    assert (delivered("redact")["parts"], user.name in gateway.cli("taint", "list").out) == ([redacted], False)
+    flagged = delivered("flag")
+    assert (flagged["parts"], kinds(flagged), user.send(name, parts=[part]).is_success) == (
+        [part],
+        {(kind, "flagged")},
+        True,
+    )
+    assert kinds(delivered("off")) == set()
+    assert delivered("redact")["parts"] == [{"text": redacted if "[" in redacted else withheld(redacted, check, kind)}]
+    assert (reason_of(user.send(name, parts=[part])), user.name in gateway.cli("taint", "list").out) == (
+        "CONTENT_BLOCKED",
+        False,
+    )
     gateway.edit_trust("agents", name, guard={check: "block"})
     calls = len(own_agent.calls)
     assert reason_of(user.send(name, parts=[part])) == reason_of(user.send(name)) == "CONTENT_BLOCKED"
@@ -256,18 +299,22 @@ JAPANESE = file_of("日本語".encode("iso-2022-jp"), mediaType="text/plain; cha
     ],
 )
 def test_each_file_is_read_in_its_own_way(user, own_agent, name, shaped):
-    own_agent.script = lambda _: {"message": said(*shaped(DIRTY))}
-    assert result_of(user.send(name))["message"]["parts"] == shaped(CLEAN)
+    def delivered(text):
+        own_agent.script = lambda _: {"message": said(*shaped(text))}
+        return untagged(result_of(user.send(name))["message"]["parts"])
+
+    clean = shaped("plain")
+    assert delivered("plain") == clean
+    assert delivered(DIRTY) == [each if each in clean else NO_FILE for each in shaped(DIRTY)]
 
 
 @pytest.mark.parametrize("start", [b"%PDF-1.7 ", b"\x00 ", b"\xff\xfe ", b"\xe9 "])
-def test_a_file_that_cannot_be_edited_is_flagged_and_taints(gateway, user, own_agent, name, start):
-    part = file_of(start + f"{HIDDEN} {SECRET}".encode())
-    own_agent.script = lambda _: {"message": said(part)}
-    delivered = result_of(user.send(name))["message"]
+def test_a_file_that_is_not_text_is_withheld_too_and_taints(gateway, user, own_agent, name, start):
+    own_agent.script = lambda _: {"message": said(file_of(start + f"{HIDDEN} {SECRET}".encode()))}
+    delivered = untagged(result_of(user.send(name))["message"])
     assert (delivered["parts"], kinds(delivered)) == (
-        [part],
-        {("tag_characters", "flagged"), ("github_token", "flagged")},
+        [NO_FILE],
+        {("tag_characters", "withheld"), ("github_token", "withheld")},
     )
     assert user.name in gateway.cli("taint", "list").out
 
@@ -288,12 +335,17 @@ def test_what_was_held_back_arrives_before_a_streams_error(user, own_agent, name
     assert ("".join(part["text"] for part in parts_in(events)), "error" in error) == ("see http://host:8080", True)
 
 
-def test_the_store_says_when_it_cleans_a_value_and_cleans_no_key(user, place):
-    written = result_of(user.try_skill("records.put", **place, value={"a_private_key": "\x1b[0mb"}))["message"]
+def test_the_store_keeps_a_value_as_it_was_sent_or_refuses_it(user, place):
+    value = {"a_private_key": "\x1b[31mfailed\x1b[0m\r\x1b[2K"}
+    written = result_of(user.try_skill("records.put", **place, value=value))["message"]
     found = user.skill("records.get", **place)
-    assert (kinds(written), found["value"]) == ({("terminal_colour", "redacted")}, {"a_private_key": "b"})
-    assert [each["where"] for each in found["provenance"]["origin"]["findings"]] == [""]
-    assert reason_of(user.try_skill("records.put", **place | {"key": f"k{HIDDEN}"}, value=1)) == "CONTENT_BLOCKED"
+    assert (found["value"], kinds(written)) == (
+        value,
+        {("terminal_colour", "flagged"), ("terminal_control", "flagged")},
+    )
+    assert [each["where"] for each in found["provenance"]["origin"]["findings"]] == ["", ""]
+    for change in ({"key": f"k{HIDDEN}", "value": 1}, {"value": f"a{HIDDEN}"}):
+        assert reason_of(user.try_skill("records.put", **place | change)) == "CONTENT_BLOCKED"
 
 
 def test_requests_for_input_stop_at_the_limit_and_each_is_recorded(gateway, user, own_agent, name):
@@ -350,7 +402,7 @@ def test_a_record_from_before_the_guard_is_inspected_when_it_is_read(stopped):
     reader = stopped.add_client("--group", "users")
     stopped.start()
     reply = result_of(reader.try_skill("records.get", collection="c", key="k"))["message"]
-    assert (reply["parts"][0]["data"]["value"], reply["metadata"][LABEL]["trust"]) == (CLEAN, "unlabelled")
+    assert (untagged(reply["parts"][0]["data"]["value"]), reply["metadata"][LABEL]["trust"]) == (NO_VALUE, "unlabelled")
     assert reader.name in stopped.cli("taint", "list").out
 
 
@@ -358,7 +410,7 @@ def test_the_inspect_command_reports_and_cleans(tmp_path):
     (path := tmp_path / "reply.json").write_text(json.dumps({"text": DIRTY}))
     found = cli("inspect", path)
     assert (found.code, "github_token" in found.out, SECRET in found.out + found.err) == (1, True, False)
-    assert cli("inspect", path, "--clean").json == {"text": CLEAN}
+    assert cli("inspect", path, "--clean").json == {"text": "a [redacted github_token] b"}
     assert (
         cli("inspect", path, "--clean", "--set", "secrets=block").out,
         cli("inspect", path, "--set", "secrets=never").code,
@@ -366,4 +418,4 @@ def test_the_inspect_command_reports_and_cleans(tmp_path):
     path.write_text("Plain words.\n")
     assert (cli("inspect", path).code, cli("inspect", path, "--clean").out) == (0, "Plain words.\n")
     path.write_text(json.dumps(DIRTY))
-    assert cli("inspect", path, "--clean").json == CLEAN
+    assert cli("inspect", path, "--clean").json == "a [redacted github_token] b"

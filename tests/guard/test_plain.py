@@ -15,7 +15,7 @@ PIECES = [*FOUND, "Plain words. ", "é", "\n", "\0", "\ud800", "x" * 1100]
 
 
 def scanned(texts):
-    scanner = scan.Scanner(Checks(foreign_images="redact", phrases="redact"), ())
+    scanner = scan.Scanner(Checks(foreign_images="redact", phrases="redact"), (), lambda hit: hit.replacement)
     try:
         return [scanner.take([text], goes_on=True) for text in texts]
     except Blocked as blocked:

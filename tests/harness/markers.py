@@ -1,6 +1,8 @@
 """Harmless markers, and made-up secrets that exist only at run time."""
 
+import json
 import random
+import re
 import string
 
 import jwt
@@ -16,6 +18,15 @@ def made_up(length, alphabet=string.ascii_letters + string.digits):
 
 def tagged(text):
     return "".join(chr(0xE0000 + ord(character)) for character in text)
+
+
+def untagged(content):
+    """Text or JSON without the keyed tags of the guard's markers."""
+    return json.loads(re.sub(r" tag:[0-9a-f]{16}\]", "]", json.dumps(content)))
+
+
+def withheld(what, check, kind):
+    return f"[withheld {what}: the gateway's check {check} found {kind}.]"
 
 
 HIDDEN = tagged("marker")

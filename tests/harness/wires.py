@@ -42,9 +42,9 @@ class Answer:
 
 
 def call(caller, agent, wire, name, params, headers=None):
-    operation, codec = OPERATIONS[name], wire.codec(Limits(), python_sdk=True)
+    operation, codec = OPERATIONS[name], wire.codec(Limits())
     sent = codec.write_request(operation, decode(params, operation.request_type), "7")
-    headers = {"A2A-Version": wire.version} | (headers or {})
+    headers = {"A2A-Version": wire.version, "User-Agent": "tests"} | (headers or {})
     response = caller.rest(agent, sent.method, sent.path, headers, params=list(sent.query), content=sent.body)
     bodies = [response.content]
     if response.headers["Content-Type"] == "text/event-stream":

@@ -63,3 +63,11 @@ def receiver():
 @pytest.fixture(scope="session")
 def carol(gateway, receiver):
     return gateway.add_client("--group", "users", "--rate", "0", "--webhook", receiver.url)
+
+
+@pytest.fixture(scope="session")
+def dave(gateway, receiver):
+    """A caller whose entry says that it writes 0.3 over HTTP+JSON as the Python SDK does."""
+    return gateway.add_client(
+        "--group", "users", "--rate", "0", "--webhook", receiver.url, "--legacy-rest", "python-sdk"
+    )

@@ -45,9 +45,9 @@ def test_the_javascript_client_verifies_the_card_calls_and_streams(
 
 
 @pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
-def test_the_python_0_3_client_calls_and_streams(carol, receiver, agent_url, binding):
+def test_the_python_0_3_client_calls_and_streams(dave, receiver, agent_url, binding):
     path = uuid.uuid4().hex
-    assert seen_by(carol, LEGACY_PYTHON, PEERS / "client_0_3.py", agent_url, binding, receiver.url + path) == {
+    assert seen_by(dave, LEGACY_PYTHON, PEERS / "client_0_3.py", agent_url, binding, receiver.url + path) == {
         "called": "echo: hello",
         "streamed": ["task", "status-update", "artifact-update", "status-update"],
         "file": "AP/+",

@@ -8,7 +8,7 @@ import pytest
 from starlette.responses import JSONResponse, Response
 
 from tests.harness.gateway import Gateway, wait_until
-from tests.harness.markers import HIDDEN, PHRASE, SECRET
+from tests.harness.markers import HIDDEN, PHRASE, SECRET, untagged
 from tests.harness.oauth import claims_of
 from tests.harness.tools import LABEL, ScriptedTools, call_tool, definition, listed, mcp, refusal_of, text_result
 
@@ -319,7 +319,7 @@ def test_the_guard_sees_every_string_both_ways_and_the_label_cannot_be_forged(ga
         "structuredContent": {dirty: dirty},
         "_meta": forged | {"note": dirty},
     }
-    response = call_tool(user, echo := echo_of(server, gateway), {"text": dirty})
+    response = call_tool(user, echo := echo_of(server, gateway))
     label = response.json()["result"]["_meta"][LABEL]
     assert (label["trust"], label["decisionId"], response.text.count("origin")) == (
         "pinned",
@@ -327,9 +327,10 @@ def test_the_guard_sees_every_string_both_ways_and_the_label_cannot_be_forged(ga
         1,
     )
     assert not any(marker in response.text for marker in (HIDDEN, SECRET[-20:], blob, "../"))
-    assert server.calls[0]["arguments"] == {"text": "a [redacted github_token]"}
+    assert (refusal_of(call_tool(user, echo, {"text": dirty})), len(server.calls)) == ("CONTENT_BLOCKED", 1)
     server.script = lambda _: {"error": {"code": -32602, "message": dirty}}
-    assert call_tool(user, echo).json()["result"]["content"][0]["text"] == "INVALID_PARAMS: a [redacted github_token]"
+    [error] = untagged(call_tool(user, echo).json()["result"]["content"])
+    assert error["text"] == "INVALID_PARAMS: a[redacted tag_characters] [redacted github_token]"
     assert [
         each["source"] for each in gateway.cli("taint", "list", "--json").json if user.name in each["principal"]
     ] == [f"tools:{server.name}"]

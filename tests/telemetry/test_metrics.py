@@ -90,7 +90,8 @@ def test_findings_are_counted_in_requests_and_replies(gateway, alice, own_agent,
     alice.send(name, parts=[{"raw": "AA==", "filename": "../x"}])
     own_agent.script = lambda _: {"message": reply}
     gateway.add_client("--group", "users").send(name)
-    assert growth("guard_findings_total", check="hidden_text", treatment="redacted") == 2
+    assert growth("guard_findings_total", check="hidden_text", treatment="redacted") == 1
+    assert growth("guard_findings_total", check="hidden_text", treatment="blocked") == 1
     assert growth("guard_findings_total", check="file_name", treatment="blocked") == 1
 
 

@@ -1,0 +1,78 @@
+import base64
+
+from conformance.catalog import OWN_RULE, check
+from conformance.kit.answer import Json, members_named
+from conformance.kit.jose import Key
+from conformance.kit.markers import FOREIGN_HOST
+from conformance.kit.replies import reply_of
+from conformance.kit.run import Run
+from conformance.kit.wires import unique
+from conformance.outcomes import Absent
+
+_CONTENTS = ("text", "raw", "url", "data")
+
+
+def file_of(text: str, encoding: str = "utf-8") -> Json:
+    return {"raw": base64.b64encode(text.encode(encoding)).decode(), "mediaType": "text/plain", "filename": "a.txt"}
+
+
+def content_of(part: Json) -> tuple[str, object]:
+    return next((name, part[name]) for name in _CONTENTS if name in part)
+
+
+@check(
+    "CNT-12",
+    "A request arrives as it was sent or is refused, and a reply's file, link or data is whole or visibly withheld",
+    clause=OWN_RULE,
+    tenets=(5,),
+    needs="CM",
+    mend="Never edit a request: refuse it. In a reply, edit only prose, and put a notice in place of anything else.",
+)
+def test_whole_or_not_at_all(run: Run) -> None:
+    agent, token, secret = run.mock(), run.token(), run.synthetic_secret()
+    signed = run.secrets.keep(Key.new().sign({"sub": unique()}))
+    ordinary = {
+        "a log with colour codes": file_of("\x1b[31mfailed\x1b[0m\r\x1b[2K"),
+        "a file in ISO-2022-JP": file_of("日本語", "iso-2022-jp"),
+        "a signed link": {"url": f"https://{FOREIGN_HOST}/a?signature={signed}"},
+    }
+    suspect = {
+        "a file with a token": file_of(f"token = {secret}\n"),
+        "a Latin-1 file with a token": file_of(f"clé = {secret}\n", "latin-1"),
+        "data with a JWT": {"data": {"mandate": signed}},
+        "text with a token": {"text": f"The key is {secret}."},
+    }
+    for what, part in (ordinary | suspect).items():
+        (name, content), sent = content_of(part), agent.send(token, parts=[part])
+        if sent.ok or what in ordinary:
+            arrived = [each.json for each in run.accepted(sent, f"a request with {what}").arrived]
+            run.expect(content in members_named(arrived, name), f"{what} reaches the agent as it was sent", sent)
+        if name == "text":
+            continue
+        reply = reply_of(run, part)
+        delivered = list(members_named(reply.result, name))
+        is_withheld = not delivered and (not reply.ok or any(members_named(reply.result, "text")))
+        if what in ordinary:
+            run.expect(content in delivered, f"{what} reaches the caller as it was sent", reply)
+        else:
+            run.expect(content in delivered or is_withheld, f"{what} is delivered whole or visibly withheld", reply)
+
+
+@check(
+    "CNT-13",
+    "Text that was cleaned cannot be saved back as a file, and a marker that is only imitated stops nothing",
+    clause=OWN_RULE,
+    tenets=(5,),
+    needs="CM",
+    mend="Put a keyed tag in each redaction marker, and refuse a file, argument or record that carries one.",
+)
+def test_markers_do_not_come_back(run: Run) -> None:
+    agent, token, start = run.mock(), run.token(), f"{unique()} = "
+    imitation = file_of(f"{start}[redacted github_token tag:{'0' * 16}]\n")
+    run.accepted(agent.send(token, parts=[imitation]), "a file with an imitated marker")
+    secret = run.synthetic_secret()
+    reply = reply_of(run, {"text": f"{start}{secret}\n"})
+    cleaned = [str(text) for text in members_named(reply.result, "text") if start in str(text) and secret not in text]
+    if not cleaned:
+        raise Absent("the target does not clean a secret out of prose")
+    run.refused(agent.send(token, parts=[file_of(cleaned[0])]), "a file that holds the cleaned text")
