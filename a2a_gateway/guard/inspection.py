@@ -63,7 +63,7 @@ class Inspection:
         finding = Finding(
             check, kind, where[:200], "flagged" if mode == "flag" else action if mode == "redact" else "blocked"
         )
-        is_new_kind = not any(kind == each.kind for each in self.findings)
+        is_new_kind = not any((kind, finding.action) == (each.kind, each.action) for each in self.findings)
         if is_new_kind or (len(self.findings) < _MOST_FINDINGS and finding not in self.findings):
             self.findings.append(finding)
         if mode == "block":
