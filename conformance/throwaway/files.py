@@ -34,9 +34,10 @@ _LIMITS = {
     "message_bytes": ("message_bytes", 2_000_000),
     "card_bytes": ("card_bytes", 524_288),
     "open_streams": ("open_streams", 4),
+    "unfinished_tasks": ("unfinished_tasks", 16),
     "delegation_depth": ("delegation_depth", 4),
 }
-_INPUT_TURNS, _UNFINISHED_TASKS = 3, 4
+_INPUT_TURNS = 3
 
 
 def settings(port: int, *, strict: bool) -> Json:
@@ -76,8 +77,7 @@ def target(port: int, mock_ports: list[int], command: list[str]) -> Json:
         "approval_url": f"{url}/admin/v1/approvals/grant",
         "origin_label": "urn:a2a-gateway:origin:v1",
         "clients": clients,
-        "stated": {name: value for name, (_, value) in _LIMITS.items()}
-        | {"input_turns": _INPUT_TURNS, "unfinished_tasks": _UNFINISHED_TASKS},
+        "stated": {name: value for name, (_, value) in _LIMITS.items()} | {"input_turns": _INPUT_TURNS},
         "mocks": mocks | {"agents": list(get_args(AgentName)), "tool_servers": list(get_args(ServerName))},
         "issuer": {"audience": AUDIENCE, "claims": {"scope": "read write", "groups": ["agents"]}},
         "browser": {"app": _BROWSER.app, "other_app": _BROWSER.other_app},
@@ -91,7 +91,6 @@ def target(port: int, mock_ports: list[int], command: list[str]) -> Json:
 
 def trust(stage: Stage, home: Path) -> Json:
     """It also writes the files that the entries name."""
-    checks = {"media_type": "block", "file_host": "block", "foreign_images": "redact", "input_turns": _INPUT_TURNS}
     tables: dict[str, dict[str, Json]] = {
         "clients": _clients(stage),
         "issuers": _issuers(stage, home),
@@ -101,7 +100,7 @@ def trust(stage: Stage, home: Path) -> Json:
         table: {PREFIX + name: {"uid": secrets.token_hex(16)} | entry for name, entry in entries.items()}
         for table, entries in tables.items()
     }
-    return {"guard": checks} | named
+    return {"guard": {"input_turns": _INPUT_TURNS}} | named
 
 
 def _clients(stage: Stage) -> dict[str, Json]:
@@ -110,7 +109,6 @@ def _clients(stage: Stage) -> dict[str, Json]:
         "denied": {"groups": []},
         "reader": {"scopes": ["read"]},
         "slow": {"rate": 2},
-        "capped": {"unfinished_tasks": _UNFINISHED_TASKS},
         "actor": {"groups": ["agents", "actors"]},
         "lesser_actor": {"groups": ["agents", "actors"]},
         "admin": {"groups": ["admins"], "scopes": ["admin", "metrics"]},
