@@ -17,6 +17,7 @@ from a2a_gateway.identity.dpop import Nonces, Proof, invalid_proof, verify_proof
 from a2a_gateway.identity.principal import Identity, Principal
 from a2a_gateway.identity.tokens import AccessTokens, Binding, Token, invalid_token, no_longer_valid, not_valid
 from a2a_gateway.jose.jws import SignatureError, unverified_claims
+from a2a_gateway.policy.folding import fold
 from a2a_gateway.upstream.remotes import Remotes
 
 
@@ -98,7 +99,9 @@ class Callers:
         untold = "the caller's identity provider sent no whole list of its groups"
         locks = (f"group:{group}" for group in sorted(principal.unknown_groups))
         self.bans.require_unlocked(locks, f"a group, and {untold}")
-        if restricted := principal.unknown_groups & restricted_groups(revision.policy):
+        if restricted := {
+            each for each in principal.unknown_groups if fold(each) in restricted_groups(revision.policy)
+        }:
             cause = (
                 f"{principal.entity} may be in the group {min(restricted)}, which a rule restricts: its groups claim "
                 "is missing, unreadable or cut short. If its issuer leaves out only empty lists, set omits_empty_groups"

@@ -7,12 +7,16 @@ from typing import Any
 import msgspec
 
 from a2a_gateway.policy.engine import Policy
+from a2a_gateway.policy.folding import fold
 from a2a_gateway.strict_json import objects_in
 
 
 @lru_cache(maxsize=1)
 def restricted_groups(policy: Policy) -> frozenset[str]:
-    """Each group that it may cost a right to be in. One is left out only if being in it can do nothing but give."""
+    """The folded name of each group that it may cost a right to be in.
+
+    A refusal rests on this, so unlike `Outline.names` it counts every group that is not plainly given a right.
+    """
     found: set[str] = set()
     for outline in policy.outlines.values():
         rule, permits = msgspec.json.decode(outline.meaning), outline.effect == "permit"
@@ -20,7 +24,7 @@ def restricted_groups(policy: Policy) -> frozenset[str]:
             found.update(_groups_in(rule["principal"]))
         for condition in rule["conditions"]:
             found.update(_restricted_by(condition["body"], gives=permits == (condition["kind"] == "when")))
-    return frozenset(found)
+    return frozenset(map(fold, found))
 
 
 def _restricted_by(expression: Any, *, gives: bool) -> Iterator[str]:

@@ -91,6 +91,12 @@ def test_a_missing_or_unreadable_claim_is_refused_only_while_a_mapped_group_is_r
     assert {listing(gateway, provider.token(groups=groups)).status_code for groups in unreadable} == {200}
 
 
+def test_a_forbid_that_spells_the_group_otherwise_counts_too(gateway, provider):
+    gateway.apply_rules('forbid (principal in Group::"Contractors ", action, resource);')
+    assert [listing(gateway, provider.token(groups=groups)).status_code for groups in (None, [])] == [401, 200]
+    gateway.apply_rules("")
+
+
 def test_each_of_several_claims_must_be_there(gateway, provider):
     change_entry(gateway, group_claims=["groups", "realm.roles"])
     with forbid(gateway):
