@@ -6,11 +6,11 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 import msgspec
 
+from a2a_gateway.config.addresses import address_from
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.state import SharedState
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.upstream.egress import address_from
 
 
 class Allowance(msgspec.Struct, frozen=True):
