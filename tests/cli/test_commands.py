@@ -112,7 +112,7 @@ def test_editing_trust_toml_keeps_every_comment_that_is_not_the_entrys_own(stopp
     stopped.add_client("--group", "a", "--group", "b", "--project", "p", "--scope", "read", name="second")
     assert "already a client" in stopped.cli("client", "add", "second").err
     stopped.write_rules('permit (principal == Client::"first", action, resource);')
-    assert "policy/test.cedar:1 still names it" in stopped.cli("client", "remove", "first").err
+    assert "policy/test.cedar:1 gave it rights" in stopped.cli("client", "remove", "first").err
 
     assert trust.read_text().startswith("# Who exists.")
     assert "# The second is on trial.\n\n[clients.second]" in trust.read_text()
@@ -134,7 +134,7 @@ def test_commands_run_at_once_lose_no_entry(stopped):
 
 def test_policy_check_works_on_a_checkout_of_the_policy_alone(stopped):
     (stopped.home / "gateway.toml").unlink()
-    assert stopped.cli("policy", "check", "--json").json["rules"] == 7
+    assert stopped.cli("policy", "check", "--json").json["rules"] == 6
     stopped.write_rules("\npermit (principal, action, resource) when { context.tiem };")
     refused = stopped.cli("policy", "check", "--json")
     [problem] = json.loads(refused.out)["problems"]
