@@ -1,5 +1,6 @@
 """Verifying a card by those of its pinned keys that still stand."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,6 +11,8 @@ from a2a_gateway.cards.document import CardSource, read_card
 from a2a_gateway.cards.verify import kid_of
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.text import quoted, timestamp, to_the_second
+
+_THUMBPRINT = re.compile(r"[A-Za-z0-9_-]{43}")
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,11 @@ class Signers:
         kids = (same.kid for same in self.keys if same.thumbprint == key.thumbprint)
         if any(name in self.revoked for name in (key.thumbprint, *kids)):
             return "is revoked"
+        # A key without an id may sign under any, so it could be the one that a revoked id stands for.
+        listed = {each.kid for each in self.keys}
+        unplaced = [name for name in self.revoked if name not in listed and not _THUMBPRINT.fullmatch(name)]
+        if key.kid is None and unplaced:
+            return f"is revoked with all that have no id, until revoked_keys has a thumbprint for {quoted(unplaced[0])}"
         if key.expires_at is not None and key.expires_at <= self.now:
             return f"expired at {to_the_second(timestamp(key.expires_at))}"
         return None

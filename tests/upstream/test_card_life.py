@@ -174,12 +174,14 @@ def test_a_fetch_begun_under_an_earlier_entry_approves_nothing(life):
     assert (life.becomes("held")["state"], life.public) == ("held", "first")
 
 
-def test_one_good_signature_is_enough_when_the_others_kid_is_revoked(life, tmp_path):
+def test_a_key_without_an_id_stays_revoked_under_another_and_one_good_signature_is_enough(life, tmp_path):
     pems = [generate_pem(), generate_pem()]
     (keys := tmp_path / "keys.pem").write_bytes(b"".join(pems))
     life.sign(*(load_private_key(pem, kid=kid) for pem, kid in zip(pems, ["old", "new"], strict=True)))
     assert life.add_with("--keys", keys).json["kid"] == "old"
     life.gateway.edit_trust("agents", life.name, revoked_keys=["old"])
+    assert "revoked_keys has a thumbprint" in life.becomes("refused")["problem"]
+    life.gateway.edit_trust("agents", life.name, revoked_keys=[load_private_key(pems[0]).public.thumbprint])
     assert life.becomes("verified")["kid"] == "new"
 
 
