@@ -19,7 +19,7 @@ from a2a_gateway.cli.options import (
     read_public_keys,
     validated,
 )
-from a2a_gateway.cli.trust_edit import apply_if_running, editing, unknown_entry
+from a2a_gateway.cli.trust_edit import editing, unknown_entry
 from a2a_gateway.cli.upstream_login import (
     CaFile,
     CertFile,
@@ -125,7 +125,7 @@ def add(
             entry["keys"] = edit.pin_keys(name, pinned)
         edit.add("agent", name, entry)
         edit.save()
-    apply_if_running(home)
+        edit.apply()
     if route and str(route.wire) == "HTTP+JSON 0.3":
         output.say('It speaks 0.3 over HTTP+JSON. Unless the Python SDK serves it, set legacy_rest = "proto" for it.')
     show_report(report_of(Standing.of(route) if route else NOT_FETCHED, agent, settings), json)

@@ -4,9 +4,9 @@ import typer
 
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.removal import remove_entry
 from a2a_gateway.cli.session import Session
 from a2a_gateway.cli.tool_add import add, show_tools
-from a2a_gateway.cli.trust_edit import remove_entry
 from a2a_gateway.diffs import json_diff
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.text import did_you_mean, quoted

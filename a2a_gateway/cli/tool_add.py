@@ -10,7 +10,7 @@ from a2a_gateway.cli import output
 from a2a_gateway.cli.entry_secrets import refuse_secrets
 from a2a_gateway.cli.options import AllowHttp, Json, Sensitive, Untrusted, checked, given, home_of, validated
 from a2a_gateway.cli.tool_listing import sandbox_of, tools_of
-from a2a_gateway.cli.trust_edit import apply_if_running, editing
+from a2a_gateway.cli.trust_edit import editing, read_trust
 from a2a_gateway.cli.upstream_login import (
     CaFile,
     CertFile,
@@ -103,13 +103,13 @@ def add(
     )
     refuse_secrets(entry)
     entry |= {"sandbox": False} if no_sandbox else {}
-    with editing(home) as edit:
-        server = ToolServer(name, validated(ToolServerEntry, entry), edit.trust.guard)
-    tools = _first_tools(server, home, edit.trust, offline=offline)
+    trust = read_trust(home)
+    server = ToolServer(name, validated(ToolServerEntry, entry), trust.guard)
+    tools = _first_tools(server, home, trust, offline=offline)
     with editing(home) as edit:
         edit.add("tool", name, entry | ({} if offline else {"first_digest": digest_of_all(tools)}))
         edit.save()
-    apply_if_running(home)
+        edit.apply()
     facts = [
         {
             "name": f"{name}.{tool.name}",
@@ -127,6 +127,9 @@ def add(
         output.say(f"It runs in {server.entry.folder}. Pinned: {', '.join(server.entry.sha256)}")
         writable = " and ".join(["a folder of its own", *server.entry.allow])
         output.say(f"Its sandbox lets it write to {writable}." if server.entry.sandbox else "It has no sandbox.")
+        for path in (*server.entry.allow, *server.entry.allow_read) if server.entry.sandbox else ():
+            if home.root.resolve().is_relative_to(Path(path).resolve()):
+                output.say(f"{path} holds the home, so the program can neither list it nor add a file directly to it.")
 
 
 def show_tools(tools: list[dict[str, Any]]) -> None:

@@ -158,6 +158,8 @@ class OverStdio:
                 raise unreachable("its entry has changed")
             if self._process:
                 return
+            if self._reading:  # The last process may have closed its output and still be ending.
+                await asyncio.wait([self._reading])
             loop = asyncio.get_running_loop()
             await asyncio.sleep(max(0, self._started_at + _PAUSE_SECONDS - loop.time()))
             self._process = await self._start_program()
