@@ -71,9 +71,9 @@ class Exporter:
 
     def _convert(self, lines: Path, longest: int, target: Path) -> None:
         """From a file of lines, which DuckDB reads by bytes and not by rows, so large values fit its memory."""
-        source = (
-            f"read_ndjson({file_pattern(lines)}, columns = {self.columns}, maximum_object_size = {longest + 2**20})"
-        )
+        # With hive partitioning, a folder named COLUMN=TEXT in the path would replace that column's values.
+        options = f"columns = {self.columns}, maximum_object_size = {longest + 2**20}, hive_partitioning = false"
+        source = f"read_ndjson({file_pattern(lines)}, {options})"
         with closing(connect(":memory:", STREAMING_MEMORY_BYTES)) as connection:
             # One thread keeps the order, which DuckDB would not promise with a limit in bytes.
             connection.execute("SET temp_directory = ''; SET threads = 1; SET preserve_insertion_order = false")
