@@ -28,6 +28,7 @@ _LAST_BRACKET = re.compile(r"[(\[\uff08]([^()\[\]\uff08\uff09]*)[)\]\uff09]\Z")
 _SAYS_NOTHING = re.compile(
     r"\b(memory|memories|md|long|term|daily|log|notes?|journal|index|for|(mon|tues|wednes|thurs|fri|satur|sun)day)\b"
 )
+_MOST_IN_A_MARK = 80
 _AROUND_A_DATE = " -_:,|()[]\u2013\u2014"
 
 
@@ -65,6 +66,12 @@ def without(day: str | None, heading: str, *, anywhere: bool = False) -> str:
 
 def says_confidential(heading: str) -> bool:
     return bool(_CONFIDENTIAL.search(words_in(heading)))
+
+
+def is_only_confidential(line: str) -> bool:
+    """As "**Private**" and "<h2>Confidential notes</h2>" are."""
+    words = words_in(re.sub(r"</?\w+>", "", line)) if len(line) <= _MOST_IN_A_MARK else ""
+    return bool(_CONFIDENTIAL.fullmatch(words.removesuffix(" notes")))
 
 
 def says_nothing(title: str) -> bool:

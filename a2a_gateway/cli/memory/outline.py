@@ -1,5 +1,6 @@
 """Anyone's Markdown as a list of items, each with the headings above it. An item's text is kept as it was written."""
 
+import bisect
 import itertools
 import re
 import textwrap
@@ -11,12 +12,13 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
+from a2a_gateway.cli.memory import markers
+from a2a_gateway.cli.memory.headings import is_only_confidential, says_confidential
+
 _MOST_NESTING = 200  # A list takes two for each level. Much more would exhaust Python's stack.
 # Without these rules, a link's definition is a paragraph like any other, and no time goes on what is inside a block.
 _PARSER = MarkdownIt("commonmark", {"maxNesting": _MOST_NESTING}).enable("table").disable(["reference", "inline"])
 _BULLET = re.compile(r"\s*(?:[-*+]|(?P<number>[0-9]+[.)]))(?:\s+|\Z)")
-# Pasted text has no-break spaces, and with one after its marker a line is no heading or bullet to a parser.
-_MARGIN = re.compile(r"[ \xa0]*(?:(?:#{1,6}|[-*+]|[0-9]+[.)])[ \xa0]+)?")
 _LABEL = re.compile(r"\*\*[^*\n]{1,60}\*\*[:\uff1a]?|[^\n]{1,60}[:\uff1a]")
 _GOES_ON = re.compile(r"[*_]*(why|how to apply)[*_]*:", re.IGNORECASE)
 _MOST_IN_AN_UNDERLINED_HEADING = 80
@@ -64,10 +66,13 @@ def checked_heading(text: str, line: int) -> str:
 
 def items_in(lines: list[str]) -> list[Item]:
     """Raises ValueError."""
-    lines = [_MARGIN.sub(lambda found: found[0].replace("\xa0", " "), line, count=1) for line in lines]
+    lines = markers.with_plain_margins(lines)
+    if any(map(markers.has_loose_marker, lines)):
+        lines = markers.with_markdown_markers(lines, _lines_of_code(lines))
     items: list[Item] = []
     headings: tuple[Heading, ...] = ()
-    blocks = list(_blocks(_PARSER.parse("\n".join(lines))))
+    tokens = _PARSER.parse("\n".join(lines))
+    blocks = list(_blocks(tokens))
     previous, sequels = "", defaultdict(list)
     for (kind, first, end, title, level), following in itertools.zip_longest(blocks, blocks[1:]):
         text = "\n".join(line.rstrip() for line in lines[first:end]).strip("\n")
@@ -91,8 +96,33 @@ def items_in(lines: list[str]) -> list[Item]:
         previous = kind if items and items[-1].text else ""
     for index, texts in sequels.items():
         items[index].text = "\n\n".join([items[index].text, *texts])
+    _refuse_unheeded_marks(lines, tokens, items)
     covered = {heading for each in items for heading in each.headings[: None if each.text else -1]}
     return [each for each in items if each.text or each.headings[-1] not in covered]
+
+
+def _lines_in(tokens: list[Token], *kinds: str) -> set[int]:
+    return {index for token in tokens if token.type in kinds and token.map for index in range(*token.map)}
+
+
+def _lines_of_code(lines: list[str]) -> set[int]:
+    return _lines_in(_PARSER.parse("\n".join(lines)), "fence", "code_block", "html_block")
+
+
+def _refuse_unheeded_marks(lines: list[str], tokens: list[Token], items: list[Item]) -> None:
+    """A line that looks like a "Private" heading, and is none, would leave what follows it public."""
+    code, starts = _lines_in(tokens, "fence", "code_block", "table_open"), [item.line for item in items]
+    nested = _lines_in([token for token in tokens if token.level], "heading_open")
+    for index, line in enumerate(lines):
+        is_a_plain_bullet = _BULLET.match(line) and not _LABEL.fullmatch(_BULLET.sub("", line.rstrip(), count=1))
+        is_a_mark = says_confidential(line) if index in nested else not is_a_plain_bullet and is_only_confidential(line)
+        if is_a_mark and index not in code:
+            above = items[max(bisect.bisect(starts, index + 1) - 1, 0)].headings if items else ()
+            if not any(says_confidential(heading.text) for heading in above):
+                raise ValueError(
+                    f"line {index + 1} seems to mark what follows as confidential, but is no heading; "
+                    "write it as `## Private`, from the start of the line, or reword it"
+                )
 
 
 def _blocks(tokens: list[Token]) -> Iterator[tuple[str, int, int, str, int]]:
