@@ -11,10 +11,11 @@ import typer
 from a2a_gateway import guard
 from a2a_gateway.cli import output
 from a2a_gateway.cli.corpus.documents import Corpus, is_within
-from a2a_gateway.cli.corpus.files import OVER_THE_LIMIT, LeftOut, Source, find, name_of, text_of
+from a2a_gateway.cli.corpus.files import NOT_LOOKED_AT, OVER_THE_LIMIT, LeftOut, Source, find, name_of, text_of
 from a2a_gateway.cli.corpus.progress import counting_files
 from a2a_gateway.cli.options import InProject, Json, MemoryName, Untrusted, home_of
 from a2a_gateway.cli.session import Session
+from a2a_gateway.errors import GatewayError
 from a2a_gateway.text import printable
 
 _STATES = ("added", "updated", "unchanged", "removed", "refused", "skipped")
@@ -37,13 +38,13 @@ def add(
     confidential: Annotated[bool, typer.Option("--confidential", help="What cites them is confidential too.")] = False,
     relabel: Annotated[bool, typer.Option("--relabel", help="Drop the labels that this run does not give.")] = False,
     prune: Annotated[
-        bool, typer.Option("--prune", help="Remove the documents under each folder's name whose files are gone.")
+        bool, typer.Option("--prune", help="Replace a folder's documents even if none of their files is left.")
     ] = False,
     project: InProject = "default",
     memory: MemoryName = "main",
     json: Json = False,
 ) -> None:
-    """Add the text files in folders, or bring them up to date.
+    """Add the text files in folders, or bring them up to date. Documents whose files are gone are removed.
 
     A document's path is its folder's name and the path below that: handbook/ops/deploy.md. A single file's is its name.
 
@@ -60,6 +61,10 @@ def add(
     session = Session(home_of(context))
     corpus, most_bytes = Corpus(session, project, memory), session.settings.limits.document_bytes
     sources, left_out = find(named, name, project)
+    folders = {name_of(each, name) for each in named if each.is_dir()}
+    known = [each["path"] for each in corpus.documents() if is_within(each["path"].rpartition("/")[0], folders)]
+    for folder in () if prune else sorted(folders):
+        _require_same_folder(folder, known, sources, left_out, most_bytes)
     outcomes = []
     with counting_files(len(sources)) as advance:
         for is_marked in (False, True):
@@ -72,14 +77,28 @@ def add(
     if marked := sum(each.is_confidential for each in sources):
         output.say(f"Files that are labelled confidential, as they are in an export's confidential folder: {marked:,}.")
     outcomes += [each._asdict() for each in left_out]
-    if prune:
-        # What could not be read, or was skipped, is not known to be gone.
-        folders = {name_of(each, name) for each in named if each.is_dir()}
-        present, unread = {each["path"] for each in outcomes}, {each.path for each in left_out}
-        known = (each["path"] for each in corpus.documents() if each["path"] not in present)
-        gone = [path for path in known if is_within(path.rpartition("/")[0], folders) and not is_within(path, unread)]
-        outcomes += [{"path": path, "state": "removed", "problem": None} for path in corpus.remove(gone)]
+    # A file that was refused, or not looked at, is not known to be gone. One that is no longer a document is.
+    unread = {each.path for each in left_out if each.state == "refused" or each.problem in NOT_LOOKED_AT}
+    present = {each.path for each in sources} - {each.path for each in left_out}
+    gone = corpus.remove(path for path in known if path not in present and not is_within(path, unread))
+    outcomes = [each for each in outcomes if each["path"] not in gone]
+    outcomes += [{"path": path, "state": "removed", "problem": None} for path in gone]
     _report(sorted(outcomes, key=lambda each: each["path"]), most_bytes, json)
+
+
+def _require_same_folder(
+    folder: str, known: list[str], sources: list[Source], left_out: list[LeftOut], most_bytes: int
+) -> None:
+    """Another folder of the same name would replace the first one's documents."""
+    before = [path for path in known if is_within(path, {folder})]
+    found = {each.path for each in sources} | {each.path for each in left_out}
+    if not before or any(is_within(path, found) for path in before):
+        return
+    if any(is_within(each.path, {folder}) and isinstance(text_of(each, most_bytes), str) for each in sources):
+        raise GatewayError(
+            f"nothing was changed: none of the files of the corpus's {printable(folder)}/ is in this folder, so it "
+            "seems to be another of that name. Add it with --as NAME, or give --prune to replace them."
+        )
 
 
 def _read(

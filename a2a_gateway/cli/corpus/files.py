@@ -14,6 +14,7 @@ from a2a_gateway.skills.memory.documents import DocumentPath
 from a2a_gateway.text import decode_text
 
 OVER_THE_LIMIT = "over document_bytes"
+_HIDDEN, _DEPENDENCIES = NOT_LOOKED_AT = "hidden", "dependency folder"
 _DEPENDENCY_FOLDERS = {"node_modules", "bower_components", "site-packages", "__pycache__", "venv"}
 
 
@@ -82,9 +83,9 @@ def _walk(path: str, file: Path, mode: int) -> Iterator[Source | LeftOut]:
         for member, its_mode in members:
             its_path = f"{path}/{member.name}"
             if member.name.startswith("."):
-                yield LeftOut(its_path, "skipped", "hidden")
+                yield LeftOut(its_path, "skipped", _HIDDEN)
             elif stat.S_ISDIR(its_mode) and _holds_dependencies(member):
-                yield LeftOut(its_path, "skipped", "dependency folder")
+                yield LeftOut(its_path, "skipped", _DEPENDENCIES)
             else:
                 yield from _walk(its_path, member, its_mode)
 
