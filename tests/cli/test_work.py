@@ -232,6 +232,9 @@ def test_a_checkout_cannot_pass_off_another_repository_as_its_own(checkout, tmp_
     links = [(f".git/{name}", theirs / name) for name in ("objects", "refs")]
     assert "link out of the repository" in said_of("e", {".git/HEAD": head}, links)
     checkout.git("clone", "--shared", ".", tmp_path / "clone")
+    assert "lets git read another repository" in checkout.dry_run(at="../clone").err
+    checkout.git("-C", tmp_path / "clone", "repack", "-a", "-d")
+    (tmp_path / "clone/.git/objects/info/alternates").unlink()
     checkout.git("-c", "protocol.file.allow=always", "submodule", "add", tmp_path / "clone", "part")
     assert {checkout.dry_run(at=at).json["head"] for at in ("../clone", "part")} == {checkout.git("rev-parse", "HEAD")}
 

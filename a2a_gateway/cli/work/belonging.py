@@ -23,6 +23,11 @@ def require_own(top: Path, git_dir: Path, common_dir: Path, worktree: str) -> No
     for path in (*named, *(common_dir / "refs").rglob("*"), *(common_dir / "objects").glob("*")):
         if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(common_dir):
             raise GatewayError(f"{path} is a link out of the repository, and a capture follows none")
+    if (alternates := common_dir / "objects/info/alternates").exists():
+        raise GatewayError(
+            f"{alternates} lets git read another repository, and a capture reads only the checkout's own. "
+            "For a shared clone, run `git repack -a -d` and delete that file"
+        )
 
 
 def _checkout_named_in(git_dir: Path) -> Path | None:
