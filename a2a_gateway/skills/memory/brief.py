@@ -23,6 +23,7 @@ from a2a_gateway.skills.memory.shelf import (
     shared_by,
 )
 from a2a_gateway.skills.memory.status import NO_ENTRIES, Curation, curation_of
+from a2a_gateway.skills.memory.unwritten import notice_if_unwritten
 from a2a_gateway.skills.skill import Invocation, ProseSkill, Right
 
 SectionName = Literal["description", "working_rules", "rights", "knowledge", "recent_days", "lessons", "shared_rules"]
@@ -54,7 +55,7 @@ class Section(msgspec.Struct, omit_defaults=True):
         return cls(name, entries=entries, more=picked.more, withheld=picked.withheld)
 
 
-class Brief(msgspec.Struct):
+class Brief(msgspec.Struct, omit_defaults=True):
     memory: str
     is_empty: bool
     """Nothing was ever written to it: it is new, or its name is misspelt."""
@@ -62,6 +63,8 @@ class Brief(msgspec.Struct):
     """A list, because the SDKs do not keep the order of an object's members."""
     unknown: list[Gap]
     curation: Curation
+    notice: str = ""
+    """That nothing was ever written to this memory, and which one may have been meant."""
 
 
 def tags_in(text: str, tags: Iterable[str]) -> list[str]:
@@ -119,6 +122,9 @@ async def brief(call: Invocation, request: AskForBrief) -> Brief:
         return Brief(str(space.place), curation is NO_ENTRIES, sections, shelf.gaps(), curation)
 
     reading = await read(call.store, space, work)
+    if reading.is_empty:
+        reading.notice = await notice_if_unwritten(call, space, BRIEF.action)
+        reading.is_empty = bool(reading.notice)
     call.handed.extend(origin for section in reading.sections for origin in origins_of(section.entries))
     return reading
 

@@ -32,6 +32,7 @@ from a2a_gateway.skills.memory.shelf import (
     read,
 )
 from a2a_gateway.skills.memory.times import Span, When, between, span_of
+from a2a_gateway.skills.memory.unwritten import notice_if_unwritten
 from a2a_gateway.skills.skill import Invocation, ProseSkill
 
 _MOST_RELATED = 50
@@ -93,10 +94,12 @@ class Recall(Reading, kw_only=True):
         return Span(happened.first, happened.last if self.happened_until or not ends else max(happened.first, *ends))
 
 
-class Recalled(msgspec.Struct):
+class Recalled(msgspec.Struct, omit_defaults=True):
     entries: list[Shown]
     unknown: list[Gap]
     next_page_token: str
+    notice: str = ""
+    """That nothing was ever written to this memory, and which one may have been meant."""
 
 
 class Get(Reading, kw_only=True):
@@ -120,6 +123,8 @@ async def recall(call: Invocation, request: Recall) -> Recalled:
         return Recalled(shelf.shown(page, known_by), shelf.gaps(request.covered(), known_by), token)
 
     recalled = await read(call.store, space_of(call, request), work)
+    if not recalled.entries:
+        recalled.notice = await notice_if_unwritten(call, space_of(call, request), RECALL.action)
     call.handed.extend(origins_of(recalled.entries))
     return recalled
 
@@ -130,7 +135,9 @@ async def get(call: Invocation, request: Get) -> Got:
         call.store, space, request.id
     )
     if row is None:
-        raise no_such_entry(request.id)
+        refusal = no_such_entry(request.id)
+        refusal.message = f"{refusal.message} {await notice_if_unwritten(call, space, GET.action)}".rstrip()
+        raise refusal
     got = await read(call.store, space, lambda shelf: with_related(shelf, row))
     call.handed.extend(origins_of([got.entry, *got.related]))
     return got

@@ -13,6 +13,7 @@ from a2a_gateway.skills.memory.entries import MemoryRow, id_of_ending
 from a2a_gateway.skills.memory.feed import DOCUMENT, UNTRUSTED, feed_of
 from a2a_gateway.skills.memory.shelf import Gap, Shelf, read
 from a2a_gateway.skills.memory.spaces import Space
+from a2a_gateway.skills.memory.unwritten import notice_if_unwritten
 from a2a_gateway.skills.skill import Invocation, ProseSkill
 
 Searched = Literal["knowledge", "lesson", "log", "document"]
@@ -43,10 +44,12 @@ class Found(msgspec.Struct, kw_only=True, omit_defaults=True):
     provenance: Authorship
 
 
-class Results(msgspec.Struct):
+class Results(msgspec.Struct, omit_defaults=True):
     results: list[Found]
     unknown: list[Gap]
     ranked_by: Method
+    notice: str = ""
+    """That nothing was ever written to this memory, and which one may have been meant."""
 
 
 async def search(call: Invocation, request: Search) -> Results:
@@ -60,7 +63,9 @@ async def search(call: Invocation, request: Search) -> Results:
     for each in results:
         each.text, each.cut_short = each.text[:_MOST_CHARACTERS], len(each.text) > _MOST_CHARACTERS
         call.handed.append(each.provenance.origin())
-    return Results(results, await read(call.store, space, Shelf.gaps), ranking.method)
+    has_own = any(each.layer == DOCUMENT or each.source == str(space.place) for each in results)
+    notice = "" if has_own else await notice_if_unwritten(call, space, SEARCH.action)
+    return Results(results, await read(call.store, space, Shelf.gaps), ranking.method, notice)
 
 
 async def _in_entries(call: Invocation, space: Space, hits: list[Hit]) -> dict[Hit, Found]:

@@ -11,6 +11,7 @@ from a2a_gateway.skills.memory.likeness import Suspects, suspects_among
 from a2a_gateway.skills.memory.shelf import CURRENT, NEWEST_FIRST, Condition, Gap, Shelf, of_layer, origins_of, read
 from a2a_gateway.skills.memory.spaces import Place, Space
 from a2a_gateway.skills.memory.times import DAY, now
+from a2a_gateway.skills.memory.unwritten import notice_if_unwritten
 from a2a_gateway.skills.skill import Invocation, ProseSkill
 from a2a_gateway.store.database import Cursor
 from a2a_gateway.store.store import Store
@@ -37,7 +38,7 @@ class AskForStatus(Reading, kw_only=True):
     with_untrusted: WithUntrusted = False
 
 
-class MemoryStatus(msgspec.Struct, kw_only=True):
+class MemoryStatus(msgspec.Struct, kw_only=True, omit_defaults=True):
     memory: str
     curation: Curation
     entries: dict[str, int]
@@ -55,6 +56,8 @@ class MemoryStatus(msgspec.Struct, kw_only=True):
     more: int
     """Claims that were not compared, and groups and proposals that are not listed."""
     withheld: int
+    notice: str = ""
+    """That nothing was ever written to this memory, and which one may have been meant."""
 
 
 def curation_of(shelf: Shelf) -> Curation:
@@ -128,6 +131,8 @@ def _listed(groups: list[Suspects]) -> list[Suspects]:
 async def status(call: Invocation, request: AskForStatus) -> MemoryStatus:
     space, untrusted = space_of(call, request), request.with_untrusted
     found = await status_of(call.store, space, call.limits, untrusted=untrusted)
+    if found.curation is NO_ENTRIES:
+        found.notice = await notice_if_unwritten(call, space, STATUS.action)
     suspects = (claim for group in (*found.duplicates, *found.conflicts) for claim in group.claims)
     call.handed.extend(origins_of([*suspects, *found.superseded, *found.proposals]))
     return found
