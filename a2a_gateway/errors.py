@@ -123,6 +123,7 @@ class Reason(Enum):
     WORKER_NAME_TAKEN = 409, GATEWAY_RPC_CODE, "Another caller's live worker has this name."
     WORK_NOT_FOUND = 404, GATEWAY_RPC_CODE, "The caller's project has no such work item."
     WRONG_WORK_STATE = 409, GATEWAY_RPC_CODE, "The work item's `state` does not allow this."
+    BUDGET_EXHAUSTED = 409, GATEWAY_RPC_CODE, "The work item has spent its budget; `units` says of what."
     EVIDENCE_MISSING = 409, GATEWAY_RPC_CODE, "A required check has not passed at this revision; `missing` says which."
     STORE_UNAVAILABLE = 503, GATEWAY_RPC_CODE, "The store cannot be written or read, so no call is served."
     STORE_OVERLOADED = 503, GATEWAY_RPC_CODE, "The store's queue is full; retry after the time given."

@@ -11,12 +11,13 @@ from a2a_gateway.skills.leases import LeaseRow
 from a2a_gateway.skills.memory.asking import WithUntrusted, on_memory, space_of
 from a2a_gateway.skills.memory.brief import BRIEF, MOST_RIGHTS
 from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY
+from a2a_gateway.skills.memory.unwritten import notice_if_unwritten
 from a2a_gateway.skills.skill import Invocation, ProseSkill, ResourceName
 from a2a_gateway.skills.work import roll
 from a2a_gateway.skills.work.asking import AboutItem, ledger_of, on_item
 from a2a_gateway.skills.work.evidence import standing_of
 from a2a_gateway.skills.work.facts import Facts, facts_for
-from a2a_gateway.skills.work.items import Event, Item, wrong_state
+from a2a_gateway.skills.work.items import Event, Item, Spending, wrong_state
 from a2a_gateway.skills.work.packet import Authority, Omitted, Packet, Piece, PieceType, filled
 from a2a_gateway.text import timestamp
 
@@ -33,8 +34,8 @@ class Compile(AboutItem, kw_only=True):
 class _Dossier:
     """An item with the events that count, as pieces."""
 
-    def __init__(self, item: Item, events: dict[int, Event], lease: LeaseRow | None) -> None:
-        self.item, self.events, self.lease = item, events, lease
+    def __init__(self, item: Item, events: dict[int, Event], lease: LeaseRow | None, spending: Spending) -> None:
+        self.item, self.events, self.lease, self.spending = item, events, lease, spending
         self.required = events[item.requirement].content
 
     def piece(
@@ -59,12 +60,14 @@ class _Dossier:
             by = self.events[item.claim].provenance
             content |= {"worker": None if by.is_untrusted else item.worker, "principal": by.author}
             content["held_until"] = timestamp(self.lease.expires_at) if self.lease and self.lease.expires_at else None
+        if exhausted := self.spending.exhausted:
+            content["budget_exhausted"] = exhausted
         if item.ended:
             content["ended"] = item.ended
         return Piece(type="ownership", source=f"work:{item.name}", authority="gateway", content=content)
 
     def progress(self) -> Iterator[Piece]:
-        item, budget = self.item, self.required.get("budget", {})
+        item, budget, spent = self.item, self.spending.budget, self.spending.spent
         if item.checkpoint:
             yield self.piece("checkpoint", "reported", item.checkpoint, self.events[item.checkpoint].content)
         for check, latest in sorted(item.evidence.items()):
@@ -74,7 +77,6 @@ class _Dossier:
                 "evidence", authority, latest.event, self.events[latest.event].content | {"standing": standing}
             )
         if budget:
-            spent = {unit: item.spent.get(unit, 0) for unit in budget}
             left = {unit: round(budget[unit] - spent[unit], 9) for unit in budget}
             content = {"budget": budget, "reported_as_spent": spent, "left": left}
             yield self.piece("budget", "approved", item.requirement, content)
@@ -108,10 +110,12 @@ async def compile_packet(call: Invocation, request: Compile) -> Packet:
     events = await ledger.events(item, [*numbers, *(each.event for each in item.evidence.values())])
     lease = await ledger.lease(item)
     is_void = lease and lease.token <= call.store.epoch.fence_floor  # It is from before a restore.
-    dossier = _Dossier(item, events, None if is_void else lease)
+    dossier = _Dossier(item, events, None if is_void else lease, await ledger.spending(item))
     facts = Facts(omitted=[Omitted("fact", "not_permitted", 0, sources=[f"memory:{space.place}"])])
     if _may_read_memory(call):
         facts = await facts_for(call.store, space, dossier.required, untrusted=request.with_untrusted)
+    is_named = _may_read_memory(call) and request.memory != DEFAULT_MEMORY
+    notice = await notice_if_unwritten(call, space, BRIEF.action) if is_named else ""
     policy = await _policy(call, request, facts.omitted)
     claims = await _file_claims(call, facts.omitted, untrusted=request.with_untrusted)
     code, diffs = dossier.checkout()
@@ -124,6 +128,7 @@ async def compile_packet(call: Invocation, request: Compile) -> Packet:
             omitted=facts.omitted,
             unknown=facts.unknown,
             token_budget=request.token_budget,
+            notice=notice or msgspec.UNSET,
         ),
         [
             *dossier.progress(),

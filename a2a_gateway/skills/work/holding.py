@@ -15,7 +15,7 @@ from a2a_gateway.skills.memory.entries import Source
 from a2a_gateway.skills.skill import Counter, Input, Invocation, Prose, ProseSkill, check_size
 from a2a_gateway.skills.work import roll
 from a2a_gateway.skills.work.asking import CLAIM_ACTION, ChangeItem, Recorded, ledger_of, on_item
-from a2a_gateway.skills.work.items import Amounts, Item, ShortName, require_unended, wrong_state
+from a2a_gateway.skills.work.items import Amounts, Item, ShortName, require_unended, spending_in_words, wrong_state
 from a2a_gateway.skills.work.planning import require_as_trusted
 
 LineNumber = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
@@ -52,6 +52,13 @@ class Checkpoint(AsHolder, kw_only=True):
 
     def __post_init__(self) -> None:
         _require_portable(self.state, _DEEPEST_STATE)
+
+
+class Checkpointed(Recorded, omit_defaults=True):
+    """A saved checkpoint. One that passes the budget is saved too, since the money is spent and the work is done."""
+
+    budget_exhausted: list[str] = []
+    """The units of which nothing is left. The claim is then not renewed again."""
 
 
 def _require_portable(value: object, depth: int) -> None:
@@ -99,10 +106,16 @@ async def claim(call: Invocation, request: Claim) -> Claimed:
     item = require_unended(await ledger.item(request.item))
     if not item.requirement:
         raise wrong_state("proposed", "The item's requirement is not approved yet.")
+    if exhausted := (spending := await ledger.spending(item)).exhausted:
+        message = (
+            f"The item has spent {spending_in_words(spending.budget, spending.spent)}. To raise its budget, "
+            "define it again with work.define, and have that approved."
+        )
+        raise Refusal(Reason.BUDGET_EXHAUSTED, message, metadata={"units": ",".join(exhausted)})
     if len(held) >= _MOST_ITEMS:
         raise over_limit("The number of this worker's items", "of items for one worker", _MOST_ITEMS)
     lease = await leases.take(call, lease_of_item(item.name), worker.ttl_seconds)
-    roll.renew(call, worker, held)
+    await roll.renew(call, worker, held)
     worker.items[item.name] = lease.token
     roll.save(call, worker)
     item.add_holders(parties_of(call.principal))
@@ -112,7 +125,7 @@ async def claim(call: Invocation, request: Claim) -> Claimed:
     return Claimed(lease.token, lease.expires_at, item.revision, bool(item.checkpoint))
 
 
-async def checkpoint(call: Invocation, request: Checkpoint) -> Recorded:
+async def checkpoint(call: Invocation, request: Checkpoint) -> Checkpointed:
     ledger, item = ledger_of(call), await _held_and_alive(call, request.item, request.token)
     for unit, amount in request.spent.items():
         item.spent[unit] = round(item.spent.get(unit, 0) + amount, 9)
@@ -123,7 +136,7 @@ async def checkpoint(call: Invocation, request: Checkpoint) -> Recorded:
         item, "checkpoint", authorship_of(call, untrusted=request.untrusted), request.content()
     )
     ledger.save(item)
-    return Recorded(item.events, item.revision)
+    return Checkpointed(item.events, item.revision, (await ledger.spending(item)).exhausted)
 
 
 async def capture(call: Invocation, request: Capture) -> Recorded:
@@ -164,7 +177,7 @@ async def _held_and_alive(call: Invocation, name: str, token: int) -> Item:
     worker = await roll.own_worker(call, worker_name)
     held = await roll.lock_items(call, worker, [name])
     await require_held(call, lease_of_item(name), token)
-    roll.renew(call, worker, held)
+    await roll.renew(call, worker, held)
     roll.save(call, worker)
     item = await ledger.item(name)
     item.add_holders(parties_of(call.principal))
@@ -183,10 +196,11 @@ CLAIM = ProseSkill(
 )
 CHECKPOINT = ProseSkill(
     Action("work.checkpoint", "write", "WorkItem"),
-    "Save where you are, so that a successor with no chat history can carry on. Evidence from before no longer counts.",
+    "Save where you are, so that a successor with no chat history can carry on. Evidence from before no longer counts. "
+    "If the answer has `budget_exhausted`, stop: your claim is not renewed until the budget is raised.",
     {"item": "invoice-tax", "token": 1, "summary": "Rates load.", "next": ["Round per line"]},
     Checkpoint,
-    Recorded,
+    Checkpointed,
     on_item,
     checkpoint,
 )

@@ -1,6 +1,6 @@
 """A work item: its events, which hold all that anyone wrote, and its state, which points to the ones that count."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -58,10 +58,31 @@ class Item(msgspec.Struct, kw_only=True):
     capture: int = 0
     evidence: dict[str, Attestation] = {}
     spent: dict[str, float] = {}
+    budget: dict[str, float] | None = None
+    """The approved one, which a purge of its event does not lift. Where it is None, only that event has it."""
 
     def add_holders(self, parties: Iterable[str]) -> None:
         """At each write, since a holder's token works through any app or chain of actors that it uses."""
         self.holders = list(dict.fromkeys([*self.holders, *parties]))
+
+
+class Spending(msgspec.Struct):
+    """An item's approved budget, and what its checkpoints have reported in each of that budget's units."""
+
+    budget: dict[str, float]
+    spent: dict[str, float]
+
+    @property
+    def exhausted(self) -> list[str]:
+        """A budget of 0 allows work that spends nothing."""
+        return [unit for unit, most in self.budget.items() if self.spent[unit] and self.spent[unit] >= most]
+
+
+def spending_in_words(budget: Mapping[str, float], spent: Mapping[str, float]) -> str:
+    return ", ".join(
+        f"{amount:,.15g}{f' of {budget[unit]:,.15g}' if unit in budget else ''} {unit}"
+        for unit, amount in spent.items()
+    )
 
 
 class ItemRow(Row, kw_only=True):
@@ -143,6 +164,17 @@ class Ledger:
     async def events(self, item: Item, numbers: Iterable[int]) -> dict[int, Event]:
         keys = [(self.project, item.name, str(number)) for number in numbers if number]
         return {int(row.number): row.event() for row in await self.store.latest_of_each(EventRow, keys) if row}
+
+    async def spending(self, item: Item) -> Spending:
+        """A unit's case does not count, or `USD` would be spent beside a budget in `usd`."""
+        if (budget := item.budget) is None:
+            defined = (await self.events(item, [item.requirement])).get(item.requirement)
+            budget = defined.content.get("budget", {}) if defined else {}
+        spent = {
+            unit: round(sum(amount for name, amount in item.spent.items() if name.lower() == unit.lower()), 9)
+            for unit in budget
+        }
+        return Spending(budget, spent)
 
     def state_of(self, item: Item, lease: LeaseRow | None) -> State:
         return item.ended or (

@@ -58,6 +58,8 @@ class Packet(msgspec.Struct, kw_only=True):
     token_budget: int
     tokens: int = 0
     digest: str = ""
+    notice: str | msgspec.UnsetType = msgspec.UNSET
+    """That nothing was ever written to the memory that was named."""
 
 
 def _size(part: object) -> int:

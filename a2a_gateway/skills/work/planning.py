@@ -66,6 +66,7 @@ async def approve_as(approver: Principal, by: Authorship, ledger: Ledger, name: 
     require_someone_else(approver, item.holders, "Nobody who has held an item may approve its requirement.")
     item.revision += 1
     item.requirement, item.proposed, item.checks = event, 0, list(dict.fromkeys(definition.content["checks"]))
+    item.budget = definition.content.get("budget", {})
     item.evidence, item.approval = {}, ledger.record(item, "approved", by, {"event": event})
     ledger.save(item)
     return Recorded(item.events, item.revision)

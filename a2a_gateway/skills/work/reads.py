@@ -50,6 +50,11 @@ class ItemSummary(msgspec.Struct, kw_only=True):
     holder: Holder | None
     checks: dict[str, Standing]
     has_checkpoint: bool
+    budget: dict[str, float]
+    spent: dict[str, float]
+    """In the budget's units. An admin also gets the other units that checkpoints have named."""
+    budget_exhausted: list[str]
+    """The units of which nothing is left. While there is one, nobody can claim the item."""
 
 
 class GetItem(AboutItem, kw_only=True):
@@ -84,6 +89,7 @@ async def summary_of(ledger: Ledger, item: Item, *, untrusted: bool) -> tuple[It
     """With the origins of the words in it."""
     defined = item.requirement or item.proposed or 1
     lease, events = await asyncio.gather(ledger.lease(item), ledger.events(item, [defined, item.claim]))
+    spending = await ledger.spending(item)
     state, holder = ledger.state_of(item, lease), None
     told = {number: each for number, each in events.items() if untrusted or not each.provenance.is_untrusted}
     if lease and state == "claimed" and item.claim:  # The lease was read later than the item.
@@ -100,6 +106,9 @@ async def summary_of(ledger: Ledger, item: Item, *, untrusted: bool) -> tuple[It
         holder=holder,
         checks={check: standing_of(item, check) for check in item.checks},
         has_checkpoint=bool(item.checkpoint),
+        budget=spending.budget,
+        spent=spending.spent,
+        budget_exhausted=spending.exhausted,
     )
     return summary, [each.provenance.origin() for each in told.values()]
 

@@ -11,7 +11,7 @@ from a2a_gateway.skills import leases
 from a2a_gateway.skills.authors import Authorship
 from a2a_gateway.skills.leases import LeaseRow, lease_of_item
 from a2a_gateway.skills.skill import Invocation
-from a2a_gateway.skills.work.asking import CLAIM_ACTION, demand_on
+from a2a_gateway.skills.work.asking import CLAIM_ACTION, demand_on, ledger_of
 from a2a_gateway.skills.work.items import lock_of
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, lookup_of
@@ -83,13 +83,16 @@ async def lock_items(call: Invocation, worker: Worker, also: Sequence[str] = ())
     }
 
 
-def renew(call: Invocation, worker: Worker, held: dict[str, LeaseRow]) -> None:
-    """An item that policy no longer lets it claim is left to run out."""
-    project = call.principal.project
+async def renew(call: Invocation, worker: Worker, held: dict[str, LeaseRow]) -> list[str]:
+    """An item that policy no longer lets it claim is left to run out. So are those it returns, which have no budget."""
+    project, ledger, exhausted = call.principal.project, ledger_of(call), []
     worker.items = {item: row.token for item, row in held.items()}
     for item, row in held.items():
-        if call.rights.permits(demand_on(CLAIM_ACTION, project, item), if_approved=True):
+        if (await ledger.spending(await ledger.item(item))).exhausted:
+            exhausted.append(item)
+        elif call.rights.permits(demand_on(CLAIM_ACTION, project, item), if_approved=True):
             leases.hold(call, row.name, row.token, worker.ttl_seconds)
+    return sorted(exhausted)
 
 
 def save(call: Invocation, worker: Worker, *, leaves: bool = False) -> float:

@@ -57,12 +57,14 @@ class Overlap(msgspec.Struct):
     principal: str
 
 
-class Alive(msgspec.Struct):
+class Alive(msgspec.Struct, omit_defaults=True):
     expires_at: str
     items: list[str]
     """Those that it still holds."""
     overlaps: list[Overlap]
     more_overlaps: bool
+    budget_exhausted: list[str] = []
+    """The items whose claims were not renewed, since they have spent their budget."""
 
 
 class Left(msgspec.Struct):
@@ -172,12 +174,12 @@ async def _release_all(call: Invocation, worker: Worker) -> list[str]:
 
 async def _keep_alive(call: Invocation, worker: Worker) -> Alive:
     """Its claims are renewed first, so that none runs out while others' globs are compared."""
-    roll.renew(call, worker, await roll.lock_items(call, worker))
+    exhausted = await roll.renew(call, worker, await roll.lock_items(call, worker))
     expires_at, overlaps = timestamp(roll.save(call, worker)), list[Overlap]()
     if worker.paths:
         alive = await roll.alive_at(call.store, call.principal.project, time.time())
         overlaps = await asyncio.to_thread(list, itertools.islice(_overlaps(worker, alive), _MOST_OVERLAPS + 1))
-    return Alive(expires_at, sorted(worker.items), overlaps[:_MOST_OVERLAPS], len(overlaps) > _MOST_OVERLAPS)
+    return Alive(expires_at, sorted(worker.items), overlaps[:_MOST_OVERLAPS], len(overlaps) > _MOST_OVERLAPS, exhausted)
 
 
 def _overlaps(worker: Worker, alive: Sequence[WorkerRow]) -> Iterator[Overlap]:
