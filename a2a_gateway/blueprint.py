@@ -3,6 +3,11 @@
 Any change to a table needs the next format number and a migration to it. A test holds that.
 """
 
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
 from a2a_gateway.audit.records import AuditRow, store_event_row
 from a2a_gateway.audit.sealing import CheckpointRow, TileRow
 from a2a_gateway.audit.source import ArchiveRow
@@ -20,8 +25,8 @@ from a2a_gateway.skills.records import RecordRow
 from a2a_gateway.skills.retries import RetryRow
 from a2a_gateway.skills.work.items import EventRow, ItemRow
 from a2a_gateway.skills.work.roll import WorkerRow
-from a2a_gateway.store.blueprint import Blueprint, Migration
-from a2a_gateway.store.purge import PurgeRow
+from a2a_gateway.store.blueprint import Blueprint, CarryRule, Migration
+from a2a_gateway.store.erasure import PurgeRow
 from a2a_gateway.store.tables import Epoch
 from a2a_gateway.upstream.approvals import CardRow
 from a2a_gateway.upstream.outbox import PushEventRow
@@ -101,6 +106,35 @@ _TO_FORMAT_3 = Migration(
     },
 )
 
+
+def _lasting_longer(end_of: Callable[[Any], float]) -> CarryRule:
+    """The restrictions that are still in force, unless the restored store has one that lasts as long."""
+
+    def rule(known: Sequence[Any], restored: Mapping[bytes | None, Any]) -> list[Any]:
+        ends = {lookup: end_of(row) for lookup, row in restored.items()}
+        return [row for row in known if end_of(row) > max(time.time(), ends.get(row.lookup, 0))]
+
+    return rule
+
+
+def _approved_later(subject_of: Callable[[Any], object]) -> CarryRule:
+    """Without them, the card or tool definition that they replaced would be the approved one again."""
+
+    def rule(known: Sequence[Any], restored: Mapping[bytes | None, Any]) -> list[Any]:
+        latest = {subject_of(row): row.approved_at for row in sorted(restored.values(), key=_approved_at)}
+        return sorted((row for row in known if row.approved_at > latest.get(subject_of(row), 0)), key=_approved_at)
+
+    return rule
+
+
+def _approved_at(row: CardRow | ToolRow) -> float:
+    return row.approved_at
+
+
+def _deleted_configs(known: Sequence[Any], restored: Mapping[bytes | None, Any]) -> list[Any]:
+    return [row for row in known if not row.sealed and row.lookup in restored and restored[row.lookup].sealed]
+
+
 BLUEPRINT = Blueprint(
     format=3,
     tables=(
@@ -113,4 +147,14 @@ BLUEPRINT = Blueprint(
     ),
     audit_row=store_event_row,
     migrations={1: _TO_FORMAT_2, 2: _TO_FORMAT_3},
+    carried_over={
+        LockRow: _lasting_longer(lambda row: math.inf if row.until is None else row.until),
+        # A push config outlasts the token that it was made with, and ends with that token's revocation.
+        RevokedRow: _lasting_longer(lambda row: math.inf),
+        TaintRow: _lasting_longer(lambda row: row.until),
+        UsedIdRow: _lasting_longer(lambda row: row.expires_at),
+        PushConfigRow: _deleted_configs,
+        CardRow: _approved_later(lambda row: row.agent_uid),
+        ToolRow: _approved_later(lambda row: row.lookup),
+    },
 )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from a2a_gateway.cli import output
+from a2a_gateway.text import printable
 
 
 def show_purged(what: str, report: Mapping[str, Any], as_json: bool) -> None:
@@ -11,5 +12,10 @@ def show_purged(what: str, report: Mapping[str, Any], as_json: bool) -> None:
         output.show_json(report)
         return
     output.show(f"Purged {what}. Backups and exports still hold it.")
-    if report["may_remain_in"]:
-        output.show("These set-aside files may hold it too:\n  " + "\n  ".join(report["may_remain_in"]))
+    notes = {
+        "What could not be read of these damaged files might have held it too, and was deleted:": "deleted",
+        "These are not the store's own files, and were left alone:": "may_remain_in",
+    }
+    for title, name in notes.items():
+        if report.get(name):
+            output.show("\n  ".join([title, *map(printable, report[name])]))

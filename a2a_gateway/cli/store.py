@@ -10,11 +10,14 @@ from a2a_gateway.audit.sealing import Sealer, cite_earlier_log
 from a2a_gateway.cli import output
 from a2a_gateway.cli.download import Destination, FormatOption, save_export
 from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.purging import show_purged
 from a2a_gateway.cli.session import Session
 from a2a_gateway.config.keyring import Keyring, read_keyring
 from a2a_gateway.errors import GatewayError
+from a2a_gateway.search.indexes import Indexes
 from a2a_gateway.store import restore as restoring
 from a2a_gateway.store.inspection import verify_stopped
+from a2a_gateway.store.purge import resume_purges
 from a2a_gateway.store.rebuild import Rebuilder
 from a2a_gateway.store.store import holding, open_store
 from a2a_gateway.text import to_the_second
@@ -67,7 +70,7 @@ def restore(
     context: typer.Context,
     snapshot: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Go back to exactly this snapshot, dropping all that came after."),
+        typer.Option(metavar="FILE", help="Go back to this snapshot. Later locks, taints and purges are kept."),
     ] = None,
     new_epoch: Annotated[
         bool, typer.Option("--new-epoch", help="Begin one even if the store opens, as after rolling back a disk.")
@@ -87,22 +90,26 @@ def restore(
         details = restoring.restore(
             rebuilder, lambda database: cite_earlier_log(database, folder), snapshot=snapshot, even_if_whole=new_epoch
         )
-    asyncio.run(_sign_the_record(rebuilder, keys))
+    asyncio.run(_finish(rebuilder, keys))
     if json:
         output.show_json({"restored": details is not None} | (details or {}))
     elif details is None:
         output.show("The store holds everything that was acknowledged, so it was not taken back. It is ready to serve.")
     else:
+        carried = ", ".join(f"{table} {count:,}" for table, count in sorted(details["carried_rows"].items()))
         output.show(
             f"Restored from {details['source']}, up to frame {details['kept_frames']}. "
             f"Later frames known to be lost: {details['lost_frames']}.\n"
             f"Epoch {details['epoch']} has begun: earlier access tokens and leases are void."
+            + (f"\nKept from the later history: {carried}." if carried else "")
             + ("\nThe files that it replaces are in data/set-aside/." if folder.files_set_aside() else "")
         )
 
 
-async def _sign_the_record(rebuilder: Rebuilder, keys: Keyring) -> None:
+async def _finish(rebuilder: Rebuilder, keys: Keyring) -> None:
+    """Repeats the purges that the restore would undo, and signs its record."""
     async with open_store(rebuilder) as store:
+        await resume_purges(store, Indexes(store.folder.index).forget)
         sealer = Sealer(store, keys.signing["audit"])
         await sealer.resume()
         await sealer.seal()
@@ -129,12 +136,7 @@ def purge(
     project: Annotated[str, typer.Option(help="The record's project.")] = "default",
     json: Json = False,
 ) -> None:
-    """Delete a record and remove all its values from the database, journal and snapshots. It cannot be undone."""
+    """Delete a record and remove all its values from every file in data/. It cannot be undone."""
     target = {"project": project, "collection": collection, "key": key}
     report = Session(home_of(context)).admin("POST", "store/purge", json=target)
-    if json:
-        output.show_json(report)
-        return
-    output.show(f"Purged the values of every version, up to {report['versions']}. Backups and exports still hold them.")
-    if report["may_remain_in"]:
-        output.show("These set-aside files may hold them too:\n  " + "\n  ".join(report["may_remain_in"]))
+    show_purged(f"every version of the record, up to {report['versions']}", report, json)

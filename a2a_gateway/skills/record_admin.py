@@ -8,11 +8,10 @@ import msgspec
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.skills.record_reads import Version
 from a2a_gateway.skills.record_writes import moment_after, next_version
-from a2a_gateway.skills.records import Label, RecordRow, not_found
+from a2a_gateway.skills.records import Label, RecordRow
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.export import Exporter
 from a2a_gateway.store.pieces import in_batches
-from a2a_gateway.store.purge import PurgeRow
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import lookup_of
 from a2a_gateway.store.transaction import Transaction
@@ -21,37 +20,17 @@ _PAGE_BYTES = 8 * 2**20
 _PAGE_ROWS = 8192
 
 
-async def begin_purge(
+async def delete_for_purge(
     store: Store, changes: Transaction, admin: Principal, decision_id: str, key: tuple[str, str, str]
-) -> int:
-    """Delete the record, and note that all its values are to go. Returns how many versions there are."""
-    lookup = lookup_of(RecordRow, *key)
-    await changes.lock([lookup])
+) -> RecordRow | None:
+    """Returns the version that was current, if the store has the record."""
+    await changes.lock([lookup_of(RecordRow, *key)])
     current = await store.latest(RecordRow, *key)
-    if current is None:
-        raise not_found()
-    if not current.deleted:
+    if current and not current.deleted:
         changes.add(
             next_version(admin, decision_id, key, current, None, moment_after([current]), Label("authenticated"))
         )
-    changes.add(
-        PurgeRow(
-            project_id=key[0],
-            id=decision_id,
-            table=RecordRow.TABLE,
-            column="value",
-            target=lookup,
-            last_position=current.position,
-        )
-    )
-    changes.add(
-        store.audit_row(
-            "BeginPurge",
-            {"decision_id": decision_id, "collection": f"{key[0]}/{key[1]}", "last_written_in": current.decision_id},
-        )
-    )
-    await changes.commit()
-    return current.version
+    return current
 
 
 def export_pages(database: Database, project: str | None, *, history: bool) -> Iterator[list[RecordRow]]:

@@ -1,11 +1,14 @@
 """What the store is told about its contents."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from a2a_gateway.errors import StoreDamaged
 from a2a_gateway.store.tables import Layout, Row, layout_of
+
+CarryRule = Callable[[Sequence[Any], Mapping[bytes | None, Any]], Iterable[Row]]
+"""Given the newest known row of each key, and the restored store's by lookup, it gives those to add again."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Blueprint:
     """Makes the row that records what the store did by itself, from an action, its details and the epoch."""
     migrations: Mapping[int, Migration] = field(default_factory=dict)
     """By the format that each starts from."""
+    carried_over: Mapping[type[Row], CarryRule] = field(default_factory=dict)
+    """The tables that a restore must not take back."""
 
     @property
     def layout(self) -> Layout:

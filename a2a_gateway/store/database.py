@@ -152,6 +152,27 @@ class Database:
         with self.cursor() as cursor:
             return select_rows(cursor, row_type, f'"{row_type.TABLE}" {clauses}', parameters)
 
+    def stored_rows(self, table: str, condition: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+        """As a frame has them, in whatever format the file is. A table that it lacks has none."""
+        if not (columns := self.columns_of(table)):
+            return []
+        source = f'FROM "{table}" WHERE {condition}'
+        rows = [dict(zip(columns, values, strict=True)) for values in self.query(source, parameters)]
+        for large in self.columns_of(pieces_table(table))[-1:]:
+            pieces = defaultdict(list)
+            query = f'SELECT position, "offset", "{large}" FROM {pieces_table(table)} WHERE "{large}" IS NOT NULL'
+            found = self.query(f"{query} AND position IN (SELECT position {source})", parameters)
+            for position, _, piece in sorted(found):
+                pieces[position].append(piece)
+            for row in rows:
+                row[large] = row[large] and b"".join([row[large], *pieces[row["position"]]])
+        return rows
+
+    def columns_of(self, table: str) -> list[str]:
+        """Empty if there is no such table."""
+        with self.cursor() as cursor:
+            return list(_columns_of(cursor, table)) if table in table_names(cursor) else []
+
     def progress(self) -> Progress:
         with self.cursor() as cursor:
             return read_progress(cursor)

@@ -70,7 +70,14 @@ class DataFolder:
         move(path, self.place_aside(path.name))
 
     def files_set_aside(self) -> list[str]:
-        return sorted(str(path.relative_to(self.root.parent)) for path in self.set_aside.glob("*"))
+        return list(map(self.name_of, self.paths_set_aside()))
+
+    def paths_set_aside(self) -> list[Path]:
+        return sorted(self.set_aside.glob("*"))
+
+    def name_of(self, path: Path) -> str:
+        """From the home."""
+        return str(path.relative_to(self.root.parent))
 
     def place_aside(self, name: str) -> Path:
         """A new path for a damaged file. Nothing that may hold data is ever deleted by recovery."""

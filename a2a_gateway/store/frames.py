@@ -5,7 +5,7 @@ Each frame is checked on its own, with no chain between frames, so one can be re
 
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,10 @@ class Frame:
 
     def rows(self) -> list[StoredRow]:
         return _ROWS.decode(self.payload)
+
+    def may_hold(self, tables: Iterable[str]) -> bool:
+        """A quick test, which spares decoding most frames."""
+        return any(table.encode() in self.payload for table in tables)
 
     def encode(self) -> bytes:
         epoch, checksum = bytes.fromhex(self.epoch), zlib.crc32(self.payload)

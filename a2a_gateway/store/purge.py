@@ -8,59 +8,31 @@ import asyncio
 import logging
 import shutil
 import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from a2a_gateway.errors import Refusal
-from a2a_gateway.files import move, replace_file, sync_data
+from a2a_gateway.files import move, replace_file, sync_data, sync_path
 from a2a_gateway.store.database import Database, Progress, logs_of, open_to_read
-from a2a_gateway.store.faults import DATABASE_ERRORS, describe, is_damage
+from a2a_gateway.store.erasure import Erasure, PurgeRow
+from a2a_gateway.store.faults import DATABASE_ERRORS, describe
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.frames import Frame, read_frames
-from a2a_gateway.store.journal import segments
 from a2a_gateway.store.rebuild import close_whole
+from a2a_gateway.store.salvage import is_database, is_journal, is_write_ahead_log, unless_damaged
 from a2a_gateway.store.snapshots import copy_tables, draft_in, snapshots
 from a2a_gateway.store.store import Store
-from a2a_gateway.store.tables import Row, pieces_table
 
 log = logging.getLogger(__name__)
 
+REPEAT_MARK = "/repeat"
+"""It ends the id of a purge that was finished once, and that a restore has ordered again."""
+_EVERY_POSITION = 2**63 - 1
 
-class PurgeRow(Row, kw_only=True):
-    """Sets `column` to NULL in the rows of `table` that have the lookup `target`, up to `last_position`."""
-
-    TABLE = "purges"
-    KEY = ("id",)
-
-    project_id: str
-    id: str
-    table: str
-    column: str
-    """Or several, with spaces between. A large one comes first."""
-    target: bytes
-    last_position: int
-    finished_at: float | None = None
-
-    def covers(self, table: str, row: dict[str, Any]) -> bool:
-        return table == self.table and row["lookup"] == self.target and row["position"] <= self.last_position
-
-    def select(self) -> dict[str, str]:
-        covered = f"lookup = from_hex('{self.target.hex()}') AND position <= {self.last_position}"
-        its_pieces = f'position IN (SELECT position FROM "{self.table}" WHERE {covered})'
-        columns = self.column.split()
-        return {
-            self.table: _without(self.table, columns, covered),
-            pieces_table(self.table): _without(pieces_table(self.table), columns[:1], its_pieces),
-        }
-
-
-def _without(table: str, columns: list[str], condition: str) -> str:
-    cleared = ", ".join(f'CASE WHEN {condition} THEN NULL ELSE "{each}" END AS "{each}"' for each in columns)
-    return f'SELECT * REPLACE ({cleared}) FROM "{table}"'
+ClearIndexes = Callable[[], Awaitable[None]]
 
 
 async def unfinished_purges(store: Store) -> list[PurgeRow]:
@@ -68,94 +40,121 @@ async def unfinished_purges(store: Store) -> list[PurgeRow]:
     return await store.select(PurgeRow, clauses)
 
 
-async def finish_purges(store: Store) -> None:
+async def finish_purges(store: Store, clear_indexes: ClearIndexes | None = None) -> list[str]:
+    """Returns the damaged files that it had to delete, or to delete a part of."""
     async with store.chore:
-        for purge in await unfinished_purges(store):
-            await _carry_out(store, purge)
+        purges = await unfinished_purges(store)
+        return await _carry_out(store, purges, clear_indexes) if purges else []
 
 
-async def resume_purges(store: Store) -> None:
+async def resume_purges(store: Store, clear_indexes: ClearIndexes | None = None) -> None:
     """One that is held up, as by a full disk, must not keep the gateway from starting."""
     try:
-        await finish_purges(store)
+        await finish_purges(store, clear_indexes)
     except (Refusal, OSError, *DATABASE_ERRORS) as error:
         log.error("A PURGE IS NOT FINISHED, and will be tried again: %s", describe(error))
 
 
-def purges_to_repeat(folder: DataFolder, kept: Progress) -> list[Row]:
-    """The purges that a restore would otherwise undo, as far as the journal still tells of them."""
-    frames = (item for path in segments(folder.journal) for item in read_frames(path.read_bytes()))
-    rows = (
-        row for frame in frames if isinstance(frame, Frame) for table, row in frame.rows() if table == PurgeRow.TABLE
-    )
-    # Later positions will be used again, by values that nobody asked to purge.
+def unknown_files(folder: DataFolder) -> list[str]:
+    """What someone else has put in set-aside/, which a purge leaves alone."""
     return [
-        msgspec.structs.replace(purge, last_position=min(purge.last_position, kept.positions.get(purge.table, 0) - 1))
-        for purge in (msgspec.convert(row, PurgeRow) for row in rows)
-        if purge.finished_at is None and purge.position >= kept.positions.get(PurgeRow.TABLE, 0)
+        folder.name_of(path)
+        for path in folder.paths_set_aside()
+        if not (is_journal(path) or is_database(path) or is_write_ahead_log(path) or path.suffix == ".checkpoint")
     ]
 
 
-async def _carry_out(store: Store, purge: PurgeRow) -> None:
-    folder = store.folder
+async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: ClearIndexes | None) -> list[str]:
+    folder, erasure = store.folder, Erasure(purges)
     for segment in await store.writer.end_segment():
-        await asyncio.to_thread(_clear_segment, folder, segment, purge)
+        await asyncio.to_thread(_clear_segment, folder, segment, erasure)
     for snapshot in snapshots(folder):
-        await asyncio.to_thread(_clear_snapshot, folder, snapshot.path, purge)
-    # Last, since a recovery on the way would rebuild it from those.
-    await store.follower.exclusively(lambda database, progress: _clear_database(folder, database, progress, purge))
-    record = store.audit_row("FinishPurge", {"decision_id": purge.id, "may_remain_in": folder.files_set_aside()})
-    await store.append(msgspec.structs.replace(purge, finished_at=time.time()), record, admitted=True)
-    log.info("purge %s is finished", purge.id)
+        if not await asyncio.to_thread(_clear_copy, folder, snapshot.path, erasure):
+            log.error("STORE DAMAGE: snapshot %s cannot be read, and is set aside", snapshot.path.name)
+            folder.move_aside(snapshot.path)
+    # After those, since a recovery on the way would rebuild it from them.
+    await store.follower.exclusively(lambda database, progress: _clear_database(folder, database, progress, erasure))
+    # Last, since each step so far may have set a file aside, and a search may have indexed the value again.
+    deleted = await asyncio.to_thread(_clear_set_aside, folder, purges)
+    if clear_indexes:
+        await clear_indexes()
+    decisions, details = dict.fromkeys(purge.decision_id for purge in purges), {"deleted": deleted}
+    await store.append(
+        *(msgspec.structs.replace(purge, finished_at=time.time()) for purge in purges),
+        *(
+            store.audit_row("FinishPurge", {"decision_id": each, "may_remain_in": unknown_files(folder)} | details)
+            for each in decisions
+        ),
+        admitted=True,
+    )
+    log.info("finished the purge of decision %s", ", ".join(decisions))
+    return deleted
 
 
-def _clear_segment(folder: DataFolder, segment: Path, purge: PurgeRow) -> None:
+def _clear_set_aside(folder: DataFolder, purges: Sequence[PurgeRow]) -> list[str]:
+    """What can be read is rewritten. What cannot may hold the value, and is deleted."""
+    # These files may be of another epoch, in which the same positions were other rows'.
+    erasure = Erasure(msgspec.structs.replace(purge, last_position=_EVERY_POSITION) for purge in purges)
+    # Damage that came after a finished purge does not hold its value, and may be all that is left of other rows.
+    deletes = not all(purge.id.endswith(REPEAT_MARK) for purge in purges)
+    deleted = []
+    for path in folder.paths_set_aside():
+        if is_journal(path):
+            is_whole = _clear_frames(folder, path, erasure, keeps_damage=not deletes)
+        else:
+            is_whole = _clear_copy(folder, path, erasure) if is_database(path) else not is_write_ahead_log(path)
+        if deletes and not is_whole:
+            if not (is_journal(path) and path.stat().st_size):
+                path.unlink()
+                sync_path(folder.set_aside)
+            log.warning("a purge has deleted what could not be read of %s", folder.name_of(path))
+            deleted.append(folder.name_of(path))
+    return deleted
+
+
+def _clear_segment(folder: DataFolder, segment: Path, erasure: Erasure) -> None:
     content = segment.read_bytes()
-    items = list(read_frames(content))
-    frames = [item for item in items if isinstance(item, Frame)]
-    if purge.target not in content and len(frames) == len(items):
-        return
-    cleared = [_cleared(frame, purge) for frame in frames]
-    if len(frames) < len(items):  # Damaged bytes cannot be cleared, and are never deleted.
+    if not all(isinstance(item, Frame) for item in read_frames(content)):
         log.error("STORE DAMAGE: journal: %s is damaged, and a copy is set aside", segment.name)
         replace_file(folder.place_aside(segment.name), content, 0o600)
-    with draft_in(folder) as draft:
-        with draft.open("wb") as file:
-            file.writelines(frame.encode() for frame in cleared)
-            file.flush()
-            sync_data(file.fileno())
-        move(draft, segment)
+    _clear_frames(folder, segment, erasure, keeps_damage=False)
 
 
-def _cleared(frame: Frame, purge: PurgeRow) -> Frame:
-    if purge.target not in frame.payload:
-        return frame
-    nothing = dict.fromkeys(purge.column.split())
-    rows = [(table, row | nothing if purge.covers(table, row) else row) for table, row in frame.rows()]
-    return frame if rows == frame.rows() else replace(frame, payload=msgspec.msgpack.encode(rows))
-
-
-def _clear_snapshot(folder: DataFolder, path: Path, purge: PurgeRow) -> None:
-    with draft_in(folder) as draft:
-        try:
-            with open_to_read(path) as snapshot:
-                copy_tables(snapshot, draft, purge.select())
-        except DATABASE_ERRORS as error:
-            if not is_damage(error):
-                raise
-            log.error("STORE DAMAGE: snapshot %s cannot be read, and is set aside", path.name)
-            folder.move_aside(path)
-        else:
-            shutil.copystat(path, draft)  # A snapshot's time is its file's.
+def _clear_frames(folder: DataFolder, path: Path, erasure: Erasure, *, keeps_damage: bool) -> bool:
+    """Whether the file was nothing but whole frames."""
+    content = path.read_bytes()
+    items = list(read_frames(content))
+    cleared = b"".join(
+        erasure.frame(item).encode() if isinstance(item, Frame) else content[item.start : item.end] * keeps_damage
+        for item in items
+    )
+    if cleared != content:
+        with draft_in(folder) as draft:
+            with draft.open("wb") as file:
+                file.write(cleared)
+                file.flush()
+                sync_data(file.fileno())
             move(draft, path)
+    return all(isinstance(item, Frame) for item in items)
+
+
+def _clear_copy(folder: DataFolder, path: Path, erasure: Erasure) -> bool:
+    """Of a snapshot, or a database that was set aside. False if it cannot be read, and so is unchanged."""
+    with draft_in(folder) as draft, unless_damaged():
+        with open_to_read(path) as database:
+            copy_tables(database, draft, erasure.selects(database))
+        shutil.copystat(path, draft)  # A snapshot's time is its file's.
+        move(draft, path)
+        return True
+    return False
 
 
 def _clear_database(
-    folder: DataFolder, database: Database, progress: Progress, purge: PurgeRow
+    folder: DataFolder, database: Database, progress: Progress, erasure: Erasure
 ) -> tuple[Database, Progress]:
     """Into a new file, because DuckDB leaves old values in the blocks that it frees."""
     with draft_in(folder) as draft:
-        copy_tables(database, draft, purge.select())
+        copy_tables(database, draft, erasure.selects(database))
         with closing(Database(draft, database.memory_bytes)) as successor:
             successor.rebuild_indexes()
             close_whole(successor)

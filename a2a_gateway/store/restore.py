@@ -1,17 +1,18 @@
 """Going on from less than was acknowledged. It happens only on request, and begins a new epoch."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from a2a_gateway.errors import GatewayError, StoreDamaged
+from a2a_gateway.store.carry_over import rows_to_carry
 from a2a_gateway.store.database import Database, Progress
 from a2a_gateway.store.faults import DATABASE_ERRORS, describe, is_damage
 from a2a_gateway.store.frames import Frame
 from a2a_gateway.store.journal import segments
-from a2a_gateway.store.purge import purges_to_repeat
 from a2a_gateway.store.rebuild import Candidate, Rebuilder, Shortfall, Source
 from a2a_gateway.store.recovery import mark_closed, new_epoch, recover, survey_store, write_frame
 from a2a_gateway.store.replay import upgrade
@@ -43,14 +44,16 @@ def restore(
         known = [kept.sequence, survey.last, survey.implied_last, mark.sequence if mark else 0]
         last_known = max(*known, *(earlier.sequence for earlier in snapshots(folder)))
         epoch = _next_epoch(rebuilder, candidate, last_known)
+        carried = rows_to_carry(rebuilder, candidate, survey.epoch)
         details = cite(candidate.database) | {
             "source": candidate.source,
             "epoch": epoch.number,
             "kept_frames": kept.sequence,
             "lost_frames": last_known - kept.sequence,
             "kept_rows": kept.positions,
+            "carried_rows": dict(Counter(row.TABLE for row in carried)),
         }
-        rows = [epoch, blueprint.audit_row(RESTORE_ACTION, details, epoch.id), *purges_to_repeat(folder, kept)]
+        rows = [epoch, blueprint.audit_row(RESTORE_ACTION, details, epoch.id), *carried]
         number_rows(rows, kept.positions)
         frame = Frame.of(epoch.id, last_known + 1, rows, kept.format)
         candidate.progress = candidate.database.fold([frame], kept)

@@ -110,9 +110,36 @@ def test_pruning_removes_only_what_is_known_to_be_gone(corpus, docs, monkeypatch
         return listing(folder)
 
     monkeypatch.setattr(Path, "iterdir", refusing)
-    pruned = corpus("add", docs, "--prune")
+    pruned = corpus("add", docs)
     assert (pruned.code, pruned.err) == (1, "refused: docs/shut: the folder cannot be read: Permission denied\n")
     assert paths_in(corpus) == ["docs/a.md", "docs/shut/c.md", "docs2/d.md"]
+
+
+def test_a_file_that_is_gone_or_no_longer_text_is_not_found_after_the_next_add(corpus, memory, docs):
+    write(docs, {"a.md": "Okapi one.", "gone.md": "Okapi two.", "b.md": "Okapi three."})
+    corpus("add", docs)
+    (docs / "gone.md").unlink()
+    write(docs, {"b.md": b"\x89PNG\0"})
+    assert corpus("add", docs).out.startswith("removed: docs/b.md\nremoved: docs/gone.md\n")
+    assert memory.found("okapi") == ["Okapi one."]
+    (docs / "a.md").unlink()
+    corpus("add", docs)
+    assert memory.found("okapi") == []
+
+
+def test_another_folder_of_the_same_name_does_not_replace_the_first_unasked(corpus, tmp_path):
+    write(tmp_path, {"one/docs/a.md": "A.", "two/docs/b.md": "B."})
+    corpus("add", tmp_path / "one/docs")
+    refused = corpus("add", tmp_path / "two/docs")
+    assert (refused.code, "--as NAME" in refused.err, paths_in(corpus)) == (1, True, ["docs/a.md"])
+    corpus("add", tmp_path / "two/docs", "--prune")
+    assert paths_in(corpus) == ["docs/b.md"]
+
+
+def test_a_project_in_the_wrong_case_is_refused(corpus, docs):
+    write(docs, {"a.md": "A."})
+    assert 'Did you mean "default"?' in corpus("add", docs, "--project", "DEFAULT").err
+    assert corpus("add", docs, "--project", "default").code == 0
 
 
 def test_two_files_cannot_be_one_document(corpus, docs):

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import duckdb
 import pytest
 
-from a2a_gateway.blueprint import BLUEPRINT
 from tests.harness import damage
 from tests.harness.agents import task
+from tests.harness.copies import files_holding
 from tests.harness.gateway import Gateway, reason_of, result_of, wait_until
 from tests.store.crash.launcher import crashing
 
@@ -163,14 +163,7 @@ LEAK = {"password": SECRET, "padding": "x" * 9000, "again": SECRET}
 
 
 def files_holding_the_secret(gateway):
-    """DuckDB compresses, so its files are read as tables as well as bytes."""
-    holding = {path for path in gateway.home.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()}
-    for path in gateway.home.rglob("*.duckdb"):
-        shutil.copy(path, gateway.home.parent / "copy.db")
-        with duckdb.connect(gateway.home.parent / "copy.db") as connection:
-            if any(SECRET in str(connection.execute(f"FROM {table}").fetchall()) for table in BLUEPRINT.layout):
-                holding.add(path)
-    return {path.relative_to(gateway.home / "data").parts[0] for path in holding}
+    return files_holding(gateway.home, SECRET)
 
 
 def let_the_secret_in(gateway, caller):
@@ -207,8 +200,6 @@ def test_purge_removes_a_records_values_from_every_file_and_leaves_the_rest_whol
         *("clean", {"deleted"}, {"purged"}, {"purged"})
     ]
     assert caller.skill("records.get", collection="c", key="bystander")["value"] == "bystander "
-    [aside] = stopped.cli("store", "purge", "c", "leak", "--json").json["may_remain_in"]
-    assert (stopped.home / aside).exists()
 
 
 @pytest.mark.parametrize("steps", [1, 15, 45, 1000])
@@ -300,4 +291,4 @@ def test_a_purge_that_is_held_up_stops_no_start_and_is_not_undone_by_a_restore(s
     assert stopped.cli("store", "restore", "--snapshot", snapshot).code == 0
     stopped.start()
     assert "purged" in caller.with_token().try_skill("records.get", collection="c", key="leak").text
-    assert files_holding_the_secret(stopped) == {"set-aside"}
+    assert files_holding_the_secret(stopped) == set()

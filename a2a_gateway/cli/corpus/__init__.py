@@ -70,7 +70,7 @@ def purge(
     memory: MemoryName = "main",
     json: Json = False,
 ) -> None:
-    """Erase every version of a document from the database, journal, snapshots and index. It cannot be undone."""
+    """Erase every version of a document from every file in data/. It cannot be undone."""
     target = {"project": project, "memory": memory, "path": path}
     report = Session(home_of(context)).admin("POST", "corpus/purge", json=target)
     show_purged(f"every version of {printable(path)}", report, json)

@@ -12,8 +12,11 @@ from a2a_gateway.cli.memory.printing import change_set, counted, in_full
 from a2a_gateway.cli.memory.remote import DEFAULT_PROJECT, RemoteMemory, command_for
 from a2a_gateway.cli.memory.repeats import repeating
 from a2a_gateway.cli.options import InProject, Json, MemoryName
-from a2a_gateway.skills.memory.entries import Shown
+from a2a_gateway.cli.purging import show_purged
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.skills.memory.entries import Shown, recast
 from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY
+from a2a_gateway.text import quoted
 
 
 def _checked_id(given: str) -> str:
@@ -94,19 +97,33 @@ def purge(
     memory: MemoryName = DEFAULT_MEMORY,
     json: Json = False,
 ) -> None:
-    """Remove what an entry says from the database, journal, snapshots and search index. It cannot be undone."""
-    remote = RemoteMemory(context, project, memory).existing()
+    """Remove what an entry says from every file in data/. It cannot be undone."""
+    remote = RemoteMemory(context, project, memory)
+    entry = next((each for each in remote.contents().entries if each.id == entry_id), None)  # With its words.
     if sys.stdin.isatty():
-        output.say("\n".join(in_full(msgspec.convert(remote.get("show", id=entry_id)["entry"], Shown))))
+        unknown = f"{remote.place} has no entry {entry_id}, but a file that a restore set aside may."
+        output.say("\n".join(in_full(recast(entry, Shown))) if entry else unknown)
         typer.confirm("Purge this for good?", err=True, abort=True)
-    others = repeating(entry_id, remote.contents().entries)  # While it still has its words.
-    report = remote.post("purge", id=entry_id)
-    if json:
-        output.show_json(report | {"repeated_in": [each.id for each in others]})
-        return
-    output.show(f"Purged the text of {entry_id}. Backups, exports and entries that quote it still hold it.")
-    if others:
+    try:
+        report = remote.post("purge", id=entry_id)
+    except GatewayError:
+        if entry is None:
+            remote.existing()  # A misspelt memory is the likelier cause.
+        raise
+    others = repeating(entry, remote.contents().entries) if entry else []
+    show_purged(f"the text of {entry_id}", report | {"repeated_in": [each.id for each in others]}, json)
+    if others and not json:
         lines = (f"{each.layer}: {command_for(remote.place, f'purge {each.id}')}" for each in others)
         output.show("\n  ".join(["These entries repeat it, and stay until you purge them too:", *lines]))
-    if report["may_remain_in"]:
-        output.show("These set-aside files may hold it too:\n  " + "\n  ".join(report["may_remain_in"]))
+
+
+def purge_notes(
+    context: typer.Context,
+    run: Annotated[str, typer.Argument(help="The `run` that the notes were written for.")],
+    project: InProject = DEFAULT_PROJECT,
+    memory: MemoryName = DEFAULT_MEMORY,
+    json: Json = False,
+) -> None:
+    """Remove a run's working notes, even expired ones, from every file in data/. It cannot be undone."""
+    report = RemoteMemory(context, project, memory).post("purge-notes", run=run)
+    show_purged(f"what was noted for the run {quoted(run)}", report, json)

@@ -24,6 +24,8 @@ class Header(msgspec.Struct):
     format: int
     project: str | None = None
     """Only a confidential file has it."""
+    preface: str | None = None
+    """A digest of the description and working rules, by which an edit to them is noticed."""
 
 
 @dataclass

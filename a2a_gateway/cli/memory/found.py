@@ -34,6 +34,8 @@ class Reading:
     found: list[Found] = field(default_factory=list)
     description: str = ""
     rules: list[str] = field(default_factory=list)
+    exported_digest: str | None = None
+    """Of the description and rules as the export wrote them."""
     problems: list[Problem] = field(default_factory=list)
     left_out: list[Problem] = field(default_factory=list)
 

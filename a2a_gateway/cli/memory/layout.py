@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from a2a_gateway.cli.memory.bullets import as_comment, bullet_of, item
 from a2a_gateway.cli.memory.escaping import escaped, escaped_in_one_line
+from a2a_gateway.cli.memory.found import id_from
 from a2a_gateway.cli.memory.remote import Contents
 from a2a_gateway.skills.memory.entries import Entry, id_of_ending
 from a2a_gateway.skills.memory.times import span_of
@@ -36,8 +37,9 @@ def files_of(contents: Contents, project: str) -> dict[str, str]:
     stubs = [*map(_stub, gaps.values()), *(_stub(e) for e in endings if e.about in gaps or e.about not in hidden)]
     preface = [SIGNPOST, *_section(DESCRIPTION, [escaped(contents.description)] if contents.description else [])]
     preface += _section(RULES, ["\n".join(item(escaped(rule)) for rule in contents.rules)] if contents.rules else [])
-    files = _Part([*public, *stubs], {each.id for each in stubs}, {}).files(preface)
-    confidential = _Part(list(hidden.values()), set(), {"project": project}).files([]) if hidden else {}
+    digest = id_from(contents.description, contents.rules) if contents.description or contents.rules else None
+    files = _Part([*public, *stubs], {each.id for each in stubs}, {}).files(preface, digest)
+    confidential = _Part(list(hidden.values()), set(), {"project": project}).files([], None) if hidden else {}
     return files | {f"{CONFIDENTIAL}/{name}": text for name, text in confidential.items()}
 
 
@@ -47,9 +49,9 @@ class _Part:
     def __init__(self, entries: Sequence[Entry], stubs: set[str], facts: dict[str, str]) -> None:
         self._entries, self._stubs = sorted(entries, key=_order), stubs
         self._by_id = {each.id: each for each in entries}
-        self._header = f"{HEADER}{as_comment({'format': FORMAT, **facts})} -->"
+        self._facts = {"format": FORMAT, **facts}
 
-    def files(self, preface: list[str]) -> dict[str, str]:
+    def files(self, preface: list[str], digest: str | None) -> dict[str, str]:
         current = _grouped([each for each in self._entries if self._is_current(each)], lambda each: each.layer)
         topics = _grouped(current.get("knowledge", []), lambda each: each.topic or "")
         knowledge = [block for topic in topics.items() for block in self._under("###", *topic, has_heading=True)]
@@ -64,7 +66,10 @@ class _Part:
             pages["history.md"] = ["# History"]
             for title, layers in HISTORY.items():
                 pages["history.md"] += _section(title, self._bullets([each for each in past if each.layer in layers]))
-        return {name: "\n\n".join([self._header, *blocks]) + "\n" for name, blocks in pages.items()}
+        for name, blocks in pages.items():
+            facts = self._facts | ({"preface": digest} if digest and name == "MEMORY.md" else {})
+            blocks.insert(0, f"{HEADER}{as_comment(facts)} -->")
+        return {name: "\n\n".join(blocks) + "\n" for name, blocks in pages.items()}
 
     def _is_current(self, entry: Entry) -> bool:
         has_ended = entry.purged or id_of_ending(entry.id) in self._by_id

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from a2a_gateway.cli.memory.exported import header_of, read_exported
-from a2a_gateway.cli.memory.found import Reading, not_yet_in, purged_elsewhere
+from a2a_gateway.cli.memory.found import Reading, id_from, not_yet_in, purged_elsewhere
 from a2a_gateway.cli.memory.freehand import Page
 from a2a_gateway.cli.memory.layout import CONFIDENTIAL
 from a2a_gateway.cli.memory.outline import lines_of
 from a2a_gateway.cli.memory.remote import Contents, RemoteMemory, command_for
 from a2a_gateway.errors import GatewayError, Problem
+from a2a_gateway.skills.memory.copies import copies_of
+from a2a_gateway.skills.memory.entries import Entry, recast
 
 _MOST_LISTED = 20
 
@@ -30,7 +32,8 @@ def require_no_harm(
         return
     if earlier.problems:
         raise GatewayError(f"{earlier.problems[0]}\nNothing was written; --force replaces it.")
-    unknown = list(not_yet_in(held, earlier.found))
+    erased = _erased_copies(earlier, held)
+    unknown = [each for each in not_yet_in(held, earlier.found) if each.entry.id not in erased]
     if new := next((each for each in unknown if each.entry.id not in held), None):
         raise GatewayError(
             f"{folder} holds what the memory {remote.place} does not, first at {new.file}:{new.line}. Nothing was "
@@ -46,6 +49,19 @@ def require_no_harm(
             f"{folder} has a description or working rules, and the memory {remote.place} has none. Nothing was "
             "written. Import the folder with --with-rules, or lose them with --force."
         )
+    digests = (earlier.exported_digest, id_from(contents.description, contents.rules))
+    if (earlier.description or earlier.rules) and id_from(earlier.description, earlier.rules) not in digests:
+        raise GatewayError(
+            f"the description or working rules in {folder} differ from the memory's, and may have been edited. Nothing "
+            "was written. Make the edit in policy/trust.toml, or lose it with --force."
+        )
+
+
+def _erased_copies(earlier: Reading, held: Mapping[str, Entry]) -> set[str]:
+    """The entries that differ from the export's because a purge of another has erased a part of them."""
+    entries = [recast(each.entry, Entry) for each in earlier.found if each.entry.provenance]
+    purged = (each for each in entries if not each.purged and each.id in held and held[each.id].purged)
+    return {holder for entry in purged for holder, _ in copies_of(entry, entries) if holder in held}
 
 
 def _read(folder: Path, texts: Mapping[str, str], entry_bytes: int) -> Reading:
@@ -53,7 +69,8 @@ def _read(folder: Path, texts: Mapping[str, str], entry_bytes: int) -> Reading:
     for name, text in texts.items():
         page, lines = Page(folder / name, name, entry_bytes, name.startswith(CONFIDENTIAL)), lines_of(text)
         try:
-            reading = read_exported(page, lines) if header_of(lines) else Reading()
+            reading = read_exported(page, lines) if (header := header_of(lines)) else Reading()
+            whole.exported_digest = whole.exported_digest or (header.preface if header else None)
         except ValueError as error:
             reading = Reading(problems=[Problem(str(page.path), str(error))])
         whole.found += reading.found

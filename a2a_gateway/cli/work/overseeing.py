@@ -10,7 +10,7 @@ from a2a_gateway.cli import output
 from a2a_gateway.cli.options import InProject, Json, home_of
 from a2a_gateway.cli.purging import show_purged
 from a2a_gateway.cli.session import Session
-from a2a_gateway.skills.work.items import State
+from a2a_gateway.skills.work.items import State, spending_in_words
 from a2a_gateway.text import spelt_out, to_the_second
 
 Item = Annotated[str, typer.Argument(help="The work item's name.")]
@@ -41,11 +41,12 @@ def list_items(
                 each["proposed"] and f"event {each['proposed']}",
                 each["holder"] and each["holder"]["worker"],
                 _checks(each) or None,
+                _spent(each) or None,
                 f"(untrusted) {each['title']}" if each["untrusted"] else each["title"],
             )
             for each in items
         ]
-        output.show_table(("ITEM", "STATE", "TO APPROVE", "HOLDER", "CHECKS", "TITLE"), rows)
+        output.show_table(("ITEM", "STATE", "TO APPROVE", "HOLDER", "CHECKS", "SPENT", "TITLE"), rows)
     else:
         output.say(f"The project {project} has no {state or 'unfinished'} items. The skill work.define proposes one.")
 
@@ -66,7 +67,7 @@ def show(
     summary, holder = found["summary"], found["summary"]["holder"]
     held = holder and f"{holder['worker']} of {holder['principal']}, until {to_the_second(holder['expires_at'])}"
     standing = {name: summary[name] for name in ("item", "state", "revision")}
-    output.show_fields(standing | {"holder": held, "checks": _checks(summary)})
+    output.show_fields(standing | {"holder": held, "checks": _checks(summary), "spent": _spent(summary)})
     for heading, event in (("The approved requirement", found["requirement"]), ("To approve", found["proposed"])):
         if event:
             _show_requirement(heading, event)
@@ -104,14 +105,29 @@ def cancel(
 def purge(
     context: typer.Context, item: Item, event: EventNumber, project: InProject = "default", json: Json = False
 ) -> None:
-    """Erase what one event says from the database, journal and snapshots. It cannot be undone."""
+    """Erase what one event says from every file in data/. It cannot be undone."""
     chosen = {"project": project, "item": item, "event": event}
     report = Session(home_of(context)).admin("POST", "work/purge", json=chosen)
     show_purged(f"what event {event} of {item} said", report, json)
 
 
+def purge_worker(
+    context: typer.Context,
+    worker: Annotated[str, typer.Argument(help="The worker's name, even if it has left.")],
+    project: InProject = "default",
+    json: Json = False,
+) -> None:
+    """Erase a worker's description and file claims from every file in data/. It cannot be undone."""
+    report = Session(home_of(context)).admin("POST", "work/purge-worker", json={"project": project, "worker": worker})
+    show_purged(f"what the worker {worker} said of itself and its files", report, json)
+
+
 def _checks(summary: dict[str, Any]) -> str:
     return ", ".join(f"{check} {standing.replace('_', ' ')}" for check, standing in summary["checks"].items())
+
+
+def _spent(summary: dict[str, Any]) -> str:
+    return spending_in_words(summary["budget"], summary["spent"]) + " (exhausted)" * bool(summary["budget_exhausted"])
 
 
 def _show_requirement(heading: str, event: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from a2a_gateway.config.guard import Checks
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.memory import InMemory
 from a2a_gateway.gate.admin.operation import Errand, Operation, Timestamp
-from a2a_gateway.gate.admin.purging import Purged, erase
+from a2a_gateway.gate.admin.purging import Purged, erase, target_of
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import Inspection, taints
 from a2a_gateway.policy.vocabulary import MANAGE_CORPUS, PURGE_MEMORY, READ_MEMORY
@@ -84,6 +84,7 @@ async def list_documents(errand: Errand, chosen: InMemory) -> Corpus:
 
 async def add(errand: Errand, given: AddArguments) -> Outcomes:
     """One that is refused does not hold up the others."""
+    given.require_exact_project(errand)
     admin, space, outcomes = errand.admin, given.space(errand), []
     checks, documents = admin.in_force.revision.checks.blocking_secrets, {each.path: each for each in given.documents}
     for document, earlier in zip(documents.values(), await _locked(errand, space.place, list(documents)), strict=True):
@@ -129,10 +130,11 @@ async def remove(errand: Errand, given: RemoveArguments) -> Outcomes:
 async def purge(errand: Errand, chosen: OneDocument) -> Purged:
     place = chosen.space(errand).place
     [row] = await _locked(errand, place, [chosen.path])
-    if row is None:
+    text = await target_of(errand.admin.store, DocumentRow, (*place, chosen.path), row, "text")
+    if text is None:
         raise Refusal(Reason.ENTRY_NOT_FOUND, f"The corpus has never had {quoted(chosen.path)}.")
     _remove(errand, row)
-    return await erase(errand, chosen.project, row, str(place))
+    return await erase(errand, chosen.project, [text], {DocumentRow.TABLE: str(place)})
 
 
 async def _locked(errand: Errand, place: Place, paths: list[str]) -> list[DocumentRow | None]:

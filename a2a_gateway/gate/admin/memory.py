@@ -1,14 +1,17 @@
 """Looking after the agents' memories."""
 
+import asyncio
 from typing import Annotated
 
 import msgspec
 
 from a2a_gateway.config.fields import NAME_PATTERN
+from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
-from a2a_gateway.gate.admin.purging import Purged, erase
+from a2a_gateway.gate.admin.purging import NO_POSITION, Purged, Target, erase, rows_in_any_file, target_of
 from a2a_gateway.policy.vocabulary import IMPORT_MEMORY, PURGE_MEMORY, READ_MEMORY, REVIEW_CURATION
 from a2a_gateway.skills.memory import curation
+from a2a_gateway.skills.memory.copies import WHOLE_ENTRY, copies_of
 from a2a_gateway.skills.memory.entries import (
     CLAIM_LAYERS,
     Amendment,
@@ -20,6 +23,7 @@ from a2a_gateway.skills.memory.entries import (
     id_of_ending,
     no_such_entry,
 )
+from a2a_gateway.skills.memory.notes import NoteRow
 from a2a_gateway.skills.memory.reads import with_related
 from a2a_gateway.skills.memory.scribe import Scribe, lock_of
 from a2a_gateway.skills.memory.shelf import Shelf, read
@@ -28,6 +32,10 @@ from a2a_gateway.skills.memory.status import NO_ENTRIES, Curation, MemoryStatus,
 from a2a_gateway.skills.memory.transfer import Imported, Importer, Incoming
 from a2a_gateway.skills.skill import ResourceName
 from a2a_gateway.store.database import Database
+from a2a_gateway.store.salvage import rows_in_files
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import lookup_of
+from a2a_gateway.text import quoted
 
 ProjectName = Annotated[str, msgspec.Meta(pattern=rf"\A{NAME_PATTERN.pattern}\Z", description="A project's name.")]
 _PAGE_ENTRIES = 1000
@@ -41,9 +49,23 @@ class InMemory(Arguments, kw_only=True):
         errand.permit.details["memory"] = f"{self.project}/{self.memory}"
         return errand.admin.in_force.revision.memories.space(self.project, self.memory)
 
+    def require_exact_project(self, errand: Errand) -> None:
+        """Before a write, which would otherwise go to a new project that no caller is in."""
+        projects = errand.admin.in_force.revision.projects
+        for other in sorted(projects) if self.project not in projects else ():
+            if other.casefold() == self.project.casefold():
+                message = f"There is no project {quoted(self.project)}. Did you mean {quoted(other)}? Case counts."
+                raise Refusal(Reason.INVALID_PARAMS, message)
+
 
 class OneEntry(InMemory, kw_only=True):
     id: EntryId
+
+
+class OneRun(InMemory, kw_only=True):
+    """The arguments that name the working notes of one run."""
+
+    run: ResourceName
 
 
 class ReviewArguments(OneEntry, kw_only=True):
@@ -154,6 +176,7 @@ async def entries(errand: Errand, chosen: EntriesArguments) -> EntryPage:
 
 
 async def take_in(errand: Errand, given: ImportArguments) -> Imported:
+    given.require_exact_project(errand)
     scribe, checks = await _scribe(errand, given), errand.admin.in_force.revision.checks
     importer = Importer(scribe, checks, errand.authorship, is_own_project=given.from_project in (None, given.project))
     await importer.take(given.entries)
@@ -165,13 +188,51 @@ async def take_in(errand: Errand, given: ImportArguments) -> Imported:
 
 async def purge(errand: Errand, chosen: OneEntry) -> Purged:
     """A claim that says nothing any more is retracted too."""
-    scribe, store = await _scribe(errand, chosen), errand.admin.store
-    if (row := await store.latest(MemoryRow, *scribe.space.place, chosen.id)) is None:
-        raise no_such_entry(chosen.id)
-    if row.layer in (*CLAIM_LAYERS, "gap") and not await scribe.find(id_of_ending(row.id)):
-        await scribe.amend(Amendment(ids=[row.id], reason="Purged."), errand.authorship)
-        await scribe.hand_over(errand.permit.changes)
-    return await erase(errand, chosen.project, row, f"{row.place}#{row.id}", "topic", "tags")
+    store, space = errand.admin.store, chosen.space(errand)
+    key, scribe = (*space.place, chosen.id), Scribe(store, errand.admin.limits, space)
+    # Held to the end, or a new successor could take over words that are about to be erased.
+    with store.transaction() as hold:
+        await hold.lock([lock_of(space.place)])
+        row = await store.latest(MemoryRow, *key)
+        if (entry := await target_of(store, MemoryRow, key, row, WHOLE_ENTRY)) is None:
+            raise no_such_entry(chosen.id)
+        targets = [entry, *await _copies(store, space.place, chosen.id)]
+        if row and row.layer in (*CLAIM_LAYERS, "gap") and not await scribe.find(id_of_ending(row.id)):
+            await scribe.amend(Amendment(ids=[row.id], reason="Purged."), errand.authorship)
+            await scribe.hand_over(errand.permit.changes)
+        return await erase(errand, chosen.project, targets, {MemoryRow.TABLE: f"{space.place}#{chosen.id}"})
+
+
+async def _copies(store: Store, place: Place, entry_id: str) -> list[Target]:
+    """Also in what a restore has set aside, which may have successors that the store no longer has."""
+
+    def is_needed(row: MemoryRow) -> bool:
+        return row.id == entry_id or row.layer != "log"
+
+    clauses = "WHERE project_id = ? AND memory = ? AND (id = ? OR layer <> 'log')"
+    async with store.chore:
+        rows = await store.select(MemoryRow, clauses, [*place, entry_id])
+        equal, paths = {"project_id": place.project, "memory": place.name}, store.folder.paths_set_aside()
+        set_aside = await asyncio.to_thread(rows_in_files, paths, MemoryRow, equal, is_needed)
+    entries = await asyncio.to_thread(lambda: [row.entry() for row in (*rows, *set_aside)])
+    positions = {row.id: row.position for row in rows}
+    return [
+        Target(MemoryRow.TABLE, lookup_of(MemoryRow, *place, holder), positions.get(holder, NO_POSITION), edits)
+        for entry in entries
+        if entry.id == entry_id
+        for holder, edits in copies_of(entry, entries)
+    ]
+
+
+async def purge_notes(errand: Errand, chosen: OneRun) -> Purged:
+    """Whoever wrote them, and also those that have expired."""
+    place = chosen.space(errand).place
+    equal = {"project_id": place.project, "memory": place.name, "run": chosen.run}
+    notes, last_position = await rows_in_any_file(errand.admin.store, NoteRow, equal)
+    if not notes:
+        raise Refusal(Reason.ENTRY_NOT_FOUND, f"{place} has no working notes of the run {quoted(chosen.run)}.")
+    targets = [Target(NoteRow.TABLE, note.lookup or b"", last_position, "body") for note in notes]
+    return await erase(errand, chosen.project, targets, {NoteRow.TABLE: str(place)})
 
 
 async def _scribe(errand: Errand, chosen: InMemory) -> Scribe:
@@ -224,4 +285,5 @@ OPERATIONS = (
         summary="Add entries that were written elsewhere, all or none",
     ),
     Operation("POST", "memory/purge", PURGE_MEMORY, OneEntry, purge, summary="Erase what an entry says"),
+    Operation("POST", "memory/purge-notes", PURGE_MEMORY, OneRun, purge_notes, summary="Erase a run's working notes"),
 )

@@ -1,37 +1,84 @@
-"""Erasing what an entry, a document or an event says, from the store's files and the search index."""
+"""Erasing what was written, from the store's files and the search index."""
 
 import asyncio
-from typing import TypedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, NotRequired, TypedDict, TypeVar
 
 from a2a_gateway.gate.admin.operation import Errand
-from a2a_gateway.store.purge import PurgeRow, finish_purges
-from a2a_gateway.store.tables import Row
+from a2a_gateway.store.erasure import PurgeRow
+from a2a_gateway.store.purge import finish_purges, unknown_files
+from a2a_gateway.store.salvage import RowFilter, other_files, rows_in_files
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import Row, lookup_of
+
+R = TypeVar("R", bound=Row)
+
+NO_POSITION = -1
+"""For rows that only a set-aside file has."""
 
 
 class Purged(TypedDict):
     may_remain_in: list[str]
-    """Damaged files that were set aside, which a purge does not rewrite."""
+    """Files in data/set-aside/ that are not the store's own."""
+    deleted: NotRequired[list[str]]
+    """Damaged files whose unreadable parts were deleted, since they may have held it."""
 
 
-async def erase(errand: Errand, project: str, row: Row, what: str, *more_columns: str) -> Purged:
-    """With the rows before it that have its key. It commits what the errand has added so far."""
+class Target(NamedTuple):
+    """The rows with one lookup, and the edits that a purge makes to them, as in `PurgeRow.column`."""
+
+    table: str
+    lookup: bytes
+    last_position: int
+    edits: str
+
+
+async def target_of(
+    store: Store, row_type: type[Row], key: Sequence[str], current: Row | None, edits: str
+) -> Target | None:
+    """None if no file has the key. What a restore has dropped is still in the files that it set aside."""
+    lookup = lookup_of(row_type, *key)
+    if current:
+        return Target(row_type.TABLE, lookup, current.position, edits)
+    wanted = RowFilter([row_type.TABLE], {"lookup": lookup})
+    async with store.chore:
+        paths = store.folder.paths_set_aside()
+        is_set_aside = await asyncio.to_thread(lambda: any(list(wanted.in_file(path)) for path in paths))
+    return Target(row_type.TABLE, lookup, NO_POSITION, edits) if is_set_aside else None
+
+
+async def rows_in_any_file(
+    store: Store, row_type: type[R], equal: Mapping[str, str], keep: Callable[[R], bool] = lambda _: True
+) -> tuple[list[R], int]:
+    """For a table whose rows expire, and then stay in older files. It also gives the table's last position."""
+    condition = " AND ".join(f"{column} = ?" for column in equal)
+    async with store.chore:
+        await store.follower.catch_up()
+        last_position = store.follower.progress.positions.get(row_type.TABLE, 0) - 1
+        rows = await store.select(row_type, f"WHERE {condition}", list(equal.values()))
+        older = await asyncio.to_thread(rows_in_files, other_files(store.folder), row_type, equal, keep)
+    return [*filter(keep, rows), *older], last_position
+
+
+async def erase(errand: Errand, project: str, targets: Sequence[Target], details: Mapping[str, object]) -> Purged:
+    """It commits what the errand has added so far. `details` are for the audit record."""
     admin, permit = errand.admin, errand.permit
-    permit.changes.add(
-        PurgeRow(
-            project_id=project,
-            id=permit.decision_id,
-            table=row.TABLE,
-            column=" ".join([row.LARGE, *more_columns]),
-            target=row.lookup or b"",
-            last_position=row.position,
+    for number, target in enumerate(dict.fromkeys(targets)):
+        permit.changes.add(
+            PurgeRow(
+                project_id=project,
+                id=f"{permit.decision_id}/{number}",
+                table=target.table,
+                column=target.edits,
+                target=target.lookup,
+                last_position=target.last_position,
+            )
         )
-    )
-    permit.changes.add(admin.store.audit_row("BeginPurge", {"decision_id": permit.decision_id, row.TABLE: what}))
+    permit.changes.add(admin.store.audit_row("BeginPurge", {"decision_id": permit.decision_id, **details}))
     await permit.changes.commit()
-
-    async def finish() -> None:
-        await admin.indexes.forget()
-        await finish_purges(admin.store)
-
-    await asyncio.shield(finish())
-    return {"may_remain_in": admin.store.folder.files_set_aside()}
+    admin.approvals.previews.clear()  # A call that waits for approval may quote it.
+    deleted = await asyncio.shield(finish_purges(admin.store, admin.indexes.forget))
+    report: Purged = {"may_remain_in": unknown_files(admin.store.folder)}
+    if deleted:
+        report["deleted"] = deleted
+    return report

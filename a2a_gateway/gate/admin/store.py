@@ -4,14 +4,14 @@ import asyncio
 from typing import Literal, TypedDict, cast
 
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation, Timestamp
+from a2a_gateway.gate.admin.purging import Purged, erase, target_of
 from a2a_gateway.policy.vocabulary import EXPORT_RECORDS, PURGE_RECORD, READ_STATUS, SNAPSHOT_STORE
 from a2a_gateway.skills import record_admin
-from a2a_gateway.skills.records import Key
+from a2a_gateway.skills.records import Key, RecordRow, not_found
 from a2a_gateway.skills.skill import ResourceName
 from a2a_gateway.store import inspection
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.export import Export, ExportFormat
-from a2a_gateway.store.purge import finish_purges
 from a2a_gateway.store.upkeep import snapshot_now
 
 
@@ -61,10 +61,9 @@ class StoreVerification(TypedDict):
     snapshots: int
 
 
-class PurgedRecord(TypedDict):
+class PurgedRecord(Purged):
     versions: int
-    may_remain_in: list[str]
-    """Damaged files that were set aside, which a purge does not rewrite."""
+    """0 for a record that a restore had dropped."""
 
 
 async def status(errand: Errand, _: Arguments) -> StoreStatus:
@@ -97,9 +96,12 @@ async def export(errand: Errand, chosen: ExportArguments) -> Export:
 
 async def purge(errand: Errand, target: PurgeArguments) -> PurgedRecord:
     store, permit, key = errand.admin.store, errand.permit, (target.project, target.collection, target.key)
-    versions = await record_admin.begin_purge(store, permit.changes, errand.principal, permit.decision_id, key)
-    await asyncio.shield(finish_purges(store))
-    return {"versions": versions, "may_remain_in": store.folder.files_set_aside()}
+    current = await record_admin.delete_for_purge(store, permit.changes, errand.principal, permit.decision_id, key)
+    values = await target_of(store, RecordRow, key, current, "value")
+    if values is None:
+        raise not_found()
+    details = {"collection": f"{key[0]}/{key[1]}", "last_written_in": current and current.decision_id}
+    return {"versions": current.version if current else 0, **await erase(errand, key[0], [values], details)}
 
 
 OPERATIONS = (

@@ -7,12 +7,16 @@ import msgspec
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.memory import ProjectName
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
-from a2a_gateway.gate.admin.purging import Purged, erase
+from a2a_gateway.gate.admin.purging import Purged, Target, erase, rows_in_any_file, target_of
 from a2a_gateway.policy.vocabulary import APPROVE_WORK, PURGE_MEMORY, READ_WORK
+from a2a_gateway.skills.retries import RetryRow
 from a2a_gateway.skills.skill import Counter
 from a2a_gateway.skills.work import planning, reads
 from a2a_gateway.skills.work.asking import NameToken, Recorded
-from a2a_gateway.skills.work.items import Event, EventRow, ItemName, ItemRow, Ledger, State
+from a2a_gateway.skills.work.items import Event, EventRow, Item, ItemName, ItemRow, Ledger, ShortName, State
+from a2a_gateway.skills.work.roll import WorkerRow
+from a2a_gateway.store.tables import lookup_of
+from a2a_gateway.text import quoted
 
 _PAGE_EVENTS, _MOST_WAITING = 20, 100
 
@@ -46,6 +50,12 @@ class OneEvent(OneItem, kw_only=True):
     event: Counter
 
 
+class OneWorker(InProject, kw_only=True):
+    """The arguments that name a worker, live or not."""
+
+    worker: ShortName
+
+
 class CancelArguments(OneItem, kw_only=True):
     reason: Annotated[str, msgspec.Meta(pattern=r"\S", max_length=4000)]
 
@@ -70,10 +80,18 @@ class AwaitingApproval(msgspec.Struct):
     items: list[Awaiting]
 
 
+async def _summary(ledger: Ledger, item: Item) -> reads.ItemSummary:
+    """Agents are not shown a unit that nobody approved, since its name may be a stranger's word."""
+    summary, _ = await reads.summary_of(ledger, item, untrusted=True)
+    budgeted = {unit.lower() for unit in summary.budget}
+    summary.spent |= {unit: amount for unit, amount in item.spent.items() if unit.lower() not in budgeted}
+    return summary
+
+
 async def list_items(errand: Errand, chosen: ListArguments) -> reads.Items:
     ledger = chosen.ledger(errand)
     items, token = await reads.items_after(ledger.store, chosen.project, chosen.state, chosen.page_token)
-    summaries = [(await reads.summary_of(ledger, item, untrusted=True))[0] for item in items]
+    summaries = [await _summary(ledger, item) for item in items]
     return reads.Items([each for each in summaries if chosen.state in (None, each.state)], token)
 
 
@@ -88,7 +106,7 @@ async def awaiting(errand: Errand, _: Arguments) -> AwaitingApproval:
 async def show(errand: Errand, chosen: ShowArguments) -> ItemInFull:
     ledger = chosen.ledger(errand)
     item = await ledger.item(chosen.item)
-    summary, _ = await reads.summary_of(ledger, item, untrusted=True)
+    summary = await _summary(ledger, item)
     defined = await ledger.events(item, [item.requirement, item.proposed])
     page = await reads.events_before(ledger, item, chosen.page_token, _PAGE_EVENTS)
     return ItemInFull(
@@ -111,13 +129,36 @@ async def purge(errand: Errand, chosen: OneEvent) -> Purged:
     """A requirement that says nothing any more no longer waits for approval."""
     ledger = chosen.ledger(errand)
     await ledger.lock(chosen.item)
-    item = await ledger.item(chosen.item)
-    row = await ledger.store.latest(EventRow, chosen.project, chosen.item, str(chosen.event))
-    if row is None:
+    key = chosen.project, chosen.item, str(chosen.event)
+    content = await target_of(ledger.store, EventRow, key, await ledger.store.latest(EventRow, *key), "content")
+    if content is None:
+        await ledger.item(chosen.item)
         raise Refusal(Reason.WORK_NOT_FOUND, f"The work item {chosen.item} has no event {chosen.event}.")
-    if item.proposed == chosen.event:
+    if (item := await ledger.find(chosen.item)) and item.proposed == chosen.event:
         ledger.save(msgspec.structs.replace(item, proposed=0))
-    return await erase(errand, chosen.project, row, f"{chosen.project}/{chosen.item}@{chosen.event}")
+    return await erase(errand, chosen.project, [content], {EventRow.TABLE: "{}/{}@{}".format(*key)})
+
+
+async def purge_worker(errand: Errand, chosen: OneWorker) -> Purged:
+    """The worker keeps its items. The results that are kept for retries quote its paths where they overlapped."""
+    store, changes, key = errand.admin.store, errand.permit.changes, (chosen.project, chosen.worker)
+    lookup = lookup_of(WorkerRow, *key)
+    await changes.lock([lookup])
+    rows, last_row = await rows_in_any_file(store, WorkerRow, {"project_id": chosen.project, "name": chosen.worker})
+    if not rows:
+        raise Refusal(Reason.WORKER_NOT_FOUND, f"The store has nothing of a worker {quoted(chosen.worker)}.")
+    if current := await store.latest(WorkerRow, *key):
+        cleared = msgspec.structs.replace(current.worker(), about="", paths=[])
+        changes.add(msgspec.structs.replace(current, body=msgspec.json.encode(cleared)))
+    paths = {msgspec.json.encode(path) for row in rows for path in row.worker().paths}
+
+    def quotes_a_path(retry: RetryRow) -> bool:
+        return b'"overlaps":[{' in retry.result and any(path in retry.result for path in paths)
+
+    retries, last_retry = await rows_in_any_file(store, RetryRow, {"project_id": chosen.project}, quotes_a_path)
+    targets = [Target(WorkerRow.TABLE, lookup, last_row, 'body.about="" body.paths=[]')]
+    targets += (Target(RetryRow.TABLE, row.lookup or b"", last_retry, "result.overlaps=[]") for row in retries)
+    return await erase(errand, chosen.project, targets, {WorkerRow.TABLE: "/".join(key)})
 
 
 OPERATIONS = (
@@ -136,4 +177,12 @@ OPERATIONS = (
         "POST", "work/cancel", APPROVE_WORK, CancelArguments, cancel, summary="End a work item without completing it"
     ),
     Operation("POST", "work/purge", PURGE_MEMORY, OneEvent, purge, summary="Erase what one event of a work item says"),
+    Operation(
+        "POST",
+        "work/purge-worker",
+        PURGE_MEMORY,
+        OneWorker,
+        purge_worker,
+        summary="Erase a worker's description and file claims",
+    ),
 )

@@ -14,10 +14,9 @@ from a2a_gateway.store.store import Store
 
 DOCUMENT, UNTRUSTED = "document", "untrusted"
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1000, 4 * 2**20
-# From the moment that a purge begins, and not only once it has cleared the row.
-_NOT_PURGED = (
-    "NOT EXISTS (SELECT 1 FROM purges WHERE purges.target = {0}.lookup AND purges.last_position >= {0}.position)"
-)
+# From the moment that a purge begins, and not only once it has cleared the row. One with an = replaces only a part.
+_NOT_PURGED = """NOT EXISTS (SELECT 1 FROM purges WHERE purges.target = {0}.lookup
+                 AND purges.last_position >= {0}.position AND purges."column" NOT LIKE '%=%')"""
 
 
 def key_of(place: Place, entry_id: str) -> str:

@@ -30,7 +30,8 @@ class NoteRow(Row, kw_only=True):
     owner_uid: str
     run: str
     expires_at: float
-    body: bytes
+    body: bytes | None
+    """None once it is purged."""
 
 
 class Note(msgspec.Struct):
@@ -84,16 +85,17 @@ async def take_note(call: Invocation, request: TakeNote) -> Noted:
 
 async def read_notes(call: Invocation, request: ReadNotes) -> Notes:
     lookup = lookup_of(NoteRow, call.principal.project, request.memory, call.principal.uid, request.run)
-    query = "SELECT position FROM notes WHERE lookup = ? AND expires_at > ? AND position >= ? ORDER BY 1 LIMIT ?"
+    query = """SELECT position FROM notes WHERE lookup = ? AND expires_at > ? AND position >= ? AND body IS NOT NULL
+               ORDER BY 1 LIMIT ?"""
 
     def read(database: Database) -> list[NoteRow]:
         found = database.query(query, [lookup, time.time(), int(request.page_token or 0), request.page_size + 1])
         return database.rows(NoteRow, f"WHERE {among([each for (each,) in found])} ORDER BY position") if found else []
 
     rows = await call.store.scan(read)
-    notes = [msgspec.json.decode(row.body, type=Note) for row in rows[: request.page_size]]
+    notes = [msgspec.json.decode(row.body, type=Note) for row in rows[: request.page_size] if row.body]
     call.handed.extend(note.provenance.origin() for note in notes)
-    return Notes(notes, str(rows[-1].position) if len(rows) > len(notes) else "")
+    return Notes(notes, str(rows[-1].position) if len(rows) > request.page_size else "")
 
 
 NOTE = ProseSkill(

@@ -52,14 +52,16 @@ def test_a_rejected_proposal_changes_nothing(memory):
     assert "16 hexadecimal digits" in memory.cli("show", "12").err
 
 
-def test_a_purge_names_the_entries_that_repeat_it(memory):
+def test_a_purge_erases_the_gateways_own_copies_and_names_the_other_entries_that_repeat_it(memory):
     proposal, ids = proposed(memory)
     [successor] = memory.cli("approve", proposal, "--json").json["successors"]
-    assert f"proposal: `a2a-gateway memory purge {proposal} --memory=" in memory.cli("purge", successor).out
+    again = memory.observe(memory.get(id=successor)["entry"]["text"])
+    assert "changes" in memory.get(id=proposal)["entry"]
+    assert f"knowledge: `a2a-gateway memory purge {again} --memory=" in memory.cli("purge", successor).out
+    assert memory.get(id=proposal)["entry"].keys() & {"changes", "text"} == {"text"}
     assert memory.cli("purge", proposal, "--json").json["repeated_in"] == [f"{each}-end" for each in ids]
-    lesson = memory.learn(correction="Mira broke it.", rule="Test.", tags=["ci"])["id"]
-    heir = memory.replace(lesson, "Test twice.")
-    assert memory.cli("purge", lesson, "--json").json["repeated_in"] == [heir]
+    assert memory.cli("purge", f"{ids[0]}-end", "--json").json["repeated_in"] == []
+    assert memory.get(id=f"{ids[1]}-end")["entry"]["purged"]
 
 
 def test_at_a_terminal_a_purge_asks_first(memory):

@@ -139,6 +139,28 @@ def test_what_is_confidential_stays_in_its_folder_and_its_project(memory, other,
     assert memory.cli("import", tmp_path / "history.md", "--json").json["differing"] == []
 
 
+def test_an_export_follows_the_memorys_rules_but_does_not_overwrite_edited_ones(gateway, memory, tmp_path):
+    declare(gateway, f"default/{memory.name}", rules=["Ask first."])
+    memory.cli("export", tmp_path)
+    gateway.edit_trust("memories", f"default/{memory.name}", rules=["Ask twice."])
+    gateway.cli("policy", "apply")
+    assert memory.cli("export", tmp_path).code == 0
+    page = tmp_path / "MEMORY.md"
+    page.write_text(page.read_text().replace("Ask twice.", "Ask Mira."))
+    assert "may have been edited" in memory.cli("export", tmp_path).err
+    assert "Ask Mira." in page.read_text()
+    assert (memory.cli("export", tmp_path, "--force").code, "Ask twice." in page.read_text()) == (0, True)
+
+
+def test_the_next_export_drops_a_purged_topic_from_its_successor_too(memory, tmp_path):
+    claim = memory.observe("Old.", topic="okapi")
+    memory.replace(claim, "New.")
+    memory.cli("export", tmp_path)
+    memory.cli("purge", claim)
+    assert memory.cli("export", tmp_path).code == 0
+    assert [word in str(files_in(tmp_path)) for word in ("New.", "okapi")] == [True, False]
+
+
 def test_rules_are_taken_only_if_asked_for_trusted_and_new(gateway, memory, other, tmp_path):
     declare(gateway, f"default/{memory.name}", description="Atlas.", rules=["Theirs."])
     declare(gateway, f"default/{other.name}", rules=["Ours."])

@@ -1,0 +1,79 @@
+"""The rows that a restore takes from the history that it drops, so that what was taken away stays away."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import msgspec
+
+from a2a_gateway.store.database import Database
+from a2a_gateway.store.erasure import PurgeRow
+from a2a_gateway.store.purge import REPEAT_MARK
+from a2a_gateway.store.rebuild import Candidate, Rebuilder
+from a2a_gateway.store.salvage import RowFilter, Salvaged, other_files, unless_damaged
+from a2a_gateway.store.tables import Epoch, Row
+
+
+def rows_to_carry(rebuilder: Rebuilder, candidate: Candidate, epoch: str | None) -> list[Row]:
+    """From every file in the data folder that can be read. `epoch` is the one that the restore ends."""
+    rules, restored = rebuilder.blueprint.carried_over, candidate.database
+    known = _newest_known(rebuilder, restored, epoch)
+    rows: list[Row] = [*_purges_to_repeat([each for each in known if each.table == PurgeRow.TABLE], candidate)]
+    for row_type, rule in rules.items():
+        newest = [msgspec.convert(each.row, row_type) for each in known if each.table == row_type.TABLE]
+        rows += rule(newest, {row.lookup: row for row in restored.rows(row_type, "ORDER BY position")})
+    return rows
+
+
+def _newest_known(rebuilder: Rebuilder, restored: Database, epoch: str | None) -> list[Salvaged]:
+    """The newest row of each key, oldest first. Another store's files have no say."""
+    tables = [row_type.TABLE for row_type in (PurgeRow, *rebuilder.blueprint.carried_over)]
+    by_epoch: dict[tuple[str, str, bytes], Salvaged] = {}
+    ancestries: set[frozenset[str]] = set()
+
+    def age(each: Salvaged) -> tuple[bool, int, int]:
+        return each.epoch == epoch, each.sequence, each.row["position"]
+
+    for each in _readable(rebuilder, RowFilter([Epoch.TABLE, *tables])):
+        if each.table == Epoch.TABLE:
+            ancestries.add(frozenset([each.epoch, each.row["id"]]))
+        else:
+            key = each.epoch, each.table, each.row["lookup"]
+            by_epoch[key] = max(by_epoch.get(key, each), each, key=age)
+    own = {*(each.id for each in restored.rows(Epoch, "")), *filter(None, [epoch])}
+    while related := {other for pair in ancestries if pair & own for other in pair} - own:
+        own |= related
+    in_order = sorted((each for each in by_epoch.values() if each.epoch in own), key=age)
+    return sorted({(each.table, each.row["lookup"]): each for each in in_order}.values(), key=age)
+
+
+def _readable(rebuilder: Rebuilder, wanted: RowFilter) -> Iterator[Salvaged]:
+    for with_logs in (True, False):
+        with unless_damaged():
+            copy = rebuilder.open_copy(rebuilder.folder.database, with_logs=with_logs)
+            try:
+                yield from wanted.in_database(copy)
+            finally:
+                rebuilder.abandon(copy)
+            break
+    for path in other_files(rebuilder.folder):
+        yield from wanted.in_file(path)
+
+
+def _purges_to_repeat(known: Sequence[Salvaged], candidate: Candidate) -> Iterator[PurgeRow]:
+    restored = candidate.database
+    seen = {row.id.removesuffix(REPEAT_MARK) for row in restored.rows(PurgeRow, "")}
+    successors = {one.id: other for one, other in pairwise(restored.rows(Epoch, "ORDER BY position"))}
+    for each in reversed(known):
+        purge = msgspec.convert(each.row, PurgeRow)
+        if (first_id := purge.id.removesuffix(REPEAT_MARK)) in seen:
+            continue
+        seen.add(first_id)
+        # After its epoch ends, positions are used again, by values that nobody asked to purge.
+        successor = successors.get(each.epoch)
+        end = successor.first_position(purge.table) if successor else candidate.progress.positions.get(purge.table, 0)
+        yield msgspec.structs.replace(
+            purge,
+            id=first_id + REPEAT_MARK if purge.finished_at else purge.id,
+            last_position=min(purge.last_position, end - 1),
+            finished_at=None,
+        )

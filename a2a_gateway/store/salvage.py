@@ -1,0 +1,95 @@
+"""Reading rows from any of the store's files, as far as each can still be read."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from a2a_gateway.store.database import Database, open_to_read
+from a2a_gateway.store.faults import DATABASE_ERRORS, is_damage
+from a2a_gateway.store.folder import DataFolder
+from a2a_gateway.store.frames import Frame, read_frames
+from a2a_gateway.store.journal import segments
+from a2a_gateway.store.snapshots import snapshots
+from a2a_gateway.store.tables import Row
+
+R = TypeVar("R", bound=Row)
+
+
+class Salvaged(NamedTuple):
+    """A row, with the epoch and the last frame of the file or frame that held it."""
+
+    epoch: str
+    sequence: int
+    table: str
+    row: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class RowFilter:
+    """The rows to look for: those of `tables` whose columns have the values in `equal`."""
+
+    tables: Collection[str]
+    equal: Mapping[str, object] = field(default_factory=dict)
+
+    def in_file(self, path: Path) -> Iterator[Salvaged]:
+        if is_journal(path):
+            yield from self._in_journal(path)
+        elif is_database(path):
+            with unless_damaged(), open_to_read(path) as database:
+                yield from self.in_database(database)
+
+    def in_database(self, database: Database) -> Iterator[Salvaged]:
+        """Damage to one table does not hide the others."""
+        condition = " AND ".join(f'"{column}" = ?' for column in self.equal) or "true"
+        progress = database.progress()
+        for table in self.tables:
+            with unless_damaged():
+                for row in database.stored_rows(table, condition, list(self.equal.values())):
+                    yield Salvaged(progress.epoch, progress.sequence, table, row)
+
+    def _in_journal(self, path: Path) -> Iterator[Salvaged]:
+        for frame in read_frames(path.read_bytes()):
+            if isinstance(frame, Frame) and frame.may_hold(self.tables):
+                for table, row in frame.rows():
+                    if table in self.tables and all(row[column] == value for column, value in self.equal.items()):
+                        yield Salvaged(frame.epoch, frame.sequence, table, row)
+
+
+def is_journal(path: Path) -> bool:
+    return ".journal" in path.suffixes
+
+
+def is_database(path: Path) -> bool:
+    return path.suffix == ".duckdb"
+
+
+def is_write_ahead_log(path: Path) -> bool:
+    return ".duckdb.wal" in path.name
+
+
+def other_files(folder: DataFolder) -> list[Path]:
+    """All that may hold rows, besides the database in use."""
+    return [*segments(folder.journal), *(each.path for each in snapshots(folder)), *folder.paths_set_aside()]
+
+
+def rows_in_files(
+    paths: Collection[Path], row_type: type[R], equal: Mapping[str, object], keep: Callable[[R], bool] = lambda _: True
+) -> list[R]:
+    """A row that several files hold comes once for each."""
+    wanted = RowFilter([row_type.TABLE], equal)
+    rows = (msgspec.convert(each.row, row_type) for path in paths for each in wanted.in_file(path))
+    return list(filter(keep, rows))
+
+
+@contextmanager
+def unless_damaged() -> Iterator[None]:
+    """A file that is locked, or a machine that is short of something, still raises: its rows may be whole."""
+    try:
+        yield
+    except DATABASE_ERRORS as error:
+        if not is_damage(error):
+            raise

@@ -1,0 +1,33 @@
+"""Finding a word in whatever a home's files hold, however they are compressed."""
+
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import duckdb
+import tantivy
+
+
+def files_holding(home, word):
+    """The top names, in data/, of the files that hold it."""
+    return {
+        path.relative_to(home / "data").parts[0]
+        for path in (home / "data").rglob("*")
+        if path.is_file() and (word.encode() in path.read_bytes() or _is_inside(path, word))
+    }
+
+
+def _is_inside(path, word):
+    if path.suffix == ".parquet":
+        return word in str(duckdb.read_parquet(str(path)).fetchall())
+    if path.name == "meta.json":
+        return tantivy.Index.open(str(path.parent)).searcher().doc_freq("text", word) > 0
+    if path.suffix != ".duckdb":
+        return False
+    # A copy, since the gateway may have the file open. A damaged one has only its bytes to be searched.
+    with tempfile.TemporaryDirectory() as folder, suppress(duckdb.Error):
+        with duckdb.connect(shutil.copy(path, Path(folder) / "copy.db")) as connection:
+            tables = connection.execute("SHOW TABLES").fetchall()
+            return any(word in str(connection.execute(f'FROM "{table}"').fetchall()) for (table,) in tables)
+    return False
