@@ -116,8 +116,6 @@ class Invocation:
 
 @dataclass(frozen=True, eq=False)
 class Skill(Generic[InputT]):
-    CLEANABLE: ClassVar[frozenset[str]] = frozenset({"value"})
-    """The members of an input that the guard may edit. Any other is a name, which would become another."""
     REFUSES_SECRETS: ClassVar[bool] = False
     """Whatever the guard's mode."""
 
@@ -146,10 +144,6 @@ class Skill(Generic[InputT]):
 class ProseSkill(Skill[InputT]):
     """One of memory or coordination: what it keeps is handed to other models as they begin their work."""
 
-    CLEANABLE = frozenset(
-        {"text", "rule", "correction", "reason", "summary", "query", "task", "done", "decided", "open", "next"}
-        | {"title", "requirement", "state", "diff", "commits"}
-    )
     REFUSES_SECRETS = True
 
 

@@ -98,6 +98,13 @@ def test_each_refusal_names_its_file_and_holds_up_no_other(corpus, docs):
     assert SECRET not in added.err + added.out
 
 
+def test_a_document_is_kept_as_written_or_refused_with_its_line(corpus, memory, docs):
+    coloured = "The log is \x1b[32m green \x1b[0m."
+    write(docs, {"log.md": coloured, "trap.md": "One.\nTwo\U000e0041\U000e0042."})
+    assert "refused: docs/trap.md: hidden_text/tag_characters blocked at line 2" in corpus("add", docs).err
+    assert (paths_in(corpus), memory.found("green")) == (["docs/log.md"], [coloured])
+
+
 def test_pruning_removes_only_what_is_known_to_be_gone(corpus, docs, monkeypatch):
     write(docs.parent, {"docs/a.md": "A.", "docs/gone.md": "B.", "docs/shut/c.md": "C.", "docs2/d.md": "D."})
     corpus("add", docs, docs.parent / "docs2")

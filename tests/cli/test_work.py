@@ -167,10 +167,12 @@ def test_what_is_not_text_or_does_not_fit_is_listed(checkout):
     assert "+small" in captured["diff"]
 
 
-def test_hidden_text_that_would_make_the_capture_untrusted_is_warned_of(checkout):
-    for text, is_warned_of in (("plain", False), ("a\u202eb", True)):
+def test_a_file_with_hidden_text_is_left_out_and_listed(checkout):
+    for text, is_left_out in (("plain", False), ("a\U000e0041\U000e0042b", True)):
         write(checkout.root, {"new": text})
-        assert ("hidden text (direction_override)" in checkout.dry_run().err) == is_warned_of
+        captured = checkout.dry_run()
+        assert ("not captured: new: it holds hidden text" in captured.err) == is_left_out
+        assert (text in captured.json.get("diff", "")) != is_left_out
 
 
 def test_more_files_than_a_capture_can_list_are_counted(team, checkout, capture):

@@ -26,8 +26,11 @@ def _is_inside(path, word):
     if path.suffix != ".duckdb":
         return False
     # A copy, since the gateway may have the file open. A damaged one has only its bytes to be searched.
-    with tempfile.TemporaryDirectory() as folder, suppress(duckdb.Error):
-        with duckdb.connect(shutil.copy(path, Path(folder) / "copy.db")) as connection:
-            tables = connection.execute("SHOW TABLES").fetchall()
-            return any(word in str(connection.execute(f'FROM "{table}"').fetchall()) for (table,) in tables)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        suppress(duckdb.Error),
+        duckdb.connect(shutil.copy(path, Path(folder) / "copy.db")) as connection,
+    ):
+        tables = connection.execute("SHOW TABLES").fetchall()
+        return any(word in str(connection.execute(f'FROM "{table}"').fetchall()) for (table,) in tables)
     return False

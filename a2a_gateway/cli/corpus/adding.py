@@ -54,7 +54,7 @@ def add(
 
     Skipped: binary, hidden and special files, symbolic links, dependency folders, and files over document_bytes.
 
-    Refused, with exit 1: a file that holds a secret, is not UTF-8 or cannot be read. The others are still added.
+    Refused, with exit 1: a file that holds a secret or hidden text, is not UTF-8 or cannot be read. The rest are added.
     """
     if name and len(named) > 1:
         raise typer.BadParameter("it names one folder or file, so add them one at a time", param_hint="--as")

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from a2a_gateway.cli.memory.found import Reading
 from a2a_gateway.cli.memory.remote import RemoteMemory
-from a2a_gateway.cli.trust_edit import TrustEdit, apply_if_running, editing
+from a2a_gateway.cli.trust_edit import TrustEdit, editing
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.guard import Blocked
 from a2a_gateway.guard.inspection import Inspection
@@ -39,11 +39,9 @@ def declaration_for(remote: RemoteMemory, reading: Reading, *, wanted: bool, unt
             declaration.new[name] = value
     if declaration.new:
         try:
-            cleaned = Inspection(edit.trust.guard.blocking_secrets).value(declaration.new)
+            Inspection.of_request(edit.trust.guard.blocking_secrets).value(declaration.new)
         except Blocked as error:
             raise GatewayError(f"nothing was imported, because in MEMORY.md {error}") from None
-        if cleaned is not declaration.new:
-            raise GatewayError("nothing was imported, because MEMORY.md has hidden text in its description or rules")
         edit.declare_memory(str(remote.place), declaration.new)
         edit.check()
     return declaration
@@ -53,4 +51,4 @@ def declare(remote: RemoteMemory, new: dict[str, Any]) -> None:
     with editing(remote.home) as edit:
         edit.declare_memory(str(remote.place), new)
         edit.save()
-    apply_if_running(remote.home)
+        edit.apply()

@@ -73,7 +73,6 @@ def import_files(
         "differing": _places(found, outcome.differing - to_purge),
         "to_purge": _places(reading.found, to_purge),
         "confidential": _places(found, marked),
-        "cleaned": _places(found, outcome.cleaned),
         "declared": declaration.new,
         "left_out": [*map(str, reading.left_out), *declaration.left_out],
         "problems": [],
@@ -138,7 +137,6 @@ def _show(report: dict[str, Any], place: Place, *, is_empty: bool) -> None:
         "These are confidential, as a heading, their file's name or their folder says": [
             "{file}:{line} ({id})".format(**each) for each in report["confidential"]
         ],
-        "The guard cleaned these": ["{file}:{line} ({id})".format(**each) for each in report["cleaned"]],
         "Left out": report["left_out"],
     }
     for title, lines in notes.items():

@@ -21,7 +21,6 @@ from a2a_gateway.skills.memory.transfer import Imported, Rejection
 class Outcome:
     added: int = 0
     differing: set[str] = field(default_factory=set)
-    cleaned: set[str] = field(default_factory=set)
     problems: list[Problem] = field(default_factory=list)
 
 
@@ -70,7 +69,6 @@ class Sender:
         answer = self._remote.post("import", entries=batch, from_project=self._remote.place.project, dry_run=dry_run)
         report = msgspec.convert(answer, Imported)
         outcome.differing.update(report.differing)
-        outcome.cleaned.update(report.cleaned)
         return report
 
     def _problem(self, rejection: Rejection) -> Problem:
@@ -82,7 +80,7 @@ class Sender:
         if item := re.search(r'at "/(done|decided|open)/([0-9]+)"', rejection.message):
             line = found.lines.get(getattr(found.entry, item[1])[int(item[2])], line)
         elif 'at "/text"' in rejection.message:
-            caught = (each for each in found.notes if guard.inspect(each, guard.Checks(hidden_text="off")).findings)
+            caught = (each for each in found.notes if guard.inspect(each).findings)
             line = found.lines.get(next(caught, ""), line)
         if rejection.reason == Reason.CONTENT_BLOCKED.name:
             fix = "take it out of the file; if it is a real secret, replace it where it is used too"

@@ -16,7 +16,6 @@ from a2a_gateway.cli.remote import CaFile, GatewayUrl, Remote, remote_for
 from a2a_gateway.cli.session import json_of, no_gateway, refusal_in_words, unreachable
 from a2a_gateway.cli.work.checkout import capture_of
 from a2a_gateway.cli.work.overseeing import Item
-from a2a_gateway.cli.work.parts import hidden_text_in
 from a2a_gateway.config.home import SETTINGS_FILE
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError
@@ -57,9 +56,9 @@ def capture(
 
     The item is in the client's project. The checkout is only read. If it is as last captured, evidence still counts.
 
-    What is binary, is not UTF-8, holds a secret or does not fit is left out, and listed with the reason.
+    What is binary, is not UTF-8, holds a secret or hidden text, or does not fit is left out and listed.
 
-    A secret in a range that you name is an error.
+    A secret or hidden text in a range that you name is an error.
     """
     if not (client or dry_run):
         raise typer.BadParameter("say which client logs in, or give --dry-run", param_hint="--client")
@@ -69,8 +68,6 @@ def capture(
     captured = capture_of(item, checkout.resolve(), ranges or [], max_bytes or limits.document_bytes)
     for each in captured.not_captured:
         output.say(f"warning: not captured: {each}")
-    if (kind := hidden_text_in(captured.content())) and not untrusted:
-        output.say(f"warning: it holds hidden text ({kind}), so by default the gateway marks it untrusted")
     given = {"item": item, "token": token, "head": captured.head, "untrusted": untrusted} | captured.content()
     if remote is None:
         output.show_json(given)

@@ -46,7 +46,8 @@ def _state_of(item: str, git: Git, status: list[tuple[str, list[bytes]]]) -> tup
     for commit, subject in git.commits():
         if finding := finding_in(subject):
             left_out.append(LeftOut(f"the subject of commit {commit}", in_words(finding)))
-        commits.append(commit if finding else f"{commit} {subject[:_SUBJECT_CHARACTERS]}")
+        shown = subject[:_SUBJECT_CHARACTERS] + "…" * (len(subject) > _SUBJECT_CHARACTERS)
+        commits.append(commit if finding else f"{commit} {shown}")
     changed = [f"{code} {' -> '.join(map(name_of, paths))}" for code, paths in status[:_MOST_CHANGED]]
     if more := len(status[_MOST_CHANGED:]):
         left_out.append(LeftOut("the list of changed files", f"it has {more} more than {_MOST_CHANGED}"))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from a2a_gateway import guard
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.guard.inspection import Inspection, taints
+from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.skills.work.holding import Range
 from a2a_gateway.text import decode_text, spelt_out
 
@@ -46,16 +46,12 @@ def finding_in(text: str, first_line: int = 1) -> guard.Finding | None:
     """What would make the gateway refuse the whole capture. Its `where` is the line."""
     lines = _LINE.findall(text) or [""]
     try:
-        Inspection(_AS_THE_GATEWAY_CHECKS).text(lines, [str(first_line + each) for each in range(len(lines))])
+        Inspection.of_request(_AS_THE_GATEWAY_CHECKS).text(
+            lines, [str(first_line + each) for each in range(len(lines))]
+        )
     except guard.Blocked as blocked:
         return blocked.finding
     return None
-
-
-def hidden_text_in(content: object) -> str | None:
-    """The kind of any that the gateway would take out, and distrust the whole capture for."""
-    findings = guard.inspect(content, _AS_THE_GATEWAY_CHECKS).findings
-    return next((each.kind for each in findings if taints([each], _AS_THE_GATEWAY_CHECKS)), None)
 
 
 def in_words(finding: guard.Finding) -> str:

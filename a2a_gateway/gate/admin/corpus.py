@@ -162,16 +162,16 @@ def _nature(row: DocumentRow) -> tuple[bytes | None, bool, bool]:
 
 
 def _inspected(document: Document, checks: Checks, most_bytes: int) -> tuple[bytes, list[Finding]]:
-    """Line by line, so that a finding has its line and none moves. Raises ValueError."""
+    """Line by line, so that a finding has its line. Raises ValueError."""
     if len(document.text.encode()) > most_bytes:
         raise ValueError(f"it is over the limit document_bytes ({most_bytes})")
-    inspection, lines = Inspection(checks), document.text.replace("\r\n", "\n").split("\n")
+    inspection, lines = Inspection.of_request(checks), document.text.replace("\r\n", "\n").split("\n")
     try:
         inspection.identifiers([document.path], "0, its name")
-        cleaned = inspection.text([f"{line}\n" for line in lines], [str(number + 1) for number in range(len(lines))])
+        inspection.text([f"{line}\n" for line in lines], [str(number + 1) for number in range(len(lines))])
     except Blocked as blocked:
         raise ValueError(f"{blocked.finding} at line {blocked.finding.where}") from None
-    return "\n".join(line.removesuffix("\n") for line in cleaned).encode(), inspection.findings
+    return "\n".join(lines).encode(), inspection.findings
 
 
 OPERATIONS = (

@@ -45,8 +45,6 @@ class Imported(msgspec.Struct):
     """Those that were here already."""
     differing: list[str] = []
     """Of those, the ones with other content here, which is kept."""
-    cleaned: list[str] = []
-    """Those from which the guard took something out."""
     problems: list[Rejection] = []
     """If there are any, nothing was added."""
 
@@ -95,12 +93,10 @@ class Importer:
         self._scribe.draft(entry)
 
     def _inspected(self, incoming: Incoming) -> Entry:
-        inspection, given = Inspection(self._checks), msgspec.to_builtins(incoming)
+        inspection = Inspection.of_request(self._checks)
         try:
-            if (cleaned := inspection.value(given)) is not given:
-                incoming = msgspec.convert(cleaned, Incoming)
-                self.report.cleaned.append(incoming.id)
-        except (Blocked, msgspec.ValidationError) as error:
+            inspection.value(msgspec.to_builtins(incoming))
+        except Blocked as error:
             raise Refusal(Reason.CONTENT_BLOCKED, f"It was blocked: {error}.") from None
         provenance = msgspec.structs.replace(incoming.provenance or self._by, imported_by=self._by.author)
         untrusted = self._by.is_untrusted or taints([*provenance.findings, *inspection.findings], self._checks)

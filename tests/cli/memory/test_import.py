@@ -49,9 +49,11 @@ def test_a_secret_in_the_last_batch_stops_the_first(memory, write, small_batches
     assert "Imported 3 of 3 batches" in memory.cli("import", folder).err
 
 
-def test_cleaned_entries_are_reported(memory, write):
-    report = memory.cli("import", write({"a.md": "Plain.\n\nHi\U000e0041\U000e0042."}), "--json").json
-    assert [each["line"] for each in report["cleaned"]] == [3]
+def test_hidden_text_stops_an_import_and_colour_codes_are_kept_as_written(memory, write):
+    refused = memory.cli("import", write({"a.md": "Plain.\n\nHi\U000e0041\U000e0042."}))
+    assert ("a.md:3: It was blocked: the check hidden_text" in refused.err, memory.entries()) == (True, {})
+    memory.cli("import", write({"a.md": "It is \x1b[32mgreen\x1b[0m."}))
+    assert memory.texts() == ["It is \x1b[32mgreen\x1b[0m."]
 
 
 def test_over_the_budget_nothing_is_added_and_the_remedy_works(gateway, memory, write, small_batches):

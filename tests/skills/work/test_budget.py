@@ -12,7 +12,8 @@ def test_an_item_that_has_spent_its_budget_is_not_claimed_until_that_is_raised(t
         assert saved["budget_exhausted"] == ["usd"]
     totals = {"budget": {"usd": 1}, "spent": {"usd": 100}, "budget_exhausted": ["usd"]}
     [listed] = [each for each in team.second.skill("work.list")["items"] if each["item"] == item]
-    assert listed.items() >= totals.items() and team.state_of(item).items() >= totals.items()
+    assert listed.items() >= totals.items()
+    assert team.state_of(item).items() >= totals.items()
     pieces = {each["type"]: each["content"] for each in team.second.skill("context.compile", item=item)["pieces"]}
     assert (pieces["budget"]["left"], pieces["ownership"]["budget_exhausted"]) == ({"usd": -99}, ["usd"])
     for command in (("list",), ("show", item)):
