@@ -33,13 +33,20 @@ def test_every_read_that_hands_it_over_taints(memory, stranger, verb, given):
     assert is_tainted(stranger.caller)
 
 
-def test_what_rests_on_untrusted_content_or_hid_text_is_untrusted(memory, stranger):
+def test_what_rests_on_untrusted_content_is_untrusted(memory):
     rumour = memory.observe("a rumour", untrusted=True)
     assert memory.remember(text="so", topic="t", kind="conclusion", evidence=[rumour])["trust"] == "untrusted"
-    hidden = stranger.get(id=memory.observe("plain\U000e0041\U000e0042"))["entry"]
-    assert (hidden["text"], hidden["provenance"]["trust"]) == ("plain", "untrusted")
-    name = memory.refuses("remember", text="t", topic="a\U000e0041b", kind="observation")
-    assert name.reason == "CONTENT_BLOCKED"
+
+
+def test_hidden_text_is_refused_or_where_it_is_only_flagged_kept_as_untrusted(memory, stopped):
+    text = "plain\U000e0041\U000e0042"
+    assert memory.refuses("remember", text=text, topic="t", kind="observation").reason == "CONTENT_BLOCKED"
+    trust = stopped.home / "policy/trust.toml"
+    trust.write_text(f'{trust.read_text()}\n[guard]\nhidden_text = "flag"\n')
+    lenient = memory.of(user(stopped))
+    stopped.start()
+    kept = lenient.get(id=lenient.observe(text))["entry"]
+    assert (kept["text"], kept["provenance"]["trust"]) == (text, "untrusted")
 
 
 def test_untrusted_content_cannot_replace_or_confirm_a_trusted_claim(memory, stranger):
