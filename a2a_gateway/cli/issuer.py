@@ -18,7 +18,8 @@ from a2a_gateway.cli.options import (
     read_public_keys,
     validated,
 )
-from a2a_gateway.cli.trust_edit import apply_if_running, editing, remove_entry
+from a2a_gateway.cli.removal import remove_entry
+from a2a_gateway.cli.trust_edit import editing, read_trust
 from a2a_gateway.config.callers import IssuerEntry
 from a2a_gateway.config.fields import checked_name
 from a2a_gateway.config.home import Home
@@ -112,7 +113,7 @@ def add(
     with editing(home) as edit:
         edit.add("issuer", name, entry | ({"keys": edit.pin_keys(f"issuer-{name}", pinned)} if pinned else {}))
         edit.save()
-    apply_if_running(home)
+        edit.apply()
     result = _described(name, issuer.entry, home)
     output.show_json(result) if json else output.show_fields(result)
 
@@ -120,8 +121,8 @@ def add(
 @command.command("list")
 def list_issuers(context: typer.Context, json: Json = False) -> None:
     """List the issuers in trust.toml. `status` warns of one whose keys cannot be had."""
-    with editing(home := home_of(context)) as edit:
-        issuers = [_described(name, entry, home) for name, entry in edit.trust.issuers.items()]
+    home = home_of(context)
+    issuers = [_described(name, entry, home) for name, entry in read_trust(home).issuers.items()]
     if json:
         output.show_json(issuers)
     else:
