@@ -9,23 +9,57 @@ from a2a_gateway import strict_json
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, read_text_file, validated
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.guard import Blocked, Checks, inspect
+from a2a_gateway.guard import Blocked, Checks, Finding, inspect
+from a2a_gateway.guard.inspection import Inspection
 
 
 def command(
-    file: Annotated[Path, typer.Argument(help="Text or JSON; - for stdin.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Text or JSON; - for stdin.")],
     modes: Annotated[
         list[str] | None, typer.Option("--set", metavar="CHECK=MODE", help="Such as phrases=block; repeatable.")
     ] = None,
     hosts: Annotated[list[str] | None, typer.Option("--host", help="Where images may load from; repeatable.")] = None,
-    clean: Annotated[bool, typer.Option("--clean", help="Print the content as it would be delivered.")] = False,
+    clean: Annotated[bool, typer.Option("--clean", help="Print the content without what is redacted.")] = False,
     json: Json = False,
 ) -> None:
     """It exits 1 if anything is found; with --clean, only if something is blocked."""
     checks = validated(
         Checks, {name: mode for name, _, mode in (each.partition("=") for each in modes or [])} | {"hosts": hosts}
     )
-    text = read_text_file(file)
+    if not (clean or json):
+        _list_findings(files, checks)
+    elif len(files) > 1:
+        raise typer.BadParameter("--clean and --json take one file")
+    else:
+        _print_report(read_text_file(files[0]), checks, clean=clean, json=json)
+
+
+def _list_findings(files: list[Path], checks: Checks) -> None:
+    rows = [
+        (str(file), finding.check, finding.kind, finding.action, finding.where or None)
+        for file in files
+        for finding in _findings_in(read_text_file(file), checks)
+    ]
+    if not rows:
+        output.say("Nothing was found, which does not make it safe to obey.")
+        return
+    output.show_table(("FILE", "CHECK", "KIND", "ACTION", "WHERE"), rows)
+    raise GatewayError(f"findings: {len(rows)}")
+
+
+def _findings_in(text: str, checks: Checks) -> list[Finding]:
+    inspection, given, lines = Inspection(checks), _parsed(text), text.split("\n")
+    try:
+        if given is text:
+            inspection.text([f"{line}\n" for line in lines], [f"line {number + 1}" for number in range(len(lines))])
+        else:
+            inspection.value(given)
+    except Blocked as blocked:
+        return [blocked.finding]
+    return inspection.findings
+
+
+def _print_report(text: str, checks: Checks, *, clean: bool, json: bool) -> None:
     given, blocked = _parsed(text), None
     try:
         report = inspect(given, checks)
@@ -34,15 +68,8 @@ def command(
         content, findings, blocked = None, (error.finding,), error
     if json:
         output.show_json({"findings": msgspec.to_builtins(findings), "content": content})
-    elif clean:
-        if not blocked:
-            _print_cleaned(text if content is given else content, is_json=given is not text and content is not given)
-    elif findings:
-        output.show_table(
-            ("CHECK", "KIND", "ACTION", "WHERE"), [(f.check, f.kind, f.action, f.where or None) for f in findings]
-        )
-    else:
-        output.say("Nothing was found, which does not make it safe to obey.")
+    elif not blocked:
+        _print_cleaned(text if content is given else content, is_json=given is not text and content is not given)
     if blocked or (findings and not clean):
         raise GatewayError(f"it is blocked: {blocked}" if blocked else f"findings: {len(findings)}")
 

@@ -23,7 +23,7 @@ from a2a_gateway.jose.keys import (
     load_private_key,
     load_public_keys,
 )
-from a2a_gateway.text import decode_text
+from a2a_gateway.text import decode_text, is_blank
 
 ADMIN_CLIENT = "admin"
 ADMIN_KEY = "keys/admin.pem"
@@ -65,7 +65,7 @@ def read_keyring(home: Home) -> Keyring:
 
 def load_digest_key(content: bytes) -> bytes:
     if len(key := _as_written(content)) < 2 * SECRET_KEY_BYTES:
-        raise KeyFormatError("the key is cut short")
+        raise KeyFormatError("it is empty" if is_blank(content) else "the key is cut short")
     return key
 
 
@@ -105,7 +105,8 @@ def read_push_key(home: Home) -> bytes:
             ) from None
     content = _as_written(read_secret(path))
     if not re.fullmatch(rb"[0-9a-fA-F]{%d}" % (2 * SECRET_KEY_BYTES), content):
-        raise ConfigError(Problem(PUSH_KEY, "the key is not 64 hex digits", fix="restore it from a backup"))
+        fault = "it is empty" if is_blank(content) else "the key is not 64 hex digits"
+        raise ConfigError(Problem(PUSH_KEY, fault, fix="restore it from a backup"))
     return bytes.fromhex(content.decode())
 
 

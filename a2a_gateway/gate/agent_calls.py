@@ -5,7 +5,7 @@ from contextlib import aclosing, nullcontext
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate import push_calls
-from a2a_gateway.gate.agents import Agents, Asked, check_fit
+from a2a_gateway.gate.agents import Agents, Asked, check_fit, require_place_for
 from a2a_gateway.gate.call import AlsoPermits, Inspected, LongCall, Permit
 from a2a_gateway.gate.card_calls import extended_card
 from a2a_gateway.gate.customs import inspected, note_findings, origin_of_caller, too_many_turns
@@ -68,6 +68,7 @@ class AgentCall(Inspected, LongCall):
         check_fit(self._asked, link.route.capabilities)
         self._line = Line.to(self._agents, link, self._principal, self._asked.extensions)
         self._for_agent = await self._line.ownership.check_request(self.content, supervises)
+        require_place_for(self.content, link.route.wire)
         self._turn = self._line.ownership.count_turn(self.content)
         if (agent_checks := link.route.agent.checks).turns != "off" and self._turn > agent_checks.input_turns:
             self._findings.append(too_many_turns(agent_checks))

@@ -16,7 +16,9 @@ from a2a_gateway.gate.state import SharedState
 from a2a_gateway.guard.a2a import Events
 from a2a_gateway.identity.upstream_tokens import UpstreamTokens
 from a2a_gateway.protocol import model
-from a2a_gateway.protocol.operations import CONFIG_OPERATIONS, EXTENDED_CARD, Operation
+from a2a_gateway.protocol.bindings import Wire
+from a2a_gateway.protocol.operations import CONFIG_OPERATIONS, EXTENDED_CARD, LEGACY_VERSION, Operation
+from a2a_gateway.protocol.rest import Rest
 from a2a_gateway.store.store import Store
 from a2a_gateway.upstream.admission import Agent
 from a2a_gateway.upstream.agent_client import AgentClient, Extensions
@@ -94,6 +96,22 @@ class Asked(msgspec.Struct, frozen=True):
     request: model.Request
     version: str
     extensions: Extensions
+
+
+def require_place_for(request: model.Request, wire: Wire) -> None:
+    """What an agent's 0.3 has no field for is refused, where it would otherwise be left out in silence."""
+    if wire.version != LEGACY_VERSION:
+        return
+    is_rest, lost = wire.binding == Rest.BINDING, None
+    if isinstance(request, model.SendMessageRequest):
+        if any(part.filename and part.raw is None and part.url is None for part in request.message.parts):
+            lost = "the filename of a text or data part; send the file's bytes in raw"
+        if is_rest and request.message.reference_task_ids:
+            lost = "referenceTaskIds"
+    elif is_rest and isinstance(request, model.CancelTaskRequest) and request.metadata:
+        lost = "the metadata of CancelTask"
+    if lost:
+        raise Refusal(Reason.UNSUPPORTED_OPERATION, f"This agent speaks {wire}, which cannot carry {lost}.")
 
 
 def check_fit(asked: Asked, capabilities: Mapping[str, Any]) -> None:

@@ -77,8 +77,8 @@ class SkillCall(Inspected):
         self._inspect(rest, "", revision.checks_blocking_secrets if self._skill.REFUSES_SECRETS else revision.checks)
         for where, write in writes.items():
             names = [f"{project}/{write['collection']}" for project in (self._project, "*")]
-            name = next((each for each in names if each in getattr(revision, "collection_checks", {})), names[0])
-            checks = getattr(revision, "collection_checks", {}).get(name, revision.checks)
+            name = next((each for each in names if each in revision.collection_checks), names[0])
+            checks = revision.collection_checks.get(name, revision.checks)
             self._inspect(write.get("value"), f"{where}/value", checks, f"collections.{quoted(name, 300)}.guard")
 
     def _inspect(self, content: object, where: str, checks: Checks, table: str = "guard") -> None:

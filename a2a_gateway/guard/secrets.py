@@ -72,7 +72,7 @@ _UNFINISHED = re2.compile(
     + ")$"
 )
 _NO_PASSWORD = re.compile(
-    r"(?i:(my|your|some|the|proxy|db)?[_-]?(pass(word|wd)?|pwd?|secret|token|key)|[*x.]+|x-oauth-basic)|.{1,3}"
+    r"(?i:(my|your|some|the|proxy|db)?[_-]?(pass(word|wd)?|pwd?|secret|token|key)|[*x.]+|x-oauth-basic|redacted)|.{1,3}"
     r"|([{<\[]|\$[{(]).*|\$([A-Z0-9_]+|[a-z_]+)|%(s|\(\w+\)s)"  # A variable.
 )
 # The query parameter that holds a link's signature, or the id of the key that made it. Neither opens anything else.

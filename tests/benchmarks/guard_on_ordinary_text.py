@@ -1,4 +1,4 @@
-"""How often the guard alters or flags ordinary text, and how its time grows. Run by `make bench-guard`."""
+"""How often the guard stops ordinary files and text, and how its time grows. Run by `make bench-guard`."""
 
 import random
 import re
@@ -8,10 +8,13 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from a2a_gateway.guard import Blocked, inspect
+from a2a_gateway.guard import Blocked, Checks, inspect
+from a2a_gateway.guard.inspection import Inspection
 
 SAMPLE, SEED = 20_000, 1
 PASSAGE_CHARACTERS = 200
+MOST_REFUSED = 0.005
+SOURCE = (".py", ".pyi", ".js", ".ts", ".c", ".h", ".cpp", ".css", ".html", ".proto", ".sh", ".toml", ".yaml", ".yml")
 AWKWARD = [
     "a",
     "![",
@@ -50,7 +53,16 @@ def corpus():
         path for path in packages.rglob("*") if path.is_file() and "a2a_gateway" not in str(path.relative_to(packages))
     ]
     docs = [path for path in files if path.name == "METADATA" or path.suffix in (".md", ".rst", ".txt")]
-    return {"docs": list(passages(docs)), "source": list(passages(path for path in files if path.suffix == ".py"))}
+    return {"docs": docs, "source": [path for path in files if path.suffix in SOURCE]}
+
+
+def refusals(paths):
+    """The kind that each file is refused for, when it is sent whole as a tool's argument."""
+    for path in paths:
+        try:
+            Inspection.of_request(Checks()).whole({"content": path.read_text(errors="replace")}, "")
+        except Blocked as blocked:
+            yield blocked.finding.kind
 
 
 def rates(texts):
@@ -71,7 +83,18 @@ def seconds_for(text):
 
 
 def main():
-    texts = corpus()
+    files, refused = corpus(), 0
+    for name, paths in files.items():
+        kinds = Counter(refusals(paths))
+        print(f"{name}: {len(paths)} files, {kinds.total() / len(paths):.3%} refused {dict(kinds)}")
+        refused += kinds.total()
+    refused /= sum(map(len, files.values()))
+    print(f"all files: {refused:.3%} refused")
+
+    texts = {
+        "docs": list(passages(files["docs"])),
+        "source": list(passages(path for path in files["source"] if path.suffix == ".py")),
+    }
     everything = [*texts["docs"], *texts["source"]]
     sample = random.Random(SEED).sample(everything, SAMPLE)
     for name, chosen in {**texts, "sample of both": sample}.items():
@@ -82,7 +105,7 @@ def main():
         small, large = (seconds_for((unit * (size // len(unit) + 1))[:size]) for size in (10**6, 10**7))
         print(f"{name}: 1 MB in {small * 1000:.0f} ms, 10 MB in {large * 1000:.0f} ms")
         is_linear &= large < 30 * small
-    sys.exit(altered >= 0.001 or flagged >= 0.01 or not is_linear)
+    sys.exit(refused >= MOST_REFUSED or altered >= 0.001 or flagged >= 0.01 or not is_linear)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ import hashlib
 
 import pytest
 
-from tests.harness.gateway import message
+from tests.harness.agents import SdkAgent
+from tests.harness.gateway import message, reason_of, result_of
 
 CHECKSUM, PICTURE = hashlib.sha256(b"").hexdigest().encode(), b"\x89PNG\x00\xff"
 
@@ -53,3 +54,16 @@ def test_a_clients_entry_settles_it(gateway, exchange, form, times, user_agent):
     caller = gateway.add_client("--group", "users")
     gateway.edit_trust("clients", caller.name, legacy_rest=form)
     assert exchange(caller, encoded(CHECKSUM, times), CHECKSUM, user_agent) == (CHECKSUM, encoded(CHECKSUM, times))
+
+
+def test_what_an_agents_0_3_cannot_carry_is_refused_and_not_dropped(gateway, alice, echo):
+    with SdkAgent("HTTP+JSON", "0.3") as agent:
+        for name, reasons in ((gateway.add_agent(agent), {"UNSUPPORTED_OPERATION"}), (echo, set())):
+            asking = result_of(alice.send(name, "ask"))["task"]["id"]
+            answers = [
+                alice.send(name, referenceTaskIds=[asking]),
+                alice.send(name, parts=[{"text": "a = 1", "filename": "a.py"}]),
+                alice.rpc(name, "CancelTask", {"id": asking, "metadata": {"why": "late"}}),
+            ]
+            refused = [reason_of(each) for each in answers if "error" in each.json()]
+            assert (set(refused), len(refused)) == (reasons, 3 * len(reasons))
