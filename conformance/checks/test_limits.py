@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from conformance.catalog import OWN_RULE, check
-from conformance.kit.answer import Answer, Json, text_at
+from conformance.kit.answer import Answer, Json, dig, text_at
 from conformance.kit.delegation import delegated_token, exchange, token_received
 from conformance.kit.run import GRACE_SECONDS, Run
 from conformance.kit.streams import attempted_stream
@@ -82,7 +82,10 @@ def test_open_work(run: Run) -> None:
         # A caller who does not wait for the answer never shows the target that a task needs input.
         with agent.mock.leaving(next(states)):
             # Waiting out a 429 would let a task expire.
-            return run.web.send(agent.request("SendMessage", agent.message(), capped), patient=is_within)
+            answer = run.web.send(agent.request("SendMessage", agent.message(), capped), patient=is_within)
+        # At its cap, a target may ask whether the earlier tasks have ended. Nothing else may arrive with a refusal.
+        answer.arrived = [each for each in answer.arrived if dig(each.json, "method") != "GetTask"]
+        return answer
 
     def stall(task: Json) -> Json:
         released.wait(silence + 2 * GRACE_SECONDS)
