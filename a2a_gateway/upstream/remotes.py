@@ -29,7 +29,7 @@ class Remotes:
         session: aiohttp.ClientSession,
         registry: Registry,
         tokens: UpstreamTokens,
-        tls: Tls | None = None,
+        tls: Tls | None,
     ) -> None:
         self._tls, self.fetches = tls, Fetches()
         self.directory = Directory(home, session, registry, self.fetches)
