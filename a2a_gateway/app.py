@@ -53,7 +53,7 @@ from a2a_gateway.skills.retries import RetryRow
 from a2a_gateway.skills.work.items import ItemRow
 from a2a_gateway.skills.work.roll import WorkerRow
 from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.purge import resume_purges, unfinished_purges
+from a2a_gateway.store.purge import resume_purges
 from a2a_gateway.store.rebuild import Rebuilder
 from a2a_gateway.store.store import Store, open_store
 from a2a_gateway.store.tables import Row
@@ -105,7 +105,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         await sealer.resume()
         indexes = await open_indexes(store.folder.index, settings.search, home.root)
         stack.push_async_callback(indexes.close)
-        await _resume_purges(store, indexes)
+        await resume_purges(store, indexes.forget)
         await stack.enter_async_context(_upkeep(store, indexes, audit, sealer, settings))
         session = await stack.enter_async_context(new_session(limits))
         minter = UpstreamTokens(url, keys.signing["upstream"], limits.upstream_token_seconds, store.epoch.id)
@@ -187,18 +187,12 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         yield Gateway(router, in_force, own_keys, store, audit)
 
 
-async def _resume_purges(store: Store, indexes: Indexes) -> None:
-    if await unfinished_purges(store):
-        await indexes.forget()
-        await resume_purges(store)
-
-
 @asynccontextmanager
 async def _upkeep(
     store: Store, indexes: Indexes, audit: AuditLog, sealer: Sealer, settings: Settings
 ) -> AsyncIterator[None]:
     async def retain() -> None:
-        await _resume_purges(store, indexes)
+        await resume_purges(store, indexes.forget)
         async with store.chore:
             archived = await archive_old_records(store, sealer, settings.audit.archive_after_seconds)
             now = time.time()
