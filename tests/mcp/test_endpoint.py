@@ -279,10 +279,9 @@ def test_the_guard_and_the_schemas_do_not_undo_each_other(gateway, user, server)
     server.tools = [definition(inputSchema=secret, outputSchema=word)]
     server.script = lambda _: text_result(structuredContent={"a": SECRET})
     answers = [call_tool(user, echo := echo_of(server, gateway), {"a": 1}), call_tool(user, echo)]
-    assert [(refusal_of(each), SECRET in each.text) for each in answers] == [
-        ("SCHEMA_VIOLATION", False),
-        ("CONTENT_BLOCKED", False),
-    ]
+    assert (refusal_of(answers[0]), any(SECRET in each.text for each in answers)) == ("SCHEMA_VIOLATION", False)
+    result = answers[1].json()["result"]
+    assert (result["isError"], "structuredContent" in result, "[withheld" in answers[1].text) == (True, False, True)
 
 
 def test_a_call_that_the_server_refuses_is_not_sent_again(gateway, user, server):
