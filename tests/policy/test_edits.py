@@ -190,6 +190,15 @@ def test_a_rollback_revives_no_grant_unasked(firm, gateway, options):
     assert firm.intern.send("pricing").status_code == 200
 
 
+def test_a_rollback_gives_a_new_client_no_exemption_of_the_one_before_it(gateway):
+    run(gateway, "client add ci")
+    then = gateway.apply_rules('forbid (principal, action, resource is Lease) unless { principal == Client::"ci" };')
+    run(gateway, "client remove ci")
+    run(gateway, "client add ci")
+    assert "an exemption from" in gateway.cli("policy", "rollback", then["revision"], "--rules-only").err
+    run(gateway, f"policy rollback {then['revision']} --rules-only --revive")
+
+
 def test_a_rollback_of_the_rules_applies_no_draft_of_trust(firm, gateway):
     gateway.apply_rules("forbid (principal, action, resource is Lease);")
     trust = gateway.home / "policy/trust.toml"

@@ -27,6 +27,12 @@ def refuse_revivals(now: Revision, target: Revision, *, revive: bool) -> None:
         for each in target.policy.outlines.values()
         if each.effect == "permit" and each.meaning not in meanings
     }
+    permits |= {
+        f"an exemption from the forbid {name} ({each.rule.place})"
+        for name, each in target.policy.outlines.items()
+        if (current := now.policy.outlines.get(name)) and each.effect == current.effect == "forbid"
+        if each.names(giving=True) - current.names(giving=True)
+    }
     if (revived or permits) and not revive:
         listed = "".join(f"\n  - {each}" for each in sorted(revived | permits))
         otherwise = "Undo the other change in the files" if permits else "Use --rules-only to leave those as they are"
