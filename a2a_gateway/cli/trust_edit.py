@@ -189,16 +189,3 @@ def _names(trust: Trust) -> dict[str, set[str]]:
 def editing(home: Home) -> Iterator[TrustEdit]:
     with one_editor(home):
         yield TrustEdit(home)
-
-
-def apply_if_running(home: Home) -> None:
-    with one_editor(home):
-        edit = PolicyEdit(home)
-        edit.files = edit.on_disk
-        edit.apply()
-
-
-def remove_entry(home: Home, kind: Kind, name: str) -> None:
-    from a2a_gateway.cli import removal
-
-    removal.remove_entry(home, kind, name)
