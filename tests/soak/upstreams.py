@@ -47,6 +47,8 @@ class Upstream:
         match call["method"]:
             case "server/discover":
                 return _reply(call, {"supportedVersions": [MODERN]})
+            case "GetTask":  # At a caller's cap, the gateway asks about the tasks of streams that were broken off.
+                return _reply(call, task(id=call["params"]["id"]))
             case "tools/list":
                 return _reply(call, {"tools": [definition()]})
             case "tools/call":
