@@ -145,6 +145,7 @@ class Gate:
                 await still_permitted()
                 trail.note_event(event)
                 await exchange.send_event(event)
+                decided.has_emitted = True
 
             permit = Permit(exchange.decision_id, decided.principal, changes, emit, trail.details)
             try:

@@ -31,6 +31,8 @@ class Decided:
     extras: Sequence[Demand]
     """The rights that it could have done without, and is using."""
     at: float = field(default_factory=time.monotonic)
+    has_emitted: bool = False
+    """A tool's call becomes a stream with its first event."""
 
 
 class Vigil:
@@ -85,7 +87,7 @@ class Vigil:
         call, earlier, revision = decided.call, decided.principal, self._in_force.revision
         if not isinstance(call, LongCall):
             return
-        self._require_unexpired(earlier, streams=decided.call.streams)
+        self._require_unexpired(decided)
         principal = self._callers.as_of(earlier.identity, revision, earlier.expires_at)
         if principal.situation != earlier.situation:  # A taint that its own reply brought does not end a call.
             principal = replace(principal, situation=earlier.situation)
@@ -98,16 +100,17 @@ class Vigil:
             revision.require(principal, [*call.demands_under(revision), *decided.extras])
             decided.principal, decided.revision, decided.at = principal, revision, time.monotonic()
 
-    def _require_unexpired(self, principal: Principal, *, streams: bool) -> None:
-        """The gateway never hears that an outside token was revoked, so its expiry ends all that comes from it."""
+    def _require_unexpired(self, decided: Decided) -> None:
+        """The gateway never hears that an outside token was revoked, so a stream does not outlast one.
+
+        A call that waits for its one answer gets it, or a client would lose an answer whenever its token ran out.
+        """
+        principal, streams = decided.principal, decided.call.streams
         own = principal.expires_at if self._ends_streams_at_expiry and streams else None
-        if not any(end and time.time() >= end for end in (own, principal.identity.subject.expires_at)):
-            return
-        if streams:
+        if (streams or decided.has_emitted) and any(
+            end and time.time() >= end for end in (own, principal.identity.subject.expires_at)
+        ):
             raise invalid_token("The access token has expired.", "expired")
-        # Not a 401, on which clients send the call again with a new token, though it may have taken effect.
-        message = "The access token expired before the call was answered. The call may have taken effect."
-        raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="its token expired")
 
 
 def _attributes(principal: Principal) -> list[object]:

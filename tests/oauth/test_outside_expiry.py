@@ -1,13 +1,15 @@
-"""What an outside issuer's token began ends when that token expires, on default settings."""
+"""A stream that an outside issuer's token began ends when that token expires, on default settings."""
 
 import asyncio
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from starlette.responses import StreamingResponse
 
 from tests.harness.agents import ScriptedAgent, task
-from tests.harness.gateway import Gateway, reason_of, result_of
+from tests.harness.gateway import Gateway, result_of
 from tests.harness.oauth import EXCHANGE, ScriptedIssuer, claims_of, holding
 from tests.harness.streams import open_stream
 from tests.harness.tools import call_tool, refusal_of, text_result
@@ -56,13 +58,24 @@ def test_a_stream_ends_with_the_outside_token_and_not_before(gateway, own_agent,
             assert (time.time() >= claims_of(lasting.token)["exp"], control.finish()) == (is_delegated, None)
 
 
-def test_a_call_that_waits_on_an_agent_or_a_tool_ends_too_and_not_with_a_401(gateway, own_agent, tool_server):
+def test_one_answer_outlasts_the_token_and_a_tools_stream_does_not(gateway, own_agent, tool_server):
+    async def progressing(token):
+        for step in range(100):
+            params = {"progressToken": token, "progress": step}
+            yield f"data: {json.dumps({'jsonrpc': '2.0', 'method': 'notifications/progress', 'params': params})}\n\n"
+            await asyncio.sleep(0.2)
+
+    def script(params):
+        if params["arguments"]:
+            return StreamingResponse(progressing(params["_meta"]["progressToken"]), media_type="text/event-stream")
+        return asyncio.sleep(5, text_result())
+
     agent, tool = gateway.add_agent(own_agent), f"{tool_server.register(gateway)}.echo"
-    brief = outsider(gateway, 3)
-    assert (brief.send(agent).status_code, refusal_of(call_tool(brief, tool))) == (200, None)
-    own_agent.script = lambda _: asyncio.sleep(5, {"task": task()})
-    tool_server.script = lambda _: asyncio.sleep(5, text_result())
-    with ThreadPoolExecutor(2) as pool:
-        sent, called = (each.result() for each in (pool.submit(brief.send, agent), pool.submit(call_tool, brief, tool)))
-    assert (reason_of(sent), refusal_of(called)) == ("UPSTREAM_TIMEOUT", "UPSTREAM_TIMEOUT")
-    assert all("token expired" in each.text and each.status_code != 401 for each in (sent, called))
+    own_agent.script, tool_server.script = lambda _: asyncio.sleep(5, {"task": task()}), script
+    brief = outsider(gateway, 4)
+    with ThreadPoolExecutor(3) as pool:
+        sent, called = pool.submit(brief.send, agent), pool.submit(call_tool, brief, tool)
+        streamed = pool.submit(call_tool, brief, tool, {"slowly": True}, _meta={"progressToken": 1})
+    assert ("task" in result_of(sent.result()), refusal_of(called.result())) == (True, None)
+    first, *_, last = streamed.result().text.strip().split("\n\n")
+    assert ("notifications/progress" in first, "INVALID_TOKEN" in last) == (True, True)
