@@ -163,7 +163,7 @@ def test_call_sends_streams_gets_cancels_and_is_refused_like_anyone(gateway, ali
         return gateway.cli("call", *arguments, "--client", "alice")
 
     monkeypatch.setenv("A2A_GATEWAY_CLIENT_SECRET", alice.secret)
-    assert call(echo, "hi\x1b[2J\x08").out == "echo: hi\\x08\n"
+    assert call(echo, "hi\x1b[2J\x08").out == "echo: hi\\x1b[2J\\x08\n"
     assert len(call(echo, "hi", "--stream", "--json").out.splitlines()) == 4
     task_id = call(echo, "ask", "--json").json["task"]["id"]
     assert call(echo, "--get", task_id).out == "Which?\n"
