@@ -26,7 +26,7 @@ def rows_to_carry(rebuilder: Rebuilder, candidate: Candidate, epoch: str | None)
 
 def _newest_known(rebuilder: Rebuilder, restored: Database, epoch: str | None) -> list[Salvaged]:
     """The newest row of each key, oldest first. Another store's files have no say."""
-    tables = [row_type.TABLE for row_type in (PurgeRow, *rebuilder.blueprint.carried_over)]
+    tables = [PurgeRow.TABLE, *(row_type.TABLE for row_type in rebuilder.blueprint.carried_over)]
     by_epoch: dict[tuple[str, str, bytes], Salvaged] = {}
     ancestries: set[frozenset[str]] = set()
 

@@ -52,7 +52,7 @@ class Erasure:
 
     def selects(self, database: Database) -> dict[str, str]:
         """For each table that changes, the SELECT to copy in its place."""
-        selects = {}
+        selects: dict[str, str] = {}
         for table, by_target in self._purges.items():
             if database.columns_of(table):
                 selects |= self._selects_for(database, table, [each for some in by_target.values() for each in some])

@@ -40,14 +40,14 @@ async def unfinished_purges(store: Store) -> list[PurgeRow]:
     return await store.select(PurgeRow, clauses)
 
 
-async def finish_purges(store: Store, clear_indexes: ClearIndexes | None = None) -> list[str]:
+async def finish_purges(store: Store, clear_indexes: ClearIndexes) -> list[str]:
     """Returns the damaged files that it had to delete, or to delete a part of."""
     async with store.chore:
         purges = await unfinished_purges(store)
         return await _carry_out(store, purges, clear_indexes) if purges else []
 
 
-async def resume_purges(store: Store, clear_indexes: ClearIndexes | None = None) -> None:
+async def resume_purges(store: Store, clear_indexes: ClearIndexes) -> None:
     """One that is held up, as by a full disk, must not keep the gateway from starting."""
     try:
         await finish_purges(store, clear_indexes)
@@ -64,7 +64,7 @@ def unknown_files(folder: DataFolder) -> list[str]:
     ]
 
 
-async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: ClearIndexes | None) -> list[str]:
+async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: ClearIndexes) -> list[str]:
     folder, erasure = store.folder, Erasure(purges)
     for segment in await store.writer.end_segment():
         await asyncio.to_thread(_clear_segment, folder, segment, erasure)
@@ -76,8 +76,7 @@ async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: Cl
     await store.follower.exclusively(lambda database, progress: _clear_database(folder, database, progress, erasure))
     # Last, since each step so far may have set a file aside, and a search may have indexed the value again.
     deleted = await asyncio.to_thread(_clear_set_aside, folder, purges)
-    if clear_indexes:
-        await clear_indexes()
+    await clear_indexes()
     decisions, details = dict.fromkeys(purge.decision_id for purge in purges), {"deleted": deleted}
     await store.append(
         *(msgspec.structs.replace(purge, finished_at=time.time()) for purge in purges),

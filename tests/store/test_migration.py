@@ -16,15 +16,19 @@ from a2a_gateway.gate.state import OwnerRow
 from a2a_gateway.gate.taints import TaintRow
 from a2a_gateway.jose.keys import load_public_keys
 from a2a_gateway.oauth.consents import GrantRow
+from a2a_gateway.search.indexes import Indexes
 from a2a_gateway.skills.leases import LeaseRow
 from a2a_gateway.skills.memory.documents import DocumentRow
 from a2a_gateway.skills.memory.entries import Layer, MemoryRow
 from a2a_gateway.skills.memory.notes import NoteRow
 from a2a_gateway.skills.records import RecordRow
-from a2a_gateway.skills.work.items import EventRow, ItemRow
+from a2a_gateway.skills.work.items import EventRow, ItemRow, Ledger, Spending
 from a2a_gateway.skills.work.roll import WorkerRow
 from a2a_gateway.store.blueprint import Migration
 from a2a_gateway.store.database import Database
+from a2a_gateway.store.erasure import PurgeRow
+from a2a_gateway.store.purge import finish_purges
+from a2a_gateway.store.salvage import RowFilter, other_files
 from a2a_gateway.store.snapshots import snapshots
 from a2a_gateway.store.tables import Epoch, Row, layout_of
 from a2a_gateway.upstream.approvals import CardRow
@@ -159,6 +163,35 @@ def test_a_store_of_format_2_opens_whole_from_each_of_its_parts(tmp_path, lost):
     assert [row.state for row in rows(ApprovalRow)] == ["pending", "granted"]
     assert [(row.name, len(row.definition) > 5000) for row in rows(ToolRow)] == [("echo", False), ("long", True)]
     assert audit_problems(store) == []
+
+
+def test_an_item_that_keeps_its_budget_only_in_its_requirement_is_held_to_it(tmp_path):
+    async def read(running):
+        [*_, row] = await running.select(ItemRow, "ORDER BY position")
+        ledger, item = Ledger(running, running.transaction(), row.project_id), row.item()
+        return item.budget, await ledger.spending(item)
+
+    assert unpack(3, tmp_path).run(read) == (None, Spending({"usd": 5}, {"usd": 1.5}))
+
+
+def test_a_purge_reaches_the_snapshots_and_frames_of_an_earlier_format(tmp_path):
+    store = unpack(1, tmp_path)
+
+    async def purge(running):
+        [row, *_] = await running.select(RecordRow, "WHERE NOT deleted ORDER BY position")
+        covered = {"table": "records", "column": "value", "target": row.lookup, "last_position": row.position}
+        await running.append(PurgeRow(project_id=row.project_id, id="d", **covered))
+
+        def copies():
+            wanted = RowFilter(["records"], {"position": row.position})
+            return [each.row["value"] for path in other_files(running.folder) for each in wanted.in_file(path)]
+
+        before = copies()
+        await finish_purges(running, Indexes(running.folder.index).forget)
+        return row.value, before, copies()
+
+    value, before, after = store.run(purge)
+    assert (set(before), after, len(before) > 1) == ({value}, [None] * len(before), True)
 
 
 @pytest.mark.parametrize("lost", [[], ["store.duckdb"], ["store.duckdb", "snapshots/*"]], ids=str)

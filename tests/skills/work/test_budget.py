@@ -1,4 +1,8 @@
+import html
+import re
+
 from tests.harness.memory import admin, unique
+from tests.harness.oauth import Browser
 from tests.harness.work import refusal
 
 DEFINED = {"title": "t", "requirement": "r", "checks": ["tests"]}
@@ -18,6 +22,11 @@ def test_an_item_that_has_spent_its_budget_is_not_claimed_until_that_is_raised(t
     assert (pieces["budget"]["left"], pieces["ownership"]["budget_exhausted"]) == ({"usd": -99}, ["usd"])
     for command in (("list",), ("show", item)):
         assert "100 of 1 usd, 2 hours (exhausted)" in team.gateway.cli("work", *command, *project).out
+    with Browser(team.gateway) as browser:
+        browser.submit(browser.get(team.gateway.cli("console", "--json").json["url"]))
+        listing = browser.get("/console/work", params={"project": team.project}).text
+        page = browser.get(html.unescape(re.search(rf'href="([^"]*{item}[^"]*)"', listing)[1])).text
+    assert all(re.search("100 of 1 <bdi>usd</bdi>.*>exhausted<", each) for each in (listing, page))
     team.first.skill("work.release", **fence)
 
     team.second.skill("workers.register", worker=worker)
