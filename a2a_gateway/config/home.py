@@ -21,7 +21,7 @@ PolicyFiles = dict[str, str]
 _ENDINGS = {"policy": ".cedar", TRUSTED_KEYS: "", CLIENT_CARDS: ".json", POLICY_TESTS: ".toml"}
 _BACKUP = re.compile(r"#.*#|.*(~|\.(bak|backup|old|orig|rej|save|sw[a-p]|tmp|disabled|example))", re.IGNORECASE)
 _NO_RULES = (".md", ".rst", ".json", ".toml", ".cedarschema")
-_FORBID = re.compile(r"^(?:(?!//).)*?\bforbid\s*\(\s*+(?://.*+\s*+)*+principal\b", re.MULTILINE)
+_FORBID = re.compile(r"^(?:(?!//).)*?\bforbid\s*\(\s*+(?://.*+\s*+)*principal\b", re.MULTILINE)
 
 
 def is_policy_file(name: str) -> bool:

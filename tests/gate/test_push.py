@@ -294,9 +294,7 @@ def test_a_home_without_a_push_key_gets_one_and_what_a_lost_key_sealed_is_dead(s
     stopped.stop()
     key.unlink()
     key.symlink_to(stopped.home / "no/such/folder")
-    stopped.start()
-    card = stopped.http.get(f"/agents/{scene.name}/.well-known/agent-card.json").json()
-    assert (card["capabilities"]["pushNotifications"], reason_of(scene.create(relay.task["id"]))) == (
-        False,
-        "PUSH_NOTIFICATION_NOT_SUPPORTED",
+    assert (stopped.exit_code_of_serve(), "keys/push.key: it is missing, and cannot be made" in stopped.log) == (
+        78,
+        True,
     )
