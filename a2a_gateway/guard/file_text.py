@@ -2,13 +2,13 @@
 
 import codecs
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 
 from a2a_gateway.guard import hidden, secrets
 from a2a_gateway.guard.files import essence_of, is_markdown
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import Inspection
+from a2a_gateway.guard.pdf import PdfStreams
 from a2a_gateway.guard.scan import MOST_HELD, Scanner
 
 UTF_8 = "utf-8"
@@ -17,9 +17,6 @@ _CHARSET = re.compile(r"""(?i);\s*charset="?(utf-?16(?:le|be)?|utf-?32|iso-2022)
 _NOT_TEXT = re.compile(r"^%(PDF|!PS)|[\x00-\x06\x0e-\x1a]")
 _SNIFFED_BYTES = 3072
 _LOOK_BACK_BYTES = 1024
-_PDF_STREAM = re.compile(rb"stream\r?\n(?=x)")  # "x" begins zlib's header.
-# A PDF's compressed streams are read up to this multiple of its size, so that a small file cannot cost much.
-_MOST_INFLATION, _MOST_INFLATED_BYTES, _MOST_STREAM_BYTES = 16, 32 * 1024 * 1024, 1024 * 1024
 
 
 def encoding_of(content: bytes, media_type: str, *, goes_on: bool = False) -> str | None:
@@ -42,14 +39,16 @@ def encoding_of(content: bytes, media_type: str, *, goes_on: bool = False) -> st
 class FileScan:
     """The scan of one file, whose bytes may come in chunks."""
 
-    def __init__(self, inspection: Inspection, encoding: str | None, media_type: str, name: str) -> None:
-        checks = inspection.checks
-        if checks.foreign_images == "redact" and not is_markdown(media_type, name):  # Nothing would load its images.
+    def __init__(self, inspection: Inspection, head: bytes | None, media_type: str, name: str) -> None:
+        """`head` is the file's start, or None for a text part, which clients show as prose whatever its labels."""
+        checks, self._is_text_part = inspection.checks, head is None
+        if is_markdown(media_type, name):
+            media_type = f"text/markdown;{media_type}"  # With its charset.
+        elif head is not None and checks.foreign_images == "redact":  # Nothing would load its images.
             checks = checks.model_copy(update={"foreign_images": "flag"})
-        self.encoding, self._flags_images = encoding, checks.foreign_images == "flag"
-        self._scanner = Scanner(checks, inspection.hosts, lambda _: None)
-        self._errors = "surrogateescape" if encoding in (UTF_8, None) else "surrogatepass"
-        self._decoder = codecs.getincrementaldecoder(encoding or UTF_8)(self._errors)
+        self._media_type, self._flags_images = media_type, checks.foreign_images == "flag"
+        self._scanner, self._streams = Scanner(checks, inspection.hosts, lambda _: None), PdfStreams()
+        self._read_as(UTF_8 if head is None else encoding_of(head, media_type))
         self._behind, self.undecided = b"", 0
         """How many of the last bytes may be the start of something for which the file would be withheld."""
 
@@ -57,19 +56,33 @@ class FileScan:
         self, inspection: Inspection, chunks: Sequence[bytes], places: Sequence[str], *, holds: bool, goes_on: bool
     ) -> Finding | None:
         """Why the file is to be withheld, if it is."""
-        found: list[Finding | None] = []
-        self.undecided = 0
+        # A file may begin as plain text and go on as something else, as one in Latin-1 does.
+        for number, chunk in enumerate(chunks if self.encoding == UTF_8 and not self._is_text_part else ()):
+            if (encoding := encoding_of(chunk, self._media_type, goes_on=True)) != UTF_8:
+                finding = self._take(inspection, chunks[:number] or [b""], places, False, goes_on)
+                self._read_as(encoding)
+                return finding or self._take(inspection, chunks[number:], places[number:], holds, goes_on)
+        return self._take(inspection, chunks, places, holds, goes_on)
+
+    def _read_as(self, encoding: str | None) -> None:
+        self.encoding = encoding
+        self._errors = "surrogateescape" if encoding in (UTF_8, None) else "surrogatepass"
+        self._decoder = codecs.getincrementaldecoder(encoding or UTF_8)(self._errors)
+
+    def _take(
+        self, inspection: Inspection, chunks: Sequence[bytes], places: Sequence[str], holds: bool, goes_on: bool
+    ) -> Finding | None:
+        content, self.undecided = b"".join(chunks), 0
+        found = list(_look_into(inspection, self._streams.inflate(content), places[0]))
         if self.encoding != UTF_8:  # It may be read as that anyway.
-            for chunk, place in zip(chunks, places, strict=True):
-                for content in (self._behind + chunk, *_pdf_streams(chunk)):
-                    found += _look_into(inspection, content, place)
-                self._behind = (self._behind + chunk[-MOST_HELD:])[-MOST_HELD if holds else -_LOOK_BACK_BYTES :]
-            if holds and not self.encoding and inspection.checks.secrets in ("redact", "block"):
-                self.undecided = len(self._behind) - secrets.unfinished(self._behind.decode("latin-1"))
+            found += _look_into(inspection, self._behind + content, places[0])
+        self._behind = (self._behind + content[-MOST_HELD:])[-MOST_HELD if holds else -_LOOK_BACK_BYTES :]
         if self.encoding:
             found += self._read(inspection, list(map(self._decoder.decode, chunks)), places, holds, goes_on)
             if held := self._scanner.held:
                 self.undecided = len(held.encode(self.encoding, self._errors) + self._decoder.getstate()[0])
+        elif holds and inspection.checks.secrets in ("redact", "block"):
+            self.undecided = len(self._behind) - secrets.unfinished(self._behind.decode("latin-1"))
         return next(filter(None, found), None)
 
     def _read(
@@ -85,12 +98,15 @@ class FileScan:
 
 def check_file(inspection: Inspection, content: bytes, media_type: str, name: str, where: str) -> Finding | None:
     """Why a file that came in one piece is to be withheld, if it is."""
-    scan = FileScan(inspection, encoding_of(content, media_type), media_type, name)
-    return scan.take(inspection, [content], [where], holds=False, goes_on=False)
+    return FileScan(inspection, content, media_type, name).take(
+        inspection, [content], [where], holds=False, goes_on=False
+    )
 
 
 def _look_into(inspection: Inspection, content: bytes, where: str) -> Iterator[Finding | None]:
     """For bytes that may be anything: only what chance does not make."""
+    if not content:
+        return
     text = content.decode(errors="replace")
     inspection.refuse_markers(text, where)
     if hidden.has_tags(text):
@@ -99,17 +115,3 @@ def _look_into(inspection: Inspection, content: bytes, where: str) -> Iterator[F
         secret = text[hit.start : hit.end]
         if hit.kind != "url_password" or (secret.isprintable() and secret.count("\ufffd") <= len(secret) // 6):
             yield inspection.note("secrets", hit.kind, where, action="withheld")
-
-
-def _pdf_streams(content: bytes) -> Iterator[bytes]:
-    if not content.startswith(b"%PDF"):
-        return
-    room, streams = min(_MOST_INFLATION * len(content), _MOST_INFLATED_BYTES), []
-    for stream in _PDF_STREAM.split(content)[1:]:
-        try:
-            streams.append(zlib.decompressobj().decompress(stream, min(room, _MOST_STREAM_BYTES)))
-        except zlib.error:
-            continue
-        if (room := room - len(streams[-1])) <= 0:
-            break
-    yield b"\0".join(streams)

@@ -7,13 +7,19 @@ from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.guard.links import is_allowed, web_host_of
 
-_RUNS_WHEN_SHOWN = re.compile(r"text/html|.*(svg\+xml|xhtml\+xml)|application/(x-msdownload|hta)")
-_IS_A_SCRIPT = re.compile(r".*(javascript|ecmascript)|application/x-sh")
+_RUNS_WHEN_SHOWN = re.compile(r"text/html|.*(svg\+xml|xhtml\+xml)|application/(x-msdownload|hta|x-mimearchive)")
+_IS_A_SCRIPT = re.compile(r".*(javascript|ecmascript)|(application|text)/x-(sh|shellscript)")
 _ACTIVE_ENDINGS = {
     "htm": "text/html",
     "html": "text/html",
+    "shtml": "text/html",
+    "xht": "application/xhtml+xml",
     "xhtml": "application/xhtml+xml",
+    "mht": "application/x-mimearchive",
+    "mhtml": "application/x-mimearchive",
     "svg": "image/svg+xml",
+    "svgz": "image/svg+xml",
+    "exe": "application/x-msdownload",
     "hta": "application/hta",
 }
 _LEAVES_ITS_FOLDER = re.compile(r"^([/\\~]|[A-Za-z]:)|(^|[/\\])\.\.([/\\]|$)|[\x00-\x1f]")
@@ -40,7 +46,8 @@ def check_type(inspection: Inspection, media_type: str, name: str, where: str) -
     # A person may save and open what is in a reply. To an agent, a script or a page's name is only source code.
     is_reply = inspection.direction == "reply"
     _, dot, ending = name.rstrip(". ").lower().rpartition(".")
-    for each in (essence, _ACTIVE_ENDINGS.get(ending, "") if is_reply and dot else ""):
+    last_listed = essence_of(media_type.rpartition(",")[2])  # Of several types, a browser takes the last.
+    for each in (essence, last_listed, _ACTIVE_ENDINGS.get(ending, "") if is_reply and dot else ""):
         if each not in declared and (_RUNS_WHEN_SHOWN.fullmatch(each) or (is_reply and _IS_A_SCRIPT.fullmatch(each))):
             return inspection.note("media_type", "active_type", where, action="withheld")
     family = essence.partition("/")[0]  # Many cards say just "text".

@@ -26,8 +26,11 @@ _HIDDEN = re.compile(
     r"|(?P<terminal_control>(?:\x1b\[|\x9b(?=[0-9?]))[0-?]*+[ -/]*+[@-~]|\x1b)"
     f"|(?P<invisible_run>[\ufe00-\ufe0f\U000e0100-\U000e01ef]{{3,}}|[{_INVISIBLE}]{{8,}})"
 )
-# A hyperlink, or a title, folder or prompt mark of two words at most.
-_SHORT_COMMAND = re.compile(r"\x1b\](?:8;\S*|(?:[0127]|9;4|[16]33);\S{0,128}(?: \S{0,128})?)(?:\x07|\x1b\\)")
+# A hyperlink; a title, folder or prompt mark of two words at most; or the query, setting or reset of a colour.
+_SHORT_COMMAND = re.compile(
+    r"\x1b\](?:8;\S*|(?:[0127]|9;4|[16]33);\S{0,128}(?: \S{0,128})?|[0-9;?]{1,16}(?:(?:#|rgb:)[0-9a-fA-F/]{3,14})?)"
+    r"(?:\x07|\x1b\\)"
+)
 _PADDING = re.compile("([\ufe0f\ufeff\u200b-\u200f])\\1*")
 _FLAG_OR_TAGS = re.compile(f"{_FLAG}|(?P<tags>[\U000e0000-\U000e007f]{{2}})")
 _ANY = re.compile(f"[\x1b\x9b\U000e0000-\U000e007f{_INVISIBLE}\u202a-\u202e\u2066-\u2069]")

@@ -48,8 +48,8 @@ class _File:
 
     def __init__(self, inspection: Inspection, first: Part) -> None:
         self._like = _with_content(msgspec.structs.replace(first, metadata=None), b"")
-        encoding = UTF_8 if first.raw is None else encoding_of(_head_of(first), first.media_type)
-        self._scan = FileScan(inspection, encoding, first.media_type, first.filename)
+        head = None if first.raw is None else _head_of(first)
+        self._scan = FileScan(inspection, head, first.media_type, first.filename)
         self._held, self._has_gone = b"", False
         self._finding: Finding | None = None
         self.is_retracted = False
@@ -57,15 +57,14 @@ class _File:
 
     def goes_on_with(self, part: Part, *, is_appended: bool) -> bool:
         """Bytes without a name or a type are another file, unless they are a stream's next chunk or more text."""
-        labels = part.filename, part.media_type
+        labels, own = (part.filename, part.media_type), (self._like.filename, self._like.media_type)
         if (part.raw is None, part.text is None) != (self._like.raw is None, self._like.text is None):
             return False
-        if labels != (self._like.filename, self._like.media_type):
-            return is_appended and not any(labels)
-        if self._scan.encoding == UTF_8 and part.raw is not None:
-            is_withheld = is_appended and self._finding is not None
-            return is_withheld or encoding_of(_head_of(part), part.media_type, goes_on=True) == UTF_8
-        return is_appended or any(labels)
+        if is_appended:  # A later chunk need not repeat the name or the type.
+            return all(label in ("", first) for label, first in zip(labels, own, strict=True))
+        if labels != own or any(labels):
+            return labels == own
+        return self._scan.encoding == UTF_8 == encoding_of(_head_of(part), "", goes_on=True)
 
     def take(
         self, inspection: Inspection, parts: list[Part], places: Sequence[str], *, holds: bool, goes_on: bool

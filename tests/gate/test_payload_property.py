@@ -105,7 +105,7 @@ def test_a_part_through_a2a(peers, drawn, data):
     if delivered != part:
         assert is_suspect
         assert MARKER.search(delivered["text"]) if part == {"text": text} else is_notice(delivered["text"])
-    assert SECRET not in json.dumps(delivered)
+    assert SECRET.encode() not in json.dumps(delivered).encode() + base64.b64decode(delivered.get("raw", ""))
 
 
 @SEEDED
@@ -131,6 +131,7 @@ def test_chunks_through_an_a2a_stream(peers, drawn, is_file, data):
             artifact = artifact * update.get("append", False) + update["artifact"]["parts"]
     prose = [part["text"] for part in artifact if "text" in part]
     content = b"".join(base64.b64decode(part["raw"]) for part in artifact if "raw" in part)
+    assert SECRET.encode() not in content + "".join(prose).encode()
     if (content if is_file else "".join(prose)) != whole:
         assert (is_suspect, content) == (True, b"")
         assert (prose and all(map(is_notice, prose))) if is_file else MARKER.search("".join(prose))

@@ -22,6 +22,7 @@ INNOCENT = [
     "\x1b[32mok\x1b[0m",
     "\x1b[?25l50%\r\x1b[2Kdone\x1b[?25h",
     "\x1b]8;;https://docs.example/a\x1b\\the docs\x1b]8;;\x1b\\",
+    "\x1b]11;?\x1b\\\x1b]10;rgb:ff/ff/ff\x07done\x1b]104\x07",
     "\u202d+1 555 0100\u202c",
     "\U0001f3f4" + tagged("ustx\x7f"),
 ]
