@@ -82,16 +82,14 @@ class ToolCall(Inspected, LongCall):
         return [Demand(CALL_TOOL, self._entity(revision))]
 
     async def inspect(self) -> Sequence[Finding]:
-        self._findings = await self._inspect({"arguments": self.content["arguments"]}, self._tools.marker_tag)
-        if answers := self.content["inputResponses"]:
-            self._findings += await self._inspect({"inputResponses": answers})
+        self._findings = await self._inspect(self.content)
         if (state := self._request.params.request_state) is not None:
             self.approved_earlier = self._tools.inputs.find(state, self._owner_uid, self._call_digest).was_approved
         return self._findings
 
-    async def _inspect(self, content: mcp.Json, marker_tag: str = "") -> list[Finding]:
-        """Answers to the tool's own questions are given no tag, since a model may quote a marker in them."""
-        inspection = Inspection.of_request(self._server.checks if self._server else self._revision.checks, marker_tag)
+    async def _inspect(self, content: mcp.Json) -> list[Finding]:
+        checks = self._server.checks if self._server else self._revision.checks
+        inspection = Inspection.of_request(checks, self._tools.marker_tag)
         await inspected(content, "request", lambda: inspection.whole(content, ""), f"tools.{self._server_name}.guard")
         return inspection.findings
 

@@ -84,11 +84,13 @@ class ToolOutputs:
         return cleaned
 
     def _fits(self, result: mcp.ToolResult) -> bool:
-        """An error does, once structured content that does not fit is dropped from it."""
+        """An error does, once structured content that does not fit is withheld, for which clients would refuse it."""
         schema, structured = self._tool.validators.get("outputSchema"), result.structured_content
         if schema is None or (structured is not msgspec.UNSET and schema.validator.is_valid(structured)):
             return True
-        result.structured_content = msgspec.UNSET
+        if structured is not msgspec.UNSET:
+            result.structured_content = msgspec.UNSET
+            result.content.append(mcp.Text("[withheld structuredContent: it does not fit the tool's outputSchema.]"))
         return result.is_error
 
     def _require_allowed(self, ask: Ask) -> None:

@@ -170,20 +170,22 @@ def test_other_file_urls_are_refused_or_withheld(user, own_agent, name, replied)
 PDF = b"%PDF-1.7\n4 0 obj\n<< /Filter /FlateDecode >>\nstream\n%s\nendstream\nendobj\n".replace(b"%P", b"%%P")
 
 
-@pytest.mark.parametrize(
-    ("part", "check", "kind"),
-    [
+def test_what_the_guard_finds_in_a_file_is_not_delivered(replied):
+    cases = [
         (file_of(b"<script>1</script>", mediaType="text/html"), "media_type", "active_type"),
         (file_of(b"<svg onload='1'/>", filename="Chart.SVG"), "media_type", "active_type"),
         (file_of(f"clé = {SECRET}".encode("latin-1")), "secrets", "github_token"),
         (file_of(PDF % zlib.compress(f"BT ({SECRET}) Tj ET".encode())), "secrets", "github_token"),
         (file_of(f"{SECRET[:9]}\x1b[0m{SECRET[9:]}".encode()), "secrets", "github_token"),
         (file_of(IMAGE.encode(), filename="a.md"), "foreign_images", "markdown_image"),
-    ],
-    ids=["html", "svg by its name", "Latin-1", "PDF", "coloured", "Markdown"],
-)
-def test_what_the_guard_finds_in_a_file_is_not_delivered(replied, part, check, kind):
-    assert untagged(replied(part)) == [{"text": withheld("file", check, kind)}]
+        (file_of(f"clé {IMAGE}".encode("latin-1"), filename="a.md"), "foreign_images", "markdown_image"),
+        ({"text": IMAGE, "filename": "a.txt"}, "foreign_images", "markdown_image"),
+        ({"text": IMAGE, "mediaType": "application/json"}, "foreign_images", "markdown_image"),
+        (file_of(b"<script>1</script>", mediaType="text/plain, text/html"), "media_type", "active_type"),
+        (file_of(b"<script>1</script>", filename="a.mhtml"), "media_type", "active_type"),
+    ]
+    delivered = [untagged(replied(part)) for part, _, _ in cases]
+    assert delivered == [[{"text": withheld("file", check, kind)}] for _, check, kind in cases]
 
 
 def test_an_image_in_an_agents_prose_or_data_does_not_load(replied):
@@ -212,3 +214,34 @@ def test_an_active_type_passes_where_the_card_declares_it(gateway, user, own_age
     name = gateway.add_agent(own_agent)
     assert result_of(user.send(name))["message"]["parts"] == [page]
     assert reason_of(user.send(name, parts=[page])) == "CONTENT_BLOCKED"
+
+
+def test_an_errors_structured_content_that_does_not_fit_is_visibly_withheld(gateway, user, tool_server):
+    tool_server.tools = [definition(outputSchema={"type": "object", "required": ["total"]})]
+    echo = f"{tool_server.register(gateway)}.echo"
+
+    def result(**fields):
+        tool_server.script = lambda _: text_result("failed", isError=True, **fields)
+        answer = call_tool(user, echo).json()["result"]
+        return answer.get("structuredContent"), [each["text"] for each in answer["content"][1:]]
+
+    notice = "[withheld structuredContent: it does not fit the tool's outputSchema.]"
+    assert result(structuredContent={"code": 7}) == (None, [notice])
+    assert (result(structuredContent={"total": 7}), result()) == (({"total": 7}, []), (None, []))
+
+
+def test_a_marker_cannot_come_back_in_the_answer_to_a_tools_question(gateway, user, tool_server):
+    ask = {"method": "elicitation/create", "params": {"message": COMPOSE, "requestedSchema": {"type": "object"}}}
+    asking = {"resultType": "input_required", "inputRequests": {"q": ask}}
+    tool_server.script = lambda params: text_result() if "inputResponses" in params else asking
+    echo, elicits = f"{tool_server.register(gateway)}.echo", {"elicitation": {}}
+    gateway.edit_trust("tools", tool_server.name, asks=["elicitation"])
+    asked = call_tool(user, echo, capabilities=elicits).json()["result"]
+
+    def answer(text):
+        answers = {"q": {"action": "accept", "content": {"file": text}}}
+        return call_tool(user, echo, capabilities=elicits, requestState=asked["requestState"], inputResponses=answers)
+
+    cleaned = asked["inputRequests"]["q"]["params"]["message"]
+    assert ("redaction_marker" in answer(cleaned).text, len(tool_server.calls)) == (True, 1)
+    assert (refusal_of(answer(untagged(cleaned))), len(tool_server.calls)) == (None, 2)
