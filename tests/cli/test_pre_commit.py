@@ -39,3 +39,10 @@ def test_the_hook_refuses_a_staged_secret_and_passes_a_home(stopped):
     )
     git("add", notes.name)
     assert git("commit", "-m", "Add a note").returncode == 0
+
+    others = ["policy/trust.toml.bak", "NOTES.MD", "notes.markdown"]
+    for name in others:
+        (stopped.home / name).write_text(SECRET)
+    git("add", *others)
+    refused = git("commit", "-m", "Add others")
+    assert (refused.returncode, [name for name in others if name in refused.stderr]) == (1, others)
