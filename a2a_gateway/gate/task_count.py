@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 _ASKED_AT_ONCE = 8
+_ASKED_AGAIN = 32  # For one send. Otherwise each refused send would cost the agent a call for every task.
+_NEVER = float("-inf")
 
 
 @dataclass(slots=True)
@@ -14,7 +16,7 @@ class _CountedTask:
     """When a task began to count, and when its agent was last asked about it, by the monotonic clock."""
 
     since: float
-    asked_at: float = float("-inf")
+    asked_at: float = _NEVER
 
 
 class TaskCount:
@@ -46,17 +48,19 @@ class TaskCount:
     async def reserve(self, most: int, has_ended: Callable[[str], Awaitable[bool]], patience_seconds: float) -> bool:
         """Take room for one more task, or return False.
 
-        A task may have ended unseen, so at the cap each is asked about until there is room. Sends take turns at that,
-        which bounds the agent's load, and an answer serves every send that was waiting for it.
+        A task may have ended unseen, so at the cap they are asked about until there is room: first those that never
+        were, then a few that have waited longest. Sends take turns at that, which bounds the agent's load, and an
+        answer serves every send that was waiting for it.
         """
         if not self._waiting and self._take(most):
             return True
-        began = time.monotonic()
+        began, asked_again = time.monotonic(), 0
         self._waiting += 1
         try:
             async with asyncio.timeout(patience_seconds), self._turn:
                 while not self._take(most):
-                    if unasked := self._not_asked_since(began):
+                    if asked_again < _ASKED_AGAIN and (unasked := self._not_asked_since(began)):
+                        asked_again += sum(self._tasks[each].asked_at != _NEVER for each in unasked)
                         await asyncio.gather(*(self._ask(task_id, has_ended) for task_id in unasked))
                     elif self._count() >= most:
                         return False

@@ -5,6 +5,7 @@ import pytest
 from starlette.responses import JSONResponse
 
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.gate.task_count import TaskCount
 from tests.harness.agents import task
 from tests.harness.gateway import Gateway, message, result_of
 from tests.harness.streams import open_stream
@@ -94,6 +95,27 @@ def test_a_caller_who_never_polls_is_not_refused_for_tasks_that_have_ended(calle
     worker.ends_unseen = True
     assert statuses(caller, worker, 10) + at_once(caller, worker, 20) == [200] * 30
     assert sum(call["method"] == "GetTask" for call in worker.agent.calls) <= 30
+
+
+def test_a_refused_send_asks_about_few_tasks_again_and_each_has_its_turn():
+    count, asked, ended = TaskCount(3600), [], set()
+
+    async def has_ended(task_id):
+        asked.append(task_id)
+        return task_id in ended
+
+    async def send():
+        asked.clear()
+        return await count.reserve(100, has_ended, 60), len(asked)
+
+    async def sends():
+        for number in range(100):
+            count.add(str(number))
+        assert [await send(), await send()] == [(False, 100), (False, 32)]
+        ended.add("70")
+        assert [await send(), await send()] == [(False, 32), (True, 8)]
+
+    asyncio.run(sends())
 
 
 def test_sends_at_once_do_not_pass_the_cap(caller, worker):
