@@ -186,11 +186,18 @@ class Issuer:
         )
 
     def _is_readable(self, groups: object) -> bool:
-        """A string is one group's name, unless it looks like a list that has a mapped group in it."""
+        """A string is one group's name, unless it looks like a list that has a mapped group in it.
+
+        A mapped name in another case may be that group, with a slip in the mapping.
+        """
+        mapped = self.entry.groups
         if isinstance(groups, str):
-            words = _words(groups)
-            return groups in self.entry.groups or not any(_words(name) in words for name in self.entry.groups)
-        return isinstance(groups, list | dict) and all(isinstance(each, str) for each in groups)
+            words = _words(groups.casefold())
+            return groups in mapped or not any(_words(name.casefold()) in words for name in mapped)
+        if not (isinstance(groups, list | dict) and all(isinstance(each, str) for each in groups)):
+            return False
+        others = {name.casefold() for name in mapped.keys() - groups}
+        return others.isdisjoint(each.casefold() for each in groups if each not in mapped)
 
 
 def _words(text: str) -> str:

@@ -23,7 +23,8 @@ MANY = [f"group-{number:03}" for number in range(250)]
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
-    with Gateway(tmp_path_factory.mktemp("groups")) as own, ScriptedIssuer() as own.issuer:
+    limits = {"anonymous_records_per_minute": 1000}  # The tests read the record of each refusal.
+    with Gateway(tmp_path_factory.mktemp("groups"), limits=limits) as own, ScriptedIssuer() as own.issuer:
         (own.home / "secret").write_text("the-gateways-secret")
         own.write_rules("permit (principal is User, action, resource is Agent);", "people")
         own.add_client("--group", "contractors")
@@ -74,7 +75,8 @@ def test_a_missing_or_unreadable_claim_is_refused_only_while_a_mapped_group_is_r
     gateway, provider, restriction
 ):
     unreadable = [7, True, [7], [{"name": "Contractors"}], "Sales,Contractors", "Sales Contractors", '["Contractors"]']
-    whole = [[], ["Sales"], "Sales", "Field Staff", {"Sales": {}}, MANY]
+    unreadable += [["CONTRACTORS"], "contractors"]
+    whole = [[], ["Sales"], ["Sales", "SALES"], "Sales", "Field Staff", {"Sales": {}}, MANY]
     with restriction(gateway) as reason:
         for groups in (None, *unreadable):
             refused = listing(gateway, provider.token(groups=groups))
