@@ -16,7 +16,7 @@ from a2a_gateway.jose.keys import KeyFormatError, PublicKey, holds_private_key, 
 from a2a_gateway.policy.engine import Policy
 from a2a_gateway.skills.memory.spaces import Memories
 from a2a_gateway.skills.schemas import Schemas, compile_schema
-from a2a_gateway.text import nearest, printable, unseen_difference
+from a2a_gateway.text import is_blank, nearest, printable, unseen_difference
 from a2a_gateway.upstream.admission import Agent
 from a2a_gateway.upstream.tools.definitions import ToolServer
 
@@ -28,6 +28,8 @@ def revision_id(files: PolicyFiles) -> str:
 def build_revision(files: PolicyFiles) -> Revision:
     """Raises ConfigError with every mistake that can be found in one pass."""
     problems: list[Problem] = []
+    if is_blank(files[TRUST_FILE]):
+        problems.append(Problem(TRUST_FILE, "the file is empty", fix="restore it from git or a backup"))
     try:
         trust = parse_toml(TRUST_FILE, files[TRUST_FILE], Trust)
     except ConfigError as error:

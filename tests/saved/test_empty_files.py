@@ -9,6 +9,8 @@ from a2a_gateway.client import GatewayAuth
 from a2a_gateway.config.tls_files import TlsFileError, certificates_in
 from a2a_gateway.jose.keys import generate_pem, load_private_key
 from tests.harness.agents import plain_card
+from tests.harness.gateway import cli
+from tests.harness.paper import checkout
 
 BLANKS = {"nothing": b"", "white space": b" \r\n\t\n", "a mark": b"\xef\xbb\xbf", "UTF-16": "\r\n".encode("utf-16")}
 COMMANDS = [
@@ -52,6 +54,13 @@ def test_a_command_says_that_its_file_is_empty(gateway, files, issuer):
         refused = gateway.cli(*(given.get(word, word) for word in command.split()))
         assert (refused.code > 0, "is empty" in refused.err) == (True, True), (command, refused.err)
     assert gateway.cli("card", "sign", files["CARD"], "--key", files["KEY"]).code == 0
+
+
+def test_an_empty_trust_file_is_a_mistake(tmp_path, blank):
+    assert cli("-C", checkout(tmp_path), "policy", "check").code == 0
+    (tmp_path / "policy/trust.toml").write_bytes(blank)
+    refused = cli("-C", tmp_path, "policy", "check")
+    assert (refused.code, "policy/trust.toml: the file is empty" in refused.err) == (78, True), refused.err
 
 
 def test_an_empty_tls_file_is_named(files):
