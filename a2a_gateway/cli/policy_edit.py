@@ -20,6 +20,8 @@ from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.revision_files import build_revision, revision_id
 from a2a_gateway.store.folder import DataFolder
 
+_MOST_REVISIONS = 200  # All that the admin API lists.
+
 
 class PolicyEdit:
     """One change, made twice: to the revision in force, and to the files, which may hold someone's draft.
@@ -50,6 +52,12 @@ class PolicyEdit:
         if not self.is_live:
             self.require_readable(*self.unreadable)
         return build_revision(self.base)
+
+    def history(self) -> Iterator[PolicyFiles]:
+        """The files of the latest revisions, newest first. Only a running gateway can tell them."""
+        if session := self._session:
+            for each in session.admin("GET", "policy/history", params={"limit": _MOST_REVISIONS})["revisions"]:
+                yield session.admin("GET", "policy/revision", params={"id": each["id"]})["files"]
 
     def require_readable(self, *names: str) -> None:
         if errors := [self.unreadable[name] for name in names if name in self.unreadable]:

@@ -75,7 +75,7 @@ def _take_out_of_rules(edit: TrustEdit, kind: Kind, name: str) -> list[str]:
         if is_a_grant(outline) and names_in_rules(kind, name, outline.anchors):
             return ""
         given, taken = (names_in_rules(kind, name, outline.names(giving=each)) for each in (True, False))
-        return outline.rule.text if taken else _renamed(outline, given, name, unused)
+        return _renamed(outline, given - taken, name, unused)
 
     changes = rewrite_rules(edit.files, rewrite, edit.base, name)
     changes = rewrite_rules(edit.on_disk, rewrite, edit.base, name) or changes

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from a2a_gateway.cli import output
 from a2a_gateway.cli.policy_edit import PolicyEdit, one_editor
-from a2a_gateway.cli.rule_text import rewrite_rules
+from a2a_gateway.cli.rule_text import outlines_in, rewrite_rules
 from a2a_gateway.cli.toml_text import entries_in, with_changes, with_entry, without_entry
 from a2a_gateway.config.callers import LOCAL_ISSUER, ClientEntry, UserEntry
 from a2a_gateway.config.home import TRUSTED_KEYS, Home, PolicyFiles
@@ -72,6 +72,7 @@ class TrustEdit(PolicyEdit):
             raise GatewayError(
                 f"a {kind} {quoted(name)} is in force, though no longer in {TRUST_FILE}; remove it first"
             )
+        self._refuse_inherited_rules(kind, name)
         for files in (self.files, self.on_disk):
             files[TRUST_FILE] = with_entry(files[TRUST_FILE], f"{kind}s", name, entry)
 
@@ -148,6 +149,20 @@ class TrustEdit(PolicyEdit):
             output.say(f"The grant at {rule.place} was for an earlier entry of that name, and is removed:\n{rule.text}")
         return revision
 
+    def _refuse_inherited_rules(self, kind: Kind, name: str) -> None:
+        """A rule may be written before its entry is added. One that has stood since an earlier entry was for that."""
+        if not (places := _rules_giving_to(kind, name, self.base)):
+            return
+        for files in self.history():
+            if not _rules_giving_to(kind, name, files):
+                break
+            if name in _entries(files, f"{kind}s"):
+                raise GatewayError(
+                    f"nothing was changed: the rule at {places[0]} gave rights to an earlier {kind} {quoted(name)}. "
+                    f"Take the name out of it and apply that. If the new {kind} is to have them, put it back afterwards"
+                )
+        output.say("\n".join(f"The rule at {place} already gives rights to that name." for place in places))
+
     def _having(self, table: str, name: str) -> list[PolicyFiles]:
         return [files for files in (self.files, self.on_disk) if name in _entries(files, table)]
 
@@ -158,6 +173,12 @@ class TrustEdit(PolicyEdit):
 
 def _entries(files: PolicyFiles, table: str) -> dict[str, dict[str, Any]]:
     return entries_in(files.get(TRUST_FILE, ""), table)
+
+
+def _rules_giving_to(kind: Kind, name: str, files: PolicyFiles) -> list[str]:
+    """The places of those that a person wrote."""
+    written = (each for each in outlines_in(files, name) if not is_a_grant(each))
+    return [each.rule.place for each in written if names_in_rules(kind, name, each.names(giving=True))]
 
 
 def _refuse_look_alikes(before: Trust, after: Trust) -> None:

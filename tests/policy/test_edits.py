@@ -132,6 +132,13 @@ def test_a_test_that_was_edited_for_a_change_goes_with_it(gateway):
         ),
         ("agent", "{agent} --vouch", "interns dee", 'resource == Agent::"dee"', "intern-bot GetTask dee"),
         ("tool", "{tools}", "interns dee dee.lookup", 'resource == Tool::"dee.lookup"', "interns CallTool dee.lookup"),
+        (
+            "tool",
+            "{tools}",
+            "interns dee",
+            'resource in ToolServer::"dee" && resource != Tool::"dee.update"',
+            "interns CallTool dee.lookup",
+        ),
     ],
 )
 def test_a_name_that_is_added_again_inherits_no_grant(firm, gateway, kind, options, grant, rule, call):
@@ -167,6 +174,22 @@ def test_a_grant_that_outlived_its_client_goes_when_the_name_is_added(gateway):
     assert gateway.cli("status", "--json").json["policy"]["files_in_force"]
 
 
+def test_a_name_is_not_added_again_under_a_rule_that_outlived_its_entry(gateway):
+    rule = 'permit (principal == Client::"zed", action, resource == Agent::"pricing");'
+    before = (trust := gateway.home / "policy/trust.toml").read_text()
+    gateway.apply_rules(rule, "own")
+    assert "policy/own.cedar:1 already gives" in run(gateway, "client add zed").err
+    assert outcome(gateway, "zed GetTask pricing") == "allow"
+    trust.write_text(before)
+    run(gateway, "policy apply")
+    run(gateway, "user add una")
+    refused = gateway.cli("client", "add", "zed")
+    assert (refused.code, "policy/own.cedar:1 gave rights to an earlier client" in refused.err) == (1, True)
+    assert "zed" not in trust.read_text()
+    gateway.apply_rules("", "own")
+    run(gateway, "client add zed")
+
+
 def test_what_names_a_removed_caller_or_its_project_prevents_neither_the_removal_nor_a_start(gateway):
     for team in "ab":
         run(gateway, f"client add bot-{team} --project team-{team} --group group-{team}")
@@ -195,8 +218,26 @@ def test_a_rollback_gives_a_new_client_no_exemption_of_the_one_before_it(gateway
     then = gateway.apply_rules('forbid (principal, action, resource is Lease) unless { principal == Client::"ci" };')
     run(gateway, "client remove ci")
     run(gateway, "client add ci")
+    gateway.apply_rules('\nforbid (principal, action, resource is Lease) unless { principal == Client::"admin" };')
     assert "an exemption from" in gateway.cli("policy", "rollback", then["revision"], "--rules-only").err
     run(gateway, f"policy rollback {then['revision']} --rules-only --revive")
+
+
+@pytest.mark.parametrize(
+    ("table", "name", "key", "wide", "narrow"),
+    [
+        ("clients", "intern-bot", "webhooks", ["https://127.0.0.1/hook"], []),
+        ("clients", "intern-bot", "redirect_uris", ["http://127.0.0.1/back"], []),
+        ("tools", "crm", "asks", ["sampling"], []),
+        ("issuers", "corp", "omits_empty_groups", True, False),
+    ],
+)
+def test_a_rollback_revives_no_allowance_of_an_entry_unasked(gateway, table, name, key, wide, narrow):
+    gateway.edit_trust(table, name, **{key: narrow})
+    gateway.edit_trust(table, name, **{key: wide})
+    run(gateway, "policy rollback")
+    refused = gateway.cli("policy", "rollback")
+    assert (refused.code, f"{key} in [{table}.{name}]" in refused.err) == (1, True), refused.err
 
 
 def test_a_rollback_of_the_rules_applies_no_draft_of_trust(firm, gateway):
@@ -219,7 +260,12 @@ def test_a_grant_replaces_the_one_before_it(gateway, what):
 
 
 def test_a_read_only_grant_says_when_another_rule_still_lets_it_write(gateway):
-    assert "may still records.put" in run(gateway, "grant sales collection:quotes --read-only").err
+    gateway.apply_rules(
+        '@id("wide") permit (principal in Group::"interns", action, resource is Collection);\n'
+        'forbid (principal, action == Action::"records.delete", resource) unless { context.approved };'
+    )
+    said = run(gateway, "grant interns collection:quotes --read-only").err
+    assert ("may still records.put" in said, "by wide." in said) == (True, True), said
 
 
 @pytest.mark.parametrize("what", ["store", "workitem:tax memory:main", "workitem:default/tax memory:default/main"])

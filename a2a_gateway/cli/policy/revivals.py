@@ -7,6 +7,15 @@ from a2a_gateway.config.callers import CREDENTIAL_KEYS, ClientEntry, UserEntry
 from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.policy.outline import Outline
+
+_ALLOWANCES = {
+    "clients": ("webhooks", "webhook_networks", "redirect_uris"),
+    "issuers": ("webhooks", "webhook_networks", "default_scopes", "omits_empty_groups"),
+    "tools": ("allow", "allow_read", "pass_env", "asks", "shared"),
+    "memories": ("shared_with",),
+}
+"""By table of trust.toml, the lists and switches that permit something."""
 
 
 def refuse_revivals(now: Revision, target: Revision, *, revive: bool) -> None:
@@ -21,18 +30,7 @@ def refuse_revivals(now: Revision, target: Revision, *, revive: bool) -> None:
         for name, agent in target.agents.items()
         if name in now.agents and set(now.agents[name].entry.revoked_keys) - set(agent.entry.revoked_keys)
     }
-    meanings = {each.meaning for each in now.policy.outlines.values()}
-    permits = {
-        f"the permit {each.name} ({each.rule.place})"
-        for each in target.policy.outlines.values()
-        if each.effect == "permit" and each.meaning not in meanings
-    }
-    permits |= {
-        f"an exemption from the forbid {name} ({each.rule.place})"
-        for name, each in target.policy.outlines.items()
-        if (current := now.policy.outlines.get(name)) and each.effect == current.effect == "forbid"
-        if each.names(giving=True) - current.names(giving=True)
-    }
+    permits = set(_rights_revived(now, target))
     if (revived or permits) and not revive:
         listed = "".join(f"\n  - {each}" for each in sorted(revived | permits))
         otherwise = "Undo the other change in the files" if permits else "Use --rules-only to leave those as they are"
@@ -42,8 +40,42 @@ def refuse_revivals(now: Revision, target: Revision, *, revive: bool) -> None:
         )
 
 
+def _rights_revived(now: Revision, target: Revision) -> Iterator[str]:
+    going = _rules_only_in(now, target)
+    for rule in _rules_only_in(target, now):
+        if rule.effect == "permit":
+            yield f"the permit {rule.name} ({rule.rule.place})"
+            continue
+        for current in (each for each in going if each.effect == "forbid"):
+            # A rule without an @id is named by its line, which may have moved.
+            is_same = current.name == rule.name or (current.rule.file, current.anchors) == (
+                rule.rule.file,
+                rule.anchors,
+            )
+            if is_same and rule.names(giving=True) - current.names(giving=True):
+                yield f"an exemption from the forbid {rule.name} ({rule.rule.place})"
+
+
+def _rules_only_in(one: Revision, other: Revision) -> list[Outline]:
+    meanings = {each.meaning for each in other.policy.outlines.values()}
+    return [each for each in one.policy.outlines.values() if each.meaning not in meanings]
+
+
+def _allowances_in(revision: Revision) -> Iterator[tuple[str, str]]:
+    for table, keys in _ALLOWANCES.items():
+        for name, entry in getattr(revision.trust, table).items():
+            for key in keys:
+                value = getattr(entry, key)
+                given = value if isinstance(value, list) else ["true"] * value
+                yield from ((f"{key} in [{table}.{name}]", each) for each in given)
+    for name, server in revision.trust.tools.items():
+        if not server.sandbox:
+            yield f"sandbox = false in [tools.{name}]", ""
+
+
 def _trusted_by(revision: Revision) -> Iterator[tuple[str, str]]:
     """Each thing that may have been taken away for a reason: words for it, and what tells it from others."""
+    yield from _allowances_in(revision)
     callers: dict[str, ClientEntry | UserEntry] = {f"client {n}": each.entry for n, each in revision.clients.items()}
     for name, entry in (callers | {f"user {name}": entry for name, entry in revision.users.items()}).items():
         yield from (

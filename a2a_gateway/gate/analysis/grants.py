@@ -92,7 +92,9 @@ class Grant:
     def remainder(self, revision: Revision, calls: list[Question]) -> str | None:
         """What other rules still permit of these."""
         left = {call.action: ruling for call in calls if (ruling := ruling_on(revision, (call,))).outcome != "deny"}
-        rules = ", ".join(together(list(left.values())).rules) if left else ""
+        # The rules of a call that is held for approval are those that hold it.
+        allowed = [each for each in left.values() if each.outcome == "allow"]
+        rules = ", ".join(together(allowed or list(left.values())).rules) if left else ""
         return f"{self.holder} may still {', '.join(left)} on {calls[0].resource}, by {rules}" if left else None
 
 
