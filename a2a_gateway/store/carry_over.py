@@ -68,12 +68,13 @@ def _purges_to_repeat(known: Sequence[Salvaged], candidate: Candidate) -> Iterat
         if (first_id := purge.id.removesuffix(REPEAT_MARK)) in seen:
             continue
         seen.add(first_id)
-        # After its epoch ends, positions are used again, by values that nobody asked to purge.
+        # A store that never saw the purge has only values from before it, unless it went on in a later epoch.
+        # The order's own last position is no bound: it counts rows of the history that is being dropped.
         successor = successors.get(each.epoch)
         end = successor.first_position(purge.table) if successor else candidate.progress.positions.get(purge.table, 0)
         yield msgspec.structs.replace(
             purge,
             id=first_id + REPEAT_MARK if purge.finished_at else purge.id,
-            last_position=min(purge.last_position, end - 1),
+            last_position=end - 1,
             finished_at=None,
         )

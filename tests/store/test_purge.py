@@ -53,6 +53,7 @@ def test_every_kind_of_text_goes_from_every_file_even_if_a_restore_dropped_it(st
     snapshot = snapshot_of(stopped)
     purges += write_everything(team, "quagga7")[1]
     team.planner.skill("records.put", collection="c", key="lost", value="A tapir7 was dropped.")
+    backup = shutil.copy(snapshot_of(stopped), tmp_path)
     stopped.stop()
     assert stopped.cli("store", "restore", "--snapshot", snapshot).code == 0
     memory = Memory(stopped.start() and team.planner.with_token(), "main")
@@ -79,6 +80,12 @@ def test_every_kind_of_text_goes_from_every_file_even_if_a_restore_dropped_it(st
     assert stopped.cli("memory", "export", exported, *project).code == 0
     assert stopped.cli("memory", "import", exported, "--memory", "copy", *project).code == 0
     assert stopped.cli("store", "verify").code == stopped.cli("audit", "verify").code == 0
+
+    # The backup has rows that the store did not have when they were purged.
+    stopped.stop()
+    assert stopped.cli("store", "restore", "--snapshot", backup).code == 0
+    assert files_holding(stopped.home, "okapi7") == files_holding(stopped.home, "quagga7") == set()
+    assert "snapshots" in files_holding(stopped.home, "tapir7")
 
 
 def test_damaged_files_are_deleted_by_a_purge_but_not_by_a_misspelt_or_repeated_one(stopped, tmp_path):
