@@ -20,6 +20,7 @@ _MOST_NESTING = 200  # A list takes two for each level. Much more would exhaust 
 _PARSER = MarkdownIt("commonmark", {"maxNesting": _MOST_NESTING}).enable("table").disable(["reference", "inline"])
 _BULLET = re.compile(r"\s*(?:[-*+]|(?P<number>[0-9]+[.)]))(?:\s+|\Z)")
 _LABEL = re.compile(r"\*\*[^*\n]{1,60}\*\*[:\uff1a]?|[^\n]{1,60}[:\uff1a]")
+_LIKE_A_HEADING = re.compile(r"[\s>*+-]*#[# ]")
 _GOES_ON = re.compile(r"[*_]*(why|how to apply)[*_]*:", re.IGNORECASE)
 _MOST_IN_AN_UNDERLINED_HEADING = 80
 _MOST_IN_A_HEADING = 2000
@@ -112,16 +113,20 @@ def _lines_of_code(lines: list[str]) -> set[int]:
 def _refuse_unheeded_marks(lines: list[str], tokens: list[Token], items: list[Item]) -> None:
     """A line that looks like a "Private" heading, and is none, would leave what follows it public."""
     code, starts = _lines_in(tokens, "fence", "code_block", "table_open"), [item.line for item in items]
+    headings = _lines_in(tokens, "heading_open")
     nested = _lines_in([token for token in tokens if token.level], "heading_open")
     for index, line in enumerate(lines):
         is_a_plain_bullet = _BULLET.match(line) and not _LABEL.fullmatch(_BULLET.sub("", line.rstrip(), count=1))
-        is_a_mark = says_confidential(line) if index in nested else not is_a_plain_bullet and is_only_confidential(line)
+        if index in nested or (index not in headings and _LIKE_A_HEADING.match(line)):
+            is_a_mark = says_confidential(line)
+        else:
+            is_a_mark = not is_a_plain_bullet and is_only_confidential(line)
         if is_a_mark and index not in code:
             above = items[max(bisect.bisect(starts, index + 1) - 1, 0)].headings if items else ()
             if not any(says_confidential(heading.text) for heading in above):
                 raise ValueError(
                     f"line {index + 1} seems to mark what follows as confidential, but is no heading; "
-                    "write it as `## Private`, from the start of the line, or reword it"
+                    "write it as `## Private`, at the margin and after a blank line, or reword it"
                 )
 
 

@@ -54,6 +54,13 @@ def test_a_line_that_may_or_may_not_be_a_heading_is_refused_with_its_number(line
         read(f"## Team\n- Mira leads.\n{line}\n\nSalary is 90k.")
 
 
+@pytest.mark.parametrize("lines", ["<br>\n## Private matters", "Notes.\n- ##Private", "Notes.\n> ##Private matters"])
+def test_a_heading_that_markdown_takes_for_text_is_refused_if_it_says_private(lines):
+    with pytest.raises(ValueError, match="line 3 seems to mark what follows"):
+        read(f"## Team\n{lines}\n- Salary is 90k.")
+    assert read(f"## Team\n{lines.replace('Private', 'Other')}\n- Salary is 90k.")
+
+
 def test_a_label_before_a_list_and_a_word_in_one_are_not_refused():
     assert read("**Private**\n- Salary is 90k.\n\n## Kinds\n- private") == [
         ("Private", "Salary is 90k.", True),
