@@ -12,11 +12,23 @@ from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.guard import Blocked, Checks, inspect
 
 # A secret that has no form of its own is told by the name that it is given.
-_SECRET_NAME = re.compile(r"(?i).*(token|secret|passw(or)?d|passphrase|(api|access|secret|private)[_-]?key)")
+_SECRET_NAME = re.compile(
+    r"(?i).*(token|secret|passw(or)?d|passphrase|\w[_-](pass|pwd)|(api|access|secret|private)[_-]?key)"
+)
+# These name other things too, as SORT_KEY does, so the value must also look generated.
+_MAYBE_SECRET_NAME = re.compile(r"(?i)(.*[_-])?(key|pat|auth|authorization|credentials?)")
+_GENERATED = re.compile(r"(?i)(\w+ )?(?=.*\d)(?=.*[a-z])[\w+/=-]{20,}")
 _SECRET_IN_A_QUERY = re.compile(r"(?i)key|sig|(.*-)?signature")
-_SETTING = re.compile(r"(?:^|[?&#;])([\w.-]{1,64})=([^&#;]*)")
+_SETTINGS = (
+    re.compile(r"(?:^|[?&#;\s])([\w.-]{1,64})=([^&#;\s]*)"),
+    re.compile(r'"([\w.-]{1,64})" *: *"([^"]*)"'),
+    re.compile(r"(?<!\S)(?!--no-)(--[\w-]{1,64}) +(?=(\S+))"),  # In a line for a shell.
+)
 _HEADER = re.compile(r"(?i)(?:^|=)(?:authorization: *\w+ +|([\w-]{1,64}): *)(\S+)$")
-_NO_SECRET = re.compile(r"(?is)|true|false|yes|no|on|off|none|\d{1,4}|(\.{0,2}/|-|\$\{|https?://).*")
+_NO_SECRET = re.compile(
+    r"(?s)(?i:|true|false|yes|no|on|off|none|\d{1,4}|((\.{0,2}|~)/|-|https?://).*|[\w./-]+\.(pem|key|json|txt|py|js))"
+    r'|"?\$(\{.*|[A-Z_]+"?)'  # A variable.
+)
 _FOR_A_PROGRAM = "set it in the gateway's environment, and hand it on with --pass-env NAME (pass_env)"
 _FOR_A_LOGIN = "keep it in a variable or a file, and name that: --header NAME with --secret-env or --secret-file"
 
@@ -35,7 +47,7 @@ def refuse_secrets(entry: Mapping[str, Any]) -> None:
 
 def pasted_secret(entry: Mapping[str, Any]) -> PastedSecret | None:
     for name, value in (entry.get("env") or {}).items():
-        if _holds_secret(name) or _holds_secret(value) or _is_named_as_secret(name, value):
+        if _holds_secret(f"{name} = {value}") or _holds_secret(value) or _is_named_as_secret(name, value):
             is_plain = re.fullmatch(r"[A-Z0-9_]{1,64}", name) and not _holds_secret(name)
             return PastedSecret(f"the variable {name}" if is_plain else "a variable", _FOR_A_PROGRAM)
     for number, (before, argument) in enumerate(pairwise(["", *(entry.get("command") or ())])):
@@ -49,7 +61,7 @@ def pasted_secret(entry: Mapping[str, Any]) -> PastedSecret | None:
 
 
 def _holds_secret(text: str) -> bool:
-    for name, value in _SETTING.findall(text):
+    for name, value in (found for setting in _SETTINGS for found in setting.findall(text)):
         if _is_named_as_secret(name, value) or ("://" in text and value and _SECRET_IN_A_QUERY.fullmatch(name)):
             return True
     if (header := _HEADER.search(text)) and _is_named_as_secret(header[1] or "token", header[2]):
@@ -62,7 +74,8 @@ def _holds_secret(text: str) -> bool:
 
 
 def _is_named_as_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.fullmatch(name)) and not _NO_SECRET.fullmatch(value)
+    is_named = _SECRET_NAME.fullmatch(name) or (_MAYBE_SECRET_NAME.fullmatch(name) and _GENERATED.fullmatch(value))
+    return bool(is_named) and not _NO_SECRET.fullmatch(value)
 
 
 def _texts_in(member: object) -> Iterator[str]:

@@ -47,6 +47,29 @@ def test_a_secret_is_refused_and_not_repeated(gateway, words, way):
     assert (TOKEN[:12] in everything, PASSWORD in everything) == (False, False)
 
 
+GENERATED = "8f3a9c0d" * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "secret", "harmless"),
+    [
+        ("FILES_KEY=%s", GENERATED, "name"),
+        ("DB_PASS=%s", PASSWORD, "/run/secrets/db"),
+        ("AWS_SECRET_ACCESS_KEY=%s", "/" + "a1B2" * 10, "${KEY}"),
+        ("DSN=host=db user=app password=%s", PASSWORD, "$PGPASSWORD"),
+        ('HEADERS={"Authorization": "%s"}', f"Bearer {GENERATED}", "none"),
+        ('CONFIG={"apiKey":"%s"}', PASSWORD, "keys/tool.pem"),
+        ("RUN=serve --stdio --token %s --quiet", PASSWORD, "~/.token"),
+    ],
+)
+def test_a_secret_is_found_in_the_usual_forms_of_a_setting(text, secret, harmless):
+    def is_found(setting):
+        name, _, value = setting.partition("=")
+        return bool(pasted_secret({"env": {name: value}}))
+
+    assert (is_found(text % secret), is_found(text % harmless)) == (True, False)
+
+
 def test_settings_that_only_sound_like_secrets_are_taken_and_doctor_finds_a_pasted_one(stopped):
     def problems():
         return [each for each in said(stopped.cli("doctor")).split("PROBLEM")[1:] if "holds a secret" in each]
