@@ -10,7 +10,9 @@ from a2a_gateway.audit.source import archive_folder
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.session import Session
-from a2a_gateway.config.home import SETTINGS_FILE
+from a2a_gateway.cli.tool_listing import sandbox_of
+from a2a_gateway.cli.trust_edit import read_trust
+from a2a_gateway.config.home import SETTINGS_FILE, Home
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.files import move, sync_path
 from a2a_gateway.store.folder import DataFolder
@@ -25,6 +27,7 @@ def command(
     home, target = home_of(context), folder.resolve()
     if target.is_relative_to(home.root.resolve()) or (target.exists() and any(target.iterdir())):
         raise GatewayError(f"{folder} must be a new or empty folder outside the home")
+    _require_closed_to_tools(home, target)
     session, data = Session(home), DataFolder(home.data)
     snapshot = data.snapshots / session.admin("POST", "store/snapshot")["file"]
     parts = [snapshot, checkpoint_folder(data), archive_folder(data), home.data / ".gitignore"]
@@ -45,6 +48,15 @@ def command(
     else:
         output.show(f"Backed up to {target}, private keys included.")
         output.show("To use it, copy it to a new home and run `a2a-gateway store restore` there.")
+
+
+def _require_closed_to_tools(home: Home, target: Path) -> None:
+    """The sandbox protects the home's keys, and would not know these copies."""
+    trust = read_trust(home)
+    sandbox = sandbox_of(home, home.read_settings(), trust)
+    for name, entry in trust.tools.items():
+        if sandbox.lets_read(entry, target):
+            raise GatewayError(f"the tool server {name} may read {target}, and a backup has the keys; put it elsewhere")
 
 
 def _tls_files(session: Session) -> list[str]:

@@ -1,5 +1,6 @@
 """The official SDK's server in the sandbox, on a home and files that the tests make."""
 
+import asyncio
 import contextlib
 import ctypes
 import errno
@@ -10,18 +11,24 @@ import struct
 import subprocess
 import sys
 import tomllib
+import venv
 from pathlib import Path
 
 import pytest
 import trustme
 
 import a2a_gateway
+from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import ToolServerEntry
+from a2a_gateway.errors import Refusal
+from a2a_gateway.protocol.mcp import MODERN, Message
 from a2a_gateway.upstream.sandbox import landlock, seatbelt
 from a2a_gateway.upstream.sandbox.access import Access
 from a2a_gateway.upstream.sandbox.launcher import landlock_version
 from a2a_gateway.upstream.sandbox.protected import NamedFiles
 from a2a_gateway.upstream.sandbox.sandbox import Sandbox
+from a2a_gateway.upstream.tools.over_stdio import OverStdio
+from a2a_gateway.upstream.tools.transport import Sending, Session
 from tests.harness.gateway import PROGRAM, Gateway
 from tests.harness.tools import call_tool, refusal_of
 from tests.mcp import probing_server
@@ -210,6 +217,41 @@ def test_the_run_by_tool_add_is_in_the_sandbox_too(stopped, tmp_path, monkeypatc
     assert (
         add("t", tmp_path / "note", *allow).code == add("u", stopped.home / "keys/admin.pem", "--no-sandbox").code == 0
     )
+
+
+def test_a_program_that_ends_before_it_is_written_to_is_said_to_have_ended():
+    async def start():
+        process = await asyncio.create_subprocess_exec("true", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        await process.wait()
+        return process
+
+    async def greet():
+        transport = OverStdio(start, Limits())
+        with pytest.raises(Refusal) as refused:
+            await anext(transport.exchange(Message("2.0", "1", "initialize"), Sending(Session(MODERN), str)))
+        await transport.close()
+        return refused.value.cause
+
+    assert asyncio.run(greet()).startswith("the program ended")
+
+
+def test_it_reads_the_environment_of_a_program_that_it_starts_and_the_editable_packages_there(tmp_path):
+    """The finder has the line that setuptools writes for a project without a src/ folder."""
+    venv.create(tmp_path / "env", symlinks=True)
+    [site] = (tmp_path / "env").glob("lib/python*/site-packages")
+    mapping = {name: str(tmp_path / "project" / name) for name in ("package", "module")}
+    (site / "__editable___project_1_finder.py").write_text(f"MAPPING: dict[str, str] = {mapping!r}\n")
+    command = ["/usr/bin/env", "NAME=VALUE", str(tmp_path / "env/bin/python")]
+    entry = ToolServerEntry.model_construct(uid="", command=command, sha256=dict.fromkeys(command[::2]))
+    names = ["env/pyvenv.cfg", "project/package/__init__.py", "project/module.py", "project/.env"]
+    sandbox = Sandbox(tmp_path / "home", NamedFiles())
+    assert [sandbox.lets_read(entry, tmp_path / name) for name in names] == [True, True, True, False]
+
+
+def test_no_backup_is_put_where_a_program_reads(gateway):
+    refused = gateway.cli("backup", gateway.top / "shelf/backup")
+    assert ("the tool server wide may read" in refused.err, (gateway.top / "shelf/backup").exists()) == (True, False)
+    assert gateway.cli("backup", gateway.top / "outside/backup").code == 0
 
 
 @pytest.mark.parametrize(

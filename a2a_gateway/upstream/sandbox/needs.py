@@ -1,6 +1,7 @@
 """What a program reads without being allowed to: the system's files, and its own."""
 
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator, Mapping
@@ -23,6 +24,8 @@ DEVICES = ("/dev/null", "/dev/zero", "/dev/full")
 _SCRIPT_ENDINGS = (".py", ".pyz", ".js", ".mjs", ".cjs", ".ts", ".mts", ".jar", ".dll", ".rb", ".php", ".pl", ".sh")
 _SEARCH_PATHS = ("PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH")
 _FIRST_LINE_BYTES = 512
+_PROGRAM_FOLDERS = ("bin", "sbin", "shims")
+_QUOTED_PATH = re.compile(r"""(['"])(/.*?)\1""")
 
 
 def system_secrets(folder: Path) -> Iterator[Path]:
@@ -45,6 +48,8 @@ def own_paths(entry: ToolServerEntry, env: Mapping[str, str]) -> Iterator[Path]:
     yield from map(Path, (entry.folder, *entry.sha256))
     yield from (Path(entry.folder, each) for name in _SEARCH_PATHS for each in env.get(name, "").split(":") if each)
     code = [*map(Path, (entry.command or [])[:1]), *_scripts_of(entry)]
+    # A program that the first one starts, as in `env NAME=VALUE /opt/tool/bin/python`.
+    code += [path for path in map(Path, entry.sha256) if path.parent.name in _PROGRAM_FOLDERS]
     for script in _scripts_of(entry):
         words = [word for word in _interpreter_line(script) if not word.startswith("-")]
         found = (shutil.which(word, path=env["PATH"]) for word in words[:2])  # Two, for `/usr/bin/env node`.
@@ -75,7 +80,7 @@ def _installation_of(folder: Path) -> Iterator[Path]:
     upwards = (folder, *folder.parents)
     yield from (each / "node_modules" for each in upwards)
     yield from [each for each in upwards if os.path.isfile(each / "package.json")][:1]  # noqa: PTH113
-    if folder.name in ("bin", "sbin", "shims"):
+    if folder.name in _PROGRAM_FOLDERS:
         prefix = folder.parent
         if prefix.name == ".local":  # Its share/ has all of a user's data.
             yield prefix / "lib"
@@ -92,6 +97,10 @@ def _linked_from_environment(prefix: Path) -> Iterator[Path]:
             yield from (Path(value), Path(value).parent / "lib")
     for listing in prefix.glob("lib/python*/site-packages/*.pth"):
         yield from (Path(line) for line in _lines(listing) if line.startswith("/"))
+    # For a project without a src/ folder, setuptools writes a module that maps each name to its path, less any .py.
+    for finder in prefix.glob("lib/python*/site-packages/__editable___*_finder.py"):
+        mapping = "".join(line for line in _lines(finder) if line.startswith("MAPPING"))
+        yield from (Path(path + ending) for _, path in _QUOTED_PATH.findall(mapping) for ending in ("", ".py"))
 
 
 def _lines(path: Path) -> list[str]:

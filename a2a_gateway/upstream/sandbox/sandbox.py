@@ -65,6 +65,12 @@ class Sandbox:
             order["landlock"] = landlock.rules_for(access)
         return order, access
 
+    def lets_read(self, entry: ToolServerEntry, path: Path) -> bool:
+        """Whether the entry's sandbox is open at a path that is not protected."""
+        if not (entry.command and entry.sandbox):
+            return False
+        return self._access(entry, {"PATH": _PATH} | entry.env, self.home / OWN_FOLDERS).reaches(path)
+
     def folder_of(self, name: str, entry: ToolServerEntry, user: str) -> Path:
         """By the entry's uid, so that a new server of an old name finds nothing."""
         digest = hashlib.sha256(f"{entry.uid} {user}".encode()).hexdigest()

@@ -29,7 +29,10 @@ _LEAST_UNWRITTEN_BYTES = 1024 * 1024  # Above the mark at which a drain waits.
 _PAUSE_SECONDS = 1  # Between starts of a program that keeps ending.
 _WIND_DOWN_SECONDS = 2
 _OVERLAP_BYTES = 32  # More than an id takes.
-_ENDED = "the program ended; run it by hand to see why. If it works there, its sandbox may lack a path: see --allow"
+_ENDED = (
+    "the program ended; run it by hand to see why. "
+    "If it works there, its sandbox may lack a path: see --allow-read and --allow"
+)
 
 
 class _Fault(NamedTuple):
@@ -97,8 +100,10 @@ class OverStdio:
                     await self._drain()
                 self._write(message)
                 await self._drain()
-        except (OSError, RuntimeError):
+        except TimeoutError:
             raise unreachable("the program does not read its input") from None
+        except (OSError, RuntimeError):  # Its end may show here first, or at its output.
+            raise unreachable(_ENDED) from None
 
     async def close(self) -> None:
         self._is_closed = True
