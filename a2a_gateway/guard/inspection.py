@@ -14,6 +14,8 @@ from a2a_gateway.guard.scan import Located, Scanner
 
 _MOST_FINDINGS = 16
 """Beyond it, only the first of each kind is kept."""
+_MOST_SUSPECT_VALUES = 5000
+"""Parts and members of one message that have a finding. Each is scanned by itself, at far more cost than its bytes."""
 _PLAIN_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,17}")  # Shorter than any secret.
 
 
@@ -28,7 +30,7 @@ class Inspection:
         self.checks, self.hosts, self.media_types = checks, [*checks.hosts, *own_hosts], media_types
         self.findings: list[Finding] = []
         self.direction: Literal["request", "reply"] | None = None
-        self._tag, self._marked = "", 0
+        self._tag, self._marked, self._suspect_values = "", 0, 0
 
     @classmethod
     def of_request(
@@ -157,6 +159,9 @@ class Inspection:
         strings, cleaned, found = self._scanned(value)
         if not cleaned:
             return value, None
+        self._suspect_values += 1
+        if found and self._suspect_values > _MOST_SUSPECT_VALUES:
+            raise Blocked(Finding(found[0][1].check, "too_many_findings", "", "blocked"))
         hits, acted, numbers = defaultdict(list), list[Finding](), itertools.count()
         for number, hit in found:
             hits[number].append(hit)

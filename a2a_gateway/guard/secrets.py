@@ -80,7 +80,7 @@ _SIGNS_A_LINK = {
     kind: re.compile(rf"(?i)(?:[?&]|&amp;|\\u0026)(?:{names})=\Z")
     for kind, names in {
         "aws_key": "X-Amz-Credential|AWSAccessKeyId",
-        "jwt": r"[\w-]{0,16}(?:sig|signature)|jwt|token|t|ticket|tempauth",
+        "jwt": r"[\w-]{0,16}(?:sig|signature)|(?:(?:download|file|media|share)[_-]?)?token|jwt|t|ticket|tempauth",
     }.items()
 }
 _LINK_REACH = 1000

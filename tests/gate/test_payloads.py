@@ -245,3 +245,9 @@ def test_a_marker_cannot_come_back_in_the_answer_to_a_tools_question(gateway, us
     cleaned = asked["inputRequests"]["q"]["params"]["message"]
     assert ("redaction_marker" in answer(cleaned).text, len(tool_server.calls)) == (True, 1)
     assert (refusal_of(answer(untagged(cleaned))), len(tool_server.calls)) == (None, 2)
+
+
+def test_a_reply_with_thousands_of_suspect_parts_is_refused_whole(user, own_agent, name, replied):
+    assert len(replied(*[{"data": SECRET}] * 100)) == 100
+    own_agent.script = lambda _: {"message": message(role="ROLE_AGENT", parts=[{"data": SECRET}] * 5001)}
+    assert user.send(name).json()["error"]["data"][0]["metadata"]["kind"] == "too_many_findings"
