@@ -8,6 +8,7 @@ from typing import Any
 
 import tomlkit
 
+from a2a_gateway.config.toml_file import tables_in
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.text import with_line_ends_of
@@ -28,13 +29,13 @@ def entries_in(text: str, table: str) -> dict[str, dict[str, Any]]:
 
 
 def _entries(text: str, table: str) -> dict[str, dict[str, Any]]:
-    entries = tomllib.loads(text).get(table)
+    entries = tables_in(text).get(table)
     return {name: each for name, each in entries.items() if isinstance(each, dict)} if isinstance(entries, dict) else {}
 
 
 def _is_toml(text: str) -> bool:
     try:
-        tomllib.loads(text)
+        tables_in(text)
     except tomllib.TOMLDecodeError:
         return False
     return True

@@ -1,5 +1,6 @@
 """Turning TOML into a model, and each mistake into a line, a key and a likely fix."""
 
+import functools
 import re
 import tomllib
 import typing
@@ -41,9 +42,15 @@ class Mistake(ValueError):
 SectionT = TypeVar("SectionT", bound=Section)
 
 
+@functools.lru_cache(maxsize=4)
+def tables_in(text: str) -> Mapping[str, Any]:
+    """It is kept, since one edit reads trust.toml several times. So it must not be changed."""
+    return tomllib.loads(text)
+
+
 def parse_toml(file: str, text: str, model: type[SectionT]) -> SectionT:
     try:
-        return model.model_validate(tomllib.loads(text))
+        return model.model_validate(tables_in(text))
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(_syntax_problem(file, text, error)) from None
     except ValidationError as error:
