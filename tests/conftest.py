@@ -56,13 +56,27 @@ def stopped(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def gateway(tmp_path_factory):
+def shared_gateways():
+    return []
+
+
+@pytest.fixture(scope="module", autouse=True)
+def stopped_upstreams_are_removed(shared_gateways):
+    """Each change of policy fetches every card again, so those that earlier files left would slow all later tests."""
+    yield
+    for each in shared_gateways:
+        each.remove_stopped_upstreams()
+
+
+@pytest.fixture(scope="session")
+def gateway(tmp_path_factory, shared_gateways):
     """One running gateway for tests that only add to it."""
     limits = {"message_bytes": 2_000_000, "json_values": 50_000, "anonymous_records_per_minute": 10_000}
     limits["failed_logins_per_minute"] = 10_000
     with Gateway(tmp_path_factory.mktemp("home"), limits=limits) as gateway:
         gateway.write_rules(USERS_MAY_DO_ANYTHING, "users")
-        yield gateway.start()
+        shared_gateways.append(gateway.start())
+        yield gateway
         assert "Traceback" not in gateway.log
 
 

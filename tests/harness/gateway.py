@@ -2,12 +2,16 @@ import contextlib
 import io
 import json
 import math
+import socket
+import ssl
 import subprocess
 import sys
 import time
+import tomllib
 import uuid
 from dataclasses import dataclass
 from unittest import mock
+from urllib.parse import urlsplit
 
 import httpx
 import tomlkit
@@ -17,6 +21,7 @@ from a2a_gateway.demo.process import free_port
 from tests.harness.forking import Forked
 
 LABEL = "urn:a2a-gateway:origin:v1"
+_TRUSTS_NOBODY = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Loading the roots for each gateway would take a while.
 PROGRAM = [sys.executable, "-m", "a2a_gateway"]
 
 
@@ -50,6 +55,13 @@ def wait_until(condition, seconds=20):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return result
+
+
+def _is_served(url):
+    """Only loopback is tried. A program, or a URL elsewhere, counts as served."""
+    parts = urlsplit(url or "")
+    with socket.socket() as probe:
+        return parts.hostname != "127.0.0.1" or probe.connect_ex((parts.hostname, parts.port or 80)) == 0
 
 
 def reason_of(response):
@@ -86,7 +98,7 @@ class Gateway:
     def __init__(self, home, **settings):
         self.home, self.port, self.process = home, free_port(), None
         self.url = f"http://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
+        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=30, verify=_TRUSTS_NOBODY)
         self.program, self.prepare = PROGRAM, None
         self.cli("init", "--port", self.port, "--json").json  # noqa: B018
         self.configure(**settings)
@@ -170,6 +182,17 @@ class Gateway:
         document[kind][name].update(values)
         path.write_text(tomlkit.dumps(document))
         if self.process and self.process.poll() is None:
+            self.cli("policy", "apply", "--json").json  # noqa: B018
+
+    def remove_stopped_upstreams(self):
+        path = self.home / "policy/trust.toml"
+        trust = tomllib.loads(path.read_text())
+        kept = {
+            kind: {name: entry for name, entry in trust[kind].items() if _is_served(entry.get("url"))}
+            for kind in trust.keys() & {"agents", "tools"}
+        }
+        if trust | kept != trust:
+            path.write_text(tomlkit.dumps(trust | kept))
             self.cli("policy", "apply", "--json").json  # noqa: B018
 
     def audit(self, count=10_000):
