@@ -8,17 +8,22 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 # Most of what is installed is never imported, and compiling it all takes half of the time.
 INSTALL := install --quiet --disable-pip-version-check --no-compile
+# These kill, damage or overload gateways, or start one for each check, and take a third of the time.
+SLOW_TESTS := tests/abuse tests/conformance tests/store
 PEERS := tests/interop/peers
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test wheel-test conformance conformance-breaks interop crash-test fuzz soak bench bench-store bench-guard bench-registry bench-policy bench-memory lint docs constraints
+.PHONY: demo test test-slow wheel-test conformance conformance-breaks interop crash-test fuzz soak bench bench-store bench-guard bench-registry bench-policy bench-memory lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
 
 test: $(VENV)/test-ready
-	$(PYTEST) $(ARGS)
+	$(PYTEST) $(addprefix --ignore=,$(SLOW_TESTS)) $(ARGS)
+
+test-slow: $(VENV)/test-ready
+	$(PYTEST) $(SLOW_TESTS) $(ARGS)
 
 wheel-test: $(VENV)/test-ready
 	$(BIN)/pytest -q tests/shipping/installed $(ARGS)
