@@ -28,7 +28,7 @@ PAYMENT = {"collection": "payments", "key": "widgets", "value": "pay the supplie
 def admit_tools(home: DemoHome, stack: ExitStack) -> None:
     server = MCPServer("web", log_level="ERROR")
 
-    @server.tool()
+    @server.tool(structured_output=False)
     def fetch(url: str) -> str:
         """Get a web page's text."""
         return PAGE + _HIDDEN

@@ -157,7 +157,9 @@ async def _read_poison(home: DemoHome) -> None:
     async with poison.logged_in(home, "sales-bot") as client:
         text, label = await poison.read_page(client)
         found = f"{label['findings'][0]['kind']} removed" if label["findings"] else "nothing found"
-        _step(text == poison.PAGE, "cleaned", "sales-bot calls web.fetch", f'"{text}" from {label["source"]}, {found}')
+        page, is_marked, _ = text.partition("[redacted ")
+        outcome = f'"{page}" from {label["source"]}, {found}'
+        _step(page == poison.PAGE and bool(is_marked), "cleaned", "sales-bot calls web.fetch", outcome)
         approval = await poison.pay(client)
         _step(approval is not None, "held", "its next write, to payments", f"APPROVAL_REQUIRED {approval}")
         home.run("approval", "grant", approval or "")

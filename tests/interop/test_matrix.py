@@ -12,8 +12,8 @@ from tests.harness.peers import WIRES, SdkCaller
 
 
 @pytest.fixture(params=WIRES, ids=lambda wire: "from " + " ".join(wire))
-def client(request, carol, stock_agent):
-    return SdkCaller(carol, stock_agent, *request.param)
+def client(request, dave, stock_agent):
+    return SdkCaller(dave, stock_agent, *request.param)
 
 
 def text_of(task):
@@ -35,8 +35,8 @@ def test_send_message(client):
     assert (answered["id"], text_of(answered)) == (asking["id"], "echo: this")
 
 
-def test_a_message_without_a_configuration_waits_for_its_task(carol, stock_agent):
-    assert state_of(carol.send(stock_agent).json()["result"]) == "TASK_STATE_COMPLETED"
+def test_a_message_without_a_configuration_waits_for_its_task(dave, stock_agent):
+    assert state_of(dave.send(stock_agent).json()["result"]) == "TASK_STATE_COMPLETED"
 
 
 def test_parts_and_metadata_come_back_as_they_were_sent(client):
