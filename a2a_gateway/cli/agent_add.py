@@ -127,7 +127,7 @@ def add(
         edit.save()
         edit.apply()
     if route and str(route.wire) == "HTTP+JSON 0.3":
-        output.say('It speaks 0.3 over HTTP+JSON. Unless the Python SDK serves it, set legacy_rest = "proto" for it.')
+        output.say('It speaks 0.3 over HTTP+JSON. To pass files, set legacy_rest = "python-sdk" or "proto" for it.')
     show_report(report_of(Standing.of(route) if route else NOT_FETCHED, agent, settings), json)
 
 

@@ -106,8 +106,8 @@ class AgentEntry(UpstreamEntry):
     client: Name | None = Field(
         default=None, description="The client that it logs in as, which may exchange the tokens minted for it."
     )
-    legacy_rest: Literal["python-sdk", "proto"] = Field(
-        default="python-sdk", description="How it writes 0.3 over HTTP+JSON, if it speaks nothing else; or `proto`."
+    legacy_rest: Literal["python-sdk", "proto"] | None = Field(
+        default=None, description="How it writes a file's bytes in 0.3 over HTTP+JSON: `python-sdk` or `proto`."
     )
 
     @model_validator(mode="after")

@@ -68,7 +68,7 @@ class AgentCall(Inspected, LongCall):
         check_fit(self._asked, link.route.capabilities)
         self._line = Line.to(self._agents, link, self._principal, self._asked.extensions)
         self._for_agent = await self._line.ownership.check_request(self.content, supervises)
-        require_place_for(self.content, link.route.wire)
+        require_place_for(self.content, link.route.wire, link.route.agent.entry.legacy_rest)
         self._turn = self._line.ownership.count_turn(self.content)
         if (agent_checks := link.route.agent.checks).turns != "off" and self._turn > agent_checks.input_turns:
             self._findings.append(too_many_turns(agent_checks))

@@ -98,7 +98,7 @@ class Asked(msgspec.Struct, frozen=True):
     extensions: Extensions
 
 
-def require_place_for(request: model.Request, wire: Wire) -> None:
+def require_place_for(request: model.Request, wire: Wire, legacy_rest: str | None) -> None:
     """What an agent's 0.3 has no field for is refused, where it would otherwise be left out in silence."""
     if wire.version != LEGACY_VERSION:
         return
@@ -108,6 +108,8 @@ def require_place_for(request: model.Request, wire: Wire) -> None:
             lost = "the filename of a text or data part; send the file's bytes in raw"
         if is_rest and request.message.reference_task_ids:
             lost = "referenceTaskIds"
+        if is_rest and not legacy_rest and any(part.raw for part in request.message.parts):
+            lost = 'a file until an admin sets legacy_rest = "python-sdk" or "proto" in its entry'
     elif is_rest and isinstance(request, model.CancelTaskRequest) and request.metadata:
         lost = "the metadata of CancelTask"
     if lost:

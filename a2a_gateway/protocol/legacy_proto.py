@@ -38,6 +38,10 @@ _SAY_WHICH = (
 )
 
 
+class AmbiguousBytes(ShapeError):
+    """A file that was sent, whose bytes may have been encoded once or twice."""
+
+
 class _AmbiguousFile(Exception):
     """A file that the Python SDK would take, without an error, for other bytes than the proto does."""
 
@@ -45,7 +49,7 @@ class _AmbiguousFile(Exception):
 def _read_unambiguous(text: Any) -> Any:
     inner = _read_twice_encoded(text)
     if inner and inner is not text and base64.b64encode(base64.b64decode(inner)).decode() == inner:
-        raise ShapeError(_SAY_WHICH)
+        raise AmbiguousBytes(_SAY_WHICH)
     return text
 
 
@@ -165,4 +169,4 @@ _by_json_names = fields(message=("request", SAME)).read
 
 LEGACY_PROTO = _dialect(_ONCE, objects(_read_config, _write_config))
 LEGACY_PYTHON = _dialect(_TWICE, objects(_read_config, _write_wrapped_config))
-LEGACY_EITHER = _dialect(Shape(_read_unambiguous, _write_unambiguous), objects(_read_config, _write_config))
+LEGACY_EITHER = _dialect(Shape(_read_unambiguous, _write_unambiguous), objects(_read_config, _write_wrapped_config))

@@ -17,6 +17,7 @@ from a2a_gateway.protocol import model, sse
 from a2a_gateway.protocol.codec import Codec, HttpCall
 from a2a_gateway.protocol.decode import ShapeError
 from a2a_gateway.protocol.error_details import RemoteError
+from a2a_gateway.protocol.legacy_proto import AmbiguousBytes
 from a2a_gateway.protocol.operations import Operation
 from a2a_gateway.telemetry.hop import Hop
 from a2a_gateway.upstream.agent_errors import from_agent_error, invalid_reply, unavailable
@@ -55,7 +56,8 @@ class AgentClient:
     ) -> AsyncGenerator[model.Reply]:
         """Yields at least one reply, and more only for a stream. Close it to free the connection."""
         route, task_id, webhook = link.route, model.task_named_by(request), model.webhook_in(request)
-        codec = route.wire.codec(self._limits, python_sdk=route.agent.entry.legacy_rest == "python-sdk")
+        form = route.agent.entry.legacy_rest
+        codec = route.wire.codec(self._limits, python_sdk=form == "python-sdk" if form else None)
         call = codec.write_request(operation, msgspec.structs.replace(request, tenant=route.tenant), request_id)
         declared = extensions.requested.intersection(route.extensions)
         secrets, is_at_rest = [webhook.token] if webhook else [], False
@@ -166,6 +168,8 @@ def _read(codec: Codec, operation: Operation, status: int, content: bytes) -> mo
         raise invalid_reply(f"it has HTTP status {status}")
     try:
         return codec.dialect.read_reply(operation, result)
+    except AmbiguousBytes:
+        raise invalid_reply("it has a file that can be read in two ways until its entry sets legacy_rest") from None
     except ShapeError as error:
         # Only the place: the rest of the error can quote the agent's text.
         raise invalid_reply(f"it is not a valid {operation.reply_type.__name__}, at {error.place}") from None

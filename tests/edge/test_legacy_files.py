@@ -4,6 +4,7 @@ import base64
 import hashlib
 
 import pytest
+from starlette.responses import JSONResponse
 
 from tests.harness.agents import SdkAgent
 from tests.harness.gateway import message, reason_of, result_of
@@ -67,3 +68,17 @@ def test_what_an_agents_0_3_cannot_carry_is_refused_and_not_dropped(gateway, ali
             ]
             refused = [reason_of(each) for each in answers if "error" in each.json()]
             assert (set(refused), len(refused)) == (reasons, 3 * len(reasons))
+
+
+def test_no_file_passes_to_or_from_an_agent_whose_entry_does_not_say_how_it_writes_one(gateway, alice, own_agent):
+    interface = {"url": own_agent.url, "protocolBinding": "HTTP+JSON", "protocolVersion": "0.3"}
+    own_agent.publish(supportedInterfaces=[interface])
+    reply = {"messageId": "m", "role": "ROLE_AGENT", "content": [{"file": {"fileWithBytes": encoded(CHECKSUM)}}]}
+    name, own_agent.script = gateway.add_agent(own_agent), lambda _: JSONResponse({"message": reply})
+    parts = [{"raw": encoded(CHECKSUM)}]
+    refused = [alice.send(name, parts=parts), alice.send(name)]
+    assert list(map(reason_of, refused)) == ["UNSUPPORTED_OPERATION", "INVALID_AGENT_RESPONSE"]
+    assert (all("legacy_rest" in each.text for each in refused), len(own_agent.calls)) == (True, 1)
+    gateway.edit_trust("agents", name, legacy_rest="proto")
+    assert result_of(alice.send(name, parts=parts))["message"]["parts"] == parts
+    assert own_agent.calls[-1]["message"]["content"] == reply["content"]

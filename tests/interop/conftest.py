@@ -48,8 +48,7 @@ def stock_agent(request, gateway, tmp_path_factory):
     folder = tmp_path_factory.mktemp("agent")
     with SdkAgent(binding, version) if sdk == "python" else agent_process(sdk, binding, version, folder) as agent:
         name = gateway.add_agent(agent)
-        if sdk == "javascript":
-            gateway.edit_trust("agents", name, legacy_rest="proto")
+        gateway.edit_trust("agents", name, legacy_rest="proto" if sdk == "javascript" else "python-sdk")
         assert gateway.cli("agent", "show", name, "--json").json["speaks"] == f"{binding} {version}"
         yield name
 

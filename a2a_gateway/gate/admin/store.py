@@ -62,6 +62,8 @@ class StoreVerification(TypedDict):
 
 
 class PurgedRecord(Purged):
+    """The outcome of purging one record."""
+
     versions: int
     """0 for a record that a restore had dropped."""
 
