@@ -72,7 +72,6 @@ from a2a_gateway.upstream.tools.watch import ToolRow
 
 _SNAPSHOT_LOOK_SECONDS = 5
 _FORGETTING_SECONDS = 20
-_FIRST_SURVEY_SECONDS = 0.5  # Once the gateway is ready.
 _FIRST_RETENTION_SECONDS = 60  # Soon, for a gateway that never stays up for a whole period.
 
 
@@ -230,7 +229,6 @@ async def _upkeep(
                 lambda: snapshot_if_due(store),
                 min(settings.store.snapshot_seconds, _SNAPSHOT_LOOK_SECONDS),
             ),
-            repeating("learning the store's keys", store.learn_keys, period, first_after=_FIRST_SURVEY_SECONDS),
             repeating("retention", retain, period, first_after=min(period, _FIRST_RETENTION_SECONDS)),
         ):
             yield

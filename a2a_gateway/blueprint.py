@@ -105,6 +105,7 @@ _TO_FORMAT_3 = Migration(
         for table in ("memories", "notes", "workers", "work_items")
     },
 )
+_TO_FORMAT_4 = Migration(layout={})
 
 
 def _lasting_longer(end_of: Callable[[Any], float]) -> CarryRule:
@@ -136,7 +137,7 @@ def _deleted_configs(known: Sequence[Any], restored: Mapping[bytes | None, Any])
 
 
 BLUEPRINT = Blueprint(
-    format=3,
+    format=4,
     tables=(
         *(RecordRow, LeaseRow, RetryRow, OwnerRow, UsedIdRow, RevisionRow),
         *(MemoryRow, NoteRow, DocumentRow, WorkerRow, ItemRow, EventRow),
@@ -146,7 +147,7 @@ BLUEPRINT = Blueprint(
         *(Epoch, PurgeRow),
     ),
     audit_row=store_event_row,
-    migrations={1: _TO_FORMAT_2, 2: _TO_FORMAT_3},
+    migrations={1: _TO_FORMAT_2, 2: _TO_FORMAT_3, 3: _TO_FORMAT_4},
     carried_over={
         LockRow: _lasting_longer(lambda row: math.inf if row.until is None else row.until),
         # A push config outlasts the token that it was made with, and ends with that token's revocation.

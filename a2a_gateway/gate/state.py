@@ -143,8 +143,7 @@ class SharedState:
         lookups = [lookup_of(OwnerRow, agent_uid, *identifier) for identifier in identifiers]
         if hold_in:
             await hold_in.lock(lookups)
-        # Only an agent's own ids are claimed. The others are a caller's, who may be guessing at tasks.
-        rows = await self._store.look_up(OwnerRow, lookups, discreet=not hold_in)
+        rows = await self._store.look_up(OwnerRow, lookups)
         oldest = time.time() - self._store.settings.ownership_seconds
         return {
             identifier: row

@@ -11,7 +11,6 @@ from a2a_gateway.store.database import Database
 from a2a_gateway.store.faults import DATABASE_ERRORS, describe
 from a2a_gateway.store.follower import Follower
 from a2a_gateway.store.journal import Journal
-from a2a_gateway.store.presence import survey_keys
 from a2a_gateway.store.rebuild import WHAT_TO_DO, Rebuilder
 from a2a_gateway.store.recovery import recover
 from a2a_gateway.store.tables import Epoch, Row, lookup_of
@@ -57,21 +56,13 @@ class Store:
     async def latest_of_each(self, row_type: type[R], keys: Sequence[Sequence[str]]) -> list[R | None]:
         return await self.look_up(row_type, [lookup_of(row_type, *key) for key in keys])
 
-    async def look_up(self, row_type: type[R], lookups: Sequence[bytes], *, discreet: bool = False) -> list[R | None]:
-        """The newest row with each lookup. It does not wait for a fold, a checkpoint or a snapshot.
-
-        With `discreet`, a key that is known to be absent is queried too, so that speed does not give that away.
-        """
-        unfolded, may_have = self.writer.newest_unfolded, self.writer.presence.may_have
+    async def look_up(self, row_type: type[R], lookups: Sequence[bytes]) -> list[R | None]:
+        """The newest row with each lookup. It does not wait for a fold, a checkpoint or a snapshot."""
+        unfolded = self.writer.newest_unfolded
         found = {lookup: row for lookup in lookups if isinstance(row := unfolded.get(lookup), row_type)}
-        if missing := [lookup for lookup in lookups if lookup not in found and (discreet or may_have(lookup))]:
+        if missing := [lookup for lookup in lookups if lookup not in found]:
             found |= await self.follower.read(lambda database: _newest(database, row_type, missing), self._lookups)
         return [found.get(lookup) for lookup in lookups]
-
-    async def learn_keys(self) -> None:
-        """Until it has, every look-up is a query. Again later, it forgets the keys of rows that were dropped."""
-        async with self.chore:
-            self.writer.presence.renew(await self.long_scan(survey_keys))
 
     async def select(self, row_type: type[R], clauses: str, parameters: Sequence[Any] = ()) -> list[R]:
         return await self.scan(lambda database: database.rows(row_type, clauses, parameters))

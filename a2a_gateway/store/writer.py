@@ -18,7 +18,6 @@ from a2a_gateway.store.database import Progress
 from a2a_gateway.store.faults import unavailable
 from a2a_gateway.store.frames import Frame
 from a2a_gateway.store.journal import Journal
-from a2a_gateway.store.presence import Presence
 from a2a_gateway.store.tables import Row, lookup_for, number_rows
 
 log = logging.getLogger(__name__)
@@ -46,7 +45,6 @@ class Writer:
         self.unfolded: list[Batch] = []
         """What is acknowledged and not yet in DuckDB."""
         self.newest_unfolded: dict[bytes, Row] = {}
-        self.presence = Presence()
         self.backlog_bytes = 0
         """The weight of those rows, and of the ones waiting for the journal."""
         self.failure: str | None = None
@@ -128,7 +126,6 @@ class Writer:
     def _acknowledge(self, units: list[_Unit], batch: Batch, positions: dict[str, int]) -> None:
         self.sequence, self._positions, self.failure = batch.frame.sequence, positions, None
         self.newest_unfolded |= batch.keyed_rows
-        self.presence.add(batch.keyed_rows)
         self.unfolded.append(batch)
         if self.backlog_bytes > self._queue_bytes // 8:
             self.on_backlog()

@@ -71,7 +71,6 @@ class BareStore:
 
     def keys(self):
         async def work(store):
-            await store.learn_keys()
             rows = await store.select(RecordRow, "ORDER BY position")
             assert [row.value for row in rows] == [record_row(int(row.key)).value for row in rows]
             assert await store.latest_of_each(RecordRow, [("default", "c", row.key) for row in rows]) == rows
