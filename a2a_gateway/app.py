@@ -1,12 +1,12 @@
 """The only place where the parts are wired together."""
 
-import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from starlette.routing import Router
 
+from a2a_gateway import clock
 from a2a_gateway.audit.archiving import archive_old_records
 from a2a_gateway.audit.log import LOOK_SECONDS, AuditLog
 from a2a_gateway.audit.records import AuditRow
@@ -154,7 +154,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         gate = Gate(in_force, callers, vigil, approvals, quotas, audit, store, limits)
         admin = Admin(
             url,
-            time.time(),
+            clock.now(),
             in_force,
             remotes,
             bans,
@@ -194,7 +194,7 @@ async def _upkeep(
         await resume_purges(store, indexes.forget)
         async with store.chore:
             archived = await archive_old_records(store, sealer, settings.audit.archive_after_seconds)
-            now = time.time()
+            now = clock.now()
             longest_use = max(settings.store.ownership_seconds, settings.limits.refresh_token_seconds)
             unwanted: dict[type[Row], str] = {
                 AuditRow: archived,

@@ -4,10 +4,10 @@ Any change to a table needs the next format number and a migration to it. A test
 """
 
 import math
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from a2a_gateway import clock
 from a2a_gateway.audit.records import AuditRow, store_event_row
 from a2a_gateway.audit.sealing import CheckpointRow, TileRow
 from a2a_gateway.audit.source import ArchiveRow
@@ -113,7 +113,7 @@ def _lasting_longer(end_of: Callable[[Any], float]) -> CarryRule:
 
     def rule(known: Sequence[Any], restored: Mapping[bytes | None, Any]) -> list[Any]:
         ends = {lookup: end_of(row) for lookup, row in restored.items()}
-        return [row for row in known if end_of(row) > max(time.time(), ends.get(row.lookup, 0))]
+        return [row for row in known if end_of(row) > max(clock.now(), ends.get(row.lookup, 0))]
 
     return rule
 

@@ -2,8 +2,8 @@
 
 import logging
 import secrets
-import time
 
+from a2a_gateway import clock
 from a2a_gateway.audit.records import AuditRow
 from a2a_gateway.audit.sealing import Sealer
 from a2a_gateway.audit.source import ArchiveRow, ArchiveUnreadable, AuditSource, archive_folder, open_archive
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 async def archive_old_records(store: Store, sealer: Sealer, age_seconds: float) -> str:
     """Returns the condition for rows that the database no longer needs. The caller holds `store.chore`."""
     sealed_end = store.epoch.first_position(AuditRow.TABLE) + (await sealer.seal()).size
-    cutoff = timestamp(time.time() - age_seconds)
+    cutoff = timestamp(clock.now() - age_seconds)
     if archive := await store.long_scan(lambda database: _write_archive(database, store.folder, cutoff, sealed_end)):
         record = store.audit_row("ArchiveAudit", {"file": archive.file, "records": archive.end - archive.first})
         await store.append(archive, record, admitted=True)

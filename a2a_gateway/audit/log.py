@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from a2a_gateway import clock
 from a2a_gateway.audit.records import AuditRow, Record, audit_row
 from a2a_gateway.errors import Refusal
 from a2a_gateway.store.faults import unavailable
@@ -68,7 +69,7 @@ class AuditLog:
     def count(self, record: Record) -> None:
         """Note a request that gets no record of its own. Every part of the key is from a fixed set."""
         if not self._counts:
-            self._counting_since = time.time()
+            self._counting_since = clock.now()
         self._counts[" ".join(filter(None, (record.outcome, record.action, record.reason)))] += 1
         address = record.address or "unknown"
         is_listed = address in self._addresses or len(self._addresses) < MAX_SUMMARY_ADDRESSES
@@ -91,7 +92,7 @@ class AuditLog:
 
     async def summarise_if_due(self) -> None:
         self._has_room = shutil.disk_usage(self._store.folder.root).free >= self._reserve_bytes
-        is_due = self._has_room and time.time() - self._counting_since >= SUMMARY_SECONDS
+        is_due = self._has_room and clock.now() - self._counting_since >= SUMMARY_SECONDS
         if is_due or self._store.writer.failure:
             with suppress(Refusal):
                 await self.write_summary()

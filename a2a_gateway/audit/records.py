@@ -1,11 +1,11 @@
 """An audit record, and the row that keeps its exact bytes."""
 
 import secrets
-import time
 from typing import Any, Literal, cast
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.audit.merkle import leaf_hash
 from a2a_gateway.identity.principal import Actor, Principal
 from a2a_gateway.policy.vocabulary import Entity
@@ -139,7 +139,7 @@ class AuditRow(Row, kw_only=True):
 
 
 def audit_row(record: Record, epoch: str) -> AuditRow:
-    stamped = msgspec.structs.replace(record, time=timestamp(time.time()))
+    stamped = msgspec.structs.replace(record, time=timestamp(clock.now()))
     return row_of(stamped, msgspec.json.encode(stamped), epoch)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -11,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from a2a_gateway import clock
 from a2a_gateway.audit.records import Record
 from a2a_gateway.edge.oauth import posted_form
 from a2a_gateway.edge.peer import Peers
@@ -101,7 +101,7 @@ class Browser:
             )
         revision = self._authority.in_force.revision
         record.revision = revision.id
-        return Visit(self._authority, revision, time.time(), form, self._site.cookies(request), record)
+        return Visit(self._authority, revision, clock.now(), form, self._site.cookies(request), record)
 
     def _respond(self, outcome: Page | Redirect, cookies: dict[str, str], record: Record) -> Response:
         nonce = secrets.token_urlsafe(16)

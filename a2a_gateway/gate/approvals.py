@@ -1,12 +1,12 @@
 """Calls that policy permits only once an admin has approved them."""
 
 import secrets
-import time
 from collections.abc import Iterable, Sequence
 from typing import Literal, Self
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal, over_limit
@@ -54,7 +54,7 @@ class Approvals:
     async def load(cls, store: Store, audit: AuditLog, limits: Limits) -> Self:
         clauses = f"WHERE expires_at > ? AND NOT ({superseded(ApprovalRow)}) AND state <> 'used' ORDER BY position"
         # A restore may have lost the row that says a grant was used.
-        rows = await store.select(ApprovalRow, clauses, [time.time()])
+        rows = await store.select(ApprovalRow, clauses, [clock.now()])
         first = store.epoch.first_position(ApprovalRow.TABLE)
         return cls(store, audit, limits, (row for row in rows if row.position >= first))
 
@@ -98,7 +98,7 @@ class Approvals:
     async def move(self, row: ApprovalRow, state: State, *with_it: Row) -> ApprovalRow:
         """A grant counts only once it is durable. Any other change counts at once."""
         seconds = self._limits.approval_seconds if state == "granted" else self._limits.approval_wait_seconds
-        moved = msgspec.structs.replace(row, state=state, expires_at=time.time() + seconds)
+        moved = msgspec.structs.replace(row, state=state, expires_at=clock.now() + seconds)
         if state != "granted":
             self._by_fingerprint[row.fingerprint] = moved
         await self._store.append(moved, *with_it, admitted=True)
@@ -141,7 +141,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _is_live(row: ApprovalRow) -> bool:
-    return row.state != "used" and time.time() < row.expires_at
+    return row.state != "used" and clock.now() < row.expires_at
 
 
 def _as_json(call: Call, content: object) -> bytes:

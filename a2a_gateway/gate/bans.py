@@ -1,12 +1,12 @@
 """Locks and revocations. They are durable, and are kept in memory too, since every call looks at them."""
 
 import asyncio
-import time
 from collections.abc import Collection, Iterable
 from typing import Self
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tokens import no_longer_valid
@@ -57,11 +57,11 @@ class Bans:
     @classmethod
     async def load(cls, store: Store) -> Self:
         locks = await store.select(LockRow, f"WHERE NOT ({superseded(LockRow)}) ORDER BY position")
-        return cls(store, locks, await store.select(RevokedRow, "WHERE until > ? ORDER BY until", [time.time()]))
+        return cls(store, locks, await store.select(RevokedRow, "WHERE until > ? ORDER BY until", [clock.now()]))
 
     @property
     def locks(self) -> list[LockRow]:
-        return [row for row in self._locks if row.holds(time.time())]
+        return [row for row in self._locks if row.holds(clock.now())]
 
     @property
     def locked_names(self) -> set[str]:
@@ -71,7 +71,7 @@ class Bans:
         """The reason is for admins, and the caller hears none."""
         for name in names if self._by_name else ():
             for row in self._by_name.get(name, ()):
-                if row.holds(time.time()):
+                if row.holds(clock.now()):
                     raise Refusal(Reason.LOCKED, f"An admin has locked {what}.", cause=f"the lock on {row.target}")
 
     def require_standing(self, principal: Principal) -> None:
@@ -105,7 +105,7 @@ class Bans:
         await asyncio.shield(write())  # Memory must follow the row, even if the admin leaves.
 
     async def forget_old(self) -> None:
-        now = time.time()
+        now = clock.now()
         self._revoked = {token_id: until for token_id, until in self._revoked.items() if until > now}
 
     def _put_in_force(self, locks: Iterable[LockRow]) -> None:

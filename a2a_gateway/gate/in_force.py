@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import time
 from typing import Self
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.home import Home, PolicyFiles
@@ -113,7 +113,7 @@ class InForce:
     async def _swap(self, revision: Revision, record: Record, *, is_new: bool) -> None:
         rows: list[Row] = [self._audit.row(record)]
         if is_new:
-            rows.append(RevisionRow(id=revision.id, applied_at=time.time(), files=msgspec.json.encode(revision.files)))
+            rows.append(RevisionRow(id=revision.id, applied_at=clock.now(), files=msgspec.json.encode(revision.files)))
         await self._store.append(*rows, admitted=True)
         self.revision = revision
         self._remotes.register(

@@ -1,12 +1,12 @@
 """Tasks and contexts belong to the caller whose call made them. Agents don't check that, so we do."""
 
 import hashlib
-import time
 import uuid
 from collections.abc import Callable
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.errors import over_limit
 from a2a_gateway.gate.state import GONE, Identifier, OwnerRow, SharedState
 from a2a_gateway.protocol import model
@@ -74,7 +74,7 @@ class Ownership:
         changed = {identifier: self._claim(identifier) for identifier in (unknown & subject) - rows.keys()}
         for identifier, row in self._owned.items():
             if self._state.is_ageing(row):
-                changed[identifier] = msgspec.structs.replace(row, claimed_at=time.time())
+                changed[identifier] = msgspec.structs.replace(row, claimed_at=clock.now())
         if answered := self._answered:
             row = changed.get(answered, self._owned[answered])
             changed[answered], self._answered = msgspec.structs.replace(row, turns=row.turns + 1), None
@@ -124,8 +124,8 @@ class Ownership:
             id=agent_id,
             caller_id=self._made_up.get(agent_id, agent_id) if kind == "context" else agent_id,
             owner_uid=self.owner_uid,
-            claimed_at=time.time(),
-            updated_at=time.time(),
+            claimed_at=clock.now(),
+            updated_at=clock.now(),
         )
 
 
@@ -134,7 +134,7 @@ def _progress(row: OwnerRow, event: model.Event) -> OwnerRow | None:
     status = model.status_of(event)
     if status is None or (status.state == row.state and not isinstance(event, model.Task)):
         return None
-    unstamped = row.updated_at if row.state in ("", status.state) else time.time()
+    unstamped = row.updated_at if row.state in ("", status.state) else clock.now()
     updated_at = model.seconds_of(status.timestamp) if status.timestamp else unstamped
     after = msgspec.structs.replace(
         row, context_id=event.context_id or row.context_id, state=status.state, updated_at=updated_at

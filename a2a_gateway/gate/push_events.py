@@ -1,12 +1,12 @@
 """An event that an agent posts. It passes the gate as a call by the owner of its push config."""
 
 import asyncio
-import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.agents import Agents
 from a2a_gateway.gate.arrivals import Arrivals, taint_if_due
@@ -82,7 +82,7 @@ class RelayKey:
         config = await self._agents.push.configs.opened_by(self._relay_id, self._secret)
         if config is None:
             raise _not_valid("no such push config, or not its credential")
-        if not config.task_id and time.time() - config.made_at > self._agents.limits.stream_seconds:
+        if not config.task_id and clock.now() - config.made_at > self._agents.limits.stream_seconds:
             raise _not_valid("its message never began a task")
         self._config = config
         return await _owner(self._agents, config, revision)

@@ -1,11 +1,11 @@
 """One revision of declared state: who exists, and what policy permits them."""
 
-import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
+from a2a_gateway import clock
 from a2a_gateway.config.callers import UserEntry
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.guard import Checks
@@ -118,7 +118,7 @@ class Revision:
 
         A delegated call must be permitted to the subject and to the last actor. Earlier actors add no right.
         """
-        now, demand = time.time() if at is None else at, self.marked(demand)
+        now, demand = clock.now() if at is None else at, self.marked(demand)
         if demand.actor is not None:
             actor = principal.actors[demand.actor]
             verdict = self.policy.decide(

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.audit.records import Dissent
 from a2a_gateway.config.home import Home, PolicyFiles
 from a2a_gateway.errors import ConfigError, Refusal
@@ -52,7 +52,7 @@ class Shadow:
             log.warning("the draft in %s cannot be read, so none runs in shadow: %s", self._file.name, error)
 
     def begin(self, draft: Revision) -> Trial:
-        trial = Trial(draft, time.time())
+        trial = Trial(draft, clock.now())
         replace_file(self._file, msgspec.json.encode(_Kept(trial.since, draft.files)), 0o600)
         self.trial = trial
         return trial
@@ -85,7 +85,7 @@ class Shadow:
 
     def _opinions(self, draft: Revision, in_force: Revision, principal: Principal, demand: Demand) -> list[_Opinion]:
         try:
-            now = time.time()
+            now = clock.now()
             return [(demand, judge(in_force, principal, demand, now), self._ask(draft, principal, demand, now))]
         except Exception:  # A draft must never cost a call.
             log.exception("the draft %s failed, and no longer runs in shadow", draft.id)

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
+from a2a_gateway import clock
 from a2a_gateway.gate.task_count import TaskCount
 from a2a_gateway.protocol.model import INTERRUPTED_STATES, TERMINAL_STATES
 from a2a_gateway.store.store import Store
@@ -84,7 +85,7 @@ class SharedState:
     async def is_first_use(self, name: tuple[str, ...], until: float) -> bool:
         """For what dies with the process anyway, and at `until`. `use_once` is for what does not."""
         key = lookup_of(UsedIdRow, *name)
-        if key in self._used or time.time() > until:
+        if key in self._used or clock.now() > until:
             return False
         self._used[key] = until
         return True
@@ -94,10 +95,10 @@ class SharedState:
 
     async def recall(self, name: str, *, and_forget: bool = False) -> bytes | None:
         content, until = self._kept.pop(name, (None, 0)) if and_forget else self._kept.get(name, (None, 0))
-        return content if time.time() < until else None
+        return content if clock.now() < until else None
 
     async def forget_old(self) -> None:
-        now, moment = time.time(), time.monotonic()
+        now, moment = clock.now(), time.monotonic()
         self._kept = {name: kept for name, kept in self._kept.items() if kept[1] > now}
         self._used = {key: until for key, until in self._used.items() if until >= now}
         self._buckets = {name: bucket for name, bucket in self._buckets.items() if bucket[2] > moment}
@@ -131,7 +132,7 @@ class SharedState:
         lookup = lookup_of(UsedIdRow, uid, jti)
         await changes.lock([lookup])
         earlier = await self._store.latest(UsedIdRow, uid, jti)
-        if earlier and earlier.expires_at > time.time():
+        if earlier and earlier.expires_at > clock.now():
             return False
         changes.add(UsedIdRow(lookup=lookup, expires_at=expires_at))
         return True
@@ -144,7 +145,7 @@ class SharedState:
         if hold_in:
             await hold_in.lock(lookups)
         rows = await self._store.look_up(OwnerRow, lookups)
-        oldest = time.time() - self._store.settings.ownership_seconds
+        oldest = clock.now() - self._store.settings.ownership_seconds
         return {
             identifier: row
             for identifier, row in zip(identifiers, rows, strict=True)
@@ -153,7 +154,7 @@ class SharedState:
 
     def is_ageing(self, row: OwnerRow) -> bool:
         """Use keeps ownership alive, at the cost of one row in half its life."""
-        return time.time() - row.claimed_at > self._store.settings.ownership_seconds / 2
+        return clock.now() - row.claimed_at > self._store.settings.ownership_seconds / 2
 
     async def unfinished_tasks(self, whose: TaskFilter, most: int) -> list[OwnerRow]:
         """Those that are likeliest to have changed come first."""
@@ -178,7 +179,7 @@ class SharedState:
     def _matching(self, which: TaskFilter) -> tuple[str, list[object]]:
         whose = {"agent_uid = ?": which.agent_uid, "project_id = ?": which.project, "owner_uid = ?": which.owner_uid}
         what = {
-            "claimed_at > ?": time.time() - self._store.settings.ownership_seconds,
+            "claimed_at > ?": clock.now() - self._store.settings.ownership_seconds,
             "state <> ?": GONE,
             "context_id = ?": which.context_id or None,
             "state = ?": which.state or None,

@@ -1,12 +1,12 @@
 """Who was lately handed content that a model may have obeyed. It is durable, and in memory for each call."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Self
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.identity.principal import Principal
@@ -40,12 +40,12 @@ class Taints:
 
     @classmethod
     async def load(cls, store: Store, audit: AuditLog, seconds: float) -> Self:
-        rows = await store.select(TaintRow, f"WHERE until > ? AND NOT ({superseded(TaintRow)})", [time.time()])
+        rows = await store.select(TaintRow, f"WHERE until > ? AND NOT ({superseded(TaintRow)})", [clock.now()])
         return cls(store, audit, seconds, rows)
 
     @property
     def rows(self) -> list[TaintRow]:
-        return [row for rows in self._by_uid.values() for row in rows.values() if row.until > time.time()]
+        return [row for rows in self._by_uid.values() for row in rows.values() if row.until > clock.now()]
 
     def spreads_until(self, uid: str) -> float | None:
         """How long the replies of an agent with this client taint their receivers, if they do."""
@@ -57,7 +57,7 @@ class Taints:
 
     async def mark(self, principal: Principal, source: str, decision_id: str, until: float | None = None) -> None:
         """Await it before the content is handed over. The last actor reads it, and each reports to the one before."""
-        due = until or time.time() + self._seconds
+        due = until or clock.now() + self._seconds
         until = until or due + self._seconds * _SLACK
         rows = [
             TaintRow(uid=uid, source=source, principal=name, decision_id=decision_id, until=until)
@@ -84,7 +84,7 @@ class Taints:
         self._remember(rows)
 
     def _live(self, uid: str) -> list[TaintRow]:
-        return [row for row in self._by_uid[uid].values() if row.until > time.time()] if uid in self._by_uid else []
+        return [row for row in self._by_uid[uid].values() if row.until > clock.now()] if uid in self._by_uid else []
 
     def _until(self, uid: str, source: str) -> float:
         row = self._by_uid.get(uid, {}).get(source)

@@ -2,11 +2,11 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
+from a2a_gateway import clock
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import mcp
@@ -45,12 +45,12 @@ class Inputs:
                 cause="over open_inputs",
                 retry_after=20,
             )
-        self._parked[state := secrets.token_urlsafe(24)] = parked, time.time() + self._limits.input_seconds
+        self._parked[state := secrets.token_urlsafe(24)] = parked, clock.now() + self._limits.input_seconds
         return state
 
     def find(self, state: str, owner_uid: str, call: bytes, *, and_take: bool = False) -> Parked:
         parked, until = self._parked.get(state, (None, 0))
-        if parked is None or time.time() >= until or (parked.owner_uid, parked.call) != (owner_uid, call):
+        if parked is None or clock.now() >= until or (parked.owner_uid, parked.call) != (owner_uid, call):
             message = "The requestState has expired or been used, or is not this call's. Call the tool afresh."
             raise Refusal(Reason.INVALID_REQUEST_STATE, message, cause="not a state of this call")
         if and_take:
@@ -93,6 +93,6 @@ class Inputs:
             deadline.reschedule(0)
 
     async def forget_old(self, now: float | None = None) -> None:
-        over = [state for state, (_, until) in self._parked.items() if until <= (now or time.time())]
+        over = [state for state, (_, until) in self._parked.items() if until <= (now or clock.now())]
         for parked in [self._parked.pop(state)[0] for state in over]:
             await parked.run.aclose()

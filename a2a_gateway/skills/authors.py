@@ -1,11 +1,11 @@
 """Who wrote something into memory or a work item. Only the gateway says so."""
 
-import time
 from collections.abc import Collection, Sequence
 from typing import Literal
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import taints
@@ -46,7 +46,7 @@ def authorship(principal: Principal, decision_id: str) -> Authorship:
     return Authorship(
         author=str(principal.entity),
         author_uid=principal.uid,
-        recorded_at=timestamp(time.time()),
+        recorded_at=timestamp(clock.now()),
         trust="untrusted" if is_tainted else "verified" if principal.card_signer else "authenticated",
         decision_id=decision_id,
         signer=principal.card_signer,

@@ -1,11 +1,11 @@
 """Leases with fencing tokens. A lease says who should work; its token is what stops a holder that woke up late."""
 
 import math
-import time
 from typing import Annotated
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.policy.vocabulary import Action, Demand, store_entity
@@ -91,7 +91,7 @@ async def take(call: Invocation, lease: str, ttl_seconds: float) -> Held:
     earlier = await call.store.latest(LeaseRow, call.principal.project, lease)
     # Even for the same client, which may be running twice.
     if earlier and is_live(call.store, earlier):
-        until, wait = timestamp(earlier.expires_at), math.ceil(earlier.expires_at - time.time())
+        until, wait = timestamp(earlier.expires_at), math.ceil(earlier.expires_at - clock.now())
         raise Refusal(
             Reason.LEASE_HELD, f"The lease is held until {until}.", metadata={"expiresAt": until}, retry_after=wait
         )
@@ -127,7 +127,7 @@ async def require_held(call: Invocation, lease: str, token: int) -> LeaseRow:
 
 def is_live(store: Store, row: LeaseRow) -> bool:
     """A lease from before a restore is not: the lost history may have given it to someone else."""
-    return row.expires_at > time.time() and row.token > store.epoch.fence_floor
+    return row.expires_at > clock.now() and row.token > store.epoch.fence_floor
 
 
 def hold(call: Invocation, lease: str, token: int, ttl_seconds: float) -> Held:
@@ -137,7 +137,7 @@ def hold(call: Invocation, lease: str, token: int, ttl_seconds: float) -> Held:
         token=token,
         holder_uid=call.principal.uid,
         ttl_seconds=ttl_seconds,
-        expires_at=time.time() + ttl_seconds,
+        expires_at=clock.now() + ttl_seconds,
         decision_id=call.decision_id,
     )
     call.changes.add(row)

@@ -1,13 +1,13 @@
 """records.put, records.delete and records.commit. The first two are commits of one write."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from a2a_gateway import clock
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.identity.principal import Principal
@@ -125,7 +125,7 @@ def _checked_value(call: Invocation, write: Write, current: RecordRow | None) ->
 
 def moment_after(currents: Sequence[RecordRow | None]) -> int:
     """One time for a whole commit, so that `as_of` never shows half of it, and later even if the clock steps back."""
-    return max([time.time_ns() // 1000, *(current.written_at + 1 for current in currents if current)])
+    return max([clock.now_micros(), *(current.written_at + 1 for current in currents if current)])
 
 
 def next_version(

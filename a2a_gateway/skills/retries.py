@@ -1,10 +1,10 @@
 """A write that is sent again, because its answer was lost, gets the first result and writes nothing."""
 
-import time
 from typing import Any
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.skills.skill import Change, Invocation, Skill
@@ -36,7 +36,7 @@ async def run_once(
 
     await call.changes.lock([lookup])
     [earlier] = await call.store.look_up(RetryRow, [lookup])
-    if earlier and time.time() - earlier.made_at < call.store.settings.retry_seconds:
+    if earlier and clock.now() - earlier.made_at < call.store.settings.retry_seconds:
         if earlier.digest != str(digest):
             what = "idempotency_key" if change.idempotency_key else "messageId"
             raise Refusal(Reason.IDEMPOTENCY_CONFLICT, f"This {what} was already used for a different write.")
@@ -49,7 +49,7 @@ async def run_once(
             digest=str(digest),
             result=result,
             decision_id=call.decision_id,
-            made_at=time.time(),
+            made_at=clock.now(),
         )
     )
     return msgspec.Raw(result), None

@@ -7,13 +7,13 @@ at the next start.
 import asyncio
 import logging
 import shutil
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.errors import Refusal
 from a2a_gateway.files import move, replace_file, sync_data, sync_path
 from a2a_gateway.store.database import Database, Progress, logs_of, open_to_read
@@ -79,7 +79,7 @@ async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: Cl
     await clear_indexes()
     decisions, details = dict.fromkeys(purge.decision_id for purge in purges), {"deleted": deleted}
     await store.append(
-        *(msgspec.structs.replace(purge, finished_at=time.time()) for purge in purges),
+        *(msgspec.structs.replace(purge, finished_at=clock.now()) for purge in purges),
         *(
             store.audit_row("FinishPurge", {"decision_id": each, "may_remain_in": unknown_files(folder)} | details)
             for each in decisions

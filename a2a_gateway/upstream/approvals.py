@@ -1,10 +1,10 @@
 """Which of an agent's signed cards is approved, and which were before it."""
 
 import json
-import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from a2a_gateway import clock
 from a2a_gateway.cards import forms
 from a2a_gateway.cards.document import Card, read_card
 from a2a_gateway.cards.interfaces import as_current, content_digest
@@ -41,7 +41,7 @@ class Approvals:
 
 
 def new_approval(agent_uid: str, digest: str, served: bytes) -> CardRow:
-    return CardRow(agent_uid=agent_uid, digest=digest, approved_at=time.time(), served=served)
+    return CardRow(agent_uid=agent_uid, digest=digest, approved_at=clock.now(), served=served)
 
 
 async def read_approvals(store: Store, agent_uid: str) -> Approvals:

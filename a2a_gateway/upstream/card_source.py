@@ -1,10 +1,10 @@
 """What one agent last served: its card, and the key set that the admin named for it."""
 
-import time
 from pathlib import Path
 
 import aiohttp
 
+from a2a_gateway import clock
 from a2a_gateway.cards import CardError, KeyFormatError, PublicKey
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import origin
@@ -47,14 +47,14 @@ class CardSource:
             fetcher = Fetcher(self._session, self._limits, self.credentials.tls(with_system_roots=True))
             self._key_set = await fetcher.get(url, self._key_set, "key set")
             self._fetched_keys, self.keys_problem = read_key_set(self._key_set.body), None
-            self._keys_expire_at = time.time() + self._limits.card_max_age_seconds
+            self._keys_expire_at = clock.now() + self._limits.card_max_age_seconds
         except (CardUnreachable, CredentialError) as error:
             self.keys_problem = str(error)
         except (CardError, KeyFormatError) as error:
             self._fetched_keys, self.keys_problem = [], f"the key set at {url} is unusable: {error}"
 
     def signers(self) -> Signers:
-        now = time.time()
+        now = clock.now()
         fetched = self._fetched_keys if now < self._keys_expire_at else []
         return Signers([*self.agent.keys, *fetched], self.agent.entry.revoked_keys, now)
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
+from a2a_gateway import clock
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.cards import CardError
@@ -68,7 +68,7 @@ class CardWatch:
     @property
     def link(self) -> Link | None:
         """It lapses by the clock, whether or not a refresh has run."""
-        return self._link if time.time() < self.good_until else None
+        return self._link if clock.now() < self.good_until else None
 
     def report(self) -> dict[str, Any]:
         return self.standing.report(self.agent) | {"keys": self._source.signers().report()}
@@ -125,9 +125,9 @@ class CardWatch:
         self._superseded = approvals.superseded
         standing = await asyncio.to_thread(judge, self.agent, self._served, signers, approvals, limits)
         if is_fresh and standing.is_current and standing.state != "refused":
-            self._confirmed_at = time.time()
+            self._confirmed_at = clock.now()
         notes = [note for note in (standing.problem or standing.warning, outage, self._source.keys_problem) if note]
-        if standing.route and time.time() >= self._confirmed_at + limits.card_max_age_seconds:
+        if standing.route and clock.now() >= self._confirmed_at + limits.card_max_age_seconds:
             period = f"within card_max_age_seconds ({limits.card_max_age_seconds:g})"
             notes.insert(
                 0, f"no current card was fetched {period if self._confirmed_at else 'since the gateway started'}"

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from a2a_gateway import clock
 from a2a_gateway.cards import CardError, VerifiedCard
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.identity.clients import CardBinding, Client
@@ -25,7 +25,7 @@ def verify_client_card(
     binding: CardBinding, served: bytes | str, limits: Limits
 ) -> tuple[VerifiedCard, ClientCard, float]:
     """Also gives the time at which its signer expires. Raises CardError."""
-    signers = Signers(binding.keys, (), time.time())
+    signers = Signers(binding.keys, (), clock.now())
     verified = signers.verify(served, limits)
     key, provider = signers.signer_of(served, verified, limits), verified.card.get("provider")
     # Otherwise any other card by the same signer would do.
@@ -47,7 +47,7 @@ class _Watch:
 
     @property
     def card(self) -> ClientCard:
-        if self._card.problem or time.time() < self._good_until:
+        if self._card.problem or clock.now() < self._good_until:
             return self._card
         return ClientCard(f"it is too old, and {self._outage}" if self._outage else "it or its key has lapsed")
 
@@ -68,7 +68,7 @@ class _Watch:
                 self._document = await self._fetcher.card(self.binding.url, self._document)
                 served = self._document.body
             _, self._card, key_expiry = await asyncio.to_thread(verify_client_card, self.binding, served, limits)
-            self._good_until, self._outage = min(key_expiry, time.time() + limits.card_max_age_seconds), ""
+            self._good_until, self._outage = min(key_expiry, clock.now() + limits.card_max_age_seconds), ""
         except CardUnreachable as error:
             self._outage = str(error)
             self._card = ClientCard(self._outage) if earlier.problem else earlier

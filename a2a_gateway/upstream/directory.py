@@ -1,13 +1,13 @@
 """Which agents have a route. Cards are fetched in the background, never for each call."""
 
 import asyncio
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 
+from a2a_gateway import clock
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.text import did_you_mean, quoted
 from a2a_gateway.upstream.admission import Agent
@@ -84,6 +84,6 @@ class Directory:
 
     async def _settle(self, watch: CardWatch) -> None:
         if watch.link is None:
-            has_just_lapsed = watch.standing.route and watch.good_until > time.time() - RETRY_SECONDS
+            has_just_lapsed = watch.standing.route and watch.good_until > clock.now() - RETRY_SECONDS
             watch.refresher.begin_if_older(0 if has_just_lapsed else RETRY_SECONDS)
         await watch.refresher.settle()

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import secrets
-import time
 from collections import Counter, deque
 from contextvars import Context
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.limits import Limits
@@ -115,7 +115,7 @@ class Outbox:
             owner_uid=config.owner_uid,
             agent_uid=config.agent_uid,
             size=size,
-            accepted_at=time.time(),
+            accepted_at=clock.now(),
             is_done=False,
             sealed=b"",
         )
@@ -130,7 +130,7 @@ class Outbox:
 
     def backlog(self) -> tuple[int, int, float]:
         """The events that wait, their bytes, and the oldest one's age in seconds."""
-        queues, now = self._queues.values(), time.time()
+        queues, now = self._queues.values(), clock.now()
         oldest = min((queue[0].accepted_at for queue in queues if queue), default=now)
         return sum(map(len, queues)), self._backlog.total(), now - oldest
 
@@ -175,7 +175,7 @@ class Outbox:
     async def _attempt(self, event: PushEventRow, attempts: int) -> bool:
         record = Record(kind="event", action="DeliverPush", principal_uid=event.owner_uid, project=event.project_id)
         failure = await self._post(event, record)
-        is_too_old = time.time() - event.accepted_at >= self._limits.push_retry_seconds
+        is_too_old = clock.now() - event.accepted_at >= self._limits.push_retry_seconds
         if failure and not (failure.is_final or is_too_old):
             if attempts == 1:
                 log.warning("push event %s was not delivered, and will be retried: %s", event.id, failure.cause)

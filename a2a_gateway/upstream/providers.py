@@ -10,6 +10,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.cards import CardError
 from a2a_gateway.config.callers import SignIn
 from a2a_gateway.config.limits import Limits
@@ -53,7 +54,7 @@ class Provider:
 
     @property
     def keys(self) -> list[PublicKey]:
-        now = time.time()
+        now = clock.now()
         keys = self.issuer.keys or (self._keys if now < self._keys_expire_at else ())
         return [key for key in keys if key.expires_at is None or now < key.expires_at]
 
@@ -101,7 +102,7 @@ class Provider:
         if not entry.keys and (url := entry.keys_url or (self._discovery and self._discovery.jwks_uri)):
             try:
                 self._keys = read_key_set((await self._fetcher().get(url, None, "key set")).body)
-                self._keys_expire_at = time.time() + self._limits.card_max_age_seconds
+                self._keys_expire_at = clock.now() + self._limits.card_max_age_seconds
             except CardUnreachable as error:
                 problem = str(error)
             except (CardError, KeyFormatError) as error:

@@ -2,11 +2,11 @@
 
 import hmac
 import secrets
-import time
 import uuid
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.identity.principal import Identity, Principal
 from a2a_gateway.jose.sealing import Seal
 from a2a_gateway.policy.vocabulary import Situation
@@ -97,7 +97,7 @@ class PushConfigs:
             agent_config_id=replaces.agent_config_id if replaces else str(uuid.uuid4()),
             version=version,
             sealed=self._seal.close(msgspec.json.encode(private), relay_id),
-            made_at=time.time(),
+            made_at=clock.now(),
         )
         # In both places: the 0.3 SDKs send only the token.
         url, login = f"{self._public_url}{PUSH_PATH}/{relay_id}", model.AuthenticationInfo("Bearer", secret)
@@ -132,7 +132,7 @@ class PushConfigs:
         return [row for row in rows if self._is_live(row)]
 
     def _is_live(self, row: PushConfigRow) -> bool:
-        is_young = row.made_at > time.time() - self._store.settings.ownership_seconds
+        is_young = row.made_at > clock.now() - self._store.settings.ownership_seconds
         return is_young and self._secrets(row) is not None
 
     def _secrets(self, row: PushConfigRow) -> _Secrets | None:

@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import secrets
-import time
 from typing import Any
 
 import msgspec
@@ -11,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import Send
 
+from a2a_gateway import clock
 from a2a_gateway.edge.admin import AdminExchange
 from a2a_gateway.edge.console.actions import ACTIONS, command_for
 from a2a_gateway.edge.console.call import ConsoleCall, Need
@@ -135,7 +135,7 @@ class ConsoleExchange(AdminExchange):
             "me": self._principal and self._principal.entity.id,
             "form_key": session and session.form_key,
             "signed_in_until": session and timestamp(session.expires_at),
-            "notice": self.services.admin.tickets.read(self._form.get("done"), Notice, time.time()),
+            "notice": self.services.admin.tickets.read(self._form.get("done"), Notice, clock.now()),
         }
         return render(template, frame | facts)
 
@@ -182,7 +182,7 @@ class ActionExchange(ConsoleExchange):
     async def conclude(self, replies: dict[str, Any]) -> object:
         reply = replies["reply"]
         notice = Notice(self._action.done(reply)[:1000], command_for(self._path, self._form), reply.get("ok") is False)
-        ticket = self.services.admin.tickets.issue(notice, time.time() + _NOTICE_SECONDS)
+        ticket = self.services.admin.tickets.issue(notice, clock.now() + _NOTICE_SECONDS)
         return _Onward(self._root + self._action.page_after(self._form, reply, ticket))
 
 

@@ -1,10 +1,10 @@
 """The console's pages, and the admin operations that each is made of."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from a2a_gateway import clock
 from a2a_gateway.edge.console.call import Need
 from a2a_gateway.oauth.forms import Form
 from a2a_gateway.store.recovery import RECOVERY_ACTION
@@ -45,7 +45,7 @@ def _overview(query: Form) -> dict[str, Need]:
 def _filter(query: Form) -> dict[str, Any]:
     chosen = _picked(query, "principal", "action", "resource", "outcome", "reason", "until")
     if period := PERIODS.get(query.get("period", "")):
-        chosen["since"] = timestamp(time.time() - period[0] * period[1])
+        chosen["since"] = timestamp(clock.now() - period[0] * period[1])
     if chosen.get("outcome") == "failed":
         chosen |= {"outcome": "allow", "failed": True}
     return chosen | {"routine": "routine" in query}

@@ -1,11 +1,11 @@
 """The gateway's keys, and sign-in links."""
 
 import secrets
-import time
 from typing import NotRequired, TypedDict, cast
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.operation import Admin, Arguments, Errand, Operation, Timestamp
 from a2a_gateway.identity.principal import BEARER
@@ -54,7 +54,7 @@ async def sign_in_link(errand: Errand, person: Person) -> OneTimeLink:
     if person.name not in users:
         raise Refusal(Reason.NOT_FOUND, f"There is no user {quoted(person.name)}.{did_you_mean(person.name, users)}")
     errand.permit.details["user"] = person.name
-    expires_at = time.time() + admin.limits.sign_in_seconds
+    expires_at = clock.now() + admin.limits.sign_in_seconds
     return _link(admin, SIGN_IN_PATH, SignInLink(secrets.token_hex(16), users[person.name].uid), expires_at)
 
 
@@ -68,7 +68,7 @@ async def console_link(errand: Errand, _: Arguments) -> OneTimeLink:
     # Only a client that has just shown its key gets longer than its token had. Any other token may be a stolen one.
     may_outlast = principal.entity.type == "Client" and principal.circumstances.proof != BEARER
     link = ConsoleLink(secrets.token_hex(16), identity, None if may_outlast else token_ends)
-    return _link(admin, CONSOLE_SIGN_IN_PATH, link, min(token_ends, time.time() + admin.limits.sign_in_seconds))
+    return _link(admin, CONSOLE_SIGN_IN_PATH, link, min(token_ends, clock.now() + admin.limits.sign_in_seconds))
 
 
 def _link(admin: Admin, path: str, content: msgspec.Struct, expires_at: float) -> OneTimeLink:

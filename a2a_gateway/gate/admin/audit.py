@@ -1,11 +1,11 @@
 """Reading, proving and verifying the audit log."""
 
-import time
 from contextlib import suppress
 from typing import Annotated, TypedDict, TypeVar, cast
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.audit import notes, reading
 from a2a_gateway.audit.activity import Activity, activity
 from a2a_gateway.audit.proving import prove
@@ -118,7 +118,7 @@ async def show(errand: Errand, wanted: RecordArguments) -> Entry:
 
 
 async def count(errand: Errand, period: Period) -> Activity:
-    return await errand.read_audit(lambda source: activity(source, time.time(), period.slot_seconds, period.slots))
+    return await errand.read_audit(lambda source: activity(source, clock.now(), period.slot_seconds, period.slots))
 
 
 async def export(errand: Errand, chosen: ExportArguments) -> Export:

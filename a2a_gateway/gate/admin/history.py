@@ -1,11 +1,11 @@
 """The revisions that have been in force, and what has used their rules."""
 
 import asyncio
-import time
 from typing import Annotated, TypedDict
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.audit.reading import Moment, as_text, member
 from a2a_gateway.audit.records import Record
 from a2a_gateway.audit.source import AuditSource
@@ -126,7 +126,7 @@ async def revision(errand: Errand, which: Which) -> Kept:
 
 
 async def usage(errand: Errand, period: Period) -> Usage:
-    current, since = errand.admin.in_force.revision, as_text(period.since) or timestamp(time.time() - _USAGE_SECONDS)
+    current, since = errand.admin.in_force.revision, as_text(period.since) or timestamp(clock.now() - _USAGE_SECONDS)
 
     def counts(source: AuditSource) -> list[tuple[str, str, int, str, str]]:
         source.skip_archives_before(since)

@@ -1,12 +1,12 @@
 """Locks on a client, user, group, agent, tool server, key or token."""
 
 import re
-import time
 from collections.abc import Iterable
 from typing import Annotated, TypedDict
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.config.callers import LOCAL_ISSUER
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.errors import Reason, Refusal
@@ -48,7 +48,7 @@ class RemovedLock(TypedDict):
 
 
 async def add(errand: Errand, wanted: NewLock) -> Lock:
-    admin, now = errand.admin, time.time()
+    admin, now = errand.admin, clock.now()
     async with admin.bans.changing:
         revision = admin.in_force.revision
         ends = [row.until for row in admin.bans.locks if row.target == wanted.target]

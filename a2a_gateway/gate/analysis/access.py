@@ -1,13 +1,13 @@
 """Who may do what under a revision, and how that differs under another. Each answer is Cedar's own."""
 
 import itertools
-import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.audit.records import Step
 from a2a_gateway.gate.analysis.answers import Asked, applies
 from a2a_gateway.gate.analysis.census import NOT_VARIED, Census, Variant, is_like
@@ -53,7 +53,7 @@ class Survey:
     """Given two revisions, it lists only what differs."""
 
     def __init__(self, *revisions: Revision) -> None:
-        self._revisions, self._now, self.census = revisions, time.time(), Census(*revisions)
+        self._revisions, self._now, self.census = revisions, clock.now(), Census(*revisions)
         self._tables: dict[Hashable, Table] = {}
         self._not_varied: set[str] = set()
 

@@ -1,12 +1,12 @@
 """A question's answer: the outcome, the rules that give it, and the rules that are missing."""
 
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.gate.analysis.judging import Outcome, Ruling, judge, together
 from a2a_gateway.gate.analysis.names import BadQuestion, action_named, caller_named, resource_for
 from a2a_gateway.gate.analysis.question import ANYONE, Question, principal_in
@@ -69,7 +69,7 @@ class Asked:
             raise BadQuestion("That time is too near the end of the calendar.")
         if question.through:
             principal = principal_in(revision, question, resource)
-        return cls(revision, principal, action, resource, question.time.timestamp() if question.time else time.time())
+        return cls(revision, principal, action, resource, question.time.timestamp() if question.time else clock.now())
 
     @property
     def demands(self) -> list[Demand]:

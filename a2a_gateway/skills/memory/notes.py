@@ -1,10 +1,10 @@
 """Working notes. They are one run's own, they expire, and nothing can cite, search or export them."""
 
-import time
 from typing import Annotated
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import over_limit
 from a2a_gateway.policy.vocabulary import Action
@@ -68,7 +68,7 @@ class Notes(msgspec.Struct):
 
 async def take_note(call: Invocation, request: TakeNote) -> Noted:
     await scribe_for(call, request, alone=False)
-    expires_at = time.time() + (request.ttl_seconds or min(_USUAL_SECONDS, call.limits.note_seconds))
+    expires_at = clock.now() + (request.ttl_seconds or min(_USUAL_SECONDS, call.limits.note_seconds))
     note = Note(request.text, timestamp(expires_at), authorship_of(call, untrusted=request.untrusted))
     call.changes.add(
         NoteRow(
@@ -89,7 +89,7 @@ async def read_notes(call: Invocation, request: ReadNotes) -> Notes:
                ORDER BY 1 LIMIT ?"""
 
     def read(database: Database) -> list[NoteRow]:
-        found = database.query(query, [lookup, time.time(), int(request.page_token or 0), request.page_size + 1])
+        found = database.query(query, [lookup, clock.now(), int(request.page_token or 0), request.page_size + 1])
         return database.rows(NoteRow, f"WHERE {among([each for (each,) in found])} ORDER BY position") if found else []
 
     rows = await call.store.scan(read)

@@ -1,11 +1,11 @@
 """When something happened: a moment, or a whole day in UTC."""
 
-import time
 from datetime import UTC, datetime
 from typing import Annotated, NamedTuple
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.skills.records import microseconds
 from a2a_gateway.text import quoted
@@ -32,7 +32,7 @@ class Span(NamedTuple):
 
 
 def now() -> int:
-    return time.time_ns() // 1000
+    return clock.now_micros()
 
 
 def day_of(when: str) -> str:

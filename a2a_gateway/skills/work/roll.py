@@ -1,10 +1,10 @@
 """The workers of a project, and keeping one alive with all that it holds."""
 
-import time
 from collections.abc import Sequence
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.policy.vocabulary import Action
 from a2a_gateway.skills import leases
@@ -63,7 +63,7 @@ async def alive_at(store: Store, project: str, moment: float | None) -> list[Wor
 async def own_worker(call: Invocation, name: str) -> Worker:
     """The caller has locked it."""
     row = await call.store.latest(WorkerRow, call.principal.project, name)
-    if row is None or row.owner_uid != call.principal.uid or row.expires_at <= time.time():
+    if row is None or row.owner_uid != call.principal.uid or row.expires_at <= clock.now():
         message = f"You have no live worker {quoted(name)}. Register it, and claim its work again."
         raise Refusal(Reason.WORKER_NOT_FOUND, message)
     return row.worker()
@@ -101,8 +101,8 @@ def save(call: Invocation, worker: Worker, *, leaves: bool = False) -> float:
         project_id=call.principal.project,
         name=worker.name,
         owner_uid=call.principal.uid,
-        seen_at=time.time(),
-        expires_at=0.0 if leaves else time.time() + worker.ttl_seconds,
+        seen_at=clock.now(),
+        expires_at=0.0 if leaves else clock.now() + worker.ttl_seconds,
         body=msgspec.json.encode(worker),
     )
     call.changes.add(row)

@@ -2,12 +2,12 @@
 
 import asyncio
 import itertools
-import time
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.policy.vocabulary import Action
@@ -96,7 +96,7 @@ async def register(call: Invocation, request: Register) -> Alive:
     """A run that starts again under its old name knows nothing of the old run's claims, so they end."""
     principal = call.principal
     await call.changes.lock([roll.lock_of_worker(call, request.worker), _lock_of_all(call)])
-    alive = await roll.alive_at(call.store, principal.project, time.time())
+    alive = await roll.alive_at(call.store, principal.project, clock.now())
     earlier = next((row for row in alive if row.name == request.worker), None)
     if earlier and earlier.owner_uid != principal.uid:
         raise Refusal(
@@ -135,7 +135,7 @@ async def leave(call: Invocation, request: OwnWorker) -> Left:
 
 async def list_workers(call: Invocation, request: ListWorkers) -> LiveWorkers:
     after, listed = name_in(request.page_token), []
-    rows = [row for row in await roll.alive_at(call.store, call.principal.project, time.time()) if row.name > after]
+    rows = [row for row in await roll.alive_at(call.store, call.principal.project, clock.now()) if row.name > after]
     page = rows[:_WORKERS_AT_ONCE]
     for row in page:
         worker = row.worker()
@@ -177,7 +177,7 @@ async def _keep_alive(call: Invocation, worker: Worker) -> Alive:
     exhausted = await roll.renew(call, worker, await roll.lock_items(call, worker))
     expires_at, overlaps = timestamp(roll.save(call, worker)), list[Overlap]()
     if worker.paths:
-        alive = await roll.alive_at(call.store, call.principal.project, time.time())
+        alive = await roll.alive_at(call.store, call.principal.project, clock.now())
         overlaps = await asyncio.to_thread(list, itertools.islice(_overlaps(worker, alive), _MOST_OVERLAPS + 1))
     return Alive(expires_at, sorted(worker.items), overlaps[:_MOST_OVERLAPS], len(overlaps) > _MOST_OVERLAPS, exhausted)
 

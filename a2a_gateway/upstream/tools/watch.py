@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.audit.records import Record
 from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.identity.principal import Principal
@@ -58,7 +58,7 @@ class ToolWatch:
 
     @property
     def available(self) -> Mapping[str, Tool]:
-        return self._available if time.time() < self._good_until else {}
+        return self._available if clock.now() < self._good_until else {}
 
     @property
     def withheld(self) -> int:
@@ -113,7 +113,7 @@ class ToolWatch:
                 await self._take(offered)
             # A tool that was approved and is gone for now is no slip of the pen.
             if not (problem := self.server.misnamed_sensitive({*offered, *(self._approved or ())})):
-                self.problem, self._good_until = None, time.time() + limits.card_max_age_seconds
+                self.problem, self._good_until = None, clock.now() + limits.card_max_age_seconds
                 return
             self._good_until = 0
         except TimeoutError:
@@ -155,7 +155,7 @@ class ToolWatch:
         self._recorded = withheld
 
     async def _store(self, tools: list[Tool], record: Record) -> None:
-        uid, now = self.server.entry.uid, time.time()
+        uid, now = self.server.entry.uid, clock.now()
         rows = (ToolRow(server_uid=uid, name=tool.name, approved_at=now, definition=tool.pinned) for tool in tools)
         await self._registry.store.append(*rows, self._registry.audit.row(record), admitted=True)
         self._approved = (self._approved or {}) | {tool.name: tool.pinned for tool in tools}
