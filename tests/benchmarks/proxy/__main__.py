@@ -1,4 +1,7 @@
+"""Runs the `MEASURES` of measures.py, then those of each file here whose name ends in _measures.py."""
+
 import argparse
+import importlib
 import resource
 import sys
 import tempfile
@@ -10,14 +13,21 @@ from pathlib import Path
 import uvloop
 
 from tests.benchmarks.proxy.contestants import Firm, baseline_in, litellm_in, upstream_in
-from tests.benchmarks.proxy.measures import MEASURES, Field
+from tests.benchmarks.proxy.measures import Field
 from tests.benchmarks.proxy.report import Targets
+
+_MODULES = ["measures", *sorted(path.stem for path in Path(__file__).parent.glob("*_measures.py"))]
+MEASURES = {
+    measure.__name__: measure
+    for module in _MODULES
+    for measure in importlib.import_module(f"{__package__}.{module}").MEASURES
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description="It exits with 1 if a target is missed.")
     parser.add_argument("measures", nargs="*", help=f"of {', '.join(MEASURES)}; by default, all")
-    parser.add_argument("--litellm", type=Path, required=True, help="the virtual environment that has it")
+    parser.add_argument("--litellm", type=Path, default=".venv/litellm", help="the virtual environment that has it")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=4, help="of one contestant in one round")
     given = parser.parse_args()
@@ -35,14 +45,10 @@ def main():
                 return thread.submit(Firm, folder / name, upstream, clients, rules).result()
 
         new_baseline, new_upstream = partial(baseline_in, folder, upstream), partial(upstream_in, folder)
-        servers = new_firm("gateway"), new_baseline(), litellm_in(folder, upstream, given.litellm)
-        running = [stack.enter_context(server).start() for server in servers]
+        new_litellm = partial(litellm_in, folder, upstream, given.litellm)
+        field = Field(stack, new_firm, new_baseline, new_litellm, new_upstream, given.rounds, given.seconds, targets)
         for measure in given.measures or MEASURES:
-            uvloop.run(
-                MEASURES[measure](
-                    Field(*running, new_firm, new_baseline, new_upstream, given.rounds, given.seconds, targets)
-                )
-            )
+            uvloop.run(MEASURES[measure](field))
     sys.exit(not targets.print())
 
 

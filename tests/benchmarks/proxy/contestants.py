@@ -8,6 +8,7 @@ import secrets
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import httpx
@@ -115,9 +116,17 @@ class Firm(Gateway):
         """Each client in turn, going on from the last round."""
         if not self._logins or time.monotonic() - self._logged_in_at > 400:
             self._logged_in_at = time.monotonic()
-            tokens = (self._ask_for_token(name).json()["access_token"] for name in self.secrets)
-            self._logins = itertools.cycle([f"Authorization: Bearer {token}\r\n" for token in tokens])
+            self._logins = itertools.cycle([self.bearer_of(name) for name in self.secrets])
         return self._logins
+
+    def bearer_of(self, name):
+        return f"Authorization: Bearer {self._ask_for_token(name).json()['access_token']}\r\n"
+
+    def add_default_client(self, name):
+        """One with the default limits, and the rights of the others. Returns its header line. It must be running."""
+        with ThreadPoolExecutor(1) as thread:  # The command line runs an event loop of its own.
+            client = thread.submit(self.add_client, "--group", "g0", name=name).result()
+        return f"Authorization: Bearer {client.token}\r\n"
 
     def snapshot(self):
         self.cli("store", "snapshot", "--json").json  # noqa: B018

@@ -26,7 +26,11 @@ def prose(size):
 
 def request(path, headers, part, method="SendMessage"):
     message = {"messageId": os.urandom(16).hex(), "role": "ROLE_USER", "parts": [part]}
-    body = msgspec.json.encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": {"message": message}})
+    return rpc_request(path, headers, method, {"message": message})
+
+
+def rpc_request(path, headers, method, params):
+    body = msgspec.json.encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
     head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nA2A-Version: 1.0\r\n"
     return f"{head}{headers}Content-Length: {len(body)}\r\n\r\n".encode() + body
 
@@ -89,6 +93,10 @@ class Connection(asyncio.Protocol):
         self.transport.write(content)
         return self._answer
 
+    @property
+    def body(self):
+        return b"".join(self._body)
+
     def on_body(self, body):
         self._body.append(body)
         if self._streams and body.endswith(b"\n\n"):
@@ -102,6 +110,10 @@ class Connection(asyncio.Protocol):
             self._answer.set_result(None)
         else:
             self._answer.set_exception(RuntimeError(f"a call failed with HTTP {status}: {start!r}"))
+
+
+async def together(work, count):
+    await asyncio.gather(*(work() for _ in range(count)))
 
 
 async def run(port, pid, requests, connections, seconds):

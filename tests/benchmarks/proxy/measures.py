@@ -6,18 +6,13 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from a2a_gateway.config.settings import StoreSettings
 from tests.benchmarks.proxy import load
-from tests.benchmarks.proxy.contestants import (
-    AGENT_PATH,
-    STORE_PATH,
-    Contestant,
-    Firm,
-    Server,
-    new_record,
-)
+from tests.benchmarks.proxy.contestants import AGENT_PATH, STORE_PATH, Contestant, new_record
 from tests.benchmarks.proxy.profile import profile
 from tests.benchmarks.proxy.report import Targets, print_rounds, ratios, spread
 from tests.harness.gateway import PROGRAM
@@ -27,17 +22,28 @@ CONNECTIONS, STREAMS, STUCK_CALLS, MB = 32, 2000, 500, 1_000_000
 
 @dataclass
 class Field:
-    """Its servers are running."""
+    """What every measure is given. A shared server starts when a measure first asks for it, and stays."""
 
-    firm: Firm
-    baseline: Server
-    litellm: Server
+    servers: ExitStack
     new_firm: object
     new_baseline: object
+    new_litellm: object
     new_upstream: object
     rounds: int
     seconds: float
     targets: Targets
+
+    @cached_property
+    def firm(self):
+        return self.servers.enter_context(self.new_firm("gateway")).start()
+
+    @cached_property
+    def baseline(self):
+        return self.servers.enter_context(self.new_baseline()).start()
+
+    @cached_property
+    def litellm(self):
+        return self.servers.enter_context(self.new_litellm()).start()
 
     @property
     def gateway(self):
@@ -216,6 +222,4 @@ async def streams(field):
     field.targets.at_most("KB for each of 2,000 open streams", kilobytes, 100)
 
 
-MEASURES = {
-    each.__name__: each for each in (start, throughput, latency, records, upkeep, scale, stuck, sizes, streams, profile)
-}
+MEASURES = (start, throughput, latency, records, upkeep, scale, stuck, sizes, streams, profile)

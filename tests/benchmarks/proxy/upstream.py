@@ -13,17 +13,26 @@ import uvloop
 from tests.benchmarks.proxy.load import LARGE_BYTES, prose
 
 _SMALL = prose(720)  # With its envelope, 1 KB.
+_STARTED = datetime.now(UTC)
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+
+
+class _Params(msgspec.Struct):
+    id: str = ""
 
 
 class _Call(msgspec.Struct):
     id: str | int
     method: str
+    params: _Params
 
 
 class _Agent(asyncio.Protocol):
-    """A large message gets an answer of its own size. A stream gets one event, and is then held open."""
+    """A large message gets an answer of its own size. A stream gets one event, and is then held open.
+
+    A task and its context have one id, and its status has one time, so that GetTask can repeat what was sent.
+    """
 
     def __init__(self, card):
         self._card, self._parser, self._body = card, httptools.HttpRequestParser(self), []
@@ -43,16 +52,17 @@ class _Agent(asyncio.Protocol):
             self._transport.write(_HEAD % len(self._card) + self._card)
             return
         call = msgspec.json.decode(body, type=_Call)
-        streams, now = call.method == "SendStreamingMessage", datetime.now(UTC)
+        streams, task_id = call.method == "SendStreamingMessage", call.params.id or str(uuid.uuid4())
         task = {
-            "id": str(uuid.uuid4()),
-            "contextId": str(uuid.uuid4()),
-            "status": {"state": "TASK_STATE_WORKING" if streams else "TASK_STATE_COMPLETED", "timestamp": now},
+            "id": task_id,
+            "contextId": task_id,
+            "status": {"state": "TASK_STATE_WORKING" if streams else "TASK_STATE_COMPLETED", "timestamp": _STARTED},
             "artifacts": [
                 {"artifactId": "answer", "parts": [{"text": prose(len(body)) if len(body) > LARGE_BYTES else _SMALL}]}
             ],
         }
-        reply = msgspec.json.encode({"jsonrpc": "2.0", "id": call.id, "result": {"task": task}})
+        result = task if call.method == "GetTask" else {"task": task}
+        reply = msgspec.json.encode({"jsonrpc": "2.0", "id": call.id, "result": result})
         if streams:
             event = b"data: %s\n\n" % reply
             self._transport.write(_STREAM_HEAD + b"%x\r\n%s\r\n" % (len(event), event))
