@@ -54,6 +54,9 @@ class Budget:
             self._of_tasks.setdefault(task, []).append(claim)
         return claim
 
+    def held_by(self, task: asyncio.Task[object]) -> int:
+        return sum(claim.size for claim in self._of_tasks.get(task, ()))
+
     def release_for_this_task(self) -> None:
         if task := asyncio.current_task():
             self._release_for(task)
@@ -73,12 +76,12 @@ class Claim:
     """One message's part of a budget."""
 
     def __init__(self, budget: Budget, *parties: str) -> None:
-        self._budget, self._parties, self._bytes = budget, parties, 0
+        self._budget, self._parties, self.size = budget, parties, 0
 
     def resize(self, size: int) -> None:
         """Raises Refusal if there is no room."""
-        self._budget.change(self._parties, size - self._bytes)
-        self._bytes = size
+        self._budget.change(self._parties, size - self.size)
+        self.size = size
 
     def release(self) -> None:
         self.resize(0)

@@ -11,6 +11,7 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.protocol import sse
 from a2a_gateway.upstream.budget import CALLING_FOR, REPLIES, SMALL_BYTES, Claim
 from a2a_gateway.upstream.egress import AddressRule, sockets_under
+from a2a_gateway.upstream.time_slice import PIECE_BYTES, TimeSlice
 
 # Under the 5 seconds after which uvicorn and Node close an idle connection, perhaps as we reuse it.
 _IDLE_SECONDS = 4
@@ -32,7 +33,7 @@ def new_session(limits: Limits, rule: AddressRule = may_host_an_agent) -> aiohtt
 
 async def read_body(response: aiohttp.ClientResponse, max_bytes: int, *, is_for_a_call: bool = True) -> bytes:
     """Cards, keys, tokens and tool lists are fetched one at a time, and must not fail for what calls hold."""
-    body, claim = bytearray(), None
+    body, claim, time_slice = bytearray(), None, TimeSlice(CALLING_FOR.get())
     try:
         while chunk := await response.content.readany():
             body += chunk
@@ -41,6 +42,8 @@ async def read_body(response: aiohttp.ClientResponse, max_bytes: int, *, is_for_
             if len(body) > SMALL_BYTES and is_for_a_call:
                 claim = claim or REPLIES.claim_for_this_task(*_parties_to(response))
                 claim.resize(len(body))
+            if not response.content.is_eof():  # Most replies come whole, and never pause.
+                await time_slice.pause_if_spent()
         return bytes(body)
     finally:
         body.clear()  # A refusal's traceback would keep it.
@@ -50,12 +53,15 @@ async def read_events(
     response: aiohttp.ClientResponse, reader: sse.EventReader, *, is_for_a_call: bool = True
 ) -> AsyncGenerator[bytes]:
     """A large event is counted until the next has come, as its readers keep it that long. Close it to end that."""
-    latest_bytes, claim = 0, None
+    latest_bytes, claim, time_slice = 0, None, TimeSlice(CALLING_FOR.get())
     try:
         while chunk := await response.content.readany():
-            for event in reader.feed(chunk):
-                latest_bytes = len(event)
-                yield event
+            for start in range(0, len(chunk), PIECE_BYTES):
+                for event in reader.feed(chunk[start : start + PIECE_BYTES]):
+                    latest_bytes = len(event)
+                    yield event
+                    await time_slice.pause_if_spent()
+                await time_slice.pause_if_spent()  # Comments and blank lines make no event.
             if is_for_a_call and (claim or latest_bytes > SMALL_BYTES or reader.held_bytes > SMALL_BYTES):
                 claim = claim or Claim(REPLIES, *_parties_to(response))
                 claim.resize(sum(size for size in (latest_bytes, reader.held_bytes) if size > SMALL_BYTES))

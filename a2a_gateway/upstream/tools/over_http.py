@@ -25,6 +25,7 @@ from a2a_gateway.upstream.tools.transport import (
     unreachable,
 )
 
+_CANCELLATIONS_AT_ONCE = 16  # Each holds a socket while the server hangs, and is in no caller's open_calls.
 _SIDE_STREAM_SECONDS = 1  # Some servers send no headers until they have an event.
 
 
@@ -33,7 +34,7 @@ class OverHttp:
 
     def __init__(self, url: str, credentials: Credentials, session: aiohttp.ClientSession, limits: Limits) -> None:
         self._url, self._credentials, self._session, self._limits = url, credentials, session, limits
-        self._cancelling = Fetches()
+        self._cancelling, self._may_cancel = Fetches(), asyncio.Semaphore(_CANCELLATIONS_AT_ONCE)
 
     async def exchange(self, request: mcp.Message, how: Sending) -> AsyncGenerator[mcp.Message]:
         listens, is_running = how.takes_requests and how.session.id, request.method == "tools/call"
@@ -47,7 +48,7 @@ class OverHttp:
             raise
         finally:
             if is_running and how.session.version != mcp.MODERN:  # To such a server, hanging up cancels nothing.
-                self._cancelling.keep(asyncio.create_task(self._cancel(request, how)))
+                self._cancelling.keep(asyncio.create_task(self._cancel(cancellation_of(request), how)))
 
     async def post(self, message: mcp.Message, how: Sending) -> None:
         async with self._sent(message, how):
@@ -57,9 +58,10 @@ class OverHttp:
         """Its connections are the gateway's pool's."""
         await self._cancelling.close()
 
-    async def _cancel(self, request: mcp.Message, how: Sending) -> None:
+    async def _cancel(self, cancellation: mcp.Message, how: Sending) -> None:
         with suppress(Refusal, TimeoutError):
-            await asyncio.wait_for(self.post(cancellation_of(request), how), self._limits.connect_seconds)
+            async with asyncio.timeout(self._limits.connect_seconds), self._may_cancel:
+                await self.post(cancellation, how)
 
     async def _answers(self, request: mcp.Message, how: Sending) -> AsyncGenerator[mcp.Message]:
         async with self._sent(request, how) as response:

@@ -11,7 +11,9 @@ import msgspec
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Refusal
 from a2a_gateway.protocol.mcp import MODERN, Message
+from a2a_gateway.upstream.budget import CALLING_FOR
 from a2a_gateway.upstream.refreshing import Fetches
+from a2a_gateway.upstream.time_slice import TimeSlice
 from a2a_gateway.upstream.tools.program import stop_program
 from a2a_gateway.upstream.tools.transport import (
     NotUnderstood,
@@ -169,13 +171,15 @@ class OverStdio:
             await asyncio.sleep(max(0, self._started_at + _PAUSE_SECONDS - loop.time()))
             self._process = await self._start_program()
             self._started_at = loop.time()
-            self._is_new, self._reading = True, asyncio.create_task(self._read(self._process), context=Context())
+            reading = self._read(self._process, TimeSlice(("programs", CALLING_FOR.get())))
+            self._is_new, self._reading = True, asyncio.create_task(reading, context=Context())
 
-    async def _read(self, process: asyncio.subprocess.Process) -> None:
+    async def _read(self, process: asyncio.subprocess.Process, time_slice: TimeSlice) -> None:
         try:
             with suppress(asyncio.IncompleteReadError, OSError):
                 while process.stdout:
                     await self._read_line(process.stdout)
+                    await time_slice.pause_if_spent()
         finally:
             self._process = None
             for inbox in self._inboxes.values():

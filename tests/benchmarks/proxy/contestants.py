@@ -67,10 +67,10 @@ class Server:
             self.process.wait()
 
 
-def upstream_in(folder):
+def upstream_in(folder, module="upstream"):
     card_file, key = folder / "card.json", load_private_key(generate_pem(), kid="signer")
-    program = [sys.executable, "-m", "tests.benchmarks.proxy.upstream", "{port}", card_file]
-    server = Server(folder, "upstream", ".well-known/agent-card.json", program)
+    program = [sys.executable, "-m", f"tests.benchmarks.proxy.{module}", "{port}", card_file]
+    server = Server(folder, module, ".well-known/agent-card.json", program)
     server.public_jwk = json.dumps(key.public.as_jwk())
     card_file.write_text(json.dumps(sign_card(plain_card(server.url), key)))
     return server

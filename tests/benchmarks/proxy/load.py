@@ -94,6 +94,10 @@ class Connection(asyncio.Protocol):
         return self._answer
 
     @property
+    def status(self):
+        return self._parser.get_status_code()
+
+    @property
     def body(self):
         return b"".join(self._body)
 
