@@ -125,6 +125,8 @@ class Reason(Enum):
     WRONG_WORK_STATE = 409, GATEWAY_RPC_CODE, "The work item's `state` does not allow this."
     BUDGET_EXHAUSTED = 409, GATEWAY_RPC_CODE, "The work item has spent its budget; `units` says of what."
     EVIDENCE_MISSING = 409, GATEWAY_RPC_CODE, "A required check has not passed at this revision; `missing` says which."
+    QUOTA_EXCEEDED = 413, GATEWAY_RPC_CODE, "The write would pass the caller's storage `quota`; `used` says how much."
+    DISK_FULL = 503, GATEWAY_RPC_CODE, "The disk is down to the admin's reserve; `state` says which calls are refused."
     STORE_UNAVAILABLE = 503, GATEWAY_RPC_CODE, "The store cannot be written or read, so no call is served."
     STORE_OVERLOADED = 503, GATEWAY_RPC_CODE, "The store's queue is full; retry after the time given."
 

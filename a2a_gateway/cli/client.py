@@ -21,6 +21,8 @@ _LISTED = {
     "project",
     "scopes",
     "rate",
+    "quota",
+    "write_rate",
     "unfinished_tasks",
     "webhooks",
     "webhook_networks",

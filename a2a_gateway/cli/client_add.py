@@ -14,11 +14,14 @@ from a2a_gateway.cli.options import (
     Groups,
     Json,
     Project,
+    Quota,
     Scopes,
+    WriteRate,
     checked,
     checked_scopes,
     home_of,
     read_public_keys,
+    storage_limits,
     validated,
 )
 from a2a_gateway.cli.trust_edit import editing
@@ -56,6 +59,8 @@ def add(
     allow_http: AllowHttp = False,
     scopes: Scopes = None,
     rate: Annotated[float | None, typer.Option(min=0, help="Calls a second; 0 for no limit.")] = None,
+    quota: Quota = None,
+    write_rate: WriteRate = None,
     webhooks: Annotated[
         list[str] | None, _repeatable("--webhook", "URL", "Allow push notifications at or below this URL")
     ] = None,
@@ -89,6 +94,7 @@ def add(
         "project": checked(checked_name, project, "--project"),
         "scopes": checked_scopes(scopes),
         "rate": int(rate) if rate is not None and rate.is_integer() else rate,
+        **storage_limits(quota, write_rate),
         "webhooks": [checked(checked_pattern, url, "--webhook") for url in webhooks or []] or None,
         "webhook_networks": [checked(checked_network, cidr, "--webhook-network") for cidr in webhook_networks or []]
         or None,

@@ -9,13 +9,16 @@ from a2a_gateway.cli.options import (
     AllowHttp,
     Json,
     Project,
+    Quota,
     Scopes,
+    WriteRate,
     as_stored,
     checked,
     checked_scopes,
     given,
     home_of,
     read_public_keys,
+    storage_limits,
     validated,
 )
 from a2a_gateway.cli.removal import remove_entry
@@ -60,6 +63,8 @@ def add(
     offline: Annotated[bool, typer.Option("--offline", help="Add it without fetching its keys.")] = False,
     project: Project = "default",
     scopes: Scopes = None,
+    quota: Quota = None,
+    write_rate: WriteRate = None,
     subject_claims: Annotated[_Many, _option("--subject-claim", "CLAIM", "Repeatable. Default: sub.", _CLAIMS)] = None,
     group_claims: Annotated[_Many, _option("--group-claim", "CLAIM", "Repeatable. Default: groups.", _CLAIMS)] = None,
     groups: Annotated[_Many, _option("--map-group", "THEIRS=OURS", "A group that counts; repeatable.", _CLAIMS)] = None,
@@ -106,7 +111,7 @@ def add(
             "default_scopes": checked_scopes(default_scopes, "--default-scope"),
             "sign_in": given({"client_id": client_id, "scope": sign_in_scope, "own_callback": own_callback} | secret),
         }
-    )
+    ) | storage_limits(quota, write_rate)
     issuer = Issuer(checked(checked_name, name, "NAME"), validated(IssuerEntry, entry), tuple(pinned))
     if not offline and (problem := asyncio.run(_problem_of(issuer, home))):
         raise GatewayError(f"issuer {name} was not added: {problem}\nTo add it anyway, pass --offline.")

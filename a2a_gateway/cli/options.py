@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import refuse_if_exposed
+from a2a_gateway.config.sizes import bytes_in
 from a2a_gateway.config.toml_file import Mistake, SectionT
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, PublicKey, load_private_key, load_public_keys
@@ -26,6 +27,12 @@ InProject = Annotated[str, typer.Option("--project", help="The project that it i
 MemoryName = Annotated[str, typer.Option("--memory", metavar="NAME", help="Which of the project's memories.")]
 Scopes = Annotated[
     list[str] | None, typer.Option("--scope", help="A scope it may hold; repeatable. Default: read and write.")
+]
+Quota = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Its live values in the store, such as 10GiB; 0 for no limit.")
+]
+WriteRate = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="The bytes that it may store a second; 0 for no limit.")
 ]
 AllowHttp = Annotated[bool, typer.Option("--allow-http", help="Permit plain HTTP beyond loopback.")]
 Untrusted = Annotated[bool, typer.Option("--untrusted", help="Whoever is handed its content is tainted.")]
@@ -82,6 +89,17 @@ def checked_scopes(named: list[str] | None, parameter: str = "--scope") -> list[
     if not set(scopes) <= set(SCOPES):
         raise typer.BadParameter(f"the scopes are {', '.join(SCOPES)}", param_hint=parameter)
     return scopes or None
+
+
+def storage_limits(quota: str | None, write_rate: str | None) -> dict[str, int]:
+    """The members of a caller's entry for those of the two options that were given."""
+    limits = {}
+    for key, text in (("quota", quota), ("write_rate", write_rate)):
+        try:
+            limits |= {key: bytes_in(text)} if text is not None else {}
+        except Mistake as mistake:
+            raise typer.BadParameter(str(mistake), param_hint=f"--{key.replace('_', '-')}") from None
+    return limits
 
 
 def seconds_in(duration: str, parameter: str) -> int:

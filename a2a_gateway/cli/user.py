@@ -1,7 +1,18 @@
 import typer
 
 from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Groups, Json, Project, Scopes, checked, checked_scopes, home_of
+from a2a_gateway.cli.options import (
+    Groups,
+    Json,
+    Project,
+    Quota,
+    Scopes,
+    WriteRate,
+    checked,
+    checked_scopes,
+    home_of,
+    storage_limits,
+)
 from a2a_gateway.cli.removal import remove_entry
 from a2a_gateway.cli.session import Session
 from a2a_gateway.cli.trust_edit import editing, read_trust
@@ -21,6 +32,8 @@ def add(
     groups: Groups = None,
     project: Project = "default",
     scopes: Scopes = None,
+    quota: Quota = None,
+    write_rate: WriteRate = None,
     json: Json = False,
 ) -> None:
     """Register a person who signs in by a link. Those who have an identity provider need no entry."""
@@ -30,7 +43,7 @@ def add(
         "groups": [checked(checked_name, group, "--group") for group in groups or []],
         "project": checked(checked_name, project, "--project"),
         "scopes": checked_scopes(scopes),
-    }
+    } | storage_limits(quota, write_rate)
     with editing(home) as edit:
         edit.add("user", checked(checked_name, name, "NAME"), entry)
         edit.save()

@@ -17,6 +17,7 @@ from a2a_gateway.config.fields import (
     require_encrypted,
 )
 from a2a_gateway.config.redirects import checked_redirect_uri
+from a2a_gateway.config.sizes import Size
 from a2a_gateway.config.toml_file import Mistake, Section
 from a2a_gateway.config.urls import is_exposed
 from a2a_gateway.config.webhooks import checked_network, checked_pattern
@@ -34,6 +35,10 @@ class CallerEntry(Section):
     uid: Uid = Field(description="The identity that tokens and stored state use. Never reuse one.")
     project: Name = Field(default="default", description="The project whose records it reaches.")
     scopes: Scopes = Field(default=["read", "write"], description="The most that its tokens get.")
+    quota: Size | None = Field(
+        default=None, description='Its live values in the store, as bytes or like "10 GiB"; 0: no limit.'
+    )
+    write_rate: Size | None = Field(default=None, description="The bytes that it may store a second; 0: no limit.")
 
 
 class Allowances(Section):

@@ -8,6 +8,7 @@ from a2a_gateway.config.toml_file import Mistake, Section
 
 KIB = 1024
 MIB = 1024 * KIB
+GIB = 1024 * MIB
 
 
 def _limit(default: float, description: str, most: int | None = None) -> Any:
@@ -43,6 +44,11 @@ class Limits(Section):
     note_seconds: int = _limit(7 * 86_400, "A working note's `ttl_seconds`.")
     document_bytes: int = _limit(MIB, "A document in a corpus, or a capture of a checkout.")
     workers: int = _limit(256, "Live workers of one caller.")
+    storage_bytes: int = _limit(4 * GIB, "One client's or person's live values, unless its entry has a `quota`.")
+    write_bytes_per_second: int = _limit(
+        2 * MIB, "What one caller writes to the store, unless its entry has a `write_rate`. Beyond it, its writes wait."
+    )
+    write_wait_seconds: float = _limit(120, "The longest wait for that rate, and for room in the store's queue.")
 
     calls_per_second: float = _limit(200, "Calls by one client, unless its entry has a `rate`.")
     call_burst: int = _limit(400, "Calls that a client may make at once before that rate applies.")

@@ -80,7 +80,14 @@ class OAuthSettings(Section):
 class StoreSettings(Section):
     memory_bytes: int = Field(default=512 * MIB, ge=128 * MIB, description="The memory that DuckDB may use.")
     queue_bytes: int = Field(
-        default=64 * MIB, gt=0, description="Rows waiting to reach DuckDB, beyond which new calls get 503."
+        default=64 * MIB,
+        gt=0,
+        description="Rows waiting to reach DuckDB, beyond which new calls get 503. A caller with a quarter waits.",
+    )
+    reserve_bytes: int = Field(
+        default=128 * MIB,
+        ge=0,
+        description="The admin's room on the disk beyond a purge's, at most a sixteenth of the disk; 0: no reserve.",
     )
     segment_bytes: int = Field(default=16 * MIB, gt=0, description="The size at which a new journal file is begun.")
     lock_wait_seconds: float = Field(default=5, ge=0, description="How long to wait for a store that is in use.")

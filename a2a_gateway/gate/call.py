@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import msgspec
 
@@ -66,6 +66,15 @@ class Inspected(ABC):
     @abstractmethod
     async def inspect(self) -> Sequence[Finding]:
         """It may change the call's content and demands. Raises Refusal."""
+
+
+Effect = Literal["stores", "deletes"]
+
+
+class Storing:
+    """A call that may put its content in the store, or take something out."""
+
+    effect: Effect | None = None
 
 
 class LongCall(ABC):

@@ -10,7 +10,7 @@ from a2a_gateway import clock
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.agents import Agents
 from a2a_gateway.gate.arrivals import Arrivals, taint_if_due
-from a2a_gateway.gate.call import AlsoPermits, Permit
+from a2a_gateway.gate.call import AlsoPermits, Permit, Storing
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.line import Line, take_in
 from a2a_gateway.gate.ownership import Ownership
@@ -95,8 +95,9 @@ class RelayKey:
         return PushCall(self._agents, revision, owner, self._config, event)
 
 
-class PushCall:
+class PushCall(Storing):
     streams = False
+    effect = "stores"
 
     def __init__(
         self, agents: Agents, revision: Revision, owner: Principal, config: PushConfigRow, event: model.StreamResponse

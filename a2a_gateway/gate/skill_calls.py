@@ -11,7 +11,7 @@ from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.gate.agents import Agents
-from a2a_gateway.gate.call import AlsoPermits, Inspected, Permit
+from a2a_gateway.gate.call import AlsoPermits, Inspected, Permit, Storing
 from a2a_gateway.gate.catalog import Catalog
 from a2a_gateway.gate.customs import blocked_refusal, inspected, note_findings, origin_of_caller
 from a2a_gateway.gate.revision import Revision
@@ -23,8 +23,8 @@ from a2a_gateway.guard.origin import Origin, Trust
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import STORE
 from a2a_gateway.search.indexes import Indexes
-from a2a_gateway.skills import registry
-from a2a_gateway.skills.catalog import read_input
+from a2a_gateway.skills import leases, registry
+from a2a_gateway.skills.catalog import is_deletion, read_input
 from a2a_gateway.skills.record_writes import Commit, Put
 from a2a_gateway.skills.retries import run_once
 from a2a_gateway.skills.skill import Change, Invocation, Skill
@@ -44,7 +44,7 @@ class StoreAgent:
     indexes: Indexes
 
 
-class SkillCall(Inspected):
+class SkillCall(Inspected, Storing):
     """One use of a skill, by whichever protocol."""
 
     streams = False
@@ -55,6 +55,10 @@ class SkillCall(Inspected):
         self._agent, self._revision, self._project, self._skill = agent, revision, principal.project, skill
         self._given, self._input = given, read_input(skill, given, agent.limits)
         self.demands = skill.demands(skill.action, self._project, self._input)
+        if is_deletion(skill, self._input):
+            self.effect = "deletes"
+        elif isinstance(self._input, Change) and skill is not leases.RENEW:  # A late renewal would lose the lease.
+            self.effect = "stores"
 
     @property
     def content(self) -> object:

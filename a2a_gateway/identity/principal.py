@@ -80,6 +80,9 @@ class Principal:
     consented_client: str | None = None
     actors: tuple[Actor, ...] = ()
     allowances: Allowances = field(default_factory=Allowances)
+    quota: int | None = None
+    """The subject's own, whichever app or agent it calls through. So is `write_rate`."""
+    write_rate: int | None = None
     lock_names: frozenset[str] = frozenset()
     members: tuple[tuple[str, str], ...] = ()
     """The uid and name of the subject and of each actor."""

@@ -39,6 +39,7 @@ SKILLS = {skill.name: skill for skill in _ALL}
 
 CAPABILITIES = {"streaming": True, "extendedAgentCard": True}
 
+_SHORT_REASON_CHARACTERS = 1000
 _USAGE = 'Send one data part: {"skill": NAME, "input": {...}}.'
 
 
@@ -80,6 +81,15 @@ def read_skill_call(message: Message) -> tuple[Skill[Any], dict[str, Any]]:
         hint = did_you_mean(envelope.skill, SKILLS)
         raise Refusal(Reason.SKILL_NOT_FOUND, f"The store has no skill {quoted(envelope.skill)}.{hint}")
     return skill, envelope.input
+
+
+def is_deletion(skill: Skill[Any], given: Input) -> bool:
+    """Whether the call only gives something up."""
+    if isinstance(given, record_writes.Commit):
+        return all(write.op == "delete" for write in given.writes)
+    if isinstance(given, planning.Cancel | holding.Release):
+        return len(given.reason) <= _SHORT_REASON_CHARACTERS
+    return skill in (record_writes.DELETE, leases.RELEASE, workers.LEAVE)
 
 
 def read_input(skill: Skill[Any], given: dict[str, Any], limits: Limits) -> Input:

@@ -27,9 +27,8 @@ async def delete_for_purge(
     await changes.lock([lookup_of(RecordRow, *key)])
     current = await store.latest(RecordRow, *key)
     if current and not current.deleted:
-        changes.add(
-            next_version(admin, decision_id, key, current, None, moment_after([current]), Label("authenticated"))
-        )
+        deletion = next_version(admin, decision_id, key, current, None, moment_after([current]), Label("authenticated"))
+        changes.add(deletion, replaces=current)
     return current
 
 

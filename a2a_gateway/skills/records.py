@@ -9,7 +9,7 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.origin import Origin, Trust
 from a2a_gateway.policy.vocabulary import Action, Demand, store_entity
-from a2a_gateway.store.tables import Row
+from a2a_gateway.store.usage import MeteredRow
 
 Key = Annotated[str, msgspec.Meta(min_length=1, max_length=1024)]
 
@@ -33,10 +33,13 @@ class Label(msgspec.Struct, omit_defaults=True):
     findings: tuple[Finding, ...] = ()
 
 
-class RecordRow(Row, kw_only=True):
+class RecordRow(MeteredRow, kw_only=True):
     TABLE = "records"
     KEY = ("project_id", "collection", "key")
     LARGE = "value"
+    VERSIONED = True
+    OWNER = "principal_uid"
+    LIVE = "position IN (SELECT max(position) FROM records GROUP BY lookup)"
 
     project_id: str
     collection: str
@@ -52,6 +55,9 @@ class RecordRow(Row, kw_only=True):
     decision_id: str
     label: str
     """JSON. Empty for what was written before there was a guard."""
+
+    def metered_to(self) -> str:
+        return self.principal_uid
 
     def origin(self) -> Origin:
         label = msgspec.json.decode(self.label or "{}", type=Label)

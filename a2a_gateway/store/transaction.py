@@ -1,11 +1,12 @@
 """Check, then write, with nobody in between."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Self
 
 from a2a_gateway.store.tables import Row
+from a2a_gateway.store.usage import Charge, MeteredRow, Payer
 from a2a_gateway.store.writer import Writer
 
 
@@ -45,6 +46,10 @@ class Transaction:
         self._writer, self._locks = writer, locks
         self._rows: list[Row] = []
         self._held: list[bytes] = []
+        self._deltas: dict[tuple[str, str], int] = {}
+        self.payer: Callable[[], Payer] | None = None
+        """Gives the caller whose quota it is held to. Without one, what it writes is not counted."""
+        self.written_bytes = 0
 
     def __enter__(self) -> Self:
         return self
@@ -55,7 +60,7 @@ class Transaction:
     def abandon(self) -> None:
         """Drop what has not been committed."""
         self._locks.release(self._held)
-        self._rows, self._held = [], []
+        self._rows, self._held, self._deltas = [], [], {}
 
     async def lock(self, lookups: Iterable[bytes]) -> None:
         """Hold these keys until the next commit is durable.
@@ -67,15 +72,35 @@ class Transaction:
             await self._locks.acquire(key)
             self._held.append(key)
 
-    def add(self, row: Row) -> None:
+    def add(self, row: Row, *, replaces: MeteredRow | None = None) -> None:
+        """`replaces` is the live value that this row ends, whose owner gets its room back. Hold its lock."""
         self._rows.append(row)
+        if isinstance(row, MeteredRow):
+            self.meter(row.metered_to(), row.TABLE, row.metered_bytes())
+        if replaces:
+            self.meter(replaces.metered_to(), replaces.TABLE, -replaces.metered_bytes())
+
+    def meter(self, uid: str, table: str, delta: int) -> None:
+        if uid and delta:
+            self._deltas[uid, table] = self._deltas.get((uid, table), 0) + delta
+
+    def require_quota(self) -> Charge | None:
+        """Raises Refusal. The answer holds until the next await."""
+        if not (self._deltas and self.payer):
+            return None
+        self._writer.usage.require_quota(self._deltas, payer := self.payer())
+        return Charge(self._deltas, payer)
 
     async def commit(self, *, admitted: bool = True) -> None:
         if not self._rows:
             self.abandon()
             return
         # Even if this task is cancelled the rows will land, and the next holder must see them.
-        release = partial(self._locks.release, self._held)
-        durable = self._writer.append(self._rows, admitted=admitted, afterwards=release)
-        self._rows, self._held = [], []
+        landed = partial(self._landed, self._held)
+        durable = self._writer.append(self._rows, admitted=admitted, afterwards=landed, charge=self.require_quota())
+        self._rows, self._held, self._deltas = [], [], {}
         await durable
+
+    def _landed(self, held: list[bytes], size: int) -> None:
+        self._locks.release(held)
+        self.written_bytes += size

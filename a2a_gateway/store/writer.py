@@ -5,6 +5,7 @@ All state here belongs to the event loop. The thread only carries out what it is
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
@@ -14,11 +15,13 @@ from typing import NamedTuple
 import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.store.backlog import WRITING_FOR, Backlog
 from a2a_gateway.store.database import Progress
 from a2a_gateway.store.faults import unavailable
 from a2a_gateway.store.frames import Frame
 from a2a_gateway.store.journal import Journal
 from a2a_gateway.store.tables import Row, lookup_for, number_rows
+from a2a_gateway.store.usage import Charge, Usage
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +32,18 @@ class _Unit(NamedTuple):
     rows: Sequence[Row]
     weight: int
     durable: asyncio.Future[None]
-    afterwards: Callable[[], None] | None
+    afterwards: Callable[[int], None] | None
+    caller: str
+    charge: Charge | None
+    growth: int
 
 
 class Batch(NamedTuple):
     frame: Frame
     keyed_rows: dict[bytes, Row]
     weight: int
+    weights: Counter[str]
+    """By caller."""
 
 
 class Writer:
@@ -45,11 +53,10 @@ class Writer:
         self.unfolded: list[Batch] = []
         """What is acknowledged and not yet in DuckDB."""
         self.newest_unfolded: dict[bytes, Row] = {}
-        self.backlog_bytes = 0
-        """The weight of those rows, and of the ones waiting for the journal."""
+        self.backlog, self.usage = Backlog(queue_bytes), Usage()
         self.failure: str | None = None
         self.on_backlog: Callable[[], None] = lambda: None
-        self._journal, self._queue_bytes = journal, queue_bytes
+        self._journal = journal
         self._epoch, self._format, self._positions = progress.epoch, progress.format, progress.positions
         self._queue: list[_Unit] = []
         self._thread = ThreadPoolExecutor(1, "journal")
@@ -58,25 +65,37 @@ class Writer:
         self._context = Context()  # It serves every call, so what it logs must not bear the id of one.
         self._closed_because: str | None = None
 
+    @property
+    def backlog_bytes(self) -> int:
+        """The weight of the unfolded rows, and of the ones waiting for the journal."""
+        return self.backlog.bytes
+
     def append(
-        self, rows: Sequence[Row], *, admitted: bool, afterwards: Callable[[], None] | None = None
+        self,
+        rows: Sequence[Row],
+        *,
+        admitted: bool,
+        afterwards: Callable[[int], None] | None = None,
+        charge: Charge | None = None,
     ) -> asyncio.Future[None]:
         """Queue rows as one atomic unit. The future resolves when they are durable.
 
-        Cancelling it stops neither them nor `afterwards`, which is called once they have landed or failed.
+        Cancelling it stops neither them nor `afterwards`, which is given their size once they have landed or failed.
         The rows of a call that was `admitted` are taken even when the queue is full: new calls are
         being turned away by then, and refusing these would lose what an agent has already done.
         """
         if self._closed_because:
             raise unavailable(self._closed_because)
-        if self.backlog_bytes > self._queue_bytes and not admitted:
+        caller = WRITING_FOR.get()
+        if not admitted and self.backlog.is_full_for(caller):
             raise Refusal(Reason.STORE_OVERLOADED, "The gateway's store is overloaded.", retry_after=1)
         for row in rows:
             if row.KEY:
                 row.lookup = lookup_for(row)
         weight = len(msgspec.msgpack.encode(rows)) + _ROW_OVERHEAD_BYTES * len(rows)
-        self.backlog_bytes += weight
-        self._queue.append(unit := _Unit(rows, weight, self._loop.create_future(), afterwards))
+        self.backlog.add(caller, weight)
+        growth = self.usage.hold(charge) if charge else 0
+        self._queue.append(unit := _Unit(rows, weight, self._loop.create_future(), afterwards, caller, charge, growth))
         if self._idle.is_set():
             self._idle.clear()
             self._loop.call_soon(self._begin_frame, context=self._context)
@@ -87,10 +106,12 @@ class Writer:
         folded = [batch for batch in self.unfolded if batch.frame.sequence <= folded_sequence]
         del self.unfolded[: len(folded)]
         for batch in folded:
-            self.backlog_bytes -= batch.weight
+            for caller, weight in batch.weights.items():
+                self.backlog.remove(caller, weight)
             for lookup, row in batch.keyed_rows.items():
                 if self.newest_unfolded.get(lookup) is row:
                     del self.newest_unfolded[lookup]
+        self.backlog.admit_waiters()
 
     async def end_segment(self) -> list[Path]:
         return await self._loop.run_in_executor(self._thread, self._journal.end_segment)
@@ -107,41 +128,50 @@ class Writer:
         """By callbacks, since a task would cost every call two more turns of a busy loop."""
         units, self._queue = self._queue, []
         try:
-            rows = [row for unit in units for row in unit.rows]
+            # Here and not in `append`, because a total is right only if every earlier frame has landed.
+            totals = self.usage.rows_for(charges) if (charges := [u.charge for u in units if u.charge]) else []
+            rows, weights = [row for unit in units for row in unit.rows] + totals, Counter[str]()
+            for unit in units:
+                weights[unit.caller] += unit.weight
             positions = number_rows(rows, self._positions)
             frame = Frame.of(self._epoch, self.sequence + 1, rows, self._format)
-            batch = Batch(frame, {row.lookup: row for row in rows if row.lookup}, sum(unit.weight for unit in units))
-            self._thread.submit(self._write, units, batch, positions)
+            batch = Batch(frame, {row.lookup: row for row in rows if row.lookup}, weights.total(), weights)
+            self._thread.submit(self._write, units, batch, positions, totals)
         except Exception as error:
             self._fail(units, error)
 
-    def _write(self, units: list[_Unit], batch: Batch, positions: dict[str, int]) -> None:
+    def _write(self, units: list[_Unit], batch: Batch, positions: dict[str, int], totals: list[Row]) -> None:
         try:
             self._journal.append(batch.frame)
         except Exception as error:
             self._loop.call_soon_threadsafe(self._fail, units, error, context=self._context)
         else:
-            self._loop.call_soon_threadsafe(self._acknowledge, units, batch, positions, context=self._context)
+            self._loop.call_soon_threadsafe(self._acknowledge, units, batch, positions, totals, context=self._context)
 
-    def _acknowledge(self, units: list[_Unit], batch: Batch, positions: dict[str, int]) -> None:
+    def _acknowledge(self, units: list[_Unit], batch: Batch, positions: dict[str, int], totals: list[Row]) -> None:
         self.sequence, self._positions, self.failure = batch.frame.sequence, positions, None
         self.newest_unfolded |= batch.keyed_rows
         self.unfolded.append(batch)
-        if self.backlog_bytes > self._queue_bytes // 8:
+        self.usage.apply(totals)
+        if self.backlog.bytes > self.backlog.limit // 8:
             self.on_backlog()
         self._end_frame(units)
 
     def _fail(self, units: list[_Unit], error: Exception) -> None:
-        self.backlog_bytes -= sum(unit.weight for unit in units)
+        for unit in units:
+            self.backlog.remove(unit.caller, unit.weight)
+        self.backlog.admit_waiters()
         if self.failure is None:
             log.error("the journal cannot be written, so every call is refused: %s", error)
         self.failure = f"the journal cannot be written: {error}"
         self._end_frame(units)
 
     def _end_frame(self, units: list[_Unit]) -> None:
-        for _, _, durable, afterwards in units:
+        for rows, weight, durable, afterwards, _, charge, growth in units:
+            if charge and charge.payer and growth:
+                self.usage.release(charge.payer.subject_uid, growth)
             if afterwards:
-                afterwards()
+                afterwards(weight - _ROW_OVERHEAD_BYTES * len(rows))
             if durable.cancelled():
                 continue
             if self.failure:

@@ -1,15 +1,26 @@
 """Whether the store can be written, and has the room that it needs."""
 
 import os
-import shutil
 from collections.abc import Iterator
+from contextlib import closing
 
 from rich.filesize import decimal
 
+from a2a_gateway.app import rebuilder_for
 from a2a_gateway.cli.doctor.findings import Finding, ok, problem, skipped, warning
 from a2a_gateway.cli.doctor.patient import NO_SETTINGS, Patient
+from a2a_gateway.cli.usage import describe_caller, describe_days_left, describe_usage
 from a2a_gateway.config.home import SETTINGS_FILE
+from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.errors import StoreDamaged
+from a2a_gateway.store.disk import REFUSED, measure_space
+from a2a_gateway.store.faults import DATABASE_ERRORS, describe, is_damage
+from a2a_gateway.store.inspection import open_stopped
 from a2a_gateway.store.journal import segments
+
+_NOTICE_DAYS = 14
+# A shorter measurement is mostly one checkpoint or snapshot, so it is shown and not warned of, unless time is short.
+_TRUSTED_SECONDS = 3600
 
 
 def store(patient: Patient) -> Iterator[Finding]:
@@ -18,6 +29,9 @@ def store(patient: Patient) -> Iterator[Finding]:
     if failure or patient.store_is_down:
         fix = "free disk space, or mend the fault that the gateway's log names; if that does not do it, restart it"
         yield problem("store", f"the gateway cannot use it: {failure or 'every call is refused'}", fix)
+    elif patient.status and (warnings := patient.status["store"].get("warnings")):
+        for each in warnings:
+            yield problem("store", each, "mend the cause, which the gateway's log names; it tries again by itself")
     elif patient.status:
         yield ok("store", f"the gateway writes to it, and is at frame {patient.status['store']['frames']}")
     elif folder.root.exists() and not os.access(folder.root, os.R_OK | os.W_OK | os.X_OK):
@@ -33,7 +47,22 @@ def store(patient: Patient) -> Iterator[Finding]:
     elif patient.is_running:
         yield skipped("store", "the gateway could not be asked about it")
     else:
-        yield ok("store", "data/ can be written, and has a journal and a database; `store verify` reads them")
+        yield _stopped_database(patient)
+
+
+def _stopped_database(patient: Patient) -> Finding:
+    rebuilder, name = rebuilder_for(patient.home, patient.settings.store), patient.name_of(patient.folder.database)
+    try:
+        with closing(open_stopped(rebuilder)) as database:
+            rebuilder.blueprint.refuse_newer(database.progress().format)
+    except StoreDamaged as error:
+        return problem("store", str(error), "install that version")
+    except DATABASE_ERRORS as error:
+        found = f"{name} does not open: {describe(error)}"
+        if is_damage(error):
+            return warning("store", found, "start the gateway, which rebuilds it from a snapshot and the journal")
+        return problem("store", found, "mend that, and run doctor again")
+    return ok("store", "data/ can be written, and has a journal and a database that opens; `store verify` reads them")
 
 
 def room(patient: Patient) -> Iterator[Finding]:
@@ -41,7 +70,8 @@ def room(patient: Patient) -> Iterator[Finding]:
     if not folder.root.exists():
         yield skipped("free space", "data/ is missing")
         return
-    free, reserve = shutil.disk_usage(folder.root).free, patient.settings.audit.reserve_bytes
+    space = measure_space(folder, patient.settings.store)
+    free, reserve = space.free_bytes, patient.settings.audit.reserve_bytes
     # A snapshot is a second copy of the tables. A rebuild makes a third, and replays the journal into it.
     snapshot = folder.database.stat().st_size if folder.database.exists() else 0
     rebuild = 2 * snapshot + sum(path.stat().st_size for path in segments(folder.journal))
@@ -59,10 +89,42 @@ def room(patient: Patient) -> Iterator[Finding]:
 
     if patient.settings_error:
         yield skipped("reserve", NO_SETTINGS)
+    elif space.state != "ok":
+        found = f"the disk is down to the admin's reserve ({decimal(space.reserve_bytes)}), so {REFUSED[space.state]}"
+        yield problem("reserve", found, f"{make_room(space.reserve_bytes)}; or purge large records")
     elif free < reserve:
         found = f"less than reserve_bytes ({decimal(reserve)}) is free, so anonymous requests get no audit record"
         yield warning(
             "reserve", found, f"{make_room(reserve)}; or lower reserve_bytes under [audit] in {SETTINGS_FILE}"
         )
     else:
-        yield ok("reserve", f"more than reserve_bytes ({decimal(reserve)}) is free")
+        yield ok("reserve", f"more than the admin's reserve ({decimal(space.reserve_bytes)}) is free")
+
+
+def days_left(patient: Patient) -> Iterator[Finding]:
+    if not (disk := patient.status and patient.status["store"].get("disk")):
+        yield skipped("days left", "only a running gateway measures the store's growth")
+        return
+    days, found = disk["days_left"], describe_days_left(disk)
+    notice_days = _NOTICE_DAYS if disk["measured_seconds"] >= _TRUSTED_SECONDS else 1
+    if days is not None and days < notice_days:
+        yield warning("days left", found, "grow the disk, or lower the write_rate of the caller that writes most")
+    elif disk["growth_bytes_a_day"] is None:
+        yield skipped("days left", found)
+    else:
+        yield ok("days left", found)
+
+
+def quotas(patient: Patient) -> Iterator[Finding]:
+    if not (usage := patient.status and patient.status["store"].get("usage")):
+        yield skipped("quotas", "only a running gateway tells what each caller uses")
+        return
+    listing = patient.command("store", "usage")
+    for caller in usage["fullest"]:
+        fix = f"have it delete what it no longer needs, or raise `quota` in its entry of {TRUST_FILE}"
+        yield warning("quotas", describe_caller(caller), fix, listing)
+    if usage["exempt"]:
+        found = f"callers with no quota, as they were over storage_bytes before there were quotas: {usage['exempt']}"
+        yield warning("quotas", found, f"set `quota` in their entries of {TRUST_FILE}; 0 keeps it so", listing)
+    if not (usage["fullest"] or usage["exempt"]):
+        yield ok("quotas", describe_usage(usage))

@@ -6,17 +6,19 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from a2a_gateway.skills.authors import Authorship
-from a2a_gateway.store.tables import Row
+from a2a_gateway.store.usage import MeteredRow
 
 DocumentPath = Annotated[str, msgspec.Meta(max_length=512, pattern=r"\A[^\x00-\x20\x7f-\xa0][^\x00-\x1f\x7f-\x9f]*\Z")]
 
 _CITATION = re.compile(r"(.+)#L([0-9]{1,9})(?:-L?([0-9]{1,9}))?")
 
 
-class DocumentRow(Row, kw_only=True):
+class DocumentRow(MeteredRow, kw_only=True):
     TABLE = "documents"
     KEY = ("project_id", "memory", "path")
     LARGE = "text"
+    OWNER = "json_extract_string(provenance, 'author_uid')"
+    LIVE = "position IN (SELECT max(position) FROM documents GROUP BY lookup)"
 
     project_id: str
     memory: str
@@ -28,6 +30,9 @@ class DocumentRow(Row, kw_only=True):
     provenance: str
     """JSON."""
     text: bytes | None
+
+    def metered_to(self) -> str:
+        return self.authorship().author_uid
 
     def authorship(self) -> Authorship:
         return msgspec.json.decode(self.provenance, type=Authorship)

@@ -10,7 +10,8 @@ from a2a_gateway.skills.authors import Authorship
 from a2a_gateway.skills.memory.spaces import Place
 from a2a_gateway.skills.memory.times import Span, When, between, day_of, span_of
 from a2a_gateway.skills.skill import Input, Prose
-from a2a_gateway.store.tables import Row, lookup_of
+from a2a_gateway.store.tables import lookup_of
+from a2a_gateway.store.usage import MeteredRow
 from a2a_gateway.text import quoted
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -134,12 +135,15 @@ class Shown(Entry, kw_only=True):
         return msgspec.structs.replace(self, provenance=self.provenance.in_short())
 
 
-class MemoryRow(Row, kw_only=True):
+class MemoryRow(MeteredRow, kw_only=True):
     """The columns are for finding entries. A purge clears `body`, `topic` and `tags`, so no other may hold prose."""
 
     TABLE = "memories"
     KEY = ("project_id", "memory", "id")
     LARGE = "body"
+    OWNER = "author_uid"
+    LIVE = """NOT ends_with(id, '-end') AND NOT EXISTS (
+        FROM memories ending WHERE ends_with(ending.id, '-end') AND ending.about = memories.lookup)"""
 
     project_id: str
     memory: str
@@ -208,6 +212,14 @@ class MemoryRow(Row, kw_only=True):
     @property
     def place(self) -> Place:
         return Place(self.project_id, self.memory)
+
+    @property
+    def is_ending(self) -> bool:
+        return self.id.endswith(id_of_ending(""))
+
+    def metered_to(self) -> str:
+        """What ends an entry is history, like a record's deletion."""
+        return "" if self.is_ending else self.author_uid
 
     def entry(self) -> Entry:
         provenance = msgspec.json.decode(self.provenance, type=Authorship)

@@ -14,16 +14,19 @@ from a2a_gateway.skills.memory.asking import Reading, Writing, on_memory, scribe
 from a2a_gateway.skills.skill import Invocation, Prose, ProseSkill, ResourceName, check_size
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.pieces import among
-from a2a_gateway.store.tables import Row, lookup_of
+from a2a_gateway.store.tables import lookup_of
+from a2a_gateway.store.usage import MeteredRow
 from a2a_gateway.text import timestamp
 
 _USUAL_SECONDS = 86_400
 
 
-class NoteRow(Row, kw_only=True):
+class NoteRow(MeteredRow, kw_only=True):
     TABLE = "notes"
     KEY = ("project_id", "memory", "owner_uid", "run")
     LARGE = "body"
+    OWNER = "owner_uid"
+    LIVE = "expires_at > {now}"
 
     project_id: str
     memory: str
@@ -32,6 +35,9 @@ class NoteRow(Row, kw_only=True):
     expires_at: float
     body: bytes | None
     """None once it is purged."""
+
+    def metered_to(self) -> str:
+        return self.owner_uid
 
 
 class Note(msgspec.Struct):

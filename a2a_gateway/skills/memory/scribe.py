@@ -27,7 +27,7 @@ from a2a_gateway.skills.memory.support import require_support, unsupported
 from a2a_gateway.skills.memory.times import between, require_past, span_of
 from a2a_gateway.skills.skill import check_size
 from a2a_gateway.store.store import Store
-from a2a_gateway.store.tables import lookup_of
+from a2a_gateway.store.tables import lookup_for, lookup_of
 from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.text import quoted
 
@@ -142,8 +142,14 @@ class Scribe:
 
     async def hand_over(self, changes: Transaction) -> None:
         await self.require_room()
-        for row in [MemoryRow.of(self.space.place, entry) for entry in self.drafted]:
-            changes.add(row)
+        rows = [MemoryRow.of(self.space.place, entry) for entry in self.drafted]
+        # An import can bring an entry together with its end.
+        known = {lookup_for(row): row for row in rows}
+        earlier = [row.about for row in rows if row.is_ending and row.about and row.about not in known]
+        for wanted in (earlier[first : first + _AT_ONCE] for first in range(0, len(earlier), _AT_ONCE)):
+            known |= {row.lookup or b"": row for row in await self.store.look_up(MemoryRow, wanted) if row}
+        for row in rows:
+            changes.add(row, replaces=known.get(row.about or b"") if row.is_ending else None)
 
     async def _date_of(self, change: Amendment, olds: Sequence[Entry]) -> str | None:
         """The one that is given, or else the new successor's if that fits. No claim ends before it began."""

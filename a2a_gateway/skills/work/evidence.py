@@ -76,7 +76,7 @@ async def complete(call: Invocation, request: Complete) -> Recorded:
         metadata = {"missing": ",".join(missing), "revision": str(item.revision)}
         raise Refusal(Reason.EVIDENCE_MISSING, message, metadata=metadata)
     leases.end(call, lease)
-    item.ended, item.proposed = "done", 0
+    await ledger.end(item, "done")
     ledger.record(item, "done", authorship_of(call), request.content())
     ledger.save(item)
     return Recorded(item.events, item.revision)

@@ -132,6 +132,7 @@ async def checkpoint(call: Invocation, request: Checkpoint) -> Checkpointed:
     if len(item.spent) > _MOST_UNITS:
         raise Refusal(Reason.INVALID_PARAMS, f"An item's spending can be counted in at most {_MOST_UNITS} units.")
     item.revision += 1
+    await ledger.supersede(item, item.checkpoint)
     item.checkpoint = ledger.record(
         item, "checkpoint", authorship_of(call, untrusted=request.untrusted), request.content()
     )
@@ -153,6 +154,7 @@ async def capture(call: Invocation, request: Capture) -> Recorded:
     # Evidence for an unchanged checkout stays good.
     if not (earlier and (earlier.content, earlier.provenance.is_untrusted) == (request.content(), by.is_untrusted)):
         item.revision += 1
+        await ledger.supersede(item, item.capture)
         item.capture = ledger.record(item, "capture", by, request.content())
     ledger.save(item)
     return Recorded(item.capture, item.revision)

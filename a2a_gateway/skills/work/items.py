@@ -11,6 +11,7 @@ from a2a_gateway.skills.leases import LeaseRow, is_live, lease_of_item
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, lookup_of
 from a2a_gateway.store.transaction import Transaction
+from a2a_gateway.store.usage import MeteredRow
 from a2a_gateway.text import quoted
 
 ItemName = Annotated[
@@ -110,10 +111,15 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True):
     provenance: Authorship
 
 
-class EventRow(Row, kw_only=True):
+class EventRow(MeteredRow, kw_only=True):
     TABLE = "work_events"
     KEY = ("project_id", "item", "number")
     LARGE = "content"
+    OWNER = "json_extract_string(provenance, 'author_uid')"
+    LIVE = """(type IN ('defined', 'evidence') OR position IN (
+            SELECT max(position) FROM work_events WHERE type IN ('checkpoint', 'capture')
+            GROUP BY project_id, item, type))
+        AND (project_id, item) NOT IN (SELECT (project_id, name) FROM work_items WHERE ended <> '')"""
 
     project_id: str
     item: str
@@ -123,6 +129,11 @@ class EventRow(Row, kw_only=True):
     provenance: str
     """JSON."""
     content: bytes | None
+
+    def metered_to(self) -> str:
+        """The other types only say what happened. Those that count do so until the item ends."""
+        counts = self.type in ("defined", "evidence", "checkpoint", "capture")
+        return msgspec.json.decode(self.provenance, type=Authorship).author_uid if counts else ""
 
     def event(self) -> Event:
         return Event(
@@ -196,6 +207,18 @@ class Ledger:
             )
         )
         return item.events
+
+    async def supersede(self, item: Item, number: int) -> None:
+        """Give back the room of a checkpoint or capture that a new one replaces."""
+        if number and (row := await self.store.latest(EventRow, self.project, item.name, str(number))):
+            self.changes.meter(row.metered_to(), row.TABLE, -row.metered_bytes())
+
+    async def end(self, item: Item, how: Literal["done", "cancelled"]) -> None:
+        """Its events are history from now on, so their authors get their room back."""
+        item.ended, item.proposed = how, 0
+        query = EventRow.usage_query(0, "project_id = ? AND item = ?")
+        for uid, size in await self.store.scan(lambda database: database.query(query, [self.project, item.name])):
+            self.changes.meter(uid, EventRow.TABLE, -size)
 
     def save(self, item: Item) -> None:
         body, ended = msgspec.json.encode(item), item.ended or ""

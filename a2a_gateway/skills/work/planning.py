@@ -82,7 +82,7 @@ async def cancel_as(by: Authorship, ledger: Ledger, name: str, reason: str) -> R
     await require_as_trusted(ledger, item, by, "cancel trusted work")
     if lease := await ledger.lease(item):
         ledger.changes.add(msgspec.structs.replace(lease, expires_at=0.0, decision_id=by.decision_id))
-    item.ended, item.proposed = "cancelled", 0
+    await ledger.end(item, "cancelled")
     ledger.record(item, "cancelled", by, {"reason": reason})
     ledger.save(item)
     return Recorded(item.events, item.revision)

@@ -1,0 +1,31 @@
+"""Sizes in bytes, as people write them."""
+
+import re
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from a2a_gateway.config.toml_file import Mistake
+
+_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,9})?) ?(?:([kmgtp])(i?)(b?)|b|bytes?)?")
+_MOST_BYTES = 2**63 - 1
+
+
+def bytes_in(text: str) -> int:
+    """kB, MB and so on are powers of 1000. KiB, and a bare letter as in `du` or Docker, are powers of 1024."""
+    if found := _SIZE.fullmatch(text.strip().lower().replace("_", "")):
+        number, prefix, binary, unit = found.groups()
+        base = 1000 if unit and not binary else 1024
+        size = Decimal(number) * base ** ("kmgtp".index(prefix) + 1 if prefix else 0)
+        # A fraction of a byte would be rounded to 0, which means no limit.
+        if size == 0 or 1 <= size <= _MOST_BYTES:
+            return int(size)
+    raise Mistake("not a size", "write bytes, or a number with a unit, such as 500MB or 10 GiB; 0 means no limit")
+
+
+Size = Annotated[
+    int,
+    Field(ge=0, le=_MOST_BYTES),
+    BeforeValidator(lambda given: bytes_in(given) if isinstance(given, str) else given),
+]

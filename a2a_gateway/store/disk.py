@@ -1,0 +1,203 @@
+"""The room on the store's disk: the reserve that is kept for the admin, and how long the rest will last."""
+
+import asyncio
+import logging
+import os
+import shutil
+import statistics
+import time
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal
+
+from rich.filesize import decimal
+
+from a2a_gateway.config.limits import MIB
+from a2a_gateway.config.settings import DAY, StoreSettings
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.store.database import logs_of
+from a2a_gateway.store.folder import DataFolder
+from a2a_gateway.store.journal import first_sequence, segments
+from a2a_gateway.store.snapshots import snapshots
+
+log = logging.getLogger(__name__)
+
+DiskState = Literal["ok", "no_writes", "deletes_only", "admins_only"]
+REFUSED: dict[DiskState, str] = {
+    "no_writes": "writes to the store are refused",
+    "deletes_only": "all calls but deletes and the admin's are refused",
+    "admins_only": "all calls but the admin's are refused",
+}
+
+RESERVE_FILE = "reserve"
+SAMPLE_SECONDS = 30
+LEAST_MEASURED_SECONDS = 300
+_MOST_HELD_BYTES = 32 * MIB
+_HELD_PARTS = 4
+_FRESH_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Space:
+    """The disk at one moment. Above the room for a purge lie three margins: the admin's, deletes', and other calls'."""
+
+    free_bytes: int
+    purge_bytes: int
+    """What a purge needs to be free, as it copies the database and each snapshot, one at a time."""
+    margin_bytes: int
+
+    @property
+    def reserve_bytes(self) -> int:
+        """What writes leave free."""
+        return self.purge_bytes + 3 * self.margin_bytes
+
+    @property
+    def writable_bytes(self) -> int:
+        return self.free_bytes - self.reserve_bytes
+
+    @property
+    def state(self) -> DiskState:
+        if not self.margin_bytes or self.writable_bytes >= 0:
+            return "ok"
+        if self.writable_bytes >= -self.margin_bytes:
+            return "no_writes"
+        return "deletes_only" if self.writable_bytes >= -2 * self.margin_bytes else "admins_only"
+
+
+def measure_space(folder: DataFolder, settings: StoreSettings) -> Space:
+    """The reserve goes by the store's size and not the disk's, except that it is less on a small disk."""
+    disk = shutil.disk_usage(folder.root)
+    if not settings.reserve_bytes:
+        return Space(disk.free, 0, 0)
+    largest = max(
+        _database_bytes(folder),
+        min(settings.segment_bytes, disk.total // 8),
+        *(_size_of([snapshot.path]) for snapshot in snapshots(folder)),
+    )
+    # A purge or a snapshot that is under way is using the room that was kept for it.
+    in_use = _size_of(folder.drafts.glob("*"))
+    return Space(disk.free, max(0, largest - in_use), min(settings.reserve_bytes, disk.total // 16))
+
+
+def require_room_for_snapshot(folder: DataFolder, settings: StoreSettings, epoch: str) -> None:
+    """It may borrow a purge's room, since the two take turns, if dropping older files then gives that back."""
+    space, size = measure_space(folder, settings), _database_bytes(folder)
+    if not space.margin_bytes:
+        return
+    existing, freed = snapshots(folder, epoch), 0
+    if (dropped := len(existing) + 1 - settings.snapshots_kept) >= 0:
+        needless = [
+            segment
+            for segment, successor in pairwise(segments(folder.journal))
+            if dropped == len(existing) or first_sequence(successor) <= existing[dropped].sequence + 1
+        ]
+        freed = _size_of([*(snapshot.path for snapshot in existing[:dropped]), *needless])
+    needed = max(size + space.margin_bytes, space.reserve_bytes + size - freed if size > freed else 0)
+    if space.free_bytes < needed:
+        raise GatewayError(
+            f"a snapshot would use the disk's reserve: it needs {decimal(needed)} free, "
+            f"and there is {decimal(space.free_bytes)}"
+        )
+
+
+class Disk:
+    """The running gateway's watch on the disk. It holds some space in a file, for when another program fills it."""
+
+    def __init__(self, folder: DataFolder, settings: StoreSettings) -> None:
+        self._folder, self._settings, self._file = folder, settings, folder.root / RESERVE_FILE
+        self._space, self._measured_at = Space(0, 0, 0), 0.0
+        self._samples: deque[tuple[float, int]] = deque(maxlen=DAY // SAMPLE_SECONDS)
+
+    @property
+    def space(self) -> Space:
+        """As of a moment ago."""
+        return self._space if time.monotonic() - self._measured_at < _FRESH_SECONDS else self.measure()
+
+    def measure(self) -> Space:
+        before, self._measured_at = self._space.state, time.monotonic()
+        with suppress(OSError):  # The store reports a folder that cannot be read.
+            self._space = measure_space(self._folder, self._settings)
+        if (state := self._space.state) != before:
+            if state == "ok":
+                log.warning("the disk has room again, and every call is served")
+            else:
+                log.error("THE DISK IS NEARLY FULL, with %s free: %s", decimal(self._space.free_bytes), REFUSED[state])
+        return self._space
+
+    def make_room_for_admin(self, *, store_is_failing: bool = False) -> None:
+        """Give up a part of the held space if it is needed. A part only, as the other program may take that too."""
+        space = self.measure()
+        part = self._wanted_bytes // _HELD_PARTS
+        is_needed = space.free_bytes < part // 2 or (store_is_failing and space.state == "admins_only")
+        if is_needed and (held := _size_of([self._file])):
+            log.warning("the disk is full, so a part of data/%s is given up", RESERVE_FILE)
+            with suppress(OSError):
+                os.truncate(self._file, max(0, held - part))
+
+    async def keep_reserve(self) -> None:
+        """The first part is given up unasked, so that DuckDB can finish what it has been handed."""
+        space, held, wanted = self.measure(), _size_of([self._file]), self._wanted_bytes
+        if held == wanted:
+            self.make_room_for_admin()
+        elif held > wanted or space.writable_bytes >= wanted - held:
+            await asyncio.to_thread(_allocate, self._file, wanted)
+
+    async def sample_growth(self) -> None:
+        """The database counts twice, since the room for a purge grows with it."""
+        folder = self._folder
+
+        def needed_bytes() -> int:
+            lasting = (path for path in folder.root.rglob("*") if folder.drafts not in path.parents)
+            return _size_of(path for path in lasting if path != self._file) + _database_bytes(folder)
+
+        self._samples.append((time.monotonic(), await asyncio.to_thread(needed_bytes)))
+
+    @property
+    def measured_seconds(self) -> float:
+        return self._samples[-1][0] - self._samples[0][0] if self._samples else 0
+
+    @property
+    def growth_bytes_a_day(self) -> float | None:
+        """The trend over the last day, or since the start. None until there is enough to go by."""
+        if self.measured_seconds < LEAST_MEASURED_SECONDS:
+            return None
+        times, sizes = zip(*self._samples, strict=True)
+        return max(0, statistics.linear_regression(times, sizes).slope * DAY)
+
+    @property
+    def days_left(self) -> float | None:
+        """Until writes are refused. None if the growth is not known, or there is none."""
+        if (writable := self.space.writable_bytes) <= 0:
+            return 0
+        return writable / growth if (growth := self.growth_bytes_a_day) else None
+
+    @property
+    def _wanted_bytes(self) -> int:
+        return min(_MOST_HELD_BYTES, self._space.margin_bytes)
+
+
+def _allocate(path: Path, size: int) -> None:
+    with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        if (more := size - file.tell()) <= 0:
+            file.truncate(size)
+        elif allocate := getattr(os, "posix_fallocate", None):
+            allocate(file.fileno(), 0, size)
+        else:  # macOS
+            file.write(bytes(more))
+
+
+def _database_bytes(folder: DataFolder) -> int:
+    return _size_of([folder.database, *logs_of(folder.database)])
+
+
+def _size_of(paths: Iterable[Path]) -> int:
+    """A file may go at any moment."""
+    total = 0
+    for path in paths:
+        with suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total

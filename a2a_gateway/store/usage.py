@@ -1,0 +1,200 @@
+"""How many bytes of live values each caller has in the store.
+
+The totals are rows in the same frame as the writes that change them, so they are as exact after a crash or a
+restore as those are. Rows that go straight to `Store.append` are not counted until the next recount.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import ClassVar, NamedTuple
+
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.store.tables import Row, pieces_table
+
+# What a value counts for beyond its own bytes and its key's, so that a quota bounds their number too.
+VALUE_OVERHEAD_BYTES = 64
+
+Deltas = Mapping[tuple[str, str], int]
+"""Changes in bytes, by owner's uid and table."""
+
+
+class MeteredRow(Row, kw_only=True):
+    """A row whose LARGE value counts against its owner's quota while it is live."""
+
+    OWNER: ClassVar[str]
+    """`metered_to`, in SQL."""
+    LIVE: ClassVar[str]
+    """The SQL condition for a row that counts. `{now}` stands for the time."""
+
+    def metered_to(self) -> str:
+        """The owner's uid, or nothing for a kind of row that never counts."""
+        raise NotImplementedError
+
+    def metered_bytes(self) -> int:
+        if (value := getattr(self, self.LARGE)) is None:
+            return 0
+        return VALUE_OVERHEAD_BYTES + len(value) + sum(len(getattr(self, column).encode()) for column in self.KEY)
+
+    @classmethod
+    def usage_query(cls, now: float, condition: str = "true") -> str:
+        """For each owner's uid and bytes. It must agree with the two methods above."""
+        key = " + ".join(f'strlen("{column}")' for column in cls.KEY)
+        return f"""
+            WITH pieces AS (
+                SELECT position AS of_row, sum(octet_length("{cls.LARGE}")) AS rest
+                FROM {pieces_table(cls.TABLE)} GROUP BY position
+            )
+            SELECT {cls.OWNER} AS metered_to,
+                   sum({VALUE_OVERHEAD_BYTES} + octet_length("{cls.LARGE}") + coalesce(rest, 0) + {key})
+            FROM "{cls.TABLE}" LEFT JOIN pieces ON position = of_row
+            WHERE "{cls.LARGE}" IS NOT NULL AND ({cls.LIVE.format(now=now)}) AND ({condition})
+            GROUP BY 1 HAVING metered_to <> ''"""
+
+
+class UsageRow(Row, kw_only=True):
+    """One owner's bytes in one table. The newest counts. It has no KEY, since it is never looked up."""
+
+    TABLE = "usage"
+    SHARED = True
+
+    uid: str
+    kind: str
+    """The table's name."""
+    bytes: int
+
+
+class AccountRow(Row, kw_only=True):
+    """Whose quota an owner's bytes count against. The newest for a uid counts."""
+
+    TABLE = "accounts"
+    SHARED = True
+
+    uid: str
+    subject_uid: str
+    """The same, unless the owner is an agent that acts for this client or person."""
+    name: str
+    """The subject's, as of its last write. Empty if it has not written since there are quotas."""
+    inherited_bytes: int
+    """What the owner had when the store was upgraded to count it."""
+
+
+SUPERSEDED_USAGE = "position NOT IN (SELECT max(position) FROM usage GROUP BY uid, kind)"
+SUPERSEDED_ACCOUNTS = "position NOT IN (SELECT max(position) FROM accounts GROUP BY uid)"
+
+
+class Payer(NamedTuple):
+    """The caller that makes a write."""
+
+    uid: str
+    subject_uid: str
+    name: str
+    quota: int
+    """In bytes; 0 for none."""
+
+
+class Charge(NamedTuple):
+    """What one commit changes in the totals."""
+
+    deltas: Deltas
+    payer: Payer | None = None
+
+
+class Usage:
+    """The totals, in memory: a few numbers for each owner. Only the writer changes them, once they are loaded."""
+
+    def __init__(self) -> None:
+        self.is_loaded = False
+        self.recounting = asyncio.Lock()
+        self.accounts: dict[str, AccountRow] = {}
+        self.by_kind = Counter[str]()
+        self.by_subject = Counter[str]()
+        self.inherited = Counter[str]()
+        """By subject."""
+        self._bytes: dict[str, dict[str, int]] = {}
+        """By owner and table."""
+        self._pending = Counter[str]()
+        """By subject, the growth that is on its way to the journal."""
+
+    def of_owners(self) -> Iterator[tuple[str, Mapping[str, int]]]:
+        return iter(self._bytes.items())
+
+    def subject_of(self, uid: str) -> str:
+        return account.subject_uid if (account := self.accounts.get(uid)) else uid
+
+    def require_quota(self, deltas: Deltas, payer: Payer) -> None:
+        """What does not grow is always let through. What is being freed counts only once that is durable."""
+        if not payer.quota or (growth := self._growth(deltas, payer)) <= 0:
+            return
+        used = self.by_subject[payer.subject_uid] + self._pending[payer.subject_uid]
+        if self.subject_of(payer.uid) != payer.subject_uid:  # This write is what will link the two.
+            used += self.by_subject[payer.uid]
+        if used + growth > payer.quota:
+            raise Refusal(
+                Reason.QUOTA_EXCEEDED,
+                f"The storage quota of {payer.name} is {payer.quota} bytes. It uses {used}, and this write needs "
+                f"{growth} more. Delete or shrink what it has stored, or ask an admin to raise its quota.",
+                cause="over the storage quota",
+                metadata={"limit": "quota", "quota": str(payer.quota), "used": str(used), "needed": str(growth)},
+            )
+
+    def hold(self, charge: Charge) -> int:
+        """Count its growth while it is queued. Returns what to `release`."""
+        if not charge.payer or (growth := self._growth(charge.deltas, charge.payer)) <= 0:
+            return 0
+        self._pending[charge.payer.subject_uid] += growth
+        return growth
+
+    def release(self, subject_uid: str, growth: int) -> None:
+        adjust(self._pending, subject_uid, -growth)
+
+    def rows_for(self, charges: Iterable[Charge]) -> list[Row]:
+        """Those that one frame needs: one for each total that it changes, however many writes it has."""
+        sums, accounts = Counter[tuple[str, str]](), dict[str, Row]()
+        for deltas, payer in charges:
+            sums.update(deltas)
+            if payer and (account := self._changed_account(payer)):
+                accounts[payer.uid] = account
+        totals = (
+            UsageRow(uid=uid, kind=kind, bytes=max(0, self._bytes.get(uid, {}).get(kind, 0) + delta))
+            for (uid, kind), delta in sums.items()
+            if delta
+        )
+        return [*accounts.values(), *totals]
+
+    def apply(self, rows: Iterable[Row]) -> None:
+        """For rows that are durable."""
+        for row in rows:
+            if isinstance(row, UsageRow):
+                kinds = self._bytes.setdefault(row.uid, {})
+                delta, kinds[row.kind] = row.bytes - kinds.get(row.kind, 0), row.bytes
+                adjust(self.by_kind, row.kind, delta)
+                adjust(self.by_subject, self.subject_of(row.uid), delta)
+            elif isinstance(row, AccountRow):
+                self._move(row.uid, -1)
+                self.accounts[row.uid] = row
+                self._move(row.uid, 1)
+
+    def _move(self, uid: str, sign: int) -> None:
+        subject, account = self.subject_of(uid), self.accounts.get(uid)
+        adjust(self.by_subject, subject, sign * sum(self._bytes.get(uid, {}).values()))
+        adjust(self.inherited, subject, sign * (account.inherited_bytes if account else 0))
+
+    def _changed_account(self, payer: Payer) -> AccountRow | None:
+        known = self.accounts.get(payer.uid)
+        if known and (known.subject_uid, known.name) == (payer.subject_uid, payer.name):
+            return None
+        inherited = known.inherited_bytes if known else 0
+        return AccountRow(uid=payer.uid, subject_uid=payer.subject_uid, name=payer.name, inherited_bytes=inherited)
+
+    def _growth(self, deltas: Deltas, payer: Payer) -> int:
+        return sum(
+            delta for (uid, _), delta in deltas.items() if uid == payer.uid or self.subject_of(uid) == payer.subject_uid
+        )
+
+
+def adjust(counts: Counter[str], name: str, delta: int) -> None:
+    """Keeps no zeros."""
+    counts[name] += delta
+    if not counts[name]:
+        del counts[name]
