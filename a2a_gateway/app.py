@@ -33,6 +33,7 @@ from a2a_gateway.gate.quotas import Quotas
 from a2a_gateway.gate.skill_calls import StoreAgent
 from a2a_gateway.gate.state import OwnerRow, SharedState, UsedIdRow
 from a2a_gateway.gate.taints import TaintRow, Taints
+from a2a_gateway.gate.timekeeping import keeping_time
 from a2a_gateway.gate.tool_calls import Tools
 from a2a_gateway.gate.tool_inputs import Inputs
 from a2a_gateway.gate.vigil import ROUND_SECONDS, Vigil
@@ -98,7 +99,10 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
 
     async with AsyncExitStack() as stack:
         observer = stack.enter_context(open_observer(home, settings))
+        timekeeper = stack.enter_context(keeping_time(DataFolder(home.data)))
         store = await stack.enter_async_context(open_store(rebuilder_for(home, settings.store)))
+        await stack.enter_async_context(timekeeper.watching(store))
+        token_epoch = timekeeper.token_epoch(store)
         audit = AuditLog(store, keys.digest, limits.anonymous_records_per_minute, settings.audit.reserve_bytes)
         sealer = Sealer(store, keys.signing["audit"])
         await sealer.resume()
@@ -107,7 +111,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         await resume_purges(store, indexes.forget)
         await stack.enter_async_context(_upkeep(store, indexes, audit, sealer, settings))
         session = await stack.enter_async_context(new_session(limits))
-        minter = UpstreamTokens(url, keys.signing["upstream"], limits.upstream_token_seconds, store.epoch.id)
+        minter = UpstreamTokens(url, keys.signing["upstream"], limits.upstream_token_seconds, token_epoch)
         remotes = Remotes(home.root, session, Registry(store, audit, limits, publisher.for_route), minter, settings.tls)
         stack.push_async_callback(remotes.close)
         bans, own_keys = await Bans.load(store), OwnKeys(home, keys, audit)
@@ -123,7 +127,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
 
         state = SharedState(store, limits.unfinished_task_seconds)
         quotas = Quotas(state, limits)
-        tokens = AccessTokens(url, keys.signing["token"], limits.access_token_seconds, store.epoch.id)
+        tokens = AccessTokens(url, keys.signing["token"], limits.access_token_seconds, token_epoch)
         taints, approvals = (
             await Taints.load(store, audit, limits.taint_seconds),
             await Approvals.load(store, audit, limits),
@@ -167,6 +171,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             sealer,
             store,
             indexes,
+            timekeeper,
         )
         services = Services(
             url,
@@ -193,8 +198,10 @@ async def _upkeep(
     async def retain() -> None:
         await resume_purges(store, indexes.forget)
         async with store.chore:
-            archived = await archive_old_records(store, sealer, settings.audit.archive_after_seconds)
-            now = clock.now()
+            if (now := clock.read().retention_time) is None:
+                return
+            archive_age = settings.audit.archive_after_seconds + clock.now() - now
+            archived = await archive_old_records(store, sealer, archive_age)
             longest_use = max(settings.store.ownership_seconds, settings.limits.refresh_token_seconds)
             unwanted: dict[type[Row], str] = {
                 AuditRow: archived,
@@ -209,7 +216,8 @@ async def _upkeep(
                 LockRow: superseded(LockRow),
                 RevokedRow: f"until < {now - longest_use}",
                 GrantRow: f"began_at < {now - longest_use} OR {superseded(GrantRow)}",
-                UsedIdRow: f"expires_at < {now}",
+                # Assertions go by the system's clock, so one is valid again if that steps back.
+                UsedIdRow: f"expires_at < {now - DAY}",
                 # A lease's newest row stays for ever: it is what keeps its tokens rising.
                 LeaseRow: superseded(LeaseRow),
                 NoteRow: f"expires_at < {now}",

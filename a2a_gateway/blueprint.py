@@ -153,7 +153,7 @@ BLUEPRINT = Blueprint(
         # A push config outlasts the token that it was made with, and ends with that token's revocation.
         RevokedRow: _lasting_longer(lambda row: math.inf),
         TaintRow: _lasting_longer(lambda row: row.until),
-        UsedIdRow: _lasting_longer(lambda row: row.expires_at),
+        UsedIdRow: _lasting_longer(lambda row: row.expires_at + clock.ahead()),
         PushConfigRow: _deleted_configs,
         CardRow: _approved_later(lambda row: row.agent_uid),
         ToolRow: _approved_later(lambda row: row.lookup),

@@ -96,6 +96,14 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
+def span(seconds: float) -> str:
+    """A length of time, for people to read."""
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
 def to_the_second(stamp: str) -> str:
     """A `timestamp`, for people to read."""
     return stamp[:19] + "Z"

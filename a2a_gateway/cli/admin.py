@@ -18,6 +18,7 @@ from a2a_gateway.gate.admin.openapi.document import openapi_document
 from a2a_gateway.gate.admin.operations import OPERATIONS
 from a2a_gateway.gate.bans import Bans, lifted
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.timekeeping import keeping_time
 from a2a_gateway.identity.clients import new_uid
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.store import open_store
@@ -54,7 +55,8 @@ def recover(context: typer.Context, json: Json = False) -> None:
             edit.update("client", ADMIN_CLIENT, {"previous": None})
         else:
             edit.add("client", ADMIN_CLIENT, {"uid": new_uid(), "groups": ["admins"], "scopes": list(SCOPES)})
-        unlocked = asyncio.run(_unlock(home, replace_admin_key(home, edit)))
+        with keeping_time(DataFolder(home.data)):
+            unlocked = asyncio.run(_unlock(home, replace_admin_key(home, edit)))
     if json:
         output.show_json({"key": ADMIN_KEY, "locks_removed": unlocked})
     else:

@@ -40,6 +40,7 @@ COMMANDS = {
     "call": "Call an agent, or the store, through the gateway.",
     "audit": "Read, export and verify the audit log.",
     "store": "Look after the store.",
+    "clock": "Accept a step forward of the system's clock, or set the gateway's back to it.",
     "memory": "Look after the agents' memory: curate it, export it as Markdown, import it.",
     "corpus": "Choose the documents that a memory's search ranks.",
     "work": "Oversee work items, and capture a checkout for one.",

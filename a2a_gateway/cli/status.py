@@ -22,6 +22,8 @@ def command(context: typer.Context, json: Json = False) -> None:
             "store": store["problem"] or f"ok; epoch {store['epoch']}, journal at frame {store['frames']}",
         }
     )
+    if status["clock"]["problem"]:
+        output.say(f"warning: {status['clock']['problem']}; {status['clock']['fix']}.")
     output.warn_of_agents(agents)
     output.warn_of_problems(status["problems"])
     if not policy["files_in_force"]:

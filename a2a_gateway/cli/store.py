@@ -14,6 +14,7 @@ from a2a_gateway.cli.purging import show_purged
 from a2a_gateway.cli.session import Session
 from a2a_gateway.config.keyring import Keyring, read_keyring
 from a2a_gateway.errors import GatewayError
+from a2a_gateway.gate.timekeeping import keeping_time
 from a2a_gateway.search.indexes import Indexes
 from a2a_gateway.store import restore as restoring
 from a2a_gateway.store.inspection import verify_stopped
@@ -86,11 +87,12 @@ def restore(
     if snapshot and not snapshot.exists():
         snapshot = folder.snapshots / snapshot.name
     folder.root.mkdir(mode=0o700, exist_ok=True)
-    with holding(rebuilder):
+    with holding(rebuilder), keeping_time(folder):
         details = restoring.restore(
             rebuilder, lambda database: cite_earlier_log(database, folder), snapshot=snapshot, even_if_whole=new_epoch
         )
-    asyncio.run(_finish(rebuilder, keys))
+    with keeping_time(folder):
+        asyncio.run(_finish(rebuilder, keys))
     if json:
         output.show_json({"restored": details is not None} | (details or {}))
     elif details is None:

@@ -1,7 +1,6 @@
 """What every gated HTTP request has in common, and the one kind of endpoint that serves it."""
 
 import asyncio
-import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -124,7 +123,7 @@ class HttpExchange:
             "Decision-Id": self.decision_id,
             "Cache-Control": "no-store",
             "X-Content-Type-Options": "nosniff",
-            **({NONCE_HEADER: self.services.agents.callers.nonces.current(time.time())} if self._uses_dpop else {}),
+            **({NONCE_HEADER: self.services.agents.callers.nonce()} if self._uses_dpop else {}),
             **extra,
         }
 

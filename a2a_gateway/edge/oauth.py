@@ -1,6 +1,5 @@
 """The authorization server's endpoints for clients."""
 
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import urlsplit
@@ -32,7 +31,7 @@ _FORM = "application/x-www-form-urlencoded"
 
 def oauth_routes(authority: Authority, peers: Peers) -> list[Route]:
     def nonce() -> dict[str, str]:
-        return {NONCE_HEADER: authority.callers.nonces.current(time.time())}
+        return {NONCE_HEADER: authority.callers.nonce()}
 
     def for_clients(action: str, handler: Handler) -> Endpoint:
         async def serve(request: Request) -> Response:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.gate.bans import Bans
 from a2a_gateway.gate.restricted_groups import restricted_groups
@@ -42,21 +43,22 @@ class Callers:
     def __init__(
         self, tokens: AccessTokens, bans: Bans, taints: Taints, remotes: Remotes, state: SharedState, limits: Limits
     ) -> None:
-        self.tokens, self.bans, self.taints, self.nonces = tokens, bans, taints, Nonces()
+        self.tokens, self.bans, self.taints = tokens, bans, taints
+        self._nonces, self._clock_steps = Nonces(), clock.step_count()
         self._directory = remotes.directory
         self._cards, self._providers, self._state, self._limits = remotes.client_cards, remotes.providers, state, limits
 
     async def authenticate(self, presented: Presented, resource: str | None) -> Token:
         """`resource` is the audience that a token for only this part of the gateway would have."""
         token, issuer = await self.read(presented.token), self.tokens.issuer
-        token.require_current(time.time())
+        token.require_current(clock.now())
         if token.audience not in (issuer, resource):
             raise invalid_token("The access token is for another resource.", "wrong audience")
         await self._require_possession(token.binding, presented)
         return token
 
     async def read(self, text: str) -> Token:
-        """`iss` chooses whose keys are tried, and no other's are."""
+        """`iss` chooses whose keys are tried, and no other's are. The token's times are by the gateway's clock."""
         claimed = None
         if self._providers.by_url:
             with suppress(SignatureError):
@@ -68,7 +70,12 @@ class Callers:
                 raise not_valid(f"its iss and the url of issuer {near.issuer.name} differ in a last slash")
         if provider is None or claimed == self.tokens.issuer:
             return self.tokens.read(text)
-        return provider.issuer.read_access_token(text, await provider.keys_for(text), self.tokens.issuer)
+        token = provider.issuer.read_access_token(text, await provider.keys_for(text), self.tokens.issuer)
+        if ahead := clock.ahead():
+            # Its issuer goes by the system's clock. By the gateway's, its revocation may have left memory.
+            await self.bans.require_never_revoked(token.identity.lineage)
+            return replace(token, issued_at=token.issued_at + ahead, expires_at=token.expires_at + ahead)
+        return token
 
     async def resolve(self, identity: Identity, revision: Revision, expires_at: int | None) -> Principal:
         """As `as_of`, once any card that does not verify has been looked for again."""
@@ -81,7 +88,7 @@ class Callers:
     def as_of(self, identity: Identity, revision: Revision, expires_at: int | None) -> Principal:
         # A token ends with the credential that got it. A push config, which has no expiry, outlives rotations.
         for party, client in revision.roster.clients_in(identity) if expires_at else ():
-            if party.credential and not client.has_credential(party.credential, time.time()):
+            if party.credential and not client.has_credential(party.credential, clock.now()):
                 raise no_longer_valid(f"the credential of client {client.name} was replaced")
         principal = revision.roster.resolve(identity, self._cards.card_of, expires_at)
         if principal.unknown_groups:
@@ -108,14 +115,24 @@ class Callers:
             )
             raise invalid_token(f"Policy restricts a group, and {untold}.", cause)
 
+    def nonce(self) -> str:
+        return self._current_nonces().current(clock.now())
+
+    def _current_nonces(self) -> Nonces:
+        """A step of the system's clock ends them, or a used proof that is forgotten could be in date again."""
+        if (steps := clock.step_count()) != self._clock_steps:
+            self._nonces, self._clock_steps = Nonces(), steps
+        return self._nonces
+
     def check_proof(self, evidence: Evidence, token: str | None) -> Proof:
         now = time.time()
         proof = verify_proof(evidence.proofs, evidence.method, evidence.url, token, now, self._limits.proof_seconds)
-        self.nonces.require(proof.nonce, now)
+        self._current_nonces().require(proof.nonce, clock.now())
         return proof
 
     async def use_up(self, proof: Proof) -> None:
-        if not await self._state.is_first_use(("proof", proof.jkt, proof.jti), proof.good_until):
+        until = proof.good_until + clock.read().ahead + clock.STEP_SECONDS  # A smaller step ends no nonce.
+        if not await self._state.is_first_use(("proof", proof.jkt, proof.jti), until):
             raise invalid_proof("The DPoP proof was used before.")
 
     async def _require_possession(self, binding: Binding, presented: Presented) -> None:

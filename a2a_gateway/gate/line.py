@@ -6,6 +6,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
+from a2a_gateway import clock
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.agents import Agents
 from a2a_gateway.gate.arrivals import Arrivals
@@ -49,7 +50,9 @@ class Line:
         self, operation: Operation, request: model.Request, decision_id: str, changes: Transaction
     ) -> AsyncGenerator[model.Reply]:
         agent, owner = self.link.route.agent, self.ownership.owner_uid
-        token = self.agents.tokens.mint(self.principal, agent.name, agent.entry, decision_id, time.time(), owner)
+        token = self.agents.tokens.mint(
+            self.principal, agent.name, agent.entry, decision_id, time.time(), owner, ahead=clock.ahead()
+        )
         replies = self.agents.client.call(
             self.link, operation, request, request_id=decision_id, token=token, extensions=self.extensions
         )

@@ -128,11 +128,11 @@ class SharedState:
             del self._slots[pool]
 
     async def use_once(self, changes: Transaction, uid: str, jti: str, expires_at: float) -> bool:
-        """Whether this is the first use. It is used up once `changes` is committed."""
+        """Whether this is the first use. It is used up once `changes` is committed. A peer set its expiry."""
         lookup = lookup_of(UsedIdRow, uid, jti)
         await changes.lock([lookup])
         earlier = await self._store.latest(UsedIdRow, uid, jti)
-        if earlier and earlier.expires_at > clock.now():
+        if earlier and earlier.expires_at > time.time():
             return False
         changes.add(UsedIdRow(lookup=lookup, expires_at=expires_at))
         return True
@@ -145,7 +145,7 @@ class SharedState:
         if hold_in:
             await hold_in.lock(lookups)
         rows = await self._store.look_up(OwnerRow, lookups)
-        oldest = clock.now() - self._store.settings.ownership_seconds
+        oldest = clock.confirmed() - self._store.settings.ownership_seconds
         return {
             identifier: row
             for identifier, row in zip(identifiers, rows, strict=True)
@@ -179,7 +179,7 @@ class SharedState:
     def _matching(self, which: TaskFilter) -> tuple[str, list[object]]:
         whose = {"agent_uid = ?": which.agent_uid, "project_id = ?": which.project, "owner_uid = ?": which.owner_uid}
         what = {
-            "claimed_at > ?": clock.now() - self._store.settings.ownership_seconds,
+            "claimed_at > ?": clock.confirmed() - self._store.settings.ownership_seconds,
             "state <> ?": GONE,
             "context_id = ?": which.context_id or None,
             "state = ?": which.state or None,

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, aclosing, asynccontextmanager
 from functools import partial
 
+from a2a_gateway import clock
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.line import Line
 from a2a_gateway.gate.quotas import rate_limited
@@ -35,7 +36,7 @@ async def room_for_task(line: Line, request: model.Request, decision_id: str) ->
 async def _has_ended(line: Line, decision_id: str, task_id: str) -> bool:
     """Only the task's state is read. Nothing of it reaches the caller, so it is not inspected and taints nobody."""
     agents, agent, owner = line.agents, line.link.route.agent, line.principal
-    token = agents.tokens.mint(owner, agent.name, agent.entry, decision_id, time.time(), owner.uid)
+    token = agents.tokens.mint(owner, agent.name, agent.entry, decision_id, time.time(), owner.uid, ahead=clock.ahead())
     request, extensions = model.GetTaskRequest(task_id, 0), Extensions(line.extensions.requested)
     replies = agents.client.call(
         line.link, GET_TASK, request, request_id=decision_id, token=token, extensions=extensions

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from a2a_gateway import clock
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call, LongCall
 from a2a_gateway.gate.callers import Callers
@@ -107,9 +108,8 @@ class Vigil:
         """
         principal, streams = decided.principal, decided.call.streams
         own = principal.expires_at if self._ends_streams_at_expiry and streams else None
-        if (streams or decided.has_emitted) and any(
-            end and time.time() >= end for end in (own, principal.identity.subject.expires_at)
-        ):
+        outside = principal.identity.subject.expires_at
+        if (streams or decided.has_emitted) and ((own and clock.now() >= own) or (outside and time.time() >= outside)):
             raise invalid_token("The access token has expired.", "expired")
 
 

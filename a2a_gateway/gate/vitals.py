@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from prometheus_client import Metric
 
-from a2a_gateway import __version__
+from a2a_gateway import __version__, clock
 from a2a_gateway.gate.admin.operation import Admin
 from a2a_gateway.store.snapshots import snapshots
 from a2a_gateway.store.store import Store
@@ -51,6 +51,11 @@ def gauges(admin: Admin, outbox: Outbox) -> Iterator[Metric]:
     yield _gauge("push_backlog_bytes", "What they count for against push_backlog_bytes.", size)
     yield _gauge("push_backlog_age_seconds", "How long the oldest has waited.", seconds)
     yield from _of_store(admin.store)
+
+    reading = clock.read()
+    yield _gauge("clock_ahead_seconds", "How far the gateway's clock is ahead of the system's.", reading.ahead)
+    yield _gauge("clock_unconfirmed_seconds", "Steps forward that were followed and not accepted.", reading.unconfirmed)
+    yield _gauge("retention_paused", "Whether a step of the clock has paused it.", reading.retention_time is None)
 
 
 def _of_store(store: Store) -> Iterator[Metric]:

@@ -29,6 +29,8 @@ class _Delegation(msgspec.Struct):
     agent: str
     until: int
     epoch: str
+    ahead: int = 0
+    """How far the gateway's clock, which `until` goes by, was ahead of the system's, which `exp` goes by."""
 
 
 class _UpstreamClaims(msgspec.Struct):
@@ -49,8 +51,17 @@ class UpstreamTokens:
         """So that a token which is out when its key is retired can still be exchanged."""
 
     def mint(
-        self, principal: Principal, name: str, agent: AgentEntry, decision_id: str, now: float, task_owner: str
+        self,
+        principal: Principal,
+        name: str,
+        agent: AgentEntry,
+        decision_id: str,
+        now: float,
+        task_owner: str,
+        *,
+        ahead: int,
     ) -> str:
+        """`now` is by the system's clock, as the agent's is. The gateway's is `ahead` of that."""
         key, expires_at = self._keys.private[0], int(now) + self._life_seconds
         claims = naming_claims(principal) | {
             "iss": self._issuer,
@@ -65,8 +76,8 @@ class UpstreamTokens:
         if agent.client and principal.expires_at:
             identity = msgspec.structs.replace(principal.identity, scopes=tuple(sorted(principal.scopes)))
             claims["scope"] = " ".join(identity.scopes)
-            claims["delegation"] = _Delegation(identity, agent.uid, principal.expires_at, self._epoch)
-            self._used_until[key.public] = expires_at
+            claims["delegation"] = _Delegation(identity, agent.uid, principal.expires_at, self._epoch, ahead)
+            self._used_until[key.public] = expires_at + ahead
         return sign_jwt(claims, key, UPSTREAM_TOKEN_TYPE)
 
     def mint_for_tools(self, principal: Principal | None, name: str, decision_id: str, now: float) -> str:
@@ -80,7 +91,10 @@ class UpstreamTokens:
         )
 
     def read(self, text: str, now: float) -> tuple[Token, str]:
-        """One that can be exchanged, and the uid of its agent. It lasts no longer than the caller's own."""
+        """One that can be exchanged, and the uid of its agent. It lasts no longer than the caller's own.
+
+        `now` and the token's times are by the gateway's clock.
+        """
         keys = [*self._keys.public, *(key for key, until in self._used_until.items() if now < until)]
         try:
             header, payload, signer = verify_jwt(text, keys)
@@ -91,5 +105,5 @@ class UpstreamTokens:
         if header.get("typ") != UPSTREAM_TOKEN_TYPE or (claims.iss, delegation.epoch) != (self._issuer, self._epoch):
             raise not_valid("wrong type, issuer or epoch")
         identity = msgspec.structs.replace(delegation.identity, lineage=(*delegation.identity.lineage, claims.jti))
-        expires_at = min(claims.exp, delegation.until)
-        return Token(taken_on(signer, identity), claims.aud, claims.iat, expires_at), delegation.agent
+        issued_at, expires_at = claims.iat + delegation.ahead, min(claims.exp + delegation.ahead, delegation.until)
+        return Token(taken_on(signer, identity), claims.aud, issued_at, expires_at), delegation.agent

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from a2a_gateway import clock
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.settings import Settings
@@ -75,6 +76,7 @@ class Asking:
 
     def revoke(self, token_id: str, expires_at: float = 0) -> None:
         limits = self.authority.settings.limits
+        expires_at -= min(0, clock.ahead())  # An outside token outlasts a step forward that is accepted later.
         last_use = max(expires_at, self.now + limits.access_token_seconds) + limits.request_seconds
         self.authority.callers.bans.revoke(token_id, last_use + limits.stream_seconds, self.changes)
 

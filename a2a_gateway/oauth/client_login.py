@@ -1,5 +1,6 @@
 """Client authentication, by Authlib with its lax defaults tightened. No I/O."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -86,7 +87,7 @@ class _Assertion(JWTBearerClientAssertion[_Registered]):
             raise InvalidClientError(description="The assertion's exp, nbf and iat must be numbers.")
         self._check_audience(claims.get("aud"), client)
         self.verify_claims(claims)
-        if claims["exp"] > attempt.now + attempt.assertion_seconds + CLOCK_SKEW_SECONDS:
+        if claims["exp"] > time.time() + attempt.assertion_seconds + CLOCK_SKEW_SECONDS:
             limit = f"the limit assertion_seconds ({attempt.assertion_seconds})"
             raise InvalidClientError(description=f"The assertion expires later than {limit} allows.")
         attempt.assertion_claims, attempt.credential, attempt.keys = claims, key.thumbprint, key.names

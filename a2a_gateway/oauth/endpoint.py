@@ -1,12 +1,12 @@
 """What the token, revocation and introspection endpoints share: a form in, and an answer once it is recorded."""
 
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from a2a_gateway import clock
 from a2a_gateway.audit.records import Record
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.callers import Evidence
@@ -84,7 +84,7 @@ async def write_record(authority: Authority, record: Record, changes: Transactio
 
 
 async def _log_in(authority: Authority, posted: Posted, record: Record, changes: Transaction) -> Asking:
-    revision, now, evidence = authority.in_force.revision, time.time(), posted.evidence
+    revision, now, evidence = authority.in_force.revision, clock.now(), posted.evidence
     record.revision = revision.id
     # First, so that a client which is sent for a nonce has not used up its assertion or its code.
     proof = _checked_proof(authority, evidence) if evidence.proofs else None

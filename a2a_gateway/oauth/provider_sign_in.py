@@ -6,6 +6,7 @@ import secrets
 import msgspec
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
+from a2a_gateway import clock
 from a2a_gateway.config.callers import SignIn
 from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.errors import GatewayError
@@ -82,7 +83,7 @@ async def finish(visit: Visit, own_callback: str | None) -> tuple[Authorization 
     except GatewayError as error:
         raise _failed(f"issuer {issuer.name}: {error}") from None
     keys = await provider.keys_for(id_token)
-    person = issuer.read_id_token(id_token, keys, sign_in.client_id, away.nonce, visit.now)
+    person = issuer.read_id_token(id_token, keys, sign_in.client_id, away.nonce, visit.now - clock.ahead())
     return away.asked, _within(person, sign_in.scope.split(), granted)
 
 

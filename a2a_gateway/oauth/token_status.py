@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.errors import Refusal
 from a2a_gateway.identity.principal import Identity, Party
 from a2a_gateway.identity.tokens import UNBOUND, Token, naming_claims
@@ -63,7 +64,8 @@ async def introspect(asking: Asking) -> dict[str, Any]:
             if found.kind != "refresh":
                 facts["token_type"] = "DPoP" if token.binding.jkt else "Bearer"
             confirmation = {} if token.binding == UNBOUND else {"cnf": msgspec.to_builtins(token.binding)}
-            times = {"iat": int(token.issued_at), "exp": token.expires_at}
+            ahead = clock.ahead()  # The reader goes by the system's clock.
+            times = {"iat": int(token.issued_at) - ahead, "exp": token.expires_at - ahead}
             return {"active": True} | naming_claims(principal) | facts | times | confirmation
     return {"active": False}
 

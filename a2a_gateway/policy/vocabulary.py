@@ -124,6 +124,7 @@ APPROVE_CARD = Action("ApproveCard", "admin", "Gateway")
 SNAPSHOT_STORE = Action("SnapshotStore", "admin", "Gateway")
 EXPORT_RECORDS = Action("ExportRecords", "admin", "Gateway")
 PURGE_RECORD = Action("PurgeRecord", "admin", "Gateway")
+ACCEPT_CLOCK = Action("AcceptClock", "admin", "Gateway")
 MANAGE_LOCKS = Action("ManageLocks", "admin", "Gateway")
 RELOAD_KEYS = Action("ReloadKeys", "admin", "Gateway")
 ISSUE_SIGN_IN_LINK = Action("IssueSignInLink", "admin", "Gateway")
@@ -143,7 +144,7 @@ READ_WORK = Action("ReadWork", "admin", "Gateway")
 APPROVE_WORK = Action("ApproveWork", "admin", "Gateway")
 _ADMIN_ACTIONS = (
     *(READ_STATUS, READ_TRUST, READ_AUDIT, APPLY_POLICY, APPROVE_CARD),
-    *(SNAPSHOT_STORE, EXPORT_RECORDS, PURGE_RECORD),
+    *(SNAPSHOT_STORE, EXPORT_RECORDS, PURGE_RECORD, ACCEPT_CLOCK),
     *(MANAGE_LOCKS, RELOAD_KEYS, ISSUE_SIGN_IN_LINK, INTROSPECT_TOKEN),
     *(CLEAR_TAINT, READ_APPROVALS, DECIDE_APPROVAL, APPROVE_TOOL, OPEN_CONSOLE, READ_METRICS),
     *(READ_MEMORY, IMPORT_MEMORY, REVIEW_CURATION, PURGE_MEMORY, MANAGE_CORPUS, READ_WORK, APPROVE_WORK),

@@ -124,8 +124,12 @@ def _checked_value(call: Invocation, write: Write, current: RecordRow | None) ->
 
 
 def moment_after(currents: Sequence[RecordRow | None]) -> int:
-    """One time for a whole commit, so that `as_of` never shows half of it, and later even if the clock steps back."""
-    return max([clock.now_micros(), *(current.written_at + 1 for current in currents if current)])
+    """One time for a whole commit, so that `as_of` never shows half of it.
+
+    A version from the future was written before the clock was corrected, and must not date its successors.
+    """
+    now = clock.now_micros()
+    return max([now, *(current.written_at + 1 for current in currents if current and current.written_at <= now)])
 
 
 def next_version(

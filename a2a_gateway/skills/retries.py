@@ -36,7 +36,7 @@ async def run_once(
 
     await call.changes.lock([lookup])
     [earlier] = await call.store.look_up(RetryRow, [lookup])
-    if earlier and clock.now() - earlier.made_at < call.store.settings.retry_seconds:
+    if earlier and clock.confirmed() - earlier.made_at < call.store.settings.retry_seconds:
         if earlier.digest != str(digest):
             what = "idempotency_key" if change.idempotency_key else "messageId"
             raise Refusal(Reason.IDEMPOTENCY_CONFLICT, f"This {what} was already used for a different write.")

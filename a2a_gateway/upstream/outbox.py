@@ -175,7 +175,7 @@ class Outbox:
     async def _attempt(self, event: PushEventRow, attempts: int) -> bool:
         record = Record(kind="event", action="DeliverPush", principal_uid=event.owner_uid, project=event.project_id)
         failure = await self._post(event, record)
-        is_too_old = clock.now() - event.accepted_at >= self._limits.push_retry_seconds
+        is_too_old = clock.confirmed() - event.accepted_at >= self._limits.push_retry_seconds
         if failure and not (failure.is_final or is_too_old):
             if attempts == 1:
                 log.warning("push event %s was not delivered, and will be retried: %s", event.id, failure.cause)

@@ -132,7 +132,7 @@ class PushConfigs:
         return [row for row in rows if self._is_live(row)]
 
     def _is_live(self, row: PushConfigRow) -> bool:
-        is_young = row.made_at > clock.now() - self._store.settings.ownership_seconds
+        is_young = row.made_at > clock.confirmed() - self._store.settings.ownership_seconds
         return is_young and self._secrets(row) is not None
 
     def _secrets(self, row: PushConfigRow) -> _Secrets | None:

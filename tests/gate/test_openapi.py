@@ -181,6 +181,7 @@ def oversee_work(tour, ann):
 def keep_house(tour, ann):
     for path in ("callers", "keys/reload", "console/link", "store/snapshot", "store", "store/verify", "audit/activity"):
         tour(path)
+    tour("clock/accept")
     tour("users/link", name="bea")
     tour("store/export", format="csv", history=True)
     tour("store/purge", project="default", **RECORD)

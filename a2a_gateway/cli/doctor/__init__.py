@@ -31,7 +31,7 @@ TOPICS: dict[str, tuple[Check, ...]] = {
     "keys": (keys.own, keys.audit, keys.admin, entries.pinned, entries.secrets, entries.pasted_secrets),
     "permissions": (permissions.private_files, permissions.data, permissions.declared_state),
     "certificates": (certificates.listener, certificates.of_upstreams),
-    "clock": (clock.against_upstreams, clock.against_the_store),
+    "clock": (clock.against_upstreams, clock.against_the_store, clock.against_the_gateway),
     "upstreams": (upstreams.remote, upstreams.programs, upstreams.sandboxes),
     "disk": (disk.store, disk.room),
     "snapshot": (snapshot.readable, snapshot.recent, snapshot.set_aside),

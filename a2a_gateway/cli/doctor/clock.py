@@ -1,14 +1,17 @@
-"""This machine's clock, against the only witnesses at hand: the upstreams, and the store's own files."""
+"""This machine's clock, against the witnesses at hand: the upstreams, the store's files and the gateway's clock."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from time import time
 
-from a2a_gateway.cli.doctor.findings import Finding, moment, ok, problem, shell, skipped, span, warning
+from a2a_gateway.cli.doctor.findings import Finding, moment, ok, problem, shell, skipped, warning
 from a2a_gateway.cli.doctor.patient import Patient
+from a2a_gateway.clock import STEP_SECONDS
+from a2a_gateway.gate.timekeeping import Timekeeper, problem_of
 from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS
 from a2a_gateway.store.journal import segments
 from a2a_gateway.store.snapshots import snapshots
+from a2a_gateway.text import span
 
 _SET_THE_CLOCK = "set this machine's clock, and keep it set (with systemd: timedatectl set-ntp true)"
 
@@ -49,3 +52,16 @@ def against_the_store(patient: Patient) -> Iterator[Finding]:
         yield ok("store", f"no file is from the future; the last was written at {moment(max(written.values()))}")
     else:
         yield skipped("store", "it has no files to compare with")
+
+
+def against_the_gateway(patient: Patient) -> Iterator[Finding]:
+    """A running gateway saves its clock at each step, so this reckons as it does, and as the next start would."""
+    keeper = Timekeeper(patient.folder)
+    if keeper.saved is None:
+        return
+    if found := problem_of(reading := keeper.clock.read()):
+        yield (problem if found.is_grave else warning)("gateway", found.found, found.fix)
+    elif reading.ahead > STEP_SECONDS:
+        yield ok("gateway", f"its clock is {span(reading.ahead)} ahead after a step back, and runs slow until in step")
+    else:
+        yield ok("gateway", "its clock is in step with the system's")

@@ -68,10 +68,3 @@ def shell(*words: object) -> str:
 
 def moment(seconds: float) -> str:
     return to_the_second(timestamp(seconds))
-
-
-def span(seconds: float) -> str:
-    for unit, length in (("days", DAY), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.0f} {unit}"
-    return f"{seconds:.0f} s"

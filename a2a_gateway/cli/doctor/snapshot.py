@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from a2a_gateway.cli.doctor.findings import Finding, ok, problem, shell, skipped, span, warning
+from a2a_gateway.cli.doctor.findings import Finding, ok, problem, shell, skipped, warning
 from a2a_gateway.cli.doctor.patient import NO_SETTINGS, Patient
 from a2a_gateway.store.database import open_to_read
 from a2a_gateway.store.faults import DATABASE_ERRORS, Inconsistent, describe, is_damage
@@ -10,6 +10,7 @@ from a2a_gateway.store.journal import first_sequence, segments
 from a2a_gateway.store.snapshots import Snapshot, snapshots
 from a2a_gateway.store.survey import frames_after
 from a2a_gateway.store.tables import Epoch
+from a2a_gateway.text import span
 
 _GRACE_SECONDS = 60  # For the gateway to notice that one is due, and to take it.
 _MOST_NAMED = 3

@@ -21,6 +21,7 @@ from a2a_gateway.gate.customs import inspected
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.own_keys import OwnKeys
 from a2a_gateway.gate.taints import Taints
+from a2a_gateway.gate.timekeeping import Timekeeper
 from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tickets import Tickets
@@ -66,6 +67,7 @@ class Admin:
     sealer: Sealer
     store: Store
     indexes: Indexes
+    timekeeper: Timekeeper
 
 
 @dataclass(frozen=True)

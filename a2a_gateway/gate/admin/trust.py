@@ -2,12 +2,13 @@
 
 from typing import Literal, NotRequired, TypedDict, cast
 
-from a2a_gateway import __version__
+from a2a_gateway import __version__, clock
 from a2a_gateway.cards.document import Card
 from a2a_gateway.cards.publish import agent_url
 from a2a_gateway.config.callers import CallerEntry
 from a2a_gateway.config.fields import Scope
 from a2a_gateway.gate.admin.operation import Admin, Arguments, Errand, Freshness, Operation, Timestamp
+from a2a_gateway.gate.admin.timekeeping import ClockStatus, clock_status
 from a2a_gateway.policy.vocabulary import READ_STATUS, READ_TRUST
 from a2a_gateway.text import timestamp
 from a2a_gateway.upstream.standing import State
@@ -51,6 +52,7 @@ class GatewayStatus(TypedDict):
     problems: list[RemoteProblem]
     locks: int
     store: StoreSummary
+    clock: ClockStatus
 
 
 class SignerKey(TypedDict):
@@ -143,6 +145,7 @@ async def status(errand: Errand, _: Arguments) -> GatewayStatus:
         "agents": await agent_states(admin),
         "problems": await remote_problems(admin),
         "locks": len(admin.bans.locks),
+        "clock": clock_status(clock.read()),
         "store": {
             "epoch": admin.store.epoch.number,
             "frames": admin.store.writer.sequence,

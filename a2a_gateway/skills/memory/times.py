@@ -1,5 +1,6 @@
 """When something happened: a moment, or a whole day in UTC."""
 
+import time
 from datetime import UTC, datetime
 from typing import Annotated, NamedTuple
 
@@ -57,5 +58,6 @@ def between(since: str | None, until: str | None) -> Span:
 
 
 def require_past(when: str) -> None:
-    if span_of(when).first > now() + (_ZONES_DIFFER if len(when) == _DATE_LENGTH else _CLOCKS_DIFFER):
+    latest = max(now(), time.time_ns() // 1000)  # The time may be the gateway's own, or a caller's.
+    if span_of(when).first > latest + (_ZONES_DIFFER if len(when) == _DATE_LENGTH else _CLOCKS_DIFFER):
         raise Refusal(Reason.INVALID_PARAMS, f"{when} is in the future, and memory holds only what has happened.")
