@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import ssl
-import time
 from base64 import b64encode
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -13,6 +12,7 @@ from urllib.parse import quote_plus
 import aiohttp
 import msgspec
 
+from a2a_gateway import clock
 from a2a_gateway.config.callers import SignIn
 from a2a_gateway.config.fields import Secret
 from a2a_gateway.config.limits import Limits
@@ -89,13 +89,13 @@ class Credentials:
 
     async def _access_token(self, oauth: OAuthLogin) -> str:
         async with self._fetching:
-            if time.monotonic() >= self._token_until:
+            if clock.now() >= self._token_until:
                 try:
                     token = await self._fetch_token(oauth)
                     self._token, seconds = token.access_token, 0.9 * (token.expires_in or _ASSUMED_TOKEN_SECONDS)
                 except CredentialError as error:
                     self._token, seconds = error, _RETRY_SECONDS
-                self._token_until = time.monotonic() + seconds
+                self._token_until = clock.now() + seconds
         if isinstance(self._token, CredentialError):
             raise CredentialError(str(self._token))
         return self._token

@@ -1,9 +1,10 @@
 """Keeping a copy of something that another server has: in the background, and one fetch at a time."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from contextvars import Context
+
+from a2a_gateway import clock
 
 RETRY_SECONDS = 1  # The least time between fetches of a card that is not to be had, however many ask for it.
 
@@ -43,8 +44,8 @@ class Refresher:
 
     @property
     def age(self) -> float:
-        """Infinite until a fetch has ended."""
-        return time.monotonic() - self._ended_at
+        """Infinite until a fetch has ended. It goes by the clock that the copy lapses by."""
+        return clock.now() - self._ended_at
 
     async def settle(self) -> None:
         if self._task:
@@ -60,4 +61,4 @@ class Refresher:
             try:
                 await self._refresh()
             finally:
-                self._ended_at = time.monotonic()
+                self._ended_at = clock.now()
