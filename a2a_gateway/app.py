@@ -56,9 +56,10 @@ from a2a_gateway.skills.work.roll import WorkerRow
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.purge import resume_purges
 from a2a_gateway.store.rebuild import Rebuilder
+from a2a_gateway.store.retention import drop_rows, superseded
 from a2a_gateway.store.store import Store, open_store
 from a2a_gateway.store.tables import Row
-from a2a_gateway.store.upkeep import drop_rows, snapshot_if_due, superseded
+from a2a_gateway.store.upkeep import snapshot_if_due
 from a2a_gateway.telemetry.observer import open_observer
 from a2a_gateway.upstream.agent_client import AgentClient
 from a2a_gateway.upstream.approvals import CardRow

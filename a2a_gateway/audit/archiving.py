@@ -11,9 +11,9 @@ from a2a_gateway.files import move, sync_path
 from a2a_gateway.store.database import Database, fingerprint, literal
 from a2a_gateway.store.export import PARQUET_OPTIONS
 from a2a_gateway.store.folder import DataFolder
+from a2a_gateway.store.retention import WORTH_REBUILDING
 from a2a_gateway.store.snapshots import draft_in
 from a2a_gateway.store.store import Store
-from a2a_gateway.store.upkeep import WORTH_REBUILDING
 from a2a_gateway.text import timestamp
 
 log = logging.getLogger(__name__)

@@ -8,6 +8,7 @@ from typing import Any
 import duckdb
 
 from a2a_gateway.audit.records import AuditRow
+from a2a_gateway.cancellation import interruptible
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, Cursor, Database, connect, file_pattern, select_rows
 from a2a_gateway.store.faults import describe
@@ -44,7 +45,7 @@ def archive_folder(folder: DataFolder) -> Path:
 def open_archive(path: Path) -> Iterator[tuple[Cursor, str]]:
     """A cursor and the file as a FROM clause. Apart from the store's, so its faults are not taken for the store's."""
     try:
-        with closing(connect(":memory:", STREAMING_MEMORY_BYTES)) as cursor:
+        with closing(connect(":memory:", STREAMING_MEMORY_BYTES)) as cursor, interruptible(cursor.interrupt):
             cursor.execute("SET temp_directory = ''")
             yield cursor, f"read_parquet({file_pattern(path)}, hive_partitioning = false)"
     except (duckdb.Error, UnicodeDecodeError) as error:

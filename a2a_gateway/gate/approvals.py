@@ -15,9 +15,9 @@ from a2a_gateway.gate.previews import Previews
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import Demand
 from a2a_gateway.protocol.model import SendMessageRequest, TaskPushNotificationConfig
+from a2a_gateway.store.retention import superseded
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
-from a2a_gateway.store.upkeep import superseded
 
 _MOST_NAMED = 8
 

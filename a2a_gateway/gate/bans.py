@@ -10,10 +10,10 @@ from a2a_gateway import clock
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tokens import no_longer_valid
+from a2a_gateway.store.retention import superseded
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
 from a2a_gateway.store.transaction import Transaction
-from a2a_gateway.store.upkeep import superseded
 
 
 class LockRow(Row, kw_only=True):

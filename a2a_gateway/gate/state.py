@@ -144,7 +144,8 @@ class SharedState:
         lookups = [lookup_of(OwnerRow, agent_uid, *identifier) for identifier in identifiers]
         if hold_in:
             await hold_in.lock(lookups)
-        rows = await self._store.look_up(OwnerRow, lookups)
+        # Only an agent's own ids are claimed. The others are a caller's, who may be guessing at tasks.
+        rows = await self._store.look_up(OwnerRow, lookups, discreet=not hold_in)
         oldest = clock.confirmed() - self._store.settings.ownership_seconds
         return {
             identifier: row

@@ -10,9 +10,9 @@ from a2a_gateway import clock
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.store.retention import superseded
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
-from a2a_gateway.store.upkeep import superseded
 
 _SLACK = 0.05  # A taint is written this much too long, so that a stream's every event need not write it again.
 _RELAYED = "relayed:"

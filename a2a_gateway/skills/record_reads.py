@@ -1,6 +1,7 @@
 """records.get, records.list and records.history."""
 
 from datetime import datetime
+from itertools import accumulate
 from typing import Annotated, Any
 
 import msgspec
@@ -11,8 +12,8 @@ from a2a_gateway.policy.vocabulary import Action
 from a2a_gateway.skills.records import Key, Provenance, RecordRow, microseconds, not_found, on_collection
 from a2a_gateway.skills.skill import Counter, Input, Invocation, ResourceName, Skill
 from a2a_gateway.store.database import Database, select_rows
-from a2a_gateway.store.pieces import in_batches
-from a2a_gateway.store.tables import lookup_of
+from a2a_gateway.store.key_index.queries import lacks_value, with_values
+from a2a_gateway.store.store import Store
 
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 PageSize = Annotated[int, msgspec.Meta(ge=1, le=1000)]
@@ -84,20 +85,41 @@ class Versions(msgspec.Struct):
 
 async def get(call: Invocation, request: Get) -> Found:
     key = (call.principal.project, request.collection, request.key)
-    if request.version is None and request.as_of is None:
-        row = await call.store.latest(RecordRow, *key)
-    else:
-        test, bound = (
-            ("written_at <=", microseconds(request.as_of)) if request.as_of else ("version =", request.version)
-        )
-        clauses = f"WHERE position = (SELECT max(position) FILTER ({test} ?) FROM records WHERE lookup = ?)"
-        row = next(iter(await call.store.select(RecordRow, clauses, [bound, lookup_of(RecordRow, *key)])), None)
+    row = await call.store.latest(RecordRow, *key)
+    if row and request.as_of and row.written_at > microseconds(request.as_of):
+        row = await _version(call.store, row, await _version_at(call.store, row, microseconds(request.as_of)))
+    elif row and request.version is not None and request.version != row.version:
+        row = await _version(call.store, row, request.version)
     if row is None or row.deleted:
         raise not_found()
     if row.value is None:
         raise Refusal(Reason.RECORD_NOT_FOUND, "This version's value was purged.")
     call.handed.append(row.origin())
     return Found(msgspec.Raw(row.value), row.version, row.provenance())
+
+
+async def _version(store: Store, newest: RecordRow, version: int) -> RecordRow | None:
+    return next(iter(await _versions(store, newest, range(version, version + 1), 0)), None)
+
+
+async def _versions(store: Store, newest: RecordRow, wanted: range, most_bytes: int) -> list[RecordRow]:
+    """Those that exist, newest first. They are cut short after `most_bytes`, but not before the first."""
+    existing = range(max(1, wanted.start), min(newest.version + 1, wanted.stop))
+    rows = (await store.keys.versions(RecordRow, newest.lookup or b"", existing))[::-1]
+    if any(map(lacks_value, rows)):
+        return await store.scan(lambda database: with_values(database, rows, most_bytes))
+    sizes = accumulate(len(row.value or b"") for row in rows)
+    return rows[: max(1, sum(size <= most_bytes for size in sizes))]
+
+
+async def _version_at(store: Store, newest: RecordRow, moment: int) -> int:
+    """The last version written by then, or 0. Each version is later than the one before, so this bisects."""
+    earlier, later = 0, newest.version
+    while later - earlier > 1:
+        middle = (earlier + later) // 2
+        [row] = await store.keys.versions(RecordRow, newest.lookup or b"", range(middle, middle + 1))
+        earlier, later = (middle, later) if row.written_at <= moment else (earlier, middle)
+    return earlier
 
 
 async def list_records(call: Invocation, request: List) -> Listing:
@@ -127,20 +149,12 @@ async def list_records(call: Invocation, request: List) -> Listing:
 
 
 async def history(call: Invocation, request: History) -> Versions:
-    lookup = lookup_of(RecordRow, call.principal.project, request.collection, request.key)
-    query = "SELECT position FROM records WHERE lookup = ? AND version < ? ORDER BY version DESC LIMIT ?"
-
-    def read(database: Database) -> list[RecordRow]:
-        found = database.query(query, [lookup, int(request.page_token or _NEVER), request.page_size])
-        with database.cursor() as cursor:
-            # A page of large values is cut short, so that it fits a reply.
-            batches = in_batches(
-                cursor, RecordRow.TABLE, [position for (position,) in found], call.limits.message_bytes // 2
-            )
-            page = next(batches, "false")
-        return database.rows(RecordRow, f"WHERE {page} ORDER BY position DESC")
-
-    rows = await call.store.scan(read)
+    newest = await call.store.latest(RecordRow, call.principal.project, request.collection, request.key)
+    if newest is None:
+        raise not_found()
+    end = min(int(request.page_token or _NEVER), newest.version + 1)
+    # A page of large values is cut short, so that it fits a reply.
+    rows = await _versions(call.store, newest, range(end - request.page_size, end), call.limits.message_bytes // 2)
     if not rows:
         raise not_found()
     call.handed.extend(row.origin() for row in rows)

@@ -1,6 +1,7 @@
 """A DuckDB file: the journal's frames folded into tables, with a note of how far that has got."""
 
 import glob
+import secrets
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 import duckdb
 import msgspec
 
+from a2a_gateway.cancellation import interruptible
 from a2a_gateway.store.faults import DatabaseClosed, Inconsistent
 from a2a_gateway.store.frames import Frame
 from a2a_gateway.store.pieces import rejoin, split
@@ -25,6 +27,8 @@ Cursor = duckdb.DuckDBPyConnection
 STREAMING_MEMORY_BYTES = 128 * 2**20
 PROGRESS_TABLE = "progress"
 _PROGRESS_COLUMNS = {"sequence": "BIGINT", "format": "BIGINT", "state": "BLOB"}
+DRAFT_PREFIX = "draft_"
+"""It begins the name of a table that is being built to replace another."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Progress:
     """Each table's next position."""
     counts: dict[str, int] = field(default_factory=dict)
     """How many rows each table must have."""
+    fold_id: str = ""
+    """Random, so that the key index can tell this database from one with another history."""
 
 
 def logs_of(path: Path) -> list[Path]:
@@ -75,14 +81,17 @@ def read_progress(cursor: Cursor) -> Progress:
 
 def table_names(cursor: Cursor) -> list[str]:
     query = "SELECT table_name FROM duckdb_tables() WHERE database_name = current_database() ORDER BY 1"
-    return [name for (name,) in cursor.execute(query).fetchall()]
+    return [name for (name,) in cursor.execute(query).fetchall() if not name.startswith(DRAFT_PREFIX)]
 
 
-def indexed_tables(cursor: Cursor) -> list[str]:
-    query = (
-        "SELECT table_name FROM duckdb_columns() WHERE database_name = current_database() AND column_name = 'lookup'"
-    )
-    return [name for (name,) in cursor.execute(query).fetchall()]
+def new_fold_id() -> str:
+    return secrets.token_hex(8)
+
+
+def create_progress_table(cursor: Cursor, progress: Progress, database: str = "main") -> None:
+    """With this one row, in place of any that there was."""
+    columns = ", ".join(f'?::{sql_type} AS "{column}"' for column, sql_type in _PROGRESS_COLUMNS.items())
+    cursor.execute(f"CREATE OR REPLACE TABLE {database}.{PROGRESS_TABLE} AS SELECT {columns}", _as_row(progress))
 
 
 def fingerprint(cursor: Cursor, source: str) -> tuple[int, int | None]:
@@ -134,7 +143,8 @@ class Database:
             cursor = self._connection.cursor()
             self._cursors.add(cursor)
         try:
-            yield cursor
+            with interruptible(cursor.interrupt):
+                yield cursor
         except duckdb.InterruptException:
             raise DatabaseClosed from None
         finally:
@@ -177,6 +187,18 @@ class Database:
         with self.cursor() as cursor:
             return read_progress(cursor)
 
+    def has_fold(self, fold_id: str) -> bool:
+        """Whether that fold was made in this file, and after the last purge, migration and retention."""
+        query = f"SELECT 1 FROM {PROGRESS_TABLE} WHERE json_extract_string(decode(state), '$.fold_id') = ?"
+        return bool(fold_id and self.query(query, [fold_id]))
+
+    def count_every_row(self) -> None:
+        """Quick, since it reads no column."""
+        with self.transaction() as cursor:
+            progress = read_progress(cursor)
+            for table in {*table_names(cursor), *progress.counts}:
+                check_count(progress, table, cursor.execute(f'SELECT count(*) FROM "{table}"').fetchall()[0][0])
+
     def read_every_row(self) -> Progress:
         """DuckDB checks a block only when it reads it, so a damaged file can open and even count."""
         with self.transaction() as cursor:
@@ -185,18 +207,20 @@ class Database:
                 check_count(progress, table, fingerprint(cursor, f'"{table}"')[0])
         return progress
 
-    def create_tables(self, layout: Layout) -> None:
-        with self.transaction() as cursor:
-            for table, columns in (layout | {PROGRESS_TABLE: _PROGRESS_COLUMNS}).items():
-                _create_table(cursor, table, columns)
-                _create_index(cursor, table)
-
-    def rebuild_indexes(self) -> None:
-        """No query reads all of an index, so one that may be damaged is made anew."""
+    def create_draft(self, table: str) -> str:
+        """An empty table with this one's columns. Returns its name."""
         with self.cursor() as cursor:
-            for table in table_names(cursor):
-                cursor.execute(f'DROP INDEX IF EXISTS "{table}_lookup"')
-                _create_index(cursor, table)
+            _create_table(cursor, DRAFT_PREFIX + table, _columns_of(cursor, table))
+        return DRAFT_PREFIX + table
+
+    def drop_leftovers(self) -> None:
+        """Drafts that a crash left, and the indexes of formats 1 to 3, which may not fit in memory."""
+        own = "database_name = current_database()"
+        for (index,) in self.query(f"SELECT index_name FROM duckdb_indexes() WHERE {own}"):
+            self.query(f'DROP INDEX "{index}"')
+        drafts = f"SELECT table_name FROM duckdb_tables() WHERE {own} AND starts_with(table_name, ?)"
+        for (table,) in self.query(drafts, [DRAFT_PREFIX]):
+            self.query(f'DROP TABLE "{table}"')
 
     def checkpoint(self) -> bool:
         """Whether it could. A reader from before a table was rebuilt holds it off."""
@@ -224,32 +248,35 @@ class Database:
                 counts[table] = counts.get(table, 0) + len(rows)
                 with cursor.appender(table) as appender:
                     appender.append_rows(list(map(itemgetter(*self._columns[table]), rows)))
-            after = Progress(frames[-1].sequence, before.format, frames[-1].epoch, positions, counts)
+            after = Progress(frames[-1].sequence, before.format, frames[-1].epoch, positions, counts, new_fold_id())
             _append_progress(cursor, after)
         return after
 
-    def rebuild_tables(
-        self, selects: Mapping[str, str], before: Progress, *, layout: Layout | None = None, may_drop_rows: bool = False
-    ) -> Progress:
+    def rebuild_tables(self, selects: Mapping[str, str], before: Progress, layout: Layout) -> Progress:
         """Replace whole tables by queries over the old ones, all or none. A table only in `layout` starts empty."""
-        layout, counts = layout or {}, dict(before.counts)
+        counts = dict(before.counts)
         with self.transaction() as cursor:
             for table in {*selects, *layout}:
-                _create_table(cursor, f"new_{table}", layout.get(table) or _columns_of(cursor, table))
+                _create_table(cursor, DRAFT_PREFIX + table, layout.get(table) or _columns_of(cursor, table))
                 if table in selects:
-                    [(counts[table],)] = cursor.execute(
-                        f'INSERT INTO "new_{table}" BY NAME {selects[table]}'
-                    ).fetchall()
-                if not may_drop_rows:
-                    check_count(before, table, counts.get(table, 0) if table in selects else 0)
+                    insert = f'INSERT INTO "{DRAFT_PREFIX}{table}" BY NAME {selects[table]}'
+                    [(counts[table],)] = cursor.execute(insert).fetchall()
+                check_count(before, table, counts.get(table, 0) if table in selects else 0)
             for table in {*selects, *layout}:
-                cursor.execute(f'DROP TABLE IF EXISTS "{table}"; ALTER TABLE "new_{table}" RENAME TO "{table}"')
-                _create_index(cursor, table)
-            after = replace(before, counts=counts)
-            cursor.execute(f"DROP TABLE {PROGRESS_TABLE}")
-            _create_table(cursor, PROGRESS_TABLE, _PROGRESS_COLUMNS)
-            _append_progress(cursor, after)
+                _replace_by_draft(cursor, table)
+            create_progress_table(cursor, after := replace(before, counts=counts, fold_id=new_fold_id()))
         self._columns.clear()
+        return after
+
+    def replace_by_drafts(self, counts: Mapping[str, int], before: Progress, since: int) -> Progress:
+        """All or none. `counts` has each table's new number of rows. The folds before frame `since` are forgotten."""
+        after = replace(before, counts=before.counts | dict(counts))
+        with self.transaction() as cursor:
+            kept = f"FROM {PROGRESS_TABLE} WHERE sequence >= {since} AND sequence < {before.sequence}"
+            cursor.execute(f"CREATE TABLE {DRAFT_PREFIX}{PROGRESS_TABLE} AS {kept}")
+            for table in (*counts, PROGRESS_TABLE):
+                _replace_by_draft(cursor, table)
+            _append_progress(cursor, after)
         return after
 
 
@@ -275,11 +302,13 @@ def _create_table(cursor: Cursor, table: str, columns: Mapping[str, str]) -> Non
     cursor.execute(f'CREATE TABLE "{table}" ({definitions})')
 
 
-def _create_index(cursor: Cursor, table: str) -> None:
-    if "lookup" in _columns_of(cursor, table):
-        cursor.execute(f'CREATE INDEX "{table}_lookup" ON "{table}" (lookup)')
+def _replace_by_draft(cursor: Cursor, table: str) -> None:
+    cursor.execute(f'DROP TABLE IF EXISTS "{table}"; ALTER TABLE "{DRAFT_PREFIX}{table}" RENAME TO "{table}"')
 
 
 def _append_progress(cursor: Cursor, progress: Progress) -> None:
-    values = [progress.sequence, progress.format, msgspec.json.encode(progress)]
-    cursor.execute(f"INSERT INTO {PROGRESS_TABLE} VALUES (?, ?, ?)", values)
+    cursor.execute(f"INSERT INTO {PROGRESS_TABLE} VALUES (?, ?, ?)", _as_row(progress))
+
+
+def _as_row(progress: Progress) -> list[Any]:
+    return [progress.sequence, progress.format, msgspec.json.encode(progress)]

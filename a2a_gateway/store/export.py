@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from a2a_gateway.cancellation import interruptible
 from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, connect, file_pattern, literal
 from a2a_gateway.store.snapshots import draft_in
 from a2a_gateway.store.store import Store
@@ -74,7 +75,7 @@ class Exporter:
         # With hive partitioning, a folder named COLUMN=TEXT in the path would replace that column's values.
         options = f"columns = {self.columns}, maximum_object_size = {longest + 2**20}, hive_partitioning = false"
         source = f"read_ndjson({file_pattern(lines)}, {options})"
-        with closing(connect(":memory:", STREAMING_MEMORY_BYTES)) as connection:
+        with closing(connect(":memory:", STREAMING_MEMORY_BYTES)) as connection, interruptible(connection.interrupt):
             # One thread keeps the order, which DuckDB would not promise with a limit in bytes.
             connection.execute("SET temp_directory = ''; SET threads = 1; SET preserve_insertion_order = false")
             connection.execute(

@@ -50,6 +50,11 @@ class DataFolder:
         return self.root / "drafts"
 
     @property
+    def keys(self) -> Path:
+        """The key index, which is made again from the database."""
+        return self.root / "keys"
+
+    @property
     def index(self) -> Path:
         """Search's, which is made again from the store."""
         return self.root / "index"

@@ -38,6 +38,7 @@ class Follower:
         self.failure: str | None = None
         self.lost: asyncio.Future[StoreDamaged] = asyncio.get_running_loop().create_future()
         """Resolves if damage turns out to be beyond repair. The gateway must then stop."""
+        self.on_folded: Callable[[], None] = lambda: None
         self._rebuilder, self._writer, self._watermark = rebuilder, writer, watermark
         self._thread = ThreadPoolExecutor(1, "database")
         self._turn = asyncio.Lock()
@@ -50,8 +51,13 @@ class Follower:
     async def catch_up(self) -> None:
         """Return once DuckDB holds everything that was acknowledged before this call."""
         wanted = self._writer.sequence
+
+        async def advance_if_behind() -> None:
+            if self.progress.sequence < wanted:  # One fold serves all who were waiting for it.
+                await self._advance()
+
         if self.progress.sequence < wanted:
-            await self._in_turn(self._advance)
+            await self._in_turn(advance_if_behind)
         if self.progress.sequence < wanted:
             raise unavailable(self.failure or "DuckDB is behind")
 
@@ -81,6 +87,7 @@ class Follower:
                 raise unavailable(self.failure)
             try:
                 self.database, self.progress = await self._on_thread(lambda: work(self.database, self.progress))
+                self.on_folded()
             except (OSError, *DATABASE_ERRORS) as error:
                 self._note_failure(error)
                 raise unavailable(describe(error)) from None
@@ -139,7 +146,7 @@ class Follower:
             self._commits += 1
             if database is self.database:
                 self.progress = progress
-                self._writer.forget(progress.sequence)
+                self.on_folded()
                 self._reopen_pause = FOLD_SECONDS
         return progress
 
@@ -181,7 +188,7 @@ class Follower:
             self._reopen_at = time.monotonic() + self._reopen_pause
         else:
             self.progress, self.failure = found.progress, None
-            self._writer.forget(self.progress.sequence)
+            self.on_folded()
 
     async def _on_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)

@@ -16,14 +16,15 @@ import msgspec
 from a2a_gateway import clock
 from a2a_gateway.errors import Refusal
 from a2a_gateway.files import move, replace_file, sync_data, sync_path
-from a2a_gateway.store.database import Database, Progress, logs_of, open_to_read
+from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, Database, Progress, logs_of, open_to_read
 from a2a_gateway.store.erasure import Erasure, PurgeRow
-from a2a_gateway.store.faults import DATABASE_ERRORS, describe
+from a2a_gateway.store.faults import DATABASE_ERRORS, Inconsistent, describe
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.frames import Frame, read_frames
 from a2a_gateway.store.rebuild import close_whole
+from a2a_gateway.store.replay import replay
 from a2a_gateway.store.salvage import is_database, is_journal, is_write_ahead_log, unless_damaged
-from a2a_gateway.store.snapshots import copy_tables, draft_in, snapshots
+from a2a_gateway.store.snapshots import copy_tables, discard, draft_in, snapshots
 from a2a_gateway.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,10 @@ async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: Cl
             log.error("STORE DAMAGE: snapshot %s cannot be read, and is set aside", snapshot.path.name)
             folder.move_aside(snapshot.path)
     # After those, since a recovery on the way would rebuild it from them.
-    await store.follower.exclusively(lambda database, progress: _clear_database(folder, database, progress, erasure))
+    async with store.keys.building:
+        store.keys.prevent_resuming()
+        await _clear_database(store, erasure)
+        await store.keys.rebuild()
     # Last, since each step so far may have set a file aside, and a search may have indexed the value again.
     deleted = await asyncio.to_thread(_clear_set_aside, folder, purges)
     await clear_indexes()
@@ -148,17 +152,34 @@ def _clear_copy(folder: DataFolder, path: Path, erasure: Erasure) -> bool:
     return False
 
 
-def _clear_database(
-    folder: DataFolder, database: Database, progress: Progress, erasure: Erasure
-) -> tuple[Database, Progress]:
-    """Into a new file, because DuckDB leaves old values in the blocks that it frees."""
-    with draft_in(folder) as draft:
+async def _clear_database(store: Store, erasure: Erasure) -> None:
+    """Into a new file, because DuckDB leaves old values in the blocks that it frees.
+
+    Folds go on while it is copied, and the copy then gets those frames from the journal.
+    """
+    folder = store.folder
+
+    def copy(database: Database) -> None:
+        discard(draft)
         copy_tables(database, draft, erasure.selects(database))
-        with closing(Database(draft, database.memory_bytes)) as successor:
-            successor.rebuild_indexes()
+
+    def bring_forward(end: int) -> Progress:
+        with closing(Database(draft, STREAMING_MEMORY_BYTES)) as successor:
+            progress = replay(successor, successor.progress(), folder.journal, store.blueprint, end)
+            if progress.sequence < end:
+                raise Inconsistent(f"the journal has lost frame {progress.sequence + 1}")
             close_whole(successor)
+        return progress
+
+    def swap(database: Database, progress: Progress) -> tuple[Database, Progress]:
+        progress = bring_forward(progress.sequence)
         database.close()
         for log_file in logs_of(folder.database):
             log_file.unlink()
         move(draft, folder.database)
-    return Database(folder.database, database.memory_bytes), progress
+        return Database(folder.database, database.memory_bytes), progress
+
+    with draft_in(folder) as draft:
+        await store.long_scan(copy)
+        await asyncio.to_thread(bring_forward, store.follower.progress.sequence)
+        await store.follower.exclusively(swap)

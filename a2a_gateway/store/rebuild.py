@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -20,6 +21,9 @@ from a2a_gateway.store.replay import replay
 from a2a_gateway.store.snapshots import discard, snapshots
 from a2a_gateway.store.survey import frames_after, frames_named
 from a2a_gateway.store.tables import Layout
+
+Check = Literal["none", "count", "read"]
+"""What is done with a database's rows before it is used."""
 
 WHAT_TO_DO = """\
 Nothing was deleted. You can:
@@ -55,13 +59,16 @@ class Rebuilder:
     blueprint: Blueprint
     settings: StoreSettings
 
-    def find(self, epoch: str, end: int, *, trust_indexes: bool = False) -> Candidate:
-        """Raises StoreDamaged, with every file still where it was, if nothing reaches frame `end`."""
+    def find(self, epoch: str, end: int, *, check: Check = "read") -> Candidate:
+        """Raises StoreDamaged, with every file still where it was, if nothing reaches frame `end`.
+
+        `check` is for the database in place. Every row of a copy is read.
+        """
         findings: list[str] = []
         damaged_snapshots: list[Path] = []
         for source in (Source(self.folder.database.name, self._open_in_place), *self.fallbacks(epoch)):
             try:
-                candidate = self.build(source, epoch, end, trust_indexes=trust_indexes and not findings)
+                candidate = self.build(source, epoch, end, check="read" if findings else check)
             except Shortfall as error:
                 findings.append(f"{source.name}: {error}")
             except DATABASE_ERRORS as error:
@@ -93,7 +100,7 @@ class Rebuilder:
     def snapshot_source(self, path: Path) -> Source:
         return Source(f"snapshot {path.name}", lambda: self.open_copy(path), path)
 
-    def build(self, source: Source, epoch: str | None, end: int | None, *, trust_indexes: bool = False) -> Candidate:
+    def build(self, source: Source, epoch: str | None, end: int | None, *, check: Check = "read") -> Candidate:
         """Open a source, check it and replay the journal onto it. Without an `end`, as far as that goes."""
         database = source.open()
         try:
@@ -101,9 +108,11 @@ class Rebuilder:
             self.blueprint.refuse_newer(start.format)
             if epoch not in (None, start.epoch):
                 raise Shortfall("it belongs to another store or epoch")
-            if not (trust_indexes and start.sequence == end):
+            if check == "read":
                 database.read_every_row()
-                database.rebuild_indexes()
+            elif check == "count" or start.sequence != end:
+                database.count_every_row()
+            database.drop_leftovers()
             progress = replay(database, start, self.folder.journal, self.blueprint, end)
             if end is not None and progress.sequence < end:
                 lacking = frames_named(progress.sequence + 1, end)
@@ -147,8 +156,7 @@ class Rebuilder:
 
     def open_empty(self, layout: Layout, progress: Progress) -> Database:
         database = Database(self.folder.new_draft(), self.settings.memory_bytes)
-        database.create_tables(layout)
-        database.rebuild_tables({}, progress)
+        database.rebuild_tables({}, progress, layout)
         return database
 
     def _open_in_place(self) -> Database:

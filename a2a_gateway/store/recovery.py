@@ -1,6 +1,7 @@
 """Making a store, and starting one with everything that it acknowledged."""
 
 import logging
+import math
 import os
 import secrets
 import time
@@ -27,6 +28,10 @@ from a2a_gateway.store.watermark import Watermark, WatermarkFile, read_watermark
 log = logging.getLogger(__name__)
 
 RECOVERY_ACTION = "RecoverStore"
+
+# A start reads this much of the journal's end, and after a crash a database of up to this size, so that its time does
+# not grow with the store. A read that meets damage repairs it, and each snapshot reads all of both.
+START_READ_BYTES = 256 * 2**20
 
 
 def new_epoch(blueprint: Blueprint, *, number: int, fence_floor: int, positions: dict[str, int]) -> Epoch:
@@ -56,10 +61,12 @@ def mark_closed(folder: DataFolder, progress: Progress) -> None:
         watermark.settle(progress.format, progress.epoch, progress.sequence, closed_cleanly=True)
 
 
-def survey_store(folder: DataFolder, blueprint: Blueprint) -> tuple[Watermark | None, Survey]:
+def survey_store(
+    folder: DataFolder, blueprint: Blueprint, most_bytes: float = math.inf
+) -> tuple[Watermark | None, Survey]:
     """What the files beside the database say of it. Nothing is changed."""
     mark = read_watermark(folder.watermark)
-    survey = survey_journal(segments(folder.journal), mark.epoch if mark else None)
+    survey = survey_journal(segments(folder.journal), mark.epoch if mark else None, most_bytes)
     blueprint.refuse_newer(max(survey.format, mark.format if mark else 0))
     return mark, survey
 
@@ -84,14 +91,15 @@ def _require_whole_tail(survey: Survey, known: int) -> None:
 def recover(rebuilder: Rebuilder) -> tuple[Database, Progress]:
     """Each step can be cut short by a crash, and the next start then does it again."""
     folder, blueprint = rebuilder.folder, rebuilder.blueprint
-    mark, survey = survey_store(folder, blueprint)
+    mark, survey = survey_store(folder, blueprint, START_READ_BYTES)
     epoch, end = last_acknowledged(mark, survey)
     folder.make()
     for segment in segments(folder.journal)[-1:]:
         sync_path(segment)  # Its last frame may be only in memory, and is about to be relied on.
 
     was_clean = bool(mark and mark.closed_cleanly and not logs_of(folder.database))
-    candidate = rebuilder.find(epoch, end, trust_indexes=was_clean)
+    is_large = folder.database.exists() and folder.database.stat().st_size > START_READ_BYTES
+    candidate = rebuilder.find(epoch, end, check="none" if was_clean else "count" if is_large else "read")
     try:
         if candidate.progress.sequence > end:
             _require_whole_tail(survey, candidate.progress.sequence)

@@ -33,9 +33,7 @@ def migrate(database: Database, progress: Progress, blueprint: Blueprint, target
     blueprint.refuse_newer(target)
     while progress.format < target:
         step = blueprint.migrations[progress.format]
-        progress = database.rebuild_tables(
-            step.selects, replace(progress, format=progress.format + 1), layout=step.layout
-        )
+        progress = database.rebuild_tables(step.selects, replace(progress, format=progress.format + 1), step.layout)
     return progress
 
 

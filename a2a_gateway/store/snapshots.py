@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
 from a2a_gateway.files import move, sync_path
 from a2a_gateway.store.database import (
+    PROGRESS_TABLE,
     Database,
     Progress,
     check_count,
+    create_progress_table,
     fingerprint,
     literal,
     logs_of,
+    new_fold_id,
     open_to_read,
     read_progress,
     table_names,
@@ -61,17 +64,19 @@ def prune(folder: DataFolder, epoch: str, keep: int) -> None:
 
 
 def copy_tables(database: Database, target: Path, changes: Mapping[str, str] | None = None) -> Progress:
-    """Copy the tables as of one moment, while writes go on, into a new file without indexes.
+    """Copy the tables as of one moment, while writes go on, into a new file.
 
-    `changes` gives a table a SELECT to copy in its place.
+    `changes` gives a table a SELECT to copy in its place. The copy has none of the original's folds, so that no key
+    index that followed the original is taken for the copy's.
     """
     expected = {}
     with database.cursor() as cursor:
         cursor.execute(f"ATTACH {literal(target)} AS {target.stem} (READ_WRITE)")
     try:
         with database.transaction() as cursor:
-            progress = read_progress(cursor)
-            for table in table_names(cursor):
+            progress = replace(read_progress(cursor), fold_id=new_fold_id())
+            create_progress_table(cursor, progress, target.stem)
+            for table in sorted(set(table_names(cursor)) - {PROGRESS_TABLE}):
                 source = f"({changes[table]})" if changes and table in changes else f'"{table}"'
                 expected[table] = fingerprint(cursor, source)
                 check_count(progress, table, expected[table][0])
@@ -79,7 +84,8 @@ def copy_tables(database: Database, target: Path, changes: Mapping[str, str] | N
     finally:
         database.query(f"DETACH {target.stem}")
     with open_to_read(target) as copy, copy.cursor() as cursor:
-        if logs_of(target) or expected != {table: fingerprint(cursor, f'"{table}"') for table in expected}:
+        found = {table: fingerprint(cursor, f'"{table}"') for table in expected}
+        if logs_of(target) or (found, read_progress(cursor)) != (expected, progress):
             raise Inconsistent("a copy of the tables did not read back as it was written")
     sync_path(target)
     return progress

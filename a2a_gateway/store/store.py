@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 from a2a_gateway.errors import GatewayError, StoreDamaged
+from a2a_gateway.shares import FairExecutor
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.faults import DATABASE_ERRORS, describe
 from a2a_gateway.store.follower import Follower
 from a2a_gateway.store.journal import Journal
+from a2a_gateway.store.key_index.key_index import KeyIndex
 from a2a_gateway.store.rebuild import WHAT_TO_DO, Rebuilder
 from a2a_gateway.store.recovery import recover
 from a2a_gateway.store.tables import Epoch, Row, lookup_of
@@ -20,6 +21,10 @@ from a2a_gateway.store.writer import Writer
 
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
+
+_MOST_SCANS = 4
+_BYTES_PER_SCAN = 64 * 2**20  # A query spills to disk, but only with this much memory to work in.
+_INDEX_WAIT_SECONDS = 10  # At a start. A key index that takes longer is built while calls are served.
 
 
 class Store:
@@ -31,8 +36,9 @@ class Store:
         self.folder, self.blueprint, self.settings = rebuilder.folder, rebuilder.blueprint, rebuilder.settings
         self.writer, self.follower = writer, follower
         self._locks = KeyLocks()
-        # Apart, so that no scan keeps a call waiting for its look-ups.
-        self._lookups, self._scans = ThreadPoolExecutor(2, "lookup"), ThreadPoolExecutor(2, "scan")
+        self.keys = KeyIndex(self.folder.keys, self.blueprint.tables, writer, follower)
+        scans = min(_MOST_SCANS, self.settings.memory_bytes // _BYTES_PER_SCAN)
+        self._scans = FairExecutor("scan", threads=scans, threads_each=1)
         self.chore = asyncio.Lock()
         """Snapshots, purges, retention, exports and checks take turns, as each needs the files to hold still."""
 
@@ -56,12 +62,16 @@ class Store:
     async def latest_of_each(self, row_type: type[R], keys: Sequence[Sequence[str]]) -> list[R | None]:
         return await self.look_up(row_type, [lookup_of(row_type, *key) for key in keys])
 
-    async def look_up(self, row_type: type[R], lookups: Sequence[bytes]) -> list[R | None]:
-        """The newest row with each lookup. It does not wait for a fold, a checkpoint or a snapshot."""
+    async def look_up(self, row_type: type[R], lookups: Sequence[bytes], *, discreet: bool = False) -> list[R | None]:
+        """The newest row with each lookup. It does not wait for a fold, a checkpoint or a snapshot.
+
+        With `discreet`, every key costs the same work, so that the time taken does not show which ones exist.
+        """
         unfolded = self.writer.newest_unfolded
         found = {lookup: row for lookup in lookups if isinstance(row := unfolded.get(lookup), row_type)}
-        if missing := [lookup for lookup in lookups if lookup not in found]:
-            found |= await self.follower.read(lambda database: _newest(database, row_type, missing), self._lookups)
+        if wanted := [lookup for lookup in lookups if discreet or lookup not in found]:
+            for row in await self.keys.newest(row_type, wanted, discreet=discreet):
+                found.setdefault(row.lookup or b"", row)
         return [found.get(lookup) for lookup in lookups]
 
     async def select(self, row_type: type[R], clauses: str, parameters: Sequence[Any] = ()) -> list[R]:
@@ -77,7 +87,6 @@ class Store:
         return await self.follower.read(work, None)
 
     def close(self) -> None:
-        self._lookups.shutdown()
         self._scans.shutdown()
 
 
@@ -107,23 +116,14 @@ async def open_store(rebuilder: Rebuilder) -> AsyncIterator[Store]:
         store = stack.enter_context(closing(Store(rebuilder, writer, follower)))
         try:
             [store.epoch] = await store.select(Epoch, "ORDER BY position DESC LIMIT 1")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(store.keys.ready(), _INDEX_WAIT_SECONDS)
             yield store
         finally:
             await writer.close()
+            await store.keys.close()
             if await follower.close():
                 with suppress(OSError):
                     watermark.settle(progress.format, progress.epoch, writer.sequence, closed_cleanly=True)
             if follower.lost.done():
                 raise follower.lost.result()
-
-
-def _newest(database: Database, row_type: type[R], lookups: Sequence[bytes]) -> dict[bytes, R]:
-    # In two steps, so that the values of older versions are not read. Only a plain IN list uses the index.
-    marks = ", ".join("?" * len(lookups))
-    found = database.query(
-        f'SELECT max(position) FROM "{row_type.TABLE}" WHERE lookup IN ({marks}) GROUP BY lookup', lookups
-    )
-    if not found:
-        return {}
-    rows = database.rows(row_type, f"WHERE position IN ({', '.join(str(position) for (position,) in found)})")
-    return {row.lookup: row for row in rows if row.lookup}

@@ -1,9 +1,12 @@
 """Reading the journal: what is in it, and what is wrong with it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 
+from a2a_gateway.cancellation import raise_if_cancelled
 from a2a_gateway.store.frames import Frame, Rubble, read_frames
 from a2a_gateway.store.journal import first_sequence, segments
 
@@ -23,10 +26,16 @@ class Survey:
     """Where bytes begin, in each segment, that have no whole frame after them."""
 
 
-def survey_journal(paths: Sequence[Path], epoch: str | None) -> Survey:
-    """Check every frame. Without an `epoch` to expect, that of the first frame is taken."""
-    survey = Survey(epoch)
-    for segment in paths:
+def survey_journal(paths: Sequence[Path], epoch: str | None, most_bytes: float = math.inf) -> Survey:
+    """Check every frame, or those of the newest segments that have `most_bytes` between them.
+
+    Without an `epoch` to expect, that of the first frame is taken.
+    """
+    later_bytes = accumulate((path.stat().st_size for path in reversed(paths[1:])), initial=0)
+    skipped = sum(size >= most_bytes for size in later_bytes)
+    survey = Survey(epoch, first=first_sequence(paths[0]) if skipped else 0)
+    for segment in paths[skipped:]:
+        raise_if_cancelled()
         survey.implied_last = max(survey.implied_last, first_sequence(segment) - 1)
         for item in read_frames(segment.read_bytes()):
             if isinstance(item, Rubble):

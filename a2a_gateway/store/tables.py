@@ -22,11 +22,13 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     """A table that is not shared has a `project_id`."""
     LARGE: ClassVar[str] = ""
     """The one `bytes` column that may exceed a few KB, if there is one. No other may."""
+    VERSIONED: ClassVar[bool] = False
+    """Whether a key's rows are numbered from 1 in a column `version`, and are all kept."""
 
     position: int = -1
     """The row's number in its table, from 0 and without gaps. The store sets it."""
     lookup: bytes | None = None
-    """KEY as one value, because DuckDB uses an index only when its column is the sole filter."""
+    """KEY as one value of a fixed size, by which the key index finds the row."""
 
 
 def lookup_of(row_type: type[Row], *key: str) -> bytes:

@@ -71,9 +71,10 @@ class BareStore:
 
     def keys(self):
         async def work(store):
-            rows = await store.select(RecordRow, "ORDER BY position")
+            [records] = (table for table in store.blueprint.tables if table.TABLE == RecordRow.TABLE)
+            rows = await store.select(records, "ORDER BY position")
             assert [row.value for row in rows] == [record_row(int(row.key)).value for row in rows]
-            assert await store.latest_of_each(RecordRow, [("default", "c", row.key) for row in rows]) == rows
+            assert await store.latest_of_each(records, [("default", "c", row.key) for row in rows]) == rows
             return [int(row.key) for row in rows]
 
         return self.run(work)

@@ -189,7 +189,7 @@ def test_damage_met_while_running_leads_to_the_same_recovery_and_the_read_succee
 
     async def read_then_write(running):
         assert running.failure is None
-        found = await running.latest(RecordRow, "default", "c", "3")
+        [found] = await running.select(RecordRow, "WHERE key = '3'")
         await running.append(record_row(16))
         return found.value
 

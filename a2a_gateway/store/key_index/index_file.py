@@ -1,0 +1,186 @@
+"""One SQLite file of the key index, and how far it has followed DuckDB."""
+
+import hashlib
+import secrets
+import sqlite3
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from a2a_gateway.store.database import Database, Progress
+from a2a_gateway.store.key_index import blocks, buckets
+from a2a_gateway.store.key_index.buckets import Buckets, BucketState, entry
+from a2a_gateway.store.key_index.checksums import IndexDamaged, checked, with_checksum
+from a2a_gateway.store.key_index.queries import keyed_pages, row_from
+from a2a_gateway.store.tables import Row
+
+R = TypeVar("R", bound=Row)
+
+# SQLite's message about a damaged name need not be UTF-8.
+INDEX_ERRORS = (IndexDamaged, sqlite3.Error, OSError, UnicodeDecodeError)
+
+_LAYOUT = 1
+"""The version of this package's SQLite tables. It seeds the header's checksum, so a file of another is built again."""
+_COMMITS_BETWEEN_CHECKPOINTS = 100
+_SETTINGS = """
+PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY
+"""
+
+
+class Header(msgspec.Struct):
+    """The index's state. It is committed with each change, and every other checksum depends on it."""
+
+    tables: list[str]
+    salt: int
+    buckets: BucketState
+    fold_id: str = ""
+    """A fold whose rows it has. Empty while it is being built, and once a purge has begun."""
+    positions: dict[str, int] = {}
+    """Each table's first position that it lacks."""
+    counts: dict[str, int] = {}
+
+
+class IndexFile:
+    """One thread at a time may write, and any may read. After an error it must be closed."""
+
+    def __init__(self, path: Path, tables: Sequence[type[Row]], *, create: bool = False) -> None:
+        self.path, self._tables = path, tables
+        self._numbers = {row_type.TABLE: number for number, row_type in enumerate(tables)}
+        self._commits, self._is_resumable = 0, True
+        self._reading = threading.Lock()
+        """Also held while a merge becomes visible, so that a bucket and its checksum are seen to change together."""
+        with ExitStack() as stack:
+            self._writer = stack.enter_context(closing(sqlite3.connect(path, check_same_thread=False)))
+            self._writer.executescript(_SETTINGS)
+            self._header = self._create() if create else _read_header(self._writer)
+            if self._header.tables != list(self._numbers):
+                self._header.fold_id = ""
+            self._buckets = Buckets(self._writer, self._header.salt, self._header.buckets)
+            self._reader = stack.enter_context(closing(sqlite3.connect(path, check_same_thread=False)))
+            self._connections = stack.pop_all()
+
+    @property
+    def fold_id(self) -> str:
+        return self._header.fold_id
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The rows that it holds of each table, with those that retention has since dropped from DuckDB."""
+        return dict(self._header.counts)
+
+    def newest(self, row_type: type[R], lookups: Sequence[bytes], *, discreet: bool = False) -> list[R]:
+        """With `discreet`, an absent key costs the read of a block too, so that the time taken does not show it."""
+        rows = []
+        for lookup in lookups:
+            with self._reading:
+                if (position := self._buckets.newest(self._reader, lookup)) is not None:
+                    rows.append(self._row_at(row_type, position, lookup))
+                elif discreet:
+                    anywhere = int.from_bytes(lookup) % (self._header.positions.get(row_type.TABLE, 0) or 1)
+                    blocks.read_block(self._reader, self._header.salt, self._numbers[row_type.TABLE], anywhere)
+        return rows
+
+    def versions(self, row_type: type[R], lookup: bytes, versions: range) -> list[R]:
+        rows = []
+        for version in versions:
+            with self._reading:
+                if (position := self._buckets.first(self._reader, _version_key(lookup, version))) is not None:
+                    rows.append(self._row_at(row_type, position, lookup))
+        return rows
+
+    def catch_up(self, database: Database, progress: Progress, stop: threading.Event) -> None:
+        """Copy the rows up to `progress`. It can be called again after `stop`, or after an error of DuckDB's."""
+        header = self._header
+        for row_type in self._tables:
+            table = row_type.TABLE
+            end = progress.positions.get(table, 0)
+            for page in keyed_pages(database, row_type, header.positions.get(table, 0), end):
+                if stop.is_set():
+                    return
+                self._add(row_type, page)
+            header.positions[table] = max(end, header.positions.get(table, 0))
+        if self._is_resumable and header.fold_id != progress.fold_id:
+            header.fold_id = progress.fold_id
+            self._commit()
+
+    def prevent_resuming(self) -> None:
+        """It holds a value that is being purged, so no start may use it, or a copy that is made of it from now on."""
+        self._is_resumable, self._header.fold_id = False, ""
+
+    def close(self) -> None:
+        with self._reading:
+            self._connections.close()
+
+    def _row_at(self, row_type: type[R], position: int, lookup: bytes) -> R:
+        values = blocks.read_row(self._reader, self._header.salt, self._numbers[row_type.TABLE], position)
+        return row_from(row_type, [position, lookup, *values])
+
+    def _add(self, row_type: type[Row], page: list[tuple[Any, ...]]) -> None:
+        header, table = self._header, row_type.TABLE
+        entries = [entry(row[1], row[0]) for row in page]
+        if row_type.VERSIONED:
+            at = row_type.__struct_fields__.index("version")
+            entries += [entry(_version_key(row[1], row[at]), row[0]) for row in page if row[at] > 1]
+        blocks.write_rows(self._writer, header.salt, self._numbers[table], page)
+        self._buckets.log(self._writer, entries)
+        header.positions[table], header.counts[table] = page[-1][0] + 1, header.counts.get(table, 0) + len(page)
+        self._commit()
+        self._buckets.add(entries)  # Only now can readers find the blocks that they point to.
+        while self._buckets.is_merge_due:
+            checksums = self._buckets.merge(self._writer)
+            self._write_header()
+            with self._reading:
+                self._writer.commit()
+                self._buckets.merged(checksums)
+            self._checkpoint()
+
+    def _commit(self) -> None:
+        self._write_header()
+        self._writer.commit()
+        self._commits += 1
+        if self._commits >= _COMMITS_BETWEEN_CHECKPOINTS:
+            self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        """SQLite would do it inside a commit, and readers would wait for its sync."""
+        self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        self._commits = 0
+
+    def _write_header(self) -> None:
+        content = with_checksum(msgspec.msgpack.encode(self._header), _LAYOUT)
+        self._writer.execute("REPLACE INTO header VALUES (0, ?)", [content])
+
+    def _create(self) -> Header:
+        own = "CREATE TABLE header (id INTEGER PRIMARY KEY, content BLOB)"
+        self._writer.executescript(f"BEGIN; {own}; {blocks.SCHEMA}; {buckets.SCHEMA}; COMMIT")
+        self._header = Header(list(self._numbers), secrets.randbits(64), BucketState())
+        self._commit()
+        return self._header
+
+
+def check_file(path: Path) -> None:
+    """Read every part of a file as of one moment, while it may be written."""
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+        connection.execute("BEGIN")
+        header = _read_header(connection)
+        Buckets(connection, header.salt, header.buckets).check(connection)
+        if blocks.count_rows(connection, header.salt) != sum(header.counts.values()):
+            raise IndexDamaged("a block of rows is missing")
+
+
+def _read_header(connection: sqlite3.Connection) -> Header:
+    [(stored,)] = connection.execute("SELECT content FROM header WHERE id = 0").fetchall() or [(None,)]
+    try:
+        return msgspec.msgpack.decode(checked(stored, _LAYOUT, "its header"), type=Header)
+    except msgspec.DecodeError:
+        raise IndexDamaged("its header cannot be read") from None
+
+
+def _version_key(lookup: bytes, version: int) -> bytes:
+    """Version 1 is the key's first row, so a record that is written once needs no second entry."""
+    return lookup if version == 1 else hashlib.sha256(lookup + version.to_bytes(8)).digest()[: len(lookup)]

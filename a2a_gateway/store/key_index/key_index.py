@@ -1,0 +1,273 @@
+"""The key index of a running store: it answers look-ups, follows DuckDB, and replaces its file when it must."""
+
+import asyncio
+import logging
+import sqlite3
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from a2a_gateway.errors import Refusal
+from a2a_gateway.files import sync_path
+from a2a_gateway.store.database import Progress
+from a2a_gateway.store.faults import unavailable
+from a2a_gateway.store.follower import FOLD_SECONDS, Follower
+from a2a_gateway.store.key_index import queries
+from a2a_gateway.store.key_index.index_file import INDEX_ERRORS, IndexFile, check_file
+from a2a_gateway.store.tables import Row
+from a2a_gateway.store.writer import Writer
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R", bound=Row)
+T = TypeVar("T")
+
+_READS_ON_THE_LOOP = 16  # One takes less time than handing it to a thread would.
+_LONGEST_PAUSE_SECONDS = 60
+# The file is built again once it has half as many rows again as DuckDB keeps, and at least this many more.
+_LEAST_DROPPED_ROWS = 100_000
+
+
+class KeyIndex:
+    """While it has no usable file, it answers by scanning DuckDB, which is slow but as right."""
+
+    def __init__(self, folder: Path, tables: Sequence[type[Row]], writer: Writer, follower: Follower) -> None:
+        self._folder, self._tables, self._writer, self._follower = folder, tables, writer, follower
+        self._file: IndexFile | None = None
+        self.building = asyncio.Lock()
+        """Held while a file is opened or built. Retention holds it too, since a build must see all of a key's rows."""
+        self._turn = asyncio.Lock()
+        """Held while the file in use is written, replaced or closed."""
+        self._reads, self._writes = ThreadPoolExecutor(2, "lookup"), ThreadPoolExecutor(2, "key-index")
+        self._may_resume, self._is_closing = True, threading.Event()
+        self._is_ready, self._is_lacking, self._wake = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._is_lacking.set()
+        self._failed: list[IndexFile] = []
+        follower.on_folded = self._wake.set
+        self._tasks = asyncio.create_task(self._follow()), asyncio.create_task(self._restore_when_lacking())
+
+    @property
+    def is_ready(self) -> bool:
+        return self._file is not None
+
+    async def ready(self) -> None:
+        await self._is_ready.wait()
+
+    async def newest(self, row_type: type[R], lookups: Sequence[bytes], *, discreet: bool = False) -> list[R]:
+        """The newest row of each lookup that has one, of those that the writer no longer holds."""
+        rows = await self._ask(lambda file: file.newest(row_type, lookups, discreet=discreet), len(lookups))
+        if rows is None:
+            rows = await self._follower.read(lambda db: queries.scan_newest(db, row_type, lookups), self._reads)
+        if row_type.LARGE and (cut := list(filter(queries.lacks_value, rows))):
+            whole = await self._follower.read(lambda db: queries.with_values(db, cut, 2**63), self._reads)
+            return [row for row in rows if not queries.lacks_value(row)] + whole
+        return rows
+
+    async def versions(self, row_type: type[R], lookup: bytes, versions: range) -> list[R]:
+        """Oldest first, and without large values."""
+        if lookup in self._writer.newest_unfolded:
+            await self.catch_up()
+        rows = await self._ask(lambda file: file.versions(row_type, lookup, versions), len(versions))
+        if rows is None:
+            rows = await self._follower.read(
+                lambda database: queries.scan_versions(database, row_type, lookup, versions), self._reads
+            )
+        return rows
+
+    async def catch_up(self) -> None:
+        """Return once it answers for everything that was acknowledged before this call."""
+        await self._follower.catch_up()
+        await asyncio.shield(self._advance())
+
+    def prevent_resuming(self) -> None:
+        """For a purge, which holds `building` from here until it has called `rebuild`."""
+        self._may_resume = False
+        if self._file:
+            self._file.prevent_resuming()
+
+    async def rebuild(self) -> None:
+        """Delete every file that there was. The one in use serves until then. The caller holds `building`."""
+        try:
+            await self._build()
+        except (Refusal, *INDEX_ERRORS) as error:
+            log.error("the key index cannot be built yet: %s", error)
+            async with self._turn:
+                self._give_up(self._file, may_resume=False)
+                await self._close_failed()
+                await self._on_thread(lambda: self._delete_files(keep=None))
+
+    async def compact_if_due(self) -> None:
+        """Give back the room of the rows that retention has dropped."""
+        counts, kept = self._file.counts if self._file else {}, self._follower.progress.counts
+        dropped = sum(max(0, count - kept.get(table, 0)) for table, count in counts.items())
+        if dropped >= max(_LEAST_DROPPED_ROWS, sum(counts.values()) / 3):
+            async with self.building:
+                with suppress(Refusal, *INDEX_ERRORS):  # The file in use is still right.
+                    await self._build()
+
+    async def check(self) -> list[str]:
+        """Read all of it, and return its faults. A file that has one is replaced."""
+        async with self.building:
+            try:
+                if file := self._file:
+                    await self._on_thread(lambda: check_file(file.path))
+            except INDEX_ERRORS as error:
+                self._note_failure(file, error)
+                return [f"the key index was damaged, and is being built again: {error}"]
+        return []
+
+    async def close(self) -> None:
+        with suppress(Refusal):
+            await self.catch_up()
+        self._is_closing.set()
+        self._wake.set()
+        self._is_lacking.set()
+        await asyncio.gather(*self._tasks)
+        async with self.building, self._turn:
+            self._give_up(self._file, may_resume=True)
+            await self._close_failed()
+        self._reads.shutdown()
+        self._writes.shutdown()
+
+    async def _ask(self, read: Callable[[IndexFile], T], count: int) -> T | None:
+        """None if no file can answer."""
+        while file := self._file:
+            try:
+                if count <= _READS_ON_THE_LOOP:
+                    return read(file)
+                return await asyncio.get_running_loop().run_in_executor(self._reads, read, file)
+            except INDEX_ERRORS as error:
+                self._note_failure(file, error)
+        return None
+
+    async def _follow(self) -> None:
+        while not self._is_closing.is_set():
+            await self._wake.wait()
+            self._wake.clear()
+            try:
+                await self._advance()
+            except Refusal:  # DuckDB has failed, and says so itself.
+                await asyncio.sleep(FOLD_SECONDS)
+                self._wake.set()
+
+    async def _advance(self) -> None:
+        async with self._turn:
+            progress = self._follower.progress
+            try:
+                if file := self._file:
+                    await self._copy_to(file, progress)
+            except INDEX_ERRORS as error:
+                self._note_failure(file, error)
+            if not self._is_closing.is_set():
+                self._writer.forget(progress.sequence)
+
+    async def _copy_to(self, file: IndexFile, progress: Progress) -> None:
+        if file.fold_id != progress.fold_id:
+            await self._follower.read(lambda db: file.catch_up(db, progress, self._is_closing), self._writes)
+
+    def _note_failure(self, file: IndexFile | None, error: Exception) -> None:
+        if file is self._file:
+            log.error("the key index failed, and DuckDB answers until it is back: %s", error)
+            self._give_up(file, may_resume=_is_full_disk(error))
+
+    def _give_up(self, file: IndexFile | None, *, may_resume: bool) -> None:
+        self._failed += filter(None, [file])
+        self._file, self._may_resume = None, self._may_resume and may_resume
+        self._is_ready.clear()
+        self._is_lacking.set()
+
+    async def _close_failed(self) -> None:
+        """The caller holds the turn, so none of them is being written."""
+        while self._failed:
+            with suppress(*INDEX_ERRORS):
+                await self._on_thread(self._failed.pop().close)
+
+    async def _restore_when_lacking(self) -> None:
+        pause = FOLD_SECONDS
+        while await self._is_lacking.wait() and not self._is_closing.is_set():
+            try:
+                async with self.building:
+                    await self._restore()
+                pause = FOLD_SECONDS
+            except Exception as error:
+                if self._is_closing.is_set():
+                    return
+                is_expected = isinstance(error, (Refusal, *INDEX_ERRORS))
+                log.error("the key index cannot be built yet: %s", error, exc_info=not is_expected)
+                await asyncio.to_thread(self._is_closing.wait, pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    async def _restore(self) -> None:
+        async with self._turn:
+            await self._close_failed()
+        if self._file is None and self._may_resume:
+            for path in self._paths():
+                await self._resume(path)
+                if self._file:
+                    break
+        if self._file is None and not self._is_closing.is_set():
+            await self._on_thread(lambda: self._delete_files(keep=None))
+            await self._build()
+
+    async def _resume(self, path: Path) -> None:
+        """A file is used only if it has followed this very database, since its last purge and its last retention."""
+        try:
+            file = await self._on_thread(lambda: IndexFile(path, self._tables))
+            await self._install(file, resumed=True)
+        except INDEX_ERRORS as error:
+            if _is_full_disk(error):
+                raise
+            log.error("STORE DAMAGE: the key index is built again: %s", error)
+
+    async def _build(self) -> None:
+        number = max((int(path.stem) for path in self._paths()), default=0) + 1
+
+        def create() -> IndexFile:
+            self._delete_files(keep=self._file.path if self._file else None)
+            return IndexFile(self._folder / f"{number:06d}.sqlite", self._tables, create=True)
+
+        await self._install(await self._on_thread(create), resumed=False)
+
+    async def _install(self, file: IndexFile, *, resumed: bool) -> None:
+        """Bring the file up to date, and use it in place of any other. Otherwise it is closed."""
+        try:
+            if resumed and not await self._follower.read(lambda db: db.has_fold(file.fold_id), self._writes):
+                log.warning("the key index is built again: it is unfinished, too old or another database's")
+                return
+            for _ in range(2):  # So that little is left for the last round, which holds up the file in use.
+                await self._copy_to(file, self._follower.progress)
+            async with self._turn:
+                await self._copy_to(file, self._follower.progress)
+                if self._is_closing.is_set():
+                    raise unavailable("the store is closed")
+                self._give_up(self._file, may_resume=True)
+                self._file, self._may_resume = file, True
+                self._is_lacking.clear()
+                self._is_ready.set()
+                await self._close_failed()
+                await self._on_thread(lambda: self._delete_files(keep=file.path))
+        finally:
+            if file is not self._file and file not in self._failed:
+                with suppress(*INDEX_ERRORS):
+                    await self._on_thread(file.close)
+
+    def _paths(self) -> list[Path]:
+        """Oldest first. There are two while one is built beside the one in use."""
+        return sorted(self._folder.glob("[0-9]" * 6 + ".sqlite"))
+
+    def _delete_files(self, keep: Path | None) -> None:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        for path in sorted(self._folder.iterdir()):
+            if not (keep and path.name.startswith(keep.name)):
+                path.unlink(missing_ok=True)
+        sync_path(self._folder)
+
+    async def _on_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._writes, work)
+
+
+def _is_full_disk(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)

@@ -1,0 +1,71 @@
+"""Reading keyed rows from DuckDB: for the key index to copy, and in its place while it is being built."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from a2a_gateway.store.database import Database
+from a2a_gateway.store.pieces import PIECE_BYTES, among, in_batches
+from a2a_gateway.store.tables import Row
+
+R = TypeVar("R", bound=Row)
+
+_PAGE_ROWS = 4096
+
+
+def lacks_value(row: Row) -> bool:
+    """A large value is read as an empty one, and `with_values` fetches it."""
+    return bool(row.LARGE) and getattr(row, row.LARGE) == b""
+
+
+def row_from(row_type: type[R], values: Sequence[Any]) -> R:
+    return row_type(**dict(zip(row_type.__struct_fields__, values, strict=True)))
+
+
+def keyed_pages(database: Database, row_type: type[Row], start: int, end: int) -> Iterator[list[tuple[Any, ...]]]:
+    """The rows that have a lookup, from position `start` up to `end`, in order."""
+    keyed = "lookup IS NOT NULL AND position >= ? AND position < ?"
+    while start < end:
+        bounds = [start, start := min(start + _PAGE_ROWS, end)]
+        if page := sorted(database.query(_select(row_type, keyed), bounds), key=lambda values: values[0]):
+            yield page
+        elif start < end:
+            query = f'SELECT coalesce(min(position), ?) FROM "{row_type.TABLE}" WHERE {keyed}'
+            [(start,)] = database.query(query, [end, start, end])
+
+
+def scan_newest(database: Database, row_type: type[R], lookups: Sequence[bytes]) -> list[R]:
+    marks = ", ".join("?" * len(lookups))
+    query = f'SELECT max(position) FROM "{row_type.TABLE}" WHERE lookup IN ({marks}) GROUP BY lookup'
+    return _rows_at(database, row_type, database.query(query, lookups))
+
+
+def scan_versions(database: Database, row_type: type[R], lookup: bytes, versions: range) -> list[R]:
+    query = f'SELECT position FROM "{row_type.TABLE}" WHERE lookup = ? AND version >= ? AND version < ?'
+    return _rows_at(database, row_type, database.query(query, [lookup, versions.start, versions.stop]))
+
+
+def with_values(database: Database, rows: Sequence[R], most_bytes: int) -> list[R]:
+    """These rows whole: in order, as many as fit, and at least one. Those that retention has dropped are left out."""
+    table = rows[0].TABLE
+    with database.cursor() as cursor:
+        fitting = next(in_batches(cursor, table, [row.position for row in rows], most_bytes))
+    whole = {row.position: row for row in database.rows(type(rows[0]), f"WHERE {fitting}")}
+    return [whole[row.position] for row in rows if row.position in whole]
+
+
+def _rows_at(database: Database, row_type: type[R], found: Sequence[tuple[Any, ...]]) -> list[R]:
+    """In two steps, so that only these rows' other columns are read."""
+    if not found:
+        return []
+    query = _select(row_type, among([position for (position,) in found])) + " ORDER BY position"
+    return [row_from(row_type, values) for values in database.query(query)]
+
+
+def _select(row_type: type[Row], condition: str) -> str:
+    columns = (
+        f"""if(octet_length("{column}") >= {PIECE_BYTES}, ''::BLOB, "{column}")"""
+        if column == row_type.LARGE
+        else f'"{column}"'
+        for column in row_type.__struct_fields__
+    )
+    return f'SELECT {", ".join(columns)} FROM "{row_type.TABLE}" WHERE {condition}'

@@ -1,0 +1,99 @@
+"""Dropping rows that have expired, by building their tables anew while the store goes on."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from a2a_gateway.store.database import Database, Progress, check_count, file_pattern, literal
+from a2a_gateway.store.faults import unavailable
+from a2a_gateway.store.snapshots import draft_in
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import Row, pieces_table
+
+WORTH_REBUILDING = 0.1
+"""Dropping rows rewrites a whole table, so it waits until this share of it can go."""
+
+_STEP_ROWS = 122_880  # One of DuckDB's row groups. Folds go on between two steps.
+
+
+async def drop_rows(store: Store, unwanted: Mapping[type[Row], str]) -> None:
+    """Rebuild tables without the rows that meet a condition. The caller holds `store.chore`.
+
+    It is not journalled, and the key index keeps such rows for a while, so readers must not count on their absence.
+    """
+    async with store.keys.building:
+        await store.follower.catch_up()
+        start = store.follower.progress
+        # The index must have seen whatever is dropped, or a key's older row would pass for its newest.
+        await store.keys.catch_up()
+        for row_type, condition in unwanted.items():
+            with draft_in(store.folder) as listing:
+                rebuild = _Rebuild(row_type, listing, start)
+                if await store.long_scan(partial(rebuild.list_dropped, condition)):
+                    await _carry_out(store, rebuild)
+        # Even with no table to replace, this trims DuckDB's own progress rows.
+        await store.follower.exclusively(lambda db, now: (db, db.replace_by_drafts({}, now, start.sequence)))
+    await store.keys.compact_if_due()
+
+
+def superseded(row_type: type[Row]) -> str:
+    """The condition for a row that a newer one with the same KEY has replaced."""
+    return f'position NOT IN (SELECT max(position) FROM "{row_type.TABLE}" GROUP BY lookup)'
+
+
+class _Rebuild:
+    """One table and its pieces, on their way into drafts. Only rows from before `start` are dropped."""
+
+    def __init__(self, row_type: type[Row], listing: Path, start: Progress) -> None:
+        self._table, self._listing, self._start = row_type.TABLE, listing, start
+        self._counts = dict.fromkeys([self._table, *([pieces_table(self._table)] if row_type.LARGE else [])], 0)
+        self._database: Database | None = None
+        self._drafts: dict[str, str] = {}
+        self._dropped = self._next = 0
+        self.is_done = False
+
+    def list_dropped(self, condition: str, database: Database) -> bool:
+        """Write their positions to a file, so that the condition is worked out once. False if they are too few."""
+        rows = f'FROM "{self._table}" WHERE position < {self._start.positions.get(self._table, 0)} AND ({condition})'
+        [(self._dropped,)] = database.query(f"SELECT count(*) {rows}")
+        if not self._dropped or self._dropped < WORTH_REBUILDING * self._start.counts[self._table]:
+            return False
+        copy = f"COPY (SELECT position {rows} ORDER BY 1) TO {literal(self._listing)} (FORMAT parquet)"
+        [(self._dropped,)] = database.query(copy)
+        [(self._next,)] = database.query(f'SELECT min(position) FROM "{self._table}"')
+        self._database = database
+        return True
+
+    def step(self, database: Database, progress: Progress) -> tuple[Database, Progress]:
+        """Copy the next rows. The step that reaches the table's end also replaces it."""
+        if database is not self._database:
+            raise unavailable("DuckDB was reopened during retention")
+        self._drafts = self._drafts or {table: database.create_draft(table) for table in self._counts}
+        within = f"position >= {self._next} AND position < {self._next + _STEP_ROWS}"
+        dropped = f"FROM read_parquet({file_pattern(self._listing)}, hive_partitioning = false) WHERE {within}"
+        # A step without dropped rows needs no join, and so no sort to get its order back.
+        kept = f"position NOT IN ({dropped}) ORDER BY position" if database.query(f"{dropped} LIMIT 1") else "true"
+        for table, draft in self._drafts.items():
+            [(added,)] = database.query(f'INSERT INTO "{draft}" FROM "{table}" WHERE {within} AND {kept}')
+            self._counts[table] += added
+        later = f'SELECT min(position) FROM "{self._table}" WHERE position >= ? AND position < ?'
+        [(following,)] = database.query(later, [self._next + _STEP_ROWS, progress.positions[self._table]])
+        if following is not None:
+            self._next = following
+            return database, progress
+        # The new counts are taken as they are found, so a wrong one must be caught first.
+        check_count(progress, self._table, self._counts[self._table] + self._dropped)
+        for table in self._counts:
+            check_count(progress, table, database.query(f'SELECT count(*) FROM "{table}"')[0][0])
+        self.is_done = True
+        return database, database.replace_by_drafts(self._counts, progress, self._start.sequence)
+
+
+async def _carry_out(store: Store, rebuild: _Rebuild) -> None:
+    def drop_drafts(database: Database, progress: Progress) -> tuple[Database, Progress]:
+        database.drop_leftovers()
+        return database, progress
+
+    await store.follower.exclusively(drop_drafts)  # A round that was cancelled leaves them.
+    while not rebuild.is_done:
+        await store.follower.exclusively(rebuild.step)
