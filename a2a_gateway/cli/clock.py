@@ -24,9 +24,9 @@ from a2a_gateway.oauth.consents import GrantRow
 from a2a_gateway.skills.leases import LeaseRow
 from a2a_gateway.skills.work.roll import WorkerRow
 from a2a_gateway.store.folder import DataFolder
+from a2a_gateway.store.retention import superseded
 from a2a_gateway.store.store import Store, open_store
 from a2a_gateway.store.tables import Row
-from a2a_gateway.store.upkeep import superseded
 from a2a_gateway.text import span, timestamp, to_the_second
 
 R = TypeVar("R", bound=Row)
