@@ -104,7 +104,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         store = await stack.enter_async_context(open_store(rebuilder_for(home, settings.store)))
         await stack.enter_async_context(timekeeper.watching(store))
         token_epoch = timekeeper.token_epoch(store)
-        audit = AuditLog(store, keys.digest, limits.anonymous_records_per_minute, settings.audit.reserve_bytes)
+        audit = AuditLog(store, keys.digest, limits, settings.audit.reserve_bytes)
         sealer = Sealer(store, keys.signing["audit"])
         await sealer.resume()
         indexes = await open_indexes(store.folder.index, settings.search, home.root)
@@ -231,7 +231,7 @@ async def _upkeep(
     period = settings.store.retention_seconds
     try:
         async with (
-            repeating("counting anonymous requests", audit.summarise_if_due, LOOK_SECONDS),
+            repeating("writing audit summaries", audit.summarise_if_due, LOOK_SECONDS),
             repeating("signing the audit log", sealer.seal, settings.audit.checkpoint_seconds),
             repeating(
                 "a snapshot",

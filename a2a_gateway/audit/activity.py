@@ -46,7 +46,7 @@ class Activity(msgspec.Struct):
     """Of the allowed calls, those that ended in an error."""
     links: list[Link]
     only_counted: int
-    """Anonymous requests that have no record of their own, and so are in none of the above."""
+    """Requests that have no record of their own, and so are in none of the above."""
 
 
 def activity(source: AuditSource, now: float, slot_seconds: int, slot_count: int) -> Activity:

@@ -1,21 +1,19 @@
-"""Writing audit records, with anonymous floods reduced to counts."""
+"""Writing audit records, with floods of refusals reduced to counts."""
 
 import hmac
 import shutil
 import time
-from collections import Counter
 from contextlib import suppress
 
-from a2a_gateway import clock
 from a2a_gateway.audit.records import AuditRow, Record, audit_row
+from a2a_gateway.audit.summary import RefusalCounts
+from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Refusal
 from a2a_gateway.store.faults import unavailable
 from a2a_gateway.store.store import Store
-from a2a_gateway.text import timestamp
 
 SUMMARY_SECONDS = 60
 LOOK_SECONDS = 1  # While the journal fails, the summary is also what finds out that it works again.
-MAX_SUMMARY_ADDRESSES = 32
 
 
 class Digest:
@@ -33,14 +31,12 @@ class Digest:
 
 
 class AuditLog:
-    def __init__(self, store: Store, digest_key: bytes, anonymous_records_per_minute: int, reserve_bytes: int) -> None:
+    def __init__(self, store: Store, digest_key: bytes, limits: Limits, reserve_bytes: int) -> None:
         self._store, self._digest_key = store, digest_key
-        self._anonymous_allowance = anonymous_records_per_minute
+        self._anonymous_allowance = limits.anonymous_records_per_minute
         self._reserve_bytes, self._has_room = reserve_bytes, True
         self._minute, self._anonymous_records = 0, 0
-        self._counts: Counter[str] = Counter()
-        self._addresses: Counter[str] = Counter()
-        self._counting_since = 0.0
+        self._counts = RefusalCounts(limits.refusal_records_per_minute)
 
     def digest(self, salt: str) -> Digest:
         return Digest(self._digest_key, salt)
@@ -66,33 +62,29 @@ class AuditLog:
         else:
             self.count(record)
 
+    def count_if_repeated(self, record: Record) -> str | None:
+        """For a known caller's request that changed nothing, and that it can repeat without end.
+
+        Beyond a small rate it is only counted, and the summary's id is returned. Otherwise it is still to be written.
+        """
+        return self._counts.count(record) if self._counts.is_over_allowance(record) else None
+
     def count(self, record: Record) -> None:
-        """Note a request that gets no record of its own. Every part of the key is from a fixed set."""
-        if not self._counts:
-            self._counting_since = clock.now()
-        self._counts[" ".join(filter(None, (record.outcome, record.action, record.reason)))] += 1
-        address = record.address or "unknown"
-        is_listed = address in self._addresses or len(self._addresses) < MAX_SUMMARY_ADDRESSES
-        self._addresses[address if is_listed else "others"] += 1
+        """Note a request that gets no record of its own."""
+        self._counts.count(record)
 
     async def write_summary(self) -> None:
-        counts, addresses = self._counts.copy(), self._addresses.copy()
-        if not counts:
+        if not (summaries := self._counts.take()):
             return
-        self._counts.clear()
-        self._addresses.clear()
-        since = timestamp(self._counting_since)
-        details = {"since": since, "total": counts.total(), "counts": dict(counts), "addresses": dict(addresses)}
         try:
-            await self.write(Record(kind="summary", outcome="counted", details=details), admitted=True)
+            await self._store.append(*(self.row(each.as_record()) for each in summaries), admitted=True)
         except Refusal:
-            self._counts += counts
-            self._addresses = Counter(dict((self._addresses + addresses).most_common(MAX_SUMMARY_ADDRESSES)))
+            self._counts.put_back(summaries)
             raise
 
     async def summarise_if_due(self) -> None:
         self._has_room = shutil.disk_usage(self._store.folder.root).free >= self._reserve_bytes
-        is_due = self._has_room and clock.now() - self._counting_since >= SUMMARY_SECONDS
+        is_due = self._has_room and self._counts.age_seconds >= SUMMARY_SECONDS
         if is_due or self._store.writer.failure:
             with suppress(Refusal):
                 await self.write_summary()

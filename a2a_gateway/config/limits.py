@@ -58,6 +58,7 @@ class Limits(Section):
     )
     open_calls: int = _limit(512, "Calls of one client that are under way, streams included.")
     open_streams: int = _limit(256, "Open streams of one client.")
+    abandoned_sends: int = _limit(128, "One caller's at one agent, which it gave up on and the agent has not answered.")
     unfinished_tasks: int = _limit(1000, "One caller's at one agent, unless its entry sets it.")
     unfinished_task_seconds: float = _limit(3600, "How long a task counts against its caller's `unfinished_tasks`.")
     open_lists: int = _limit(8, "ListTasks calls of one client that are under way; each makes many to the agent.")
@@ -66,6 +67,9 @@ class Limits(Section):
         120, "Likewise, of returns from a provider, each of which is remembered and may cost a call to it."
     )
     anonymous_records_per_minute: int = _limit(30, "Anonymous requests with their own audit record.")
+    refusal_records_per_minute: int = _limit(
+        30, "Likewise, of one caller's refusals for one reason, such as a lock or its rate. Policy's all have one."
+    )
 
     request_seconds: float = _limit(
         60, "For a request's headers to arrive, then its body; and for a reply to go unread."

@@ -113,7 +113,7 @@ class Browser:
             response = RedirectResponse(outcome.url, 303, headers)
         else:
             page = _TEMPLATES.get_template(f"{outcome.template}.html")
-            html = page.render(outcome.facts, nonce=nonce, gateway=self._site.host)
+            html = page.render(outcome.facts, nonce=nonce, decision=record.id, gateway=self._site.host)
             wait = {"Retry-After": str(seconds)} if (seconds := outcome.facts.get("retry_after")) else {}
             response = HTMLResponse(html, outcome.status, headers | wait)
         limits = self._authority.settings.limits
@@ -129,8 +129,14 @@ def _refusing(error: OAuthError | Refusal, record: Record) -> Page:
     record.outcome, record.cause = "deny", error.cause
     if isinstance(error, OAuthError):
         record.reason = error.error
-        return Page("refused", {"message": error.description, "decision": record.id}, error.status)
+        return Page(
+            "refused",
+            {
+                "message": error.description,
+            },
+            error.status,
+        )
     record.reason, is_about_a_token = error.reason.name, error.reason is Reason.INVALID_TOKEN
     message = "You could not be signed in. An admin can see why." if is_about_a_token else error.message
-    facts = {"message": message, "decision": record.id, "retry_after": error.retry_after}
+    facts = {"message": message, "retry_after": error.retry_after}
     return Page("refused", facts, 403 if is_about_a_token else error.reason.http_status)

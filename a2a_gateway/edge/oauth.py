@@ -17,7 +17,7 @@ from a2a_gateway.identity.dpop import NONCE_HEADER
 from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.oauth import metadata
 from a2a_gateway.oauth.authority import Authority
-from a2a_gateway.oauth.endpoint import Handler, Posted, answer
+from a2a_gateway.oauth.endpoint import REVOKE_ACTION, Handler, Posted, answer
 from a2a_gateway.oauth.forms import MAX_FORM_BYTES, Form, OAuthError, read_form
 from a2a_gateway.oauth.token import issue_token
 from a2a_gateway.oauth.token_status import introspect, revoke
@@ -56,7 +56,7 @@ def oauth_routes(authority: Authority, peers: Peers) -> list[Route]:
 
     endpoints = {
         metadata.TOKEN_PATH: for_clients("IssueToken", issue_token),
-        metadata.REVOKE_PATH: for_clients("RevokeToken", revoke),
+        metadata.REVOKE_PATH: for_clients(REVOKE_ACTION, revoke),
         metadata.INTROSPECT_PATH: for_clients("IntrospectToken", introspect),
     }
     documents = {

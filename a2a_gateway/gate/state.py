@@ -130,6 +130,9 @@ class SharedState:
     async def use_once(self, changes: Transaction, uid: str, jti: str, expires_at: float) -> bool:
         """Whether this is the first use. It is used up once `changes` is committed. A peer set its expiry."""
         lookup = lookup_of(UsedIdRow, uid, jti)
+        # Also in memory, as `changes` is dropped if the request is refused and only counted.
+        if not await self.is_first_use((uid, jti), expires_at):
+            return False
         await changes.lock([lookup])
         earlier = await self._store.latest(UsedIdRow, uid, jti)
         if earlier and earlier.expires_at > time.time():

@@ -18,6 +18,7 @@ from a2a_gateway.policy.vocabulary import Demand
 from a2a_gateway.store.export import Export
 from a2a_gateway.store.transaction import Transaction
 
+_BEFORE_THE_RATE = ("authenticate", "limit")  # The stages whose refusals no rate holds back.
 _MOST_DEMANDS_NAMED = 8  # Keeps a record to a few KB. Each record that a commit writes names its decision anyway.
 
 
@@ -27,6 +28,7 @@ class Trail:
         self.details: dict[str, Any] = {}
         """For the result's record."""
         self._audit, self._shadow, self._observation = audit, shadow, exchange.observation
+        self._exchange = exchange
         self._decision = Record(kind="decision", id=self.decision_id, address=exchange.address, via=exchange.via)
         self._reply_digest = audit.digest(self.decision_id)
         self._replies, self._streams = 0, False
@@ -109,6 +111,10 @@ class Trail:
         self._closed = True
         if refusal.reason is Reason.CONTENT_BLOCKED:
             self._observation.blocked_by = refusal.metadata.get("check")
+        if self._is_repeatable(refusal) and (summary_id := self._audit.count_if_repeated(record)):
+            self._observation.note(record, is_only_counted=True)
+            self._exchange.decision_id = summary_id  # So that an admin still finds the cause by it.
+            return refusal
         try:
             await self._write(record)
         except Refusal as unrecorded:
@@ -124,6 +130,11 @@ class Trail:
     @property
     def _is_anonymous(self) -> bool:
         return self._decision.principal_uid is None
+
+    def _is_repeatable(self, refusal: Refusal) -> bool:
+        """What policy or the guard refuses is never only counted, so a flood cannot hide what a caller tried."""
+        is_of_that_kind = self.stage in _BEFORE_THE_RATE or refusal.reason is Reason.RATE_LIMITED
+        return is_of_that_kind and not (self._allowed or self._is_anonymous)
 
     def _name(self, demand: Demand) -> None:
         self._decision.action, self._decision.resource = demand.action.name, str(demand.resource)

@@ -130,7 +130,7 @@ class Roster:
                 entity, user.uid, frozenset(user.scopes), _DEFAULTS, _lock_names(entity, user.uid, party.keys)
             )
         if party.uid not in self._clients:
-            raise no_longer_valid("its client or user was removed")
+            raise no_longer_valid(f"its client or user was removed (uid {party.uid})")
         client = self._clients[party.uid]
         entry, card = client.entry, card_of(client) if client.card else ClientCard()
         facts = {name: text for name, text in (("card_signer", card.signer), ("card_provider", card.provider)) if text}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from a2a_gateway import clock
 from a2a_gateway.audit.log import AuditLog
@@ -64,6 +64,8 @@ class Asking:
     record: Record
     changes: Transaction
     """Committed with the record, also if the request is refused."""
+    revoked: list[str] = field(default_factory=list)
+    """The ids that this request has revoked."""
 
     async def admit(self, grant: str) -> None:
         """Anyone can use a public client's name. It counts as that client once it shows something that was issued."""
@@ -78,6 +80,7 @@ class Asking:
         limits = self.authority.settings.limits
         expires_at -= min(0, clock.ahead())  # An outside token outlasts a step forward that is accepted later.
         last_use = max(expires_at, self.now + limits.access_token_seconds) + limits.request_seconds
+        self.revoked.append(token_id)
         self.authority.callers.bans.revoke(token_id, last_use + limits.stream_seconds, self.changes)
 
 

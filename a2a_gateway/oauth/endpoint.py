@@ -23,6 +23,7 @@ from a2a_gateway.telemetry.observation import current
 log = logging.getLogger(__name__)
 
 Handler = Callable[[Asking], Awaitable[dict[str, Any]]]
+REVOKE_ACTION = "RevokeToken"
 _FAILED_LOGINS = ("invalid_client", "invalid_grant", "invalid_dpop_proof")
 
 
@@ -45,8 +46,10 @@ async def answer(
 ) -> Answer:
     """`record` comes with the request's id, action and address, and is completed here."""
     with authority.store.transaction() as changes:
+        asking = None
         try:
-            answered = Answer(200, await handler(await _log_in(authority, await receive(), record, changes)))
+            asking = await _log_in(authority, await receive(), record, changes)
+            answered = Answer(200, await handler(asking))
             record.outcome = "allow"
         except (OAuthError, Refusal) as error:
             answered = _refusing(await counted(authority, error, record), record)
@@ -56,7 +59,7 @@ async def answer(
             failure = OAuthError("server_error", "The gateway failed.", cause=type(error).__name__, status=500)
             answered = _refusing(failure, record)
         try:
-            await write_record(authority, record, changes)
+            await write_record(authority, record, changes, has_revoked=bool(asking and asking.revoked))
         except Refusal as unrecorded:
             answered = _refusing(unrecorded, record)
             authority.audit.count(record)
@@ -73,10 +76,20 @@ async def counted(authority: Authority, error: OAuthError | Refusal, record: Rec
     return error
 
 
-async def write_record(authority: Authority, record: Record, changes: Transaction) -> None:
+async def write_record(
+    authority: Authority, record: Record, changes: Transaction, *, has_revoked: bool = False
+) -> None:
+    """If it is only counted, `changes` is not committed, and the record takes its summary's id."""
+    # A locked client may still ask to revoke. A record that names a resource is of a decision by policy.
+    is_repeatable = (record.outcome == "deny" or record.action == REVOKE_ACTION) and not (
+        has_revoked or record.resource
+    )
+    summary_id = authority.audit.count_if_repeated(record) if record.principal_uid and is_repeatable else None
     if observation := current():
-        observation.note(record)
-    if record.principal_uid:
+        observation.note(record, is_only_counted=summary_id is not None)
+    if summary_id:
+        record.id = summary_id
+    elif record.principal_uid:
         changes.add(authority.audit.row(record))
         await changes.commit(admitted=False)
     else:

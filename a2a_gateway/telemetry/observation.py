@@ -49,14 +49,14 @@ class Observation:
         # A connection's timers keep this object for as long as the connection lasts.
         self.is_open, self._decision, self._result, self._span = False, None, None, None
 
-    def note(self, record: Record) -> None:
+    def note(self, record: Record, *, is_only_counted: bool = False) -> None:
         """Before the record is written, since a decision gets its trace id here. The last of each kind counts."""
         if record.kind == "result":
             self._result = record
             return
         if self._decision is None:
             # The span starts late and is backdated: only now is it known who asks, and in which trace.
-            self._is_shown = bool(record.principal_uid) or self.observer.has_room_for_stranger()
+            self._is_shown = not is_only_counted if record.principal_uid else self.observer.has_room_for_stranger()
             if self._is_shown and (tracer := self.observer.tracer):
                 name, seconds = record.action or "request", time.perf_counter() - self._began
                 self._span = tracer.start(name, "server", self.trace, seconds)

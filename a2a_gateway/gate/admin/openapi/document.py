@@ -16,7 +16,7 @@ _ABOUT = (
     "An unknown argument is refused. Replies may gain members, so ignore those that you do not know."
 )
 _HEADERS = {
-    "Decision-Id": ("string", True, "The id of the call's audit record."),
+    "Decision-Id": ("string", True, "The id of the call's audit record, or of the summary that counts it."),
     "Export-Rows": ("integer", True, "How many rows the file has."),
     "Content-Length": ("integer", True, "The file's size in bytes."),
     "WWW-Authenticate": ("string", False, "The challenge, if the token is missing, is not valid or lacks the scope."),
