@@ -1,12 +1,14 @@
 """The command line's connection to the gateway of its home."""
 
 import ssl
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import httpx
+import msgspec
 
 from a2a_gateway.cli.login import Login, login_for
 from a2a_gateway.config.home import Home
@@ -17,6 +19,7 @@ from a2a_gateway.errors import ConfigError, GatewayError, GatewayUnreachable, Pr
 from a2a_gateway.identity.clients import login_form
 from a2a_gateway.identity.dpop import NONCE_HEADER, make_proof
 from a2a_gateway.jose.keys import generate_pem, load_private_key
+from a2a_gateway.protocol import sse
 from a2a_gateway.store.folder import DataFolder
 
 _START_UP_SECONDS = 15  # How long to wait for a gateway that holds its store but is not listening yet.
@@ -83,6 +86,22 @@ class Session:
     def admin(self, method: str, path: str, **options: Any) -> dict[str, Any]:
         with self.admin_request(method, path, **options) as response:
             return json_of(response)
+
+    def admin_with_progress(
+        self, method: str, path: str, on_progress: Callable[[object], None], **options: Any
+    ) -> dict[str, Any]:
+        """For an operation that answers with events if it takes long."""
+        with self.admin_request(method, path, **options) as response:
+            if response.headers.get("content-type") != sse.MEDIA_TYPE:
+                return json_of(response)
+            reader = sse.EventReader(sys.maxsize)
+            for event in (msgspec.json.decode(each) for chunk in response.iter_bytes() for each in reader.feed(chunk)):
+                if "error" in event:
+                    raise _admin_error(event["error"])
+                if "result" in event:
+                    return dict(event["result"])
+                on_progress(event["progress"])
+            raise no_gateway(response)
 
     def _proof(self, method: str, path: str, token: str | None) -> dict[str, str]:
         if token is None:  # A refusal would give a nonce too, and leave a record.

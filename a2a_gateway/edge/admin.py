@@ -5,10 +5,12 @@ import os
 from collections.abc import Mapping
 from functools import partial
 
+import msgspec
 from starlette.datastructures import Headers
 
 from a2a_gateway import strict_json
 from a2a_gateway.edge.body import read_body
+from a2a_gateway.edge.event_stream import EventStream
 from a2a_gateway.edge.exchange import HttpExchange
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.operation import AdminCall
@@ -17,6 +19,8 @@ from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.heavy import parse_politely
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.protocol import sse
+from a2a_gateway.protocol.error_details import rpc_status
 from a2a_gateway.store.export import Export
 
 _MAX_BODY_BYTES = 128 * 1024  # The largest is a checkpoint with witnesses' signatures.
@@ -25,6 +29,8 @@ _CHUNK_BYTES = 256 * 1024
 
 class AdminExchange(HttpExchange):
     _given: object = None
+    _stream: EventStream | None = None
+    """Only once an operation has reported its progress, which the caller must have asked for."""
 
     async def receive(self) -> None:
         limits, operation = self.services.limits, OPERATIONS.get(self.request.path_params["path"])
@@ -49,8 +55,25 @@ class AdminExchange(HttpExchange):
         )
         return AdminCall(self.services.admin, principal, operation, arguments)
 
+    async def send_event(self, event: object) -> None:
+        self._stream = self._stream or self.new_stream()
+        await self._stream.write(sse.write_event(msgspec.json.encode(event)))
+
+    async def send_refusal(self, refusal: Refusal) -> None:
+        if self._stream:
+            error = {"error": rpc_status(refusal, self.decision_id)}
+            await self._stream.end(sse.write_event(msgspec.json.encode(error)))
+        else:
+            await super().send_refusal(refusal)
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.close()
+
     async def send_reply(self, reply: object) -> None:
-        if isinstance(reply, Export):
+        if self._stream:
+            await self._stream.end(sse.write_event(msgspec.json.encode({"result": reply})))
+        elif isinstance(reply, Export):
             with reply.file:
                 await self.send_file(reply, {})
         else:

@@ -1,17 +1,19 @@
 """A caller's rights and approval gates, as a brief or a packet tells it of them."""
 
-import asyncio
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.gate.analysis.census import Census
 from a2a_gateway.gate.analysis.names import IN_THE_STORE, as_known_to
 from a2a_gateway.gate.analysis.question import ANYONE
+from a2a_gateway.gate.analysis.rule_index import RuleIndex
+from a2a_gateway.gate.analysis.standpoint import IndexedRevision
 from a2a_gateway.gate.revision import Revision
+from a2a_gateway.heavy import on_the_side
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, CALL_TOOL, STORE, Action, Demand, Entity
 from a2a_gateway.protocol.operations import SEND
+from a2a_gateway.shares import let_others_run
 from a2a_gateway.skills.catalog import SKILLS
 from a2a_gateway.skills.skill import Right
 
@@ -54,8 +56,8 @@ class CallersRights:
     async def _on_everything(self) -> list[Right]:
         """What it may not use is not named, except in the store, where a * would otherwise seem to cover it."""
         rights, general = [], {}
-        for resource in self._resources():
-            await asyncio.sleep(0)
+        for resource in await on_the_side(self._resources):
+            await let_others_run()
             right = self._on(resource)
             answer = right.allowed, right.needs_approval, right.gated_if_tainted
             family = resource.type, resource.id.partition(".")[0] if resource.type == "Tool" else ""
@@ -67,10 +69,15 @@ class CallersRights:
                 rights.append(right)
         return rights
 
-    def _resources(self) -> Iterator[Entity]:
-        for resource in Census(self.in_force).resources([self.principal.project]):
-            if resource.type != "Gateway":
-                yield as_known_to(self.in_force, resource)
+    def _resources(self) -> list[Entity]:
+        """Without the names that only the rules for other callers tell apart."""
+        revision, index = self.in_force, RuleIndex(self.in_force)
+        listed = [each for each in Census(revision).resources([self.principal.project]) if each.type != "Gateway"]
+        rules = index.covering("principal", self.principal.entity)
+        for actor in self.principal.actors:
+            rules |= index.covering("principal", actor.entity)
+        pairs = zip(listed, IndexedRevision(revision, index).singling_out(listed), strict=True)
+        return [as_known_to(revision, resource) for resource, singling_out in pairs if rules & singling_out]
 
     def _on(self, resource: Entity) -> Right:
         revision, caller, allowed, held, gated = self.in_force, self._caller, [], [], []

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import permutations
 from typing import Any, Literal, Self
 
 import cedarpy
@@ -9,7 +10,7 @@ import msgspec
 
 from a2a_gateway.policy.folding import fold
 from a2a_gateway.policy.rules import Rule, syntax_problem
-from a2a_gateway.policy.vocabulary import Action, Entity
+from a2a_gateway.policy.vocabulary import Entity
 from a2a_gateway.strict_json import objects_in
 
 
@@ -49,6 +50,20 @@ class Outline:
         """The principal and resource that its scope names. It applies to nothing outside them."""
         return _entities_in([self._body["principal"], self._body["resource"]])
 
+    def anchor(self, part: Literal["principal", "resource"]) -> Entity | None:
+        return next(iter(_entities_in(self._body[part])), None)
+
+    def compares_only_to_literals(self, attribute: str) -> bool:
+        """Whether `compares` has all that the attribute is held against."""
+
+        def is_use(node: object) -> bool:
+            return isinstance(node, dict) and isinstance(pick := node.get("."), dict) and pick.get("attr") == attribute
+
+        nodes = list(objects_in(self._body["conditions"])) if attribute in self.reads else []
+        sides = (pair for node in nodes for pair in permutations((node.get("left"), node.get("right"))))
+        others = (other for side, other in sides if is_use(side))
+        return sum(map(is_use, nodes)) == sum(not any("Var" in each for each in objects_in(other)) for other in others)
+
     def names(self, *, giving: bool) -> set[Entity]:
         """The names that get a right by matching, or else those that lose one.
 
@@ -84,9 +99,6 @@ class Outline:
         return any(
             each.type == one["type"] and spelling(each.id) == spelling(one["id"]) for each in within for one in named
         )
-
-    def covers_action(self, action: Action) -> bool:
-        return self.covers("action", Entity("Action", action.name, parents=(Entity("Action", action.group),)))
 
 
 def _entities_in(part: object) -> frozenset[Entity]:

@@ -1,6 +1,7 @@
 """`policy diff` and `policy apply`."""
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway.cli.policy.analyses import TimeLimit, analyse_here, analyse_in_gateway
 from a2a_gateway.cli.policy.printing import Report, show_access, show_entries
 from a2a_gateway.cli.policy.sources import Draft, as_json, files_in, is_running
 from a2a_gateway.cli.session import Session
@@ -16,6 +18,7 @@ from a2a_gateway.errors import GatewayUnreachable, Problem
 from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.analysis.comparison import compare
 from a2a_gateway.gate.analysis.misspellings import require_valid_names
+from a2a_gateway.gate.analysis.progress import DEFAULT_SECONDS
 from a2a_gateway.gate.analysis.wording import OUTCOMES
 from a2a_gateway.gate.revision_files import build_revision
 
@@ -27,15 +30,17 @@ def diff(
         Path | None, typer.Option(metavar="DIR", help="Compare with the policy in this folder, offline.")
     ] = None,
     replay: Annotated[int, typer.Option(min=0, max=100_000, help="How many recorded decisions to replay.")] = 10_000,
+    time_limit: TimeLimit = DEFAULT_SECONDS,
     json: Json = False,
 ) -> None:
     """Say what the files would change: who gains and loses which access, and which recorded calls."""
     home = home_of(context)
     files = files_in(draft or home.root)
     if against:
-        report = as_json(compare(build_revision(files_in(against)), build_revision(files), None, set()))
+        work = partial(compare, build_revision(files_in(against)), build_revision(files), None, set())
+        report = as_json(analyse_here(work, time_limit))
     elif is_running(home):
-        report = Session(home).admin("POST", "policy/diff", json={"files": files, "replay": replay})
+        report = analyse_in_gateway(home, "POST", "policy/diff", {"files": files, "replay": replay}, time_limit)
     else:
         build_revision(files)
         raise GatewayUnreachable(

@@ -9,14 +9,16 @@ import typer
 
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import TIME_HELP, Json, checked_scopes, given, home_of, moment_in
+from a2a_gateway.cli.policy.analyses import TimeLimit
 from a2a_gateway.cli.policy.printing import Report, show_access, show_answer, show_rules
 from a2a_gateway.cli.policy.saving import save_test
-from a2a_gateway.cli.policy.sources import Draft, ask, files_in
+from a2a_gateway.cli.policy.sources import Draft, ask, files_in, survey
 from a2a_gateway.cli.session import Session
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.gate.analysis import rights
 from a2a_gateway.gate.analysis.answers import answer
 from a2a_gateway.gate.analysis.explanation import STAGES
+from a2a_gateway.gate.analysis.progress import DEFAULT_SECONDS
 from a2a_gateway.gate.analysis.question import Question
 from a2a_gateway.gate.analysis.wording import OUTCOMES
 from a2a_gateway.text import printable, to_the_second
@@ -132,6 +134,7 @@ def who_can(
     words: Annotated[list[str], typer.Argument(metavar="[ACTION] RESOURCE")],
     action: Annotated[str | None, typer.Option(help="Only this action.")] = None,
     draft: Draft = None,
+    time_limit: TimeLimit = DEFAULT_SECONDS,
     json: Json = False,
 ) -> None:
     """List who may use an agent, a tool, a tool server, collection:NAME, the store or the gateway."""
@@ -139,8 +142,13 @@ def who_can(
         raise typer.BadParameter("give one resource, and at most one action")
     resource, action = words[-1], words[0] if len(words) == 2 else action
     arguments = given({"resource": resource, "action": action})
-    report = ask(
-        home_of(context), draft, lambda each: rights.who_can(each, resource, action), "GET", "policy/who-can", arguments
+    report = survey(
+        home_of(context),
+        draft,
+        lambda each, progress: rights.who_can(each, resource, action, progress),
+        "policy/who-can",
+        arguments,
+        time_limit,
     )
     output.show_json(report) if json else show_access(report["access"], report["not_varied"], "Nobody can.")
 
@@ -149,11 +157,17 @@ def what_can(
     context: typer.Context,
     principal: Annotated[str, typer.Argument(metavar="WHO", help=_WHO_HELP)],
     draft: Draft = None,
+    time_limit: TimeLimit = DEFAULT_SECONDS,
     json: Json = False,
 ) -> None:
     """List what a caller may do."""
     arguments = {"principal": principal}
-    report = ask(
-        home_of(context), draft, lambda each: rights.what_can(each, principal), "GET", "policy/what-can", arguments
+    report = survey(
+        home_of(context),
+        draft,
+        lambda each, progress: rights.what_can(each, principal, progress),
+        "policy/what-can",
+        arguments,
+        time_limit,
     )
     output.show_json(report) if json else show_access(report["access"], report["not_varied"], "It can do nothing.")

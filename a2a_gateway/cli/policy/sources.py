@@ -1,6 +1,7 @@
 """Which policy a command is about: the one in force, the home's files, or a draft in another folder."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,10 +9,12 @@ import msgspec
 import typer
 
 from a2a_gateway.cli import output
+from a2a_gateway.cli.policy.analyses import analyse_here, analyse_in_gateway
 from a2a_gateway.cli.session import Session
 from a2a_gateway.config.home import SETTINGS_FILE, Home, PolicyFiles
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.gate.analysis.progress import Progress
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.store.folder import DataFolder
@@ -47,9 +50,27 @@ def ask(
     """The revision in force answers, unless there is none or a draft is named."""
     if draft is None and is_running(home):
         return Session(home).admin(method, path, **{"params" if method == "GET" else "json": arguments})
+    return as_json(offline(_from_the_files(home, draft)))
+
+
+def survey(
+    home: Home,
+    draft: Path | None,
+    offline: Callable[[Revision, Progress], object],
+    path: str,
+    arguments: dict[str, Any],
+    seconds: int,
+) -> Any:
+    """As `ask`, for a question that can take long."""
+    if draft is None and is_running(home):
+        return analyse_in_gateway(home, "GET", path, arguments, seconds)
+    return as_json(analyse_here(partial(offline, _from_the_files(home, draft)), seconds))
+
+
+def _from_the_files(home: Home, draft: Path | None) -> Revision:
     if draft is None:
         output.say("The gateway is not running, so this is about the files.")
-    return as_json(offline(build_revision(files_in(draft or home.root))))
+    return build_revision(files_in(draft or home.root))
 
 
 def as_json(report: object) -> Any:

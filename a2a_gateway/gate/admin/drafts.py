@@ -13,11 +13,13 @@ from a2a_gateway.audit.source import AuditSource
 from a2a_gateway.config.home import PolicyFiles
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, Problem, Reason, Refusal
+from a2a_gateway.gate.admin.analyses import AnalysisArguments, run_analysis
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation, Timestamp
 from a2a_gateway.gate.admin.trust import AgentState, RemoteProblem, agent_states, remote_problems
 from a2a_gateway.gate.analysis.cases import run_cases
 from a2a_gateway.gate.analysis.comparison import Comparison, compare
 from a2a_gateway.gate.analysis.judging import Outcome
+from a2a_gateway.gate.analysis.progress import Progress
 from a2a_gateway.gate.analysis.recorded import REACHED_POLICY
 from a2a_gateway.gate.analysis.warnings import warnings_of
 from a2a_gateway.gate.revision import Revision
@@ -33,7 +35,9 @@ class Draft(Arguments, kw_only=True):
     """Each file's text by its path in a home. Default: the gateway's own files as they are now."""
 
 
-class Trial(Draft, kw_only=True):
+class Trial(AnalysisArguments, kw_only=True):
+    files: PolicyFiles | None = None
+    """Each file's text by its path in a home. Default: the gateway's own files as they are now."""
     replay: Annotated[int, msgspec.Meta(ge=0, le=100_000)] = 10_000
     """How many of the newest recorded calls to ask the draft about."""
 
@@ -80,7 +84,7 @@ class AppliedPolicy(TypedDict):
     warnings: list[Problem]
 
 
-async def draft_of(errand: Errand, draft: Draft) -> Revision:
+async def draft_of(errand: Errand, draft: Draft | Trial) -> Revision:
     if draft.files is not None and TRUST_FILE not in draft.files:
         raise Refusal(Reason.INVALID_PARAMS, f"The files lack {TRUST_FILE}.")
     with _mistakes(errand):
@@ -123,8 +127,13 @@ async def diff(errand: Errand, trial: Trial) -> Comparison:
     base, draft = errand.admin.in_force.revision, await draft_of(errand, trial)
     chosen, own = f"{REACHED_POLICY} AND id != ?", [errand.permit.decision_id]
     leaves = await errand.read_audit(lambda source: [row.leaf for row in source.newest(chosen, own, trial.replay)])
-    records = (msgspec.json.decode(leaf, type=Record) for leaf in leaves)
-    return await asyncio.to_thread(compare, base, draft, records, errand.admin.bans.locked_names)
+    locked = errand.admin.bans.locked_names
+
+    def work(progress: Progress) -> Comparison:
+        records = (msgspec.json.decode(leaf, type=Record) for leaf in progress.through(leaves, "recorded decisions"))
+        return compare(base, draft, records, locked, progress)
+
+    return await run_analysis(errand, trial, work)
 
 
 async def start_shadow(errand: Errand, wanted: Draft) -> ShadowReport:

@@ -1,6 +1,7 @@
 """Questions about the revision in force."""
 
 import asyncio
+from functools import partial
 from typing import TypedDict
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from a2a_gateway.audit import reading
 from a2a_gateway.config.home import PolicyFiles
 from a2a_gateway.errors import Problem, Reason, Refusal
+from a2a_gateway.gate.admin.analyses import AnalysisArguments, run_analysis
 from a2a_gateway.gate.admin.audit import Entry
 from a2a_gateway.gate.admin.drafts import Draft, draft_of
 from a2a_gateway.gate.admin.history import revision_then
@@ -37,14 +39,14 @@ class Decision(Draft, kw_only=True):
     """The call's Decision-Id."""
 
 
-class Resource(Arguments, kw_only=True):
+class Resource(AnalysisArguments, kw_only=True):
     resource: str = ""
     """The store, or a tool server, stands for all that is in it."""
     action: str | None = None
     """Default: every action."""
 
 
-class Caller(Arguments, kw_only=True):
+class Caller(AnalysisArguments, kw_only=True):
     principal: str
     """A client, a user, a group or `anonymous`."""
 
@@ -101,11 +103,14 @@ async def explain_decision(errand: Errand, wanted: Decision) -> ExplainedDecisio
 
 
 async def who_can(errand: Errand, wanted: Resource) -> AccessReport:
-    return await asyncio.to_thread(rights.who_can, errand.admin.in_force.revision, wanted.resource, wanted.action)
+    work = partial(rights.who_can, errand.admin.in_force.revision, wanted.resource, wanted.action)
+    return await run_analysis(errand, wanted, work)
 
 
 async def what_can(errand: Errand, wanted: Caller) -> AccessReport:
-    return await asyncio.to_thread(rights.what_can, errand.admin.in_force.revision, wanted.principal)
+    return await run_analysis(
+        errand, wanted, partial(rights.what_can, errand.admin.in_force.revision, wanted.principal)
+    )
 
 
 OPERATIONS = (

@@ -1,20 +1,23 @@
 """Who may do what under a revision, and how that differs under another. Each answer is Cedar's own."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import msgspec
 
 from a2a_gateway import clock
 from a2a_gateway.audit.records import Step
+from a2a_gateway.cancellation import raise_if_cancelled
 from a2a_gateway.gate.analysis.answers import Asked, applies
 from a2a_gateway.gate.analysis.census import NOT_VARIED, Census, Variant, is_like
 from a2a_gateway.gate.analysis.judging import Outcome, Ruling
 from a2a_gateway.gate.analysis.names import BadQuestion
-from a2a_gateway.gate.analysis.question import ANYONE, Question, principal_in
-from a2a_gateway.gate.analysis.standpoint import Standpoint
+from a2a_gateway.gate.analysis.progress import Progress
+from a2a_gateway.gate.analysis.question import ANYONE, Question, is_outsider, principal_in
+from a2a_gateway.gate.analysis.rule_index import RuleIndex, RuleSet
+from a2a_gateway.gate.analysis.standpoint import IndexedRevision, Standpoint
 from a2a_gateway.gate.revision import ACTIONS, Revision
 from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, GET_AGENT_CARD, STORE, Action, Entity
 
@@ -25,6 +28,8 @@ When = tuple[Variant, ...]
 Rulings = tuple[Ruling, ...]
 """One for each revision."""
 Table = dict[When, Rulings]
+Circumstances = tuple[tuple[Variant, ...], ...]
+"""The alternatives to a plain call, for each thing that varies."""
 Resources = Callable[[list[str]], list[Entity]]
 """Gives those to ask about, for a caller's projects."""
 
@@ -49,13 +54,37 @@ class AccessReport(msgspec.Struct):
     """Rules that read the time, the depth of delegation, or more than can be combined. Rows may be missing for them."""
 
 
-class Survey:
-    """Given two revisions, it lists only what differs."""
+class _Caller(NamedTuple):
+    """The caller that is being asked about."""
 
-    def __init__(self, *revisions: Revision) -> None:
+    question: Question
+    who: Entity
+    circumstances: Callable[[RuleSet], Circumstances]
+
+
+class _Finding(NamedTuple):
+    """The answers about one action on a resource."""
+
+    table: Table
+    shown: Table
+    """Those that need a row."""
+    values: dict[When, Hashable]
+
+
+_NOTHING = _Finding({}, {}, {})
+
+
+class Survey:
+    """The work of one report. Given two revisions, it lists only what differs."""
+
+    def __init__(self, *revisions: Revision, progress: Progress | None = None) -> None:
         self._revisions, self._now, self.census = revisions, clock.now(), Census(*revisions)
+        self._progress, self._index = progress or Progress(), RuleIndex(*revisions)
+        self._indexed = [IndexedRevision(revision, self._index) for revision in revisions]
         self._tables: dict[Hashable, Table] = {}
+        self._findings: dict[Hashable, dict[Action, _Finding]] = {}
         self._not_varied: set[str] = set()
+        self._logins_differ = any(_logins_of(each) != _logins_of(revisions[0]) for each in revisions[1:])
 
     def report(
         self,
@@ -63,57 +92,103 @@ class Survey:
         resources: Resources | None = None,
         actions: Sequence[Action] = ACTIONS,
     ) -> AccessReport:
+        @cache
+        def candidates(*projects: str) -> list[tuple[Entity, RuleSet]]:
+            listed = (resources or self.census.resources)(list(projects))
+            sets = zip(*(each.singling_out(listed) for each in self._indexed), strict=True)
+            return [(resource, rules[0] | rules[-1]) for resource, rules in zip(listed, sets, strict=True)]
+
+        self._findings.clear()  # They are about these actions.
         access: list[Access] = []
         by_likeness: dict[Hashable, list[Access]] = {}
-        for caller in self.census.callers() if callers is None else callers:
+        circumstances: dict[Hashable, Callable[[RuleSet], Circumstances]] = {}
+        for caller in self._progress.through(self.census.callers() if callers is None else callers, "callers"):
             question = Question(action="", **dict(caller.fields))
-            sides = [Standpoint.of(revision, self.census.widest(question)) for revision in self._revisions]
+            sides = [each.standpoint(self.census.widest(question)) for each in self._indexed]
             if not (principals := [side.principal for side in sides if side.principal]):
                 continue
             who, projects = principals[0].entity, sorted({each.project for each in principals})
-            varied = self.census.circumstances(who, [outline for side in sides for outline in side.outlines])
-            key = (
-                *(side.likeness() for side in sides),
-                *projects,
-                *map(tuple, varied),
-                self.census.is_actor(who) and who,
-            )
+            rules = sides[0].rules | sides[-1].rules
+            varied = self._circumstances(who, rules)
+            key = (*(side.likeness() for side in sides), *projects, varied, self.census.is_actor(who) and who)
             if key not in by_likeness:
-                by_likeness[key] = self._rows(
-                    question, who, sides, (resources or self.census.resources)(projects), actions
-                )
+                distinct = [each for each, singling_out in candidates(*projects) if rules & singling_out]
+                # Callers with the same circumstances under all their rules have the same under any of them.
+                kind = who if is_outsider(who) else (who.type, varied)
+                under = circumstances.setdefault(kind, cache(partial(self._circumstances, who)))
+                by_likeness[key] = self._rows(_Caller(question, who, under), sides, distinct, actions)
             access += (msgspec.structs.replace(row, principal=caller.words) for row in by_likeness[key])
         return AccessReport(self._revisions[-1].id, access, sorted(self._not_varied))
 
+    def _circumstances(self, who: Entity, rules: RuleSet) -> Circumstances:
+        outlines = self._index.outlines(rules if is_outsider(who) else rules & self._index.reading_anything)
+        return tuple(map(tuple, self.census.circumstances(who, outlines)))
+
     def _rows(
-        self,
-        question: Question,
-        who: Entity,
-        sides: list[Standpoint],
-        resources: list[Entity],
-        actions: Sequence[Action],
+        self, caller: _Caller, sides: list[Standpoint], resources: list[Entity], actions: Sequence[Action]
     ) -> list[Access]:
         rows: dict[tuple[Any, ...], Access] = {}
-        patterns: dict[Action, list[tuple[Entity, Table]]] = defaultdict(list)
+        patterns: list[tuple[Entity, dict[Action, _Finding]]] = []
+        with_rows: list[Entity] = []
         for resource in resources:
+            raise_if_cancelled()
             here = [side.on(resource) for side in sides]
-            for action in (each for each in actions if self._is_asked(who, each, resource)):
-                table = self._table(question, who, [side.doing(action) for side in here], action, resource)
-                wider = [shown for pattern, shown in patterns[action] if is_like(resource, pattern)]
-                shown = self._exceptions(table)
-                if ANYONE in resource.id:
-                    patterns[action].append((resource, shown))
-                if all(_values(shown) == _values(each) for each in wider or [{}]):
-                    continue
-                if any(wider) and () not in shown:  # Otherwise a wider row would seem to hold for it.
-                    shown = {(): table.get((), (_NOBODY,) * len(sides))} | shown
-                for when, rulings in shown.items():
-                    last, before = rulings[-1], rulings[0].outcome if len(rulings) > 1 else None
-                    blank = Access("", str(resource), [], [each.words for each in when], last.outcome, [], before)
-                    row = rows.setdefault((resource, when, last.outcome, before), blank)
-                    row.actions.append(action.name)
-                    row.rules = sorted({*row.rules, *(last.rules or rulings[0].rules)})
+            is_under_a_row = any(is_like(resource, pattern) for pattern in with_rows)
+            is_plain = not is_under_a_row and self._is_plain(caller.who, here, resource)
+            findings = {} if is_plain else self._findings_on(caller, here, resource, actions)
+            has_rows = any(each.shown for each in findings.values())
+            if has_rows or is_under_a_row:
+                wider = [found for pattern, found in patterns if is_like(resource, pattern)]
+                for action, finding in findings.items():
+                    above = [each.get(action, _NOTHING) for each in wider] or [_NOTHING]
+                    if any(finding.values != each.values for each in above):
+                        self._add_rows(rows, resource, action, finding, above)
+            if ANYONE in resource.id:
+                patterns.append((resource, findings))
+                with_rows += [resource] * has_rows
         return list(rows.values())
+
+    def _is_plain(self, who: Entity, sides: list[Standpoint], resource: Entity) -> bool:
+        """Whether it is known without asking that all is refused, or in a comparison that nothing changes."""
+        if not (sides[0].rules | sides[-1].rules) & self._index.permits:
+            return True
+        if len(sides) == 1 or sides[0].rules != sides[1].rules:
+            return False
+        # These depend on others too: on those whom an actor acts for, and on a person's issuer and apps.
+        if (self.census.is_actor(who) and resource.type == "Agent") or (who.type == "User" and self._logins_differ):
+            return False
+        return sides[0].likeness(resource) == sides[1].likeness(resource)
+
+    def _findings_on(
+        self, caller: _Caller, sides: list[Standpoint], resource: Entity, actions: Sequence[Action]
+    ) -> dict[Action, _Finding]:
+        who, varied = caller.who, caller.circumstances(sides[0].rules | sides[-1].rules)
+        kinds = who.type, resource.type, resource == STORE, self.census.is_actor(who) and (who, resource)
+        if (key := (*(side.likeness(resource) for side in sides), varied, kinds)) not in self._findings:
+            self._findings[key] = {}
+            for action in (each for each in actions if self._is_asked(who, each, resource)):
+                table = self._table(caller, [side.doing(action) for side in sides], action, resource)
+                shown = self._exceptions(table)
+                self._findings[key][action] = _Finding(table, shown, _values(shown))
+        return self._findings[key]
+
+    def _add_rows(
+        self,
+        rows: dict[tuple[Any, ...], Access],
+        resource: Entity,
+        action: Action,
+        finding: _Finding,
+        wider: list[_Finding],
+    ) -> None:
+        shown = finding.shown
+        if any(each.shown for each in wider) and () not in shown:  # Otherwise a wider row would seem to hold for it.
+            shown = {(): finding.table.get((), (_NOBODY,) * len(self._revisions))} | shown
+        for when, rulings in shown.items():
+            last, before = rulings[-1], rulings[0].outcome if len(rulings) > 1 else None
+            blank = Access("", str(resource), [], [each.words for each in when], last.outcome, [], before)
+            row = rows.setdefault((resource, when, last.outcome, before), blank)
+            row.actions.append(action.name)
+            row.rules = sorted({*row.rules, *(last.rules or rulings[0].rules)})
 
     def _is_asked(self, who: Entity, action: Action, resource: Entity) -> bool:
         if not applies(action, resource):
@@ -124,29 +199,30 @@ class Survey:
             return resource == STORE
         return action is not ACT_ON_BEHALF or self.census.is_actor(who)
 
-    def _table(
-        self, question: Question, who: Entity, sides: list[Standpoint], action: Action, resource: Entity
-    ) -> Table:
-        outlines = [outline for side in sides for outline in side.outlines]
+    def _table(self, caller: _Caller, sides: list[Standpoint], action: Action, resource: Entity) -> Table:
         if not any(likeness := [side.likeness(resource) for side in sides]):
             return {}
-        circumstances = self.census.circumstances(who, outlines)
+        question, who, rules = caller.question, caller.who, sides[0].rules | sides[-1].rules
+        circumstances = caller.circumstances(rules)
         if action is ACT_ON_BEHALF:
-            if not any(ACT_ON_BEHALF.name in (each.id for each in outline.entities) for outline in outlines):
+            if not any(Entity("Action", action.name) in each.entities for each in self._index.outlines(rules)):
                 return {}
             question = Question(principal=ANYONE, action="", through=(Step(client=who.id),))
-            circumstances.append(self.census.subjects)
-        by_name = action.only_by_name or any(e.type == "Action" for o in outlines for e in o.entities_in_conditions)
-        key = (*likeness, action.scope, action.group, by_name and (action, who, resource), *map(tuple, circumstances))
+            circumstances += (tuple(self.census.subjects),)
+        by_name = action.only_by_name or bool(rules & self._index.testing_the_action)
+        parties = action is ACT_ON_BEHALF and (who, resource)
+        key = (*likeness, action.scope, action.group, by_name and action, parties, circumstances)
         if key not in self._tables:
             whens, is_whole = _whens(circumstances)
             if len(set(likeness)) == len(sides) or not is_whole:
+                outlines = self._index.outlines(rules & self._index.reading_anything if is_whole else rules)
                 self._not_varied.update(each.name for each in outlines if each.reads & NOT_VARIED or not is_whole)
             question = msgspec.structs.replace(question, action=action.name)
             self._tables[key] = {when: self._ask(question, when, action, resource) for when in whens}
         return self._tables[key]
 
     def _ask(self, question: Question, when: When, action: Action, resource: Entity) -> Rulings:
+        raise_if_cancelled()
         fields = {name: value for variant in when for name, value in variant.fields}
         fields["issuer_groups"] = tuple(name for each in when for name in dict(each.fields).get("issuer_groups", ()))
         if question.through:  # What varies is the actor's.
@@ -166,12 +242,19 @@ class Survey:
         """Only the rows that a reader would not infer from the most specific of those before."""
         kept: Table = {}
         for when, rulings in table.items():
+            raise_if_cancelled()
             subsets = [fewer for size in range(len(when)) for fewer in itertools.combinations(when, size)]
             wider = [set(fewer) for fewer in subsets if fewer in kept]
             closest = [fewer for fewer in subsets if fewer in kept and not any(set(fewer) < each for each in wider)]
             if ({_value(kept[fewer]) for fewer in closest} or {None}) != {_value(rulings)}:
                 kept[when] = rulings
         return kept
+
+
+def _logins_of(revision: Revision) -> list[object]:
+    """The entries that say how people log in."""
+    apps = {name: each.entry for name, each in revision.clients.items() if each.entry.redirect_uris}
+    return [apps, {name: each.entry for name, each in revision.issuers.items()}]
 
 
 def _values(table: Table) -> dict[When, Hashable]:
@@ -185,7 +268,7 @@ def _value(rulings: Rulings) -> Hashable:
     return None if is_plain else outcomes
 
 
-def _whens(circumstances: list[list[Variant]]) -> tuple[list[When], bool]:
+def _whens(circumstances: Circumstances) -> tuple[list[When], bool]:
     """The combinations, the simplest first, and whether they are all."""
     whens: list[When] = []
     for size in range(len(circumstances) + 1):

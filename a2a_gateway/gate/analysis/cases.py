@@ -8,6 +8,7 @@ from typing import Annotated, Any, get_args
 import msgspec
 from msgspec import Meta
 
+from a2a_gateway.cancellation import raise_if_cancelled
 from a2a_gateway.config.guard import Check
 from a2a_gateway.config.home import POLICY_TESTS
 from a2a_gateway.config.toml_file import Section, line_of, parse_toml, problem_at
@@ -124,6 +125,7 @@ def _mistake(file: str, text: str, name: str, error: str) -> Problem:
 
 def _run(revision: Revision, case: Case) -> tuple[str | None, list[RuleReport]]:
     """A name that nothing has fails it: with a slip in it, a test that expects a refusal could never fail."""
+    raise_if_cancelled()
     try:
         asked = Asked.of(revision, case)
         _require_its_names(asked, case)

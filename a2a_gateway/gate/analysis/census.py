@@ -1,16 +1,16 @@
 """The callers, resources and circumstances that the rules of some revisions can tell apart."""
 
-import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import cached_property
+from fnmatch import translate
+from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
 
+from a2a_gateway.cancellation import raise_if_cancelled
 from a2a_gateway.config.callers import LOCAL_ISSUER, IssuerEntry
 from a2a_gateway.gate.analysis.names import IN_THE_STORE, typed
 from a2a_gateway.gate.analysis.question import ANYONE, Question, is_outsider
@@ -167,11 +167,12 @@ def in_project(who: Entity, project: str | None) -> Variant:
 
 
 def is_like(resource: Entity, pattern: Entity) -> bool:
-    return resource.type == pattern.type and _matches(resource.id, pattern.id)
+    return resource.type == pattern.type and bool(matcher_for(pattern.id)(resource.id))
 
 
-def _matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(name, re.sub(r"[?[]", r"[\g<0>]", pattern))
+@lru_cache(maxsize=8192)
+def matcher_for(pattern: str) -> Callable[[str], object]:
+    return re.compile(translate(re.sub(r"[?[]", r"[\g<0>]", pattern))).match
 
 
 def _widest_first(name: str) -> tuple[int, bool, str]:
@@ -180,6 +181,11 @@ def _widest_first(name: str) -> tuple[int, bool, str]:
 
 def _with_overlaps(names: list[str]) -> set[str]:
     """Also a name that fits two patterns at once, such as "team-*-public" for "team-*" and "*-public"."""
-    pairs = itertools.permutations([name for name in names if ANYONE in name], 2)
-    merged = ((outer.replace(ANYONE, inner, 1), inner) for outer, inner in pairs if not _matches(outer, inner))
-    return {*names, *(name for name, inner in merged if _matches(name, inner))}
+    patterns, found = [name for name in names if ANYONE in name], set(names)
+    for inner in patterns:
+        raise_if_cancelled()
+        matches = matcher_for(inner)
+        found.update(
+            name for outer in patterns if matches(name := outer.replace(ANYONE, inner, 1)) and not matches(outer)
+        )
+    return found

@@ -18,9 +18,11 @@ from a2a_gateway.gate.analysis.cases import require_passing
 from a2a_gateway.gate.analysis.judging import Outcome
 from a2a_gateway.gate.analysis.misspellings import misspelt_names
 from a2a_gateway.gate.analysis.names import ACTIONS_BY_NAME, typed
+from a2a_gateway.gate.analysis.progress import Progress
 from a2a_gateway.gate.analysis.question import Question
 from a2a_gateway.gate.analysis.recorded import lacks_its_groups, questions_of, reads_time, ruling_on
-from a2a_gateway.gate.analysis.standpoint import Standpoint
+from a2a_gateway.gate.analysis.rule_index import RuleIndex
+from a2a_gateway.gate.analysis.standpoint import IndexedRevision
 from a2a_gateway.gate.analysis.warnings import warnings_of
 from a2a_gateway.gate.revision import Revision
 
@@ -73,8 +75,14 @@ class Comparison(msgspec.Struct):
     warnings: list[Problem]
 
 
-def compare(base: Revision, draft: Revision, records: Iterable[Record] | None, locked: set[str]) -> Comparison:
-    survey, obstacles = Survey(base, draft).report(), misspelt_names(draft)
+def compare(
+    base: Revision,
+    draft: Revision,
+    records: Iterable[Record] | None,
+    locked: set[str],
+    progress: Progress | None = None,
+) -> Comparison:
+    survey, obstacles = Survey(base, draft, progress=progress).report(), misspelt_names(draft)
     for check in (partial(draft.require_an_admin, locked), partial(require_passing, draft, base)):
         try:
             check()
@@ -150,7 +158,7 @@ class _Outcomes:
 
     def __init__(self, revision: Revision) -> None:
         self._revision, self._known = revision, dict[Hashable, Outcome]()
-        self._standpoint = cache(partial(Standpoint.of, revision))
+        self._standpoint = cache(IndexedRevision(revision, RuleIndex(revision)).standpoint)
 
     def of(self, questions: tuple[Question, ...]) -> Outcome:
         if (key := tuple(map(self._likeness, questions))) not in self._known:
@@ -163,4 +171,4 @@ class _Outcomes:
             return question
         caller = self._standpoint(msgspec.structs.replace(question, action="", resource="", time=None))
         here = caller.on(resource).doing(action)
-        return here.likeness(resource), action, any("time" in each.reads for each in here.outlines) and question.time
+        return here.likeness(resource), action, here.reads("time") and question.time

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from a2a_gateway.config.callers import LOCAL_ISSUER
 from a2a_gateway.config.fields import STORE_AGENT
@@ -89,6 +90,22 @@ def as_known_to(revision: Revision, resource: Entity) -> Entity:
 
 def absence(revision: Revision, entity: Entity) -> tuple[str, str | None] | None:
     """What trust.toml lacks for it to exist, and a name that is near. None if it exists, or cannot be known to."""
+    return (lack := lack_of(revision, entity)) and (lack.words, nearest(lack.name, lack.known))
+
+
+def exists(revision: Revision, entity: Entity) -> bool:
+    return lack_of(revision, entity) is None
+
+
+class Lack(NamedTuple):
+    """A name that trust.toml does not have, and those of its kind that it has."""
+
+    words: str
+    name: str
+    known: Collection[str]
+
+
+def lack_of(revision: Revision, entity: Entity) -> Lack | None:
     name, what = entity.id, entity.type.lower()
     known: Collection[str]
     match entity.type:
@@ -104,7 +121,7 @@ def absence(revision: Revision, entity: Entity) -> tuple[str, str | None] | None
         case "Agent":
             known = [*revision.agents, STORE_AGENT]
         case "Tool" if "." not in name:
-            return f"no tool {quoted(name)}: a tool is named SERVER.TOOL", None
+            return Lack(f"no tool {quoted(name)}: a tool is named SERVER.TOOL", name, ())
         case "Tool" | "ToolServer":
             name = name.partition(".")[0] if entity.type == "Tool" else name
             known, what = revision.tool_servers, "tool server"
@@ -112,7 +129,7 @@ def absence(revision: Revision, entity: Entity) -> tuple[str, str | None] | None
             known = [entity.type.lower()]
         case _:
             return None
-    return None if name in known else (f"no {what} {quoted(name)}", nearest(name, known))
+    return None if name in known else Lack(f"no {what} {quoted(name)}", name, known)
 
 
 def require_known(revision: Revision, entity: Entity) -> Entity:
@@ -128,7 +145,7 @@ def _one_of(
         if entity.type not in types:
             raise BadQuestion(f"{quoted(text)} is not of the types {', '.join(types)}.")
         return require_known(revision, entity)
-    match [each for each in meanings if absence(revision, each) is None]:
+    match [each for each in meanings if exists(revision, each)]:
         case []:
             raise UnknownName(f"There is no {what} {quoted(text)}.{did_you_mean(text, known)}")
         case [only]:

@@ -14,12 +14,15 @@ from a2a_gateway.gate.analysis.names import (
     resource_named,
     typed,
 )
+from a2a_gateway.gate.analysis.progress import Progress
 from a2a_gateway.gate.analysis.question import Question, principal_in
 from a2a_gateway.gate.revision import ACTIONS, Revision
 from a2a_gateway.policy.vocabulary import STORE, Entity
 
 
-def who_can(revision: Revision, resource: str, action: str | None = None) -> AccessReport:
+def who_can(
+    revision: Revision, resource: str, action: str | None = None, progress: Progress | None = None
+) -> AccessReport:
     """The store, or a tool server, stands for all that is in it. A collection without a project is each caller's."""
     actions = [action_named(action)] if action else ACTIONS
     if action and actions[0].resource_type in IN_THE_STORE and resource != STORE.id and not typed(resource):
@@ -27,7 +30,7 @@ def who_can(revision: Revision, resource: str, action: str | None = None) -> Acc
     wanted = (
         resource_named(revision, resource) if resource else require_known(revision, resource_for(actions[0], "", ""))
     )
-    survey = Survey(revision)
+    survey = Survey(revision, progress=progress)
 
     def resources(projects: list[str]) -> list[Entity]:
         if wanted.type in IN_THE_STORE:
@@ -43,9 +46,9 @@ def who_can(revision: Revision, resource: str, action: str | None = None) -> Acc
     return survey.report(resources=resources, actions=actions)
 
 
-def what_can(revision: Revision, principal: str) -> AccessReport:
+def what_can(revision: Revision, principal: str, progress: Progress | None = None) -> AccessReport:
     """A group's member is asked about in each project that the group has members in."""
-    who, survey = caller_named(revision, principal), Survey(revision)
+    who, survey = caller_named(revision, principal), Survey(revision, progress=progress)
     principal_in(revision, Question(principal=str(who), action=""))
     if who.type != "Group":
         return survey.report(survey.census.outsiders_like(who))

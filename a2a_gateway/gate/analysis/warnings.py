@@ -2,21 +2,27 @@
 
 from collections.abc import Iterator
 
+from a2a_gateway.cancellation import raise_if_cancelled
 from a2a_gateway.config.toml_file import problem_at
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import Problem
 from a2a_gateway.gate.analysis.misspellings import declared_places, how_to_declare
-from a2a_gateway.gate.analysis.names import IN_THE_STORE, absence
+from a2a_gateway.gate.analysis.names import IN_THE_STORE, lack_of
 from a2a_gateway.gate.analysis.question import ANYONE
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.policy.folding import fold
 from a2a_gateway.policy.outline import Outline
 from a2a_gateway.policy.vocabulary import Entity
-from a2a_gateway.text import printable, quoted
+from a2a_gateway.text import nearest, printable, quoted
+
+_MOST_SUGGESTIONS = 20  # Each compares a name with all of its kind.
 
 
 def warnings_of(revision: Revision) -> list[Problem]:
-    found = [each for outline in revision.policy.outlines.values() for each in _unknown_names(revision, outline)]
+    found: list[Problem] = []
+    for outline in revision.policy.outlines.values():
+        raise_if_cancelled()
+        found += _unknown_names(revision, outline, suggests=len(found) < _MOST_SUGGESTIONS)
     for table, place in declared_places(revision):
         if (project := place.partition("/")[0]) not in (ANYONE, *revision.projects):
             message, fix = f"no caller is in the project {quoted(project)}", how_to_declare(project)
@@ -24,13 +30,14 @@ def warnings_of(revision: Revision) -> list[Problem]:
     return found
 
 
-def _unknown_names(revision: Revision, outline: Outline) -> Iterator[Problem]:
+def _unknown_names(revision: Revision, outline: Outline, *, suggests: bool) -> Iterator[Problem]:
     for entity in sorted(outline.entities, key=str):
-        if lack := absence(revision, entity):
-            if outline.effect == "forbid" and lack[1] and fold(entity.id).partition(".")[0] == fold(lack[1]):
+        if lack := lack_of(revision, entity):
+            if outline.effect == "forbid" and fold(entity.id).partition(".")[0] in map(fold, lack.known):
                 continue
-            fix = f'did you mean "{lack[1]}"?' if lack[1] else _how_to_add(entity)
-            yield outline.rule.problem(f"there is {lack[0]}", printable(fix), near=f'"{entity.id}"')
+            near = suggests and nearest(lack.name, lack.known)
+            fix = f'did you mean "{near}"?' if near else _how_to_add(entity)
+            yield outline.rule.problem(f"there is {lack.words}", printable(fix), near=f'"{entity.id}"')
         elif entity.type in IN_THE_STORE and "/" not in entity.id:
             fix = f"write {Entity(entity.type, f'default/{entity.id}')}, or test resource.name"
             yield outline.rule.problem(f"{entity} lacks its project", printable(fix), near=f'"{entity.id}"')
