@@ -3,27 +3,33 @@
 import asyncio
 import gc
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+
+from a2a_gateway.shares import FairExecutor
 
 T = TypeVar("T")
 
 _LARGE_BYTES = 64 * 1024  # Below this, handing over to a thread costs more than it saves.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
-# One thread: parsed JSON takes many times its size, and Python would not run two parsers at once anyway.
-_THREAD = ThreadPoolExecutor(1, "parser")
-_SIDE = ThreadPoolExecutor(1, "comparer")
+# Few threads: parsed JSON takes many times its size, and each busy thread slows the event loop.
+_PARSERS = FairExecutor("parser", threads=3, threads_each=1)
+_SIDE = FairExecutor("comparer", threads=4, threads_each=1)
 
 
 async def parse_politely(content: bytes, parse: Callable[[bytes], T]) -> T:
     if len(content) < _LARGE_BYTES:
         return parse(content)
-    return await asyncio.get_running_loop().run_in_executor(_THREAD, parse, content)
+    return await asyncio.get_running_loop().run_in_executor(_PARSERS, parse, content)
 
 
 async def on_the_side(work: Callable[[], T]) -> T:
-    """For comparisons that callers can make costly. They take turns, and so hold up nothing but each other."""
+    """For comparisons that callers can make costly. One caller's take turns, and hold up only each other."""
     return await asyncio.get_running_loop().run_in_executor(_SIDE, work)
+
+
+def share_the_default_executor() -> None:
+    """`asyncio.to_thread` then gives each caller a share too. Much of its work waits for the disk."""
+    asyncio.get_running_loop().set_default_executor(FairExecutor("worker", threads=16, threads_each=4))
 
 
 def spare_the_collector() -> None:

@@ -78,8 +78,8 @@ def test_cancelling_the_task_ends_work_that_is_running(work):
     async def cancel_then_work():
         asyncio.get_running_loop().set_default_executor(FairExecutor("test", threads=1, threads_each=1))
         task = asyncio.create_task(asyncio.to_thread(work, began := threading.Event()))
-        while not began.is_set():
-            await asyncio.sleep(0.001)
+        await asyncio.sleep(0)
+        assert began.wait(PATIENCE_SECONDS)
         task.cancel()
         with suppress(asyncio.CancelledError):
             await task

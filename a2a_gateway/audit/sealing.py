@@ -15,6 +15,7 @@ from a2a_gateway.errors import GatewayError, StoreDamaged
 from a2a_gateway.files import replace_file
 from a2a_gateway.jose.generations import Generations
 from a2a_gateway.jose.keys import PrivateKey, PublicKey
+from a2a_gateway.shares import OWN_SHARE, counted_against
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.store import Store
@@ -140,7 +141,8 @@ class Sealer:
     async def seal(self) -> CheckpointRow:
         """The checkpoint that covers every record acknowledged before this call."""
         # Shielded: a row that lands without `_newest` following it would make the next seal repeat its tiles.
-        return await asyncio.shield(self._seal())
+        with counted_against(OWN_SHARE):  # Whoever asks, since the next to ask waits for it.
+            return await asyncio.shield(self._seal())
 
     async def _seal(self) -> CheckpointRow:
         store = self._store

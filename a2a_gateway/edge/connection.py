@@ -27,6 +27,10 @@ HAS_ARRIVED = "a2a_gateway.has_arrived"
 """In the `state` of a request's scope, once all of its body is here."""
 CALLER = "a2a_gateway.caller"
 """Put there too, once the gate knows whose request it is."""
+HAS_LEFT = "a2a_gateway.has_left"
+"""Put there once the connection is lost before the answer has been sent."""
+ON_LEAVING = "a2a_gateway.on_leaving"
+"""What is there is called at that moment."""
 _SLICE_BYTES = 4096
 _WRITE_BYTES = 64 * KIB
 
@@ -85,6 +89,11 @@ class BoundedProtocol(HttpToolsProtocol):
         self._occupancy.leave(self)
         self.app = self._app  # Or the cycle would keep this until a collection.
         super().connection_lost(exc)
+        if self.cycle is not None and not self.cycle.response_complete:
+            state = self.cycle.scope["state"]
+            state[HAS_LEFT] = True
+            if callback := state.pop(ON_LEAVING, None):
+                callback()
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from a2a_gateway.audit.records import new_id
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.edge.body import read_body
-from a2a_gateway.edge.connection import CALLER
+from a2a_gateway.edge.connection import CALLER, HAS_LEFT, ON_LEAVING
 from a2a_gateway.edge.event_stream import EventStream
 from a2a_gateway.edge.peer import Peers
 from a2a_gateway.edge.request import IndexedRequest
@@ -86,6 +86,16 @@ class HttpExchange:
     def charge_to(self, principal: Principal) -> None:
         self.request.scope["state"][CALLER] = principal.subject_uid
         CALLING_FOR.set(principal.subject_uid)
+
+    @property
+    def has_left(self) -> bool:
+        return HAS_LEFT in self.request.scope["state"]
+
+    def on_leaving(self, callback: Callable[[], object] | None) -> None:
+        if callback and self.has_left:
+            callback()
+        else:
+            self.request.scope["state"][ON_LEAVING] = callback
 
     async def receive(self) -> None:
         """Most requests have no body to read."""

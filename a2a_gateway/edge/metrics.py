@@ -25,6 +25,7 @@ class MetricsExchange(HttpExchange):
 class _Scrape:
     content = None
     streams = False
+    is_read_only = True
     demands = (Demand(READ_METRICS, GATEWAY),)
 
     def __init__(self, services: Services) -> None:

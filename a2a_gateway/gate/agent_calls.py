@@ -37,6 +37,7 @@ class AgentCall(Inspected, LongCall):
         self.content, self.extensions = asked.request, sorted(asked.extensions.requested)
         self.streams = asked.operation.streams
         self.demands = self.demands_under(revision)
+        self.is_read_only = A2A_ACTIONS[asked.operation.name].group == "read"
 
     def demands_under(self, revision: Revision) -> list[Demand]:
         # A webhook inside a message is a push config like any other.

@@ -48,6 +48,10 @@ class Call(Protocol):
     @property
     def streams(self) -> bool: ...
 
+    @property
+    def is_read_only(self) -> bool:
+        """Such a call is cancelled when its caller leaves."""
+
     async def check(self, also_permits: AlsoPermits) -> None:
         """Refuse what policy cannot see, such as another's task. Nothing may be sent or written yet."""
 
@@ -58,6 +62,7 @@ class Call(Protocol):
 class Inspected(ABC):
     """A call whose content passes the guard before policy is asked."""
 
+    is_read_only = False
     approved_earlier = False
     """It goes on from a call that was approved."""
     extensions: Sequence[str] = ()
@@ -114,6 +119,13 @@ class Exchange(Protocol):
 
     def charge_to(self, principal: Principal) -> None:
         """From now on its connection and its large messages count as this caller's."""
+
+    @property
+    def has_left(self) -> bool:
+        """Whether the caller has hung up."""
+
+    def on_leaving(self, callback: Callable[[], object] | None) -> None:
+        """It is called once, when the caller hangs up, or at once if it has. None takes it back."""
 
     async def receive(self) -> None:
         """Read and parse the body, within its limits."""

@@ -19,12 +19,14 @@ from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, GET_AGENT_CARD, STORE, Demand
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import EXTENDED_CARD, LEGACY_VERSION, SEND, STREAM
+from a2a_gateway.shares import let_others_run
 from a2a_gateway.upstream.agent_errors import invalid_reply
 
 
 class CardRead:
     content = None
     streams = False
+    is_read_only = True
 
     def __init__(self, agents: Agents, revision: Revision, name: str) -> None:
         self._agents, self._revision, self._name = agents, revision, name
@@ -79,6 +81,7 @@ class Listing:
 
     content = None
     streams = False
+    is_read_only = True
     demands = (Demand(GET_AGENT_CARD, STORE),)
 
     def __init__(self, agents: Agents, revision: Revision, principal: Principal) -> None:
@@ -90,7 +93,7 @@ class Listing:
     async def perform(self, permit: Permit) -> object:
         revision, entries = self._revision, []
         for name in sorted([*revision.agents, STORE_AGENT]):
-            await asyncio.sleep(0)
+            await let_others_run()
             entity = revision.agent_entity(name)
             permitted = [
                 operation

@@ -1,6 +1,5 @@
 """The tools, skills and agents that one caller may use. Nothing else is listed, found or described."""
 
-import asyncio
 import re
 import time
 from collections.abc import AsyncIterator, Hashable
@@ -20,6 +19,7 @@ from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, CALL_TOOL, STORE, Demand, store_entity
 from a2a_gateway.protocol import mcp
 from a2a_gateway.protocol.operations import SEND, STREAM
+from a2a_gateway.shares import let_others_run
 from a2a_gateway.skills.catalog import SKILLS
 from a2a_gateway.skills.skill import Entry, EntryKind
 from a2a_gateway.upstream.admission import Agent, Route
@@ -28,13 +28,13 @@ from a2a_gateway.upstream.tools.definitions import Tool, ToolServer
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+")
 _COMMON = frozenset({"a", "an", "and", "for", "in", "of", "the", "to", "with"})
 _INDEXED_CHARACTERS = 2000
-_DECISIONS_PER_TURN = 16
+_DECISIONS_PER_TURN, _SCORES_PER_TURN = 16, 256
 _SKILLS_SECONDS, _MOST_ASKERS = 60, 1024
 _NAME_IN_A_RULE = re.compile(r'(?:(?:Collection|Lease|Memory|WorkItem)::"[^"/]*/|\.name\s*(?:==|like)\s*")([^"\\]*)"')
 
 
 async def permitted_skills(revision: Revision, principal: Principal) -> set[str]:
-    """Those permitted on a name that no rule has, or on one that a rule spells out. It informs, and grants nothing."""
+    """Those permitted on a name that no rule has, or on one that its rules have. It informs, and grants nothing."""
     # A rule on the time is why this is not kept for as long as the revision.
     asker = principal.uid, principal.identity, principal.situation, time.monotonic() // _SKILLS_SECONDS
     if (known := revision.skills_found.get(asker)) is None:
@@ -46,13 +46,15 @@ async def permitted_skills(revision: Revision, principal: Principal) -> set[str]
 
 
 async def _decide_skills(revision: Revision, principal: Principal) -> set[str]:
-    names = {
-        "",
-        *(name.replace("*", "") for rule in revision.policy.rules for name in _NAME_IN_A_RULE.findall(rule.text)),
-    }
+    await let_others_run()
+    parties = [principal.entity, *(actor.entity for actor in principal.actors)]
+    rules = (
+        each.rule for each in revision.policy.outlines.values() if any(each.covers("principal", p) for p in parties)
+    )
+    names = {"", *(name.replace("*", "") for rule in rules for name in _NAME_IN_A_RULE.findall(rule.text))}
     permitted: set[str] = set()
     for name in names:
-        await asyncio.sleep(0)
+        await let_others_run()
         for skill in (SKILLS[each] for each in SKILLS.keys() - permitted):
             kind = skill.action.resource_type
             resource = STORE if kind == STORE.type else store_entity(kind, principal.project, name)
@@ -78,7 +80,7 @@ class Catalog:
         listed |= {tool.shown["name"]: (tool.shown, (server, tool)) for server, tool in await self._tools(afresh=True)}
         for number, later in enumerate(sorted(each for each in listed if each > name)):
             if not number % _DECISIONS_PER_TURN:
-                await asyncio.sleep(0)
+                await let_others_run()
             shown, upstream = listed[later]
             if upstream is None or self._may_call(*upstream):
                 yield shown
@@ -91,13 +93,15 @@ class Catalog:
             for each in entries
             if kind in (None, each.kind)
         ]
-        for server, tool in await self._tools() if kind in (None, "tool") else ():
+        for number, (server, tool) in enumerate(await self._tools() if kind in (None, "tool") else ()):
+            if not number % _SCORES_PER_TURN:
+                await let_others_run()
             scored.append((_score(wanted, tool.shown["name"], _description(tool)), tool.shown["name"], (server, tool)))
         found: list[Entry] = []
         ranked = sorted((each for each in scored if each[0]), key=lambda each: (each[1] != query, -each[0], each[1]))
         for number, (_, _, candidate) in enumerate(ranked):
             if not number % _DECISIONS_PER_TURN:
-                await asyncio.sleep(0)
+                await let_others_run()
             if isinstance(candidate, Entry) or self._may_call(*candidate):
                 found.append(candidate if isinstance(candidate, Entry) else self._tool_entry(*candidate))
             if len(found) == most:
@@ -135,7 +139,7 @@ class Catalog:
             Entry(each.name, "skill", each.description, OWN, partial(self._skill_call, each.name)) for each in skills
         ]
         for agent in self.revision.agents.values():
-            await asyncio.sleep(0)
+            await let_others_run()
             if entry := self._agent_entry(agent):
                 entries.append(entry)
         return entries

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from a2a_gateway.audit.log import AuditLog
@@ -19,9 +20,12 @@ from a2a_gateway.gate.vigil import Decided, Vigil
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.identity.principal import ANONYMOUS, Principal
 from a2a_gateway.policy.vocabulary import Demand
+from a2a_gateway.shares import SHARE, Share, counted_against, let_others_run
 from a2a_gateway.store.store import Store
 
 log = logging.getLogger(__name__)
+
+_FEW_DEMANDS = 8  # A commit can have thousands, and other calls must not wait for them.
 
 
 class Gate:
@@ -48,6 +52,7 @@ class Gate:
 
             trail.stage = "limit"
             exchange.charge_to(principal)
+            SHARE.set(Share(principal.subject_uid))
             await self._quotas.spend_call(principal, exchange.allowance())
             async with self._quotas.call_slot(principal, exchange.allowance()):
                 trail.stage = "inspect"
@@ -60,8 +65,8 @@ class Gate:
                     reply = await self._perform(decided, exchange, trail)
         except Refusal as refusal:
             await exchange.send_refusal(await trail.refuse(refusal))
-        except asyncio.CancelledError:  # The caller left its stream, or the gateway is stopping.
-            await exchange.send_refusal(await trail.interrupt())
+        except asyncio.CancelledError:  # The caller left, or the gateway is stopping.
+            await exchange.send_refusal(await trail.interrupt(caller_left=exchange.has_left))
         except Exception as error:
             log.exception("decision %s failed", exchange.decision_id)
             failure = Refusal(Reason.INTERNAL_ERROR, "The gateway failed.", cause=type(error).__name__)
@@ -150,7 +155,10 @@ class Gate:
             permit = Permit(exchange.decision_id, decided.principal, changes, emit, trail.details)
             try:
                 async with asyncio.timeout(self._limits.stream_seconds) as deadline:
-                    with self._vigil.over(decided, deadline) as still_permitted:
+                    with (
+                        self._vigil.over(decided, deadline) as still_permitted,
+                        _as_a_read(exchange, decided.principal) if decided.call.is_read_only else nullcontext(),
+                    ):
                         reply = await decided.call.perform(permit)
                         await still_permitted()
             except TimeoutError:
@@ -160,10 +168,22 @@ class Gate:
             return reply
 
 
+@contextmanager
+def _as_a_read(exchange: Exchange, principal: Principal) -> Iterator[None]:
+    """The block's work counts against the caller's share for reads, and is cancelled if the caller leaves."""
+    if task := asyncio.current_task():
+        exchange.on_leaving(task.cancel)
+    try:
+        with counted_against(Share(principal.subject_uid, is_for_reads=True)):
+            yield
+    finally:
+        exchange.on_leaving(None)
+
+
 async def _authorize(principal: Principal, call: Call, revision: Revision, trail: Trail) -> None:
     for number, demand in enumerate(dict.fromkeys([*call.demands, *revision.delegations(principal)])):
-        if number:
-            await asyncio.sleep(0)  # A commit can have thousands, and other calls must not wait for them.
+        if number >= _FEW_DEMANDS:
+            await let_others_run()
         verdict = revision.decide(principal, demand)
         trail.note_verdict(demand, verdict)
         if not (verdict and verdict.allowed):
@@ -174,7 +194,7 @@ async def _held_for_approval(principal: Principal, call: Call, revision: Revisio
     """The demands that need one. There are none if an approval would not be enough."""
     held = []
     for demand in dict.fromkeys([*call.demands, *revision.delegations(principal)]):
-        await asyncio.sleep(0)
+        await let_others_run()
         if not revision.permits(principal, demand):
             if not revision.permits(principal.given(approved=True), demand):
                 return []

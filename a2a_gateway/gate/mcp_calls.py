@@ -57,7 +57,7 @@ class Housekeeping:
         self, store: StoreAgent, revision: Revision, message: mcp.Message, peer: mcp.Peer, session: str
     ) -> None:
         self._store, self._revision, self._message, self._peer = store, revision, message, peer
-        self._session = session
+        self._session, self.is_read_only = session, message.method == "tools/list"
         self.session_id: str | None = None
 
     async def check(self, also_permits: AlsoPermits) -> None:

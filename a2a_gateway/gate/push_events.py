@@ -98,6 +98,7 @@ class RelayKey:
 class PushCall(Storing):
     streams = False
     effect = "stores"
+    is_read_only = False
 
     def __init__(
         self, agents: Agents, revision: Revision, owner: Principal, config: PushConfigRow, event: model.StreamResponse

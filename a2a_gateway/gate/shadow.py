@@ -1,6 +1,5 @@
 """A draft that is asked about each call beside the revision in force, and decides nothing."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from a2a_gateway.identity.clients import Client
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.roster import ClientCard
 from a2a_gateway.policy.vocabulary import Demand
+from a2a_gateway.shares import let_others_run
 
 log = logging.getLogger(__name__)
 
@@ -73,9 +73,10 @@ class Shadow:
         if (trial := self.trial) is None:
             return None
         opinions = []
-        for demand in dict.fromkeys([*demands, *in_force.delegations(principal)]):
+        for number, demand in enumerate(dict.fromkeys([*demands, *in_force.delegations(principal)])):
+            if number:
+                await let_others_run()
             opinions += self._opinions(trial.draft, in_force, principal, demand)
-            await asyncio.sleep(0)
         return _dissent(trial.draft, opinions)
 
     def dissent_on(self, in_force: Revision, principal: Principal, demand: Demand) -> Dissent | None:

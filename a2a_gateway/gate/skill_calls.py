@@ -59,6 +59,7 @@ class SkillCall(Inspected, Storing):
             self.effect = "deletes"
         elif isinstance(self._input, Change) and skill is not leases.RENEW:  # A late renewal would lose the lease.
             self.effect = "stores"
+        self.is_read_only = not isinstance(self._input, Change)
 
     @property
     def content(self) -> object:

@@ -49,6 +49,8 @@ class _SkillMessage(SkillCall):
 class _OtherCall:
     """The store answers with messages, so it never has a task."""
 
+    is_read_only = True
+
     def __init__(self, agent: StoreAgent, revision: Revision, principal: Principal, asked: Asked) -> None:
         self._agent, self._revision, self._principal, self._asked = agent, revision, principal, asked
         self.content, self.streams = asked.request, asked.operation.streams

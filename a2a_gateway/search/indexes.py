@@ -17,6 +17,7 @@ from a2a_gateway.search.marked_index import Question, digest
 from a2a_gateway.search.model import load_model
 from a2a_gateway.search.word_index import WordIndex
 from a2a_gateway.search.words import query_terms
+from a2a_gateway.shares import SHARE, Share, counted_against, own_queue_for
 
 if TYPE_CHECKING:
     from a2a_gateway.search.embedder import Embedder
@@ -51,7 +52,13 @@ class Indexes:
         self, feed: Feed, query: str, *, any_of: Collection[str] = (), none_of: Collection[str] = (), most: int
     ) -> Ranking:
         """It sees all that the feed has. A hit has one facet of `any_of`, if that has any, and none of `none_of`."""
-        question = Question(query, tuple(any_of), tuple(none_of), most)
+        async with own_queue_for((self, feed.name)):
+            # Others wait for an index while it is in use, so its work must not queue behind the caller's other reads.
+            with counted_against(Share(SHARE.get().caller)):
+                return await self._search(feed, Question(query, tuple(any_of), tuple(none_of), most))
+
+    async def _search(self, feed: Feed, question: Question) -> Ranking:
+        query, most = question.query, question.most
         pair = await self._pair_for(feed)
         if pair.vectors is None or most < 1:
             return Ranking(await pair.words.answer(feed, question), "bm25")

@@ -59,6 +59,7 @@ class ConsoleCall:
                 self._do_without(name, refusal)
         required = (call for name, call in self._calls.items() if not needs[name].optional)
         self.demands = [*(demand for call in required for demand in call.demands), Demand(OPEN_CONSOLE, GATEWAY)]
+        self.is_read_only = all(call.is_read_only for call in self._calls.values())
         self.content = [call.content for call in self._calls.values()]
 
     async def check(self, also_permits: AlsoPermits) -> None:

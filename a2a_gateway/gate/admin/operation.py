@@ -25,9 +25,10 @@ from a2a_gateway.gate.timekeeping import Timekeeper
 from a2a_gateway.guard.inspection import Inspection
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tickets import Tickets
-from a2a_gateway.policy.vocabulary import GATEWAY, Action, Demand
+from a2a_gateway.policy.vocabulary import GATEWAY, READ_AUDIT, READ_STATUS, READ_TRUST, Action, Demand
 from a2a_gateway.protocol.patterns import in_plain_words
 from a2a_gateway.search.indexes import Indexes
+from a2a_gateway.shares import own_queue_for
 from a2a_gateway.skills.authors import Authorship, authorship
 from a2a_gateway.store.export import Export
 from a2a_gateway.store.faults import DATABASE_ERRORS, describe
@@ -88,7 +89,8 @@ class Errand:
     async def read_audit(self, work: Callable[[AuditSource], T]) -> T:
         store = self.admin.store
         await self.admin.audit.write_summary()
-        async with store.chore:  # Otherwise rows could move to an archive in mid-read.
+        # Without the store's lock, rows could move to an archive in mid-read.
+        async with own_queue_for(store.chore), store.chore:
             return await store.long_scan(lambda database: work(AuditSource(database, store.folder)))
 
     def event(self, action: str, resource: str | None = None, **details: Any) -> Record:
@@ -140,6 +142,7 @@ class AdminCall:
         self._admin, self._principal, self._operation = admin, principal, operation
         self.demands = operation.demands
         self.content = arguments
+        self.is_read_only = operation.method == "GET" or operation.action in (READ_AUDIT, READ_STATUS, READ_TRUST)
 
     async def check(self, also_permits: AlsoPermits) -> None:
         pass

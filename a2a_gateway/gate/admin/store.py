@@ -6,6 +6,7 @@ from typing import Literal, TypedDict, cast
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation, Timestamp
 from a2a_gateway.gate.admin.purging import Purged, erase, target_of
 from a2a_gateway.policy.vocabulary import EXPORT_RECORDS, PURGE_RECORD, READ_STATUS, SNAPSHOT_STORE
+from a2a_gateway.shares import own_queue_for
 from a2a_gateway.skills import record_admin
 from a2a_gateway.skills.records import Key, RecordRow, not_found
 from a2a_gateway.skills.skill import ResourceName
@@ -92,7 +93,7 @@ async def export(errand: Errand, chosen: ExportArguments) -> Export:
         pages = record_admin.export_pages(database, chosen.project, history=chosen.history)
         return record_admin.EXPORTER.write(store, pages, chosen.format)
 
-    async with store.chore:
+    async with own_queue_for(store.chore), store.chore:
         return await store.long_scan(write)
 
 

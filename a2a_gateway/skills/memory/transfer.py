@@ -1,6 +1,5 @@
 """Taking in entries that were written elsewhere. They keep their ids, times and authors, and say who brought them."""
 
-import asyncio
 from collections.abc import Sequence
 
 import msgspec
@@ -9,6 +8,7 @@ from a2a_gateway.config.guard import Checks
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.guard.findings import Blocked
 from a2a_gateway.guard.inspection import Inspection, taints
+from a2a_gateway.shares import let_others_run
 from a2a_gateway.skills.authors import Authorship, require_trusted, with_findings
 from a2a_gateway.skills.memory.entries import CLAIM_LAYERS, Content, Entry, id_of_ending, no_such_entry, recast
 from a2a_gateway.skills.memory.scribe import Scribe
@@ -60,7 +60,7 @@ class Importer:
         await scribe.look_up(form for name in named for form in (name, id_of_ending(name)))
         # What speaks of another entry comes after it.
         for each in sorted(incoming, key=lambda each: each.layer in _ABOUT):
-            await asyncio.sleep(0)
+            await let_others_run()
             try:
                 await self._take_one(each)
             except Refusal as refusal:

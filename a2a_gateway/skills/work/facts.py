@@ -1,6 +1,5 @@
 """What memory has to say about a requirement."""
 
-import asyncio
 import math
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from a2a_gateway.heavy import on_the_side
 from a2a_gateway.skills.memory.brief import relevant_lessons, shared_rules, tags_in
 from a2a_gateway.skills.memory.entries import Shown
 from a2a_gateway.skills.memory.likeness import words_of
@@ -43,7 +43,7 @@ async def facts_for(store: Store, space: Space, required: dict[str, Any], *, unt
 
     lessons, knowledge, shared, gaps = await read(store, space, work)
     claims = [*knowledge.entries, *shared.entries]
-    ranked, matching = await asyncio.to_thread(lambda: _ranked(claims, _words(" ".join([text, *tags]))))
+    ranked, matching = await on_the_side(lambda: _ranked(claims, _words(" ".join([text, *tags]))))
     pieces, close = [_piece("fact", space, each) for each in ranked], min(matching, _CLOSEST)
     return Facts(
         lessons=[_piece("lesson", space, each) for each in lessons.entries],

@@ -8,6 +8,7 @@ import msgspec
 
 from a2a_gateway.guard.origin import Origin
 from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.shares import let_others_run
 from a2a_gateway.skills.memory.asking import WithUntrusted
 from a2a_gateway.skills.skill import Input, Invocation, ProseSkill, on_the_store
 from a2a_gateway.skills.work.asking import (
@@ -143,7 +144,7 @@ async def list_items(call: Invocation, request: ListItems) -> Items:
     items, token = await items_after(call.store, ledger.project, request.state, request.page_token)
     page = Items([], token)
     for item in items:
-        await asyncio.sleep(0)
+        await let_others_run()
         if not call.rights.permits(demand_on(GET_ACTION, ledger.project, item.name)):
             continue
         summary, origins = await summary_of(ledger, item, untrusted=request.with_untrusted)

@@ -1,6 +1,5 @@
 """workers.register, heartbeat, claim_files, leave and list."""
 
-import asyncio
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Annotated
@@ -10,6 +9,7 @@ import msgspec
 from a2a_gateway import clock
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal, over_limit
+from a2a_gateway.heavy import on_the_side
 from a2a_gateway.policy.vocabulary import Action
 from a2a_gateway.skills import leases
 from a2a_gateway.skills.authors import Authorship, authorship_of
@@ -178,7 +178,7 @@ async def _keep_alive(call: Invocation, worker: Worker) -> Alive:
     expires_at, overlaps = timestamp(roll.save(call, worker)), list[Overlap]()
     if worker.paths:
         alive = await roll.alive_at(call.store, call.principal.project, clock.now())
-        overlaps = await asyncio.to_thread(list, itertools.islice(_overlaps(worker, alive), _MOST_OVERLAPS + 1))
+        overlaps = await on_the_side(lambda: list(itertools.islice(_overlaps(worker, alive), _MOST_OVERLAPS + 1)))
     return Alive(expires_at, sorted(worker.items), overlaps[:_MOST_OVERLAPS], len(overlaps) > _MOST_OVERLAPS, exhausted)
 
 
