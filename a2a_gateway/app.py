@@ -201,8 +201,8 @@ async def _upkeep(
         async with store.chore:
             if (now := clock.read().retention_time) is None:
                 return
-            archive_age = settings.audit.archive_after_seconds + clock.now() - now
-            archived = await archive_old_records(store, sealer, archive_age)
+            old = now - settings.audit.archive_after_seconds
+            archived = await archive_old_records(store, sealer, old, settings.audit.archive_after_records)
             longest_use = max(settings.store.ownership_seconds, settings.limits.refresh_token_seconds)
             unwanted: dict[type[Row], str] = {
                 AuditRow: archived,

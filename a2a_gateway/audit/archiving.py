@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from functools import partial
 
 from a2a_gateway import clock
 from a2a_gateway.audit.records import AuditRow
@@ -19,22 +20,28 @@ from a2a_gateway.text import timestamp
 log = logging.getLogger(__name__)
 
 
-async def archive_old_records(store: Store, sealer: Sealer, age_seconds: float) -> str:
+async def archive_old_records(store: Store, sealer: Sealer, before: float, most_records: int) -> str:
     """Returns the condition for rows that the database no longer needs. The caller holds `store.chore`."""
     sealed_end = store.epoch.first_position(AuditRow.TABLE) + (await sealer.seal()).size
-    cutoff = timestamp(clock.now() - age_seconds)
-    if archive := await store.long_scan(lambda database: _write_archive(database, store.folder, cutoff, sealed_end)):
+    cutoff = timestamp(before)
+    write = partial(_write_archive, folder=store.folder, cutoff=cutoff, sealed_end=sealed_end, most=most_records)
+    if archive := await store.long_scan(write):
         record = store.audit_row("ArchiveAudit", {"file": archive.file, "records": archive.end - archive.first})
         await store.append(archive, record, admitted=True)
         log.info("archived %d audit records to %s", archive.end - archive.first, archive.file)
     return await store.long_scan(lambda database: _safely_archived(database, store.folder))
 
 
-def _write_archive(database: Database, folder: DataFolder, cutoff: str, sealed_end: int) -> ArchiveRow | None:
+def _write_archive(
+    database: Database, folder: DataFolder, cutoff: str, sealed_end: int, most: int
+) -> ArchiveRow | None:
     first = AuditSource(database, folder).archived_end
-    query = "SELECT min(position) FILTER (time >= ?), count(*) FROM audit WHERE position >= ?"
-    [(first_recent, live)] = database.query(query, [cutoff, first])
+    # A record from the future was written before the clock was corrected, and must not hold the others back.
+    query = "SELECT min(position) FILTER (time >= ? AND time <= ?), count(*) FROM audit WHERE position >= ?"
+    [(first_recent, live)] = database.query(query, [cutoff, timestamp(clock.now() + 60), first])
     end = sealed_end if first_recent is None else min(first_recent, sealed_end)
+    if live > most:  # Each snapshot copies them. The newest stay, for the searches that are made most.
+        end = max(end, min(first + live - most // 10, sealed_end))
     if end <= first or end - first < WORTH_REBUILDING * live:
         return None
     query = "SELECT max(time) FROM audit WHERE position >= ? AND position < ?"
@@ -56,7 +63,8 @@ def _write_archive(database: Database, folder: DataFolder, cutoff: str, sealed_e
 def _safely_archived(database: Database, folder: DataFolder) -> str:
     """Only rows whose file holds them at this moment: after a recovery, the database may be their last copy."""
     ranges = ["false"]
-    for archive in AuditSource(database, folder).archives:
+    [(oldest,)] = database.query("SELECT coalesce(min(position), 0) FROM audit")
+    for archive in (each for each in AuditSource(database, folder).archives if each.end > oldest):
         with database.cursor() as cursor:
             if not (in_database := fingerprint(cursor, _rows_of(archive)))[0]:
                 continue

@@ -1,7 +1,7 @@
 """The Merkle tree of RFC 6962 §2.1, over SHA-256."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 HASH_BYTES = 32
@@ -25,11 +25,11 @@ class Frontier:
     peaks: list[bytes] = field(default_factory=list)
 
     @classmethod
-    def of_tiles(cls, tiles: Sequence[bytes]) -> "Frontier":
+    def of_tiles(cls, tiles: Iterable[bytes]) -> "Frontier":
         above = cls()
         for tile in tiles:
             above.append(tile)
-        return cls(len(tiles) * TILE_LEAVES, above.peaks)
+        return cls(above.size * TILE_LEAVES, above.peaks)
 
     def append(self, node: bytes) -> bytes | None:
         """Returns the hash of the tile that this leaf completes, if it does."""
@@ -52,21 +52,20 @@ class Frontier:
         return root
 
 
-def root_of(hashes: Sequence[bytes]) -> bytes:
+def root_of(hashes: Iterable[bytes]) -> bytes:
     frontier = Frontier()
     for node in hashes:
         frontier.append(node)
     return frontier.root
 
 
-def inclusion_path(hashes: Sequence[bytes], index: int) -> list[bytes]:
-    """§2.1.1: the siblings on the way up from `hashes[index]`."""
-    if len(hashes) <= 1:
+def inclusion_path(node_at: Callable[[int], bytes], nodes: range, index: int) -> list[bytes]:
+    """§2.1.1: the siblings on the way up from node `index`, in the tree over `nodes`."""
+    if len(nodes) <= 1:
         return []
-    split = _split(len(hashes))
-    if index < split:
-        return [*inclusion_path(hashes[:split], index), root_of(hashes[split:])]
-    return [*inclusion_path(hashes[split:], index - split), root_of(hashes[:split])]
+    left, right = nodes[: _split(len(nodes))], nodes[_split(len(nodes)) :]
+    own, other = (left, right) if index in left else (right, left)
+    return [*inclusion_path(node_at, own, index), root_of(map(node_at, other))]
 
 
 def root_from_path(node: bytes, index: int, size: int, path: Sequence[bytes]) -> bytes:

@@ -3,8 +3,9 @@
 from a2a_gateway.audit.merkle import TILE_LEAVES, inclusion_path, leaf_hash, root_of
 from a2a_gateway.audit.notes import write_proof
 from a2a_gateway.audit.records import AuditRow
-from a2a_gateway.audit.sealing import TileRow, newest_checkpoint
+from a2a_gateway.audit.sealing import newest_checkpoint
 from a2a_gateway.audit.source import AuditSource
+from a2a_gateway.audit.tiles import Tiles
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.store.tables import Epoch
 
@@ -22,9 +23,13 @@ def prove(source: AuditSource, row: AuditRow) -> str:
         return [leaf_hash(each.leaf) for page in source.pages(first + start, first + end) for each in page]
 
     # A tree splits at powers of two, so the tree over its tiles is the top of the tree over its leaves.
-    whole_tiles, spare_leaves = divmod(checkpoint.size, TILE_LEAVES)
-    stored = source.database.rows(TileRow, "WHERE epoch = ? AND number < ? ORDER BY number", [epoch.id, whole_tiles])
-    tiles = [tile.hash for tile in stored] + ([root_of(leaves_of(whole_tiles))] if spare_leaves else [])
+    stored, tile_count = Tiles(source.database, epoch.id), -(-checkpoint.size // TILE_LEAVES)
+
+    def tile_at(number: int) -> bytes:
+        return stored[number] if number < checkpoint.size // TILE_LEAVES else root_of(leaves_of(number))
+
     tile, offset = divmod(index, TILE_LEAVES)
-    path = inclusion_path(leaves_of(tile), offset) + inclusion_path(tiles, tile)
+    leaves = leaves_of(tile)
+    path = inclusion_path(leaves.__getitem__, range(len(leaves)), offset)
+    path += inclusion_path(tile_at, range(tile_count), tile)
     return write_proof(row.leaf, index, path, checkpoint.note)

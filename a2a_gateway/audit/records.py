@@ -15,6 +15,9 @@ from a2a_gateway.text import timestamp
 Kind = Literal["decision", "result", "event", "summary"]
 Proof = Literal["bearer", "dpop", "mtls"]
 
+KEPT_HASH_BYTES = 4
+"""Of `AuditRow.leaf_hash`. Rows from formats 1 to 3 have all 32."""
+
 
 def new_id() -> str:
     return secrets.token_hex(16)
@@ -135,7 +138,7 @@ class AuditRow(Row, kw_only=True):
     outcome: str
     leaf: bytes
     leaf_hash: bytes
-    """It proves nothing. It lets a check point at the very record that was edited."""
+    """It proves nothing, so its first bytes are enough. It lets a check point at the very record that was edited."""
 
 
 def audit_row(record: Record, epoch: str) -> AuditRow:
@@ -159,5 +162,5 @@ def row_of(record: Record, leaf: bytes, epoch: str) -> AuditRow:
         resource=record.resource,
         outcome=record.outcome,
         leaf=leaf,
-        leaf_hash=leaf_hash(leaf),
+        leaf_hash=leaf_hash(leaf)[:KEPT_HASH_BYTES],
     )

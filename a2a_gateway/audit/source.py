@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 
 from a2a_gateway.audit.records import AuditRow
-from a2a_gateway.cancellation import interruptible
+from a2a_gateway.cancellation import interruptible, raise_if_cancelled
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, Cursor, Database, connect, file_pattern, select_rows
 from a2a_gateway.store.faults import describe
@@ -104,6 +104,7 @@ class AuditSource:
             while (
                 start := cursor.execute(f"SELECT min(position) FROM {source}", [start]).fetchall()[0][0]
             ) is not None:
+                raise_if_cancelled()
                 yield select_rows(
                     cursor, AuditRow, f"{source} AND position < ? ORDER BY position", [start, start + PAGE_ROWS]
                 )

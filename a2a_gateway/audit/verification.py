@@ -9,9 +9,10 @@ import msgspec
 
 from a2a_gateway.audit.merkle import TILE_LEAVES, Frontier, leaf_hash
 from a2a_gateway.audit.notes import Checkpoint, NoteError, origin_of, verify_checkpoint
-from a2a_gateway.audit.records import AuditRow, Record, row_of
-from a2a_gateway.audit.sealing import TileRow, describe_tree, newest_checkpoint
+from a2a_gateway.audit.records import KEPT_HASH_BYTES, AuditRow, Record, row_of
+from a2a_gateway.audit.sealing import describe_tree, newest_checkpoint
 from a2a_gateway.audit.source import AuditSource
+from a2a_gateway.audit.tiles import Tiles
 from a2a_gateway.jose.keys import PublicKey
 from a2a_gateway.store.restore import RESTORE_ACTION
 from a2a_gateway.store.tables import Epoch
@@ -106,7 +107,7 @@ def _read_log(
 
     first, tree, restore, expected = epoch.first_position(AuditRow.TABLE), Frontier(), {}, 0
     wanted_sizes, roots = {claim.checkpoint.size for claim in claims}, {0: tree.root}
-    tiles = [tile.hash for tile in source.database.rows(TileRow, "WHERE epoch = ? ORDER BY number", [epoch.id])]
+    tiles = Tiles(source.database, epoch.id)
     for row in (row for page in source.pages(first, end, on_unreadable=note) for row in page):
         index = row.position - first
         if index != expected:
@@ -118,7 +119,7 @@ def _read_log(
             restore = record.details
         # After a gap the stored tiles stand in for what is lost, so that later records are still checked.
         if index > tree.size and index % TILE_LEAVES == 0 and index // TILE_LEAVES <= len(tiles):
-            tree = Frontier.of_tiles(tiles[: index // TILE_LEAVES])
+            tree = Frontier.of_tiles(tiles[number] for number in range(index // TILE_LEAVES))
         if index == tree.size:
             tile, number = tree.append(leaf_hash(row.leaf or b"")), index // TILE_LEAVES
             if tile and number < len(tiles) and tile != tiles[number]:
@@ -138,7 +139,8 @@ def _matching_record(row: AuditRow, epoch: Epoch) -> Record | None:
         record = msgspec.json.decode(row.leaf, type=Record)
     except (msgspec.DecodeError, TypeError, UnicodeDecodeError):
         return None
-    return record if msgspec.structs.replace(row_of(record, row.leaf, epoch.id), position=row.position) == row else None
+    stored = msgspec.structs.replace(row, position=-1, leaf_hash=(row.leaf_hash or b"")[:KEPT_HASH_BYTES])
+    return record if row_of(record, row.leaf, epoch.id) == stored else None
 
 
 def _broken_claims(claims: Sequence[_Claim], logs: Sequence[_Log]) -> list[str]:

@@ -93,8 +93,10 @@ class StoreSettings(Section):
     lock_wait_seconds: float = Field(default=5, ge=0, description="How long to wait for a store that is in use.")
     checkpoint_seconds: float = _period(60, "The longest time between DuckDB checkpoints.")
     checkpoint_commits: int = Field(default=50, gt=0, description="The most DuckDB commits between checkpoints.")
-    snapshot_seconds: float = _period(3600, "The time between snapshots, while the store changes.")
-    snapshots_kept: int = Field(default=3, gt=0, description="The journal is kept back to the oldest of these.")
+    snapshot_seconds: float = _period(
+        3600, "The time between snapshots, while the store changes; more for a large store."
+    )
+    snapshots_kept: int = Field(default=2, gt=0, description="The journal is kept back to the oldest of these.")
     retry_seconds: float = _period(DAY, "How long a write's retry returns the first result.")
     ownership_seconds: float = _period(90 * DAY, "How long a task or context stays its owner's without being used.")
     retention_seconds: float = _period(3600, "The time between looks for rows to drop or archive.")
@@ -103,6 +105,9 @@ class StoreSettings(Section):
 class AuditSettings(Section):
     checkpoint_seconds: float = _period(10, "The longest time before a record is under a signed checkpoint.")
     archive_after_seconds: float = _period(30 * DAY, "The age at which records may move to Parquet files.")
+    archive_after_records: int = Field(
+        default=500_000, gt=0, description="With more than this in the database, younger ones move too."
+    )
     reserve_bytes: int = Field(
         default=1024 * MIB, ge=0, description="Free disk below which anonymous requests are only counted, in memory."
     )

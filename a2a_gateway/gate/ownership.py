@@ -74,7 +74,7 @@ class Ownership:
         changed = {identifier: self._claim(identifier) for identifier in (unknown & subject) - rows.keys()}
         for identifier, row in self._owned.items():
             if self._state.is_ageing(row):
-                changed[identifier] = msgspec.structs.replace(row, claimed_at=clock.now())
+                changed[identifier] = msgspec.structs.replace(row, claimed_at=_claim_time())
         if answered := self._answered:
             row = changed.get(answered, self._owned[answered])
             changed[answered], self._answered = msgspec.structs.replace(row, turns=row.turns + 1), None
@@ -82,7 +82,7 @@ class Ownership:
         # By identity: a message that is its own event must be translated once.
         for holder in {id(holder): holder for holder in (event, *messages)}.values():
             if context := self._owned.get(("context", holder.context_id)):
-                holder.context_id = context.caller_id
+                holder.context_id = context.caller_id or context.id
         known_context = self._owned[task].context_id if task in self._owned else ""
         if isinstance(event, model.Task) and known_context and event.context_id not in ("", known_context):
             raise invalid_reply("it is about another task", cause="the task's id has been reused in another context")
@@ -105,7 +105,7 @@ class Ownership:
         So it cannot join another's conversation, and a refusal cannot show that such a conversation exists.
         """
         given = self._owned.get(("context", context_id))
-        if given and given.caller_id == context_id:
+        if given and (given.caller_id or given.id) == context_id:
             return context_id
         seed = msgspec.json.encode([self._agent_uid, self.owner_uid, self._project, context_id])
         private_id = str(uuid.UUID(bytes=hashlib.sha256(seed).digest()[:16], version=4))
@@ -122,11 +122,16 @@ class Ownership:
             agent_uid=self._agent_uid,
             kind=kind,
             id=agent_id,
-            caller_id=self._made_up.get(agent_id, agent_id) if kind == "context" else agent_id,
+            caller_id=self._made_up.get(agent_id, "") if kind == "context" else "",
             owner_uid=self.owner_uid,
-            claimed_at=clock.now(),
+            claimed_at=_claim_time(),
             updated_at=clock.now(),
         )
+
+
+def _claim_time() -> float:
+    """Rounded, since it is stored for every task and further digits would not compress."""
+    return round(clock.now(), 2)
 
 
 def _progress(row: OwnerRow, event: model.Event) -> OwnerRow | None:

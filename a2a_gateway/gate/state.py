@@ -30,7 +30,7 @@ class OwnerRow(Row, kw_only=True):
     id: str
     """As the agent knows it."""
     caller_id: str
-    """As its owner knows it. The two differ for a context id that the owner made up."""
+    """As its owner knows it, or empty if that is the same. It differs for a context id that the owner made up."""
     owner_uid: str
     claimed_at: float
     context_id: str = ""

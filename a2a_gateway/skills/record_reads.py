@@ -113,7 +113,10 @@ async def _versions(store: Store, newest: RecordRow, wanted: range, most_bytes: 
 
 
 async def _version_at(store: Store, newest: RecordRow, moment: int) -> int:
-    """The last version written by then, or 0. Each version is later than the one before, so this bisects."""
+    """The last version written by then, or 0. It bisects, unless the clock has been set back between two."""
+    if newest.is_out_of_order:
+        query = "SELECT coalesce(max(version), 0) FROM records WHERE lookup = ? AND written_at <= ?"
+        return int((await store.scan(lambda database: database.query(query, [newest.lookup, moment])))[0][0])
     earlier, later = 0, newest.version
     while later - earlier > 1:
         middle = (earlier + later) // 2

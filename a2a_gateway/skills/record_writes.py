@@ -142,6 +142,8 @@ def next_version(
     label: Label,
 ) -> RecordRow:
     """Versions go on rising through a deletion, so an old `if_version` cannot match a new record."""
+    if current and (current.written_at > written_at or current.is_out_of_order):
+        label = msgspec.structs.replace(label, out_of_order=True)
     return RecordRow(
         project_id=key[0],
         collection=key[1],

@@ -31,6 +31,8 @@ class Label(msgspec.Struct, omit_defaults=True):
     trust: Trust = "unlabelled"
     signer: str | None = None
     findings: tuple[Finding, ...] = ()
+    out_of_order: bool = False
+    """Whether this or an earlier version is dated before its predecessor, as after a correction of the clock."""
 
 
 class RecordRow(MeteredRow, kw_only=True):
@@ -58,6 +60,10 @@ class RecordRow(MeteredRow, kw_only=True):
 
     def metered_to(self) -> str:
         return self.principal_uid
+
+    @property
+    def is_out_of_order(self) -> bool:
+        return "out_of_order" in self.label and msgspec.json.decode(self.label, type=Label).out_of_order
 
     def origin(self) -> Origin:
         label = msgspec.json.decode(self.label or "{}", type=Label)

@@ -128,6 +128,12 @@ class Database:
         with suppress(duckdb.Error):
             self._connection.close()
 
+    def close_unchanged(self) -> None:
+        """For a file that may be damaged. A plain close would write its log into it."""
+        with suppress(duckdb.Error):
+            self._connection.execute("PRAGMA disable_checkpoint_on_shutdown")
+        self.close()
+
     @contextmanager
     def transaction(self) -> Iterator[Cursor]:
         with self.cursor() as cursor:

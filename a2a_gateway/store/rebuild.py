@@ -123,7 +123,7 @@ class Rebuilder:
         return Candidate(database, progress, source.name, start.sequence)
 
     def abandon(self, database: Database) -> None:
-        database.close()
+        database.close_unchanged()
         if database.path != self.folder.database:
             discard(database.path)
 

@@ -5,6 +5,7 @@ import logging
 import time
 
 from a2a_gateway.store.database import Database, Progress
+from a2a_gateway.store.disk import require_room_for_snapshot
 from a2a_gateway.store.journal import first_sequence, segments
 from a2a_gateway.store.recovery import RECOVERY_ACTION
 from a2a_gateway.store.snapshots import Snapshot, prune, snapshots, take_snapshot
@@ -23,6 +24,7 @@ _LARGE_DATABASE_BYTES, _JOURNAL_SHARE, _MOST_PERIODS = 2**30, 1 / 8, 24
 async def snapshot_now(store: Store) -> Snapshot:
     folder, epoch = store.folder, store.epoch.id
     async with store.chore:
+        require_room_for_snapshot(folder, store.settings, epoch)
         ended = await store.writer.end_segment()
         snapshot = await store.long_scan(lambda database: take_snapshot(database, folder))
         survey = await asyncio.to_thread(survey_journal, ended, epoch)
@@ -55,5 +57,5 @@ async def snapshot_if_due(store: Store) -> None:
     if database_bytes > _LARGE_DATABASE_BYTES and journal_bytes < _JOURNAL_SHARE * database_bytes:
         period *= _MOST_PERIODS
     is_long = journal_bytes > max(EARLY_SNAPSHOT_BYTES, database_bytes)
-    if store.writer.sequence > sequence and (is_long or time.time() - taken_at >= period):
+    if store.writer.sequence > sequence and (is_long or abs(time.time() - taken_at) >= period):
         await snapshot_now(store)

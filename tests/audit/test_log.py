@@ -213,6 +213,16 @@ def test_old_records_move_to_parquet_and_stay_searchable_provable_and_verifiable
     assert "record 9 is removed" in audited.cli("audit", "verify").err
 
 
+def test_young_records_move_too_when_the_database_has_too_many(audited):
+    before = audited.start().audit()
+    audited.stop()
+    audited.configure(audit={"archive_after_records": 500}, store={"retention_seconds": 0.3})
+    audited.start()
+    [archive] = wait_until(lambda: list(audited.home.glob("data/archive/*")))
+    assert len(before) - 50 <= duckdb.sql(f"SELECT count(*) FROM '{archive}'").fetchone()[0] < len(before)
+    assert audited.audit()[: len(before)] == before
+
+
 def test_filters_pick_decisions_with_their_results(gateway, place, tmp_path):
     def tail(*options):
         return [

@@ -31,7 +31,7 @@ def test_the_root_and_the_tiles_are_the_rfcs_at_every_size():
 @given(st.integers(1, 70), st.data())
 def test_a_path_proves_its_own_leaf_at_its_own_index_only(size, data):
     index, other = data.draw(st.integers(0, size - 1)), data.draw(st.integers(-1, size))
-    path, root = inclusion_path(HASHES[:size], index), root_of(HASHES[:size])
+    path, root = inclusion_path(HASHES.__getitem__, range(size), index), root_of(HASHES[:size])
     assert root_from_path(HASHES[index], index, size, path) == root
     assert root_from_path(HASHES[size], index, size, path) != root
     with pytest.raises(ValueError, match="does not fit"):

@@ -35,7 +35,7 @@ def test_a_changed_checkpoint_is_refused_or_says_the_same(random):
 @fuzzed(200)
 def test_a_changed_proof_is_refused_or_proves_the_same(random):
     index = random.randrange(len(LEAVES))
-    path = inclusion_path(HASHES, index)
+    path = inclusion_path(HASHES.__getitem__, range(len(HASHES)), index)
     if random.randrange(4):
         proof = changed(random, write_proof(LEAVES[index], index, path, NOTE))
     else:

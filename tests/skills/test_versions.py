@@ -1,6 +1,15 @@
-from datetime import datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
+import pytest
+
+from a2a_gateway.errors import Refusal
+from a2a_gateway.skills.record_reads import Get, get
+from a2a_gateway.skills.record_writes import next_version
+from a2a_gateway.skills.records import Label
 from tests.harness.gateway import reason_of
+from tests.harness.store import BareStore
 
 
 def every_page(caller, skill, field, **skill_input):
@@ -70,3 +79,23 @@ def test_list_pages_through_live_keys_by_a_literal_prefix(gateway, alice, place)
     outsider = gateway.add_client("--group", "users", "--project", "elsewhere")
     assert listed(outsider) == [[]]
     assert reason_of(outsider.try_skill("records.history", collection=collection, key="b")) == "RECORD_NOT_FOUND"
+
+
+@pytest.mark.parametrize("times", [[10, 20, 30, 40, 50, 60, 70], [10, 900, 901, 902, 903, 20, 30]], ids=str)
+def test_as_of_finds_the_last_version_by_then_even_after_the_clock_was_set_back(tmp_path, times):
+    author, key = SimpleNamespace(entity="a", uid="a", project="default"), ("default", "c", "k")
+
+    async def version_at(store, moment):
+        request = Get(collection="c", key="k", as_of=datetime.fromtimestamp(moment, UTC))
+        with suppress(Refusal):
+            return (await get(SimpleNamespace(principal=author, store=store, handed=[]), request)).version
+
+    async def work(store):
+        row = None
+        for seconds in times:
+            await store.append(row := next_version(author, "d", key, row, b"1", seconds * 10**6, Label()))
+        return [await version_at(store, moment) for moment in moments]
+
+    moments = [each + offset for each in times for offset in (-1, 0)]
+    last = [max((n for n, each in enumerate(times, 1) if each <= moment), default=None) for moment in moments]
+    assert BareStore(tmp_path / "data").run(work) == last

@@ -57,7 +57,9 @@ async def rows_in_any_file(
         last_position = store.follower.progress.positions.get(row_type.TABLE, 0) - 1
         rows = await store.select(row_type, f"WHERE {condition}", list(equal.values()))
         older = await asyncio.to_thread(rows_in_files, other_files(store.folder), row_type, equal, keep)
-    return [*filter(keep, rows), *older], last_position
+        if not (found := [*filter(keep, rows), *older]):
+            await store.keys.forget_dropped(row_type)
+    return found, last_position
 
 
 async def erase(errand: Errand, project: str, targets: Sequence[Target], details: Mapping[str, object]) -> Purged:

@@ -108,6 +108,14 @@ class KeyIndex:
                 with suppress(Refusal, *INDEX_ERRORS):  # The file in use is still right.
                     await self._build()
 
+    async def forget_dropped(self, row_type: type[Row]) -> None:
+        """For a purge that has found nothing: a row that retention has dropped may be in this index alone."""
+        async with self.building:
+            await self.catch_up()
+            kept = self._follower.progress.counts.get(row_type.TABLE, 0)
+            if self._file is None or self._file.counts.get(row_type.TABLE, 0) > kept:
+                await self.rebuild()
+
     async def check(self) -> list[str]:
         """Read all of it, and return its faults. A file that has one is replaced."""
         async with self.building:
