@@ -114,7 +114,8 @@ class Sealer:
 
     async def resume(self) -> None:
         """Raises StoreDamaged if going on would mean signing a log that contradicts an earlier checkpoint."""
-        self._newest = row = await self._store.latest(CheckpointRow, self._store.epoch.id)
+        # From DuckDB and not from the key index, since it is the log in DuckDB that is being checked.
+        self._newest = row = await self._store.scan(lambda database: newest_checkpoint(database, self._store.epoch.id))
         stored = self._checkpoint(row.frontier() if row else Frontier())
         try:
             if row and (
