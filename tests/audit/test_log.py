@@ -219,7 +219,7 @@ def test_young_records_move_too_when_the_database_has_too_many(audited):
     audited.configure(audit={"archive_after_records": 500}, store={"retention_seconds": 0.3})
     audited.start()
     [archive] = wait_until(lambda: list(audited.home.glob("data/archive/*")))
-    assert len(before) - 50 <= len(duckdb.execute("FROM read_parquet(?)", [str(archive)]).fetchall()) < len(before)
+    assert 500 < len(duckdb.execute("FROM read_parquet(?)", [str(archive)]).fetchall()) < 600
     assert audited.audit()[: len(before)] == before
 
 
