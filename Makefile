@@ -1,5 +1,6 @@
 PYTHON ?= python3
 KILLS ?= 200
+FAULTS ?= 10000
 SEED ?= 1
 EXAMPLES ?= 5000
 VENV := .venv
@@ -14,7 +15,7 @@ PEERS := tests/interop/peers
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow wheel-test conformance conformance-breaks interop crash-test fuzz soak bench bench-store bench-guard bench-registry bench-policy bench-memory lint docs constraints
+.PHONY: demo test test-slow wheel-test conformance conformance-breaks interop crash-test simulate fuzz soak bench bench-store bench-guard bench-registry bench-policy bench-memory lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
@@ -39,6 +40,9 @@ interop: $(VENV)/test-ready $(VENV)/legacy/ready $(PEERS)/node_modules/.package-
 
 crash-test: $(VENV)/test-ready
 	CRASH_KILLS=$(KILLS) CRASH_SEED=$(SEED) $(BIN)/pytest -q -s tests/store/crash
+
+simulate: $(VENV)/test-ready
+	$(BIN)/python -m tests.store.simulation --faults $(FAULTS) --seed $(SEED) $(ARGS)
 
 fuzz: $(VENV)/test-ready
 	FUZZ_EXAMPLES=$(EXAMPLES) FUZZ_SEED=$(SEED) $(PYTEST) tests/fuzz $(ARGS)
