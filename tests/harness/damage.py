@@ -1,5 +1,7 @@
 """What disks and operators do to a data folder."""
 
+import shutil
+
 import duckdb
 
 BLOCK_BYTES, HEADERS_BYTES = 256 * 1024, 3 * 4096
@@ -36,11 +38,35 @@ def newest(folder):
     return max(folder.iterdir())
 
 
+def index_file(data, random):
+    """One of the key index's, other than its shared memory, which SQLite makes anew."""
+    paths = sorted((data / "keys").iterdir())
+    return random.choice([path for path in paths if path.stat().st_size and not path.name.endswith("-shm")])
+
+
+def cut_index(data, random):
+    path = index_file(data, random)
+    cut(path, random.randrange(path.stat().st_size))
+
+
+def flip_index(data, random):
+    """Several bytes that are in use, since most of a small index is free room and old pages."""
+    path = index_file(data, random)
+    used = [offset for offset, byte in enumerate(path.read_bytes()) if byte]
+    for offset in random.sample(used, min(len(used), random.choice([1, 20]))):
+        flip(path, offset)
+
+
 # Each takes the data folder and a seeded random.Random.
 WAL_FAULTS = {
     "WAL cut short": lambda data, random: cut(wal(data), random.randrange(wal(data).stat().st_size)),
     "WAL deleted": lambda data, random: wal(data).unlink(),
     "WAL byte flipped": lambda data, random: flip(wal(data), random.randrange(wal(data).stat().st_size)),
+}
+INDEX_FAULTS = {
+    "key index deleted": lambda data, random: shutil.rmtree(data / "keys"),
+    "key index cut short": cut_index,
+    "key index flipped": flip_index,
 }
 MAIN_FAULTS = {
     "header damaged": lambda data, random: flip(main(data), random.randrange(4096)),

@@ -74,7 +74,9 @@ def _follow(kill_in=None, steps=None, seconds=None, skip=0, migrations=0, boot=0
     from a2a_gateway import app
     from a2a_gateway.store import database, journal, purge, recovery, restore, store, upkeep, watermark
     from a2a_gateway.store.blueprint import Migration
+    from a2a_gateway.store.key_index import buckets
 
+    buckets.MERGE_EVERY = 64  # So that the key index of a small store uses its buckets too.
     step = Migration({}, {"records": "FROM records", "audit": "FROM audit"})
     now = app.BLUEPRINT.format
     added = dict.fromkeys(range(now, now + migrations), step)

@@ -8,10 +8,12 @@ import itertools
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
 import time
+import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,7 +21,8 @@ from pathlib import Path
 import httpx
 
 from tests.harness import damage
-from tests.harness.gateway import result_of, wait_until
+from tests.harness.agents import task
+from tests.harness.gateway import reason_of, result_of, wait_until
 from tests.store.crash.launcher import crashing
 
 HOLD_THE_LOCK = """
@@ -71,15 +74,43 @@ class Writer:
         assert found[0] - self.acknowledged in (0, 1), "an acknowledged write is lost"
 
 
+class Tasks:
+    """Tasks whose owner the gateway has acknowledged. Each check reads them by key."""
+
+    def __init__(self, gateway, agent, owner):
+        self.agent, self.owner, self.stranger = gateway.add_agent(agent), owner, gateway.add_client("--group", "users")
+        self.ids, self.offered = [], None
+        agent.script = self._answer
+
+    def _answer(self, call):
+        if call["method"] == "GetTask":
+            return task(id=call["params"]["id"], contextId=call["params"]["id"])
+        return {"task": task(id=self.offered, contextId=self.offered)}
+
+    def add(self):
+        self.offered = str(uuid.uuid4())
+        self.ids.append(result_of(self.owner.send(self.agent))["task"]["id"])
+
+    def check(self):
+        for task_id in dict.fromkeys([*self.ids[:2], *self.ids[-6:]]):
+            assert reason_of(self.stranger.rpc(self.agent, "GetTask", {"id": task_id})) == "TASK_NOT_FOUND"
+            self.offered = task_id  # If it seemed to have no owner, this would make it the stranger's.
+            assert reason_of(self.stranger.send(self.agent)) == "INVALID_AGENT_RESPONSE"
+            assert result_of(self.owner.rpc(self.agent, "GetTask", {"id": task_id}))["id"] == task_id
+        assert reason_of(self.owner.rpc(self.agent, "GetTask", {"id": "never made"})) == "TASK_NOT_FOUND"
+
+
 class Ordeal:
-    def __init__(self, gateway, seed):
+    def __init__(self, gateway, agent, seed):
         self.gateway, self.data, self.random = gateway, gateway.home / "data", random.Random(seed)
         self.ledger = gateway.home / "ledger"
         self.machine = {"boot": 1, "migrations": 0, "ledger": str(self.ledger)}
         self.tally = Counter()
         caller = gateway.add_client("--group", "users", "--rate", "0")
         self.writers = [Writer(caller, f"writer{number}") for number in range(4)]
+        self.tasks = Tasks(gateway, agent, caller)
         self.start()
+        self.tasks.add()
         for writer in self.writers:
             writer.commit()
         gateway.stop()  # So that DuckDB's file has rows to damage.
@@ -137,6 +168,47 @@ class Ordeal:
         self.kill_under_load()
         fault(self.data, self.random)
 
+    def index_fault(self, fault):
+        """After a kill or after a clean stop, which a start trusts more."""
+        self.kill_under_load()
+        self.start()
+        self.write_and_stop()
+        fault(self.data, self.random)
+        self.start()
+        self.check_by_key()
+
+    def index_rollback(self):
+        """To an index that is whole, and lacks the newest owner and versions."""
+        self.start()
+        self.write_and_stop()
+        old = shutil.copytree(self.data / "keys", self.gateway.home / "old-keys")
+
+        def roll_back(data, _):
+            shutil.rmtree(data / "keys")
+            old.rename(data / "keys")
+
+        self.index_fault(roll_back)
+
+    def write_and_stop(self):
+        self.tasks.add()
+        for writer in self.writers:
+            writer.commit()
+        if self.random.random() < 0.5:
+            self.gateway.stop()
+        else:
+            self.writers[0].check()  # Its listing waits for a fold, so the rows reach the index too.
+            self.gateway.kill()
+            self.tally["kills"] += 1
+
+    def check_by_key(self):
+        self.tasks.check()
+        for writer in self.writers:
+            writer.check()
+            version = self.random.randint(1, writer.acknowledged)
+            read = {"collection": writer.name, "key": PARTS[0]}
+            assert writer.caller.skill("records.get", **read, version=version)["value"] == version
+            assert reason_of(writer.caller.try_skill("records.get", **read | {"key": "absent"})) == "RECORD_NOT_FOUND"
+
     def held_lock(self):
         self.kill_under_load()
         with subprocess.Popen(
@@ -174,6 +246,8 @@ class Ordeal:
             "plain kill": self.kill_under_load,
             **{name: lambda fault=fault: self.wal_fault(fault) for name, fault in damage.WAL_FAULTS.items()},
             **{name: lambda fault=fault: self.main_fault(fault) for name, fault in damage.MAIN_FAULTS.items()},
+            **{name: lambda fault=fault: self.index_fault(fault) for name, fault in damage.INDEX_FAULTS.items()},
+            "key index rolled back": self.index_rollback,
             "lock held": self.held_lock,
             "power loss": self.power_loss,
             "kill in recovery": self.kill_in_recovery,
@@ -184,6 +258,7 @@ class Ordeal:
     def check_everything(self):
         self.start()
         gateway, home = self.gateway, self.gateway.home
+        self.check_by_key()
         for writer in self.writers:
             writer.check()
             writer.commit()
@@ -205,9 +280,9 @@ class Ordeal:
         self.tally["acknowledged commits"] = sum(writer.acknowledged for writer in self.writers)
 
 
-def test_no_acknowledged_write_is_lost_and_no_commit_is_half_done(stopped):
+def test_no_acknowledged_write_is_lost_and_no_commit_is_half_done(stopped, own_agent):
     stopped.configure(store=BUSY_STORE, audit={"checkpoint_seconds": 0.5})
-    ordeal = Ordeal(stopped, int(os.environ.get("CRASH_SEED", "1")))
+    ordeal = Ordeal(stopped, own_agent, int(os.environ.get("CRASH_SEED", "1")))
     scenarios = list(ordeal.scenarios().items())
     for number in itertools.count():
         if number % len(scenarios) == 0:
