@@ -11,6 +11,7 @@ import httptools
 import msgspec
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn import Server
+from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT, FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from a2a_gateway.config.limits import KIB, Limits
@@ -20,6 +21,7 @@ from a2a_gateway.jose.certificates import Certificate, certificate_from_der
 from a2a_gateway.jose.keys import KeyFormatError
 from a2a_gateway.protocol.error_details import rpc_status
 from a2a_gateway.upstream.budget import REPLIES
+from a2a_gateway.upstream.time_slice import PIECE_BYTES, TimeSlice
 
 CLIENT_CERTIFICATE = "a2a_gateway.client_certificate"
 """The key in a request's scope. uvicorn does not pass the certificate on."""
@@ -31,7 +33,7 @@ HAS_LEFT = "a2a_gateway.has_left"
 """Put there once the connection is lost before the answer has been sent."""
 ON_LEAVING = "a2a_gateway.on_leaving"
 """What is there is called at that moment."""
-_SLICE_BYTES = 4096
+_BODY_PIECES_AT_ONCE = 256  # More than one read has, unless its body comes in tiny chunks.
 _WRITE_BYTES = 64 * KIB
 
 
@@ -39,12 +41,24 @@ class _Unheard(Exception):
     """Stops the parser."""
 
 
+class _Flow(FlowControl):
+    """uvicorn's flow control, which here reads no more while what it has read is still being parsed."""
+
+    parsing: asyncio.Task[None] | None = None
+
+    def resume_reading(self) -> None:
+        if self.read_paused and not self.parsing:
+            super().resume_reading()
+
+
 class BoundedProtocol(HttpToolsProtocol):
+    flow: _Flow
     _app: ASGIApp
     _certificate: Certificate | None = None
     _in_head = True
     _framing_bytes = 0
     """Received since the parser last got to a body: a head, a chunk's size line or trailers."""
+    _body_pieces = 0
     _sliced_bytes = 0
     """The size of a large answer or event that is going out. All of it is held until its end."""
     _rest_of_event = b""
@@ -76,6 +90,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.flow = _Flow(transport)
         transport.set_write_buffer_limits(_WRITE_BYTES)
         if (tls := transport.get_extra_info("ssl_object")) and (der := tls.getpeercert(binary_form=True)):
             with suppress(KeyFormatError):
@@ -96,17 +111,38 @@ class BoundedProtocol(HttpToolsProtocol):
                 callback()
 
     def data_received(self, data: bytes) -> None:
+        if rest := self._parse(data):
+            self.flow.pause_reading()
+            self.flow.parsing = self.loop.create_task(self._parse_in_turns(rest))
+
+    async def _parse_in_turns(self, rest: bytes) -> None:
+        time_slice = TimeSlice(("requests", self.caller))
+        while rest:
+            await time_slice.pause_if_spent()
+            rest = self._parse(rest)
+        self.flow.parsing = None
+        waits_for_reader = self.cycle.more_body and len(self.cycle.body) > HIGH_WATER_LIMIT
+        if not (waits_for_reader or self.transport.is_closing()):
+            self.flow.resume_reading()
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what it has left for later, so that a body in tiny chunks does not hold up other callers."""
+        if self.transport.is_closing():
+            return b""
         self._unset_keepalive_if_required()
-        offset = 0
+        offset = self._body_pieces = 0
         while offset < len(data) and not (self._is_deaf or self.transport.is_closing()):
-            # A head is fed in slices, so that its end is seen before a large body counts against it.
-            piece = data[offset : offset + _SLICE_BYTES] if self._in_head else data[offset:]
+            if self._body_pieces > _BODY_PIECES_AT_ONCE:
+                return data[offset:]
+            # In pieces also so that a head's end is seen before a large body counts against it.
+            piece = data[offset : offset + PIECE_BYTES]
             self._framing_bytes += len(piece)
             offset += self._feed(piece)
             if self._framing_bytes > self.limits.header_bytes and not self._is_deaf:
                 self._refuse_head("header_bytes", self.limits.header_bytes)
         if self.cycle is None or self.cycle.response_complete:
             self._expect_head()
+        return b""
 
     def _feed(self, piece: bytes) -> int:
         """Returns how much of it the parser took."""
@@ -162,13 +198,14 @@ class BoundedProtocol(HttpToolsProtocol):
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        self._framing_bytes = 0
+        self._framing_bytes, self._body_pieces = 0, self._body_pieces + 1
         super().on_body(body)
 
     def on_message_complete(self) -> None:
         if not self._in_head:
             self._in_head = self.scope["state"][HAS_ARRIVED] = True
             super().on_message_complete()
+            self.flow.resume_reading()  # A large body has paused it, and the caller's leaving would go unseen.
 
     def on_response_complete(self) -> None:
         self.cycle.body.clear()  # What was refused unread would stay until the next request.
