@@ -3,25 +3,21 @@
 import asyncio
 from collections.abc import Callable, Mapping
 
-from starlette.types import Receive, Send
+from starlette.types import Send
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.protocol import sse
 
 
 class EventStream:
-    """Its headers wait for the first event or keep-alive, so an early refusal still gets its own HTTP status.
+    """Its headers wait for the first event or keep-alive, so an early refusal still gets its own HTTP status."""
 
-    When the caller leaves, the task that made the stream is cancelled.
-    """
-
-    def __init__(self, receive: Receive, send: Send, headers: Callable[[], Mapping[str, str]], limits: Limits) -> None:
+    def __init__(self, send: Send, headers: Callable[[], Mapping[str, str]], limits: Limits) -> None:
         self.has_begun = False
         self._send, self._limits = send, limits
         self._headers = headers
         self._writing = asyncio.Lock()
-        self._handling = asyncio.current_task()
-        self._tasks = [asyncio.create_task(self._watch(receive)), asyncio.create_task(self._keep_alive())]
+        self._keeping_alive = asyncio.create_task(self._keep_alive())
 
     async def write(self, content: bytes, *, more: bool = True) -> None:
         """It waits while the caller is not reading, which in turn stops the reading of the agent."""
@@ -38,14 +34,7 @@ class EventStream:
         self.close()
 
     def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-
-    async def _watch(self, receive: Receive) -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        if self._handling:
-            self._handling.cancel()
+        self._keeping_alive.cancel()
 
     async def _keep_alive(self) -> None:
         while True:

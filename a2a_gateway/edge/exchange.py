@@ -87,12 +87,8 @@ class HttpExchange:
         self.request.scope["state"][CALLER] = principal.subject_uid
         CALLING_FOR.set(principal.subject_uid)
 
-    @property
-    def has_left(self) -> bool:
-        return HAS_LEFT in self.request.scope["state"]
-
     def on_leaving(self, callback: Callable[[], object] | None) -> None:
-        if callback and self.has_left:
+        if callback and HAS_LEFT in self.request.scope["state"]:
             callback()
         else:
             self.request.scope["state"][ON_LEAVING] = callback
@@ -121,7 +117,7 @@ class HttpExchange:
         return await read_body(self.request, "message_bytes", limits.message_bytes, limits.request_seconds)
 
     def new_stream(self) -> EventStream:
-        return EventStream(self.request.receive, self._send, lambda: self.headers({}), self.services.limits)
+        return EventStream(self._send, lambda: self.headers({}), self.services.limits)
 
     def require_method(self, *allowed: str) -> None:
         if self.request.method not in allowed:

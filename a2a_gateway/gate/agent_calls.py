@@ -38,6 +38,8 @@ class AgentCall(Inspected, LongCall):
         self.streams = asked.operation.streams
         self.demands = self.demands_under(revision)
         self.is_read_only = A2A_ACTIONS[asked.operation.name].group == "read"
+        self.changes_agent = None if self.is_read_only else name
+        self.is_a_send = isinstance(asked.request, model.SendMessageRequest)
 
     def demands_under(self, revision: Revision) -> list[Demand]:
         # A webhook inside a message is a push config like any other.

@@ -85,6 +85,10 @@ class Storing:
 class LongCall(ABC):
     """A call that waits on an agent, and may be cut short. One that writes to the store must not be."""
 
+    changes_agent: str | None = None
+    """The name of the agent at which it changes something. Such a call goes on if its caller leaves."""
+    is_a_send = False
+
     @abstractmethod
     def check_again(self, revision: Revision) -> None:
         """Raise Refusal if its agent is no longer to be called."""
@@ -119,10 +123,6 @@ class Exchange(Protocol):
 
     def charge_to(self, principal: Principal) -> None:
         """From now on its connection and its large messages count as this caller's."""
-
-    @property
-    def has_left(self) -> bool:
-        """Whether the caller has hung up."""
 
     def on_leaving(self, callback: Callable[[], object] | None) -> None:
         """It is called once, when the caller hangs up, or at once if it has. None takes it back."""

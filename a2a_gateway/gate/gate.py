@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.abandoned import AbandonedCalls
 from a2a_gateway.gate.approvals import ApprovalRow, Approvals
 from a2a_gateway.gate.call import Call, Exchange, Inspected, Permit
 from a2a_gateway.gate.callers import Callers, Presented
+from a2a_gateway.gate.departure import Departure
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.quotas import Quotas
 from a2a_gateway.gate.revision import Revision, refusal_of
@@ -42,9 +43,11 @@ class Gate:
     ) -> None:
         self._in_force, self._callers, self._vigil, self._quotas = in_force, callers, vigil, quotas
         self._approvals, self._audit, self._store, self._limits = approvals, audit, store, limits
+        self._abandoned = AbandonedCalls(limits)
 
     async def handle(self, exchange: Exchange) -> None:
         trail = Trail(self._audit, exchange, self._in_force.shadow)
+        departure = Departure(exchange, self._abandoned)
         try:
             trail.stage = "authenticate"
             revision = self._in_force.revision
@@ -54,19 +57,19 @@ class Gate:
             exchange.charge_to(principal)
             SHARE.set(Share(principal.subject_uid))
             await self._quotas.spend_call(principal, exchange.allowance())
-            async with self._quotas.call_slot(principal, exchange.allowance()):
+            async with departure, departure.freeing(self._quotas.call_slot(principal, exchange.allowance())):
                 trail.stage = "inspect"
                 await exchange.receive()
-                decided = await self._decide(exchange, principal, revision, trail)
+                decided = await self._decide(exchange, principal, revision, trail, departure)
 
-                async with self._quotas.stream_slot(principal) if decided.call.streams else nullcontext():
+                async with departure.freeing(self._quotas.stream_slot(principal) if decided.call.streams else None):
                     await trail.allow()
                     trail.stage = "perform"
-                    reply = await self._perform(decided, exchange, trail)
+                    reply = await self._perform(decided, exchange, trail, departure)
         except Refusal as refusal:
             await exchange.send_refusal(await trail.refuse(refusal))
         except asyncio.CancelledError:  # The caller left, or the gateway is stopping.
-            await exchange.send_refusal(await trail.interrupt(caller_left=exchange.has_left))
+            await exchange.send_refusal(await trail.interrupt(departure.cause))
         except Exception as error:
             log.exception("decision %s failed", exchange.decision_id)
             failure = Refusal(Reason.INTERNAL_ERROR, "The gateway failed.", cause=type(error).__name__)
@@ -91,7 +94,9 @@ class Gate:
         self._callers.bans.require_standing(principal)
         return principal
 
-    async def _decide(self, exchange: Exchange, principal: Principal, revision: Revision, trail: Trail) -> Decided:
+    async def _decide(
+        self, exchange: Exchange, principal: Principal, revision: Revision, trail: Trail, departure: Departure
+    ) -> Decided:
         """Under the revision and the locks that are in force when it ends, so no slow step keeps old rights alive."""
         findings: list[Finding] = []
         while True:
@@ -101,6 +106,7 @@ class Gate:
 
             trail.stage = "inspect"
             call = exchange.as_call(principal, revision)
+            departure.watch(call, principal)
             caller = principal
             if isinstance(call, Inspected):
                 trail.name_roughly(call)
@@ -115,6 +121,7 @@ class Gate:
             caller, grant = await self._authorize_or_ask(caller, call, revision, trail)
 
             trail.stage = "check"
+            departure.require_room(call, principal)
             extras: list[Demand] = []
             await call.check(partial(_also_permits, caller, revision, trail, extras))
             self._callers.bans.require_standing(caller)
@@ -141,23 +148,26 @@ class Gate:
             return approved, grant
         return caller, None
 
-    async def _perform(self, decided: Decided, exchange: Exchange, trail: Trail) -> object:
+    async def _perform(self, decided: Decided, exchange: Exchange, trail: Trail, departure: Departure) -> object:
         """Nothing reaches the caller before what it depends on is durable."""
         with self._store.transaction() as changes:
 
             async def emit(event: object) -> None:
                 await changes.commit()
+                if not decided.has_emitted:  # A send's task now has its owner, so nothing more needs to be waited for.
+                    departure.cancel_on_leaving()
                 await still_permitted()
                 trail.note_event(event)
                 await exchange.send_event(event)
                 decided.has_emitted = True
 
             permit = Permit(exchange.decision_id, decided.principal, changes, emit, trail.details)
+            reads = Share(decided.principal.subject_uid, is_for_reads=True) if decided.call.is_read_only else None
             try:
                 async with asyncio.timeout(self._limits.stream_seconds) as deadline:
                     with (
                         self._vigil.over(decided, deadline) as still_permitted,
-                        _as_a_read(exchange, decided.principal) if decided.call.is_read_only else nullcontext(),
+                        counted_against(reads) if reads else nullcontext(),
                     ):
                         reply = await decided.call.perform(permit)
                         await still_permitted()
@@ -166,18 +176,6 @@ class Gate:
                 raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="over stream_seconds") from None
             await trail.finish(reply, changes)
             return reply
-
-
-@contextmanager
-def _as_a_read(exchange: Exchange, principal: Principal) -> Iterator[None]:
-    """The block's work counts against the caller's share for reads, and is cancelled if the caller leaves."""
-    if task := asyncio.current_task():
-        exchange.on_leaving(task.cancel)
-    try:
-        with counted_against(Share(principal.subject_uid, is_for_reads=True)):
-            yield
-    finally:
-        exchange.on_leaving(None)
 
 
 async def _authorize(principal: Principal, call: Call, revision: Revision, trail: Trail) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import cached_property
 
 import msgspec
 
@@ -11,6 +11,7 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.state import SharedState
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.upstream.descriptors import calls_for_one_caller
 
 
 class Allowance(msgspec.Struct, frozen=True):
@@ -49,33 +50,47 @@ class Quotas:
         if wait := await self._state.spend(f"{limit_name}/{_network_of(address)}", most / 60, most):
             raise rate_limited(limit_name, most, wait, "address")
 
-    def call_slot(self, principal: Principal, allowance: Allowance) -> AbstractAsyncContextManager[None]:
+    def call_slot(self, principal: Principal, allowance: Allowance) -> "Slot | None":
         if principal.is_anonymous:
-            return nullcontext()
-        return self._slot(principal, "open_calls", self._limits.open_calls, allowance.bucket)
+            return None
+        return self._slot(principal, "open_calls", self._open_calls, allowance.bucket)
 
-    def list_slot(self, principal: Principal) -> AbstractAsyncContextManager[None]:
+    @cached_property
+    def _open_calls(self) -> int:
+        """Not before the first call, since the server raises the limit on open files as it starts."""
+        return calls_for_one_caller(self._limits.open_calls, self._limits.open_connections)
+
+    def list_slot(self, principal: Principal) -> "Slot":
         return self._slot(principal, "open_lists", self._limits.open_lists)
 
-    def stream_slot(self, principal: Principal) -> AbstractAsyncContextManager[None]:
+    def stream_slot(self, principal: Principal) -> "Slot":
         return self._slot(principal, "open_streams", self._limits.open_streams)
 
-    def _slot(self, principal: Principal, limit_name: str, limit: int, bucket: str = "") -> "_Slot":
-        return _Slot(self._state, f"{limit_name}/{bucket}/{principal.uid}", limit_name, limit)
+    def _slot(self, principal: Principal, limit_name: str, limit: int, bucket: str = "") -> "Slot":
+        return Slot(self._state, f"{limit_name}/{bucket}/{principal.uid}", limit_name, limit)
 
 
-class _Slot(msgspec.Struct):
+class Slot(msgspec.Struct):
+    """One place under a limit on what is open at once."""
+
     state: SharedState
     pool: str
     limit_name: str
     limit: int
+    is_held: bool = False
 
     async def __aenter__(self) -> None:
         if not await self.state.take_slot(self.pool, self.limit):
             raise rate_limited(self.limit_name, self.limit, 1)
+        self.is_held = True
 
     async def __aexit__(self, *_: object) -> None:
-        await self.state.free_slot(self.pool)
+        await self.free()
+
+    async def free(self) -> None:
+        if self.is_held:
+            self.is_held = False
+            await self.state.free_slot(self.pool)
 
 
 def _network_of(address: str) -> str:

@@ -123,9 +123,9 @@ class Trail:
             return unrecorded
         return refusal
 
-    async def interrupt(self, *, caller_left: bool) -> Refusal:
+    async def interrupt(self, cause: str | None) -> Refusal:
         message = "The gateway is stopping. The call may have taken effect."
-        refusal = Refusal(Reason.INTERRUPTED, message, cause="the caller left" if caller_left else None, retry_after=5)
+        refusal = Refusal(Reason.INTERRUPTED, message, cause=cause, retry_after=5)
         return refusal if self._closed else await self.refuse(refusal)
 
     @property

@@ -19,6 +19,12 @@ def needed_for(connections: int) -> int:
     return _PER_CONNECTION * connections + _FOR_FILES
 
 
+def calls_for_one_caller(open_calls: int, open_connections: int) -> int:
+    """Where there are too few sockets for `open_connections`, one caller's calls may take only half of them."""
+    affordable = socket_ceiling() // _PER_CONNECTION
+    return open_calls if affordable >= open_connections else min(open_calls, affordable // 2)
+
+
 def make_room_for(connections: int) -> int:
     """Raises the soft limit. Returns for how many of the connections it is enough."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -117,14 +117,15 @@ def test_a_client_with_no_rights_cannot_fill_the_connections_with_unfinished_bod
 
 
 def test_sockets_to_upstreams_leave_the_journal_its_descriptors(cramped):
+    callers, idle = [cramped.add_user() for _ in range(3)], descriptors(cramped.process.pid)  # One may have only half.
     for uploads in range(2):  # One more socket decides whether the last descriptor goes to a caller or its agent.
         for _ in range(uploads):
             unfinished(cramped, cramped.user)
-        for _ in range(CONNECTIONS):
-            cramped.begin_stream(cramped.user, "streamer").recv(1)
+        for number in range(CONNECTIONS):
+            cramped.begin_stream(callers[number % 3], "streamer").recv(1)
         assert descriptors(cramped.process.pid) <= 2 * CONNECTIONS + 10
         cramped.sockets.close()
-        wait_until(lambda: descriptors(cramped.process.pid) < 30)
+        wait_until(lambda: descriptors(cramped.process.pid) < idle + 10)
 
     assert any("no descriptor to spare" in each.get("result", {}).get("cause", "") for each in cramped.audit())
 
