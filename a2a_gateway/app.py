@@ -32,6 +32,7 @@ from a2a_gateway.gate.push_events import Dispatcher
 from a2a_gateway.gate.quotas import Quotas
 from a2a_gateway.gate.skill_calls import StoreAgent
 from a2a_gateway.gate.state import OwnerRow, SharedState, UsedIdRow
+from a2a_gateway.gate.storage import Storage
 from a2a_gateway.gate.taints import TaintRow, Taints
 from a2a_gateway.gate.timekeeping import keeping_time
 from a2a_gateway.gate.tool_calls import Tools
@@ -53,13 +54,16 @@ from a2a_gateway.skills.memory.notes import NoteRow
 from a2a_gateway.skills.retries import RetryRow
 from a2a_gateway.skills.work.items import ItemRow
 from a2a_gateway.skills.work.roll import WorkerRow
+from a2a_gateway.store.disk import SAMPLE_SECONDS, Disk
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.purge import resume_purges
 from a2a_gateway.store.rebuild import Rebuilder
+from a2a_gateway.store.recount import ExpiryCount, open_usage
 from a2a_gateway.store.retention import drop_rows, superseded
 from a2a_gateway.store.store import Store, open_store
 from a2a_gateway.store.tables import Row
 from a2a_gateway.store.upkeep import snapshot_if_due
+from a2a_gateway.store.usage import SUPERSEDED_ACCOUNTS, SUPERSEDED_USAGE, AccountRow, UsageRow
 from a2a_gateway.telemetry.observer import open_observer
 from a2a_gateway.upstream.agent_client import AgentClient
 from a2a_gateway.upstream.approvals import CardRow
@@ -74,6 +78,8 @@ from a2a_gateway.upstream.tools.watch import ToolRow
 
 _SNAPSHOT_LOOK_SECONDS = 5
 _FORGETTING_SECONDS = 20
+_DISK_LOOK_SECONDS = 1
+_EXPIRY_LOOK_SECONDS = 2
 _FIRST_RETENTION_SECONDS = 60  # Soon, for a gateway that never stays up for a whole period.
 
 
@@ -100,6 +106,8 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
 
     async with AsyncExitStack() as stack:
         observer = stack.enter_context(open_observer(home, settings))
+        disk, failing_jobs = Disk(DataFolder(home.data), settings.store), dict[str, str]()
+        disk.make_room_for_admin()
         timekeeper = stack.enter_context(keeping_time(DataFolder(home.data)))
         store = await stack.enter_async_context(open_store(rebuilder_for(home, settings.store)))
         await stack.enter_async_context(timekeeper.watching(store))
@@ -109,8 +117,9 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         await sealer.resume()
         indexes = await open_indexes(store.folder.index, settings.search, home.root)
         stack.push_async_callback(indexes.close)
+        await open_usage(store)
         await resume_purges(store, indexes.forget)
-        await stack.enter_async_context(_upkeep(store, indexes, audit, sealer, settings))
+        await stack.enter_async_context(_upkeep(store, indexes, audit, sealer, disk, failing_jobs, settings))
         session = await stack.enter_async_context(new_session(limits))
         minter = UpstreamTokens(url, keys.signing["upstream"], limits.upstream_token_seconds, token_epoch)
         remotes = Remotes(home.root, session, Registry(store, audit, limits, publisher.for_route), minter, settings.tls)
@@ -138,7 +147,8 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         await stack.enter_async_context(repeating("looking at open calls", vigil.go_round, ROUND_SECONDS))
         tools = Tools(remotes.tool_servers, Inputs(limits), minter, bans, taints, limits, marker_tag)
         stack.push_async_callback(tools.inputs.forget_old, float("inf"))
-        for keeper in (state, bans, taints, approvals, tools.inputs):
+        storage = Storage(store, disk, limits)
+        for keeper in (storage, state, bans, taints, approvals, tools.inputs):
             await stack.enter_async_context(repeating("freeing memory", keeper.forget_old, _FORGETTING_SECONDS))
         agents = Agents(
             remotes.directory,
@@ -156,7 +166,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         )
         stack.push_async_callback(push.outbox.close)
         await push.outbox.start(Dispatcher(in_force, agents))
-        gate = Gate(in_force, callers, vigil, approvals, quotas, audit, store, limits)
+        gate = Gate(in_force, callers, vigil, approvals, quotas, audit, storage, limits)
         admin = Admin(
             url,
             clock.now(),
@@ -172,6 +182,8 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             sealer,
             store,
             indexes,
+            disk,
+            failing_jobs,
             timekeeper,
         )
         services = Services(
@@ -185,7 +197,18 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             observer,
         )
         authority = Authority(
-            settings, url, in_force, callers, agents.tokens, remotes.providers, tickets, state, quotas, audit, store
+            settings,
+            url,
+            in_force,
+            callers,
+            agents.tokens,
+            remotes.providers,
+            tickets,
+            state,
+            quotas,
+            audit,
+            store,
+            storage,
         )
         router = build_router(services, authority)
         spare_the_collector()
@@ -194,7 +217,13 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
 
 @asynccontextmanager
 async def _upkeep(
-    store: Store, indexes: Indexes, audit: AuditLog, sealer: Sealer, settings: Settings
+    store: Store,
+    indexes: Indexes,
+    audit: AuditLog,
+    sealer: Sealer,
+    disk: Disk,
+    failing_jobs: dict[str, str],
+    settings: Settings,
 ) -> AsyncIterator[None]:
     async def retain() -> None:
         await resume_purges(store, indexes.forget)
@@ -225,20 +254,33 @@ async def _upkeep(
                 WorkerRow: f"greatest(seen_at, expires_at) < {now - DAY} OR {superseded(WorkerRow)}",
                 ItemRow: superseded(ItemRow),
                 CheckpointRow: superseded(CheckpointRow),
+                UsageRow: SUPERSEDED_USAGE,
+                AccountRow: SUPERSEDED_ACCOUNTS,
             }
             await drop_rows(store, unwanted)
+
+    async def resume_after_full_disk() -> None:
+        if disk.has_room_again():
+            await resume_purges(store, indexes.forget)
 
     period = settings.store.retention_seconds
     try:
         async with (
             repeating("writing audit summaries", audit.summarise_if_due, LOOK_SECONDS),
-            repeating("signing the audit log", sealer.seal, settings.audit.checkpoint_seconds),
+            repeating("signing the audit log", sealer.seal, settings.audit.checkpoint_seconds, failures=failing_jobs),
             repeating(
                 "a snapshot",
                 lambda: snapshot_if_due(store),
                 min(settings.store.snapshot_seconds, _SNAPSHOT_LOOK_SECONDS),
+                failures=failing_jobs,
             ),
-            repeating("retention", retain, period, first_after=min(period, _FIRST_RETENTION_SECONDS)),
+            repeating(
+                "retention", retain, period, first_after=min(period, _FIRST_RETENTION_SECONDS), failures=failing_jobs
+            ),
+            repeating("counting expired notes", ExpiryCount(store, NoteRow).run_if_due, _EXPIRY_LOOK_SECONDS),
+            repeating("keeping the disk's reserve", disk.keep_reserve, _DISK_LOOK_SECONDS, first_after=0),
+            repeating("resuming purges", resume_after_full_disk, _DISK_LOOK_SECONDS),
+            repeating("measuring the store's growth", disk.sample_growth, SAMPLE_SECONDS),
         ):
             yield
     finally:

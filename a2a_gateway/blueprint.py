@@ -28,6 +28,7 @@ from a2a_gateway.skills.work.roll import WorkerRow
 from a2a_gateway.store.blueprint import Blueprint, CarryRule, Migration
 from a2a_gateway.store.erasure import PurgeRow
 from a2a_gateway.store.tables import Epoch
+from a2a_gateway.store.usage import AccountRow, UsageRow
 from a2a_gateway.upstream.approvals import CardRow
 from a2a_gateway.upstream.outbox import PushEventRow
 from a2a_gateway.upstream.push_configs import PushConfigRow
@@ -105,7 +106,13 @@ _TO_FORMAT_3 = Migration(
         for table in ("memories", "notes", "workers", "work_items")
     },
 )
-_TO_FORMAT_4 = Migration(layout={})
+_TO_FORMAT_4 = Migration(
+    layout={
+        # `open_usage` fills these two, at the first start.
+        "usage": _columns(f"{_ROW}, uid, kind, bytes BIGINT"),
+        "accounts": _columns(f"{_ROW}, uid, subject_uid, name, inherited_bytes BIGINT"),
+    }
+)
 
 
 def _lasting_longer(end_of: Callable[[Any], float]) -> CarryRule:
@@ -144,6 +151,7 @@ BLUEPRINT = Blueprint(
         *(CardRow, ToolRow, PushConfigRow, PushEventRow),
         *(LockRow, RevokedRow, GrantRow, TaintRow, ApprovalRow),
         *(AuditRow, TileRow, CheckpointRow, ArchiveRow),
+        *(UsageRow, AccountRow),
         *(Epoch, PurgeRow),
     ),
     audit_row=store_event_row,

@@ -69,9 +69,9 @@ class AuditLog:
         """
         return self._counts.count(record) if self._counts.is_over_allowance(record) else None
 
-    def count(self, record: Record) -> None:
-        """Note a request that gets no record of its own."""
-        self._counts.count(record)
+    def count(self, record: Record) -> str:
+        """Note a request that gets no record of its own. Returns the summary's id."""
+        return self._counts.count(record)
 
     async def write_summary(self) -> None:
         if not (summaries := self._counts.take()):

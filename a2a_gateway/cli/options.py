@@ -93,7 +93,7 @@ def checked_scopes(named: list[str] | None, parameter: str = "--scope") -> list[
 
 def storage_limits(quota: str | None, write_rate: str | None) -> dict[str, int]:
     """The members of a caller's entry for those of the two options that were given."""
-    limits = {}
+    limits: dict[str, int] = {}
     for key, text in (("quota", quota), ("write_rate", write_rate)):
         try:
             limits |= {key: bytes_in(text)} if text is not None else {}

@@ -3,6 +3,7 @@ import typer
 from a2a_gateway.cli import output
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.session import Session
+from a2a_gateway.cli.usage import describe_caller, describe_disk, describe_usage
 from a2a_gateway.text import to_the_second
 
 
@@ -20,10 +21,14 @@ def command(context: typer.Context, json: Json = False) -> None:
             "agents": f"{len(agents) - len(without_route)} of {len(agents)} with a route",
             "locks": f"{status['locks']}; see `a2a-gateway lock list`" if status["locks"] else None,
             "store": store["problem"] or f"ok; epoch {store['epoch']}, journal at frame {store['frames']}",
+            "use": describe_usage(store["usage"]),
+            "disk": describe_disk(store["disk"]),
         }
     )
     if status["clock"]["problem"]:
         output.say(f"warning: {status['clock']['problem']}; {status['clock']['fix']}.")
+    for warning in (*store["warnings"], *map(describe_caller, store["usage"]["fullest"])):
+        output.say(f"warning: store: {warning}")
     output.warn_of_agents(agents)
     output.warn_of_problems(status["problems"])
     if not policy["files_in_force"]:

@@ -12,6 +12,7 @@ from a2a_gateway.cli.download import Destination, FormatOption, save_export
 from a2a_gateway.cli.options import Json, home_of
 from a2a_gateway.cli.purging import show_purged
 from a2a_gateway.cli.session import Session
+from a2a_gateway.cli.usage import name_of
 from a2a_gateway.config.keyring import Keyring, read_keyring
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.gate.timekeeping import keeping_time
@@ -42,6 +43,25 @@ def status(context: typer.Context, json: Json = False) -> None:
         output.show_table(("SNAPSHOT", "TAKEN", "SIZE"), rows)
     if report["set_aside"]:
         output.show("\nSet aside, for you to examine and delete:\n  " + "\n  ".join(report["set_aside"]))
+
+
+@command.command()
+def usage(context: typer.Context, json: Json = False) -> None:
+    """List what each client and person keeps in the store, and its quota."""
+    callers = Session(home_of(context)).admin("GET", "store/usage")["callers"]
+    if json:
+        output.show_json(callers)
+        return
+    rows = [
+        (
+            name_of(each),
+            decimal(each["used_bytes"]),
+            decimal(each["quota_bytes"]) if each["quota_bytes"] else "exempt" if each["exempt"] else "none",
+            ", ".join(f"{table} {decimal(size)}" for table, size in each["tables"].items()),
+        )
+        for each in callers
+    ]
+    output.show_table(("CALLER", "USED", "QUOTA", "IN"), rows)
 
 
 @command.command()

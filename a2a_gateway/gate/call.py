@@ -80,6 +80,8 @@ class Storing:
     """A call that may put its content in the store, or take something out."""
 
     effect: Effect | None = None
+    is_never_repeated = False
+    """Its sender will not try again, so it goes on waiting for its turn after the sender has hung up."""
 
 
 class LongCall(ABC):

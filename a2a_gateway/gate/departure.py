@@ -1,11 +1,12 @@
 """What becomes of a call whose caller hangs up."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from functools import partial
 
 from a2a_gateway.gate.abandoned import AbandonedCall, AbandonedCalls
-from a2a_gateway.gate.call import Call, Exchange, LongCall
+from a2a_gateway.gate.call import Call, Exchange, LongCall, Storing
 from a2a_gateway.gate.quotas import Slot
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.upstream.budget import REQUESTS
@@ -43,6 +44,15 @@ class Departure:
             self._exchange.on_leaving(partial(self._move_to_pool, principal.uid, call.changes_agent, call.is_a_send))
         elif isinstance(call, LongCall) or call.is_read_only:
             self.cancel_on_leaving()
+
+    @contextmanager
+    def while_waiting(self, call: Call, principal: Principal) -> Iterator[None]:
+        """For a wait before the decision. Nothing has been done yet, so even a write can be cancelled."""
+        if not (isinstance(call, Storing) and call.is_never_repeated):
+            self.cancel_on_leaving()
+        yield
+        self._exchange.on_leaving(None)
+        self.watch(call, principal)
 
     def cancel_on_leaving(self) -> None:
         self._exchange.on_leaving(self._cancel)

@@ -16,13 +16,13 @@ from a2a_gateway.gate.departure import Departure
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.quotas import Quotas
 from a2a_gateway.gate.revision import Revision, refusal_of
+from a2a_gateway.gate.storage import Admission, Storage
 from a2a_gateway.gate.trail import Trail
 from a2a_gateway.gate.vigil import Decided, Vigil
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.identity.principal import ANONYMOUS, Principal
 from a2a_gateway.policy.vocabulary import Demand
 from a2a_gateway.shares import SHARE, Share, counted_against, let_others_run
-from a2a_gateway.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +38,16 @@ class Gate:
         approvals: Approvals,
         quotas: Quotas,
         audit: AuditLog,
-        store: Store,
+        storage: Storage,
         limits: Limits,
     ) -> None:
         self._in_force, self._callers, self._vigil, self._quotas = in_force, callers, vigil, quotas
-        self._approvals, self._audit, self._store, self._limits = approvals, audit, store, limits
+        self._approvals, self._audit, self._storage, self._limits = approvals, audit, storage, limits
         self._abandoned = AbandonedCalls(limits)
 
     async def handle(self, exchange: Exchange) -> None:
         trail = Trail(self._audit, exchange, self._in_force.shadow)
-        departure = Departure(exchange, self._abandoned)
+        departure, admission = Departure(exchange, self._abandoned), Admission(self._storage)
         try:
             trail.stage = "authenticate"
             revision = self._in_force.revision
@@ -56,16 +56,17 @@ class Gate:
             trail.stage = "limit"
             exchange.charge_to(principal)
             SHARE.set(Share(principal.subject_uid))
+            admission.identify(principal, exchange.allowance().bucket)
             await self._quotas.spend_call(principal, exchange.allowance())
             async with departure, departure.freeing(self._quotas.call_slot(principal, exchange.allowance())):
                 trail.stage = "inspect"
                 await exchange.receive()
-                decided = await self._decide(exchange, principal, revision, trail, departure)
+                decided = await self._decide(exchange, principal, revision, trail, departure, admission)
 
                 async with departure.freeing(self._quotas.stream_slot(principal) if decided.call.streams else None):
                     await trail.allow()
                     trail.stage = "perform"
-                    reply = await self._perform(decided, exchange, trail, departure)
+                    reply = await self._perform(decided, exchange, trail, departure, admission)
         except Refusal as refusal:
             await exchange.send_refusal(await trail.refuse(refusal))
         except asyncio.CancelledError:  # The caller left, or the gateway is stopping.
@@ -75,7 +76,10 @@ class Gate:
             failure = Refusal(Reason.INTERNAL_ERROR, "The gateway failed.", cause=type(error).__name__)
             await exchange.send_refusal(await trail.refuse(failure))
         else:
+            admission.close()  # Before the reply, which the caller may be slow to read.
             await exchange.send_reply(reply)
+        finally:
+            admission.close()
 
     async def _authenticate(
         self, exchange: Exchange, revision: Revision, trail: Trail, earlier: Principal | None = None
@@ -95,7 +99,13 @@ class Gate:
         return principal
 
     async def _decide(
-        self, exchange: Exchange, principal: Principal, revision: Revision, trail: Trail, departure: Departure
+        self,
+        exchange: Exchange,
+        principal: Principal,
+        revision: Revision,
+        trail: Trail,
+        departure: Departure,
+        admission: Admission,
     ) -> Decided:
         """Under the revision and the locks that are in force when it ends, so no slow step keeps old rights alive."""
         findings: list[Finding] = []
@@ -115,6 +125,11 @@ class Gate:
                     findings=tuple(sorted({each.check for each in findings})), approved=call.approved_earlier
                 )
             trail.describe(call, findings)
+
+            trail.stage = "limit"
+            if not admission.try_admit(call, trail.content_bytes):
+                with departure.while_waiting(call, principal):
+                    await admission.wait(call)
 
             trail.stage = "authorize"
             caller = self._callers.taints.onto(caller) if caller.expires_at else caller
@@ -148,9 +163,12 @@ class Gate:
             return approved, grant
         return caller, None
 
-    async def _perform(self, decided: Decided, exchange: Exchange, trail: Trail, departure: Departure) -> object:
+    async def _perform(
+        self, decided: Decided, exchange: Exchange, trail: Trail, departure: Departure, admission: Admission
+    ) -> object:
         """Nothing reaches the caller before what it depends on is durable."""
-        with self._store.transaction() as changes:
+        with self._storage.store.transaction() as changes:
+            changes.payer = partial(self._storage.payer, decided.principal)
 
             async def emit(event: object) -> None:
                 await changes.commit()
@@ -174,7 +192,9 @@ class Gate:
             except TimeoutError:
                 message = f"The call ran for longer than the limit stream_seconds ({self._limits.stream_seconds:g})."
                 raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="over stream_seconds") from None
+            changes.require_quota()  # Before the result is noted as a success.
             await trail.finish(reply, changes)
+            admission.note_written(changes.written_bytes)
             return reply
 
 

@@ -98,6 +98,7 @@ class RelayKey:
 class PushCall(Storing):
     streams = False
     effect = "stores"
+    is_never_repeated = True
     is_read_only = False
 
     def __init__(

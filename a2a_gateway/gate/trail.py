@@ -27,6 +27,7 @@ class Trail:
         self.decision_id, self.stage = exchange.decision_id, ""
         self.details: dict[str, Any] = {}
         """For the result's record."""
+        self.content_bytes = 0
         self._audit, self._shadow, self._observation = audit, shadow, exchange.observation
         self._exchange = exchange
         self._decision = Record(kind="decision", id=self.decision_id, address=exchange.address, via=exchange.via)
@@ -57,7 +58,8 @@ class Trail:
         self._decision.findings = sorted(set(map(str, findings)))
         if call.content is not None:
             digest = self._audit.digest(self._decision.id)
-            digest.add(msgspec.json.encode(call.content))
+            digest.add(content := msgspec.json.encode(call.content))
+            self.content_bytes = len(content)
             self._decision.request_digest = str(digest)
 
     def note_verdict(self, demand: Demand, verdict: Verdict | None) -> None:
@@ -109,6 +111,10 @@ class Trail:
         """Record the refusal. Returns what the caller must hear: that, or that it could not be recorded."""
         record = self._failure(refusal.reason.name, refusal.cause)
         self._closed = True
+        if refusal.reason is Reason.DISK_FULL:  # A record of each would use up the reserve.
+            self._observation.note(record, is_only_counted=True)
+            self._exchange.decision_id = self._audit.count(record)
+            return refusal
         if refusal.reason is Reason.CONTENT_BLOCKED:
             self._observation.blocked_by = refusal.metadata.get("check")
         if self._is_repeatable(refusal) and (summary_id := self._audit.count_if_repeated(record)):

@@ -1,6 +1,6 @@
 """The gauges, which are read from the gateway's parts at each scrape. None waits for the store or an upstream."""
 
-import shutil
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -11,8 +11,11 @@ from prometheus_client import Metric
 
 from a2a_gateway import __version__, clock
 from a2a_gateway.gate.admin.operation import Admin
+from a2a_gateway.gate.admin.usage import NEARLY_FULL, share_of_quota, usage_of_callers
+from a2a_gateway.store.disk import DiskState
 from a2a_gateway.store.snapshots import snapshots
 from a2a_gateway.store.store import Store
+from a2a_gateway.store.usage import MeteredRow
 from a2a_gateway.telemetry.metrics import PREFIX, Upstream
 from a2a_gateway.upstream.outbox import Outbox
 from a2a_gateway.upstream.standing import State
@@ -51,6 +54,7 @@ def gauges(admin: Admin, outbox: Outbox) -> Iterator[Metric]:
     yield _gauge("push_backlog_bytes", "What they count for against push_backlog_bytes.", size)
     yield _gauge("push_backlog_age_seconds", "How long the oldest has waited.", seconds)
     yield from _of_store(admin.store)
+    yield from _of_usage(admin)
 
     reading = clock.read()
     yield _gauge("clock_ahead_seconds", "How far the gateway's clock is ahead of the system's.", reading.ahead)
@@ -63,10 +67,30 @@ def _of_store(store: Store) -> Iterator[Metric]:
     yield _gauge("store_queue_bytes", "Rows that wait to reach DuckDB.", store.writer.backlog_bytes)
     yield _gauge("store_queue_limit_bytes", "The queue at which new calls are refused.", store.settings.queue_bytes)
     with suppress(OSError):  # A purge may be replacing the snapshot.
-        yield _gauge("store_disk_free_bytes", "Free space under data/.", shutil.disk_usage(store.folder.root).free)
         taken = snapshots(store.folder, store.epoch.id)
         age = time.time() - (taken[-1].path.stat().st_mtime if taken else store.epoch.began_at)
         yield _gauge("store_snapshot_age_seconds", "The newest snapshot's age, or the store's if it has none.", age)
+
+
+def _of_usage(admin: Admin) -> Iterator[Metric]:
+    writer, disk, space = admin.store.writer, admin.disk, admin.disk.space
+    used = {
+        (t.TABLE,): writer.usage.by_kind[t.TABLE] for t in admin.store.blueprint.tables if issubclass(t, MeteredRow)
+    }
+    yield _labelled("store_used_bytes", "Live values, which count against quotas.", used, "table")
+    shares = list(map(share_of_quota, usage_of_callers(admin)))
+    yield _gauge("store_quota_used_ratio", "The fullest caller's share of its quota.", max(shares, default=0))
+    nearly_full = sum(share >= NEARLY_FULL for share in shares)
+    yield _gauge("store_quotas_nearly_full", "Callers that have used nine tenths of their quota.", nearly_full)
+    yield _gauge("store_failing_jobs", "Periodic jobs whose latest try failed.", len(admin.failing_jobs))
+    yield _gauge("store_disk_free_bytes", "Free space under data/.", space.free_bytes)
+    yield _gauge("store_disk_reserve_bytes", "The free space below which writes are refused.", space.reserve_bytes)
+    states = {(state,): state == space.state for state in get_args(DiskState)}
+    yield _labelled("store_disk_state", "Which calls the disk has room for.", states, "state")
+    days = disk.days_left
+    if days is None:
+        days = math.nan if disk.growth_bytes_a_day is None else math.inf
+    yield _gauge("store_disk_days_left", "Until writes are refused. NaN until the growth is known.", days)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

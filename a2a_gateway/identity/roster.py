@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from a2a_gateway.config.callers import LOCAL_ISSUER, Allowances, UserEntry
+from a2a_gateway.config.callers import LOCAL_ISSUER, Allowances, CallerEntry, UserEntry
 from a2a_gateway.config.trust import AgentEntry
 from a2a_gateway.identity.clients import Client
 from a2a_gateway.identity.outsiders import Issuer
@@ -30,6 +30,7 @@ class ClientCard:
 class _Member:
     entity: Entity
     uid: str
+    entry: CallerEntry
     scopes: frozenset[str]
     allowances: Allowances
     lock_names: frozenset[str]
@@ -107,6 +108,8 @@ class Roster:
             unknown_groups=subject.unknown_groups,
             card_signer=str(holder.entity.attributes.get("card_signer", "")) or None,
             allowances=holder.allowances,
+            quota=subject.entry.quota,
+            write_rate=subject.entry.write_rate,
             lock_names=token_names.union(*(member.lock_names for member in members)),
             card_problem=next((member.card_problem for member in members if member.card_problem), None),
             expires_at=expires_at,
@@ -127,7 +130,7 @@ class Roster:
             name, user = self._users[party.uid]
             entity = _entity("User", f"{LOCAL_ISSUER}/{name}", user.groups, project=user.project, issuer=LOCAL_ISSUER)
             return _Member(
-                entity, user.uid, frozenset(user.scopes), _DEFAULTS, _lock_names(entity, user.uid, party.keys)
+                entity, user.uid, user, frozenset(user.scopes), _DEFAULTS, _lock_names(entity, user.uid, party.keys)
             )
         if party.uid not in self._clients:
             raise no_longer_valid(f"its client or user was removed (uid {party.uid})")
@@ -137,7 +140,9 @@ class Roster:
         entity = _entity("Client", client.name, entry.groups, project=entry.project, **facts)
         names = _lock_names(entity, entry.uid, (*party.keys, *card.signer_names))
         problem = card.problem and f"the card of client {client.name}: {card.problem}"
-        return _Member(entity, entry.uid, frozenset(entry.scopes), entry, names, problem, legacy_rest=entry.legacy_rest)
+        return _Member(
+            entity, entry.uid, entry, frozenset(entry.scopes), entry, names, problem, legacy_rest=entry.legacy_rest
+        )
 
     def _outsider(self, party: Party) -> _Member:
         issuer = self._issuers.get(party.uid)
@@ -153,6 +158,7 @@ class Roster:
         return _Member(
             entity,
             uid,
+            entry,
             frozenset(scope for scope in entry.scopes if party.scopes is None or scope in party.scopes),
             entry,
             _lock_names(entity, uid, party.keys),

@@ -14,6 +14,7 @@ from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.quotas import Allowance, Quotas
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.state import SharedState
+from a2a_gateway.gate.storage import Storage
 from a2a_gateway.identity.clients import Client
 from a2a_gateway.identity.principal import Identity, Party, Principal
 from a2a_gateway.identity.tickets import Tickets
@@ -38,6 +39,7 @@ class Authority:
     quotas: Quotas
     audit: AuditLog
     store: Store
+    storage: Storage
 
     async def standing(
         self, identity: Identity, revision: Revision, record: Record, expires_at: int | None

@@ -53,6 +53,11 @@ async def answer(
             record.outcome = "allow"
         except (OAuthError, Refusal) as error:
             answered = _refusing(await counted(authority, error, record), record)
+            if isinstance(error, Refusal) and error.reason is Reason.DISK_FULL:  # Its record would use the reserve.
+                if observation := current():
+                    observation.note(record, is_only_counted=True)
+                record.id = authority.audit.count(record)
+                return answered
         except Exception as error:
             log.exception("decision %s failed", record.id)
             changes.abandon()
@@ -116,6 +121,8 @@ async def _log_in(authority: Authority, posted: Posted, record: Record, changes:
     if not client.entry.public:
         record.details = {}
         record.name_principal(caller)
+    authority.storage.begin(caller, "tokens")
+    if not client.entry.public:
         await authority.quotas.spend_call(caller, Allowance(f"tokens/{_acting_for(authority, posted.form, now)}"))
     if proof:
         with refused_as("invalid_dpop_proof"):

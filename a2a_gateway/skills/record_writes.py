@@ -101,7 +101,7 @@ async def _apply(call: Invocation, writes: Sequence[Write], fence: Fence | None)
                 refusal.metadata["write"] = str(number)
             raise
         row = next_version(call.principal, call.decision_id, keys[number], current, value, written_at, label)
-        call.changes.add(row)
+        call.changes.add(row, replaces=current)
         versions.append(row.version)
     return versions
 

@@ -38,6 +38,8 @@ SAMPLE_SECONDS = 30
 LEAST_MEASURED_SECONDS = 300
 _MOST_HELD_BYTES = 32 * MIB
 _HELD_PARTS = 4
+_ROW_GROUP_BYTES = 512 * MIB  # At most: 122,880 pieces of large values.
+_LEAST_SNAPSHOT_BYTES = 4 * MIB  # Each table takes a block, which a young database has only in its WAL.
 _FRESH_SECONDS = 0.1
 
 
@@ -49,11 +51,13 @@ class Space:
     purge_bytes: int
     """What a purge needs to be free, as it copies the database and each snapshot, one at a time."""
     margin_bytes: int
+    checkpoint_bytes: int = 0
+    """What writes leave free above the margins, so that their next checkpoint takes nothing from other calls."""
 
     @property
     def reserve_bytes(self) -> int:
         """What writes leave free."""
-        return self.purge_bytes + 3 * self.margin_bytes
+        return self.purge_bytes + 3 * self.margin_bytes + self.checkpoint_bytes
 
     @property
     def writable_bytes(self) -> int:
@@ -63,9 +67,8 @@ class Space:
     def state(self) -> DiskState:
         if not self.margin_bytes or self.writable_bytes >= 0:
             return "ok"
-        if self.writable_bytes >= -self.margin_bytes:
-            return "no_writes"
-        return "deletes_only" if self.writable_bytes >= -2 * self.margin_bytes else "admins_only"
+        margins = (self.free_bytes - self.purge_bytes) / self.margin_bytes
+        return "no_writes" if margins >= 2 else "deletes_only" if margins >= 1 else "admins_only"
 
 
 def measure_space(folder: DataFolder, settings: StoreSettings) -> Space:
@@ -74,18 +77,20 @@ def measure_space(folder: DataFolder, settings: StoreSettings) -> Space:
     if not settings.reserve_bytes:
         return Space(disk.free, 0, 0)
     largest = max(
-        _database_bytes(folder),
+        database := _database_bytes(folder),
         min(settings.segment_bytes, disk.total // 8),
         *(_size_of([snapshot.path]) for snapshot in snapshots(folder)),
     )
     # A purge or a snapshot that is under way is using the room that was kept for it.
     in_use = _size_of(folder.drafts.glob("*"))
-    return Space(disk.free, max(0, largest - in_use), min(settings.reserve_bytes, disk.total // 16))
+    # A checkpoint writes a table's last row group anew, which can double a small file, and a purge's room with it.
+    checkpoint = 2 * min(database, _ROW_GROUP_BYTES)
+    return Space(disk.free, max(0, largest - in_use), min(settings.reserve_bytes, disk.total // 16), checkpoint)
 
 
 def require_room_for_snapshot(folder: DataFolder, settings: StoreSettings, epoch: str) -> None:
     """It may borrow a purge's room, since the two take turns, if dropping older files then gives that back."""
-    space, size = measure_space(folder, settings), _database_bytes(folder)
+    space, size = measure_space(folder, settings), max(_database_bytes(folder), _LEAST_SNAPSHOT_BYTES)
     if not space.margin_bytes:
         return
     existing, freed = snapshots(folder, epoch), 0
@@ -110,6 +115,7 @@ class Disk:
     def __init__(self, folder: DataFolder, settings: StoreSettings) -> None:
         self._folder, self._settings, self._file = folder, settings, folder.root / RESERVE_FILE
         self._space, self._measured_at = Space(0, 0, 0), 0.0
+        self._has_recovered = False
         self._samples: deque[tuple[float, int]] = deque(maxlen=DAY // SAMPLE_SECONDS)
 
     @property
@@ -123,10 +129,16 @@ class Disk:
             self._space = measure_space(self._folder, self._settings)
         if (state := self._space.state) != before:
             if state == "ok":
+                self._has_recovered = True
                 log.warning("the disk has room again, and every call is served")
             else:
                 log.error("THE DISK IS NEARLY FULL, with %s free: %s", decimal(self._space.free_bytes), REFUSED[state])
         return self._space
+
+    def has_room_again(self) -> bool:
+        """Whether room has come back since this was last asked."""
+        answer, self._has_recovered = self._has_recovered, False
+        return answer
 
     def make_room_for_admin(self, *, store_is_failing: bool = False) -> None:
         """Give up a part of the held space if it is needed. A part only, as the other program may take that too."""
@@ -143,7 +155,7 @@ class Disk:
         space, held, wanted = self.measure(), _size_of([self._file]), self._wanted_bytes
         if held == wanted:
             self.make_room_for_admin()
-        elif held > wanted or space.writable_bytes >= wanted - held:
+        elif held > wanted or space.free_bytes - (wanted - held) >= space.purge_bytes + 2 * space.margin_bytes:
             await asyncio.to_thread(_allocate, self._file, wanted)
 
     async def sample_growth(self) -> None:

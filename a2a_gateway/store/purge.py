@@ -22,6 +22,7 @@ from a2a_gateway.store.faults import DATABASE_ERRORS, Inconsistent, describe
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.frames import Frame, read_frames
 from a2a_gateway.store.rebuild import close_whole
+from a2a_gateway.store.recount import recount
 from a2a_gateway.store.replay import replay
 from a2a_gateway.store.salvage import is_database, is_journal, is_write_ahead_log, unless_damaged
 from a2a_gateway.store.snapshots import copy_tables, discard, draft_in, snapshots
@@ -81,6 +82,7 @@ async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: Cl
     # Last, since each step so far may have set a file aside, and a search may have indexed the value again.
     deleted = await asyncio.to_thread(_clear_set_aside, folder, purges)
     await clear_indexes()
+    await recount(store, {purge.table for purge in purges})
     decisions, details = dict.fromkeys(purge.decision_id for purge in purges), {"deleted": deleted}
     await store.append(
         *(msgspec.structs.replace(purge, finished_at=clock.now()) for purge in purges),

@@ -179,7 +179,16 @@ def oversee_work(tour, ann):
 
 
 def keep_house(tour, ann):
-    for path in ("callers", "keys/reload", "console/link", "store/snapshot", "store", "store/verify", "audit/activity"):
+    for path in (
+        "callers",
+        "keys/reload",
+        "console/link",
+        "store/snapshot",
+        "store",
+        "store/usage",
+        "store/verify",
+        "audit/activity",
+    ):
         tour(path)
     tour("clock/accept")
     tour("users/link", name="bea")

@@ -33,7 +33,7 @@ TOPICS: dict[str, tuple[Check, ...]] = {
     "certificates": (certificates.listener, certificates.of_upstreams),
     "clock": (clock.against_upstreams, clock.against_the_store, clock.against_the_gateway),
     "upstreams": (upstreams.remote, upstreams.programs, upstreams.sandboxes),
-    "disk": (disk.store, disk.room),
+    "disk": (disk.store, disk.room, disk.days_left, disk.quotas),
     "snapshot": (snapshot.readable, snapshot.recent, snapshot.set_aside),
 }
 

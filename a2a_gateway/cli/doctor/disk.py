@@ -32,6 +32,9 @@ def store(patient: Patient) -> Iterator[Finding]:
     elif patient.status and (warnings := patient.status["store"].get("warnings")):
         for each in warnings:
             yield problem("store", each, "mend the cause, which the gateway's log names; it tries again by itself")
+    elif patient.status and patient.status["store"].get("key_index_ready") is False:
+        fix = "wait for it; if it does not finish, the gateway's log says why"
+        yield warning("store", "its key index is being built, so reads are slow", fix)
     elif patient.status:
         yield ok("store", f"the gateway writes to it, and is at frame {patient.status['store']['frames']}")
     elif folder.root.exists() and not os.access(folder.root, os.R_OK | os.W_OK | os.X_OK):
@@ -71,7 +74,10 @@ def room(patient: Patient) -> Iterator[Finding]:
         yield skipped("free space", "data/ is missing")
         return
     space = measure_space(folder, patient.settings.store)
-    free, reserve = space.free_bytes, patient.settings.audit.reserve_bytes
+    free, state, kept = space.free_bytes, space.state, space.reserve_bytes
+    if disk := patient.status and patient.status["store"].get("disk"):  # Its settings may be older than the file's.
+        free, state, kept = disk["free_bytes"], disk["state"], disk["reserve_bytes"]
+    reserve = patient.settings.audit.reserve_bytes
     # A snapshot is a second copy of the tables. A rebuild makes a third, and replays the journal into it.
     snapshot = folder.database.stat().st_size if folder.database.exists() else 0
     rebuild = 2 * snapshot + sum(path.stat().st_size for path in segments(folder.journal))
@@ -89,16 +95,16 @@ def room(patient: Patient) -> Iterator[Finding]:
 
     if patient.settings_error:
         yield skipped("reserve", NO_SETTINGS)
-    elif space.state != "ok":
-        found = f"the disk is down to the admin's reserve ({decimal(space.reserve_bytes)}), so {REFUSED[space.state]}"
-        yield problem("reserve", found, f"{make_room(space.reserve_bytes)}; or purge large records")
+    elif state != "ok":
+        found = f"the disk is down to the admin's reserve ({decimal(kept)}), so {REFUSED[state]}"
+        yield problem("reserve", found, f"{make_room(kept)}; or purge large records")
     elif free < reserve:
         found = f"less than reserve_bytes ({decimal(reserve)}) is free, so anonymous requests get no audit record"
         yield warning(
             "reserve", found, f"{make_room(reserve)}; or lower reserve_bytes under [audit] in {SETTINGS_FILE}"
         )
     else:
-        yield ok("reserve", f"more than the admin's reserve ({decimal(space.reserve_bytes)}) is free")
+        yield ok("reserve", f"more than the admin's reserve ({decimal(kept)}) is free")
 
 
 def days_left(patient: Patient) -> Iterator[Finding]:

@@ -113,7 +113,8 @@ async def add(errand: Errand, given: AddArguments) -> Outcomes:
                 confidential=confidential,
                 provenance=msgspec.json.encode(by).decode(),
                 text=text,
-            )
+            ),
+            replaces=earlier,
         )
     errand.permit.details["written"] = sum(each.state in ("added", "updated") for each in outcomes)
     await errand.permit.changes.commit()
@@ -148,7 +149,8 @@ def _remove(errand: Errand, row: DocumentRow | None) -> Literal["removed", "abse
     # The label outlasts the removal, for when the document is added again.
     remover = errand.authorship.distrusted() if row.authorship().is_untrusted else errand.authorship
     by = msgspec.json.encode(remover).decode()
-    errand.permit.changes.add(msgspec.structs.replace(row, removed=True, text=None, lines=0, size=0, provenance=by))
+    removal = msgspec.structs.replace(row, removed=True, text=None, lines=0, size=0, provenance=by)
+    errand.permit.changes.add(removal, replaces=row)
     return "removed"
 
 
@@ -183,6 +185,7 @@ OPERATIONS = (
         AddArguments,
         add,
         takes_files=True,
+        stores=True,
         summary="Add or update documents, and index them",
     ),
     Operation(

@@ -282,6 +282,7 @@ OPERATIONS = (
         ImportArguments,
         take_in,
         takes_files=True,
+        stores=True,
         summary="Add entries that were written elsewhere, all or none",
     ),
     Operation("POST", "memory/purge", PURGE_MEMORY, OneEntry, purge, summary="Erase what an entry says"),

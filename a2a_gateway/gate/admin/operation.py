@@ -16,7 +16,7 @@ from a2a_gateway.errors import GatewayError, Reason, Refusal
 from a2a_gateway.gate.analysis.names import BadQuestion
 from a2a_gateway.gate.approvals import Approvals
 from a2a_gateway.gate.bans import Bans
-from a2a_gateway.gate.call import AlsoPermits, Permit
+from a2a_gateway.gate.call import AlsoPermits, Permit, Storing
 from a2a_gateway.gate.customs import inspected
 from a2a_gateway.gate.in_force import InForce
 from a2a_gateway.gate.own_keys import OwnKeys
@@ -30,6 +30,7 @@ from a2a_gateway.protocol.patterns import in_plain_words
 from a2a_gateway.search.indexes import Indexes
 from a2a_gateway.shares import own_queue_for
 from a2a_gateway.skills.authors import Authorship, authorship
+from a2a_gateway.store.disk import Disk
 from a2a_gateway.store.export import Export
 from a2a_gateway.store.faults import DATABASE_ERRORS, describe
 from a2a_gateway.store.store import Store
@@ -68,6 +69,9 @@ class Admin:
     sealer: Sealer
     store: Store
     indexes: Indexes
+    disk: Disk
+    failing_jobs: Mapping[str, str]
+    """The store's periodic jobs whose latest try failed, and why."""
     timekeeper: Timekeeper
 
 
@@ -111,6 +115,8 @@ class Operation(Generic[ArgumentsT]):
     also_needs: tuple[Action, ...] = ()
     takes_files: bool = False
     """Its body may be as large as any message."""
+    stores: bool = False
+    """It puts its body in the store, and so is held to the limits on writes."""
     summary: str = field(kw_only=True)
     """One line."""
 
@@ -133,7 +139,7 @@ class Operation(Generic[ArgumentsT]):
             ) from None
 
 
-class AdminCall:
+class AdminCall(Storing):
     streams = False
 
     def __init__(
@@ -143,6 +149,7 @@ class AdminCall:
         self.demands = operation.demands
         self.content = arguments
         self.is_read_only = operation.method == "GET" or operation.action in (READ_AUDIT, READ_STATUS, READ_TRUST)
+        self.effect = "stores" if operation.stores else None
 
     async def check(self, also_permits: AlsoPermits) -> None:
         pass

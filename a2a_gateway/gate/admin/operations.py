@@ -18,6 +18,7 @@ from a2a_gateway.gate.admin import (
     timekeeping,
     tools,
     trust,
+    usage,
     work,
 )
 from a2a_gateway.gate.admin.openapi.document import OpenApiDocument, openapi_document
@@ -42,6 +43,7 @@ OPERATIONS: dict[str, Operation[Any]] = {
         holds,
         access,
         store,
+        usage,
         timekeeping,
         memory,
         corpus,

@@ -5,6 +5,7 @@ from typing import Literal, TypedDict, cast
 
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation, Timestamp
 from a2a_gateway.gate.admin.purging import Purged, erase, target_of
+from a2a_gateway.gate.admin.usage import DiskReport, UsageSummary, disk_report, usage_summary
 from a2a_gateway.policy.vocabulary import EXPORT_RECORDS, PURGE_RECORD, READ_STATUS, SNAPSHOT_STORE
 from a2a_gateway.shares import own_queue_for
 from a2a_gateway.skills import record_admin
@@ -52,6 +53,8 @@ class StoreStatus(TypedDict):
     snapshots: list[Snapshot]
     set_aside: list[str]
     """Damaged files that recovery has kept."""
+    usage: UsageSummary
+    disk: DiskReport
 
 
 class StoreVerification(TypedDict):
@@ -70,7 +73,9 @@ class PurgedRecord(Purged):
 
 
 async def status(errand: Errand, _: Arguments) -> StoreStatus:
-    return cast(StoreStatus, await inspection.status(errand.admin.store))
+    admin = errand.admin
+    report = await inspection.status(admin.store)
+    return cast(StoreStatus, report | {"usage": usage_summary(admin), "disk": disk_report(admin)})
 
 
 async def verify(errand: Errand, _: Arguments) -> StoreVerification:

@@ -9,6 +9,7 @@ from a2a_gateway.config.callers import CallerEntry
 from a2a_gateway.config.fields import Scope
 from a2a_gateway.gate.admin.operation import Admin, Arguments, Errand, Freshness, Operation, Timestamp
 from a2a_gateway.gate.admin.timekeeping import ClockStatus, clock_status
+from a2a_gateway.gate.admin.usage import DiskReport, UsageSummary, disk_report, store_warnings, usage_summary
 from a2a_gateway.policy.vocabulary import READ_STATUS, READ_TRUST
 from a2a_gateway.text import timestamp
 from a2a_gateway.upstream.standing import State
@@ -41,6 +42,12 @@ class StoreSummary(TypedDict):
     epoch: int
     frames: int
     problem: str | None
+    warnings: list[str]
+    """What an admin should see to, although it can be used."""
+    key_index_ready: bool
+    """False while it is being built, when reads are slow."""
+    usage: UsageSummary
+    disk: DiskReport
 
 
 class GatewayStatus(TypedDict):
@@ -149,7 +156,11 @@ async def status(errand: Errand, _: Arguments) -> GatewayStatus:
         "store": {
             "epoch": admin.store.epoch.number,
             "frames": admin.store.writer.sequence,
+            "warnings": await store_warnings(admin),
             "problem": admin.store.failure,
+            "key_index_ready": admin.store.keys.is_ready,
+            "usage": usage_summary(admin),
+            "disk": disk_report(admin),
         },
     }
 
