@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 EARLY_SNAPSHOT_BYTES = 256 * 2**20
 # A snapshot copies the whole database. Beyond this size, one waits for a journal of this share of it, or for this
 # many periods, so that snapshots cost a call the same however large the store is.
-_LARGE_DATABASE_BYTES, _JOURNAL_SHARE, _MOST_PERIODS = 2**30, 1 / 8, 24
+_LARGE_DATABASE_BYTES, JOURNAL_SHARE, _MOST_PERIODS = 2**30, 1 / 8, 24
 
 
 async def snapshot_now(store: Store) -> Snapshot:
@@ -54,7 +54,7 @@ async def snapshot_if_due(store: Store) -> None:
         path.stat().st_size for path in segments(store.folder.journal) if first_sequence(path) > sequence
     )
     database_bytes, period = store.folder.database.stat().st_size, store.settings.snapshot_seconds
-    if database_bytes > _LARGE_DATABASE_BYTES and journal_bytes < _JOURNAL_SHARE * database_bytes:
+    if database_bytes > _LARGE_DATABASE_BYTES and journal_bytes < JOURNAL_SHARE * database_bytes:
         period *= _MOST_PERIODS
     is_long = journal_bytes > max(EARLY_SNAPSHOT_BYTES, database_bytes)
     if store.writer.sequence > sequence and (is_long or abs(time.time() - taken_at) >= period):

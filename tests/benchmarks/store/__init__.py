@@ -1,0 +1,1 @@
+"""Benchmarks of a large store. They need Linux's /proc."""
