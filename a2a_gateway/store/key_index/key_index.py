@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from a2a_gateway.errors import Refusal
 from a2a_gateway.files import sync_path
+from a2a_gateway.shares import FairExecutor
 from a2a_gateway.store.database import Progress
 from a2a_gateway.store.faults import unavailable
 from a2a_gateway.store.follower import FOLD_SECONDS, Follower
@@ -41,7 +42,8 @@ class KeyIndex:
         """Held while a file is opened or built. Retention holds it too, since a build must see all of a key's rows."""
         self._turn = asyncio.Lock()
         """Held while the file in use is written, replaced or closed."""
-        self._reads, self._writes = ThreadPoolExecutor(2, "lookup"), ThreadPoolExecutor(2, "key-index")
+        self._reads = FairExecutor("lookup", threads=3, threads_each=1)
+        self._writes = ThreadPoolExecutor(2, "key-index")
         self._may_resume, self._is_closing = True, threading.Event()
         self._is_ready, self._is_lacking, self._wake = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._is_lacking.set()
