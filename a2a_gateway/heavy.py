@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -11,6 +12,9 @@ T = TypeVar("T")
 
 _LARGE_BYTES = 64 * 1024  # Below this, handing over to a thread costs more than it saves.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
+# How long a busy thread keeps the interpreter from the event loop, which asks for it again after each system call.
+# At Python's 5 ms, one such thread leaves the loop time for only a few calls a second.
+_SWITCH_SECONDS = 0.0002
 # Few threads: parsed JSON takes many times its size, and each busy thread slows the event loop.
 _PARSERS = FairExecutor("parser", threads=3, threads_each=1)
 _SIDE = FairExecutor("comparer", threads=4, threads_each=1)
@@ -27,8 +31,9 @@ async def on_the_side(work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_SIDE, work)
 
 
-def share_the_default_executor() -> None:
+def share_the_threads() -> None:
     """`asyncio.to_thread` then gives each caller a share too. Much of its work waits for the disk."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
     asyncio.get_running_loop().set_default_executor(FairExecutor("worker", threads=16, threads_each=4))
 
 

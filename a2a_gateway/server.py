@@ -23,7 +23,7 @@ from a2a_gateway.edge.connection import BoundedProtocol
 from a2a_gateway.edge.listener import Listener
 from a2a_gateway.edge.occupancy import Occupancy
 from a2a_gateway.errors import ConfigError, GatewayError, Refusal
-from a2a_gateway.heavy import share_the_default_executor
+from a2a_gateway.heavy import share_the_threads
 from a2a_gateway.telemetry.logs import log_to_stderr
 from a2a_gateway.upstream import budget, descriptors
 
@@ -83,7 +83,7 @@ class _Server(uvicorn.Server):
 
 
 async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> None:
-    share_the_default_executor()
+    share_the_threads()
     budget.REQUESTS.set_from(settings.limits)
     budget.REPLIES.set_from(settings.limits)
     hangups = asyncio.Event()

@@ -5,6 +5,7 @@ import pytest
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.search import indexes as indexes_module
 from a2a_gateway.search.indexes import Indexes
+from a2a_gateway.shares import Share, counted_against
 from tests.search.feeds import HeldFeed, ListFeed, files_in, keys
 
 
@@ -73,3 +74,19 @@ async def test_nothing_is_searched_after_closing(folder):
     with pytest.raises(Refusal) as refused:
         await indexes.catch_up(ListFeed(a="tulip"))
     assert refused.value.reason is Reason.STORE_UNAVAILABLE
+
+
+async def test_a_search_waits_for_one_of_the_many_that_another_caller_has_begun(folder):
+    indexes, answered = Indexes(folder), []
+    feed, first = await held_search(indexes)
+
+    async def search(caller):
+        with counted_against(Share(caller, is_for_reads=True)):
+            assert await keys(indexes, feed, "tulip") == ["a"]
+        answered.append(caller)
+
+    searches = asyncio.gather(*(search("ann") for _ in range(20)), search("bea"))
+    await asyncio.sleep(0)
+    feed.let_go.set()
+    await asyncio.gather(first, searches)
+    assert answered.index("bea") == 1

@@ -155,7 +155,8 @@ class Survey:
         if len(sides) == 1 or sides[0].rules != sides[1].rules:
             return False
         # These depend on others too: on those whom an actor acts for, and on a person's issuer and apps.
-        if (self.census.is_actor(who) and resource.type == "Agent") or (who.type == "User" and self._logins_differ):
+        may_act = self.census.is_actor(who) and sides[0].rules & self._index.delegating
+        if may_act or (who.type == "User" and self._logins_differ):
             return False
         return sides[0].likeness(resource) == sides[1].likeness(resource)
 
@@ -205,7 +206,7 @@ class Survey:
         question, who, rules = caller.question, caller.who, sides[0].rules | sides[-1].rules
         circumstances = caller.circumstances(rules)
         if action is ACT_ON_BEHALF:
-            if not any(Entity("Action", action.name) in each.entities for each in self._index.outlines(rules)):
+            if not rules & self._index.delegating:
                 return {}
             question = Question(principal=ANYONE, action="", through=(Step(client=who.id),))
             circumstances += (tuple(self.census.subjects),)

@@ -10,7 +10,7 @@ from a2a_gateway.gate.analysis.question import ANYONE
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.policy.folding import fold
 from a2a_gateway.policy.outline import Outline
-from a2a_gateway.policy.vocabulary import Action, Entity
+from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, Action, Entity
 
 RuleSet = int
 """It has a bit for each rule. Rules with one meaning have one bit, so the sets of two revisions can be compared."""
@@ -33,6 +33,7 @@ class RuleIndex:
         }
         self.permits = self._where(lambda outline: outline.effect == "permit")
         self.reading_anything = self._where(lambda outline: bool(outline.reads))
+        self.delegating = self._where(lambda outline: Entity("Action", ACT_ON_BEHALF.name) in outline.entities)
         self.testing_the_action = self._where(
             lambda outline: any(each.type == "Action" for each in outline.entities_in_conditions)
         )

@@ -1,0 +1,48 @@
+"""A read ends when its caller hangs up, and a write does not."""
+
+import asyncio
+import json
+import socket
+from contextlib import contextmanager
+
+from tests.harness.agents import task
+from tests.harness.gateway import envelope, message, result_of, wait_until
+
+
+@contextmanager
+def unanswered(caller, agent, method, params):
+    """The connection is closed at the end of the block, and its answer is never read."""
+    body = json.dumps(envelope(method, params))
+    headers = caller.headers | {"Host": "127.0.0.1", "Content-Type": "application/json", "Content-Length": len(body)}
+    head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    with socket.create_connection(("127.0.0.1", caller.gateway.port)) as connection:
+        connection.sendall(f"POST /agents/{agent}/ HTTP/1.1\r\n{head}\r\n{body}".encode())
+        yield
+
+
+def result_of_newest(gateway, action):
+    newest = gateway.cli("audit", "tail", "-n", 1, "--action", action, "--json").json
+    return newest[0].get("result") if newest else None
+
+
+def test_a_read_is_cancelled_and_audited_as_such_when_its_caller_leaves(gateway, alice, scripted):
+    own = result_of(alice.send("scripted"))["task"]
+    scripted.script = lambda call: own
+    assert gateway.record_of(alice.rpc("scripted", "GetTask", {"id": own["id"]}))["result"]["outcome"] == "ok"
+
+    scripted.script = lambda call: asyncio.sleep(60, task())
+    with unanswered(alice, "scripted", "GetTask", {"id": own["id"]}):
+        wait_until(lambda: len(scripted.calls) == 3)
+    result = wait_until(lambda: result_of_newest(gateway, "GetTask"))
+    assert (result["outcome"], result["reason"], result["cause"]) == ("failed", "INTERRUPTED", "the caller left")
+
+
+def test_a_write_lands_whole_though_its_caller_leaves(gateway, alice, place):
+    collection = place["collection"]
+    writes = [{"collection": collection, "key": f"k{number}", "value": number} for number in range(200)]
+    part = {"data": {"skill": "records.commit", "input": {"writes": writes}}}
+    with unanswered(alice, "store", "SendMessage", {"message": message(parts=[part])}):
+        wait_until(lambda: collection in json.dumps(gateway.audit(5)))
+    listed = wait_until(lambda: alice.skill("records.list", collection=collection, page_size=1000)["records"])
+    assert len(listed) == len(writes)
+    assert result_of_newest(gateway, "records.commit")["outcome"] == "ok"

@@ -1,0 +1,46 @@
+"""One caller's queries take neither every thread nor all of DuckDB's memory, and end when it leaves."""
+
+import asyncio
+
+from a2a_gateway.shares import Share, counted_against
+from a2a_gateway.skills.records import RecordRow
+from tests.harness.store import BareStore, record_row
+
+ENDLESS = "SELECT sum(hash(i)) FROM range(1_000_000_000_000) numbers(i)"
+# As a listing of 200,000 keys of the greatest length does, it groups more than fits in 128 MiB.
+GROUPING = "SELECT max(i) FROM range(200_000) numbers(i) GROUP BY repeat(md5(i::VARCHAR), 32) ORDER BY 1 LIMIT 1"
+PATIENCE_SECONDS = 120
+
+
+def ask(running, caller, query):
+    with counted_against(Share(caller, is_for_reads=True)):
+        return asyncio.create_task(running.scan(lambda database: database.query(query)))
+
+
+def test_endless_queries_hold_up_only_their_caller_until_it_leaves(store):
+    async def work(running):
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            endless = [ask(running, "ann", ENDLESS) for _ in range(20)]
+            await running.append(record_row(0))
+            assert await ask(running, "bea", "SELECT count(*) FROM records") == [(1,)]
+            assert len(await running.select(RecordRow, "")) == 1
+            assert not any(each.done() for each in endless)
+            for each in endless:
+                each.cancel()
+            assert await ask(running, "ann", "SELECT 1") == [(1,)]
+            assert running.failure is None
+
+    store.run(work)
+
+
+def test_queries_that_need_more_than_the_memory_fail_neither_each_other_nor_the_fold(tmp_path):
+    async def work(running):
+        queries, written = [ask(running, caller, GROUPING) for caller in ("ann", "ann", "bea", "cal", "dee")], 0
+        while (await asyncio.wait(queries, timeout=0.2))[1]:
+            await running.append(*(record_row(written + number) for number in range(100)))
+            await running.follower.catch_up()
+            written += 100
+        assert [each.result() for each in queries] == [[(0,)]] * len(queries)
+        assert await ask(running, "bea", "SELECT count(*) FROM records") == [(written,)]
+
+    BareStore(tmp_path / "data", memory_bytes=128 * 2**20).run(work)
