@@ -108,7 +108,7 @@ class Admission:
             self._reserved, self._is_admitted = self._size, True
         except TimeoutError:
             message = "The store has not caught up with earlier calls within the limit write_wait_seconds."
-            raise Refusal(Reason.STORE_OVERLOADED, message, cause="over write_wait_seconds", retry_after=5) from None
+            raise Refusal(Reason.STORE_OVERLOADED, message, cause="over write_wait_seconds", retry_after=1) from None
         finally:
             if not self._is_admitted:  # So that a caller's retries do not wait for what was never written.
                 self._spend(-self._size)

@@ -261,7 +261,7 @@ def test_snapshots_are_scheduled_and_ownership_and_retry_rows_expire(tmp_path, o
 
 
 def test_overload_gives_503_with_retry_after_and_loses_nothing(stopped, caller):
-    stopped.configure(store={"queue_bytes": 100_000})
+    stopped.configure(store={"queue_bytes": 100_000}, limits={"write_wait_seconds": 0.001})
     stopped.start()
     with ThreadPoolExecutor(8) as pool:
         sender = caller.with_token()
@@ -274,7 +274,7 @@ def test_overload_gives_503_with_retry_after_and_loses_nothing(stopped, caller):
     assert {(r.status_code, reason_of(r), r.headers["Retry-After"]) for r in refused} == {
         (503, "STORE_OVERLOADED", "1")
     }
-    wait_until(lambda: caller.ask_for_token().is_success)
+    wait_until(lambda: caller.try_skill("records.list", collection="c").is_success)
     assert keys_of(caller) == [f"{n:02}" for n, response in enumerate(responses) if response.status_code == 200]
 
 
