@@ -106,7 +106,7 @@ class Episode:
                 await self._commit(store, self._new_rows(KEYS[0]))
                 await snapshot_now(store)
             self._needs_snapshots = False
-        work = {"write": 24, "index": 2, "retention": 3, "snapshot": 5, "purge": 2, "index damage": 1, "stop": 2}
+        work = {"write": 16, "index": 2, "retention": 3, "snapshot": 5, "purge": 4, "index damage": 1, "stop": 2}
         while self.faults.total() < self._wanted:
             [name] = self.random.choices(list(work), list(work.values()))
             if self.model.purging and self.random.random() < 0.7:  # One that a fault has held up.
@@ -116,7 +116,7 @@ class Episode:
             if name == "index damage":
                 self._damage_index(["flipped", "truncated", "deleted"], "index in use")
             else:
-                with self._under_fault(name, chance=0.6 if name in ("snapshot", "purge") else 1):
+                with self._under_fault(name, chance=0.7 if name in ("snapshot", "purge") else 1):
                     await self._do(store, name)
             if self.disk.is_dead or not await self._check(store):
                 return
@@ -156,7 +156,8 @@ class Episode:
 
     async def _do(self, store, name):
         """Beside writers, who also read. Each has keys of its own, and so has the purge."""
-        purged, *others = self.random.sample(KEYS, len(KEYS))
+        purged = self.random.choice(list(self.model.values) or KEYS)
+        others = [key for key in self.random.sample(KEYS, len(KEYS)) if key != purged]
         purge = partial(self._purge, purged)
         chores = {"snapshot": snapshot_now, "purge": purge, "retention": self._retain, "index": self._rebuild}
         jobs = [self._write(store, others[number::_WRITERS]) for number in range(_WRITERS if name == "write" else 1)]
@@ -183,7 +184,13 @@ class Episode:
     async def _commit(self, store, rows):
         rows = [*rows, Event(commit=(number := next(self._numbers)))]
         self.model.unanswered[number] = rows
-        await store.append(*copies(rows))
+        try:
+            await store.append(*copies(rows))
+        except Refusal:
+            # After one error the store can take the frame back, and must.
+            if self.disk.fault and self.disk.fault.kind in ("EIO", "ENOSPC"):
+                del self.model.unanswered[number]
+            raise
         if self.disk.is_dead:
             raise OSError("the process is dead, so nobody hears of it")
         self.model.apply(self.model.unanswered.pop(number))
@@ -251,7 +258,7 @@ class Episode:
 
     def _keep_copies(self):
         """For a later rollback."""
-        if self.random.random() < 0.1:
+        if not self._old_copies or self.random.random() < 0.05:
             self._old_copies["index"] = {path.name: path.read_bytes() for path in self.folder.keys.iterdir()}
             if not self.model.purging:
                 self._old_copies["database"] = self.folder.database.read_bytes()
@@ -267,9 +274,9 @@ class Episode:
             files["watermark"] = [folder.watermark]
             files["journal"] = segments(folder.journal)[:-1]
             files["snapshot"] = [each.path for each in snapshots(folder)]
-        name = choice([*files, "index"])
+        name = choice([*files, "index", *["journal", "snapshot"] * stopped_cleanly])
         if name == "index":
-            self._damage_index(["flipped", "truncated", "deleted", "rolled back"], name)
+            self._damage_index(["flipped", "truncated", "deleted", "rolled back", "rolled back"], name)
         elif paths := [path for path in files[name] if path.exists() and path.stat().st_size]:
             kind = choice(["flipped", "truncated", "deleted", *["rolled back"] * (name in self._old_copies)])
             self._spoil(choice(paths), kind, name)
@@ -320,5 +327,9 @@ def run_episode(seed, mutation, is_verbose):
             episode.run()
     except Exception:
         story = "\n".join(episode.story[-12:])
-        return episode.faults, 0, f"FAILED: --episode {seed}, after\n{story}\n{traceback.format_exc(-4)}"
+        return (
+            episode.faults,
+            len(episode.model.commits),
+            f"FAILED: --episode {seed}, after\n{story}\n{traceback.format_exc(-4)}",
+        )
     return episode.faults, len(episode.model.commits), None
