@@ -4,12 +4,14 @@ import asyncio
 import math
 import time
 from collections.abc import Hashable
-from weakref import WeakValueDictionary
+
+from a2a_gateway.shares import own_queue_for
 
 PIECE_BYTES = 4096
 """How much input to parse at once. Even if it is all line ends, that takes about one slice."""
-_SLICE_SECONDS = 0.002  # A small call takes about a dozen iterations of the event loop, and may wait this in each.
-_QUEUES: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+_SHORTEST_SECONDS = 0.002  # A small call takes about a dozen iterations of the event loop, and may wait this in each.
+_LONGEST_SECONDS = 0.025
+_PART_OF_OTHER_WORK = 0.25
 
 
 class TimeSlice:
@@ -19,11 +21,22 @@ class TimeSlice:
     A new loop has no time yet, or many that begin together would each have a slice in the same iteration.
     """
 
+    _granted_seconds = 0.0
+    """To all loops so far."""
+
     def __init__(self, owner: Hashable) -> None:
         self._owner, self._ends_at = owner, -math.inf
 
     async def pause_if_spent(self) -> None:
-        if time.monotonic() >= self._ends_at:
-            async with _QUEUES.setdefault(self._owner, asyncio.Lock()):
-                await asyncio.sleep(0)
-            self._ends_at = time.monotonic() + _SLICE_SECONDS
+        if time.monotonic() < self._ends_at:
+            return
+        async with own_queue_for((TimeSlice, self._owner)):
+            paused_at, granted_before = time.monotonic(), TimeSlice._granted_seconds
+            await asyncio.sleep(0)
+        # A slice grows with other work, or a busy gateway would starve its streams. Other slices are left out of
+        # that, or they would lengthen each other.
+        now = time.monotonic()
+        other_work = now - paused_at - (TimeSlice._granted_seconds - granted_before)
+        seconds = min(max(_SHORTEST_SECONDS, _PART_OF_OTHER_WORK * other_work), _LONGEST_SECONDS)
+        TimeSlice._granted_seconds += seconds
+        self._ends_at = now + seconds

@@ -4,8 +4,8 @@ import asyncio
 import itertools
 import json
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -79,15 +79,23 @@ def test_a_body_in_tiny_chunks_is_read_whole_and_its_connection_serves_again(gat
     assert not is_known or gateway.caller.skill("records.get", collection="notes", key="k")["value"] == text
 
 
-def test_an_owners_loops_share_one_slice_and_another_owner_does_not_wait_for_them():
+@pytest.fixture
+def clock(monkeypatch):
+    """The seconds that time slices go by, which only the test moves."""
+    seconds = [0.0]
+    monkeypatch.setattr("a2a_gateway.upstream.time_slice.time", SimpleNamespace(monotonic=lambda: seconds[0]))
+    return seconds
+
+
+def test_an_owners_loops_share_one_slice_and_another_owner_does_not_wait_for_them(clock):
     steps = []
 
     async def loop(owner):
         time_slice = TimeSlice(owner)
-        for _ in range(10):
+        for _ in range(30):
             await time_slice.pause_if_spent()
             steps.append(owner)
-            time.sleep(0.001)  # noqa: ASYNC251
+            clock[0] += 0.0011
 
     async def loops():
         running = asyncio.gather(*(loop("many") for _ in range(20)), loop("one"))
@@ -98,3 +106,21 @@ def test_an_owners_loops_share_one_slice_and_another_owner_does_not_wait_for_the
     asyncio.run(loops())
     assert max(len(list(run)) for name, run in itertools.groupby(steps) if name == "many") <= 2
     assert "one" not in steps[-200:]
+
+
+def test_a_loop_keeps_a_part_of_a_busy_event_loop(clock):
+    async def steps_beside_busy_iterations():
+        time_slice, steps = TimeSlice("one"), 0
+
+        async def busy():
+            for _ in range(20):
+                clock[0] += 0.04
+                await asyncio.sleep(0)
+
+        other_work = asyncio.create_task(busy())
+        while not other_work.done():
+            await time_slice.pause_if_spent()
+            clock[0], steps = clock[0] + 0.0011, steps + 1
+        return steps
+
+    assert 180 <= asyncio.run(steps_beside_busy_iterations()) <= 220

@@ -17,6 +17,7 @@ from tests.benchmarks.proxy import load
 
 _PERIOD_SECONDS = 0.02
 _TIMEOUT_SECONDS = 30
+_IDLE_SECONDS = 1  # Well before the gateway closes an idle connection, perhaps as it is being reused.
 _MOST_OPEN_CALLS = 400  # Under open_calls, so that no refusal is its own doing.
 
 
@@ -67,15 +68,15 @@ async def _keep_calling(port, path, login, part):
     calls, idle, room = Calls(), [], asyncio.Semaphore(_MOST_OPEN_CALLS)
 
     async def ask():
-        while idle and idle[-1].transport.is_closing():
-            idle.pop()
-        connection = idle.pop() if idle else await load.Connection.to(port)
+        while idle and time.perf_counter() - idle[0][0] > _IDLE_SECONDS:
+            idle.pop(0)[1].transport.close()
+        connection = idle.pop()[1] if idle else await load.Connection.to(port)
         try:
             await connection.ask(load.request(path, login, part))
         except BaseException:
             connection.transport.close()
             raise
-        idle.append(connection)
+        idle.append((time.perf_counter(), connection))
 
     async def measure():
         began = time.perf_counter()

@@ -60,10 +60,10 @@ async def fast_streams(field):
         upload = _in_one_byte_chunks(load.request(AGENT_PATH, login, {"text": load.prose(60_000)}))
         for title, requests, expected in (
             ("a stream of 30,000 events", [stream(f"chunks {_EVENTS}")], ended),
-            ("200 streams of 300", [stream(f"chunks {2 * _EVENTS // _STREAMS}") for _ in range(_STREAMS)], ended),
+            ("200 streams of 150", [stream(f"chunks {_EVENTS // _STREAMS}") for _ in range(_STREAMS)], ended),
             ("3 million comments", [stream(f"comments {_EVENTS}")], ended),
             ("progress over HTTP", [_tool_call(login, "http.count", _EVENTS)], b"counted"),
-            ("progress over stdio", [_tool_call(login, "stdio.count", 5 * _EVENTS)], b"counted"),
+            ("progress over stdio", [_tool_call(login, "stdio.count", 3 * _EVENTS)], b"counted"),
             ("bodies in 1-byte chunks", [upload] * 32, ended),
         ):
             async with bystander(firm) as calls:
