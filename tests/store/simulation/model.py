@@ -7,6 +7,7 @@ import msgspec
 from a2a_gateway.store.blueprint import Blueprint
 from a2a_gateway.store.erasure import PurgeRow
 from a2a_gateway.store.tables import Epoch, Row, lookup_of
+from a2a_gateway.store.usage import AccountRow, UsageRow
 
 KEYS = [f"key{number}" for number in range(12)]
 
@@ -44,7 +45,8 @@ class Event(Row, kw_only=True):
     commit: int
 
 
-BLUEPRINT = Blueprint(1, (Item, Owner, Event, Epoch, PurgeRow), audit_row=lambda *_: Event(commit=0))
+_STORES_OWN = (Epoch, PurgeRow, UsageRow, AccountRow)
+BLUEPRINT = Blueprint(1, (Item, Owner, Event, *_STORES_OWN), audit_row=lambda *_: Event(commit=0))
 
 
 @dataclass

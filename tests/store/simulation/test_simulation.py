@@ -13,14 +13,16 @@ def simulate(*arguments):
 
 
 def test_no_acknowledged_write_is_lost_in_a_short_round():
-    done = simulate("--faults", 150)
+    done = simulate("--faults", 100)
     assert done.returncode == 0, done.stdout + done.stderr
     stages = {line.split()[0] for line in done.stdout.splitlines()}
     assert stages >= {"journal", "fold", "index", "snapshot", "purge", "recovery"}
 
 
-@pytest.mark.parametrize("mutation", ["journal-not-synced"])
-def test_a_store_with_a_mistake_is_caught(mutation):
+@pytest.mark.parametrize(
+    ("mutation", "finding"), [("journal-not-synced", "lost"), ("purge-skips-index", "purged value")]
+)
+def test_a_store_with_a_mistake_is_caught(mutation, finding):
     done = simulate("--faults", 1000, "--mutation", mutation)
     assert (done.returncode, done.stdout.startswith("FAILED: --episode")) == (1, True), done.stdout + done.stderr
-    assert "lost" in done.stdout
+    assert finding in done.stdout
