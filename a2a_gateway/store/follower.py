@@ -42,6 +42,7 @@ class Follower:
         self._rebuilder, self._writer, self._watermark = rebuilder, writer, watermark
         self._thread = ThreadPoolExecutor(1, "database")
         self._turn = asyncio.Lock()
+        self._catching_up: asyncio.Task[None] | None = None
         self._commits, self._checkpointed_at = 0, time.monotonic()
         self._reopen_at, self._reopen_pause = 0.0, FOLD_SECONDS
         self._wake, self._is_closing = asyncio.Event(), False
@@ -51,13 +52,12 @@ class Follower:
     async def catch_up(self) -> None:
         """Return once DuckDB holds everything that was acknowledged before this call."""
         wanted = self._writer.sequence
-
-        async def advance_if_behind() -> None:
-            if self.progress.sequence < wanted:  # One fold serves all who were waiting for it.
-                await self._advance()
-
-        if self.progress.sequence < wanted:
-            await self._in_turn(advance_if_behind)
+        # All who wait share one fold, and so do not queue behind each other. The first may have begun too early.
+        for _ in range(2):
+            if self.progress.sequence < wanted:
+                if self._catching_up is None or self._catching_up.done():
+                    self._catching_up = asyncio.create_task(self._in_turn(self._advance))
+                await asyncio.shield(self._catching_up)
         if self.progress.sequence < wanted:
             raise unavailable(self.failure or "DuckDB is behind")
 
