@@ -12,9 +12,13 @@ GROUPING = "SELECT max(i) FROM range(200_000) numbers(i) GROUP BY repeat(md5(i::
 PATIENCE_SECONDS = 120
 
 
-def ask(running, caller, query):
+def scan(running, caller, work):
     with counted_against(Share(caller, is_for_reads=True)):
-        return asyncio.create_task(running.scan(lambda database: database.query(query)))
+        return asyncio.create_task(running.scan(work))
+
+
+def ask(running, caller, query):
+    return scan(running, caller, lambda database: database.query(query))
 
 
 def test_endless_queries_hold_up_only_their_caller_until_it_leaves(store):
@@ -34,8 +38,17 @@ def test_endless_queries_hold_up_only_their_caller_until_it_leaves(store):
 
 
 def test_queries_that_need_more_than_the_memory_fail_neither_each_other_nor_the_fold(tmp_path):
+    under_way, counts = [], []
+
+    def group(database):
+        under_way.append(None)
+        counts.append(len(under_way))
+        found = database.query(GROUPING)
+        under_way.pop()
+        return found
+
     async def work(running):
-        queries, written = [ask(running, caller, GROUPING) for caller in ("ann", "ann", "bea", "cal", "dee")], 0
+        queries, written = [scan(running, caller, group) for caller in ("ann", "bea", "cal", "dee")], 0
         while (await asyncio.wait(queries, timeout=0.2))[1]:
             await running.append(*(record_row(written + number) for number in range(100)))
             await running.follower.catch_up()
@@ -44,3 +57,4 @@ def test_queries_that_need_more_than_the_memory_fail_neither_each_other_nor_the_
         assert await ask(running, "bea", "SELECT count(*) FROM records") == [(written,)]
 
     BareStore(tmp_path / "data", memory_bytes=128 * 2**20).run(work)
+    assert max(counts) == 2, "each is to have 64 MiB"
