@@ -104,8 +104,8 @@ class BoundedProtocol(HttpToolsProtocol):
         self._occupancy.leave(self)
         self.app = self._app  # Or the cycle would keep this until a collection.
         super().connection_lost(exc)
-        if self.cycle is not None and not self.cycle.response_complete:
-            state = self.cycle.scope["state"]
+        if (cycle := self.cycle) and not cycle.response_complete:
+            state = cycle.scope["state"]
             state[HAS_LEFT] = True
             if callback := state.pop(ON_LEAVING, None):
                 callback()
