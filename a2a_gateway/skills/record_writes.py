@@ -85,7 +85,7 @@ async def _apply(call: Invocation, writes: Sequence[Write], fence: Fence | None)
     leases = [lookup_of(LeaseRow, project, lease) for lease, _ in fences]
     lookups = [lookup_of(RecordRow, *key) for key in keys]
     await call.changes.lock([*lookups, *leases])
-    currents = await call.store.look_up(RecordRow, lookups)
+    currents = await call.store.look_up(RecordRow, lookups, values=False)
     if fences:
         await asyncio.gather(*(require_held(call, lease, token) for lease, token in fences))
     versions, written_at = [], moment_after(currents)

@@ -62,15 +62,18 @@ class Store:
     async def latest_of_each(self, row_type: type[R], keys: Sequence[Sequence[str]]) -> list[R | None]:
         return await self.look_up(row_type, [lookup_of(row_type, *key) for key in keys])
 
-    async def look_up(self, row_type: type[R], lookups: Sequence[bytes], *, discreet: bool = False) -> list[R | None]:
+    async def look_up(
+        self, row_type: type[R], lookups: Sequence[bytes], *, discreet: bool = False, values: bool = True
+    ) -> list[R | None]:
         """The newest row with each lookup. It does not wait for a fold, a checkpoint or a snapshot.
 
         With `discreet`, every key costs the same work, so that the time taken does not show which ones exist.
+        Without `values`, a large value may have nothing but its length.
         """
         unfolded = self.writer.newest_unfolded
         found = {lookup: row for lookup in lookups if isinstance(row := unfolded.get(lookup), row_type)}
         if wanted := [lookup for lookup in lookups if discreet or lookup not in found]:
-            for row in await self.keys.newest(row_type, wanted, discreet=discreet):
+            for row in await self.keys.newest(row_type, wanted, discreet=discreet, values=values):
                 found.setdefault(row.lookup or b"", row)
         return [found.get(lookup) for lookup in lookups]
 

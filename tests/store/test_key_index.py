@@ -264,6 +264,9 @@ def test_a_large_value_is_fetched_from_duckdb(store):
         await running.keys.catch_up()
         with mock.patch.object(queries, "with_values", wraps=queries.with_values) as fetch:
             rows = await running.latest_of_each(RecordRow, [("default", "c", str(n)) for n in sizes])
+        unread = await running.look_up(RecordRow, [row.lookup for row in rows], values=False)
+        assert [len(row.value) for row in unread] == sizes
+        assert [isinstance(row.value, bytes) for row in unread] == [True, False, False]
         return [len(row.value) for row in rows], sorted(row.key for row in fetch.call_args.args[1])
 
     sizes = [3999, 4000, 9000]

@@ -58,13 +58,14 @@ class KeyIndex:
     async def ready(self) -> None:
         await self._is_ready.wait()
 
-    async def newest(self, row_type: type[R], lookups: Sequence[bytes], *, discreet: bool = False) -> list[R]:
+    async def newest(self, row_type: type[R], lookups: Sequence[bytes], *, discreet: bool, values: bool) -> list[R]:
         """The newest row of each lookup that has one, of those that the writer no longer holds."""
         rows = await self._ask(lambda file: file.newest(row_type, lookups, discreet=discreet), len(lookups))
         if rows is None:
             rows = await self._follower.read(lambda db: queries.scan_newest(db, row_type, lookups), self._reads)
         if row_type.LARGE and (cut := list(filter(queries.lacks_value, rows))):
-            whole = await self._follower.read(lambda db: queries.with_values(db, cut, 2**63), self._reads)
+            fetch = queries.with_values if values else queries.with_sizes
+            whole = await self._follower.read(lambda database: fetch(database, cut), self._reads)
             return [row for row in rows if not queries.lacks_value(row)] + whole
         return rows
 

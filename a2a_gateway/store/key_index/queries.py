@@ -1,15 +1,28 @@
 """Reading keyed rows from DuckDB: for the key index to copy, and in its place while it is being built."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
+
+import msgspec
 
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.pieces import PIECE_BYTES, among, in_batches
-from a2a_gateway.store.tables import Row
+from a2a_gateway.store.tables import Row, pieces_table
 
 R = TypeVar("R", bound=Row)
 
 _PAGE_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class UnreadValue:
+    """What stands in a row for a large value of which only the size was asked."""
+
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
 
 
 def lacks_value(row: Row) -> bool:
@@ -44,13 +57,27 @@ def scan_versions(database: Database, row_type: type[R], lookup: bytes, versions
     return _rows_at(database, row_type, database.query(query, [lookup, versions.start, versions.stop]))
 
 
-def with_values(database: Database, rows: Sequence[R], most_bytes: int) -> list[R]:
+def with_values(database: Database, rows: Sequence[R], most_bytes: int = 2**63) -> list[R]:
     """These rows whole: in order, as many as fit, and at least one. Those that retention has dropped are left out."""
     table = rows[0].TABLE
     with database.cursor() as cursor:
         fitting = next(in_batches(cursor, table, [row.position for row in rows], most_bytes))
     whole = {row.position: row for row in database.rows(type(rows[0]), f"WHERE {fitting}")}
     return [whole[row.position] for row in rows if row.position in whole]
+
+
+def with_sizes(database: Database, rows: Sequence[R]) -> list[R]:
+    """As `with_values`, but each value is an `UnreadValue`, so that any number of them fits in memory."""
+    table, column, which = rows[0].TABLE, rows[0].LARGE, among([row.position for row in rows])
+    parts = " UNION ALL ".join(f'SELECT position, "{column}" FROM "{each}"' for each in (table, pieces_table(table)))
+    sizes = dict(
+        database.query(f'SELECT position, sum(octet_length("{column}")) FROM ({parts}) WHERE {which} GROUP BY 1')
+    )
+    return [
+        msgspec.structs.replace(row, **{column: None if (size := sizes[row.position]) is None else UnreadValue(size)})
+        for row in rows
+        if row.position in sizes
+    ]
 
 
 def _rows_at(database: Database, row_type: type[R], found: Sequence[tuple[Any, ...]]) -> list[R]:
