@@ -82,7 +82,7 @@ async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: Cl
     # Last, since each step so far may have set a file aside, and a search may have indexed the value again.
     deleted = await asyncio.to_thread(_clear_set_aside, folder, purges)
     await clear_indexes()
-    await recount(store, {purge.table for purge in purges})
+    await recount(store, {purge.table for purge in purges if not await _is_refunded(store, purge)})
     decisions, details = dict.fromkeys(purge.decision_id for purge in purges), {"deleted": deleted}
     await store.append(
         *(msgspec.structs.replace(purge, finished_at=clock.now()) for purge in purges),
@@ -94,6 +94,15 @@ async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: Cl
     )
     log.info("finished the purge of decision %s", ", ".join(decisions))
     return deleted
+
+
+async def _is_refunded(store: Store, purge: PurgeRow) -> bool:
+    """Whether a later version, such as a record's deletion, has given the room back. That spares a scan."""
+    for table in store.blueprint.tables:
+        if table.VERSIONED and purge.table == table.TABLE and not purge.id.endswith(REPEAT_MARK):
+            [newest] = await store.look_up(table, [purge.target], values=False)
+            return newest is None or newest.position > purge.last_position
+    return False
 
 
 def _clear_set_aside(folder: DataFolder, purges: Sequence[PurgeRow]) -> list[str]:
