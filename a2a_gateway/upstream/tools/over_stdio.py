@@ -65,7 +65,7 @@ class OverStdio:
         self._unanswered: set[str | int | None] = set()
 
     async def exchange(self, request: Message, how: Sending) -> AsyncGenerator[Message]:
-        inbox, is_running = _Inbox(), False
+        inbox, is_running, time_slice = _Inbox(), False, TimeSlice(CALLING_FOR.get())
         if how.takes_requests:
             try:
                 async with asyncio.timeout(self._limits.upstream_silence_seconds):
@@ -86,6 +86,7 @@ class OverStdio:
                 if isinstance(step, _Fault):
                     raise step.refusal
                 yield step
+                await time_slice.pause_if_spent()
         finally:
             if how.takes_requests:
                 self._takes_requests = None
