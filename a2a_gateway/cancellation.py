@@ -43,6 +43,7 @@ class _Thread(threading.local):
     """The state of one thread. A context variable would be hidden by the context that `to_thread` brings."""
 
     cancellation: Cancellation | None = None
+    at_each_step: Callable[[], None] | None = None
 
 
 _thread = _Thread()
@@ -52,6 +53,17 @@ def raise_if_cancelled() -> None:
     """For each step of a long loop in Python."""
     if (cancellation := _thread.cancellation) and cancellation.is_cancelled:
         raise WorkCancelled
+    if _thread.at_each_step:
+        _thread.at_each_step()
+
+
+def run_with_steps(work: Callable[[], T], at_each_step: Callable[[], None]) -> T:
+    """Where work can be stopped it can also be paused: `at_each_step` is called at each `raise_if_cancelled`."""
+    _thread.at_each_step = at_each_step
+    try:
+        return work()
+    finally:
+        _thread.at_each_step = None
 
 
 @contextmanager
@@ -61,7 +73,8 @@ def interruptible(interrupt: Callable[[], object]) -> Iterator[None]:
         yield
         return
     with cancellation.lock:
-        raise_if_cancelled()
+        if cancellation.is_cancelled:
+            raise WorkCancelled
         cancellation.interrupts.append(interrupt)
     try:
         yield

@@ -3,9 +3,12 @@
 import asyncio
 import gc
 import sys
+import threading
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from a2a_gateway.cancellation import run_with_steps
 from a2a_gateway.shares import FairExecutor
 
 T = TypeVar("T")
@@ -15,6 +18,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 # How long a busy thread keeps the interpreter from the event loop, which asks for it again after each system call.
 # At Python's 5 ms, one such thread leaves the loop time for only a few calls a second.
 _SWITCH_SECONDS = 0.0002
+_SLICE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.002, 0.1
 # Few threads: parsed JSON takes many times its size, and each busy thread slows the event loop.
 _PARSERS = FairExecutor("parser", threads=3, threads_each=1)
 _SIDE = FairExecutor("comparer", threads=4, threads_each=1)
@@ -28,7 +32,17 @@ async def parse_politely(content: bytes, parse: Callable[[bytes], T]) -> T:
 
 async def on_the_side(work: Callable[[], T]) -> T:
     """For comparisons that callers can make costly. One caller's take turns, and hold up only each other."""
-    return await asyncio.get_running_loop().run_in_executor(_SIDE, work)
+    loop, due_at = asyncio.get_running_loop(), 0.0
+
+    def let_the_loop_run() -> None:
+        """The work gets one slice for each pass of the loop, and so gets less as the gateway gets busier."""
+        nonlocal due_at
+        if time.monotonic() >= due_at:
+            loop.call_soon_threadsafe((has_run := threading.Event()).set)
+            has_run.wait(_LONGEST_PAUSE_SECONDS)
+            due_at = time.monotonic() + _SLICE_SECONDS
+
+    return await loop.run_in_executor(_SIDE, run_with_steps, work, let_the_loop_run)
 
 
 def share_the_threads() -> None:

@@ -8,6 +8,7 @@ import duckdb
 import pytest
 
 from a2a_gateway.cancellation import WorkCancelled, interruptible, raise_if_cancelled
+from a2a_gateway.heavy import on_the_side
 from a2a_gateway.shares import OWN_SHARE, FairExecutor, Share, counted_against, let_others_run
 
 ANN, BEA = Share("ann"), Share("bea")
@@ -113,3 +114,22 @@ def test_many_tasks_of_one_caller_get_no_more_of_the_event_loop_than_one_task():
     asyncio.run(together())
     assert steps[:21].count(BEA) == 10
     assert steps.count(ANN) == 500
+
+
+def test_a_comparison_in_a_thread_gets_one_slice_for_each_pass_of_the_event_loop(monkeypatch):
+    monkeypatch.setattr("a2a_gateway.heavy._SLICE_SECONDS", 0)
+    monkeypatch.setattr("a2a_gateway.heavy._LONGEST_PAUSE_SECONDS", PATIENCE_SECONDS)
+    passes, seen = [], set()
+
+    def work():
+        for _ in range(50):
+            raise_if_cancelled()
+            seen.add(len(passes))
+
+    async def count_passes():
+        job = asyncio.ensure_future(on_the_side(work))
+        while not job.done():
+            passes.append(await asyncio.sleep(0))
+
+    asyncio.run(count_passes())
+    assert len(seen) >= 25  # Two steps can see one count, since a pass may wake the thread before it counts.

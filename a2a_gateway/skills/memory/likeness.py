@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import msgspec
 
+from a2a_gateway.cancellation import raise_if_cancelled
 from a2a_gateway.skills.memory.entries import Shown
 
 _WORD = re.compile(r"(?:(?<!\w)-(?=[0-9]))?\w+(?:[.,:][0-9]+)*[+#]*|[<>=]+")
@@ -59,5 +60,6 @@ def _skeleton(words: Sequence[str]) -> list[str]:
 def _groups(claims: Sequence[Shown], key: Callable[[Shown], Hashable]) -> Iterator[list[Shown]]:
     by_key = defaultdict(list)
     for claim in claims:
+        raise_if_cancelled()
         by_key[key(claim)].append(claim)
     return (group for name, group in by_key.items() if name and len(group) > 1)

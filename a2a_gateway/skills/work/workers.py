@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 
 from a2a_gateway import clock
+from a2a_gateway.cancellation import raise_if_cancelled
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.heavy import on_the_side
@@ -186,6 +187,7 @@ def _overlaps(worker: Worker, alive: Sequence[WorkerRow]) -> Iterator[Overlap]:
     matcher = Matcher()
     for other in (row.worker() for row in alive if row.name != worker.name):
         for theirs, yours in itertools.product(other.paths, worker.paths):
+            raise_if_cancelled()
             if matcher.overlap(yours, theirs):
                 glob, name = (None, None) if other.provenance.is_untrusted else (theirs, other.name)
                 yield Overlap(yours, glob, name, other.provenance.author)
