@@ -15,7 +15,7 @@ PEERS := tests/interop/peers
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow wheel-test conformance conformance-breaks interop crash-test simulate fuzz soak bench bench-store bench-guard bench-registry bench-policy bench-memory lint docs constraints
+.PHONY: demo test test-slow wheel-test conformance conformance-breaks interop crash-test simulate fuzz soak bench bench-store bench-week bench-guard bench-registry bench-policy bench-memory lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
@@ -54,7 +54,10 @@ bench: $(VENV)/test-ready $(VENV)/litellm/ready
 	$(BIN)/python -m tests.benchmarks.proxy --litellm $(VENV)/litellm $(ARGS)
 
 bench-store: $(VENV)/test-ready
-	$(BIN)/python -m tests.benchmarks.store_at_scale
+	$(BIN)/python -m tests.benchmarks.store.keys $(ARGS)
+
+bench-week: $(VENV)/test-ready
+	$(BIN)/python -m tests.benchmarks.store.week $(ARGS)
 
 bench-guard: $(VENV)/test-ready
 	$(BIN)/python -m tests.benchmarks.guard_on_ordinary_text

@@ -35,6 +35,7 @@ def status(context: typer.Context, json: Json = False) -> None:
         output.show_json(report)
         return
     sizes = f"database {decimal(report['database_bytes'])}, journal {decimal(report['journal_bytes'])}"
+    sizes += f", key index {decimal(report['key_index_bytes'])}"
     output.show(f"Format {report['format']}, epoch {report['epoch']}, frame {report['frames']}; {sizes}.\n")
     output.show_table(("TABLE", "SCOPE", "ROWS"), [table.values() for table in report["tables"]])
     output.show("" if report["snapshots"] else "\nNo snapshot yet.")

@@ -79,10 +79,10 @@ def measure_space(folder: DataFolder, settings: StoreSettings) -> Space:
     largest = max(
         database := _database_bytes(folder),
         min(settings.segment_bytes, disk.total // 8),
-        *(_size_of([snapshot.path]) for snapshot in snapshots(folder)),
+        *(size_of([snapshot.path]) for snapshot in snapshots(folder)),
     )
     # A purge or a snapshot that is under way is using the room that was kept for it.
-    in_use = _size_of(folder.drafts.glob("*"))
+    in_use = size_of(folder.drafts.glob("*"))
     # A checkpoint writes a table's last row group anew, which can double a small file, and a purge's room with it.
     checkpoint = 2 * min(database, _ROW_GROUP_BYTES)
     return Space(disk.free, max(0, largest - in_use), min(settings.reserve_bytes, disk.total // 16), checkpoint)
@@ -100,7 +100,7 @@ def require_room_for_snapshot(folder: DataFolder, settings: StoreSettings, epoch
             for segment, successor in pairwise(segments(folder.journal))
             if dropped == len(existing) or first_sequence(successor) <= existing[dropped].sequence + 1
         ]
-        freed = _size_of([*(snapshot.path for snapshot in existing[:dropped]), *needless])
+        freed = size_of([*(snapshot.path for snapshot in existing[:dropped]), *needless])
     needed = max(size + space.margin_bytes, space.reserve_bytes + size - freed if size > freed else 0)
     if space.free_bytes < needed:
         raise GatewayError(
@@ -145,14 +145,14 @@ class Disk:
         space = self.measure()
         part = self._wanted_bytes // _HELD_PARTS
         is_needed = space.free_bytes < part // 2 or (store_is_failing and space.state == "admins_only")
-        if is_needed and (held := _size_of([self._file])):
+        if is_needed and (held := size_of([self._file])):
             log.warning("the disk is full, so a part of data/%s is given up", RESERVE_FILE)
             with suppress(OSError):
                 os.truncate(self._file, max(0, held - part))
 
     async def keep_reserve(self) -> None:
         """The first part is given up unasked, so that DuckDB can finish what it has been handed."""
-        space, held, wanted = self.measure(), _size_of([self._file]), self._wanted_bytes
+        space, held, wanted = self.measure(), size_of([self._file]), self._wanted_bytes
         if held == wanted:
             self.make_room_for_admin()
         elif held > wanted or space.free_bytes - (wanted - held) >= space.purge_bytes + 2 * space.margin_bytes:
@@ -164,7 +164,7 @@ class Disk:
 
         def needed_bytes() -> int:
             lasting = (path for path in folder.root.rglob("*") if folder.drafts not in path.parents)
-            return _size_of(path for path in lasting if path != self._file) + _database_bytes(folder)
+            return size_of(path for path in lasting if path != self._file) + _database_bytes(folder)
 
         self._samples.append((time.monotonic(), await asyncio.to_thread(needed_bytes)))
 
@@ -203,10 +203,10 @@ def _allocate(path: Path, size: int) -> None:
 
 
 def _database_bytes(folder: DataFolder) -> int:
-    return _size_of([folder.database, *logs_of(folder.database)])
+    return size_of([folder.database, *logs_of(folder.database)])
 
 
-def _size_of(paths: Iterable[Path]) -> int:
+def size_of(paths: Iterable[Path]) -> int:
     """A file may go at any moment."""
     total = 0
     for path in paths:

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from a2a_gateway.errors import StoreDamaged
 from a2a_gateway.store.database import PROGRESS_TABLE, Database, open_to_read
+from a2a_gateway.store.disk import size_of
 from a2a_gateway.store.faults import DATABASE_ERRORS, describe, is_damage
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.journal import segments
@@ -23,24 +24,29 @@ Report = dict[str, Any]
 
 
 async def status(store: Store) -> Report:
-    async with store.chore:
-        [(folds,)] = await store.scan(lambda database: database.query(f"SELECT count(*) FROM {PROGRESS_TABLE}"))
-        folder, counts = store.folder, store.follower.progress.counts | {PROGRESS_TABLE: folds}
-        shared = {name: table.SHARED for table in store.blueprint.tables for name in layout_of([table])}
-        shared[PROGRESS_TABLE] = True
-        return {
-            "format": store.blueprint.format,
-            "epoch": store.epoch.number,
-            "frames": store.writer.sequence,
-            "database_bytes": folder.database.stat().st_size,
-            "journal_bytes": sum(segment.stat().st_size for segment in segments(folder.journal)),
-            "tables": [
-                {"name": name, "scope": "shared" if is_shared else "project", "rows": counts.get(name, 0)}
-                for name, is_shared in shared.items()
-            ],
-            "snapshots": [describe_snapshot(snapshot.path) for snapshot in snapshots(folder)],
-            "set_aside": folder.files_set_aside(),
-        }
+    """It waits for no snapshot or purge, so a file that one removes meanwhile is left out."""
+    [(folds,)] = await store.scan(lambda database: database.query(f"SELECT count(*) FROM {PROGRESS_TABLE}"))
+    folder, counts = store.folder, store.follower.progress.counts | {PROGRESS_TABLE: folds}
+    shared = {name: table.SHARED for table in store.blueprint.tables for name in layout_of([table])}
+    shared[PROGRESS_TABLE] = True
+    taken = []
+    for snapshot in snapshots(folder):
+        with suppress(FileNotFoundError):
+            taken.append(describe_snapshot(snapshot.path))
+    return {
+        "format": store.blueprint.format,
+        "epoch": store.epoch.number,
+        "frames": store.writer.sequence,
+        "database_bytes": size_of([folder.database]),
+        "journal_bytes": size_of(segments(folder.journal)),
+        "key_index_bytes": size_of(folder.keys.glob("*")),
+        "tables": [
+            {"name": name, "scope": "shared" if is_shared else "project", "rows": counts.get(name, 0)}
+            for name, is_shared in shared.items()
+        ],
+        "snapshots": taken,
+        "set_aside": folder.files_set_aside(),
+    }
 
 
 def describe_snapshot(path: Path) -> Report:
@@ -59,6 +65,7 @@ async def verify_running(store: Store) -> Report:
         survey = await asyncio.to_thread(survey_journal, segments(folder.journal), store.epoch.id)
         problems += journal_faults_of(folder, survey, end)
         problems += await asyncio.to_thread(_snapshot_faults, folder)
+        problems += await store.keys.check()
     return _report(folder, problems, sum(progress.counts.values()), end)
 
 

@@ -4,8 +4,10 @@ import asyncio
 import logging
 import time
 
+from a2a_gateway.config.settings import StoreSettings
 from a2a_gateway.store.database import Database, Progress
 from a2a_gateway.store.disk import require_room_for_snapshot
+from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.journal import first_sequence, segments
 from a2a_gateway.store.recovery import RECOVERY_ACTION
 from a2a_gateway.store.snapshots import Snapshot, prune, snapshots, take_snapshot
@@ -54,8 +56,14 @@ async def snapshot_if_due(store: Store) -> None:
         path.stat().st_size for path in segments(store.folder.journal) if first_sequence(path) > sequence
     )
     database_bytes, period = store.folder.database.stat().st_size, store.settings.snapshot_seconds
-    if database_bytes > _LARGE_DATABASE_BYTES and journal_bytes < JOURNAL_SHARE * database_bytes:
-        period *= _MOST_PERIODS
+    if journal_bytes < JOURNAL_SHARE * database_bytes:
+        period = longest_pause(store.folder, store.settings)
     is_long = journal_bytes > max(EARLY_SNAPSHOT_BYTES, database_bytes)
     if store.writer.sequence > sequence and (is_long or abs(time.time() - taken_at) >= period):
         await snapshot_now(store)
+
+
+def longest_pause(folder: DataFolder, settings: StoreSettings) -> float:
+    """The seconds after which a store that has changed gets a snapshot, however little it has."""
+    is_large = folder.database.exists() and folder.database.stat().st_size > _LARGE_DATABASE_BYTES
+    return settings.snapshot_seconds * (_MOST_PERIODS if is_large else 1)

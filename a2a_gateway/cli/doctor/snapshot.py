@@ -10,6 +10,7 @@ from a2a_gateway.store.journal import first_sequence, segments
 from a2a_gateway.store.snapshots import Snapshot, snapshots
 from a2a_gateway.store.survey import frames_after
 from a2a_gateway.store.tables import Epoch
+from a2a_gateway.store.upkeep import longest_pause
 from a2a_gateway.text import span
 
 _GRACE_SECONDS = 60  # For the gateway to notice that one is due, and to take it.
@@ -41,7 +42,7 @@ def readable(patient: Patient) -> Iterator[Finding]:
 
 
 def recent(patient: Patient) -> Iterator[Finding]:
-    newest, mark, period = _newest(patient), patient.mark, patient.settings.store.snapshot_seconds
+    newest, mark, period = _newest(patient), patient.mark, longest_pause(patient.folder, patient.settings.store)
     since = newest.path.stat().st_mtime if newest else _began_at(patient)
     if patient.settings_error or mark is None or since is None:
         yield skipped("age", NO_SETTINGS if patient.settings_error else "the store does not say how far it has got")
@@ -54,7 +55,7 @@ def recent(patient: Patient) -> Iterator[Finding]:
         yield ok("age", f"{found}, and the store has not changed since")
     elif waited > period + _GRACE_SECONDS:
         fix, command = _take_one(patient)
-        found = f"{found}, though snapshot_seconds is {period:g}; frames since: {later}"
+        found = f"{found}, though one is due after {period:g} s (snapshot_seconds); frames since: {later}"
         yield warning("age", found, f"{fix}; the gateway's log says if one has failed", command)
     else:
         yield ok("age", f"{found}, and none is overdue; frames since: {later}")

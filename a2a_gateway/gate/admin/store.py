@@ -49,6 +49,7 @@ class StoreStatus(TypedDict):
     frames: int
     database_bytes: int
     journal_bytes: int
+    key_index_bytes: int
     tables: list[Table]
     snapshots: list[Snapshot]
     set_aside: list[str]
