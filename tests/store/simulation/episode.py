@@ -42,6 +42,7 @@ FAILURES = (Refusal, GatewayError, OSError, *DATABASE_ERRORS)
 """What the gateway reports and outlives. Any other exception is a fault of the store's."""
 
 _WRITERS = 3
+_CHORES = ("snapshot", "purge")
 _MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 _PATIENCE_SECONDS = 3600  # On the fake clock.
 
@@ -53,7 +54,8 @@ class Episode:
         self._wanted, self._numbers = faults, itertools.count(1)
         self._steps = {"start": 30, "stop": 10, "write": 25, "snapshot": 60, "purge": 120, "retention": 40, "index": 25}
         """How many each kind of work took last time, so that a fault is as likely at its end as at its beginning."""
-        self._old_copies, self._needs_snapshots, self._searched = {}, False, None
+        self._old_copies, self._needs_snapshots = {}, False
+        self._rolls_back, self._searched = False, 0
 
     def run(self):
         with (
@@ -68,12 +70,16 @@ class Episode:
             self.disk.sync_everything()
             while self.faults.total() < self._wanted:
                 stopped_cleanly = self._run_process(loop)
-                if stopped_cleanly or self.random.random() < 0.4:
+                if self._rolls_back:
+                    self._damage_index(["rolled back"], "index")
+                    self.disk.sync_everything()
+                elif stopped_cleanly or self.random.random() < 0.4:
                     self._damage(stopped_cleanly)
             self._run_process(loop)  # It checks what the last fault left.
         return self
 
     def _run_process(self, loop):
+        self._rolls_back, self._searched = False, 0
         try:
             return loop.run_until_complete(asyncio.wait_for(self._live(), _PATIENCE_SECONDS * self._wanted))
         finally:
@@ -113,15 +119,23 @@ class Episode:
                 name = "purge"
             if name == "stop":
                 return
+            purged_before = len(self.model.purged)
+            if name == "purge" and not self.model.purging:
+                self._keep_index_copy()
             if name == "index damage":
                 self._damage_index(["flipped", "truncated", "deleted"], "index in use")
             else:
-                with self._under_fault(name, chance=0.7 if name in ("snapshot", "purge") else 1):
+                with self._under_fault(name, chance=0.7 if name in _CHORES else 1):
                     await self._do(store, name)
             if self.disk.is_dead or not await self._check(store):
                 return
             self._keep_copies()
-            if self.random.random() < 0.02:  # At rest, and so just after an acknowledgement.
+            if len(self.model.purged) > purged_before and self.random.random() < 0.3:
+                self._rolls_back = True  # To the index that still has the value.
+                return
+            if self.random.random() < (
+                0.2 if name in _CHORES else 0.02
+            ):  # At rest, and so just after an acknowledgement.
                 self.disk.crash(kind := self.random.choice(CRASHES))
                 self._count(Fault(kind, "at rest", ""))
                 return
@@ -129,7 +143,9 @@ class Episode:
     @contextlib.contextmanager
     def _under_fault(self, name, chance):
         is_spared = self._needs_snapshots or self.faults.total() >= self._wanted or self.disk.is_dead
-        kind = self.random.choices([*CRASHES, *ERRORS], [1, 2, 3, 3, 2])[0]
+        # A crash costs a start, so it is saved for the work that has most to get wrong.
+        weights = [2, 4, 2, 2, 1] if name in _CHORES else [1, 2, 3, 3, 2]
+        [kind] = self.random.choices([*CRASHES, *ERRORS], weights)
         self.disk.arm(
             None if is_spared or self.random.random() > chance else kind, self.random.randrange(self._steps[name])
         )
@@ -244,10 +260,10 @@ class Episode:
             await self._recovered(store)
 
     def _check_files(self):
-        """The newest purge's values are in no file, but for those that the purge itself names."""
-        if not self.model.purged or self._searched == (state := (len(self.model.purged), self.disk.boot)):
+        """The newest purge's values are in no file, but for those that it names. Once for each purge and start."""
+        if self._searched == len(self.model.purged):
             return
-        self._searched = state
+        self._searched = len(self.model.purged)
         unknown = unknown_files(self.folder)
         for path in self.folder.root.rglob("*"):
             if path.is_file() and self.folder.name_of(path) not in unknown:
@@ -258,11 +274,14 @@ class Episode:
 
     def _keep_copies(self):
         """For a later rollback."""
-        if not self._old_copies or self.random.random() < 0.05:
-            self._old_copies["index"] = {path.name: path.read_bytes() for path in self.folder.keys.iterdir()}
+        if "watermark" not in self._old_copies or self.random.random() < 0.05:
+            self._keep_index_copy()
             if not self.model.purging:
                 self._old_copies["database"] = self.folder.database.read_bytes()
             self._old_copies["watermark"] = self.folder.watermark.read_bytes()
+
+    def _keep_index_copy(self):
+        self._old_copies["index"] = {path.name: path.read_bytes() for path in self.folder.keys.glob("*")}
 
     def _damage(self, stopped_cleanly):
         """Only what the store promises to survive: one kind of file, while the others are whole."""
