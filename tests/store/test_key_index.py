@@ -150,7 +150,7 @@ def test_a_check_finds_damage_that_no_read_has_met(twice):
     assert twice.run(work) == (1, [])
 
 
-@pytest.mark.parametrize("ours, theirs", [(3, 4), (None, 4)], ids=["as far", "ahead"])
+@pytest.mark.parametrize(("ours", "theirs"), [(3, 4), (None, 4)], ids=["as far", "ahead"])
 def test_the_index_of_a_copy_that_went_another_way_is_not_used(twice, tmp_path, ours, theirs):
     sibling = BareStore(shutil.copytree(twice.data, tmp_path / "sibling"))
     write(sibling, range(KEYS), theirs)

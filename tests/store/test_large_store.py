@@ -82,7 +82,7 @@ def test_journal_damage_that_a_large_stores_start_does_not_read_is_found_by_the_
     assert verify_stopped(crashed.rebuilder)["ok"]
 
 
-@pytest.mark.parametrize("share, is_taken", [(1e-9, True), (1, False)])
+@pytest.mark.parametrize(("share", "is_taken"), [(1e-9, True), (1, False)])
 def test_a_large_database_is_copied_only_for_a_journal_that_is_worth_it(tmp_path, share, is_taken):
     store = BareStore(tmp_path / "data", snapshot_seconds=3600)
     store.write(1)

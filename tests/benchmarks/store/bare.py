@@ -1,4 +1,4 @@
-"""Jobs on a stopped gateway's store, each in a process of its own: python -m tests.benchmarks.store.bare JOB HOME ..."""
+"""Jobs on a stopped gateway's store, each in a process of its own. The arguments are the job and the home."""
 
 import asyncio
 import hashlib
