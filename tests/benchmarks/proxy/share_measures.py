@@ -104,9 +104,7 @@ async def policy_diff(field):
                 out, err = await process.communicate()
                 seconds = time.monotonic() - began
             assert process.returncode == 0, err[-500:]
-            print(
-                f"\npolicy diff of {_RULES:,} rules, with one more about {name}: {len(out.splitlines()):,} lines; {calls}"
-            )
+            print(f"\npolicy diff with one more rule, about {name}: {len(out.splitlines()):,} lines; {calls}")
             field.targets.at_most(f"policy diff of {_RULES:,} rules, one about {name}, s", [seconds], 30)
             field.targets.at_most("Beside it: another's message, p99, s", [calls.p99_seconds], 0.5)
 
