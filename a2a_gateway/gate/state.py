@@ -83,7 +83,7 @@ class SharedState:
         return 0
 
     async def is_first_use(self, name: tuple[str, ...], until: float) -> bool:
-        """For what dies with the process anyway, and at `until`. `use_once` is for what does not."""
+        """For what dies with the process anyway, and at `until` by the gateway's clock. See also `use_once`."""
         key = lookup_of(UsedIdRow, *name)
         if key in self._used or clock.now() > until:
             return False
@@ -131,7 +131,7 @@ class SharedState:
         """Whether this is the first use. It is used up once `changes` is committed. A peer set its expiry."""
         lookup = lookup_of(UsedIdRow, uid, jti)
         # Also in memory, as `changes` is dropped if the request is refused and only counted.
-        if not await self.is_first_use((uid, jti), expires_at):
+        if not await self.is_first_use((uid, jti), expires_at + clock.ahead()):
             return False
         await changes.lock([lookup])
         earlier = await self._store.latest(UsedIdRow, uid, jti)

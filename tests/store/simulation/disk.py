@@ -190,7 +190,7 @@ class Disk:
             for replacement in replacements:
                 stack.enter_context(mock.patch.object(*replacement))
             stack.enter_context(mock.patch("fcntl.F_FULLFSYNC", None, create=True))
-            stack.enter_context(mock.patch("a2a_gateway.store.watermark._boot_id", lambda: self.boot.to_bytes(16)))
+            stack.enter_context(mock.patch("a2a_gateway.store.watermark._boot_id", self._boot_id))
             stack.callback(self._forget)
             stack.callback(self.end_process)
             self._is_watching = True
@@ -212,6 +212,9 @@ class Disk:
                 self.crash(kind)
         if number := errno.ENOSPC if self.is_dead else number:
             raise as_error(OSError(number, os.strerror(number)))
+
+    def _boot_id(self):
+        return self.boot.to_bytes(16)
 
     def _paths_of(self, inode):
         folders = [self.root]

@@ -5,8 +5,8 @@ import contextlib
 import itertools
 import logging
 import shutil
-import traceback
 import tempfile
+import traceback
 from collections import Counter
 from functools import partial
 from pathlib import Path

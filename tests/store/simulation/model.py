@@ -56,7 +56,7 @@ class Model:
     owners: dict = field(default_factory=dict)
     commits: set = field(default_factory=set)
     unanswered: dict = field(default_factory=dict)
-    """The commits that a crash cut off, or that a failing disk could not take back. A start may find each, but only whole."""
+    """The commits that were cut off, or could not be taken back. A start may find each, but only whole."""
     purging: dict = field(default_factory=dict)
     """By key, the last version that an acknowledged purge covers."""
     purged: list = field(default_factory=list)

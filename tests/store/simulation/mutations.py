@@ -7,7 +7,7 @@ _STORE = "a2a_gateway.store"
 
 
 def _without(name):
-    return lambda: mock.patch(name, lambda *_: None)
+    return lambda: mock.patch(name, return_value=None)
 
 
 MUTATIONS = {
@@ -18,5 +18,5 @@ MUTATIONS = {
     "rename-not-synced": _without("a2a_gateway.files.sync_path"),
     "purged-segment-not-synced": _without(f"{_STORE}.purge.sync_data"),
     "purge-skips-index": lambda: mock.patch(f"{_STORE}.key_index.key_index.KeyIndex.rebuild", mock.AsyncMock()),
-    "any-index-trusted": lambda: mock.patch(f"{_STORE}.database.Database.has_fold", lambda *_: True),
+    "any-index-trusted": lambda: mock.patch(f"{_STORE}.database.Database.has_fold", return_value=True),
 }
