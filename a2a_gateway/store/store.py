@@ -6,7 +6,7 @@ from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, 
 from typing import Any, TypeVar
 
 from a2a_gateway.errors import GatewayError, StoreDamaged
-from a2a_gateway.shares import FairExecutor
+from a2a_gateway.shares import FairExecutor, own_queue_for
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.faults import DATABASE_ERRORS, describe
 from a2a_gateway.store.follower import Follower
@@ -83,7 +83,10 @@ class Store:
     async def scan(self, work: Callable[[Database], T]) -> T:
         """`work` may be run more than once."""
         await self.follower.catch_up()
-        return await self.follower.read(work, self._scans)
+        # A share's next query begins once the event loop has dealt with the last one's rows. Otherwise large results
+        # would come faster than the loop takes them, and leave it no time for other calls.
+        async with own_queue_for(self._scans):
+            return await self.follower.read(work, self._scans)
 
     async def long_scan(self, work: Callable[[Database], T]) -> T:
         await self.follower.catch_up()
