@@ -15,10 +15,10 @@ STEP_SECONDS = 1
 """The system's clock has stepped if it and the monotonic clock disagree by more than this between two readings."""
 LARGE_STEP_SECONDS = 600
 """Less than any mistake about a time zone, and more than a clock drifts between two settings."""
-LONGEST_FOLLOWED_SECONDS = 7 * 86_400
+LONGEST_FOLLOWED_SECONDS = 180 * 86_400
 """A virtual machine may be paused this long. A longer step is likelier a mistake, and what it dated would stay so."""
-LONGEST_STOP_SECONDS = 180 * 86_400
-"""The same for a gateway that was stopped, which is commoner than one that was paused."""
+LONG_STOP_SECONDS = 7 * 86_400
+"""A longer stop across a reboot pauses retention. Any stop counts in full, or an old home's tokens would be valid."""
 PAUSE_SECONDS = 86_400
 """How long retention waits for an admin. It then goes on without counting the step, or the disk would fill."""
 
@@ -73,12 +73,12 @@ class Clock:
         """Go on from an earlier process's last reading."""
         with self._lock:
             system, monotonic = _read_clocks()
-            self._last, stopped = last, monotonic - last.monotonic
-            if not (is_same_boot and 0 <= stopped <= LONGEST_FOLLOWED_SECONDS):
-                # Only the system's clock can say how long it was. One that was behind may have been set meanwhile.
-                stopped = system - (last.now if system >= last.now > last.system else last.system)
-                if not 0 <= stopped <= LONGEST_STOP_SECONDS:
-                    stopped = 0
+            self._last = last
+            if is_same_boot and monotonic >= last.monotonic:
+                self._advance(system, monotonic, monotonic - last.monotonic)
+                return
+            # Only the system's clock can say how long it was. One that was behind may have been set meanwhile.
+            stopped = max(0, system - (last.now if system >= last.now > last.system else last.system))
             self._advance(system, monotonic, stopped)
             self._doubt_long_stop(stopped)
 
@@ -127,7 +127,7 @@ class Clock:
         return self._last
 
     def _doubt_long_stop(self, seconds: float) -> None:
-        if seconds > LONGEST_FOLLOWED_SECONDS:
+        if seconds > LONG_STOP_SECONDS:
             self._doubt(seconds)
             self._note_step(seconds)
 

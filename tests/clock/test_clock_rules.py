@@ -33,13 +33,13 @@ def machine(monkeypatch):
         (0, 0, False),
         (9 * MINUTE, 0, False),
         (HOUR, 0, True),
-        (6 * DAY, 0, True),
-        (8 * DAY, -8 * DAY, True),
+        (179 * DAY, 0, True),
+        (181 * DAY, -181 * DAY, True),
         (-HOUR, HOUR, False),
         (-START, START, False),
     ],
 )
-def test_a_step_is_followed_only_forward_and_up_to_a_week(machine, step, ahead, is_paused):
+def test_a_step_is_followed_only_forward_and_up_to_half_a_year(machine, step, ahead, is_paused):
     own = Clock()
     machine.system += step
     own.read()
@@ -94,10 +94,11 @@ def test_after_a_day_retention_goes_on_without_counting_the_step(machine, step):
         (True, HOUR, 0, HOUR, False),
         (True, HOUR, -DAY, HOUR, False),
         (True, HOUR, DAY, HOUR + DAY, True),
-        (True, HOUR, 30 * DAY, HOUR, True),
+        (True, HOUR, 400 * DAY, HOUR, True),
+        (True, 400 * DAY, 0, 400 * DAY, False),
         (False, 3 * DAY, 0, 3 * DAY, False),
         (False, 30 * DAY, 0, 30 * DAY, True),
-        (False, HOUR, 400 * DAY, 0, True),
+        (False, 400 * DAY, 0, 400 * DAY, True),
         (False, HOUR, -DAY, 0, False),
     ],
 )

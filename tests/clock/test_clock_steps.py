@@ -207,7 +207,7 @@ def task(stopped, system, ann, own_agent):
     return lambda: ann.with_token().rpc(name, "GetTask", {"id": made["id"]})
 
 
-@pytest.mark.parametrize("meanwhile", ["running", "stopped", "rebooted"])
+@pytest.mark.parametrize("meanwhile", ["running", "stopped"])
 def test_a_wrong_step_of_years_is_not_followed_and_leaves_nothing_behind(stopped, system, ann, task, meanwhile):
     scraper, fence = add_scraper(stopped), acquire(ann, "job", 900)
     stopped.cli("lock", "add", f"client:{stopped.add_client().name}", "--reason", "A test.", "--for", "1h")
@@ -215,8 +215,6 @@ def test_a_wrong_step_of_years_is_not_followed_and_leaves_nothing_behind(stopped
         if meanwhile != "running":
             stopped.stop()
         system.step(YEARS)
-        if meanwhile == "rebooted":
-            system.reboot()
         if meanwhile != "running":
             assert doctor_says(stopped) == "PROBLEM"
             stopped.start()
@@ -235,6 +233,18 @@ def test_a_wrong_step_of_years_is_not_followed_and_leaves_nothing_behind(stopped
     assert seconds_of(written_at) == pytest.approx(time.time(), abs=60)
     assert (status(stopped)["problem"], status(stopped)["ahead_seconds"]) == (None, 0)
     assert (doctor_says(stopped), gauge(stopped, scraper, "retention_paused")) == ("ok", 0)
+
+
+def test_a_home_that_was_stopped_for_years_has_no_token_or_lease_left(stopped, system, ann, task):
+    fence, token = acquire(ann, "job", 900), ann.token
+    assert (listing(stopped, token).is_success, fenced_write(ann, fence)) == (True, "ok")
+    with losing_nothing(stopped):
+        stopped.stop()
+        system.step(YEARS)
+        system.reboot()
+        stopped.start()
+    assert (reason_of(listing(stopped, token)), fenced_write(ann, fence)) == ("INVALID_TOKEN", "STALE_FENCE")
+    assert (status(stopped)["ahead_seconds"], status(stopped)["retention_paused"]) == (0, True)
 
 
 @pytest.mark.parametrize("step", [3 * DAY, YEARS])
