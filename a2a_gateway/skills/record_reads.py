@@ -8,6 +8,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.guard.origin import Origin
 from a2a_gateway.policy.vocabulary import Action
 from a2a_gateway.skills.records import Key, Provenance, RecordRow, microseconds, not_found, on_collection
 from a2a_gateway.skills.skill import Counter, Input, Invocation, ResourceName, Skill
@@ -141,14 +142,16 @@ async def list_records(call: Invocation, request: List) -> Listing:
         request.page_size + 1,
     ]
 
-    def read(database: Database) -> list[RecordRow]:
+    def read(database: Database) -> tuple[Listing, list[Origin]]:
+        """The page is made here too, since a large one would hold up the event loop."""
         with database.cursor() as cursor:
-            return select_rows(cursor, RecordRow, source, values)
+            rows = select_rows(cursor, RecordRow, source, values)
+        page = [Listed(row.key, row.version, row.provenance()) for row in rows[: request.page_size]]
+        return Listing(page, page[-1].key if len(rows) > len(page) else ""), [row.origin() for row in rows[: len(page)]]
 
-    rows = await call.store.scan(read)
-    page = [Listed(row.key, row.version, row.provenance()) for row in rows[: request.page_size]]
-    call.handed.extend(row.origin() for row in rows[: len(page)])
-    return Listing(page, page[-1].key if len(rows) > len(page) else "")
+    listing, origins = await call.store.scan(read)
+    call.handed.extend(origins)
+    return listing
 
 
 async def history(call: Invocation, request: History) -> Versions:
