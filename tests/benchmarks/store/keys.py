@@ -118,4 +118,5 @@ def main():
     sys.exit(not all(verdicts))
 
 
-main()
+if __name__ == "__main__":
+    main()
