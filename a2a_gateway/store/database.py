@@ -23,6 +23,8 @@ from a2a_gateway.store.tables import Layout, Row, pieces_table
 R = TypeVar("R", bound=Row)
 Cursor = duckdb.DuckDBPyConnection
 
+THREAD_MEMORY_BYTES = 64 * 2**20
+"""What one of DuckDB's threads needs for the widest rows."""
 # For a second DuckDB beside the store's, which only streams through a snapshot, an archive or an export.
 STREAMING_MEMORY_BYTES = 128 * 2**20
 PROGRESS_TABLE = "progress"
@@ -66,7 +68,10 @@ def connect(path: Path | str, memory_bytes: int, *, read_only: bool = False) -> 
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "memory_limit": f"{memory_bytes}B",
-        "threads": 2,
+        "threads": min(2, memory_bytes // THREAD_MEMORY_BYTES),
+        # By default each thread keeps 128 MiB that it has freed, on top of the limit.
+        "allocator_flush_threshold": "16MiB",
+        "allocator_bulk_deallocation_flush_threshold": "16MiB",
     }
     return duckdb.connect(path, read_only=read_only, config=config)
 
@@ -286,8 +291,8 @@ class Database:
         return after
 
 
-def open_to_read(path: Path) -> "closing[Database]":
-    return closing(Database(path, STREAMING_MEMORY_BYTES, read_only=True))
+def open_to_read(path: Path, memory_bytes: int = STREAMING_MEMORY_BYTES) -> "closing[Database]":
+    return closing(Database(path, memory_bytes, read_only=True))
 
 
 def select_rows(cursor: Cursor, row_type: type[R], source: str, parameters: Sequence[Any]) -> list[R]:

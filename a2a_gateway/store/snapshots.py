@@ -9,6 +9,7 @@ from pathlib import Path
 from a2a_gateway.files import move, sync_path
 from a2a_gateway.store.database import (
     PROGRESS_TABLE,
+    THREAD_MEMORY_BYTES,
     Database,
     Progress,
     check_count,
@@ -83,7 +84,7 @@ def copy_tables(database: Database, target: Path, changes: Mapping[str, str] | N
                 cursor.execute(f'CREATE TABLE {target.stem}."{table}" AS FROM {source}')
     finally:
         database.query(f"DETACH {target.stem}")
-    with open_to_read(target) as copy, copy.cursor() as cursor:
+    with open_to_read(target, THREAD_MEMORY_BYTES) as copy, copy.cursor() as cursor:
         found = {table: fingerprint(cursor, f'"{table}"') for table in expected}
         if logs_of(target) or (found, read_progress(cursor)) != (expected, progress):
             raise Inconsistent("a copy of the tables did not read back as it was written")
