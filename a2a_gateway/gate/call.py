@@ -50,7 +50,7 @@ class Call(Protocol):
 
     @property
     def is_read_only(self) -> bool:
-        """Such a call is cancelled when its caller leaves."""
+        """Such a call is cancelled when its caller leaves, or loses the right to it."""
 
     async def check(self, also_permits: AlsoPermits) -> None:
         """Refuse what policy cannot see, such as another's task. Nothing may be sent or written yet."""

@@ -1,4 +1,4 @@
-"""Calls to agents can last an hour, so they are held to their rights while they run."""
+"""Calls to agents can last an hour, and reads can queue for minutes, so both are held to their rights meanwhile."""
 
 import asyncio
 import logging
@@ -86,19 +86,21 @@ class Vigil:
     def _check(self, decided: Decided) -> None:
         """Policy is asked again only if what it was asked about has changed, or its answer has aged."""
         call, earlier, revision = decided.call, decided.principal, self._in_force.revision
-        if not isinstance(call, LongCall):
+        if earlier.is_anonymous or not (isinstance(call, LongCall) or call.is_read_only):
             return
         self._require_unexpired(decided)
         principal = self._callers.as_of(earlier.identity, revision, earlier.expires_at)
         if principal.situation != earlier.situation:  # A taint that its own reply brought does not end a call.
             principal = replace(principal, situation=earlier.situation)
         self._callers.bans.require_standing(principal)
-        call.check_again(revision)
+        if isinstance(call, LongCall):
+            call.check_again(revision)
         is_stale = revision is not decided.revision or time.monotonic() >= decided.at + _VERDICT_SECONDS
         if is_stale or (principal is not earlier and _attributes(principal) != _attributes(earlier)):
             if principal.project != earlier.project:
                 raise no_longer_valid("its project has changed")
-            revision.require(principal, [*call.demands_under(revision), *decided.extras])
+            demands = call.demands_under(revision) if isinstance(call, LongCall) else call.demands
+            revision.require(principal, [*demands, *decided.extras])
             decided.principal, decided.revision, decided.at = principal, revision, time.monotonic()
 
     def _require_unexpired(self, decided: Decided) -> None:

@@ -107,6 +107,23 @@ def test_the_other_questions_have_the_time_limit_too(tmp_path, question):
     assert cli("-C", checkout(tmp_path, SMALL), "policy", *question, "--json").json["access"]
 
 
+@pytest.mark.parametrize("reason", ["LOCKED", "POLICY_DENIED"])
+def test_a_read_that_is_under_way_ends_when_its_caller_loses_the_right(running, reason):
+    running.write_rules("")
+    deputy = running.add_client("--group", "admins", "--scope", "admin").with_token()
+    running.write_rules(ENDLESS)
+    asked = {"progress": True, "time_limit": 20}
+    with running.http.stream("POST", "/admin/v1/policy/diff", json=asked, headers=deputy.headers) as response:
+        events = (line for line in response.iter_lines() if line.startswith("data:"))
+        assert "progress" in next(events)
+        if reason == "LOCKED":
+            assert running.cli("lock", "add", f"client:{deputy.name}", "--reason", "A test.").code == 0
+        else:
+            running.apply_rules(f'forbid (principal == Client::"{deputy.name}", action, resource);')
+        *_, last = events
+    assert reason in last
+
+
 def test_ctrl_c_stops_a_comparison(request, diff_with):
     command = [*PROGRAM, *map(str, diff_with(ENDLESS)), "--time-limit", "600"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
