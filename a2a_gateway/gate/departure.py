@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 
 from a2a_gateway.gate.abandoned import AbandonedCall, AbandonedCalls
@@ -13,15 +13,16 @@ from a2a_gateway.upstream.budget import REQUESTS
 
 
 class Departure:
-    """The watch on one call's caller. When it leaves, a call that may wait for long gives up its slots.
+    """The watch on one call's caller, and the holder of the call's slots.
 
-    A read, a stream or a tool's call is cancelled. What changes something at an agent goes on, in the caller's pool.
+    When the caller leaves, a read, a stream or a tool's call is cancelled. What changes something at an agent gives up
+    its slots and goes on in the caller's pool. What changes the store goes on as it is.
     """
 
     def __init__(self, exchange: Exchange, pools: AbandonedCalls) -> None:
         self._exchange, self._pools, self._task = exchange, pools, asyncio.current_task()
         self._slots: list[Slot] = []
-        self._freeing: list[asyncio.Task[None]] = []
+        self._freeing: asyncio.Task[None] | None = None
         self._is_pooled = False
         self.cause: str | None = None
         """Why it cancelled the call, if it did."""
@@ -31,13 +32,13 @@ class Departure:
 
     async def __aexit__(self, *_: object) -> None:
         self._exchange.on_leaving(None)
+        await self._free_slots()
 
-    def freeing(self, slot: Slot | None) -> AbstractAsyncContextManager[None]:
-        """The slot, which it frees if the call moves to a pool."""
-        if slot is None or self._is_pooled:
-            return nullcontext()
-        self._slots.append(slot)
-        return slot
+    async def hold(self, slot: Slot | None) -> None:
+        """Take the slot until the call ends or moves to a pool. Raises Refusal."""
+        if slot and not self._is_pooled:
+            await slot.take()
+            self._slots.append(slot)
 
     def watch(self, call: Call, principal: Principal) -> None:
         if isinstance(call, LongCall) and call.changes_agent:
@@ -69,8 +70,12 @@ class Departure:
             self._cancel()
             return
         self._is_pooled, drop = True, partial(self._cancel, "no room among abandoned calls")
-        self._freeing = [asyncio.create_task(slot.free()) for slot in self._slots]
+        self._freeing = asyncio.create_task(self._free_slots())
         self._pools.add(AbandonedCall(caller_uid, agent_name, REQUESTS.held_by(self._task), drop), self._task)
+
+    async def _free_slots(self) -> None:
+        while self._slots:
+            await self._slots.pop().free()
 
     def _cancel(self, cause: str = "the caller left") -> None:
         if self._task and not self.cause:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import nullcontext
 from functools import partial
 
 from a2a_gateway.audit.log import AuditLog
@@ -22,7 +21,7 @@ from a2a_gateway.gate.vigil import Decided, Vigil
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.identity.principal import ANONYMOUS, Principal
 from a2a_gateway.policy.vocabulary import Demand
-from a2a_gateway.shares import SHARE, Share, counted_against, let_others_run
+from a2a_gateway.shares import SHARE, Share, let_others_run
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +45,7 @@ class Gate:
         self._abandoned = AbandonedCalls(limits)
 
     async def handle(self, exchange: Exchange) -> None:
-        trail = Trail(self._audit, exchange, self._in_force.shadow)
-        departure, admission = Departure(exchange, self._abandoned), Admission(self._storage)
+        trail, departure = Trail(self._audit, exchange, self._in_force.shadow), Departure(exchange, self._abandoned)
         try:
             trail.stage = "authenticate"
             revision = self._in_force.revision
@@ -56,17 +54,20 @@ class Gate:
             trail.stage = "limit"
             exchange.charge_to(principal)
             SHARE.set(Share(principal.subject_uid))
-            admission.identify(principal, exchange.allowance().bucket)
+            admission = Admission(self._storage, principal, exchange.allowance().bucket)
             await self._quotas.spend_call(principal, exchange.allowance())
-            async with departure, departure.freeing(self._quotas.call_slot(principal, exchange.allowance())):
+            async with departure, admission:  # Both are given up before the answer, which may be read slowly.
+                await departure.hold(self._quotas.call_slot(principal, exchange.allowance()))
+
                 trail.stage = "inspect"
                 await exchange.receive()
                 decided = await self._decide(exchange, principal, revision, trail, departure, admission)
+                if decided.call.streams:
+                    await departure.hold(self._quotas.stream_slot(principal))
+                await trail.allow()
 
-                async with departure.freeing(self._quotas.stream_slot(principal) if decided.call.streams else None):
-                    await trail.allow()
-                    trail.stage = "perform"
-                    reply = await self._perform(decided, exchange, trail, departure, admission)
+                trail.stage = "perform"
+                reply = await self._perform(decided, exchange, trail, departure, admission)
         except Refusal as refusal:
             await exchange.send_refusal(await trail.refuse(refusal))
         except asyncio.CancelledError:  # The caller left, or the gateway is stopping.
@@ -76,10 +77,7 @@ class Gate:
             failure = Refusal(Reason.INTERNAL_ERROR, "The gateway failed.", cause=type(error).__name__)
             await exchange.send_refusal(await trail.refuse(failure))
         else:
-            admission.close()  # Before the reply, which the caller may be slow to read.
             await exchange.send_reply(reply)
-        finally:
-            admission.close()
 
     async def _authenticate(
         self, exchange: Exchange, revision: Revision, trail: Trail, earlier: Principal | None = None
@@ -180,13 +178,11 @@ class Gate:
                 decided.has_emitted = True
 
             permit = Permit(exchange.decision_id, decided.principal, changes, emit, trail.details)
-            reads = Share(decided.principal.subject_uid, is_for_reads=True) if decided.call.is_read_only else None
+            if decided.call.is_read_only:
+                SHARE.set(Share(decided.principal.subject_uid, is_for_reads=True))
             try:
                 async with asyncio.timeout(self._limits.stream_seconds) as deadline:
-                    with (
-                        self._vigil.over(decided, deadline) as still_permitted,
-                        counted_against(reads) if reads else nullcontext(),
-                    ):
+                    with self._vigil.over(decided, deadline) as still_permitted:
                         reply = await decided.call.perform(permit)
                         await still_permitted()
             except TimeoutError:

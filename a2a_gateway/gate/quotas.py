@@ -77,20 +77,19 @@ class Slot(msgspec.Struct):
     pool: str
     limit_name: str
     limit: int
-    is_held: bool = False
 
     async def __aenter__(self) -> None:
-        if not await self.state.take_slot(self.pool, self.limit):
-            raise rate_limited(self.limit_name, self.limit, 1)
-        self.is_held = True
+        await self.take()
 
     async def __aexit__(self, *_: object) -> None:
         await self.free()
 
+    async def take(self) -> None:
+        if not await self.state.take_slot(self.pool, self.limit):
+            raise rate_limited(self.limit_name, self.limit, 1)
+
     async def free(self) -> None:
-        if self.is_held:
-            self.is_held = False
-            await self.state.free_slot(self.pool)
+        await self.state.free_slot(self.pool)
 
 
 def _network_of(address: str) -> str:

@@ -73,17 +73,23 @@ class Storage:
 class Admission:
     """One call's way into the store. It waits before it holds any key's lock, so that it holds up nobody else."""
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, principal: Principal, bucket: str) -> None:
+        """Raises Refusal."""
         self._storage, self._backlog = storage, storage.store.writer.backlog
         self._caller, self._rate, self._size, self._reserved = "", 0, 0, 0
-        self._pause, self._is_admitted = 0.0, False
-
-    def identify(self, principal: Principal, bucket: str) -> None:
+        self._pause = 0.0
         self._is_admitted = principal.is_anonymous  # Its few records are bounded already.
         if not principal.is_anonymous:
             self._caller = self._storage.begin(principal, bucket)
             own_rate = principal.write_rate
             self._rate = self._storage.limits.write_bytes_per_second if own_rate is None else own_rate
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._reserved:
+            self._backlog.release(self._caller, self._reserved)
 
     def try_admit(self, call: Call, content_bytes: int) -> bool:
         """Whether it can go on without waiting, as most calls can. Raises Refusal."""
@@ -118,11 +124,6 @@ class Admission:
         """A small request can make a large row, which the caller's next write then waits for."""
         if self._size and size > self._size:
             self._spend(size - self._size)
-
-    def close(self) -> None:
-        if self._reserved:
-            self._backlog.release(self._caller, self._reserved)
-            self._reserved = 0
 
     def _take_turn(self) -> float:
         """The seconds to wait. They are for the caller's earlier bytes only, so a write of any size can be made."""
