@@ -29,6 +29,8 @@ def command(context: typer.Context, json: Json = False) -> None:
         output.say(f"warning: {status['clock']['problem']}; {status['clock']['fix']}.")
     for warning in (*store["warnings"], *map(describe_caller, store["usage"]["fullest"])):
         output.say(f"warning: store: {warning}")
+    if not store["key_index_ready"]:
+        output.say("warning: store: its key index is being built, so reads are slow")
     output.warn_of_agents(agents)
     output.warn_of_problems(status["problems"])
     if not policy["files_in_force"]:

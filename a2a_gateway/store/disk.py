@@ -81,8 +81,8 @@ def measure_space(folder: DataFolder, settings: StoreSettings) -> Space:
         min(settings.segment_bytes, disk.total // 8),
         *(size_of([snapshot.path]) for snapshot in snapshots(folder)),
     )
-    # A purge or a snapshot that is under way is using the room that was kept for it.
-    in_use = size_of(folder.drafts.glob("*"))
+    # A purge, a snapshot or a second key index that is under way is using the room that was kept for it.
+    in_use = size_of([*folder.drafts.glob("*"), *sorted(folder.keys.glob("*.sqlite"))[1:]])
     # A checkpoint writes a table's last row group anew, which can double a small file, and a purge's room with it.
     checkpoint = 2 * min(database, _ROW_GROUP_BYTES)
     return Space(disk.free, max(0, largest - in_use), min(settings.reserve_bytes, disk.total // 16), checkpoint)

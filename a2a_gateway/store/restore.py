@@ -1,5 +1,6 @@
 """Going on from less than was acknowledged. It happens only on request, and begins a new epoch."""
 
+import shutil
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -63,6 +64,7 @@ def restore(
         earlier_snapshots = [earlier.path for earlier in snapshots(folder) if earlier != first_snapshot]
         for path in (*reversed(segments(folder.journal)), *earlier_snapshots):
             folder.move_aside(path)
+        shutil.rmtree(folder.keys, ignore_errors=True)  # It may hold rows of the history that is dropped.
         rebuilder.promote(candidate).close()
     except BaseException:
         rebuilder.abandon(candidate.database)

@@ -4,6 +4,7 @@ import asyncio
 import random
 import shutil
 import sqlite3
+import threading
 from contextlib import closing
 from unittest import mock
 
@@ -14,6 +15,7 @@ from a2a_gateway.gate.state import UsedIdRow
 from a2a_gateway.search.indexes import Indexes
 from a2a_gateway.skills.records import RecordRow
 from a2a_gateway.store import retention
+from a2a_gateway.store.disk import measure_space
 from a2a_gateway.store.erasure import PurgeRow
 from a2a_gateway.store.key_index import blocks, buckets, key_index, queries
 from a2a_gateway.store.key_index.index_file import IndexFile
@@ -271,3 +273,62 @@ def test_a_large_value_is_fetched_from_duckdb(store):
 
     sizes = [3999, 4000, 9000]
     assert store.run(work) == (sizes, ["4000", "9000"])
+
+
+def test_an_index_with_only_a_part_of_another_historys_fold_is_not_used(twice, tmp_path):
+    async def crash_between_rows_and_header(running):
+        with mock.patch.object(IndexFile, "_checkpoint", side_effect=OSError):  # The first merge ends with one.
+            await running.append(*(record_row(key, 4) for key in range(KEYS)))
+            await running.keys.catch_up()
+            shutil.copytree(running.folder.keys, twice.data / "keys")
+
+    sibling = BareStore(shutil.copytree(twice.data, tmp_path / "sibling"))
+    shutil.rmtree(twice.data / "keys")
+    sibling.run(crash_between_rows_and_header)
+    assert twice.run(versions_found) == expected(2)
+
+
+def test_a_build_that_is_cancelled_finishes_its_write_before_its_file_is_closed(twice):
+    is_writing, may_go_on, written, write_rows = threading.Event(), threading.Event(), [], blocks.write_rows
+
+    def held_up(*arguments):
+        is_writing.set()
+        may_go_on.wait()
+        written.append(write_rows(*arguments))
+
+    async def work(running):
+        with mock.patch.object(blocks, "write_rows", held_up), mock.patch.object(queries, "_PAGE_ROWS", 10):
+            building = asyncio.create_task(running.keys.rebuild())
+            await asyncio.to_thread(is_writing.wait)
+            building.cancel()
+            await asyncio.wait([building], timeout=0.3)
+            ended_early = building.done()
+            may_go_on.set()
+            await asyncio.wait([building])
+        return ended_early, bool(written), await versions_found(running)
+
+    assert twice.run(work) == (False, True, expected(2))
+
+
+def test_a_second_index_takes_the_room_of_a_purge_and_gives_it_back_if_it_fails(twice, monkeypatch, caplog):
+    monkeypatch.setattr(key_index, "_LEAST_DROPPED_ROWS", 10)
+
+    async def work(running):
+        def purge_bytes():
+            return measure_space(running.folder, running.settings).purge_bytes
+
+        def disk_full(*_):
+            kept_free.append(purge_bytes())
+            raise sqlite3.OperationalError("database or disk is full")
+
+        await running.append(*(UsedIdRow(lookup=lookup_of(UsedIdRow, str(n)), expires_at=0.0) for n in range(900)))
+        await running.keys.catch_up()
+        files, kept_free = sorted(running.folder.keys.iterdir()), []
+        with mock.patch.object(blocks, "write_rows", disk_full):
+            await drop_rows(running, {UsedIdRow: "true"})
+        assert sorted(running.folder.keys.iterdir()) == files
+        assert kept_free[0] < purge_bytes()
+        return running.keys.is_ready, await versions_found(running)
+
+    assert twice.run(work) == (True, expected(2))
+    assert "keeps its expired rows for now: database or disk is full" in caplog.text

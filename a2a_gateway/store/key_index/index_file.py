@@ -40,6 +40,8 @@ class Header(msgspec.Struct):
     buckets: BucketState
     fold_id: str = ""
     """A fold whose rows it has. Empty while it is being built, and once a purge has begun."""
+    next_fold_id: str = ""
+    """The fold that it is on its way to, if any. It may have some of that one's rows."""
     positions: dict[str, int] = {}
     """Each table's first position that it lacks."""
     counts: dict[str, int] = {}
@@ -51,7 +53,9 @@ class IndexFile:
     def __init__(self, path: Path, tables: Sequence[type[Row]], *, create: bool = False) -> None:
         self.path, self._tables = path, tables
         self._numbers = {row_type.TABLE: number for number, row_type in enumerate(tables)}
-        self._commits, self._is_resumable = 0, True
+        self._commits, self._is_resumable, self._is_closed = 0, True, False
+        self._writing = threading.Lock()
+        """Closing a connection that another thread is using would crash the interpreter."""
         self._reading = threading.Lock()
         """Also held while a merge becomes visible, so that a bucket and its checksum are seen to change together."""
         with ExitStack() as stack:
@@ -67,6 +71,10 @@ class IndexFile:
     @property
     def fold_id(self) -> str:
         return self._header.fold_id
+
+    def has_followed(self, database: Database) -> bool:
+        """Whether it lacks nothing that the database has dropped, and has nothing that the database never had."""
+        return all(map(database.has_fold, {self.fold_id, self._header.next_fold_id or self.fold_id}))
 
     @property
     def counts(self) -> dict[str, int]:
@@ -95,26 +103,35 @@ class IndexFile:
 
     def catch_up(self, database: Database, progress: Progress, stop: threading.Event) -> None:
         """Copy the rows up to `progress`. It can be called again after `stop`, or after an error of DuckDB's."""
-        header = self._header
-        for row_type in self._tables:
-            table = row_type.TABLE
-            end = progress.positions.get(table, 0)
-            for page in keyed_pages(database, row_type, header.positions.get(table, 0), end):
-                if stop.is_set():
-                    return
-                self._add(row_type, page)
-            header.positions[table] = max(end, header.positions.get(table, 0))
-        if self._is_resumable and header.fold_id != progress.fold_id:
-            header.fold_id = progress.fold_id
-            self._commit()
+        with self._writing:
+            header = self._header
+            header.next_fold_id = progress.fold_id
+            for row_type in self._tables:
+                table = row_type.TABLE
+                end = progress.positions.get(table, 0)
+                for page in keyed_pages(database, row_type, header.positions.get(table, 0), end):
+                    if stop.is_set() or self._is_closed:
+                        return
+                    self._add(row_type, page)
+                header.positions[table] = max(end, header.positions.get(table, 0))
+            if self._is_resumable and header.fold_id != progress.fold_id:
+                header.fold_id, header.next_fold_id = progress.fold_id, ""
+                self._commit()
 
     def prevent_resuming(self) -> None:
         """It holds a value that is being purged, so no start may use it, or a copy that is made of it from now on."""
         self._is_resumable, self._header.fold_id = False, ""
 
     def close(self) -> None:
-        with self._reading:
+        """It stops a `catch_up` that is under way."""
+        self._is_closed = True
+        with self._writing, self._reading:
             self._connections.close()
+
+    def delete(self) -> None:
+        self.close()
+        for path in self.path.parent.glob(f"{self.path.name}*"):
+            path.unlink()
 
     def _row_at(self, row_type: type[R], position: int, lookup: bytes) -> R:
         values = blocks.read_row(self._reader, self._header.salt, self._numbers[row_type.TABLE], position)

@@ -108,8 +108,10 @@ class KeyIndex:
         dropped = sum(max(0, count - kept.get(table, 0)) for table, count in counts.items())
         if dropped >= max(_LEAST_DROPPED_ROWS, sum(counts.values()) / 3):
             async with self.building:
-                with suppress(Refusal, *INDEX_ERRORS):  # The file in use is still right.
+                try:
                     await self._build()
+                except (Refusal, *INDEX_ERRORS) as error:  # The file in use is still right.
+                    log.warning("the key index keeps its expired rows for now: %s", error)
 
     async def forget_dropped(self, row_type: type[Row]) -> None:
         """For a purge that has found nothing: a row that retention has dropped may be in this index alone."""
@@ -243,9 +245,9 @@ class KeyIndex:
         await self._install(await self._on_thread(create), resumed=False)
 
     async def _install(self, file: IndexFile, *, resumed: bool) -> None:
-        """Bring the file up to date, and use it in place of any other. Otherwise it is closed."""
+        """Bring the file up to date, and use it in place of any other. Failing that, a new file is deleted."""
         try:
-            if resumed and not await self._follower.read(lambda db: db.has_fold(file.fold_id), self._writes):
+            if resumed and not await self._follower.read(file.has_followed, self._writes):
                 log.warning("the key index is built again: it is unfinished, too old or another database's")
                 return
             for _ in range(2):  # So that little is left for the last round, which holds up the file in use.
@@ -263,7 +265,7 @@ class KeyIndex:
         finally:
             if file is not self._file and file not in self._failed:
                 with suppress(*INDEX_ERRORS):
-                    await self._on_thread(file.close)
+                    await self._on_thread(file.close if resumed else file.delete)
 
     def _paths(self) -> list[Path]:
         """Oldest first. There are two while one is built beside the one in use."""
