@@ -34,6 +34,15 @@ class RowFilter:
 
     tables: Collection[str]
     equal: Mapping[str, object] = field(default_factory=dict)
+    containing: Mapping[str, str] = field(default_factory=dict)
+    """Text that a column of JSON bytes must have too. It must not be the table's LARGE column."""
+
+    @property
+    def sql(self) -> tuple[str, list[object]]:
+        """The condition, and its parameters."""
+        tests = [f'"{column}" = ?' for column in self.equal]
+        tests += [f'contains(decode("{column}"), ?)' for column in self.containing]
+        return " AND ".join(tests) or "true", [*self.equal.values(), *self.containing.values()]
 
     def in_file(self, path: Path) -> Iterator[Salvaged]:
         if is_journal(path):
@@ -44,19 +53,23 @@ class RowFilter:
 
     def in_database(self, database: Database) -> Iterator[Salvaged]:
         """Damage to one table does not hide the others."""
-        condition = " AND ".join(f'"{column}" = ?' for column in self.equal) or "true"
         progress = database.progress()
         for table in self.tables:
             with unless_damaged():
-                for row in database.stored_rows(table, condition, list(self.equal.values())):
+                for row in database.stored_rows(table, *self.sql):
                     yield Salvaged(progress.epoch, progress.sequence, table, row)
 
     def _in_journal(self, path: Path) -> Iterator[Salvaged]:
         for frame in read_frames(path.read_bytes()):
             if isinstance(frame, Frame) and frame.may_hold(self.tables):
                 for table, row in frame.rows():
-                    if table in self.tables and all(row[column] == value for column, value in self.equal.items()):
+                    if table in self.tables and self._matches(row):
                         yield Salvaged(frame.epoch, frame.sequence, table, row)
+
+    def _matches(self, row: Mapping[str, Any]) -> bool:
+        return all(row[column] == value for column, value in self.equal.items()) and all(
+            text.encode() in row[column] for column, text in self.containing.items()
+        )
 
 
 def is_journal(path: Path) -> bool:
@@ -77,10 +90,9 @@ def other_files(folder: DataFolder) -> list[Path]:
 
 
 def rows_in_files(
-    paths: Collection[Path], row_type: type[R], equal: Mapping[str, object], keep: Callable[[R], bool] = lambda _: True
+    paths: Collection[Path], row_type: type[R], wanted: RowFilter, keep: Callable[[R], bool] = lambda _: True
 ) -> list[R]:
     """A row that several files hold comes once for each."""
-    wanted = RowFilter([row_type.TABLE], equal)
     rows = (msgspec.convert(each.row, row_type) for path in paths for each in wanted.in_file(path))
     return list(filter(keep, rows))
 

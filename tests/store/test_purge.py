@@ -2,6 +2,10 @@
 
 import shutil
 
+from a2a_gateway.gate.admin.purging import rows_in_any_file
+from a2a_gateway.skills.retries import RetryRow
+from a2a_gateway.store.tables import lookup_of
+from a2a_gateway.store.upkeep import snapshot_now
 from tests.harness import damage
 from tests.harness.copies import files_holding
 from tests.harness.gateway import Gateway, wait_until
@@ -129,3 +133,19 @@ def test_a_note_that_has_expired_is_purged_from_the_older_files(tmp_path):
         assert "journal" in files_holding(gateway.home, "okapi7")
         assert gateway.cli("memory", "purge-notes", "r").code == 0
         assert files_holding(gateway.home, "okapi7") == set()
+
+
+def test_looking_for_retry_results_reads_only_those_with_the_text_into_memory(store):
+    def retry(number):
+        result = b'{"overlaps":[{"path":"a"}]}' if number == 7 else b'{"overlaps":[]}'
+        lookup = lookup_of(RetryRow, str(number))
+        return RetryRow(lookup=lookup, project_id="p", digest="", result=result, decision_id="", made_at=0.0)
+
+    async def work(running):
+        await running.append(*map(retry, range(50)))
+        await snapshot_now(running)
+        await rows_in_any_file(running, RetryRow, {"project_id": "p"}, {"result": '"overlaps":[{'}, read.append)
+
+    read = []
+    store.run(work)
+    assert [row.position for row in read] == [7, 7, 7]  # From the database, the journal and the snapshot.

@@ -32,7 +32,7 @@ from a2a_gateway.skills.memory.status import NO_ENTRIES, Curation, MemoryStatus,
 from a2a_gateway.skills.memory.transfer import Imported, Importer, Incoming
 from a2a_gateway.skills.skill import ResourceName
 from a2a_gateway.store.database import Database
-from a2a_gateway.store.salvage import rows_in_files
+from a2a_gateway.store.salvage import RowFilter, rows_in_files
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import lookup_of
 from a2a_gateway.text import quoted
@@ -212,8 +212,8 @@ async def _copies(store: Store, place: Place, entry_id: str) -> list[Target]:
     clauses = "WHERE project_id = ? AND memory = ? AND (id = ? OR layer <> 'log')"
     async with store.chore:
         rows = await store.select(MemoryRow, clauses, [*place, entry_id])
-        equal, paths = {"project_id": place.project, "memory": place.name}, store.folder.paths_set_aside()
-        set_aside = await asyncio.to_thread(rows_in_files, paths, MemoryRow, equal, is_needed)
+        wanted = RowFilter([MemoryRow.TABLE], {"project_id": place.project, "memory": place.name})
+        set_aside = await asyncio.to_thread(rows_in_files, store.folder.paths_set_aside(), MemoryRow, wanted, is_needed)
     entries = await asyncio.to_thread(lambda: [row.entry() for row in (*rows, *set_aside)])
     positions = {row.id: row.position for row in rows}
     return [

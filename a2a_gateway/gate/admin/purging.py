@@ -48,15 +48,23 @@ async def target_of(
 
 
 async def rows_in_any_file(
-    store: Store, row_type: type[R], equal: Mapping[str, str], keep: Callable[[R], bool] = lambda _: True
+    store: Store,
+    row_type: type[R],
+    equal: Mapping[str, str],
+    containing: Mapping[str, str] | None = None,
+    keep: Callable[[R], bool] = lambda _: True,
 ) -> tuple[list[R], int]:
-    """For a table whose rows expire, and then stay in older files. It also gives the table's last position."""
-    condition = " AND ".join(f"{column} = ?" for column in equal)
+    """For a table whose rows expire, and then stay in older files. It also gives the table's last position.
+
+    The rows that `equal` and `containing` let through are all in memory at once, before `keep` sees them.
+    """
+    wanted = RowFilter([row_type.TABLE], equal, containing or {})
+    condition, values = wanted.sql
     async with store.chore:
         await store.follower.catch_up()
         last_position = store.follower.progress.positions.get(row_type.TABLE, 0) - 1
-        rows = await store.select(row_type, f"WHERE {condition}", list(equal.values()))
-        older = await asyncio.to_thread(rows_in_files, other_files(store.folder), row_type, equal, keep)
+        rows = await store.select(row_type, f"WHERE {condition}", values)
+        older = await asyncio.to_thread(rows_in_files, other_files(store.folder), row_type, wanted, keep)
         if not (found := [*filter(keep, rows), *older]):
             await store.keys.forget_dropped(row_type)
     return found, last_position

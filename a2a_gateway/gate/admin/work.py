@@ -153,9 +153,10 @@ async def purge_worker(errand: Errand, chosen: OneWorker) -> Purged:
     paths = {msgspec.json.encode(path) for row in rows for path in row.worker().paths}
 
     def quotes_a_path(retry: RetryRow) -> bool:
-        return b'"overlaps":[{' in retry.result and any(path in retry.result for path in paths)
+        return any(path in retry.result for path in paths)
 
-    retries, last_retry = await rows_in_any_file(store, RetryRow, {"project_id": chosen.project}, quotes_a_path)
+    in_project, with_overlaps = {"project_id": chosen.project}, {"result": '"overlaps":[{'}
+    retries, last_retry = await rows_in_any_file(store, RetryRow, in_project, with_overlaps, quotes_a_path)
     targets = [Target(WorkerRow.TABLE, lookup, last_row, 'body.about="" body.paths=[]')]
     targets += (Target(RetryRow.TABLE, row.lookup or b"", last_retry, "result.overlaps=[]") for row in retries)
     return await erase(errand, chosen.project, targets, {WorkerRow.TABLE: "/".join(key)})
