@@ -69,15 +69,17 @@ class _Rebuild:
         if database is not self._database:
             raise unavailable("DuckDB was reopened during retention")
         self._drafts = self._drafts or {table: database.create_draft(table) for table in self._counts}
-        within = f"position >= {self._next} AND position < {self._next + _STEP_ROWS}"
-        dropped = f"FROM read_parquet({file_pattern(self._listing)}, hive_partitioning = false) WHERE {within}"
-        # A step without dropped rows needs no join, and so no sort to get its order back.
-        kept = f"position NOT IN ({dropped}) ORDER BY position" if database.query(f"{dropped} LIMIT 1") else "true"
+        first, last = self._next, self._next + _STEP_ROWS - 1
+        within = f"position BETWEEN {first} AND {last}"
+        listed = f"read_parquet({file_pattern(self._listing)}, hive_partitioning = false)"
+        # A bit for each row, since after a join they would need a sort, and large values do not fit in one.
+        [(bits,)] = database.query(f"SELECT bitstring_agg(position, {first}, {last}) FROM {listed} WHERE {within}")
+        kept = f"if({within}, get_bit('{bits}'::BIT, (position - {first})::INT), 1) = 0" if bits else "true"
         for table, draft in self._drafts.items():
             [(added,)] = database.query(f'INSERT INTO "{draft}" FROM "{table}" WHERE {within} AND {kept}')
             self._counts[table] += added
         later = f'SELECT min(position) FROM "{self._table}" WHERE position >= ? AND position < ?'
-        [(following,)] = database.query(later, [self._next + _STEP_ROWS, progress.positions[self._table]])
+        [(following,)] = database.query(later, [last + 1, progress.positions[self._table]])
         if following is not None:
             self._next = following
             return database, progress

@@ -7,6 +7,7 @@ import pytest
 from a2a_gateway.skills.record_admin import EXPORTER, export_pages
 from a2a_gateway.skills.records import RecordRow
 from a2a_gateway.store.pieces import PIECE_BYTES
+from a2a_gateway.store.retention import drop_rows
 from a2a_gateway.store.upkeep import snapshot_now
 from tests.harness import damage
 from tests.harness.store import BareStore, record_row
@@ -25,7 +26,7 @@ def test_a_value_of_any_size_comes_back_whole_from_duckdb(store, size):
     assert [row.value for row in rows] == [row_of_size(0, size).value, row_of_size(1, size).value]
 
 
-def test_more_large_values_than_fit_in_memory_are_written_snapshotted_recovered_and_exported(tmp_path):
+def test_more_large_values_than_fit_in_memory_are_written_snapshotted_dropped_recovered_and_exported(tmp_path):
     store, count = BareStore(tmp_path / "data", memory_bytes=128 * 2**20), 160
 
     async def fill(running):
@@ -33,13 +34,15 @@ def test_more_large_values_than_fit_in_memory_are_written_snapshotted_recovered_
             await running.append(row_of_size(key, 2**20))
             await running.follower.catch_up()
         await snapshot_now(running)
+        await drop_rows(running, {RecordRow: "position % 10 = 0"})  # The snapshot brings them back.
+        return await running.scan(lambda database: database.query("SELECT position FROM records"))
 
     async def export(running):
         return await running.long_scan(
             lambda db: EXPORTER.write(running, export_pages(db, None, history=False), "parquet")
         )
 
-    store.run(fill)
+    assert store.run(fill) == [(position,) for position in range(count) if position % 10]
     damage.main(store.data).unlink()
     with store.run(export).file as file:
         (tmp_path / "all.parquet").write_bytes(file.read())
