@@ -8,13 +8,13 @@ import asyncio
 import logging
 import shutil
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
 
 from a2a_gateway import clock
-from a2a_gateway.errors import Refusal
+from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.files import move, replace_file, sync_data, sync_path
 from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, Database, Progress, logs_of, open_to_read
 from a2a_gateway.store.erasure import Erasure, PurgeRow
@@ -49,12 +49,20 @@ async def finish_purges(store: Store, clear_indexes: ClearIndexes) -> list[str]:
         return await _carry_out(store, purges, clear_indexes) if purges else []
 
 
+async def finish_or_report(store: Store, clear_indexes: ClearIndexes) -> list[str]:
+    """As `finish_purges`, but a failure is logged, and raised as a GatewayError that says what follows."""
+    try:
+        return await finish_purges(store, clear_indexes)
+    except (Refusal, GatewayError, OSError, *DATABASE_ERRORS) as error:
+        cause = getattr(error, "cause", None) or describe(error)
+        log.error("A PURGE IS NOT FINISHED, and will be tried again: %s", cause)
+        raise GatewayError(f"the purge is recorded but not finished, and will be tried again: {cause}") from None
+
+
 async def resume_purges(store: Store, clear_indexes: ClearIndexes) -> None:
     """One that is held up, as by a full disk, must not keep the gateway from starting."""
-    try:
-        await finish_purges(store, clear_indexes)
-    except (Refusal, OSError, *DATABASE_ERRORS) as error:
-        log.error("A PURGE IS NOT FINISHED, and will be tried again: %s", describe(error))
+    with suppress(GatewayError):
+        await finish_or_report(store, clear_indexes)
 
 
 def unknown_files(folder: DataFolder) -> list[str]:

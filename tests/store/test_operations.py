@@ -4,6 +4,7 @@ import json
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import duckdb
 import pytest
@@ -282,7 +283,8 @@ def test_a_purge_that_is_held_up_stops_no_start_and_is_not_undone_by_a_restore(s
     let_the_secret_in(stopped, caller)
     snapshot = damage.newest(stopped.home / "data/snapshots")
     with duckdb.connect(snapshot):
-        assert "OPERATION_FAILED" in stopped.start().cli("store", "purge", "c", "leak").err
+        refused = stopped.start().cli("store", "purge", "c", "leak").err
+        assert "OPERATION_FAILED: the purge is recorded but not finished, and will be tried again: IO Error" in refused
         stopped.stop()
         [record] = stopped.start().cli("audit", "tail", "--action", "BeginPurge", "--json").json
         stopped.stop()
@@ -292,3 +294,11 @@ def test_a_purge_that_is_held_up_stops_no_start_and_is_not_undone_by_a_restore(s
     stopped.start()
     assert "purged" in caller.with_token().try_skill("records.get", collection="c", key="leak").text
     assert files_holding_the_secret(stopped) == set()
+
+
+def test_status_says_when_the_key_index_is_being_built(gateway):
+    status, warning = gateway.cli("status", "--json").json, "its key index is being built"
+    assert warning not in gateway.cli("status").err
+    status["store"]["key_index_ready"] = False
+    with mock.patch("a2a_gateway.cli.session.Session.admin", return_value=status):
+        assert warning in gateway.cli("status").err

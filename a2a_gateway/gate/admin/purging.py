@@ -6,7 +6,7 @@ from typing import NamedTuple, NotRequired, TypedDict, TypeVar
 
 from a2a_gateway.gate.admin.operation import Errand
 from a2a_gateway.store.erasure import PurgeRow
-from a2a_gateway.store.purge import finish_purges, unknown_files
+from a2a_gateway.store.purge import finish_or_report, unknown_files
 from a2a_gateway.store.salvage import RowFilter, other_files, rows_in_files
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, lookup_of
@@ -87,7 +87,7 @@ async def erase(errand: Errand, project: str, targets: Sequence[Target], details
     permit.changes.add(admin.store.audit_row("BeginPurge", {"decision_id": permit.decision_id, **details}))
     await permit.changes.commit()
     admin.approvals.previews.clear()  # A call that waits for approval may quote it.
-    deleted = await asyncio.shield(finish_purges(admin.store, admin.indexes.forget))
+    deleted = await asyncio.shield(finish_or_report(admin.store, admin.indexes.forget))
     report: Purged = {"may_remain_in": unknown_files(admin.store.folder)}
     if deleted:
         report["deleted"] = deleted
