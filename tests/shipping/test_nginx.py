@@ -157,8 +157,9 @@ def test_a_large_message_passes_both_ways_and_one_too_large_gets_the_gateways_re
     agent.script = lambda call: {"task": task(artifacts=[{"artifactId": "a", "parts": [{"text": text}]}])}
     assert result_of(front.caller.send("agent", text))["task"]["artifacts"][0]["parts"][0]["text"] == text
     assert agent.calls[0]["params"]["message"]["parts"][0]["text"] == text
-    json = {"Content-Type": "application/json"}
-    refused = front.caller.post("agent", json, content=b" " * (Limits().message_bytes + 1))
+    # nginx closes a connection whose body it has not read to the end, so the next request must not reuse it.
+    headers = {"Content-Type": "application/json", "Connection": "close"}
+    refused = front.caller.post("agent", headers, content=b" " * (Limits().message_bytes + 1))
     assert "message_bytes" in refused.json()["error"]["message"]
     assert front.http.get("/healthz", headers={"Cookie": "c" * (Limits().header_bytes - 2000)}).is_success
 
