@@ -12,8 +12,9 @@ from a2a_gateway.guard.origin import Origin
 from a2a_gateway.policy.vocabulary import Action
 from a2a_gateway.skills.records import Key, Provenance, RecordRow, microseconds, not_found, on_collection
 from a2a_gateway.skills.skill import Counter, Input, Invocation, ResourceName, Skill
-from a2a_gateway.store.database import Database, select_rows
+from a2a_gateway.store.database import Cursor, Database, select_rows
 from a2a_gateway.store.key_index.queries import lacks_value, with_values
+from a2a_gateway.store.pieces import among
 from a2a_gateway.store.store import Store
 
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -21,6 +22,7 @@ PageSize = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 PageToken = Annotated[str, msgspec.Meta(max_length=1024)]
 
 _NEVER = 2**62
+_MOST_KEYS_AT_ONCE = 200_000
 
 
 class Get(Input, kw_only=True):
@@ -128,30 +130,45 @@ async def _version_at(store: Store, newest: RecordRow, moment: int) -> int:
 
 async def list_records(call: Invocation, request: List) -> Listing:
     """A page's token is its last key, so paging skips and repeats nothing while others write."""
-    live = """SELECT max(position) FROM records
-              WHERE project_id = ? AND collection = ? AND starts_with(key, ?) AND key > ? AND written_at <= ?
-              GROUP BY key HAVING NOT arg_max(deleted, position) ORDER BY key LIMIT ?"""
-    source = f"(SELECT * REPLACE (NULL::BLOB AS value) FROM records) WHERE position IN ({live}) ORDER BY key"
     until = microseconds(request.as_of) if request.as_of else _NEVER
-    values = [
-        call.principal.project,
-        request.collection,
-        request.prefix,
-        request.page_token,
-        until,
-        request.page_size + 1,
-    ]
+    source = "(SELECT * REPLACE (NULL::BLOB AS value) FROM records)"
 
     def read(database: Database) -> tuple[Listing, list[Origin]]:
         """The page is made here too, since a large one would hold up the event loop."""
-        with database.cursor() as cursor:
-            rows = select_rows(cursor, RecordRow, source, values)
+        with database.transaction() as cursor:
+            positions = _live_positions(cursor, call.principal.project, request, until)
+            rows = (
+                select_rows(cursor, RecordRow, f"{source} WHERE {among(positions)} ORDER BY key", [])
+                if positions
+                else []
+            )
         page = [Listed(row.key, row.version, row.provenance()) for row in rows[: request.page_size]]
         return Listing(page, page[-1].key if len(rows) > len(page) else ""), [row.origin() for row in rows[: len(page)]]
 
     listing, origins = await call.store.scan(read)
     call.handed.extend(origins)
     return listing
+
+
+def _live_positions(cursor: Cursor, project: str, request: List, until: int) -> list[int]:
+    """Those of one more record than the page holds, if there are that many.
+
+    It takes a bounded run of keys at a time, since grouping a whole collection would take all of DuckDB's memory.
+    """
+    rows = "FROM records WHERE project_id = ? AND collection = ? AND starts_with(key, ?) AND key > ?"
+    run_end = f"SELECT max(key), count(*) FROM (SELECT key {rows} AND version = 1 ORDER BY key LIMIT ?)"
+    live = f"""SELECT max(position) {rows} AND key <= ? AND written_at <= ?
+               GROUP BY key HAVING NOT arg_max(deleted, position) ORDER BY key LIMIT ?"""
+    positions: list[int] = []
+    after, run_keys = request.page_token, 2 * request.page_size
+    while wanted := request.page_size + 1 - len(positions):
+        which = [project, request.collection, request.prefix, after]
+        [(after, count)] = cursor.execute(run_end, [*which, run_keys]).fetchall()
+        positions += (position for (position,) in cursor.execute(live, [*which, after, until, wanted]).fetchall())
+        if count < run_keys:
+            break
+        run_keys = min(8 * run_keys, _MOST_KEYS_AT_ONCE)
+    return positions
 
 
 async def history(call: Invocation, request: History) -> Versions:

@@ -41,7 +41,7 @@ class RecordRow(MeteredRow, kw_only=True):
     LARGE = "value"
     VERSIONED = True
     OWNER = "principal_uid"
-    LIVE = "position IN (SELECT max(position) FROM records GROUP BY lookup)"
+    LIVE = "position IN (SELECT max(position) FROM records WHERE {condition} GROUP BY lookup)"
 
     project_id: str
     collection: str

@@ -105,11 +105,11 @@ async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: Cl
 
 
 async def _is_refunded(store: Store, purge: PurgeRow) -> bool:
-    """Whether a later version, such as a record's deletion, has given the room back. That spares a scan."""
+    """Whether a later version or a deletion has given the room back. That spares a scan."""
     for table in store.blueprint.tables:
         if table.VERSIONED and purge.table == table.TABLE and not purge.id.endswith(REPEAT_MARK):
             [newest] = await store.look_up(table, [purge.target], values=False)
-            return newest is None or newest.position > purge.last_position
+            return newest is None or newest.position > purge.last_position or getattr(newest, "deleted", False)
     return False
 
 

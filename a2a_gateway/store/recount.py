@@ -8,13 +8,14 @@ from collections.abc import Collection
 import msgspec
 
 from a2a_gateway import clock
-from a2a_gateway.store.database import Database
+from a2a_gateway.store.database import Database, read_progress
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Epoch
 from a2a_gateway.store.usage import SUPERSEDED_ACCOUNTS, SUPERSEDED_USAGE, AccountRow, Charge, MeteredRow, UsageRow
 
 _FIRST_COUNT_MARK = ""
 """The uid of the account that says that an upgraded store has been counted."""
+_SLICE_ROWS = 1_000_000  # DuckDB cannot spill all of this query, and this many fit the least `memory_bytes`.
 _PAUSE_FACTOR = 50  # So that counting what has expired takes a fiftieth of the time at most.
 
 
@@ -39,9 +40,11 @@ async def recount(store: Store, tables: Collection[str]) -> None:
     def differences(database: Database) -> dict[tuple[str, str], int]:
         deltas = Counter[tuple[str, str]]()
         with database.transaction() as cursor:
+            now, counts = clock.now(), read_progress(cursor).counts
             for table in metered:
-                for uid, size in cursor.execute(table.usage_query(clock.now())).fetchall():
-                    deltas[uid, table.TABLE] += size
+                for keys in _slices(counts.get(table.TABLE, 0)):
+                    for uid, size in cursor.execute(table.usage_query(now, keys)).fetchall():
+                        deltas[uid, table.TABLE] += size
                 totals = "SELECT uid, arg_max(bytes, position) FROM usage WHERE kind = ? GROUP BY uid"
                 for uid, size in cursor.execute(totals, [table.TABLE]).fetchall():
                     deltas[uid, table.TABLE] -= size
@@ -67,6 +70,15 @@ class ExpiryCount:
         if self._store.writer.usage.by_kind[self._table] and (began := time.monotonic()) >= self._due_at:
             await recount(self._store, [self._table])
             self._due_at = began + min(_PAUSE_FACTOR * (time.monotonic() - began), 600)
+
+
+def _slices(rows: int) -> list[str]:
+    """Conditions that divide a table's keys evenly."""
+    count = rows // _SLICE_ROWS + 1
+    bounds = [f"from_hex('{number * 2**32 // count:08x}')" for number in range(1, count)]
+    lower = ["true", *(f"lookup >= {bound}" for bound in bounds)]
+    upper = [*(f"lookup < {bound}" for bound in bounds), "true"]
+    return [f"{one} AND {other}" for one, other in zip(lower, upper, strict=True)]
 
 
 async def _load(store: Store) -> None:

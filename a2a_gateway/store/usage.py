@@ -25,7 +25,7 @@ class MeteredRow(Row, kw_only=True):
     OWNER: ClassVar[str]
     """`metered_to`, in SQL."""
     LIVE: ClassVar[str]
-    """The SQL condition for a row that counts. `{now}` stands for the time."""
+    """The SQL condition for a row that counts. `{now}` stands for the time, and `{condition}` for the query's own."""
 
     def metered_to(self) -> str:
         """The owner's uid, or nothing for a kind of row that never counts."""
@@ -38,17 +38,21 @@ class MeteredRow(Row, kw_only=True):
 
     @classmethod
     def usage_query(cls, now: float, condition: str = "true") -> str:
-        """For each owner's uid and bytes. It must agree with the two methods above."""
+        """For each owner's uid and bytes. It must agree with the two methods above.
+
+        `condition` must take all of a key's rows or none, and its parameters must be numbered.
+        """
         key = " + ".join(f'strlen("{column}")' for column in cls.KEY)
         return f"""
             WITH pieces AS (
                 SELECT position AS of_row, sum(octet_length("{cls.LARGE}")) AS rest
-                FROM {pieces_table(cls.TABLE)} GROUP BY position
+                FROM {pieces_table(cls.TABLE)} WHERE position IN (SELECT position FROM "{cls.TABLE}" WHERE {condition})
+                GROUP BY position
             )
             SELECT {cls.OWNER} AS metered_to,
                    sum({VALUE_OVERHEAD_BYTES} + octet_length("{cls.LARGE}") + coalesce(rest, 0) + {key})
             FROM "{cls.TABLE}" LEFT JOIN pieces ON position = of_row
-            WHERE "{cls.LARGE}" IS NOT NULL AND ({cls.LIVE.format(now=now)}) AND ({condition})
+            WHERE "{cls.LARGE}" IS NOT NULL AND ({cls.LIVE.format(now=now, condition=condition)}) AND ({condition})
             GROUP BY 1 HAVING metered_to <> ''"""
 
 

@@ -99,3 +99,13 @@ def test_as_of_finds_the_last_version_by_then_even_after_the_clock_was_set_back(
     moments = [each + offset for each in times for offset in (-1, 0)]
     last = [max((n for n, each in enumerate(times, 1) if each <= moment), default=None) for moment in moments]
     assert BareStore(tmp_path / "data").run(work) == last
+
+
+def test_list_passes_over_long_runs_of_deleted_keys(alice, place):
+    collection, keys = place["collection"], [f"{number:03d}" for number in range(100)]
+    live = [keys[0], keys[30], keys[31], keys[99]]
+    alice.skill("records.commit", writes=[{"collection": collection, "key": key, "value": 0} for key in keys])
+    deletes = [{"op": "delete", "collection": collection, "key": key} for key in keys if key not in live]
+    alice.skill("records.commit", writes=deletes)
+    pages = every_page(alice, "records.list", "records", collection=collection, page_size=1)
+    assert [[record["key"] for record in page] for page in pages] == [[key] for key in live]

@@ -256,7 +256,7 @@ def test_snapshots_are_scheduled_and_ownership_and_retry_rows_expire(tmp_path, o
         wait_until(lambda: (rows := rows_in(gateway))["owners"] == rows["retries"] == 0)
         assert caller.skill("records.put", "m1", collection="c", key="k", value=1) == {"version": 2}
         assert caller.skill("leases.acquire", lease="l", ttl_seconds=1)["token"] == token + 1
-        assert len(gateway.cli("store", "status", "--json").json["snapshots"]) == 3
+        assert len(gateway.cli("store", "status", "--json").json["snapshots"]) == 2
         assert gateway.cli("store", "verify").code == gateway.cli("audit", "verify").code == 0
         assert "ERROR" not in gateway.log
 

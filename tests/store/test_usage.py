@@ -5,9 +5,11 @@ import shutil
 import pytest
 
 from a2a_gateway.skills.records import RecordRow
+from a2a_gateway.store import recount
 from a2a_gateway.store.recount import open_usage
 from a2a_gateway.store.usage import MeteredRow
 from tests.harness.gateway import reason_of, result_of
+from tests.harness.store import record_row
 from tests.store.test_migration import unpack
 
 
@@ -52,3 +54,18 @@ def test_an_upgrade_stops_no_client_that_is_over_the_default(stopped, tmp_path, 
     stopped.edit_trust("clients", caller.name, quota=5000)
     assert reason_of(put("second")) == "QUOTA_EXCEEDED"
     result_of(caller.try_skill("records.delete", collection="notes", key="greeting"))
+
+
+@pytest.mark.parametrize("slice_rows", [7, 10**6])
+def test_a_count_in_slices_takes_each_live_value_once(store, monkeypatch, slice_rows):
+    rows = [record_row(key, version) for version in (1, 2) for key in range(50)]
+    for row in rows[::3]:
+        row.value = b"x" * 9000
+
+    async def work(running):
+        await running.append(*rows)
+        await recount.recount(running, [RecordRow.TABLE])
+        return dict(running.writer.usage.by_subject)
+
+    monkeypatch.setattr(recount, "_SLICE_ROWS", slice_rows)
+    assert store.run(work) == {"a": sum(row.metered_bytes() for row in rows[50:])}

@@ -18,7 +18,7 @@ class DocumentRow(MeteredRow, kw_only=True):
     KEY = ("project_id", "memory", "path")
     LARGE = "text"
     OWNER = "json_extract_string(provenance, 'author_uid')"
-    LIVE = "position IN (SELECT max(position) FROM documents GROUP BY lookup)"
+    LIVE = "position IN (SELECT max(position) FROM documents WHERE {condition} GROUP BY lookup)"
 
     project_id: str
     memory: str

@@ -216,7 +216,7 @@ class Ledger:
     async def end(self, item: Item, how: Literal["done", "cancelled"]) -> None:
         """Its events are history from now on, so their authors get their room back."""
         item.ended, item.proposed = how, 0
-        query = EventRow.usage_query(0, "project_id = ? AND item = ?")
+        query = EventRow.usage_query(0, "project_id = $1 AND item = $2")
         for uid, size in await self.store.scan(lambda database: database.query(query, [self.project, item.name])):
             self.changes.meter(uid, EventRow.TABLE, -size)
 
