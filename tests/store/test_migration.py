@@ -28,6 +28,7 @@ from a2a_gateway.store.blueprint import Migration
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.erasure import PurgeRow
 from a2a_gateway.store.purge import finish_purges
+from a2a_gateway.store.recount import open_usage
 from a2a_gateway.store.salvage import RowFilter, other_files
 from a2a_gateway.store.snapshots import snapshots
 from a2a_gateway.store.tables import Epoch, Row, layout_of
@@ -221,6 +222,25 @@ def test_a_store_of_format_3_opens_whole_from_each_of_its_parts(tmp_path, lost):
         "capture",
         "evidence",
     ]
+    assert audit_problems(store) == []
+
+
+@pytest.mark.parametrize("lost", [[], ["keys/*"], ["store.duckdb"], ["store.duckdb", "snapshots/*"]], ids=str)
+def test_a_store_of_format_4_opens_whole_from_each_of_its_parts(tmp_path, lost):
+    store = unpack(4, tmp_path)
+    for path in (path for pattern in lost for path in store.data.glob(pattern)):
+        path.unlink()
+
+    async def read(running):
+        await open_usage(running)
+        [task] = await running.select(OwnerRow, "WHERE kind = 'task'")
+        assert await running.latest(OwnerRow, task.agent_uid, "task", task.id) == task
+        records = await running.latest_of_each(RecordRow, [("default", "c", key) for key in ("greeting", "secret")])
+        return records, dict(running.writer.usage.by_subject)
+
+    (greeting, secret), used = store.run(read)
+    assert (greeting.version, greeting.value) == (2, b'"' + b"after the snapshot" * 500 + b'"')
+    assert (secret.deleted, used) == (True, {greeting.principal_uid: greeting.metered_bytes()})
     assert audit_problems(store) == []
 
 
