@@ -250,6 +250,8 @@ class KeyIndex:
             if resumed and not await self._follower.read(file.has_followed, self._writes):
                 log.warning("the key index is built again: it is unfinished, too old or another database's")
                 return
+            if resumed:  # Before it counts as ready, since another file may hold a value that has been purged.
+                await self._on_thread(lambda: self._delete_files(keep=file.path))
             for _ in range(2):  # So that little is left for the last round, which holds up the file in use.
                 await self._copy_to(file, self._follower.progress)
             async with self._turn:
