@@ -58,6 +58,7 @@ class Gate:
             await self._quotas.spend_call(principal, exchange.allowance())
             async with departure, admission:  # Both are given up before the answer, which may be read slowly.
                 await departure.hold(self._quotas.call_slot(principal, exchange.allowance()))
+                await self._quotas.wait_for_turn(principal, exchange.allowance())
 
                 trail.stage = "inspect"
                 await exchange.receive()

@@ -11,7 +11,10 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.state import SharedState
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.shares import let_others_run
 from a2a_gateway.upstream.descriptors import calls_for_one_caller
+
+_CALLS_WITHOUT_TURNS = 32
 
 
 class Allowance(msgspec.Struct, frozen=True):
@@ -49,6 +52,11 @@ class Quotas:
     async def _spend_for(self, address: str, limit_name: str, most: int) -> None:
         if wait := await self._state.spend(f"{limit_name}/{_network_of(address)}", most / 60, most):
             raise rate_limited(limit_name, most, wait, "address")
+
+    async def wait_for_turn(self, principal: Principal, allowance: Allowance) -> None:
+        """Of a burst from one caller, one call begins in each pass of the event loop, so others get in between."""
+        if self._state.slots_taken(f"open_calls/{allowance.bucket}/{principal.uid}") > _CALLS_WITHOUT_TURNS:
+            await let_others_run()
 
     def call_slot(self, principal: Principal, allowance: Allowance) -> "Slot | None":
         if principal.is_anonymous:

@@ -122,6 +122,9 @@ class SharedState:
         self._slots[pool] += 1
         return True
 
+    def slots_taken(self, pool: str) -> int:
+        return self._slots[pool]
+
     async def free_slot(self, pool: str) -> None:
         self._slots[pool] -= 1
         if not self._slots[pool]:

@@ -11,6 +11,7 @@ from typing import Any
 import cedarpy
 import msgspec
 
+from a2a_gateway.cancellation import raise_if_cancelled
 from a2a_gateway.errors import ConfigError
 from a2a_gateway.policy.folding import folded_circumstances, folded_entity, folded_rule, folded_situation
 from a2a_gateway.policy.likeness import ToolLikeness
@@ -23,6 +24,7 @@ from a2a_gateway.recent import Recent, key_for
 from a2a_gateway.strict_json import objects_in
 
 _PLAIN = Situation()
+_RULES_AT_ONCE = 8  # Cedar holds the interpreter while it works, and a thousand rules would stop every call.
 _VERDICTS_KEPT = 32_768
 _SENSITIVE_RULE = Rule(
     "built-in",
@@ -61,8 +63,8 @@ class Policy:
         self._schema = cedarpy.Schema.from_str(schema)
         # Cedar numbers rules in the order of the text.
         by_number = {f"policy{number}": rule for number, rule in enumerate(self.rules)}
-        validation = cedarpy.validate_policies(text, self._schema)
-        parsed = {} if validation.errors else msgspec.json.decode(cedarpy.policies_to_json_str(text))["staticPolicies"]
+        validation = _validated([rule.text for rule in self.rules], self._schema)
+        parsed = {} if validation.errors else _parsed([rule.text for rule in self.rules])
         ids = validation.id_annotations_by_policy_id if validation.errors else _annotated_ids(parsed)
         self._actions_named = {number: actions_in(body["action"]) for number, body in parsed.items()}
         problems = schema_problems(validation, by_number, schema)
@@ -181,8 +183,7 @@ class _FoldedRules:
         self.numbers = list(texts)
         self.differ = any(text != without_comments(rules[number]) for number, text in texts.items())
         whole = "\n".join(texts.values())
-        parsed = msgspec.json.decode(cedarpy.policies_to_json_str(whole))["staticPolicies"]
-        bodies = [parsed[f"policy{place}"] for place in range(len(texts))]
+        bodies = list(_parsed(list(texts.values())).values())
         self._slices = Slices(list(texts.values()), bodies, cedarpy.PolicySet.from_str(whole))
 
     def for_call(self, principal: Entity, demand: Demand) -> tuple[Slice, bool]:
@@ -229,3 +230,23 @@ def _distinct(names: Mapping[str, str]) -> dict[str, str]:
         uses[name] += 1
         distinct[number] = name if uses[name] == 1 else f"{name}#{uses[name]}"
     return distinct
+
+
+def _validated(texts: Sequence[str], schema: cedarpy.Schema) -> cedarpy.ValidationResult:
+    """Only if there is a mistake are all validated at once, so that the errors have the rules' own numbers."""
+    for start in range(0, len(texts), _RULES_AT_ONCE):
+        raise_if_cancelled()
+        if cedarpy.validate_policies("\n".join(texts[start : start + _RULES_AT_ONCE]), schema).errors:
+            return cedarpy.validate_policies("\n".join(texts), schema)
+    return cedarpy.validate_policies("", schema)
+
+
+def _parsed(texts: Sequence[str]) -> dict[str, Any]:
+    """Each rule as Cedar's JSON, in order, by the id that Cedar would give it in the whole text."""
+    parsed = {}
+    for start in range(0, len(texts), _RULES_AT_ONCE):
+        raise_if_cancelled()
+        some = texts[start : start + _RULES_AT_ONCE]
+        bodies = msgspec.json.decode(cedarpy.policies_to_json_str("\n".join(some)))["staticPolicies"]
+        parsed |= {f"policy{start + number}": bodies[f"policy{number}"] for number in range(len(some))}
+    return parsed

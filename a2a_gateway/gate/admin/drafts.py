@@ -24,6 +24,7 @@ from a2a_gateway.gate.analysis.recorded import REACHED_POLICY
 from a2a_gateway.gate.analysis.warnings import warnings_of
 from a2a_gateway.gate.revision import Revision
 from a2a_gateway.gate.revision_files import build_revision
+from a2a_gateway.heavy import on_the_side
 from a2a_gateway.policy.vocabulary import APPLY_POLICY, READ_AUDIT, READ_TRUST
 from a2a_gateway.text import timestamp
 
@@ -88,7 +89,8 @@ async def draft_of(errand: Errand, draft: Draft | Trial) -> Revision:
     if draft.files is not None and TRUST_FILE not in draft.files:
         raise Refusal(Reason.INVALID_PARAMS, f"The files lack {TRUST_FILE}.")
     with _mistakes(errand):
-        return await asyncio.to_thread(build_revision, draft.files or await errand.admin.in_force.read_files())
+        files = draft.files or await errand.admin.in_force.read_files()
+        return await on_the_side(lambda: build_revision(files))
 
 
 @contextmanager
