@@ -243,7 +243,7 @@ def _validated(texts: Sequence[str], schema: cedarpy.Schema) -> cedarpy.Validati
 
 def _parsed(texts: Sequence[str]) -> dict[str, Any]:
     """Each rule as Cedar's JSON, in order, by the id that Cedar would give it in the whole text."""
-    parsed = {}
+    parsed: dict[str, Any] = {}
     for start in range(0, len(texts), _RULES_AT_ONCE):
         raise_if_cancelled()
         some = texts[start : start + _RULES_AT_ONCE]
