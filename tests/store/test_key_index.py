@@ -278,9 +278,10 @@ def test_a_large_value_is_fetched_from_duckdb(store):
 def test_an_index_with_only_a_part_of_another_historys_fold_is_not_used(twice, tmp_path):
     async def crash_between_rows_and_header(running):
         with mock.patch.object(IndexFile, "_checkpoint", side_effect=OSError):  # The first merge ends with one.
-            await running.append(*(record_row(key, 4) for key in range(KEYS)))
-            await running.keys.catch_up()
-            shutil.copytree(running.folder.keys, twice.data / "keys")
+            async with running.keys.building:  # Or the failed file would be replaced as it is copied.
+                await running.append(*(record_row(key, 4) for key in range(KEYS)))
+                await running.keys.catch_up()
+                shutil.copytree(running.folder.keys, twice.data / "keys")
 
     sibling = BareStore(shutil.copytree(twice.data, tmp_path / "sibling"))
     shutil.rmtree(twice.data / "keys")
