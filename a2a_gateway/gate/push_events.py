@@ -96,6 +96,8 @@ class RelayKey:
 
 
 class PushCall(Storing):
+    """A push event from an agent, as a call on its task owner's behalf."""
+
     streams = False
     effect = "stores"
     is_never_repeated = True

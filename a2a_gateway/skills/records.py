@@ -36,6 +36,8 @@ class Label(msgspec.Struct, omit_defaults=True):
 
 
 class RecordRow(MeteredRow, kw_only=True):
+    """One version of a record."""
+
     TABLE = "records"
     KEY = ("project_id", "collection", "key")
     LARGE = "value"

@@ -37,6 +37,8 @@ class Draft(Arguments, kw_only=True):
 
 
 class Trial(AnalysisArguments, kw_only=True):
+    """The arguments of a comparison between a draft and the policy in force."""
+
     files: PolicyFiles | None = None
     """Each file's text by its path in a home. Default: the gateway's own files as they are now."""
     replay: Annotated[int, msgspec.Meta(ge=0, le=100_000)] = 10_000

@@ -140,6 +140,8 @@ class Operation(Generic[ArgumentsT]):
 
 
 class AdminCall(Storing):
+    """A call of one admin operation."""
+
     streams = False
 
     def __init__(

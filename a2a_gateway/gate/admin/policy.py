@@ -40,6 +40,8 @@ class Decision(Draft, kw_only=True):
 
 
 class Resource(AnalysisArguments, kw_only=True):
+    """The arguments of a question about who can use a resource."""
+
     resource: str = ""
     """The store, or a tool server, stands for all that is in it."""
     action: str | None = None
@@ -47,6 +49,8 @@ class Resource(AnalysisArguments, kw_only=True):
 
 
 class Caller(AnalysisArguments, kw_only=True):
+    """The arguments of a question about what a caller can do."""
+
     principal: str
     """A client, a user, a group or `anonymous`."""
 

@@ -14,6 +14,8 @@ _CITATION = re.compile(r"(.+)#L([0-9]{1,9})(?:-L?([0-9]{1,9}))?")
 
 
 class DocumentRow(MeteredRow, kw_only=True):
+    """One version of a document in a memory's corpus."""
+
     TABLE = "documents"
     KEY = ("project_id", "memory", "path")
     LARGE = "text"

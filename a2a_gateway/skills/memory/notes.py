@@ -22,6 +22,8 @@ _USUAL_SECONDS = 86_400
 
 
 class NoteRow(MeteredRow, kw_only=True):
+    """One working note of a run."""
+
     TABLE = "notes"
     KEY = ("project_id", "memory", "owner_uid", "run")
     LARGE = "body"

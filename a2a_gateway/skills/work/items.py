@@ -112,6 +112,8 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class EventRow(MeteredRow, kw_only=True):
+    """One event in a work item's history."""
+
     TABLE = "work_events"
     KEY = ("project_id", "item", "number")
     LARGE = "content"
