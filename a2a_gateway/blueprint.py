@@ -5,6 +5,7 @@ Any change to a table needs the next format number and a migration to it. A test
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from a2a_gateway import clock
@@ -122,7 +123,7 @@ def _lasting_longer(end_of: Callable[[Any], float]) -> CarryRule:
         ends = {lookup: end_of(row) for lookup, row in restored.items()}
         return [row for row in known if end_of(row) > max(clock.now(), ends.get(row.lookup, 0))]
 
-    return rule
+    return CarryRule(rule)
 
 
 def _approved_later(subject_of: Callable[[Any], object]) -> CarryRule:
@@ -132,7 +133,7 @@ def _approved_later(subject_of: Callable[[Any], object]) -> CarryRule:
         latest = {subject_of(row): row.approved_at for row in sorted(restored.values(), key=_approved_at)}
         return sorted((row for row in known if row.approved_at > latest.get(subject_of(row), 0)), key=_approved_at)
 
-    return rule
+    return CarryRule(rule)
 
 
 def _approved_at(row: CardRow | ToolRow) -> float:
@@ -161,8 +162,11 @@ BLUEPRINT = Blueprint(
         # A push config outlasts the token that it was made with, and ends with that token's revocation.
         RevokedRow: _lasting_longer(lambda row: math.inf),
         TaintRow: _lasting_longer(lambda row: row.until),
-        UsedIdRow: _lasting_longer(lambda row: row.expires_at + clock.ahead()),
-        PushConfigRow: _deleted_configs,
+        UsedIdRow: replace(
+            _lasting_longer(lambda row: row.expires_at + clock.ahead()),
+            has_expired=lambda row: row["expires_at"] + clock.ahead() <= clock.now(),
+        ),
+        PushConfigRow: CarryRule(_deleted_configs),
         CardRow: _approved_later(lambda row: row.agent_uid),
         ToolRow: _approved_later(lambda row: row.lookup),
     },

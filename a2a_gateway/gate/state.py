@@ -143,6 +143,10 @@ class SharedState:
         changes.add(UsedIdRow(lookup=lookup, expires_at=expires_at))
         return True
 
+    async def forget_use(self, uid: str, jti: str) -> None:
+        """Undo `use_once` in memory. The id stays used if its transaction is committed all the same."""
+        self._used.pop(lookup_of(UsedIdRow, uid, jti), None)
+
     async def owners(
         self, agent_uid: str, identifiers: Collection[Identifier], *, hold_in: Transaction | None = None
     ) -> dict[Identifier, OwnerRow]:

@@ -117,13 +117,18 @@ async def _log_in(authority: Authority, posted: Posted, record: Record, changes:
             raise login_failed("The assertion was used before.")
     binding = Binding(jkt=proof.jkt) if proof else Binding(certificate=evidence.certificate or "")
     identity = Identity(subject=binding.onto(login), scopes=tuple(client.entry.scopes))
-    caller = await authority.callers.resolve(identity, revision, None)
-    if not client.entry.public:
-        record.details = {}
-        record.name_principal(caller)
-    authority.storage.begin(caller, "tokens")
-    if not client.entry.public:
-        await authority.quotas.spend_call(caller, Allowance(f"tokens/{_acting_for(authority, posted.form, now)}"))
+    try:
+        caller = await authority.callers.resolve(identity, revision, None)
+        if not client.entry.public:
+            record.details = {}
+            record.name_principal(caller)
+        authority.storage.begin(caller, "tokens")
+        if not client.entry.public:
+            await authority.quotas.spend_call(caller, Allowance(f"tokens/{_acting_for(authority, posted.form, now)}"))
+    except Refusal:
+        if claims:  # It achieved nothing. Only the client's rate bounds how many ids memory holds.
+            await authority.state.forget_use(login.uid, claims["jti"])
+        raise
     if proof:
         with refused_as("invalid_dpop_proof"):
             await authority.callers.use_up(proof)

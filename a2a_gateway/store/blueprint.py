@@ -7,8 +7,15 @@ from typing import Any
 from a2a_gateway.errors import StoreDamaged
 from a2a_gateway.store.tables import Layout, Row, layout_of
 
-CarryRule = Callable[[Sequence[Any], Mapping[bytes | None, Any]], Iterable[Row]]
-"""Given the newest known row of each key, and the restored store's by lookup, it gives those to add again."""
+
+@dataclass(frozen=True)
+class CarryRule:
+    """Which rows of one table a restore adds again."""
+
+    choose: Callable[[Sequence[Any], Mapping[bytes | None, Any]], Iterable[Row]]
+    """Given the newest known row of each key, and the restored store's by lookup, it gives the rows to add."""
+    has_expired: Callable[[Mapping[str, Any]], bool] = lambda _: False
+    """Whether a row, and so each older one of its key, can be skipped without being kept in memory."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The rows that a restore takes from the history that it drops, so that what was taken away stays away."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 
 import msgspec
 
@@ -20,23 +20,24 @@ def rows_to_carry(rebuilder: Rebuilder, candidate: Candidate, epoch: str | None)
     rows: list[Row] = [*_purges_to_repeat([each for each in known if each.table == PurgeRow.TABLE], candidate)]
     for row_type, rule in rules.items():
         newest = [msgspec.convert(each.row, row_type) for each in known if each.table == row_type.TABLE]
-        rows += rule(newest, {row.lookup: row for row in restored.rows(row_type, "ORDER BY position")})
+        stored = filterfalse(rule.has_expired, restored.stored_rows(row_type.TABLE, "true"))
+        rows += rule.choose(newest, {row["lookup"]: msgspec.convert(row, row_type) for row in stored})
     return rows
 
 
 def _newest_known(rebuilder: Rebuilder, restored: Database, epoch: str | None) -> list[Salvaged]:
     """The newest row of each key, oldest first. Another store's files have no say."""
-    tables = [PurgeRow.TABLE, *(row_type.TABLE for row_type in rebuilder.blueprint.carried_over)]
+    rules = {row_type.TABLE: rule for row_type, rule in rebuilder.blueprint.carried_over.items()}
     by_epoch: dict[tuple[str, str, bytes], Salvaged] = {}
     ancestries: set[frozenset[str]] = set()
 
     def age(each: Salvaged) -> tuple[bool, int, int]:
         return each.epoch == epoch, each.sequence, each.row["position"]
 
-    for each in _readable(rebuilder, RowFilter([Epoch.TABLE, *tables])):
+    for each in _readable(rebuilder, RowFilter([Epoch.TABLE, PurgeRow.TABLE, *rules])):
         if each.table == Epoch.TABLE:
             ancestries.add(frozenset([each.epoch, each.row["id"]]))
-        else:
+        elif each.table == PurgeRow.TABLE or not rules[each.table].has_expired(each.row):
             key = each.epoch, each.table, each.row["lookup"]
             by_epoch[key] = max(by_epoch.get(key, each), each, key=age)
     own = {*(each.id for each in restored.rows(Epoch, "")), *filter(None, [epoch])}

@@ -17,7 +17,7 @@ import msgspec
 from a2a_gateway.cancellation import interruptible
 from a2a_gateway.store.faults import DatabaseClosed, Inconsistent
 from a2a_gateway.store.frames import Frame
-from a2a_gateway.store.pieces import rejoin, split
+from a2a_gateway.store.pieces import among, in_batches, rejoin, split
 from a2a_gateway.store.tables import Layout, Row, pieces_table
 
 R = TypeVar("R", bound=Row)
@@ -27,6 +27,7 @@ THREAD_MEMORY_BYTES = 64 * 2**20
 """What one of DuckDB's threads needs for the widest rows."""
 # For a second DuckDB beside the store's, which only streams through a snapshot, an archive or an export.
 STREAMING_MEMORY_BYTES = 128 * 2**20
+_WINDOW_ROWS, _BATCH_BYTES = 16_384, 8 * 2**20
 PROGRESS_TABLE = "progress"
 _PROGRESS_COLUMNS = {"sequence": "BIGINT", "format": "BIGINT", "state": "BLOB"}
 DRAFT_PREFIX = "draft_"
@@ -173,21 +174,40 @@ class Database:
         with self.cursor() as cursor:
             return select_rows(cursor, row_type, f'"{row_type.TABLE}" {clauses}', parameters)
 
-    def stored_rows(self, table: str, condition: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
-        """As a frame has them, in whatever format the file is. A table that it lacks has none."""
+    def stored_rows(self, table: str, condition: str, parameters: Sequence[Any] = ()) -> Iterator[dict[str, Any]]:
+        """The rows as a frame has them, in whatever format the file is, read a few at a time.
+
+        A table that the file lacks has none.
+        """
         if not (columns := self.columns_of(table)):
-            return []
-        source = f'FROM "{table}" WHERE {condition}'
-        rows = [dict(zip(columns, values, strict=True)) for values in self.query(source, parameters)]
-        for large in self.columns_of(pieces_table(table))[-1:]:
-            pieces = defaultdict(list)
-            query = f'SELECT position, "offset", "{large}" FROM {pieces_table(table)} WHERE "{large}" IS NOT NULL'
-            found = self.query(f"{query} AND position IN (SELECT position {source})", parameters)
-            for position, _, piece in sorted(found):
-                pieces[position].append(piece)
-            for row in rows:
-                row[large] = row[large] and b"".join([row[large], *pieces[row["position"]]])
-        return rows
+            return
+        large_columns = self.columns_of(pieces_table(table))[-1:]
+        for batch in self._batches(table, condition, parameters, has_pieces=bool(large_columns)):
+            found = self.query(f'FROM "{table}" WHERE {batch}')
+            rows = sorted((dict(zip(columns, values, strict=True)) for values in found), key=itemgetter("position"))
+            for large in large_columns:
+                pieces = defaultdict(list)
+                query = f'SELECT position, "offset", "{large}" FROM {pieces_table(table)} WHERE "{large}" IS NOT NULL'
+                for position, _, piece in sorted(self.query(f"{query} AND {batch}")):
+                    pieces[position].append(piece)
+                for row in rows:
+                    row[large] = row[large] and b"".join([row[large], *pieces[row["position"]]])
+            yield from rows
+
+    def _batches(self, table: str, condition: str, parameters: Sequence[Any], *, has_pieces: bool) -> Iterator[str]:
+        """Conditions that each pick a batch of the matching rows. No cursor stays open between two."""
+        matching = f'FROM "{table}" WHERE ({condition})'
+        [(first, last)] = self.query(f"SELECT min(position), max(position) {matching}", parameters)
+        for start in range(first, last + 1, _WINDOW_ROWS) if first is not None else ():
+            within = f"position BETWEEN {start} AND {start + _WINDOW_ROWS - 1}"
+            found = self.query(f"SELECT position {matching} AND {within} ORDER BY 1", parameters)
+            positions = [position for (position,) in found]
+            if has_pieces:
+                with self.cursor() as cursor:
+                    batches = list(in_batches(cursor, table, positions, _BATCH_BYTES))
+                yield from batches
+            elif positions:
+                yield among(positions)
 
     def columns_of(self, table: str) -> list[str]:
         """Empty if there is no such table."""

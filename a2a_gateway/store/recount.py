@@ -15,7 +15,9 @@ from a2a_gateway.store.usage import SUPERSEDED_ACCOUNTS, SUPERSEDED_USAGE, Accou
 
 _FIRST_COUNT_MARK = ""
 """The uid of the account that says that an upgraded store has been counted."""
-_SLICE_ROWS = 1_000_000  # DuckDB cannot spill all of this query, and this many fit the least `memory_bytes`.
+# DuckDB cannot spill all of the count's query, so it goes by slices of the keys. An older format's index had to fit in
+# the same memory, so a store that is counted after an upgrade has only a few slices.
+_BYTES_PER_SLICE_ROW = 134
 _PAUSE_FACTOR = 50  # So that counting what has expired takes a fiftieth of the time at most.
 
 
@@ -42,7 +44,7 @@ async def recount(store: Store, tables: Collection[str]) -> None:
         with database.transaction() as cursor:
             now, counts = clock.now(), read_progress(cursor).counts
             for table in metered:
-                for keys in _slices(counts.get(table.TABLE, 0)):
+                for keys in _slices(counts.get(table.TABLE, 0) * _BYTES_PER_SLICE_ROW // database.memory_bytes + 1):
                     for uid, size in cursor.execute(table.usage_query(now, keys)).fetchall():
                         deltas[uid, table.TABLE] += size
                 totals = "SELECT uid, arg_max(bytes, position) FROM usage WHERE kind = ? GROUP BY uid"
@@ -72,9 +74,8 @@ class ExpiryCount:
             self._due_at = began + min(_PAUSE_FACTOR * (time.monotonic() - began), 600)
 
 
-def _slices(rows: int) -> list[str]:
+def _slices(count: int) -> list[str]:
     """Conditions that divide a table's keys evenly."""
-    count = rows // _SLICE_ROWS + 1
     bounds = [f"from_hex('{number * 2**32 // count:08x}')" for number in range(1, count)]
     lower = ["true", *(f"lookup >= {bound}" for bound in bounds)]
     upper = [*(f"lookup < {bound}" for bound in bounds), "true"]

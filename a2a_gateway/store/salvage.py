@@ -1,6 +1,6 @@
 """Reading rows from any of the store's files, as far as each can still be read."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -89,12 +89,14 @@ def other_files(folder: DataFolder) -> list[Path]:
     return [*segments(folder.journal), *(each.path for each in snapshots(folder)), *folder.paths_set_aside()]
 
 
-def rows_in_files(
-    paths: Collection[Path], row_type: type[R], wanted: RowFilter, keep: Callable[[R], bool] = lambda _: True
-) -> list[R]:
+def rows_in_files(paths: Collection[Path], row_type: type[R], wanted: RowFilter) -> Iterator[R]:
     """A row that several files hold comes once for each."""
-    rows = (msgspec.convert(each.row, row_type) for path in paths for each in wanted.in_file(path))
-    return list(filter(keep, rows))
+    return (msgspec.convert(each.row, row_type) for path in paths for each in wanted.in_file(path))
+
+
+def rows_in_database(database: Database, row_type: type[R], condition: str, values: Sequence[object]) -> Iterator[R]:
+    """For the database in use, where damage must raise."""
+    return (msgspec.convert(row, row_type) for row in database.stored_rows(row_type.TABLE, condition, values))
 
 
 @contextmanager

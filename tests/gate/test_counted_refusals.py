@@ -163,3 +163,12 @@ def test_many_callers_together_leave_a_bounded_number_of_records_and_summaries()
     ids = [counts.count(each) for each in refusals if counts.is_over_allowance(each)]
     assert len(refusals) - len(ids) <= 2 * 200
     assert len(set(ids)) == len(counts.take()) == 101
+
+
+def test_an_assertion_that_was_over_the_rate_is_not_remembered(gateway):
+    key = register_with_key(gateway, "--rate", "1")
+    forms = [assertion_form(key) for _ in range(CALLS)]
+    statuses = [gateway.http.post("/oauth/token", data=form).status_code for form in forms]
+    last_refused = max(number for number, status in enumerate(statuses) if status == 429)
+    assert "used before" in gateway.http.post("/oauth/token", data=forms[statuses.index(200)]).text
+    assert gateway.http.post("/oauth/token", data=forms[last_refused]).status_code in (200, 429)

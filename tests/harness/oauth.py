@@ -203,9 +203,9 @@ class ScriptedIssuer:
         return JSONResponse(self.jwks())
 
 
-def register_with_key(gateway):
+def register_with_key(gateway, *options):
     (gateway.home / "client.pem").write_bytes(PEM)
-    return gateway.add_client("--key", gateway.home / "client.pem")
+    return gateway.add_client("--key", gateway.home / "client.pem", *options)
 
 
 def assertion_form(client, key=PEM, header=None, **changes):

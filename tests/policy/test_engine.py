@@ -107,3 +107,12 @@ def test_a_rule_that_would_overflow_cedars_stack_is_refused_first(condition):
     assert decide(f"permit (principal, action, resource) when {{ {condition(100)} }};", "GetTask", PRICING).allowed
     with pytest.raises(ConfigError, match="split it"):
         decide(f"permit (principal, action, resource) when {{ {condition(20_000)} }};", "GetTask", PRICING)
+
+
+def test_a_rule_far_down_a_long_policy_keeps_its_name_and_its_line():
+    others = "".join(f'permit (principal == Client::"c{number}", action, resource);\n' for number in range(20))
+    last = '@id("last") forbid (principal, action, resource == Agent::"pricing");'
+    assert decide(others + ALLOW_ALL, "GetTask", PRICING) == Verdict(True, ("all",))
+    assert decide(others + ALLOW_ALL + last, "GetTask", PRICING) == Verdict(False, ("last",))
+    with pytest.raises(ConfigError, match=r"a\.cedar:21.*nickname"):
+        decide(others + 'permit (principal, action, resource) when { principal.nickname == "a" };', "GetTask", PRICING)

@@ -1,11 +1,13 @@
 import json
 import random
+import tracemalloc
 
 import duckdb
 import pytest
 
 from a2a_gateway.skills.record_admin import EXPORTER, export_pages
 from a2a_gateway.skills.records import RecordRow
+from a2a_gateway.store import database
 from a2a_gateway.store.pieces import PIECE_BYTES
 from a2a_gateway.store.retention import drop_rows
 from a2a_gateway.store.upkeep import snapshot_now
@@ -48,3 +50,21 @@ def test_more_large_values_than_fit_in_memory_are_written_snapshotted_dropped_re
         (tmp_path / "all.parquet").write_bytes(file.read())
     found = duckdb.sql(f"SELECT key, length(value) FROM '{tmp_path}/all.parquet'").fetchall()
     assert found == [(str(key), 2**20) for key in range(count)]
+
+
+def test_rows_are_read_from_a_file_a_batch_at_a_time(store, monkeypatch):
+    monkeypatch.setattr(database, "_WINDOW_ROWS", 16)
+    monkeypatch.setattr(database, "_BATCH_BYTES", 2**18)
+    store.run(lambda running: running.append(*(row_of_size(key, 2**17) for key in range(100))))
+
+    def read(opened):
+        tracemalloc.start()
+        rows = opened.stored_rows("records", "position % ? = 1", [2])
+        whole = [row["position"] for row in rows if row["value"] == row_of_size(row["position"], 2**17).value]
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return whole, peak
+
+    whole, peak = store.run(lambda running: running.long_scan(read))
+    assert whole == list(range(1, 100, 2))
+    assert peak < 50 * 2**17 / 3

@@ -2,8 +2,9 @@
 
 import shutil
 
-from a2a_gateway.gate.admin.purging import rows_in_any_file
+from a2a_gateway.gate.admin.purging import collect_from_every_file
 from a2a_gateway.skills.retries import RetryRow
+from a2a_gateway.store.salvage import RowFilter
 from a2a_gateway.store.tables import lookup_of
 from a2a_gateway.store.upkeep import snapshot_now
 from tests.harness import damage
@@ -144,7 +145,8 @@ def test_looking_for_retry_results_reads_only_those_with_the_text_into_memory(st
     async def work(running):
         await running.append(*map(retry, range(50)))
         await snapshot_now(running)
-        await rows_in_any_file(running, RetryRow, {"project_id": "p"}, {"result": '"overlaps":[{'}, read.append)
+        wanted = RowFilter([RetryRow.TABLE], {"project_id": "p"}, {"result": '"overlaps":[{'})
+        await collect_from_every_file(running, RetryRow, wanted, lambda row: [read.append(row)])
 
     read = []
     store.run(work)

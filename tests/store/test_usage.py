@@ -56,8 +56,8 @@ def test_an_upgrade_stops_no_client_that_is_over_the_default(stopped, tmp_path, 
     result_of(caller.try_skill("records.delete", collection="notes", key="greeting"))
 
 
-@pytest.mark.parametrize("slice_rows", [7, 10**6])
-def test_a_count_in_slices_takes_each_live_value_once(store, monkeypatch, slice_rows):
+@pytest.mark.parametrize("bytes_per_row", [2**27, 1])
+def test_a_count_in_slices_takes_each_live_value_once(store, monkeypatch, bytes_per_row):
     rows = [record_row(key, version) for version in (1, 2) for key in range(50)]
     for row in rows[::3]:
         row.value = b"x" * 9000
@@ -67,5 +67,5 @@ def test_a_count_in_slices_takes_each_live_value_once(store, monkeypatch, slice_
         await recount.recount(running, [RecordRow.TABLE])
         return dict(running.writer.usage.by_subject)
 
-    monkeypatch.setattr(recount, "_SLICE_ROWS", slice_rows)
+    monkeypatch.setattr(recount, "_BYTES_PER_SLICE_ROW", bytes_per_row)
     assert store.run(work) == {"a": sum(row.metered_bytes() for row in rows[50:])}

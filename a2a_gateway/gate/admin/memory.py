@@ -1,6 +1,7 @@
 """Looking after the agents' memories."""
 
-import asyncio
+from collections.abc import Iterator
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -8,10 +9,10 @@ import msgspec
 from a2a_gateway.config.fields import NAME_PATTERN
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
-from a2a_gateway.gate.admin.purging import NO_POSITION, Purged, Target, erase, rows_in_any_file, target_of
+from a2a_gateway.gate.admin.purging import NO_POSITION, Purged, Target, collect_from_every_file, erase, target_of
 from a2a_gateway.policy.vocabulary import IMPORT_MEMORY, PURGE_MEMORY, READ_MEMORY, REVIEW_CURATION
 from a2a_gateway.skills.memory import curation
-from a2a_gateway.skills.memory.copies import WHOLE_ENTRY, copies_of
+from a2a_gateway.skills.memory.copies import WHOLE_ENTRY, copies_of, related_entries
 from a2a_gateway.skills.memory.entries import (
     CLAIM_LAYERS,
     Amendment,
@@ -32,7 +33,7 @@ from a2a_gateway.skills.memory.status import NO_ENTRIES, Curation, MemoryStatus,
 from a2a_gateway.skills.memory.transfer import Imported, Importer, Incoming
 from a2a_gateway.skills.skill import ResourceName
 from a2a_gateway.store.database import Database
-from a2a_gateway.store.salvage import RowFilter, rows_in_files
+from a2a_gateway.store.salvage import RowFilter, rows_in_database, rows_in_files
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import lookup_of
 from a2a_gateway.text import quoted
@@ -205,33 +206,34 @@ async def purge(errand: Errand, chosen: OneEntry) -> Purged:
 
 async def _copies(store: Store, place: Place, entry_id: str) -> list[Target]:
     """Also in what a restore has set aside, which may have successors that the store no longer has."""
+    in_memory = RowFilter([MemoryRow.TABLE], {"project_id": place.project, "memory": place.name})
+    condition, values = in_memory.sql
+    without_log = f"{condition} AND (id = ? OR layer <> 'log')"
 
-    def is_needed(row: MemoryRow) -> bool:
-        return row.id == entry_id or row.layer != "log"
+    def every_row(database: Database) -> Iterator[MemoryRow]:
+        yield from rows_in_database(database, MemoryRow, without_log, [*values, entry_id])
+        yield from rows_in_files(store.folder.paths_set_aside(), MemoryRow, in_memory)
 
-    clauses = "WHERE project_id = ? AND memory = ? AND (id = ? OR layer <> 'log')"
     async with store.chore:
-        rows = await store.select(MemoryRow, clauses, [*place, entry_id])
-        wanted = RowFilter([MemoryRow.TABLE], {"project_id": place.project, "memory": place.name})
-        set_aside = await asyncio.to_thread(rows_in_files, store.folder.paths_set_aside(), MemoryRow, wanted, is_needed)
-    entries = await asyncio.to_thread(lambda: [row.entry() for row in (*rows, *set_aside)])
-    positions = {row.id: row.position for row in rows}
+        entries = await store.long_scan(lambda database: related_entries(entry_id, partial(every_row, database)))
+    copies = [copy for entry in entries if entry.id == entry_id for copy in copies_of(entry, entries)]
+    current = await store.latest_of_each(MemoryRow, [(*place, holder) for holder, _ in copies])
     return [
-        Target(MemoryRow.TABLE, lookup_of(MemoryRow, *place, holder), positions.get(holder, NO_POSITION), edits)
-        for entry in entries
-        if entry.id == entry_id
-        for holder, edits in copies_of(entry, entries)
+        Target(MemoryRow.TABLE, lookup_of(MemoryRow, *place, holder), row.position if row else NO_POSITION, edits)
+        for (holder, edits), row in zip(copies, current, strict=True)
     ]
 
 
 async def purge_notes(errand: Errand, chosen: OneRun) -> Purged:
     """Whoever wrote them, and also those that have expired."""
     place = chosen.space(errand).place
-    equal = {"project_id": place.project, "memory": place.name, "run": chosen.run}
-    notes, last_position = await rows_in_any_file(errand.admin.store, NoteRow, equal)
-    if not notes:
+    of_run = RowFilter([NoteRow.TABLE], {"project_id": place.project, "memory": place.name, "run": chosen.run})
+    lookups, last_position = await collect_from_every_file(
+        errand.admin.store, NoteRow, of_run, lambda note: [note.lookup or b""]
+    )
+    if not lookups:
         raise Refusal(Reason.ENTRY_NOT_FOUND, f"{place} has no working notes of the run {quoted(chosen.run)}.")
-    targets = [Target(NoteRow.TABLE, note.lookup or b"", last_position, "body") for note in notes]
+    targets = [Target(NoteRow.TABLE, lookup, last_position, "body") for lookup in sorted(lookups)]
     return await erase(errand, chosen.project, targets, {NoteRow.TABLE: str(place)})
 
 

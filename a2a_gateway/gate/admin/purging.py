@@ -1,17 +1,18 @@
 """Erasing what was written, from the store's files and the search index."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, NotRequired, TypedDict, TypeVar
 
 from a2a_gateway.gate.admin.operation import Errand
 from a2a_gateway.store.erasure import PurgeRow
 from a2a_gateway.store.purge import finish_or_report, unknown_files
-from a2a_gateway.store.salvage import RowFilter, other_files, rows_in_files
+from a2a_gateway.store.salvage import RowFilter, other_files, rows_in_database, rows_in_files
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, lookup_of
 
 R = TypeVar("R", bound=Row)
+T = TypeVar("T")
 
 NO_POSITION = -1
 """For rows that only a set-aside file has."""
@@ -43,29 +44,27 @@ async def target_of(
     wanted = RowFilter([row_type.TABLE], {"lookup": lookup})
     async with store.chore:
         paths = store.folder.paths_set_aside()
-        is_set_aside = await asyncio.to_thread(lambda: any(list(wanted.in_file(path)) for path in paths))
+        is_set_aside = await asyncio.to_thread(lambda: bool(sum(1 for _ in rows_in_files(paths, row_type, wanted))))
     return Target(row_type.TABLE, lookup, NO_POSITION, edits) if is_set_aside else None
 
 
-async def rows_in_any_file(
-    store: Store,
-    row_type: type[R],
-    equal: Mapping[str, str],
-    containing: Mapping[str, str] | None = None,
-    keep: Callable[[R], bool] = lambda _: True,
-) -> tuple[list[R], int]:
-    """For a table whose rows expire, and then stay in older files. It also gives the table's last position.
+async def collect_from_every_file(
+    store: Store, row_type: type[R], wanted: RowFilter, collect: Callable[[R], Iterable[T]]
+) -> tuple[set[T], int]:
+    """What `collect` takes from the matching rows, and the table's last position.
 
-    The rows that `equal` and `containing` let through are all in memory at once, before `keep` sees them.
+    It is for a table whose rows expire, and then stay in older files.
     """
-    wanted = RowFilter([row_type.TABLE], equal, containing or {})
-    condition, values = wanted.sql
+
+    def collected(rows: Iterable[R]) -> set[T]:
+        return {each for row in rows for each in collect(row)}
+
     async with store.chore:
         await store.follower.catch_up()
         last_position = store.follower.progress.positions.get(row_type.TABLE, 0) - 1
-        rows = await store.select(row_type, f"WHERE {condition}", values)
-        older = await asyncio.to_thread(rows_in_files, other_files(store.folder), row_type, wanted, keep)
-        if not (found := [*filter(keep, rows), *older]):
+        found = await store.long_scan(lambda database: collected(rows_in_database(database, row_type, *wanted.sql)))
+        found |= await asyncio.to_thread(collected, rows_in_files(other_files(store.folder), row_type, wanted))
+        if not found:
             await store.keys.forget_dropped(row_type)
     return found, last_position
 

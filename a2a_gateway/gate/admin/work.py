@@ -7,7 +7,7 @@ import msgspec
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.admin.memory import ProjectName
 from a2a_gateway.gate.admin.operation import Arguments, Errand, Operation
-from a2a_gateway.gate.admin.purging import Purged, Target, erase, rows_in_any_file, target_of
+from a2a_gateway.gate.admin.purging import Purged, Target, collect_from_every_file, erase, target_of
 from a2a_gateway.policy.vocabulary import APPROVE_WORK, PURGE_MEMORY, READ_WORK
 from a2a_gateway.skills.retries import RetryRow
 from a2a_gateway.skills.skill import Counter
@@ -15,6 +15,7 @@ from a2a_gateway.skills.work import planning, reads
 from a2a_gateway.skills.work.asking import NameToken, Recorded
 from a2a_gateway.skills.work.items import Event, EventRow, Item, ItemName, ItemRow, Ledger, ShortName, State
 from a2a_gateway.skills.work.roll import WorkerRow
+from a2a_gateway.store.salvage import RowFilter
 from a2a_gateway.store.tables import lookup_of
 from a2a_gateway.text import quoted
 
@@ -144,21 +145,24 @@ async def purge_worker(errand: Errand, chosen: OneWorker) -> Purged:
     store, changes, key = errand.admin.store, errand.permit.changes, (chosen.project, chosen.worker)
     lookup = lookup_of(WorkerRow, *key)
     await changes.lock([lookup])
-    rows, last_row = await rows_in_any_file(store, WorkerRow, {"project_id": chosen.project, "name": chosen.worker})
-    if not rows:
+    its_rows = RowFilter([WorkerRow.TABLE], {"project_id": chosen.project, "name": chosen.worker})
+    reports, last_row = await collect_from_every_file(
+        store, WorkerRow, its_rows, lambda row: [frozenset(row.worker().paths)]
+    )
+    if not reports:
         raise Refusal(Reason.WORKER_NOT_FOUND, f"The store has nothing of a worker {quoted(chosen.worker)}.")
     if current := await store.latest(WorkerRow, *key):
         cleared = msgspec.structs.replace(current.worker(), about="", paths=[])
         changes.add(msgspec.structs.replace(current, body=msgspec.json.encode(cleared)))
-    paths = {msgspec.json.encode(path) for row in rows for path in row.worker().paths}
+    paths = {msgspec.json.encode(path) for reported in reports for path in reported}
 
-    def quotes_a_path(retry: RetryRow) -> bool:
-        return any(path in retry.result for path in paths)
+    def lookup_if_it_quotes_a_path(retry: RetryRow) -> list[bytes]:
+        return [retry.lookup or b""] if any(path in retry.result for path in paths) else []
 
-    in_project, with_overlaps = {"project_id": chosen.project}, {"result": '"overlaps":[{'}
-    retries, last_retry = await rows_in_any_file(store, RetryRow, in_project, with_overlaps, quotes_a_path)
+    with_overlaps = RowFilter([RetryRow.TABLE], {"project_id": chosen.project}, {"result": '"overlaps":[{'})
+    retries, last_retry = await collect_from_every_file(store, RetryRow, with_overlaps, lookup_if_it_quotes_a_path)
     targets = [Target(WorkerRow.TABLE, lookup, last_row, 'body.about="" body.paths=[]')]
-    targets += (Target(RetryRow.TABLE, row.lookup or b"", last_retry, "result.overlaps=[]") for row in retries)
+    targets += (Target(RetryRow.TABLE, retry, last_retry, "result.overlaps=[]") for retry in sorted(retries))
     return await erase(errand, chosen.project, targets, {WorkerRow.TABLE: "/".join(key)})
 
 

@@ -1,9 +1,9 @@
 """The copies of an entry's words that the gateway itself put in other entries, which a purge must erase too."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from a2a_gateway.skills.memory.entries import Entry
+from a2a_gateway.skills.memory.entries import Entry, MemoryRow
 
 WHOLE_ENTRY = "body topic tags"
 """The edits that purge an entry, as `PurgeRow.column` takes them."""
@@ -14,6 +14,26 @@ _INHERITED = {
     "tags": "body.tags=[] tags=",
     "correction": 'body.correction=""',
 }
+
+
+def related_entries(entry_id: str, read_rows: Callable[[], Iterable[MemoryRow]]) -> list[Entry]:
+    """The entry, and all that `copies_of` needs: its successors, theirs, and the conflicts written with it.
+
+    Only those are kept in memory. The rows are read again until a pass finds no more, which is usually the second.
+    """
+    ids, provenances = {entry_id}, set[str]()
+    while True:
+        known, related = (len(ids), len(provenances)), []
+        for row in read_rows():
+            entry, is_conflict = row.entry(), row.layer == "conflict"
+            if row.id == entry_id and is_conflict:
+                provenances.add(row.provenance)
+            if not ids.isdisjoint(entry.replaces):
+                ids.add(row.id)
+            if row.id in ids or (is_conflict and row.provenance in provenances):
+                related.append(entry)
+        if known == (len(ids), len(provenances)):
+            return related
 
 
 def copies_of(entry: Entry, others: Sequence[Entry]) -> Iterator[tuple[str, str]]:
