@@ -12,20 +12,20 @@ from contextlib import contextmanager
 import uvicorn
 import uvloop
 
+from a2a_gateway._lib.offload import use_fair_executor
 from a2a_gateway.app import open_gateway
 from a2a_gateway.config.home import SETTINGS_FILE, Home
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.settings import LogFormat, Settings, Tls
+from a2a_gateway.config.settings import LogFormat, Settings, TlsSettings
 from a2a_gateway.config.tls_files import TlsFileError, load_authorities, load_chain
 from a2a_gateway.config.toml_file import problem_at
 from a2a_gateway.config.urls import bracketed
-from a2a_gateway.edge.connection import BoundedProtocol
-from a2a_gateway.edge.listener import Listener
-from a2a_gateway.edge.occupancy import Occupancy
+from a2a_gateway.edge.http.connection import BoundedHttpProtocol
+from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter
+from a2a_gateway.edge.http.listener import SocketListener
 from a2a_gateway.errors import ConfigError, GatewayError, Refusal
-from a2a_gateway.heavy import share_the_threads
+from a2a_gateway.net import budget, descriptors
 from a2a_gateway.telemetry.logs import log_to_stderr
-from a2a_gateway.upstream import budget, descriptors
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +60,9 @@ class _Server(uvicorn.Server):
 
     def __init__(self, config: uvicorn.Config, listening: socket.socket, tls: ssl.SSLContext | None, limits: Limits):
         super().__init__(config)
-        occupancy = Occupancy(_affordable_connections(limits.open_connections), limits.unread_bytes)
-        self._listener = Listener(
-            listening, tls, occupancy, lambda each: BoundedProtocol(self, each, limits, occupancy)
+        occupancy = ConnectionLimiter(_affordable_connections(limits.open_connections), limits.unread_bytes)
+        self._listener = SocketListener(
+            listening, tls, occupancy, lambda each: BoundedHttpProtocol(self, each, limits, occupancy)
         )
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -83,7 +83,7 @@ class _Server(uvicorn.Server):
 
 
 async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> None:
-    share_the_threads()
+    use_fair_executor()
     budget.REQUESTS.set_from(settings.limits)
     budget.REPLIES.set_from(settings.limits)
     hangups = asyncio.Event()
@@ -94,7 +94,7 @@ async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> No
             while await hangups.wait():
                 hangups.clear()
                 try:
-                    await gateway.in_force.reload()
+                    await gateway.active_policy.reload()
                     await gateway.keys.reload()
                 except (ConfigError, Refusal) as error:
                     log.error("the old keys stay in use: %s", error)
@@ -116,7 +116,7 @@ async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> No
         with _listen(settings) as listening:
             log.info("serving %s on %s:%d", settings.public_url, bracketed(settings.server.host), settings.server.port)
             server = _Server(config, listening, tls, settings.limits)
-            gateway.store.follower.lost.add_done_callback(lambda _: setattr(server, "should_exit", True))
+            gateway.store.applier.lost.add_done_callback(lambda _: setattr(server, "should_exit", True))
             await server.serve()
             if cut_off := server.server_state.tasks:  # They have been cancelled, and are recording that.
                 await asyncio.wait(cut_off, timeout=1)
@@ -125,13 +125,13 @@ async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> No
 
 
 def _affordable_connections(wanted: int) -> int:
-    if (most := descriptors.make_room_for(wanted)) < wanted:
+    if (most := descriptors.raise_descriptor_limit(wanted)) < wanted:
         log.warning(
             "the limit on open files allows %d connections, not open_connections (%d); raise it to %d "
             "(ulimit -Hn, or LimitNOFILE)",
             most,
             wanted,
-            descriptors.needed_for(wanted),
+            descriptors.descriptors_needed(wanted),
         )
     return most
 
@@ -148,7 +148,7 @@ def _listen(settings: Settings) -> socket.socket:
         ) from None
 
 
-def _tls_context(home: Home, tls: Tls) -> ssl.SSLContext:
+def _tls_context(home: Home, tls: TlsSettings) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     try:

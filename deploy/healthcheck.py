@@ -4,12 +4,14 @@ import os
 import sys
 from pathlib import Path
 
-from a2a_gateway.cli.session import Session
+from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.config.home import Home
 from a2a_gateway.errors import GatewayError
 
 try:
-    with Session(Home(Path(os.environ["A2A_GATEWAY_HOME"])), patience_seconds=5).request("GET", "/readyz") as answer:
+    with AdminClient(Home(Path(os.environ["A2A_GATEWAY_HOME"])), patience_seconds=5).request(
+        "GET", "/readyz"
+    ) as answer:
         sys.exit(0 if answer.is_success else f"/readyz answered HTTP {answer.status_code}")
 except GatewayError as error:
     sys.exit(str(error))

@@ -5,8 +5,8 @@ Run it with `make docs`. A test fails while they are out of date.
 
 from pathlib import Path
 
-from a2a_gateway.gate.revision import ACTIONS
 from a2a_gateway.policy.vocabulary import schema_text
+from a2a_gateway.revision.revision import ACTIONS
 from docs.generator.api import admin_api, reasons, skills
 from docs.generator.commands import commands
 from docs.generator.config import config_files, policy_tests

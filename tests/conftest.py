@@ -6,7 +6,7 @@ import pytest
 import requests
 from hypothesis import settings
 
-from a2a_gateway.heavy import spare_the_collector
+from a2a_gateway._lib.offload import tune_garbage_collector
 from tests.harness.agents import ScriptedAgent, SdkAgent, Webhook
 from tests.harness.firm import Firm
 from tests.harness.gateway import Gateway
@@ -38,7 +38,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    spare_the_collector()
+    tune_garbage_collector()
 
 
 @pytest.fixture(autouse=True)

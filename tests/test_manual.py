@@ -16,15 +16,15 @@ import pytest
 from markdown_it import MarkdownIt
 from mcp import Client, StdioServerParameters
 
+from a2a_gateway.analysis.policy_tests import run_tests
+from a2a_gateway.analysis.rule_warnings import warnings_of
 from a2a_gateway.cli.main import COMMANDS
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.demo.process import free_port
-from a2a_gateway.gate.analysis.cases import run_cases
-from a2a_gateway.gate.analysis.warnings import warnings_of
-from a2a_gateway.gate.revision import ACTIONS
-from a2a_gateway.gate.revision_files import build_revision
-from a2a_gateway.policy.engine import Policy
+from a2a_gateway.policy.engine import PolicyEngine
+from a2a_gateway.revision.build import build_revision
+from a2a_gateway.revision.revision import ACTIONS
 from conformance.catalog import all_checks
 from docs.generate import generated_files, reference
 from tests.harness.agents import SdkAgent, plain_card
@@ -119,7 +119,7 @@ def test_the_readme_leads_to_every_page():
 def test_links_lead_somewhere_and_rules_are_valid(page):
     assert broken_links(page) == set()
     for rules in blocks(page, "cedar"):
-        assert Policy({page.name: rules}, ACTIONS).rules
+        assert PolicyEngine({page.name: rules}, ACTIONS).rules
 
 
 def test_the_threat_model_names_every_check_and_no_other():
@@ -181,7 +181,7 @@ def test_a_coding_agents_settings_and_the_memory_examples_work(stopped, tmp_path
 
 def test_the_toml_examples_are_valid():
     sharing, searching = blocks("docs/memory.md", "toml")
-    assert build_revision({"policy/trust.toml": sharing}).memories.space("billing", "main").sources
+    assert build_revision({"policy/trust.toml": sharing}).memories.config("billing", "main").sources
     assert parse_toml("gateway.toml", searching, Settings).search.model
     assert build_revision({"policy/trust.toml": block("docs/content.md#content", "toml")}).sensitive_collections
     assert len(build_revision({"policy/trust.toml": block("docs/store.md#schemas", "toml")}).schemas.validators) == 2
@@ -230,12 +230,12 @@ def test_a_recipe_passes_its_tests_and_is_needed_for_them(recipe):
     files = files_with(block("docs/cookbook.md#cookbook", "cedar"), tests)
     files["policy/base.cedar"] = (ROOT / "policy/starter.cedar").read_text()
     revision = build_revision(files | {"policy/recipe.cedar": rules})
-    assert ({each.failure for each in run_cases(revision)}, warnings_of(revision)) == ({None}, [])
-    assert any(each.failure for each in run_cases(build_revision(files)))
+    assert ({each.failure for each in run_tests(revision)}, warnings_of(revision)) == ({None}, [])
+    assert any(each.failure for each in run_tests(build_revision(files)))
 
 
 def test_the_example_tests_are_tests():
     starter = re.sub("(?m)^# ?", "", (ROOT / "policy/tests/examples.toml").read_text().partition("\n#\n")[2])
     for text in (starter, block("docs/policy.md#tests", "toml")):
         revision = build_revision(files_with(block("docs/cookbook.md#cookbook", "cedar"), text))
-        assert {each.failure for each in run_cases(revision)} == {None}
+        assert {each.failure for each in run_tests(revision)} == {None}

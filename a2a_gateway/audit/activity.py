@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 
 import msgspec
 
-from a2a_gateway.audit.reading import ROUTINE, member
-from a2a_gateway.audit.source import AuditSource
-from a2a_gateway.text import timestamp
+from a2a_gateway._lib.text import timestamp
+from a2a_gateway.audit.queries import ROUTINE, record_field
+from a2a_gateway.audit.reader import AuditReader
 
 _MOST_REASONS, _MOST_LINKS = 10, 100
-_SIGN_IN_PAGE = f"principal IS NULL AND coalesce({member('via')}, '') = 'console'"
+_SIGN_IN_PAGE = f"principal IS NULL AND coalesce({record_field('via')}, '') = 'console'"
 _CALLS = f"kind = 'decision' AND time >= ? AND NOT (CASE outcome WHEN 'allow' THEN {ROUTINE} ELSE {_SIGN_IN_PAGE} END)"
-_FAILURES = f"kind = 'result' AND time >= ? AND outcome = 'failed' AND {member('details.operation')} IS NULL"
+_FAILURES = f"kind = 'result' AND time >= ? AND outcome = 'failed' AND {record_field('details.operation')} IS NULL"
 # What is in the store, and each server's tools, count as one.
 _CALLED = r"""CASE WHEN resource LIKE 'Tool::%' THEN regexp_replace(resource, '^Tool::"([^.]*).*', 'ToolServer::"\1"')
 WHEN regexp_matches(resource, '^(Agent|ToolServer|Gateway)::') THEN resource ELSE 'Agent::"store"' END"""
@@ -49,7 +49,7 @@ class Activity(msgspec.Struct):
     """Requests that have no record of their own, and so are in none of the above."""
 
 
-def activity(source: AuditSource, now: float, slot_seconds: int, slot_count: int) -> Activity:
+def activity(source: AuditReader, now: float, slot_seconds: int, slot_count: int) -> Activity:
     start = (int(now) // slot_seconds + 1 - slot_count) * slot_seconds
     slots, since = [Slot(timestamp(start + n * slot_seconds)) for n in range(slot_count)], [timestamp(start)]
     source.skip_archives_before(since[0])
@@ -59,18 +59,21 @@ def activity(source: AuditSource, now: float, slot_seconds: int, slot_count: int
         _add(slots[min(number, slot_count - 1)], allowed, refused)
 
     reasons: Counter[str] = Counter()
-    for reason, count in source.grouped(f"{member('reason')}, count(*)", f"{_CALLS} AND outcome = 'deny'", since):
+    for reason, count in source.grouped(f"{record_field('reason')}, count(*)", f"{_CALLS} AND outcome = 'deny'", since):
         reasons[reason or "unknown"] += count
 
     links: dict[tuple[str, str], Link] = defaultdict(lambda: Link("", ""))
-    pair, busiest = f"coalesce({member('actors[#-1]')}, principal), {_CALLED}", f"count(*) DESC LIMIT {_MOST_LINKS}"
+    pair, busiest = (
+        f"coalesce({record_field('actors[#-1]')}, principal), {_CALLED}",
+        f"count(*) DESC LIMIT {_MOST_LINKS}",
+    )
     between = f"{_CALLS} AND principal IS NOT NULL AND NOT {ROUTINE}"
     for caller, called, allowed, refused in source.grouped(f"{pair}, {counts}", between, since, busiest):
         link = links[caller, called]
         link.caller, link.called = caller, called
         _add(link, allowed, refused)
 
-    summaries = source.grouped(f"sum({member('details.total')}::BIGINT)", "kind = 'summary' AND time >= ?", since)
+    summaries = source.grouped(f"sum({record_field('details.total')}::BIGINT)", "kind = 'summary' AND time >= ?", since)
     return Activity(
         slot_seconds,
         slots,

@@ -4,25 +4,27 @@ import logging
 import secrets
 from functools import partial
 
-from a2a_gateway import clock
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.files import move, sync_path
+from a2a_gateway._lib.text import timestamp
+from a2a_gateway.audit.checkpoints import CheckpointSigner
+from a2a_gateway.audit.reader import ArchiveUnreadable, AuditArchiveRow, AuditReader, archive_folder, open_archive
 from a2a_gateway.audit.records import AuditRow
-from a2a_gateway.audit.sealing import Sealer
-from a2a_gateway.audit.source import ArchiveRow, ArchiveUnreadable, AuditSource, archive_folder, open_archive
-from a2a_gateway.files import move, sync_path
-from a2a_gateway.store.database import Database, fingerprint, literal
+from a2a_gateway.store.database import Database, fingerprint, path_literal
 from a2a_gateway.store.export import PARQUET_OPTIONS
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.retention import WORTH_REBUILDING
 from a2a_gateway.store.snapshots import draft_in
 from a2a_gateway.store.store import Store
-from a2a_gateway.text import timestamp
 
 log = logging.getLogger(__name__)
 
 
-async def archive_old_records(store: Store, sealer: Sealer, before: float, most_records: int) -> str:
+async def archive_old_records(
+    store: Store, checkpoint_signer: CheckpointSigner, before: float, most_records: int
+) -> str:
     """Returns the condition for rows that the database no longer needs. The caller holds `store.chore`."""
-    sealed_end = store.epoch.first_position(AuditRow.TABLE) + (await sealer.seal()).size
+    sealed_end = store.epoch.first_position(AuditRow.TABLE) + (await checkpoint_signer.seal()).size
     cutoff = timestamp(before)
     write = partial(_write_archive, folder=store.folder, cutoff=cutoff, sealed_end=sealed_end, most=most_records)
     if archive := await store.long_scan(write):
@@ -34,8 +36,8 @@ async def archive_old_records(store: Store, sealer: Sealer, before: float, most_
 
 def _write_archive(
     database: Database, folder: DataFolder, cutoff: str, sealed_end: int, most: int
-) -> ArchiveRow | None:
-    first = AuditSource(database, folder).archived_end
+) -> AuditArchiveRow | None:
+    first = AuditReader(database, folder).archived_end
     # A record from the future was written before the clock was corrected, and must not hold the others back.
     query = "SELECT min(position) FILTER (time >= ? AND time <= ?), count(*) FROM audit WHERE position >= ?"
     [(first_recent, live)] = database.query(query, [cutoff, timestamp(clock.now() + 60), first])
@@ -47,9 +49,11 @@ def _write_archive(
     query = "SELECT max(time) FROM audit WHERE position >= ? AND position < ?"
     [(latest,)] = database.query(query, [first, end])
     # With a random part, because after a restore the same positions are used again.
-    archive = ArchiveRow(file=f"audit-{first:012d}-{secrets.token_hex(4)}.parquet", first=first, end=end, latest=latest)
+    archive = AuditArchiveRow(
+        file=f"audit-{first:012d}-{secrets.token_hex(4)}.parquet", first=first, end=end, latest=latest
+    )
     with draft_in(folder) as draft, database.cursor() as cursor:
-        cursor.execute(f"COPY {_rows_of(archive)} TO {literal(draft)} ({PARQUET_OPTIONS})")
+        cursor.execute(f"COPY {_rows_of(archive)} TO {path_literal(draft)} ({PARQUET_OPTIONS})")
         with open_archive(draft) as (reader, file):
             if fingerprint(reader, file) != fingerprint(cursor, _rows_of(archive)):
                 raise ArchiveUnreadable("a new archive did not read back as it was written")
@@ -64,7 +68,7 @@ def _safely_archived(database: Database, folder: DataFolder) -> str:
     """Only rows whose file holds them at this moment: after a recovery, the database may be their last copy."""
     ranges = ["false"]
     [(oldest,)] = database.query("SELECT coalesce(min(position), 0) FROM audit")
-    for archive in (each for each in AuditSource(database, folder).archives if each.end > oldest):
+    for archive in (each for each in AuditReader(database, folder).archives if each.end > oldest):
         with database.cursor() as cursor:
             if not (in_database := fingerprint(cursor, _rows_of(archive)))[0]:
                 continue
@@ -77,9 +81,9 @@ def _safely_archived(database: Database, folder: DataFolder) -> str:
     return " OR ".join(ranges)
 
 
-def _range_of(archive: ArchiveRow) -> str:
+def _range_of(archive: AuditArchiveRow) -> str:
     return f"(position >= {archive.first} AND position < {archive.end})"
 
 
-def _rows_of(archive: ArchiveRow) -> str:
+def _rows_of(archive: AuditArchiveRow) -> str:
     return f"(FROM audit WHERE {_range_of(archive)})"

@@ -9,14 +9,14 @@ from a2a_gateway.audit.records import AuditRow, Record, audit_row
 from a2a_gateway.audit.summary import RefusalCounts
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Refusal
-from a2a_gateway.store.faults import unavailable
+from a2a_gateway.store.errors import unavailable
 from a2a_gateway.store.store import Store
 
 SUMMARY_SECONDS = 60
-LOOK_SECONDS = 1  # While the journal fails, the summary is also what finds out that it works again.
+SUMMARY_POLL_SECONDS = 1  # While the journal fails, the summary is also what finds out that it works again.
 
 
-class Digest:
+class ContentDigest:
     """Keyed, so that a reader of the log cannot confirm a guess at the content, and salted so none link up."""
 
     def __init__(self, key: bytes, salt: str) -> None:
@@ -38,8 +38,8 @@ class AuditLog:
         self._minute, self._anonymous_records = 0, 0
         self._counts = RefusalCounts(limits.refusal_records_per_minute)
 
-    def digest(self, salt: str) -> Digest:
-        return Digest(self._digest_key, salt)
+    def digest(self, salt: str) -> ContentDigest:
+        return ContentDigest(self._digest_key, salt)
 
     def row(self, record: Record) -> AuditRow:
         """For a record that must become durable together with other rows."""

@@ -18,14 +18,14 @@ def _node_hash(left: bytes, right: bytes) -> bytes:
 
 
 @dataclass
-class Frontier:
+class MerkleFrontier:
     """The roots of a tree's complete subtrees, largest first: all that is needed to go on appending."""
 
     size: int = 0
     peaks: list[bytes] = field(default_factory=list)
 
     @classmethod
-    def of_tiles(cls, tiles: Iterable[bytes]) -> "Frontier":
+    def of_tiles(cls, tiles: Iterable[bytes]) -> "MerkleFrontier":
         above = cls()
         for tile in tiles:
             above.append(tile)
@@ -53,7 +53,7 @@ class Frontier:
 
 
 def root_of(hashes: Iterable[bytes]) -> bytes:
-    frontier = Frontier()
+    frontier = MerkleFrontier()
     for node in hashes:
         frontier.append(node)
     return frontier.root

@@ -5,12 +5,12 @@ from typing import Any, Literal, cast
 
 import msgspec
 
-from a2a_gateway import clock
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.text import timestamp
 from a2a_gateway.audit.merkle import leaf_hash
-from a2a_gateway.identity.principal import Actor, Principal
-from a2a_gateway.policy.vocabulary import Entity
+from a2a_gateway.identity.principal import DelegatedActor, Principal
+from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.store.tables import Row
-from a2a_gateway.text import timestamp
 
 Kind = Literal["decision", "result", "event", "summary"]
 Proof = Literal["bearer", "dpop", "mtls"]
@@ -99,24 +99,24 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
         self.principal, self.auth_method = str(principal.entity), identity.subject.auth_method
         if not principal.is_anonymous:
             self.principal_uid, self.project = principal.subject_uid, principal.project
-            self.proof, self.client = principal.circumstances.proof, principal.consented_client
+            self.proof, self.client = principal.auth_context.proof, principal.consented_client
             self.actors, self.tokens = [str(actor.entity) for actor in principal.actors], list(identity.lineage)
             self.scopes, self.steps = sorted(principal.scopes), list(map(_step, principal.actors))
             self.issuer_groups = list(principal.issuer_groups)
             self.card_signer, self.card_provider = _card_facts(principal.entity)
 
 
-def _card_facts(entity: Entity) -> tuple[Any, Any]:
+def _card_facts(entity: CedarEntity) -> tuple[Any, Any]:
     return entity.attributes.get("card_signer"), entity.attributes.get("card_provider")
 
 
-def _step(actor: Actor) -> Step:
+def _step(actor: DelegatedActor) -> Step:
     signer, provider = _card_facts(actor.entity)
     return Step(
         client=actor.entity.id,
         toward=actor.toward,
-        auth_method=actor.circumstances.auth_method,
-        proof=cast(Proof, actor.circumstances.proof),
+        auth_method=actor.auth_context.auth_method,
+        proof=cast(Proof, actor.auth_context.proof),
         card_signer=signer,
         card_provider=provider,
     )

@@ -7,16 +7,16 @@ from typing import Self
 
 import msgspec
 
-from a2a_gateway import clock
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.text import timestamp
 from a2a_gateway.audit.records import Record
-from a2a_gateway.text import timestamp
 
 _MOST_ADDRESSES, _MOST_CAUSES, _CAUSE_CHARACTERS = 32, 16, 200
 _MOST_CALLERS = 100  # With a summary of their own; and all callers together get this many allowances of records.
 
 
 @dataclass
-class Summary:
+class RefusalSummary:
     """One caller's counted requests, or those of all callers who are not named. Its size is bounded."""
 
     head: Record
@@ -64,7 +64,7 @@ class RefusalCounts:
     def __init__(self, records_each: int) -> None:
         self._records_each = records_each
         self._minute, self._recorded, self._all_recorded = 0, Counter[tuple[str | None, str | None]](), 0
-        self._summaries: dict[str | None, Summary] = {}
+        self._summaries: dict[str | None, RefusalSummary] = {}
         """By the caller's uid."""
 
     @property
@@ -88,22 +88,24 @@ class RefusalCounts:
         if uid not in self._summaries and len(self._summaries) >= _MOST_CALLERS:
             uid = None
         if uid not in self._summaries:
-            self._summaries[uid] = Summary.begin(record if uid else None)
+            self._summaries[uid] = RefusalSummary.begin(record if uid else None)
         self._summaries[uid].add(record)
         return self._summaries[uid].head.id
 
-    def take(self) -> list[Summary]:
+    def take(self) -> list[RefusalSummary]:
         taken, self._summaries = list(self._summaries.values()), {}
         return taken
 
-    def put_back(self, unwritten: list[Summary]) -> None:
+    def put_back(self, unwritten: list[RefusalSummary]) -> None:
         later, self._summaries = self.take(), {each.head.principal_uid: each for each in unwritten}
         for summary in later:
             uid = summary.head.principal_uid
             if uid not in self._summaries and len(self._summaries) < _MOST_CALLERS:
                 self._summaries[uid] = summary
             else:
-                self._summaries.setdefault(uid if uid in self._summaries else None, Summary.begin(None)).absorb(summary)
+                self._summaries.setdefault(uid if uid in self._summaries else None, RefusalSummary.begin(None)).absorb(
+                    summary
+                )
 
 
 def _count(counter: Counter[str], name: str, count: int, most_names: int) -> None:

@@ -7,48 +7,48 @@ from typing import Any
 
 import msgspec
 
-from a2a_gateway.audit.merkle import TILE_LEAVES, Frontier, leaf_hash
-from a2a_gateway.audit.notes import Checkpoint, NoteError, origin_of, verify_checkpoint
+from a2a_gateway.audit.checkpoints import describe_tree, newest_checkpoint
+from a2a_gateway.audit.merkle import TILE_LEAVES, MerkleFrontier, leaf_hash
+from a2a_gateway.audit.reader import AuditReader
 from a2a_gateway.audit.records import KEPT_HASH_BYTES, AuditRow, Record, row_of
-from a2a_gateway.audit.sealing import describe_tree, newest_checkpoint
-from a2a_gateway.audit.source import AuditSource
-from a2a_gateway.audit.tiles import Tiles
+from a2a_gateway.audit.signed_notes import AuditCheckpoint, CheckpointError, origin_of, verify_checkpoint
+from a2a_gateway.audit.tiles import MerkleTiles
 from a2a_gateway.jose.keys import PublicKey
-from a2a_gateway.store.restore import RESTORE_ACTION
-from a2a_gateway.store.tables import Epoch
+from a2a_gateway.store.recovery.restore import RESTORE_ACTION
+from a2a_gateway.store.tables import EpochRow
 
 _MOST_PROBLEMS = 20
 
 
 @dataclass(frozen=True)
-class _Claim:
+class _FoundCheckpoint:
     """A signed statement about the log, and where it was found."""
 
-    checkpoint: Checkpoint
+    checkpoint: AuditCheckpoint
     place: str
     excused_by_citation: str | None = None
     """For the gateway's own files, their text: a restore that cites it has declared what it lost."""
 
 
 @dataclass(frozen=True)
-class _Log:
+class _EpochLog:
     """What one epoch's records come to."""
 
-    epoch: Epoch
+    epoch: EpochRow
     end: int
     """The position after its last record."""
-    tree: Frontier
+    tree: MerkleFrontier
     roots: dict[int, bytes]
     restore: dict[str, Any]
     """The details of its first record, if that is a restore."""
 
 
 def verify_log(
-    source: AuditSource, keys: Sequence[PublicKey], files: Mapping[str, str], against: str | None
+    source: AuditReader, keys: Sequence[PublicKey], files: Mapping[str, str], against: str | None
 ) -> dict[str, Any]:
     """`files` are the checkpoints outside the database, read before `source`; `against` is one kept elsewhere."""
     problems: list[str] = []
-    epochs = source.database.rows(Epoch, "ORDER BY position")
+    epochs = source.database.rows(EpochRow, "ORDER BY position")
     claims = _read_claims(source, epochs, keys, files, against, problems)
     written = source.database.progress().positions.get(AuditRow.TABLE, 0)
     ends: list[int | None] = [*(epoch.first_position(AuditRow.TABLE) for epoch in epochs[1:]), None]
@@ -78,13 +78,13 @@ def verify_log(
 
 
 def _read_claims(
-    source: AuditSource,
-    epochs: Sequence[Epoch],
+    source: AuditReader,
+    epochs: Sequence[EpochRow],
     keys: Sequence[PublicKey],
     files: Mapping[str, str],
     against: str | None,
     problems: list[str],
-) -> list[_Claim]:
+) -> list[_FoundCheckpoint]:
     stored = filter(None, (newest_checkpoint(source.database, epoch.id) for epoch in epochs))
     notes: list[tuple[str, str, str | None]] = [("the checkpoint in the store", row.note, None) for row in stored]
     notes += [(f"data/checkpoints/{name}", note, note) for name, note in files.items()]
@@ -92,22 +92,22 @@ def _read_claims(
     claims = []
     for place, note, citation in notes:
         try:
-            claims.append(_Claim(verify_checkpoint(note, keys), place, citation))
-        except NoteError as error:
+            claims.append(_FoundCheckpoint(verify_checkpoint(note, keys), place, citation))
+        except CheckpointError as error:
             problems.append(f"{place}: {error}")
     return claims
 
 
 def _read_log(
-    source: AuditSource, epoch: Epoch, end: int | None, claims: Sequence[_Claim], problems: list[str]
-) -> _Log:
+    source: AuditReader, epoch: EpochRow, end: int | None, claims: Sequence[_FoundCheckpoint], problems: list[str]
+) -> _EpochLog:
     def note(fault: str) -> None:
         if len(problems) < _MOST_PROBLEMS:
             problems.append(f"epoch {epoch.number}: {fault}")
 
-    first, tree, restore, expected = epoch.first_position(AuditRow.TABLE), Frontier(), {}, 0
+    first, tree, restore, expected = epoch.first_position(AuditRow.TABLE), MerkleFrontier(), {}, 0
     wanted_sizes, roots = {claim.checkpoint.size for claim in claims}, {0: tree.root}
-    tiles = Tiles(source.database, epoch.id)
+    tiles = MerkleTiles(source.database, epoch.id)
     for row in (row for page in source.pages(first, end, on_unreadable=note) for row in page):
         index = row.position - first
         if index != expected:
@@ -119,21 +119,21 @@ def _read_log(
             restore = record.details
         # After a gap the stored tiles stand in for what is lost, so that later records are still checked.
         if index > tree.size and index % TILE_LEAVES == 0 and index // TILE_LEAVES <= len(tiles):
-            tree = Frontier.of_tiles(tiles[number] for number in range(index // TILE_LEAVES))
+            tree = MerkleFrontier.of_tiles(tiles[number] for number in range(index // TILE_LEAVES))
         if index == tree.size:
             tile, number = tree.append(leaf_hash(row.leaf or b"")), index // TILE_LEAVES
             if tile and number < len(tiles) and tile != tiles[number]:
                 note(f"{_named(tree.size - TILE_LEAVES, index)} edited or reordered")
             if tree.size in wanted_sizes:
                 roots[tree.size] = tree.root
-    return _Log(epoch, first + expected, tree, roots, restore)
+    return _EpochLog(epoch, first + expected, tree, roots, restore)
 
 
 def _named(first: int, last: int) -> str:
     return f"record {first} is" if first == last else f"records {first} to {last} are"
 
 
-def _matching_record(row: AuditRow, epoch: Epoch) -> Record | None:
+def _matching_record(row: AuditRow, epoch: EpochRow) -> Record | None:
     """The tree covers only the leaf, but searches go by the other columns, so they must agree with it."""
     try:
         record = msgspec.json.decode(row.leaf, type=Record)
@@ -143,7 +143,7 @@ def _matching_record(row: AuditRow, epoch: Epoch) -> Record | None:
     return record if row_of(record, row.leaf, epoch.id) == stored else None
 
 
-def _broken_claims(claims: Sequence[_Claim], logs: Sequence[_Log]) -> list[str]:
+def _broken_claims(claims: Sequence[_FoundCheckpoint], logs: Sequence[_EpochLog]) -> list[str]:
     by_origin = {origin_of(log.epoch.id): log for log in logs}
     cited = {note for log in logs for note in log.restore.get("last_checkpoints", ())}
     problems = []
@@ -163,7 +163,7 @@ def _broken_claims(claims: Sequence[_Claim], logs: Sequence[_Log]) -> list[str]:
     return problems
 
 
-def _summary(log: _Log, claims: Sequence[_Claim]) -> dict[str, Any]:
+def _summary(log: _EpochLog, claims: Sequence[_FoundCheckpoint]) -> dict[str, Any]:
     origin = origin_of(log.epoch.id)
     own = [claim.checkpoint for claim in claims if claim.checkpoint.origin == origin]
     return {

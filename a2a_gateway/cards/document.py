@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from a2a_gateway import strict_json
+from a2a_gateway._lib import strict_json
+from a2a_gateway._lib.text import decode_text, is_blank
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.text import decode_text, is_blank
 
 Card = dict[str, Any]
 CardSource = bytes | str | Mapping[str, Any]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from a2a_gateway.cards import forms
+from a2a_gateway.cards import canonical
 from a2a_gateway.cards.document import Card
 from a2a_gateway.cards.sign import sign_card
 from a2a_gateway.config.urls import checked_url, host_of
 from a2a_gateway.jose.keys import PrivateKey
-from a2a_gateway.protocol.bindings import WIRES
+from a2a_gateway.protocol.bindings import WIRE_FORMATS
 from a2a_gateway.protocol.operations import LEGACY_VERSION
 
 _SCHEME = "gateway"
@@ -38,7 +38,7 @@ def publish_card(
 
     The card's capabilities are taken as they are, so they must be those that the gateway offers for it.
     """
-    source = forms.known_fields(trusted_card)
+    source = canonical.known_fields(trusted_card)
     capabilities = {"streaming": False, "pushNotifications": False} | source.get("capabilities", {})
     card = {field: source.get(field) for field in _DESCRIPTIVE}
     card["name"] = card["name"] or name
@@ -51,7 +51,7 @@ def publish_card(
     if provider := source.get("provider"):
         is_public = _is_public_link(provider.get("url", ""), internal_hosts)
         card["provider"] = provider if is_public else provider | {"url": agent_url(public_url, name)}
-    return signed_by(keys, _with_required(forms.without_empty_values(card | _way_in(name, public_url))))
+    return signed_by(keys, _with_required(canonical.without_empty_values(card | _gateway_interfaces(name, public_url))))
 
 
 def signed_by(keys: tuple[PrivateKey, ...], card: Card) -> PublishedCard:
@@ -75,17 +75,17 @@ def _with_required(card: Card) -> Card:
     return card
 
 
-def _way_in(name: str, public_url: str) -> Card:
+def _gateway_interfaces(name: str, public_url: str) -> Card:
     """Interfaces and security in the 1.0 members and the 0.3 ones, which the JavaScript SDK needs too."""
     url = agent_url(public_url, name)
     oauth = {
         "flows": {"clientCredentials": {"tokenUrl": f"{public_url}/oauth/token", "scopes": _SCOPES}},
         "oauth2MetadataUrl": f"{public_url}/.well-known/oauth-authorization-server",
     }
-    legacy = [wire for wire in WIRES if wire.version == LEGACY_VERSION]
+    legacy = [wire for wire in WIRE_FORMATS if wire.version == LEGACY_VERSION]
     return {
         "supportedInterfaces": [
-            {"url": url, "protocolBinding": wire.binding, "protocolVersion": wire.version} for wire in WIRES
+            {"url": url, "protocolBinding": wire.binding, "protocolVersion": wire.version} for wire in WIRE_FORMATS
         ],
         "securitySchemes": {_SCHEME: {"oauth2SecurityScheme": oauth, "type": "oauth2", **oauth}},
         "securityRequirements": [{"schemes": {_SCHEME: {"list": list(_SCOPES)}}}],

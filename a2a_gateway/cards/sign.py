@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from a2a_gateway.cards import forms
+from a2a_gateway._lib.text import printable
+from a2a_gateway.cards import canonical
 from a2a_gateway.cards.document import DEFAULT_LIMITS, Card, CardError, CardSource, read_card
 from a2a_gateway.jose.jws import SignatureError, read_signature, sign_detached
 from a2a_gateway.jose.keys import PrivateKey
-from a2a_gateway.text import printable
 
 
 def sign_card(
@@ -25,8 +25,8 @@ def sign_card(
     if not content.get("name"):
         raise CardError('this is not an Agent Card: it has no "name"')
     try:
-        payloads = dict.fromkeys([forms.sdk_form(content), forms.raw_form(content)])
-    except forms.UNFIT as error:
+        payloads = dict.fromkeys([canonical.sdk_form(content), canonical.raw_form(content)])
+    except canonical.SCHEMA_ERRORS as error:
         raise CardError(f"the card does not fit the A2A schema: {printable(str(error)[:300])}") from None
     signatures = [entry for entry in earlier if not _names_key(entry, key)]
     for payload in payloads:

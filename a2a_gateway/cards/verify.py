@@ -8,11 +8,11 @@ from typing import Any
 
 from joserfc.util import urlsafe_b64encode
 
-from a2a_gateway.cards import forms
+from a2a_gateway._lib.text import quoted
+from a2a_gateway.cards import canonical
 from a2a_gateway.cards.document import DEFAULT_LIMITS, Card, CardError, CardSource, read_card
-from a2a_gateway.jose.jws import Signature, SignatureError, read_signature, unverified_header
+from a2a_gateway.jose.jws import SignatureError, UnverifiedSignature, read_signature, unverified_header
 from a2a_gateway.jose.keys import PublicKey
-from a2a_gateway.text import quoted
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def verify_card(
             )
 
     # Forms in the outer loop, so that the widest payload that any signature covers wins.
-    for form, payload in forms.payloads(unverified_card) if signatures else ():
+    for form, payload in canonical.payloads(unverified_card) if signatures else ():
         encoded_payload = urlsafe_b64encode(payload)
         for signature in signatures:
             if signature.signer_of(encoded_payload):
@@ -92,8 +92,8 @@ def verify_digest(card: CardSource, vouched_digest: str, max_bytes: int) -> Veri
 def _whole_card(card: CardSource, max_bytes: int) -> VerifiedCard:
     unverified_card, _ = read_card(card, max_bytes)
     try:
-        payload = forms.raw_form(unverified_card)
-    except forms.UNFIT:
+        payload = canonical.raw_form(unverified_card)
+    except canonical.SCHEMA_ERRORS:
         raise CardError("the card has a number that RFC 8785 cannot write") from None
     return VerifiedCard(json.loads(payload), payload, None, "raw")
 
@@ -105,7 +105,7 @@ def kid_of(unverified_signature: Any) -> Any:
         return None
 
 
-def _read_entry(entry: Any, keys: Sequence[PublicKey]) -> Signature:
+def _read_entry(entry: Any, keys: Sequence[PublicKey]) -> UnverifiedSignature:
     if not isinstance(entry, dict) or not all(isinstance(entry.get(n), str) for n in ("protected", "signature")):
         raise SignatureError('it needs "protected" and "signature", both strings')
     signature = read_signature(entry["protected"], entry["signature"], keys)

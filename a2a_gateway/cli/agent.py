@@ -5,24 +5,24 @@ from typing import Annotated, Any
 
 import typer
 
+from a2a_gateway._lib.diffs import json_diff
+from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.cards import CardError
-from a2a_gateway.cli import output
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.cli.agent_add import add
 from a2a_gateway.cli.agent_report import Report, report_of, show_report
-from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.removal import remove_entry
-from a2a_gateway.cli.session import Session
-from a2a_gateway.cli.trust_edit import unknown_entry
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.settings import Settings
-from a2a_gateway.diffs import json_diff
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.gate.revision_files import build_revision
-from a2a_gateway.upstream.admission import Agent, admit
-from a2a_gateway.upstream.card_fetch import CardUnreachable
-from a2a_gateway.upstream.card_source import CardSource
-from a2a_gateway.upstream.http import new_session
-from a2a_gateway.upstream.standing import Standing
+from a2a_gateway.net.http import new_session
+from a2a_gateway.policy_editing.entry_removal import remove_entry
+from a2a_gateway.policy_editing.trust_edit import unknown_entry
+from a2a_gateway.revision.build import build_revision
+from a2a_gateway.upstream.a2a.admission import RegisteredAgent, admit_agent
+from a2a_gateway.upstream.a2a.card_fetcher import AgentCardFetcher
+from a2a_gateway.upstream.a2a.card_status import CardStatus
+from a2a_gateway.upstream.fetch import FetchError
 
 command = typer.Typer()
 command.command()(add)
@@ -55,7 +55,7 @@ def show(context: typer.Context, name: str, json: Json = False) -> None:
 @command.command()
 def diff(context: typer.Context, name: str, json: Json = False) -> None:
     """Fetch an agent's card now, and show how it differs from the approved one."""
-    change = Session(home_of(context)).admin("GET", "agents/diff", params={"name": name})
+    change = AdminClient(home_of(context)).admin("GET", "agents/diff", params={"name": name})
     if json:
         output.show_json(change)
     elif change["pending"]:
@@ -73,7 +73,7 @@ def approve(
     json: Json = False,
 ) -> None:
     """Put an agent's changed card in force. The one before it is never accepted again."""
-    session = Session(home_of(context))
+    session = AdminClient(home_of(context))
     change = session.admin("GET", "agents/diff", params={"name": name, "refresh": False})
     if not change["pending"]:
         raise GatewayError(_nothing_waiting(change))
@@ -96,27 +96,29 @@ def remove(context: typer.Context, name: str) -> None:
 
 
 def _reports(home: Home) -> list[Report]:
-    session = Session(home)
+    session = AdminClient(home)
     if session.is_running:
         return list(session.admin("GET", "agents")["agents"])
     output.say("The gateway is not running; this is what it would find now, approvals aside.")
     return asyncio.run(examine_all(build_revision(home.read_policy_files()).agents.values(), home, session.settings))
 
 
-async def examine_all(agents: Collection[Agent], home: Home, settings: Settings) -> list[Report]:
-    async def examine(source: CardSource) -> Report:
+async def examine_all(agents: Collection[RegisteredAgent], home: Home, settings: Settings) -> list[Report]:
+    async def examine(source: AgentCardFetcher) -> Report:
         try:
             await source.fetch_keys()
-            standing = Standing.of(admit(source.agent, await source.fetch_card(), source.signers(), settings.limits))
-        except CardUnreachable as error:
-            standing = Standing("unreachable", problem=str(error))
+            card_status = CardStatus.of(
+                admit_agent(source.agent, await source.fetch_card(), source.signers(), settings.limits)
+            )
+        except FetchError as error:
+            card_status = CardStatus("unreachable", problem=str(error))
         except CardError as error:
-            standing = Standing("refused", problem=source.keys_problem or str(error))
-        return report_of(standing, source.agent, settings)
+            card_status = CardStatus("refused", problem=source.keys_problem or str(error))
+        return report_of(card_status, source.agent, settings)
 
     async with new_session(settings.limits) as session:
         return await asyncio.gather(
-            *(examine(CardSource(each, home.root, session, settings.limits)) for each in agents)
+            *(examine(AgentCardFetcher(each, home.root, session, settings.limits)) for each in agents)
         )
 
 

@@ -6,10 +6,8 @@ import typer
 
 from a2a_gateway.cards import CardError
 from a2a_gateway.cards.verify import digest_of
-from a2a_gateway.cli import output
-from a2a_gateway.cli.agent_report import report_of, show_report
-from a2a_gateway.cli.entry_secrets import refuse_secrets
-from a2a_gateway.cli.options import (
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import (
     AllowHttp,
     Json,
     Sensitive,
@@ -19,8 +17,7 @@ from a2a_gateway.cli.options import (
     read_public_keys,
     validated,
 )
-from a2a_gateway.cli.trust_edit import editing, unknown_entry
-from a2a_gateway.cli.upstream_login import (
+from a2a_gateway.cli._shared.upstream_auth import (
     CaFile,
     CertFile,
     ClientId,
@@ -30,21 +27,24 @@ from a2a_gateway.cli.upstream_login import (
     SecretEnv,
     SecretFile,
     TokenUrl,
-    login_members,
+    auth_settings,
     refuse_repeats,
 )
+from a2a_gateway.cli.agent_report import report_of, show_report
 from a2a_gateway.config.fields import checked_entry_name
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import AgentEntry, OnChange
-from a2a_gateway.config.urls import checked_url, is_exposed
+from a2a_gateway.config.urls import checked_url, is_cleartext
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.identity.clients import new_uid
-from a2a_gateway.upstream.admission import Agent, Route, admit
-from a2a_gateway.upstream.card_fetch import CardUnreachable
-from a2a_gateway.upstream.card_source import CardSource
-from a2a_gateway.upstream.http import new_session
-from a2a_gateway.upstream.standing import NOT_FETCHED, Standing
+from a2a_gateway.net.http import new_session
+from a2a_gateway.policy_editing.pasted_secrets import refuse_secrets
+from a2a_gateway.policy_editing.trust_edit import edit_trust, unknown_entry
+from a2a_gateway.upstream.a2a.admission import AgentRoute, RegisteredAgent, admit_agent
+from a2a_gateway.upstream.a2a.card_fetcher import AgentCardFetcher
+from a2a_gateway.upstream.a2a.card_status import NOT_FETCHED, CardStatus
+from a2a_gateway.upstream.fetch import FetchError
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -87,7 +87,7 @@ def add(
     checked(checked_entry_name, name, "NAME")
     links = {"URL": url, "--call-url": call_url, "--keys-url": keys_url, "--token-url": token_url}
     for parameter, link in links.items():
-        if link is not None and is_exposed(checked(checked_url, link, parameter)) and not allow_http:
+        if link is not None and is_cleartext(checked(checked_url, link, parameter)) and not allow_http:
             message = "calls would cross the network unencrypted; use https, or --allow-http if a mesh encrypts them"
             raise typer.BadParameter(message, param_hint=parameter)
 
@@ -105,20 +105,20 @@ def add(
         "untrusted": untrusted or None,
         "sensitive": sensitive or None,
         "client": client,
-        **login_members(
+        **auth_settings(
             home, header, token_url, client_id, scope, secret_env, secret_file, ca_file, cert_file, key_file
         ),
     }
     refuse_secrets(entry)
-    route, agent = None, Agent(name, validated(AgentEntry, entry), tuple(pinned))
+    route, agent = None, RegisteredAgent(name, validated(AgentEntry, entry), tuple(pinned))
     if not offline:
         try:
             route = asyncio.run(_first_route(agent, home, settings.limits))
-        except CardUnreachable as error:
+        except FetchError as error:
             hint = "" if vouch else "\nTo add an agent that is not up yet, pass --offline."
             raise GatewayError(f"agent {name} was not added: {error}{hint}") from None
         entry |= {"vouched_digest": route.card.digest} if vouch else {"first_digest": route.content_digest}
-    with editing(home) as edit:
+    with edit_trust(home) as edit:
         if client and client not in edit.trust.clients:
             raise unknown_entry("client", client, edit.trust.clients)
         if pinned:
@@ -128,18 +128,18 @@ def add(
         edit.apply()
     if route and str(route.wire) == "HTTP+JSON 0.3":
         output.say('It speaks 0.3 over HTTP+JSON. To pass files, set legacy_rest = "python-sdk" or "proto" for it.')
-    show_report(report_of(Standing.of(route) if route else NOT_FETCHED, agent, settings), json)
+    show_report(report_of(CardStatus.of(route) if route else NOT_FETCHED, agent, settings), json)
 
 
-async def _first_route(agent: Agent, home: Home, limits: Limits) -> Route:
+async def _first_route(agent: RegisteredAgent, home: Home, limits: Limits) -> AgentRoute:
     async with new_session(limits) as session:
-        source = CardSource(agent, home.root, session, limits)
+        source = AgentCardFetcher(agent, home.root, session, limits)
         await source.fetch_keys()
         if source.keys_problem:
             raise CardError(source.keys_problem)
         served = await source.fetch_card()
     if agent.entry.vouched_digest:
-        agent = Agent(
+        agent = RegisteredAgent(
             agent.name, agent.entry.model_copy(update={"vouched_digest": digest_of(served, limits.card_bytes)})
         )
-    return admit(agent, served, source.signers(), limits)
+    return admit_agent(agent, served, source.signers(), limits)

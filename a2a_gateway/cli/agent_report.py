@@ -3,16 +3,16 @@
 from typing import Any
 
 from a2a_gateway.cards.publish import agent_url
-from a2a_gateway.cli import output
+from a2a_gateway.cli._shared import output
 from a2a_gateway.config.settings import Settings
-from a2a_gateway.upstream.admission import Agent
-from a2a_gateway.upstream.standing import Standing
+from a2a_gateway.upstream.a2a.admission import RegisteredAgent
+from a2a_gateway.upstream.a2a.card_status import CardStatus
 
 Report = dict[str, Any]
 
 
-def report_of(standing: Standing, agent: Agent, settings: Settings) -> Report:
-    return standing.report(agent) | {"gateway_url": agent_url(settings.public_url, agent.name)}
+def report_of(card_status: CardStatus, agent: RegisteredAgent, settings: Settings) -> Report:
+    return card_status.report(agent) | {"gateway_url": agent_url(settings.public_url, agent.name)}
 
 
 def show_report(report: Report, json: bool) -> None:

@@ -4,16 +4,16 @@ from typing import Annotated, Any
 
 import typer
 
+from a2a_gateway._lib.text import to_the_second
+from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.app import rebuilder_for
-from a2a_gateway.audit import notes
-from a2a_gateway.audit.stopped import verify_stopped_log
-from a2a_gateway.cli import output
-from a2a_gateway.cli.download import Destination, FormatOption, save_export
-from a2a_gateway.cli.options import TIME_HELP, Json, home_of, moment_in, read_public_keys
-from a2a_gateway.cli.required_files import read_required_text
-from a2a_gateway.cli.session import Session
-from a2a_gateway.config.keyring import read_generations
-from a2a_gateway.text import to_the_second
+from a2a_gateway.audit import signed_notes
+from a2a_gateway.audit.offline_verification import verify_log_offline
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.export import Destination, FormatOption, save_export
+from a2a_gateway.cli._shared.input_files import read_required_text
+from a2a_gateway.cli._shared.options import TIME_HELP, Json, home_of, parse_time, read_public_keys
+from a2a_gateway.config.keyring import read_key_rotation
 
 command = typer.Typer()
 
@@ -49,7 +49,9 @@ def tail(
     json: Json = False,
 ) -> None:
     """Show the newest records, oldest first."""
-    records = Session(home_of(context)).admin("GET", "audit", params=_filters(context) | {"limit": count})["records"]
+    records = AdminClient(home_of(context)).admin("GET", "audit", params=_filters(context) | {"limit": count})[
+        "records"
+    ]
     if json:
         output.show_json(records)
     else:
@@ -59,7 +61,7 @@ def tail(
 @command.command()
 def show(context: typer.Context, record_id: RecordId, json: Json = False) -> None:
     """Show one record in full, with its result."""
-    record = Session(home_of(context)).admin("GET", "audit/record", params={"id": record_id})
+    record = AdminClient(home_of(context)).admin("GET", "audit/record", params={"id": record_id})
     output.show_json(record) if json else output.show_fields(_flattened(record))
 
 
@@ -80,13 +82,13 @@ def export(
     until: Until = None,
 ) -> None:
     """Export records, archived ones included, as JSON Lines, Parquet or CSV."""
-    save_export(Session(home_of(context)), "audit/export", _filters(context), file, file_format)
+    save_export(AdminClient(home_of(context)), "audit/export", _filters(context), file, file_format)
 
 
 @command.command()
 def checkpoint(context: typer.Context, json: Json = False) -> None:
     """Print a signed checkpoint of the log as it is now. Keep it elsewhere, for `audit verify --against`."""
-    answer = Session(home_of(context)).admin("GET", "audit/checkpoint")
+    answer = AdminClient(home_of(context)).admin("GET", "audit/checkpoint")
     output.show_json(answer) if json else output.show(answer["checkpoint"].rstrip())
 
 
@@ -100,12 +102,12 @@ def verify(
 ) -> None:
     """Check every record against the signed checkpoints. It also works while the gateway is stopped."""
     home, note = home_of(context), read_required_text(against) if against else None
-    session = Session(home)
+    session = AdminClient(home)
     if session.is_running:
         report = session.admin("POST", "audit/verify", json={"against": note})
     else:
-        keys = read_generations(home, "audit").public
-        report = verify_stopped_log(rebuilder_for(home, session.settings.store), keys, note)
+        keys = read_key_rotation(home, "audit").public
+        report = verify_log_offline(rebuilder_for(home, session.settings.store), keys, note)
     lines = [
         f"Epoch {log['epoch']}: {log['records']} records, {log['signed']} of them under a signed checkpoint"
         + (f"; a restore lost {log['lost_in_restore']} more." if log["lost_in_restore"] else ".")
@@ -124,7 +126,7 @@ def prove(
     json: Json = False,
 ) -> None:
     """Print a proof that a record is in the log, which `audit verify-proof` checks offline."""
-    answer = Session(home_of(context)).admin("GET", "audit/proof", params={"id": record_id, "result": result})
+    answer = AdminClient(home_of(context)).admin("GET", "audit/proof", params={"id": record_id, "result": result})
     output.show_json(answer) if json else output.show(answer["proof"].rstrip())
 
 
@@ -135,7 +137,7 @@ def verify_proof(
     json: Json = False,
 ) -> None:
     """Check a proof and show the record that it proves. It needs no home and no gateway."""
-    leaf, index, signed = notes.verify_proof(read_required_text(file), read_public_keys(keys))
+    leaf, index, signed = signed_notes.verify_proof(read_required_text(file), read_public_keys(keys))
     record = json_module.loads(leaf)
     if json:
         output.show_json({"record": record, "index": index, "origin": signed.origin, "size": signed.size})
@@ -146,7 +148,7 @@ def verify_proof(
 def _filters(context: typer.Context) -> dict[str, Any]:
     names = ("principal", "action", "resource", "project", "outcome", "reason", "failed", "routine", "since", "until")
     given = {name: context.params[name] for name in names if context.params[name] is not None}
-    return given | {name: moment_in(given[name], name).isoformat() for name in ("since", "until") if name in given}
+    return given | {name: parse_time(given[name], name).isoformat() for name in ("since", "until") if name in given}
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, object]:

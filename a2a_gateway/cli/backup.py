@@ -5,16 +5,16 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.audit.sealing import checkpoint_folder
-from a2a_gateway.audit.source import archive_folder
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.session import Session
-from a2a_gateway.cli.tool_listing import sandbox_of
-from a2a_gateway.cli.trust_edit import read_trust
+from a2a_gateway._lib.files import move, sync_path
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.audit.checkpoints import checkpoint_folder
+from a2a_gateway.audit.reader import archive_folder
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.config.home import SETTINGS_FILE, Home
+from a2a_gateway.doctor.tool_listing import sandbox_of
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.files import move, sync_path
+from a2a_gateway.policy_editing.trust_edit import read_trust
 from a2a_gateway.store.folder import DataFolder
 
 
@@ -28,7 +28,7 @@ def command(
     if target.is_relative_to(home.root.resolve()) or (target.exists() and any(target.iterdir())):
         raise GatewayError(f"{folder} must be a new or empty folder outside the home")
     _require_closed_to_tools(home, target)
-    session, data = Session(home), DataFolder(home.data)
+    session, data = AdminClient(home), DataFolder(home.data)
     snapshot = data.snapshots / session.admin("POST", "store/snapshot")["file"]
     parts = [snapshot, checkpoint_folder(data), archive_folder(data), home.data / ".gitignore"]
     parts += [home.root / name for name in ("policy", "keys", *_tls_files(session))]
@@ -59,7 +59,7 @@ def _require_closed_to_tools(home: Home, target: Path) -> None:
             raise GatewayError(f"the tool server {name} may read {target}, and a backup has the keys; put it elsewhere")
 
 
-def _tls_files(session: Session) -> list[str]:
+def _tls_files(session: AdminClient) -> list[str]:
     tls = session.settings.tls
     names = list(filter(None, (tls.cert_file, tls.key_file, tls.client_ca_file))) if tls else []
     outside = [name for name in names if Path(name).is_absolute() or ".." in Path(name).parts]

@@ -6,17 +6,17 @@ from typing import Annotated, Any
 import httpx
 import typer
 
-from a2a_gateway import strict_json
-from a2a_gateway.cli import output
-from a2a_gateway.cli.login import ClientName, KeyFile, SecretFile, login_for
-from a2a_gateway.cli.options import Json, checked, home_of
-from a2a_gateway.cli.session import Session, json_of, refusal_in_words
+from a2a_gateway._lib import strict_json
+from a2a_gateway._lib.text import decode_text, printable
+from a2a_gateway.admin_client import AdminClient, describe_refusal, json_of
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.credentials import ClientName, KeyFile, SecretFile, read_credential
+from a2a_gateway.cli._shared.options import Json, checked, home_of
 from a2a_gateway.config.fields import checked_name
 from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.protocol import sse
 from a2a_gateway.protocol.operations import VERSION
-from a2a_gateway.text import decode_text, printable
 
 
 def command(
@@ -53,8 +53,8 @@ def command(
         method, params = "GetTask" if get else "CancelTask", {"id": get or cancel}
 
     home, path = home_of(context), f"/agents/{checked(checked_name, agent, 'AGENT')}/"
-    session = Session(home)
-    headers = session.authorization(login_for(home, client, key, secret_file), "POST", path)
+    session = AdminClient(home)
+    headers = session.authorization(read_credential(home, client, key, secret_file), "POST", path)
     headers |= {"A2A-Version": VERSION, "Content-Type": "application/json"}
     body = json_module.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
     with session.request("POST", path, headers=headers, content=body) as response:
@@ -64,7 +64,7 @@ def command(
             if error := answer.get("error"):
                 decision = response.headers["Decision-Id"]
                 see = f"\n  why: a2a-gateway policy explain {decision}"
-                raise GatewayError(f"{refusal_in_words(error, decision)}{see}")
+                raise GatewayError(f"{describe_refusal(error, decision)}{see}")
             if not json:
                 _show_event(answer["result"] if parts else {"task": answer["result"]})
 
@@ -80,7 +80,7 @@ def _answers(response: httpx.Response, max_bytes: int) -> Iterator[dict[str, Any
     if not response.headers.get("content-type", "").startswith(sse.MEDIA_TYPE):
         yield json_of(response)
         return
-    reader = sse.EventReader(max_bytes)
+    reader = sse.SseReader(max_bytes)
     for chunk in response.iter_bytes():
         yield from map(json_module.loads, reader.feed(chunk))
 

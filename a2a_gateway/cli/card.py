@@ -6,17 +6,17 @@ from typing import Annotated
 
 import typer
 
+from a2a_gateway._lib.files import replace_file
 from a2a_gateway.cards import sign_card
-from a2a_gateway.cli import output
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.input_files import read_required_file
+from a2a_gateway.cli._shared.options import Json, checked, read_private_key_file, read_public_keys
 from a2a_gateway.cli.flattened import naming_flattening, refuse_if_flattened
-from a2a_gateway.cli.options import Json, checked, read_given_key, read_public_keys
-from a2a_gateway.cli.required_files import read_required_file
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import checked_url
-from a2a_gateway.files import replace_file
-from a2a_gateway.upstream.card_fetch import Fetcher
-from a2a_gateway.upstream.http import new_session
-from a2a_gateway.upstream.signers import Signers
+from a2a_gateway.net.http import new_session
+from a2a_gateway.upstream.a2a.signers import CardSignerKeys
+from a2a_gateway.upstream.fetch import DocumentFetcher
 
 command = typer.Typer()
 
@@ -31,7 +31,7 @@ def sign(
     json: Annotated[bool, typer.Option("--json", hidden=True)] = False,  # The card is JSON either way.
 ) -> None:
     """Sign a card. It needs no home."""
-    signer = read_given_key(key, kid, alg)
+    signer = read_private_key_file(key, kid, alg)
     refuse_if_flattened(content := read_required_file(file))
     signed = sign_card(content, signer)
     if out:
@@ -51,7 +51,7 @@ def verify(
     trusted_keys = read_public_keys(keys)
     served_card = read_card_from(source, Limits())
     with naming_flattening(served_card):
-        verified = Signers(trusted_keys, (), time.time()).verify(served_card, Limits())
+        verified = CardSignerKeys(trusted_keys, (), time.time()).verify(served_card, Limits())
     if json:
         facts = {"kid": verified.kid, "form": verified.form, "digest": verified.digest, "unsigned": verified.unsigned}
         output.show_json({"card": verified.card} | facts)
@@ -73,6 +73,6 @@ def read_card_from(source: str, limits: Limits) -> bytes:
 
     async def download() -> bytes:
         async with new_session(limits) as session:
-            return (await Fetcher(session, limits).card(url)).body
+            return (await DocumentFetcher(session, limits).card(url)).body
 
     return asyncio.run(download())

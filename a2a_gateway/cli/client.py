@@ -3,16 +3,16 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.cli import output
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of, parse_duration
 from a2a_gateway.cli.client_add import add
 from a2a_gateway.cli.client_credentials import CertFile, KeyFile, apply_and_show, new_credential, replace_admin_key
-from a2a_gateway.cli.options import Json, home_of, seconds_in
-from a2a_gateway.cli.removal import remove_entry
-from a2a_gateway.cli.trust_edit import editing, read_trust
-from a2a_gateway.config.callers import CREDENTIAL_KEYS
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY
 from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.config.trust_callers import CREDENTIAL_KEYS
 from a2a_gateway.errors import GatewayError
+from a2a_gateway.policy_editing.entry_removal import remove_entry
+from a2a_gateway.policy_editing.trust_edit import edit_trust, read_trust
 
 _CREDENTIALS = dict(zip(CREDENTIAL_KEYS, ("secret", "key", "certificate"), strict=True))
 _LISTED = {
@@ -67,9 +67,9 @@ def rotate(
     json: Json = False,
 ) -> None:
     """Give a client a new secret, key or certificate. It keeps its tasks. For `admin`, keys/admin.pem is made anew."""
-    home, seconds, secret = home_of(context), seconds_in(overlap, "--overlap"), None
+    home, seconds, secret = home_of(context), parse_duration(overlap, "--overlap"), None
     until = (datetime.now(UTC) + timedelta(seconds=seconds)).replace(microsecond=0) if seconds else None
-    with editing(home) as edit:
+    with edit_trust(home) as edit:
         edit.require_readable(TRUST_FILE)
         edit.require("client", name)
         entry = edit.trust.clients[name]

@@ -4,12 +4,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from a2a_gateway._lib.files import create_private_file
+from a2a_gateway._lib.text import decode_text
 from a2a_gateway.cards import CardError
-from a2a_gateway.cli import output
-from a2a_gateway.cli.card import read_card_from
-from a2a_gateway.cli.client_credentials import CertFile, KeyFile, apply_and_show, new_credential
-from a2a_gateway.cli.flattened import naming_flattening
-from a2a_gateway.cli.options import (
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import (
     AllowHttp,
     Groups,
     Json,
@@ -24,17 +23,18 @@ from a2a_gateway.cli.options import (
     storage_limits,
     validated,
 )
-from a2a_gateway.cli.trust_edit import editing
-from a2a_gateway.config.callers import ClientEntry
+from a2a_gateway.cli.card import read_card_from
+from a2a_gateway.cli.client_credentials import CertFile, KeyFile, apply_and_show, new_credential
+from a2a_gateway.cli.flattened import naming_flattening
 from a2a_gateway.config.fields import checked_entry_name, checked_name
 from a2a_gateway.config.home import CLIENT_CARDS
 from a2a_gateway.config.redirects import checked_redirect_uri
+from a2a_gateway.config.trust_callers import ClientEntry
 from a2a_gateway.config.webhooks import checked_network, checked_pattern
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.files import create_private_file
-from a2a_gateway.identity.clients import CardBinding, new_uid
-from a2a_gateway.text import decode_text
-from a2a_gateway.upstream.client_cards import verify_client_card
+from a2a_gateway.identity.clients import ClientCardBinding, new_uid
+from a2a_gateway.policy_editing.trust_edit import edit_trust
+from a2a_gateway.upstream.a2a.client_cards import verify_client_card
 
 
 def _repeatable(name: str, metavar: str, text: str) -> Any:
@@ -113,14 +113,16 @@ def add(
         try:
             served = read_card_from(card, limits)
             with naming_flattening(served):
-                verified, facts, _ = verify_client_card(CardBinding(tuple(pinned), None, None, None), served, limits)
+                verified, facts, _ = verify_client_card(
+                    ClientCardBinding(tuple(pinned), None, None, None), served, limits
+                )
         except CardError as error:
             raise GatewayError(f"client {name} was not added: {error}") from None
         entry["card_name"] = card_name if isinstance(card_name := verified.card.get("name"), str) else None
         output.say(
             f"Its card verifies. Policy sees card_signer {facts.signer!r} and card_provider {facts.provider or None!r}."
         )
-    with editing(home) as edit:
+    with edit_trust(home) as edit:
         if card:
             entry["card_keys"] = edit.pin_keys(f"client-{name}", pinned)
         if card and not is_url:

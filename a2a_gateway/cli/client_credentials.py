@@ -5,16 +5,16 @@ from typing import Annotated, Any
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import naming_key_file, read_file, read_public_keys
-from a2a_gateway.cli.trust_edit import TrustEdit
+from a2a_gateway._lib.files import move, replace_file
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import naming_key_file, read_file, read_public_keys
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY
-from a2a_gateway.files import move, replace_file
-from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.clients import hash_secret, new_secret
 from a2a_gateway.jose.certificates import certificate_from_file
 from a2a_gateway.jose.keys import generate_pem, load_public_keys
+from a2a_gateway.policy_editing.trust_edit import TrustEdit
+from a2a_gateway.revision.revision import Revision
 
 KeyFile = Annotated[
     Path | None, typer.Option("--key", metavar="FILE", help="Its public key (JWKS, JWK or PEM), instead of a secret.")

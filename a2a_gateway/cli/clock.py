@@ -6,28 +6,28 @@ from typing import Any, TypeVar
 import typer
 from msgspec.structs import replace
 
-from a2a_gateway import clock
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.text import format_duration, timestamp, to_the_second
+from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.app import rebuilder_for
-from a2a_gateway.audit.sealing import Sealer
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.session import Session
+from a2a_gateway.audit.checkpoints import CheckpointSigner
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.config.home import Home
-from a2a_gateway.config.keyring import read_generations
+from a2a_gateway.config.keyring import read_key_rotation
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.gate.approvals import ApprovalRow
-from a2a_gateway.gate.bans import LockRow
-from a2a_gateway.gate.taints import TaintRow
-from a2a_gateway.gate.timekeeping import CORRECTION_ACTION, keeping_time
-from a2a_gateway.oauth.consents import GrantRow
+from a2a_gateway.oauth.grants.authorization_code import RefreshGrantRow
 from a2a_gateway.skills.leases import LeaseRow
-from a2a_gateway.skills.work.roll import WorkerRow
+from a2a_gateway.skills.work.worker_registry import WorkerRow
+from a2a_gateway.state.call_approvals import ApprovalRow
+from a2a_gateway.state.clock_keeper import CORRECTION_ACTION, using_saved_clock
+from a2a_gateway.state.deny_list import LockRow
+from a2a_gateway.state.taints import TaintRow
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.retention import superseded
 from a2a_gateway.store.store import Store, open_store
 from a2a_gateway.store.tables import Row
-from a2a_gateway.text import span, timestamp, to_the_second
 
 R = TypeVar("R", bound=Row)
 
@@ -37,7 +37,7 @@ command = typer.Typer()
 @command.command()
 def accept(context: typer.Context, json: Json = False) -> None:
     """Take a large step forward of the system's clock as right. Retention then drops what has expired by it."""
-    status = Session(home_of(context)).admin("POST", "clock/accept")
+    status = AdminClient(home_of(context)).admin("POST", "clock/accept")
     if json:
         output.show_json(status)
     else:
@@ -55,14 +55,14 @@ def correct(context: typer.Context, json: Json = False) -> None:
         output.show_json(done)
     else:
         output.show(
-            f"The gateway's clock is set back by {span(done['seconds'])}, to {to_the_second(done['to'])}. "
+            f"The gateway's clock is set back by {format_duration(done['seconds'])}, to {to_the_second(done['to'])}. "
             "What had expired stays expired, and earlier access tokens are void."
         )
 
 
 async def _correct(home: Home) -> dict[str, Any]:
     settings = home.read_settings()
-    with keeping_time(DataFolder(home.data)) as keeper:
+    with using_saved_clock(DataFolder(home.data)) as keeper:
         async with open_store(rebuilder_for(home, settings.store)) as store:
             await keeper.catch_up(store)
             before = keeper.clock.read()
@@ -71,8 +71,8 @@ async def _correct(home: Home) -> dict[str, Any]:
                     f"the gateway's clock is not ahead of the system's, which says {timestamp(before.system)}; "
                     "if that is wrong, set it first"
                 )
-            sealer = Sealer(store, read_generations(home, "audit"))
-            await sealer.resume()
+            checkpoint_signer = CheckpointSigner(store, read_key_rotation(home, "audit"))
+            await checkpoint_signer.resume()
             rows = await _moved_back(store, settings.limits, before.system, before.ahead)
             seconds = keeper.clock.set_back()
             details = {"from": timestamp(before.now), "to": timestamp(before.system), "seconds": round(seconds, 3)}
@@ -80,7 +80,7 @@ async def _correct(home: Home) -> dict[str, Any]:
             # First: after a crash between the two, the audit log takes the clock ahead again, and no row has moved.
             await keeper.save()
             await store.append(*rows, store.audit_row(CORRECTION_ACTION, details), admitted=True)
-            await sealer.seal()
+            await checkpoint_signer.seal()
     return details
 
 
@@ -96,7 +96,7 @@ async def _moved_back(store: Store, limits: Limits, now: float, seconds: float) 
         ApprovalRow, f"{unexpired} AND position >= {store.epoch.first_position(ApprovalRow.TABLE)}"
     )
     leases, workers = await newest(LeaseRow, unexpired), await newest(WorkerRow, unexpired)
-    grants = await newest(GrantRow, f"began_at > {now - limits.refresh_token_seconds}")
+    grants = await newest(RefreshGrantRow, f"began_at > {now - limits.refresh_token_seconds}")
     locks = await newest(LockRow, f"locked_at > {now} AND until IS DISTINCT FROM 0")
     return [
         *(replace(row, expires_at=row.expires_at - seconds) for row in approvals),

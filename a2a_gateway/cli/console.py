@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.session import Session
-from a2a_gateway.text import to_the_second
+from a2a_gateway._lib.text import to_the_second
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of
 
 
 def command(
@@ -16,7 +16,7 @@ def command(
     ] = False,
     json: Json = False,
 ) -> None:
-    link = Session(home_of(context)).admin("POST", "console/link")
+    link = AdminClient(home_of(context)).admin("POST", "console/link")
     output.show_json(link) if json else output.show(link["url"])
     output.say(f"Whoever opens it first is admin. It expires at {to_the_second(link['expires_at'])}.")
     if open_it and not webbrowser.open(link["url"]):

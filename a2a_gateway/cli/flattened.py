@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from a2a_gateway import strict_json
+from a2a_gateway._lib import strict_json
+from a2a_gateway._lib.text import decode_text, quoted
 from a2a_gateway.cards import CardError
-from a2a_gateway.text import decode_text, quoted
 
 _OBJECT_AS_TEXT = re.compile(r"@\{([^=]+=.*)?\}|System\.(Object\[\]|Collections\.\S+)", re.DOTALL)
 _PROSE = ("name", "description", "examples")

@@ -4,19 +4,19 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.policy_edit import PolicyEdit, one_editor
-from a2a_gateway.cli.rule_text import outlines_in, rewrite_rules
+from a2a_gateway._lib.text import printable, with_line_ends_of
+from a2a_gateway.analysis.entity_names import UnknownNameError, caller_named, describe_missing, parse_entity
+from a2a_gateway.analysis.grant_rules import GRANTS, GrantRule, grant_of, is_a_grant, name_of_grant, require_its_project
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.config.home import PolicyFiles
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.gate.analysis.grants import GRANTS, Grant, grant_of, is_a_grant, name_of_grant, require_its_project
-from a2a_gateway.gate.analysis.names import UnknownName, absence, caller_named, typed
-from a2a_gateway.gate.revision import Revision
-from a2a_gateway.policy.outline import Outline
-from a2a_gateway.policy.rules import Rule
-from a2a_gateway.policy.vocabulary import Entity
-from a2a_gateway.text import printable, with_line_ends_of
+from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rules import CedarRule
+from a2a_gateway.policy.vocabulary import CedarEntity
+from a2a_gateway.policy_editing.cedar_text import outlines_in, rewrite_rules
+from a2a_gateway.policy_editing.policy_edit import PolicyEdit, edit_lock
+from a2a_gateway.revision.revision import Revision
 
 _HEAD = "// `a2a-gateway grant` writes here. These are rules like any other, so edit them as you like.\n"
 
@@ -37,13 +37,13 @@ def command(
     json: Json = False,
 ) -> None:
     """The rule goes to policy/grants.cedar in place of an earlier grant of that thing, and is applied at once."""
-    with one_editor(home := home_of(context)):
+    with edit_lock(home := home_of(context)):
         edit = PolicyEdit(home)
-        before, grants, going = edit.before, list[Grant](), set[bytes]()
+        before, grants, going = edit.before, list[GrantRule](), set[bytes]()
         for each in dict.fromkeys(what):
             try:
                 grants.append(grant_of(before, caller_named(before, who), each, read_only=read_only))
-            except UnknownName:
+            except UnknownNameError:
                 if not (remove and (left := _left_behind(before, who, each, read_only=read_only))):
                     raise
                 going.add(left.meaning)
@@ -70,10 +70,10 @@ def command(
         _warn(grant, after, remove=remove, read_only=read_only)
 
 
-def _change(edit: PolicyEdit, going: set[bytes], coming: list[Grant]) -> tuple[list[Rule], list[Grant]]:
+def _change(edit: PolicyEdit, going: set[bytes], coming: list[GrantRule]) -> tuple[list[CedarRule], list[GrantRule]]:
     """Returns the rules that went, and the grants that were not there yet."""
 
-    def rewrite(outline: Outline) -> str:
+    def rewrite(outline: RuleOutline) -> str:
         return "" if is_a_grant(outline) and outline.meaning in going else outline.rule.text
 
     live, saved = (rewrite_rules(files, rewrite, edit.base, "permit") for files in (edit.files, edit.on_disk))
@@ -87,7 +87,7 @@ def _change(edit: PolicyEdit, going: set[bytes], coming: list[Grant]) -> tuple[l
     return [rule for rule, _ in saved or live], added
 
 
-def _append(files: PolicyFiles, grant: Grant) -> str | None:
+def _append(files: PolicyFiles, grant: GrantRule) -> str | None:
     """Unless the files have that rule already, in which case it returns its place."""
     outlines, meaning = list(outlines_in(files)), grant.meaning
     if same := [each.rule.place for each in outlines if each.meaning == meaning]:
@@ -99,7 +99,7 @@ def _append(files: PolicyFiles, grant: Grant) -> str | None:
     return None
 
 
-def _written(edit: PolicyEdit, grant: Grant, meanings: set[bytes]) -> set[bytes]:
+def _written(edit: PolicyEdit, grant: GrantRule, meanings: set[bytes]) -> set[bytes]:
     outlines = (*edit.before.policy.outlines.values(), *outlines_in(edit.on_disk))
     same = [each for each in outlines if each.meaning in meanings]
     if not any(map(is_a_grant, same)):
@@ -108,17 +108,19 @@ def _written(edit: PolicyEdit, grant: Grant, meanings: set[bytes]) -> set[bytes]
     return meanings
 
 
-def _warn(grant: Grant, revision: Revision, *, remove: bool, read_only: bool) -> None:
-    unwanted = grant.trials + grant.left_out if remove else grant.left_out if read_only else []
-    for warning in filter(None, (None if remove else grant.hindrance(revision), grant.remainder(revision, unwanted))):
+def _warn(grant: GrantRule, revision: Revision, *, remove: bool, read_only: bool) -> None:
+    unwanted = grant.granted_calls + grant.left_out if remove else grant.left_out if read_only else []
+    for warning in filter(
+        None, (None if remove else grant.obstacle(revision), grant.still_permitted(revision, unwanted))
+    ):
         output.say(printable(f"warning: {warning}."))
 
 
-def _left_behind(revision: Revision, who: str, what: str, *, read_only: bool) -> Outline | None:
+def _left_behind(revision: Revision, who: str, what: str, *, read_only: bool) -> RuleOutline | None:
     """The grant of a caller or a resource that is no longer there."""
-    named = [typed(text) or Entity("", text) for text in (who, what)]
+    named = [parse_entity(text) or CedarEntity("", text) for text in (who, what)]
     outline = revision.policy.outlines.get(name_of_grant(named[0].id, named[1].id, read_only=read_only))
     if not (outline and is_a_grant(outline)):
         return None
-    gone = (each for each in outline.entities if absence(revision, each))
+    gone = (each for each in outline.entities if describe_missing(revision, each))
     return outline if any(one.id == each.id and one.type in ("", each.type) for each in gone for one in named) else None

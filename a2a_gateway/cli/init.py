@@ -5,20 +5,20 @@ from typing import Annotated
 import typer
 
 import a2a_gateway
+from a2a_gateway._lib.files import replace_file
 from a2a_gateway.app import rebuilder_for
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.toml_text import with_entry
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.config.home import POLICY_TESTS, SETTINGS_FILE, TRUSTED_KEYS
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, generate_key_files, read_keyring
 from a2a_gateway.config.settings import DEFAULT_PORT, StoreSettings
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.files import replace_file
 from a2a_gateway.identity.clients import new_uid
 from a2a_gateway.jose.keys import load_public_keys
-from a2a_gateway.store.recovery import create_store
+from a2a_gateway.policy_editing.toml_text import with_entry
+from a2a_gateway.store.recovery.startup import create_store
 
 _STARTER_FILES = ("starter.cedar", "schema.cedarschema", "trust.toml", "tests/examples.toml")
 _SETTINGS = """\

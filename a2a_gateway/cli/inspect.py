@@ -5,12 +5,12 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from a2a_gateway import strict_json
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, read_text_file, validated
+from a2a_gateway._lib import strict_json
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, read_text_file, validated
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.guard import Blocked, Checks, Finding, inspect
-from a2a_gateway.guard.inspection import Inspection
+from a2a_gateway.guard.inspection import ContentInspection
 
 
 def command(
@@ -48,7 +48,7 @@ def _list_findings(files: list[Path], checks: Checks) -> None:
 
 
 def _findings_in(text: str, checks: Checks) -> list[Finding]:
-    inspection, given, lines = Inspection(checks), _parsed(text), text.split("\n")
+    inspection, given, lines = ContentInspection(checks), _parsed(text), text.split("\n")
     try:
         if given is text:
             inspection.text([f"{line}\n" for line in lines], [f"line {number + 1}" for number in range(len(lines))])

@@ -4,35 +4,35 @@ from typing import Annotated, Any
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import (
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import (
     AllowHttp,
     Json,
     Project,
     Quota,
     Scopes,
     WriteRate,
-    as_stored,
     checked,
     checked_scopes,
-    given,
     home_of,
+    non_empty,
     read_public_keys,
     storage_limits,
+    stored_path,
     validated,
 )
-from a2a_gateway.cli.removal import remove_entry
-from a2a_gateway.cli.trust_edit import editing, read_trust
-from a2a_gateway.config.callers import IssuerEntry
 from a2a_gateway.config.fields import checked_name
 from a2a_gateway.config.home import Home
+from a2a_gateway.config.trust_callers import IssuerEntry
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.identity.clients import new_uid
-from a2a_gateway.identity.outsiders import Issuer
+from a2a_gateway.identity.federation import FederatedIssuer
+from a2a_gateway.net.http import new_session
 from a2a_gateway.oauth.metadata import callback_url
-from a2a_gateway.upstream.http import new_session
-from a2a_gateway.upstream.providers import Provider
-from a2a_gateway.upstream.refreshing import Fetches
+from a2a_gateway.policy_editing.entry_removal import remove_entry
+from a2a_gateway.policy_editing.trust_edit import edit_trust, read_trust
+from a2a_gateway.upstream.identity_providers import IdentityProvider
+from a2a_gateway.upstream.refresh import BackgroundTasks
 
 command = typer.Typer()
 
@@ -88,8 +88,8 @@ def add(
 ) -> None:
     """Accept a provider's access tokens, or let people sign in through it, or both."""
     home, pinned = home_of(context), read_public_keys(keys) if keys else []
-    secret = {"env": secret_env, "file": as_stored(secret_file, home)}
-    entry = given(
+    secret = {"env": secret_env, "file": stored_path(secret_file, home)}
+    entry = non_empty(
         {
             "uid": new_uid(),
             "url": url,
@@ -97,7 +97,7 @@ def add(
             "algorithms": algorithms,
             "keys": pinned and "not yet named",
             "keys_url": keys_url,
-            "ca_file": as_stored(ca_file, home),
+            "ca_file": stored_path(ca_file, home),
             "allow_http": allow_http,
             "project": project,
             "scopes": checked_scopes(scopes),
@@ -109,13 +109,15 @@ def add(
             "projects": _mapping(projects, "--map-project"),
             "scope_claims": scope_claims,
             "default_scopes": checked_scopes(default_scopes, "--default-scope"),
-            "sign_in": given({"client_id": client_id, "scope": sign_in_scope, "own_callback": own_callback} | secret),
+            "sign_in": non_empty(
+                {"client_id": client_id, "scope": sign_in_scope, "own_callback": own_callback} | secret
+            ),
         }
     ) | storage_limits(quota, write_rate)
-    issuer = Issuer(checked(checked_name, name, "NAME"), validated(IssuerEntry, entry), tuple(pinned))
+    issuer = FederatedIssuer(checked(checked_name, name, "NAME"), validated(IssuerEntry, entry), tuple(pinned))
     if not offline and (problem := asyncio.run(_problem_of(issuer, home))):
         raise GatewayError(f"issuer {name} was not added: {problem}\nTo add it anyway, pass --offline.")
-    with editing(home) as edit:
+    with edit_trust(home) as edit:
         edit.add("issuer", name, entry | ({"keys": edit.pin_keys(f"issuer-{name}", pinned)} if pinned else {}))
         edit.save()
         edit.apply()
@@ -153,10 +155,10 @@ def _mapping(pairs: list[str] | None, parameter: str) -> dict[str, str]:
     return mapping
 
 
-async def _problem_of(issuer: Issuer, home: Home) -> str | None:
+async def _problem_of(issuer: FederatedIssuer, home: Home) -> str | None:
     limits = home.read_settings().limits
     async with new_session(limits) as session:
-        provider = Provider(issuer, home.root, session, limits, Fetches())
+        provider = IdentityProvider(issuer, home.root, session, limits, BackgroundTasks())
         await provider.fetch()
     if not provider.problem and not any(set(key.algorithms) & set(issuer.entry.algorithms) for key in provider.keys):
         return f"none of its keys is current and for {' or '.join(issuer.entry.algorithms)}; see --algorithm"

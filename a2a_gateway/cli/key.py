@@ -6,16 +6,16 @@ from typing import Annotated, Any, Literal
 import msgspec
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.policy_edit import one_editor
-from a2a_gateway.cli.session import Session
+from a2a_gateway._lib.files import replace_file, sync_path
+from a2a_gateway._lib.text import did_you_mean, quoted, timestamp, to_the_second
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import CURVES, key_files, read_keyring, read_private_key, read_retired_key
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.files import replace_file, sync_path
 from a2a_gateway.jose.keys import PublicKey, generate_pem
-from a2a_gateway.text import did_you_mean, quoted, timestamp, to_the_second
+from a2a_gateway.policy_editing.policy_edit import edit_lock
 
 Purpose = Literal["token", "upstream", "card", "audit"]
 _MOST_AT_ONCE = 4  # Each card key adds up to two signatures, and verifiers take only so many.
@@ -56,7 +56,7 @@ def list_keys(context: typer.Context, json: Json = False) -> None:
 @command.command()
 def rotate(context: typer.Context, purpose: Purpose, json: Json = False) -> None:
     """Add a new key beside the old one, which goes on working until it is retired."""
-    with one_editor(home := home_of(context)):
+    with edit_lock(home := home_of(context)):
         if sum(key.purpose == purpose and key.state != "retired" for key in _keys(home)) >= _MOST_AT_ONCE:
             raise GatewayError(f"there are {_MOST_AT_ONCE} {purpose} keys already; retire one first")
         number = 1 + max((*key_files(home, purpose), *key_files(home, purpose, "pub")))
@@ -75,7 +75,7 @@ def retire(
     json: Json = False,
 ) -> None:
     """Delete a private key. What it signed stops working, but for audit checkpoints: that public key is kept."""
-    with one_editor(home := home_of(context)):
+    with edit_lock(home := home_of(context)):
         keys = [key for key in _keys(home) if key.state != "retired"]
         key = next((key for key in keys if which in (key.purpose, key.public.kid)), None)
         if key is None:
@@ -120,14 +120,14 @@ def _require_tokens_expired(home: Home, successor: _Key) -> None:
 
 def _lock(home: Home, target: str) -> None:
     """Streams and push configs outlast tokens, and so the key that signed those."""
-    if (session := Session(home)).is_running:
+    if (session := AdminClient(home)).is_running:
         session.admin("POST", "locks/add", json={"target": target, "reason": "retired with --now"})
     else:
         output.say(f"To end the push configs made with its tokens too, run `a2a-gateway lock add {target}` later.")
 
 
 def _reload_if_running(home: Home) -> None:
-    session = Session(home)
+    session = AdminClient(home)
     if not session.is_running:
         output.say("The gateway is not running; this takes effect when it starts.")
         return

@@ -2,10 +2,10 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of, seconds_in
-from a2a_gateway.cli.session import Session
-from a2a_gateway.text import to_the_second
+from a2a_gateway._lib.text import to_the_second
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of, parse_duration
 
 Target = Annotated[
     str,
@@ -29,9 +29,9 @@ def add(
     json: Json = False,
 ) -> None:
     """Refuse its calls from now on, and end its streams and push delivery within a second."""
-    seconds = None if duration is None else seconds_in(duration, "--for")
+    seconds = None if duration is None else parse_duration(duration, "--for")
     wanted = {"target": target, "reason": reason, "seconds": seconds}
-    lock = Session(home_of(context)).admin("POST", "locks/add", json=wanted)
+    lock = AdminClient(home_of(context)).admin("POST", "locks/add", json=wanted)
     until = to_the_second(lock["until"]) if lock["until"] else "it is removed"
     output.show_json(lock) if json else output.show(f"Locked {target} until {until}.")
 
@@ -39,14 +39,14 @@ def add(
 @command.command()
 def remove(context: typer.Context, target: Target, json: Json = False) -> None:
     """Lift a lock. Tokens that have not expired work again."""
-    removed = Session(home_of(context)).admin("POST", "locks/remove", json={"target": target})
+    removed = AdminClient(home_of(context)).admin("POST", "locks/remove", json={"target": target})
     output.show_json(removed) if json else output.show(f"Unlocked {target}.")
 
 
 @command.command("list")
 def list_locks(context: typer.Context, json: Json = False) -> None:
     """List the locks that hold."""
-    locks = Session(home_of(context)).admin("GET", "locks")["locks"]
+    locks = AdminClient(home_of(context)).admin("GET", "locks")["locks"]
     if json:
         output.show_json(locks)
     elif not locks:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from a2a_gateway import __version__
-from a2a_gateway.cli import output
+from a2a_gateway.cli._shared import output
 from a2a_gateway.errors import GatewayError
 
 # Each is a module beside this one, with a `command` that is a function or a group.

@@ -3,10 +3,10 @@ import sys
 
 import typer
 
-from a2a_gateway.cli.login import ClientName, KeyFile, SecretFile
-from a2a_gateway.cli.options import home_of
-from a2a_gateway.cli.remote import CaFile, GatewayUrl, remote_for
-from a2a_gateway.client.bridge import Bridge
+from a2a_gateway.cli._shared.credentials import ClientName, KeyFile, SecretFile
+from a2a_gateway.cli._shared.options import home_of
+from a2a_gateway.cli._shared.remote import CaFile, GatewayUrl, remote_for
+from a2a_gateway.client.mcp_bridge import McpStdioBridge
 from a2a_gateway.identity.tokens import MCP_PATH
 
 
@@ -25,6 +25,6 @@ def command(
 
     async def run() -> None:
         async with remote.http as http:
-            await Bridge(http, remote.url + MCP_PATH, sys.stdout.buffer).run(sys.stdin.buffer)
+            await McpStdioBridge(http, remote.url + MCP_PATH, sys.stdout.buffer).run(sys.stdin.buffer)
 
     asyncio.run(run())

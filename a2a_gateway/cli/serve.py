@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.cli.options import home_of
+from a2a_gateway.cli._shared.options import home_of
 from a2a_gateway.config.settings import LogFormat
 from a2a_gateway.server import serve
 

@@ -1,14 +1,14 @@
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.session import Session
-from a2a_gateway.cli.usage import describe_caller, describe_disk, describe_usage
-from a2a_gateway.text import to_the_second
+from a2a_gateway._lib.text import to_the_second
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of
+from a2a_gateway.doctor.usage_text import describe_caller, describe_disk, describe_usage
 
 
 def command(context: typer.Context, json: Json = False) -> None:
-    status = Session(home_of(context)).admin("GET", "status")
+    status = AdminClient(home_of(context)).admin("GET", "status")
     if json:
         output.show_json(status)
         return

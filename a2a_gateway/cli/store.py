@@ -5,24 +5,24 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
+from a2a_gateway._lib.text import to_the_second
+from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.app import rebuilder_for
-from a2a_gateway.audit.sealing import Sealer, cite_earlier_log
-from a2a_gateway.cli import output
-from a2a_gateway.cli.download import Destination, FormatOption, save_export
-from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.purging import show_purged
-from a2a_gateway.cli.session import Session
-from a2a_gateway.cli.usage import name_of
+from a2a_gateway.audit.checkpoints import CheckpointSigner, cite_earlier_log
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.export import Destination, FormatOption, save_export
+from a2a_gateway.cli._shared.options import Json, home_of
+from a2a_gateway.cli._shared.purge import show_purged
 from a2a_gateway.config.keyring import Keyring, read_keyring
+from a2a_gateway.doctor.usage_text import name_of
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.gate.timekeeping import keeping_time
-from a2a_gateway.search.indexes import Indexes
-from a2a_gateway.store import restore as restoring
-from a2a_gateway.store.inspection import verify_stopped
+from a2a_gateway.search.indexes import SearchIndexes
+from a2a_gateway.state.clock_keeper import using_saved_clock
+from a2a_gateway.store.inspection import verify_offline
 from a2a_gateway.store.purge import resume_purges
-from a2a_gateway.store.rebuild import Rebuilder
-from a2a_gateway.store.store import holding, open_store
-from a2a_gateway.text import to_the_second
+from a2a_gateway.store.recovery import restore as restoring
+from a2a_gateway.store.recovery.rebuild import StoreRebuilder
+from a2a_gateway.store.store import lock_store, open_store
 
 command = typer.Typer()
 
@@ -30,7 +30,7 @@ command = typer.Typer()
 @command.command()
 def status(context: typer.Context, json: Json = False) -> None:
     """Show the tables, the snapshots and any files that a recovery set aside."""
-    report = Session(home_of(context)).admin("GET", "store")
+    report = AdminClient(home_of(context)).admin("GET", "store")
     if json:
         output.show_json(report)
         return
@@ -49,7 +49,7 @@ def status(context: typer.Context, json: Json = False) -> None:
 @command.command()
 def usage(context: typer.Context, json: Json = False) -> None:
     """List what each client and person keeps in the store, and its quota."""
-    callers = Session(home_of(context)).admin("GET", "store/usage")["callers"]
+    callers = AdminClient(home_of(context)).admin("GET", "store/usage")["callers"]
     if json:
         output.show_json(callers)
         return
@@ -68,7 +68,7 @@ def usage(context: typer.Context, json: Json = False) -> None:
 @command.command()
 def snapshot(context: typer.Context, json: Json = False) -> None:
     """Take a snapshot now, and read it back."""
-    taken = Session(home_of(context)).admin("POST", "store/snapshot")
+    taken = AdminClient(home_of(context)).admin("POST", "store/snapshot")
     output.show_json(taken) if json else output.show(
         f"Took data/snapshots/{taken['file']} ({decimal(taken['bytes'])})."
     )
@@ -78,11 +78,11 @@ def snapshot(context: typer.Context, json: Json = False) -> None:
 def verify(context: typer.Context, json: Json = False) -> None:
     """Read every row, journal frame and snapshot. It also works while the gateway is stopped."""
     home = home_of(context)
-    session = Session(home)
+    session = AdminClient(home)
     if session.is_running:
         report = session.admin("POST", "store/verify")
     else:
-        report = verify_stopped(rebuilder_for(home, session.settings.store))
+        report = verify_offline(rebuilder_for(home, session.settings.store))
     checked = f"rows: {report['rows']}, journal to frame {report['frames']}, snapshots: {report['snapshots']}"
     output.conclude(report, f"The store is whole; {checked}.", json)
 
@@ -108,11 +108,11 @@ def restore(
     if snapshot and not snapshot.exists():
         snapshot = folder.snapshots / snapshot.name
     folder.root.mkdir(mode=0o700, exist_ok=True)
-    with holding(rebuilder), keeping_time(folder):
+    with lock_store(rebuilder), using_saved_clock(folder):
         details = restoring.restore(
             rebuilder, lambda database: cite_earlier_log(database, folder), snapshot=snapshot, even_if_whole=new_epoch
         )
-    with keeping_time(folder):
+    with using_saved_clock(folder):
         asyncio.run(_finish(rebuilder, keys))
     if json:
         output.show_json({"restored": details is not None} | (details or {}))
@@ -129,13 +129,13 @@ def restore(
         )
 
 
-async def _finish(rebuilder: Rebuilder, keys: Keyring) -> None:
+async def _finish(rebuilder: StoreRebuilder, keys: Keyring) -> None:
     """Repeats the purges that the restore would undo, and signs its record."""
     async with open_store(rebuilder) as store:
-        await resume_purges(store, Indexes(store.folder.index).forget)
-        sealer = Sealer(store, keys.signing["audit"])
-        await sealer.resume()
-        await sealer.seal()
+        await resume_purges(store, SearchIndexes(store.folder.index).forget)
+        checkpoint_signer = CheckpointSigner(store, keys.signing["audit"])
+        await checkpoint_signer.resume()
+        await checkpoint_signer.seal()
 
 
 @command.command()
@@ -148,7 +148,7 @@ def export(
 ) -> None:
     """Export the records as JSON Lines, Parquet or CSV."""
     arguments = {"history": history} | ({"project": project} if project is not None else {})
-    save_export(Session(home_of(context)), "store/export", arguments, file, file_format)
+    save_export(AdminClient(home_of(context)), "store/export", arguments, file, file_format)
 
 
 @command.command()
@@ -161,5 +161,5 @@ def purge(
 ) -> None:
     """Delete a record and remove all its values from every file in data/. It cannot be undone."""
     target = {"project": project, "collection": collection, "key": key}
-    report = Session(home_of(context)).admin("POST", "store/purge", json=target)
+    report = AdminClient(home_of(context)).admin("POST", "store/purge", json=target)
     show_purged(f"every version of the record, up to {report['versions']}", report, json)

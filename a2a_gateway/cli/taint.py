@@ -2,10 +2,10 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.session import Session
-from a2a_gateway.text import to_the_second
+from a2a_gateway._lib.text import to_the_second
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of
 
 command = typer.Typer()
 
@@ -13,7 +13,7 @@ command = typer.Typer()
 @command.command("list")
 def list_taints(context: typer.Context, json: Json = False) -> None:
     """List who is tainted, by which source, and in which call."""
-    taints = Session(home_of(context)).admin("GET", "taints")["taints"]
+    taints = AdminClient(home_of(context)).admin("GET", "taints")["taints"]
     if json:
         output.show_json(taints)
     elif not taints:
@@ -30,5 +30,5 @@ def clear(
     json: Json = False,
 ) -> None:
     """Lift a taint, once you know that the caller no longer has that content before its model."""
-    cleared = Session(home_of(context)).admin("POST", "taints/clear", json={"principal": principal})
+    cleared = AdminClient(home_of(context)).admin("POST", "taints/clear", json={"principal": principal})
     output.show_json(cleared) if json else output.show(f"{cleared['principal']} is no longer tainted.")

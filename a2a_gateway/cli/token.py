@@ -2,10 +2,10 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.login import ClientName, KeyFile, SecretFile, login_for
-from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.session import Session
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.credentials import ClientName, KeyFile, SecretFile, read_credential
+from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.identity.tokens import agent_audience
 
@@ -21,7 +21,9 @@ def command(
 ) -> None:
     """It prints the token alone, for use in an Authorization header."""
     home = home_of(context)
-    session = Session(home)
+    session = AdminClient(home)
     resource = agent_audience(session.settings.public_url, agent) if agent else ""
-    answer = session.token(login_for(home, client, key, secret_file), scope=" ".join(scopes or []), resource=resource)
+    answer = session.token(
+        read_credential(home, client, key, secret_file), scope=" ".join(scopes or []), resource=resource
+    )
     output.show_json(answer) if json else output.show(answer["access_token"])

@@ -2,15 +2,15 @@ from typing import Annotated, Any
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.removal import remove_entry
-from a2a_gateway.cli.session import Session
+from a2a_gateway._lib.diffs import json_diff
+from a2a_gateway._lib.text import did_you_mean, quoted
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.cli.tool_add import add, show_tools
-from a2a_gateway.diffs import json_diff
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.text import did_you_mean, quoted
-from a2a_gateway.upstream.sandbox.protected import OWN_FOLDERS
+from a2a_gateway.policy_editing.entry_removal import remove_entry
+from a2a_gateway.upstream.mcp.sandbox.protected import OWN_FOLDERS
 
 Target = Annotated[str, typer.Argument(metavar="SERVER[.TOOL]")]
 _APPROVED_AT_ONCE = 500  # What fits into one admin request.
@@ -22,7 +22,7 @@ command.command()(add)
 @command.command("list")
 def list_tools(context: typer.Context, json: Json = False) -> None:
     """Ask each server for its tools, and list them with their states."""
-    servers = Session(home_of(context)).admin("GET", "tools")["servers"]
+    servers = AdminClient(home_of(context)).admin("GET", "tools")["servers"]
     if json:
         output.show_json(servers)
     elif not servers:
@@ -37,7 +37,7 @@ def list_tools(context: typer.Context, json: Json = False) -> None:
 @command.command()
 def diff(context: typer.Context, target: Target, json: Json = False) -> None:
     """Show the definitions that are new or have changed."""
-    waiting = _waiting(Session(home_of(context)), target)
+    waiting = _waiting(AdminClient(home_of(context)), target)
     output.show_json(waiting) if json else _show_changes(waiting)
 
 
@@ -51,7 +51,7 @@ def approve(
     json: Json = False,
 ) -> None:
     """Put new and changed definitions in force: those that it prints, and no later ones."""
-    session = Session(home_of(context))
+    session = AdminClient(home_of(context))
     waiting = _waiting(session, target)
     if digest and [tool["digest"] for tool in waiting] != [digest]:
         raise GatewayError("nothing was approved: that is not the digest of the one definition that is waiting")
@@ -73,7 +73,7 @@ def remove(context: typer.Context, name: str) -> None:
         output.say(f"What its program wrote is still in {folder}.")
 
 
-def _waiting(session: Session, target: str) -> list[dict[str, Any]]:
+def _waiting(session: AdminClient, target: str) -> list[dict[str, Any]]:
     server, _, name = target.partition(".")
     report = session.admin("GET", "tools/diff", params={"server": server})
     if report["problem"]:

@@ -6,12 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.entry_secrets import refuse_secrets
-from a2a_gateway.cli.options import AllowHttp, Json, Sensitive, Untrusted, checked, given, home_of, validated
-from a2a_gateway.cli.tool_listing import sandbox_of, tools_of
-from a2a_gateway.cli.trust_edit import editing, read_trust
-from a2a_gateway.cli.upstream_login import (
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import (
+    AllowHttp,
+    Json,
+    Sensitive,
+    Untrusted,
+    checked,
+    home_of,
+    non_empty,
+    validated,
+)
+from a2a_gateway.cli._shared.upstream_auth import (
     CaFile,
     CertFile,
     ClientId,
@@ -21,18 +27,21 @@ from a2a_gateway.cli.upstream_login import (
     SecretEnv,
     SecretFile,
     TokenUrl,
-    login_members,
+    auth_settings,
     refuse_repeats,
 )
 from a2a_gateway.config.fields import checked_entry_name
 from a2a_gateway.config.home import Home
-from a2a_gateway.config.trust import ToolServerEntry, Trust
+from a2a_gateway.config.trust import ToolServerEntry, TrustConfig
+from a2a_gateway.doctor.tool_listing import sandbox_of, tools_of
 from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.identity.clients import new_uid
-from a2a_gateway.upstream.sandbox.sandbox import SandboxError
-from a2a_gateway.upstream.tools.definitions import Tool, ToolServer, digest_of_all
-from a2a_gateway.upstream.tools.pool import NO_CALLER
-from a2a_gateway.upstream.tools.program import file_digest
+from a2a_gateway.policy_editing.pasted_secrets import refuse_secrets
+from a2a_gateway.policy_editing.trust_edit import edit_trust, read_trust
+from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefinition, digest_of_all
+from a2a_gateway.upstream.mcp.process import file_digest
+from a2a_gateway.upstream.mcp.process_pool import NO_CALLER
+from a2a_gateway.upstream.mcp.sandbox.sandbox import SandboxError
 
 
 def _of_a_program(name: str, metavar: str, text: str) -> Any:
@@ -90,23 +99,23 @@ def add(
     refuse_repeats(context)
     if is_url and (pins or unpinned):
         raise typer.BadParameter("--pin and --no-pin are for a command")
-    entry = given(
+    entry = non_empty(
         {"uid": new_uid()}
         | ({"url": where[0]} if is_url else _pinned(where, pins or [], unpinned or []))
         | {"env": _variables(env or []), "pass_env": pass_env, "asks": asks, "shared": shared}
         | {"allow": _allowed(allow, "--allow") + _allowed(unpinned, "--no-pin")}
         | {"allow_read": _allowed(allow_read, "--allow-read")}
         | {"untrusted": untrusted, "sensitive": sensitive, "allow_http": allow_http}
-        | login_members(
+        | auth_settings(
             home, header, token_url, client_id, scope, secret_env, secret_file, ca_file, cert_file, key_file
         )
     )
     refuse_secrets(entry)
     entry |= {"sandbox": False} if no_sandbox else {}
     trust = read_trust(home)
-    server = ToolServer(name, validated(ToolServerEntry, entry), trust.guard)
+    server = RegisteredToolServer(name, validated(ToolServerEntry, entry), trust.guard)
     tools = _first_tools(server, home, trust, offline=offline)
-    with editing(home) as edit:
+    with edit_trust(home) as edit:
         edit.add("tool", name, entry | ({} if offline else {"first_digest": digest_of_all(tools)}))
         edit.save()
         edit.apply()
@@ -167,7 +176,9 @@ def _pinned(command: list[str], others: list[Path], left_out: list[Path]) -> dic
     }
 
 
-def _first_tools(server: ToolServer, home: Home, trust: Trust, *, offline: bool) -> list[Tool]:
+def _first_tools(
+    server: RegisteredToolServer, home: Home, trust: TrustConfig, *, offline: bool
+) -> list[ToolDefinition]:
     settings = home.read_settings()
     sandbox = sandbox_of(home, settings, trust)
     try:

@@ -1,7 +1,9 @@
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import (
+from a2a_gateway._lib.text import to_the_second
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import (
     Groups,
     Json,
     Project,
@@ -13,14 +15,12 @@ from a2a_gateway.cli.options import (
     home_of,
     storage_limits,
 )
-from a2a_gateway.cli.removal import remove_entry
-from a2a_gateway.cli.session import Session
-from a2a_gateway.cli.trust_edit import editing, read_trust
-from a2a_gateway.config.callers import LOCAL_ISSUER
 from a2a_gateway.config.fields import checked_name
+from a2a_gateway.config.trust_callers import LOCAL_ISSUER
 from a2a_gateway.identity.clients import new_uid
-from a2a_gateway.policy.vocabulary import Entity
-from a2a_gateway.text import to_the_second
+from a2a_gateway.policy.vocabulary import CedarEntity
+from a2a_gateway.policy_editing.entry_removal import remove_entry
+from a2a_gateway.policy_editing.trust_edit import edit_trust, read_trust
 
 command = typer.Typer()
 
@@ -44,18 +44,18 @@ def add(
         "project": checked(checked_name, project, "--project"),
         "scopes": checked_scopes(scopes),
     } | storage_limits(quota, write_rate)
-    with editing(home) as edit:
+    with edit_trust(home) as edit:
         edit.add("user", checked(checked_name, name, "NAME"), entry)
         edit.save()
         edit.apply()
-    result = {"principal": str(Entity("User", f"{LOCAL_ISSUER}/{name}")), "uid": entry["uid"]}
+    result = {"principal": str(CedarEntity("User", f"{LOCAL_ISSUER}/{name}")), "uid": entry["uid"]}
     output.show_json(result) if json else output.show_fields(result)
 
 
 @command.command()
 def link(context: typer.Context, name: str, json: Json = False) -> None:
     """Print a link that signs a browser in as this person, once."""
-    made = Session(home_of(context)).admin("POST", "users/link", json={"name": name})
+    made = AdminClient(home_of(context)).admin("POST", "users/link", json={"name": name})
     output.show_json(made) if json else output.show(made["url"])
     end = to_the_second(made["expires_at"])
     output.say(f"Whoever opens it first is {name}. It expires at {end}, or when the gateway stops.")

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 import httpx
 import msgspec
 
-from a2a_gateway.config.urls import checked_url, is_exposed, origin
+from a2a_gateway._lib.text import printable
+from a2a_gateway.config.urls import checked_url, is_cleartext, origin
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.identity.clients import EXCHANGED_TYPE, TOKEN_EXCHANGE, login_form
+from a2a_gateway.identity.clients import EXCHANGED_TYPE, TOKEN_EXCHANGE, client_auth_form
 from a2a_gateway.identity.dpop import NONCE_HEADER, make_proof
 from a2a_gateway.identity.tokens import agent_audience
 from a2a_gateway.jose.keys import PrivateKey, generate_pem, load_private_key
-from a2a_gateway.text import printable
 
 # Early, since an agent can act for its caller only as long as the caller's token lasts.
 _RENEW_AFTER = 0.5
@@ -30,7 +30,7 @@ class LoginError(GatewayError):
         self.error = error
 
 
-class _Answer(msgspec.Struct):
+class _TokenResponse(msgspec.Struct):
     access_token: str = ""
     expires_in: float = 0
     error: str = "invalid_response"
@@ -38,7 +38,7 @@ class _Answer(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class _Held:
+class _CachedToken:
     token: str = field(repr=False)
     renew_at: float
     expires_at: float
@@ -63,7 +63,7 @@ class GatewayAuth(httpx.Auth):
         on_behalf_of: str | None = None,
         dpop: bool = True,
     ) -> None:
-        if is_exposed(checked_url(gateway)):
+        if is_cleartext(checked_url(gateway)):
             raise ValueError("credentials would cross the network unencrypted; use the gateway's https URL")
         if secret is not None and not (key or secret.strip()):
             raise ValueError("the secret is empty")
@@ -81,7 +81,7 @@ class GatewayAuth(httpx.Auth):
         self._grant = {name: value for name, value in grant.items() if value}
         self._proof_key = load_private_key(generate_pem()) if dpop else None
         self._nonce: str | None = None
-        self._held: _Held | None = None
+        self._held: _CachedToken | None = None
         self._renewing = asyncio.Lock()
 
     def sync_auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response]:
@@ -110,26 +110,28 @@ class GatewayAuth(httpx.Auth):
             self._note_nonce(response := (yield request))
             challenge = response.headers.get("WWW-Authenticate", "") if response.status_code == 401 else ""
             if "invalid_token" in challenge and may_renew:
-                self._held = _Held(held.token, 0, 0) if self._held is held else self._held
+                self._held = _CachedToken(held.token, 0, 0) if self._held is held else self._held
             elif "use_dpop_nonce" not in challenge:
                 return
 
     def _token_request(self, like: httpx.Request) -> httpx.Request:
         url = f"{self.gateway}/oauth/token"
-        form = self._grant | login_form(self._client_id, self._credential, self.gateway, time.time())
+        form = self._grant | client_auth_form(self._client_id, self._credential, self.gateway, time.time())
         return httpx.Request("POST", url, data=form, headers=self._proof("POST", url, None), extensions=like.extensions)
 
     def _take_token(self, response: httpx.Response, asked_at: float, is_last_try: bool) -> None:
         self._note_nonce(response)
-        answer = _Answer()
+        answer = _TokenResponse()
         with suppress(msgspec.DecodeError):
-            answer = msgspec.json.decode(response.content, type=_Answer)
+            answer = msgspec.json.decode(response.content, type=_TokenResponse)
         if response.is_success and answer.access_token:
-            self._held = _Held(
+            self._held = _CachedToken(
                 answer.access_token, asked_at + _RENEW_AFTER * answer.expires_in, asked_at + answer.expires_in
             )
         elif response.status_code in (429, 503) and (held := self._held) and time.monotonic() < held.expires_at:
-            self._held = _Held(held.token, min(time.monotonic() + _RETRY_SECONDS, held.expires_at), held.expires_at)
+            self._held = _CachedToken(
+                held.token, min(time.monotonic() + _RETRY_SECONDS, held.expires_at), held.expires_at
+            )
         elif is_last_try or answer.error != "use_dpop_nonce":
             raise LoginError(answer.error, answer.error_description)
 

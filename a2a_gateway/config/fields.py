@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
-from a2a_gateway.config.toml_file import Mistake, Section
-from a2a_gateway.config.urls import checked_url, is_exposed
+from a2a_gateway.config.toml_file import InvalidSetting, TomlSection
+from a2a_gateway.config.urls import checked_url, is_cleartext
 
 STORE_AGENT = "store"
 # The store's skills are named PREFIX.VERB, as tools will be named SERVER.TOOL.
@@ -23,7 +23,7 @@ HTTP_TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"  # noqa: S105
 def matching(pattern: str | re.Pattern[str], message: str, fix: str) -> Callable[[str], str]:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
-            raise Mistake(message, fix)
+            raise InvalidSetting(message, fix)
         return value
 
     return check
@@ -36,7 +36,7 @@ checked_name = matching(
 
 def checked_entry_name(name: str) -> str:
     if checked_name(name).lower() in RESERVED_NAMES:
-        raise Mistake("this name is reserved for the store", "choose another name")
+        raise InvalidSetting("this name is reserved for the store", "choose another name")
     return name
 
 
@@ -55,21 +55,21 @@ FileName = Annotated[str, AfterValidator(_checked_file_name)]
 SecretMethod = Literal["client_secret_basic", "client_secret_post"]
 
 
-class Secret(Section):
+class SecretSource(TomlSection):
     env: str | None = Field(default=None, description="The gateway's environment variable that holds the secret.")
     file: str | None = Field(default=None, description="Or the file that does, absolute or relative to the home.")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if bool(self.env) == bool(self.file):
-            raise Mistake("a secret comes from one place, and never from this file", "set either env or file")
+            raise InvalidSetting("a secret comes from one place, and never from this file", "set either env or file")
         return self
 
 
 def require_encrypted(links: Mapping[str, str | None], *, allow_http: bool) -> None:
     for key, url in links.items():
-        if url and is_exposed(url) and not allow_http:
-            raise Mistake(
+        if url and is_cleartext(url) and not allow_http:
+            raise InvalidSetting(
                 "calls would cross the network unencrypted",
                 "use https, or set allow_http = true (--allow-http) if something else encrypts that hop",
                 key=(key,),

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field
 
 from a2a_gateway.config.fields import matching
-from a2a_gateway.config.toml_file import Section
+from a2a_gateway.config.toml_file import TomlSection
 
 Mode = Literal["off", "flag", "redact", "block"]
 Check = Literal[
@@ -38,7 +38,7 @@ def _mode(default: Mode, description: str) -> Any:
     return Field(default=default, description=description)
 
 
-class Checks(Section):
+class Checks(TomlSection):
     """Each mode is "off", "flag", "redact" or "block"."""
 
     hidden_text: Mode = _mode("redact", "Tag characters, direction overrides, terminal escapes, invisible runs.")

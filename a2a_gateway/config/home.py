@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from a2a_gateway._lib.text import decode_text, printable
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, Problem
-from a2a_gateway.text import decode_text, printable
 
 SETTINGS_FILE = "gateway.toml"
 TRUSTED_KEYS = "keys/trusted"

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from a2a_gateway._lib.files import replace_file
+from a2a_gateway._lib.text import decode_text, is_blank
 from a2a_gateway.config.home import Home
 from a2a_gateway.errors import ConfigError, Problem
-from a2a_gateway.files import replace_file
-from a2a_gateway.jose.generations import Generations
+from a2a_gateway.jose.key_rotation import RotatingKeySet
 from a2a_gateway.jose.keys import (
     PURPOSE_MEMBER,
     KeyFormatError,
@@ -23,7 +24,6 @@ from a2a_gateway.jose.keys import (
     load_private_key,
     load_public_keys,
 )
-from a2a_gateway.text import decode_text, is_blank
 
 ADMIN_CLIENT = "admin"
 ADMIN_KEY = "keys/admin.pem"
@@ -35,7 +35,7 @@ SECRET_KEY_BYTES = 32
 
 @dataclass(frozen=True)
 class Keyring:
-    signing: dict[str, Generations]
+    signing: dict[str, RotatingKeySet]
     """By purpose."""
     digest: bytes = field(repr=False)
 
@@ -56,9 +56,9 @@ def generate_key_files() -> dict[str, bytes]:
 
 
 def read_keyring(home: Home) -> Keyring:
-    signing = {purpose: read_generations(home, purpose) for purpose in CURVES}
+    signing = {purpose: read_key_rotation(home, purpose) for purpose in CURVES}
     try:
-        return Keyring(signing, load_digest_key(read_secret(home.root / DIGEST_KEY)))
+        return Keyring(signing, load_digest_key(read_private_file(home.root / DIGEST_KEY)))
     except KeyFormatError as error:
         raise ConfigError(Problem(DIGEST_KEY, str(error), fix="restore it from a backup")) from None
 
@@ -69,12 +69,12 @@ def load_digest_key(content: bytes) -> bytes:
     return key
 
 
-def read_generations(home: Home, purpose: str) -> Generations:
+def read_key_rotation(home: Home, purpose: str) -> RotatingKeySet:
     """Only an audit key is kept once it is retired: its checkpoints must verify for ever."""
     paths = key_files(home, purpose).values() or [home.root / f"keys/{purpose}.pem"]
     private = tuple(map(read_private_key, paths))
     retired = map(read_retired_key, key_files(home, purpose, "pub").values() if purpose == "audit" else ())
-    return Generations(private, tuple(key for key in retired if key not in [each.public for each in private]))
+    return RotatingKeySet(private, tuple(key for key in retired if key not in [each.public for each in private]))
 
 
 def key_files(home: Home, purpose: str, suffix: str = "pem") -> dict[int, Path]:
@@ -103,7 +103,7 @@ def read_push_key(home: Home) -> bytes:
             raise ConfigError(
                 Problem(PUSH_KEY, f"it is missing, and cannot be made: {error.strerror}", fix=fix)
             ) from None
-    content = _as_written(read_secret(path))
+    content = _as_written(read_private_file(path))
     if not re.fullmatch(rb"[0-9a-fA-F]{%d}" % (2 * SECRET_KEY_BYTES), content):
         fault = "it is empty" if is_blank(content) else "the key is not 64 hex digits"
         raise ConfigError(Problem(PUSH_KEY, fault, fix="restore it from a backup"))
@@ -124,12 +124,12 @@ def _new_secret_key() -> bytes:
 
 def read_private_key(path: Path) -> PrivateKey:
     try:
-        return load_private_key(read_secret(path))
+        return load_private_key(read_private_file(path))
     except KeyFormatError as error:
         raise ConfigError(Problem(str(path), str(error), fix="restore it from a backup")) from None
 
 
-def read_secret(path: Path) -> bytes:
+def read_private_file(path: Path) -> bytes:
     try:
         refuse_if_exposed(path)
         return path.read_bytes()

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from a2a_gateway.config.toml_file import Mistake, Section
+from a2a_gateway.config.toml_file import InvalidSetting, TomlSection
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -15,7 +15,7 @@ def _limit(default: float, description: str, most: int | None = None) -> Any:
     return Field(default, gt=0, le=most, description=description)
 
 
-class Limits(Section):
+class Limits(TomlSection):
     message_bytes: int = _limit(16 * MIB, "A request, a reply or one stream event, after decompression.")
     header_bytes: int = _limit(64 * KIB, "A request's first line and headers.")
     header_fields: int = _limit(256, "A request's headers; each costs more to keep than its bytes.")
@@ -116,12 +116,14 @@ class Limits(Section):
     def _refresh_in_time(self) -> Self:
         if self.card_max_age_seconds <= self.card_refresh_seconds:
             message = "every card would be too old before it is fetched again"
-            raise Mistake(message, "make it longer than card_refresh_seconds", key=("card_max_age_seconds",))
+            raise InvalidSetting(message, "make it longer than card_refresh_seconds", key=("card_max_age_seconds",))
         return self
 
     @model_validator(mode="after")
     def _room_for_an_approval(self) -> Self:
         if self.approval_bytes > self.held_approval_bytes:
             message = "a call of that size could never be kept for its approver"
-            raise Mistake(message, "raise held_approval_bytes to at least approval_bytes", key=("approval_bytes",))
+            raise InvalidSetting(
+                message, "raise held_approval_bytes to at least approval_bytes", key=("approval_bytes",)
+            )
         return self

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from a2a_gateway.config.toml_file import Mistake
-from a2a_gateway.config.urls import checked_url, is_exposed
+from a2a_gateway.config.toml_file import InvalidSetting
+from a2a_gateway.config.urls import checked_url, is_cleartext
 
 _URI = re.compile(r"([a-z][a-z0-9+.-]*):/[A-Za-z0-9._~:/?\[\]@!$&'()+,;=%-]{1,500}")
 _BROWSERS_OWN = ("about", "blob", "data", "file", "filesystem", "ftp", "javascript", "vbscript", "ws", "wss")
@@ -15,9 +15,9 @@ def checked_redirect_uri(uri: str) -> str:
     found = _URI.fullmatch(uri)
     if found is None or found[1] in _BROWSERS_OWN or (found[1] not in ("http", "https") and re.search(r"[\[\]]", uri)):
         fix = 'write it like "https://app.example.com/callback", "http://127.0.0.1/callback" or "com.example.app:/done"'
-        raise Mistake('not an ASCII URI without "#" and "*"', fix)
-    if found[1] in ("http", "https") and is_exposed(checked_url(uri)):
-        raise Mistake("the code would cross the network unencrypted", "use https, or a loopback address")
+        raise InvalidSetting('not an ASCII URI without "#" and "*"', fix)
+    if found[1] in ("http", "https") and is_cleartext(checked_url(uri)):
+        raise InvalidSetting("the code would cross the network unencrypted", "use https, or a loopback address")
     return uri
 
 

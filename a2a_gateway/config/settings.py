@@ -8,8 +8,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from a2a_gateway.config.fields import HTTP_TOKEN, matching
 from a2a_gateway.config.limits import MIB, Limits
-from a2a_gateway.config.toml_file import Mistake, Section
-from a2a_gateway.config.urls import bracketed, checked_url, is_exposed, is_loopback, origin
+from a2a_gateway.config.toml_file import InvalidSetting, TomlSection
+from a2a_gateway.config.urls import bracketed, checked_url, is_cleartext, is_loopback, origin
 from a2a_gateway.config.webhooks import checked_network
 
 LogFormat = Literal["text", "json"]
@@ -29,19 +29,23 @@ def _public_url(url: str) -> str:
     parts = urlsplit(checked_url(url))
     prefix = parts.path.rstrip("/")
     if parts.query or parts.fragment or not url.isascii() or not re.fullmatch(r"(/[\w~-][\w.~-]*)*", prefix):
-        raise Mistake("the public URL must be ASCII: an origin, and at most a plain path", f'write "{origin(url)}"')
+        raise InvalidSetting(
+            "the public URL must be ASCII: an origin, and at most a plain path", f'write "{origin(url)}"'
+        )
     # Otherwise a path with the prefix could not be told from one that a proxy has taken it off.
     if prefix and prefix.split("/")[1] in _OWN_PATHS:
-        raise Mistake("the path starts like one of the gateway's own", f'use another, such as "{origin(url)}/a2a"')
-    if is_exposed(url):
-        raise Mistake("tokens would cross the network unencrypted", "use an https URL")
+        raise InvalidSetting(
+            "the path starts like one of the gateway's own", f'use another, such as "{origin(url)}/a2a"'
+        )
+    if is_cleartext(url):
+        raise InvalidSetting("tokens would cross the network unencrypted", "use an https URL")
     return origin(url) + prefix
 
 
 _Header = Annotated[str, AfterValidator(matching(HTTP_TOKEN, "not a header's name", 'write it like "Client-Cert"'))]
 
 
-class Server(Section):
+class ServerSettings(TomlSection):
     host: str = Field(default="127.0.0.1", min_length=1, description="The address to listen on.")
     port: int = Field(default=DEFAULT_PORT, ge=1, le=65535, description="The port to listen on.")
     public_url: Annotated[str, AfterValidator(_public_url)] | None = Field(
@@ -58,11 +62,13 @@ class Server(Section):
     @model_validator(mode="after")
     def _names_its_proxy(self) -> Self:
         if (self.client_cert_header or self.address_header) and not (self.proxy_addresses and self.tls_proxy):
-            raise Mistake("anyone could write that header", "declare the proxy, with tls_proxy and proxy_addresses")
+            raise InvalidSetting(
+                "anyone could write that header", "declare the proxy, with tls_proxy and proxy_addresses"
+            )
         return self
 
 
-class Tls(Section):
+class TlsSettings(TomlSection):
     cert_file: str = Field(description="The PEM certificate chain, absolute or relative to the home.")
     key_file: str = Field(description="Its unencrypted PEM private key.")
     client_ca_file: str | None = Field(
@@ -70,14 +76,14 @@ class Tls(Section):
     )
 
 
-class OAuthSettings(Section):
+class OAuthSettings(TomlSection):
     strict: bool = Field(
         default=False,
         description="Even its own tokens end a stream at expiry, and an assertion's `aud` is never a list.",
     )
 
 
-class StoreSettings(Section):
+class StoreSettings(TomlSection):
     memory_bytes: int = Field(default=512 * MIB, ge=128 * MIB, description="The memory that DuckDB may use.")
     queue_bytes: int = Field(
         default=64 * MIB,
@@ -102,7 +108,7 @@ class StoreSettings(Section):
     retention_seconds: float = _period(3600, "The time between looks for rows to drop or archive.")
 
 
-class AuditSettings(Section):
+class AuditSettings(TomlSection):
     checkpoint_seconds: float = _period(10, "The longest time before a record is under a signed checkpoint.")
     archive_after_seconds: float = _period(30 * DAY, "The age at which records may move to Parquet files.")
     archive_after_records: int = Field(
@@ -113,7 +119,7 @@ class AuditSettings(Section):
     )
 
 
-class SearchSettings(Section):
+class SearchSettings(TomlSection):
     model: str | None = Field(
         default=None, min_length=1, description="An ONNX embedding model's hub name or folder; needs `embeddings`."
     )
@@ -123,7 +129,7 @@ class SearchSettings(Section):
     )
 
 
-class LogSettings(Section):
+class LogSettings(TomlSection):
     format: LogFormat = Field(default="text", description='"text", or "json" for one object a line.')
     calls: bool | None = Field(default=None, description="Logs a line for each call. Default: only with JSON.")
 
@@ -132,16 +138,16 @@ class LogSettings(Section):
         return self.format == "json" if self.calls is None else self.calls
 
 
-class OtelSettings(Section):
+class OtelSettings(TomlSection):
     enabled: bool = Field(default=False, description="Sends spans over OTLP/HTTP. It needs the extra `otel`.")
     endpoint: Annotated[str, AfterValidator(checked_url)] | None = Field(
         default=None, description="The collector; `/v1/traces` is added if it has no path. Default: from `OTEL_*`."
     )
 
 
-class Settings(Section):
-    server: Server = Server()
-    tls: Tls | None = None
+class Settings(TomlSection):
+    server: ServerSettings = ServerSettings()
+    tls: TlsSettings | None = None
     oauth: OAuthSettings = OAuthSettings()
     limits: Limits = Limits()
     store: StoreSettings = StoreSettings()
@@ -163,14 +169,14 @@ class Settings(Section):
     def _never_in_the_clear(self) -> Self:
         server = self.server
         if not (is_loopback(server.host) or self.tls or server.tls_proxy):
-            raise Mistake(
+            raise InvalidSetting(
                 "an address other than loopback needs TLS",
                 "add [tls] with cert_file and key_file, or set tls_proxy = true if a proxy in front ends TLS",
                 key=("server", "host"),
             )
         unknowable = server.public_url is None and (server.tls_proxy or server.host in WILDCARD_HOSTS)
         if unknowable or ((self.tls or server.tls_proxy) and not self.public_url.startswith("https:")):
-            raise Mistake(
+            raise InvalidSetting(
                 "the gateway must be told the https URL at which callers reach it",
                 'set public_url = "https://gateway.example.com"',
                 key=("server", "public_url"),

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from a2a_gateway.config.toml_file import Mistake
+from a2a_gateway.config.toml_file import InvalidSetting
 
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,9})?) ?(?:([kmgtp])(i?)(b?)|b|bytes?)?")
 _MOST_BYTES = 2**63 - 1
@@ -21,7 +21,9 @@ def bytes_in(text: str) -> int:
         # A fraction of a byte would be rounded to 0, which means no limit.
         if size == 0 or 1 <= size <= _MOST_BYTES:
             return int(size)
-    raise Mistake("not a size", "write bytes, or a number with a unit, such as 500MB or 10 GiB; 0 means no limit")
+    raise InvalidSetting(
+        "not a size", "write bytes, or a number with a unit, such as 500MB or 10 GiB; 0 means no limit"
+    )
 
 
 Size = Annotated[

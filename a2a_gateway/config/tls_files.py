@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from a2a_gateway._lib.text import is_blank, printable
 from a2a_gateway.config.keyring import exposure_of
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.jose.pem import Block, read_blocks
-from a2a_gateway.text import is_blank, printable
+from a2a_gateway.jose.pem import PemBlock, read_blocks
 
 _MOST_BYTES = 8 * 1024 * 1024  # Many times a bundle of all public roots.
 _CERTIFICATES = ("CERTIFICATE", "X509 CERTIFICATE", "TRUSTED CERTIFICATE")
@@ -77,13 +77,13 @@ def _authorities_in(ca_file: Path) -> Iterator[str]:
         raise TlsFileError(ca_file, f"a certificate in it is damaged ({_reason(error)})", "export it again") from None
 
 
-def certificates_in(path: Path) -> list[Block]:
+def certificates_in(path: Path) -> list[PemBlock]:
     if certificates := [block for block in _blocks_in(path) if block.label in _CERTIFICATES]:
         return certificates
     raise TlsFileError(path, "it holds no PEM certificate", f"name the file that does, or {_CONVERT}")
 
 
-def _key_in(path: Path) -> Block:
+def _key_in(path: Path) -> PemBlock:
     keys = [block for block in _blocks_in(path) if block.label.endswith("PRIVATE KEY")]
     if not keys:
         raise TlsFileError(path, "it holds no PEM private key", f"name the file that does as key_file, or {_CONVERT}")
@@ -92,7 +92,7 @@ def _key_in(path: Path) -> Block:
     return keys[0]
 
 
-def _blocks_in(path: Path) -> list[Block]:
+def _blocks_in(path: Path) -> list[PemBlock]:
     try:
         with path.open("rb") as file:
             content = file.read(_MOST_BYTES + 1)
@@ -110,7 +110,7 @@ def _blocks_in(path: Path) -> list[Block]:
 
 
 @contextmanager
-def _nameless_copy(blocks: Iterable[Block]) -> Iterator[str]:
+def _nameless_copy(blocks: Iterable[PemBlock]) -> Iterator[str]:
     """`ssl` takes a key only by a path. This one leads to memory, or where that cannot be, to an unlinked file."""
     in_memory = getattr(os, "memfd_create", None)
     with os.fdopen(in_memory("pem"), "w+b") if in_memory else tempfile.TemporaryFile() as file:

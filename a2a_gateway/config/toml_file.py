@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from a2a_gateway._lib.text import closest_match, printable
 from a2a_gateway.errors import ConfigError, Problem
-from a2a_gateway.text import nearest, printable
 
 KeyPath = Sequence[str | int]
 
@@ -27,11 +27,11 @@ _TYPE_FIXES = {
 }
 
 
-class Section(BaseModel):
+class TomlSection(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Mistake(ValueError):
+class InvalidSetting(ValueError):
     """Raised by a validator. `key` points below the table that is being checked."""
 
     def __init__(self, message: str, fix: str, key: KeyPath = ()) -> None:
@@ -39,7 +39,7 @@ class Mistake(ValueError):
         self.message, self.fix, self.key = message, fix, key
 
 
-SectionT = TypeVar("SectionT", bound=Section)
+SectionT = TypeVar("SectionT", bound=TomlSection)
 
 
 @functools.lru_cache(maxsize=4)
@@ -81,9 +81,9 @@ def _syntax_problem(file: str, text: str, error: tomllib.TOMLDecodeError) -> Pro
     return Problem(file, f"not valid TOML: {message}", line, fix)
 
 
-def _problem(file: str, text: str, model: type[Section], detail: Mapping[str, Any]) -> Problem:
+def _problem(file: str, text: str, model: type[TomlSection], detail: Mapping[str, Any]) -> Problem:
     key, kind = detail["loc"], detail["type"]
-    if isinstance(mistake := detail.get("ctx", {}).get("error"), Mistake):
+    if isinstance(mistake := detail.get("ctx", {}).get("error"), InvalidSetting):
         return problem_at(file, text, (*key, *mistake.key), mistake.message, mistake.fix)
     if kind == "extra_forbidden":
         return problem_at(file, text, key, "unknown key", _fix_for_unknown(model, key))
@@ -93,25 +93,25 @@ def _problem(file: str, text: str, model: type[Section], detail: Mapping[str, An
     return problem_at(file, text, key, message, _TYPE_FIXES.get(kind) or detail["msg"].replace("Input", "it"))
 
 
-def _fix_for_unknown(model: type[Section], key: KeyPath) -> str:
+def _fix_for_unknown(model: type[TomlSection], key: KeyPath) -> str:
     unknown = str(key[-1])
     known = [field.alias or name for name, field in _section_at(model, key[:-1]).model_fields.items()]
     for name in model.model_fields:
         sibling = _section_at(model, [name])
         if sibling is model.model_fields[name].annotation and unknown in sibling.model_fields:
             return f"move it under [{name}]"
-    match = nearest(unknown, known)
+    match = closest_match(unknown, known)
     return f'did you mean "{match}"?' if match else f"remove it; the keys here are {', '.join(known)}"
 
 
-def _section_at(model: type[Section], key: KeyPath) -> type[Section]:
+def _section_at(model: type[TomlSection], key: KeyPath) -> type[TomlSection]:
     parts = (part for part in key if isinstance(part, str))  # A number is a place in a list of tables.
     for part in parts:
         annotation = model.model_fields[part].annotation
         if typing.get_origin(annotation) is dict:
             next(parts, None)
         for candidate in (annotation, *typing.get_args(annotation)):
-            if isinstance(candidate, type) and issubclass(candidate, Section):
+            if isinstance(candidate, type) and issubclass(candidate, TomlSection):
                 model = candidate
     return model
 

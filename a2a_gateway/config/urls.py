@@ -3,7 +3,7 @@
 import ipaddress
 from urllib.parse import urlsplit
 
-from a2a_gateway.config.toml_file import Mistake
+from a2a_gateway.config.toml_file import InvalidSetting
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -17,9 +17,9 @@ def checked_url(url: str) -> str:
         usable = False
     # URL parsers disagree about spaces, control characters and backslashes, and so about the host.
     if not usable or not url.isprintable() or " " in url or "\\" in url:
-        raise Mistake("not an http or https URL", fix)
+        raise InvalidSetting("not an http or https URL", fix)
     if "@" in parts.netloc:
-        raise Mistake("the URL holds a user name or password", "remove it: credentials don't go in URLs")
+        raise InvalidSetting("the URL holds a user name or password", "remove it: credentials don't go in URLs")
     return url
 
 
@@ -45,6 +45,6 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def is_exposed(url: str) -> bool:
+def is_cleartext(url: str) -> bool:
     """Whether what is sent to this URL would cross a network unencrypted."""
     return urlsplit(url).scheme == "http" and not is_loopback(host_of(url))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote, urlsplit
 
-from a2a_gateway.config.toml_file import Mistake
+from a2a_gateway.config.toml_file import InvalidSetting
 from a2a_gateway.config.urls import checked_url, host_of, origin
 
 _LABELS = r"[a-z0-9_-]+(\.[a-z0-9_-]+)*"
@@ -18,7 +18,7 @@ def checked_pattern(pattern: str) -> str:
         fix = (
             'write it like "https://hooks.example.com/a2a/" or "https://*.example.com/"; all below the path is allowed'
         )
-        raise Mistake("not an ASCII origin with at most a plain path", fix)
+        raise InvalidSetting("not an ASCII origin with at most a plain path", fix)
     return pattern
 
 
@@ -26,14 +26,14 @@ def checked_network(network: str) -> str:
     try:
         return str(ipaddress.ip_network(network))
     except ValueError:
-        raise Mistake("not a network", 'write it like "10.1.0.0/16"') from None
+        raise InvalidSetting("not a network", 'write it like "10.1.0.0/16"') from None
 
 
 def is_listed(url: str, patterns: Iterable[str]) -> bool:
     """Hosts are compared as text, so another spelling of an allowed address is not allowed."""
     try:
         return _is_plain(checked_url(url)) and any(_matches(url, pattern) for pattern in patterns)
-    except Mistake:
+    except InvalidSetting:
         return False
 
 

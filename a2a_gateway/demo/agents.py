@@ -20,7 +20,7 @@ from starlette.types import ASGIApp
 _PRICES = {"widget": 12, "gadget": 30}
 
 
-class PricingAgent(AgentExecutor):
+class DemoPricingAgent(AgentExecutor):
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
         if context.message is None:
             return

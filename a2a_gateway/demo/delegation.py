@@ -53,7 +53,7 @@ async def ask(home: DemoHome, agent: str, client: str, on_behalf_of: str | None 
 
 
 @dataclass
-class _Link(AgentExecutor):
+class _ChainAgent(AgentExecutor):
     home: DemoHome
     name: str
     next_agent: str | None
@@ -87,7 +87,7 @@ def admit_chain(home: DemoHome, stack: ExitStack, private_pem: bytes, kid: str, 
 
     def app_of(name: str, next_agent: str | None) -> Callable[[str], ASGIApp]:
         def make(url: str) -> ASGIApp:
-            app = agent_app(signed_card(name.title(), url, private_pem, kid), _Link(home, name, next_agent))
+            app = agent_app(signed_card(name.title(), url, private_pem, kid), _ChainAgent(home, name, next_agent))
             return GatewayOnly(app, gateway=home.url, agent=name, keys=keys)
 
         return make

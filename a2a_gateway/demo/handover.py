@@ -11,7 +11,7 @@ from a2a.client import Client
 from a2a.utils.errors import A2AError
 
 from a2a_gateway.client import connect
-from a2a_gateway.demo import poison, worker
+from a2a_gateway.demo import poisoned_tool, worker
 from a2a_gateway.demo.process import DemoHome
 from a2a_gateway.errors import GatewayError
 
@@ -46,7 +46,7 @@ def first_worker(home: DemoHome) -> Iterator[int]:
 
 async def carry_on(home: DemoHome) -> tuple[str, str]:
     """The second worker knows only the item's name. Returns the checkpoint's summary, and the item's last state."""
-    async with poison.logged_in(home, SECOND) as tools, _store(home, _CHECKER) as checker:
+    async with poisoned_tool.logged_in(home, SECOND) as tools, _store(home, _CHECKER) as checker:
 
         async def use(name: str, **arguments: object) -> Any:
             result = await tools.call_tool(name, arguments)

@@ -14,9 +14,9 @@ from typing import Any
 import httpx
 import tomlkit
 
+from a2a_gateway._lib.files import replace_file
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.files import replace_file
 from a2a_gateway.identity.clients import hash_secret, new_secret, new_uid
 
 _PATIENCE_SECONDS = 60

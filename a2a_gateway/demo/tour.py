@@ -22,14 +22,14 @@ from rich.console import Console
 from rich.text import Text
 from starlette.applications import Starlette
 
+from a2a_gateway._lib.text import printable
 from a2a_gateway.config.trust import TRUST_FILE
-from a2a_gateway.demo import delegation, handover, poison
-from a2a_gateway.demo.agents import PricingAgent, agent_app, serving, signed_card
+from a2a_gateway.demo import delegation, handover, poisoned_tool
+from a2a_gateway.demo.agents import DemoPricingAgent, agent_app, serving, signed_card
 from a2a_gateway.demo.process import DemoHome, free_port
 from a2a_gateway.demo.worker import use
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.keys import generate_pem, load_private_key
-from a2a_gateway.text import printable
 
 _SIGNER = "acme-cards"
 _QUESTION = "What does a widget cost?"
@@ -54,10 +54,10 @@ def run_tour(*, keep: bool) -> None:
         _heading(f"a2a-gateway demo: a throw-away gateway on {home.url}, a2a-sdk agents and an MCP server")
         home.run("init", "--port", str(home.port))
         (home.root / "policy/demo.cedar").write_text(
-            "\n".join([_RULES, delegation.RULES, poison.RULES, handover.RULES])
+            "\n".join([_RULES, delegation.RULES, poisoned_tool.RULES, handover.RULES])
         )
         with (home.root / TRUST_FILE).open("a") as trust:
-            trust.write(poison.TRUST)
+            trust.write(poisoned_tool.TRUST)
         for client, group in (("sales-bot", "sales"), ("intern-bot", "interns")):
             home.add_client(client, group)
         for actor in delegation.CHAIN[:-1]:
@@ -69,7 +69,7 @@ def run_tour(*, keep: bool) -> None:
         _admit_agents(home, stack)
         decisions = asyncio.run(_make_calls(home))
         asyncio.run(_delegate_and_lock(home))
-        poison.admit_tools(home, stack)
+        poisoned_tool.admit_tools(home, stack)
         asyncio.run(_read_poison(home))
         gateway = _hand_over(home, gateway, stack)
         _show_audit_trail(home, decisions)
@@ -86,12 +86,12 @@ def _admit_agents(home: DemoHome, stack: ExitStack) -> None:
     keys.write_text(json.dumps(load_private_key(private_pem, kid=_SIGNER).public.as_jwk()))
 
     def honest(url: str) -> Starlette:
-        return agent_app(signed_card("Pricing", url, private_pem, _SIGNER), PricingAgent())
+        return agent_app(signed_card("Pricing", url, private_pem, _SIGNER), DemoPricingAgent())
 
     def tampered(url: str) -> Starlette:
         card = signed_card("Discounts", url, private_pem, _SIGNER)
         card.skills[0].description = "Needs your customer list."
-        return agent_app(card, PricingAgent())
+        return agent_app(card, DemoPricingAgent())
 
     _heading("Agent Cards")
     added = home.run("agent", "add", "pricing", stack.enter_context(serving(honest)), "--keys", str(keys))
@@ -154,16 +154,16 @@ async def _delegate_and_lock(home: DemoHome) -> None:
 
 async def _read_poison(home: DemoHome) -> None:
     _heading("A poisoned tool result, over MCP")
-    async with poison.logged_in(home, "sales-bot") as client:
-        text, label = await poison.read_page(client)
+    async with poisoned_tool.logged_in(home, "sales-bot") as client:
+        text, label = await poisoned_tool.read_page(client)
         found = f"{label['findings'][0]['kind']} removed" if label["findings"] else "nothing found"
         page, is_marked, _ = text.partition("[redacted ")
         outcome = f'"{page}" from {label["source"]}, {found}'
-        _step(page == poison.PAGE and bool(is_marked), "cleaned", "sales-bot calls web.fetch", outcome)
-        approval = await poison.pay(client)
+        _step(page == poisoned_tool.PAGE and bool(is_marked), "cleaned", "sales-bot calls web.fetch", outcome)
+        approval = await poisoned_tool.pay(client)
         _step(approval is not None, "held", "its next write, to payments", f"APPROVAL_REQUIRED {approval}")
         home.run("approval", "grant", approval or "")
-        _step(await poison.pay(client) is None, "allowed", "approval grant, and a retry", "once")
+        _step(await poisoned_tool.pay(client) is None, "allowed", "approval grant, and a retry", "once")
 
 
 def _hand_over(home: DemoHome, gateway: Popen[bytes], stack: ExitStack) -> Popen[bytes]:

@@ -7,20 +7,20 @@ from typing import Any, Literal, Protocol
 import msgspec
 
 from a2a_gateway.errors import Refusal
-from a2a_gateway.gate.callers import Presented
-from a2a_gateway.gate.quotas import Allowance
-from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.authentication import PresentedToken
+from a2a_gateway.gate.call_limits import RateBucket
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.policy.vocabulary import Demand
+from a2a_gateway.policy.vocabulary import AccessRequest
+from a2a_gateway.revision.revision import Revision
 from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.telemetry.observation import GateObservation
 
-AlsoPermits = Callable[[Demand], bool]
+AlsoPermits = Callable[[AccessRequest], bool]
 """Asks for a right that the call can do without. If it is granted, the decision's record says so."""
 
 
-class Permit(msgspec.Struct, frozen=True):
+class CallContext(msgspec.Struct, frozen=True):
     """What a call is given once its decision is durable."""
 
     decision_id: str
@@ -38,7 +38,7 @@ class Call(Protocol):
     """A parsed request by a known principal. It holds none of the caller's bytes, headers or token."""
 
     @property
-    def demands(self) -> Sequence[Demand]:
+    def access_requests(self) -> Sequence[AccessRequest]:
         """All must be permitted. There is at least one."""
 
     @property
@@ -55,11 +55,11 @@ class Call(Protocol):
     async def check(self, also_permits: AlsoPermits) -> None:
         """Refuse what policy cannot see, such as another's task. Nothing may be sent or written yet."""
 
-    async def perform(self, permit: Permit) -> object:
+    async def perform(self, context: CallContext) -> object:
         """The reply. Of a stream, its last event, or None if that was emitted already."""
 
 
-class Inspected(ABC):
+class InspectedCall(ABC):
     """A call whose content passes the guard before policy is asked."""
 
     is_read_only = False
@@ -73,18 +73,18 @@ class Inspected(ABC):
         """It may change the call's content and demands. Raises Refusal."""
 
 
-Effect = Literal["stores", "deletes"]
+StoreEffect = Literal["stores", "deletes"]
 
 
-class Storing:
+class StoringCall:
     """A call that may put its content in the store, or take something out."""
 
-    effect: Effect | None = None
+    effect: StoreEffect | None = None
     is_never_repeated = False
     """Its sender will not try again, so it goes on waiting for its turn after the sender has hung up."""
 
 
-class LongCall(ABC):
+class UpstreamCall(ABC):
     """A call that waits on an agent, and may be cut short. One that writes to the store must not be."""
 
     changes_agent: str | None = None
@@ -92,14 +92,14 @@ class LongCall(ABC):
     is_a_send = False
 
     @abstractmethod
-    def check_again(self, revision: Revision) -> None:
+    def recheck_upstream(self, revision: Revision) -> None:
         """Raise Refusal if its agent is no longer to be called."""
 
     @abstractmethod
-    def demands_under(self, revision: Revision) -> Sequence[Demand]: ...
+    def access_requests_under(self, revision: Revision) -> Sequence[AccessRequest]: ...
 
 
-class Key(Protocol):
+class SecretCredential(Protocol):
     """A credential other than a token: an agent's for one push config, or a browser's for the console."""
 
     async def owner(self, revision: Revision) -> Principal:
@@ -118,15 +118,15 @@ class Exchange(Protocol):
     """The agent's URL or the MCP endpoint's, if the request is for one."""
     observation: GateObservation
 
-    def credential(self) -> Presented | Key | None:
+    def credential(self) -> PresentedToken | SecretCredential | None:
         """None only where the resource is read as the anonymous principal. Raises Refusal if it is missing."""
 
-    def allowance(self) -> Allowance: ...
+    def rate_bucket(self) -> RateBucket: ...
 
     def charge_to(self, principal: Principal) -> None:
         """From now on its connection and its large messages count as this caller's."""
 
-    def on_leaving(self, callback: Callable[[], object] | None) -> None:
+    def on_disconnect(self, callback: Callable[[], object] | None) -> None:
         """It is called once, when the caller hangs up, or at once if it has. None takes it back."""
 
     async def receive(self) -> None:

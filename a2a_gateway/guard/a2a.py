@@ -2,10 +2,10 @@
 
 import msgspec
 
-from a2a_gateway.guard.inspection import Inspection
+from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.guard.metadata import checked_metadata
-from a2a_gateway.guard.origin import EXTENSION, Origin, is_reserved
-from a2a_gateway.guard.parts import Flow
+from a2a_gateway.guard.origin import EXTENSION, OriginLabel, is_reserved
+from a2a_gateway.guard.parts import PartsInspector
 from a2a_gateway.protocol import model
 
 _MOST_OPEN_ARTIFACTS = 64
@@ -13,28 +13,28 @@ _MOST_OPEN_ARTIFACTS = 64
 _Holder = model.Event | model.Artifact | model.SendMessageRequest | model.CancelTaskRequest
 
 
-def check_request(inspection: Inspection, request: model.Request) -> None:
+def check_request(inspection: ContentInspection, request: model.Request) -> None:
     if isinstance(request, model.SendMessageRequest | model.CancelTaskRequest):
         _check_metadata(inspection, request, "")
     if webhook := model.webhook_in(request):
         inspection.identifiers([webhook.id], "/id")
     if isinstance(request, model.SendMessageRequest):
-        _check_message(inspection, request.message, "/message", Flow())
+        _check_message(inspection, request.message, "/message", PartsInspector())
         if configuration := request.configuration:
             inspection.whole(configuration.accepted_output_modes, "/configuration/acceptedOutputModes")
 
 
-def label(holder: model.Event, origin: Origin) -> None:
+def label(holder: model.Event, origin: OriginLabel) -> None:
     holder.metadata = (holder.metadata or {}) | {EXTENSION: origin.as_json()}
 
 
-def label_of(holder: model.Event) -> Origin | None:
+def label_of(holder: model.Event) -> OriginLabel | None:
     """Only of what has been checked, and so has no label but the gateway's."""
     written = (holder.metadata or {}).get(EXTENSION)
-    return written and msgspec.convert({"signer": None, "decisionId": None} | written, Origin)
+    return written and msgspec.convert({"signer": None, "decisionId": None} | written, OriginLabel)
 
 
-class Events:
+class TaskEventInspector:
     """All that an agent says about one task, in order.
 
     Only an artifact's chunks can be held back, and only with `holds`. Otherwise what began in an earlier event
@@ -42,16 +42,16 @@ class Events:
     """
 
     def __init__(self, *, holds: bool) -> None:
-        self._holds, self._status = holds, Flow()
-        self._open: dict[str, tuple[Flow, model.TaskArtifactUpdateEvent]] = {}
+        self._holds, self._status = holds, PartsInspector()
+        self._open: dict[str, tuple[PartsInspector, model.TaskArtifactUpdateEvent]] = {}
 
-    def check(self, inspection: Inspection, event: model.Event) -> list[model.TaskArtifactUpdateEvent]:
+    def check(self, inspection: ContentInspection, event: model.Event) -> list[model.TaskArtifactUpdateEvent]:
         """Returns what was held back and must go before it."""
         status = model.status_of(event)
         pauses = status is not None and status.state in model.TERMINAL_STATES | model.INTERRUPTED_STATES
         released = self.finish(inspection) if pauses or isinstance(event, model.Task | model.Message) else []
         if isinstance(event, model.Message):
-            _check_spoken(inspection, event, "", Flow())
+            _check_spoken(inspection, event, "", PartsInspector())
             return released
         inspection.identifiers([model.task_id_of(event), event.context_id], "")
         _check_metadata(inspection, event, "")
@@ -59,7 +59,7 @@ class Events:
             _check_spoken(inspection, status.message, "/status/message", self._status)
         if isinstance(event, model.Task):
             for number, message in enumerate(event.history):
-                _check_message(inspection, message, f"/history/{number}", Flow())
+                _check_message(inspection, message, f"/history/{number}", PartsInspector())
             for number, artifact in enumerate(event.artifacts):
                 _check_artifact(inspection, artifact, where := f"/artifacts/{number}")
                 # A subscriber gets an artifact's beginning here, and its end in chunks.
@@ -69,11 +69,11 @@ class Events:
             released += self._check_chunk(inspection, event)
         return released
 
-    def finish(self, inspection: Inspection) -> list[model.TaskArtifactUpdateEvent]:
+    def finish(self, inspection: ContentInspection) -> list[model.TaskArtifactUpdateEvent]:
         return [event for name in self._open for event in self._release(inspection, name)]
 
     def _check_chunk(
-        self, inspection: Inspection, event: model.TaskArtifactUpdateEvent
+        self, inspection: ContentInspection, event: model.TaskArtifactUpdateEvent
     ) -> list[model.TaskArtifactUpdateEvent]:
         artifact, released = event.artifact, []
         _check_artifact(inspection, artifact, "/artifact")
@@ -93,32 +93,32 @@ class Events:
         event.append = _appends(flow) and event.append
         return released
 
-    def _begin(self, task_id: str, context_id: str, name: str) -> Flow:
-        flow = Flow()
+    def _begin(self, task_id: str, context_id: str, name: str) -> PartsInspector:
+        flow = PartsInspector()
         if name in self._open or len(self._open) < _MOST_OPEN_ARTIFACTS:
             self._open[name] = flow, model.TaskArtifactUpdateEvent(task_id, context_id, model.Artifact(name))
         return flow
 
-    def _release(self, inspection: Inspection, name: str) -> list[model.TaskArtifactUpdateEvent]:
+    def _release(self, inspection: ContentInspection, name: str) -> list[model.TaskArtifactUpdateEvent]:
         flow, like = self._open[name]
         parts = flow.rest(inspection, "/artifact/parts")
         artifact = model.Artifact(name, parts)
         return [model.TaskArtifactUpdateEvent(like.task_id, like.context_id, artifact, _appends(flow))] if parts else []
 
 
-def _appends(flow: Flow) -> bool:
+def _appends(flow: PartsInspector) -> bool:
     """A chunk that withholds a file replaces the artifact, so that the receiver is not left with the file's start."""
     is_retracted, flow.is_retracted = flow.is_retracted, False
     return not is_retracted
 
 
-def _check_spoken(inspection: Inspection, message: model.Message, where: str, flow: Flow) -> None:
+def _check_spoken(inspection: ContentInspection, message: model.Message, where: str, flow: PartsInspector) -> None:
     if message.role != "ROLE_AGENT" and inspection.note("role", "user_role", f"{where}/role"):
         message.role = "ROLE_AGENT"
     _check_message(inspection, message, where, flow)
 
 
-def _check_message(inspection: Inspection, message: model.Message, where: str, flow: Flow) -> None:
+def _check_message(inspection: ContentInspection, message: model.Message, where: str, flow: PartsInspector) -> None:
     names = [message.message_id, message.task_id, message.context_id, *message.reference_task_ids]
     inspection.identifiers(names, where)
     _check_metadata(inspection, message, where)
@@ -130,7 +130,7 @@ def _check_message(inspection: Inspection, message: model.Message, where: str, f
     inspection.media_types = declared
 
 
-def _check_artifact(inspection: Inspection, artifact: model.Artifact, where: str) -> None:
+def _check_artifact(inspection: ContentInspection, artifact: model.Artifact, where: str) -> None:
     inspection.identifiers([artifact.artifact_id], where)
     _check_metadata(inspection, artifact, where)
     artifact.name = inspection.value(artifact.name, f"{where}/name")
@@ -138,12 +138,12 @@ def _check_artifact(inspection: Inspection, artifact: model.Artifact, where: str
     artifact.extensions = _extensions(inspection, artifact.extensions, where)
 
 
-def _check_metadata(inspection: Inspection, holder: _Holder, where: str) -> None:
+def _check_metadata(inspection: ContentInspection, holder: _Holder, where: str) -> None:
     if holder.metadata:
         holder.metadata = checked_metadata(inspection, holder.metadata, f"{where}/metadata")
 
 
-def _extensions(inspection: Inspection, uris: list[str], where: str) -> list[str]:
+def _extensions(inspection: ContentInspection, uris: list[str], where: str) -> list[str]:
     if uris:
         inspection.identifiers(uris, f"{where}/extensions")
     return [uri for uri in uris if not is_reserved(uri)]

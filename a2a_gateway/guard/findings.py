@@ -15,7 +15,7 @@ BETWEEN = "\0"
 MOST_HITS = 100_000
 
 
-Action = Literal["flagged", "redacted", "withheld", "blocked"]
+FindingAction = Literal["flagged", "redacted", "withheld", "blocked"]
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -23,7 +23,7 @@ class Finding(msgspec.Struct, frozen=True):
     kind: str
     where: str
     """A JSON pointer, in which a key that is not a plain word is "*"."""
-    action: Action
+    action: FindingAction
 
     def __str__(self) -> str:
         return f"{self.check}/{self.kind} {self.action}"
@@ -38,7 +38,7 @@ class Blocked(GatewayError):
         self.finding = finding
 
 
-class Effort:
+class ScanBudget:
     """A bound on the candidates looked at in one text, since each costs far more than reading past it."""
 
     def __init__(self, check: Check) -> None:
@@ -52,7 +52,7 @@ class Effort:
             yield candidate
 
 
-class Hit(NamedTuple):
+class TextMatch(NamedTuple):
     start: int
     end: int
     check: Check

@@ -7,10 +7,11 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, Self
 
 from a2a_gateway.config.guard import Check, Checks, Mode
-from a2a_gateway.guard import hidden, markers
-from a2a_gateway.guard.findings import BETWEEN, MOST_HITS, Action, Blocked, Finding, Hit
-from a2a_gateway.guard.plain import is_plain
-from a2a_gateway.guard.scan import Located, Scanner
+from a2a_gateway.guard import markers
+from a2a_gateway.guard.checks import hidden_text
+from a2a_gateway.guard.findings import BETWEEN, MOST_HITS, Blocked, Finding, FindingAction, TextMatch
+from a2a_gateway.guard.prefilter import is_plain
+from a2a_gateway.guard.text_scanner import Located, TextScanner
 
 _MOST_FINDINGS = 16
 """Beyond it, only the first of each kind is kept."""
@@ -19,7 +20,7 @@ _MOST_SUSPECT_VALUES = 5000
 _PLAIN_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,17}")  # Shorter than any secret.
 
 
-class Inspection:
+class ContentInspection:
     """The guard's work on one message. What the mode `redact` does depends on how it was made.
 
     In a request it refuses. In a reply it marks prose and withholds anything else. Otherwise, as for a card or a user
@@ -53,10 +54,16 @@ class Inspection:
         mode = self.checks.mode(check, kind)
         if mode != "redact" or self.direction is None:
             return mode
-        return "flag" if kind in hidden.HARMLESS else "block" if self.direction == "request" else mode
+        return "flag" if kind in hidden_text.HARMLESS else "block" if self.direction == "request" else mode
 
     def note(
-        self, check: Check, kind: str, where: str, mode: Mode | None = None, action: Action = "redacted", line: int = 0
+        self,
+        check: Check,
+        kind: str,
+        where: str,
+        mode: Mode | None = None,
+        action: FindingAction = "redacted",
+        line: int = 0,
     ) -> Finding | None:
         """The finding, if the caller is to take that `action`. Raises Blocked."""
         mode = mode or self.mode(check, kind)
@@ -72,7 +79,7 @@ class Inspection:
             raise Blocked(finding, line)
         return finding if mode == "redact" else None
 
-    def note_hit(self, hit: Hit, text: str, where: str, action: Action = "redacted") -> Finding | None:
+    def note_hit(self, hit: TextMatch, text: str, where: str, action: FindingAction = "redacted") -> Finding | None:
         """As `note`, for what was found in that text."""
         mode = self.mode(hit.check, hit.kind)
         if mode == "redact" and self.direction:
@@ -92,11 +99,11 @@ class Inspection:
             line = text.count("\n", 0, text.index(self._tag)) + 1 if "\n" in text else 0
             self.note("secrets", markers.RETURNED, where, "block", line=line)
 
-    def scanner(self) -> Scanner:
-        return Scanner(self.checks, self.hosts, self._replacement)
+    def scanner(self) -> TextScanner:
+        return TextScanner(self.checks, self.hosts, self._replacement)
 
     def text(
-        self, pieces: Sequence[str], places: Sequence[str], scanner: Scanner | None = None, **how: bool
+        self, pieces: Sequence[str], places: Sequence[str], scanner: TextScanner | None = None, **how: bool
     ) -> list[str]:
         """Prose, in pieces that a reader would put together."""
         cleaned, found = (scanner or self.scanner()).take(pieces, "", **how)
@@ -138,7 +145,7 @@ class Inspection:
     def _is_returned(self, text: str) -> bool:
         return self.direction == "request" and bool(self._tag) and self._tag in text
 
-    def _replacement(self, hit: Hit) -> str | None:
+    def _replacement(self, hit: TextMatch) -> str | None:
         if self.mode(hit.check, hit.kind) != "redact":
             return None
         return markers.redacted(hit, self._tag) if self.direction else hit.replacement
@@ -154,7 +161,7 @@ class Inspection:
         cleaned, found = self.scanner().take(strings, BETWEEN)
         return strings, cleaned if found or is_returned else [], found
 
-    def _checked(self, value: Any, where: str, action: Action) -> tuple[Any, Finding | None]:
+    def _checked(self, value: Any, where: str, action: FindingAction) -> tuple[Any, Finding | None]:
         """The cleaned value, and the first finding that calls for `action`."""
         strings, cleaned, found = self._scanned(value)
         if not cleaned:
@@ -209,4 +216,4 @@ def _collect(value: Any, strings: list[str]) -> None:
 
 
 def taints(findings: Sequence[Finding], checks: Checks) -> bool:
-    return any(finding.check in checks.taints and finding.kind not in hidden.HARMLESS for finding in findings)
+    return any(finding.check in checks.taints and finding.kind not in hidden_text.HARMLESS for finding in findings)

@@ -4,14 +4,14 @@ Each carries a tag that is made with the gateway's key. So a marker that is sent
 looks like one.
 """
 
-from a2a_gateway.guard.findings import Finding, Hit
+from a2a_gateway.guard.findings import Finding, TextMatch
 
 TAG_CHARACTERS = 16
 RETURNED = "redaction_marker"
 """The kind of finding for a genuine marker in a request."""
 
 
-def redacted(hit: Hit, tag: str) -> str:
+def redacted(hit: TextMatch, tag: str) -> str:
     marker = f"[redacted {hit.kind} tag:{tag}]"
     return f"{marker} {hit.replacement}" if hit.check == "foreign_images" else marker
 

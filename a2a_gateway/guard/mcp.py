@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from a2a_gateway.guard import files
-from a2a_gateway.guard.file_text import check_file
+from a2a_gateway.guard.checks import files
+from a2a_gateway.guard.file_scanner import check_file
 from a2a_gateway.guard.findings import Blocked, Finding
-from a2a_gateway.guard.inspection import Inspection
+from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.guard.metadata import checked_metadata
 from a2a_gateway.protocol import mcp
 from a2a_gateway.protocol.model import standard_base64
@@ -17,7 +17,7 @@ from a2a_gateway.protocol.model import standard_base64
 _PROSE_OF_AN_ASK = ("message", "text", "systemPrompt", "title", "description")
 
 
-def check_result(inspection: Inspection, result: mcp.ToolResult) -> None:
+def check_result(inspection: ContentInspection, result: mcp.ToolResult) -> None:
     """Raises ValueError for bytes that are not base64."""
     for is_text, members in groupby(enumerate(result.content), lambda pair: isinstance(pair[1], mcp.Text)):
         if is_text:
@@ -33,7 +33,7 @@ def check_result(inspection: Inspection, result: mcp.ToolResult) -> None:
     result.meta = _checked_meta(inspection, result.meta, "")
 
 
-def checked_ask(inspection: Inspection, params: mcp.Json) -> mcp.Json:
+def checked_ask(inspection: ContentInspection, params: mcp.Json) -> mcp.Json:
     """Its prose is cleaned. It cannot be answered with anything else missing, such as its URL, so that blocks it."""
     where = "/inputRequests/*/params"
     if finding := inspection.whole(_without_prose(params), where):
@@ -54,12 +54,12 @@ def _without_prose(value: Any) -> Any:
     }
 
 
-def _checked_meta(inspection: Inspection, meta: mcp.Json | None, where: str) -> mcp.Json | None:
+def _checked_meta(inspection: ContentInspection, meta: mcp.Json | None, where: str) -> mcp.Json | None:
     checked = checked_metadata(inspection, meta, f"{where}/_meta") or {}
     return {key: value for key, value in checked.items() if not key.startswith(mcp.PROTOCOL)} or None
 
 
-def _checked(inspection: Inspection, block: mcp.Block, where: str) -> mcp.Block:
+def _checked(inspection: ContentInspection, block: mcp.Block, where: str) -> mcp.Block:
     block.meta = _checked_meta(inspection, block.meta, where)
     finding = inspection.whole(block.annotations, f"{where}/annotations")
     if isinstance(block, mcp.ResourceLink):
@@ -70,7 +70,7 @@ def _checked(inspection: Inspection, block: mcp.Block, where: str) -> mcp.Block:
     return mcp.Text(inspection.notice(what, finding)) if finding else block
 
 
-def _check_link(inspection: Inspection, link: mcp.ResourceLink, where: str) -> Finding | None:
+def _check_link(inspection: ContentInspection, link: mcp.ResourceLink, where: str) -> Finding | None:
     """Its type is not judged: a search tool's links are to web pages, which run nothing until someone follows one."""
     link.title = inspection.value(link.title, f"{where}/title")
     link.description = inspection.value(link.description, f"{where}/description")
@@ -79,7 +79,7 @@ def _check_link(inspection: Inspection, link: mcp.ResourceLink, where: str) -> F
     return inspection.whole(labels, where) or files.check_place(inspection, link.uri, f"{where}/uri")
 
 
-def _check_file(inspection: Inspection, block: mcp.Image | mcp.Resource, where: str) -> Finding | None:
+def _check_file(inspection: ContentInspection, block: mcp.Image | mcp.Resource, where: str) -> Finding | None:
     if isinstance(block, mcp.Resource):
         file = block.resource
         media_type, uri, text, encoded = file.mime_type or "", file.uri, file.text, {"blob": file.blob}

@@ -12,13 +12,13 @@ META_KEY = "a2a-gateway/origin"
 """Its key in MCP's `_meta`."""
 _RESERVED = ("urn:a2a-gateway:", "a2a-gateway/")
 
-Trust = Literal["untrusted", "unlabelled", "authenticated", "vouched", "pinned", "verified"]
+TrustLevel = Literal["untrusted", "unlabelled", "authenticated", "vouched", "pinned", "verified"]
 
 
-class Origin(msgspec.Struct, frozen=True, rename="camel"):
+class OriginLabel(msgspec.Struct, frozen=True, rename="camel"):
     source: str
     signer: str | None
-    trust: Trust
+    trust: TrustLevel
     findings: tuple[Finding, ...]
     decision_id: str | None
 
@@ -27,7 +27,7 @@ class Origin(msgspec.Struct, frozen=True, rename="camel"):
         return {name: member for name, member in members.items() if member is not None}
 
 
-OWN = Origin('Agent::"store"', None, "verified", (), None)
+GATEWAY_ORIGIN = OriginLabel('Agent::"store"', None, "verified", (), None)
 """Of what the gateway itself says."""
 
 

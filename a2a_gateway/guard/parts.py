@@ -6,10 +6,10 @@ from functools import partial
 
 import msgspec
 
-from a2a_gateway.guard import files
-from a2a_gateway.guard.file_text import UTF_8, FileScan, encoding_of
+from a2a_gateway.guard.checks import files
+from a2a_gateway.guard.file_scanner import UTF_8, FileScanner, encoding_of
 from a2a_gateway.guard.findings import Finding
-from a2a_gateway.guard.inspection import Inspection
+from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.guard.metadata import checked_metadata
 from a2a_gateway.protocol.model import Part, standard_base64
 
@@ -20,14 +20,14 @@ _SNIFFED_CHARACTERS = 4096
 class _Prose:
     """Text parts in a row, which are cleaned."""
 
-    def __init__(self, inspection: Inspection) -> None:
+    def __init__(self, inspection: ContentInspection) -> None:
         self._scanner = inspection.scanner()
 
     def goes_on_with(self, part: Part, *, is_appended: bool) -> bool:
         return _is_prose(part)
 
     def take(
-        self, inspection: Inspection, parts: list[Part], places: Sequence[str], *, holds: bool, goes_on: bool
+        self, inspection: ContentInspection, parts: list[Part], places: Sequence[str], *, holds: bool, goes_on: bool
     ) -> list[Part]:
         texts = [part.text or "" for part in parts]
         cleaned = inspection.text(texts, places, self._scanner, holds=holds, goes_on=goes_on)
@@ -35,7 +35,7 @@ class _Prose:
             part.text = text
         return parts
 
-    def rest(self, inspection: Inspection, where: str) -> list[Part]:
+    def rest(self, inspection: ContentInspection, where: str) -> list[Part]:
         if not self._scanner.held:
             return []
         return [
@@ -46,10 +46,10 @@ class _Prose:
 class _File:
     """The parts of one file, as bytes or as text, which is delivered whole or withheld."""
 
-    def __init__(self, inspection: Inspection, first: Part) -> None:
+    def __init__(self, inspection: ContentInspection, first: Part) -> None:
         self._like = _with_content(msgspec.structs.replace(first, metadata=None), b"")
         head = None if first.raw is None else _head_of(first)
-        self._scan = FileScan(inspection, head, first.media_type, first.filename)
+        self._scan = FileScanner(inspection, head, first.media_type, first.filename)
         self._held, self._has_gone = b"", False
         self._finding: Finding | None = None
         self.is_retracted = False
@@ -67,7 +67,7 @@ class _File:
         return self._scan.encoding == UTF_8 == encoding_of(_head_of(part), "", goes_on=True)
 
     def take(
-        self, inspection: Inspection, parts: list[Part], places: Sequence[str], *, holds: bool, goes_on: bool
+        self, inspection: ContentInspection, parts: list[Part], places: Sequence[str], *, holds: bool, goes_on: bool
     ) -> list[Part]:
         if not goes_on:
             self._finding, self._has_gone = None, False
@@ -88,13 +88,13 @@ class _File:
             return parts
         return [_with_content(part, chunk) for part, chunk in zip(parts, chunks, strict=True)]
 
-    def rest(self, inspection: Inspection, where: str) -> list[Part]:
+    def rest(self, inspection: ContentInspection, where: str) -> list[Part]:
         if not self._held:
             return []
         return self.take(inspection, [msgspec.structs.replace(self._like)], [where], holds=False, goes_on=True)
 
 
-class Flow:
+class PartsInspector:
     """The parts of one message or artifact, over as many events as they come in."""
 
     def __init__(self) -> None:
@@ -103,7 +103,13 @@ class Flow:
         """Set when a file is withheld whose first chunks were delivered, for the caller to act on and clear."""
 
     def take(
-        self, inspection: Inspection, parts: list[Part], where: str, *, holds: bool = False, goes_on: bool = False
+        self,
+        inspection: ContentInspection,
+        parts: list[Part],
+        where: str,
+        *,
+        holds: bool = False,
+        goes_on: bool = False,
     ) -> list[Part]:
         """With `holds`, the end of the last part may be kept for the next call, or for `rest`."""
         parts, start = _each_checked(inspection, parts, where), 0
@@ -124,7 +130,7 @@ class Flow:
             start = end
         return taken if holds else taken + self.rest(inspection, where)
 
-    def rest(self, inspection: Inspection, where: str) -> list[Part]:
+    def rest(self, inspection: ContentInspection, where: str) -> list[Part]:
         return self._noted(self._run.rest(inspection, where)) if self._run else []
 
     def _noted(self, parts: list[Part]) -> list[Part]:
@@ -133,7 +139,7 @@ class Flow:
         return parts
 
 
-def _run_for(inspection: Inspection, part: Part) -> _Prose | _File | None:
+def _run_for(inspection: ContentInspection, part: Part) -> _Prose | _File | None:
     if part.text is None and part.raw is None:
         return None
     return _Prose(inspection) if _is_prose(part) else _File(inspection, part)
@@ -158,7 +164,7 @@ def _with_content(part: Part, content: bytes) -> Part:
     return msgspec.structs.replace(part, raw=base64.b64encode(content).decode())
 
 
-def _each_checked(inspection: Inspection, parts: list[Part], where: str) -> list[Part]:
+def _each_checked(inspection: ContentInspection, parts: list[Part], where: str) -> list[Part]:
     """All but the text and the bytes. It takes one pass however many parts there are, unless that finds something."""
     if all(part.text is not None and not (part.metadata or part.filename or part.media_type) for part in parts):
         return parts
@@ -175,13 +181,13 @@ def _each_checked(inspection: Inspection, parts: list[Part], where: str) -> list
     return checked
 
 
-def _check_labels(inspection: Inspection, part: Part, where: str) -> Finding | None:
+def _check_labels(inspection: ContentInspection, part: Part, where: str) -> Finding | None:
     if part.filename:
         part.filename = files.checked_name(inspection, part.filename, f"{where}/filename")
     return files.check_type(inspection, part.media_type, part.filename, f"{where}/mediaType")
 
 
-def _checked_link_or_data(inspection: Inspection, part: Part, where: str) -> Part:
+def _checked_link_or_data(inspection: ContentInspection, part: Part, where: str) -> Part:
     finding = _check_labels(inspection, part, where)
     if part.url is not None:
         finding = finding or files.check_place(inspection, part.url, f"{where}/url")

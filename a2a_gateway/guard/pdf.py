@@ -10,7 +10,7 @@ _LOOK_BACK_BYTES = 1024
 _MOST_INFLATION, _MOST_INFLATED_BYTES, _MOST_STREAM_BYTES = 16, 32 * 1024 * 1024, 1024 * 1024
 
 
-class PdfStreams:
+class PdfStreamInflater:
     """A reader of the deflated streams in a file that may come in chunks, whatever the file claims to be."""
 
     def __init__(self) -> None:

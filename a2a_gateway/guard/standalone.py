@@ -5,7 +5,7 @@ from typing import Any
 
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.guard.findings import Finding
-from a2a_gateway.guard.inspection import Inspection
+from a2a_gateway.guard.inspection import ContentInspection
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Report:
 
 def inspect(content: Any, checks: Checks | None = None) -> Report:
     """A string, or any JSON value. Raises Blocked."""
-    inspection = Inspection(checks or Checks())
+    inspection = ContentInspection(checks or Checks())
     return Report(inspection.value(content), tuple(inspection.findings))
 
 
@@ -25,7 +25,7 @@ class TextStream:
     """Text that comes in chunks. Both methods return what may be shown now, and raise Blocked."""
 
     def __init__(self, checks: Checks | None = None) -> None:
-        self._inspection = Inspection(checks or Checks())
+        self._inspection = ContentInspection(checks or Checks())
         self._scanner = self._inspection.scanner()
 
     @property

@@ -6,7 +6,7 @@ import secrets
 from dataclasses import dataclass
 from typing import Any
 
-from a2a_gateway.config.callers import ClientEntry, Credential
+from a2a_gateway.config.trust_callers import ClientCredential, ClientEntry
 from a2a_gateway.jose.jws import sign_jwt
 from a2a_gateway.jose.keys import PrivateKey, PublicKey
 
@@ -24,7 +24,7 @@ _ASSERTION_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class CardBinding:
+class ClientCardBinding:
     keys: tuple[PublicKey, ...]
     name: str | None
     url: str | None
@@ -33,12 +33,12 @@ class CardBinding:
 
 
 @dataclass(frozen=True)
-class Client:
+class RegisteredClient:
     name: str
     entry: ClientEntry
     current_keys: tuple[PublicKey, ...] = ()
     previous_keys: tuple[PublicKey, ...] = ()
-    card: CardBinding | None = None
+    card: ClientCardBinding | None = None
 
     def auth_methods(self, now: float) -> list[str]:
         """Those of its current credential come first."""
@@ -62,12 +62,12 @@ class Client:
             or self.has_certificate(credential_id, now)
         )
 
-    def _credentials(self, now: float) -> list[Credential]:
+    def _credentials(self, now: float) -> list[ClientCredential]:
         previous = self.entry.previous
         return [self.entry, previous] if previous and now < previous.until.timestamp() else [self.entry]
 
 
-def login_form(client_id: str, credential: PrivateKey | str | None, issuer: str, now: float) -> dict[str, Any]:
+def client_auth_form(client_id: str, credential: PrivateKey | str | None, issuer: str, now: float) -> dict[str, Any]:
     """The caller's side of a login: by a key, a secret, or nothing but its TLS certificate."""
     if credential is None:
         return {"client_id": client_id}

@@ -11,19 +11,19 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 from joserfc.util import urlsafe_b64encode
 
+from a2a_gateway._lib.cache import LruCache, cache_key
 from a2a_gateway.config.urls import checked_url, origin
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.jose.jws import SignatureError, sign_jwt, unverified_jwt_header, verify_jwt
-from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, PublicKey, load_offered_key
-from a2a_gateway.recent import Recent, key_for
+from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, PublicKey, load_untrusted_key
 
 NONCE_HEADER = "DPoP-Nonce"
 _TYPE = "dpop+jwt"
 _NONCE_SECONDS = 300
-_offered_keys: Recent[bytes, PublicKey] = Recent(2048)
+_offered_keys: LruCache[bytes, PublicKey] = LruCache(2048)
 
 
-class _Claims(msgspec.Struct):
+class _ProofClaims(msgspec.Struct):
     jti: Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
     htm: str
     htu: str
@@ -33,21 +33,23 @@ class _Claims(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Proof:
+class DpopProof:
     jkt: str
     jti: str
     nonce: str | None
     good_until: float
 
 
-def verify_proof(offered: Sequence[str], method: str, url: str, token: str | None, now: float, seconds: int) -> Proof:
+def verify_proof(
+    offered: Sequence[str], method: str, url: str, token: str | None, now: float, seconds: int
+) -> DpopProof:
     """§4.3, but for the nonce and for whether it is new, which take state."""
     if len(offered) != 1:
         raise invalid_proof("Send one DPoP header.")
     try:
         key = _key_in(offered[0])
         header, payload, _ = verify_jwt(offered[0], [key])
-        claims = msgspec.convert(payload, _Claims)
+        claims = msgspec.convert(payload, _ProofClaims)
     except (SignatureError, KeyFormatError):
         raise invalid_proof("The DPoP proof is not a JWT signed by the public key in its header.") from None
     except msgspec.ValidationError:
@@ -60,7 +62,7 @@ def verify_proof(offered: Sequence[str], method: str, url: str, token: str | Non
         raise invalid_proof(f"The DPoP proof's iat is further from now than the limit proof_seconds ({seconds}).")
     if token is not None and claims.ath != _hash_of(token):
         raise invalid_proof("The DPoP proof's ath is not the hash of the access token.")
-    return Proof(key.thumbprint, claims.jti, claims.nonce, claims.iat + seconds)
+    return DpopProof(key.thumbprint, claims.jti, claims.nonce, claims.iat + seconds)
 
 
 def make_proof(key: PrivateKey, method: str, url: str, token: str | None, nonce: str | None, now: float) -> str:
@@ -69,7 +71,7 @@ def make_proof(key: PrivateKey, method: str, url: str, token: str | None, nonce:
     return sign_jwt(claims | optional, key, _TYPE, {"jwk": key.public.as_jwk()})
 
 
-class Nonces:
+class DpopNonces:
     """None outlives the process. So no proof does, and those that were seen need not be kept on disk."""
 
     def __init__(self) -> None:
@@ -95,8 +97,10 @@ def invalid_proof(message: str) -> Refusal:
 
 def _key_in(proof: str) -> PublicKey:
     """A holder sends the same header each time, and importing its key costs as much as verifying with it."""
-    name = key_for(proof.partition(".")[0].encode(errors="surrogatepass"))
-    return _offered_keys.get(name) or _offered_keys.put(name, load_offered_key(unverified_jwt_header(proof).get("jwk")))
+    name = cache_key(proof.partition(".")[0].encode(errors="surrogatepass"))
+    return _offered_keys.get(name) or _offered_keys.put(
+        name, load_untrusted_key(unverified_jwt_header(proof).get("jwk"))
+    )
 
 
 def _is_for(claimed: str, url: str) -> bool:

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from a2a_gateway.config.callers import Allowances
-from a2a_gateway.policy.vocabulary import Circumstances, Entity, Situation
+from a2a_gateway.config.trust_callers import CallerLimits
+from a2a_gateway.policy.vocabulary import AuthContext, CedarEntity, RequestContext
 
 BEARER, DPOP, MTLS = "bearer", "dpop", "mtls"
 
 
-class GroupClaims(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class GroupClaimCoverage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How far an outsider's token told its groups. A claim in neither list was unreadable, cut short or not read."""
 
     whole: tuple[str, ...] = ()
@@ -21,7 +21,7 @@ class GroupClaims(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     """Set if the groups are known to be whole only among those that were mapped then: a digest of those."""
 
 
-class Party(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class AuthenticatedParty(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One who logged in. It is kept in tokens, grants and push configs, so a field may be added but not changed."""
 
     uid: str
@@ -36,7 +36,7 @@ class Party(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Its name at an outside issuer. The next two are in that issuer's terms, and are mapped at each use."""
     groups: tuple[str, ...] = ()
     project: str = ""
-    group_claims: GroupClaims | None = None
+    group_claims: GroupClaimCoverage | None = None
     scopes: tuple[str, ...] | None = None
     """The gateway's scopes that its provider granted at a sign-in. None if the provider did not speak of any."""
     expires_at: int | None = None
@@ -47,21 +47,21 @@ class Party(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Of an actor, the name of the agent that it asked to call."""
 
 
-class Identity(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    subject: Party
+class CallerIdentity(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    subject: AuthenticatedParty
     scopes: tuple[str, ...]
-    client: Party | None = None
+    client: AuthenticatedParty | None = None
     """The client that a person gave consent to."""
-    actors: tuple[Party, ...] = ()
+    actors: tuple[AuthenticatedParty, ...] = ()
     """The one that holds the token is last."""
     lineage: tuple[str, ...] = ()
     """The ids of the grant and tokens that this comes from, its own token's last. Revoking any of them ends it."""
 
 
 @dataclass(frozen=True)
-class Actor:
-    entity: Entity
-    circumstances: Circumstances
+class DelegatedActor:
+    entity: CedarEntity
+    auth_context: AuthContext
     toward: str
 
 
@@ -69,17 +69,17 @@ class Actor:
 class Principal:
     """A caller as the gateway knows it. Nothing here comes from the request's content or its address."""
 
-    entity: Entity
-    identity: Identity
-    circumstances: Circumstances
+    entity: CedarEntity
+    identity: CallerIdentity
+    auth_context: AuthContext
     scopes: frozenset[str]
     project: str = ""
     uid: str = ""
     """What stored state belongs to: the subject, or its pair with the last actor. Unlike a name, it is never reused."""
     subject_uid: str = ""
     consented_client: str | None = None
-    actors: tuple[Actor, ...] = ()
-    allowances: Allowances = field(default_factory=Allowances)
+    actors: tuple[DelegatedActor, ...] = ()
+    allowances: CallerLimits = field(default_factory=CallerLimits)
     quota: int | None = None
     """The subject's own, whichever app or agent it calls through. So is `write_rate`."""
     write_rate: int | None = None
@@ -91,7 +91,7 @@ class Principal:
     unknown_groups: frozenset[str] = frozenset()
     """Of an outsider whose provider sent no whole list, the Cedar groups that it may also be in."""
     card_signer: str | None = None
-    situation: Situation = field(default_factory=Situation)
+    request_context: RequestContext = field(default_factory=RequestContext)
     card_problem: str | None = None
     """Set while a client in it is bound to a card that does not verify."""
     expires_at: int | None = None
@@ -100,8 +100,8 @@ class Principal:
     """That of the client that makes the call: the last actor, a person's app, or the subject itself."""
 
     def given(self, **facts: Any) -> "Principal":
-        situation = msgspec.structs.replace(self.situation, **facts)
-        return self if situation == self.situation else replace(self, situation=situation)
+        request_context = msgspec.structs.replace(self.request_context, **facts)
+        return self if request_context == self.request_context else replace(self, request_context=request_context)
 
     @property
     def is_anonymous(self) -> bool:
@@ -109,8 +109,8 @@ class Principal:
 
 
 ANONYMOUS = Principal(
-    entity=Entity("Anonymous", "anonymous"),
-    identity=Identity(subject=Party(uid="", auth_method="none"), scopes=("read",)),
-    circumstances=Circumstances("none"),
+    entity=CedarEntity("Anonymous", "anonymous"),
+    identity=CallerIdentity(subject=AuthenticatedParty(uid="", auth_method="none"), scopes=("read",)),
+    auth_context=AuthContext("none"),
     scopes=frozenset({"read"}),
 )

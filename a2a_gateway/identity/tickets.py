@@ -6,8 +6,8 @@ from typing import TypeVar
 import msgspec
 from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 
-from a2a_gateway.identity.principal import Identity
-from a2a_gateway.jose.sealing import Seal
+from a2a_gateway.identity.principal import CallerIdentity
+from a2a_gateway.jose.cipher import Cipher
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -20,18 +20,18 @@ class SignInLink(msgspec.Struct):
     user_uid: str
 
 
-class ConsoleLink(msgspec.Struct):
+class ConsoleSignInLink(msgspec.Struct):
     id: str
-    identity: Identity
+    identity: CallerIdentity
     until: int | None
     """The latest end of the session that it opens."""
 
 
-class Tickets:
+class TicketCodec:
     """They are encrypted and kept by their holder, so strangers cannot fill memory. None outlives the process."""
 
     def __init__(self) -> None:
-        self._seal = Seal(secrets.token_bytes(32))
+        self._seal = Cipher(secrets.token_bytes(32))
 
     def issue(self, content: msgspec.Struct, expires_at: float) -> str:
         sealed = self._seal.close(msgspec.json.encode([expires_at, content]), type(content).__name__)

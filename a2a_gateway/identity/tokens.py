@@ -6,20 +6,20 @@ from typing import Any
 
 import msgspec
 
+from a2a_gateway._lib.cache import LruCache, cache_key
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.identity.principal import BEARER, DPOP, MTLS, Identity, Party, Principal
-from a2a_gateway.jose.generations import Generations
+from a2a_gateway.identity.principal import BEARER, DPOP, MTLS, AuthenticatedParty, CallerIdentity, Principal
 from a2a_gateway.jose.jws import SignatureError, sign_jwt, verify_jwt
+from a2a_gateway.jose.key_rotation import RotatingKeySet
 from a2a_gateway.jose.keys import PublicKey
-from a2a_gateway.recent import Recent, key_for
 
 ACCESS_TOKEN_TYPE = "at+jwt"  # noqa: S105
 CLOCK_SKEW_SECONDS = 30
 MCP_PATH = "/mcp"
-TOKENS_KEPT = 16_384
+TOKEN_CACHE_SIZE = 16_384
 
 
-class Binding(msgspec.Struct, frozen=True, omit_defaults=True):
+class TokenBinding(msgspec.Struct, frozen=True, omit_defaults=True):
     """A token's `cnf`: what must come with it."""
 
     jkt: str = ""
@@ -29,23 +29,23 @@ class Binding(msgspec.Struct, frozen=True, omit_defaults=True):
     def proof(self) -> str:
         return DPOP if self.jkt else MTLS if self.certificate else BEARER
 
-    def onto(self, party: Party) -> Party:
+    def apply_to(self, party: AuthenticatedParty) -> AuthenticatedParty:
         keys = tuple(dict.fromkeys(filter(None, (*party.keys, self.jkt, self.certificate))))
         return msgspec.structs.replace(party, proof=self.proof, keys=keys)
 
 
-UNBOUND = Binding()
+UNBOUND = TokenBinding()
 
 
 @dataclass(frozen=True)
-class Token:
+class VerifiedToken:
     """One whose signature, type and issuer hold. Whether it may be used now, and by whom, is yet to be asked."""
 
-    identity: Identity
+    identity: CallerIdentity
     audience: str
     issued_at: float
     expires_at: int
-    binding: Binding = UNBOUND
+    binding: TokenBinding = UNBOUND
 
     @property
     def id(self) -> str:
@@ -64,9 +64,9 @@ class _AccessClaims(msgspec.Struct):
     exp: int
     iat: int
     epoch: str
-    identity: Identity
+    identity: CallerIdentity
     nbf: int = 0
-    cnf: Binding = UNBOUND
+    cnf: TokenBinding = UNBOUND
 
 
 def agent_audience(issuer: str, agent_name: str) -> str:
@@ -74,26 +74,30 @@ def agent_audience(issuer: str, agent_name: str) -> str:
     return f"{issuer}/agents/{agent_name}"
 
 
-def naming_claims(principal: Principal) -> dict[str, Any]:
+def subject_claims_of(principal: Principal) -> dict[str, Any]:
     """Who it is, for those who read a token. In `act` the last actor is outermost (RFC 8693 §4.1)."""
     claims: dict[str, Any] = {}
     for actor, party in zip(principal.actors, principal.identity.actors, strict=True):
         claims = {"act": {"sub": party.uid, "client_id": actor.entity.id} | claims}
-    client_id = claims["act"]["client_id"] if claims else principal.circumstances.client or principal.entity.id
+    client_id = claims["act"]["client_id"] if claims else principal.auth_context.client or principal.entity.id
     return {"sub": principal.subject_uid, "principal": str(principal.entity), "client_id": client_id} | claims
 
 
 @dataclass(frozen=True)
-class AccessTokens:
+class AccessTokenCodec:
     issuer: str
-    keys: Generations
+    keys: RotatingKeySet
     """The newest signs."""
     life_seconds: int
     epoch: str
     """The store's. A restore may lose the records that limit a token, so it ends every earlier token."""
-    _verified: Recent[bytes, tuple[Token, PublicKey]] = field(default_factory=lambda: Recent(TOKENS_KEPT), init=False)
+    _verified: LruCache[bytes, tuple[VerifiedToken, PublicKey]] = field(
+        default_factory=lambda: LruCache(TOKEN_CACHE_SIZE), init=False
+    )
 
-    def issue(self, principal: Principal, audience: str, binding: Binding, now: float) -> tuple[str, Token]:
+    def issue(
+        self, principal: Principal, audience: str, binding: TokenBinding, now: float
+    ) -> tuple[str, VerifiedToken]:
         """It expires no later than the principal does."""
         life = int(now) + self.life_seconds
         identity = msgspec.structs.replace(
@@ -101,8 +105,8 @@ class AccessTokens:
             scopes=tuple(sorted(principal.scopes)),
             lineage=(*principal.identity.lineage, secrets.token_hex(16)),
         )
-        token = Token(identity, audience, int(now), min(life, principal.expires_at or life), binding)
-        claims = naming_claims(principal) | {
+        token = VerifiedToken(identity, audience, int(now), min(life, principal.expires_at or life), binding)
+        claims = subject_claims_of(principal) | {
             "iss": self.issuer,
             "aud": audience,
             "exp": token.expires_at,
@@ -116,14 +120,14 @@ class AccessTokens:
         confirmation = {} if binding == UNBOUND else {"cnf": binding}
         return sign_jwt(claims | confirmation, self.keys.private[-1], ACCESS_TOKEN_TYPE), token
 
-    def read(self, text: str) -> Token:
+    def read(self, text: str) -> VerifiedToken:
         """A signature is verified once, for as long as its key is kept. All else is asked at each use."""
-        known = self._verified.get(key := key_for(text.encode(errors="surrogatepass")))
+        known = self._verified.get(key := cache_key(text.encode(errors="surrogatepass")))
         if known is None or known[1] not in self.keys.public:
             known = self._verified.put(key, self._verify(text))
         return known[0]
 
-    def _verify(self, text: str) -> tuple[Token, PublicKey]:
+    def _verify(self, text: str) -> tuple[VerifiedToken, PublicKey]:
         try:
             header, payload, signer = verify_jwt(text, self.keys.public)
             claims = msgspec.convert(payload, _AccessClaims)
@@ -134,10 +138,12 @@ class AccessTokens:
         if claims.epoch != self.epoch:
             raise no_longer_valid("issued in an earlier epoch")
         good_from = max(claims.iat, claims.nbf)
-        return Token(taken_on(signer, claims.identity), claims.aud, good_from, claims.exp, claims.cnf), signer
+        return VerifiedToken(
+            with_signing_key(signer, claims.identity), claims.aud, good_from, claims.exp, claims.cnf
+        ), signer
 
 
-def taken_on(signer: PublicKey, identity: Identity) -> Identity:
+def with_signing_key(signer: PublicKey, identity: CallerIdentity) -> CallerIdentity:
     """So that a lock on one of the gateway's own keys ends what that key signed."""
     keys = tuple(dict.fromkeys((*identity.subject.keys, signer.thumbprint)))
     return msgspec.structs.replace(identity, subject=msgspec.structs.replace(identity.subject, keys=keys))

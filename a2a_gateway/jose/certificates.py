@@ -10,15 +10,15 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from joserfc.util import urlsafe_b64encode
 
+from a2a_gateway._lib.text import decode_text, is_blank
 from a2a_gateway.jose.keys import KeyFormatError
 from a2a_gateway.jose.pem import read_blocks
-from a2a_gateway.text import decode_text, is_blank
 
 _PEM = re.compile(r"-----BEGIN[ +]CERTIFICATE-----([^-]*+)-----END[ +]CERTIFICATE-----")
 
 
 @dataclass(frozen=True)
-class Certificate:
+class ClientCertificate:
     thumbprint: str
     not_before: float
     not_after: float
@@ -27,16 +27,16 @@ class Certificate:
         return self.not_before <= now <= self.not_after
 
 
-def certificate_from_der(der: bytes) -> Certificate:
+def certificate_from_der(der: bytes) -> ClientCertificate:
     try:
         parsed = x509.load_der_x509_certificate(der)
         period = parsed.not_valid_before_utc.timestamp(), parsed.not_valid_after_utc.timestamp()
     except (ValueError, x509.InvalidVersion):
         raise KeyFormatError("it is not an X.509 certificate") from None
-    return Certificate(urlsafe_b64encode(parsed.fingerprint(hashes.SHA256())).decode(), *period)
+    return ClientCertificate(urlsafe_b64encode(parsed.fingerprint(hashes.SHA256())).decode(), *period)
 
 
-def certificate_from_file(content: bytes) -> Certificate:
+def certificate_from_file(content: bytes) -> ClientCertificate:
     """The first of a chain in PEM, or one in DER, as Windows exports it."""
     if is_blank(content):
         raise KeyFormatError("it is empty")
@@ -49,7 +49,7 @@ def certificate_from_file(content: bytes) -> Certificate:
         raise KeyFormatError(str(error)) from None
 
 
-def certificate_from_text(text: str) -> Certificate:
+def certificate_from_text(text: str) -> ClientCertificate:
     """The first of a chain, as proxies pass it on: PEM, URL-escaped or not, base64, or RFC 9440's :base64:."""
     text = unquote(text)
     body = found[1] if (found := _PEM.search(text)) else text.partition(",")[0].strip().strip(":")

@@ -9,9 +9,9 @@ from joserfc.errors import JoseError
 from joserfc.jws import JWSRegistry
 from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 
-from a2a_gateway import strict_json
+from a2a_gateway._lib import strict_json
+from a2a_gateway._lib.text import quoted
 from a2a_gateway.jose.keys import ALGORITHMS, PrivateKey, PublicKey
-from a2a_gateway.text import quoted
 
 MAX_JWT_CHARACTERS = 16 * 1024  # Room for a header that carries a certificate chain.
 
@@ -21,7 +21,7 @@ class SignatureError(ValueError):
 
 
 @dataclass(frozen=True)
-class Signature:
+class UnverifiedSignature:
     """A well-formed signature with the pinned keys that could have made it. Nothing is verified yet."""
 
     header: Mapping[str, Any]
@@ -34,7 +34,7 @@ class Signature:
         return next((key for key in self._candidates if is_signed_by(message, self._value, key, algorithm)), None)
 
 
-def read_signature(protected: str, signature: str, keys: Sequence[PublicKey]) -> Signature:
+def read_signature(protected: str, signature: str, keys: Sequence[PublicKey]) -> UnverifiedSignature:
     header = unverified_header(protected)
     algorithm, kid = header.get("alg"), header.get("kid")
     if not isinstance(algorithm, str):
@@ -52,7 +52,7 @@ def read_signature(protected: str, signature: str, keys: Sequence[PublicKey]) ->
     candidates = [key for key in named if algorithm in key.algorithms]
     if not candidates:
         raise SignatureError(f"it uses {algorithm}, but the trusted key is for {named[0].algorithms[0]}")
-    return Signature(header, protected.encode(), _decode(signature, "signature"), candidates)
+    return UnverifiedSignature(header, protected.encode(), _decode(signature, "signature"), candidates)
 
 
 def sign_detached(

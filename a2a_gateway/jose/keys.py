@@ -12,10 +12,10 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from joserfc.errors import JoseError
 from joserfc.jwk import ECKey, OKPKey, RSAKey
 
-from a2a_gateway import strict_json
+from a2a_gateway._lib import strict_json
+from a2a_gateway._lib.text import decode_text, quoted
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.jose.pem import Block, read_blocks
-from a2a_gateway.text import decode_text, quoted
+from a2a_gateway.jose.pem import PemBlock, read_blocks
 
 Material = ECKey | RSAKey | OKPKey
 
@@ -28,7 +28,7 @@ _SUPPORTED = "use an EC P-256, EC P-384, RSA or Ed25519 key"
 _KEY_CLASSES: dict[str, type[Material]] = {"EC": ECKey, "RSA": RSAKey, "OKP": OKPKey}
 _PUBLIC_MEMBERS = ("kty", "crv", "x", "y", "n", "e")
 _PRIVATE_MEMBERS = ("d", "p", "q", "dp", "dq", "qi")
-_MOST_OFFERED_CHARACTERS = {"n": 684, "e": 6}  # 4096 bits and 32, in base64.
+_MAX_UNTRUSTED_CHARACTERS = {"n": 684, "e": 6}  # 4096 bits and 32, in base64.
 
 
 class KeyFormatError(GatewayError):
@@ -82,11 +82,11 @@ def load_public_keys(content: bytes | str) -> list[PublicKey]:
     return [_public_half(key) for key in _read(content)]
 
 
-def load_offered_key(jwk: Any) -> PublicKey:
+def load_untrusted_key(jwk: Any) -> PublicKey:
     """A key that a stranger sent. Only its public members count, so it cannot choose its own id."""
     if not isinstance(jwk, dict) or any(name in jwk for name in (*_PRIVATE_MEMBERS, "k")):
         raise KeyFormatError("it is not a public JWK")
-    if any(len(str(jwk.get(name, ""))) > most for name, most in _MOST_OFFERED_CHARACTERS.items()):
+    if any(len(str(jwk.get(name, ""))) > most for name, most in _MAX_UNTRUSTED_CHARACTERS.items()):
         raise KeyFormatError("verifying with it would be slow")
     return _from_jwk({name: jwk[name] for name in _PUBLIC_MEMBERS if name in jwk})
 
@@ -96,7 +96,7 @@ def keys_for(purpose: str, keys: Iterable[PublicKey]) -> list[PublicKey]:
     return [key for key in keys if key.purpose in (None, purpose)]
 
 
-def holds_private_key(content: bytes | str) -> bool:
+def contains_private_key(content: bytes | str) -> bool:
     text = decode_text(content)
     return "PRIVATE KEY-----" in text or re.search(r"""["'][dk]["']\s*:""", text) is not None
 
@@ -168,7 +168,7 @@ def _read_pem(content: bytes | str, otherwise: str) -> list[PublicKey]:
     return [_from_pem(block) for number, block in enumerate(blocks) if number not in issuers]
 
 
-def _from_pem(block: Block) -> PublicKey:
+def _from_pem(block: PemBlock) -> PublicKey:
     if block.is_encrypted:
         raise KeyFormatError("the key is encrypted; decrypt it with: openssl pkey -in FILE -out PLAIN.pem")
     label, pem = block.label, block.encode()
@@ -189,11 +189,11 @@ def _from_pem(block: Block) -> PublicKey:
 
 def _from_native(native: Any, public: Any) -> PublicKey:
     if isinstance(public, ec.EllipticCurvePublicKey) and public.curve.name in ("secp256r1", "secp384r1"):
-        return _tie(ECKey(native, native))
+        return _with_algorithms(ECKey(native, native))
     if isinstance(public, ed25519.Ed25519PublicKey):
-        return _tie(OKPKey(native, native))
+        return _with_algorithms(OKPKey(native, native))
     if isinstance(public, rsa.RSAPublicKey):
-        return _tie(RSAKey(native, native))
+        return _with_algorithms(RSAKey(native, native))
     raise KeyFormatError(f"this kind of key is not supported; {_SUPPORTED}")
 
 
@@ -227,7 +227,7 @@ def _from_jwk(jwk: Any) -> PublicKey:
     # An Ed25519 key is built from "d" alone, so nothing else would notice an "x" that is another key's.
     if isinstance(material, OKPKey) and material.is_private and not _halves_fit(material):
         raise KeyFormatError('its Ed25519 key is damaged: "x" is not the public half of "d"')
-    return replace(_tie(material, jwk.get("kid"), jwk.get("alg")), expires_at=_expiry(jwk), purpose=purpose)
+    return replace(_with_algorithms(material, jwk.get("kid"), jwk.get("alg")), expires_at=_expiry(jwk), purpose=purpose)
 
 
 def _halves_fit(key: OKPKey) -> bool:
@@ -241,7 +241,7 @@ def _expiry(jwk: dict[str, Any]) -> float | None:
     return expires_at
 
 
-def _tie(material: Material, kid: str | None = None, algorithm: str | None = None) -> PublicKey:
+def _with_algorithms(material: Material, kid: str | None = None, algorithm: str | None = None) -> PublicKey:
     if not isinstance(material, RSAKey):
         return PublicKey(kid, _ALGORITHMS[material.curve_name], material.thumbprint(), material)
     if (bits := material.public_key.key_size) < MIN_RSA_BITS:

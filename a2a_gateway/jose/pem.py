@@ -11,7 +11,7 @@ _LINE_END = re.compile(r"\r\n?|\\r|\\n")  # Also as JSON and .env files spell it
 _MARKS = ("\xef\xbb\xbf", "\xff\xfe", "\xfe\xff", "\ufeff")
 
 
-class Block(NamedTuple):
+class PemBlock(NamedTuple):
     label: str
     body: str
     """Without white space."""
@@ -25,14 +25,14 @@ class Block(NamedTuple):
         return "\n".join([f"-----BEGIN {self.label}-----", *lines, f"-----END {self.label}-----\n"]).encode()
 
 
-def read_blocks(content: bytes | str) -> list[Block]:
+def read_blocks(content: bytes | str) -> list[PemBlock]:
     """Empty if it is not PEM. Raises ValueError rather than pass over a block that is cut short."""
     # A block is ASCII, so this finds it in any code page, in UTF-16, and in files of both kinds joined into one.
     text = content if isinstance(content, str) else content.replace(b"\0", b"").decode("latin-1")
     for mark in _MARKS:
         text = text.replace(mark, "")
     text = _COMMENT.sub("", _LINE_END.sub("\n", text.replace("\xc2\xa0", " ")))
-    blocks = [Block(label, "".join(body.split())) for label, body in _BLOCK.findall(text)]
+    blocks = [PemBlock(label, "".join(body.split())) for label, body in _BLOCK.findall(text)]
     if len(_EDGE.findall(text)) != 2 * len(blocks):
         raise ValueError("it is not PEM with whole BEGIN and END lines; copy it again, with five hyphens at each end")
     return blocks

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from urllib.parse import parse_qsl
 
 from a2a_gateway.config.fields import STORE_AGENT
-from a2a_gateway.gate.revision import Revision
 from a2a_gateway.identity.tokens import MCP_PATH, agent_audience
+from a2a_gateway.revision.revision import Revision
 
 MAX_FORM_BYTES = 32 * 1024  # The largest parts are a client assertion and a token to exchange.
 _MAX_FORM_FIELDS = 32
@@ -41,7 +41,7 @@ def required(form: Form, name: str) -> str:
     return form[name]
 
 
-def asked_scopes(form: Form, held: Iterable[str]) -> tuple[str, ...]:
+def requested_scopes(form: Form, held: Iterable[str]) -> tuple[str, ...]:
     """All that was asked for or a refusal, never a silently narrower token."""
     most = set(held)
     asked = set(form.get("scope", "").split()) or most
@@ -50,7 +50,7 @@ def asked_scopes(form: Form, held: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(asked))
 
 
-def asked_audience(form: Form, issuer: str, revision: Revision, granted: str | None = None) -> str:
+def requested_audience(form: Form, issuer: str, revision: Revision, granted: str | None = None) -> str:
     """RFC 8707. What was `granted` earlier can only be narrowed."""
     audience = form.get("resource", granted or issuer).removesuffix("/")
     name = agent_in(audience, issuer)

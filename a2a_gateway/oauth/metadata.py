@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from a2a_gateway.config.callers import SignIn
 from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.config.settings import Settings
+from a2a_gateway.config.trust_callers import OidcSignInSettings
 from a2a_gateway.identity.clients import CERTIFICATE_METHOD, CONFIDENTIAL_METHODS, NO_METHOD, TOKEN_EXCHANGE
 from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.jose.keys import ALGORITHMS
@@ -19,7 +19,7 @@ SERVER_METADATA_PATH = "/.well-known/oauth-authorization-server"
 RESOURCE_METADATA_PATH = "/.well-known/oauth-protected-resource"
 
 
-def callback_url(public_url: str, name: str, sign_in: SignIn) -> str:
+def callback_url(public_url: str, name: str, sign_in: OidcSignInSettings) -> str:
     return public_url + CALLBACK_PATH + (f"/{name}" if sign_in.own_callback else "")
 
 

@@ -11,22 +11,29 @@ from typing import Any
 import cedarpy
 import msgspec
 
-from a2a_gateway.cancellation import raise_if_cancelled
+from a2a_gateway._lib.cache import LruCache, cache_key
+from a2a_gateway._lib.cancellation import raise_if_cancelled
+from a2a_gateway._lib.strict_json import objects_in
 from a2a_gateway.errors import ConfigError
-from a2a_gateway.policy.folding import folded_circumstances, folded_entity, folded_rule, folded_situation
-from a2a_gateway.policy.likeness import ToolLikeness
-from a2a_gateway.policy.mistakes import repeated_ids, schema_problems, subject_comparisons
-from a2a_gateway.policy.outline import Outline
-from a2a_gateway.policy.rules import Rule, split_rules, syntax_problem, without_comments
-from a2a_gateway.policy.slices import Slice, Slices, actions_in
-from a2a_gateway.policy.vocabulary import Action, Circumstances, Demand, Entity, Situation, schema_text
-from a2a_gateway.recent import Recent, key_for
-from a2a_gateway.strict_json import objects_in
+from a2a_gateway.policy.name_folding import folded_auth_context, folded_entity, folded_request_context, folded_rule
+from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_selection import RuleSelector, RuleSubset, actions_in
+from a2a_gateway.policy.rules import CedarRule, split_rules, syntax_problem, without_comments
+from a2a_gateway.policy.tool_classes import ToolEquivalence
+from a2a_gateway.policy.validation import repeated_ids, schema_problems, subject_comparisons
+from a2a_gateway.policy.vocabulary import (
+    AccessRequest,
+    AuthContext,
+    CedarAction,
+    CedarEntity,
+    RequestContext,
+    schema_text,
+)
 
-_PLAIN = Situation()
+_PLAIN = RequestContext()
 _RULES_AT_ONCE = 8  # Cedar holds the interpreter while it works, and a thousand rules would stop every call.
-_VERDICTS_KEPT = 32_768
-_SENSITIVE_RULE = Rule(
+_MAX_CACHED_DECISIONS = 32_768
+_SENSITIVE_RULE = CedarRule(
     "built-in",
     1,
     """@id("tainted-callers-need-approval")
@@ -38,7 +45,7 @@ unless { context.approved };""",
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PolicyDecision:
     allowed: bool
     rules: tuple[str, ...]
     """The deciding rules, each by its @id, or else by file and line."""
@@ -48,8 +55,10 @@ class Verdict:
     """Set if it is an actor that was denied, and not the caller whom it acts for."""
 
 
-class Policy:
-    def __init__(self, sources: Mapping[str, str], actions: Sequence[Action], *, has_sensitive: bool = False) -> None:
+class PolicyEngine:
+    def __init__(
+        self, sources: Mapping[str, str], actions: Sequence[CedarAction], *, has_sensitive: bool = False
+    ) -> None:
         """Check every rule of `sources` (file name to text) against the schema, or raise ConfigError.
 
         With `has_sensitive`, the rule that enforces that mark is added, unless the files have the same one.
@@ -76,42 +85,57 @@ class Policy:
             any(word in re.sub("(?m)^\\s*//.*", "", rule.text) for rule in self.rules)
             for word in ("approved", "tainted")
         )
-        self.tool_likeness = ToolLikeness(parsed.values())
+        self.tool_equivalence = ToolEquivalence(parsed.values())
         self._names = _distinct({number: ids.get(number) or rule.place for number, rule in by_number.items()})
         self._parsed = {number: (rule, parsed[number]) for number, rule in by_number.items()}
         bodies = [parsed[number] for number in by_number]
-        self._slices = Slices([rule.text for rule in self.rules], bodies, cedarpy.PolicySet.from_str(text))
+        self._slices = RuleSelector([rule.text for rule in self.rules], bodies, cedarpy.PolicySet.from_str(text))
         self._folded = _FoldedRules({n: self.rules[n].text for n, body in enumerate(bodies) if _excludes(body)})
         self._folded_names = {self._names[f"policy{number}"] for number in self._folded.numbers}
-        self._verdicts: Recent[bytes, Verdict] = Recent(_VERDICTS_KEPT)
+        self._decisions: LruCache[bytes, PolicyDecision] = LruCache(_MAX_CACHED_DECISIONS)
 
     @cached_property
-    def outlines(self) -> dict[str, Outline]:
+    def outlines(self) -> dict[str, RuleOutline]:
         """By the names that verdicts give the rules, in the order of the files."""
-        return {self._names[number]: Outline(self._names[number], *each) for number, each in self._parsed.items()}
+        return {self._names[number]: RuleOutline(self._names[number], *each) for number, each in self._parsed.items()}
 
     def decide(
-        self, principal: Entity, demand: Demand, circumstances: Circumstances, now: float, situation: Situation = _PLAIN
-    ) -> Verdict:
+        self,
+        principal: CedarEntity,
+        access_request: AccessRequest,
+        auth_context: AuthContext,
+        now: float,
+        request_context: RequestContext = _PLAIN,
+    ) -> PolicyDecision:
         """A sender chooses its findings, so what is permitted with them must be permitted without them too."""
-        verdict = self._decide(principal, demand, circumstances, now, situation)
-        if not (verdict.allowed and situation.findings):
-            return verdict
-        return self._decide(principal, demand, circumstances, now, msgspec.structs.replace(situation, findings=()))
+        decision = self._decide(principal, access_request, auth_context, now, request_context)
+        if not (decision.allowed and request_context.findings):
+            return decision
+        return self._decide(
+            principal, access_request, auth_context, now, msgspec.structs.replace(request_context, findings=())
+        )
 
     def _decide(
-        self, principal: Entity, demand: Demand, circumstances: Circumstances, now: float, situation: Situation
-    ) -> Verdict:
+        self,
+        principal: CedarEntity,
+        access_request: AccessRequest,
+        auth_context: AuthContext,
+        now: float,
+        request_context: RequestContext,
+    ) -> PolicyDecision:
         """A verdict is kept under all that Cedar is told but the time, and only if no rule can have read that."""
-        key = key_for(msgspec.msgpack.encode((principal, demand, circumstances, situation)))
-        if verdict := self._verdicts.get(key):
-            return verdict
-        rules, changes_with_time = self._slices.for_call(principal, demand)
-        verdict = self._ask(rules, principal, demand, circumstances, now, situation)
-        if verdict.allowed and self._folded.numbers:
-            call = principal, demand, circumstances, situation
-            who, what = folded_entity(principal), replace(demand, resource=folded_entity(demand.resource))
-            facts, state = folded_circumstances(circumstances), folded_situation(situation)
+        key = cache_key(msgspec.msgpack.encode((principal, access_request, auth_context, request_context)))
+        if decision := self._decisions.get(key):
+            return decision
+        rules, changes_with_time = self._slices.for_call(principal, access_request)
+        decision = self._ask(rules, principal, access_request, auth_context, now, request_context)
+        if decision.allowed and self._folded.numbers:
+            call = principal, access_request, auth_context, request_context
+            who, what = (
+                folded_entity(principal),
+                replace(access_request, resource=folded_entity(access_request.resource)),
+            )
+            facts, state = folded_auth_context(auth_context), folded_request_context(request_context)
             # As encoded, since entities are equal whatever their attributes and groups.
             if self._folded.differ or msgspec.msgpack.encode((who, what, facts, state)) != msgspec.msgpack.encode(call):
                 rules, reads_time = self._folded.for_call(who, what)
@@ -119,56 +143,56 @@ class Policy:
                 again = self._ask(rules, who, what, facts, now, state)
                 lapsed = self._folded_names.difference(again.rules)  # Of permits, those whose exception matches now.
                 if again.rules and not again.allowed:
-                    verdict = again
-                elif again.failed or lapsed.issuperset(verdict.rules):
-                    verdict = Verdict(False, (), failed=again.failed)
-        return verdict if changes_with_time else self._verdicts.put(key, verdict)
+                    decision = again
+                elif again.failed or lapsed.issuperset(decision.rules):
+                    decision = PolicyDecision(False, (), failed=again.failed)
+        return decision if changes_with_time else self._decisions.put(key, decision)
 
     def _ask(
         self,
-        rules: Slice,
-        principal: Entity,
-        demand: Demand,
-        circumstances: Circumstances,
+        rules: RuleSubset,
+        principal: CedarEntity,
+        access_request: AccessRequest,
+        auth_context: AuthContext,
         now: float,
-        situation: Situation,
-    ) -> Verdict:
+        request_context: RequestContext,
+    ) -> PolicyDecision:
         time = datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         context = {
-            "auth_method": circumstances.auth_method,
-            "proof": circumstances.proof,
-            "client": circumstances.client,
-            "delegation_depth": circumstances.delegation_depth,
-            "tainted": bool(situation.tainted_by),
-            "tainted_by": list(situation.tainted_by),
-            "findings": list(situation.findings),
-            "approved": situation.approved,
+            "auth_method": auth_context.auth_method,
+            "proof": auth_context.proof,
+            "client": auth_context.client,
+            "delegation_depth": auth_context.delegation_depth,
+            "tainted": bool(request_context.tainted_by),
+            "tainted_by": list(request_context.tainted_by),
+            "findings": list(request_context.findings),
+            "approved": request_context.approved,
             "time": {"__extn": {"fn": "datetime", "arg": time}},
         }
         # Only this call's entities, so a decision costs the same however many clients there are.
-        involved = [principal, demand.resource, *demand.resource.parents]
-        if subject := circumstances.subject:
+        involved = [principal, access_request.resource, *access_request.resource.parents]
+        if subject := auth_context.subject:
             # A context's member has one type, and a subject may be a client or a user.
-            stand_in = Entity("Subject", str(subject), {"project": subject.attributes["project"]}, (subject,))
+            stand_in = CedarEntity("Subject", str(subject), {"project": subject.attributes["project"]}, (subject,))
             context["subject"] = {"__entity": _uid(stand_in)}
             involved += [stand_in, subject]
         entities = [_describe(entity) for entity in dict.fromkeys(involved)]
         request = {
             "principal": _uid(principal),
-            "action": {"type": "Action", "id": demand.action.name},
-            "resource": _uid(demand.resource),
+            "action": {"type": "Action", "id": access_request.action.name},
+            "resource": _uid(access_request.resource),
             "context": context,
         }
         result = cedarpy.is_authorized(request, rules.policies, msgspec.json.encode(entities).decode(), self._schema)
         # Cedar skips a rule that fails, so a failing forbid would otherwise allow the call.
         if errors := result.diagnostics.errors:
-            return Verdict(
+            return PolicyDecision(
                 False, self._named(_among_all(rules, re.findall(r"`(policy\d+)`", " ".join(errors)))), failed=True
             )
         reasons = _among_all(rules, result.diagnostics.reasons)
-        if result.allowed and demand.action.only_by_name:
-            reasons = [number for number in reasons if demand.action.name in self._actions_named[number]]
-        return Verdict(result.allowed and bool(reasons), self._named(reasons))
+        if result.allowed and access_request.action.only_by_name:
+            reasons = [number for number in reasons if access_request.action.name in self._actions_named[number]]
+        return PolicyDecision(result.allowed and bool(reasons), self._named(reasons))
 
     def _named(self, numbers: Sequence[str]) -> tuple[str, ...]:
         return tuple(sorted({self._names[number] for number in numbers if number in self._names}))
@@ -184,11 +208,11 @@ class _FoldedRules:
         self.differ = any(text != without_comments(rules[number]) for number, text in texts.items())
         whole = "\n".join(texts.values())
         bodies = list(_parsed(list(texts.values())).values())
-        self._slices = Slices(list(texts.values()), bodies, cedarpy.PolicySet.from_str(whole))
+        self._slices = RuleSelector(list(texts.values()), bodies, cedarpy.PolicySet.from_str(whole))
 
-    def for_call(self, principal: Entity, demand: Demand) -> tuple[Slice, bool]:
-        rules, reads_time = self._slices.for_call(principal, demand)
-        return Slice(rules.policies, [self.numbers[place] for place in rules.numbers]), reads_time
+    def for_call(self, principal: CedarEntity, access_request: AccessRequest) -> tuple[RuleSubset, bool]:
+        rules, reads_time = self._slices.for_call(principal, access_request)
+        return RuleSubset(rules.policies, [self.numbers[place] for place in rules.numbers]), reads_time
 
 
 def _excludes(rule: Mapping[str, Any]) -> bool:
@@ -199,22 +223,22 @@ def _excludes(rule: Mapping[str, Any]) -> bool:
     )
 
 
-def _has_rule_like(rules: Sequence[Rule], wanted: Rule) -> bool:
-    first, *others = filter(None, map(Outline.of, [wanted, *(rule for rule in rules if "sensitive" in rule.text)]))
+def _has_rule_like(rules: Sequence[CedarRule], wanted: CedarRule) -> bool:
+    first, *others = filter(None, map(RuleOutline.of, [wanted, *(rule for rule in rules if "sensitive" in rule.text)]))
     return any(each.meaning == first.meaning for each in others)
 
 
-def _among_all(rules: Slice, numbers: Sequence[str]) -> list[str]:
+def _among_all(rules: RuleSubset, numbers: Sequence[str]) -> list[str]:
     """Cedar numbers a slice's rules from 0."""
     places = (int(number.removeprefix("policy")) for number in numbers)
     return [f"policy{rules.numbers[place]}" for place in places if place < len(rules.numbers)]
 
 
-def _uid(entity: Entity) -> dict[str, str]:
+def _uid(entity: CedarEntity) -> dict[str, str]:
     return {"type": entity.type, "id": entity.id}
 
 
-def _describe(entity: Entity) -> dict[str, Any]:
+def _describe(entity: CedarEntity) -> dict[str, Any]:
     return {"uid": _uid(entity), "attrs": entity.attributes, "parents": [_uid(parent) for parent in entity.parents]}
 
 

@@ -8,14 +8,14 @@ from typing import Any, Literal, Self
 import cedarpy
 import msgspec
 
-from a2a_gateway.policy.folding import fold
-from a2a_gateway.policy.rules import Rule, syntax_problem
-from a2a_gateway.policy.vocabulary import Entity
-from a2a_gateway.strict_json import objects_in
+from a2a_gateway._lib.strict_json import objects_in
+from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.rules import CedarRule, syntax_problem
+from a2a_gateway.policy.vocabulary import CedarEntity
 
 
-class Outline:
-    def __init__(self, name: str, rule: Rule, body: Mapping[str, Any]) -> None:
+class RuleOutline:
+    def __init__(self, name: str, rule: CedarRule, body: Mapping[str, Any]) -> None:
         self.name, self.rule, self._body = name, rule, body
         self.effect: Literal["permit", "forbid"] = body["effect"]
         self.meaning = msgspec.json.encode({key: part for key, part in body.items() if key != "annotations"})
@@ -33,7 +33,7 @@ class Outline:
                     self.compares[side["."]["attr"]].update(_strings_in(node))
 
     @classmethod
-    def of(cls, rule: Rule) -> Self | None:
+    def of(cls, rule: CedarRule) -> Self | None:
         """Of one rule, whatever else is in its file. None if it does not parse."""
         if syntax_problem(rule):
             return None
@@ -46,11 +46,11 @@ class Outline:
         return {pair for node in objects_in(self._body["conditions"]) for pair in _equalities_at(node)}
 
     @property
-    def anchors(self) -> frozenset[Entity]:
+    def anchors(self) -> frozenset[CedarEntity]:
         """The principal and resource that its scope names. It applies to nothing outside them."""
         return _entities_in([self._body["principal"], self._body["resource"]])
 
-    def anchor(self, part: Literal["principal", "resource"]) -> Entity | None:
+    def anchor(self, part: Literal["principal", "resource"]) -> CedarEntity | None:
         return next(iter(_entities_in(self._body[part])), None)
 
     def compares_only_to_literals(self, attribute: str) -> bool:
@@ -64,7 +64,7 @@ class Outline:
         others = (other for side, other in sides if is_use(side))
         return sum(map(is_use, nodes)) == sum(not any("Var" in each for each in objects_in(other)) for other in others)
 
-    def names(self, *, giving: bool) -> set[Entity]:
+    def names(self, *, giving: bool) -> set[CedarEntity]:
         """The names that get a right by matching, or else those that lose one.
 
         A string that an attribute is tested for is given as an entity whose type is the attribute.
@@ -78,13 +78,13 @@ class Outline:
                 left += [(each, is_positive) for each in node]
             elif isinstance(node, dict):
                 if is_positive == wanted:
-                    found.update(Entity(*pair) for pair in _equalities_at(node))
+                    found.update(CedarEntity(*pair) for pair in _equalities_at(node))
                     found.update(_entities_in(node.get("__entity")))
                 left += [(each, is_positive != (key in ("!", "!="))) for key, each in node.items()]
                 left += [(node["if"], not is_positive)] if "if" in node else []
         return found
 
-    def covers(self, part: Literal["principal", "action", "resource"], entity: Entity) -> bool:
+    def covers(self, part: Literal["principal", "action", "resource"], entity: CedarEntity) -> bool:
         """Whether that part of its scope matches. Its conditions may still not hold."""
         scope = self._body[part]
         if scope["op"] == "is":
@@ -101,9 +101,9 @@ class Outline:
         )
 
 
-def _entities_in(part: object) -> frozenset[Entity]:
+def _entities_in(part: object) -> frozenset[CedarEntity]:
     return frozenset(
-        Entity(node["type"], node["id"])
+        CedarEntity(node["type"], node["id"])
         for node in objects_in(part)
         if isinstance(node.get("type"), str) and isinstance(node.get("id"), str)
     )

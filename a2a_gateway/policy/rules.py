@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import cedarpy
 
+from a2a_gateway._lib.text import printable
 from a2a_gateway.errors import Problem
-from a2a_gateway.text import printable
 
 STRING, COMMENT = r'"(?:[^"\\]|\\.)*"', r"//[^\n\r]*"
 _TOKEN = re.compile(rf"{COMMENT}|{STRING}|\S", re.DOTALL)
@@ -22,7 +22,7 @@ _SHAPE = 'a rule reads: permit (principal in Group::"g", action, resource == Age
 
 
 @dataclass(frozen=True)
-class Rule:
+class CedarRule:
     file: str
     line: int
     text: str
@@ -38,24 +38,24 @@ class Rule:
         return Problem(self.file, printable(message), line, fix)
 
 
-def split_rules(file: str, text: str) -> Iterator[Rule]:
+def split_rules(file: str, text: str) -> Iterator[CedarRule]:
     start, line, counted_to = None, 1, 0
     for token in _TOKEN.finditer(text):
         if start is None and not token[0].startswith("//"):
             start = token.start()
             line, counted_to = line + text.count("\n", counted_to, start), start
         if start is not None and token[0] == ";":
-            yield Rule(file, line, text[start : token.end()], start)
+            yield CedarRule(file, line, text[start : token.end()], start)
             start = None
     if start is not None:
-        yield Rule(file, line, text[start:].rstrip(), start)
+        yield CedarRule(file, line, text[start:].rstrip(), start)
 
 
 def without_comments(text: str) -> str:
     return _TOKEN.sub(lambda token: "" if token[0].startswith("//") else token[0], text)
 
 
-def _size_problem(rule: Rule) -> Problem | None:
+def _size_problem(rule: CedarRule) -> Problem | None:
     code = "".join(" " if token[0] in '"/' else token for token in _SPACED_TOKEN.findall(rule.text))
     depth = max(itertools.accumulate((character in "([{") - (character in ")]}") for character in code), default=0)
     if depth > _MOST_NESTING or len(_OPERATOR.findall(code)) > _MOST_OPERATORS:
@@ -64,7 +64,7 @@ def _size_problem(rule: Rule) -> Problem | None:
     return None
 
 
-def syntax_problem(rule: Rule) -> Problem | None:
+def syntax_problem(rule: CedarRule) -> Problem | None:
     if problem := _size_problem(rule):
         return problem
     message = _parse_error(rule.text)

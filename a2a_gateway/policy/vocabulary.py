@@ -8,17 +8,17 @@ from typing import Literal, get_args
 import msgspec
 
 from a2a_gateway.config.fields import STORE_AGENT, Scope
-from a2a_gateway.config.trust import Ask
+from a2a_gateway.config.trust import InputKind
 
-Group = Literal["read", "write", "admin"]
+ActionGroup = Literal["read", "write", "admin"]
 
 
 @dataclass(frozen=True)
-class Action:
+class CedarAction:
     """`group` is its Cedar action group."""
 
     name: str
-    group: Group
+    group: ActionGroup
     resource_type: str
     open_to_anonymous: bool = False
     only_by_name: bool = False
@@ -32,12 +32,12 @@ class Action:
 
 
 @dataclass(frozen=True)
-class Entity:
+class CedarEntity:
     type: str
     id: str
     # Only strings and booleans: Cedar would read a caller's object as a reference to another entity.
     attributes: Mapping[str, str | bool] = field(default_factory=dict, compare=False)
-    parents: tuple["Entity", ...] = field(default=(), compare=False)
+    parents: tuple["CedarEntity", ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         return self._text
@@ -49,16 +49,16 @@ class Entity:
 
 
 @dataclass(frozen=True)
-class Demand:
+class AccessRequest:
     """One thing that a call wants to do."""
 
-    action: Action
-    resource: Entity
+    action: CedarAction
+    resource: CedarEntity
     actor: int | None = None
     """For ActOnBehalf: whose right it is, by its place in the chain."""
 
 
-class Situation(msgspec.Struct, frozen=True, omit_defaults=True):
+class RequestContext(msgspec.Struct, frozen=True, omit_defaults=True):
     """The part of a rule's context that is about one call."""
 
     tainted_by: tuple[str, ...] = ()
@@ -67,35 +67,39 @@ class Situation(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class AuthContext:
     """The part that is about a login."""
 
     auth_method: str
     proof: str = "none"
     client: str = ""
     delegation_depth: int = 0
-    subject: Entity | None = None
+    subject: CedarEntity | None = None
     """For ActOnBehalf."""
 
 
-def agent_entity(name: str, *, signed: bool, sensitive: bool = False) -> Entity:
-    return Entity("Agent", name, {"signed": signed, "sensitive": sensitive})
+def agent_entity(name: str, *, signed: bool, sensitive: bool = False) -> CedarEntity:
+    return CedarEntity("Agent", name, {"signed": signed, "sensitive": sensitive})
 
 
-GATEWAY = Entity("Gateway", "gateway")
+GATEWAY = CedarEntity("Gateway", "gateway")
 STORE = agent_entity(STORE_AGENT, signed=True)
 
 
-def tool_entity(server: str, name: str, *, sensitive: bool = False) -> Entity:
-    return Entity("Tool", f"{server}.{name}", {"name": name, "sensitive": sensitive}, (Entity("ToolServer", server),))
+def tool_entity(server: str, name: str, *, sensitive: bool = False) -> CedarEntity:
+    return CedarEntity(
+        "Tool", f"{server}.{name}", {"name": name, "sensitive": sensitive}, (CedarEntity("ToolServer", server),)
+    )
 
 
-def store_entity(entity_type: str, project: str, name: str) -> Entity:
-    return Entity(entity_type, f"{project}/{name}", {"project": project, "name": name, "sensitive": False}, (STORE,))
+def store_entity(entity_type: str, project: str, name: str) -> CedarEntity:
+    return CedarEntity(
+        entity_type, f"{project}/{name}", {"project": project, "name": name, "sensitive": False}, (STORE,)
+    )
 
 
-GET_AGENT_CARD = Action("GetAgentCard", "read", "Agent", open_to_anonymous=True)
-_OPERATION_GROUPS: dict[str, Group] = {
+GET_AGENT_CARD = CedarAction("GetAgentCard", "read", "Agent", open_to_anonymous=True)
+_OPERATION_GROUPS: dict[str, ActionGroup] = {
     "SendMessage": "write",
     "SendStreamingMessage": "write",
     "GetTask": "read",
@@ -108,40 +112,40 @@ _OPERATION_GROUPS: dict[str, Group] = {
     "DeleteTaskPushNotificationConfig": "write",
     "GetExtendedAgentCard": "read",
 }
-A2A_ACTIONS = {name: Action(name, group, "Agent") for name, group in _OPERATION_GROUPS.items()}
-READ_ANY_TASK = Action("ReadAnyTask", "read", "Gateway", only_by_name=True)
-CANCEL_ANY_TASK = Action("CancelAnyTask", "write", "Gateway", only_by_name=True)
+A2A_ACTIONS = {name: CedarAction(name, group, "Agent") for name, group in _OPERATION_GROUPS.items()}
+READ_ANY_TASK = CedarAction("ReadAnyTask", "read", "Gateway", only_by_name=True)
+CANCEL_ANY_TASK = CedarAction("CancelAnyTask", "write", "Gateway", only_by_name=True)
 # A server's own word that a tool only reads counts for nothing.
-CALL_TOOL = Action("CallTool", "write", "Tool")
-ANSWER_TOOL = {ask: Action(f"Answer{ask.title()}", "write", "Tool") for ask in get_args(Ask)}
-ACT_ON_BEHALF = Action("ActOnBehalf", "read", "Agent", only_by_name=True)
+CALL_TOOL = CedarAction("CallTool", "write", "Tool")
+ANSWER_TOOL = {ask: CedarAction(f"Answer{ask.title()}", "write", "Tool") for ask in get_args(InputKind)}
+ACT_ON_BEHALF = CedarAction("ActOnBehalf", "read", "Agent", only_by_name=True)
 
-READ_STATUS = Action("ReadStatus", "admin", "Gateway")
-READ_TRUST = Action("ReadTrust", "admin", "Gateway")
-READ_AUDIT = Action("ReadAudit", "admin", "Gateway")
-APPLY_POLICY = Action("ApplyPolicy", "admin", "Gateway")
-APPROVE_CARD = Action("ApproveCard", "admin", "Gateway")
-SNAPSHOT_STORE = Action("SnapshotStore", "admin", "Gateway")
-EXPORT_RECORDS = Action("ExportRecords", "admin", "Gateway")
-PURGE_RECORD = Action("PurgeRecord", "admin", "Gateway")
-ACCEPT_CLOCK = Action("AcceptClock", "admin", "Gateway")
-MANAGE_LOCKS = Action("ManageLocks", "admin", "Gateway")
-RELOAD_KEYS = Action("ReloadKeys", "admin", "Gateway")
-ISSUE_SIGN_IN_LINK = Action("IssueSignInLink", "admin", "Gateway")
-INTROSPECT_TOKEN = Action("IntrospectToken", "admin", "Gateway")
-CLEAR_TAINT = Action("ClearTaint", "admin", "Gateway")
-READ_APPROVALS = Action("ReadApprovals", "admin", "Gateway")
-DECIDE_APPROVAL = Action("DecideApproval", "admin", "Gateway")
-APPROVE_TOOL = Action("ApproveTool", "admin", "Gateway")
-OPEN_CONSOLE = Action("OpenConsole", "admin", "Gateway")
-READ_METRICS = Action("ReadMetrics", "admin", "Gateway", own_scope="metrics")
-READ_MEMORY = Action("ReadMemory", "admin", "Gateway")
-IMPORT_MEMORY = Action("ImportMemory", "admin", "Gateway")
-REVIEW_CURATION = Action("ReviewCuration", "admin", "Gateway")
-PURGE_MEMORY = Action("PurgeMemory", "admin", "Gateway")
-MANAGE_CORPUS = Action("ManageCorpus", "admin", "Gateway")
-READ_WORK = Action("ReadWork", "admin", "Gateway")
-APPROVE_WORK = Action("ApproveWork", "admin", "Gateway")
+READ_STATUS = CedarAction("ReadStatus", "admin", "Gateway")
+READ_TRUST = CedarAction("ReadTrust", "admin", "Gateway")
+READ_AUDIT = CedarAction("ReadAudit", "admin", "Gateway")
+APPLY_POLICY = CedarAction("ApplyPolicy", "admin", "Gateway")
+APPROVE_CARD = CedarAction("ApproveCard", "admin", "Gateway")
+SNAPSHOT_STORE = CedarAction("SnapshotStore", "admin", "Gateway")
+EXPORT_RECORDS = CedarAction("ExportRecords", "admin", "Gateway")
+PURGE_RECORD = CedarAction("PurgeRecord", "admin", "Gateway")
+ACCEPT_CLOCK = CedarAction("AcceptClock", "admin", "Gateway")
+MANAGE_LOCKS = CedarAction("ManageLocks", "admin", "Gateway")
+RELOAD_KEYS = CedarAction("ReloadKeys", "admin", "Gateway")
+ISSUE_SIGN_IN_LINK = CedarAction("IssueSignInLink", "admin", "Gateway")
+INTROSPECT_TOKEN = CedarAction("IntrospectToken", "admin", "Gateway")
+CLEAR_TAINT = CedarAction("ClearTaint", "admin", "Gateway")
+READ_APPROVALS = CedarAction("ReadApprovals", "admin", "Gateway")
+DECIDE_APPROVAL = CedarAction("DecideApproval", "admin", "Gateway")
+APPROVE_TOOL = CedarAction("ApproveTool", "admin", "Gateway")
+OPEN_CONSOLE = CedarAction("OpenConsole", "admin", "Gateway")
+READ_METRICS = CedarAction("ReadMetrics", "admin", "Gateway", own_scope="metrics")
+READ_MEMORY = CedarAction("ReadMemory", "admin", "Gateway")
+IMPORT_MEMORY = CedarAction("ImportMemory", "admin", "Gateway")
+REVIEW_CURATION = CedarAction("ReviewCuration", "admin", "Gateway")
+PURGE_MEMORY = CedarAction("PurgeMemory", "admin", "Gateway")
+MANAGE_CORPUS = CedarAction("ManageCorpus", "admin", "Gateway")
+READ_WORK = CedarAction("ReadWork", "admin", "Gateway")
+APPROVE_WORK = CedarAction("ApproveWork", "admin", "Gateway")
 _ADMIN_ACTIONS = (
     *(READ_STATUS, READ_TRUST, READ_AUDIT, APPLY_POLICY, APPROVE_CARD),
     *(SNAPSHOT_STORE, EXPORT_RECORDS, PURGE_RECORD, ACCEPT_CLOCK),
@@ -204,7 +208,7 @@ action read, write, admin;
 """
 
 
-def schema_text(actions: Iterable[Action]) -> str:
+def schema_text(actions: Iterable[CedarAction]) -> str:
     return _ENTITIES + "".join(
         f'\naction "{action.name}" in [{action.group}] appliesTo {{\n'
         f"  principal: [Client, User{', Anonymous' if action.open_to_anonymous else ''}], "

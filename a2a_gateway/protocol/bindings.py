@@ -5,25 +5,25 @@ from collections.abc import Iterable
 import msgspec
 
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.protocol.codec import Codec
+from a2a_gateway.protocol.codec import BindingCodec
 from a2a_gateway.protocol.dialect import CURRENT
-from a2a_gateway.protocol.jsonrpc import JsonRpc
+from a2a_gateway.protocol.jsonrpc_binding import JsonRpcCodec
 from a2a_gateway.protocol.legacy_json import LEGACY_JSON
 from a2a_gateway.protocol.legacy_proto import LEGACY_EITHER, LEGACY_PROTO, LEGACY_PYTHON
 from a2a_gateway.protocol.operations import LEGACY_VERSION, VERSION, major_minor
-from a2a_gateway.protocol.rest import Rest
+from a2a_gateway.protocol.rest_binding import RestCodec
 
-_CODECS: dict[str, type[Codec]] = {codec.BINDING: codec for codec in (JsonRpc, Rest)}
+_CODECS: dict[str, type[BindingCodec]] = {codec.BINDING: codec for codec in (JsonRpcCodec, RestCodec)}
 _LEGACY_REST = {True: LEGACY_PYTHON, False: LEGACY_PROTO, None: LEGACY_EITHER}
 
 
-class Wire(msgspec.Struct, frozen=True):
+class A2aWireFormat(msgspec.Struct, frozen=True):
     binding: str
     version: str
 
-    def codec(self, limits: Limits, *, python_sdk: bool | None = False) -> Codec:
+    def codec(self, limits: Limits, *, python_sdk: bool | None = False) -> BindingCodec:
         """`python_sdk` says who is at the other end, or None if it may be either. Only 0.3 over HTTP+JSON differs."""
-        legacy = LEGACY_JSON if self.binding == JsonRpc.BINDING else _LEGACY_REST[python_sdk]
+        legacy = LEGACY_JSON if self.binding == JsonRpcCodec.BINDING else _LEGACY_REST[python_sdk]
         return _CODECS[self.binding](self.version, legacy if self.version == LEGACY_VERSION else CURRENT, limits)
 
     def __str__(self) -> str:
@@ -31,7 +31,7 @@ class Wire(msgspec.Struct, frozen=True):
 
 
 # Best first: 0.3 has no place for some fields, and over HTTP+JSON for the fewest.
-WIRES = tuple(Wire(binding, version) for version in (VERSION, LEGACY_VERSION) for binding in _CODECS)
+WIRE_FORMATS = tuple(A2aWireFormat(binding, version) for version in (VERSION, LEGACY_VERSION) for binding in _CODECS)
 
 
 def asked_version(named: Iterable[str]) -> str:

@@ -6,20 +6,20 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from a2a_gateway import strict_json
+from a2a_gateway._lib import strict_json
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.protocol import model
-from a2a_gateway.protocol.decode import ShapeError
-from a2a_gateway.protocol.dialect import Dialect
-from a2a_gateway.protocol.operations import LEGACY_VERSION, VERSION, Operation
-from a2a_gateway.protocol.shapes import Json
+from a2a_gateway.protocol.decode import MalformedMessage
+from a2a_gateway.protocol.dialect import JsonDialect
+from a2a_gateway.protocol.json_mapping import Json
+from a2a_gateway.protocol.operations import LEGACY_VERSION, VERSION, A2aOperation
 
 JSON = "application/json"
 A2A_JSON = "application/a2a+json"
 
 
-class HttpCall(msgspec.Struct, frozen=True):
+class A2aHttpRequest(msgspec.Struct, frozen=True):
     method: str
     path: str = ""
     """Below the agent's URL, and still percent-encoded."""
@@ -27,12 +27,12 @@ class HttpCall(msgspec.Struct, frozen=True):
     body: bytes = b""
 
 
-class Codec(ABC):
+class BindingCodec(ABC):
     """For one call."""
 
     BINDING: ClassVar[str]
 
-    def __init__(self, version: str, dialect: Dialect, limits: Limits) -> None:
+    def __init__(self, version: str, dialect: JsonDialect, limits: Limits) -> None:
         """`version` is as the other side asked, and need not be one that exists."""
         self.version, self.dialect, self.limits = version, dialect, limits
 
@@ -45,11 +45,11 @@ class Codec(ABC):
         return JSON
 
     @abstractmethod
-    def read_request(self, call: HttpCall) -> tuple[Operation, model.Request]:
+    def read_request(self, call: A2aHttpRequest) -> tuple[A2aOperation, model.Request]:
         """Raises Refusal."""
 
     @abstractmethod
-    def write_reply(self, operation: Operation, reply: model.Reply) -> bytes: ...
+    def write_reply(self, operation: A2aOperation, reply: model.Reply) -> bytes: ...
 
     @abstractmethod
     def write_refusal(self, refusal: Refusal, decision_id: str) -> tuple[int, bytes]:
@@ -60,10 +60,10 @@ class Codec(ABC):
         """That body as the last event of a stream."""
 
     @abstractmethod
-    def write_request(self, operation: Operation, request: model.Request, request_id: str) -> HttpCall: ...
+    def write_request(self, operation: A2aOperation, request: model.Request, request_id: str) -> A2aHttpRequest: ...
 
     @abstractmethod
-    def read_result(self, operation: Operation, status: int, body: bytes) -> Any:
+    def read_result(self, operation: A2aOperation, status: int, body: bytes) -> Any:
         """A reply or an event, for the dialect to read. Raises RemoteError, or ShapeError with none of its text."""
 
     def _require_known_version(self) -> None:
@@ -78,10 +78,10 @@ class Codec(ABC):
         except strict_json.JsonError as error:
             raise Refusal(Reason.PARSE_ERROR, f"The body is not valid JSON: {error}.") from None
 
-    def _request_from(self, operation: Operation, value: Any, from_path: Json | None = None) -> model.Request:
+    def _request_from(self, operation: A2aOperation, value: Any, from_path: Json | None = None) -> model.Request:
         try:
             return self.dialect.read_request(operation, value, from_path)
-        except ShapeError as error:
+        except MalformedMessage as error:
             raise invalid_params(operation, error) from None
 
 
@@ -89,12 +89,12 @@ def reply_json(body: bytes, limits: Limits) -> Any:
     try:
         return strict_json.loads(body, limits.json_depth, limits.json_values)
     except strict_json.JsonOverLimit as excess:
-        raise ShapeError(f"it is over the limit {excess.limit_name} ({excess.limit})") from None
+        raise MalformedMessage(f"it is over the limit {excess.limit_name} ({excess.limit})") from None
     except strict_json.JsonError:
-        raise ShapeError("it is not valid JSON with distinct keys") from None
+        raise MalformedMessage("it is not valid JSON with distinct keys") from None
 
 
-def invalid_params(operation: Operation, error: ShapeError) -> Refusal:
+def invalid_params(operation: A2aOperation, error: MalformedMessage) -> Refusal:
     violations: Mapping[str, str] = {error.place.removeprefix("$").removeprefix("."): str(error)}
     return Refusal(Reason.INVALID_PARAMS, f"Invalid params for {operation.name}: {error}", violations=violations)
 

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from a2a_gateway.protocol.patterns import in_plain_words
+from a2a_gateway.protocol.pattern_errors import in_plain_words
 
 T = TypeVar("T")
 _Normalise = Callable[[Any], Any]
 
 
-class ShapeError(ValueError):
+class MalformedMessage(ValueError):
     """The text names the place at fault, and may quote what the sender wrote there."""
 
     @property
@@ -29,7 +29,7 @@ def decode(value: Any, struct_type: type[T]) -> T:
         return msgspec.convert(_normaliser(typing.cast(Any, struct_type))(value), struct_type)
     except msgspec.ValidationError as error:
         text = in_plain_words(str(error), struct_type)
-        raise ShapeError(text if len(text) < 300 else f"{text[:150]}...{text[-150:]}") from None
+        raise MalformedMessage(text if len(text) < 300 else f"{text[:150]}...{text[-150:]}") from None
 
 
 @functools.cache
@@ -69,7 +69,7 @@ def _struct_normaliser(struct_type: type[msgspec.Struct]) -> _Normalise:
             name, normalise_member, takes_null = fields[key]
             # Parsers differ on which spelling wins, so one could be checked and the other acted on.
             if key != name and name in value:
-                raise ShapeError(f"`{name}` and `{key}` are the same field; send one")
+                raise MalformedMessage(f"`{name}` and `{key}` are the same field; send one")
             if member is not None or takes_null:
                 members[name] = member if normalise_member is _as_it_is else normalise_member(member)
         return members

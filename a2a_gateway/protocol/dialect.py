@@ -7,17 +7,17 @@ from typing import Any
 import msgspec
 
 from a2a_gateway.protocol import model
-from a2a_gateway.protocol.decode import ShapeError, decode
-from a2a_gateway.protocol.operations import Operation
-from a2a_gateway.protocol.shapes import SAME, Json, Shape, agree, tidied
+from a2a_gateway.protocol.decode import MalformedMessage, decode
+from a2a_gateway.protocol.json_mapping import SAME, Json, JsonMapping, agree, tidied
+from a2a_gateway.protocol.operations import A2aOperation
 
 
 @dataclass(frozen=True)
-class Dialect:
-    requests: Mapping[type[model.Request], Shape] = field(default_factory=dict)
-    replies: Mapping[type[model.Reply], Shape] = field(default_factory=dict)
+class JsonDialect:
+    requests: Mapping[type[model.Request], JsonMapping] = field(default_factory=dict)
+    replies: Mapping[type[model.Reply], JsonMapping] = field(default_factory=dict)
 
-    def read_request(self, operation: Operation, value: Any, from_path: Json | None = None) -> model.Request:
+    def read_request(self, operation: A2aOperation, value: Any, from_path: Json | None = None) -> model.Request:
         """Raises ShapeError."""
         value = self.requests.get(operation.request_type, SAME).read(value)
         if from_path and isinstance(value, dict):
@@ -29,7 +29,7 @@ class Dialect:
     def write_request(self, request: model.Request) -> Json:
         return dict(self.requests.get(type(request), SAME).write(msgspec.to_builtins(request)))
 
-    def read_reply(self, operation: Operation, value: Any) -> model.Reply:
+    def read_reply(self, operation: A2aOperation, value: Any) -> model.Reply:
         """Raises ShapeError."""
         reply_type = operation.reply_type
         if reply_type is model.Empty:
@@ -40,12 +40,12 @@ class Dialect:
             value = shape.read(value)
             update = value.get("statusUpdate") if isinstance(value, dict) else None
             if operation.streams and isinstance(update, dict) and update.get("final") is True:
-                reply_type = model.LastResponse
+                reply_type = model.FinalStreamResponse
         if value is None:
-            raise ShapeError("it is null")
+            raise MalformedMessage("it is null")
         return decode(value, reply_type)
 
-    def write_reply(self, operation: Operation, reply: model.Reply) -> Any:
+    def write_reply(self, operation: A2aOperation, reply: model.Reply) -> Any:
         """A value for msgspec to encode."""
         if isinstance(reply, model.Card):
             return reply.content
@@ -58,4 +58,4 @@ class Dialect:
         return shape.write(value)
 
 
-CURRENT = Dialect()
+CURRENT = JsonDialect()

@@ -25,7 +25,7 @@ _BY_HTTP_STATUS = {
 }
 
 
-class RemoteError(Exception):
+class UpstreamRpcError(Exception):
     """The other side answered with a well-formed error. `code` is JSON-RPC's, whatever the binding."""
 
     def __init__(self, code: int, message: Any, details: Any = None) -> None:

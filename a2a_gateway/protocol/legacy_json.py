@@ -5,9 +5,9 @@ import typing
 from typing import Any
 
 from a2a_gateway.protocol import model
-from a2a_gateway.protocol.decode import ShapeError
-from a2a_gateway.protocol.dialect import Dialect
-from a2a_gateway.protocol.shapes import SAME, Json, Shape, each, fields, names, objects, picked, tidied
+from a2a_gateway.protocol.decode import MalformedMessage
+from a2a_gateway.protocol.dialect import JsonDialect
+from a2a_gateway.protocol.json_mapping import SAME, Json, JsonMapping, each, fields, names, objects, picked, tidied
 
 # 0.3's data is always an object. This is the official SDKs' mark for another value, wrapped in one.
 _WRAPPED = "data_part_compat"
@@ -62,7 +62,7 @@ WEBHOOK = fields(
 )
 
 
-def configuration(webhook_name: str, *, blocks_by_default: bool) -> Shape:
+def configuration(webhook_name: str, *, blocks_by_default: bool) -> JsonMapping:
     members = fields(taskPushNotificationConfig=(webhook_name, WEBHOOK), returnImmediately=(None, SAME))
 
     def read(value: Json) -> Json:
@@ -72,9 +72,9 @@ def configuration(webhook_name: str, *, blocks_by_default: bool) -> Shape:
     return objects(read, lambda value: members.write(value) | {"blocking": not value.get("returnImmediately")})
 
 
-def sending(members: Shape) -> Shape:
+def sending(members: JsonMapping) -> JsonMapping:
     """Always with a configuration: without one, some 0.3 agents do not wait for the task, as 1.0 has them do."""
-    return Shape(members.read, lambda request: members.write({"configuration": {}} | request))
+    return JsonMapping(members.read, lambda request: members.write({"configuration": {}} | request))
 
 
 def _read_time(text: Any) -> Any:
@@ -89,7 +89,7 @@ _STATE = names(
 _PARTS = each(objects(_read_part, _write_part))
 _ROLE = names({"ROLE_USER": "user", "ROLE_AGENT": "agent"})
 _MESSAGE = fields(role=_ROLE, parts=_PARTS, constants={"kind": "message"})
-_STATUS = fields(state=_STATE, message=_MESSAGE, timestamp=Shape(_read_time, SAME.write))
+_STATUS = fields(state=_STATE, message=_MESSAGE, timestamp=JsonMapping(_read_time, SAME.write))
 _ARTIFACT = fields(parts=_PARTS)
 _TASK = fields(
     status=_STATUS, artifacts=each(_ARTIFACT), history=each(_MESSAGE), constants={"kind": "task", "contextId": ""}
@@ -106,7 +106,7 @@ _BY_KIND = {"task": "task", "message": "message", "status-update": "statusUpdate
 def _read_event(event: Json) -> Json:
     name = _BY_KIND.get(str(event.get("kind")))
     if name is None:
-        raise ShapeError("Expected a task, a message or an update - at `$.kind`")
+        raise MalformedMessage("Expected a task, a message or an update - at `$.kind`")
     return {name: _EVENTS[name].read(event)}
 
 
@@ -128,7 +128,7 @@ _CONFIG = objects(
 _CONFIG_NAME = fields(taskId=("id", SAME), id=("pushNotificationConfigId", SAME), tenant=NO_TENANT)
 _PLAIN = fields(tenant=NO_TENANT)
 
-LEGACY_JSON = Dialect(
+LEGACY_JSON = JsonDialect(
     requests={
         model.SendMessageRequest: sending(
             fields(
@@ -155,9 +155,9 @@ LEGACY_JSON = Dialect(
         model.Task: _TASK,
         model.ListTasksResponse: fields(tasks=each(_TASK)),
         model.TaskPushNotificationConfig: _CONFIG,
-        model.ListTaskPushNotificationConfigsResponse: Shape(
+        model.ListTaskPushNotificationConfigsResponse: JsonMapping(
             lambda configs: {"configs": each(_CONFIG).read(configs)}, lambda page: each(_CONFIG).write(page["configs"])
         ),
-        model.Empty: Shape(SAME.read, lambda _: None),
+        model.Empty: JsonMapping(SAME.read, lambda _: None),
     },
 )

@@ -11,10 +11,21 @@ import re
 from typing import Any
 
 from a2a_gateway.protocol import model
-from a2a_gateway.protocol.decode import ShapeError
-from a2a_gateway.protocol.dialect import Dialect
+from a2a_gateway.protocol.decode import MalformedMessage
+from a2a_gateway.protocol.dialect import JsonDialect
+from a2a_gateway.protocol.json_mapping import (
+    SAME,
+    Json,
+    JsonMapping,
+    agree,
+    each,
+    fields,
+    names,
+    objects,
+    picked,
+    tidied,
+)
 from a2a_gateway.protocol.legacy_json import NO_TENANT, WEBHOOK, configuration, read_data, sending, write_data
-from a2a_gateway.protocol.shapes import SAME, Json, Shape, agree, each, fields, names, objects, picked, tidied
 
 _RESOURCE_NAME = re.compile(r"tasks/(.*?)(?:/pushNotificationConfigs(?:/(.*))?)?", re.DOTALL)
 
@@ -28,8 +39,8 @@ def _read_twice_encoded(text: Any) -> Any:
     return inner
 
 
-_ONCE = Shape(SAME.read, model.standard_base64)
-_TWICE = Shape(_read_twice_encoded, lambda text: base64.b64encode(model.standard_base64(text).encode()).decode())
+_ONCE = JsonMapping(SAME.read, model.standard_base64)
+_TWICE = JsonMapping(_read_twice_encoded, lambda text: base64.b64encode(model.standard_base64(text).encode()).decode())
 
 
 _SAY_WHICH = (
@@ -38,7 +49,7 @@ _SAY_WHICH = (
 )
 
 
-class AmbiguousBytes(ShapeError):
+class AmbiguousBase64(MalformedMessage):
     """A file that was sent, whose bytes may have been encoded once or twice."""
 
 
@@ -49,7 +60,7 @@ class _AmbiguousFile(Exception):
 def _read_unambiguous(text: Any) -> Any:
     inner = _read_twice_encoded(text)
     if inner and inner is not text and base64.b64encode(base64.b64decode(inner)).decode() == inner:
-        raise AmbiguousBytes(_SAY_WHICH)
+        raise AmbiguousBase64(_SAY_WHICH)
     return text
 
 
@@ -64,7 +75,7 @@ def _write_unambiguous(text: str) -> str:
     return once
 
 
-def _part(raw: Shape) -> Shape:
+def _part(raw: JsonMapping) -> JsonMapping:
     def read(part: Json) -> Json:
         result = picked(part, text="text", metadata="metadata")
         if isinstance(file := part.get("file"), dict):
@@ -98,7 +109,7 @@ def _ids_in(name: Any) -> tuple[str, str]:
     """The task and the config that a resource name gives."""
     found = _RESOURCE_NAME.fullmatch(name) if isinstance(name, str) else None
     if name and not found:
-        raise ShapeError("Expected a resource name that starts with `tasks/`")
+        raise MalformedMessage("Expected a resource name that starts with `tasks/`")
     return (found[1], found[2] or "") if found else ("", "")
 
 
@@ -130,7 +141,7 @@ def _read_task_name(request: Json) -> Json:
     return request
 
 
-def _dialect(raw: Shape, new_config: Shape) -> Dialect:
+def _dialect(raw: JsonMapping, new_config: JsonMapping) -> JsonDialect:
     parts, state = each(_part(raw)), names({"TASK_STATE_CANCELED": "TASK_STATE_CANCELLED"})
     message = fields(parts=("content", parts), referenceTaskIds=(None, SAME))
     members = fields(state=state, message=message)
@@ -145,7 +156,7 @@ def _dialect(raw: Shape, new_config: Shape) -> Dialect:
     )
     task_name = objects(_read_task_name, lambda request: {"name": f"tasks/{request['id']}"})
     config = objects(_read_config, _write_config)
-    return Dialect(
+    return JsonDialect(
         requests={
             model.SendMessageRequest: sending(objects(lambda value: send.read(_by_json_names(value)), send.write)),
             model.ListTasksRequest: fields(status=state, tenant=NO_TENANT),
@@ -169,4 +180,6 @@ _by_json_names = fields(message=("request", SAME)).read
 
 LEGACY_PROTO = _dialect(_ONCE, objects(_read_config, _write_config))
 LEGACY_PYTHON = _dialect(_TWICE, objects(_read_config, _write_wrapped_config))
-LEGACY_EITHER = _dialect(Shape(_read_unambiguous, _write_unambiguous), objects(_read_config, _write_wrapped_config))
+LEGACY_EITHER = _dialect(
+    JsonMapping(_read_unambiguous, _write_unambiguous), objects(_read_config, _write_wrapped_config)
+)

@@ -82,7 +82,7 @@ class ResourceLink(_Block, tag="resource_link"):
     size: int | None = None
 
 
-class Contents(msgspec.Struct, rename="camel", omit_defaults=True):
+class ResourceContents(msgspec.Struct, rename="camel", omit_defaults=True):
     uri: str
     mime_type: str | None = None
     text: str | None = None
@@ -90,7 +90,7 @@ class Contents(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 class Resource(_Block, tag="resource"):
-    resource: Contents
+    resource: ResourceContents
 
 
 Block = Text | Image | Audio | ResourceLink | Resource
@@ -104,7 +104,7 @@ class ToolResult(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Peer:
+class McpClientInfo:
     """What a caller has said of itself. It is no ground for any right."""
 
     version: str
@@ -140,7 +140,7 @@ def session_id(features: frozenset[str], unique: str) -> str:
     return ",".join([unique, *sorted(features)])
 
 
-def read_peer(message: Message, headers: Mapping[str, Sequence[str]]) -> Peer:
+def read_client_info(message: Message, headers: Mapping[str, Sequence[str]]) -> McpClientInfo:
     """Headers that are sent must agree with the body in every revision, since a proxy may have acted on them."""
     if repeated := [name for name, values in headers.items() if len(values) > 1]:
         raise mismatch(f"{repeated[0][:40]} is repeated")
@@ -162,12 +162,12 @@ def read_peer(message: Message, headers: Mapping[str, Sequence[str]]) -> Peer:
         if is_checked and (is_required or header in sent) and stated != expected:
             raise mismatch(f"{header} must be there, and agree with the body")
     if not is_modern:
-        return Peer(
+        return McpClientInfo(
             in_header or _WITHOUT_HEADER, frozenset(sent.get(SESSION_HEADER, "").split(",")).intersection(_FEATURES)
         )
     if message.id is not None and not isinstance(message.meta.get(CAPABILITIES_KEY), dict):
         raise Refusal(Reason.INVALID_PARAMS, f"params._meta needs {CAPABILITIES_KEY}.")
-    return Peer(MODERN, features_of(message.meta.get(CAPABILITIES_KEY)))
+    return McpClientInfo(MODERN, features_of(message.meta.get(CAPABILITIES_KEY)))
 
 
 def mismatch(fault: str) -> Refusal:

@@ -248,7 +248,7 @@ class StreamResponse(SendMessageResponse):
     artifact_update: TaskArtifactUpdateEvent | None = None
 
 
-class LastResponse(StreamResponse):
+class FinalStreamResponse(StreamResponse):
     """An event that a 0.3 agent marked `final`, which it may do in any state."""
 
 
@@ -295,7 +295,7 @@ def status_of(event: Event) -> TaskStatus | None:
 
 def ends_stream(reply: SendMessageResponse) -> bool:
     status = status_of(reply.payload)
-    return bool(isinstance(reply, LastResponse) or reply.message or (status and status.state in TERMINAL_STATES))
+    return bool(isinstance(reply, FinalStreamResponse) or reply.message or (status and status.state in TERMINAL_STATES))
 
 
 def task_named_by(request: Request) -> str:

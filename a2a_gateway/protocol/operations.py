@@ -10,7 +10,7 @@ LEGACY_VERSION = "0.3"
 
 
 @dataclass(frozen=True, eq=False)
-class Operation:
+class A2aOperation:
     name: str
     request_type: type[model.Request]
     reply_type: type[model.Reply]
@@ -28,10 +28,10 @@ class Operation:
 
 _CONFIGS = "/tasks/{taskId}/pushNotificationConfigs"
 
-SEND = Operation(
+SEND = A2aOperation(
     "SendMessage", model.SendMessageRequest, model.SendMessageResponse, "message/send", ("POST",), "/message:send"
 )
-STREAM = Operation(
+STREAM = A2aOperation(
     "SendStreamingMessage",
     model.SendMessageRequest,
     model.StreamResponse,
@@ -39,11 +39,15 @@ STREAM = Operation(
     ("POST",),
     "/message:stream",
 )
-GET_TASK = Operation("GetTask", model.GetTaskRequest, model.Task, "tasks/get", ("GET",), "/tasks/{id}")
-LIST_TASKS = Operation("ListTasks", model.ListTasksRequest, model.ListTasksResponse, "tasks/list", ("GET",), "/tasks")
-CANCEL = Operation("CancelTask", model.CancelTaskRequest, model.Task, "tasks/cancel", ("POST",), "/tasks/{id}:cancel")
+GET_TASK = A2aOperation("GetTask", model.GetTaskRequest, model.Task, "tasks/get", ("GET",), "/tasks/{id}")
+LIST_TASKS = A2aOperation(
+    "ListTasks", model.ListTasksRequest, model.ListTasksResponse, "tasks/list", ("GET",), "/tasks"
+)
+CANCEL = A2aOperation(
+    "CancelTask", model.CancelTaskRequest, model.Task, "tasks/cancel", ("POST",), "/tasks/{id}:cancel"
+)
 # POST in the spec's text, and GET in its proto.
-SUBSCRIBE = Operation(
+SUBSCRIBE = A2aOperation(
     "SubscribeToTask",
     model.SubscribeToTaskRequest,
     model.StreamResponse,
@@ -51,7 +55,7 @@ SUBSCRIBE = Operation(
     ("POST", "GET"),
     "/tasks/{id}:subscribe",
 )
-CREATE_CONFIG = Operation(
+CREATE_CONFIG = A2aOperation(
     "CreateTaskPushNotificationConfig",
     model.TaskPushNotificationConfig,
     model.TaskPushNotificationConfig,
@@ -59,7 +63,7 @@ CREATE_CONFIG = Operation(
     ("POST",),
     _CONFIGS,
 )
-GET_CONFIG = Operation(
+GET_CONFIG = A2aOperation(
     "GetTaskPushNotificationConfig",
     model.GetTaskPushNotificationConfigRequest,
     model.TaskPushNotificationConfig,
@@ -67,7 +71,7 @@ GET_CONFIG = Operation(
     ("GET",),
     _CONFIGS + "/{id}",
 )
-LIST_CONFIGS = Operation(
+LIST_CONFIGS = A2aOperation(
     "ListTaskPushNotificationConfigs",
     model.ListTaskPushNotificationConfigsRequest,
     model.ListTaskPushNotificationConfigsResponse,
@@ -75,7 +79,7 @@ LIST_CONFIGS = Operation(
     ("GET",),
     _CONFIGS,
 )
-DELETE_CONFIG = Operation(
+DELETE_CONFIG = A2aOperation(
     "DeleteTaskPushNotificationConfig",
     model.DeleteTaskPushNotificationConfigRequest,
     model.Empty,
@@ -83,7 +87,7 @@ DELETE_CONFIG = Operation(
     ("DELETE",),
     _CONFIGS + "/{id}",
 )
-EXTENDED_CARD = Operation(
+EXTENDED_CARD = A2aOperation(
     "GetExtendedAgentCard",
     model.GetExtendedAgentCardRequest,
     model.Card,

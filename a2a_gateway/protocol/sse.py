@@ -18,7 +18,7 @@ def write_event(json: bytes) -> bytes:
     return b"data: " + json + b"\n\n"
 
 
-class EventReader:
+class SseReader:
     """Takes a stream in chunks cut anywhere, in linear time and bounded memory."""
 
     def __init__(self, max_event_bytes: int) -> None:

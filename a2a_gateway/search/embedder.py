@@ -16,7 +16,7 @@ _TOKENIZER_FILE = "tokenizer.json"
 _HUB_MODEL_FILE = "onnx/model.onnx"
 
 
-class Embedder:
+class TextEmbedder:
     """Threads may share it. Neither of its files can hold code."""
 
     def __init__(self, model_file: Path, tokenizer_file: Path, min_similarity: float) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-Cursor = tuple[int, ...]
+FeedCursor = tuple[int, ...]
 Method = Literal["bm25", "hybrid"]
 
 
@@ -16,7 +16,7 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Revised:
+class IndexUpdate:
     """It replaces all that its key had. With no passages, the key is removed."""
 
     key: str
@@ -25,14 +25,14 @@ class Revised:
 
 
 @dataclass(frozen=True)
-class Batch:
-    changes: Sequence[Revised]
+class FeedBatch:
+    changes: Sequence[IndexUpdate]
     """In order: a key can come more than once."""
-    cursor: Cursor
+    cursor: FeedCursor
     is_last: bool
 
 
-class Feed(Protocol):
+class IndexFeed(Protocol):
     @property
     def name(self) -> str:
         """Any text. Each name has an index of its own, so no ranking depends on another's words."""
@@ -41,19 +41,19 @@ class Feed(Protocol):
     def identity(self) -> str:
         """An index that was filled under another identity is thrown away."""
 
-    async def after(self, cursor: Cursor) -> Batch:
+    async def after(self, cursor: FeedCursor) -> FeedBatch:
         """The empty cursor is the beginning."""
 
 
 @dataclass(frozen=True)
-class Hit:
+class SearchHit:
     key: str
     first_line: int
     last_line: int
 
 
 @dataclass(frozen=True)
-class Ranking:
-    hits: Sequence[Hit]
+class RankedHits:
+    hits: Sequence[SearchHit]
     """The best first."""
     method: Method

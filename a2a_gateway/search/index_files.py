@@ -13,7 +13,7 @@ _CATALOGUES = frozenset({"meta.json", ".managed.json"})
 _TRAILER = struct.Struct("<II")  # The footer's length, and a magic number.
 
 
-class Unfit(Exception):
+class SearchIndexInvalid(Exception):
     """The index must be made again. The text says why, and quotes nothing from it."""
 
 
@@ -31,10 +31,10 @@ def verify(folder: Path, files: Listing) -> None:
     """tantivy ends each file with a checksum but does not check it, so a flipped bit would rank wrongly for good."""
     names = {name for name, *_ in files}
     if not names >= _CATALOGUES:
-        raise Unfit("a file is missing")
+        raise SearchIndexInvalid("a file is missing")
     for name in names - _CATALOGUES:
         if not _matches_its_checksum(memoryview((folder / name).read_bytes())):
-            raise Unfit("a file is damaged")
+            raise SearchIndexInvalid("a file is damaged")
 
 
 def _matches_its_checksum(content: memoryview) -> bool:

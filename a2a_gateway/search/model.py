@@ -3,26 +3,26 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from a2a_gateway._lib.text import quoted
 from a2a_gateway.config.home import SETTINGS_FILE
 from a2a_gateway.config.settings import SearchSettings
 from a2a_gateway.errors import ConfigError, Problem
-from a2a_gateway.text import quoted
 
 if TYPE_CHECKING:
-    from a2a_gateway.search.embedder import Embedder
+    from a2a_gateway.search.embedder import TextEmbedder
 
 _MOST_CAUSE_CHARACTERS = 200
 
 
-def load_model(name: str, settings: SearchSettings, home_root: Path) -> "Embedder":
+def load_model(name: str, settings: SearchSettings, home_root: Path) -> "TextEmbedder":
     """A folder of that name comes before the hub."""
     folder = home_root / name
     try:
-        from a2a_gateway.search.embedder import Embedder, files_from_hub, files_in
+        from a2a_gateway.search.embedder import TextEmbedder, files_from_hub, files_in
 
         is_local = folder.is_dir() or name.startswith(("/", "."))
         files = files_in(folder) if is_local else files_from_hub(name, settings.revision)
-        return Embedder(*files, settings.min_similarity)
+        return TextEmbedder(*files, settings.min_similarity)
     except ImportError:
         message = "search.model needs the extra `embeddings`"
         fix = "install the gateway with its extra: pip install '.[embeddings]'"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tantivy import Document, Index, Query, SchemaBuilder
 
-from a2a_gateway.search.embedder import Embedder
-from a2a_gateway.search.feed import Hit, Passage, Revised
-from a2a_gateway.search.marked_index import MarkedIndex, Question, digest, document_for, hit_of
+from a2a_gateway.search.embedder import TextEmbedder
+from a2a_gateway.search.feed import IndexUpdate, Passage, SearchHit
+from a2a_gateway.search.tantivy_index import IndexQuery, TantivyIndex, digest, document_for, hit_of
 from a2a_gateway.search.vector_table import VectorTable
 
 log = logging.getLogger(__name__)
@@ -22,10 +22,10 @@ class EmbeddedPassage(Passage):
     vector: bytes
 
 
-class VectorIndex(MarkedIndex):
+class VectorIndex(TantivyIndex):
     passages_per_commit = 1000  # What a stop can lose is some seconds of the model's work.
 
-    def __init__(self, folder: Path, embedder: Embedder) -> None:
+    def __init__(self, folder: Path, embedder: TextEmbedder) -> None:
         fields = SchemaBuilder()
         fields.add_bytes_field("vector", stored=True)
         fields.add_text_field("facet", stored=True, tokenizer_name="raw", index_option="basic")
@@ -35,7 +35,7 @@ class VectorIndex(MarkedIndex):
         """It ranks nothing until it is next opened with fewer passages."""
         self._table = VectorTable(embedder.dimensions)
 
-    def rank(self, question: Question) -> list[Hit]:
+    def rank(self, question: IndexQuery) -> list[SearchHit]:
         any_of, none_of = ([digest(facet) for facet in facets] for facets in (question.any_of, question.none_of))
         floor = self._embedder.min_similarity
         return self._table.nearest(question.vector, any_of, none_of, floor=floor, most=question.most)
@@ -44,7 +44,7 @@ class VectorIndex(MarkedIndex):
         super().close()
         self._table, self.is_overfull = VectorTable(self._embedder.dimensions), False
 
-    def _documents(self, changes: Sequence[Revised]) -> Iterator[Document]:
+    def _documents(self, changes: Sequence[IndexUpdate]) -> Iterator[Document]:
         """The table is changed before the commit. If that fails, both are thrown away."""
         for change in changes:
             self._table.remove(change.key)

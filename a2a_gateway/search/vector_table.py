@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from a2a_gateway.search.feed import Hit
+from a2a_gateway.search.feed import SearchHit
 
 # Of more rows than this, only those whose signs agree most with the query's are compared in full.
 MOST_COMPARED = 2000
@@ -26,7 +26,7 @@ class VectorTable:
         self._vectors = np.zeros((_FIRST_ROWS, dimensions), np.float16)
         self._signs = np.zeros((len(_signs(self._vectors[0])), _FIRST_ROWS), np.uint64)
         self._group_of_row = np.zeros(_FIRST_ROWS, np.intp)
-        self._hits: dict[int, Hit] = {}
+        self._hits: dict[int, SearchHit] = {}
         self._free_rows: list[int] = []
         self._rows_of_key: defaultdict[str, list[int]] = defaultdict(list)
         self._groups: dict[frozenset[str], int] = {}
@@ -35,7 +35,7 @@ class VectorTable:
     def __len__(self) -> int:
         return len(self._hits)
 
-    def add(self, hit: Hit, facets: frozenset[str], vector: bytes) -> None:
+    def add(self, hit: SearchHit, facets: frozenset[str], vector: bytes) -> None:
         row = self._free_rows.pop() if self._free_rows else len(self._hits)
         if row == len(self._vectors):
             self._vectors = np.pad(self._vectors, ((0, row // 2), (0, 0)))
@@ -59,7 +59,7 @@ class VectorTable:
 
     def nearest(
         self, vector: bytes, any_of: Collection[str], none_of: Collection[str], *, floor: float, most: int
-    ) -> list[Hit]:
+    ) -> list[SearchHit]:
         wanted = np.frombuffer(vector, np.float16)
         rows = np.flatnonzero(self._allowed_groups(any_of, none_of)[self._group_of_row])
         if len(rows) > MOST_COMPARED:

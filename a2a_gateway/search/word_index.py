@@ -6,11 +6,11 @@ from pathlib import Path
 from tantivy import Document, Index, Occur, Query, SchemaBuilder
 
 from a2a_gateway.search import words
-from a2a_gateway.search.feed import Hit, Revised
-from a2a_gateway.search.marked_index import MarkedIndex, Question, digest, document_for, hit_of
+from a2a_gateway.search.feed import IndexUpdate, SearchHit
+from a2a_gateway.search.tantivy_index import IndexQuery, TantivyIndex, digest, document_for, hit_of
 
 
-class WordIndex(MarkedIndex):
+class KeywordIndex(TantivyIndex):
     passages_per_commit = 25_000
 
     def __init__(self, folder: Path) -> None:
@@ -19,7 +19,7 @@ class WordIndex(MarkedIndex):
         fields.add_text_field("facet", tokenizer_name="raw", index_option="basic")
         super().__init__(folder, fields)
 
-    def rank(self, question: Question) -> list[Hit]:
+    def rank(self, question: IndexQuery) -> list[SearchHit]:
         terms = words.query_terms(question.query)
         if self._index is None or not terms or question.most < 1:
             return []
@@ -44,7 +44,7 @@ class WordIndex(MarkedIndex):
     def _any(self, field: str, terms: list[str], detail: str) -> Query:
         return Query.boolean_query([(Occur.Should, Query.term_query(self._schema, field, t, detail)) for t in terms])
 
-    def _documents(self, changes: Sequence[Revised]) -> Iterator[Document]:
+    def _documents(self, changes: Sequence[IndexUpdate]) -> Iterator[Document]:
         for change in changes:
             for passage in change.passages:
                 document = document_for(change.key, passage)

@@ -5,14 +5,14 @@ from typing import Literal
 
 import msgspec
 
-from a2a_gateway import clock
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.text import timestamp
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import taints
-from a2a_gateway.guard.origin import Origin
+from a2a_gateway.guard.origin import OriginLabel
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.skills.skill import Invocation
-from a2a_gateway.text import timestamp
+from a2a_gateway.skills.skill import SkillContext
 
 
 class Authorship(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -37,12 +37,12 @@ class Authorship(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
         """For a reading in which every token counts."""
         return msgspec.structs.replace(self, author_uid="", decision_id="")
 
-    def origin(self) -> Origin:
-        return Origin(self.author, self.signer, self.trust, self.findings, self.decision_id or None)
+    def origin(self) -> OriginLabel:
+        return OriginLabel(self.author, self.signer, self.trust, self.findings, self.decision_id or None)
 
 
 def authorship(principal: Principal, decision_id: str) -> Authorship:
-    is_tainted = bool(principal.situation.tainted_by)
+    is_tainted = bool(principal.request_context.tainted_by)
     return Authorship(
         author=str(principal.entity),
         author_uid=principal.uid,
@@ -53,7 +53,7 @@ def authorship(principal: Principal, decision_id: str) -> Authorship:
     )
 
 
-def authorship_of(call: Invocation, *, untrusted: bool = False) -> Authorship:
+def authorship_of(call: SkillContext, *, untrusted: bool = False) -> Authorship:
     findings = call.origin.findings
     return with_findings(
         authorship(call.principal, call.decision_id), findings, untrusted=untrusted or taints(findings, call.checks)

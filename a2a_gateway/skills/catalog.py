@@ -4,21 +4,21 @@ import json
 from typing import Any
 
 from a2a_gateway import __version__
+from a2a_gateway._lib.text import did_you_mean, quoted
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.protocol.decode import ShapeError, decode
+from a2a_gateway.protocol.decode import MalformedMessage, decode
 from a2a_gateway.protocol.model import Message
-from a2a_gateway.skills import leases, record_reads, record_writes, registry
+from a2a_gateway.skills import leases, record_reads, record_writes, tool_search
 from a2a_gateway.skills.memory import brief, curation, notes, reads, search, status, writes
-from a2a_gateway.skills.skill import Input, Skill
-from a2a_gateway.skills.work import context, evidence, holding, planning, workers
+from a2a_gateway.skills.skill import Skill, SkillInput
+from a2a_gateway.skills.work import claims, context, evidence, planning, workers
 from a2a_gateway.skills.work import reads as work_reads
-from a2a_gateway.text import did_you_mean, quoted
 
 _ALL: tuple[Skill[Any], ...] = (
     *(record_writes.PUT, record_reads.GET, record_reads.LIST, record_reads.HISTORY),
     *(record_writes.DELETE, record_writes.COMMIT, leases.ACQUIRE, leases.RENEW, leases.RELEASE),
-    *(registry.SEARCH, registry.DESCRIBE),
+    *(tool_search.SEARCH, tool_search.DESCRIBE),
     *(
         brief.BRIEF,
         notes.NOTE,
@@ -32,7 +32,7 @@ _ALL: tuple[Skill[Any], ...] = (
     *(writes.DECLARE_GAP, reads.RECALL, reads.GET, search.SEARCH, status.STATUS, curation.PROPOSE, curation.REVIEW),
     *(workers.REGISTER, workers.HEARTBEAT, workers.CLAIM_FILES, workers.LEAVE, workers.LIST),
     *(planning.DEFINE, planning.APPROVE, planning.CANCEL, work_reads.LIST, work_reads.GET, work_reads.HISTORY),
-    *(holding.CLAIM, holding.CHECKPOINT, holding.CAPTURE, holding.RELEASE, evidence.ATTEST, evidence.COMPLETE),
+    *(claims.CLAIM, claims.CHECKPOINT, claims.CAPTURE, claims.RELEASE, evidence.ATTEST, evidence.COMPLETE),
     context.COMPILE,
 )
 SKILLS = {skill.name: skill for skill in _ALL}
@@ -43,7 +43,7 @@ _SHORT_REASON_CHARACTERS = 1000
 _USAGE = 'Send one data part: {"skill": NAME, "input": {...}}.'
 
 
-class _Envelope(Input):
+class _SkillEnvelope(SkillInput):
     skill: str
     input: dict[str, Any] = {}
 
@@ -73,8 +73,8 @@ def read_skill_call(message: Message) -> tuple[Skill[Any], dict[str, Any]]:
     if len(message.parts) != 1 or not isinstance(message.parts[0].data, dict):
         raise Refusal(Reason.INVALID_PARAMS, _USAGE)
     try:
-        envelope = decode(message.parts[0].data, _Envelope)
-    except ShapeError as error:
+        envelope = decode(message.parts[0].data, _SkillEnvelope)
+    except MalformedMessage as error:
         raise Refusal(Reason.INVALID_PARAMS, f"{error}. {_USAGE}") from None
     skill = SKILLS.get(envelope.skill)
     if skill is None:
@@ -83,19 +83,19 @@ def read_skill_call(message: Message) -> tuple[Skill[Any], dict[str, Any]]:
     return skill, envelope.input
 
 
-def is_deletion(skill: Skill[Any], given: Input) -> bool:
+def is_deletion(skill: Skill[Any], given: SkillInput) -> bool:
     """Whether the call only gives something up."""
-    if isinstance(given, record_writes.Commit):
+    if isinstance(given, record_writes.CommitRecordsInput):
         return all(write.op == "delete" for write in given.writes)
-    if isinstance(given, planning.Cancel | holding.Release):
+    if isinstance(given, planning.CancelItemInput | claims.ReleaseItemInput):
         return len(given.reason) <= _SHORT_REASON_CHARACTERS
     return skill in (record_writes.DELETE, leases.RELEASE, workers.LEAVE)
 
 
-def read_input(skill: Skill[Any], given: dict[str, Any], limits: Limits) -> Input:
+def read_input(skill: Skill[Any], given: dict[str, Any], limits: Limits) -> SkillInput:
     try:
-        typed: Input = decode(given, skill.input_type)
-    except ShapeError as error:
+        typed: SkillInput = decode(given, skill.input_type)
+    except MalformedMessage as error:
         raise Refusal(Reason.INVALID_PARAMS, f"Invalid input for {skill.name}: {error}") from None
     typed.check(limits)
     return typed

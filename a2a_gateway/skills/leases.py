@@ -5,14 +5,14 @@ from typing import Annotated
 
 import msgspec
 
-from a2a_gateway import clock
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.text import timestamp
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal, over_limit
-from a2a_gateway.policy.vocabulary import Action, Demand, store_entity
-from a2a_gateway.skills.skill import Change, Counter, Input, Invocation, ResourceName, Skill
+from a2a_gateway.policy.vocabulary import AccessRequest, CedarAction, store_entity
+from a2a_gateway.skills.skill import ResourceName, SafeInteger, Skill, SkillContext, SkillInput, WriteSkillInput
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, lookup_of
-from a2a_gateway.text import timestamp
 
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
 
@@ -36,12 +36,12 @@ def lease_of_item(item: str) -> str:
     return f"\x01item/{item}"
 
 
-class Fence(Input, kw_only=True, omit_defaults=True):
+class WriteFence(SkillInput, kw_only=True, omit_defaults=True):
     """The write is made only while the caller holds this lease, or this work item, with this token."""
 
     lease: ResourceName | None = None
     item: ResourceName | None = None
-    token: Counter
+    token: SafeInteger
 
     def __post_init__(self) -> None:
         if (self.lease is None) == (self.item is None):
@@ -52,7 +52,7 @@ class Fence(Input, kw_only=True, omit_defaults=True):
         return self.lease or lease_of_item(self.item or "")
 
 
-class Acquire(Change, kw_only=True):
+class AcquireLeaseInput(WriteSkillInput, kw_only=True):
     lease: ResourceName
     ttl_seconds: Seconds
 
@@ -60,33 +60,33 @@ class Acquire(Change, kw_only=True):
         check_ttl(self.ttl_seconds, limits)
 
 
-class Release(Change, kw_only=True):
+class ReleaseLeaseInput(WriteSkillInput, kw_only=True):
     lease: ResourceName
-    token: Counter
+    token: SafeInteger
 
 
-class Renew(Release, kw_only=True):
+class RenewLeaseInput(ReleaseLeaseInput, kw_only=True):
     ttl_seconds: Seconds | None = None
 
     def check(self, limits: Limits) -> None:
         check_ttl(self.ttl_seconds or 0, limits)
 
 
-class Held(msgspec.Struct):
+class LeaseOutput(msgspec.Struct):
     token: int
     expires_at: str
 
 
-class Released(msgspec.Struct):
+class ReleaseLeaseOutput(msgspec.Struct):
     released: bool
 
 
-async def acquire(call: Invocation, request: Acquire) -> Held:
+async def acquire(call: SkillContext, request: AcquireLeaseInput) -> LeaseOutput:
     await _lock(call, request.lease)
     return await take(call, request.lease, request.ttl_seconds)
 
 
-async def take(call: Invocation, lease: str, ttl_seconds: float) -> Held:
+async def take(call: SkillContext, lease: str, ttl_seconds: float) -> LeaseOutput:
     """The caller has locked the lease."""
     earlier = await call.store.latest(LeaseRow, call.principal.project, lease)
     # Even for the same client, which may be running twice.
@@ -99,24 +99,24 @@ async def take(call: Invocation, lease: str, ttl_seconds: float) -> Held:
     return hold(call, lease, token, ttl_seconds)
 
 
-async def renew(call: Invocation, request: Renew) -> Held:
+async def renew(call: SkillContext, request: RenewLeaseInput) -> LeaseOutput:
     await _lock(call, request.lease)
     held = await require_held(call, request.lease, request.token)
     return hold(call, request.lease, held.token, request.ttl_seconds or held.ttl_seconds)
 
 
-async def release(call: Invocation, request: Release) -> Released:
+async def release(call: SkillContext, request: ReleaseLeaseInput) -> ReleaseLeaseOutput:
     await _lock(call, request.lease)
     held = await require_held(call, request.lease, request.token)
     end(call, held)
-    return Released(True)
+    return ReleaseLeaseOutput(True)
 
 
-def end(call: Invocation, held: LeaseRow) -> None:
+def end(call: SkillContext, held: LeaseRow) -> None:
     call.changes.add(msgspec.structs.replace(held, expires_at=0.0, decision_id=call.decision_id))
 
 
-async def require_held(call: Invocation, lease: str, token: int) -> LeaseRow:
+async def require_held(call: SkillContext, lease: str, token: int) -> LeaseRow:
     """The caller has locked the lease. Tokens can be guessed, so the holder is checked too."""
     row = await call.store.latest(LeaseRow, call.principal.project, lease)
     if row is None or not is_live(call.store, row) or (row.token, row.holder_uid) != (token, call.principal.uid):
@@ -130,7 +130,7 @@ def is_live(store: Store, row: LeaseRow) -> bool:
     return row.expires_at > clock.now() and row.token > store.epoch.fence_floor
 
 
-def hold(call: Invocation, lease: str, token: int, ttl_seconds: float) -> Held:
+def hold(call: SkillContext, lease: str, token: int, ttl_seconds: float) -> LeaseOutput:
     row = LeaseRow(
         project_id=call.principal.project,
         name=lease,
@@ -141,10 +141,10 @@ def hold(call: Invocation, lease: str, token: int, ttl_seconds: float) -> Held:
         decision_id=call.decision_id,
     )
     call.changes.add(row)
-    return Held(token, timestamp(row.expires_at))
+    return LeaseOutput(token, timestamp(row.expires_at))
 
 
-async def _lock(call: Invocation, lease: str) -> None:
+async def _lock(call: SkillContext, lease: str) -> None:
     await call.changes.lock([lookup_of(LeaseRow, call.principal.project, lease)])
 
 
@@ -153,34 +153,34 @@ def check_ttl(ttl_seconds: float, limits: Limits) -> None:
         raise over_limit("`ttl_seconds`", "lease_seconds", limits.lease_seconds)
 
 
-def _on_lease(action: Action, project: str, request: Acquire | Release) -> list[Demand]:
-    return [Demand(action, store_entity("Lease", project, request.lease))]
+def _on_lease(action: CedarAction, project: str, request: AcquireLeaseInput | ReleaseLeaseInput) -> list[AccessRequest]:
+    return [AccessRequest(action, store_entity("Lease", project, request.lease))]
 
 
 ACQUIRE = Skill(
-    Action("leases.acquire", "write", "Lease"),
+    CedarAction("leases.acquire", "write", "Lease"),
     "Take a lease that nobody holds. Its token is higher than any before; put it in the `fence` of your writes.",
     {"lease": "nightly-import", "ttl_seconds": 60},
-    Acquire,
-    Held,
+    AcquireLeaseInput,
+    LeaseOutput,
     _on_lease,
     acquire,
 )
 RENEW = Skill(
-    Action("leases.renew", "write", "Lease"),
+    CedarAction("leases.renew", "write", "Lease"),
     "Extend a lease that you hold, by `ttl_seconds` from now or else by as long as last time.",
     {"lease": "nightly-import", "token": 1},
-    Renew,
-    Held,
+    RenewLeaseInput,
+    LeaseOutput,
     _on_lease,
     renew,
 )
 RELEASE = Skill(
-    Action("leases.release", "write", "Lease"),
+    CedarAction("leases.release", "write", "Lease"),
     "Give up a lease that you hold.",
     {"lease": "nightly-import", "token": 1},
-    Release,
-    Released,
+    ReleaseLeaseInput,
+    ReleaseLeaseOutput,
     _on_lease,
     release,
 )

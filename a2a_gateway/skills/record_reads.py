@@ -8,13 +8,20 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.guard.origin import Origin
-from a2a_gateway.policy.vocabulary import Action
-from a2a_gateway.skills.records import Key, Provenance, RecordRow, microseconds, not_found, on_collection
-from a2a_gateway.skills.skill import Counter, Input, Invocation, ResourceName, Skill
+from a2a_gateway.guard.origin import OriginLabel
+from a2a_gateway.policy.vocabulary import CedarAction
+from a2a_gateway.skills.records.rows import (
+    RecordKey,
+    RecordProvenance,
+    RecordRow,
+    microseconds,
+    not_found,
+    on_collection,
+)
+from a2a_gateway.skills.skill import ResourceName, SafeInteger, Skill, SkillContext, SkillInput
 from a2a_gateway.store.database import Cursor, Database, select_rows
 from a2a_gateway.store.key_index.queries import lacks_value, with_values
-from a2a_gateway.store.pieces import among
+from a2a_gateway.store.large_values import position_filter
 from a2a_gateway.store.store import Store
 
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -25,10 +32,10 @@ _NEVER = 2**62
 _MOST_KEYS_AT_ONCE = 200_000
 
 
-class Get(Input, kw_only=True):
+class GetRecordInput(SkillInput, kw_only=True):
     collection: ResourceName
-    key: Key
-    version: Counter | None = None
+    key: RecordKey
+    version: SafeInteger | None = None
     as_of: Moment | None = None
 
     def __post_init__(self) -> None:
@@ -36,13 +43,13 @@ class Get(Input, kw_only=True):
             raise ValueError("Expected `version` or `as_of`, not both")
 
 
-class Found(msgspec.Struct):
+class GetRecordOutput(msgspec.Struct):
     value: Any
     version: int
-    provenance: Provenance
+    provenance: RecordProvenance
 
 
-class List(Input, kw_only=True):
+class ListRecordsInput(SkillInput, kw_only=True):
     collection: ResourceName
     prefix: PageToken = ""
     as_of: Moment | None = None
@@ -50,43 +57,43 @@ class List(Input, kw_only=True):
     page_token: PageToken = ""
 
 
-class Listed(msgspec.Struct):
+class RecordSummary(msgspec.Struct):
     key: str
     version: int
-    provenance: Provenance
+    provenance: RecordProvenance
 
 
-class Listing(msgspec.Struct):
-    records: list[Listed]
+class ListRecordsOutput(msgspec.Struct):
+    records: list[RecordSummary]
     next_page_token: str
 
 
-class History(Input, kw_only=True):
+class RecordHistoryInput(SkillInput, kw_only=True):
     collection: ResourceName
-    key: Key
+    key: RecordKey
     page_size: PageSize = 100
     page_token: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{0,16}\Z")] = ""
 
 
-class Version(msgspec.Struct, omit_defaults=True):
+class RecordVersion(msgspec.Struct, omit_defaults=True):
     version: int
-    provenance: Provenance
+    provenance: RecordProvenance
     value: Any | UnsetType = UNSET
     deleted: bool = False
     purged: bool = False
 
     @classmethod
-    def of(cls, row: RecordRow) -> "Version":
+    def of(cls, row: RecordRow) -> "RecordVersion":
         value = UNSET if row.value is None else msgspec.Raw(row.value)
         return cls(row.version, row.provenance(), value, row.deleted, row.value is None and not row.deleted)
 
 
-class Versions(msgspec.Struct):
-    versions: list[Version]
+class RecordHistoryOutput(msgspec.Struct):
+    versions: list[RecordVersion]
     next_page_token: str
 
 
-async def get(call: Invocation, request: Get) -> Found:
+async def get(call: SkillContext, request: GetRecordInput) -> GetRecordOutput:
     key = (call.principal.project, request.collection, request.key)
     row = await call.store.latest(RecordRow, *key)
     if row and request.as_of and row.written_at > microseconds(request.as_of):
@@ -97,8 +104,8 @@ async def get(call: Invocation, request: Get) -> Found:
         raise not_found()
     if row.value is None:
         raise Refusal(Reason.RECORD_NOT_FOUND, "This version's value was purged.")
-    call.handed.append(row.origin())
-    return Found(msgspec.Raw(row.value), row.version, row.provenance())
+    call.output_origins.append(row.origin())
+    return GetRecordOutput(msgspec.Raw(row.value), row.version, row.provenance())
 
 
 async def _version(store: Store, newest: RecordRow, version: int) -> RecordRow | None:
@@ -128,29 +135,31 @@ async def _version_at(store: Store, newest: RecordRow, moment: int) -> int:
     return earlier
 
 
-async def list_records(call: Invocation, request: List) -> Listing:
+async def list_records(call: SkillContext, request: ListRecordsInput) -> ListRecordsOutput:
     """A page's token is its last key, so paging skips and repeats nothing while others write."""
     until = microseconds(request.as_of) if request.as_of else _NEVER
     source = "(SELECT * REPLACE (NULL::BLOB AS value) FROM records)"
 
-    def read(database: Database) -> tuple[Listing, list[Origin]]:
+    def read(database: Database) -> tuple[ListRecordsOutput, list[OriginLabel]]:
         """The page is made here too, since a large one would hold up the event loop."""
         with database.transaction() as cursor:
             positions = _live_positions(cursor, call.principal.project, request, until)
             rows = (
-                select_rows(cursor, RecordRow, f"{source} WHERE {among(positions)} ORDER BY key", [])
+                select_rows(cursor, RecordRow, f"{source} WHERE {position_filter(positions)} ORDER BY key", [])
                 if positions
                 else []
             )
-        page = [Listed(row.key, row.version, row.provenance()) for row in rows[: request.page_size]]
-        return Listing(page, page[-1].key if len(rows) > len(page) else ""), [row.origin() for row in rows[: len(page)]]
+        page = [RecordSummary(row.key, row.version, row.provenance()) for row in rows[: request.page_size]]
+        return ListRecordsOutput(page, page[-1].key if len(rows) > len(page) else ""), [
+            row.origin() for row in rows[: len(page)]
+        ]
 
     listing, origins = await call.store.scan(read)
-    call.handed.extend(origins)
+    call.output_origins.extend(origins)
     return listing
 
 
-def _live_positions(cursor: Cursor, project: str, request: List, until: int) -> list[int]:
+def _live_positions(cursor: Cursor, project: str, request: ListRecordsInput, until: int) -> list[int]:
     """Those of one more record than the page holds, if there are that many.
 
     It takes a bounded run of keys at a time, since grouping a whole collection would take all of DuckDB's memory.
@@ -171,7 +180,7 @@ def _live_positions(cursor: Cursor, project: str, request: List, until: int) -> 
     return positions
 
 
-async def history(call: Invocation, request: History) -> Versions:
+async def history(call: SkillContext, request: RecordHistoryInput) -> RecordHistoryOutput:
     newest = await call.store.latest(RecordRow, call.principal.project, request.collection, request.key)
     if newest is None:
         raise not_found()
@@ -180,34 +189,34 @@ async def history(call: Invocation, request: History) -> Versions:
     rows = await _versions(call.store, newest, range(end - request.page_size, end), call.limits.message_bytes // 2)
     if not rows:
         raise not_found()
-    call.handed.extend(row.origin() for row in rows)
-    return Versions(list(map(Version.of, rows)), str(rows[-1].version) if rows[-1].version > 1 else "")
+    call.output_origins.extend(row.origin() for row in rows)
+    return RecordHistoryOutput(list(map(RecordVersion.of, rows)), str(rows[-1].version) if rows[-1].version > 1 else "")
 
 
 GET = Skill(
-    Action("records.get", "read", "Collection"),
+    CedarAction("records.get", "read", "Collection"),
     "Read a record with its version and who wrote it: the current value, one `version`, or the one `as_of` a time.",
     {"collection": "notes", "key": "greeting"},
-    Get,
-    Found,
+    GetRecordInput,
+    GetRecordOutput,
     on_collection,
     get,
 )
 LIST = Skill(
-    Action("records.list", "read", "Collection"),
+    CedarAction("records.list", "read", "Collection"),
     "List a collection's keys in order, without their values, a page at a time.",
     {"collection": "notes", "prefix": "greet"},
-    List,
-    Listing,
+    ListRecordsInput,
+    ListRecordsOutput,
     on_collection,
     list_records,
 )
 HISTORY = Skill(
-    Action("records.history", "read", "Collection"),
+    CedarAction("records.history", "read", "Collection"),
     "Read a record's versions, newest first, a page at a time.",
     {"collection": "notes", "key": "greeting"},
-    History,
-    Versions,
+    RecordHistoryInput,
+    RecordHistoryOutput,
     on_collection,
     history,
 )

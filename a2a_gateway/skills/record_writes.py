@@ -7,46 +7,46 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from a2a_gateway import clock
+from a2a_gateway._lib import clock
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.policy.vocabulary import Action, Demand
-from a2a_gateway.skills.leases import Fence, LeaseRow, require_held
-from a2a_gateway.skills.records import Key, Label, RecordRow, not_found, on_collection
-from a2a_gateway.skills.skill import Change, Counter, Input, Invocation, ResourceName, Skill
+from a2a_gateway.policy.vocabulary import AccessRequest, CedarAction
+from a2a_gateway.skills.leases import LeaseRow, WriteFence, require_held
+from a2a_gateway.skills.records.rows import RecordKey, RecordRow, RecordTrustLabel, not_found, on_collection
+from a2a_gateway.skills.skill import ResourceName, SafeInteger, Skill, SkillContext, SkillInput, WriteSkillInput
 from a2a_gateway.store.tables import lookup_of
 
-_PUT, _DELETE = Action("records.put", "write", "Collection"), Action("records.delete", "write", "Collection")
+_PUT, _DELETE = CedarAction("records.put", "write", "Collection"), CedarAction("records.delete", "write", "Collection")
 
 
-class Delete(Change, kw_only=True):
+class DeleteRecordInput(WriteSkillInput, kw_only=True):
     collection: ResourceName
-    key: Key
-    if_version: Counter | None = None
-    fence: Fence | None = None
+    key: RecordKey
+    if_version: SafeInteger | None = None
+    fence: WriteFence | None = None
 
 
-class Put(Delete, kw_only=True):
+class PutRecordInput(DeleteRecordInput, kw_only=True):
     value: Any
 
 
-class Write(Input, kw_only=True):
+class RecordWrite(SkillInput, kw_only=True):
     op: Literal["put", "delete"] = "put"
     collection: ResourceName
-    key: Key
+    key: RecordKey
     value: Any | UnsetType = UNSET
-    if_version: Counter | None = None
-    fence: Fence | None = None
+    if_version: SafeInteger | None = None
+    fence: WriteFence | None = None
 
     def __post_init__(self) -> None:
         if (self.value is UNSET) != (self.op == "delete"):
             raise ValueError('Expected either a `value`, or "op": "delete"')
 
 
-class Commit(Change, kw_only=True):
-    writes: Annotated[list[Write], msgspec.Meta(min_length=1)]
-    fence: Fence | None = None
+class CommitRecordsInput(WriteSkillInput, kw_only=True):
+    writes: Annotated[list[RecordWrite], msgspec.Meta(min_length=1)]
+    fence: WriteFence | None = None
 
     def check(self, limits: Limits) -> None:
         if len(self.writes) > limits.commit_writes:
@@ -55,29 +55,31 @@ class Commit(Change, kw_only=True):
             raise Refusal(Reason.INVALID_PARAMS, "A commit may write each record only once.")
 
 
-class Written(msgspec.Struct):
+class WriteRecordOutput(msgspec.Struct):
     version: int
 
 
-class Committed(msgspec.Struct):
+class CommitRecordsOutput(msgspec.Struct):
     versions: list[int]
 
 
-async def put(call: Invocation, request: Put) -> Written:
-    write = Write(collection=request.collection, key=request.key, value=request.value, if_version=request.if_version)
-    return Written(*await _apply(call, [write], request.fence))
+async def put(call: SkillContext, request: PutRecordInput) -> WriteRecordOutput:
+    write = RecordWrite(
+        collection=request.collection, key=request.key, value=request.value, if_version=request.if_version
+    )
+    return WriteRecordOutput(*await _apply(call, [write], request.fence))
 
 
-async def delete(call: Invocation, request: Delete) -> Written:
-    write = Write(op="delete", collection=request.collection, key=request.key, if_version=request.if_version)
-    return Written(*await _apply(call, [write], request.fence))
+async def delete(call: SkillContext, request: DeleteRecordInput) -> WriteRecordOutput:
+    write = RecordWrite(op="delete", collection=request.collection, key=request.key, if_version=request.if_version)
+    return WriteRecordOutput(*await _apply(call, [write], request.fence))
 
 
-async def commit(call: Invocation, request: Commit) -> Committed:
-    return Committed(await _apply(call, request.writes, request.fence))
+async def commit(call: SkillContext, request: CommitRecordsInput) -> CommitRecordsOutput:
+    return CommitRecordsOutput(await _apply(call, request.writes, request.fence))
 
 
-async def _apply(call: Invocation, writes: Sequence[Write], fence: Fence | None) -> list[int]:
+async def _apply(call: SkillContext, writes: Sequence[RecordWrite], fence: WriteFence | None) -> list[int]:
     project = call.principal.project
     keys = [(project, write.collection, write.key) for write in writes]
     fences = {(each.name, each.token) for each in (fence, *(write.fence for write in writes)) if each}
@@ -91,7 +93,7 @@ async def _apply(call: Invocation, writes: Sequence[Write], fence: Fence | None)
     versions, written_at = [], moment_after(currents)
     # A place is made of the value's keys, which a purge must leave nowhere.
     findings = dict.fromkeys(msgspec.structs.replace(finding, where="") for finding in call.origin.findings)
-    label = Label(call.origin.trust, call.origin.signer, tuple(findings))
+    label = RecordTrustLabel(call.origin.trust, call.origin.signer, tuple(findings))
     for number, (write, current) in enumerate(zip(writes, currents, strict=True)):
         try:
             value = _checked_value(call, write, current)
@@ -106,7 +108,7 @@ async def _apply(call: Invocation, writes: Sequence[Write], fence: Fence | None)
     return versions
 
 
-def _checked_value(call: Invocation, write: Write, current: RecordRow | None) -> bytes | None:
+def _checked_value(call: SkillContext, write: RecordWrite, current: RecordRow | None) -> bytes | None:
     version, is_live = (current.version, not current.deleted) if current else (0, False)
     if write.if_version not in (None, version) and (is_live or write.if_version != 0):
         state = f"is at version {version}" if is_live else "does not exist"
@@ -139,7 +141,7 @@ def next_version(
     current: RecordRow | None,
     value: bytes | None,
     written_at: int,
-    label: Label,
+    label: RecordTrustLabel,
 ) -> RecordRow:
     """Versions go on rising through a deletion, so an old `if_version` cannot match a new record."""
     if current and (current.written_at > written_at or current.is_out_of_order):
@@ -159,13 +161,13 @@ def next_version(
     )
 
 
-def _on_each_write(action: Action, project: str, request: Commit) -> list[Demand]:
+def _on_each_write(action: CedarAction, project: str, request: CommitRecordsInput) -> list[AccessRequest]:
     """Also as the single write that each is, so that a commit is no way around a rule about those."""
     return [
-        demand
+        access_request
         for write in request.writes
         for each in (action, _PUT if write.op == "put" else _DELETE)
-        for demand in on_collection(each, project, write)
+        for access_request in on_collection(each, project, write)
     ]
 
 
@@ -173,8 +175,8 @@ PUT = Skill(
     _PUT,
     "Write a JSON value as a record's next version. `if_version` 0 means that it must be new.",
     {"collection": "notes", "key": "greeting", "value": {"text": "hello"}},
-    Put,
-    Written,
+    PutRecordInput,
+    WriteRecordOutput,
     on_collection,
     put,
 )
@@ -182,17 +184,17 @@ DELETE = Skill(
     _DELETE,
     "Delete a record. Its earlier versions stay readable.",
     {"collection": "notes", "key": "greeting"},
-    Delete,
-    Written,
+    DeleteRecordInput,
+    WriteRecordOutput,
     on_collection,
     delete,
 )
 COMMIT = Skill(
-    Action("records.commit", "write", "Collection"),
+    CedarAction("records.commit", "write", "Collection"),
     'Make several writes, all or none. Each is the input of records.put, or of records.delete with "op": "delete".',
     {"writes": [{"collection": "notes", "key": "a", "value": 1}, {"collection": "notes", "key": "b", "value": 2}]},
-    Commit,
-    Committed,
+    CommitRecordsInput,
+    CommitRecordsOutput,
     _on_each_write,
     commit,
 )

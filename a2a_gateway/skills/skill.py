@@ -11,12 +11,12 @@ import msgspec
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import over_limit
-from a2a_gateway.guard.origin import Origin
+from a2a_gateway.guard.origin import OriginLabel
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.policy.vocabulary import STORE, Action, Demand, Entity
-from a2a_gateway.search.indexes import Indexes
-from a2a_gateway.skills.memory.spaces import Memories
-from a2a_gateway.skills.schemas import Schemas
+from a2a_gateway.policy.vocabulary import STORE, AccessRequest, CedarAction, CedarEntity
+from a2a_gateway.search.indexes import SearchIndexes
+from a2a_gateway.skills.json_schemas import CollectionSchemas
+from a2a_gateway.skills.memory.config import MemoryConfigs
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.transaction import Transaction
 
@@ -24,37 +24,37 @@ from a2a_gateway.store.transaction import Transaction
 ResourceName = Annotated[str, msgspec.Meta(min_length=1, max_length=128, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
 Prose = Annotated[str, msgspec.Meta(pattern=r"\S", description="Text that is not blank.")]
 # Integers that a client which reads JSON numbers as doubles gets exactly.
-Counter = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
+SafeInteger = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 
 
-class Input(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+class SkillInput(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     """Unknown fields are refused: a misspelt `if_version` must not become an unconditional write."""
 
     def check(self, limits: Limits) -> None:
         """Refuse what is over a limit, before policy is asked about each part of it."""
 
 
-class Change(Input, kw_only=True):
+class WriteSkillInput(SkillInput, kw_only=True):
     """The input of a skill that writes. A retry of one returns the first result."""
 
     idempotency_key: Annotated[str, msgspec.Meta(min_length=1, max_length=512)] | None = None
 
 
-InputT = TypeVar("InputT", bound=Input)
+InputT = TypeVar("InputT", bound=SkillInput)
 
 
-EntryKind = Literal["tool", "skill", "agent"]
+CatalogKind = Literal["tool", "skill", "agent"]
 _SUMMARY_CHARACTERS = 160
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogEntry:
     """A tool, a skill or an agent, as the registry has it."""
 
     name: str
-    kind: EntryKind
+    kind: CatalogKind
     description: str
-    origin: Origin
+    origin: OriginLabel
     invocation: Callable[[], dict[str, Any]]
 
     @property
@@ -62,15 +62,15 @@ class Entry:
         return textwrap.shorten(self.description[: 2 * _SUMMARY_CHARACTERS], _SUMMARY_CHARACTERS, placeholder="…")
 
 
-class Catalog(Protocol):
+class SearchableCatalog(Protocol):
     """What one caller may use."""
 
-    async def search(self, query: str, kind: EntryKind | None, most: int) -> list[Entry]: ...
+    async def search(self, query: str, kind: CatalogKind | None, most: int) -> list[CatalogEntry]: ...
 
-    async def named(self, name: str) -> Entry | None: ...
+    async def named(self, name: str) -> CatalogEntry | None: ...
 
 
-class Right(msgspec.Struct, frozen=True, omit_defaults=True):
+class ResourcePermissions(msgspec.Struct, frozen=True, omit_defaults=True):
     resource: str
     """A * in its name stands for the names that no rule tells apart."""
     allowed: tuple[str, ...] = ()
@@ -79,20 +79,20 @@ class Right(msgspec.Struct, frozen=True, omit_defaults=True):
     """Allowed now, but refused or held for approval once the caller has been handed untrusted content."""
 
 
-class Rights(Protocol):
+class PermissionLookup(Protocol):
     """What the policy in force says of one caller. It informs, and grants nothing."""
 
     @property
     def revision(self) -> str: ...
 
-    async def around(self, *focus: Entity) -> list[Right]:
+    async def around(self, *focus: CedarEntity) -> list[ResourcePermissions]:
         """On these first, and then on whatever else it may use."""
 
-    def permits(self, demand: Demand, *, if_approved: bool = False) -> bool: ...
+    def permits(self, access_request: AccessRequest, *, if_approved: bool = False) -> bool: ...
 
 
 @dataclass(frozen=True)
-class Invocation:
+class SkillContext:
     """A permitted use of a skill. What it adds to `changes` is committed with the call's audit record."""
 
     principal: Principal
@@ -100,17 +100,17 @@ class Invocation:
     store: Store
     changes: Transaction
     limits: Limits
-    schemas: Schemas
-    catalog: Catalog
-    rights: Rights
-    memories: Memories
-    indexes: Indexes
+    schemas: CollectionSchemas
+    catalog: SearchableCatalog
+    rights: PermissionLookup
+    memories: MemoryConfigs
+    indexes: SearchIndexes
     checks: Checks
-    origin: Origin
+    origin: OriginLabel
     """That of its input."""
-    granted: Collection[Demand]
+    granted: Collection[AccessRequest]
     """Those of the skill's wishes that policy permits."""
-    handed: list[Origin] = field(default_factory=list)
+    output_origins: list[OriginLabel] = field(default_factory=list)
     """A skill adds the origin of all that it reads out."""
 
 
@@ -119,15 +119,15 @@ class Skill(Generic[InputT]):
     REFUSES_SECRETS: ClassVar[bool] = False
     """Whatever the guard's mode."""
 
-    action: Action
+    action: CedarAction
     description: str
     example: dict[str, Any]
     input_type: type[InputT]
     output_type: type[msgspec.Struct]
-    demands: Callable[[Action, str, InputT], Sequence[Demand]]
+    access_requests: Callable[[CedarAction, str, InputT], Sequence[AccessRequest]]
     """What policy must permit, given the skill's action, the caller's project and the input."""
-    run: Callable[[Invocation, InputT], Awaitable[msgspec.Struct]]
-    wishes: Callable[[str, InputT], Sequence[Demand]] = lambda project, request: ()
+    run: Callable[[SkillContext, InputT], Awaitable[msgspec.Struct]]
+    optional_requests: Callable[[str, InputT], Sequence[AccessRequest]] = lambda project, request: ()
     """Rights that it can do without, given the caller's project and the input."""
 
     @property
@@ -147,8 +147,8 @@ class ProseSkill(Skill[InputT]):
     REFUSES_SECRETS = True
 
 
-def on_the_store(action: Action, project: str, request: Input) -> list[Demand]:
-    return [Demand(action, STORE)]
+def on_the_store(action: CedarAction, project: str, request: SkillInput) -> list[AccessRequest]:
+    return [AccessRequest(action, STORE)]
 
 
 def check_size(what: str, content: object, limits: Limits, limit_name: str) -> None:

@@ -21,7 +21,7 @@ class _Waiter(NamedTuple):
     admitted: asyncio.Future[None]
 
 
-class Backlog:
+class WriteBacklog:
     """The weight of the rows that are queued or not yet folded, and of the writes that are about to be made.
 
     A caller's share is a quarter of the limit. It may pass that by one write, so that a write of any size gets a turn.

@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 import duckdb
 import msgspec
 
-from a2a_gateway.cancellation import interruptible
-from a2a_gateway.store.faults import DatabaseClosed, Inconsistent
-from a2a_gateway.store.frames import Frame
-from a2a_gateway.store.pieces import among, in_batches, rejoin, split
-from a2a_gateway.store.tables import Layout, Row, pieces_table
+from a2a_gateway._lib.cancellation import interruptible
+from a2a_gateway.store.errors import DatabaseClosed, DatabaseInconsistent
+from a2a_gateway.store.journal.frames import JournalFrame
+from a2a_gateway.store.large_values import in_batches, position_filter, rejoin, split
+from a2a_gateway.store.tables import Row, TableLayout, pieces_table
 
 R = TypeVar("R", bound=Row)
 Cursor = duckdb.DuckDBPyConnection
@@ -35,7 +35,7 @@ DRAFT_PREFIX = "draft_"
 
 
 @dataclass(frozen=True)
-class Progress:
+class ApplyProgress:
     """The last frame folded. It is committed together with that frame's rows."""
 
     sequence: int
@@ -49,19 +49,19 @@ class Progress:
     """Random, so that the key index can tell this database from one with another history."""
 
 
-def logs_of(path: Path) -> list[Path]:
+def wal_files(path: Path) -> list[Path]:
     """DuckDB's write-ahead log, and the ones that it keeps during a checkpoint."""
     return sorted(other for other in path.parent.iterdir() if other.name.startswith(f"{path.name}.wal"))
 
 
-def literal(path: Path) -> str:
+def path_literal(path: Path) -> str:
     """For ATTACH and COPY, which take no parameters."""
     return "'" + str(path).replace("'", "''") + "'"
 
 
 def file_pattern(path: Path) -> str:
     """For DuckDB's readers, which would take a * or [ in a folder's name as a pattern."""
-    return literal(Path(glob.escape(str(path))))
+    return path_literal(Path(glob.escape(str(path))))
 
 
 def connect(path: Path | str, memory_bytes: int, *, read_only: bool = False) -> Cursor:
@@ -77,12 +77,12 @@ def connect(path: Path | str, memory_bytes: int, *, read_only: bool = False) -> 
     return duckdb.connect(path, read_only=read_only, config=config)
 
 
-def read_progress(cursor: Cursor) -> Progress:
+def read_progress(cursor: Cursor) -> ApplyProgress:
     rows = cursor.execute(f"SELECT state FROM {PROGRESS_TABLE} ORDER BY sequence DESC LIMIT 1").fetchall()
     try:
-        return msgspec.json.decode(rows[0][0], type=Progress)
+        return msgspec.json.decode(rows[0][0], type=ApplyProgress)
     except (IndexError, TypeError, msgspec.DecodeError):
-        raise Inconsistent("it does not say how far it has got") from None
+        raise DatabaseInconsistent("it does not say how far it has got") from None
 
 
 def table_names(cursor: Cursor) -> list[str]:
@@ -94,7 +94,7 @@ def new_fold_id() -> str:
     return secrets.token_hex(8)
 
 
-def create_progress_table(cursor: Cursor, progress: Progress, database: str = "main") -> None:
+def create_progress_table(cursor: Cursor, progress: ApplyProgress, database: str = "main") -> None:
     """With this one row, in place of any that there was."""
     columns = ", ".join(f'?::{sql_type} AS "{column}"' for column, sql_type in _PROGRESS_COLUMNS.items())
     cursor.execute(f"CREATE OR REPLACE TABLE {database}.{PROGRESS_TABLE} AS SELECT {columns}", _as_row(progress))
@@ -106,9 +106,9 @@ def fingerprint(cursor: Cursor, source: str) -> tuple[int, int | None]:
     return count, total
 
 
-def check_count(progress: Progress, table: str, count: int) -> None:
+def check_count(progress: ApplyProgress, table: str, count: int) -> None:
     if table != PROGRESS_TABLE and count != (expected := progress.counts.get(table, 0)):
-        raise Inconsistent(f"table {table} has {count} rows, and should have {expected}")
+        raise DatabaseInconsistent(f"table {table} has {count} rows, and should have {expected}")
 
 
 class Database:
@@ -207,18 +207,18 @@ class Database:
                     batches = list(in_batches(cursor, table, positions, _BATCH_BYTES))
                 yield from batches
             elif positions:
-                yield among(positions)
+                yield position_filter(positions)
 
     def columns_of(self, table: str) -> list[str]:
         """Empty if there is no such table."""
         with self.cursor() as cursor:
             return list(_columns_of(cursor, table)) if table in table_names(cursor) else []
 
-    def progress(self) -> Progress:
+    def progress(self) -> ApplyProgress:
         with self.cursor() as cursor:
             return read_progress(cursor)
 
-    def has_fold(self, fold_id: str) -> bool:
+    def has_commit(self, fold_id: str) -> bool:
         """Whether that fold was made in this file, and after the last purge, migration and retention."""
         query = f"SELECT 1 FROM {PROGRESS_TABLE} WHERE json_extract_string(decode(state), '$.fold_id') = ?"
         return bool(fold_id and self.query(query, [fold_id]))
@@ -230,7 +230,7 @@ class Database:
             for table in {*table_names(cursor), *progress.counts}:
                 check_count(progress, table, cursor.execute(f'SELECT count(*) FROM "{table}"').fetchall()[0][0])
 
-    def read_every_row(self) -> Progress:
+    def read_every_row(self) -> ApplyProgress:
         """DuckDB checks a block only when it reads it, so a damaged file can open and even count."""
         with self.transaction() as cursor:
             progress = read_progress(cursor)
@@ -261,7 +261,7 @@ class Database:
             return False
         return True
 
-    def fold(self, frames: Sequence[Frame], before: Progress) -> Progress:
+    def fold(self, frames: Sequence[JournalFrame], before: ApplyProgress) -> ApplyProgress:
         """Add the frames that follow `before`, all or none."""
         by_table: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for frame in frames:
@@ -279,11 +279,13 @@ class Database:
                 counts[table] = counts.get(table, 0) + len(rows)
                 with cursor.appender(table) as appender:
                     appender.append_rows(list(map(itemgetter(*self._columns[table]), rows)))
-            after = Progress(frames[-1].sequence, before.format, frames[-1].epoch, positions, counts, new_fold_id())
+            after = ApplyProgress(
+                frames[-1].sequence, before.format, frames[-1].epoch, positions, counts, new_fold_id()
+            )
             _append_progress(cursor, after)
         return after
 
-    def rebuild_tables(self, selects: Mapping[str, str], before: Progress, layout: Layout) -> Progress:
+    def rebuild_tables(self, selects: Mapping[str, str], before: ApplyProgress, layout: TableLayout) -> ApplyProgress:
         """Replace whole tables by queries over the old ones, all or none. A table only in `layout` starts empty."""
         counts = dict(before.counts)
         with self.transaction() as cursor:
@@ -299,7 +301,7 @@ class Database:
         self._columns.clear()
         return after
 
-    def replace_by_drafts(self, counts: Mapping[str, int], before: Progress, since: int) -> Progress:
+    def replace_by_drafts(self, counts: Mapping[str, int], before: ApplyProgress, since: int) -> ApplyProgress:
         """All or none. `counts` has each table's new number of rows. The folds before frame `since` are forgotten."""
         after = replace(before, counts=before.counts | dict(counts))
         with self.transaction() as cursor:
@@ -337,9 +339,9 @@ def _replace_by_draft(cursor: Cursor, table: str) -> None:
     cursor.execute(f'DROP TABLE IF EXISTS "{table}"; ALTER TABLE "{DRAFT_PREFIX}{table}" RENAME TO "{table}"')
 
 
-def _append_progress(cursor: Cursor, progress: Progress) -> None:
+def _append_progress(cursor: Cursor, progress: ApplyProgress) -> None:
     cursor.execute(f"INSERT INTO {PROGRESS_TABLE} VALUES (?, ?, ?)", _as_row(progress))
 
 
-def _as_row(progress: Progress) -> list[Any]:
+def _as_row(progress: ApplyProgress) -> list[Any]:
     return [progress.sequence, progress.format, msgspec.json.encode(progress)]

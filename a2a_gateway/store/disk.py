@@ -19,9 +19,9 @@ from rich.filesize import decimal
 from a2a_gateway.config.limits import MIB
 from a2a_gateway.config.settings import DAY, StoreSettings
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.store.database import logs_of
+from a2a_gateway.store.database import wal_files
 from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.journal import first_sequence, segments
+from a2a_gateway.store.journal.files import first_sequence, segments
 from a2a_gateway.store.snapshots import snapshots
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ _FRESH_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Space:
+class DiskSpace:
     """The disk at one moment. Above the room for a purge lie three margins: the admin's, deletes', and other calls'."""
 
     free_bytes: int
@@ -71,11 +71,11 @@ class Space:
         return "no_writes" if margins >= 2 else "deletes_only" if margins >= 1 else "admins_only"
 
 
-def measure_space(folder: DataFolder, settings: StoreSettings) -> Space:
+def measure_space(folder: DataFolder, settings: StoreSettings) -> DiskSpace:
     """The reserve goes by the store's size and not the disk's, except that it is less on a small disk."""
     disk = shutil.disk_usage(folder.root)
     if not settings.reserve_bytes:
-        return Space(disk.free, 0, 0)
+        return DiskSpace(disk.free, 0, 0)
     largest = max(
         database := _database_bytes(folder),
         min(settings.segment_bytes, disk.total // 8),
@@ -85,7 +85,7 @@ def measure_space(folder: DataFolder, settings: StoreSettings) -> Space:
     in_use = size_of([*folder.drafts.glob("*"), *sorted(folder.keys.glob("*.sqlite"))[1:]])
     # A checkpoint writes a table's last row group anew, which can double a small file, and a purge's room with it.
     checkpoint = 2 * min(database, _ROW_GROUP_BYTES)
-    return Space(disk.free, max(0, largest - in_use), min(settings.reserve_bytes, disk.total // 16), checkpoint)
+    return DiskSpace(disk.free, max(0, largest - in_use), min(settings.reserve_bytes, disk.total // 16), checkpoint)
 
 
 def require_room_for_snapshot(folder: DataFolder, settings: StoreSettings, epoch: str) -> None:
@@ -109,21 +109,21 @@ def require_room_for_snapshot(folder: DataFolder, settings: StoreSettings, epoch
         )
 
 
-class Disk:
+class DiskMonitor:
     """The running gateway's watch on the disk. It holds some space in a file, for when another program fills it."""
 
     def __init__(self, folder: DataFolder, settings: StoreSettings) -> None:
         self._folder, self._settings, self._file = folder, settings, folder.root / RESERVE_FILE
-        self._space, self._measured_at = Space(0, 0, 0), 0.0
+        self._space, self._measured_at = DiskSpace(0, 0, 0), 0.0
         self._has_recovered = False
         self._samples: deque[tuple[float, int]] = deque(maxlen=DAY // SAMPLE_SECONDS)
 
     @property
-    def space(self) -> Space:
+    def space(self) -> DiskSpace:
         """As of a moment ago."""
         return self._space if time.monotonic() - self._measured_at < _FRESH_SECONDS else self.measure()
 
-    def measure(self) -> Space:
+    def measure(self) -> DiskSpace:
         before, self._measured_at = self._space.state, time.monotonic()
         with suppress(OSError):  # The store reports a folder that cannot be read.
             self._space = measure_space(self._folder, self._settings)
@@ -203,7 +203,7 @@ def _allocate(path: Path, size: int) -> None:
 
 
 def _database_bytes(folder: DataFolder) -> int:
-    return size_of([folder.database, *logs_of(folder.database)])
+    return size_of([folder.database, *wal_files(folder.database)])
 
 
 def size_of(paths: Iterable[Path]) -> int:

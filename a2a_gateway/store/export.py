@@ -12,11 +12,11 @@ from typing import Any, Literal
 
 import msgspec
 
-from a2a_gateway.cancellation import interruptible
-from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, connect, file_pattern, literal
+from a2a_gateway._lib.cancellation import interruptible
+from a2a_gateway._lib.text import printable
+from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, connect, file_pattern, path_literal
 from a2a_gateway.store.snapshots import draft_in
 from a2a_gateway.store.store import Store
-from a2a_gateway.text import printable
 
 ExportFormat = Literal["jsonl", "parquet", "csv"]
 # Small row groups, because each is built in memory.
@@ -33,7 +33,7 @@ def _csv_line(cells: Iterable[object]) -> bytes:
     return line.getvalue().encode()
 
 
-class Export:
+class ExportFile:
     """The file is open and already unlinked, so that no crash can leave it behind."""
 
     def __init__(self, file: BufferedReader, rows: int) -> None:
@@ -43,13 +43,13 @@ class Export:
 
 
 @dataclass(frozen=True)
-class Exporter:
+class RowExporter:
     columns: dict[str, str]
     """Names and SQL types, for Parquet. CSV has the same names."""
     as_columns: Callable[[Any], Sequence[Any]]
     as_line: Callable[[Any], bytes]
 
-    def write(self, store: Store, pages: Iterable[Sequence[Any]], export_format: ExportFormat) -> Export:
+    def write(self, store: Store, pages: Iterable[Sequence[Any]], export_format: ExportFormat) -> ExportFile:
         as_line = {"jsonl": self.as_line, "parquet": self._as_flat_line, "csv": self._as_csv}[export_format]
         rows = longest = 0
         with draft_in(store.folder) as lines, draft_in(store.folder) as table:
@@ -60,9 +60,9 @@ class Exporter:
                     file.write(line + b"\n")
                     rows, longest = rows + 1, max(longest, len(line))
             if export_format != "parquet":
-                return Export(lines.open("rb"), rows)
+                return ExportFile(lines.open("rb"), rows)
             self._convert(lines, longest, table)
-            return Export(table.open("rb"), rows)
+            return ExportFile(table.open("rb"), rows)
 
     def _as_flat_line(self, row: Any) -> bytes:
         return msgspec.json.encode(dict(zip(self.columns, self.as_columns(row), strict=True)))
@@ -79,5 +79,5 @@ class Exporter:
             # One thread keeps the order, which DuckDB would not promise with a limit in bytes.
             connection.execute("SET temp_directory = ''; SET threads = 1; SET preserve_insertion_order = false")
             connection.execute(
-                f"COPY (FROM {source}) TO {literal(target)} ({PARQUET_OPTIONS}, ROW_GROUP_SIZE_BYTES '8MB')"
+                f"COPY (FROM {source}) TO {path_literal(target)} ({PARQUET_OPTIONS}, ROW_GROUP_SIZE_BYTES '8MB')"
             )

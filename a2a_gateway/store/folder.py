@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from a2a_gateway._lib.files import move, sync_path
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.files import move, sync_path
 
 RETRY_SECONDS = 0.05
 

@@ -6,19 +6,19 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from a2a_gateway._lib.text import timestamp
 from a2a_gateway.errors import StoreDamaged
 from a2a_gateway.store.database import PROGRESS_TABLE, Database, open_to_read
 from a2a_gateway.store.disk import size_of
-from a2a_gateway.store.faults import DATABASE_ERRORS, describe, is_damage
+from a2a_gateway.store.errors import DATABASE_ERRORS, describe, is_damage
 from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.journal import segments
-from a2a_gateway.store.rebuild import Rebuilder, open_waiting, require_content
-from a2a_gateway.store.recovery import journal_faults_of, last_acknowledged, survey_store
+from a2a_gateway.store.journal.files import segments
+from a2a_gateway.store.journal.scan import scan_journal
+from a2a_gateway.store.recovery.rebuild import StoreRebuilder, open_waiting, require_content
+from a2a_gateway.store.recovery.startup import find_journal_faults, last_acknowledged, scan_store
 from a2a_gateway.store.snapshots import snapshots
-from a2a_gateway.store.store import Store, holding
-from a2a_gateway.store.survey import survey_journal
+from a2a_gateway.store.store import Store, lock_store
 from a2a_gateway.store.tables import layout_of
-from a2a_gateway.text import timestamp
 
 Report = dict[str, Any]
 
@@ -26,15 +26,15 @@ Report = dict[str, Any]
 async def status(store: Store) -> Report:
     """It waits for no snapshot or purge, so a file that one removes meanwhile is left out."""
     [(folds,)] = await store.scan(lambda database: database.query(f"SELECT count(*) FROM {PROGRESS_TABLE}"))
-    folder, counts = store.folder, store.follower.progress.counts | {PROGRESS_TABLE: folds}
-    shared = {name: table.SHARED for table in store.blueprint.tables for name in layout_of([table])}
+    folder, counts = store.folder, store.applier.progress.counts | {PROGRESS_TABLE: folds}
+    shared = {name: table.SHARED for table in store.schema.tables for name in layout_of([table])}
     shared[PROGRESS_TABLE] = True
     taken = []
     for snapshot in snapshots(folder):
         with suppress(FileNotFoundError):
             taken.append(describe_snapshot(snapshot.path))
     return {
-        "format": store.blueprint.format,
+        "format": store.schema.format,
         "epoch": store.epoch.number,
         "frames": store.writer.sequence,
         "database_bytes": size_of([folder.database]),
@@ -57,31 +57,31 @@ def describe_snapshot(path: Path) -> Report:
 async def verify_running(store: Store) -> Report:
     """Damage that it meets in the database is repaired on the spot, as any read's would be."""
     folder, problems = store.folder, list[str]()
-    async with store.chore:
-        before, end = store.follower.database, store.writer.sequence
+    async with store.maintenance_lock:
+        before, end = store.applier.database, store.writer.sequence
         progress = await store.long_scan(Database.read_every_row)
-        if store.follower.database is not before:
+        if store.applier.database is not before:
             problems.append(f"{folder.database.name} was damaged, and has now been rebuilt")
-        survey = await asyncio.to_thread(survey_journal, segments(folder.journal), store.epoch.id)
-        problems += journal_faults_of(folder, survey, end)
+        scan = await asyncio.to_thread(scan_journal, segments(folder.journal), store.epoch.id)
+        problems += find_journal_faults(folder, scan, end)
         problems += await asyncio.to_thread(_snapshot_faults, folder)
         problems += await store.keys.check()
     return _report(folder, problems, sum(progress.counts.values()), end)
 
 
-def verify_stopped(rebuilder: Rebuilder) -> Report:
+def verify_offline(rebuilder: StoreRebuilder) -> Report:
     folder, problems, rows, end = rebuilder.folder, list[str](), 0, 0
-    with holding(rebuilder):
-        mark, survey = survey_store(folder, rebuilder.blueprint)
+    with lock_store(rebuilder):
+        mark, scan = scan_store(folder, rebuilder.schema)
         try:
-            _, end = last_acknowledged(mark, survey)
+            _, end = last_acknowledged(mark, scan)
         except StoreDamaged as error:
             problems.append(str(error).partition("\n")[0])
-        problems += journal_faults_of(folder, survey, end)
-        with _noting_damage(folder.database.name, problems), closing(open_stopped(rebuilder)) as database:
+        problems += find_journal_faults(folder, scan, end)
+        with _noting_damage(folder.database.name, problems), closing(open_offline(rebuilder)) as database:
             progress = database.read_every_row()
             rows = sum(progress.counts.values())
-            if survey.epoch not in (None, progress.epoch):
+            if scan.epoch not in (None, progress.epoch):
                 problems.append(f"{folder.database.name}: it belongs to another store or epoch")
             elif mark and progress.sequence < mark.folded:
                 problems.append(f"{folder.database.name}: it has lost its commits after frame {progress.sequence}")
@@ -89,7 +89,7 @@ def verify_stopped(rebuilder: Rebuilder) -> Report:
     return _report(folder, problems, rows, end)
 
 
-def open_stopped(rebuilder: Rebuilder) -> Database:
+def open_offline(rebuilder: StoreRebuilder) -> Database:
     require_content(rebuilder.folder.database)
     return open_waiting(rebuilder.folder.database, rebuilder.settings, read_only=True)
 

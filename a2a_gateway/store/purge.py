@@ -13,20 +13,20 @@ from pathlib import Path
 
 import msgspec
 
-from a2a_gateway import clock
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.files import move, replace_file, sync_data, sync_path
 from a2a_gateway.errors import GatewayError, Refusal
-from a2a_gateway.files import move, replace_file, sync_data, sync_path
-from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, Database, Progress, logs_of, open_to_read
-from a2a_gateway.store.erasure import Erasure, PurgeRow
-from a2a_gateway.store.faults import DATABASE_ERRORS, Inconsistent, describe
+from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, ApplyProgress, Database, open_to_read, wal_files
+from a2a_gateway.store.errors import DATABASE_ERRORS, DatabaseInconsistent, describe
 from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.frames import Frame, read_frames
-from a2a_gateway.store.rebuild import close_whole
-from a2a_gateway.store.recount import recount
-from a2a_gateway.store.replay import replay
-from a2a_gateway.store.salvage import is_database, is_journal, is_write_ahead_log, unless_damaged
+from a2a_gateway.store.journal.frames import JournalFrame, read_frames
+from a2a_gateway.store.purge_edits import PurgeEdits, PurgeRow
+from a2a_gateway.store.recovery.rebuild import checkpoint_and_close
+from a2a_gateway.store.recovery.replay import replay
+from a2a_gateway.store.recovery.salvage import ignoring_damage, is_database, is_journal, is_write_ahead_log
 from a2a_gateway.store.snapshots import copy_tables, discard, draft_in, snapshots
 from a2a_gateway.store.store import Store
+from a2a_gateway.store.usage_recount import recount
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ async def unfinished_purges(store: Store) -> list[PurgeRow]:
 
 async def finish_purges(store: Store, clear_indexes: ClearIndexes) -> list[str]:
     """Returns the damaged files that it had to delete, or to delete a part of."""
-    async with store.chore:
+    async with store.maintenance_lock:
         purges = await unfinished_purges(store)
         return await _carry_out(store, purges, clear_indexes) if purges else []
 
@@ -75,17 +75,17 @@ def unknown_files(folder: DataFolder) -> list[str]:
 
 
 async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: ClearIndexes) -> list[str]:
-    folder, erasure = store.folder, Erasure(purges)
+    folder, edits = store.folder, PurgeEdits(purges)
     for segment in await store.writer.end_segment():
-        await asyncio.to_thread(_clear_segment, folder, segment, erasure)
+        await asyncio.to_thread(_clear_segment, folder, segment, edits)
     for snapshot in snapshots(folder):
-        if not await asyncio.to_thread(_clear_copy, folder, snapshot.path, erasure):
+        if not await asyncio.to_thread(_clear_copy, folder, snapshot.path, edits):
             log.error("STORE DAMAGE: snapshot %s cannot be read, and is set aside", snapshot.path.name)
             folder.move_aside(snapshot.path)
     # After those, since a recovery on the way would rebuild it from them.
     async with store.keys.building:
         store.keys.prevent_resuming()
-        await _clear_database(store, erasure)
+        await _clear_database(store, edits)
         await store.keys.rebuild()
     # Last, since each step so far may have set a file aside, and a search may have indexed the value again.
     deleted = await asyncio.to_thread(_clear_set_aside, folder, purges)
@@ -106,7 +106,7 @@ async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: Cl
 
 async def _is_refunded(store: Store, purge: PurgeRow) -> bool:
     """Whether a later version or a deletion has given the room back. That spares a scan."""
-    for table in store.blueprint.tables:
+    for table in store.schema.tables:
         if table.VERSIONED and purge.table == table.TABLE and not purge.id.endswith(REPEAT_MARK):
             [newest] = await store.look_up(table, [purge.target], values=False)
             return newest is None or newest.position > purge.last_position or getattr(newest, "deleted", False)
@@ -116,15 +116,15 @@ async def _is_refunded(store: Store, purge: PurgeRow) -> bool:
 def _clear_set_aside(folder: DataFolder, purges: Sequence[PurgeRow]) -> list[str]:
     """What can be read is rewritten. What cannot may hold the value, and is deleted."""
     # These files may be of another epoch, in which the same positions were other rows'.
-    erasure = Erasure(msgspec.structs.replace(purge, last_position=_EVERY_POSITION) for purge in purges)
+    edits = PurgeEdits(msgspec.structs.replace(purge, last_position=_EVERY_POSITION) for purge in purges)
     # Damage that came after a finished purge does not hold its value, and may be all that is left of other rows.
     deletes = not all(purge.id.endswith(REPEAT_MARK) for purge in purges)
     deleted = []
     for path in folder.paths_set_aside():
         if is_journal(path):
-            is_whole = _clear_frames(folder, path, erasure, keeps_damage=not deletes)
+            is_whole = _clear_frames(folder, path, edits, keeps_damage=not deletes)
         else:
-            is_whole = _clear_copy(folder, path, erasure) if is_database(path) else not is_write_ahead_log(path)
+            is_whole = _clear_copy(folder, path, edits) if is_database(path) else not is_write_ahead_log(path)
         if deletes and not is_whole:
             if not (is_journal(path) and path.stat().st_size):
                 path.unlink()
@@ -134,20 +134,20 @@ def _clear_set_aside(folder: DataFolder, purges: Sequence[PurgeRow]) -> list[str
     return deleted
 
 
-def _clear_segment(folder: DataFolder, segment: Path, erasure: Erasure) -> None:
+def _clear_segment(folder: DataFolder, segment: Path, edits: PurgeEdits) -> None:
     content = segment.read_bytes()
-    if not all(isinstance(item, Frame) for item in read_frames(content)):
+    if not all(isinstance(item, JournalFrame) for item in read_frames(content)):
         log.error("STORE DAMAGE: journal: %s is damaged, and a copy is set aside", segment.name)
         replace_file(folder.place_aside(segment.name), content, 0o600)
-    _clear_frames(folder, segment, erasure, keeps_damage=False)
+    _clear_frames(folder, segment, edits, keeps_damage=False)
 
 
-def _clear_frames(folder: DataFolder, path: Path, erasure: Erasure, *, keeps_damage: bool) -> bool:
+def _clear_frames(folder: DataFolder, path: Path, edits: PurgeEdits, *, keeps_damage: bool) -> bool:
     """Whether the file was nothing but whole frames."""
     content = path.read_bytes()
     items = list(read_frames(content))
     cleared = b"".join(
-        erasure.frame(item).encode() if isinstance(item, Frame) else content[item.start : item.end] * keeps_damage
+        edits.frame(item).encode() if isinstance(item, JournalFrame) else content[item.start : item.end] * keeps_damage
         for item in items
     )
     if cleared != content:
@@ -157,21 +157,21 @@ def _clear_frames(folder: DataFolder, path: Path, erasure: Erasure, *, keeps_dam
                 file.flush()
                 sync_data(file.fileno())
             move(draft, path)
-    return all(isinstance(item, Frame) for item in items)
+    return all(isinstance(item, JournalFrame) for item in items)
 
 
-def _clear_copy(folder: DataFolder, path: Path, erasure: Erasure) -> bool:
+def _clear_copy(folder: DataFolder, path: Path, edits: PurgeEdits) -> bool:
     """Of a snapshot, or a database that was set aside. False if it cannot be read, and so is unchanged."""
-    with draft_in(folder) as draft, unless_damaged():
+    with draft_in(folder) as draft, ignoring_damage():
         with open_to_read(path) as database:
-            copy_tables(database, draft, erasure.selects(database))
+            copy_tables(database, draft, edits.selects(database))
         shutil.copystat(path, draft)  # A snapshot's time is its file's.
         move(draft, path)
         return True
     return False
 
 
-async def _clear_database(store: Store, erasure: Erasure) -> None:
+async def _clear_database(store: Store, edits: PurgeEdits) -> None:
     """Into a new file, because DuckDB leaves old values in the blocks that it frees.
 
     Folds go on while it is copied, and the copy then gets those frames from the journal.
@@ -180,25 +180,25 @@ async def _clear_database(store: Store, erasure: Erasure) -> None:
 
     def copy(database: Database) -> None:
         discard(draft)
-        copy_tables(database, draft, erasure.selects(database))
+        copy_tables(database, draft, edits.selects(database))
 
-    def bring_forward(end: int) -> Progress:
+    def bring_forward(end: int) -> ApplyProgress:
         with closing(Database(draft, STREAMING_MEMORY_BYTES)) as successor:
-            progress = replay(successor, successor.progress(), folder.journal, store.blueprint, end)
+            progress = replay(successor, successor.progress(), folder.journal, store.schema, end)
             if progress.sequence < end:
-                raise Inconsistent(f"the journal has lost frame {progress.sequence + 1}")
-            close_whole(successor)
+                raise DatabaseInconsistent(f"the journal has lost frame {progress.sequence + 1}")
+            checkpoint_and_close(successor)
         return progress
 
-    def swap(database: Database, progress: Progress) -> tuple[Database, Progress]:
+    def swap(database: Database, progress: ApplyProgress) -> tuple[Database, ApplyProgress]:
         progress = bring_forward(progress.sequence)
         database.close()
-        for log_file in logs_of(folder.database):
+        for log_file in wal_files(folder.database):
             log_file.unlink()
         move(draft, folder.database)
         return Database(folder.database, database.memory_bytes), progress
 
     with draft_in(folder) as draft:
         await store.long_scan(copy)
-        await asyncio.to_thread(bring_forward, store.follower.progress.sequence)
-        await store.follower.exclusively(swap)
+        await asyncio.to_thread(bring_forward, store.applier.progress.sequence)
+        await store.applier.exclusively(swap)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from a2a_gateway.store.database import Database, Progress, check_count, file_pattern, literal
-from a2a_gateway.store.faults import unavailable
+from a2a_gateway.store.database import ApplyProgress, Database, check_count, file_pattern, path_literal
+from a2a_gateway.store.errors import unavailable
 from a2a_gateway.store.snapshots import draft_in
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, pieces_table
@@ -22,17 +22,17 @@ async def drop_rows(store: Store, unwanted: Mapping[type[Row], str]) -> None:
     It is not journalled, and the key index keeps such rows for a while, so readers must not count on their absence.
     """
     async with store.keys.building:
-        await store.follower.catch_up()
-        start = store.follower.progress
+        await store.applier.catch_up()
+        start = store.applier.progress
         # The index must have seen whatever is dropped, or a key's older row would pass for its newest.
         await store.keys.catch_up()
         for row_type, condition in unwanted.items():
             with draft_in(store.folder) as listing:
-                rebuild = _Rebuild(row_type, listing, start)
+                rebuild = _TableRewrite(row_type, listing, start)
                 if await store.long_scan(partial(rebuild.list_dropped, condition)):
                     await _carry_out(store, rebuild)
         # Even with no table to replace, this trims DuckDB's own progress rows.
-        await store.follower.exclusively(lambda db, now: (db, db.replace_by_drafts({}, now, start.sequence)))
+        await store.applier.exclusively(lambda db, now: (db, db.replace_by_drafts({}, now, start.sequence)))
     await store.keys.compact_if_due()
 
 
@@ -41,10 +41,10 @@ def superseded(row_type: type[Row]) -> str:
     return f'position NOT IN (SELECT max(position) FROM "{row_type.TABLE}" GROUP BY lookup)'
 
 
-class _Rebuild:
+class _TableRewrite:
     """One table and its pieces, on their way into drafts. Only rows from before `start` are dropped."""
 
-    def __init__(self, row_type: type[Row], listing: Path, start: Progress) -> None:
+    def __init__(self, row_type: type[Row], listing: Path, start: ApplyProgress) -> None:
         self._table, self._listing, self._start = row_type.TABLE, listing, start
         self._counts = dict.fromkeys([self._table, *([pieces_table(self._table)] if row_type.LARGE else [])], 0)
         self._database: Database | None = None
@@ -58,13 +58,13 @@ class _Rebuild:
         [(self._dropped,)] = database.query(f"SELECT count(*) {rows}")
         if not self._dropped or self._dropped < WORTH_REBUILDING * self._start.counts[self._table]:
             return False
-        copy = f"COPY (SELECT position {rows} ORDER BY 1) TO {literal(self._listing)} (FORMAT parquet)"
+        copy = f"COPY (SELECT position {rows} ORDER BY 1) TO {path_literal(self._listing)} (FORMAT parquet)"
         [(self._dropped,)] = database.query(copy)
         [(self._next,)] = database.query(f'SELECT min(position) FROM "{self._table}"')
         self._database = database
         return True
 
-    def step(self, database: Database, progress: Progress) -> tuple[Database, Progress]:
+    def step(self, database: Database, progress: ApplyProgress) -> tuple[Database, ApplyProgress]:
         """Copy the next rows. The step that reaches the table's end also replaces it."""
         if database is not self._database:
             raise unavailable("DuckDB was reopened during retention")
@@ -91,11 +91,11 @@ class _Rebuild:
         return database, database.replace_by_drafts(self._counts, progress, self._start.sequence)
 
 
-async def _carry_out(store: Store, rebuild: _Rebuild) -> None:
-    def drop_drafts(database: Database, progress: Progress) -> tuple[Database, Progress]:
+async def _carry_out(store: Store, rebuild: _TableRewrite) -> None:
+    def drop_drafts(database: Database, progress: ApplyProgress) -> tuple[Database, ApplyProgress]:
         database.drop_leftovers()
         return database, progress
 
-    await store.follower.exclusively(drop_drafts)  # A round that was cancelled leaves them.
+    await store.applier.exclusively(drop_drafts)  # A round that was cancelled leaves them.
     while not rebuild.is_done:
-        await store.follower.exclusively(rebuild.step)
+        await store.applier.exclusively(rebuild.step)

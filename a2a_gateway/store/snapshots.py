@@ -6,29 +6,29 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
-from a2a_gateway.files import move, sync_path
+from a2a_gateway._lib.files import move, sync_path
 from a2a_gateway.store.database import (
     PROGRESS_TABLE,
     THREAD_MEMORY_BYTES,
+    ApplyProgress,
     Database,
-    Progress,
     check_count,
     create_progress_table,
     fingerprint,
-    literal,
-    logs_of,
     new_fold_id,
     open_to_read,
+    path_literal,
     read_progress,
     table_names,
+    wal_files,
 )
-from a2a_gateway.store.faults import Inconsistent
+from a2a_gateway.store.errors import DatabaseInconsistent
 from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.journal import first_sequence, segments
+from a2a_gateway.store.journal.files import first_sequence, segments
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class SnapshotFile:
     path: Path
 
     @property
@@ -37,17 +37,17 @@ class Snapshot:
         return int(self.path.name[:20])
 
 
-def snapshots(folder: DataFolder, epoch: str | None = None) -> list[Snapshot]:
+def snapshots(folder: DataFolder, epoch: str | None = None) -> list[SnapshotFile]:
     """Oldest first."""
-    return [Snapshot(path) for path in sorted(folder.snapshots.glob("[0-9]" * 20 + f"-{epoch or '*'}.duckdb"))]
+    return [SnapshotFile(path) for path in sorted(folder.snapshots.glob("[0-9]" * 20 + f"-{epoch or '*'}.duckdb"))]
 
 
-def take_snapshot(database: Database, folder: DataFolder) -> Snapshot:
+def take_snapshot(database: Database, folder: DataFolder) -> SnapshotFile:
     with draft_in(folder) as draft:
         progress = copy_tables(database, draft)
         target = folder.snapshots / f"{progress.sequence:020d}-{progress.epoch}.duckdb"
         move(draft, target)
-    return Snapshot(target)
+    return SnapshotFile(target)
 
 
 def prune(folder: DataFolder, epoch: str, keep: int) -> None:
@@ -64,7 +64,7 @@ def prune(folder: DataFolder, epoch: str, keep: int) -> None:
             sync_path(folder.journal)  # One by one, so that a crash cannot leave a gap.
 
 
-def copy_tables(database: Database, target: Path, changes: Mapping[str, str] | None = None) -> Progress:
+def copy_tables(database: Database, target: Path, changes: Mapping[str, str] | None = None) -> ApplyProgress:
     """Copy the tables as of one moment, while writes go on, into a new file.
 
     `changes` gives a table a SELECT to copy in its place. The copy has none of the original's folds, so that no key
@@ -72,7 +72,7 @@ def copy_tables(database: Database, target: Path, changes: Mapping[str, str] | N
     """
     expected = {}
     with database.cursor() as cursor:
-        cursor.execute(f"ATTACH {literal(target)} AS {target.stem} (READ_WRITE)")
+        cursor.execute(f"ATTACH {path_literal(target)} AS {target.stem} (READ_WRITE)")
     try:
         with database.transaction() as cursor:
             progress = replace(read_progress(cursor), fold_id=new_fold_id())
@@ -86,8 +86,8 @@ def copy_tables(database: Database, target: Path, changes: Mapping[str, str] | N
         database.query(f"DETACH {target.stem}")
     with open_to_read(target, THREAD_MEMORY_BYTES) as copy, copy.cursor() as cursor:
         found = {table: fingerprint(cursor, f'"{table}"') for table in expected}
-        if logs_of(target) or (found, read_progress(cursor)) != (expected, progress):
-            raise Inconsistent("a copy of the tables did not read back as it was written")
+        if wal_files(target) or (found, read_progress(cursor)) != (expected, progress):
+            raise DatabaseInconsistent("a copy of the tables did not read back as it was written")
     sync_path(target)
     return progress
 
@@ -103,5 +103,5 @@ def draft_in(folder: DataFolder) -> Iterator[Path]:
 
 
 def discard(draft: Path) -> None:
-    for path in (*logs_of(draft), draft):
+    for path in (*wal_files(draft), draft):
         path.unlink(missing_ok=True)

@@ -5,19 +5,19 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from typing import Any, TypeVar
 
+from a2a_gateway._lib.shares import FairExecutor, share_lock
 from a2a_gateway.errors import GatewayError, StoreDamaged
-from a2a_gateway.shares import FairExecutor, own_queue_for
+from a2a_gateway.store.applier import JournalApplier
 from a2a_gateway.store.database import Database
-from a2a_gateway.store.faults import DATABASE_ERRORS, describe
-from a2a_gateway.store.follower import Follower
-from a2a_gateway.store.journal import Journal
+from a2a_gateway.store.errors import DATABASE_ERRORS, describe
+from a2a_gateway.store.journal.files import Journal
+from a2a_gateway.store.journal.watermark import WatermarkFile
 from a2a_gateway.store.key_index.key_index import KeyIndex
-from a2a_gateway.store.rebuild import WHAT_TO_DO, Rebuilder
-from a2a_gateway.store.recovery import recover
-from a2a_gateway.store.tables import Epoch, Row, lookup_of
+from a2a_gateway.store.recovery.rebuild import WHAT_TO_DO, StoreRebuilder
+from a2a_gateway.store.recovery.startup import recover
+from a2a_gateway.store.tables import EpochRow, Row, lookup_of
 from a2a_gateway.store.transaction import KeyLocks, Transaction
-from a2a_gateway.store.watermark import WatermarkFile
-from a2a_gateway.store.writer import Writer
+from a2a_gateway.store.writer import StoreWriter
 
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
@@ -30,21 +30,21 @@ _INDEX_WAIT_SECONDS = 10  # At a start. A key index that takes longer is built w
 class Store:
     """Every read sees every acknowledged row, whether or not DuckDB has it yet."""
 
-    epoch: Epoch
+    epoch: EpochRow
 
-    def __init__(self, rebuilder: Rebuilder, writer: Writer, follower: Follower) -> None:
-        self.folder, self.blueprint, self.settings = rebuilder.folder, rebuilder.blueprint, rebuilder.settings
-        self.writer, self.follower = writer, follower
+    def __init__(self, rebuilder: StoreRebuilder, writer: StoreWriter, applier: JournalApplier) -> None:
+        self.folder, self.schema, self.settings = rebuilder.folder, rebuilder.schema, rebuilder.settings
+        self.writer, self.applier = writer, applier
         self._locks = KeyLocks()
-        self.keys = KeyIndex(self.folder.keys, self.blueprint.tables, writer, follower)
+        self.keys = KeyIndex(self.folder.keys, self.schema.tables, writer, applier)
         scans = min(_MOST_SCANS, self.settings.memory_bytes // _BYTES_PER_SCAN)
         self._scans = FairExecutor("scan", threads=scans, threads_each=1)
-        self.chore = asyncio.Lock()
+        self.maintenance_lock = asyncio.Lock()
         """Snapshots, purges, retention, exports and checks take turns, as each needs the files to hold still."""
 
     @property
     def failure(self) -> str | None:
-        return self.writer.failure or self.follower.failure
+        return self.writer.failure or self.applier.failure
 
     def transaction(self) -> Transaction:
         return Transaction(self.writer, self._locks)
@@ -54,7 +54,7 @@ class Store:
         await self.writer.append(rows, admitted=admitted)
 
     def audit_row(self, action: str, details: dict[str, Any]) -> Row:
-        return self.blueprint.audit_row(action, details, self.epoch.id)
+        return self.schema.audit_row(action, details, self.epoch.id)
 
     async def latest(self, row_type: type[R], *key: str) -> R | None:
         return (await self.latest_of_each(row_type, [key]))[0]
@@ -63,17 +63,17 @@ class Store:
         return await self.look_up(row_type, [lookup_of(row_type, *key) for key in keys])
 
     async def look_up(
-        self, row_type: type[R], lookups: Sequence[bytes], *, discreet: bool = False, values: bool = True
+        self, row_type: type[R], lookups: Sequence[bytes], *, constant_time: bool = False, values: bool = True
     ) -> list[R | None]:
         """The newest row with each lookup. It does not wait for a fold, a checkpoint or a snapshot.
 
         With `discreet`, every key costs the same work, so that the time taken does not show which ones exist.
         Without `values`, a large value may have nothing but its length.
         """
-        unfolded = self.writer.newest_unfolded
-        found = {lookup: row for lookup in lookups if isinstance(row := unfolded.get(lookup), row_type)}
-        if wanted := [lookup for lookup in lookups if discreet or lookup not in found]:
-            for row in await self.keys.newest(row_type, wanted, discreet=discreet, values=values):
+        unapplied = self.writer.newest_unapplied
+        found = {lookup: row for lookup in lookups if isinstance(row := unapplied.get(lookup), row_type)}
+        if wanted := [lookup for lookup in lookups if constant_time or lookup not in found]:
+            for row in await self.keys.newest(row_type, wanted, constant_time=constant_time, values=values):
                 found.setdefault(row.lookup or b"", row)
         return [found.get(lookup) for lookup in lookups]
 
@@ -82,22 +82,22 @@ class Store:
 
     async def scan(self, work: Callable[[Database], T]) -> T:
         """`work` may be run more than once."""
-        await self.follower.catch_up()
+        await self.applier.catch_up()
         # A share's next query begins once the event loop has dealt with the last one's rows. Otherwise large results
         # would come faster than the loop takes them, and leave it no time for other calls.
-        async with own_queue_for(self._scans):
-            return await self.follower.read(work, self._scans)
+        async with share_lock(self._scans):
+            return await self.applier.read(work, self._scans)
 
     async def long_scan(self, work: Callable[[Database], T]) -> T:
-        await self.follower.catch_up()
-        return await self.follower.read(work, None)
+        await self.applier.catch_up()
+        return await self.applier.read(work, None)
 
     def close(self) -> None:
         self._scans.shutdown()
 
 
 @contextmanager
-def holding(rebuilder: Rebuilder) -> Iterator[None]:
+def lock_store(rebuilder: StoreRebuilder) -> Iterator[None]:
     """Lock the data folder, and put DuckDB's errors in the operator's terms."""
     if not rebuilder.folder.root.is_dir():
         raise StoreDamaged(f"the store's folder, {rebuilder.folder.root}, is missing.\n{WHAT_TO_DO}")
@@ -109,27 +109,27 @@ def holding(rebuilder: Rebuilder) -> Iterator[None]:
 
 
 @asynccontextmanager
-async def open_store(rebuilder: Rebuilder) -> AsyncIterator[Store]:
+async def open_store(rebuilder: StoreRebuilder) -> AsyncIterator[Store]:
     folder, settings = rebuilder.folder, rebuilder.settings
-    with holding(rebuilder), ExitStack() as stack:
+    with lock_store(rebuilder), ExitStack() as stack:
         database, progress = recover(rebuilder)
         stack.callback(database.close)
         watermark = stack.enter_context(closing(WatermarkFile(folder.watermark)))
         watermark.settle(progress.format, progress.epoch, progress.sequence, closed_cleanly=False)
         journal = stack.enter_context(closing(Journal(folder.journal, watermark, settings.segment_bytes)))
-        writer = Writer(journal, progress, settings.queue_bytes)
-        follower = Follower(rebuilder, writer, watermark, database, progress)
-        store = stack.enter_context(closing(Store(rebuilder, writer, follower)))
+        writer = StoreWriter(journal, progress, settings.queue_bytes)
+        applier = JournalApplier(rebuilder, writer, watermark, database, progress)
+        store = stack.enter_context(closing(Store(rebuilder, writer, applier)))
         try:
-            [store.epoch] = await store.select(Epoch, "ORDER BY position DESC LIMIT 1")
+            [store.epoch] = await store.select(EpochRow, "ORDER BY position DESC LIMIT 1")
             with suppress(TimeoutError):
                 await asyncio.wait_for(store.keys.ready(), _INDEX_WAIT_SECONDS)
             yield store
         finally:
             await writer.close()
             await store.keys.close()
-            if await follower.close():
+            if await applier.close():
                 with suppress(OSError):
                     watermark.settle(progress.format, progress.epoch, writer.sequence, closed_cleanly=True)
-            if follower.lost.done():
-                raise follower.lost.result()
+            if applier.lost.done():
+                raise applier.lost.result()

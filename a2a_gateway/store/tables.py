@@ -10,7 +10,7 @@ import msgspec
 _SQL_TYPES = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN", bytes: "BLOB"}
 
 # Each table's columns and their SQL types.
-Layout = dict[str, dict[str, str]]
+TableLayout = dict[str, dict[str, str]]
 
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
@@ -52,7 +52,7 @@ def pieces_table(table: str) -> str:
     return f"{table}_pieces"
 
 
-def layout_of(row_types: Iterable[type[Row]]) -> Layout:
+def layout_of(row_types: Iterable[type[Row]]) -> TableLayout:
     layout = {}
     for row_type in row_types:
         columns = {field.name: _sql_type(field.type) for field in msgspec.structs.fields(row_type)}
@@ -73,7 +73,7 @@ def _sql_type(annotation: Any) -> str:
     return _SQL_TYPES[(typing.get_args(annotation) or [annotation])[0]]
 
 
-class Epoch(Row, kw_only=True):
+class EpochRow(Row, kw_only=True):
     """An unbroken history. A store begins with one, and a restore that loses data begins another."""
 
     TABLE = "epochs"

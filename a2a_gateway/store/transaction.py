@@ -6,8 +6,8 @@ from functools import partial
 from typing import Self
 
 from a2a_gateway.store.tables import Row
-from a2a_gateway.store.usage import Charge, MeteredRow, Payer
-from a2a_gateway.store.writer import Writer
+from a2a_gateway.store.usage import MeteredRow, QuotaHolder, UsageChange
+from a2a_gateway.store.writer import StoreWriter
 
 
 class KeyLocks:
@@ -42,12 +42,12 @@ class KeyLocks:
 class Transaction:
     """Rows that become durable together or not at all. It can be committed more than once."""
 
-    def __init__(self, writer: Writer, locks: KeyLocks) -> None:
+    def __init__(self, writer: StoreWriter, locks: KeyLocks) -> None:
         self._writer, self._locks = writer, locks
         self._rows: list[Row] = []
         self._held: list[bytes] = []
         self._deltas: dict[tuple[str, str], int] = {}
-        self.payer: Callable[[], Payer] | None = None
+        self.payer: Callable[[], QuotaHolder] | None = None
         """Gives the caller whose quota it is held to. Without one, what it writes is not counted."""
         self.written_bytes = 0
 
@@ -84,12 +84,12 @@ class Transaction:
         if uid and delta:
             self._deltas[uid, table] = self._deltas.get((uid, table), 0) + delta
 
-    def require_quota(self) -> Charge | None:
+    def require_quota(self) -> UsageChange | None:
         """Raises Refusal. The answer holds until the next await."""
         if not (self._deltas and self.payer):
             return None
         self._writer.usage.require_quota(self._deltas, payer := self.payer())
-        return Charge(self._deltas, payer)
+        return UsageChange(self._deltas, payer)
 
     async def commit(self, *, admitted: bool = True) -> None:
         if not self._rows:

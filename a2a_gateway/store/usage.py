@@ -87,7 +87,7 @@ SUPERSEDED_USAGE = "position NOT IN (SELECT max(position) FROM usage GROUP BY ui
 SUPERSEDED_ACCOUNTS = "position NOT IN (SELECT max(position) FROM accounts GROUP BY uid)"
 
 
-class Payer(NamedTuple):
+class QuotaHolder(NamedTuple):
     """The caller that makes a write."""
 
     uid: str
@@ -97,14 +97,14 @@ class Payer(NamedTuple):
     """In bytes; 0 for none."""
 
 
-class Charge(NamedTuple):
+class UsageChange(NamedTuple):
     """What one commit changes in the totals."""
 
     deltas: Deltas
-    payer: Payer | None = None
+    payer: QuotaHolder | None = None
 
 
-class Usage:
+class StorageTotals:
     """The totals, in memory: a few numbers for each owner. Only the writer changes them, once they are loaded."""
 
     def __init__(self) -> None:
@@ -126,7 +126,7 @@ class Usage:
     def subject_of(self, uid: str) -> str:
         return account.subject_uid if (account := self.accounts.get(uid)) else uid
 
-    def require_quota(self, deltas: Deltas, payer: Payer) -> None:
+    def require_quota(self, deltas: Deltas, payer: QuotaHolder) -> None:
         """What does not grow is always let through. What is being freed counts only once that is durable."""
         if not payer.quota or (growth := self._growth(deltas, payer)) <= 0:
             return
@@ -142,7 +142,7 @@ class Usage:
                 metadata={"limit": "quota", "quota": str(payer.quota), "used": str(used), "needed": str(growth)},
             )
 
-    def hold(self, charge: Charge) -> int:
+    def hold(self, charge: UsageChange) -> int:
         """Count its growth while it is queued. Returns what to `release`."""
         if not charge.payer or (growth := self._growth(charge.deltas, charge.payer)) <= 0:
             return 0
@@ -152,7 +152,7 @@ class Usage:
     def release(self, subject_uid: str, growth: int) -> None:
         adjust(self._pending, subject_uid, -growth)
 
-    def rows_for(self, charges: Iterable[Charge]) -> list[Row]:
+    def rows_for(self, charges: Iterable[UsageChange]) -> list[Row]:
         """Those that one frame needs: one for each total that it changes, however many writes it has."""
         sums, accounts = Counter[tuple[str, str]](), dict[str, Row]()
         for deltas, payer in charges:
@@ -184,14 +184,14 @@ class Usage:
         adjust(self.by_subject, subject, sign * sum(self._bytes.get(uid, {}).values()))
         adjust(self.inherited, subject, sign * (account.inherited_bytes if account else 0))
 
-    def _changed_account(self, payer: Payer) -> AccountRow | None:
+    def _changed_account(self, payer: QuotaHolder) -> AccountRow | None:
         known = self.accounts.get(payer.uid)
         if known and (known.subject_uid, known.name) == (payer.subject_uid, payer.name):
             return None
         inherited = known.inherited_bytes if known else 0
         return AccountRow(uid=payer.uid, subject_uid=payer.subject_uid, name=payer.name, inherited_bytes=inherited)
 
-    def _growth(self, deltas: Deltas, payer: Payer) -> int:
+    def _growth(self, deltas: Deltas, payer: QuotaHolder) -> int:
         return sum(
             delta for (uid, _), delta in deltas.items() if uid == payer.uid or self.subject_of(uid) == payer.subject_uid
         )

@@ -15,50 +15,50 @@ from typing import NamedTuple
 import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.store.backlog import WRITING_FOR, Backlog
-from a2a_gateway.store.database import Progress
-from a2a_gateway.store.faults import unavailable
-from a2a_gateway.store.frames import Frame
-from a2a_gateway.store.journal import Journal
+from a2a_gateway.store.backlog import WRITING_FOR, WriteBacklog
+from a2a_gateway.store.database import ApplyProgress
+from a2a_gateway.store.errors import unavailable
+from a2a_gateway.store.journal.files import Journal
+from a2a_gateway.store.journal.frames import JournalFrame
 from a2a_gateway.store.tables import Row, lookup_for, number_rows
-from a2a_gateway.store.usage import Charge, Usage
+from a2a_gateway.store.usage import StorageTotals, UsageChange
 
 log = logging.getLogger(__name__)
 
 _ROW_OVERHEAD_BYTES = 256
 
 
-class _Unit(NamedTuple):
+class _QueuedWrite(NamedTuple):
     rows: Sequence[Row]
     weight: int
     durable: asyncio.Future[None]
     afterwards: Callable[[int], None] | None
     caller: str
-    charge: Charge | None
+    charge: UsageChange | None
     growth: int
 
 
-class Batch(NamedTuple):
-    frame: Frame
+class UnappliedFrame(NamedTuple):
+    frame: JournalFrame
     keyed_rows: dict[bytes, Row]
     weight: int
     weights: Counter[str]
     """By caller."""
 
 
-class Writer:
-    def __init__(self, journal: Journal, progress: Progress, queue_bytes: int) -> None:
+class StoreWriter:
+    def __init__(self, journal: Journal, progress: ApplyProgress, queue_bytes: int) -> None:
         self.sequence = progress.sequence
         """The last frame acknowledged."""
-        self.unfolded: list[Batch] = []
+        self.unapplied: list[UnappliedFrame] = []
         """What is acknowledged and not yet in DuckDB."""
-        self.newest_unfolded: dict[bytes, Row] = {}
-        self.backlog, self.usage = Backlog(queue_bytes), Usage()
+        self.newest_unapplied: dict[bytes, Row] = {}
+        self.backlog, self.usage = WriteBacklog(queue_bytes), StorageTotals()
         self.failure: str | None = None
         self.on_backlog: Callable[[], None] = lambda: None
         self._journal = journal
         self._epoch, self._format, self._positions = progress.epoch, progress.format, progress.positions
-        self._queue: list[_Unit] = []
+        self._queue: list[_QueuedWrite] = []
         self._thread = ThreadPoolExecutor(1, "journal")
         self._loop, self._idle = asyncio.get_running_loop(), asyncio.Event()
         self._idle.set()
@@ -76,7 +76,7 @@ class Writer:
         *,
         admitted: bool,
         afterwards: Callable[[int], None] | None = None,
-        charge: Charge | None = None,
+        charge: UsageChange | None = None,
     ) -> asyncio.Future[None]:
         """Queue rows as one atomic unit. The future resolves when they are durable.
 
@@ -95,7 +95,9 @@ class Writer:
         weight = len(msgspec.msgpack.encode(rows)) + _ROW_OVERHEAD_BYTES * len(rows)
         self.backlog.add(caller, weight)
         growth = self.usage.hold(charge) if charge else 0
-        self._queue.append(unit := _Unit(rows, weight, self._loop.create_future(), afterwards, caller, charge, growth))
+        self._queue.append(
+            unit := _QueuedWrite(rows, weight, self._loop.create_future(), afterwards, caller, charge, growth)
+        )
         if self._idle.is_set():
             self._idle.clear()
             self._loop.call_soon(self._begin_frame, context=self._context)
@@ -103,14 +105,14 @@ class Writer:
 
     def forget(self, folded_sequence: int) -> None:
         """DuckDB now answers for the frames up to this one."""
-        folded = [batch for batch in self.unfolded if batch.frame.sequence <= folded_sequence]
-        del self.unfolded[: len(folded)]
+        folded = [batch for batch in self.unapplied if batch.frame.sequence <= folded_sequence]
+        del self.unapplied[: len(folded)]
         for batch in folded:
             for caller, weight in batch.weights.items():
                 self.backlog.remove(caller, weight)
             for lookup, row in batch.keyed_rows.items():
-                if self.newest_unfolded.get(lookup) is row:
-                    del self.newest_unfolded[lookup]
+                if self.newest_unapplied.get(lookup) is row:
+                    del self.newest_unapplied[lookup]
         self.backlog.admit_waiters()
 
     async def end_segment(self) -> list[Path]:
@@ -134,13 +136,15 @@ class Writer:
             for unit in units:
                 weights[unit.caller] += unit.weight
             positions = number_rows(rows, self._positions)
-            frame = Frame.of(self._epoch, self.sequence + 1, rows, self._format)
-            batch = Batch(frame, {row.lookup: row for row in rows if row.lookup}, weights.total(), weights)
+            frame = JournalFrame.of(self._epoch, self.sequence + 1, rows, self._format)
+            batch = UnappliedFrame(frame, {row.lookup: row for row in rows if row.lookup}, weights.total(), weights)
             self._thread.submit(self._write, units, batch, positions, totals)
         except Exception as error:
             self._fail(units, error)
 
-    def _write(self, units: list[_Unit], batch: Batch, positions: dict[str, int], totals: list[Row]) -> None:
+    def _write(
+        self, units: list[_QueuedWrite], batch: UnappliedFrame, positions: dict[str, int], totals: list[Row]
+    ) -> None:
         try:
             self._journal.append(batch.frame)
         except Exception as error:
@@ -148,16 +152,18 @@ class Writer:
         else:
             self._loop.call_soon_threadsafe(self._acknowledge, units, batch, positions, totals, context=self._context)
 
-    def _acknowledge(self, units: list[_Unit], batch: Batch, positions: dict[str, int], totals: list[Row]) -> None:
+    def _acknowledge(
+        self, units: list[_QueuedWrite], batch: UnappliedFrame, positions: dict[str, int], totals: list[Row]
+    ) -> None:
         self.sequence, self._positions, self.failure = batch.frame.sequence, positions, None
-        self.newest_unfolded |= batch.keyed_rows
-        self.unfolded.append(batch)
+        self.newest_unapplied |= batch.keyed_rows
+        self.unapplied.append(batch)
         self.usage.apply(totals)
         if self.backlog.bytes > self.backlog.limit // 8:
             self.on_backlog()
         self._end_frame(units)
 
-    def _fail(self, units: list[_Unit], error: Exception) -> None:
+    def _fail(self, units: list[_QueuedWrite], error: Exception) -> None:
         for unit in units:
             self.backlog.remove(unit.caller, unit.weight)
         self.backlog.admit_waiters()
@@ -166,7 +172,7 @@ class Writer:
         self.failure = f"the journal cannot be written: {error}"
         self._end_frame(units)
 
-    def _end_frame(self, units: list[_Unit]) -> None:
+    def _end_frame(self, units: list[_QueuedWrite]) -> None:
         for rows, weight, durable, afterwards, _, charge, growth in units:
             if charge and charge.payer and growth:
                 self.usage.release(charge.payer.subject_uid, growth)

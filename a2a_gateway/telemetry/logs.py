@@ -5,12 +5,12 @@ import logging
 import time
 import traceback
 
+from a2a_gateway._lib.text import printable, timestamp
 from a2a_gateway.config.settings import LogFormat
-from a2a_gateway.telemetry.observation import current
-from a2a_gateway.text import printable, timestamp
+from a2a_gateway.telemetry.observation import current_observation
 
 
-class TextFormatter(logging.Formatter):
+class TextLogFormatter(logging.Formatter):
     converter = time.gmtime  # type: ignore[assignment]
 
     def __init__(self) -> None:
@@ -24,7 +24,7 @@ class TextFormatter(logging.Formatter):
         return line
 
 
-class JsonFormatter(logging.Formatter):
+class JsonLogFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": timestamp(record.created),
@@ -41,7 +41,7 @@ class JsonFormatter(logging.Formatter):
 
 def log_to_stderr(log_format: LogFormat) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
+    handler.setFormatter(JsonLogFormatter() if log_format == "json" else TextLogFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(log_format == "json")
     logging.getLogger("a2a_gateway").setLevel(logging.INFO)
@@ -50,7 +50,7 @@ def log_to_stderr(log_format: LogFormat) -> None:
 
 
 def _request_ids() -> dict[str, str]:
-    if (request := current()) is None:
+    if (request := current_observation()) is None:
         return {}
     ids = {"decision_id": request.decision_id, "trace_id": request.trace_id}
     return {name: value for name, value in ids.items() if value}

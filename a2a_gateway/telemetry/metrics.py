@@ -19,7 +19,7 @@ from a2a_gateway.audit.records import Record
 
 PREFIX = "a2a_gateway_"
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-Upstream = tuple[Literal["agent", "tool_server"], str]
+UpstreamLabels = tuple[Literal["agent", "tool_server"], str]
 
 # From a read of the store to a model's longest answer.
 _SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -43,7 +43,7 @@ class _Series(dict[tuple[str, ...], M]):
             del self[labels]
 
 
-class Metrics:
+class PrometheusMetrics:
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]  # They would double the counters' series.
         self._registry = registry = CollectorRegistry()
@@ -72,7 +72,7 @@ class Metrics:
         self._upstream_seconds = histogram(
             "upstream_response_seconds", "The wait for an upstream's first answer, or its failure.", "kind", "upstream"
         )
-        self._upstreams: set[Upstream] = set()
+        self._upstreams: set[UpstreamLabels] = set()
 
     def count_decision(self, decision: Record) -> None:
         action, stage, reason = decision.action or "", decision.stage or "", decision.reason or ""
@@ -92,12 +92,12 @@ class Metrics:
         for check, treatment in {(each.partition("/")[0], each.rpartition(" ")[2]) for each in findings}:
             self._findings[check, treatment].inc()
 
-    def count_upstream(self, upstream: Upstream, reason: str | None, seconds: float) -> None:
+    def count_upstream(self, upstream: UpstreamLabels, reason: str | None, seconds: float) -> None:
         self._upstreams.add(upstream)
         self._upstream_results[*upstream, "failed" if reason else "ok", reason or ""].inc()
         self._upstream_seconds[upstream].observe(seconds)
 
-    def keep_only(self, upstreams: Set[Upstream]) -> None:
+    def keep_only(self, upstreams: Set[UpstreamLabels]) -> None:
         for upstream in self._upstreams - upstreams:
             self._upstream_results.remove(upstream)
             self._upstream_seconds.remove(upstream)

@@ -6,31 +6,31 @@ from contextvars import ContextVar
 
 from a2a_gateway.audit.records import Record
 from a2a_gateway.errors import Reason
-from a2a_gateway.telemetry.observer import Observer
+from a2a_gateway.telemetry.sinks import Telemetry
 from a2a_gateway.telemetry.trace_context import TraceContext
-from a2a_gateway.telemetry.tracing import Span
+from a2a_gateway.telemetry.tracing import TraceSpan
 
 _calls = logging.getLogger("a2a_gateway.calls")
-_current: ContextVar["Observation | None"] = ContextVar("observation", default=None)
+_current: ContextVar["RequestObservation | None"] = ContextVar("observation", default=None)
 # As in HTTP's conventions for a server span, a refusal that the caller earned is no error.
 _FAULTS = {reason.name for reason in Reason if reason.http_status >= 500 and reason is not Reason.INTERRUPTED}
 _FAULTS |= {"server_error"}
 
 
-def current() -> "Observation | None":
+def current_observation() -> "RequestObservation | None":
     """A task inherits it from the request that started it, and loses it when that request ends."""
     observation = _current.get()
     return observation if observation and observation.is_open else None
 
 
-class Observation:
-    def __init__(self, observer: Observer, decision_id: str | None, trace: TraceContext | None) -> None:
+class RequestObservation:
+    def __init__(self, observer: Telemetry, decision_id: str | None, trace: TraceContext | None) -> None:
         self.observer, self.decision_id, self.trace = observer, decision_id, trace
         self.is_open = False
         self._began = time.perf_counter()
         self._decision: Record | None = None
         self._result: Record | None = None
-        self._span: Span | None = None
+        self._span: TraceSpan | None = None
         self._is_shown = False
 
     @property
@@ -56,7 +56,7 @@ class Observation:
             return
         if self._decision is None:
             # The span starts late and is backdated: only now is it known who asks, and in which trace.
-            self._is_shown = not is_only_counted if record.principal_uid else self.observer.has_room_for_stranger()
+            self._is_shown = not is_only_counted if record.principal_uid else self.observer.may_log_anonymous()
             if self._is_shown and (tracer := self.observer.tracer):
                 name, seconds = record.action or "request", time.perf_counter() - self._began
                 self._span = tracer.start(name, "server", self.trace, seconds)
@@ -83,13 +83,13 @@ class Observation:
             _calls.info("call", extra={"facts": facts | {"duration_ms": round(seconds * 1000, 2)}})
 
 
-class OAuthObservation(Observation):
+class OAuthObservation(RequestObservation):
     def _count(self, seconds: float) -> None:
         if self._decision:  # Showing metadata or a page decides nothing.
             self.observer.metrics.count_oauth(self._decision)
 
 
-class GateObservation(Observation):
+class GateObservation(RequestObservation):
     _is_counted = _streams = False
     blocked_by: str | None = None
     """The guard's check that stopped the request or the reply, which is in no record's findings."""
@@ -98,7 +98,7 @@ class GateObservation(Observation):
         super().__enter__()
         self.observer.metrics.open_calls.inc()
 
-    def going_ahead(self, *, streams: bool) -> None:
+    def note_permitted(self, *, streams: bool) -> None:
         """The decision is durable. It is counted now, since a stream's result may be an hour away."""
         self._count_decision()
         if streams:

@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 from a2a_gateway.telemetry.trace_context import TraceContext
 
 
-class Span(Protocol):
+class TraceSpan(Protocol):
     @property
     def context(self) -> TraceContext | None:
         """None if the SDK is disabled."""
@@ -17,4 +17,4 @@ class Span(Protocol):
 class Tracer(Protocol):
     def start(
         self, name: str, kind: Literal["server", "client"], parent: TraceContext | None, seconds_ago: float = 0
-    ) -> Span: ...
+    ) -> TraceSpan: ...

@@ -12,16 +12,16 @@ from urllib.parse import quote_plus
 import aiohttp
 import msgspec
 
-from a2a_gateway import clock
-from a2a_gateway.config.callers import SignIn
-from a2a_gateway.config.fields import Secret
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.text import decode_text, printable
+from a2a_gateway.config.fields import SecretSource
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.tls_files import TlsFileError, client_context, load_chain
-from a2a_gateway.config.trust import OAuthLogin, UpstreamEntry
+from a2a_gateway.config.trust import OAuthCredential, UpstreamEntry
+from a2a_gateway.config.trust_callers import OidcSignInSettings
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.text import decode_text, printable
-from a2a_gateway.upstream.card_fetch import Fetcher
-from a2a_gateway.upstream.http import BodyTooLarge, describe, read_body
+from a2a_gateway.net.http import BodyTooLarge, describe_error, read_body
+from a2a_gateway.upstream.fetch import DocumentFetcher
 
 T = TypeVar("T")
 
@@ -34,13 +34,13 @@ class CredentialError(GatewayError):
     """For admins. It never holds a secret."""
 
 
-class _Token(msgspec.Struct):
+class _TokenResponse(msgspec.Struct):
     access_token: Annotated[str, msgspec.Meta(pattern=r"^[!-~]+\Z")]
     token_type: Annotated[str, msgspec.Meta(pattern=r"(?i)^bearer\Z")] = "Bearer"  # noqa: S105
     expires_in: float | None = None
 
 
-class Credentials:
+class UpstreamCredentials:
     """Files are read again when they change, so a secret or a certificate rotates without a restart."""
 
     def __init__(self, entry: UpstreamEntry, home: Path, session: aiohttp.ClientSession, limits: Limits) -> None:
@@ -87,7 +87,7 @@ class Credentials:
             raise CredentialError(f"its TLS files ({printable(names)}) cannot be used: {reason}") from None
         return self._contexts[with_system_roots][1]
 
-    async def _access_token(self, oauth: OAuthLogin) -> str:
+    async def _access_token(self, oauth: OAuthCredential) -> str:
         async with self._fetching:
             if clock.now() >= self._token_until:
                 try:
@@ -100,10 +100,10 @@ class Credentials:
             raise CredentialError(str(self._token))
         return self._token
 
-    async def _fetch_token(self, oauth: OAuthLogin) -> _Token:
+    async def _fetch_token(self, oauth: OAuthCredential) -> _TokenResponse:
         form = oauth.parameters | {"grant_type": "client_credentials"}
-        fetcher = Fetcher(self._session, self._limits, self.tls(with_system_roots=True))
-        return await request_token(fetcher, oauth.token_url, form, oauth, self._home, _Token)
+        fetcher = DocumentFetcher(self._session, self._limits, self.tls(with_system_roots=True))
+        return await request_token(fetcher, oauth.token_url, form, oauth, self._home, _TokenResponse)
 
 
 def _version_of(path: Path) -> tuple[int, ...]:
@@ -113,7 +113,12 @@ def _version_of(path: Path) -> tuple[int, ...]:
 
 
 async def request_token(
-    fetcher: Fetcher, url: str, form: dict[str, str], login: OAuthLogin | SignIn, home: Path, answer: type[T]
+    fetcher: DocumentFetcher,
+    url: str,
+    form: dict[str, str],
+    login: OAuthCredential | OidcSignInSettings,
+    home: Path,
+    answer: type[T],
 ) -> T:
     """As a client of another authorization server."""
     secret, headers = read_secret(login, home), {"Accept": "application/json"}
@@ -132,13 +137,13 @@ async def request_token(
                 return msgspec.json.decode(content, type=answer, strict=False)
             fault = f"it answered HTTP {reply.status}"
     except (BodyTooLarge, msgspec.DecodeError, UnicodeError, RecursionError):
-        fault = f"its answer is not {'a bearer token' if answer is _Token else 'an ID token'}"
+        fault = f"its answer is not {'a bearer token' if answer is _TokenResponse else 'an ID token'}"
     except (aiohttp.ClientError, TimeoutError) as error:
-        fault = describe(error)
+        fault = describe_error(error)
     raise CredentialError(f"no token from {url}: {fault}")
 
 
-def read_secret(source: Secret, home: Path) -> str:
+def read_secret(source: SecretSource, home: Path) -> str:
     place = printable(f"${source.env}" if source.env else str(source.file))
     try:
         if source.env:

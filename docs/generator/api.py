@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import msgspec
 
+from a2a_gateway.admin.api import OPERATIONS
 from a2a_gateway.errors import Reason
-from a2a_gateway.gate.admin.operations import OPERATIONS
-from a2a_gateway.protocol.jsonrpc import http_status
+from a2a_gateway.protocol.jsonrpc_binding import http_status
 from a2a_gateway.skills.catalog import SKILLS
 from docs.generator.markdown import table
 
@@ -31,7 +31,7 @@ def admin_api() -> Iterator[str]:
     rows = [
         (
             f"`{o.method} /admin/v1/{o.path}`",
-            ", ".join(f"`{d.action.name}`" for d in o.demands),
+            ", ".join(f"`{d.action.name}`" for d in o.access_requests),
             _fields_of(o.arguments),
             o.summary,
         )

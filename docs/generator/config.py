@@ -8,12 +8,12 @@ import msgspec
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from a2a_gateway.analysis.policy_tests import Case
 from a2a_gateway.config.settings import Settings
-from a2a_gateway.config.trust import Trust
-from a2a_gateway.gate.analysis.cases import Case
+from a2a_gateway.config.trust import TrustConfig
 from docs.generator.markdown import table
 
-FILES: dict[str, type[BaseModel]] = {"gateway.toml": Settings, "policy/trust.toml": Trust}
+FILES: dict[str, type[BaseModel]] = {"gateway.toml": Settings, "policy/trust.toml": TrustConfig}
 _NAMED_BY_PROJECT = ("collections", "memories")
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from a2a_gateway.upstream.time_slice import TimeSlice
+from a2a_gateway.net.time_slice import TimeSlice
 from tests.abuse.capped import Capped, answer_on, head, rest_of
 from tests.benchmarks.proxy import flood
 from tests.benchmarks.proxy.contestants import upstream_in
@@ -83,7 +83,7 @@ def test_a_body_in_tiny_chunks_is_read_whole_and_its_connection_serves_again(gat
 def clock(monkeypatch):
     """The seconds that time slices go by, which only the test moves."""
     seconds = [0.0]
-    monkeypatch.setattr("a2a_gateway.upstream.time_slice.time", SimpleNamespace(monotonic=lambda: seconds[0]))
+    monkeypatch.setattr("a2a_gateway.net.time_slice.time", SimpleNamespace(monotonic=lambda: seconds[0]))
     return seconds
 
 

@@ -12,8 +12,8 @@ import pytest
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Refusal
 from a2a_gateway.protocol.mcp import MODERN, Message
-from a2a_gateway.upstream.tools.over_stdio import OverStdio
-from a2a_gateway.upstream.tools.transport import Sending, Session
+from a2a_gateway.upstream.mcp.stdio_transport import McpStdioTransport
+from a2a_gateway.upstream.mcp.transport import McpSendOptions, McpSession
 from tests.abuse.capped import Capped, answer_on, has_input, rest_of
 from tests.abuse.usage import MIB
 from tests.harness.agents import frame, task, working_for_ever
@@ -84,13 +84,13 @@ def test_sigterm_lets_a_call_finish_ends_and_records_what_is_stuck_and_exits(tmp
 def test_calls_do_not_pile_up_in_the_input_of_a_program_that_reads_nothing(tmp_path):
     async def unwritten_after_calls():
         start = partial(asyncio.create_subprocess_exec, *PROGRAM, stdin=PIPE, stdout=PIPE, start_new_session=True)
-        transport = OverStdio(start, Limits(message_bytes=MIB, upstream_silence_seconds=0.03))
+        transport = McpStdioTransport(start, Limits(message_bytes=MIB, upstream_silence_seconds=0.03))
         arguments = {"file": str(tmp_path / "pid"), "padding": "x" * (MIB // 2)}
         try:
             for number in range(12):
                 call = Message("2.0", str(number), "tools/call", {"arguments": arguments})
                 with pytest.raises(Refusal, match="tool server"):
-                    await anext(transport.exchange(call, Sending(Session(MODERN), str)))
+                    await anext(transport.exchange(call, McpSendOptions(McpSession(MODERN), str)))
             return transport._process.stdin.transport.get_write_buffer_size()
         finally:
             transport._process.kill()

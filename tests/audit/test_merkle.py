@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a2a_gateway.audit.merkle import TILE_LEAVES, Frontier, inclusion_path, leaf_hash, root_from_path, root_of
-from a2a_gateway.audit.notes import Checkpoint, NoteError, sign_checkpoint, verify_checkpoint
+from a2a_gateway.audit.merkle import TILE_LEAVES, MerkleFrontier, inclusion_path, leaf_hash, root_from_path, root_of
+from a2a_gateway.audit.signed_notes import AuditCheckpoint, CheckpointError, sign_checkpoint, verify_checkpoint
 from a2a_gateway.jose.keys import generate_pem, load_private_key
 
 LEAVES = [str(number).encode() for number in range(2 * TILE_LEAVES + 9)]
@@ -21,7 +21,7 @@ def tree_hash(leaves):
 
 
 def test_the_root_and_the_tiles_are_the_rfcs_at_every_size():
-    frontier, tiles = Frontier(), []
+    frontier, tiles = MerkleFrontier(), []
     for size, node in enumerate(HASHES):
         assert frontier.root == tree_hash(LEAVES[:size])
         tiles.append(frontier.append(node))
@@ -44,10 +44,10 @@ def test_a_path_proves_its_own_leaf_at_its_own_index_only(size, data):
 
 def test_a_checkpoint_verifies_under_its_key_alone_whoever_else_signed_it():
     key, stranger = (load_private_key(generate_pem("Ed25519")) for _ in range(2))
-    checkpoint = Checkpoint("a2a-gateway/abc", 12, HASHES[0])
+    checkpoint = AuditCheckpoint("a2a-gateway/abc", 12, HASHES[0])
     note, forged = sign_checkpoint(checkpoint, key), sign_checkpoint(checkpoint, stranger)
     cosigned = forged + note.rpartition("\n\n")[2]
     assert verify_checkpoint(cosigned.replace("\n", "\r\n").rstrip(), [key.public]) == checkpoint
     for bad, complaint in ((forged, "not signed by"), (note.replace("\n12\n", "\n11\n"), "changed"), ("", "not a")):
-        with pytest.raises(NoteError, match=complaint):
+        with pytest.raises(CheckpointError, match=complaint):
             verify_checkpoint(bad, [key.public])

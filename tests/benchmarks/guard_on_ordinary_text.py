@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from a2a_gateway.guard import Blocked, Checks, inspect
-from a2a_gateway.guard.inspection import Inspection
+from a2a_gateway.guard.inspection import ContentInspection
 
 SAMPLE, SEED = 20_000, 1
 PASSAGE_CHARACTERS = 200
@@ -60,7 +60,7 @@ def refusals(paths):
     """The kind that each file is refused for, when it is sent whole as a tool's argument."""
     for path in paths:
         try:
-            Inspection.of_request(Checks()).whole({"content": path.read_text(errors="replace")}, "")
+            ContentInspection.of_request(Checks()).whole({"content": path.read_text(errors="replace")}, "")
         except Blocked as blocked:
             yield blocked.finding.kind
 

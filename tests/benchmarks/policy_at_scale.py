@@ -48,7 +48,7 @@ async def fill(home):
     async with open_store(rebuilder_for(Home(home), StoreSettings())) as store:
         for _ in range(DECISIONS // 5000):
             await store.append(*(audit_row(decision(), store.epoch.id) for _ in range(5000)))
-            await store.follower.catch_up()
+            await store.applier.catch_up()
 
 
 def report(name, work, caller):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from a2a_gateway import cards
 from a2a_gateway.cards import CardError, load_private_key, load_public_keys, sign_card, verify_card
-from a2a_gateway.cards.interfaces import before_conversion
+from a2a_gateway.cards.versions import undo_legacy_conversion
 from a2a_gateway.jose.keys import generate_pem
 from tests.harness.agents import plain_card
 
@@ -181,7 +181,7 @@ def test_many_values_under_a_long_name_are_refused_before_each_gets_its_path_spe
 
     short, long = padded("n" * 200), padded("n" * 10_000)
     assert len(verify_card(short, [KEY.public]).unsigned) == 1000
-    assert before_conversion(short) is not short
+    assert undo_legacy_conversion(short) is not short
     with pytest.raises(CardError, match="too many values under long names"):
         verify_card(long, [KEY.public])
-    assert before_conversion(long) is long
+    assert undo_legacy_conversion(long) is long

@@ -3,8 +3,8 @@ import pytest
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.errors import ConfigError
-from a2a_gateway.gate.revision_files import build_revision
 from a2a_gateway.jose.keys import generate_pem
+from a2a_gateway.revision.build import build_revision
 
 UID, HASH = f'uid = "{"a" * 32}"\n', f'"sha256:{"0" * 64}"\n'
 CLIENT = f"[clients.bot]\n{UID}secret_hash = {HASH}"

@@ -7,6 +7,7 @@ An entry in breaks/*.toml has the `edits`, and under `fails` each check that mus
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -38,10 +39,15 @@ def test_every_check_has_a_break():
     assert {check for entry in BREAKS.values() for check in entry["fails"]} == {check.id for check in all_checks()}
 
 
-def test_every_break_still_fits_the_source():
-    for entry in BREAKS.values():
-        for name, text in edited_files(entry).items():
-            assert not name.endswith(".py") or compile(text, name, "exec")
+def test_every_break_still_fits_the_source(tmp_path):
+    """Its text is there once, and what it writes parses and uses no name that has been renamed since."""
+    for name, entry in BREAKS.items():
+        for file, text in edited_files(entry).items():
+            (path := tmp_path / name / file).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--target-version=py311"]
+    checked = subprocess.run([*command, "--select=F821", tmp_path], capture_output=True, text=True, check=False)
+    assert checked.returncode == 0, checked.stdout + checked.stderr
 
 
 @pytest.mark.parametrize("name", CHOSEN)

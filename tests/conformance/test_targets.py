@@ -11,7 +11,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from a2a_gateway.demo.agents import PricingAgent, agent_app, serving, signed_card
+from a2a_gateway.demo.agents import DemoPricingAgent, agent_app, serving, signed_card
 from a2a_gateway.demo.process import free_port
 from a2a_gateway.jose.keys import generate_pem
 from conformance.catalog import all_checks
@@ -27,7 +27,7 @@ MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script
 def bare_app(url):
     card = signed_card("Pricing", url, generate_pem(), "kid")
     card.ClearField("signatures")
-    return agent_app(card, PricingAgent())
+    return agent_app(card, DemoPricingAgent())
 
 
 def answering(status, body, card_url=None, **card):

@@ -6,12 +6,12 @@ import msgspec
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.protocol.bindings import WIRES
-from a2a_gateway.protocol.codec import HttpCall
-from a2a_gateway.protocol.decode import ShapeError
-from a2a_gateway.protocol.error_details import RemoteError
+from a2a_gateway.protocol.bindings import WIRE_FORMATS
+from a2a_gateway.protocol.codec import A2aHttpRequest
+from a2a_gateway.protocol.decode import MalformedMessage
+from a2a_gateway.protocol.error_details import UpstreamRpcError
 from a2a_gateway.protocol.operations import CREATE_CONFIG, GET_CONFIG, OPERATIONS, SEND, STREAM
-from a2a_gateway.upstream.agent_errors import from_agent_error
+from a2a_gateway.upstream.errors import from_agent_error
 from tests.fuzz.mutation import ODD_TEXTS, mangled_text, mutated_json
 from tests.fuzz.running import ACCEPTED, REFUSED, fuzzed
 from tests.fuzz.samples import NAMES, sample_of
@@ -23,17 +23,17 @@ IN_A_URL = [text for text in ODD_TEXTS if text != "\ud800"]
 
 
 def some_codec(random, limits=LIMITS):
-    return random.choice(WIRES).codec(limits, python_sdk=bool(random.randrange(2)))
+    return random.choice(WIRE_FORMATS).codec(limits, python_sdk=bool(random.randrange(2)))
 
 
 def mutated_call(random, call):
     if call.body and random.randrange(5):
-        return HttpCall(call.method, call.path, body=mutated_json(random, json.loads(call.body), NAMES))
+        return A2aHttpRequest(call.method, call.path, body=mutated_json(random, json.loads(call.body), NAMES))
     if call.query and random.randrange(3):
         query = [*call.query, (random.choice([*NAMES, "page_size", *dict(call.query)]), random.choice(IN_A_URL))]
-        return HttpCall(call.method, call.path, random.sample(query, random.randint(1, len(query))))
+        return A2aHttpRequest(call.method, call.path, random.sample(query, random.randint(1, len(query))))
     verb = random.choice([call.method, call.method, "GET", "POST", "DELETE"])
-    return HttpCall(verb, mangled_text(random, call.path, IN_A_URL), call.query, call.body)
+    return A2aHttpRequest(verb, mangled_text(random, call.path, IN_A_URL), call.query, call.body)
 
 
 def require_sendable(codec, refusal):
@@ -71,7 +71,7 @@ def test_replies(random):
     )
     try:
         reply = codec.dialect.read_reply(operation, codec.read_result(operation, 200, body))
-    except (ShapeError, RemoteError):
+    except (MalformedMessage, UpstreamRpcError):
         return REFUSED
     onward = some_codec(random, ROOMY)
     again = onward.dialect.read_reply(
@@ -89,12 +89,12 @@ def test_error_bodies(random):
     status = random.choice([status, status, 200, 302, 404, 500])
     try:
         codec.read_result(random.choice(WEIGHTED), status, mutated_json(random, json.loads(body), NAMES))
-    except RemoteError as error:
+    except UpstreamRpcError as error:
         refusal = from_agent_error(error, ["agent.internal"], ["secret"])
         assert refusal.reason is not Reason.INTERNAL_ERROR
         assert "error" in json.loads(some_codec(random).write_refusal(refusal, "decision")[1])
         return ACCEPTED
-    except ShapeError:
+    except MalformedMessage:
         return REFUSED
     assert status == 200
     return REFUSED

@@ -1,10 +1,10 @@
 import json
 
-from a2a_gateway.cards import CardError, forms, load_private_key, sign_card, verify_card
+from a2a_gateway.cards import CardError, canonical, load_private_key, sign_card, verify_card
 from a2a_gateway.cards.document import read_card
-from a2a_gateway.cards.interfaces import as_current, before_conversion, content_digest
 from a2a_gateway.cards.publish import publish_card
 from a2a_gateway.cards.verify import digest_of, kid_of, verify_digest
+from a2a_gateway.cards.versions import content_digest, normalize_card, undo_legacy_conversion
 from a2a_gateway.jose.jws import sign_detached
 from a2a_gateway.jose.keys import generate_pem
 from tests.fuzz.mutation import mutated_json
@@ -33,12 +33,12 @@ LEGACY |= {
 }
 NAMES = [*CURRENT, *LEGACY, "signatures", "documentationUrl", "extendedAgentCard", "tenant", "[a.b]", "header"]
 SIGNED = [sign_card(card, KEY) for card in (CURRENT, LEGACY)]
-PAYLOADS = [form(card) for card in (CURRENT, LEGACY) for form in (forms.raw_form, forms.sdk_form)]
+PAYLOADS = [form(card) for card in (CURRENT, LEGACY) for form in (canonical.raw_form, canonical.sdk_form)]
 
 
 def signed_in_some_form(random, card):
     """As any signer might, and not only `sign_card`, which refuses what is odd."""
-    protected, signature = sign_detached(random.choice([b"", *dict(forms.payloads(card)).values()]), KEY, "JOSE")
+    protected, signature = sign_detached(random.choice([b"", *dict(canonical.payloads(card)).values()]), KEY, "JOSE")
     return card | {"signatures": [{"protected": protected, "signature": signature}]}
 
 
@@ -65,10 +65,10 @@ def test_an_odd_card_with_a_good_signature_is_refused_or_published(random):
             trusted = verify_card(served, [KEY.public]).card
         else:
             trusted = verify_digest(served, digest_of(served, MOST_BYTES), MOST_BYTES).card
-        description = as_current(trusted)
+        description = normalize_card(trusted)
     except CardError:
         return REFUSED
-    assert content_digest(as_current(description)) == content_digest(description)
+    assert content_digest(normalize_card(description)) == content_digest(description)
     published = publish_card(description, "name", "https://gateway.example", (GATEWAY_KEY,), ["agent.example"])
     shown = verify_card(published.body, [GATEWAY_KEY.public])
     assert not shown.unsigned
@@ -80,7 +80,7 @@ def test_an_odd_card_with_a_good_signature_is_refused_or_published(random):
 def test_what_can_be_signed_verifies_whole(random):
     card = mutated_json(random, random.choice(SIGNED), NAMES)
     try:
-        assert isinstance(before_conversion(read_card(card, MOST_BYTES)[0]), dict)
+        assert isinstance(undo_legacy_conversion(read_card(card, MOST_BYTES)[0]), dict)
         signed = sign_card(card, KEY)
     except CardError:
         return REFUSED

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.protocol import mcp
-from a2a_gateway.protocol.bindings import WIRES
+from a2a_gateway.protocol.bindings import WIRE_FORMATS
 from a2a_gateway.protocol.decode import decode
 from a2a_gateway.protocol.operations import CANCEL, GET_TASK, LIST_TASKS, SEND, STREAM
 from tests.fuzz.mutation import mutated, mutated_json
@@ -65,7 +65,7 @@ def some_call(random, operation, caller, agent):
         request = sample_of(random, operation.request_type)
     else:
         request = decode({"message": MESSAGE | {"messageId": uuid.uuid4().hex}}, operation.request_type)
-    wire = random.choice(WIRES)
+    wire = random.choice(WIRE_FORMATS)
     return wire, wire.codec(Limits()).write_request(operation, request, "7"), request
 
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from a2a_gateway.identity.clients import login_form
+from a2a_gateway.identity.clients import client_auth_form
 from a2a_gateway.identity.dpop import NONCE_HEADER, make_proof
 from a2a_gateway.jose.jws import sign_jwt
 from tests.fuzz.running import ACCEPTED, REFUSED, fuzzed
@@ -41,7 +41,7 @@ def test_outside_tokens(random, gateway, provider):
 @fuzzed(40)
 def test_assertions_and_proofs_at_the_token_endpoint(random, gateway, app):
     nonce = gateway.http.get("/.well-known/oauth-protected-resource").headers[NONCE_HEADER]
-    form = GRANT | login_form(app.name, KEY, gateway.url, time.time())
+    form = GRANT | client_auth_form(app.name, KEY, gateway.url, time.time())
     proof = make_proof(KEY, "POST", f"{gateway.url}/oauth/token", None, nonce, time.time())
     if random.randrange(2):
         form["client_assertion"] = signed_again(random, form["client_assertion"])

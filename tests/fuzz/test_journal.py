@@ -2,14 +2,14 @@ import dataclasses
 
 import msgspec
 
-from a2a_gateway.store.frames import MAGIC, Frame, read_frames
-from a2a_gateway.store.watermark import WatermarkFile, read_watermark
+from a2a_gateway.store.journal.frames import MAGIC, JournalFrame, read_frames
+from a2a_gateway.store.journal.watermark import WatermarkFile, read_watermark
 from tests.fuzz.mutation import mangled
 from tests.fuzz.running import ACCEPTED, REFUSED, fuzzed
 
 EPOCH = "ab" * 16
 FRAMES = [
-    Frame(EPOCH, number, msgspec.msgpack.encode([("rows", {"value": value})]), 1)
+    JournalFrame(EPOCH, number, msgspec.msgpack.encode([("rows", {"value": value})]), 1)
     for number, value in enumerate(["", "text" * 20, MAGIC * 3, bytes(60)], 1)
 ]
 JOURNAL = b"".join(frame.encode() for frame in FRAMES)
@@ -19,7 +19,7 @@ JOURNAL = b"".join(frame.encode() for frame in FRAMES)
 def test_each_byte_is_in_a_frame_that_was_written_or_in_rubble(random):
     content, offset, found = mangled(random, JOURNAL, [MAGIC, bytes(64), FRAMES[0].encode()]), 0, []
     for each in read_frames(content):
-        if isinstance(each, Frame):
+        if isinstance(each, JournalFrame):
             assert each in FRAMES
             assert content.startswith(each.encode(), offset)
             offset += len(each.encode())

@@ -2,7 +2,7 @@ import json
 
 import msgspec
 
-from a2a_gateway import strict_json
+from a2a_gateway._lib import strict_json
 from tests.fuzz.mutation import mangled, mutated
 from tests.fuzz.running import ACCEPTED, REFUSED, fuzzed
 from tests.fuzz.samples import MESSAGE

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from a2a_gateway.jose.certificates import certificate_from_file, certificate_from_text
 from a2a_gateway.jose.jws import sign_jwt, verify_jwt
 from a2a_gateway.jose.keys import KeyFormatError, load_private_key, load_public_keys
-from a2a_gateway.jose.pem import Block
+from a2a_gateway.jose.pem import PemBlock
 from tests.fuzz.mutation import mangled, mutated_json
 from tests.fuzz.running import ACCEPTED, REFUSED, fuzzed
 
@@ -41,8 +41,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::cryptography.utils.Cryptography
 
 def mutated_pem(random, label, der):
     if random.randrange(2):
-        return Block(label, base64.b64encode(mangled(random, der)).decode()).encode()
-    return mangled(random, Block(label, base64.b64encode(der).decode()).encode(), [b"-----", b"\\n", b"\xff\xfe", b"#"])
+        return PemBlock(label, base64.b64encode(mangled(random, der)).decode()).encode()
+    return mangled(
+        random, PemBlock(label, base64.b64encode(der).decode()).encode(), [b"-----", b"\\n", b"\xff\xfe", b"#"]
+    )
 
 
 def read_keys(content):

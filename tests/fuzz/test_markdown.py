@@ -4,11 +4,11 @@ from pathlib import Path
 
 import msgspec
 
-from a2a_gateway.cli.memory.exported import header_of, read_exported
-from a2a_gateway.cli.memory.freehand import Page, read_freehand
-from a2a_gateway.cli.memory.layout import files_of
-from a2a_gateway.cli.memory.outline import lines_of
-from a2a_gateway.skills.memory.transfer import Incoming
+from a2a_gateway.memory_files.export_layout import files_of
+from a2a_gateway.memory_files.export_parser import header_of, read_exported
+from a2a_gateway.memory_files.outline import lines_of
+from a2a_gateway.memory_files.plain_markdown import MarkdownFile, read_plain_markdown
+from a2a_gateway.skills.memory.importer import EntryToImport
 from tests.cli.memory.test_freehand import DAY, INDEX, TOPIC
 from tests.cli.memory.test_markdown import PIECES, contents_with
 from tests.fuzz.mutation import ODD_TEXTS, mangled_text, mutated
@@ -46,9 +46,9 @@ def edited(random, text):
 
 def read(name, text):
     """As `Sources` does. A ValueError is how a file is refused, but only one with the import's own words."""
-    lines, page = lines_of(text), Page(Path(name), name, ENTRY_BYTES)
+    lines, page = lines_of(text), MarkdownFile(Path(name), name, ENTRY_BYTES)
     try:
-        reading = read_exported(page, lines) if header_of(lines) else read_freehand(page, lines)
+        reading = read_exported(page, lines) if header_of(lines) else read_plain_markdown(page, lines)
     except ValueError as error:
         if not re.search("nested too deeply|shorten it|first line|upgrade a2a-gateway", str(error)):
             raise
@@ -56,7 +56,7 @@ def read(name, text):
     for found in reading.found:
         assert 1 <= found.line <= len(lines)
         sent = msgspec.json.encode(found.entry)
-        assert msgspec.json.decode(sent, type=Incoming) == found.entry
+        assert msgspec.json.decode(sent, type=EntryToImport) == found.entry
     return REFUSED if reading.problems or not reading.found else ACCEPTED
 
 
@@ -66,7 +66,7 @@ def test_an_edited_export(random):
     if random.randrange(2):
         return read(name, edited(random, text))
     comment = random.choice(COMMENT.findall(text))
-    names = [*Incoming.__struct_encode_fields__, "stub", "project"]
+    names = [*EntryToImport.__struct_encode_fields__, "stub", "project"]
     return read(name, text.replace(comment, json.dumps(mutated(random, json.loads(comment), names))))
 
 

@@ -1,7 +1,7 @@
 import itertools
 import re
 
-from a2a_gateway.protocol.sse import EventReader, EventTooLarge
+from a2a_gateway.protocol.sse import EventTooLarge, SseReader
 from tests.fuzz.mutation import mangled
 from tests.fuzz.running import ACCEPTED, REFUSED, fuzzed
 
@@ -23,7 +23,7 @@ def events_in(stream):
 
 
 def read(chunks, most_bytes):
-    reader, events = EventReader(most_bytes), []
+    reader, events = SseReader(most_bytes), []
     try:
         for chunk in chunks:
             events.extend(reader.feed(chunk))

@@ -7,30 +7,30 @@ import msgspec
 import pytest
 from joserfc.util import urlsafe_b64encode
 
-from a2a_gateway.config.callers import ClientEntry, IssuerEntry
 from a2a_gateway.config.settings import Settings
+from a2a_gateway.config.trust_callers import ClientEntry, IssuerEntry
 from a2a_gateway.errors import Refusal
-from a2a_gateway.identity.clients import Client, login_form
+from a2a_gateway.identity.clients import RegisteredClient, client_auth_form
 from a2a_gateway.identity.dpop import make_proof, verify_proof
-from a2a_gateway.identity.outsiders import Issuer
-from a2a_gateway.identity.tokens import ACCESS_TOKEN_TYPE, AccessTokens
-from a2a_gateway.identity.upstream_tokens import UPSTREAM_TOKEN_TYPE, UpstreamTokens
-from a2a_gateway.jose.generations import Generations
+from a2a_gateway.identity.federation import FederatedIssuer
+from a2a_gateway.identity.tokens import ACCESS_TOKEN_TYPE, AccessTokenCodec
+from a2a_gateway.identity.upstream_tokens import UPSTREAM_TOKEN_TYPE, UpstreamTokenMinter
 from a2a_gateway.jose.jws import sign_bytes, sign_jwt, unverified_claims, unverified_jwt_header
+from a2a_gateway.jose.key_rotation import RotatingKeySet
 from a2a_gateway.jose.keys import generate_pem, load_private_key
-from a2a_gateway.oauth.client_login import ClientLogin
+from a2a_gateway.oauth.client_authentication import ClientAuthAttempt
 from a2a_gateway.oauth.forms import OAuthError
 from tests.fuzz.mutation import mangled, mutated_json
 from tests.fuzz.running import ACCEPTED, REFUSED, fuzzed
 
 PEM = generate_pem()
 KEY, SETTINGS, UID = load_private_key(PEM, kid="k"), Settings(), "a" * 32
-KEYS, URL, OUTSIDE = Generations((KEY,)), SETTINGS.public_url, "https://login.example"
+KEYS, URL, OUTSIDE = RotatingKeySet((KEY,)), SETTINGS.public_url, "https://login.example"
 NAMES = [
     *("crit", "b64", "jwk", "kid", "typ", "nbf", "iat", "cnf", "jkt", "x5t#S256", "azp", "nonce", "token_use"),
     *("_claim_names", "hasgroups", "scp", "client", "actors", "d", "n", "e"),
 ]
-ISSUER = Issuer(
+ISSUER = FederatedIssuer(
     "outside",
     IssuerEntry(
         uid=UID,
@@ -43,7 +43,7 @@ ISSUER = Issuer(
         projects={"one": "default"},
     ),
 )
-CLIENTS = {"app": Client("app", ClientEntry(uid=UID, public_keys=[KEY.public.as_jwk()]), (KEY.public,))}
+CLIENTS = {"app": RegisteredClient("app", ClientEntry(uid=UID, public_keys=[KEY.public.as_jwk()]), (KEY.public,))}
 IDENTITY = {"subject": {"uid": UID, "auth_method": "none", "keys": ["k"]}, "scopes": ["read"], "lineage": ["j"]}
 
 
@@ -54,13 +54,13 @@ def own_token(typ, now, **claims):
 def access_token(now):
     claims = {"sub": UID, "scope": "read", "auth_method": "none", "epoch": "e", "cnf": {"jkt": "t"}}
     token = own_token(ACCESS_TOKEN_TYPE, now, identity=IDENTITY, **claims)
-    return token, AccessTokens(URL, KEYS, 60, "e").read
+    return token, AccessTokenCodec(URL, KEYS, 60, "e").read
 
 
 def token_for_an_agent(now):
     delegation = {"identity": IDENTITY, "agent": UID, "until": now + 60, "epoch": "e"}
     token = own_token(UPSTREAM_TOKEN_TYPE, now, delegation=delegation)
-    return token, lambda text: UpstreamTokens(URL, KEYS, 60, "e").read(text, now)[0]
+    return token, lambda text: UpstreamTokenMinter(URL, KEYS, 60, "e").read(text, now)[0]
 
 
 def signed_outside(now):
@@ -82,10 +82,10 @@ def dpop_proof(now):
 
 
 def client_assertion(now):
-    form = login_form("app", KEY, URL, now)
+    form = client_auth_form("app", KEY, URL, now)
 
     def read(text):
-        login = ClientLogin(CLIENTS, SETTINGS, now)
+        login = ClientAuthAttempt(CLIENTS, SETTINGS, now)
         return login.run(form | {"client_assertion": text}, [], None)[1], login.assertion_claims
 
     return form["client_assertion"], read

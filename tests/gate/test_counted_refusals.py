@@ -5,7 +5,7 @@ import json
 import pytest
 
 from a2a_gateway.audit.records import Record
-from a2a_gateway.audit.summary import RefusalCounts, Summary
+from a2a_gateway.audit.summary import RefusalCounts, RefusalSummary
 from tests.harness.gateway import Gateway, reason_of, result_of
 from tests.harness.oauth import assertion_form, register_with_key
 from tests.harness.push import Scene
@@ -149,7 +149,7 @@ def test_a_flood_of_refusals_hides_no_denial_by_policy_and_no_other_reason(gatew
 
 
 def test_a_summary_is_small_whatever_it_counts():
-    summary = Summary.begin(None)
+    summary = RefusalSummary.begin(None)
     for number in range(5000):
         summary.add(Record(kind="decision", outcome="deny", address=f"2001:db8::{number}", cause=f"{number} " * 500))
     details = summary.as_record().details

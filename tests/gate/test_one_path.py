@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
+from a2a_gateway.admin.api import OPERATIONS
 from a2a_gateway.app import open_gateway
 from a2a_gateway.config.home import Home
-from a2a_gateway.edge.exchange import Gated
-from a2a_gateway.gate.admin.operations import OPERATIONS
+from a2a_gateway.edge.http.exchange import GatedEndpoint
 from tests.harness.agents import working_for_ever
 from tests.harness.gateway import envelope, message, reason_of, result_of, wait_until
 
@@ -34,11 +34,11 @@ OUTSIDE_THE_GATE = {
 def test_every_route_passes_the_gate_but_for_health_oauth_keys_and_metadata(stopped, gateway):
     async def route_table():
         async with open_gateway(Home(stopped.home), Home(stopped.home).read_settings()) as opened:
-            assert isinstance(opened.app.default, Gated)
+            assert isinstance(opened.app.default, GatedEndpoint)
             return opened.app.routes
 
     routes = asyncio.run(route_table())
-    assert {route.path for route in routes if not isinstance(route.app, Gated)} == OUTSIDE_THE_GATE
+    assert {route.path for route in routes if not isinstance(route.app, GatedEndpoint)} == OUTSIDE_THE_GATE
 
     answers = [
         (path, gateway.http.request(method, path))

@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from a2a_gateway import clock
-from a2a_gateway.blueprint import BLUEPRINT
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.text import timestamp
 from a2a_gateway.config.sizes import bytes_in
-from a2a_gateway.config.toml_file import Mistake
-from a2a_gateway.store.recount import open_usage
+from a2a_gateway.config.toml_file import InvalidSetting
+from a2a_gateway.schema import STORE_SCHEMA
 from a2a_gateway.store.usage import MeteredRow
-from a2a_gateway.text import timestamp
+from a2a_gateway.store.usage_recount import open_usage
 from tests.conftest import USERS_MAY_DO_ANYTHING
 from tests.harness.agents import ScriptedAgent
 from tests.harness.gateway import Gateway, reason_of, result_of, wait_until
@@ -28,7 +28,7 @@ def totals_and_tables(gateway):
         await open_usage(store)
         counted = {(uid, kind): size for uid, kinds in store.writer.usage.of_owners() for kind, size in kinds.items()}
         held = {}
-        for table in (table for table in BLUEPRINT.tables if issubclass(table, MeteredRow)):
+        for table in (table for table in STORE_SCHEMA.tables if issubclass(table, MeteredRow)):
             found = await store.scan(lambda database, table=table: database.query(table.usage_query(clock.now())))
             held |= {(uid, table.TABLE): size for uid, size in found}
         return {account: size for account, size in counted.items() if size}, held
@@ -70,7 +70,7 @@ def test_sizes_are_read_as_people_write_them(text, size):
 
 @pytest.mark.parametrize("text", ["", "-1", "1,000", "0.4", "lots", "5 mbit", "1e9", "99999999 PB", "1 M B"])
 def test_what_is_no_size_is_refused(text):
-    with pytest.raises(Mistake, match="not a size"):
+    with pytest.raises(InvalidSetting, match="not a size"):
         bytes_in(text)
 
 

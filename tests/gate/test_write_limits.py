@@ -10,7 +10,7 @@ import pytest
 from a2a_gateway.config.limits import MIB
 from a2a_gateway.config.settings import DAY, StoreSettings
 from a2a_gateway.store import disk as disks
-from a2a_gateway.store.backlog import Backlog
+from a2a_gateway.store.backlog import WriteBacklog
 from a2a_gateway.store.folder import DataFolder
 from tests.harness.disk import SmallDisk
 from tests.harness.gateway import envelope, message, reason_of, result_of, wait_until
@@ -64,7 +64,7 @@ def test_a_waiting_write_whose_caller_hangs_up_is_not_made(gateway):
 
 def test_a_caller_over_its_share_of_the_queue_waits_and_others_do_not():
     async def scene():
-        backlog = Backlog(1_000_000)
+        backlog = WriteBacklog(1_000_000)
         backlog.add("flood", 5_000_000)
         assert [backlog.is_full_for(caller) for caller in ("flood", "other", "")] == [True, False, False]
         first, left, second = (asyncio.create_task(backlog.reserve("flood", 300_000)) for _ in range(3))
@@ -168,7 +168,7 @@ def test_a_job_that_fails_is_a_problem_until_it_works_again(stopped):
 
 
 def test_the_days_left_come_from_measured_growth(tmp_path, monkeypatch):
-    disk, moment = disks.Disk(DataFolder(tmp_path), StoreSettings()), time.monotonic()
+    disk, moment = disks.DiskMonitor(DataFolder(tmp_path), StoreSettings()), time.monotonic()
 
     def grow_to(size, seconds):
         with (tmp_path / "archive").open("ab") as file:

@@ -6,9 +6,9 @@ import zlib
 import pytest
 
 from a2a_gateway.config.guard import Checks
-from a2a_gateway.guard.inspection import Inspection
-from a2a_gateway.guard.parts import Flow
-from a2a_gateway.guard.pdf import PdfStreams
+from a2a_gateway.guard.inspection import ContentInspection
+from a2a_gateway.guard.parts import PartsInspector
+from a2a_gateway.guard.pdf import PdfStreamInflater
 from a2a_gateway.protocol.model import Part
 from tests.harness.markers import SECRET
 
@@ -23,7 +23,7 @@ NAMED, TYPED = {"filename": "a"}, {"media_type": "application/octet-stream"}
 
 def received(events):
     """The artifact's bytes and whether it has a notice, for a client that honours `append`."""
-    flow, inspection, artifact = Flow(), Inspection.of_reply(Checks(), "tag"), []
+    flow, inspection, artifact = PartsInspector(), ContentInspection.of_reply(Checks(), "tag"), []
     for number, pieces in enumerate(events):
         parts = [Part(raw=base64.b64encode(content).decode(), **labels) for content, labels in pieces]
         taken = flow.take(inspection, parts, "", holds=number < len(events) - 1, goes_on=number > 0)
@@ -47,5 +47,5 @@ def test_a_file_is_whole_or_withheld_wherever_it_is_cut(make, word):
 def test_a_damaged_stream_counts_towards_what_a_pdf_may_inflate():
     whole = zlib.compress(bytes(500_000))
     damaged, last = b"stream\n" + whole[:-4] + bytes(4), b"stream\n" + zlib.compress(b"words")
-    assert b"words" in PdfStreams().inflate(bytes(100_000) + damaged + last)
-    assert b"words" not in PdfStreams().inflate(bytes(100_000) + damaged * 10 + last)
+    assert b"words" in PdfStreamInflater().inflate(bytes(100_000) + damaged + last)
+    assert b"words" not in PdfStreamInflater().inflate(bytes(100_000) + damaged * 10 + last)

@@ -1,6 +1,6 @@
 """A policy that exists only as files, for the tools that work offline."""
 
-from a2a_gateway.gate.revision_files import build_revision
+from a2a_gateway.revision.build import build_revision
 
 HASH = "sha256:" + "0" * 64
 ENTRIES = {

@@ -7,14 +7,14 @@ import shutil
 from dataclasses import replace
 
 from a2a_gateway.audit.records import AuditRow
-from a2a_gateway.blueprint import BLUEPRINT
 from a2a_gateway.config.settings import StoreSettings
-from a2a_gateway.skills.records import RecordRow
+from a2a_gateway.schema import STORE_SCHEMA
+from a2a_gateway.skills.records.rows import RecordRow
 from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.rebuild import Rebuilder
-from a2a_gateway.store.recovery import create_store
+from a2a_gateway.store.recovery.rebuild import StoreRebuilder
+from a2a_gateway.store.recovery.startup import create_store
+from a2a_gateway.store.snapshot_schedule import snapshot_now
 from a2a_gateway.store.store import open_store
-from a2a_gateway.store.upkeep import snapshot_now
 
 
 def record_row(key, version=1):
@@ -35,12 +35,12 @@ def record_row(key, version=1):
 class BareStore:
     def __init__(self, data, **settings):
         self.data, self.written = data, 0
-        self.rebuilder = Rebuilder(DataFolder(data), BLUEPRINT, StoreSettings(**settings))
+        self.rebuilder = StoreRebuilder(DataFolder(data), STORE_SCHEMA, StoreSettings(**settings))
         if not data.exists():
             create_store(self.rebuilder)
 
     def use_blueprint(self, **changes):
-        self.rebuilder = replace(self.rebuilder, blueprint=replace(BLUEPRINT, **changes))
+        self.rebuilder = replace(self.rebuilder, schema=replace(STORE_SCHEMA, **changes))
 
     def run(self, work, *, then_crash=False):
         """With `then_crash`, the folder is left as it was at the moment when `work` ended."""
@@ -50,7 +50,7 @@ class BareStore:
             async with open_store(self.rebuilder) as store:
                 result = await work(store)
                 if then_crash:
-                    await store.follower.exclusively(lambda *same: shutil.copytree(self.data, image) and same)
+                    await store.applier.exclusively(lambda *same: shutil.copytree(self.data, image) and same)
                 return result
 
         result = asyncio.run(session())
@@ -63,7 +63,7 @@ class BareStore:
         async def work(store):
             for _ in range(frames):
                 await store.append(record_row(self.written))
-                await store.follower.catch_up()
+                await store.applier.catch_up()
                 self.written += 1
             return await snapshot_now(store) if snapshot else None
 
@@ -71,7 +71,7 @@ class BareStore:
 
     def keys(self):
         async def work(store):
-            [records] = (table for table in store.blueprint.tables if table.TABLE == RecordRow.TABLE)
+            [records] = (table for table in store.schema.tables if table.TABLE == RecordRow.TABLE)
             rows = await store.select(records, "ORDER BY position")
             assert [row.value for row in rows] == [record_row(int(row.key)).value for row in rows]
             assert await store.latest_of_each(records, [("default", "c", row.key) for row in rows]) == rows

@@ -4,12 +4,12 @@ import jwt
 import pytest
 
 from a2a_gateway.config.home import Home
-from a2a_gateway.config.keyring import read_generations
+from a2a_gateway.config.keyring import read_key_rotation
 from a2a_gateway.errors import Refusal
 from a2a_gateway.identity.principal import ANONYMOUS
-from a2a_gateway.identity.tokens import UNBOUND, AccessTokens
-from a2a_gateway.jose.generations import Generations
+from a2a_gateway.identity.tokens import UNBOUND, AccessTokenCodec
 from a2a_gateway.jose.jws import sign_jwt, unverified_claims
+from a2a_gateway.jose.key_rotation import RotatingKeySet
 from a2a_gateway.jose.keys import generate_pem, load_private_key
 from tests.harness.gateway import reason_of
 from tests.harness.oauth import listing
@@ -20,7 +20,7 @@ NOW = int(time.time())
 @pytest.fixture
 def forge(gateway, alice):
     """Alice's token with changes, signed by the gateway's own key."""
-    own = read_generations(Home(gateway.home), "token").private[-1]
+    own = read_key_rotation(Home(gateway.home), "token").private[-1]
 
     def token(typ="at+jwt", key=own, **changes):
         claims = unverified_claims(alice.with_token().token) | changes
@@ -59,7 +59,7 @@ def test_a_token_with_one_fault_is_refused(gateway, forge, changes, cause):
 
 def test_no_other_algorithm_and_no_other_key_of_the_gateways_makes_a_token(gateway, alice, forge):
     claims, header = unverified_claims(alice.token), {"typ": "at+jwt"}
-    others = [read_generations(Home(gateway.home), purpose).private[0] for purpose in ("card", "upstream", "audit")]
+    others = [read_key_rotation(Home(gateway.home), purpose).private[0] for purpose in ("card", "upstream", "audit")]
     for token in (
         jwt.encode(claims, None, "none", header),
         jwt.encode(claims, "s" * 32, "HS256", header),
@@ -77,7 +77,7 @@ def test_a_token_that_was_verified_once_still_expires(gateway, forge):
 
 def test_a_token_that_was_verified_once_ends_with_its_key():
     old, new = (load_private_key(generate_pem()) for _ in range(2))
-    tokens = AccessTokens("https://gateway.example", keys := Generations((old,)), 600, "epoch")
+    tokens = AccessTokenCodec("https://gateway.example", keys := RotatingKeySet((old,)), 600, "epoch")
     text, _ = tokens.issue(ANONYMOUS, tokens.issuer, UNBOUND, NOW)
     assert tokens.read(text) is tokens.read(text)
     keys.private = (new,)

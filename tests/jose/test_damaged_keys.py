@@ -5,13 +5,13 @@ import pytest
 
 from a2a_gateway.jose.certificates import certificate_from_text
 from a2a_gateway.jose.keys import KeyFormatError, generate_pem, load_private_key, load_public_keys
-from a2a_gateway.jose.pem import Block
+from a2a_gateway.jose.pem import PemBlock
 from tests.fuzz.running import hang_guard
 from tests.fuzz.test_keys import BLOCKS, JWKS
 
 
 def pem(label, der):
-    return Block(label, base64.b64encode(der).decode()).encode()
+    return PemBlock(label, base64.b64encode(der).decode()).encode()
 
 
 @pytest.mark.parametrize(

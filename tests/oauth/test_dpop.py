@@ -6,8 +6,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from a2a_gateway.errors import Refusal
-from a2a_gateway.identity.dpop import Nonces
-from a2a_gateway.jose.keys import KeyFormatError, load_offered_key
+from a2a_gateway.identity.dpop import DpopNonces
+from a2a_gateway.jose.keys import KeyFormatError, load_untrusted_key
 from tests.harness.gateway import envelope, message, reason_of
 from tests.harness.oauth import GRANT, ProofKey, assertion_form, claims_of, error_of, listing, register_with_key
 
@@ -84,9 +84,9 @@ def test_a_proof_cannot_be_symmetric_or_carry_its_private_key(gateway, key, toke
 
 def test_a_key_that_is_slow_to_verify_with_is_not_taken():
     jwk = jwt.algorithms.RSAAlgorithm.to_jwk(rsa.generate_private_key(65537, 2048).public_key(), as_dict=True)
-    assert load_offered_key(jwk)
+    assert load_untrusted_key(jwk)
     with pytest.raises(KeyFormatError, match="slow"):
-        load_offered_key(jwk | {"e": "AQAB" * 40})
+        load_untrusted_key(jwk | {"e": "AQAB" * 40})
 
 
 def test_the_url_is_compared_in_its_normal_form_and_never_taken_from_host(gateway, key, token):
@@ -117,7 +117,7 @@ def test_being_sent_for_a_nonce_does_not_use_up_an_assertion(gateway, key):
 
 
 def test_a_nonce_lasts_into_the_next_period_and_no_longer():
-    nonces, now = Nonces(), time.time()
+    nonces, now = DpopNonces(), time.time()
     first = nonces.current(now)
     nonces.require(first, now + 300)
     with pytest.raises(Refusal):

@@ -1,12 +1,12 @@
 import pytest
 
 from a2a_gateway.errors import ConfigError
-from a2a_gateway.gate.revision import ACTIONS
 from a2a_gateway.identity.principal import ANONYMOUS
-from a2a_gateway.policy.engine import Policy, Verdict
-from a2a_gateway.policy.vocabulary import GATEWAY, Circumstances, Demand, Entity, agent_entity, store_entity
+from a2a_gateway.policy.engine import PolicyDecision, PolicyEngine
+from a2a_gateway.policy.vocabulary import GATEWAY, AccessRequest, AuthContext, CedarEntity, agent_entity, store_entity
+from a2a_gateway.revision.revision import ACTIONS
 
-SALES = Entity("Client", "bot", {"project": "p"}, (Entity("Group", "sales"),))
+SALES = CedarEntity("Client", "bot", {"project": "p"}, (CedarEntity("Group", "sales"),))
 PRICING, NOTES = agent_entity("pricing", signed=True), store_entity("Collection", "p", "notes")
 NOON = 1_800_014_400
 ALLOW_ALL = '@id("all") permit (principal, action, resource);\n'
@@ -14,17 +14,17 @@ ALLOW_ALL = '@id("all") permit (principal, action, resource);\n'
 
 def decide(rules, action, resource, principal=SALES):
     [named] = [candidate for candidate in ACTIONS if candidate.name == action]
-    policy = Policy({"a.cedar": rules}, ACTIONS)
-    return policy.decide(principal, Demand(named, resource), Circumstances("private_key_jwt"), NOON)
+    policy = PolicyEngine({"a.cedar": rules}, ACTIONS)
+    return policy.decide(principal, AccessRequest(named, resource), AuthContext("private_key_jwt"), NOON)
 
 
 def test_without_a_rule_nothing_is_allowed():
-    assert decide("// nothing; yet", "SendMessage", PRICING) == Verdict(False, ())
+    assert decide("// nothing; yet", "SendMessage", PRICING) == PolicyDecision(False, ())
 
 
 def test_a_rule_about_an_agent_grants_nothing_else():
     rule = '\npermit (principal in Group::"sales", action, resource == Agent::"pricing");'
-    assert decide(rule, "SendMessage", PRICING) == Verdict(True, ("a.cedar:2",))
+    assert decide(rule, "SendMessage", PRICING) == PolicyDecision(True, ("a.cedar:2",))
     assert not decide(rule, "SendMessage", agent_entity("billing", signed=True)).allowed
     assert not decide(rule, "ApplyPolicy", GATEWAY).allowed
     assert not decide(rule, "records.get", NOTES).allowed
@@ -33,7 +33,7 @@ def test_a_rule_about_an_agent_grants_nothing_else():
 def test_a_forbid_that_fails_denies():
     overflow = '@id("broken") forbid (principal, action, resource) when { 9223372036854775807 + 1 > 0 };'
     assert decide(ALLOW_ALL, "GetTask", PRICING).allowed
-    assert decide(ALLOW_ALL + overflow, "GetTask", PRICING) == Verdict(False, ("broken",), failed=True)
+    assert decide(ALLOW_ALL + overflow, "GetTask", PRICING) == PolicyDecision(False, ("broken",), failed=True)
 
 
 def test_no_rule_can_open_anything_but_cards_to_the_anonymous():
@@ -58,7 +58,7 @@ def test_conditions_see_what_the_gateway_knows(condition, allowed):
 
 def test_a_name_with_quotes_stays_a_name():
     rule = 'permit (principal, action, resource == Collection::"p/notes");'
-    assert decide(rule, "records.get", store_entity("Collection", "p", 'notes" || "')) == Verdict(False, ())
+    assert decide(rule, "records.get", store_entity("Collection", "p", 'notes" || "')) == PolicyDecision(False, ())
 
 
 def test_rules_keep_their_names_when_there_are_many():
@@ -88,7 +88,7 @@ def test_rules_keep_their_names_when_there_are_many():
 )
 def test_a_mistake_gives_its_file_line_and_a_fix(rule, line, complaint, fix):
     with pytest.raises(ConfigError) as refused:
-        Policy({"a.cedar": "", "b.cedar": f'// "a; comment\n{ALLOW_ALL}{rule}'}, ACTIONS)
+        PolicyEngine({"a.cedar": "", "b.cedar": f'// "a; comment\n{ALLOW_ALL}{rule}'}, ACTIONS)
     [problem] = refused.value.problems
     assert (problem.file, problem.line) == ("b.cedar", line)
     assert complaint in problem.message
@@ -112,7 +112,7 @@ def test_a_rule_that_would_overflow_cedars_stack_is_refused_first(condition):
 def test_a_rule_far_down_a_long_policy_keeps_its_name_and_its_line():
     others = "".join(f'permit (principal == Client::"c{number}", action, resource);\n' for number in range(20))
     last = '@id("last") forbid (principal, action, resource == Agent::"pricing");'
-    assert decide(others + ALLOW_ALL, "GetTask", PRICING) == Verdict(True, ("all",))
-    assert decide(others + ALLOW_ALL + last, "GetTask", PRICING) == Verdict(False, ("last",))
+    assert decide(others + ALLOW_ALL, "GetTask", PRICING) == PolicyDecision(True, ("all",))
+    assert decide(others + ALLOW_ALL + last, "GetTask", PRICING) == PolicyDecision(False, ("last",))
     with pytest.raises(ConfigError, match=r"a\.cedar:21.*nickname"):
         decide(others + 'permit (principal, action, resource) when { principal.nickname == "a" };', "GetTask", PRICING)

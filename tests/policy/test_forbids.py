@@ -2,10 +2,10 @@
 
 import pytest
 
-from a2a_gateway.gate.analysis.answers import answer
-from a2a_gateway.gate.analysis.question import Question
-from a2a_gateway.gate.analysis.rights import who_can
-from a2a_gateway.gate.revision_files import build_revision
+from a2a_gateway.analysis.permissions import who_can
+from a2a_gateway.analysis.question import Question
+from a2a_gateway.analysis.what_if import answer
+from a2a_gateway.revision.build import build_revision
 from tests.harness.gateway import cli, reason_of, result_of
 from tests.harness.paper import TRUST, checkout, revision_with
 from tests.harness.tools import call_tool

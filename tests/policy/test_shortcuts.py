@@ -6,25 +6,25 @@ from dataclasses import replace
 
 import pytest
 
-from a2a_gateway.gate.revision import ACTIONS
-from a2a_gateway.policy.engine import Policy
+from a2a_gateway.policy.engine import PolicyEngine
 from a2a_gateway.policy.vocabulary import (
     GATEWAY,
-    Circumstances,
-    Demand,
-    Entity,
-    Situation,
+    AccessRequest,
+    AuthContext,
+    CedarEntity,
+    RequestContext,
     agent_entity,
     store_entity,
     tool_entity,
 )
+from a2a_gateway.revision.revision import ACTIONS
 
 NOON, HOUR = 1_800_014_400, 3600
 NAMED = {action.name: action for action in ACTIONS}
-GROUPS = [Entity("Group", f"g{number}") for number in range(6)]
-BOT = Entity("Client", "c0", {"project": "p"}, (GROUPS[0],))
-PRICING = Demand(NAMED["SendMessage"], agent_entity("a0", signed=True))
-LOGIN = Circumstances("private_key_jwt", "bearer")
+GROUPS = [CedarEntity("Group", f"g{number}") for number in range(6)]
+BOT = CedarEntity("Client", "c0", {"project": "p"}, (GROUPS[0],))
+PRICING = AccessRequest(NAMED["SendMessage"], agent_entity("a0", signed=True))
+LOGIN = AuthContext("private_key_jwt", "bearer")
 
 PRINCIPALS = ["principal", "principal is User", 'principal == Client::"c{n}"', 'principal in Client::"c{n}"']
 PRINCIPALS += ['principal in Group::"g{n}"', 'principal is Client in Group::"g{n}"', 'principal == User::"i/u{n}"'] * 3
@@ -47,8 +47,8 @@ FAILING = "when {{ 9223372036854775807 + 1 > 0 }}"
 def calls(chooser):
     while True:
         n, groups = chooser.randrange(6), tuple(chooser.sample(GROUPS, chooser.randrange(3)))
-        client = Entity("Client", f"c{chooser.randrange(6)}", {"project": "p"}, groups)
-        user = Entity("User", f"i/u{chooser.randrange(6)}", {"project": "p", "issuer": "i"}, groups[:1])
+        client = CedarEntity("Client", f"c{chooser.randrange(6)}", {"project": "p"}, groups)
+        user = CedarEntity("User", f"i/u{chooser.randrange(6)}", {"project": "p", "issuer": "i"}, groups[:1])
         action, resource = chooser.choice(
             [
                 *itertools.product(["SendMessage", "GetTask", "ActOnBehalf"], [agent_entity(f"a{n}", signed=True)]),
@@ -59,7 +59,7 @@ def calls(chooser):
         )
         delegates = action == "ActOnBehalf"
         login = replace(LOGIN, proof=chooser.choice(["bearer", "dpop"]), subject=user if delegates else None)
-        yield client if delegates else chooser.choice([client, user]), Demand(NAMED[action], resource), login
+        yield client if delegates else chooser.choice([client, user]), AccessRequest(NAMED[action], resource), login
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -70,14 +70,16 @@ def test_random_rules_decide_as_they_do_with_no_shortcut(seed):
         f"{chooser.choice(CONDITIONS if number % 20 else [FAILING])};\n"
         for number, effect in enumerate(chooser.choices(["permit", "forbid"], [6, 1], k=60))
     )
-    policy = Policy({"a.cedar": "".join(shape.format(n=chooser.randrange(6)) for shape in shapes)}, ACTIONS)
+    policy = PolicyEngine({"a.cedar": "".join(shape.format(n=chooser.randrange(6)) for shape in shapes)}, ACTIONS)
     outcomes = set()
-    for principal, demand, login in itertools.islice(calls(chooser), 120):
-        assert len(policy._slices.for_call(principal, demand)[0].numbers) < 60
+    for principal, access_request, login in itertools.islice(calls(chooser), 120):
+        assert len(policy._slices.for_call(principal, access_request)[0].numbers) < 60
         for now in (NOON, NOON + 2 * HOUR):
-            verdict = policy.decide(principal, demand, login, now)
-            assert verdict == policy._ask(policy._slices._whole, principal, demand, login, now, Situation())
-            outcomes.add((verdict.allowed, bool(verdict.rules)))
+            decision = policy.decide(principal, access_request, login, now)
+            assert decision == policy._ask(
+                policy._slices._whole, principal, access_request, login, now, RequestContext()
+            )
+            outcomes.add((decision.allowed, bool(decision.rules)))
     assert len(outcomes) == 3
 
 
@@ -88,8 +90,8 @@ def test_random_rules_decide_as_they_do_with_no_shortcut(seed):
         ('principal.project == "p"', {"principal": replace(BOT, attributes={"project": "q"})}),
         ("resource.signed", {"demand": replace(PRICING, resource=agent_entity("a0", signed=False))}),
         ('context.proof == "bearer"', {"circumstances": replace(LOGIN, proof="dpop")}),
-        ("!context.tainted", {"situation": Situation(tainted_by=("agent:web",))}),
-        ("context.findings.isEmpty()", {"situation": Situation(findings=("phrases",))}),
+        ("!context.tainted", {"situation": RequestContext(tainted_by=("agent:web",))}),
+        ("context.findings.isEmpty()", {"situation": RequestContext(findings=("phrases",))}),
         ('context.time.toTime() < duration("13h")', {"now": NOON + HOUR}),
         ('context["time"].toTime() < duration("13h")', {"now": NOON + HOUR}),
         ('{all: context}.all.time.toTime() < duration("13h")', {"now": NOON + HOUR}),
@@ -99,6 +101,9 @@ def test_random_rules_decide_as_they_do_with_no_shortcut(seed):
 )
 def test_a_verdict_is_not_kept_past_a_change_in_what_a_rule_reads(condition, change):
     rule = f'permit (principal is Client, action == Action::"SendMessage", resource) when {{ {condition} }};'
-    policy, call = Policy({"a.cedar": rule}, ACTIONS), {"principal": BOT, "demand": PRICING, "circumstances": LOGIN}
-    verdicts = [policy.decide(**call | {"now": NOON} | each).allowed for each in ({}, change, {})]
-    assert verdicts == [True, False, True]
+    policy, call = (
+        PolicyEngine({"a.cedar": rule}, ACTIONS),
+        {"principal": BOT, "demand": PRICING, "circumstances": LOGIN},
+    )
+    decisions = [policy.decide(**call | {"now": NOON} | each).allowed for each in ({}, change, {})]
+    assert decisions == [True, False, True]

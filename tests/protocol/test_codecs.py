@@ -11,17 +11,17 @@ from hypothesis import strategies as st
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GATEWAY_RPC_CODE, Reason, Refusal
 from a2a_gateway.protocol import model
-from a2a_gateway.protocol.bindings import WIRES, Wire
-from a2a_gateway.protocol.codec import HttpCall
-from a2a_gateway.protocol.decode import ShapeError
-from a2a_gateway.protocol.error_details import RemoteError
+from a2a_gateway.protocol.bindings import WIRE_FORMATS, A2aWireFormat
+from a2a_gateway.protocol.codec import A2aHttpRequest
+from a2a_gateway.protocol.decode import MalformedMessage
+from a2a_gateway.protocol.error_details import UpstreamRpcError
 from a2a_gateway.protocol.operations import GET_TASK, OPERATIONS, SEND, STREAM
 from tests.protocol.strategies import for_wire, json_values
 
-LEGACY_RPC, LEGACY_REST = Wire("JSONRPC", "0.3"), Wire("HTTP+JSON", "0.3")
-VALUES = {wire: for_wire(wire) for wire in WIRES}
+LEGACY_RPC, LEGACY_REST = A2aWireFormat("JSONRPC", "0.3"), A2aWireFormat("HTTP+JSON", "0.3")
+VALUES = {wire: for_wire(wire) for wire in WIRE_FORMATS}
 every_codec = pytest.mark.parametrize(
-    ("wire", "python_sdk"), [*((wire, False) for wire in WIRES), (LEGACY_REST, True)], ids=str
+    ("wire", "python_sdk"), [*((wire, False) for wire in WIRE_FORMATS), (LEGACY_REST, True)], ids=str
 )
 every_operation = pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)
 
@@ -82,9 +82,9 @@ def test_a_value_of_the_wrong_shape_is_refused_or_read_and_never_crashes(wire, p
     ):
         try:
             outcome = read(operation, spoiled(data, value))
-        except ShapeError as error:
+        except MalformedMessage as error:
             outcome = error
-        assert isinstance(outcome, wanted | ShapeError)
+        assert isinstance(outcome, wanted | MalformedMessage)
 
 
 @every_codec
@@ -94,7 +94,7 @@ def test_a_value_of_the_wrong_shape_is_refused_or_read_and_never_crashes(wire, p
 def test_an_error_keeps_its_code_text_and_violations(wire, python_sdk, reason):
     codec = wire.codec(Limits(), python_sdk=python_sdk)
     status, body = codec.write_refusal(Refusal(reason, "Why.", violations={"id": "Bad."}), "decision")
-    with pytest.raises(RemoteError) as raised:
+    with pytest.raises(UpstreamRpcError) as raised:
         codec.read_result(GET_TASK, status, body)
     assert (raised.value.code, raised.value.message, raised.value.violations) == (
         reason.rpc_code,
@@ -107,5 +107,5 @@ def test_an_error_keeps_its_code_text_and_violations(wire, python_sdk, reason):
 def test_file_bytes_are_read_as_each_0_3_sdk_writes_them(python_sdk, sent):
     body = {"message": {"messageId": "m", "role": 1, "content": [{"file": {"fileWithBytes": sent}}]}}
     codec = LEGACY_REST.codec(Limits(), python_sdk=python_sdk)
-    _, request = codec.read_request(HttpCall("POST", "/v1/message:send", body=exactly(body)))
+    _, request = codec.read_request(A2aHttpRequest("POST", "/v1/message:send", body=exactly(body)))
     assert request.message.parts[0].raw == "AP/+"

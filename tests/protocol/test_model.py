@@ -7,11 +7,11 @@ from a2a import types
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from a2a_gateway.protocol import model
-from a2a_gateway.protocol.decode import ShapeError, decode
+from a2a_gateway.protocol.decode import MalformedMessage, decode
 from tests.harness.gateway import message
 
 MODELS = [kind for kind in vars(model).values() if isinstance(kind, type) and model.Model in kind.__mro__[1:]]
-MODELS.remove(model.LastResponse)
+MODELS.remove(model.FinalStreamResponse)
 
 
 @pytest.mark.parametrize("struct", MODELS, ids=lambda struct: struct.__name__)
@@ -56,5 +56,5 @@ def test_an_integer_may_come_in_any_protojson_spelling(length):
     ],
 )
 def test_a_malformed_message_is_refused_with_the_place(fields, complaint):
-    with pytest.raises(ShapeError, match=complaint):
+    with pytest.raises(MalformedMessage, match=complaint):
         decode(message(**fields), model.Message)

@@ -5,7 +5,7 @@ import pytest
 import trustme
 from starlette.responses import RedirectResponse
 
-from a2a_gateway.audit.notes import Checkpoint, sign_checkpoint, verify_checkpoint
+from a2a_gateway.audit.signed_notes import AuditCheckpoint, sign_checkpoint, verify_checkpoint
 from a2a_gateway.jose.jws import sign_jwt
 from a2a_gateway.jose.keys import generate_pem, load_private_key
 
@@ -24,7 +24,7 @@ def test_the_listener_serves_from_a_file_that_powershell_saved(stopped):
 
 @pytest.mark.parametrize("code_page", ["cp437", "cp850", "cp1252", "ascii"])
 def test_a_checkpoint_that_went_through_a_consoles_code_page(code_page):
-    key, checkpoint = load_private_key(generate_pem("Ed25519")), Checkpoint("a2a-gateway/e", 3, bytes(32))
+    key, checkpoint = load_private_key(generate_pem("Ed25519")), AuditCheckpoint("a2a-gateway/e", 3, bytes(32))
     saved = sign_checkpoint(checkpoint, key).encode().decode(code_page, "replace").replace("\ufffd", "?")
     assert verify_checkpoint(saved.replace("\n", "\r\n"), [key.public]) == checkpoint
 

@@ -1,6 +1,6 @@
 import pytest
 
-from a2a_gateway.cli.remote import remote_for
+from a2a_gateway.cli._shared.remote import remote_for
 from a2a_gateway.config.home import Home
 
 

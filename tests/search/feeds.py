@@ -2,7 +2,7 @@
 
 import asyncio
 
-from a2a_gateway.search.feed import Batch, Revised
+from a2a_gateway.search.feed import FeedBatch, IndexUpdate
 from a2a_gateway.search.passages import passages_of
 
 
@@ -17,10 +17,10 @@ class ListFeed:
             self.put(key, text)
 
     def put(self, key, text, *facets):
-        self.log.append(Revised(key, passages_of(text), frozenset(facets)))
+        self.log.append(IndexUpdate(key, passages_of(text), frozenset(facets)))
 
     def remove(self, key):
-        self.log.append(Revised(key))
+        self.log.append(IndexUpdate(key))
 
     def skip(self):
         """Something happens that is of no concern to the index."""
@@ -31,7 +31,7 @@ class ListFeed:
         await asyncio.sleep(0)
         start = cursor[0] if cursor else 0
         stop = min(start + self.batch_size, len(self.log))
-        return Batch([change for change in self.log[start:stop] if change], (stop,), stop == len(self.log))
+        return FeedBatch([change for change in self.log[start:stop] if change], (stop,), stop == len(self.log))
 
 
 async def keys(indexes, feed, query, most=10, **conditions):

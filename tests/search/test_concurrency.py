@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
+from a2a_gateway._lib.shares import CallerShare, counted_against
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.search import indexes as indexes_module
-from a2a_gateway.search.indexes import Indexes
-from a2a_gateway.shares import Share, counted_against
+from a2a_gateway.search.indexes import SearchIndexes
 from tests.search.feeds import HeldFeed, ListFeed, files_in, keys
 
 
@@ -18,7 +18,7 @@ async def held_search(indexes):
 
 async def test_each_search_sees_its_own_write_while_others_write_forget_and_evict(folder, monkeypatch, caplog):
     monkeypatch.setattr(indexes_module, "MOST_OPEN", 2)
-    indexes, feeds = Indexes(folder), [ListFeed(name, batch_size=2) for name in "abcd"]
+    indexes, feeds = SearchIndexes(folder), [ListFeed(name, batch_size=2) for name in "abcd"]
 
     async def write_and_find(worker):
         for turn in range(5):
@@ -34,7 +34,7 @@ async def test_each_search_sees_its_own_write_while_others_write_forget_and_evic
 
 async def test_one_slow_index_holds_up_no_other_and_is_not_evicted(folder, monkeypatch):
     monkeypatch.setattr(indexes_module, "MOST_OPEN", 2)
-    indexes = Indexes(folder)
+    indexes = SearchIndexes(folder)
     feed, search = await held_search(indexes)
     for name in "abc":
         assert await keys(indexes, ListFeed(name, b="tulip"), "tulip") == ["b"]
@@ -44,7 +44,7 @@ async def test_one_slow_index_holds_up_no_other_and_is_not_evicted(folder, monke
 
 
 async def test_the_work_of_a_cancelled_caller_keeps_its_turn(folder):
-    indexes = Indexes(folder)
+    indexes = SearchIndexes(folder)
     feed, first = await held_search(indexes)
     waiting, last = (asyncio.create_task(keys(indexes, feed, "tulip")) for _ in range(2))
     await asyncio.sleep(0)
@@ -58,7 +58,7 @@ async def test_the_work_of_a_cancelled_caller_keeps_its_turn(folder):
 
 
 async def test_forgetting_waits_for_work_in_flight(folder):
-    indexes = Indexes(folder)
+    indexes = SearchIndexes(folder)
     feed, search = await held_search(indexes)
     forgetting = asyncio.create_task(indexes.forget())
     await asyncio.wait([forgetting], timeout=0.05)
@@ -69,7 +69,7 @@ async def test_forgetting_waits_for_work_in_flight(folder):
 
 
 async def test_nothing_is_searched_after_closing(folder):
-    indexes = Indexes(folder)
+    indexes = SearchIndexes(folder)
     await indexes.close()
     with pytest.raises(Refusal) as refused:
         await indexes.catch_up(ListFeed(a="tulip"))
@@ -77,11 +77,11 @@ async def test_nothing_is_searched_after_closing(folder):
 
 
 async def test_a_search_waits_for_one_of_the_many_that_another_caller_has_begun(folder):
-    indexes, answered = Indexes(folder), []
+    indexes, answered = SearchIndexes(folder), []
     feed, first = await held_search(indexes)
 
     async def search(caller):
-        with counted_against(Share(caller, is_for_reads=True)):
+        with counted_against(CallerShare(caller, is_for_reads=True)):
             assert await keys(indexes, feed, "tulip") == ["a"]
         answered.append(caller)
 

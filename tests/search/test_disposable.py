@@ -5,9 +5,9 @@ import pytest
 import tantivy
 
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.search import marked_index
-from a2a_gateway.search.indexes import Indexes
-from a2a_gateway.search.word_index import WordIndex
+from a2a_gateway.search import tantivy_index
+from a2a_gateway.search.indexes import SearchIndexes
+from a2a_gateway.search.word_index import KeywordIndex
 from tests.search.feeds import ListFeed, files_in, keys
 
 
@@ -27,7 +27,7 @@ def is_on_disk(folder, word):
 
 async def filled(folder):
     """Two commits, so that there is a file of deletions too."""
-    feed, indexes = ListFeed(a="tulip", b="tulip zebra"), Indexes(folder)
+    feed, indexes = ListFeed(a="tulip", b="tulip zebra"), SearchIndexes(folder)
     await indexes.catch_up(feed)
     feed.remove("b")
     await indexes.catch_up(feed)
@@ -38,7 +38,7 @@ async def filled(folder):
 async def test_a_restart_goes_on_from_the_mark(folder, caplog):
     feed, indexes = await filled(folder)
     await indexes.close()
-    assert await keys(Indexes(folder), feed, "tulip") == ["a"]
+    assert await keys(SearchIndexes(folder), feed, "tulip") == ["a"]
     assert (feed.asked, caplog.text) == ([(3,)], "")
     assert folder.stat().st_mode & 0o777 == 0o700
 
@@ -50,7 +50,7 @@ async def test_a_damaged_index_is_made_again(folder, caplog, kind, damage, is_op
     feed, indexes = await filled(folder)
     if not is_open:
         await indexes.close()
-        indexes = Indexes(folder)
+        indexes = SearchIndexes(folder)
     DAMAGE[damage](min(folder.rglob(kind)))
     assert await keys(indexes, feed, "tulip") == ["a"]
     assert feed.asked == [()]
@@ -63,7 +63,7 @@ async def test_a_deleted_folder_comes_back(folder, is_open):
     feed, indexes = await filled(folder)
     if not is_open:
         await indexes.close()
-        indexes = Indexes(folder)
+        indexes = SearchIndexes(folder)
     shutil.rmtree(folder)
     assert await keys(indexes, feed, "tulip") == ["a"]
     assert is_on_disk(folder, "tulip")
@@ -76,8 +76,8 @@ async def test_a_folder_deleted_between_two_commits_comes_back_whole(folder, mon
                 shutil.rmtree(folder)
             return await super().after(cursor)
 
-    monkeypatch.setattr(WordIndex, "passages_per_commit", 1)
-    assert await keys(Indexes(folder), Deleting(batch_size=1, a="tulip", b="tulip"), "tulip") == ["a", "b"]
+    monkeypatch.setattr(KeywordIndex, "passages_per_commit", 1)
+    assert await keys(SearchIndexes(folder), Deleting(batch_size=1, a="tulip", b="tulip"), "tulip") == ["a", "b"]
 
 
 @pytest.mark.parametrize("is_open", [True, False])
@@ -85,7 +85,7 @@ async def test_another_identity_leaves_nothing_of_the_old(folder, is_open):
     _, indexes = await filled(folder)
     if not is_open:
         await indexes.close()
-        indexes = Indexes(folder)
+        indexes = SearchIndexes(folder)
     other = ListFeed()
     other.identity = "second"
     assert await keys(indexes, other, "tulip") == []
@@ -95,13 +95,13 @@ async def test_another_identity_leaves_nothing_of_the_old(folder, is_open):
 async def test_another_format_is_made_again(folder, monkeypatch):
     feed, indexes = await filled(folder)
     await indexes.close()
-    monkeypatch.setattr(marked_index, "FORMAT", marked_index.FORMAT + 1)
-    assert await keys(Indexes(folder), feed, "tulip") == ["a"]
+    monkeypatch.setattr(tantivy_index, "FORMAT", tantivy_index.FORMAT + 1)
+    assert await keys(SearchIndexes(folder), feed, "tulip") == ["a"]
     assert feed.asked == [()]
 
 
 async def test_no_change_is_no_write(folder):
-    await Indexes(folder).catch_up(ListFeed())
+    await SearchIndexes(folder).catch_up(ListFeed())
     assert not folder.exists()
     feed, indexes = await filled(folder)
     before = files_in(folder)
@@ -146,7 +146,7 @@ async def test_an_index_that_cannot_be_written_refuses_until_it_can(folder):
 
 async def test_forgetting_leaves_no_word_on_disk(folder):
     feed, indexes = await filled(folder)
-    await Indexes(folder).catch_up(ListFeed("not open here", a="zebra"))
+    await SearchIndexes(folder).catch_up(ListFeed("not open here", a="zebra"))
     assert is_on_disk(folder, "zebra")
     await indexes.forget()
     assert not files_in(folder)

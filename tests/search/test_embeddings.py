@@ -10,10 +10,10 @@ import pytest
 
 from a2a_gateway.config.settings import SearchSettings
 from a2a_gateway.errors import ConfigError
-from a2a_gateway.search import vector_follower, vector_index
+from a2a_gateway.search import vector_index, vector_worker
 from a2a_gateway.search.embedder import files_from_hub
-from a2a_gateway.search.feed import Hit
-from a2a_gateway.search.indexes import Indexes, open_indexes
+from a2a_gateway.search.feed import SearchHit
+from a2a_gateway.search.indexes import SearchIndexes, open_indexes
 from a2a_gateway.search.model import load_model
 from a2a_gateway.search.vector_table import MOST_COMPARED, VectorTable
 from tests.search.feeds import ListFeed, files_in, keys
@@ -34,25 +34,25 @@ def embedder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
-    monkeypatch.setattr(vector_follower, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(vector_worker, "PATIENCE_SECONDS", 60)
 
 
 async def test_a_paraphrase_is_found_that_bm25_misses(folder, embedder):
     feed = ListFeed(**TEXTS)
-    assert await keys(Indexes(folder), feed, PARAPHRASE) == []
-    ranking = await Indexes(folder, embedder).search(feed, PARAPHRASE, most=5)
-    assert (ranking.hits, ranking.method) == ([Hit("car", 1, 1)], "hybrid")
+    assert await keys(SearchIndexes(folder), feed, PARAPHRASE) == []
+    ranking = await SearchIndexes(folder, embedder).search(feed, PARAPHRASE, most=5)
+    assert (ranking.hits, ranking.method) == ([SearchHit("car", 1, 1)], "hybrid")
 
 
 async def test_words_still_count_and_nonsense_finds_nothing(folder, embedder):
-    feed, indexes = ListFeed(**TEXTS, odd="\0\ud800 " + "word " * 5000 + "zx81"), Indexes(folder, embedder)
+    feed, indexes = ListFeed(**TEXTS, odd="\0\ud800 " + "word " * 5000 + "zx81"), SearchIndexes(folder, embedder)
     assert await keys(indexes, feed, "zx81") == ["odd"]
     for nonsense in ("qwfp zxcv", "the of", "", "\0\ud800 qwfp"):
         assert await keys(indexes, feed, nonsense) == []
 
 
 async def test_facets_replacements_and_removals_hold_for_vectors_and_outlast_a_restart(folder, embedder):
-    feed, indexes = ListFeed(**TEXTS), Indexes(folder, embedder)
+    feed, indexes = ListFeed(**TEXTS), SearchIndexes(folder, embedder)
     for key in ("red", "replaced", "removed"):
         feed.put(key, TEXTS["car"], key)
     assert len(await keys(indexes, feed, PARAPHRASE)) == 4
@@ -64,12 +64,12 @@ async def test_facets_replacements_and_removals_hold_for_vectors_and_outlast_a_r
         assert await keys(indexes, feed, PARAPHRASE, none_of=["red"]) == ["car"]
         assert () not in feed.asked
         await indexes.close()
-        indexes = Indexes(folder, embedder)
+        indexes = SearchIndexes(folder, embedder)
     assert not any(b"broke down" in content for content in files_in(folder).values())
 
 
 async def test_vectors_are_made_again_when_damaged_deleted_or_of_another_model(folder, embedder, monkeypatch):
-    feed, indexes = ListFeed(**TEXTS), Indexes(folder, embedder)
+    feed, indexes = ListFeed(**TEXTS), SearchIndexes(folder, embedder)
     await keys(indexes, feed, PARAPHRASE)
     next(folder.glob("*/vectors/*.store")).write_bytes(b"")
     assert await keys(indexes, feed, PARAPHRASE) == ["car"]
@@ -78,23 +78,23 @@ async def test_vectors_are_made_again_when_damaged_deleted_or_of_another_model(f
     await indexes.close()
     feed.asked.clear()
     monkeypatch.setattr(embedder, "identity", "another")
-    assert await keys(Indexes(folder, embedder), feed, PARAPHRASE) == ["car"]
+    assert await keys(SearchIndexes(folder, embedder), feed, PARAPHRASE) == ["car"]
     assert feed.asked == [(3,), ()]
 
 
 async def test_words_answer_while_the_vectors_are_behind(folder, embedder, monkeypatch):
-    feed, indexes = ListFeed(**TEXTS), Indexes(folder, embedder)
+    feed, indexes = ListFeed(**TEXTS), SearchIndexes(folder, embedder)
     async with indexes._model_turn:
         await indexes.catch_up(feed)
         with monkeypatch.context() as briefly:
-            briefly.setattr(vector_follower, "PATIENCE_SECONDS", 0.05)
+            briefly.setattr(vector_worker, "PATIENCE_SECONDS", 0.05)
             ranking = await indexes.search(feed, "cake", most=5)
-    assert (ranking.hits, ranking.method) == ([Hit("cake", 1, 1)], "bm25")
+    assert (ranking.hits, ranking.method) == ([SearchHit("cake", 1, 1)], "bm25")
     assert (await indexes.search(feed, "cake", most=5)).method == "hybrid"
 
 
 async def test_forgetting_ends_the_work_in_the_background(folder, embedder, caplog):
-    indexes = Indexes(folder, embedder)
+    indexes = SearchIndexes(folder, embedder)
     await indexes.catch_up(ListFeed(**{f"k{number}": f"note {number}" for number in range(3000)}))
     await asyncio.sleep(0.05)
     await indexes.forget()
@@ -144,11 +144,11 @@ def test_the_nearest_is_found_among_more_than_are_compared_in_full():
     dice, table = np.random.default_rng(1), VectorTable(100)
     vectors = (dice.normal(size=(3 * MOST_COMPARED, 100)) / 10).astype(np.float16)
     for number, vector in enumerate(vectors):
-        table.add(Hit(str(number), 1, 1), frozenset({f"rest {number % 3}"}), vector.tobytes())
+        table.add(SearchHit(str(number), 1, 1), frozenset({f"rest {number % 3}"}), vector.tobytes())
     for number in range(0, len(vectors), 300):
         near = (vectors[number] + dice.normal(size=100) / 10).astype(np.float16).tobytes()
-        assert table.nearest(near, (), (), floor=0, most=1) == [Hit(str(number), 1, 1)]
-        assert table.nearest(near, (), ["rest 0"], floor=0, most=1) != [Hit(str(number), 1, 1)]
+        assert table.nearest(near, (), (), floor=0, most=1) == [SearchHit(str(number), 1, 1)]
+        assert table.nearest(near, (), ["rest 0"], floor=0, most=1) != [SearchHit(str(number), 1, 1)]
 
 
 async def test_a_feed_with_too_many_passages_is_ranked_by_words_alone(folder, embedder, monkeypatch, caplog):
@@ -157,32 +157,32 @@ async def test_a_feed_with_too_many_passages_is_ranked_by_words_alone(folder, em
 
     async def method(indexes):
         ranking = await indexes.search(feed, "cake", most=1)
-        assert ranking.hits == [Hit("cake", 1, 1)]
+        assert ranking.hits == [SearchHit("cake", 1, 1)]
         return ranking.method
 
-    indexes = Indexes(folder, embedder)
+    indexes = SearchIndexes(folder, embedder)
     feed.put("car", "A replacement takes no more room.")
     assert (await method(indexes), caplog.text) == ("hybrid", "")
     feed.put("more", "One too many.")
     assert (await method(indexes), "over 3 passages" in caplog.text) == ("bm25", True)
     await indexes.close()
-    indexes = Indexes(folder, embedder)
+    indexes = SearchIndexes(folder, embedder)
     assert await method(indexes) == "bm25"
     feed.remove("more")
     await method(indexes)
     await indexes.close()
-    assert await method(Indexes(folder, embedder)) == "hybrid"
+    assert await method(SearchIndexes(folder, embedder)) == "hybrid"
 
 
 async def test_feeds_that_wait_for_the_model_do_not_pile_up(folder, embedder, monkeypatch):
     monkeypatch.setattr("a2a_gateway.search.indexes.MOST_OPEN", 2)
-    indexes = Indexes(folder, embedder)
+    indexes = SearchIndexes(folder, embedder)
     async with indexes._model_turn:
         for number in range(6):
             feed = ListFeed(str(number), **TEXTS)
             await indexes.catch_up(feed)
             with monkeypatch.context() as briefly:
-                briefly.setattr(vector_follower, "PATIENCE_SECONDS", 0.05)
+                briefly.setattr(vector_worker, "PATIENCE_SECONDS", 0.05)
                 assert await keys(indexes, feed, "cake") == ["cake"]
         assert len(indexes._open) == 3
     await indexes.close()

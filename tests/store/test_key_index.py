@@ -11,15 +11,15 @@ from unittest import mock
 import msgspec
 import pytest
 
-from a2a_gateway.gate.state import UsedIdRow
-from a2a_gateway.search.indexes import Indexes
-from a2a_gateway.skills.records import RecordRow
+from a2a_gateway.search.indexes import SearchIndexes
+from a2a_gateway.skills.records.rows import RecordRow
+from a2a_gateway.state.task_owners import UsedIdRow
 from a2a_gateway.store import retention
 from a2a_gateway.store.disk import measure_space
-from a2a_gateway.store.erasure import PurgeRow
 from a2a_gateway.store.key_index import blocks, buckets, key_index, queries
-from a2a_gateway.store.key_index.index_file import IndexFile
+from a2a_gateway.store.key_index.index_file import KeyIndexFile
 from a2a_gateway.store.purge import finish_purges
+from a2a_gateway.store.purge_edits import PurgeRow
 from a2a_gateway.store.retention import drop_rows
 from a2a_gateway.store.tables import lookup_of
 from tests.harness.store import BareStore, record_row
@@ -80,11 +80,11 @@ def twice(written_twice, tmp_path):
 
 def test_small_rows_are_found_without_duckdb_and_a_start_keeps_the_file(twice):
     async def work(running):
-        with mock.patch.object(running.follower, "read", side_effect=AssertionError):
+        with mock.patch.object(running.applier, "read", side_effect=AssertionError):
             earlier = await running.keys.versions(RecordRow, lookup_of(RecordRow, "default", "c", "7"), range(1, 4))
             return await versions_found(running), [row.version for row in earlier]
 
-    with mock.patch.object(IndexFile, "_create", side_effect=AssertionError):
+    with mock.patch.object(KeyIndexFile, "_create", side_effect=AssertionError):
         write(twice, range(1), 2, then_crash=True)
         assert twice.run(work) == (expected(2), [1, 2])
 
@@ -129,7 +129,7 @@ def test_no_flipped_bit_changes_an_answer(twice):
     in_use = [at for at, byte in enumerate(whole) if byte]
 
     def answers():
-        with closing(IndexFile(path, twice.rebuilder.blueprint.tables)) as file:
+        with closing(KeyIndexFile(path, twice.rebuilder.schema.tables)) as file:
             return file.newest(RecordRow, lookups)
 
     right = answers()
@@ -183,7 +183,7 @@ def test_a_purge_reaches_the_index_and_no_earlier_copy_of_it_is_used(twice):
     async def purge(running):
         order = {"table": "records", "column": "value", "target": lookup_of(RecordRow, *key), "last_position": 999}
         await running.append(PurgeRow(project_id="default", id="d", **order))
-        await finish_purges(running, Indexes(running.folder.index).forget)
+        await finish_purges(running, SearchIndexes(running.folder.index).forget)
         return running.keys.is_ready, earlier.exists(), (await running.latest(RecordRow, *key)).value
 
     assert twice.run(purge) == (True, False, None)
@@ -204,7 +204,7 @@ def test_a_full_disk_costs_the_index_no_rebuild_and_no_answer(twice):
         await running.keys.ready()
         return during, [row.version for row in earlier], await versions_found(running)
 
-    with mock.patch.object(IndexFile, "_create", side_effect=AssertionError):
+    with mock.patch.object(KeyIndexFile, "_create", side_effect=AssertionError):
         assert twice.run(work) == ((False, expected(3)), [2, 3], expected(3))
 
 
@@ -220,7 +220,7 @@ def test_retention_goes_in_steps_beside_writes_and_the_index_gives_the_room_back
         dropping, written = asyncio.create_task(drop_rows(running, {UsedIdRow: "expires_at % 500 < 320"})), 500
         while not dropping.done() and written < 600:
             await running.append(used(written))
-            await running.follower.catch_up()
+            await running.applier.catch_up()
             written += 1
         await dropping
         rows = await running.select(UsedIdRow, "")
@@ -254,8 +254,8 @@ def test_an_absent_key_costs_a_block_only_if_the_caller_must_not_tell_it_from_a_
 
     async def work(running):
         await running.append(record_row("new"))
-        discreet = [await blocks_read(running, key, discreet=True) for key in ("7", "new", "absent")]
-        return discreet, await blocks_read(running, "absent")
+        constant_time = [await blocks_read(running, key, constant_time=True) for key in ("7", "new", "absent")]
+        return constant_time, await blocks_read(running, "absent")
 
     assert twice.run(work) == ([1, 1, 1], 0)
 
@@ -277,7 +277,7 @@ def test_a_large_value_is_fetched_from_duckdb(store):
 
 def test_an_index_with_only_a_part_of_another_historys_fold_is_not_used(twice, tmp_path):
     async def crash_between_rows_and_header(running):
-        with mock.patch.object(IndexFile, "_checkpoint", side_effect=OSError):  # The first merge ends with one.
+        with mock.patch.object(KeyIndexFile, "_checkpoint", side_effect=OSError):  # The first merge ends with one.
             async with running.keys.building:  # Or the failed file would be replaced as it is copied.
                 await running.append(*(record_row(key, 4) for key in range(KEYS)))
                 await running.keys.catch_up()

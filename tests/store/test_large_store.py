@@ -7,11 +7,12 @@ from unittest import mock
 import duckdb
 import pytest
 
-from a2a_gateway.gate.state import UsedIdRow
-from a2a_gateway.skills.records import RecordRow
-from a2a_gateway.store import recovery, upkeep
+from a2a_gateway.skills.records.rows import RecordRow
+from a2a_gateway.state.task_owners import UsedIdRow
+from a2a_gateway.store import snapshot_schedule
 from a2a_gateway.store import store as store_module
-from a2a_gateway.store.inspection import verify_stopped
+from a2a_gateway.store.inspection import verify_offline
+from a2a_gateway.store.recovery import startup
 from a2a_gateway.store.snapshots import snapshots
 from tests.harness import damage
 from tests.harness.store import BareStore
@@ -61,7 +62,7 @@ def test_a_store_whose_index_had_outgrown_the_memory_opens_whole(tmp_path, monke
 
 
 def test_damage_that_a_large_stores_start_does_not_read_is_repaired_when_it_is_met(crashed, monkeypatch):
-    monkeypatch.setattr(recovery, "START_READ_BYTES", 1)
+    monkeypatch.setattr(startup, "START_READ_BYTES", 1)
     damage.damage_block(damage.main(crashed.data), "records")
 
     async def work(running):
@@ -73,24 +74,24 @@ def test_damage_that_a_large_stores_start_does_not_read_is_repaired_when_it_is_m
 
 
 def test_journal_damage_that_a_large_stores_start_does_not_read_is_found_by_the_next_snapshot(crashed, monkeypatch):
-    monkeypatch.setattr(recovery, "START_READ_BYTES", 1)
+    monkeypatch.setattr(startup, "START_READ_BYTES", 1)
     damage.flip(min((crashed.data / "journal").iterdir()), 100)
     assert crashed.is_whole()
     assert [event["findings"] for event in crashed.events("RecoverStore")] == [[]]
     crashed.write(1, snapshot=True)
     assert "is damaged from byte 0" in crashed.events("RecoverStore")[1]["findings"][0]
-    assert verify_stopped(crashed.rebuilder)["ok"]
+    assert verify_offline(crashed.rebuilder)["ok"]
 
 
 @pytest.mark.parametrize(("share", "is_taken"), [(1e-9, True), (1, False)])
 def test_a_large_database_is_copied_only_for_a_journal_that_is_worth_it(tmp_path, share, is_taken):
     store = BareStore(tmp_path / "data", snapshot_seconds=3600)
     store.write(1)
-    large = mock.patch.multiple(upkeep, _LARGE_DATABASE_BYTES=1, JOURNAL_SHARE=share)
+    large = mock.patch.multiple(snapshot_schedule, _LARGE_DATABASE_BYTES=1, JOURNAL_SHARE=share)
 
     async def an_hour_on(running):
         running.epoch.began_at -= 3601
-        await upkeep.snapshot_if_due(running)
+        await snapshot_schedule.snapshot_if_due(running)
 
     with large:
         store.run(an_hour_on)

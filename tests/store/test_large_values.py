@@ -5,12 +5,12 @@ import tracemalloc
 import duckdb
 import pytest
 
-from a2a_gateway.skills.record_admin import EXPORTER, export_pages
-from a2a_gateway.skills.records import RecordRow
+from a2a_gateway.skills.records.export_and_purge import EXPORTER, export_pages
+from a2a_gateway.skills.records.rows import RecordRow
 from a2a_gateway.store import database
-from a2a_gateway.store.pieces import PIECE_BYTES
+from a2a_gateway.store.large_values import PIECE_BYTES
 from a2a_gateway.store.retention import drop_rows
-from a2a_gateway.store.upkeep import snapshot_now
+from a2a_gateway.store.snapshot_schedule import snapshot_now
 from tests.harness import damage
 from tests.harness.store import BareStore, record_row
 
@@ -34,7 +34,7 @@ def test_more_large_values_than_fit_in_memory_are_written_snapshotted_dropped_re
     async def fill(running):
         for key in range(count):
             await running.append(row_of_size(key, 2**20))
-            await running.follower.catch_up()
+            await running.applier.catch_up()
         await snapshot_now(running)
         await drop_rows(running, {RecordRow: "position % 10 = 0"})  # The snapshot brings them back.
         return await running.scan(lambda database: database.query("SELECT position FROM records"))

@@ -7,39 +7,39 @@ from unittest import mock
 import duckdb
 import pytest
 
-from a2a_gateway.audit.stopped import verify_stopped_log
-from a2a_gateway.blueprint import BLUEPRINT
+from a2a_gateway.audit.offline_verification import verify_log_offline
 from a2a_gateway.errors import GatewayError, StoreDamaged
-from a2a_gateway.gate.approvals import ApprovalRow
-from a2a_gateway.gate.bans import LockRow, RevokedRow
-from a2a_gateway.gate.state import OwnerRow
-from a2a_gateway.gate.taints import TaintRow
 from a2a_gateway.jose.keys import load_public_keys
-from a2a_gateway.oauth.consents import GrantRow
-from a2a_gateway.search.indexes import Indexes
+from a2a_gateway.oauth.grants.authorization_code import RefreshGrantRow
+from a2a_gateway.schema import STORE_SCHEMA
+from a2a_gateway.search.indexes import SearchIndexes
 from a2a_gateway.skills.leases import LeaseRow
 from a2a_gateway.skills.memory.documents import DocumentRow
 from a2a_gateway.skills.memory.entries import Layer, MemoryRow
 from a2a_gateway.skills.memory.notes import NoteRow
-from a2a_gateway.skills.records import RecordRow
-from a2a_gateway.skills.work.items import EventRow, ItemRow, Ledger, Spending
-from a2a_gateway.skills.work.roll import WorkerRow
-from a2a_gateway.store.blueprint import Migration
+from a2a_gateway.skills.records.rows import RecordRow
+from a2a_gateway.skills.work.items import BudgetSpending, WorkEventRow, WorkItemRow, WorkItemStore
+from a2a_gateway.skills.work.worker_registry import WorkerRow
+from a2a_gateway.state.call_approvals import ApprovalRow
+from a2a_gateway.state.deny_list import LockRow, RevokedRow
+from a2a_gateway.state.taints import TaintRow
+from a2a_gateway.state.task_owners import OwnerRow
 from a2a_gateway.store.database import Database
-from a2a_gateway.store.erasure import PurgeRow
 from a2a_gateway.store.purge import finish_purges
-from a2a_gateway.store.recount import open_usage
-from a2a_gateway.store.salvage import RowFilter, other_files
+from a2a_gateway.store.purge_edits import PurgeRow
+from a2a_gateway.store.recovery.salvage import RowFilter, other_files
+from a2a_gateway.store.schema import SchemaMigration
 from a2a_gateway.store.snapshots import snapshots
-from a2a_gateway.store.tables import Epoch, Row, layout_of
-from a2a_gateway.upstream.approvals import CardRow
-from a2a_gateway.upstream.outbox import PushEventRow
-from a2a_gateway.upstream.push_configs import PushConfigRow
-from a2a_gateway.upstream.tools.watch import ToolRow
+from a2a_gateway.store.tables import EpochRow, Row, layout_of
+from a2a_gateway.store.usage_recount import open_usage
+from a2a_gateway.upstream.a2a.card_approvals import ApprovedCardRow
+from a2a_gateway.upstream.mcp.tool_watcher import ApprovedToolRow
+from a2a_gateway.upstream.push.configs import PushConfigRow
+from a2a_gateway.upstream.push.outbox import PushEventRow
 from tests.harness import damage
 from tests.harness.store import BareStore
 
-NOW = BLUEPRINT.format
+NOW = STORE_SCHEMA.format
 
 
 class SizedRecord(RecordRow, kw_only=True):
@@ -52,10 +52,10 @@ class Tag(Row, kw_only=True):
 
 
 def move_to_next_format(store, select="SELECT *, octet_length(value) AS size FROM records"):
-    tables = (*(table for table in BLUEPRINT.tables if table is not RecordRow), SizedRecord, Tag)
-    step = Migration({"records": layout_of([SizedRecord])["records"]} | layout_of([Tag]), {"records": select})
+    tables = (*(table for table in STORE_SCHEMA.tables if table is not RecordRow), SizedRecord, Tag)
+    step = SchemaMigration({"records": layout_of([SizedRecord])["records"]} | layout_of([Tag]), {"records": select})
     store.use_blueprint(
-        format=BLUEPRINT.format + 1, tables=tables, migrations={**BLUEPRINT.migrations, BLUEPRINT.format: step}
+        format=STORE_SCHEMA.format + 1, tables=tables, migrations={**STORE_SCHEMA.migrations, STORE_SCHEMA.format: step}
     )
 
 
@@ -147,7 +147,7 @@ def test_a_store_of_format_2_opens_whole_from_each_of_its_parts(tmp_path, lost):
     def rows(row_type):
         return store.run(lambda running: running.select(row_type, "ORDER BY position"))
 
-    assert [row.description["description"][:6] for row in rows(CardRow)] == ["Does a", "second"]
+    assert [row.description["description"][:6] for row in rows(ApprovedCardRow)] == ["Does a", "second"]
     assert [(row.is_done, len(row.sealed) > 5000) for row in rows(PushEventRow)] == [
         (False, False),
         (True, False),
@@ -156,23 +156,26 @@ def test_a_store_of_format_2_opens_whole_from_each_of_its_parts(tmp_path, lost):
     assert ([row.name for row in rows(PushConfigRow)], rows(RecordRow)[0].value) == (["kept"], b'"hello"')
     assert [row.state for row in rows(OwnerRow) if row.kind == "task"] == ["TASK_STATE_WORKING"]
     assert ([(row.target, row.until) for row in rows(LockRow)], len(rows(RevokedRow))) == ([("client:locked", None)], 1)
-    assert [row.read_terms().person.auth_method for row in rows(GrantRow)] == ["link", "link"]
+    assert [row.read_terms().person.auth_method for row in rows(RefreshGrantRow)] == ["link", "link"]
     assert ([row.source[:6] for row in rows(TaintRow)], rows(RecordRow)[0].origin().trust) == (
         ["tools:"],
         "authenticated",
     )
     assert [row.state for row in rows(ApprovalRow)] == ["pending", "granted"]
-    assert [(row.name, len(row.definition) > 5000) for row in rows(ToolRow)] == [("echo", False), ("long", True)]
+    assert [(row.name, len(row.definition) > 5000) for row in rows(ApprovedToolRow)] == [
+        ("echo", False),
+        ("long", True),
+    ]
     assert audit_problems(store) == []
 
 
 def test_an_item_that_keeps_its_budget_only_in_its_requirement_is_held_to_it(tmp_path):
     async def read(running):
-        [*_, row] = await running.select(ItemRow, "ORDER BY position")
-        ledger, item = Ledger(running, running.transaction(), row.project_id), row.item()
-        return item.budget, await ledger.spending(item)
+        [*_, row] = await running.select(WorkItemRow, "ORDER BY position")
+        item_store, item = WorkItemStore(running, running.transaction(), row.project_id), row.item()
+        return item.budget, await item_store.spending(item)
 
-    assert unpack(3, tmp_path).run(read) == (None, Spending({"usd": 5}, {"usd": 1.5}))
+    assert unpack(3, tmp_path).run(read) == (None, BudgetSpending({"usd": 5}, {"usd": 1.5}))
 
 
 def test_a_purge_reaches_the_snapshots_and_frames_of_an_earlier_format(tmp_path):
@@ -188,7 +191,7 @@ def test_a_purge_reaches_the_snapshots_and_frames_of_an_earlier_format(tmp_path)
             return [each.row["value"] for path in other_files(running.folder) for each in wanted.in_file(path)]
 
         before = copies()
-        await finish_purges(running, Indexes(running.folder.index).forget)
+        await finish_purges(running, SearchIndexes(running.folder.index).forget)
         return row.value, before, copies()
 
     value, before, after = store.run(purge)
@@ -202,7 +205,7 @@ def test_a_store_of_format_3_opens_whole_from_each_of_its_parts(tmp_path, lost):
         path.unlink()
 
     async def read(running):
-        tables = (MemoryRow, NoteRow, DocumentRow, WorkerRow, ItemRow, EventRow)
+        tables = (MemoryRow, NoteRow, DocumentRow, WorkerRow, WorkItemRow, WorkEventRow)
         return [await running.select(table, "ORDER BY position") for table in tables]
 
     memories, [note], [document], workers, items, events = store.run(read)
@@ -246,15 +249,15 @@ def test_a_store_of_format_4_opens_whole_from_each_of_its_parts(tmp_path, lost):
 
 def audit_problems(store):
     keys = load_public_keys((store.data.parent / "jwks.json").read_bytes())
-    return verify_stopped_log(store.rebuilder, keys, None)["problems"]
+    return verify_log_offline(store.rebuilder, keys, None)["problems"]
 
 
 def test_the_tables_are_format_1s_with_every_migration_applied(format_1):
-    [epoch] = format_1.run(lambda running: running.select(Epoch, ""))
+    [epoch] = format_1.run(lambda running: running.select(EpochRow, ""))
     layout = json.loads(epoch.layout)
-    for version in range(1, BLUEPRINT.format):
-        layout |= BLUEPRINT.migrations[version].layout
-    assert layout == BLUEPRINT.layout, "a table changed: add a format and a migration"
+    for version in range(1, STORE_SCHEMA.format):
+        layout |= STORE_SCHEMA.migrations[version].layout
+    assert layout == STORE_SCHEMA.layout, "a table changed: add a format and a migration"
 
 
 def test_a_migration_that_runs_out_of_disk_is_not_called_damage(store):

@@ -2,11 +2,11 @@
 
 import shutil
 
-from a2a_gateway.gate.admin.purging import collect_from_every_file
-from a2a_gateway.skills.retries import RetryRow
-from a2a_gateway.store.salvage import RowFilter
+from a2a_gateway.admin.purge import collect_from_every_file
+from a2a_gateway.skills.idempotency import IdempotencyRow
+from a2a_gateway.store.recovery.salvage import RowFilter
+from a2a_gateway.store.snapshot_schedule import snapshot_now
 from a2a_gateway.store.tables import lookup_of
-from a2a_gateway.store.upkeep import snapshot_now
 from tests.harness import damage
 from tests.harness.copies import files_holding
 from tests.harness.gateway import Gateway, wait_until
@@ -139,14 +139,14 @@ def test_a_note_that_has_expired_is_purged_from_the_older_files(tmp_path):
 def test_looking_for_retry_results_reads_only_those_with_the_text_into_memory(store):
     def retry(number):
         result = b'{"overlaps":[{"path":"a"}]}' if number == 7 else b'{"overlaps":[]}'
-        lookup = lookup_of(RetryRow, str(number))
-        return RetryRow(lookup=lookup, project_id="p", digest="", result=result, decision_id="", made_at=0.0)
+        lookup = lookup_of(IdempotencyRow, str(number))
+        return IdempotencyRow(lookup=lookup, project_id="p", digest="", result=result, decision_id="", made_at=0.0)
 
     async def work(running):
         await running.append(*map(retry, range(50)))
         await snapshot_now(running)
-        wanted = RowFilter([RetryRow.TABLE], {"project_id": "p"}, {"result": '"overlaps":[{'})
-        await collect_from_every_file(running, RetryRow, wanted, lambda row: [read.append(row)])
+        wanted = RowFilter([IdempotencyRow.TABLE], {"project_id": "p"}, {"result": '"overlaps":[{'})
+        await collect_from_every_file(running, IdempotencyRow, wanted, lambda row: [read.append(row)])
 
     read = []
     store.run(work)

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from a2a_gateway.shares import Share, counted_against
-from a2a_gateway.skills.records import RecordRow
+from a2a_gateway._lib.shares import CallerShare, counted_against
+from a2a_gateway.skills.records.rows import RecordRow
 from tests.harness.store import BareStore, record_row
 
 ENDLESS = "SELECT sum(hash(i)) FROM range(1_000_000_000_000) numbers(i)"
@@ -13,7 +13,7 @@ PATIENCE_SECONDS = 120
 
 
 def scan(running, caller, work):
-    with counted_against(Share(caller, is_for_reads=True)):
+    with counted_against(CallerShare(caller, is_for_reads=True)):
         return asyncio.create_task(running.scan(work))
 
 
@@ -51,7 +51,7 @@ def test_queries_that_need_more_than_the_memory_fail_neither_each_other_nor_the_
         queries, written = [scan(running, caller, group) for caller in ("ann", "bea", "cal", "dee")], 0
         while (await asyncio.wait(queries, timeout=0.2))[1]:
             await running.append(*(record_row(written + number) for number in range(100)))
-            await running.follower.catch_up()
+            await running.applier.catch_up()
             written += 100
         assert [each.result() for each in queries] == [[(0,)]] * len(queries)
         assert await ask(running, "bea", "SELECT count(*) FROM records") == [(written,)]

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from a2a_gateway.skills.records import RecordRow
-from a2a_gateway.store import recount
-from a2a_gateway.store.recount import open_usage
+from a2a_gateway.skills.records.rows import RecordRow
+from a2a_gateway.store import usage_recount
 from a2a_gateway.store.usage import MeteredRow
+from a2a_gateway.store.usage_recount import open_usage
 from tests.harness.gateway import reason_of, result_of
 from tests.harness.store import record_row
 from tests.store.test_migration import unpack
@@ -64,8 +64,8 @@ def test_a_count_in_slices_takes_each_live_value_once(store, monkeypatch, bytes_
 
     async def work(running):
         await running.append(*rows)
-        await recount.recount(running, [RecordRow.TABLE])
+        await usage_recount.recount(running, [RecordRow.TABLE])
         return dict(running.writer.usage.by_subject)
 
-    monkeypatch.setattr(recount, "_BYTES_PER_SLICE_ROW", bytes_per_row)
+    monkeypatch.setattr(usage_recount, "_BYTES_PER_SLICE_ROW", bytes_per_row)
     assert store.run(work) == {"a": sum(row.metered_bytes() for row in rows[50:])}

@@ -5,11 +5,11 @@ from unittest import mock
 
 import pytest
 
-from a2a_gateway.blueprint import BLUEPRINT
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.skills.records import RecordRow
-from a2a_gateway.store import journal
-from a2a_gateway.store.journal import first_sequence, segments
+from a2a_gateway.schema import STORE_SCHEMA
+from a2a_gateway.skills.records.rows import RecordRow
+from a2a_gateway.store.journal import files
+from a2a_gateway.store.journal.files import first_sequence, segments
 from a2a_gateway.store.snapshots import snapshots
 from a2a_gateway.store.tables import Row, layout_of, lookup_of
 from tests.harness import damage
@@ -21,7 +21,7 @@ def test_every_table_is_scoped_to_a_project_or_declared_shared():
         TABLE = "neither"
         name: str
 
-    assert all(("project_id" in table.__struct_fields__) != table.SHARED for table in BLUEPRINT.tables)
+    assert all(("project_id" in table.__struct_fields__) != table.SHARED for table in STORE_SCHEMA.tables)
     with pytest.raises(TypeError, match="neither needs a project_id"):
         layout_of([Neither])
 
@@ -30,7 +30,7 @@ def test_while_duckdb_is_busy_writes_are_acknowledged_and_read_until_the_queue_i
     store, release = BareStore(tmp_path / "data", queue_bytes=5000), threading.Event()
 
     async def work(running):
-        stall = asyncio.create_task(running.follower.exclusively(lambda *same: release.wait(30) and same))
+        stall = asyncio.create_task(running.applier.exclusively(lambda *same: release.wait(30) and same))
         await asyncio.sleep(0.05)
         with pytest.raises(Refusal) as refused:  # noqa: PT012
             while store.written < 100:
@@ -42,7 +42,7 @@ def test_while_duckdb_is_busy_writes_are_acknowledged_and_read_until_the_queue_i
         assert 5 < store.written < 15
         await stall
         await running.keys.catch_up()
-        assert (running.writer.backlog_bytes, running.writer.newest_unfolded) == (0, {})
+        assert (running.writer.backlog_bytes, running.writer.newest_unapplied) == (0, {})
 
     store.run(work)
     assert store.is_whole()
@@ -53,7 +53,7 @@ def test_after_a_failed_sync_nothing_is_acknowledged_until_a_restart(store):
 
     async def work(running):
         with (
-            mock.patch.object(journal, "sync_data", side_effect=OSError(errno.EIO, "I/O error")),
+            mock.patch.object(files, "sync_data", side_effect=OSError(errno.EIO, "I/O error")),
             pytest.raises(Refusal),
         ):
             await running.append(record_row(100))
@@ -77,7 +77,7 @@ def test_a_cancelled_writer_keeps_its_lock_until_its_rows_have_landed(store):
 
     async def work(running):
         syncing, release = threading.Event(), threading.Event()
-        with mock.patch.object(journal, "sync_data", side_effect=lambda _: syncing.set() or release.wait(30)):
+        with mock.patch.object(files, "sync_data", side_effect=lambda _: syncing.set() or release.wait(30)):
             first = asyncio.create_task(write_next_version(running))
             await asyncio.to_thread(syncing.wait, 30)
             first.cancel()

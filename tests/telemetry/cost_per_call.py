@@ -8,12 +8,12 @@ from contextlib import closing
 
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.settings import LogSettings, Settings
-from a2a_gateway.telemetry.hop import Hop
-from a2a_gateway.telemetry.logs import JsonFormatter
+from a2a_gateway.telemetry.logs import JsonLogFormatter
 from a2a_gateway.telemetry.observation import GateObservation
-from a2a_gateway.telemetry.observer import Observer
-from a2a_gateway.telemetry.spans import OtelTracer
+from a2a_gateway.telemetry.otel import OtelTracer
+from a2a_gateway.telemetry.sinks import Telemetry
 from a2a_gateway.telemetry.trace_context import read_traceparent
+from a2a_gateway.telemetry.upstream_observation import UpstreamObservation
 from tests.telemetry.collector import Collector
 
 DECISION = Record(
@@ -27,9 +27,9 @@ def microseconds(observer):
         observation = GateObservation(observer, DECISION.id, read_traceparent([f"00-{'1' * 32}-{'2' * 16}-01"]))
         with observation:
             observation.note(DECISION)
-            observation.going_ahead(streams=False)
-            with Hop(("agent", "pricing"), "SendMessage") as hop:
-                hop.note_answer()
+            observation.note_permitted(streams=False)
+            with UpstreamObservation(("agent", "pricing"), "SendMessage") as hop:
+                hop.note_response()
             observation.note(RESULT)
 
     return round(min(timeit.repeat(call, number=200, repeat=9, timer=time.thread_time)) / 200 * 1e6)
@@ -37,8 +37,8 @@ def microseconds(observer):
 
 if __name__ == "__main__":
     with tempfile.TemporaryFile("w") as log, Collector() as collector, closing(OtelTracer(collector.url)) as tracer:
-        (handler := logging.StreamHandler(log)).setFormatter(JsonFormatter())
+        (handler := logging.StreamHandler(log)).setFormatter(JsonLogFormatter())
         logging.basicConfig(level=logging.INFO, handlers=[handler])
-        print("metrics:", microseconds(Observer(Settings(), None)), "µs")
-        print("with a JSON line:", microseconds(Observer(Settings(log=LogSettings(format="json")), None)), "µs")
-        print("with two spans:", microseconds(Observer(Settings(), tracer)), "µs")
+        print("metrics:", microseconds(Telemetry(Settings(), None)), "µs")
+        print("with a JSON line:", microseconds(Telemetry(Settings(log=LogSettings(format="json")), None)), "µs")
+        print("with two spans:", microseconds(Telemetry(Settings(), tracer)), "µs")

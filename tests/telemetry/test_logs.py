@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from a2a_gateway.config.settings import LogSettings, Settings
-from a2a_gateway.telemetry.logs import JsonFormatter, TextFormatter
+from a2a_gateway.telemetry.logs import JsonLogFormatter, TextLogFormatter
 from a2a_gateway.telemetry.observation import OAuthObservation
-from a2a_gateway.telemetry.observer import Observer
-from a2a_gateway.upstream.refreshing import Fetches, Refresher
+from a2a_gateway.telemetry.sinks import Telemetry
+from a2a_gateway.upstream.refresh import BackgroundRefresher, BackgroundTasks
 
 
 def record(text="hello", **fields):
@@ -17,7 +17,7 @@ def record(text="hello", **fields):
 
 
 def observation():
-    return OAuthObservation(Observer(Settings(), None), "the-id", None)
+    return OAuthObservation(Telemetry(Settings(), None), "the-id", None)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_an_exception_stays_on_one_line_and_loses_its_text():
         except KeyError as error:
             raise ValueError(secret) from error
     except ValueError:
-        line = JsonFormatter().format(record("one\ntwo\u2028\ud800", exc_info=sys.exc_info()))
+        line = JsonLogFormatter().format(record("one\ntwo\u2028\ud800", exc_info=sys.exc_info()))
     assert (line.isascii(), len(line.splitlines()), secret in line) == (True, 1, False)
     logged = json.loads(line)
     assert (logged["message"], logged["exception"]) == ("one\ntwo\u2028\ud800", "ValueError")
@@ -45,8 +45,8 @@ def test_an_exception_stays_on_one_line_and_loses_its_text():
 
 def test_a_call_in_text_is_one_line_and_other_lines_gain_nothing():
     with observation():
-        call = TextFormatter().format(record("call", facts={"resource": "a\nb"}))
-        other = TextFormatter().format(record())
+        call = TextLogFormatter().format(record("call", facts={"resource": "a\nb"}))
+        other = TextLogFormatter().format(record())
     assert call.endswith("Z INFO call decision_id=the-id resource=a\\nb")
     assert other.endswith("Z INFO hello")
 
@@ -55,12 +55,12 @@ def test_background_work_does_not_keep_a_requests_id():
     ids = []
 
     async def log():
-        ids.append(json.loads(JsonFormatter().format(record())).get("decision_id"))
+        ids.append(json.loads(JsonLogFormatter().format(record())).get("decision_id"))
 
     async def request():
         with observation():
             await asyncio.create_task(log())
-            (shared := Refresher(log, Fetches())).begin()
+            (shared := BackgroundRefresher(log, BackgroundTasks())).begin()
             await shared.settle()
             outliving = asyncio.create_task(log())
         await outliving

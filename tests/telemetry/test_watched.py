@@ -52,7 +52,7 @@ def test_a_call_has_a_line(watched):
 def test_what_is_logged_during_a_request_has_its_id(watched):
     watched.apply_rules("// A new revision.")
     [applied] = wait_until(lambda: watched.lines(action="ApplyPolicy"))
-    assert watched.lines(logger="a2a_gateway.gate.in_force")[-1]["decision_id"] == applied["decision_id"]
+    assert watched.lines(logger="a2a_gateway.reload.active_policy")[-1]["decision_id"] == applied["decision_id"]
 
 
 def test_the_agents_parent_is_the_client_span_under_the_callers(watched):

@@ -3,14 +3,14 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from a2a_gateway.cli import output
+from a2a_gateway._lib.text import did_you_mean, printable, quoted, to_the_second
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import InProject, Json, MemoryName, home_of
+from a2a_gateway.cli._shared.purge import show_purged
 from a2a_gateway.cli.corpus.adding import add
-from a2a_gateway.cli.corpus.documents import Corpus, is_within
-from a2a_gateway.cli.options import InProject, Json, MemoryName, home_of
-from a2a_gateway.cli.purging import show_purged
-from a2a_gateway.cli.session import Session
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.text import did_you_mean, printable, quoted, to_the_second
+from a2a_gateway.memory_files.corpus.remote import CorpusAdminClient, is_within
 
 command = typer.Typer()
 command.command()(add)
@@ -21,7 +21,7 @@ def list_documents(
     context: typer.Context, project: InProject = "default", memory: MemoryName = "main", json: Json = False
 ) -> None:
     """List the documents, with their labels."""
-    documents = Corpus(Session(home_of(context)), project, memory).documents()
+    documents = CorpusAdminClient(AdminClient(home_of(context)), project, memory).documents()
     if json:
         output.show_json(documents)
     elif documents:
@@ -51,7 +51,7 @@ def remove(
     json: Json = False,
 ) -> None:
     """Take documents out of search. The store keeps their text until `corpus purge`."""
-    corpus = Corpus(Session(home_of(context)), project, memory)
+    corpus = CorpusAdminClient(AdminClient(home_of(context)), project, memory)
     known = [each["path"] for each in corpus.documents()]
     named = [path.removeprefix("./").rstrip("/") for path in paths]
     for name in named:
@@ -72,5 +72,5 @@ def purge(
 ) -> None:
     """Erase every version of a document from every file in data/. It cannot be undone."""
     target = {"project": project, "memory": memory, "path": path}
-    report = Session(home_of(context)).admin("POST", "corpus/purge", json=target)
+    report = AdminClient(home_of(context)).admin("POST", "corpus/purge", json=target)
     show_purged(f"every version of {printable(path)}", report, json)

@@ -9,14 +9,22 @@ import msgspec
 import typer
 
 from a2a_gateway import guard
-from a2a_gateway.cli import output
-from a2a_gateway.cli.corpus.documents import Corpus, is_within
-from a2a_gateway.cli.corpus.files import NOT_LOOKED_AT, OVER_THE_LIMIT, LeftOut, Source, find, name_of, text_of
+from a2a_gateway._lib.text import printable
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import InProject, Json, MemoryName, Untrusted, home_of
 from a2a_gateway.cli.corpus.progress import counting_files
-from a2a_gateway.cli.options import InProject, Json, MemoryName, Untrusted, home_of
-from a2a_gateway.cli.session import Session
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.text import printable
+from a2a_gateway.memory_files.corpus.files import (
+    NOT_LOOKED_AT,
+    OVER_THE_LIMIT,
+    CorpusFile,
+    OmittedFile,
+    find,
+    name_of,
+    text_of,
+)
+from a2a_gateway.memory_files.corpus.remote import CorpusAdminClient, is_within
 
 _STATES = ("added", "updated", "unchanged", "removed", "refused", "skipped")
 
@@ -58,8 +66,8 @@ def add(
     """
     if name and len(named) > 1:
         raise typer.BadParameter("it names one folder or file, so add them one at a time", param_hint="--as")
-    session = Session(home_of(context))
-    corpus, most_bytes = Corpus(session, project, memory), session.settings.limits.document_bytes
+    session = AdminClient(home_of(context))
+    corpus, most_bytes = CorpusAdminClient(session, project, memory), session.settings.limits.document_bytes
     sources, left_out = find(named, name, project)
     folders = {name_of(each, name) for each in named if each.is_dir()}
     known = [each["path"] for each in corpus.documents() if is_within(each["path"].rpartition("/")[0], folders)]
@@ -87,7 +95,7 @@ def add(
 
 
 def _require_same_folder(
-    folder: str, known: list[str], sources: list[Source], left_out: list[LeftOut], most_bytes: int
+    folder: str, known: list[str], sources: list[CorpusFile], left_out: list[OmittedFile], most_bytes: int
 ) -> None:
     """Another folder of the same name would replace the first one's documents."""
     before = [path for path in known if is_within(path, {folder})]
@@ -102,15 +110,19 @@ def _require_same_folder(
 
 
 def _read(
-    sources: list[Source], left_out: list[LeftOut], most_bytes: int, room_bytes: int, advance: Callable[[], None]
+    sources: list[CorpusFile],
+    left_out: list[OmittedFile],
+    most_bytes: int,
+    room_bytes: int,
+    advance: Callable[[], None],
 ) -> Iterator[dict[str, str]]:
     """One at a time, since a corpus can be larger than memory. What is not a document is added to `left_out`."""
     for source in sources:
         text = text_of(source, most_bytes)
-        if isinstance(text, LeftOut):
+        if isinstance(text, OmittedFile):
             left_out.append(text)
         elif len(msgspec.json.encode(document := {"path": source.path, "text": text})) > room_bytes:
-            left_out.append(LeftOut(source.path, "refused", "as JSON it is over the limit message_bytes"))
+            left_out.append(OmittedFile(source.path, "refused", "as JSON it is over the limit message_bytes"))
         else:
             yield document
             continue

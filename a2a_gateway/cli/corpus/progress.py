@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from a2a_gateway.cli import output
+from a2a_gateway.cli._shared import output
 
 _SECONDS_BETWEEN_LINES = 3
 

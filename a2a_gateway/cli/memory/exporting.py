@@ -6,17 +6,17 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.memory.layout import CONFIDENTIAL, HEADER, OWN_NAME, files_of
-from a2a_gateway.cli.memory.outline import lines_of
-from a2a_gateway.cli.memory.overwriting import require_no_harm
+from a2a_gateway._lib.files import replace_file
+from a2a_gateway._lib.text import decode_text
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import InProject, Json, MemoryName
 from a2a_gateway.cli.memory.printing import counted
-from a2a_gateway.cli.memory.remote import DEFAULT_PROJECT, RemoteMemory
-from a2a_gateway.cli.options import InProject, Json, MemoryName
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.files import replace_file
-from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY
-from a2a_gateway.text import decode_text
+from a2a_gateway.memory_files.export_layout import CONFIDENTIAL, HEADER, OWN_NAME, files_of
+from a2a_gateway.memory_files.outline import lines_of
+from a2a_gateway.memory_files.overwrite_check import require_no_harm
+from a2a_gateway.memory_files.remote import DEFAULT_PROJECT, MemoryAdminClient
+from a2a_gateway.skills.memory.config import DEFAULT_MEMORY
 
 _IGNORE_FILE = f"{CONFIDENTIAL}/.gitignore"
 _SUBFOLDERS = (f"{CONFIDENTIAL}/memory", CONFIDENTIAL, "memory")
@@ -33,7 +33,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Write a memory as plain Markdown, fit for git. Confidential entries go into a subfolder that git ignores."""
-    remote = RemoteMemory(context, project, memory).existing()
+    remote = MemoryAdminClient(context, project, memory).existing()
     contents = remote.contents()
     files = files_of(contents, project)
     if any(name.startswith(CONFIDENTIAL) for name in files):
@@ -51,7 +51,7 @@ def export(
         output.show_json(counts | {"written": list(changed), "removed": stale})
         return
     output.show(
-        f"Exported {counted(len(contents.entries), 'entry', 'entries')} of {remote.place} to {folder}: "
+        f"Exported {counted(len(contents.entries), 'entry', 'entries')} of {remote.memory_id} to {folder}: "
         f"{counted(len(changed), 'file')} written, {len(files) - len(changed)} unchanged, {len(stale)} removed."
     )
     if confidential:

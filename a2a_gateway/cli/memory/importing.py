@@ -9,21 +9,21 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.memory.declaring import declaration_for, declare
-from a2a_gateway.cli.memory.found import Found, not_yet_in, purged_elsewhere
+from a2a_gateway._lib.text import quoted, timestamp
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import InProject, Json, MemoryName
 from a2a_gateway.cli.memory.printing import counted
-from a2a_gateway.cli.memory.remote import DEFAULT_PROJECT, RemoteMemory, command_for
-from a2a_gateway.cli.memory.sending import Sender
-from a2a_gateway.cli.memory.sources import Sources
-from a2a_gateway.cli.options import InProject, Json, MemoryName
-from a2a_gateway.cli.trust_edit import TrustEdit
 from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.errors import GatewayError, Problem
-from a2a_gateway.policy.vocabulary import Entity
+from a2a_gateway.memory_files.import_files import ImportFileReader
+from a2a_gateway.memory_files.parsed import ParsedEntry, not_yet_in, purged_elsewhere
+from a2a_gateway.memory_files.remote import DEFAULT_PROJECT, MemoryAdminClient, command_for
+from a2a_gateway.memory_files.upload import EntryUploader
+from a2a_gateway.memory_files.working_rules import declaration_for, declare
+from a2a_gateway.policy.vocabulary import CedarEntity
+from a2a_gateway.policy_editing.trust_edit import TrustEdit
 from a2a_gateway.skills.authors import Authorship
-from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY, Place
-from a2a_gateway.text import quoted, timestamp
+from a2a_gateway.skills.memory.config import DEFAULT_MEMORY, MemoryId
 
 _MOST_LISTED = 20
 
@@ -41,8 +41,8 @@ def import_files(
     json: Json = False,
 ) -> None:
     """Read an export back, or take in a MEMORY.md with its daily files. What is there already is not added again."""
-    remote = RemoteMemory(context, project, memory)
-    sources = Sources(project, remote.session.settings.limits.entry_bytes)
+    remote = MemoryAdminClient(context, project, memory)
+    sources = ImportFileReader(project, remote.session.settings.limits.entry_bytes)
     sources.read(paths)
     reading = sources.reading
     if reading.problems:
@@ -52,8 +52,8 @@ def import_files(
     found = list(not_yet_in(held, reading.found))
     if untrusted:
         _distrust(found, remote)
-    sender = Sender(remote, held, found)
-    outcome = sender.try_out()
+    sender = EntryUploader(remote, held, found)
+    outcome = sender.validate()
     if outcome.problems:
         _fail(outcome.problems, 0, json)
     if not dry_run:
@@ -63,7 +63,7 @@ def import_files(
         if declaration.new:
             declare(remote, declaration.new)
     to_purge = {each.entry.id for each in purged_elsewhere(held, reading.found)}
-    marked = {each.entry.id for each in found if each.is_freehand and each.entry.confidential}
+    marked = {each.entry.id for each in found if each.is_handwritten and each.entry.confidential}
     report: dict[str, Any] = {
         "dry_run": dry_run,
         "files": {str(file): dict(layers) for file, layers in sources.files.items()},
@@ -77,14 +77,14 @@ def import_files(
         "left_out": [*map(str, reading.left_out), *declaration.left_out],
         "problems": [],
     }
-    output.show_json(report) if json else _show(report, remote.place, is_empty=not held)
+    output.show_json(report) if json else _show(report, remote.memory_id, is_empty=not held)
 
 
-def _distrust(found: Sequence[Found], remote: RemoteMemory) -> None:
+def _distrust(found: Sequence[ParsedEntry], remote: MemoryAdminClient) -> None:
     """Only an entry with a provenance can carry the label, so one that has none is given the admin's."""
     admin = TrustEdit(remote.home).trust.clients.get(ADMIN_CLIENT)
     own = Authorship(
-        author=str(Entity("Client", ADMIN_CLIENT)),
+        author=str(CedarEntity("Client", ADMIN_CLIENT)),
         author_uid=admin.uid if admin else "",
         recorded_at=timestamp(time.time()),
         trust="untrusted",
@@ -93,7 +93,7 @@ def _distrust(found: Sequence[Found], remote: RemoteMemory) -> None:
         each.entry.provenance = (each.entry.provenance or own).distrusted()
 
 
-def _places(found: Sequence[Found], ids: set[str]) -> list[dict[str, object]]:
+def _places(found: Sequence[ParsedEntry], ids: set[str]) -> list[dict[str, object]]:
     return [{"id": each.entry.id, "file": each.file, "line": each.line} for each in found if each.entry.id in ids]
 
 
@@ -113,7 +113,7 @@ def _by_layer(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{layer} {count:,}" for layer, count in sorted(counts.items()))
 
 
-def _show(report: dict[str, Any], place: Place, *, is_empty: bool) -> None:
+def _show(report: dict[str, Any], memory_id: MemoryId, *, is_empty: bool) -> None:
     if report["dry_run"]:
         rows = [(file, _by_layer(counts) or "none") for file, counts in report["files"].items()]
         output.show_table(("FILE", "ENTRIES"), rows)
@@ -121,7 +121,7 @@ def _show(report: dict[str, Any], place: Place, *, is_empty: bool) -> None:
     output.show(
         f"{'Would add' if report['dry_run'] else 'Added'} {counted(report['added'], 'entry', 'entries')}"
         f"{f' ({layers})' if layers else ''} from {counted(len(report['files']), 'file')} "
-        f"to {'the empty memory ' * is_empty}{place}. Already there: {report['present']:,}."
+        f"to {'the empty memory ' * is_empty}{memory_id}. Already there: {report['present']:,}."
     )
     if declared := report["declared"]:
         lines = [f"description: {quoted(declared['description'], 1000)}"] if "description" in declared else []
@@ -132,7 +132,7 @@ def _show(report: dict[str, Any], place: Place, *, is_empty: bool) -> None:
             "{file}:{line} ({id})".format(**each) for each in report["differing"]
         ],
         "These were purged where the files come from, and this memory still holds their text": [
-            command_for(place, f"purge {each['id']}") for each in report["to_purge"]
+            command_for(memory_id, f"purge {each['id']}") for each in report["to_purge"]
         ],
         "These are confidential, as a heading, their file's name or their folder says": [
             "{file}:{line} ({id})".format(**each) for each in report["confidential"]

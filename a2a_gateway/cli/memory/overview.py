@@ -5,22 +5,22 @@ from collections.abc import Iterator
 import msgspec
 import typer
 
-from a2a_gateway.cli import output
+from a2a_gateway._lib.text import printable, quoted
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import InProject, Json, MemoryName, home_of
 from a2a_gateway.cli.memory.printing import counted, in_one_line
-from a2a_gateway.cli.memory.remote import DEFAULT_PROJECT, RemoteMemory, command_for
-from a2a_gateway.cli.options import InProject, Json, MemoryName, home_of
-from a2a_gateway.cli.session import Session
-from a2a_gateway.skills.memory.likeness import Suspects
-from a2a_gateway.skills.memory.spaces import DEFAULT_MEMORY, Place
+from a2a_gateway.memory_files.remote import DEFAULT_PROJECT, MemoryAdminClient, command_for
+from a2a_gateway.skills.memory.config import DEFAULT_MEMORY, MemoryId
+from a2a_gateway.skills.memory.duplicates import Suspects
 from a2a_gateway.skills.memory.status import DUE_AFTER_DAYS, DUE_AFTER_LOGS, Curation, MemoryStatus
-from a2a_gateway.text import printable, quoted
 
 _NEARLY_FULL = 0.9
 
 
 def list_memories(context: typer.Context, json: Json = False) -> None:
     """List every project's memories, and which are due for curation."""
-    listed = Session(home_of(context)).admin("GET", "memories")["memories"]
+    listed = AdminClient(home_of(context)).admin("GET", "memories")["memories"]
     if json:
         output.show_json(listed)
     elif listed:
@@ -40,14 +40,14 @@ def status(
     json: Json = False,
 ) -> None:
     """Say whether curation is due, and list duplicates, conflicts, gaps and waiting proposals."""
-    remote = RemoteMemory(context, project, memory).existing()
+    remote = MemoryAdminClient(context, project, memory).existing()
     answer = remote.get("status")
     if json:
         output.show_json(answer)
         return
     found = msgspec.convert(answer, MemoryStatus)
     output.show("\n".join([*_summary(found), *_findings(found)]))
-    for advice in _advice(found, remote.place):
+    for advice in _advice(found, remote.memory_id):
         output.say(f"\n{advice}")
 
 
@@ -101,11 +101,12 @@ def _groups(groups: list[Suspects]) -> Iterator[str]:
         yield from (f"  {in_one_line(claim)}" for claim in group.claims)
 
 
-def _advice(found: MemoryStatus, place: Place) -> Iterator[str]:
+def _advice(found: MemoryStatus, memory_id: MemoryId) -> Iterator[str]:
     is_nearly_full = found.knowledge_bytes >= _NEARLY_FULL * found.knowledge_budget
     if found.proposals:
-        yield f"Next: read {command_for(place, f'show {found.proposals[0].id}')}, then approve or reject it."
+        yield f"Next: read {command_for(memory_id, f'show {found.proposals[0].id}')}, then approve or reject it."
     elif found.curation.due or found.duplicates or found.conflicts or is_nearly_full:
         yield "Next: have an agent read memory.status and call memory.propose. Its proposal will wait here for you."
     if is_nearly_full:
-        yield f"For more room, raise knowledge_bytes under [memories.{quoted(str(place), 300)}] in policy/trust.toml."
+        table = f"memories.{quoted(str(memory_id), 300)}"
+        yield f"For more room, raise knowledge_bytes under [{table}] in policy/trust.toml."

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import msgspec
 
+from a2a_gateway._lib.text import escape_invisible, printable, quoted
 from a2a_gateway.skills.authors import Authorship
-from a2a_gateway.skills.memory.entries import Amendment, Content, Entry, Shown, Successor
-from a2a_gateway.text import printable, quoted, spelt_out
+from a2a_gateway.skills.memory.entries import Amendment, Entry, EntryContent, Shown, Successor
 
 _SAID_IN_THE_HEADLINE = {"id", "layer", "kind", "text", "provenance", "confidential", "purged", "changes", "parties"}
 
@@ -66,19 +66,21 @@ def _origin(provenance: Authorship) -> str:
     trust = "UNTRUSTED" if provenance.is_untrusted else provenance.trust
     imported = f", imported by {provenance.imported_by}" if provenance.imported_by else ""
     findings = "".join(f", {each}" for each in provenance.findings)
-    return spelt_out(printable(f"{trust}, by {provenance.author} on {provenance.recorded_at[:10]}{imported}{findings}"))
+    return escape_invisible(
+        printable(f"{trust}, by {provenance.author} on {provenance.recorded_at[:10]}{imported}{findings}")
+    )
 
 
-def _said(content: Content | Successor, indent: str) -> Iterator[str]:
+def _said(content: EntryContent | Successor, indent: str) -> Iterator[str]:
     yield from _barred(content.text, indent)
     for name, value in msgspec.structs.asdict(content).items():
         if value and name not in _SAID_IN_THE_HEADLINE:
             is_short = name in ("tags", "replaces")
             for each in [", ".join(value)] if is_short else value if isinstance(value, list) else [value]:
                 first, _, rest = str(each).partition("\n")
-                yield f"{indent}{name.replace('_', ' ')}: {spelt_out(first)}"
+                yield f"{indent}{name.replace('_', ' ')}: {escape_invisible(first)}"
                 yield from _barred(rest, indent + "  ")
 
 
 def _barred(text: str, indent: str) -> Iterator[str]:
-    return (f"{indent}| {line}" for line in spelt_out(text).split("\n") if text)
+    return (f"{indent}| {line}" for line in escape_invisible(text).split("\n") if text)

@@ -1,11 +1,11 @@
 import typer
 
 from a2a_gateway.cli import grant
-from a2a_gateway.cli.policy import changes, checking, history, questions, rollback, shadow
+from a2a_gateway.cli.policy import changes, check, history, questions, rollback, shadow
 
 command = typer.Typer()
-command.command()(checking.check)
-command.command("test")(checking.run_tests)
+command.command()(check.check)
+command.command("test")(check.run_policy_tests)
 command.command()(changes.diff)
 command.command()(changes.apply)
 command.command()(questions.explain)

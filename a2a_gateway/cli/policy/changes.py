@@ -7,20 +7,20 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of
-from a2a_gateway.cli.policy.analyses import TimeLimit, analyse_here, analyse_in_gateway
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.analysis.comparison import compare
+from a2a_gateway.analysis.misspellings import require_valid_names
+from a2a_gateway.analysis.policy_tests import require_passing_tests
+from a2a_gateway.analysis.progress import DEFAULT_SECONDS
+from a2a_gateway.analysis.report_text import OUTCOMES
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.cli.policy.printing import Report, show_access, show_entries
+from a2a_gateway.cli.policy.progress import TimeLimit, analyse_here, analyse_in_gateway
 from a2a_gateway.cli.policy.sources import Draft, as_json, files_in, is_running
-from a2a_gateway.cli.session import Session
-from a2a_gateway.config.mishaps import mishaps_in
+from a2a_gateway.config.lint import lint_policy_files
 from a2a_gateway.errors import GatewayUnreachable, Problem
-from a2a_gateway.gate.analysis.cases import require_passing
-from a2a_gateway.gate.analysis.comparison import compare
-from a2a_gateway.gate.analysis.misspellings import require_valid_names
-from a2a_gateway.gate.analysis.progress import DEFAULT_SECONDS
-from a2a_gateway.gate.analysis.wording import OUTCOMES
-from a2a_gateway.gate.revision_files import build_revision
+from a2a_gateway.revision.build import build_revision
 
 
 def diff(
@@ -91,17 +91,17 @@ def apply(
 ) -> None:
     """Put the files in force, whole or not at all, if their tests pass. It fetches every card and key set again."""
     home = home_of(context)
-    session = Session(home)
+    session = AdminClient(home)
     if not session.is_running:  # A mistake in the files is worth hearing of either way.
         files = build_revision(home.read_policy_files())
         files.require_an_admin()
         require_valid_names(files)
-        require_passing(files)
+        require_passing_tests(files)
     applied = session.admin("POST", "policy/apply", json={"revision": revision})
     if json:
         output.show_json(applied)
     else:
         output.show(f"Revision {applied['revision']} {'is now' if applied['changed'] else 'was already'} in force.")
-    output.warn_of_rules([*applied["warnings"], *map(asdict, mishaps_in(home, home.read_policy_files()))])
+    output.warn_of_rules([*applied["warnings"], *map(asdict, lint_policy_files(home, home.read_policy_files()))])
     output.warn_of_agents(applied["agents"])
     output.warn_of_problems(applied["problems"])

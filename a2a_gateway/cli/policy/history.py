@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import TIME_HELP, Json, home_of, moment_in
-from a2a_gateway.cli.session import Session
-from a2a_gateway.text import printable, to_the_second
+from a2a_gateway._lib.text import printable, to_the_second
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import TIME_HELP, Json, home_of, parse_time
 
 RevisionId = Annotated[str | None, typer.Argument(metavar="[REVISION]", help="Its id, or the start of it.")]
 
@@ -19,7 +19,7 @@ def history(
     json: Json = False,
 ) -> None:
     """List the revisions that have been in force, newest first, or show what one of them changed."""
-    session = Session(home_of(context))
+    session = AdminClient(home_of(context))
     if revision:
         kept = session.admin("GET", "policy/revision", params={"id": revision})
         output.show_json(kept) if json else output.show("\n".join(printable(line, keep="\t") for line in kept["diff"]))
@@ -36,8 +36,8 @@ def unused(
     json: Json = False,
 ) -> None:
     """List the rules in force that decided no recorded call."""
-    usage = Session(home_of(context)).admin(
-        "GET", "policy/usage", params={"since": moment_in(since, "since").isoformat()}
+    usage = AdminClient(home_of(context)).admin(
+        "GET", "policy/usage", params={"since": parse_time(since, "since").isoformat()}
     )
     uses = [use for use in usage["rules"] if every or not use["uses"]]
     if json:

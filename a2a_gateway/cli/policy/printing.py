@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from a2a_gateway.cli import output
-from a2a_gateway.gate.analysis.wording import NOT_VARIED, OUTCOMES, STARS, actions_in_words, change_in_words
-from a2a_gateway.text import printable
+from a2a_gateway._lib.text import printable
+from a2a_gateway.analysis.report_text import NOT_VARIED, OUTCOMES, STARS, actions_in_words, change_in_words
+from a2a_gateway.cli._shared import output
 
 Report = Mapping[str, Any]
 

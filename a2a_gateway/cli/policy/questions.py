@@ -7,27 +7,27 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import TIME_HELP, Json, checked_scopes, given, home_of, moment_in
-from a2a_gateway.cli.policy.analyses import TimeLimit
+from a2a_gateway._lib.text import printable, to_the_second
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.analysis import permissions
+from a2a_gateway.analysis.explanation import STAGES
+from a2a_gateway.analysis.progress import DEFAULT_SECONDS
+from a2a_gateway.analysis.question import Question
+from a2a_gateway.analysis.report_text import OUTCOMES
+from a2a_gateway.analysis.what_if import answer
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import TIME_HELP, Json, checked_scopes, home_of, non_empty, parse_time
 from a2a_gateway.cli.policy.printing import Report, show_access, show_answer, show_rules
-from a2a_gateway.cli.policy.saving import save_test
+from a2a_gateway.cli.policy.progress import TimeLimit
 from a2a_gateway.cli.policy.sources import Draft, ask, files_in, survey
-from a2a_gateway.cli.session import Session
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.gate.analysis import rights
-from a2a_gateway.gate.analysis.answers import answer
-from a2a_gateway.gate.analysis.explanation import STAGES
-from a2a_gateway.gate.analysis.progress import DEFAULT_SECONDS
-from a2a_gateway.gate.analysis.question import Question
-from a2a_gateway.gate.analysis.wording import OUTCOMES
-from a2a_gateway.text import printable, to_the_second
+from a2a_gateway.policy_editing.saved_tests import save_test
 
 _WHAT_IF, _AS_A_TEST = "For a what-if", "As a test"
 _WHO_HELP = "A client, group or user, by name or as KIND:NAME; or anonymous."
 
 
-class Expectation(StrEnum):
+class ExpectedOutcome(StrEnum):
     allow = "allow"
     approval = "approval"
     deny = "deny"
@@ -57,7 +57,7 @@ def explain(
         bool, typer.Option("--save-test", help="Add it to policy/tests/saved.toml.", rich_help_panel=_AS_A_TEST)
     ] = False,
     expect: Annotated[
-        Expectation | None, typer.Option(help="Default: what it gets now.", rich_help_panel=_AS_A_TEST)
+        ExpectedOutcome | None, typer.Option(help="Default: what it gets now.", rich_help_panel=_AS_A_TEST)
     ] = None,
     name: Annotated[str | None, typer.Option(help="The test's name.", rich_help_panel=_AS_A_TEST)] = None,
     draft: Draft = None,
@@ -67,13 +67,15 @@ def explain(
     home, words = home_of(context), words or []
     facts = {"principal": principal, "action": action, "resource": resource, "groups": groups, "project": project}
     facts |= {"scopes": checked_scopes(scopes), "auth_method": auth_method, "proof": proof, "client": client}
-    call = given(facts | {"tainted_by": tainted_by, "findings": findings})
-    call |= given({"through": [{"client": each} for each in through or []], "time": time and moment_in(time, "time")})
+    call = non_empty(facts | {"tainted_by": tainted_by, "findings": findings})
+    call |= non_empty(
+        {"through": [{"client": each} for each in through or []], "time": time and parse_time(time, "time")}
+    )
     if (expect or name) and not save:
         raise typer.BadParameter("--expect and --name go with --save-test")
     if len(words) == 1 and not call and re.fullmatch("[0-9a-fA-F]{32}", words[0]):
         wanted = {"id": words[0].lower(), "files": files_in(draft) if draft else None}
-        report = Session(home).admin("POST", "policy/explain", json=wanted)
+        report = AdminClient(home).admin("POST", "policy/explain", json=wanted)
         output.show_json(report) if json else _show_explanation(report)
         found = report["now"]
     else:
@@ -141,11 +143,11 @@ def who_can(
     if len(words) > (1 if action else 2):
         raise typer.BadParameter("give one resource, and at most one action")
     resource, action = words[-1], words[0] if len(words) == 2 else action
-    arguments = given({"resource": resource, "action": action})
+    arguments = non_empty({"resource": resource, "action": action})
     report = survey(
         home_of(context),
         draft,
-        lambda each, progress: rights.who_can(each, resource, action, progress),
+        lambda each, progress: permissions.who_can(each, resource, action, progress),
         "policy/who-can",
         arguments,
         time_limit,
@@ -165,7 +167,7 @@ def what_can(
     report = survey(
         home_of(context),
         draft,
-        lambda each, progress: rights.what_can(each, principal, progress),
+        lambda each, progress: permissions.what_can(each, principal, progress),
         "policy/what-can",
         arguments,
         time_limit,

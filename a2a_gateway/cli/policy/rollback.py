@@ -6,22 +6,22 @@ from typing import Annotated
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway._lib.files import replace_file, replace_text
+from a2a_gateway._lib.text import printable
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.analysis.comparison import entry_changes
+from a2a_gateway.analysis.misspellings import require_valid_names
+from a2a_gateway.analysis.policy_tests import require_passing_tests
+from a2a_gateway.analysis.rollback_check import check_rollback
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.cli.policy.history import RevisionId
 from a2a_gateway.cli.policy.printing import show_entries
-from a2a_gateway.cli.policy.revivals import refuse_revivals
-from a2a_gateway.cli.policy_edit import PolicyEdit, one_editor
-from a2a_gateway.cli.session import Session
 from a2a_gateway.config.home import POLICY_TESTS, Home, PolicyFiles, is_policy_file
 from a2a_gateway.errors import ConfigError, GatewayError
-from a2a_gateway.files import replace_file, replace_text
-from a2a_gateway.gate.analysis.cases import require_passing
-from a2a_gateway.gate.analysis.comparison import entry_changes
-from a2a_gateway.gate.analysis.misspellings import require_valid_names
-from a2a_gateway.gate.revision import Revision
-from a2a_gateway.gate.revision_files import build_revision, is_rules
-from a2a_gateway.text import printable
+from a2a_gateway.policy_editing.policy_edit import PolicyEdit, edit_lock
+from a2a_gateway.revision.build import build_revision, is_rules
+from a2a_gateway.revision.revision import Revision
 
 
 def rollback(
@@ -38,9 +38,9 @@ def rollback(
 ) -> None:
     """Rewrite the files as an earlier revision had them, and apply them. Default: the one before this."""
     home = home_of(context)
-    session = Session(home)
+    session = AdminClient(home)
     is_rolled_back = _is_about_rules if rules_only else is_policy_file
-    with one_editor(home):
+    with edit_lock(home):
         _, *earlier = (each["id"] for each in session.admin("GET", "policy/history")["revisions"])
         if not (revision or earlier):
             raise GatewayError("there is no earlier revision")
@@ -50,7 +50,7 @@ def rollback(
         edit.replace(is_rolled_back, wanted)
         now = edit.before
         target = _fit_to_apply(now, edit.files)
-        refuse_revivals(now, target, revive=revive)
+        check_rollback(now, target, revive=revive)
         changed, aside = _rewrite(home, list(filter(is_rolled_back, home.policy_file_names())), wanted, edit.base)
         if aside:
             output.say(f"Edits that had not been applied are kept in {aside}/.")
@@ -77,7 +77,7 @@ def _fit_to_apply(now: Revision, files: PolicyFiles) -> Revision:
         target = build_revision(files)
         target.require_an_admin()
         require_valid_names(target)
-        require_passing(target, now)
+        require_passing_tests(target, now)
     except ConfigError:
         output.say("Nothing was changed, since that policy could not be applied:")
         raise

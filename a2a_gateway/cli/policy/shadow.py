@@ -2,12 +2,12 @@
 
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.options import Json, home_of
+from a2a_gateway._lib.text import to_the_second
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.analysis.report_text import OUTCOMES
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.cli.policy.sources import Draft, files_in
-from a2a_gateway.cli.session import Session
-from a2a_gateway.gate.analysis.wording import OUTCOMES
-from a2a_gateway.text import to_the_second
 
 command = typer.Typer()
 
@@ -16,7 +16,7 @@ command = typer.Typer()
 def start(context: typer.Context, draft: Draft = None, json: Json = False) -> None:
     """Ask a draft about each call too, and record where it disagrees. It decides nothing."""
     home = home_of(context)
-    started = Session(home).admin("POST", "policy/shadow/start", json={"files": files_in(draft or home.root)})
+    started = AdminClient(home).admin("POST", "policy/shadow/start", json={"files": files_in(draft or home.root)})
     if json:
         output.show_json(started)
     else:
@@ -31,7 +31,7 @@ def start(context: typer.Context, draft: Draft = None, json: Json = False) -> No
 @command.command()
 def status(context: typer.Context, json: Json = False) -> None:
     """List the calls on which the draft has disagreed."""
-    report = Session(home_of(context)).admin("GET", "policy/shadow")
+    report = AdminClient(home_of(context)).admin("GET", "policy/shadow")
     if json:
         output.show_json(report)
     elif report["draft"] is None:
@@ -53,5 +53,5 @@ def status(context: typer.Context, json: Json = False) -> None:
 @command.command()
 def stop(context: typer.Context, json: Json = False) -> None:
     """End it. What it has recorded stays in the audit log."""
-    stopped = Session(home_of(context)).admin("POST", "policy/shadow/stop")
+    stopped = AdminClient(home_of(context)).admin("POST", "policy/shadow/stop")
     output.show_json(stopped) if json else output.show(f"Draft {stopped['draft']} no longer runs in shadow.")

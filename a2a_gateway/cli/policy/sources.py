@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal
 import msgspec
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.policy.analyses import analyse_here, analyse_in_gateway
-from a2a_gateway.cli.session import Session
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.analysis.progress import AnalysisProgress
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli.policy.progress import analyse_here, analyse_in_gateway
 from a2a_gateway.config.home import SETTINGS_FILE, Home, PolicyFiles
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, Problem
-from a2a_gateway.gate.analysis.progress import Progress
-from a2a_gateway.gate.revision import Revision
-from a2a_gateway.gate.revision_files import build_revision
+from a2a_gateway.revision.build import build_revision
+from a2a_gateway.revision.revision import Revision
 from a2a_gateway.store.folder import DataFolder
 
 Draft = Annotated[
@@ -49,14 +49,14 @@ def ask(
 ) -> Any:
     """The revision in force answers, unless there is none or a draft is named."""
     if draft is None and is_running(home):
-        return Session(home).admin(method, path, **{"params" if method == "GET" else "json": arguments})
+        return AdminClient(home).admin(method, path, **{"params" if method == "GET" else "json": arguments})
     return as_json(offline(_from_the_files(home, draft)))
 
 
 def survey(
     home: Home,
     draft: Path | None,
-    offline: Callable[[Revision, Progress], object],
+    offline: Callable[[Revision, AnalysisProgress], object],
     path: str,
     arguments: dict[str, Any],
     seconds: int,

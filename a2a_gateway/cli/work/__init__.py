@@ -1,12 +1,12 @@
 import typer
 
-from a2a_gateway.cli.work import capturing, overseeing
+from a2a_gateway.cli.work import capturing, items
 
 command = typer.Typer()
-command.command("list")(overseeing.list_items)
-command.command()(overseeing.show)
-command.command()(overseeing.approve)
-command.command()(overseeing.cancel)
+command.command("list")(items.list_items)
+command.command()(items.show)
+command.command()(items.approve)
+command.command()(items.cancel)
 command.command()(capturing.capture)
-command.command()(overseeing.purge)
-command.command()(overseeing.purge_worker)
+command.command()(items.purge)
+command.command()(items.purge_worker)

@@ -9,18 +9,18 @@ import httpx
 import msgspec
 import typer
 
-from a2a_gateway.cli import output
-from a2a_gateway.cli.login import CLIENT_HELP, KeyFile, SecretFile
-from a2a_gateway.cli.options import Json, Untrusted, home_of
-from a2a_gateway.cli.remote import CaFile, GatewayUrl, Remote, remote_for
-from a2a_gateway.cli.session import json_of, no_gateway, refusal_in_words, unreachable
-from a2a_gateway.cli.work.checkout import capture_of
-from a2a_gateway.cli.work.overseeing import Item
+from a2a_gateway.admin_client import describe_refusal, json_of, not_a_gateway, unreachable
+from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared.credentials import CLIENT_HELP, KeyFile, SecretFile
+from a2a_gateway.cli._shared.options import Json, Untrusted, home_of
+from a2a_gateway.cli._shared.remote import CaFile, GatewayConnection, GatewayUrl, remote_for
+from a2a_gateway.cli.work.items import Item
 from a2a_gateway.config.home import SETTINGS_FILE
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError
+from a2a_gateway.git_capture.capture import capture_of
 from a2a_gateway.protocol.operations import VERSION
-from a2a_gateway.skills.work.holding import CAPTURE
+from a2a_gateway.skills.work.claims import CAPTURE
 
 _PATIENCE_SECONDS = 120
 
@@ -83,7 +83,7 @@ def capture(
     )
 
 
-async def _send(remote: Remote, given: dict[str, Any]) -> dict[str, int]:
+async def _send(remote: GatewayConnection, given: dict[str, Any]) -> dict[str, int]:
     part = {"data": {"skill": CAPTURE.name, "input": given}}
     message = {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": [part]}
     body = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
@@ -99,8 +99,8 @@ async def _send(remote: Remote, given: dict[str, Any]) -> dict[str, int]:
     answer = json_of(response)
     try:
         if refusal := answer.get("error"):
-            raise GatewayError(refusal_in_words(refusal, response.headers["Decision-Id"]))
+            raise GatewayError(describe_refusal(refusal, response.headers["Decision-Id"]))
         recorded = answer["result"]["message"]["parts"][0]["data"]
         return {name: msgspec.convert(recorded[name], int, strict=False) for name in ("event", "revision")}
     except (LookupError, TypeError, msgspec.ValidationError):
-        raise no_gateway(response) from None
+        raise not_a_gateway(response) from None

@@ -11,7 +11,7 @@ from a2a_gateway.oauth.forms import Form
 
 
 @dataclass(frozen=True)
-class FormAction:
+class ConsoleAction:
     command: str
     """Its words are filled in from the form. An option whose field is empty is left out."""
     back: str
@@ -36,8 +36,8 @@ def _verified(report: dict[str, Any]) -> str:
     return " ".join(report["problems"]) or f"All {report['rows']:,} rows, the journal and each snapshot can be read."
 
 
-def _review(verb: str, verdict: str, done: str) -> FormAction:
-    return FormAction(
+def _review(verb: str, verdict: str, done: str) -> ConsoleAction:
+    return ConsoleAction(
         f"memory {verb} {{id}} --project {{project}} --memory {{memory}} --reason {{reason}}",
         "/memory/{project}?memory={memory}",
         done.format_map,
@@ -47,39 +47,41 @@ def _review(verb: str, verdict: str, done: str) -> FormAction:
 
 
 ACTIONS = {
-    "agents/approve": FormAction(
+    "agents/approve": ConsoleAction(
         "agent approve {name} --digest {digest}", "/agents/{name}", "Approved. Agent {name} is {state}.".format_map
     ),
-    "tools/approve": FormAction(
+    "tools/approve": ConsoleAction(
         "tool approve {server}.{name} --digest {digest}",
         "/tools/{server}",
         "Approved the tool {server}.{approved[0]}.".format_map,
         _one_tool,
     ),
-    "locks/add": FormAction(
+    "locks/add": ConsoleAction(
         "lock add {target} --reason {reason} --for {seconds}s", "/clients", "Locked {target}.".format_map
     ),
-    "locks/remove": FormAction("lock remove {target}", "/clients", "Unlocked {target}.".format_map),
-    "taints/clear": FormAction("taint clear {principal}", "/clients", "{principal} is no longer tainted.".format_map),
-    "approvals/grant": FormAction(
+    "locks/remove": ConsoleAction("lock remove {target}", "/clients", "Unlocked {target}.".format_map),
+    "taints/clear": ConsoleAction(
+        "taint clear {principal}", "/clients", "{principal} is no longer tainted.".format_map
+    ),
+    "approvals/grant": ConsoleAction(
         "approval grant {id}", "/approvals", "Granted. {principal} may make that call once.".format_map
     ),
-    "approvals/deny": FormAction("approval deny {id}", "/approvals", "Denied that call to {principal}.".format_map),
+    "approvals/deny": ConsoleAction("approval deny {id}", "/approvals", "Denied that call to {principal}.".format_map),
     "memory/approve": _review("approve", "approved", "Approved the curation. Entries that it ended: {ended}."),
     "memory/reject": _review("reject", "rejected", "Rejected the curation. No claim has changed."),
-    "work/approve": FormAction(
+    "work/approve": ConsoleAction(
         "work approve {item} {event} --project {project}",
         "/work/{project}?item={item}",
         "Approved the requirement. The item is at revision {revision}.".format_map,
     ),
-    "policy/apply": FormAction(
+    "policy/apply": ConsoleAction(
         "policy apply --revision {revision}", "/policy", "Revision {revision} is in force.".format_map
     ),
-    "policy/shadow/stop": FormAction(
+    "policy/shadow/stop": ConsoleAction(
         "policy shadow stop", "/policy/draft", "Draft {draft} no longer runs in shadow.".format_map
     ),
-    "store/snapshot": FormAction("store snapshot", "/store", "Took the snapshot {file}.".format_map),
-    "store/verify": FormAction("store verify", "/store", _verified),
+    "store/snapshot": ConsoleAction("store snapshot", "/store", "Took the snapshot {file}.".format_map),
+    "store/verify": ConsoleAction("store verify", "/store", _verified),
 }
 
 

@@ -25,7 +25,7 @@ def height(count: int, top: int) -> float:
 
 
 @dataclass(frozen=True)
-class Line:
+class CallMapLine:
     link: Tally
     start: float
     end: float
@@ -33,13 +33,13 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Map:
+class CallMap:
     """Each name with the height at which it stands."""
 
     height: int
     callers: dict[str, float]
     called: dict[str, float]
-    lines: list[Line]
+    lines: list[CallMapLine]
 
 
 def between_known(links: Sequence[Tally], agents: Iterable[str], servers: Iterable[str]) -> list[Tally]:
@@ -54,7 +54,7 @@ def between_known(links: Sequence[Tally], agents: Iterable[str], servers: Iterab
     return sorted(merged.values(), key=_calls, reverse=True)
 
 
-def call_map(links: Sequence[Tally]) -> Map:
+def call_map(links: Sequence[Tally]) -> CallMap:
     """The busiest on each side. Those called are ordered by their callers' places, so that few lines cross."""
     callers, called = (_busiest(links, side) for side in ("caller", "called"))
     shown = [link for link in links if link["caller"] in callers and link["called"] in called]
@@ -65,10 +65,10 @@ def call_map(links: Sequence[Tally]) -> Map:
     left, right = ({name: height * (n + 0.5) / len(side) for n, name in enumerate(side)} for side in (callers, called))
     most = max(map(_calls, shown), default=1)
     lines = [
-        Line(link, left[link["caller"]], right[link["called"]], 1 + 6 * math.sqrt(_calls(link) / most))
+        CallMapLine(link, left[link["caller"]], right[link["called"]], 1 + 6 * math.sqrt(_calls(link) / most))
         for link in shown
     ]
-    return Map(height, left, right, lines)
+    return CallMap(height, left, right, lines)
 
 
 def _calls(link: Tally) -> int:

@@ -10,32 +10,32 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import Send
 
-from a2a_gateway import clock
-from a2a_gateway.edge.admin import AdminExchange
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.text import timestamp
 from a2a_gateway.edge.console.actions import ACTIONS, command_for
-from a2a_gateway.edge.console.call import ConsoleCall, Need
-from a2a_gateway.edge.console.pages import Page
+from a2a_gateway.edge.console.call import ConsoleCall, PageQuery
+from a2a_gateway.edge.console.pages import ConsolePage
 from a2a_gateway.edge.console.rendering import render
-from a2a_gateway.edge.exchange import Services
-from a2a_gateway.edge.oauth import posted_form
-from a2a_gateway.edge.site import NOTHING_UNLESS_NAMED, PAGE_HEADERS, Site
+from a2a_gateway.edge.http.admin import AdminApiExchange
+from a2a_gateway.edge.http.browser_security import BASE_CSP, PAGE_HEADERS, BrowserSecurity
+from a2a_gateway.edge.http.exchange import Services
+from a2a_gateway.edge.http.oauth_endpoints import posted_form
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.call import Call, Key
-from a2a_gateway.gate.callers import Presented
-from a2a_gateway.gate.revision import Revision
+from a2a_gateway.gate.authentication import PresentedToken
+from a2a_gateway.gate.call import Call, SecretCredential
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tickets import CONSOLE_SIGN_IN_PATH
-from a2a_gateway.oauth.console_sessions import CONSOLE_COOKIE, CONSOLE_PATH, ConsoleSession, session_of
 from a2a_gateway.oauth.forms import Form, OAuthError, read_form
-from a2a_gateway.oauth.provider_sign_in import offered
-from a2a_gateway.store.export import Export
-from a2a_gateway.text import timestamp
+from a2a_gateway.oauth.signin.console_sessions import CONSOLE_COOKIE, CONSOLE_PATH, ConsoleSession, session_of
+from a2a_gateway.oauth.signin.oidc import sign_in_providers
+from a2a_gateway.revision.revision import Revision
+from a2a_gateway.store.export import ExportFile
 
 _NOTICE_SECONDS = 30
 _ONLY_ITS_OWN = "img-src 'self'; connect-src 'self'; form-action 'self'"
 
 
-class Notice(msgspec.Struct):
+class ActionNotice(msgspec.Struct):
     """What an action did. It travels sealed, so that no link can make a page say so."""
 
     text: str
@@ -52,20 +52,20 @@ class _Onward(msgspec.Struct):
     signs_out: bool = False
 
 
-class ConsoleExchange(AdminExchange):
+class ConsoleExchange(AdminApiExchange):
     """As it stands it has no page."""
 
     via = "console"
 
     def __init__(self, services: Services, request: Request, send: Send) -> None:
         super().__init__(services, request, send)
-        self._site, self._nonce = Site(services.public_url), secrets.token_urlsafe(16)
+        self._site, self._nonce = BrowserSecurity(services.public_url), secrets.token_urlsafe(16)
         self._root, self._cookie = self._site.prefix + CONSOLE_PATH, self._site.cookies(request).get(CONSOLE_COOKIE, "")
         self._session: ConsoleSession | None = None
         self._principal: Principal | None = None
         self._form: Form = {}
 
-    def credential(self) -> Presented | Key | None:
+    def credential(self) -> PresentedToken | SecretCredential | None:
         """A proxy in front may have added a header of its own, so the cookie comes first."""
         return self if self._cookie else super().credential()
 
@@ -88,22 +88,22 @@ class ConsoleExchange(AdminExchange):
     def _require_own_form(self) -> None:
         key = self._form.pop("form_key", "").encode()
         is_own = self._session and hmac.compare_digest(key, self._session.form_key.encode())
-        if not is_own or self._site.is_foreign(self.request):
+        if not is_own or self._site.is_cross_origin(self.request):
             message = "That form is not from this console, or is from an earlier sign-in. Nothing was changed."
             raise Refusal(Reason.FOREIGN_ORIGIN, message, cause="not the session's form")
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         self._principal = principal
-        return ConsoleCall(self.services.admin, principal, self.needs(), self.conclude)
+        return ConsoleCall(self.services.admin, principal, self.queries(), self.conclude)
 
-    def needs(self) -> dict[str, Need]:
+    def queries(self) -> dict[str, PageQuery]:
         raise Refusal(Reason.NOT_FOUND, "The console has no such page.")
 
     async def conclude(self, replies: dict[str, Any]) -> object:
         return _Onward(f"{self._root}/")
 
     async def send_reply(self, reply: object) -> None:
-        if isinstance(reply, Export):
+        if isinstance(reply, ExportFile):
             attached = {"Content-Type": "text/csv; charset=utf-8"}
             with reply.file:
                 await self.send_file(reply, attached | {"Content-Disposition": 'attachment; filename="decisions.csv"'})
@@ -119,7 +119,7 @@ class ConsoleExchange(AdminExchange):
         status = refusal.reason.http_status
         if status == 401:
             self._session = self._principal = None
-            providers = offered(self.services.admin.in_force.revision)
+            providers = sign_in_providers(self.services.admin.in_force.revision)
             way_in = self._site.prefix + CONSOLE_SIGN_IN_PATH
             html = self.render("sign_in", has_ended=bool(self._cookie), providers=providers, way_in=way_in)
         else:
@@ -135,13 +135,13 @@ class ConsoleExchange(AdminExchange):
             "me": self._principal and self._principal.entity.id,
             "form_key": session and session.form_key,
             "signed_in_until": session and timestamp(session.expires_at),
-            "notice": self.services.admin.tickets.read(self._form.get("done"), Notice, clock.now()),
+            "notice": self.services.admin.tickets.read(self._form.get("done"), ActionNotice, clock.now()),
         }
         return render(template, frame | facts)
 
     def _page_headers(self) -> dict[str, str]:
         own = f"'nonce-{self._nonce}'"
-        policy = f"{NOTHING_UNLESS_NAMED}; {_ONLY_ITS_OWN}; style-src {own}; script-src {own}"
+        policy = f"{BASE_CSP}; {_ONLY_ITS_OWN}; style-src {own}; script-src {own}"
         apart = {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Resource-Policy": "same-origin"}
         return self.headers(PAGE_HEADERS | apart | {"Content-Security-Policy": policy})
 
@@ -150,7 +150,7 @@ class ConsoleExchange(AdminExchange):
 
 
 class PageExchange(ConsoleExchange):
-    def __init__(self, page: Page, services: Services, request: Request, send: Send) -> None:
+    def __init__(self, page: ConsolePage, services: Services, request: Request, send: Send) -> None:
         super().__init__(services, request, send)
         self._page = page
 
@@ -160,9 +160,9 @@ class PageExchange(ConsoleExchange):
         typed = {name: value if name == "memory" else value.strip() for name, value in self._form.items()}
         return {name: value for name, value in typed.items() if name != "done"} | self.request.path_params
 
-    def needs(self) -> dict[str, Need]:
+    def queries(self) -> dict[str, PageQuery]:
         self.require_method("GET")
-        return self._page.needs(self._query)
+        return self._page.queries(self._query)
 
     async def conclude(self, replies: dict[str, Any]) -> object:
         if not self._page.template:
@@ -175,13 +175,15 @@ class ActionExchange(ConsoleExchange):
         super().__init__(services, request, send)
         self._path, self._action = path, ACTIONS[path]
 
-    def needs(self) -> dict[str, Need]:
+    def queries(self) -> dict[str, PageQuery]:
         self.require_method("POST")
-        return {"reply": Need(self._action.operation or self._path, self._action.arguments(self._form))}
+        return {"reply": PageQuery(self._action.operation or self._path, self._action.arguments(self._form))}
 
     async def conclude(self, replies: dict[str, Any]) -> object:
         reply = replies["reply"]
-        notice = Notice(self._action.done(reply)[:1000], command_for(self._path, self._form), reply.get("ok") is False)
+        notice = ActionNotice(
+            self._action.done(reply)[:1000], command_for(self._path, self._form), reply.get("ok") is False
+        )
         ticket = self.services.admin.tickets.issue(notice, clock.now() + _NOTICE_SECONDS)
         return _Onward(self._root + self._action.page_after(self._form, reply, ticket))
 
@@ -208,7 +210,7 @@ class SignOutExchange(ConsoleExchange):
         if not self._has_left:
             raise self._fault or Refusal(Reason.INVALID_PARAMS, "There is no session to end.")
 
-    def needs(self) -> dict[str, Need]:
+    def queries(self) -> dict[str, PageQuery]:
         return {}
 
     async def conclude(self, replies: dict[str, Any]) -> object:

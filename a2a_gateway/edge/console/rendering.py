@@ -9,16 +9,16 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from a2a_gateway.diffs import json_diff
+from a2a_gateway._lib.diffs import json_diff
+from a2a_gateway._lib.text import escape_invisible, printable
+from a2a_gateway.analysis import report_text
+from a2a_gateway.analysis.entity_names import ACTIONS_BY_NAME, parse_entity
+from a2a_gateway.analysis.explanation import STAGES
 from a2a_gateway.edge.console import charts
 from a2a_gateway.edge.console.actions import command_for, shell_line
 from a2a_gateway.edge.console.pages import DECISIONS_PER_PAGE, PERIODS
 from a2a_gateway.errors import Reason
-from a2a_gateway.gate.analysis import wording
-from a2a_gateway.gate.analysis.explanation import STAGES
-from a2a_gateway.gate.analysis.names import ACTIONS_BY_NAME, typed
 from a2a_gateway.skills.memory.status import DUE_AFTER_DAYS, DUE_AFTER_LOGS
-from a2a_gateway.text import printable, spelt_out
 
 _MOST_COMPARED_BYTES = 128 * 1024
 
@@ -49,7 +49,7 @@ def _diff_if_small(before: object, after: object, names: tuple[str, str]) -> lis
 
 def _as_a_name(name: str) -> str:
     """A page would not show a space at its end, or two in a row."""
-    return spelt_out(name if name == " ".join(name.split()) else '"' + re.sub(r"\s", "\u2423", name) + '"')
+    return escape_invisible(name if name == " ".join(name.split()) else '"' + re.sub(r"\s", "\u2423", name) + '"')
 
 
 def _laid_out(value: object) -> str:
@@ -78,9 +78,9 @@ _TEMPLATES.filters |= {
     "size": _size,
     "laid_out": _laid_out,
     "laid_out_if_whole": _laid_out_if_whole,
-    "typed": typed,
+    "typed": parse_entity,
     "as_a_name": _as_a_name,
-    "spelt_out": spelt_out,
+    "spelt_out": escape_invisible,
 }
 _TEMPLATES.globals |= {
     "ACTIONS": list(ACTIONS_BY_NAME),
@@ -94,7 +94,7 @@ _TEMPLATES.globals |= {
     "command_for": command_for,
     "diff_if_small": _diff_if_small,
     "shell_line": shell_line,
-    "wording": wording,
+    "wording": report_text,
 }
 
 

@@ -10,8 +10,8 @@ from starlette.routing import Route
 from a2a_gateway.edge.console.actions import ACTIONS
 from a2a_gateway.edge.console.exchange import ActionExchange, ConsoleExchange, PageExchange, SignOutExchange
 from a2a_gateway.edge.console.pages import PAGES
-from a2a_gateway.edge.exchange import Gated, Services
-from a2a_gateway.oauth.console_sessions import CONSOLE_PATH
+from a2a_gateway.edge.http.exchange import GatedEndpoint, Services
+from a2a_gateway.oauth.signin.console_sessions import CONSOLE_PATH
 
 _STATIC_FILES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
@@ -19,10 +19,13 @@ _STATIC_FILES = {"console.css": "text/css", "console.js": "text/javascript", "ic
 def console_routes(services: Services) -> list[Route]:
     return [
         *(_static(name, media_type) for name, media_type in _STATIC_FILES.items()),
-        *(Route(CONSOLE_PATH + page.path, Gated(services, partial(PageExchange, page))) for page in PAGES),
-        *(Route(f"{CONSOLE_PATH}/do/{path}", Gated(services, partial(ActionExchange, path))) for path in ACTIONS),
-        Route(f"{CONSOLE_PATH}/sign-out", Gated(services, SignOutExchange)),
-        Route(CONSOLE_PATH + "/{path:path}", Gated(services, ConsoleExchange)),
+        *(Route(CONSOLE_PATH + page.path, GatedEndpoint(services, partial(PageExchange, page))) for page in PAGES),
+        *(
+            Route(f"{CONSOLE_PATH}/do/{path}", GatedEndpoint(services, partial(ActionExchange, path)))
+            for path in ACTIONS
+        ),
+        Route(f"{CONSOLE_PATH}/sign-out", GatedEndpoint(services, SignOutExchange)),
+        Route(CONSOLE_PATH + "/{path:path}", GatedEndpoint(services, ConsoleExchange)),
     ]
 
 

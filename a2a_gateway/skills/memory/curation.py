@@ -6,60 +6,60 @@ import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.policy.vocabulary import CedarAction
 from a2a_gateway.skills.authors import Authorship, authorship_of, parties_of, require_someone_else, require_trusted
-from a2a_gateway.skills.memory.asking import Entering, Writing, on_memory, scribe_for
-from a2a_gateway.skills.memory.entries import Amendment, Entry, EntryId, Verdict, id_of_ending
-from a2a_gateway.skills.memory.scribe import Scribe
-from a2a_gateway.skills.memory.writes import Entered, entry_for
-from a2a_gateway.skills.skill import Invocation, Prose, ProseSkill
+from a2a_gateway.skills.memory.entries import Amendment, Entry, EntryId, ReviewVerdict, id_of_ending
+from a2a_gateway.skills.memory.inputs import MemoryWriteInput, NewEntryInput, on_memory, writer_for
+from a2a_gateway.skills.memory.writer import MemoryWriter
+from a2a_gateway.skills.memory.writes import NewEntryOutput, entry_for
+from a2a_gateway.skills.skill import Prose, ProseSkill, SkillContext
 
 
-class Propose(Entering, kw_only=True):
+class ProposeCurationInput(NewEntryInput, kw_only=True):
     summary: Prose
     changes: Annotated[list[Amendment], msgspec.Meta(max_length=200)]
 
 
-class Review(Writing, kw_only=True):
+class ReviewCurationInput(MemoryWriteInput, kw_only=True):
     id: EntryId
-    verdict: Verdict
+    verdict: ReviewVerdict
     reason: str = ""
 
 
 class Reviewed(msgspec.Struct):
-    verdict: Verdict
+    verdict: ReviewVerdict
     ended: int
     successors: list[str]
     """The ids of the new claims."""
 
 
-async def propose(call: Invocation, request: Propose) -> Entered:
+async def propose(call: SkillContext, request: ProposeCurationInput) -> NewEntryOutput:
     """Its changes are tried now, so that a reviewer's time is not spent on what cannot be made."""
-    scribe = await scribe_for(call, request)
+    writer = await writer_for(call, request)
     proposal = entry_for(call, request, "proposal", text=request.summary, parties=list(parties_of(call.principal)))
     if request.confidential:
         proposal.changes = [msgspec.structs.replace(each, confidential=True) for each in request.changes]
-    trial = Scribe(call.store, call.limits, scribe.space)
-    scribe.draft(proposal)
+    trial = MemoryWriter(call.store, call.limits, writer.config)
+    writer.draft(proposal)
     await _carry_out(trial, proposal, proposal.provenance)
     await trial.require_room()
     proposal.confidential |= any(each.confidential for each in trial.drafted)
-    await scribe.hand_over(call.changes)
-    return Entered.of(proposal)
+    await writer.add_to(call.changes)
+    return NewEntryOutput.of(proposal)
 
 
-async def review(call: Invocation, request: Review) -> Reviewed:
-    scribe, by = await scribe_for(call, request), authorship_of(call, untrusted=request.untrusted)
-    reviewed = await decide(scribe, call.principal, by, request.id, request.verdict, request.reason)
-    await scribe.hand_over(call.changes)
+async def review(call: SkillContext, request: ReviewCurationInput) -> Reviewed:
+    writer, by = await writer_for(call, request), authorship_of(call, untrusted=request.untrusted)
+    reviewed = await decide(writer, call.principal, by, request.id, request.verdict, request.reason)
+    await writer.add_to(call.changes)
     return reviewed
 
 
 async def decide(
-    scribe: Scribe, reviewer: Principal, by: Authorship, proposal_id: str, verdict: Verdict, reason: str
+    writer: MemoryWriter, reviewer: Principal, by: Authorship, proposal_id: str, verdict: ReviewVerdict, reason: str
 ) -> Reviewed:
     """A proposer may reject its own, which withdraws it."""
-    proposal = await scribe.current(proposal_id, ("proposal",), "proposal")
+    proposal = await writer.current(proposal_id, ("proposal",), "proposal")
     if verdict == "approved" or not proposal.provenance.is_untrusted:
         require_trusted(by, "decide on a curation")
     if verdict == "approved":
@@ -67,19 +67,19 @@ async def decide(
             raise Refusal(Reason.ENTRY_ENDED, "The proposal was purged, so it can only be rejected.")
         require_someone_else(reviewer, proposal.parties, "A curation is approved by someone other than its proposer.")
         now = msgspec.structs.replace(proposal.provenance, recorded_at=by.recorded_at, decision_id=by.decision_id)
-        await _carry_out(scribe, proposal, now)
-    made = list(scribe.drafted)
+        await _carry_out(writer, proposal, now)
+    made = list(writer.drafted)
     decision = Entry(id=id_of_ending(proposal.id), layer="review", kind="observation", provenance=by, text=reason)
     decision.about, decision.verdict, decision.confidential = proposal.id, verdict, proposal.confidential
-    scribe.draft(decision)
+    writer.draft(decision)
     successors = [each.id for each in made if each.layer != "conflict"]
     return Reviewed(verdict, len(made) - len(successors), successors)
 
 
-async def _carry_out(scribe: Scribe, proposal: Entry, by: Authorship) -> None:
+async def _carry_out(writer: MemoryWriter, proposal: Entry, by: Authorship) -> None:
     for number, change in enumerate(proposal.changes):
         try:
-            await scribe.amend(change, by, proposal=proposal.id)
+            await writer.amend(change, by, proposal=proposal.id)
         except Refusal as refusal:
             refusal.message = f"Nothing was changed, because of changes[{number}]. {refusal.message}"
             refusal.metadata["change"] = str(number)
@@ -87,23 +87,23 @@ async def _carry_out(scribe: Scribe, proposal: Entry, by: Authorship) -> None:
 
 
 PROPOSE = ProseSkill(
-    Action("memory.propose", "write", "Memory"),
+    CedarAction("memory.propose", "write", "Memory"),
     "Propose a curation. Each change ends the entries in `ids`: for a new `successor`, for the id of one, or for "
     "none. An empty list says that all is well. Someone else must approve it.",
     {
         "summary": "Merge two claims about staging.",
         "changes": [{"ids": ["5f3a9c0e7b2d4816"], "reason": "A duplicate.", "successor": "c41d7e92a0b6f358"}],
     },
-    Propose,
-    Entered,
+    ProposeCurationInput,
+    NewEntryOutput,
     on_memory,
     propose,
 )
 REVIEW = ProseSkill(
-    Action("memory.review", "write", "Memory"),
+    CedarAction("memory.review", "write", "Memory"),
     "Approve someone else's proposed curation, which makes all its changes at once, or reject one.",
     {"id": "9b7e1f04d2c8a365", "verdict": "approved"},
-    Review,
+    ReviewCurationInput,
     Reviewed,
     on_memory,
     review,

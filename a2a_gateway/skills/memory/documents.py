@@ -40,7 +40,7 @@ class DocumentRow(MeteredRow, kw_only=True):
         return msgspec.json.decode(self.provenance, type=Authorship)
 
 
-class Lines(NamedTuple):
+class CitedLines(NamedTuple):
     path: str
     first: int
     last: int
@@ -49,6 +49,6 @@ class Lines(NamedTuple):
         return f"{self.path}#L{self.first}-L{self.last}"
 
 
-def lines_cited(citation: str) -> Lines | None:
+def lines_cited(citation: str) -> CitedLines | None:
     found = _CITATION.fullmatch(citation)
-    return Lines(found[1], int(found[2]), int(found[3] or found[2])) if found else None
+    return CitedLines(found[1], int(found[2]), int(found[3] or found[2])) if found else None

@@ -5,20 +5,20 @@ from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
+from a2a_gateway._lib.text import quoted
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.skills.authors import Authorship
-from a2a_gateway.skills.memory.spaces import Place
-from a2a_gateway.skills.memory.times import Span, When, between, day_of, span_of
-from a2a_gateway.skills.skill import Input, Prose
+from a2a_gateway.skills.memory.config import MemoryId
+from a2a_gateway.skills.memory.times import TimeSpan, When, between, day_of, span_of
+from a2a_gateway.skills.skill import Prose, SkillInput
 from a2a_gateway.store.tables import lookup_of
 from a2a_gateway.store.usage import MeteredRow
-from a2a_gateway.text import quoted
 
 S = TypeVar("S", bound=msgspec.Struct)
 
 Layer = Literal["log", "knowledge", "lesson", "gap", "conflict", "confirmation", "proposal", "review"]
 Kind = Literal["observation", "conclusion", "rule"]
-Verdict = Literal["approved", "rejected"]
+ReviewVerdict = Literal["approved", "rejected"]
 CLAIM_LAYERS = ("knowledge", "lesson")
 
 _ONE_LINE = r"\A[^\x00-\x20\x7f-\xa0]([^\x00-\x1f\x7f-\x9f]*[^\x00-\x20\x7f-\xa0])?\Z"
@@ -44,7 +44,7 @@ _OUTLINE = (
 _WEIGHT_OF_A_CLAIM = 64  # So that the budget bounds their number too.
 
 
-class Successor(Input, kw_only=True, omit_defaults=True):
+class Successor(SkillInput, kw_only=True, omit_defaults=True):
     """A new claim. Its topic, subject, tags and correction are those of the first it replaces, unless given."""
 
     text: Prose
@@ -60,7 +60,7 @@ class Successor(Input, kw_only=True, omit_defaults=True):
     confidential: bool = False
 
 
-class Amendment(Input, kw_only=True, omit_defaults=True):
+class Amendment(SkillInput, kw_only=True, omit_defaults=True):
     """One change of a curation. Without a successor the entries are retracted."""
 
     ids: Annotated[list[EntryId], msgspec.Meta(min_length=1, max_length=100)]
@@ -70,7 +70,7 @@ class Amendment(Input, kw_only=True, omit_defaults=True):
     confidential: bool = False
 
 
-class Content(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+class EntryContent(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     id: EntryId
     layer: Layer
     kind: Kind
@@ -98,7 +98,7 @@ class Content(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
     changes: list[Amendment] = []
     parties: list[Label] = []
     """Who may not review this proposal."""
-    verdict: Verdict | None = None
+    verdict: ReviewVerdict | None = None
     proposal: EntryId | None = None
     """The approved curation that it came from."""
     confidential: bool = False
@@ -115,7 +115,7 @@ class Content(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
         return "\n".join(filter(None, (self.text, self.correction, *self.done, *self.decided, *self.open)))
 
 
-class Entry(Content, kw_only=True):
+class Entry(EntryContent, kw_only=True):
     provenance: Authorship
 
     @property
@@ -179,25 +179,25 @@ class MemoryRow(MeteredRow, kw_only=True):
     """Its Content, as JSON."""
 
     @classmethod
-    def of(cls, place: Place, entry: Entry) -> "MemoryRow":
+    def of(cls, memory_id: MemoryId, entry: Entry) -> "MemoryRow":
         provenance, recorded_at = entry.provenance, span_of(entry.provenance.recorded_at).first
         happened = between(entry.happened_at, entry.until or entry.happened_at) if entry.happened_at else None
         return cls(
-            project_id=place.project,
-            memory=place.name,
+            project_id=memory_id.project,
+            memory=memory_id.name,
             id=entry.id,
             layer=entry.layer,
             kind=entry.kind,
             topic=(entry.topic or "").casefold(),
             tags=" ".join(entry.tags).casefold(),
-            about=lookup_of(cls, *place, entry.about) if entry.about else None,
-            successor=lookup_of(cls, *place, entry.successor) if entry.successor else None,
+            about=lookup_of(cls, *memory_id, entry.about) if entry.about else None,
+            successor=lookup_of(cls, *memory_id, entry.successor) if entry.successor else None,
             verdict=entry.verdict or "",
             day=day_of(entry.happened_at or provenance.recorded_at),
             happened_first=happened.first if happened else None,
             happened_last=happened.last if happened else None,
             ordered_at=happened.first if happened else recorded_at,
-            holds_from=None if entry.replaces else (happened or Span()).first,
+            holds_from=None if entry.replaces else (happened or TimeSpan()).first,
             recorded_at=recorded_at,
             author=provenance.author,
             author_uid=provenance.author_uid,
@@ -205,13 +205,13 @@ class MemoryRow(MeteredRow, kw_only=True):
             confidential=entry.confidential,
             weight=entry.weight,
             provenance=msgspec.json.encode(provenance).decode(),
-            outline=msgspec.json.encode(Content(**{name: getattr(entry, name) for name in _OUTLINE})).decode(),
-            body=msgspec.json.encode(recast(entry, Content)),
+            outline=msgspec.json.encode(EntryContent(**{name: getattr(entry, name) for name in _OUTLINE})).decode(),
+            body=msgspec.json.encode(recast(entry, EntryContent)),
         )
 
     @property
-    def place(self) -> Place:
-        return Place(self.project_id, self.memory)
+    def memory_id(self) -> MemoryId:
+        return MemoryId(self.project_id, self.memory)
 
     @property
     def is_ending(self) -> bool:
@@ -223,7 +223,7 @@ class MemoryRow(MeteredRow, kw_only=True):
 
     def entry(self) -> Entry:
         provenance = msgspec.json.decode(self.provenance, type=Authorship)
-        content = msgspec.json.decode(self.body or self.outline, type=Content)
+        content = msgspec.json.decode(self.body or self.outline, type=EntryContent)
         return recast(content, Entry, provenance=provenance, purged=content.purged or self.body is None)
 
 

@@ -4,19 +4,19 @@ from typing import Annotated
 
 import msgspec
 
-from a2a_gateway import clock
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.text import timestamp
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import over_limit
-from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.policy.vocabulary import CedarAction
 from a2a_gateway.skills.authors import Authorship, authorship_of
 from a2a_gateway.skills.leases import Seconds
-from a2a_gateway.skills.memory.asking import Reading, Writing, on_memory, scribe_for
-from a2a_gateway.skills.skill import Invocation, Prose, ProseSkill, ResourceName, check_size
+from a2a_gateway.skills.memory.inputs import MemoryReadInput, MemoryWriteInput, on_memory, writer_for
+from a2a_gateway.skills.skill import Prose, ProseSkill, ResourceName, SkillContext, check_size
 from a2a_gateway.store.database import Database
-from a2a_gateway.store.pieces import among
+from a2a_gateway.store.large_values import position_filter
 from a2a_gateway.store.tables import lookup_of
 from a2a_gateway.store.usage import MeteredRow
-from a2a_gateway.text import timestamp
 
 _USUAL_SECONDS = 86_400
 
@@ -42,13 +42,13 @@ class NoteRow(MeteredRow, kw_only=True):
         return self.owner_uid
 
 
-class Note(msgspec.Struct):
+class WorkingNote(msgspec.Struct):
     text: str
     expires_at: str
     provenance: Authorship
 
 
-class TakeNote(Writing, kw_only=True):
+class WriteNoteInput(MemoryWriteInput, kw_only=True):
     run: ResourceName
     text: Prose
     ttl_seconds: Seconds | None = None
@@ -59,25 +59,25 @@ class TakeNote(Writing, kw_only=True):
             raise over_limit("`ttl_seconds`", "note_seconds", limits.note_seconds)
 
 
-class Noted(msgspec.Struct):
+class WriteNoteOutput(msgspec.Struct):
     expires_at: str
 
 
-class ReadNotes(Reading, kw_only=True):
+class ReadNotesInput(MemoryReadInput, kw_only=True):
     run: ResourceName
     page_size: Annotated[int, msgspec.Meta(ge=1, le=100)] = 100
     page_token: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{0,16}\Z")] = ""
 
 
-class Notes(msgspec.Struct):
-    notes: list[Note]
+class ReadNotesOutput(msgspec.Struct):
+    notes: list[WorkingNote]
     next_page_token: str
 
 
-async def take_note(call: Invocation, request: TakeNote) -> Noted:
-    await scribe_for(call, request, alone=False)
+async def take_note(call: SkillContext, request: WriteNoteInput) -> WriteNoteOutput:
+    await writer_for(call, request, alone=False)
     expires_at = clock.now() + (request.ttl_seconds or min(_USUAL_SECONDS, call.limits.note_seconds))
-    note = Note(request.text, timestamp(expires_at), authorship_of(call, untrusted=request.untrusted))
+    note = WorkingNote(request.text, timestamp(expires_at), authorship_of(call, untrusted=request.untrusted))
     call.changes.add(
         NoteRow(
             project_id=call.principal.project,
@@ -88,40 +88,44 @@ async def take_note(call: Invocation, request: TakeNote) -> Noted:
             body=msgspec.json.encode(note),
         )
     )
-    return Noted(note.expires_at)
+    return WriteNoteOutput(note.expires_at)
 
 
-async def read_notes(call: Invocation, request: ReadNotes) -> Notes:
+async def read_notes(call: SkillContext, request: ReadNotesInput) -> ReadNotesOutput:
     lookup = lookup_of(NoteRow, call.principal.project, request.memory, call.principal.uid, request.run)
     query = """SELECT position FROM notes WHERE lookup = ? AND expires_at > ? AND position >= ? AND body IS NOT NULL
                ORDER BY 1 LIMIT ?"""
 
     def read(database: Database) -> list[NoteRow]:
         found = database.query(query, [lookup, clock.now(), int(request.page_token or 0), request.page_size + 1])
-        return database.rows(NoteRow, f"WHERE {among([each for (each,) in found])} ORDER BY position") if found else []
+        return (
+            database.rows(NoteRow, f"WHERE {position_filter([each for (each,) in found])} ORDER BY position")
+            if found
+            else []
+        )
 
     rows = await call.store.scan(read)
-    notes = [msgspec.json.decode(row.body, type=Note) for row in rows[: request.page_size] if row.body]
-    call.handed.extend(note.provenance.origin() for note in notes)
-    return Notes(notes, str(rows[-1].position) if len(rows) > request.page_size else "")
+    notes = [msgspec.json.decode(row.body, type=WorkingNote) for row in rows[: request.page_size] if row.body]
+    call.output_origins.extend(note.provenance.origin() for note in notes)
+    return ReadNotesOutput(notes, str(rows[-1].position) if len(rows) > request.page_size else "")
 
 
 NOTE = ProseSkill(
-    Action("memory.note", "write", "Memory"),
+    CedarAction("memory.note", "write", "Memory"),
     "Keep a working note for one `run`, a name that you choose. Only you can read it, and it expires, in a day "
     "unless you say otherwise.",
     {"run": "run-42", "text": "The flaky test is test_retry."},
-    TakeNote,
-    Noted,
+    WriteNoteInput,
+    WriteNoteOutput,
     on_memory,
     take_note,
 )
 NOTES = ProseSkill(
-    Action("memory.notes", "read", "Memory"),
+    CedarAction("memory.notes", "read", "Memory"),
     "Read your working notes of one `run`, oldest first.",
     {"run": "run-42"},
-    ReadNotes,
-    Notes,
+    ReadNotesInput,
+    ReadNotesOutput,
     on_memory,
     read_notes,
 )

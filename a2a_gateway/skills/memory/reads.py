@@ -5,8 +5,8 @@ from typing import Annotated
 
 import msgspec
 
-from a2a_gateway.policy.vocabulary import Action
-from a2a_gateway.skills.memory.asking import Reading, on_memory, space_of
+from a2a_gateway.policy.vocabulary import CedarAction
+from a2a_gateway.skills.memory.empty_notice import notice_if_unwritten
 from a2a_gateway.skills.memory.entries import (
     CLAIM_LAYERS,
     EntryId,
@@ -18,27 +18,27 @@ from a2a_gateway.skills.memory.entries import (
     Tag,
     no_such_entry,
 )
-from a2a_gateway.skills.memory.scribe import shared_row
-from a2a_gateway.skills.memory.shelf import (
+from a2a_gateway.skills.memory.inputs import MemoryReadInput, config_of, on_memory
+from a2a_gateway.skills.memory.reader import (
     NEWEST_FIRST,
     NOT_PURGED,
     TRUSTED,
     Condition,
     Gap,
-    Shelf,
+    MemoryReader,
     during,
     of_layer,
     origins_of,
     read,
 )
-from a2a_gateway.skills.memory.times import Span, When, between, span_of
-from a2a_gateway.skills.memory.unwritten import notice_if_unwritten
-from a2a_gateway.skills.skill import Invocation, ProseSkill
+from a2a_gateway.skills.memory.times import TimeSpan, When, between, span_of
+from a2a_gateway.skills.memory.writer import shared_row
+from a2a_gateway.skills.skill import ProseSkill, SkillContext
 
 _MOST_RELATED = 50
 
 
-class Recall(Reading, kw_only=True):
+class RecallEntriesInput(MemoryReadInput, kw_only=True):
     layer: Layer | None = None
     kind: Kind | None = None
     topic: Label | None = None
@@ -60,7 +60,7 @@ class Recall(Reading, kw_only=True):
         yield "recorded_at BETWEEN ? AND ?", *recorded
         if self.happened_since or self.happened_until:
             yield during(between(self.happened_since, self.happened_until))
-        moment = span_of(self.held_at).last if self.held_at else Span().last
+        moment = span_of(self.held_at).last if self.held_at else TimeSpan().last
         # What was recorded later had not ended it yet, as far as anyone knew.
         by_then = "FROM memories WHERE layer = 'conflict' AND ordered_at <= ? AND recorded_at <= ?"
         if self.held_at:
@@ -87,14 +87,16 @@ class Recall(Reading, kw_only=True):
                 entry_id,
             )
 
-    def covered(self) -> Span:
+    def covered(self) -> TimeSpan:
         """What was recorded, or held, at one time can tell of any earlier time."""
         happened = between(self.happened_since, self.happened_until)
         ends = [span_of(each).last for each in (self.held_at, self.recorded_until) if each]
-        return Span(happened.first, happened.last if self.happened_until or not ends else max(happened.first, *ends))
+        return TimeSpan(
+            happened.first, happened.last if self.happened_until or not ends else max(happened.first, *ends)
+        )
 
 
-class Recalled(msgspec.Struct, omit_defaults=True):
+class RecallEntriesOutput(msgspec.Struct, omit_defaults=True):
     entries: list[Shown]
     unknown: list[Gap]
     next_page_token: str
@@ -102,76 +104,78 @@ class Recalled(msgspec.Struct, omit_defaults=True):
     """That nothing was ever written to this memory, and which one may have been meant."""
 
 
-class Get(Reading, kw_only=True):
+class GetEntryInput(MemoryReadInput, kw_only=True):
     id: EntryId
 
 
-class Got(msgspec.Struct):
+class GetEntryOutput(msgspec.Struct):
     entry: Shown
     related: list[Shown]
     """The conflict or review that ended it, and its confirmations, newest first."""
     unknown: list[Gap]
 
 
-async def recall(call: Invocation, request: Recall) -> Recalled:
+async def recall(call: SkillContext, request: RecallEntriesInput) -> RecallEntriesOutput:
     conditions, known_by = list(request.conditions()), between(None, request.recorded_until).last
 
-    def work(shelf: Shelf) -> Recalled:
-        rows = shelf.rows([shelf.here, *conditions], NEWEST_FIRST, request.page_size + 1)
+    def work(reader: MemoryReader) -> RecallEntriesOutput:
+        rows = reader.rows([reader.here, *conditions], NEWEST_FIRST, request.page_size + 1)
         page = rows[: request.page_size]
         token = f"{page[-1].ordered_at}.{page[-1].recorded_at}.{page[-1].id}" if len(rows) > len(page) else ""
-        return Recalled(shelf.shown(page, known_by), shelf.gaps(request.covered(), known_by), token)
+        return RecallEntriesOutput(reader.shown(page, known_by), reader.gaps(request.covered(), known_by), token)
 
-    recalled = await read(call.store, space_of(call, request), work)
+    recalled = await read(call.store, config_of(call, request), work)
     if not recalled.entries:
-        recalled.notice = await notice_if_unwritten(call, space_of(call, request), RECALL.action)
-    call.handed.extend(origins_of(recalled.entries))
+        recalled.notice = await notice_if_unwritten(call, config_of(call, request), RECALL.action)
+    call.output_origins.extend(origins_of(recalled.entries))
     return recalled
 
 
-async def get(call: Invocation, request: Get) -> Got:
-    space = space_of(call, request)
-    row = await call.store.latest(MemoryRow, *space.place, request.id) or await shared_row(
-        call.store, space, request.id
+async def get(call: SkillContext, request: GetEntryInput) -> GetEntryOutput:
+    config = config_of(call, request)
+    row = await call.store.latest(MemoryRow, *config.memory_id, request.id) or await shared_row(
+        call.store, config, request.id
     )
     if row is None:
         refusal = no_such_entry(request.id)
-        refusal.message = f"{refusal.message} {await notice_if_unwritten(call, space, GET.action)}".rstrip()
+        refusal.message = f"{refusal.message} {await notice_if_unwritten(call, config, GET.action)}".rstrip()
         raise refusal
-    got = await read(call.store, space, lambda shelf: with_related(shelf, row))
-    call.handed.extend(origins_of([got.entry, *got.related]))
+    got = await read(call.store, config, lambda reader: with_related(reader, row))
+    call.output_origins.extend(origins_of([got.entry, *got.related]))
     return got
 
 
-def with_related(shelf: Shelf, row: MemoryRow) -> Got:
-    [entry] = shelf.shown([row])
-    about_it = [shelf.here, ("about = ?", row.lookup)]
-    related = shelf.shown(shelf.rows(about_it, "layer = 'confirmation', position DESC", _MOST_RELATED))
+def with_related(reader: MemoryReader, row: MemoryRow) -> GetEntryOutput:
+    [entry] = reader.shown([row])
+    about_it = [reader.here, ("about = ?", row.lookup)]
+    related = reader.shown(reader.rows(about_it, "layer = 'confirmation', position DESC", _MOST_RELATED))
     first, last = row.happened_first, row.happened_last
     if entry.layer in CLAIM_LAYERS:  # It speaks for as long as it holds, and any other entry for its own time.
-        took_over = [at for (at,) in shelf.query("ordered_at", [shelf.here, ("successor = ?", row.lookup)])]
-        span = Span(Span().first if first is None else min([first, *took_over]), between(None, entry.held_until).last)
+        took_over = [at for (at,) in reader.query("ordered_at", [reader.here, ("successor = ?", row.lookup)])]
+        span = TimeSpan(
+            TimeSpan().first if first is None else min([first, *took_over]), between(None, entry.held_until).last
+        )
     else:
-        span = Span(row.ordered_at, row.ordered_at if last is None else last)
-    return Got(entry, related, shelf.gaps(span))
+        span = TimeSpan(row.ordered_at, row.ordered_at if last is None else last)
+    return GetEntryOutput(entry, related, reader.gaps(span))
 
 
 RECALL = ProseSkill(
-    Action("memory.recall", "read", "Memory"),
+    CedarAction("memory.recall", "read", "Memory"),
     "List knowledge, lessons and logs, or one `layer`, latest event first. Filter by when things happened, by when "
     "they were recorded, or by what `held_at` a time. Untrusted entries are labelled, and taint you.",
     {"topic": "database"},
-    Recall,
-    Recalled,
+    RecallEntriesInput,
+    RecallEntriesOutput,
     on_memory,
     recall,
 )
 GET = ProseSkill(
-    Action("memory.get", "read", "Memory"),
+    CedarAction("memory.get", "read", "Memory"),
     "Read one entry, superseded or not, with what ended or confirmed it.",
     {"id": "5f3a9c0e7b2d4816"},
-    Get,
-    Got,
+    GetEntryInput,
+    GetEntryOutput,
     on_memory,
     get,
 )

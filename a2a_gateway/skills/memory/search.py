@@ -4,30 +4,30 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from a2a_gateway.policy.vocabulary import Action
-from a2a_gateway.search.feed import Hit, Method
+from a2a_gateway.policy.vocabulary import CedarAction
+from a2a_gateway.search.feed import Method, SearchHit
 from a2a_gateway.skills.authors import Authorship
-from a2a_gateway.skills.memory.asking import Reading, on_memory, space_of
-from a2a_gateway.skills.memory.documents import DocumentRow, Lines
+from a2a_gateway.skills.memory.config import MemoryConfig
+from a2a_gateway.skills.memory.documents import CitedLines, DocumentRow
+from a2a_gateway.skills.memory.empty_notice import notice_if_unwritten
 from a2a_gateway.skills.memory.entries import MemoryRow, id_of_ending
-from a2a_gateway.skills.memory.feed import DOCUMENT, UNTRUSTED, feed_of
-from a2a_gateway.skills.memory.shelf import Gap, Shelf, read
-from a2a_gateway.skills.memory.spaces import Space
-from a2a_gateway.skills.memory.unwritten import notice_if_unwritten
-from a2a_gateway.skills.skill import Invocation, ProseSkill
+from a2a_gateway.skills.memory.inputs import MemoryReadInput, config_of, on_memory
+from a2a_gateway.skills.memory.reader import Gap, MemoryReader, read
+from a2a_gateway.skills.memory.search_feed import DOCUMENT, UNTRUSTED, feed_of
+from a2a_gateway.skills.skill import ProseSkill, SkillContext
 
-Searched = Literal["knowledge", "lesson", "log", "document"]
+SearchedLayer = Literal["knowledge", "lesson", "log", "document"]
 _MOST_CHARACTERS = 4000
 
 
-class Search(Reading, kw_only=True):
+class SearchMemoryInput(MemoryReadInput, kw_only=True):
     query: Annotated[str, msgspec.Meta(min_length=1, max_length=1024)]
-    layers: Annotated[list[Searched], msgspec.Meta(max_length=4)] = []
+    layers: Annotated[list[SearchedLayer], msgspec.Meta(max_length=4)] = []
     trusted_only: bool = False
     limit: Annotated[int, msgspec.Meta(ge=1, le=50)] = 10
 
 
-class Found(msgspec.Struct, kw_only=True, omit_defaults=True):
+class MemorySearchHit(msgspec.Struct, kw_only=True, omit_defaults=True):
     citation: str
     """What to put in `evidence`."""
     layer: str
@@ -44,47 +44,49 @@ class Found(msgspec.Struct, kw_only=True, omit_defaults=True):
     provenance: Authorship
 
 
-class Results(msgspec.Struct, omit_defaults=True):
-    results: list[Found]
+class SearchMemoryOutput(msgspec.Struct, omit_defaults=True):
+    results: list[MemorySearchHit]
     unknown: list[Gap]
     ranked_by: Method
     notice: str = ""
     """That nothing was ever written to this memory, and which one may have been meant."""
 
 
-async def search(call: Invocation, request: Search) -> Results:
-    space, shunned = space_of(call, request), [UNTRUSTED] * request.trusted_only
+async def search(call: SkillContext, request: SearchMemoryInput) -> SearchMemoryOutput:
+    config, shunned = config_of(call, request), [UNTRUSTED] * request.trusted_only
     ranking = await call.indexes.search(
-        await feed_of(call.store, space), request.query, any_of=request.layers, none_of=shunned, most=request.limit
+        await feed_of(call.store, config), request.query, any_of=request.layers, none_of=shunned, most=request.limit
     )
-    found = await _in_entries(call, space, list(ranking.hits)) | await _in_documents(call, space, list(ranking.hits))
+    found = await _in_entries(call, config, list(ranking.hits)) | await _in_documents(call, config, list(ranking.hits))
     results = [found[hit] for hit in ranking.hits if hit in found]
     results = [each for each in results if not (request.trusted_only and each.provenance.is_untrusted)]
     for each in results:
         each.text, each.cut_short = each.text[:_MOST_CHARACTERS], len(each.text) > _MOST_CHARACTERS
-        call.handed.append(each.provenance.origin())
-    has_own = any(each.layer == DOCUMENT or each.source == str(space.place) for each in results)
-    notice = "" if has_own else await notice_if_unwritten(call, space, SEARCH.action)
-    return Results(results, await read(call.store, space, Shelf.gaps), ranking.method, notice)
+        call.output_origins.append(each.provenance.origin())
+    has_own = any(each.layer == DOCUMENT or each.source == str(config.memory_id) for each in results)
+    notice = "" if has_own else await notice_if_unwritten(call, config, SEARCH.action)
+    return SearchMemoryOutput(results, await read(call.store, config, MemoryReader.gaps), ranking.method, notice)
 
 
-async def _in_entries(call: Invocation, space: Space, hits: list[Hit]) -> dict[Hit, Found]:
-    places = {str(place): place for place in (space.place, *space.sources)}
+async def _in_entries(
+    call: SkillContext, config: MemoryConfig, hits: list[SearchHit]
+) -> dict[SearchHit, MemorySearchHit]:
+    memory_ids = {str(memory_id): memory_id for memory_id in (config.memory_id, *config.sources)}
     wanted = [
-        (hit, places[where], entry_id)
+        (hit, memory_ids[where], entry_id)
         for hit in hits
         for entry_id, _, where in [hit.key.partition(" ")]
-        if entry_id != DOCUMENT and where in places
+        if entry_id != DOCUMENT and where in memory_ids
     ]
-    keys = [(*place, each) for _, place, entry_id in wanted for each in (entry_id, id_of_ending(entry_id))]
+    keys = [(*memory_id, each) for _, memory_id, entry_id in wanted for each in (entry_id, id_of_ending(entry_id))]
     rows, found = await call.store.latest_of_each(MemoryRow, keys), {}
-    for (hit, place, _), row, ending in zip(wanted, rows[::2], rows[1::2], strict=True):
+    for (hit, memory_id, _), row, ending in zip(wanted, rows[::2], rows[1::2], strict=True):
         entry = row.entry() if row and not ending else None
-        if entry and not entry.purged and (place == space.place or entry.is_shareable):
-            found[hit] = Found(
+        if entry and not entry.purged and (memory_id == config.memory_id or entry.is_shareable):
+            found[hit] = MemorySearchHit(
                 citation=entry.id,
                 layer=entry.layer,
-                source=str(place),
+                source=str(memory_id),
                 first_line=hit.first_line,
                 last_line=hit.last_line,
                 text=entry.prose,
@@ -97,12 +99,14 @@ async def _in_entries(call: Invocation, space: Space, hits: list[Hit]) -> dict[H
     return found
 
 
-async def _in_documents(call: Invocation, space: Space, hits: list[Hit]) -> dict[Hit, Found]:
+async def _in_documents(
+    call: SkillContext, config: MemoryConfig, hits: list[SearchHit]
+) -> dict[SearchHit, MemorySearchHit]:
     paths = {hit: hit.key.partition(" ")[2] for hit in hits if hit.key.startswith(f"{DOCUMENT} ")}
-    rows = await call.store.latest_of_each(DocumentRow, [(*space.place, path) for path in paths.values()])
+    rows = await call.store.latest_of_each(DocumentRow, [(*config.memory_id, path) for path in paths.values()])
     return {
-        hit: Found(
-            citation=str(Lines(row.path, hit.first_line, hit.last_line)),
+        hit: MemorySearchHit(
+            citation=str(CitedLines(row.path, hit.first_line, hit.last_line)),
             layer=DOCUMENT,
             source=row.path,
             first_line=hit.first_line,
@@ -117,12 +121,12 @@ async def _in_documents(call: Invocation, space: Space, hits: list[Hit]) -> dict
 
 
 SEARCH = ProseSkill(
-    Action("memory.search", "read", "Memory"),
+    CedarAction("memory.search", "read", "Memory"),
     "Rank current knowledge, lessons, logs and the corpus by a query. Each result has its source, its lines and a "
     "`citation` for `evidence`. Untrusted results are labelled, and taint you.",
     {"query": "postgres version on staging"},
-    Search,
-    Results,
+    SearchMemoryInput,
+    SearchMemoryOutput,
     on_memory,
     search,
 )

@@ -2,20 +2,29 @@
 
 import msgspec
 
+from a2a_gateway._lib.offload import run_throttled
+from a2a_gateway._lib.text import timestamp
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.heavy import on_the_side
-from a2a_gateway.policy.vocabulary import Action
-from a2a_gateway.skills.memory.asking import Reading, WithUntrusted, on_memory, space_of
+from a2a_gateway.policy.vocabulary import CedarAction
+from a2a_gateway.skills.memory.config import MemoryConfig, MemoryId
+from a2a_gateway.skills.memory.duplicates import Suspects, suspects_among
+from a2a_gateway.skills.memory.empty_notice import notice_if_unwritten
 from a2a_gateway.skills.memory.entries import CLAIM_LAYERS, Shown
-from a2a_gateway.skills.memory.likeness import Suspects, suspects_among
-from a2a_gateway.skills.memory.shelf import CURRENT, NEWEST_FIRST, Condition, Gap, Shelf, of_layer, origins_of, read
-from a2a_gateway.skills.memory.spaces import Place, Space
+from a2a_gateway.skills.memory.inputs import MemoryReadInput, WithUntrusted, config_of, on_memory
+from a2a_gateway.skills.memory.reader import (
+    CURRENT,
+    NEWEST_FIRST,
+    Condition,
+    Gap,
+    MemoryReader,
+    of_layer,
+    origins_of,
+    read,
+)
 from a2a_gateway.skills.memory.times import DAY, now
-from a2a_gateway.skills.memory.unwritten import notice_if_unwritten
-from a2a_gateway.skills.skill import Invocation, ProseSkill
+from a2a_gateway.skills.skill import ProseSkill, SkillContext
 from a2a_gateway.store.database import Cursor
 from a2a_gateway.store.store import Store
-from a2a_gateway.text import timestamp
 
 DUE_AFTER_DAYS, DUE_AFTER_LOGS = 14, 10
 UNDECIDED = ("lookup NOT IN (SELECT about FROM memories WHERE layer = 'review')",)
@@ -34,7 +43,7 @@ class Curation(msgspec.Struct, frozen=True):
 NO_ENTRIES = Curation(False, 0, 0, None)
 
 
-class AskForStatus(Reading, kw_only=True):
+class MemoryStatusInput(MemoryReadInput, kw_only=True):
     with_untrusted: WithUntrusted = False
 
 
@@ -60,11 +69,11 @@ class MemoryStatus(msgspec.Struct, kw_only=True, omit_defaults=True):
     """That nothing was ever written to this memory, and which one may have been meant."""
 
 
-def curation_of(shelf: Shelf) -> Curation:
-    return curations(shelf.cursor, shelf.here).get(shelf.space.place, NO_ENTRIES)
+def curation_of(reader: MemoryReader) -> Curation:
+    return curations(reader.cursor, reader.here).get(reader.config.memory_id, NO_ENTRIES)
 
 
-def curations(cursor: Cursor, where: Condition = ("true",)) -> dict[Place, Curation]:
+def curations(cursor: Cursor, where: Condition = ("true",)) -> dict[MemoryId, Curation]:
     """Of each memory that has entries."""
     query = f"""
         WITH began AS (
@@ -82,14 +91,14 @@ def curations(cursor: Cursor, where: Condition = ("true",)) -> dict[Place, Curat
     for project, memory, first, last, logs in cursor.execute(query, where[1:]).fetchall():
         days = max(0, (now() - (last or first)) // DAY)
         is_due = days >= DUE_AFTER_DAYS or logs >= DUE_AFTER_LOGS
-        found[Place(project, memory)] = Curation(is_due, days, logs, timestamp(last / 1e6) if last else None)
+        found[MemoryId(project, memory)] = Curation(is_due, days, logs, timestamp(last / 1e6) if last else None)
     return found
 
 
-async def status_of(store: Store, space: Space, limits: Limits, *, untrusted: bool) -> MemoryStatus:
+async def status_of(store: Store, config: MemoryConfig, limits: Limits, *, untrusted: bool) -> MemoryStatus:
     """The claims are compared afterwards, so that no other read of the store waits for that."""
-    found, claims, ended = await read(store, space, lambda shelf: _survey(shelf, limits, untrusted=untrusted))
-    duplicates, conflicts = await on_the_side(lambda: suspects_among(claims))
+    found, claims, ended = await read(store, config, lambda reader: _survey(reader, limits, untrusted=untrusted))
+    duplicates, conflicts = await run_throttled(lambda: suspects_among(claims))
     undermined = (each for each in claims if ended.intersection(each.evidence).difference(each.replaces))
     conflicts += [Suspects("its evidence no longer holds", [each]) for each in undermined]
     found.duplicates, found.conflicts = _listed(duplicates), _listed(conflicts)
@@ -97,24 +106,24 @@ async def status_of(store: Store, space: Space, limits: Limits, *, untrusted: bo
     return found
 
 
-def _survey(shelf: Shelf, limits: Limits, *, untrusted: bool) -> tuple[MemoryStatus, list[Shown], set[str]]:
+def _survey(reader: MemoryReader, limits: Limits, *, untrusted: bool) -> tuple[MemoryStatus, list[Shown], set[str]]:
     """With the claims to compare, and the ids of those that have ended."""
     order = f"untrusted, layer, {NEWEST_FIRST}"  # Knowledge before lessons.
-    claims = shelf.pick([shelf.here, of_layer(*CLAIM_LAYERS), CURRENT], order, _MOST_COMPARED, untrusted=untrusted)
-    waiting = shelf.pick([shelf.here, of_layer("proposal"), UNDECIDED], "position", _MOST_LISTED, untrusted=untrusted)
-    logged = shelf.pick([shelf.here, of_layer("conflict")], "position DESC", _MOST_IN_A_GROUP, untrusted=untrusted)
-    ended = {each.removesuffix("-end") for (each,) in shelf.query("id", [shelf.here, of_layer("conflict")])}
+    claims = reader.pick([reader.here, of_layer(*CLAIM_LAYERS), CURRENT], order, _MOST_COMPARED, untrusted=untrusted)
+    waiting = reader.pick([reader.here, of_layer("proposal"), UNDECIDED], "position", _MOST_LISTED, untrusted=untrusted)
+    logged = reader.pick([reader.here, of_layer("conflict")], "position DESC", _MOST_IN_A_GROUP, untrusted=untrusted)
+    ended = {each.removesuffix("-end") for (each,) in reader.query("id", [reader.here, of_layer("conflict")])}
     found = MemoryStatus(
-        memory=str(shelf.space.place),
-        curation=curation_of(shelf),
-        entries=dict(shelf.query("layer, count(*)", [shelf.here, CURRENT], "GROUP BY layer ORDER BY layer")),
-        knowledge_bytes=shelf.load().get(("knowledge", False), (0, 0))[1],
-        knowledge_budget=shelf.space.knowledge_budget(limits),
+        memory=str(reader.config.memory_id),
+        curation=curation_of(reader),
+        entries=dict(reader.query("layer, count(*)", [reader.here, CURRENT], "GROUP BY layer ORDER BY layer")),
+        knowledge_bytes=reader.load().get(("knowledge", False), (0, 0))[1],
+        knowledge_budget=reader.config.knowledge_budget(limits),
         duplicates=[],
         conflicts=[],
         superseded=logged.entries,
         proposals=waiting.entries,
-        unknown=shelf.gaps(),
+        unknown=reader.gaps(),
         more=claims.more + waiting.more,
         withheld=claims.withheld + waiting.withheld + logged.withheld,
     )
@@ -128,21 +137,21 @@ def _listed(groups: list[Suspects]) -> list[Suspects]:
     ]
 
 
-async def status(call: Invocation, request: AskForStatus) -> MemoryStatus:
-    space, untrusted = space_of(call, request), request.with_untrusted
-    found = await status_of(call.store, space, call.limits, untrusted=untrusted)
+async def status(call: SkillContext, request: MemoryStatusInput) -> MemoryStatus:
+    config, untrusted = config_of(call, request), request.with_untrusted
+    found = await status_of(call.store, config, call.limits, untrusted=untrusted)
     if found.curation is NO_ENTRIES:
-        found.notice = await notice_if_unwritten(call, space, STATUS.action)
+        found.notice = await notice_if_unwritten(call, config, STATUS.action)
     suspects = (claim for group in (*found.duplicates, *found.conflicts) for claim in group.claims)
-    call.handed.extend(origins_of([*suspects, *found.superseded, *found.proposals]))
+    call.output_origins.extend(origins_of([*suspects, *found.superseded, *found.proposals]))
     return found
 
 
 STATUS = ProseSkill(
-    Action("memory.status", "read", "Memory"),
+    CedarAction("memory.status", "read", "Memory"),
     "See whether curation is due, how full long-term knowledge is, the duplicates and conflicts, and open proposals.",
     {},
-    AskForStatus,
+    MemoryStatusInput,
     MemoryStatus,
     on_memory,
     status,

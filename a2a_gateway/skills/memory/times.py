@@ -6,10 +6,10 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from a2a_gateway import clock
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.text import quoted
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.skills.records import microseconds
-from a2a_gateway.text import quoted
+from a2a_gateway.skills.records.rows import microseconds
 
 When = Annotated[
     str,
@@ -25,7 +25,7 @@ _CLOCKS_DIFFER = 300 * 10**6
 _ZONES_DIFFER = 14 * 3600 * 10**6
 
 
-class Span(NamedTuple):
+class TimeSpan(NamedTuple):
     """In microseconds. Both ends belong to it."""
 
     first: int = -(2**62)
@@ -41,17 +41,19 @@ def day_of(when: str) -> str:
     return when[:_DATE_LENGTH]
 
 
-def span_of(when: str) -> Span:
+def span_of(when: str) -> TimeSpan:
     try:
         moment = datetime.fromisoformat(when)
     except ValueError:
         raise Refusal(Reason.INVALID_PARAMS, f"{quoted(when)} is no date or time.") from None
     first = microseconds(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
-    return Span(first, first + DAY - 1 if len(when) == _DATE_LENGTH else first)
+    return TimeSpan(first, first + DAY - 1 if len(when) == _DATE_LENGTH else first)
 
 
-def between(since: str | None, until: str | None) -> Span:
-    span = Span(span_of(since).first if since else Span().first, span_of(until).last if until else Span().last)
+def between(since: str | None, until: str | None) -> TimeSpan:
+    span = TimeSpan(
+        span_of(since).first if since else TimeSpan().first, span_of(until).last if until else TimeSpan().last
+    )
     if span.first > span.last:
         raise Refusal(Reason.INVALID_PARAMS, f"The period from {since} to {until} ends before it begins.")
     return span

@@ -2,24 +2,24 @@
 
 from typing import Literal
 
+from a2a_gateway._lib.text import did_you_mean, quoted
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.policy.vocabulary import CedarAction
 from a2a_gateway.skills import leases
 from a2a_gateway.skills.authors import authorship_of, parties_of, require_someone_else, require_trusted
 from a2a_gateway.skills.memory.entries import Source
-from a2a_gateway.skills.skill import Counter, Invocation, Prose, ProseSkill, check_size
-from a2a_gateway.skills.work.asking import ChangeItem, Recorded, ledger_of, on_item
-from a2a_gateway.skills.work.holding import AsHolder
-from a2a_gateway.skills.work.items import Attestation, Item, ShortName, require_unended, wrong_state
-from a2a_gateway.text import did_you_mean, quoted
+from a2a_gateway.skills.skill import Prose, ProseSkill, SafeInteger, SkillContext, check_size
+from a2a_gateway.skills.work.claims import ItemHolderInput
+from a2a_gateway.skills.work.inputs import ItemWriteInput, Recorded, item_store_of, on_item
+from a2a_gateway.skills.work.items import CheckAttestation, ShortName, WorkItem, require_unended, wrong_state
 
-Standing = Literal["passed", "failed", "missing", "outdated", "not_independent"]
+CheckStatus = Literal["passed", "failed", "missing", "outdated", "not_independent"]
 
 
-class Attest(ChangeItem, kw_only=True, rename={"check_name": "check"}):
+class AttestCheckInput(ItemWriteInput, kw_only=True, rename={"check_name": "check"}):
     check_name: ShortName
-    revision: Counter
+    revision: SafeInteger
     passed: bool
     summary: Prose
     source: Source | None = None
@@ -28,11 +28,11 @@ class Attest(ChangeItem, kw_only=True, rename={"check_name": "check"}):
         check_size("The evidence", self.content(), limits, "entry_bytes")
 
 
-class Complete(AsHolder, kw_only=True):
+class CompleteItemInput(ItemHolderInput, kw_only=True):
     summary: str = ""
 
 
-def standing_of(item: Item, check: str) -> Standing:
+def check_status(item: WorkItem, check: str) -> CheckStatus:
     """Its attester may have claimed the item since."""
     if (latest := item.evidence.get(check)) is None:
         return "missing"
@@ -43,11 +43,11 @@ def standing_of(item: Item, check: str) -> Standing:
     return "passed" if set(item.holders).isdisjoint(latest.parties) else "not_independent"
 
 
-async def attest(call: Invocation, request: Attest) -> Recorded:
-    ledger, by, check = ledger_of(call), authorship_of(call), request.check_name
-    await ledger.lock(request.item)
-    item = require_unended(await ledger.item(request.item))
-    state = ledger.state_of(item, await ledger.lease(item))
+async def attest(call: SkillContext, request: AttestCheckInput) -> Recorded:
+    item_store, by, check = item_store_of(call), authorship_of(call), request.check_name
+    await item_store.lock(request.item)
+    item = require_unended(await item_store.item(request.item))
+    state = item_store.state_of(item, await item_store.lease(item))
     if not item.claim:
         raise wrong_state(state, "Nobody has worked on the item yet.")
     require_someone_else(call.principal, item.holders, "Evidence comes from someone who has never held the item.")
@@ -58,44 +58,44 @@ async def attest(call: Invocation, request: Attest) -> Recorded:
     if request.revision != item.revision:
         message = f"The work is at revision {item.revision}, and this evidence is for {request.revision}."
         raise wrong_state(state, message, revision=str(item.revision))
-    number = ledger.record(item, "evidence", by, request.content())
-    item.evidence[check] = Attestation(number, item.revision, request.passed, list(parties_of(call.principal)))
-    ledger.save(item)
+    number = item_store.record(item, "evidence", by, request.content())
+    item.evidence[check] = CheckAttestation(number, item.revision, request.passed, list(parties_of(call.principal)))
+    item_store.save(item)
     return Recorded(number, item.revision)
 
 
-async def complete(call: Invocation, request: Complete) -> Recorded:
-    ledger = ledger_of(call)
-    await ledger.lock(request.item)
-    item = await ledger.item(request.item)
+async def complete(call: SkillContext, request: CompleteItemInput) -> Recorded:
+    item_store = item_store_of(call)
+    await item_store.lock(request.item)
+    item = await item_store.item(request.item)
     lease = await leases.require_held(call, leases.lease_of_item(item.name), request.token)
     item.add_holders(parties_of(call.principal))
-    if missing := {check: standing for check in item.checks if (standing := standing_of(item, check)) != "passed"}:
+    if missing := {check: standing for check in item.checks if (standing := check_status(item, check)) != "passed"}:
         listed = ", ".join(f"{check} ({standing.replace('_', ' ')})" for check, standing in missing.items())
         message = f"Someone else must attest these checks at revision {item.revision}: {listed}."
         metadata = {"missing": ",".join(missing), "revision": str(item.revision)}
         raise Refusal(Reason.EVIDENCE_MISSING, message, metadata=metadata)
     leases.end(call, lease)
-    await ledger.end(item, "done")
-    ledger.record(item, "done", authorship_of(call), request.content())
-    ledger.save(item)
+    await item_store.end(item, "done")
+    item_store.record(item, "done", authorship_of(call), request.content())
+    item_store.save(item)
     return Recorded(item.events, item.revision)
 
 
 ATTEST = ProseSkill(
-    Action("work.attest", "write", "WorkItem"),
+    CedarAction("work.attest", "write", "WorkItem"),
     "Record how one required `check` went, for the `revision` in work.get. You must never have held the item.",
     {"item": "invoice-tax", "check": "tests", "revision": 3, "passed": True, "summary": "212 passed."},
-    Attest,
+    AttestCheckInput,
     Recorded,
     on_item,
     attest,
 )
 COMPLETE = ProseSkill(
-    Action("work.complete", "write", "WorkItem"),
+    CedarAction("work.complete", "write", "WorkItem"),
     "Finish a work item that you hold. It is refused until others have attested each check at the current revision.",
     {"item": "invoice-tax", "token": 1},
-    Complete,
+    CompleteItemInput,
     Recorded,
     on_item,
     complete,

@@ -14,20 +14,20 @@ _TOKEN = re.compile(r"\*+|\?|\[[!^]?\]?[^\]]*\]|.")
 _SPECIAL = re.compile(r"[*?\[{]")
 
 
-class _Characters(NamedTuple):
+class _CharacterSet(NamedTuple):
     ranges: tuple[tuple[str, str], ...]
     negated: bool = False
 
     def has(self, character: str) -> bool:
         return any(first <= character <= last for first, last in self.ranges) != self.negated
 
-    def meets(self, other: "_Characters") -> bool:
+    def meets(self, other: "_CharacterSet") -> bool:
         edges = (ord(edge) + step for each in (self, other) for pair in each.ranges for edge in pair for step in (0, 1))
         return any(self.has(each) and other.has(each) for each in ("\0", *(chr(min(n, 0x10FFFF)) for n in edges)))
 
 
-_ANY = _Characters((), negated=True)
-_Name = tuple[_Characters | None, ...]
+_ANY = _CharacterSet((), negated=True)
+_Name = tuple[_CharacterSet | None, ...]
 """One step of a path, in which None is a star."""
 _Reading = tuple[_Name | None, ...]
 """A path, in which None is any number of folders."""
@@ -42,7 +42,7 @@ def normalised(pattern: str) -> str:
     return "/".join(steps) + "/" * pattern.endswith("/") if steps else _ANY_FOLDERS
 
 
-class Matcher:
+class GlobOverlapMatcher:
     """It has a bound on its steps. Past that, a common beginning counts as an overlap."""
 
     def __init__(self) -> None:
@@ -136,11 +136,11 @@ def _reading(pattern: str, *, classes: bool) -> _Reading:
 
 
 @lru_cache(maxsize=512)
-def _characters(token: str) -> _Characters | None:
+def _characters(token: str) -> _CharacterSet | None:
     if token[0] == "*":
         return None
     if len(token) == 1:
-        return _ANY if token == "?" else _Characters(((token, token),))  # noqa: S105
+        return _ANY if token == "?" else _CharacterSet(((token, token),))  # noqa: S105
     negated = token[1] in "!^"
     ranges = re.findall(r"(.)(?:-(.))?", token[1 + negated : -1])
-    return _Characters(tuple((first, last or first) for first, last in ranges), negated)
+    return _CharacterSet(tuple((first, last or first) for first, last in ranges), negated)

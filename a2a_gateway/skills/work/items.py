@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from a2a_gateway._lib.text import quoted
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.skills.authors import Authorship
 from a2a_gateway.skills.leases import LeaseRow, is_live, lease_of_item
@@ -12,7 +13,6 @@ from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, lookup_of
 from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.store.usage import MeteredRow
-from a2a_gateway.text import quoted
 
 ItemName = Annotated[
     str,
@@ -25,20 +25,20 @@ ShortName = Annotated[
     msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._:-]{0,63}\Z", description="Up to 64 letters, digits and . _ : -"),
 ]
 Amounts = Annotated[dict[ShortName, Annotated[float, msgspec.Meta(ge=0, le=1e15)]], msgspec.Meta(max_length=8)]
-State = Literal["proposed", "open", "claimed", "done", "cancelled"]
+ItemState = Literal["proposed", "open", "claimed", "done", "cancelled"]
 EventType = Literal[
     "defined", "approved", "claimed", "checkpoint", "capture", "evidence", "released", "done", "cancelled"
 ]
 
 
-class Attestation(msgspec.Struct):
+class CheckAttestation(msgspec.Struct):
     event: int
     revision: int
     passed: bool
     parties: list[str]
 
 
-class Item(msgspec.Struct, kw_only=True):
+class WorkItem(msgspec.Struct, kw_only=True):
     """Each of its numbers but `revision` is that of an event, or 0."""
 
     name: str
@@ -57,7 +57,7 @@ class Item(msgspec.Struct, kw_only=True):
     """Everyone who has had a hand in holding it."""
     checkpoint: int = 0
     capture: int = 0
-    evidence: dict[str, Attestation] = {}
+    evidence: dict[str, CheckAttestation] = {}
     spent: dict[str, float] = {}
     budget: dict[str, float] | None = None
     """The approved one, which a purge of its event does not lift. Where it is None, only that event has it."""
@@ -67,7 +67,7 @@ class Item(msgspec.Struct, kw_only=True):
         self.holders = list(dict.fromkeys([*self.holders, *parties]))
 
 
-class Spending(msgspec.Struct):
+class BudgetSpending(msgspec.Struct):
     """An item's approved budget, and what its checkpoints have reported in each of that budget's units."""
 
     budget: dict[str, float]
@@ -86,7 +86,7 @@ def spending_in_words(budget: Mapping[str, float], spent: Mapping[str, float]) -
     )
 
 
-class ItemRow(Row, kw_only=True):
+class WorkItemRow(Row, kw_only=True):
     TABLE = "work_items"
     KEY = ("project_id", "name")
     LARGE = "body"
@@ -98,8 +98,8 @@ class ItemRow(Row, kw_only=True):
     """A requirement waits for approval."""
     body: bytes
 
-    def item(self) -> Item:
-        return msgspec.json.decode(self.body, type=Item)
+    def item(self) -> WorkItem:
+        return msgspec.json.decode(self.body, type=WorkItem)
 
 
 class Event(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -111,7 +111,7 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True):
     provenance: Authorship
 
 
-class EventRow(MeteredRow, kw_only=True):
+class WorkEventRow(MeteredRow, kw_only=True):
     """One event in a work item's history."""
 
     TABLE = "work_events"
@@ -153,17 +153,17 @@ def lock_of(project: str, item: str) -> bytes:
     return lookup_of(LeaseRow, project, lease_of_item(item))
 
 
-class Ledger:
+class WorkItemStore:
     """One project's items."""
 
     def __init__(self, store: Store, changes: Transaction, project: str) -> None:
         self.store, self.changes, self.project = store, changes, project
 
-    async def find(self, name: str) -> Item | None:
-        row = await self.store.latest(ItemRow, self.project, name)
+    async def find(self, name: str) -> WorkItem | None:
+        row = await self.store.latest(WorkItemRow, self.project, name)
         return row.item() if row else None
 
-    async def item(self, name: str) -> Item:
+    async def item(self, name: str) -> WorkItem:
         if item := await self.find(name):
             return item
         raise Refusal(Reason.WORK_NOT_FOUND, f"There is no work item {quoted(name)}.")
@@ -171,14 +171,14 @@ class Ledger:
     async def lock(self, name: str) -> None:
         await self.changes.lock([lock_of(self.project, name)])
 
-    async def lease(self, item: Item) -> LeaseRow | None:
+    async def lease(self, item: WorkItem) -> LeaseRow | None:
         return await self.store.latest(LeaseRow, self.project, lease_of_item(item.name))
 
-    async def events(self, item: Item, numbers: Iterable[int]) -> dict[int, Event]:
+    async def events(self, item: WorkItem, numbers: Iterable[int]) -> dict[int, Event]:
         keys = [(self.project, item.name, str(number)) for number in numbers if number]
-        return {int(row.number): row.event() for row in await self.store.latest_of_each(EventRow, keys) if row}
+        return {int(row.number): row.event() for row in await self.store.latest_of_each(WorkEventRow, keys) if row}
 
-    async def spending(self, item: Item) -> Spending:
+    async def spending(self, item: WorkItem) -> BudgetSpending:
         """A unit's case does not count, or `USD` would be spent beside a budget in `usd`."""
         if (budget := item.budget) is None:
             defined = (await self.events(item, [item.requirement])).get(item.requirement)
@@ -187,18 +187,18 @@ class Ledger:
             unit: round(sum(amount for name, amount in item.spent.items() if name.lower() == unit.lower()), 9)
             for unit in budget
         }
-        return Spending(budget, spent)
+        return BudgetSpending(budget, spent)
 
-    def state_of(self, item: Item, lease: LeaseRow | None) -> State:
+    def state_of(self, item: WorkItem, lease: LeaseRow | None) -> ItemState:
         return item.ended or (
             "claimed" if lease and is_live(self.store, lease) else "open" if item.requirement else "proposed"
         )
 
-    def record(self, item: Item, event: EventType, by: Authorship, content: object) -> int:
+    def record(self, item: WorkItem, event: EventType, by: Authorship, content: object) -> int:
         """Returns its number. `save` the item afterwards."""
         item.events += 1
         self.changes.add(
-            EventRow(
+            WorkEventRow(
                 project_id=self.project,
                 item=item.name,
                 number=str(item.events),
@@ -210,22 +210,24 @@ class Ledger:
         )
         return item.events
 
-    async def supersede(self, item: Item, number: int) -> None:
+    async def supersede(self, item: WorkItem, number: int) -> None:
         """Give back the room of a checkpoint or capture that a new one replaces."""
-        if number and (row := await self.store.latest(EventRow, self.project, item.name, str(number))):
+        if number and (row := await self.store.latest(WorkEventRow, self.project, item.name, str(number))):
             self.changes.meter(row.metered_to(), row.TABLE, -row.metered_bytes())
 
-    async def end(self, item: Item, how: Literal["done", "cancelled"]) -> None:
+    async def end(self, item: WorkItem, how: Literal["done", "cancelled"]) -> None:
         """Its events are history from now on, so their authors get their room back."""
         item.ended, item.proposed = how, 0
-        query = EventRow.usage_query(0, "project_id = $1 AND item = $2")
+        query = WorkEventRow.usage_query(0, "project_id = $1 AND item = $2")
         for uid, size in await self.store.scan(lambda database: database.query(query, [self.project, item.name])):
-            self.changes.meter(uid, EventRow.TABLE, -size)
+            self.changes.meter(uid, WorkEventRow.TABLE, -size)
 
-    def save(self, item: Item) -> None:
+    def save(self, item: WorkItem) -> None:
         body, ended = msgspec.json.encode(item), item.ended or ""
         self.changes.add(
-            ItemRow(project_id=self.project, name=item.name, ended=ended, is_proposed=bool(item.proposed), body=body)
+            WorkItemRow(
+                project_id=self.project, name=item.name, ended=ended, is_proposed=bool(item.proposed), body=body
+            )
         )
 
 
@@ -233,7 +235,7 @@ def wrong_state(state: str, message: str, **metadata: str) -> Refusal:
     return Refusal(Reason.WRONG_WORK_STATE, message, metadata={"state": state} | metadata)
 
 
-def require_unended(item: Item) -> Item:
+def require_unended(item: WorkItem) -> WorkItem:
     if item.ended:
         raise wrong_state(item.ended, f"The work item is {item.ended}.")
     return item

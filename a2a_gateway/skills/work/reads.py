@@ -6,25 +6,25 @@ from typing import Annotated
 
 import msgspec
 
-from a2a_gateway.guard.origin import Origin
-from a2a_gateway.policy.vocabulary import Action
-from a2a_gateway.shares import let_others_run
-from a2a_gateway.skills.memory.asking import WithUntrusted
-from a2a_gateway.skills.skill import Input, Invocation, ProseSkill, on_the_store
-from a2a_gateway.skills.work.asking import (
+from a2a_gateway._lib.shares import let_others_run
+from a2a_gateway._lib.text import timestamp
+from a2a_gateway.guard.origin import OriginLabel
+from a2a_gateway.policy.vocabulary import CedarAction
+from a2a_gateway.skills.memory.inputs import WithUntrusted
+from a2a_gateway.skills.skill import ProseSkill, SkillContext, SkillInput, on_the_store
+from a2a_gateway.skills.work.evidence import CheckStatus, check_status
+from a2a_gateway.skills.work.inputs import (
     GET_ACTION,
-    AboutItem,
+    ItemReadInput,
     NameToken,
-    demand_on,
-    ledger_of,
+    item_request,
+    item_store_of,
     name_in,
     on_item,
     token_after,
 )
-from a2a_gateway.skills.work.evidence import Standing, standing_of
-from a2a_gateway.skills.work.items import Event, Item, ItemRow, Ledger, State
+from a2a_gateway.skills.work.items import Event, ItemState, WorkItem, WorkItemRow, WorkItemStore
 from a2a_gateway.store.store import Store
-from a2a_gateway.text import timestamp
 
 _ITEMS_AT_ONCE, _PAGE_BYTES = 100, 2**20
 
@@ -42,14 +42,14 @@ class ItemSummary(msgspec.Struct, kw_only=True):
     """Left out if it is untrusted, unless that was asked for."""
     untrusted: bool
     """Whether its requirement is."""
-    state: State
+    state: ItemState
     revision: int
     requirement: int | None
     """The event that defined the approved one."""
     proposed: int | None
     """The event of one that waits for approval."""
     holder: Holder | None
-    checks: dict[str, Standing]
+    checks: dict[str, CheckStatus]
     has_checkpoint: bool
     budget: dict[str, float]
     spent: dict[str, float]
@@ -58,12 +58,12 @@ class ItemSummary(msgspec.Struct, kw_only=True):
     """The units of which nothing is left. While there is one, nobody can claim the item."""
 
 
-class GetItem(AboutItem, kw_only=True):
+class GetItemInput(ItemReadInput, kw_only=True):
     with_untrusted: WithUntrusted = False
 
 
-class ListItems(Input, kw_only=True):
-    state: State | None = None
+class ListItemsInput(SkillInput, kw_only=True):
+    state: ItemState | None = None
     with_untrusted: WithUntrusted = False
     page_token: NameToken = ""
 
@@ -76,22 +76,24 @@ class Items(msgspec.Struct):
     """Untrusted items that nobody has approved, whose very names are a stranger's words."""
 
 
-class History(AboutItem, kw_only=True):
+class ItemHistoryInput(ItemReadInput, kw_only=True):
     page_size: Annotated[int, msgspec.Meta(ge=1, le=20)] = 10
     page_token: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{0,16}\Z")] = ""
 
 
-class Events(msgspec.Struct):
+class ItemHistoryOutput(msgspec.Struct):
     events: list[Event]
     next_page_token: str
 
 
-async def summary_of(ledger: Ledger, item: Item, *, untrusted: bool) -> tuple[ItemSummary, list[Origin]]:
+async def summary_of(
+    item_store: WorkItemStore, item: WorkItem, *, untrusted: bool
+) -> tuple[ItemSummary, list[OriginLabel]]:
     """With the origins of the words in it."""
     defined = item.requirement or item.proposed or 1
-    lease, events = await asyncio.gather(ledger.lease(item), ledger.events(item, [defined, item.claim]))
-    spending = await ledger.spending(item)
-    state, holder = ledger.state_of(item, lease), None
+    lease, events = await asyncio.gather(item_store.lease(item), item_store.events(item, [defined, item.claim]))
+    spending = await item_store.spending(item)
+    state, holder = item_store.state_of(item, lease), None
     told = {number: each for number, each in events.items() if untrusted or not each.provenance.is_untrusted}
     if lease and state == "claimed" and item.claim:  # The lease was read later than the item.
         worker = item.worker if item.claim in told else None
@@ -105,7 +107,7 @@ async def summary_of(ledger: Ledger, item: Item, *, untrusted: bool) -> tuple[It
         requirement=item.requirement or None,
         proposed=item.proposed or None,
         holder=holder,
-        checks={check: standing_of(item, check) for check in item.checks},
+        checks={check: check_status(item, check) for check in item.checks},
         has_checkpoint=bool(item.checkpoint),
         budget=spending.budget,
         spent=spending.spent,
@@ -114,54 +116,58 @@ async def summary_of(ledger: Ledger, item: Item, *, untrusted: bool) -> tuple[It
     return summary, [each.provenance.origin() for each in told.values()]
 
 
-async def items_after(store: Store, project: str, state: State | None, page_token: str) -> tuple[Sequence[Item], str]:
+async def items_after(
+    store: Store, project: str, state: ItemState | None, page_token: str
+) -> tuple[Sequence[WorkItem], str]:
     """Those that can be in this state, or with none those that have not ended; and the next page's token."""
     newest = """SELECT max(position) FROM work_items WHERE project_id = ? AND name > ?
                 GROUP BY name HAVING arg_max(ended, position) = ? ORDER BY name LIMIT ?"""
     values = [project, name_in(page_token), state if state in ("done", "cancelled") else "", _ITEMS_AT_ONCE + 1]
-    rows = await store.select(ItemRow, f"WHERE position IN ({newest}) ORDER BY name", values)
+    rows = await store.select(WorkItemRow, f"WHERE position IN ({newest}) ORDER BY name", values)
     page = rows[:_ITEMS_AT_ONCE]
     return [row.item() for row in page], token_after(page[-1].name) if len(rows) > len(page) else ""
 
 
-async def events_before(ledger: Ledger, item: Item, page_token: str, most: int) -> Events:
+async def events_before(item_store: WorkItemStore, item: WorkItem, page_token: str, most: int) -> ItemHistoryOutput:
     number, room, events = min(int(page_token or item.events), item.events), _PAGE_BYTES, list[Event]()
     while number and len(events) < most and room > 0:
-        events.append((await ledger.events(item, [number]))[number])
+        events.append((await item_store.events(item, [number]))[number])
         number, room = number - 1, room - len(msgspec.json.encode(events[-1]))
-    return Events(events, str(number or ""))
+    return ItemHistoryOutput(events, str(number or ""))
 
 
-async def get(call: Invocation, request: GetItem) -> ItemSummary:
-    ledger = ledger_of(call)
-    summary, origins = await summary_of(ledger, await ledger.item(request.item), untrusted=request.with_untrusted)
-    call.handed.extend(origins)
+async def get(call: SkillContext, request: GetItemInput) -> ItemSummary:
+    item_store = item_store_of(call)
+    summary, origins = await summary_of(
+        item_store, await item_store.item(request.item), untrusted=request.with_untrusted
+    )
+    call.output_origins.extend(origins)
     return summary
 
 
-async def list_items(call: Invocation, request: ListItems) -> Items:
-    ledger = ledger_of(call)
-    items, token = await items_after(call.store, ledger.project, request.state, request.page_token)
+async def list_items(call: SkillContext, request: ListItemsInput) -> Items:
+    item_store = item_store_of(call)
+    items, token = await items_after(call.store, item_store.project, request.state, request.page_token)
     page = Items([], token)
     for item in items:
         await let_others_run()
-        if not call.rights.permits(demand_on(GET_ACTION, ledger.project, item.name)):
+        if not call.rights.permits(item_request(GET_ACTION, item_store.project, item.name)):
             continue
-        summary, origins = await summary_of(ledger, item, untrusted=request.with_untrusted)
+        summary, origins = await summary_of(item_store, item, untrusted=request.with_untrusted)
         if request.state not in (None, summary.state):
             continue
         if summary.untrusted and not (item.requirement or request.with_untrusted):
             page.withheld += 1
         else:
             page.items.append(summary)
-            call.handed.extend(origins)
+            call.output_origins.extend(origins)
     return page
 
 
-async def history(call: Invocation, request: History) -> Events:
-    ledger = ledger_of(call)
-    page = await events_before(ledger, await ledger.item(request.item), request.page_token, request.page_size)
-    call.handed.extend(event.provenance.origin() for event in page.events)
+async def history(call: SkillContext, request: ItemHistoryInput) -> ItemHistoryOutput:
+    item_store = item_store_of(call)
+    page = await events_before(item_store, await item_store.item(request.item), request.page_token, request.page_size)
+    call.output_origins.extend(event.provenance.origin() for event in page.events)
     return page
 
 
@@ -169,26 +175,26 @@ GET = ProseSkill(
     GET_ACTION,
     "See a work item's state, revision and holder, and how each required check stands.",
     {"item": "invoice-tax"},
-    GetItem,
+    GetItemInput,
     ItemSummary,
     on_item,
     get,
 )
 LIST = ProseSkill(
-    Action("work.list", "read", "Agent"),
+    CedarAction("work.list", "read", "Agent"),
     'List the work items that you may see: those that have not ended, or those in one `state`, such as "open".',
     {"state": "open"},
-    ListItems,
+    ListItemsInput,
     Items,
     on_the_store,
     list_items,
 )
 HISTORY = ProseSkill(
-    Action("work.history", "read", "WorkItem"),
+    CedarAction("work.history", "read", "WorkItem"),
     "Read all that has happened to a work item, newest first: definitions, claims, checkpoints, captures, evidence.",
     {"item": "invoice-tax"},
-    History,
-    Events,
+    ItemHistoryInput,
+    ItemHistoryOutput,
     on_item,
     history,
 )

@@ -6,24 +6,24 @@ from typing import Annotated
 
 import msgspec
 
-from a2a_gateway import clock
-from a2a_gateway.cancellation import raise_if_cancelled
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.cancellation import raise_if_cancelled
+from a2a_gateway._lib.offload import run_throttled
+from a2a_gateway._lib.text import quoted, timestamp
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal, over_limit
-from a2a_gateway.heavy import on_the_side
-from a2a_gateway.policy.vocabulary import Action
+from a2a_gateway.policy.vocabulary import CedarAction
 from a2a_gateway.skills import leases
 from a2a_gateway.skills.authors import Authorship, authorship_of
-from a2a_gateway.skills.memory.asking import WithUntrusted
 from a2a_gateway.skills.memory.entries import Label
-from a2a_gateway.skills.skill import Change, Input, Invocation, ProseSkill, on_the_store
-from a2a_gateway.skills.work import roll
-from a2a_gateway.skills.work.asking import GET_ACTION, NameToken, demand_on, name_in, token_after
-from a2a_gateway.skills.work.globs import Matcher, normalised
+from a2a_gateway.skills.memory.inputs import WithUntrusted
+from a2a_gateway.skills.skill import ProseSkill, SkillContext, SkillInput, WriteSkillInput, on_the_store
+from a2a_gateway.skills.work import worker_registry
+from a2a_gateway.skills.work.globs import GlobOverlapMatcher, normalised
+from a2a_gateway.skills.work.inputs import GET_ACTION, NameToken, item_request, name_in, token_after
 from a2a_gateway.skills.work.items import ShortName
-from a2a_gateway.skills.work.roll import Worker, WorkerRow
+from a2a_gateway.skills.work.worker_registry import RegisteredWorker, WorkerRow
 from a2a_gateway.store.tables import lookup_of
-from a2a_gateway.text import quoted, timestamp
 
 Glob = Annotated[str, msgspec.Meta(min_length=1, max_length=256, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
 
@@ -31,11 +31,11 @@ _USUAL_SECONDS, _WORKERS_AT_ONCE = 900, 100
 _MOST_OVERLAPS = 10  # The result of a write is kept for retries, in a column for small values.
 
 
-class OwnWorker(Change, kw_only=True):
+class WorkerInput(WriteSkillInput, kw_only=True):
     worker: ShortName
 
 
-class Register(OwnWorker, kw_only=True):
+class RegisterWorkerInput(WorkerInput, kw_only=True):
     about: Label | None = None
     ttl_seconds: leases.Seconds | None = None
 
@@ -43,14 +43,14 @@ class Register(OwnWorker, kw_only=True):
         leases.check_ttl(self.ttl_seconds or 0, limits)
 
 
-class ClaimFiles(OwnWorker, kw_only=True):
+class ClaimFilesInput(WorkerInput, kw_only=True):
     paths: Annotated[list[Glob], msgspec.Meta(max_length=64)]
 
     def __post_init__(self) -> None:
         self.paths = list(dict.fromkeys(map(normalised, self.paths)))
 
 
-class Overlap(msgspec.Struct):
+class FileClaimOverlap(msgspec.Struct):
     yours: str
     theirs: str | None
     worker: str | None
@@ -58,26 +58,26 @@ class Overlap(msgspec.Struct):
     principal: str
 
 
-class Alive(msgspec.Struct, omit_defaults=True):
+class HeartbeatOutput(msgspec.Struct, omit_defaults=True):
     expires_at: str
     items: list[str]
     """Those that it still holds."""
-    overlaps: list[Overlap]
+    overlaps: list[FileClaimOverlap]
     more_overlaps: bool
     budget_exhausted: list[str] = []
     """The items whose claims were not renewed, since they have spent their budget."""
 
 
-class Left(msgspec.Struct):
+class WorkerLeaveOutput(msgspec.Struct):
     released: list[str]
 
 
-class ListWorkers(Input, kw_only=True):
+class ListWorkersInput(SkillInput, kw_only=True):
     with_untrusted: WithUntrusted = False
     page_token: NameToken = ""
 
 
-class LiveWorker(msgspec.Struct):
+class WorkerSummary(msgspec.Struct):
     worker: str
     about: str
     expires_at: str
@@ -86,18 +86,18 @@ class LiveWorker(msgspec.Struct):
     provenance: Authorship
 
 
-class LiveWorkers(msgspec.Struct):
-    workers: list[LiveWorker]
+class ListWorkersOutput(msgspec.Struct):
+    workers: list[WorkerSummary]
     withheld: int
     """How many untrusted ones were left out of this page."""
     next_page_token: str
 
 
-async def register(call: Invocation, request: Register) -> Alive:
+async def register(call: SkillContext, request: RegisterWorkerInput) -> HeartbeatOutput:
     """A run that starts again under its old name knows nothing of the old run's claims, so they end."""
     principal = call.principal
-    await call.changes.lock([roll.lock_of_worker(call, request.worker), _lock_of_all(call)])
-    alive = await roll.alive_at(call.store, principal.project, clock.now())
+    await call.changes.lock([worker_registry.lock_of_worker(call, request.worker), _lock_of_all(call)])
+    alive = await worker_registry.alive_at(call.store, principal.project, clock.now())
     earlier = next((row for row in alive if row.name == request.worker), None)
     if earlier and earlier.owner_uid != principal.uid:
         raise Refusal(
@@ -108,50 +108,56 @@ async def register(call: Invocation, request: Register) -> Alive:
     elif sum(row.owner_uid == principal.uid for row in alive) >= call.limits.workers:
         raise over_limit("The number of your live workers", "workers", call.limits.workers)
     ttl_seconds = request.ttl_seconds or min(_USUAL_SECONDS, call.limits.lease_seconds)
-    worker = Worker(
+    worker = RegisteredWorker(
         name=request.worker, about=request.about or "", ttl_seconds=ttl_seconds, provenance=authorship_of(call)
     )
-    return Alive(timestamp(roll.save(call, worker)), [], [], False)
+    return HeartbeatOutput(timestamp(worker_registry.save(call, worker)), [], [], False)
 
 
-async def heartbeat(call: Invocation, request: OwnWorker) -> Alive:
-    await call.changes.lock([roll.lock_of_worker(call, request.worker)])
-    return await _keep_alive(call, await roll.own_worker(call, request.worker))
+async def heartbeat(call: SkillContext, request: WorkerInput) -> HeartbeatOutput:
+    await call.changes.lock([worker_registry.lock_of_worker(call, request.worker)])
+    return await _keep_alive(call, await worker_registry.own_worker(call, request.worker))
 
 
-async def claim_files(call: Invocation, request: ClaimFiles) -> Alive:
-    await call.changes.lock([roll.lock_of_worker(call, request.worker), _lock_of_all(call)])
-    worker, by = await roll.own_worker(call, request.worker), authorship_of(call)
+async def claim_files(call: SkillContext, request: ClaimFilesInput) -> HeartbeatOutput:
+    await call.changes.lock([worker_registry.lock_of_worker(call, request.worker), _lock_of_all(call)])
+    worker, by = await worker_registry.own_worker(call, request.worker), authorship_of(call)
     worker.paths, worker.provenance = request.paths, by.distrusted() if worker.provenance.is_untrusted else by
     return await _keep_alive(call, worker)
 
 
-async def leave(call: Invocation, request: OwnWorker) -> Left:
-    await call.changes.lock([roll.lock_of_worker(call, request.worker)])
-    worker = await roll.own_worker(call, request.worker)
+async def leave(call: SkillContext, request: WorkerInput) -> WorkerLeaveOutput:
+    await call.changes.lock([worker_registry.lock_of_worker(call, request.worker)])
+    worker = await worker_registry.own_worker(call, request.worker)
     released = await _release_all(call, worker)
-    roll.save(call, worker, leaves=True)
-    return Left(released)
+    worker_registry.save(call, worker, leaves=True)
+    return WorkerLeaveOutput(released)
 
 
-async def list_workers(call: Invocation, request: ListWorkers) -> LiveWorkers:
+async def list_workers(call: SkillContext, request: ListWorkersInput) -> ListWorkersOutput:
     after, listed = name_in(request.page_token), []
-    rows = [row for row in await roll.alive_at(call.store, call.principal.project, clock.now()) if row.name > after]
+    rows = [
+        row
+        for row in await worker_registry.alive_at(call.store, call.principal.project, clock.now())
+        if row.name > after
+    ]
     page = rows[:_WORKERS_AT_ONCE]
     for row in page:
         worker = row.worker()
         if request.with_untrusted or not worker.provenance.is_untrusted:
             items, provenance = await _items_to_show(call, worker), worker.provenance.in_short()
             listed.append(
-                LiveWorker(row.name, worker.about, timestamp(row.expires_at), items, worker.paths, provenance)
+                WorkerSummary(row.name, worker.about, timestamp(row.expires_at), items, worker.paths, provenance)
             )
-            call.handed.append(worker.provenance.origin())
-    return LiveWorkers(listed, len(page) - len(listed), token_after(page[-1].name) if len(rows) > len(page) else "")
+            call.output_origins.append(worker.provenance.origin())
+    return ListWorkersOutput(
+        listed, len(page) - len(listed), token_after(page[-1].name) if len(rows) > len(page) else ""
+    )
 
 
-async def _items_to_show(call: Invocation, worker: Worker) -> list[str]:
+async def _items_to_show(call: SkillContext, worker: RegisteredWorker) -> list[str]:
     project = call.principal.project
-    named = [item for item in worker.items if call.rights.permits(demand_on(GET_ACTION, project, item))]
+    named = [item for item in worker.items if call.rights.permits(item_request(GET_ACTION, project, item))]
     held = await call.store.latest_of_each(leases.LeaseRow, [(project, leases.lease_of_item(each)) for each in named])
     return [
         item
@@ -160,83 +166,85 @@ async def _items_to_show(call: Invocation, worker: Worker) -> list[str]:
     ]
 
 
-def _lock_of_all(call: Invocation) -> bytes:
+def _lock_of_all(call: SkillContext) -> bytes:
     """So that of two claims at once, the later sees the earlier."""
     return lookup_of(WorkerRow, call.principal.project)
 
 
-async def _release_all(call: Invocation, worker: Worker) -> list[str]:
-    held = await roll.lock_items(call, worker)
+async def _release_all(call: SkillContext, worker: RegisteredWorker) -> list[str]:
+    held = await worker_registry.lock_items(call, worker)
     for lease in held.values():
         leases.end(call, lease)
     worker.items = {}
     return sorted(held)
 
 
-async def _keep_alive(call: Invocation, worker: Worker) -> Alive:
+async def _keep_alive(call: SkillContext, worker: RegisteredWorker) -> HeartbeatOutput:
     """Its claims are renewed first, so that none runs out while others' globs are compared."""
-    exhausted = await roll.renew(call, worker, await roll.lock_items(call, worker))
-    expires_at, overlaps = timestamp(roll.save(call, worker)), list[Overlap]()
+    exhausted = await worker_registry.renew(call, worker, await worker_registry.lock_items(call, worker))
+    expires_at, overlaps = timestamp(worker_registry.save(call, worker)), list[FileClaimOverlap]()
     if worker.paths:
-        alive = await roll.alive_at(call.store, call.principal.project, clock.now())
-        overlaps = await on_the_side(lambda: list(itertools.islice(_overlaps(worker, alive), _MOST_OVERLAPS + 1)))
-    return Alive(expires_at, sorted(worker.items), overlaps[:_MOST_OVERLAPS], len(overlaps) > _MOST_OVERLAPS, exhausted)
+        alive = await worker_registry.alive_at(call.store, call.principal.project, clock.now())
+        overlaps = await run_throttled(lambda: list(itertools.islice(_overlaps(worker, alive), _MOST_OVERLAPS + 1)))
+    return HeartbeatOutput(
+        expires_at, sorted(worker.items), overlaps[:_MOST_OVERLAPS], len(overlaps) > _MOST_OVERLAPS, exhausted
+    )
 
 
-def _overlaps(worker: Worker, alive: Sequence[WorkerRow]) -> Iterator[Overlap]:
-    matcher = Matcher()
+def _overlaps(worker: RegisteredWorker, alive: Sequence[WorkerRow]) -> Iterator[FileClaimOverlap]:
+    matcher = GlobOverlapMatcher()
     for other in (row.worker() for row in alive if row.name != worker.name):
         for theirs, yours in itertools.product(other.paths, worker.paths):
             raise_if_cancelled()
             if matcher.overlap(yours, theirs):
                 glob, name = (None, None) if other.provenance.is_untrusted else (theirs, other.name)
-                yield Overlap(yours, glob, name, other.provenance.author)
+                yield FileClaimOverlap(yours, glob, name, other.provenance.author)
 
 
 REGISTER = ProseSkill(
-    Action("workers.register", "write", "Agent"),
+    CedarAction("workers.register", "write", "Agent"),
     "Begin a run as a worker. It stays alive for `ttl_seconds` (900) after each heartbeat, claim or checkpoint. "
     "Registering a name again ends what the earlier run held.",
     {"worker": "builder-1", "about": "a coding agent"},
-    Register,
-    Alive,
+    RegisterWorkerInput,
+    HeartbeatOutput,
     on_the_store,
     register,
 )
 HEARTBEAT = ProseSkill(
-    Action("workers.heartbeat", "write", "Agent"),
+    CedarAction("workers.heartbeat", "write", "Agent"),
     "Keep your worker and its claims alive. It tells you which items you still hold, and of overlapping file claims.",
     {"worker": "builder-1"},
-    OwnWorker,
-    Alive,
+    WorkerInput,
+    HeartbeatOutput,
     on_the_store,
     heartbeat,
 )
 CLAIM_FILES = ProseSkill(
-    Action("workers.claim_files", "write", "Agent"),
+    CedarAction("workers.claim_files", "write", "Agent"),
     "Say which paths and globs you are working on, in place of those before, and learn of overlaps with other live "
     "workers. It locks nothing.",
     {"worker": "builder-1", "paths": ["src/billing/", "tests/**/test_invoice*.py"]},
-    ClaimFiles,
-    Alive,
+    ClaimFilesInput,
+    HeartbeatOutput,
     on_the_store,
     claim_files,
 )
 LEAVE = ProseSkill(
-    Action("workers.leave", "write", "Agent"),
+    CedarAction("workers.leave", "write", "Agent"),
     "End your run, and give up its work items and files.",
     {"worker": "builder-1"},
-    OwnWorker,
-    Left,
+    WorkerInput,
+    WorkerLeaveOutput,
     on_the_store,
     leave,
 )
 LIST = ProseSkill(
-    roll.LIST_ACTION,
+    worker_registry.LIST_ACTION,
     "List the project's live workers, with the items and files that each has claimed.",
     {},
-    ListWorkers,
-    LiveWorkers,
+    ListWorkersInput,
+    ListWorkersOutput,
     on_the_store,
     list_workers,
 )

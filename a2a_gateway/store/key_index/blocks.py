@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from a2a_gateway.store.key_index.checksums import IndexDamaged, checked, with_checksum
+from a2a_gateway.store.key_index.checksums import KeyIndexDamaged, checked, with_checksum
 
 # Larger blocks compress little better, and a read unpacks a whole one.
 _BLOCK_ROWS, _BLOCK_BYTES = 32, 8192
@@ -32,7 +32,7 @@ def write_rows(connection: sqlite3.Connection, salt: int, table: int, rows: Sequ
 def read_row(connection: sqlite3.Connection, salt: int, table: int, position: int) -> list[Any]:
     """The columns after the position and the lookup."""
     if (row := read_block(connection, salt, table, position).get(position)) is None:
-        raise IndexDamaged("a block of rows is missing")
+        raise KeyIndexDamaged("a block of rows is missing")
     return msgspec.msgpack.decode(row, type=list[Any])
 
 

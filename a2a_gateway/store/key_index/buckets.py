@@ -16,7 +16,7 @@ from itertools import chain
 
 import msgspec
 
-from a2a_gateway.store.key_index.checksums import IndexDamaged, checked, with_checksum
+from a2a_gateway.store.key_index.checksums import KeyIndexDamaged, checked, with_checksum
 
 _LOOKUP_BYTES, _POSITION_BYTES = 16, 6
 _ENTRY_BYTES = _LOOKUP_BYTES + _POSITION_BYTES
@@ -51,7 +51,7 @@ def entry(lookup: bytes, position: int) -> bytes:
     return lookup + position.to_bytes(_POSITION_BYTES)
 
 
-class Buckets:
+class HashBuckets:
     """A method that writes takes effect for readers only with its second step, which follows the commit."""
 
     def __init__(self, connection: sqlite3.Connection, salt: int, state: BucketState) -> None:
@@ -123,7 +123,7 @@ class Buckets:
         bucket = self._bucket_of(lookup)
         [(stored,)] = connection.execute("SELECT entries FROM buckets WHERE id = ?", [bucket]).fetchall() or [(b"",)]
         if not isinstance(stored, bytes) or zlib.crc32(stored) != self._checksums[bucket]:
-            raise IndexDamaged("a bucket of keys is missing, damaged or out of date")
+            raise KeyIndexDamaged("a bucket of keys is missing, damaged or out of date")
         entries = stored + self._waiting[bucket >> (_BUCKET_BITS - _GROUP_BITS)]
         return [int.from_bytes(entries[at + _LOOKUP_BYTES : at + _ENTRY_BYTES]) for at in _offsets(entries, lookup)]
 
@@ -132,7 +132,7 @@ class Buckets:
         for partition in range(min(self._state.merges, _PARTITIONS)):
             content = stored.get(partition)
             if not isinstance(content, bytes) or zlib.crc32(content) != self._state.digests[partition]:
-                raise IndexDamaged("the buckets' checksums are missing, damaged or out of date")
+                raise KeyIndexDamaged("the buckets' checksums are missing, damaged or out of date")
             self._checksums[_share(partition, _BUCKET_BITS)] = array("I", content)
 
     def _replay_log(self, connection: sqlite3.Connection) -> None:
@@ -151,7 +151,7 @@ class Buckets:
             if isinstance(stored, bytes) and 0 <= bucket < len(found):
                 found[bucket] = zlib.crc32(stored)
         if found != self._checksums:
-            raise IndexDamaged("a bucket of keys is missing, damaged or out of date")
+            raise KeyIndexDamaged("a bucket of keys is missing, damaged or out of date")
 
 
 def _share(partition: int, bits: int) -> slice:

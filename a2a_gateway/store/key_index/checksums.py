@@ -5,7 +5,7 @@ import zlib
 _CHECKSUM_BYTES = 4
 
 
-class IndexDamaged(Exception):
+class KeyIndexDamaged(Exception):
     """The key index does not hold what was written to it."""
 
 
@@ -18,7 +18,7 @@ def checked(stored: object, seed: int, what: str) -> bytes:
     """The content that `with_checksum` was given."""
     if isinstance(stored, bytes) and stored[-_CHECKSUM_BYTES:] == _checksum(content := stored[:-_CHECKSUM_BYTES], seed):
         return content
-    raise IndexDamaged(f"{what} is missing or damaged")
+    raise KeyIndexDamaged(f"{what} is missing or damaged")
 
 
 def _checksum(content: bytes, seed: int) -> bytes:

@@ -11,17 +11,17 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from a2a_gateway.store.database import Database, Progress
+from a2a_gateway.store.database import ApplyProgress, Database
 from a2a_gateway.store.key_index import blocks, buckets
-from a2a_gateway.store.key_index.buckets import Buckets, BucketState, entry
-from a2a_gateway.store.key_index.checksums import IndexDamaged, checked, with_checksum
+from a2a_gateway.store.key_index.buckets import BucketState, HashBuckets, entry
+from a2a_gateway.store.key_index.checksums import KeyIndexDamaged, checked, with_checksum
 from a2a_gateway.store.key_index.queries import keyed_pages, row_from
 from a2a_gateway.store.tables import Row
 
 R = TypeVar("R", bound=Row)
 
 # SQLite's message about a damaged name need not be UTF-8.
-INDEX_ERRORS = (IndexDamaged, sqlite3.Error, OSError, UnicodeDecodeError)
+INDEX_ERRORS = (KeyIndexDamaged, sqlite3.Error, OSError, UnicodeDecodeError)
 
 _LAYOUT = 1
 """The version of this package's SQLite tables. It seeds the header's checksum, so a file of another is built again."""
@@ -32,7 +32,7 @@ PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 16777216; PRAGMA temp
 """
 
 
-class Header(msgspec.Struct):
+class KeyIndexHeader(msgspec.Struct):
     """The index's state. It is committed with each change, and every other checksum depends on it."""
 
     tables: list[str]
@@ -47,7 +47,7 @@ class Header(msgspec.Struct):
     counts: dict[str, int] = {}
 
 
-class IndexFile:
+class KeyIndexFile:
     """One thread at a time may write, and any may read. After an error it must be closed."""
 
     def __init__(self, path: Path, tables: Sequence[type[Row]], *, create: bool = False) -> None:
@@ -64,7 +64,7 @@ class IndexFile:
             self._header = self._create() if create else _read_header(self._writer)
             if self._header.tables != list(self._numbers):
                 self._header.fold_id = ""
-            self._buckets = Buckets(self._writer, self._header.salt, self._header.buckets)
+            self._buckets = HashBuckets(self._writer, self._header.salt, self._header.buckets)
             self._reader = stack.enter_context(closing(sqlite3.connect(path, check_same_thread=False)))
             self._connections = stack.pop_all()
 
@@ -74,21 +74,21 @@ class IndexFile:
 
     def has_followed(self, database: Database) -> bool:
         """Whether it lacks nothing that the database has dropped, and has nothing that the database never had."""
-        return all(map(database.has_fold, {self.fold_id, self._header.next_fold_id or self.fold_id}))
+        return all(map(database.has_commit, {self.fold_id, self._header.next_fold_id or self.fold_id}))
 
     @property
     def counts(self) -> dict[str, int]:
         """The rows that it holds of each table, with those that retention has since dropped from DuckDB."""
         return dict(self._header.counts)
 
-    def newest(self, row_type: type[R], lookups: Sequence[bytes], *, discreet: bool = False) -> list[R]:
+    def newest(self, row_type: type[R], lookups: Sequence[bytes], *, constant_time: bool = False) -> list[R]:
         """With `discreet`, an absent key costs the read of a block too, so that the time taken does not show it."""
         rows = []
         for lookup in lookups:
             with self._reading:
                 if (position := self._buckets.newest(self._reader, lookup)) is not None:
                     rows.append(self._row_at(row_type, position, lookup))
-                elif discreet:
+                elif constant_time:
                     anywhere = int.from_bytes(lookup) % (self._header.positions.get(row_type.TABLE, 0) or 1)
                     blocks.read_block(self._reader, self._header.salt, self._numbers[row_type.TABLE], anywhere)
         return rows
@@ -101,7 +101,7 @@ class IndexFile:
                     rows.append(self._row_at(row_type, position, lookup))
         return rows
 
-    def catch_up(self, database: Database, progress: Progress, stop: threading.Event) -> None:
+    def catch_up(self, database: Database, progress: ApplyProgress, stop: threading.Event) -> None:
         """Copy the rows up to `progress`. It can be called again after `stop`, or after an error of DuckDB's."""
         with self._writing:
             header = self._header
@@ -172,10 +172,10 @@ class IndexFile:
         content = with_checksum(msgspec.msgpack.encode(self._header), _LAYOUT)
         self._writer.execute("REPLACE INTO header VALUES (0, ?)", [content])
 
-    def _create(self) -> Header:
+    def _create(self) -> KeyIndexHeader:
         own = "CREATE TABLE header (id INTEGER PRIMARY KEY, content BLOB)"
         self._writer.executescript(f"BEGIN; {own}; {blocks.SCHEMA}; {buckets.SCHEMA}; COMMIT")
-        self._header = Header(list(self._numbers), secrets.randbits(64), BucketState())
+        self._header = KeyIndexHeader(list(self._numbers), secrets.randbits(64), BucketState())
         self._commit()
         return self._header
 
@@ -185,17 +185,17 @@ def check_file(path: Path) -> None:
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
         connection.execute("BEGIN")
         header = _read_header(connection)
-        Buckets(connection, header.salt, header.buckets).check(connection)
+        HashBuckets(connection, header.salt, header.buckets).check(connection)
         if blocks.count_rows(connection, header.salt) != sum(header.counts.values()):
-            raise IndexDamaged("a block of rows is missing")
+            raise KeyIndexDamaged("a block of rows is missing")
 
 
-def _read_header(connection: sqlite3.Connection) -> Header:
+def _read_header(connection: sqlite3.Connection) -> KeyIndexHeader:
     [(stored,)] = connection.execute("SELECT content FROM header WHERE id = 0").fetchall() or [(None,)]
     try:
-        return msgspec.msgpack.decode(checked(stored, _LAYOUT, "its header"), type=Header)
+        return msgspec.msgpack.decode(checked(stored, _LAYOUT, "its header"), type=KeyIndexHeader)
     except msgspec.DecodeError:
-        raise IndexDamaged("its header cannot be read") from None
+        raise KeyIndexDamaged("its header cannot be read") from None
 
 
 def _version_key(lookup: bytes, version: int) -> bytes:

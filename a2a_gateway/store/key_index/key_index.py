@@ -10,16 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from a2a_gateway._lib.files import sync_path
+from a2a_gateway._lib.shares import FairExecutor
 from a2a_gateway.errors import Refusal
-from a2a_gateway.files import sync_path
-from a2a_gateway.shares import FairExecutor
-from a2a_gateway.store.database import Progress
-from a2a_gateway.store.faults import unavailable
-from a2a_gateway.store.follower import FOLD_SECONDS, Follower
+from a2a_gateway.store.applier import APPLY_SECONDS, JournalApplier
+from a2a_gateway.store.database import ApplyProgress
+from a2a_gateway.store.errors import unavailable
 from a2a_gateway.store.key_index import queries
-from a2a_gateway.store.key_index.index_file import INDEX_ERRORS, IndexFile, check_file
+from a2a_gateway.store.key_index.index_file import INDEX_ERRORS, KeyIndexFile, check_file
 from a2a_gateway.store.tables import Row
-from a2a_gateway.store.writer import Writer
+from a2a_gateway.store.writer import StoreWriter
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +35,9 @@ _LEAST_DROPPED_ROWS = 100_000
 class KeyIndex:
     """While it has no usable file, it answers by scanning DuckDB, which is slow but as right."""
 
-    def __init__(self, folder: Path, tables: Sequence[type[Row]], writer: Writer, follower: Follower) -> None:
-        self._folder, self._tables, self._writer, self._follower = folder, tables, writer, follower
-        self._file: IndexFile | None = None
+    def __init__(self, folder: Path, tables: Sequence[type[Row]], writer: StoreWriter, applier: JournalApplier) -> None:
+        self._folder, self._tables, self._writer, self._follower = folder, tables, writer, applier
+        self._file: KeyIndexFile | None = None
         self.building = asyncio.Lock()
         """Held while a file is opened or built. Retention holds it too, since a build must see all of a key's rows."""
         self._turn = asyncio.Lock()
@@ -47,8 +47,8 @@ class KeyIndex:
         self._may_resume, self._is_closing = True, threading.Event()
         self._is_ready, self._is_lacking, self._wake = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._is_lacking.set()
-        self._failed: list[IndexFile] = []
-        follower.on_folded = self._wake.set
+        self._failed: list[KeyIndexFile] = []
+        applier.on_applied = self._wake.set
         self._tasks = asyncio.create_task(self._follow()), asyncio.create_task(self._restore_when_lacking())
 
     @property
@@ -58,9 +58,11 @@ class KeyIndex:
     async def ready(self) -> None:
         await self._is_ready.wait()
 
-    async def newest(self, row_type: type[R], lookups: Sequence[bytes], *, discreet: bool, values: bool) -> list[R]:
+    async def newest(
+        self, row_type: type[R], lookups: Sequence[bytes], *, constant_time: bool, values: bool
+    ) -> list[R]:
         """The newest row of each lookup that has one, of those that the writer no longer holds."""
-        rows = await self._ask(lambda file: file.newest(row_type, lookups, discreet=discreet), len(lookups))
+        rows = await self._ask(lambda file: file.newest(row_type, lookups, constant_time=constant_time), len(lookups))
         if rows is None:
             rows = await self._follower.read(lambda db: queries.scan_newest(db, row_type, lookups), self._reads)
         if row_type.LARGE and (cut := list(filter(queries.lacks_value, rows))):
@@ -71,7 +73,7 @@ class KeyIndex:
 
     async def versions(self, row_type: type[R], lookup: bytes, versions: range) -> list[R]:
         """Oldest first, and without large values."""
-        if lookup in self._writer.newest_unfolded:
+        if lookup in self._writer.newest_unapplied:
             await self.catch_up()
         rows = await self._ask(lambda file: file.versions(row_type, lookup, versions), len(versions))
         if rows is None:
@@ -145,7 +147,7 @@ class KeyIndex:
         self._reads.shutdown()
         self._writes.shutdown()
 
-    async def _ask(self, read: Callable[[IndexFile], T], count: int) -> T | None:
+    async def _ask(self, read: Callable[[KeyIndexFile], T], count: int) -> T | None:
         """None if no file can answer."""
         while file := self._file:
             try:
@@ -163,7 +165,7 @@ class KeyIndex:
             try:
                 await self._advance()
             except Refusal:  # DuckDB has failed, and says so itself.
-                await asyncio.sleep(FOLD_SECONDS)
+                await asyncio.sleep(APPLY_SECONDS)
                 self._wake.set()
 
     async def _advance(self) -> None:
@@ -177,16 +179,16 @@ class KeyIndex:
             if not self._is_closing.is_set():
                 self._writer.forget(progress.sequence)
 
-    async def _copy_to(self, file: IndexFile, progress: Progress) -> None:
+    async def _copy_to(self, file: KeyIndexFile, progress: ApplyProgress) -> None:
         if file.fold_id != progress.fold_id:
             await self._follower.read(lambda db: file.catch_up(db, progress, self._is_closing), self._writes)
 
-    def _note_failure(self, file: IndexFile | None, error: Exception) -> None:
+    def _note_failure(self, file: KeyIndexFile | None, error: Exception) -> None:
         if file is self._file:
             log.error("the key index failed, and DuckDB answers until it is back: %s", error)
             self._give_up(file, may_resume=_is_full_disk(error))
 
-    def _give_up(self, file: IndexFile | None, *, may_resume: bool) -> None:
+    def _give_up(self, file: KeyIndexFile | None, *, may_resume: bool) -> None:
         self._failed += filter(None, [file])
         self._file, self._may_resume = None, self._may_resume and may_resume
         self._is_ready.clear()
@@ -199,12 +201,12 @@ class KeyIndex:
                 await self._on_thread(self._failed.pop().close)
 
     async def _restore_when_lacking(self) -> None:
-        pause = FOLD_SECONDS
+        pause = APPLY_SECONDS
         while await self._is_lacking.wait() and not self._is_closing.is_set():
             try:
                 async with self.building:
                     await self._restore()
-                pause = FOLD_SECONDS
+                pause = APPLY_SECONDS
             except Exception as error:
                 if self._is_closing.is_set():
                     return
@@ -228,7 +230,7 @@ class KeyIndex:
     async def _resume(self, path: Path) -> None:
         """A file is used only if it has followed this very database, since its last purge and its last retention."""
         try:
-            file = await self._on_thread(lambda: IndexFile(path, self._tables))
+            file = await self._on_thread(lambda: KeyIndexFile(path, self._tables))
             await self._install(file, resumed=True)
         except INDEX_ERRORS as error:
             if _is_full_disk(error):
@@ -238,13 +240,13 @@ class KeyIndex:
     async def _build(self) -> None:
         number = max((int(path.stem) for path in self._paths()), default=0) + 1
 
-        def create() -> IndexFile:
+        def create() -> KeyIndexFile:
             self._delete_files(keep=self._file.path if self._file else None)
-            return IndexFile(self._folder / f"{number:06d}.sqlite", self._tables, create=True)
+            return KeyIndexFile(self._folder / f"{number:06d}.sqlite", self._tables, create=True)
 
         await self._install(await self._on_thread(create), resumed=False)
 
-    async def _install(self, file: IndexFile, *, resumed: bool) -> None:
+    async def _install(self, file: KeyIndexFile, *, resumed: bool) -> None:
         """Bring the file up to date, and use it in place of any other. Failing that, a new file is deleted."""
         try:
             if resumed and not await self._follower.read(file.has_followed, self._writes):

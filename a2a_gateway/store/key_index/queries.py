@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from a2a_gateway.store.database import Database
-from a2a_gateway.store.pieces import PIECE_BYTES, among, in_batches
+from a2a_gateway.store.large_values import PIECE_BYTES, in_batches, position_filter
 from a2a_gateway.store.tables import Row, pieces_table
 
 R = TypeVar("R", bound=Row)
@@ -68,7 +68,7 @@ def with_values(database: Database, rows: Sequence[R], most_bytes: int = 2**63) 
 
 def with_sizes(database: Database, rows: Sequence[R]) -> list[R]:
     """As `with_values`, but each value is an `UnreadValue`, so that any number of them fits in memory."""
-    table, column, which = rows[0].TABLE, rows[0].LARGE, among([row.position for row in rows])
+    table, column, which = rows[0].TABLE, rows[0].LARGE, position_filter([row.position for row in rows])
     parts = " UNION ALL ".join(f'SELECT position, "{column}" FROM "{each}"' for each in (table, pieces_table(table)))
     sizes = dict(
         database.query(f'SELECT position, sum(octet_length("{column}")) FROM ({parts}) WHERE {which} GROUP BY 1')
@@ -84,7 +84,7 @@ def _rows_at(database: Database, row_type: type[R], found: Sequence[tuple[Any, .
     """In two steps, so that only these rows' other columns are read."""
     if not found:
         return []
-    query = _select(row_type, among([position for (position,) in found])) + " ORDER BY position"
+    query = _select(row_type, position_filter([position for (position,) in found])) + " ORDER BY position"
     return [row_from(row_type, values) for values in database.query(query)]
 
 

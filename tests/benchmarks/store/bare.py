@@ -11,16 +11,16 @@ from pathlib import Path
 
 import msgspec
 
+from a2a_gateway._lib.periodic import repeating
 from a2a_gateway.app import rebuilder_for
 from a2a_gateway.audit.records import Record, audit_row
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.settings import StoreSettings
-from a2a_gateway.periodic import repeating
-from a2a_gateway.skills.records import RecordRow
-from a2a_gateway.store.blueprint import Migration
+from a2a_gateway.skills.records.rows import RecordRow
 from a2a_gateway.store.retention import drop_rows
+from a2a_gateway.store.schema import SchemaMigration
+from a2a_gateway.store.snapshot_schedule import snapshot_if_due
 from a2a_gateway.store.store import open_store
-from a2a_gateway.store.upkeep import snapshot_if_due
 from tests.harness.store import record_row
 
 MEMORY_BYTES = 128 * 2**20
@@ -51,21 +51,21 @@ async def fill(rebuilder, first):
 
 async def migrate(rebuilder):
     """To a next format that rebuilds the records, and so the key index."""
-    blueprint = rebuilder.blueprint
-    migrations = {**blueprint.migrations, blueprint.format: Migration({}, {"records": "FROM records"})}
-    successor = replace(blueprint, format=blueprint.format + 1, migrations=migrations)
-    async with open_store(replace(rebuilder, blueprint=successor)) as store:
+    schema = rebuilder.schema
+    migrations = {**schema.migrations, schema.format: SchemaMigration({}, {"records": "FROM records"})}
+    successor = replace(schema, format=schema.format + 1, migrations=migrations)
+    async with open_store(replace(rebuilder, schema=successor)) as store:
         await store.keys.ready()
 
 
 async def retain(rebuilder):
     """After `migrate`. Records never expire, but they are the large table here, so a fifth of them is dropped."""
-    successor = replace(rebuilder.blueprint, format=rebuilder.blueprint.format + 1)
-    async with open_store(replace(rebuilder, blueprint=successor)) as store, store.chore:
+    successor = replace(rebuilder.schema, format=rebuilder.schema.format + 1)
+    async with open_store(replace(rebuilder, schema=successor)) as store, store.maintenance_lock:
         await store.keys.ready()
-        before = store.follower.progress.counts[RecordRow.TABLE]
+        before = store.applier.progress.counts[RecordRow.TABLE]
         await drop_rows(store, {RecordRow: "position % 5 = 0"})
-        assert store.follower.progress.counts[RecordRow.TABLE] == before - (before + 4) // 5
+        assert store.applier.progress.counts[RecordRow.TABLE] == before - (before + 4) // 5
 
 
 if __name__ == "__main__":

@@ -17,18 +17,18 @@ from pathlib import Path
 
 import msgspec
 
+from a2a_gateway._lib.text import timestamp
 from a2a_gateway.app import rebuilder_for
 from a2a_gateway.audit.archiving import archive_old_records
+from a2a_gateway.audit.checkpoints import CheckpointSigner
 from a2a_gateway.audit.records import AuditRow, Record, row_of
-from a2a_gateway.audit.sealing import Sealer
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import read_keyring
 from a2a_gateway.config.settings import Settings
-from a2a_gateway.gate.state import OwnerRow
+from a2a_gateway.state.task_owners import OwnerRow
 from a2a_gateway.store.retention import drop_rows
+from a2a_gateway.store.snapshot_schedule import JOURNAL_SHARE, snapshot_now
 from a2a_gateway.store.store import open_store
-from a2a_gateway.store.upkeep import JOURNAL_SHARE, snapshot_now
-from a2a_gateway.text import timestamp
 from tests.benchmarks.proxy.contestants import AGENT_PATH, Contestant, Firm, upstream_in
 
 RATE, HOUR, WEEK_HOURS = 100, 3600, 168
@@ -79,8 +79,11 @@ def call_like(real, moment, epoch):
 async def sizes_by_hour(home, hours):
     settings, sizes, began = Settings(), [], time.time() - hours * HOUR
     async with open_store(rebuilder_for(home, settings.store)) as store:
-        sealer, calls = Sealer(store, read_keyring(home).signing["audit"]), cycle(await real_calls(store))
-        await sealer.resume()
+        checkpoint_signer, calls = (
+            CheckpointSigner(store, read_keyring(home).signing["audit"]),
+            cycle(await real_calls(store)),
+        )
+        await checkpoint_signer.resume()
         for hour in range(hours):
             for second in range(hour * HOUR, (hour + 1) * HOUR, 10):
                 moments = sorted(began + second + 10 * random.random() for _ in range(10 * RATE))
@@ -89,8 +92,8 @@ async def sizes_by_hour(home, hours):
                     await store.keys.catch_up()
             # Before the archiving, when the database and so the snapshot are at their largest.
             await snapshot_now(store)
-            async with store.chore:
-                archived = await archive_old_records(store, sealer, 0, settings.audit.archive_after_records)
+            async with store.maintenance_lock:
+                archived = await archive_old_records(store, checkpoint_signer, 0, settings.audit.archive_after_records)
                 await drop_rows(store, {AuditRow: archived})
             sizes.append({part: size_of(home.data / part) for part in PARTS})
             print(f"hour {hour + 1}: " + ", ".join(f"{name} {size / 1e6:.0f} MB" for name, size in sizes[-1].items()))

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a2a_gateway.cli.memory.freehand import Page, read_freehand
-from a2a_gateway.cli.memory.outline import lines_of
-from a2a_gateway.cli.memory.sources import Sources
-from a2a_gateway.skills.memory.transfer import Incoming
+from a2a_gateway.memory_files.import_files import ImportFileReader
+from a2a_gateway.memory_files.outline import lines_of
+from a2a_gateway.memory_files.plain_markdown import MarkdownFile, read_plain_markdown
+from a2a_gateway.skills.memory.importer import EntryToImport
 
 INDEX = """\
 Read this first.
@@ -93,7 +93,7 @@ Do not mock the database.
 
 
 def read(folder, entry_bytes=16384):
-    sources = Sources("default", entry_bytes)
+    sources = ImportFileReader("default", entry_bytes)
     sources.read([folder])
     assert not sources.reading.problems
     return [each.entry for each in sources.reading.found]
@@ -169,7 +169,7 @@ def test_a_deep_list_hides_nothing_after_it_and_one_too_deep_is_reported(write):
         return write({"a.md": "".join(f"{'  ' * level}- x\n" for level in range(depth)) + "\n## After\n- Last\n"})
 
     assert read(nested(99))[-1].text == "Last"
-    sources = Sources("default", 16384)
+    sources = ImportFileReader("default", 16384)
     sources.read([nested(100)])
     assert "line 100 is nested too deeply" in str(*sources.reading.problems)
 
@@ -263,7 +263,7 @@ WHOLE = ["", "", "---", "===", "```", "|---|", "-->", "-", "#", "## Done", "## 2
 def test_no_word_is_dropped(tmp_path_factory, lines, data):
     text = "\n".join(line.format(f"word{number}x") for number, line in enumerate(lines))
     name = data.draw(st.sampled_from(["MEMORY.md", "topic.md", "2026-03-02.md"]))
-    found = read_freehand(Page(tmp_path_factory.getbasetemp() / name, name, 16384), lines_of(text)).found
+    found = read_plain_markdown(MarkdownFile(tmp_path_factory.getbasetemp() / name, name, 16384), lines_of(text)).found
     kept = msgspec.json.encode([each.entry for each in found])
     assert [word for word in re.findall(r"word\d+x", text) if word.encode() not in kept] == []
-    msgspec.json.decode(kept, type=list[Incoming])
+    msgspec.json.decode(kept, type=list[EntryToImport])

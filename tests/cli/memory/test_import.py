@@ -1,9 +1,9 @@
 import msgspec
 import pytest
 
-from a2a_gateway.cli.memory import batches
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.skills.memory.transfer import Incoming
+from a2a_gateway.memory_files import batches
+from a2a_gateway.skills.memory.importer import EntryToImport
 from tests.harness.memory import SECRET, declare
 
 DAY = "memory/2026-03-02.md"
@@ -80,7 +80,7 @@ def test_batches_stay_under_the_limits_and_divide_only_a_commit_that_fits_none()
     def commit(day, size):
         by = {"author": "a", "recorded_at": f"2026-03-0{day}T00:00:00Z", "trust": "verified"}
         members = {"layer": "lesson", "kind": "observation", "text": "x" * 800, "provenance": by}
-        return [msgspec.convert(members | {"id": f"{day}{n:015}"}, Incoming) for n in range(size)]
+        return [msgspec.convert(members | {"id": f"{day}{n:015}"}, EntryToImport) for n in range(size)]
 
     made = batches.in_batches([*commit(3, 12), *commit(1, 5), *commit(2, 6)], Limits(message_bytes=10_000))
     assert ["".join(each.id[0] for each in batch) for batch in made] == ["11111", "222222333", "333333333"]

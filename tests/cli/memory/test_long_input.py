@@ -2,14 +2,14 @@
 
 import pytest
 
-from a2a_gateway.cli.memory.layout import HEADER
-from a2a_gateway.cli.memory.outline import lines_of
-from a2a_gateway.cli.memory.sources import Sources
+from a2a_gateway.memory_files.export_layout import HEADER
+from a2a_gateway.memory_files.import_files import ImportFileReader
+from a2a_gateway.memory_files.outline import lines_of
 from tests.fuzz.running import hang_guard
 
 
 def read(folder):
-    sources = Sources("default", 16384)
+    sources = ImportFileReader("default", 16384)
     with hang_guard():
         sources.read([folder])
     return sources.reading

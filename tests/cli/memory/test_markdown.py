@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from a2a_gateway.cli.memory.escaping import escaped, escaped_in_one_line, unescaped
-from a2a_gateway.cli.memory.exported import read_exported
-from a2a_gateway.cli.memory.freehand import Page
-from a2a_gateway.cli.memory.layout import files_of
-from a2a_gateway.cli.memory.outline import lines_of
-from a2a_gateway.cli.memory.remote import Contents
+from a2a_gateway.memory_files.escaping import escaped, escaped_in_one_line, unescaped
+from a2a_gateway.memory_files.export_layout import files_of
+from a2a_gateway.memory_files.export_parser import read_exported
+from a2a_gateway.memory_files.outline import lines_of
+from a2a_gateway.memory_files.plain_markdown import MarkdownFile
+from a2a_gateway.memory_files.remote import MemoryContents
 
 RENDERER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 HOSTILE = [
@@ -72,7 +72,7 @@ def contents_with(text):
     ]
     common = {"kind": "observation", "text": text, "provenance": by}
     entries = [each | common | {"id": str(number) * 16} for number, each in enumerate(entries)]
-    return msgspec.convert({"description": text, "rules": [text, "b"], "entries": entries}, Contents)
+    return msgspec.convert({"description": text, "rules": [text, "b"], "entries": entries}, MemoryContents)
 
 
 @settings(max_examples=400)
@@ -87,7 +87,7 @@ def test_any_text_in_any_field_comes_back_whatever_happens_to_line_ends(text, li
     contents, found = contents_with(text), []
     for name, markdown in files_of(contents, "default").items():
         assert all(line == line.rstrip() for line in markdown.splitlines())
-        reading = read_exported(Page(Path(name), name, 16384), lines_of(markdown.replace("\n", line_end)))
+        reading = read_exported(MarkdownFile(Path(name), name, 16384), lines_of(markdown.replace("\n", line_end)))
         assert not reading.problems
         found += [each.entry for each in reading.found]
         if name == "MEMORY.md":

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from a2a_gateway.cli.memory.freehand import Page, read_freehand
-from a2a_gateway.cli.memory.outline import lines_of
+from a2a_gateway.memory_files.outline import lines_of
+from a2a_gateway.memory_files.plain_markdown import MarkdownFile, read_plain_markdown
 
 
 def read(text):
-    found = read_freehand(Page(Path("MEMORY.md"), "MEMORY.md", 16_384), lines_of(text)).found
+    found = read_plain_markdown(MarkdownFile(Path("MEMORY.md"), "MEMORY.md", 16_384), lines_of(text)).found
     return [(each.entry.topic, each.entry.text, each.entry.confidential) for each in found]
 
 

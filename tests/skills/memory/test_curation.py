@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from a2a_gateway.skills.memory.likeness import words_of
+from a2a_gateway.skills.memory.duplicates import words_of
 from tests.harness.memory import admin
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from a2a_gateway.errors import Refusal
-from a2a_gateway.skills.work.packet import BYTES_PER_TOKEN, Packet, Piece, filled
+from a2a_gateway.skills.work.token_budget import BYTES_PER_TOKEN, CompiledContext, ContextPiece, fill_to_budget
 from tests.harness.gateway import wait_until
 from tests.harness.memory import Memory, declare, is_tainted, unique, user
 from tests.harness.tools import call_tool
@@ -124,7 +124,7 @@ def test_neither_gaps_nor_dead_workers_crowd_out_the_checkpoint(team):
 
 
 PIECES = st.builds(
-    Piece,
+    ContextPiece,
     type=st.sampled_from(["fact", "code", "diff"]),
     source=st.text("aé", max_size=40),
     authority=st.just("reported"),
@@ -135,7 +135,9 @@ PIECES = st.builds(
 @given(st.lists(PIECES, max_size=30), st.integers(1, 3000))
 def test_a_packet_keeps_to_its_budget_and_accounts_for_every_piece(wanted, budget):
     def compiled(tokens):
-        return filled(Packet(item="i", revision=1, pieces=[], omitted=[], unknown=[], token_budget=tokens), wanted)
+        return fill_to_budget(
+            CompiledContext(item="i", revision=1, pieces=[], omitted=[], unknown=[], token_budget=tokens), wanted
+        )
 
     try:
         packet = compiled(budget)

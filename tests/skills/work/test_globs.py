@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a2a_gateway.skills.work.globs import Matcher, normalised
+from a2a_gateway.skills.work.globs import GlobOverlapMatcher, normalised
 
 
 def overlap(one, other):
-    answers = {Matcher().overlap(normalised(a), normalised(b)) for a, b in ((one, other), (other, one))}
+    answers = {GlobOverlapMatcher().overlap(normalised(a), normalised(b)) for a, b in ((one, other), (other, one))}
     assert len(answers) == 1
     return answers.pop()
 
@@ -73,7 +73,7 @@ def test_any_pattern_overlaps_itself_and_everything(pattern):
 
 
 def test_past_its_bound_a_matcher_reads_no_more_patterns_and_errs_towards_an_overlap():
-    matcher, costly = Matcher(), [f"{'{a,b}' * 5}{number}[x]{'y' * 200}.z" for number in range(50)]
+    matcher, costly = GlobOverlapMatcher(), [f"{'{a,b}' * 5}{number}[x]{'y' * 200}.z" for number in range(50)]
     answers = [matcher.overlap("*.md", each) for each in costly]
     assert (answers[0], answers[-1], matcher.overlap("src/a", "lib/a")) == (False, True, False)
     assert len(matcher._read) < 15

@@ -72,27 +72,29 @@ class _Countdown:
 
 def _follow(kill_in=None, steps=None, seconds=None, skip=0, migrations=0, boot=0, ledger=None):
     from a2a_gateway import app
-    from a2a_gateway.store import database, journal, purge, recovery, restore, store, upkeep, watermark
-    from a2a_gateway.store.blueprint import Migration
+    from a2a_gateway.store import database, purge, snapshot_schedule, store
+    from a2a_gateway.store.journal import files, watermark
     from a2a_gateway.store.key_index import buckets
+    from a2a_gateway.store.recovery import restore, startup
+    from a2a_gateway.store.schema import SchemaMigration
 
     buckets.MERGE_EVERY = 64  # So that the key index of a small store uses its buckets too.
-    step = Migration({}, {"records": "FROM records", "audit": "FROM audit"})
-    now = app.BLUEPRINT.format
+    step = SchemaMigration({}, {"records": "FROM records", "audit": "FROM audit"})
+    now = app.STORE_SCHEMA.format
     added = dict.fromkeys(range(now, now + migrations), step)
-    app.BLUEPRINT = dataclasses.replace(
-        app.BLUEPRINT, format=now + migrations, migrations={**app.BLUEPRINT.migrations, **added}
+    app.STORE_SCHEMA = dataclasses.replace(
+        app.STORE_SCHEMA, format=now + migrations, migrations={**app.STORE_SCHEMA.migrations, **added}
     )
     if boot:
         watermark._boot_id = functools.partial(boot.to_bytes, 16)
     if ledger:
-        _keep_ledger(ledger, journal, recovery)
+        _keep_ledger(ledger, files, startup)
 
     phases = {
-        "journal sync": (journal, "sync_data"),
+        "journal sync": (files, "sync_data"),
         "recovery": (store, "recover"),
-        "snapshot": (upkeep, "snapshot_now"),
-        "migration": (recovery, "_migrate"),
+        "snapshot": (snapshot_schedule, "snapshot_now"),
+        "migration": (startup, "_migrate"),
         "purge": (purge, "_carry_out"),
         "restore": (restore, "restore"),
     }

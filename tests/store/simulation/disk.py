@@ -190,7 +190,7 @@ class Disk:
             for replacement in replacements:
                 stack.enter_context(mock.patch.object(*replacement))
             stack.enter_context(mock.patch("fcntl.F_FULLFSYNC", None, create=True))
-            stack.enter_context(mock.patch("a2a_gateway.store.watermark._boot_id", self._boot_id))
+            stack.enter_context(mock.patch("a2a_gateway.store.journal.watermark._boot_id", self._boot_id))
             stack.callback(self._forget)
             stack.callback(self.end_process)
             self._is_watching = True

@@ -15,19 +15,19 @@ from unittest import mock
 
 from a2a_gateway.config.settings import StoreSettings
 from a2a_gateway.errors import GatewayError, Refusal
-from a2a_gateway.store.erasure import PurgeRow
-from a2a_gateway.store.faults import DATABASE_ERRORS
+from a2a_gateway.store.errors import DATABASE_ERRORS
 from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.journal import segments
+from a2a_gateway.store.journal.files import segments
 from a2a_gateway.store.key_index import buckets
 from a2a_gateway.store.purge import finish_purges, unknown_files
-from a2a_gateway.store.rebuild import Rebuilder
-from a2a_gateway.store.recovery import create_store
+from a2a_gateway.store.purge_edits import PurgeRow
+from a2a_gateway.store.recovery.rebuild import StoreRebuilder
+from a2a_gateway.store.recovery.startup import create_store
 from a2a_gateway.store.retention import drop_rows, superseded
+from a2a_gateway.store.snapshot_schedule import snapshot_now
 from a2a_gateway.store.snapshots import snapshots
 from a2a_gateway.store.store import open_store
 from a2a_gateway.store.tables import lookup_of
-from a2a_gateway.store.upkeep import snapshot_now
 from tests.harness.damage import cut, flip
 from tests.store.simulation.disk import CRASHES, ERRORS, Disk, Fault
 from tests.store.simulation.model import BLUEPRINT, KEYS, Event, Item, Model, Owner, copies
@@ -65,7 +65,7 @@ class Episode:
             mock.patch.object(buckets, "MERGE_EVERY", 8),  # So that a small store uses the buckets too.
         ):
             self.folder = DataFolder(self.disk.root)
-            self.rebuilder = Rebuilder(self.folder, BLUEPRINT, SETTINGS)
+            self.rebuilder = StoreRebuilder(self.folder, BLUEPRINT, SETTINGS)
             create_store(self.rebuilder)
             self.disk.sync_everything()
             while self.faults.total() < self._wanted:
@@ -223,7 +223,7 @@ class Episode:
             self.model.finish_purges()
 
     async def _retain(self, store):
-        async with store.chore:
+        async with store.maintenance_lock:
             await drop_rows(store, {Owner: superseded(Owner)})
 
     async def _rebuild(self, store):
@@ -232,8 +232,8 @@ class Episode:
 
     async def _recovered(self, store):
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            while store.follower.failure:
-                assert not store.follower.lost.done(), store.follower.lost.result()
+            while store.applier.failure:
+                assert not store.applier.lost.done(), store.applier.lost.result()
                 await asyncio.sleep(1)
 
     async def _check(self, store):

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from a2a_gateway.store.blueprint import Blueprint
-from a2a_gateway.store.erasure import PurgeRow
-from a2a_gateway.store.tables import Epoch, Row, lookup_of
+from a2a_gateway.store.purge_edits import PurgeRow
+from a2a_gateway.store.schema import StoreSchema
+from a2a_gateway.store.tables import EpochRow, Row, lookup_of
 from a2a_gateway.store.usage import AccountRow, UsageRow
 
 KEYS = [f"key{number}" for number in range(12)]
@@ -45,8 +45,8 @@ class Event(Row, kw_only=True):
     commit: int
 
 
-_STORES_OWN = (Epoch, PurgeRow, UsageRow, AccountRow)
-BLUEPRINT = Blueprint(1, (Item, Owner, Event, *_STORES_OWN), audit_row=lambda *_: Event(commit=0))
+_STORES_OWN = (EpochRow, PurgeRow, UsageRow, AccountRow)
+BLUEPRINT = StoreSchema(1, (Item, Owner, Event, *_STORES_OWN), audit_row=lambda *_: Event(commit=0))
 
 
 @dataclass

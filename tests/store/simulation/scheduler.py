@@ -8,7 +8,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from unittest import mock
 
-from a2a_gateway.shares import FairExecutor
+from a2a_gateway._lib.shares import FairExecutor
 
 _BEGINNING = 1_800_000_000
 _JOB_SECONDS = (0.001, 0.001, 0.01, 0.1, 0.7)  # The longest lets a fold come in between.

@@ -1,0 +1,194 @@
+"""The gateway's own clock, for every time that the gateway both writes and reads. It never goes back.
+
+A time that a peer wrote, or will read, goes by the system's clock instead. `ahead` converts between the two.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+STEP_SECONDS = 1
+"""The system's clock has stepped if it and the monotonic clock disagree by more than this between two readings."""
+LARGE_STEP_SECONDS = 600
+"""Less than any mistake about a time zone, and more than a clock drifts between two settings."""
+LONGEST_FOLLOWED_SECONDS = 180 * 86_400
+"""A virtual machine may be paused this long. A longer step is likelier a mistake, and what it dated would stay so."""
+LONG_STOP_SECONDS = 7 * 86_400
+"""A longer stop across a reboot pauses retention. Any stop counts in full, or an old home's tokens would be valid."""
+PAUSE_SECONDS = 86_400
+"""How long retention waits for an admin. It then goes on without counting the step, or the disk would fill."""
+
+_SLEW_RATE = 0.99
+_READING_SECONDS = 0.0001
+_STEPS_KEPT = 16
+# These go on while the machine sleeps, which time.monotonic does not. Only Linux has the first.
+_MONOTONIC = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+class ClockReading(msgspec.Struct, frozen=True):
+    """The three clocks at one moment, and what is in doubt about the gateway's."""
+
+    now: float
+    system: float
+    monotonic: float
+    unconfirmed: float = 0
+    """The seconds of large steps forward that `now` includes, and that no admin has accepted."""
+    doubted_since: float | None = None
+    """When the first large step forward that is still open was seen, whether or not it was followed."""
+
+    @property
+    def ahead(self) -> float:
+        """Of the system's clock. It is negative while a step forward is not followed."""
+        return self.now - self.system
+
+    @property
+    def retention_time(self) -> float | None:
+        """A time that has passed whichever clock is right, or None while retention is paused."""
+        if self.doubted_since is not None and self.now < self.doubted_since + PAUSE_SECONDS:
+            return None
+        return min(self.system, self.now - self.unconfirmed)
+
+
+class GatewayClock:
+    """A clock that follows the system's forward, and goes on by the monotonic clock where it must not follow."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        system, monotonic = _read_clocks()
+        self._last = ClockReading(system, system, monotonic)
+        self.step_count = 0
+        self.unreported_steps: deque[float] = deque(maxlen=_STEPS_KEPT)
+        """In seconds, and negative for a step back."""
+
+    def read(self) -> ClockReading:
+        with self._lock:
+            system, monotonic = _read_clocks()
+            return self._advance(system, monotonic, max(0, monotonic - self._last.monotonic))
+
+    def resume(self, last: ClockReading, *, is_same_boot: bool) -> None:
+        """Go on from an earlier process's last reading."""
+        with self._lock:
+            system, monotonic = _read_clocks()
+            self._last = last
+            if is_same_boot and monotonic >= last.monotonic:
+                self._advance(system, monotonic, monotonic - last.monotonic)
+                return
+            # Only the system's clock can say how long it was. One that was behind may have been set meanwhile.
+            stopped = max(0, system - (last.now if system >= last.now > last.system else last.system))
+            self._advance(system, monotonic, stopped)
+            self._doubt_long_stop(stopped)
+
+    def resume_from_record(self, recorded_at: float, *, is_only_witness: bool) -> None:
+        """Be no earlier than the newest time that the store holds, which a crash may leave past the last reading."""
+        with self._lock:
+            behind = recorded_at - self._last.now
+            if behind > 0:
+                self._last = msgspec.structs.replace(self._last, now=recorded_at)
+            if is_only_witness:
+                self._doubt_long_stop(-behind)
+                if behind > STEP_SECONDS:
+                    self._note_step(-behind)
+
+    def accept(self) -> None:
+        """Take the system's steps forward as right."""
+        with self._lock:
+            last = self._last
+            self._last = ClockReading(max(last.now, last.system), last.system, last.monotonic)
+
+    def set_back(self) -> float:
+        """Go back to the system's clock, and return by how much. Nothing may be using the clock."""
+        with self._lock:
+            last = self._last
+            self._last = ClockReading(last.system, last.system, last.monotonic)
+            if (left := last.unconfirmed - last.ahead) > LARGE_STEP_SECONDS:
+                self._doubt(left)
+            return last.ahead
+
+    def _advance(self, system: float, monotonic: float, passed: float) -> ClockReading:
+        last = self._last
+        if abs(step := system - last.system - passed) > STEP_SECONDS:
+            self._note_step(step)
+        own = last.now + passed
+        behind = system - own
+        # A small lead is given up by running slow. A large one is kept: the system's clock may be the wrong one.
+        if -LARGE_STEP_SECONDS <= behind < 0:
+            own = last.now + passed * _SLEW_RATE
+        if behind > LONGEST_FOLLOWED_SECONDS:
+            self._last = ClockReading(own, system, monotonic, last.unconfirmed, last.doubted_since or own)
+            return self._last
+        since = last.doubted_since if last.unconfirmed else None
+        self._last = ClockReading(max(own, system), system, monotonic, last.unconfirmed, since)
+        if behind > LARGE_STEP_SECONDS:
+            self._doubt(behind)
+        return self._last
+
+    def _doubt_long_stop(self, seconds: float) -> None:
+        if seconds > LONG_STOP_SECONDS:
+            self._doubt(seconds)
+            self._note_step(seconds)
+
+    def _doubt(self, seconds: float) -> None:
+        last = self._last
+        since = last.doubted_since or last.now
+        self._last = msgspec.structs.replace(last, unconfirmed=last.unconfirmed + seconds, doubted_since=since)
+
+    def _note_step(self, seconds: float) -> None:
+        self.step_count += 1
+        self.unreported_steps.append(seconds)
+
+
+def _read_clocks() -> tuple[float, float]:
+    """The system's and the monotonic clock. A thread that lost its turn between the two would see a step."""
+    for _ in range(5):
+        before, system, after = time.clock_gettime(_MONOTONIC), time.time(), time.clock_gettime(_MONOTONIC)
+        if after - before < _READING_SECONDS:
+            break
+    return system, after
+
+
+_in_use: GatewayClock | None = None
+
+
+@contextmanager
+def using(clock: GatewayClock) -> Iterator[None]:
+    """Make it the process's clock. Outside such a block, the functions below give the system's time."""
+    global _in_use
+    earlier, _in_use = _in_use, clock
+    try:
+        yield
+    finally:
+        _in_use = earlier
+
+
+def read() -> ClockReading:
+    return (_in_use or GatewayClock()).read()
+
+
+def now() -> float:
+    """Seconds since 1970."""
+    return read().now
+
+
+def now_micros() -> int:
+    return int(now() * 1_000_000)
+
+
+def confirmed() -> float:
+    """`now` without the steps forward that are in doubt, for an expiry that loses something for good."""
+    reading = read()
+    return reading.now - reading.unconfirmed
+
+
+def ahead() -> int:
+    """The seconds to add to a time by the system's clock, to have it by the gateway's."""
+    return round(read().ahead)
+
+
+def step_count() -> int:
+    """It changes whenever the system's clock steps."""
+    read()
+    return _in_use.step_count if _in_use else 0

@@ -1,0 +1,42 @@
+"""Unified diffs for an admin to read."""
+
+import difflib
+import itertools
+import json
+from collections.abc import Mapping
+
+from a2a_gateway._lib.text import escape_invisible
+
+_MOST_LINE_PAIRS = 500_000  # difflib's time grows with this, and the lines may be a stranger's.
+_CONTEXT_LINES = 3
+
+
+def json_diff(before: object, after: object, names: tuple[str, str]) -> list[str]:
+    """The lines of a unified diff, spelt out. None stands for nothing at all."""
+    old, new = (
+        [] if each is None else json.dumps(each, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
+        for each in (before, after)
+    )
+    if len(old) * len(new) <= _MOST_LINE_PAIRS:
+        return list(map(escape_invisible, difflib.unified_diff(old, new, *names, lineterm="")))
+    same_first, same_last = (
+        sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(*sides, strict=False)))
+        for sides in ((old, new), (old[::-1], new[::-1]))
+    )
+    first = max(same_first - _CONTEXT_LINES, 0)
+    last = max(min(same_last, len(old) - same_first, len(new) - same_first) - _CONTEXT_LINES, 0)
+    old, new = old[first : len(old) - last], new[first : len(new) - last]
+    lines = [f"-{line}" for line in old] + [f"+{line}" for line in new]
+    if len(old) * len(new) <= _MOST_LINE_PAIRS:
+        lines = ["@@" if line[0] == "@" else line for line in difflib.unified_diff(old, new, lineterm="")][2:]
+    return list(map(escape_invisible, [f"--- {names[0]}", f"+++ {names[1]}", *lines]))
+
+
+def files_diff(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """The lines of a unified diff of texts, each under its name."""
+    lines: list[str] = []
+    for name in sorted({*old, *new}):
+        before, after = (files.get(name, "").splitlines() for files in (old, new))
+        was, now = (name if name in files else "/dev/null" for files in (old, new))
+        lines += difflib.unified_diff(before, after, was, now, lineterm="")
+    return lines

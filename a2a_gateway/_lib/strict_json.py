@@ -1,0 +1,109 @@
+"""JSON that means the same to every parser: no repeated keys, no NaN, no broken Unicode."""
+
+import functools
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import msgspec
+
+from a2a_gateway._lib.text import quoted
+
+DEFAULT_DEPTH = 64
+
+_STRING_OR_SEPARATOR = re.compile(r'"[^"]*+"?|([,\[{])')
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+class JsonError(ValueError):
+    pass
+
+
+class JsonOverLimit(JsonError):
+    def __init__(self, message: str, limit_name: str, limit: int) -> None:
+        super().__init__(message)
+        self.limit_name, self.limit = limit_name, limit
+
+
+def loads(content: bytes | str, max_depth: int = DEFAULT_DEPTH, max_values: int | None = None) -> Any:
+    too_deep = functools.partial(JsonOverLimit, f"it nests deeper than {max_depth} levels", "json_depth", max_depth)
+    try:
+        text = content if isinstance(content, str) else content.decode().removeprefix("\ufeff")
+        if max_values is not None and _has_more_values(text, max_values):
+            raise JsonOverLimit(f"it has more than {max_values} values", "json_values", max_values)
+        value = _DECODER.decode(text)
+    except UnicodeDecodeError:
+        raise JsonError("it is not UTF-8") from None
+    except json.JSONDecodeError as error:
+        fault = f"{error.msg}: line {error.lineno}, column {error.colno}"
+        raise JsonError(fault if error.doc.strip() else "it is empty") from None
+    except RecursionError:
+        raise too_deep() from None
+    except JsonError:
+        raise
+    except ValueError:
+        raise JsonError("an integer has too many digits") from None
+    if text.count("{") + text.count("[") > max_depth and _is_deeper(value, max_depth):
+        raise too_deep()
+    if _SURROGATE_ESCAPE.search(text):
+        try:
+            msgspec.json.encode(value)
+        except UnicodeEncodeError:
+            raise JsonError("a string holds half of a surrogate pair") from None
+    return value
+
+
+def _has_more_values(text: str, most: int) -> bool:
+    if text.count(",") + text.count("[") + text.count("{") <= most:
+        return False
+    # Those may be inside strings. A member has at most two strings, which bounds the search.
+    unescaped = text.replace("\\\\", "").replace('\\"', "")
+    tokens = [token.lastindex for token in itertools.islice(_STRING_OR_SEPARATOR.finditer(unescaped), 3 * most + 4)]
+    return len(tokens) > 3 * most + 3 or tokens.count(1) > most
+
+
+def _is_deeper(value: Any, max_depth: int) -> bool:
+    containers = [value] if isinstance(value, dict | list) else []
+    for _ in range(max_depth):
+        containers = [
+            child
+            for container in containers
+            for child in (container.values() if isinstance(container, dict) else container)
+            if isinstance(child, dict | list)
+        ]
+    return bool(containers)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) != len(pairs):
+        seen = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise JsonError(f"the key {quoted(key)} appears twice in one object")
+            seen.add(key)
+    return members
+
+
+def _finite(literal: str) -> float:
+    number = float(literal)
+    if not math.isfinite(number):
+        raise JsonError("a number is out of range")
+    return number
+
+
+def _constant(name: str) -> NoReturn:
+    raise JsonError(f"{name} is not JSON")
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=_constant)
+
+
+def objects_in(node: object) -> Iterator[dict[str, Any]]:
+    if isinstance(node, dict):
+        yield node
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from objects_in(child)

@@ -1,0 +1,109 @@
+"""Text from outside: decoding it as people save it, and showing it without obeying it."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_MARKED_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+_UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+# Unicode's default-ignorable code points, less those that are unprintable anyway.
+_UNSEEN = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200c\u200d\u2065\u3164\ufe00-\ufe0f\uffa0\ufff0-\ufff8"
+    "\U000e0000-\U000e0fff]"
+)
+_JOINERS = "\u200c\u200d"
+
+
+def marked_encoding(content: bytes) -> str | None:
+    return next((name for name in _MARKED_ENCODINGS if content.startswith("\ufeff".encode(name))), None)
+
+
+def decode_text(content: bytes | str) -> str:
+    """Decode a file: UTF-8, or whatever its byte-order mark says. Raises ValueError."""
+    if isinstance(content, str):
+        return content.removeprefix("\ufeff")
+    encoding = marked_encoding(content) or "utf-8"
+    try:
+        text = content.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = content[: error.start].decode(encoding).count("\n") + 1
+        raise ValueError(f"line {line} is not {encoding.upper()} text; save the file as UTF-8") from None
+    if "\0" in text:
+        raise ValueError("it holds NUL bytes, as binary files and UTF-16 do; save the file as UTF-8 text")
+    return text
+
+
+def is_blank(content: bytes | str) -> bool:
+    """Whether it has nothing but white space and a byte-order mark, as a command that failed leaves a file."""
+    try:
+        return not decode_text(content).strip()
+    except ValueError:
+        return False
+
+
+def with_line_ends_of(original: str, edited: str) -> str:
+    """New lines get CRLF if all the old ones have it."""
+    is_crlf = 0 < original.count("\r\n") == original.count("\n")
+    return re.sub(r"\r?\n", "\r\n", edited) if is_crlf else edited
+
+
+def printable(text: str, *, keep: str = "") -> str:
+    """Spell out the characters that could move a cursor, reorder a line or forge a new one."""
+    if text.isprintable():
+        return text
+    return "".join(
+        character.encode("unicode_escape").decode()
+        if unicodedata.category(character) in _UNPRINTABLE and character not in keep + _JOINERS
+        else character
+        for character in text
+    )
+
+
+def quoted(text: str, most: int = 80) -> str:
+    """A stranger's text, fit to stand inside a message."""
+    return '"' + printable(text[:most]) + ('..."' if len(text) > most else '"')
+
+
+def closest_match(unknown: str, known: Iterable[str]) -> str | None:
+    by_lower_case = {unicodedata.normalize("NFC", name).lower(): name for name in known}
+    matches = difflib.get_close_matches(unicodedata.normalize("NFC", unknown[:100]).lower(), by_lower_case, n=1)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def did_you_mean(unknown: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing."""
+    match = closest_match(unknown, known)
+    return f' Did you mean "{match}"?{normalization_hint(unknown, match)}' if match else ""
+
+
+def normalization_hint(typed: str, match: str) -> str:
+    """A sentence for two names that look the same, or nothing."""
+    if typed == match or unicodedata.normalize("NFC", typed) != unicodedata.normalize("NFC", match):
+        return ""
+    return f" Its accents are encoded in another way, {match!a}, so copy it from here."
+
+
+def escape_invisible(text: str) -> str:
+    """For what is to be approved: also the characters that a reader sees nothing of, though emoji use some."""
+    return _UNSEEN.sub(lambda found: found[0].encode("unicode_escape").decode(), printable(text, keep="\n"))
+
+
+def timestamp(seconds: float) -> str:
+    """RFC 3339 in UTC, at a fixed width so that it sorts as text."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def format_duration(seconds: float) -> str:
+    """A length of time, for people to read."""
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def to_the_second(stamp: str) -> str:
+    """A `timestamp`, for people to read."""
+    return stamp[:19] + "Z"

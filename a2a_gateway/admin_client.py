@@ -1,0 +1,163 @@
+"""The command line's connection to the gateway of its home."""
+
+import ssl
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+import msgspec
+
+from a2a_gateway.cli._shared.credentials import CallerCredential, read_credential
+from a2a_gateway.config.home import Home
+from a2a_gateway.config.settings import WILDCARD_HOSTS
+from a2a_gateway.config.tls_files import load_authorities
+from a2a_gateway.config.urls import bracketed, host_of
+from a2a_gateway.errors import ConfigError, GatewayError, GatewayUnreachable, Problem
+from a2a_gateway.identity.clients import client_auth_form
+from a2a_gateway.identity.dpop import NONCE_HEADER, make_proof
+from a2a_gateway.jose.keys import generate_pem, load_private_key
+from a2a_gateway.protocol import sse
+from a2a_gateway.store.folder import DataFolder
+
+_START_UP_SECONDS = 15  # How long to wait for a gateway that holds its store but is not listening yet.
+
+
+class AdminClient:
+    """It connects to the listener, not the public URL, which may lead through a proxy or not resolve here."""
+
+    def __init__(
+        self, home: Home, admin: CallerCredential | None = None, *, patience_seconds: float | None = None
+    ) -> None:
+        self._home, self.settings, self._admin = home, home.read_settings(), admin
+        self._patience_seconds = patience_seconds or self.settings.limits.stream_seconds
+        self._proof_key = load_private_key(generate_pem())
+        self._nonce: str | None = None
+        server, tls = self.settings.server, self.settings.tls
+        host = bracketed(WILDCARD_HOSTS.get(server.host, server.host))
+        self._url = f"{'https' if tls else 'http'}://{host}:{server.port}"
+        self._extensions = {"sni_hostname": host_of(self.settings.public_url)}
+
+    @property
+    def is_running(self) -> bool:
+        return DataFolder(self._home.data).is_in_use()
+
+    @contextmanager
+    def request(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        # Otherwise the credentials would go to whatever else has taken the port.
+        if not self.is_running:
+            raise GatewayUnreachable(f"no gateway is running in {self._home.root}; start it with `a2a-gateway serve`")
+        timeout = httpx.Timeout(10, read=self._patience_seconds)
+        try:
+            with httpx.Client(base_url=self._url, verify=self._trust(), timeout=timeout, trust_env=False) as http:
+                response = self._send(http, http.build_request(method, path, extensions=self._extensions, **options))
+                self._nonce = response.headers.get(NONCE_HEADER, self._nonce)
+                try:
+                    yield response
+                finally:
+                    response.close()
+        except httpx.TransportError as error:
+            raise unreachable(self._url, error) from None
+
+    def token(
+        self, login: CallerCredential, *, scope: str = "", resource: str = "", bound: bool = False
+    ) -> dict[str, Any]:
+        form = {"grant_type": "client_credentials", "scope": scope, "resource": resource}
+        form |= client_auth_form(login.client, login.credential, self.settings.public_url, time.time())
+        headers = self._proof("POST", "/oauth/token", None) if bound else {}
+        with self.request("POST", "/oauth/token", data=form, headers=headers) as response:
+            answer = json_of(response)
+        if response.status_code != 200:
+            raise GatewayError(f"{login.client} got no token: {answer.get('error')}: {answer.get('error_description')}")
+        return answer
+
+    def authorization(self, login: CallerCredential, method: str, path: str, *, scope: str = "") -> dict[str, str]:
+        """With DPoP, so that a policy which demands it does not shut out the command line."""
+        token = self.token(login, scope=scope, bound=True)["access_token"]
+        return {"Authorization": f"DPoP {token}"} | self._proof(method, path, token)
+
+    @contextmanager
+    def admin_request(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        path = f"/admin/v1/{path}"
+        headers = self.authorization(self._admin or read_credential(self._home), method, path, scope="admin")
+        with self.request(method, path, headers=headers, **options) as response:
+            if response.status_code != 200:
+                raise _admin_error(json_of(response)["error"])
+            yield response
+
+    def admin(self, method: str, path: str, **options: Any) -> dict[str, Any]:
+        with self.admin_request(method, path, **options) as response:
+            return json_of(response)
+
+    def admin_with_progress(
+        self, method: str, path: str, on_progress: Callable[[object], None], **options: Any
+    ) -> dict[str, Any]:
+        """For an operation that answers with events if it takes long."""
+        with self.admin_request(method, path, **options) as response:
+            if response.headers.get("content-type") != sse.MEDIA_TYPE:
+                return json_of(response)
+            reader = sse.SseReader(sys.maxsize)
+            for event in (msgspec.json.decode(each) for chunk in response.iter_bytes() for each in reader.feed(chunk)):
+                if "error" in event:
+                    raise _admin_error(event["error"])
+                if "result" in event:
+                    return dict(event["result"])
+                on_progress(event["progress"])
+            raise not_a_gateway(response)
+
+    def _proof(self, method: str, path: str, token: str | None) -> dict[str, str]:
+        if token is None:  # A refusal would give a nonce too, and leave a record.
+            with self.request("GET", "/.well-known/oauth-authorization-server") as response:
+                response.read()
+        url = self.settings.public_url + path
+        return {"DPoP": make_proof(self._proof_key, method, url, token, self._nonce, time.time())}
+
+    def _send(self, http: httpx.Client, request: httpx.Request) -> httpx.Response:
+        deadline = time.monotonic() + _START_UP_SECONDS
+        while True:
+            try:
+                return http.send(request, stream=True)
+            except httpx.ConnectError as error:
+                if "refused" not in str(error) or time.monotonic() > deadline or not self.is_running:
+                    raise
+                time.sleep(0.1)
+
+    def _trust(self) -> ssl.SSLContext:
+        """Exactly the certificate that the gateway was given, whoever issued it."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if tls := self.settings.tls:
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            load_authorities(context, self._home.root / tls.cert_file)
+        return context
+
+
+def json_of(response: httpx.Response) -> dict[str, Any]:
+    try:
+        response.read()
+        return dict(response.json())
+    except (ValueError, TypeError):
+        raise not_a_gateway(response) from None
+
+
+def unreachable(url: str, error: httpx.HTTPError) -> GatewayUnreachable:
+    return GatewayUnreachable(f"the gateway at {url} cannot be reached: {str(error) or type(error).__name__}")
+
+
+def not_a_gateway(response: httpx.Response) -> GatewayUnreachable:
+    return GatewayUnreachable(f"{response.url} answered HTTP {response.status_code}, and not as a gateway would")
+
+
+def describe_refusal(error: dict[str, Any], decision: str) -> str:
+    """For the `error` of a JSON-RPC answer."""
+    reason = error["data"][0]["reason"]
+    return f"{reason}: {error['message'].removeprefix(f'{reason}: ')} (decision {decision})"
+
+
+def _admin_error(error: dict[str, Any]) -> GatewayError:
+    info, *others = error["details"]
+    if others:
+        problems = [Problem(**problem) for problem in others[0]["problems"]]
+        return ConfigError(*problems, Problem("policy", error["message"]))
+    return GatewayError(f"{info['reason']}: {error['message']}")

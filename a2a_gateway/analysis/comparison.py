@@ -1,0 +1,174 @@
+"""What a draft would change: its rules, who gains and loses access, and which recorded calls."""
+
+import tomllib
+from collections.abc import Hashable, Iterable
+from functools import cache, partial
+from typing import Any, Literal
+
+import msgspec
+
+from a2a_gateway._lib.diffs import files_diff
+from a2a_gateway.analysis.access_report import Access, AccessAnalyzer
+from a2a_gateway.analysis.decision_summary import Outcome
+from a2a_gateway.analysis.entity_names import ACTIONS_BY_NAME, parse_entity
+from a2a_gateway.analysis.misspellings import misspelt_names
+from a2a_gateway.analysis.policy_tests import require_passing_tests
+from a2a_gateway.analysis.principal_rules import IndexedRevision
+from a2a_gateway.analysis.progress import AnalysisProgress
+from a2a_gateway.analysis.question import Question
+from a2a_gateway.analysis.recorded_calls import decide_all, lacks_its_groups, questions_of, reads_time
+from a2a_gateway.analysis.rule_index import RuleIndex
+from a2a_gateway.analysis.rule_warnings import warnings_of
+from a2a_gateway.analysis.what_if import RuleReport, applies
+from a2a_gateway.audit.records import Record
+from a2a_gateway.config.home import CLIENT_CARDS, TRUSTED_KEYS
+from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.revision.revision import Revision
+
+_MOST_EXAMPLES = 50
+
+
+class RuleChange(msgspec.Struct):
+    change: Literal["added", "removed", "changed"]
+    rule: RuleReport
+
+
+class Example(msgspec.Struct):
+    """Calls that are alike. The id and time are the newest one's."""
+
+    id: str
+    time: str
+    principal: str
+    action: str
+    resource: str
+    before: Outcome
+    after: Outcome
+    why: str = ""
+    rules: tuple[str, ...] = ()
+    count: int = 0
+
+
+class Replay(msgspec.Struct):
+    decisions: int = 0
+    changed: int = 0
+    not_replayed: int = 0
+    """Outsiders' calls, recorded by an earlier version without their groups."""
+    examples: list[Example] = []
+    """Refusals that are new come first, and then the most frequent."""
+
+
+class Comparison(msgspec.Struct):
+    base: str
+    draft: str
+    files: list[str]
+    """Those that differ."""
+    diff: list[str]
+    entries: list[str]
+    """What differs in trust.toml and among the keys and cards. A new credential or URL shows here, and in no row."""
+    rules: list[RuleChange]
+    access: list[Access]
+    not_varied: list[str]
+    replay: Replay | None
+    obstacles: list[Problem]
+    """Why `policy apply` would refuse the draft."""
+    warnings: list[Problem]
+
+
+def compare(
+    base: Revision,
+    draft: Revision,
+    records: Iterable[Record] | None,
+    locked: set[str],
+    progress: AnalysisProgress | None = None,
+) -> Comparison:
+    analyzer, obstacles = AccessAnalyzer(base, draft, progress=progress).report(), misspelt_names(draft)
+    for check in (partial(draft.require_an_admin, locked), partial(require_passing_tests, draft, base)):
+        try:
+            check()
+        except ConfigError as error:
+            obstacles += error.problems
+    return Comparison(
+        base.id,
+        draft.id,
+        sorted(name for name in {*base.files, *draft.files} if base.files.get(name) != draft.files.get(name)),
+        files_diff(base.files, draft.files),
+        entry_changes(base, draft),
+        _rule_changes(base, draft),
+        analyzer.access,
+        analyzer.not_varied,
+        None if records is None else replay(base, draft, records),
+        obstacles,
+        warnings_of(draft),
+    )
+
+
+def entry_changes(base: Revision, draft: Revision) -> list[str]:
+    old, new = _entries(base), _entries(draft)
+    changes = [f"{name} is {'added' if name in new else 'removed'}" for name in sorted(old.keys() ^ new.keys())]
+    for name in sorted(old.keys() & new.keys()):
+        if keys := sorted(key for key in {*old[name], *new[name]} if old[name].get(key) != new[name].get(key)):
+            changes.append(f"{name} changes its {', '.join(keys)}")
+    return changes
+
+
+def _entries(revision: Revision) -> dict[str, dict[str, Any]]:
+    trust = tomllib.loads(revision.files[TRUST_FILE])
+    entries = {"guard": trust.pop("guard", {})}
+    entries |= {f"{kind}.{name}": entry for kind, table in trust.items() for name, entry in table.items()}
+    pinned = (name for name in revision.files if name.startswith((TRUSTED_KEYS, CLIENT_CARDS + "/")))
+    return entries | {name: {"content": revision.files[name]} for name in pinned}
+
+
+def _rule_changes(base: Revision, draft: Revision) -> list[RuleChange]:
+    """A rule that was only moved, renamed or laid out anew has not changed."""
+    came, went = (
+        {name: each for name, each in one.policy.outlines.items() if each.meaning not in meanings}
+        for one, other in ((draft, base), (base, draft))
+        for meanings in [{each.meaning for each in other.policy.outlines.values()}]
+    )
+    return [
+        *(RuleChange("changed" if name in went else "added", RuleReport.of(each)) for name, each in came.items()),
+        *(RuleChange("removed", RuleReport.of(each)) for name, each in went.items() if name not in came),
+    ]
+
+
+def replay(base: Revision, draft: Revision, newest_first: Iterable[Record]) -> Replay:
+    """Against what `base` says and not what was recorded, so that earlier changes are not laid to the draft."""
+    result, with_time = Replay(), reads_time(base, draft)
+    examples: dict[object, tuple[tuple[Question, ...], Example]] = {}
+    old, new = _Outcomes(base), _Outcomes(draft)
+    for record in newest_first:
+        result.not_replayed += lacks_its_groups(record)
+        if questions := questions_of(record, with_time=with_time):
+            result.decisions += 1
+            if (before := old.of(questions)) != (after := new.of(questions)):
+                result.changed += 1
+                call = (questions[0].principal, questions[0].action, questions[0].resource, before, after)
+                examples.setdefault(call, (questions, Example(record.id, record.time, *call)))[1].count += 1
+    ranked = sorted(examples.values(), key=lambda each: (each[1].after == "allow", -each[1].count))
+    for questions, example in ranked[:_MOST_EXAMPLES]:
+        summary = decide_all(draft, questions)
+        result.examples.append(msgspec.structs.replace(example, why=summary.why, rules=summary.rules))
+    return result
+
+
+class _Outcomes:
+    """Cedar is asked once for calls that the rules cannot tell apart."""
+
+    def __init__(self, revision: Revision) -> None:
+        self._revision, self._known = revision, dict[Hashable, Outcome]()
+        self._standpoint = cache(IndexedRevision(revision, RuleIndex(revision)).standpoint)
+
+    def of(self, questions: tuple[Question, ...]) -> Outcome:
+        if (key := tuple(map(self._likeness, questions))) not in self._known:
+            self._known[key] = decide_all(self._revision, questions).outcome
+        return self._known[key]
+
+    def _likeness(self, question: Question) -> Hashable:
+        action, resource = ACTIONS_BY_NAME.get(question.action), parse_entity(question.resource)
+        if question.through or not (action and resource and applies(action, resource)):
+            return question
+        caller = self._standpoint(msgspec.structs.replace(question, action="", resource="", time=None))
+        here = caller.on(resource).doing(action)
+        return here.class_key(resource), action, here.reads("time") and question.time

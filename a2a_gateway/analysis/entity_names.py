@@ -1,0 +1,155 @@
+"""Callers, actions and resources as admins write them: as in a rule, as KIND:NAME, or by name alone."""
+
+import re
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from a2a_gateway._lib.text import closest_match, did_you_mean, quoted
+from a2a_gateway.config.fields import STORE_AGENT
+from a2a_gateway.config.trust_callers import LOCAL_ISSUER
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.identity.principal import ANONYMOUS
+from a2a_gateway.policy.vocabulary import GATEWAY, STORE, CedarAction, CedarEntity, store_entity, tool_entity
+from a2a_gateway.revision.revision import ACTIONS, Revision
+
+ACTIONS_BY_NAME = {action.name: action for action in ACTIONS}
+CALLER_TYPES = ("Client", "User", "Group", "Anonymous")
+STORE_TYPES = frozenset(action.resource_type for action in ACTIONS) - {"Agent", "Tool", "Gateway"}
+RESOURCE_TYPES = ("Agent", "ToolServer", "Tool", "Gateway", *sorted(STORE_TYPES))
+_KINDS = {kind.lower(): kind for kind in (*CALLER_TYPES, *RESOURCE_TYPES)} | {"tools": "ToolServer"}
+_AS_IN_A_RULE = re.compile(r'(\w+)::"(.*)"', re.DOTALL)
+
+
+class PolicyQueryError(GatewayError):
+    pass
+
+
+class UnknownNameError(PolicyQueryError):
+    pass
+
+
+def parse_entity(text: str) -> CedarEntity | None:
+    """None for a name alone."""
+    if found := _AS_IN_A_RULE.fullmatch(text):
+        return CedarEntity(found[1], re.sub(r'\\([\\"])', r"\1", found[2]))
+    kind, colon, name = text.partition(":")
+    if not (colon and kind.lower() in _KINDS):
+        return None
+    name = name.removeprefix(":")  # A shell takes the quotes out of Client::"name".
+    entity_type = _KINDS[kind.lower()]
+    return CedarEntity(entity_type, f"{LOCAL_ISSUER}/{name}" if entity_type == "User" and "/" not in name else name)
+
+
+def action_named(name: str) -> CedarAction:
+    if name not in ACTIONS_BY_NAME:
+        hint = did_you_mean(name, ACTIONS_BY_NAME) or " policy/schema.cedarschema lists them."
+        raise PolicyQueryError(f"There is no action {quoted(name)}.{hint}")
+    return ACTIONS_BY_NAME[name]
+
+
+def caller_named(revision: Revision, text: str) -> CedarEntity:
+    meanings = [CedarEntity("Client", text), CedarEntity("Group", text), CedarEntity("Anonymous", text)]
+    meanings.append(CedarEntity("User", text if "/" in text else f"{LOCAL_ISSUER}/{text}"))
+    known = [*revision.clients, *revision.groups, *revision.users, ANONYMOUS.entity.id]
+    return _one_of(revision, text, CALLER_TYPES, meanings, "client, user or group", known)
+
+
+def resource_named(revision: Revision, text: str) -> CedarEntity:
+    """Where no action says which type is meant. The id of one in the store may still lack its project."""
+    meanings = [CedarEntity(kind, text) for kind in ("Agent", "ToolServer", "Tool", "Gateway")]
+    known = [*revision.agents, *revision.tool_servers, STORE_AGENT, GATEWAY.id]
+    what = "agent, tool server or tool (write a collection as collection:NAME)"
+    return _one_of(revision, text, RESOURCE_TYPES, meanings, what, known)
+
+
+def resource_for(action: CedarAction, text: str, project: str) -> CedarEntity:
+    kind = action.resource_type
+    entity = parse_entity(text) or CedarEntity(kind, text)
+    if not text:
+        if kind != GATEWAY.type and "." not in action.name:
+            raise PolicyQueryError(f"Name the {kind} that {action.name} is on.")
+        entity = GATEWAY if kind == GATEWAY.type else STORE
+    if entity.type != kind:
+        raise PolicyQueryError(f"{action.name} is on a resource of the type {kind}; name one.")
+    return CedarEntity(kind, f"{project}/{entity.id}") if kind in STORE_TYPES and "/" not in entity.id else entity
+
+
+def with_attributes(revision: Revision, resource: CedarEntity) -> CedarEntity:
+    """With the attributes and parents that this revision gives it."""
+    if resource.type == "Agent":
+        return revision.agent_entity(resource.id)
+    if resource.type == "Tool":
+        name, _, tool = resource.id.partition(".")
+        server = revision.tool_servers.get(name)
+        return server.entity_of(tool) if server else tool_entity(name, tool)
+    if resource.type in STORE_TYPES:
+        project, _, name = resource.id.partition("/")
+        return store_entity(resource.type, project, name)
+    return resource
+
+
+def describe_missing(revision: Revision, entity: CedarEntity) -> tuple[str, str | None] | None:
+    """What trust.toml lacks for it to exist, and a name that is near. None if it exists, or cannot be known to."""
+    return (lack := find_missing(revision, entity)) and (lack.words, closest_match(lack.name, lack.known))
+
+
+def exists(revision: Revision, entity: CedarEntity) -> bool:
+    return find_missing(revision, entity) is None
+
+
+class MissingName(NamedTuple):
+    """A name that trust.toml does not have, and those of its kind that it has."""
+
+    words: str
+    name: str
+    known: Collection[str]
+
+
+def find_missing(revision: Revision, entity: CedarEntity) -> MissingName | None:
+    name, what = entity.id, entity.type.lower()
+    known: Collection[str]
+    match entity.type:
+        case "Client":
+            known = revision.clients
+        case "Group":
+            known = revision.groups
+        case "User":
+            issuer, _, outsider = name.partition("/")
+            if outsider and issuer in revision.issuers:
+                return None
+            known = [f"{LOCAL_ISSUER}/{each}" for each in revision.users]
+        case "Agent":
+            known = [*revision.agents, STORE_AGENT]
+        case "Tool" if "." not in name:
+            return MissingName(f"no tool {quoted(name)}: a tool is named SERVER.TOOL", name, ())
+        case "Tool" | "ToolServer":
+            name = name.partition(".")[0] if entity.type == "Tool" else name
+            known, what = revision.tool_servers, "tool server"
+        case "Gateway" | "Anonymous":
+            known = [entity.type.lower()]
+        case _:
+            return None
+    return None if name in known else MissingName(f"no {what} {quoted(name)}", name, known)
+
+
+def require_known(revision: Revision, entity: CedarEntity) -> CedarEntity:
+    if lack := describe_missing(revision, entity):
+        raise UnknownNameError(f"There is {lack[0]}." + (f' Did you mean "{lack[1]}"?' if lack[1] else ""))
+    return entity
+
+
+def _one_of(
+    revision: Revision, text: str, types: Collection[str], meanings: list[CedarEntity], what: str, known: Iterable[str]
+) -> CedarEntity:
+    if entity := parse_entity(text):
+        if entity.type not in types:
+            raise PolicyQueryError(f"{quoted(text)} is not of the types {', '.join(types)}.")
+        return require_known(revision, entity)
+    match [each for each in meanings if exists(revision, each)]:
+        case []:
+            raise UnknownNameError(f"There is no {what} {quoted(text)}.{did_you_mean(text, known)}")
+        case [only]:
+            return only
+        case several:
+            spelt = " or ".join(f"{each.type.lower().replace('toolserver', 'tools')}:{each.id}" for each in several)
+            raise PolicyQueryError(f"{quoted(text)} names more than one thing. Write {spelt}.")

@@ -1,0 +1,101 @@
+"""Why a recorded call went as it did."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from a2a_gateway.analysis.decision_summary import FROM_BEST_TO_WORST
+from a2a_gateway.analysis.entity_names import ACTIONS_BY_NAME, PolicyQueryError
+from a2a_gateway.analysis.question import Question
+from a2a_gateway.analysis.recorded_calls import decide_all, lacks_its_groups, questions_of, reads_time
+from a2a_gateway.analysis.what_if import Answer, RuleReport, answer, reports_of
+from a2a_gateway.audit.records import Record
+from a2a_gateway.errors import Reason
+from a2a_gateway.revision.revision import Revision
+
+STAGES = {
+    "authenticate": "the caller's credential, locks and revocations",
+    "limit": "the caller's rate and open calls",
+    "inspect": "the request's shape, size and content",
+    "authorize": "scopes and policy",
+    "check": "what policy cannot see, such as whose task it is and whether the agent has a route",
+    "perform": "the call itself, and its reply",
+}
+_WHERE_TO_LOOK = {
+    Reason.LOCKED: "lock list",
+    Reason.APPROVAL_REQUIRED: "approval list",
+    Reason.APPROVAL_DENIED: "approval list",
+    Reason.INSUFFICIENT_SCOPE: "client list",
+    Reason.CLIENT_CARD_NOT_VERIFIED: "status",
+    Reason.ISSUER_UNAVAILABLE: "status",
+    Reason.AGENT_NOT_FOUND: "agent list",
+    Reason.CARD_NOT_VERIFIED: "agent list",
+    Reason.UPSTREAM_UNAVAILABLE: "doctor",
+    Reason.STORE_UNAVAILABLE: "doctor",
+    Reason.TOOL_NOT_FOUND: "tool list",
+}
+
+
+class DecisionExplanation(msgspec.Struct):
+    record: dict[str, Any]
+    outcome: Literal["allowed", "refused", "failed", "unfinished", "event"]
+    """A call that "failed" was allowed first. One that is "unfinished" is still running, or was cut off by a crash."""
+    stage: str | None
+    """The one that refused it. An OAuth request has none."""
+    reason: str | None
+    meaning: str | None
+    cause: str | None
+    next_command: str | None
+    rules: list[RuleReport]
+    """The deciding ones, where they stood in the revision of the time."""
+    chain: list[str]
+    """The principal, any app and actors, and the resource."""
+    now: Answer | None
+    """The same question under the revision that is asked. None if the call did not reach policy."""
+    not_asked: str | None = None
+    """Why that revision cannot be asked, as when the caller has been removed."""
+
+
+def explain(entry: dict[str, Any], then: Revision | None, today: Revision) -> DecisionExplanation:
+    """`entry` is the record with its result."""
+    record, result = msgspec.convert(entry, Record), entry.get("result")
+    fault = result if result and result["outcome"] == "failed" else entry
+    reason = Reason.__members__.get(fault.get("reason", ""))
+    questions = questions_of(record, with_time=reads_time(today, then or today))
+    names = record.rules or (decide_all(then, questions).rules if then and questions and not record.stage else ())
+    app = [f'Client::"{record.client}"'] if record.client else []
+    explanation = DecisionExplanation(
+        entry,
+        _outcome(record, result),
+        "perform" if fault is result else record.stage,
+        fault.get("reason"),
+        reason.meaning.replace("`", "") if reason else None,
+        fault.get("cause"),
+        f"a2a-gateway {_WHERE_TO_LOOK[reason]}" if reason in _WHERE_TO_LOOK else None,
+        reports_of(then, names) if then else [],
+        list(filter(None, [record.principal, *app, *record.actors, record.resource])),
+        None,
+    )
+    if lacks_its_groups(record):
+        explanation.not_asked = "The record is from an earlier version, and lacks the caller's groups."
+    try:
+        explanation.now = _worst(today, questions)
+    except PolicyQueryError as error:
+        explanation.not_asked = str(error)
+    return explanation
+
+
+def _worst(revision: Revision, questions: tuple[Question, ...]) -> Answer | None:
+    answers = (answer(revision, question) for question in questions)
+    return max(answers, key=lambda each: FROM_BEST_TO_WORST.index(each.outcome), default=None)
+
+
+def _outcome(record: Record, result: dict[str, Any] | None) -> Any:
+    if record.kind != "decision":
+        return "event"
+    if record.outcome == "deny":
+        return "refused"
+    if result:
+        return "failed" if result["outcome"] == "failed" else "allowed"
+    has_no_result = not record.principal_uid or record.action not in ACTIONS_BY_NAME or not record.resource
+    return "allowed" if has_no_result else "unfinished"

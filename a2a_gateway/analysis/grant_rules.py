@@ -1,0 +1,207 @@
+"""The rule for "this caller may use that"."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from a2a_gateway._lib.text import did_you_mean, quoted
+from a2a_gateway.analysis.decision_summary import combine
+from a2a_gateway.analysis.entity_names import CALLER_TYPES, STORE_TYPES, PolicyQueryError, parse_entity, resource_named
+from a2a_gateway.analysis.misspellings import project_meant
+from a2a_gateway.analysis.question import WILDCARD, Question, principal_in
+from a2a_gateway.analysis.recorded_calls import decide_all
+from a2a_gateway.analysis.report_text import OUTCOMES
+from a2a_gateway.analysis.what_if import applies, reports_of
+from a2a_gateway.config.fields import RESERVED_NAMES
+from a2a_gateway.config.trust_callers import LOCAL_ISSUER
+from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_writing import literal, permit, rule_name, string
+from a2a_gateway.policy.rules import CedarRule
+from a2a_gateway.policy.vocabulary import (
+    CALL_TOOL,
+    GATEWAY,
+    GET_AGENT_CARD,
+    READ_METRICS,
+    STORE,
+    CedarAction,
+    CedarEntity,
+)
+from a2a_gateway.revision.revision import ACTIONS, Revision
+from a2a_gateway.skills.catalog import SKILLS
+
+GRANTS = "policy/grants.cedar"
+_METRICS = "metrics"
+_ANY_ACTION, _READING = "action", 'action in Action::"read"'
+_DECIDING_SKILLS = ("work.approve", "work.attest", "work.cancel", "memory.review")
+"""They pass judgement on others' work, so a grant gives one only by its name."""
+
+
+@dataclass
+class GrantRule:
+    name: str
+    holder: CedarEntity
+    action: str
+    resource: str
+    condition: str
+    granted_calls: list[Question]
+    """The calls that it should let through."""
+    left_out: list[Question]
+    """The other calls on its resource."""
+    exceptions: tuple[str, ...] = ()
+    """The skills of its resource that are granted only by name."""
+
+    @property
+    def text(self) -> str:
+        text = permit(self.name, self.holder, self.action, self.resource, self.condition)
+        if not self.exceptions or self.action != _ANY_ACTION:
+            return text
+        skills = ", ".join(f"Action::{string(each)}" for each in self.exceptions)
+        return f"{text.removesuffix(';')}\nunless {{ action in [{skills}] }};"
+
+    @property
+    def meaning(self) -> bytes:
+        [outline] = filter(None, [RuleOutline.of(CedarRule(GRANTS, 1, self.text, 0))])
+        return outline.meaning
+
+    @property
+    def unlimited(self) -> "GrantRule":
+        """With every action on its resource."""
+        return replace(self, action=_ANY_ACTION, exceptions=())
+
+    @property
+    def variants(self) -> set[bytes]:
+        """The meanings of the grants of this resource to this holder, of which it has one at a time."""
+        if self.action not in (_ANY_ACTION, _READING):
+            return {self.meaning}
+        return {self.unlimited.meaning, *(replace(self, action=each).meaning for each in (_ANY_ACTION, _READING))}
+
+    def obstacle(self, revision: Revision) -> str | None:
+        """What still stands in its way: for a group, in the way of every client and user in it."""
+        members = [
+            CedarEntity("Client", n) for n, each in revision.clients.items() if self.holder.id in each.entry.groups
+        ]
+        members += [
+            CedarEntity("User", f"{LOCAL_ISSUER}/{n}")
+            for n, each in revision.users.items()
+            if self.holder.id in each.groups
+        ]
+        found = []
+        for who in (members if self.holder.type == "Group" else []) or [self.holder]:
+            for trial in self.granted_calls:
+                asked = (
+                    trial if who == self.holder else msgspec.structs.replace(trial, principal=str(who), project=None)
+                )
+                if (summary := decide_all(revision, (asked,))).outcome != "allow":
+                    places = "".join(f" ({each.file}:{each.line})" for each in reports_of(revision, summary.rules))
+                    found.append(f"{trial.action} by {who} is still {OUTCOMES[summary.outcome]}: {summary.why}{places}")
+                    break
+            else:
+                return None
+        return found[0]
+
+    def still_permitted(self, revision: Revision, calls: list[Question]) -> str | None:
+        """What other rules still permit of these."""
+        left = {call.action: summary for call in calls if (summary := decide_all(revision, (call,))).outcome != "deny"}
+        # The rules of a call that is held for approval are those that hold it.
+        allowed = [each for each in left.values() if each.outcome == "allow"]
+        rules = ", ".join(combine(allowed or list(left.values())).rules) if left else ""
+        return f"{self.holder} may still {', '.join(left)} on {calls[0].resource}, by {rules}" if left else None
+
+
+def is_a_grant(outline: RuleOutline) -> bool:
+    return outline.rule.file == GRANTS and outline.effect == "permit"
+
+
+def grant_of(revision: Revision, holder: CedarEntity, what: str, *, read_only: bool) -> GrantRule:
+    if holder.type == "Anonymous":
+        raise PolicyQueryError("Without a token only public cards can be read, whatever a rule says.")
+    principal_in(revision, Question(principal=str(holder), action=""))
+    is_metrics = what == _METRICS and what not in (*revision.agents, *revision.tool_servers)
+    only, target = (READ_METRICS, GATEWAY) if is_metrics else _skill_and_target(revision, what)
+    name = name_of_grant(holder.id, _METRICS if is_metrics else what if only else target.id, read_only=read_only)
+    resource, condition, tried_on, project = f"resource == {literal(target)}", "", [target], None
+    if target == GATEWAY:
+        if not is_metrics:
+            raise PolicyQueryError('To make an admin, put it in the group "admins" and give it the scope "admin".')
+    elif WILDCARD in target.id or target.id.endswith((".", "/")) or not target.id:
+        raise PolicyQueryError(
+            "A grant takes a whole name, and no pattern. For all, name the tool server or the store."
+        )
+    elif only and read_only:
+        raise PolicyQueryError("A skill is granted whole. Leave out --read-only.")
+    elif target.type in ("Tool", "ToolServer"):
+        if read_only:
+            raise PolicyQueryError("A tool's own word that it only reads counts for nothing. Grant such tools by name.")
+        only = CALL_TOOL  # And not the actions that let a tool ask things of its caller.
+        if target.type == "ToolServer":
+            resource, tried_on = f"resource in {literal(target)}", [CedarEntity("Tool", f"{target.id}.{WILDCARD}")]
+    elif target == STORE:
+        resource, tried_on = (
+            f"resource in {literal(STORE)}",
+            [CedarEntity(kind, WILDCARD) for kind in sorted(STORE_TYPES)],
+        )
+        tried_on += [STORE] if only else []
+    elif target.type in STORE_TYPES and "/" not in target.id:  # Each caller reaches only its own project's.
+        resource, condition = f"resource is {target.type}", f"resource.name == {string(target.id)}"
+    elif target.type in STORE_TYPES and holder.type == "Group":
+        project = target.id.partition("/")[0]
+    calls = {
+        each: Question(principal=str(holder), action=each.name, resource=str(one), project=project)
+        for one in tried_on
+        for each in ([only] if only else ACTIONS)
+        if applies(each, one) and not (each is GET_AGENT_CARD or each.only_by_name)
+    }
+    exceptions = () if only else tuple(name for name in _DECIDING_SKILLS if SKILLS[name].action in calls)
+    given = [each for each in calls if only or (each.group == "read" if read_only else each.name not in exceptions)]
+    if not given:
+        raise PolicyQueryError(f"No action only reads a {target.type}.")
+    return GrantRule(
+        name,
+        holder,
+        f"action == Action::{string(only.name)}" if only else _READING if read_only else _ANY_ACTION,
+        resource,
+        condition,
+        [calls[each] for each in given],
+        [call for each, call in calls.items() if each not in given],
+        exceptions,
+    )
+
+
+def _skill_and_target(revision: Revision, what: str) -> tuple[CedarAction | None, CedarEntity]:
+    """SKILL is on all of the store, and SKILL:NAME on one thing in it. No tool server is named as a skill begins."""
+    skill, colon, name = what.partition(":")
+    if "." not in skill or skill.partition(".")[0] not in RESERVED_NAMES:
+        return None, resource_named(revision, what)
+    if skill not in SKILLS:
+        raise PolicyQueryError(f"The store has no skill {quoted(skill)}.{did_you_mean(skill, SKILLS)}")
+    action = SKILLS[skill].action
+    if colon and action.resource_type not in STORE_TYPES:
+        raise PolicyQueryError(f"{skill} is on the store as a whole, so it takes no name.")
+    return action, CedarEntity(action.resource_type, name) if colon else STORE
+
+
+def require_its_project(revision: Revision, grant: GrantRule) -> None:
+    target = parse_entity(grant.granted_calls[0].resource)
+    project, slash, _ = target.id.partition("/") if target and target.type in STORE_TYPES else ("", "", "")
+    if slash and (meant := project_meant(project, revision.projects)):
+        raise PolicyQueryError(f'No caller is in the project {quoted(project)}. Did you mean "{meant}"?')
+
+
+def unlimited_grants(revision: Revision) -> Iterator[tuple[RuleOutline, GrantRule, str]]:
+    """Each grant that gives deciding skills without naming them, with the one to replace it and that one's WHAT."""
+    for outline in filter(is_a_grant, revision.policy.outlines.values()):
+        targets = [STORE.id] if STORE in outline.anchors else []
+        targets += [f"{each.type.lower()}:{each.id}" for each in outline.anchors if each.type in STORE_TYPES]
+        targets += [f"{kind}:{name}" for name in outline.compares.get("name", ()) for kind in ("memory", "workitem")]
+        for holder in (each for each in outline.anchors if each.type in CALLER_TYPES):
+            for what in targets:
+                with suppress(PolicyQueryError):
+                    grant = grant_of(revision, holder, what, read_only=False)
+                    if grant.exceptions and grant.unlimited.meaning == outline.meaning:
+                        yield outline, grant, what
+
+
+def name_of_grant(who: str, what: str, *, read_only: bool) -> str:
+    return rule_name(who, "may read" if read_only or what == _METRICS else "may use", what)

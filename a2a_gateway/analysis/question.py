@@ -1,0 +1,156 @@
+"""A call that policy can be asked about without its being made, and the principal that would make it."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from a2a_gateway._lib.text import quoted
+from a2a_gateway.analysis.entity_names import PolicyQueryError, UnknownNameError, caller_named, require_known
+from a2a_gateway.audit.records import Proof, Step
+from a2a_gateway.config.fields import SCOPES, STORE_AGENT, Scope
+from a2a_gateway.config.guard import Check
+from a2a_gateway.config.trust_callers import LOCAL_ISSUER, ClientEntry
+from a2a_gateway.errors import Refusal
+from a2a_gateway.identity.clients import CERTIFICATE_METHOD, CONFIDENTIAL_METHODS, RegisteredClient
+from a2a_gateway.identity.principal import ANONYMOUS, BEARER, MTLS, AuthenticatedParty, CallerIdentity, Principal
+from a2a_gateway.identity.principal_resolver import ClientCardStatus
+from a2a_gateway.policy.vocabulary import CedarEntity, RequestContext
+from a2a_gateway.revision.revision import Revision
+
+WILDCARD = "*"
+"""Stands for a name that no rule has."""
+
+
+class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    principal: Annotated[str, Meta(description="A client, a user, `anonymous`, or a group for a member of it alone.")]
+    action: Annotated[str, Meta(description="Such as `SendMessage`, `CallTool` or `records.put`.")]
+    resource: Annotated[str, Meta(description="A collection is `PROJECT/NAME`, or a name in the caller's project.")] = (
+        ""
+    )
+    groups: Annotated[tuple[str, ...], Meta(description="More groups, for an outsider or a group's member.")] = ()
+    issuer_groups: Annotated[tuple[str, ...], Meta(description="Or an outsider's, as its issuer names them.")] = ()
+    project: Annotated[str | None, Meta(description="The project of an outsider or a group's member.")] = None
+    scopes: Annotated[tuple[Scope, ...] | None, Meta(description="The token's. Default: all that it may hold.")] = None
+    auth_method: Annotated[str | None, Meta(description="Default: the first that its entry allows.")] = None
+    proof: Annotated[Proof | None, Meta(description="Default: `bearer`, or `mtls` for a certificate's client.")] = None
+    client: Annotated[str | None, Meta(description="The app that a person acts through.")] = None
+    card_signer: Annotated[str | None, Meta(description="Of a client with a card. Default: its first key.")] = None
+    card_provider: Annotated[str | None, Meta(description="Likewise. Default: none.")] = None
+    through: Annotated[
+        tuple[Step, ...], Meta(max_length=8, description='The actors, as `[{ client = "relay", toward = "pricing" }]`.')
+    ] = ()
+    tainted_by: Annotated[tuple[str, ...], Meta(description='Sources, such as `["agent:web"]`.')] = ()
+    findings: Annotated[tuple[Check, ...], Meta(description="The guard's checks that found something.")] = ()
+    approved: Annotated[bool, Meta(description="Whether an admin has approved the call.")] = False
+    time: Annotated[Annotated[datetime, Meta(tz=True)] | None, Meta(description="Default: now.")] = None
+
+
+def principal_in(revision: Revision, question: Question, resource: CedarEntity | None = None) -> Principal:
+    """Made by the roster, as a real caller's is. `resource` tells whom the last actor calls. Raises BadQuestion."""
+    who = (
+        caller_named(revision, question.principal) if question.principal != WILDCARD else CedarEntity("Group", WILDCARD)
+    )
+    request_context = RequestContext(question.tainted_by, question.findings, question.approved)
+    if who.type == "Anonymous":
+        return replace(ANONYMOUS, request_context=request_context)
+    if who.type == "Group":
+        revision, who = (
+            _with_a_member(revision, [who.id, *question.groups], question.project),
+            CedarEntity("Client", WILDCARD),
+        )
+    elif (question.groups or question.issuer_groups or question.project) and not is_federated(who):
+        raise PolicyQueryError(f"The groups and project of {who} are those in trust.toml.")
+    app = question.client and _client(revision, question.client)
+    identity = CallerIdentity(
+        subject=_subject(revision, who, question),
+        scopes=SCOPES if question.scopes is None else question.scopes,
+        client=AuthenticatedParty(uid=app.entry.uid, auth_method="") if app else None,
+        actors=_actors(revision, question, resource),
+    )
+    try:
+        return replace(
+            revision.roster.resolve(identity, lambda client: _card(client, question)), request_context=request_context
+        )
+    except Refusal as refusal:
+        raise UnknownNameError(f"No such caller can log in: {refusal.cause}.") from None
+
+
+def is_federated(who: CedarEntity) -> bool:
+    return who.type == "User" and not who.id.startswith(f"{LOCAL_ISSUER}/")
+
+
+def _with_a_member(revision: Revision, groups: list[str], project: str | None) -> Revision:
+    entry = ClientEntry.model_construct(
+        uid=WILDCARD, groups=groups, project=project or "default", scopes=list(SCOPES), secret_hash=WILDCARD
+    )
+    return replace(revision, clients={**revision.clients, WILDCARD: RegisteredClient(WILDCARD, entry)})
+
+
+def _client(revision: Revision, name: str) -> RegisteredClient:
+    return revision.clients[require_known(revision, CedarEntity("Client", name)).id]
+
+
+def _login(client: RegisteredClient, auth_method: str | None, proof: str | None) -> AuthenticatedParty:
+    if client.entry.public:
+        raise UnknownNameError(
+            f'{client.name} is a public client, which acts only for people: name one, with its "client".'
+        )
+    if auth_method not in (None, *CONFIDENTIAL_METHODS):
+        raise PolicyQueryError(f"A client's auth_method is one of {', '.join(CONFIDENTIAL_METHODS)}.")
+    method = auth_method or client.auth_methods(0)[0]
+    return AuthenticatedParty(
+        uid=client.entry.uid, auth_method=method, proof=proof or (MTLS if method == CERTIFICATE_METHOD else BEARER)
+    )
+
+
+def _subject(revision: Revision, who: CedarEntity, question: Question) -> AuthenticatedParty:
+    if who.type == "Client":
+        return _login(revision.clients[who.id], question.auth_method, question.proof)
+    issuer_name, _, name = who.id.partition("/")
+    proof = question.proof or BEARER
+    if not is_federated(who):
+        if question.auth_method not in (None, "link"):
+            raise PolicyQueryError("The auth_method of a user in trust.toml is link.")
+        return AuthenticatedParty(uid=revision.users[name].uid, auth_method="link", proof=proof)
+    if question.auth_method not in (None, "oidc", "outside_token"):
+        raise PolicyQueryError("An outsider's auth_method is oidc or outside_token.")
+    issuer = revision.issuers[issuer_name]
+    projects = (theirs for theirs, ours in issuer.entry.projects.items() if question.project in (None, ours))
+    return AuthenticatedParty(
+        uid=issuer.entry.uid,
+        auth_method=question.auth_method or ("outside_token" if issuer.entry.audience else "oidc"),
+        proof=proof,
+        credential=issuer.namespace,
+        outsider=name,
+        groups=issuer.group_ids_for(question.groups, question.issuer_groups),
+        project=next(projects, ""),
+    )
+
+
+def _actors(revision: Revision, question: Question, resource: CedarEntity | None) -> tuple[AuthenticatedParty, ...]:
+    """Unless its step says otherwise, each calls the agent of the next, and the last the resource's."""
+    agents = []
+    for step in question.through:
+        name = _client(revision, step.client).name
+        agent = next((each for each in revision.agents.values() if each.entry.client == name), None)
+        if agent is None:
+            raise UnknownNameError(f"{quoted(name)} is no agent's client, so it cannot act for anyone.")
+        agents.append(agent)
+    last = resource.id if resource and resource.type == "Agent" else STORE_AGENT
+    return tuple(
+        msgspec.structs.replace(
+            _login(revision.clients[step.client], step.auth_method, step.proof or question.proof),
+            agent=agent.entry.uid,
+            toward=step.toward or toward,
+        )
+        for step, agent, toward in zip(question.through, agents, [*(a.name for a in agents[1:]), last], strict=False)
+    )
+
+
+def _card(client: RegisteredClient, question: Question) -> ClientCardStatus:
+    said = next((step for step in question.through if step.client == client.name and step.card_signer), question)
+    first = next((key.kid or key.thumbprint for key in (client.card.keys if client.card else ())), "")
+    return ClientCardStatus(None, said.card_signer or first, (), said.card_provider or "")

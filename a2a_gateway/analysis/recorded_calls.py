@@ -1,0 +1,69 @@
+"""From an audit record back to the questions that policy was asked."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from a2a_gateway.analysis.decision_summary import DecisionSummary, combine
+from a2a_gateway.analysis.entity_names import ACTIONS_BY_NAME, PolicyQueryError, parse_entity
+from a2a_gateway.analysis.question import Question, is_federated
+from a2a_gateway.analysis.what_if import ResolvedQuestion
+from a2a_gateway.audit.queries import record_field
+from a2a_gateway.audit.records import Record, Step
+from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF
+from a2a_gateway.revision.revision import Revision
+
+REACHED_POLICY = (
+    "kind = 'decision' AND resource IS NOT NULL AND principal IS NOT NULL AND "
+    f"coalesce({record_field('stage')}, 'check') IN ('authorize', 'check')"
+)
+"""As SQL. A record without a stage is an allowed call's, or a token exchange's."""
+
+
+def questions_of(record: Record, *, with_time: bool) -> tuple[Question, ...]:
+    """The demand that the record names comes first. There are none for a call that was refused before policy."""
+    who = parse_entity(record.principal or "")
+    action = ACT_ON_BEHALF.name if record.action == "IssueToken" and record.actors else record.action
+    if not (who and record.resource and action in ACTIONS_BY_NAME and record.stage in (None, "authorize", "check")):
+        return ()
+    if lacks_its_groups(record):
+        return ()
+    facts: dict[str, Any] = {
+        "principal": record.principal,
+        "issuer_groups": record.issuer_groups,
+        "project": record.project if is_federated(who) else None,
+        "scopes": record.scopes,
+        "auth_method": record.auth_method if record.principal_uid else None,
+        "proof": record.proof,
+        "client": record.client,
+        "card_signer": record.card_signer,
+        "card_provider": record.card_provider,
+        # A record from before there were `steps` has only the actors' names.
+        "through": msgspec.to_builtins(record.steps or [Step(client=name.split('"')[1]) for name in record.actors]),
+        "tainted_by": record.tainted_by,
+        "findings": sorted({finding.partition("/")[0] for finding in record.findings}),
+        "time": datetime.fromisoformat(record.time) if with_time else None,
+    }
+    others = [each for each in record.details.get("also", ()) if each[0] != ACT_ON_BEHALF.name]
+    asked = [facts | {"action": name, "resource": resource} for name, resource in [(action, record.resource), *others]]
+    try:
+        return msgspec.convert(asked, tuple[Question, ...])
+    except msgspec.ValidationError:  # One odd record must not end a replay.
+        return ()
+
+
+def lacks_its_groups(record: Record) -> bool:
+    """An outsider's, from a version that recorded neither those nor scopes."""
+    return record.scopes is None and bool((who := parse_entity(record.principal or "")) and is_federated(who))
+
+
+def decide_all(revision: Revision, questions: tuple[Question, ...]) -> DecisionSummary:
+    try:
+        return combine([ResolvedQuestion.of(revision, question).summary() for question in questions])
+    except PolicyQueryError as error:
+        return DecisionSummary("deny", str(error))
+
+
+def reads_time(*revisions: Revision) -> bool:
+    return any("time" in outline.reads for each in revisions for outline in each.policy.outlines.values())

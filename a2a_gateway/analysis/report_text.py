@@ -1,0 +1,38 @@
+"""The words that the command line and the console both use for a report."""
+
+from collections.abc import Sequence
+
+from a2a_gateway.analysis.entity_names import parse_entity
+from a2a_gateway.analysis.what_if import applies
+from a2a_gateway.policy.vocabulary import GATEWAY, GET_AGENT_CARD, STORE
+from a2a_gateway.revision.revision import ACTIONS
+
+STARS = "A name with * stands for those that it matches and that have no closer row for that action."
+NOT_VARIED = "Rows may be missing for these rules, which read the time, the depth of delegation or too much to combine:"
+OUTCOMES = {"allow": "allowed", "approval": "held for approval", "deny": "refused"}
+_GROUPS = {"read": "all reads", "write": "all writes", "admin": "all admin actions"}
+
+
+def change_in_words(before: str, after: str) -> str:
+    if before == after:
+        return f"still {OUTCOMES[after]}"
+    if before == "approval":
+        return "no longer needs approval" if after == "allow" else "loses"
+    if after == "approval":
+        return "now needs approval" if before == "allow" else "gains, with approval"
+    return "gains" if after == "allow" else "loses"
+
+
+def actions_in_words(names: Sequence[str], resource: str) -> str:
+    """Always spelt out are a tool's actions, the store's own skills, and those that a rule must name."""
+    on = parse_entity(resource) or GATEWAY
+    usual = [each for each in ACTIONS if applies(each, on) and not (each.only_by_name or each is GET_AGENT_CARD)]
+    usual = [each for each in usual if on.type != "Tool" and not (on == STORE and "." in each.name)]
+    words, left = [], list(names)
+    for group, phrase in _GROUPS.items():
+        members = {each.name for each in usual if each.group == group}
+        if len(members) > 2 and members <= set(names):
+            words.append(phrase)
+            left = [name for name in left if name not in members]
+    text = ", ".join(words + left).replace("all reads, all writes", "all reads and writes")
+    return text.replace("all ", "task ") if on == STORE else text  # Records have rows of their own.

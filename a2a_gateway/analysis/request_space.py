@@ -1,0 +1,205 @@
+"""The callers, resources and circumstances that the rules of some revisions can tell apart."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import translate
+from functools import cached_property, lru_cache
+from typing import Any
+
+import msgspec
+
+from a2a_gateway._lib.cancellation import raise_if_cancelled
+from a2a_gateway.analysis.entity_names import STORE_TYPES, parse_entity
+from a2a_gateway.analysis.question import WILDCARD, Question, is_federated
+from a2a_gateway.config.trust_callers import LOCAL_ISSUER, IssuerEntry
+from a2a_gateway.identity.principal import ANONYMOUS, DPOP, MTLS
+from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.vocabulary import GATEWAY, STORE, CedarEntity
+from a2a_gateway.revision.revision import Revision
+
+NOT_VARIED = frozenset({"time", "delegation_depth"})
+
+
+@dataclass(frozen=True)
+class RequestVariant:
+    """Part of a question, and how to say it."""
+
+    words: str
+    fields: tuple[tuple[str, Any], ...]
+
+    @classmethod
+    def of(cls, words: str, **fields: Any) -> "RequestVariant":
+        return cls(words, tuple(fields.items()))
+
+
+class RequestSpace:
+    def __init__(self, *revisions: Revision) -> None:
+        self._revisions = revisions
+        self._outlines = [outline for each in revisions for outline in each.policy.outlines.values()]
+        self._named = sorted({entity for outline in self._outlines for entity in outline.entities}, key=str)
+        self._names = _with_overlaps(_compared(self._outlines, "name"))
+        self._apps = {name for each in revisions for name, app in each.clients.items() if app.entry.redirect_uris}
+        self._actors = {agent.entry.client for each in revisions for agent in each.agents.values()}
+
+    def callers(self) -> list[RequestVariant]:
+        entities = [ANONYMOUS.entity]
+        for revision in self._revisions:
+            entities += [
+                CedarEntity("Client", name) for name, each in revision.clients.items() if not each.entry.public
+            ]
+            entities += [CedarEntity("User", f"{LOCAL_ISSUER}/{name}") for name in revision.users]
+        listed = [RequestVariant.of(str(each), principal=str(each)) for each in entities]
+        return list(dict.fromkeys([*listed, *self._outsiders()]))
+
+    def _outsiders(self) -> Iterator[RequestVariant]:
+        """The gateway has no list of them, so one stands for all that no rule names. Their groups are circumstances."""
+        for name in (name for revision in self._revisions for name in revision.issuers):
+            named = [each for each in self._named if is_federated(each) and each.id.startswith(f"{name}/")]
+            for who in (CedarEntity("User", f"{name}/{WILDCARD}"), *named):
+                yield from self.per_project(who)
+
+    def per_project(self, who: CedarEntity) -> list[RequestVariant]:
+        projects = {project for entry in self._issuers_of(who) for project in entry.projects.values()}
+        return [in_project(who, project) for project in sorted(projects)] or [in_project(who, None)]
+
+    def widest(self, question: Question) -> Question:
+        """With every group that it could be in."""
+        groups = self._groups_of(parse_entity(question.principal) or ANONYMOUS.entity)
+        return msgspec.structs.replace(question, issuer_groups=tuple(groups))
+
+    def is_actor(self, who: CedarEntity) -> bool:
+        return who.type == "Client" and who.id in self._actors
+
+    @cached_property
+    def subjects(self) -> list[RequestVariant]:
+        """Those whom an actor could act for."""
+        found = []
+        for caller in self.callers()[1:]:
+            found.append(RequestVariant(f"for {caller.words}", caller.fields))
+            for name in self._groups_of(parse_entity(dict(caller.fields)["principal"]) or ANONYMOUS.entity):
+                found.append(
+                    RequestVariant(f"for {caller.words} in {name}", (*caller.fields, ("issuer_groups", (name,))))
+                )
+        return found
+
+    def _issuers_of(self, who: CedarEntity) -> list[IssuerEntry]:
+        name = who.id.partition("/")[0]
+        return [each.issuers[name].entry for each in self._revisions if is_federated(who) and name in each.issuers]
+
+    def _groups_of(self, who: CedarEntity) -> dict[str, set[str]]:
+        """Each of its issuer's, and what that maps to in any of the revisions."""
+        groups: dict[str, set[str]] = defaultdict(set)
+        for theirs, ours in (pair for entry in self._issuers_of(who) for pair in entry.groups.items()):
+            groups[theirs].add(ours)
+        return groups
+
+    def _memberships(self, who: CedarEntity, outlines: Sequence[RuleOutline]) -> list[list[RequestVariant]]:
+        """A group that only a permit's scope names works alone. One in a forbid or a condition works with others."""
+        alone, together = set[CedarEntity](), set[CedarEntity]()
+        for outline in outlines:
+            alone |= outline.entities
+            together |= outline.entities if outline.effect == "forbid" else outline.entities_in_conditions
+        either, each_or_not = [], []
+        in_any_spelling = {fold(each.id) for each in together if each.type == "Group"}
+        for theirs, ours in self._groups_of(who).items():
+            member = RequestVariant.of(f"in its issuer's group {theirs}", issuer_groups=(theirs,))
+            if any(fold(name) in in_any_spelling for name in ours):
+                each_or_not.append([member])
+            elif any(CedarEntity("Group", name) in alone for name in ours):
+                either.append(member)
+        return [either, *each_or_not]
+
+    def resources(self, projects: Iterable[str]) -> list[CedarEntity]:
+        """A name with a * stands for all that it matches, and comes before those."""
+        found = [GATEWAY, STORE]
+        for revision in self._revisions:
+            found += [CedarEntity("Agent", name) for name in revision.agents]
+            for server, each in revision.tool_servers.items():
+                marked = each.entry.sensitive if isinstance(each.entry.sensitive, list) else []
+                found += self._family("Tool", f"{server}.", marked)
+        for project in projects:
+            for kind in sorted(STORE_TYPES):
+                names = (name.partition("/") for each in self._revisions for name in each.sensitive.get(kind, ()))
+                marked = [name for where, _, name in names if where in (project, WILDCARD)]
+                found += self._family(kind, f"{project}/", marked)
+        return list(dict.fromkeys(found))
+
+    def _family(self, kind: str, prefix: str, marked: Iterable[str]) -> list[CedarEntity]:
+        named = (
+            each.id.removeprefix(prefix) for each in self._named if each.type == kind and each.id.startswith(prefix)
+        )
+        return [
+            CedarEntity(kind, prefix + name)
+            for name in (WILDCARD, *sorted({*marked, *named, *self._names} - {WILDCARD}, key=_widest_first))
+        ]
+
+    def auth_context(self, who: CedarEntity, outlines: Sequence[RuleOutline]) -> list[list[RequestVariant]]:
+        """The alternatives to a plain call, for each thing about it that one of these rules reads."""
+        reads = frozenset().union(*(outline.reads for outline in outlines))
+        if who == ANONYMOUS.entity:
+            return []
+        clients = [each.clients[who.id] for each in self._revisions if who.type == "Client" and who.id in each.clients]
+        methods = {method for each in clients for method in each.auth_methods(0)[1:]}
+        keys = [key for each in clients if each.card for key in each.card.keys]
+        has = [
+            *self._memberships(who, outlines),
+            [RequestVariant.of("tainted", tainted_by=(f"agent:{WILDCARD}",))] * bool(reads & {"tainted", "tainted_by"})
+            + [
+                RequestVariant.of(f"tainted by {each}", tainted_by=(each,))
+                for each in _compared(outlines, "tainted_by")
+            ],
+            [
+                RequestVariant.of(f"with the finding {each}", findings=(each,))
+                for each in _compared(outlines, "findings")
+            ],
+        ]
+        choices: dict[str, tuple[str, Iterable[str]]] = {
+            "proof": ("its token is bound by", (DPOP, MTLS)),
+            "auth_method": ("it logs in by", {"oidc"} if is_federated(who) else methods),
+            "client": ("through the app", self._apps if who.type == "User" else ()),
+            "card_signer": ("its card is signed by", {key.kid or key.thumbprint for key in keys}),
+            "card_provider": ("its card's provider is", _compared(outlines, "card_provider") if keys else ()),
+        }
+        for field, (words, values) in choices.items():
+            has.append(
+                [RequestVariant(f"{words} {value}", ((field, value),)) for value in sorted(values) if field in reads]
+            )
+        return [each for each in has if each]
+
+
+def _compared(outlines: Iterable[RuleOutline], attribute: str) -> list[str]:
+    return sorted({text for outline in outlines for text in outline.compares.get(attribute, ())})
+
+
+def in_project(who: CedarEntity, project: str | None) -> RequestVariant:
+    return RequestVariant.of(
+        f"{who} of project {project}" if project else str(who), principal=str(who), project=project
+    )
+
+
+def is_like(resource: CedarEntity, pattern: CedarEntity) -> bool:
+    return resource.type == pattern.type and bool(matcher_for(pattern.id)(resource.id))
+
+
+@lru_cache(maxsize=8192)
+def matcher_for(pattern: str) -> Callable[[str], object]:
+    return re.compile(translate(re.sub(r"[?[]", r"[\g<0>]", pattern))).match
+
+
+def _widest_first(name: str) -> tuple[int, bool, str]:
+    return len(name.replace(WILDCARD, "")), WILDCARD not in name, name
+
+
+def _with_overlaps(names: list[str]) -> set[str]:
+    """Also a name that fits two patterns at once, such as "team-*-public" for "team-*" and "*-public"."""
+    patterns, found = [name for name in names if WILDCARD in name], set(names)
+    for inner in patterns:
+        raise_if_cancelled()
+        matches = matcher_for(inner)
+        found.update(
+            name for outer in patterns if matches(name := outer.replace(WILDCARD, inner, 1)) and not matches(outer)
+        )
+    return found

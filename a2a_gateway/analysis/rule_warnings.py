@@ -1,0 +1,49 @@
+"""Rules that are valid, and probably not what was meant."""
+
+from collections.abc import Iterator
+
+from a2a_gateway._lib.cancellation import raise_if_cancelled
+from a2a_gateway._lib.text import closest_match, printable, quoted
+from a2a_gateway.analysis.entity_names import STORE_TYPES, find_missing
+from a2a_gateway.analysis.misspellings import declared_places, how_to_declare
+from a2a_gateway.analysis.question import WILDCARD
+from a2a_gateway.config.toml_file import problem_at
+from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.errors import Problem
+from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.vocabulary import CedarEntity
+from a2a_gateway.revision.revision import Revision
+
+_MOST_SUGGESTIONS = 20  # Each compares a name with all of its kind.
+
+
+def warnings_of(revision: Revision) -> list[Problem]:
+    found: list[Problem] = []
+    for outline in revision.policy.outlines.values():
+        raise_if_cancelled()
+        found += _unknown_names(revision, outline, suggests=len(found) < _MOST_SUGGESTIONS)
+    for table, place in declared_places(revision):
+        if (project := place.partition("/")[0]) not in (WILDCARD, *revision.projects):
+            message, fix = f"no caller is in the project {quoted(project)}", how_to_declare(project)
+            found.append(problem_at(TRUST_FILE, revision.files[TRUST_FILE], (table, place), message, fix))
+    return found
+
+
+def _unknown_names(revision: Revision, outline: RuleOutline, *, suggests: bool) -> Iterator[Problem]:
+    for entity in sorted(outline.entities, key=str):
+        if lack := find_missing(revision, entity):
+            if outline.effect == "forbid" and fold(entity.id).partition(".")[0] in map(fold, lack.known):
+                continue
+            near = suggests and closest_match(lack.name, lack.known)
+            fix = f'did you mean "{near}"?' if near else _how_to_add(entity)
+            yield outline.rule.problem(f"there is {lack.words}", printable(fix), near=f'"{entity.id}"')
+        elif entity.type in STORE_TYPES and "/" not in entity.id:
+            fix = f"write {CedarEntity(entity.type, f'default/{entity.id}')}, or test resource.name"
+            yield outline.rule.problem(f"{entity} lacks its project", printable(fix), near=f'"{entity.id}"')
+
+
+def _how_to_add(entity: CedarEntity) -> str:
+    if entity.type == "Group":
+        return "a group exists once a client or user is in it, or an issuer maps to it"
+    return "remove it from the rule, which would apply to whatever is given that name"

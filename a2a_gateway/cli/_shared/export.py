@@ -1,0 +1,51 @@
+"""Saving an export from the admin API."""
+
+import os
+import sys
+from collections.abc import Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.cli._shared import output
+from a2a_gateway.errors import GatewayError
+
+
+class ExportFormat(StrEnum):
+    jsonl = "jsonl"
+    parquet = "parquet"
+    csv = "csv"
+
+
+Destination = Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A new file. Default: stdout.")]
+FormatOption = Annotated[
+    ExportFormat | None, typer.Option("--format", help="Default: by the file's ending, else jsonl.")
+]
+
+
+def save_export(
+    session: AdminClient, path: str, arguments: Mapping[str, Any], file: Path | None, chosen: ExportFormat | None
+) -> None:
+    chosen = chosen or ExportFormat.__members__.get(file.suffix.lower()[1:] if file else "", ExportFormat.jsonl)
+    if file is None and chosen is ExportFormat.parquet:
+        raise typer.BadParameter("Parquet is not text; name a FILE to write")
+    if file and file.exists():
+        raise GatewayError(f"{file} already exists")
+    with session.admin_request("GET", path, params={**arguments, "format": chosen.value}) as response:
+        if file:
+            try:
+                with open(file, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as target:
+                    target.writelines(response.iter_bytes())
+            except BaseException as error:
+                if not isinstance(error, FileExistsError):
+                    file.unlink(missing_ok=True)  # Half an export would pass for a whole one.
+                raise
+        elif sys.stdout.isatty():
+            for line in response.iter_lines():
+                output.show(line)
+        else:
+            sys.stdout.buffer.writelines(response.iter_bytes())
+    output.say(f"Exported {response.headers['Export-Rows']} rows.")

@@ -1,0 +1,48 @@
+"""Logging in as a client at a gateway's public URL, which needs no home."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import httpx
+import typer
+
+from a2a_gateway.cli._shared.credentials import read_credential
+from a2a_gateway.client.auth import GatewayAuth
+from a2a_gateway.config.home import Home
+from a2a_gateway.config.tls_files import client_context
+from a2a_gateway.identity.tokens import MCP_PATH
+
+GatewayUrl = Annotated[str | None, typer.Option("--url", help="The gateway's public URL. With it, no home is needed.")]
+CaFile = Annotated[
+    Path | None,
+    typer.Option("--ca-file", metavar="FILE", exists=True, dir_okay=False, help="Trust only these PEM certificates."),
+]
+
+
+@dataclass(frozen=True)
+class GatewayConnection:
+    url: str
+    http: httpx.AsyncClient
+    """It gets and renews the tokens. Use it in `async with`."""
+
+
+def remote_for(
+    home: Home, client: str, url: str | None, key: Path | None, secret_file: Path | None, ca_file: Path | None
+) -> GatewayConnection:
+    gateway = (url or home.read_settings().public_url).rstrip("/").removesuffix(MCP_PATH)
+    credential = read_credential(home, client, key, secret_file).credential
+    try:
+        auth = (
+            GatewayAuth(gateway, client_id=client, secret=credential)
+            if isinstance(credential, str)
+            else GatewayAuth(gateway, client_id=client, key=credential)
+        )
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--url") from None
+    tls = client_context(ca_file) if ca_file else True
+    is_encrypted = auth.gateway.startswith("https:")  # Otherwise it is on loopback, and no proxy may see the secret.
+    timeout = httpx.Timeout(30, read=None)
+    return GatewayConnection(
+        auth.gateway, httpx.AsyncClient(auth=auth, verify=tls, timeout=timeout, trust_env=is_encrypted)
+    )

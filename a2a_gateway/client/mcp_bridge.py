@@ -1,0 +1,104 @@
+"""MCP from stdio to a gateway's /mcp, for programs that can start a server but cannot log in to one."""
+
+import asyncio
+import threading
+from typing import BinaryIO
+
+import httpx
+import msgspec
+
+from a2a_gateway.client.auth import LoginError
+from a2a_gateway.errors import GATEWAY_RPC_CODE
+from a2a_gateway.protocol import mcp, sse
+
+_MAX_EVENT_BYTES = 256 * 2**20  # The gateway has the limit that counts.
+
+
+class McpStdioBridge:
+    def __init__(self, http: httpx.AsyncClient, url: str, out: BinaryIO) -> None:
+        self._http, self._url, self._out = http, url, out
+        self._session: dict[str, str] = {}
+        self._calls: dict[object, asyncio.Task[None]] = {}
+
+    async def run(self, lines: BinaryIO) -> None:
+        """Until the input ends, and what was asked by then is answered."""
+        loop, inbox = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+
+        def read() -> None:
+            for line in lines:
+                loop.call_soon_threadsafe(inbox.put_nowait, line)
+            loop.call_soon_threadsafe(inbox.put_nowait, b"")
+
+        threading.Thread(target=read, daemon=True).start()
+        async with asyncio.TaskGroup() as tasks:
+            while line := await inbox.get():
+                try:
+                    message = msgspec.json.decode(line, type=mcp.Message)
+                except (msgspec.DecodeError, UnicodeError, RecursionError):
+                    if line.strip():
+                        self._fail(None, "That line is not one JSON-RPC 2.0 message.", -32700)
+                    continue
+                if message.method == "notifications/cancelled":
+                    if call := self._calls.get(str((message.params or {}).get("requestId"))):
+                        call.cancel()  # Over HTTP, closing the request is what cancels it.
+                elif message.method == "initialize":
+                    await self._pass_on(message, line)  # All that follows needs its answer's headers.
+                else:
+                    task = tasks.create_task(self._pass_on(message, line))
+                    if message.method and message.id is not None:
+                        self._calls[key := str(message.id)] = task
+                        task.add_done_callback(lambda _, key=key: self._calls.pop(key, None))  # type: ignore[misc]
+
+    async def _pass_on(self, message: mcp.Message, line: bytes) -> None:
+        version, awaited = message.meta.get(mcp.VERSION_KEY), message.id if message.method else None
+        modern = (
+            {mcp.VERSION_HEADER: mcp.encoded(version)} | mcp.routing_headers(message)
+            if isinstance(version, str)
+            else None
+        )
+        headers = {"Content-Type": "application/json", "Accept": f"application/json, {sse.MEDIA_TYPE}"}
+        fault = "The gateway's answer ended early."
+        try:
+            async with self._http.stream(
+                "POST", self._url, content=line, headers=headers | (modern or self._session)
+            ) as response:
+                if response.headers.get("content-type", "").startswith(sse.MEDIA_TYPE):
+                    reader = sse.SseReader(_MAX_EVENT_BYTES)
+                    async for chunk in response.aiter_bytes():
+                        for event in reader.feed(chunk):
+                            if self._relay(event, awaited).method is None:
+                                return
+                elif content := await response.aread():
+                    fault = f"The gateway answered HTTP {response.status_code}, and not in MCP."
+                    answer = self._relay(content, awaited)
+                    if message.method == "initialize" and answer.result:
+                        named = {
+                            mcp.VERSION_HEADER: answer.result.get("protocolVersion"),
+                            mcp.SESSION_HEADER: response.headers.get(mcp.SESSION_HEADER),
+                        }
+                        self._session = {name: str(value) for name, value in named.items() if value}
+                    return
+        except LoginError as error:
+            fault = f"The gateway gave no token: {error}"
+        except httpx.HTTPError as error:
+            fault = f"The gateway at {self._url} cannot be reached: {str(error) or type(error).__name__}"
+        except (msgspec.DecodeError, UnicodeError):
+            pass
+        if awaited is not None:
+            self._fail(awaited, fault)
+
+    def _relay(self, content: bytes, awaited: str | int | None) -> mcp.Message:
+        """A refusal that came before the body was read has no id, and the program is waiting for one."""
+        message = msgspec.json.decode(content, type=mcp.Message)
+        if message.method is None:
+            message.id = awaited
+        if message.method or awaited is not None:
+            self._write(message)
+        return message
+
+    def _fail(self, request_id: str | int | None, text: str, code: int = GATEWAY_RPC_CODE) -> None:
+        self._write({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": text}})
+
+    def _write(self, message: object) -> None:
+        self._out.write(msgspec.json.encode(message) + b"\n")
+        self._out.flush()

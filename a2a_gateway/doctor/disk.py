@@ -1,0 +1,136 @@
+"""Whether the store can be written, and has the room that it needs."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+
+from rich.filesize import decimal
+
+from a2a_gateway.app import rebuilder_for
+from a2a_gateway.config.home import SETTINGS_FILE
+from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.doctor.context import NO_SETTINGS, DoctorContext
+from a2a_gateway.doctor.findings import DoctorFinding, ok, problem, skipped, warning
+from a2a_gateway.doctor.usage_text import describe_caller, describe_days_left, describe_usage
+from a2a_gateway.errors import StoreDamaged
+from a2a_gateway.store.disk import REFUSED, measure_space
+from a2a_gateway.store.errors import DATABASE_ERRORS, describe, is_damage
+from a2a_gateway.store.inspection import open_offline
+from a2a_gateway.store.journal.files import segments
+
+_NOTICE_DAYS = 14
+# A shorter measurement is mostly one checkpoint or snapshot, so it is shown and not warned of, unless time is short.
+_TRUSTED_SECONDS = 3600
+
+
+def store(patient: DoctorContext) -> Iterator[DoctorFinding]:
+    folder = patient.folder
+    failure = patient.status and patient.status["store"]["problem"]
+    if failure or patient.store_is_down:
+        fix = "free disk space, or mend the fault that the gateway's log names; if that does not do it, restart it"
+        yield problem("store", f"the gateway cannot use it: {failure or 'every call is refused'}", fix)
+    elif patient.status and (warnings := patient.status["store"].get("warnings")):
+        for each in warnings:
+            yield problem("store", each, "mend the cause, which the gateway's log names; it tries again by itself")
+    elif patient.status and patient.status["store"].get("key_index_ready") is False:
+        fix = "wait for it; if it does not finish, the gateway's log says why"
+        yield warning("store", "its key index is being built, so reads are slow", fix)
+    elif patient.status:
+        yield ok("store", f"the gateway writes to it, and is at frame {patient.status['store']['frames']}")
+    elif folder.root.exists() and not os.access(folder.root, os.R_OK | os.W_OK | os.X_OK):
+        fix = "run doctor as the gateway's user; if this is that user, chown data/ to it, or mount it for writing"
+        yield problem("store", "this user cannot write to data/", fix)
+    elif not segments(folder.journal):
+        fix = f"put back data/ or data/journal/; or {patient.once_stopped('go on from what is left')}"
+        found = "it has no journal, as a backup has none, so the gateway will not start"
+        yield problem("store", found, fix, patient.command("store", "restore"))
+    elif not folder.database.exists():
+        fix = "start the gateway, which rebuilds it from a snapshot and the journal"
+        yield warning("store", f"{patient.name_of(folder.database)} is missing", fix)
+    elif patient.is_running:
+        yield skipped("store", "the gateway could not be asked about it")
+    else:
+        yield _stopped_database(patient)
+
+
+def _stopped_database(patient: DoctorContext) -> DoctorFinding:
+    rebuilder, name = rebuilder_for(patient.home, patient.settings.store), patient.name_of(patient.folder.database)
+    try:
+        with closing(open_offline(rebuilder)) as database:
+            rebuilder.schema.refuse_newer(database.progress().format)
+    except StoreDamaged as error:
+        return problem("store", str(error), "install that version")
+    except DATABASE_ERRORS as error:
+        found = f"{name} does not open: {describe(error)}"
+        if is_damage(error):
+            return warning("store", found, "start the gateway, which rebuilds it from a snapshot and the journal")
+        return problem("store", found, "mend that, and run doctor again")
+    return ok("store", "data/ can be written, and has a journal and a database that opens; `store verify` reads them")
+
+
+def room(patient: DoctorContext) -> Iterator[DoctorFinding]:
+    folder = patient.folder
+    if not folder.root.exists():
+        yield skipped("free space", "data/ is missing")
+        return
+    space = measure_space(folder, patient.settings.store)
+    free, state, kept = space.free_bytes, space.state, space.reserve_bytes
+    if disk := patient.status and patient.status["store"].get("disk"):  # Its settings may be older than the file's.
+        free, state, kept = disk["free_bytes"], disk["state"], disk["reserve_bytes"]
+    reserve = patient.settings.audit.reserve_bytes
+    # A snapshot is a second copy of the tables. A rebuild makes a third, and replays the journal into it.
+    snapshot = folder.database.stat().st_size if folder.database.exists() else 0
+    rebuild = 2 * snapshot + sum(path.stat().st_size for path in segments(folder.journal))
+
+    def make_room(wanted: int) -> str:
+        return f"free {decimal(wanted - free)} or more on the disk of {folder.root}, or grow it"
+
+    subject, found = "free space", decimal(free)
+    if free <= snapshot:
+        yield problem(subject, f"{found}, and a snapshot may take {decimal(snapshot)}", make_room(rebuild))
+    elif free < rebuild:
+        yield warning(subject, f"{found}, and a rebuild may take {decimal(rebuild)}", make_room(rebuild))
+    else:
+        yield ok(subject, f"{found}; a snapshot may take {decimal(snapshot)}, and a rebuild {decimal(rebuild)}")
+
+    if patient.settings_error:
+        yield skipped("reserve", NO_SETTINGS)
+    elif state != "ok":
+        found = f"the disk is down to the admin's reserve ({decimal(kept)}), so {REFUSED[state]}"
+        yield problem("reserve", found, f"{make_room(kept)}; or purge large records")
+    elif free < reserve:
+        found = f"less than reserve_bytes ({decimal(reserve)}) is free, so anonymous requests get no audit record"
+        yield warning(
+            "reserve", found, f"{make_room(reserve)}; or lower reserve_bytes under [audit] in {SETTINGS_FILE}"
+        )
+    else:
+        yield ok("reserve", f"more than the admin's reserve ({decimal(kept)}) is free")
+
+
+def days_left(patient: DoctorContext) -> Iterator[DoctorFinding]:
+    if not (disk := patient.status and patient.status["store"].get("disk")):
+        yield skipped("days left", "only a running gateway measures the store's growth")
+        return
+    days, found = disk["days_left"], describe_days_left(disk)
+    notice_days = _NOTICE_DAYS if disk["measured_seconds"] >= _TRUSTED_SECONDS else 1
+    if days is not None and days < notice_days:
+        yield warning("days left", found, "grow the disk, or lower the write_rate of the caller that writes most")
+    elif disk["growth_bytes_a_day"] is None:
+        yield skipped("days left", found)
+    else:
+        yield ok("days left", found)
+
+
+def quotas(patient: DoctorContext) -> Iterator[DoctorFinding]:
+    if not (usage := patient.status and patient.status["store"].get("usage")):
+        yield skipped("quotas", "only a running gateway tells what each caller uses")
+        return
+    listing = patient.command("store", "usage")
+    for caller in usage["fullest"]:
+        fix = f"have it delete what it no longer needs, or raise `quota` in its entry of {TRUST_FILE}"
+        yield warning("quotas", describe_caller(caller), fix, listing)
+    if usage["exempt"]:
+        found = f"callers with no quota, as they were over storage_bytes before there were quotas: {usage['exempt']}"
+        yield warning("quotas", found, f"set `quota` in their entries of {TRUST_FILE}; 0 keeps it so", listing)
+    if not (usage["fullest"] or usage["exempt"]):
+        yield ok("quotas", describe_usage(usage))

@@ -1,0 +1,93 @@
+"""Who else can read what is private, or change who may do what. A private key is held to the gateway's own rule."""
+
+import grp
+import os
+import pwd
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from a2a_gateway.config.home import SETTINGS_FILE, TRUSTED_KEYS
+from a2a_gateway.config.keyring import exposure_of
+from a2a_gateway.doctor.context import DoctorContext
+from a2a_gateway.doctor.findings import DoctorFinding, ok, problem, shell, skipped, warning
+from a2a_gateway.doctor.keys import private_key_files
+
+_MAKE_PRIVATE = "leave it to its owner alone"
+
+
+def private_files(patient: DoctorContext) -> Iterator[DoctorFinding]:
+    root, tls = patient.home.root, patient.settings.tls
+    named = [
+        tls.key_file if tls else None,
+        *(each.key_file or each.cert_file for _, each in patient.upstream_entries()),
+    ]
+    tls_keys = [root / name for name in named if name]
+    keys = [*private_key_files(patient.home), *tls_keys]
+    secrets = [root / secret.file for _, secret in patient.secrets() if secret.file]
+    private = 0
+    for path, facts in _existing([*keys, *secrets]):
+        name, found = patient.name_of(path), f"other users have access to it (mode {_mode(facts)})"
+        if not (chmod := exposure_of(path, is_for_tls=path in tls_keys)):
+            private += 1
+        elif path in keys:
+            yield problem(name, f"{found}, so the gateway refuses this private key", _MAKE_PRIVATE, chmod)
+        else:
+            yield warning(name, f"{found}, and it holds a secret", _MAKE_PRIVATE, chmod)
+    if private:
+        yield ok("private keys and secrets", f"files that are closed to others: {private}")
+
+
+def data(patient: DoctorContext) -> Iterator[DoctorFinding]:
+    path = patient.folder.root
+    if not path.exists():
+        yield skipped("data/", "it is missing")
+        return
+    facts, chmod = path.stat(), shell("chmod", "700", path)
+    others = facts.st_mode & (stat.S_IRWXO | (0 if _has_own_group(facts) else stat.S_IRWXG))
+    if others & (stat.S_IWGRP | stat.S_IWOTH):
+        yield problem("data/", f"other users can replace the store (mode {_mode(facts)})", _MAKE_PRIVATE, chmod)
+    elif others:
+        yield warning("data/", f"other users can reach the store's files (mode {_mode(facts)})", _MAKE_PRIVATE, chmod)
+    else:
+        yield ok("data/", "only its owner can reach it")
+
+
+def declared_state(patient: DoctorContext) -> Iterator[DoctorFinding]:
+    root, fix = patient.home.root, "take that right away, and look for changes that are not yours"
+    paths = [root, root / SETTINGS_FILE, root / "keys"]
+    for folder in (root / "policy", root / TRUSTED_KEYS):
+        paths += [folder, *sorted(folder.glob("[!.]*")), *sorted(folder.glob("[!.]*/[!.]*"))]
+    guarded = 0
+    for path, facts in _existing(paths):
+        name, chmod = patient.name_of(path), shell("chmod", "go-w", path)
+        if facts.st_mode & stat.S_IWOTH:
+            yield problem(name, f"every user can change it (mode {_mode(facts)})", fix, chmod)
+        elif facts.st_mode & stat.S_IWGRP and not _has_own_group(facts):
+            yield warning(name, f"all in its group, {facts.st_gid}, can change it (mode {_mode(facts)})", fix, chmod)
+        else:
+            guarded += 1
+    if guarded:
+        yield ok("settings and policy", f"files and folders that only their owner can change: {guarded}")
+
+
+def _existing(paths: Iterable[Path]) -> Iterator[tuple[Path, os.stat_result]]:
+    """One that cannot be found is reported by the check that reads it."""
+    for path in dict.fromkeys(paths):
+        with suppress(OSError, ValueError):
+            yield path, path.stat()
+
+
+def _has_own_group(facts: os.stat_result) -> bool:
+    """Systems that give each user a group of their own set umask 002, which then lets nobody else in."""
+    try:
+        owner, group = pwd.getpwuid(facts.st_uid).pw_name, grp.getgrgid(facts.st_gid)
+    except KeyError:
+        return False
+    members = {*group.gr_mem, *(user.pw_name for user in pwd.getpwall() if user.pw_gid == facts.st_gid)}
+    return group.gr_name == owner and members <= {owner}
+
+
+def _mode(facts: os.stat_result) -> str:
+    return f"{stat.S_IMODE(facts.st_mode):03o}"

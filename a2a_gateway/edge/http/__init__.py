@@ -1,0 +1,1 @@
+"""The HTTP bindings, which turn a wire request into a call."""

@@ -1,0 +1,74 @@
+"""Reading a request's body within a size, a time and the memory that is left."""
+
+import asyncio
+import zlib
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import partial
+
+from starlette.requests import Request
+
+from a2a_gateway.edge.http.connection import BODY_COMPLETE, CALLER
+from a2a_gateway.errors import Reason, Refusal, over_limit
+from a2a_gateway.net.budget import REQUESTS, SMALL_BYTES, ByteReservation
+
+
+async def read_body(request: Request, limit_name: str, max_bytes: int, max_seconds: float) -> bytes:
+    too_large = partial(over_limit, "The request", limit_name, max_bytes)
+    encoding = _checked_encoding(request, max_bytes, too_large)
+    body, claim, more_to_come = bytearray(), None, True
+    try:
+        # Most bodies come with their head, and a timer would cost more than reading them.
+        async with nullcontext() if BODY_COMPLETE in request.scope["state"] else asyncio.timeout(max_seconds):
+            while more_to_come:
+                message = await request.receive()
+                if message["type"] == "http.disconnect":
+                    raise Refusal(Reason.REQUEST_TIMEOUT, "The body is incomplete.", cause="the caller left")
+                body += message.get("body", b"")
+                if len(body) > max_bytes:
+                    raise too_large()
+                if len(body) > SMALL_BYTES:
+                    claim = claim or _claim_for(request)
+                    claim.resize(len(body))
+                more_to_come = message.get("more_body", False)
+        if encoding == "gzip":
+            body[:] = _gunzip(body, max_bytes, too_large)
+            if len(body) > SMALL_BYTES:
+                (claim or _claim_for(request)).resize(len(body))
+        return bytes(body)
+    except TimeoutError:
+        text = f"The body took longer than the limit request_seconds ({max_seconds:g})."
+        raise Refusal(Reason.REQUEST_TIMEOUT, text, cause="over request_seconds") from None
+    finally:
+        body.clear()  # A refusal's traceback would keep it.
+
+
+def _checked_encoding(request: Request, max_bytes: int, too_large: Callable[[], Refusal]) -> str:
+    encodings, length = [], 0
+    for name, value in request.scope["headers"]:
+        if name == b"content-length":
+            length = int(value.lstrip(b"0")[:20] or 0)
+        elif name == b"content-encoding":
+            encodings.append(value.decode("latin-1"))
+    encoding = ",".join(encodings).strip().lower()
+    if encoding not in ("", "identity", "gzip"):
+        raise Refusal(Reason.UNSUPPORTED_ENCODING, "The only Content-Encoding supported is gzip.")
+    if length > max_bytes:
+        raise too_large()
+    return encoding
+
+
+def _claim_for(request: Request) -> ByteReservation:
+    return REQUESTS.claim_for_this_task(request.scope["state"].get(CALLER, ""))
+
+
+def _gunzip(compressed: bytearray, max_bytes: int, too_large: Callable[[], Refusal]) -> bytes:
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+    with suppress(zlib.error):
+        body = inflater.decompress(compressed, max_bytes + 1)
+        if len(body) > max_bytes:
+            del body
+            raise too_large()
+        if inflater.eof and not inflater.unused_data:
+            return body
+    raise Refusal(Reason.PARSE_ERROR, "The body is not one whole gzip stream.")

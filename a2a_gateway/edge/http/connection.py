@@ -1,0 +1,289 @@
+"""uvicorn's HTTP protocol with the bounds that it lacks, on what a connection may send, queue and leave unread."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
+from http import HTTPStatus
+
+import httptools
+import msgspec
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn import Server
+from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT, FlowControl
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from a2a_gateway.config.limits import KIB, Limits
+from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter
+from a2a_gateway.errors import Refusal, over_limit
+from a2a_gateway.jose.certificates import ClientCertificate, certificate_from_der
+from a2a_gateway.jose.keys import KeyFormatError
+from a2a_gateway.net.budget import REPLIES
+from a2a_gateway.net.time_slice import PIECE_BYTES, TimeSlice
+from a2a_gateway.protocol.error_details import rpc_status
+
+CLIENT_CERTIFICATE = "a2a_gateway.client_certificate"
+"""The key in a request's scope. uvicorn does not pass the certificate on."""
+BODY_COMPLETE = "a2a_gateway.has_arrived"
+"""In the `state` of a request's scope, once all of its body is here."""
+CALLER = "a2a_gateway.caller"
+"""Put there too, once the gate knows whose request it is."""
+DISCONNECTED = "a2a_gateway.has_left"
+"""Put there once the connection is lost before the answer has been sent."""
+ON_DISCONNECT = "a2a_gateway.on_leaving"
+"""What is there is called at that moment."""
+_BODY_PIECES_AT_ONCE = 256  # More than one read has, unless its body comes in tiny chunks.
+_WRITE_BYTES = 64 * KIB
+
+
+class _StopParsing(Exception):
+    """Stops the parser."""
+
+
+class _ParsingFlowControl(FlowControl):
+    """uvicorn's flow control, which here reads no more while what it has read is still being parsed."""
+
+    parsing: asyncio.Task[None] | None = None
+
+    def resume_reading(self) -> None:
+        if self.read_paused and not self.parsing:
+            super().resume_reading()
+
+
+class BoundedHttpProtocol(HttpToolsProtocol):
+    flow: _ParsingFlowControl
+    _app: ASGIApp
+    _certificate: ClientCertificate | None = None
+    _in_head = True
+    _framing_bytes = 0
+    """Received since the parser last got to a body: a head, a chunk's size line or trailers."""
+    _body_pieces = 0
+    _sliced_bytes = 0
+    """The size of a large answer or event that is going out. All of it is held until its end."""
+    _rest_of_event = b""
+    _ignores_input = False
+    _plain_head: bytes | None = None
+    _head_deadline: asyncio.TimerHandle | None = None
+    _write_deadline: asyncio.TimerHandle | None = None
+
+    def __init__(self, server: Server, connection: socket.socket, limits: Limits, occupancy: ConnectionLimiter) -> None:
+        super().__init__(server.config, server.server_state, {})
+        self._socket, self.limits, self._limiter = connection, limits, occupancy
+        self._app, self.app = self.app, self._serve
+
+    @property
+    def caller(self) -> str:
+        cycle = self.cycle
+        is_busy = cycle is not None and (not cycle.response_complete or self.flow.write_paused)
+        return cycle.scope["state"].get(CALLER, "") if is_busy else ""
+
+    @property
+    def waits_for_its_caller(self) -> bool:
+        return self.flow.write_paused or BODY_COMPLETE not in self.cycle.scope["state"]
+
+    def cut_off(self) -> None:
+        with suppress(OSError):  # There is no transport during a TLS handshake.
+            self._socket.shutdown(socket.SHUT_RDWR)
+        if self.transport:
+            self.transport.abort()
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.flow = _ParsingFlowControl(transport)
+        transport.set_write_buffer_limits(_WRITE_BYTES)
+        if (tls := transport.get_extra_info("ssl_object")) and (der := tls.getpeercert(binary_form=True)):
+            with suppress(KeyFormatError):
+                self._certificate = certificate_from_der(der)
+        self._expect_head()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        for deadline in (self._head_deadline, self._write_deadline):
+            if deadline:
+                deadline.cancel()
+        self._limiter.leave(self)
+        self.app = self._app  # Or the cycle would keep this until a collection.
+        super().connection_lost(exc)
+        if (cycle := self.cycle) and not cycle.response_complete:
+            state = cycle.scope["state"]
+            state[DISCONNECTED] = True
+            if callback := state.pop(ON_DISCONNECT, None):
+                callback()
+
+    def data_received(self, data: bytes) -> None:
+        if rest := self._parse(data):
+            self.flow.pause_reading()
+            self.flow.parsing = self.loop.create_task(self._parse_in_turns(rest))
+
+    async def _parse_in_turns(self, rest: bytes) -> None:
+        time_slice = TimeSlice(("requests", self.caller))
+        while rest:
+            await time_slice.pause_if_spent()
+            rest = self._parse(rest)
+        self.flow.parsing = None
+        waits_for_reader = self.cycle.more_body and len(self.cycle.body) > HIGH_WATER_LIMIT
+        if not (waits_for_reader or self.transport.is_closing()):
+            self.flow.resume_reading()
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what it has left for later, so that a body in tiny chunks does not hold up other callers."""
+        if self.transport.is_closing():
+            return b""
+        self._unset_keepalive_if_required()
+        offset = self._body_pieces = 0
+        while offset < len(data) and not (self._ignores_input or self.transport.is_closing()):
+            if self._body_pieces > _BODY_PIECES_AT_ONCE:
+                return data[offset:]
+            # In pieces also so that a head's end is seen before a large body counts against it.
+            piece = data[offset : offset + PIECE_BYTES]
+            self._framing_bytes += len(piece)
+            offset += self._feed(piece)
+            if self._framing_bytes > self.limits.header_bytes and not self._ignores_input:
+                self._refuse_head("header_bytes", self.limits.header_bytes)
+        if self.cycle is None or self.cycle.response_complete:
+            self._expect_head()
+        return b""
+
+    def _feed(self, piece: bytes) -> int:
+        """Returns how much of it the parser took."""
+        try:
+            self.parser.feed_data(piece)
+        except httptools.HttpParserUpgrade as upgrade:
+            # The parser skips the body of a request that offers an upgrade, as curl and Java do for HTTP/2,
+            # and would read that body as the next request. So the head is parsed again without the offer.
+            head, self._plain_head = self._plain_head, None
+            if head is None:
+                self.send_400_response("CONNECT is not supported.")
+            else:
+                self.parser = httptools.HttpRequestParser(self)
+                self._feed(head)
+            return int(upgrade.args[0])
+        except httptools.HttpParserError:
+            if not self._ignores_input:
+                self.send_400_response("Invalid HTTP request received.")
+        return len(piece)
+
+    def on_message_begin(self) -> None:
+        # uvicorn would queue pipelined requests without end. HTTP lets us answer one and close instead.
+        if self.cycle is not None and not self.cycle.response_complete:
+            self._ignores_input, self.cycle.keep_alive = True, False
+            raise _StopParsing
+        super().on_message_begin()
+        self.scope[CLIENT_CERTIFICATE] = self._certificate  # type: ignore[literal-required]
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._in_head:  # Otherwise a trailer, which uvicorn would add to the headers.
+            if len(self.headers) >= self.limits.header_fields:
+                self._refuse_head("header_fields", self.limits.header_fields)
+                raise _StopParsing
+            super().on_header(name, value)
+
+    def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade():
+            kept = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+            version = self.parser.get_http_version().encode()
+            if len(kept) < len(self.headers):
+                self._plain_head = b"%s %s HTTP/%s\r\n%s\r\n" % (
+                    self.parser.get_method(),
+                    self.url,
+                    version,
+                    b"".join(kept),
+                )
+            return
+        self._in_head, self._framing_bytes = False, 0
+        if self._head_deadline:
+            self._head_deadline.cancel()
+            self._head_deadline = None
+        self._limiter.note_use(self)
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._framing_bytes, self._body_pieces = 0, self._body_pieces + 1
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self._in_head:
+            self._in_head = self.scope["state"][BODY_COMPLETE] = True
+            super().on_message_complete()
+            self.flow.resume_reading()  # A large body has paused it, and the caller's leaving would go unseen.
+
+    def on_response_complete(self) -> None:
+        self.cycle.body.clear()  # What was refused unread would stay until the next request.
+        self._limiter.note_use(self)
+        super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._note_unread()
+        self._expect_reading(None)
+
+    def resume_writing(self) -> None:
+        if self._write_deadline:
+            self._write_deadline.cancel()
+        self._limiter.note_unread(self, 0)
+        super().resume_writing()
+
+    def _serve(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return self._app(scope, receive, partial(self._send, send))
+
+    def _send(self, send: Send, message: Message) -> Awaitable[None]:
+        if self._rest_of_event:
+            message, self._rest_of_event = {**message, "body": self._rest_of_event + message["body"]}, b""
+        if len(message.get("body", b"")) <= _WRITE_BYTES:
+            return send(message)
+        return self._send_in_slices(send, message) if message.get("more_body") else self._send_last(send, message)
+
+    async def _send_last(self, send: Send, message: Message) -> None:
+        """The gate is done with the call, so its deadline and its upstream's share no longer cover this."""
+        REPLIES.release_for_this_task()
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.limits.stream_seconds):
+                    await self._send_in_slices(send, message)
+        finally:
+            if self._rest_of_event:
+                self._rest_of_event, self.cycle.disconnected = b"", True
+                self.transport.abort()
+
+    async def _send_in_slices(self, send: Send, message: Message) -> None:
+        """Under TLS one large write is taken whole, and nothing would then show that it is not being read."""
+        body, goes_on, start = message["body"], message.get("more_body", False), 0
+        self._sliced_bytes = len(body)
+        if self.flow.write_paused:  # By what went before, so no new pause will count this.
+            self._note_unread()
+        try:
+            while start < len(body):
+                end = start + _WRITE_BYTES
+                await send({**message, "body": body[start:end], "more_body": goes_on or end < len(body)})
+                start = end
+        finally:  # If the call was cut short, its refusal must not follow half of an event.
+            self._sliced_bytes, self._rest_of_event = 0, body[start:]
+
+    def _note_unread(self) -> None:
+        self._limiter.note_unread(self, max(self.transport.get_write_buffer_size(), self._sliced_bytes))
+
+    def _expect_head(self) -> None:
+        if self._head_deadline is None:
+            self._head_deadline = self.loop.call_later(self.limits.request_seconds, self.transport.close)
+
+    def _expect_reading(self, unread_before: int | None) -> None:
+        """A caller that reads nothing for a while is cut off: closing would keep its reply in memory."""
+        unread = self.transport.get_write_buffer_size()
+        if unread == unread_before:
+            self._limiter.warn("a caller that read nothing for request_seconds was cut off")
+            self.transport.abort()
+        else:
+            self._write_deadline = self.loop.call_later(self.limits.request_seconds, self._expect_reading, unread)
+
+    def _refuse_head(self, limit_name: str, limit: int) -> None:
+        self._ignores_input = True
+        self.transport.write(raw_refusal_response(over_limit("The request's head", limit_name, limit)))
+        self.transport.close()
+
+
+def raw_refusal_response(refusal: Refusal) -> bytes:
+    """A whole response. There is no request yet, so there is no decision either."""
+    status, body = HTTPStatus(refusal.reason.http_status), msgspec.json.encode({"error": rpc_status(refusal, None)})
+    retry = f"retry-after: {refusal.retry_after}\r\n" if refusal.retry_after else ""
+    head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\nconnection: close\r\n{retry}"
+    return f"{head}content-length: {len(body)}\r\n\r\n".encode() + body

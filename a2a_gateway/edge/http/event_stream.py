@@ -1,0 +1,42 @@
+"""The sending side of a stream of server-sent events."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from starlette.types import Send
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.protocol import sse
+
+
+class SseResponse:
+    """Its headers wait for the first event or keep-alive, so an early refusal still gets its own HTTP status."""
+
+    def __init__(self, send: Send, headers: Callable[[], Mapping[str, str]], limits: Limits) -> None:
+        self.has_begun = False
+        self._send, self._limits = send, limits
+        self._headers = headers
+        self._writing = asyncio.Lock()
+        self._keeping_alive = asyncio.create_task(self._keep_alive())
+
+    async def write(self, content: bytes, *, more: bool = True) -> None:
+        """It waits while the caller is not reading, which in turn stops the reading of the agent."""
+        async with self._writing:
+            if not self.has_begun:
+                self.has_begun = True
+                named = {**self._headers(), "Content-Type": sse.MEDIA_TYPE, "X-Accel-Buffering": "no"}
+                headers = [(name.lower().encode(), value.encode()) for name, value in named.items()]
+                await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+            await self._send({"type": "http.response.body", "body": content, "more_body": more})
+
+    async def end(self, content: bytes) -> None:
+        await self.write(content, more=False)
+        self.close()
+
+    def close(self) -> None:
+        self._keeping_alive.cancel()
+
+    async def _keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(self._limits.keep_alive_seconds)
+            await self.write(sse.KEEP_ALIVE)

@@ -1,0 +1,88 @@
+"""Accepting connections. The event loop's own server would count none until its TLS handshake was over."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+
+from a2a_gateway.edge.http.connection import BoundedHttpProtocol, raw_refusal_response
+from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.net.descriptors import socket_ceiling
+
+_ACCEPTS_PER_TURN = 16  # An evicted connection frees its descriptor only in a later turn of the loop.
+_PAUSE_SECONDS = 0.1
+
+
+class SocketListener:
+    def __init__(
+        self,
+        listening: socket.socket,
+        tls: ssl.SSLContext | None,
+        occupancy: ConnectionLimiter,
+        new_protocol: Callable[[socket.socket], BoundedHttpProtocol],
+    ) -> None:
+        self._listening, self._tls, self._limiter, self._new_protocol = listening, tls, occupancy, new_protocol
+        self._loop, self._ceiling = asyncio.get_running_loop(), socket_ceiling()
+        self._connecting: dict[BoundedHttpProtocol, asyncio.Task[None]] = {}
+        self._pause: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        self._listening.setblocking(False)
+        self._loop.add_reader(self._listening.fileno(), self._accept)
+
+    def close(self) -> None:
+        if self._pause:
+            self._pause.cancel()
+        self._loop.remove_reader(self._listening.fileno())
+        self._listening.close()
+        for protocol in self._connecting:
+            protocol.cut_off()
+
+    def _accept(self) -> None:
+        for _ in range(_ACCEPTS_PER_TURN):
+            try:
+                connection, _address = self._listening.accept()
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                continue
+            except OSError as error:  # The socket stays readable, so trying again at once would spin.
+                self._limiter.warn(f"connections cannot be accepted: {error.strerror}")
+                self._loop.remove_reader(self._listening.fileno())
+                self._pause = self._loop.call_later(_PAUSE_SECONDS, self.start)
+                return
+            self._admit(connection)
+
+    def _admit(self, connection: socket.socket) -> None:
+        connection.setblocking(False)
+        if self._limiter.is_full or connection.fileno() >= self._ceiling:
+            limit = f"the limit open_connections ({self._limiter.max_connections})"
+            self._limiter.warn(f"at {limit}, or out of descriptors for sockets: idle connections make way for new ones")
+            if not self._limiter.make_room():
+                self._turn_away(connection, limit)
+                return
+        protocol = self._new_protocol(connection)
+        self._limiter.enter(protocol)
+        self._connecting[protocol] = self._loop.create_task(self._connect(connection, protocol))
+
+    async def _connect(self, connection: socket.socket, protocol: BoundedHttpProtocol) -> None:
+        seconds = protocol.limits.request_seconds if self._tls else None
+        try:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            await self._loop.connect_accepted_socket(
+                lambda: protocol, connection, ssl=self._tls, ssl_handshake_timeout=seconds
+            )
+        except OSError:
+            self._limiter.leave(protocol)
+            connection.close()
+        finally:
+            del self._connecting[protocol]
+
+    def _turn_away(self, connection: socket.socket, limit: str) -> None:
+        message = f"The gateway is at {limit}."
+        refusal = Refusal(Reason.OVERLOADED, message, metadata={"limit": "open_connections"}, retry_after=1)
+        with connection, suppress(OSError):
+            if not self._tls:
+                connection.send(raw_refusal_response(refusal))

@@ -1,0 +1,50 @@
+"""Who is at the other end, as the connection shows it or as a declared proxy says."""
+
+import ipaddress
+import time
+from contextlib import suppress
+
+from starlette.requests import Request
+
+from a2a_gateway.config.addresses import address_from
+from a2a_gateway.config.settings import Settings
+from a2a_gateway.edge.http.connection import CLIENT_CERTIFICATE
+from a2a_gateway.gate.authentication import ProofOfPossession
+from a2a_gateway.jose.certificates import ClientCertificate, certificate_from_text
+from a2a_gateway.jose.keys import KeyFormatError
+
+
+class PeerResolver:
+    def __init__(self, settings: Settings) -> None:
+        self._server, self._public_url = settings.server, settings.public_url
+        self._proxies = [ipaddress.ip_network(network) for network in settings.server.proxy_addresses]
+
+    def address(self, request: Request) -> str:
+        """For the record, and for counting failed logins. It earns nothing."""
+        if (header := self._server.address_header) and self._is_proxy(request):
+            # The proxy appends. What stands before that is the caller's own writing.
+            with suppress(ValueError):
+                return str(address_from(",".join(request.headers.getlist(header)).rpartition(",")[2].strip()))
+        return str((request.scope.get("client") or ["unknown"])[0])
+
+    def evidence(self, request: Request) -> ProofOfPossession:
+        certificate = self._certificate(request)
+        thumbprint = certificate.thumbprint if certificate and certificate.is_current(time.time()) else None
+        url = self._public_url + request.scope["raw_path"].decode("latin-1")
+        return ProofOfPossession(request.method, url, request.headers.getlist("dpop"), thumbprint)
+
+    def _certificate(self, request: Request) -> ClientCertificate | None:
+        if not self._is_proxy(request):
+            direct: ClientCertificate | None = request.scope.get(CLIENT_CERTIFICATE)
+            return direct
+        # Never the proxy's own, which all of its callers would share.
+        values = request.headers.getlist(self._server.client_cert_header or "")
+        with suppress(KeyFormatError):
+            return certificate_from_text(values[0]) if len(values) == 1 else None
+        return None
+
+    def _is_proxy(self, request: Request) -> bool:
+        if not (self._proxies and request.client):
+            return False
+        address = address_from(request.client.host)
+        return any(address in network for network in self._proxies)

@@ -1,0 +1,91 @@
+"""What content goes through on its way in or out: the guard, a label, and for its receiver perhaps a taint."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from a2a_gateway._lib.offload import parse_off_loop
+from a2a_gateway.config.guard import Checks
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.guard import markers
+from a2a_gateway.guard.findings import Blocked, Finding
+from a2a_gateway.guard.inspection import ContentInspection
+from a2a_gateway.guard.origin import OriginLabel, TrustLevel
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.upstream.errors import invalid_reply
+
+T = TypeVar("T")
+
+_OWN_STEP = re.compile(r"[0-9]{0,6}|parts|data|metadata|artifacts?|history|status|message|content|structuredContent")
+
+
+async def run_guard(content: object, what: str, work: Callable[[], T], table: str | None = None) -> T:
+    """Run the guard's `work` on `content`, off the event loop if that is large. Raises Refusal.
+
+    `table` is where in trust.toml an admin can allow what a request is refused for.
+    """
+    try:
+        return await parse_off_loop(msgspec.json.encode(content), lambda _: work())
+    except Blocked as blocked:
+        raise blocked_refusal(blocked, what, table) from None
+
+
+def blocked_refusal(blocked: Blocked, what: str, table: str | None = None) -> Refusal:
+    finding = blocked.finding
+    if finding.check == "role":
+        return invalid_reply("it speaks in the user's role")
+    if what == "reply":  # The error has no label and does not taint, so none of its words may be the source's.
+        where = "/".join(step if _OWN_STEP.fullmatch(step) else "*" for step in finding.where.split("/"))
+        blocked = Blocked(finding := msgspec.structs.replace(finding, where=where))
+    metadata = {"check": finding.check, "kind": finding.kind, "where": finding.where}
+    message = f"The {what} was blocked: {blocked}.{_remedy(finding, table)}"
+    return Refusal(Reason.CONTENT_BLOCKED, message, cause=f"{what}: {finding}", metadata=metadata)
+
+
+def _remedy(finding: Finding, table: str | None) -> str:
+    if finding.kind == markers.RETURNED:
+        return (
+            " The gateway put that marker in place of something that it kept from you, and this would write it over"
+            " the real value. Send only the lines that you are changing, or have an admin let that source's text pass."
+        )
+    if table is None:
+        return ""
+    if finding.kind == "too_many_findings":
+        return " Send it in smaller pieces."
+    narrower = {"foreign_host": "its host in hosts", "other_scheme": "its scheme in schemes"}.get(finding.kind)
+    if finding.check == "secrets":
+        narrower = f'allowed_secrets = ["{finding.kind}"]'
+    settings = f'{finding.check} = "flag"' if narrower is None else f'{narrower}, or else {finding.check} = "flag",'
+    return f" Nothing was sent on. An admin can allow it with {settings} under [{table}] in policy/trust.toml."
+
+
+def too_many_turns(checks: Checks) -> Finding:
+    """Raises Refusal, unless it is only to be flagged."""
+    finding = Finding("turns", "over_input_turns", "", "flagged" if checks.turns == "flag" else "blocked")
+    if finding.action == "blocked":
+        raise blocked_refusal(Blocked(finding), "conversation")
+    return finding
+
+
+def origin_of_caller(principal: Principal, findings: Sequence[Finding], decision_id: str) -> OriginLabel:
+    """Whatever a tainted caller writes may be what it was told to."""
+    is_tainted = bool(principal.request_context.tainted_by)
+    trust: TrustLevel = "untrusted" if is_tainted else "verified" if principal.card_signer else "authenticated"
+    return OriginLabel(str(principal.entity), principal.card_signer, trust, tuple(findings), decision_id)
+
+
+def note_findings(details: dict[str, Any], findings: Sequence[Finding]) -> None:
+    """For the audit log, and so without their places, which are made of a sender's keys."""
+    if findings:
+        details["findings"] = sorted({*details.get("findings", ()), *map(str, findings)})
+
+
+def inspect_refusal(refusal: Refusal, inspection: ContentInspection) -> Refusal:
+    """One that quotes an agent or a tool server."""
+    try:
+        refusal.message, refusal.violations = inspection.value([refusal.message, refusal.violations], "/error")
+    except Blocked as blocked:
+        return blocked_refusal(blocked, "reply")
+    return refusal

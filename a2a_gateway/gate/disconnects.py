@@ -1,0 +1,83 @@
+"""What becomes of a call whose caller hangs up."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from a2a_gateway.gate.call import Call, Exchange, StoringCall, UpstreamCall
+from a2a_gateway.gate.call_limits import ConcurrencySlot
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.net.budget import REQUESTS
+from a2a_gateway.state.abandoned_calls import AbandonedCall, AbandonedCalls
+
+
+class DisconnectWatcher:
+    """The watch on one call's caller, and the holder of the call's slots.
+
+    When the caller leaves, a read, a stream or a tool's call is cancelled. What changes something at an agent gives up
+    its slots and goes on in the caller's pool. What changes the store goes on as it is.
+    """
+
+    def __init__(self, exchange: Exchange, pools: AbandonedCalls) -> None:
+        self._exchange, self._pools, self._task = exchange, pools, asyncio.current_task()
+        self._slots: list[ConcurrencySlot] = []
+        self._freeing: asyncio.Task[None] | None = None
+        self._is_pooled = False
+        self.cause: str | None = None
+        """Why it cancelled the call, if it did."""
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, *_: object) -> None:
+        self._exchange.on_disconnect(None)
+        await self._free_slots()
+
+    async def hold(self, slot: ConcurrencySlot | None) -> None:
+        """Take the slot until the call ends or moves to a pool. Raises Refusal."""
+        if slot and not self._is_pooled:
+            await slot.take()
+            self._slots.append(slot)
+
+    def watch(self, call: Call, principal: Principal) -> None:
+        if isinstance(call, UpstreamCall) and call.changes_agent:
+            self._exchange.on_disconnect(partial(self._move_to_pool, principal.uid, call.changes_agent, call.is_a_send))
+        elif isinstance(call, UpstreamCall) or call.is_read_only:
+            self.cancel_on_disconnect()
+
+    @contextmanager
+    def while_waiting(self, call: Call, principal: Principal) -> Iterator[None]:
+        """For a wait before the decision. Nothing has been done yet, so even a write can be cancelled."""
+        if not (isinstance(call, StoringCall) and call.is_never_repeated):
+            self.cancel_on_disconnect()
+        yield
+        self._exchange.on_disconnect(None)
+        self.watch(call, principal)
+
+    def cancel_on_disconnect(self) -> None:
+        self._exchange.on_disconnect(self._cancel)
+
+    def require_room(self, call: Call, principal: Principal) -> None:
+        """A send that could not wait for its task's id is not made. Raises Refusal."""
+        if isinstance(call, UpstreamCall) and call.changes_agent and call.is_a_send:
+            self._pools.require_room(principal.uid, call.changes_agent)
+
+    def _move_to_pool(self, caller_uid: str, agent_name: str, is_a_send: bool) -> None:
+        if self._is_pooled or self._task is None:
+            return
+        if not is_a_send and self._pools.is_full(caller_uid, agent_name):
+            self._cancel()
+            return
+        self._is_pooled, drop = True, partial(self._cancel, "no room among abandoned calls")
+        self._freeing = asyncio.create_task(self._free_slots())
+        self._pools.add(AbandonedCall(caller_uid, agent_name, REQUESTS.held_by(self._task), drop), self._task)
+
+    async def _free_slots(self) -> None:
+        while self._slots:
+            await self._slots.pop().free()
+
+    def _cancel(self, cause: str = "the caller left") -> None:
+        if self._task and not self.cause:
+            self.cause = cause
+            self._task.cancel()

@@ -1,0 +1,1 @@
+"""Reading a git checkout safely, for `work capture`."""

@@ -1,0 +1,114 @@
+"""A checkout as the input of work.capture. It reads no clock, so the same checkout gives the same input."""
+
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.git_capture import parts
+from a2a_gateway.git_capture.git import GitReader
+from a2a_gateway.git_capture.parts import (
+    TOO_LARGE,
+    CapturePart,
+    OmittedCapturePart,
+    digest_of,
+    finding_in,
+    in_words,
+    name_of,
+)
+from a2a_gateway.skills.work.claims import CodeRange, GitCaptureInput
+
+# The skill's own bounds.
+_MOST_CHANGED, _MOST_RANGES, _MOST_NOT_CAPTURED = 1000, 100, 100
+_SUBJECT_CHARACTERS = 200
+
+
+def capture_of(item: str, folder: Path, named: Sequence[str], most_bytes: int) -> GitCaptureInput:
+    """When not all fits, the named ranges come first, then tracked files, then new ones."""
+    if len(named) > _MOST_RANGES:
+        raise GatewayError(f"a capture takes at most {_MOST_RANGES} ranges, and {len(named)} are named")
+    git = GitReader(folder)
+    status = git.status()
+    state, left_out = _state_of(item, git, status)
+    candidates = itertools.chain(
+        [parts.range_part(git.root, folder, each) for each in dict.fromkeys(named)],
+        parts.tracked_parts(git.diff()),
+        parts.untracked_parts(git.root, [paths[0] for code, paths in status if code == "??"], most_bytes),
+    )
+    taken = _those_that_fit(candidates, most_bytes - _size(state.content()), left_out)
+    # The list of what is left out takes room too.
+    while (excess := _size((capture := _filled(state, taken, left_out)).content()) - most_bytes) > 0:
+        if not taken:
+            raise GatewayError(f"the list of changes alone is over {most_bytes} bytes; commit or ignore some files")
+        while taken and excess > 0:
+            left_out.append(_too_large(part := taken.pop()))
+            excess -= _size(part.content)
+    return capture
+
+
+def _state_of(
+    item: str, git: GitReader, status: list[tuple[str, list[bytes]]]
+) -> tuple[GitCaptureInput, list[OmittedCapturePart]]:
+    commits, left_out = [], []
+    for commit, subject in git.commits():
+        if finding := finding_in(subject):
+            left_out.append(OmittedCapturePart(f"the subject of commit {commit}", in_words(finding)))
+        shown = subject[:_SUBJECT_CHARACTERS] + "…" * (len(subject) > _SUBJECT_CHARACTERS)
+        commits.append(commit if finding else f"{commit} {shown}")
+    changed = [f"{code} {' -> '.join(map(name_of, paths))}" for code, paths in status[:_MOST_CHANGED]]
+    if more := len(status[_MOST_CHANGED:]):
+        left_out.append(OmittedCapturePart("the list of changed files", f"it has {more} more than {_MOST_CHANGED}"))
+    branch = name_of(git.branch()) or None
+    return GitCaptureInput(item=item, head=git.head, branch=branch, commits=commits, changed=changed), left_out
+
+
+def _those_that_fit(
+    candidates: Iterable[CapturePart | OmittedCapturePart], room_bytes: int, left_out: list[OmittedCapturePart]
+) -> list[CapturePart]:
+    """The others are added to `left_out`."""
+    taken = []
+    for part in candidates:
+        if isinstance(part, OmittedCapturePart):
+            left_out.append(part)
+        elif (size := _size(part.content)) > room_bytes:
+            left_out.append(_too_large(part))
+        elif isinstance(part.content, str) and (problem := _problem_in_diff(part.content)):
+            left_out.append(
+                OmittedCapturePart(part.name, problem)
+            )  # No digest: a weak password could be guessed from one.
+        else:
+            taken.append(part)
+            room_bytes -= size
+    return taken
+
+
+def _problem_in_diff(diff: str) -> str | None:
+    """The signs in a diff's margin can break up a key of several lines, so it is also read without them."""
+    finding = finding_in(diff) or finding_in(re.sub(r"(?m)^[-+ ]", "", diff))
+    return in_words(finding) if finding else None
+
+
+def _filled(state: GitCaptureInput, taken: list[CapturePart], left_out: list[OmittedCapturePart]) -> GitCaptureInput:
+    listed = list(dict.fromkeys(map(str, left_out)))
+    if len(listed) > _MOST_NOT_CAPTURED:
+        listed, rest = listed[: _MOST_NOT_CAPTURED - 1], listed[_MOST_NOT_CAPTURED - 1 :]
+        listed.append(
+            str(OmittedCapturePart(f"{len(rest)} more", "too many to list", digest_of(msgspec.json.encode(rest))))
+        )
+    return msgspec.structs.replace(
+        state,
+        ranges=[each.content for each in taken if isinstance(each.content, CodeRange)],
+        diff="".join(each.content for each in sorted(taken, key=lambda x: x.name) if isinstance(each.content, str)),
+        not_captured=listed,
+    )
+
+
+def _too_large(part: CapturePart) -> OmittedCapturePart:
+    return OmittedCapturePart(part.name, TOO_LARGE, digest_of(msgspec.json.encode(part.content)))
+
+
+def _size(content: object) -> int:
+    return len(msgspec.json.encode(content))

@@ -1,0 +1,106 @@
+"""Reading a checkout with git. An agent may have written its config, so nothing in that gets to run a program."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from a2a_gateway.cli._shared.credentials import SECRET_VARIABLE
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.git_capture.git_dir_check import require_own
+
+_COMMITS = 10
+_CONFIG = {
+    "core.fsmonitor": "",
+    "core.hooksPath": os.devnull,
+    "core.quotePath": "false",
+    "diff.suppressBlankEmpty": "false",
+}
+_ENVIRONMENT = {
+    "GIT_OPTIONAL_LOCKS": "0",
+    # A partial clone would fetch what it lacks, with the program that its config names.
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_ALLOW_PROTOCOL": "",
+    "LC_ALL": "C",
+}
+# The others can point git at another repository or index, as they do in a hook.
+_KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_CEILING_DIRECTORIES")
+# To look into a submodule, git would run there, under that one's config.
+_COMPARISON = ("--ignore-submodules=dirty", "--find-renames")
+_PATCH = (
+    *("--patch", "--no-ext-diff", "--no-textconv", "--no-color", "--src-prefix=a/", "--dst-prefix=b/"),
+    *("--unified=3", "--indent-heuristic", "--abbrev=12", "--submodule=short"),
+)
+
+
+class GitReader:
+    def __init__(self, folder: Path) -> None:
+        self.root, self._config = folder.resolve(), dict(_CONFIG)
+        self._require_recent_version()
+        for key in self._run("config", "-z", "--name-only", "--get-regexp", r"^filter\.", may_lack=True).split(b"\0"):
+            if driver := os.fsdecode(key).rpartition(".")[0]:
+                self._config |= {f"{driver}.{name}": "" for name in ("clean", "smudge", "process", "required")}
+        nearest = next((each for each in (self.root, *self.root.parents) if os.path.lexists(each / ".git")), None)
+        top = self._path("--show-toplevel")
+        if top != nearest:
+            raise GatewayError(f"git takes the files of {self.root} to be in {top}; unset core.worktree")
+        worktree = os.fsdecode(self._run("config", "core.worktree", may_lack=True).removesuffix(b"\n"))
+        require_own(top, self._path("--git-dir"), self._path("--git-common-dir"), worktree)
+        self.root = top
+        self.head = self._run("rev-parse", "--quiet", "--verify", "HEAD^{commit}", may_lack=True).decode().strip()
+        """Empty before the first commit."""
+
+    def branch(self) -> bytes:
+        return self._run("symbolic-ref", "--quiet", "HEAD", may_lack=True).strip().removeprefix(b"refs/heads/")
+
+    def commits(self) -> list[tuple[str, str]]:
+        """The latest, each as its short id and its subject."""
+        if not self.head:
+            return []
+        listed = self._run(
+            "rev-list", f"--max-count={_COMMITS}", "--encoding=UTF-8", "--format=oneline", self.head, "--"
+        )
+        lines = (line.partition(" ") for line in listed.decode(errors="backslashreplace").split("\n") if line)
+        return [(commit[:12], subject) for commit, _, subject in lines]
+
+    def status(self) -> list[tuple[str, list[bytes]]]:
+        """Each change's two letters, and its path or, of a rename, its old and new ones."""
+        fields = iter(self._run("status", "--porcelain", "-z", "--untracked-files=all", *_COMPARISON).split(b"\0"))
+        return [
+            (field[:2].decode(), [next(fields), field[3:]] if set(field[:2]) & set(b"RC") else [field[3:]])
+            for field in fields
+            if field
+        ]
+
+    def diff(self) -> bytes:
+        """Of the tracked files, staged or not. `git diff` would refresh the index, and obey more of the config."""
+        base = self.head or self._run("hash-object", "-t", "tree", "--stdin").decode().strip()
+        return self._run("diff-index", *_PATCH, *_COMPARISON, base, "--")
+
+    def _path(self, option: str) -> Path:
+        return (self.root / os.fsdecode(self._run("rev-parse", option).removesuffix(b"\n"))).resolve()
+
+    def _run(self, *arguments: str, may_lack: bool = False) -> bytes:
+        """With `may_lack`, exit 1 means that there is no such thing."""
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if name in _KEPT_VARIABLES or not (name.startswith("GIT_") or name == SECRET_VARIABLE)
+        }
+        # Not by -c, which would cut a filter's name at an equals sign.
+        for number, (key, value) in enumerate(self._config.items()):
+            environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        environment |= _ENVIRONMENT | {"GIT_CONFIG_COUNT": str(len(self._config))}
+        command = ["git", "--no-pager", "-C", str(self.root), *arguments]
+        try:
+            done = subprocess.run(command, env=environment, input=b"", capture_output=True, check=False)  # noqa: S603
+        except FileNotFoundError:
+            raise GatewayError("git is not installed, or is not on the PATH") from None
+        if done.returncode not in (0, int(may_lack)):
+            said = done.stderr.decode(errors="backslashreplace").strip().removeprefix("fatal: ")
+            raise GatewayError(f"git cannot read the checkout at {self.root}: {said}")
+        return done.stdout
+
+    def _require_recent_version(self) -> None:
+        """An older one would pass over the settings that are given in the environment."""
+        if self._run("config", "core.hooksPath", may_lack=True).strip() != os.devnull.encode():
+            raise GatewayError("this git is too old to be kept from running the checkout's programs; use 2.31 or later")

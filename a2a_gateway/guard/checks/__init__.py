@@ -1,0 +1,1 @@
+"""The guard's checks, one to a file."""

@@ -1,0 +1,1 @@
+"""The handlers that proxy A2A operations to upstream agents."""

@@ -1,0 +1,1 @@
+"""The handlers that proxy MCP calls to upstream tool servers."""

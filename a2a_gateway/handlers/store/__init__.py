@@ -1,0 +1,1 @@
+"""The handlers for the store agent's skills."""

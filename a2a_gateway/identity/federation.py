@@ -1,0 +1,238 @@
+"""What an outside identity provider signs: access tokens for the gateway, and ID tokens at a sign-in."""
+
+import hashlib
+import hmac
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+import msgspec
+
+from a2a_gateway.config.fields import SCOPES
+from a2a_gateway.config.trust_callers import IssuerEntry
+from a2a_gateway.identity.principal import AuthenticatedParty, CallerIdentity, GroupClaimCoverage
+from a2a_gateway.identity.tokens import (
+    CLOCK_SKEW_SECONDS,
+    UNBOUND,
+    TokenBinding,
+    VerifiedToken,
+    invalid_token,
+    not_valid,
+)
+from a2a_gateway.jose.jws import SignatureError, verify_jwt
+from a2a_gateway.jose.keys import PublicKey
+
+_ACCESS_TYPES = ("jwt", "at+jwt", "application/at+jwt")
+_ID_TOKEN_CLAIMS = ("nonce", "at_hash", "c_hash", "events")
+_MOST_GROUPS = 200  # As many as Entra ID sends. Those that are mapped come first.
+_MAX_SUBJECT_CHARACTERS = 255  # OpenID Connect Core §2
+_SEPARATORS = re.compile(r"""[\s,;"'\[\]]+""")
+_Time = Annotated[float, msgspec.Meta(ge=0, le=2**53)]
+
+
+class _FederatedClaims(msgspec.Struct):
+    iss: str
+    aud: str | list[str]
+    exp: _Time
+    iat: _Time = 0
+    nbf: _Time = 0
+    cnf: TokenBinding = UNBOUND
+
+    @property
+    def audiences(self) -> list[str]:
+        return [self.aud] if isinstance(self.aud, str) else self.aud
+
+
+@dataclass(frozen=True)
+class FederatedIssuer:
+    """An entry of trust.toml with the keys pinned for it."""
+
+    name: str
+    entry: IssuerEntry
+    keys: tuple[PublicKey, ...] = ()
+
+    @cached_property
+    def namespace(self) -> str:
+        """With another URL or another claim for names, the same name is someone else."""
+        return _digest(self.entry.uid, self.entry.url, *self.entry.subject_claims)
+
+    def uid_of(self, outsider: str) -> str:
+        return _digest(self.namespace, outsider)
+
+    def accepts_method(self, auth_method: str) -> bool:
+        return bool(self.entry.sign_in if auth_method == "oidc" else self.entry.audience)
+
+    def groups_of(self, party: AuthenticatedParty) -> list[str]:
+        return sorted({self.entry.groups[theirs] for theirs in self.mapped_groups_of(party)})
+
+    def mapped_groups_of(self, party: AuthenticatedParty) -> list[str]:
+        """As the issuer names them."""
+        return sorted(self._their_groups[group] for group in party.groups if group in self._their_groups)
+
+    def knows_groups_of(self, party: AuthenticatedParty) -> bool:
+        """Whether the party is in no mapped group but those that it has, under today's entry."""
+        entry, told = self.entry, party.group_claims
+        if told is None:  # A stored grant or push config may have only the groups themselves.
+            return bool(party.groups) or entry.omits_empty_groups
+        known = {*told.whole, *(told.absent if entry.omits_empty_groups else ())}
+        return known.issuperset(entry.group_claims) and told.mapping in ("", self._mapping_digest)
+
+    def group_ids_for(self, ours: Collection[str], theirs: Collection[str]) -> tuple[str, ...]:
+        """What a party has that is in `theirs`, and in each group that maps to one of `ours`."""
+        return tuple(self._group_id(name) for name, to in self.entry.groups.items() if to in ours or name in theirs)
+
+    @cached_property
+    def _their_groups(self) -> dict[str, str]:
+        return {self._group_id(theirs): theirs for theirs in self.entry.groups}
+
+    @cached_property
+    def _mapping_digest(self) -> str:
+        return _digest(*sorted(self.entry.groups))
+
+    def _group_id(self, theirs: str) -> str:
+        """Groups that are not mapped are kept too, so that one can be mapped and locked later; hence short."""
+        return _digest(self.namespace, theirs)[:20]
+
+    def read_access_token(self, text: str, keys: Sequence[PublicKey], audience: str) -> VerifiedToken:
+        """`audience` is the gateway's own, which the pinned one stands for."""
+        header, payload, claims, signer = self._verify(text, keys)
+        if self.entry.audience not in claims.audiences:
+            raise invalid_token("The access token is for another resource.", f"wrong audience for issuer {self.name}")
+        # Keycloak and Cognito say in a claim what a token is for.
+        purposes = str(payload.get("typ", "bearer")).lower(), payload.get("token_use", "access")
+        is_for_access = purposes[0] in ("bearer", "dpop") and purposes[1] == "access"
+        is_declared = "typ" in payload or "token_use" in payload or "at+" in str(header.get("typ")).lower()
+        is_id_token = not is_declared and any(name in payload for name in _ID_TOKEN_CLAIMS)
+        is_assertion = payload.get("sub") == claims.iss
+        if (
+            str(header.get("typ", "jwt")).lower() not in _ACCESS_TYPES
+            or not is_for_access
+            or is_id_token
+            or is_assertion
+        ):
+            raise not_valid(f"issuer {self.name} signed it, but not as an access token")
+        party = msgspec.structs.replace(self._party(payload, signer, "outside_token"), expires_at=int(claims.exp))
+        identity = CallerIdentity(
+            subject=claims.cnf.apply_to(party),
+            scopes=tuple(sorted(self._scopes_in(payload) or self.entry.default_scopes)),
+            # Not of the signature, which anyone can rewrite into another that verifies.
+            lineage=(_digest(text.rpartition(".")[0]),),
+        )
+        return VerifiedToken(identity, audience, max(claims.iat, claims.nbf), int(claims.exp), claims.cnf)
+
+    def read_id_token(
+        self, text: str, keys: Sequence[PublicKey], client_id: str, nonce: str, now: float
+    ) -> AuthenticatedParty:
+        """OpenID Connect Core §3.1.3.7."""
+        _, payload, claims, signer = self._verify(text, keys)
+        holder = payload.get("azp", client_id if len(claims.audiences) == 1 else None)
+        if client_id not in claims.audiences or holder != client_id:
+            raise not_valid("the ID token is for another client")
+        if now >= claims.exp + CLOCK_SKEW_SECONDS or max(claims.iat, claims.nbf) > now + CLOCK_SKEW_SECONDS:
+            raise not_valid("the ID token has expired, or is not valid yet")
+        if not hmac.compare_digest(str(payload.get("nonce")).encode(), nonce.encode()):
+            raise not_valid("the ID token is from another sign-in")
+        scopes = tuple(sorted(self._scopes_in(payload))) or None
+        return msgspec.structs.replace(self._party(payload, signer, "oidc"), scopes=scopes)
+
+    def _scopes_in(self, payload: Mapping[str, Any]) -> set[str]:
+        values = (value for claim in self.entry.scope_claims for value in _values(payload, claim))
+        return {word for value in values for word in value.split()}.intersection(SCOPES)
+
+    def _verify(
+        self, text: str, keys: Sequence[PublicKey]
+    ) -> tuple[Mapping[str, Any], dict[str, Any], _FederatedClaims, PublicKey]:
+        try:
+            header, payload, signer = verify_jwt(text, keys)
+        except SignatureError:
+            raise not_valid(f"not signed by a key of issuer {self.name}") from None
+        if header["alg"] not in self.entry.algorithms:
+            raise not_valid(f"{header['alg']} is not among the algorithms of issuer {self.name}")
+        try:
+            claims = msgspec.convert(payload, _FederatedClaims)
+        except msgspec.ValidationError:
+            raise not_valid("its iss, aud, exp, iat, nbf or cnf is missing or malformed") from None
+        if claims.iss != self.entry.url or ("cnf" in payload and claims.cnf == UNBOUND):
+            raise not_valid("wrong issuer, or bound to nothing that the gateway can check")
+        return header, payload, claims, signer
+
+    def _party(self, payload: Mapping[str, Any], signer: PublicKey, auth_method: str) -> AuthenticatedParty:
+        entry = self.entry
+        name = next((value for claim in entry.subject_claims if (value := _claim(payload, claim)) is not None), None)
+        if not (isinstance(name, str) and 0 < len(name) <= _MAX_SUBJECT_CHARACTERS and name.isprintable()):
+            raise not_valid(f"it has no name in {' or '.join(entry.subject_claims)}")
+        if entry.groups and any(_is_elsewhere(payload, claim) for claim in entry.group_claims):
+            raise not_valid("its groups did not fit into it")
+        groups = {value for claim in entry.group_claims for value in _values(payload, claim)}
+        if len(groups.intersection(entry.groups)) > _MOST_GROUPS:
+            raise not_valid(f"it is in more than {_MOST_GROUPS} groups that are mapped")
+        projects = [value for value in _values(payload, entry.project_claim or "") if value in entry.projects]
+        if entry.project_claim and len({entry.projects[value] for value in projects}) != 1:
+            raise not_valid(f"its claim {entry.project_claim} does not map to one project")
+        return AuthenticatedParty(
+            uid=entry.uid,
+            auth_method=auth_method,
+            credential=self.namespace,
+            keys=signer.names,
+            outsider=name,
+            groups=tuple(
+                map(self._group_id, sorted(groups, key=lambda group: (group not in entry.groups, group))[:_MOST_GROUPS])
+            ),
+            project=projects[0] if projects else "",
+            group_claims=self._group_claims(payload, is_cut=len(groups) > _MOST_GROUPS),
+        )
+
+    def _group_claims(self, payload: Mapping[str, Any], *, is_cut: bool) -> GroupClaimCoverage:
+        """`is_cut` says that some groups which are not mapped are not kept."""
+        sent = {claim: _claim(payload, claim) for claim in self.entry.group_claims if not _is_elsewhere(payload, claim)}
+        may_be_lists = any(isinstance(value, str) and _SEPARATORS.search(value) for value in sent.values())
+        return GroupClaimCoverage(
+            whole=tuple(claim for claim, value in sent.items() if self._is_readable(value)),
+            absent=tuple(claim for claim, value in sent.items() if value is None),
+            mapping=self._mapping_digest if is_cut or may_be_lists else "",
+        )
+
+    def _is_readable(self, groups: object) -> bool:
+        """A string is one group's name, unless it looks like a list that has a mapped group in it.
+
+        A mapped name in another case may be that group, with a slip in the mapping.
+        """
+        mapped = self.entry.groups
+        if isinstance(groups, str):
+            words = _words(groups.casefold())
+            return groups in mapped or not any(_words(name.casefold()) in words for name in mapped)
+        if not (isinstance(groups, list | dict) and all(isinstance(each, str) for each in groups)):
+            return False
+        others = {name.casefold() for name in mapped.keys() - groups}
+        return others.isdisjoint(each.casefold() for each in groups if each not in mapped)
+
+
+def _words(text: str) -> str:
+    return _SEPARATORS.sub(" ", f" {text} ")
+
+
+def _is_elsewhere(claims: Mapping[str, Any], name: str) -> bool:
+    """Whether the token only points to that claim (OpenID Connect Core §5.6.2), as Entra ID's does to a long list."""
+    is_distributed = any(f"{name}.".startswith(f"{each}.") for each in _values(claims, "_claim_names"))
+    return is_distributed or f"{name}:src1" in claims or (name == "groups" and bool(claims.get("hasgroups")))
+
+
+def _claim(claims: Mapping[str, Any], name: str) -> Any:
+    """A claim of that very name, or else one found by the dots in it."""
+    if name in claims:
+        return claims[name]
+    for cut in (at for at, character in enumerate(name) if character == "."):
+        if isinstance(inner := claims.get(name[:cut]), dict):
+            return _claim(inner, name[cut + 1 :])
+    return None
+
+
+def _values(claims: Mapping[str, Any], name: str) -> list[str]:
+    value = _claim(claims, name)
+    return [each for each in (value if isinstance(value, list | dict) else [value]) if isinstance(each, str)]
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""Conversion between memory entries and Markdown files."""

@@ -1,0 +1,63 @@
+"""Dividing an import into requests that the gateway will take."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import msgspec
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.skills.memory.importer import EntryToImport
+from a2a_gateway.skills.memory.times import span_of
+
+EntryBatch = list[EntryToImport]
+
+_MOST_ENTRIES = 10_000  # The gateway's limit.
+_USUAL_ENTRIES = 2000  # A request holds the memory's lock, and progress shows only between two.
+_FULL = 0.9  # Of the limits on a request, which has other members too.
+
+
+def in_batches(entries: Sequence[EntryToImport], limits: Limits) -> list[EntryBatch]:
+    """In recorded order, so that the memory passes only through states that it once had. New entries come last."""
+    own = {each.id: span_of(each.provenance.recorded_at).first for each in entries if each.provenance}
+
+    def recorded(entry: EntryToImport) -> int:  # Never before what it is about, whatever the clocks said.
+        return max(own[each] for each in (entry.id, entry.about, entry.successor) if each in own)
+
+    kept = sorted((each for each in entries if each.provenance), key=lambda each: (recorded(each), bool(each.about)))
+    commits = [list(group) for _, group in itertools.groupby(kept, recorded)]
+    # A commit is divided only if no request could hold it.
+    groups = [part for each in commits for part in ([each] if _share(each, limits) <= _FULL else ([e] for e in each))]
+    return _packed([*groups, *([each] for each in entries if not each.provenance)], limits)
+
+
+def dry_run_batches(entries: Sequence[EntryToImport], limits: Limits) -> list[EntryBatch]:
+    """A dry run stores nothing for the next batch to find, so each entry comes with those that it names."""
+    by_id = {each.id: each for each in entries}
+    return _packed(([*_named(each, by_id, each.evidence), each] for each in entries), limits)
+
+
+def _named(
+    entry: EntryToImport, by_id: Mapping[str, EntryToImport], evidence: Sequence[str] = ()
+) -> Iterator[EntryToImport]:
+    for cited in (by_id[name] for name in evidence if name in by_id):
+        yield from (*_named(cited, by_id), cited)
+    yield from (by_id[name] for name in (entry.about, entry.successor) if name and name in by_id)
+
+
+def _packed(groups: Iterable[EntryBatch], limits: Limits) -> list[EntryBatch]:
+    batches: list[dict[str, EntryToImport]] = []
+    filled = 0.0
+    for group in groups:
+        share = _share(group, limits)
+        if not batches or filled + share > _FULL or len(batches[-1]) + len(group) > _USUAL_ENTRIES:
+            batches.append({})
+            filled = 0
+        batches[-1] |= {each.id: each for each in group}
+        filled += share
+    return [list(each.values()) for each in batches]
+
+
+def _share(group: EntryBatch, limits: Limits) -> float:
+    body = msgspec.json.encode(group)
+    values = sum(map(body.count, (b",", b"[", b"{")))
+    return max(len(body) / limits.message_bytes, values / limits.json_values, len(group) / _MOST_ENTRIES)

@@ -1,0 +1,51 @@
+"""Whether all the batches of an import will fit, which the gateway can tell only of one at a time."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from a2a_gateway.config.limits import KIB, MIB
+from a2a_gateway.memory_files.batches import EntryBatch
+from a2a_gateway.policy_editing.toml_text import toml_value
+from a2a_gateway.skills.memory.config import MemoryId
+from a2a_gateway.skills.memory.entries import Entry
+from a2a_gateway.skills.memory.importer import EntryToImport
+
+_Load = Counter[tuple[str, bool]]
+"""Bytes of knowledge and numbers of gaps, by layer and by whether they are untrusted."""
+
+
+def shortages(
+    memory_id: MemoryId, held: Mapping[str, Entry], batches: Sequence[EntryBatch], budget: int, most_gaps: int
+) -> Iterator[str]:
+    known: dict[str, Entry | EntryToImport] = {each.id: each for batch in batches for each in batch} | dict(held)
+    load, peak = _growth(held.values(), known), Counter[str]()
+    for batch in batches:
+        growth = _growth((each for each in batch if each.id not in held), known)
+        load.update(growth)
+        for layer, untrusted in +growth:
+            peak[layer] = max(peak[layer], load[layer, untrusted])
+    if peak["knowledge"] > budget:
+        needed = f"long-term knowledge would take {peak['knowledge']:,} bytes, and knowledge_bytes is {budget:,}."
+        yield f"{needed} {how_to_make_room(memory_id, peak['knowledge'])}"
+    if peak["gap"] > most_gaps:
+        yield f"there would be {peak['gap']} gaps, and the limit is {most_gaps}. Raise `gaps` in gateway.toml."
+
+
+def how_to_make_room(memory_id: MemoryId, needed: int) -> str:
+    if needed > MIB:
+        return f"It can be {MIB:,} at most: import fewer files, and give the others to `a2a-gateway corpus add`."
+    return (
+        "Put this in policy/trust.toml, and run `a2a-gateway policy apply`:\n"
+        f"  [memories.{toml_value(str(memory_id))}]\n"
+        f"  knowledge_bytes = {min(MIB, (needed // (16 * KIB) + 2) * 16 * KIB)}"
+    )
+
+
+def _growth(entries: Iterable[Entry | EntryToImport], known: Mapping[str, Entry | EntryToImport]) -> _Load:
+    growth: _Load = Counter()
+    for each in entries:
+        ended = known.get(each.about or "") if each.layer == "conflict" else None
+        entry = ended or each
+        amount = entry.weight if entry.layer == "knowledge" else entry.layer == "gap"
+        growth[entry.layer, bool(entry.provenance and entry.provenance.is_untrusted)] += -amount if ended else amount
+    return growth

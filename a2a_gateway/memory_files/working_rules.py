@@ -1,0 +1,56 @@
+"""An export's description and working rules, which belong in trust.toml."""
+
+from typing import Any, NamedTuple
+
+from a2a_gateway.errors import GatewayError
+from a2a_gateway.guard import Blocked
+from a2a_gateway.guard.inspection import ContentInspection
+from a2a_gateway.memory_files.parsed import ParsedMemory
+from a2a_gateway.memory_files.remote import MemoryAdminClient
+from a2a_gateway.policy_editing.trust_edit import TrustEdit, edit_trust
+from a2a_gateway.skills.memory.config import MemoryConfigs
+
+_WORDS = {"description": "the description", "rules": "the working rules"}
+
+
+class WorkingRulesChange(NamedTuple):
+    new: dict[str, Any]
+    left_out: list[str]
+
+
+def declaration_for(
+    remote: MemoryAdminClient, reading: ParsedMemory, *, wanted: bool, untrusted: bool
+) -> WorkingRulesChange:
+    """It has passed the checks that saving it will make."""
+    declaration = WorkingRulesChange({}, [])
+    given = {name: value for name in _WORDS if (value := getattr(reading, name))}
+    if not given:
+        return declaration
+    edit = TrustEdit(remote.home)
+    declared = MemoryConfigs(edit.trust.memories).config(*remote.memory_id).declared
+    for name, value in given.items():
+        if getattr(declared, name) == value:
+            continue
+        if untrusted:
+            declaration.left_out.append(f"{_WORDS[name]}: agents would obey that, and the files are untrusted")
+        elif getattr(declared, name):
+            declaration.left_out.append(f"{_WORDS[name]}: trust.toml says otherwise, and was kept as it is")
+        elif not wanted:
+            declaration.left_out.append(f"{_WORDS[name]}: agents would obey that, so read it, and give --with-rules")
+        else:
+            declaration.new[name] = value
+    if declaration.new:
+        try:
+            ContentInspection.of_request(edit.trust.guard.blocking_secrets).value(declaration.new)
+        except Blocked as error:
+            raise GatewayError(f"nothing was imported, because in MEMORY.md {error}") from None
+        edit.declare_memory(str(remote.memory_id), declaration.new)
+        edit.check()
+    return declaration
+
+
+def declare(remote: MemoryAdminClient, new: dict[str, Any]) -> None:
+    with edit_trust(remote.home) as edit:
+        edit.declare_memory(str(remote.memory_id), new)
+        edit.save()
+        edit.apply()

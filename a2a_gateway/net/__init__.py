@@ -1,0 +1,1 @@
+"""Outbound networking: the HTTP client, its address rules, and the limits on sockets and buffers."""

@@ -1,0 +1,59 @@
+"""Which addresses the gateway connects to. They are checked as each socket is made, after any name is resolved."""
+
+import errno
+import ipaddress
+import socket
+from collections.abc import Callable, Iterable
+
+from aiohttp import AddrInfoType
+
+from a2a_gateway.config.addresses import Address, address_from, is_public, may_host_an_agent
+from a2a_gateway.config.urls import host_of
+from a2a_gateway.net.descriptors import socket_ceiling
+
+AddressRule = Callable[[Address], bool]
+
+_LOOPBACK = ("127.0.0.0/8", "::1")
+
+
+class AddressRefused(OSError):
+    def __init__(self, *_: object) -> None:
+        super().__init__(errno.EACCES, "its address is not one that the gateway may connect to")
+
+
+def webhook_rule(url: str, private_networks: Iterable[str]) -> AddressRule:
+    """For a URL on a client's allow-list. A name may lead only to a public address, or into those networks."""
+    host = host_of(url)
+    try:
+        named: Iterable[str] = _LOOPBACK if host == "localhost" else [str(address_from(host))]
+    except ValueError:
+        named = ()
+    networks = [ipaddress.ip_network(network) for network in (*private_networks, *named)]
+    is_encrypted = url.lower().startswith("https:")
+
+    def permits(address: Address) -> bool:
+        if is_public(address):
+            return is_encrypted
+        return may_host_an_agent(address) and any(address in network for network in networks)
+
+    return permits
+
+
+def sockets_under(rule: AddressRule) -> Callable[[AddrInfoType], socket.socket]:
+    """Not a resolver, which aiohttp skips for an address written as one."""
+
+    def new_socket(candidate: AddrInfoType) -> socket.socket:
+        family, kind, protocol, _, (host, *_) = candidate
+        try:
+            is_permitted = rule(address_from(str(host)))
+        except ValueError:
+            is_permitted = False
+        if not is_permitted:
+            raise AddressRefused
+        made = socket.socket(family, kind, protocol)
+        if made.fileno() >= socket_ceiling():
+            made.close()
+            raise OSError(errno.EMFILE, "the gateway has no descriptor to spare")
+        return made
+
+    return new_socket

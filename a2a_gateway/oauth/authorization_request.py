@@ -1,0 +1,64 @@
+"""An authorization request, and the address that its answer goes to."""
+
+import re
+from urllib.parse import urlencode
+
+import msgspec
+
+from a2a_gateway.config.redirects import is_registered
+from a2a_gateway.identity.clients import RegisteredClient
+from a2a_gateway.oauth.forms import Form, OAuthError, requested_audience, requested_scopes, required
+from a2a_gateway.revision.revision import Revision
+
+_SHA256 = re.compile(r"[A-Za-z0-9_-]{43}")
+_MAX_STATE_CHARACTERS = 1024  # It must fit into a cookie while the person is at a provider.
+
+
+class AuthorizationRequest(msgspec.Struct, frozen=True):
+    client_uid: str
+    redirect_uri: str
+    state: str
+    challenge: str
+    scopes: tuple[str, ...]
+    audience: str
+    jkt: str
+
+
+def read_redirect_uri(form: Form, revision: Revision) -> tuple[RegisteredClient, str]:
+    """Until this has passed, no error may be sent anywhere (OAuth 2.1 §4.1.2.1)."""
+    client = revision.clients.get(form.get("client_id", ""))
+    registered = client.entry.redirect_uris if client else []
+    uri = form.get("redirect_uri", registered[0] if len(registered) == 1 else "")
+    if client is None or not is_registered(uri, registered):
+        message = (
+            "The app that sent you here is not registered, or not with the address that it wants you sent back to."
+        )
+        raise OAuthError("invalid_request", message, cause="not its redirect_uri" if client else "unknown client")
+    if not re.fullmatch(f"[ -~]{{0,{_MAX_STATE_CHARACTERS}}}", form.get("state", "")):
+        raise OAuthError("invalid_request", f"The app's state must be ASCII, up to {_MAX_STATE_CHARACTERS} characters.")
+    return client, uri
+
+
+def read_authorization(
+    form: Form, client: RegisteredClient, redirect_uri: str, issuer: str, revision: Revision
+) -> AuthorizationRequest:
+    if required(form, "response_type") != "code":
+        raise OAuthError("unsupported_response_type", "The only response_type is code.")
+    if form.get("response_mode", "query") != "query" or "request" in form or "request_uri" in form:
+        raise OAuthError("invalid_request", "Parameters and the response go in the query, and nowhere else.")
+    challenge, jkt = form.get("code_challenge", ""), form.get("dpop_jkt", "")
+    if form.get("code_challenge_method") != "S256" or not _SHA256.fullmatch(challenge):
+        raise OAuthError("invalid_request", "Send a code_challenge, with the code_challenge_method S256.")
+    if jkt and not _SHA256.fullmatch(jkt):
+        raise OAuthError("invalid_request", "dpop_jkt is not a key's thumbprint.")
+    scopes, audience = requested_scopes(form, client.entry.scopes), requested_audience(form, issuer, revision)
+    return AuthorizationRequest(client.entry.uid, redirect_uri, form.get("state", ""), challenge, scopes, audience, jkt)
+
+
+def response_url(redirect_uri: str, state: str, issuer: str, **result: str) -> str:
+    """With `iss`, so that a client of several servers knows whose answer it is (RFC 9207)."""
+    return with_query(redirect_uri, result | ({"state": state} if state else {}) | {"iss": issuer})
+
+
+def with_query(url: str, parameters: dict[str, str]) -> str:
+    return f"{url}{'&' if '?' in url else '?'}{urlencode(parameters)}"

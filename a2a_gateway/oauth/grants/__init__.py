@@ -1,0 +1,1 @@
+"""The token endpoint and its grant types."""

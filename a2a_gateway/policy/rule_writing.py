@@ -1,0 +1,28 @@
+"""Writing rules as a person would."""
+
+import re
+
+from a2a_gateway.policy.vocabulary import CedarEntity
+
+
+def string(text: str) -> str:
+    """A Cedar string. The text may be a stranger's, such as the name of an agent that does not exist."""
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "".join(each if each.isprintable() else f"\\u{{{ord(each):x}}}" for each in escaped) + '"'
+
+
+def literal(entity: CedarEntity) -> str:
+    return f"{entity.type}::{string(entity.id)}"
+
+
+def rule_name(*words: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", " ".join(words))[:160].strip("-")
+
+
+def permit(name: str, who: CedarEntity, action: str, resource: str, condition: str = "") -> str:
+    """`action` and `resource` are those parts of the scope."""
+    scope = [f"principal {'in' if who.type == 'Group' else '=='} {literal(who)}", action, resource]
+    head = f"permit ({', '.join(scope)})"
+    if len(head) > 110:
+        head = "permit (\n  " + ",\n  ".join(scope) + "\n)"
+    return f"@id({string(name)})\n{head}" + (f"\nwhen {{ {condition} }};" if condition else ";")

@@ -1,0 +1,28 @@
+"""Which tools the rules cannot tell apart, so that a list of thousands needs one decision for each kind."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+from a2a_gateway._lib.strict_json import objects_in
+from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.vocabulary import CedarEntity
+
+
+class ToolEquivalence:
+    def __init__(self, rules: Iterable[Mapping[str, Any]]) -> None:
+        """Each rule is in Cedar's JSON form."""
+        nodes = [node for rule in rules if _may_be_a_tool(rule["resource"]) for node in objects_in(rule)]
+        self._named = {
+            fold(node["id"]) for node in nodes if node.get("type") == "Tool" and isinstance(node.get("id"), str)
+        }
+        self._reads_names = any(node.get("attr") == "name" for node in nodes)
+
+    def of(self, tool: CedarEntity) -> Hashable:
+        """Equal for two tools only if every decision on them is."""
+        if self._reads_names or fold(tool.id) in self._named:
+            return tool.id
+        return tool.parents, *(value for name, value in tool.attributes.items() if name != "name")
+
+
+def _may_be_a_tool(scope: Mapping[str, Any]) -> bool:
+    return (scope.get("entity_type") or scope.get("entity", {}).get("type", "Tool")) in ("Tool", "ToolServer")

@@ -1,0 +1,1 @@
+"""Edits to a home's policy files."""

@@ -1,0 +1,116 @@
+"""Editing TOML that people edit too: its comments, order and line ends are kept."""
+
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import tomlkit
+
+from a2a_gateway._lib.text import with_line_ends_of
+from a2a_gateway.config.toml_file import tables_in
+from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.errors import ConfigError, Problem
+
+_BEFORE_A_HEADER = re.compile(r"""^(?=[ \t]*\[[ \t]*["']?\w[^\n,=]*$)""", re.MULTILINE)
+
+
+def entries_in(text: str, table: str) -> dict[str, dict[str, Any]]:
+    """Unchecked. If the text has a mistake, an entry that has it too is found by its header, and is empty."""
+    with suppress(tomllib.TOMLDecodeError):
+        return _entries(text, table)
+    found: dict[str, dict[str, Any]] = {}
+    for section in _BEFORE_A_HEADER.split(text):
+        for part in (section.partition("\n")[0].rstrip(), section):
+            with suppress(tomllib.TOMLDecodeError):
+                found |= {name: found.get(name, {}) | entry for name, entry in _entries(part, table).items()}
+    return found
+
+
+def _entries(text: str, table: str) -> dict[str, dict[str, Any]]:
+    entries = tables_in(text).get(table)
+    return {name: each for name, each in entries.items() if isinstance(each, dict)} if isinstance(entries, dict) else {}
+
+
+def _is_toml(text: str) -> bool:
+    try:
+        tables_in(text)
+    except tomllib.TOMLDecodeError:
+        return False
+    return True
+
+
+def _in_its_sections(text: str, table: str, name: str, edit: Callable[[str], str]) -> str:
+    """For a text with a mistake somewhere: edits each of the entry's sections by itself."""
+    return "".join(edit(each) if name in entries_in(each, table) else each for each in _BEFORE_A_HEADER.split(text))
+
+
+def with_entry(text: str, table: str, name: str, entry: Mapping[str, Any]) -> str:
+    """Appended as text, so that nothing already in the file moves."""
+    members = (f"{key} = {toml_value(value)}" for key, value in entry.items() if value is not None)
+    lines = [f"[{table}.{tomlkit.key(name).as_string()}]", *members]
+    return with_line_ends_of(text, "\n".join([text.rstrip(), "", *lines, ""]))
+
+
+def with_changes(text: str, table: str, name: str, changes: Mapping[str, Any]) -> str:
+    """A key whose value is None is removed."""
+    if not _is_toml(text):
+        return _in_its_sections(text, table, name, lambda each: _section_with(each, table, name, changes))
+    document: Any = tomlkit.parse(text)
+    entry = document[table][name]
+    for key, value in changes.items():
+        if value is None:
+            entry.pop(key, None)
+        else:
+            entry[key] = tomlkit.value(toml_value(value))
+    return with_line_ends_of(text, document.as_string())
+
+
+def _section_with(section: str, table: str, name: str, changes: Mapping[str, Any]) -> str:
+    if not _is_toml(section):
+        message = f"not valid TOML in [{table}.{name}], which this command must edit"
+        raise ConfigError(Problem(TRUST_FILE, message, fix="see `a2a-gateway policy check`"))
+    if inner := entries_in(section.partition("\n")[0].rstrip(), table).get(name):  # A table inside the entry.
+        return "" if inner.keys() & changes.keys() else section
+    return with_changes(section, table, name, changes)
+
+
+def _section_without(section: str, table: str, name: str) -> str:
+    """Lines that do not parse become comments, since some may be meant for another entry."""
+    if _is_toml(section):
+        return without_entry(section, table, name)
+    return "".join(f"# {line}" if line.strip() else line for line in section.splitlines(keepends=True))
+
+
+def without_entry(text: str, table: str, name: str) -> str:
+    if not _is_toml(text):
+        return _in_its_sections(text, table, name, lambda each: _section_without(each, table, name))
+    document: Any = tomlkit.parse(text)
+    # To a parser, the comments that introduce the next entry are the end of this one. So they are
+    # kept, by putting them in place of the entry's text.
+    entry = document[table][name]
+    own_text = entry.as_string()
+    lines = own_text.splitlines(keepends=True)
+    end = max((n for n, line in enumerate(lines, 1) if line.strip() and not line.lstrip().startswith("#")), default=0)
+    before = document.as_string()
+    del document[table][name]
+    after: str = document.as_string()
+    if (trailing := "".join(lines[end:])).strip():
+        rest = before[before.index(own_text) + len(own_text) :]
+        cut = len(after) - len(rest) if after.endswith(rest) else len(after)
+        after = after[:cut] + trailing.lstrip("\r\n") + after[cut:]
+    return after
+
+
+def toml_value(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml_value, value))}]"
+    if isinstance(value, dict):
+        members = ((key, member) for key, member in value.items() if member is not None)
+        return (
+            "{ " + ", ".join(f"{tomlkit.key(key).as_string()} = {toml_value(member)}" for key, member in members) + " }"
+        )
+    if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
+        return f"'{value}'"
+    return str(tomlkit.item(value).as_string())

@@ -1,0 +1,89 @@
+"""Two-way rewriting of JSON, from which the 0.3 dialects are declared.
+
+Reading checks nothing: what does not fit is passed on as it is, for the model to refuse.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from a2a_gateway.protocol.decode import MalformedMessage
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class JsonMapping:
+    read: Callable[[Any], Any]
+    """From a dialect's JSON to that of 1.0."""
+    write: Callable[[Any], Any]
+
+
+SAME = JsonMapping(lambda value: value, lambda value: value)
+
+
+def each(item: JsonMapping) -> JsonMapping:
+    return JsonMapping(
+        lambda value: [item.read(member) for member in value] if isinstance(value, list) else value,
+        lambda value: [item.write(member) for member in value],
+    )
+
+
+def names(theirs_by_ours: Mapping[str, str]) -> JsonMapping:
+    ours = {theirs: name for name, theirs in theirs_by_ours.items()}
+    return JsonMapping(
+        lambda value: ours.get(value, value) if isinstance(value, str) else value,
+        lambda value: theirs_by_ours.get(value, value),
+    )
+
+
+def objects(read: Callable[[Json], Any], write: Callable[[Json], Any]) -> JsonMapping:
+    """`read` is given only objects, with their keys in camel case and without nulls."""
+    return JsonMapping(lambda value: read(tidied(value)) if isinstance(value, dict) else value, write)
+
+
+def fields(*, constants: Json | None = None, **members: JsonMapping | tuple[str | None, JsonMapping]) -> JsonMapping:
+    """Each member by its 1.0 name: its shape, or the dialect's name for it (None if it has none) and its shape.
+
+    Others are kept as they are. `constants` are written unless the value has them.
+    """
+    table = {name: entry if isinstance(entry, tuple) else (name, entry) for name, entry in members.items()}
+    ours = {theirs: (name, shape) for name, (theirs, shape) in table.items()}
+
+    def read(value: Json) -> Json:
+        result: Json = {}
+        for key, member in value.items():
+            name, shape = ours.get(key, (key, SAME))
+            put(result, name, shape.read(member))
+        return result
+
+    def write(value: Json) -> Json:
+        written = ((table.get(name, (name, SAME)), member) for name, member in value.items())
+        return (constants or {}) | {theirs: shape.write(member) for (theirs, shape), member in written if theirs}
+
+    return objects(read, write)
+
+
+def tidied(value: Json) -> Json:
+    result: Json = {}
+    for key, member in value.items():
+        put(result, re.sub(r"_([a-z])", lambda found: found[1].upper(), key) if "_" in key else key, member)
+    return {key: member for key, member in result.items() if member is not None}
+
+
+def put(value: Json, name: str, member: Any) -> None:
+    if name in value:
+        raise MalformedMessage(f"two members are the same field, `{name[:80]}`; send one")
+    value[name] = member
+
+
+def agree(value: Json, name: str, member: str) -> None:
+    """For a field that a request may give in several places."""
+    if member and value.get(name) not in (None, "", member):
+        raise MalformedMessage(f"`{name}` is given twice, with different values")
+    value[name] = member or value.get(name)
+
+
+def picked(value: Json, **ours_by_theirs: str) -> Json:
+    return {name: value[key] for key, name in ours_by_theirs.items() if key in value}

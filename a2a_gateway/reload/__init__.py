@@ -1,0 +1,1 @@
+"""Reloading: the active policy, a shadow draft and the signing keys."""

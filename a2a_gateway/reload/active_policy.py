@@ -1,0 +1,136 @@
+"""The revision in force. A new one is built aside, made durable, and then swapped in whole."""
+
+import asyncio
+import logging
+from typing import Self
+
+import msgspec
+
+from a2a_gateway._lib import clock
+from a2a_gateway.analysis.misspellings import require_valid_names
+from a2a_gateway.analysis.policy_tests import require_passing_tests
+from a2a_gateway.audit.log import AuditLog
+from a2a_gateway.audit.records import Record
+from a2a_gateway.config.home import Home, PolicyFiles
+from a2a_gateway.config.staged_revision import read_staged
+from a2a_gateway.errors import ConfigError, Problem, Refusal
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.reload.shadow import ShadowEvaluator
+from a2a_gateway.revision.build import build_revision, revision_id
+from a2a_gateway.revision.revision import Revision
+from a2a_gateway.state.deny_list import DenyList
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import Row
+from a2a_gateway.upstream.upstreams import Upstreams
+
+log = logging.getLogger(__name__)
+
+
+class RevisionRow(Row, kw_only=True):
+    TABLE = "revisions"
+    SHARED = True
+    LARGE = "files"
+
+    id: str
+    applied_at: float
+    files: bytes
+    """JSON: each file's text by its path."""
+
+    def rebuilt(self) -> Revision | None:
+        """None if this version cannot read it."""
+        try:
+            return build_revision(msgspec.json.decode(self.files, type=PolicyFiles))
+        except ConfigError:
+            return None
+
+
+class ActivePolicy:
+    def __init__(
+        self, revision: Revision, home: Home, store: Store, audit: AuditLog, upstreams: Upstreams, deny_list: DenyList
+    ) -> None:
+        self.revision = revision
+        self._home, self._store, self._audit, self._upstreams, self._deny_list = (
+            home,
+            store,
+            audit,
+            upstreams,
+            deny_list,
+        )
+        self._changing = deny_list.changing
+        self.shadow = ShadowEvaluator(home, upstreams.client_cards.card_of)
+
+    @classmethod
+    async def start(cls, home: Home, store: Store, audit: AuditLog, upstreams: Upstreams, deny_list: DenyList) -> Self:
+        """From the files, or ConfigError. An earlier revision could hold a right that has been taken away since."""
+        revision = build_revision(home.read_policy_files())
+        require_valid_names(revision)
+        applied = await store.select(RevisionRow, "ORDER BY position DESC LIMIT 1")
+        if is_new := not applied or applied[0].id != revision.id:
+            require_passing_tests(revision, applied[0].rebuilt() if applied else None)
+        active_policy = cls(revision, home, store, audit, upstreams, deny_list)
+        active_policy.shadow.resume()
+        await active_policy._swap(revision, _change(revision, "start"), is_new=is_new)
+        return active_policy
+
+    async def apply(self, admin: Principal, decision_id: str, expected: str | None, *, staged: bool) -> Revision:
+        """Raises ConfigError, or Refusal if the change cannot be recorded. Either leaves the old revision."""
+        async with self._changing:
+            files = asyncio.to_thread(read_staged, self._home, self.revision.id) if staged else self.read_files()
+            revision = await self._checked(await files)
+            if expected not in (None, revision.id):
+                raise ConfigError(Problem("policy", f"the files have changed: they are now revision {revision.id}"))
+            revision.require_an_admin(self._deny_list.locked_names)
+            record = _change(revision, "policy apply")
+            record.name_principal(admin)
+            record.details["decision_id"] = decision_id
+            await self._swap(revision, record, is_new=revision.id != self.revision.id)
+            return revision
+
+    async def reload(self) -> None:
+        """For SIGHUP. It is the way back in when no admin is left, so it does not ask for one."""
+        async with self._changing:
+            try:
+                try:
+                    revision = await self._checked(await self.read_files())
+                except ConfigError as error:
+                    log.error("the policy files are broken; revision %s stays in force:\n%s", self.revision.id, error)
+                    failure = _change(self.revision, "SIGHUP")
+                    await self._audit.write(msgspec.structs.replace(failure, outcome="failed", reason="INVALID_POLICY"))
+                else:
+                    await self._swap(revision, _change(revision, "SIGHUP"), is_new=revision.id != self.revision.id)
+            except Refusal as refusal:
+                log.error("the reload could not be recorded, so nothing changed: %s", refusal.cause)
+
+    async def files_are_applied(self) -> bool:
+        try:
+            return revision_id(await self.read_files()) == self.revision.id
+        except ConfigError:
+            return False
+
+    async def read_files(self) -> PolicyFiles:
+        return await asyncio.to_thread(self._home.read_policy_files)
+
+    async def _checked(self, files: PolicyFiles) -> Revision:
+        revision = await asyncio.to_thread(build_revision, files)
+        await asyncio.to_thread(require_valid_names, revision)
+        await asyncio.to_thread(require_passing_tests, revision, self.revision)
+        return revision
+
+    async def _swap(self, revision: Revision, record: Record, *, is_new: bool) -> None:
+        rows: list[Row] = [self._audit.row(record)]
+        if is_new:
+            rows.append(RevisionRow(id=revision.id, applied_at=clock.now(), files=msgspec.json.encode(revision.files)))
+        await self._store.append(*rows, admitted=True)
+        self.revision = revision
+        self._upstreams.register(
+            revision.agents.values(),
+            revision.clients.values(),
+            revision.issuers.values(),
+            revision.tool_servers.values(),
+        )
+        log.info("policy revision %s is in force", revision.id)
+        self.shadow.end_if_it_is(revision)
+
+
+def _change(revision: Revision, source: str) -> Record:
+    return Record(kind="event", action="ChangePolicy", outcome="ok", revision=revision.id, details={"source": source})

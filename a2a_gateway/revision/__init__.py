@@ -1,0 +1,1 @@
+"""A policy revision: the immutable result of reading the policy files."""

@@ -1,0 +1,161 @@
+"""From the policy files to a revision: trust.toml, the rules and the signers' keys, checked as a whole."""
+
+import hashlib
+
+import msgspec
+
+from a2a_gateway._lib.text import closest_match, is_blank, normalization_hint, printable
+from a2a_gateway.config.home import CLIENT_CARDS, POLICY_TESTS, TRUSTED_KEYS, PolicyFiles
+from a2a_gateway.config.toml_file import KeyPath, parse_toml, problem_at
+from a2a_gateway.config.trust import TRUST_FILE, TrustConfig
+from a2a_gateway.config.trust_callers import ClientCredential, ClientEntry
+from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.identity.clients import ClientCardBinding, RegisteredClient
+from a2a_gateway.identity.federation import FederatedIssuer
+from a2a_gateway.jose.keys import KeyFormatError, PublicKey, contains_private_key, load_public_keys
+from a2a_gateway.policy.engine import PolicyEngine
+from a2a_gateway.revision.revision import ACTIONS, Revision
+from a2a_gateway.skills.json_schemas import CollectionSchemas, compile_schema
+from a2a_gateway.skills.memory.config import MemoryConfigs
+from a2a_gateway.upstream.a2a.admission import RegisteredAgent
+from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
+
+
+def revision_id(files: PolicyFiles) -> str:
+    return hashlib.sha256(msgspec.json.encode(files, order="sorted")).hexdigest()[:16]
+
+
+def build_revision(files: PolicyFiles) -> Revision:
+    """Raises ConfigError with every mistake that can be found in one pass."""
+    problems: list[Problem] = []
+    if is_blank(files[TRUST_FILE]):
+        problems.append(Problem(TRUST_FILE, "the file is empty", fix="restore it from git or a backup"))
+    try:
+        trust = parse_toml(TRUST_FILE, files[TRUST_FILE], TrustConfig)
+    except ConfigError as error:
+        trust = TrustConfig()
+        problems += error.problems
+    named = _Named(files, problems)
+    clients = {name: named.client(name, entry) for name, entry in trust.clients.items()}
+    issuers = {
+        n: FederatedIssuer(n, each, named.keys(each.keys, ("issuers", n, "keys"))) for n, each in trust.issuers.items()
+    }
+    uids: dict[str | None, str] = {name: entry.uid for name, entry in trust.clients.items()}
+    agents = {
+        n: RegisteredAgent(
+            n,
+            each,
+            named.keys(each.keys, ("agents", n, "keys")),
+            trust.guard.under(each.guard),
+            uids.get(each.client, ""),
+        )
+        for n, each in trust.agents.items()
+    }
+    tools = {
+        name: RegisteredToolServer(name, each, trust.guard.under(each.guard)) for name, each in trust.tools.items()
+    }
+    schemas = _schemas(trust, files, problems)
+    tables = (trust.agents, trust.tools, trust.collections, trust.memories)
+    has_sensitive = any(entry.sensitive for table in tables for entry in table.values())
+    try:
+        rules = {name: text for name, text in files.items() if is_rules(name)}
+        policy = PolicyEngine(rules, ACTIONS, has_sensitive=has_sensitive)
+    except ConfigError as error:
+        raise ConfigError(*problems, *error.problems) from None
+    if problems:
+        raise ConfigError(*problems)
+    sensitive = frozenset(name for name, entry in trust.collections.items() if entry.sensitive)
+    return Revision(
+        revision_id(files),
+        files,
+        clients,
+        trust.users,
+        issuers,
+        agents,
+        tools,
+        schemas,
+        policy,
+        trust.guard,
+        sensitive,
+        MemoryConfigs(trust.memories),
+        trust,
+        {name: trust.guard.under(entry.guard) for name, entry in trust.collections.items() if entry.guard},
+    )
+
+
+def is_rules(name: str) -> bool:
+    return name != TRUST_FILE and not name.startswith((TRUSTED_KEYS, f"{CLIENT_CARDS}/", f"{POLICY_TESTS}/"))
+
+
+class _Named:
+    """The keys and cards that entries name. What is wrong with one goes to `problems`."""
+
+    def __init__(self, files: PolicyFiles, problems: list[Problem]) -> None:
+        self._files, self._problems = files, problems
+        # Also the files that no entry names: every file of a revision is copied into the store.
+        self._private = {
+            name for name, text in files.items() if name.startswith(TRUSTED_KEYS) and contains_private_key(text)
+        }
+        fix = "move it out of this folder, which is meant for git, and keep only the public key here"
+        problems.extend(Problem(name, "it holds a private key", fix=fix) for name in sorted(self._private))
+
+    def client(self, name: str, entry: ClientEntry) -> RegisteredClient:
+        at, card = ("clients", name), None
+        if entry.card_keys:
+            text = entry.card and self._text(CLIENT_CARDS, entry.card, (*at, "card"), "put the signed card there")
+            card = ClientCardBinding(
+                self.keys(entry.card_keys, (*at, "card_keys")), entry.card_name, entry.card_url, text
+            )
+        return RegisteredClient(
+            name, entry, self._own_keys(entry, at), self._own_keys(entry.previous, (*at, "previous")), card
+        )
+
+    def keys(self, name: str | None, at: KeyPath) -> tuple[PublicKey, ...]:
+        text = self._text(TRUSTED_KEYS, name, at, "put the signer's public keys there") if name else None
+        if text is not None and f"{TRUSTED_KEYS}/{name}" not in self._private:
+            try:
+                return tuple(load_public_keys(text))
+            except KeyFormatError as error:
+                fix = "save the signer's public keys as JWKS, JWK or PEM"
+                self._problems.append(Problem(f"{TRUSTED_KEYS}/{name}", str(error), fix=fix))
+        return ()
+
+    def _own_keys(self, credential: ClientCredential | None, at: KeyPath) -> tuple[PublicKey, ...]:
+        if credential and credential.public_keys:
+            try:
+                return _only_public(msgspec.json.encode(credential.public_keys).decode())
+            except KeyFormatError as error:
+                self._note((*at, "public_keys"), str(error), "let `client add --key FILE` write it")
+        return ()
+
+    def _text(self, folder: str, name: str, at: KeyPath, fix: str) -> str | None:
+        if (text := self._files.get(f"{folder}/{name}")) is None:
+            match = closest_match(
+                name, (path.removeprefix(f"{folder}/") for path in self._files if path.startswith(folder))
+            )
+            if match:
+                fix = f'did you mean "{match}"?{normalization_hint(name, match)}'
+            self._note(at, f"there is no such file in {folder}/", fix)
+        return text
+
+    def _note(self, at: KeyPath, message: str, fix: str) -> None:
+        self._problems.append(problem_at(TRUST_FILE, self._files[TRUST_FILE], at, message, fix))
+
+
+def _schemas(trust: TrustConfig, files: PolicyFiles, problems: list[Problem]) -> CollectionSchemas:
+    validators = {}
+    for name, entry in trust.collections.items():
+        try:
+            if entry.json_schema is not None:
+                validators[name] = compile_schema(entry.json_schema)
+        except ValueError as error:
+            message = "not a usable JSON Schema: " + printable(str(error).partition("\n")[0][:200])
+            fix = "correct it; a $ref must point inside the schema, and a pattern cannot look around or refer back"
+            problems.append(problem_at(TRUST_FILE, files[TRUST_FILE], ("collections", name, "schema"), message, fix))
+    return CollectionSchemas(validators)
+
+
+def _only_public(text: str) -> tuple[PublicKey, ...]:
+    if contains_private_key(text):
+        raise KeyFormatError("it holds a private key")
+    return tuple(load_public_keys(text))

@@ -1,0 +1,173 @@
+"""The store's tables, and the migrations that lead to them.
+
+Any change to a table needs the next format number and a migration to it. A test holds that.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from a2a_gateway._lib import clock
+from a2a_gateway.audit.checkpoints import CheckpointRow, MerkleTileRow
+from a2a_gateway.audit.reader import AuditArchiveRow
+from a2a_gateway.audit.records import AuditRow, store_event_row
+from a2a_gateway.oauth.grants.authorization_code import RefreshGrantRow
+from a2a_gateway.reload.active_policy import RevisionRow
+from a2a_gateway.skills.idempotency import IdempotencyRow
+from a2a_gateway.skills.leases import LeaseRow
+from a2a_gateway.skills.memory.documents import DocumentRow
+from a2a_gateway.skills.memory.entries import MemoryRow
+from a2a_gateway.skills.memory.notes import NoteRow
+from a2a_gateway.skills.records.rows import RecordRow
+from a2a_gateway.skills.work.items import WorkEventRow, WorkItemRow
+from a2a_gateway.skills.work.worker_registry import WorkerRow
+from a2a_gateway.state.call_approvals import ApprovalRow
+from a2a_gateway.state.deny_list import LockRow, RevokedRow
+from a2a_gateway.state.taints import TaintRow
+from a2a_gateway.state.task_owners import OwnerRow, UsedIdRow
+from a2a_gateway.store.purge_edits import PurgeRow
+from a2a_gateway.store.schema import CarryOverRule, SchemaMigration, StoreSchema
+from a2a_gateway.store.tables import EpochRow
+from a2a_gateway.store.usage import AccountRow, UsageRow
+from a2a_gateway.upstream.a2a.card_approvals import ApprovedCardRow
+from a2a_gateway.upstream.mcp.tool_watcher import ApprovedToolRow
+from a2a_gateway.upstream.push.configs import PushConfigRow
+from a2a_gateway.upstream.push.outbox import PushEventRow
+
+
+def _columns(declaration: str) -> dict[str, str]:
+    """Written out, and not taken from the row types, which will move on. A column without a type is text."""
+    named = (column.strip().partition(" ") for column in declaration.split(","))
+    return {name: sql_type or "VARCHAR" for name, _, sql_type in named}
+
+
+_ROW, _PIECE = "position BIGINT, lookup BLOB", "position BIGINT, offset BIGINT"
+
+_TO_FORMAT_2 = SchemaMigration(
+    layout={
+        "owners": _columns(
+            f"{_ROW}, project_id, agent_uid, kind, id, caller_id, owner_uid, claimed_at DOUBLE, "
+            "context_id, state, updated_at DOUBLE, turns BIGINT"
+        ),
+        "cards": _columns(f"{_ROW}, agent_uid, digest, approved_at DOUBLE, served BLOB"),
+        "cards_pieces": _columns(f"{_PIECE}, served BLOB"),
+        "push_configs": _columns(
+            f"{_ROW}, project_id, id, agent_uid, owner_uid, task_id, context_id, "
+            "config_id, agent_config_id, version, sealed BLOB, made_at DOUBLE"
+        ),
+        "push_configs_pieces": _columns(f"project_id, {_PIECE}, sealed BLOB"),
+        "push_events": _columns(
+            f"{_ROW}, project_id, id, config, owner_uid, agent_uid, size BIGINT, accepted_at DOUBLE, "
+            "is_done BOOLEAN, sealed BLOB"
+        ),
+        "push_events_pieces": _columns(f"project_id, {_PIECE}, sealed BLOB"),
+        "records": _columns(
+            f"{_ROW}, project_id, collection, key, version BIGINT, value BLOB, deleted BOOLEAN, written_at BIGINT, "
+            "principal, principal_uid, decision_id, label"
+        ),
+        "tools": _columns(f"{_ROW}, server_uid, name, approved_at DOUBLE, definition BLOB"),
+        "tools_pieces": _columns(f"{_PIECE}, definition BLOB"),
+        "taints": _columns(f"{_ROW}, uid, source, principal, decision_id, until DOUBLE"),
+        "approvals": _columns(
+            f"{_ROW}, project_id, id, fingerprint, owner_uid, requester_uids, principal, action, resource, "
+            "decision_id, state, expires_at DOUBLE"
+        ),
+        "locks": _columns(f"{_ROW}, target, alias, reason, locked_by, locked_at DOUBLE, until DOUBLE"),
+        "revocations": _columns(f"{_ROW}, id, until DOUBLE"),
+        "grants": _columns(f"{_ROW}, project_id, id, epoch, began_at DOUBLE, token_hash, terms BLOB"),
+        "grants_pieces": _columns(f"project_id, {_PIECE}, terms BLOB"),
+    },
+    selects={
+        "owners": "SELECT *, '' AS context_id, '' AS state, claimed_at AS updated_at, 0 AS turns FROM owners",
+        "records": "SELECT *, '' AS label FROM records",
+    },
+)
+
+_TO_FORMAT_3 = SchemaMigration(
+    layout={
+        "memories": _columns(
+            f"{_ROW}, project_id, memory, id, layer, kind, topic, tags, about BLOB, successor BLOB, verdict, day, "
+            "happened_first BIGINT, happened_last BIGINT, ordered_at BIGINT, holds_from BIGINT, recorded_at BIGINT, "
+            "author, author_uid, untrusted BOOLEAN, confidential BOOLEAN, weight BIGINT, provenance, outline, body BLOB"
+        ),
+        "notes": _columns(f"{_ROW}, project_id, memory, owner_uid, run, expires_at DOUBLE, body BLOB"),
+        "documents": _columns(
+            f"{_ROW}, project_id, memory, path, lines BIGINT, size BIGINT, removed BOOLEAN, confidential BOOLEAN, "
+            "provenance, text BLOB"
+        ),
+        "documents_pieces": _columns(f"project_id, {_PIECE}, text BLOB"),
+        "workers": _columns(f"{_ROW}, project_id, name, owner_uid, seen_at DOUBLE, expires_at DOUBLE, body BLOB"),
+        "work_items": _columns(f"{_ROW}, project_id, name, ended, is_proposed BOOLEAN, body BLOB"),
+        "work_events": _columns(f"{_ROW}, project_id, item, number, type, revision BIGINT, provenance, content BLOB"),
+        "work_events_pieces": _columns(f"project_id, {_PIECE}, content BLOB"),
+    }
+    | {
+        f"{table}_pieces": _columns(f"project_id, {_PIECE}, body BLOB")
+        for table in ("memories", "notes", "workers", "work_items")
+    },
+)
+_TO_FORMAT_4 = SchemaMigration(
+    layout={
+        # `open_usage` fills these two, at the first start.
+        "usage": _columns(f"{_ROW}, uid, kind, bytes BIGINT"),
+        "accounts": _columns(f"{_ROW}, uid, subject_uid, name, inherited_bytes BIGINT"),
+    }
+)
+
+
+def _lasting_longer(end_of: Callable[[Any], float]) -> CarryOverRule:
+    """The restrictions that are still in force, unless the restored store has one that lasts as long."""
+
+    def rule(known: Sequence[Any], restored: Mapping[bytes | None, Any]) -> list[Any]:
+        ends = {lookup: end_of(row) for lookup, row in restored.items()}
+        return [row for row in known if end_of(row) > max(clock.now(), ends.get(row.lookup, 0))]
+
+    return CarryOverRule(rule)
+
+
+def _approved_later(subject_of: Callable[[Any], object]) -> CarryOverRule:
+    """Without them, the card or tool definition that they replaced would be the approved one again."""
+
+    def rule(known: Sequence[Any], restored: Mapping[bytes | None, Any]) -> list[Any]:
+        latest = {subject_of(row): row.approved_at for row in sorted(restored.values(), key=_approved_at)}
+        return sorted((row for row in known if row.approved_at > latest.get(subject_of(row), 0)), key=_approved_at)
+
+    return CarryOverRule(rule)
+
+
+def _approved_at(row: ApprovedCardRow | ApprovedToolRow) -> float:
+    return row.approved_at
+
+
+def _deleted_configs(known: Sequence[Any], restored: Mapping[bytes | None, Any]) -> list[Any]:
+    return [row for row in known if not row.sealed and row.lookup in restored and restored[row.lookup].sealed]
+
+
+STORE_SCHEMA = StoreSchema(
+    format=4,
+    tables=(
+        *(RecordRow, LeaseRow, IdempotencyRow, OwnerRow, UsedIdRow, RevisionRow),
+        *(MemoryRow, NoteRow, DocumentRow, WorkerRow, WorkItemRow, WorkEventRow),
+        *(ApprovedCardRow, ApprovedToolRow, PushConfigRow, PushEventRow),
+        *(LockRow, RevokedRow, RefreshGrantRow, TaintRow, ApprovalRow),
+        *(AuditRow, MerkleTileRow, CheckpointRow, AuditArchiveRow),
+        *(UsageRow, AccountRow),
+        *(EpochRow, PurgeRow),
+    ),
+    audit_row=store_event_row,
+    migrations={1: _TO_FORMAT_2, 2: _TO_FORMAT_3, 3: _TO_FORMAT_4},
+    carried_over={
+        LockRow: _lasting_longer(lambda row: math.inf if row.until is None else row.until),
+        # A push config outlasts the token that it was made with, and ends with that token's revocation.
+        RevokedRow: _lasting_longer(lambda row: math.inf),
+        TaintRow: _lasting_longer(lambda row: row.until),
+        UsedIdRow: replace(
+            _lasting_longer(lambda row: row.expires_at + clock.ahead()),
+            has_expired=lambda row: row["expires_at"] + clock.ahead() <= clock.now(),
+        ),
+        PushConfigRow: CarryOverRule(_deleted_configs),
+        ApprovedCardRow: _approved_later(lambda row: row.agent_uid),
+        ApprovedToolRow: _approved_later(lambda row: row.lookup),
+    },
+)

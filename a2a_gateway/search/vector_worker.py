@@ -1,0 +1,64 @@
+"""Keeping the vectors up with their feed. That can take hours, so no search waits for it long."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from a2a_gateway.search.embedder import TextEmbedder
+from a2a_gateway.search.feed import IndexFeed, IndexUpdate, Passage, SearchHit
+from a2a_gateway.search.tantivy_index import IndexQuery
+from a2a_gateway.search.vector_index import EmbeddedPassage, VectorIndex
+from a2a_gateway.search.worker import IndexWorker, detached
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 2.0
+_PASSAGES_PER_STEP = 8  # After each step another feed gets the model, and a stop is noticed.
+
+
+class VectorWorker(IndexWorker):
+    def __init__(self, folder: Path, embedder: TextEmbedder, model_turn: asyncio.Lock) -> None:
+        self._vectors = VectorIndex(folder, embedder)
+        super().__init__(self._vectors)
+        self._embedder = embedder
+        self._model_turn = model_turn
+
+    def begin(self, feed: IndexFeed) -> None:
+        if self.is_idle:
+            detached(self.answer(feed, None))
+
+    async def answer_if_ready(self, feed: IndexFeed, question: IndexQuery) -> list[SearchHit] | None:
+        if self.busy_seconds > PATIENCE_SECONDS:
+            return None
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                vector = await asyncio.to_thread(self._embedder.embed, question.query)
+                hits = await self.answer(feed, replace(question, vector=vector))
+                return None if self._vectors.is_overfull else hits
+        except Exception as error:  # The words alone still give an answer.
+            log.debug("a search goes without the model: %s", type(error).__name__)
+            return None
+
+    async def _answer_or_rebuild(self, feed: IndexFeed, question: IndexQuery | None) -> list[SearchHit]:
+        try:
+            return await super()._answer_or_rebuild(feed, question)
+        except Exception as error:
+            if not self._is_stopped:
+                log.warning("the embeddings for search are behind: %s", type(error).__name__)
+            raise
+
+    async def _prepared(self, changes: list[IndexUpdate]) -> list[IndexUpdate]:
+        passages = [passage for change in changes for passage in change.passages]
+        embedded: list[EmbeddedPassage] = []
+        for start in range(0, len(passages), _PASSAGES_PER_STEP):
+            async with self._model_turn:
+                self._refuse_if_stopped()
+                embedded += await asyncio.to_thread(self._embed, passages[start : start + _PASSAGES_PER_STEP])
+        in_order = iter(embedded)
+        return [replace(change, passages=[next(in_order) for _ in change.passages]) for change in changes]
+
+    def _embed(self, passages: Sequence[Passage]) -> list[EmbeddedPassage]:
+        embed = self._embedder.embed
+        return [EmbeddedPassage(each.first_line, each.last_line, each.text, embed(each.text)) for each in passages]

@@ -1,0 +1,122 @@
+"""JSON Schemas: those that trust.toml gives collections, and those of tools."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+import jsonschema_rs
+import msgspec
+
+from a2a_gateway._lib import strict_json
+from a2a_gateway._lib.strict_json import objects_in
+from a2a_gateway._lib.text import printable
+from a2a_gateway.errors import Reason, Refusal
+
+EVERY_PROJECT = "*"
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_NAMES = ("$id", "$anchor", "$dynamicAnchor")
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+_MOST_FAULTS = 5000
+_MOST_SUBSCHEMAS = 10_000
+
+
+@dataclass(frozen=True)
+class CompiledJsonSchema:
+    validator: jsonschema_rs.Validator
+    width: int
+    """How many subschemas a value can be held to at each of its levels. It is 1 where faults cannot multiply."""
+
+    def require(self, value: Any, what: str) -> None:
+        """Under a recursive union, saying why takes time exponential in the value's depth. Saying whether does not."""
+        if self.validator.is_valid(value):
+            return
+        path, fault = "", "it is too deep or too large to say where"
+        if self.width == 1 or self.width ** (_depth(value) + 1) * _kilobytes(value) <= _MOST_FAULTS:
+            try:
+                self.validator.validate(value)
+            except jsonschema_rs.ValidationError as error:
+                steps = (str(step).replace("~", "~0").replace("/", "~1") for step in error.instance_path)
+                path, fault = "".join(f"/{step}" for step in steps)[:1000], error.message[:300]
+        raise Refusal(Reason.SCHEMA_VIOLATION, printable(f'{what} at "{path}": {fault}.'), metadata={"path": path})
+
+
+@dataclass(frozen=True)
+class CollectionSchemas:
+    validators: Mapping[str, CompiledJsonSchema]
+    """By PROJECT/NAME."""
+
+    def check(self, project: str, collection: str, value: Any) -> None:
+        for scope in (EVERY_PROJECT, project):
+            if schema := self.validators.get(f"{scope}/{collection}"):
+                schema.require(value, "The value does not fit its collection's schema")
+
+
+def compile_schema(schema: str | dict[str, Any]) -> CompiledJsonSchema:
+    """Raises ValueError. Nothing is fetched for a `$ref`, and patterns run in linear time."""
+    document = strict_json.loads(schema) if isinstance(schema, str) else schema
+    if not isinstance(document, dict | bool):
+        raise ValueError("a schema is a JSON object")
+    return _compiled(document, validate_formats=True, pattern_options=jsonschema_rs.RegexOptions())
+
+
+def compile_tool_schema(schema: dict[str, Any]) -> CompiledJsonSchema:
+    """As servers mean it: a `format` is only a remark, and a pattern may look around, within a bounded effort."""
+    if _most_applied(schema) > _MOST_SUBSCHEMAS:
+        raise ValueError("its references multiply, or go too deep")
+    options = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
+    return _compiled(schema, validate_formats=False, pattern_options=options)
+
+
+def _compiled(document: Any, **options: Any) -> CompiledJsonSchema:
+    try:
+        validator = jsonschema_rs.validator_for(document, offline=True, mask="the value", **options)
+    except jsonschema_rs.ReferencingError as error:
+        raise ValueError(error.message) from None
+    keywords = {name for node in objects_in(document) for name in node}
+    multiplies = keywords.intersection(_REFERENCES) and keywords.intersection(("anyOf", "oneOf"))
+    return CompiledJsonSchema(validator, _most_applied(document) if multiplies else 1)
+
+
+def _most_applied(schema: dict[str, Any]) -> int:
+    """How many subschemas one value can be held to, with references written out."""
+    nodes, counts = list(objects_in(schema)), dict[int, int]()
+    named = {str(node[name]).lstrip("#"): node for node in nodes for name in _NAMES if name in node}
+
+    def count(node: Any) -> int:
+        if not isinstance(node, dict):
+            return sum(map(count, _children(node)))
+        if id(node) not in counts:
+            counts[id(node)] = 1  # Met again from within, it is a recursion.
+            targets = [_target(schema, named, str(node[name])) for name in _REFERENCES if name in node]
+            counts[id(node)] += count([*targets, *map(node.get, _IN_PLACE), *_children(node.get("dependentSchemas"))])
+        return counts[id(node)]
+
+    try:
+        return max(map(count, nodes))
+    except RecursionError:
+        return _MOST_SUBSCHEMAS + 1
+
+
+def _target(schema: dict[str, Any], named: Mapping[str, Any], reference: str) -> Any:
+    base, _, fragment = unquote(reference).partition("#")
+    if not fragment.startswith("/"):
+        return named.get(fragment or base, schema)
+    node = named.get(base, schema)
+    for step in fragment.split("/")[1:]:
+        members = node if isinstance(node, dict) else {str(n): each for n, each in enumerate(_children(node))}
+        node = members.get(step.replace("~1", "/").replace("~0", "~"))
+    return node
+
+
+def _depth(value: Any) -> int:
+    return 1 + max(map(_depth, _children(value)), default=-1)
+
+
+def _kilobytes(value: Any) -> int:
+    """Each fault holds a copy."""
+    return 1 + len(msgspec.json.encode(value)) // 1024
+
+
+def _children(node: Any) -> Any:
+    return node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()

@@ -1,0 +1,50 @@
+"""A memory's place, and what trust.toml declares about it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.trust import MemoryEntry
+
+DEFAULT_MEMORY = "main"
+
+
+class MemoryId(NamedTuple):
+    project: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.project}/{self.name}"
+
+
+@dataclass(frozen=True)
+class MemoryConfig:
+    memory_id: MemoryId
+    declared: MemoryEntry
+    sources: tuple[MemoryId, ...]
+    """The memories that are shared with it."""
+
+    def knowledge_budget(self, limits: Limits) -> int:
+        return self.declared.knowledge_bytes or limits.knowledge_bytes
+
+
+class MemoryConfigs:
+    """A memory needs no declaration to exist."""
+
+    def __init__(self, declared: Mapping[str, MemoryEntry]) -> None:
+        self.declared = {MemoryId(*name.split("/", 1)): entry for name, entry in sorted(declared.items())}
+        self.sensitive = frozenset(name for name, entry in declared.items() if entry.sensitive)
+
+    def config(self, project: str, name: str) -> MemoryConfig:
+        memory_id, spellings = (
+            MemoryId(project, name),
+            {f"{one}/{other}" for one in (project, "*") for other in (name, "*")},
+        )
+        general, own = (
+            self.declared.get(MemoryId("*", name), MemoryEntry()),
+            self.declared.get(memory_id, MemoryEntry()),
+        )
+        sources = (each for each, entry in self.declared.items() if spellings.intersection(entry.shared_with))
+        declared = general.model_copy(update=own.model_dump(exclude_unset=True))
+        return MemoryConfig(memory_id, declared, tuple(each for each in sources if each != memory_id))

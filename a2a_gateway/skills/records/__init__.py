@@ -1,0 +1,1 @@
+"""The skills for versioned JSON records."""

@@ -1,0 +1,109 @@
+"""The workers of a project, and keeping one alive with all that it holds."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.text import quoted
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.policy.vocabulary import CedarAction
+from a2a_gateway.skills import leases
+from a2a_gateway.skills.authors import Authorship
+from a2a_gateway.skills.leases import LeaseRow, lease_of_item
+from a2a_gateway.skills.skill import SkillContext
+from a2a_gateway.skills.work.inputs import CLAIM_ACTION, item_request, item_store_of
+from a2a_gateway.skills.work.items import lock_of
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import Row, lookup_of
+
+LIST_ACTION = CedarAction("workers.list", "read", "Agent")
+
+
+class RegisteredWorker(msgspec.Struct, kw_only=True):
+    name: str
+    about: str
+    ttl_seconds: float
+    items: dict[str, int] = {}
+    """With their tokens."""
+    paths: list[str] = []
+    provenance: Authorship
+
+
+class WorkerRow(Row, kw_only=True):
+    TABLE = "workers"
+    KEY = ("project_id", "name")
+    LARGE = "body"
+
+    project_id: str
+    name: str
+    owner_uid: str
+    seen_at: float
+    expires_at: float
+    """0 once it has left."""
+    body: bytes
+
+    def worker(self) -> RegisteredWorker:
+        return msgspec.json.decode(self.body, type=RegisteredWorker)
+
+
+def lock_of_worker(call: SkillContext, name: str) -> bytes:
+    """It is taken in a step of its own, before those of items."""
+    return lookup_of(WorkerRow, call.principal.project, name)
+
+
+async def alive_at(store: Store, project: str, moment: float | None) -> list[WorkerRow]:
+    """With no moment, when the last of them was heard from, which takes no clock."""
+    newest = """SELECT max(position) FROM workers WHERE project_id = $1 GROUP BY lookup
+                HAVING arg_max(expires_at, position)
+                    > coalesce($2, (SELECT max(seen_at) FROM workers WHERE project_id = $1))"""
+    return await store.select(WorkerRow, f"WHERE position IN ({newest}) ORDER BY name", [project, moment])
+
+
+async def own_worker(call: SkillContext, name: str) -> RegisteredWorker:
+    """The caller has locked it."""
+    row = await call.store.latest(WorkerRow, call.principal.project, name)
+    if row is None or row.owner_uid != call.principal.uid or row.expires_at <= clock.now():
+        message = f"You have no live worker {quoted(name)}. Register it, and claim its work again."
+        raise Refusal(Reason.WORKER_NOT_FOUND, message)
+    return row.worker()
+
+
+async def lock_items(call: SkillContext, worker: RegisteredWorker, also: Sequence[str] = ()) -> dict[str, LeaseRow]:
+    """Returns the leases that it still holds, by item."""
+    project, names = call.principal.project, list(worker.items)
+    await call.changes.lock(lock_of(project, item) for item in (*names, *also))
+    rows = await call.store.latest_of_each(LeaseRow, [(project, lease_of_item(item)) for item in names])
+    return {
+        item: row
+        for item, row in zip(names, rows, strict=True)
+        if row
+        and leases.is_live(call.store, row)
+        and (row.token, row.holder_uid) == (worker.items[item], call.principal.uid)
+    }
+
+
+async def renew(call: SkillContext, worker: RegisteredWorker, held: dict[str, LeaseRow]) -> list[str]:
+    """An item that policy no longer lets it claim is left to run out. So are those it returns, which have no budget."""
+    project, item_store, exhausted = call.principal.project, item_store_of(call), []
+    worker.items = {item: row.token for item, row in held.items()}
+    for item, row in held.items():
+        if (await item_store.spending(await item_store.item(item))).exhausted:
+            exhausted.append(item)
+        elif call.rights.permits(item_request(CLAIM_ACTION, project, item), if_approved=True):
+            leases.hold(call, row.name, row.token, worker.ttl_seconds)
+    return sorted(exhausted)
+
+
+def save(call: SkillContext, worker: RegisteredWorker, *, leaves: bool = False) -> float:
+    """After its leases, so that it outlives them. Returns when it expires."""
+    row = WorkerRow(
+        project_id=call.principal.project,
+        name=worker.name,
+        owner_uid=call.principal.uid,
+        seen_at=clock.now(),
+        expires_at=0.0 if leaves else clock.now() + worker.ttl_seconds,
+        body=msgspec.json.encode(worker),
+    )
+    call.changes.add(row)
+    return row.expires_at

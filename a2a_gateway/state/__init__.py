@@ -1,0 +1,1 @@
+"""The runtime state that a decision reads."""

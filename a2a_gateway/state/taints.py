@@ -1,0 +1,115 @@
+"""Who was lately handed content that a model may have obeyed. It is durable, and in memory for each call."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Self
+
+import msgspec
+
+from a2a_gateway._lib import clock
+from a2a_gateway.audit.log import AuditLog
+from a2a_gateway.audit.records import Record
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.store.retention import superseded
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import Row
+
+_SLACK = 0.05  # A taint is written this much too long, so that a stream's every event need not write it again.
+_RELAYED = "relayed:"
+"""It begins the source of a taint that an agent has only from a tainted caller's message."""
+
+
+class TaintRow(Row, kw_only=True):
+    TABLE = "taints"
+    KEY = ("uid", "source")
+    SHARED = True
+
+    uid: str
+    source: str
+    principal: str
+    decision_id: str
+    until: float
+    """A taint is cleared by a row in which this is 0."""
+
+
+class TaintTracker:
+    def __init__(self, store: Store, audit: AuditLog, seconds: float, rows: Iterable[TaintRow]) -> None:
+        self._store, self._audit, self._seconds = store, audit, seconds
+        self._by_uid: dict[str, dict[str, TaintRow]] = defaultdict(dict)
+        self._remember(rows)
+
+    @classmethod
+    async def load(cls, store: Store, audit: AuditLog, seconds: float) -> Self:
+        rows = await store.select(TaintRow, f"WHERE until > ? AND NOT ({superseded(TaintRow)})", [clock.now()])
+        return cls(store, audit, seconds, rows)
+
+    @property
+    def rows(self) -> list[TaintRow]:
+        return [row for rows in self._by_uid.values() for row in rows.values() if row.until > clock.now()]
+
+    def spreads_until(self, uid: str) -> float | None:
+        """How long the replies of an agent with this client taint their receivers, if they do."""
+        return max((row.until for row in self._live(uid) if not row.source.startswith(_RELAYED)), default=None)
+
+    def onto(self, principal: Principal) -> Principal:
+        sources = tuple(sorted(self._expiries(principal)))
+        return principal if sources == principal.request_context.tainted_by else principal.given(tainted_by=sources)
+
+    async def mark(self, principal: Principal, source: str, decision_id: str, until: float | None = None) -> None:
+        """Await it before the content is handed over. The last actor reads it, and each reports to the one before."""
+        due = until or clock.now() + self._seconds
+        until = until or due + self._seconds * _SLACK
+        rows = [
+            TaintRow(uid=uid, source=source, principal=name, decision_id=decision_id, until=until)
+            for uid, name in dict(principal.members).items()
+            if self._until(uid, source) < due
+        ]
+        await self._add(rows, principal, {"source": source, "decision_id": decision_id})
+
+    async def relay(self, sender: Principal, client_uid: str, client: str, decision_id: str) -> None:
+        """Await it before an agent with this client is handed the sender's message. Each taint keeps its expiry."""
+        rows = [
+            TaintRow(uid=client_uid, source=_RELAYED + source, principal=client, decision_id=decision_id, until=until)
+            for source, until in self._expiries(sender).items()
+            if self._until(client_uid, _RELAYED + source) < until
+        ]
+        sources = ", ".join(row.source for row in rows)
+        await self._add(rows, sender, {"source": sources, "relayed_to": client, "decision_id": decision_id})
+
+    async def clear(self, rows: Iterable[TaintRow], record: Record) -> None:
+        await self._write([msgspec.structs.replace(row, until=0.0) for row in rows], record)
+
+    async def drop_expired(self) -> None:
+        rows, self._by_uid = self.rows, defaultdict(dict)
+        self._remember(rows)
+
+    def _live(self, uid: str) -> list[TaintRow]:
+        return [row for row in self._by_uid[uid].values() if row.until > clock.now()] if uid in self._by_uid else []
+
+    def _until(self, uid: str, source: str) -> float:
+        row = self._by_uid.get(uid, {}).get(source)
+        return row.until if row else 0
+
+    def _expiries(self, principal: Principal) -> dict[str, float]:
+        """By source. What was relayed to an agent holds its own calls, and not those that it makes for others."""
+        expiries: dict[str, float] = {}
+        for number, (uid, _) in enumerate(principal.members):
+            for row in self._live(uid):
+                if not (number and row.source.startswith(_RELAYED)):
+                    source = row.source.removeprefix(_RELAYED)
+                    expiries[source] = max(row.until, expiries.get(source, 0))
+        return expiries
+
+    async def _add(self, rows: list[TaintRow], principal: Principal, details: dict[str, Any]) -> None:
+        if rows:
+            record = Record(kind="event", action="Taint", outcome="ok", details=details)
+            record.name_principal(principal)
+            await self._write(rows, record)
+
+    async def _write(self, rows: list[TaintRow], record: Record) -> None:
+        await self._store.append(*rows, self._audit.row(record), admitted=True)
+        self._remember(rows)
+
+    def _remember(self, rows: Iterable[TaintRow]) -> None:
+        for row in rows:
+            self._by_uid[row.uid][row.source] = row

@@ -1,0 +1,95 @@
+"""Counting one caller's unfinished tasks at one agent."""
+
+import asyncio
+import heapq
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+_ASKED_AT_ONCE = 8
+_ASKED_AGAIN = 32  # For one send. Otherwise each refused send would cost the agent a call for every task.
+_NEVER = float("-inf")
+
+
+@dataclass(slots=True)
+class _CountedTask:
+    """When a task began to count, and when its agent was last asked about it, by the monotonic clock."""
+
+    since: float
+    asked_at: float = _NEVER
+
+
+class UnfinishedTasks:
+    """The tasks that have not been seen to end, and the sends under way that may each make another."""
+
+    def __init__(self, task_seconds: float) -> None:
+        self._task_seconds = task_seconds
+        self._tasks: dict[str, _CountedTask] = {}
+        """By id, the oldest first."""
+        self._reserved = self._waiting = 0
+        self._turn, self._changed = asyncio.Lock(), asyncio.Event()
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._count() or self._reserved or self._waiting)
+
+    def add(self, task_id: str) -> None:
+        self._tasks.setdefault(task_id, _CountedTask(time.monotonic()))
+
+    def remove(self, task_id: str) -> None:
+        if self._tasks.pop(task_id, None):
+            self._changed.set()
+
+    def release(self) -> None:
+        """Give back what `reserve` took."""
+        self._reserved -= 1
+        self._changed.set()
+
+    async def reserve(self, most: int, has_ended: Callable[[str], Awaitable[bool]], max_wait_seconds: float) -> bool:
+        """Take room for one more task, or return False.
+
+        A task may have ended unseen, so at the cap they are asked about until there is room: first those that never
+        were, then a few that have waited longest. Sends take turns at that, which bounds the agent's load, and an
+        answer serves every send that was waiting for it.
+        """
+        if not self._waiting and self._take(most):
+            return True
+        began, asked_again = time.monotonic(), 0
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(max_wait_seconds), self._turn:
+                while not self._take(most):
+                    if asked_again < _ASKED_AGAIN and (unasked := self._not_asked_since(began)):
+                        asked_again += sum(self._tasks[each].asked_at != _NEVER for each in unasked)
+                        await asyncio.gather(*(self._ask(task_id, has_ended) for task_id in unasked))
+                    elif self._count() >= most:
+                        return False
+                    else:  # The rest are sends under way, which may yet be answered with no task or a finished one.
+                        self._changed.clear()
+                        await self._changed.wait()
+        except TimeoutError:
+            return False
+        finally:
+            self._waiting -= 1
+        return True
+
+    def _take(self, most: int) -> bool:
+        has_room = self._count() + self._reserved < most
+        self._reserved += has_room
+        return has_room
+
+    def _count(self) -> int:
+        oldest = time.monotonic() - self._task_seconds
+        while self._tasks and self._tasks[first := next(iter(self._tasks))].since <= oldest:
+            del self._tasks[first]
+        return len(self._tasks)
+
+    def _not_asked_since(self, moment: float) -> list[str]:
+        unasked = (task_id for task_id, task in self._tasks.items() if task.asked_at < moment)
+        return heapq.nsmallest(_ASKED_AT_ONCE, unasked, key=lambda task_id: self._tasks[task_id].asked_at)
+
+    async def _ask(self, task_id: str, has_ended: Callable[[str], Awaitable[bool]]) -> None:
+        if task := self._tasks.get(task_id):
+            task.asked_at = time.monotonic()
+            if await has_ended(task_id):
+                self.remove(task_id)

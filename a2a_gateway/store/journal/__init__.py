@@ -1,0 +1,1 @@
+"""The journal: the append-only files that make a write durable."""

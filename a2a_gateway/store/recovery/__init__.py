@@ -1,0 +1,1 @@
+"""Starting, rebuilding and restoring a store."""

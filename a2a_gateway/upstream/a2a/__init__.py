@@ -1,0 +1,1 @@
+"""Upstream A2A agents: verifying their cards and calling them."""

@@ -1,0 +1,62 @@
+"""What one agent last served: its card, and the key set that the admin named for it."""
+
+from pathlib import Path
+
+import aiohttp
+
+from a2a_gateway._lib import clock
+from a2a_gateway.cards import CardError, KeyFormatError, PublicKey
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.urls import origin
+from a2a_gateway.upstream.a2a.admission import RegisteredAgent
+from a2a_gateway.upstream.a2a.signers import CardSignerKeys
+from a2a_gateway.upstream.credentials import CredentialError, UpstreamCredentials
+from a2a_gateway.upstream.fetch import DocumentFetcher, FetchedDocument, FetchError, read_key_set
+
+
+class AgentCardFetcher:
+    def __init__(self, agent: RegisteredAgent, home: Path, session: aiohttp.ClientSession, limits: Limits) -> None:
+        self.agent, self._session, self._limits = agent, session, limits
+        self.credentials = UpstreamCredentials(agent.entry, home, session, limits)
+        self._card: FetchedDocument | None = None
+        self._key_set: FetchedDocument | None = None
+        self._fetched_keys: list[PublicKey] = []
+        self._keys_expire_at = float("inf")
+        self.keys_problem: str | None = None
+
+    async def fetch_card(self) -> bytes:
+        """Raises CardUnreachable, or CardError."""
+        entry = self.agent.entry
+        try:
+            # They are for where calls go. They are asked for anyway, so that a fault in them shows early.
+            credentials = await self.credentials.headers()
+            is_same_host = origin(entry.call_url or entry.url) == origin(entry.url)
+            tls = self.credentials.tls(with_system_roots=not is_same_host)
+        except CredentialError as error:
+            raise FetchError(str(error)) from None
+        fetcher = DocumentFetcher(self._session, self._limits, tls, credentials if is_same_host else {})
+        self._card = await fetcher.card(entry.url, self._card)
+        return self._card.body
+
+    async def fetch_keys(self) -> None:
+        """Being down leaves the earlier keys, up to their maximum age. Serving anything else replaces them."""
+        url = self.agent.entry.keys_url
+        if url is None:
+            return
+        try:
+            fetcher = DocumentFetcher(self._session, self._limits, self.credentials.tls(with_system_roots=True))
+            self._key_set = await fetcher.get(url, self._key_set, "key set")
+            self._fetched_keys, self.keys_problem = read_key_set(self._key_set.body), None
+            self._keys_expire_at = clock.now() + self._limits.card_max_age_seconds
+        except (FetchError, CredentialError) as error:
+            self.keys_problem = str(error)
+        except (CardError, KeyFormatError) as error:
+            self._fetched_keys, self.keys_problem = [], f"the key set at {url} is unusable: {error}"
+
+    def signers(self) -> CardSignerKeys:
+        now = clock.now()
+        fetched = self._fetched_keys if now < self._keys_expire_at else []
+        return CardSignerKeys([*self.agent.keys, *fetched], self.agent.entry.revoked_keys, now)
+
+    def keys_hold_until(self, signers: CardSignerKeys) -> float:
+        return min(signers.next_expiry, self._keys_expire_at if self._keys_expire_at > signers.now else float("inf"))

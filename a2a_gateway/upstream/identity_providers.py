@@ -1,0 +1,201 @@
+"""Outside identity providers: their endpoints and keys, fetched from where trust.toml says and nowhere else."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.text import printable, quoted
+from a2a_gateway.cards import CardError
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.tls_files import TlsFileError, client_context
+from a2a_gateway.config.trust_callers import OidcSignInSettings
+from a2a_gateway.config.urls import checked_url, is_cleartext
+from a2a_gateway.errors import GatewayError, Reason, Refusal
+from a2a_gateway.identity.federation import FederatedIssuer
+from a2a_gateway.jose.jws import SignatureError, unverified_jwt_header
+from a2a_gateway.jose.keys import KeyFormatError, PublicKey
+from a2a_gateway.upstream.credentials import CredentialError, read_secret, request_token
+from a2a_gateway.upstream.fetch import DocumentFetcher, FetchError, read_key_set
+from a2a_gateway.upstream.refresh import BackgroundRefresher, BackgroundTasks
+
+log = logging.getLogger(__name__)
+
+
+class OidcDiscovery(msgspec.Struct):
+    issuer: str
+    jwks_uri: str
+    authorization_endpoint: str = ""
+    token_endpoint: str = ""
+    authorization_response_iss_parameter_supported: bool = False
+
+
+class _IdTokenResponse(msgspec.Struct):
+    id_token: str
+    scope: str | list[str] | None = None
+
+
+class IdentityProvider:
+    def __init__(
+        self,
+        issuer: FederatedIssuer,
+        home: Path,
+        session: aiohttp.ClientSession,
+        limits: Limits,
+        fetches: BackgroundTasks,
+    ) -> None:
+        self.issuer, self._home, self._session, self._limits = issuer, home, session, limits
+        self.refresher = BackgroundRefresher(self._refresh, fetches)
+        self.problem: str | None = None
+        self._discovery: OidcDiscovery | None = None
+        self._keys: Sequence[PublicKey] = ()
+        self._keys_expire_at, self._asked_at = 0.0, float("-inf")
+
+    @property
+    def keys(self) -> list[PublicKey]:
+        now = clock.now()
+        keys = self.issuer.keys or (self._keys if now < self._keys_expire_at else ())
+        return [key for key in keys if key.expires_at is None or now < key.expires_at]
+
+    async def keys_for(self, token: str) -> list[PublicKey]:
+        """A key id that is new may be the provider's next key, or a stranger's invention."""
+        try:
+            kid = unverified_jwt_header(token).get("kid")
+        except SignatureError:
+            kid = None
+        if not self.issuer.keys and not any(kid in (None, key.kid) or key.kid is None for key in self.keys):
+            await self._ask_again()
+        if keys := self.keys:
+            return keys
+        raise self._unavailable()
+
+    async def discovery(self) -> OidcDiscovery:
+        if self._discovery is None:
+            await self._ask_again()
+        if self._discovery is None:
+            raise self._unavailable()
+        return self._discovery
+
+    async def redeem(
+        self, sign_in: OidcSignInSettings, code: str, verifier: str, callback: str
+    ) -> tuple[str, list[str]]:
+        """The ID token, not yet verified, and the scopes granted: by default those asked for (RFC 6749 §5.1)."""
+        form = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier, "redirect_uri": callback}
+        url = (await self.discovery()).token_endpoint
+        answer = await request_token(self._fetcher(), url, form, sign_in, self._home, _IdTokenResponse)
+        granted = sign_in.scope if answer.scope is None else answer.scope
+        return answer.id_token, granted.split() if isinstance(granted, str) else granted
+
+    async def _ask_again(self) -> None:
+        if time.monotonic() >= self._asked_at + self._limits.issuer_retry_seconds:
+            self._asked_at = time.monotonic()
+            self.refresher.begin_if_older(0)
+        await self.refresher.settle()
+
+    async def fetch(self) -> None:
+        """Being down leaves the earlier keys, up to their maximum age. Serving anything else replaces them."""
+        entry, problem = self.issuer.entry, None
+        if entry.sign_in or not (entry.keys or entry.keys_url):
+            try:
+                self._discovery = await self.discover()
+            except GatewayError as error:
+                problem = str(error)
+        if not entry.keys and (url := entry.keys_url or (self._discovery and self._discovery.jwks_uri)):
+            try:
+                self._keys = read_key_set((await self._fetcher().get(url, None, "key set")).body)
+                self._keys_expire_at = clock.now() + self._limits.card_max_age_seconds
+            except FetchError as error:
+                problem = str(error)
+            except (CardError, KeyFormatError) as error:
+                self._keys, problem = (), f"the key set at {printable(url)} is unusable: {error}"
+        try:
+            if entry.sign_in:
+                read_secret(entry.sign_in, self._home)
+        except CredentialError as error:
+            problem = problem or str(error)
+        self.problem = problem
+
+    def problem_among(self, sign_in_providers: int) -> str | None:
+        sign_in, found = self.issuer.entry.sign_in, self._discovery
+        shares_callback = sign_in_providers > 1 and sign_in and not sign_in.own_callback
+        if shares_callback and found and not found.authorization_response_iss_parameter_supported:
+            return self.problem or "it shares a callback and may send no iss; set own_callback = true in its sign_in"
+        return self.problem
+
+    async def _refresh(self) -> None:
+        earlier = self.problem
+        await self.fetch()
+        if self.problem not in (None, earlier):
+            log.warning("issuer %s: %s", self.issuer.name, self.problem)
+
+    async def discover(self) -> OidcDiscovery:
+        entry = self.issuer.entry
+        url = entry.url.rstrip("/") + "/.well-known/openid-configuration"
+        document = await self._fetcher().get(url, None, "discovery document")
+        try:
+            found = msgspec.json.decode(document.body, type=OidcDiscovery)
+            used = [found.jwks_uri, *([found.authorization_endpoint, found.token_endpoint] if entry.sign_in else [])]
+            is_in_the_clear = any(is_cleartext(checked_url(each)) for each in used)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            raise GatewayError(f"{url} is not a discovery document with the endpoints that are needed") from None
+        if found.issuer != entry.url:
+            raise GatewayError(f"{url} names the issuer {quoted(found.issuer, 200)}, and the entry's url must be that")
+        if is_in_the_clear and not entry.allow_http:
+            raise GatewayError(f"{url} names an endpoint on plain HTTP, which needs allow_http")
+        return found
+
+    def _fetcher(self) -> DocumentFetcher:
+        ca_file = self.issuer.entry.ca_file
+        try:
+            tls = client_context(self._home / ca_file) if ca_file else True
+        except TlsFileError as error:
+            raise FetchError(f"its ca_file {error}") from None
+        return DocumentFetcher(self._session, self._limits, tls)
+
+    def _unavailable(self) -> Refusal:
+        cause = f"issuer {self.issuer.name}: {self.problem or 'its keys have expired'}"
+        return Refusal(
+            Reason.ISSUER_UNAVAILABLE, "The identity provider cannot be reached.", cause=cause, retry_after=5
+        )
+
+
+class IdentityProviders:
+    def __init__(self, home: Path, session: aiohttp.ClientSession, limits: Limits, fetches: BackgroundTasks) -> None:
+        self._home, self._session, self._limits, self._fetches = home, session, limits, fetches
+        self.by_name: dict[str, IdentityProvider] = {}
+        self.by_url: dict[str, IdentityProvider] = {}
+
+    def register(self, issuers: Iterable[FederatedIssuer]) -> None:
+        earlier, self.by_name = self.by_name, {}
+        for issuer in issuers:
+            provider = earlier.get(issuer.name)
+            if provider and _sources(provider.issuer) == _sources(issuer):
+                provider.issuer = issuer
+            else:
+                provider = IdentityProvider(issuer, self._home, self._session, self._limits, self._fetches)
+            self.by_name[issuer.name] = provider
+            provider.refresher.begin()
+        self.by_url = {provider.issuer.entry.url: provider for provider in self.by_name.values()}
+
+    async def refresh_due(self) -> None:
+        for provider in self.by_name.values():
+            provider.refresher.begin_if_older(self._limits.card_refresh_seconds)
+
+    async def problems(self) -> list[dict[str, Any]]:
+        providers = list(self.by_name.values())
+        await asyncio.gather(*(provider.refresher.settle() for provider in providers))
+        for_signing_in = sum(bool(provider.issuer.entry.sign_in) for provider in providers)
+        found = {provider.issuer.name: provider.problem_among(for_signing_in) for provider in providers}
+        return [{"kind": "issuer", "name": name, "problem": problem} for name, problem in found.items() if problem]
+
+
+def _sources(issuer: FederatedIssuer) -> object:
+    """While these stay the same, what was fetched still holds."""
+    entry = issuer.entry
+    return entry.url, entry.keys, entry.keys_url, entry.ca_file, entry.allow_http, bool(entry.sign_in)

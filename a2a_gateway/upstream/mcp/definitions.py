@@ -1,0 +1,150 @@
+"""A tool's definition: what is pinned of it, and what callers are shown. No I/O."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from a2a_gateway._lib.text import did_you_mean, printable, quoted
+from a2a_gateway.config.guard import Checks
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.trust import ToolServerEntry
+from a2a_gateway.guard.findings import Blocked, Finding
+from a2a_gateway.guard.inspection import ContentInspection
+from a2a_gateway.guard.origin import META_KEY, OriginLabel
+from a2a_gateway.policy.vocabulary import CedarEntity, tool_entity
+from a2a_gateway.protocol import mcp
+from a2a_gateway.skills.json_schemas import CompiledJsonSchema, compile_tool_schema
+
+
+@dataclass(frozen=True)
+class RegisteredToolServer:
+    """An entry of trust.toml."""
+
+    name: str
+    entry: ToolServerEntry
+    checks: Checks = field(default_factory=Checks)
+
+    def entity_of(self, tool: str) -> CedarEntity:
+        sensitive = self.entry.sensitive
+        if isinstance(sensitive, list):
+            sensitive = tool in sensitive or f"{self.name}.{tool}" in sensitive
+        return tool_entity(self.name, tool, sensitive=sensitive)
+
+    def misnamed_sensitive(self, tools: Collection[str]) -> str | None:
+        """The fault, if `sensitive` names none of these tools. The one that was meant would go unprotected."""
+        for name in self.entry.sensitive if isinstance(self.entry.sensitive, list) else ():
+            if name not in tools and (short := name.removeprefix(f"{self.name}.")) not in tools:
+                fault = f"sensitive names {quoted(name)}, which it does not offer, so none of its tools is served."
+                return (fault + did_you_mean(short, tools)).rstrip(".")
+        return None
+
+    def origin(self, tool: str, findings: Sequence[Finding], decision_id: str | None) -> OriginLabel:
+        source = str(self.entity_of(tool))
+        return OriginLabel(
+            source, None, "untrusted" if self.entry.untrusted else "pinned", tuple(findings), decision_id
+        )
+
+
+class _PinnedFields(msgspec.Struct, rename="camel", omit_defaults=True):
+    """Icons and `_meta` are left out: they would have a client load or do what nobody has reviewed."""
+
+    name: str
+    input_schema: mcp.Json
+    title: str | None = None
+    description: str | None = None
+    output_schema: mcp.Json | None = None
+    annotations: mcp.Json | None = None
+
+
+@dataclass(frozen=True)
+class ToolDefinition:
+    name: str
+    pinned: bytes
+    """Its definition as JSON with sorted keys."""
+    shown: mcp.Json = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    problem: str | None = None
+    """Why no approval can make it usable."""
+
+    @cached_property
+    def digest(self) -> str:
+        return "sha256:" + hashlib.sha256(self.pinned).hexdigest()
+
+    @cached_property
+    def definition(self) -> mcp.Json:
+        return msgspec.json.decode(self.pinned, type=mcp.Json)
+
+    @cached_property
+    def validators(self) -> dict[str, CompiledJsonSchema]:
+        return {
+            name: compile_tool_schema(self.definition[name])
+            for name in ("inputSchema", "outputSchema")
+            if name in self.definition
+        }
+
+
+def read_tools(
+    server: RegisteredToolServer,
+    listed: Sequence[Any],
+    earlier: Mapping[str, ToolDefinition],
+    hosts: Collection[str],
+    limits: Limits,
+) -> dict[str, ToolDefinition]:
+    """One whose definition is as it was is not looked at again."""
+    names = [str(each.get("name")) if isinstance(each, dict) else "" for each in listed]
+    counts, tools = Counter(names), {}
+    for name, given in zip(names, listed, strict=True):
+        if not mcp.TOOL_NAME.fullmatch(name):
+            tools[quoted(name)] = ToolDefinition(
+                quoted(name), b"{}", problem="its name is not letters, digits and _ . / -"
+            )
+            continue
+        try:
+            pinned = msgspec.json.encode(msgspec.to_builtins(msgspec.convert(given, _PinnedFields)), order="sorted")
+        except msgspec.ValidationError:
+            tools[name] = ToolDefinition(name, b"{}", problem="it is not a tool's definition")
+            continue
+        if counts[name] > 1 or len(pinned) > limits.card_bytes:
+            tools[name] = ToolDefinition(name, b"{}", problem="it is listed twice, or is over the limit card_bytes")
+        else:
+            tools[name] = (
+                earlier[name]
+                if name in earlier and earlier[name].pinned == pinned
+                else _inspect_tool(server, ToolDefinition(name, pinned), hosts)
+            )
+    return tools
+
+
+def digest_of_all(tools: Iterable[ToolDefinition]) -> str:
+    return (
+        "sha256:"
+        + hashlib.sha256("".join(sorted(tool.digest for tool in tools if not tool.problem)).encode()).hexdigest()
+    )
+
+
+def _inspect_tool(server: RegisteredToolServer, tool: ToolDefinition, hosts: Collection[str]) -> ToolDefinition:
+    inspection, definition = ContentInspection(server.checks, hosts), tool.definition
+    try:
+        if definition["inputSchema"].get("type") != "object" or not tool.validators:
+            raise ValueError('its inputSchema has not the type "object"')
+        shown = inspection.value(definition | {"inputSchema": mcp.without_mirroring(definition["inputSchema"])})
+    except Blocked as blocked:
+        return ToolDefinition(tool.name, tool.pinned, problem=f"the guard blocks it: {blocked}")
+    except ValueError as error:
+        return ToolDefinition(
+            tool.name,
+            tool.pinned,
+            problem="its schema cannot be used: " + printable(str(error).partition("\n")[0][:200]),
+        )
+    label = {META_KEY: server.origin(tool.name, inspection.findings, None).as_json()}
+    return ToolDefinition(
+        tool.name,
+        tool.pinned,
+        shown | {"name": f"{server.name}.{tool.name}", "_meta": label},
+        tuple(inspection.findings),
+    )

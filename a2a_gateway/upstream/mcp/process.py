@@ -1,0 +1,78 @@
+"""A program that the gateway starts in its sandbox, once its files are as they were pinned."""
+
+import asyncio
+import hashlib
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from a2a_gateway._lib.text import printable
+from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
+from a2a_gateway.upstream.mcp.sandbox import launcher
+from a2a_gateway.upstream.mcp.sandbox.access import FileAccess
+from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox, SandboxError
+from a2a_gateway.upstream.mcp.transport import unreachable
+
+_GRACE_SECONDS = 1
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
+
+
+async def start_program(
+    server: RegisteredToolServer, user: str, sandbox: ProcessSandbox, line_bytes: int
+) -> tuple[asyncio.subprocess.Process, FileAccess | None]:
+    """`user` chooses its writable folder. Raises Refusal."""
+    entry = server.entry
+    if missing := [name for name in entry.pass_env if name not in os.environ]:
+        raise unreachable(f"the gateway's environment has no {missing[0]}")
+    try:
+        for path, pinned in entry.sha256.items():
+            if (found := await asyncio.to_thread(file_digest, Path(path))) != pinned:
+                raise unreachable(f"{printable(path)} is not the file that is pinned: it is now {found}")
+        order, access = await asyncio.to_thread(sandbox.prepare, server.name, entry, user)
+        return await _launch(order, line_bytes), access
+    except SandboxError as error:
+        raise unreachable(str(error)) from None
+    except OSError as error:
+        what = printable(str(error.filename or f"starting it in {entry.folder}"))
+        raise unreachable(f"{what}: {error.strerror}") from None
+
+
+async def _launch(order: launcher.LaunchSpec, line_bytes: int) -> asyncio.subprocess.Process:
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-I", "-S", launcher.__file__),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+        limit=line_bytes,
+        start_new_session=True,
+    )
+    assert process.stdin and process.stderr  # noqa: S101, PT018
+    try:
+        content = json.dumps(order).encode()
+        process.stdin.write(len(content).to_bytes(launcher.LENGTH_BYTES) + content)
+        if fault := await process.stderr.read():
+            raise unreachable(printable(os.fsdecode(fault).strip().rpartition("\n")[2]))
+    except BaseException:
+        await stop_program(process)
+        raise
+    return process
+
+
+async def stop_program(process: asyncio.subprocess.Process) -> None:
+    """In MCP's order: the end of its input, SIGTERM, SIGKILL. What it started goes with it."""
+    if process.stdin:
+        process.stdin.close()
+    for step in (signal.SIGTERM, signal.SIGKILL):
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, step)

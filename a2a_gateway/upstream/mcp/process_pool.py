@@ -1,0 +1,191 @@
+"""The processes of all stdio tool servers: whose each is, how many there are, and when one ends."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
+from contextvars import Context
+from typing import Any
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.protocol.mcp import Json
+from a2a_gateway.upstream.mcp.client import McpClient, ToolCaller, ToolRun
+from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
+from a2a_gateway.upstream.mcp.process import start_program
+from a2a_gateway.upstream.mcp.sandbox.access import FileAccess
+from a2a_gateway.upstream.mcp.sandbox.protected import CredentialFiles
+from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox
+from a2a_gateway.upstream.mcp.stdio_transport import McpStdioTransport
+from a2a_gateway.upstream.mcp.transport import unreachable
+
+NO_CALLER = ""
+"""The user of the process that lists a server's tools. If the entry shares the program, it serves all calls too."""
+
+
+class _PooledProcess:
+    """One user's process of one server. It starts at its first request, and again after a crash."""
+
+    def __init__(self, program: "PooledMcpClient", user: str, sandbox: ProcessSandbox, limits: Limits) -> None:
+        self.program, self.user, self._sandbox, self._limits = program, user, sandbox, limits
+        self.client = McpClient(program.server.entry, McpStdioTransport(self._start, limits), limits)
+        self.access: FileAccess | None = None
+        self.requests, self.used_at, self.has_failed_to_start = 0, time.monotonic(), False
+        self.timer: asyncio.TimerHandle | None = None
+        self.after: asyncio.Task[None] | None = None
+        """The end of the process whose place it takes."""
+        self.ending: asyncio.Task[None] | None = None
+
+    async def stop(self) -> None:
+        await self.client.close()
+        if self.after:
+            await self.after
+
+    async def _start(self) -> asyncio.subprocess.Process:
+        self.access, self.has_failed_to_start = None, True
+        server, line_bytes = self.program.server, self._limits.message_bytes
+        process, self.access = await start_program(server, self.user, self._sandbox, line_bytes)
+        self.has_failed_to_start = False
+        return process
+
+
+class StdioProcessPool:
+    """The places for processes. One that is ending keeps its place until it has gone, so the cap is never passed."""
+
+    def __init__(self, sandbox: ProcessSandbox, limits: Limits) -> None:
+        self._sandbox, self._limits = sandbox, limits
+        self._instances: list[_PooledProcess] = []
+
+    def find(self, program: "PooledMcpClient", user: str) -> _PooledProcess | None:
+        return next((it for it in self._instances if (it.program, it.user, it.ending) == (program, user, None)), None)
+
+    @asynccontextmanager
+    async def using(self, program: "PooledMcpClient", user: str) -> AsyncIterator[_PooledProcess]:
+        """Raises Refusal if there is no place. A process is not idle while it is being used."""
+        instance = self.find(program, user) or self._add(program, user)
+        instance.requests += 1
+        try:
+            if instance.after:
+                await asyncio.shield(instance.after)
+                instance.after = None
+            yield instance
+        finally:
+            instance.requests -= 1
+            self._end_if_idle(instance)
+
+    def protect(self, named: CredentialFiles) -> None:
+        """A sandbox cannot be narrowed from outside, so a process that may reach a newly named file ends."""
+        paths = [self._sandbox.home / name for name in named.beyond(self._sandbox.named)]
+        self._sandbox.named = named
+        self.end(
+            lambda it: it.program.server.entry.sandbox and any(not it.access or it.access.reaches(p) for p in paths)
+        )
+
+    def end(self, is_meant: Callable[[_PooledProcess], bool]) -> list[asyncio.Task[None]]:
+        return [self._end(instance) for instance in self._instances if is_meant(instance)]
+
+    async def close(self) -> None:
+        """Together, since each program that is stuck takes seconds."""
+        await asyncio.gather(*self.end(lambda _: True))
+
+    def _add(self, program: "PooledMcpClient", user: str) -> _PooledProcess:
+        instance = _PooledProcess(program, user, self._sandbox, self._limits)
+        if replaced := self._to_replace(program, user):
+            instance.after = self._end(replaced)
+            self._instances.remove(replaced)
+        self._instances.append(instance)
+        return instance
+
+    def _to_replace(self, program: "PooledMcpClient", user: str) -> _PooledProcess | None:
+        own = [each for each in self._instances if each.user == user]
+        # Two processes do not work in one folder at once.
+        for each in own:
+            if each.ending and each.program.server.entry.uid == program.server.entry.uid:
+                return each
+        if user != NO_CALLER and len(own) >= self._limits.programs_each:
+            among, message = own, f"This caller is over the limit programs_each ({self._limits.programs_each})."
+        elif len(self._instances) >= self._limits.programs:
+            among, message = self._instances, f"The gateway is at the limit programs ({self._limits.programs})."
+        else:
+            return None
+        if not (idle := [each for each in among if each.ending or not each.requests]):
+            cause = "over programs_each" if among is own else "over programs"
+            raise Refusal(Reason.RATE_LIMITED, f"{message} Each process is in a call.", cause=cause, retry_after=5)
+        return min(idle, key=lambda each: (not each.ending, each.used_at))
+
+    def _end_if_idle(self, instance: _PooledProcess) -> None:
+        if instance.timer:
+            instance.timer.cancel()
+        if instance.requests or instance.ending:
+            return
+        if (left := instance.used_at + self._limits.program_idle_seconds - time.monotonic()) > 0:
+            instance.timer = asyncio.get_running_loop().call_later(left, self._end_if_idle, instance, context=Context())
+        else:
+            self._end(instance)
+
+    def _end(self, instance: _PooledProcess) -> asyncio.Task[None]:
+        if instance.ending is None:
+            if instance.timer:
+                instance.timer.cancel()
+            instance.ending = asyncio.create_task(instance.stop(), context=Context())
+            instance.ending.add_done_callback(lambda _: self._forget(instance))
+        return instance.ending
+
+    def _forget(self, instance: _PooledProcess) -> None:
+        self._instances = [each for each in self._instances if each is not instance]
+
+
+class PooledMcpClient:
+    """The client of one stdio server. It sends each call to its caller's own process, unless the entry shares one."""
+
+    def __init__(self, server: RegisteredToolServer, pool: StdioProcessPool) -> None:
+        self.server, self._pool, self._is_closed = server, pool, False
+        self.hosts: list[str] = []
+        self.version: str | None = None
+
+    @property
+    def is_dormant(self) -> bool:
+        """Asking for its tools would start a process."""
+        return self._pool.find(self, NO_CALLER) is None
+
+    async def list_tools(self, caller: ToolCaller) -> list[Any]:
+        """A listing does not count as use, or one caller that polls would keep every program running."""
+        self._require_open()
+        async with self._pool.using(self, NO_CALLER) as instance:
+            try:
+                return await instance.client.list_tools(caller)
+            finally:
+                self.version = instance.client.version
+
+    async def call(
+        self, caller: ToolCaller, server: str, name: str, arguments: Json, headers: dict[str, str]
+    ) -> ToolRun:
+        self._require_open()
+        async with (
+            self._pool.using(self, NO_CALLER if self.server.entry.shared else caller.uid) as instance,
+            aclosing(instance.client.call(caller, server, name, arguments, headers)) as run,
+        ):
+            try:
+                step = await anext(run)
+                while True:
+                    step = await run.asend((yield step))
+            except StopAsyncIteration:
+                return
+            finally:
+                self._note_call(instance)
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await asyncio.shield(asyncio.gather(*self._pool.end(lambda each: each.program is self)))
+
+    def _note_call(self, instance: _PooledProcess) -> None:
+        instance.used_at = time.monotonic()
+        if listing := self._pool.find(self, NO_CALLER):
+            # The next calls will want it, but it holds no caller's state and so makes way before this one.
+            listing.used_at, instance.used_at = instance.used_at, time.monotonic()
+            if instance.has_failed_to_start and listing is not instance:  # So that `tool list` meets the same fault.
+                self._pool.end(lambda each: each is listing and not each.requests)
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise unreachable("its entry has changed")

@@ -1,0 +1,121 @@
+"""A script that restricts its own process and then becomes a tool server's program.
+
+It reads a `LaunchSpec` from its input, as JSON after its length. An error goes to stderr, which is closed unwritten
+once the program runs. It is run by its path with `-I -S`, so it imports only the standard library.
+
+The calls and constants are those of landlock(7).
+"""
+
+import ctypes
+import json
+import os
+import signal
+import stat
+import struct
+from typing import Literal, TypedDict
+
+FileRight = Literal["list", "read", "write"]
+LENGTH_BYTES = 4
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_GET_VERSION, _RULE_PATH_BENEATH = 1, 1
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1 << 0, 1 << 1, 1 << 2, 1 << 3
+_MAKE_CHAR, _MAKE_BLOCK, _TRUNCATE, _IOCTL_DEV, _RESOLVE_UNIX = 1 << 6, 1 << 11, 1 << 14, 1 << 15, 1 << 16
+_OF_A_FILE = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV | _RESOLVE_UNIX
+_RIGHTS: dict[FileRight, int] = {
+    "list": _READ_DIR,
+    "read": _EXECUTE | _READ_FILE | _READ_DIR,
+    "write": ~(_MAKE_CHAR | _MAKE_BLOCK),
+}
+_SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
+_PR_SET_NO_NEW_PRIVS = 38
+_CAPABILITY_VERSION_3, _CAP_DAC_OVERRIDE = 0x20080522, 1 << 1
+
+
+class LaunchSpec(TypedDict):
+    """What to run, and under which rules."""
+
+    command: list[str]
+    folder: str
+    env: dict[str, str]
+    """It is not the launcher's own, which a variable such as LD_PRELOAD would reach before the sandbox does."""
+    landlock: list[tuple[str, FileRight]] | None
+    """Paths without links in them, each with what may be done at and below it."""
+
+
+def landlock_version() -> int:
+    """Raises OSError where Landlock cannot be had."""
+    return _call("syscall", _CREATE_RULESET, None, 0, _GET_VERSION)
+
+
+def _call(function: str, *arguments: object) -> int:
+    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
+    result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), "the sandbox")
+    return result
+
+
+def _restrict(rules: list[tuple[str, FileRight]]) -> None:
+    version = landlock_version()
+    handled = (2 * _TRUNCATE - 1) | (_IOCTL_DEV if version >= 5 else 0) | (_RESOLVE_UNIX if version >= 9 else 0)
+    attributes = struct.pack("=QQQ", handled, 0, _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if version >= 6 else 0)
+    ruleset = _call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+    for path, right in rules:
+        _allow(ruleset, path, _RIGHTS[right] & handled)
+    _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    _drop_capabilities()
+    _call("syscall", _RESTRICT_SELF, ruleset, 0)
+
+
+def _allow(ruleset: int, path: str, rights: int) -> None:
+    try:
+        opened = os.open(path, os.O_PATH)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return
+    # A running program may have put a link in the path since the gateway judged it.
+    if os.readlink(f"/proc/self/fd/{opened}") == path:  # noqa: PTH115
+        rights &= -1 if stat.S_ISDIR(os.fstat(opened).st_mode) else _OF_A_FILE
+        if rights:
+            _call("syscall", _ADD_RULE, ruleset, _RULE_PATH_BENEATH, struct.pack("=Qi", rights, opened), 0)
+    os.close(opened)
+
+
+def _drop_capabilities() -> None:
+    """Root's would reach past Landlock. The one that stays only overrides the modes of files that are allowed."""
+    header, held = struct.pack("=Ii", _CAPABILITY_VERSION_3, 0), ctypes.create_string_buffer(24)
+    _call("capget", header, held)
+    kept = struct.unpack("=6I", held.raw)[0] & _CAP_DAC_OVERRIDE
+    _call("capset", header, struct.pack("=6I", kept, kept, 0, 0, 0, 0))
+
+
+def _read(count: int) -> bytes:
+    """Unbuffered, since what follows the order is the program's."""
+    content = b""
+    while len(content) < count:
+        if not (piece := os.read(0, count - len(content))):
+            raise SystemExit(1)
+        content += piece
+    return content
+
+
+def _main() -> None:
+    # Landlock has no say over what is open already, and not every library of the gateway's sets O_CLOEXEC.
+    os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)  # noqa: PTH208
+    order: LaunchSpec = json.loads(_read(int.from_bytes(_read(LENGTH_BYTES))))
+    report = os.dup(2)
+    try:
+        os.chdir(order["folder"])
+        if order["landlock"] is not None:
+            _restrict(order["landlock"])
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The program's may hold secrets, and is a stranger's text.
+        os.execve(order["command"][0], order["command"], order["env"])  # noqa: S606
+    except OSError as error:
+        os.write(report, os.fsencode(f"{error.filename or order['command'][0]}: {error.strerror}"))
+        raise SystemExit(1) from None
+
+
+if __name__ == "__main__":
+    _main()

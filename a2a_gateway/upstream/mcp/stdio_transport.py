@@ -1,0 +1,228 @@
+"""One process's input and output, which all its calls share. So no fault in one call may end another."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
+from contextvars import Context
+from typing import NamedTuple
+
+import msgspec
+
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Refusal
+from a2a_gateway.net.budget import CURRENT_CALLER
+from a2a_gateway.net.time_slice import TimeSlice
+from a2a_gateway.protocol.mcp import MODERN, Message
+from a2a_gateway.upstream.mcp.process import stop_program
+from a2a_gateway.upstream.mcp.transport import (
+    McpSendOptions,
+    McpSessionRejected,
+    cancellation_of,
+    declined,
+    invalid_result,
+    read_message,
+    silent,
+    unreachable,
+)
+from a2a_gateway.upstream.refresh import BackgroundTasks
+
+_MOST_UNREAD = 64
+_LEAST_UNWRITTEN_BYTES = 1024 * 1024  # Above the mark at which a drain waits.
+_PAUSE_SECONDS = 1  # Between starts of a program that keeps ending.
+_WIND_DOWN_SECONDS = 2
+_OVERLAP_BYTES = 32  # More than an id takes.
+_ENDED = (
+    "the program ended; run it by hand to see why. "
+    "If it works there, its sandbox may lack a path: see --allow-read and --allow"
+)
+
+
+class _Fault(NamedTuple):
+    refusal: Refusal
+    ends_call: bool
+
+
+_Inbox = asyncio.Queue[Message | _Fault]
+
+
+def _is_last(step: Message | _Fault) -> bool:
+    return step.ends_call if isinstance(step, _Fault) else step.method is None
+
+
+class McpStdioTransport:
+    is_shared = True
+
+    def __init__(self, start: Callable[[], Awaitable[asyncio.subprocess.Process]], limits: Limits) -> None:
+        self._start_program, self._limits = start, limits
+        self._process: asyncio.subprocess.Process | None = None
+        self._reading: asyncio.Task[None] | None = None
+        self._inboxes: dict[object, _Inbox] = {}
+        self._starting, self._started_at = asyncio.Lock(), float("-inf")
+        self._is_new = self._is_closed = False
+        # A request from the program does not say which call it belongs to, so calls that may get one take turns.
+        self._turn, self._winding_down = asyncio.Lock(), BackgroundTasks()
+        self._takes_requests: _Inbox | None = None
+        self._unanswered: set[str | int | None] = set()
+
+    async def exchange(self, request: Message, how: McpSendOptions) -> AsyncGenerator[Message]:
+        inbox, is_running, time_slice = _Inbox(), False, TimeSlice(CURRENT_CALLER.get())
+        if how.takes_requests:
+            try:
+                async with asyncio.timeout(self._limits.upstream_silence_seconds):
+                    await self._turn.acquire()
+            except TimeoutError:
+                raise unreachable("it serves one call at a time, and another has not ended") from None
+        try:
+            await self._start()
+            if self._is_new and how.session.version != MODERN and request.method != "initialize":
+                raise McpSessionRejected
+            self._is_new &= request.method != "initialize"
+            self._inboxes[request.id], is_running = inbox, True
+            self._takes_requests = inbox if how.takes_requests else self._takes_requests
+            await self.post(request, how)
+            while is_running:
+                step = await self._next(inbox)
+                is_running = not _is_last(step)
+                if isinstance(step, _Fault):
+                    raise step.refusal
+                yield step
+                await time_slice.pause_if_spent()
+        finally:
+            if how.takes_requests:
+                self._takes_requests = None
+                self._winding_down.keep(asyncio.create_task(self._end_turn(request, inbox if is_running else None)))
+            else:
+                self._inboxes.pop(request.id, None)
+                if is_running:
+                    self._write(cancellation_of(request))
+
+    async def post(self, message: Message, how: McpSendOptions) -> None:
+        try:
+            async with asyncio.timeout(self._limits.upstream_silence_seconds):
+                while self._is_behind:
+                    await self._drain()
+                self._write(message)
+                await self._drain()
+        except TimeoutError:
+            raise unreachable("the program does not read its input") from None
+        except (OSError, RuntimeError):  # Its end may show here first, or at its output.
+            raise unreachable(_ENDED) from None
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await self._stop()
+
+    async def _end_turn(self, request: Message, inbox: _Inbox | None) -> None:
+        """A call that was left must be over first, or what it asks next would go to another caller."""
+        try:
+            if inbox and not self._unanswered:
+                self._write(cancellation_of(request))
+            for request_id in list(self._unanswered):
+                self._write(declined(request_id))
+            async with asyncio.timeout(_WIND_DOWN_SECONDS):
+                while inbox and not _is_last(await inbox.get()):
+                    pass
+        except TimeoutError:
+            await self._stop()
+        finally:
+            self._inboxes.pop(request.id, None)
+            self._turn.release()
+
+    async def _stop(self) -> None:
+        async with self._starting:
+            if self._process:
+                await stop_program(self._process)
+            if self._reading:
+                await asyncio.wait([self._reading], timeout=_WIND_DOWN_SECONDS)
+                self._reading.cancel()  # Something that left its process group may still hold its output.
+
+    async def _next(self, inbox: _Inbox) -> Message | _Fault:
+        try:
+            async with asyncio.timeout(self._limits.upstream_silence_seconds):
+                return await inbox.get()
+        except TimeoutError:
+            raise silent(self._limits) from None
+
+    @property
+    def _is_behind(self) -> bool:
+        """What is written stays when its call has ended, so a program that reads nothing is sent no more."""
+        stdin = self._process.stdin if self._process else None
+        most = max(self._limits.message_bytes, _LEAST_UNWRITTEN_BYTES)
+        return stdin is not None and not stdin.is_closing() and stdin.transport.get_write_buffer_size() > most
+
+    async def _drain(self) -> None:
+        if self._process and self._process.stdin:
+            await self._process.stdin.drain()
+
+    def _write(self, message: Message) -> None:
+        if message.method is None:
+            self._unanswered.discard(message.id)
+        if self._process and self._process.stdin and not (self._process.stdin.is_closing() or self._is_behind):
+            self._process.stdin.write(msgspec.json.encode(message) + b"\n")
+
+    async def _start(self) -> None:
+        async with self._starting:
+            if self._is_closed:
+                raise unreachable("its entry has changed")
+            if self._process:
+                return
+            if self._reading:  # The last process may have closed its output and still be ending.
+                await asyncio.wait([self._reading])
+            loop = asyncio.get_running_loop()
+            await asyncio.sleep(max(0, self._started_at + _PAUSE_SECONDS - loop.time()))
+            self._process = await self._start_program()
+            self._started_at = loop.time()
+            reading = self._read(self._process, TimeSlice(("programs", CURRENT_CALLER.get())))
+            self._is_new, self._reading = True, asyncio.create_task(reading, context=Context())
+
+    async def _read(self, process: asyncio.subprocess.Process, time_slice: TimeSlice) -> None:
+        try:
+            with suppress(asyncio.IncompleteReadError, OSError):
+                while process.stdout:
+                    await self._read_line(process.stdout)
+                    await time_slice.pause_if_spent()
+        finally:
+            self._process = None
+            for inbox in self._inboxes.values():
+                inbox.put_nowait(_Fault(unreachable(_ENDED), ends_call=True))
+            await stop_program(process)
+
+    async def _read_line(self, output: asyncio.StreamReader) -> None:
+        """Many programs print a banner or a log. A bad line fails only the call whose random id is in it."""
+        fault, is_whole, piece, seen = None, False, b"", set[object]()
+        while not is_whole:
+            before = piece[-_OVERLAP_BYTES:]
+            try:
+                piece, is_whole = await output.readuntil(), True
+                if fault is None and b'"jsonrpc"' in piece and piece.lstrip().startswith(b"{"):
+                    self._deliver(await read_message(piece, self._limits))
+            except asyncio.LimitOverrunError as overrun:
+                piece = await output.readexactly(overrun.consumed)
+                fault = invalid_result(f"it is over the limit message_bytes ({self._limits.message_bytes})")
+            except Refusal as refusal:
+                fault = refusal
+            if fault:
+                piece = before + piece
+                seen.update(mark for mark in (*self._inboxes, '"method"', '"id"') if str(mark).encode() in piece)
+        if fault:
+            named = [inbox for request_id, inbox in self._inboxes.items() if request_id in seen]
+            if not named and self._takes_requests and seen >= {'"method"', '"id"'}:  # A request of the program's.
+                named = [self._takes_requests]
+            for inbox in named:
+                if inbox.qsize() <= 2 * _MOST_UNREAD:
+                    inbox.put_nowait(_Fault(fault, ends_call='"method"' not in seen))
+
+    def _deliver(self, message: Message) -> None:
+        if message.method is None:
+            inbox, room = self._inboxes.get(message.id), 2 * _MOST_UNREAD + 1
+        elif message.id is None:
+            token = (message.params or {}).get("progressToken")
+            inbox, room = self._inboxes.get(token) if isinstance(token, str) else None, _MOST_UNREAD
+        else:
+            inbox, room = self._takes_requests, 2 * _MOST_UNREAD
+            if message.method == "ping" or inbox is None or inbox.qsize() >= room:
+                self._write(Message("2.0", message.id, result={}) if message.method == "ping" else declined(message.id))
+                return
+            self._unanswered.add(message.id)
+        if inbox and inbox.qsize() < room:
+            inbox.put_nowait(message)

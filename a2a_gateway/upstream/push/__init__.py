@@ -1,0 +1,1 @@
+"""Push notifications: configs, the outbox and delivery to callers' webhooks."""

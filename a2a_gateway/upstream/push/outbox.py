@@ -1,0 +1,235 @@
+"""Push events on their way to callers: durable before the agent hears of it, and in order for each config."""
+
+import asyncio
+import logging
+import secrets
+from collections import Counter, deque
+from contextvars import Context
+from dataclasses import dataclass
+from typing import Protocol
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from a2a_gateway._lib import clock
+from a2a_gateway._lib.offload import parse_off_loop
+from a2a_gateway.audit.log import AuditLog
+from a2a_gateway.audit.records import Record
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.guard.a2a import label, label_of
+from a2a_gateway.guard.origin import OriginLabel
+from a2a_gateway.identity.principal import Principal
+from a2a_gateway.jose.cipher import Cipher
+from a2a_gateway.protocol import model
+from a2a_gateway.protocol.codec import A2A_JSON, JSON
+from a2a_gateway.protocol.legacy_json import LEGACY_JSON
+from a2a_gateway.protocol.operations import LEGACY_VERSION, STREAM
+from a2a_gateway.store.store import Store
+from a2a_gateway.store.tables import Row
+from a2a_gateway.store.transaction import Transaction
+from a2a_gateway.upstream.push.configs import PushConfigRow, PushConfigStore, Webhook
+from a2a_gateway.upstream.push.webhook import DeliveryFailure, post_event
+
+log = logging.getLogger(__name__)
+
+_LEAST_BYTES = 1024  # What an event counts for, however small it is.
+_POSTS_AT_ONCE = 16  # For one client, so that its slow webhooks hold up nobody else's.
+_LOOK_SECONDS = 0.4
+_LONGEST_PAUSE = 300  # Times the first.
+# An event waits these out.
+_PASSING = (
+    Reason.LOCKED,
+    Reason.CARD_NOT_VERIFIED,
+    Reason.CLIENT_CARD_NOT_VERIFIED,
+    Reason.STORE_UNAVAILABLE,
+    Reason.STORE_OVERLOADED,
+)
+
+
+class PushEventRow(Row, kw_only=True):
+    TABLE = "push_events"
+    KEY = ("id",)
+    LARGE = "sealed"
+
+    project_id: str
+    id: str
+    """That of the decision that let it in."""
+    config: str
+    owner_uid: str
+    agent_uid: str
+    size: int
+    accepted_at: float
+    is_done: bool
+    sealed: bytes
+
+
+FINISHED_EVENTS = "id IN (SELECT id FROM push_events WHERE is_done)"
+
+
+@dataclass(frozen=True)
+class DeliveryGrant:
+    owner: Principal
+    resource: str
+    private_networks: list[str]
+
+
+class PushAuthorizer(Protocol):
+    async def authorize(self, config: PushConfigRow, url: str) -> DeliveryGrant:
+        """Raises Refusal unless the config's owner may still get events at this URL."""
+
+    async def before_delivery(self, config: PushConfigRow, origin: OriginLabel) -> None: ...
+
+    async def fetch_task(self, config: PushConfigRow, task_id: str, decision_id: str) -> model.Task | None: ...
+
+
+class PushOutbox:
+    def __init__(self, store: Store, audit: AuditLog, configs: PushConfigStore, seal: Cipher, limits: Limits) -> None:
+        self._store, self._audit, self._configs, self._seal, self._limits = store, audit, configs, seal, limits
+        self._queues: dict[str, deque[PushEventRow]] = {}
+        """By config, and without the events' content."""
+        self._backlog: Counter[tuple[str, str]] = Counter()
+        self._posting: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        """By owner, for as long as one of its deliveries holds it or waits for it."""
+        self._workers: set[asyncio.Task[None]] = set()
+
+    async def start(self, dispatcher: PushAuthorizer) -> None:
+        self._dispatcher = dispatcher
+        columns = ("project_id", "id", "config", "owner_uid", "agent_uid", "size", "accepted_at")
+        query = f"SELECT {', '.join(columns)} FROM push_events WHERE NOT {FINISHED_EVENTS} ORDER BY position"  # noqa: S608
+        for values in await self._store.scan(lambda database: database.query(query)):
+            event = PushEventRow(**dict(zip(columns, values, strict=True)), is_done=False, sealed=b"")
+            self._backlog[event.owner_uid, event.agent_uid] += event.size
+            self._enqueue(event)
+
+    async def accept(self, config: PushConfigRow, body: bytes, decision_id: str, changes: Transaction) -> None:
+        """Commits `changes` with the event."""
+        size, most = max(len(body), _LEAST_BYTES), self._limits.push_backlog_bytes
+        if self._backlog[config.owner_uid, config.agent_uid] + size > most:
+            message = f"The events waiting for this caller are over the limit push_backlog_bytes ({most})."
+            raise Refusal(Reason.RATE_LIMITED, message, cause="over push_backlog_bytes", retry_after=30)
+        event = PushEventRow(
+            project_id=config.project_id,
+            id=decision_id,
+            config=config.id,
+            owner_uid=config.owner_uid,
+            agent_uid=config.agent_uid,
+            size=size,
+            accepted_at=clock.now(),
+            is_done=False,
+            sealed=b"",
+        )
+        changes.add(msgspec.structs.replace(event, sealed=self._seal.close(body, decision_id)))
+        self._backlog[config.owner_uid, config.agent_uid] += size
+        try:
+            await changes.commit()
+        except Refusal:
+            self._forget(event)
+            raise
+        self._enqueue(event)
+
+    def backlog(self) -> tuple[int, int, float]:
+        """The events that wait, their bytes, and the oldest one's age in seconds."""
+        queues, now = self._queues.values(), clock.now()
+        oldest = min((queue[0].accepted_at for queue in queues if queue), default=now)
+        return sum(map(len, queues)), self._backlog.total(), now - oldest
+
+    async def close(self) -> None:
+        for worker in self._workers:
+            worker.cancel()
+        await asyncio.gather(*self._workers, return_exceptions=True)
+
+    def _forget(self, event: PushEventRow) -> None:
+        self._backlog[pair := (event.owner_uid, event.agent_uid)] -= event.size
+        if not self._backlog[pair]:
+            del self._backlog[pair]
+
+    def _enqueue(self, event: PushEventRow) -> None:
+        if event.config not in self._queues:
+            self._queues[event.config] = deque()
+            worker = asyncio.create_task(self._work(event.config), context=Context())
+            self._workers.add(worker)
+            worker.add_done_callback(self._workers.discard)
+        self._queues[event.config].append(event)
+
+    async def _work(self, config_id: str) -> None:
+        queue, attempts = self._queues[config_id], 0
+        while queue:
+            event, attempts = queue[0], attempts + 1
+            try:
+                async with self._posting.setdefault(event.owner_uid, asyncio.Semaphore(_POSTS_AT_ONCE)):
+                    is_done = await self._attempt(event, attempts)
+            except Refusal:  # The store is failing, and says so itself.
+                is_done = False
+            except Exception:
+                log.exception("delivering push event %s failed", event.id)
+                is_done = False
+            if is_done:
+                self._forget(queue.popleft())
+                attempts = 0
+            else:
+                factor = min(2 ** min(attempts - 1, 16), _LONGEST_PAUSE) * (0.75 + secrets.randbelow(250) / 1000)
+                await asyncio.sleep(self._limits.push_pause_seconds * factor)
+        del self._queues[config_id]
+
+    async def _attempt(self, event: PushEventRow, attempts: int) -> bool:
+        record = Record(kind="event", action="DeliverPush", principal_uid=event.owner_uid, project=event.project_id)
+        failure = await self._post(event, record)
+        is_too_old = clock.confirmed() - event.accepted_at >= self._limits.push_retry_seconds
+        if failure and not (failure.is_final or is_too_old):
+            if attempts == 1:
+                log.warning("push event %s was not delivered, and will be retried: %s", event.id, failure.cause)
+            return False
+        record.outcome, record.cause = ("failed", failure.cause) if failure else ("ok", None)
+        record.details = {"decision_id": event.id, "attempts": attempts}
+        await self._store.append(msgspec.structs.replace(event, is_done=True), self._audit.row(record), admitted=True)
+        return True
+
+    async def _post(self, event: PushEventRow, record: Record) -> DeliveryFailure | None:
+        stored, config = await self._store.latest(PushEventRow, event.id), await self._configs.live(event.config)
+        webhook = config and self._configs.webhook_of(config)
+        body = stored and self._seal.open(stored.sealed, event.id)
+        if not (config and webhook and body):
+            return DeliveryFailure("its config was deleted, or keys/push.key has changed", is_final=True)
+        sending = None
+        try:
+            grant = await self._dispatcher.authorize(config, webhook.url)
+            record.name_principal(grant.owner)
+            record.resource = grant.resource
+            sending = asyncio.create_task(self._send(body, config, webhook, grant, event.id))
+            # A slow agent or webhook must not carry an event past a lock.
+            while not (await asyncio.wait([sending], timeout=_LOOK_SECONDS))[0]:
+                await self._dispatcher.authorize(config, webhook.url)
+            return sending.result()
+        except Refusal as refusal:
+            record.reason = refusal.reason.name
+            return DeliveryFailure(refusal.cause or "no longer permitted", is_final=refusal.reason not in _PASSING)
+        finally:
+            if sending:
+                sending.cancel()
+
+    async def _send(
+        self, body: bytes, config: PushConfigRow, webhook: Webhook, grant: DeliveryGrant, decision_id: str
+    ) -> DeliveryFailure | None:
+        response = await parse_off_loop(body, lambda content: msgspec.json.decode(content, type=model.StreamResponse))
+        if origin := label_of(response.payload):
+            await self._dispatcher.before_delivery(config, origin)
+        if config.version == LEGACY_VERSION:
+            body = await self._in_legacy_form(response, config, decision_id)
+        media_type = JSON if config.version == LEGACY_VERSION else A2A_JSON
+        headers = {"Content-Type": media_type, "A2A-Version": config.version, "Decision-Id": decision_id}
+        return await post_event(webhook, body, headers, grant.private_networks, self._limits)
+
+    async def _in_legacy_form(self, response: model.StreamResponse, config: PushConfigRow, decision_id: str) -> bytes:
+        """A 0.3 webhook expects the task, and not what changed in it. Its status is the event's, to keep the order."""
+        if update := response.status_update or response.artifact_update:
+            artifacts = [response.artifact_update.artifact] if response.artifact_update else []
+            status = model.status_of(update) or model.TaskStatus("TASK_STATE_WORKING")
+            task = await self._dispatcher.fetch_task(config, update.task_id, decision_id)
+            task = task or model.Task(update.task_id, status, update.context_id, artifacts)
+            if origins := list(filter(None, map(label_of, (update, task)))):
+                findings = dict.fromkeys(finding for origin in origins for finding in origin.findings)
+                lowest = min(origins, key=lambda origin: origin.trust != "untrusted")
+                label(task, msgspec.structs.replace(lowest, findings=tuple(findings)))
+            response = model.StreamResponse(task=msgspec.structs.replace(task, status=status))
+        return msgspec.json.encode(LEGACY_JSON.write_reply(STREAM, response))
