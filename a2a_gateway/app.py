@@ -1,7 +1,7 @@
 """The only place where the parts are wired together."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from starlette.routing import Router
@@ -10,18 +10,15 @@ from a2a_gateway._lib import clock
 from a2a_gateway._lib.offload import tune_garbage_collector
 from a2a_gateway._lib.periodic import repeating
 from a2a_gateway.admin.operation import Admin
-from a2a_gateway.audit.archiving import archive_old_records
-from a2a_gateway.audit.checkpoints import CheckpointRow, CheckpointSigner
-from a2a_gateway.audit.log import SUMMARY_POLL_SECONDS, AuditLog
-from a2a_gateway.audit.records import AuditRow
+from a2a_gateway.audit.checkpoints import CheckpointSigner
+from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import read_keyring, read_push_key
-from a2a_gateway.config.settings import DAY, Settings, StoreSettings
+from a2a_gateway.config.settings import Settings, StoreSettings
 from a2a_gateway.edge.http.exchange import Services
 from a2a_gateway.edge.http.peer import PeerResolver
 from a2a_gateway.edge.routes import build_router
-from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.gate.authentication import Authenticator
 from a2a_gateway.gate.call_limits import CallLimiter
 from a2a_gateway.gate.gate import Gate
@@ -37,50 +34,35 @@ from a2a_gateway.identity.tickets import TicketCodec
 from a2a_gateway.identity.tokens import AccessTokenCodec
 from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
 from a2a_gateway.jose.cipher import Cipher
+from a2a_gateway.maintenance import run_maintenance
 from a2a_gateway.net.http import new_session
 from a2a_gateway.oauth.client_request import Authority
-from a2a_gateway.oauth.grants.authorization_code import RefreshGrantRow
 from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.reload.keys import KeyReloader
 from a2a_gateway.schema import STORE_SCHEMA
-from a2a_gateway.search.indexes import SearchIndexes, open_indexes
+from a2a_gateway.search.indexes import open_indexes
 from a2a_gateway.skills.catalog import store_card
-from a2a_gateway.skills.idempotency import IdempotencyRow
-from a2a_gateway.skills.leases import LeaseRow
-from a2a_gateway.skills.memory.notes import NoteRow
-from a2a_gateway.skills.work.items import WorkItemRow
-from a2a_gateway.skills.work.worker_registry import WorkerRow
-from a2a_gateway.state.call_approvals import ApprovalRow, CallApprovals
+from a2a_gateway.state.call_approvals import CallApprovals
 from a2a_gateway.state.clock_keeper import using_saved_clock
-from a2a_gateway.state.deny_list import DenyList, LockRow, RevokedRow
-from a2a_gateway.state.taints import TaintRow, TaintTracker
-from a2a_gateway.state.task_owners import OwnerRow, SharedState, UsedIdRow
-from a2a_gateway.store.disk import SAMPLE_SECONDS, DiskMonitor
+from a2a_gateway.state.deny_list import DenyList
+from a2a_gateway.state.taints import TaintTracker
+from a2a_gateway.state.task_owners import SharedState
+from a2a_gateway.store.disk import DiskMonitor
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.purge import resume_purges
 from a2a_gateway.store.recovery.rebuild import StoreRebuilder
-from a2a_gateway.store.retention import drop_rows, superseded
-from a2a_gateway.store.snapshot_schedule import snapshot_if_due
 from a2a_gateway.store.store import Store, open_store
-from a2a_gateway.store.tables import Row
-from a2a_gateway.store.usage import SUPERSEDED_ACCOUNTS, SUPERSEDED_USAGE, AccountRow, UsageRow
-from a2a_gateway.store.usage_recount import ExpiredUsageJob, open_usage
+from a2a_gateway.store.usage_recount import open_usage
 from a2a_gateway.telemetry.sinks import open_telemetry
-from a2a_gateway.upstream.a2a.card_approvals import ApprovedCardRow
 from a2a_gateway.upstream.a2a.card_publisher import CardPublisher
 from a2a_gateway.upstream.a2a.card_watcher import Registry
 from a2a_gateway.upstream.a2a.client import AgentClient
-from a2a_gateway.upstream.mcp.tool_watcher import ApprovedToolRow
-from a2a_gateway.upstream.push.configs import DELETED_CONFIGS, PushConfigRow, PushConfigStore
-from a2a_gateway.upstream.push.outbox import FINISHED_EVENTS, PushEventRow, PushOutbox
+from a2a_gateway.upstream.push.configs import PushConfigStore
+from a2a_gateway.upstream.push.outbox import PushOutbox
 from a2a_gateway.upstream.refresh import RETRY_SECONDS
 from a2a_gateway.upstream.upstreams import Upstreams
 
-_SNAPSHOT_LOOK_SECONDS = 5
 _FORGETTING_SECONDS = 20
-_DISK_LOOK_SECONDS = 1
-_EXPIRY_LOOK_SECONDS = 2
-_FIRST_RETENTION_SECONDS = 60  # Soon, for a gateway that never stays up for a whole period.
 
 
 @dataclass(frozen=True)
@@ -119,7 +101,9 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         stack.push_async_callback(indexes.close)
         await open_usage(store)
         await resume_purges(store, indexes.forget)
-        await stack.enter_async_context(_upkeep(store, indexes, audit, checkpoint_signer, disk, failing_jobs, settings))
+        await stack.enter_async_context(
+            run_maintenance(store, indexes, audit, checkpoint_signer, disk, failing_jobs, settings)
+        )
         session = await stack.enter_async_context(new_session(limits))
         minter = UpstreamTokenMinter(url, keys.signing["upstream"], limits.upstream_token_seconds, token_epoch)
         upstreams = Upstreams(
@@ -217,82 +201,3 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         router = build_router(services, authority)
         tune_garbage_collector()
         yield Gateway(router, active_policy, key_reloader, store, audit)
-
-
-@asynccontextmanager
-async def _upkeep(
-    store: Store,
-    indexes: SearchIndexes,
-    audit: AuditLog,
-    checkpoint_signer: CheckpointSigner,
-    disk: DiskMonitor,
-    failing_jobs: dict[str, str],
-    settings: Settings,
-) -> AsyncIterator[None]:
-    async def retain() -> None:
-        await resume_purges(store, indexes.forget)
-        async with store.maintenance_lock:
-            if (now := clock.read().retention_time) is None:
-                return
-            old = now - settings.audit.archive_after_seconds
-            archived = await archive_old_records(store, checkpoint_signer, old, settings.audit.archive_after_records)
-            longest_use = max(settings.store.ownership_seconds, settings.limits.refresh_token_seconds)
-            unwanted: dict[type[Row], str] = {
-                AuditRow: archived,
-                IdempotencyRow: f"made_at < {now - settings.store.retry_seconds}",
-                OwnerRow: f"claimed_at < {now - settings.store.ownership_seconds}",
-                PushConfigRow: f"made_at < {now - settings.store.ownership_seconds} OR {DELETED_CONFIGS}",
-                PushEventRow: FINISHED_EVENTS,
-                ApprovedToolRow: superseded(ApprovedToolRow),
-                ApprovedCardRow: superseded(ApprovedCardRow),
-                TaintRow: f"until < {now} OR {superseded(TaintRow)}",
-                ApprovalRow: f"expires_at < {now} OR {superseded(ApprovalRow)}",
-                LockRow: superseded(LockRow),
-                RevokedRow: f"until < {now - longest_use}",
-                RefreshGrantRow: f"began_at < {now - longest_use} OR {superseded(RefreshGrantRow)}",
-                # Assertions go by the system's clock, so one is valid again if that steps back.
-                UsedIdRow: f"expires_at < {now - DAY}",
-                # A lease's newest row stays for ever: it is what keeps its tokens rising.
-                LeaseRow: superseded(LeaseRow),
-                NoteRow: f"expires_at < {now}",
-                WorkerRow: f"greatest(seen_at, expires_at) < {now - DAY} OR {superseded(WorkerRow)}",
-                WorkItemRow: superseded(WorkItemRow),
-                CheckpointRow: superseded(CheckpointRow),
-                UsageRow: SUPERSEDED_USAGE,
-                AccountRow: SUPERSEDED_ACCOUNTS,
-            }
-            await drop_rows(store, unwanted)
-
-    async def resume_after_full_disk() -> None:
-        if disk.has_room_again():
-            await resume_purges(store, indexes.forget)
-
-    period = settings.store.retention_seconds
-    try:
-        async with (
-            repeating("writing audit summaries", audit.summarise_if_due, SUMMARY_POLL_SECONDS),
-            repeating(
-                "signing the audit log",
-                checkpoint_signer.seal,
-                settings.audit.checkpoint_seconds,
-                failures=failing_jobs,
-            ),
-            repeating(
-                "a snapshot",
-                lambda: snapshot_if_due(store),
-                min(settings.store.snapshot_seconds, _SNAPSHOT_LOOK_SECONDS),
-                failures=failing_jobs,
-            ),
-            repeating(
-                "retention", retain, period, first_after=min(period, _FIRST_RETENTION_SECONDS), failures=failing_jobs
-            ),
-            repeating("counting expired notes", ExpiredUsageJob(store, NoteRow).run_if_due, _EXPIRY_LOOK_SECONDS),
-            repeating("keeping the disk's reserve", disk.keep_reserve, _DISK_LOOK_SECONDS, first_after=0),
-            repeating("resuming purges", resume_after_full_disk, _DISK_LOOK_SECONDS),
-            repeating("measuring the store's growth", disk.sample_growth, SAMPLE_SECONDS),
-        ):
-            yield
-    finally:
-        with suppress(Refusal, GatewayError, OSError):
-            await audit.write_summary()
-            await checkpoint_signer.seal()

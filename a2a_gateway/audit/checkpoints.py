@@ -39,6 +39,7 @@ class CheckpointRow(Row, kw_only=True):
     TABLE = "audit_checkpoints"
     KEY = ("epoch",)
     SHARED = True
+    EXPIRED = "{superseded}"
 
     epoch: str
     size: int

@@ -15,6 +15,7 @@ class IdempotencyRow(Row, kw_only=True):
     """Found by a lookup of the principal and its id. It holds neither that id nor any record's value."""
 
     TABLE = "retries"
+    EXPIRED = "made_at < {now} - {settings.store.retry_seconds}"
 
     project_id: str
     digest: str

@@ -20,6 +20,7 @@ Seconds = Annotated[float, msgspec.Meta(gt=0)]
 class LeaseRow(Row, kw_only=True):
     TABLE = "leases"
     KEY = ("project_id", "name")
+    EXPIRED = "{superseded}"  # The newest row stays for ever, because it keeps the fencing tokens rising.
 
     project_id: str
     name: str

@@ -29,6 +29,7 @@ class ApprovalRow(Row, kw_only=True):
 
     TABLE = "approvals"
     KEY = ("id",)
+    EXPIRED = "expires_at < {now} OR {superseded}"
 
     project_id: str
     id: str

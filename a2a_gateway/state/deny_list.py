@@ -20,6 +20,7 @@ class LockRow(Row, kw_only=True):
     TABLE = "locks"
     KEY = ("target",)
     SHARED = True
+    EXPIRED = "{superseded}"
 
     target: str
     """KIND:NAME"""
@@ -39,6 +40,7 @@ class RevokedRow(Row, kw_only=True):
     TABLE = "revocations"
     KEY = ("id",)
     SHARED = True
+    EXPIRED = "until < {now} - {longest_token_use}"
 
     id: str
     """Of a token or a grant."""

@@ -23,6 +23,7 @@ class TaintRow(Row, kw_only=True):
     TABLE = "taints"
     KEY = ("uid", "source")
     SHARED = True
+    EXPIRED = "until < {now} OR {superseded}"
 
     uid: str
     source: str

@@ -23,6 +23,7 @@ GONE = "GONE"
 class OwnerRow(Row, kw_only=True):
     TABLE = "owners"
     KEY = ("agent_uid", "kind", "id")
+    EXPIRED = "claimed_at < {now} - {settings.store.ownership_seconds}"
 
     project_id: str
     agent_uid: str
@@ -46,6 +47,7 @@ class UsedIdRow(Row, kw_only=True):
 
     TABLE = "used_ids"
     SHARED = True
+    EXPIRED = "expires_at < {now} - {day}"  # An assertion is valid again if the system's clock steps back.
 
     expires_at: float
 

@@ -1,9 +1,10 @@
 """Dropping rows that have expired, by building their tables anew while the store goes on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
+from a2a_gateway.config.settings import DAY, Settings
 from a2a_gateway.store.database import ApplyProgress, Database, check_count, file_pattern, path_literal
 from a2a_gateway.store.errors import unavailable
 from a2a_gateway.store.snapshots import draft_in
@@ -34,6 +35,14 @@ async def drop_rows(store: Store, unwanted: Mapping[type[Row], str]) -> None:
         # Even with no table to replace, this trims DuckDB's own progress rows.
         await store.applier.exclusively(lambda db, now: (db, db.replace_by_drafts({}, now, start.sequence)))
     await store.keys.compact_if_due()
+
+
+def expiry_conditions(tables: Iterable[type[Row]], now: float, settings: Settings) -> dict[type[Row], str]:
+    """Return the `EXPIRED` condition of each table that has one, with its fields filled in."""
+    # A push config or a refresh token outlasts the access token that it was made with.
+    longest_token_use = max(settings.store.ownership_seconds, settings.limits.refresh_token_seconds)
+    fields = {"now": f"{now}::DOUBLE", "day": DAY, "settings": settings, "longest_token_use": longest_token_use}
+    return {table: table.EXPIRED.format(superseded=superseded(table), **fields) for table in tables if table.EXPIRED}
 
 
 def superseded(row_type: type[Row]) -> str:

@@ -24,6 +24,8 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     """The one `bytes` column that may exceed a few KB, if there is one. No other may."""
     VERSIONED: ClassVar[bool] = False
     """Whether a key's rows are numbered from 1 in a column `version`, and are all kept."""
+    EXPIRED: ClassVar[str] = ""
+    """The SQL condition for the rows that retention drops; empty to keep all. `expiry_conditions` fills its fields."""
 
     position: int = -1
     """The row's number in its table, from 0 and without gaps. The store sets it."""

@@ -61,6 +61,7 @@ class UsageRow(Row, kw_only=True):
 
     TABLE = "usage"
     SHARED = True
+    EXPIRED = "position NOT IN (SELECT max(position) FROM usage GROUP BY uid, kind)"
 
     uid: str
     kind: str
@@ -73,6 +74,7 @@ class AccountRow(Row, kw_only=True):
 
     TABLE = "accounts"
     SHARED = True
+    EXPIRED = "position NOT IN (SELECT max(position) FROM accounts GROUP BY uid)"
 
     uid: str
     subject_uid: str
@@ -81,10 +83,6 @@ class AccountRow(Row, kw_only=True):
     """The subject's, as of its last write. Empty if it has not written since there are quotas."""
     inherited_bytes: int
     """What the owner had when the store was upgraded to count it."""
-
-
-SUPERSEDED_USAGE = "position NOT IN (SELECT max(position) FROM usage GROUP BY uid, kind)"
-SUPERSEDED_ACCOUNTS = "position NOT IN (SELECT max(position) FROM accounts GROUP BY uid)"
 
 
 class QuotaHolder(NamedTuple):

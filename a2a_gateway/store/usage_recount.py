@@ -11,7 +11,7 @@ from a2a_gateway._lib import clock
 from a2a_gateway.store.database import Database, read_progress
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import EpochRow
-from a2a_gateway.store.usage import SUPERSEDED_ACCOUNTS, SUPERSEDED_USAGE, AccountRow, MeteredRow, UsageChange, UsageRow
+from a2a_gateway.store.usage import AccountRow, MeteredRow, UsageChange, UsageRow
 
 _FIRST_COUNT_MARK = ""
 """The uid of the account that says that an upgraded store has been counted."""
@@ -84,6 +84,6 @@ def _slices(count: int) -> list[str]:
 
 async def _load(store: Store) -> None:
     if not (usage := store.writer.usage).is_loaded:
-        usage.apply(await store.select(AccountRow, f"WHERE NOT ({SUPERSEDED_ACCOUNTS})"))
-        usage.apply(await store.select(UsageRow, f"WHERE NOT ({SUPERSEDED_USAGE})"))
+        usage.apply(await store.select(AccountRow, f"WHERE NOT ({AccountRow.EXPIRED})"))
+        usage.apply(await store.select(UsageRow, f"WHERE NOT ({UsageRow.EXPIRED})"))
         usage.is_loaded = True

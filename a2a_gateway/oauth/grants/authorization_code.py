@@ -42,6 +42,7 @@ class RefreshGrantRow(Row, kw_only=True):
     TABLE = "grants"
     KEY = ("id",)
     LARGE = "terms"
+    EXPIRED = "began_at < {now} - {longest_token_use} OR {superseded}"
 
     project_id: str
     id: str

@@ -29,6 +29,7 @@ class NoteRow(MeteredRow, kw_only=True):
     LARGE = "body"
     OWNER = "owner_uid"
     LIVE = "expires_at > {now}"
+    EXPIRED = "expires_at < {now}"
 
     project_id: str
     memory: str

@@ -90,6 +90,7 @@ class WorkItemRow(Row, kw_only=True):
     TABLE = "work_items"
     KEY = ("project_id", "name")
     LARGE = "body"
+    EXPIRED = "{superseded}"
 
     project_id: str
     name: str

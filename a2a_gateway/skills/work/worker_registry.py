@@ -34,6 +34,7 @@ class WorkerRow(Row, kw_only=True):
     TABLE = "workers"
     KEY = ("project_id", "name")
     LARGE = "body"
+    EXPIRED = "greatest(seen_at, expires_at) < {now} - {day} OR {superseded}"
 
     project_id: str
     name: str

@@ -19,6 +19,7 @@ class ApprovedCardRow(Row, kw_only=True):
     KEY = ("agent_uid", "digest")
     SHARED = True
     LARGE = "served"
+    EXPIRED = "{superseded}"
 
     agent_uid: str
     digest: str

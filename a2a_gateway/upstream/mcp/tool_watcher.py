@@ -29,6 +29,7 @@ class ApprovedToolRow(Row, kw_only=True):
     KEY = ("server_uid", "name")
     SHARED = True
     LARGE = "definition"
+    EXPIRED = "{superseded}"
 
     server_uid: str
     name: str

@@ -22,6 +22,8 @@ class PushConfigRow(Row, kw_only=True):
     TABLE = "push_configs"
     KEY = ("id",)
     LARGE = "sealed"
+    EXPIRED = """made_at < {now} - {settings.store.ownership_seconds}
+        OR id IN (SELECT id FROM push_configs WHERE octet_length(sealed) = 0)"""
 
     project_id: str
     id: str
@@ -48,9 +50,6 @@ class PushConfigRow(Row, kw_only=True):
 
     def deleted(self) -> "PushConfigRow":
         return msgspec.structs.replace(self, sealed=b"")
-
-
-DELETED_CONFIGS = "id IN (SELECT id FROM push_configs WHERE octet_length(sealed) = 0)"
 
 
 class _ConfigSecrets(msgspec.Struct):

@@ -51,6 +51,7 @@ class PushEventRow(Row, kw_only=True):
     TABLE = "push_events"
     KEY = ("id",)
     LARGE = "sealed"
+    EXPIRED = "id IN (SELECT id FROM push_events WHERE is_done)"
 
     project_id: str
     id: str
@@ -62,9 +63,6 @@ class PushEventRow(Row, kw_only=True):
     accepted_at: float
     is_done: bool
     sealed: bytes
-
-
-FINISHED_EVENTS = "id IN (SELECT id FROM push_events WHERE is_done)"
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ class PushOutbox:
     async def start(self, dispatcher: PushAuthorizer) -> None:
         self._dispatcher = dispatcher
         columns = ("project_id", "id", "config", "owner_uid", "agent_uid", "size", "accepted_at")
-        query = f"SELECT {', '.join(columns)} FROM push_events WHERE NOT {FINISHED_EVENTS} ORDER BY position"  # noqa: S608
+        query = f"SELECT {', '.join(columns)} FROM push_events WHERE NOT {PushEventRow.EXPIRED} ORDER BY position"  # noqa: S608
         for values in await self._store.scan(lambda database: database.query(query)):
             event = PushEventRow(**dict(zip(columns, values, strict=True)), is_done=False, sealed=b"")
             self._backlog[event.owner_uid, event.agent_uid] += event.size
