@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.cancellation import raise_if_cancelled
@@ -36,22 +37,20 @@ Resources = Callable[[list[str]], list[CedarEntity]]
 
 class Access(msgspec.Struct):
     principal: str
-    resource: str
-    """A name with a * stands for those that it matches and that have no closer row."""
+    resource: Annotated[str, Meta(description="A name with * covers its matches that have no closer row.")]
     actions: list[str]
-    when: list[str]
-    """The circumstances. Such a row is an exception to those with fewer."""
+    when: Annotated[list[str], Meta(description="The circumstances. The row is an exception to rows that have fewer.")]
     outcome: Outcome
     rules: list[str]
-    before: Outcome | None = None
-    """Only in a comparison."""
+    before: Annotated[Outcome | None, Meta(description="The earlier outcome. Only a comparison has it.")] = None
 
 
 class AccessReport(msgspec.Struct):
     revision: str
     access: list[Access]
-    not_varied: list[str]
-    """Rules that read the time, the depth of delegation, or more than can be combined. Rows may be missing for them."""
+    not_varied: Annotated[
+        list[str], Meta(description="Rules that may lack rows: they read the time, the delegation depth or too much.")
+    ]
 
 
 class _Caller(NamedTuple):

@@ -3,9 +3,10 @@
 import tomllib
 from collections.abc import Hashable, Iterable
 from functools import cache, partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib.diffs import files_diff
 from a2a_gateway.analysis.access_report import Access, AccessAnalyzer
@@ -52,26 +53,24 @@ class Example(msgspec.Struct):
 class Replay(msgspec.Struct):
     decisions: int = 0
     changed: int = 0
-    not_replayed: int = 0
-    """Outsiders' calls, recorded by an earlier version without their groups."""
-    examples: list[Example] = []
-    """Refusals that are new come first, and then the most frequent."""
+    not_replayed: Annotated[int, Meta(description="External users' calls whose old records lack their groups.")] = 0
+    examples: Annotated[list[Example], Meta(description="New refusals first, then the most frequent calls.")] = []
 
 
 class Comparison(msgspec.Struct):
     base: str
     draft: str
-    files: list[str]
-    """Those that differ."""
+    files: Annotated[list[str], Meta(description="The files that differ.")]
     diff: list[str]
-    entries: list[str]
-    """What differs in trust.toml and among the keys and cards. A new credential or URL shows here, and in no row."""
+    entries: Annotated[
+        list[str],
+        Meta(description="Changes to trust.toml, keys and cards. A new credential or URL shows only here."),
+    ]
     rules: list[RuleChange]
     access: list[Access]
     not_varied: list[str]
     replay: Replay | None
-    obstacles: list[Problem]
-    """Why `policy apply` would refuse the draft."""
+    obstacles: Annotated[list[Problem], Meta(description="Why `policy apply` would refuse the draft.")]
     warnings: list[Problem]
 
 

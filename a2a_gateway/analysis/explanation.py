@@ -1,8 +1,9 @@
 """Why a recorded call went as it did."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway.analysis.decision_summary import FROM_BEST_TO_WORST
 from a2a_gateway.analysis.entity_names import ACTIONS_BY_NAME, PolicyQueryError
@@ -38,22 +39,19 @@ _WHERE_TO_LOOK = {
 
 class DecisionExplanation(msgspec.Struct):
     record: dict[str, Any]
-    outcome: Literal["allowed", "refused", "failed", "unfinished", "event"]
-    """A call that "failed" was allowed first. One that is "unfinished" is still running, or was cut off by a crash."""
-    stage: str | None
-    """The one that refused it. An OAuth request has none."""
+    outcome: Annotated[
+        Literal["allowed", "refused", "failed", "unfinished", "event"],
+        Meta(description="A `failed` call was allowed first. An `unfinished` one still runs, or a crash cut it off."),
+    ]
+    stage: Annotated[str | None, Meta(description="The stage that refused the call. An OAuth request has none.")]
     reason: str | None
     meaning: str | None
     cause: str | None
     next_command: str | None
-    rules: list[RuleReport]
-    """The deciding ones, where they stood in the revision of the time."""
-    chain: list[str]
-    """The principal, any app and actors, and the resource."""
-    now: Answer | None
-    """The same question under the revision that is asked. None if the call did not reach policy."""
-    not_asked: str | None = None
-    """Why that revision cannot be asked, as when the caller has been removed."""
+    rules: Annotated[list[RuleReport], Meta(description="The deciding rules, at their place in that revision.")]
+    chain: Annotated[list[str], Meta(description="The principal, any app and actors, and the resource.")]
+    now: Annotated[Answer | None, Meta(description="The asked revision's answer, if the call reached policy.")]
+    not_asked: Annotated[str | None, Meta(description="Why `now` is missing, such as a removed caller.")] = None
 
 
 def explain(entry: dict[str, Any], then: Revision | None, today: Revision) -> DecisionExplanation:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib import clock
 from a2a_gateway.analysis.decision_summary import DecisionSummary, Outcome, combine, summarize
@@ -34,13 +35,11 @@ class RuleReport(msgspec.Struct):
 
 class Answer(msgspec.Struct):
     revision: str
-    question: Question
-    """With its names written as in a rule."""
+    question: Annotated[Question, Meta(description="The question, with its names written as in a rule.")]
     outcome: Outcome
     why: str
     rules: list[RuleReport]
-    suggestion: str | None
-    """Cedar that would permit just this, where all that it lacks is a rule."""
+    suggestion: Annotated[str | None, Meta(description="Cedar that permits just this call, if only a rule is missing.")]
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """Counts over a period of the audit log: calls over time, the reasons for refusals, and who calls whom."""
 
 from collections import Counter, defaultdict
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib.text import timestamp
 from a2a_gateway.audit.queries import ROUTINE, record_field
@@ -29,8 +31,7 @@ class ReasonCount(msgspec.Struct):
 
 
 class Link(msgspec.Struct):
-    caller: str
-    """The last actor, where there is one."""
+    caller: Annotated[str, Meta(description="The last actor, or the principal if there is no actor.")]
     called: str
     allowed: int = 0
     refused: int = 0
@@ -42,11 +43,9 @@ class Activity(msgspec.Struct):
     slot_seconds: int
     slots: list[Slot]
     reasons: list[ReasonCount]
-    failed: int
-    """Of the allowed calls, those that ended in an error."""
+    failed: Annotated[int, Meta(description="The allowed calls that ended in an error.")]
     links: list[Link]
-    only_counted: int
-    """Requests that have no record of their own, and so are in none of the above."""
+    only_counted: Annotated[int, Meta(description="Requests that have no record, and are in no other count.")]
 
 
 def activity(source: AuditReader, now: float, slot_seconds: int, slot_count: int) -> Activity:

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib.text import timestamp
 from a2a_gateway.audit.reader import SAME_ROWS, AuditReader
@@ -14,7 +15,7 @@ from a2a_gateway.store.export import RowExporter
 _YEAR_9000 = 221_845_392_000
 
 Entry = dict[str, Any]
-Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+Moment = Annotated[datetime, Meta(tz=True)]
 # Of a decision: it is about the gateway itself, or about a login.
 ROUTINE = """(resource IS NULL OR resource = 'Gateway::"gateway"' OR action = 'IssueToken')"""
 
@@ -27,19 +28,14 @@ def record_field(path: str) -> str:
 class AuditFilter(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """It picks decisions, events and summaries. A result goes with its decision."""
 
-    principal: str | None = None
-    """As rules write it, or a client's bare name."""
+    principal: Annotated[str | None, Meta(description="A principal as rules write it, or a client's bare name.")] = None
     action: str | None = None
-    resource: str | None = None
-    """As rules write it, or the bare name of any kind of resource."""
+    resource: Annotated[str | None, Meta(description="A resource as rules write it, or its bare name.")] = None
     project: str | None = None
     outcome: Literal["allow", "deny", "ok", "failed"] | None = None
-    reason: str | None = None
-    """Of a refusal, or of the failure of a call that was allowed."""
-    failed: bool = False
-    """Only the calls that were allowed, and then failed."""
-    routine: bool = True
-    """False leaves out the allowed calls of admins, and the tokens that were issued."""
+    reason: Annotated[str | None, Meta(description="The reason of a refusal, or of an allowed call's failure.")] = None
+    failed: Annotated[bool, Meta(description="Select only the calls that were allowed and then failed.")] = False
+    routine: Annotated[bool, Meta(description="False leaves out admins' allowed calls, and issued tokens.")] = True
     since: Moment | None = None
     until: Moment | None = None
 

@@ -1,9 +1,10 @@
 """An audit record, and the row that keeps its exact bytes."""
 
 import secrets
-from typing import Any, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.text import timestamp
@@ -27,8 +28,7 @@ class Step(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid
     """One actor in a delegated call."""
 
     client: str
-    toward: str | None = None
-    """The agent that it asked to call."""
+    toward: Annotated[str | None, Meta(description="The agent that this actor asked to call.")] = None
     auth_method: str | None = None
     proof: Proof | None = None
     card_signer: str | None = None
@@ -50,42 +50,32 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     """Never a token, a secret or a message's text."""
 
     kind: Kind
-    id: str = msgspec.field(default_factory=new_id)
-    """A decision and its result share one: the Decision-Id header."""
+    id: Annotated[str, Meta(description="The call's Decision-Id header.")] = msgspec.field(default_factory=new_id)
     time: str = ""
-    outcome: str = ""
-    """Of a decision, allow or deny. Of a result or an event, ok or failed."""
+    outcome: Annotated[str, Meta(description="For a decision, allow or deny. Otherwise ok or failed.")] = ""
     principal: str | None = None
     principal_uid: str | None = None
     project: str | None = None
     auth_method: str | None = None
     proof: str | None = None
     scopes: list[str] | None = None
-    issuer_groups: list[str] = []
-    """Those of an outsider that were mapped, as its issuer names them."""
+    issuer_groups: Annotated[list[str], Meta(description="An external user's mapped groups, as issued.")] = []
     card_signer: str | None = None
     card_provider: str | None = None
-    client: str | None = None
-    """The client that a person acts through."""
-    actors: list[str] = []
-    """Those that act for the principal, in the order in which they were called."""
-    steps: list[Step] = []
-    """The same, with all that rules can ask about them."""
-    tokens: list[str] = []
-    """The ids of the token and of those that it comes from, its own last."""
+    client: Annotated[str | None, Meta(description="The client that a user acts through.")] = None
+    actors: Annotated[list[str], Meta(description="The clients that act for the principal, in calling order.")] = []
+    steps: Annotated[list[Step], Meta(description="The actors, with all that rules can ask about them.")] = []
+    tokens: Annotated[list[str], Meta(description="The ids of the token's ancestors, and then its own id.")] = []
     address: str | None = None
-    via: str | None = None
-    """It is "push" for an event that an agent sent on the principal's behalf, "listing" or "console"."""
-    trace_id: str | None = None
-    """W3C Trace Context's. A caller can choose it, so it proves nothing."""
+    via: Annotated[str | None, Meta(description="`listing`, `console`, or `push` for an agent's push event.")] = None
+    trace_id: Annotated[str | None, Meta(description="The W3C trace id, which a caller can forge.")] = None
     action: str | None = None
     resource: str | None = None
     stage: str | None = None
     reason: str | None = None
     cause: str | None = None
     rules: list[str] = []
-    findings: list[str] = []
-    """In the request. Those in the reply are in the result's details."""
+    findings: Annotated[list[str], Meta(description="The request's. A result has the response's in `details`.")] = []
     tainted_by: list[str] = []
     approval: str | None = None
     revision: str | None = None

@@ -1,9 +1,10 @@
 """What a check found. It never holds the text that was found."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple, TypeVar
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway.config.guard import Check
 from a2a_gateway.errors import GatewayError
@@ -21,8 +22,7 @@ FindingAction = Literal["flagged", "redacted", "withheld", "blocked"]
 class Finding(msgspec.Struct, frozen=True):
     check: Check
     kind: str
-    where: str
-    """A JSON pointer, in which a key that is not a plain word is "*"."""
+    where: Annotated[str, Meta(description="A JSON pointer. A key that is not a plain word is written as `*`.")]
     action: FindingAction
 
     def __str__(self) -> str:

@@ -1,9 +1,10 @@
 """Who wrote something into memory or a work item. Only the gateway says so."""
 
 from collections.abc import Collection, Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.text import timestamp
@@ -23,8 +24,7 @@ class Authorship(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
     decision_id: str = ""
     signer: str | None = None
     findings: tuple[Finding, ...] = ()
-    imported_by: str = ""
-    """Set where the rest is an admin's word, and not what the gateway saw."""
+    imported_by: Annotated[str, Meta(description="The admin on whose word alone the other fields rest.")] = ""
 
     @property
     def is_untrusted(self) -> bool:

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.principal import Principal
@@ -17,7 +18,7 @@ from a2a_gateway.skills.skill import Prose, ProseSkill, SkillContext
 
 class ProposeCurationInput(NewEntryInput, kw_only=True):
     summary: Prose
-    changes: Annotated[list[Amendment], msgspec.Meta(max_length=200)]
+    changes: Annotated[list[Amendment], Meta(max_length=200)]
 
 
 class ReviewCurationInput(MemoryWriteInput, kw_only=True):
@@ -29,8 +30,7 @@ class ReviewCurationInput(MemoryWriteInput, kw_only=True):
 class Reviewed(msgspec.Struct):
     verdict: ReviewVerdict
     ended: int
-    successors: list[str]
-    """The ids of the new claims."""
+    successors: Annotated[list[str], Meta(description="The ids of the new claims.")]
 
 
 async def propose(call: SkillContext, request: ProposeCurationInput) -> NewEntryOutput:

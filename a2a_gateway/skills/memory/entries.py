@@ -4,6 +4,7 @@ import secrets
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.errors import Reason, Refusal
@@ -23,19 +24,19 @@ CLAIM_LAYERS = ("knowledge", "lesson")
 
 _ONE_LINE = r"\A[^\x00-\x20\x7f-\xa0]([^\x00-\x1f\x7f-\x9f]*[^\x00-\x20\x7f-\xa0])?\Z"
 _ON_ONE_LINE = "One line, with no blank at either end."
-EntryId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}(-end)?\Z", description="An entry's id.")]
-Label = Annotated[str, msgspec.Meta(max_length=128, pattern=_ONE_LINE, description=_ON_ONE_LINE)]
-Source = Annotated[str, msgspec.Meta(max_length=1024, pattern=_ONE_LINE, description=_ON_ONE_LINE)]
+EntryId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}(-end)?\Z", description="An entry's id.")]
+Label = Annotated[str, Meta(max_length=128, pattern=_ONE_LINE, description=_ON_ONE_LINE)]
+Source = Annotated[str, Meta(max_length=1024, pattern=_ONE_LINE, description=_ON_ONE_LINE)]
 Tag = Annotated[
     str,
-    msgspec.Meta(max_length=40, pattern=r"\A[^\s,\x00-\x1f\x7f-\x9f]+\Z", description="One word, such as code-review."),
+    Meta(max_length=40, pattern=r"\A[^\s,\x00-\x1f\x7f-\x9f]+\Z", description="One word, such as code-review."),
 ]
-Tags = Annotated[list[Tag], msgspec.Meta(max_length=16)]
+Tags = Annotated[list[Tag], Meta(max_length=16)]
 Evidence = Annotated[
-    list[Annotated[str, msgspec.Meta(max_length=600, pattern=_ONE_LINE)]],
-    msgspec.Meta(max_length=32, description="Ids of entries, or lines of the corpus as PATH#L3-L9."),
+    list[Annotated[str, Meta(max_length=600, pattern=_ONE_LINE)]],
+    Meta(max_length=32, description="Ids of entries, or lines of the corpus as PATH#L3-L9."),
 ]
-Confidence = Annotated[float, msgspec.Meta(gt=0, le=1, description="How sure the rule is.")]
+Confidence = Annotated[float, Meta(gt=0, le=1, description="How sure the rule is.")]
 
 _OUTLINE = (
     *("id", "layer", "kind", "happened_at", "until", "confidential"),
@@ -63,7 +64,7 @@ class Successor(SkillInput, kw_only=True, omit_defaults=True):
 class Amendment(SkillInput, kw_only=True, omit_defaults=True):
     """One change of a curation. Without a successor the entries are retracted."""
 
-    ids: Annotated[list[EntryId], msgspec.Meta(min_length=1, max_length=100)]
+    ids: Annotated[list[EntryId], Meta(min_length=1, max_length=100)]
     reason: Prose
     successor: Successor | EntryId | None = None
     date: When | None = None
@@ -74,8 +75,7 @@ class EntryContent(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unkn
     id: EntryId
     layer: Layer
     kind: Kind
-    text: str = ""
-    """A claim, a lesson's rule, a log's task, or the reason for any other entry."""
+    text: Annotated[str, Meta(description="A claim, a lesson's rule, a log's task, or any other entry's reason.")] = ""
     topic: Label | None = None
     subject: Label | None = None
     tags: Tags = []
@@ -87,20 +87,17 @@ class EntryContent(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unkn
     evidence: Evidence = []
     confidence: Confidence | None = None
     source: Source | None = None
-    happened_at: When | None = None
-    """Absent where nobody has said. Of a conflict, it is when the old claim stopped holding."""
-    until: When | None = None
-    """A gap's end."""
-    about: EntryId | None = None
-    """What a conflict ends, a confirmation confirms or a review decides."""
+    happened_at: Annotated[
+        When | None, Meta(description="Absent if unknown. For a conflict, when the old claim stopped holding.")
+    ] = None
+    until: Annotated[When | None, Meta(description="The end of a gap.")] = None
+    about: Annotated[EntryId | None, Meta(description="The entry that this one ends, confirms or reviews.")] = None
     successor: EntryId | None = None
-    replaces: Annotated[list[EntryId], msgspec.Meta(max_length=100)] = []
+    replaces: Annotated[list[EntryId], Meta(max_length=100)] = []
     changes: list[Amendment] = []
-    parties: list[Label] = []
-    """Who may not review this proposal."""
+    parties: Annotated[list[Label], Meta(description="The callers who may not review this proposal.")] = []
     verdict: ReviewVerdict | None = None
-    proposal: EntryId | None = None
-    """The approved curation that it came from."""
+    proposal: Annotated[EntryId | None, Meta(description="The approved curation that this entry came from.")] = None
     confidential: bool = False
     purged: bool = False
 

@@ -1,8 +1,10 @@
 """Taking in entries that were written elsewhere. They keep their ids, times and authors, and say who brought them."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib.shares import let_others_run
 from a2a_gateway.config.guard import Checks
@@ -29,8 +31,7 @@ _MOST_PROBLEMS = 100
 
 
 class EntryToImport(EntryContent, kw_only=True):
-    provenance: Authorship | None = None
-    """Without it, the entry is the importer's own."""
+    provenance: Annotated[Authorship | None, Meta(description="Default: the importing admin's own.")] = None
 
 
 class Rejection(msgspec.Struct):
@@ -41,12 +42,9 @@ class Rejection(msgspec.Struct):
 
 class Imported(msgspec.Struct):
     added: int = 0
-    present: int = 0
-    """Those that were here already."""
-    differing: list[str] = []
-    """Of those, the ones with other content here, which is kept."""
-    problems: list[Rejection] = []
-    """If there are any, nothing was added."""
+    present: Annotated[int, Meta(description="The number of entries that the memory had already.")] = 0
+    differing: Annotated[list[str], Meta(description="Present entries that differ, and are left unchanged.")] = []
+    problems: Annotated[list[Rejection], Meta(description="If there are any, nothing was added.")] = []
 
 
 class MemoryImporter:

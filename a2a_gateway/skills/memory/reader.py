@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway.guard.origin import OriginLabel
 from a2a_gateway.skills.authors import Authorship
@@ -36,8 +37,7 @@ class Gap(msgspec.Struct, kw_only=True, omit_defaults=True):
     status: Literal["unknown"]
     since: str
     until: str
-    reason: str = ""
-    """Left out if it is untrusted, as nobody asked to read it."""
+    reason: Annotated[str, Meta(description="Left out if it is untrusted, because nobody asked to read it.")] = ""
     confidential: bool = False
     provenance: Authorship
 

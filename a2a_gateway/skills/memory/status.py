@@ -1,6 +1,9 @@
 """memory.status: whether curation is due, and what a curator should look at."""
 
+from typing import Annotated
+
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib.offload import run_throttled
 from a2a_gateway._lib.text import timestamp
@@ -33,10 +36,8 @@ _MOST_COMPARED, _MOST_LISTED, _MOST_IN_A_GROUP = 5000, 50, 10
 
 class Curation(msgspec.Struct, frozen=True):
     due: bool
-    days: int
-    """Since the last approved curation, or else since the first entry."""
-    new_logs: int
-    """Daily logs since then: one for each agent and day."""
+    days: Annotated[int, Meta(description="Days since the last approved curation, or else since the first entry.")]
+    new_logs: Annotated[int, Meta(description="Daily logs since that time: one for each agent and day.")]
     last_at: str | None
 
 
@@ -50,23 +51,17 @@ class MemoryStatusInput(MemoryReadInput, kw_only=True):
 class MemoryStatus(msgspec.Struct, kw_only=True, omit_defaults=True):
     memory: str
     curation: Curation
-    entries: dict[str, int]
-    """By layer, without those that were superseded."""
+    entries: Annotated[dict[str, int], Meta(description="The count for each layer, without superseded entries.")]
     knowledge_bytes: int
     knowledge_budget: int
     duplicates: list[Suspects]
-    conflicts: list[Suspects]
-    """Claims that may contradict each other, or that rest on one which no longer holds."""
-    superseded: list[Shown]
-    """The latest conflicts that were logged."""
-    proposals: list[Shown]
-    """Those that wait for a review."""
+    conflicts: Annotated[list[Suspects], Meta(description="Claims that may conflict, or that rest on an ended claim.")]
+    superseded: Annotated[list[Shown], Meta(description="The latest conflicts that were logged.")]
+    proposals: Annotated[list[Shown], Meta(description="The proposals that wait for a review.")]
     unknown: list[Gap]
-    more: int
-    """Claims that were not compared, and groups and proposals that are not listed."""
+    more: Annotated[int, Meta(description="The number of claims not compared, and of groups and proposals not listed.")]
     withheld: int
-    notice: str = ""
-    """That nothing was ever written to this memory, and which one may have been meant."""
+    notice: Annotated[str, Meta(description="Says that the memory is unused, and suggests a similar name.")] = ""
 
 
 def curation_of(reader: MemoryReader) -> Curation:

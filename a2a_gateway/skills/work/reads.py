@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib.shares import let_others_run
 from a2a_gateway._lib.text import timestamp
@@ -30,32 +31,25 @@ _ITEMS_AT_ONCE, _PAGE_BYTES = 100, 2**20
 
 
 class Holder(msgspec.Struct):
-    worker: str | None
-    """Left out if it is untrusted, unless that was asked for."""
+    worker: Annotated[str | None, Meta(description="Left out if it is untrusted, unless the caller asked for that.")]
     principal: str
     expires_at: str
 
 
 class ItemSummary(msgspec.Struct, kw_only=True):
     item: str
-    title: str | None
-    """Left out if it is untrusted, unless that was asked for."""
-    untrusted: bool
-    """Whether its requirement is."""
+    title: Annotated[str | None, Meta(description="Left out if it is untrusted, unless the caller asked for that.")]
+    untrusted: Annotated[bool, Meta(description="Whether the item's requirement is untrusted.")]
     state: ItemState
     revision: int
-    requirement: int | None
-    """The event that defined the approved one."""
-    proposed: int | None
-    """The event of one that waits for approval."""
+    requirement: Annotated[int | None, Meta(description="The event that defined the approved requirement.")]
+    proposed: Annotated[int | None, Meta(description="The event of a requirement that waits for approval.")]
     holder: Holder | None
     checks: dict[str, CheckStatus]
     has_checkpoint: bool
     budget: dict[str, float]
-    spent: dict[str, float]
-    """In the budget's units. An admin also gets the other units that checkpoints have named."""
-    budget_exhausted: list[str]
-    """The units of which nothing is left. While there is one, nobody can claim the item."""
+    spent: Annotated[dict[str, float], Meta(description="By budget unit. An admin also gets other units.")]
+    budget_exhausted: Annotated[list[str], Meta(description="The used-up units. Any of them prevents a claim.")]
 
 
 class GetItemInput(ItemReadInput, kw_only=True):
@@ -70,15 +64,13 @@ class ListItemsInput(SkillInput, kw_only=True):
 
 class Items(msgspec.Struct):
     items: list[ItemSummary]
-    next_page_token: str
-    """A page can be short, or empty, and still not be the last."""
-    withheld: int = 0
-    """Untrusted items that nobody has approved, whose very names are a stranger's words."""
+    next_page_token: Annotated[str, Meta(description="A short or empty page need not be the last.")]
+    withheld: Annotated[int, Meta(description="Unapproved untrusted items, whose names are untrusted text too.")] = 0
 
 
 class ItemHistoryInput(ItemReadInput, kw_only=True):
-    page_size: Annotated[int, msgspec.Meta(ge=1, le=20)] = 10
-    page_token: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{0,16}\Z")] = ""
+    page_size: Annotated[int, Meta(ge=1, le=20)] = 10
+    page_token: Annotated[str, Meta(pattern=r"\A[0-9]{0,16}\Z")] = ""
 
 
 class ItemHistoryOutput(msgspec.Struct):
