@@ -1,9 +1,9 @@
-"""A checked set of rules, and the decisions that it gives."""
+"""The policy engine validates a set of Cedar rules and decides access requests with them."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,10 @@ from a2a_gateway._lib.cache import LruCache, cache_key
 from a2a_gateway._lib.cancellation import raise_if_cancelled
 from a2a_gateway._lib.strict_json import objects_in
 from a2a_gateway.errors import ConfigError
-from a2a_gateway.policy.name_folding import folded_auth_context, folded_entity, folded_request_context, folded_rule
+from a2a_gateway.policy.name_folding import (
+    folded_query,
+    folded_rule,
+)
 from a2a_gateway.policy.outline import RuleOutline
 from a2a_gateway.policy.rule_selection import RuleSelector, RuleSubset, actions_in
 from a2a_gateway.policy.rules import CedarRule, split_rules, syntax_problem, without_comments
@@ -26,54 +29,55 @@ from a2a_gateway.policy.vocabulary import (
     AuthContext,
     CedarAction,
     CedarEntity,
+    PolicyQuery,
     RequestContext,
     schema_text,
 )
 
-_PLAIN = RequestContext()
-_RULES_AT_ONCE = 8  # Cedar holds the interpreter while it works, and a thousand rules would stop every call.
+_EMPTY_CONTEXT = RequestContext()
+_RULES_AT_ONCE = 8  # Cedar holds the GIL while it works, so a thousand rules at once would stall every call.
 _MAX_CACHED_DECISIONS = 32_768
-_SENSITIVE_RULE = CedarRule(
-    "built-in",
-    1,
-    """@id("tainted-callers-need-approval")
+_SENSITIVE_TEXT = """@id("tainted-callers-need-approval")
 forbid (principal, action, resource)
 when { context.tainted && resource has sensitive && resource.sensitive }
-unless { context.approved };""",
-    0,
-)
+unless { context.approved };"""
+_SENSITIVE_RULE = CedarRule("built-in", line=1, text=_SENSITIVE_TEXT, start=0)
 
 
 @dataclass(frozen=True)
 class PolicyDecision:
+    """A policy decision is Cedar's response to one access request, with the rules that determined it."""
+
     allowed: bool
     rules: tuple[str, ...]
-    """The deciding rules, each by its @id, or else by file and line."""
+    """The determining rules, each named by its @id, or else by its file and line."""
     failed: bool = False
     """Whether a rule could not be evaluated, which denies the call."""
     actor: str = ""
-    """Set if it is an actor that was denied, and not the caller whom it acts for."""
+    """The denied actor, if the denial is for an actor and not for the caller whom it acts for."""
 
 
 class PolicyEngine:
+    """The policy engine holds one validated set of Cedar rules, and decides access requests with them."""
+
     def __init__(
         self, sources: Mapping[str, str], actions: Sequence[CedarAction], *, has_sensitive: bool = False
     ) -> None:
         """Check every rule of `sources` (file name to text) against the schema, or raise ConfigError.
 
-        With `has_sensitive`, the rule that enforces that mark is added, unless the files have the same one.
+        With `has_sensitive`, add the built-in rule that enforces `sensitive`, unless the files have an equivalent one.
         """
         self.rules = [rule for file, text in sources.items() for rule in split_rules(file, text)]
         if problems := [problem for rule in self.rules if (problem := syntax_problem(rule))]:
             raise ConfigError(*problems)
-        if has_sensitive and not _has_rule_like(self.rules, _SENSITIVE_RULE):
+        if has_sensitive and not _has_equivalent(self.rules, _SENSITIVE_RULE):
             self.rules.append(_SENSITIVE_RULE)
-        text, schema = "\n".join(rule.text for rule in self.rules), schema_text(actions)
+        texts, schema = [rule.text for rule in self.rules], schema_text(actions)
         self._schema = cedarpy.Schema.from_str(schema)
         # Cedar numbers rules in the order of the text.
         by_number = {f"policy{number}": rule for number, rule in enumerate(self.rules)}
-        validation = _validated([rule.text for rule in self.rules], self._schema)
-        parsed = {} if validation.errors else _parsed([rule.text for rule in self.rules])
+        validation = _validate(texts, self._schema)
+        parsed = {} if validation.errors else _parsed(texts)
         ids = validation.id_annotations_by_policy_id if validation.errors else _annotated_ids(parsed)
         self._actions_named = {number: actions_in(body["action"]) for number, body in parsed.items()}
         problems = schema_problems(validation, by_number, schema)
@@ -81,22 +85,23 @@ class PolicyEngine:
         problems += subject_comparisons(parsed, by_number)
         if problems:
             raise ConfigError(*sorted(problems, key=lambda problem: (problem.file, problem.line or 0)))
-        self.knows_approvals, self.knows_taint = (
-            any(word in re.sub("(?m)^\\s*//.*", "", rule.text) for rule in self.rules)
-            for word in ("approved", "tainted")
-        )
+        code = re.sub(r"(?m)^\s*//.*", "", "\n".join(texts))
+        self.knows_approvals, self.knows_taint = "approved" in code, "tainted" in code
         self.tool_equivalence = ToolEquivalence(parsed.values())
         self._names = _distinct({number: ids.get(number) or rule.place for number, rule in by_number.items()})
         self._parsed = {number: (rule, parsed[number]) for number, rule in by_number.items()}
-        bodies = [parsed[number] for number in by_number]
-        self._slices = RuleSelector([rule.text for rule in self.rules], bodies, cedarpy.PolicySet.from_str(text))
-        self._folded = _FoldedRules({n: self.rules[n].text for n, body in enumerate(bodies) if _excludes(body)})
-        self._folded_names = {self._names[f"policy{number}"] for number in self._folded.numbers}
+        self._selector = RuleSelector(dict(enumerate(texts)), parsed.values())
+        excluding = (number for number, body in enumerate(parsed.values()) if _excludes(body))
+        folded = {number: text for number in excluding if (text := folded_rule(texts[number]))}
+        self._folded_selector = RuleSelector(folded, _parsed(list(folded.values())).values())
+        """The forbids, and the permits with an exception, with their names folded."""
+        self._folded_names = {self._names[f"policy{number}"] for number in folded}
+        self._folding_changes_rules = any(text != without_comments(texts[number]) for number, text in folded.items())
         self._decisions: LruCache[bytes, PolicyDecision] = LruCache(_MAX_CACHED_DECISIONS)
 
     @cached_property
     def outlines(self) -> dict[str, RuleOutline]:
-        """By the names that verdicts give the rules, in the order of the files."""
+        """The outline of each rule, by the name that decisions give the rule, in the order of the files."""
         return {self._names[number]: RuleOutline(self._names[number], *each) for number, each in self._parsed.items()}
 
     def decide(
@@ -105,58 +110,45 @@ class PolicyEngine:
         access_request: AccessRequest,
         auth_context: AuthContext,
         now: float,
-        request_context: RequestContext = _PLAIN,
+        request_context: RequestContext = _EMPTY_CONTEXT,
     ) -> PolicyDecision:
-        """A sender chooses its findings, so what is permitted with them must be permitted without them too."""
-        decision = self._decide(principal, access_request, auth_context, now, request_context)
+        """Decide whether the principal may perform the action on the resource.
+
+        A sender controls the guard's findings, so a request with findings must also be permitted without them.
+        """
+        query = PolicyQuery(principal, access_request, auth_context, request_context)
+        decision = self._decide(query, now)
         if not (decision.allowed and request_context.findings):
             return decision
-        return self._decide(
-            principal, access_request, auth_context, now, msgspec.structs.replace(request_context, findings=())
-        )
+        without_findings = msgspec.structs.replace(request_context, findings=())
+        return self._decide(msgspec.structs.replace(query, request_context=without_findings), now)
 
-    def _decide(
-        self,
-        principal: CedarEntity,
-        access_request: AccessRequest,
-        auth_context: AuthContext,
-        now: float,
-        request_context: RequestContext,
-    ) -> PolicyDecision:
-        """A verdict is kept under all that Cedar is told but the time, and only if no rule can have read that."""
-        key = cache_key(msgspec.msgpack.encode((principal, access_request, auth_context, request_context)))
+    def _decide(self, query: PolicyQuery, now: float) -> PolicyDecision:
+        """Decide a query, or return its cached decision. A decision that may depend on the time is not cached.
+
+        A permitted query is evaluated again with its names folded, so that another spelling escapes no forbid.
+        """
+        key = cache_key(encoded := msgspec.msgpack.encode(query))
         if decision := self._decisions.get(key):
             return decision
-        rules, changes_with_time = self._slices.for_call(principal, access_request)
-        decision = self._ask(rules, principal, access_request, auth_context, now, request_context)
-        if decision.allowed and self._folded.numbers:
-            call = principal, access_request, auth_context, request_context
-            who, what = (
-                folded_entity(principal),
-                replace(access_request, resource=folded_entity(access_request.resource)),
-            )
-            facts, state = folded_auth_context(auth_context), folded_request_context(request_context)
-            # As encoded, since entities are equal whatever their attributes and groups.
-            if self._folded.differ or msgspec.msgpack.encode((who, what, facts, state)) != msgspec.msgpack.encode(call):
-                rules, reads_time = self._folded.for_call(who, what)
+        rules, changes_with_time = self._selector.select(query)
+        decision = self._evaluate(rules, query, now)
+        if decision.allowed and self._folded_names:
+            folded = folded_query(query)
+            # The encodings are compared, because entities compare equal whatever their attributes and groups.
+            if self._folding_changes_rules or msgspec.msgpack.encode(folded) != encoded:
+                rules, reads_time = self._folded_selector.select(folded)
                 changes_with_time |= reads_time
-                again = self._ask(rules, who, what, facts, now, state)
-                lapsed = self._folded_names.difference(again.rules)  # Of permits, those whose exception matches now.
+                again = self._evaluate(rules, folded, now)
+                lapsed = self._folded_names.difference(again.rules)  # A permit lapses if its exception matches now.
                 if again.rules and not again.allowed:
                     decision = again
                 elif again.failed or lapsed.issuperset(decision.rules):
                     decision = PolicyDecision(False, (), failed=again.failed)
         return decision if changes_with_time else self._decisions.put(key, decision)
 
-    def _ask(
-        self,
-        rules: RuleSubset,
-        principal: CedarEntity,
-        access_request: AccessRequest,
-        auth_context: AuthContext,
-        now: float,
-        request_context: RequestContext,
-    ) -> PolicyDecision:
+    def _evaluate(self, rules: RuleSubset, query: PolicyQuery, now: float) -> PolicyDecision:
+        access_request, auth_context, request_context = query.access_request, query.auth_context, query.request_context
         time = datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         context = {
             "auth_method": auth_context.auth_method,
@@ -169,16 +161,16 @@ class PolicyEngine:
             "approved": request_context.approved,
             "time": {"__extn": {"fn": "datetime", "arg": time}},
         }
-        # Only this call's entities, so a decision costs the same however many clients there are.
-        involved = [principal, access_request.resource, *access_request.resource.parents]
+        # Cedar gets only this call's entities, so a decision's cost does not grow with the number of clients.
+        involved = [query.principal, access_request.resource, *access_request.resource.parents]
         if subject := auth_context.subject:
-            # A context's member has one type, and a subject may be a client or a user.
+            # A context field has one type, but a subject may be a client or a user, so a stand-in is `in` it.
             stand_in = CedarEntity("Subject", str(subject), {"project": subject.attributes["project"]}, (subject,))
             context["subject"] = {"__entity": _uid(stand_in)}
             involved += [stand_in, subject]
-        entities = [_describe(entity) for entity in dict.fromkeys(involved)]
+        entities = [_entity_json(entity) for entity in dict.fromkeys(involved)]
         request = {
-            "principal": _uid(principal),
+            "principal": _uid(query.principal),
             "action": {"type": "Action", "id": access_request.action.name},
             "resource": _uid(access_request.resource),
             "context": context,
@@ -186,10 +178,9 @@ class PolicyEngine:
         result = cedarpy.is_authorized(request, rules.policies, msgspec.json.encode(entities).decode(), self._schema)
         # Cedar skips a rule that fails, so a failing forbid would otherwise allow the call.
         if errors := result.diagnostics.errors:
-            return PolicyDecision(
-                False, self._named(_among_all(rules, re.findall(r"`(policy\d+)`", " ".join(errors)))), failed=True
-            )
-        reasons = _among_all(rules, result.diagnostics.reasons)
+            failing = _global_ids(rules, re.findall(r"`(policy\d+)`", " ".join(errors)))
+            return PolicyDecision(False, self._named(failing), failed=True)
+        reasons = _global_ids(rules, result.diagnostics.reasons)
         if result.allowed and access_request.action.only_by_name:
             reasons = [number for number in reasons if access_request.action.name in self._actions_named[number]]
         return PolicyDecision(result.allowed and bool(reasons), self._named(reasons))
@@ -198,38 +189,21 @@ class PolicyEngine:
         return tuple(sorted({self._names[number] for number in numbers if number in self._names}))
 
 
-class _FoldedRules:
-    """The rules that exclude something, with their names folded. A permitted call is folded and put to these too."""
-
-    def __init__(self, rules: Mapping[int, str]) -> None:
-        """Each rule's text by its place among all the rules."""
-        texts = {number: text for number, written in rules.items() if (text := folded_rule(written))}
-        self.numbers = list(texts)
-        self.differ = any(text != without_comments(rules[number]) for number, text in texts.items())
-        whole = "\n".join(texts.values())
-        bodies = list(_parsed(list(texts.values())).values())
-        self._slices = RuleSelector(list(texts.values()), bodies, cedarpy.PolicySet.from_str(whole))
-
-    def for_call(self, principal: CedarEntity, access_request: AccessRequest) -> tuple[RuleSubset, bool]:
-        rules, reads_time = self._slices.for_call(principal, access_request)
-        return RuleSubset(rules.policies, [self.numbers[place] for place in rules.numbers]), reads_time
-
-
 def _excludes(rule: Mapping[str, Any]) -> bool:
-    """Whether it is a forbid, or a permit with an exception."""
+    """Return whether a rule is a forbid, or a permit with an exception."""
     nodes = objects_in(rule["conditions"])
     return rule["effect"] == "forbid" or any(
         node.get("kind") == "unless" or not node.keys().isdisjoint(("!", "!=", "if")) for node in nodes
     )
 
 
-def _has_rule_like(rules: Sequence[CedarRule], wanted: CedarRule) -> bool:
+def _has_equivalent(rules: Sequence[CedarRule], wanted: CedarRule) -> bool:
     first, *others = filter(None, map(RuleOutline.of, [wanted, *(rule for rule in rules if "sensitive" in rule.text)]))
     return any(each.meaning == first.meaning for each in others)
 
 
-def _among_all(rules: RuleSubset, numbers: Sequence[str]) -> list[str]:
-    """Cedar numbers a slice's rules from 0."""
+def _global_ids(rules: RuleSubset, numbers: Sequence[str]) -> list[str]:
+    """Translate the ids that Cedar gives a subset's rules, which start from 0, to their ids in the whole policy."""
     places = (int(number.removeprefix("policy")) for number in numbers)
     return [f"policy{rules.numbers[place]}" for place in places if place < len(rules.numbers)]
 
@@ -238,7 +212,7 @@ def _uid(entity: CedarEntity) -> dict[str, str]:
     return {"type": entity.type, "id": entity.id}
 
 
-def _describe(entity: CedarEntity) -> dict[str, Any]:
+def _entity_json(entity: CedarEntity) -> dict[str, Any]:
     return {"uid": _uid(entity), "attrs": entity.attributes, "parents": [_uid(parent) for parent in entity.parents]}
 
 
@@ -247,7 +221,7 @@ def _annotated_ids(policies: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _distinct(names: Mapping[str, str]) -> dict[str, str]:
-    """Two rules without an @id can start on one line."""
+    """Number the names that repeat, as when two rules without an @id start on the same line."""
     uses: Counter[str] = Counter()
     distinct = {}
     for number, name in names.items():
@@ -256,8 +230,8 @@ def _distinct(names: Mapping[str, str]) -> dict[str, str]:
     return distinct
 
 
-def _validated(texts: Sequence[str], schema: cedarpy.Schema) -> cedarpy.ValidationResult:
-    """Only if there is a mistake are all validated at once, so that the errors have the rules' own numbers."""
+def _validate(texts: Sequence[str], schema: cedarpy.Schema) -> cedarpy.ValidationResult:
+    """Validate the rules in batches. If a batch fails, validate all at once, so that errors have the right ids."""
     for start in range(0, len(texts), _RULES_AT_ONCE):
         raise_if_cancelled()
         if cedarpy.validate_policies("\n".join(texts[start : start + _RULES_AT_ONCE]), schema).errors:
@@ -266,7 +240,7 @@ def _validated(texts: Sequence[str], schema: cedarpy.Schema) -> cedarpy.Validati
 
 
 def _parsed(texts: Sequence[str]) -> dict[str, Any]:
-    """Each rule as Cedar's JSON, in order, by the id that Cedar would give it in the whole text."""
+    """Return each rule in Cedar's JSON form, in order, under the id that Cedar would give it in the whole text."""
     parsed: dict[str, Any] = {}
     for start in range(0, len(texts), _RULES_AT_ONCE):
         raise_if_cancelled()

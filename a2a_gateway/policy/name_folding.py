@@ -1,6 +1,6 @@
-"""Names without their case, spaces and Unicode form, which is how forbids, exceptions and `sensitive` compare them.
+"""Name folding removes a name's case, spaces and Unicode form. Forbids, exceptions and `sensitive` compare this way.
 
-Callers name collections and servers name tools, so no check of the files can know how the real one is spelt.
+Callers name collections and servers name tools, so no check of the policy files can know the real spelling.
 """
 
 import re
@@ -12,7 +12,7 @@ import msgspec
 from a2a_gateway._lib.text import escape_invisible
 from a2a_gateway.policy.rule_writing import string
 from a2a_gateway.policy.rules import STRING, without_comments
-from a2a_gateway.policy.vocabulary import AuthContext, CedarEntity, RequestContext
+from a2a_gateway.policy.vocabulary import CedarEntity, PolicyQuery
 
 _LITERAL = re.compile(
     rf"(?P<fixed>@\w+[\s(]+|\bAction\s*::\s*|\b(?:datetime|duration|decimal|ip)[\s(]+)?(?P<like>\blike[\s(]*)?(?P<text>{STRING})",
@@ -23,6 +23,7 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": "\0"}
 
 
 def fold(name: str) -> str:
+    """Return the name in lower case and decomposed form, without spaces or invisible characters."""
     if name.isascii() and name.isprintable():
         return name.replace(" ", "").lower()
     plain = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).casefold())
@@ -31,21 +32,25 @@ def fold(name: str) -> str:
 
 def folded_entity(entity: CedarEntity) -> CedarEntity:
     attributes = {name: fold(value) if isinstance(value, str) else value for name, value in entity.attributes.items()}
-    return CedarEntity(
-        entity.type, fold(entity.id), attributes, tuple(dict.fromkeys(map(folded_entity, entity.parents)))
+    parents = tuple(dict.fromkeys(map(folded_entity, entity.parents)))
+    return CedarEntity(entity.type, fold(entity.id), attributes, parents)
+
+
+def folded_query(query: PolicyQuery) -> PolicyQuery:
+    access, auth, request = query.access_request, query.auth_context, query.request_context
+    return PolicyQuery(
+        folded_entity(query.principal),
+        replace(access, resource=folded_entity(access.resource)),
+        replace(auth, client=fold(auth.client), subject=auth.subject and folded_entity(auth.subject)),
+        msgspec.structs.replace(request, tainted_by=tuple(map(fold, request.tainted_by))),
     )
 
 
-def folded_auth_context(facts: AuthContext) -> AuthContext:
-    return replace(facts, client=fold(facts.client), subject=facts.subject and folded_entity(facts.subject))
-
-
-def folded_request_context(request_context: RequestContext) -> RequestContext:
-    return msgspec.structs.replace(request_context, tainted_by=tuple(map(fold, request_context.tainted_by)))
-
-
 def folded_rule(text: str) -> str | None:
-    """None for a rule with a pattern such as "* *", which is about the spaces themselves and would match everything."""
+    """Return a rule's text with its string literals folded.
+
+    Return None if it has a pattern such as "* *", which tests for spaces and would match everything once folded.
+    """
     code, pieces, end = without_comments(text), [], 0
     for found in (each for each in _LITERAL.finditer(code) if not each["fixed"]):
         parts = _between_wildcards(found["text"][1:-1], is_pattern=bool(found["like"]))
@@ -59,7 +64,7 @@ def folded_rule(text: str) -> str | None:
 
 
 def _between_wildcards(literal: str, *, is_pattern: bool) -> list[str]:
-    """With Cedar's escapes read."""
+    """Return the parts of a literal between its wildcards, with Cedar's escapes decoded."""
     parts = [""]
     for found in _CHARACTER.finditer(literal):
         if is_pattern and found[0] == "*":

@@ -1,4 +1,4 @@
-"""What one rule speaks of, read from Cedar's JSON form. Only Cedar decides; this says what is worth asking it."""
+"""A rule outline says what one rule refers to. Only Cedar decides; outlines tell analysis what is worth asking it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -15,18 +15,20 @@ from a2a_gateway.policy.vocabulary import CedarEntity
 
 
 class RuleOutline:
+    """A rule outline lists the entities, attributes and values that one Cedar rule refers to."""
+
     def __init__(self, name: str, rule: CedarRule, body: Mapping[str, Any]) -> None:
         self.name, self.rule, self._body = name, rule, body
         self.effect: Literal["permit", "forbid"] = body["effect"]
         self.meaning = msgspec.json.encode({key: part for key, part in body.items() if key != "annotations"})
-        """The same for two rules that differ only in name, place, comments or layout."""
+        """The rule as JSON, which is equal for rules that differ only in name, position, comments or layout."""
         self.entities = _entities_in(body)
         self.entities_in_conditions = _entities_in(body["conditions"])
         self.reads = frozenset(
             node["attr"] for node in objects_in(body["conditions"]) if isinstance(node.get("attr"), str)
         )
         self.compares: dict[str, set[str]] = defaultdict(set)
-        """For each attribute, the strings and patterns that it is held against."""
+        """For each attribute, the strings and patterns that the rule compares it with."""
         for node in objects_in(body["conditions"]):
             for side in (node.get("left"), node.get("right")):
                 if isinstance(side, dict) and "." in side:
@@ -34,7 +36,7 @@ class RuleOutline:
 
     @classmethod
     def of(cls, rule: CedarRule) -> Self | None:
-        """Of one rule, whatever else is in its file. None if it does not parse."""
+        """Outline one rule apart from the rest of its file. Return None if it does not parse."""
         if syntax_problem(rule):
             return None
         [body] = msgspec.json.decode(cedarpy.policies_to_json_str(rule.text))["staticPolicies"].values()
@@ -42,19 +44,19 @@ class RuleOutline:
 
     @property
     def equalities(self) -> set[tuple[str, str]]:
-        """Each attribute with each whole string that it is tested for."""
+        """The pairs of an attribute and a whole string that the rule tests it for."""
         return {pair for node in objects_in(self._body["conditions"]) for pair in _equalities_at(node)}
 
     @property
     def anchors(self) -> frozenset[CedarEntity]:
-        """The principal and resource that its scope names. It applies to nothing outside them."""
+        """The principal and resource that the rule's scope names. The rule applies to nothing outside them."""
         return _entities_in([self._body["principal"], self._body["resource"]])
 
     def anchor(self, part: Literal["principal", "resource"]) -> CedarEntity | None:
         return next(iter(_entities_in(self._body[part])), None)
 
     def compares_only_to_literals(self, attribute: str) -> bool:
-        """Whether `compares` has all that the attribute is held against."""
+        """Return whether `compares` has every value that the rule compares the attribute with."""
 
         def is_use(node: object) -> bool:
             return isinstance(node, dict) and isinstance(pick := node.get("."), dict) and pick.get("attr") == attribute
@@ -65,9 +67,9 @@ class RuleOutline:
         return sum(map(is_use, nodes)) == sum(not any("Var" in each for each in objects_in(other)) for other in others)
 
     def names(self, *, giving: bool) -> set[CedarEntity]:
-        """The names that get a right by matching, or else those that lose one.
+        """Return the entities that gain a permission by matching the rule or, unless `giving`, those that lose one.
 
-        A string that an attribute is tested for is given as an entity whose type is the attribute.
+        A string that an attribute is tested for is returned as an entity whose type is the attribute.
         """
         wanted = giving == (self.effect == "permit")
         found = set(self.anchors) if wanted else set()
@@ -85,7 +87,7 @@ class RuleOutline:
         return found
 
     def covers(self, part: Literal["principal", "action", "resource"], entity: CedarEntity) -> bool:
-        """Whether that part of its scope matches. Its conditions may still not hold."""
+        """Return whether that part of the rule's scope matches the entity. The rule's conditions may still be false."""
         scope = self._body[part]
         if scope["op"] == "is":
             if scope["entity_type"] != entity.type:
@@ -117,7 +119,7 @@ def _equalities_at(node: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _strings_in(part: object) -> Iterator[str]:
-    """A pattern stands for itself: "public-*" is like "public-*"."""
+    """Yield the strings and patterns in an expression. A pattern such as "public-*" matches its own text."""
     for node in objects_in(part):
         if isinstance(node.get("Value"), str):
             yield node["Value"]

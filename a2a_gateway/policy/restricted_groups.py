@@ -1,4 +1,4 @@
-"""The groups whose members a rule treats worse than others, read from Cedar's JSON form."""
+"""This module finds the restricted groups: those whose members a rule treats worse than other callers."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -13,9 +13,10 @@ from a2a_gateway.policy.name_folding import fold
 
 @lru_cache(maxsize=1)
 def restricted_groups(policy: PolicyEngine) -> frozenset[str]:
-    """The folded name of each group that it may cost a right to be in.
+    """Return the folded name of each group whose membership may cost a permission.
 
-    A refusal rests on this, so unlike `Outline.names` it counts every group that is not plainly given a right.
+    A refusal depends on this, so unlike `RuleOutline.names` it counts every group that is not plainly being granted
+    one.
     """
     found: set[str] = set()
     for outline in policy.outlines.values():
@@ -23,19 +24,19 @@ def restricted_groups(policy: PolicyEngine) -> frozenset[str]:
         if not permits:
             found.update(_groups_in(rule["principal"]))
         for condition in rule["conditions"]:
-            found.update(_restricted_by(condition["body"], gives=permits == (condition["kind"] == "when")))
+            found.update(_restricted_by(condition["body"], grants=permits == (condition["kind"] == "when")))
     return frozenset(map(fold, found))
 
 
-def _restricted_by(expression: Any, *, gives: bool) -> Iterator[str]:
-    """`gives` is whether the expression's being true counts toward permitting the call."""
+def _restricted_by(expression: Any, *, grants: bool) -> Iterator[str]:
+    """Yield an expression's restricted groups. `grants` says whether its being true helps to permit the call."""
     match expression:
         case {"!": {"arg": negated}}:
-            yield from _restricted_by(negated, gives=not gives)
+            yield from _restricted_by(negated, grants=not grants)
         case {"&&": sides} | {"||": sides}:
             for side in (sides["left"], sides["right"]):
-                yield from _restricted_by(side, gives=gives)
-        case {"in": {"left": member, "right": groups}} | {"is": {"left": member, "in": groups}} if gives and all(
+                yield from _restricted_by(side, grants=grants)
+        case {"in": {"left": member, "right": groups}} | {"is": {"left": member, "in": groups}} if grants and all(
             "Value" in each for each in groups.get("Set", [groups])
         ):
             yield from _groups_in(member)

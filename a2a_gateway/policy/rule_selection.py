@@ -1,11 +1,11 @@
-"""The rules that can bear on a call. Cedar evaluates every rule that it is given, so it is given only these.
+"""Rule selection finds the rules that can match a query, because Cedar evaluates every rule that it is given.
 
-A rule whose scope names another principal, action or resource can neither apply nor fail.
+A rule whose scope names another principal, action or resource can neither apply nor fail, so it is safe to leave out.
 """
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -13,57 +13,62 @@ from typing import Any
 import cedarpy
 
 from a2a_gateway._lib.strict_json import objects_in
-from a2a_gateway.policy.vocabulary import AccessRequest, CedarEntity
+from a2a_gateway.policy.vocabulary import CedarEntity, PolicyQuery
 
 _Uid = tuple[str, str]
 _CONTEXT = {"Var": "context"}
-# A slice is parsed anew and kept. Together these bound that work and that memory.
-_MOST_RULES, _MOST_SLICES = 32, 512
+# Each subset is parsed again and cached. These limits bound that work and that memory.
+_MAX_SUBSET_RULES, _MAX_SUBSETS = 32, 512
 
 
 @dataclass(frozen=True)
 class RuleSubset:
+    """A rule subset is some of a policy's rules, parsed for Cedar."""
+
     policies: cedarpy.PolicySet
     numbers: Sequence[int]
-    """Each rule's place among them all."""
+    """The position of each of these rules in the whole policy."""
 
 
 class RuleSelector:
-    def __init__(self, texts: Sequence[str], parsed: Sequence[Mapping[str, Any]], whole: cedarpy.PolicySet) -> None:
-        """`parsed` has each rule in Cedar's JSON form."""
-        self._texts, self._whole = texts, RuleSubset(whole, range(len(texts)))
-        self._actions = [actions_in(rule["action"]) for rule in parsed]
-        self._reading_time = {number for number, rule in enumerate(parsed) if _may_read_time(rule["conditions"])}
-        self._by_scope: dict[tuple[_Uid | None, _Uid | None], list[int]] = defaultdict(list)
-        for number, rule in enumerate(parsed):
-            self._by_scope[_anchor(rule["principal"]), _anchor(rule["resource"])].append(number)
-        self._parsed = functools.lru_cache(_MOST_SLICES)(functools.partial(_parse, texts))
+    """The rule selector indexes rules by their scope, and picks those that can match a query."""
 
-    def for_call(self, principal: CedarEntity, access_request: AccessRequest) -> tuple[RuleSubset, bool]:
-        """And whether the verdict can change with time alone."""
-        action = (access_request.action.name, access_request.action.group)
+    def __init__(self, texts: Mapping[int, str], parsed: Iterable[Mapping[str, Any]]) -> None:
+        """`texts` maps each rule's number to its text. `parsed` has the same rules in Cedar's JSON form."""
+        rules = dict(zip(texts, parsed, strict=True))
+        self._all_rules = _parse(texts, tuple(texts))
+        self._actions = {number: actions_in(rule["action"]) for number, rule in rules.items()}
+        self._reading_time = {number for number, rule in rules.items() if _may_read_time(rule["conditions"])}
+        self._by_scope: dict[tuple[_Uid | None, _Uid | None], list[int]] = defaultdict(list)
+        for number, rule in rules.items():
+            self._by_scope[_scope_entity(rule["principal"]), _scope_entity(rule["resource"])].append(number)
+        self._subset = functools.lru_cache(_MAX_SUBSETS)(functools.partial(_parse, texts))
+
+    def select(self, query: PolicyQuery) -> tuple[RuleSubset, bool]:
+        """Return the rules to evaluate for a query, and whether any rule that can match it may read the time."""
+        action, resource = query.access_request.action, query.access_request.resource
         numbers = sorted(
             number
-            for scope in product({None, *_lineage(principal)}, {None, *_lineage(access_request.resource)})
+            for scope in product({None, *_lineage(query.principal)}, {None, *_lineage(resource)})
             for number in self._by_scope.get(scope, ())
-            if not (named := self._actions[number]) or not named.isdisjoint(action)
+            if not (named := self._actions[number]) or action.name in named or action.group in named
         )
-        is_worthwhile = len(numbers) <= _MOST_RULES < len(self._texts)
-        rules = self._parsed(tuple(numbers)) if is_worthwhile else self._whole
+        is_worthwhile = len(numbers) <= _MAX_SUBSET_RULES < len(self._actions)
+        rules = self._subset(tuple(numbers)) if is_worthwhile else self._all_rules
         return rules, not self._reading_time.isdisjoint(numbers)
 
 
 def actions_in(scope: Mapping[str, Any]) -> set[str]:
-    """The actions and groups of actions that a scope names."""
+    """Return the actions and action groups that a rule's action scope names."""
     return {entity["id"] for entity in scope.get("entities") or filter(None, [scope.get("entity")])}
 
 
-def _parse(texts: Sequence[str], numbers: tuple[int, ...]) -> RuleSubset:
+def _parse(texts: Mapping[int, str], numbers: tuple[int, ...]) -> RuleSubset:
     return RuleSubset(cedarpy.PolicySet.from_str("\n".join(texts[number] for number in numbers)), numbers)
 
 
-def _anchor(scope: Mapping[str, Any]) -> _Uid | None:
-    """The entity that a principal or a resource must be, or be in."""
+def _scope_entity(scope: Mapping[str, Any]) -> _Uid | None:
+    """Return the entity that a scope requires the principal or resource to be, or to be in."""
     entity = scope.get("in", scope).get("entity")
     return (entity["type"], entity["id"]) if entity else None
 
@@ -75,7 +80,7 @@ def _lineage(entity: CedarEntity) -> Iterator[_Uid]:
 
 
 def _may_read_time(conditions: object) -> bool:
-    """Unless each use of the context picks another member of it."""
+    """Return False only if each use of `context` in the conditions picks a field other than `time`."""
     nodes = list(objects_in(conditions))
     picks = [node[operator] for node in nodes for operator in (".", "has") if operator in node]
     return sum(pick.get("left") == _CONTEXT and pick["attr"] != "time" for pick in picks) < nodes.count(_CONTEXT)

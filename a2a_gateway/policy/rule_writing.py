@@ -1,4 +1,4 @@
-"""Writing rules as a person would."""
+"""This module writes Cedar rules as text, formatted as a person would write them."""
 
 import re
 
@@ -6,7 +6,7 @@ from a2a_gateway.policy.vocabulary import CedarEntity
 
 
 def string(text: str) -> str:
-    """A Cedar string. The text may be a stranger's, such as the name of an agent that does not exist."""
+    """Return a Cedar string literal. The text may be untrusted, such as the name of an agent that does not exist."""
     escaped = text.replace("\\", "\\\\").replace('"', '\\"')
     return '"' + "".join(each if each.isprintable() else f"\\u{{{ord(each):x}}}" for each in escaped) + '"'
 
@@ -20,7 +20,7 @@ def rule_name(*words: str) -> str:
 
 
 def permit(name: str, who: CedarEntity, action: str, resource: str, condition: str = "") -> str:
-    """`action` and `resource` are those parts of the scope."""
+    """Return the text of a permit. `action` and `resource` are the text of those parts of its scope."""
     scope = [f"principal {'in' if who.type == 'Group' else '=='} {literal(who)}", action, resource]
     head = f"permit ({', '.join(scope)})"
     if len(head) > 110:

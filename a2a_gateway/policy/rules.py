@@ -1,4 +1,4 @@
-"""Cedar files split into rules. Cedar reports no positions, so they are worked out here."""
+"""This module splits Cedar files into rules and locates syntax errors, because Cedar reports no positions."""
 
 import itertools
 import re
@@ -13,27 +13,30 @@ from a2a_gateway.errors import Problem
 STRING, COMMENT = r'"(?:[^"\\]|\\.)*"', r"//[^\n\r]*"
 _TOKEN = re.compile(rf"{COMMENT}|{STRING}|\S", re.DOTALL)
 _SPACED_TOKEN = re.compile(_TOKEN.pattern + r"|\s", re.DOTALL)
-# Cedar parses by recursion, and a rule far beyond these would end the process by overflowing its stack.
-_MOST_NESTING, _MOST_OPERATORS = 24, 200
+# Cedar parses by recursion, so a rule far beyond these limits would overflow the stack and end the process.
+_MAX_NESTING, _MAX_OPERATORS = 24, 200
 _OPERATOR = re.compile(r"\|\||&&|[-+*.\[]|!(?!=)|\b(?:if|when|unless)\b")
 _RULE_START = re.compile(r"\b(permit|forbid)\s*\(")
-_CUT_SHORT = "unexpected end of input"
-_SHAPE = 'a rule reads: permit (principal in Group::"g", action, resource == Agent::"a");'
+_TRUNCATED = "unexpected end of input"
+_EXAMPLE_RULE = 'a rule reads: permit (principal in Group::"g", action, resource == Agent::"a");'
 
 
 @dataclass(frozen=True)
 class CedarRule:
+    """A Cedar rule is the text of one permit or forbid, with its position in its file."""
+
     file: str
     line: int
     text: str
     start: int
-    """Its offset in the file."""
+    """The offset of the rule's first character in the file."""
 
     @property
     def place(self) -> str:
         return f"{self.file}:{self.line}"
 
     def problem(self, message: str, fix: str | None, near: str = "") -> Problem:
+        """Return a problem located at the first occurrence of `near` in the rule."""
         line = self.line + self.text.count("\n", 0, max(self.text.find(near), 0))
         return Problem(self.file, printable(message), line, fix)
 
@@ -58,8 +61,8 @@ def without_comments(text: str) -> str:
 def _size_problem(rule: CedarRule) -> Problem | None:
     code = "".join(" " if token[0] in '"/' else token for token in _SPACED_TOKEN.findall(rule.text))
     depth = max(itertools.accumulate((character in "([{") - (character in ")]}") for character in code), default=0)
-    if depth > _MOST_NESTING or len(_OPERATOR.findall(code)) > _MOST_OPERATORS:
-        message = f"the rule has more than {_MOST_OPERATORS} operators, or nests deeper than {_MOST_NESTING}"
+    if depth > _MAX_NESTING or len(_OPERATOR.findall(code)) > _MAX_OPERATORS:
+        message = f"the rule has more than {_MAX_OPERATORS} operators, or nests deeper than {_MAX_NESTING}"
         return rule.problem(message, 'split it, or use a group or a set: principal in [Client::"a", Client::"b"]')
     return None
 
@@ -71,7 +74,7 @@ def syntax_problem(rule: CedarRule) -> Problem | None:
     if message is None:
         return None
     lines = rule.text.split("\n")
-    if message == _CUT_SHORT:
+    if message == _TRUNCATED:
         return Problem(rule.file, "the rule is not finished", rule.line + len(lines) - 1, 'end it with ";"')
     # The fault is on the first line at which the text so far fails in the same way.
     offset = next(n for n in range(len(lines)) if _parse_error("\n".join(lines[: n + 1])) == message)
@@ -80,7 +83,7 @@ def syntax_problem(rule: CedarRule) -> Problem | None:
     elif re.search("[\u2018\u2019\u201c\u201d']", lines[offset]):
         fix = 'use straight double quotes ("...")'
     else:
-        fix = _SHAPE
+        fix = _EXAMPLE_RULE
     return Problem(rule.file, printable(message), rule.line + offset, fix)
 
 

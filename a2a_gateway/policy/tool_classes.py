@@ -1,4 +1,4 @@
-"""Which tools the rules cannot tell apart, so that a list of thousands needs one decision for each kind."""
+"""Tool classes group the tools that no rule tells apart, so that a listing takes one decision for each class."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
@@ -9,6 +9,8 @@ from a2a_gateway.policy.vocabulary import CedarEntity
 
 
 class ToolEquivalence:
+    """Tool equivalence gives the same key to tools that the policy's rules cannot tell apart."""
+
     def __init__(self, rules: Iterable[Mapping[str, Any]]) -> None:
         """Each rule is in Cedar's JSON form."""
         nodes = [node for rule in rules if _may_be_a_tool(rule["resource"]) for node in objects_in(rule)]
@@ -18,7 +20,7 @@ class ToolEquivalence:
         self._reads_names = any(node.get("attr") == "name" for node in nodes)
 
     def of(self, tool: CedarEntity) -> Hashable:
-        """Equal for two tools only if every decision on them is."""
+        """Return a key that is equal for two tools only if every decision on them is equal."""
         if self._reads_names or fold(tool.id) in self._named:
             return tool.id
         return tool.parents, *(value for name, value in tool.attributes.items() if name != "name")

@@ -1,4 +1,4 @@
-"""What is wrong with rules that parse, and the likely fix."""
+"""Validation reports the errors in rules that parse, each with a likely fix."""
 
 import re
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ def repeated_ids(ids: Mapping[str, str], by_number: Mapping[str, CedarRule]) -> 
 
 
 def subject_comparisons(parsed: Mapping[str, Any], by_number: Mapping[str, CedarRule]) -> list[Problem]:
-    """Cedar takes these for always false, so a forbid would never apply."""
+    """Report each use of `context.subject` that Cedar treats as always false, so that a forbid would never apply."""
     fix = 'write `context.subject in Client::"NAME"`, or in a User, a Group or a list of them'
     return [
         by_number[number].problem("context.subject can be tested only with `in`", fix, near="subject")
@@ -50,7 +50,7 @@ def _misuses_subject(node: Any, operator: str = "") -> bool:
 def schema_problems(
     validation: cedarpy.ValidationResult, by_number: Mapping[str, CedarRule], schema: str
 ) -> list[Problem]:
-    """The first error of each rule: the others mostly follow from it."""
+    """Report the first schema error of each rule. The other errors mostly follow from the first."""
     problems: dict[str, Problem] = {}
     for error in validation.errors:
         if error.policy_id in problems:

@@ -1,9 +1,9 @@
-"""The actions and entities that rules speak of, and the Cedar schema made from them."""
+"""The policy vocabulary defines the actions, entities and context that rules can use, and their Cedar schema."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -15,24 +15,26 @@ ActionGroup = Literal["read", "write", "admin"]
 
 @dataclass(frozen=True)
 class CedarAction:
-    """`group` is its Cedar action group."""
+    """A Cedar action is an operation that rules can permit or forbid on one type of resource."""
 
     name: str
     group: ActionGroup
     resource_type: str
     open_to_anonymous: bool = False
     only_by_name: bool = False
-    """A rule grants it only by naming it, so that no broad rule does so unawares."""
+    """Whether a rule must name the action to grant it, so that no broad rule grants it by accident."""
     own_scope: Scope | None = None
 
     @property
     def scope(self) -> Scope:
-        """The OAuth scope that it needs."""
+        """The OAuth scope that a token needs for this action."""
         return self.own_scope or self.group
 
 
 @dataclass(frozen=True)
 class CedarEntity:
+    """A Cedar entity is a principal, resource or group, with its attributes and parents."""
+
     type: str
     id: str
     # Only strings and booleans: Cedar would read a caller's object as a reference to another entity.
@@ -50,16 +52,16 @@ class CedarEntity:
 
 @dataclass(frozen=True)
 class AccessRequest:
-    """One thing that a call wants to do."""
+    """An access request is an action on a resource that a call needs the policy to permit."""
 
     action: CedarAction
     resource: CedarEntity
     actor: int | None = None
-    """For ActOnBehalf: whose right it is, by its place in the chain."""
+    """For ActOnBehalf, the index in the delegation chain of the actor that needs the permission."""
 
 
 class RequestContext(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The part of a rule's context that is about one call."""
+    """The request context tells Cedar about one call: its taint, the guard's findings and any approval."""
 
     tainted_by: tuple[str, ...] = ()
     findings: tuple[str, ...] = ()
@@ -68,14 +70,23 @@ class RequestContext(msgspec.Struct, frozen=True, omit_defaults=True):
 
 @dataclass(frozen=True)
 class AuthContext:
-    """The part that is about a login."""
+    """The auth context tells Cedar how the principal authenticated."""
 
     auth_method: str
     proof: str = "none"
     client: str = ""
     delegation_depth: int = 0
     subject: CedarEntity | None = None
-    """For ActOnBehalf."""
+    """For ActOnBehalf, the caller whom the actor would act for."""
+
+
+class PolicyQuery(msgspec.Struct, frozen=True, array_like=True):
+    """A policy query is everything that Cedar is told for one decision, except the time."""
+
+    principal: CedarEntity
+    access_request: AccessRequest
+    auth_context: AuthContext
+    request_context: RequestContext
 
 
 def agent_entity(name: str, *, signed: bool, sensitive: bool = False) -> CedarEntity:
@@ -87,18 +98,25 @@ STORE = agent_entity(STORE_AGENT, signed=True)
 
 
 def tool_entity(server: str, name: str, *, sensitive: bool = False) -> CedarEntity:
-    return CedarEntity(
-        "Tool", f"{server}.{name}", {"name": name, "sensitive": sensitive}, (CedarEntity("ToolServer", server),)
-    )
+    parent = CedarEntity("ToolServer", server)
+    return CedarEntity("Tool", f"{server}.{name}", {"name": name, "sensitive": sensitive}, (parent,))
 
 
 def store_entity(entity_type: str, project: str, name: str) -> CedarEntity:
-    return CedarEntity(
-        entity_type, f"{project}/{name}", {"project": project, "name": name, "sensitive": False}, (STORE,)
-    )
+    attributes: dict[str, str | bool] = {"project": project, "name": name, "sensitive": False}
+    return CedarEntity(entity_type, f"{project}/{name}", attributes, (STORE,))
 
 
-GET_AGENT_CARD = CedarAction("GetAgentCard", "read", "Agent", open_to_anonymous=True)
+BUILT_IN_ACTIONS: list[CedarAction] = []
+"""The actions below, in the order of their definitions. The store's skills declare their own."""
+
+
+def _built_in(name: str, group: ActionGroup, resource_type: str = "Gateway", **options: Any) -> CedarAction:
+    BUILT_IN_ACTIONS.append(action := CedarAction(name, group, resource_type, **options))
+    return action
+
+
+GET_AGENT_CARD = _built_in("GetAgentCard", "read", "Agent", open_to_anonymous=True)
 _OPERATION_GROUPS: dict[str, ActionGroup] = {
     "SendMessage": "write",
     "SendStreamingMessage": "write",
@@ -112,51 +130,40 @@ _OPERATION_GROUPS: dict[str, ActionGroup] = {
     "DeleteTaskPushNotificationConfig": "write",
     "GetExtendedAgentCard": "read",
 }
-A2A_ACTIONS = {name: CedarAction(name, group, "Agent") for name, group in _OPERATION_GROUPS.items()}
-READ_ANY_TASK = CedarAction("ReadAnyTask", "read", "Gateway", only_by_name=True)
-CANCEL_ANY_TASK = CedarAction("CancelAnyTask", "write", "Gateway", only_by_name=True)
-# A server's own word that a tool only reads counts for nothing.
-CALL_TOOL = CedarAction("CallTool", "write", "Tool")
-ANSWER_TOOL = {ask: CedarAction(f"Answer{ask.title()}", "write", "Tool") for ask in get_args(InputKind)}
-ACT_ON_BEHALF = CedarAction("ActOnBehalf", "read", "Agent", only_by_name=True)
+A2A_ACTIONS = {name: _built_in(name, group, "Agent") for name, group in _OPERATION_GROUPS.items()}
+# Every tool call is a write, because a server's claim that a tool only reads is not trusted.
+CALL_TOOL = _built_in("CallTool", "write", "Tool")
+ANSWER_TOOL = {ask: _built_in(f"Answer{ask.title()}", "write", "Tool") for ask in get_args(InputKind)}
+READ_ANY_TASK = _built_in("ReadAnyTask", "read", only_by_name=True)
+CANCEL_ANY_TASK = _built_in("CancelAnyTask", "write", only_by_name=True)
+ACT_ON_BEHALF = _built_in("ActOnBehalf", "read", "Agent", only_by_name=True)
 
-READ_STATUS = CedarAction("ReadStatus", "admin", "Gateway")
-READ_TRUST = CedarAction("ReadTrust", "admin", "Gateway")
-READ_AUDIT = CedarAction("ReadAudit", "admin", "Gateway")
-APPLY_POLICY = CedarAction("ApplyPolicy", "admin", "Gateway")
-APPROVE_CARD = CedarAction("ApproveCard", "admin", "Gateway")
-SNAPSHOT_STORE = CedarAction("SnapshotStore", "admin", "Gateway")
-EXPORT_RECORDS = CedarAction("ExportRecords", "admin", "Gateway")
-PURGE_RECORD = CedarAction("PurgeRecord", "admin", "Gateway")
-ACCEPT_CLOCK = CedarAction("AcceptClock", "admin", "Gateway")
-MANAGE_LOCKS = CedarAction("ManageLocks", "admin", "Gateway")
-RELOAD_KEYS = CedarAction("ReloadKeys", "admin", "Gateway")
-ISSUE_SIGN_IN_LINK = CedarAction("IssueSignInLink", "admin", "Gateway")
-INTROSPECT_TOKEN = CedarAction("IntrospectToken", "admin", "Gateway")
-CLEAR_TAINT = CedarAction("ClearTaint", "admin", "Gateway")
-READ_APPROVALS = CedarAction("ReadApprovals", "admin", "Gateway")
-DECIDE_APPROVAL = CedarAction("DecideApproval", "admin", "Gateway")
-APPROVE_TOOL = CedarAction("ApproveTool", "admin", "Gateway")
-OPEN_CONSOLE = CedarAction("OpenConsole", "admin", "Gateway")
-READ_METRICS = CedarAction("ReadMetrics", "admin", "Gateway", own_scope="metrics")
-READ_MEMORY = CedarAction("ReadMemory", "admin", "Gateway")
-IMPORT_MEMORY = CedarAction("ImportMemory", "admin", "Gateway")
-REVIEW_CURATION = CedarAction("ReviewCuration", "admin", "Gateway")
-PURGE_MEMORY = CedarAction("PurgeMemory", "admin", "Gateway")
-MANAGE_CORPUS = CedarAction("ManageCorpus", "admin", "Gateway")
-READ_WORK = CedarAction("ReadWork", "admin", "Gateway")
-APPROVE_WORK = CedarAction("ApproveWork", "admin", "Gateway")
-_ADMIN_ACTIONS = (
-    *(READ_STATUS, READ_TRUST, READ_AUDIT, APPLY_POLICY, APPROVE_CARD),
-    *(SNAPSHOT_STORE, EXPORT_RECORDS, PURGE_RECORD, ACCEPT_CLOCK),
-    *(MANAGE_LOCKS, RELOAD_KEYS, ISSUE_SIGN_IN_LINK, INTROSPECT_TOKEN),
-    *(CLEAR_TAINT, READ_APPROVALS, DECIDE_APPROVAL, APPROVE_TOOL, OPEN_CONSOLE, READ_METRICS),
-    *(READ_MEMORY, IMPORT_MEMORY, REVIEW_CURATION, PURGE_MEMORY, MANAGE_CORPUS, READ_WORK, APPROVE_WORK),
-)
-BUILT_IN_ACTIONS = (
-    *(GET_AGENT_CARD, *A2A_ACTIONS.values(), CALL_TOOL, *ANSWER_TOOL.values()),
-    *(READ_ANY_TASK, CANCEL_ANY_TASK, ACT_ON_BEHALF, *_ADMIN_ACTIONS),
-)
+READ_STATUS = _built_in("ReadStatus", "admin")
+READ_TRUST = _built_in("ReadTrust", "admin")
+READ_AUDIT = _built_in("ReadAudit", "admin")
+APPLY_POLICY = _built_in("ApplyPolicy", "admin")
+APPROVE_CARD = _built_in("ApproveCard", "admin")
+SNAPSHOT_STORE = _built_in("SnapshotStore", "admin")
+EXPORT_RECORDS = _built_in("ExportRecords", "admin")
+PURGE_RECORD = _built_in("PurgeRecord", "admin")
+ACCEPT_CLOCK = _built_in("AcceptClock", "admin")
+MANAGE_LOCKS = _built_in("ManageLocks", "admin")
+RELOAD_KEYS = _built_in("ReloadKeys", "admin")
+ISSUE_SIGN_IN_LINK = _built_in("IssueSignInLink", "admin")
+INTROSPECT_TOKEN = _built_in("IntrospectToken", "admin")
+CLEAR_TAINT = _built_in("ClearTaint", "admin")
+READ_APPROVALS = _built_in("ReadApprovals", "admin")
+DECIDE_APPROVAL = _built_in("DecideApproval", "admin")
+APPROVE_TOOL = _built_in("ApproveTool", "admin")
+OPEN_CONSOLE = _built_in("OpenConsole", "admin")
+READ_METRICS = _built_in("ReadMetrics", "admin", own_scope="metrics")
+READ_MEMORY = _built_in("ReadMemory", "admin")
+IMPORT_MEMORY = _built_in("ImportMemory", "admin")
+REVIEW_CURATION = _built_in("ReviewCuration", "admin")
+PURGE_MEMORY = _built_in("PurgeMemory", "admin")
+MANAGE_CORPUS = _built_in("ManageCorpus", "admin")
+READ_WORK = _built_in("ReadWork", "admin")
+APPROVE_WORK = _built_in("ApproveWork", "admin")
 
 _ENTITIES = """\
 // What rules may speak of. This copy is for editors: the gateway checks against its own.
@@ -209,6 +216,7 @@ action read, write, admin;
 
 
 def schema_text(actions: Iterable[CedarAction]) -> str:
+    """Return the Cedar schema with these actions."""
     return _ENTITIES + "".join(
         f'\naction "{action.name}" in [{action.group}] appliesTo {{\n'
         f"  principal: [Client, User{', Anonymous' if action.open_to_anonymous else ''}], "

@@ -1,4 +1,4 @@
-"""Slices and kept verdicts must give what Cedar gives when it is asked afresh about every rule."""
+"""Rule selection and cached decisions must give what Cedar gives when it evaluates every rule afresh."""
 
 import itertools
 import random
@@ -12,6 +12,7 @@ from a2a_gateway.policy.vocabulary import (
     AccessRequest,
     AuthContext,
     CedarEntity,
+    PolicyQuery,
     RequestContext,
     agent_entity,
     store_entity,
@@ -73,12 +74,11 @@ def test_random_rules_decide_as_they_do_with_no_shortcut(seed):
     policy = PolicyEngine({"a.cedar": "".join(shape.format(n=chooser.randrange(6)) for shape in shapes)}, ACTIONS)
     outcomes = set()
     for principal, access_request, login in itertools.islice(calls(chooser), 120):
-        assert len(policy._slices.for_call(principal, access_request)[0].numbers) < 60
+        query = PolicyQuery(principal, access_request, login, RequestContext())
+        assert len(policy._selector.select(query)[0].numbers) < 60
         for now in (NOON, NOON + 2 * HOUR):
             decision = policy.decide(principal, access_request, login, now)
-            assert decision == policy._ask(
-                policy._slices._whole, principal, access_request, login, now, RequestContext()
-            )
+            assert decision == policy._evaluate(policy._selector._all_rules, query, now)
             outcomes.add((decision.allowed, bool(decision.rules)))
     assert len(outcomes) == 3
 
@@ -88,10 +88,10 @@ def test_random_rules_decide_as_they_do_with_no_shortcut(seed):
     [
         ('principal in Group::"g0"', {"principal": replace(BOT, parents=())}),
         ('principal.project == "p"', {"principal": replace(BOT, attributes={"project": "q"})}),
-        ("resource.signed", {"demand": replace(PRICING, resource=agent_entity("a0", signed=False))}),
-        ('context.proof == "bearer"', {"circumstances": replace(LOGIN, proof="dpop")}),
-        ("!context.tainted", {"situation": RequestContext(tainted_by=("agent:web",))}),
-        ("context.findings.isEmpty()", {"situation": RequestContext(findings=("phrases",))}),
+        ("resource.signed", {"access_request": replace(PRICING, resource=agent_entity("a0", signed=False))}),
+        ('context.proof == "bearer"', {"auth_context": replace(LOGIN, proof="dpop")}),
+        ("!context.tainted", {"request_context": RequestContext(tainted_by=("agent:web",))}),
+        ("context.findings.isEmpty()", {"request_context": RequestContext(findings=("phrases",))}),
         ('context.time.toTime() < duration("13h")', {"now": NOON + HOUR}),
         ('context["time"].toTime() < duration("13h")', {"now": NOON + HOUR}),
         ('{all: context}.all.time.toTime() < duration("13h")', {"now": NOON + HOUR}),
@@ -99,11 +99,11 @@ def test_random_rules_decide_as_they_do_with_no_shortcut(seed):
         ('(if context.approved then context else context).time.toTime() < duration("13h")', {"now": NOON + HOUR}),
     ],
 )
-def test_a_verdict_is_not_kept_past_a_change_in_what_a_rule_reads(condition, change):
+def test_a_decision_is_not_cached_past_a_change_in_what_a_rule_reads(condition, change):
     rule = f'permit (principal is Client, action == Action::"SendMessage", resource) when {{ {condition} }};'
     policy, call = (
         PolicyEngine({"a.cedar": rule}, ACTIONS),
-        {"principal": BOT, "demand": PRICING, "circumstances": LOGIN},
+        {"principal": BOT, "access_request": PRICING, "auth_context": LOGIN},
     )
     decisions = [policy.decide(**call | {"now": NOON} | each).allowed for each in ({}, change, {})]
     assert decisions == [True, False, True]

@@ -57,7 +57,7 @@ class _ConfigSecrets(msgspec.Struct):
     for_agent: str
     owner: CallerIdentity
     """As it was logged in when it made this. Policy is asked in those terms for each event."""
-    request_context: RequestContext
+    request_context: RequestContext = msgspec.field(name="situation")  # The name that stored configs have.
 
 
 class PushConfigStore:
