@@ -1,4 +1,4 @@
-"""Sign and verify A2A Agent Cards. The names in `__all__` are public API."""
+"""Signing and verifying A2A Agent Cards. The names in `__all__` are public API."""
 
 from a2a_gateway.cards.document import CardError
 from a2a_gateway.cards.sign import sign_card

@@ -1,4 +1,4 @@
-"""The bytes that a card's signature may cover. Signers disagree on them, so each known form is built."""
+"""Canonical forms of a card: the bytes that a signature may cover. Signers disagree, so each known form is built."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -6,26 +6,28 @@ from typing import Any
 
 import rfc8785
 from a2a.types.a2a_pb2 import AgentCard
-from google.api import field_behavior_pb2  # type: ignore[import-untyped]
+from google.api import field_behavior_pb2 as behaviors  # type: ignore[import-untyped]
 from google.protobuf import json_format
 
 from a2a_gateway.cards.document import Card
 
-# What a card that doesn't fit a form's schema raises on its way through protobuf, pydantic or RFC 8785.
-SCHEMA_ERRORS = (json_format.Error, ValueError, TypeError, OverflowError)
+SCHEMA_ERRORS = (json_format.Error, ValueError, TypeError, OverflowError, LookupError)
+"""The errors that protobuf, pydantic and RFC 8785 raise for a card that does not fit a form's schema."""
+_Message = tuple[str, Card, Any, Any]
 
 
 def raw_form(card: Card) -> bytes:
+    """Return the whole card in RFC 8785 form."""
     return rfc8785.dumps(_as_doubles(card))
 
 
 def sdk_form(card: Card) -> bytes:
-    """Python 1.3 and later, and JavaScript."""
+    """Return the form that the JavaScript SDK signs, and the Python SDK from 1.3 on."""
     return rfc8785.dumps(without_empty_values(known_fields(card)))
 
 
 def payloads(card: Card) -> Iterator[tuple[str, bytes]]:
-    """Each distinct form of the card with its name, widest first."""
+    """Yield the name and the bytes of each distinct form of the card, widest first."""
     seen = set()
     for name, build in _FORMS:
         try:
@@ -38,7 +40,7 @@ def payloads(card: Card) -> Iterator[tuple[str, bytes]]:
 
 
 def known_fields(card: Card) -> Card:
-    """The card as the A2A 1.0 schema reads it."""
+    """Return the card as the A2A 1.0 schema reads it."""
     return json_format.MessageToDict(json_format.ParseDict(card, AgentCard(), ignore_unknown_fields=True))
 
 
@@ -56,7 +58,7 @@ def _is_empty(value: Any) -> bool:
 
 
 def _as_doubles(value: Any) -> Any:
-    """RFC 8785 writes a double below 1e21 without an exponent, and Python reads that back as an int."""
+    """Turn large ints into floats: RFC 8785 writes a double below 1e21 in full, and Python reads it back as an int."""
     if isinstance(value, dict):
         return {key: _as_doubles(member) for key, member in value.items()}
     if isinstance(value, list):
@@ -65,32 +67,37 @@ def _as_doubles(value: Any) -> Any:
 
 
 def _spec_form(card: Card, *, fill_required: bool) -> bytes:
-    return rfc8785.dumps(_with_required(known_fields(card), card, AgentCard.DESCRIPTOR, fill_required))
+    """Return the form of A2A §8.4.1, where a REQUIRED field stays even at its default. Protobuf leaves it out."""
+    known = known_fields(card)
+    for _, message, served, schema in list(walk_messages("", known, card)):
+        for field in schema.fields:
+            name = field.json_name
+            is_required = behaviors.REQUIRED in field.GetOptions().Extensions[behaviors.field_behavior]
+            if is_required and (fill_required or (isinstance(served, dict) and name in served)):
+                is_list = field.is_repeated and not _is_map(field)
+                message.setdefault(name, [] if is_list else {} if field.message_type else "")
+    return rfc8785.dumps(known)
 
 
-def _with_required(known: Card, served: Any, descriptor: Any, fill: bool) -> Card:
-    """A2A §8.4.1: a REQUIRED field stays even at its default, which protobuf's JSON leaves out."""
+def walk_messages(pointer: str, known: Card, served: Any, schema: Any = AgentCard.DESCRIPTOR) -> Iterator[_Message]:
+    """Yield each protobuf message in a card: its pointer, its value in `known_fields` and as served, and its schema."""
+    yield pointer, known, served, schema
     served = served if isinstance(served, dict) else {}
-    for field in descriptor.fields:
-        name, child = field.json_name, field.message_type
-        is_map = child is not None and child.GetOptions().map_entry
-        if name not in known:
-            behaviours = field.GetOptions().Extensions[field_behavior_pb2.field_behavior]
-            if field_behavior_pb2.REQUIRED in behaviours and (fill or name in served):
-                known[name] = [] if field.is_repeated and not is_map else {} if child else ""
+    for field in schema.fields:
+        name = field.json_name
+        child = field.message_type.fields_by_name["value"].message_type if _is_map(field) else field.message_type
+        if name not in known or child is None or child.file is not schema.file:
             continue
-        if is_map:
-            child = child.fields_by_name["value"].message_type
-        if child is None or child.file is not descriptor.file:
+        parsed, original = known[name], served.get(name, served.get(field.name))
+        if not field.is_repeated:
+            yield from walk_messages(f"{pointer}/{name}", parsed, original, child)
             continue
-        mine, theirs = known[name], served.get(name, served.get(field.name))
-        if is_map:
-            pairs = [(member, theirs.get(key)) for key, member in mine.items()]
-        else:
-            pairs = list(zip(mine, theirs, strict=True)) if field.is_repeated else [(mine, theirs)]
-        for known_child, served_child in pairs:
-            _with_required(known_child, served_child, child, fill)
-    return known
+        for key in parsed if _is_map(field) else range(len(parsed)):
+            yield from walk_messages(f"{pointer}/{name}/{key}", parsed[key], original[key], child)
+
+
+def _is_map(field: Any) -> bool:
+    return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
 def _sorted_json(card: Card) -> bytes:

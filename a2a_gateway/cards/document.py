@@ -1,4 +1,4 @@
-"""Reading a card that nobody has vouched for yet."""
+"""Parsing an unverified Agent Card within its size limits."""
 
 import json
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ class CardError(GatewayError):
 
 
 def read_card(source: CardSource, max_bytes: int) -> tuple[Card, list[Any]]:
-    """The card without its signatures, and the signatures."""
+    """Return the card without its signatures, and the signatures."""
     try:
         content = source if isinstance(source, bytes | str) else json.dumps(dict(source), ensure_ascii=False)
         if len(content.encode() if isinstance(content, str) else content) > max_bytes:
@@ -41,7 +41,7 @@ def read_card(source: CardSource, max_bytes: int) -> tuple[Card, list[Any]]:
 
 
 def require_short_paths(unverified_card: Card, max_bytes: int) -> None:
-    """protobuf and the list of what is unsigned spell out each value's path, at the cost of all the paths' length."""
+    """Limit the total length of the card's JSON paths, which protobuf and the list of unsigned fields spell out."""
     if _length_of_paths(unverified_card, 0) > _PATH_CHARACTERS_PER_BYTE * max_bytes:
         raise CardError(f"the card has too many values under long names for the limit card_bytes ({max_bytes})")
 

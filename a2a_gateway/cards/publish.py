@@ -1,4 +1,4 @@
-"""The card that the gateway serves for an agent: the agent's description, the gateway's way in."""
+"""The card that the gateway publishes for an agent: the agent's description, with the gateway's URL and security."""
 
 import hashlib
 from collections.abc import Collection
@@ -21,6 +21,8 @@ _DESCRIPTIVE = ("name", "description", "version", "defaultInputModes", "defaultO
 
 @dataclass(frozen=True)
 class PublishedCard:
+    """An Agent Card that the gateway has signed, ready to serve."""
+
     body: bytes
     etag: str
     signers: tuple[PrivateKey, ...]
@@ -34,9 +36,10 @@ def agent_url(public_url: str, name: str) -> str:
 def publish_card(
     trusted_card: Card, name: str, public_url: str, keys: tuple[PrivateKey, ...], internal_hosts: Collection[str] = ()
 ) -> PublishedCard:
-    """Built up from an allow-list, so no interface, security scheme or vendor field can be carried over.
+    """Build and sign the gateway's card for an agent.
 
-    The card's capabilities are taken as they are, so they must be those that the gateway offers for it.
+    Fields are copied from an allow-list, so no interface, security scheme or vendor field is carried over. The
+    capabilities are copied as they are, so they must be those that the gateway offers for this agent.
     """
     source = canonical.known_fields(trusted_card)
     capabilities = {"streaming": False, "pushNotifications": False} | source.get("capabilities", {})
@@ -55,7 +58,7 @@ def publish_card(
 
 
 def signed_by(keys: tuple[PrivateKey, ...], card: Card) -> PublishedCard:
-    """By each, so that during a rotation a caller may have pinned either. Some SDKs stop at an unknown key id."""
+    """Sign a card with every key. During a rotation a caller may have pinned any, and some SDKs stop at unknown ids."""
     card = card | {"signatures": []}
     for key in keys:
         # The size was bounded when the card came in; what the gateway adds must not push it over.
@@ -65,7 +68,7 @@ def signed_by(keys: tuple[PrivateKey, ...], card: Card) -> PublishedCard:
 
 
 def _with_required(card: Card) -> Card:
-    """The only empty values: 0.3 clients refuse a card that lacks one of these."""
+    """Add the only empty values that a published card has: 0.3 clients refuse a card that lacks these fields."""
     card = {"description": "", "version": "", "defaultInputModes": [], "defaultOutputModes": []} | card
     card["skills"] = [{"id": "", "name": "", "description": "", "tags": []} | skill for skill in card.get("skills", [])]
     if "provider" in card:
@@ -76,7 +79,7 @@ def _with_required(card: Card) -> Card:
 
 
 def _gateway_interfaces(name: str, public_url: str) -> Card:
-    """Interfaces and security in the 1.0 members and the 0.3 ones, which the JavaScript SDK needs too."""
+    """Return the gateway's interfaces and security, in both 1.0 and 0.3 fields. The JavaScript SDK needs both."""
     url = agent_url(public_url, name)
     oauth = {
         "flows": {"clientCredentials": {"tokenUrl": f"{public_url}/oauth/token", "scopes": _SCOPES}},

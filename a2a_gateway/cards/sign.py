@@ -1,4 +1,4 @@
-"""Signing a card so that the official SDKs accept it and none of it is left uncovered."""
+"""Signing a card so that the official SDKs accept it and a signature covers all of it."""
 
 from typing import Any
 
@@ -26,8 +26,12 @@ def sign_card(
         raise CardError('this is not an Agent Card: it has no "name"')
     try:
         payloads = dict.fromkeys([canonical.sdk_form(content), canonical.raw_form(content)])
+        for pointer, _, value, _ in canonical.walk_messages("", canonical.known_fields(content), content):
+            if isinstance(value, str):  # Protobuf reads it as an empty object, and a signature would hide that loss.
+                raise TypeError(f'"{pointer}" is a string, and must be an object')
     except canonical.SCHEMA_ERRORS as error:
-        raise CardError(f"the card does not fit the A2A schema: {printable(str(error)[:300])}") from None
+        fix = "if PowerShell saved it, use ConvertTo-Json -Depth 100"
+        raise CardError(f"the card does not fit the A2A schema: {printable(str(error)[:300])}; {fix}") from None
     signatures = [entry for entry in earlier if not _names_key(entry, key)]
     for payload in payloads:
         protected, signature = sign_detached(payload, key, "JOSE")

@@ -1,4 +1,4 @@
-"""From a card's bytes to the part of it that can be trusted."""
+"""Verifying a card, by its signatures or by a pinned digest. Only the part that verifies is returned."""
 
 import hashlib
 import json
@@ -17,18 +17,18 @@ from a2a_gateway.jose.keys import PublicKey
 
 @dataclass(frozen=True)
 class VerifiedCard:
-    """What a trusted key signed, and nothing else."""
+    """The part of an Agent Card that a trusted key signed, and nothing else."""
 
     card: Card
     """The trusted payload, parsed from the very bytes that verified."""
     payload: bytes
-    """Those bytes."""
+    """The bytes that verified."""
     kid: str | None
     """The key id in the signature; None for a card that an admin vouched for."""
     form: str
     """Which signing form verified: raw, spec, sdk, py-1.1 or py-0.3."""
     unsigned: tuple[str, ...] = ()
-    """JSON pointers to what the served card held beyond the trusted payload."""
+    """JSON pointers to what the served card contained beyond the trusted payload."""
 
     @property
     def digest(self) -> str:
@@ -66,7 +66,7 @@ def verify_card(
                 f"or a different key signed as {quoted(signature.header['kid'])}"
             )
 
-    # Forms in the outer loop, so that the widest payload that any signature covers wins.
+    # The forms are the outer loop, so that the widest payload that any signature covers wins.
     for form, payload in canonical.payloads(unverified_card) if signatures else ():
         encoded_payload = urlsafe_b64encode(payload)
         for signature in signatures:
@@ -78,11 +78,12 @@ def verify_card(
 
 
 def digest_of(card: CardSource, max_bytes: int) -> str:
-    """What an admin pins to vouch for a card. Key order, white space and signatures don't change it."""
+    """Return the digest that an admin pins to vouch for a card. Key order, spacing and signatures do not change it."""
     return _whole_card(card, max_bytes).digest
 
 
 def verify_digest(card: CardSource, vouched_digest: str, max_bytes: int) -> VerifiedCard:
+    """Return the whole card if its digest is the pinned one, or raise CardError."""
     whole = _whole_card(card, max_bytes)
     if whole.digest != vouched_digest:
         raise CardError(f"the card has changed: its digest is {whole.digest}, and {vouched_digest} is vouched for")
@@ -115,7 +116,7 @@ def _read_entry(entry: Any, keys: Sequence[PublicKey]) -> UnverifiedSignature:
 
 
 def differences(served: Any, trusted: Any, pointer: str) -> Iterator[str]:
-    """JSON pointers to where the first has something that the second has not."""
+    """Yield JSON pointers to the values in `served` that `trusted` lacks or has differently."""
     if isinstance(served, dict) and isinstance(trusted, dict):
         for key, member in served.items():
             child = pointer + "/" + key.replace("~", "~0").replace("/", "~1")

@@ -1,4 +1,4 @@
-"""What a trusted card says of its agent, in 1.0's terms whichever version it was written for."""
+"""Converting cards between A2A 0.3 and 1.0."""
 
 import copy
 from typing import Any
@@ -13,6 +13,7 @@ from a2a_gateway.protocol.operations import LEGACY_VERSION
 
 
 def normalize_card(trusted_card: Card) -> Card:
+    """Return a trusted card in A2A 1.0's form, whichever version it was written for."""
     card = dict(trusted_card)
     is_legacy = not (card.get("supportedInterfaces") or card.get("supported_interfaces")) and "url" in card
     if is_legacy:
@@ -27,17 +28,16 @@ def normalize_card(trusted_card: Card) -> Card:
 
 
 def content_digest(description: Card) -> str:
-    """Of what `as_current` gives, which is all that the gateway acts on.
+    """Return the digest of a normalized card, which is all that the gateway acts on. Approvals use this digest.
 
-    It is what approvals go by. One signed card verifies in several forms, so a payload's digest would let a
-    superseded card come back as another.
+    One signed card verifies in several forms, so a payload's digest would let a superseded card come back as a new one.
     """
     return digest_of_payload(canonical.raw_form(description))
 
 
 def undo_legacy_conversion(unverified_card: Card) -> Card:
-    """The 1.x SDKs sign a card in 1.0's form, and then convert it for a 0.3 call. This undoes that, if it can."""
-    from a2a.client.card_resolver import parse_agent_card  # Late, as it is slow and seldom needed.
+    """Restore a card that a 1.x SDK signed in 1.0's form and then converted for a 0.3 call, if that is possible."""
+    from a2a.client.card_resolver import parse_agent_card  # Imported late: it is slow and seldom needed.
 
     try:
         require_short_paths(unverified_card, DEFAULT_LIMITS.card_bytes)
@@ -47,7 +47,7 @@ def undo_legacy_conversion(unverified_card: Card) -> Card:
 
 
 def _legacy_interfaces(card: Card) -> list[dict[str, Any]]:
-    """With 0.3's defaults, which its SDK leaves out of what it signs."""
+    """Return a 0.3 card's interfaces, with 0.3's defaults filled in. Its SDK leaves them out of what it signs."""
     others = card.get("additionalInterfaces")
     first = {"url": card["url"], "transport": card.get("preferredTransport") or "JSONRPC"}
     version = card.get("protocolVersion") or LEGACY_VERSION

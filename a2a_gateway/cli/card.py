@@ -11,7 +11,6 @@ from a2a_gateway.cards import sign_card
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.input_files import read_required_file
 from a2a_gateway.cli._shared.options import Json, checked, read_private_key_file, read_public_keys
-from a2a_gateway.cli.flattened import naming_flattening, refuse_if_flattened
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import checked_url
 from a2a_gateway.net.http import new_session
@@ -32,8 +31,7 @@ def sign(
 ) -> None:
     """Sign a card. It needs no home."""
     signer = read_private_key_file(key, kid, alg)
-    refuse_if_flattened(content := read_required_file(file))
-    signed = sign_card(content, signer)
+    signed = sign_card(read_required_file(file), signer)
     if out:
         replace_file(out, (json_module.dumps(signed, indent=2, ensure_ascii=False) + "\n").encode())
     else:
@@ -50,8 +48,7 @@ def verify(
     """Verify a card against keys that you trust. It needs no home."""
     trusted_keys = read_public_keys(keys)
     served_card = read_card_from(source, Limits())
-    with naming_flattening(served_card):
-        verified = CardSignerKeys(trusted_keys, (), time.time()).verify(served_card, Limits())
+    verified = CardSignerKeys(trusted_keys, (), time.time()).verify(served_card, Limits())
     if json:
         facts = {"kid": verified.kid, "form": verified.form, "digest": verified.digest, "unsigned": verified.unsigned}
         output.show_json({"card": verified.card} | facts)

@@ -25,7 +25,6 @@ from a2a_gateway.cli._shared.options import (
 )
 from a2a_gateway.cli.card import read_card_from
 from a2a_gateway.cli.client_credentials import CertFile, KeyFile, apply_and_show, new_credential
-from a2a_gateway.cli.flattened import naming_flattening
 from a2a_gateway.config.fields import checked_entry_name, checked_name
 from a2a_gateway.config.home import CLIENT_CARDS
 from a2a_gateway.config.redirects import checked_redirect_uri
@@ -112,10 +111,7 @@ def add(
         limits = home.read_settings().limits
         try:
             served = read_card_from(card, limits)
-            with naming_flattening(served):
-                verified, facts, _ = verify_client_card(
-                    ClientCardBinding(tuple(pinned), None, None, None), served, limits
-                )
+            verified, facts, _ = verify_client_card(ClientCardBinding(tuple(pinned), None, None, None), served, limits)
         except CardError as error:
             raise GatewayError(f"client {name} was not added: {error}") from None
         entry["card_name"] = card_name if isinstance(card_name := verified.card.get("name"), str) else None

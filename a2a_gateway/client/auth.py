@@ -1,10 +1,10 @@
-"""Logging in to the gateway from httpx."""
+"""An httpx `auth` that gets and renews access tokens from the gateway."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Generator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import httpx
 import msgspec
@@ -17,13 +17,13 @@ from a2a_gateway.identity.dpop import NONCE_HEADER, make_proof
 from a2a_gateway.identity.tokens import agent_audience
 from a2a_gateway.jose.keys import PrivateKey, generate_pem, load_private_key
 
-# Early, since an agent can act for its caller only as long as the caller's token lasts.
+# A token is renewed after this part of its life, since an agent can act for its caller only while it lasts.
 _RENEW_AFTER = 0.5
 _RETRY_SECONDS = 5
 
 
 class LoginError(GatewayError):
-    """The gateway gave no token. `error` is OAuth's code for why."""
+    """The gateway issued no token. `error` is the OAuth error code."""
 
     def __init__(self, error: str, description: str) -> None:
         super().__init__(printable(f"{error}: {description}"))
@@ -45,10 +45,10 @@ class _CachedToken:
 
 
 class GatewayAuth(httpx.Auth):
-    """The `auth` of an `httpx.AsyncClient`. It sends nothing of its own to a URL that is not the gateway's.
+    """The `auth` of an `httpx.AsyncClient`. It sends tokens and credentials only to the gateway's URL.
 
-    The client logs in by `secret`, or by `key`, or with neither by the TLS certificate of that httpx client.
-    `agent` narrows the tokens to one agent. `on_behalf_of` is the token with which the gateway called this agent.
+    The client authenticates by `secret`, by `key`, or with neither by the httpx client's TLS certificate. `agent`
+    narrows the tokens to one agent. `on_behalf_of` is the token with which the gateway called this agent.
     """
 
     def __init__(
@@ -71,17 +71,14 @@ class GatewayAuth(httpx.Auth):
             raise ValueError("give a secret or a key, not both")
         self.gateway = origin(gateway) + httpx.URL(gateway).path.rstrip("/")
         self._client_id, self._credential = client_id, secret or key
-        grant = {
-            "grant_type": "client_credentials",
-            "scope": scope,
-            "resource": agent and agent_audience(self.gateway, agent),
-        }
+        resource = agent and agent_audience(self.gateway, agent)
+        grant = {"grant_type": "client_credentials", "scope": scope, "resource": resource}
         if on_behalf_of is not None:
             grant |= {"grant_type": TOKEN_EXCHANGE, "subject_token": on_behalf_of, "subject_token_type": EXCHANGED_TYPE}
         self._grant = {name: value for name, value in grant.items() if value}
         self._proof_key = load_private_key(generate_pem()) if dpop else None
         self._nonce: str | None = None
-        self._held: _CachedToken | None = None
+        self._cached: _CachedToken | None = None
         self._renewing = asyncio.Lock()
 
     def sync_auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response]:
@@ -97,43 +94,42 @@ class GatewayAuth(httpx.Auth):
         for _ in range(3):
             async with self._renewing:
                 for is_last_try in (False, True):
-                    if self._held and time.monotonic() < self._held.renew_at:
+                    if self._cached and time.monotonic() < self._cached.renew_at:
                         break
-                    asked_at, response = time.monotonic(), (yield self._token_request(request))
+                    sent_at, response = time.monotonic(), (yield self._token_request(request))
                     await response.aread()
-                    self._take_token(response, asked_at, is_last_try)
+                    self._take_token(response, sent_at, is_last_try)
                     may_renew = False
-            if (held := self._held) is None:
+            if (cached := self._cached) is None:
                 raise LoginError("invalid_token", "The token was refused as soon as it was issued.")
-            request.headers["Authorization"] = f"{'DPoP' if self._proof_key else 'Bearer'} {held.token}"
-            request.headers.update(self._proof(request.method, str(request.url), held.token))
+            request.headers["Authorization"] = f"{'DPoP' if self._proof_key else 'Bearer'} {cached.token}"
+            request.headers.update(self._proof(request.method, str(request.url), cached.token))
             self._note_nonce(response := (yield request))
             challenge = response.headers.get("WWW-Authenticate", "") if response.status_code == 401 else ""
             if "invalid_token" in challenge and may_renew:
-                self._held = _CachedToken(held.token, 0, 0) if self._held is held else self._held
+                self._cached = _CachedToken(cached.token, 0, 0) if self._cached is cached else self._cached
             elif "use_dpop_nonce" not in challenge:
                 return
 
-    def _token_request(self, like: httpx.Request) -> httpx.Request:
+    def _token_request(self, original: httpx.Request) -> httpx.Request:
         url = f"{self.gateway}/oauth/token"
         form = self._grant | client_auth_form(self._client_id, self._credential, self.gateway, time.time())
-        return httpx.Request("POST", url, data=form, headers=self._proof("POST", url, None), extensions=like.extensions)
+        return httpx.Request(
+            "POST", url, data=form, headers=self._proof("POST", url, None), extensions=original.extensions
+        )
 
-    def _take_token(self, response: httpx.Response, asked_at: float, is_last_try: bool) -> None:
+    def _take_token(self, response: httpx.Response, sent_at: float, is_last_try: bool) -> None:
         self._note_nonce(response)
-        answer = _TokenResponse()
+        body = _TokenResponse()
         with suppress(msgspec.DecodeError):
-            answer = msgspec.json.decode(response.content, type=_TokenResponse)
-        if response.is_success and answer.access_token:
-            self._held = _CachedToken(
-                answer.access_token, asked_at + _RENEW_AFTER * answer.expires_in, asked_at + answer.expires_in
-            )
-        elif response.status_code in (429, 503) and (held := self._held) and time.monotonic() < held.expires_at:
-            self._held = _CachedToken(
-                held.token, min(time.monotonic() + _RETRY_SECONDS, held.expires_at), held.expires_at
-            )
-        elif is_last_try or answer.error != "use_dpop_nonce":
-            raise LoginError(answer.error, answer.error_description)
+            body = msgspec.json.decode(response.content, type=_TokenResponse)
+        if response.is_success and body.access_token:
+            renew_at = sent_at + _RENEW_AFTER * body.expires_in
+            self._cached = _CachedToken(body.access_token, renew_at, sent_at + body.expires_in)
+        elif response.status_code in (429, 503) and (cached := self._cached) and time.monotonic() < cached.expires_at:
+            self._cached = replace(cached, renew_at=min(time.monotonic() + _RETRY_SECONDS, cached.expires_at))
+        elif is_last_try or body.error != "use_dpop_nonce":
+            raise LoginError(body.error, body.error_description)
 
     def _proof(self, method: str, url: str, token: str | None) -> dict[str, str]:
         key = self._proof_key

@@ -1,4 +1,4 @@
-"""A stock client for one agent behind the gateway."""
+"""`connect`, which opens a stock a2a-sdk client for one agent behind the gateway."""
 
 import dataclasses
 import ssl
@@ -38,11 +38,12 @@ async def connect(
     tls: ssl.SSLContext | None = None,
     config: "ClientConfig | None" = None,
 ) -> AsyncIterator["Client"]:
-    """`gateway` is its public URL. The card must be signed by one of `card_keys`: by default, a key in its JWKS.
+    """Open a client for `agent` at the gateway whose public URL is `gateway`.
 
-    The login is as for GatewayAuth. Raises CardError, and from the client's calls also LoginError.
+    The agent's card must be signed by one of `card_keys`: by default, a key in the gateway's JWKS. The credentials are
+    as for GatewayAuth. Raises CardError, and the client's calls can also raise LoginError.
     """
-    # Late: the command line uses this package for GatewayAuth alone.
+    # Imported late: the command line uses this package for GatewayAuth alone.
     from a2a.client import ClientConfig, create_client
     from a2a.types import AgentCard
 
@@ -60,19 +61,17 @@ async def connect(
     async with httpx.AsyncClient(auth=auth, verify=tls or True, timeout=_TIMEOUT, trust_env=is_encrypted) as http:
         await http.get(f"{auth.gateway}/.well-known/oauth-authorization-server")  # For its DPoP nonce.
         if card_keys is None:
-            card_keys = load_public_keys(await _document(http, f"{auth.gateway}/.well-known/jwks.json"))
+            card_keys = load_public_keys(await _fetch(http, f"{auth.gateway}/.well-known/jwks.json"))
         url = agent_url(auth.gateway, agent)
-        trusted = verify_card(
-            await _document(http, f"{url}.well-known/agent-card.json"), keys_for("card", card_keys)
-        ).card
-        card = ParseDict(known_fields(trusted), AgentCard())
+        served = await _fetch(http, f"{url}.well-known/agent-card.json")
+        card = ParseDict(known_fields(verify_card(served, keys_for("card", card_keys)).card), AgentCard())
         # The same key signs every agent's card.
         if {interface.url for interface in card.supported_interfaces} != {url}:
             raise CardError(f"the card is not that of {url}; is that the gateway's public URL?")
         yield await create_client(card, dataclasses.replace(config or ClientConfig(), httpx_client=http))
 
 
-async def _document(http: httpx.AsyncClient, url: str) -> bytes:
+async def _fetch(http: httpx.AsyncClient, url: str) -> bytes:
     response = await http.get(url)
     if not response.is_success:
         raise CardError(f"{url} answered HTTP {response.status_code}: {quoted(response.text, 400)}")

@@ -1,4 +1,4 @@
-"""MCP from stdio to a gateway's /mcp, for programs that can start a server but cannot log in to one."""
+"""A bridge from MCP over stdio to the gateway's /mcp, for programs that can start a server but cannot use OAuth."""
 
 import asyncio
 import threading
@@ -11,17 +11,19 @@ from a2a_gateway.client.auth import LoginError
 from a2a_gateway.errors import GATEWAY_RPC_CODE
 from a2a_gateway.protocol import mcp, sse
 
-_MAX_EVENT_BYTES = 256 * 2**20  # The gateway has the limit that counts.
+_MAX_EVENT_BYTES = 256 * 2**20  # The gateway enforces the real limit.
 
 
 class McpStdioBridge:
+    """The bridge posts each JSON-RPC line from stdin to the gateway, and writes the responses to stdout."""
+
     def __init__(self, http: httpx.AsyncClient, url: str, out: BinaryIO) -> None:
         self._http, self._url, self._out = http, url, out
         self._session: dict[str, str] = {}
         self._calls: dict[object, asyncio.Task[None]] = {}
 
     async def run(self, lines: BinaryIO) -> None:
-        """Until the input ends, and what was asked by then is answered."""
+        """Forward messages until the input ends and every request has its response."""
         loop, inbox = asyncio.get_running_loop(), asyncio.Queue[bytes]()
 
         def read() -> None:
@@ -42,35 +44,32 @@ class McpStdioBridge:
                     if call := self._calls.get(str((message.params or {}).get("requestId"))):
                         call.cancel()  # Over HTTP, closing the request is what cancels it.
                 elif message.method == "initialize":
-                    await self._pass_on(message, line)  # All that follows needs its answer's headers.
+                    await self._forward(message, line)  # Later messages need the headers of its response.
                 else:
-                    task = tasks.create_task(self._pass_on(message, line))
+                    task = tasks.create_task(self._forward(message, line))
                     if message.method and message.id is not None:
                         self._calls[key := str(message.id)] = task
                         task.add_done_callback(lambda _, key=key: self._calls.pop(key, None))  # type: ignore[misc]
 
-    async def _pass_on(self, message: mcp.Message, line: bytes) -> None:
-        version, awaited = message.meta.get(mcp.VERSION_KEY), message.id if message.method else None
-        modern = (
-            {mcp.VERSION_HEADER: mcp.encoded(version)} | mcp.routing_headers(message)
-            if isinstance(version, str)
-            else None
-        )
+    async def _forward(self, message: mcp.Message, line: bytes) -> None:
+        version, request_id = message.meta.get(mcp.VERSION_KEY), message.id if message.method else None
         headers = {"Content-Type": "application/json", "Accept": f"application/json, {sse.MEDIA_TYPE}"}
+        if isinstance(version, str):
+            headers |= {mcp.VERSION_HEADER: mcp.encoded(version)} | mcp.routing_headers(message)
+        else:
+            headers |= self._session
         fault = "The gateway's answer ended early."
         try:
-            async with self._http.stream(
-                "POST", self._url, content=line, headers=headers | (modern or self._session)
-            ) as response:
+            async with self._http.stream("POST", self._url, content=line, headers=headers) as response:
                 if response.headers.get("content-type", "").startswith(sse.MEDIA_TYPE):
                     reader = sse.SseReader(_MAX_EVENT_BYTES)
                     async for chunk in response.aiter_bytes():
                         for event in reader.feed(chunk):
-                            if self._relay(event, awaited).method is None:
+                            if self._relay(event, request_id).method is None:
                                 return
                 elif content := await response.aread():
                     fault = f"The gateway answered HTTP {response.status_code}, and not in MCP."
-                    answer = self._relay(content, awaited)
+                    answer = self._relay(content, request_id)
                     if message.method == "initialize" and answer.result:
                         named = {
                             mcp.VERSION_HEADER: answer.result.get("protocolVersion"),
@@ -84,15 +83,15 @@ class McpStdioBridge:
             fault = f"The gateway at {self._url} cannot be reached: {str(error) or type(error).__name__}"
         except (msgspec.DecodeError, UnicodeError):
             pass
-        if awaited is not None:
-            self._fail(awaited, fault)
+        if request_id is not None:
+            self._fail(request_id, fault)
 
-    def _relay(self, content: bytes, awaited: str | int | None) -> mcp.Message:
-        """A refusal that came before the body was read has no id, and the program is waiting for one."""
+    def _relay(self, content: bytes, request_id: str | int | None) -> mcp.Message:
+        """Write one message to the program. A response gets the request's id, which an early refusal lacks."""
         message = msgspec.json.decode(content, type=mcp.Message)
         if message.method is None:
-            message.id = awaited
-        if message.method or awaited is not None:
+            message.id = request_id
+        if message.method or request_id is not None:
             self._write(message)
         return message
 

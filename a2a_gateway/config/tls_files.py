@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from a2a_gateway._lib.text import is_blank, printable
+from a2a_gateway._lib.text import decode_text, is_blank, printable
 from a2a_gateway.config.keyring import exposure_of
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.pem import PemBlock, read_blocks
@@ -103,7 +103,11 @@ def _blocks_in(path: Path) -> list[PemBlock]:
     if is_blank(content):
         raise TlsFileError(path, "it is empty", "export it again")
     try:
-        return read_blocks(content)
+        text = decode_text(content)
+    except ValueError as error:
+        raise TlsFileError(path, str(error).partition("; ")[0], f"save it as UTF-8, or {_CONVERT}") from None
+    try:
+        return read_blocks(text)
     except ValueError as error:
         fault, _, fix = str(error).partition("; ")
         raise TlsFileError(path, fault, fix) from None

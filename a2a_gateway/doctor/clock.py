@@ -8,7 +8,7 @@ from a2a_gateway._lib.clock import STEP_SECONDS
 from a2a_gateway._lib.text import format_duration
 from a2a_gateway.doctor.context import DoctorContext
 from a2a_gateway.doctor.findings import DoctorFinding, moment, ok, problem, shell, skipped, warning
-from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS
+from a2a_gateway.jose.jws import CLOCK_SKEW_SECONDS
 from a2a_gateway.state.clock_keeper import ClockKeeper, clock_problem
 from a2a_gateway.store.journal.files import segments
 from a2a_gateway.store.snapshots import snapshots

@@ -1,1 +1,4 @@
-"""Who is calling: credentials and tokens in, a Principal out. No I/O; the time is an argument."""
+"""Caller identity: credentials and tokens go in, and a Principal comes out.
+
+The package does no I/O, and takes the time as an argument.
+"""

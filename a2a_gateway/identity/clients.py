@@ -1,4 +1,4 @@
-"""Registered clients and their credentials."""
+"""Registered OAuth clients, their credentials, and the form with which a client authenticates."""
 
 import hashlib
 import hmac
@@ -25,6 +25,8 @@ _ASSERTION_SECONDS = 30
 
 @dataclass(frozen=True)
 class ClientCardBinding:
+    """The Agent Card that a client is bound to, and the keys that must have signed it."""
+
     keys: tuple[PublicKey, ...]
     name: str | None
     url: str | None
@@ -34,6 +36,8 @@ class ClientCardBinding:
 
 @dataclass(frozen=True)
 class RegisteredClient:
+    """An OAuth client from trust.toml, with its keys loaded. A rotated credential stays valid during its overlap."""
+
     name: str
     entry: ClientEntry
     current_keys: tuple[PublicKey, ...] = ()
@@ -41,23 +45,26 @@ class RegisteredClient:
     card: ClientCardBinding | None = None
 
     def auth_methods(self, now: float) -> list[str]:
-        """Those of its current credential come first."""
-        return [m for held in self._credentials(now) for kind in held.kinds for m in _METHODS[kind]] or [NO_METHOD]
+        """Return the client's authentication methods, starting with those of its current credential."""
+        return [m for each in self._credentials(now) for kind in each.kinds for m in _METHODS[kind]] or [NO_METHOD]
 
     def keys(self, now: float) -> tuple[PublicKey, ...]:
         return self.current_keys + (self.previous_keys if len(self._credentials(now)) > 1 else ())
 
     def has_secret(self, secret: str, now: float) -> bool:
         given = hash_secret(secret)
-        return any(hmac.compare_digest(given, held.secret_hash or "") for held in self._credentials(now))
+        return any(hmac.compare_digest(given, each.secret_hash or "") for each in self._credentials(now))
 
     def has_certificate(self, thumbprint: str, now: float) -> bool:
-        return any(thumbprint in (held.certificates or ()) for held in self._credentials(now))
+        return any(thumbprint in (each.certificates or ()) for each in self._credentials(now))
 
     def has_credential(self, credential_id: str, now: float) -> bool:
-        """A key and a certificate go by their thumbprints, and a secret by `secret_id`."""
+        """Return whether a credential is still valid.
+
+        Its id is a key's or certificate's thumbprint, or a `secret_id`.
+        """
         return (
-            credential_id in [secret_id(held.secret_hash) for held in self._credentials(now) if held.secret_hash]
+            credential_id in [secret_id(each.secret_hash) for each in self._credentials(now) if each.secret_hash]
             or credential_id in [key.thumbprint for key in self.keys(now)]
             or self.has_certificate(credential_id, now)
         )
@@ -68,7 +75,7 @@ class RegisteredClient:
 
 
 def client_auth_form(client_id: str, credential: PrivateKey | str | None, issuer: str, now: float) -> dict[str, Any]:
-    """The caller's side of a login: by a key, a secret, or nothing but its TLS certificate."""
+    """Return the form fields with which a client authenticates: by key, by secret, or by TLS certificate alone."""
     if credential is None:
         return {"client_id": client_id}
     if isinstance(credential, str):
@@ -76,8 +83,8 @@ def client_auth_form(client_id: str, credential: PrivateKey | str | None, issuer
     claims = {"iss": client_id, "sub": client_id, "aud": issuer}
     lifetime = {"jti": secrets.token_hex(16), "exp": int(now) + _ASSERTION_SECONDS}
     # A PEM key has no id of its own, and the registered key may have any.
-    naming: dict[str, str] | None = {} if credential.kid == credential.public.thumbprint else None
-    assertion = sign_jwt(claims | lifetime, credential, "client-authentication+jwt", naming)
+    key_header: dict[str, str] | None = {} if credential.kid == credential.public.thumbprint else None
+    assertion = sign_jwt(claims | lifetime, credential, "client-authentication+jwt", key_header)
     return {"client_id": client_id, "client_assertion_type": _ASSERTION_TYPE, "client_assertion": assertion}
 
 
@@ -90,10 +97,14 @@ def new_uid() -> str:
 
 
 def new_secret() -> str:
-    # The prefix lets secret scanners recognise one.
+    # The prefix lets secret scanners recognise a leaked secret.
     return "a2ag_" + secrets.token_urlsafe(32)
 
 
 def hash_secret(secret: str) -> str:
-    """A fast hash is right here: the secret is 256 random bits, and a slow one would let strangers burn CPU."""
+    """Return the hash that trust.toml keeps of a client secret.
+
+    A fast hash is right here: the secret is 256 random bits, and a slow hash would let unauthenticated callers burn
+    CPU.
+    """
     return "sha256:" + hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,4 +1,4 @@
-"""DPoP proofs (RFC 9449)."""
+"""DPoP proofs (RFC 9449): making them, verifying them, and the server's nonces."""
 
 import hashlib
 import re
@@ -20,7 +20,7 @@ from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, PublicKey, load_un
 NONCE_HEADER = "DPoP-Nonce"
 _TYPE = "dpop+jwt"
 _NONCE_SECONDS = 300
-_offered_keys: LruCache[bytes, PublicKey] = LruCache(2048)
+_proof_keys: LruCache[bytes, PublicKey] = LruCache(2048)
 
 
 class _ProofClaims(msgspec.Struct):
@@ -34,21 +34,24 @@ class _ProofClaims(msgspec.Struct):
 
 @dataclass(frozen=True)
 class DpopProof:
+    """A DPoP proof whose signature and claims are verified. Its nonce and `jti` are not checked yet."""
+
     jkt: str
     jti: str
     nonce: str | None
     good_until: float
 
 
-def verify_proof(
-    offered: Sequence[str], method: str, url: str, token: str | None, now: float, seconds: int
-) -> DpopProof:
-    """§4.3, but for the nonce and for whether it is new, which take state."""
-    if len(offered) != 1:
+def verify_proof(proofs: Sequence[str], method: str, url: str, token: str | None, now: float, window: int) -> DpopProof:
+    """Verify a request's DPoP header (§4.3). The caller checks the nonce and replay, which need state.
+
+    `window` is how many seconds the proof's `iat` may differ from `now`.
+    """
+    if len(proofs) != 1:
         raise invalid_proof("Send one DPoP header.")
     try:
-        key = _key_in(offered[0])
-        header, payload, _ = verify_jwt(offered[0], [key])
+        key = _key_in(proofs[0])
+        header, payload, _ = verify_jwt(proofs[0], [key])
         claims = msgspec.convert(payload, _ProofClaims)
     except (SignatureError, KeyFormatError):
         raise invalid_proof("The DPoP proof is not a JWT signed by the public key in its header.") from None
@@ -56,13 +59,13 @@ def verify_proof(
         raise invalid_proof("The DPoP proof needs a jti, htm, htu and iat.") from None
     if header.get("typ") != _TYPE:
         raise invalid_proof(f"The DPoP proof's typ must be {_TYPE}.")
-    if claims.htm != method or not _is_for(claims.htu, url):
+    if claims.htm != method or not _matches_url(claims.htu, url):
         raise invalid_proof("The DPoP proof is for another method or URL. Its htu starts with the public URL.")
-    if abs(claims.iat - now) > seconds:
-        raise invalid_proof(f"The DPoP proof's iat is further from now than the limit proof_seconds ({seconds}).")
+    if abs(claims.iat - now) > window:
+        raise invalid_proof(f"The DPoP proof's iat is further from now than the limit proof_seconds ({window}).")
     if token is not None and claims.ath != _hash_of(token):
         raise invalid_proof("The DPoP proof's ath is not the hash of the access token.")
-    return DpopProof(key.thumbprint, claims.jti, claims.nonce, claims.iat + seconds)
+    return DpopProof(key.thumbprint, claims.jti, claims.nonce, claims.iat + window)
 
 
 def make_proof(key: PrivateKey, method: str, url: str, token: str | None, nonce: str | None, now: float) -> str:
@@ -72,7 +75,10 @@ def make_proof(key: PrivateKey, method: str, url: str, token: str | None, nonce:
 
 
 class DpopNonces:
-    """None outlives the process. So no proof does, and those that were seen need not be kept on disk."""
+    """The server's current and previous DPoP nonce.
+
+    No nonce outlives the process, so no proof does, and used proofs need not be kept on disk.
+    """
 
     def __init__(self) -> None:
         self._by_period: dict[int, str] = {}
@@ -96,14 +102,12 @@ def invalid_proof(message: str) -> Refusal:
 
 
 def _key_in(proof: str) -> PublicKey:
-    """A holder sends the same header each time, and importing its key costs as much as verifying with it."""
+    """Return the key in a proof's header. It is cached, since importing a key costs as much as verifying with it."""
     name = cache_key(proof.partition(".")[0].encode(errors="surrogatepass"))
-    return _offered_keys.get(name) or _offered_keys.put(
-        name, load_untrusted_key(unverified_jwt_header(proof).get("jwk"))
-    )
+    return _proof_keys.get(name) or _proof_keys.put(name, load_untrusted_key(unverified_jwt_header(proof).get("jwk")))
 
 
-def _is_for(claimed: str, url: str) -> bool:
+def _matches_url(claimed: str, url: str) -> bool:
     return claimed == url or _normalised(claimed) == (_normalised(url) or url)
 
 
@@ -112,7 +116,7 @@ def _hash_of(token: str) -> str:
 
 
 def _normalised(url: str) -> str | None:
-    """RFC 3986 §6.2.2 and §6.2.3, without the query."""
+    """Normalise a URL as in RFC 3986 §6.2.2 and §6.2.3, without its query. Return None if it is not valid."""
 
     def plain(escape: re.Match[str]) -> str:
         character = unquote(escape[0])

@@ -1,4 +1,4 @@
-"""What an outside identity provider signs: access tokens for the gateway, and ID tokens at a sign-in."""
+"""Federation: verifying the access tokens and ID tokens that an external identity provider signs."""
 
 import hashlib
 import hmac
@@ -13,20 +13,13 @@ import msgspec
 from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.config.trust_callers import IssuerEntry
 from a2a_gateway.identity.principal import AuthenticatedParty, CallerIdentity, GroupClaimCoverage
-from a2a_gateway.identity.tokens import (
-    CLOCK_SKEW_SECONDS,
-    UNBOUND,
-    TokenBinding,
-    VerifiedToken,
-    invalid_token,
-    not_valid,
-)
-from a2a_gateway.jose.jws import SignatureError, verify_jwt
+from a2a_gateway.identity.tokens import UNBOUND, TokenBinding, VerifiedToken, invalid_token, not_valid
+from a2a_gateway.jose.jws import CLOCK_SKEW_SECONDS, SignatureError, verify_jwt
 from a2a_gateway.jose.keys import PublicKey
 
 _ACCESS_TYPES = ("jwt", "at+jwt", "application/at+jwt")
 _ID_TOKEN_CLAIMS = ("nonce", "at_hash", "c_hash", "events")
-_MOST_GROUPS = 200  # As many as Entra ID sends. Those that are mapped come first.
+_MAX_GROUPS = 200  # As many as Entra ID sends. Mapped groups are kept first.
 _MAX_SUBJECT_CHARACTERS = 255  # OpenID Connect Core §2
 _SEPARATORS = re.compile(r"""[\s,;"'\[\]]+""")
 _Time = Annotated[float, msgspec.Meta(ge=0, le=2**53)]
@@ -47,7 +40,7 @@ class _FederatedClaims(msgspec.Struct):
 
 @dataclass(frozen=True)
 class FederatedIssuer:
-    """An entry of trust.toml with the keys pinned for it."""
+    """An external identity provider from trust.toml, with its pinned keys. It verifies tokens and maps their claims."""
 
     name: str
     entry: IssuerEntry
@@ -55,77 +48,67 @@ class FederatedIssuer:
 
     @cached_property
     def namespace(self) -> str:
-        """With another URL or another claim for names, the same name is someone else."""
-        return _digest(self.entry.uid, self.entry.url, *self.entry.subject_claims)
+        """The id within which user names are unique. With another URL or subject claim, a name means another user."""
+        return derived_id(self.entry.uid, self.entry.url, *self.entry.subject_claims)
 
-    def uid_of(self, outsider: str) -> str:
-        return _digest(self.namespace, outsider)
+    def uid_of(self, user_name: str) -> str:
+        return derived_id(self.namespace, user_name)
 
     def accepts_method(self, auth_method: str) -> bool:
         return bool(self.entry.sign_in if auth_method == "oidc" else self.entry.audience)
 
     def groups_of(self, party: AuthenticatedParty) -> list[str]:
-        return sorted({self.entry.groups[theirs] for theirs in self.mapped_groups_of(party)})
+        """Return the user's Cedar groups."""
+        return sorted({self.entry.groups[name] for name in self.mapped_groups_of(party)})
 
     def mapped_groups_of(self, party: AuthenticatedParty) -> list[str]:
-        """As the issuer names them."""
-        return sorted(self._their_groups[group] for group in party.groups if group in self._their_groups)
+        """Return the user's mapped groups, by the issuer's names for them."""
+        return sorted(self._mapped_by_id[group] for group in party.groups if group in self._mapped_by_id)
 
     def knows_groups_of(self, party: AuthenticatedParty) -> bool:
-        """Whether the party is in no mapped group but those that it has, under today's entry."""
-        entry, told = self.entry, party.group_claims
-        if told is None:  # A stored grant or push config may have only the groups themselves.
+        """Return whether the user's token listed every group of theirs that the current entry maps."""
+        entry, coverage = self.entry, party.group_claims
+        if coverage is None:  # A stored grant or push config may have only the groups themselves.
             return bool(party.groups) or entry.omits_empty_groups
-        known = {*told.whole, *(told.absent if entry.omits_empty_groups else ())}
-        return known.issuperset(entry.group_claims) and told.mapping in ("", self._mapping_digest)
+        known = {*coverage.whole, *(coverage.absent if entry.omits_empty_groups else ())}
+        return known.issuperset(entry.group_claims) and coverage.mapping in ("", self._mapping_digest)
 
-    def group_ids_for(self, ours: Collection[str], theirs: Collection[str]) -> tuple[str, ...]:
-        """What a party has that is in `theirs`, and in each group that maps to one of `ours`."""
-        return tuple(self._group_id(name) for name, to in self.entry.groups.items() if to in ours or name in theirs)
+    def group_ids_for(self, mapped_to: Collection[str], names: Collection[str]) -> tuple[str, ...]:
+        """Return the ids of the issuer's groups that are in `names`, or that map to a Cedar group in `mapped_to`."""
+        return tuple(self._group_id(name) for name, to in self.entry.groups.items() if to in mapped_to or name in names)
 
     @cached_property
-    def _their_groups(self) -> dict[str, str]:
-        return {self._group_id(theirs): theirs for theirs in self.entry.groups}
+    def _mapped_by_id(self) -> dict[str, str]:
+        return {self._group_id(name): name for name in self.entry.groups}
 
     @cached_property
     def _mapping_digest(self) -> str:
-        return _digest(*sorted(self.entry.groups))
+        return derived_id(*sorted(self.entry.groups))
 
-    def _group_id(self, theirs: str) -> str:
-        """Groups that are not mapped are kept too, so that one can be mapped and locked later; hence short."""
-        return _digest(self.namespace, theirs)[:20]
+    def _group_id(self, name: str) -> str:
+        """Return a group's id. It is short, since unmapped groups are kept too: they may be mapped and locked later."""
+        return derived_id(self.namespace, name)[:20]
 
     def read_access_token(self, text: str, keys: Sequence[PublicKey], audience: str) -> VerifiedToken:
-        """`audience` is the gateway's own, which the pinned one stands for."""
+        """Verify an access token for the entry's audience. The result has the gateway's own `audience` in its place."""
         header, payload, claims, signer = self._verify(text, keys)
         if self.entry.audience not in claims.audiences:
             raise invalid_token("The access token is for another resource.", f"wrong audience for issuer {self.name}")
-        # Keycloak and Cognito say in a claim what a token is for.
-        purposes = str(payload.get("typ", "bearer")).lower(), payload.get("token_use", "access")
-        is_for_access = purposes[0] in ("bearer", "dpop") and purposes[1] == "access"
-        is_declared = "typ" in payload or "token_use" in payload or "at+" in str(header.get("typ")).lower()
-        is_id_token = not is_declared and any(name in payload for name in _ID_TOKEN_CLAIMS)
-        is_assertion = payload.get("sub") == claims.iss
-        if (
-            str(header.get("typ", "jwt")).lower() not in _ACCESS_TYPES
-            or not is_for_access
-            or is_id_token
-            or is_assertion
-        ):
+        if not _is_access_token(header, payload):
             raise not_valid(f"issuer {self.name} signed it, but not as an access token")
         party = msgspec.structs.replace(self._party(payload, signer, "outside_token"), expires_at=int(claims.exp))
         identity = CallerIdentity(
             subject=claims.cnf.apply_to(party),
             scopes=tuple(sorted(self._scopes_in(payload) or self.entry.default_scopes)),
-            # Not of the signature, which anyone can rewrite into another that verifies.
-            lineage=(_digest(text.rpartition(".")[0]),),
+            # The id leaves out the signature, which anyone can rewrite into another that verifies.
+            lineage=(derived_id(text.rpartition(".")[0]),),
         )
         return VerifiedToken(identity, audience, max(claims.iat, claims.nbf), int(claims.exp), claims.cnf)
 
     def read_id_token(
         self, text: str, keys: Sequence[PublicKey], client_id: str, nonce: str, now: float
     ) -> AuthenticatedParty:
-        """OpenID Connect Core §3.1.3.7."""
+        """Verify an ID token, as in OpenID Connect Core §3.1.3.7, and return its user."""
         _, payload, claims, signer = self._verify(text, keys)
         holder = payload.get("azp", client_id if len(claims.audiences) == 1 else None)
         if client_id not in claims.audiences or holder != client_id:
@@ -163,30 +146,31 @@ class FederatedIssuer:
         name = next((value for claim in entry.subject_claims if (value := _claim(payload, claim)) is not None), None)
         if not (isinstance(name, str) and 0 < len(name) <= _MAX_SUBJECT_CHARACTERS and name.isprintable()):
             raise not_valid(f"it has no name in {' or '.join(entry.subject_claims)}")
-        if entry.groups and any(_is_elsewhere(payload, claim) for claim in entry.group_claims):
+        if entry.groups and any(_is_distributed(payload, claim) for claim in entry.group_claims):
             raise not_valid("its groups did not fit into it")
         groups = {value for claim in entry.group_claims for value in _values(payload, claim)}
-        if len(groups.intersection(entry.groups)) > _MOST_GROUPS:
-            raise not_valid(f"it is in more than {_MOST_GROUPS} groups that are mapped")
+        if len(groups.intersection(entry.groups)) > _MAX_GROUPS:
+            raise not_valid(f"it is in more than {_MAX_GROUPS} groups that are mapped")
         projects = [value for value in _values(payload, entry.project_claim or "") if value in entry.projects]
         if entry.project_claim and len({entry.projects[value] for value in projects}) != 1:
             raise not_valid(f"its claim {entry.project_claim} does not map to one project")
+        kept_groups = sorted(groups, key=lambda group: (group not in entry.groups, group))[:_MAX_GROUPS]
         return AuthenticatedParty(
             uid=entry.uid,
             auth_method=auth_method,
             credential=self.namespace,
             keys=signer.names,
             outsider=name,
-            groups=tuple(
-                map(self._group_id, sorted(groups, key=lambda group: (group not in entry.groups, group))[:_MOST_GROUPS])
-            ),
+            groups=tuple(map(self._group_id, kept_groups)),
             project=projects[0] if projects else "",
-            group_claims=self._group_claims(payload, is_cut=len(groups) > _MOST_GROUPS),
+            group_claims=self._group_claims(payload, is_cut=len(groups) > _MAX_GROUPS),
         )
 
     def _group_claims(self, payload: Mapping[str, Any], *, is_cut: bool) -> GroupClaimCoverage:
-        """`is_cut` says that some groups which are not mapped are not kept."""
-        sent = {claim: _claim(payload, claim) for claim in self.entry.group_claims if not _is_elsewhere(payload, claim)}
+        """Return how completely the token lists its groups. `is_cut` says that some unmapped groups were dropped."""
+        sent = {
+            claim: _claim(payload, claim) for claim in self.entry.group_claims if not _is_distributed(payload, claim)
+        }
         may_be_lists = any(isinstance(value, str) and _SEPARATORS.search(value) for value in sent.values())
         return GroupClaimCoverage(
             whole=tuple(claim for claim, value in sent.items() if self._is_readable(value)),
@@ -195,9 +179,10 @@ class FederatedIssuer:
         )
 
     def _is_readable(self, groups: object) -> bool:
-        """A string is one group's name, unless it looks like a list that has a mapped group in it.
+        """Return whether a groups claim can be read without doubt.
 
-        A mapped name in another case may be that group, with a slip in the mapping.
+        A string is one group's name, unless it looks like a list that contains a mapped group. A mapped name in another
+        case is doubtful too, since the mapping may have a typo.
         """
         mapped = self.entry.groups
         if isinstance(groups, str):
@@ -209,18 +194,30 @@ class FederatedIssuer:
         return others.isdisjoint(each.casefold() for each in groups if each not in mapped)
 
 
+def _is_access_token(header: Mapping[str, Any], payload: Mapping[str, Any]) -> bool:
+    """Tell an access token from the issuer's other JWTs, such as ID tokens and client assertions."""
+    jwt_type = str(header.get("typ", "jwt")).lower()
+    # Keycloak and Cognito say in a claim what a token is for.
+    purpose, use = str(payload.get("typ", "bearer")).lower(), payload.get("token_use", "access")
+    is_for_access = jwt_type in _ACCESS_TYPES and purpose in ("bearer", "dpop") and use == "access"
+    is_declared = "typ" in payload or "token_use" in payload or "at+" in jwt_type
+    is_id_token = not is_declared and any(name in payload for name in _ID_TOKEN_CLAIMS)
+    is_assertion = payload.get("sub") == payload["iss"]
+    return is_for_access and not is_id_token and not is_assertion
+
+
 def _words(text: str) -> str:
     return _SEPARATORS.sub(" ", f" {text} ")
 
 
-def _is_elsewhere(claims: Mapping[str, Any], name: str) -> bool:
-    """Whether the token only points to that claim (OpenID Connect Core §5.6.2), as Entra ID's does to a long list."""
-    is_distributed = any(f"{name}.".startswith(f"{each}.") for each in _values(claims, "_claim_names"))
-    return is_distributed or f"{name}:src1" in claims or (name == "groups" and bool(claims.get("hasgroups")))
+def _is_distributed(claims: Mapping[str, Any], name: str) -> bool:
+    """Return whether the token only points to a claim (OpenID Connect Core §5.6.2), as Entra ID does for long lists."""
+    is_named = any(f"{name}.".startswith(f"{each}.") for each in _values(claims, "_claim_names"))
+    return is_named or f"{name}:src1" in claims or (name == "groups" and bool(claims.get("hasgroups")))
 
 
 def _claim(claims: Mapping[str, Any], name: str) -> Any:
-    """A claim of that very name, or else one found by the dots in it."""
+    """Return the claim of exactly that name, or else read the name's dots as a path into nested objects."""
     if name in claims:
         return claims[name]
     for cut in (at for at, character in enumerate(name) if character == "."):
@@ -234,5 +231,6 @@ def _values(claims: Mapping[str, Any], name: str) -> list[str]:
     return [each for each in (value if isinstance(value, list | dict) else [value]) if isinstance(each, str)]
 
 
-def _digest(*parts: str) -> str:
+def derived_id(*parts: str) -> str:
+    """Return a stable id that is a digest of `parts`."""
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""What a login established, and who that is today."""
+"""The identity that authentication establishes, and the principal that it resolves to under the active policy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,53 +13,63 @@ BEARER, DPOP, MTLS = "bearer", "dpop", "mtls"
 
 
 class GroupClaimCoverage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How far an outsider's token told its groups. A claim in neither list was unreadable, cut short or not read."""
+    """How completely an external user's token listed their groups.
+
+    A claim that is in neither `whole` nor `absent` was unreadable, cut short or not read.
+    """
 
     whole: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
     mapping: str = ""
-    """Set if the groups are known to be whole only among those that were mapped then: a digest of those."""
+    """A digest of the mapped groups' names, set if the list is known to be complete only for those groups."""
 
 
 class AuthenticatedParty(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One who logged in. It is kept in tokens, grants and push configs, so a field may be added but not changed."""
+    """One authenticated subject, client or actor.
+
+    It is stored in tokens, grants and push configs, so a field may be added but not changed.
+    """
 
     uid: str
-    """That of its entry in trust.toml: a client's, a user's or an issuer's."""
+    """The uid of the client, user or issuer in trust.toml."""
     auth_method: str
     proof: str = BEARER
     credential: str = ""
-    """Of a client, which of its credentials it used. Of an outsider, how its issuer named callers then."""
+    """For a client, the id of the credential that it used. For an external user, the issuer's namespace then."""
     keys: tuple[str, ...] = ()
-    """The ids of the keys and certificates that it was taken on."""
+    """The ids of the keys and certificates that its authentication relied on. A lock on any of them stops it."""
     outsider: str = ""
-    """Its name at an outside issuer. The next two are in that issuer's terms, and are mapped at each use."""
+    """An external user's name. That user's `groups` and `project` are the issuer's, and are mapped at each use."""
     groups: tuple[str, ...] = ()
     project: str = ""
     group_claims: GroupClaimCoverage | None = None
     scopes: tuple[str, ...] | None = None
-    """The gateway's scopes that its provider granted at a sign-in. None if the provider did not speak of any."""
+    """The gateway's scopes that the identity provider granted at sign-in, or None if it named none."""
     expires_at: int | None = None
-    """That of the outside token that it brought."""
+    """The expiry of the external access token that it presented."""
     agent: str = ""
-    """Of an actor, the uid of the agent that it was called as."""
+    """For an actor, the uid of the agent that was called."""
     toward: str = ""
-    """Of an actor, the name of the agent that it asked to call."""
+    """For an actor, the name of the next agent, which it asked to call."""
 
 
 class CallerIdentity(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Who authenticated, and how, as a token, a grant or a push config stores it. It carries no permissions."""
+
     subject: AuthenticatedParty
     scopes: tuple[str, ...]
     client: AuthenticatedParty | None = None
-    """The client that a person gave consent to."""
+    """The client that the user gave consent to."""
     actors: tuple[AuthenticatedParty, ...] = ()
-    """The one that holds the token is last."""
+    """The delegation chain. The last actor holds the token."""
     lineage: tuple[str, ...] = ()
-    """The ids of the grant and tokens that this comes from, its own token's last. Revoking any of them ends it."""
+    """The ids of the grant and tokens that led here, ending with this token's. Revoking any of them revokes it."""
 
 
 @dataclass(frozen=True)
 class DelegatedActor:
+    """An agent's client in a delegation chain, as policy sees it. `toward` names the agent that it calls next."""
+
     entity: CedarEntity
     auth_context: AuthContext
     toward: str
@@ -67,7 +77,7 @@ class DelegatedActor:
 
 @dataclass(frozen=True, kw_only=True)
 class Principal:
-    """A caller as the gateway knows it. Nothing here comes from the request's content or its address."""
+    """A caller as policy sees it. Nothing here comes from the request's content or its address."""
 
     entity: CedarEntity
     identity: CallerIdentity
@@ -75,31 +85,34 @@ class Principal:
     scopes: frozenset[str]
     project: str = ""
     uid: str = ""
-    """What stored state belongs to: the subject, or its pair with the last actor. Unlike a name, it is never reused."""
+    """The owner of stored state: the subject, or the subject paired with the last actor. It is never reused."""
     subject_uid: str = ""
     consented_client: str | None = None
     actors: tuple[DelegatedActor, ...] = ()
     allowances: CallerLimits = field(default_factory=CallerLimits)
+    """The limits of the party that holds the token."""
     quota: int | None = None
-    """The subject's own, whichever app or agent it calls through. So is `write_rate`."""
+    """`quota` and `write_rate` are the subject's own, whichever app or agent it calls through."""
     write_rate: int | None = None
     lock_names: frozenset[str] = frozenset()
+    """Every name under which a lock or a revocation applies to this caller."""
     members: tuple[tuple[str, str], ...] = ()
     """The uid and name of the subject and of each actor."""
     issuer_groups: Sequence[str] = ()
-    """Of an outsider, those that are mapped."""
+    """An external user's mapped groups, by the issuer's names for them."""
     unknown_groups: frozenset[str] = frozenset()
-    """Of an outsider whose provider sent no whole list, the Cedar groups that it may also be in."""
+    """The Cedar groups that an external user may also be in, if the provider sent an incomplete list."""
     card_signer: str | None = None
     request_context: RequestContext = field(default_factory=RequestContext)
     card_problem: str | None = None
-    """Set while a client in it is bound to a card that does not verify."""
+    """Set while one of the identity's clients is bound to a card that does not verify."""
     expires_at: int | None = None
-    """Its token's expiry. None where it has no token, as for a push event."""
+    """The token's expiry, or None if there is no token, as for a push event."""
     legacy_rest: str | None = None
-    """That of the client that makes the call: the last actor, a person's app, or the subject itself."""
+    """The `legacy_rest` setting of the client that makes the call: the last actor, a user's app, or the subject."""
 
     def given(self, **facts: Any) -> "Principal":
+        """Return this principal with the given fields of its request context changed."""
         request_context = msgspec.structs.replace(self.request_context, **facts)
         return self if request_context == self.request_context else replace(self, request_context=request_context)
 

@@ -1,16 +1,13 @@
-"""From what a login established to a principal, with today's groups, project and scopes."""
+"""Resolving an authenticated identity to a principal, with the groups, project and scopes that it has now."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-
-import msgspec
 
 from a2a_gateway._lib.cache import LruCache
 from a2a_gateway.config.trust import AgentEntry
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER, CallerEntry, CallerLimits, UserEntry
 from a2a_gateway.identity.clients import RegisteredClient
-from a2a_gateway.identity.federation import FederatedIssuer
+from a2a_gateway.identity.federation import FederatedIssuer, derived_id
 from a2a_gateway.identity.principal import BEARER, AuthenticatedParty, CallerIdentity, DelegatedActor, Principal
 from a2a_gateway.identity.tokens import TOKEN_CACHE_SIZE, no_longer_valid
 from a2a_gateway.policy.vocabulary import AuthContext, CedarEntity
@@ -18,7 +15,7 @@ from a2a_gateway.policy.vocabulary import AuthContext, CedarEntity
 
 @dataclass(frozen=True)
 class ClientCardStatus:
-    """What is known of the card that a client is bound to."""
+    """The verification status of the Agent Card that a client is bound to."""
 
     problem: str | None = None
     signer: str = ""
@@ -26,21 +23,28 @@ class ClientCardStatus:
     provider: str = ""
 
 
+CardLookup = Callable[[RegisteredClient], ClientCardStatus]
+
+
 @dataclass(frozen=True)
 class _ResolvedParty:
+    """A subject, client or actor, joined with its entry in trust.toml."""
+
     entity: CedarEntity
     uid: str
     entry: CallerEntry
-    scopes: frozenset[str]
-    allowances: CallerLimits
+    scopes: Sequence[str]
+    limits: CallerLimits
     lock_names: frozenset[str]
     card_problem: str | None = None
+    legacy_rest: str | None = None
     issuer_groups: Sequence[str] = ()
     unknown_groups: frozenset[str] = frozenset()
-    legacy_rest: str | None = None
 
 
 class PrincipalResolver:
+    """The principal resolver maps a token's identity to its principal under one revision of trust.toml."""
+
     def __init__(
         self,
         clients: Mapping[str, RegisteredClient],
@@ -59,43 +63,33 @@ class PrincipalResolver:
             if party and party.uid in self._clients:
                 yield party, self._clients[party.uid]
 
-    def resolve(
-        self,
-        identity: CallerIdentity,
-        card_of: Callable[[RegisteredClient], ClientCardStatus],
-        expires_at: int | None = None,
-    ) -> Principal:
-        """Raises Refusal if anyone in it is no longer in trust.toml."""
+    def resolve(self, identity: CallerIdentity, card_of: CardLookup, expires_at: int | None = None) -> Principal:
+        """Return the identity's principal. Raises Refusal if any of its parties is no longer in trust.toml."""
         if principal := self._resolved.get((identity, expires_at)):
             return principal
         principal = self._resolve(identity, card_of, expires_at)
-        # Of all that it is made from, only a card's standing can change within a revision.
-        has_card = any(client.card for _, client in self.clients_in(identity))
-        if identity.subject.outsider:  # Its token chooses its size, and is verified anew at each call anyway.
+        # Not cached: an external token chooses its own size, and a card's status can change within a revision.
+        if identity.subject.outsider or any(client.card for _, client in self.clients_in(identity)):
             return principal
-        return principal if has_card else self._resolved.put((identity, expires_at), principal)
+        return self._resolved.put((identity, expires_at), principal)
 
-    def _resolve(
-        self, identity: CallerIdentity, card_of: Callable[[RegisteredClient], ClientCardStatus], expires_at: int | None
-    ) -> Principal:
-        subject = self._member(identity.subject, card_of)
-        consented = [self._member(identity.client, card_of)] if identity.client else []
+    def _resolve(self, identity: CallerIdentity, card_of: CardLookup, expires_at: int | None) -> Principal:
+        subject = self._party(identity.subject, card_of)
+        consented = [self._party(identity.client, card_of)] if identity.client else []
         actors = [self._actor(party, card_of) for party in identity.actors]
         members = [subject, *consented, *actors]
         holder, proofs = members[-1], [party.proof for party in (identity.subject, *identity.actors)]
         first_holder = members[len(consented)]
         auth_context = AuthContext(
             identity.subject.auth_method,
-            # A right that needs a bound token is not passed on in an unbound one.
+            # A permission that needs a bound token is not passed on in an unbound token.
             BEARER if BEARER in proofs else identity.subject.proof,
             first_holder.entity.id if first_holder.entity.type == "Client" else "",
             len(actors),
         )
         chain = (
-            DelegatedActor(
-                actor.entity, AuthContext(party.auth_method, party.proof, actor.entity.id, depth), party.toward
-            )
-            for depth, (actor, party) in enumerate(zip(actors, identity.actors, strict=True), 1)
+            DelegatedActor(entity, AuthContext(party.auth_method, party.proof, entity.id, depth), party.toward)
+            for depth, (entity, party) in enumerate(zip([a.entity for a in actors], identity.actors, strict=True), 1)
         )
         token_names = frozenset(f"token:{token_id}" for token_id in identity.lineage)
         return Principal(
@@ -104,7 +98,7 @@ class PrincipalResolver:
             auth_context=auth_context,
             scopes=frozenset(identity.scopes).intersection(*(member.scopes for member in members)),
             project=str(subject.entity.attributes["project"]),
-            uid=_derived_uid(subject.uid, holder.uid) if actors else subject.uid,
+            uid=derived_id(subject.uid, holder.uid) if actors else subject.uid,
             subject_uid=subject.uid,
             consented_client=consented[0].entity.id if consented else None,
             actors=tuple(chain),
@@ -112,7 +106,7 @@ class PrincipalResolver:
             issuer_groups=subject.issuer_groups,
             unknown_groups=subject.unknown_groups,
             card_signer=str(holder.entity.attributes.get("card_signer", "")) or None,
-            allowances=holder.allowances,
+            allowances=holder.limits,
             quota=subject.entry.quota,
             write_rate=subject.entry.write_rate,
             lock_names=token_names.union(*(member.lock_names for member in members)),
@@ -121,26 +115,21 @@ class PrincipalResolver:
             legacy_rest=holder.legacy_rest,
         )
 
-    def _actor(
-        self, party: AuthenticatedParty, card_of: Callable[[RegisteredClient], ClientCardStatus]
-    ) -> _ResolvedParty:
-        member = self._member(party, card_of)
+    def _actor(self, party: AuthenticatedParty, card_of: CardLookup) -> _ResolvedParty:
+        member = self._party(party, card_of)
         name, entry = self._agents.get(party.agent, ("", None))
         if entry is None or entry.client != member.entity.id:
             raise no_longer_valid(f"client {member.entity.id} is no longer that of the agent that was called")
         return replace(member, lock_names=member.lock_names | {f"agent:{name}", f"agent:{entry.uid}"})
 
-    def _member(
-        self, party: AuthenticatedParty, card_of: Callable[[RegisteredClient], ClientCardStatus]
-    ) -> _ResolvedParty:
+    def _party(self, party: AuthenticatedParty, card_of: CardLookup) -> _ResolvedParty:
         if party.outsider:
-            return self._outsider(party)
+            return self._federated_user(party)
         if party.uid in self._users:
             name, user = self._users[party.uid]
             entity = _entity("User", f"{LOCAL_ISSUER}/{name}", user.groups, project=user.project, issuer=LOCAL_ISSUER)
-            return _ResolvedParty(
-                entity, user.uid, user, frozenset(user.scopes), _DEFAULTS, _lock_names(entity, user.uid, party.keys)
-            )
+            names = _lock_names(entity, user.uid, party.keys)
+            return _ResolvedParty(entity, user.uid, user, user.scopes, CallerLimits(), names)
         if party.uid not in self._clients:
             raise no_longer_valid(f"its client or user was removed (uid {party.uid})")
         client = self._clients[party.uid]
@@ -149,11 +138,9 @@ class PrincipalResolver:
         entity = _entity("Client", client.name, entry.groups, project=entry.project, **facts)
         names = _lock_names(entity, entry.uid, (*party.keys, *card.signer_names))
         problem = card.problem and f"the card of client {client.name}: {card.problem}"
-        return _ResolvedParty(
-            entity, entry.uid, entry, frozenset(entry.scopes), entry, names, problem, legacy_rest=entry.legacy_rest
-        )
+        return _ResolvedParty(entity, entry.uid, entry, entry.scopes, entry, names, problem, entry.legacy_rest)
 
-    def _outsider(self, party: AuthenticatedParty) -> _ResolvedParty:
+    def _federated_user(self, party: AuthenticatedParty) -> _ResolvedParty:
         issuer = self._issuers.get(party.uid)
         if issuer is None or issuer.namespace != party.credential or not issuer.accepts_method(party.auth_method):
             raise no_longer_valid("its issuer was removed or changed")
@@ -164,20 +151,10 @@ class PrincipalResolver:
         groups = issuer.groups_of(party)
         entity = _entity("User", f"{issuer.name}/{party.outsider}", groups, project=project, issuer=issuer.name)
         uid = issuer.uid_of(party.outsider)
-        return _ResolvedParty(
-            entity,
-            uid,
-            entry,
-            frozenset(scope for scope in entry.scopes if party.scopes is None or scope in party.scopes),
-            entry,
-            _lock_names(entity, uid, party.keys),
-            None,
-            issuer.mapped_groups_of(party),
-            frozenset() if issuer.knows_groups_of(party) else frozenset(entry.groups.values()).difference(groups),
-        )
-
-
-_DEFAULTS = CallerLimits()
+        scopes = [scope for scope in entry.scopes if party.scopes is None or scope in party.scopes]
+        user = _ResolvedParty(entity, uid, entry, scopes, entry, _lock_names(entity, uid, party.keys))
+        unknown = frozenset(() if issuer.knows_groups_of(party) else entry.groups.values()).difference(groups)
+        return replace(user, issuer_groups=issuer.mapped_groups_of(party), unknown_groups=unknown)
 
 
 def _entity(entity_type: str, name: str, groups: list[str], **attributes: str) -> CedarEntity:
@@ -185,11 +162,7 @@ def _entity(entity_type: str, name: str, groups: list[str], **attributes: str) -
 
 
 def _lock_names(entity: CedarEntity, uid: str, keys: tuple[str, ...]) -> frozenset[str]:
-    """By name and by uid, so that neither renaming nor adding again gets round a lock."""
+    """Return a party's lock names. They include name and uid, so neither renaming nor re-adding escapes a lock."""
     kind = entity.type.lower()
     groups = (f"group:{group.id}" for group in entity.parents)
     return frozenset({f"{kind}:{entity.id}", f"{kind}:{uid}", *groups, *(f"key:{key}" for key in keys)})
-
-
-def _derived_uid(*parts: str) -> str:
-    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""What the gateway hands to a browser or a client to be brought back soon: links, cookies, forms and codes."""
+"""Tickets: short-lived encrypted values that a browser or a client brings back, such as links, cookies and codes."""
 
 import secrets
 from typing import TypeVar
@@ -16,34 +16,39 @@ CONSOLE_SIGN_IN_PATH = "/oauth/console"
 
 
 class SignInLink(msgspec.Struct):
+    """The content of a one-time link that signs a local user in."""
+
     id: str
     user_uid: str
 
 
 class ConsoleSignInLink(msgspec.Struct):
+    """The content of a one-time link that opens a console session."""
+
     id: str
     identity: CallerIdentity
     until: int | None
-    """The latest end of the session that it opens."""
+    """The time by which that session must end."""
 
 
 class TicketCodec:
-    """They are encrypted and kept by their holder, so strangers cannot fill memory. None outlives the process."""
+    """The ticket codec encrypts codes, links and cookies, so the server need not store them.
+
+    Unauthenticated callers therefore cannot fill memory. A restart changes the key, which ends every ticket.
+    """
 
     def __init__(self) -> None:
-        self._seal = Cipher(secrets.token_bytes(32))
+        self._cipher = Cipher(secrets.token_bytes(32))
 
     def issue(self, content: msgspec.Struct, expires_at: float) -> str:
-        sealed = self._seal.close(msgspec.json.encode([expires_at, content]), type(content).__name__)
+        sealed = self._cipher.close(msgspec.json.encode([expires_at, content]), type(content).__name__)
         return urlsafe_b64encode(sealed).decode()
 
     def read(self, ticket: str | None, kind: type[T], now: float) -> T | None:
-        """None if it is forged, of another kind, or expired."""
+        """Return a ticket's content, or None if the ticket is forged, expired or of another kind."""
         try:
-            opened = self._seal.open(urlsafe_b64decode((ticket or "").encode("ascii")), kind.__name__)
+            opened = self._cipher.open(urlsafe_b64decode((ticket or "").encode("ascii")), kind.__name__)
         except ValueError:
             return None
-        if opened is None:
-            return None
-        expires_at, content = msgspec.json.decode(opened)
+        expires_at, content = msgspec.json.decode(opened) if opened else (0, None)
         return msgspec.convert(content, kind) if now < expires_at else None

@@ -1,7 +1,7 @@
-"""Access tokens for callers (RFC 9068)."""
+"""The gateway's access tokens for callers (RFC 9068)."""
 
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -9,18 +9,17 @@ import msgspec
 from a2a_gateway._lib.cache import LruCache, cache_key
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.principal import BEARER, DPOP, MTLS, AuthenticatedParty, CallerIdentity, Principal
-from a2a_gateway.jose.jws import SignatureError, sign_jwt, verify_jwt
+from a2a_gateway.jose.jws import CLOCK_SKEW_SECONDS, SignatureError, sign_jwt, verify_jwt
 from a2a_gateway.jose.key_rotation import RotatingKeySet
 from a2a_gateway.jose.keys import PublicKey
 
 ACCESS_TOKEN_TYPE = "at+jwt"  # noqa: S105
-CLOCK_SKEW_SECONDS = 30
 MCP_PATH = "/mcp"
 TOKEN_CACHE_SIZE = 16_384
 
 
 class TokenBinding(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A token's `cnf`: what must come with it."""
+    """A token's `cnf` claim: the DPoP key or the TLS certificate that must be presented with the token."""
 
     jkt: str = ""
     certificate: str = msgspec.field(default="", name="x5t#S256")
@@ -30,6 +29,7 @@ class TokenBinding(msgspec.Struct, frozen=True, omit_defaults=True):
         return DPOP if self.jkt else MTLS if self.certificate else BEARER
 
     def apply_to(self, party: AuthenticatedParty) -> AuthenticatedParty:
+        """Return the party with this binding's proof type and key ids added."""
         keys = tuple(dict.fromkeys(filter(None, (*party.keys, self.jkt, self.certificate))))
         return msgspec.structs.replace(party, proof=self.proof, keys=keys)
 
@@ -39,7 +39,7 @@ UNBOUND = TokenBinding()
 
 @dataclass(frozen=True)
 class VerifiedToken:
-    """One whose signature, type and issuer hold. Whether it may be used now, and by whom, is yet to be asked."""
+    """A token whose signature, type and issuer are verified. Its times, audience and binding are not checked yet."""
 
     identity: CallerIdentity
     audience: str
@@ -70,12 +70,12 @@ class _AccessClaims(msgspec.Struct):
 
 
 def agent_audience(issuer: str, agent_name: str) -> str:
-    """The audience of an access token that is narrowed to one agent (RFC 8707)."""
+    """Return the audience of an access token that is narrowed to one agent (RFC 8707)."""
     return f"{issuer}/agents/{agent_name}"
 
 
 def subject_claims_of(principal: Principal) -> dict[str, Any]:
-    """Who it is, for those who read a token. In `act` the last actor is outermost (RFC 8693 §4.1)."""
+    """Return the claims that name a token's caller. In `act` the last actor is outermost (RFC 8693 §4.1)."""
     claims: dict[str, Any] = {}
     for actor, party in zip(principal.actors, principal.identity.actors, strict=True):
         claims = {"act": {"sub": party.uid, "client_id": actor.entity.id} | claims}
@@ -83,29 +83,22 @@ def subject_claims_of(principal: Principal) -> dict[str, Any]:
     return {"sub": principal.subject_uid, "principal": str(principal.entity), "client_id": client_id} | claims
 
 
-@dataclass(frozen=True)
 class AccessTokenCodec:
-    issuer: str
-    keys: RotatingKeySet
-    """The newest signs."""
-    life_seconds: int
-    epoch: str
-    """The store's. A restore may lose the records that limit a token, so it ends every earlier token."""
-    _verified: LruCache[bytes, tuple[VerifiedToken, PublicKey]] = field(
-        default_factory=lambda: LruCache(TOKEN_CACHE_SIZE), init=False
-    )
+    """The access token codec signs the gateway's access tokens with its newest key, and verifies them.
 
-    def issue(
-        self, principal: Principal, audience: str, binding: TokenBinding, now: float
-    ) -> tuple[str, VerifiedToken]:
-        """It expires no later than the principal does."""
-        life = int(now) + self.life_seconds
-        identity = msgspec.structs.replace(
-            principal.identity,
-            scopes=tuple(sorted(principal.scopes)),
-            lineage=(*principal.identity.lineage, secrets.token_hex(16)),
-        )
-        token = VerifiedToken(identity, audience, int(now), min(life, principal.expires_at or life), binding)
+    `epoch` is the store's. A restore may lose the records that limit a token, so a new epoch ends every earlier token.
+    """
+
+    def __init__(self, issuer: str, keys: RotatingKeySet, life_seconds: int, epoch: str) -> None:
+        self.issuer, self._keys, self._life_seconds, self._epoch = issuer, keys, life_seconds, epoch
+        self._verified: LruCache[bytes, tuple[VerifiedToken, PublicKey]] = LruCache(TOKEN_CACHE_SIZE)
+
+    def issue(self, principal: Principal, audience: str, cnf: TokenBinding, now: float) -> tuple[str, VerifiedToken]:
+        """Return a signed token and its content. It expires no later than the principal does."""
+        life = int(now) + self._life_seconds
+        scopes, lineage = tuple(sorted(principal.scopes)), (*principal.identity.lineage, secrets.token_hex(16))
+        identity = msgspec.structs.replace(principal.identity, scopes=scopes, lineage=lineage)
+        token = VerifiedToken(identity, audience, int(now), min(life, principal.expires_at or life), cnf)
         claims = subject_claims_of(principal) | {
             "iss": self.issuer,
             "aud": audience,
@@ -114,37 +107,35 @@ class AccessTokenCodec:
             "jti": token.id,
             "scope": " ".join(identity.scopes),
             "auth_method": identity.subject.auth_method,
-            "epoch": self.epoch,
+            "epoch": self._epoch,
             "identity": identity,
         }
-        confirmation = {} if binding == UNBOUND else {"cnf": binding}
-        return sign_jwt(claims | confirmation, self.keys.private[-1], ACCESS_TOKEN_TYPE), token
+        confirmation = {} if cnf == UNBOUND else {"cnf": cnf}
+        return sign_jwt(claims | confirmation, self._keys.private[-1], ACCESS_TOKEN_TYPE), token
 
     def read(self, text: str) -> VerifiedToken:
-        """A signature is verified once, for as long as its key is kept. All else is asked at each use."""
+        """Verify a token's signature, type, issuer and epoch. The result is cached while its signing key is trusted."""
         known = self._verified.get(key := cache_key(text.encode(errors="surrogatepass")))
-        if known is None or known[1] not in self.keys.public:
+        if known is None or known[1] not in self._keys.public:
             known = self._verified.put(key, self._verify(text))
         return known[0]
 
     def _verify(self, text: str) -> tuple[VerifiedToken, PublicKey]:
         try:
-            header, payload, signer = verify_jwt(text, self.keys.public)
+            header, payload, signer = verify_jwt(text, self._keys.public)
             claims = msgspec.convert(payload, _AccessClaims)
         except (SignatureError, msgspec.ValidationError):
             raise not_valid("not a token that this gateway signed") from None
         if header.get("typ") != ACCESS_TOKEN_TYPE or claims.iss != self.issuer:
             raise not_valid("wrong type or issuer")
-        if claims.epoch != self.epoch:
+        if claims.epoch != self._epoch:
             raise no_longer_valid("issued in an earlier epoch")
-        good_from = max(claims.iat, claims.nbf)
-        return VerifiedToken(
-            with_signing_key(signer, claims.identity), claims.aud, good_from, claims.exp, claims.cnf
-        ), signer
+        identity = with_signing_key(signer, claims.identity)
+        return VerifiedToken(identity, claims.aud, max(claims.iat, claims.nbf), claims.exp, claims.cnf), signer
 
 
 def with_signing_key(signer: PublicKey, identity: CallerIdentity) -> CallerIdentity:
-    """So that a lock on one of the gateway's own keys ends what that key signed."""
+    """Add the token's signing key to its identity, so that a lock on a gateway key ends the tokens that it signed."""
     keys = tuple(dict.fromkeys((*identity.subject.keys, signer.thumbprint)))
     return msgspec.structs.replace(identity, subject=msgspec.structs.replace(identity.subject, keys=keys))
 

@@ -1,6 +1,7 @@
-"""The token that is minted for an agent or a tool server, and is good nowhere else."""
+"""Upstream tokens: the gateway sends one with each call to an agent or a tool server, and it is valid only there."""
 
 import secrets
+from typing import Any
 
 import msgspec
 
@@ -23,14 +24,14 @@ def tools_audience(server_name: str) -> str:
 
 
 class _DelegationClaim(msgspec.Struct):
-    """What a token for an agent carries so that it can be exchanged."""
+    """The claim that lets an agent exchange its upstream token for an access token."""
 
     identity: CallerIdentity
     agent: str
     until: int
     epoch: str
     ahead: int = 0
-    """How far the gateway's clock, which `until` goes by, was ahead of the system's, which `exp` goes by."""
+    """Seconds by which the gateway's clock (used for `until`) was ahead of the system's (used for `exp`)."""
 
 
 class _UpstreamClaims(msgspec.Struct):
@@ -43,57 +44,42 @@ class _UpstreamClaims(msgspec.Struct):
 
 
 class UpstreamTokenMinter:
-    """The oldest key signs, so that agents can be given a new one before it is used."""
+    """The minter signs upstream tokens, and verifies those that come back in a token exchange.
+
+    The oldest key signs, so that agents can be given a new key before it is used.
+    """
 
     def __init__(self, issuer: str, keys: RotatingKeySet, life_seconds: int, epoch: str) -> None:
         self._issuer, self._keys, self._life_seconds, self._epoch = issuer, keys, life_seconds, epoch
         self._used_until: dict[PublicKey, int] = {}
-        """So that a token which is out when its key is retired can still be exchanged."""
+        """When each key's last exchangeable token expires, so that it can be exchanged after the key is retired."""
 
     def mint(
-        self,
-        principal: Principal,
-        name: str,
-        agent: AgentEntry,
-        decision_id: str,
-        now: float,
-        task_owner: str,
-        *,
-        ahead: int,
+        self, principal: Principal, name: str, agent: AgentEntry, decision_id: str, now: float, owner: str, ahead: int
     ) -> str:
-        """`now` is by the system's clock, as the agent's is. The gateway's is `ahead` of that."""
-        key, expires_at = self._keys.private[0], int(now) + self._life_seconds
-        claims = subject_claims_of(principal) | {
-            "iss": self._issuer,
-            "aud": upstream_audience(name),
-            "exp": expires_at,
-            "iat": int(now),
-            "jti": decision_id,
-            "project": principal.project,
-        }
-        if task_owner != principal.subject_uid:
-            claims["task_owner"] = task_owner
+        """Return a token for the agent `name`, for a task that belongs to the uid `owner`.
+
+        `now` is by the system's clock, which the agent uses. The gateway's clock is `ahead` seconds later.
+        """
+        key, claims = self._keys.private[0], self._claims(principal, upstream_audience(name), decision_id, now)
+        if owner != principal.subject_uid:
+            claims["task_owner"] = owner
         if agent.client and principal.expires_at:
             identity = msgspec.structs.replace(principal.identity, scopes=tuple(sorted(principal.scopes)))
             claims["scope"] = " ".join(identity.scopes)
             claims["delegation"] = _DelegationClaim(identity, agent.uid, principal.expires_at, self._epoch, ahead)
-            self._used_until[key.public] = expires_at + ahead
+            self._used_until[key.public] = claims["exp"] + ahead
         return sign_jwt(claims, key, UPSTREAM_TOKEN_TYPE)
 
     def mint_for_tools(self, principal: Principal | None, name: str, decision_id: str, now: float) -> str:
-        """Without a principal it is the gateway's own, for listing the server's tools."""
-        caller = subject_claims_of(principal) | {"project": principal.project} if principal else {"sub": "gateway"}
-        times = {"exp": int(now) + self._life_seconds, "iat": int(now), "jti": decision_id or secrets.token_hex(16)}
-        return sign_jwt(
-            caller | {"iss": self._issuer, "aud": tools_audience(name)} | times,
-            self._keys.private[0],
-            UPSTREAM_TOKEN_TYPE,
-        )
+        """Return a token for a tool server. Without a principal it names the gateway itself, for listing tools."""
+        claims = self._claims(principal, tools_audience(name), decision_id or secrets.token_hex(16), now)
+        return sign_jwt(claims, self._keys.private[0], UPSTREAM_TOKEN_TYPE)
 
     def read(self, text: str, now: float) -> tuple[VerifiedToken, str]:
-        """One that can be exchanged, and the uid of its agent. It lasts no longer than the caller's own.
+        """Verify an exchangeable token, and return it with its agent's uid.
 
-        `now` and the token's times are by the gateway's clock.
+        The token expires no later than the caller's own. `now` and the token's times are by the gateway's clock.
         """
         keys = [*self._keys.public, *(key for key, until in self._used_until.items() if now < until)]
         try:
@@ -107,3 +93,8 @@ class UpstreamTokenMinter:
         identity = msgspec.structs.replace(delegation.identity, lineage=(*delegation.identity.lineage, claims.jti))
         issued_at, expires_at = claims.iat + delegation.ahead, min(claims.exp + delegation.ahead, delegation.until)
         return VerifiedToken(with_signing_key(signer, identity), claims.aud, issued_at, expires_at), delegation.agent
+
+    def _claims(self, principal: Principal | None, audience: str, token_id: str, now: float) -> dict[str, Any]:
+        caller = subject_claims_of(principal) | {"project": principal.project} if principal else {"sub": "gateway"}
+        times = {"exp": int(now) + self._life_seconds, "iat": int(now)}
+        return caller | times | {"iss": self._issuer, "aud": audience, "jti": token_id}

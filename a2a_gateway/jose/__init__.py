@@ -1,1 +1,1 @@
-"""Keys and signatures, on joserfc. Cards, tokens and client assertions all verify through here."""
+"""Keys and signatures, built on joserfc. Cards, tokens and client assertions are all verified here."""

@@ -1,4 +1,4 @@
-"""A client's TLS certificate, which is known by its thumbprint (RFC 8705 §3.1)."""
+"""Client TLS certificates, which are identified by their thumbprints (RFC 8705 §3.1)."""
 
 import base64
 import re
@@ -19,6 +19,8 @@ _PEM = re.compile(r"-----BEGIN[ +]CERTIFICATE-----([^-]*+)-----END[ +]CERTIFICAT
 
 @dataclass(frozen=True)
 class ClientCertificate:
+    """A client's TLS certificate, reduced to its thumbprint and its validity period."""
+
     thumbprint: str
     not_before: float
     not_after: float
@@ -37,20 +39,20 @@ def certificate_from_der(der: bytes) -> ClientCertificate:
 
 
 def certificate_from_file(content: bytes) -> ClientCertificate:
-    """The first of a chain in PEM, or one in DER, as Windows exports it."""
+    """Read the first certificate of a PEM chain, or a DER certificate as Windows exports it."""
     if is_blank(content):
         raise KeyFormatError("it is empty")
     with suppress(KeyFormatError):
         return certificate_from_der(content)
     try:
-        found = [block.body for block in read_blocks(content) if block.label == "CERTIFICATE"]
-        return certificate_from_text(found[0] if found else decode_text(content))
+        text = decode_text(content)
+        return certificate_from_text(next((pem.body for pem in read_blocks(text) if pem.label == "CERTIFICATE"), text))
     except ValueError as error:
         raise KeyFormatError(str(error)) from None
 
 
 def certificate_from_text(text: str) -> ClientCertificate:
-    """The first of a chain, as proxies pass it on: PEM, URL-escaped or not, base64, or RFC 9440's :base64:."""
+    """Read the first certificate in a proxy's header: PEM, URL-escaped PEM, base64, or RFC 9440's :base64:."""
     text = unquote(text)
     body = found[1] if (found := _PEM.search(text)) else text.partition(",")[0].strip().strip(":")
     try:

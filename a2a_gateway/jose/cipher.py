@@ -1,4 +1,4 @@
-"""Encryption of what the store must keep and only the gateway may read: AES-256-GCM, with a random nonce."""
+"""Authenticated encryption of values that only the gateway may read."""
 
 import secrets
 
@@ -9,7 +9,10 @@ _NONCE_BYTES = 12
 
 
 class Cipher:
-    """`label` names the row, so that a sealed value cannot be moved to another."""
+    """AES-256-GCM with a random nonce.
+
+    `label` is the associated data. It names the row or the kind of ticket, so a ciphertext cannot be moved to another.
+    """
 
     def __init__(self, key: bytes) -> None:
         self._cipher = AESGCM(key)
@@ -19,7 +22,7 @@ class Cipher:
         return nonce + self._cipher.encrypt(nonce, content, label.encode())
 
     def open(self, sealed: bytes, label: str) -> bytes | None:
-        """None if another key closed it."""
+        """Decrypt a value. Return None if it was changed, or was encrypted with another key or label."""
         try:
             return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], label.encode())
         except (InvalidTag, ValueError):

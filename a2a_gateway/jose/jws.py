@@ -1,4 +1,4 @@
-"""JWS (RFC 7515) against pinned keys only. `jku`, `jwk`, `x5u` and `x5c` are never looked at."""
+"""JWS (RFC 7515), verified against pinned keys only. `jku`, `jwk`, `x5u` and `x5c` are never read."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,18 +13,23 @@ from a2a_gateway._lib import strict_json
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.jose.keys import ALGORITHMS, PrivateKey, PublicKey
 
-MAX_JWT_CHARACTERS = 16 * 1024  # Room for a header that carries a certificate chain.
+CLOCK_SKEW_SECONDS = 30  # The leeway for times that another machine wrote into a JWT.
+_MAX_JWT_CHARACTERS = 16 * 1024  # Room for a header that carries a certificate chain.
+
+
+Members = Mapping[str, Any]
+"""A JOSE header, or a JWT's claims."""
 
 
 class SignatureError(ValueError):
-    pass
+    """A signature or a JWT is malformed, or no trusted key made it."""
 
 
 @dataclass(frozen=True)
 class UnverifiedSignature:
     """A well-formed signature with the pinned keys that could have made it. Nothing is verified yet."""
 
-    header: Mapping[str, Any]
+    header: Members
     _protected: bytes
     _value: bytes
     _candidates: Sequence[PublicKey]
@@ -55,24 +60,22 @@ def read_signature(protected: str, signature: str, keys: Sequence[PublicKey]) ->
     return UnverifiedSignature(header, protected.encode(), _decode(signature, "signature"), candidates)
 
 
-def sign_detached(
-    payload: bytes, key: PrivateKey, typ: str, naming: Mapping[str, Any] | None = None
-) -> tuple[str, str]:
-    """The encoded protected header and the encoded signature. `naming` takes the place of the key's `kid`."""
-    header = {"alg": key.algorithm, "typ": typ, **({"kid": key.kid} if naming is None else naming)}
+def sign_detached(payload: bytes, key: PrivateKey, typ: str, key_header: Members | None = None) -> tuple[str, str]:
+    """Return the encoded protected header and signature. `key_header`, if given, replaces the header's `kid`."""
+    header = {"alg": key.algorithm, "typ": typ, **({"kid": key.kid} if key_header is None else key_header)}
     protected = urlsafe_b64encode(msgspec.json.encode(header))
     signature = sign_bytes(protected + b"." + urlsafe_b64encode(payload), key)
     return protected.decode(), urlsafe_b64encode(signature).decode()
 
 
-def sign_jwt(claims: Mapping[str, Any], key: PrivateKey, typ: str, naming: Mapping[str, Any] | None = None) -> str:
+def sign_jwt(claims: Members, key: PrivateKey, typ: str, key_header: Members | None = None) -> str:
     payload = msgspec.json.encode(claims)
-    protected, signature = sign_detached(payload, key, typ, naming)
+    protected, signature = sign_detached(payload, key, typ, key_header)
     return f"{protected}.{urlsafe_b64encode(payload).decode()}.{signature}"
 
 
-def verify_jwt(token: str, keys: Sequence[PublicKey]) -> tuple[Mapping[str, Any], dict[str, Any], PublicKey]:
-    """The header, claims and signer of a JWT that one of `keys` signed. No claim is checked here."""
+def verify_jwt(token: str, keys: Sequence[PublicKey]) -> tuple[Members, dict[str, Any], PublicKey]:
+    """Return the header, claims and signer of a JWT that one of `keys` signed. No claim is checked here."""
     protected, payload, encoded_signature = _split(token)
     signature = read_signature(protected, encoded_signature, keys)
     if (signer := signature.signer_of(payload.encode())) is None:
@@ -93,21 +96,21 @@ def unverified_claims(token: str) -> dict[str, Any]:
 
 
 def sign_bytes(message: bytes, key: PrivateKey) -> bytes:
-    """For signatures outside JOSE, such as those on audit checkpoints."""
+    """Sign raw bytes, for signatures outside JOSE such as those on audit checkpoints."""
     return JWSRegistry.algorithms[key.algorithm].sign(message, key._material)
 
 
 def is_signed_by(message: bytes, signature: bytes, key: PublicKey, algorithm: str) -> bool:
+    if algorithm not in key.algorithms:
+        return False
     try:
-        return algorithm in key.algorithms and JWSRegistry.algorithms[algorithm].verify(
-            message, signature, key._material
-        )
+        return JWSRegistry.algorithms[algorithm].verify(message, signature, key._material)
     except (JoseError, ValueError):
         return False
 
 
 def _split(token: str) -> list[str]:
-    if len(token) > MAX_JWT_CHARACTERS or token.count(".") != 2 or not token.isascii():
+    if len(token) > _MAX_JWT_CHARACTERS or token.count(".") != 2 or not token.isascii():
         raise SignatureError("it is not a JWT")
     return token.split(".")
 

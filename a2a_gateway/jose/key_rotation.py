@@ -1,4 +1,4 @@
-"""The keys of one purpose, of which there are several during a rotation."""
+"""The gateway's signing keys for one purpose, of which there are several during a rotation."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,12 @@ from a2a_gateway.jose.keys import PrivateKey, PublicKey
 
 @dataclass
 class RotatingKeySet:
-    """Changed in place, so that all who hold it follow a rotation at once."""
+    """The signing keys for one purpose. The set is changed in place, so that all its users see a rotation at once."""
 
     private: tuple[PrivateKey, ...]
-    """Oldest first."""
+    """The keys that can sign, oldest first."""
     retired: tuple[PublicKey, ...] = ()
-    """They sign nothing more, and what they signed still counts."""
+    """The keys that no longer sign, but whose signatures are still accepted."""
 
     @property
     def public(self) -> list[PublicKey]:

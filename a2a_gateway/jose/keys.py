@@ -1,4 +1,4 @@
-"""Reading keys from JWKS, JWK or PEM, each tied to the algorithms that fit it."""
+"""Public and private keys, read from JWKS, JWK or PEM. Each key is tied to the algorithms that fit it."""
 
 import re
 from collections.abc import Iterable
@@ -17,15 +17,15 @@ from a2a_gateway._lib.text import decode_text, quoted
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.pem import PemBlock, read_blocks
 
-Material = ECKey | RSAKey | OKPKey
+KeyMaterial = ECKey | RSAKey | OKPKey
 
 PURPOSE_MEMBER = "a2a_gateway_purpose"
-MIN_RSA_BITS = 2048  # RFC 7518 §3.3
-# The first of each is what we sign with. "EdDSA" is the name that the A2A SDKs understand.
+_MIN_RSA_BITS = 2048  # RFC 7518 §3.3
+# A key signs with its first algorithm. "EdDSA" is the name that the A2A SDKs understand.
 _ALGORITHMS = {"P-256": ("ES256",), "P-384": ("ES384",), "RSA": ("RS256", "PS256"), "Ed25519": ("EdDSA", "Ed25519")}
 ALGORITHMS = tuple(name for names in _ALGORITHMS.values() for name in names)
 _SUPPORTED = "use an EC P-256, EC P-384, RSA or Ed25519 key"
-_KEY_CLASSES: dict[str, type[Material]] = {"EC": ECKey, "RSA": RSAKey, "OKP": OKPKey}
+_KEY_CLASSES: dict[str, type[KeyMaterial]] = {"EC": ECKey, "RSA": RSAKey, "OKP": OKPKey}
 _PUBLIC_MEMBERS = ("kty", "crv", "x", "y", "n", "e")
 _PRIVATE_MEMBERS = ("d", "p", "q", "dp", "dq", "qi")
 _MAX_UNTRUSTED_CHARACTERS = {"n": 684, "e": 6}  # 4096 bits and 32, in base64.
@@ -36,25 +36,25 @@ class KeyFormatError(GatewayError):
 
 
 class _UnusableKey(KeyFormatError):
-    """A well-formed key for another purpose, which a key set may hold beside the ones we want."""
+    """A well-formed key that cannot verify signatures here. A key set may contain one beside usable keys."""
 
 
 @dataclass(frozen=True)
 class PublicKey:
-    """A key to verify with. One without a `kid`, as from PEM, is tried for any signature."""
+    """A key that verifies signatures. A key without a `kid`, as from PEM, is tried for any signature."""
 
     kid: str | None
     algorithms: tuple[str, ...]
     thumbprint: str
-    _material: Material = field(repr=False, compare=False)
+    _material: KeyMaterial = field(repr=False, compare=False)
     expires_at: float | None = None
-    """From a certificate, or a JWK's `exp`. It is for the caller, who has a clock, to look at."""
+    """The expiry from a certificate or a JWK's `exp`. The caller checks it, since this package has no clock."""
     purpose: str | None = None
-    """What it is for, if it is from the gateway's own JWKS."""
+    """What the key is for, if it comes from the gateway's own JWKS."""
 
     @property
     def names(self) -> tuple[str, ...]:
-        """What a lock may know it by."""
+        """The ids by which a lock can name this key."""
         return (self.thumbprint,) if self.kid in (None, self.thumbprint) else (self.thumbprint, str(self.kid))
 
     def as_jwk(self) -> dict[str, Any]:
@@ -69,12 +69,12 @@ class PublicKey:
 
 @dataclass(frozen=True)
 class PrivateKey:
-    """A key to sign with."""
+    """A key that signs."""
 
     kid: str
     algorithm: str
     public: PublicKey
-    _material: Material = field(repr=False, compare=False)
+    _material: KeyMaterial = field(repr=False, compare=False)
 
 
 def load_public_keys(content: bytes | str) -> list[PublicKey]:
@@ -83,7 +83,7 @@ def load_public_keys(content: bytes | str) -> list[PublicKey]:
 
 
 def load_untrusted_key(jwk: Any) -> PublicKey:
-    """A key that a stranger sent. Only its public members count, so it cannot choose its own id."""
+    """Read a JWK that a caller sent. Only its public members are used, so the caller cannot choose its id."""
     if not isinstance(jwk, dict) or any(name in jwk for name in (*_PRIVATE_MEMBERS, "k")):
         raise KeyFormatError("it is not a public JWK")
     if any(len(str(jwk.get(name, ""))) > most for name, most in _MAX_UNTRUSTED_CHARACTERS.items()):
@@ -92,7 +92,7 @@ def load_untrusted_key(jwk: Any) -> PublicKey:
 
 
 def keys_for(purpose: str, keys: Iterable[PublicKey]) -> list[PublicKey]:
-    """The gateway publishes all of its keys in one set, and a leak of one must not stand in for another."""
+    """Return the keys for one purpose. The gateway's JWKS has all of them, and a leaked key must not serve another."""
     return [key for key in keys if key.purpose in (None, purpose)]
 
 
@@ -133,11 +133,11 @@ def _read(content: bytes | str) -> list[PublicKey]:
     try:
         text = decode_text(content).strip()
     except ValueError as error:
-        return _read_pem(content, otherwise=f"{error} (a DER or PKCS #12 key must be converted to PEM)")
+        raise KeyFormatError(f"{error} (a DER or PKCS #12 key must be converted to PEM)") from None
     if not text:
         raise KeyFormatError("it is empty")
     if not text.startswith(("{", "[")):
-        return _read_pem(content, otherwise="it is not a JWKS, a JWK, or PEM with whole BEGIN and END lines")
+        return _read_pem(text)
     try:
         document = strict_json.loads(text)
     except strict_json.JsonError as error:
@@ -156,13 +156,13 @@ def _read(content: bytes | str) -> list[PublicKey]:
     return keys
 
 
-def _read_pem(content: bytes | str, otherwise: str) -> list[PublicKey]:
+def _read_pem(text: str) -> list[PublicKey]:
     try:
-        blocks = [block for block in read_blocks(content) if block.label != "EC PARAMETERS"]
+        blocks = [block for block in read_blocks(text) if block.label != "EC PARAMETERS"]
     except ValueError as error:
         raise KeyFormatError(str(error)) from None
     if not blocks:
-        raise KeyFormatError(otherwise)
+        raise KeyFormatError("it is not a JWKS, a JWK, or PEM with whole BEGIN and END lines")
     # In a chain, the certificates after the first are its issuers, whose keys nobody meant to pin.
     issuers = set([number for number, block in enumerate(blocks) if block.label == "CERTIFICATE"][1:])
     return [_from_pem(block) for number, block in enumerate(blocks) if number not in issuers]
@@ -225,12 +225,12 @@ def _from_jwk(jwk: Any) -> PublicKey:
     except (JoseError, ValueError, TypeError, KeyError):
         raise KeyFormatError(f"its {family} key is incomplete or damaged") from None
     # An Ed25519 key is built from "d" alone, so nothing else would notice an "x" that is another key's.
-    if isinstance(material, OKPKey) and material.is_private and not _halves_fit(material):
+    if isinstance(material, OKPKey) and material.is_private and not _halves_match(material):
         raise KeyFormatError('its Ed25519 key is damaged: "x" is not the public half of "d"')
     return replace(_with_algorithms(material, jwk.get("kid"), jwk.get("alg")), expires_at=_expiry(jwk), purpose=purpose)
 
 
-def _halves_fit(key: OKPKey) -> bool:
+def _halves_match(key: OKPKey) -> bool:
     return OKPKey(key.public_key, key.public_key).thumbprint() == key.thumbprint()
 
 
@@ -241,9 +241,9 @@ def _expiry(jwk: dict[str, Any]) -> float | None:
     return expires_at
 
 
-def _with_algorithms(material: Material, kid: str | None = None, algorithm: str | None = None) -> PublicKey:
+def _with_algorithms(material: KeyMaterial, kid: str | None = None, algorithm: str | None = None) -> PublicKey:
     if not isinstance(material, RSAKey):
         return PublicKey(kid, _ALGORITHMS[material.curve_name], material.thumbprint(), material)
-    if (bits := material.public_key.key_size) < MIN_RSA_BITS:
-        raise _UnusableKey(f"the RSA key has {bits} bits; at least {MIN_RSA_BITS} are needed")
+    if (bits := material.public_key.key_size) < _MIN_RSA_BITS:
+        raise _UnusableKey(f"the RSA key has {bits} bits; at least {_MIN_RSA_BITS} are needed")
     return PublicKey(kid, (algorithm,) if algorithm else _ALGORITHMS["RSA"], material.thumbprint(), material)

@@ -19,8 +19,7 @@ from a2a_gateway.identity.clients import (
     secret_id,
 )
 from a2a_gateway.identity.principal import AuthenticatedParty
-from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS
-from a2a_gateway.jose.jws import SignatureError, unverified_claims, verify_jwt
+from a2a_gateway.jose.jws import CLOCK_SKEW_SECONDS, SignatureError, unverified_claims, verify_jwt
 from a2a_gateway.oauth.forms import Form, OAuthError
 from a2a_gateway.oauth.metadata import TOKEN_PATH
 

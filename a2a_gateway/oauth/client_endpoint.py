@@ -13,7 +13,8 @@ from a2a_gateway.gate.authentication import ProofOfPossession
 from a2a_gateway.gate.call_limits import RateBucket
 from a2a_gateway.identity.dpop import DpopProof
 from a2a_gateway.identity.principal import CallerIdentity
-from a2a_gateway.identity.tokens import CLOCK_SKEW_SECONDS, TokenBinding
+from a2a_gateway.identity.tokens import TokenBinding
+from a2a_gateway.jose.jws import CLOCK_SKEW_SECONDS
 from a2a_gateway.oauth.client_authentication import ClientAuthAttempt, invalid_client
 from a2a_gateway.oauth.client_request import Authority, ClientRequest, refused_as
 from a2a_gateway.oauth.forms import Form, OAuthError

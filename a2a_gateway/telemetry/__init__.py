@@ -1,1 +1,1 @@
-"""Metrics, logs and traces. They are told what the audit log is told, and decide nothing."""
+"""Metrics, logs and traces. They are derived from audit records, and decide nothing."""

@@ -11,6 +11,8 @@ from a2a_gateway.telemetry.observation import current_observation
 
 
 class TextLogFormatter(logging.Formatter):
+    """A formatter that writes a log record as text, with control characters escaped."""
+
     converter = time.gmtime  # type: ignore[assignment]
 
     def __init__(self) -> None:
@@ -25,6 +27,8 @@ class TextLogFormatter(logging.Formatter):
 
 
 class JsonLogFormatter(logging.Formatter):
+    """A formatter that writes a log record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": timestamp(record.created),
@@ -45,7 +49,7 @@ def log_to_stderr(log_format: LogFormat) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(log_format == "json")
     logging.getLogger("a2a_gateway").setLevel(logging.INFO)
-    # It warns of each malformed request, which would let a stranger fill the disk.
+    # uvicorn warns of each malformed request, which would let an unauthenticated caller fill the disk.
     logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
 
 
@@ -57,7 +61,7 @@ def _request_ids() -> dict[str, str]:
 
 
 def _stack_of(error: BaseException | None) -> str:
-    """With its causes, and without their texts: an error that nobody expected may quote a message or a token."""
+    """Return the tracebacks of an error and its causes, without their messages, which may quote content or a token."""
     chain: list[BaseException] = []
     while error and error not in chain:
         chain.append(error)

@@ -1,19 +1,10 @@
-"""What is counted as calls pass. A label's value is from a fixed set or from trust.toml, and never a caller's."""
+"""The Prometheus counters and histograms. A label's value is a constant or a name from trust.toml, never a caller's."""
 
 from collections.abc import Iterable, Set
 from typing import Literal, TypeVar
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    GCCollector,
-    Histogram,
-    Metric,
-    ProcessCollector,
-    disable_created_metrics,
-    generate_latest,
-)
+import prometheus_client as prometheus
+from prometheus_client import Counter, Gauge, Histogram, Metric
 
 from a2a_gateway.audit.records import Record
 
@@ -21,7 +12,7 @@ PREFIX = "a2a_gateway_"
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 UpstreamLabels = tuple[Literal["agent", "tool_server"], str]
 
-# From a read of the store to a model's longest answer.
+# The buckets range from a read of the store to a model's longest response.
 _SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
@@ -29,7 +20,7 @@ M = TypeVar("M", Counter, Histogram)
 
 
 class _Series(dict[tuple[str, ...], M]):
-    """A metric's series by their labels. Asking the library for one costs more than counting in it."""
+    """A cache of a metric's series by their labels. Looking one up in the library costs more than counting in it."""
 
     def __init__(self, metric: M) -> None:
         self._metric: M = metric
@@ -44,11 +35,13 @@ class _Series(dict[tuple[str, ...], M]):
 
 
 class PrometheusMetrics:
+    """The counters and histograms that calls update, and their exposition for /metrics."""
+
     def __init__(self) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]  # They would double the counters' series.
-        self._registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        GCCollector(registry=registry)
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]  # They double the series.
+        self._registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        prometheus.GCCollector(registry=registry)
 
         def counter(name: str, meaning: str, *labels: str) -> _Series[Counter]:
             return _Series(Counter(PREFIX + name, meaning, labels, registry=registry))
@@ -63,7 +56,7 @@ class PrometheusMetrics:
         self._seconds = histogram("call_duration_seconds", "Permitted calls, from first to last byte.", "action")
         self._oauth = counter("oauth_requests", "The authorization server's decisions.", "action", "outcome", "reason")
         self._findings = counter("guard_findings", "Calls in which a check found something.", "check", "treatment")
-        self._dissents = counter(
+        self._disagreements = counter(
             "shadow_disagreements", "Calls that the draft in shadow would decide otherwise.", "in_force", "would"
         )
         self._upstream_results = counter(
@@ -78,7 +71,7 @@ class PrometheusMetrics:
         action, stage, reason = decision.action or "", decision.stage or "", decision.reason or ""
         self._decisions[action, decision.outcome, stage, reason].inc()
         if decision.shadow:
-            self._dissents[decision.shadow.in_force, decision.shadow.would].inc()
+            self._disagreements[decision.shadow.in_force, decision.shadow.would].inc()
 
     def count_result(self, action: str, result: Record, seconds: float) -> None:
         self._results[action, result.outcome, result.reason or ""].inc()
@@ -88,7 +81,7 @@ class PrometheusMetrics:
         self._oauth[decision.action or "", decision.outcome, decision.reason or ""].inc()
 
     def count_findings(self, findings: Iterable[str]) -> None:
-        """Each is as the audit log has it: "CHECK/KIND TREATMENT"."""
+        """Count a call's guard findings, each in the audit log's form: "CHECK/KIND TREATMENT"."""
         for check, treatment in {(each.partition("/")[0], each.rpartition(" ")[2]) for each in findings}:
             self._findings[check, treatment].inc()
 
@@ -98,14 +91,15 @@ class PrometheusMetrics:
         self._upstream_seconds[upstream].observe(seconds)
 
     def keep_only(self, upstreams: Set[UpstreamLabels]) -> None:
+        """Drop the series of upstreams that are no longer registered."""
         for upstream in self._upstreams - upstreams:
             self._upstream_results.remove(upstream)
             self._upstream_seconds.remove(upstream)
         self._upstreams &= upstreams
 
     def exposition(self, gauges: Iterable[Metric]) -> bytes:
-        """It may run in any thread."""
-        return generate_latest(_Collected([*self._registry.collect(), *gauges]))
+        """Return all metrics in Prometheus's text format. This may run in any thread."""
+        return prometheus.generate_latest(_Collected([*self._registry.collect(), *gauges]))
 
 
 class _Collected(list[Metric]):

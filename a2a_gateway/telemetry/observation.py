@@ -1,37 +1,42 @@
-"""One request as metrics, the log and traces see it. All that they learn of it comes from its audit records."""
+"""Observations: the metrics, log line and span of one request, all derived from its audit records."""
 
 import logging
 import time
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from a2a_gateway.audit.records import Record
 from a2a_gateway.errors import Reason
 from a2a_gateway.telemetry.sinks import Telemetry
 from a2a_gateway.telemetry.trace_context import TraceContext
-from a2a_gateway.telemetry.tracing import TraceSpan
 
-_calls = logging.getLogger("a2a_gateway.calls")
+if TYPE_CHECKING:
+    from a2a_gateway.telemetry.otel import OtelSpan
+
+_call_log = logging.getLogger("a2a_gateway.calls")
 _current: ContextVar["RequestObservation | None"] = ContextVar("observation", default=None)
-# As in HTTP's conventions for a server span, a refusal that the caller earned is no error.
+# As in HTTP's conventions for a server span, a refusal that is the caller's fault is no error.
 _FAULTS = {reason.name for reason in Reason if reason.http_status >= 500 and reason is not Reason.INTERRUPTED}
 _FAULTS |= {"server_error"}
 
 
 def current_observation() -> "RequestObservation | None":
-    """A task inherits it from the request that started it, and loses it when that request ends."""
+    """Return the open request's observation. A task inherits it from its request, until that request ends."""
     observation = _current.get()
     return observation if observation and observation.is_open else None
 
 
 class RequestObservation:
-    def __init__(self, observer: Telemetry, decision_id: str | None, trace: TraceContext | None) -> None:
-        self.observer, self.decision_id, self.trace = observer, decision_id, trace
+    """A context manager around one request. When the request ends, it counts, logs and traces the audit records."""
+
+    def __init__(self, telemetry: Telemetry, decision_id: str | None, trace: TraceContext | None) -> None:
+        self.telemetry, self.decision_id, self.trace = telemetry, decision_id, trace
         self.is_open = False
         self._began = time.perf_counter()
         self._decision: Record | None = None
         self._result: Record | None = None
-        self._span: TraceSpan | None = None
-        self._is_shown = False
+        self._span: OtelSpan | None = None
+        self._is_logged = False
 
     @property
     def trace_id(self) -> str | None:
@@ -44,29 +49,32 @@ class RequestObservation:
     def __exit__(self, *_: object) -> None:
         seconds = time.perf_counter() - self._began
         self._count(seconds)
-        if self._decision and self._is_shown and (self._span or self.observer.logs_calls):
-            self._show(self._decision, seconds)
+        if self._decision and self._is_logged and (self._span or self.telemetry.logs_calls):
+            self._log(self._decision, seconds)
         # A connection's timers keep this object for as long as the connection lasts.
         self.is_open, self._decision, self._result, self._span = False, None, None, None
 
     def note(self, record: Record, *, is_only_counted: bool = False) -> None:
-        """Before the record is written, since a decision gets its trace id here. The last of each kind counts."""
+        """Take note of a record before it is written, and give a decision its trace id.
+
+        The last of each kind counts.
+        """
         if record.kind == "result":
             self._result = record
             return
         if self._decision is None:
-            # The span starts late and is backdated: only now is it known who asks, and in which trace.
-            self._is_shown = not is_only_counted if record.principal_uid else self.observer.may_log_anonymous()
-            if self._is_shown and (tracer := self.observer.tracer):
+            # The span starts late and is backdated: only now are the caller and the trace known.
+            self._is_logged = not is_only_counted if record.principal_uid else self.telemetry.may_log_anonymous()
+            if self._is_logged and (tracer := self.telemetry.tracer):
                 name, seconds = record.action or "request", time.perf_counter() - self._began
                 self._span = tracer.start(name, "server", self.trace, seconds)
                 self.trace = self._span.context or self.trace
         self._decision, self.decision_id, record.trace_id = record, record.id, self.trace_id
 
     def _count(self, seconds: float) -> None:
-        raise NotImplementedError
+        """Update the metrics when the request ends."""
 
-    def _show(self, decision: Record, seconds: float) -> None:
+    def _log(self, decision: Record, seconds: float) -> None:
         last = self._result or decision
         known = {
             "principal": decision.principal,
@@ -79,39 +87,43 @@ class RequestObservation:
         facts = {name: value for name, value in known.items() if value}
         if self._span:
             self._span.end({"decision_id": decision.id} | facts, last.reason if last.reason in _FAULTS else None)
-        if self.observer.logs_calls:
-            _calls.info("call", extra={"facts": facts | {"duration_ms": round(seconds * 1000, 2)}})
+        if self.telemetry.logs_calls:
+            _call_log.info("call", extra={"facts": facts | {"duration_ms": round(seconds * 1000, 2)}})
 
 
 class OAuthObservation(RequestObservation):
+    """The observation of a request to the authorization server."""
+
     def _count(self, seconds: float) -> None:
         if self._decision:  # Showing metadata or a page decides nothing.
-            self.observer.metrics.count_oauth(self._decision)
+            self.telemetry.metrics.count_oauth(self._decision)
 
 
 class GateObservation(RequestObservation):
+    """The observation of a request that passes through the gate."""
+
     _is_counted = _streams = False
     blocked_by: str | None = None
-    """The guard's check that stopped the request or the reply, which is in no record's findings."""
+    """The guard check that blocked the request or the response. No record lists it among its findings."""
 
     def __enter__(self) -> None:
         super().__enter__()
-        self.observer.metrics.open_calls.inc()
+        self.telemetry.metrics.open_calls.inc()
 
     def note_permitted(self, *, streams: bool) -> None:
-        """The decision is durable. It is counted now, since a stream's result may be an hour away."""
+        """Count a durable decision now, since a stream's result may be an hour away."""
         self._count_decision()
         if streams:
             self._streams = True
-            self.observer.metrics.open_streams.inc()
+            self.telemetry.metrics.open_streams.inc()
 
     def _count_decision(self) -> None:
         if self._decision and not self._is_counted:
             self._is_counted = True
-            self.observer.metrics.count_decision(self._decision)
+            self.telemetry.metrics.count_decision(self._decision)
 
     def _count(self, seconds: float) -> None:
-        metrics, decision, result = self.observer.metrics, self._decision, self._result
+        metrics, decision, result = self.telemetry.metrics, self._decision, self._result
         metrics.open_calls.dec()
         if self._streams:
             metrics.open_streams.dec()

@@ -1,4 +1,7 @@
-"""Spans, sent over OTLP/HTTP by a thread of their own. It needs the extra `otel`, so import it only if that is on."""
+"""OpenTelemetry spans, sent over OTLP/HTTP by their own thread.
+
+This module needs the extra `otel`, so it is imported only when tracing is enabled.
+"""
 
 import logging
 import threading
@@ -22,6 +25,8 @@ _KINDS = {"server": trace.SpanKind.SERVER, "client": trace.SpanKind.CLIENT}
 
 
 class OtelSpan:
+    """One open OpenTelemetry span. Its `context` is None if the SDK is disabled."""
+
     def __init__(self, span: trace.Span) -> None:
         self._span, own = span, span.get_span_context()
         self.context = TraceContext(own.trace_id, own.span_id, int(own.trace_flags)) if own.is_valid else None
@@ -35,7 +40,10 @@ class OtelSpan:
 
 
 class OtelTracer:
-    """Its provider is not made the global one, so no library's spans, which may hold content, are sent."""
+    """The tracer that exports the gateway's spans.
+
+    Its provider is not the global one, so no library's spans, which may contain content, are sent.
+    """
 
     def __init__(self, endpoint: str | None) -> None:
         """Raises ValueError for an OTEL_* variable that cannot be used."""
@@ -45,7 +53,7 @@ class OtelTracer:
         if endpoint and not urlsplit(endpoint).path.strip("/"):
             endpoint = endpoint.rstrip("/") + "/v1/traces"
         own = {"service.name": "a2a-gateway", "service.version": __version__}
-        resource = Resource.create(own).merge(OTELResourceDetector().detect())  # The variables have the last word.
+        resource = Resource.create(own).merge(OTELResourceDetector().detect())  # OTEL_* variables win.
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint)))
         self._tracer = self._provider.get_tracer("a2a_gateway", __version__)

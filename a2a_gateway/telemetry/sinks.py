@@ -1,34 +1,42 @@
-"""Where observations go: the metrics, and the call log and the tracer if those are on."""
+"""The destinations of observations: the metrics, and the call log and the tracer if they are enabled."""
 
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
 
 from a2a_gateway.config.home import SETTINGS_FILE, Home
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.toml_file import problem_at
 from a2a_gateway.errors import ConfigError
 from a2a_gateway.telemetry.metrics import PrometheusMetrics
-from a2a_gateway.telemetry.tracing import Tracer
+
+if TYPE_CHECKING:
+    from a2a_gateway.telemetry.otel import OtelTracer
 
 
 class Telemetry:
-    def __init__(self, settings: Settings, tracer: Tracer | None) -> None:
+    """The process's metrics, tracer and call log setting, which every observation reports to."""
+
+    def __init__(self, settings: Settings, tracer: "OtelTracer | None") -> None:
         self.metrics, self.tracer, self.logs_calls = PrometheusMetrics(), tracer, settings.log.logs_calls
-        self._strangers_per_minute = settings.limits.anonymous_records_per_minute
-        self._minute, self._strangers = 0, 0
+        self._anonymous_per_minute = settings.limits.anonymous_records_per_minute
+        self._minute, self._anonymous = 0, 0
 
     def may_log_anonymous(self) -> bool:
-        """Beyond a small rate they get no line and no span, so they can fill neither the disk nor the collector."""
+        """Return whether an unauthenticated request gets a log line and a span.
+
+        Only a few a minute do, so such requests can fill neither the disk nor the collector.
+        """
         if (minute := int(time.monotonic() // 60)) != self._minute:
-            self._minute, self._strangers = minute, 0
-        self._strangers += 1
-        return self._strangers <= self._strangers_per_minute
+            self._minute, self._anonymous = minute, 0
+        self._anonymous += 1
+        return self._anonymous <= self._anonymous_per_minute
 
 
 @contextmanager
 def open_telemetry(home: Home, settings: Settings) -> Iterator[Telemetry]:
-    def mistake(message: str, fix: str) -> ConfigError:
+    def config_error(message: str, fix: str) -> ConfigError:
         return ConfigError(problem_at(SETTINGS_FILE, home.read_text(SETTINGS_FILE), ("otel", "enabled"), message, fix))
 
     if not settings.otel.enabled:
@@ -40,8 +48,8 @@ def open_telemetry(home: Home, settings: Settings) -> Iterator[Telemetry]:
         tracer = OtelTracer(settings.otel.endpoint)
     except ImportError:
         fix = "install the gateway with its extra: pip install '.[otel]'"
-        raise mistake("OpenTelemetry is not installed", fix) from None
+        raise config_error("OpenTelemetry is not installed", fix) from None
     except ValueError as error:
-        raise mistake(f"OpenTelemetry cannot start: {error}", "correct the OTEL_* variables") from None
+        raise config_error(f"OpenTelemetry cannot start: {error}", "correct the OTEL_* variables") from None
     with closing(tracer):
         yield Telemetry(settings, tracer)

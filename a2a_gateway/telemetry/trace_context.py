@@ -1,4 +1,4 @@
-"""W3C Trace Context's `traceparent`. `tracestate` and `baggage` are a caller's free text, and are never read."""
+"""The `traceparent` of W3C Trace Context. `tracestate` and `baggage` are a caller's free text, and are never read."""
 
 import re
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ _KNOWN_FLAGS = 0b11  # Sampled, and random trace id. The others must be sent as 
 
 @dataclass(frozen=True)
 class TraceContext:
+    """A parsed `traceparent`: the trace id, the parent span's id and the flags."""
+
     trace_id: int
     span_id: int
     flags: int
@@ -23,7 +25,7 @@ class TraceContext:
 
 
 def read_traceparent(values: Sequence[object]) -> TraceContext | None:
-    """None unless there is exactly one, and it is valid."""
+    """Parse a request's `traceparent` values. Return None unless there is exactly one, and it is valid."""
     match values:
         case [str(value)] if found := _FORM.match(value.strip(" \t")):
             return TraceContext(int(found[1], 16), int(found[2], 16), int(found[3], 16) & _KNOWN_FLAGS)

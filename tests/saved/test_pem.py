@@ -10,7 +10,7 @@ from a2a_gateway.config import tls_files
 from a2a_gateway.config.keyring import exposure_of
 from a2a_gateway.config.tls_files import TlsFileError, client_context, load_chain
 from a2a_gateway.jose.certificates import certificate_from_file
-from a2a_gateway.jose.keys import generate_pem, load_private_key
+from a2a_gateway.jose.keys import KeyFormatError, generate_pem, load_private_key
 from conformance.files import read_pem
 
 ROOT = trustme.CA()
@@ -24,9 +24,8 @@ BAG = "Bag Attributes\n    friendlyName: Société\nsubject=CN = x\nCertificate:
 SAVED = {
     "a mark before each block": lambda pem: pem.replace(BEGIN, f"\ufeff{BEGIN}").encode(),
     "PowerShell's >": lambda pem: pem.replace("\n", "\r\n").encode("utf-16"),
-    "PowerShell's >>": lambda pem: b"notes\r\n" + pem.encode("utf-16-le"),
     "CR": lambda pem: pem.replace("\n", "\r").encode(),
-    "an export in Windows-1252": lambda pem: pem.replace(BEGIN, BAG + BEGIN).encode("cp1252"),
+    "an export with attributes": lambda pem: pem.replace(BEGIN, BAG + BEGIN).encode(),
     "blank lines and indentation": lambda pem: pem.replace("\n", " \n\n\t ").encode(),
     "a space before the second block": lambda pem: pem.replace(f"\n{BEGIN}", f"\n {BEGIN}").encode(),
     "indented by a web page": lambda pem: pem.replace("\n", "\n\xa0").encode(),
@@ -66,8 +65,21 @@ def test_every_reader_finds_each_block(tmp_path, way):
     assert read_pem(both, "PRIVATE KEY") + read_pem(both, "CERTIFICATE") == KEY + OWN + ISSUER
 
 
-def test_line_ends_spelt_out_as_in_an_env_file():
-    assert load_private_key(KEY.replace("\n", "\\n")) == load_private_key(KEY)
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"notes\r\n" + (KEY + OWN).encode("utf-16-le"), "NUL bytes.*UTF-8"),
+        ((BAG + KEY + OWN).encode("cp1252"), "line 2 is not UTF-8 text; save .* as UTF-8"),
+        ((KEY + OWN).replace("\n", "\\n").encode(), "real line breaks"),
+    ],
+    ids=["PowerShell's >>", "an export in Windows-1252", "line ends spelt out as in an env file"],
+)
+def test_every_reader_names_why_a_file_is_not_pem_text(tmp_path, content, cause):
+    for read in (load_private_key, certificate_from_file):
+        with pytest.raises(KeyFormatError, match=cause):
+            read(content)
+    with pytest.raises(TlsFileError, match=cause):
+        load_chain(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), private(tmp_path / "both.pem", content))
 
 
 def key_as(encoding, layout, encryption):
@@ -84,7 +96,7 @@ ENCODING, LAYOUT, LOCKED = (
 @pytest.mark.parametrize(
     ("chain", "key", "blamed", "words"),
     [
-        (DER, KEY, "chain", "no PEM certificate.*openssl x509"),
+        (DER, KEY, "chain", "not UTF-8 text.*openssl x509"),
         (KEY, OWN, "chain", "no PEM certificate"),
         (ISSUER + OWN, KEY, "chain", "own certificate first"),
         (OWN, generate_pem("Ed25519"), "chain", "not the certificate of the key"),
@@ -92,7 +104,7 @@ ENCODING, LAYOUT, LOCKED = (
         (OWN + "#" + ISSUER, KEY, "chain", "whole BEGIN and END"),
         (OWN + ISSUER.replace("-----", "\u2014\u2013"), KEY, "chain", "five hyphens"),
         (OWN + ISSUER.replace("MII", "M...", 1), KEY, "chain", "damaged"),
-        (OWN, key_as(ENCODING.DER, LAYOUT.PKCS8, serialization.NoEncryption()), "key", "no PEM private key.*pkey"),
+        (OWN, key_as(ENCODING.DER, LAYOUT.PKCS8, serialization.NoEncryption()), "key", "not UTF-8 text.*pkey"),
         (OWN, key_as(ENCODING.PEM, LAYOUT.PKCS8, LOCKED), "key", "encrypted; decrypt it"),
         (OWN, key_as(ENCODING.PEM, LAYOUT.TraditionalOpenSSL, LOCKED), "key", "encrypted; decrypt it"),
     ],

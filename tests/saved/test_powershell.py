@@ -39,8 +39,8 @@ def test_a_card_keeps_its_meaning_and_its_signature(tmp_path, key):
 @pytest.mark.parametrize(
     ("lost", "place"),
     [
-        ({"skills": [SKILL | {"tags": "x y"}]}, "/skills/0/tags"),
-        ({"skills": ["@{id=a; tags=System.Object[]}"]}, "/skills/0"),
+        ({"skills": [SKILL | {"tags": "x y"}]}, "repeated field tags"),
+        ({"skills": ["@{id=a; tags=System.Object[]}"]}, '"/skills/0" is a string'),
         ({"capabilities": {"extensions": ["System.Collections.Hashtable"]}}, "/capabilities/extensions/0"),
         ({"securitySchemes": {"o": {"oauth2SecurityScheme": "@{flows=}"}}}, "/securitySchemes/o/oauth2SecurityScheme"),
     ],
@@ -48,8 +48,10 @@ def test_a_card_keeps_its_meaning_and_its_signature(tmp_path, key):
 def test_a_card_cut_off_by_the_default_depth_is_not_signed_and_is_explained(tmp_path, key, lost, place):
     signed = cli("card", "sign", convert_to_json(CARD, tmp_path / "card.json"), "--key", key).json
     cut = convert_to_json(signed | lost, tmp_path / "cut.json")
-    for refused in (cli("card", "sign", cut, "--key", key), cli("card", "verify", cut, "--keys", key)):
-        assert (refused.code, f'"{place}"' in refused.err, "-Depth 100" in refused.err) == (1, True, True)
+    refused = cli("card", "sign", cut, "--key", key)
+    assert (refused.code, place in refused.err, "-Depth 100" in refused.err) == (1, True, True)
+    refused = cli("card", "verify", cut, "--keys", key)
+    assert (refused.code, "changed after signing" in refused.err) == (1, True)
 
 
 def test_a_key_set_cut_off_by_the_default_depth_is_explained(key):

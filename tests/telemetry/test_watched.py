@@ -139,10 +139,10 @@ def test_opentelemetry_is_needed_only_once_it_is_switched_on(stopped):
         from a2a_gateway.cli.main import main
         from a2a_gateway.config.home import Home
         from a2a_gateway.config.settings import Settings
-        from a2a_gateway.telemetry.observer import open_observer
+        from a2a_gateway.telemetry.sinks import open_telemetry
         import a2a_gateway.server
 
-        with open_observer(Home(Path()), Settings()):
+        with open_telemetry(Home(Path()), Settings()):
             print([name for name in sys.modules if name.startswith("opentelemetry")])
         sys.modules["opentelemetry.sdk"] = None
         main()
