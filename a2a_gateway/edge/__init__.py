@@ -1,1 +1,1 @@
-"""HTTP in and out. Nothing is decided here."""
+"""The edge turns wire requests into calls for the gate, and results into responses. It decides nothing."""

@@ -1,4 +1,7 @@
-"""The OAuth 2.1 authorization server, on Authlib's core."""
+"""The OAuth 2.1 authorization server.
+
+Authlib authenticates clients; the grants wait for the store, so they are ours.
+"""
 
 import logging
 

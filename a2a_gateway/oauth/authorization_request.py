@@ -1,4 +1,4 @@
-"""An authorization request, and the address that its answer goes to."""
+"""Parsing an authorization request, and building the URL of its response."""
 
 import re
 from urllib.parse import urlencode
@@ -11,10 +11,12 @@ from a2a_gateway.oauth.forms import Form, OAuthError, requested_audience, reques
 from a2a_gateway.revision.revision import Revision
 
 _SHA256 = re.compile(r"[A-Za-z0-9_-]{43}")
-_MAX_STATE_CHARACTERS = 1024  # It must fit into a cookie while the person is at a provider.
+_MAX_STATE_CHARACTERS = 1024  # The state must fit into a cookie while the user is at an identity provider.
 
 
 class AuthorizationRequest(msgspec.Struct, frozen=True):
+    """A client's validated request for an authorization code, with its PKCE challenge and its DPoP key's thumbprint."""
+
     client_uid: str
     redirect_uri: str
     state: str
@@ -25,15 +27,16 @@ class AuthorizationRequest(msgspec.Struct, frozen=True):
 
 
 def read_redirect_uri(form: Form, revision: Revision) -> tuple[RegisteredClient, str]:
-    """Until this has passed, no error may be sent anywhere (OAuth 2.1 §4.1.2.1)."""
+    """Return the client and its registered redirect URI.
+
+    An error before this is not redirected (OAuth 2.1 §4.1.2.1).
+    """
     client = revision.clients.get(form.get("client_id", ""))
     registered = client.entry.redirect_uris if client else []
     uri = form.get("redirect_uri", registered[0] if len(registered) == 1 else "")
     if client is None or not is_registered(uri, registered):
-        message = (
-            "The app that sent you here is not registered, or not with the address that it wants you sent back to."
-        )
-        raise OAuthError("invalid_request", message, cause="not its redirect_uri" if client else "unknown client")
+        text = "The app that sent you here is not registered, or not with the address that it wants you sent back to."
+        raise OAuthError("invalid_request", text, cause="not its redirect_uri" if client else "unknown client")
     if not re.fullmatch(f"[ -~]{{0,{_MAX_STATE_CHARACTERS}}}", form.get("state", "")):
         raise OAuthError("invalid_request", f"The app's state must be ASCII, up to {_MAX_STATE_CHARACTERS} characters.")
     return client, uri
@@ -56,7 +59,7 @@ def read_authorization(
 
 
 def response_url(redirect_uri: str, state: str, issuer: str, **result: str) -> str:
-    """With `iss`, so that a client of several servers knows whose answer it is (RFC 9207)."""
+    """Return the response's URL. Its `iss` tells a client of several servers which one responded (RFC 9207)."""
     return with_query(redirect_uri, result | ({"state": state} if state else {}) | {"iss": issuer})
 
 

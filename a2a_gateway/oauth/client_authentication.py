@@ -1,4 +1,4 @@
-"""Client authentication, by Authlib with its lax defaults tightened. No I/O."""
+"""OAuth client authentication, done by Authlib with its lax defaults tightened. No I/O."""
 
 import time
 from collections.abc import Mapping
@@ -9,24 +9,20 @@ from authlib.oauth2.rfc6749.requests import BasicOAuth2Payload
 from authlib.oauth2.rfc7523 import JWTBearerClientAssertion
 
 from a2a_gateway.config.settings import Settings
-from a2a_gateway.identity.clients import (
-    CERTIFICATE_METHOD,
-    NO_METHOD,
-    PRIVATE_KEY_JWT,
-    SECRET_METHODS,
-    RegisteredClient,
-    hash_secret,
-    secret_id,
-)
+from a2a_gateway.identity import clients
+from a2a_gateway.identity.clients import RegisteredClient, hash_secret, secret_id
 from a2a_gateway.identity.principal import AuthenticatedParty
 from a2a_gateway.jose.jws import CLOCK_SKEW_SECONDS, SignatureError, unverified_claims, verify_jwt
 from a2a_gateway.oauth.forms import Form, OAuthError
 from a2a_gateway.oauth.metadata import TOKEN_PATH
 
 _ASSERTION_TYPES = (None, "jwt", "client-authentication+jwt")
+_EXPLICIT_METHODS = (*clients.SECRET_METHODS, clients.PRIVATE_KEY_JWT)
 
 
 class _AuthlibClient(ClientMixin):
+    """A registered client, as Authlib needs it."""
+
     def __init__(self, client: RegisteredClient, attempt: "ClientAuthAttempt") -> None:
         self.client, self._attempt = client, attempt
 
@@ -52,7 +48,9 @@ class _AuthlibRequest(OAuth2Request[_AuthlibClient, None]):
 
 
 class _AssertionVerifier(JWTBearerClientAssertion[_AuthlibClient]):
-    CLIENT_AUTH_METHOD = PRIVATE_KEY_JWT
+    """Authlib's private_key_jwt method (RFC 7523), with the gateway's own signature, type and audience checks."""
+
+    CLIENT_AUTH_METHOD = clients.PRIVATE_KEY_JWT
 
     def __init__(self, attempt: "ClientAuthAttempt") -> None:
         super().__init__(leeway=CLOCK_SKEW_SECONDS)
@@ -68,7 +66,7 @@ class _AssertionVerifier(JWTBearerClientAssertion[_AuthlibClient]):
         return [self._attempt.issuer, self._attempt.issuer + TOKEN_PATH]
 
     def validate_jti(self, claims: dict[str, Any], jti: str) -> bool:
-        """Only its shape. Whether it is new takes I/O, so the endpoint asks before it releases the token."""
+        """Check only the `jti`'s form. The replay check needs I/O, so the endpoint makes it before issuing a token."""
         return isinstance(jti, str) and bool(jti)
 
     def process_assertion_claims(self, assertion: str, resolve_key: Any) -> dict[str, Any]:
@@ -93,7 +91,7 @@ class _AssertionVerifier(JWTBearerClientAssertion[_AuthlibClient]):
         return claims
 
     def _check_audience(self, audience: Any, client: RegisteredClient) -> None:
-        """One audience, the issuer: another server can pass off our token endpoint as its own, but not our name."""
+        """Require the issuer as the only audience. Another server can claim our token endpoint, but not our issuer."""
         issuer, endpoint = self.get_audiences()
         if self._attempt.is_strict and isinstance(audience, list):
             raise InvalidClientError(description="The assertion's audience must be a string, as [oauth] strict is set.")
@@ -102,17 +100,15 @@ class _AssertionVerifier(JWTBearerClientAssertion[_AuthlibClient]):
         if audience not in (endpoint, [endpoint]):
             raise InvalidClientError(description=f"The assertion's one audience must be the issuer, {issuer}")
         if not client.entry.accept_token_endpoint_audience:
-            raise InvalidClientError(
-                description=f"The assertion's audience must be the issuer, {issuer}, "
-                "unless the client's entry sets accept_token_endpoint_audience = true."
-            )
+            unless = "unless the client's entry sets accept_token_endpoint_audience = true"
+            raise InvalidClientError(description=f"The assertion's audience must be the issuer, {issuer}, {unless}.")
 
 
 class ClientAuthAttempt:
-    """One attempt, against one revision's clients at one moment."""
+    """One attempt to authenticate an OAuth client, against one revision's clients at one moment."""
 
-    def __init__(self, clients: Mapping[str, RegisteredClient], settings: Settings, now: float) -> None:
-        self.clients, self.issuer, self.now = clients, settings.public_url, now
+    def __init__(self, registered: Mapping[str, RegisteredClient], settings: Settings, now: float) -> None:
+        self.clients, self.issuer, self.now = registered, settings.public_url, now
         self.assertion_seconds, self.is_strict = settings.limits.assertion_seconds, settings.oauth.strict
         self.claimed_client: str | None = None
         self.credential = ""
@@ -123,7 +119,7 @@ class ClientAuthAttempt:
     def run(
         self, form: Form, authorizations: list[str], certificate: str | None
     ) -> tuple[RegisteredClient, AuthenticatedParty]:
-        """A public client passes by its name alone, and has proved nothing."""
+        """Authenticate the client. A public client passes by its name alone, and has proved nothing."""
         offered = len(authorizations) + ("client_secret" in form) + ("client_assertion" in form)
         if offered > 1:
             raise OAuthError("invalid_request", "Authenticate in one way only.")
@@ -136,10 +132,10 @@ class ClientAuthAttempt:
             return found
 
         authlib = ClientAuthentication(self._find)
-        authlib.register(PRIVATE_KEY_JWT, _AssertionVerifier(self))
-        authlib.register(CERTIFICATE_METHOD, by_certificate)
+        authlib.register(clients.PRIVATE_KEY_JWT, _AssertionVerifier(self))
+        authlib.register(clients.CERTIFICATE_METHOD, by_certificate)
         request = _AuthlibRequest(self.issuer + TOKEN_PATH, form, authorizations[0] if authorizations else None)
-        methods = (*SECRET_METHODS, PRIVATE_KEY_JWT) if offered else (CERTIFICATE_METHOD, NO_METHOD)
+        methods = _EXPLICIT_METHODS if offered else (clients.CERTIFICATE_METHOD, clients.NO_METHOD)
         try:
             client = authlib(request, methods).client
             if form.get("client_id", client.name) != client.name:
@@ -147,10 +143,8 @@ class ClientAuthAttempt:
         except InvalidClientError as error:
             # Only the holder of the key learns more, so the endpoint does not show which clients exist.
             raise invalid_client(error.description if self.assertion_is_signed else None) from None
-        method = request.auth_method or NO_METHOD
-        return client, AuthenticatedParty(
-            uid=client.entry.uid, auth_method=method, credential=self.credential, keys=self.keys
-        )
+        uid, method = client.entry.uid, request.auth_method or clients.NO_METHOD
+        return client, AuthenticatedParty(uid=uid, auth_method=method, credential=self.credential, keys=self.keys)
 
     def _find(self, client_id: str) -> _AuthlibClient | None:
         if client_id not in self.clients:

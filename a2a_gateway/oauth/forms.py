@@ -1,4 +1,4 @@
-"""OAuth's parameters and errors."""
+"""OAuth request parameters, and OAuth errors."""
 
 from collections.abc import Iterable
 from urllib.parse import parse_qsl
@@ -14,11 +14,11 @@ Form = dict[str, str]
 
 
 class OAuthError(Exception):
-    """`description` goes to the client, and never quotes it. `cause` goes to the audit log."""
+    """An OAuth error response. `description` goes to the client and never quotes its input; `cause` is audited."""
 
     def __init__(self, error: str, description: str, *, cause: str | None = None, status: int = 400) -> None:
         super().__init__(description)
-        # RFC 6749 §5.2 has no place for these two.
+        # RFC 6749 §5.2 allows neither quotes nor backslashes in a description.
         self.error, self.description = error, description.replace('"', "'").replace("\\", "")
         self.cause, self.status = cause, status
 
@@ -42,7 +42,7 @@ def required(form: Form, name: str) -> str:
 
 
 def requested_scopes(form: Form, held: Iterable[str]) -> tuple[str, ...]:
-    """All that was asked for or a refusal, never a silently narrower token."""
+    """Return the requested scopes, by default all of `held`. Asking for more is refused, never silently narrowed."""
     most = set(held)
     asked = set(form.get("scope", "").split()) or most
     if not asked or not asked <= most:
@@ -51,7 +51,7 @@ def requested_scopes(form: Form, held: Iterable[str]) -> tuple[str, ...]:
 
 
 def requested_audience(form: Form, issuer: str, revision: Revision, granted: str | None = None) -> str:
-    """RFC 8707. What was `granted` earlier can only be narrowed."""
+    """Return the audience that `resource` names (RFC 8707). An audience `granted` earlier can only be narrowed."""
     audience = form.get("resource", granted or issuer).removesuffix("/")
     name = agent_in(audience, issuer)
     if audience not in (issuer, issuer + MCP_PATH) and name != STORE_AGENT and name not in revision.agents:
@@ -62,5 +62,6 @@ def requested_audience(form: Form, issuer: str, revision: Revision, granted: str
 
 
 def agent_in(audience: str, issuer: str) -> str | None:
+    """Return the name of the agent whose URL is `audience`, or None."""
     base = agent_audience(issuer, "")
     return audience.removeprefix(base) if audience.startswith(base) else None

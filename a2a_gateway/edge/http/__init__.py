@@ -1,1 +1,1 @@
-"""The HTTP bindings, which turn a wire request into a call."""
+"""The HTTP server: connections, request bodies, and one exchange class for each kind of route."""

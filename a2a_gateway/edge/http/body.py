@@ -1,4 +1,4 @@
-"""Reading a request's body within a size, a time and the memory that is left."""
+"""Reading a request's body within its limits on size, time and memory."""
 
 import asyncio
 import zlib
@@ -14,13 +14,14 @@ from a2a_gateway.net.budget import REQUESTS, SMALL_BYTES, ByteReservation
 
 
 async def read_body(request: Request, limit_name: str, max_bytes: int, max_seconds: float) -> bytes:
+    """Return the body, decompressed if it is gzip. `limit_name` is the limit that a refusal for size names."""
     too_large = partial(over_limit, "The request", limit_name, max_bytes)
     encoding = _checked_encoding(request, max_bytes, too_large)
-    body, claim, more_to_come = bytearray(), None, True
+    body, reservation, has_more = bytearray(), None, True
     try:
         # Most bodies come with their head, and a timer would cost more than reading them.
         async with nullcontext() if BODY_COMPLETE in request.scope["state"] else asyncio.timeout(max_seconds):
-            while more_to_come:
+            while has_more:
                 message = await request.receive()
                 if message["type"] == "http.disconnect":
                     raise Refusal(Reason.REQUEST_TIMEOUT, "The body is incomplete.", cause="the caller left")
@@ -28,19 +29,19 @@ async def read_body(request: Request, limit_name: str, max_bytes: int, max_secon
                 if len(body) > max_bytes:
                     raise too_large()
                 if len(body) > SMALL_BYTES:
-                    claim = claim or _claim_for(request)
-                    claim.resize(len(body))
-                more_to_come = message.get("more_body", False)
+                    reservation = reservation or _reserve(request)
+                    reservation.resize(len(body))
+                has_more = message.get("more_body", False)
         if encoding == "gzip":
             body[:] = _gunzip(body, max_bytes, too_large)
             if len(body) > SMALL_BYTES:
-                (claim or _claim_for(request)).resize(len(body))
+                (reservation or _reserve(request)).resize(len(body))
         return bytes(body)
     except TimeoutError:
         text = f"The body took longer than the limit request_seconds ({max_seconds:g})."
         raise Refusal(Reason.REQUEST_TIMEOUT, text, cause="over request_seconds") from None
     finally:
-        body.clear()  # A refusal's traceback would keep it.
+        body.clear()  # A refusal's traceback would otherwise keep the body in memory.
 
 
 def _checked_encoding(request: Request, max_bytes: int, too_large: Callable[[], Refusal]) -> str:
@@ -58,7 +59,7 @@ def _checked_encoding(request: Request, max_bytes: int, too_large: Callable[[], 
     return encoding
 
 
-def _claim_for(request: Request) -> ByteReservation:
+def _reserve(request: Request) -> ByteReservation:
     return REQUESTS.claim_for_this_task(request.scope["state"].get(CALLER, ""))
 
 

@@ -1,4 +1,4 @@
-"""What every page for a person has in common: its cookies, its headers, and whose forms it takes."""
+"""The security headers, cookie rules and origin check that the sign-in pages and the console share."""
 
 from urllib.parse import urlsplit
 
@@ -15,11 +15,13 @@ BASE_CSP = "default-src 'none'; base-uri 'none'; frame-ancestors 'none'"
 
 
 class BrowserSecurity:
+    """The cookie rules and the same-origin check for pages at the gateway's public URL."""
+
     def __init__(self, public_url: str) -> None:
         url = urlsplit(public_url)
         self.host, self.prefix = url.netloc, url.path
         self._origin, self._is_secure = f"{url.scheme}://{url.netloc}", url.scheme == "https"
-        # With that prefix, a sibling domain cannot plant the cookie. It needs https and the path "/".
+        # With "__Host-", a sibling domain cannot plant the cookie. That prefix needs https and the path "/".
         self._cookie_prefix = "__Host-a2a-gateway-" if self._is_secure else "a2a-gateway-"
 
     def is_cross_origin(self, request: Request) -> bool:

@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol with the bounds that it lacks, on what a connection may send, queue and leave unread."""
+"""uvicorn's HTTP protocol, with limits added on what a connection may send, queue and leave unread."""
 
 import asyncio
 import socket
@@ -24,25 +24,25 @@ from a2a_gateway.net.time_slice import PIECE_BYTES, TimeSlice
 from a2a_gateway.protocol.error_details import rpc_status
 
 CLIENT_CERTIFICATE = "a2a_gateway.client_certificate"
-"""The key in a request's scope. uvicorn does not pass the certificate on."""
-BODY_COMPLETE = "a2a_gateway.has_arrived"
-"""In the `state` of a request's scope, once all of its body is here."""
+"""The key of the TLS client certificate in a request's scope. uvicorn does not pass the certificate on."""
+BODY_COMPLETE = "a2a_gateway.body_complete"
+"""A key that is set in the scope's `state` once the whole body has arrived."""
 CALLER = "a2a_gateway.caller"
-"""Put there too, once the gate knows whose request it is."""
-DISCONNECTED = "a2a_gateway.has_left"
-"""Put there once the connection is lost before the answer has been sent."""
-ON_DISCONNECT = "a2a_gateway.on_leaving"
-"""What is there is called at that moment."""
-_BODY_PIECES_AT_ONCE = 256  # More than one read has, unless its body comes in tiny chunks.
+"""The `state` key of the caller that the request is charged to, once the gate has authenticated it."""
+DISCONNECTED = "a2a_gateway.disconnected"
+"""A `state` key that is set if the connection is lost before the response is complete."""
+ON_DISCONNECT = "a2a_gateway.on_disconnect"
+"""The `state` key of a callback to run at that moment."""
+_BODY_PIECES_AT_ONCE = 256  # One read has more pieces only if its body comes in tiny chunks.
 _WRITE_BYTES = 64 * KIB
 
 
 class _StopParsing(Exception):
-    """Stops the parser."""
+    """Raised in a parser callback to stop the parser."""
 
 
 class _ParsingFlowControl(FlowControl):
-    """uvicorn's flow control, which here reads no more while what it has read is still being parsed."""
+    """uvicorn's flow control, changed so that reading stays paused while earlier input is still being parsed."""
 
     parsing: asyncio.Task[None] | None = None
 
@@ -52,24 +52,26 @@ class _ParsingFlowControl(FlowControl):
 
 
 class BoundedHttpProtocol(HttpToolsProtocol):
+    """One HTTP/1.1 connection, with limits on its headers, on pipelining, and on slow senders and readers."""
+
     flow: _ParsingFlowControl
     _app: ASGIApp
     _certificate: ClientCertificate | None = None
     _in_head = True
     _framing_bytes = 0
-    """Received since the parser last got to a body: a head, a chunk's size line or trailers."""
+    """The bytes received since the last body data: a head, a chunk's size line or trailers."""
     _body_pieces = 0
     _sliced_bytes = 0
-    """The size of a large answer or event that is going out. All of it is held until its end."""
+    """The size of the large response or event that is being sent. All of it stays in memory until its end."""
     _rest_of_event = b""
     _ignores_input = False
-    _plain_head: bytes | None = None
+    _head_without_upgrade: bytes | None = None
     _head_deadline: asyncio.TimerHandle | None = None
     _write_deadline: asyncio.TimerHandle | None = None
 
-    def __init__(self, server: Server, connection: socket.socket, limits: Limits, occupancy: ConnectionLimiter) -> None:
+    def __init__(self, server: Server, connection: socket.socket, limits: Limits, limiter: ConnectionLimiter) -> None:
         super().__init__(server.config, server.server_state, {})
-        self._socket, self.limits, self._limiter = connection, limits, occupancy
+        self._socket, self.limits, self._limiter = connection, limits, limiter
         self._app, self.app = self.app, self._serve
 
     @property
@@ -79,7 +81,7 @@ class BoundedHttpProtocol(HttpToolsProtocol):
         return cycle.scope["state"].get(CALLER, "") if is_busy else ""
 
     @property
-    def waits_for_its_caller(self) -> bool:
+    def waits_for_caller(self) -> bool:
         return self.flow.write_paused or BODY_COMPLETE not in self.cycle.scope["state"]
 
     def cut_off(self) -> None:
@@ -95,14 +97,14 @@ class BoundedHttpProtocol(HttpToolsProtocol):
         if (tls := transport.get_extra_info("ssl_object")) and (der := tls.getpeercert(binary_form=True)):
             with suppress(KeyFormatError):
                 self._certificate = certificate_from_der(der)
-        self._expect_head()
+        self._start_head_deadline()
 
     def connection_lost(self, exc: Exception | None) -> None:
         for deadline in (self._head_deadline, self._write_deadline):
             if deadline:
                 deadline.cancel()
         self._limiter.leave(self)
-        self.app = self._app  # Or the cycle would keep this until a collection.
+        self.app = self._app  # Breaks a reference cycle, which would last until a garbage collection.
         super().connection_lost(exc)
         if (cycle := self.cycle) and not cycle.response_complete:
             state = cycle.scope["state"]
@@ -126,7 +128,7 @@ class BoundedHttpProtocol(HttpToolsProtocol):
             self.flow.resume_reading()
 
     def _parse(self, data: bytes) -> bytes:
-        """Returns what it has left for later, so that a body in tiny chunks does not hold up other callers."""
+        """Parse some input and return the rest, so that a body in tiny chunks does not delay other callers."""
         if self.transport.is_closing():
             return b""
         self._unset_keepalive_if_required()
@@ -134,24 +136,24 @@ class BoundedHttpProtocol(HttpToolsProtocol):
         while offset < len(data) and not (self._ignores_input or self.transport.is_closing()):
             if self._body_pieces > _BODY_PIECES_AT_ONCE:
                 return data[offset:]
-            # In pieces also so that a head's end is seen before a large body counts against it.
+            # Small pieces also let the parser see a head's end before a large body counts against header_bytes.
             piece = data[offset : offset + PIECE_BYTES]
             self._framing_bytes += len(piece)
             offset += self._feed(piece)
             if self._framing_bytes > self.limits.header_bytes and not self._ignores_input:
                 self._refuse_head("header_bytes", self.limits.header_bytes)
         if self.cycle is None or self.cycle.response_complete:
-            self._expect_head()
+            self._start_head_deadline()
         return b""
 
     def _feed(self, piece: bytes) -> int:
-        """Returns how much of it the parser took."""
+        """Feed the parser, and return how many bytes it took."""
         try:
             self.parser.feed_data(piece)
         except httptools.HttpParserUpgrade as upgrade:
             # The parser skips the body of a request that offers an upgrade, as curl and Java do for HTTP/2,
             # and would read that body as the next request. So the head is parsed again without the offer.
-            head, self._plain_head = self._plain_head, None
+            head, self._head_without_upgrade = self._head_without_upgrade, None
             if head is None:
                 self.send_400_response("CONNECT is not supported.")
             else:
@@ -181,14 +183,9 @@ class BoundedHttpProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if self.parser.should_upgrade():
             kept = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
-            version = self.parser.get_http_version().encode()
+            start_line = self.parser.get_method(), self.url, self.parser.get_http_version().encode()
             if len(kept) < len(self.headers):
-                self._plain_head = b"%s %s HTTP/%s\r\n%s\r\n" % (
-                    self.parser.get_method(),
-                    self.url,
-                    version,
-                    b"".join(kept),
-                )
+                self._head_without_upgrade = b"%s %s HTTP/%s\r\n%s\r\n" % (*start_line, b"".join(kept))
             return
         self._in_head, self._framing_bytes = False, 0
         if self._head_deadline:
@@ -205,17 +202,17 @@ class BoundedHttpProtocol(HttpToolsProtocol):
         if not self._in_head:
             self._in_head = self.scope["state"][BODY_COMPLETE] = True
             super().on_message_complete()
-            self.flow.resume_reading()  # A large body has paused it, and the caller's leaving would go unseen.
+            self.flow.resume_reading()  # A large body pauses reading, and a disconnect would then go unseen.
 
     def on_response_complete(self) -> None:
-        self.cycle.body.clear()  # What was refused unread would stay until the next request.
+        self.cycle.body.clear()  # A refused, unread body would otherwise stay until the next request.
         self._limiter.note_use(self)
         super().on_response_complete()
 
     def pause_writing(self) -> None:
         super().pause_writing()
         self._note_unread()
-        self._expect_reading(None)
+        self._require_progress(None)
 
     def resume_writing(self) -> None:
         if self._write_deadline:
@@ -234,7 +231,7 @@ class BoundedHttpProtocol(HttpToolsProtocol):
         return self._send_in_slices(send, message) if message.get("more_body") else self._send_last(send, message)
 
     async def _send_last(self, send: Send, message: Message) -> None:
-        """The gate is done with the call, so its deadline and its upstream's share no longer cover this."""
+        """Send a large final body under its own deadline. The gate's deadline and the upstream's budget have ended."""
         REPLIES.release_for_this_task()
         try:
             with suppress(TimeoutError):
@@ -246,15 +243,18 @@ class BoundedHttpProtocol(HttpToolsProtocol):
                 self.transport.abort()
 
     async def _send_in_slices(self, send: Send, message: Message) -> None:
-        """Under TLS one large write is taken whole, and nothing would then show that it is not being read."""
-        body, goes_on, start = message["body"], message.get("more_body", False), 0
+        """Send a large body in slices.
+
+        TLS takes one large write whole, which would hide a caller that is not reading.
+        """
+        body, has_more, start = message["body"], message.get("more_body", False), 0
         self._sliced_bytes = len(body)
-        if self.flow.write_paused:  # By what went before, so no new pause will count this.
+        if self.flow.write_paused:  # An earlier write paused it, so no new pause will count these bytes.
             self._note_unread()
         try:
             while start < len(body):
                 end = start + _WRITE_BYTES
-                await send({**message, "body": body[start:end], "more_body": goes_on or end < len(body)})
+                await send({**message, "body": body[start:end], "more_body": has_more or end < len(body)})
                 start = end
         finally:  # If the call was cut short, its refusal must not follow half of an event.
             self._sliced_bytes, self._rest_of_event = 0, body[start:]
@@ -262,18 +262,21 @@ class BoundedHttpProtocol(HttpToolsProtocol):
     def _note_unread(self) -> None:
         self._limiter.note_unread(self, max(self.transport.get_write_buffer_size(), self._sliced_bytes))
 
-    def _expect_head(self) -> None:
+    def _start_head_deadline(self) -> None:
         if self._head_deadline is None:
             self._head_deadline = self.loop.call_later(self.limits.request_seconds, self.transport.close)
 
-    def _expect_reading(self, unread_before: int | None) -> None:
-        """A caller that reads nothing for a while is cut off: closing would keep its reply in memory."""
+    def _require_progress(self, unread_before: int | None) -> None:
+        """Abort the connection if the caller has read nothing for a while.
+
+        Closing would keep its response in memory.
+        """
         unread = self.transport.get_write_buffer_size()
         if unread == unread_before:
             self._limiter.warn("a caller that read nothing for request_seconds was cut off")
             self.transport.abort()
         else:
-            self._write_deadline = self.loop.call_later(self.limits.request_seconds, self._expect_reading, unread)
+            self._write_deadline = self.loop.call_later(self.limits.request_seconds, self._require_progress, unread)
 
     def _refuse_head(self, limit_name: str, limit: int) -> None:
         self._ignores_input = True
@@ -282,7 +285,7 @@ class BoundedHttpProtocol(HttpToolsProtocol):
 
 
 def raw_refusal_response(refusal: Refusal) -> bytes:
-    """A whole response. There is no request yet, so there is no decision either."""
+    """Return a complete HTTP response for a refusal that comes before any request, and so has no decision id."""
     status, body = HTTPStatus(refusal.reason.http_status), msgspec.json.encode({"error": rpc_status(refusal, None)})
     retry = f"retry-after: {refusal.retry_after}\r\n" if refusal.retry_after else ""
     head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\nconnection: close\r\n{retry}"

@@ -1,4 +1,4 @@
-"""Which connections stay when there is not room for all of them, or for all that they leave unread."""
+"""Limits on the number of open connections, and on the response bytes that they leave unread."""
 
 import logging
 import math
@@ -12,23 +12,27 @@ _WARNING_SECONDS = 60
 
 
 class EvictableConnection(Protocol):
-    @property
-    def caller(self) -> str:
-        """Whose authenticated call is under way on it, if one is."""
+    """The view that the limiter has of a connection."""
 
     @property
-    def waits_for_its_caller(self) -> bool:
-        """To send the rest of that call, or to read its answer."""
+    def caller(self) -> str:
+        """The authenticated caller whose call is in progress on this connection, or an empty string."""
+
+    @property
+    def waits_for_caller(self) -> bool:
+        """Whether the gateway is waiting for that caller to finish its request or to read the response."""
 
     def cut_off(self) -> None: ...
 
 
 class ConnectionLimiter:
-    def __init__(self, max_connections: int, most_unread_bytes: int) -> None:
-        self.max_connections, self._most_unread_bytes = max_connections, most_unread_bytes
+    """The connection limiter evicts idle or slow connections when there are too many, or too much is unread."""
+
+    def __init__(self, max_connections: int, max_unread_bytes: int) -> None:
+        self.max_connections, self._max_unread_bytes = max_connections, max_unread_bytes
         self._fair_share = max(4, max_connections // 32)
         self._open: OrderedDict[EvictableConnection, None] = OrderedDict()
-        """The one that was used longest ago is first."""
+        """The open connections, least recently used first."""
         self._unread: dict[EvictableConnection, int] = {}
         self._unread_bytes = 0
         self._warned_at: dict[str, float] = {}
@@ -38,11 +42,15 @@ class ConnectionLimiter:
         return len(self._open) >= self.max_connections
 
     def make_room(self) -> bool:
-        """Turning the newcomer away instead would let idle strangers, or one caller that dawdles, shut everyone out."""
+        """Evict an idle connection, or a slow one of a caller over its share. Return whether there was one.
+
+        Refusing the new connection instead would let idle unauthenticated connections, or one slow caller, lock
+        everyone out.
+        """
         by_caller: Counter[str] | None = None
         for _ in range(len(self._open)):
             oldest = next(iter(self._open))
-            if (caller := oldest.caller) and oldest.waits_for_its_caller:
+            if (caller := oldest.caller) and oldest.waits_for_caller:
                 by_caller = by_caller or Counter(each.caller for each in self._open)
                 may_stay = by_caller[caller] <= self._fair_share
             else:
@@ -61,23 +69,24 @@ class ConnectionLimiter:
             self._open.move_to_end(connection)
 
     def note_unread(self, connection: EvictableConnection, size: int) -> None:
-        """Over the limit, the caller with most unread loses its connection that is longest behind."""
+        """Record a connection's unread bytes.
+
+        Over the limit, the caller with the most loses its longest-stalled one.
+        """
         self._unread_bytes += size - self._unread.pop(connection, 0)
         if size:
             self._unread[connection] = size
-        while size and len(self._unread) > 1 and self._unread_bytes > self._most_unread_bytes:
+        while size and len(self._unread) > 1 and self._unread_bytes > self._max_unread_bytes:
             by_caller = Counter[str]()
             for each, unread in self._unread.items():
                 by_caller[each.caller] += unread
-            greediest = max(self._unread, key=lambda each: by_caller[each.caller])
-            self.warn(
-                "over the limit unread_bytes, an answer was cut off",
-                f"; its caller's uid: {greediest.caller or 'none'}",
-            )
-            self._evict(greediest)
+            largest = max(self._unread, key=lambda each: by_caller[each.caller])
+            detail = f"; its caller's uid: {largest.caller or 'none'}"
+            self.warn("over the limit unread_bytes, an answer was cut off", detail)
+            self._evict(largest)
 
     def warn(self, message: str, detail: str = "") -> None:
-        """Each message once a minute at most."""
+        """Log a warning, but each `message` at most once a minute."""
         if time.monotonic() - self._warned_at.get(message, -math.inf) >= _WARNING_SECONDS:
             self._warned_at[message] = time.monotonic()
             log.warning("%s%s", message, detail)

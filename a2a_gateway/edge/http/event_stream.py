@@ -1,4 +1,4 @@
-"""The sending side of a stream of server-sent events."""
+"""A response of server-sent events."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -10,17 +10,19 @@ from a2a_gateway.protocol import sse
 
 
 class SseResponse:
-    """Its headers wait for the first event or keep-alive, so an early refusal still gets its own HTTP status."""
+    """A stream of server-sent events, with keep-alives.
+
+    The headers are sent with the first event or keep-alive, so an early refusal still gets its own HTTP status.
+    """
 
     def __init__(self, send: Send, headers: Callable[[], Mapping[str, str]], limits: Limits) -> None:
         self.has_begun = False
-        self._send, self._limits = send, limits
-        self._headers = headers
+        self._send, self._headers, self._limits = send, headers, limits
         self._writing = asyncio.Lock()
         self._keeping_alive = asyncio.create_task(self._keep_alive())
 
     async def write(self, content: bytes, *, more: bool = True) -> None:
-        """It waits while the caller is not reading, which in turn stops the reading of the agent."""
+        """Send bytes. This waits while the caller is not reading, which in turn pauses reading from the agent."""
         async with self._writing:
             if not self.has_begun:
                 self.has_begun = True

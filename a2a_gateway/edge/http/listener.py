@@ -1,4 +1,4 @@
-"""Accepting connections. The event loop's own server would count none until its TLS handshake was over."""
+"""Accepting connections. The event loop's own server would not count one until its TLS handshake had ended."""
 
 import asyncio
 import socket
@@ -16,14 +16,16 @@ _PAUSE_SECONDS = 0.1
 
 
 class SocketListener:
+    """The listener accepts sockets within the connection limit, and starts TLS and HTTP on each."""
+
     def __init__(
         self,
         listening: socket.socket,
         tls: ssl.SSLContext | None,
-        occupancy: ConnectionLimiter,
+        limiter: ConnectionLimiter,
         new_protocol: Callable[[socket.socket], BoundedHttpProtocol],
     ) -> None:
-        self._listening, self._tls, self._limiter, self._new_protocol = listening, tls, occupancy, new_protocol
+        self._listening, self._tls, self._limiter, self._new_protocol = listening, tls, limiter, new_protocol
         self._loop, self._ceiling = asyncio.get_running_loop(), socket_ceiling()
         self._connecting: dict[BoundedHttpProtocol, asyncio.Task[None]] = {}
         self._pause: asyncio.TimerHandle | None = None
@@ -61,7 +63,7 @@ class SocketListener:
             limit = f"the limit open_connections ({self._limiter.max_connections})"
             self._limiter.warn(f"at {limit}, or out of descriptors for sockets: idle connections make way for new ones")
             if not self._limiter.make_room():
-                self._turn_away(connection, limit)
+                self._refuse(connection, limit)
                 return
         protocol = self._new_protocol(connection)
         self._limiter.enter(protocol)
@@ -80,7 +82,7 @@ class SocketListener:
         finally:
             del self._connecting[protocol]
 
-    def _turn_away(self, connection: socket.socket, limit: str) -> None:
+    def _refuse(self, connection: socket.socket, limit: str) -> None:
         message = f"The gateway is at {limit}."
         refusal = Refusal(Reason.OVERLOADED, message, metadata={"limit": "open_connections"}, retry_after=1)
         with connection, suppress(OSError):

@@ -1,4 +1,4 @@
-"""Who is at the other end, as the connection shows it or as a declared proxy says."""
+"""The address and TLS certificate of a request's sender, from the connection or from a trusted proxy's headers."""
 
 import ipaddress
 import time
@@ -15,19 +15,25 @@ from a2a_gateway.jose.keys import KeyFormatError
 
 
 class PeerResolver:
+    """The peer resolver finds a request's client address and certificate.
+
+    It trusts headers only from listed proxies.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self._server, self._public_url = settings.server, settings.public_url
         self._proxies = [ipaddress.ip_network(network) for network in settings.server.proxy_addresses]
 
     def address(self, request: Request) -> str:
-        """For the record, and for counting failed logins. It earns nothing."""
+        """Return the client's address, for the audit log and for counting failed authentications. It grants nothing."""
         if (header := self._server.address_header) and self._is_proxy(request):
-            # The proxy appends. What stands before that is the caller's own writing.
+            # The proxy appends the last address. The caller could have written the earlier ones.
             with suppress(ValueError):
                 return str(address_from(",".join(request.headers.getlist(header)).rpartition(",")[2].strip()))
         return str((request.scope.get("client") or ["unknown"])[0])
 
     def evidence(self, request: Request) -> ProofOfPossession:
+        """Return the request's DPoP proofs and its current client certificate."""
         certificate = self._certificate(request)
         thumbprint = certificate.thumbprint if certificate and certificate.is_current(time.time()) else None
         url = self._public_url + request.scope["raw_path"].decode("latin-1")
@@ -37,7 +43,7 @@ class PeerResolver:
         if not self._is_proxy(request):
             direct: ClientCertificate | None = request.scope.get(CLIENT_CERTIFICATE)
             return direct
-        # Never the proxy's own, which all of its callers would share.
+        # The proxy's own certificate is never used, since all of its callers would share it.
         values = request.headers.getlist(self._server.client_cert_header or "")
         with suppress(KeyFormatError):
             return certificate_from_text(values[0]) if len(values) == 1 else None

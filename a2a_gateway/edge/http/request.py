@@ -1,4 +1,4 @@
-"""Starlette's request, which would search and decode its headers anew for each of the dozen that a call asks for."""
+"""A faster request class. Starlette's searches and decodes the headers again at each of a call's dozen look-ups."""
 
 from typing import Any
 
@@ -22,6 +22,8 @@ class _IndexedHeaders(Headers):
 
 
 class HeaderIndexedRequest(Request):
+    """A Starlette request whose headers are decoded once and indexed by name."""
+
     headers: Headers = Headers()
 
     def __init__(self, scope: Scope, receive: Receive) -> None:
