@@ -1,1 +1,1 @@
-"""Reading a git checkout safely, for `work capture`."""
+"""Reads a git checkout safely and sends its state to the skill work.capture. Start at capture.py."""

@@ -1,4 +1,4 @@
-"""A checkout as the input of work.capture. It reads no clock, so the same checkout gives the same input."""
+"""Builds the input of work.capture from a checkout. It reads no clock, so the same checkout gives the same input."""
 
 import itertools
 import re
@@ -21,28 +21,28 @@ from a2a_gateway.git_capture.parts import (
 )
 from a2a_gateway.skills.work.claims import CodeRange, GitCaptureInput
 
-# The skill's own bounds.
-_MOST_CHANGED, _MOST_RANGES, _MOST_NOT_CAPTURED = 1000, 100, 100
+# These are the limits of work.capture's input.
+_MAX_CHANGED, _MAX_RANGES, _MAX_NOT_CAPTURED = 1000, 100, 100
 _SUBJECT_CHARACTERS = 200
 
 
-def capture_of(item: str, folder: Path, named: Sequence[str], most_bytes: int) -> GitCaptureInput:
-    """When not all fits, the named ranges come first, then tracked files, then new ones."""
-    if len(named) > _MOST_RANGES:
-        raise GatewayError(f"a capture takes at most {_MOST_RANGES} ranges, and {len(named)} are named")
+def capture_of(item: str, folder: Path, named: Sequence[str], max_bytes: int) -> GitCaptureInput:
+    """Capture a checkout. If not all of it fits, the named ranges come first, then tracked files, then new files."""
+    if len(named) > _MAX_RANGES:
+        raise GatewayError(f"a capture takes at most {_MAX_RANGES} ranges, and {len(named)} are named")
     git = GitReader(folder)
     status = git.status()
     state, left_out = _state_of(item, git, status)
     candidates = itertools.chain(
         [parts.range_part(git.root, folder, each) for each in dict.fromkeys(named)],
         parts.tracked_parts(git.diff()),
-        parts.untracked_parts(git.root, [paths[0] for code, paths in status if code == "??"], most_bytes),
+        parts.untracked_parts(git.root, [paths[0] for code, paths in status if code == "??"], max_bytes),
     )
-    taken = _those_that_fit(candidates, most_bytes - _size(state.content()), left_out)
+    taken = _parts_that_fit(candidates, max_bytes - _size(state.content()), left_out)
     # The list of what is left out takes room too.
-    while (excess := _size((capture := _filled(state, taken, left_out)).content()) - most_bytes) > 0:
+    while (excess := _size((capture := _filled(state, taken, left_out)).content()) - max_bytes) > 0:
         if not taken:
-            raise GatewayError(f"the list of changes alone is over {most_bytes} bytes; commit or ignore some files")
+            raise GatewayError(f"the list of changes alone is over {max_bytes} bytes; commit or ignore some files")
         while taken and excess > 0:
             left_out.append(_too_large(part := taken.pop()))
             excess -= _size(part.content)
@@ -58,17 +58,17 @@ def _state_of(
             left_out.append(OmittedCapturePart(f"the subject of commit {commit}", in_words(finding)))
         shown = subject[:_SUBJECT_CHARACTERS] + "…" * (len(subject) > _SUBJECT_CHARACTERS)
         commits.append(commit if finding else f"{commit} {shown}")
-    changed = [f"{code} {' -> '.join(map(name_of, paths))}" for code, paths in status[:_MOST_CHANGED]]
-    if more := len(status[_MOST_CHANGED:]):
-        left_out.append(OmittedCapturePart("the list of changed files", f"it has {more} more than {_MOST_CHANGED}"))
+    changed = [f"{code} {' -> '.join(map(name_of, paths))}" for code, paths in status[:_MAX_CHANGED]]
+    if more := len(status[_MAX_CHANGED:]):
+        left_out.append(OmittedCapturePart("the list of changed files", f"it has {more} more than {_MAX_CHANGED}"))
     branch = name_of(git.branch()) or None
     return GitCaptureInput(item=item, head=git.head, branch=branch, commits=commits, changed=changed), left_out
 
 
-def _those_that_fit(
+def _parts_that_fit(
     candidates: Iterable[CapturePart | OmittedCapturePart], room_bytes: int, left_out: list[OmittedCapturePart]
 ) -> list[CapturePart]:
-    """The others are added to `left_out`."""
+    """Return the parts that fit and pass the guard, and add the others to `left_out`."""
     taken = []
     for part in candidates:
         if isinstance(part, OmittedCapturePart):
@@ -86,15 +86,15 @@ def _those_that_fit(
 
 
 def _problem_in_diff(diff: str) -> str | None:
-    """The signs in a diff's margin can break up a key of several lines, so it is also read without them."""
+    """Inspect a diff, also without its margin, since the signs there can break up a key of several lines."""
     finding = finding_in(diff) or finding_in(re.sub(r"(?m)^[-+ ]", "", diff))
     return in_words(finding) if finding else None
 
 
 def _filled(state: GitCaptureInput, taken: list[CapturePart], left_out: list[OmittedCapturePart]) -> GitCaptureInput:
     listed = list(dict.fromkeys(map(str, left_out)))
-    if len(listed) > _MOST_NOT_CAPTURED:
-        listed, rest = listed[: _MOST_NOT_CAPTURED - 1], listed[_MOST_NOT_CAPTURED - 1 :]
+    if len(listed) > _MAX_NOT_CAPTURED:
+        listed, rest = listed[: _MAX_NOT_CAPTURED - 1], listed[_MAX_NOT_CAPTURED - 1 :]
         listed.append(
             str(OmittedCapturePart(f"{len(rest)} more", "too many to list", digest_of(msgspec.json.encode(rest))))
         )

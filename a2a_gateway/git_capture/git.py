@@ -1,4 +1,4 @@
-"""Reading a checkout with git. An agent may have written its config, so nothing in that gets to run a program."""
+"""Runs git on a checkout. An agent may have written the checkout's config, so nothing in it may run a program."""
 
 import os
 import subprocess
@@ -22,9 +22,9 @@ _ENVIRONMENT = {
     "GIT_ALLOW_PROTOCOL": "",
     "LC_ALL": "C",
 }
-# The others can point git at another repository or index, as they do in a hook.
+# Other GIT_ variables can point git at another repository or index, as they do in a hook.
 _KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_CEILING_DIRECTORIES")
-# To look into a submodule, git would run there, under that one's config.
+# To look into a submodule, git would run there, under the submodule's config.
 _COMPARISON = ("--ignore-submodules=dirty", "--find-renames")
 _PATCH = (
     *("--patch", "--no-ext-diff", "--no-textconv", "--no-color", "--src-prefix=a/", "--dst-prefix=b/"),
@@ -33,6 +33,8 @@ _PATCH = (
 
 
 class GitReader:
+    """Reads a checkout's head, commits, status and diff, with hooks, filters and fetches turned off."""
+
     def __init__(self, folder: Path) -> None:
         self.root, self._config = folder.resolve(), dict(_CONFIG)
         self._require_recent_version()
@@ -47,13 +49,13 @@ class GitReader:
         require_own(top, self._path("--git-dir"), self._path("--git-common-dir"), worktree)
         self.root = top
         self.head = self._run("rev-parse", "--quiet", "--verify", "HEAD^{commit}", may_lack=True).decode().strip()
-        """Empty before the first commit."""
+        """The id of HEAD, which is empty before the first commit."""
 
     def branch(self) -> bytes:
         return self._run("symbolic-ref", "--quiet", "HEAD", may_lack=True).strip().removeprefix(b"refs/heads/")
 
     def commits(self) -> list[tuple[str, str]]:
-        """The latest, each as its short id and its subject."""
+        """Return the short id and the subject of the latest commits."""
         if not self.head:
             return []
         listed = self._run(
@@ -63,7 +65,7 @@ class GitReader:
         return [(commit[:12], subject) for commit, _, subject in lines]
 
     def status(self) -> list[tuple[str, list[bytes]]]:
-        """Each change's two letters, and its path or, of a rename, its old and new ones."""
+        """Return each change's two status letters with its path, or with the old and new paths of a rename."""
         fields = iter(self._run("status", "--porcelain", "-z", "--untracked-files=all", *_COMPARISON).split(b"\0"))
         return [
             (field[:2].decode(), [next(fields), field[3:]] if set(field[:2]) & set(b"RC") else [field[3:]])
@@ -72,7 +74,10 @@ class GitReader:
         ]
 
     def diff(self) -> bytes:
-        """Of the tracked files, staged or not. `git diff` would refresh the index, and obey more of the config."""
+        """Return the diff of the tracked files, staged or not.
+
+        `git diff` would refresh the index, and obey more of the config.
+        """
         base = self.head or self._run("hash-object", "-t", "tree", "--stdin").decode().strip()
         return self._run("diff-index", *_PATCH, *_COMPARISON, base, "--")
 
@@ -80,13 +85,13 @@ class GitReader:
         return (self.root / os.fsdecode(self._run("rev-parse", option).removesuffix(b"\n"))).resolve()
 
     def _run(self, *arguments: str, may_lack: bool = False) -> bytes:
-        """With `may_lack`, exit 1 means that there is no such thing."""
+        """Run git and return its output. With `may_lack`, exit status 1 means "not found" and is no error."""
         environment = {
             name: value
             for name, value in os.environ.items()
             if name in _KEPT_VARIABLES or not (name.startswith("GIT_") or name == SECRET_VARIABLE)
         }
-        # Not by -c, which would cut a filter's name at an equals sign.
+        # The settings go in the environment, because -c would cut a filter's name at an equals sign.
         for number, (key, value) in enumerate(self._config.items()):
             environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         environment |= _ENVIRONMENT | {"GIT_CONFIG_COUNT": str(len(self._config))}
@@ -101,6 +106,6 @@ class GitReader:
         return done.stdout
 
     def _require_recent_version(self) -> None:
-        """An older one would pass over the settings that are given in the environment."""
+        """Refuse an old git, which would ignore the settings that are given in the environment."""
         if self._run("config", "core.hooksPath", may_lack=True).strip() != os.devnull.encode():
             raise GatewayError("this git is too old to be kept from running the checkout's programs; use 2.31 or later")

@@ -1,4 +1,4 @@
-"""Whether a git directory is the checkout's own. Whoever can write in a checkout can point it at any other."""
+"""Checks that a git directory belongs to its checkout. Whoever can write in a checkout can point it at any other."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,10 @@ _HISTORY = ("HEAD", "index", "packed-refs", "refs", "reftable", "objects")
 
 
 def require_own(top: Path, git_dir: Path, common_dir: Path, worktree: str) -> None:
-    """The paths are resolved, and `worktree` is core.worktree."""
+    """Refuse a git directory that leads to another repository.
+
+    The paths must be resolved, and `worktree` is core.worktree.
+    """
     is_inside = git_dir == top / ".git"
     is_submodule = bool(worktree) and (git_dir / worktree).resolve() == top
     if not (is_inside or is_submodule or _checkout_named_in(git_dir) == top):
@@ -31,6 +34,9 @@ def require_own(top: Path, git_dir: Path, common_dir: Path, worktree: str) -> No
 
 
 def _checkout_named_in(git_dir: Path) -> Path | None:
-    """A worktree's. Its `.git` is not resolved, since a link to that file would then pass for it."""
+    """Return the worktree that a git directory names.
+
+    Its `.git` is not resolved, since a link to that file would then pass for it.
+    """
     file = git_dir / "gitdir"
     return (git_dir / os.fsdecode(file.read_bytes().rstrip(b"\r\n"))).parent.resolve() if file.is_file() else None

@@ -1,4 +1,4 @@
-"""The parts of a capture, each of which is taken whole or left out: one file's diff, or one range of lines."""
+"""Builds the parts of a capture. A part is one file's diff or one range of lines, and is taken whole or left out."""
 
 import hashlib
 import os
@@ -18,21 +18,25 @@ TOO_LARGE = "it does not fit document_bytes"
 _BINARY = "it is binary"
 _RANGE = re.compile(r"(.+):([0-9]{1,9})(?:-([0-9]{1,9}))?", re.DOTALL)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
-_AS_THE_GATEWAY_CHECKS = guard.Checks(secrets="block", foreign_images="off", phrases="off")
+_GATEWAY_CHECKS = guard.Checks(secrets="block", foreign_images="off", phrases="off")
 
 
 @dataclass(frozen=True)
 class CapturePart:
+    """One file's diff, or one range of lines."""
+
     name: str
     content: str | CodeRange
 
 
 @dataclass(frozen=True)
 class OmittedCapturePart:
+    """A part that a capture leaves out, and the reason."""
+
     name: str
     reason: str
     digest: str = ""
-    """So that a change to it makes another capture, for which earlier evidence does not count."""
+    """With a digest, a change to the part makes a new capture, for which earlier evidence does not count."""
 
     def __str__(self) -> str:
         return f"{self.name}: {self.reason}" + (f" (digest {self.digest})" if self.digest else "")
@@ -43,10 +47,10 @@ def digest_of(content: bytes) -> str:
 
 
 def finding_in(text: str, first_line: int = 1) -> guard.Finding | None:
-    """What would make the gateway refuse the whole capture. Its `where` is the line."""
+    """Return a finding for which the gateway would refuse the whole capture. Its `where` is the line."""
     lines = _LINE.findall(text) or [""]
     try:
-        ContentInspection.of_request(_AS_THE_GATEWAY_CHECKS).text(
+        ContentInspection.of_request(_GATEWAY_CHECKS).text(
             lines, [str(first_line + each) for each in range(len(lines))]
         )
     except guard.Blocked as blocked:
@@ -59,7 +63,7 @@ def in_words(finding: guard.Finding) -> str:
 
 
 def name_of(path: bytes) -> str:
-    """Fit to be listed: quoted as git does, and without a secret."""
+    """Return a path that is safe to list: quoted as git quotes it, and with any secret redacted."""
     return str(guard.inspect(_quoted(path)).content)
 
 
@@ -72,7 +76,7 @@ def _quoted(path: bytes) -> str:
 
 
 def tracked_parts(diff: bytes) -> Iterator[CapturePart | OmittedCapturePart]:
-    """The smallest first, so that one generated file does not crowd out the rest."""
+    """Split a diff by file, smallest first, so that one generated file does not crowd out the rest."""
     for patch in sorted(filter(None, re.split(rb"(?m)^(?=diff --git )", diff)), key=len):
         header, mark, hunks = patch.partition(b"\n@@")
         name = name_of(_path_in(header))
@@ -98,23 +102,23 @@ def _text_part(name: str, header: str, hunks: bytes) -> CapturePart | OmittedCap
         return OmittedCapturePart(name, "it is not UTF-8 text", digest_of(hunks))
 
 
-def untracked_parts(root: Path, paths: Iterable[bytes], most_bytes: int) -> Iterator[CapturePart | OmittedCapturePart]:
-    """As the diffs that would add them, the smallest first. A link is not followed."""
+def untracked_parts(root: Path, paths: Iterable[bytes], max_bytes: int) -> Iterator[CapturePart | OmittedCapturePart]:
+    """Yield the diffs that would add these files, smallest first. A link is not followed."""
     statuses = {path: (root / os.fsdecode(path)).lstat() for path in paths}
     for path, status in sorted(statuses.items(), key=lambda each: each[1].st_size):
         try:
-            yield _new_file(path, root / os.fsdecode(path), status, most_bytes)
+            yield _new_file(path, root / os.fsdecode(path), status, max_bytes)
         except OSError as error:
             yield OmittedCapturePart(name_of(path), f"it cannot be read: {error.strerror}")
 
 
-def _new_file(path: bytes, file: Path, status: os.stat_result, most_bytes: int) -> CapturePart | OmittedCapturePart:
+def _new_file(path: bytes, file: Path, status: os.stat_result, max_bytes: int) -> CapturePart | OmittedCapturePart:
     name = name_of(path)
     if stat.S_ISLNK(status.st_mode):
         mode, content = "120000", os.fsencode(file.readlink())
     elif not stat.S_ISREG(status.st_mode):
         return OmittedCapturePart(name, "it is another repository" if file.is_dir() else "it is a special file")
-    elif status.st_size > most_bytes:
+    elif status.st_size > max_bytes:
         with file.open("rb") as opened:
             return OmittedCapturePart(name, TOO_LARGE, hashlib.file_digest(opened, "sha256").hexdigest()[:12])
     else:
@@ -131,7 +135,7 @@ def _new_file(path: bytes, file: Path, status: os.stat_result, most_bytes: int) 
 
 
 def range_part(root: Path, folder: Path, named: str) -> CapturePart | OmittedCapturePart:
-    """`named` is PATH, PATH:LINE or PATH:FIRST-LAST, from `folder`. Raises GatewayError."""
+    """Read PATH, PATH:LINE or PATH:FIRST-LAST, relative to `folder`. Raise GatewayError if that is not allowed."""
     numbered = None if os.path.lexists(folder / named) else _RANGE.fullmatch(named)
     file = Path(os.path.realpath(folder / (numbered[1] if numbered else named)))
     if not file.is_relative_to(root) or ".git" in (part.lower() for part in file.relative_to(root).parts):

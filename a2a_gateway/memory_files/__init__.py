@@ -1,1 +1,4 @@
-"""Conversion between memory entries and Markdown files."""
+"""Converts memory entries to and from Markdown files, and syncs folders into a memory's corpus.
+
+Start at importing.py or exporting.py. Nothing here prints.
+"""

@@ -1,4 +1,4 @@
-"""Whether all the batches of an import will fit, which the gateway can tell only of one at a time."""
+"""Checks that a whole import fits the memory's limits. The gateway can check only one batch at a time."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,20 +15,21 @@ _Load = Counter[tuple[str, bool]]
 
 
 def shortages(
-    memory_id: MemoryId, held: Mapping[str, Entry], batches: Sequence[EntryBatch], budget: int, most_gaps: int
+    memory_id: MemoryId, stored: Mapping[str, Entry], batches: Sequence[EntryBatch], budget: int, max_gaps: int
 ) -> Iterator[str]:
-    known: dict[str, Entry | EntryToImport] = {each.id: each for batch in batches for each in batch} | dict(held)
-    load, peak = _growth(held.values(), known), Counter[str]()
+    """Yield a message for each limit that the memory would exceed after any of the batches."""
+    known: dict[str, Entry | EntryToImport] = {each.id: each for batch in batches for each in batch} | dict(stored)
+    load, peak = _growth(stored.values(), known), Counter[str]()
     for batch in batches:
-        growth = _growth((each for each in batch if each.id not in held), known)
+        growth = _growth((each for each in batch if each.id not in stored), known)
         load.update(growth)
         for layer, untrusted in +growth:
             peak[layer] = max(peak[layer], load[layer, untrusted])
     if peak["knowledge"] > budget:
         needed = f"long-term knowledge would take {peak['knowledge']:,} bytes, and knowledge_bytes is {budget:,}."
         yield f"{needed} {how_to_make_room(memory_id, peak['knowledge'])}"
-    if peak["gap"] > most_gaps:
-        yield f"there would be {peak['gap']} gaps, and the limit is {most_gaps}. Raise `gaps` in gateway.toml."
+    if peak["gap"] > max_gaps:
+        yield f"there would be {peak['gap']} gaps, and the limit is {max_gaps}. Raise `gaps` in gateway.toml."
 
 
 def how_to_make_room(memory_id: MemoryId, needed: int) -> str:

@@ -1,4 +1,4 @@
-"""Whether a file is in an export's confidential folder, however the file was named."""
+"""Decides whether a file is in an export's confidential folder, by whichever path or link the file was named."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -10,16 +10,18 @@ from a2a_gateway.memory_files.outline import lines_of
 
 
 class ConfidentialFolder(NamedTuple):
+    """The confidential folder of an export."""
+
     project: str | None
-    """Unknown once the export has no confidential entry left."""
+    """The project that the folder belongs to. It is unknown once the export has no confidential entry left."""
 
 
 def confidential_folder_of(file: Path) -> ConfidentialFolder | None:
-    """Raises ValueError."""
+    """Return the confidential folder that contains the file, if any. Raise ValueError if that cannot be told."""
     found = None
     for folder in (each for each in (*file.resolve().parents, *file.absolute().parents) if each.name == CONFIDENTIAL):
         if not file.parent.resolve().is_relative_to(folder.resolve()) and folder not in file.resolve().parents:
-            continue  # The path only passes through it, as `confidential/../MEMORY.md` does.
+            continue  # The path only passes through the folder, as `confidential/../MEMORY.md` does.
         if (header := _header_in(folder)) and header.project:
             return ConfidentialFolder(header.project)
         if _header_in(folder.parent):

@@ -1,4 +1,4 @@
-"""Dates as people write them. One such as 01/02/2026 could be either of two, and so is none."""
+"""Finds dates in handwritten text. An ambiguous date, such as 01/02/2026, is not taken as a date."""
 
 import re
 from datetime import date
@@ -24,10 +24,12 @@ _DAILY_NAME = re.compile(
     r"(?P<day>[0-9]{2})(?![0-9])(?P<slug>[^/]*)\Z",
     re.IGNORECASE,
 )
-_NOT_ITS_DAY = re.compile(r"(?<![^\W_])(after|before|by|due|from|of|since|to|until)[\W_]*\Z", re.IGNORECASE)
+_RELATIVE_WORD = re.compile(r"(?<![^\W_])(after|before|by|due|from|of|since|to|until)[\W_]*\Z", re.IGNORECASE)
 
 
 class DateInText(NamedTuple):
+    """A date in ISO form, with the text before and after it."""
+
     day: str
     before: str
     after: str
@@ -47,8 +49,8 @@ def date_of_file(path_without_suffix: str) -> DateInText | None:
         return DateInText(day, "", found["slug"])
     name = path_without_suffix.rpartition("/")[2]
     dated = date_in(name) or date_in(re.sub("[-_]", " ", name))
-    # "prices-until-2026-03-01" and a plan for a day to come are about that day, and no record of it.
-    if dated and dated.before and (_NOT_ITS_DAY.search(dated.before) or not is_past(dated.day)):
+    # "prices-until-2026-03-01" and a plan for a day to come are about that day, and are not its log.
+    if dated and dated.before and (_RELATIVE_WORD.search(dated.before) or not is_past(dated.day)):
         return None
     return dated
 

@@ -1,4 +1,4 @@
-"""One entry as a Markdown bullet, and back. Its words are visible, and are nowhere else."""
+"""Writes one entry as a Markdown bullet, and parses it back. All of its text is visible, and none is in the comment."""
 
 import json
 import re
@@ -37,17 +37,17 @@ _REMARK = re.compile(r"\*Change [0-9]+ ends .*\*")
 
 
 def bullet_of(entry: Entry, *, ending: Entry | None = None, has_heading: bool = False, is_stub: bool = False) -> str:
-    """With `has_heading`, the heading above it gives its topic."""
+    """Return an entry as Markdown. With `has_heading`, the heading above the bullet gives its topic."""
     rest: dict[str, Any] = msgspec.to_builtins(entry)
     rest["provenance"].pop("imported_by", None)
     if has_heading:
         rest.pop("topic", None)
     text = escaped(rest.pop("text", "")) or (_PURGED if entry.purged else _NO_TEXT)
-    below = list(_taken_from(rest))
+    below = list(_field_lines(rest))
     for number, (change, members) in enumerate(zip(entry.changes, rest.get("changes", []), strict=True), 1):
         below.append(f"*Change {number} ends {_outcome(change)}*")
         for each in (members, members["successor"]) if isinstance(change.successor, Successor) else (members,):
-            below += (f"Change {number}, {line}" for line in _taken_from(each))
+            below += (f"Change {number}, {line}" for line in _field_lines(each))
     below.append(f"*{_caption(entry, ending)}* {MARK}{as_comment(rest | ({'stub': True} if is_stub else {}))} -->")
     lines = [item(_UNTRUSTED * entry.provenance.is_untrusted + text), *(item(each, "  ") for each in below)]
     return "\n".join(lines)
@@ -58,7 +58,7 @@ def item(markdown: str, indent: str = "") -> str:
 
 
 def as_comment(members: dict[str, Any]) -> str:
-    """JSON in which nothing can end a comment."""
+    """Return JSON in which nothing can end an HTML comment."""
     text = json.dumps(members, separators=(",", ":"))
     return re.sub(r"[<>`]|-(?=-)", lambda found: f"\\u{ord(found[0]):04x}", text)
 
@@ -68,7 +68,7 @@ def is_part_of_an_entry(markdown: str) -> bool:
 
 
 def entry_in(text: str, fields: Sequence[str], caption: str, heading: str | None) -> tuple[EntryToImport, bool]:
-    """The entry, and whether it is a stub. Raises ValueError, which quotes nothing."""
+    """Parse an entry, and return it with whether it is a stub. A ValueError quotes none of the text."""
     try:
         members = strict_json.loads(caption.partition(MARK)[2].removesuffix("-->"))
         is_stub = bool(members.pop("stub", False))
@@ -76,7 +76,7 @@ def entry_in(text: str, fields: Sequence[str], caption: str, heading: str | None
             members["provenance"]["trust"], text = "untrusted", text.removeprefix(_UNTRUSTED)
         members["text"] = "" if text in (_PURGED, _NO_TEXT) else unescaped(text)
         for field in filter(None, map(_FIELD.fullmatch, fields)):
-            _put_back(members, field)
+            _restore_field(members, field)
         if members["layer"] == "knowledge" and not members.get("purged"):
             members.setdefault("topic", heading)
         entry = msgspec.convert(members, EntryToImport)
@@ -89,7 +89,7 @@ def entry_in(text: str, fields: Sequence[str], caption: str, heading: str | None
         raise ValueError("its comment is damaged, or does not fit the lines above it") from None
 
 
-def _taken_from(members: dict[str, Any]) -> Iterator[str]:
+def _field_lines(members: dict[str, Any]) -> Iterator[str]:
     for name, label in _LABELS.items():
         if members.get(name):
             value = members.pop(name)
@@ -97,7 +97,7 @@ def _taken_from(members: dict[str, Any]) -> Iterator[str]:
                 yield f"{label}: {escaped(each)}"
 
 
-def _put_back(members: dict[str, Any], field: re.Match[str]) -> None:
+def _restore_field(members: dict[str, Any], field: re.Match[str]) -> None:
     name, value = _NAMES[field[2]], unescaped(field[3])
     if field[1]:
         change = members["changes"][int(field[1]) - 1]
@@ -118,7 +118,7 @@ def _outcome(change: Amendment) -> str:
 
 
 def _caption(entry: Entry, ending: Entry | None) -> str:
-    """For the reader alone: the comment beside it is what an import goes by."""
+    """Return an entry's last line. It is only for people: an import reads the comment beside it."""
     provenance, day = entry.provenance, (entry.happened_at or "")[:10]
     parts: list[str] = [entry.kind if entry.layer in CLAIM_LAYERS else entry.layer]
     if entry.about:

@@ -1,4 +1,4 @@
-"""Any string as Markdown that renders as that string and nothing else, and back."""
+"""Escapes any string as Markdown that renders as exactly that string, and reverses the escaping."""
 
 import re
 import sys
@@ -8,8 +8,8 @@ from a2a_gateway._lib.text import printable
 # A code span stays as it is, if it would be harmless even to a renderer that took it for ordinary text.
 _CODE = r"(?P<code>(?<!`)`[^`<\[\\&]+`(?!`))"
 _OTHER_MARKUP = r"(?P<entity><|&(?=#?\w+;))|[\\`*\[\]~$]|(?<![^\W_])_|_(?![^\W_])"
-# So do plain words in bold, unless they could pass for the mark of an untrusted entry, as other alphabets' letters
-# could. Italics never stay: they are the export's own voice.
+# Plain words in bold stay too, unless they could pass for the mark of an untrusted entry, as other alphabets' letters
+# could. Italics are always escaped, because the export uses them for its own remarks.
 _BOLD = r"(?<![^ (])\*\*(?![^*]*(?i:trust))[A-Za-z0-9](?:(?![\\`*\[\]~$<&_])[ -~])*(?<! )\*\*(?![^ .,:;!?)])"
 _MARKUP = re.compile(f"{_CODE}|{_OTHER_MARKUP}")
 _MARKUP_IN_PROSE = re.compile(f"{_CODE}|(?P<bold>{_BOLD})|{_OTHER_MARKUP}")
@@ -20,16 +20,16 @@ _SURROGATES = range(0xD800, 0xE000)
 
 
 def escaped(text: str) -> str:
-    """Each line but the last ends in a backslash, and none begins or ends with a blank."""
+    """Escape a text. Each line but the last ends in a backslash, and no line begins or ends with a blank."""
     inner = text.strip("\n")
     before, after = text.split(inner, 1) if inner else (text, "")
     lines = (_escaped_line(line, _MARKUP_IN_PROSE) for line in inner.split("\n"))
-    return _numbered(before) + "\\\n".join(lines) + _numbered(after)
+    return _character_references(before) + "\\\n".join(lines) + _character_references(after)
 
 
 def escaped_in_one_line(text: str) -> str:
     line = _escaped_line(text, _MARKUP)
-    return line[:-1] + "\\#" if line.endswith("#") and line != "\\#" else line  # It would close a heading.
+    return line[:-1] + "\\#" if line.endswith("#") and line != "\\#" else line  # A last # would close a heading.
 
 
 def unescaped(markdown: str) -> str:
@@ -37,21 +37,21 @@ def unescaped(markdown: str) -> str:
 
 
 def _escaped_line(line: str, markup: re.Pattern[str]) -> str:
-    line = _OPENS_A_BLOCK.sub(lambda found: found[0] + "\\", markup.sub(_defused, line))
+    line = _OPENS_A_BLOCK.sub(lambda found: found[0] + "\\", markup.sub(_escaped_markup, line))
     if not line.isprintable():
-        line = "".join(each if printable(each) == each else _numbered(each) for each in line)
-    return re.sub(r"\A\s|\s\Z", lambda found: _numbered(found[0]), line)
+        line = "".join(each if printable(each) == each else _character_references(each) for each in line)
+    return re.sub(r"\A\s|\s\Z", lambda found: _character_references(found[0]), line)
 
 
-def _defused(found: re.Match[str]) -> str:
+def _escaped_markup(found: re.Match[str]) -> str:
     if found.lastgroup == "bold":
         return found[0]
     if not found["code"]:
         return _ENTITIES[found[0]] if found["entity"] else "\\" + found[0]
-    return found[0] if found[0].isprintable() else f"\\`{_MARKUP.sub(_defused, found[0][1:-1])}\\`"
+    return found[0] if found[0].isprintable() else f"\\`{_MARKUP.sub(_escaped_markup, found[0][1:-1])}\\`"
 
 
-def _numbered(characters: str) -> str:
+def _character_references(characters: str) -> str:
     return "".join(f"&#{ord(each)};" for each in characters)
 
 

@@ -1,4 +1,7 @@
-"""The files of an export. They depend on the entries alone: not on their order, the memory's name or the time."""
+"""Lays out the files of an export.
+
+They depend only on the entries, and not on their order, the memory's name or the time.
+"""
 
 import re
 from collections import defaultdict
@@ -15,7 +18,9 @@ from a2a_gateway.skills.memory.times import span_of
 FORMAT = 1
 HEADER = "<!-- a2a-gateway memory export "
 CONFIDENTIAL = "confidential"
-OWN_NAME = re.compile(rf"({CONFIDENTIAL}/)?(MEMORY|lessons|history|memory/[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}})\.md")
+EXPORT_FILE_NAME = re.compile(
+    rf"({CONFIDENTIAL}/)?(MEMORY|lessons|history|memory/[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}})\.md"
+)
 DESCRIPTION, RULES, GAPS, KNOWLEDGE = "Description", "Working rules", "Gaps", "Knowledge"
 HISTORY = {
     "Claims and gaps that ended": ("knowledge", "lesson", "gap"),
@@ -24,18 +29,19 @@ HISTORY = {
     "Proposals": ("proposal",),
     "Reviews": ("review",),
 }
-SIGNPOST = "*Lessons are in `lessons.md`, daily logs in `memory/`, and what no longer holds in `history.md`.*"
+INDEX_LINE = "*Lessons are in `lessons.md`, daily logs in `memory/`, and what no longer holds in `history.md`.*"
 
 
 def files_of(contents: MemoryContents, project: str) -> dict[str, str]:
+    """Return the text of each file of an export, by its path."""
     marked = {each.id for each in contents.entries if each.confidential}
-    # An entry that names a confidential one in these ways could not be imported without it.
+    # An entry whose `about` or `successor` is confidential is hidden too, since it could not be imported alone.
     hidden = {each.id: each for each in contents.entries if marked & {each.id, each.about, each.successor}}
     public = [each for each in contents.entries if each.id not in hidden]
     gaps = {each.id: each for each in hidden.values() if each.layer == "gap"}
     endings = (each for each in hidden.values() if each.layer == "conflict")
     stubs = [*map(_stub, gaps.values()), *(_stub(e) for e in endings if e.about in gaps or e.about not in hidden)]
-    preface = [SIGNPOST, *_section(DESCRIPTION, [escaped(contents.description)] if contents.description else [])]
+    preface = [INDEX_LINE, *_section(DESCRIPTION, [escaped(contents.description)] if contents.description else [])]
     preface += _section(RULES, ["\n".join(item(escaped(rule)) for rule in contents.rules)] if contents.rules else [])
     digest = id_from(contents.description, contents.rules) if contents.description or contents.rules else None
     files = _ExportFolder([*public, *stubs], {each.id for each in stubs}, {}).files(preface, digest)
@@ -44,7 +50,7 @@ def files_of(contents: MemoryContents, project: str) -> dict[str, str]:
 
 
 class _ExportFolder:
-    """The public entries, or the confidential ones."""
+    """The files for either the public entries or the confidential entries."""
 
     def __init__(self, entries: Sequence[Entry], stubs: set[str], facts: dict[str, str]) -> None:
         self._entries, self._stubs = sorted(entries, key=_order), stubs
@@ -92,7 +98,10 @@ class _ExportFolder:
 
 
 def _stub(entry: Entry) -> Entry:
-    """Without it, a reader of the public part would take a claim to hold still, or a gap for a quiet time."""
+    """Return a confidential entry without its text.
+
+    Without the stub, a reader of the public files would miss that a claim has ended, or that a period is unknown.
+    """
     stub = Entry(id=entry.id, layer=entry.layer, kind=entry.kind, provenance=entry.provenance, purged=entry.purged)
     stub.about, stub.happened_at, stub.until = entry.about, entry.happened_at, entry.until
     return stub
@@ -110,7 +119,7 @@ def _grouped(entries: list[Entry], key: Callable[[Entry], str]) -> dict[str, lis
 
 
 def _order(entry: Entry) -> tuple[int, str, int, str, str]:
-    """What one import took from one file stays in the order of its lines."""
+    """Sort by recording time. The entries that one import took from one file stay in the order of their lines."""
     file, _, line = (entry.source or "").rpartition(":")
     return span_of(entry.provenance.recorded_at).first, file, len(line), line, entry.id
 

@@ -1,4 +1,4 @@
-"""What a heading says about the items under it."""
+"""Interprets a heading: whether it gives a date, marks lessons or confidential text, or names a part of a log."""
 
 import re
 from typing import Literal
@@ -28,7 +28,7 @@ _LAST_BRACKET = re.compile(r"[(\[\uff08]([^()\[\]\uff08\uff09]*)[)\]\uff09]\Z")
 _SAYS_NOTHING = re.compile(
     r"\b(memory|memories|md|long|term|daily|log|notes?|journal|index|for|(mon|tues|wednes|thurs|fri|satur|sun)day)\b"
 )
-_MOST_IN_A_MARK = 80
+_MAX_MARK_LENGTH = 80
 _AROUND_A_DATE = " -_:,|()[]\u2013\u2014"
 
 
@@ -41,7 +41,10 @@ def words_in(text: str) -> str:
 
 
 def date_of(heading: str) -> DateInText | None:
-    """One at its start, or alone in a bracket at its end. Any other, as in "True until 2026-02-01", is not its own."""
+    """Return a date at a heading's start, or alone in a bracket at its end.
+
+    Any other date, as in "True until 2026-02-01", is not the heading's own.
+    """
     heading = plain(heading)
     if (dated := date_in(heading)) and _WEEKDAY.fullmatch(words_in(dated.before)):
         return dated._replace(before="")
@@ -51,13 +54,13 @@ def date_of(heading: str) -> DateInText | None:
 
 
 def day_named(heading: str) -> str | None:
-    """If that is all that it says."""
+    """Return the date of a heading that is only a date."""
     dated = date_in(heading)
     return dated.day if dated and _WEEKDAY.fullmatch(words_in(f"{dated.before} {dated.after}")) else None
 
 
 def without(day: str | None, heading: str, *, anywhere: bool = False) -> str:
-    """The heading without that date."""
+    """Return the heading without the date `day`."""
     dated = date_in(heading) if anywhere else date_of(heading)
     if dated is None or dated.day != day:
         return heading
@@ -69,13 +72,13 @@ def says_confidential(heading: str) -> bool:
 
 
 def is_only_confidential(line: str) -> bool:
-    """As "**Private**" and "<h2>Confidential notes</h2>" are."""
-    words = words_in(re.sub(r"</?\w+>", "", line)) if len(line) <= _MOST_IN_A_MARK else ""
+    """Return whether a line is only a confidential mark, such as "**Private**" or "<h2>Confidential notes</h2>"."""
+    words = words_in(re.sub(r"</?\w+>", "", line)) if len(line) <= _MAX_MARK_LENGTH else ""
     return bool(_CONFIDENTIAL.fullmatch(words.removesuffix(" notes")))
 
 
 def says_nothing(title: str) -> bool:
-    """As "MEMORY.md - Long-term memory" and "Daily log, Monday" do."""
+    """Return whether a title is generic, such as "MEMORY.md - Long-term memory" or "Daily log, Monday"."""
     return not _SAYS_NOTHING.sub("", words_in(title)).strip()
 
 
@@ -84,11 +87,14 @@ def is_about_lessons(heading: str) -> bool:
 
 
 def part_named(heading: str) -> LogPart | None:
-    """If that is all that it says."""
+    """Return the part of a log that a heading names, if the heading says nothing else."""
     words = words_in(heading).removesuffix(" today")
     return next((part for part, names in _PARTS.items() if re.fullmatch(names, words)), None)
 
 
 def part_begun(text: str) -> LogPart | None:
-    """As by "TODO: rotate the key" or "Next steps for billing", and not by "Open source release"."""
+    """Return the part of a log that a text's first words name.
+
+    "TODO: rotate the key" and "Next steps for billing" name one, and "Open source release" does not.
+    """
     return part_named(re.split(r"[:\uff1a(/&\n]| [-\u2013\u2014] | (?:for|and|on) ", text[:100], maxsplit=1)[0])

@@ -1,4 +1,4 @@
-"""Finding and reading the files of an import."""
+"""Finds the Markdown files of an import, and parses each as an export or as plain Markdown."""
 
 import os
 from collections import Counter
@@ -15,18 +15,20 @@ from a2a_gateway.memory_files.parsed import ParsedEntry, ParsedMemory
 from a2a_gateway.memory_files.plain_markdown import MarkdownFile, read_plain_markdown
 
 _SUFFIXES = (".md", ".markdown")
-_NEVER_MEMORY = (".git", ".venv", "node_modules")
+_SKIPPED_FOLDERS = (".git", ".venv", "node_modules")
 
 
 class ImportFileReader:
+    """Parses Markdown files into one `ParsedMemory`, merging entries that have the same id."""
+
     def __init__(self, project: str, entry_bytes: int) -> None:
         self._project, self._entry_bytes = project, entry_bytes
         self._by_id: dict[str, ParsedEntry] = {}
-        self.reading = ParsedMemory()
+        self.parsed = ParsedMemory()
         self.files: dict[Path, Counter[str]] = {}
-        """The number of entries in each, by layer."""
+        """The number of entries in each file, by layer."""
 
-    def read(self, paths: Sequence[Path]) -> None:
+    def read(self, paths: Sequence[Path]) -> ParsedMemory:
         named = {file.resolve(): (file, name) for path in paths for file, name in self._markdown_at(path)}
         if not named:
             raise GatewayError(f"there is no Markdown file in {', '.join(map(str, paths))}")
@@ -34,8 +36,9 @@ class ImportFileReader:
             try:
                 self._add(file, self._read_one(file, name))
             except ValueError as error:
-                self.reading.problems.append(Problem(str(file), str(error)))
-        self.reading.found = list(self._by_id.values())
+                self.parsed.problems.append(Problem(str(file), str(error)))
+        self.parsed.found = list(self._by_id.values())
+        return self.parsed
 
     def _markdown_at(self, path: Path) -> Iterator[tuple[Path, str]]:
         if not path.is_dir():
@@ -45,12 +48,12 @@ class ImportFileReader:
             yield path, path.name
             return
         for folder, folders, names in os.walk(path, onerror=_stop):
-            folders[:] = sorted(name for name in folders if name not in _NEVER_MEMORY)
+            folders[:] = sorted(name for name in folders if name not in _SKIPPED_FOLDERS)
             # macOS leaves a binary ._NAME beside each file that it copies.
             markdown = sorted(name for name in names if name.lower().endswith(_SUFFIXES) and name[:2] != "._")
             for each in (Path(folder, name) for name in (*markdown, *folders)):
                 if each.is_symlink():
-                    self.reading.left_out.append(Problem(str(each), "a link, which is not followed"))
+                    self.parsed.left_out.append(Problem(str(each), "a link, which is not followed"))
                 elif each.is_file():
                     yield each, each.relative_to(path).as_posix()
 
@@ -58,7 +61,7 @@ class ImportFileReader:
         lines = lines_of(decode_text(file.read_bytes()))
         header = header_of(lines)
         exported = confidential_folder_of(file)
-        # A folder of that name that no export made counts too, if it is near.
+        # A nearby folder named `confidential` counts too, even if no export made it.
         is_in_the_folder = bool(exported) or CONFIDENTIAL in (*Path(name).parts, *file.absolute().parts[-3:-1])
         project = (header and header.project) or (exported.project if exported else None)
         if project not in (None, self._project):
@@ -68,15 +71,15 @@ class ImportFileReader:
         page = MarkdownFile(
             file, name, self._entry_bytes, confidential=bool(project) or (is_in_the_folder and not header)
         )
-        reading = read_exported(page, lines) if header else read_plain_markdown(page, lines)
-        for each in reading.found:
+        parsed = read_exported(page, lines) if header else read_plain_markdown(page, lines)
+        for each in parsed.found:
             if each.entry.confidential and not (project or each.is_handwritten):
                 message = "this entry is confidential, in a file that does not say which project it belongs to"
-                reading.problems.append(Problem(each.file, message, each.line, f"move it back into {CONFIDENTIAL}/"))
-        return reading
+                parsed.problems.append(Problem(each.file, message, each.line, f"move it back into {CONFIDENTIAL}/"))
+        return parsed
 
     def _add(self, file: Path, read: ParsedMemory) -> None:
-        whole, self.files[file] = self.reading, Counter(each.entry.layer for each in read.found)
+        whole, self.files[file] = self.parsed, Counter(each.entry.layer for each in read.found)
         whole.problems += read.problems
         whole.left_out += read.left_out
         if not (whole.description or whole.rules):

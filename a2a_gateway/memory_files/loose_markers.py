@@ -1,17 +1,17 @@
-"""Headings and bullets as people type or paste them, rewritten as the Markdown that they meant."""
+"""Rewrites headings and bullets, as people type or paste them, into the Markdown that was meant."""
 
 import re
 from collections.abc import Container, Sequence
 
 from a2a_gateway.memory_files.headings import says_confidential
 
-# Pasted text has other blanks than a space, and with one beside its marker a line is no heading or bullet to a parser.
+# Pasted text has blanks other than the space. With such a blank beside its marker, a parser sees no heading or bullet.
 _BLANK = r"[ \xa0\u2002-\u200a\u202f\u3000]"
 _MARGIN = re.compile(rf"{_BLANK}*(?:(?:#{{1,6}}|[-*+]|[0-9]+[.)]){_BLANK}+)?")
 _HEADING = re.compile(r"\ufeff?( {0,3})([#\uff03]{1,6})(\s*)([^\s#\uff03].*)")
 # Word's own bullets are the two from the private use area.
 _BULLET = re.compile(r"(\s*)[\u2022\u2023\u2043\u2219\u25a0\u25aa\u25cb\u25cf\u25e6\u30fb\uf0a7\uf0b7]\s*(?=\S)")
-# These also begin lines of prose, so they count only where two come together.
+# These marks also begin lines of prose, so they count as bullets only on two lines in a row.
 _WEAK_BULLET = re.compile(r"(\s*)(?:[\xb7\u2013\u2014\u2212]\s+(?=\S)|-(?=[^\W\d_]{2}))")
 
 
@@ -25,7 +25,7 @@ def has_loose_marker(line: str) -> bool:
 
 
 def with_markdown_markers(lines: Sequence[str], code: Container[int]) -> list[str]:
-    """The lines whose indexes are in `code` stay as they are. Raises ValueError."""
+    """Rewrite all lines but those whose indexes are in `code`. Raise ValueError if a line is ambiguous."""
     weak = {index for index, line in enumerate(lines) if _WEAK_BULLET.match(line)}
     rewritten = list(lines)
     for index, line in enumerate(lines):

@@ -1,4 +1,4 @@
-"""Anyone's Markdown as a list of items, each with the headings above it. An item's text is kept as it was written."""
+"""Parses any Markdown into a list of items, each with the headings above it. An item's text is kept as written."""
 
 import bisect
 import itertools
@@ -15,22 +15,25 @@ from markdown_it.token import Token
 from a2a_gateway.memory_files import loose_markers
 from a2a_gateway.memory_files.headings import is_only_confidential, says_confidential
 
-_MOST_NESTING = 200  # A list takes two for each level. Much more would exhaust Python's stack.
+_MAX_NESTING = 200  # A list takes two for each level. Much more would exhaust Python's stack.
 # Without these rules, a link's definition is a paragraph like any other, and no time goes on what is inside a block.
-_PARSER = MarkdownIt("commonmark", {"maxNesting": _MOST_NESTING}).enable("table").disable(["reference", "inline"])
+_PARSER = MarkdownIt("commonmark", {"maxNesting": _MAX_NESTING}).enable("table").disable(["reference", "inline"])
 _BULLET = re.compile(r"\s*(?:[-*+]|(?P<number>[0-9]+[.)]))(?:\s+|\Z)")
 _LABEL = re.compile(r"\*\*[^*\n]{1,60}\*\*[:\uff1a]?|[^\n]{1,60}[:\uff1a]")
 _LIKE_A_HEADING = re.compile(r"[\s>*+-]*#[# ]")
-_GOES_ON = re.compile(r"[*_]*(why|how to apply)[*_]*:", re.IGNORECASE)
-_MOST_IN_AN_UNDERLINED_HEADING = 80
-_MOST_IN_A_HEADING = 2000
-_MOST_LINES_IN_AN_UNMARKED_QUOTE = 50
+_CONTINUATION = re.compile(r"[*_]*(why|how to apply)[*_]*:", re.IGNORECASE)
+_MAX_UNDERLINED_HEADING_LENGTH = 80
+_MAX_HEADING_LENGTH = 2000
+_MAX_LINES_IN_AN_UNMARKED_QUOTE = 50
 _LEVEL_OF_A_LABEL = 7
 
 
-def _ends_a_long_quote(state: StateBlock, line: int, _end: int, is_asking: bool) -> bool:
-    """At a line without ">". The parser would otherwise look on to the next blank line, again for each quote."""
-    return is_asking and state.parentType == "blockquote" and line - state.line > _MOST_LINES_IN_AN_UNMARKED_QUOTE
+def _ends_a_long_quote(state: StateBlock, line: int, _end: int, silent: bool) -> bool:
+    """End a long quote at a line without ">".
+
+    The parser would otherwise scan to the next blank line, again for each quote.
+    """
+    return silent and state.parentType == "blockquote" and line - state.line > _MAX_LINES_IN_AN_UNMARKED_QUOTE
 
 
 _PARSER.block.ruler.before("paragraph", "long_quote", _ends_a_long_quote, {"alt": ["blockquote"]})
@@ -38,6 +41,8 @@ _PARSER.block.ruler.before("paragraph", "long_quote", _ends_a_long_quote, {"alt"
 
 @dataclass(frozen=True)
 class MarkdownHeading:
+    """A heading, or a label that introduces a list."""
+
     level: int
     text: str
     line: int
@@ -45,28 +50,30 @@ class MarkdownHeading:
 
 @dataclass
 class OutlineItem:
+    """A bullet, paragraph or table row, with the headings above it."""
+
     headings: tuple[MarkdownHeading, ...]
     text: str
-    """Empty for a heading with nothing under it."""
+    """The text is empty for a heading with nothing under it."""
     line: int
     number: str = ""
-    """Its marker in a numbered list."""
+    """The item's marker, if it is in a numbered list."""
 
 
 def lines_of(text: str) -> list[str]:
-    """As Markdown counts them, which str.splitlines does not."""
+    """Split a text into lines as Markdown counts them, which str.splitlines does not."""
     return re.split(r"[\r\n]", re.sub(r"(?<!\r)\r++\n", "\n", text))
 
 
 def checked_heading(text: str, line: int) -> str:
-    """Each item below it gets a copy, so a long one would make a small file into a vast import."""
-    if len(text) > _MOST_IN_A_HEADING:
-        raise ValueError(f"the heading in line {line} has over {_MOST_IN_A_HEADING:,} characters; shorten it")
+    """Refuse a long heading. Each item below it gets a copy, which would turn a small file into a vast import."""
+    if len(text) > _MAX_HEADING_LENGTH:
+        raise ValueError(f"the heading in line {line} has over {_MAX_HEADING_LENGTH:,} characters; shorten it")
     return text
 
 
 def items_in(lines: list[str]) -> list[OutlineItem]:
-    """Raises ValueError."""
+    """Return a file's items. Raise ValueError if the file cannot be read safely."""
     lines = loose_markers.with_plain_margins(lines)
     if any(map(loose_markers.has_loose_marker, lines)):
         lines = loose_markers.with_markdown_markers(lines, _lines_of_code(lines))
@@ -74,13 +81,13 @@ def items_in(lines: list[str]) -> list[OutlineItem]:
     headings: tuple[MarkdownHeading, ...] = ()
     tokens = _PARSER.parse("\n".join(lines))
     blocks = list(_blocks(tokens))
-    previous, sequels = "", defaultdict(list)
+    previous, continuations = "", defaultdict(list)
     for (kind, first, end, title, level), following in itertools.zip_longest(blocks, blocks[1:]):
         text = "\n".join(line.rstrip() for line in lines[first:end]).strip("\n")
         if kind != "item":
             headings = tuple(each for each in headings if each.level < _LEVEL_OF_A_LABEL)
         introduces_a_list = kind == "paragraph" and following and following[0] == "item" and _LABEL.fullmatch(text)
-        if level or (introduces_a_list and not _GOES_ON.match(text)):
+        if level or (introduces_a_list and not _CONTINUATION.match(text)):
             heading = MarkdownHeading(
                 level or _LEVEL_OF_A_LABEL, checked_heading(title, first + 1) if level else text, first + 1
             )
@@ -90,14 +97,14 @@ def items_in(lines: list[str]) -> list[OutlineItem]:
             items += _list_item(headings, text, first + 1)
         elif kind == "table":
             items += _rows(headings, lines[first:end], first + 1)
-        elif previous == "paragraph" and (kind in ("fence", "code_block") or _GOES_ON.match(text)):
-            sequels[len(items) - 1].append(text)
+        elif previous == "paragraph" and (kind in ("fence", "code_block") or _CONTINUATION.match(text)):
+            continuations[len(items) - 1].append(text)
         elif kind != "hr" and text.strip():
             items.append(OutlineItem(headings, text.strip() if kind == "paragraph" else text, first + 1))
         previous = kind if items and items[-1].text else ""
-    for index, texts in sequels.items():
+    for index, texts in continuations.items():
         items[index].text = "\n\n".join([items[index].text, *texts])
-    _refuse_unheeded_marks(lines, tokens, items)
+    _refuse_false_headings(lines, tokens, items)
     covered = {heading for each in items for heading in each.headings[: None if each.text else -1]}
     return [each for each in items if each.text or each.headings[-1] not in covered]
 
@@ -110,8 +117,8 @@ def _lines_of_code(lines: list[str]) -> set[int]:
     return _lines_in(_PARSER.parse("\n".join(lines)), "fence", "code_block", "html_block")
 
 
-def _refuse_unheeded_marks(lines: list[str], tokens: list[Token], items: list[OutlineItem]) -> None:
-    """A line that looks like a "Private" heading, and is none, would leave what follows it public."""
+def _refuse_false_headings(lines: list[str], tokens: list[Token], items: list[OutlineItem]) -> None:
+    """Refuse a line that only looks like a "Private" heading, since what follows it would stay public."""
     code, starts = _lines_in(tokens, "fence", "code_block", "table_open"), [item.line for item in items]
     headings = _lines_in(tokens, "heading_open")
     nested = _lines_in([token for token in tokens if token.level], "heading_open")
@@ -131,10 +138,10 @@ def _refuse_unheeded_marks(lines: list[str], tokens: list[Token], items: list[Ou
 
 
 def _blocks(tokens: list[Token]) -> Iterator[tuple[str, int, int, str, int]]:
-    """The kind, first line, end, title and level of each block at the top, and of each item of a list there."""
+    """Yield the kind, first line, end, title and level of each top-level block or list item."""
     for token, following in itertools.zip_longest(tokens, tokens[1:]):
         kind = token.type.removesuffix("_open")
-        if token.map and token.level + 1 >= _MOST_NESTING and kind in ("list_item", "blockquote"):
+        if token.map and token.level + 1 >= _MAX_NESTING and kind in ("list_item", "blockquote"):
             # The parser would take the rest of the file for a part of it.
             raise ValueError(f"line {token.map[0] + 1} is nested too deeply to be read; indent it less")
         if token.map is None or token.level != (kind == "list_item") or kind.endswith("_list"):
@@ -142,7 +149,7 @@ def _blocks(tokens: list[Token]) -> Iterator[tuple[str, int, int, str, int]]:
         first, end = token.map
         if kind != "heading":
             yield kind.removeprefix("list_"), first, end, "", 0
-        elif end - first > 1 and ("\n" in following.content or len(following.content) > _MOST_IN_AN_UNDERLINED_HEADING):
+        elif end - first > 1 and ("\n" in following.content or len(following.content) > _MAX_UNDERLINED_HEADING_LENGTH):
             yield "paragraph", first, end - 1, "", 0  # The line below it was meant as a divider.
         else:
             yield kind, first, end, following.content, int(token.tag[1])
@@ -157,7 +164,7 @@ def _list_item(headings: tuple[MarkdownHeading, ...], text: str, line: int) -> I
 
 
 def _rows(headings: tuple[MarkdownHeading, ...], lines: list[str], line: int) -> Iterator[OutlineItem]:
-    """Each row is made to stand alone, by naming its columns."""
+    """Yield a table's rows. Each row names its columns, so that it can stand alone."""
     names, _, *rows = (
         [cell.strip() for cell in re.split(r"(?<!\\)\|", each.strip().removeprefix("|"))] for each in lines
     )

@@ -1,4 +1,4 @@
-"""What an export would undo in the earlier one that it replaces."""
+"""Stops an export from overwriting edits, new entries or purges in the earlier export that it replaces."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,28 +13,32 @@ from a2a_gateway.memory_files.remote import MemoryAdminClient, MemoryContents, c
 from a2a_gateway.skills.memory.entries import Entry, recast
 from a2a_gateway.skills.memory.purge_copies import copies_of
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 
-def require_no_harm(
+def require_safe_overwrite(
     folder: Path, replaced: Mapping[str, str], remote: MemoryAdminClient, contents: MemoryContents, *, force: bool
 ) -> None:
-    earlier = _read(folder, replaced, remote.session.settings.limits.entry_bytes)
-    held = {each.id: each for each in contents.entries}
-    if purged := purged_elsewhere(held, earlier.found):
+    """Raise GatewayError if replacing these files would lose something.
+
+    Even `force` does not bring back purged text.
+    """
+    earlier = _read(folder, replaced, remote.limits.entry_bytes)
+    stored = {each.id: each for each in contents.entries}
+    if purged := purged_elsewhere(stored, earlier.found):
         said = (
             f"{folder} has entries as purged whose text the memory {remote.memory_id} still holds, and an export would "
             "bring that back. Nothing was written. Import the folder, and purge them here too:"
         )
         commands = [command_for(remote.memory_id, f"purge {each.entry.id}") for each in purged]
-        raise GatewayError("\n  ".join([said, *commands[:_MOST_LISTED], *["..."] * bool(commands[_MOST_LISTED:])]))
+        raise GatewayError("\n  ".join([said, *commands[:_MAX_LISTED], *["..."] * bool(commands[_MAX_LISTED:])]))
     if force:
         return
     if earlier.problems:
         raise GatewayError(f"{earlier.problems[0]}\nNothing was written; --force replaces it.")
-    erased = _erased_copies(earlier, held)
-    unknown = [each for each in not_yet_in(held, earlier.found) if each.entry.id not in erased]
-    if new := next((each for each in unknown if each.entry.id not in held), None):
+    erased = _erased_copies(earlier, stored)
+    unknown = [each for each in not_yet_in(stored, earlier.found) if each.entry.id not in erased]
+    if new := next((each for each in unknown if each.entry.id not in stored), None):
         raise GatewayError(
             f"{folder} holds what the memory {remote.memory_id} does not, first at {new.file}:{new.line}. Nothing was "
             "written. Import the folder first, choose another, or lose that with --force."
@@ -57,11 +61,11 @@ def require_no_harm(
         )
 
 
-def _erased_copies(earlier: ParsedMemory, held: Mapping[str, Entry]) -> set[str]:
-    """The entries that differ from the export's because a purge of another has erased a part of them."""
+def _erased_copies(earlier: ParsedMemory, stored: Mapping[str, Entry]) -> set[str]:
+    """Return the entries that differ from the export's because a purge of another entry erased a part of them."""
     entries = [recast(each.entry, Entry) for each in earlier.found if each.entry.provenance]
-    purged = (each for each in entries if not each.purged and each.id in held and held[each.id].purged)
-    return {holder for entry in purged for holder, _ in copies_of(entry, entries) if holder in held}
+    purged = (each for each in entries if not each.purged and each.id in stored and stored[each.id].purged)
+    return {holder for entry in purged for holder, _ in copies_of(entry, entries) if holder in stored}
 
 
 def _read(folder: Path, texts: Mapping[str, str], entry_bytes: int) -> ParsedMemory:
@@ -69,11 +73,11 @@ def _read(folder: Path, texts: Mapping[str, str], entry_bytes: int) -> ParsedMem
     for name, text in texts.items():
         page, lines = MarkdownFile(folder / name, name, entry_bytes, name.startswith(CONFIDENTIAL)), lines_of(text)
         try:
-            reading = read_exported(page, lines) if (header := header_of(lines)) else ParsedMemory()
+            parsed = read_exported(page, lines) if (header := header_of(lines)) else ParsedMemory()
             whole.exported_digest = whole.exported_digest or (header.preface if header else None)
         except ValueError as error:
-            reading = ParsedMemory(problems=[Problem(str(page.path), str(error))])
-        whole.found += reading.found
-        whole.problems += reading.problems
-        whole.description, whole.rules = whole.description or reading.description, whole.rules or reading.rules
+            parsed = ParsedMemory(problems=[Problem(str(page.path), str(error))])
+        whole.found += parsed.found
+        whole.problems += parsed.problems
+        whole.description, whole.rules = whole.description or parsed.description, whole.rules or parsed.rules
     return whole

@@ -1,4 +1,4 @@
-"""Entries from Markdown that people and agents wrote with no format in mind."""
+"""Turns handwritten Markdown, which follows no format, into memory entries."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,22 +15,26 @@ from a2a_gateway.memory_files.dates import date_in, date_of_file, is_past
 from a2a_gateway.memory_files.front_matter import FrontMatter, front_matter_of
 from a2a_gateway.memory_files.outline import MarkdownHeading, OutlineItem, checked_heading, items_in
 from a2a_gateway.memory_files.parsed import ParsedEntry, ParsedMemory, id_from, id_of_log
-from a2a_gateway.memory_files.tagging import MOST_IN_A_TAG, MOST_TAGS, tags_for
+from a2a_gateway.memory_files.tagging import MAX_TAG_LENGTH, MAX_TAGS, tags_for
 from a2a_gateway.skills.memory.importer import EntryToImport
 
 _NO_TOPIC, _NO_TASK = "General", "Notes"
-_MOST_IN_A_LABEL, _MOST_IN_A_NAME = 128, 200
+_MAX_LABEL_LENGTH, _MAX_NAME_LENGTH = 128, 200
+_NOT_YAML = (
+    "the topic, tags and date in the front matter, which was kept as text: it is not valid YAML here, or has an alias "
+    "or deep nesting"
+)
 _UNCHECKED = re.compile(r"(\A|^[^\S\n]*([-*+]|[0-9]+[.)]) +)\[ ?\]\s", re.MULTILINE)
 _BOX = re.compile(r"\A\[([ xX]?)\]\s+")
 
 
 @dataclass
 class MarkdownFile:
-    """A file, and what holds for everything in it."""
+    """A Markdown file, with the title, date, tags and labels that apply to every entry in it."""
 
     path: Path
     name: str
-    """Within the folder that was given."""
+    """The file's path within the folder that was given."""
     entry_bytes: int
     confidential: bool = False
     title: str = ""
@@ -48,13 +52,16 @@ class MarkdownFile:
         self.is_lessons = headings.is_about_lessons(before)
 
     def day_under(self, heading: MarkdownHeading) -> str | None:
-        """In a journal, a heading that is only a date begins a day. In a MEMORY.md, it dates knowledge."""
+        """Return the day that a heading begins.
+
+        In a journal, a heading that is only a date begins a day. In a MEMORY.md, it dates knowledge.
+        """
         day = None if self.is_daily or self.path.stem.casefold() == "memory" else headings.day_named(heading.text)
         return day if day and is_past(day) else None
 
 
 class _LogSection(NamedTuple):
-    """What one log holds."""
+    """The key by which items are grouped into one log."""
 
     day: str
     task: str
@@ -64,17 +71,21 @@ class _LogSection(NamedTuple):
 def read_plain_markdown(page: MarkdownFile, lines: list[str]) -> ParsedMemory:
     matter = front_matter_of(lines)
     items = items_in([""] * matter.length + lines[matter.length :])
-    page.confidential |= headings.says_confidential(page.title)  # Before a title takes the place of the file's name.
+    # The file's name is checked before a title replaces it.
+    page.confidential |= headings.says_confidential(page.title) or matter.is_confidential
     items = _apart_from_the_title(page, items)
     if preface := _apply(matter, page):
         items.insert(0, OutlineItem((), preface, 1))
-    reading = ParsedMemory(list(entries_of(page, items)))
+    parsed = ParsedMemory(list(entries_of(page, items)))
     if matter.bookkeeping:
-        reading.left_out.append(Problem(str(page.path), f"{', '.join(matter.bookkeeping)} in the front matter", 1))
-    return reading
+        parsed.left_out.append(Problem(str(page.path), f"{', '.join(matter.bookkeeping)} in the front matter", 1))
+    if matter.invalid_line:
+        parsed.left_out.append(Problem(str(page.path), _NOT_YAML, matter.invalid_line, "put the value in quotes"))
+    return parsed
 
 
 def entries_of(page: MarkdownFile, items: Sequence[OutlineItem]) -> Iterator[ParsedEntry]:
+    """Turn items into logs if they belong to a day, and otherwise into knowledge or lessons."""
     sections: dict[_LogSection, list[tuple[headings.LogPart | None, OutlineItem]]] = {}
     for item in items:
         names = [name for name in (page.title, *(headings.plain(each.text) for each in item.headings)) if name]
@@ -96,7 +107,10 @@ def entries_of(page: MarkdownFile, items: Sequence[OutlineItem]) -> Iterator[Par
 
 
 def _apart_from_the_title(page: MarkdownFile, items: list[OutlineItem]) -> list[OutlineItem]:
-    """A file's one top heading names the page. That of a MEMORY.md would begin every topic, so it is an item."""
+    """Take a file's only top heading as its title, and return the other items.
+
+    The title of a MEMORY.md would begin every topic, so it becomes an item.
+    """
     is_index = page.title.casefold() == "memory"
     if is_index:
         page.title = ""
@@ -124,7 +138,7 @@ def _apart_from_the_title(page: MarkdownFile, items: list[OutlineItem]) -> list[
 
 
 def _apply(matter: FrontMatter, page: MarkdownFile) -> str:
-    """Returns what is left of it to be kept as text."""
+    """Apply the front matter to the file, and return the part of it that is to be kept as text."""
     values, rest = matter.values, []
     names = [checked_heading(headings.plain(values[key]), 1) for key in ("name", "title") if values.get(key)]
     if names and page.title and headings.words_in(page.title) != headings.words_in(page.path.stem):
@@ -133,7 +147,7 @@ def _apply(matter: FrontMatter, page: MarkdownFile) -> str:
     page.is_lessons |= values.get("type", "").lower() in ("feedback", "lesson")
     for key in ("type", "tags"):
         tags = re.findall(r"""[^\s,\[\]"']+""", printable(values.get(key, "")))
-        if not page.is_daily and len(page.tags + tags) <= MOST_TAGS and all(len(t) <= MOST_IN_A_TAG for t in tags):
+        if not page.is_daily and len(page.tags + tags) <= MAX_TAGS and all(len(t) <= MAX_TAG_LENGTH for t in tags):
             page.tags += tags
         elif tags:
             rest.append(f"{key}: {values[key]}")
@@ -151,12 +165,12 @@ def _claims(
     day = stated if stated and is_past(stated) else None
     text = item.text or headings.plain(item.headings[-1].text)
     topic = " / ".join(filter(None, (headings.without(day, name) for name in names[: None if item.text else -1])))
-    if len(topic) > _MOST_IN_A_LABEL:
-        text, topic = f"{topic}: {text}", topic[: _MOST_IN_A_LABEL - 1] + "…"
+    if len(topic) > _MAX_LABEL_LENGTH:
+        text, topic = f"{topic}: {text}", topic[: _MAX_LABEL_LENGTH - 1] + "…"
     claim = _entry(page, item.line, layer="lesson" if is_lesson else "knowledge", topic=topic or _NO_TOPIC)
     claim.happened_at, claim.confidential = day, confidential
     claim.tags = tags_for(page.tags, topic, item.text) if is_lesson else page.tags
-    # Neither a number in a list nor the passing of a date makes it another claim.
+    # The id ignores a list number and whether the date has passed, since neither makes a different claim.
     for piece in _pieces(text, page.entry_bytes - _size(claim) - len(item.number) - len(',"text":"" ')):
         entry = msgspec.structs.replace(claim, text=f"{item.number} {piece}" if item.number else piece)
         entry.id = id_from(claim.layer, names, stated, piece, confidential)
@@ -168,7 +182,7 @@ def _logs(
 ) -> Iterator[ParsedEntry]:
     day, task, confidential = section
     if _size(task) > page.entry_bytes // 4:
-        task, parts = task[:_MOST_IN_A_LABEL] + "…", [(None, OutlineItem((), task, parts[0][1].line)), *parts]
+        task, parts = task[:_MAX_LABEL_LENGTH] + "…", [(None, OutlineItem((), task, parts[0][1].line)), *parts]
 
     def begun(line: int) -> ParsedEntry:
         log = _entry(page, line, layer="log", text=task, happened_at=day, confidential=confidential)
@@ -190,13 +204,16 @@ def _logs(
 
 
 def _entry(page: MarkdownFile, line: int, **fields: object) -> EntryToImport:
-    source = f"{printable(page.name)[-_MOST_IN_A_NAME:].strip()}:{line}"
+    source = f"{printable(page.name)[-_MAX_NAME_LENGTH:].strip()}:{line}"
     members = {"id": "0" * 16, "kind": "observation", "source": source}
     return msgspec.convert(members | fields, EntryToImport)
 
 
 def _part_of(item: OutlineItem) -> headings.LogPart | None:
-    """None where nothing says which it is: an idea or a fault must not read as done."""
+    """Return the part of a log that an item belongs to.
+
+    It is None if nothing says so, since an idea or a fault must not read as done.
+    """
     if _UNCHECKED.search(item.text):
         return "open"
     labels = (item.text, *(each.text for each in reversed(item.headings)))
@@ -205,7 +222,10 @@ def _part_of(item: OutlineItem) -> headings.LogPart | None:
 
 
 def _date_of(item: OutlineItem) -> str | None:
-    """A date further into a sentence may be that of anything."""
+    """Return the date at the start of an item, or in a heading.
+
+    A date further into a sentence may be about anything.
+    """
     dated = date_in(item.text[:60])
     if dated and headings.words_in(dated.before) in ("", "date", "x"):
         return dated.day
@@ -216,12 +236,12 @@ def _size(content: object) -> int:
     return len(msgspec.json.encode(content))
 
 
-def _pieces(text: str, most_bytes: int) -> Iterator[str]:
-    """Cut between paragraphs, lines or words if it can be, since half a secret would get past the guard."""
-    most_bytes = max(most_bytes, 64)  # With less room, the gateway's refusal names the limit.
+def _pieces(text: str, max_bytes: int) -> Iterator[str]:
+    """Cut a text to size between paragraphs, lines or words if possible, since half a secret would pass the guard."""
+    max_bytes = max(max_bytes, 64)  # With less room, the gateway's refusal names the limit.
     while text.strip():
-        end = min(len(text), most_bytes)
-        while (over := _size(text[:end]) - len('""') - most_bytes) > 0:
+        end = min(len(text), max_bytes)
+        while (over := _size(text[:end]) - len('""') - max_bytes) > 0:
             end -= max(1, over // 6)  # JSON spends up to six bytes on a character.
         if end < len(text):
             end = next((cut for gap in ("\n\n", "\n", " ") if (cut := text.rfind(gap, end // 2, end)) > 0), end)

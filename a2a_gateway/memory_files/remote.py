@@ -1,14 +1,13 @@
-"""One memory of the running gateway."""
+"""The admin API's operations on one memory of a running gateway."""
 
 import shlex
 from typing import Any
 
 import msgspec
-import typer
 
 from a2a_gateway._lib.text import closest_match, quoted
 from a2a_gateway.admin_client import AdminClient
-from a2a_gateway.cli._shared.options import home_of
+from a2a_gateway.config.home import Home
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.skills.memory.config import DEFAULT_MEMORY, MemoryId
 from a2a_gateway.skills.memory.entries import Entry
@@ -17,23 +16,28 @@ DEFAULT_PROJECT = "default"
 
 
 class MemoryContents(msgspec.Struct):
+    """All of a memory's entries, with its description and working rules."""
+
     description: str
     rules: list[str]
     entries: list[Entry]
 
 
 class MemoryAdminClient:
-    def __init__(self, context: typer.Context, project: str, name: str) -> None:
-        self.home, self.memory_id = home_of(context), MemoryId(project, name)
-        self.session = AdminClient(self.home)
+    """Calls the admin API for one memory."""
+
+    def __init__(self, home: Home, project: str, name: str) -> None:
+        self.home, self.memory_id = home, MemoryId(project, name)
+        self._admin = AdminClient(home)
+        self.limits = self._admin.settings.limits
         self._named = {"project": project, "memory": name}
 
     def get(self, operation: str, **arguments: str) -> dict[str, Any]:
-        return self.session.admin("GET", f"memory/{operation}", params=self._named | arguments)
+        return self._admin.admin("GET", f"memory/{operation}", params=self._named | arguments)
 
     def post(self, operation: str, **arguments: object) -> dict[str, Any]:
         body = msgspec.json.encode(self._named | arguments)
-        return self.session.admin("POST", f"memory/{operation}", content=body)
+        return self._admin.admin("POST", f"memory/{operation}", content=body)
 
     def contents(self) -> MemoryContents:
         page = self.get("entries")
@@ -44,8 +48,11 @@ class MemoryAdminClient:
         return contents
 
     def existing(self) -> "MemoryAdminClient":
-        """To the gateway, any name is an empty memory, so a misspelt one would look healthy."""
-        listed = self.session.admin("GET", "memories")["memories"]
+        """Return this client if the memory exists.
+
+        To the gateway any name is an empty memory, so a misspelt name would look healthy.
+        """
+        listed = self._admin.admin("GET", "memories")["memories"]
         memory_ids = {
             str(memory_id): memory_id for memory_id in (MemoryId(each["project"], each["memory"]) for each in listed)
         }
@@ -61,7 +68,7 @@ class MemoryAdminClient:
 
 
 def command_for(memory_id: MemoryId, words: str) -> str:
-    """To be pasted into a shell."""
+    """Return a `memory` command for this memory, ready to be pasted into a shell."""
     options = [f"--project={memory_id.project}"] * (memory_id.project != DEFAULT_PROJECT)
     options += [f"--memory={shlex.quote(memory_id.name)}"] * (memory_id.name != DEFAULT_MEMORY)
     return " ".join([f"`a2a-gateway memory {words}", *options]) + "`"

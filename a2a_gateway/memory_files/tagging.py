@@ -1,11 +1,11 @@
-"""Tags for a lesson that came without any, so that a brief which names a task finds it."""
+"""Makes tags for an imported lesson, so that a brief which names a task finds the lesson."""
 
 import re
 
 from a2a_gateway.memory_files import headings
 
-MOST_TAGS, MOST_IN_A_TAG = 16, 40
-_MOST_FROM_THE_TEXT, _LONGEST_WORD = 8, 20
+MAX_TAGS, MAX_TAG_LENGTH = 16, 40
+_MAX_FROM_THE_TEXT, _LONGEST_WORD = 8, 20
 _AROUND_A_WORD = "*_`~\"'()[].,:;!?\u2018\u2019\u201c\u201d"
 _COMMON = re.compile(
     "about|after|again|all|also|always|and|any|apply|are|avoid|because|been|before|being|both|but|can|cannot|could|did"
@@ -17,13 +17,13 @@ _COMMON = re.compile(
 
 
 def tags_for(given: list[str], topic: str, text: str) -> list[str]:
-    """Of the text they take plain words, and nothing like a key or an address."""
+    """Return a lesson's tags. Only plain words are taken from the text, and nothing like a key or an address."""
     words = (each.strip(_AROUND_A_WORD).removesuffix("'s") for each in text.casefold().split())
     plain = (each for each in words if each.replace("-", "").isalpha() and len(each) <= _LONGEST_WORD)
-    own = list(dict.fromkeys(part for each in plain for part in each.split("-") if _tells(part)))
-    named = (each[:MOST_IN_A_TAG] for each in headings.words_in(topic).split() if _tells(each))
-    return list(dict.fromkeys([*given, *named, *own[:_MOST_FROM_THE_TEXT]]))[:MOST_TAGS]
+    own = list(dict.fromkeys(part for each in plain for part in each.split("-") if _is_distinctive(part)))
+    named = (each[:MAX_TAG_LENGTH] for each in headings.words_in(topic).split() if _is_distinctive(each))
+    return list(dict.fromkeys([*given, *named, *own[:_MAX_FROM_THE_TEXT]]))[:MAX_TAGS]
 
 
-def _tells(word: str) -> bool:
+def _is_distinctive(word: str) -> bool:
     return len(word) > 2 and not (_COMMON.fullmatch(word) or headings.is_about_lessons(word))

@@ -1,13 +1,12 @@
-"""Handing entries to the gateway, all or none as far as that can be known beforehand."""
+"""Sends parsed entries to the gateway. A dry run comes first, so that an import adds all of them or none if it can."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 
 from a2a_gateway import guard
-from a2a_gateway.cli._shared import output
 from a2a_gateway.errors import GatewayError, Problem, Reason
 from a2a_gateway.memory_files.batches import EntryBatch, dry_run_batches, in_batches
 from a2a_gateway.memory_files.capacity import how_to_make_room, shortages
@@ -19,57 +18,60 @@ from a2a_gateway.skills.memory.importer import Imported, Rejection
 
 @dataclass
 class UploadResult:
+    """What an upload added, or would add, and the entries that differ or were refused."""
+
     added: int = 0
     differing: set[str] = field(default_factory=set)
     problems: list[Problem] = field(default_factory=list)
 
 
 class EntryUploader:
-    def __init__(self, remote: MemoryAdminClient, held: Mapping[str, Entry], found: Sequence[ParsedEntry]) -> None:
-        self._remote, self._held, self._limits = remote, held, remote.session.settings.limits
+    """Sends the entries of an import in batches, and traces each refusal to its file and line."""
+
+    def __init__(self, remote: MemoryAdminClient, stored: Mapping[str, Entry], found: Sequence[ParsedEntry]) -> None:
+        self._remote, self._stored, self._limits = remote, stored, remote.limits
         self._by_id = {each.entry.id: each for each in found}
         self._batches = in_batches([each.entry for each in self._by_id.values()], self._limits)
 
-    def validate(self) -> UploadResult:
+    def validate(self, on_progress: Callable[[str], None]) -> UploadResult:
+        """Send every batch as a dry run."""
         memory_id, entries = self._remote.memory_id, [each for batch in self._batches for each in batch]
-        outcome = UploadResult(added=sum(each.id not in self._held for each in entries))
+        outcome = UploadResult(added=sum(each.id not in self._stored for each in entries))
         if not entries:
             return outcome
         budget = self._remote.get("status")["knowledge_budget"]
-        lacking = shortages(memory_id, self._held, self._batches, budget, self._limits.gaps)
+        lacking = shortages(memory_id, self._stored, self._batches, budget, self._limits.gaps)
         outcome.problems += (Problem(str(memory_id), each) for each in lacking)
         trials = self._batches if len(self._batches) == 1 else dry_run_batches(entries, self._limits)
         for number, batch in enumerate(trials, 1):
-            # What it says of room is true of this batch alone.
+            # A rejection without an id is about room, and holds only for this batch. `shortages` covers them all.
             rejections = [each for each in self._post(batch, outcome, dry_run=True).problems if each.id]
             outcome.problems += map(self._problem, rejections)
             if len(trials) > 1:
-                output.say(f"Checked {number} of {len(trials)} batches.")
+                on_progress(f"Checked {number} of {len(trials)} batches.")
         outcome.problems = list(dict.fromkeys(outcome.problems))
         return outcome
 
-    def send(self) -> UploadResult:
+    def send(self, on_progress: Callable[[str], None]) -> UploadResult:
         outcome = UploadResult()
         for number, batch in enumerate(self._batches, 1):
             try:
                 report = self._post(batch, outcome, dry_run=False)
             except (GatewayError, KeyboardInterrupt):
-                output.say(f"Stopped after adding {outcome.added:,} entries. The same command adds the rest.")
+                on_progress(f"Stopped after adding {outcome.added:,} entries. The same command adds the rest.")
                 raise
             outcome.added += report.added
             if report.problems:
                 outcome.problems += map(self._problem, report.problems)
                 break
             if len(self._batches) > 1:
-                output.say(f"Imported {number} of {len(self._batches)} batches: {outcome.added:,} entries.")
+                on_progress(f"Imported {number} of {len(self._batches)} batches: {outcome.added:,} entries.")
         return outcome
 
     def _post(self, batch: EntryBatch, outcome: UploadResult, *, dry_run: bool) -> Imported:
-        # Another project's confidential files were never read.
-        answer = self._remote.post(
-            "import", entries=batch, from_project=self._remote.memory_id.project, dry_run=dry_run
-        )
-        report = msgspec.convert(answer, Imported)
+        project = self._remote.memory_id.project  # Another project's confidential files were never read.
+        response = self._remote.post("import", entries=batch, from_project=project, dry_run=dry_run)
+        report = msgspec.convert(response, Imported)
         outcome.differing.update(report.differing)
         return report
 
@@ -77,9 +79,8 @@ class EntryUploader:
         found, memory_id = self._by_id.get(rejection.id or ""), self._remote.memory_id
         if found is None:
             needed = re.search(r"[0-9]+", rejection.message) if rejection.reason == Reason.KNOWLEDGE_FULL.name else None
-            return Problem(
-                str(memory_id), rejection.message, fix=needed and how_to_make_room(memory_id, int(needed[0]))
-            )
+            fix = how_to_make_room(memory_id, int(needed[0])) if needed else None
+            return Problem(str(memory_id), rejection.message, fix=fix)
         line, fix = found.line, None
         if item := re.search(r'at "/(done|decided|open)/([0-9]+)"', rejection.message):
             line = found.lines.get(getattr(found.entry, item[1])[int(item[2])], line)

@@ -1,4 +1,4 @@
-"""An export's description and working rules, which belong in trust.toml."""
+"""Imports an export's description and working rules, which belong in trust.toml and not in the store."""
 
 from typing import Any, NamedTuple
 
@@ -14,42 +14,44 @@ _WORDS = {"description": "the description", "rules": "the working rules"}
 
 
 class WorkingRulesChange(NamedTuple):
+    """The description and rules that an import would write to trust.toml, and why any are left out."""
+
     new: dict[str, Any]
     left_out: list[str]
 
 
-def declaration_for(
-    remote: MemoryAdminClient, reading: ParsedMemory, *, wanted: bool, untrusted: bool
+def plan_working_rules(
+    remote: MemoryAdminClient, parsed: ParsedMemory, *, wanted: bool, untrusted: bool
 ) -> WorkingRulesChange:
-    """It has passed the checks that saving it will make."""
-    declaration = WorkingRulesChange({}, [])
-    given = {name: value for name in _WORDS if (value := getattr(reading, name))}
+    """Return what to write to trust.toml. The change has passed the checks that saving it will make."""
+    change = WorkingRulesChange({}, [])
+    given = {name: value for name in _WORDS if (value := getattr(parsed, name))}
     if not given:
-        return declaration
+        return change
     edit = TrustEdit(remote.home)
     declared = MemoryConfigs(edit.trust.memories).config(*remote.memory_id).declared
     for name, value in given.items():
         if getattr(declared, name) == value:
             continue
         if untrusted:
-            declaration.left_out.append(f"{_WORDS[name]}: agents would obey that, and the files are untrusted")
+            change.left_out.append(f"{_WORDS[name]}: agents would obey that, and the files are untrusted")
         elif getattr(declared, name):
-            declaration.left_out.append(f"{_WORDS[name]}: trust.toml says otherwise, and was kept as it is")
+            change.left_out.append(f"{_WORDS[name]}: trust.toml says otherwise, and was kept as it is")
         elif not wanted:
-            declaration.left_out.append(f"{_WORDS[name]}: agents would obey that, so read it, and give --with-rules")
+            change.left_out.append(f"{_WORDS[name]}: agents would obey that, so read it, and give --with-rules")
         else:
-            declaration.new[name] = value
-    if declaration.new:
+            change.new[name] = value
+    if change.new:
         try:
-            ContentInspection.of_request(edit.trust.guard.blocking_secrets).value(declaration.new)
+            ContentInspection.of_request(edit.trust.guard.blocking_secrets).value(change.new)
         except Blocked as error:
             raise GatewayError(f"nothing was imported, because in MEMORY.md {error}") from None
-        edit.declare_memory(str(remote.memory_id), declaration.new)
+        edit.declare_memory(str(remote.memory_id), change.new)
         edit.check()
-    return declaration
+    return change
 
 
-def declare(remote: MemoryAdminClient, new: dict[str, Any]) -> None:
+def save_working_rules(remote: MemoryAdminClient, new: dict[str, Any]) -> None:
     with edit_trust(remote.home) as edit:
         edit.declare_memory(str(remote.memory_id), new)
         edit.save()

@@ -9,10 +9,10 @@ from a2a_gateway.memory_files.export_parser import header_of, read_exported
 from a2a_gateway.memory_files.outline import lines_of
 from a2a_gateway.memory_files.plain_markdown import MarkdownFile, read_plain_markdown
 from a2a_gateway.skills.memory.importer import EntryToImport
-from tests.cli.memory.test_freehand import DAY, INDEX, TOPIC
-from tests.cli.memory.test_markdown import PIECES, contents_with
 from tests.fuzz.mutation import ODD_TEXTS, mangled_text, mutated
 from tests.fuzz.running import ACCEPTED, REFUSED, fuzzed
+from tests.memory_files.test_export_format import PIECES, contents_with
+from tests.memory_files.test_plain_markdown import DAY, INDEX, TOPIC
 
 EXPORT = list(files_of(contents_with("Some *words*,\nin two lines"), "default").items())
 NAMES = ["MEMORY.md", "memory/2026-03-02.md", "2026-03-02-trip.md", "lessons.md", "private notes.md", " _.md"]

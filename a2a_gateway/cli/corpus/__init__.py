@@ -1,3 +1,5 @@
+"""The `corpus` commands. `corpus add` is in adding.py."""
+
 from typing import Annotated
 
 import typer
@@ -21,7 +23,7 @@ def list_documents(
     context: typer.Context, project: InProject = "default", memory: MemoryName = "main", json: Json = False
 ) -> None:
     """List the documents, with their labels."""
-    documents = CorpusAdminClient(AdminClient(home_of(context)), project, memory).documents()
+    documents = CorpusAdminClient(home_of(context), project, memory).documents()
     if json:
         output.show_json(documents)
     elif documents:
@@ -51,7 +53,7 @@ def remove(
     json: Json = False,
 ) -> None:
     """Take documents out of search. The store keeps their text until `corpus purge`."""
-    corpus = CorpusAdminClient(AdminClient(home_of(context)), project, memory)
+    corpus = CorpusAdminClient(home_of(context), project, memory)
     known = [each["path"] for each in corpus.documents()]
     named = [path.removeprefix("./").rstrip("/") for path in paths]
     for name in named:

@@ -1,37 +1,26 @@
-"""`corpus add`."""
+"""The command `corpus add`."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 import typer
 
 from a2a_gateway import guard
 from a2a_gateway._lib.text import printable
-from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import InProject, Json, MemoryName, Untrusted, home_of
 from a2a_gateway.cli.corpus.progress import counting_files
-from a2a_gateway.errors import GatewayError
-from a2a_gateway.memory_files.corpus.files import (
-    NOT_LOOKED_AT,
-    OVER_THE_LIMIT,
-    CorpusFile,
-    OmittedFile,
-    find,
-    name_of,
-    text_of,
-)
-from a2a_gateway.memory_files.corpus.remote import CorpusAdminClient, is_within
+from a2a_gateway.memory_files.corpus.files import OVER_THE_LIMIT
+from a2a_gateway.memory_files.corpus.remote import CorpusAdminClient
+from a2a_gateway.memory_files.corpus.sync import CorpusSync
 
 _STATES = ("added", "updated", "unchanged", "removed", "refused", "skipped")
 
 
 def _checked_name(given: str | None) -> str | None:
     if given is not None and {"", ".", ".."}.intersection(given.split("/")):
-        raise typer.BadParameter("a name is such as handbook or billing/docs")
+        raise typer.BadParameter("expected a name such as handbook or billing/docs")
     return given
 
 
@@ -66,76 +55,24 @@ def add(
     """
     if name and len(named) > 1:
         raise typer.BadParameter("it names one folder or file, so add them one at a time", param_hint="--as")
-    session = AdminClient(home_of(context))
-    corpus, most_bytes = CorpusAdminClient(session, project, memory), session.settings.limits.document_bytes
-    sources, left_out = find(named, name, project)
-    folders = {name_of(each, name) for each in named if each.is_dir()}
-    known = [each["path"] for each in corpus.documents() if is_within(each["path"].rpartition("/")[0], folders)]
-    for folder in () if prune else sorted(folders):
-        _require_same_folder(folder, known, sources, left_out, most_bytes)
-    outcomes = []
-    with counting_files(len(sources)) as advance:
-        for is_marked in (False, True):
-            group = [each for each in sources if each.is_confidential == is_marked]
-            documents = _read(group, left_out, most_bytes, corpus.room_bytes, advance)
-            labels = {"untrusted": untrusted, "confidential": confidential or is_marked, "relabel": relabel}
-            for outcome in corpus.add(documents, **labels):
-                outcomes.append(outcome)
-                advance()
-    if marked := sum(each.is_confidential for each in sources):
+    corpus = CorpusAdminClient(home_of(context), project, memory)
+    sync = CorpusSync(corpus, named, name)
+    if not prune:
+        sync.require_same_folders()
+    with counting_files(len(sync.files)) as advance:
+        outcomes = sync.run(advance, untrusted=untrusted, confidential=confidential, relabel=relabel)
+    if marked := sum(each.is_confidential for each in sync.files):
         output.say(f"Files that are labelled confidential, as they are in an export's confidential folder: {marked:,}.")
-    outcomes += [each._asdict() for each in left_out]
-    # A file that was refused, or not looked at, is not known to be gone. One that is no longer a document is.
-    unread = {each.path for each in left_out if each.state == "refused" or each.problem in NOT_LOOKED_AT}
-    present = {each.path for each in sources} - {each.path for each in left_out}
-    gone = corpus.remove(path for path in known if path not in present and not is_within(path, unread))
-    outcomes = [each for each in outcomes if each["path"] not in gone]
-    outcomes += [{"path": path, "state": "removed", "problem": None} for path in gone]
-    _report(sorted(outcomes, key=lambda each: each["path"]), most_bytes, json)
+    _report(outcomes, corpus.document_bytes, json)
 
 
-def _require_same_folder(
-    folder: str, known: list[str], sources: list[CorpusFile], left_out: list[OmittedFile], most_bytes: int
-) -> None:
-    """Another folder of the same name would replace the first one's documents."""
-    before = [path for path in known if is_within(path, {folder})]
-    found = {each.path for each in sources} | {each.path for each in left_out}
-    if not before or any(is_within(path, found) for path in before):
-        return
-    if any(is_within(each.path, {folder}) and isinstance(text_of(each, most_bytes), str) for each in sources):
-        raise GatewayError(
-            f"nothing was changed: none of the files of the corpus's {printable(folder)}/ is in this folder, so it "
-            "seems to be another of that name. Add it with --as NAME, or give --prune to replace them."
-        )
-
-
-def _read(
-    sources: list[CorpusFile],
-    left_out: list[OmittedFile],
-    most_bytes: int,
-    room_bytes: int,
-    advance: Callable[[], None],
-) -> Iterator[dict[str, str]]:
-    """One at a time, since a corpus can be larger than memory. What is not a document is added to `left_out`."""
-    for source in sources:
-        text = text_of(source, most_bytes)
-        if isinstance(text, OmittedFile):
-            left_out.append(text)
-        elif len(msgspec.json.encode(document := {"path": source.path, "text": text})) > room_bytes:
-            left_out.append(OmittedFile(source.path, "refused", "as JSON it is over the limit message_bytes"))
-        else:
-            yield document
-            continue
-        advance()
-
-
-def _report(outcomes: list[dict[str, Any]], most_bytes: int, as_json: bool) -> None:
+def _report(outcomes: list[dict[str, Any]], max_bytes: int, as_json: bool) -> None:
     for each in outcomes:
-        if each["state"] == "refused":  # It may be its name that holds the secret.
+        if each["state"] == "refused":  # The secret may be in the file's name.
             each["path"] = guard.inspect(each["path"], guard.Checks(hidden_text="off")).content
             output.say(f"refused: {printable(each['path'])}: {each['problem']}")
         elif each["problem"] == OVER_THE_LIMIT:
-            output.say(f"warning: {printable(each['path'])}: skipped, as it is {OVER_THE_LIMIT} ({most_bytes:,})")
+            output.say(f"warning: {printable(each['path'])}: skipped, as it is {OVER_THE_LIMIT} ({max_bytes:,})")
         elif each["problem"] and each["state"] in ("added", "updated"):
             output.say(f"warning: {printable(each['path'])}: {each['problem']}")
     for label, count in sorted(Counter(label for each in outcomes for label in each.get("kept", ())).items()):

@@ -1,4 +1,4 @@
-"""How far a long job is, on stderr: a bar on a terminal, and otherwise a line now and then."""
+"""Shows the progress of `corpus add` on stderr: a bar on a terminal, and otherwise a line every few seconds."""
 
 import itertools
 import sys
@@ -16,7 +16,7 @@ _SECONDS_BETWEEN_LINES = 3
 
 @contextmanager
 def counting_files(total: int) -> Iterator[Callable[[], None]]:
-    """Gives what to call as each is done."""
+    """Yield a function to call after each file."""
     if sys.stderr.isatty():
         columns = ("Adding", BarColumn(), MofNCompleteColumn(), "files", TimeRemainingColumn())
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:

@@ -1,6 +1,8 @@
+"""The `memory` commands."""
+
 import typer
 
-from a2a_gateway.cli.memory import entries, exporting, importing, overview
+from a2a_gateway.cli.memory import entries, export_import, overview
 
 command = typer.Typer()
 command.command("list")(overview.list_memories)
@@ -10,5 +12,5 @@ command.command()(entries.approve)
 command.command()(entries.reject)
 command.command()(entries.purge)
 command.command()(entries.purge_notes)
-command.command()(exporting.export)
-command.command("import")(importing.import_files)
+command.command()(export_import.export)
+command.command("import")(export_import.import_files)

@@ -1,4 +1,4 @@
-"""The commands about one entry."""
+"""The commands on one entry or run: `memory show`, `approve`, `reject`, `purge` and `purge-notes`."""
 
 import re
 import sys
@@ -9,7 +9,7 @@ import typer
 
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.cli._shared import output
-from a2a_gateway.cli._shared.options import InProject, Json, MemoryName
+from a2a_gateway.cli._shared.options import InProject, Json, MemoryName, home_of
 from a2a_gateway.cli._shared.purge import show_purged
 from a2a_gateway.cli.memory.printing import change_set, counted, in_full
 from a2a_gateway.errors import GatewayError
@@ -37,13 +37,13 @@ def show(
     json: Json = False,
 ) -> None:
     """Show an entry with what ended or confirmed it, or a proposal with all that it would change."""
-    remote = MemoryAdminClient(context, project, memory).existing()
-    answer = remote.get("show", id=entry_id)
+    remote = MemoryAdminClient(home_of(context), project, memory).existing()
+    response = remote.get("show", id=entry_id)
     if json:
-        output.show_json(answer)
+        output.show_json(response)
         return
-    entry = msgspec.convert(answer["entry"], Shown)
-    related, affected = (msgspec.convert(answer[name], list[Shown]) for name in ("related", "affected"))
+    entry = msgspec.convert(response["entry"], Shown)
+    related, affected = (msgspec.convert(response[name], list[Shown]) for name in ("related", "affected"))
     lines = [*in_full(entry), *(change_set(entry, affected) if entry.layer == "proposal" else ())]
     for each in related:
         lines += ["", *in_full(each)]
@@ -65,11 +65,8 @@ def approve(
     json: Json = False,
 ) -> None:
     """Approve a proposed curation, which makes all its changes at once."""
-    done = (
-        MemoryAdminClient(context, project, memory)
-        .existing()
-        .post("review", id=entry_id, verdict="approved", reason=reason)
-    )
+    remote = MemoryAdminClient(home_of(context), project, memory).existing()
+    done = remote.post("review", id=entry_id, verdict="approved", reason=reason)
     if json:
         output.show_json(done)
         return
@@ -86,11 +83,8 @@ def reject(
     json: Json = False,
 ) -> None:
     """Reject a proposed curation."""
-    done = (
-        MemoryAdminClient(context, project, memory)
-        .existing()
-        .post("review", id=entry_id, verdict="rejected", reason=reason)
-    )
+    remote = MemoryAdminClient(home_of(context), project, memory).existing()
+    done = remote.post("review", id=entry_id, verdict="rejected", reason=reason)
     output.show_json(done) if json else output.show(f"Rejected {entry_id}. None of its changes were made.")
 
 
@@ -102,8 +96,8 @@ def purge(
     json: Json = False,
 ) -> None:
     """Remove what an entry says from every file in data/. It cannot be undone."""
-    remote = MemoryAdminClient(context, project, memory)
-    entry = next((each for each in remote.contents().entries if each.id == entry_id), None)  # With its words.
+    remote = MemoryAdminClient(home_of(context), project, memory)
+    entry = next((each for each in remote.contents().entries if each.id == entry_id), None)  # Its text is needed below.
     if sys.stdin.isatty():
         unknown = f"{remote.memory_id} has no entry {entry_id}, but a file that a restore set aside may."
         output.say("\n".join(in_full(recast(entry, Shown))) if entry else unknown)
@@ -129,5 +123,5 @@ def purge_notes(
     json: Json = False,
 ) -> None:
     """Remove a run's working notes, even expired ones, from every file in data/. It cannot be undone."""
-    report = MemoryAdminClient(context, project, memory).post("purge-notes", run=run)
+    report = MemoryAdminClient(home_of(context), project, memory).post("purge-notes", run=run)
     show_purged(f"what was noted for the run {quoted(run)}", report, json)

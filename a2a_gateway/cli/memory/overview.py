@@ -1,4 +1,4 @@
-"""memory list and memory status."""
+"""The commands `memory list` and `memory status`."""
 
 from collections.abc import Iterator
 
@@ -40,12 +40,12 @@ def status(
     json: Json = False,
 ) -> None:
     """Say whether curation is due, and list duplicates, conflicts, gaps and waiting proposals."""
-    remote = MemoryAdminClient(context, project, memory).existing()
-    answer = remote.get("status")
+    remote = MemoryAdminClient(home_of(context), project, memory).existing()
+    response = remote.get("status")
     if json:
-        output.show_json(answer)
+        output.show_json(response)
         return
-    found = msgspec.convert(answer, MemoryStatus)
+    found = msgspec.convert(response, MemoryStatus)
     output.show("\n".join([*_summary(found), *_findings(found)]))
     for advice in _advice(found, remote.memory_id):
         output.say(f"\n{advice}")

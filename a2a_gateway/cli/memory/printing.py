@@ -1,4 +1,4 @@
-"""Entries on a terminal. Their text is indented behind a bar, so that it cannot pass for the command's own words."""
+"""Formats entries for a terminal. Their text is indented behind a bar, so that it cannot pass for the command's."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from a2a_gateway._lib.text import escape_invisible, printable, quoted
 from a2a_gateway.skills.authors import Authorship
 from a2a_gateway.skills.memory.entries import Amendment, Entry, EntryContent, Shown, Successor
 
-_SAID_IN_THE_HEADLINE = {"id", "layer", "kind", "text", "provenance", "confidential", "purged", "changes", "parties"}
+_HEADLINE_FIELDS = {"id", "layer", "kind", "text", "provenance", "confidential", "purged", "changes", "parties"}
 
 
 def counted(number: int, one: str, many: str = "") -> str:
@@ -24,7 +24,7 @@ def in_full(entry: Shown, indent: str = "") -> Iterator[str]:
     what = f"{entry.layer}, {entry.kind}" if entry.layer in ("knowledge", "lesson") else entry.layer
     marks = ", confidential" * entry.confidential + ", purged" * entry.purged
     yield f"{indent}{entry.id}  {what}{marks}, {_origin(entry.provenance)}"
-    yield from _said(entry, indent + "  ")
+    yield from _content_lines(entry, indent + "  ")
 
 
 def change_set(proposal: Shown, affected: list[Shown]) -> Iterator[str]:
@@ -33,7 +33,7 @@ def change_set(proposal: Shown, affected: list[Shown]) -> Iterator[str]:
         yield "\nIt changes nothing: approving it records that the memory was looked through."
     for number, change in enumerate(proposal.changes, 1):
         yield f"\nChange {number} of {len(proposal.changes)}, from {change.date or 'its approval'} on, because:"
-        yield from _barred(change.reason, "  ")
+        yield from _with_margin(change.reason, "  ")
         yield "  It ends:"
         for each in change.ids:
             yield from _named(each, by_id)
@@ -55,7 +55,7 @@ def _successor(change: Amendment, proposal: Shown, by_id: dict[str, Shown]) -> I
             trust = "UNTRUSTED, since it takes over words from an untrusted claim"
         marks = ", confidential" * change.successor.confidential
         yield f"  In its place comes a new {change.successor.kind}{marks}, {trust}:"
-        yield from _said(msgspec.structs.replace(change.successor, **inherited), "      ")
+        yield from _content_lines(msgspec.structs.replace(change.successor, **inherited), "      ")
 
 
 def _named(entry_id: str, by_id: dict[str, Shown]) -> Iterator[str]:
@@ -71,16 +71,16 @@ def _origin(provenance: Authorship) -> str:
     )
 
 
-def _said(content: EntryContent | Successor, indent: str) -> Iterator[str]:
-    yield from _barred(content.text, indent)
+def _content_lines(content: EntryContent | Successor, indent: str) -> Iterator[str]:
+    yield from _with_margin(content.text, indent)
     for name, value in msgspec.structs.asdict(content).items():
-        if value and name not in _SAID_IN_THE_HEADLINE:
+        if value and name not in _HEADLINE_FIELDS:
             is_short = name in ("tags", "replaces")
             for each in [", ".join(value)] if is_short else value if isinstance(value, list) else [value]:
                 first, _, rest = str(each).partition("\n")
                 yield f"{indent}{name.replace('_', ' ')}: {escape_invisible(first)}"
-                yield from _barred(rest, indent + "  ")
+                yield from _with_margin(rest, indent + "  ")
 
 
-def _barred(text: str, indent: str) -> Iterator[str]:
+def _with_margin(text: str, indent: str) -> Iterator[str]:
     return (f"{indent}| {line}" for line in escape_invisible(text).split("\n") if text)

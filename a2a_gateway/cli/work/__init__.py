@@ -1,3 +1,5 @@
+"""The `work` commands."""
+
 import typer
 
 from a2a_gateway.cli.work import capturing, items

@@ -1,28 +1,20 @@
-"""`work capture`."""
+"""The command `work capture`."""
 
 import asyncio
-import uuid
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import httpx
-import msgspec
 import typer
 
-from a2a_gateway.admin_client import describe_refusal, json_of, not_a_gateway, unreachable
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.credentials import CLIENT_HELP, KeyFile, SecretFile
 from a2a_gateway.cli._shared.options import Json, Untrusted, home_of
-from a2a_gateway.cli._shared.remote import CaFile, GatewayConnection, GatewayUrl, remote_for
+from a2a_gateway.cli._shared.remote import CaFile, GatewayUrl, remote_for
 from a2a_gateway.cli.work.items import Item
 from a2a_gateway.config.home import SETTINGS_FILE
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.errors import GatewayError
 from a2a_gateway.git_capture.capture import capture_of
-from a2a_gateway.protocol.operations import VERSION
-from a2a_gateway.skills.work.claims import CAPTURE
-
-_PATIENCE_SECONDS = 120
+from a2a_gateway.git_capture.upload import send_capture
 
 
 def capture(
@@ -72,7 +64,7 @@ def capture(
     if remote is None:
         output.show_json(given)
         return
-    recorded = asyncio.run(_send(remote, given))
+    recorded = asyncio.run(send_capture(remote.http, remote.url, given))
     if json:
         output.show_json(recorded | {"not_captured": captured.not_captured})
         return
@@ -81,26 +73,3 @@ def capture(
         f"changed files: {len(captured.changed)}, ranges: {len(captured.ranges)}.\n"
         f"It is event {recorded['event']} of {item}, which is at revision {recorded['revision']}."
     )
-
-
-async def _send(remote: GatewayConnection, given: dict[str, Any]) -> dict[str, int]:
-    part = {"data": {"skill": CAPTURE.name, "input": given}}
-    message = {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": [part]}
-    body = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
-    try:
-        async with remote.http as http:
-            # For its DPoP nonce. A refusal would give one too, and leave a record.
-            await http.get(f"{remote.url}/.well-known/oauth-authorization-server", timeout=_PATIENCE_SECONDS)
-            response = await http.post(
-                f"{remote.url}/agents/store/", json=body, headers={"A2A-Version": VERSION}, timeout=_PATIENCE_SECONDS
-            )
-    except httpx.HTTPError as error:
-        raise unreachable(remote.url, error) from None
-    answer = json_of(response)
-    try:
-        if refusal := answer.get("error"):
-            raise GatewayError(describe_refusal(refusal, response.headers["Decision-Id"]))
-        recorded = answer["result"]["message"]["parts"][0]["data"]
-        return {name: msgspec.convert(recorded[name], int, strict=False) for name in ("event", "revision")}
-    except (LookupError, TypeError, msgspec.ValidationError):
-        raise not_a_gateway(response) from None

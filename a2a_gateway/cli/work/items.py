@@ -1,4 +1,4 @@
-"""What an admin does with work items."""
+"""The admin's commands on work items: `work list`, `show`, `approve`, `cancel`, `purge` and `purge-worker`."""
 
 import shlex
 import textwrap
@@ -15,7 +15,7 @@ from a2a_gateway.skills.work.items import ItemState, spending_in_words
 
 Item = Annotated[str, typer.Argument(help="The work item's name.")]
 EventNumber = Annotated[int, typer.Argument(min=1, help="The event's number, as `work show` gives it.")]
-_GIST_CHARACTERS = 80
+_MAX_SUMMARY_CHARACTERS = 80
 
 
 def list_items(
@@ -66,8 +66,8 @@ def show(
         return
     summary, holder = found["summary"], found["summary"]["holder"]
     held = holder and f"{holder['worker']} of {holder['principal']}, until {to_the_second(holder['expires_at'])}"
-    standing = {name: summary[name] for name in ("item", "state", "revision")}
-    output.show_fields(standing | {"holder": held, "checks": _checks(summary), "spent": _spent(summary)})
+    status = {name: summary[name] for name in ("item", "state", "revision")}
+    output.show_fields(status | {"holder": held, "checks": _checks(summary), "spent": _spent(summary)})
     for heading, event in (("The approved requirement", found["requirement"]), ("To approve", found["proposed"])):
         if event:
             _show_requirement(heading, event)
@@ -125,7 +125,7 @@ def purge_worker(
 
 
 def _checks(summary: dict[str, Any]) -> str:
-    return ", ".join(f"{check} {standing.replace('_', ' ')}" for check, standing in summary["checks"].items())
+    return ", ".join(f"{check} {status.replace('_', ' ')}" for check, status in summary["checks"].items())
 
 
 def _spent(summary: dict[str, Any]) -> str:
@@ -145,7 +145,7 @@ def _show_requirement(heading: str, event: dict[str, Any]) -> None:
         "budget": ", ".join(f"{amount:,.15g} {unit}" for unit, amount in content.get("budget", {}).items()),
     }
     output.show_fields({f"  {name}": escape_invisible(value) for name, value in fields.items()})
-    # With a margin, so that no line of it can pass for the command's own.
+    # The margin keeps any line of the text from passing for the command's own output.
     text = escape_invisible(content.get("requirement", "").replace("\r\n", "\n"))
     output.show(textwrap.indent(text, "  | ", lambda _: True))
 
@@ -157,6 +157,6 @@ def _row_of(event: dict[str, Any]) -> tuple[object, ...]:
         words.append("passed:" if content["passed"] else "failed:")
     words += [content.get("head", "")[:12], content.get("summary"), content.get("reason")]
     words += ["event" in content and f"event {content['event']}", event.get("purged") and "(purged)"]
-    gist = " ".join(" ".join(filter(None, words)).split())
-    gist = gist[:_GIST_CHARACTERS] + "..." * (len(gist) > _GIST_CHARACTERS)
-    return event["number"], event["type"], to_the_second(by["recorded_at"]), by["author"], by["trust"], gist or None
+    summary = " ".join(" ".join(filter(None, words)).split())
+    summary = summary[:_MAX_SUMMARY_CHARACTERS] + "..." * (len(summary) > _MAX_SUMMARY_CHARACTERS)
+    return event["number"], event["type"], to_the_second(by["recorded_at"]), by["author"], by["trust"], summary or None

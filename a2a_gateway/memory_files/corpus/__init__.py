@@ -1,1 +1,1 @@
-"""Files that become a memory's corpus."""
+"""Syncs folders of text files into a memory's corpus, for `corpus add`."""

@@ -1,4 +1,4 @@
-"""Which files of a folder become documents, and their text."""
+"""Finds the files of a folder that become documents, and reads their text."""
 
 import os
 import stat
@@ -19,22 +19,26 @@ _DEPENDENCY_FOLDERS = {"node_modules", "bower_components", "site-packages", "__p
 
 
 class CorpusFile(NamedTuple):
+    """A file that is to become a document."""
+
     path: str
-    """The document's."""
+    """The document's path in the corpus."""
     file: Path
     is_confidential: bool = False
-    """It is in an export's confidential folder."""
+    """Whether the file is in an export's confidential folder."""
 
 
 class OmittedFile(NamedTuple):
+    """A file that does not become a document, and the reason."""
+
     path: str
     state: Literal["skipped", "refused"]
-    """What is refused looks like a document, so someone should mend it."""
+    """A refused file looks like a document, so someone should mend it."""
     problem: str
 
 
 def name_of(named: Path, given: str | None) -> str:
-    """`.` has its folder's name, and a link its own."""
+    """Return the name that begins a folder's document paths. `.` has its folder's name, and a link has its own."""
     if given:
         return given
     if name := Path(os.path.normpath(named.absolute())).name:
@@ -43,7 +47,7 @@ def name_of(named: Path, given: str | None) -> str:
 
 
 def find(named: Iterable[Path], name: str | None, project: str) -> tuple[list[CorpusFile], list[OmittedFile]]:
-    """What is named is taken even if it is hidden or a link."""
+    """Walk the named files and folders. A path that is named is taken even if it is hidden or a link."""
     sources: dict[str, CorpusFile] = {}
     left_out: dict[OmittedFile, None] = {}
     for top in named:
@@ -70,7 +74,7 @@ def _labelled(source: CorpusFile, project: str) -> CorpusFile | OmittedFile:
 def _walk(path: str, file: Path, mode: int) -> Iterator[CorpusFile | OmittedFile]:
     if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
         yield OmittedFile(path, "skipped", "symbolic link" if stat.S_ISLNK(mode) else "special file")
-    elif problem := _fault_in_name(path):
+    elif problem := _problem_in_name(path):
         yield OmittedFile(os.fsencode(path).decode(errors="backslashreplace"), "refused", f"{problem}; rename it")
     elif stat.S_ISREG(mode):
         yield CorpusFile(path, file)
@@ -95,7 +99,7 @@ def _holds_dependencies(folder: Path) -> bool:
     return folder.name in _DEPENDENCY_FOLDERS or any(os.path.lexists(folder / mark) for mark in marks)
 
 
-def _fault_in_name(path: str) -> str | None:
+def _problem_in_name(path: str) -> str | None:
     try:
         path.encode()
         msgspec.convert(path, DocumentPath)
@@ -106,17 +110,17 @@ def _fault_in_name(path: str) -> str | None:
     return None
 
 
-def text_of(source: CorpusFile, most_bytes: int) -> str | OmittedFile:
+def text_of(source: CorpusFile, max_bytes: int) -> str | OmittedFile:
     try:
         with source.file.open("rb") as file:
-            content = file.read(most_bytes + 1)
+            content = file.read(max_bytes + 1)
     except OSError as error:
         return OmittedFile(source.path, "refused", f"it cannot be read: {error.strerror}")
     binary = OmittedFile(source.path, "skipped", "binary") if b"\0" in content else None
-    if len(content) > most_bytes:
+    if len(content) > max_bytes:
         return binary or OmittedFile(source.path, "skipped", OVER_THE_LIMIT)
     try:
         text = decode_text(content)
     except ValueError as error:
         return binary or OmittedFile(source.path, "refused", str(error))
-    return text if "\n" in text else text.replace("\r", "\n")  # Lines are cited, and old Macs end them so.
+    return text if "\n" in text else text.replace("\r", "\n")  # Claims cite lines, and old Macs end lines with CR.

@@ -1,4 +1,4 @@
-"""One memory's corpus, as the admin API has it."""
+"""The admin API's operations on one memory's corpus."""
 
 from collections.abc import Container, Iterable, Iterator
 from itertools import accumulate
@@ -7,38 +7,42 @@ from typing import Any, TypeVar
 import msgspec
 
 from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.config.home import Home
 
 T = TypeVar("T")
 
-# Small enough that progress moves, and that no commit holds up the agents' writes for long.
+# A batch is small enough that progress moves, and that no commit delays the agents' writes for long.
 _BATCH_BYTES, _BATCH_MEMBERS = 2 * 2**20, 250
 _ENVELOPE_BYTES = 1024
 
 
 def is_within(path: str, places: Container[str]) -> bool:
-    """Whether it is one of them, or in a folder that is."""
+    """Return whether a path is one of `places`, or is in a folder that is."""
     return any(each in places for each in accumulate(path.split("/"), "{}/{}".format))
 
 
 class CorpusAdminClient:
-    def __init__(self, session: AdminClient, project: str, memory: str) -> None:
-        self._session, self._place = session, {"project": project, "memory": memory}
-        self.room_bytes = session.settings.limits.message_bytes - _ENVELOPE_BYTES
+    """Lists, adds and removes a corpus's documents through the admin API, in batches."""
+
+    def __init__(self, home: Home, project: str, memory: str) -> None:
+        self._admin, self.project, self._target = AdminClient(home), project, {"project": project, "memory": memory}
+        self.document_bytes = self._admin.settings.limits.document_bytes
+        self.room_bytes = self._admin.settings.limits.message_bytes - _ENVELOPE_BYTES
 
     def documents(self) -> list[dict[str, Any]]:
-        return list(self._session.admin("GET", "corpus", params=self._place)["documents"])
+        return list(self._admin.admin("GET", "corpus", params=self._target)["documents"])
 
     def add(self, documents: Iterable[dict[str, str]], **labels: bool) -> Iterator[dict[str, Any]]:
-        """The outcome of each, as its batch is done."""
+        """Yield each document's outcome as soon as its batch is done."""
         for batch in self._batches(documents):
-            given = self._place | labels | {"documents": batch}
-            yield from self._session.admin("POST", "corpus/add", json=given)["documents"]
+            given = self._target | labels | {"documents": batch}
+            yield from self._admin.admin("POST", "corpus/add", json=given)["documents"]
 
     def remove(self, paths: Iterable[str]) -> list[str]:
         return [
             each["path"]
             for batch in self._batches(paths)
-            for each in self._session.admin("POST", "corpus/remove", json=self._place | {"paths": batch})["documents"]
+            for each in self._admin.admin("POST", "corpus/remove", json=self._target | {"paths": batch})["documents"]
             if each["state"] == "removed"
         ]
 

@@ -1,5 +1,8 @@
+from functools import partial
+
 import pytest
 
+from tests.harness import memory as harness
 from tests.harness.memory import Memory, unique
 
 
@@ -32,10 +35,4 @@ def other(alice):
 
 @pytest.fixture
 def write(tmp_path):
-    def written(files):
-        for name, text in files.items():
-            (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / "in" / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return tmp_path / "in"
-
-    return written
+    return partial(harness.write, tmp_path / "in")

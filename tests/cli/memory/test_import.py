@@ -11,7 +11,7 @@ DAY = "memory/2026-03-02.md"
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(batches, "_USUAL_ENTRIES", 1)
+    monkeypatch.setattr(batches, "_PREFERRED_ENTRIES", 1)
 
 
 def test_after_an_edit_only_what_is_new_is_added(memory, write):

@@ -11,8 +11,7 @@ from tests.fuzz.running import hang_guard
 def read(folder):
     sources = ImportFileReader("default", 16384)
     with hang_guard():
-        sources.read([folder])
-    return sources.reading
+        return sources.read([folder])
 
 
 def test_a_run_of_carriage_returns_is_one_line_end_only_before_a_line_feed():

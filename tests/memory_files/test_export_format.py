@@ -87,11 +87,11 @@ def test_any_text_in_any_field_comes_back_whatever_happens_to_line_ends(text, li
     contents, found = contents_with(text), []
     for name, markdown in files_of(contents, "default").items():
         assert all(line == line.rstrip() for line in markdown.splitlines())
-        reading = read_exported(MarkdownFile(Path(name), name, 16384), lines_of(markdown.replace("\n", line_end)))
-        assert not reading.problems
-        found += [each.entry for each in reading.found]
+        parsed = read_exported(MarkdownFile(Path(name), name, 16384), lines_of(markdown.replace("\n", line_end)))
+        assert not parsed.problems
+        found += [each.entry for each in parsed.found]
         if name == "MEMORY.md":
-            assert (reading.description, reading.rules) == (contents.description, contents.rules)
+            assert (parsed.description, parsed.rules) == (contents.description, contents.rules)
     assert msgspec.to_builtins(sorted(found, key=lambda each: each.id)) == msgspec.to_builtins(contents.entries)
 
 

@@ -95,8 +95,8 @@ Do not mock the database.
 def read(folder, entry_bytes=16384):
     sources = ImportFileReader("default", entry_bytes)
     sources.read([folder])
-    assert not sources.reading.problems
-    return [each.entry for each in sources.reading.found]
+    assert not sources.parsed.problems
+    return [each.entry for each in sources.parsed.found]
 
 
 def test_headings_become_topics_and_only_a_date_that_is_given_is_kept(write):
@@ -171,7 +171,7 @@ def test_a_deep_list_hides_nothing_after_it_and_one_too_deep_is_reported(write):
     assert read(nested(99))[-1].text == "Last"
     sources = ImportFileReader("default", 16384)
     sources.read([nested(100)])
-    assert "line 100 is nested too deeply" in str(*sources.reading.problems)
+    assert "line 100 is nested too deeply" in str(*sources.parsed.problems)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from a2a_gateway.cli.corpus import progress
-from tests.harness.memory import SECRET, Memory, unique
+from tests.harness.memory import SECRET, Memory, unique, write
 
 
 @pytest.fixture
@@ -21,12 +21,6 @@ def corpus(gateway, memory):
 @pytest.fixture
 def docs(tmp_path):
     return tmp_path / "docs"
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
 def paths_in(corpus):
