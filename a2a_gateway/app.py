@@ -55,7 +55,6 @@ from a2a_gateway.store.store import Store, open_store
 from a2a_gateway.store.usage_recount import open_usage
 from a2a_gateway.telemetry.sinks import open_telemetry
 from a2a_gateway.upstream.a2a.card_publisher import CardPublisher
-from a2a_gateway.upstream.a2a.card_watcher import Registry
 from a2a_gateway.upstream.a2a.client import AgentClient
 from a2a_gateway.upstream.push.configs import PushConfigStore
 from a2a_gateway.upstream.push.outbox import PushOutbox
@@ -106,9 +105,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         )
         session = await stack.enter_async_context(new_session(limits))
         minter = UpstreamTokenMinter(url, keys.signing["upstream"], limits.upstream_token_seconds, token_epoch)
-        upstreams = Upstreams(
-            home.root, session, Registry(store, audit, limits, publisher.for_route), minter, settings.tls
-        )
+        upstreams = Upstreams(home.root, session, store, audit, limits, publisher, minter, settings.tls)
         stack.push_async_callback(upstreams.close)
         deny_list, key_reloader = await DenyList.load(store), KeyReloader(home, keys, audit)
         active_policy = await ActivePolicy.start(home, store, audit, upstreams, deny_list)

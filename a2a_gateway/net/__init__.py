@@ -1,1 +1,1 @@
-"""Outbound networking: the HTTP client, its address rules, and the limits on sockets and buffers."""
+"""The net package bounds network use: the addresses connected to, the sockets, the buffers and the loop's time."""

@@ -1,4 +1,4 @@
-"""The process's file descriptors, of which sockets may never take those that the store needs.
+"""This module shares out the process's file descriptors, so that sockets never take those that the store needs.
 
 The kernel gives out the lowest free number. So a socket at or above the ceiling shows that all below are in use.
 """
@@ -11,6 +11,7 @@ _PER_CONNECTION = 2  # The caller's socket, and one to its upstream.
 
 
 def socket_ceiling() -> int:
+    """Return the lowest descriptor number that a socket may not have."""
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return limit - min(_FOR_FILES, limit // 4) if limit != resource.RLIM_INFINITY else 2**31
 
@@ -20,15 +21,15 @@ def descriptors_needed(connections: int) -> int:
 
 
 def calls_for_one_caller(open_calls: int, open_connections: int) -> int:
-    """Where there are too few sockets for `open_connections`, one caller's calls may take only half of them."""
+    """Return one caller's limit on open calls. If sockets are short of `open_connections`, it gets half of them."""
     affordable = socket_ceiling() // _PER_CONNECTION
     return open_calls if affordable >= open_connections else min(open_calls, affordable // 2)
 
 
 def raise_descriptor_limit(connections: int) -> int:
-    """Raises the soft limit. Returns for how many of the connections it is enough."""
+    """Raise the soft limit on open files. Return how many of the connections it then allows."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    # Twice that leaves room for webhooks and idle pooled sockets, but macOS may refuse it below its hard limit.
+    # Twice the need leaves room for webhooks and idle sockets, but macOS may refuse it below its hard limit.
     for wanted in (descriptors_needed(connections), 2 * descriptors_needed(connections)):
         allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         if soft != resource.RLIM_INFINITY and allowed > soft:

@@ -1,4 +1,4 @@
-"""Which addresses the gateway connects to. They are checked as each socket is made, after any name is resolved."""
+"""Egress rules limit the addresses that the gateway connects to. Each socket is checked, after name resolution."""
 
 import errno
 import ipaddress
@@ -17,12 +17,14 @@ _LOOPBACK = ("127.0.0.0/8", "::1")
 
 
 class AddressRefused(OSError):
+    """This error means that an egress rule does not allow the address that a connection would go to."""
+
     def __init__(self, *_: object) -> None:
         super().__init__(errno.EACCES, "its address is not one that the gateway may connect to")
 
 
 def webhook_rule(url: str, private_networks: Iterable[str]) -> AddressRule:
-    """For a URL on a client's allow-list. A name may lead only to a public address, or into those networks."""
+    """Return the rule for an allow-listed webhook: its name may resolve to a public address or into those networks."""
     host = host_of(url)
     try:
         named: Iterable[str] = _LOOPBACK if host == "localhost" else [str(address_from(host))]
@@ -40,7 +42,7 @@ def webhook_rule(url: str, private_networks: Iterable[str]) -> AddressRule:
 
 
 def sockets_under(rule: AddressRule) -> Callable[[AddrInfoType], socket.socket]:
-    """Not a resolver, which aiohttp skips for an address written as one."""
+    """Return a socket factory that enforces the rule. A resolver could not, as aiohttp skips it for IP literals."""
 
     def new_socket(candidate: AddrInfoType) -> socket.socket:
         family, kind, protocol, _, (host, *_) = candidate

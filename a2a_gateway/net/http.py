@@ -1,4 +1,4 @@
-"""Outbound HTTP."""
+"""This module creates the sessions for outbound HTTP, and reads their responses within the size limits."""
 
 import re
 from collections.abc import AsyncGenerator
@@ -13,16 +13,19 @@ from a2a_gateway.net.egress import AddressRule, sockets_under
 from a2a_gateway.net.time_slice import PIECE_BYTES, TimeSlice
 from a2a_gateway.protocol import sse
 
-# Under the 5 seconds after which uvicorn and Node close an idle connection, perhaps as we reuse it.
+# uvicorn and Node close an idle connection after 5 seconds, which could happen just as it is reused.
 _IDLE_SECONDS = 4
 
 
 class BodyTooLarge(Exception):
-    pass
+    """This error means that a response's body is over its size limit."""
 
 
 def new_session(limits: Limits, rule: AddressRule = may_host_an_agent) -> aiohttp.ClientSession:
-    """No cookies, which would pass between callers, and no cap on connections, which one agent could fill."""
+    """Return a session whose connections are checked against the address rule.
+
+    It keeps no cookies, which would pass between callers, and has no cap on connections, which one agent could fill.
+    """
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=sockets_under(rule)),
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -31,29 +34,36 @@ def new_session(limits: Limits, rule: AddressRule = may_host_an_agent) -> aiohtt
     )
 
 
-async def read_body(response: aiohttp.ClientResponse, max_bytes: int, *, is_for_a_call: bool = True) -> bytes:
-    """Cards, keys, tokens and tool lists are fetched one at a time, and must not fail for what calls hold."""
-    body, claim, time_slice = bytearray(), None, TimeSlice(CURRENT_CALLER.get())
+async def read_body(response: aiohttp.ClientResponse, max_bytes: int, *, uses_budget: bool = True) -> bytes:
+    """Read a response's whole body. Raises BodyTooLarge, or Refusal if the byte budget is full.
+
+    Cards, keys, tokens and tool lists do not use the budget. They are fetched one at a time, and must not fail because
+    calls have filled it.
+    """
+    body, reservation, time_slice = bytearray(), None, TimeSlice(CURRENT_CALLER.get())
     try:
         while chunk := await response.content.readany():
             body += chunk
             if len(body) > max_bytes:
                 raise BodyTooLarge
-            if len(body) > SMALL_BYTES and is_for_a_call:
-                claim = claim or REPLIES.claim_for_this_task(*_parties_to(response))
-                claim.resize(len(body))
-            if not response.content.is_eof():  # Most replies come whole, and never pause.
+            if len(body) > SMALL_BYTES and uses_budget:
+                reservation = reservation or REPLIES.claim_for_this_task(*_parties_of(response))
+                reservation.resize(len(body))
+            if not response.content.is_eof():  # Most responses arrive whole, and never pause.
                 await time_slice.pause_if_spent()
         return bytes(body)
     finally:
-        body.clear()  # A refusal's traceback would keep it.
+        body.clear()  # Otherwise a refusal's traceback would keep the bytes in memory.
 
 
 async def read_events(
-    response: aiohttp.ClientResponse, reader: sse.SseReader, *, is_for_a_call: bool = True
+    response: aiohttp.ClientResponse, reader: sse.SseReader, *, uses_budget: bool = True
 ) -> AsyncGenerator[bytes]:
-    """A large event is counted until the next has come, as its readers keep it that long. Close it to end that."""
-    latest_bytes, claim, time_slice = 0, None, TimeSlice(CURRENT_CALLER.get())
+    """Yield the data of each server-sent event. Close the generator to release its reservation.
+
+    A large event counts against the budget until the next one arrives, because its consumers keep it that long.
+    """
+    latest_bytes, reservation, time_slice = 0, None, TimeSlice(CURRENT_CALLER.get())
     try:
         while chunk := await response.content.readany():
             for start in range(0, len(chunk), PIECE_BYTES):
@@ -62,20 +72,20 @@ async def read_events(
                     yield event
                     await time_slice.pause_if_spent()
                 await time_slice.pause_if_spent()  # Comments and blank lines make no event.
-            if is_for_a_call and (claim or latest_bytes > SMALL_BYTES or reader.held_bytes > SMALL_BYTES):
-                claim = claim or ByteReservation(REPLIES, *_parties_to(response))
-                claim.resize(sum(size for size in (latest_bytes, reader.held_bytes) if size > SMALL_BYTES))
+            if uses_budget and (reservation or latest_bytes > SMALL_BYTES or reader.held_bytes > SMALL_BYTES):
+                reservation = reservation or ByteReservation(REPLIES, *_parties_of(response))
+                reservation.resize(sum(size for size in (latest_bytes, reader.held_bytes) if size > SMALL_BYTES))
     finally:
-        if claim:
-            claim.release()
+        if reservation:
+            reservation.release()
 
 
-def _parties_to(response: aiohttp.ClientResponse) -> tuple[str, str]:
+def _parties_of(response: aiohttp.ClientResponse) -> tuple[str, str]:
     return f"{response.url.host}:{response.url.port}", CURRENT_CALLER.get()
 
 
 def describe_error(error: Exception) -> str:
-    """For admins: it may name an address. It never quotes what the other side sent."""
+    """Describe a connection error for admins. The text may name an address, but never quotes what the peer sent."""
     if isinstance(error, TimeoutError):
         return "timed out"
     if isinstance(error, aiohttp.ClientConnectorError):

@@ -1,4 +1,4 @@
-"""Sharing the event loop. An await returns at once while input is buffered, so a loop over it must pause by itself."""
+"""Time slices share the event loop. An await does not yield while input is buffered, so a loop must pause itself."""
 
 import asyncio
 import math
@@ -8,21 +8,21 @@ from collections.abc import Hashable
 from a2a_gateway._lib.shares import share_lock
 
 PIECE_BYTES = 4096
-"""How much input to parse at once. Even if it is all line ends, that takes about one slice."""
+"""The amount of input to parse at once. Even if it is all line ends, parsing it takes about one slice."""
 _SHORTEST_SECONDS = 0.002  # A small call takes about a dozen iterations of the event loop, and may wait this in each.
 _LONGEST_SECONDS = 0.025
 _PART_OF_OTHER_WORK = 0.25
 
 
 class TimeSlice:
-    """The time for which one loop may run before it lets the event loop serve others.
+    """A time slice is the time for which one loop may run before it lets the event loop serve others.
 
-    The loops of one owner take turns, so a caller with many streams delays others no more than a caller with one.
-    A new loop has no time yet, or many that begin together would each have a slice in the same iteration.
+    The loops of one owner take turns, so a caller with many streams delays others no more than a caller with one. A new
+    loop starts with no time, or many that begin together would each get a slice in the same iteration.
     """
 
     _granted_seconds = 0.0
-    """To all loops so far."""
+    """The total time granted to all loops so far."""
 
     def __init__(self, owner: Hashable) -> None:
         self._owner, self._ends_at = owner, -math.inf

@@ -48,6 +48,15 @@ class Message(msgspec.Struct, omit_defaults=True):
         return meta if isinstance(meta, dict) else {}
 
 
+def cancellation_of(request: Message) -> Message:
+    return Message("2.0", method="notifications/cancelled", params={"requestId": request.id})
+
+
+def declined(request_id: str | int | None) -> Message:
+    """Return the error response to a server's request that the gateway does not forward."""
+    return Message("2.0", request_id, error={"code": -32601, "message": "The gateway does not pass this on."})
+
+
 class CallParams(msgspec.Struct, rename="camel"):
     name: str
     arguments: Json | None = None

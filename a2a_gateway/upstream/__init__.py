@@ -1,1 +1,5 @@
-"""Everything that the gateway sends out: card fetches, calls to agents and push deliveries."""
+"""The upstream package has all that the gateway calls: agents, tool servers, identity providers and webhooks.
+
+`upstreams.py` builds and owns their registries. `a2a/`, `mcp/`, `push/` and `identity_providers.py` do not import each
+other. The other files are shared by them.
+"""

@@ -1,4 +1,4 @@
-"""How the gateway proves itself to one agent. It comes from trust.toml, never from the card."""
+"""This module authenticates the gateway to upstreams. Credentials come from trust.toml, and never from a card."""
 
 import asyncio
 import os
@@ -24,6 +24,7 @@ from a2a_gateway.net.http import BodyTooLarge, describe_error, read_body
 from a2a_gateway.upstream.fetch import DocumentFetcher
 
 T = TypeVar("T")
+_OAuthClient = OAuthCredential | OidcSignInSettings
 
 _MAX_SECRET_BYTES = 64 * 1024
 _ASSUMED_TOKEN_SECONDS = 300
@@ -31,7 +32,7 @@ _RETRY_SECONDS = 1  # The least time between requests to a token endpoint that i
 
 
 class CredentialError(GatewayError):
-    """For admins. It never holds a secret."""
+    """A credential error says why the gateway cannot authenticate. It is for admins, and contains no secret."""
 
 
 class _TokenResponse(msgspec.Struct):
@@ -41,7 +42,10 @@ class _TokenResponse(msgspec.Struct):
 
 
 class UpstreamCredentials:
-    """Files are read again when they change, so a secret or a certificate rotates without a restart."""
+    """Upstream credentials are the headers and TLS context that the gateway uses for one agent or tool server.
+
+    Files are read again when they change, so a secret or a certificate can rotate without a restart.
+    """
 
     def __init__(self, entry: UpstreamEntry, home: Path, session: aiohttp.ClientSession, limits: Limits) -> None:
         self._entry, self._home, self._session, self._limits = entry, home, session, limits
@@ -51,7 +55,7 @@ class UpstreamCredentials:
         self._token_until = 0.0
 
     async def headers(self) -> dict[str, str]:
-        """Empty if the agent takes the gateway's minted token."""
+        """Return the headers that authenticate the gateway, or none if the upstream takes a minted token."""
         if headers := self._entry.header:
             return {header.name: header.prefix + read_secret(header, self._home) for header in headers}
         if oauth := self._entry.oauth:
@@ -59,13 +63,16 @@ class UpstreamCredentials:
         return {}
 
     def forget(self, refused: dict[str, str]) -> bool:
-        """Drop a token that the agent turned away. Returns whether another is worth trying."""
+        """Drop a token that the upstream rejected. Return whether a new one is worth trying."""
         if refused.get("Authorization") == f"Bearer {self._token}":
             self._token_until = 0
         return self._entry.oauth is not None
 
     def tls(self, *, with_system_roots: bool = False) -> ssl.SSLContext | bool:
-        """The system's roots are for a key set or a token endpoint, which may be a public service."""
+        """Return the TLS context for the upstream, or True for the default one.
+
+        `with_system_roots` is for a key set or a token endpoint, which may be on a public service.
+        """
         entry = self._entry
         if not (entry.ca_file or entry.cert_file):
             return True
@@ -107,25 +114,20 @@ class UpstreamCredentials:
 
 
 def _version_of(path: Path) -> tuple[int, ...]:
-    """With who may read it, which loading checks."""
+    """Return a value that changes with the file's content, and with its owner or mode, which loading checks."""
     status = path.stat()
     return status.st_mtime_ns, status.st_ino, status.st_mode, status.st_uid, status.st_gid
 
 
 async def request_token(
-    fetcher: DocumentFetcher,
-    url: str,
-    form: dict[str, str],
-    login: OAuthCredential | OidcSignInSettings,
-    home: Path,
-    answer: type[T],
+    fetcher: DocumentFetcher, url: str, form: dict[str, str], client: _OAuthClient, home: Path, kind: type[T]
 ) -> T:
-    """As a client of another authorization server."""
-    secret, headers = read_secret(login, home), {"Accept": "application/json"}
-    if login.method == "client_secret_post":
-        form = form | {"client_id": login.client_id, "client_secret": secret}
+    """Request a token as a client of another authorization server, and decode the response as `kind`."""
+    secret, headers = read_secret(client, home), {"Accept": "application/json"}
+    if client.method == "client_secret_post":
+        form = form | {"client_id": client.client_id, "client_secret": secret}
     else:  # RFC 6749 §2.3.1
-        pair = f"{quote_plus(login.client_id)}:{quote_plus(secret)}"
+        pair = f"{quote_plus(client.client_id)}:{quote_plus(secret)}"
         headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
     try:
         async with (
@@ -133,17 +135,18 @@ async def request_token(
             fetcher.session.post(url, data=form, headers=headers, ssl=fetcher.tls, allow_redirects=False) as reply,
         ):
             if reply.status == 200:
-                content = await read_body(reply, _MAX_SECRET_BYTES, is_for_a_call=False)
-                return msgspec.json.decode(content, type=answer, strict=False)
+                content = await read_body(reply, _MAX_SECRET_BYTES, uses_budget=False)
+                return msgspec.json.decode(content, type=kind, strict=False)
             fault = f"it answered HTTP {reply.status}"
     except (BodyTooLarge, msgspec.DecodeError, UnicodeError, RecursionError):
-        fault = f"its answer is not {'a bearer token' if answer is _TokenResponse else 'an ID token'}"
+        fault = f"its answer is not {'a bearer token' if kind is _TokenResponse else 'an ID token'}"
     except (aiohttp.ClientError, TimeoutError) as error:
         fault = describe_error(error)
     raise CredentialError(f"no token from {url}: {fault}")
 
 
 def read_secret(source: SecretSource, home: Path) -> str:
+    """Read a secret from its environment variable or file. Raises CredentialError."""
     place = printable(f"${source.env}" if source.env else str(source.file))
     try:
         if source.env:

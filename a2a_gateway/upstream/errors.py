@@ -1,4 +1,4 @@
-"""What a caller hears when an agent refuses or fails."""
+"""These refusals tell a caller that an upstream refused or failed, without revealing its internals."""
 
 import re
 from collections.abc import Collection
@@ -6,7 +6,7 @@ from collections.abc import Collection
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol.error_details import UpstreamRpcError
 
-# Errors that are about the caller's request, whose text can help the caller. Any other may show the agent's insides.
+# The text of these errors is about the caller's request, and can help it. Any other may reveal the agent's internals.
 _PASSED_ON = {
     reason.rpc_code: reason
     for reason in (
@@ -24,7 +24,7 @@ _MAX_ERROR_CHARACTERS = 1000
 
 
 def task_not_found(cause: str) -> Refusal:
-    """The one answer for a task that is missing and for one that is someone else's."""
+    """Return the one refusal that is used both for a missing task and for another caller's task."""
     return Refusal(Reason.TASK_NOT_FOUND, "Task not found.", cause=cause)
 
 
@@ -36,8 +36,16 @@ def unavailable(message: str, cause: str) -> Refusal:
     return Refusal(Reason.UPSTREAM_UNAVAILABLE, message, cause=cause, retry_after=5)
 
 
+def timed_out(upstream: str, seconds: float) -> Refusal:
+    message = f"The {upstream} was silent for longer than the limit upstream_silence_seconds ({seconds:g})."
+    return Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="silent")
+
+
 def from_agent_error(error: UpstreamRpcError, internal_hosts: Collection[str], secrets: Collection[str]) -> Refusal:
-    """`secrets` are what the gateway sent along, which an error that quotes its request would give away."""
+    """Translate an upstream's error into a refusal, with its addresses and the `secrets` removed from the text.
+
+    `secrets` are the credentials that the gateway sent, which an error that quotes its request would reveal.
+    """
     cause = f"the agent answered error {error.code}"
     if error.code == Reason.TASK_NOT_FOUND.rpc_code:
         return task_not_found(cause)
@@ -53,16 +61,12 @@ def from_agent_error(error: UpstreamRpcError, internal_hosts: Collection[str], s
     def scrubbed(text: str) -> str:
         for secret in filter(None, secrets):
             text = text.replace(secret, "[secret]")
-        # At a space, since the guard could not tell half a secret.
-        text = (
-            text
-            if len(text) <= _MAX_ERROR_CHARACTERS
-            else text[:_MAX_ERROR_CHARACTERS].rpartition(" ")[0] + " [cut short]"
-        )
+        # The cut is at a space, because the guard could not recognise half a secret.
+        if len(text) > _MAX_ERROR_CHARACTERS:
+            text = text[:_MAX_ERROR_CHARACTERS].rpartition(" ")[0] + " [cut short]"
         return re.sub(address, "[address]", text, flags=re.IGNORECASE)
 
     reason = _PASSED_ON[error.code]
+    message = scrubbed(error.message) or reason.meaning
     violations = {scrubbed(field): scrubbed(text) for field, text in error.violations.items()}
-    return Refusal(
-        reason, scrubbed(error.message) or reason.meaning, cause=cause, violations=violations, quotes_upstream=True
-    )
+    return Refusal(reason, message, cause=cause, violations=violations, quotes_upstream=True)

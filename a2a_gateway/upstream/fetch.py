@@ -1,4 +1,4 @@
-"""Fetching a card, from an agent's base URL or from the card's own, and fetching a key set."""
+"""This module fetches public documents from upstreams: Agent Cards, key sets and OpenID discovery documents."""
 
 import asyncio
 import re
@@ -21,29 +21,34 @@ _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 
 
 class FetchError(GatewayError):
-    """No card was had, so nothing is known of it."""
+    """A fetch error means that no document was received, so nothing is known about its content."""
 
 
 class _DocumentNotFound(FetchError):
-    pass
+    """The server responded, but with a redirect or an error status."""
 
 
 @dataclass(frozen=True)
 class FetchedDocument:
+    """A fetched document is a response's body, with what is needed to fetch it conditionally next time."""
+
     url: str
     body: bytes
     conditions: Mapping[str, str]
-    """The headers that ask for it only if it has changed."""
+    """The request headers that ask for the document only if it has changed."""
 
 
 @dataclass(frozen=True)
 class DocumentFetcher:
+    """The document fetcher gets small JSON documents within size and time limits, and follows no redirects."""
+
     session: aiohttp.ClientSession
     limits: Limits
     tls: ssl.SSLContext | bool = True
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     async def card(self, url: str, earlier: FetchedDocument | None = None) -> FetchedDocument:
+        """Fetch an Agent Card, given either the agent's base URL or the card's own URL."""
         parts = urlsplit(url)
         if parts.path.endswith(".json"):
             return await self.get(url, earlier)
@@ -58,6 +63,7 @@ class DocumentFetcher:
                 raise error from None
 
     async def get(self, url: str, earlier: FetchedDocument | None, what: str = "card") -> FetchedDocument:
+        """Fetch one URL, or return `earlier` if it is unchanged. Raises FetchError, or CardError if it is too large."""
         conditions = earlier.conditions if earlier and earlier.url == url else {}
         headers = {"Accept": "application/json", "A2A-Version": "1.0", **self.credentials, **conditions}
         try:
@@ -68,7 +74,7 @@ class DocumentFetcher:
                 if response.status == 304 and earlier and conditions:
                     return earlier
                 if response.status == 200:
-                    content = await read_body(response, self.limits.card_bytes, is_for_a_call=False)
+                    content = await read_body(response, self.limits.card_bytes, uses_budget=False)
                     return FetchedDocument(url, content, _conditions(response))
         except BodyTooLarge:
             raise CardError(f"the {what} is over the limit card_bytes ({self.limits.card_bytes})") from None
@@ -81,7 +87,7 @@ class DocumentFetcher:
 
 
 def _conditions(response: aiohttp.ClientResponse) -> dict[str, str]:
-    """One alone, and the ETag for choice: a date cannot tell two changes in one second apart."""
+    """Return one conditional header. The ETag is preferred, as a date cannot tell two changes in one second apart."""
     for validator, condition in _CONDITIONS.items():
         if (value := response.headers.get(validator, "")) and value.isascii() and value.isprintable():
             return {condition: value}
@@ -89,6 +95,7 @@ def _conditions(response: aiohttp.ClientResponse) -> dict[str, str]:
 
 
 def read_key_set(content: bytes) -> list[PublicKey]:
+    """Parse a fetched JWKS. Raises KeyFormatError for any other format, and for a set with a private key in it."""
     if not re.match(rb"(\xef\xbb\xbf)?\s*\{", content):
         raise KeyFormatError("it is empty" if is_blank(content) else "it is not a JWKS")
     keys = load_public_keys(content)

@@ -1,4 +1,4 @@
-"""Outside identity providers: their endpoints and keys, fetched from where trust.toml says and nowhere else."""
+"""This module fetches external identity providers' endpoints and keys, only from where trust.toml says."""
 
 import asyncio
 import logging
@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import aiohttp
 import msgspec
+from aiohttp import ClientSession
 
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.text import printable, quoted
@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 
 class OidcDiscovery(msgspec.Struct):
+    """OIDC discovery is the part of a provider's openid-configuration document that the gateway uses."""
+
     issuer: str
     jwks_uri: str
     authorization_endpoint: str = ""
@@ -42,16 +44,13 @@ class _IdTokenResponse(msgspec.Struct):
 
 
 class IdentityProvider:
+    """An identity provider is one external issuer, with the keys and endpoints that were last fetched from it."""
+
     def __init__(
-        self,
-        issuer: FederatedIssuer,
-        home: Path,
-        session: aiohttp.ClientSession,
-        limits: Limits,
-        fetches: BackgroundTasks,
+        self, issuer: FederatedIssuer, home: Path, session: ClientSession, limits: Limits, tasks: BackgroundTasks
     ) -> None:
         self.issuer, self._home, self._session, self._limits = issuer, home, session, limits
-        self.refresher = BackgroundRefresher(self._refresh, fetches)
+        self.refresher = BackgroundRefresher(self._refresh, tasks)
         self.problem: str | None = None
         self._discovery: OidcDiscovery | None = None
         self._keys: Sequence[PublicKey] = ()
@@ -64,20 +63,23 @@ class IdentityProvider:
         return [key for key in keys if key.expires_at is None or now < key.expires_at]
 
     async def keys_for(self, token: str) -> list[PublicKey]:
-        """A key id that is new may be the provider's next key, or a stranger's invention."""
+        """Return the keys to verify a token with. Raises Refusal if there are none.
+
+        An unknown key id may be the provider's next key or an attacker's invention, so it causes a rate-limited fetch.
+        """
         try:
             kid = unverified_jwt_header(token).get("kid")
         except SignatureError:
             kid = None
         if not self.issuer.keys and not any(kid in (None, key.kid) or key.kid is None for key in self.keys):
-            await self._ask_again()
+            await self._refetch()
         if keys := self.keys:
             return keys
         raise self._unavailable()
 
     async def discovery(self) -> OidcDiscovery:
         if self._discovery is None:
-            await self._ask_again()
+            await self._refetch()
         if self._discovery is None:
             raise self._unavailable()
         return self._discovery
@@ -85,21 +87,28 @@ class IdentityProvider:
     async def redeem(
         self, sign_in: OidcSignInSettings, code: str, verifier: str, callback: str
     ) -> tuple[str, list[str]]:
-        """The ID token, not yet verified, and the scopes granted: by default those asked for (RFC 6749 §5.1)."""
+        """Exchange an authorization code for an unverified ID token and the granted scopes.
+
+        If the response names no scopes, those that were requested were granted (RFC 6749 §5.1).
+        """
         form = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier, "redirect_uri": callback}
         url = (await self.discovery()).token_endpoint
         answer = await request_token(self._fetcher(), url, form, sign_in, self._home, _IdTokenResponse)
         granted = sign_in.scope if answer.scope is None else answer.scope
         return answer.id_token, granted.split() if isinstance(granted, str) else granted
 
-    async def _ask_again(self) -> None:
+    async def _refetch(self) -> None:
         if time.monotonic() >= self._asked_at + self._limits.issuer_retry_seconds:
             self._asked_at = time.monotonic()
             self.refresher.begin_if_older(0)
         await self.refresher.settle()
 
     async def fetch(self) -> None:
-        """Being down leaves the earlier keys, up to their maximum age. Serving anything else replaces them."""
+        """Fetch the discovery document and the keys, and set `problem`.
+
+        If the provider is down, the earlier keys stay until their maximum age. Any key set that it serves replaces
+        them, even an unusable one.
+        """
         entry, problem = self.issuer.entry, None
         if entry.sign_in or not (entry.keys or entry.keys_url):
             try:
@@ -122,6 +131,7 @@ class IdentityProvider:
         self.problem = problem
 
     def problem_among(self, sign_in_providers: int) -> str | None:
+        """Return the provider's problem, given how many providers offer sign-in and so may share a callback."""
         sign_in, found = self.issuer.entry.sign_in, self._discovery
         shares_callback = sign_in_providers > 1 and sign_in and not sign_in.own_callback
         if shares_callback and found and not found.authorization_response_iss_parameter_supported:
@@ -160,14 +170,15 @@ class IdentityProvider:
 
     def _unavailable(self) -> Refusal:
         cause = f"issuer {self.issuer.name}: {self.problem or 'its keys have expired'}"
-        return Refusal(
-            Reason.ISSUER_UNAVAILABLE, "The identity provider cannot be reached.", cause=cause, retry_after=5
-        )
+        message = "The identity provider cannot be reached."
+        return Refusal(Reason.ISSUER_UNAVAILABLE, message, cause=cause, retry_after=5)
 
 
 class IdentityProviders:
-    def __init__(self, home: Path, session: aiohttp.ClientSession, limits: Limits, fetches: BackgroundTasks) -> None:
-        self._home, self._session, self._limits, self._fetches = home, session, limits, fetches
+    """Identity providers is the registry of the external issuers in the active revision, by name and by URL."""
+
+    def __init__(self, home: Path, session: ClientSession, limits: Limits, tasks: BackgroundTasks) -> None:
+        self._home, self._session, self._limits, self._tasks = home, session, limits, tasks
         self.by_name: dict[str, IdentityProvider] = {}
         self.by_url: dict[str, IdentityProvider] = {}
 
@@ -175,10 +186,10 @@ class IdentityProviders:
         earlier, self.by_name = self.by_name, {}
         for issuer in issuers:
             provider = earlier.get(issuer.name)
-            if provider and _sources(provider.issuer) == _sources(issuer):
+            if provider and _key_sources(provider.issuer) == _key_sources(issuer):
                 provider.issuer = issuer
             else:
-                provider = IdentityProvider(issuer, self._home, self._session, self._limits, self._fetches)
+                provider = IdentityProvider(issuer, self._home, self._session, self._limits, self._tasks)
             self.by_name[issuer.name] = provider
             provider.refresher.begin()
         self.by_url = {provider.issuer.entry.url: provider for provider in self.by_name.values()}
@@ -195,7 +206,7 @@ class IdentityProviders:
         return [{"kind": "issuer", "name": name, "problem": problem} for name, problem in found.items() if problem]
 
 
-def _sources(issuer: FederatedIssuer) -> object:
-    """While these stay the same, what was fetched still holds."""
+def _key_sources(issuer: FederatedIssuer) -> object:
+    """Return the settings that fetched keys and endpoints depend on. While these are unchanged, those stay valid."""
     entry = issuer.entry
     return entry.url, entry.keys, entry.keys_url, entry.ca_file, entry.allow_http, bool(entry.sign_in)

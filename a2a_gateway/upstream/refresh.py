@@ -1,23 +1,26 @@
-"""Keeping a copy of something that another server has: in the background, and one fetch at a time."""
+"""Background refresh keeps a copy of another server's document up to date, one fetch at a time."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context
+from typing import Any
 
 from a2a_gateway._lib import clock
 
-RETRY_SECONDS = 1  # The least time between fetches of a card that is not to be had, however many ask for it.
+RETRY_SECONDS = 1  # The least time between fetches of an unavailable card, however many callers need it.
 
 
 class BackgroundTasks:
-    """All that are under way, so that they can be stopped."""
+    """Background tasks are the running tasks of one owner, which are cancelled together when it closes."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def keep(self, task: asyncio.Task[None]) -> None:
+    def start(self, work: Coroutine[Any, Any, None], context: Context | None = None) -> asyncio.Task[None]:
+        task = asyncio.create_task(work, context=context)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -26,17 +29,18 @@ class BackgroundTasks:
 
 
 class BackgroundRefresher:
-    def __init__(self, refresh: Callable[[], Awaitable[None]], fetches: BackgroundTasks) -> None:
-        self._refresh, self._fetches = refresh, fetches
+    """A background refresher runs one refresh function on request, and never twice at the same time."""
+
+    def __init__(self, refresh: Callable[[], Awaitable[None]], tasks: BackgroundTasks) -> None:
+        self._refresh, self._tasks = refresh, tasks
         self._task: asyncio.Task[None] | None = None
         self._ended_at, self._is_outdated = float("-inf"), False
 
     def begin(self) -> None:
-        """A fetch that is under way does not count: it may have begun before what is looked for."""
+        """Start a refresh. If one is running, queue another, as it may have begun before the change of interest."""
         self._is_outdated = True
         if self._is_idle:
-            self._task = asyncio.create_task(self._run(), context=Context())
-            self._fetches.keep(self._task)
+            self._task = self._tasks.start(self._run(), Context())
 
     def begin_if_older(self, seconds: float) -> None:
         if self._is_idle and self.age >= seconds:
@@ -44,10 +48,11 @@ class BackgroundRefresher:
 
     @property
     def age(self) -> float:
-        """Infinite until a fetch has ended. It goes by the clock that the copy lapses by."""
+        """The seconds since the last refresh ended, by the clock that copies expire by. It is infinite at first."""
         return clock.now() - self._ended_at
 
     async def settle(self) -> None:
+        """Wait for the running refresh, if there is one. Cancelling the wait does not cancel the refresh."""
         if self._task:
             await asyncio.shield(self._task)
 

@@ -1,41 +1,66 @@
-"""All that a revision has the gateway fetch from others."""
+"""This module builds the registries of all servers that the active policy revision has the gateway fetch from."""
 
+import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 
+from a2a_gateway.audit.log import AuditLog
+from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.settings import TlsSettings
 from a2a_gateway.identity.clients import RegisteredClient
 from a2a_gateway.identity.federation import FederatedIssuer
 from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
+from a2a_gateway.store.store import Store
 from a2a_gateway.upstream.a2a.admission import RegisteredAgent
-from a2a_gateway.upstream.a2a.card_watcher import Registry
+from a2a_gateway.upstream.a2a.card_fetcher import AgentCardFetcher
+from a2a_gateway.upstream.a2a.card_publisher import CardPublisher
+from a2a_gateway.upstream.a2a.card_watcher import AgentCardWatcher
 from a2a_gateway.upstream.a2a.client_cards import ClientCardRegistry
 from a2a_gateway.upstream.a2a.registry import AgentRegistry
 from a2a_gateway.upstream.fetch import DocumentFetcher
 from a2a_gateway.upstream.identity_providers import IdentityProviders
+from a2a_gateway.upstream.mcp.client import ToolCaller
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
-from a2a_gateway.upstream.mcp.registry import ToolServerRegistry
+from a2a_gateway.upstream.mcp.process_pool import StdioProcessPool
+from a2a_gateway.upstream.mcp.registry import ToolServerRegistry, client_for
 from a2a_gateway.upstream.mcp.sandbox.protected import CredentialFiles
+from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox
+from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
 
 class Upstreams:
+    """Upstreams owns the registries of agents, clients' cards, identity providers and tool servers."""
+
     def __init__(
         self,
         home: Path,
         session: aiohttp.ClientSession,
-        registry: Registry,
-        tokens: UpstreamTokenMinter,
+        store: Store,
+        audit: AuditLog,
+        limits: Limits,
+        publisher: CardPublisher,
+        minter: UpstreamTokenMinter,
         tls: TlsSettings | None,
     ) -> None:
-        self._tls, self.fetches = tls, BackgroundTasks()
-        self.agent_registry = AgentRegistry(home, session, registry, self.fetches)
-        self.client_cards = ClientCardRegistry(DocumentFetcher(session, registry.limits), self.fetches)
-        self.providers = IdentityProviders(home, session, registry.limits, self.fetches)
-        self.tool_servers = ToolServerRegistry(home, session, registry, tokens, self.fetches)
+        tasks, pool = BackgroundTasks(), StdioProcessPool(ProcessSandbox(home, CredentialFiles()), limits)
+
+        def watch_card(agent: RegisteredAgent) -> AgentCardWatcher:
+            return AgentCardWatcher(AgentCardFetcher(agent, home, session, limits), store, audit, publisher, tasks)
+
+        def watch_tools(server: RegisteredToolServer) -> ToolListWatcher:
+            gateway = ToolCaller("", lambda: minter.mint_for_tools(None, server.name, "", time.time()))
+            client = client_for(server, home, session, pool, limits)
+            return ToolListWatcher(server, client, gateway, store, audit, limits, tasks)
+
+        self._tls, self._tasks = tls, tasks
+        self.agent_registry = AgentRegistry(watch_card, limits)
+        self.client_cards = ClientCardRegistry(DocumentFetcher(session, limits), tasks)
+        self.providers = IdentityProviders(home, session, limits, tasks)
+        self.tool_servers = ToolServerRegistry(watch_tools, pool, limits, tasks)
 
     def register(
         self,
@@ -44,10 +69,10 @@ class Upstreams:
         issuers: Collection[FederatedIssuer],
         tool_servers: Collection[RegisteredToolServer],
     ) -> None:
-        upstreams = [*(agent.entry for agent in agents), *(server.entry for server in tool_servers)]
-        self.tool_servers.register(
-            tool_servers, CredentialFiles.of(self._tls, upstreams, (each.entry for each in issuers))
-        )
+        """Give each registry the entries of a new policy revision."""
+        entries = [*(agent.entry for agent in agents), *(server.entry for server in tool_servers)]
+        files = CredentialFiles.of(self._tls, entries, (issuer.entry for issuer in issuers))
+        self.tool_servers.register(tool_servers, files)
         self.agent_registry.register(agents)
         self.client_cards.register(clients)
         self.providers.register(issuers)
@@ -57,12 +82,10 @@ class Upstreams:
             await each.refresh_due()
 
     async def problems(self) -> list[dict[str, Any]]:
-        return [
-            *await self.client_cards.problems(),
-            *await self.providers.problems(),
-            *await self.tool_servers.problems(),
-        ]
+        """Return the problems with clients' cards, identity providers and tool servers, for the admin's status."""
+        registries = (self.client_cards, self.providers, self.tool_servers)
+        return [problem for registry in registries for problem in await registry.problems()]
 
     async def close(self) -> None:
-        await self.fetches.close()
+        await self._tasks.close()
         await self.tool_servers.close()

@@ -14,8 +14,8 @@ from a2a_gateway.protocol import mcp
 from a2a_gateway.state.taints import TaintTracker
 from a2a_gateway.upstream.mcp.client import InputRequest, InputRequired, ToolProgress
 from a2a_gateway.upstream.mcp.definitions import ToolDefinition
+from a2a_gateway.upstream.mcp.errors import invalid_result
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
-from a2a_gateway.upstream.mcp.transport import invalid_result
 
 
 class ToolResponseFilter:

@@ -33,8 +33,8 @@ from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.deny_list import DenyList
 from a2a_gateway.state.taints import TaintTracker
 from a2a_gateway.upstream.mcp.client import ToolCaller, ToolProgress, ToolRun
+from a2a_gateway.upstream.mcp.errors import unreachable
 from a2a_gateway.upstream.mcp.registry import ToolServerRegistry
-from a2a_gateway.upstream.mcp.transport import unreachable
 
 
 @dataclass(frozen=True)

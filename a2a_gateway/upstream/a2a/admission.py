@@ -1,4 +1,4 @@
-"""From a registered agent and its card to a route: where calls go, and what the agent can do."""
+"""Admission turns a registered agent and its card into a route: where calls go, and what the agent can do."""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
@@ -28,14 +28,14 @@ _NEVER_SHOWN = ("supportedInterfaces", "securitySchemes", "url", "additionalInte
 
 @dataclass(frozen=True)
 class RegisteredAgent:
-    """An entry of trust.toml with the keys pinned for it."""
+    """A registered agent is an agent's entry in trust.toml, with its pinned keys and guard settings."""
 
     name: str
     entry: AgentEntry
     keys: tuple[PublicKey, ...] = ()
     checks: Checks = field(default_factory=Checks)
     client_uid: str = ""
-    """Of the client that it makes its own calls as."""
+    """The uid of the client that the agent authenticates as when it makes calls of its own."""
 
     @cached_property
     def entity(self) -> CedarEntity:
@@ -46,26 +46,28 @@ class RegisteredAgent:
         return self.checks.for_agent_replies
 
     def origin(self, signer: str | None, findings: Sequence[Finding], decision_id: str | None) -> OriginLabel:
-        trust: TrustLevel = (
-            "untrusted" if self.entry.untrusted else "vouched" if self.entry.vouched_digest else "verified"
-        )
+        """Return the origin label for content from this agent."""
+        entry = self.entry
+        trust: TrustLevel = "untrusted" if entry.untrusted else "vouched" if entry.vouched_digest else "verified"
         return OriginLabel(str(self.entity), signer, trust, tuple(findings), decision_id)
 
 
 @dataclass(frozen=True)
 class AgentRoute:
+    """An agent route is the URL, binding and capabilities that the gateway takes from an agent's verified card."""
+
     agent: RegisteredAgent
     card: VerifiedCard
     description: Card
-    """The trusted card in 1.0's terms."""
+    """The trusted part of the card, in A2A 1.0's form."""
     url: str
     wire: A2aWireFormat
     tenant: str
     internal_hosts: frozenset[str]
-    """Names for the agent that callers must not learn."""
+    """The agent's host names, which callers must not learn."""
     signer_names: tuple[str, ...]
     shown: Card
-    """The description as the guard lets it through."""
+    """The description after the guard has redacted it."""
     findings: tuple[Finding, ...]
 
     @cached_property
@@ -77,10 +79,9 @@ class AgentRoute:
         return self._media_types("Output")
 
     def _media_types(self, direction: Literal["Input", "Output"]) -> list[str]:
-        skills = (
-            mode for skill in self.description.get("skills", []) for mode in skill.get(f"{direction.lower()}Modes", [])
-        )
-        return [*self.description.get(f"default{direction}Modes", []), *skills]
+        card, key = self.description, f"{direction.lower()}Modes"
+        of_skills = (mode for skill in card.get("skills", []) for mode in skill.get(key, []))
+        return [*card.get(f"default{direction}Modes", []), *of_skills]
 
     @cached_property
     def content_digest(self) -> str:
@@ -95,19 +96,19 @@ class AgentRoute:
 
     @cached_property
     def extensions(self) -> dict[str, bool]:
-        """Whether each is required."""
+        """Whether each declared extension is required, by its URI."""
         return {each.get("uri", ""): each.get("required", False) for each in self.capabilities.get("extensions", [])}
 
     @property
     def names_own_host(self) -> bool:
-        """Whether text that is republished as it was signed has a link to the agent's host."""
+        """Whether the text that the gateway republishes unchanged has a link to the agent's host."""
         card = self.card.card
         text = json.dumps([card.get(name) for name in ("name", "description", "skills", "capabilities")]).lower()
         return any(f"://{bracketed(host)}" in text for host in self.internal_hosts)
 
 
 def admit_agent(agent: RegisteredAgent, served_card: bytes, signers: CardSignerKeys, limits: Limits) -> AgentRoute:
-    """Raises CardError with what the admin should know."""
+    """Verify a card and build the agent's route from it. Raises CardError, with a message for the admin."""
     entry = agent.entry
     signer: tuple[str, ...] = ()
     if entry.vouched_digest:
@@ -119,14 +120,12 @@ def admit_agent(agent: RegisteredAgent, served_card: bytes, signers: CardSignerK
     interface = _choose_interface(agent, card)
     url = entry.call_url or interface["url"]
     hosts = hosts_of([entry.url, url, *urls_in(card)])
-    shown = inspect_card(card, agent, hosts)
-    return AgentRoute(
-        agent, verified, card, url, _wire_of(interface), interface.get("tenant", ""), hosts, signer, *shown
-    )
+    wire, tenant = _wire_of(interface), interface.get("tenant", "")
+    return AgentRoute(agent, verified, card, url, wire, tenant, hosts, signer, *inspect_card(card, agent, hosts))
 
 
 def inspect_card(card: Card, agent: RegisteredAgent, hosts: Collection[str]) -> tuple[Card, tuple[Finding, ...]]:
-    """Its interfaces and security are never shown, so what is in them is no finding."""
+    """Run the guard on a card. Its interfaces and security schemes are never shown, so they are not inspected."""
     inspection = ContentInspection(agent.reply_checks, hosts)
     try:
         shown = inspection.value({name: member for name, member in card.items() if name not in _NEVER_SHOWN})
@@ -153,16 +152,15 @@ def _choose_interface(agent: RegisteredAgent, card: Card) -> dict[str, Any]:
     def is_elsewhere(interface: dict[str, Any]) -> bool:
         return _origin_of(interface.get("url", "")) != registered
 
-    usable: list[dict[str, Any]] = [
-        each for each in card.get("supportedInterfaces", []) if _wire_of(each) in WIRE_FORMATS
-    ]
+    listed: list[dict[str, Any]] = card.get("supportedInterfaces", [])
+    usable = [interface for interface in listed if _wire_of(interface) in WIRE_FORMATS]
     usable.sort(key=lambda interface: (WIRE_FORMATS.index(_wire_of(interface)), is_elsewhere(interface)))
     if not usable:
         raise CardError("the trusted part of the card lists no JSONRPC or HTTP+JSON interface for A2A 1.0 or 0.3")
     for interface in usable:
         if agent.entry.call_url or not is_elsewhere(interface):
             return interface
-    # A signer vouches for an agent. That is no licence to aim the gateway at any host it can reach.
+    # A signer vouches for an agent. That does not entitle it to aim the gateway at any reachable host.
     raise CardError(
         f"the card sends calls to {quoted(usable[0].get('url', ''), 200)}, which is not on the registered "
         f"origin {registered}. Say where calls should go: pass --call-url URL to `agent add`, "

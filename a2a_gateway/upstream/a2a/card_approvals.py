@@ -1,4 +1,4 @@
-"""Which of an agent's signed cards is approved, and which were before it."""
+"""Card approvals record which signed card of each agent is approved, and which cards it superseded."""
 
 import json
 from collections.abc import Collection
@@ -13,7 +13,7 @@ from a2a_gateway.store.tables import Row
 
 
 class ApprovedCardRow(Row, kw_only=True):
-    """An agent's newest row is its approved card."""
+    """An approved card row stores one approval of an agent's card. The agent's newest row is its approved card."""
 
     TABLE = "cards"
     KEY = ("agent_uid", "digest")
@@ -25,11 +25,11 @@ class ApprovedCardRow(Row, kw_only=True):
     digest: str
     approved_at: float
     served: bytes
-    """With its signatures, so that it is verified again against whatever keys are trusted then."""
+    """The card with its signatures, so that it can be verified again with whichever keys are trusted later."""
 
     @property
     def description(self) -> Card:
-        """What was approved, whether or not its signer is still trusted."""
+        """The approved content, whether or not its signer is still trusted."""
         card, _ = read_card(self.served, len(self.served))
         described = (normalize_card(json.loads(payload)) for _, payload in canonical.payloads(card))
         return next(each for each in described if content_digest(each) == self.digest)
@@ -37,6 +37,8 @@ class ApprovedCardRow(Row, kw_only=True):
 
 @dataclass(frozen=True)
 class CardApprovals:
+    """Card approvals are one agent's approved card, and the digests of the cards that were approved before it."""
+
     approved: ApprovedCardRow | None = None
     superseded: Collection[str] = ()
 

@@ -1,4 +1,4 @@
-"""What one agent last served: its card, and the key set that the admin named for it."""
+"""The card fetcher gets one agent's card, and the key set that the admin named for it."""
 
 from pathlib import Path
 
@@ -15,8 +15,10 @@ from a2a_gateway.upstream.fetch import DocumentFetcher, FetchedDocument, FetchEr
 
 
 class AgentCardFetcher:
+    """An agent card fetcher fetches one agent's card and signing keys, and remembers what it last received."""
+
     def __init__(self, agent: RegisteredAgent, home: Path, session: aiohttp.ClientSession, limits: Limits) -> None:
-        self.agent, self._session, self._limits = agent, session, limits
+        self.agent, self._session, self.limits = agent, session, limits
         self.credentials = UpstreamCredentials(agent.entry, home, session, limits)
         self._card: FetchedDocument | None = None
         self._key_set: FetchedDocument | None = None
@@ -25,29 +27,33 @@ class AgentCardFetcher:
         self.keys_problem: str | None = None
 
     async def fetch_card(self) -> bytes:
-        """Raises CardUnreachable, or CardError."""
+        """Return the unverified card. Raises FetchError or CardError."""
         entry = self.agent.entry
         try:
-            # They are for where calls go. They are asked for anyway, so that a fault in them shows early.
+            # The credentials are for the call URL. They are read in any case, so that a fault in them shows early.
             credentials = await self.credentials.headers()
             is_same_host = origin(entry.call_url or entry.url) == origin(entry.url)
             tls = self.credentials.tls(with_system_roots=not is_same_host)
         except CredentialError as error:
             raise FetchError(str(error)) from None
-        fetcher = DocumentFetcher(self._session, self._limits, tls, credentials if is_same_host else {})
+        fetcher = DocumentFetcher(self._session, self.limits, tls, credentials if is_same_host else {})
         self._card = await fetcher.card(entry.url, self._card)
         return self._card.body
 
     async def fetch_keys(self) -> None:
-        """Being down leaves the earlier keys, up to their maximum age. Serving anything else replaces them."""
+        """Fetch the key set at `keys_url`, if the entry has one, and set `keys_problem`.
+
+        If its server is down, the earlier keys stay until their maximum age. Any key set that is served replaces them,
+        even an unusable one.
+        """
         url = self.agent.entry.keys_url
         if url is None:
             return
         try:
-            fetcher = DocumentFetcher(self._session, self._limits, self.credentials.tls(with_system_roots=True))
+            fetcher = DocumentFetcher(self._session, self.limits, self.credentials.tls(with_system_roots=True))
             self._key_set = await fetcher.get(url, self._key_set, "key set")
             self._fetched_keys, self.keys_problem = read_key_set(self._key_set.body), None
-            self._keys_expire_at = clock.now() + self._limits.card_max_age_seconds
+            self._keys_expire_at = clock.now() + self.limits.card_max_age_seconds
         except (FetchError, CredentialError) as error:
             self.keys_problem = str(error)
         except (CardError, KeyFormatError) as error:
@@ -59,4 +65,5 @@ class AgentCardFetcher:
         return CardSignerKeys([*self.agent.keys, *fetched], self.agent.entry.revoked_keys, now)
 
     def keys_hold_until(self, signers: CardSignerKeys) -> float:
+        """Return the time at which the next of these keys, or the fetched key set, expires."""
         return min(signers.next_expiry, self._keys_expire_at if self._keys_expire_at > signers.now else float("inf"))

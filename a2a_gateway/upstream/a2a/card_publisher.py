@@ -1,4 +1,4 @@
-"""The gateway's own version of a card."""
+"""The card publisher builds and signs the cards that the gateway serves to callers."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -12,41 +12,41 @@ from a2a_gateway.guard.origin import EXTENSION, GATEWAY_ORIGIN, OriginLabel, is_
 from a2a_gateway.jose.key_rotation import RotatingKeySet
 from a2a_gateway.upstream.a2a.admission import AgentRoute, hosts_of, inspect_card, urls_in
 
+_DESCRIPTION = "Says in metadata where content comes from."
+
 
 @dataclass(frozen=True)
 class CardPublisher:
+    """The card publisher turns an agent's card into the gateway's signed version, which points to the gateway."""
+
     public_url: str
     keys: RotatingKeySet
     _signed_again: WeakKeyDictionary[PublishedCard, PublishedCard] = field(default_factory=WeakKeyDictionary)
-    """Each signing would give another ETag. An entry goes when its card does."""
+    """Cards signed again after a key rotation. They are cached because each signing gives another ETag."""
 
     def card(
         self, card: Card, name: str, internal_hosts: Collection[str] = (), origin: OriginLabel = GATEWAY_ORIGIN
     ) -> PublishedCard:
+        """Publish a card with the gateway's origin extension in place of any reserved extension that it declares."""
         capabilities = card.get("capabilities", {})
         extensions = [each for each in capabilities.get("extensions", []) if not is_reserved(each.get("uri", ""))]
-        ours = {
-            "uri": EXTENSION,
-            "description": "Says in metadata where content comes from.",
-            "params": origin.as_json(),
-        }
+        ours = {"uri": EXTENSION, "description": _DESCRIPTION, "params": origin.as_json()}
         card = card | {"capabilities": capabilities | {"extensions": [*extensions, ours]}}
         return publish_card(card, name, self.public_url, self.keys.private, internal_hosts)
 
     def current(self, card: PublishedCard) -> PublishedCard:
-        """Signed again, if the keys have changed since."""
+        """Return the card, signed again if the gateway's keys have changed since it was published."""
         latest = self._signed_again.get(card, card)
         if latest.signers != self.keys.private:
             latest = self._signed_again[card] = signed_by(self.keys.private, msgspec.json.decode(card.body))
         return latest
 
     def for_route(self, route: AgentRoute, extended: Card | None = None) -> PublishedCard:
-        """The capabilities are always the approved card's, since calls are checked against those. Raises CardError."""
+        """Publish a route's card, or the agent's extended card. Raises CardError.
+
+        The capabilities are always those of the approved card, because calls are checked against them.
+        """
         hosts = route.internal_hosts | hosts_of(urls_in(extended or {}))
         card, findings = inspect_card(extended, route.agent, hosts) if extended else (route.shown, route.findings)
-        return self.card(
-            card | {"capabilities": route.capabilities},
-            route.agent.name,
-            hosts,
-            route.agent.origin(route.card.kid, findings, None),
-        )
+        origin = route.agent.origin(route.card.kid, findings, None)
+        return self.card(card | {"capabilities": route.capabilities}, route.agent.name, hosts, origin)

@@ -1,4 +1,4 @@
-"""An agent's standing, given the card that it serves and the one that is approved. No I/O."""
+"""This module decides an agent's card status from the card that it serves and the approved one. It does no I/O."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,22 +12,25 @@ from a2a_gateway.upstream.a2a.card_approvals import CardApprovals
 from a2a_gateway.upstream.a2a.signers import CardSignerKeys
 
 CardState = Literal["verified", "vouched", "held", "blocked", "refused", "expired", "unreachable"]
-MOST_ACCEPTED_CHANGES = 10_000  # Without an admin. Each superseded card's digest stays in memory for good.
+MOST_ACCEPTED_CHANGES = 10_000  # Without an admin's approval. Each superseded digest stays in memory for good.
 
 
 @dataclass(frozen=True)
 class CardStatus:
+    """A card status says whether an agent's card is accepted, with the resulting route or the problem."""
+
     state: CardState
     route: AgentRoute | None = None
     problem: str | None = None
-    """Why there is no route."""
+    """Why the agent has no route."""
     warning: str | None = None
-    """What an admin should see to, although there is one."""
+    """What needs an admin's attention although the agent has a route."""
     pending: AgentRoute | None = None
-    """The route that approval would give."""
+    """The route that the agent would get if an admin approved its changed card."""
     is_current: bool = True
-    """False while the agent serves a superseded card, which does not make the approved one any younger."""
+    """False while the agent serves a superseded card, because fetching that does not renew the approved card."""
     needs_storing: bool = False
+    """Whether the served card is to be stored as the approved one."""
 
     @classmethod
     def of(cls, route: AgentRoute) -> "CardStatus":
@@ -35,7 +38,7 @@ class CardStatus:
 
     @property
     def is_distrusted(self) -> bool:
-        """As against only out of reach."""
+        """Whether the card was rejected, as opposed to being unavailable."""
         return self.state in ("refused", "blocked")
 
     @cached_property
@@ -43,17 +46,16 @@ class CardStatus:
         return frozenset(f"key:{name}" for name in (self.route.signer_names if self.route else ()))
 
     def report(self, agent: RegisteredAgent) -> dict[str, Any]:
-        """For admins only: it names internal addresses."""
+        """Describe the status for admins. Callers must not see it, because it names internal addresses."""
         report = {"name": agent.name, "uid": agent.entry.uid, "url": agent.entry.url, "state": self.state}
         notes = {"warning": self.warning, "pending_digest": self.pending and self.pending.content_digest}
         if self.route is None:
             return report | notes | {"problem": self.problem}
-        card = self.route.card
-        found: dict[str, Any] = {"kid": card.kid, "form": card.form, "digest": card.digest, "unsigned": card.unsigned}
-        call = {"call_url": self.route.url, "speaks": str(self.route.wire), "names_own_host": self.route.names_own_host}
-        found["content_digest"] = self.route.content_digest
-        found["findings"] = list(map(str, self.route.findings))
-        return report | notes | call | found | {"card": card.card}
+        route, card = self.route, self.route.card
+        call = {"call_url": route.url, "speaks": str(route.wire), "names_own_host": route.names_own_host}
+        signature = {"kid": card.kid, "form": card.form, "digest": card.digest, "unsigned": card.unsigned}
+        content = {"content_digest": route.content_digest, "findings": list(map(str, route.findings))}
+        return {**report, **notes, **call, **signature, **content, "card": card.card}
 
 
 NOT_FETCHED = CardStatus("unreachable", problem="its card has not been fetched yet")
@@ -62,6 +64,7 @@ NOT_FETCHED = CardStatus("unreachable", problem="its card has not been fetched y
 def evaluate_card(
     agent: RegisteredAgent, served: bytes, signers: CardSignerKeys, approvals: CardApprovals, limits: Limits
 ) -> CardStatus:
+    """Verify a served card, compare it with the approved one, and apply the agent's `on_change` setting."""
     try:
         route = admit_agent(agent, served, signers, limits)
     except CardError as error:
@@ -70,11 +73,10 @@ def evaluate_card(
     if entry.vouched_digest:
         return CardStatus.of(route)
     if approved and digest == approved.digest:
-        # A new signer's copy is kept, to stay in force if a change is held after the old key has gone.
+        # A new signer's copy is stored, so that it can stay active if a change is held after the old key has gone.
         is_resigned = _signature_headers(served, limits) != _signature_headers(approved.served, limits)
-        return CardStatus(
-            "verified", route, needs_storing=is_resigned or not _verifies(approved.served, signers, limits)
-        )
+        needs_storing = is_resigned or not _verifies(approved.served, signers, limits)
+        return CardStatus("verified", route, needs_storing=needs_storing)
     is_superseded = digest in approvals.superseded
     is_expected = approved is None and entry.first_digest in (None, digest)
     has_room = len(approvals.superseded) < MOST_ACCEPTED_CHANGES

@@ -1,8 +1,8 @@
-"""One agent's card over time: fetched, judged, recorded, and only then put in force."""
+"""The card watcher follows one agent's card: it fetches, evaluates and records a card before activating it."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,6 @@ from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.cards import CardError
 from a2a_gateway.cards.publish import PublishedCard
-from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.store.store import Store
@@ -19,6 +18,7 @@ from a2a_gateway.store.tables import Row
 from a2a_gateway.upstream.a2a.admission import AgentRoute
 from a2a_gateway.upstream.a2a.card_approvals import ApprovedCardRow, CardApprovals, new_approval, read_approvals
 from a2a_gateway.upstream.a2a.card_fetcher import AgentCardFetcher
+from a2a_gateway.upstream.a2a.card_publisher import CardPublisher
 from a2a_gateway.upstream.a2a.card_status import NOT_FETCHED, CardStatus, evaluate_card
 from a2a_gateway.upstream.a2a.signers import CardSignerKeys
 from a2a_gateway.upstream.credentials import UpstreamCredentials
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class AgentTarget:
-    """All that a call to an agent needs."""
+    """An agent target is all that a call to an agent needs: its route, published card, credentials and keys."""
 
     route: AgentRoute
     published: PublishedCard
@@ -39,32 +39,18 @@ class AgentTarget:
     superseded: Collection[str]
 
 
-@dataclass(frozen=True)
-class Registry:
-    """What every watch works with."""
-
-    store: Store
-    audit: AuditLog
-    limits: Limits
-    publish: Callable[[AgentRoute], PublishedCard]
-
-
 class AgentCardWatcher:
+    """An agent card watcher keeps one agent's card status and target up to date, and takes admins' approvals."""
+
     def __init__(
-        self,
-        source: AgentCardFetcher,
-        registry: Registry,
-        fetches: BackgroundTasks,
-        replaces: "AgentCardWatcher | None",
+        self, fetcher: AgentCardFetcher, store: Store, audit: AuditLog, publisher: CardPublisher, tasks: BackgroundTasks
     ) -> None:
-        self.agent, self._source, self._registry = source.agent, source, registry
-        self.refresher = BackgroundRefresher(self._refresh, fetches)
-        # Shared, so that an approval which is being written is seen by whoever comes next.
-        self._turn: asyncio.Lock = replaces._turn if replaces else asyncio.Lock()
-        self._confirmed_at: float = replaces._confirmed_at if replaces else 0.0
+        self.agent, self._fetcher, self._limits = fetcher.agent, fetcher, fetcher.limits
+        self._store, self._audit, self._publisher = store, audit, publisher
+        self.refresher = BackgroundRefresher(self._refresh, tasks)
+        self._lock, self._confirmed_at = asyncio.Lock(), 0.0
         self.is_retired = False
-        """Its entry is no longer in force, so nothing that it finds may be stored."""
-        self._superseded: Collection[str] = ()
+        """Whether the agent's entry has been replaced. A retired watcher must store nothing."""
         self.card_status = NOT_FETCHED
         self._target: AgentTarget | None = None
         self._served: bytes | None = None
@@ -73,30 +59,33 @@ class AgentCardWatcher:
 
     @property
     def target(self) -> AgentTarget | None:
-        """It lapses by the clock, whether or not a refresh has run."""
+        """The agent's target, if it has one. It expires by the clock, whether or not a refresh has run."""
         return self._target if clock.now() < self.good_until else None
 
+    def take_over(self, earlier: "AgentCardWatcher") -> None:
+        """Continue from the watcher that this one replaces. Sharing its lock lets an approval in progress be seen."""
+        self._lock, self._confirmed_at = earlier._lock, earlier._confirmed_at
+
     def report(self) -> dict[str, Any]:
-        return self.card_status.report(self.agent) | {"keys": self._source.signers().report()}
+        return self.card_status.report(self.agent) | {"keys": self._fetcher.signers().report()}
 
     async def _refresh(self) -> None:
-        async with self._turn:
+        async with self._lock:
             try:
                 await self._fetch()
             except Refusal as refusal:
                 log.error("the card of agent %s could not be recorded: %s", self.agent.name, refusal.cause)
             except Exception:
                 log.exception("the card of agent %s could not be checked", self.agent.name)
-                self.card_status, self._target = (
-                    CardStatus("refused", problem="checking its card failed; see the log"),
-                    None,
-                )
+                self._target = None
+                self.card_status = CardStatus("refused", problem="checking its card failed; see the log")
 
     async def approved(self) -> ApprovedCardRow | None:
-        return (await read_approvals(self._registry.store, self.agent.entry.uid)).approved
+        return (await read_approvals(self._store, self.agent.entry.uid)).approved
 
     async def approve(self, digest: str, admin: Principal, decision_id: str) -> None:
-        async with self._turn:
+        """Approve the pending card if it has this digest. Otherwise raise GatewayError."""
+        async with self._lock:
             pending = self.card_status.pending
             if self.is_retired:
                 raise GatewayError("Nothing was approved: the agent's entry has just changed")
@@ -106,82 +95,81 @@ class AgentCardWatcher:
             record = self._record("ApproveCard", outcome="ok", details={"digest": digest, "decision_id": decision_id})
             record.name_principal(admin)
             row = new_approval(self.agent.entry.uid, digest, self._served)
-            await self._registry.store.append(row, self._registry.audit.row(record), admitted=True)
+            await self._store.append(row, self._audit.row(record), admitted=True)
             await self._review(outage=None, is_fresh=False)
 
     async def _fetch(self) -> None:
-        await self._source.fetch_keys()
+        await self._fetcher.fetch_keys()
         try:
-            self._served = await self._source.fetch_card()
+            self._served = await self._fetcher.fetch_card()
         except FetchError as error:
-            # Being down does not undo a card that verified. Serving one that doesn't verify does.
+            # An outage does not invalidate a verified card. Serving a card that does not verify does.
             await self._review(outage=str(error), is_fresh=False)
         except CardError as error:
             self._served = None
-            await self._put_in_force(CardStatus("refused", problem=str(error)), self._source.signers())
+            await self._activate(CardStatus("refused", problem=str(error)), self._fetcher.signers())
         else:
             await self._review(outage=None, is_fresh=True)
 
     async def _review(self, outage: str | None, *, is_fresh: bool) -> None:
-        limits, signers = self._registry.limits, self._source.signers()
+        """Evaluate the card that was last served, and activate the result. `is_fresh` says that it was just fetched."""
+        limits, signers = self._limits, self._fetcher.signers()
         if self._served is None:
-            await self._put_in_force(CardStatus("unreachable", problem=outage), signers)
+            await self._activate(CardStatus("unreachable", problem=outage), signers)
             return
         if self._target and self._target.signers.keys != signers.keys:
-            self.good_until = 0  # A key that has gone must not wait for the store.
+            self.good_until = 0  # A key's removal takes effect at once, without waiting for the store.
         is_vouched = self.agent.entry.vouched_digest
-        approvals = CardApprovals() if is_vouched else await read_approvals(self._registry.store, self.agent.entry.uid)
-        self._superseded = approvals.superseded
-        card_status = await asyncio.to_thread(evaluate_card, self.agent, self._served, signers, approvals, limits)
-        if is_fresh and card_status.is_current and card_status.state != "refused":
+        approvals = CardApprovals() if is_vouched else await read_approvals(self._store, self.agent.entry.uid)
+        status = await asyncio.to_thread(evaluate_card, self.agent, self._served, signers, approvals, limits)
+        if is_fresh and status.is_current and status.state != "refused":
             self._confirmed_at = clock.now()
-        notes = [
-            note for note in (card_status.problem or card_status.warning, outage, self._source.keys_problem) if note
-        ]
-        if card_status.route and clock.now() >= self._confirmed_at + limits.card_max_age_seconds:
-            period = f"within card_max_age_seconds ({limits.card_max_age_seconds:g})"
-            notes.insert(
-                0, f"no current card was fetched {period if self._confirmed_at else 'since the gateway started'}"
-            )
-            card_status = CardStatus("expired", pending=card_status.pending)
-        text = ". Also, ".join(notes) or None
-        card_status = replace(card_status, warning=text) if card_status.route else replace(card_status, problem=text)
-        await self._put_in_force(card_status, signers)
+        notes = [status.problem or status.warning, outage, self._fetcher.keys_problem]
+        if status.route and clock.now() >= self._confirmed_at + limits.card_max_age_seconds:
+            max_age = f"within card_max_age_seconds ({limits.card_max_age_seconds:g})"
+            period = max_age if self._confirmed_at else "since the gateway started"
+            notes.insert(0, f"no current card was fetched {period}")
+            status = CardStatus("expired", pending=status.pending)
+        text = ". Also, ".join(filter(None, notes)) or None
+        status = replace(status, warning=text) if status.route else replace(status, problem=text)
+        await self._activate(status, signers, approvals.superseded)
 
-    async def _put_in_force(self, card_status: CardStatus, signers: CardSignerKeys) -> None:
-        """A route is taken away before that is recorded, and given only after."""
-        route, registry, earlier = card_status.route, self._registry, self._target
+    async def _activate(self, status: CardStatus, signers: CardSignerKeys, superseded: Collection[str] = ()) -> None:
+        """Make a status the active one. A route is removed before the change is recorded, but added only after."""
+        route, earlier = status.route, self._target
         if self.is_retired:
             return
         if route is None:
-            self.card_status, self._target = card_status, None
-        rows: list[Row] = []
-        if route and card_status.needs_storing and self._served:
+            self.card_status, self._target = status, None
+        await self._store_change(status)
+        if route:
+            if earlier and earlier.route.content_digest == route.content_digest:
+                published = earlier.published  # Signing again would change the ETag.
+            else:
+                published = await asyncio.to_thread(self._publisher.for_route, route)
+            previous = [earlier.route.content_digest] if earlier else []
+            superseded = {*superseded, *previous} - {route.content_digest}
+            self.card_status = status
+            self._target = AgentTarget(route, published, self._fetcher.credentials, signers, superseded)
+            too_old_at = self._confirmed_at + self._limits.card_max_age_seconds
+            self.good_until = min(too_old_at, self._fetcher.keys_hold_until(signers))
+
+    async def _store_change(self, status: CardStatus) -> None:
+        """Store a card that has just been accepted, and an audit record if the status has changed."""
+        route, rows = status.route, list[Row]()
+        if route and status.needs_storing and self._served:
             rows.append(new_approval(self.agent.entry.uid, route.content_digest, self._served))
-        facts = {"state": card_status.state} | ({"digest": route.card.digest, "kid": route.card.kid} if route else {})
-        if card_status.pending:
-            facts["pending_digest"] = card_status.pending.content_digest
+        facts = {"state": status.state} | ({"digest": route.card.digest, "kid": route.card.kid} if route else {})
+        if status.pending:
+            facts["pending_digest"] = status.pending.content_digest
         if facts != self._recorded:
-            outcome, cause = "ok" if route else "failed", card_status.problem or card_status.warning
-            rows.append(registry.audit.row(self._record("AdmitCard", outcome=outcome, cause=cause, details=facts)))
+            outcome, cause = "ok" if route else "failed", status.problem or status.warning
+            rows.append(self._audit.row(self._record("AdmitCard", outcome=outcome, cause=cause, details=facts)))
             if cause:
                 log.warning("agent %s%s: %s", self.agent.name, "" if route else " has no route", cause)
         if rows:
-            await registry.store.append(*rows, admitted=True)
+            await self._store.append(*rows, admitted=True)
         self._recorded = facts
-        if route:
-            superseded = {*self._superseded, *([earlier.route.content_digest] if earlier else [])} - {
-                route.content_digest
-            }
-            # Signing again would change the ETag.
-            is_same = earlier and earlier.route.content_digest == route.content_digest
-            published = earlier.published if earlier and is_same else await asyncio.to_thread(registry.publish, route)
-            self.card_status, self._target = (
-                card_status,
-                AgentTarget(route, published, self._source.credentials, signers, superseded),
-            )
-            too_old_at = self._confirmed_at + registry.limits.card_max_age_seconds
-            self.good_until = min(too_old_at, self._source.keys_hold_until(signers))
 
     def _record(self, action: str, **fields: Any) -> Record:
         return Record(kind="event", action=action, resource=str(self.agent.entity), **fields)

@@ -1,4 +1,4 @@
-"""Calling an agent in its own binding and version, and checking that what comes back answers that call."""
+"""The agent client calls an agent in its own binding and version, and checks that responses belong to the call."""
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
@@ -12,7 +12,6 @@ from yarl import URL
 
 from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.net.http import BodyTooLarge, describe_error, read_body, read_events
 from a2a_gateway.protocol import model, sse
 from a2a_gateway.protocol.codec import A2aHttpRequest, BindingCodec
@@ -23,16 +22,18 @@ from a2a_gateway.protocol.operations import A2aOperation
 from a2a_gateway.telemetry.upstream_observation import UpstreamObservation
 from a2a_gateway.upstream.a2a.card_watcher import AgentTarget
 from a2a_gateway.upstream.credentials import CredentialError
-from a2a_gateway.upstream.errors import from_agent_error, invalid_reply, unavailable
+from a2a_gateway.upstream.errors import from_agent_error, invalid_reply, timed_out, unavailable
 
-EXTENSIONS_HEADERS = ("A2A-Extensions", "X-A2A-Extensions")  # The second is 0.3's.
+EXTENSIONS_HEADERS = ("A2A-Extensions", "X-A2A-Extensions")  # The second is A2A 0.3's name.
 
 
 @dataclass
 class A2aExtensions:
+    """A2A extensions are the URIs that a caller requested for one call, and those that the agent activated."""
+
     requested: frozenset[str] = frozenset()
     activated: set[str] = field(default_factory=set)
-    """Filled in once the agent has answered."""
+    """The client fills this in once the agent has responded."""
 
 
 def listed_extensions(header_values: Iterable[str]) -> frozenset[str]:
@@ -41,6 +42,8 @@ def listed_extensions(header_values: Iterable[str]) -> frozenset[str]:
 
 
 class AgentClient:
+    """The agent client sends A2A requests to upstream agents, and turns their failures into refusals."""
+
     def __init__(self, session: aiohttp.ClientSession, limits: Limits) -> None:
         self._session, self._limits = session, limits
 
@@ -54,61 +57,59 @@ class AgentClient:
         token: str,
         extensions: A2aExtensions,
     ) -> AsyncGenerator[model.Reply]:
-        """Yields at least one reply, and more only for a stream. Close it to free the connection."""
+        """Yield one reply, or one for each event of a stream. Close the generator to free the connection."""
         route, task_id, webhook = target.route, model.task_named_by(request), model.webhook_in(request)
         form = route.agent.entry.legacy_rest
         codec = route.wire.codec(self._limits, python_sdk=form == "python-sdk" if form else None)
         call = codec.write_request(operation, msgspec.structs.replace(request, tenant=route.tenant), request_id)
         declared = extensions.requested.intersection(route.extensions)
-        secrets, is_at_rest = [webhook.token] if webhook else [], False
-        with UpstreamObservation(("agent", route.agent.name), operation.name) as hop:
+        secrets, is_interrupted = [webhook.token] if webhook else [], False
+        with UpstreamObservation(("agent", route.agent.name), operation.name) as observation:
             try:
-                headers = _headers(codec, operation, call, declared) | hop.carrier
+                headers = _headers(codec, operation, call, declared) | observation.carrier
                 response = await self._send(target, call, headers, token, secrets)
                 async with response, aclosing(self._contents(response, operation)) as contents:
                     for name in EXTENSIONS_HEADERS if declared else ():
                         extensions.activated |= declared & listed_extensions(response.headers.getall(name, ()))
                     async for content in contents:
-                        hop.note_response()
+                        observation.note_response()
                         reply = await parse_off_loop(content, partial(_read, codec, operation, response.status))
                         if isinstance(reply, model.Task | model.SendMessageResponse):
                             task_id = check_subject(event := model.payload_of(reply), task_id)
                             if status := model.status_of(event):
-                                is_at_rest = status.state in model.INTERRUPTED_STATES
+                                is_interrupted = status.state in model.INTERRUPTED_STATES
                         yield reply
-                # The caller of this stops at a stream's last event, so here the agent has ended it before one.
-                if operation.streams and not is_at_rest:
+                # The consumer stops at a stream's final event, so reaching this line means that none came.
+                if operation.streams and not is_interrupted:
                     raise unavailable("The agent broke off its stream.", "the stream ended early")
             except UpstreamRpcError as error:
                 raise from_agent_error(error, route.internal_hosts, secrets) from None
             except CredentialError as error:
-                raise unavailable("The gateway cannot log in to the agent.", str(error)) from None
+                raise unavailable("The gateway cannot authenticate to the agent.", str(error)) from None
             except (BodyTooLarge, sse.EventTooLarge):
                 raise invalid_reply(f"it is over the limit message_bytes ({self._limits.message_bytes})") from None
             except aiohttp.SocketTimeoutError:
-                silence = self._limits.upstream_silence_seconds
-                message = f"The agent was silent for longer than the limit upstream_silence_seconds ({silence:g})."
-                raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="silent") from None
+                raise timed_out("agent", self._limits.upstream_silence_seconds) from None
             except (aiohttp.ClientError, TimeoutError) as error:
                 raise unavailable("The agent cannot be reached, or broke off.", describe_error(error)) from None
 
     async def _send(
         self, target: AgentTarget, call: A2aHttpRequest, headers: dict[str, str], minted_token: str, secrets: list[str]
     ) -> aiohttp.ClientResponse:
-        """Once more if a token from another server was turned away, as it is when that server has forgotten it."""
+        """Send the request. Retry once if the agent rejects another server's token, which that server may have lost."""
         may_retry = True
         while True:
-            login = await target.credentials.headers() or {"Authorization": f"Bearer {minted_token}"}
-            secrets += [value.split()[-1] for value in login.values()]
+            auth = await target.credentials.headers() or {"Authorization": f"Bearer {minted_token}"}
+            secrets += [value.split()[-1] for value in auth.values()]
             response = await self._session.request(
                 call.method,
                 _url(target.route.url, call),
                 data=call.body or None,
-                headers=headers | login,
+                headers=headers | auth,
                 ssl=target.credentials.tls(),
                 allow_redirects=False,
             )
-            if not (response.status == 401 and may_retry and target.credentials.forget(login)):
+            if not (response.status == 401 and may_retry and target.credentials.forget(auth)):
                 return response
             response.close()
             may_retry = False
@@ -126,7 +127,7 @@ class AgentClient:
 
 
 def check_subject(event: model.Event, task_id: str) -> str:
-    """Return the task that this call is about from now on."""
+    """Refuse an event that is about another task than the call's. Return the call's task id from now on."""
     is_message = isinstance(event, model.Message)
     named = model.task_id_of(event)
     if task_id and named != task_id and (named or not is_message):
@@ -137,7 +138,7 @@ def check_subject(event: model.Event, task_id: str) -> str:
 def _headers(
     codec: BindingCodec, operation: A2aOperation, call: A2aHttpRequest, extensions: Iterable[str]
 ) -> dict[str, str]:
-    # Plain JSON on every binding: some servers parse a body of no other type.
+    # The type is plain JSON on every binding, because some servers parse no other.
     headers = {"Content-Type": "application/json"} if call.body else {}
     headers["Accept"] = sse.MEDIA_TYPE if operation.streams else ", ".join({codec.media_type: 0, "application/json": 0})
     headers["A2A-Version"] = codec.version
@@ -155,7 +156,7 @@ def _url(base: str, call: A2aHttpRequest) -> URL:
 
 
 def _read(codec: BindingCodec, operation: A2aOperation, status: int, content: bytes) -> model.Reply:
-    # Not passed on as 401 or 403, which would tell the caller that its own token is at fault.
+    # A 401 or 403 is not forwarded, because it would tell the caller that its own token is at fault.
     if status in (401, 403):
         raise unavailable("The agent turned the gateway away.", f"the agent answered HTTP {status}")
     is_success = 200 <= status < 300
@@ -173,5 +174,5 @@ def _read(codec: BindingCodec, operation: A2aOperation, status: int, content: by
     except AmbiguousBase64:
         raise invalid_reply("it has a file that can be read in two ways until its entry sets legacy_rest") from None
     except MalformedMessage as error:
-        # Only the place: the rest of the error can quote the agent's text.
+        # Only the path is reported, because the rest of the error can quote the agent's text.
         raise invalid_reply(f"it is not a valid {operation.reply_type.__name__}, at {error.place}") from None

@@ -1,4 +1,4 @@
-"""The Agent Cards that clients are bound to. A card is a condition on a client, and never its credential."""
+"""This module verifies the Agent Cards that clients are bound to. A card is a condition, never a credential."""
 
 import asyncio
 import logging
@@ -24,28 +24,26 @@ _NOT_FETCHED = ClientCardStatus("it has not been fetched yet")
 def verify_client_card(
     binding: ClientCardBinding, served: bytes | str, limits: Limits
 ) -> tuple[VerifiedCard, ClientCardStatus, float]:
-    """Also gives the time at which its signer expires. Raises CardError."""
+    """Return the verified card, its status for policy, and the time at which its key expires. Raises CardError."""
     signers = CardSignerKeys(binding.keys, (), clock.now())
     verified = signers.verify(served, limits)
-    key, provider = signers.signer_of(served, verified, limits), verified.card.get("provider")
-    # Otherwise any other card by the same signer would do.
+    key, stated = signers.signer_of(served, verified, limits), verified.card.get("provider")
+    # Without this check, any other card by the same signer would be accepted.
     if binding.name is not None and verified.card.get("name") != binding.name:
         raise CardError(f"it is not the card named {quoted(binding.name)}")
-    organization = provider.get("organization") if isinstance(provider, dict) else None
-    # Policy gets the pinned key's id: that in the signature is whatever the signer wrote.
+    provider = stated.get("organization") if isinstance(stated, dict) else None
+    # Policy gets the pinned key's id, because the id in the signature is whatever the signer wrote.
     names = (*key.names, verified.kid or "")
-    card = ClientCardStatus(
-        None, key.kid or key.thumbprint, names, organization if isinstance(organization, str) else ""
-    )
+    card = ClientCardStatus(None, key.kid or key.thumbprint, names, provider if isinstance(provider, str) else "")
     return verified, card, float("inf") if key.expires_at is None else key.expires_at
 
 
 class _ClientCardWatcher:
-    def __init__(
-        self, name: str, binding: ClientCardBinding, fetcher: DocumentFetcher, fetches: BackgroundTasks
-    ) -> None:
+    """A client card watcher keeps the status of one client's card up to date."""
+
+    def __init__(self, name: str, binding: ClientCardBinding, fetcher: DocumentFetcher, tasks: BackgroundTasks) -> None:
         self.name, self.binding, self._fetcher = name, binding, fetcher
-        self.refresher = BackgroundRefresher(self._refresh, fetches)
+        self.refresher = BackgroundRefresher(self._refresh, tasks)
         self._document: FetchedDocument | None = None
         self._card, self._good_until, self._outage = _NOT_FETCHED, 0.0, ""
 
@@ -56,7 +54,7 @@ class _ClientCardWatcher:
         return ClientCardStatus(f"it is too old, and {self._outage}" if self._outage else "it or its key has lapsed")
 
     def take_over(self, earlier: "_ClientCardWatcher | None") -> None:
-        """So that adding a signer's next key cuts no stream."""
+        """Verify the replaced watcher's card with the new keys, so that adding a signer's next key ends no stream."""
         if earlier and not earlier.card.problem and earlier.binding.url == self.binding.url:
             served = earlier._document.body if earlier._document else self.binding.text or ""
             with suppress(CardError):
@@ -64,7 +62,7 @@ class _ClientCardWatcher:
                 self._document, self._good_until = earlier._document, min(key_expiry, earlier._good_until)
 
     async def _refresh(self) -> None:
-        """Being down does not undo a card that verified. Serving one that doesn't verify does."""
+        """Fetch and verify the card. An outage does not invalidate a verified card, but serving a bad card does."""
         earlier, limits = self._card, self._fetcher.limits
         try:
             served: bytes | str = self.binding.text or ""
@@ -83,8 +81,10 @@ class _ClientCardWatcher:
 
 
 class ClientCardRegistry:
-    def __init__(self, fetcher: DocumentFetcher, fetches: BackgroundTasks) -> None:
-        self._fetcher, self._fetches = fetcher, fetches
+    """The client card registry has the card status of each client that is bound to an Agent Card."""
+
+    def __init__(self, fetcher: DocumentFetcher, tasks: BackgroundTasks) -> None:
+        self._fetcher, self._tasks = fetcher, tasks
         self._watchers: dict[str, _ClientCardWatcher] = {}
 
     def register(self, clients: Iterable[RegisteredClient]) -> None:
@@ -93,11 +93,8 @@ class ClientCardRegistry:
             if client.card:
                 watcher = earlier.get(client.entry.uid)
                 if watcher is None or watcher.binding != client.card:
-                    replaced, watcher = (
-                        watcher,
-                        _ClientCardWatcher(client.name, client.card, self._fetcher, self._fetches),
-                    )
-                    watcher.take_over(replaced)
+                    watcher = _ClientCardWatcher(client.name, client.card, self._fetcher, self._tasks)
+                    watcher.take_over(earlier.get(client.entry.uid))
                 self._watchers[client.entry.uid] = watcher
                 watcher.refresher.begin()
 
@@ -106,7 +103,7 @@ class ClientCardRegistry:
         return watcher.card if watcher and watcher.binding == client.card else _NOT_FETCHED
 
     async def settle(self, client: RegisteredClient) -> None:
-        """Look again for a card that does not verify."""
+        """If the client's card does not verify, fetch it again and wait for the result."""
         if (watcher := self._watchers.get(client.entry.uid)) and watcher.card.problem:
             watcher.refresher.begin_if_older(RETRY_SECONDS)
             await watcher.refresher.settle()
@@ -118,8 +115,5 @@ class ClientCardRegistry:
     async def problems(self) -> list[dict[str, Any]]:
         watchers = list(self._watchers.values())
         await asyncio.gather(*(watcher.refresher.settle() for watcher in watchers))
-        faulty = (watcher for watcher in watchers if watcher.card.problem)
-        return [
-            {"kind": "client", "name": watcher.name, "problem": f"its card: {watcher.card.problem}"}
-            for watcher in faulty
-        ]
+        found = {watcher.name: watcher.card.problem for watcher in watchers if watcher.card.problem}
+        return [{"kind": "client", "name": name, "problem": f"its card: {problem}"} for name, problem in found.items()]

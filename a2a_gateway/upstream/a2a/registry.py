@@ -1,27 +1,24 @@
-"""Which agents have a route. Cards are fetched in the background, never for each call."""
+"""The agent registry knows which agents have a route. It fetches cards in the background, not for each call."""
 
 import asyncio
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable
 from typing import Any
-
-import aiohttp
 
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.text import did_you_mean, quoted
+from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.upstream.a2a.admission import RegisteredAgent
-from a2a_gateway.upstream.a2a.card_fetcher import AgentCardFetcher
 from a2a_gateway.upstream.a2a.card_status import NOT_FETCHED, CardStatus
-from a2a_gateway.upstream.a2a.card_watcher import AgentCardWatcher, AgentTarget, Registry
-from a2a_gateway.upstream.refresh import RETRY_SECONDS, BackgroundTasks
+from a2a_gateway.upstream.a2a.card_watcher import AgentCardWatcher, AgentTarget
+from a2a_gateway.upstream.refresh import RETRY_SECONDS
 
 
 class AgentRegistry:
-    def __init__(
-        self, home: Path, session: aiohttp.ClientSession, registry: Registry, fetches: BackgroundTasks
-    ) -> None:
-        self._home, self._session, self._registry, self._fetches = home, session, registry, fetches
+    """The agent registry has a card watcher for each agent in the active revision, and gives calls their targets."""
+
+    def __init__(self, new_watcher: Callable[[RegisteredAgent], AgentCardWatcher], limits: Limits) -> None:
+        self._new_watcher, self._limits = new_watcher, limits
         self._watchers: dict[str, AgentCardWatcher] = {}
 
     def register(self, agents: Iterable[RegisteredAgent]) -> None:
@@ -31,8 +28,9 @@ class AgentRegistry:
         for agent in agents:
             watcher = earlier.get(agent.name)
             if watcher is None or watcher.agent != agent:
-                source = AgentCardFetcher(agent, self._home, self._session, self._registry.limits)
-                watcher = AgentCardWatcher(source, self._registry, self._fetches, by_uid.get(agent.entry.uid))
+                watcher = self._new_watcher(agent)
+                if agent.entry.uid in by_uid:
+                    watcher.take_over(by_uid[agent.entry.uid])
             self._watchers[agent.name] = watcher
             watcher.refresher.begin()
         for name, watcher in earlier.items():
@@ -41,11 +39,10 @@ class AgentRegistry:
     async def refresh_due(self) -> None:
         for watcher in self._watchers.values():
             has_lapsed = watcher.card_status.route and watcher.target is None
-            watcher.refresher.begin_if_older(
-                RETRY_SECONDS if has_lapsed else self._registry.limits.card_refresh_seconds
-            )
+            watcher.refresher.begin_if_older(RETRY_SECONDS if has_lapsed else self._limits.card_refresh_seconds)
 
     async def target(self, agent: RegisteredAgent) -> AgentTarget:
+        """Return the agent's target, after fetching its card again if it has none. Raises Refusal."""
         watcher = self._watchers.get(agent.name)
         if watcher is None or watcher.agent != agent:
             raise Refusal(Reason.UPSTREAM_UNAVAILABLE, "The agent's entry has just changed.", retry_after=1)
@@ -61,7 +58,7 @@ class AgentRegistry:
         raise Refusal(Reason.CARD_NOT_VERIFIED, message, cause=card_status.problem or "its card or its key has lapsed")
 
     async def await_first_fetch(self, agent: RegisteredAgent) -> None:
-        """Wait for the first look at its card, as after a start or a change to its entry."""
+        """Wait until the agent's card has been fetched once since the gateway started or its entry changed."""
         if (watcher := self._watchers.get(agent.name)) and watcher.card_status is NOT_FETCHED:
             await watcher.refresher.settle()
 

@@ -1,4 +1,4 @@
-"""Verifying a card by those of its pinned keys that still stand."""
+"""This module verifies a card with those of its trusted keys that are neither revoked nor expired."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _THUMBPRINT = re.compile(r"[A-Za-z0-9_-]{43}")
 
 @dataclass(frozen=True)
 class CardSignerKeys:
-    """The keys named for an agent, of which some may be revoked or have expired by `now`."""
+    """Card signer keys are the keys that may sign one card. Some may be revoked, or expired at the time `now`."""
 
     keys: Sequence[PublicKey]
     revoked: Sequence[str]
@@ -31,17 +31,19 @@ class CardSignerKeys:
         return [{"kid": key.kid, "thumbprint": key.thumbprint, "lapse": self._lapse(key)} for key in self.keys]
 
     def verify(self, card: CardSource, limits: Limits) -> VerifiedCard:
+        """Verify a card with the valid keys. Raises CardError, which says so if a revoked or expired key signed it."""
+
         def verified_by(keys: Sequence[PublicKey], signatures: list[Any]) -> VerifiedCard:
             source = content | {"signatures": signatures}
             return verify_card(source, keys, max_bytes=2**31, max_signatures=limits.card_signatures)
 
         content, signatures = read_card(card, limits.card_bytes)
-        # A key from PEM has no id but the one that its signatures give.
-        standing = [signature for signature in signatures if kid_of(signature) not in self.revoked]
+        # A key from PEM has no id of its own, so revocation also applies to the id in each signature.
+        unrevoked = [signature for signature in signatures if kid_of(signature) not in self.revoked]
         try:
-            return verified_by(self._current, standing)
+            return verified_by(self._current, unrevoked)
         except CardError:
-            for key in self.keys if len(self._current) < len(self.keys) or standing != signatures else ():
+            for key in self.keys if len(self._current) < len(self.keys) or unrevoked != signatures else ():
                 with suppress(CardError):
                     kid = verified_by([key], signatures).kid
                     lapse = self._lapse(key) or "is revoked"
@@ -51,7 +53,7 @@ class CardSignerKeys:
             raise CardError(f"the card is signed by the key {quoted(kid or '')}, which {lapse}") from None
 
     def signer_of(self, card: CardSource, verified: VerifiedCard, limits: Limits) -> PublicKey:
-        """The key behind `verified`. Its signature's `kid` may be anything, if the key came from PEM."""
+        """Return the key that verified the card. If the key came from PEM, the signature's `kid` may be anything."""
         *others, last = (key for key in self._current if key.kid in (None, verified.kid))
         for key in others:
             with suppress(CardError):
@@ -64,11 +66,12 @@ class CardSignerKeys:
         return [key for key in self.keys if not self._lapse(key)]
 
     def _lapse(self, key: PublicKey) -> str | None:
-        # By the key itself, which may be listed again under another id.
+        """Return why a key is no longer valid, or None if it is valid."""
+        # Revocation follows the key material, which may be listed again under another id.
         kids = (same.kid for same in self.keys if same.thumbprint == key.thumbprint)
         if any(name in self.revoked for name in (key.thumbprint, *kids)):
             return "is revoked"
-        # A key without an id may sign under any, so it could be the one that a revoked id stands for.
+        # A key without an id can sign under any id, so it could be the key that a revoked id refers to.
         listed = {each.kid for each in self.keys}
         unplaced = [name for name in self.revoked if name not in listed and not _THUMBPRINT.fullmatch(name)]
         if key.kid is None and unplaced:

@@ -1,1 +1,5 @@
-"""MCP tool servers: calling them, and the life of their tools' definitions."""
+"""This package calls upstream MCP tool servers, and pins the definitions of their tools.
+
+`registry.py` has a tool watcher for each server. `client.py` speaks MCP over `http_transport.py` or
+`stdio_transport.py`. A stdio server runs in processes from `process_pool.py`, which `sandbox/` confines.
+"""

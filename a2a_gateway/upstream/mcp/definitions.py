@@ -1,9 +1,9 @@
-"""A tool's definition: what is pinned of it, and what callers are shown. No I/O."""
+"""This module decides what is pinned of a tool's definition, and what callers are shown. It does no I/O."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import ContentInspection
-from a2a_gateway.guard.origin import META_KEY, OriginLabel
+from a2a_gateway.guard.origin import META_KEY, OriginLabel, TrustLevel
 from a2a_gateway.policy.vocabulary import CedarEntity, tool_entity
 from a2a_gateway.protocol import mcp
 from a2a_gateway.skills.json_schemas import CompiledJsonSchema, compile_tool_schema
@@ -23,7 +23,7 @@ from a2a_gateway.skills.json_schemas import CompiledJsonSchema, compile_tool_sch
 
 @dataclass(frozen=True)
 class RegisteredToolServer:
-    """An entry of trust.toml."""
+    """A registered tool server is a tool server's entry in trust.toml, with its guard settings."""
 
     name: str
     entry: ToolServerEntry
@@ -36,7 +36,7 @@ class RegisteredToolServer:
         return tool_entity(self.name, tool, sensitive=sensitive)
 
     def misnamed_sensitive(self, tools: Collection[str]) -> str | None:
-        """The fault, if `sensitive` names none of these tools. The one that was meant would go unprotected."""
+        """Return a problem if `sensitive` names a tool that is not offered: the intended one would be unprotected."""
         for name in self.entry.sensitive if isinstance(self.entry.sensitive, list) else ():
             if name not in tools and (short := name.removeprefix(f"{self.name}.")) not in tools:
                 fault = f"sensitive names {quoted(name)}, which it does not offer, so none of its tools is served."
@@ -44,14 +44,13 @@ class RegisteredToolServer:
         return None
 
     def origin(self, tool: str, findings: Sequence[Finding], decision_id: str | None) -> OriginLabel:
-        source = str(self.entity_of(tool))
-        return OriginLabel(
-            source, None, "untrusted" if self.entry.untrusted else "pinned", tuple(findings), decision_id
-        )
+        """Return the origin label for content from one of this server's tools."""
+        trust: TrustLevel = "untrusted" if self.entry.untrusted else "pinned"
+        return OriginLabel(str(self.entity_of(tool)), None, trust, tuple(findings), decision_id)
 
 
 class _PinnedFields(msgspec.Struct, rename="camel", omit_defaults=True):
-    """Icons and `_meta` are left out: they would have a client load or do what nobody has reviewed."""
+    """The pinned fields leave out icons and `_meta`, which would make a client load or do something unreviewed."""
 
     name: str
     input_schema: mcp.Json
@@ -63,13 +62,15 @@ class _PinnedFields(msgspec.Struct, rename="camel", omit_defaults=True):
 
 @dataclass(frozen=True)
 class ToolDefinition:
+    """A tool definition is one tool as its server lists it, with the version that callers are shown."""
+
     name: str
-    pinned: bytes
-    """Its definition as JSON with sorted keys."""
+    pinned: bytes = b"{}"
+    """The pinned fields, as JSON with sorted keys."""
     shown: mcp.Json = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
     problem: str | None = None
-    """Why no approval can make it usable."""
+    """Why the tool is unusable even with an approval."""
 
     @cached_property
     def digest(self) -> str:
@@ -81,11 +82,8 @@ class ToolDefinition:
 
     @cached_property
     def validators(self) -> dict[str, CompiledJsonSchema]:
-        return {
-            name: compile_tool_schema(self.definition[name])
-            for name in ("inputSchema", "outputSchema")
-            if name in self.definition
-        }
+        names = (name for name in ("inputSchema", "outputSchema") if name in self.definition)
+        return {name: compile_tool_schema(self.definition[name]) for name in names}
 
 
 def read_tools(
@@ -95,36 +93,30 @@ def read_tools(
     hosts: Collection[str],
     limits: Limits,
 ) -> dict[str, ToolDefinition]:
-    """One whose definition is as it was is not looked at again."""
+    """Parse and inspect a server's list of tools. A tool that is unchanged from `earlier` is not inspected again."""
     names = [str(each.get("name")) if isinstance(each, dict) else "" for each in listed]
     counts, tools = Counter(names), {}
     for name, given in zip(names, listed, strict=True):
         if not mcp.TOOL_NAME.fullmatch(name):
-            tools[quoted(name)] = ToolDefinition(
-                quoted(name), b"{}", problem="its name is not letters, digits and _ . / -"
-            )
+            tools[quoted(name)] = ToolDefinition(quoted(name), problem="its name is not letters, digits and _ . / -")
             continue
         try:
             pinned = msgspec.json.encode(msgspec.to_builtins(msgspec.convert(given, _PinnedFields)), order="sorted")
         except msgspec.ValidationError:
-            tools[name] = ToolDefinition(name, b"{}", problem="it is not a tool's definition")
+            tools[name] = ToolDefinition(name, problem="it is not a tool's definition")
             continue
         if counts[name] > 1 or len(pinned) > limits.card_bytes:
-            tools[name] = ToolDefinition(name, b"{}", problem="it is listed twice, or is over the limit card_bytes")
+            tools[name] = ToolDefinition(name, problem="it is listed twice, or is over the limit card_bytes")
+        elif name in earlier and earlier[name].pinned == pinned:
+            tools[name] = earlier[name]
         else:
-            tools[name] = (
-                earlier[name]
-                if name in earlier and earlier[name].pinned == pinned
-                else _inspect_tool(server, ToolDefinition(name, pinned), hosts)
-            )
+            tools[name] = _inspect_tool(server, ToolDefinition(name, pinned), hosts)
     return tools
 
 
 def digest_of_all(tools: Iterable[ToolDefinition]) -> str:
-    return (
-        "sha256:"
-        + hashlib.sha256("".join(sorted(tool.digest for tool in tools if not tool.problem)).encode()).hexdigest()
-    )
+    digests = "".join(sorted(tool.digest for tool in tools if not tool.problem))
+    return "sha256:" + hashlib.sha256(digests.encode()).hexdigest()
 
 
 def _inspect_tool(server: RegisteredToolServer, tool: ToolDefinition, hosts: Collection[str]) -> ToolDefinition:
@@ -134,17 +126,9 @@ def _inspect_tool(server: RegisteredToolServer, tool: ToolDefinition, hosts: Col
             raise ValueError('its inputSchema has not the type "object"')
         shown = inspection.value(definition | {"inputSchema": mcp.without_mirroring(definition["inputSchema"])})
     except Blocked as blocked:
-        return ToolDefinition(tool.name, tool.pinned, problem=f"the guard blocks it: {blocked}")
+        return replace(tool, problem=f"the guard blocks it: {blocked}")
     except ValueError as error:
-        return ToolDefinition(
-            tool.name,
-            tool.pinned,
-            problem="its schema cannot be used: " + printable(str(error).partition("\n")[0][:200]),
-        )
+        return replace(tool, problem="its schema cannot be used: " + printable(str(error).partition("\n")[0][:200]))
     label = {META_KEY: server.origin(tool.name, inspection.findings, None).as_json()}
-    return ToolDefinition(
-        tool.name,
-        tool.pinned,
-        shown | {"name": f"{server.name}.{tool.name}", "_meta": label},
-        tuple(inspection.findings),
-    )
+    shown = shown | {"name": f"{server.name}.{tool.name}", "_meta": label}
+    return replace(tool, shown=shown, findings=tuple(inspection.findings))

@@ -1,4 +1,4 @@
-"""A program that the gateway starts in its sandbox, once its files are as they were pinned."""
+"""This module starts a tool server's program in its sandbox, after checking its pinned files, and stops it."""
 
 import asyncio
 import hashlib
@@ -11,10 +11,10 @@ from pathlib import Path
 
 from a2a_gateway._lib.text import printable
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
+from a2a_gateway.upstream.mcp.errors import unreachable
 from a2a_gateway.upstream.mcp.sandbox import launcher
 from a2a_gateway.upstream.mcp.sandbox.access import FileAccess
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox, SandboxError
-from a2a_gateway.upstream.mcp.transport import unreachable
 
 _GRACE_SECONDS = 1
 
@@ -27,7 +27,7 @@ def file_digest(path: Path) -> str:
 async def start_program(
     server: RegisteredToolServer, user: str, sandbox: ProcessSandbox, line_bytes: int
 ) -> tuple[asyncio.subprocess.Process, FileAccess | None]:
-    """`user` chooses its writable folder. Raises Refusal."""
+    """Start the program, with the writable folder that belongs to `user`. Raises Refusal."""
     entry = server.entry
     if missing := [name for name in entry.pass_env if name not in os.environ]:
         raise unreachable(f"the gateway's environment has no {missing[0]}")
@@ -35,8 +35,8 @@ async def start_program(
         for path, pinned in entry.sha256.items():
             if (found := await asyncio.to_thread(file_digest, Path(path))) != pinned:
                 raise unreachable(f"{printable(path)} is not the file that is pinned: it is now {found}")
-        order, access = await asyncio.to_thread(sandbox.prepare, server.name, entry, user)
-        return await _launch(order, line_bytes), access
+        spec, access = await asyncio.to_thread(sandbox.prepare, server.name, entry, user)
+        return await _launch(spec, line_bytes), access
     except SandboxError as error:
         raise unreachable(str(error)) from None
     except OSError as error:
@@ -44,7 +44,7 @@ async def start_program(
         raise unreachable(f"{what}: {error.strerror}") from None
 
 
-async def _launch(order: launcher.LaunchSpec, line_bytes: int) -> asyncio.subprocess.Process:
+async def _launch(spec: launcher.LaunchSpec, line_bytes: int) -> asyncio.subprocess.Process:
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-I", "-S", launcher.__file__),
         stdin=asyncio.subprocess.PIPE,
@@ -55,7 +55,7 @@ async def _launch(order: launcher.LaunchSpec, line_bytes: int) -> asyncio.subpro
     )
     assert process.stdin and process.stderr  # noqa: S101, PT018
     try:
-        content = json.dumps(order).encode()
+        content = json.dumps(spec).encode()
         process.stdin.write(len(content).to_bytes(launcher.LENGTH_BYTES) + content)
         if fault := await process.stderr.read():
             raise unreachable(printable(os.fsdecode(fault).strip().rpartition("\n")[2]))
@@ -66,7 +66,7 @@ async def _launch(order: launcher.LaunchSpec, line_bytes: int) -> asyncio.subpro
 
 
 async def stop_program(process: asyncio.subprocess.Process) -> None:
-    """In MCP's order: the end of its input, SIGTERM, SIGKILL. What it started goes with it."""
+    """Stop a program and its children in the order that MCP gives: end of input, SIGTERM, then SIGKILL."""
     if process.stdin:
         process.stdin.close()
     for step in (signal.SIGTERM, signal.SIGKILL):

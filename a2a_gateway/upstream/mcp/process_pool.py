@@ -1,10 +1,11 @@
-"""The processes of all stdio tool servers: whose each is, how many there are, and when one ends."""
+"""The process pool manages the processes of all stdio tool servers: their owners, their number and their end."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from contextvars import Context
+from pathlib import Path
 from typing import Any
 
 from a2a_gateway.config.limits import Limits
@@ -12,19 +13,19 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol.mcp import Json
 from a2a_gateway.upstream.mcp.client import McpClient, ToolCaller, ToolRun
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
+from a2a_gateway.upstream.mcp.errors import unreachable
 from a2a_gateway.upstream.mcp.process import start_program
 from a2a_gateway.upstream.mcp.sandbox.access import FileAccess
 from a2a_gateway.upstream.mcp.sandbox.protected import CredentialFiles
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox
 from a2a_gateway.upstream.mcp.stdio_transport import McpStdioTransport
-from a2a_gateway.upstream.mcp.transport import unreachable
 
 NO_CALLER = ""
-"""The user of the process that lists a server's tools. If the entry shares the program, it serves all calls too."""
+"""The user of the process that lists a server's tools. If the entry is `shared`, that process serves all calls too."""
 
 
 class _PooledProcess:
-    """One user's process of one server. It starts at its first request, and again after a crash."""
+    """A pooled process runs one server for one user. It starts at its first request, and again after a crash."""
 
     def __init__(self, program: "PooledMcpClient", user: str, sandbox: ProcessSandbox, limits: Limits) -> None:
         self.program, self.user, self._sandbox, self._limits = program, user, sandbox, limits
@@ -33,8 +34,12 @@ class _PooledProcess:
         self.requests, self.used_at, self.has_failed_to_start = 0, time.monotonic(), False
         self.timer: asyncio.TimerHandle | None = None
         self.after: asyncio.Task[None] | None = None
-        """The end of the process whose place it takes."""
+        """The task that stops the process which this one replaces."""
         self.ending: asyncio.Task[None] | None = None
+
+    def may_reach(self, paths: list[Path]) -> bool:
+        """Return whether the process has a sandbox that reaches one of the paths, or one that is not built yet."""
+        return self.program.server.entry.sandbox and any(not self.access or self.access.reaches(p) for p in paths)
 
     async def stop(self) -> None:
         await self.client.close()
@@ -50,7 +55,10 @@ class _PooledProcess:
 
 
 class StdioProcessPool:
-    """The places for processes. One that is ending keeps its place until it has gone, so the cap is never passed."""
+    """The stdio process pool limits the running tool processes, and evicts idle ones to make room.
+
+    A process that is stopping counts until it has exited, so the limit is never exceeded.
+    """
 
     def __init__(self, sandbox: ProcessSandbox, limits: Limits) -> None:
         self._sandbox, self._limits = sandbox, limits
@@ -61,7 +69,7 @@ class StdioProcessPool:
 
     @asynccontextmanager
     async def using(self, program: "PooledMcpClient", user: str) -> AsyncIterator[_PooledProcess]:
-        """Raises Refusal if there is no place. A process is not idle while it is being used."""
+        """Lend the user's process, which is not idle while it is lent. Raises Refusal if the pool has no room."""
         instance = self.find(program, user) or self._add(program, user)
         instance.requests += 1
         try:
@@ -74,18 +82,16 @@ class StdioProcessPool:
             self._end_if_idle(instance)
 
     def protect(self, named: CredentialFiles) -> None:
-        """A sandbox cannot be narrowed from outside, so a process that may reach a newly named file ends."""
+        """Stop each process that may reach a newly named credential file, as a running sandbox cannot be narrowed."""
         paths = [self._sandbox.home / name for name in named.beyond(self._sandbox.named)]
         self._sandbox.named = named
-        self.end(
-            lambda it: it.program.server.entry.sandbox and any(not it.access or it.access.reaches(p) for p in paths)
-        )
+        self.end(lambda process: process.may_reach(paths))
 
-    def end(self, is_meant: Callable[[_PooledProcess], bool]) -> list[asyncio.Task[None]]:
-        return [self._end(instance) for instance in self._instances if is_meant(instance)]
+    def end(self, matches: Callable[[_PooledProcess], bool]) -> list[asyncio.Task[None]]:
+        return [self._end(instance) for instance in self._instances if matches(instance)]
 
     async def close(self) -> None:
-        """Together, since each program that is stuck takes seconds."""
+        """Stop all processes concurrently, because each stuck program takes seconds."""
         await asyncio.gather(*self.end(lambda _: True))
 
     def _add(self, program: "PooledMcpClient", user: str) -> _PooledProcess:
@@ -98,7 +104,7 @@ class StdioProcessPool:
 
     def _to_replace(self, program: "PooledMcpClient", user: str) -> _PooledProcess | None:
         own = [each for each in self._instances if each.user == user]
-        # Two processes do not work in one folder at once.
+        # Two processes must not use one writable folder at the same time.
         for each in own:
             if each.ending and each.program.server.entry.uid == program.server.entry.uid:
                 return each
@@ -136,7 +142,7 @@ class StdioProcessPool:
 
 
 class PooledMcpClient:
-    """The client of one stdio server. It sends each call to its caller's own process, unless the entry shares one."""
+    """The pooled MCP client sends a stdio server's calls to each caller's own process, or to a shared one."""
 
     def __init__(self, server: RegisteredToolServer, pool: StdioProcessPool) -> None:
         self.server, self._pool, self._is_closed = server, pool, False
@@ -145,11 +151,11 @@ class PooledMcpClient:
 
     @property
     def is_dormant(self) -> bool:
-        """Asking for its tools would start a process."""
+        """Whether listing the server's tools would start a process."""
         return self._pool.find(self, NO_CALLER) is None
 
     async def list_tools(self, caller: ToolCaller) -> list[Any]:
-        """A listing does not count as use, or one caller that polls would keep every program running."""
+        """List the tools. This does not count as use, or one polling caller would keep every program running."""
         self._require_open()
         async with self._pool.using(self, NO_CALLER) as instance:
             try:
@@ -181,9 +187,9 @@ class PooledMcpClient:
     def _note_call(self, instance: _PooledProcess) -> None:
         instance.used_at = time.monotonic()
         if listing := self._pool.find(self, NO_CALLER):
-            # The next calls will want it, but it holds no caller's state and so makes way before this one.
+            # Later calls will need the listing process, but it has no caller's state, so it is evicted first.
             listing.used_at, instance.used_at = instance.used_at, time.monotonic()
-            if instance.has_failed_to_start and listing is not instance:  # So that `tool list` meets the same fault.
+            if instance.has_failed_to_start and listing is not instance:  # Then `tool list` shows the same fault.
                 self._pool.end(lambda each: each is listing and not each.requests)
 
     def _require_open(self) -> None:

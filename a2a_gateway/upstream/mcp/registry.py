@@ -1,9 +1,7 @@
-"""The tool servers of the revision in force."""
+"""The tool server registry has the tool servers of the active revision, and decides when their lists are fetched."""
 
 import asyncio
-import time
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +10,19 @@ import aiohttp
 from a2a_gateway._lib.text import did_you_mean, quoted
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
-from a2a_gateway.upstream.a2a.card_watcher import Registry
 from a2a_gateway.upstream.credentials import UpstreamCredentials
 from a2a_gateway.upstream.mcp.client import McpClient
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.http_transport import McpHttpTransport
 from a2a_gateway.upstream.mcp.process_pool import PooledMcpClient, StdioProcessPool
 from a2a_gateway.upstream.mcp.sandbox.protected import CredentialFiles
-from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
-_PATIENCE_SECONDS = 3  # One slow server must not hold up the list of all the others' tools.
-_CALLS_ASK_LESS_OFTEN = 30
+_LIST_WAIT_SECONDS = 3  # One slow server must not delay the listing of all the other servers' tools.
+_CALL_AGE_FACTOR = 30
+"""A call or a search accepts a list that is this many times older than `tool_refresh_seconds`."""
+_NewWatcher = Callable[[RegisteredToolServer], ToolListWatcher]
 
 
 def client_for(
@@ -34,23 +31,17 @@ def client_for(
     entry = server.entry
     if entry.url is None:
         return PooledMcpClient(server, pool)
-    return McpClient(
-        entry, McpHttpTransport(entry.url, UpstreamCredentials(entry, home, session, limits), session, limits), limits
-    )
+    credentials = UpstreamCredentials(entry, home, session, limits)
+    return McpClient(entry, McpHttpTransport(entry.url, credentials, session, limits), limits)
 
 
 class ToolServerRegistry:
+    """The tool server registry has a tool list watcher for each tool server in the active revision."""
+
     def __init__(
-        self,
-        home: Path,
-        session: aiohttp.ClientSession,
-        registry: Registry,
-        tokens: UpstreamTokenMinter,
-        fetches: BackgroundTasks,
+        self, new_watcher: _NewWatcher, pool: StdioProcessPool, limits: Limits, tasks: BackgroundTasks
     ) -> None:
-        self._home, self._session, self._registry = home, session, registry
-        self._tokens, self._fetches = tokens, fetches
-        self._pool = StdioProcessPool(ProcessSandbox(home, CredentialFiles()), registry.limits)
+        self._new_watcher, self._pool, self._limits, self._tasks = new_watcher, pool, limits, tasks
         self.watchers: dict[str, ToolListWatcher] = {}
 
     def register(self, servers: Iterable[RegisteredToolServer], named: CredentialFiles) -> None:
@@ -59,29 +50,24 @@ class ToolServerRegistry:
         for server in servers:
             watcher = earlier.get(server.name)
             if watcher is None or watcher.server != server:
-                client = client_for(server, self._home, self._session, self._pool, self._registry.limits)
-                watcher = ToolListWatcher(
-                    server, client, partial(self._own_token, server.name), self._registry, self._fetches
-                )
+                watcher = self._new_watcher(server)
             self.watchers[server.name] = watcher
             watcher.refresher.begin()
         for name, watcher in earlier.items():
             if self.watchers.get(name) is not watcher:
                 watcher.is_retired = True
-                self._fetches.keep(asyncio.create_task(watcher.client.close()))
+                self._tasks.start(watcher.client.close())
 
     async def refresh_due(self) -> None:
         for watcher in self.watchers.values():
-            watcher.refresh_if_older(self._registry.limits.card_refresh_seconds)
+            watcher.refresh_if_older(self._limits.card_refresh_seconds)
 
     async def for_listing(self, *, afresh: bool) -> list[ToolListWatcher]:
-        """Unless `afresh`, it waits only for a server's first list."""
+        """Return all watchers, after a short wait for stale lists. Unless `afresh`, wait only for first lists."""
         watchers = list(self.watchers.values())
         for watcher in watchers:
-            watcher.refresh_if_older(
-                self._registry.limits.tool_refresh_seconds * (1 if afresh else _CALLS_ASK_LESS_OFTEN)
-            )
-        # One that is known to be down is not waited for.
+            watcher.refresh_if_older(self._limits.tool_refresh_seconds * (1 if afresh else _CALL_AGE_FACTOR))
+        # A server that is known to be down is not waited for.
         waits = [
             asyncio.create_task(watcher.refresher.settle())
             for watcher in watchers
@@ -89,19 +75,18 @@ class ToolServerRegistry:
         ]
         try:
             if waits:
-                await asyncio.wait(waits, timeout=_PATIENCE_SECONDS)
+                await asyncio.wait(waits, timeout=_LIST_WAIT_SECONDS)
         finally:
             for wait in waits:
                 wait.cancel()
         return sorted(watchers, key=lambda watcher: watcher.server.name)
 
     async def for_calling(self, server: RegisteredToolServer, tool: str) -> ToolListWatcher | None:
+        """Return the server's watcher with a recent enough list, or None if the server's entry has changed."""
         watcher = self.watchers.get(server.name)
         if watcher is None or watcher.server != server:
             return None
-        seconds = self._registry.limits.tool_refresh_seconds * (
-            _CALLS_ASK_LESS_OFTEN if tool in watcher.available else 1
-        )
+        seconds = self._limits.tool_refresh_seconds * (_CALL_AGE_FACTOR if tool in watcher.available else 1)
         if tool not in watcher.available or watcher.refresher.age >= seconds:
             watcher.refresher.begin_if_older(seconds)
             await watcher.refresher.settle()
@@ -115,9 +100,8 @@ class ToolServerRegistry:
 
     def named(self, name: str) -> ToolListWatcher:
         if name not in self.watchers:
-            raise Refusal(
-                Reason.NOT_FOUND, f"There is no tool server {quoted(name)}.{did_you_mean(name, self.watchers)}"
-            )
+            message = f"There is no tool server {quoted(name)}.{did_you_mean(name, self.watchers)}"
+            raise Refusal(Reason.NOT_FOUND, message)
         return self.watchers[name]
 
     async def problems(self) -> list[dict[str, Any]]:
@@ -131,6 +115,3 @@ class ToolServerRegistry:
 
     async def close(self) -> None:
         await asyncio.gather(self._pool.close(), *(watcher.client.close() for watcher in self.watchers.values()))
-
-    def _own_token(self, name: str) -> str:
-        return self._tokens.mint_for_tools(None, name, "", time.time())

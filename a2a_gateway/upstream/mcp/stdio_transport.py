@@ -1,4 +1,4 @@
-"""One process's input and output, which all its calls share. So no fault in one call may end another."""
+"""This module implements the client side of MCP's stdio transport."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -12,25 +12,18 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Refusal
 from a2a_gateway.net.budget import CURRENT_CALLER
 from a2a_gateway.net.time_slice import TimeSlice
-from a2a_gateway.protocol.mcp import MODERN, Message
+from a2a_gateway.protocol.mcp import MODERN, Message, cancellation_of, declined
+from a2a_gateway.upstream.errors import timed_out
+from a2a_gateway.upstream.mcp.errors import invalid_result, unreachable
 from a2a_gateway.upstream.mcp.process import stop_program
-from a2a_gateway.upstream.mcp.transport import (
-    McpSendOptions,
-    McpSessionRejected,
-    cancellation_of,
-    declined,
-    invalid_result,
-    read_message,
-    silent,
-    unreachable,
-)
+from a2a_gateway.upstream.mcp.transport import McpSendOptions, McpSessionRejected, read_message
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
-_MOST_UNREAD = 64
-_LEAST_UNWRITTEN_BYTES = 1024 * 1024  # Above the mark at which a drain waits.
-_PAUSE_SECONDS = 1  # Between starts of a program that keeps ending.
+_MAX_UNREAD = 64
+_MIN_WRITE_BUFFER_BYTES = 1024 * 1024  # This is above the high-water mark at which a drain waits.
+_PAUSE_SECONDS = 1  # The least time between starts of a program that keeps exiting.
 _WIND_DOWN_SECONDS = 2
-_OVERLAP_BYTES = 32  # More than an id takes.
+_OVERLAP_BYTES = 32  # This is longer than a request id, so an id that spans two reads is found.
 _ENDED = (
     "the program ended; run it by hand to see why. "
     "If it works there, its sandbox may lack a path: see --allow-read and --allow"
@@ -38,6 +31,8 @@ _ENDED = (
 
 
 class _Fault(NamedTuple):
+    """A fault is a failure that is queued for one call in place of a message."""
+
     refusal: Refusal
     ends_call: bool
 
@@ -50,6 +45,11 @@ def _is_last(step: Message | _Fault) -> bool:
 
 
 class McpStdioTransport:
+    """The MCP stdio transport runs many calls over the input and output of one process.
+
+    The calls share that process, so a fault in one call must not end another.
+    """
+
     is_shared = True
 
     def __init__(self, start: Callable[[], Awaitable[asyncio.subprocess.Process]], limits: Limits) -> None:
@@ -59,27 +59,27 @@ class McpStdioTransport:
         self._inboxes: dict[object, _Inbox] = {}
         self._starting, self._started_at = asyncio.Lock(), float("-inf")
         self._is_new = self._is_closed = False
-        # A request from the program does not say which call it belongs to, so calls that may get one take turns.
-        self._turn, self._winding_down = asyncio.Lock(), BackgroundTasks()
+        # A program's request does not say which call it belongs to, so calls that may receive one take turns.
+        self._lock, self._ending_turns = asyncio.Lock(), BackgroundTasks()
         self._takes_requests: _Inbox | None = None
         self._unanswered: set[str | int | None] = set()
 
-    async def exchange(self, request: Message, how: McpSendOptions) -> AsyncGenerator[Message]:
+    async def exchange(self, request: Message, options: McpSendOptions) -> AsyncGenerator[Message]:
         inbox, is_running, time_slice = _Inbox(), False, TimeSlice(CURRENT_CALLER.get())
-        if how.takes_requests:
+        if options.takes_requests:
             try:
                 async with asyncio.timeout(self._limits.upstream_silence_seconds):
-                    await self._turn.acquire()
+                    await self._lock.acquire()
             except TimeoutError:
                 raise unreachable("it serves one call at a time, and another has not ended") from None
         try:
             await self._start()
-            if self._is_new and how.session.version != MODERN and request.method != "initialize":
+            if self._is_new and options.session.version != MODERN and request.method != "initialize":
                 raise McpSessionRejected
             self._is_new &= request.method != "initialize"
             self._inboxes[request.id], is_running = inbox, True
-            self._takes_requests = inbox if how.takes_requests else self._takes_requests
-            await self.post(request, how)
+            self._takes_requests = inbox if options.takes_requests else self._takes_requests
+            await self.post(request, options)
             while is_running:
                 step = await self._next(inbox)
                 is_running = not _is_last(step)
@@ -88,15 +88,15 @@ class McpStdioTransport:
                 yield step
                 await time_slice.pause_if_spent()
         finally:
-            if how.takes_requests:
+            if options.takes_requests:
                 self._takes_requests = None
-                self._winding_down.keep(asyncio.create_task(self._end_turn(request, inbox if is_running else None)))
+                self._ending_turns.start(self._end_turn(request, inbox if is_running else None))
             else:
                 self._inboxes.pop(request.id, None)
                 if is_running:
                     self._write(cancellation_of(request))
 
-    async def post(self, message: Message, how: McpSendOptions) -> None:
+    async def post(self, message: Message, options: McpSendOptions) -> None:
         try:
             async with asyncio.timeout(self._limits.upstream_silence_seconds):
                 while self._is_behind:
@@ -105,7 +105,7 @@ class McpStdioTransport:
                 await self._drain()
         except TimeoutError:
             raise unreachable("the program does not read its input") from None
-        except (OSError, RuntimeError):  # Its end may show here first, or at its output.
+        except (OSError, RuntimeError):  # The program's exit may show here first, or at its output.
             raise unreachable(_ENDED) from None
 
     async def close(self) -> None:
@@ -113,7 +113,7 @@ class McpStdioTransport:
         await self._stop()
 
     async def _end_turn(self, request: Message, inbox: _Inbox | None) -> None:
-        """A call that was left must be over first, or what it asks next would go to another caller."""
+        """Release the lock once an abandoned call has ended, or its next request would go to another caller."""
         try:
             if inbox and not self._unanswered:
                 self._write(cancellation_of(request))
@@ -126,7 +126,7 @@ class McpStdioTransport:
             await self._stop()
         finally:
             self._inboxes.pop(request.id, None)
-            self._turn.release()
+            self._lock.release()
 
     async def _stop(self) -> None:
         async with self._starting:
@@ -141,13 +141,16 @@ class McpStdioTransport:
             async with asyncio.timeout(self._limits.upstream_silence_seconds):
                 return await inbox.get()
         except TimeoutError:
-            raise silent(self._limits) from None
+            raise timed_out("tool server", self._limits.upstream_silence_seconds) from None
 
     @property
     def _is_behind(self) -> bool:
-        """What is written stays when its call has ended, so a program that reads nothing is sent no more."""
+        """Whether the write buffer is full.
+
+        Written data outlives its call, so a program that stalls is sent no more.
+        """
         stdin = self._process.stdin if self._process else None
-        most = max(self._limits.message_bytes, _LEAST_UNWRITTEN_BYTES)
+        most = max(self._limits.message_bytes, _MIN_WRITE_BUFFER_BYTES)
         return stdin is not None and not stdin.is_closing() and stdin.transport.get_write_buffer_size() > most
 
     async def _drain(self) -> None:
@@ -188,7 +191,10 @@ class McpStdioTransport:
             await stop_program(process)
 
     async def _read_line(self, output: asyncio.StreamReader) -> None:
-        """Many programs print a banner or a log. A bad line fails only the call whose random id is in it."""
+        """Read and deliver one line. A bad line fails only the call whose random id is in it.
+
+        Lines that are not JSON-RPC are skipped, because many programs print a banner or a log.
+        """
         fault, is_whole, piece, seen = None, False, b"", set[object]()
         while not is_whole:
             before = piece[-_OVERLAP_BYTES:]
@@ -206,20 +212,20 @@ class McpStdioTransport:
                 seen.update(mark for mark in (*self._inboxes, '"method"', '"id"') if str(mark).encode() in piece)
         if fault:
             named = [inbox for request_id, inbox in self._inboxes.items() if request_id in seen]
-            if not named and self._takes_requests and seen >= {'"method"', '"id"'}:  # A request of the program's.
+            if not named and self._takes_requests and seen >= {'"method"', '"id"'}:  # It is the program's request.
                 named = [self._takes_requests]
             for inbox in named:
-                if inbox.qsize() <= 2 * _MOST_UNREAD:
+                if inbox.qsize() <= 2 * _MAX_UNREAD:
                     inbox.put_nowait(_Fault(fault, ends_call='"method"' not in seen))
 
     def _deliver(self, message: Message) -> None:
         if message.method is None:
-            inbox, room = self._inboxes.get(message.id), 2 * _MOST_UNREAD + 1
+            inbox, room = self._inboxes.get(message.id), 2 * _MAX_UNREAD + 1
         elif message.id is None:
             token = (message.params or {}).get("progressToken")
-            inbox, room = self._inboxes.get(token) if isinstance(token, str) else None, _MOST_UNREAD
+            inbox, room = self._inboxes.get(token) if isinstance(token, str) else None, _MAX_UNREAD
         else:
-            inbox, room = self._takes_requests, 2 * _MOST_UNREAD
+            inbox, room = self._takes_requests, 2 * _MAX_UNREAD
             if message.method == "ping" or inbox is None or inbox.qsize() >= room:
                 self._write(Message("2.0", message.id, result={}) if message.method == "ping" else declined(message.id))
                 return

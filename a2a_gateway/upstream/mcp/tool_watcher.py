@@ -1,19 +1,21 @@
-"""One server's tools over time. Only those whose definition is the approved one can be listed or called."""
+"""The tool watcher follows one server's tools. A tool is usable only while its definition is the approved one."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.text import quoted
+from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
+from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
-from a2a_gateway.upstream.a2a.card_watcher import Registry
 from a2a_gateway.upstream.mcp.client import McpClient, ToolCaller
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefinition, digest_of_all, read_tools
 from a2a_gateway.upstream.mcp.process_pool import PooledMcpClient
@@ -21,10 +23,12 @@ from a2a_gateway.upstream.refresh import BackgroundRefresher, BackgroundTasks
 
 log = logging.getLogger(__name__)
 
-_MOST_NAMED = 16
+_MAX_AUDITED_NAMES = 16
 
 
 class ApprovedToolRow(Row, kw_only=True):
+    """An approved tool row stores one approval of a tool's definition. A tool's newest row is the one that counts."""
+
     TABLE = "tools"
     KEY = ("server_uid", "name")
     SHARED = True
@@ -38,16 +42,22 @@ class ApprovedToolRow(Row, kw_only=True):
 
 
 class ToolListWatcher:
+    """A tool list watcher fetches one server's tools, and withholds those that are new or changed until approved."""
+
     def __init__(
         self,
         server: RegisteredToolServer,
         client: McpClient | PooledMcpClient,
-        mint: Callable[[], str],
-        registry: Registry,
-        fetches: BackgroundTasks,
+        gateway: ToolCaller,
+        store: Store,
+        audit: AuditLog,
+        limits: Limits,
+        tasks: BackgroundTasks,
     ) -> None:
-        self.server, self.client, self._own, self._registry = server, client, ToolCaller("", mint), registry
-        self.refresher = BackgroundRefresher(self._refresh, fetches)
+        """`gateway` is the caller as which the gateway lists the server's tools."""
+        self.server, self.client, self._gateway = server, client, gateway
+        self._store, self._audit, self._limits = store, audit, limits
+        self.refresher = BackgroundRefresher(self._refresh, tasks)
         self.problem: str | None = "its tools have not been fetched yet"
         self.is_retired = False
         self._offered: dict[str, ToolDefinition] = {}
@@ -55,10 +65,11 @@ class ToolListWatcher:
         self._available: dict[str, ToolDefinition] = {}
         self._good_until = 0.0
         self._recorded: list[str] = []
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     @property
     def available(self) -> Mapping[str, ToolDefinition]:
+        """The approved tools that the server offers, by name. It is empty once the list has expired."""
         return self._available if clock.now() < self._good_until else {}
 
     @property
@@ -66,9 +77,12 @@ class ToolListWatcher:
         return len(self._offered) - len(self._available)
 
     def refresh_if_older(self, seconds: float) -> None:
-        """A program that has gone idle is started for this only when its list is halfway to expiring."""
+        """Begin a refresh if the list is older.
+
+        A stopped program is started only when its list is halfway to expiry.
+        """
         if self.client.is_dormant and not self.problem:
-            seconds = max(seconds, self._registry.limits.card_max_age_seconds / 2)
+            seconds = max(seconds, self._limits.card_max_age_seconds / 2)
         self.refresher.begin_if_older(seconds)
 
     def report(self, *, with_definitions: bool = False) -> dict[str, Any]:
@@ -88,14 +102,15 @@ class ToolListWatcher:
         return {"name": self.server.name, "speaks": self.client.version, "problem": self.problem, "tools": tools}
 
     async def approve(self, digests: Mapping[str, str], admin: Principal, decision_id: str) -> None:
-        async with self._turn:
+        """Approve the named tools if each is offered with the given digest. Otherwise raise GatewayError."""
+        async with self._lock:
             for name, digest in digests.items():
                 tool = self._offered.get(name)
                 if self.is_retired or tool is None or tool.problem or tool.digest != digest:
                     raise GatewayError(f"Nothing was approved: {quoted(name)} is not on offer with that digest")
             record = self._record("ApproveTool", {"decision_id": decision_id}, list(digests))
             record.name_principal(admin)
-            await self._store([self._offered[name] for name in digests], record)
+            await self._approve([self._offered[name] for name in digests], record)
 
     def _state_of(self, tool: ToolDefinition) -> str:
         if tool.problem:
@@ -105,14 +120,14 @@ class ToolListWatcher:
         return "changed" if tool.name in (self._approved or {}) else "new"
 
     async def _refresh(self) -> None:
-        limits = self._registry.limits
+        limits = self._limits
         try:
             async with asyncio.timeout(3 * limits.connect_seconds):
-                listed = await self.client.list_tools(self._own)
+                listed = await self.client.list_tools(self._gateway)
             offered = await asyncio.to_thread(read_tools, self.server, listed, self._offered, self.client.hosts, limits)
-            async with self._turn:
-                await self._take(offered)
-            # A tool that was approved and is gone for now is no slip of the pen.
+            async with self._lock:
+                await self._update(offered)
+            # A sensitive tool that was approved once, and is absent for now, is not a misspelling.
             if not (problem := self.server.misnamed_sensitive({*offered, *(self._approved or ())})):
                 self.problem, self._good_until = None, clock.now() + limits.card_max_age_seconds
                 return
@@ -128,55 +143,41 @@ class ToolListWatcher:
             log.warning("tool server %s: %s", self.server.name, problem)
         self.problem = problem
 
-    async def _take(self, offered: dict[str, ToolDefinition]) -> None:
+    async def _update(self, offered: dict[str, ToolDefinition]) -> None:
         if self._approved is None:
-            rows = await self._registry.store.select(
-                ApprovedToolRow, "WHERE server_uid = ? ORDER BY position", [self.server.entry.uid]
-            )
+            uid = self.server.entry.uid
+            rows = await self._store.select(ApprovedToolRow, "WHERE server_uid = ? ORDER BY position", [uid])
             self._approved = {row.name: row.definition for row in rows}
         self._offered = offered
-        self._sort()  # A tool is withheld before that is recorded.
+        self._update_available()  # A changed tool is withheld before the change is recorded.
         if self.is_retired:
             return
         usable = [tool for tool in offered.values() if not tool.problem]
         if usable and not self._approved and self.server.entry.first_digest == digest_of_all(usable):
-            await self._store(
-                usable, self._record("ApproveTool", {"source": "tool add"}, [tool.name for tool in usable])
-            )
+            await self._approve(usable, self._record("ApproveTool", {"source": "tool add"}, [t.name for t in usable]))
         withheld = sorted(tool.digest + tool.name for tool in offered.values() if tool.name not in self._available)
         if withheld and withheld != self._recorded:
             names = sorted(offered.keys() - self._available.keys())
-            log.warning(
-                "tool server %s: tools withheld: %d; see `a2a-gateway tool diff %s`",
-                self.server.name,
-                len(names),
-                self.server.name,
-            )
-            await self._registry.audit.write(self._record("WithholdTool", {}, names), admitted=True)
+            see = f"see `a2a-gateway tool diff {self.server.name}`"
+            log.warning("tool server %s: tools withheld: %d; %s", self.server.name, len(names), see)
+            await self._audit.write(self._record("WithholdTool", {}, names), admitted=True)
         self._recorded = withheld
 
-    async def _store(self, tools: list[ToolDefinition], record: Record) -> None:
+    async def _approve(self, tools: list[ToolDefinition], record: Record) -> None:
         uid, now = self.server.entry.uid, clock.now()
-        rows = (
-            ApprovedToolRow(server_uid=uid, name=tool.name, approved_at=now, definition=tool.pinned) for tool in tools
-        )
-        await self._registry.store.append(*rows, self._registry.audit.row(record), admitted=True)
+        rows = (ApprovedToolRow(server_uid=uid, name=t.name, approved_at=now, definition=t.pinned) for t in tools)
+        await self._store.append(*rows, self._audit.row(record), admitted=True)
         self._approved = (self._approved or {}) | {tool.name: tool.pinned for tool in tools}
-        self._sort()
+        self._update_available()
 
-    def _sort(self) -> None:
+    def _update_available(self) -> None:
         approved = self._approved or {}
         self._available = {
             name: tool for name, tool in self._offered.items() if not tool.problem and approved.get(name) == tool.pinned
         }
 
     def _record(self, action: str, details: dict[str, Any], names: list[str]) -> Record:
-        tools = {name: self._offered[name].digest for name in names[:_MOST_NAMED]}
+        tools = {name: self._offered[name].digest for name in names[:_MAX_AUDITED_NAMES]}
         resource = f'ToolServer::"{self.server.name}"'
-        return Record(
-            kind="event",
-            action=action,
-            resource=resource,
-            outcome="ok",
-            details=details | {"count": len(names), "tools": tools},
-        )
+        details = details | {"count": len(names), "tools": tools}
+        return Record(kind="event", action=action, resource=resource, outcome="ok", details=details)

@@ -1,4 +1,4 @@
-"""What the two ways of reaching a tool server have in common."""
+"""This module defines the interface that the HTTP and stdio transports implement."""
 
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
@@ -8,55 +8,53 @@ import msgspec
 
 from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol.codec import reply_json
 from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.protocol.mcp import Message
+from a2a_gateway.upstream.mcp.errors import invalid_result
 
 
 @dataclass
 class McpSession:
+    """An MCP session is the protocol revision and the session id that were agreed with a tool server."""
+
     version: str
     id: str | None = None
     calls: int = 0
-    """Under way, and able to ask for input."""
+    """The number of running calls in the session that can request input."""
 
 
 @dataclass(frozen=True)
 class McpSendOptions:
+    """MCP send options are what a transport needs besides the message: the session, token and headers."""
+
     session: McpSession
     mint: Callable[[], str]
-    """Makes the token for the server, afresh for each request."""
+    """A function that mints a new token for the server. It is called for each request."""
     headers: dict[str, str] = field(default_factory=dict)
     takes_requests: bool = False
-    """The server may send requests of its own while it works on this one."""
+    """Whether the server may send requests of its own while it works on this one."""
     trace: dict[str, str] = field(default_factory=dict)
-    """For `_meta`, and over HTTP for the headers too."""
+    """The trace context, which goes in `_meta`, and over HTTP also in the headers."""
 
 
 class McpSessionRejected(Exception):
-    """The server turned a request away unread: it speaks another revision, or has forgotten the session."""
+    """The server rejected a request without running it, because it has lost the session or speaks another revision."""
 
 
 class McpTransport(Protocol):
+    """An MCP transport carries JSON-RPC messages to and from one tool server."""
+
     is_shared: bool
-    """All callers have one session with the server."""
+    """Whether all callers share one session with the server."""
 
-    def exchange(self, request: Message, how: McpSendOptions) -> AsyncGenerator[Message]:
-        """What the server says about a request, with its response last. Raises Refusal or NotUnderstood."""
+    def exchange(self, request: Message, options: McpSendOptions) -> AsyncGenerator[Message]:
+        """Send a request and yield the messages about it, its response last. Raises Refusal or McpSessionRejected."""
 
-    async def post(self, message: Message, how: McpSendOptions) -> None:
-        """A notification, or a response."""
+    async def post(self, message: Message, options: McpSendOptions) -> None:
+        """Send a notification or a response."""
 
     async def close(self) -> None: ...
-
-
-def cancellation_of(request: Message) -> Message:
-    return Message("2.0", method="notifications/cancelled", params={"requestId": request.id})
-
-
-def declined(request_id: str | int | None) -> Message:
-    return Message("2.0", request_id, error={"code": -32601, "message": "The gateway does not pass this on."})
 
 
 async def read_message(content: bytes, limits: Limits) -> Message:
@@ -66,19 +64,3 @@ async def read_message(content: bytes, limits: Limits) -> Message:
         raise invalid_result(str(error)) from None
     except msgspec.ValidationError:
         raise invalid_result("it is not a JSON-RPC message") from None
-
-
-def invalid_result(fault: str) -> Refusal:
-    return Refusal(Reason.INVALID_AGENT_RESPONSE, f"The tool server's reply was refused: {fault}.", cause=fault)
-
-
-def unreachable(cause: str) -> Refusal:
-    return Refusal(
-        Reason.UPSTREAM_UNAVAILABLE, "The tool server cannot be reached, or broke off.", cause=cause, retry_after=5
-    )
-
-
-def silent(limits: Limits) -> Refusal:
-    seconds = limits.upstream_silence_seconds
-    message = f"The tool server was silent for longer than the limit upstream_silence_seconds ({seconds:g})."
-    return Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="silent")

@@ -1,1 +1,1 @@
-"""Push notifications: configs, the outbox and delivery to callers' webhooks."""
+"""This package relays push notifications: it stores configs, queues events and posts them to callers' webhooks."""

@@ -1,4 +1,4 @@
-"""Push configs. The agent is given a gateway URL and a credential of its own; the caller's stay here, encrypted."""
+"""The push config store keeps callers' webhooks, encrypted. An agent gets only a gateway URL and its own secret."""
 
 import hmac
 import secrets
@@ -19,6 +19,8 @@ Webhook = model.TaskPushNotificationConfig
 
 
 class PushConfigRow(Row, kw_only=True):
+    """A push config row stores one caller's push notification config for one task at one agent."""
+
     TABLE = "push_configs"
     KEY = ("id",)
     LARGE = "sealed"
@@ -33,19 +35,19 @@ class PushConfigRow(Row, kw_only=True):
     task_id: str
     """Empty for a config that came with a first message, until the agent names the task."""
     context_id: str
-    """As that message gave it."""
+    """The context id that the first message gave."""
     config_id: str
-    """As the owner knows it; empty if it gave none."""
+    """The config's id as its owner knows it, or empty if the owner gave none."""
     agent_config_id: str
     version: str
     """The A2A version in which events are delivered."""
     sealed: bytes
-    """The owner's URL and credentials, and the agent's. Empty once the config is deleted."""
+    """The encrypted webhook URL and credentials, and the agent's secret. It is empty once the config is deleted."""
     made_at: float
 
     @property
     def name(self) -> str:
-        """A config without an id has its task's, as in the official SDKs."""
+        """The id that the owner sees. A config without an id has its task's, as in the official SDKs."""
         return self.config_id or self.task_id
 
     def deleted(self) -> "PushConfigRow":
@@ -53,16 +55,20 @@ class PushConfigRow(Row, kw_only=True):
 
 
 class _ConfigSecrets(msgspec.Struct):
+    """Config secrets are the encrypted part of a push config row, which is stored as JSON."""
+
     webhook: Webhook
     for_agent: str
     owner: CallerIdentity
-    """As it was logged in when it made this. Policy is asked in those terms for each event."""
+    """The owner's identity when it made the config. Each event is authorized with this identity."""
     request_context: RequestContext = msgspec.field(name="situation")  # The name that stored configs have.
 
 
 class PushConfigStore:
-    def __init__(self, store: Store, seal: Cipher, public_url: str) -> None:
-        self._store, self._seal, self._public_url = store, seal, public_url
+    """The push config store creates, finds and decrypts push configs, and authenticates agents that post to them."""
+
+    def __init__(self, store: Store, cipher: Cipher, public_url: str) -> None:
+        self._store, self._cipher, self._public_url = store, cipher, public_url
 
     def new(
         self,
@@ -75,9 +81,9 @@ class PushConfigStore:
         version: str,
         replaces: PushConfigRow | None,
     ) -> tuple[PushConfigRow, Webhook]:
-        """The row to keep, and what the agent is given in the webhook's place.
+        """Return the row to store, and the config that the agent receives in place of the caller's webhook.
 
-        A replacement keeps the agent's end as it is, and so the events that are waiting, and their order.
+        A replacement keeps the agent's URL and secret, and therefore the queued events and their order.
         """
         earlier = replaces and self._secrets(replaces)
         relay_id = replaces.id if replaces else secrets.token_hex(16)
@@ -92,18 +98,18 @@ class PushConfigStore:
             task_id=task_id,
             context_id=context_id,
             config_id="" if webhook.id == task_id else webhook.id,
-            # Never the caller's text, which would get into the agent's paths.
+            # The id is never the caller's text, which would get into the agent's URL paths.
             agent_config_id=replaces.agent_config_id if replaces else str(uuid.uuid4()),
             version=version,
-            sealed=self._seal.close(msgspec.json.encode(private), relay_id),
+            sealed=self._cipher.close(msgspec.json.encode(private), relay_id),
             made_at=clock.now(),
         )
-        # In both places: the 0.3 SDKs send only the token.
-        url, login = f"{self._public_url}{PUSH_PATH}/{relay_id}", model.AuthenticationInfo("Bearer", secret)
-        return row, Webhook(url, row.agent_config_id, task_id, secret, login)
+        # The secret goes in both `token` and `authentication`, because the 0.3 SDKs send only the token.
+        url, auth = f"{self._public_url}{PUSH_PATH}/{relay_id}", model.AuthenticationInfo("Bearer", secret)
+        return row, Webhook(url, row.agent_config_id, task_id, secret, auth)
 
     def webhook_of(self, row: PushConfigRow) -> Webhook | None:
-        """None if it is deleted, or if the key that sealed it is lost."""
+        """Return the owner's webhook, or None if the config is deleted or the key that encrypted it is lost."""
         private = self._secrets(row)
         return msgspec.structs.replace(private.webhook, id=row.name, task_id=row.task_id) if private else None
 
@@ -116,12 +122,13 @@ class PushConfigStore:
         return row if row and self._is_live(row) else None
 
     async def authenticate(self, relay_id: str, secret: str) -> PushConfigRow | None:
+        """Return the live config with this id, if the secret is the one that its agent was given."""
         row = await self.live(relay_id)
         private = row and self._secrets(row)
         return row if private and hmac.compare_digest(secret.encode(), private.for_agent.encode()) else None
 
     async def of_task(self, owner: Principal, agent_uid: str, task_id: str) -> list[PushConfigRow]:
-        """Oldest first."""
+        """Return the owner's live configs for a task, oldest first."""
         rows = await self._store.select(
             PushConfigRow,
             "WHERE position IN (SELECT max(position) FROM push_configs "
@@ -135,5 +142,5 @@ class PushConfigStore:
         return is_young and self._secrets(row) is not None
 
     def _secrets(self, row: PushConfigRow) -> _ConfigSecrets | None:
-        content = self._seal.open(row.sealed, row.id)
+        content = self._cipher.open(row.sealed, row.id)
         return None if content is None else msgspec.json.decode(content, type=_ConfigSecrets)

@@ -1,4 +1,4 @@
-"""Push events on their way to callers: durable before the agent hears of it, and in order for each config."""
+"""The outbox delivers push events to callers. Each is durable before it is acknowledged, and keeps its order."""
 
 import asyncio
 import logging
@@ -30,15 +30,16 @@ from a2a_gateway.store.tables import Row
 from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.upstream.push.configs import PushConfigRow, PushConfigStore, Webhook
 from a2a_gateway.upstream.push.webhook import DeliveryFailure, post_event
+from a2a_gateway.upstream.refresh import BackgroundTasks
 
 log = logging.getLogger(__name__)
 
-_LEAST_BYTES = 1024  # What an event counts for, however small it is.
-_POSTS_AT_ONCE = 16  # For one client, so that its slow webhooks hold up nobody else's.
-_LOOK_SECONDS = 0.4
-_LONGEST_PAUSE = 300  # Times the first.
-# An event waits these out.
-_PASSING = (
+_MIN_EVENT_BYTES = 1024  # A smaller event counts as this size against the backlog limit.
+_POSTS_AT_ONCE = 16  # For one client, so that its slow webhooks delay no other client.
+_REAUTHORIZE_SECONDS = 0.4
+_MAX_BACKOFF_FACTOR = 300  # The longest pause between attempts, as a multiple of the first.
+# An event that is refused for one of these reasons is retried.
+_TEMPORARY_REASONS = (
     Reason.LOCKED,
     Reason.CARD_NOT_VERIFIED,
     Reason.CLIENT_CARD_NOT_VERIFIED,
@@ -48,6 +49,8 @@ _PASSING = (
 
 
 class PushEventRow(Row, kw_only=True):
+    """A push event row stores one encrypted event until it has been delivered or given up."""
+
     TABLE = "push_events"
     KEY = ("id",)
     LARGE = "sealed"
@@ -55,7 +58,7 @@ class PushEventRow(Row, kw_only=True):
 
     project_id: str
     id: str
-    """That of the decision that let it in."""
+    """The id of the decision that accepted the event."""
     config: str
     owner_uid: str
     agent_uid: str
@@ -67,32 +70,41 @@ class PushEventRow(Row, kw_only=True):
 
 @dataclass(frozen=True)
 class DeliveryGrant:
+    """A delivery grant permits posting one push event. It names the owner, and the private networks allowed."""
+
     owner: Principal
     resource: str
     private_networks: list[str]
 
 
 class PushAuthorizer(Protocol):
+    """The push authorizer is the outbox's interface to the gate, which it consults before each delivery."""
+
     async def authorize(self, config: PushConfigRow, url: str) -> DeliveryGrant:
-        """Raises Refusal unless the config's owner may still get events at this URL."""
+        """Raise Refusal unless the config's owner may still receive events at this URL."""
 
-    async def before_delivery(self, config: PushConfigRow, origin: OriginLabel) -> None: ...
+    async def before_delivery(self, config: PushConfigRow, origin: OriginLabel) -> None:
+        """Note that the owner is about to receive content of this origin, which may taint it."""
 
-    async def fetch_task(self, config: PushConfigRow, task_id: str, decision_id: str) -> model.Task | None: ...
+    async def fetch_task(self, config: PushConfigRow, task_id: str, decision_id: str) -> model.Task | None:
+        """Return the whole task from its agent, or None if it is not available."""
 
 
 class PushOutbox:
-    def __init__(self, store: Store, audit: AuditLog, configs: PushConfigStore, seal: Cipher, limits: Limits) -> None:
-        self._store, self._audit, self._configs, self._seal, self._limits = store, audit, configs, seal, limits
+    """The push outbox stores accepted events, and delivers those of each config in order, with retries."""
+
+    def __init__(self, store: Store, audit: AuditLog, configs: PushConfigStore, cipher: Cipher, limits: Limits) -> None:
+        self._store, self._audit, self._configs, self._cipher, self._limits = store, audit, configs, cipher, limits
         self._queues: dict[str, deque[PushEventRow]] = {}
-        """By config, and without the events' content."""
+        """The waiting events of each config, without their content."""
         self._backlog: Counter[tuple[str, str]] = Counter()
         self._posting: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-        """By owner, for as long as one of its deliveries holds it or waits for it."""
-        self._workers: set[asyncio.Task[None]] = set()
+        """A semaphore for each owner, which exists while one of its deliveries holds it or waits for it."""
+        self._workers = BackgroundTasks()
 
-    async def start(self, dispatcher: PushAuthorizer) -> None:
-        self._dispatcher = dispatcher
+    async def start(self, authorizer: PushAuthorizer) -> None:
+        """Resume the deliveries that were unfinished when the gateway last stopped."""
+        self._authorizer = authorizer
         columns = ("project_id", "id", "config", "owner_uid", "agent_uid", "size", "accepted_at")
         query = f"SELECT {', '.join(columns)} FROM push_events WHERE NOT {PushEventRow.EXPIRED} ORDER BY position"  # noqa: S608
         for values in await self._store.scan(lambda database: database.query(query)):
@@ -101,8 +113,8 @@ class PushOutbox:
             self._enqueue(event)
 
     async def accept(self, config: PushConfigRow, body: bytes, decision_id: str, changes: Transaction) -> None:
-        """Commits `changes` with the event."""
-        size, most = max(len(body), _LEAST_BYTES), self._limits.push_backlog_bytes
+        """Commit the event together with `changes`, and queue it. Raises Refusal if the backlog is full."""
+        size, most = max(len(body), _MIN_EVENT_BYTES), self._limits.push_backlog_bytes
         if self._backlog[config.owner_uid, config.agent_uid] + size > most:
             message = f"The events waiting for this caller are over the limit push_backlog_bytes ({most})."
             raise Refusal(Reason.RATE_LIMITED, message, cause="over push_backlog_bytes", retry_after=30)
@@ -117,7 +129,7 @@ class PushOutbox:
             is_done=False,
             sealed=b"",
         )
-        changes.add(msgspec.structs.replace(event, sealed=self._seal.close(body, decision_id)))
+        changes.add(msgspec.structs.replace(event, sealed=self._cipher.close(body, decision_id)))
         self._backlog[config.owner_uid, config.agent_uid] += size
         try:
             await changes.commit()
@@ -127,15 +139,13 @@ class PushOutbox:
         self._enqueue(event)
 
     def backlog(self) -> tuple[int, int, float]:
-        """The events that wait, their bytes, and the oldest one's age in seconds."""
+        """Return the number of waiting events, their bytes, and the age of the oldest in seconds."""
         queues, now = self._queues.values(), clock.now()
         oldest = min((queue[0].accepted_at for queue in queues if queue), default=now)
         return sum(map(len, queues)), self._backlog.total(), now - oldest
 
     async def close(self) -> None:
-        for worker in self._workers:
-            worker.cancel()
-        await asyncio.gather(*self._workers, return_exceptions=True)
+        await self._workers.close()
 
     def _forget(self, event: PushEventRow) -> None:
         self._backlog[pair := (event.owner_uid, event.agent_uid)] -= event.size
@@ -145,9 +155,7 @@ class PushOutbox:
     def _enqueue(self, event: PushEventRow) -> None:
         if event.config not in self._queues:
             self._queues[event.config] = deque()
-            worker = asyncio.create_task(self._work(event.config), context=Context())
-            self._workers.add(worker)
-            worker.add_done_callback(self._workers.discard)
+            self._workers.start(self._work(event.config), Context())
         self._queues[event.config].append(event)
 
     async def _work(self, config_id: str) -> None:
@@ -157,7 +165,7 @@ class PushOutbox:
             try:
                 async with self._posting.setdefault(event.owner_uid, asyncio.Semaphore(_POSTS_AT_ONCE)):
                     is_done = await self._attempt(event, attempts)
-            except Refusal:  # The store is failing, and says so itself.
+            except Refusal:  # The store is failing, and logs that itself.
                 is_done = False
             except Exception:
                 log.exception("delivering push event %s failed", event.id)
@@ -166,11 +174,12 @@ class PushOutbox:
                 self._forget(queue.popleft())
                 attempts = 0
             else:
-                factor = min(2 ** min(attempts - 1, 16), _LONGEST_PAUSE) * (0.75 + secrets.randbelow(250) / 1000)
+                factor = min(2 ** min(attempts - 1, 16), _MAX_BACKOFF_FACTOR) * (0.75 + secrets.randbelow(250) / 1000)
                 await asyncio.sleep(self._limits.push_pause_seconds * factor)
         del self._queues[config_id]
 
     async def _attempt(self, event: PushEventRow, attempts: int) -> bool:
+        """Try one delivery. Return whether the event is finished, by delivery or by giving up."""
         record = Record(kind="event", action="DeliverPush", principal_uid=event.owner_uid, project=event.project_id)
         failure = await self._post(event, record)
         is_too_old = clock.confirmed() - event.accepted_at >= self._limits.push_retry_seconds
@@ -186,22 +195,24 @@ class PushOutbox:
     async def _post(self, event: PushEventRow, record: Record) -> DeliveryFailure | None:
         stored, config = await self._store.latest(PushEventRow, event.id), await self._configs.live(event.config)
         webhook = config and self._configs.webhook_of(config)
-        body = stored and self._seal.open(stored.sealed, event.id)
+        body = stored and self._cipher.open(stored.sealed, event.id)
         if not (config and webhook and body):
             return DeliveryFailure("its config was deleted, or keys/push.key has changed", is_final=True)
         sending = None
         try:
-            grant = await self._dispatcher.authorize(config, webhook.url)
+            grant = await self._authorizer.authorize(config, webhook.url)
             record.name_principal(grant.owner)
             record.resource = grant.resource
             sending = asyncio.create_task(self._send(body, config, webhook, grant, event.id))
-            # A slow agent or webhook must not carry an event past a lock.
-            while not (await asyncio.wait([sending], timeout=_LOOK_SECONDS))[0]:
-                await self._dispatcher.authorize(config, webhook.url)
+            # The delivery is authorized again while it runs, so that a lock also stops a slow one.
+            while not (await asyncio.wait([sending], timeout=_REAUTHORIZE_SECONDS))[0]:
+                await self._authorizer.authorize(config, webhook.url)
             return sending.result()
         except Refusal as refusal:
             record.reason = refusal.reason.name
-            return DeliveryFailure(refusal.cause or "no longer permitted", is_final=refusal.reason not in _PASSING)
+            return DeliveryFailure(
+                refusal.cause or "no longer permitted", is_final=refusal.reason not in _TEMPORARY_REASONS
+            )
         finally:
             if sending:
                 sending.cancel()
@@ -211,7 +222,7 @@ class PushOutbox:
     ) -> DeliveryFailure | None:
         response = await parse_off_loop(body, lambda content: msgspec.json.decode(content, type=model.StreamResponse))
         if origin := label_of(response.payload):
-            await self._dispatcher.before_delivery(config, origin)
+            await self._authorizer.before_delivery(config, origin)
         if config.version == LEGACY_VERSION:
             body = await self._in_legacy_form(response, config, decision_id)
         media_type = JSON if config.version == LEGACY_VERSION else A2A_JSON
@@ -219,11 +230,14 @@ class PushOutbox:
         return await post_event(webhook, body, headers, grant.private_networks, self._limits)
 
     async def _in_legacy_form(self, response: model.StreamResponse, config: PushConfigRow, decision_id: str) -> bytes:
-        """A 0.3 webhook expects the task, and not what changed in it. Its status is the event's, to keep the order."""
+        """Encode an event for a 0.3 webhook, which expects the whole task and not the change.
+
+        The task gets the event's status, so that the webhook sees the states in order.
+        """
         if update := response.status_update or response.artifact_update:
             artifacts = [response.artifact_update.artifact] if response.artifact_update else []
             status = model.status_of(update) or model.TaskStatus("TASK_STATE_WORKING")
-            task = await self._dispatcher.fetch_task(config, update.task_id, decision_id)
+            task = await self._authorizer.fetch_task(config, update.task_id, decision_id)
             task = task or model.Task(update.task_id, status, update.context_id, artifacts)
             if origins := list(filter(None, map(label_of, (update, task)))):
                 findings = dict.fromkeys(finding for origin in origins for finding in origin.findings)

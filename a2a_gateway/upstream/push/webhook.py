@@ -1,4 +1,4 @@
-"""One attempt to post one event to a caller's webhook."""
+"""This module makes one attempt to post one event to a caller's webhook."""
 
 import asyncio
 from collections.abc import Iterable
@@ -13,11 +13,13 @@ from a2a_gateway.net.http import describe_error, new_session
 from a2a_gateway.upstream.push.configs import Webhook
 
 TOKEN_HEADER = "X-A2A-Notification-Token"  # noqa: S105
-_NEVER_ACCEPTED = frozenset({400, 410, 413, 415, 422})
+_PERMANENT_STATUSES = frozenset({400, 410, 413, 415, 422})
 
 
 @dataclass(frozen=True)
 class DeliveryFailure:
+    """A delivery failure says why a webhook did not accept an event, and whether a retry is pointless."""
+
     cause: str
     is_final: bool
 
@@ -25,13 +27,13 @@ class DeliveryFailure:
 async def post_event(
     webhook: Webhook, body: bytes, headers: dict[str, str], private_networks: Iterable[str], limits: Limits
 ) -> DeliveryFailure | None:
-    headers, login = dict(headers), webhook.authentication
+    headers, auth = dict(headers), webhook.authentication
     if webhook.token:
         headers[TOKEN_HEADER] = webhook.token
-    if login and login.credentials:
-        headers["Authorization"] = f"{login.scheme or 'Bearer'} {login.credentials}"
+    if auth and auth.credentials:
+        headers["Authorization"] = f"{auth.scheme or 'Bearer'} {auth.credentials}"
     try:
-        # A session of its own: a pooled connection would have been checked under another client's rule.
+        # The session is new, because a pooled connection would have been checked under another client's rule.
         async with (
             asyncio.timeout(limits.webhook_seconds),
             new_session(limits, webhook_rule(webhook.url, private_networks)) as session,
@@ -39,9 +41,10 @@ async def post_event(
         ):
             status = response.status
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        return DeliveryFailure(
-            describe_error(error), is_final=isinstance(getattr(error, "os_error", None), AddressRefused)
-        )
+        is_refused = isinstance(getattr(error, "os_error", None), AddressRefused)
+        return DeliveryFailure(describe_error(error), is_final=is_refused)
     if 200 <= status < 300:
         return None
-    return DeliveryFailure(f"the webhook answered HTTP {status}", is_final=status < 400 or status in _NEVER_ACCEPTED)
+    return DeliveryFailure(
+        f"the webhook answered HTTP {status}", is_final=status < 400 or status in _PERMANENT_STATUSES
+    )

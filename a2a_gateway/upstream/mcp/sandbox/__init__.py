@@ -1,1 +1,1 @@
-"""The sandbox that a stdio tool server runs in: Landlock on Linux, and sandbox-exec on macOS."""
+"""The sandbox confines a stdio tool server's processes: with Landlock on Linux, and sandbox-exec on macOS."""

@@ -1,4 +1,4 @@
-"""What one process may reach, whichever system enforces it."""
+"""File access describes the files that one process may reach, whichever system enforces it."""
 
 import os
 from collections.abc import Iterable
@@ -8,25 +8,25 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class FileAccess:
-    """A program's rights to files. Each path has its links resolved, and stands for all that is below it."""
+    """File access is a program's permissions on files. Each path has its links resolved, and covers all below it."""
 
     readable: frozenset[Path]
     writable: frozenset[Path]
     imported_from: frozenset[Path]
-    """Folders with Python modules. Python must list them, even if that shows the names in a hidden folder below."""
+    """Folders of Python modules. Python must list them, even if that shows the names in a hidden folder below."""
     hidden: frozenset[Path]
-    """Neither read nor written, whatever the above say."""
+    """Paths that cannot be read or written, whatever the fields above allow."""
     read_only: frozenset[Path]
-    """Not written, whatever the above say."""
+    """Paths that cannot be written, whatever the fields above allow."""
     own_folder: Path
-    """Writable, although it is among the hidden folders of all programs."""
+    """The process's writable folder, although it is inside a folder that is hidden from all programs."""
 
     def reaches(self, path: Path) -> bool:
         return is_within(real(path), self.readable)
 
 
 def real(path: Path | str) -> Path:
-    """Unlike Path.resolve, it takes links that lead in a circle."""
+    """Resolve a path's links. Unlike Path.resolve, this accepts a loop of links."""
     return Path(os.path.realpath(path))
 
 
@@ -35,7 +35,7 @@ def is_within(path: Path, folders: Iterable[Path]) -> bool:
 
 
 def children(folder: Path) -> list[Path]:
-    """None, of a file or of a folder that cannot be listed."""
+    """Return a folder's entries, or an empty list for a file or a folder that cannot be listed."""
     try:
         return list(folder.iterdir())
     except OSError:
@@ -43,7 +43,7 @@ def children(folder: Path) -> list[Path]:
 
 
 def links_to(path: Path) -> set[Path]:
-    """Each link that is followed on the way to a path."""
+    """Return each symbolic link that is followed when the path is resolved."""
     links, ways = set[Path](), [path]
     for way in ways:
         for step in (way, *way.parents):

@@ -1,4 +1,4 @@
-"""What a program reads without being allowed to: the system's files, and its own."""
+"""The default paths are what a program may read without an `allow` setting: the system's files and its own."""
 
 import os
 import re
@@ -16,7 +16,7 @@ SYSTEM_PATHS = (
     # Linux. In /proc, Landlock itself closes another process's environment, memory and descriptors.
     *("/proc", "/sys/devices/system", "/sys/fs/cgroup", "/sys/kernel/mm", "/var/lib/ca-certificates"),
     *("/run/systemd/resolve", "/run/resolvconf", "/etc/resolv.conf", "/etc/hosts", "/etc/localtime"),
-    # macOS. Not all of /System, since /System/Volumes/Data is the whole disk.
+    # macOS. /System is not allowed whole, because /System/Volumes/Data is the whole disk.
     *("/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes", "/Library/Apple", "/dev/fd"),
     *("/Library/Frameworks", "/Library/Developer", "/opt/homebrew", "/var/db/timezone", "/var/db/dyld", "/var/select"),
 )
@@ -29,7 +29,7 @@ _QUOTED_PATH = re.compile(r"""(['"])(/.*?)\1""")
 
 
 def system_secrets(folder: Path) -> Iterator[Path]:
-    """What this user may read there, and not every user: /etc/shadow, for a gateway that runs as root."""
+    """Yield the paths in a folder that this user can read but other users cannot, such as /etc/shadow for root."""
     for path in children(folder):
         with suppress(OSError):
             mode = path.lstat().st_mode
@@ -40,28 +40,29 @@ def system_secrets(folder: Path) -> Iterator[Path]:
 
 
 def _scripts_of(entry: ToolServerEntry) -> list[Path]:
-    """The pinned files that are code. One that is data, such as a file of settings, does not open its folder."""
+    """Return the pinned files that are code. A pinned data file, such as a settings file, does not open its folder."""
     return [path for path in map(Path, entry.sha256) if path.suffix in _SCRIPT_ENDINGS or _interpreter_line(path)]
 
 
 def own_paths(entry: ToolServerEntry, env: Mapping[str, str]) -> Iterator[Path]:
+    """Yield the paths that belong to a program: its folder, pinned files, search paths and installations."""
     yield from map(Path, (entry.folder, *entry.sha256))
     yield from (Path(entry.folder, each) for name in _SEARCH_PATHS for each in env.get(name, "").split(":") if each)
     code = [*map(Path, (entry.command or [])[:1]), *_scripts_of(entry)]
-    # A program that the first one starts, as in `env NAME=VALUE /opt/tool/bin/python`.
+    # This adds a program that the first one starts, as in `env NAME=VALUE /opt/tool/bin/python`.
     code += [path for path in map(Path, entry.sha256) if path.parent.name in _PROGRAM_FOLDERS]
     for script in _scripts_of(entry):
         words = [word for word in _interpreter_line(script) if not word.startswith("-")]
-        found = (shutil.which(word, path=env["PATH"]) for word in words[:2])  # Two, for `/usr/bin/env node`.
+        found = (shutil.which(word, path=env["PATH"]) for word in words[:2])  # The second is for `/usr/bin/env node`.
         code += map(Path, filter(None, found))
     for path in code:
-        # A virtual environment's Python is a link, and needs what is at both ends.
+        # A virtual environment's Python is a link, and needs the installations at both of its ends.
         for place in {real(path), *(link for link in links_to(path) if not link.is_dir())}:
             yield from _installation_of(place.parent)
 
 
 def import_folders(entry: ToolServerEntry) -> Iterator[Path]:
-    """Where a Python program has modules besides its script."""
+    """Yield the folders from which a Python program imports modules besides its script."""
     if "-m" in (entry.command or ()):
         yield real(entry.folder)
     for script in map(real, _scripts_of(entry)):
@@ -71,7 +72,7 @@ def import_folders(entry: ToolServerEntry) -> Iterator[Path]:
 
 
 def _has_modules(path: Path) -> bool:
-    """A package needs no __init__.py."""
+    """Return whether a path is a module or a package. A package need not have an __init__.py."""
     return any(each.suffix in (".py", ".so") for each in (path, *children(path)))
 
 
@@ -82,7 +83,7 @@ def _installation_of(folder: Path) -> Iterator[Path]:
     yield from [each for each in upwards if os.path.isfile(each / "package.json")][:1]  # noqa: PTH113
     if folder.name in _PROGRAM_FOLDERS:
         prefix = folder.parent
-        if prefix.name == ".local":  # Its share/ has all of a user's data.
+        if prefix.name == ".local":  # ~/.local/share has all of a user's data.
             yield prefix / "lib"
         elif {prefix / "lib", prefix / "libexec"}.intersection(children(prefix)):
             yield prefix
@@ -90,7 +91,7 @@ def _installation_of(folder: Path) -> Iterator[Path]:
 
 
 def _linked_from_environment(prefix: Path) -> Iterator[Path]:
-    """A virtual environment's base interpreter, and the packages that are installed in it as editable."""
+    """Yield a virtual environment's base interpreter, and the packages that are installed in it as editable."""
     for line in _lines(prefix / "pyvenv.cfg"):
         key, _, value = map(str.strip, line.partition("="))
         if key == "home" and value.endswith("/bin"):

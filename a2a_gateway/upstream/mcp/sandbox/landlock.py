@@ -1,7 +1,7 @@
-"""An `FileAccess` as Landlock's rules.
+"""This module translates a `FileAccess` into Landlock rules.
 
-A rule opens all that is below its path, and none takes a right away. So a folder that has something protected below
-it gets no rule. Each of its other entries does.
+A rule opens everything below its path, and no rule can remove a permission. So a folder with something protected below
+it gets no rule, and each of its other entries gets one.
 """
 
 import errno
@@ -13,7 +13,7 @@ from pathlib import Path
 from a2a_gateway.upstream.mcp.sandbox.access import FileAccess, children
 from a2a_gateway.upstream.mcp.sandbox.launcher import FileRight, landlock_version
 
-_LEAST_VERSION = 3  # Before it, a program could empty any file of the gateway's with truncate(2).
+_MIN_VERSION = 3  # In earlier versions, a program could empty any of the gateway's files with truncate(2).
 _FIXES = {
     errno.ENOSYS: "use Linux 6.2 or later with Landlock built in, and a container runtime that passes its calls on",
     errno.EOPNOTSUPP: "add landlock to the kernel's lsm= boot parameter",
@@ -24,12 +24,12 @@ Inode = tuple[int, int]
 
 
 def lack() -> tuple[str, str] | None:
-    """Why Landlock cannot be used here, and the fix."""
+    """Return why Landlock cannot be used here and the fix, or None if it can be used."""
     try:
         version = landlock_version()
     except OSError as error:
         return f"Landlock is not available ({error.strerror})", _FIXES.get(error.errno or 0, _FILTER_FIX)
-    if version < _LEAST_VERSION:
+    if version < _MIN_VERSION:
         return f"this kernel's Landlock, version {version}, lets a program empty any file", "use Linux 6.2 or later"
     return None
 
@@ -39,13 +39,16 @@ def rules_for(access: FileAccess) -> list[tuple[str, FileRight]]:
     readable = set(_without(access.readable, access.hidden))
     rules += [(str(path), "read") for path in readable]
     rules += [(str(path), "write") for path in _without(access.writable, access.hidden | access.read_only)]
-    # Listing a folder shows no file's content, but it extends to the folders below.
+    # Listing a folder shows no file's content, but the permission extends to the folders below.
     listable = set(_without(access.readable, list(filter(os.path.isdir, access.hidden)))) | access.imported_from
     return rules + [(str(path), "list") for path in listable - readable]
 
 
 def _without(roots: Iterable[Path], protected: Collection[Path]) -> Iterator[Path]:
-    """By inode, as Landlock goes, so that a hard link or a second mount of something protected is left out too."""
+    """Yield the paths that cover the roots except for what is protected.
+
+    Paths are compared by inode, as in Landlock, so a hard link or a second mount of a protected path is left out too.
+    """
     closed, above = _inodes(protected), _inodes({folder for path in protected for folder in path.parents})
     paths = [root for root in roots if not _is_below(root, closed)]
     for path in paths:

@@ -1,9 +1,9 @@
-"""A script that restricts its own process and then becomes a tool server's program.
+"""The launcher is a script that restricts its own process, and then executes a tool server's program.
 
 It reads a `LaunchSpec` from its input, as JSON after its length. An error goes to stderr, which is closed unwritten
 once the program runs. It is run by its path with `-I -S`, so it imports only the standard library.
 
-The calls and constants are those of landlock(7).
+The system calls and constants are those of landlock(7).
 """
 
 import ctypes
@@ -33,18 +33,18 @@ _CAPABILITY_VERSION_3, _CAP_DAC_OVERRIDE = 0x20080522, 1 << 1
 
 
 class LaunchSpec(TypedDict):
-    """What to run, and under which rules."""
+    """A launch spec tells the launcher what to run, and under which rules."""
 
     command: list[str]
     folder: str
     env: dict[str, str]
-    """It is not the launcher's own, which a variable such as LD_PRELOAD would reach before the sandbox does."""
+    """The program's environment. The launcher does not run with it, or LD_PRELOAD would act before the sandbox."""
     landlock: list[tuple[str, FileRight]] | None
-    """Paths without links in them, each with what may be done at and below it."""
+    """Paths without links in them, each with the permission that applies at and below it."""
 
 
 def landlock_version() -> int:
-    """Raises OSError where Landlock cannot be had."""
+    """Return the kernel's Landlock ABI version. Raises OSError if Landlock is not available."""
     return _call("syscall", _CREATE_RULESET, None, 0, _GET_VERSION)
 
 
@@ -73,7 +73,7 @@ def _allow(ruleset: int, path: str, rights: int) -> None:
         opened = os.open(path, os.O_PATH)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return
-    # A running program may have put a link in the path since the gateway judged it.
+    # A running program may have put a link into the path since the gateway checked it.
     if os.readlink(f"/proc/self/fd/{opened}") == path:  # noqa: PTH115
         rights &= -1 if stat.S_ISDIR(os.fstat(opened).st_mode) else _OF_A_FILE
         if rights:
@@ -82,7 +82,7 @@ def _allow(ruleset: int, path: str, rights: int) -> None:
 
 
 def _drop_capabilities() -> None:
-    """Root's would reach past Landlock. The one that stays only overrides the modes of files that are allowed."""
+    """Drop the capabilities that would let root bypass Landlock. The one kept only overrides allowed files' modes."""
     header, held = struct.pack("=Ii", _CAPABILITY_VERSION_3, 0), ctypes.create_string_buffer(24)
     _call("capget", header, held)
     kept = struct.unpack("=6I", held.raw)[0] & _CAP_DAC_OVERRIDE
@@ -90,7 +90,7 @@ def _drop_capabilities() -> None:
 
 
 def _read(count: int) -> bytes:
-    """Unbuffered, since what follows the order is the program's."""
+    """Read exactly `count` bytes without buffering, because the input that follows belongs to the program."""
     content = b""
     while len(content) < count:
         if not (piece := os.read(0, count - len(content))):
@@ -100,20 +100,20 @@ def _read(count: int) -> bytes:
 
 
 def _main() -> None:
-    # Landlock has no say over what is open already, and not every library of the gateway's sets O_CLOEXEC.
+    # Landlock does not restrict open files, and not all of the gateway's libraries set O_CLOEXEC.
     os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)  # noqa: PTH208
-    order: LaunchSpec = json.loads(_read(int.from_bytes(_read(LENGTH_BYTES))))
+    spec: LaunchSpec = json.loads(_read(int.from_bytes(_read(LENGTH_BYTES))))
     report = os.dup(2)
     try:
-        os.chdir(order["folder"])
-        if order["landlock"] is not None:
-            _restrict(order["landlock"])
+        os.chdir(spec["folder"])
+        if spec["landlock"] is not None:
+            _restrict(spec["landlock"])
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The program's may hold secrets, and is a stranger's text.
-        os.execve(order["command"][0], order["command"], order["env"])  # noqa: S606
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The program's stderr is untrusted and may contain secrets.
+        os.execve(spec["command"][0], spec["command"], spec["env"])  # noqa: S606
     except OSError as error:
-        os.write(report, os.fsencode(f"{error.filename or order['command'][0]}: {error.strerror}"))
+        os.write(report, os.fsencode(f"{error.filename or spec['command'][0]}: {error.strerror}"))
         raise SystemExit(1) from None
 
 

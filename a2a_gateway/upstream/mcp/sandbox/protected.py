@@ -1,4 +1,4 @@
-"""The gateway's files, which no program may read or change."""
+"""This module lists the gateway's own files, which no program may read or change."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,12 +14,15 @@ from a2a_gateway.config.trust_callers import IssuerEntry
 from a2a_gateway.upstream.mcp.sandbox.access import children, is_within, real
 
 OWN_FOLDERS = "sandboxes"
-"""In the home. Each program's writable folder is below it."""
+"""The folder in the home that contains each program's writable folder."""
 
 
 @dataclass(frozen=True)
 class CredentialFiles:
-    """The files that gateway.toml and trust.toml name, absolute or relative to the home."""
+    """Credential files are the secrets and certificates that gateway.toml and trust.toml refer to by path.
+
+    Each path is absolute, or relative to the home.
+    """
 
     secrets: frozenset[str] = frozenset()
     certificates: frozenset[str] = frozenset()
@@ -29,7 +32,7 @@ class CredentialFiles:
         secrets: list[str | None] = [tls.key_file] if tls else []
         certificates = [tls.cert_file, tls.client_ca_file] if tls else []
         for entry in upstreams:
-            secrets += [entry.key_file or entry.cert_file, *(login.file for login in entry.secrets)]
+            secrets += [entry.key_file or entry.cert_file, *(auth.file for auth in entry.secrets)]
             certificates += [entry.cert_file, entry.ca_file]
         for issuer in issuers:
             secrets.append(issuer.sign_in.file if issuer.sign_in else None)
@@ -37,12 +40,14 @@ class CredentialFiles:
         return cls(frozenset(filter(None, secrets)), frozenset(filter(None, certificates)))
 
     def beyond(self, earlier: "CredentialFiles") -> frozenset[str]:
+        """Return the files that `earlier` did not name in the same role."""
         return (self.secrets - earlier.secrets) | (self.certificates - earlier.certificates)
 
 
 def private_paths(home: Path, named: CredentialFiles) -> Iterator[Path]:
+    """Yield the paths that a program may neither read nor write."""
     yield from (home / name for name in (SETTINGS_FILE, OWN_FOLDERS, *named.secrets))
-    # What is in these may be a link to elsewhere, such as to a mounted secret or to another disk.
+    # These folders may contain links to other places, such as a mounted secret or another disk.
     for name in ("keys", "policy", "data"):
         yield home / name
         yield from _links_below(home / name, set())
@@ -51,7 +56,7 @@ def private_paths(home: Path, named: CredentialFiles) -> Iterator[Path]:
 
 
 def code_paths() -> Iterator[Path]:
-    """What the gateway runs, and each place where a new file would be imported at its next start."""
+    """Yield the code that the gateway runs, and each place from which its next start would import a new file."""
     installations = [Path(sys.prefix), Path(sys.base_prefix)]
     yield from (*installations, Path(sys.executable), Path(a2a_gateway.__file__).parent)
     if program := getattr(sys.modules["__main__"], "__file__", None):
@@ -59,7 +64,7 @@ def code_paths() -> Iterator[Path]:
     for folder in (Path(each).absolute() for each in sys.path):
         if folder.name.endswith(("-packages", ".zip")) or is_within(real(folder), installations):
             yield folder
-        else:  # Such as the working folder under `python -m`, where not everything is code.
+        else:  # This may be the working folder under `python -m`, where not everything is code.
             yield from (folder / a2a_gateway.__name__, folder / "__pycache__")
             yield from filter(_is_importable, children(folder))
 

@@ -1,4 +1,4 @@
-"""From a tool server's entry to what its process may reach, and to the launcher's order."""
+"""This module works out what a tool server's process may reach, and builds its launch spec."""
 
 import hashlib
 import os
@@ -23,12 +23,12 @@ from a2a_gateway.upstream.mcp.sandbox.launcher import LaunchSpec
 from a2a_gateway.upstream.mcp.sandbox.protected import OWN_FOLDERS, CredentialFiles, code_paths, private_paths
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
-# Short, since programs make Unix sockets in TMPDIR, and the path of one has at most 104 bytes.
+# The name is short, because programs make Unix sockets in TMPDIR, and such a path has at most 104 bytes.
 _FOLDER_NAME_DIGITS = 20
 
 
 class SandboxError(GatewayError):
-    """The reason why a program cannot be run in a sandbox, with the fix."""
+    """A sandbox error says why a program cannot run in a sandbox, and how to fix that."""
 
     def __init__(self, found: str, fix: str) -> None:
         super().__init__(f"{found}; {fix}")
@@ -37,13 +37,13 @@ class SandboxError(GatewayError):
 
 @dataclass
 class ProcessSandbox:
-    """The confinement of one home's programs. Its methods read the disk."""
+    """The process sandbox confines the stdio tool servers of one home. Its methods read the disk."""
 
     home: Path
     named: CredentialFiles
 
     def check(self, entry: ToolServerEntry) -> None:
-        """Raises SandboxError if the entry asks for a sandbox that cannot be had."""
+        """Raise SandboxError if the entry's sandbox is not available, or would expose the gateway's files."""
         if not entry.sandbox:
             return
         if lack := _lack():
@@ -56,29 +56,29 @@ class ProcessSandbox:
                 raise SandboxError(found, "keep the program's files elsewhere")
 
     def prepare(self, name: str, entry: ToolServerEntry, user: str) -> tuple[LaunchSpec, FileAccess | None]:
-        """It makes the folder of that user's process. Raises SandboxError or OSError."""
+        """Create the user's writable folder, and return the launch spec and access. Raises SandboxError or OSError."""
         self.check(entry)
         folder = self._make_folder(name, entry, user)
         env = {"PATH": _PATH, "HOME": str(folder), "TMPDIR": str(folder)} | entry.env
         env |= {name: os.environ[name] for name in entry.pass_env}
-        order = LaunchSpec(command=entry.command or [], folder=entry.folder, env=env, landlock=None)
+        spec = LaunchSpec(command=entry.command or [], folder=entry.folder, env=env, landlock=None)
         if not entry.sandbox:
-            return order, None
+            return spec, None
         access = self._access(entry, env, folder)
         if sys.platform == "darwin":
-            order["command"] = seatbelt.command_for(access, order["command"])
+            spec["command"] = seatbelt.command_for(access, spec["command"])
         else:
-            order["landlock"] = landlock.rules_for(access)
-        return order, access
+            spec["landlock"] = landlock.rules_for(access)
+        return spec, access
 
     def lets_read(self, entry: ToolServerEntry, path: Path) -> bool:
-        """Whether the entry's sandbox is open at a path that is not protected."""
+        """Return whether the entry's sandbox allows reading a path, which must not be a protected one."""
         if not (entry.command and entry.sandbox):
             return False
         return self._access(entry, {"PATH": _PATH} | entry.env, self.home / OWN_FOLDERS).reaches(path)
 
     def folder_of(self, name: str, entry: ToolServerEntry, user: str) -> Path:
-        """By the entry's uid, so that a new server of an old name finds nothing."""
+        """Return a user's writable folder. It depends on the uid, so a new server with an old name finds nothing."""
         digest = hashlib.sha256(f"{entry.uid} {user}".encode()).hexdigest()
         return real(self.home / OWN_FOLDERS) / name / digest[:_FOLDER_NAME_DIGITS]
 
@@ -90,7 +90,7 @@ class ProcessSandbox:
         return folder
 
     def _protected(self) -> tuple[set[Path], set[Path]]:
-        """What is hidden, and what is read-only: that includes each link on the way to either."""
+        """Return the hidden paths and the read-only paths. Each link on the way to either is read-only too."""
         home = real(self.home)
         private = list(private_paths(home, self.named))
         fixed = [*code_paths(), *(home / name for name in self.named.certificates)]
@@ -120,7 +120,7 @@ def _lack() -> tuple[str, str] | None:
 
 
 def _unless_too_wide(paths: Iterable[Path]) -> Iterator[Path]:
-    """Being added from `~` or from `/` does not hand a program ~/.ssh, or the whole disk."""
+    """Narrow or drop wide paths, so that a program added from `~` or `/` does not get ~/.ssh or the whole disk."""
     user_home = real(os.path.expanduser("~"))  # noqa: PTH111
     for path in paths:
         if path == user_home and path != path.parent:

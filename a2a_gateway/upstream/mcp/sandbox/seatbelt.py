@@ -1,4 +1,4 @@
-"""An `FileAccess` as a profile for macOS's sandbox-exec. Of the rules that match, the last one decides."""
+"""This module translates a `FileAccess` into a sandbox-exec profile for macOS. The last matching rule decides."""
 
 import os
 from collections.abc import Iterable
@@ -29,17 +29,17 @@ _BASE = """\
 
 
 def lack() -> tuple[str, str] | None:
-    """Why the sandbox cannot be used here, and the fix."""
+    """Return why sandbox-exec cannot be used here and the fix, or None if it can be used."""
     return None if os.access(_PROGRAM, os.X_OK) else (f"{_PROGRAM} is missing", "restore it, or use Linux")
 
 
 def command_for(access: FileAccess, command: list[str]) -> list[str]:
-    """Paths go in as parameters, so that none is read as part of the profile."""
+    """Wrap a command in sandbox-exec. Paths are passed as parameters, so that none is parsed as part of the profile."""
     names: dict[Path, str] = {}
 
     def rule(head: str, kind: str, paths: Iterable[Path]) -> str:
         filters = [f'({kind} (param "{names.setdefault(path, f"P{len(names)}")}"))' for path in sorted(paths)]
-        return f"({head} {' '.join(filters)})" if filters else ""  # With no filter, it would be for every path.
+        return f"({head} {' '.join(filters)})" if filters else ""  # A rule with no filter would match every path.
 
     protected = access.hidden | access.read_only
     rules = [
@@ -48,7 +48,7 @@ def command_for(access: FileAccess, command: list[str]) -> list[str]:
         rule("allow file-write* network-bind network-outbound", "subpath", access.writable),
         rule("deny file-read*", "subpath", access.hidden),
         rule("deny file-write*", "subpath", protected),
-        # Renaming a folder above them would take them out from under those rules.
+        # Renaming a parent folder would move a protected path out from under the rules above.
         rule("deny file-write*", "literal", {folder for path in protected for folder in path.parents}),
         rule("allow file-read* file-write* network-bind network-outbound", "subpath", [access.own_folder]),
         rule("allow file-read-metadata", "literal", access.own_folder.parents),
