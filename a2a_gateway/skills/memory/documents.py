@@ -6,6 +6,8 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from a2a_gateway.skills.authors import Authorship
+from a2a_gateway.skills.memory.config import MemoryId
+from a2a_gateway.store.store import Store
 from a2a_gateway.store.usage import MeteredRow
 
 DocumentPath = Annotated[str, msgspec.Meta(max_length=512, pattern=r"\A[^\x00-\x20\x7f-\xa0][^\x00-\x1f\x7f-\x9f]*\Z")]
@@ -38,6 +40,14 @@ class DocumentRow(MeteredRow, kw_only=True):
 
     def authorship(self) -> Authorship:
         return msgspec.json.decode(self.provenance, type=Authorship)
+
+
+async def current_documents(store: Store, memory_id: MemoryId) -> list[tuple[str, int, int, bool, str]]:
+    """Return the path, lines, size, confidential label and provenance of each document in a memory's corpus."""
+    newest = "SELECT max(position) FROM documents WHERE project_id = ? AND memory = ? GROUP BY lookup"
+    query = f"""SELECT path, lines, size, confidential, provenance FROM documents
+                WHERE position IN ({newest}) AND NOT removed ORDER BY path"""
+    return await store.scan(lambda database: database.query(query, memory_id))
 
 
 class CitedLines(NamedTuple):

@@ -2,8 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
+from a2a_gateway.skills.memory.config import MemoryId
 from a2a_gateway.skills.memory.entries import Entry, MemoryRow
+from a2a_gateway.store.database import Database
+from a2a_gateway.store.recovery.salvage import RowFilter, rows_in_database, rows_in_files
+from a2a_gateway.store.store import Store
 
 WHOLE_ENTRY = "body topic tags"
 """The edits that purge an entry, as `PurgeRow.column` takes them."""
@@ -14,6 +19,24 @@ _INHERITED = {
     "tags": "body.tags=[] tags=",
     "correction": 'body.correction=""',
 }
+
+
+async def find_copies(store: Store, memory_id: MemoryId, entry_id: str) -> list[tuple[str, str]]:
+    """Return `copies_of` for an entry in the store.
+
+    The files that a restore has set aside are read too, since they may have successors that the store no longer has.
+    """
+    in_memory = RowFilter([MemoryRow.TABLE], {"project_id": memory_id.project, "memory": memory_id.name})
+    condition, values = in_memory.sql
+    without_log = f"{condition} AND (id = ? OR layer <> 'log')"
+
+    def every_row(database: Database) -> Iterator[MemoryRow]:
+        yield from rows_in_database(database, MemoryRow, without_log, [*values, entry_id])
+        yield from rows_in_files(store.folder.paths_set_aside(), MemoryRow, in_memory)
+
+    async with store.maintenance_lock:
+        entries = await store.long_scan(lambda database: related_entries(entry_id, partial(every_row, database)))
+    return [copy for entry in entries if entry.id == entry_id for copy in copies_of(entry, entries)]
 
 
 def related_entries(entry_id: str, read_rows: Callable[[], Iterable[MemoryRow]]) -> list[Entry]:

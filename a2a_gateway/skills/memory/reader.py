@@ -88,6 +88,10 @@ class MemoryReader:
         found = self.query("position", conditions, f"ORDER BY {order} {_limit(most)}")
         return self.rows_at([position for (position,) in found])
 
+    def rows_from(self, position: int, limit: int) -> list[MemoryRow]:
+        """Return this memory's rows in the order in which they were stored, beginning at a position."""
+        return self.rows([self.here, ("position >= ?", position)], "position", limit)
+
     def rows_at(self, positions: Sequence[int]) -> list[MemoryRow]:
         found = (
             select_rows(self.cursor, MemoryRow, f"memories WHERE {position_filter(positions)}", ()) if positions else []

@@ -1,5 +1,6 @@
 """memory.status: whether curation is due, and what a curator should look at."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import msgspec
@@ -26,7 +27,7 @@ from a2a_gateway.skills.memory.reader import (
 )
 from a2a_gateway.skills.memory.times import DAY, now
 from a2a_gateway.skills.skill import ProseSkill, SkillContext
-from a2a_gateway.store.database import Cursor
+from a2a_gateway.store.database import Cursor, Database
 from a2a_gateway.store.store import Store
 
 DUE_AFTER_DAYS, DUE_AFTER_LOGS = 14, 10
@@ -88,6 +89,18 @@ def curations(cursor: Cursor, where: Condition = ("true",)) -> dict[MemoryId, Cu
         is_due = days >= DUE_AFTER_DAYS or logs >= DUE_AFTER_LOGS
         found[MemoryId(project, memory)] = Curation(is_due, days, logs, timestamp(last / 1e6) if last else None)
     return found
+
+
+def count_memories(database: Database, declared: Iterable[MemoryId]) -> dict[MemoryId, tuple[int, int, Curation]]:
+    """Return each memory's number of entries, its number of waiting proposals and its curation state, in order."""
+    waiting = "count(*) FILTER (layer = 'proposal') - count(*) FILTER (layer = 'review')"
+    with database.transaction() as cursor:
+        rows = cursor.execute(f"SELECT project_id, memory, count(*), {waiting} FROM memories GROUP BY ALL").fetchall()
+        with_documents = cursor.execute("SELECT DISTINCT project_id, memory FROM documents").fetchall()
+        due = curations(cursor)
+    counts = {MemoryId(*each): (0, 0) for each in (*with_documents, *declared) if each[0] != "*"}
+    counts |= {MemoryId(project, memory): (total, proposals) for project, memory, total, proposals in rows}
+    return {memory_id: (*counts[memory_id], due.get(memory_id, NO_ENTRIES)) for memory_id in sorted(counts)}
 
 
 async def status_of(store: Store, config: MemoryConfig, limits: Limits, *, untrusted: bool) -> MemoryStatus:

@@ -120,6 +120,12 @@ async def items_after(
     return [row.item() for row in page], token_after(page[-1].name) if len(rows) > len(page) else ""
 
 
+async def items_with_proposals(store: Store, limit: int) -> list[WorkItemRow]:
+    """Return the items, of all projects, whose proposed requirements have waited longest for approval."""
+    newest = "SELECT max(position) FROM work_items GROUP BY lookup HAVING arg_max(is_proposed, position) ORDER BY 1"
+    return await store.select(WorkItemRow, f"WHERE position IN ({newest} LIMIT ?) ORDER BY position", [limit])
+
+
 async def events_before(item_store: WorkItemStore, item: WorkItem, page_token: str, most: int) -> ItemHistoryOutput:
     number, room, events = min(int(page_token or item.events), item.events), _PAGE_BYTES, list[Event]()
     while number and len(events) < most and room > 0:
