@@ -1,1 +1,1 @@
-"""Questions about a revision: what it would decide, for whom, and why. Nothing here decides a call."""
+"""Policy analysis: what a revision would decide, for whom, and why. Nothing in this package decides a real call."""

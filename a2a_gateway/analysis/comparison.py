@@ -1,4 +1,4 @@
-"""What a draft would change: its rules, who gains and loses access, and which recorded calls."""
+"""The comparison behind `policy diff`: which rules, permissions and recorded calls a draft would change."""
 
 import tomllib
 from collections.abc import Hashable, Iterable
@@ -25,18 +25,21 @@ from a2a_gateway.audit.records import Record
 from a2a_gateway.config.home import CLIENT_CARDS, TRUSTED_KEYS
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.policy.outline import RuleOutline
 from a2a_gateway.revision.revision import Revision
 
-_MOST_EXAMPLES = 50
+_MAX_EXAMPLES = 50
 
 
 class RuleChange(msgspec.Struct):
+    """A rule that a draft adds, removes or changes."""
+
     change: Literal["added", "removed", "changed"]
     rule: RuleReport
 
 
 class Example(msgspec.Struct):
-    """Calls that are alike. The id and time are the newest one's."""
+    """A group of similar recorded calls whose outcome the draft changes. The id and time are those of the newest."""
 
     id: str
     time: str
@@ -51,6 +54,8 @@ class Example(msgspec.Struct):
 
 
 class Replay(msgspec.Struct):
+    """The outcome of deciding recorded calls again, under the base revision and under the draft."""
+
     decisions: int = 0
     changed: int = 0
     not_replayed: Annotated[int, Meta(description="External users' calls whose old records lack their groups.")] = 0
@@ -58,13 +63,14 @@ class Replay(msgspec.Struct):
 
 
 class Comparison(msgspec.Struct):
+    """All that a draft would change, compared with a base revision."""
+
     base: str
     draft: str
     files: Annotated[list[str], Meta(description="The files that differ.")]
     diff: list[str]
     entries: Annotated[
-        list[str],
-        Meta(description="Changes to trust.toml, keys and cards. A new credential or URL shows only here."),
+        list[str], Meta(description="Changes to trust.toml, keys and cards. A new credential or URL shows only here.")
     ]
     rules: list[RuleChange]
     access: list[Access]
@@ -81,7 +87,8 @@ def compare(
     locked: set[str],
     progress: AnalysisProgress | None = None,
 ) -> Comparison:
-    analyzer, obstacles = AccessAnalyzer(base, draft, progress=progress).report(), misspelt_names(draft)
+    """Compare a draft with a base revision. `records` are the calls to replay, and `locked` the locked names."""
+    report, obstacles = AccessAnalyzer(base, draft, progress=progress).report(), misspelt_names(draft)
     for check in (partial(draft.require_an_admin, locked), partial(require_passing_tests, draft, base)):
         try:
             check()
@@ -94,8 +101,8 @@ def compare(
         files_diff(base.files, draft.files),
         entry_changes(base, draft),
         _rule_changes(base, draft),
-        analyzer.access,
-        analyzer.not_varied,
+        report.access,
+        report.not_varied,
         None if records is None else replay(base, draft, records),
         obstacles,
         warnings_of(draft),
@@ -103,6 +110,7 @@ def compare(
 
 
 def entry_changes(base: Revision, draft: Revision) -> list[str]:
+    """Return a phrase for each change to the entries of trust.toml, the pinned keys and the clients' cards."""
     old, new = _entries(base), _entries(draft)
     changes = [f"{name} is {'added' if name in new else 'removed'}" for name in sorted(old.keys() ^ new.keys())]
     for name in sorted(old.keys() & new.keys()):
@@ -119,13 +127,14 @@ def _entries(revision: Revision) -> dict[str, dict[str, Any]]:
     return entries | {name: {"content": revision.files[name]} for name in pinned}
 
 
+def rules_only_in(one: Revision, other: Revision) -> dict[str, RuleOutline]:
+    """Return the rules that `other` lacks. A rule that was only moved, renamed or reformatted is the same rule."""
+    meanings = {each.meaning for each in other.policy.outlines.values()}
+    return {name: each for name, each in one.policy.outlines.items() if each.meaning not in meanings}
+
+
 def _rule_changes(base: Revision, draft: Revision) -> list[RuleChange]:
-    """A rule that was only moved, renamed or laid out anew has not changed."""
-    came, went = (
-        {name: each for name, each in one.policy.outlines.items() if each.meaning not in meanings}
-        for one, other in ((draft, base), (base, draft))
-        for meanings in [{each.meaning for each in other.policy.outlines.values()}]
-    )
+    came, went = rules_only_in(draft, base), rules_only_in(base, draft)
     return [
         *(RuleChange("changed" if name in went else "added", RuleReport.of(each)) for name, each in came.items()),
         *(RuleChange("removed", RuleReport.of(each)) for name, each in went.items() if name not in came),
@@ -133,10 +142,13 @@ def _rule_changes(base: Revision, draft: Revision) -> list[RuleChange]:
 
 
 def replay(base: Revision, draft: Revision, newest_first: Iterable[Record]) -> Replay:
-    """Against what `base` says and not what was recorded, so that earlier changes are not laid to the draft."""
+    """Decide recorded calls under both revisions, and report those that differ.
+
+    The recorded outcome is ignored, so that the draft is not blamed for earlier changes to policy.
+    """
     result, with_time = Replay(), reads_time(base, draft)
     examples: dict[object, tuple[tuple[Question, ...], Example]] = {}
-    old, new = _Outcomes(base), _Outcomes(draft)
+    old, new = _OutcomeCache(base), _OutcomeCache(draft)
     for record in newest_first:
         result.not_replayed += lacks_its_groups(record)
         if questions := questions_of(record, with_time=with_time):
@@ -146,28 +158,28 @@ def replay(base: Revision, draft: Revision, newest_first: Iterable[Record]) -> R
                 call = (questions[0].principal, questions[0].action, questions[0].resource, before, after)
                 examples.setdefault(call, (questions, Example(record.id, record.time, *call)))[1].count += 1
     ranked = sorted(examples.values(), key=lambda each: (each[1].after == "allow", -each[1].count))
-    for questions, example in ranked[:_MOST_EXAMPLES]:
+    for questions, example in ranked[:_MAX_EXAMPLES]:
         summary = decide_all(draft, questions)
         result.examples.append(msgspec.structs.replace(example, why=summary.why, rules=summary.rules))
     return result
 
 
-class _Outcomes:
-    """Cedar is asked once for calls that the rules cannot tell apart."""
+class _OutcomeCache:
+    """A revision's outcomes for recorded calls. Cedar is asked once for calls that the rules cannot tell apart."""
 
     def __init__(self, revision: Revision) -> None:
         self._revision, self._known = revision, dict[Hashable, Outcome]()
-        self._standpoint = cache(IndexedRevision(revision, RuleIndex(revision)).standpoint)
+        self._rules_for = cache(IndexedRevision(revision, RuleIndex(revision)).rules_for)
 
     def of(self, questions: tuple[Question, ...]) -> Outcome:
-        if (key := tuple(map(self._likeness, questions))) not in self._known:
+        if (key := tuple(map(self._class_key, questions))) not in self._known:
             self._known[key] = decide_all(self._revision, questions).outcome
         return self._known[key]
 
-    def _likeness(self, question: Question) -> Hashable:
+    def _class_key(self, question: Question) -> Hashable:
         action, resource = ACTIONS_BY_NAME.get(question.action), parse_entity(question.resource)
         if question.through or not (action and resource and applies(action, resource)):
             return question
-        caller = self._standpoint(msgspec.structs.replace(question, action="", resource="", time=None))
+        caller = self._rules_for(msgspec.structs.replace(question, action="", resource="", time=None))
         here = caller.on(resource).doing(action)
         return here.class_key(resource), action, here.reads("time") and question.time

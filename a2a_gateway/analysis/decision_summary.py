@@ -1,4 +1,4 @@
-"""What a revision makes of one demand, in an admin's terms."""
+"""A revision's decision on an access request, with its explanation in an admin's words."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -14,22 +14,24 @@ FROM_BEST_TO_WORST: tuple[Outcome, ...] = ("allow", "approval", "deny")
 
 @dataclass(frozen=True)
 class DecisionSummary:
+    """A decision with its explanation: the outcome, a phrase that says why, and the names of the deciding rules."""
+
     outcome: Outcome
     why: str
     rules: tuple[str, ...] = ()
     lacks_a_rule: bool = False
-    """A permit would change it."""
+    """Whether adding a permit would allow the request."""
 
 
-def summarize(revision: Revision, principal: Principal, access_request: AccessRequest, now: float) -> DecisionSummary:
-    """`Revision.decide`, with the refusals that come before it and just after it."""
-    action, resource = access_request.action, with_attributes(revision, access_request.resource)
+def summarize(revision: Revision, principal: Principal, request: AccessRequest, now: float) -> DecisionSummary:
+    """Decide as the gateway would: `Revision.decide`, plus the checks that a real call meets before and after it."""
+    action, resource = request.action, with_attributes(revision, request.resource)
     if principal.is_anonymous and not action.open_to_anonymous:
         return DecisionSummary("deny", "without a token, only public cards can be read")
     if resource.type in STORE_TYPES and resource.attributes["project"] != principal.project:
         return DecisionSummary("deny", f"a caller reaches only its own project, which is {principal.project}")
-    access_request = replace(access_request, resource=resource)
-    decision = revision.decide(principal, access_request, now)
+    request = replace(request, resource=resource)
+    decision = revision.decide(principal, request, now)
     if lack := describe_missing(revision, resource):
         return DecisionSummary("deny", f"there is {lack[0]}" + (f'; did you mean "{lack[1]}"?' if lack[1] else ""))
     if decision is None:
@@ -38,11 +40,10 @@ def summarize(revision: Revision, principal: Principal, access_request: AccessRe
         return DecisionSummary("allow", "a rule permits it", tuple(sorted(set(decision.rules))))
     to_whom = f" to the actor {decision.actor}" if decision.actor else ""
     if revision.policy.knows_approvals and not principal.is_anonymous:
-        approved = revision.decide(principal.given(approved=True), access_request, now)
+        approved = revision.decide(principal.given(approved=True), request, now)
         if approved and approved.allowed:
-            return DecisionSummary(
-                "approval", "it is permitted once an admin approves it", decision.rules or approved.rules
-            )
+            rules = decision.rules or approved.rules
+            return DecisionSummary("approval", "it is permitted once an admin approves it", rules)
     if decision.failed:
         return DecisionSummary("deny", "a rule failed to evaluate, which refuses the call", decision.rules)
     if decision.rules:
@@ -51,7 +52,7 @@ def summarize(revision: Revision, principal: Principal, access_request: AccessRe
 
 
 def combine(summaries: list[DecisionSummary]) -> DecisionSummary:
-    """Of a call's demands."""
+    """Return the decision on a call with several access requests: the worst, or else an allow with all their rules."""
     worst = max(summaries, key=lambda summary: FROM_BEST_TO_WORST.index(summary.outcome))
     if worst.outcome != "allow":
         return worst

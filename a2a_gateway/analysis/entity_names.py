@@ -1,4 +1,4 @@
-"""Callers, actions and resources as admins write them: as in a rule, as KIND:NAME, or by name alone."""
+"""Parsing and looking up the names that admins type: `Client::"name"` as in a rule, KIND:NAME, or a bare name."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from a2a_gateway._lib.text import closest_match, did_you_mean, quoted
 from a2a_gateway.config.fields import STORE_AGENT
-from a2a_gateway.config.trust_callers import LOCAL_ISSUER
+from a2a_gateway.config.trust_callers import LOCAL_ISSUER, ClientEntry, UserEntry
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.identity.principal import ANONYMOUS
 from a2a_gateway.policy.vocabulary import GATEWAY, STORE, CedarAction, CedarEntity, store_entity, tool_entity
@@ -21,15 +21,15 @@ _AS_IN_A_RULE = re.compile(r'(\w+)::"(.*)"', re.DOTALL)
 
 
 class PolicyQueryError(GatewayError):
-    pass
+    """An error in a question about policy, such as an action on the wrong type of resource."""
 
 
 class UnknownNameError(PolicyQueryError):
-    pass
+    """An error in a question about policy that names a caller or resource which the revision does not have."""
 
 
 def parse_entity(text: str) -> CedarEntity | None:
-    """None for a name alone."""
+    """Parse `Type::"id"` or KIND:NAME. Return None for a bare name."""
     if found := _AS_IN_A_RULE.fullmatch(text):
         return CedarEntity(found[1], re.sub(r'\\([\\"])', r"\1", found[2]))
     kind, colon, name = text.partition(":")
@@ -48,21 +48,23 @@ def action_named(name: str) -> CedarAction:
 
 
 def caller_named(revision: Revision, text: str) -> CedarEntity:
-    meanings = [CedarEntity("Client", text), CedarEntity("Group", text), CedarEntity("Anonymous", text)]
-    meanings.append(CedarEntity("User", text if "/" in text else f"{LOCAL_ISSUER}/{text}"))
+    """Return the client, user or group with this name. Raise PolicyQueryError if there is none, or several."""
+    candidates = [CedarEntity("Client", text), CedarEntity("Group", text), CedarEntity("Anonymous", text)]
+    candidates.append(CedarEntity("User", text if "/" in text else f"{LOCAL_ISSUER}/{text}"))
     known = [*revision.clients, *revision.groups, *revision.users, ANONYMOUS.entity.id]
-    return _one_of(revision, text, CALLER_TYPES, meanings, "client, user or group", known)
+    return _resolve(revision, text, CALLER_TYPES, candidates, "client, user or group", known)
 
 
 def resource_named(revision: Revision, text: str) -> CedarEntity:
-    """Where no action says which type is meant. The id of one in the store may still lack its project."""
-    meanings = [CedarEntity(kind, text) for kind in ("Agent", "ToolServer", "Tool", "Gateway")]
+    """Return the resource with this name, when no action gives its type. A store resource may lack its project."""
+    candidates = [CedarEntity(kind, text) for kind in ("Agent", "ToolServer", "Tool", "Gateway")]
     known = [*revision.agents, *revision.tool_servers, STORE_AGENT, GATEWAY.id]
     what = "agent, tool server or tool (write a collection as collection:NAME)"
-    return _one_of(revision, text, RESOURCE_TYPES, meanings, what, known)
+    return _resolve(revision, text, RESOURCE_TYPES, candidates, what, known)
 
 
 def resource_for(action: CedarAction, text: str, project: str) -> CedarEntity:
+    """Return the resource that an action is on. A store resource without a project is placed in `project`."""
     kind = action.resource_type
     entity = parse_entity(text) or CedarEntity(kind, text)
     if not text:
@@ -74,8 +76,16 @@ def resource_for(action: CedarAction, text: str, project: str) -> CedarEntity:
     return CedarEntity(kind, f"{project}/{entity.id}") if kind in STORE_TYPES and "/" not in entity.id else entity
 
 
+def group_members(revision: Revision, group: str) -> dict[CedarEntity, ClientEntry | UserEntry]:
+    """Return the clients and users in trust.toml that are in a group, with their entries."""
+    entries: dict[CedarEntity, ClientEntry | UserEntry] = {}
+    entries |= {CedarEntity("Client", name): client.entry for name, client in revision.clients.items()}
+    entries |= {CedarEntity("User", f"{LOCAL_ISSUER}/{name}"): entry for name, entry in revision.users.items()}
+    return {who: entry for who, entry in entries.items() if group in entry.groups}
+
+
 def with_attributes(revision: Revision, resource: CedarEntity) -> CedarEntity:
-    """With the attributes and parents that this revision gives it."""
+    """Return the resource with the Cedar attributes and parents that this revision gives it."""
     if resource.type == "Agent":
         return revision.agent_entity(resource.id)
     if resource.type == "Tool":
@@ -89,8 +99,8 @@ def with_attributes(revision: Revision, resource: CedarEntity) -> CedarEntity:
 
 
 def describe_missing(revision: Revision, entity: CedarEntity) -> tuple[str, str | None] | None:
-    """What trust.toml lacks for it to exist, and a name that is near. None if it exists, or cannot be known to."""
-    return (lack := find_missing(revision, entity)) and (lack.words, closest_match(lack.name, lack.known))
+    """Return a phrase for what trust.toml lacks, and the closest known name. Return None if nothing is missing."""
+    return (missing := find_missing(revision, entity)) and (missing.words, closest_match(missing.name, missing.known))
 
 
 def exists(revision: Revision, entity: CedarEntity) -> bool:
@@ -98,7 +108,7 @@ def exists(revision: Revision, entity: CedarEntity) -> bool:
 
 
 class MissingName(NamedTuple):
-    """A name that trust.toml does not have, and those of its kind that it has."""
+    """A name that trust.toml does not have, with a phrase that says so and the known names of the same kind."""
 
     words: str
     name: str
@@ -106,6 +116,7 @@ class MissingName(NamedTuple):
 
 
 def find_missing(revision: Revision, entity: CedarEntity) -> MissingName | None:
+    """Return what trust.toml lacks for this entity to exist. Return None if it exists, or if that is unknowable."""
     name, what = entity.id, entity.type.lower()
     known: Collection[str]
     match entity.type:
@@ -114,8 +125,8 @@ def find_missing(revision: Revision, entity: CedarEntity) -> MissingName | None:
         case "Group":
             known = revision.groups
         case "User":
-            issuer, _, outsider = name.partition("/")
-            if outsider and issuer in revision.issuers:
+            issuer, _, subject = name.partition("/")
+            if subject and issuer in revision.issuers:
                 return None
             known = [f"{LOCAL_ISSUER}/{each}" for each in revision.users]
         case "Agent":
@@ -133,19 +144,24 @@ def find_missing(revision: Revision, entity: CedarEntity) -> MissingName | None:
 
 
 def require_known(revision: Revision, entity: CedarEntity) -> CedarEntity:
-    if lack := describe_missing(revision, entity):
-        raise UnknownNameError(f"There is {lack[0]}." + (f' Did you mean "{lack[1]}"?' if lack[1] else ""))
+    if missing := describe_missing(revision, entity):
+        raise UnknownNameError(f"There is {missing[0]}." + (f' Did you mean "{missing[1]}"?' if missing[1] else ""))
     return entity
 
 
-def _one_of(
-    revision: Revision, text: str, types: Collection[str], meanings: list[CedarEntity], what: str, known: Iterable[str]
+def _resolve(
+    revision: Revision,
+    text: str,
+    types: Collection[str],
+    candidates: list[CedarEntity],
+    what: str,
+    known: Iterable[str],
 ) -> CedarEntity:
     if entity := parse_entity(text):
         if entity.type not in types:
             raise PolicyQueryError(f"{quoted(text)} is not of the types {', '.join(types)}.")
         return require_known(revision, entity)
-    match [each for each in meanings if exists(revision, each)]:
+    match [each for each in candidates if exists(revision, each)]:
         case []:
             raise UnknownNameError(f"There is no {what} {quoted(text)}.{did_you_mean(text, known)}")
         case [only]:

@@ -1,4 +1,4 @@
-"""Why a recorded call went as it did."""
+"""The explanation behind `policy explain`: why a recorded call was allowed, was refused or failed."""
 
 from typing import Annotated, Any, Literal
 
@@ -22,7 +22,8 @@ STAGES = {
     "check": "what policy cannot see, such as whose task it is and whether the agent has a route",
     "perform": "the call itself, and its reply",
 }
-_WHERE_TO_LOOK = {
+"""What each stage of the gate checks, in order."""
+_NEXT_COMMANDS = {
     Reason.LOCKED: "lock list",
     Reason.APPROVAL_REQUIRED: "approval list",
     Reason.APPROVAL_DENIED: "approval list",
@@ -38,6 +39,8 @@ _WHERE_TO_LOOK = {
 
 
 class DecisionExplanation(msgspec.Struct):
+    """Why a recorded call went as it did, and how it would be decided now."""
+
     record: dict[str, Any]
     outcome: Annotated[
         Literal["allowed", "refused", "failed", "unfinished", "event"],
@@ -55,7 +58,7 @@ class DecisionExplanation(msgspec.Struct):
 
 
 def explain(entry: dict[str, Any], then: Revision | None, today: Revision) -> DecisionExplanation:
-    """`entry` is the record with its result."""
+    """Explain an audit record with its result. `then` decided the call, and `today` is asked to decide it again."""
     record, result = msgspec.convert(entry, Record), entry.get("result")
     fault = result if result and result["outcome"] == "failed" else entry
     reason = Reason.__members__.get(fault.get("reason", ""))
@@ -69,7 +72,7 @@ def explain(entry: dict[str, Any], then: Revision | None, today: Revision) -> De
         fault.get("reason"),
         reason.meaning.replace("`", "") if reason else None,
         fault.get("cause"),
-        f"a2a-gateway {_WHERE_TO_LOOK[reason]}" if reason in _WHERE_TO_LOOK else None,
+        f"a2a-gateway {_NEXT_COMMANDS[reason]}" if reason in _NEXT_COMMANDS else None,
         reports_of(then, names) if then else [],
         list(filter(None, [record.principal, *app, *record.actors, record.resource])),
         None,
@@ -77,13 +80,13 @@ def explain(entry: dict[str, Any], then: Revision | None, today: Revision) -> De
     if lacks_its_groups(record):
         explanation.not_asked = "The record is from an earlier version, and lacks the caller's groups."
     try:
-        explanation.now = _worst(today, questions)
+        explanation.now = _worst_answer(today, questions)
     except PolicyQueryError as error:
         explanation.not_asked = str(error)
     return explanation
 
 
-def _worst(revision: Revision, questions: tuple[Question, ...]) -> Answer | None:
+def _worst_answer(revision: Revision, questions: tuple[Question, ...]) -> Answer | None:
     answers = (answer(revision, question) for question in questions)
     return max(answers, key=lambda each: FROM_BEST_TO_WORST.index(each.outcome), default=None)
 

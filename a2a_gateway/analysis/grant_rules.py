@@ -1,4 +1,4 @@
-"""The rule for "this caller may use that"."""
+"""The Cedar rules that the `grant` command writes, each of which lets one caller or group use one resource."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,14 +8,20 @@ import msgspec
 
 from a2a_gateway._lib.text import did_you_mean, quoted
 from a2a_gateway.analysis.decision_summary import combine
-from a2a_gateway.analysis.entity_names import CALLER_TYPES, STORE_TYPES, PolicyQueryError, parse_entity, resource_named
+from a2a_gateway.analysis.entity_names import (
+    CALLER_TYPES,
+    STORE_TYPES,
+    PolicyQueryError,
+    group_members,
+    parse_entity,
+    resource_named,
+)
 from a2a_gateway.analysis.misspellings import project_meant
 from a2a_gateway.analysis.question import WILDCARD, Question, principal_in
 from a2a_gateway.analysis.recorded_calls import decide_all
 from a2a_gateway.analysis.report_text import OUTCOMES
 from a2a_gateway.analysis.what_if import applies, reports_of
 from a2a_gateway.config.fields import RESERVED_NAMES
-from a2a_gateway.config.trust_callers import LOCAL_ISSUER
 from a2a_gateway.policy.outline import RuleOutline
 from a2a_gateway.policy.rule_writing import literal, permit, rule_name, string
 from a2a_gateway.policy.rules import CedarRule
@@ -35,22 +41,24 @@ GRANTS = "policy/grants.cedar"
 _METRICS = "metrics"
 _ANY_ACTION, _READING = "action", 'action in Action::"read"'
 _DECIDING_SKILLS = ("work.approve", "work.attest", "work.cancel", "memory.review")
-"""They pass judgement on others' work, so a grant gives one only by its name."""
+"""The skills that approve or reject others' work. A grant gives such a skill only if it names the skill."""
 
 
 @dataclass
 class GrantRule:
+    """A permit for policy/grants.cedar: the parts of its Cedar text, and the calls that it is meant to allow."""
+
     name: str
     holder: CedarEntity
     action: str
     resource: str
     condition: str
     granted_calls: list[Question]
-    """The calls that it should let through."""
+    """The calls that the rule should permit."""
     left_out: list[Question]
-    """The other calls on its resource."""
+    """The other calls on the same resource."""
     exceptions: tuple[str, ...] = ()
-    """The skills of its resource that are granted only by name."""
+    """The skills on the resource that are granted only by name."""
 
     @property
     def text(self) -> str:
@@ -62,49 +70,41 @@ class GrantRule:
 
     @property
     def meaning(self) -> bytes:
+        """The rule's identity, whatever its name and formatting."""
         [outline] = filter(None, [RuleOutline.of(CedarRule(GRANTS, 1, self.text, 0))])
         return outline.meaning
 
     @property
     def unlimited(self) -> "GrantRule":
-        """With every action on its resource."""
+        """The same rule with every action on its resource."""
         return replace(self, action=_ANY_ACTION, exceptions=())
 
     @property
     def variants(self) -> set[bytes]:
-        """The meanings of the grants of this resource to this holder, of which it has one at a time."""
+        """The meanings of the holder's possible grants on this resource. A holder has only one of them at a time."""
         if self.action not in (_ANY_ACTION, _READING):
             return {self.meaning}
         return {self.unlimited.meaning, *(replace(self, action=each).meaning for each in (_ANY_ACTION, _READING))}
 
     def obstacle(self, revision: Revision) -> str | None:
-        """What still stands in its way: for a group, in the way of every client and user in it."""
-        members = [
-            CedarEntity("Client", n) for n, each in revision.clients.items() if self.holder.id in each.entry.groups
-        ]
-        members += [
-            CedarEntity("User", f"{LOCAL_ISSUER}/{n}")
-            for n, each in revision.users.items()
-            if self.holder.id in each.groups
-        ]
+        """Say why a granted call is still not allowed, or return None. For a group, one allowed member is enough."""
+        members = list(group_members(revision, self.holder.id)) if self.holder.type == "Group" else []
         found = []
-        for who in (members if self.holder.type == "Group" else []) or [self.holder]:
-            for trial in self.granted_calls:
-                asked = (
-                    trial if who == self.holder else msgspec.structs.replace(trial, principal=str(who), project=None)
-                )
+        for who in members or [self.holder]:
+            for call in self.granted_calls:
+                asked = call if who == self.holder else msgspec.structs.replace(call, principal=str(who), project=None)
                 if (summary := decide_all(revision, (asked,))).outcome != "allow":
                     places = "".join(f" ({each.file}:{each.line})" for each in reports_of(revision, summary.rules))
-                    found.append(f"{trial.action} by {who} is still {OUTCOMES[summary.outcome]}: {summary.why}{places}")
+                    found.append(f"{call.action} by {who} is still {OUTCOMES[summary.outcome]}: {summary.why}{places}")
                     break
             else:
                 return None
         return found[0]
 
     def still_permitted(self, revision: Revision, calls: list[Question]) -> str | None:
-        """What other rules still permit of these."""
+        """Say which of the calls other rules still permit, or return None."""
         left = {call.action: summary for call in calls if (summary := decide_all(revision, (call,))).outcome != "deny"}
-        # The rules of a call that is held for approval are those that hold it.
+        # For a call that waits for approval, `rules` names the forbids, so prefer an allowed call's rules.
         allowed = [each for each in left.values() if each.outcome == "allow"]
         rules = ", ".join(combine(allowed or list(left.values())).rules) if left else ""
         return f"{self.holder} may still {', '.join(left)} on {calls[0].resource}, by {rules}" if left else None
@@ -115,6 +115,7 @@ def is_a_grant(outline: RuleOutline) -> bool:
 
 
 def grant_of(revision: Revision, holder: CedarEntity, what: str, *, read_only: bool) -> GrantRule:
+    """Build the rule that lets `holder` use `what`. Raise PolicyQueryError if that cannot be granted."""
     if holder.type == "Anonymous":
         raise PolicyQueryError("Without a token only public cards can be read, whatever a rule says.")
     principal_in(revision, Question(principal=str(holder), action=""))
@@ -134,16 +135,13 @@ def grant_of(revision: Revision, holder: CedarEntity, what: str, *, read_only: b
     elif target.type in ("Tool", "ToolServer"):
         if read_only:
             raise PolicyQueryError("A tool's own word that it only reads counts for nothing. Grant such tools by name.")
-        only = CALL_TOOL  # And not the actions that let a tool ask things of its caller.
+        only = CALL_TOOL  # This leaves out the actions that let a tool ask its caller for input.
         if target.type == "ToolServer":
             resource, tried_on = f"resource in {literal(target)}", [CedarEntity("Tool", f"{target.id}.{WILDCARD}")]
     elif target == STORE:
-        resource, tried_on = (
-            f"resource in {literal(STORE)}",
-            [CedarEntity(kind, WILDCARD) for kind in sorted(STORE_TYPES)],
-        )
-        tried_on += [STORE] if only else []
-    elif target.type in STORE_TYPES and "/" not in target.id:  # Each caller reaches only its own project's.
+        resource = f"resource in {literal(STORE)}"
+        tried_on = [CedarEntity(kind, WILDCARD) for kind in sorted(STORE_TYPES)] + ([STORE] if only else [])
+    elif target.type in STORE_TYPES and "/" not in target.id:  # A caller reaches only its own project anyway.
         resource, condition = f"resource is {target.type}", f"resource.name == {string(target.id)}"
     elif target.type in STORE_TYPES and holder.type == "Group":
         project = target.id.partition("/")[0]
@@ -170,7 +168,10 @@ def grant_of(revision: Revision, holder: CedarEntity, what: str, *, read_only: b
 
 
 def _skill_and_target(revision: Revision, what: str) -> tuple[CedarAction | None, CedarEntity]:
-    """SKILL is on all of the store, and SKILL:NAME on one thing in it. No tool server is named as a skill begins."""
+    """Parse what is granted: SKILL on the whole store, SKILL:NAME on one resource in it, or else a resource.
+
+    A tool cannot be taken for a skill, because no tool server may have the name with which a skill begins.
+    """
     skill, colon, name = what.partition(":")
     if "." not in skill or skill.partition(".")[0] not in RESERVED_NAMES:
         return None, resource_named(revision, what)
@@ -183,6 +184,7 @@ def _skill_and_target(revision: Revision, what: str) -> tuple[CedarAction | None
 
 
 def require_its_project(revision: Revision, grant: GrantRule) -> None:
+    """Raise PolicyQueryError if the grant's resource is in a project whose name looks misspelt."""
     target = parse_entity(grant.granted_calls[0].resource)
     project, slash, _ = target.id.partition("/") if target and target.type in STORE_TYPES else ("", "", "")
     if slash and (meant := project_meant(project, revision.projects)):
@@ -190,7 +192,7 @@ def require_its_project(revision: Revision, grant: GrantRule) -> None:
 
 
 def unlimited_grants(revision: Revision) -> Iterator[tuple[RuleOutline, GrantRule, str]]:
-    """Each grant that gives deciding skills without naming them, with the one to replace it and that one's WHAT."""
+    """Yield each grant that gives deciding skills without naming them, its replacement, and that one's WHAT."""
     for outline in filter(is_a_grant, revision.policy.outlines.values()):
         targets = [STORE.id] if STORE in outline.anchors else []
         targets += [f"{each.type.lower()}:{each.id}" for each in outline.anchors if each.type in STORE_TYPES]

@@ -1,6 +1,7 @@
-"""Names that leave a forbid, a permit's exception, or an entry for a collection or a memory without its effect.
+"""The check for misspelt names that would silently disable a restriction. A revision that has one is refused.
 
-A name that something could have is no mistake here, since that thing may have been removed.
+The restrictions are forbids, permits' exceptions, and the entries for collections and memories. A well-formed name that
+nothing has is accepted, since its owner may have been removed.
 """
 
 import difflib
@@ -45,10 +46,9 @@ _FORMS = {
         }.items()
     },
 }
-"""For each entity type and attribute: the form of its folded names, and how to write one."""
+"""For each entity type and attribute: a pattern for its folded names, and advice on how to write one."""
 _WITH_A_PROJECT = (*STORE_TYPES, "project")
-# As difflib measures it. Two swapped letters in a name of four reach this.
-_NEAR = 0.75
+_NEAR = 0.75  # A difflib similarity. Two swapped letters in a name of four letters reach it.
 
 
 def require_valid_names(revision: Revision) -> None:
@@ -62,13 +62,13 @@ def misspelt_names(revision: Revision) -> list[Problem]:
 
 
 def declared_places(revision: Revision) -> list[tuple[str, str]]:
-    """Each PROJECT/NAME in trust.toml, with its table."""
+    """Return each PROJECT/NAME that has an entry in trust.toml, as (table, name)."""
     trust = revision.trust
     return [*(("collections", each) for each in trust.collections), *(("memories", each) for each in trust.memories)]
 
 
 def projects_named(revision: Revision) -> set[str]:
-    """Those that an entry, a forbid or an exception speaks of."""
+    """Return the projects that an entry, a forbid or a permit's exception refers to."""
     places = [place for _, place in declared_places(revision)]
     for outline in revision.policy.outlines.values():
         places += [name for kind, name in _names_in(outline) if kind in _WITH_A_PROJECT]
@@ -77,7 +77,7 @@ def projects_named(revision: Revision) -> set[str]:
 
 
 def project_meant(project: str, known: Collection[str]) -> str | None:
-    """The one that `project` is a misspelling of. Those that differ in a number are a series, and no mistake."""
+    """Return the known project that `project` misspells. Names that differ only in digits are a series, not a slip."""
     if project in known:
         return None
     letters = re.sub(r"\d", "", fold(project))
@@ -92,7 +92,7 @@ def how_to_declare(project: str) -> str:
 
 
 def _names_in(outline: RuleOutline) -> list[tuple[str, str]]:
-    """All of a forbid's, and those of a permit's exceptions."""
+    """Return the (type, name) pairs that restrict: all those in a forbid, and those in a permit's exceptions."""
     named = outline.names(giving=False) | (outline.names(giving=True) if outline.effect == "forbid" else set())
     return sorted((each.type, each.id) for each in named)
 
@@ -122,6 +122,5 @@ def _in_entries(revision: Revision) -> Iterator[Problem]:
 
 
 def _no_such_project(project: str, meant: str) -> tuple[str, str]:
-    return f"no caller is in the project {quoted(project)}", printable(
-        f'did you mean "{meant}"? Or, {how_to_declare(project)}'
-    )
+    fix = printable(f'did you mean "{meant}"? Or, {how_to_declare(project)}')
+    return f"no caller is in the project {quoted(project)}", fix

@@ -1,4 +1,4 @@
-"""The tests in policy/tests/: questions, each with the answer that it must have."""
+"""Reading and running the tests in policy/tests/. Each test is a what-if question with its expected outcome."""
 
 import re
 from collections.abc import Iterator
@@ -34,11 +34,15 @@ _CHOICES = {
 
 
 class Case(Question, frozen=True, kw_only=True):
+    """A policy test: a question, and the outcome that it must have."""
+
     expect: Annotated[Outcome, Meta(description="`allow`, `deny`, or `approval` for a call that waits for one.")]
     rules: Annotated[tuple[str, ...], Meta(description="Rules, by `@id`, that must be among those that decide.")] = ()
 
 
 class CaseResult(msgspec.Struct):
+    """The result of one policy test. `failure` is null if the test passes."""
+
     name: str
     file: str
     line: int | None
@@ -52,24 +56,30 @@ class CaseResult(msgspec.Struct):
         return Problem(self.file, printable(message), self.line, "mend the policy, or the test if the change is meant")
 
 
-class _File(TomlSection):
+class _TestFile(TomlSection):
+    """A file in policy/tests/, before its tests are validated."""
+
     tests: dict[str, dict[str, Any]] = {}
 
 
 def run_tests(revision: Revision) -> list[CaseResult]:
-    """Raises ConfigError for a file that cannot be read as tests."""
+    """Run the revision's tests. Raise ConfigError for a file that cannot be read as tests."""
     return [
         CaseResult(name, file, line, case, *_run(revision, case)) for name, file, line, case in read_tests(revision)
     ]
 
 
 def require_passing_tests(revision: Revision, before: Revision | None = None) -> None:
-    """A test that the clock has failed under `before` holds up a change to the rules, but no new credential."""
+    """Raise ConfigError if a test fails.
+
+    A test that the passing of time has already failed under `before` is ignored while the rules stay the same, so that
+    it cannot block a change such as a new credential.
+    """
     failures = [result for result in run_tests(revision) if result.failure]
     if failures and before and reads_time(before) and _meanings(before) == _meanings(revision):
         with suppress(ConfigError):
-            lapsed = [each.case for each in run_tests(before) if each.failure and each.case.time is None]
-            failures = [each for each in failures if each.case not in lapsed]
+            expired = [each.case for each in run_tests(before) if each.failure and each.case.time is None]
+            failures = [each for each in failures if each.case not in expired]
     if failures:
         raise ConfigError(*(each.as_problem() for each in failures))
 
@@ -79,6 +89,7 @@ def _meanings(revision: Revision) -> set[bytes]:
 
 
 def read_tests(revision: Revision) -> list[tuple[str, str, int | None, Case]]:
+    """Return each test's name, file, line and content. Raise ConfigError with every mistake in the files."""
     problems: list[Problem] = []
     cases = [
         each
@@ -93,7 +104,7 @@ def read_tests(revision: Revision) -> list[tuple[str, str, int | None, Case]]:
 
 def _cases_in(file: str, text: str, problems: list[Problem]) -> Iterator[tuple[str, str, int | None, Case]]:
     try:
-        tables = parse_toml(file, text, _File).tests
+        tables = parse_toml(file, text, _TestFile).tests
     except ConfigError as error:
         shape = "write each test as a table, [tests.NAME], with principal, action, resource and expect"
         problems += [
@@ -110,6 +121,7 @@ def _cases_in(file: str, text: str, problems: list[Problem]) -> Iterator[tuple[s
 
 
 def _mistake(file: str, text: str, name: str, error: str) -> Problem:
+    """Turn msgspec's validation error into a problem that has a line and a fix."""
     message, _, place = error.partition(" - at `$.")
     key = re.split(r"\W", place)[0]
     if place:
@@ -124,11 +136,11 @@ def _mistake(file: str, text: str, name: str, error: str) -> Problem:
 
 
 def _run(revision: Revision, case: Case) -> tuple[str | None, list[RuleReport]]:
-    """A name that nothing has fails it: with a slip in it, a test that expects a refusal could never fail."""
+    """Return a test's failure, if any, and the deciding rules."""
     raise_if_cancelled()
     try:
         asked = ResolvedQuestion.of(revision, case)
-        _require_its_names(asked, case)
+        _require_known_names(asked, case)
     except PolicyQueryError as error:
         return str(error), []
     summary = asked.summary()
@@ -140,7 +152,8 @@ def _run(revision: Revision, case: Case) -> tuple[str | None, list[RuleReport]]:
     return failure, reports_of(revision, summary.rules)
 
 
-def _require_its_names(asked: ResolvedQuestion, case: Case) -> None:
+def _require_known_names(asked: ResolvedQuestion, case: Case) -> None:
+    """Refuse a name that nothing has. With a misspelt name, a test that expects a refusal could never fail."""
     revision, resource = asked.revision, require_known(asked.revision, asked.resource)
     for source in case.tainted_by:
         if (entity := parse_entity(source)) is None or source not in (f"agent:{entity.id}", f"tools:{entity.id}"):
@@ -154,6 +167,5 @@ def _require_its_names(asked: ResolvedQuestion, case: Case) -> None:
         raise PolicyQueryError(f"Its issuer's entry has no mapping with the group {quoted(unmapped[0])}.")
     project = resource.id.partition("/")[0] if resource.type in STORE_TYPES else asked.principal.project
     if project != asked.principal.project and project not in revision.projects:
-        raise PolicyQueryError(
-            f"No caller is in the project {quoted(project)}.{did_you_mean(project, revision.projects)}"
-        )
+        hint = did_you_mean(project, revision.projects)
+        raise PolicyQueryError(f"No caller is in the project {quoted(project)}.{hint}")

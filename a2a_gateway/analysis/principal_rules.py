@@ -1,4 +1,4 @@
-"""A caller under one revision, with the rules whose scope matches: what is needed to ask Cedar less often."""
+"""The rules that are in scope for a principal, a resource and an action. They show which calls Cedar treats alike."""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ EVERY_RULE: RuleSet = -1
 
 
 class _Resource(NamedTuple):
-    """A resource as one revision has it."""
+    """A resource with its attributes in one revision, and the rules whose scope matches it."""
 
     entity: CedarEntity
     rules: RuleSet
@@ -22,13 +22,14 @@ class _Resource(NamedTuple):
 
 
 class IndexedRevision:
-    """A revision, with what has been worked out about its resources so far."""
+    """A revision with its rule index, and a cache of the rules that match each resource."""
 
     def __init__(self, revision: Revision, index: RuleIndex) -> None:
         self.revision, self.index = revision, index
         self._resources: dict[CedarEntity, _Resource] = {}
 
-    def standpoint(self, question: Question) -> "PrincipalRules":
+    def rules_for(self, question: Question) -> "PrincipalRules":
+        """Return the question's principal, with the rules whose scope matches it."""
         try:
             principal = principal_in(self.revision, question)
         except PolicyQueryError:
@@ -38,28 +39,26 @@ class IndexedRevision:
 
     def resource(self, named: CedarEntity) -> _Resource:
         if (found := self._resources.get(named)) is None:
-            known = self.revision.with_sensitivity(
-                AccessRequest(GET_AGENT_CARD, with_attributes(self.revision, named))
-            ).resource
+            request = AccessRequest(GET_AGENT_CARD, with_attributes(self.revision, named))
+            known = self.revision.with_sensitivity(request).resource
             found = _Resource(known, self.index.covering("resource", known), exists(self.revision, named))
             self._resources[named] = found
         return found
 
     def singling_out(self, resources: Sequence[CedarEntity]) -> list[RuleSet]:
-        """For each, the rules of which a caller needs one for it to differ from the name * of its kind."""
+        """Return, for each resource, the rules that could treat it differently from the name * of its kind."""
         listed, found = set(resources), []
         for resource in resources:
             known = self.resource(resource).entity
             name = str(known.attributes.get("name", WILDCARD))
             is_covered = name != WILDCARD and CedarEntity(known.type, known.id.removesuffix(name) + WILDCARD) in listed
-            found.append(
-                self.index.singling_out(known) if is_covered and not known.attributes["sensitive"] else EVERY_RULE
-            )
+            is_ordinary = is_covered and not known.attributes["sensitive"]
+            found.append(self.index.singling_out(known) if is_ordinary else EVERY_RULE)
         return found
 
 
 class PrincipalRules(NamedTuple):
-    """A caller, and the rules that can bear on the calls that are being asked about."""
+    """A principal, and the rules that can affect it. `on` and `doing` narrow them by resource and by action."""
 
     under: IndexedRevision
     principal: Principal | None
@@ -76,17 +75,23 @@ class PrincipalRules(NamedTuple):
         return bool(self.rules & self.under.index.reading(attribute))
 
     def class_key(self, resource: CedarEntity = GATEWAY) -> Hashable:
-        """Equal for two callers and resources only if each direct call has one outcome. None if all are refused."""
+        """Return a key that two callers and resources share only if each direct call has the same outcome for both.
+
+        The key is None if every call is refused.
+        """
         principal = self.principal
         if principal is None or not self.rules & self.under.index.permits:
             return None
         known, facts = self.under.resource(resource), principal.auth_context
         client = facts.client if self.reads("client") else ""
-        login = principal.scopes, principal.request_context, facts.auth_method, facts.proof, client
-        return self._visible(principal.entity), self._visible(known.entity), login, self.rules, known.exists
+        context = principal.scopes, principal.request_context, facts.auth_method, facts.proof, client
+        return self._visible(principal.entity), self._visible(known.entity), context, self.rules, known.exists
 
     def _visible(self, party: CedarEntity) -> Hashable:
-        """What these rules can tell of it, given that their scopes match. An outsider's may match only in a group."""
+        """Return the facts about a principal or resource that these rules can read, given that their scopes match.
+
+        All facts about an external user count, because a rule's scope may match it only through a group.
+        """
         rules, index, is_whole = self.rules, self.under.index, is_federated(party)
         return (
             party.type,

@@ -1,4 +1,4 @@
-"""Running an analysis of policy within a time limit, and saying how far it has got."""
+"""Running a policy analysis in a thread, with a time limit and reports of its progress."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -12,18 +12,19 @@ from a2a_gateway.errors import GatewayError
 
 T = TypeVar("T")
 
-DEFAULT_SECONDS, MAX_SECONDS = 60, 3000  # The most is under the default of stream_seconds.
+DEFAULT_SECONDS, MAX_SECONDS = 60, 3000  # The maximum stays below the default of stream_seconds.
 _SECONDS_BETWEEN_REPORTS = 1
 
 
 class AnalysisProgress(msgspec.Struct):
-    """How far an analysis has got. Its thread writes this, and whoever waits for it reads it."""
+    """How far an analysis has got. The analysis writes it from its thread, and the waiting task reads it."""
 
     done: int = 0
     total: int = 0
     unit: str = "callers"
 
     def through(self, items: Sequence[T], unit: str) -> Iterator[T]:
+        """Yield the items, counting each one and stopping if the analysis is cancelled."""
         self.done, self.total, self.unit = 0, len(items), unit
         for item in items:
             raise_if_cancelled()
@@ -35,13 +36,13 @@ class AnalysisProgress(msgspec.Struct):
 
 
 class AnalysisTimeoutError(GatewayError):
-    """The end of an analysis at its time limit. A part of its answer would read as all of it, so none is given."""
+    """An analysis reached its time limit. It gives no partial answer, which could be mistaken for a whole one."""
 
 
 async def analyse(
     work: Callable[[AnalysisProgress], T], seconds: float, report: Callable[[AnalysisProgress], Awaitable[None]] | None
 ) -> T:
-    """Raises OutOfTime. The work stops then, and also when this is cancelled."""
+    """Run `work`, and call `report` each second. A cancellation, or AnalysisTimeoutError, stops the work too."""
     progress = AnalysisProgress()
     job = asyncio.ensure_future(run_throttled(lambda: work(progress)))
     try:

@@ -1,4 +1,4 @@
-"""A call that policy can be asked about without its being made, and the principal that would make it."""
+"""The what-if question, which describes a call without making it, and the principal that would make that call."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -21,24 +21,24 @@ from a2a_gateway.policy.vocabulary import CedarEntity, RequestContext
 from a2a_gateway.revision.revision import Revision
 
 WILDCARD = "*"
-"""Stands for a name that no rule has."""
+"""A sample name, which stands for every name that no rule mentions."""
 
 
 class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A call to ask policy about, without making it."""
+
     principal: Annotated[str, Meta(description="A client, a user, `anonymous`, or a group for a member of it alone.")]
     action: Annotated[str, Meta(description="Such as `SendMessage`, `CallTool` or `records.put`.")]
-    resource: Annotated[str, Meta(description="A collection is `PROJECT/NAME`, or a name in the caller's project.")] = (
-        ""
-    )
-    groups: Annotated[tuple[str, ...], Meta(description="More groups, for an outsider or a group's member.")] = ()
-    issuer_groups: Annotated[tuple[str, ...], Meta(description="Or an outsider's, as its issuer names them.")] = ()
-    project: Annotated[str | None, Meta(description="The project of an outsider or a group's member.")] = None
+    resource: Annotated[str, Meta(description="A collection is `PROJECT/NAME`, or a name in the same project.")] = ""
+    groups: Annotated[tuple[str, ...], Meta(description="More groups, for an external user or group member.")] = ()
+    issuer_groups: Annotated[tuple[str, ...], Meta(description="An external user's, as its issuer names them.")] = ()
+    project: Annotated[str | None, Meta(description="The project of an external user or group member.")] = None
     scopes: Annotated[tuple[Scope, ...] | None, Meta(description="The token's. Default: all that it may hold.")] = None
     auth_method: Annotated[str | None, Meta(description="Default: the first that its entry allows.")] = None
     proof: Annotated[Proof | None, Meta(description="Default: `bearer`, or `mtls` for a certificate's client.")] = None
-    client: Annotated[str | None, Meta(description="The app that a person acts through.")] = None
-    card_signer: Annotated[str | None, Meta(description="Of a client with a card. Default: its first key.")] = None
-    card_provider: Annotated[str | None, Meta(description="Likewise. Default: none.")] = None
+    client: Annotated[str | None, Meta(description="The app that a user acts through.")] = None
+    card_signer: Annotated[str | None, Meta(description="For a client with a card. Default: its first key.")] = None
+    card_provider: Annotated[str | None, Meta(description="For a client with a card. Default: none.")] = None
     through: Annotated[
         tuple[Step, ...], Meta(max_length=8, description='The actors, as `[{ client = "relay", toward = "pricing" }]`.')
     ] = ()
@@ -49,18 +49,18 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, fo
 
 
 def principal_in(revision: Revision, question: Question, resource: CedarEntity | None = None) -> Principal:
-    """Made by the roster, as a real caller's is. `resource` tells whom the last actor calls. Raises BadQuestion."""
-    who = (
-        caller_named(revision, question.principal) if question.principal != WILDCARD else CedarEntity("Group", WILDCARD)
-    )
+    """Resolve the question's principal in the same way as a real caller's. Raise PolicyQueryError if that fails.
+
+    `resource` gives the agent that the last actor calls.
+    """
+    name = question.principal
+    who = CedarEntity("Group", WILDCARD) if name == WILDCARD else caller_named(revision, name)
     request_context = RequestContext(question.tainted_by, question.findings, question.approved)
     if who.type == "Anonymous":
         return replace(ANONYMOUS, request_context=request_context)
     if who.type == "Group":
-        revision, who = (
-            _with_a_member(revision, [who.id, *question.groups], question.project),
-            CedarEntity("Client", WILDCARD),
-        )
+        revision = _with_sample_member(revision, [who.id, *question.groups], question.project)
+        who = CedarEntity("Client", WILDCARD)
     elif (question.groups or question.issuer_groups or question.project) and not is_federated(who):
         raise PolicyQueryError(f"The groups and project of {who} are those in trust.toml.")
     app = question.client and _client(revision, question.client)
@@ -71,18 +71,19 @@ def principal_in(revision: Revision, question: Question, resource: CedarEntity |
         actors=_actors(revision, question, resource),
     )
     try:
-        return replace(
-            revision.roster.resolve(identity, lambda client: _card(client, question)), request_context=request_context
-        )
+        principal = revision.roster.resolve(identity, lambda client: _card(client, question))
     except Refusal as refusal:
         raise UnknownNameError(f"No such caller can log in: {refusal.cause}.") from None
+    return replace(principal, request_context=request_context)
 
 
 def is_federated(who: CedarEntity) -> bool:
+    """Return whether the entity is a user of an external identity provider."""
     return who.type == "User" and not who.id.startswith(f"{LOCAL_ISSUER}/")
 
 
-def _with_a_member(revision: Revision, groups: list[str], project: str | None) -> Revision:
+def _with_sample_member(revision: Revision, groups: list[str], project: str | None) -> Revision:
+    """Return a copy of the revision with one more client, named *, that is in these groups."""
     entry = ClientEntry.model_construct(
         uid=WILDCARD, groups=groups, project=project or "default", scopes=list(SCOPES), secret_hash=WILDCARD
     )
@@ -93,22 +94,20 @@ def _client(revision: Revision, name: str) -> RegisteredClient:
     return revision.clients[require_known(revision, CedarEntity("Client", name)).id]
 
 
-def _login(client: RegisteredClient, auth_method: str | None, proof: str | None) -> AuthenticatedParty:
+def _client_party(client: RegisteredClient, auth_method: str | None, proof: str | None) -> AuthenticatedParty:
     if client.entry.public:
-        raise UnknownNameError(
-            f'{client.name} is a public client, which acts only for people: name one, with its "client".'
-        )
+        message = f'{client.name} is a public client, which acts only for people: name one, with its "client".'
+        raise UnknownNameError(message)
     if auth_method not in (None, *CONFIDENTIAL_METHODS):
         raise PolicyQueryError(f"A client's auth_method is one of {', '.join(CONFIDENTIAL_METHODS)}.")
     method = auth_method or client.auth_methods(0)[0]
-    return AuthenticatedParty(
-        uid=client.entry.uid, auth_method=method, proof=proof or (MTLS if method == CERTIFICATE_METHOD else BEARER)
-    )
+    proof = proof or (MTLS if method == CERTIFICATE_METHOD else BEARER)
+    return AuthenticatedParty(uid=client.entry.uid, auth_method=method, proof=proof)
 
 
 def _subject(revision: Revision, who: CedarEntity, question: Question) -> AuthenticatedParty:
     if who.type == "Client":
-        return _login(revision.clients[who.id], question.auth_method, question.proof)
+        return _client_party(revision.clients[who.id], question.auth_method, question.proof)
     issuer_name, _, name = who.id.partition("/")
     proof = question.proof or BEARER
     if not is_federated(who):
@@ -116,7 +115,7 @@ def _subject(revision: Revision, who: CedarEntity, question: Question) -> Authen
             raise PolicyQueryError("The auth_method of a user in trust.toml is link.")
         return AuthenticatedParty(uid=revision.users[name].uid, auth_method="link", proof=proof)
     if question.auth_method not in (None, "oidc", "outside_token"):
-        raise PolicyQueryError("An outsider's auth_method is oidc or outside_token.")
+        raise PolicyQueryError("An external user's auth_method is oidc or outside_token.")
     issuer = revision.issuers[issuer_name]
     projects = (theirs for theirs, ours in issuer.entry.projects.items() if question.project in (None, ours))
     return AuthenticatedParty(
@@ -131,7 +130,7 @@ def _subject(revision: Revision, who: CedarEntity, question: Question) -> Authen
 
 
 def _actors(revision: Revision, question: Question, resource: CedarEntity | None) -> tuple[AuthenticatedParty, ...]:
-    """Unless its step says otherwise, each calls the agent of the next, and the last the resource's."""
+    """Return the actors. By default each calls the next actor's agent, and the last calls the resource's agent."""
     agents = []
     for step in question.through:
         name = _client(revision, step.client).name
@@ -142,7 +141,7 @@ def _actors(revision: Revision, question: Question, resource: CedarEntity | None
     last = resource.id if resource and resource.type == "Agent" else STORE_AGENT
     return tuple(
         msgspec.structs.replace(
-            _login(revision.clients[step.client], step.auth_method, step.proof or question.proof),
+            _client_party(revision.clients[step.client], step.auth_method, step.proof or question.proof),
             agent=agent.entry.uid,
             toward=step.toward or toward,
         )

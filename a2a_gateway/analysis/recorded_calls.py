@@ -1,4 +1,4 @@
-"""From an audit record back to the questions that policy was asked."""
+"""Turning an audit record back into the questions that policy was asked, so that a call can be decided again."""
 
 from datetime import datetime
 from typing import Any
@@ -18,11 +18,14 @@ REACHED_POLICY = (
     "kind = 'decision' AND resource IS NOT NULL AND principal IS NOT NULL AND "
     f"coalesce({record_field('stage')}, 'check') IN ('authorize', 'check')"
 )
-"""As SQL. A record without a stage is an allowed call's, or a token exchange's."""
+"""The SQL condition for decisions that reached policy. Allowed calls and token exchanges have no stage."""
 
 
 def questions_of(record: Record, *, with_time: bool) -> tuple[Question, ...]:
-    """The demand that the record names comes first. There are none for a call that was refused before policy."""
+    """Return a question for each of the call's access requests, or none if the call never reached policy.
+
+    The request that the record itself names comes first.
+    """
     who = parse_entity(record.principal or "")
     action = ACT_ON_BEHALF.name if record.action == "IssueToken" and record.actors else record.action
     if not (who and record.resource and action in ACTIONS_BY_NAME and record.stage in (None, "authorize", "check")):
@@ -49,16 +52,17 @@ def questions_of(record: Record, *, with_time: bool) -> tuple[Question, ...]:
     asked = [facts | {"action": name, "resource": resource} for name, resource in [(action, record.resource), *others]]
     try:
         return msgspec.convert(asked, tuple[Question, ...])
-    except msgspec.ValidationError:  # One odd record must not end a replay.
+    except msgspec.ValidationError:  # One malformed record must not end a replay.
         return ()
 
 
 def lacks_its_groups(record: Record) -> bool:
-    """An outsider's, from a version that recorded neither those nor scopes."""
+    """Return whether this is an external user's record from a version that recorded neither groups nor scopes."""
     return record.scopes is None and bool((who := parse_entity(record.principal or "")) and is_federated(who))
 
 
 def decide_all(revision: Revision, questions: tuple[Question, ...]) -> DecisionSummary:
+    """Return the combined decision on one call's questions. A question that cannot be resolved is a refusal."""
     try:
         return combine([ResolvedQuestion.of(revision, question).summary() for question in questions])
     except PolicyQueryError as error:
@@ -66,4 +70,5 @@ def decide_all(revision: Revision, questions: tuple[Question, ...]) -> DecisionS
 
 
 def reads_time(*revisions: Revision) -> bool:
+    """Return whether any rule of these revisions depends on the time."""
     return any("time" in outline.reads for each in revisions for outline in each.policy.outlines.values())

@@ -1,4 +1,4 @@
-"""The words that the command line and the console both use for a report."""
+"""The phrases that both the command line and the console use to show an access report."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,7 @@ _GROUPS = {"read": "all reads", "write": "all writes", "admin": "all admin actio
 
 
 def change_in_words(before: str, after: str) -> str:
+    """Return the phrase for a change of outcome, such as "gains" or "now needs approval"."""
     if before == after:
         return f"still {OUTCOMES[after]}"
     if before == "approval":
@@ -24,7 +25,10 @@ def change_in_words(before: str, after: str) -> str:
 
 
 def actions_in_words(names: Sequence[str], resource: str) -> str:
-    """Always spelt out are a tool's actions, the store's own skills, and those that a rule must name."""
+    """Return a list of actions as text, with a complete group shortened to a phrase such as "all reads".
+
+    A tool's actions, the store's own skills and the actions that a rule must name are always listed in full.
+    """
     on = parse_entity(resource) or GATEWAY
     usual = [each for each in ACTIONS if applies(each, on) and not (each.only_by_name or each is GET_AGENT_CARD)]
     usual = [each for each in usual if on.type != "Tool" and not (on == STORE and "." in each.name)]

@@ -1,4 +1,4 @@
-"""The callers, resources and circumstances that the rules of some revisions can tell apart."""
+"""The request space: the callers, resources and circumstances that are worth asking Cedar about."""
 
 import re
 from collections import defaultdict
@@ -21,11 +21,12 @@ from a2a_gateway.policy.vocabulary import GATEWAY, STORE, CedarEntity
 from a2a_gateway.revision.revision import Revision
 
 NOT_VARIED = frozenset({"time", "delegation_depth"})
+"""The context attributes for which a report tries only one value."""
 
 
 @dataclass(frozen=True)
 class RequestVariant:
-    """Part of a question, and how to say it."""
+    """Some fields of a what-if question, such as a caller or one circumstance, and the words for them in a report."""
 
     words: str
     fields: tuple[tuple[str, Any], ...]
@@ -36,6 +37,8 @@ class RequestVariant:
 
 
 class RequestSpace:
+    """The request space lists the callers, resources and circumstances that some revisions' rules can tell apart."""
+
     def __init__(self, *revisions: Revision) -> None:
         self._revisions = revisions
         self._outlines = [outline for each in revisions for outline in each.policy.outlines.values()]
@@ -45,28 +48,31 @@ class RequestSpace:
         self._actors = {agent.entry.client for each in revisions for agent in each.agents.values()}
 
     def callers(self) -> list[RequestVariant]:
+        """Return the anonymous principal first, and then each client, user and sample external user."""
         entities = [ANONYMOUS.entity]
         for revision in self._revisions:
-            entities += [
-                CedarEntity("Client", name) for name, each in revision.clients.items() if not each.entry.public
-            ]
+            entities += [CedarEntity("Client", n) for n, each in revision.clients.items() if not each.entry.public]
             entities += [CedarEntity("User", f"{LOCAL_ISSUER}/{name}") for name in revision.users]
         listed = [RequestVariant.of(str(each), principal=str(each)) for each in entities]
-        return list(dict.fromkeys([*listed, *self._outsiders()]))
+        return list(dict.fromkeys([*listed, *self._external_users()]))
 
-    def _outsiders(self) -> Iterator[RequestVariant]:
-        """The gateway has no list of them, so one stands for all that no rule names. Their groups are circumstances."""
+    def _external_users(self) -> Iterator[RequestVariant]:
+        """Yield the external users that rules name, and one sample user of each issuer for all the others.
+
+        The gateway has no list of external users. Their groups are varied as circumstances.
+        """
         for name in (name for revision in self._revisions for name in revision.issuers):
             named = [each for each in self._named if is_federated(each) and each.id.startswith(f"{name}/")]
             for who in (CedarEntity("User", f"{name}/{WILDCARD}"), *named):
                 yield from self.per_project(who)
 
     def per_project(self, who: CedarEntity) -> list[RequestVariant]:
+        """Return the caller once for each project that its issuer can map it to, or just once if there is none."""
         projects = {project for entry in self._issuers_of(who) for project in entry.projects.values()}
         return [in_project(who, project) for project in sorted(projects)] or [in_project(who, None)]
 
     def widest(self, question: Question) -> Question:
-        """With every group that it could be in."""
+        """Return the question with its principal in every group that it could be in."""
         groups = self._groups_of(parse_entity(question.principal) or ANONYMOUS.entity)
         return msgspec.structs.replace(question, issuer_groups=tuple(groups))
 
@@ -75,14 +81,13 @@ class RequestSpace:
 
     @cached_property
     def subjects(self) -> list[RequestVariant]:
-        """Those whom an actor could act for."""
+        """The principals that an actor could act for."""
         found = []
         for caller in self.callers()[1:]:
             found.append(RequestVariant(f"for {caller.words}", caller.fields))
             for name in self._groups_of(parse_entity(dict(caller.fields)["principal"]) or ANONYMOUS.entity):
-                found.append(
-                    RequestVariant(f"for {caller.words} in {name}", (*caller.fields, ("issuer_groups", (name,))))
-                )
+                fields = (*caller.fields, ("issuer_groups", (name,)))
+                found.append(RequestVariant(f"for {caller.words} in {name}", fields))
         return found
 
     def _issuers_of(self, who: CedarEntity) -> list[IssuerEntry]:
@@ -90,72 +95,66 @@ class RequestSpace:
         return [each.issuers[name].entry for each in self._revisions if is_federated(who) and name in each.issuers]
 
     def _groups_of(self, who: CedarEntity) -> dict[str, set[str]]:
-        """Each of its issuer's, and what that maps to in any of the revisions."""
+        """Return each of the issuer's own groups, with the Cedar groups that it maps to in any of the revisions."""
         groups: dict[str, set[str]] = defaultdict(set)
         for theirs, ours in (pair for entry in self._issuers_of(who) for pair in entry.groups.items()):
             groups[theirs].add(ours)
         return groups
 
     def _memberships(self, who: CedarEntity, outlines: Sequence[RuleOutline]) -> list[list[RequestVariant]]:
-        """A group that only a permit's scope names works alone. One in a forbid or a condition works with others."""
-        alone, together = set[CedarEntity](), set[CedarEntity]()
+        """Return the memberships to vary for an external user.
+
+        A group that only a permit's scope names acts alone, so those groups are tried one at a time. A group in a
+        forbid or a condition interacts with others, so it is tried in every combination.
+        """
+        alone, combined = set[CedarEntity](), set[CedarEntity]()
         for outline in outlines:
             alone |= outline.entities
-            together |= outline.entities if outline.effect == "forbid" else outline.entities_in_conditions
-        either, each_or_not = [], []
-        in_any_spelling = {fold(each.id) for each in together if each.type == "Group"}
+            combined |= outline.entities if outline.effect == "forbid" else outline.entities_in_conditions
+        exclusive, independent = [], []
+        in_any_spelling = {fold(each.id) for each in combined if each.type == "Group"}
         for theirs, ours in self._groups_of(who).items():
             member = RequestVariant.of(f"in its issuer's group {theirs}", issuer_groups=(theirs,))
             if any(fold(name) in in_any_spelling for name in ours):
-                each_or_not.append([member])
+                independent.append([member])
             elif any(CedarEntity("Group", name) in alone for name in ours):
-                either.append(member)
-        return [either, *each_or_not]
+                exclusive.append(member)
+        return [exclusive, *independent]
 
     def resources(self, projects: Iterable[str]) -> list[CedarEntity]:
-        """A name with a * stands for all that it matches, and comes before those."""
+        """Return the resources to ask about. A name with * stands for all that it matches, and comes before those."""
         found = [GATEWAY, STORE]
         for revision in self._revisions:
             found += [CedarEntity("Agent", name) for name in revision.agents]
             for server, each in revision.tool_servers.items():
-                marked = each.entry.sensitive if isinstance(each.entry.sensitive, list) else []
-                found += self._family("Tool", f"{server}.", marked)
+                sensitive = each.entry.sensitive if isinstance(each.entry.sensitive, list) else []
+                found += self._names_of_type("Tool", f"{server}.", sensitive)
         for project in projects:
             for kind in sorted(STORE_TYPES):
                 names = (name.partition("/") for each in self._revisions for name in each.sensitive.get(kind, ()))
-                marked = [name for where, _, name in names if where in (project, WILDCARD)]
-                found += self._family(kind, f"{project}/", marked)
+                sensitive = [name for where, _, name in names if where in (project, WILDCARD)]
+                found += self._names_of_type(kind, f"{project}/", sensitive)
         return list(dict.fromkeys(found))
 
-    def _family(self, kind: str, prefix: str, marked: Iterable[str]) -> list[CedarEntity]:
-        named = (
-            each.id.removeprefix(prefix) for each in self._named if each.type == kind and each.id.startswith(prefix)
-        )
-        return [
-            CedarEntity(kind, prefix + name)
-            for name in (WILDCARD, *sorted({*marked, *named, *self._names} - {WILDCARD}, key=_widest_first))
-        ]
+    def _names_of_type(self, kind: str, prefix: str, sensitive: Iterable[str]) -> list[CedarEntity]:
+        ids = (each.id for each in self._named if each.type == kind and each.id.startswith(prefix))
+        names = {*sensitive, *(each.removeprefix(prefix) for each in ids), *self._names} - {WILDCARD}
+        return [CedarEntity(kind, prefix + name) for name in (WILDCARD, *sorted(names, key=_widest_first))]
 
-    def auth_context(self, who: CedarEntity, outlines: Sequence[RuleOutline]) -> list[list[RequestVariant]]:
-        """The alternatives to a plain call, for each thing about it that one of these rules reads."""
+    def circumstances(self, who: CedarEntity, outlines: Sequence[RuleOutline]) -> list[list[RequestVariant]]:
+        """Return the alternatives to a plain call, as one list for each fact that one of these rules reads."""
         reads = frozenset().union(*(outline.reads for outline in outlines))
         if who == ANONYMOUS.entity:
             return []
         clients = [each.clients[who.id] for each in self._revisions if who.type == "Client" and who.id in each.clients]
         methods = {method for each in clients for method in each.auth_methods(0)[1:]}
         keys = [key for each in clients if each.card for key in each.card.keys]
-        has = [
-            *self._memberships(who, outlines),
-            [RequestVariant.of("tainted", tainted_by=(f"agent:{WILDCARD}",))] * bool(reads & {"tainted", "tainted_by"})
-            + [
-                RequestVariant.of(f"tainted by {each}", tainted_by=(each,))
-                for each in _compared(outlines, "tainted_by")
-            ],
-            [
-                RequestVariant.of(f"with the finding {each}", findings=(each,))
-                for each in _compared(outlines, "findings")
-            ],
-        ]
+        sources, findings = _compared(outlines, "tainted_by"), _compared(outlines, "findings")
+        taints = [RequestVariant.of(f"tainted by {each}", tainted_by=(each,)) for each in sources]
+        if reads & {"tainted", "tainted_by"}:
+            taints.insert(0, RequestVariant.of("tainted", tainted_by=(f"agent:{WILDCARD}",)))
+        facts = [*self._memberships(who, outlines), taints]
+        facts.append([RequestVariant.of(f"with the finding {each}", findings=(each,)) for each in findings])
         choices: dict[str, tuple[str, Iterable[str]]] = {
             "proof": ("its token is bound by", (DPOP, MTLS)),
             "auth_method": ("it logs in by", {"oidc"} if is_federated(who) else methods),
@@ -164,23 +163,23 @@ class RequestSpace:
             "card_provider": ("its card's provider is", _compared(outlines, "card_provider") if keys else ()),
         }
         for field, (words, values) in choices.items():
-            has.append(
-                [RequestVariant(f"{words} {value}", ((field, value),)) for value in sorted(values) if field in reads]
-            )
-        return [each for each in has if each]
+            if field in reads:
+                facts.append([RequestVariant(f"{words} {value}", ((field, value),)) for value in sorted(values)])
+        return [each for each in facts if each]
 
 
 def _compared(outlines: Iterable[RuleOutline], attribute: str) -> list[str]:
+    """Return the strings that the rules compare with an attribute."""
     return sorted({text for outline in outlines for text in outline.compares.get(attribute, ())})
 
 
 def in_project(who: CedarEntity, project: str | None) -> RequestVariant:
-    return RequestVariant.of(
-        f"{who} of project {project}" if project else str(who), principal=str(who), project=project
-    )
+    words = f"{who} of project {project}" if project else str(who)
+    return RequestVariant.of(words, principal=str(who), project=project)
 
 
 def is_like(resource: CedarEntity, pattern: CedarEntity) -> bool:
+    """Return whether a resource matches a pattern, in which only * is special."""
     return resource.type == pattern.type and bool(matcher_for(pattern.id)(resource.id))
 
 
@@ -194,7 +193,7 @@ def _widest_first(name: str) -> tuple[int, bool, str]:
 
 
 def _with_overlaps(names: list[str]) -> set[str]:
-    """Also a name that fits two patterns at once, such as "team-*-public" for "team-*" and "*-public"."""
+    """Add names that fit two patterns at once, such as "team-*-public" for "team-*" and "*-public"."""
     patterns, found = [name for name in names if WILDCARD in name], set(names)
     for inner in patterns:
         raise_if_cancelled()

@@ -1,24 +1,28 @@
-"""What a rollback would trust again that has been taken away since."""
+"""The check that stops `policy rollback` from bringing back a credential or a permission that was since removed."""
 
 import time
 from collections.abc import Iterator
 
+from a2a_gateway.analysis.comparison import rules_only_in
 from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.config.trust_callers import CREDENTIAL_KEYS, ClientEntry, UserEntry
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.policy.outline import RuleOutline
 from a2a_gateway.revision.revision import Revision
 
-_ALLOWANCES = {
+_PERMISSIVE_KEYS = {
     "clients": ("webhooks", "webhook_networks", "redirect_uris"),
     "issuers": ("webhooks", "webhook_networks", "default_scopes", "omits_empty_groups"),
     "tools": ("allow", "allow_read", "pass_env", "asks", "shared"),
     "memories": ("shared_with",),
 }
-"""By table of trust.toml, the lists and switches that permit something."""
+"""For each table of trust.toml, the lists and switches that permit something."""
 
 
 def check_rollback(now: Revision, target: Revision, *, revive: bool) -> None:
+    """Raise GatewayError if `target` trusts anything that `now` does not, unless `revive` is set.
+
+    A replaced admin key is never brought back.
+    """
     keys_now, keys_then = (
         client.entry.public_keys if (client := each.clients.get(ADMIN_CLIENT)) else None for each in (now, target)
     )
@@ -30,7 +34,7 @@ def check_rollback(now: Revision, target: Revision, *, revive: bool) -> None:
         for name, agent in target.agents.items()
         if name in now.agents and set(now.agents[name].entry.revoked_keys) - set(agent.entry.revoked_keys)
     }
-    permits = set(_rights_revived(now, target))
+    permits = set(_rules_revived(now, target))
     if (revived or permits) and not revive:
         listed = "".join(f"\n  - {each}" for each in sorted(revived | permits))
         otherwise = "Undo the other change in the files" if permits else "Use --rules-only to leave those as they are"
@@ -40,29 +44,22 @@ def check_rollback(now: Revision, target: Revision, *, revive: bool) -> None:
         )
 
 
-def _rights_revived(now: Revision, target: Revision) -> Iterator[str]:
-    going = _rules_only_in(now, target)
-    for rule in _rules_only_in(target, now):
+def _rules_revived(now: Revision, target: Revision) -> Iterator[str]:
+    """Yield a phrase for each permit, and each exemption from a forbid, that only `target` has."""
+    going = rules_only_in(now, target).values()
+    for rule in rules_only_in(target, now).values():
         if rule.effect == "permit":
             yield f"the permit {rule.name} ({rule.rule.place})"
             continue
         for current in (each for each in going if each.effect == "forbid"):
             # A rule without an @id is named by its line, which may have moved.
-            is_same = current.name == rule.name or (current.rule.file, current.anchors) == (
-                rule.rule.file,
-                rule.anchors,
-            )
-            if is_same and rule.names(giving=True) - current.names(giving=True):
+            has_same_scope = current.rule.file == rule.rule.file and current.anchors == rule.anchors
+            if (current.name == rule.name or has_same_scope) and rule.names(giving=True) - current.names(giving=True):
                 yield f"an exemption from the forbid {rule.name} ({rule.rule.place})"
 
 
-def _rules_only_in(one: Revision, other: Revision) -> list[RuleOutline]:
-    meanings = {each.meaning for each in other.policy.outlines.values()}
-    return [each for each in one.policy.outlines.values() if each.meaning not in meanings]
-
-
-def _allowances_in(revision: Revision) -> Iterator[tuple[str, str]]:
-    for table, keys in _ALLOWANCES.items():
+def _permissive_settings(revision: Revision) -> Iterator[tuple[str, str]]:
+    for table, keys in _PERMISSIVE_KEYS.items():
         for name, entry in getattr(revision.trust, table).items():
             for key in keys:
                 value = getattr(entry, key)
@@ -74,35 +71,35 @@ def _allowances_in(revision: Revision) -> Iterator[tuple[str, str]]:
 
 
 def _trusted_by(revision: Revision) -> Iterator[tuple[str, str]]:
-    """Each thing that may have been taken away for a reason: words for it, and what tells it from others."""
-    yield from _allowances_in(revision)
-    callers: dict[str, ClientEntry | UserEntry] = {f"client {n}": each.entry for n, each in revision.clients.items()}
-    for name, entry in (callers | {f"user {name}": entry for name, entry in revision.users.items()}).items():
-        yield from (
-            (f"a group or scope of the {name}", each) for each in (*entry.groups, *(f" {s}" for s in entry.scopes))
-        )
-    for name, issuer in revision.issuers.items():
-        mapped = (*issuer.entry.groups.items(), *issuer.entry.projects.items(), *issuer.entry.scopes)
-        yield from ((f"a mapping or scope of the issuer {name}", str(each)) for each in mapped)
+    """Yield each thing that the revision trusts, as a phrase for the admin and a value that identifies it."""
+    yield from _permissive_settings(revision)
     for name, client in revision.clients.items():
+        yield from _memberships(f"client {name}", client.entry)
         yield f"the client {name}, or its credential", client.entry.model_dump_json(include={"uid", *CREDENTIAL_KEYS})
         if (previous := client.entry.previous) and previous.until.timestamp() > time.time():
             yield f"the client {name}, or its credential", previous.model_dump_json()
         for key in client.card.keys if client.card else ():
             yield f"a signer of the client {name}", key.thumbprint
-    for name, agent in revision.agents.items():
-        yield from ((f"the client of the agent {name}", each) for each in filter(None, [agent.entry.client]))
     for name, user in revision.users.items():
+        yield from _memberships(f"user {name}", user)
         yield f"the user {name}", user.uid
     for name, issuer in revision.issuers.items():
-        for each in (
-            issuer.entry.model_dump_json(include={"uid", "url", "keys_url"}),
-            *(k.thumbprint for k in issuer.keys),
-        ):
+        for mapping in (*issuer.entry.groups.items(), *issuer.entry.projects.items(), *issuer.entry.scopes):
+            yield f"a mapping or scope of the issuer {name}", str(mapping)
+        source = issuer.entry.model_dump_json(include={"uid", "url", "keys_url"})
+        for each in (source, *(key.thumbprint for key in issuer.keys)):
             yield f"the issuer {name}, or its key", each
     for name, agent in revision.agents.items():
+        if agent.entry.client:
+            yield f"the client of the agent {name}", agent.entry.client
         source = agent.entry.model_dump_json(include={"uid", "url", "call_url", "keys_url", "vouched_digest"})
         for each in (source, *(key.thumbprint for key in agent.keys)):
             yield f"the agent {name}, or its signer", each
     for name, server in revision.tool_servers.items():
         yield f"the tool server {name}", server.entry.model_dump_json(include={"uid", "url", "command", "sha256"})
+
+
+def _memberships(caller: str, entry: ClientEntry | UserEntry) -> Iterator[tuple[str, str]]:
+    # The leading space keeps a scope apart from a group of the same name.
+    for each in (*entry.groups, *(f" {scope}" for scope in entry.scopes)):
+        yield f"a group or scope of the {caller}", each

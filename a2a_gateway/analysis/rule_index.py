@@ -1,7 +1,9 @@
-"""Which rules bear on a caller, an action or a resource, found without going through them all each time."""
+"""An index of rules by principal, action and resource, so that an analysis need not read every rule for every call."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from operator import or_
 from typing import Literal
 
 from a2a_gateway._lib.cancellation import raise_if_cancelled
@@ -13,20 +15,20 @@ from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, CedarAction, CedarEntit
 from a2a_gateway.revision.revision import Revision
 
 RuleSet = int
-"""It has a bit for each rule. Rules with one meaning have one bit, so the sets of two revisions can be compared."""
+"""A set of rules as a bit mask. Rules with the same meaning share a bit, so two revisions' sets can be compared."""
 _Part = Literal["principal", "resource"]
 _Name = tuple[str, str]
 
 
 class RuleIndex:
-    """The rules of some revisions, by what they speak of."""
+    """The rule index finds the rules, of one or more revisions, that can affect a principal, action or resource."""
 
     def __init__(self, *revisions: Revision) -> None:
-        alike = defaultdict[bytes, list[RuleOutline]](list)
+        by_meaning = defaultdict[bytes, list[RuleOutline]](list)
         for outline in (each for revision in revisions for each in revision.policy.outlines.values()):
-            alike[outline.meaning].append(outline)
-        self._alike = list(alike.values())
-        bits = {meaning: 1 << number for number, meaning in enumerate(alike)}
+            by_meaning[outline.meaning].append(outline)
+        self._by_bit = list(by_meaning.values())
+        bits = {meaning: 1 << number for number, meaning in enumerate(by_meaning)}
         self._of_revision = {
             revision.id: _union(bits[each.meaning] for each in revision.policy.outlines.values())
             for revision in revisions
@@ -41,7 +43,7 @@ class RuleIndex:
         self._reading, self._comparing = defaultdict[str, RuleSet](int), defaultdict[str, RuleSet](int)
         self._testing, self._anchored = defaultdict[_Name, RuleSet](int), defaultdict[_Name, RuleSet](int)
         self._unanchored = defaultdict[_Part, RuleSet](int)
-        for outline, *_ in self._alike:
+        for outline, *_ in self._by_bit:
             self._add(outline, bits[outline.meaning])
         self._patterns = [(matcher_for(each), rules) for each, rules in self._comparing.items() if WILDCARD in each]
         self._on_type: dict[tuple[_Part, str], RuleSet] = {}
@@ -63,13 +65,14 @@ class RuleIndex:
                 self._unanchored[part] |= bit
 
     def of(self, revision: Revision) -> RuleSet:
+        """Return all the rules of one revision."""
         return self._of_revision[revision.id]
 
     def outlines(self, rules: RuleSet) -> list[RuleOutline]:
-        return [outline for number in _numbers_in(rules) for outline in self._alike[number]]
+        return [outline for number in _numbers_in(rules) for outline in self._by_bit[number]]
 
     def covering(self, part: _Part, entity: CedarEntity) -> RuleSet:
-        """Those with that part of their scope matching."""
+        """Return the rules whose principal scope, or resource scope, matches the entity."""
 
         def covers(outline: RuleOutline) -> bool:
             return outline.covers(part, entity)
@@ -86,14 +89,18 @@ class RuleIndex:
         return self._on_action[action]
 
     def reading(self, attribute: str) -> RuleSet:
+        """Return the rules that read an attribute."""
         return self._reading.get(attribute, 0)
 
     def testing_for(self, entity: CedarEntity) -> RuleSet:
-        """Those for which more than their scope's matching can depend on it. A forbid's may match only when folded."""
+        """Return the rules that depend on the entity beyond a plain match of their scope.
+
+        These name it in a condition, or are forbids, which also match other spellings of its name.
+        """
         return self._testing.get(_folded(entity), 0)
 
     def singling_out(self, resource: CedarEntity) -> RuleSet:
-        """Those that could treat a resource with a name otherwise than one whose name no rule has."""
+        """Return the rules that could treat this resource differently from one whose name no rule mentions."""
         name = str(resource.attributes["name"])
         if name not in self._on_name:
             raise_if_cancelled()
@@ -104,8 +111,8 @@ class RuleIndex:
         return self._on_name[name] | self.testing_for(resource) | self._anchored.get(_folded(resource), 0)
 
     def _where(self, test: Callable[[RuleOutline], bool], among: RuleSet | None = None) -> RuleSet:
-        numbers = range(len(self._alike)) if among is None else _numbers_in(among)
-        return _union(1 << number for number in numbers if test(self._alike[number][0]))
+        numbers = range(len(self._by_bit)) if among is None else _numbers_in(among)
+        return _union(1 << number for number in numbers if test(self._by_bit[number][0]))
 
 
 def _folded(entity: CedarEntity) -> _Name:
@@ -113,10 +120,7 @@ def _folded(entity: CedarEntity) -> _Name:
 
 
 def _union(sets: Iterable[RuleSet]) -> RuleSet:
-    union = 0
-    for each in sets:
-        union |= each
-    return union
+    return reduce(or_, sets, 0)
 
 
 def _numbers_in(rules: RuleSet) -> Iterator[int]:

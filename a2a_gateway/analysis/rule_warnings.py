@@ -1,4 +1,4 @@
-"""Rules that are valid, and probably not what was meant."""
+"""Warnings about rules and entries that are valid but probably wrong, because they name something unknown."""
 
 from collections.abc import Iterator
 
@@ -15,14 +15,14 @@ from a2a_gateway.policy.outline import RuleOutline
 from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.revision.revision import Revision
 
-_MOST_SUGGESTIONS = 20  # Each compares a name with all of its kind.
+_MAX_SUGGESTIONS = 20  # Each suggestion compares a name with every name of its kind, which is slow.
 
 
 def warnings_of(revision: Revision) -> list[Problem]:
     found: list[Problem] = []
     for outline in revision.policy.outlines.values():
         raise_if_cancelled()
-        found += _unknown_names(revision, outline, suggests=len(found) < _MOST_SUGGESTIONS)
+        found += _unknown_names(revision, outline, suggests=len(found) < _MAX_SUGGESTIONS)
     for table, place in declared_places(revision):
         if (project := place.partition("/")[0]) not in (WILDCARD, *revision.projects):
             message, fix = f"no caller is in the project {quoted(project)}", how_to_declare(project)
@@ -32,12 +32,12 @@ def warnings_of(revision: Revision) -> list[Problem]:
 
 def _unknown_names(revision: Revision, outline: RuleOutline, *, suggests: bool) -> Iterator[Problem]:
     for entity in sorted(outline.entities, key=str):
-        if lack := find_missing(revision, entity):
-            if outline.effect == "forbid" and fold(entity.id).partition(".")[0] in map(fold, lack.known):
+        if missing := find_missing(revision, entity):
+            if outline.effect == "forbid" and fold(entity.id).partition(".")[0] in map(fold, missing.known):
                 continue
-            near = suggests and closest_match(lack.name, lack.known)
+            near = suggests and closest_match(missing.name, missing.known)
             fix = f'did you mean "{near}"?' if near else _how_to_add(entity)
-            yield outline.rule.problem(f"there is {lack.words}", printable(fix), near=f'"{entity.id}"')
+            yield outline.rule.problem(f"there is {missing.words}", printable(fix), near=f'"{entity.id}"')
         elif entity.type in STORE_TYPES and "/" not in entity.id:
             fix = f"write {CedarEntity(entity.type, f'default/{entity.id}')}, or test resource.name"
             yield outline.rule.problem(f"{entity} lacks its project", printable(fix), near=f'"{entity.id}"')

@@ -1,4 +1,4 @@
-"""A question's answer: the outcome, the rules that give it, and the rules that are missing."""
+"""The answer behind `policy what-if`: a call's outcome, the rules that decide it, and a rule that would permit it."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -22,6 +22,8 @@ _SENDING = ("SendMessage", "SendStreamingMessage")
 
 
 class RuleReport(msgspec.Struct):
+    """A Cedar rule, with its place in the policy files."""
+
     name: str
     effect: Literal["permit", "forbid"]
     file: str
@@ -34,6 +36,8 @@ class RuleReport(msgspec.Struct):
 
 
 class Answer(msgspec.Struct):
+    """The answer to a what-if question."""
+
     revision: str
     question: Annotated[Question, Meta(description="The question, with its names written as in a rule.")]
     outcome: Outcome
@@ -44,7 +48,7 @@ class Answer(msgspec.Struct):
 
 @dataclass(frozen=True)
 class ResolvedQuestion:
-    """A question with its names looked up."""
+    """A what-if question whose principal, action and resource have been looked up in a revision."""
 
     revision: Revision
     principal: Principal
@@ -54,7 +58,7 @@ class ResolvedQuestion:
 
     @classmethod
     def of(cls, revision: Revision, question: Question) -> Self:
-        """Raises BadQuestion."""
+        """Resolve a question. Raise PolicyQueryError if the gateway would never ask policy about such a call."""
         action, principal = action_named(question.action), principal_in(revision, question)
         resource = resource_for(action, question.resource, principal.project)
         if not applies(action, resource):
@@ -63,9 +67,8 @@ class ResolvedQuestion:
         if action is GET_AGENT_CARD and resource != STORE and not principal.is_anonymous:
             raise PolicyQueryError('A public card is read as "anonymous", whoever asks. Ask about that principal.')
         if action is ACT_ON_BEHALF and not question.through:
-            raise PolicyQueryError(
-                'For ActOnBehalf, the principal is the one acted for, and "through" names the actor.'
-            )
+            message = 'For ActOnBehalf, the principal is the one acted for, and "through" names the actor.'
+            raise PolicyQueryError(message)
         if question.time and not 1 < question.time.year < 9999:
             raise PolicyQueryError("That time is too near the end of the calendar.")
         if question.through:
@@ -74,24 +77,17 @@ class ResolvedQuestion:
 
     @property
     def access_requests(self) -> list[AccessRequest]:
-        own = (
-            []
-            if self.action is ACT_ON_BEHALF and self.principal.actors
-            else [AccessRequest(self.action, self.resource)]
-        )
-        return [*own, *self.revision.delegations(self.principal)]
+        delegations = self.revision.delegations(self.principal)
+        if self.action is ACT_ON_BEHALF and self.principal.actors:
+            return delegations
+        return [AccessRequest(self.action, self.resource), *delegations]
 
     def summary(self) -> DecisionSummary:
-        return combine(
-            [
-                summarize(self.revision, self.principal, access_request, self.now)
-                for access_request in self.access_requests
-            ]
-        )
+        return combine([summarize(self.revision, self.principal, each, self.now) for each in self.access_requests])
 
 
 def applies(action: CedarAction, resource: CedarEntity) -> bool:
-    """Whether the gateway ever asks policy this."""
+    """Return whether the gateway ever asks policy about this action on this resource."""
     if action.resource_type != resource.type:
         return False
     if resource == STORE:
@@ -103,7 +99,7 @@ def answer(revision: Revision, question: Question) -> Answer:
     asked = ResolvedQuestion.of(revision, question)
     summary, who = asked.summary(), caller_named(revision, question.principal)
     spelt = msgspec.structs.replace(question, principal=str(who), resource=str(asked.resource))
-    # In a rule, a * would be one outsider's name.
+    # The sample external user gets no suggestion: in a rule, * would be the literal name of one user.
     suggestion = _suggestion(asked, who) if summary.lacks_a_rule and not who.id.endswith(f"/{WILDCARD}") else None
     why = summary.why + "; each of its writes needs its own skill too" * (asked.action is COMMIT.action)
     return Answer(revision.id, spelt, summary.outcome, why, reports_of(revision, summary.rules), suggestion)
@@ -115,34 +111,34 @@ def reports_of(revision: Revision, names: Iterable[str]) -> list[RuleReport]:
 
 
 def _suggestion(asked: ResolvedQuestion, who: CedarEntity) -> str | None:
-    """A delegated call can lack several rules. There is none if something else refuses it too."""
+    """Return the permits that the call lacks, of which a delegated call can need several.
+
+    Return None if something else would refuse the call anyway.
+    """
     rules = []
-    for holder, party, access_request, condition in _parts(asked, who):
-        summary = summarize(asked.revision, party, access_request, asked.now)
+    for holder, party, request, condition in _needed_permits(asked, who):
+        summary = summarize(asked.revision, party, request, asked.now)
         if summary.outcome == "deny" and not summary.lacks_a_rule:
             return None
         if summary.lacks_a_rule:
-            for_whom = f"for {'others' if access_request.actor is None else who.id}" if condition else ""
-            name = rule_name(holder.id, "may", access_request.action.name, access_request.resource.id, for_whom)
-            action = f"action == Action::{string(access_request.action.name)}"
-            resource = f"resource == {literal(access_request.resource)}"
+            for_whom = f"for {'others' if request.actor is None else who.id}" if condition else ""
+            name = rule_name(holder.id, "may", request.action.name, request.resource.id, for_whom)
+            action = f"action == Action::{string(request.action.name)}"
+            resource = f"resource == {literal(request.resource)}"
             rules.append(permit(name, holder, action, resource, condition))
     return "\n\n".join(dict.fromkeys(rules))
 
 
-def _parts(asked: ResolvedQuestion, who: CedarEntity) -> Iterator[tuple[CedarEntity, Principal, AccessRequest, str]]:
-    """Each right that the call needs: whose it is, the question about that party alone, and what narrows it."""
+def _needed_permits(
+    asked: ResolvedQuestion, who: CedarEntity
+) -> Iterator[tuple[CedarEntity, Principal, AccessRequest, str]]:
+    """Yield each permit that the call needs: its holder, the principal and request that test it, and its condition."""
     principal = asked.principal
-    for access_request in asked.access_requests:
-        if access_request.actor is not None:
-            yield (
-                principal.actors[access_request.actor].entity,
-                principal,
-                access_request,
-                f"context.subject in {literal(who)}",
-            )
+    for request in asked.access_requests:
+        if request.actor is not None:
+            yield principal.actors[request.actor].entity, principal, request, f"context.subject in {literal(who)}"
             continue
-        yield who, replace(principal, actors=()), access_request, ""
+        yield who, replace(principal, actors=()), request, ""
         for actor in principal.actors[-1:]:
             alone = replace(principal, entity=actor.entity, auth_context=actor.auth_context, actors=())
-            yield actor.entity, alone, access_request, "context.delegation_depth > 0"
+            yield actor.entity, alone, request, "context.delegation_depth > 0"

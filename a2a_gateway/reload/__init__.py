@@ -1,1 +1,1 @@
-"""Reloading: the active policy, a shadow draft and the signing keys."""
+"""The parts that change while the gateway runs: the active policy revision, a draft in shadow, and the signing keys."""

@@ -1,4 +1,7 @@
-"""The revision in force. A new one is built aside, made durable, and then swapped in whole."""
+"""The active policy revision, and the three ways to change it: a start, `policy apply` and SIGHUP.
+
+A new revision is built and checked on the side, is made durable, and then replaces the old revision in one step.
+"""
 
 import asyncio
 import logging
@@ -27,6 +30,8 @@ log = logging.getLogger(__name__)
 
 
 class RevisionRow(Row, kw_only=True):
+    """A policy revision that was applied, with all of its files."""
+
     TABLE = "revisions"
     SHARED = True
     LARGE = "files"
@@ -37,71 +42,86 @@ class RevisionRow(Row, kw_only=True):
     """JSON: each file's text by its path."""
 
     def rebuilt(self) -> Revision | None:
-        """None if this version cannot read it."""
+        """Build the revision from its files. Return None if this version of the gateway cannot read them."""
         try:
             return build_revision(msgspec.json.decode(self.files, type=PolicyFiles))
         except ConfigError:
             return None
 
 
+async def stored_revisions(store: Store, limit: int, condition: str = "true", *values: object) -> list[RevisionRow]:
+    """Return the newest applied revisions that meet an SQL condition, the newest first."""
+    return await store.select(RevisionRow, f"WHERE {condition} ORDER BY position DESC LIMIT {limit}", values)
+
+
 class ActivePolicy:
+    """The holder of the revision that decides calls. Read `revision` once for each decision, since it can change."""
+
     def __init__(
         self, revision: Revision, home: Home, store: Store, audit: AuditLog, upstreams: Upstreams, deny_list: DenyList
     ) -> None:
-        self.revision = revision
-        self._home, self._store, self._audit, self._upstreams, self._deny_list = (
-            home,
-            store,
-            audit,
-            upstreams,
-            deny_list,
-        )
+        self.revision, self._home, self._store = revision, home, store
+        self._audit, self._upstreams, self._deny_list = audit, upstreams, deny_list
+        # Locks and policy change under one mutex, so that two changes cannot lock out the last admin between them.
         self._changing = deny_list.changing
         self.shadow = ShadowEvaluator(home, upstreams.client_cards.card_of)
 
     @classmethod
     async def start(cls, home: Home, store: Store, audit: AuditLog, upstreams: Upstreams, deny_list: DenyList) -> Self:
-        """From the files, or ConfigError. An earlier revision could hold a right that has been taken away since."""
+        """Activate the home's files, or raise ConfigError.
+
+        There is no fallback to an earlier revision, because that could grant a permission that was since removed.
+        """
         revision = build_revision(home.read_policy_files())
         require_valid_names(revision)
-        applied = await store.select(RevisionRow, "ORDER BY position DESC LIMIT 1")
+        applied = await stored_revisions(store, 1)
         if is_new := not applied or applied[0].id != revision.id:
             require_passing_tests(revision, applied[0].rebuilt() if applied else None)
         active_policy = cls(revision, home, store, audit, upstreams, deny_list)
         active_policy.shadow.resume()
-        await active_policy._swap(revision, _change(revision, "start"), is_new=is_new)
+        await active_policy._activate(revision, _change_record(revision, "start"), is_new=is_new)
         return active_policy
 
     async def apply(self, admin: Principal, decision_id: str, expected: str | None, *, staged: bool) -> Revision:
-        """Raises ConfigError, or Refusal if the change cannot be recorded. Either leaves the old revision."""
+        """Activate the files for an admin. On ConfigError, or Refusal if it cannot be recorded, nothing changes."""
         async with self._changing:
             files = asyncio.to_thread(read_staged, self._home, self.revision.id) if staged else self.read_files()
-            revision = await self._checked(await files)
+            revision = await self._build_and_check(await files)
             if expected not in (None, revision.id):
                 raise ConfigError(Problem("policy", f"the files have changed: they are now revision {revision.id}"))
             revision.require_an_admin(self._deny_list.locked_names)
-            record = _change(revision, "policy apply")
+            record = _change_record(revision, "policy apply")
             record.name_principal(admin)
             record.details["decision_id"] = decision_id
-            await self._swap(revision, record, is_new=revision.id != self.revision.id)
+            await self._activate(revision, record, is_new=revision.id != self.revision.id)
             return revision
 
     async def reload(self) -> None:
-        """For SIGHUP. It is the way back in when no admin is left, so it does not ask for one."""
+        """Activate the files on SIGHUP. This is the way back in when no admin is left, so it does not require one."""
         async with self._changing:
             try:
                 try:
-                    revision = await self._checked(await self.read_files())
+                    revision = await self._build_and_check(await self.read_files())
                 except ConfigError as error:
                     log.error("the policy files are broken; revision %s stays in force:\n%s", self.revision.id, error)
-                    failure = _change(self.revision, "SIGHUP")
+                    failure = _change_record(self.revision, "SIGHUP")
                     await self._audit.write(msgspec.structs.replace(failure, outcome="failed", reason="INVALID_POLICY"))
                 else:
-                    await self._swap(revision, _change(revision, "SIGHUP"), is_new=revision.id != self.revision.id)
+                    await self._activate(
+                        revision, _change_record(revision, "SIGHUP"), is_new=revision.id != self.revision.id
+                    )
             except Refusal as refusal:
                 log.error("the reload could not be recorded, so nothing changed: %s", refusal.cause)
 
+    async def find_revision(self, revision_id: str | None) -> Revision | None:
+        """Return the active or a past revision. Return None if it is not stored, or can no longer be read."""
+        if revision_id == self.revision.id:
+            return self.revision
+        rows = await stored_revisions(self._store, 1, "id = ?", revision_id)
+        return await asyncio.to_thread(rows[0].rebuilt) if rows else None
+
     async def files_are_applied(self) -> bool:
+        """Return whether the home's files are still those of the active revision."""
         try:
             return revision_id(await self.read_files()) == self.revision.id
         except ConfigError:
@@ -110,13 +130,13 @@ class ActivePolicy:
     async def read_files(self) -> PolicyFiles:
         return await asyncio.to_thread(self._home.read_policy_files)
 
-    async def _checked(self, files: PolicyFiles) -> Revision:
+    async def _build_and_check(self, files: PolicyFiles) -> Revision:
         revision = await asyncio.to_thread(build_revision, files)
         await asyncio.to_thread(require_valid_names, revision)
         await asyncio.to_thread(require_passing_tests, revision, self.revision)
         return revision
 
-    async def _swap(self, revision: Revision, record: Record, *, is_new: bool) -> None:
+    async def _activate(self, revision: Revision, record: Record, *, is_new: bool) -> None:
         rows: list[Row] = [self._audit.row(record)]
         if is_new:
             rows.append(RevisionRow(id=revision.id, applied_at=clock.now(), files=msgspec.json.encode(revision.files)))
@@ -129,8 +149,8 @@ class ActivePolicy:
             revision.tool_servers.values(),
         )
         log.info("policy revision %s is in force", revision.id)
-        self.shadow.end_if_it_is(revision)
+        self.shadow.end_if_applied(revision)
 
 
-def _change(revision: Revision, source: str) -> Record:
+def _change_record(revision: Revision, source: str) -> Record:
     return Record(kind="event", action="ChangePolicy", outcome="ok", revision=revision.id, details={"source": source})

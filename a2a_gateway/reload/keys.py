@@ -1,4 +1,4 @@
-"""The gateway's own keys while it runs."""
+"""Reloading the gateway's own signing keys while it runs."""
 
 import asyncio
 import logging
@@ -12,18 +12,19 @@ log = logging.getLogger(__name__)
 
 
 class KeyReloader:
+    """The key reloader reads the home's signing keys again after a rotation, and updates the keyring in place."""
+
     def __init__(self, home: Home, ring: Keyring, audit: AuditLog) -> None:
         self._home, self.ring, self._audit = home, ring, audit
         self._changing = asyncio.Lock()
 
     async def reload(self) -> None:
-        """Raises ConfigError, or Refusal if the change cannot be recorded. Either leaves the old keys."""
+        """Switch to the keys on disk. On ConfigError, or Refusal if it cannot be recorded, the old keys stay."""
         async with self._changing:
             newer = await asyncio.to_thread(read_keyring, self._home)
             if newer.signing != self.ring.signing:
                 kids = {purpose: [key.kid for key in keys.private] for purpose, keys in newer.signing.items()}
-                await self._audit.write(
-                    Record(kind="event", action="ChangeKeys", outcome="ok", details=kids), admitted=True
-                )
+                record = Record(kind="event", action="ChangeKeys", outcome="ok", details=kids)
+                await self._audit.write(record, admitted=True)
                 self.ring.follow(newer)
                 log.info("the gateway's keys have changed")

@@ -1,8 +1,9 @@
-"""A draft that is asked about each call beside the revision in force, and decides nothing."""
+"""Shadow mode: a draft revision is evaluated on each call beside the active revision, and decides nothing."""
 
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 
@@ -22,30 +23,36 @@ from a2a_gateway.revision.revision import Revision
 
 log = logging.getLogger(__name__)
 
-_Opinion = tuple[AccessRequest, DecisionSummary, DecisionSummary]
-"""The revision in force's, and the draft's."""
+_Compared = tuple[AccessRequest, DecisionSummary, DecisionSummary]
+"""An access request, with the active revision's decision and the draft's."""
 
 
-class _Kept(msgspec.Struct):
+class _ShadowFile(msgspec.Struct):
+    """The content of data/shadow.json, which lets a draft stay in shadow across a restart."""
+
     since: float
     files: PolicyFiles
 
 
-@dataclass(frozen=True)
-class ShadowDraft:
+class ShadowDraft(NamedTuple):
+    """The draft revision that runs in shadow, and the time at which it began."""
+
     draft: Revision
     since: float
 
 
 class ShadowEvaluator:
+    """The shadow evaluator keeps the draft in shadow, and reports the calls that it would decide differently."""
+
     def __init__(self, home: Home, card_of: Callable[[RegisteredClient], ClientCardStatus]) -> None:
         self._file, self._card_of = home.data / "shadow.json", card_of
         self.trial: ShadowDraft | None = None
 
     def resume(self) -> None:
+        """Load the draft that was in shadow when the gateway stopped, if there was one."""
         try:
-            kept = msgspec.json.decode(self._file.read_bytes(), type=_Kept)
-            self.trial = ShadowDraft(build_revision(kept.files), kept.since)
+            saved = msgspec.json.decode(self._file.read_bytes(), type=_ShadowFile)
+            self.trial = ShadowDraft(build_revision(saved.files), saved.since)
         except FileNotFoundError:
             pass
         except (OSError, msgspec.DecodeError, ConfigError) as error:
@@ -53,7 +60,7 @@ class ShadowEvaluator:
 
     def begin(self, draft: Revision) -> ShadowDraft:
         trial = ShadowDraft(draft, clock.now())
-        replace_file(self._file, msgspec.json.encode(_Kept(trial.since, draft.files)), 0o600)
+        replace_file(self._file, msgspec.json.encode(_ShadowFile(trial.since, draft.files)), 0o600)
         self.trial = trial
         return trial
 
@@ -61,65 +68,60 @@ class ShadowEvaluator:
         self.trial = None
         self._file.unlink(missing_ok=True)
 
-    def end_if_it_is(self, revision: Revision) -> None:
-        if self.trial and self.trial.draft.id == revision.id:
+    def end_if_applied(self, active: Revision) -> None:
+        if self.trial and self.trial.draft.id == active.id:
             try:
                 self.end()
             except OSError as error:
                 log.warning("%s cannot be removed: %s", self._file.name, error.strerror)
 
     async def dissent(
-        self, in_force: Revision, principal: Principal, access_requests: Iterable[AccessRequest]
+        self, active: Revision, principal: Principal, requests: Iterable[AccessRequest]
     ) -> Dissent | None:
-        """On a call as a whole, so it goes on past a demand that only one of the two refuses."""
+        """Return the draft's disagreement about a whole call, or None.
+
+        Every access request is evaluated, even after one revision has refused, since the other may refuse a later one.
+        """
         if (trial := self.trial) is None:
             return None
-        opinions = []
-        for number, access_request in enumerate(dict.fromkeys([*access_requests, *in_force.delegations(principal)])):
+        compared = []
+        for number, request in enumerate(dict.fromkeys([*requests, *active.delegations(principal)])):
             if number:
                 await let_others_run()
-            opinions += self._opinions(trial.draft, in_force, principal, access_request)
-        return _dissent(trial.draft, opinions)
+            compared += self._compare(trial.draft, active, principal, request)
+        return _dissent(trial.draft, compared)
 
-    def dissent_on(self, in_force: Revision, principal: Principal, access_request: AccessRequest) -> Dissent | None:
+    def dissent_on(self, active: Revision, principal: Principal, request: AccessRequest) -> Dissent | None:
+        """Return the draft's disagreement about a single access request, or None."""
         if (trial := self.trial) is None:
             return None
-        return _dissent(trial.draft, self._opinions(trial.draft, in_force, principal, access_request))
+        return _dissent(trial.draft, self._compare(trial.draft, active, principal, request))
 
-    def _opinions(
-        self, draft: Revision, in_force: Revision, principal: Principal, access_request: AccessRequest
-    ) -> list[_Opinion]:
+    def _compare(self, draft: Revision, active: Revision, caller: Principal, request: AccessRequest) -> list[_Compared]:
         try:
             now = clock.now()
-            return [
-                (
-                    access_request,
-                    summarize(in_force, principal, access_request, now),
-                    self._ask(draft, principal, access_request, now),
-                )
-            ]
-        except Exception:  # A draft must never cost a call.
+            return [(request, summarize(active, caller, request, now), self._ask(draft, caller, request, now))]
+        except Exception:  # A faulty draft must never make a call fail.
             log.exception("the draft %s failed, and no longer runs in shadow", draft.id)
             self.trial = None
             return []
 
-    def _ask(self, draft: Revision, principal: Principal, access_request: AccessRequest, now: float) -> DecisionSummary:
+    def _ask(self, draft: Revision, principal: Principal, request: AccessRequest, now: float) -> DecisionSummary:
+        """Decide under the draft. The caller is resolved again, since the draft may change or remove its entry."""
         if not principal.is_anonymous:
             try:
                 resolved = draft.roster.resolve(principal.identity, self._card_of, principal.expires_at)
             except Refusal as gone:
                 return DecisionSummary("deny", gone.cause or gone.message)
             principal = replace(resolved, request_context=principal.request_context)
-        return summarize(draft, principal, access_request, now)
+        return summarize(draft, principal, request, now)
 
 
-def _dissent(draft: Revision, opinions: list[_Opinion]) -> Dissent | None:
-    if not opinions:
+def _dissent(draft: Revision, compared: list[_Compared]) -> Dissent | None:
+    if not compared:
         return None
-    real, other = combine([each[1] for each in opinions]), combine([each[2] for each in opinions])
+    real, other = combine([each[1] for each in compared]), combine([each[2] for each in compared])
     if real.outcome == other.outcome:
         return None
-    access_request = next(access_request for access_request, one, another in opinions if one.outcome != another.outcome)
-    return Dissent(
-        draft.id, access_request.action.name, str(access_request.resource), real.outcome, other.outcome, other.rules
-    )
+    request = next(request for request, one, another in compared if one.outcome != another.outcome)
+    return Dissent(draft.id, request.action.name, str(request.resource), real.outcome, other.outcome, other.rules)

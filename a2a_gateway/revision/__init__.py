@@ -1,1 +1,1 @@
-"""A policy revision: the immutable result of reading the policy files."""
+"""The policy revision: the immutable result of reading trust.toml, the Cedar rules and the pinned keys."""

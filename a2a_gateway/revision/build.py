@@ -1,4 +1,4 @@
-"""From the policy files to a revision: trust.toml, the rules and the signers' keys, checked as a whole."""
+"""Building a revision from the policy files: trust.toml, the rules and the pinned keys, checked as a whole."""
 
 import hashlib
 
@@ -8,7 +8,7 @@ from a2a_gateway._lib.text import closest_match, is_blank, normalization_hint, p
 from a2a_gateway.config.home import CLIENT_CARDS, POLICY_TESTS, TRUSTED_KEYS, PolicyFiles
 from a2a_gateway.config.toml_file import KeyPath, parse_toml, problem_at
 from a2a_gateway.config.trust import TRUST_FILE, TrustConfig
-from a2a_gateway.config.trust_callers import ClientCredential, ClientEntry
+from a2a_gateway.config.trust_callers import ClientCredential, ClientEntry, IssuerEntry
 from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.identity.clients import ClientCardBinding, RegisteredClient
 from a2a_gateway.identity.federation import FederatedIssuer
@@ -22,11 +22,12 @@ from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 
 
 def revision_id(files: PolicyFiles) -> str:
+    """Return the id of the revision that these files make, which is the start of their SHA-256 digest."""
     return hashlib.sha256(msgspec.json.encode(files, order="sorted")).hexdigest()[:16]
 
 
 def build_revision(files: PolicyFiles) -> Revision:
-    """Raises ConfigError with every mistake that can be found in one pass."""
+    """Build a revision, or raise ConfigError with every mistake that one pass can find."""
     problems: list[Problem] = []
     if is_blank(files[TRUST_FILE]):
         problems.append(Problem(TRUST_FILE, "the file is empty", fix="restore it from git or a backup"))
@@ -35,25 +36,11 @@ def build_revision(files: PolicyFiles) -> Revision:
     except ConfigError as error:
         trust = TrustConfig()
         problems += error.problems
-    named = _Named(files, problems)
-    clients = {name: named.client(name, entry) for name, entry in trust.clients.items()}
-    issuers = {
-        n: FederatedIssuer(n, each, named.keys(each.keys, ("issuers", n, "keys"))) for n, each in trust.issuers.items()
-    }
-    uids: dict[str | None, str] = {name: entry.uid for name, entry in trust.clients.items()}
-    agents = {
-        n: RegisteredAgent(
-            n,
-            each,
-            named.keys(each.keys, ("agents", n, "keys")),
-            trust.guard.under(each.guard),
-            uids.get(each.client, ""),
-        )
-        for n, each in trust.agents.items()
-    }
-    tools = {
-        name: RegisteredToolServer(name, each, trust.guard.under(each.guard)) for name, each in trust.tools.items()
-    }
+    loader = _KeyLoader(files, problems)
+    clients = {name: loader.client(name, entry) for name, entry in trust.clients.items()}
+    issuers = {name: loader.issuer(name, entry) for name, entry in trust.issuers.items()}
+    agents = {name: loader.agent(name, trust) for name in trust.agents}
+    tools = {n: RegisteredToolServer(n, entry, trust.guard.under(entry.guard)) for n, entry in trust.tools.items()}
     schemas = _schemas(trust, files, problems)
     tables = (trust.agents, trust.tools, trust.collections, trust.memories)
     has_sensitive = any(entry.sensitive for table in tables for entry in table.values())
@@ -84,15 +71,16 @@ def build_revision(files: PolicyFiles) -> Revision:
 
 
 def is_rules(name: str) -> bool:
+    """Return whether a policy file contains Cedar rules."""
     return name != TRUST_FILE and not name.startswith((TRUSTED_KEYS, f"{CLIENT_CARDS}/", f"{POLICY_TESTS}/"))
 
 
-class _Named:
-    """The keys and cards that entries name. What is wrong with one goes to `problems`."""
+class _KeyLoader:
+    """The loader joins entries of trust.toml with the keys and cards that they name. It adds mistakes to `problems`."""
 
     def __init__(self, files: PolicyFiles, problems: list[Problem]) -> None:
         self._files, self._problems = files, problems
-        # Also the files that no entry names: every file of a revision is copied into the store.
+        # Files that no entry names are checked too, because every file of a revision is copied into the store.
         self._private = {
             name for name, text in files.items() if name.startswith(TRUSTED_KEYS) and contains_private_key(text)
         }
@@ -103,14 +91,20 @@ class _Named:
         at, card = ("clients", name), None
         if entry.card_keys:
             text = entry.card and self._text(CLIENT_CARDS, entry.card, (*at, "card"), "put the signed card there")
-            card = ClientCardBinding(
-                self.keys(entry.card_keys, (*at, "card_keys")), entry.card_name, entry.card_url, text
-            )
-        return RegisteredClient(
-            name, entry, self._own_keys(entry, at), self._own_keys(entry.previous, (*at, "previous")), card
-        )
+            signers = self._pinned_keys(entry.card_keys, (*at, "card_keys"))
+            card = ClientCardBinding(signers, entry.card_name, entry.card_url, text)
+        keys, previous_keys = self._own_keys(entry, at), self._own_keys(entry.previous, (*at, "previous"))
+        return RegisteredClient(name, entry, keys, previous_keys, card)
 
-    def keys(self, name: str | None, at: KeyPath) -> tuple[PublicKey, ...]:
+    def issuer(self, name: str, entry: IssuerEntry) -> FederatedIssuer:
+        return FederatedIssuer(name, entry, self._pinned_keys(entry.keys, ("issuers", name, "keys")))
+
+    def agent(self, name: str, trust: TrustConfig) -> RegisteredAgent:
+        entry = trust.agents[name]
+        keys, client = self._pinned_keys(entry.keys, ("agents", name, "keys")), trust.clients.get(entry.client or "")
+        return RegisteredAgent(name, entry, keys, trust.guard.under(entry.guard), client.uid if client else "")
+
+    def _pinned_keys(self, name: str | None, at: KeyPath) -> tuple[PublicKey, ...]:
         text = self._text(TRUSTED_KEYS, name, at, "put the signer's public keys there") if name else None
         if text is not None and f"{TRUSTED_KEYS}/{name}" not in self._private:
             try:
@@ -125,20 +119,18 @@ class _Named:
             try:
                 return _only_public(msgspec.json.encode(credential.public_keys).decode())
             except KeyFormatError as error:
-                self._note((*at, "public_keys"), str(error), "let `client add --key FILE` write it")
+                self._report((*at, "public_keys"), str(error), "let `client add --key FILE` write it")
         return ()
 
     def _text(self, folder: str, name: str, at: KeyPath, fix: str) -> str | None:
         if (text := self._files.get(f"{folder}/{name}")) is None:
-            match = closest_match(
-                name, (path.removeprefix(f"{folder}/") for path in self._files if path.startswith(folder))
-            )
-            if match:
+            names = (path.removeprefix(f"{folder}/") for path in self._files if path.startswith(folder))
+            if match := closest_match(name, names):
                 fix = f'did you mean "{match}"?{normalization_hint(name, match)}'
-            self._note(at, f"there is no such file in {folder}/", fix)
+            self._report(at, f"there is no such file in {folder}/", fix)
         return text
 
-    def _note(self, at: KeyPath, message: str, fix: str) -> None:
+    def _report(self, at: KeyPath, message: str, fix: str) -> None:
         self._problems.append(problem_at(TRUST_FILE, self._files[TRUST_FILE], at, message, fix))
 
 
