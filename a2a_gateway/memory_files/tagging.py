@@ -1,6 +1,7 @@
 """Makes tags for an imported lesson, so that a brief which names a task finds the lesson."""
 
 import re
+import unicodedata
 
 from a2a_gateway.memory_files import headings
 
@@ -18,6 +19,7 @@ _COMMON = re.compile(
 
 def tags_for(given: list[str], topic: str, text: str) -> list[str]:
     """Return a lesson's tags. Only plain words are taken from the text, and nothing like a key or an address."""
+    topic, text = (unicodedata.normalize("NFC", each) for each in (topic, text))  # A lone accent is no letter.
     words = (each.strip(_AROUND_A_WORD).removesuffix("'s") for each in text.casefold().split())
     plain = (each for each in words if each.replace("-", "").isalpha() and len(each) <= _LONGEST_WORD)
     own = list(dict.fromkeys(part for each in plain for part in each.split("-") if _is_distinctive(part)))

@@ -220,6 +220,11 @@ def test_no_break_spaces_and_decomposed_accents_make_no_new_entry(write):
     assert (pasted.id, pasted.topic) == (plain.id, "Menu")
 
 
+def test_decomposed_accents_give_a_lesson_the_same_tags(write):
+    [lesson] = read(write({"lessons.md": "## Cafe\u0301\n- Order cre\u0300me.\n"}))
+    assert lesson.tags == ["caf\xe9", "order", "cr\xe8me"]
+
+
 def test_links_git_and_other_files_are_not_read(write, tmp_path):
     (tmp_path / "outside.md").write_text("Outside.")
     folder = write({"a.md": "Inside.", ".git/b.md": "Git.", "c.txt": "Text.", "._a.md": b"\0\5"})
