@@ -1,4 +1,4 @@
-"""What can go wrong: errors for the operator, and refusals for callers."""
+"""A GatewayError is a failure for the operator to read, and a Refusal is a call that is not served."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ class StoreDamaged(GatewayError):
 
 
 class GatewayUnreachable(GatewayError):
+    """A command cannot reach the running gateway."""
+
     exit_code = 69
 
 
@@ -36,6 +38,8 @@ class Problem:
 
 
 class ConfigError(GatewayError):
+    """The configuration files have mistakes."""
+
     exit_code = 78
 
     def __init__(self, *problems: Problem) -> None:
@@ -61,7 +65,7 @@ class Reason(Enum):
     POLICY_DENIED = 403, GATEWAY_RPC_CODE, "No rule permits the call, one forbids it, or one failed."
     APPROVAL_REQUIRED = 403, GATEWAY_RPC_CODE, "Repeat the call once an admin has granted its `approvalId`."
     APPROVAL_DENIED = 403, GATEWAY_RPC_CODE, "An admin has refused to approve this very call."
-    CONTENT_BLOCKED = 422, GATEWAY_RPC_CODE, "The guard stopped the request or the reply; see `check`, `kind`, `where`."
+    CONTENT_BLOCKED = 422, GATEWAY_RPC_CODE, "The guard stopped the request or response; see `check`, `kind`, `where`."
     WEBHOOK_NOT_ALLOWED = 403, GATEWAY_RPC_CODE, "The webhook's URL is not among the client's `webhooks`."
     RATE_LIMITED = 429, GATEWAY_RPC_CODE, "The client is over its calls a second, or has too many open."
     OVERLOADED = 503, GATEWAY_RPC_CODE, "The gateway has too many connections or large messages; `limit` says which."
@@ -83,7 +87,7 @@ class Reason(Enum):
     PUSH_NOTIFICATION_NOT_SUPPORTED = 400, -32003, "The agent does not send push notifications."
     UNSUPPORTED_OPERATION = 400, -32004, "The gateway or the agent does not offer the operation."
     CONTENT_TYPE_NOT_SUPPORTED = 400, -32005, "The agent does not take a part's media type."
-    INVALID_AGENT_RESPONSE = 500, -32006, "The agent's reply was malformed, too large or not the caller's."
+    INVALID_AGENT_RESPONSE = 500, -32006, "The agent's response was malformed, too large or not the caller's."
     EXTENDED_AGENT_CARD_NOT_CONFIGURED = 400, -32007, "The agent declares an extended card, and has none."
     EXTENSION_SUPPORT_REQUIRED = 400, -32008, "The agent needs an extension that the caller did not name."
     VERSION_NOT_SUPPORTED = 400, -32009, "The request asks for neither A2A 1.0 nor 0.3, or mixes the two."
@@ -105,11 +109,7 @@ class Reason(Enum):
     SKILL_NOT_FOUND = 400, GATEWAY_RPC_CODE, "The store has no such skill."
     RECORD_NOT_FOUND = 404, GATEWAY_RPC_CODE, "The caller's project has no such record."
     VERSION_CONFLICT = 409, GATEWAY_RPC_CODE, "The record is not at `if_version`."
-    SCHEMA_VIOLATION = (
-        400,
-        GATEWAY_RPC_CODE,
-        "The value does not fit its collection's or tool's schema; `path` says where.",
-    )
+    SCHEMA_VIOLATION = 400, GATEWAY_RPC_CODE, "The value does not fit its collection's or tool's schema; see `path`."
     IDEMPOTENCY_CONFLICT = 409, GATEWAY_RPC_CODE, "The message id or idempotency key was used for other content."
     LEASE_HELD = 409, GATEWAY_RPC_CODE, "The lease has a holder."
     STALE_FENCE = 409, GATEWAY_RPC_CODE, "The caller does not hold the lease with this token, or no longer does."
@@ -131,7 +131,7 @@ class Reason(Enum):
     STORE_OVERLOADED = 503, GATEWAY_RPC_CODE, "The store's queue is full; retry after the time given."
 
     OPERATION_FAILED = 500, GATEWAY_RPC_CODE, "An admin operation could not be carried out; the message says why."
-    INVALID_POLICY = 422, GATEWAY_RPC_CODE, "The policy files have mistakes; the old revision stays in force."
+    INVALID_POLICY = 422, GATEWAY_RPC_CODE, "The policy files have mistakes; the old revision stays active."
 
     def __init__(self, http_status: int, rpc_code: int, meaning: str) -> None:
         self.http_status = http_status

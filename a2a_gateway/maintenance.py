@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.periodic import repeating
@@ -31,7 +32,7 @@ async def run_maintenance(
     store: Store,
     indexes: SearchIndexes,
     audit: AuditLog,
-    checkpoint_signer: CheckpointSigner,
+    signer: CheckpointSigner,
     disk: DiskMonitor,
     failing_jobs: dict[str, str],
     settings: Settings,
@@ -44,32 +45,22 @@ async def run_maintenance(
             if (now := clock.read().retention_time) is None:
                 return
             old = now - settings.audit.archive_after_seconds
-            archived = await archive_old_records(store, checkpoint_signer, old, settings.audit.archive_after_records)
+            archived = await archive_old_records(store, signer, old, settings.audit.archive_after_records)
             await drop_rows(store, {AuditRow: archived, **expiry_conditions(store.schema.tables, now, settings)})
 
     async def resume_after_full_disk() -> None:
         if disk.has_room_again():
             await resume_purges(store, indexes.forget)
 
+    reported = partial(repeating, failures=failing_jobs)
+    snapshot_seconds = min(settings.store.snapshot_seconds, _SNAPSHOT_POLL_SECONDS)
     period = settings.store.retention_seconds
     try:
         async with (
             repeating("writing audit summaries", audit.summarise_if_due, SUMMARY_POLL_SECONDS),
-            repeating(
-                "signing the audit log",
-                checkpoint_signer.seal,
-                settings.audit.checkpoint_seconds,
-                failures=failing_jobs,
-            ),
-            repeating(
-                "a snapshot",
-                lambda: snapshot_if_due(store),
-                min(settings.store.snapshot_seconds, _SNAPSHOT_POLL_SECONDS),
-                failures=failing_jobs,
-            ),
-            repeating(
-                "retention", retain, period, first_after=min(period, _FIRST_RETENTION_SECONDS), failures=failing_jobs
-            ),
+            reported("signing the audit log", signer.seal, settings.audit.checkpoint_seconds),
+            reported("a snapshot", lambda: snapshot_if_due(store), snapshot_seconds),
+            reported("retention", retain, period, first_after=min(period, _FIRST_RETENTION_SECONDS)),
             repeating("counting expired notes", ExpiredUsageJob(store, NoteRow).run_if_due, _EXPIRY_POLL_SECONDS),
             repeating("keeping the disk's reserve", disk.keep_reserve, _DISK_POLL_SECONDS, first_after=0),
             repeating("resuming purges", resume_after_full_disk, _DISK_POLL_SECONDS),
@@ -79,4 +70,4 @@ async def run_maintenance(
     finally:
         with suppress(Refusal, GatewayError, OSError):
             await audit.write_summary()
-            await checkpoint_signer.seal()
+            await signer.seal()

@@ -1,11 +1,11 @@
-"""The store's tables, and the migrations that lead to them.
+"""The schema lists the store's tables, the migrations that lead to them, and the rows that survive a restore.
 
-Any change to a table needs the next format number and a migration to it. A test holds that.
+Any change to a table needs the next format number and a migration to it. A test checks that.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from a2a_gateway._lib import clock
@@ -37,7 +37,7 @@ from a2a_gateway.upstream.push.outbox import PushEventRow
 
 
 def _columns(declaration: str) -> dict[str, str]:
-    """Written out, and not taken from the row types, which will move on. A column without a type is text."""
+    """Parse a list of columns, which are text by default. Migrations spell them out, as the row types will change."""
     named = (column.strip().partition(" ") for column in declaration.split(","))
     return {name: sql_type or "VARCHAR" for name, _, sql_type in named}
 
@@ -117,7 +117,7 @@ _TO_FORMAT_4 = SchemaMigration(
 
 
 def _lasting_longer(end_of: Callable[[Any], float]) -> CarryOverRule:
-    """The restrictions that are still in force, unless the restored store has one that lasts as long."""
+    """Keep the restrictions that are still active, unless the restored store has one that lasts as long."""
 
     def rule(known: Sequence[Any], restored: Mapping[bytes | None, Any]) -> list[Any]:
         ends = {lookup: end_of(row) for lookup, row in restored.items()}
@@ -126,22 +126,24 @@ def _lasting_longer(end_of: Callable[[Any], float]) -> CarryOverRule:
     return CarryOverRule(rule)
 
 
-def _approved_later(subject_of: Callable[[Any], object]) -> CarryOverRule:
-    """Without them, the card or tool definition that they replaced would be the approved one again."""
+def _has_expired(used_id: Mapping[str, Any]) -> bool:
+    return bool(used_id["expires_at"] + clock.ahead() <= clock.now())
+
+
+def _approved_later(subject: str) -> CarryOverRule:
+    """Keep newer approvals, or the card or tool definition that they replaced would be the approved one again."""
+    subject_of, by_time = attrgetter(subject), attrgetter("approved_at")
 
     def rule(known: Sequence[Any], restored: Mapping[bytes | None, Any]) -> list[Any]:
-        latest = {subject_of(row): row.approved_at for row in sorted(restored.values(), key=_approved_at)}
-        return sorted((row for row in known if row.approved_at > latest.get(subject_of(row), 0)), key=_approved_at)
+        latest = {subject_of(row): row.approved_at for row in sorted(restored.values(), key=by_time)}
+        return sorted((row for row in known if row.approved_at > latest.get(subject_of(row), 0)), key=by_time)
 
-    return CarryOverRule(rule)
-
-
-def _approved_at(row: ApprovedCardRow | ApprovedToolRow) -> float:
-    return row.approved_at
+    return CarryOverRule(rule, subject=subject)
 
 
-def _deleted_configs(known: Sequence[Any], restored: Mapping[bytes | None, Any]) -> list[Any]:
-    return [row for row in known if not row.sealed and row.lookup in restored and restored[row.lookup].sealed]
+def _still_live(deleted: Sequence[Any], restored: Mapping[bytes | None, Any]) -> list[Any]:
+    """Keep the deletions of the push configs that the restored store still has."""
+    return [row for row in deleted if row.lookup in restored and restored[row.lookup].sealed]
 
 
 STORE_SCHEMA = StoreSchema(
@@ -162,12 +164,9 @@ STORE_SCHEMA = StoreSchema(
         # A push config outlasts the token that it was made with, and ends with that token's revocation.
         RevokedRow: _lasting_longer(lambda row: math.inf),
         TaintRow: _lasting_longer(lambda row: row.until),
-        UsedIdRow: replace(
-            _lasting_longer(lambda row: row.expires_at + clock.ahead()),
-            has_expired=lambda row: row["expires_at"] + clock.ahead() <= clock.now(),
-        ),
-        PushConfigRow: CarryOverRule(_deleted_configs),
-        ApprovedCardRow: _approved_later(lambda row: row.agent_uid),
-        ApprovedToolRow: _approved_later(lambda row: row.lookup),
+        UsedIdRow: _lasting_longer(lambda row: row.expires_at + clock.ahead())._replace(skips=_has_expired),
+        PushConfigRow: CarryOverRule(_still_live, skips=lambda row: bool(row["sealed"])),
+        ApprovedCardRow: _approved_later("agent_uid"),
+        ApprovedToolRow: _approved_later("lookup"),
     },
 )

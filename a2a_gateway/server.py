@@ -1,4 +1,4 @@
-"""The gateway as a process: its socket, TLS and signals."""
+"""The server runs the gateway as a process, with its socket, TLS and signals."""
 
 import asyncio
 import logging
@@ -33,6 +33,7 @@ _BACKLOG = 2048
 
 
 def serve(home: Home, log_format: LogFormat | None = None) -> None:
+    """Run the gateway until it is told to stop."""
     try:
         settings = home.read_settings()
         log_format = log_format or settings.log.format
@@ -56,7 +57,7 @@ def _serve(home: Home, settings: Settings) -> None:
 
 
 class _Server(uvicorn.Server):
-    """It is given no socket: the gateway's own listener hands it connections."""
+    """This uvicorn server has no socket of its own. The gateway's listener gives it connections."""
 
     def __init__(self, config: uvicorn.Config, listening: socket.socket, tls: ssl.SSLContext | None, limits: Limits):
         super().__init__(config)
@@ -75,7 +76,7 @@ class _Server(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """uvicorn's own handling raises the signal again at the end, before the store is closed."""
+        """Handle signals here, since uvicorn would raise the signal again at the end, before the store is closed."""
         loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, self.handle_exit, number, None)
@@ -99,7 +100,7 @@ async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> No
                 except (ConfigError, Refusal) as error:
                     log.error("the old keys stay in use: %s", error)
                 except Exception:
-                    log.exception("the reload failed, and the old revision stays in force")
+                    log.exception("the reload failed, and the old revision stays active")
 
         config = uvicorn.Config(
             gateway.app,
@@ -126,13 +127,8 @@ async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> No
 
 def _affordable_connections(wanted: int) -> int:
     if (most := descriptors.raise_descriptor_limit(wanted)) < wanted:
-        log.warning(
-            "the limit on open files allows %d connections, not open_connections (%d); raise it to %d "
-            "(ulimit -Hn, or LimitNOFILE)",
-            most,
-            wanted,
-            descriptors.descriptors_needed(wanted),
-        )
+        fix = f"raise it to {descriptors.descriptors_needed(wanted)} (ulimit -Hn, or LimitNOFILE)"
+        log.warning("the limit on open files allows %d connections, not open_connections (%d); %s", most, wanted, fix)
     return most
 
 
@@ -143,9 +139,8 @@ def _listen(settings: Settings) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise GatewayError(
-            f"cannot listen on {bracketed(host)}:{port}: {reason}; see [server] in {SETTINGS_FILE}"
-        ) from None
+        address = f"{bracketed(host)}:{port}"
+        raise GatewayError(f"cannot listen on {address}: {reason}; see [server] in {SETTINGS_FILE}") from None
 
 
 def _tls_context(home: Home, tls: TlsSettings) -> ssl.SSLContext:
@@ -160,7 +155,7 @@ def _tls_context(home: Home, tls: TlsSettings) -> ssl.SSLContext:
         text = home.read_text(SETTINGS_FILE)
         raise ConfigError(problem_at(SETTINGS_FILE, text, ("tls", key), error.message, error.fix)) from None
     if tls.client_ca_file:
-        # Optional: most callers have none, and policy decides who needs one.
+        # A client certificate is optional: most callers have none, and policy decides who needs one.
         context.verify_mode = ssl.CERT_OPTIONAL
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context

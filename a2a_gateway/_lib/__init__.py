@@ -1,1 +1,1 @@
-"""Small modules that know nothing of the gateway."""
+"""These small modules know nothing of the gateway, and any package may use them."""

@@ -1,4 +1,4 @@
-"""Stopping work in a thread once nobody waits for its result. Outside such work, none of this does anything."""
+"""Cancellation stops work in a thread once nobody waits for its result. Outside such work it has no effect."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -11,11 +11,11 @@ _REPEAT_SECONDS = 0.05  # DuckDB forgets an interrupt that comes between two que
 
 
 class WorkCancelled(BaseException):
-    """The end of work whose result nobody waits for. Like asyncio's, it passes handlers of ordinary failures."""
+    """The work's result is no longer wanted. Like asyncio's CancelledError, it passes handlers of Exception."""
 
 
 class CancelSignal:
-    """The signal that tells one piece of work in a thread to stop."""
+    """A cancel signal tells one piece of work in a thread to stop."""
 
     def __init__(self) -> None:
         self.is_cancelled = False
@@ -50,7 +50,7 @@ _thread = _Thread()
 
 
 def raise_if_cancelled() -> None:
-    """For each step of a long loop in Python."""
+    """Raise WorkCancelled if this thread's work was cancelled. Call it at each step of a long loop."""
     if (cancellation := _thread.cancellation) and cancellation.is_cancelled:
         raise WorkCancelled
     if _thread.at_each_step:
@@ -58,7 +58,7 @@ def raise_if_cancelled() -> None:
 
 
 def run_with_steps(work: Callable[[], T], at_each_step: Callable[[], None]) -> T:
-    """Where work can be stopped it can also be paused: `at_each_step` is called at each `raise_if_cancelled`."""
+    """Run `work`, and call `at_each_step` at each of its `raise_if_cancelled`, which lets the work be paused."""
     _thread.at_each_step = at_each_step
     try:
         return work()
@@ -68,7 +68,7 @@ def run_with_steps(work: Callable[[], T], at_each_step: Callable[[], None]) -> T
 
 @contextmanager
 def interruptible(interrupt: Callable[[], object]) -> Iterator[None]:
-    """For a block that waits on a library. To stop it, another thread calls `interrupt`, perhaps several times."""
+    """Make a block that waits on a library cancellable. Another thread calls `interrupt`, perhaps several times."""
     if (cancellation := _thread.cancellation) is None:
         yield
         return

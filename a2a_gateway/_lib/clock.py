@@ -1,4 +1,4 @@
-"""The gateway's own clock, for every time that the gateway both writes and reads. It never goes back.
+"""The gateway's own clock gives every time that the gateway both writes and reads. It never goes back.
 
 A time that a peer wrote, or will read, goes by the system's clock instead. `ahead` converts between the two.
 """
@@ -14,7 +14,7 @@ import msgspec
 STEP_SECONDS = 1
 """The system's clock has stepped if it and the monotonic clock disagree by more than this between two readings."""
 LARGE_STEP_SECONDS = 600
-"""Less than any mistake about a time zone, and more than a clock drifts between two settings."""
+"""A large step is less than any mistake about a time zone, and more than a clock drifts between two settings."""
 LONGEST_FOLLOWED_SECONDS = 180 * 86_400
 """A virtual machine may be paused this long. A longer step is likelier a mistake, and what it dated would stay so."""
 LONG_STOP_SECONDS = 7 * 86_400
@@ -30,7 +30,7 @@ _MONOTONIC = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 class ClockReading(msgspec.Struct, frozen=True):
-    """The three clocks at one moment, and what is in doubt about the gateway's."""
+    """A reading is the three clocks at one moment, and what is in doubt about the gateway's."""
 
     now: float
     system: float
@@ -42,7 +42,7 @@ class ClockReading(msgspec.Struct, frozen=True):
 
     @property
     def ahead(self) -> float:
-        """Of the system's clock. It is negative while a step forward is not followed."""
+        """The gateway's lead over the system's clock. It is negative while a step forward is not followed."""
         return self.now - self.system
 
     @property
@@ -54,7 +54,7 @@ class ClockReading(msgspec.Struct, frozen=True):
 
 
 class GatewayClock:
-    """A clock that follows the system's forward, and goes on by the monotonic clock where it must not follow."""
+    """The gateway's clock follows the system's forward, and goes on by the monotonic clock where it must not follow."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -62,7 +62,7 @@ class GatewayClock:
         self._last = ClockReading(system, system, monotonic)
         self.step_count = 0
         self.unreported_steps: deque[float] = deque(maxlen=_STEPS_KEPT)
-        """In seconds, and negative for a step back."""
+        """The steps in seconds, negative for a step back."""
 
     def read(self) -> ClockReading:
         with self._lock:
@@ -142,7 +142,7 @@ class GatewayClock:
 
 
 def _read_clocks() -> tuple[float, float]:
-    """The system's and the monotonic clock. A thread that lost its turn between the two would see a step."""
+    """Read the system's and the monotonic clock. It retries, as a thread paused between the two would see a step."""
     for _ in range(5):
         before, system, after = time.clock_gettime(_MONOTONIC), time.time(), time.clock_gettime(_MONOTONIC)
         if after - before < _READING_SECONDS:
@@ -155,7 +155,7 @@ _in_use: GatewayClock | None = None
 
 @contextmanager
 def using(clock: GatewayClock) -> Iterator[None]:
-    """Make it the process's clock. Outside such a block, the functions below give the system's time."""
+    """Make `clock` the process's clock. Outside such a block, the functions below give the system's time."""
     global _in_use
     earlier, _in_use = _in_use, clock
     try:
@@ -169,7 +169,7 @@ def read() -> ClockReading:
 
 
 def now() -> float:
-    """Seconds since 1970."""
+    """Return the seconds since 1970."""
     return read().now
 
 
@@ -178,17 +178,17 @@ def now_micros() -> int:
 
 
 def confirmed() -> float:
-    """`now` without the steps forward that are in doubt, for an expiry that loses something for good."""
+    """Return `now` without the steps forward that are in doubt, for an expiry that loses something for good."""
     reading = read()
     return reading.now - reading.unconfirmed
 
 
 def ahead() -> int:
-    """The seconds to add to a time by the system's clock, to have it by the gateway's."""
+    """Return the seconds to add to a time by the system's clock, to have it by the gateway's."""
     return round(read().ahead)
 
 
 def step_count() -> int:
-    """It changes whenever the system's clock steps."""
+    """Return a number that changes whenever the system's clock steps."""
     read()
     return _in_use.step_count if _in_use else 0

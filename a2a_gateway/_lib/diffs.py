@@ -1,4 +1,4 @@
-"""Unified diffs for an admin to read."""
+"""These functions make unified diffs for an admin to read."""
 
 import difflib
 import itertools
@@ -7,12 +7,12 @@ from collections.abc import Mapping
 
 from a2a_gateway._lib.text import escape_invisible
 
-_MOST_LINE_PAIRS = 500_000  # difflib's time grows with this, and the lines may be a stranger's.
+_MOST_LINE_PAIRS = 500_000  # difflib's time grows with this, and the lines may be untrusted.
 _CONTEXT_LINES = 3
 
 
 def json_diff(before: object, after: object, names: tuple[str, str]) -> list[str]:
-    """The lines of a unified diff, spelt out. None stands for nothing at all."""
+    """Return the lines of a unified diff, with invisible characters escaped. None stands for no value at all."""
     old, new = (
         [] if each is None else json.dumps(each, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
         for each in (before, after)
@@ -33,7 +33,7 @@ def json_diff(before: object, after: object, names: tuple[str, str]) -> list[str
 
 
 def files_diff(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    """The lines of a unified diff of texts, each under its name."""
+    """Return the lines of a unified diff of texts, each under its file's name."""
     lines: list[str] = []
     for name in sorted({*old, *new}):
         before, after = (files.get(name, "").splitlines() for files in (old, new))

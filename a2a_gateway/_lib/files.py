@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old content or the new, never a mix."""
+"""These functions write files so that a crash leaves the old content or the new, never a mix."""
 
 import fcntl
 import os
@@ -10,6 +10,7 @@ from a2a_gateway._lib.text import marked_encoding
 
 
 def sync_data(descriptor: int) -> None:
+    """Make an open file's content durable."""
     # macOS's fsync stops at the drive's cache.
     if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
         fcntl.fcntl(descriptor, full_sync)
@@ -44,19 +45,20 @@ def replace_file(path: Path, content: bytes, mode: int = 0o644) -> None:
 
 
 def replace_text(path: Path, text: str) -> None:
-    """For a file that people edit too. It keeps its byte-order mark, without which Windows misreads its accents."""
+    """Replace a file that people edit too. It keeps its byte-order mark, without which Windows misreads accents."""
     encoding = marked_encoding(path.read_bytes()) if path.exists() else None
     replace_file(path, f"\ufeff{text}".encode(encoding) if encoding else text.encode())
 
 
 def create_private_file(path: Path, content: bytes) -> None:
-    """Raises FileExistsError rather than overwrite one."""
+    """Create a file that only its owner can read. Raise FileExistsError rather than overwrite one."""
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(content)
     sync_path(path)
 
 
 def move(source: Path, target: Path) -> None:
+    """Rename a file durably."""
     source.replace(target)
     for folder in {target.parent, source.parent}:
         sync_path(folder)

@@ -1,4 +1,4 @@
-"""Keeping the parsing of large messages, and other long work in Python, off the event loop."""
+"""Offloading keeps the parsing of large messages, and other long work in Python, off the event loop."""
 
 import asyncio
 import gc
@@ -25,17 +25,18 @@ _SIDE = FairExecutor("comparer", threads=4, threads_each=1)
 
 
 async def parse_off_loop(content: bytes, parse: Callable[[bytes], T]) -> T:
+    """Parse in a thread if the content is large, and in place otherwise."""
     if len(content) < _LARGE_BYTES:
         return parse(content)
     return await asyncio.get_running_loop().run_in_executor(_PARSERS, parse, content)
 
 
 async def run_throttled(work: Callable[[], T]) -> T:
-    """For comparisons that callers can make costly. One caller's take turns, and hold up only each other."""
+    """Run a comparison that a caller can make costly. One caller's jobs take turns, and hold up only each other."""
     loop, due_at = asyncio.get_running_loop(), 0.0
 
     def let_the_loop_run() -> None:
-        """The work gets one slice for each pass of the loop, and so gets less as the gateway gets busier."""
+        """Give the work one slice for each pass of the loop, so that it gets less as the gateway gets busier."""
         nonlocal due_at
         if time.monotonic() >= due_at:
             loop.call_soon_threadsafe((has_run := threading.Event()).set)
@@ -46,13 +47,13 @@ async def run_throttled(work: Callable[[], T]) -> T:
 
 
 def use_fair_executor() -> None:
-    """`asyncio.to_thread` then gives each caller a share too. Much of its work waits for the disk."""
+    """Make `asyncio.to_thread` give each caller a share too. It has many threads, as most wait for the disk."""
     sys.setswitchinterval(_SWITCH_SECONDS)
     asyncio.get_running_loop().set_default_executor(FairExecutor("worker", threads=16, threads_each=4))
 
 
 def tune_garbage_collector() -> None:
-    """A collection stops every call. It need not walk what was loaded at the start, nor calls that are under way."""
+    """Shorten collections, which stop every call: skip what was loaded at the start, and collect less often."""
     gc.collect()
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -1,4 +1,4 @@
-"""Background jobs that repeat."""
+"""`repeating` runs a background job at an interval."""
 
 import asyncio
 import logging

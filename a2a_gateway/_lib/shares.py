@@ -1,4 +1,4 @@
-"""Giving each caller a share of the threads and of the event loop, so that its heavy work delays only itself."""
+"""Each caller gets a share of the threads and of the event loop, so that its heavy work delays only itself."""
 
 import asyncio
 import threading
@@ -18,18 +18,20 @@ T = TypeVar("T")
 
 
 class CallerShare(NamedTuple):
-    """The party that work is counted against."""
+    """A share names the party that work is counted against."""
 
     caller: str | None = None
-    """None for the gateway's own work."""
+    """The caller, or None for the gateway's own work."""
     is_for_reads: bool = False
-    """A caller's read-only calls have a share apart. Its other work can hold locks that other callers wait for, and
-    so must not queue behind them."""
+    """Whether this is the caller's share for read-only calls.
+
+    Its other work can hold locks that other callers wait for, and so must not queue behind its reads.
+    """
 
 
 GATEWAY_SHARE = CallerShare()
 SHARE = ContextVar("share", default=GATEWAY_SHARE)
-"""That of the current task."""
+"""The share of the current task."""
 
 
 @contextmanager
@@ -118,11 +120,11 @@ _locks: WeakValueDictionary[tuple[CallerShare, Hashable], asyncio.Lock] = WeakVa
 
 
 def share_lock(resource: Hashable) -> asyncio.Lock:
-    """The lock to hold while using something that callers queue for. Each share then has one place in that queue."""
+    """Return the lock to hold while using a resource that callers queue for. Each share gets one place in the queue."""
     return _locks.setdefault((SHARE.get(), resource), asyncio.Lock())
 
 
 async def let_others_run() -> None:
-    """For long work on the event loop. However many tasks a share has here, one goes on in a pass of the loop."""
+    """Pause long work on the event loop. However many tasks a share has here, one goes on in each pass of the loop."""
     async with share_lock(asyncio.get_running_loop()):
         await asyncio.sleep(0)

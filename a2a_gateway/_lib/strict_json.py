@@ -1,4 +1,4 @@
-"""JSON that means the same to every parser: no repeated keys, no NaN, no broken Unicode."""
+"""Strict JSON means the same to every parser: it has no repeated keys, no NaN and no broken Unicode."""
 
 import functools
 import itertools
@@ -19,10 +19,12 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 class JsonError(ValueError):
-    pass
+    """The content is not strict JSON."""
 
 
 class JsonOverLimit(JsonError):
+    """The JSON nests too deeply, or has too many values."""
+
     def __init__(self, message: str, limit_name: str, limit: int) -> None:
         super().__init__(message)
         self.limit_name, self.limit = limit_name, limit
@@ -103,6 +105,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, pars
 
 
 def objects_in(node: object) -> Iterator[dict[str, Any]]:
+    """Yield every object in a JSON value, at any depth."""
     if isinstance(node, dict):
         yield node
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():

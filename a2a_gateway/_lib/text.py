@@ -1,4 +1,4 @@
-"""Text from outside: decoding it as people save it, and showing it without obeying it."""
+"""These functions decode text files, show untrusted text safely, and format times."""
 
 import difflib
 import re
@@ -6,8 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKED_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+_MARKED_ENCODINGS = ("utf-16-le", "utf-16-be", "utf-8")
 _UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 # Unicode's default-ignorable code points, less those that are unprintable anyway.
 _UNSEEN = re.compile(
@@ -18,11 +17,12 @@ _JOINERS = "\u200c\u200d"
 
 
 def marked_encoding(content: bytes) -> str | None:
+    """Return the encoding that the content's byte-order mark names, if it has one."""
     return next((name for name in _MARKED_ENCODINGS if content.startswith("\ufeff".encode(name))), None)
 
 
 def decode_text(content: bytes | str) -> str:
-    """Decode a file: UTF-8, or whatever its byte-order mark says. Raises ValueError."""
+    """Decode a file as UTF-8, or as UTF-16 if it has that byte-order mark. Raise ValueError otherwise."""
     if isinstance(content, str):
         return content.removeprefix("\ufeff")
     encoding = marked_encoding(content) or "utf-8"
@@ -32,12 +32,12 @@ def decode_text(content: bytes | str) -> str:
         line = content[: error.start].decode(encoding).count("\n") + 1
         raise ValueError(f"line {line} is not {encoding.upper()} text; save the file as UTF-8") from None
     if "\0" in text:
-        raise ValueError("it holds NUL bytes, as binary files and UTF-16 do; save the file as UTF-8 text")
+        raise ValueError("it has NUL bytes, so it is binary, UTF-32 or unmarked UTF-16; save the file as UTF-8 text")
     return text
 
 
 def is_blank(content: bytes | str) -> bool:
-    """Whether it has nothing but white space and a byte-order mark, as a command that failed leaves a file."""
+    """Whether the content is only white space and a byte-order mark, as a command that failed leaves a file."""
     try:
         return not decode_text(content).strip()
     except ValueError:
@@ -45,13 +45,13 @@ def is_blank(content: bytes | str) -> bool:
 
 
 def with_line_ends_of(original: str, edited: str) -> str:
-    """New lines get CRLF if all the old ones have it."""
+    """Return `edited` with CRLF line ends if all of the original's lines have them."""
     is_crlf = 0 < original.count("\r\n") == original.count("\n")
     return re.sub(r"\r?\n", "\r\n", edited) if is_crlf else edited
 
 
 def printable(text: str, *, keep: str = "") -> str:
-    """Spell out the characters that could move a cursor, reorder a line or forge a new one."""
+    """Escape the characters that could move a cursor, reorder a line or forge a new one."""
     if text.isprintable():
         return text
     return "".join(
@@ -63,7 +63,7 @@ def printable(text: str, *, keep: str = "") -> str:
 
 
 def quoted(text: str, most: int = 80) -> str:
-    """A stranger's text, fit to stand inside a message."""
+    """Return untrusted text shortened, escaped and in quotes, for use inside a message."""
     return '"' + printable(text[:most]) + ('..."' if len(text) > most else '"')
 
 
@@ -74,30 +74,30 @@ def closest_match(unknown: str, known: Iterable[str]) -> str | None:
 
 
 def did_you_mean(unknown: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message, or nothing."""
+    """Return a sentence with the closest known name, to append to a message, or an empty string."""
     match = closest_match(unknown, known)
     return f' Did you mean "{match}"?{normalization_hint(unknown, match)}' if match else ""
 
 
 def normalization_hint(typed: str, match: str) -> str:
-    """A sentence for two names that look the same, or nothing."""
+    """Return a sentence for two names that differ only in Unicode normalization, or an empty string."""
     if typed == match or unicodedata.normalize("NFC", typed) != unicodedata.normalize("NFC", match):
         return ""
     return f" Its accents are encoded in another way, {match!a}, so copy it from here."
 
 
 def escape_invisible(text: str) -> str:
-    """For what is to be approved: also the characters that a reader sees nothing of, though emoji use some."""
+    """Escape text that an admin is to approve, including the invisible characters that emoji use."""
     return _UNSEEN.sub(lambda found: found[0].encode("unicode_escape").decode(), printable(text, keep="\n"))
 
 
 def timestamp(seconds: float) -> str:
-    """RFC 3339 in UTC, at a fixed width so that it sorts as text."""
+    """Return the time as RFC 3339 in UTC, at a fixed width so that it sorts as text."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def format_duration(seconds: float) -> str:
-    """A length of time, for people to read."""
+    """Return a length of time for people to read."""
     for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
@@ -105,5 +105,5 @@ def format_duration(seconds: float) -> str:
 
 
 def to_the_second(stamp: str) -> str:
-    """A `timestamp`, for people to read."""
+    """Shorten a `timestamp` for people to read."""
     return stamp[:19] + "Z"

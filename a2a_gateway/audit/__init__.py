@@ -1,1 +1,1 @@
-"""The audit log: who asked for what, and what came of it."""
+"""The audit log records who asked for what, and what came of it. A signed Merkle tree makes changes to it evident."""

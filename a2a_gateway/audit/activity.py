@@ -1,6 +1,6 @@
-"""Counts over a period of the audit log: calls over time, the reasons for refusals, and who calls whom."""
+"""Activity counts a period of the audit log: calls over time, the reasons for refusals, and who calls whom."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Annotated
 
 import msgspec
@@ -14,38 +14,47 @@ _MOST_REASONS, _MOST_LINKS = 10, 100
 _SIGN_IN_PAGE = f"principal IS NULL AND coalesce({record_field('via')}, '') = 'console'"
 _CALLS = f"kind = 'decision' AND time >= ? AND NOT (CASE outcome WHEN 'allow' THEN {ROUTINE} ELSE {_SIGN_IN_PAGE} END)"
 _FAILURES = f"kind = 'result' AND time >= ? AND outcome = 'failed' AND {record_field('details.operation')} IS NULL"
-# What is in the store, and each server's tools, count as one.
+# All of the store's resources count as one target, and so do each server's tools.
 _CALLED = r"""CASE WHEN resource LIKE 'Tool::%' THEN regexp_replace(resource, '^Tool::"([^.]*).*', 'ToolServer::"\1"')
 WHEN regexp_matches(resource, '^(Agent|ToolServer|Gateway)::') THEN resource ELSE 'Agent::"store"' END"""
 
 
 class Slot(msgspec.Struct):
+    """The numbers of allowed and refused calls in one interval of time."""
+
     start: str
     allowed: int = 0
     refused: int = 0
 
 
 class ReasonCount(msgspec.Struct):
+    """The number of calls that were refused for one reason."""
+
     reason: str
     count: int
 
 
 class Link(msgspec.Struct):
+    """The numbers of calls from one caller to one agent or tool server."""
+
     caller: Annotated[str, Meta(description="The last actor, or the principal if there is no actor.")]
+    """The last actor of a delegated call, or else the principal."""
     called: str
     allowed: int = 0
     refused: int = 0
 
 
 class Activity(msgspec.Struct):
-    """Admins' allowed calls and logins that succeeded are left out."""
+    """The calls of a period. Admins' allowed calls and successful authentications are left out."""
 
     slot_seconds: int
     slots: list[Slot]
     reasons: list[ReasonCount]
     failed: Annotated[int, Meta(description="The allowed calls that ended in an error.")]
+    """The number of allowed calls that ended in an error."""
     links: list[Link]
     only_counted: Annotated[int, Meta(description="Requests that have no record, and are in no other count.")]
+    """The number of requests that have no record of their own, and so are in none of the other counts."""
 
 
 def activity(source: AuditReader, now: float, slot_seconds: int, slot_count: int) -> Activity:
@@ -61,16 +70,14 @@ def activity(source: AuditReader, now: float, slot_seconds: int, slot_count: int
     for reason, count in source.grouped(f"{record_field('reason')}, count(*)", f"{_CALLS} AND outcome = 'deny'", since):
         reasons[reason or "unknown"] += count
 
-    links: dict[tuple[str, str], Link] = defaultdict(lambda: Link("", ""))
+    links: dict[tuple[str, str], Link] = {}
     pair, busiest = (
         f"coalesce({record_field('actors[#-1]')}, principal), {_CALLED}",
         f"count(*) DESC LIMIT {_MOST_LINKS}",
     )
     between = f"{_CALLS} AND principal IS NOT NULL AND NOT {ROUTINE}"
     for caller, called, allowed, refused in source.grouped(f"{pair}, {counts}", between, since, busiest):
-        link = links[caller, called]
-        link.caller, link.called = caller, called
-        _add(link, allowed, refused)
+        _add(links.setdefault((caller, called), Link(caller, called)), allowed, refused)
 
     summaries = source.grouped(f"sum({record_field('details.total')}::BIGINT)", "kind = 'summary' AND time >= ?", since)
     return Activity(

@@ -1,4 +1,4 @@
-"""Moving old audit records to Parquet files in data/archive/, where they stay searchable and verifiable."""
+"""Archiving moves old audit records to Parquet files in data/archive/, where they stay searchable and verifiable."""
 
 import logging
 import secrets
@@ -8,25 +8,25 @@ from a2a_gateway._lib import clock
 from a2a_gateway._lib.files import move, sync_path
 from a2a_gateway._lib.text import timestamp
 from a2a_gateway.audit.checkpoints import CheckpointSigner
-from a2a_gateway.audit.reader import ArchiveUnreadable, AuditArchiveRow, AuditReader, archive_folder, open_archive
+from a2a_gateway.audit.reader import ArchiveUnreadable, AuditArchiveRow, AuditReader, open_archive
 from a2a_gateway.audit.records import AuditRow
 from a2a_gateway.store.database import Database, fingerprint, path_literal
 from a2a_gateway.store.export import PARQUET_OPTIONS
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.retention import WORTH_REBUILDING
-from a2a_gateway.store.snapshots import draft_in
 from a2a_gateway.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
-async def archive_old_records(
-    store: Store, checkpoint_signer: CheckpointSigner, before: float, most_records: int
-) -> str:
-    """Returns the condition for rows that the database no longer needs. The caller holds `store.chore`."""
-    sealed_end = store.epoch.first_position(AuditRow.TABLE) + (await checkpoint_signer.seal()).size
+async def archive_old_records(store: Store, signer: CheckpointSigner, before: float, most_records: int) -> str:
+    """Write an archive if one is due, and return the SQL condition for the rows that DuckDB no longer needs.
+
+    The caller holds `store.maintenance_lock`.
+    """
+    signed_end = store.epoch.first_position(AuditRow.TABLE) + (await signer.seal()).size
     cutoff = timestamp(before)
-    write = partial(_write_archive, folder=store.folder, cutoff=cutoff, sealed_end=sealed_end, most=most_records)
+    write = partial(_write_archive, folder=store.folder, cutoff=cutoff, signed_end=signed_end, most=most_records)
     if archive := await store.long_scan(write):
         record = store.audit_row("ArchiveAudit", {"file": archive.file, "records": archive.end - archive.first})
         await store.append(archive, record, admitted=True)
@@ -35,37 +35,36 @@ async def archive_old_records(
 
 
 def _write_archive(
-    database: Database, folder: DataFolder, cutoff: str, sealed_end: int, most: int
+    database: Database, folder: DataFolder, cutoff: str, signed_end: int, most: int
 ) -> AuditArchiveRow | None:
     first = AuditReader(database, folder).archived_end
     # A record from the future was written before the clock was corrected, and must not hold the others back.
     query = "SELECT min(position) FILTER (time >= ? AND time <= ?), count(*) FROM audit WHERE position >= ?"
     [(first_recent, live)] = database.query(query, [cutoff, timestamp(clock.now() + 60), first])
-    end = sealed_end if first_recent is None else min(first_recent, sealed_end)
+    end = signed_end if first_recent is None else min(first_recent, signed_end)
     if live > most:  # Each snapshot copies them. The newest stay, for the searches that are made most.
-        end = max(end, min(first + live - most // 10, sealed_end))
+        end = max(end, min(first + live - most // 10, signed_end))
     if end <= first or end - first < WORTH_REBUILDING * live:
         return None
     query = "SELECT max(time) FROM audit WHERE position >= ? AND position < ?"
     [(latest,)] = database.query(query, [first, end])
-    # With a random part, because after a restore the same positions are used again.
-    archive = AuditArchiveRow(
-        file=f"audit-{first:012d}-{secrets.token_hex(4)}.parquet", first=first, end=end, latest=latest
-    )
-    with draft_in(folder) as draft, database.cursor() as cursor:
+    # The name has a random part, because after a restore the same positions are used again.
+    name = f"audit-{first:012d}-{secrets.token_hex(4)}.parquet"
+    archive = AuditArchiveRow(file=name, first=first, end=end, latest=latest)
+    with folder.draft() as draft, database.cursor() as cursor:
         cursor.execute(f"COPY {_rows_of(archive)} TO {path_literal(draft)} ({PARQUET_OPTIONS})")
         with open_archive(draft) as (reader, file):
             if fingerprint(reader, file) != fingerprint(cursor, _rows_of(archive)):
                 raise ArchiveUnreadable("a new archive did not read back as it was written")
         sync_path(draft)
-        archive_folder(folder).mkdir(mode=0o700, exist_ok=True)
+        folder.archive.mkdir(mode=0o700, exist_ok=True)
         sync_path(folder.root)
-        move(draft, archive_folder(folder) / archive.file)
+        move(draft, folder.archive / archive.file)
     return archive
 
 
 def _safely_archived(database: Database, folder: DataFolder) -> str:
-    """Only rows whose file holds them at this moment: after a recovery, the database may be their last copy."""
+    """Return the condition for the rows that an archive holds now. After a recovery, DuckDB may be their last copy."""
     ranges = ["false"]
     [(oldest,)] = database.query("SELECT coalesce(min(position), 0) FROM audit")
     for archive in (each for each in AuditReader(database, folder).archives if each.end > oldest):
@@ -73,7 +72,7 @@ def _safely_archived(database: Database, folder: DataFolder) -> str:
             if not (in_database := fingerprint(cursor, _rows_of(archive)))[0]:
                 continue
         try:
-            with open_archive(archive_folder(folder) / archive.file) as (reader, file):
+            with open_archive(folder.archive / archive.file) as (reader, file):
                 if fingerprint(reader, file) == in_database:
                     ranges.append(_range_of(archive))
         except ArchiveUnreadable as error:

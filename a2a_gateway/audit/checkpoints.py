@@ -1,4 +1,4 @@
-"""Putting audit records under signed checkpoints, in the store and in data/checkpoints/."""
+"""Signed checkpoints cover the audit records. They are kept in the store and in data/checkpoints/."""
 
 import asyncio
 import base64
@@ -36,6 +36,8 @@ _WHAT_TO_DO = """\
 
 
 class CheckpointRow(Row, kw_only=True):
+    """A checkpoint row stores a signed checkpoint, with the state from which the next one is made."""
+
     TABLE = "audit_checkpoints"
     KEY = ("epoch",)
     SHARED = True
@@ -54,6 +56,8 @@ class CheckpointRow(Row, kw_only=True):
 
 
 class MerkleTileRow(Row, kw_only=True):
+    """A tile row stores the Merkle hash of one run of 256 audit records."""
+
     TABLE = "audit_tiles"
     SHARED = True
 
@@ -62,13 +66,9 @@ class MerkleTileRow(Row, kw_only=True):
     hash: bytes
 
 
-def checkpoint_folder(folder: DataFolder) -> Path:
-    return folder.root / "checkpoints"
-
-
 def checkpoint_files(folder: DataFolder) -> dict[str, str]:
-    """The newest checkpoint of each epoch, by file name."""
-    paths = sorted(checkpoint_folder(folder).glob("*.checkpoint"))
+    """Return the newest checkpoint of each epoch, by file name."""
+    paths = sorted(folder.checkpoints.glob("*.checkpoint"))
     return {path.name: path.read_bytes().decode(errors="replace") for path in paths}
 
 
@@ -77,11 +77,12 @@ def newest_checkpoint(database: Database, epoch: str) -> CheckpointRow | None:
 
 
 def extend_tree(
-    source: AuditReader, epoch: EpochRow, start: MerkleFrontier
+    database: Database, folder: DataFolder, epoch: EpochRow, signed: CheckpointRow | None
 ) -> tuple[MerkleFrontier, list[MerkleTileRow]]:
-    """The tree with the epoch's later records added, and the tiles that they complete."""
-    frontier, tiles, first = MerkleFrontier(start.size, list(start.peaks)), [], epoch.first_position(AuditRow.TABLE)
-    for page in source.pages(first + frontier.size):
+    """Return the tree with the epoch's later records added, and the tiles that they complete."""
+    frontier = signed.frontier() if signed else MerkleFrontier()
+    tiles, first = [], epoch.first_position(AuditRow.TABLE)
+    for page in AuditReader(database, folder).pages(first + frontier.size):
         for row in page:
             if row.position != first + frontier.size:
                 raise GatewayError(f"the audit log lacks record {frontier.size}, so no later one is signed")
@@ -91,14 +92,11 @@ def extend_tree(
 
 
 def cite_earlier_log(database: Database, folder: DataFolder) -> dict[str, Any]:
-    """What the first record of a new origin says of the old: its last known checkpoints, and what is left of it."""
+    """Return what a restore's record says of the earlier log: its last known checkpoints, and what is left of it."""
     citation: dict[str, Any] = {"last_checkpoints": list(checkpoint_files(folder).values())}
     for epoch in database.rows(EpochRow, "ORDER BY position DESC LIMIT 1"):
-        sealed = newest_checkpoint(database, epoch.id)
         try:
-            kept, _ = extend_tree(
-                AuditReader(database, folder), epoch, sealed.frontier() if sealed else MerkleFrontier()
-            )
+            kept, _ = extend_tree(database, folder, epoch, newest_checkpoint(database, epoch.id))
         except GatewayError:
             break  # The restore must still be possible. `audit verify` goes on reporting the gap.
         citation["kept_log"] = describe_tree(epoch.id, kept)
@@ -110,12 +108,14 @@ def describe_tree(epoch: str, tree: MerkleFrontier) -> dict[str, Any]:
 
 
 class CheckpointSigner:
+    """The signer extends the audit log's Merkle tree, and signs checkpoints of it with the audit key."""
+
     def __init__(self, store: Store, keys: RotatingKeySet) -> None:
         self._store, self._keys = store, keys
-        self._file = checkpoint_folder(store.folder) / f"{store.epoch.id}.checkpoint"
+        self._file = store.folder.checkpoints / f"{store.epoch.id}.checkpoint"
         self._newest: CheckpointRow | None = None
         self._published: CheckpointRow | None = None
-        self._sealing = asyncio.Lock()
+        self._signing = asyncio.Lock()
 
     @property
     def public_keys(self) -> Sequence[PublicKey]:
@@ -126,15 +126,13 @@ class CheckpointSigner:
         return self._keys.private[-1]
 
     async def resume(self) -> None:
-        """Raises StoreDamaged if going on would mean signing a log that contradicts an earlier checkpoint."""
-        # From DuckDB and not from the key index, since it is the log in DuckDB that is being checked.
+        """Load the newest checkpoint. Raise StoreDamaged if the log contradicts an earlier checkpoint."""
+        # This reads DuckDB and not the key index, since the log in DuckDB is what is being checked.
         self._newest = row = await self._store.scan(lambda database: newest_checkpoint(database, self._store.epoch.id))
-        stored = self._checkpoint(row.frontier() if row else MerkleFrontier())
+        tree = row.frontier() if row else MerkleFrontier()
+        stored, has_all_peaks = self._checkpoint(tree), len(tree.peaks) == tree.size.bit_count()
         try:
-            if row and (
-                verify_checkpoint(row.note, self.public_keys) != stored
-                or len(row.frontier().peaks) != row.size.bit_count()
-            ):
+            if row and (verify_checkpoint(row.note, self.public_keys) != stored or not has_all_peaks):
                 raise CheckpointError("it does not match the tree that is stored with it")
         except CheckpointError as error:
             raise StoreDamaged(f"the audit log's newest checkpoint is wrong: {error}.\n{_WHAT_TO_DO}") from None
@@ -148,24 +146,20 @@ class CheckpointSigner:
             return
         # The file is written after the row is durable, so it is never ahead.
         if outside.size >= stored.size and outside != stored:
-            raise StoreDamaged(
-                f"the audit log is not the one of {outside.size} records in {self._file}.\n{_WHAT_TO_DO}"
-            )
+            problem = f"the audit log is not the one of {outside.size} records in {self._file}"
+            raise StoreDamaged(f"{problem}.\n{_WHAT_TO_DO}")
 
     async def seal(self) -> CheckpointRow:
-        """The checkpoint that covers every record acknowledged before this call."""
-        # Shielded: a row that lands without `_newest` following it would make the next seal repeat its tiles.
-        with counted_against(GATEWAY_SHARE):  # Whoever asks, since the next to ask waits for it.
-            return await asyncio.shield(self._seal())
+        """Return a checkpoint that covers every record acknowledged before this call."""
+        # Shielded: a row that lands without `_newest` following it would make the next checkpoint repeat its tiles.
+        with counted_against(GATEWAY_SHARE):  # Not the caller's share, since other callers wait for it.
+            return await asyncio.shield(self._sign())
 
-    async def _seal(self) -> CheckpointRow:
+    async def _sign(self) -> CheckpointRow:
         store = self._store
-        async with self._sealing:
-            start = self._newest.frontier() if self._newest else MerkleFrontier()
-            tree, tiles = await store.scan(
-                lambda database: extend_tree(AuditReader(database, store.folder), store.epoch, start)
-            )
-            if self._newest is None or tree.size > start.size:
+        async with self._signing:
+            tree, tiles = await store.scan(lambda db: extend_tree(db, store.folder, store.epoch, self._newest))
+            if self._newest is None or tree.size > self._newest.size:
                 note = sign_checkpoint(self._checkpoint(tree), self.signing_key)
                 row = CheckpointRow(epoch=store.epoch.id, size=tree.size, note=note, peaks=b"".join(tree.peaks))
                 await store.append(*tiles, row, admitted=True)
@@ -178,3 +172,7 @@ class CheckpointSigner:
 
     def _checkpoint(self, tree: MerkleFrontier) -> AuditCheckpoint:
         return AuditCheckpoint(origin_of(self._store.epoch.id), tree.size, tree.root)
+
+
+def checkpoint_folder(folder: DataFolder) -> Path:
+    return folder.checkpoints

@@ -1,4 +1,4 @@
-"""Writing audit records, with floods of refusals reduced to counts."""
+"""The audit log writes records, and reduces floods of refusals to counts."""
 
 import hmac
 import shutil
@@ -17,7 +17,10 @@ SUMMARY_POLL_SECONDS = 1  # While the journal fails, the summary is also what fi
 
 
 class ContentDigest:
-    """Keyed, so that a reader of the log cannot confirm a guess at the content, and salted so none link up."""
+    """A content digest is an HMAC of a request or a response.
+
+    It is keyed, so that a reader of the log cannot confirm a guess at the content, and salted, so that no two match.
+    """
 
     def __init__(self, key: bytes, salt: str) -> None:
         self._mac = hmac.new(key, salt.encode(), "sha256")
@@ -31,6 +34,8 @@ class ContentDigest:
 
 
 class AuditLog:
+    """The audit log makes records durable in the store, and counts the requests that get no record of their own."""
+
     def __init__(self, store: Store, digest_key: bytes, limits: Limits, reserve_bytes: int) -> None:
         self._store, self._digest_key = store, digest_key
         self._anonymous_allowance = limits.anonymous_records_per_minute
@@ -42,7 +47,7 @@ class AuditLog:
         return ContentDigest(self._digest_key, salt)
 
     def row(self, record: Record) -> AuditRow:
-        """For a record that must become durable together with other rows."""
+        """Return the row for a record that must become durable together with other rows."""
         return audit_row(record, self._store.epoch.id)
 
     async def write(self, record: Record, *, admitted: bool = False) -> None:
@@ -50,7 +55,7 @@ class AuditLog:
         await self._store.append(self.row(record), admitted=admitted)
 
     async def write_anonymous(self, record: Record) -> None:
-        """As `write`, but beyond a small rate the record is only counted, so strangers cannot fill the disk."""
+        """Write an unauthenticated request's record. Beyond a small rate it is only counted, to protect the disk."""
         minute = int(time.monotonic() // 60)
         if minute != self._minute:
             self._minute, self._anonymous_records = minute, 0
@@ -63,14 +68,14 @@ class AuditLog:
             self.count(record)
 
     def count_if_repeated(self, record: Record) -> str | None:
-        """For a known caller's request that changed nothing, and that it can repeat without end.
+        """Count a known caller's request that changed nothing, if the caller has repeated it beyond a small rate.
 
-        Beyond a small rate it is only counted, and the summary's id is returned. Otherwise it is still to be written.
+        Return the summary's id, or None if the record must still be written.
         """
         return self._counts.count(record) if self._counts.is_over_allowance(record) else None
 
     def count(self, record: Record) -> str:
-        """Note a request that gets no record of its own. Returns the summary's id."""
+        """Count a request that gets no record of its own, and return the summary's id."""
         return self._counts.count(record)
 
     async def write_summary(self) -> None:

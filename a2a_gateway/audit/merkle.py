@@ -19,7 +19,7 @@ def _node_hash(left: bytes, right: bytes) -> bytes:
 
 @dataclass
 class MerkleFrontier:
-    """The roots of a tree's complete subtrees, largest first: all that is needed to go on appending."""
+    """A frontier is the roots of a tree's complete subtrees, largest first, which is all that appending needs."""
 
     size: int = 0
     peaks: list[bytes] = field(default_factory=list)
@@ -32,7 +32,7 @@ class MerkleFrontier:
         return cls(above.size * TILE_LEAVES, above.peaks)
 
     def append(self, node: bytes) -> bytes | None:
-        """Returns the hash of the tile that this leaf completes, if it does."""
+        """Add a leaf's hash, and return the hash of the tile that it completes, if it completes one."""
         self.size += 1
         tile, width = None, 2
         while self.size % width == 0:
@@ -60,7 +60,7 @@ def root_of(hashes: Iterable[bytes]) -> bytes:
 
 
 def inclusion_path(node_at: Callable[[int], bytes], nodes: range, index: int) -> list[bytes]:
-    """§2.1.1: the siblings on the way up from node `index`, in the tree over `nodes`."""
+    """Return the siblings on the way up from node `index`, in the tree over `nodes` (§2.1.1)."""
     if len(nodes) <= 1:
         return []
     left, right = nodes[: _split(len(nodes))], nodes[_split(len(nodes)) :]
@@ -69,7 +69,7 @@ def inclusion_path(node_at: Callable[[int], bytes], nodes: range, index: int) ->
 
 
 def root_from_path(node: bytes, index: int, size: int, path: Sequence[bytes]) -> bytes:
-    """Raises ValueError unless the path has exactly the shape that this index has in a tree of this size."""
+    """Return the root. Raise ValueError unless the path has exactly the shape for this index and size."""
     if not 0 <= index < size or bool(path) != (size > 1):
         raise ValueError("the path does not fit the tree")
     if size == 1:
@@ -81,5 +81,5 @@ def root_from_path(node: bytes, index: int, size: int, path: Sequence[bytes]) ->
 
 
 def _split(size: int) -> int:
-    """The largest power of two below `size`."""
+    """Return the largest power of two below `size`."""
     return 1 << ((size - 1).bit_length() - 1)

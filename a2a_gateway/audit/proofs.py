@@ -1,4 +1,4 @@
-"""Proving that one record is in the log."""
+"""An inclusion proof shows that one record is in the audit log."""
 
 from a2a_gateway.audit.checkpoints import newest_checkpoint
 from a2a_gateway.audit.merkle import TILE_LEAVES, inclusion_path, leaf_hash, root_of
@@ -11,7 +11,7 @@ from a2a_gateway.store.tables import EpochRow
 
 
 def prove(source: AuditReader, row: AuditRow) -> str:
-    """A proof against the newest checkpoint of the record's own epoch."""
+    """Return a proof against the newest checkpoint of the record's own epoch."""
     [epoch] = source.database.rows(EpochRow, "WHERE id = ?", [row.epoch])
     first, checkpoint = epoch.first_position(AuditRow.TABLE), newest_checkpoint(source.database, epoch.id)
     index = row.position - first

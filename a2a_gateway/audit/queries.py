@@ -1,4 +1,4 @@
-"""Searching and exporting the audit log."""
+"""These queries search and export the audit log."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -16,24 +16,27 @@ _YEAR_9000 = 221_845_392_000
 
 Entry = dict[str, Any]
 Moment = Annotated[datetime, Meta(tz=True)]
-# Of a decision: it is about the gateway itself, or about a login.
+# A routine decision is about the gateway itself, or about issuing a token.
 ROUTINE = """(resource IS NULL OR resource = 'Gateway::"gateway"' OR action = 'IssueToken')"""
 
 
 def record_field(path: str) -> str:
-    """SQL for a part of the record that has no column."""
+    """Return the SQL for a field of the record that has no column."""
     return f"json_extract_string(decode(leaf), '$.{path}')"
 
 
 class AuditFilter(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    """It picks decisions, events and summaries. A result goes with its decision."""
+    """An audit filter picks decisions, events and summaries. A result goes with its decision."""
 
     principal: Annotated[str | None, Meta(description="A principal as rules write it, or a client's bare name.")] = None
+    """A principal as rules write it, or a client's bare name."""
     action: str | None = None
     resource: Annotated[str | None, Meta(description="A resource as rules write it, or its bare name.")] = None
+    """A resource as rules write it, or the bare name of any kind of resource."""
     project: str | None = None
     outcome: Literal["allow", "deny", "ok", "failed"] | None = None
     reason: Annotated[str | None, Meta(description="The reason of a refusal, or of an allowed call's failure.")] = None
+    """The reason for a refusal, or for the failure of a call that was allowed."""
     failed: Annotated[bool, Meta(description="Select only the calls that were allowed and then failed.")] = False
     routine: Annotated[bool, Meta(description="False leaves out admins' allowed calls, and issued tokens.")] = True
     since: Moment | None = None
@@ -64,18 +67,18 @@ class AuditFilter(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 def as_text(moment: datetime | None) -> str | None:
-    """As records have it. No record is outside these years, where a time zone could overflow a date."""
+    """Return a time as records have it. It is clamped to the years 1970 to 9000, so that no time zone overflows it."""
     return None if moment is None else timestamp(min(max(moment.timestamp(), 0), _YEAR_9000))
 
 
 def _narrow(source: AuditReader, chosen: AuditFilter) -> tuple[str, list[Any]]:
-    # Not by `until`: a decision's result may be in a later archive.
+    # Archives are not skipped by `until`, since a decision's result may be in a later archive.
     source.skip_archives_before(as_text(chosen.since))
     return chosen.condition(source)
 
 
 def tail(source: AuditReader, chosen: AuditFilter, count: int, *, leave_out: str) -> list[Entry]:
-    """The newest entries, oldest first. `leave_out` is the id of the reader's own."""
+    """Return the newest entries, oldest first. `leave_out` is the id of the reader's own call."""
     condition, parameters = _narrow(source, chosen)
     return with_results(source, source.newest(f"{condition} AND id != ?", [*parameters, leave_out], count)[::-1])
 
@@ -99,7 +102,7 @@ def with_results(source: AuditReader, rows: list[AuditRow]) -> list[Entry]:
 
 
 def export_pages(source: AuditReader, chosen: AuditFilter, end: int) -> Iterator[list[AuditRow]]:
-    """The chosen rows before position `end`, with their results."""
+    """Yield the chosen rows before position `end`, with their results."""
     condition, parameters = _narrow(source, chosen)
     awaiting_result: set[str] = set()
     for page in source.pages(0, end):

@@ -1,4 +1,4 @@
-"""Audit rows wherever they are: in the database, or in the Parquet files that old ones move to."""
+"""The audit reader reads rows from DuckDB, and from the Parquet archives that old rows move to."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -17,11 +17,11 @@ from a2a_gateway.store.tables import Row
 
 PAGE_ROWS = 4096
 SAME_ROWS = "<same rows>"
-"""In a condition: the database or the archive that is being searched, and a WHERE to add to."""
+"""A placeholder in a condition for the table or archive that is being searched, with a WHERE to add to."""
 
 
 class AuditArchiveRow(Row, kw_only=True):
-    """A Parquet file with the audit rows from position `first` up to, but without, `end`."""
+    """An archive row names a Parquet file with the audit rows from position `first` up to, but without, `end`."""
 
     TABLE = "audit_archives"
     SHARED = True
@@ -34,16 +34,12 @@ class AuditArchiveRow(Row, kw_only=True):
 
 
 class ArchiveUnreadable(GatewayError):
-    pass
-
-
-def archive_folder(folder: DataFolder) -> Path:
-    return folder.root / "archive"
+    """An audit archive is missing or damaged."""
 
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[tuple[Cursor, str]]:
-    """A cursor and the file as a FROM clause. Apart from the store's, so its faults are not taken for the store's."""
+    """Yield a cursor and the file as a FROM clause. A DuckDB of its own keeps its faults apart from the store's."""
     try:
         with closing(connect(":memory:", STREAMING_MEMORY_BYTES)) as cursor, interruptible(cursor.interrupt):
             cursor.execute("SET temp_directory = ''")
@@ -54,7 +50,10 @@ def open_archive(path: Path) -> Iterator[tuple[Cursor, str]]:
 
 
 class AuditReader:
-    """For use in a thread. A `condition` is the program's own SQL; values go in `parameters`."""
+    """The reader searches DuckDB and the archives as one log. Its methods block, so they run in a thread.
+
+    A `condition` is the program's own SQL; values go in `parameters`.
+    """
 
     def __init__(self, database: Database, folder: DataFolder) -> None:
         self.database, self._folder = database, folder
@@ -65,7 +64,7 @@ class AuditReader:
         self.archives = [archive for archive in self.archives if archive.latest >= (time or "")]
 
     def newest(self, condition: str, parameters: Sequence[Any], count: int, *, first: int = 0) -> list[AuditRow]:
-        """Up to `count` rows at or after position `first`, newest first."""
+        """Return up to `count` rows at or after position `first`, newest first."""
         rows: list[AuditRow] = []
         for archive in (None, *reversed(self.archives)):
             if len(rows) < count and (archive is None or archive.end > first):
@@ -78,7 +77,7 @@ class AuditReader:
     def grouped(
         self, columns: str, condition: str, parameters: Sequence[Any], order: str = "ALL"
     ) -> Iterator[tuple[Any, ...]]:
-        """`columns` has aggregates, and the rest are grouped by. A group can come once from each archive."""
+        """Yield aggregates, grouped by the other `columns`. A group can come once from each archive."""
         for archive in (*self.archives, None):
             with self._part(archive) as (cursor, source):
                 rows = f"{source} AND ({condition.replace(SAME_ROWS, source)})"
@@ -88,7 +87,7 @@ class AuditReader:
     def pages(
         self, first: int = 0, end: int | None = None, *, on_unreadable: Callable[[str], None] | None = None
     ) -> Iterator[list[AuditRow]]:
-        """Every row from position `first` up to `end`, in order, in bounded memory."""
+        """Yield every row from position `first` up to `end`, in order and in bounded memory."""
         for archive in (*self.archives, None):
             if archive is None or (archive.end > first and (end is None or archive.first < end)):
                 try:
@@ -101,22 +100,24 @@ class AuditReader:
     def _pages_of(self, archive: AuditArchiveRow | None, start: int, end: int | None) -> Iterator[list[AuditRow]]:
         with self._part(archive) as (cursor, source):
             source += " AND position >= ?" if end is None else f" AND position < {end} AND position >= ?"
-            while (
-                start := cursor.execute(f"SELECT min(position) FROM {source}", [start]).fetchall()[0][0]
-            ) is not None:
+            next_position = f"SELECT min(position) FROM {source}"
+            page = f"{source} AND position < ? ORDER BY position"
+            while (start := cursor.execute(next_position, [start]).fetchall()[0][0]) is not None:
                 raise_if_cancelled()
-                yield select_rows(
-                    cursor, AuditRow, f"{source} AND position < ? ORDER BY position", [start, start + PAGE_ROWS]
-                )
+                yield select_rows(cursor, AuditRow, page, [start, start + PAGE_ROWS])
                 start += PAGE_ROWS
 
     @contextmanager
     def _part(self, archive: AuditArchiveRow | None) -> Iterator[tuple[Cursor, str]]:
-        """Each position is read from one place only: a recovery can put archived rows back in the database."""
+        """Open an archive or DuckDB. Each position is read from only one, as a recovery can revive archived rows."""
         if archive is None:
             with self.database.cursor() as cursor:
                 yield cursor, f"{AuditRow.TABLE} WHERE position >= {self.archived_end}"
         else:
-            path = archive_folder(self._folder) / Path(archive.file).name
+            path = self._folder.archive / Path(archive.file).name
             with open_archive(path) as (cursor, file):
                 yield cursor, f"{file} WHERE position >= {archive.first} AND position < {archive.end}"
+
+
+def archive_folder(folder: DataFolder) -> Path:
+    return folder.archive

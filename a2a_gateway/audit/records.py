@@ -1,4 +1,4 @@
-"""An audit record, and the row that keeps its exact bytes."""
+"""An audit record describes one decision, result or event, and its row keeps the record's exact bytes."""
 
 import secrets
 from typing import Annotated, Any, Literal, cast
@@ -17,7 +17,7 @@ Kind = Literal["decision", "result", "event", "summary"]
 Proof = Literal["bearer", "dpop", "mtls"]
 
 KEPT_HASH_BYTES = 4
-"""Of `AuditRow.leaf_hash`. Rows from formats 1 to 3 have all 32."""
+"""The length of `AuditRow.leaf_hash`. Rows from formats 1 to 3 have all 32 bytes."""
 
 
 def new_id() -> str:
@@ -29,6 +29,7 @@ class Step(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid
 
     client: str
     toward: Annotated[str | None, Meta(description="The agent that this actor asked to call.")] = None
+    """The agent that the actor asked to call."""
     auth_method: str | None = None
     proof: Proof | None = None
     card_signer: str | None = None
@@ -36,7 +37,7 @@ class Step(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid
 
 
 class Dissent(msgspec.Struct):
-    """Where the draft in shadow would have decided otherwise."""
+    """A decision that the draft policy in shadow would have made differently."""
 
     draft: str
     action: str
@@ -47,12 +48,14 @@ class Dissent(msgspec.Struct):
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """Never a token, a secret or a message's text."""
+    """One entry of the audit log. It never contains a token, a secret or a message's text."""
 
     kind: Kind
     id: Annotated[str, Meta(description="The call's Decision-Id header.")] = msgspec.field(default_factory=new_id)
+    """The id that a decision and its result share, and that the Decision-Id header gives."""
     time: str = ""
     outcome: Annotated[str, Meta(description="For a decision, allow or deny. Otherwise ok or failed.")] = ""
+    """For a decision, allow or deny. For a result or an event, ok or failed."""
     principal: str | None = None
     principal_uid: str | None = None
     project: str | None = None
@@ -60,15 +63,22 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     proof: str | None = None
     scopes: list[str] | None = None
     issuer_groups: Annotated[list[str], Meta(description="An external user's mapped groups, as issued.")] = []
+    """The mapped groups of an external user, as its issuer names them."""
     card_signer: str | None = None
     card_provider: str | None = None
     client: Annotated[str | None, Meta(description="The client that a user acts through.")] = None
+    """The client that a user acts through."""
     actors: Annotated[list[str], Meta(description="The clients that act for the principal, in calling order.")] = []
+    """The clients that act for the principal, in the order in which they were called."""
     steps: Annotated[list[Step], Meta(description="The actors, with all that rules can ask about them.")] = []
+    """The same actors, with all that rules can ask about them."""
     tokens: Annotated[list[str], Meta(description="The ids of the token's ancestors, and then its own id.")] = []
+    """The ids of the tokens that this call's token derives from, and last its own."""
     address: str | None = None
     via: Annotated[str | None, Meta(description="`listing`, `console`, or `push` for an agent's push event.")] = None
+    """One of "push" (an event that an agent sent on the principal's behalf), "listing" and "console"."""
     trace_id: Annotated[str | None, Meta(description="The W3C trace id, which a caller can forge.")] = None
+    """The W3C Trace Context id. A caller can choose it, so it proves nothing."""
     action: str | None = None
     resource: str | None = None
     stage: str | None = None
@@ -76,6 +86,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     cause: str | None = None
     rules: list[str] = []
     findings: Annotated[list[str], Meta(description="The request's. A result has the response's in `details`.")] = []
+    """The guard's findings in the request. Those in the response are in the result's details."""
     tainted_by: list[str] = []
     approval: str | None = None
     revision: str | None = None
@@ -113,7 +124,7 @@ def _step(actor: DelegatedActor) -> Step:
 
 
 class AuditRow(Row, kw_only=True):
-    """`leaf` is the record. The other columns repeat parts of it, for searching."""
+    """An audit row stores a record as `leaf`. The other columns repeat parts of the record, for searching."""
 
     TABLE = "audit"
 
@@ -128,7 +139,7 @@ class AuditRow(Row, kw_only=True):
     outcome: str
     leaf: bytes
     leaf_hash: bytes
-    """It proves nothing, so its first bytes are enough. It lets a check point at the very record that was edited."""
+    """The start of the leaf's hash. It proves nothing, but lets a check name the very record that was edited."""
 
 
 def audit_row(record: Record, epoch: str) -> AuditRow:

@@ -1,10 +1,13 @@
-"""Checkpoints and proofs as text: c2sp.org/tlog-checkpoint in a c2sp.org/signed-note, and c2sp.org/tlog-proof."""
+"""Checkpoints and proofs are written as text, in the C2SP formats for transparency logs.
+
+A checkpoint is a c2sp.org/tlog-checkpoint in a c2sp.org/signed-note, and a proof is a c2sp.org/tlog-proof.
+"""
 
 import base64
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from joserfc.util import urlsafe_b64decode
 
@@ -17,8 +20,6 @@ _ED25519 = b"\x01"
 _HASH = "[A-Za-z0-9+/]{43}="
 _NUMBER = "0|[1-9][0-9]{0,17}"
 _NOTE = re.compile(rf"(([^\s+]+)\n({_NUMBER})\n({_HASH})\n(?:.+\n)*)\n((?:\u2014 \S+ \S+\n)+)")
-# PowerShell reads a program's output in the console's code page, which makes up to three characters of it.
-_MISREAD_DASH = re.compile(r"^(?:[^\x00-\x7f]|[?-]){1,3}(?= \S+ \S+$)", re.MULTILINE)
 _PROOF_HEADER = "c2sp.org/tlog-proof@v1"
 _PROOF = re.compile(rf"{re.escape(_PROOF_HEADER)}\nextra (\S+)\nindex ({_NUMBER})\n((?:{_HASH}\n){{0,64}})\n((?s:.+))")
 
@@ -27,8 +28,9 @@ class CheckpointError(GatewayError):
     """A checkpoint or proof is malformed, or does not verify."""
 
 
-@dataclass(frozen=True)
-class AuditCheckpoint:
+class AuditCheckpoint(NamedTuple):
+    """A checkpoint states the size and the Merkle root of one epoch's audit log."""
+
     origin: str
     size: int
     root: bytes
@@ -45,10 +47,10 @@ def sign_checkpoint(checkpoint: AuditCheckpoint, key: PrivateKey) -> str:
 
 
 def verify_checkpoint(note: str, keys: Sequence[PublicKey]) -> AuditCheckpoint:
-    """Signatures by unknown keys, such as a witness's, are ignored."""
-    found = _NOTE.fullmatch(_tidy(note))
-    if found is None:
-        raise CheckpointError("it is not a signed checkpoint")
+    """Return the checkpoint, or raise CheckpointError. Signatures by unknown keys, such as a witness's, are ignored."""
+    if (found := _NOTE.fullmatch(_tidy(note))) is None:
+        hint = "" if "\u2014" in note else ": it lacks the dash (U+2014) before a signature; save it as UTF-8"
+        raise CheckpointError(f"it is not a signed checkpoint{hint}")
     text, origin, size, root, lines = found.groups()
     for _, name, encoded in map(str.split, lines.splitlines()):
         signature = _decode(encoded)
@@ -61,7 +63,7 @@ def verify_checkpoint(note: str, keys: Sequence[PublicKey]) -> AuditCheckpoint:
 
 
 def verifier_key(origin: str, key: PublicKey) -> str:
-    """The key as other tools for transparency logs take it."""
+    """Return the key in the form that other tools for transparency logs take."""
     return f"{origin}+{_key_id(origin, key).hex()}+{_encode(_ED25519 + _raw(key))}"
 
 
@@ -71,9 +73,8 @@ def write_proof(leaf: bytes, index: int, path: Sequence[bytes], note: str) -> st
 
 
 def verify_proof(proof: str, keys: Sequence[PublicKey]) -> tuple[bytes, int, AuditCheckpoint]:
-    """The record that the proof carries, its index, and the signed checkpoint that it is under."""
-    found = _PROOF.fullmatch(_tidy(proof))
-    if found is None:
+    """Return the record that the proof carries, its index, and the signed checkpoint that covers it."""
+    if (found := _PROOF.fullmatch(_tidy(proof))) is None:
         raise CheckpointError("it is not a proof from `audit prove`")
     leaf, index, checkpoint = _decode(found[1]), int(found[2]), verify_checkpoint(found[4], keys)
     try:
@@ -86,8 +87,8 @@ def verify_proof(proof: str, keys: Sequence[PublicKey]) -> tuple[bytes, int, Aud
 
 
 def _tidy(text: str) -> str:
-    """Undo what saving or pasting does to line ends and the dash. The signature decides whether that was all."""
-    return _MISREAD_DASH.sub("\u2014", "\n".join(line.strip() for line in text.strip().splitlines()) + "\n")
+    """Undo what saving or pasting does to line ends. The signature decides whether that was the only change."""
+    return "\n".join(line.strip() for line in text.strip().splitlines()) + "\n"
 
 
 def _raw(key: PublicKey) -> bytes:

@@ -1,4 +1,4 @@
-"""Counts of the requests that get no audit record of their own."""
+"""Summaries count the requests that get no audit record of their own."""
 
 import time
 from collections import Counter
@@ -12,15 +12,15 @@ from a2a_gateway._lib.text import timestamp
 from a2a_gateway.audit.records import Record
 
 _MOST_ADDRESSES, _MOST_CAUSES, _CAUSE_CHARACTERS = 32, 16, 200
-_MOST_CALLERS = 100  # With a summary of their own; and all callers together get this many allowances of records.
+_MOST_CALLERS = 100  # This many get their own summary, and all callers share this many allowances.
 
 
 @dataclass
 class RefusalSummary:
-    """One caller's counted requests, or those of all callers who are not named. Its size is bounded."""
+    """A summary counts one caller's requests, or those of all callers that are not named. Its size is bounded."""
 
     head: Record
-    """The record that it will be written as, without the counts."""
+    """The record that the summary will be written as, without the counts."""
     since: float = field(default_factory=clock.now)
     counts: Counter[str] = field(default_factory=Counter)
     causes: Counter[str] = field(default_factory=Counter)
@@ -59,20 +59,23 @@ class RefusalSummary:
 
 
 class RefusalCounts:
-    """The summaries that are yet to be written, and how many records each known caller's refusals got this minute."""
+    """The refusal counts are the unwritten summaries, and the records that each known caller got this minute."""
 
     def __init__(self, records_each: int) -> None:
         self._records_each = records_each
         self._minute, self._recorded, self._all_recorded = 0, Counter[tuple[str | None, str | None]](), 0
         self._summaries: dict[str | None, RefusalSummary] = {}
-        """By the caller's uid."""
+        """The summaries by the caller's uid."""
 
     @property
     def age_seconds(self) -> float:
         return max((clock.now() - each.since for each in self._summaries.values()), default=0)
 
     def is_over_allowance(self, record: Record) -> bool:
-        """If not, it has spent one record of it. Each reason has its own, so a flood for one hides no other."""
+        """Whether the record must be counted and not written. If not, this uses up one record of the allowance.
+
+        Each reason has its own allowance, so a flood for one reason hides no other.
+        """
         if (minute := int(time.monotonic() // 60)) != self._minute:
             self._minute, self._recorded, self._all_recorded = minute, Counter(), 0
         key = record.principal_uid, record.reason
@@ -83,7 +86,7 @@ class RefusalCounts:
         return False
 
     def count(self, record: Record) -> str:
-        """Returns the id of the summary that counts it."""
+        """Count a request, and return the id of the summary that counts it."""
         uid = record.principal_uid
         if uid not in self._summaries and len(self._summaries) >= _MOST_CALLERS:
             uid = None
@@ -97,6 +100,7 @@ class RefusalCounts:
         return taken
 
     def put_back(self, unwritten: list[RefusalSummary]) -> None:
+        """Take back the summaries that could not be written."""
         later, self._summaries = self.take(), {each.head.principal_uid: each for each in unwritten}
         for summary in later:
             uid = summary.head.principal_uid

@@ -1,9 +1,8 @@
-"""Checking the whole audit log against its signed checkpoints."""
+"""Verification checks the whole audit log against its signed checkpoints."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,19 +19,17 @@ from a2a_gateway.store.tables import EpochRow
 _MOST_PROBLEMS = 20
 
 
-@dataclass(frozen=True)
-class _FoundCheckpoint:
-    """A signed statement about the log, and where it was found."""
+class _FoundCheckpoint(NamedTuple):
+    """A checkpoint whose signature verifies, and where it was found."""
 
     checkpoint: AuditCheckpoint
     place: str
     excused_by_citation: str | None = None
-    """For the gateway's own files, their text: a restore that cites it has declared what it lost."""
+    """The text of one of the gateway's own files. A restore that cites it has declared what it lost."""
 
 
-@dataclass(frozen=True)
-class _EpochLog:
-    """What one epoch's records come to."""
+class _EpochLog(NamedTuple):
+    """The result of reading one epoch's records."""
 
     epoch: EpochRow
     end: int
@@ -46,45 +43,12 @@ class _EpochLog:
 def verify_log(
     source: AuditReader, keys: Sequence[PublicKey], files: Mapping[str, str], against: str | None
 ) -> dict[str, Any]:
-    """`files` are the checkpoints outside the database, read before `source`; `against` is one kept elsewhere."""
+    """Report the log's faults.
+
+    `files` are the checkpoints outside the database, read before `source`; `against` is one that was kept elsewhere.
+    """
     problems: list[str] = []
     epochs = source.database.rows(EpochRow, "ORDER BY position")
-    claims = _read_claims(source, epochs, keys, files, against, problems)
-    written = source.database.progress().positions.get(AuditRow.TABLE, 0)
-    ends: list[int | None] = [*(epoch.first_position(AuditRow.TABLE) for epoch in epochs[1:]), None]
-    logs = [_read_log(source, epoch, end, claims, problems) for epoch, end in zip(epochs, ends, strict=False)]
-
-    if logs and logs[-1].end < written:
-        problems.append(
-            f"the log is cut off: it ends {written - logs[-1].end} records before the last that was written"
-        )
-    if written and logs and f"{logs[-1].epoch.id}.checkpoint" not in files:
-        problems.append(
-            "the newest checkpoint is missing from data/checkpoints/; the gateway writes one when it starts"
-        )
-    if not epochs or epochs[0].first_position(AuditRow.TABLE):
-        problems.append("the log's beginning is cut off")
-    for earlier, later in pairwise(logs):
-        if later.restore.get("kept_log") != describe_tree(earlier.epoch.id, earlier.tree):
-            problems.append(f"epoch {earlier.epoch.number}'s records are not those that the restore after it kept")
-    if logs and "kept_log" in logs[0].restore:
-        problems.append(f"the records from before epoch {logs[0].epoch.number} are removed")
-    problems += _broken_claims(claims, logs)
-
-    origins = [_summary(log, claims) for log in logs]
-    if origins and origins[-1]["records"] and not origins[-1]["signed"] and not problems:
-        problems.append("no signed checkpoint covers the log")
-    return {"ok": not problems, "problems": problems, "origins": origins}
-
-
-def _read_claims(
-    source: AuditReader,
-    epochs: Sequence[EpochRow],
-    keys: Sequence[PublicKey],
-    files: Mapping[str, str],
-    against: str | None,
-    problems: list[str],
-) -> list[_FoundCheckpoint]:
     stored = filter(None, (newest_checkpoint(source.database, epoch.id) for epoch in epochs))
     notes: list[tuple[str, str, str | None]] = [("the checkpoint in the store", row.note, None) for row in stored]
     notes += [(f"data/checkpoints/{name}", note, note) for name, note in files.items()]
@@ -95,7 +59,32 @@ def _read_claims(
             claims.append(_FoundCheckpoint(verify_checkpoint(note, keys), place, citation))
         except CheckpointError as error:
             problems.append(f"{place}: {error}")
-    return claims
+
+    written = source.database.progress().positions.get(AuditRow.TABLE, 0)
+    ends: list[int | None] = [*(epoch.first_position(AuditRow.TABLE) for epoch in epochs[1:]), None]
+    logs = [_read_log(source, epoch, end, claims, problems) for epoch, end in zip(epochs, ends, strict=False)]
+    problems += _missing_parts(logs, written, files)
+    problems += _broken_claims(claims, logs)
+
+    origins = [_summary(log, claims) for log in logs]
+    if origins and origins[-1]["records"] and not origins[-1]["signed"] and not problems:
+        problems.append("no signed checkpoint covers the log")
+    return {"ok": not problems, "problems": problems, "origins": origins}
+
+
+def _missing_parts(logs: Sequence[_EpochLog], written: int, files: Mapping[str, str]) -> Iterator[str]:
+    """Yield a problem for each end of the log, or join between two epochs, that is not whole."""
+    if logs and logs[-1].end < written:
+        yield f"the log is cut off: it ends {written - logs[-1].end} records before the last that was written"
+    if written and logs and f"{logs[-1].epoch.id}.checkpoint" not in files:
+        yield "the newest checkpoint is missing from data/checkpoints/; the gateway writes one when it starts"
+    if not logs or logs[0].epoch.first_position(AuditRow.TABLE):
+        yield "the log's beginning is cut off"
+    for earlier, later in pairwise(logs):
+        if later.restore.get("kept_log") != describe_tree(earlier.epoch.id, earlier.tree):
+            yield f"epoch {earlier.epoch.number}'s records are not those that the restore after it kept"
+    if logs and "kept_log" in logs[0].restore:
+        yield f"the records from before epoch {logs[0].epoch.number} are removed"
 
 
 def _read_log(
@@ -118,11 +107,11 @@ def _read_log(
         elif index == 0 and record.action == RESTORE_ACTION:
             restore = record.details
         # After a gap the stored tiles stand in for what is lost, so that later records are still checked.
-        if index > tree.size and index % TILE_LEAVES == 0 and index // TILE_LEAVES <= len(tiles):
+        if index > tree.size and index % TILE_LEAVES == 0 and index // TILE_LEAVES <= tiles.count:
             tree = MerkleFrontier.of_tiles(tiles[number] for number in range(index // TILE_LEAVES))
         if index == tree.size:
             tile, number = tree.append(leaf_hash(row.leaf or b"")), index // TILE_LEAVES
-            if tile and number < len(tiles) and tile != tiles[number]:
+            if tile and number < tiles.count and tile != tiles[number]:
                 note(f"{_named(tree.size - TILE_LEAVES, index)} edited or reordered")
             if tree.size in wanted_sizes:
                 roots[tree.size] = tree.root
@@ -134,7 +123,7 @@ def _named(first: int, last: int) -> str:
 
 
 def _matching_record(row: AuditRow, epoch: EpochRow) -> Record | None:
-    """The tree covers only the leaf, but searches go by the other columns, so they must agree with it."""
+    """Return the row's record if the columns agree with it. The tree covers only the leaf, but searches use them."""
     try:
         record = msgspec.json.decode(row.leaf, type=Record)
     except (msgspec.DecodeError, TypeError, UnicodeDecodeError):
@@ -143,24 +132,20 @@ def _matching_record(row: AuditRow, epoch: EpochRow) -> Record | None:
     return record if row_of(record, row.leaf, epoch.id) == stored else None
 
 
-def _broken_claims(claims: Sequence[_FoundCheckpoint], logs: Sequence[_EpochLog]) -> list[str]:
+def _broken_claims(claims: Sequence[_FoundCheckpoint], logs: Sequence[_EpochLog]) -> Iterator[str]:
+    """Yield a problem for each signed checkpoint that the records do not bear out."""
     by_origin = {origin_of(log.epoch.id): log for log in logs}
     cited = {note for log in logs for note in log.restore.get("last_checkpoints", ())}
-    problems = []
     for claim in claims:
         size, log = claim.checkpoint.size, by_origin.get(claim.checkpoint.origin)
         if log and size in log.roots:
             if log.roots[size] != claim.checkpoint.root:
-                problems.append(
-                    f"the first {size} records are not those of {claim.place}: edited, removed or reordered"
-                )
+                yield f"the first {size} records are not those of {claim.place}: edited, removed or reordered"
         elif claim.excused_by_citation not in cited:
             held = f"runs unbroken for {log.tree.size}" if log else "has none of that origin"
-            restored = (
-                " (a restore has begun a new origin since)" if logs and log is not logs[-1] and logs[-1].restore else ""
-            )
-            problems.append(f"the log is cut off: {claim.place} covers {size} records, and it {held}{restored}")
-    return problems
+            if logs and log is not logs[-1] and logs[-1].restore:
+                held += " (a restore has begun a new origin since)"
+            yield f"the log is cut off: {claim.place} covers {size} records, and it {held}"
 
 
 def _summary(log: _EpochLog, claims: Sequence[_FoundCheckpoint]) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Ranking text. It knows nothing of what the text is, and all that it keeps on disk can be made again."""
+"""Search ranks text by words, and optionally by meaning. Its indexes can all be made again from the store."""

@@ -1,4 +1,4 @@
-"""A sentence model in ONNX. It needs the extra `embeddings`, so import it only if a model is set."""
+"""The embedder runs a sentence model in ONNX. It needs the extra `embeddings`, so import it only if a model is set."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ _HUB_MODEL_FILE = "onnx/model.onnx"
 
 
 class TextEmbedder:
-    """Threads may share it. Neither of its files can hold code."""
+    """The embedder turns text into a vector. Threads may share it, and neither of its files can hold code."""
 
     def __init__(self, model_file: Path, tokenizer_file: Path, min_similarity: float) -> None:
         # Official builds report their use unless this is set before the import.
@@ -35,7 +35,7 @@ class TextEmbedder:
         self.dimensions = len(np.frombuffer(self.embed("a first try"), np.float16))
 
     def embed(self, text: str) -> bytes:
-        """The mean over its tokens, of length 1, as 16-bit floats."""
+        """Return the mean of the tokens' vectors, scaled to length 1, as 16-bit floats."""
         text = encodable(text[:_MOST_CHARACTERS])
         tokens = self._tokenizer.encode(text, padding=None, truncation=Truncation(_MOST_TOKENS))
         known = {"input_ids": tokens.ids, "attention_mask": tokens.attention_mask, "token_type_ids": tokens.type_ids}
@@ -45,13 +45,13 @@ class TextEmbedder:
 
 
 def files_in(folder: Path) -> tuple[Path, Path]:
-    """The model and the tokenizer, laid out as on the hub or side by side."""
+    """Return the paths of the model and the tokenizer, laid out as on the hub or side by side."""
     nested = folder / _HUB_MODEL_FILE
     return nested if nested.exists() else folder / "model.onnx", folder / _TOKENIZER_FILE
 
 
 def files_from_hub(name: str, revision: str | None) -> tuple[Path, Path]:
-    """The local cache comes first: a restart needs no network, and never changes the model."""
+    """Return the same paths from the hub. The cache comes first, so a restart needs no network and keeps the model."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     from huggingface_hub import hf_hub_download

@@ -1,8 +1,8 @@
-"""What an index is filled from, and what it answers."""
+"""These types are what a search index is filled from, and what it answers with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 FeedCursor = tuple[int, ...]
 Method = Literal["bm25", "hybrid"]
@@ -10,50 +10,56 @@ Method = Literal["bm25", "hybrid"]
 
 @dataclass(frozen=True)
 class Passage:
+    """A passage is a run of a document's lines that is ranked as one unit."""
+
     first_line: int
     last_line: int
     text: str
 
 
-@dataclass(frozen=True)
-class IndexUpdate:
-    """It replaces all that its key had. With no passages, the key is removed."""
+class IndexUpdate(NamedTuple):
+    """An update replaces everything that is indexed under its key. With no passages, it removes the key."""
 
     key: str
     passages: Sequence[Passage] = ()
     facets: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True)
-class FeedBatch:
+class FeedBatch(NamedTuple):
+    """A batch is a feed's next updates, and the cursor to go on from."""
+
     changes: Sequence[IndexUpdate]
-    """In order: a key can come more than once."""
+    """The updates in order. A key can come more than once."""
     cursor: FeedCursor
     is_last: bool
 
 
 class IndexFeed(Protocol):
+    """A feed supplies the documents of one search index, as a series of updates."""
+
     @property
     def name(self) -> str:
-        """Any text. Each name has an index of its own, so no ranking depends on another's words."""
+        """The feed's name. Each name has an index of its own, so no ranking depends on another feed's words."""
 
     @property
     def identity(self) -> str:
-        """An index that was filled under another identity is thrown away."""
+        """The identity of the feed's data. An index that was filled under another identity is thrown away."""
 
     async def after(self, cursor: FeedCursor) -> FeedBatch:
-        """The empty cursor is the beginning."""
+        """Return the updates after `cursor`. The empty cursor is the beginning."""
 
 
-@dataclass(frozen=True)
-class SearchHit:
+class SearchHit(NamedTuple):
+    """A hit names a passage that matches a query."""
+
     key: str
     first_line: int
     last_line: int
 
 
-@dataclass(frozen=True)
-class RankedHits:
+class RankedHits(NamedTuple):
+    """The hits of one search, and the method that ranked them."""
+
     hits: Sequence[SearchHit]
-    """The best first."""
+    """The hits, best first."""
     method: Method

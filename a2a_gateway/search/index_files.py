@@ -1,4 +1,4 @@
-"""The files of an index: noticing that they were changed or damaged, and removing them."""
+"""These functions notice that a search index's files were changed or damaged, and remove them."""
 
 import json
 import os
@@ -14,11 +14,11 @@ _TRAILER = struct.Struct("<II")  # The footer's length, and a magic number.
 
 
 class SearchIndexInvalid(Exception):
-    """The index must be made again. The text says why, and quotes nothing from it."""
+    """A search index must be rebuilt. The message says why, and quotes nothing from the index."""
 
 
 def listing(folder: Path) -> Listing:
-    """It differs once a file was written, replaced or removed."""
+    """Return a value that changes when a file of the folder is written, replaced or removed."""
     try:
         with os.scandir(folder) as entries:
             found = [(entry.name, entry.stat()) for entry in entries if not entry.name.endswith(".lock")]
@@ -28,7 +28,7 @@ def listing(folder: Path) -> Listing:
 
 
 def verify(folder: Path, files: Listing) -> None:
-    """tantivy ends each file with a checksum but does not check it, so a flipped bit would rank wrongly for good."""
+    """Check the checksums. tantivy writes but never checks them, so a flipped bit would rank wrongly for good."""
     names = {name for name, *_ in files}
     if not names >= _CATALOGUES:
         raise SearchIndexInvalid("a file is missing")
@@ -53,7 +53,7 @@ def make_private_folder(folder: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    # Twice, as an admin may be deleting it too, and tantivy may add a lock file just after an index is opened.
+    # Try twice: an admin may be deleting it too, and tantivy may add a lock file just after an index is opened.
     shutil.rmtree(path, ignore_errors=True)
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
@@ -62,7 +62,7 @@ def remove(path: Path) -> None:
 
 
 def empty(folder: Path) -> None:
-    """The folder itself stays: it may be a link or a mount."""
+    """Remove what is in the folder. The folder itself stays, since it may be a link or a mount."""
     if folder.is_dir():
         for child in list(folder.iterdir()):
             remove(child)

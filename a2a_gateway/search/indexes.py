@@ -1,12 +1,11 @@
-"""An index for each feed, kept up to date by the searches themselves."""
+"""The search indexes, one for each feed, are kept up to date by the searches themselves."""
 
 import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from a2a_gateway._lib.shares import SHARE, CallerShare, counted_against, share_lock
 from a2a_gateway.config.settings import SearchSettings
@@ -29,17 +28,20 @@ _RANK_OFFSET = 60  # From the paper on reciprocal rank fusion (Cormack et al., 2
 _VECTORS = "vectors"
 
 
-@dataclass(frozen=True)
-class _Pair:
+class _Pair(NamedTuple):
+    """The workers of one feed's keyword index and vector index."""
+
     words: IndexWorker
     vectors: "VectorWorker | None"
 
     @property
-    def followers(self) -> list[IndexWorker]:
+    def workers(self) -> list[IndexWorker]:
         return [self.words, self.vectors] if self.vectors else [self.words]
 
 
 class SearchIndexes:
+    """The search indexes are the package's entry point. They open a feed's index on demand, and search it."""
+
     def __init__(self, folder: Path, embedder: "TextEmbedder | None" = None) -> None:
         self._folder = folder
         self._embedder = embedder
@@ -51,34 +53,34 @@ class SearchIndexes:
     async def search(
         self, feed: IndexFeed, query: str, *, any_of: Collection[str] = (), none_of: Collection[str] = (), most: int
     ) -> RankedHits:
-        """It sees all that the feed has. A hit has one facet of `any_of`, if that has any, and none of `none_of`."""
+        """Search all that the feed has. A hit has a facet of `any_of`, if that has any, and none of `none_of`."""
         async with share_lock((self, feed.name)):
             # Others wait for an index while it is in use, so its work must not queue behind the caller's other reads.
             with counted_against(CallerShare(SHARE.get().caller)):
                 return await self._search(feed, IndexQuery(query, tuple(any_of), tuple(none_of), most))
 
-    async def _search(self, feed: IndexFeed, question: IndexQuery) -> RankedHits:
-        query, most = question.query, question.most
+    async def _search(self, feed: IndexFeed, query: IndexQuery) -> RankedHits:
+        most = query.most
         pair = await self._pair_for(feed)
         if pair.vectors is None or most < 1:
-            return RankedHits(await pair.words.answer(feed, question), "bm25")
-        question = replace(question, most=max(most, _FUSED_DEPTH))
-        by_words = await pair.words.answer(feed, question)
-        asks_the_model = query_terms(query) and not self._is_crowded
-        by_meaning = await pair.vectors.answer_if_ready(feed, question) if asks_the_model else None
+            return RankedHits(await pair.words.answer(feed, query), "bm25")
+        query = query._replace(most=max(most, _FUSED_DEPTH))
+        by_words = await pair.words.answer(feed, query)
+        asks_the_model = query_terms(query.text) and not self._is_crowded
+        by_meaning = await pair.vectors.answer_if_ready(feed, query) if asks_the_model else None
         if by_meaning is None:
             return RankedHits(by_words[:most], "bm25")
         return RankedHits(_fused(by_words, by_meaning)[:most], "hybrid")
 
     async def catch_up(self, feed: IndexFeed) -> None:
-        """The vectors follow in the background."""
+        """Bring a feed's keyword index up to date. The vectors follow in the background."""
         pair = await self._pair_for(feed)
         await pair.words.answer(feed, None)
         if pair.vectors and not self._is_crowded:
             pair.vectors.begin(feed)
 
     async def forget(self) -> None:
-        """Removes every file, once the searches in flight are answered. Cancelling the caller does not stop it."""
+        """Remove every file, once the searches in flight are answered. Cancelling the caller does not stop this."""
         await outcome_of(detached(self._forget()))
 
     async def close(self) -> None:
@@ -90,7 +92,7 @@ class SearchIndexes:
 
     @property
     def _is_crowded(self) -> bool:
-        """The model's work outlasts its search and keeps its index open, so no more of it may begin."""
+        """Whether too many indexes are open. The model's work keeps its index open, so no more of it may then begin."""
         return len(self._open) > MOST_OPEN
 
     async def _forget(self) -> None:
@@ -107,12 +109,12 @@ class SearchIndexes:
             if pair.vectors:
                 pair.vectors.stop()
         for pair in self._open.values():
-            for follower in pair.followers:
-                await follower.close()
+            for worker in pair.workers:
+                await worker.close()
         self._open.clear()
 
     async def _pair_for(self, feed: IndexFeed) -> _Pair:
-        """The caller must ask for its turn before it awaits anything else, so that `forget` queues behind it."""
+        """Open a feed's indexes. The caller must take its turn before any other await, so `forget` waits for it."""
         async with self._admission:
             if self._is_closed:
                 raise stopped()
@@ -131,16 +133,17 @@ class SearchIndexes:
         return _Pair(words, VectorWorker(folder / _VECTORS, self._embedder, self._model_turn))
 
     def _make_room(self) -> None:
-        """One that is at work stays, since a folder must never be open twice."""
+        """Close the idle indexes that were used longest ago. A busy one stays, as a folder must never be open twice."""
         for name, pair in list(self._open.items()):
             if len(self._open) < MOST_OPEN:
                 return
-            if all(follower.is_idle for follower in pair.followers):
-                for follower in self._open.pop(name).followers:
-                    follower.stop()
+            if all(worker.is_idle for worker in pair.workers):
+                for worker in self._open.pop(name).workers:
+                    worker.stop()
 
 
 def _fused(*rankings: Sequence[SearchHit]) -> list[SearchHit]:
+    """Merge rankings by reciprocal rank fusion."""
     scores: defaultdict[SearchHit, float] = defaultdict(float)
     for ranking in rankings:
         for rank, hit in enumerate(ranking, 1):
@@ -156,7 +159,7 @@ async def open_indexes(folder: Path, settings: SearchSettings, home_root: Path) 
 
 
 def _remove_vectors(folder: Path) -> None:
-    """Without a model, nothing would take out of them what the feed removes."""
+    """Delete the vector indexes, since without a model nothing would take removed text out of them."""
     with contextlib.suppress(OSError):
         for vectors in list(folder.glob(f"*/{_VECTORS}")):
             index_files.remove(vectors)

@@ -1,4 +1,4 @@
-"""Loading the embedding model that the settings name, or saying why that cannot be done."""
+"""This module loads the embedding model that the settings name, or says why it cannot."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ _MOST_CAUSE_CHARACTERS = 200
 
 
 def load_model(name: str, settings: SearchSettings, home_root: Path) -> "TextEmbedder":
-    """A folder of that name comes before the hub."""
+    """Load the model from the folder of that name, or else from the hub."""
     folder = home_root / name
     try:
         from a2a_gateway.search.embedder import TextEmbedder, files_from_hub, files_in

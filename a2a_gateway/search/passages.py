@@ -1,4 +1,4 @@
-"""Cutting a document into passages that are short enough to rank and to cite."""
+"""A document is cut into passages that are short enough to rank and to cite."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _FENCE = re.compile(r"\s*(`{3,}+(?!.*`)|~{3,})")
 
 
 def passages_of(text: str) -> list[Passage]:
-    """Lines count from 1, and only "\\n" ends one. Each line that is not blank is in exactly one passage."""
+    """Cut a text so that each line that is not blank is in exactly one passage. Only a line feed ends a line."""
     lines = text.split("\n")
     headings = set(_headings(lines))
     spans: list[range] = []
@@ -36,7 +36,7 @@ def passages_of(text: str) -> list[Passage]:
 
 
 def _headings(lines: list[str]) -> Iterator[int]:
-    """Inside fenced code, "#" begins a comment."""
+    """Yield the numbers of the lines that are headings. Inside fenced code, "#" begins a comment."""
     fence = None
     for number, line in enumerate(lines):
         if fence:
@@ -49,7 +49,7 @@ def _headings(lines: list[str]) -> Iterator[int]:
 
 
 def _pieces(lines: list[str], headings: set[int]) -> Iterator[range]:
-    """What is not cut further: a paragraph, or each line of one that is too long."""
+    """Yield the runs that are not cut further: a paragraph, or each line of a paragraph that is too long."""
     for paragraph in _paragraphs(lines, headings):
         if _fits(lines, paragraph):
             yield paragraph

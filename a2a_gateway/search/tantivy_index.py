@@ -1,11 +1,11 @@
-"""A tantivy index that knows how far it has read its feed. Every method blocks, and one thread at a time may call."""
+"""A tantivy index here knows how far it has read its feed. Every method blocks, and one thread at a time may call."""
 
 import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tantivy import Document, Index, Query, SchemaBuilder
 
@@ -19,13 +19,14 @@ _MARK = "mark"  # No digest is this short.
 
 
 def digest(text: str) -> str:
-    """Any text as a term or a file's name."""
+    """Return a hash of any text, for use as a term or a file name."""
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-@dataclass(frozen=True)
-class IndexQuery:
-    query: str
+class IndexQuery(NamedTuple):
+    """A query is the text to search for, with its facet filters and the number of hits wanted."""
+
+    text: str
     any_of: Collection[str]
     none_of: Collection[str]
     most: int
@@ -44,7 +45,10 @@ def document_for(key: str, passage: Passage) -> Document:
 
 
 class TantivyIndex(ABC):
-    """The mark is a document, so it is committed together with the changes that it stands for."""
+    """The base of the keyword and vector indexes. It stores the feed's cursor in a document, called the mark.
+
+    The mark is thereby committed together with the changes that it stands for.
+    """
 
     passages_per_commit: int
 
@@ -59,10 +63,10 @@ class TantivyIndex(ABC):
         self._files: Listing = frozenset()
         self._origin: list[int | str] = []
         self.cursor: FeedCursor = ()
-        """It is ahead of the mark when the feed has moved on without a change."""
+        """The feed's cursor. It is ahead of the mark when the feed has moved on without a change."""
 
     @abstractmethod
-    def rank(self, question: IndexQuery) -> list[SearchHit]: ...
+    def rank(self, query: IndexQuery) -> list[SearchHit]: ...
 
     @abstractmethod
     def _documents(self, changes: Sequence[IndexUpdate]) -> Iterable[Document]: ...
@@ -71,7 +75,7 @@ class TantivyIndex(ABC):
     def _opened(self, index: Index) -> None: ...
 
     def check(self, identity: str) -> None:
-        """Before each use: reading a mapped file that was cut short would end the process."""
+        """Check the files before each use, since reading a mapped file that was cut short would end the process."""
         origin: list[int | str] = [FORMAT, digest(identity), self._made_with]
         files = index_files.listing(self.folder)
         if (origin, files) == (self._origin, self._files):
@@ -86,7 +90,7 @@ class TantivyIndex(ABC):
         self._origin, self._files = origin, files
 
     def write(self, changes: Sequence[IndexUpdate], cursor: FeedCursor) -> None:
-        """Each key comes once."""
+        """Commit changes, in which each key comes once, together with the new cursor."""
         if index_files.listing(self.folder) != self._files:
             raise SearchIndexInvalid("its files were changed")
         if self._index is None:

@@ -1,4 +1,4 @@
-"""Ranking by meaning. tantivy only keeps the vectors here: they are compared in memory."""
+"""The vector index ranks by meaning. tantivy only stores the vectors, which are compared in memory."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -19,10 +19,14 @@ MOST_VECTORS = 250_000  # In memory, for one feed. Whoever may write to the feed
 
 @dataclass(frozen=True)
 class EmbeddedPassage(Passage):
+    """An embedded passage is a passage with its vector."""
+
     vector: bytes
 
 
 class VectorIndex(TantivyIndex):
+    """The vector index stores one feed's embeddings, and ranks them by cosine similarity."""
+
     passages_per_commit = 1000  # What a stop can lose is some seconds of the model's work.
 
     def __init__(self, folder: Path, embedder: TextEmbedder) -> None:
@@ -32,20 +36,20 @@ class VectorIndex(TantivyIndex):
         super().__init__(folder, fields, made_with=embedder.identity)
         self._embedder = embedder
         self.is_overfull = False
-        """It ranks nothing until it is next opened with fewer passages."""
+        """Whether it has too many passages. It then ranks nothing until it is next opened with fewer."""
         self._table = VectorTable(embedder.dimensions)
 
-    def rank(self, question: IndexQuery) -> list[SearchHit]:
-        any_of, none_of = ([digest(facet) for facet in facets] for facets in (question.any_of, question.none_of))
+    def rank(self, query: IndexQuery) -> list[SearchHit]:
+        any_of, none_of = ([digest(facet) for facet in facets] for facets in (query.any_of, query.none_of))
         floor = self._embedder.min_similarity
-        return self._table.nearest(question.vector, any_of, none_of, floor=floor, most=question.most)
+        return self._table.nearest(query.vector, any_of, none_of, floor=floor, most=query.most)
 
     def close(self) -> None:
         super().close()
         self._table, self.is_overfull = VectorTable(self._embedder.dimensions), False
 
     def _documents(self, changes: Sequence[IndexUpdate]) -> Iterator[Document]:
-        """The table is changed before the commit. If that fails, both are thrown away."""
+        """Yield the documents, and update the table. If the commit then fails, both are thrown away."""
         for change in changes:
             self._table.remove(change.key)
             for passage in change.passages:

@@ -1,4 +1,4 @@
-"""Vectors in memory, and finding the nearest."""
+"""The vector table holds vectors in memory, and finds those nearest to a query."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -20,7 +20,7 @@ def _signs(vector: NDArray[np.float16]) -> NDArray[np.uint64]:
 
 
 class VectorTable:
-    """Rows that have the same facets are a group, so a condition is worked out once for them all."""
+    """The table groups the vectors that have the same facets, so that a filter is worked out once for a group."""
 
     def __init__(self, dimensions: int) -> None:
         self._vectors = np.zeros((_FIRST_ROWS, dimensions), np.float16)

@@ -1,9 +1,8 @@
-"""Keeping the vectors up with their feed. That can take hours, so no search waits for it long."""
+"""The vector worker keeps embeddings up with their feed. That can take hours, so no search waits for it long."""
 
 import asyncio
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from a2a_gateway.search.embedder import TextEmbedder
@@ -14,11 +13,13 @@ from a2a_gateway.search.worker import IndexWorker, detached
 
 log = logging.getLogger(__name__)
 
-PATIENCE_SECONDS = 2.0
+MAX_WAIT_SECONDS = 2.0
 _PASSAGES_PER_STEP = 8  # After each step another feed gets the model, and a stop is noticed.
 
 
 class VectorWorker(IndexWorker):
+    """The vector worker is an index worker that embeds passages before it indexes them."""
+
     def __init__(self, folder: Path, embedder: TextEmbedder, model_turn: asyncio.Lock) -> None:
         self._vectors = VectorIndex(folder, embedder)
         super().__init__(self._vectors)
@@ -26,24 +27,26 @@ class VectorWorker(IndexWorker):
         self._model_turn = model_turn
 
     def begin(self, feed: IndexFeed) -> None:
+        """Start catching up in the background."""
         if self.is_idle:
             detached(self.answer(feed, None))
 
-    async def answer_if_ready(self, feed: IndexFeed, question: IndexQuery) -> list[SearchHit] | None:
-        if self.busy_seconds > PATIENCE_SECONDS:
+    async def answer_if_ready(self, feed: IndexFeed, query: IndexQuery) -> list[SearchHit] | None:
+        """Rank by meaning, or return None if the index is behind, too large or failing."""
+        if self.busy_seconds > MAX_WAIT_SECONDS:
             return None
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                vector = await asyncio.to_thread(self._embedder.embed, question.query)
-                hits = await self.answer(feed, replace(question, vector=vector))
+            async with asyncio.timeout(MAX_WAIT_SECONDS):
+                vector = await asyncio.to_thread(self._embedder.embed, query.text)
+                hits = await self.answer(feed, query._replace(vector=vector))
                 return None if self._vectors.is_overfull else hits
         except Exception as error:  # The words alone still give an answer.
             log.debug("a search goes without the model: %s", type(error).__name__)
             return None
 
-    async def _answer_or_rebuild(self, feed: IndexFeed, question: IndexQuery | None) -> list[SearchHit]:
+    async def _answer_or_rebuild(self, feed: IndexFeed, query: IndexQuery | None) -> list[SearchHit]:
         try:
-            return await super()._answer_or_rebuild(feed, question)
+            return await super()._answer_or_rebuild(feed, query)
         except Exception as error:
             if not self._is_stopped:
                 log.warning("the embeddings for search are behind: %s", type(error).__name__)
@@ -57,7 +60,7 @@ class VectorWorker(IndexWorker):
                 self._refuse_if_stopped()
                 embedded += await asyncio.to_thread(self._embed, passages[start : start + _PASSAGES_PER_STEP])
         in_order = iter(embedded)
-        return [replace(change, passages=[next(in_order) for _ in change.passages]) for change in changes]
+        return [change._replace(passages=[next(in_order) for _ in change.passages]) for change in changes]
 
     def _embed(self, passages: Sequence[Passage]) -> list[EmbeddedPassage]:
         embed = self._embedder.embed

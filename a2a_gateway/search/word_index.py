@@ -1,6 +1,6 @@
-"""Ranking by BM25. The index holds terms and how often they occur, but neither the text nor the order of its words."""
+"""The keyword index ranks by BM25."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tantivy import Document, Index, Occur, Query, SchemaBuilder
@@ -11,6 +11,8 @@ from a2a_gateway.search.tantivy_index import IndexQuery, TantivyIndex, digest, d
 
 
 class KeywordIndex(TantivyIndex):
+    """The keyword index holds terms and how often they occur, but neither the text nor the order of its words."""
+
     passages_per_commit = 25_000
 
     def __init__(self, folder: Path) -> None:
@@ -19,27 +21,24 @@ class KeywordIndex(TantivyIndex):
         fields.add_text_field("facet", tokenizer_name="raw", index_option="basic")
         super().__init__(folder, fields)
 
-    def rank(self, question: IndexQuery) -> list[SearchHit]:
-        terms = words.query_terms(question.query)
-        if self._index is None or not terms or question.most < 1:
+    def rank(self, query: IndexQuery) -> list[SearchHit]:
+        terms = words.query_terms(query.text)
+        if self._index is None or not terms or query.most < 1:
             return []
-        query = self._any("text", terms, "freq")
+        wanted = self._any("text", terms, "freq")
         searcher = self._index.searcher()
         # Only without conditions can tantivy skip what cannot reach the top, so one that bars nothing is left out.
-        barred = [facet for facet in question.none_of if searcher.doc_freq("facet", digest(facet))]
+        barred = [facet for facet in query.none_of if searcher.doc_freq("facet", digest(facet))]
         conditions = [
-            (occur, Query.const_score_query(self._with_facet(facets), 0))
-            for occur, facets in ((Occur.Must, question.any_of), (Occur.MustNot, barred))
+            (occur, Query.const_score_query(self._any("facet", list(map(digest, facets)), "basic"), 0))
+            for occur, facets in ((Occur.Must, query.any_of), (Occur.MustNot, barred))
             if facets
         ]
         if conditions:
-            query = Query.boolean_query([(Occur.Must, query), *conditions])
-        found = searcher.search(query, min(question.most, searcher.num_docs), count=False).hits
+            wanted = Query.boolean_query([(Occur.Must, wanted), *conditions])
+        found = searcher.search(wanted, min(query.most, searcher.num_docs), count=False).hits
         scores = {hit_of(searcher.doc(address)): score for score, address in found}
         return sorted(scores, key=lambda hit: (-scores[hit], hit.key, hit.first_line))
-
-    def _with_facet(self, facets: Collection[str]) -> Query:
-        return self._any("facet", [digest(facet) for facet in facets], "basic")
 
     def _any(self, field: str, terms: list[str], detail: str) -> Query:
         return Query.boolean_query([(Occur.Should, Query.term_query(self._schema, field, t, detail)) for t in terms])

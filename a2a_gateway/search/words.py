@@ -1,4 +1,4 @@
-"""From text to the terms that are indexed and looked for. A change here needs a new `marked_index.FORMAT`."""
+"""This module turns text into the terms that are indexed and searched. A change needs a new `tantivy_index.FORMAT`."""
 
 import itertools
 import re
@@ -6,7 +6,7 @@ import unicodedata
 
 from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
 
-# A query is a stranger's text, and each of its terms is a list to walk.
+# A query is untrusted text, and each of its terms is a list to walk.
 MOST_QUERY_CHARACTERS = 2000
 MOST_QUERY_TERMS = 64
 _TOO_LONG_BYTES = 129  # A SHA-512 in hex is still a word.
@@ -18,7 +18,7 @@ _CJK = re.compile("[\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7a3\u
 
 
 def analyzer() -> TextAnalyzer:
-    """A new one each time: two threads cannot share one."""
+    """Return a new analyzer, since two threads cannot share one."""
     return (
         TextAnalyzerBuilder(Tokenizer.simple())
         .filter(Filter.remove_long(_TOO_LONG_BYTES))
@@ -35,7 +35,7 @@ def encodable(text: str) -> str:
 
 
 def spaced(text: str) -> str:
-    """The text with spaces where the analyzer would see no end of a word."""
+    """Return the text with spaces added where the analyzer would see no end of a word."""
     text = encodable(text)
     if not text.isascii():
         text = _CJK.sub(_singles_and_pairs, unicodedata.normalize("NFKC", text))
@@ -50,7 +50,7 @@ def query_terms(query: str) -> list[str]:
 
 
 def _singles_and_pairs(run: re.Match[str]) -> str:
-    """These scripts do not mark their words, most of which have one or two characters."""
+    """Split Chinese, Japanese or Korean text, whose unmarked words mostly have one or two characters."""
     return " ".join(["", *(f"{one} {one}{other}" for one, other in itertools.pairwise(run[0])), run[0][-1], ""])
 
 

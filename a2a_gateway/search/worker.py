@@ -1,4 +1,4 @@
-"""Keeping one index up with its feed, and making it again when it fails."""
+"""An index worker keeps one search index up with its feed, and rebuilds the index when it fails."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ _running: set[asyncio.Task[Any]] = set()  # The loop's own references are weak.
 
 
 def detached(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """A task that runs to its end, whether or not anyone still wants the outcome."""
+    """Start a task that runs to its end, whether or not anyone still wants the outcome."""
 
     def ended(task: asyncio.Task[T]) -> None:
         _running.discard(task)
@@ -36,7 +36,7 @@ def detached(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
 
 
 async def outcome_of(task: asyncio.Task[T]) -> T:
-    """Cancelling this leaves the task running."""
+    """Wait for a task's result. Cancelling the wait leaves the task running."""
     await asyncio.wait([task])
     return task.result()
 
@@ -49,8 +49,8 @@ async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
     def guarded() -> T | SearchIndexInvalid:
         try:
             return work(*arguments)
-        except SearchIndexInvalid as unfit:
-            return SearchIndexInvalid(str(unfit))  # Without the traceback, which would keep the files mapped.
+        except SearchIndexInvalid as invalid:
+            return SearchIndexInvalid(str(invalid))  # Without the traceback, which would keep the files mapped.
         except OSError as error:
             return SearchIndexInvalid(error.strerror or type(error).__name__)
         except BaseException as error:  # A panic in Rust is no Exception. Any message could quote what is indexed.
@@ -63,6 +63,8 @@ async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
 
 
 class IndexWorker:
+    """The worker serves one index, one query at a time, and updates the index before each query."""
+
     def __init__(self, index: TantivyIndex) -> None:
         self._index = index
         self._turn = asyncio.Lock()
@@ -78,8 +80,8 @@ class IndexWorker:
     def busy_seconds(self) -> float:
         return time.monotonic() - self._turn_began if self._turn.locked() else 0
 
-    async def answer(self, feed: IndexFeed, question: IndexQuery | None) -> list[SearchHit]:
-        """Catches up, then ranks. Once begun, the work outlives a cancelled caller, and keeps its turn."""
+    async def answer(self, feed: IndexFeed, query: IndexQuery | None) -> list[SearchHit]:
+        """Catch up with the feed, then rank. Once begun, the work outlives a cancelled caller and keeps its turn."""
         self._callers += 1
         try:
             await self._turn.acquire()
@@ -87,16 +89,16 @@ class IndexWorker:
             self._callers -= 1
             raise
         self._turn_began = time.monotonic()
-        work = detached(self._answer_or_rebuild(feed, question))
+        work = detached(self._answer_or_rebuild(feed, query))
         work.add_done_callback(self._end_turn)
         return await outcome_of(work)
 
     def stop(self) -> None:
-        """Work in flight ends at its next step, and no more begins."""
+        """End the work in flight at its next step, and begin no more."""
         self._is_stopped = True
 
     async def close(self) -> None:
-        """After all who have asked already."""
+        """Close the index, after serving the callers that already wait."""
         async with self._turn:
             self.stop()
             self._index.close()
@@ -109,28 +111,28 @@ class IndexWorker:
         if self._is_stopped:
             raise stopped()
 
-    async def _answer_or_rebuild(self, feed: IndexFeed, question: IndexQuery | None) -> list[SearchHit]:
+    async def _answer_or_rebuild(self, feed: IndexFeed, query: IndexQuery | None) -> list[SearchHit]:
         self._refuse_if_stopped()
         name = f"{self._index.folder.parent.name}/{self._index.folder.name}"
         for _ in range(_ATTEMPTS):
             try:
-                return await self._answer(feed, question)
-            except SearchIndexInvalid as unfit:
-                why = str(unfit)
+                return await self._answer(feed, query)
+            except SearchIndexInvalid as invalid:
+                why = str(invalid)
             log.warning("search index %s is thrown away, to be made again: %s", name, why)
             with contextlib.suppress(SearchIndexInvalid):
                 await _in_thread(self._index.wipe)
         message = "The search index cannot be written; the gateway's disk may be full."
         raise Refusal(Reason.STORE_UNAVAILABLE, message, cause=f"search index {name}: {why}")
 
-    async def _answer(self, feed: IndexFeed, question: IndexQuery | None) -> list[SearchHit]:
+    async def _answer(self, feed: IndexFeed, query: IndexQuery | None) -> list[SearchHit]:
         await _in_thread(self._index.check, feed.identity)
         while not await self._advance(feed):
             pass
-        return await _in_thread(self._index.rank, question) if question else []
+        return await _in_thread(self._index.rank, query) if query else []
 
     async def _advance(self, feed: IndexFeed) -> bool:
-        """One commit at most, and whether that was all. No writer is open while the feed is asked."""
+        """Make at most one commit, and return whether that was all. No writer is open while the feed is asked."""
         changes: list[IndexUpdate] = []
         cursor, is_last, passages, characters = self._index.cursor, False, 0, 0
         while not is_last and passages < self._index.passages_per_commit and characters < _MOST_WAITING_CHARACTERS:
@@ -147,5 +149,5 @@ class IndexWorker:
         return is_last
 
     async def _prepared(self, changes: list[IndexUpdate]) -> list[IndexUpdate]:
-        """For slow work that comes before a commit, and whose failure is not the index's."""
+        """Do the slow work that comes before a commit, and whose failure is not the index's. Subclasses override it."""
         return changes

@@ -1,7 +1,4 @@
-"""Keeping DuckDB up with the journal, and rebuilding it when it fails while the gateway runs.
-
-One thread does all writing to the file. Calls that need only the journal never wait for it.
-"""
+"""The applier copies the journal's frames into DuckDB, and rebuilds DuckDB if it fails while the gateway runs."""
 
 import asyncio
 import logging
@@ -31,15 +28,13 @@ _READ_ATTEMPTS = 3
 
 
 class JournalApplier:
-    def __init__(
-        self,
-        rebuilder: StoreRebuilder,
-        writer: StoreWriter,
-        watermark: WatermarkFile,
-        database: Database,
-        progress: ApplyProgress,
-    ) -> None:
-        self.database, self.progress = database, progress
+    """The applier owns the open database, and does all writing to it on one thread.
+
+    Calls that need only the journal never wait for that thread.
+    """
+
+    def __init__(self, rebuilder: StoreRebuilder, writer: StoreWriter, watermark: WatermarkFile, database: Database):
+        self.database, self.progress = database, database.progress()
         self.failure: str | None = None
         self.lost: asyncio.Future[StoreDamaged] = asyncio.get_running_loop().create_future()
         """Resolves if damage turns out to be beyond repair. The gateway must then stop."""
@@ -57,7 +52,7 @@ class JournalApplier:
     async def catch_up(self) -> None:
         """Return once DuckDB holds everything that was acknowledged before this call."""
         wanted = self._writer.sequence
-        # All who wait share one fold, and so do not queue behind each other. The first may have begun too early.
+        # All waiters share one task, so none queues behind another. The first task may have begun too early.
         for _ in range(2):
             if self.progress.sequence < wanted:
                 if self._catching_up is None or self._catching_up.done():
@@ -67,7 +62,7 @@ class JournalApplier:
             raise unavailable(self.failure or "DuckDB is behind")
 
     async def read(self, work: Callable[[Database], T], pool: Executor | None) -> T:
-        """Run `work` in a thread. If it meets damage, it is run again once that is repaired."""
+        """Run `work` in a thread. If it meets damage, run it again once the damage is repaired."""
         for _ in range(_READ_ATTEMPTS):
             database = self.database
             try:
@@ -83,15 +78,18 @@ class JournalApplier:
             await self._in_turn(self._advance)
         raise unavailable(self.failure or "DuckDB cannot be read")
 
-    async def exclusively(self, work: Callable[[Database, ApplyProgress], tuple[Database, ApplyProgress]]) -> None:
-        """Run `work` on the writing thread with nothing left to fold. It returns the database to go on with."""
+    async def exclusively(
+        self, work: Callable[[Database, ApplyProgress], tuple[Database, ApplyProgress] | None]
+    ) -> None:
+        """Apply all frames, then run `work` on the writing thread. If it changes either argument, it returns both."""
 
         async def run() -> None:
             await self._advance()
             if self.failure:
                 raise unavailable(self.failure)
             try:
-                self.database, self.progress = await self._on_thread(lambda: work(self.database, self.progress))
+                if changed := await self._on_thread(lambda: work(self.database, self.progress)):
+                    self.database, self.progress = changed
                 self.on_applied()
             except (OSError, *DATABASE_ERRORS) as error:
                 self._note_failure(error)
@@ -100,7 +98,7 @@ class JournalApplier:
         await self._in_turn(run)
 
     async def close(self) -> bool:
-        """Whether DuckDB's file now holds everything."""
+        """Close the database, and return whether its file holds every acknowledged frame."""
         self._is_closing = True
         self._wake.set()
         await self._following
@@ -127,16 +125,16 @@ class JournalApplier:
     async def _advance(self) -> None:
         if self.failure is None:
             try:
-                self.progress = await self._fold(self.database, self.progress)
+                self.progress = await self._apply(self.database, self.progress)
                 await self._checkpoint_if_due()
             except Exception as error:
                 self._note_failure(error)
         if self.failure and time.monotonic() >= self._reopen_at and not (self._is_closing or self.lost.done()):
             await self._reopen()
 
-    async def _fold(self, database: Database, progress: ApplyProgress) -> ApplyProgress:
-        def fold_one_batch() -> ApplyProgress:
-            after = database.fold(frames, progress)
+    async def _apply(self, database: Database, progress: ApplyProgress) -> ApplyProgress:
+        def apply_one_batch() -> ApplyProgress:
+            after = database.apply(frames, progress)
             self._watermark.note_applied(after.sequence)
             return after
 
@@ -147,7 +145,7 @@ class JournalApplier:
                 if batch.frame.sequence > progress.sequence and size < BATCH_BYTES:
                     frames.append(batch.frame)
                     size += batch.weight
-            progress = await self._on_thread(fold_one_batch)
+            progress = await self._on_thread(apply_one_batch)
             self._commits += 1
             if database is self.database:
                 self.progress = progress
@@ -168,7 +166,7 @@ class JournalApplier:
         self.failure = f"DuckDB failed: {describe(error)}"
 
     async def _reopen(self) -> None:
-        """The same recovery as at start. Meanwhile new rows wait in the journal and the queue."""
+        """Recover the database as at a start. Meanwhile new rows wait in the journal and the queue."""
         rebuilder, epoch, end = self._rebuilder, self.progress.epoch, self._writer.sequence
         candidate = None
         try:
@@ -176,7 +174,7 @@ class JournalApplier:
             found = candidate = await self._on_thread(lambda: rebuilder.find(epoch, end))
             row = rebuilder.schema.audit_row(RECOVERY_ACTION, recovery_details(found) | {"after": self.failure}, epoch)
             await self._writer.append([row], admitted=True)
-            found.progress = await self._fold(found.database, found.progress)
+            found.progress = await self._apply(found.database, found.progress)
             self.database = await self._on_thread(lambda: rebuilder.promote(found))
         except StoreDamaged as error:
             self._writer.refuse_more("the store is damaged beyond repair")

@@ -1,4 +1,4 @@
-"""The rows on their way to DuckDB, counted by caller, so that one caller's flood makes only that caller wait."""
+"""The write backlog counts each caller's queued bytes, so that one caller's flood makes only that caller wait."""
 
 import asyncio
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from a2a_gateway.store.usage import adjust
 
 WRITING_FOR = ContextVar("writing_for", default="")
-"""The caller whose rows this task appends. Empty for the gateway's own."""
+"""The caller whose rows the current task appends. It is empty for the gateway's own rows."""
 SMALL_WRITE_BYTES = 64 * 1024
 """A call that writes no more than this never waits for what other callers have queued."""
 
@@ -22,7 +22,7 @@ class _Waiter(NamedTuple):
 
 
 class WriteBacklog:
-    """The weight of the rows that are queued or not yet folded, and of the writes that are about to be made.
+    """The backlog counts the bytes of the rows that are reserved, queued, or not yet applied to DuckDB.
 
     A caller's share is a quarter of the limit. It may pass that by one write, so that a write of any size gets a turn.
     """
@@ -31,15 +31,11 @@ class WriteBacklog:
         self.limit, self.bytes, self.reserved_bytes = limit, 0, 0
         self._queued = Counter[str]()
         self._claimed = Counter[str]()
-        """Queued or reserved."""
+        """Each caller's bytes that are queued or reserved."""
         self._waiters: list[_Waiter] = []
 
-    @property
-    def waiting_calls(self) -> int:
-        return len(self._waiters)
-
     def is_full_for(self, caller: str) -> bool:
-        """The caller with the most is left out, so that it alone can never fill the queue for others."""
+        """Whether to refuse this caller. The total leaves out the largest caller, who cannot fill it for others."""
         if self.bytes <= self.limit:
             return False
         return self._queued[caller] > self.limit or self.bytes - _largest(self._queued) > self.limit
@@ -51,7 +47,7 @@ class WriteBacklog:
             self._claimed[caller] += weight
 
     def remove(self, caller: str, weight: int) -> None:
-        """Call `admit_waiters` afterwards."""
+        """Stop counting rows that have left the queue. Call `admit_waiters` afterwards."""
         self.bytes -= weight
         if caller:
             adjust(self._queued, caller, -weight)

@@ -1,4 +1,4 @@
-"""A DuckDB file: the journal's frames folded into tables, with a note of how far that has got."""
+"""The database is a DuckDB file with the journal's rows in tables, and a record of the last frame applied."""
 
 import glob
 import secrets
@@ -15,28 +15,30 @@ import duckdb
 import msgspec
 
 from a2a_gateway._lib.cancellation import interruptible
+from a2a_gateway._lib.files import sync_path
 from a2a_gateway.store.errors import DatabaseClosed, DatabaseInconsistent
+from a2a_gateway.store.folder import wal_files
 from a2a_gateway.store.journal.frames import JournalFrame
-from a2a_gateway.store.large_values import in_batches, position_filter, rejoin, split
+from a2a_gateway.store.large_values import in_batches, later_pieces, position_filter, rejoin, split
 from a2a_gateway.store.tables import Row, TableLayout, pieces_table
 
 R = TypeVar("R", bound=Row)
 Cursor = duckdb.DuckDBPyConnection
 
-THREAD_MEMORY_BYTES = 64 * 2**20
-"""What one of DuckDB's threads needs for the widest rows."""
+_THREAD_MEMORY_BYTES = 64 * 2**20
+"""The memory that one of DuckDB's threads needs for the widest rows."""
 # For a second DuckDB beside the store's, which only streams through a snapshot, an archive or an export.
 STREAMING_MEMORY_BYTES = 128 * 2**20
 _WINDOW_ROWS, _BATCH_BYTES = 16_384, 8 * 2**20
 PROGRESS_TABLE = "progress"
 _PROGRESS_COLUMNS = {"sequence": "BIGINT", "format": "BIGINT", "state": "BLOB"}
-DRAFT_PREFIX = "draft_"
-"""It begins the name of a table that is being built to replace another."""
+_DRAFT = "draft_"
+"""The prefix of a table that is being built to replace another."""
 
 
 @dataclass(frozen=True)
 class ApplyProgress:
-    """The last frame folded. It is committed together with that frame's rows."""
+    """The progress says how much of the journal DuckDB holds. It is committed together with those frames' rows."""
 
     sequence: int
     format: int
@@ -46,21 +48,16 @@ class ApplyProgress:
     counts: dict[str, int] = field(default_factory=dict)
     """How many rows each table must have."""
     fold_id: str = ""
-    """Random, so that the key index can tell this database from one with another history."""
-
-
-def wal_files(path: Path) -> list[Path]:
-    """DuckDB's write-ahead log, and the ones that it keeps during a checkpoint."""
-    return sorted(other for other in path.parent.iterdir() if other.name.startswith(f"{path.name}.wal"))
+    """The random id of this commit, by which the key index tells this database from one with another history."""
 
 
 def path_literal(path: Path) -> str:
-    """For ATTACH and COPY, which take no parameters."""
+    """Quote a path for ATTACH and COPY, which take no parameters."""
     return "'" + str(path).replace("'", "''") + "'"
 
 
 def file_pattern(path: Path) -> str:
-    """For DuckDB's readers, which would take a * or [ in a folder's name as a pattern."""
+    """Quote a path for DuckDB's readers, which would take a * or [ in a folder's name as a pattern."""
     return path_literal(Path(glob.escape(str(path))))
 
 
@@ -69,7 +66,7 @@ def connect(path: Path | str, memory_bytes: int, *, read_only: bool = False) -> 
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "memory_limit": f"{memory_bytes}B",
-        "threads": min(2, memory_bytes // THREAD_MEMORY_BYTES),
+        "threads": min(2, memory_bytes // _THREAD_MEMORY_BYTES),
         # By default each thread keeps 128 MiB that it has freed, on top of the limit.
         "allocator_flush_threshold": "16MiB",
         "allocator_bulk_deallocation_flush_threshold": "16MiB",
@@ -85,23 +82,23 @@ def read_progress(cursor: Cursor) -> ApplyProgress:
         raise DatabaseInconsistent("it does not say how far it has got") from None
 
 
-def table_names(cursor: Cursor) -> list[str]:
+def _table_names(cursor: Cursor) -> list[str]:
     query = "SELECT table_name FROM duckdb_tables() WHERE database_name = current_database() ORDER BY 1"
-    return [name for (name,) in cursor.execute(query).fetchall() if not name.startswith(DRAFT_PREFIX)]
+    return [name for (name,) in cursor.execute(query).fetchall() if not name.startswith(_DRAFT)]
 
 
-def new_fold_id() -> str:
+def _new_commit_id() -> str:
     return secrets.token_hex(8)
 
 
-def create_progress_table(cursor: Cursor, progress: ApplyProgress, database: str = "main") -> None:
-    """With this one row, in place of any that there was."""
+def _create_progress_table(cursor: Cursor, progress: ApplyProgress, database: str = "main") -> None:
+    """Create or replace the progress table, with `progress` as its only row."""
     columns = ", ".join(f'?::{sql_type} AS "{column}"' for column, sql_type in _PROGRESS_COLUMNS.items())
     cursor.execute(f"CREATE OR REPLACE TABLE {database}.{PROGRESS_TABLE} AS SELECT {columns}", _as_row(progress))
 
 
 def fingerprint(cursor: Cursor, source: str) -> tuple[int, int | None]:
-    """The number of rows, and a sum that cannot be had without reading every column of each."""
+    """Return the number of rows, and a sum of hashes that forces DuckDB to read every column of every row."""
     [(count, total)] = cursor.execute(f"SELECT count(*), sum(hash(each_row)) FROM {source} each_row").fetchall()
     return count, total
 
@@ -112,20 +109,20 @@ def check_count(progress: ApplyProgress, table: str, count: int) -> None:
 
 
 class Database:
-    """One thread may write. Any thread may read."""
+    """A database is one open DuckDB file. One thread may write to it, and any thread may read."""
 
     def __init__(self, path: Path, memory_bytes: int, *, read_only: bool = False) -> None:
         self.path, self.memory_bytes = path, memory_bytes
-        self.is_closed = False
+        self._is_closed = False
         self._connection = connect(path, memory_bytes, read_only=read_only)
         self._columns: dict[str, list[str]] = {}
         self._cursors: set[Cursor] = set()
         self._cursors_changed = threading.Condition()
 
     def close(self) -> None:
-        """Stops the readers first: while one is open DuckDB keeps the file, and would hand it out again."""
+        """Stop the readers, then close. While a reader is open, DuckDB keeps the file and would hand it out again."""
         with self._cursors_changed:
-            self.is_closed = True
+            self._is_closed = True
             while self._cursors:
                 for cursor in self._cursors:
                     with suppress(duckdb.Error):
@@ -135,7 +132,7 @@ class Database:
             self._connection.close()
 
     def close_unchanged(self) -> None:
-        """For a file that may be damaged. A plain close would write its log into it."""
+        """Close a file that may be damaged. A plain close would write the write-ahead log into it."""
         with suppress(duckdb.Error):
             self._connection.execute("PRAGMA disable_checkpoint_on_shutdown")
         self.close()
@@ -150,7 +147,7 @@ class Database:
     @contextmanager
     def cursor(self) -> Iterator[Cursor]:
         with self._cursors_changed:
-            if self.is_closed:
+            if self._is_closed:
                 raise DatabaseClosed
             cursor = self._connection.cursor()
             self._cursors.add(cursor)
@@ -170,14 +167,14 @@ class Database:
             return cursor.execute(sql, parameters).fetchall()
 
     def rows(self, row_type: type[R], clauses: str, parameters: Sequence[Any] = ()) -> list[R]:
-        """`clauses` follow FROM. They are the program's own text; values go in `parameters`."""
+        """Select rows. `clauses` follow FROM and are the program's own text; values go in `parameters`."""
         with self.cursor() as cursor:
             return select_rows(cursor, row_type, f'"{row_type.TABLE}" {clauses}', parameters)
 
     def stored_rows(self, table: str, condition: str, parameters: Sequence[Any] = ()) -> Iterator[dict[str, Any]]:
-        """The rows as a frame has them, in whatever format the file is, read a few at a time.
+        """Yield the matching rows as dictionaries, in whatever format the file has, reading a few at a time.
 
-        A table that the file lacks has none.
+        A table that the file lacks has no rows.
         """
         if not (columns := self.columns_of(table)):
             return
@@ -186,16 +183,14 @@ class Database:
             found = self.query(f'FROM "{table}" WHERE {batch}')
             rows = sorted((dict(zip(columns, values, strict=True)) for values in found), key=itemgetter("position"))
             for large in large_columns:
-                pieces = defaultdict(list)
-                query = f'SELECT position, "offset", "{large}" FROM {pieces_table(table)} WHERE "{large}" IS NOT NULL'
-                for position, _, piece in sorted(self.query(f"{query} AND {batch}")):
-                    pieces[position].append(piece)
+                with self.cursor() as cursor:
+                    rest = later_pieces(cursor, table, large, batch)
                 for row in rows:
-                    row[large] = row[large] and b"".join([row[large], *pieces[row["position"]]])
+                    row[large] = row[large] and b"".join([row[large], *rest[row["position"]]])
             yield from rows
 
     def _batches(self, table: str, condition: str, parameters: Sequence[Any], *, has_pieces: bool) -> Iterator[str]:
-        """Conditions that each pick a batch of the matching rows. No cursor stays open between two."""
+        """Yield conditions that each pick a batch of the matching rows. No cursor stays open between batches."""
         matching = f'FROM "{table}" WHERE ({condition})'
         [(first, last)] = self.query(f"SELECT min(position), max(position) {matching}", parameters)
         for start in range(first, last + 1, _WINDOW_ROWS) if first is not None else ():
@@ -210,59 +205,83 @@ class Database:
                 yield position_filter(positions)
 
     def columns_of(self, table: str) -> list[str]:
-        """Empty if there is no such table."""
+        """Return a table's columns, or nothing if there is no such table."""
         with self.cursor() as cursor:
-            return list(_columns_of(cursor, table)) if table in table_names(cursor) else []
+            return list(_columns_of(cursor, table)) if table in _table_names(cursor) else []
 
     def progress(self) -> ApplyProgress:
         with self.cursor() as cursor:
             return read_progress(cursor)
 
     def has_commit(self, fold_id: str) -> bool:
-        """Whether that fold was made in this file, and after the last purge, migration and retention."""
+        """Whether that commit was made in this file, after the last purge, migration and retention."""
         query = f"SELECT 1 FROM {PROGRESS_TABLE} WHERE json_extract_string(decode(state), '$.fold_id') = ?"
         return bool(fold_id and self.query(query, [fold_id]))
 
-    def count_every_row(self) -> None:
-        """Quick, since it reads no column."""
-        with self.transaction() as cursor:
-            progress = read_progress(cursor)
-            for table in {*table_names(cursor), *progress.counts}:
-                check_count(progress, table, cursor.execute(f'SELECT count(*) FROM "{table}"').fetchall()[0][0])
+    def read_every_row(self, *, only_count: bool = False) -> ApplyProgress:
+        """Check each table's rows against the progress record, and return that record.
 
-    def read_every_row(self) -> ApplyProgress:
-        """DuckDB checks a block only when it reads it, so a damaged file can open and even count."""
+        Counting is quick, but DuckDB checks a block only when it reads it, so a damaged file can open and even count.
+        """
         with self.transaction() as cursor:
             progress = read_progress(cursor)
-            for table in {*table_names(cursor), *progress.counts}:
-                check_count(progress, table, fingerprint(cursor, f'"{table}"')[0])
+            for table in {*_table_names(cursor), *progress.counts}:
+                query = f'SELECT count(*) FROM "{table}"'
+                count, *_ = cursor.execute(query).fetchall()[0] if only_count else fingerprint(cursor, f'"{table}"')
+                check_count(progress, table, count)
+        return progress
+
+    def copy_to(self, target: Path, changes: Mapping[str, str] | None = None) -> ApplyProgress:
+        """Copy the tables as of one moment into a new file while writes go on, and read the copy back.
+
+        `changes` gives a table a SELECT to copy in its place. The copy gets a new commit id, so that no key index that
+        followed the original is taken for the copy's.
+        """
+        expected = {}
+        self.query(f"ATTACH {path_literal(target)} AS {target.stem} (READ_WRITE)")
+        try:
+            with self.transaction() as cursor:
+                progress = replace(read_progress(cursor), fold_id=_new_commit_id())
+                _create_progress_table(cursor, progress, target.stem)
+                for table in sorted(set(_table_names(cursor)) - {PROGRESS_TABLE}):
+                    source = f"({changes[table]})" if changes and table in changes else f'"{table}"'
+                    expected[table] = fingerprint(cursor, source)
+                    check_count(progress, table, expected[table][0])
+                    cursor.execute(f'CREATE TABLE {target.stem}."{table}" AS FROM {source}')
+        finally:
+            self.query(f"DETACH {target.stem}")
+        with open_to_read(target, _THREAD_MEMORY_BYTES) as copy, copy.cursor() as cursor:
+            found = {table: fingerprint(cursor, f'"{table}"') for table in expected}
+            if wal_files(target) or (found, read_progress(cursor)) != (expected, progress):
+                raise DatabaseInconsistent("a copy of the tables did not read back as it was written")
+        sync_path(target)
         return progress
 
     def create_draft(self, table: str) -> str:
-        """An empty table with this one's columns. Returns its name."""
+        """Create an empty table with the columns of `table`, and return its name."""
         with self.cursor() as cursor:
-            _create_table(cursor, DRAFT_PREFIX + table, _columns_of(cursor, table))
-        return DRAFT_PREFIX + table
+            _create_table(cursor, _DRAFT + table, _columns_of(cursor, table))
+        return _DRAFT + table
 
     def drop_leftovers(self) -> None:
-        """Drafts that a crash left, and the indexes of formats 1 to 3, which may not fit in memory."""
+        """Drop the drafts that a crash left, and the indexes of formats 1 to 3, which may not fit in memory."""
         own = "database_name = current_database()"
         for (index,) in self.query(f"SELECT index_name FROM duckdb_indexes() WHERE {own}"):
             self.query(f'DROP INDEX "{index}"')
         drafts = f"SELECT table_name FROM duckdb_tables() WHERE {own} AND starts_with(table_name, ?)"
-        for (table,) in self.query(drafts, [DRAFT_PREFIX]):
+        for (table,) in self.query(drafts, [_DRAFT]):
             self.query(f'DROP TABLE "{table}"')
 
     def checkpoint(self) -> bool:
-        """Whether it could. A reader from before a table was rebuilt holds it off."""
+        """Try a checkpoint, and return whether it worked. A reader from before a table was rebuilt prevents it."""
         try:
             self.query("CHECKPOINT")
         except duckdb.TransactionException:
             return False
         return True
 
-    def fold(self, frames: Sequence[JournalFrame], before: ApplyProgress) -> ApplyProgress:
-        """Add the frames that follow `before`, all or none."""
+    def apply(self, frames: Sequence[JournalFrame], before: ApplyProgress) -> ApplyProgress:
+        """Add the rows of the frames that follow `before`, in one transaction."""
         by_table: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for frame in frames:
             for table, row in frame.rows():
@@ -270,7 +289,7 @@ class Database:
         positions = before.positions | {table: rows[-1]["position"] + 1 for table, rows in by_table.items()}
         with self.transaction() as cursor:
             # From the file and not from the declarations, which may be of a later format.
-            self._columns = self._columns or {table: list(_columns_of(cursor, table)) for table in table_names(cursor)}
+            self._columns = self._columns or {table: list(_columns_of(cursor, table)) for table in _table_names(cursor)}
             for table, rows in list(by_table.items()):
                 if piece_columns := self._columns.get(pieces_table(table)):
                     by_table[pieces_table(table)] = [piece for row in rows for piece in split(row, piece_columns[-1])]
@@ -279,9 +298,8 @@ class Database:
                 counts[table] = counts.get(table, 0) + len(rows)
                 with cursor.appender(table) as appender:
                     appender.append_rows(list(map(itemgetter(*self._columns[table]), rows)))
-            after = ApplyProgress(
-                frames[-1].sequence, before.format, frames[-1].epoch, positions, counts, new_fold_id()
-            )
+            last = frames[-1]
+            after = ApplyProgress(last.sequence, before.format, last.epoch, positions, counts, _new_commit_id())
             _append_progress(cursor, after)
         return after
 
@@ -290,23 +308,26 @@ class Database:
         counts = dict(before.counts)
         with self.transaction() as cursor:
             for table in {*selects, *layout}:
-                _create_table(cursor, DRAFT_PREFIX + table, layout.get(table) or _columns_of(cursor, table))
+                _create_table(cursor, _DRAFT + table, layout.get(table) or _columns_of(cursor, table))
                 if table in selects:
-                    insert = f'INSERT INTO "{DRAFT_PREFIX}{table}" BY NAME {selects[table]}'
+                    insert = f'INSERT INTO "{_DRAFT}{table}" BY NAME {selects[table]}'
                     [(counts[table],)] = cursor.execute(insert).fetchall()
                 check_count(before, table, counts.get(table, 0) if table in selects else 0)
             for table in {*selects, *layout}:
                 _replace_by_draft(cursor, table)
-            create_progress_table(cursor, after := replace(before, counts=counts, fold_id=new_fold_id()))
+            _create_progress_table(cursor, after := replace(before, counts=counts, fold_id=_new_commit_id()))
         self._columns.clear()
         return after
 
     def replace_by_drafts(self, counts: Mapping[str, int], before: ApplyProgress, since: int) -> ApplyProgress:
-        """All or none. `counts` has each table's new number of rows. The folds before frame `since` are forgotten."""
+        """Swap in the drafts in one transaction, and forget the commits before frame `since`.
+
+        `counts` has the new number of rows of each table that has a draft.
+        """
         after = replace(before, counts=before.counts | dict(counts))
         with self.transaction() as cursor:
             kept = f"FROM {PROGRESS_TABLE} WHERE sequence >= {since} AND sequence < {before.sequence}"
-            cursor.execute(f"CREATE TABLE {DRAFT_PREFIX}{PROGRESS_TABLE} AS {kept}")
+            cursor.execute(f"CREATE TABLE {_DRAFT}{PROGRESS_TABLE} AS {kept}")
             for table in (*counts, PROGRESS_TABLE):
                 _replace_by_draft(cursor, table)
             _append_progress(cursor, after)
@@ -317,11 +338,14 @@ def open_to_read(path: Path, memory_bytes: int = STREAMING_MEMORY_BYTES) -> "clo
     return closing(Database(path, memory_bytes, read_only=True))
 
 
+def row_from(row_type: type[R], values: Sequence[Any]) -> R:
+    return row_type(**dict(zip(row_type.__struct_fields__, values, strict=True)))
+
+
 def select_rows(cursor: Cursor, row_type: type[R], source: str, parameters: Sequence[Any]) -> list[R]:
-    columns = row_type.__struct_fields__
-    listed = ", ".join(f'"{column}"' for column in columns)
+    listed = ", ".join(f'"{column}"' for column in row_type.__struct_fields__)
     found = cursor.execute(f"SELECT {listed} FROM {source}", parameters).fetchall()
-    rows = [row_type(**dict(zip(columns, values, strict=True))) for values in found]
+    rows = [row_from(row_type, values) for values in found]
     rejoin(cursor, rows)
     return rows
 
@@ -336,7 +360,7 @@ def _create_table(cursor: Cursor, table: str, columns: Mapping[str, str]) -> Non
 
 
 def _replace_by_draft(cursor: Cursor, table: str) -> None:
-    cursor.execute(f'DROP TABLE IF EXISTS "{table}"; ALTER TABLE "{DRAFT_PREFIX}{table}" RENAME TO "{table}"')
+    cursor.execute(f'DROP TABLE IF EXISTS "{table}"; ALTER TABLE "{_DRAFT}{table}" RENAME TO "{table}"')
 
 
 def _append_progress(cursor: Cursor, progress: ApplyProgress) -> None:

@@ -1,7 +1,8 @@
-"""The room on the store's disk: the reserve that is kept for the admin, and how long the rest will last."""
+"""The disk monitor measures free space, keeps a reserve for the admin, and estimates how long the rest will last."""
 
 import asyncio
 import logging
+import math
 import os
 import shutil
 import statistics
@@ -9,19 +10,16 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rich.filesize import decimal
 
 from a2a_gateway.config.limits import MIB
 from a2a_gateway.config.settings import DAY, StoreSettings
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.store.database import wal_files
-from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.journal.files import first_sequence, segments
+from a2a_gateway.store.folder import DataFolder, wal_files
+from a2a_gateway.store.journal.files import segments_within
 from a2a_gateway.store.snapshots import snapshots
 
 log = logging.getLogger(__name__)
@@ -43,20 +41,22 @@ _LEAST_SNAPSHOT_BYTES = 4 * MIB  # Each table takes a block, which a young datab
 _FRESH_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
-class DiskSpace:
-    """The disk at one moment. Above the room for a purge lie three margins: the admin's, deletes', and other calls'."""
+class DiskSpace(NamedTuple):
+    """Disk space is the free space at one moment, and the reserve that must stay free.
+
+    The reserve is the room for a purge plus three margins: one for the admin, one for deletes and one for other calls.
+    """
 
     free_bytes: int
     purge_bytes: int
-    """What a purge needs to be free, as it copies the database and each snapshot, one at a time."""
+    """The free space that a purge needs, as it copies the database and each snapshot, one at a time."""
     margin_bytes: int
     checkpoint_bytes: int = 0
-    """What writes leave free above the margins, so that their next checkpoint takes nothing from other calls."""
+    """The space that writes leave above the margins, so that their next checkpoint takes nothing from other calls."""
 
     @property
     def reserve_bytes(self) -> int:
-        """What writes leave free."""
+        """The space that writes must leave free."""
         return self.purge_bytes + 3 * self.margin_bytes + self.checkpoint_bytes
 
     @property
@@ -72,7 +72,7 @@ class DiskSpace:
 
 
 def measure_space(folder: DataFolder, settings: StoreSettings) -> DiskSpace:
-    """The reserve goes by the store's size and not the disk's, except that it is less on a small disk."""
+    """Measure the disk. The reserve grows with the store and not with the disk, but is less on a small disk."""
     disk = shutil.disk_usage(folder.root)
     if not settings.reserve_bytes:
         return DiskSpace(disk.free, 0, 0)
@@ -89,28 +89,26 @@ def measure_space(folder: DataFolder, settings: StoreSettings) -> DiskSpace:
 
 
 def require_room_for_snapshot(folder: DataFolder, settings: StoreSettings, epoch: str) -> None:
-    """It may borrow a purge's room, since the two take turns, if dropping older files then gives that back."""
+    """Raise GatewayError if a snapshot would use the reserve.
+
+    A snapshot may borrow a purge's room, since the two never run together, if dropping older files gives it back.
+    """
     space, size = measure_space(folder, settings), max(_database_bytes(folder), _LEAST_SNAPSHOT_BYTES)
     if not space.margin_bytes:
         return
     existing, freed = snapshots(folder, epoch), 0
     if (dropped := len(existing) + 1 - settings.snapshots_kept) >= 0:
-        needless = [
-            segment
-            for segment, successor in pairwise(segments(folder.journal))
-            if dropped == len(existing) or first_sequence(successor) <= existing[dropped].sequence + 1
-        ]
+        oldest_kept = existing[dropped].sequence if dropped < len(existing) else math.inf
+        needless = segments_within(folder.journal, oldest_kept)
         freed = size_of([*(snapshot.path for snapshot in existing[:dropped]), *needless])
     needed = max(size + space.margin_bytes, space.reserve_bytes + size - freed if size > freed else 0)
     if space.free_bytes < needed:
-        raise GatewayError(
-            f"a snapshot would use the disk's reserve: it needs {decimal(needed)} free, "
-            f"and there is {decimal(space.free_bytes)}"
-        )
+        shortage = f"it needs {decimal(needed)} free, and there is {decimal(space.free_bytes)}"
+        raise GatewayError(f"a snapshot would use the disk's reserve: {shortage}")
 
 
 class DiskMonitor:
-    """The running gateway's watch on the disk. It holds some space in a file, for when another program fills it."""
+    """The monitor watches the store's disk. It holds some space in a file, for when another program fills the disk."""
 
     def __init__(self, folder: DataFolder, settings: StoreSettings) -> None:
         self._folder, self._settings, self._file = folder, settings, folder.root / RESERVE_FILE
@@ -120,7 +118,7 @@ class DiskMonitor:
 
     @property
     def space(self) -> DiskSpace:
-        """As of a moment ago."""
+        """The latest measurement, which is at most a moment old."""
         return self._space if time.monotonic() - self._measured_at < _FRESH_SECONDS else self.measure()
 
     def measure(self) -> DiskSpace:
@@ -141,7 +139,7 @@ class DiskMonitor:
         return answer
 
     def make_room_for_admin(self, *, store_is_failing: bool = False) -> None:
-        """Give up a part of the held space if it is needed. A part only, as the other program may take that too."""
+        """Free a part of the held space if the admin needs it. Only a part, as the other program may take that too."""
         space = self.measure()
         part = self._wanted_bytes // _HELD_PARTS
         is_needed = space.free_bytes < part // 2 or (store_is_failing and space.state == "admins_only")
@@ -151,7 +149,7 @@ class DiskMonitor:
                 os.truncate(self._file, max(0, held - part))
 
     async def keep_reserve(self) -> None:
-        """The first part is given up unasked, so that DuckDB can finish what it has been handed."""
+        """Refill the held space, or free its first part on a full disk so that DuckDB can finish its work."""
         space, held, wanted = self.measure(), size_of([self._file]), self._wanted_bytes
         if held == wanted:
             self.make_room_for_admin()
@@ -159,7 +157,7 @@ class DiskMonitor:
             await asyncio.to_thread(_allocate, self._file, wanted)
 
     async def sample_growth(self) -> None:
-        """The database counts twice, since the room for a purge grows with it."""
+        """Record the store's size. The database counts twice, since the room for a purge grows with it."""
         folder = self._folder
 
         def needed_bytes() -> int:
@@ -174,7 +172,7 @@ class DiskMonitor:
 
     @property
     def growth_bytes_a_day(self) -> float | None:
-        """The trend over the last day, or since the start. None until there is enough to go by."""
+        """The trend over the last day, or since the start. It is None until there are enough samples."""
         if self.measured_seconds < LEAST_MEASURED_SECONDS:
             return None
         times, sizes = zip(*self._samples, strict=True)
@@ -182,7 +180,7 @@ class DiskMonitor:
 
     @property
     def days_left(self) -> float | None:
-        """Until writes are refused. None if the growth is not known, or there is none."""
+        """The days until writes are refused, or None if the growth is unknown or zero."""
         if (writable := self.space.writable_bytes) <= 0:
             return 0
         return writable / growth if (growth := self.growth_bytes_a_day) else None
@@ -207,7 +205,7 @@ def _database_bytes(folder: DataFolder) -> int:
 
 
 def size_of(paths: Iterable[Path]) -> int:
-    """A file may go at any moment."""
+    """Return the total size of the files, leaving out any that is removed meanwhile."""
     total = 0
     for path in paths:
         with suppress(FileNotFoundError):

@@ -1,21 +1,19 @@
-"""Writing rows to JSON Lines, Parquet or CSV, for an admin to download."""
+"""An export writes rows as JSON Lines, Parquet or CSV, for an admin to download."""
 
 import csv
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from io import BufferedReader, StringIO
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from a2a_gateway._lib.cancellation import interruptible
 from a2a_gateway._lib.text import printable
 from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, connect, file_pattern, path_literal
-from a2a_gateway.store.snapshots import draft_in
 from a2a_gateway.store.store import Store
 
 ExportFormat = Literal["jsonl", "parquet", "csv"]
@@ -26,7 +24,7 @@ _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])""")
 
 
 def _csv_line(cells: Iterable[object]) -> bytes:
-    """For people, so text is changed where it would not stay text."""
+    """Encode one line. CSV is for people, so text that a spreadsheet or terminal would act on is escaped."""
     line = StringIO()
     shown = (_FORMULA.sub(r"\1'", printable(cell)) if isinstance(cell, str) else cell for cell in cells)
     csv.writer(line, lineterminator="").writerow(shown)
@@ -34,7 +32,7 @@ def _csv_line(cells: Iterable[object]) -> bytes:
 
 
 class ExportFile:
-    """The file is open and already unlinked, so that no crash can leave it behind."""
+    """An export file is open and already unlinked, so that no crash can leave it behind."""
 
     def __init__(self, file: BufferedReader, rows: int) -> None:
         self.file, self.rows = file, rows
@@ -42,17 +40,18 @@ class ExportFile:
         file.seek(0)
 
 
-@dataclass(frozen=True)
-class RowExporter:
+class RowExporter(NamedTuple):
+    """A row exporter writes one kind of row in each of the export formats."""
+
     columns: dict[str, str]
-    """Names and SQL types, for Parquet. CSV has the same names."""
+    """The names and SQL types of Parquet's columns. CSV has the same names."""
     as_columns: Callable[[Any], Sequence[Any]]
     as_line: Callable[[Any], bytes]
 
     def write(self, store: Store, pages: Iterable[Sequence[Any]], export_format: ExportFormat) -> ExportFile:
         as_line = {"jsonl": self.as_line, "parquet": self._as_flat_line, "csv": self._as_csv}[export_format]
         rows = longest = 0
-        with draft_in(store.folder) as lines, draft_in(store.folder) as table:
+        with store.folder.draft() as lines, store.folder.draft() as table:
             with lines.open("wb") as file:
                 if export_format == "csv":
                     file.write(_csv_line(self.columns) + b"\n")
@@ -71,13 +70,12 @@ class RowExporter:
         return _csv_line(self.as_columns(row))
 
     def _convert(self, lines: Path, longest: int, target: Path) -> None:
-        """From a file of lines, which DuckDB reads by bytes and not by rows, so large values fit its memory."""
+        """Convert a file of JSON lines to Parquet. DuckDB reads it by bytes, so large values fit its memory."""
         # With hive partitioning, a folder named COLUMN=TEXT in the path would replace that column's values.
         options = f"columns = {self.columns}, maximum_object_size = {longest + 2**20}, hive_partitioning = false"
         source = f"read_ndjson({file_pattern(lines)}, {options})"
         with closing(connect(":memory:", STREAMING_MEMORY_BYTES)) as connection, interruptible(connection.interrupt):
             # One thread keeps the order, which DuckDB would not promise with a limit in bytes.
             connection.execute("SET temp_directory = ''; SET threads = 1; SET preserve_insertion_order = false")
-            connection.execute(
-                f"COPY (FROM {source}) TO {path_literal(target)} ({PARQUET_OPTIONS}, ROW_GROUP_SIZE_BYTES '8MB')"
-            )
+            layout = f"{PARQUET_OPTIONS}, ROW_GROUP_SIZE_BYTES '8MB'"
+            connection.execute(f"COPY (FROM {source}) TO {path_literal(target)} ({layout})")

@@ -1,4 +1,4 @@
-"""The data folder: its paths, and the lock that makes one process its only user."""
+"""The data folder holds all of the store's files, and has a lock that admits one process at a time."""
 
 import fcntl
 import os
@@ -7,7 +7,6 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,49 +17,25 @@ RETRY_SECONDS = 0.05
 
 
 class StoreInUse(GatewayError):
-    pass
+    """Another process has the store open."""
 
 
-@dataclass(frozen=True)
 class DataFolder:
-    root: Path
+    """The data folder names the paths under data/, locks them, and sets damaged files aside."""
 
-    @property
-    def database(self) -> Path:
-        return self.root / "store.duckdb"
-
-    @property
-    def journal(self) -> Path:
-        return self.root / "journal"
-
-    @property
-    def snapshots(self) -> Path:
-        return self.root / "snapshots"
-
-    @property
-    def watermark(self) -> Path:
-        return self.root / "acknowledged"
-
-    @property
-    def set_aside(self) -> Path:
-        return self.root / "set-aside"
-
-    @property
-    def drafts(self) -> Path:
-        return self.root / "drafts"
-
-    @property
-    def keys(self) -> Path:
-        """The key index, which is made again from the database."""
-        return self.root / "keys"
-
-    @property
-    def index(self) -> Path:
-        """Search's, which is made again from the store."""
-        return self.root / "index"
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.database, self.journal, self.watermark = root / "store.duckdb", root / "journal", root / "acknowledged"
+        self.snapshots, self.set_aside, self.drafts = root / "snapshots", root / "set-aside", root / "drafts"
+        self.keys = root / "keys"
+        """The key index, which can be made again from the database."""
+        self.index = root / "index"
+        """The search indexes, which can be made again from the store."""
+        self.checkpoints, self.archive = root / "checkpoints", root / "archive"
+        """The audit log's signed checkpoints, and its old records."""
 
     def make(self) -> None:
-        """Also clears the drafts, and DuckDB's spill files, that a crash left. They are only ever copies."""
+        """Create the folders, and clear the drafts and DuckDB spill files that a crash left. Those are only copies."""
         for leftover in (self.drafts, *self.root.glob("*.duckdb.tmp"), *self.snapshots.glob("*.duckdb.tmp")):
             shutil.rmtree(leftover, ignore_errors=True)
         for folder in (self.root, self.journal, self.snapshots, self.drafts):
@@ -68,8 +43,17 @@ class DataFolder:
         sync_path(self.root)
 
     def new_draft(self) -> Path:
-        """A path on the same file system as the store, so that a rename from it is atomic."""
+        """Return a new path on the store's file system, so that a rename from it is atomic."""
         return self.drafts / f"draft_{secrets.token_hex(6)}.duckdb"
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """Yield a path to build a file at, and remove whatever is still there at the end."""
+        draft = self.new_draft()
+        try:
+            yield draft
+        finally:
+            delete_database(draft)
 
     def move_aside(self, path: Path) -> None:
         move(path, self.place_aside(path.name))
@@ -81,17 +65,17 @@ class DataFolder:
         return sorted(self.set_aside.glob("*"))
 
     def name_of(self, path: Path) -> str:
-        """From the home."""
+        """Return the path relative to the home."""
         return str(path.relative_to(self.root.parent))
 
     def place_aside(self, name: str) -> Path:
-        """A new path for a damaged file. Nothing that may hold data is ever deleted by recovery."""
+        """Return a new path for a damaged file. Recovery never deletes anything that may hold data."""
         self.set_aside.mkdir(mode=0o700, exist_ok=True)
         return self.set_aside / f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}-{name}"
 
     @contextmanager
     def locked(self, wait_seconds: float) -> Iterator[None]:
-        """The lock is on the folder itself, so there is no lock file to go stale or be deleted."""
+        """Lock the folder itself, so that there is no lock file to go stale or be deleted."""
         descriptor = os.open(self.root, os.O_RDONLY)
         try:
             deadline = time.monotonic() + wait_seconds
@@ -112,6 +96,16 @@ class DataFolder:
             return not _try_lock(descriptor, fcntl.LOCK_SH)
         finally:
             os.close(descriptor)
+
+
+def wal_files(path: Path) -> list[Path]:
+    """Return DuckDB's write-ahead log for a file, and the further logs that it keeps during a checkpoint."""
+    return sorted(other for other in path.parent.iterdir() if other.name.startswith(f"{path.name}.wal"))
+
+
+def delete_database(path: Path) -> None:
+    for each in (*wal_files(path), path):
+        each.unlink(missing_ok=True)
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:

@@ -1,8 +1,7 @@
-"""Looking at a store without changing it: its status, and whether every part of it can be read."""
+"""Inspection reports a store's status, and checks that every part of it can be read."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,11 @@ from a2a_gateway._lib.text import timestamp
 from a2a_gateway.errors import StoreDamaged
 from a2a_gateway.store.database import PROGRESS_TABLE, Database, open_to_read
 from a2a_gateway.store.disk import size_of
-from a2a_gateway.store.errors import DATABASE_ERRORS, describe, is_damage
+from a2a_gateway.store.errors import ignoring_damage
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.journal.files import segments
 from a2a_gateway.store.journal.scan import scan_journal
-from a2a_gateway.store.recovery.rebuild import StoreRebuilder, open_waiting, require_content
+from a2a_gateway.store.recovery.rebuild import StoreRebuilder
 from a2a_gateway.store.recovery.startup import find_journal_faults, last_acknowledged, scan_store
 from a2a_gateway.store.snapshots import snapshots
 from a2a_gateway.store.store import Store, lock_store
@@ -24,9 +23,9 @@ Report = dict[str, Any]
 
 
 async def status(store: Store) -> Report:
-    """It waits for no snapshot or purge, so a file that one removes meanwhile is left out."""
-    [(folds,)] = await store.scan(lambda database: database.query(f"SELECT count(*) FROM {PROGRESS_TABLE}"))
-    folder, counts = store.folder, store.applier.progress.counts | {PROGRESS_TABLE: folds}
+    """Report sizes and counts. It waits for no snapshot or purge, so a file that is removed meanwhile is left out."""
+    [(commits,)] = await store.scan(lambda database: database.query(f"SELECT count(*) FROM {PROGRESS_TABLE}"))
+    folder, counts = store.folder, store.applier.progress.counts | {PROGRESS_TABLE: commits}
     shared = {name: table.SHARED for table in store.schema.tables for name in layout_of([table])}
     shared[PROGRESS_TABLE] = True
     taken = []
@@ -55,7 +54,7 @@ def describe_snapshot(path: Path) -> Report:
 
 
 async def verify_running(store: Store) -> Report:
-    """Damage that it meets in the database is repaired on the spot, as any read's would be."""
+    """Read all of a running store. Damage in the database is repaired at once, as it is for any read."""
     folder, problems = store.folder, list[str]()
     async with store.maintenance_lock:
         before, end = store.applier.database, store.writer.sequence
@@ -70,56 +69,44 @@ async def verify_running(store: Store) -> Report:
 
 
 def verify_offline(rebuilder: StoreRebuilder) -> Report:
+    """Read all of a stopped store, and change nothing."""
     folder, problems, rows, end = rebuilder.folder, list[str](), 0, 0
+
+    def note_fault(fault: str) -> None:
+        problems.append(f"{folder.database.name}: {fault}")
+
     with lock_store(rebuilder):
-        mark, scan = scan_store(folder, rebuilder.schema)
+        mark, scan = scan_store(rebuilder)
         try:
             _, end = last_acknowledged(mark, scan)
         except StoreDamaged as error:
             problems.append(str(error).partition("\n")[0])
         problems += find_journal_faults(folder, scan, end)
-        with _noting_damage(folder.database.name, problems), closing(open_offline(rebuilder)) as database:
+        with ignoring_damage(note_fault), closing(rebuilder.open_in_place(read_only=True)) as database:
             progress = database.read_every_row()
             rows = sum(progress.counts.values())
             if scan.epoch not in (None, progress.epoch):
-                problems.append(f"{folder.database.name}: it belongs to another store or epoch")
-            elif mark and progress.sequence < mark.folded:
-                problems.append(f"{folder.database.name}: it has lost its commits after frame {progress.sequence}")
+                note_fault("it belongs to another store or epoch")
+            elif mark and progress.sequence < mark.applied:
+                note_fault(f"it has lost its commits after frame {progress.sequence}")
         problems += _snapshot_faults(folder)
     return _report(folder, problems, rows, end)
-
-
-def open_offline(rebuilder: StoreRebuilder) -> Database:
-    require_content(rebuilder.folder.database)
-    return open_waiting(rebuilder.folder.database, rebuilder.settings, read_only=True)
 
 
 def _snapshot_faults(folder: DataFolder) -> list[str]:
     problems: list[str] = []
     for snapshot in snapshots(folder):
-        with (
-            _noting_damage(f"snapshot {snapshot.path.name}", problems),
-            open_to_read(snapshot.path) as database,
-        ):
+        faults: list[str] = []
+        with ignoring_damage(faults.append), open_to_read(snapshot.path) as database:
             database.read_every_row()
+        problems += (f"snapshot {snapshot.path.name}: {fault}" for fault in faults)
     return problems
 
 
-@contextmanager
-def _noting_damage(name: str, problems: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except DATABASE_ERRORS as error:
-        if not is_damage(error):
-            raise
-        problems.append(f"{name}: {describe(error)}")
-
-
 def _report(folder: DataFolder, problems: list[str], rows: int, frames: int) -> Report:
-    return {
-        "ok": not problems,
-        "problems": problems,
-        "rows": rows,
-        "frames": frames,
-        "snapshots": len(snapshots(folder)),
-    }
+    counts = {"rows": rows, "frames": frames, "snapshots": len(snapshots(folder))}
+    return {"ok": not problems, "problems": problems, **counts}
+
+
+def open_offline(rebuilder: StoreRebuilder) -> Database:
+    return rebuilder.open_in_place(read_only=True)

@@ -1,7 +1,6 @@
-"""Removing a value from every file that the store keeps, for the day a secret gets in.
+"""A purge removes a value, such as a leaked secret, from every file that the store keeps.
 
-The intent is journalled first and each step can be repeated, so a purge that a crash cut short is finished
-at the next start.
+The order is journalled first and each step can be repeated, so the next start finishes a purge that a crash cut short.
 """
 
 import asyncio
@@ -14,24 +13,24 @@ from pathlib import Path
 import msgspec
 
 from a2a_gateway._lib import clock
-from a2a_gateway._lib.files import move, replace_file, sync_data, sync_path
+from a2a_gateway._lib.files import move, sync_path
 from a2a_gateway.errors import GatewayError, Refusal
-from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, ApplyProgress, Database, open_to_read, wal_files
-from a2a_gateway.store.errors import DATABASE_ERRORS, DatabaseInconsistent, describe
-from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.journal.frames import JournalFrame, read_frames
+from a2a_gateway.store.database import STREAMING_MEMORY_BYTES, ApplyProgress, Database, open_to_read
+from a2a_gateway.store.errors import DATABASE_ERRORS, DatabaseInconsistent, describe, ignoring_damage
+from a2a_gateway.store.folder import DataFolder, delete_database, wal_files
+from a2a_gateway.store.journal.rewrite import rewrite_frames, rewrite_segment
 from a2a_gateway.store.purge_edits import PurgeEdits, PurgeRow
 from a2a_gateway.store.recovery.rebuild import checkpoint_and_close
 from a2a_gateway.store.recovery.replay import replay
-from a2a_gateway.store.recovery.salvage import ignoring_damage, is_database, is_journal, is_write_ahead_log
-from a2a_gateway.store.snapshots import copy_tables, discard, draft_in, snapshots
+from a2a_gateway.store.recovery.salvage import is_database, is_journal, is_write_ahead_log
+from a2a_gateway.store.snapshots import snapshots
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.usage_recount import recount
 
 log = logging.getLogger(__name__)
 
 REPEAT_MARK = "/repeat"
-"""It ends the id of a purge that was finished once, and that a restore has ordered again."""
+"""The suffix of the id of a purge that was finished once, and that a restore has ordered again."""
 _EVERY_POSITION = 2**63 - 1
 
 ClearIndexes = Callable[[], Awaitable[None]]
@@ -43,14 +42,14 @@ async def unfinished_purges(store: Store) -> list[PurgeRow]:
 
 
 async def finish_purges(store: Store, clear_indexes: ClearIndexes) -> list[str]:
-    """Returns the damaged files that it had to delete, or to delete a part of."""
+    """Carry out the unfinished purges, and return the damaged files that had to be deleted in whole or in part."""
     async with store.maintenance_lock:
         purges = await unfinished_purges(store)
         return await _carry_out(store, purges, clear_indexes) if purges else []
 
 
 async def finish_or_report(store: Store, clear_indexes: ClearIndexes) -> list[str]:
-    """As `finish_purges`, but a failure is logged, and raised as a GatewayError that says what follows."""
+    """Run `finish_purges`. A failure is logged, and raised as a GatewayError that says what happens next."""
     try:
         return await finish_purges(store, clear_indexes)
     except (Refusal, GatewayError, OSError, *DATABASE_ERRORS) as error:
@@ -60,13 +59,13 @@ async def finish_or_report(store: Store, clear_indexes: ClearIndexes) -> list[st
 
 
 async def resume_purges(store: Store, clear_indexes: ClearIndexes) -> None:
-    """One that is held up, as by a full disk, must not keep the gateway from starting."""
+    """Try the unfinished purges. A failure, as on a full disk, must not keep the gateway from starting."""
     with suppress(GatewayError):
         await finish_or_report(store, clear_indexes)
 
 
 def unknown_files(folder: DataFolder) -> list[str]:
-    """What someone else has put in set-aside/, which a purge leaves alone."""
+    """Return the files that someone else has put in set-aside/, which a purge leaves alone."""
     return [
         folder.name_of(path)
         for path in folder.paths_set_aside()
@@ -77,35 +76,31 @@ def unknown_files(folder: DataFolder) -> list[str]:
 async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: ClearIndexes) -> list[str]:
     folder, edits = store.folder, PurgeEdits(purges)
     for segment in await store.writer.end_segment():
-        await asyncio.to_thread(_clear_segment, folder, segment, edits)
+        await asyncio.to_thread(rewrite_segment, folder, segment, edits.frame)
     for snapshot in snapshots(folder):
         if not await asyncio.to_thread(_clear_copy, folder, snapshot.path, edits):
             log.error("STORE DAMAGE: snapshot %s cannot be read, and is set aside", snapshot.path.name)
             folder.move_aside(snapshot.path)
-    # After those, since a recovery on the way would rebuild it from them.
+    # The database comes after those files, since a recovery on the way would rebuild it from them.
     async with store.keys.building:
         store.keys.prevent_resuming()
         await _clear_database(store, edits)
         await store.keys.rebuild()
-    # Last, since each step so far may have set a file aside, and a search may have indexed the value again.
+    # These come last, since each step so far may have set a file aside, and a search may have indexed the value again.
     deleted = await asyncio.to_thread(_clear_set_aside, folder, purges)
     await clear_indexes()
     await recount(store, {purge.table for purge in purges if not await _is_refunded(store, purge)})
-    decisions, details = dict.fromkeys(purge.decision_id for purge in purges), {"deleted": deleted}
-    await store.append(
-        *(msgspec.structs.replace(purge, finished_at=clock.now()) for purge in purges),
-        *(
-            store.audit_row("FinishPurge", {"decision_id": each, "may_remain_in": unknown_files(folder)} | details)
-            for each in decisions
-        ),
-        admitted=True,
-    )
+    decisions = dict.fromkeys(purge.decision_id for purge in purges)
+    details = {"may_remain_in": unknown_files(folder), "deleted": deleted}
+    finished = [msgspec.structs.replace(purge, finished_at=clock.now()) for purge in purges]
+    records = [store.audit_row("FinishPurge", {"decision_id": each, **details}) for each in decisions]
+    await store.append(*finished, *records, admitted=True)
     log.info("finished the purge of decision %s", ", ".join(decisions))
     return deleted
 
 
 async def _is_refunded(store: Store, purge: PurgeRow) -> bool:
-    """Whether a later version or a deletion has given the room back. That spares a scan."""
+    """Whether a later version or a deletion has already returned the quota, which spares a recount."""
     for table in store.schema.tables:
         if table.VERSIONED and purge.table == table.TABLE and not purge.id.endswith(REPEAT_MARK):
             [newest] = await store.look_up(table, [purge.target], values=False)
@@ -114,7 +109,7 @@ async def _is_refunded(store: Store, purge: PurgeRow) -> bool:
 
 
 def _clear_set_aside(folder: DataFolder, purges: Sequence[PurgeRow]) -> list[str]:
-    """What can be read is rewritten. What cannot may hold the value, and is deleted."""
+    """Rewrite the set-aside files. What cannot be read may hold the value, and is deleted."""
     # These files may be of another epoch, in which the same positions were other rows'.
     edits = PurgeEdits(msgspec.structs.replace(purge, last_position=_EVERY_POSITION) for purge in purges)
     # Damage that came after a finished purge does not hold its value, and may be all that is left of other rows.
@@ -122,7 +117,7 @@ def _clear_set_aside(folder: DataFolder, purges: Sequence[PurgeRow]) -> list[str
     deleted = []
     for path in folder.paths_set_aside():
         if is_journal(path):
-            is_whole = _clear_frames(folder, path, edits, keeps_damage=not deletes)
+            is_whole = rewrite_frames(folder, path, edits.frame, keeps_damage=not deletes)
         else:
             is_whole = _clear_copy(folder, path, edits) if is_database(path) else not is_write_ahead_log(path)
         if deletes and not is_whole:
@@ -134,37 +129,11 @@ def _clear_set_aside(folder: DataFolder, purges: Sequence[PurgeRow]) -> list[str
     return deleted
 
 
-def _clear_segment(folder: DataFolder, segment: Path, edits: PurgeEdits) -> None:
-    content = segment.read_bytes()
-    if not all(isinstance(item, JournalFrame) for item in read_frames(content)):
-        log.error("STORE DAMAGE: journal: %s is damaged, and a copy is set aside", segment.name)
-        replace_file(folder.place_aside(segment.name), content, 0o600)
-    _clear_frames(folder, segment, edits, keeps_damage=False)
-
-
-def _clear_frames(folder: DataFolder, path: Path, edits: PurgeEdits, *, keeps_damage: bool) -> bool:
-    """Whether the file was nothing but whole frames."""
-    content = path.read_bytes()
-    items = list(read_frames(content))
-    cleared = b"".join(
-        edits.frame(item).encode() if isinstance(item, JournalFrame) else content[item.start : item.end] * keeps_damage
-        for item in items
-    )
-    if cleared != content:
-        with draft_in(folder) as draft:
-            with draft.open("wb") as file:
-                file.write(cleared)
-                file.flush()
-                sync_data(file.fileno())
-            move(draft, path)
-    return all(isinstance(item, JournalFrame) for item in items)
-
-
 def _clear_copy(folder: DataFolder, path: Path, edits: PurgeEdits) -> bool:
-    """Of a snapshot, or a database that was set aside. False if it cannot be read, and so is unchanged."""
-    with draft_in(folder) as draft, ignoring_damage():
+    """Rewrite a snapshot or a set-aside database. Return False if it cannot be read, and so is unchanged."""
+    with folder.draft() as draft, ignoring_damage():
         with open_to_read(path) as database:
-            copy_tables(database, draft, edits.selects(database))
+            database.copy_to(draft, edits.selects(database))
         shutil.copystat(path, draft)  # A snapshot's time is its file's.
         move(draft, path)
         return True
@@ -172,15 +141,15 @@ def _clear_copy(folder: DataFolder, path: Path, edits: PurgeEdits) -> bool:
 
 
 async def _clear_database(store: Store, edits: PurgeEdits) -> None:
-    """Into a new file, because DuckDB leaves old values in the blocks that it frees.
+    """Copy the database into a new file, because DuckDB leaves old values in the blocks that it frees.
 
-    Folds go on while it is copied, and the copy then gets those frames from the journal.
+    Writes go on during the copy, which then gets the newer frames from the journal.
     """
     folder = store.folder
 
     def copy(database: Database) -> None:
-        discard(draft)
-        copy_tables(database, draft, edits.selects(database))
+        delete_database(draft)
+        database.copy_to(draft, edits.selects(database))
 
     def bring_forward(end: int) -> ApplyProgress:
         with closing(Database(draft, STREAMING_MEMORY_BYTES)) as successor:
@@ -198,7 +167,7 @@ async def _clear_database(store: Store, edits: PurgeEdits) -> None:
         move(draft, folder.database)
         return Database(folder.database, database.memory_bytes), progress
 
-    with draft_in(folder) as draft:
+    with folder.draft() as draft:
         await store.long_scan(copy)
         await asyncio.to_thread(bring_forward, store.applier.progress.sequence)
         await store.applier.exclusively(swap)

@@ -1,8 +1,7 @@
-"""What a purge changes in a row, for the journal's frames and for DuckDB's tables."""
+"""Purge edits are the changes that a purge makes to rows, in journal frames and in DuckDB's tables."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -14,14 +13,14 @@ from a2a_gateway.store.tables import Row, pieces_table
 
 
 class PurgeRow(Row, kw_only=True):
-    """An order to erase part of the rows of `table` that have the lookup `target`, up to `last_position`."""
+    """A purge row is an order to erase part of the rows of `table` with the lookup `target`, up to `last_position`."""
 
     TABLE = "purges"
     KEY = ("id",)
 
     project_id: str
     id: str
-    """That of its decision, and after a / whatever tells it from the other orders of that decision."""
+    """The decision's id, and after a / whatever tells this order from the others of that decision."""
     table: str
     column: str
     """Edits, with spaces between. `COLUMN` sets it to NULL, `COLUMN=TEXT` replaces its text, and
@@ -36,7 +35,7 @@ class PurgeRow(Row, kw_only=True):
 
 
 class PurgeEdits:
-    """Any number of purges, applied in one pass."""
+    """The edits of any number of purges, which are applied to a frame or a database in one pass."""
 
     def __init__(self, purges: Iterable[PurgeRow]) -> None:
         self._purges: dict[str, dict[bytes, list[PurgeRow]]] = defaultdict(lambda: defaultdict(list))
@@ -44,14 +43,15 @@ class PurgeEdits:
             self._purges[purge.table][purge.target].append(purge)
 
     def frame(self, frame: JournalFrame) -> JournalFrame:
+        """Return the frame with its rows edited."""
         if not frame.may_hold(self._purges):
             return frame
         before = frame.rows()
         after = [(table, self._row(table, row)) for table, row in before]
-        return frame if after == before else replace(frame, payload=msgspec.msgpack.encode(after))
+        return frame if after == before else frame._replace(payload=msgspec.msgpack.encode(after))
 
     def selects(self, database: Database) -> dict[str, str]:
-        """For each table that changes, the SELECT to copy in its place."""
+        """Return the SELECT to copy in place of each table that changes."""
         selects: dict[str, str] = {}
         for table, by_target in self._purges.items():
             if database.columns_of(table):
@@ -67,7 +67,7 @@ class PurgeEdits:
         return row
 
     def _selects_for(self, database: Database, table: str, purges: list[PurgeRow]) -> dict[str, str]:
-        """SQL sets the NULLs, so that no large value is read. The other edits are made here, and written out."""
+        """Build one table's SELECTs. SQL sets the NULLs, so that no large value is read; Python makes other edits."""
         pieces = pieces_table(table)
         large = next(reversed(database.columns_of(pieces)), None)
         cases: dict[str, list[str]] = defaultdict(list)
@@ -106,7 +106,7 @@ def _edited(value: Any, edit: str) -> str | bytes | None:
     members = msgspec.json.decode(value, type=dict[str, msgspec.Raw])
     if member in members:
         members[member] = msgspec.Raw(replacement)
-    # No shorter than it was, since a table must keep its number of pieces.
+    # The value is padded to its old length, since a table must keep its number of pieces.
     return msgspec.json.encode(members).ljust(len(value))
 
 

@@ -1,4 +1,4 @@
-"""Dropping rows that have expired, by building their tables anew while the store goes on."""
+"""Retention drops expired rows, by rewriting their tables while the store goes on."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -7,20 +7,19 @@ from pathlib import Path
 from a2a_gateway.config.settings import DAY, Settings
 from a2a_gateway.store.database import ApplyProgress, Database, check_count, file_pattern, path_literal
 from a2a_gateway.store.errors import unavailable
-from a2a_gateway.store.snapshots import draft_in
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, pieces_table
 
 WORTH_REBUILDING = 0.1
 """Dropping rows rewrites a whole table, so it waits until this share of it can go."""
 
-_STEP_ROWS = 122_880  # One of DuckDB's row groups. Folds go on between two steps.
+_STEP_ROWS = 122_880  # One of DuckDB's row groups. The applier goes on between two steps.
 
 
 async def drop_rows(store: Store, unwanted: Mapping[type[Row], str]) -> None:
-    """Rebuild tables without the rows that meet a condition. The caller holds `store.chore`.
+    """Rewrite tables without the rows that meet a condition. The caller holds `store.maintenance_lock`.
 
-    It is not journalled, and the key index keeps such rows for a while, so readers must not count on their absence.
+    This is not journalled, and the key index keeps such rows for a while, so readers must not count on their absence.
     """
     async with store.keys.building:
         await store.applier.catch_up()
@@ -28,10 +27,13 @@ async def drop_rows(store: Store, unwanted: Mapping[type[Row], str]) -> None:
         # The index must have seen whatever is dropped, or a key's older row would pass for its newest.
         await store.keys.catch_up()
         for row_type, condition in unwanted.items():
-            with draft_in(store.folder) as listing:
-                rebuild = _TableRewrite(row_type, listing, start)
-                if await store.long_scan(partial(rebuild.list_dropped, condition)):
-                    await _carry_out(store, rebuild)
+            with store.folder.draft() as listing:
+                rewrite = _TableRewrite(row_type, listing, start)
+                if await store.long_scan(partial(rewrite.list_dropped, condition)):
+                    # A round that was cancelled leaves its drafts.
+                    await store.applier.exclusively(lambda database, _: database.drop_leftovers())
+                    while not rewrite.is_done:
+                        await store.applier.exclusively(rewrite.step)
         # Even with no table to replace, this trims DuckDB's own progress rows.
         await store.applier.exclusively(lambda db, now: (db, db.replace_by_drafts({}, now, start.sequence)))
     await store.keys.compact_if_due()
@@ -46,12 +48,12 @@ def expiry_conditions(tables: Iterable[type[Row]], now: float, settings: Setting
 
 
 def superseded(row_type: type[Row]) -> str:
-    """The condition for a row that a newer one with the same KEY has replaced."""
+    """Return the SQL condition for a row that a newer row with the same KEY has replaced."""
     return f'position NOT IN (SELECT max(position) FROM "{row_type.TABLE}" GROUP BY lookup)'
 
 
 class _TableRewrite:
-    """One table and its pieces, on their way into drafts. Only rows from before `start` are dropped."""
+    """A rewrite copies one table and its pieces into drafts. Only rows from before `start` are dropped."""
 
     def __init__(self, row_type: type[Row], listing: Path, start: ApplyProgress) -> None:
         self._table, self._listing, self._start = row_type.TABLE, listing, start
@@ -62,7 +64,7 @@ class _TableRewrite:
         self.is_done = False
 
     def list_dropped(self, condition: str, database: Database) -> bool:
-        """Write their positions to a file, so that the condition is worked out once. False if they are too few."""
+        """Write the positions to drop to a file, so that the condition runs once. Return False if they are too few."""
         rows = f'FROM "{self._table}" WHERE position < {self._start.positions.get(self._table, 0)} AND ({condition})'
         [(self._dropped,)] = database.query(f"SELECT count(*) {rows}")
         if not self._dropped or self._dropped < WORTH_REBUILDING * self._start.counts[self._table]:
@@ -98,13 +100,3 @@ class _TableRewrite:
             check_count(progress, table, database.query(f'SELECT count(*) FROM "{table}"')[0][0])
         self.is_done = True
         return database, database.replace_by_drafts(self._counts, progress, self._start.sequence)
-
-
-async def _carry_out(store: Store, rebuild: _TableRewrite) -> None:
-    def drop_drafts(database: Database, progress: ApplyProgress) -> tuple[Database, ApplyProgress]:
-        database.drop_leftovers()
-        return database, progress
-
-    await store.applier.exclusively(drop_drafts)  # A round that was cancelled leaves them.
-    while not rebuild.is_done:
-        await store.applier.exclusively(rebuild.step)

@@ -1,44 +1,46 @@
-"""What the store is told about its contents."""
+"""These types describe a store's tables, migrations and restore rules. a2a_gateway/schema.py fills them in."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from a2a_gateway.errors import StoreDamaged
 from a2a_gateway.store.tables import Row, TableLayout, layout_of
 
 
-@dataclass(frozen=True)
-class CarryOverRule:
-    """Which rows of one table a restore adds again."""
+class CarryOverRule(NamedTuple):
+    """A carry-over rule says which rows of one table survive a restore to an earlier state."""
 
     choose: Callable[[Sequence[Any], Mapping[bytes | None, Any]], Iterable[Row]]
-    """Given the newest known row of each key, and the restored store's by lookup, it gives the rows to add."""
-    has_expired: Callable[[Mapping[str, Any]], bool] = lambda _: False
-    """Whether a row, and so each older one of its key, can be skipped without being kept in memory."""
+    """Returns the rows to add, given the newest known row of each key and the restored store's rows by lookup."""
+    skips: Callable[[Mapping[str, Any]], bool] = lambda _: False
+    """Whether a known row can never be chosen, and so need not be kept in memory."""
+    subject: str = "lookup"
+    """The column that a restored row must share with some known row, for `choose` to be given it."""
 
 
-@dataclass(frozen=True)
-class SchemaMigration:
-    """One step to the next format. Each table that changes is rebuilt whole, and must keep its number of rows."""
+class SchemaMigration(NamedTuple):
+    """A migration is one step to the next format. Each changed table is rebuilt, and must keep its number of rows."""
 
     layout: TableLayout
     """The tables that are new or changed, as they are after this step."""
-    selects: Mapping[str, str] = field(default_factory=dict)
+    selects: Mapping[str, str] = {}
     """For each changed table, a SELECT over the old one that gives the new one's columns."""
 
 
 @dataclass(frozen=True)
 class StoreSchema:
+    """The schema lists a store's tables, its format number and the migrations that lead to that format."""
+
     format: int
     """The version of everything under data/: the journal's frames and every table's columns."""
     tables: tuple[type[Row], ...]
     audit_row: Callable[[str, dict[str, Any], str], Row]
     """Makes the row that records what the store did by itself, from an action, its details and the epoch."""
     migrations: Mapping[int, SchemaMigration] = field(default_factory=dict)
-    """By the format that each starts from."""
+    """The migrations, by the format that each starts from."""
     carried_over: Mapping[type[Row], CarryOverRule] = field(default_factory=dict)
-    """The tables that a restore must not take back."""
+    """The tables whose newer rows a restore must keep."""
 
     @property
     def layout(self) -> TableLayout:

@@ -1,4 +1,4 @@
-"""What the rest of the gateway sees of the store."""
+"""`Store` is the interface that the rest of the gateway uses to read and write rows."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -28,7 +28,7 @@ _INDEX_WAIT_SECONDS = 10  # At a start. A key index that takes longer is built w
 
 
 class Store:
-    """Every read sees every acknowledged row, whether or not DuckDB has it yet."""
+    """The store appends and reads rows. Every read sees every acknowledged row, whether or not DuckDB has it yet."""
 
     epoch: EpochRow
 
@@ -40,7 +40,7 @@ class Store:
         scans = min(_MOST_SCANS, self.settings.memory_bytes // _BYTES_PER_SCAN)
         self._scans = FairExecutor("scan", threads=scans, threads_each=1)
         self.maintenance_lock = asyncio.Lock()
-        """Snapshots, purges, retention, exports and checks take turns, as each needs the files to hold still."""
+        """Snapshots, purges, retention, exports and checks hold this, as each needs the files to stay in place."""
 
     @property
     def failure(self) -> str | None:
@@ -50,13 +50,14 @@ class Store:
         return Transaction(self.writer, self._locks)
 
     async def append(self, *rows: Row, admitted: bool = False) -> None:
-        """For rows that depend on no others. Returns once they are durable."""
+        """Append rows that depend on no others, and return once they are durable."""
         await self.writer.append(rows, admitted=admitted)
 
     def audit_row(self, action: str, details: dict[str, Any]) -> Row:
         return self.schema.audit_row(action, details, self.epoch.id)
 
     async def latest(self, row_type: type[R], *key: str) -> R | None:
+        """Return the newest row with this key."""
         return (await self.latest_of_each(row_type, [key]))[0]
 
     async def latest_of_each(self, row_type: type[R], keys: Sequence[Sequence[str]]) -> list[R | None]:
@@ -65,9 +66,9 @@ class Store:
     async def look_up(
         self, row_type: type[R], lookups: Sequence[bytes], *, constant_time: bool = False, values: bool = True
     ) -> list[R | None]:
-        """The newest row with each lookup. It does not wait for a fold, a checkpoint or a snapshot.
+        """Return the newest row with each lookup, without waiting for the applier, a checkpoint or a snapshot.
 
-        With `discreet`, every key costs the same work, so that the time taken does not show which ones exist.
+        With `constant_time`, every key costs the same work, so that the time taken does not show which keys exist.
         Without `values`, a large value may have nothing but its length.
         """
         unapplied = self.writer.newest_unapplied
@@ -81,7 +82,7 @@ class Store:
         return await self.scan(lambda database: database.rows(row_type, clauses, parameters))
 
     async def scan(self, work: Callable[[Database], T]) -> T:
-        """`work` may be run more than once."""
+        """Run a caller's query in a thread, once DuckDB is up to date. `work` may be run more than once."""
         await self.applier.catch_up()
         # A share's next query begins once the event loop has dealt with the last one's rows. Otherwise large results
         # would come faster than the loop takes them, and leave it no time for other calls.
@@ -89,6 +90,7 @@ class Store:
             return await self.applier.read(work, self._scans)
 
     async def long_scan(self, work: Callable[[Database], T]) -> T:
+        """Run `work` as `scan` does, but outside the threads that serve callers' queries."""
         await self.applier.catch_up()
         return await self.applier.read(work, None)
 
@@ -110,6 +112,7 @@ def lock_store(rebuilder: StoreRebuilder) -> Iterator[None]:
 
 @asynccontextmanager
 async def open_store(rebuilder: StoreRebuilder) -> AsyncIterator[Store]:
+    """Lock and recover the store, run it while the block lasts, and then close it cleanly."""
     folder, settings = rebuilder.folder, rebuilder.settings
     with lock_store(rebuilder), ExitStack() as stack:
         database, progress = recover(rebuilder)
@@ -118,7 +121,7 @@ async def open_store(rebuilder: StoreRebuilder) -> AsyncIterator[Store]:
         watermark.settle(progress.format, progress.epoch, progress.sequence, closed_cleanly=False)
         journal = stack.enter_context(closing(Journal(folder.journal, watermark, settings.segment_bytes)))
         writer = StoreWriter(journal, progress, settings.queue_bytes)
-        applier = JournalApplier(rebuilder, writer, watermark, database, progress)
+        applier = JournalApplier(rebuilder, writer, watermark, database)
         store = stack.enter_context(closing(Store(rebuilder, writer, applier)))
         try:
             [store.epoch] = await store.select(EpochRow, "ORDER BY position DESC LIMIT 1")

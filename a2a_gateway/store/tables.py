@@ -1,4 +1,4 @@
-"""How a package declares its tables."""
+"""A package declares a table by subclassing `Row`."""
 
 import hashlib
 import typing
@@ -14,12 +14,13 @@ TableLayout = dict[str, dict[str, str]]
 
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
-    """Subclass to declare a table. Rows are only appended: the newest with a given KEY is the current one."""
+    """A row type declares a table. Rows are only appended: the newest with a given KEY is the current one."""
 
     TABLE: ClassVar[str]
     KEY: ClassVar[tuple[str, ...]] = ()
+    """The columns by which the key index finds a row."""
     SHARED: ClassVar[bool] = False
-    """A table that is not shared has a `project_id`."""
+    """Whether the table belongs to no project. Every other table has a `project_id`."""
     LARGE: ClassVar[str] = ""
     """The one `bytes` column that may exceed a few KB, if there is one. No other may."""
     VERSIONED: ClassVar[bool] = False
@@ -34,6 +35,7 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
 
 
 def lookup_of(row_type: type[Row], *key: str) -> bytes:
+    """Return the 16-byte hash that stands for this table and key."""
     return hashlib.sha256(msgspec.json.encode([row_type.TABLE, *key])).digest()[:16]
 
 
@@ -42,7 +44,7 @@ def lookup_for(row: Row) -> bytes:
 
 
 def number_rows(rows: Iterable[Row], positions: dict[str, int]) -> dict[str, int]:
-    """Give each row its position, going on from `positions`. Returns the positions after them."""
+    """Give each row its position, going on from `positions`, and return the positions after them."""
     positions = dict(positions)
     for row in rows:
         row.position = positions.get(row.TABLE, 0)
@@ -63,11 +65,8 @@ def layout_of(row_types: Iterable[type[Row]]) -> TableLayout:
         layout[row_type.TABLE] = columns
         if row_type.LARGE:
             scope = {} if row_type.SHARED else {"project_id": "VARCHAR"}
-            layout[pieces_table(row_type.TABLE)] = scope | {
-                "position": "BIGINT",
-                "offset": "BIGINT",
-                row_type.LARGE: "BLOB",
-            }
+            piece = {"position": "BIGINT", "offset": "BIGINT", row_type.LARGE: "BLOB"}
+            layout[pieces_table(row_type.TABLE)] = scope | piece
     return layout
 
 
@@ -76,7 +75,7 @@ def _sql_type(annotation: Any) -> str:
 
 
 class EpochRow(Row, kw_only=True):
-    """An unbroken history. A store begins with one, and a restore that loses data begins another."""
+    """An epoch is an unbroken history. A store begins with one, and a restore that loses data begins another."""
 
     TABLE = "epochs"
     SHARED = True

@@ -1,4 +1,4 @@
-"""Check, then write, with nobody in between."""
+"""A transaction locks keys, so that a call can check rows and then write with no other writer in between."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -11,7 +11,7 @@ from a2a_gateway.store.writer import StoreWriter
 
 
 class KeyLocks:
-    """The keys that are held, each with those who wait for it, in order."""
+    """The key locks are the keys that transactions hold, each with its waiters in order."""
 
     def __init__(self) -> None:
         self._waiting: dict[bytes, list[asyncio.Future[None]]] = {}
@@ -40,7 +40,7 @@ class KeyLocks:
 
 
 class Transaction:
-    """Rows that become durable together or not at all. It can be committed more than once."""
+    """A transaction collects rows that become durable together or not at all. It can be committed more than once."""
 
     def __init__(self, writer: StoreWriter, locks: KeyLocks) -> None:
         self._writer, self._locks = writer, locks
@@ -48,7 +48,7 @@ class Transaction:
         self._held: list[bytes] = []
         self._deltas: dict[tuple[str, str], int] = {}
         self.payer: Callable[[], QuotaHolder] | None = None
-        """Gives the caller whose quota it is held to. Without one, what it writes is not counted."""
+        """Returns the caller whose quota applies. Without a payer, the transaction's writes are not counted."""
         self.written_bytes = 0
 
     def __enter__(self) -> Self:
@@ -65,15 +65,15 @@ class Transaction:
     async def lock(self, lookups: Iterable[bytes]) -> None:
         """Hold these keys until the next commit is durable.
 
-        They are taken in order, so two calls cannot deadlock. Whoever locks twice before a commit must keep each
-        kind of key to one of the two steps.
+        The keys are taken in order, so two calls cannot deadlock. A call that locks twice before a commit must keep
+        each kind of key to one of the two steps.
         """
         for key in sorted(set(lookups)):
             await self._locks.acquire(key)
             self._held.append(key)
 
     def add(self, row: Row, *, replaces: MeteredRow | None = None) -> None:
-        """`replaces` is the live value that this row ends, whose owner gets its room back. Hold its lock."""
+        """Add a row. `replaces` is the live value that it ends, whose owner gets the quota back; hold its lock."""
         self._rows.append(row)
         if isinstance(row, MeteredRow):
             self.meter(row.metered_to(), row.TABLE, row.metered_bytes())
@@ -81,11 +81,12 @@ class Transaction:
             self.meter(replaces.metered_to(), replaces.TABLE, -replaces.metered_bytes())
 
     def meter(self, uid: str, table: str, delta: int) -> None:
+        """Count a change in the bytes that an owner has in a table."""
         if uid and delta:
             self._deltas[uid, table] = self._deltas.get((uid, table), 0) + delta
 
     def require_quota(self) -> UsageChange | None:
-        """Raises Refusal. The answer holds until the next await."""
+        """Raise Refusal if the rows would pass the payer's quota. The answer holds until the next await."""
         if not (self._deltas and self.payer):
             return None
         self._writer.usage.require_quota(self._deltas, payer := self.payer())

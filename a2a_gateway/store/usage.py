@@ -1,7 +1,7 @@
-"""How many bytes of live values each caller has in the store.
+"""Usage is the number of bytes of live values that each caller has in the store.
 
-The totals are rows in the same frame as the writes that change them, so they are as exact after a crash or a
-restore as those are. Rows that go straight to `Store.append` are not counted until the next recount.
+The totals are rows in the same frame as the writes that change them, so they stay exact after a crash or a restore.
+Rows that go straight to `Store.append` are not counted until the next recount.
 """
 
 import asyncio
@@ -23,12 +23,12 @@ class MeteredRow(Row, kw_only=True):
     """A row whose LARGE value counts against its owner's quota while it is live."""
 
     OWNER: ClassVar[str]
-    """`metered_to`, in SQL."""
+    """The SQL expression that gives the same as `metered_to`."""
     LIVE: ClassVar[str]
     """The SQL condition for a row that counts. `{now}` stands for the time, and `{condition}` for the query's own."""
 
     def metered_to(self) -> str:
-        """The owner's uid, or nothing for a kind of row that never counts."""
+        """Return the owner's uid, or an empty string for a kind of row that never counts."""
         raise NotImplementedError
 
     def metered_bytes(self) -> int:
@@ -38,7 +38,7 @@ class MeteredRow(Row, kw_only=True):
 
     @classmethod
     def usage_query(cls, now: float, condition: str = "true") -> str:
-        """For each owner's uid and bytes. It must agree with the two methods above.
+        """Return the SQL that gives each owner's uid and bytes. It must agree with the two methods above.
 
         `condition` must take all of a key's rows or none, and its parameters must be numbered.
         """
@@ -57,7 +57,7 @@ class MeteredRow(Row, kw_only=True):
 
 
 class UsageRow(Row, kw_only=True):
-    """One owner's bytes in one table. The newest counts. It has no KEY, since it is never looked up."""
+    """A usage row is one owner's total in one table. The newest counts. It is never looked up, so it has no KEY."""
 
     TABLE = "usage"
     SHARED = True
@@ -70,7 +70,7 @@ class UsageRow(Row, kw_only=True):
 
 
 class AccountRow(Row, kw_only=True):
-    """Whose quota an owner's bytes count against. The newest for a uid counts."""
+    """An account row says whose quota an owner's bytes count against. The newest row for a uid counts."""
 
     TABLE = "accounts"
     SHARED = True
@@ -78,32 +78,32 @@ class AccountRow(Row, kw_only=True):
 
     uid: str
     subject_uid: str
-    """The same, unless the owner is an agent that acts for this client or person."""
+    """The same as `uid`, unless the owner is an agent that acts for this client or user."""
     name: str
-    """The subject's, as of its last write. Empty if it has not written since there are quotas."""
+    """The subject's name at its last write. It is empty if the subject has not written since format 4."""
     inherited_bytes: int
     """What the owner had when the store was upgraded to count it."""
 
 
 class QuotaHolder(NamedTuple):
-    """The caller that makes a write."""
+    """A quota holder is the caller that makes a write, with its quota."""
 
     uid: str
     subject_uid: str
     name: str
     quota: int
-    """In bytes; 0 for none."""
+    """The quota in bytes, or 0 for no limit."""
 
 
 class UsageChange(NamedTuple):
-    """What one commit changes in the totals."""
+    """A usage change is what one commit adds to the totals, or takes from them."""
 
     deltas: Deltas
     payer: QuotaHolder | None = None
 
 
 class StorageTotals:
-    """The totals, in memory: a few numbers for each owner. Only the writer changes them, once they are loaded."""
+    """The storage totals are each owner's stored bytes, in memory. Once loaded, only the writer changes them."""
 
     def __init__(self) -> None:
         self.is_loaded = False
@@ -112,9 +112,9 @@ class StorageTotals:
         self.by_kind = Counter[str]()
         self.by_subject = Counter[str]()
         self.inherited = Counter[str]()
-        """By subject."""
+        """The sum of `AccountRow.inherited_bytes`, by subject."""
         self._bytes: dict[str, dict[str, int]] = {}
-        """By owner and table."""
+        """The bytes by owner and table."""
         self._pending = Counter[str]()
         """By subject, the growth that is on its way to the journal."""
 
@@ -125,7 +125,7 @@ class StorageTotals:
         return account.subject_uid if (account := self.accounts.get(uid)) else uid
 
     def require_quota(self, deltas: Deltas, payer: QuotaHolder) -> None:
-        """What does not grow is always let through. What is being freed counts only once that is durable."""
+        """Raise Refusal if the write grows past the quota. Bytes that are being freed count once that is durable."""
         if not payer.quota or (growth := self._growth(deltas, payer)) <= 0:
             return
         used = self.by_subject[payer.subject_uid] + self._pending[payer.subject_uid]
@@ -141,7 +141,7 @@ class StorageTotals:
             )
 
     def hold(self, charge: UsageChange) -> int:
-        """Count its growth while it is queued. Returns what to `release`."""
+        """Count a change's growth while it is queued, and return the amount to `release`."""
         if not charge.payer or (growth := self._growth(charge.deltas, charge.payer)) <= 0:
             return 0
         self._pending[charge.payer.subject_uid] += growth
@@ -151,7 +151,7 @@ class StorageTotals:
         adjust(self._pending, subject_uid, -growth)
 
     def rows_for(self, charges: Iterable[UsageChange]) -> list[Row]:
-        """Those that one frame needs: one for each total that it changes, however many writes it has."""
+        """Return the rows that one frame needs: one for each total that it changes, however many writes it has."""
         sums, accounts = Counter[tuple[str, str]](), dict[str, Row]()
         for deltas, payer in charges:
             sums.update(deltas)
@@ -165,7 +165,7 @@ class StorageTotals:
         return [*accounts.values(), *totals]
 
     def apply(self, rows: Iterable[Row]) -> None:
-        """For rows that are durable."""
+        """Update the totals from rows that are durable."""
         for row in rows:
             if isinstance(row, UsageRow):
                 kinds = self._bytes.setdefault(row.uid, {})
@@ -196,7 +196,7 @@ class StorageTotals:
 
 
 def adjust(counts: Counter[str], name: str, delta: int) -> None:
-    """Keeps no zeros."""
+    """Add `delta` to a count, and remove the count if it is then zero."""
     counts[name] += delta
     if not counts[name]:
         del counts[name]

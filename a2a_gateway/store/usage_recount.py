@@ -1,4 +1,4 @@
-"""Loading each caller's use at the start, and counting it from the tables where no write tells of a change."""
+"""A recount works out each caller's stored bytes from the tables, for the changes that no write reports."""
 
 import asyncio
 import time
@@ -22,7 +22,7 @@ _PAUSE_FACTOR = 50  # So that counting what has expired takes a fiftieth of the 
 
 
 async def open_usage(store: Store) -> None:
-    """It reads the totals alone, except once, in a store that is older than they are."""
+    """Load the stored totals. A store from before format 4 has none, so its tables are counted once."""
     usage = store.writer.usage
     await _load(store)
     [first] = await store.select(EpochRow, "ORDER BY position LIMIT 1")
@@ -36,7 +36,10 @@ async def open_usage(store: Store) -> None:
 
 
 async def recount(store: Store, tables: Collection[str]) -> None:
-    """Writes go on meanwhile: the tables and the totals are read as of one moment, and their difference is added."""
+    """Correct the totals of these tables.
+
+    Writes go on meanwhile: the tables and the totals are read as of one moment, and their difference is added.
+    """
     metered = [each for each in store.schema.tables if issubclass(each, MeteredRow) and each.TABLE in tables]
 
     def differences(database: Database) -> dict[tuple[str, str], int]:
@@ -63,7 +66,7 @@ async def recount(store: Store, tables: Collection[str]) -> None:
 
 
 class ExpiredUsageJob:
-    """A periodic job that gives back the room of one table's expired rows."""
+    """This periodic job returns the quota that one table's expired rows still take."""
 
     def __init__(self, store: Store, row_type: type[MeteredRow]) -> None:
         self._store, self._table, self._due_at = store, row_type.TABLE, 0.0
@@ -75,7 +78,7 @@ class ExpiredUsageJob:
 
 
 def _slices(count: int) -> list[str]:
-    """Conditions that divide a table's keys evenly."""
+    """Return conditions that divide a table's keys evenly."""
     bounds = [f"from_hex('{number * 2**32 // count:08x}')" for number in range(1, count)]
     lower = ["true", *(f"lookup >= {bound}" for bound in bounds)]
     upper = [*(f"lookup < {bound}" for bound in bounds), "true"]

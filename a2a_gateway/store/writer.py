@@ -1,6 +1,6 @@
-"""The single writer: rows go to the journal in batches, each under one sync.
+"""The writer sends rows to the journal in batches, each under one sync.
 
-All state here belongs to the event loop. The thread only carries out what it is handed.
+All state here belongs to the event loop. The journal's thread only writes the frames that it receives.
 """
 
 import asyncio
@@ -29,6 +29,8 @@ _ROW_OVERHEAD_BYTES = 256
 
 
 class _QueuedWrite(NamedTuple):
+    """A queued write is one atomic group of rows that waits for the next frame."""
+
     rows: Sequence[Row]
     weight: int
     durable: asyncio.Future[None]
@@ -39,19 +41,23 @@ class _QueuedWrite(NamedTuple):
 
 
 class UnappliedFrame(NamedTuple):
+    """An unapplied frame is durable in the journal, and stays in memory until DuckDB and the key index have it."""
+
     frame: JournalFrame
     keyed_rows: dict[bytes, Row]
     weight: int
     weights: Counter[str]
-    """By caller."""
+    """Each caller's part of `weight`."""
 
 
 class StoreWriter:
+    """The writer is the store's only source of frames. It also answers for rows until the key index has them."""
+
     def __init__(self, journal: Journal, progress: ApplyProgress, queue_bytes: int) -> None:
         self.sequence = progress.sequence
         """The last frame acknowledged."""
         self.unapplied: list[UnappliedFrame] = []
-        """What is acknowledged and not yet in DuckDB."""
+        """The frames that are acknowledged and not yet in DuckDB and the key index."""
         self.newest_unapplied: dict[bytes, Row] = {}
         self.backlog, self.usage = WriteBacklog(queue_bytes), StorageTotals()
         self.failure: str | None = None
@@ -62,7 +68,7 @@ class StoreWriter:
         self._thread = ThreadPoolExecutor(1, "journal")
         self._loop, self._idle = asyncio.get_running_loop(), asyncio.Event()
         self._idle.set()
-        self._context = Context()  # It serves every call, so what it logs must not bear the id of one.
+        self._context = Context()  # The writer serves every call, so its log lines carry no call's id.
         self._closed_because: str | None = None
 
     @property
@@ -78,11 +84,11 @@ class StoreWriter:
         afterwards: Callable[[int], None] | None = None,
         charge: UsageChange | None = None,
     ) -> asyncio.Future[None]:
-        """Queue rows as one atomic unit. The future resolves when they are durable.
+        """Queue rows as one atomic write, and return a future that resolves when they are durable.
 
-        Cancelling it stops neither them nor `afterwards`, which is given their size once they have landed or failed.
-        The rows of a call that was `admitted` are taken even when the queue is full: new calls are
-        being turned away by then, and refusing these would lose what an agent has already done.
+        Cancelling the future stops neither the write nor `afterwards`, which gets the rows' size once they have landed
+        or failed. The rows of a call that was `admitted` are taken even when the queue is full: new calls are being
+        turned away by then, and refusing these rows would lose what an agent has already done.
         """
         if self._closed_because:
             raise unavailable(self._closed_because)
@@ -96,18 +102,18 @@ class StoreWriter:
         self.backlog.add(caller, weight)
         growth = self.usage.hold(charge) if charge else 0
         self._queue.append(
-            unit := _QueuedWrite(rows, weight, self._loop.create_future(), afterwards, caller, charge, growth)
+            write := _QueuedWrite(rows, weight, self._loop.create_future(), afterwards, caller, charge, growth)
         )
         if self._idle.is_set():
             self._idle.clear()
             self._loop.call_soon(self._begin_frame, context=self._context)
-        return unit.durable
+        return write.durable
 
-    def forget(self, folded_sequence: int) -> None:
-        """DuckDB now answers for the frames up to this one."""
-        folded = [batch for batch in self.unapplied if batch.frame.sequence <= folded_sequence]
-        del self.unapplied[: len(folded)]
-        for batch in folded:
+    def forget(self, applied_sequence: int) -> None:
+        """Drop the frames up to this one from memory, since DuckDB and the key index now answer for them."""
+        applied = [batch for batch in self.unapplied if batch.frame.sequence <= applied_sequence]
+        del self.unapplied[: len(applied)]
+        for batch in applied:
             for caller, weight in batch.weights.items():
                 self.backlog.remove(caller, weight)
             for lookup, row in batch.keyed_rows.items():
@@ -127,33 +133,33 @@ class StoreWriter:
         self._thread.shutdown()
 
     def _begin_frame(self) -> None:
-        """By callbacks, since a task would cost every call two more turns of a busy loop."""
-        units, self._queue = self._queue, []
+        """Send the queued writes to the thread. It uses callbacks, as a task would cost each call two loop turns."""
+        writes, self._queue = self._queue, []
         try:
-            # Here and not in `append`, because a total is right only if every earlier frame has landed.
-            totals = self.usage.rows_for(charges) if (charges := [u.charge for u in units if u.charge]) else []
-            rows, weights = [row for unit in units for row in unit.rows] + totals, Counter[str]()
-            for unit in units:
-                weights[unit.caller] += unit.weight
+            # Totals are made here and not in `append`, because a total is right only if every earlier frame has landed.
+            totals = self.usage.rows_for(charges) if (charges := [u.charge for u in writes if u.charge]) else []
+            rows, weights = [row for write in writes for row in write.rows] + totals, Counter[str]()
+            for write in writes:
+                weights[write.caller] += write.weight
             positions = number_rows(rows, self._positions)
             frame = JournalFrame.of(self._epoch, self.sequence + 1, rows, self._format)
             batch = UnappliedFrame(frame, {row.lookup: row for row in rows if row.lookup}, weights.total(), weights)
-            self._thread.submit(self._write, units, batch, positions, totals)
+            self._thread.submit(self._write, writes, batch, positions, totals)
         except Exception as error:
-            self._fail(units, error)
+            self._fail(writes, error)
 
     def _write(
-        self, units: list[_QueuedWrite], batch: UnappliedFrame, positions: dict[str, int], totals: list[Row]
+        self, writes: list[_QueuedWrite], batch: UnappliedFrame, positions: dict[str, int], totals: list[Row]
     ) -> None:
         try:
             self._journal.append(batch.frame)
         except Exception as error:
-            self._loop.call_soon_threadsafe(self._fail, units, error, context=self._context)
+            self._loop.call_soon_threadsafe(self._fail, writes, error, context=self._context)
         else:
-            self._loop.call_soon_threadsafe(self._acknowledge, units, batch, positions, totals, context=self._context)
+            self._loop.call_soon_threadsafe(self._acknowledge, writes, batch, positions, totals, context=self._context)
 
     def _acknowledge(
-        self, units: list[_QueuedWrite], batch: UnappliedFrame, positions: dict[str, int], totals: list[Row]
+        self, writes: list[_QueuedWrite], batch: UnappliedFrame, positions: dict[str, int], totals: list[Row]
     ) -> None:
         self.sequence, self._positions, self.failure = batch.frame.sequence, positions, None
         self.newest_unapplied |= batch.keyed_rows
@@ -161,19 +167,19 @@ class StoreWriter:
         self.usage.apply(totals)
         if self.backlog.bytes > self.backlog.limit // 8:
             self.on_backlog()
-        self._end_frame(units)
+        self._end_frame(writes)
 
-    def _fail(self, units: list[_QueuedWrite], error: Exception) -> None:
-        for unit in units:
-            self.backlog.remove(unit.caller, unit.weight)
+    def _fail(self, writes: list[_QueuedWrite], error: Exception) -> None:
+        for write in writes:
+            self.backlog.remove(write.caller, write.weight)
         self.backlog.admit_waiters()
         if self.failure is None:
             log.error("the journal cannot be written, so every call is refused: %s", error)
         self.failure = f"the journal cannot be written: {error}"
-        self._end_frame(units)
+        self._end_frame(writes)
 
-    def _end_frame(self, units: list[_QueuedWrite]) -> None:
-        for rows, weight, durable, afterwards, _, charge, growth in units:
+    def _end_frame(self, writes: list[_QueuedWrite]) -> None:
+        for rows, weight, durable, afterwards, _, charge, growth in writes:
             if charge and charge.payer and growth:
                 self.usage.release(charge.payer.subject_uid, growth)
             if afterwards:

@@ -39,7 +39,7 @@ class BareStore:
         if not data.exists():
             create_store(self.rebuilder)
 
-    def use_blueprint(self, **changes):
+    def use_schema(self, **changes):
         self.rebuilder = replace(self.rebuilder, schema=replace(STORE_SCHEMA, **changes))
 
     def run(self, work, *, then_crash=False):

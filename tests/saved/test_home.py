@@ -52,7 +52,9 @@ def test_a_home_saved_on_windows_reads_the_same_and_edits_keep_it_so(stopped, en
     ("name", "content", "words"),
     [
         ("policy/a.cedar", "//\n// Zoë".encode("cp1252"), "a.cedar: line 2 is not UTF-8 text; save the file as UTF-8"),
-        ("policy/a.cedar", b"// a\n" + "// b".encode("utf-16-le"), "as binary files and UTF-16 do"),
+        ("policy/a.cedar", b"// a\n" + "// b".encode("utf-16-le"), "it has NUL bytes, so it is binary"),
+        ("policy/a.cedar", "\ufeff// b".encode("utf-32-le"), "UTF-32 or unmarked UTF-16; save the file as UTF-8"),
+        ("policy/a.cedar", "\ufeff// b".encode("utf-32-be"), "line 1 is not UTF-8 text; save the file as UTF-8"),
         ("policy/a.cedar", "//\n// b".encode("utf-16") + b"c", "line 2 is not UTF-16"),
         ("policy/a.cedar.txt", b"forbid (principal, action, resource);", "rename it to a.cedar"),
         ("policy/tests/a.toml.TXT", b"", "rename it to a.toml"),

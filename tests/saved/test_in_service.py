@@ -5,7 +5,7 @@ import pytest
 import trustme
 from starlette.responses import RedirectResponse
 
-from a2a_gateway.audit.signed_notes import AuditCheckpoint, sign_checkpoint, verify_checkpoint
+from a2a_gateway.audit.signed_notes import AuditCheckpoint, CheckpointError, sign_checkpoint, verify_checkpoint
 from a2a_gateway.jose.jws import sign_jwt
 from a2a_gateway.jose.keys import generate_pem, load_private_key
 
@@ -23,10 +23,12 @@ def test_the_listener_serves_from_a_file_that_powershell_saved(stopped):
 
 
 @pytest.mark.parametrize("code_page", ["cp437", "cp850", "cp1252", "ascii"])
-def test_a_checkpoint_that_went_through_a_consoles_code_page(code_page):
+def test_a_checkpoint_that_went_through_a_consoles_code_page_is_explained(code_page):
     key, checkpoint = load_private_key(generate_pem("Ed25519")), AuditCheckpoint("a2a-gateway/e", 3, bytes(32))
-    saved = sign_checkpoint(checkpoint, key).encode().decode(code_page, "replace").replace("\ufffd", "?")
-    assert verify_checkpoint(saved.replace("\n", "\r\n"), [key.public]) == checkpoint
+    note = sign_checkpoint(checkpoint, key).replace("\n", "\r\n")
+    assert verify_checkpoint(note, [key.public]) == checkpoint
+    with pytest.raises(CheckpointError, match=r"lacks the dash .* save it as UTF-8"):
+        verify_checkpoint(note.encode().decode(code_page, "replace"), [key.public])
 
 
 def test_a_key_file_whose_accents_are_apart_is_explained(stopped, own_agent):

@@ -34,7 +34,7 @@ def embedder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
-    monkeypatch.setattr(vector_worker, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(vector_worker, "MAX_WAIT_SECONDS", 60)
 
 
 async def test_a_paraphrase_is_found_that_bm25_misses(folder, embedder):
@@ -87,7 +87,7 @@ async def test_words_answer_while_the_vectors_are_behind(folder, embedder, monke
     async with indexes._model_turn:
         await indexes.catch_up(feed)
         with monkeypatch.context() as briefly:
-            briefly.setattr(vector_worker, "PATIENCE_SECONDS", 0.05)
+            briefly.setattr(vector_worker, "MAX_WAIT_SECONDS", 0.05)
             ranking = await indexes.search(feed, "cake", most=5)
     assert (ranking.hits, ranking.method) == ([SearchHit("cake", 1, 1)], "bm25")
     assert (await indexes.search(feed, "cake", most=5)).method == "hybrid"
@@ -182,7 +182,7 @@ async def test_feeds_that_wait_for_the_model_do_not_pile_up(folder, embedder, mo
             feed = ListFeed(str(number), **TEXTS)
             await indexes.catch_up(feed)
             with monkeypatch.context() as briefly:
-                briefly.setattr(vector_worker, "PATIENCE_SECONDS", 0.05)
+                briefly.setattr(vector_worker, "MAX_WAIT_SECONDS", 0.05)
                 assert await keys(indexes, feed, "cake") == ["cake"]
         assert len(indexes._open) == 3
     await indexes.close()

@@ -275,7 +275,7 @@ def test_a_large_value_is_fetched_from_duckdb(store):
     assert store.run(work) == (sizes, ["4000", "9000"])
 
 
-def test_an_index_with_only_a_part_of_another_historys_fold_is_not_used(twice, tmp_path):
+def test_an_index_with_only_a_part_of_another_historys_commit_is_not_used(twice, tmp_path):
     async def crash_between_rows_and_header(running):
         with mock.patch.object(KeyIndexFile, "_checkpoint", side_effect=OSError):  # The first merge ends with one.
             async with running.keys.building:  # Or the failed file would be replaced as it is copied.

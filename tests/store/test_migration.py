@@ -54,7 +54,7 @@ class Tag(Row, kw_only=True):
 def move_to_next_format(store, select="SELECT *, octet_length(value) AS size FROM records"):
     tables = (*(table for table in STORE_SCHEMA.tables if table is not RecordRow), SizedRecord, Tag)
     step = SchemaMigration({"records": layout_of([SizedRecord])["records"]} | layout_of([Tag]), {"records": select})
-    store.use_blueprint(
+    store.use_schema(
         format=STORE_SCHEMA.format + 1, tables=tables, migrations={**STORE_SCHEMA.migrations, STORE_SCHEMA.format: step}
     )
 
@@ -88,7 +88,7 @@ def test_a_migration_that_loses_a_row_changes_nothing(store):
     move_to_next_format(store, "SELECT *, 0 AS size FROM records WHERE position > 0")
     with pytest.raises(StoreDamaged, match="has 4 rows, and should have 5"):
         store.keys()
-    store.use_blueprint()
+    store.use_schema()
     assert store.is_whole()
 
 
@@ -97,7 +97,7 @@ def test_a_store_from_a_newer_version_is_refused_untouched(store, then_crash):
     store.write(5)
     move_to_next_format(store)
     store.run(lambda running: running.append(Tag()), then_crash=then_crash)
-    store.use_blueprint()
+    store.use_schema()
     before = store.files()
     with pytest.raises(StoreDamaged, match=f"format {NOW + 1}"):
         store.keys()

@@ -37,7 +37,7 @@ def test_endless_queries_hold_up_only_their_caller_until_it_leaves(store):
     store.run(work)
 
 
-def test_queries_that_need_more_than_the_memory_fail_neither_each_other_nor_the_fold(tmp_path):
+def test_queries_that_need_more_than_the_memory_fail_neither_each_other_nor_the_applier(tmp_path):
     under_way, counts = [], []
 
     def group(database):

@@ -1,1 +1,1 @@
-"""The journal: the append-only files that make a write durable."""
+"""The journal is the store's write-ahead log: checksummed frames in segment files, and a watermark beside them."""

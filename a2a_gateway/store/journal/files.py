@@ -1,15 +1,12 @@
-"""The journal's files: data/journal/, in segments named after their first sequence number."""
+"""The journal's files are the segments in data/journal/, each named after the number of its first frame."""
 
 import os
+from itertools import pairwise
 from pathlib import Path
 
 from a2a_gateway._lib.files import sync_data, sync_path
 from a2a_gateway.store.journal.frames import JournalFrame
 from a2a_gateway.store.journal.watermark import WatermarkFile
-
-
-def segment_path(folder: Path, first_sequence: int) -> Path:
-    return folder / f"{first_sequence:020d}.journal"
 
 
 def segments(folder: Path) -> list[Path]:
@@ -20,8 +17,13 @@ def first_sequence(segment: Path) -> int:
     return int(segment.stem)
 
 
+def segments_within(folder: Path, sequence: float) -> list[Path]:
+    """Return the ended segments that have no frame after `sequence`."""
+    return [segment for segment, successor in pairwise(segments(folder)) if first_sequence(successor) <= sequence + 1]
+
+
 class Journal:
-    """The writing end. It is used from one thread at a time."""
+    """The journal appends frames to the newest segment. One thread at a time may use it."""
 
     def __init__(self, folder: Path, watermark: WatermarkFile, segment_bytes: int) -> None:
         self._folder, self._watermark, self._segment_bytes = folder, watermark, segment_bytes
@@ -32,11 +34,11 @@ class Journal:
             self._open(existing[-1])
 
     def append(self, frame: JournalFrame) -> None:
-        """Return once the frame is durable. After an OSError it is not in the journal."""
+        """Return once the frame is durable. After an OSError the frame is not in the journal."""
         if self._failure:
             raise OSError(self._failure.errno, f"{self._failure.strerror} (earlier; restart to try again)")
         if self._descriptor is None or self._size >= self._segment_bytes:
-            self._open(segment_path(self._folder, frame.sequence))
+            self._open(self._folder / f"{frame.sequence:020d}.journal")
         assert self._descriptor is not None  # noqa: S101
         content = memoryview(frame.encode())
         try:
@@ -57,17 +59,18 @@ class Journal:
         self._watermark.note_acknowledged(frame)
 
     def end_segment(self) -> list[Path]:
-        """Returns the segments that will never be appended to again."""
+        """Close the current segment, and return the segments that will never be appended to again."""
         self.close()
         return [segment for segment in segments(self._folder) if segment.stat().st_size]
 
     def close(self) -> None:
-        """A later append begins a new segment."""
+        """Close the current segment. A later append begins a new one."""
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
 
     def _take_back(self, descriptor: int) -> None:
+        """Cut off a frame whose write failed."""
         try:
             os.ftruncate(descriptor, self._size)
             sync_data(descriptor)

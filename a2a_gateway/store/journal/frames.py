@@ -1,19 +1,18 @@
-"""The journal's unit: one batch of rows, synced together.
+"""A frame is the journal's unit: one batch of rows that are synced together.
 
-Each frame is checked on its own, with no chain between frames, so one can be rewritten without a value.
+Each frame has its own checksums, with no chain between frames, so that a purge can rewrite one frame alone.
 """
 
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from a2a_gateway.store.tables import Row
 
-# Not valid UTF-8, so no caller can plant what looks like a frame inside a value.
+# The magic is not valid UTF-8, so no caller can plant what looks like a frame inside a value.
 MAGIC = b"A2G\xff"
 # Magic, format, epoch id, sequence number, the payload's length and CRC-32; then a CRC-32 of those.
 _FIELDS = struct.Struct(">4sH16sQQI")
@@ -24,8 +23,9 @@ StoredRow = tuple[str, dict[str, Any]]
 _ROWS = msgspec.msgpack.Decoder(list[StoredRow])
 
 
-@dataclass(frozen=True)
-class JournalFrame:
+class JournalFrame(NamedTuple):
+    """A journal frame is one numbered batch of encoded rows."""
+
     epoch: str
     sequence: int
     payload: bytes
@@ -40,7 +40,7 @@ class JournalFrame:
         return _ROWS.decode(self.payload)
 
     def may_hold(self, tables: Iterable[str]) -> bool:
-        """A quick test, which spares decoding most frames."""
+        """Whether it may have rows of these tables. This test is quick, and spares decoding most frames."""
         return any(table.encode() in self.payload for table in tables)
 
     def encode(self) -> bytes:
@@ -49,14 +49,13 @@ class JournalFrame:
         return fields + _CHECKSUM.pack(zlib.crc32(fields)) + self.payload
 
 
-@dataclass(frozen=True)
-class CorruptRange:
-    """Bytes that are not a whole frame."""
+class CorruptRange(NamedTuple):
+    """A corrupt range is a run of bytes in a segment that is not a whole frame."""
 
     start: int
     end: int
     sequence: int | None
-    """The frame that it was, if its header is whole."""
+    """The number of the damaged frame, if its header is whole."""
 
 
 def read_frames(content: bytes) -> Iterator[JournalFrame | CorruptRange]:

@@ -1,4 +1,4 @@
-"""Reading the journal: what is in it, and what is wrong with it."""
+"""A scan reads the journal, and reports which frames it has and what is wrong with it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,8 @@ from a2a_gateway.store.journal.frames import CorruptRange, JournalFrame, read_fr
 
 @dataclass
 class JournalScan:
+    """A journal scan holds the range of whole frames in the journal, and the damage that was found."""
+
     epoch: str | None
     format: int = 0
     first: int = 0
@@ -23,13 +25,16 @@ class JournalScan:
     damage: list[str] = field(default_factory=list)
     """Faults that have whole frames after them."""
     torn: dict[Path, int] = field(default_factory=dict)
-    """Where bytes begin, in each segment, that have no whole frame after them."""
+    """For each segment, the offset of damaged bytes that have no whole frame after them."""
+
+    def describe_torn(self) -> list[str]:
+        return [f"{path.name} is damaged from byte {start}" for path, start in self.torn.items()]
 
 
 def scan_journal(paths: Sequence[Path], epoch: str | None, most_bytes: float = math.inf) -> JournalScan:
-    """Check every frame, or those of the newest segments that have `most_bytes` between them.
+    """Check every frame, or only those of the newest segments that have `most_bytes` between them.
 
-    Without an `epoch` to expect, that of the first frame is taken.
+    Without an `epoch` to expect, the first frame's is taken.
     """
     later_bytes = accumulate((path.stat().st_size for path in reversed(paths[1:])), initial=0)
     skipped = sum(size >= most_bytes for size in later_bytes)
@@ -53,7 +58,7 @@ def _note_frame(scan: JournalScan, segment: Path, frame: JournalFrame) -> None:
         if (fault := f"{segment.name} holds frames that do not belong there") not in scan.damage:
             scan.damage.append(fault)
         return
-    scan.damage += [f"{path.name} is damaged from byte {start}" for path, start in scan.torn.items()]
+    scan.damage += scan.describe_torn()
     scan.torn.clear()
     if scan.last and frame.sequence > scan.last + 1:
         scan.damage.append(f"{describe_frames(scan.last + 1, frame.sequence - 1)} cannot be read")
@@ -65,7 +70,7 @@ def describe_frames(first: int, last: int) -> str:
 
 
 def frames_after(folder: Path, epoch: str, sequence: int) -> Iterator[JournalFrame]:
-    """The frames that follow `sequence`, up to the first one that is missing. None is ever skipped."""
+    """Yield the frames that follow `sequence`, up to the first one that is missing. No frame is ever skipped."""
     paths = segments(folder)
     start = max((index for index, path in enumerate(paths) if first_sequence(path) <= sequence + 1), default=0)
     for segment in paths[start:]:

@@ -1,4 +1,4 @@
-"""The key index's copies of rows, compressed in blocks of neighbours and found by position."""
+"""Blocks are the key index's copies of rows, compressed together with their neighbours and found by position."""
 
 import sqlite3
 import zlib
@@ -20,7 +20,7 @@ SCHEMA = "CREATE TABLE blocks (id INTEGER PRIMARY KEY, content BLOB)"
 
 
 def write_rows(connection: sqlite3.Connection, salt: int, table: int, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Each row is its position, its lookup and then its other columns. The lookup is not kept."""
+    """Store rows that each consist of a position, a lookup and the other columns. The lookup is not kept."""
     blocks = []
     for block in _in_blocks(rows):
         block_id = table << _POSITION_BITS | next(reversed(block))
@@ -30,14 +30,14 @@ def write_rows(connection: sqlite3.Connection, salt: int, table: int, rows: Sequ
 
 
 def read_row(connection: sqlite3.Connection, salt: int, table: int, position: int) -> list[Any]:
-    """The columns after the position and the lookup."""
+    """Return a row's columns after the position and the lookup."""
     if (row := read_block(connection, salt, table, position).get(position)) is None:
         raise KeyIndexDamaged("a block of rows is missing")
     return msgspec.msgpack.decode(row, type=list[Any])
 
 
 def read_block(connection: sqlite3.Connection, salt: int, table: int, position: int) -> dict[int, msgspec.Raw]:
-    """The first block of this table that reaches the position, or an empty one."""
+    """Return the first block of this table that reaches the position, or an empty block."""
     query = "SELECT id, content FROM blocks WHERE id >= ? ORDER BY id LIMIT 1"
     for block_id, stored in connection.execute(query, [table << _POSITION_BITS | position]).fetchall():
         if block_id >> _POSITION_BITS == table:
@@ -46,7 +46,7 @@ def read_block(connection: sqlite3.Connection, salt: int, table: int, position: 
 
 
 def count_rows(connection: sqlite3.Connection, salt: int) -> int:
-    """It reads and checks every block."""
+    """Read and check every block, and return the number of rows."""
     blocks = connection.execute("SELECT id, content FROM blocks")
     return sum(len(_unpacked(block_id, stored, salt)) for block_id, stored in blocks)
 

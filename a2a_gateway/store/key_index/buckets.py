@@ -1,4 +1,4 @@
-"""The key index's map from a lookup to the positions of its first and its newest row.
+"""Buckets are the key index's map from a lookup to the positions of its first and its newest row.
 
 Lookups are hashed into a fixed number of buckets, each one SQLite row that is only appended to. The checksum of every
 bucket is in memory, so a bucket that is damaged, missing or out of date is noticed, and an absence can be trusted.
@@ -35,7 +35,7 @@ CREATE TABLE log (id INTEGER PRIMARY KEY, entries BLOB)
 
 
 class BucketState(msgspec.Struct):
-    """What the index's header says of the buckets. It is committed with each change to them."""
+    """The bucket state is the part of the index's header about the buckets. It is committed with each change."""
 
     log_end: int = 0
     """The id of the log's next row."""
@@ -52,7 +52,7 @@ def entry(lookup: bytes, position: int) -> bytes:
 
 
 class HashBuckets:
-    """A method that writes takes effect for readers only with its second step, which follows the commit."""
+    """The hash buckets map lookups to positions. A write has two steps, and readers see it only after the second."""
 
     def __init__(self, connection: sqlite3.Connection, salt: int, state: BucketState) -> None:
         self._salt, self._state = salt, state
@@ -61,14 +61,8 @@ class HashBuckets:
         self._load_checksums(connection)
         self._replay_log(connection)
 
-    def newest(self, connection: sqlite3.Connection, lookup: bytes) -> int | None:
-        return next(reversed(self._positions(connection, lookup)), None)
-
-    def first(self, connection: sqlite3.Connection, lookup: bytes) -> int | None:
-        return next(iter(self._positions(connection, lookup)), None)
-
     def log(self, connection: sqlite3.Connection, entries: list[bytes]) -> None:
-        """The first step of adding entries. `add` is the second."""
+        """Write entries to the log. After the commit, `add` makes them visible."""
         state = self._state
         content = with_checksum(b"".join(entries), self._salt ^ state.log_end)
         connection.execute("INSERT INTO log VALUES (?, ?)", [state.log_end, content])
@@ -76,7 +70,7 @@ class HashBuckets:
         state.since_merge += len(entries)
 
     def add(self, entries: Iterable[bytes]) -> None:
-        """A key that is written again and again keeps two waiting entries: its first and its newest."""
+        """Make logged entries visible. A key that is written again and again keeps only its first and its newest."""
         for each in entries:
             lookup = each[:_LOOKUP_BYTES]
             waiting = self._waiting[self._bucket_of(lookup) >> (_BUCKET_BITS - _GROUP_BITS)]
@@ -90,7 +84,7 @@ class HashBuckets:
         return self._state.since_merge >= MERGE_EVERY
 
     def merge(self, connection: sqlite3.Connection) -> "array[int]":
-        """The first step of moving the next partition's waiting entries to its buckets. `merged` is the second."""
+        """Move the next partition's waiting entries to its buckets. After the commit, `merged` makes that visible."""
         state = self._state
         partition = state.merges % _PARTITIONS
         additions: dict[int, bytes] = defaultdict(bytes)
@@ -118,8 +112,8 @@ class HashBuckets:
         """Multiply-shift hashing by the salt, so that a caller cannot choose keys that share a bucket."""
         return (int.from_bytes(lookup[:8]) * (self._salt | 1) & 0xFFFF_FFFF_FFFF_FFFF) >> (64 - _BUCKET_BITS)
 
-    def _positions(self, connection: sqlite3.Connection, lookup: bytes) -> list[int]:
-        """Oldest first."""
+    def positions(self, connection: sqlite3.Connection, lookup: bytes) -> list[int]:
+        """Return the lookup's positions, oldest first."""
         bucket = self._bucket_of(lookup)
         [(stored,)] = connection.execute("SELECT entries FROM buckets WHERE id = ?", [bucket]).fetchall() or [(b"",)]
         if not isinstance(stored, bytes) or zlib.crc32(stored) != self._checksums[bucket]:
@@ -155,7 +149,7 @@ class HashBuckets:
 
 
 def _share(partition: int, bits: int) -> slice:
-    """A partition's share of a list that has 2**bits items."""
+    """Return a partition's slice of a list that has 2**bits items."""
     return slice(partition << (bits - _PARTITION_BITS), (partition + 1) << (bits - _PARTITION_BITS))
 
 
@@ -165,7 +159,7 @@ def _entries_in(entries: bytes | bytearray) -> Iterator[bytes]:
 
 
 def _offsets(entries: bytes | bytearray, lookup: bytes) -> list[int]:
-    """The same bytes across two entries are no match."""
+    """Return the offsets of the entries with this lookup. The same bytes across two entries are no match."""
     offsets, at = [], -1
     while (at := entries.find(lookup, at + 1)) >= 0:
         if at % _ENTRY_BYTES == 0:
@@ -174,7 +168,7 @@ def _offsets(entries: bytes | bytearray, lookup: bytes) -> list[int]:
 
 
 def _append_to_buckets(connection: sqlite3.Connection, additions: list[tuple[int, bytes]]) -> None:
-    """Many rows in each statement, because after each one this thread must wait for the interpreter's lock."""
+    """Write many rows in each statement, because after each one this thread must wait for the interpreter's lock."""
     for start in range(0, len(additions), _ROWS_IN_A_STATEMENT):
         rows = additions[start : start + _ROWS_IN_A_STATEMENT]
         connection.execute(

@@ -1,4 +1,4 @@
-"""Checksums for the key index's values."""
+"""Checksums protect each value in the key index."""
 
 import zlib
 
@@ -10,12 +10,12 @@ class KeyIndexDamaged(Exception):
 
 
 def with_checksum(content: bytes, seed: int) -> bytes:
-    """`seed` names the file and the row, so that a value which is whole but out of place fails too."""
+    """Append a checksum. `seed` names the file and the row, so that a whole value in the wrong place fails too."""
     return content + _checksum(content, seed)
 
 
 def checked(stored: object, seed: int, what: str) -> bytes:
-    """The content that `with_checksum` was given."""
+    """Return the content that `with_checksum` was given, or raise KeyIndexDamaged."""
     if isinstance(stored, bytes) and stored[-_CHECKSUM_BYTES:] == _checksum(content := stored[:-_CHECKSUM_BYTES], seed):
         return content
     raise KeyIndexDamaged(f"{what} is missing or damaged")

@@ -1,4 +1,4 @@
-"""One SQLite file of the key index, and how far it has followed DuckDB."""
+"""An index file is one SQLite file of the key index, with a record of how far it has followed DuckDB."""
 
 import hashlib
 import secrets
@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from a2a_gateway.store.database import ApplyProgress, Database
+from a2a_gateway.store.database import ApplyProgress, Database, row_from
 from a2a_gateway.store.key_index import blocks, buckets
 from a2a_gateway.store.key_index.buckets import BucketState, HashBuckets, entry
 from a2a_gateway.store.key_index.checksums import KeyIndexDamaged, checked, with_checksum
-from a2a_gateway.store.key_index.queries import keyed_pages, row_from
+from a2a_gateway.store.key_index.queries import keyed_pages
 from a2a_gateway.store.tables import Row
 
 R = TypeVar("R", bound=Row)
@@ -33,78 +33,70 @@ PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 16777216; PRAGMA temp
 
 
 class KeyIndexHeader(msgspec.Struct):
-    """The index's state. It is committed with each change, and every other checksum depends on it."""
+    """The header is the index's state. It is committed with each change, and every other checksum depends on it."""
 
     tables: list[str]
     salt: int
     buckets: BucketState
     fold_id: str = ""
-    """A fold whose rows it has. Empty while it is being built, and once a purge has begun."""
+    """The DuckDB commit that the index has reached. It is empty during a build, and once a purge has begun."""
     next_fold_id: str = ""
-    """The fold that it is on its way to, if any. It may have some of that one's rows."""
+    """The commit that the index is on its way to, if any. The index may have some of its rows."""
     positions: dict[str, int] = {}
-    """Each table's first position that it lacks."""
+    """For each table, the first position that the index lacks."""
     counts: dict[str, int] = {}
+    """The index's rows of each table, including those that retention has since dropped from DuckDB."""
 
 
 class KeyIndexFile:
-    """One thread at a time may write, and any may read. After an error it must be closed."""
+    """A key index file is open for one writing thread and any number of readers. After an error it must be closed."""
 
     def __init__(self, path: Path, tables: Sequence[type[Row]], *, create: bool = False) -> None:
         self.path, self._tables = path, tables
         self._numbers = {row_type.TABLE: number for number, row_type in enumerate(tables)}
         self._commits, self._is_resumable, self._is_closed = 0, True, False
         self._writing = threading.Lock()
-        """Closing a connection that another thread is using would crash the interpreter."""
+        """Held while writing, since closing a connection that another thread is using would crash the interpreter."""
         self._reading = threading.Lock()
         """Also held while a merge becomes visible, so that a bucket and its checksum are seen to change together."""
         with ExitStack() as stack:
             self._writer = stack.enter_context(closing(sqlite3.connect(path, check_same_thread=False)))
             self._writer.executescript(_SETTINGS)
-            self._header = self._create() if create else _read_header(self._writer)
-            if self._header.tables != list(self._numbers):
-                self._header.fold_id = ""
-            self._buckets = HashBuckets(self._writer, self._header.salt, self._header.buckets)
+            self.header = self._create() if create else _read_header(self._writer)
+            if self.header.tables != list(self._numbers):
+                self.header.fold_id = ""
+            self._buckets = HashBuckets(self._writer, self.header.salt, self.header.buckets)
             self._reader = stack.enter_context(closing(sqlite3.connect(path, check_same_thread=False)))
             self._connections = stack.pop_all()
 
-    @property
-    def fold_id(self) -> str:
-        return self._header.fold_id
-
     def has_followed(self, database: Database) -> bool:
-        """Whether it lacks nothing that the database has dropped, and has nothing that the database never had."""
-        return all(map(database.has_commit, {self.fold_id, self._header.next_fold_id or self.fold_id}))
-
-    @property
-    def counts(self) -> dict[str, int]:
-        """The rows that it holds of each table, with those that retention has since dropped from DuckDB."""
-        return dict(self._header.counts)
+        """Whether the index has seen every row that the database has dropped, and no row that it never had."""
+        return all(map(database.has_commit, {self.header.fold_id, self.header.next_fold_id or self.header.fold_id}))
 
     def newest(self, row_type: type[R], lookups: Sequence[bytes], *, constant_time: bool = False) -> list[R]:
-        """With `discreet`, an absent key costs the read of a block too, so that the time taken does not show it."""
+        """Return each lookup's newest row. With `constant_time`, an absent key costs the read of a block too."""
         rows = []
         for lookup in lookups:
             with self._reading:
-                if (position := self._buckets.newest(self._reader, lookup)) is not None:
-                    rows.append(self._row_at(row_type, position, lookup))
+                if positions := self._buckets.positions(self._reader, lookup):
+                    rows.append(self._row_at(row_type, positions[-1], lookup))
                 elif constant_time:
-                    anywhere = int.from_bytes(lookup) % (self._header.positions.get(row_type.TABLE, 0) or 1)
-                    blocks.read_block(self._reader, self._header.salt, self._numbers[row_type.TABLE], anywhere)
+                    anywhere = int.from_bytes(lookup) % (self.header.positions.get(row_type.TABLE, 0) or 1)
+                    blocks.read_block(self._reader, self.header.salt, self._numbers[row_type.TABLE], anywhere)
         return rows
 
     def versions(self, row_type: type[R], lookup: bytes, versions: range) -> list[R]:
         rows = []
         for version in versions:
             with self._reading:
-                if (position := self._buckets.first(self._reader, _version_key(lookup, version))) is not None:
-                    rows.append(self._row_at(row_type, position, lookup))
+                if positions := self._buckets.positions(self._reader, _version_key(lookup, version)):
+                    rows.append(self._row_at(row_type, positions[0], lookup))
         return rows
 
     def catch_up(self, database: Database, progress: ApplyProgress, stop: threading.Event) -> None:
         """Copy the rows up to `progress`. It can be called again after `stop`, or after an error of DuckDB's."""
         with self._writing:
-            header = self._header
+            header = self.header
             header.next_fold_id = progress.fold_id
             for row_type in self._tables:
                 table = row_type.TABLE
@@ -119,11 +111,11 @@ class KeyIndexFile:
                 self._commit()
 
     def prevent_resuming(self) -> None:
-        """It holds a value that is being purged, so no start may use it, or a copy that is made of it from now on."""
-        self._is_resumable, self._header.fold_id = False, ""
+        """Keep any later start from using this file or a copy of it, since it holds a value that is being purged."""
+        self._is_resumable, self.header.fold_id = False, ""
 
     def close(self) -> None:
-        """It stops a `catch_up` that is under way."""
+        """Close the file, and stop a `catch_up` that is under way."""
         self._is_closed = True
         with self._writing, self._reading:
             self._connections.close()
@@ -134,11 +126,11 @@ class KeyIndexFile:
             path.unlink()
 
     def _row_at(self, row_type: type[R], position: int, lookup: bytes) -> R:
-        values = blocks.read_row(self._reader, self._header.salt, self._numbers[row_type.TABLE], position)
+        values = blocks.read_row(self._reader, self.header.salt, self._numbers[row_type.TABLE], position)
         return row_from(row_type, [position, lookup, *values])
 
     def _add(self, row_type: type[Row], page: list[tuple[Any, ...]]) -> None:
-        header, table = self._header, row_type.TABLE
+        header, table = self.header, row_type.TABLE
         entries = [entry(row[1], row[0]) for row in page]
         if row_type.VERSIONED:
             at = row_type.__struct_fields__.index("version")
@@ -164,20 +156,20 @@ class KeyIndexFile:
             self._checkpoint()
 
     def _checkpoint(self) -> None:
-        """SQLite would do it inside a commit, and readers would wait for its sync."""
+        """Checkpoint the WAL. SQLite would do that inside a commit, and readers would wait for its sync."""
         self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
         self._commits = 0
 
     def _write_header(self) -> None:
-        content = with_checksum(msgspec.msgpack.encode(self._header), _LAYOUT)
+        content = with_checksum(msgspec.msgpack.encode(self.header), _LAYOUT)
         self._writer.execute("REPLACE INTO header VALUES (0, ?)", [content])
 
     def _create(self) -> KeyIndexHeader:
         own = "CREATE TABLE header (id INTEGER PRIMARY KEY, content BLOB)"
         self._writer.executescript(f"BEGIN; {own}; {blocks.SCHEMA}; {buckets.SCHEMA}; COMMIT")
-        self._header = KeyIndexHeader(list(self._numbers), secrets.randbits(64), BucketState())
+        self.header = KeyIndexHeader(list(self._numbers), secrets.randbits(64), BucketState())
         self._commit()
-        return self._header
+        return self.header
 
 
 def check_file(path: Path) -> None:
@@ -199,5 +191,5 @@ def _read_header(connection: sqlite3.Connection) -> KeyIndexHeader:
 
 
 def _version_key(lookup: bytes, version: int) -> bytes:
-    """Version 1 is the key's first row, so a record that is written once needs no second entry."""
+    """Return the lookup of one version. Version 1 is the key's first row, so it needs no second entry."""
     return lookup if version == 1 else hashlib.sha256(lookup + version.to_bytes(8)).digest()[: len(lookup)]

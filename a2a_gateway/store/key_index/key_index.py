@@ -1,4 +1,4 @@
-"""The key index of a running store: it answers look-ups, follows DuckDB, and replaces its file when it must."""
+"""The key index of a running store answers look-ups, follows DuckDB, and replaces its file when it must."""
 
 import asyncio
 import logging
@@ -16,8 +16,8 @@ from a2a_gateway.errors import Refusal
 from a2a_gateway.store.applier import APPLY_SECONDS, JournalApplier
 from a2a_gateway.store.database import ApplyProgress
 from a2a_gateway.store.errors import unavailable
-from a2a_gateway.store.key_index import queries
 from a2a_gateway.store.key_index.index_file import INDEX_ERRORS, KeyIndexFile, check_file
+from a2a_gateway.store.key_index.queries import lacks_value, scan_newest, scan_versions, with_sizes, with_values
 from a2a_gateway.store.tables import Row
 from a2a_gateway.store.writer import StoreWriter
 
@@ -26,17 +26,17 @@ log = logging.getLogger(__name__)
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
 
-_READS_ON_THE_LOOP = 16  # One takes less time than handing it to a thread would.
+_READS_ON_THE_LOOP = 16  # One read takes less time than handing it to a thread would.
 _LONGEST_PAUSE_SECONDS = 60
 # The file is built again once it has half as many rows again as DuckDB keeps, and at least this many more.
 _LEAST_DROPPED_ROWS = 100_000
 
 
 class KeyIndex:
-    """While it has no usable file, it answers by scanning DuckDB, which is slow but as right."""
+    """The key index finds rows by key. While it has no usable file it scans DuckDB, which is slow but as correct."""
 
     def __init__(self, folder: Path, tables: Sequence[type[Row]], writer: StoreWriter, applier: JournalApplier) -> None:
-        self._folder, self._tables, self._writer, self._follower = folder, tables, writer, applier
+        self._folder, self._tables, self._writer, self._applier = folder, tables, writer, applier
         self._file: KeyIndexFile | None = None
         self.building = asyncio.Lock()
         """Held while a file is opened or built. Retention holds it too, since a build must see all of a key's rows."""
@@ -45,11 +45,11 @@ class KeyIndex:
         self._reads = FairExecutor("lookup", threads=3, threads_each=1)
         self._writes = ThreadPoolExecutor(2, "key-index")
         self._may_resume, self._is_closing = True, threading.Event()
-        self._is_ready, self._is_lacking, self._wake = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self._is_lacking.set()
+        self._is_ready, self._needs_file, self._wake = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._needs_file.set()
         self._failed: list[KeyIndexFile] = []
         applier.on_applied = self._wake.set
-        self._tasks = asyncio.create_task(self._follow()), asyncio.create_task(self._restore_when_lacking())
+        self._tasks = asyncio.create_task(self._follow()), asyncio.create_task(self._keep_a_file())
 
     @property
     def is_ready(self) -> bool:
@@ -61,40 +61,38 @@ class KeyIndex:
     async def newest(
         self, row_type: type[R], lookups: Sequence[bytes], *, constant_time: bool, values: bool
     ) -> list[R]:
-        """The newest row of each lookup that has one, of those that the writer no longer holds."""
+        """Return the newest row of each lookup that has one, among the rows that the writer no longer holds."""
         rows = await self._ask(lambda file: file.newest(row_type, lookups, constant_time=constant_time), len(lookups))
         if rows is None:
-            rows = await self._follower.read(lambda db: queries.scan_newest(db, row_type, lookups), self._reads)
-        if row_type.LARGE and (cut := list(filter(queries.lacks_value, rows))):
-            fetch = queries.with_values if values else queries.with_sizes
-            whole = await self._follower.read(lambda database: fetch(database, cut), self._reads)
-            return [row for row in rows if not queries.lacks_value(row)] + whole
+            rows = await self._applier.read(lambda db: scan_newest(db, row_type, lookups), self._reads)
+        if row_type.LARGE and (cut := list(filter(lacks_value, rows))):
+            fetch = with_values if values else with_sizes
+            whole = await self._applier.read(lambda database: fetch(database, cut), self._reads)
+            return [row for row in rows if not lacks_value(row)] + whole
         return rows
 
     async def versions(self, row_type: type[R], lookup: bytes, versions: range) -> list[R]:
-        """Oldest first, and without large values."""
+        """Return these versions of a key, oldest first and without their large values."""
         if lookup in self._writer.newest_unapplied:
             await self.catch_up()
         rows = await self._ask(lambda file: file.versions(row_type, lookup, versions), len(versions))
         if rows is None:
-            rows = await self._follower.read(
-                lambda database: queries.scan_versions(database, row_type, lookup, versions), self._reads
-            )
+            rows = await self._applier.read(lambda db: scan_versions(db, row_type, lookup, versions), self._reads)
         return rows
 
     async def catch_up(self) -> None:
-        """Return once it answers for everything that was acknowledged before this call."""
-        await self._follower.catch_up()
+        """Return once the index answers for everything that was acknowledged before this call."""
+        await self._applier.catch_up()
         await asyncio.shield(self._advance())
 
     def prevent_resuming(self) -> None:
-        """For a purge, which holds `building` from here until it has called `rebuild`."""
+        """Mark the file as unusable for a later start. A purge holds `building` from here until `rebuild` ends."""
         self._may_resume = False
         if self._file:
             self._file.prevent_resuming()
 
     async def rebuild(self) -> None:
-        """Delete every file that there was. The one in use serves until then. The caller holds `building`."""
+        """Build a new file and delete all others. The file in use serves until then. The caller holds `building`."""
         try:
             await self._build()
         except (Refusal, *INDEX_ERRORS) as error:
@@ -106,7 +104,7 @@ class KeyIndex:
 
     async def compact_if_due(self) -> None:
         """Give back the room of the rows that retention has dropped."""
-        counts, kept = self._file.counts if self._file else {}, self._follower.progress.counts
+        counts, kept = dict(self._file.header.counts) if self._file else {}, self._applier.progress.counts
         dropped = sum(max(0, count - kept.get(table, 0)) for table, count in counts.items())
         if dropped >= max(_LEAST_DROPPED_ROWS, sum(counts.values()) / 3):
             async with self.building:
@@ -116,15 +114,15 @@ class KeyIndex:
                     log.warning("the key index keeps its expired rows for now: %s", error)
 
     async def forget_dropped(self, row_type: type[Row]) -> None:
-        """For a purge that has found nothing: a row that retention has dropped may be in this index alone."""
+        """Rebuild if the index has rows that retention has dropped. A purge that finds nothing needs this."""
         async with self.building:
             await self.catch_up()
-            kept = self._follower.progress.counts.get(row_type.TABLE, 0)
-            if self._file is None or self._file.counts.get(row_type.TABLE, 0) > kept:
+            kept = self._applier.progress.counts.get(row_type.TABLE, 0)
+            if self._file is None or self._file.header.counts.get(row_type.TABLE, 0) > kept:
                 await self.rebuild()
 
     async def check(self) -> list[str]:
-        """Read all of it, and return its faults. A file that has one is replaced."""
+        """Read the whole file, and return its faults. A faulty file is replaced."""
         async with self.building:
             try:
                 if file := self._file:
@@ -139,7 +137,7 @@ class KeyIndex:
             await self.catch_up()
         self._is_closing.set()
         self._wake.set()
-        self._is_lacking.set()
+        self._needs_file.set()
         await asyncio.gather(*self._tasks)
         async with self.building, self._turn:
             self._give_up(self._file, may_resume=True)
@@ -148,7 +146,7 @@ class KeyIndex:
         self._writes.shutdown()
 
     async def _ask(self, read: Callable[[KeyIndexFile], T], count: int) -> T | None:
-        """None if no file can answer."""
+        """Return what `read` gives, or None if no file can answer."""
         while file := self._file:
             try:
                 if count <= _READS_ON_THE_LOOP:
@@ -164,13 +162,13 @@ class KeyIndex:
             self._wake.clear()
             try:
                 await self._advance()
-            except Refusal:  # DuckDB has failed, and says so itself.
+            except Refusal:  # DuckDB has failed, and the applier logs that.
                 await asyncio.sleep(APPLY_SECONDS)
                 self._wake.set()
 
     async def _advance(self) -> None:
         async with self._turn:
-            progress = self._follower.progress
+            progress = self._applier.progress
             try:
                 if file := self._file:
                     await self._copy_to(file, progress)
@@ -180,8 +178,8 @@ class KeyIndex:
                 self._writer.forget(progress.sequence)
 
     async def _copy_to(self, file: KeyIndexFile, progress: ApplyProgress) -> None:
-        if file.fold_id != progress.fold_id:
-            await self._follower.read(lambda db: file.catch_up(db, progress, self._is_closing), self._writes)
+        if file.header.fold_id != progress.fold_id:
+            await self._applier.read(lambda db: file.catch_up(db, progress, self._is_closing), self._writes)
 
     def _note_failure(self, file: KeyIndexFile | None, error: Exception) -> None:
         if file is self._file:
@@ -192,20 +190,20 @@ class KeyIndex:
         self._failed += filter(None, [file])
         self._file, self._may_resume = None, self._may_resume and may_resume
         self._is_ready.clear()
-        self._is_lacking.set()
+        self._needs_file.set()
 
     async def _close_failed(self) -> None:
-        """The caller holds the turn, so none of them is being written."""
+        """Close the files that were given up. The caller holds `_turn`, so none of them is being written."""
         while self._failed:
             with suppress(*INDEX_ERRORS):
                 await self._on_thread(self._failed.pop().close)
 
-    async def _restore_when_lacking(self) -> None:
+    async def _keep_a_file(self) -> None:
         pause = APPLY_SECONDS
-        while await self._is_lacking.wait() and not self._is_closing.is_set():
+        while await self._needs_file.wait() and not self._is_closing.is_set():
             try:
                 async with self.building:
-                    await self._restore()
+                    await self._resume_or_build()
                 pause = APPLY_SECONDS
             except Exception as error:
                 if self._is_closing.is_set():
@@ -215,7 +213,7 @@ class KeyIndex:
                 await asyncio.to_thread(self._is_closing.wait, pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
-    async def _restore(self) -> None:
+    async def _resume_or_build(self) -> None:
         async with self._turn:
             await self._close_failed()
         if self._file is None and self._may_resume:
@@ -228,7 +226,7 @@ class KeyIndex:
             await self._build()
 
     async def _resume(self, path: Path) -> None:
-        """A file is used only if it has followed this very database, since its last purge and its last retention."""
+        """Use an existing file, if it has followed this very database since its last purge and its last retention."""
         try:
             file = await self._on_thread(lambda: KeyIndexFile(path, self._tables))
             await self._install(file, resumed=True)
@@ -249,20 +247,20 @@ class KeyIndex:
     async def _install(self, file: KeyIndexFile, *, resumed: bool) -> None:
         """Bring the file up to date, and use it in place of any other. Failing that, a new file is deleted."""
         try:
-            if resumed and not await self._follower.read(file.has_followed, self._writes):
+            if resumed and not await self._applier.read(file.has_followed, self._writes):
                 log.warning("the key index is built again: it is unfinished, too old or another database's")
                 return
             if resumed:  # Before it counts as ready, since another file may hold a value that has been purged.
                 await self._on_thread(lambda: self._delete_files(keep=file.path))
             for _ in range(2):  # So that little is left for the last round, which holds up the file in use.
-                await self._copy_to(file, self._follower.progress)
+                await self._copy_to(file, self._applier.progress)
             async with self._turn:
-                await self._copy_to(file, self._follower.progress)
+                await self._copy_to(file, self._applier.progress)
                 if self._is_closing.is_set():
                     raise unavailable("the store is closed")
                 self._give_up(self._file, may_resume=True)
                 self._file, self._may_resume = file, True
-                self._is_lacking.clear()
+                self._needs_file.clear()
                 self._is_ready.set()
                 await self._close_failed()
                 await self._on_thread(lambda: self._delete_files(keep=file.path))
@@ -272,7 +270,7 @@ class KeyIndex:
                     await self._on_thread(file.close if resumed else file.delete)
 
     def _paths(self) -> list[Path]:
-        """Oldest first. There are two while one is built beside the one in use."""
+        """Return the files, oldest first. There are two while a new one is built beside the one in use."""
         return sorted(self._folder.glob("[0-9]" * 6 + ".sqlite"))
 
     def _delete_files(self, keep: Path | None) -> None:

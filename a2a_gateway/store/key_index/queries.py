@@ -1,12 +1,11 @@
-"""Reading keyed rows from DuckDB: for the key index to copy, and in its place while it is being built."""
+"""These queries read keyed rows from DuckDB, for the key index to copy, and in its place while it is built."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 
-from a2a_gateway.store.database import Database
+from a2a_gateway.store.database import Database, row_from
 from a2a_gateway.store.large_values import PIECE_BYTES, in_batches, position_filter
 from a2a_gateway.store.tables import Row, pieces_table
 
@@ -15,9 +14,8 @@ R = TypeVar("R", bound=Row)
 _PAGE_ROWS = 4096
 
 
-@dataclass(frozen=True)
-class UnreadValue:
-    """What stands in a row for a large value of which only the size was asked."""
+class UnreadValue(msgspec.Struct, frozen=True):
+    """An unread value stands in a row for a large value of which only the size was asked."""
 
     size: int
 
@@ -26,16 +24,12 @@ class UnreadValue:
 
 
 def lacks_value(row: Row) -> bool:
-    """A large value is read as an empty one, and `with_values` fetches it."""
+    """Whether the row's large value was left out, and so reads as empty. `with_values` fetches it."""
     return bool(row.LARGE) and getattr(row, row.LARGE) == b""
 
 
-def row_from(row_type: type[R], values: Sequence[Any]) -> R:
-    return row_type(**dict(zip(row_type.__struct_fields__, values, strict=True)))
-
-
 def keyed_pages(database: Database, row_type: type[Row], start: int, end: int) -> Iterator[list[tuple[Any, ...]]]:
-    """The rows that have a lookup, from position `start` up to `end`, in order."""
+    """Yield pages of the rows that have a lookup, from position `start` up to `end`, in order."""
     keyed = "lookup IS NOT NULL AND position >= ? AND position < ?"
     while start < end:
         bounds = [start, start := min(start + _PAGE_ROWS, end)]
@@ -58,7 +52,7 @@ def scan_versions(database: Database, row_type: type[R], lookup: bytes, versions
 
 
 def with_values(database: Database, rows: Sequence[R], most_bytes: int = 2**63) -> list[R]:
-    """These rows whole: in order, as many as fit, and at least one. Those that retention has dropped are left out."""
+    """Return these rows whole and in order: as many as fit, and at least one. Dropped rows are left out."""
     table = rows[0].TABLE
     with database.cursor() as cursor:
         fitting = next(in_batches(cursor, table, [row.position for row in rows], most_bytes))
@@ -67,12 +61,11 @@ def with_values(database: Database, rows: Sequence[R], most_bytes: int = 2**63) 
 
 
 def with_sizes(database: Database, rows: Sequence[R]) -> list[R]:
-    """As `with_values`, but each value is an `UnreadValue`, so that any number of them fits in memory."""
+    """Return these rows with an `UnreadValue` for each value, so that any number of them fits in memory."""
     table, column, which = rows[0].TABLE, rows[0].LARGE, position_filter([row.position for row in rows])
     parts = " UNION ALL ".join(f'SELECT position, "{column}" FROM "{each}"' for each in (table, pieces_table(table)))
-    sizes = dict(
-        database.query(f'SELECT position, sum(octet_length("{column}")) FROM ({parts}) WHERE {which} GROUP BY 1')
-    )
+    query = f'SELECT position, sum(octet_length("{column}")) FROM ({parts}) WHERE {which} GROUP BY 1'
+    sizes = dict(database.query(query))
     return [
         msgspec.structs.replace(row, **{column: None if (size := sizes[row.position]) is None else UnreadValue(size)})
         for row in rows
@@ -81,7 +74,7 @@ def with_sizes(database: Database, rows: Sequence[R]) -> list[R]:
 
 
 def _rows_at(database: Database, row_type: type[R], found: Sequence[tuple[Any, ...]]) -> list[R]:
-    """In two steps, so that only these rows' other columns are read."""
+    """Read the rows at these positions. Finding positions first spares reading other rows' columns."""
     if not found:
         return []
     query = _select(row_type, position_filter([position for (position,) in found])) + " ORDER BY position"

@@ -1,4 +1,4 @@
-"""Bringing a database forward: through the journal's frames, and through the formats."""
+"""Replay brings a database forward, through the journal's frames and through the formats."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -16,22 +16,22 @@ BATCH_BYTES = 8 * 2**20  # Large enough to make commits cheap, small enough for 
 def replay(
     database: Database, progress: ApplyProgress, journal: Path, schema: StoreSchema, end: int | None
 ) -> ApplyProgress:
-    """Fold frames up to `end`, or as far as the journal runs unbroken. The result says how far that was."""
+    """Apply frames up to `end`, or as far as the journal runs unbroken, and return the progress."""
     batch: list[JournalFrame] = []
     size = 0
     for frame in frames_after(journal, progress.epoch, progress.sequence):
         if end is not None and frame.sequence > end:
             break
         if batch and (size >= BATCH_BYTES or frame.format != progress.format):
-            progress, batch, size = database.fold(batch, progress), [], 0
+            progress, batch, size = database.apply(batch, progress), [], 0
         progress = migrate(database, progress, schema, frame.format)
         batch.append(frame)
         size += len(frame.payload)
-    return database.fold(batch, progress) if batch else progress
+    return database.apply(batch, progress) if batch else progress
 
 
 def migrate(database: Database, progress: ApplyProgress, schema: StoreSchema, target: int) -> ApplyProgress:
-    """Each step is one transaction, so a crash leaves the store whole in one format or the next."""
+    """Migrate to format `target`. Each step is one transaction, so a crash leaves one whole format or the next."""
     schema.refuse_newer(target)
     while progress.format < target:
         step = schema.migrations[progress.format]
@@ -40,7 +40,7 @@ def migrate(database: Database, progress: ApplyProgress, schema: StoreSchema, ta
 
 
 def upgrade(database: Database, progress: ApplyProgress, schema: StoreSchema) -> ApplyProgress:
-    """The first migration of a store to this version's format, as opposed to one that replay repeats."""
+    """Migrate a store to this version's format for the first time, and explain a failure to the operator."""
     try:
         return migrate(database, progress, schema, schema.format)
     except DATABASE_ERRORS as error:

@@ -1,4 +1,4 @@
-"""Going on from less than was acknowledged. It happens only on request, and begins a new epoch."""
+"""A restore goes on from less than was acknowledged. It happens only on request, and begins a new epoch."""
 
 import shutil
 import time
@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from a2a_gateway.errors import GatewayError, StoreDamaged
-from a2a_gateway.store.database import ApplyProgress, Database
-from a2a_gateway.store.errors import DATABASE_ERRORS, describe, is_damage
+from a2a_gateway.store.database import Database
+from a2a_gateway.store.errors import DATABASE_ERRORS, describe, ignoring_damage
 from a2a_gateway.store.journal.files import segments
 from a2a_gateway.store.journal.frames import JournalFrame
 from a2a_gateway.store.recovery.carry_over import rows_to_carry
@@ -28,12 +28,12 @@ _FENCE_JUMP = 2**32
 def restore(
     rebuilder: StoreRebuilder, cite: Callable[[Database], dict[str, Any]], *, snapshot: Path | None, even_if_whole: bool
 ) -> dict[str, Any] | None:
-    """From `snapshot` exactly, or else from whatever reaches furthest. The caller holds the folder's lock.
+    """Restore exactly `snapshot`, or else whichever source reaches furthest. The caller holds the folder's lock.
 
-    Returns the details of its audit record, with what `cite` adds, or None if nothing had to be lost.
+    Return the details of the audit record, with what `cite` adds, or None if nothing had to be lost.
     """
     folder, schema = rebuilder.folder, rebuilder.schema
-    mark, scan = scan_store(folder, schema)
+    mark, scan = scan_store(rebuilder)
     if snapshot is None and not even_if_whole:
         with suppress(StoreDamaged):
             recover(rebuilder)[0].close()
@@ -57,7 +57,7 @@ def restore(
         rows = [epoch, schema.audit_row(RESTORE_ACTION, details, epoch.id), *carried]
         number_rows(rows, kept.positions)
         frame = JournalFrame.of(epoch.id, last_known + 1, rows, kept.format)
-        candidate.progress = candidate.database.fold([frame], kept)
+        candidate.progress = candidate.database.apply([frame], kept)
 
         # The snapshot goes first and the new journal last, so after a crash this can simply be run again.
         first_snapshot = take_snapshot(candidate.database, folder)
@@ -91,35 +91,28 @@ def _from_snapshot(rebuilder: StoreRebuilder, path: Path) -> RecoveryCandidate:
 
 
 def _furthest(rebuilder: StoreRebuilder, epoch: str | None) -> RecoveryCandidate:
-    """Of the sources that hold this epoch, the one with most rows. Frame numbers jump at a restore, so not by those."""
+    """Return the source of this epoch with the most rows. Frame numbers jump at a restore, so they are no guide."""
     main = rebuilder.folder.database
-    sources = [RecoverySource(main.name, lambda: rebuilder.open_copy(main, with_logs=True)), *rebuilder.fallbacks(None)]
+    sources = [RecoverySource(main.name, lambda: rebuilder.open_copy(main, with_wal=True)), *rebuilder.fallbacks(None)]
     if epoch:
         sources.append(rebuilder.journal_source(epoch))
     best, foreign = None, []
     for source in sources:
-        try:
+        candidate = None
+        with suppress(ReplayIncomplete), ignoring_damage():
             candidate = rebuilder.build(source, None, None)
-        except (ReplayIncomplete, *DATABASE_ERRORS) as error:
-            if not is_damage(error):
-                raise
-            continue
-        loser: RecoveryCandidate | None = candidate
-        if epoch and not candidate.database.rows(EpochRow, "WHERE id = ?", [epoch]):
+        if candidate and epoch and not candidate.database.rows(EpochRow, "WHERE id = ?", [epoch]):
             foreign.append(source.name)
-        elif best is None or _rows_ever(candidate) > _rows_ever(best):
-            best, loser = candidate, best
-        if loser:
-            rebuilder.abandon(loser.database)
+        elif candidate and (best is None or _rows_ever(candidate) > _rows_ever(best)):
+            best, candidate = candidate, best
+        if candidate:  # This is now the one that lost.
+            rebuilder.abandon(candidate.database)
     if best is None and foreign:
         raise GatewayError(
             f"all that is left is from another store or an earlier epoch: {', '.join(foreign)}. "
             "To use one all the same, name its file with --snapshot. To start empty, move them away."
         )
-    nothing = ApplyProgress(0, rebuilder.schema.format, "")
-    return best or RecoveryCandidate(
-        rebuilder.open_empty(rebuilder.schema.layout, nothing), nothing, "nothing: it is empty", 0
-    )
+    return best or rebuilder.empty_candidate("", "nothing: it is empty")
 
 
 def _rows_ever(candidate: RecoveryCandidate) -> int:

@@ -1,15 +1,13 @@
-"""Reading rows from any of the store's files, as far as each can still be read."""
+"""Salvage reads rows from any of the store's files, as far as each file can still be read."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from a2a_gateway.store.database import Database, open_to_read
-from a2a_gateway.store.errors import DATABASE_ERRORS, is_damage
+from a2a_gateway.store.errors import ignoring_damage
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.journal.files import segments
 from a2a_gateway.store.journal.frames import JournalFrame, read_frames
@@ -20,7 +18,7 @@ R = TypeVar("R", bound=Row)
 
 
 class SalvagedRow(NamedTuple):
-    """A row, with the epoch and the last frame of the file or frame that held it."""
+    """A salvaged row comes with the epoch and the last frame of the file or frame that held it."""
 
     epoch: str
     sequence: int
@@ -28,18 +26,17 @@ class SalvagedRow(NamedTuple):
     row: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class RowFilter:
-    """The rows to look for: those of `tables` whose columns have the values in `equal`."""
+class RowFilter(NamedTuple):
+    """A row filter picks the rows of `tables` whose columns have the values in `equal`."""
 
     tables: Collection[str]
-    equal: Mapping[str, object] = field(default_factory=dict)
-    containing: Mapping[str, str] = field(default_factory=dict)
+    equal: Mapping[str, object] = {}
+    containing: Mapping[str, str] = {}
     """Text that a column of JSON bytes must have too. It must not be the table's LARGE column."""
 
     @property
     def sql(self) -> tuple[str, list[object]]:
-        """The condition, and its parameters."""
+        """The filter as an SQL condition, and its parameters."""
         tests = [f'"{column}" = ?' for column in self.equal]
         tests += [f'contains(decode("{column}"), ?)' for column in self.containing]
         return " AND ".join(tests) or "true", [*self.equal.values(), *self.containing.values()]
@@ -52,7 +49,7 @@ class RowFilter:
                 yield from self.in_database(database)
 
     def in_database(self, database: Database) -> Iterator[SalvagedRow]:
-        """Damage to one table does not hide the others."""
+        """Yield the matching rows. Damage to one table does not hide the others."""
         progress = database.progress()
         for table in self.tables:
             with ignoring_damage():
@@ -85,25 +82,15 @@ def is_write_ahead_log(path: Path) -> bool:
 
 
 def other_files(folder: DataFolder) -> list[Path]:
-    """All that may hold rows, besides the database in use."""
+    """Return every file that may hold rows, besides the database in use."""
     return [*segments(folder.journal), *(each.path for each in snapshots(folder)), *folder.paths_set_aside()]
 
 
 def rows_in_files(paths: Collection[Path], row_type: type[R], wanted: RowFilter) -> Iterator[R]:
-    """A row that several files hold comes once for each."""
+    """Yield the matching rows of these files. A row that several files hold comes once for each."""
     return (msgspec.convert(each.row, row_type) for path in paths for each in wanted.in_file(path))
 
 
 def rows_in_database(database: Database, row_type: type[R], condition: str, values: Sequence[object]) -> Iterator[R]:
-    """For the database in use, where damage must raise."""
+    """Yield the matching rows of the database in use, where damage must raise."""
     return (msgspec.convert(row, row_type) for row in database.stored_rows(row_type.TABLE, condition, values))
-
-
-@contextmanager
-def ignoring_damage() -> Iterator[None]:
-    """A file that is locked, or a machine that is short of something, still raises: its rows may be whole."""
-    try:
-        yield
-    except DATABASE_ERRORS as error:
-        if not is_damage(error):
-            raise

@@ -1,22 +1,21 @@
-"""Making a store, and starting one with everything that it acknowledged."""
+"""Startup creates a new store, or opens an existing one with everything that it has acknowledged."""
 
 import logging
 import math
-import os
 import secrets
 import time
-from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
 import msgspec
 
-from a2a_gateway._lib.files import replace_file, sync_path
+from a2a_gateway._lib.files import sync_path
 from a2a_gateway.errors import StoreDamaged
-from a2a_gateway.store.database import ApplyProgress, Database, wal_files
-from a2a_gateway.store.folder import DataFolder
+from a2a_gateway.store.database import ApplyProgress, Database
+from a2a_gateway.store.folder import DataFolder, wal_files
 from a2a_gateway.store.journal.files import Journal, first_sequence, segments
 from a2a_gateway.store.journal.frames import JournalFrame
+from a2a_gateway.store.journal.rewrite import cut_torn_tail
 from a2a_gateway.store.journal.scan import JournalScan, describe_frames, scan_journal
 from a2a_gateway.store.journal.watermark import JournalWatermark, WatermarkFile, read_watermark
 from a2a_gateway.store.recovery.rebuild import WHAT_TO_DO, RecoveryCandidate, StoreRebuilder
@@ -49,9 +48,8 @@ def create_store(rebuilder: StoreRebuilder) -> None:
     folder, schema = rebuilder.folder, rebuilder.schema
     folder.make()
     epoch = new_epoch(schema, number=1, fence_floor=0, positions={})
-    nothing = ApplyProgress(0, schema.format, epoch.id)
-    candidate = RecoveryCandidate(rebuilder.open_empty(schema.layout, nothing), nothing, "nothing", 0)
-    _append(rebuilder, candidate, [epoch])
+    candidate = rebuilder.empty_candidate(epoch.id, "nothing")
+    _append(rebuilder, candidate, [epoch], new_segment=False)
     rebuilder.promote(candidate).close()
     mark_closed(folder, candidate.progress)
 
@@ -61,18 +59,17 @@ def mark_closed(folder: DataFolder, progress: ApplyProgress) -> None:
         watermark.settle(progress.format, progress.epoch, progress.sequence, closed_cleanly=True)
 
 
-def scan_store(
-    folder: DataFolder, schema: StoreSchema, most_bytes: float = math.inf
-) -> tuple[JournalWatermark | None, JournalScan]:
-    """What the files beside the database say of it. Nothing is changed."""
-    mark = read_watermark(folder.watermark)
-    scan = scan_journal(segments(folder.journal), mark.epoch if mark else None, most_bytes)
-    schema.refuse_newer(max(scan.format, mark.format if mark else 0))
+def scan_store(rebuilder: StoreRebuilder, most_bytes: float = math.inf) -> tuple[JournalWatermark | None, JournalScan]:
+    """Read the watermark and scan the journal. Nothing is changed."""
+    mark = read_watermark(rebuilder.folder.watermark)
+    scan = scan_journal(segments(rebuilder.folder.journal), mark.epoch if mark else None, most_bytes)
+    scan.format = max(scan.format, mark.format if mark else 0)
+    rebuilder.schema.refuse_newer(scan.format)
     return mark, scan
 
 
 def last_acknowledged(mark: JournalWatermark | None, scan: JournalScan) -> tuple[str, int]:
-    """The epoch and frame that the store must reach. Raises StoreDamaged where that cannot be known."""
+    """Return the epoch and frame that the store must reach, or raise StoreDamaged if they cannot be known."""
     if scan.epoch is None:
         raise StoreDamaged(f"the store has no journal, as a backup has none, so it may be out of date.\n{WHAT_TO_DO}")
     if mark and mark.is_exact:
@@ -83,15 +80,14 @@ def last_acknowledged(mark: JournalWatermark | None, scan: JournalScan) -> tuple
 
 def _require_whole_tail(scan: JournalScan, known: int) -> None:
     if known > scan.last:
-        raise StoreDamaged(
-            f"the journal has lost its end: {describe_frames(scan.last + 1, known)}, and perhaps more.\n{WHAT_TO_DO}"
-        )
+        lost = describe_frames(scan.last + 1, known)
+        raise StoreDamaged(f"the journal has lost its end: {lost}, and perhaps more.\n{WHAT_TO_DO}")
 
 
 def recover(rebuilder: StoreRebuilder) -> tuple[Database, ApplyProgress]:
-    """Each step can be cut short by a crash, and the next start then does it again."""
+    """Open the database with every acknowledged frame. If a crash cuts a step short, the next start repeats it."""
     folder, schema = rebuilder.folder, rebuilder.schema
-    mark, scan = scan_store(folder, schema, START_READ_BYTES)
+    mark, scan = scan_store(rebuilder, START_READ_BYTES)
     epoch, end = last_acknowledged(mark, scan)
     folder.make()
     for segment in segments(folder.journal)[-1:]:
@@ -108,13 +104,14 @@ def recover(rebuilder: StoreRebuilder) -> tuple[Database, ApplyProgress]:
         if scan.torn and scan.last == end:
             candidate.findings.append("the journal's last entry was half written, never acknowledged, and is dropped")
 
-        events = [] if was_clean and not candidate.findings else [(RECOVERY_ACTION, recovery_details(candidate))]
-        events += _migrate(rebuilder, candidate, max(scan.format, mark.format if mark else 0))
-        _drop_torn_tail(folder, scan)
+        is_recovery = candidate.findings or not was_clean
+        records = [schema.audit_row(RECOVERY_ACTION, recovery_details(candidate), epoch)] if is_recovery else []
+        records += _migrate(rebuilder, candidate, scan.format)
+        for segment, start in scan.torn.items():
+            cut_torn_tail(folder, segment, start)
         old_segments = [segment for segment in segments(folder.journal) if first_sequence(segment) <= end]
-        if events:
-            rows = [schema.audit_row(action, details, epoch) for action, details in events]
-            _append(rebuilder, candidate, rows, new_segment=bool(journal_faults))
+        if records:
+            _append(rebuilder, candidate, records, new_segment=bool(journal_faults))
         database = candidate.database = rebuilder.promote(candidate)
 
         for orphan in set(snapshots(folder)) - set(snapshots(folder, epoch)):  # As a restore that was cut short leaves.
@@ -140,7 +137,7 @@ def find_journal_faults(folder: DataFolder, scan: JournalScan, end: int) -> list
 
 
 def recovery_details(candidate: RecoveryCandidate) -> dict[str, Any]:
-    """For the audit record. It also tells the log."""
+    """Log a recovery, and return the details for its audit record."""
     replayed = candidate.progress.sequence - candidate.began_at
     for finding in candidate.findings:
         log.error("STORE DAMAGE: %s", finding)
@@ -149,16 +146,16 @@ def recovery_details(candidate: RecoveryCandidate) -> dict[str, Any]:
 
 
 def _silent_losses(folder: DataFolder, mark: JournalWatermark | None, candidate: RecoveryCandidate) -> list[str]:
+    """Return findings about losses that raised no error."""
     if mark is None:
         return [f"{folder.watermark.name} is missing or damaged, so the journal's own end is trusted"]
-    if candidate.database.path == folder.database and candidate.began_at < mark.folded:
-        return [f"DuckDB had silently lost {describe_frames(candidate.began_at + 1, mark.folded)}, now replayed"]
+    if candidate.database.path == folder.database and candidate.began_at < mark.applied:
+        return [f"DuckDB had silently lost {describe_frames(candidate.began_at + 1, mark.applied)}, now replayed"]
     return []
 
 
-def _migrate(
-    rebuilder: StoreRebuilder, candidate: RecoveryCandidate, journal_format: int
-) -> list[tuple[str, dict[str, Any]]]:
+def _migrate(rebuilder: StoreRebuilder, candidate: RecoveryCandidate, journal_format: int) -> list[Row]:
+    """Bring the candidate to this version's format, and return the audit events to record."""
     schema = rebuilder.schema
     if candidate.progress.format < schema.format:
         take_snapshot(candidate.database, rebuilder.folder)
@@ -167,28 +164,20 @@ def _migrate(
     if journal_format == schema.format:
         return []
     log.warning("the store is migrated from format %d to %d", journal_format, schema.format)
-    return [("MigrateStore", {"from": journal_format, "to": schema.format, "rows": candidate.progress.counts})]
+    details = {"from": journal_format, "to": schema.format, "rows": candidate.progress.counts}
+    return [schema.audit_row("MigrateStore", details, candidate.progress.epoch)]
 
 
-def _drop_torn_tail(folder: DataFolder, scan: JournalScan) -> None:
-    for segment, start in scan.torn.items():
-        replace_file(folder.place_aside(f"{segment.name}.tail"), segment.read_bytes()[start:], 0o600)
-        os.truncate(segment, start)
-        sync_path(segment)
-
-
-def _append(
-    rebuilder: StoreRebuilder, candidate: RecoveryCandidate, rows: Sequence[Row], *, new_segment: bool = False
-) -> None:
+def _append(rebuilder: StoreRebuilder, candidate: RecoveryCandidate, rows: list[Row], *, new_segment: bool) -> None:
     progress = candidate.progress
     number_rows(rows, progress.positions)
     frame = JournalFrame.of(progress.epoch, progress.sequence + 1, rows, progress.format)
     write_frame(rebuilder, frame, new_segment=new_segment)
-    candidate.progress = candidate.database.fold([frame], progress)
+    candidate.progress = candidate.database.apply([frame], progress)
 
 
 def write_frame(rebuilder: StoreRebuilder, frame: JournalFrame, *, new_segment: bool = False) -> None:
-    """For when there is no writer yet."""
+    """Append a frame to the journal while there is no writer yet."""
     with (
         closing(WatermarkFile(rebuilder.folder.watermark)) as watermark,
         closing(Journal(rebuilder.folder.journal, watermark, rebuilder.settings.segment_bytes)) as journal,

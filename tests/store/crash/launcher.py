@@ -73,7 +73,7 @@ class _Countdown:
 def _follow(kill_in=None, steps=None, seconds=None, skip=0, migrations=0, boot=0, ledger=None):
     from a2a_gateway import app
     from a2a_gateway.store import database, purge, snapshot_schedule, store
-    from a2a_gateway.store.journal import files, watermark
+    from a2a_gateway.store.journal import files, rewrite, watermark
     from a2a_gateway.store.key_index import buckets
     from a2a_gateway.store.recovery import restore, startup
     from a2a_gateway.store.schema import SchemaMigration
@@ -88,7 +88,7 @@ def _follow(kill_in=None, steps=None, seconds=None, skip=0, migrations=0, boot=0
     if boot:
         watermark._boot_id = functools.partial(boot.to_bytes, 16)
     if ledger:
-        _keep_ledger(ledger, files, startup)
+        _keep_ledger(ledger, files, startup, rewrite)
 
     phases = {
         "journal sync": (files, "sync_data"),
@@ -105,7 +105,7 @@ def _follow(kill_in=None, steps=None, seconds=None, skip=0, migrations=0, boot=0
         database.Database.cursor = lambda self: countdown.step() or open_cursor(self)
 
 
-def _keep_ledger(ledger, journal, recovery):
+def _keep_ledger(ledger, journal, recovery, rewrite):
     """Notes how much of each journal file has really been synced: a power loss may take the rest."""
     descriptor = os.open(ledger, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
@@ -118,6 +118,7 @@ def _keep_ledger(ledger, journal, recovery):
         return sync_and_note
 
     journal.sync_data, recovery.sync_path = noting(journal.sync_data), noting(recovery.sync_path)
+    rewrite.sync_path = noting(rewrite.sync_path)
     open_segment = journal.Journal._open
 
     def open_and_note(self, segment):

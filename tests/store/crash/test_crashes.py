@@ -196,7 +196,7 @@ class Ordeal:
         if self.random.random() < 0.5:
             self.gateway.stop()
         else:
-            self.writers[0].check()  # Its listing waits for a fold, so the rows reach the index too.
+            self.writers[0].check()  # Its listing waits for the applier, so the rows reach the index too.
             self.gateway.kill()
             self.tally["kills"] += 1
 

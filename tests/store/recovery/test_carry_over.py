@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from a2a_gateway.schema import STORE_SCHEMA
 from a2a_gateway.state.deny_list import DenyList, LockRow, RevokedRow, lifted
 from a2a_gateway.state.taints import TaintRow
 from a2a_gateway.state.task_owners import UsedIdRow
@@ -139,3 +140,23 @@ def test_revocations_taints_used_assertions_deleted_webhooks_and_newer_approvals
         assert (await opened.latest(UsedIdRow, "u", "jti")).expires_at == soon
 
     store.run(check)
+
+
+def test_a_restore_holds_only_the_deleted_webhooks_in_memory(store):
+    names = ("agent_uid", "owner_uid", "task_id", "context_id", "config_id", "agent_config_id")
+    shared = {"project_id": "p", "version": "1.0", "sealed": b"x", "made_at": 1.0, **dict.fromkeys(names, "")}
+    configs = [PushConfigRow(id=str(number), **shared) for number in range(50)]
+    append(store, *configs)
+    snapshot = store.write(1, snapshot=True)
+    append(store, configs[7].deleted())
+    rule, given = STORE_SCHEMA.carried_over[PushConfigRow], []
+
+    def choose(known, restored):
+        given.extend([[row.id for row in known], [row.id for row in restored.values()]])
+        return rule.choose(known, restored)
+
+    store.use_schema(carried_over={PushConfigRow: rule._replace(choose=choose)})
+    run_restore(store, snapshot.path)
+    assert given == [["7"], ["7"]]
+    rows = store.run(lambda opened: opened.latest_of_each(PushConfigRow, [["7"], ["8"]]))
+    assert [row.sealed for row in rows] == [b"", b"x"]

@@ -27,12 +27,13 @@ _STAGES = {
     "/key_index/": "index",
     "/purge.py": "purge",
     "/retention.py": "retention",
-    "/recovery.py": "recovery",
+    "/recovery/startup.py": "recovery",
     "/rebuild.py": "recovery",
+    "/journal/rewrite.py": "purge",
     "/snapshots.py": "snapshot",
-    "/upkeep.py": "snapshot",
-    "/journal.py": "journal",
-    "/follower.py": "fold",
+    "/snapshot_schedule.py": "snapshot",
+    "/journal/files.py": "journal",
+    "/applier.py": "apply",
 }
 
 

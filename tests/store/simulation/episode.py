@@ -30,7 +30,7 @@ from a2a_gateway.store.store import open_store
 from a2a_gateway.store.tables import lookup_of
 from tests.harness.damage import cut, flip
 from tests.store.simulation.disk import CRASHES, ERRORS, Disk, Fault
-from tests.store.simulation.model import BLUEPRINT, KEYS, Event, Item, Model, Owner, copies
+from tests.store.simulation.model import KEYS, SCHEMA, Event, Item, Model, Owner, copies
 from tests.store.simulation.mutations import MUTATIONS
 from tests.store.simulation.scheduler import simulated_loop
 
@@ -65,7 +65,7 @@ class Episode:
             mock.patch.object(buckets, "MERGE_EVERY", 8),  # So that a small store uses the buckets too.
         ):
             self.folder = DataFolder(self.disk.root)
-            self.rebuilder = StoreRebuilder(self.folder, BLUEPRINT, SETTINGS)
+            self.rebuilder = StoreRebuilder(self.folder, SCHEMA, SETTINGS)
             create_store(self.rebuilder)
             self.disk.sync_everything()
             while self.faults.total() < self._wanted:

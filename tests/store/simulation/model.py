@@ -1,4 +1,4 @@
-"""A small blueprint, and the model of what a store of it has acknowledged."""
+"""A small schema, and the model of what a store of it has acknowledged."""
 
 from dataclasses import dataclass, field
 
@@ -46,7 +46,7 @@ class Event(Row, kw_only=True):
 
 
 _STORES_OWN = (EpochRow, PurgeRow, UsageRow, AccountRow)
-BLUEPRINT = StoreSchema(1, (Item, Owner, Event, *_STORES_OWN), audit_row=lambda *_: Event(commit=0))
+SCHEMA = StoreSchema(1, (Item, Owner, Event, *_STORES_OWN), audit_row=lambda *_: Event(commit=0))
 
 
 @dataclass

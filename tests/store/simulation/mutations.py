@@ -12,11 +12,11 @@ def _without(name):
 
 MUTATIONS = {
     "none": contextlib.nullcontext,
-    "journal-not-synced": _without(f"{_STORE}.journal.sync_data"),
-    "journal-folder-not-synced": _without(f"{_STORE}.journal.sync_path"),
-    "refused-frame-kept": _without(f"{_STORE}.journal.Journal._take_back"),
+    "journal-not-synced": _without(f"{_STORE}.journal.files.sync_data"),
+    "journal-folder-not-synced": _without(f"{_STORE}.journal.files.sync_path"),
+    "refused-frame-kept": _without(f"{_STORE}.journal.files.Journal._take_back"),
     "rename-not-synced": _without("a2a_gateway._lib.files.sync_path"),
-    "purged-segment-not-synced": _without(f"{_STORE}.purge.sync_data"),
+    "purged-segment-not-synced": _without(f"{_STORE}.journal.rewrite.sync_data"),
     "purge-skips-index": lambda: mock.patch(f"{_STORE}.key_index.key_index.KeyIndex.rebuild", mock.AsyncMock()),
-    "any-index-trusted": lambda: mock.patch(f"{_STORE}.database.Database.has_fold", return_value=True),
+    "any-index-trusted": lambda: mock.patch(f"{_STORE}.database.Database.has_commit", return_value=True),
 }

@@ -11,7 +11,7 @@ from unittest import mock
 from a2a_gateway._lib.shares import FairExecutor
 
 _BEGINNING = 1_800_000_000
-_JOB_SECONDS = (0.001, 0.001, 0.01, 0.1, 0.7)  # The longest lets a fold come in between.
+_JOB_SECONDS = (0.001, 0.001, 0.01, 0.1, 0.7)  # The longest lets a DuckDB commit come in between.
 
 
 class SimulatedLoop(asyncio.SelectorEventLoop):

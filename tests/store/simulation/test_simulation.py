@@ -16,7 +16,7 @@ def test_no_acknowledged_write_is_lost_in_a_short_round():
     done = simulate("--faults", 150)
     assert done.returncode == 0, done.stdout + done.stderr
     stages = {line.split()[0] for line in done.stdout.splitlines()}
-    assert stages >= {"journal", "fold", "index", "recovery"}
+    assert stages >= {"journal", "apply", "index", "recovery"}
 
 
 @pytest.mark.parametrize(
