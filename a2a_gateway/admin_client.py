@@ -1,38 +1,54 @@
-"""The command line's connection to the gateway of its home."""
+"""The client that commands use to call the running gateway of a home."""
 
 import ssl
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
 import msgspec
 
-from a2a_gateway.cli._shared.credentials import CallerCredential, read_credential
 from a2a_gateway.config.home import Home
+from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, read_private_key
 from a2a_gateway.config.settings import WILDCARD_HOSTS
 from a2a_gateway.config.tls_files import load_authorities
 from a2a_gateway.config.urls import bracketed, host_of
 from a2a_gateway.errors import ConfigError, GatewayError, GatewayUnreachable, Problem
 from a2a_gateway.identity.clients import client_auth_form
 from a2a_gateway.identity.dpop import NONCE_HEADER, make_proof
-from a2a_gateway.jose.keys import generate_pem, load_private_key
+from a2a_gateway.jose.keys import PrivateKey, generate_pem, load_private_key
 from a2a_gateway.protocol import sse
 from a2a_gateway.store.folder import DataFolder
 
-_START_UP_SECONDS = 15  # How long to wait for a gateway that holds its store but is not listening yet.
+_START_UP_SECONDS = 15  # How long to wait for a gateway that has locked its store but is not listening yet.
+
+
+@dataclass(frozen=True)
+class CallerCredential:
+    """A client's name, with the private key or secret that authenticates it."""
+
+    client: str
+    credential: PrivateKey | str = field(repr=False)
+
+
+def admin_credential(home: Home) -> CallerCredential:
+    return CallerCredential(ADMIN_CLIENT, read_private_key(home.root / ADMIN_KEY))
 
 
 class AdminClient:
-    """It connects to the listener, not the public URL, which may lead through a proxy or not resolve here."""
+    """An HTTP client for the admin API, the token endpoint and the agent routes of a home's running gateway.
+
+    It connects to the listener, because the public URL may lead through a proxy or may not resolve on this machine.
+    """
 
     def __init__(
-        self, home: Home, admin: CallerCredential | None = None, *, patience_seconds: float | None = None
+        self, home: Home, admin: CallerCredential | None = None, *, timeout_seconds: float | None = None
     ) -> None:
         self._home, self.settings, self._admin = home, home.read_settings(), admin
-        self._patience_seconds = patience_seconds or self.settings.limits.stream_seconds
+        self._timeout_seconds = timeout_seconds or self.settings.limits.stream_seconds
         self._proof_key = load_private_key(generate_pem())
         self._nonce: str | None = None
         server, tls = self.settings.server, self.settings.tls
@@ -46,12 +62,13 @@ class AdminClient:
 
     @contextmanager
     def request(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        # Otherwise the credentials would go to whatever else has taken the port.
+        """Sends a request as it is given, without a token, and yields the streamed response."""
+        # Without this check, the credentials would go to any other program that has taken the port.
         if not self.is_running:
             raise GatewayUnreachable(f"no gateway is running in {self._home.root}; start it with `a2a-gateway serve`")
-        timeout = httpx.Timeout(10, read=self._patience_seconds)
+        timeout = httpx.Timeout(10, read=self._timeout_seconds)
         try:
-            with httpx.Client(base_url=self._url, verify=self._trust(), timeout=timeout, trust_env=False) as http:
+            with httpx.Client(base_url=self._url, verify=self._tls_context(), timeout=timeout, trust_env=False) as http:
                 response = self._send(http, http.build_request(method, path, extensions=self._extensions, **options))
                 self._nonce = response.headers.get(NONCE_HEADER, self._nonce)
                 try:
@@ -62,39 +79,42 @@ class AdminClient:
             raise unreachable(self._url, error) from None
 
     def token(
-        self, login: CallerCredential, *, scope: str = "", resource: str = "", bound: bool = False
+        self, caller: CallerCredential, *, scope: str = "", resource: str = "", bound: bool = False
     ) -> dict[str, Any]:
+        """Returns the token endpoint's response to a client credentials grant. `bound` asks for a DPoP token."""
         form = {"grant_type": "client_credentials", "scope": scope, "resource": resource}
-        form |= client_auth_form(login.client, login.credential, self.settings.public_url, time.time())
+        form |= client_auth_form(caller.client, caller.credential, self.settings.public_url, time.time())
         headers = self._proof("POST", "/oauth/token", None) if bound else {}
         with self.request("POST", "/oauth/token", data=form, headers=headers) as response:
-            answer = json_of(response)
+            body = json_of(response)
         if response.status_code != 200:
-            raise GatewayError(f"{login.client} got no token: {answer.get('error')}: {answer.get('error_description')}")
-        return answer
+            raise GatewayError(f"{caller.client} got no token: {body.get('error')}: {body.get('error_description')}")
+        return body
 
-    def authorization(self, login: CallerCredential, method: str, path: str, *, scope: str = "") -> dict[str, str]:
-        """With DPoP, so that a policy which demands it does not shut out the command line."""
-        token = self.token(login, scope=scope, bound=True)["access_token"]
+    def authorization(self, caller: CallerCredential, method: str, path: str, *, scope: str = "") -> dict[str, str]:
+        """Returns the headers that authenticate a request. They use DPoP, since the policy may require it."""
+        token = self.token(caller, scope=scope, bound=True)["access_token"]
         return {"Authorization": f"DPoP {token}"} | self._proof(method, path, token)
 
     @contextmanager
     def admin_request(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        """Calls an admin operation, and yields its streamed response. A refusal raises GatewayError."""
         path = f"/admin/v1/{path}"
-        headers = self.authorization(self._admin or read_credential(self._home), method, path, scope="admin")
+        headers = self.authorization(self._admin or admin_credential(self._home), method, path, scope="admin")
         with self.request(method, path, headers=headers, **options) as response:
             if response.status_code != 200:
                 raise _admin_error(json_of(response)["error"])
             yield response
 
     def admin(self, method: str, path: str, **options: Any) -> dict[str, Any]:
+        """Calls an admin operation, and returns its JSON response. The options are those of an httpx request."""
         with self.admin_request(method, path, **options) as response:
             return json_of(response)
 
     def admin_with_progress(
         self, method: str, path: str, on_progress: Callable[[object], None], **options: Any
     ) -> dict[str, Any]:
-        """For an operation that answers with events if it takes long."""
+        """Calls an admin operation that sends progress events if it takes long, and returns its result."""
         with self.admin_request(method, path, **options) as response:
             if response.headers.get("content-type") != sse.MEDIA_TYPE:
                 return json_of(response)
@@ -108,13 +128,14 @@ class AdminClient:
             raise not_a_gateway(response)
 
     def _proof(self, method: str, path: str, token: str | None) -> dict[str, str]:
-        if token is None:  # A refusal would give a nonce too, and leave a record.
+        if token is None:  # Fetch a nonce first. A refusal would give one too, but would leave an audit record.
             with self.request("GET", "/.well-known/oauth-authorization-server") as response:
                 response.read()
         url = self.settings.public_url + path
         return {"DPoP": make_proof(self._proof_key, method, url, token, self._nonce, time.time())}
 
     def _send(self, http: httpx.Client, request: httpx.Request) -> httpx.Response:
+        """Sends the request, and retries for as long as the gateway is starting."""
         deadline = time.monotonic() + _START_UP_SECONDS
         while True:
             try:
@@ -124,8 +145,8 @@ class AdminClient:
                     raise
                 time.sleep(0.1)
 
-    def _trust(self) -> ssl.SSLContext:
-        """Exactly the certificate that the gateway was given, whoever issued it."""
+    def _tls_context(self) -> ssl.SSLContext:
+        """Returns a context that trusts exactly the gateway's own certificate, whoever issued it."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if tls := self.settings.tls:
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -150,7 +171,7 @@ def not_a_gateway(response: httpx.Response) -> GatewayUnreachable:
 
 
 def describe_refusal(error: dict[str, Any], decision: str) -> str:
-    """For the `error` of a JSON-RPC answer."""
+    """Returns the `error` of a JSON-RPC response as one line."""
     reason = error["data"][0]["reason"]
     return f"{reason}: {error['message'].removeprefix(f'{reason}: ')} (decision {decision})"
 

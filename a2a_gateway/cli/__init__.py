@@ -1,1 +1,1 @@
-"""The command line: one file for each noun. It reaches a running gateway as any other client does."""
+"""The command line, which parses arguments, calls and prints. Each command is a module or a folder of its name."""

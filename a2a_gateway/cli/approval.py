@@ -1,3 +1,5 @@
+"""`approval`: lists, grants and denies the calls that wait for an admin."""
+
 from typing import Annotated, Any
 
 import typer
@@ -16,26 +18,20 @@ command = typer.Typer()
 def list_approvals(context: typer.Context, json: Json = False) -> None:
     """List the approvals that are waiting, granted and not yet used, or denied."""
     approvals = AdminClient(home_of(context)).admin("GET", "approvals")["approvals"]
-    if json:
-        output.show_json(approvals)
-    elif not approvals:
-        output.say("Nothing is waiting for approval.")
-    else:
-        rows = [
-            (a["id"], a["state"], a["principal"], a["action"], a["resource"], to_the_second(a["expires_at"]), *_call(a))
-            for a in approvals
-        ]
-        output.show_table(("ID", "STATE", "PRINCIPAL", "ACTION", "RESOURCE", "UNTIL", "BYTES", "CALL"), rows)
+    header = ("ID", "STATE", "PRINCIPAL", "ACTION", "RESOURCE", "UNTIL", "BYTES", "CALL")
+    output.show_list(approvals, header, map(_row, approvals), json, "Nothing is waiting for approval.")
 
 
-def _call(approval: dict[str, Any]) -> tuple[int | None, str]:
+def _row(approval: dict[str, Any]) -> list[object]:
     missing = "(not grantable until its caller repeats it)" if approval["state"] == "pending" else "(not kept)"
-    return approval["content_bytes"], escape_invisible(approval["excerpt"] or missing)
+    named = [approval[field] for field in ("id", "state", "principal", "action", "resource")]
+    excerpt = escape_invisible(approval["excerpt"] or missing)
+    return [*named, to_the_second(approval["expires_at"]), approval["content_bytes"], excerpt]
 
 
 @command.command()
 def show(context: typer.Context, approval_id: Id, json: Json = False) -> None:
-    """Show the call that is asked for. Its content is the caller's, who may have been misled."""
+    """Show the call that waits for approval. Its content comes from the caller, who may have been misled."""
     approval = AdminClient(home_of(context)).admin("GET", "approvals/show", params={"id": approval_id})
     if json:
         output.show_json(approval)
@@ -48,14 +44,14 @@ def show(context: typer.Context, approval_id: Id, json: Json = False) -> None:
 
 @command.command()
 def grant(context: typer.Context, approval_id: Id, json: Json = False) -> None:
-    """Let the caller make that very call, once."""
+    """Let the caller make exactly that call, once."""
     approval = AdminClient(home_of(context)).admin("POST", "approvals/grant", json={"id": approval_id})
     granted = f"{approval['principal']} may make that call once, until {to_the_second(approval['expires_at'])}."
-    output.show_json(approval) if json else output.show(granted)
+    output.show_result(approval, granted, json)
 
 
 @command.command()
 def deny(context: typer.Context, approval_id: Id, json: Json = False) -> None:
-    """Refuse that call, or take back a grant that is not yet used."""
+    """Refuse the call, or withdraw a grant that has not been used yet."""
     approval = AdminClient(home_of(context)).admin("POST", "approvals/deny", json={"id": approval_id})
-    output.show_json(approval) if json else output.show(f"Denied until {to_the_second(approval['expires_at'])}.")
+    output.show_result(approval, f"Denied until {to_the_second(approval['expires_at'])}.", json)

@@ -1,3 +1,5 @@
+"""`audit`: reads, exports and verifies the audit log."""
+
 import json as json_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,24 +13,24 @@ from a2a_gateway.audit import signed_notes
 from a2a_gateway.audit.offline_verification import verify_log_offline
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.export import Destination, FormatOption, save_export
-from a2a_gateway.cli._shared.input_files import read_required_text
-from a2a_gateway.cli._shared.options import TIME_HELP, Json, home_of, parse_time, read_public_keys
+from a2a_gateway.cli._shared.input_files import read_public_keys, read_required_text
+from a2a_gateway.cli._shared.options import TIME_HELP, Json, home_of, parse_time
 from a2a_gateway.config.keyring import read_key_rotation
 
 command = typer.Typer()
 
-Principal = Annotated[str | None, typer.Option(help="Only this client's.")]
+Principal = Annotated[str | None, typer.Option(help="Only this client's records.")]
 Action = Annotated[str | None, typer.Option(help="Only this action, such as records.put.")]
 Resource = Annotated[str | None, typer.Option(help="Only this agent, or this PROJECT/NAME.")]
-Project = Annotated[str | None, typer.Option(help="Only this project's.")]
+Project = Annotated[str | None, typer.Option(help="Only this project's records.")]
 Outcome = Annotated[str | None, typer.Option(help="allow or deny; for events, ok or failed.")]
 RefusalReason = Annotated[
     str | None, typer.Option(help="Only refusals and failures for this reason, such as POLICY_DENIED.")
 ]
 Failed = Annotated[bool, typer.Option("--failed", help="Only calls that were allowed, and then failed.")]
-Routine = Annotated[bool, typer.Option(help="Include admins' allowed calls, and logins that succeeded.")]
+Routine = Annotated[bool, typer.Option(help="Include admins' allowed calls, and successful authentications.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help=TIME_HELP)]
-Until = Annotated[str | None, typer.Option(metavar="TIME", help="Likewise.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="In the same forms as --since.")]
 RecordId = Annotated[str, typer.Argument(metavar="ID", help="A Decision-Id, or any id from `audit tail`.")]
 
 
@@ -52,10 +54,8 @@ def tail(
     records = AdminClient(home_of(context)).admin("GET", "audit", params=_filters(context) | {"limit": count})[
         "records"
     ]
-    if json:
-        output.show_json(records)
-    else:
-        output.show_table(("TIME", "ID", "OUTCOME", "PRINCIPAL", "ACTION", "RESOURCE", "WHY"), map(_row, records))
+    header = ("TIME", "ID", "OUTCOME", "PRINCIPAL", "ACTION", "RESOURCE", "WHY")
+    output.show_list(records, header, map(_row, records), json)
 
 
 @command.command()
@@ -88,8 +88,8 @@ def export(
 @command.command()
 def checkpoint(context: typer.Context, json: Json = False) -> None:
     """Print a signed checkpoint of the log as it is now. Keep it elsewhere, for `audit verify --against`."""
-    answer = AdminClient(home_of(context)).admin("GET", "audit/checkpoint")
-    output.show_json(answer) if json else output.show(answer["checkpoint"].rstrip())
+    response = AdminClient(home_of(context)).admin("GET", "audit/checkpoint")
+    output.show_result(response, response["checkpoint"].rstrip(), json)
 
 
 @command.command()
@@ -102,12 +102,12 @@ def verify(
 ) -> None:
     """Check every record against the signed checkpoints. It also works while the gateway is stopped."""
     home, note = home_of(context), read_required_text(against) if against else None
-    session = AdminClient(home)
-    if session.is_running:
-        report = session.admin("POST", "audit/verify", json={"against": note})
+    gateway = AdminClient(home)
+    if gateway.is_running:
+        report = gateway.admin("POST", "audit/verify", json={"against": note})
     else:
         keys = read_key_rotation(home, "audit").public
-        report = verify_log_offline(rebuilder_for(home, session.settings.store), keys, note)
+        report = verify_log_offline(rebuilder_for(home, gateway.settings.store), keys, note)
     lines = [
         f"Epoch {log['epoch']}: {log['records']} records, {log['signed']} of them under a signed checkpoint"
         + (f"; a restore lost {log['lost_in_restore']} more." if log["lost_in_restore"] else ".")
@@ -126,8 +126,8 @@ def prove(
     json: Json = False,
 ) -> None:
     """Print a proof that a record is in the log, which `audit verify-proof` checks offline."""
-    answer = AdminClient(home_of(context)).admin("GET", "audit/proof", params={"id": record_id, "result": result})
-    output.show_json(answer) if json else output.show(answer["proof"].rstrip())
+    response = AdminClient(home_of(context)).admin("GET", "audit/proof", params={"id": record_id, "result": result})
+    output.show_result(response, response["proof"].rstrip(), json)
 
 
 @command.command("verify-proof")

@@ -1,3 +1,5 @@
+"""`call`: sends one A2A request through the gateway, and prints the response."""
+
 import json as json_module
 import uuid
 from collections.abc import Iterator
@@ -36,7 +38,7 @@ def command(
     secret_file: SecretFile = None,
     json: Json = False,
 ) -> None:
-    """Policy decides, as for any caller. With --stream, --json prints a line for each event."""
+    """The policy decides the call, as for any caller. With --stream, --json prints a line for each event."""
     parts: list[dict[str, Any]] = [] if text is None else [{"text": text}]
     if data is not None:
         parts.append({"data": _parsed(data, "--data")})
@@ -53,20 +55,20 @@ def command(
         method, params = "GetTask" if get else "CancelTask", {"id": get or cancel}
 
     home, path = home_of(context), f"/agents/{checked(checked_name, agent, 'AGENT')}/"
-    session = AdminClient(home)
-    headers = session.authorization(read_credential(home, client, key, secret_file), "POST", path)
+    gateway = AdminClient(home)
+    headers = gateway.authorization(read_credential(home, client, key, secret_file), "POST", path)
     headers |= {"A2A-Version": VERSION, "Content-Type": "application/json"}
     body = json_module.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-    with session.request("POST", path, headers=headers, content=body) as response:
-        for answer in _answers(response, 2 * session.settings.limits.message_bytes):
+    with gateway.request("POST", path, headers=headers, content=body) as response:
+        for reply in _replies(response, 2 * gateway.settings.limits.message_bytes):
             if json:
-                output.show_json(answer.get("result", answer), indent=None if stream else 2)
-            if error := answer.get("error"):
+                output.show_json(reply.get("result", reply), indent=None if stream else 2)
+            if error := reply.get("error"):
                 decision = response.headers["Decision-Id"]
                 see = f"\n  why: a2a-gateway policy explain {decision}"
                 raise GatewayError(f"{describe_refusal(error, decision)}{see}")
             if not json:
-                _show_event(answer["result"] if parts else {"task": answer["result"]})
+                _show_event(reply["result"] if parts else {"task": reply["result"]})
 
 
 def _parsed(text: str, parameter: str) -> Any:
@@ -76,7 +78,7 @@ def _parsed(text: str, parameter: str) -> Any:
         raise typer.BadParameter(f"not valid JSON: {error}", param_hint=parameter) from None
 
 
-def _answers(response: httpx.Response, max_bytes: int) -> Iterator[dict[str, Any]]:
+def _replies(response: httpx.Response, max_bytes: int) -> Iterator[dict[str, Any]]:
     if not response.headers.get("content-type", "").startswith(sse.MEDIA_TYPE):
         yield json_of(response)
         return
@@ -90,13 +92,13 @@ def _show_event(event: dict[str, Any]) -> None:
     if status := body.get("status"):
         state = status["state"].removeprefix("TASK_STATE_").lower().replace("_", " ")
         output.say(f"task {printable(body.get('id') or body['taskId'])}: {state}")
-    holders = (
+    containers = (
         [body]
         if kind == "message"
         else [*body.get("artifacts", []), body.get("artifact"), (status or {}).get("message")]
     )
-    for holder in filter(None, holders):
-        for part in holder["parts"]:
+    for container in filter(None, containers):
+        for part in container["parts"]:
             if "text" in part:
                 output.show(part["text"])
             elif "data" in part:

@@ -1,3 +1,5 @@
+"""`card`: signs and verifies Agent Cards, without a home."""
+
 import asyncio
 import json as json_module
 import time
@@ -9,8 +11,8 @@ import typer
 from a2a_gateway._lib.files import replace_file
 from a2a_gateway.cards import sign_card
 from a2a_gateway.cli._shared import output
-from a2a_gateway.cli._shared.input_files import read_required_file
-from a2a_gateway.cli._shared.options import Json, checked, read_private_key_file, read_public_keys
+from a2a_gateway.cli._shared.input_files import read_private_key_file, read_public_keys, read_required_file
+from a2a_gateway.cli._shared.options import Json, checked
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import checked_url
 from a2a_gateway.net.http import new_session
@@ -64,6 +66,7 @@ def verify(
 
 
 def read_card_from(source: str, limits: Limits) -> bytes:
+    """Returns the bytes of a card from a file or a URL."""
     if not source.lower().startswith(("http://", "https://")):
         return read_required_file(Path(source))
     url = checked(checked_url, source, "URL")

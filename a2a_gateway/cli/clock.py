@@ -1,108 +1,33 @@
-"""`clock`: settling a step of the system's clock."""
+"""`clock`: resolves a step of the system's clock."""
 
 import asyncio
-from typing import Any, TypeVar
 
 import typer
-from msgspec.structs import replace
 
-from a2a_gateway._lib import clock
-from a2a_gateway._lib.text import format_duration, timestamp, to_the_second
+from a2a_gateway._lib.text import format_duration, to_the_second
 from a2a_gateway.admin_client import AdminClient
-from a2a_gateway.app import rebuilder_for
-from a2a_gateway.audit.checkpoints import CheckpointSigner
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import Json, home_of
-from a2a_gateway.config.home import Home
-from a2a_gateway.config.keyring import read_key_rotation
-from a2a_gateway.config.limits import Limits
-from a2a_gateway.errors import GatewayError
-from a2a_gateway.oauth.grants.authorization_code import RefreshGrantRow
-from a2a_gateway.skills.leases import LeaseRow
-from a2a_gateway.skills.work.worker_registry import WorkerRow
-from a2a_gateway.state.call_approvals import ApprovalRow
-from a2a_gateway.state.clock_keeper import CORRECTION_ACTION, using_saved_clock
-from a2a_gateway.state.deny_list import LockRow
-from a2a_gateway.state.taints import TaintRow
-from a2a_gateway.store.folder import DataFolder
-from a2a_gateway.store.retention import superseded
-from a2a_gateway.store.store import Store, open_store
-from a2a_gateway.store.tables import Row
-
-R = TypeVar("R", bound=Row)
+from a2a_gateway.local_admin.clock_correction import correct_clock
 
 command = typer.Typer()
 
 
 @command.command()
 def accept(context: typer.Context, json: Json = False) -> None:
-    """Take a large step forward of the system's clock as right. Retention then drops what has expired by it."""
+    """Accept a large step forward of the system's clock. Retention then drops what has expired by the new time."""
     status = AdminClient(home_of(context)).admin("POST", "clock/accept")
-    if json:
-        output.show_json(status)
-    else:
-        output.show(f"The gateway's clock says {to_the_second(status['time'])}, and retention goes by it.")
+    output.show_result(
+        status, f"The gateway's clock says {to_the_second(status['time'])}, and retention goes by it.", json
+    )
 
 
 @command.command()
 def correct(context: typer.Context, json: Json = False) -> None:
     """Set the gateway's clock back to the system's. It ends every access token. The gateway must be stopped."""
-    home = home_of(context)
-    if DataFolder(home.data).is_in_use():
-        raise GatewayError("the gateway is running; stop it first")
-    done = asyncio.run(_correct(home))
-    if json:
-        output.show_json(done)
-    else:
-        output.show(
-            f"The gateway's clock is set back by {format_duration(done['seconds'])}, to {to_the_second(done['to'])}. "
-            "What had expired stays expired, and earlier access tokens are void."
-        )
-
-
-async def _correct(home: Home) -> dict[str, Any]:
-    settings = home.read_settings()
-    with using_saved_clock(DataFolder(home.data)) as keeper:
-        async with open_store(rebuilder_for(home, settings.store)) as store:
-            await keeper.catch_up(store)
-            before = keeper.clock.read()
-            if before.ahead <= clock.STEP_SECONDS:
-                raise GatewayError(
-                    f"the gateway's clock is not ahead of the system's, which says {timestamp(before.system)}; "
-                    "if that is wrong, set it first"
-                )
-            checkpoint_signer = CheckpointSigner(store, read_key_rotation(home, "audit"))
-            await checkpoint_signer.resume()
-            rows = await _moved_back(store, settings.limits, before.system, before.ahead)
-            seconds = keeper.clock.set_back()
-            details = {"from": timestamp(before.now), "to": timestamp(before.system), "seconds": round(seconds, 3)}
-            keeper.corrections += 1
-            # First: after a crash between the two, the audit log takes the clock ahead again, and no row has moved.
-            await keeper.save()
-            await store.append(*rows, store.audit_row(CORRECTION_ACTION, details), admitted=True)
-            await checkpoint_signer.seal()
-    return details
-
-
-async def _moved_back(store: Store, limits: Limits, now: float, seconds: float) -> list[Row]:
-    """A right keeps the time that it had left, so none comes back. A lock or taint that was cut short holds again."""
-
-    async def newest(row_type: type[R], condition: str) -> list[R]:
-        return await store.select(row_type, f"WHERE {condition} AND NOT ({superseded(row_type)}) ORDER BY position")
-
-    unexpired, taint_end = f"expires_at > {now}", now + limits.taint_seconds
-    # An approval from before a restore is void by its position, which a new row would change.
-    approvals = await newest(
-        ApprovalRow, f"{unexpired} AND position >= {store.epoch.first_position(ApprovalRow.TABLE)}"
+    done = asyncio.run(correct_clock(home_of(context)))
+    text = (
+        f"The gateway's clock is set back by {format_duration(done['seconds'])}, to {to_the_second(done['to'])}. "
+        "What had expired stays expired, and earlier access tokens are void."
     )
-    leases, workers = await newest(LeaseRow, unexpired), await newest(WorkerRow, unexpired)
-    grants = await newest(RefreshGrantRow, f"began_at > {now - limits.refresh_token_seconds}")
-    locks = await newest(LockRow, f"locked_at > {now} AND until IS DISTINCT FROM 0")
-    return [
-        *(replace(row, expires_at=row.expires_at - seconds) for row in approvals),
-        *(replace(row, expires_at=row.expires_at - seconds) for row in leases),
-        *(replace(row, expires_at=row.expires_at - seconds, seen_at=min(row.seen_at, now)) for row in workers),
-        *(replace(row, began_at=row.began_at - seconds) for row in grants),
-        *(replace(row, locked_at=row.locked_at - seconds, until=row.until and row.until - seconds) for row in locks),
-        *(replace(row, until=taint_end) for row in await newest(TaintRow, f"until > {taint_end}")),
-    ]
+    output.show_result(done, text, json)

@@ -1,4 +1,4 @@
-"""The suite is a package of its own, which knows nothing of this one."""
+"""`conformance`: loads the commands of the conformance suite, which is a separate package."""
 
 import importlib
 import sys

@@ -1,3 +1,5 @@
+"""`console`: prints a one-time link to the admin console."""
+
 import webbrowser
 from typing import Annotated
 
@@ -12,12 +14,12 @@ from a2a_gateway.cli._shared.options import Json, home_of
 def command(
     context: typer.Context,
     open_it: Annotated[
-        bool, typer.Option("--open", help="Hand the link to your browser. Other users of this machine may see it then.")
+        bool, typer.Option("--open", help="Open the link in your browser. Other users of this machine may see it then.")
     ] = False,
     json: Json = False,
 ) -> None:
     link = AdminClient(home_of(context)).admin("POST", "console/link")
-    output.show_json(link) if json else output.show(link["url"])
+    output.show_result(link, link["url"], json)
     output.say(f"Whoever opens it first is admin. It expires at {to_the_second(link['expires_at'])}.")
     if open_it and not webbrowser.open(link["url"]):
         output.say("warning: no browser could be started.")

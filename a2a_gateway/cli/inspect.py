@@ -1,3 +1,5 @@
+"""`inspect`: runs the content guard on files, without a home."""
+
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +9,8 @@ import typer
 
 from a2a_gateway._lib import strict_json
 from a2a_gateway.cli._shared import output
-from a2a_gateway.cli._shared.options import Json, read_text_file, validated
+from a2a_gateway.cli._shared.input_files import read_text_file
+from a2a_gateway.cli._shared.options import Json, validated
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.guard import Blocked, Checks, Finding, inspect
 from a2a_gateway.guard.inspection import ContentInspection
@@ -83,7 +86,7 @@ def _print_cleaned(content: Any, *, is_json: bool) -> None:
 
 
 def _parsed(text: str) -> Any:
-    """JSON is read as JSON, since its escapes would hide what is in its strings."""
+    """Returns the parsed value of a JSON text, whose escapes would hide content from the guard, or else the text."""
     if not text.lstrip().startswith(("{", "[", '"')):
         return text
     try:

@@ -1,22 +1,19 @@
+"""`issuer`: adds, lists and removes external identity providers."""
+
 import asyncio
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared import options, output
+from a2a_gateway.cli._shared.input_files import read_public_keys
 from a2a_gateway.cli._shared.options import (
-    AllowHttp,
     Json,
-    Project,
-    Quota,
-    Scopes,
-    WriteRate,
     checked,
     checked_scopes,
     home_of,
     non_empty,
-    read_public_keys,
     storage_limits,
     stored_path,
     validated,
@@ -27,12 +24,10 @@ from a2a_gateway.config.trust_callers import IssuerEntry
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.identity.clients import new_uid
 from a2a_gateway.identity.federation import FederatedIssuer
-from a2a_gateway.net.http import new_session
+from a2a_gateway.local_admin.issuer_keys import issuer_problem
 from a2a_gateway.oauth.metadata import callback_url
 from a2a_gateway.policy_editing.entry_removal import remove_entry
 from a2a_gateway.policy_editing.trust_edit import edit_trust, read_trust
-from a2a_gateway.upstream.identity_providers import IdentityProvider
-from a2a_gateway.upstream.refresh import BackgroundTasks
 
 command = typer.Typer()
 
@@ -41,7 +36,7 @@ def _option(name: str, metavar: str | None, text: str, panel: str | None = None)
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel)
 
 
-_CLAIMS, _PEOPLE = "What its claims mean", "Signing people in through it"
+_CLAIMS, _SIGN_IN = "What its claims mean", "Signing users in through it"
 _Many = list[str] | None
 
 
@@ -54,17 +49,17 @@ def add(
         str | None, _option("--audience", "AUD", "Accept its access tokens that have this `aud`.")
     ] = None,
     algorithms: Annotated[
-        _Many, _option("--algorithm", "ALG", "One it signs with; repeatable. Default: RS256.")
+        _Many, _option("--algorithm", "ALG", "A signing algorithm; repeatable. Default: RS256.")
     ] = None,
     keys: Annotated[Path | None, _option("--keys", "FILE", "Its keys, instead of discovery.")] = None,
     keys_url: Annotated[str | None, _option("--keys-url", "URL", "Its JWKS, instead of discovery.")] = None,
     ca_file: Annotated[Path | None, _option("--ca-file", "FILE", "Trust only these PEM certificates for it.")] = None,
-    allow_http: AllowHttp = False,
+    allow_http: options.AllowHttp = False,
     offline: Annotated[bool, typer.Option("--offline", help="Add it without fetching its keys.")] = False,
-    project: Project = "default",
-    scopes: Scopes = None,
-    quota: Quota = None,
-    write_rate: WriteRate = None,
+    project: options.Project = "default",
+    scopes: options.Scopes = None,
+    quota: options.Quota = None,
+    write_rate: options.WriteRate = None,
     subject_claims: Annotated[_Many, _option("--subject-claim", "CLAIM", "Repeatable. Default: sub.", _CLAIMS)] = None,
     group_claims: Annotated[_Many, _option("--group-claim", "CLAIM", "Repeatable. Default: groups.", _CLAIMS)] = None,
     groups: Annotated[_Many, _option("--map-group", "THEIRS=OURS", "A group that counts; repeatable.", _CLAIMS)] = None,
@@ -79,14 +74,14 @@ def add(
     default_scopes: Annotated[
         _Many, _option("--default-scope", "SCOPE", "For a token with none of ours.", _CLAIMS)
     ] = None,
-    client_id: Annotated[str | None, _option("--client-id", "ID", "The gateway's client id there.", _PEOPLE)] = None,
-    secret_env: Annotated[str | None, _option("--secret-env", "VARIABLE", "Where its secret is.", _PEOPLE)] = None,
-    secret_file: Annotated[Path | None, _option("--secret-file", "FILE", "Or in this file.", _PEOPLE)] = None,
-    sign_in_scope: Annotated[str | None, _option("--sign-in-scope", "SCOPES", "Besides openid.", _PEOPLE)] = None,
-    own_callback: Annotated[bool, _option("--own-callback", None, "Use /oauth/callback/NAME.", _PEOPLE)] = False,
+    client_id: Annotated[str | None, _option("--client-id", "ID", "The gateway's client id there.", _SIGN_IN)] = None,
+    secret_env: Annotated[str | None, _option("--secret-env", "VARIABLE", "Where its secret is.", _SIGN_IN)] = None,
+    secret_file: Annotated[Path | None, _option("--secret-file", "FILE", "Or in this file.", _SIGN_IN)] = None,
+    sign_in_scope: Annotated[str | None, _option("--sign-in-scope", "SCOPES", "Besides openid.", _SIGN_IN)] = None,
+    own_callback: Annotated[bool, _option("--own-callback", None, "Use /oauth/callback/NAME.", _SIGN_IN)] = False,
     json: Json = False,
 ) -> None:
-    """Accept a provider's access tokens, or let people sign in through it, or both."""
+    """Accept an identity provider's access tokens, or let users sign in through it, or both."""
     home, pinned = home_of(context), read_public_keys(keys) if keys else []
     secret = {"env": secret_env, "file": stored_path(secret_file, home)}
     entry = non_empty(
@@ -115,9 +110,9 @@ def add(
         }
     ) | storage_limits(quota, write_rate)
     issuer = FederatedIssuer(checked(checked_name, name, "NAME"), validated(IssuerEntry, entry), tuple(pinned))
-    if not offline and (problem := asyncio.run(_problem_of(issuer, home))):
+    if not offline and (problem := asyncio.run(issuer_problem(issuer, home))):
         raise GatewayError(f"issuer {name} was not added: {problem}\nTo add it anyway, pass --offline.")
-    with edit_trust(home) as edit:
+    with edit_trust(home, output.say) as edit:
         edit.add("issuer", name, entry | ({"keys": edit.pin_keys(f"issuer-{name}", pinned)} if pinned else {}))
         edit.save()
         edit.apply()
@@ -127,19 +122,16 @@ def add(
 
 @command.command("list")
 def list_issuers(context: typer.Context, json: Json = False) -> None:
-    """List the issuers in trust.toml. `status` warns of one whose keys cannot be had."""
+    """List the issuers in trust.toml. `status` warns of an issuer whose keys cannot be fetched."""
     home = home_of(context)
     issuers = [_described(name, entry, home) for name, entry in read_trust(home).issuers.items()]
-    if json:
-        output.show_json(issuers)
-    else:
-        output.show_table(("ISSUER", "URL", "AUDIENCE", "REDIRECT URI"), (each.values() for each in issuers))
+    output.show_list(issuers, ("ISSUER", "URL", "AUDIENCE", "REDIRECT URI"), (each.values() for each in issuers), json)
 
 
 @command.command()
 def remove(context: typer.Context, name: str) -> None:
-    """Stop trusting a provider. The tokens of all whom it vouched for stop working."""
-    remove_entry(home_of(context), "issuer", name)
+    """Stop trusting an identity provider. The tokens of all its users stop working."""
+    remove_entry(home_of(context), "issuer", name, output.say)
 
 
 def _described(name: str, entry: IssuerEntry, home: Home) -> dict[str, str | None]:
@@ -153,13 +145,3 @@ def _mapping(pairs: list[str] | None, parameter: str) -> dict[str, str]:
     if len(mapping) != len(split):
         raise typer.BadParameter("write THEIRS=OURS, and each of theirs once", param_hint=parameter)
     return mapping
-
-
-async def _problem_of(issuer: FederatedIssuer, home: Home) -> str | None:
-    limits = home.read_settings().limits
-    async with new_session(limits) as session:
-        provider = IdentityProvider(issuer, home.root, session, limits, BackgroundTasks())
-        await provider.fetch()
-    if not provider.problem and not any(set(key.algorithms) & set(issuer.entry.algorithms) for key in provider.keys):
-        return f"none of its keys is current and for {' or '.join(issuer.entry.algorithms)}; see --algorithm"
-    return provider.problem

@@ -1,4 +1,6 @@
-from typing import Annotated
+"""`lock`: adds, lists and removes locks."""
+
+from typing import Annotated, Any
 
 import typer
 
@@ -28,40 +30,28 @@ def add(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Refuse its calls from now on, and end its streams and push delivery within a second."""
+    """Refuse the target's calls from now on, and end its streams and push delivery within a second."""
     seconds = None if duration is None else parse_duration(duration, "--for")
     wanted = {"target": target, "reason": reason, "seconds": seconds}
     lock = AdminClient(home_of(context)).admin("POST", "locks/add", json=wanted)
     until = to_the_second(lock["until"]) if lock["until"] else "it is removed"
-    output.show_json(lock) if json else output.show(f"Locked {target} until {until}.")
+    output.show_result(lock, f"Locked {target} until {until}.", json)
 
 
 @command.command()
 def remove(context: typer.Context, target: Target, json: Json = False) -> None:
-    """Lift a lock. Tokens that have not expired work again."""
+    """Remove a lock. Tokens that have not expired work again."""
     removed = AdminClient(home_of(context)).admin("POST", "locks/remove", json={"target": target})
-    output.show_json(removed) if json else output.show(f"Unlocked {target}.")
+    output.show_result(removed, f"Unlocked {target}.", json)
 
 
 @command.command("list")
 def list_locks(context: typer.Context, json: Json = False) -> None:
-    """List the locks that hold."""
+    """List the active locks."""
     locks = AdminClient(home_of(context)).admin("GET", "locks")["locks"]
-    if json:
-        output.show_json(locks)
-    elif not locks:
-        output.say("Nothing is locked.")
-    else:
-        output.show_table(
-            ("TARGET", "SINCE", "UNTIL", "BY", "REASON"),
-            [
-                (
-                    k["target"],
-                    to_the_second(k["locked_at"]),
-                    k["until"] and to_the_second(k["until"]),
-                    k["locked_by"],
-                    k["reason"],
-                )
-                for k in locks
-            ],
-        )
+    output.show_list(locks, ("TARGET", "SINCE", "UNTIL", "BY", "REASON"), map(_row, locks), json, "Nothing is locked.")
+
+
+def _row(lock: dict[str, Any]) -> list[object]:
+    until = lock["until"] and to_the_second(lock["until"])
+    return [lock["target"], to_the_second(lock["locked_at"]), until, lock["locked_by"], lock["reason"]]

@@ -1,4 +1,4 @@
-"""The `a2a-gateway` command."""
+"""The entry point of `a2a-gateway`, with the list of its commands."""
 
 import gc
 import importlib
@@ -14,23 +14,23 @@ from a2a_gateway import __version__
 from a2a_gateway.cli._shared import output
 from a2a_gateway.errors import GatewayError
 
-# Each is a module beside this one, with a `command` that is a function or a group.
+# Each command is a module of that name in this package. Its `command` is a function or a Typer group.
 COMMANDS = {
     "init": "Make a home: keys, a starter policy, an admin client and an empty store.",
     "serve": "Run the gateway.",
     "demo": "Take a tour of a throw-away gateway with real agents.",
     "status": "Show the running gateway's policy, agents and store.",
-    "doctor": "Check keys, permissions, certificates, clock, upstreams, disk and snapshots, and say how to mend each.",
+    "doctor": "Check keys, permissions, certificates, clock, upstreams, disk and snapshots, and say how to fix each.",
     "console": "Print a link that opens the admin console, once.",
     "grant": "Let a client or group use an agent, a tool or a collection, by writing the rule for it.",
     "agent": "Register agents, and approve changes to their cards.",
     "tool": "Register MCP tool servers, and approve their tools.",
-    "mcp": "Be an MCP server on stdio that logs in to a gateway and passes everything on.",
+    "mcp": "Run an MCP server on stdio that authenticates to a gateway and forwards every request.",
     "client": "Register the callers, and rotate their credentials.",
-    "user": "Register people, and give them sign-in links.",
-    "issuer": "Trust outside identity providers.",
-    "lock": "Shut out a client, user, group, agent, key or token, at once.",
-    "taint": "See and lift the marks on callers that were handed untrusted content.",
+    "user": "Register users, and give them sign-in links.",
+    "issuer": "Trust external identity providers.",
+    "lock": "Lock out a client, user, group, agent, key or token, at once.",
+    "taint": "List and clear the taints of callers that received untrusted content.",
     "approval": "Decide on the calls that wait for an admin.",
     "inspect": "Run the content guard on a file. It needs no home.",
     "key": "Rotate the gateway's own keys.",
@@ -39,14 +39,14 @@ COMMANDS = {
     "token": "Get an access token.",
     "call": "Call an agent, or the store, through the gateway.",
     "audit": "Read, export and verify the audit log.",
-    "store": "Look after the store.",
+    "store": "Inspect, verify, restore, export and purge the store.",
     "clock": "Accept a step forward of the system's clock, or set the gateway's back to it.",
-    "memory": "Look after the agents' memory: curate it, export it as Markdown, import it.",
+    "memory": "Manage the agents' memory: curate it, export it as Markdown, import it.",
     "corpus": "Choose the documents that a memory's search ranks.",
     "work": "Oversee work items, and capture a checkout for one.",
     "backup": "Copy a running gateway's home, keys included.",
     "conformance": "Check this gateway, another vendor's or a bare agent from the outside.",
-    "admin": "Print the admin API's OpenAPI description, or get back in when the admin's key is lost or locked.",
+    "admin": "Print the admin API's OpenAPI description, or recover access when the admin's key is lost or locked.",
 }
 
 
@@ -75,7 +75,10 @@ def _command_in(arguments: list[str]) -> str | None:
 
 
 def _imported(module: str) -> ModuleType:
-    """What imports make lives for ever, and looking for garbage among it would take a third of the start."""
+    """Imports a module with the garbage collector paused.
+
+    The objects that imports create are never freed, and scanning them would take a third of the start-up time.
+    """
     if module not in sys.modules:
         gc.disable()
         try:
@@ -87,7 +90,10 @@ def _imported(module: str) -> ModuleType:
 
 
 def build(arguments: list[str]) -> typer.Typer:
-    """Only the command that is asked for is imported: that keeps --help quick, and one needs an extra."""
+    """Builds the Typer app, and imports only the command that the arguments name.
+
+    That keeps --help quick, and `conformance` needs an optional extra.
+    """
     asked = _command_in(arguments)
     # Typer's own tracebacks can print local variables, and some of those are secrets.
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -1,3 +1,5 @@
+"""`mcp`: bridges an MCP client on stdio to a gateway."""
+
 import asyncio
 import sys
 

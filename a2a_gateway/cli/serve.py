@@ -1,3 +1,5 @@
+"""`serve`: runs the gateway."""
+
 from typing import Annotated
 
 import typer

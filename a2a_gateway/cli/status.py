@@ -1,3 +1,5 @@
+"""`status`: prints a summary of the running gateway, and its warnings."""
+
 import typer
 
 from a2a_gateway._lib.text import to_the_second
@@ -34,4 +36,4 @@ def command(context: typer.Context, json: Json = False) -> None:
     output.warn_of_agents(agents)
     output.warn_of_problems(status["problems"])
     if not policy["files_in_force"]:
-        output.say("warning: the policy files are not the revision in force; run `a2a-gateway policy apply`.")
+        output.say("warning: the policy files are not the active revision; run `a2a-gateway policy apply`.")

@@ -1,4 +1,5 @@
-import asyncio
+"""`store`: inspects, verifies, restores, exports and purges the store."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -8,21 +9,14 @@ from rich.filesize import decimal
 from a2a_gateway._lib.text import to_the_second
 from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.app import rebuilder_for
-from a2a_gateway.audit.checkpoints import CheckpointSigner, cite_earlier_log
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.export import Destination, FormatOption, save_export
 from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.cli._shared.purge import show_purged
-from a2a_gateway.config.keyring import Keyring, read_keyring
 from a2a_gateway.doctor.usage_text import name_of
-from a2a_gateway.errors import GatewayError
-from a2a_gateway.search.indexes import SearchIndexes
-from a2a_gateway.state.clock_keeper import using_saved_clock
+from a2a_gateway.local_admin.restore import restore_store
+from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.inspection import verify_offline
-from a2a_gateway.store.purge import resume_purges
-from a2a_gateway.store.recovery import restore as restoring
-from a2a_gateway.store.recovery.rebuild import StoreRebuilder
-from a2a_gateway.store.store import lock_store, open_store
 
 command = typer.Typer()
 
@@ -48,11 +42,8 @@ def status(context: typer.Context, json: Json = False) -> None:
 
 @command.command()
 def usage(context: typer.Context, json: Json = False) -> None:
-    """List what each client and person keeps in the store, and its quota."""
+    """List how much each client and user keeps in the store, and its quota."""
     callers = AdminClient(home_of(context)).admin("GET", "store/usage")["callers"]
-    if json:
-        output.show_json(callers)
-        return
     rows = [
         (
             name_of(each),
@@ -62,27 +53,25 @@ def usage(context: typer.Context, json: Json = False) -> None:
         )
         for each in callers
     ]
-    output.show_table(("CALLER", "USED", "QUOTA", "IN"), rows)
+    output.show_list(callers, ("CALLER", "USED", "QUOTA", "IN"), rows, json)
 
 
 @command.command()
 def snapshot(context: typer.Context, json: Json = False) -> None:
     """Take a snapshot now, and read it back."""
     taken = AdminClient(home_of(context)).admin("POST", "store/snapshot")
-    output.show_json(taken) if json else output.show(
-        f"Took data/snapshots/{taken['file']} ({decimal(taken['bytes'])})."
-    )
+    output.show_result(taken, f"Took data/snapshots/{taken['file']} ({decimal(taken['bytes'])}).", json)
 
 
 @command.command()
 def verify(context: typer.Context, json: Json = False) -> None:
     """Read every row, journal frame and snapshot. It also works while the gateway is stopped."""
     home = home_of(context)
-    session = AdminClient(home)
-    if session.is_running:
-        report = session.admin("POST", "store/verify")
+    gateway = AdminClient(home)
+    if gateway.is_running:
+        report = gateway.admin("POST", "store/verify")
     else:
-        report = verify_offline(rebuilder_for(home, session.settings.store))
+        report = verify_offline(rebuilder_for(home, gateway.settings.store))
     checked = f"rows: {report['rows']}, journal to frame {report['frames']}, snapshots: {report['snapshots']}"
     output.conclude(report, f"The store is whole; {checked}.", json)
 
@@ -99,21 +88,9 @@ def restore(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Go on from what is left of a store that cannot start. Nothing is deleted. The gateway must be stopped."""
+    """Restore a store that cannot start from its remaining files. Nothing is deleted. The gateway must be stopped."""
     home = home_of(context)
-    rebuilder, keys = rebuilder_for(home, home.read_settings().store), read_keyring(home)
-    folder = rebuilder.folder
-    if folder.is_in_use():
-        raise GatewayError("the gateway is running; stop it first")
-    if snapshot and not snapshot.exists():
-        snapshot = folder.snapshots / snapshot.name
-    folder.root.mkdir(mode=0o700, exist_ok=True)
-    with lock_store(rebuilder), using_saved_clock(folder):
-        details = restoring.restore(
-            rebuilder, lambda database: cite_earlier_log(database, folder), snapshot=snapshot, even_if_whole=new_epoch
-        )
-    with using_saved_clock(folder):
-        asyncio.run(_finish(rebuilder, keys))
+    details = restore_store(home, snapshot, new_epoch=new_epoch)
     if json:
         output.show_json({"restored": details is not None} | (details or {}))
     elif details is None:
@@ -125,17 +102,12 @@ def restore(
             f"Later frames known to be lost: {details['lost_frames']}.\n"
             f"Epoch {details['epoch']} has begun: earlier access tokens and leases are void."
             + (f"\nKept from the later history: {carried}." if carried else "")
-            + ("\nThe files that it replaces are in data/set-aside/." if folder.files_set_aside() else "")
+            + (
+                "\nThe files that it replaces are in data/set-aside/."
+                if DataFolder(home.data).files_set_aside()
+                else ""
+            )
         )
-
-
-async def _finish(rebuilder: StoreRebuilder, keys: Keyring) -> None:
-    """Repeats the purges that the restore would undo, and signs its record."""
-    async with open_store(rebuilder) as store:
-        await resume_purges(store, SearchIndexes(store.folder.index).forget)
-        checkpoint_signer = CheckpointSigner(store, keys.signing["audit"])
-        await checkpoint_signer.resume()
-        await checkpoint_signer.seal()
 
 
 @command.command()

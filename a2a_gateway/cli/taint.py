@@ -1,3 +1,5 @@
+"""`taint`: lists and clears taints."""
+
 from typing import Annotated
 
 import typer
@@ -14,21 +16,16 @@ command = typer.Typer()
 def list_taints(context: typer.Context, json: Json = False) -> None:
     """List who is tainted, by which source, and in which call."""
     taints = AdminClient(home_of(context)).admin("GET", "taints")["taints"]
-    if json:
-        output.show_json(taints)
-    elif not taints:
-        output.say("Nobody is tainted.")
-    else:
-        rows = [(t["principal"], t["source"], to_the_second(t["until"]), t["decision_id"]) for t in taints]
-        output.show_table(("PRINCIPAL", "SOURCE", "UNTIL", "DECISION"), rows)
+    rows = ((t["principal"], t["source"], to_the_second(t["until"]), t["decision_id"]) for t in taints)
+    output.show_list(taints, ("PRINCIPAL", "SOURCE", "UNTIL", "DECISION"), rows, json, "Nobody is tainted.")
 
 
 @command.command()
 def clear(
     context: typer.Context,
-    principal: Annotated[str, typer.Argument(help="A client's name, or a person's ISSUER/SUBJECT.")],
+    principal: Annotated[str, typer.Argument(help="A client's name, or a user's ISSUER/SUBJECT.")],
     json: Json = False,
 ) -> None:
-    """Lift a taint, once you know that the caller no longer has that content before its model."""
+    """Clear a taint, once you know that the content is no longer in the context of the caller's model."""
     cleared = AdminClient(home_of(context)).admin("POST", "taints/clear", json={"principal": principal})
-    output.show_json(cleared) if json else output.show(f"{cleared['principal']} is no longer tainted.")
+    output.show_result(cleared, f"{cleared['principal']} is no longer tainted.", json)

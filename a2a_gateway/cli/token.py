@@ -1,3 +1,5 @@
+"""`token`: gets an access token from the home's gateway."""
+
 from typing import Annotated
 
 import typer
@@ -21,9 +23,9 @@ def command(
 ) -> None:
     """It prints the token alone, for use in an Authorization header."""
     home = home_of(context)
-    session = AdminClient(home)
-    resource = agent_audience(session.settings.public_url, agent) if agent else ""
-    answer = session.token(
+    gateway = AdminClient(home)
+    resource = agent_audience(gateway.settings.public_url, agent) if agent else ""
+    response = gateway.token(
         read_credential(home, client, key, secret_file), scope=" ".join(scopes or []), resource=resource
     )
-    output.show_json(answer) if json else output.show(answer["access_token"])
+    output.show_result(response, response["access_token"], json)

@@ -1,20 +1,11 @@
+"""`user`: adds, lists and removes local users, and prints their sign-in links."""
+
 import typer
 
 from a2a_gateway._lib.text import to_the_second
 from a2a_gateway.admin_client import AdminClient
-from a2a_gateway.cli._shared import output
-from a2a_gateway.cli._shared.options import (
-    Groups,
-    Json,
-    Project,
-    Quota,
-    Scopes,
-    WriteRate,
-    checked,
-    checked_scopes,
-    home_of,
-    storage_limits,
-)
+from a2a_gateway.cli._shared import options, output
+from a2a_gateway.cli._shared.options import Json, checked, home_of, membership, storage_limits
 from a2a_gateway.config.fields import checked_name
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER
 from a2a_gateway.identity.clients import new_uid
@@ -29,22 +20,17 @@ command = typer.Typer()
 def add(
     context: typer.Context,
     name: str,
-    groups: Groups = None,
-    project: Project = "default",
-    scopes: Scopes = None,
-    quota: Quota = None,
-    write_rate: WriteRate = None,
+    groups: options.Groups = None,
+    project: options.Project = "default",
+    scopes: options.Scopes = None,
+    quota: options.Quota = None,
+    write_rate: options.WriteRate = None,
     json: Json = False,
 ) -> None:
-    """Register a person who signs in by a link. Those who have an identity provider need no entry."""
+    """Register a user who signs in with a link. Users of an identity provider need no entry."""
     home = home_of(context)
-    entry = {
-        "uid": new_uid(),
-        "groups": [checked(checked_name, group, "--group") for group in groups or []],
-        "project": checked(checked_name, project, "--project"),
-        "scopes": checked_scopes(scopes),
-    } | storage_limits(quota, write_rate)
-    with edit_trust(home) as edit:
+    entry = {"uid": new_uid()} | membership(groups, project, scopes) | storage_limits(quota, write_rate)
+    with edit_trust(home, output.say) as edit:
         edit.add("user", checked(checked_name, name, "NAME"), entry)
         edit.save()
         edit.apply()
@@ -54,25 +40,22 @@ def add(
 
 @command.command()
 def link(context: typer.Context, name: str, json: Json = False) -> None:
-    """Print a link that signs a browser in as this person, once."""
+    """Print a link that signs a browser in as this user, once."""
     made = AdminClient(home_of(context)).admin("POST", "users/link", json={"name": name})
-    output.show_json(made) if json else output.show(made["url"])
+    output.show_result(made, made["url"], json)
     end = to_the_second(made["expires_at"])
     output.say(f"Whoever opens it first is {name}. It expires at {end}, or when the gateway stops.")
 
 
 @command.command("list")
 def list_users(context: typer.Context, json: Json = False) -> None:
-    """List the people in trust.toml."""
+    """List the users in trust.toml."""
     users = [{"name": name} | entry.model_dump() for name, entry in read_trust(home_of(context)).users.items()]
-    if json:
-        output.show_json(users)
-    else:
-        rows = [(u["name"], u["project"], ",".join(u["groups"]) or None, ",".join(u["scopes"])) for u in users]
-        output.show_table(("USER", "PROJECT", "GROUPS", "SCOPES"), rows)
+    rows = ((u["name"], u["project"], ",".join(u["groups"]) or None, ",".join(u["scopes"])) for u in users)
+    output.show_list(users, ("USER", "PROJECT", "GROUPS", "SCOPES"), rows, json)
 
 
 @command.command()
 def remove(context: typer.Context, name: str) -> None:
-    """Remove a person. Their tokens stop working."""
-    remove_entry(home_of(context), "user", name)
+    """Remove a user. Their tokens stop working."""
+    remove_entry(home_of(context), "user", name, output.say)

@@ -1,7 +1,8 @@
-"""Ordinary a2a-sdk agents, which know nothing of the gateway."""
+"""The demo's agents. They are ordinary a2a-sdk agents, which know nothing of the gateway."""
 
 import socket
 import threading
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -20,21 +21,33 @@ from starlette.types import ASGIApp
 _PRICES = {"widget": 12, "gadget": 30}
 
 
-class DemoPricingAgent(AgentExecutor):
+class DemoAgent(AgentExecutor):
+    """The base of the demo's agents, which runs each message as one task. `respond` adds the artifacts."""
+
+    @abstractmethod
+    async def respond(self, context: RequestContext, updater: TaskUpdater) -> None: ...
+
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
         if context.message is None:
             return
         task = new_task_from_user_message(context.message)
         await event_queue.enqueue_event(task)
         updater = TaskUpdater(event_queue, task.id, task.context_id)
-        await updater.start_work()
-        question = context.get_user_input().lower()
-        quotes = [f"A {item} costs {price} EUR." for item, price in _PRICES.items() if item in question]
-        await updater.add_artifact([new_text_part(" ".join(quotes) or "I price widgets and gadgets.")])
+        await self.respond(context, updater)
         await updater.complete()
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
         await TaskUpdater(event_queue, context.task_id or "", context.context_id or "").cancel()
+
+
+class DemoPricingAgent(DemoAgent):
+    """An agent that quotes the prices of the items that a message names."""
+
+    async def respond(self, context: RequestContext, updater: TaskUpdater) -> None:
+        await updater.start_work()
+        question = context.get_user_input().lower()
+        quotes = [f"A {item} costs {price} EUR." for item, price in _PRICES.items() if item in question]
+        await updater.add_artifact([new_text_part(" ".join(quotes) or "I price widgets and gadgets.")])
 
 
 def signed_card(name: str, url: str, private_pem: bytes, kid: str) -> AgentCard:
@@ -58,7 +71,7 @@ def agent_app(card: AgentCard, executor: AgentExecutor) -> Starlette:
 
 @contextmanager
 def serving(make_app: Callable[[str], ASGIApp], port: int = 0, *, with_lifespan: bool = False) -> Iterator[str]:
-    """Serve an app, which is told its own URL, on loopback in a thread. Yields that URL."""
+    """Serves an app on loopback in a thread, and yields its URL. `make_app` receives that URL."""
     with socket.create_server(("127.0.0.1", port)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         config = uvicorn.Config(

@@ -1,4 +1,4 @@
-"""A worker vanishes, and one that speaks another protocol carries on from what the gateway kept."""
+"""The handover step: an A2A worker is killed, and an MCP worker resumes from its checkpoint."""
 
 import asyncio
 import subprocess
@@ -13,6 +13,7 @@ from a2a.utils.errors import A2AError
 from a2a_gateway.client import connect
 from a2a_gateway.demo import poisoned_tool, worker
 from a2a_gateway.demo.process import DemoHome
+from a2a_gateway.demo.worker import call_skill
 from a2a_gateway.errors import GatewayError
 
 ITEM, FIRST, SECOND = "price-list", "worker-a", "worker-b"
@@ -25,15 +26,16 @@ _TRIES, _PAUSE_SECONDS = 100, 0.2
 
 
 async def plan(home: DemoHome) -> None:
+    """Defines the work item, and has a second client approve it."""
     wanted = {"title": "Price list", "requirement": "Price the widget and the gadget.", "checks": ["review"]}
     async with _store(home, _PLANNER) as planner, _store(home, _CHECKER) as checker:
-        defined = await worker.use(planner, "work.define", item=ITEM, **wanted)
-        await worker.use(checker, "work.approve", item=ITEM, event=defined["event"])
+        defined = await call_skill(planner, "work.define", item=ITEM, **wanted)
+        await call_skill(checker, "work.approve", item=ITEM, event=defined["event"])
 
 
 @contextmanager
 def first_worker(home: DemoHome) -> Iterator[int]:
-    """Yields its token once it has saved a checkpoint. It is killed as the block ends."""
+    """Starts the first worker, and yields its fencing token once it has saved a checkpoint. It is killed on exit."""
     command = [sys.executable, "-m", worker.__name__, home.url, FIRST, str(home.secret_file(FIRST)), ITEM]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -45,8 +47,8 @@ def first_worker(home: DemoHome) -> Iterator[int]:
 
 
 async def carry_on(home: DemoHome) -> tuple[str, str]:
-    """The second worker knows only the item's name. Returns the checkpoint's summary, and the item's last state."""
-    async with poisoned_tool.logged_in(home, SECOND) as tools, _store(home, _CHECKER) as checker:
+    """Finishes the item as the second worker, from its name alone. Returns the checkpoint's summary and the state."""
+    async with poisoned_tool.mcp_client(home, SECOND) as tools, _store(home, _CHECKER) as checker:
 
         async def use(name: str, **arguments: object) -> Any:
             result = await tools.call_tool(name, arguments)
@@ -66,19 +68,19 @@ async def carry_on(home: DemoHome) -> tuple[str, str]:
             await use("records.put", collection="prices", key=product, value=30, fence=fence)
         revision = (await use("work.checkpoint", **fence, summary="Both are priced."))["revision"]
 
-        prices = await worker.use(checker, "records.list", collection="prices")
+        prices = await call_skill(checker, "records.list", collection="prices")
         evidence = {"check": "review", "revision": revision, "passed": len(prices["records"]) == 2}
-        await worker.use(checker, "work.attest", item=ITEM, summary="Counted the prices.", **evidence)
+        await call_skill(checker, "work.attest", item=ITEM, summary="Counted the prices.", **evidence)
         await use("work.complete", **fence)
         return checkpoint["summary"], (await use("work.get", item=ITEM))["state"]
 
 
 async def write_late(home: DemoHome, token: int) -> str:
-    """As a request of the first worker's that was held up on its way. Returns the refusal."""
+    """Writes with the first worker's old token, as a delayed request would, and returns the refusal."""
     fence = {"item": ITEM, "token": token}
     async with _store(home, FIRST) as store:
         try:
-            await worker.use(store, "records.put", collection="prices", key="gadget", value=1, fence=fence)
+            await call_skill(store, "records.put", collection="prices", key="gadget", value=1, fence=fence)
         except A2AError as refusal:
             return str(refusal)
     return "no refusal"

@@ -1,4 +1,4 @@
-"""A tool that returns a web page with hidden text in it, and what becomes of the one who reads it."""
+"""The poisoned tool step: a tool returns a web page with hidden text, and its reader is tainted."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -37,21 +37,22 @@ def admit_tools(home: DemoHome, stack: ExitStack) -> None:
     home.run("tool", "add", "web", f"{url}mcp")
 
 
-def logged_in(home: DemoHome, client: str) -> Client:
-    """The official MCP client, which finds the token endpoint by itself."""
+def mcp_client(home: DemoHome, client: str) -> Client:
+    """Returns the official MCP client, which finds the token endpoint by itself."""
     url, secret = f"{home.url}/mcp", home.secret_of(client)
     auth = ClientCredentialsAuth(url, issuer=home.url, client_id=client, client_secret=secret, scopes=[])
     return Client(url, auth=auth)
 
 
 async def read_page(client: Client) -> tuple[str, dict[str, Any]]:
+    """Returns the page's text and the origin label that the gateway added."""
     result = await client.call_tool("web.fetch", {"url": "https://supplier.example"})
     text = "".join(block.text for block in result.content if isinstance(block, TextContent))
     return text, (result.meta or {})[META_KEY]
 
 
 async def pay(client: Client) -> str | None:
-    """The id of the approval that it is held for, if it is."""
+    """Writes to the sensitive collection. Returns the id of the approval that the call needs, if it needs one."""
     try:
         await client.call_tool("records.put", PAYMENT)
     except MCPError as refusal:

@@ -1,4 +1,4 @@
-"""A gateway home, driven as an admin would: by its files, and the real command in processes of its own."""
+"""The demo's home and gateway process."""
 
 import json
 import socket
@@ -19,11 +19,14 @@ from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.identity.clients import hash_secret, new_secret, new_uid
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 def free_port() -> int:
-    """It is left in TIME_WAIT, so that for a minute the kernel gives it only to a server that asks for it by number."""
+    """Returns a free loopback port.
+
+    The port is left in TIME_WAIT, so for a minute the kernel gives it only to a server that asks for it by number.
+    """
     with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
         probe.accept()[0].close()
         return int(probe.getsockname()[1])
@@ -31,6 +34,8 @@ def free_port() -> int:
 
 @dataclass(frozen=True)
 class DemoHome:
+    """A temporary home that the demo drives as an admin would: through its files and the real command."""
+
     root: Path
     port: int
 
@@ -43,16 +48,18 @@ class DemoHome:
         return [sys.executable, "-m", "a2a_gateway", "-C", str(self.root)]
 
     def attempt(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        return subprocess.run([*self.command, *arguments], capture_output=True, text=True, timeout=_PATIENCE_SECONDS)
+        """Runs a command that may fail."""
+        return subprocess.run([*self.command, *arguments], capture_output=True, text=True, timeout=_TIMEOUT_SECONDS)
 
     def run(self, *arguments: str) -> Any:
+        """Runs a command that must succeed, and returns its JSON output."""
         done = self.attempt(*arguments, "--json")
         if done.returncode:
             raise GatewayError(f"the demo's `{' '.join(arguments[:2])}` failed:\n{done.stderr}")
         return json.loads(done.stdout)
 
     def add_client(self, name: str, group: str) -> None:
-        """By editing the file, before the gateway starts: seven runs of `client add` would be a quarter of the tour."""
+        """Adds a client by editing trust.toml. Running `client add` for each would take a quarter of the tour's time."""
         secret = new_secret()
         entry = {"uid": new_uid(), "groups": [group], "secret_hash": hash_secret(secret)}
         with (self.root / TRUST_FILE).open("a") as trust:
@@ -67,10 +74,11 @@ class DemoHome:
 
     @contextmanager
     def serving(self) -> Iterator[subprocess.Popen[bytes]]:
+        """Starts the gateway, and yields its process once it is ready."""
         log = self.root / "gateway.log"
         with log.open("ab") as output, subprocess.Popen([*self.command, "serve"], stderr=output) as process:
             try:
-                deadline = time.monotonic() + _PATIENCE_SECONDS
+                deadline = time.monotonic() + _TIMEOUT_SECONDS
                 while not self._is_ready():
                     if process.poll() is not None or time.monotonic() > deadline:
                         raise GatewayError(f"the demo's gateway did not start:\n{log.read_text()}")

@@ -1,4 +1,4 @@
-"""The listener's certificate, and those that the gateway trusts or shows when it calls others."""
+"""Checks of the listener's certificate, and of the certificates for calls to upstreams."""
 
 import ipaddress
 import ssl
@@ -17,7 +17,7 @@ from a2a_gateway.doctor.context import NO_SETTINGS, NO_TRUST, DoctorContext
 from a2a_gateway.doctor.findings import (
     EXPIRY_NOTICE_SECONDS,
     DoctorFinding,
-    moment,
+    format_time,
     ok,
     problem,
     skipped,
@@ -27,19 +27,20 @@ from a2a_gateway.doctor.findings import (
 from a2a_gateway.jose.certificates import ClientCertificate, certificate_from_text
 from a2a_gateway.jose.keys import KeyFormatError
 
-_LAST_SHARE_OF_LIFE = 0.25  # A certificate that lives for days is always near its end.
+_LAST_SHARE_OF_LIFE = 0.25  # A short-lived certificate is warned of only in this last part of its life.
 
 
 @dataclass(frozen=True)
-class _Table:
-    """The part of a file that names certificates."""
+class _CertificateTable:
+    """A table of gateway.toml or trust.toml that names certificate files."""
 
-    patient: DoctorContext
+    context: DoctorContext
     name: str
     file: str
 
     def chain(self, cert_file: str, key_file: str | None) -> DoctorFinding:
-        certificate, key = (self.patient.home.root / name for name in (cert_file, key_file or cert_file))
+        """Checks that a certificate chain matches its key and is current."""
+        certificate, key = (self.context.home.root / name for name in (cert_file, key_file or cert_file))
         subject = f"[{self.name}] cert_file"
         if fault := self._unreadable("cert_file", certificate) or self._unreadable("key_file", key):
             return fault
@@ -50,7 +51,8 @@ class _Table:
         return self._dates(subject, certificate, "matches its key", needs_all=True)
 
     def authorities(self, key: str, ca_file: str) -> DoctorFinding:
-        subject, path = f"[{self.name}] {key}", self.patient.home.root / ca_file
+        """Checks that a CA file loads and has a current certificate."""
+        subject, path = f"[{self.name}] {key}", self.context.home.root / ca_file
         if fault := self._unreadable(key, path):
             return fault
         try:
@@ -59,63 +61,61 @@ class _Table:
             return problem(subject, error.message, error.fix)
         return self._dates(subject, path, "loads", needs_all=False)
 
-    def _dates(self, subject: str, path: Path, virtue: str, *, needs_all: bool) -> DoctorFinding:
-        now, name, certificates = self.patient.now, self.patient.name_of(path), _periods_in(path)
+    def _dates(self, subject: str, path: Path, passed: str, *, needs_all: bool) -> DoctorFinding:
+        now, name, certificates = self.context.now, self.context.name_of(path), _parse_certificates(path)
         if not certificates:
-            return skipped(subject, f"{name} {virtue}, but its dates cannot be read")
+            return skipped(subject, f"{name} {passed}, but its dates cannot be read")
         fix = f"put a current certificate in its place in {name}"
         if self.file == SETTINGS_FILE:
             fix += ", and restart the gateway"
         if lapsed := [each for each in certificates if not each.is_current(now)]:
             report = problem if needs_all or lapsed == certificates else warning
             if now < lapsed[0].not_before:
-                found = f"a certificate in {name} is not valid before {moment(lapsed[0].not_before)}"
+                found = f"a certificate in {name} is not valid before {format_time(lapsed[0].not_before)}"
                 return report(subject, found, f"check this machine's clock, or {fix}")
-            return report(subject, f"a certificate in {name} expired at {moment(lapsed[0].not_after)}", fix)
+            return report(subject, f"a certificate in {name} expired at {format_time(lapsed[0].not_after)}", fix)
         for each in certificates:
             notice = min(EXPIRY_NOTICE_SECONDS, _LAST_SHARE_OF_LIFE * (each.not_after - each.not_before))
             if each.not_after - now < notice:
-                return warning(subject, f"a certificate in {name} expires at {moment(each.not_after)}", fix)
-        return ok(subject, f"{name} {virtue}, and is valid until {moment(min(c.not_after for c in certificates))}")
+                return warning(subject, f"a certificate in {name} expires at {format_time(each.not_after)}", fix)
+        return ok(subject, f"{name} {passed}, and is valid until {format_time(min(c.not_after for c in certificates))}")
 
     def _unreadable(self, key: str, path: Path) -> DoctorFinding | None:
         try:
             path.open("rb").close()
         except OSError as error:
-            return unreadable(f"[{self.name}] {key}, {self.patient.name_of(path)}", error, self._repoint(key))
+            fix = f"put the PEM file there, or correct {key} under [{self.name}] in {self.file}"
+            return unreadable(f"[{self.name}] {key}, {self.context.name_of(path)}", error, fix)
         return None
 
-    def _repoint(self, key: str) -> str:
-        return f"put the PEM file there, or correct {key} under [{self.name}] in {self.file}"
 
-
-def listener(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    settings, table = patient.settings, _Table(patient, "tls", SETTINGS_FILE)
+def listener(context: DoctorContext) -> Iterator[DoctorFinding]:
+    settings, table = context.settings, _CertificateTable(context, "tls", SETTINGS_FILE)
     if (tls := settings.tls) is None:
         why = "a proxy ends TLS, and has the certificate" if settings.server.tls_proxy else "it serves plain HTTP"
-        yield skipped("[tls]", NO_SETTINGS if patient.settings_error else why)
+        yield skipped("[tls]", NO_SETTINGS if context.settings_error else why)
         return
     yield table.chain(tls.cert_file, tls.key_file)
     if tls.client_ca_file:
         yield table.authorities("client_ca_file", tls.client_ca_file)
-    yield _covers(patient.home.root / tls.cert_file, host_of(settings.public_url))
+    yield _covers(context.home.root / tls.cert_file, host_of(settings.public_url))
 
 
-def of_upstreams(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    if not patient.has_trust:
+def of_upstreams(context: DoctorContext) -> Iterator[DoctorFinding]:
+    if not context.has_trust:
         yield skipped("upstreams", NO_TRUST)
-    for name, entry in patient.upstream_entries():
-        table = _Table(patient, name, TRUST_FILE)
+    for name, entry in context.upstream_entries():
+        table = _CertificateTable(context, name, TRUST_FILE)
         if entry.ca_file:
             yield table.authorities("ca_file", entry.ca_file)
         if entry.cert_file:
             yield table.chain(entry.cert_file, entry.key_file)
-    for name, issuer in patient.trust.issuers.items():
+    for name, issuer in context.trust.issuers.items():
         if issuer.ca_file:
-            yield _Table(patient, f"issuers.{name}", TRUST_FILE).authorities("ca_file", issuer.ca_file)
+            yield _CertificateTable(context, f"issuers.{name}", TRUST_FILE).authorities("ca_file", issuer.ca_file)
 
 
-def _periods_in(path: Path) -> list[ClientCertificate]:
+def _parse_certificates(path: Path) -> list[ClientCertificate]:
     certificates = []
     for block in certificates_in(path):
         with suppress(KeyFormatError):  # OpenSSL takes some old roots that cryptography does not.
@@ -124,6 +124,7 @@ def _periods_in(path: Path) -> list[ClientCertificate]:
 
 
 def _covers(path: Path, host: str) -> DoctorFinding:
+    """Checks that the listener's certificate is valid for the host of the public URL."""
     subject = "public URL"
     try:
         extensions = x509.load_pem_x509_certificate(certificates_in(path)[0].encode()).extensions

@@ -1,4 +1,4 @@
-"""The home as the checks see it. A part that cannot be read is left empty, and its own check says why."""
+"""What the checks know about a home."""
 
 import asyncio
 import time
@@ -24,13 +24,18 @@ from a2a_gateway.store.journal.watermark import JournalWatermark, read_watermark
 NO_TRUST = f"{TRUST_FILE} cannot be used"
 NO_SETTINGS = f"{SETTINGS_FILE} cannot be used"
 # The gateway may be fetching an agent's keys, a token and its card from two places, each for connect_seconds.
-_FETCHES_IN_A_ROW = 4
+_SEQUENTIAL_FETCHES = 4
 _ANSWER_SECONDS = 5
 
 
 class DoctorContext:
+    """The input of every doctor check: a home's settings, its trust.toml, and its running gateway's status.
+
+    A part that cannot be read is left empty, and that part's own check reports why.
+    """
+
     def __init__(self, home: Home) -> None:
-        """Raises ConfigError only for a folder that is not a home."""
+        """Raises ConfigError only if the folder is not a home."""
         self.home, self.folder, self.now = home, DataFolder(home.data), time.time()
         self.settings, self.settings_error = Settings(), None
         try:
@@ -45,11 +50,14 @@ class DoctorContext:
             self.trust, self.has_trust = parse_toml(TRUST_FILE, home.read_text(TRUST_FILE), TrustConfig), True
 
         self.is_running, self.written_at = False, self.now
-        self.mark: JournalWatermark | None = None
+        self.watermark: JournalWatermark | None = None
         with suppress(OSError):
             self.is_running = self.folder.is_in_use()
-            # Before the gateway is asked anything, since it records that in the store.
-            self.mark, self.written_at = read_watermark(self.folder.watermark), self.folder.watermark.stat().st_mtime
+            # Read this before calling the gateway, which records each call in the store.
+            self.watermark, self.written_at = (
+                read_watermark(self.folder.watermark),
+                self.folder.watermark.stat().st_mtime,
+            )
 
         self.status: dict[str, Any] | None = None
         self.tool_servers: list[dict[str, Any]] = []
@@ -62,16 +70,18 @@ class DoctorContext:
                 self.admin_error = error
 
     def _ask_the_gateway(self) -> None:
-        patience = _FETCHES_IN_A_ROW * self.settings.limits.connect_seconds + _ANSWER_SECONDS  # It may be hung.
-        session = AdminClient(self.home, patience_seconds=patience)
+        timeout = (
+            _SEQUENTIAL_FETCHES * self.settings.limits.connect_seconds + _ANSWER_SECONDS
+        )  # The gateway may be hung.
+        gateway = AdminClient(self.home, timeout_seconds=timeout)
         try:
-            self.tool_servers = session.admin("GET", "tools")["servers"]
-            self.status = session.admin("GET", "status")
+            self.tool_servers = gateway.admin("GET", "tools")["servers"]
+            self.status = gateway.admin("GET", "status")
         except GatewayUnreachable:
             raise
         except GatewayError:
             # A gateway that cannot record a call refuses it, the admin's too.
-            with session.request("GET", "/readyz") as response:
+            with gateway.request("GET", "/readyz") as response:
                 self.store_is_down = response.status_code == 503
             raise
 
@@ -80,26 +90,25 @@ class DoctorContext:
         return asyncio.run(probe_all(self.trust, self.home.root, self.settings.limits))
 
     def upstream_entries(self) -> Iterator[tuple[str, UpstreamEntry]]:
-        """Each with its table in trust.toml."""
+        """Yields each agent's and tool server's entry, with the name of its table in trust.toml."""
         yield from ((f"agents.{name}", entry) for name, entry in self.trust.agents.items())
         yield from ((f"tools.{name}", entry) for name, entry in self.trust.tools.items())
 
     def secrets(self) -> Iterator[tuple[str, SecretSource]]:
-        """Likewise."""
-        logins: list[tuple[str, SecretSource | None]] = [
-            (at, it) for at, e in self.upstream_entries() for it in e.secrets
-        ]
-        logins += [(f"issuers.{name}", entry.sign_in) for name, entry in self.trust.issuers.items()]
-        return ((table, login) for table, login in logins if login)
+        """Yields the source of each secret, with the name of its table in trust.toml."""
+        for table, entry in self.upstream_entries():
+            yield from ((table, secret) for secret in entry.secrets if secret)
+        yield from ((f"issuers.{name}", entry.sign_in) for name, entry in self.trust.issuers.items() if entry.sign_in)
 
     def signer_keys(self, file: str | None) -> tuple[PublicKey, ...]:
-        """Raises GatewayError. One file at a time, so that a fault in another does not hide this one."""
+        """Reads one file in keys/trusted/, or raises GatewayError. A fault in another file does not affect it."""
         return tuple(load_public_keys(self.home.read_text(f"{TRUSTED_KEYS}/{file}"))) if file else ()
 
     def name_of(self, path: Path) -> str:
         return str(path.relative_to(self.home.root) if self.home.root in path.parents else path)
 
     def command(self, *words: str) -> str:
+        """Returns the shell command that runs `a2a-gateway` on this home."""
         return shell("a2a-gateway", "-C", self.home.root, *words)
 
     def once_running(self, fix: str) -> str:

@@ -1,4 +1,4 @@
-"""Whether the store can be written, and has the room that it needs."""
+"""Checks that the store can be written, and has the disk space that it needs."""
 
 import os
 from collections.abc import Iterator
@@ -19,42 +19,42 @@ from a2a_gateway.store.inspection import open_offline
 from a2a_gateway.store.journal.files import segments
 
 _NOTICE_DAYS = 14
-# A shorter measurement is mostly one checkpoint or snapshot, so it is shown and not warned of, unless time is short.
+# A shorter measurement mostly reflects one checkpoint or snapshot, so it warns only if less than a day is left.
 _TRUSTED_SECONDS = 3600
 
 
-def store(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    folder = patient.folder
-    failure = patient.status and patient.status["store"]["problem"]
-    if failure or patient.store_is_down:
+def store(context: DoctorContext) -> Iterator[DoctorFinding]:
+    folder = context.folder
+    failure = context.status and context.status["store"]["problem"]
+    if failure or context.store_is_down:
         fix = "free disk space, or mend the fault that the gateway's log names; if that does not do it, restart it"
         yield problem("store", f"the gateway cannot use it: {failure or 'every call is refused'}", fix)
-    elif patient.status and (warnings := patient.status["store"].get("warnings")):
+    elif context.status and (warnings := context.status["store"].get("warnings")):
         for each in warnings:
             yield problem("store", each, "mend the cause, which the gateway's log names; it tries again by itself")
-    elif patient.status and patient.status["store"].get("key_index_ready") is False:
+    elif context.status and context.status["store"].get("key_index_ready") is False:
         fix = "wait for it; if it does not finish, the gateway's log says why"
         yield warning("store", "its key index is being built, so reads are slow", fix)
-    elif patient.status:
-        yield ok("store", f"the gateway writes to it, and is at frame {patient.status['store']['frames']}")
+    elif context.status:
+        yield ok("store", f"the gateway writes to it, and is at frame {context.status['store']['frames']}")
     elif folder.root.exists() and not os.access(folder.root, os.R_OK | os.W_OK | os.X_OK):
         fix = "run doctor as the gateway's user; if this is that user, chown data/ to it, or mount it for writing"
         yield problem("store", "this user cannot write to data/", fix)
     elif not segments(folder.journal):
-        fix = f"put back data/ or data/journal/; or {patient.once_stopped('go on from what is left')}"
+        fix = f"put back data/ or data/journal/; or {context.once_stopped('go on from what is left')}"
         found = "it has no journal, as a backup has none, so the gateway will not start"
-        yield problem("store", found, fix, patient.command("store", "restore"))
+        yield problem("store", found, fix, context.command("store", "restore"))
     elif not folder.database.exists():
         fix = "start the gateway, which rebuilds it from a snapshot and the journal"
-        yield warning("store", f"{patient.name_of(folder.database)} is missing", fix)
-    elif patient.is_running:
+        yield warning("store", f"{context.name_of(folder.database)} is missing", fix)
+    elif context.is_running:
         yield skipped("store", "the gateway could not be asked about it")
     else:
-        yield _stopped_database(patient)
+        yield _stopped_database(context)
 
 
-def _stopped_database(patient: DoctorContext) -> DoctorFinding:
-    rebuilder, name = rebuilder_for(patient.home, patient.settings.store), patient.name_of(patient.folder.database)
+def _stopped_database(context: DoctorContext) -> DoctorFinding:
+    rebuilder, name = rebuilder_for(context.home, context.settings.store), context.name_of(context.folder.database)
     try:
         with closing(open_offline(rebuilder)) as database:
             rebuilder.schema.refuse_newer(database.progress().format)
@@ -68,16 +68,16 @@ def _stopped_database(patient: DoctorContext) -> DoctorFinding:
     return ok("store", "data/ can be written, and has a journal and a database that opens; `store verify` reads them")
 
 
-def room(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    folder = patient.folder
+def free_space(context: DoctorContext) -> Iterator[DoctorFinding]:
+    folder = context.folder
     if not folder.root.exists():
         yield skipped("free space", "data/ is missing")
         return
-    space = measure_space(folder, patient.settings.store)
+    space = measure_space(folder, context.settings.store)
     free, state, kept = space.free_bytes, space.state, space.reserve_bytes
-    if disk := patient.status and patient.status["store"].get("disk"):  # Its settings may be older than the file's.
+    if disk := context.status and context.status["store"].get("disk"):  # The gateway may run on older settings.
         free, state, kept = disk["free_bytes"], disk["state"], disk["reserve_bytes"]
-    reserve = patient.settings.audit.reserve_bytes
+    reserve = context.settings.audit.reserve_bytes
     # A snapshot is a second copy of the tables. A rebuild makes a third, and replays the journal into it.
     snapshot = folder.database.stat().st_size if folder.database.exists() else 0
     rebuild = 2 * snapshot + sum(path.stat().st_size for path in segments(folder.journal))
@@ -93,22 +93,21 @@ def room(patient: DoctorContext) -> Iterator[DoctorFinding]:
     else:
         yield ok(subject, f"{found}; a snapshot may take {decimal(snapshot)}, and a rebuild {decimal(rebuild)}")
 
-    if patient.settings_error:
+    if context.settings_error:
         yield skipped("reserve", NO_SETTINGS)
     elif state != "ok":
         found = f"the disk is down to the admin's reserve ({decimal(kept)}), so {REFUSED[state]}"
         yield problem("reserve", found, f"{make_room(kept)}; or purge large records")
     elif free < reserve:
         found = f"less than reserve_bytes ({decimal(reserve)}) is free, so anonymous requests get no audit record"
-        yield warning(
-            "reserve", found, f"{make_room(reserve)}; or lower reserve_bytes under [audit] in {SETTINGS_FILE}"
-        )
+        fix = f"{make_room(reserve)}; or lower reserve_bytes under [audit] in {SETTINGS_FILE}"
+        yield warning("reserve", found, fix)
     else:
         yield ok("reserve", f"more than the admin's reserve ({decimal(kept)}) is free")
 
 
-def days_left(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    if not (disk := patient.status and patient.status["store"].get("disk")):
+def days_left(context: DoctorContext) -> Iterator[DoctorFinding]:
+    if not (disk := context.status and context.status["store"].get("disk")):
         yield skipped("days left", "only a running gateway measures the store's growth")
         return
     days, found = disk["days_left"], describe_days_left(disk)
@@ -121,11 +120,11 @@ def days_left(patient: DoctorContext) -> Iterator[DoctorFinding]:
         yield ok("days left", found)
 
 
-def quotas(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    if not (usage := patient.status and patient.status["store"].get("usage")):
+def quotas(context: DoctorContext) -> Iterator[DoctorFinding]:
+    if not (usage := context.status and context.status["store"].get("usage")):
         yield skipped("quotas", "only a running gateway tells what each caller uses")
         return
-    listing = patient.command("store", "usage")
+    listing = context.command("store", "usage")
     for caller in usage["fullest"]:
         fix = f"have it delete what it no longer needs, or raise `quota` in its entry of {TRUST_FILE}"
         yield warning("quotas", describe_caller(caller), fix, listing)

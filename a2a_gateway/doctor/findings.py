@@ -1,4 +1,4 @@
-"""What a check yields. A warning or a problem cannot be made without its fix."""
+"""The findings that checks yield. A warning or a problem always comes with its fix."""
 
 import shlex
 from collections.abc import Iterator
@@ -9,19 +9,21 @@ from a2a_gateway._lib.text import timestamp, to_the_second
 from a2a_gateway.config.settings import DAY
 from a2a_gateway.errors import ConfigError, GatewayError
 
-# Time enough to renew by hand, and less than ACME clients leave, so that a renewal which works draws no warning.
+# This leaves time to renew by hand. ACME clients renew earlier, so a working renewal causes no warning.
 EXPIRY_NOTICE_SECONDS = 21 * DAY
 
 
 @dataclass(frozen=True)
 class DoctorFinding:
+    """One result of a doctor check."""
+
     state: Literal["ok", "warning", "problem", "skipped"]
     subject: str
     found: str
-    """For a check that was skipped, why."""
+    """What the check found, or why it was skipped."""
     fix: str | None = None
     command: str | None = None
-    """For a shell, where the fix comes down to one."""
+    """A shell command that performs the fix, if there is one."""
 
 
 def ok(subject: str, found: str) -> DoctorFinding:
@@ -41,6 +43,7 @@ def problem(subject: str, found: str, fix: str, command: str | None = None) -> D
 
 
 def mistakes(error: ConfigError) -> Iterator[DoctorFinding]:
+    """Yields a problem for each mistake in a configuration file."""
     for each in error.problems:
         place = each.file if each.line is None else f"{each.file}:{each.line}"
         yield problem(place, each.message, each.fix or f"correct {place}")
@@ -53,18 +56,18 @@ def unreadable(subject: str, error: OSError, fix: str) -> DoctorFinding:
 
 
 def unfinished(subject: str, error: Exception) -> DoctorFinding:
+    """Returns the problem for a check that raised an error."""
     if isinstance(error, OSError) and error.filename:
         return unreadable(str(error.filename), error, "restore it from a backup")
-    # The text of an error that nobody foresaw could quote a secret.
+    # The text of an unexpected error could quote a secret.
     cause = str(error) if isinstance(error, GatewayError) else type(error).__name__
-    return problem(
-        subject, f"the check could not be finished: {cause}", "mend the other problems, and run doctor again"
-    )
+    fix = "mend the other problems, and run doctor again"
+    return problem(subject, f"the check could not be finished: {cause}", fix)
 
 
 def shell(*words: object) -> str:
     return shlex.join(map(str, words))
 
 
-def moment(seconds: float) -> str:
+def format_time(seconds: float) -> str:
     return to_the_second(timestamp(seconds))

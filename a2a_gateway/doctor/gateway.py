@@ -1,4 +1,4 @@
-"""gateway.toml, and whether a gateway that is running answers its admin."""
+"""Checks of gateway.toml, and that a running gateway responds to its admin."""
 
 from collections.abc import Iterator
 
@@ -9,22 +9,22 @@ from a2a_gateway.doctor.findings import DoctorFinding, mistakes, ok, problem, sk
 from a2a_gateway.errors import ConfigError, GatewayUnreachable
 
 
-def settings(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    if patient.settings_error:
-        yield from mistakes(patient.settings_error)
+def settings(context: DoctorContext) -> Iterator[DoctorFinding]:
+    if context.settings_error:
+        yield from mistakes(context.settings_error)
     else:
-        yield ok(SETTINGS_FILE, f"valid, for {patient.settings.public_url}")
+        yield ok(SETTINGS_FILE, f"valid, for {context.settings.public_url}")
 
 
-def process(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    subject, error = "admin API", patient.admin_error
-    if status := patient.status:
+def process(context: DoctorContext) -> Iterator[DoctorFinding]:
+    subject, error = "admin API", context.admin_error
+    if status := context.status:
         yield ok(subject, f"version {status['version']} answers, up since {to_the_second(status['started_at'])}")
-    elif not patient.is_running:
+    elif not context.is_running:
         yield skipped(subject, "no running gateway was found, so the files and upstreams are looked at directly")
     elif error is None:
         yield skipped(subject, NO_SETTINGS)
-    elif patient.store_is_down:
+    elif context.store_is_down:
         yield skipped(subject, "it takes no call while its store is unavailable")
     elif isinstance(error, ConfigError | OSError):
         yield skipped(subject, "the admin's key or the listener's certificate cannot be used")
@@ -34,6 +34,6 @@ def process(patient: DoctorContext) -> Iterator[DoctorFinding]:
     else:
         fix = (
             "if the admin's entry has changed, send the gateway SIGHUP; "
-            f"if the admin is shut out, stop it and run: {patient.command('admin', 'recover')}"
+            f"if the admin is shut out, stop it and run: {context.command('admin', 'recover')}"
         )
         yield problem(subject, f"the gateway refuses: {error}", fix)

@@ -1,4 +1,4 @@
-"""The gateway's own keys, and the admin's."""
+"""Checks of the gateway's own keys and of the admin's key."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -23,8 +23,8 @@ from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.doctor.context import NO_TRUST, DoctorContext
 from a2a_gateway.doctor.findings import (
     DoctorFinding,
+    format_time,
     mistakes,
-    moment,
     ok,
     problem,
     shell,
@@ -37,7 +37,7 @@ from a2a_gateway.jose.keys import KeyFormatError, load_private_key, load_public_
 from a2a_gateway.store.folder import DataFolder
 
 _RESTORE = "restore it from a backup"
-# Not the audit key, without which the log's checkpoints no longer verify.
+# The audit key is not listed: with a new one, the log's checkpoints would no longer verify.
 _COST_OF_A_NEW_KEY = {
     "token": "callers must log in again",
     "upstream": "agents need the new JWKS",
@@ -50,8 +50,9 @@ def private_key_files(home: Home) -> list[Path]:
     return [*signing, *(home.root / name for name in (ADMIN_KEY, DIGEST_KEY, PUSH_KEY))]
 
 
-def own(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    home = patient.home
+def own(context: DoctorContext) -> Iterator[DoctorFinding]:
+    """Checks that each of the gateway's keys can be read."""
+    home = context.home
     readers: dict[Path, Callable[[bytes], object]] = {home.root / DIGEST_KEY: load_digest_key}
     readers |= dict.fromkeys(key_files(home, "audit", "pub").values(), load_public_keys)
     for purpose in CURVES:
@@ -60,7 +61,7 @@ def own(patient: DoctorContext) -> Iterator[DoctorFinding]:
 
     sound = []
     for path, read in sorted(readers.items()):
-        name, cost = patient.name_of(path), _COST_OF_A_NEW_KEY.get(path.name.partition(".")[0])
+        name, cost = context.name_of(path), _COST_OF_A_NEW_KEY.get(path.name.partition(".")[0])
         try:
             read(path.read_bytes())
             sound.append(path.name)
@@ -79,12 +80,13 @@ def own(patient: DoctorContext) -> Iterator[DoctorFinding]:
     yield from _push_key(home)
 
 
-def audit(patient: DoctorContext) -> Iterator[DoctorFinding]:
+def audit(context: DoctorContext) -> Iterator[DoctorFinding]:
+    """Checks that an audit key signed each checkpoint file."""
     try:
-        keys = read_key_rotation(patient.home, "audit").public
+        keys = read_key_rotation(context.home, "audit").public
     except ConfigError:
         return  # The key's own check says why.
-    for name, note in checkpoint_files(DataFolder(patient.home.data)).items():
+    for name, note in checkpoint_files(DataFolder(context.home.data)).items():
         try:
             verify_checkpoint(note, keys)
         except CheckpointError as error:
@@ -101,7 +103,7 @@ def _require_audit_key(content: bytes) -> None:
 def _push_key(home: Home) -> Iterator[DoctorFinding]:
     try:
         refuse_if_exposed(home.root / PUSH_KEY)
-    except FileNotFoundError:  # Reading it would make one.
+    except FileNotFoundError:  # Reading the key would create it.
         fix = f"{_RESTORE}; otherwise the next start makes a new one, which cannot open the stored push configs"
         yield warning(PUSH_KEY, "it is missing", fix)
     except ConfigError:
@@ -114,25 +116,26 @@ def _push_key(home: Home) -> Iterator[DoctorFinding]:
             yield from mistakes(error)
 
 
-def admin(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    fix = f"{_RESTORE}, or {patient.once_stopped('make a new one')}"
-    recover = patient.command("admin", "recover")
+def admin(context: DoctorContext) -> Iterator[DoctorFinding]:
+    """Checks that the admin's key is the key that trust.toml names."""
+    fix = f"{_RESTORE}, or {context.once_stopped('make a new one')}"
+    recover = context.command("admin", "recover")
     try:
-        thumbprint = load_private_key((patient.home.root / ADMIN_KEY).read_bytes()).public.thumbprint
+        thumbprint = load_private_key((context.home.root / ADMIN_KEY).read_bytes()).public.thumbprint
     except (FileNotFoundError, KeyFormatError) as error:
         yield problem(ADMIN_KEY, "it is missing" if isinstance(error, OSError) else str(error), fix, recover)
         return
-    if not patient.has_trust:
+    if not context.has_trust:
         yield skipped(ADMIN_KEY, f"it is a key, but {NO_TRUST}")
         return
 
-    entry, client = patient.trust.clients.get(ADMIN_CLIENT), f"the client {ADMIN_CLIENT} in {TRUST_FILE}"
+    entry, client = context.trust.clients.get(ADMIN_CLIENT), f"the client {ADMIN_CLIENT} in {TRUST_FILE}"
     previous = entry and entry.previous
     if entry and thumbprint in _thumbprints(entry.public_keys):
         yield ok(ADMIN_KEY, f"it is the key of {client}")
-    elif previous and previous.until.timestamp() > patient.now and thumbprint in _thumbprints(previous.public_keys):
-        found = f"it is the earlier key of {client}, and works until {moment(previous.until.timestamp())}"
-        yield warning(ADMIN_KEY, found, patient.once_stopped("make a new one"), recover)
+    elif previous and previous.until.timestamp() > context.now and thumbprint in _thumbprints(previous.public_keys):
+        found = f"it is the earlier key of {client}, and works until {format_time(previous.until.timestamp())}"
+        yield warning(ADMIN_KEY, found, context.once_stopped("make a new one"), recover)
     else:
         yield problem(ADMIN_KEY, f"it is not the key of {client}, so the command line cannot log in", fix, recover)
 

@@ -1,4 +1,4 @@
-"""One bare request to each upstream that trust.toml names, to learn whether it answers, and what time it has."""
+"""Probes of the upstreams in trust.toml: one bare request each, for reachability and the upstream's time."""
 
 import asyncio
 import ssl
@@ -20,16 +20,18 @@ from a2a_gateway.upstream.credentials import CredentialError, UpstreamCredential
 
 _Entry = UpstreamEntry | IssuerEntry | ClientEntry
 _DATE_LAG_SECONDS = 2  # A Date is cut to the second, and servers renew theirs once a second.
-_NOTHING_BEHIND_THE_PROXY = (502, 503, 504)
+_PROXY_ERRORS = (502, 503, 504)
 
 
 @dataclass(frozen=True)
 class UpstreamProbe:
+    """The result of one test request to an upstream."""
+
     subject: str
     url: str
     failure: str | None = None
     ahead: float | None = None
-    """The least by which its clock is ahead of ours, in seconds; negative if behind. None without a Date."""
+    """The upstream's smallest possible clock offset in seconds, negative if behind. None without a Date header."""
 
 
 async def probe_all(trust: TrustConfig, home: Path, limits: Limits) -> list[UpstreamProbe]:
@@ -50,7 +52,7 @@ async def probe_all(trust: TrustConfig, home: Path, limits: Limits) -> list[Upst
                 asyncio.timeout(limits.connect_seconds),
                 session.options(url, ssl=tls, allow_redirects=False) as reply,
             ):
-                failure = f"it answered HTTP {reply.status}" if reply.status in _NOTHING_BEHIND_THE_PROXY else None
+                failure = f"it answered HTTP {reply.status}" if reply.status in _PROXY_ERRORS else None
                 return UpstreamProbe(subject, url, failure, _ahead(reply.headers.get("Date", ""), sent_at, time.time()))
         except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
             return UpstreamProbe(subject, url, describe_error(error))

@@ -1,4 +1,4 @@
-"""From a report on one upstream, whether the gateway's or a direct one, to a finding."""
+"""The conversion of a report on one upstream, from the gateway or from an offline check, into a finding."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,55 +9,55 @@ from a2a_gateway.doctor.context import DoctorContext
 from a2a_gateway.doctor.findings import DoctorFinding, ok, problem, warning
 
 
-def reach(subject: str) -> str:
+def unreachable_fix(subject: str) -> str:
     return f"bring it up, or correct its URL, login or certificates under {_table(subject)}"
 
 
-def of_agent(patient: DoctorContext, report: Mapping[str, Any]) -> DoctorFinding:
+def of_agent(context: DoctorContext, report: Mapping[str, Any]) -> DoctorFinding:
     name, state = report["name"], report["state"]
     subject, fault = f"agent {name}", report.get("problem") or report.get("warning")
     if not fault:
         return ok(subject, f"its card is {'as vouched for' if state == 'vouched' else state}")
-    judged, found = problem if report.get("problem") else warning, f"{state}: {fault}"
+    finding, found = problem if report.get("problem") else warning, f"{state}: {fault}"
     if state in ("held", "blocked"):
         fix = "look at the change, and approve it if you trust it"
-        return judged(subject, found, fix, patient.command("agent", "diff", name))
+        return finding(subject, found, fix, context.command("agent", "diff", name))
     if state == "refused":
         fix = f"have its owner mend the card; or, if you trust the change, pin that under {_table(subject)}"
-        return judged(subject, found, fix)
-    return judged(subject, found, reach(subject))
+        return finding(subject, found, fix)
+    return finding(subject, found, unreachable_fix(subject))
 
 
-def of_tool_server(patient: DoctorContext, report: Mapping[str, Any]) -> DoctorFinding:
+def of_tool_server(context: DoctorContext, report: Mapping[str, Any]) -> DoctorFinding:
     subject, states = f"tool server {report['name']}", Counter(tool["state"] for tool in report["tools"])
     if report["problem"]:
-        return problem(subject, report["problem"], _fix_for_tool_server(patient, report["name"], report["problem"]))
+        return problem(subject, report["problem"], _fix_for_tool_server(context, report["name"], report["problem"]))
     found = "it lists its tools; " + (", ".join(f"{state}: {count}" for state, count in states.items()) or "none")
     if states["new"] or states["changed"]:
         fix = "those are withheld: look at them, and approve them if you trust them"
-        return warning(subject, found, fix, patient.command("tool", "diff", report["name"]))
+        return warning(subject, found, fix, context.command("tool", "diff", report["name"]))
     if states["refused"]:
-        fix = patient.once_running("see why they are refused, for their owner to mend")
-        return warning(subject, found, fix, patient.command("tool", "list"))
+        fix = context.once_running("see why they are refused, for their owner to mend")
+        return warning(subject, found, fix, context.command("tool", "list"))
     return ok(subject, found)
 
 
-def _fix_for_tool_server(patient: DoctorContext, name: str, fault: str) -> str:
-    subject, entry = f"tool server {name}", patient.trust.tools.get(name)
+def _fix_for_tool_server(context: DoctorContext, name: str, fault: str) -> str:
+    subject, entry = f"tool server {name}", context.trust.tools.get(name)
     if fault.startswith("sensitive "):
         return f"correct sensitive under {_table(subject)}"
     if entry and entry.command:
         return f"do as that says, or correct its command, allow or allow_read under {_table(subject)}"
-    return reach(subject)
+    return unreachable_fix(subject)
 
 
 def of_caller(subject: str, fault: str | None) -> DoctorFinding:
-    """An issuer, or a client that is bound to a card."""
+    """Returns the finding for an issuer, or for a client that is bound to a card."""
     is_issuer = subject.startswith("issuer ")
     if fault is None:
         return ok(subject, "its keys are at hand" if is_issuer else "its card is verified")
     fix = f"have its card served and signed, or correct card, card_url or card_keys under {_table(subject)}"
-    return problem(subject, fault, reach(subject) if is_issuer else fix)
+    return problem(subject, fault, unreachable_fix(subject) if is_issuer else fix)
 
 
 def _table(subject: str) -> str:

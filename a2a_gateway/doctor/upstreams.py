@@ -1,4 +1,4 @@
-"""Agents, tool servers, issuers and clients' cards: as the running gateway finds them, or else directly."""
+"""Checks of agents, tool servers, issuers and clients' cards."""
 
 import asyncio
 import os
@@ -10,45 +10,46 @@ from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.doctor import upstream_findings
 from a2a_gateway.doctor.context import NO_TRUST, DoctorContext
 from a2a_gateway.doctor.findings import DoctorFinding, ok, problem, shell, skipped, unreadable, warning
-from a2a_gateway.doctor.tool_listing import sandbox_of
-from a2a_gateway.doctor.upstreams_offline import look_at_all
+from a2a_gateway.doctor.upstreams_offline import check_offline
+from a2a_gateway.local_admin.tool_servers import sandbox_of
 from a2a_gateway.upstream.mcp.process import file_digest
 from a2a_gateway.upstream.mcp.sandbox.sandbox import SandboxError
 
 
-def remote(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    findings = list(_as_the_gateway_finds(patient, patient.status)) if patient.status else None
-    findings = asyncio.run(look_at_all(patient)) if findings is None else findings
-    # The gateway's word can be as old as card_refresh_seconds, and a card says nothing of a call_url.
-    silent = {probe.subject: probe for probe in patient.probes if probe.failure}
+def remote(context: DoctorContext) -> Iterator[DoctorFinding]:
+    """Reports each upstream as the running gateway sees it, or else checks it directly."""
+    status = context.status
+    findings = list(_from_gateway_status(context, status)) if status else asyncio.run(check_offline(context))
+    # The gateway's report can be as old as card_refresh_seconds, and a card says nothing of a call_url.
+    silent = {probe.subject: probe for probe in context.probes if probe.failure}
     for finding in findings:
         if finding.state == "ok" and (probe := silent.get(finding.subject)):
             found = f"{finding.found}, but {probe.url} does not answer now: {probe.failure}"
-            yield warning(finding.subject, found, upstream_findings.reach(finding.subject))
+            yield warning(finding.subject, found, upstream_findings.unreachable_fix(finding.subject))
         else:
             yield finding
-    if not patient.has_trust:
+    if not context.has_trust:
         yield skipped(TRUST_FILE, f"{NO_TRUST}, so what it names was not contacted")
-    elif not (findings or patient.trust.tools):
+    elif not (findings or context.trust.tools):
         yield skipped(TRUST_FILE, "it names no agent, tool server, issuer or client's card")
 
 
-def _as_the_gateway_finds(patient: DoctorContext, status: dict[str, Any]) -> Iterator[DoctorFinding]:
-    yield from (upstream_findings.of_agent(patient, report) for report in status["agents"])
-    yield from (upstream_findings.of_tool_server(patient, report) for report in patient.tool_servers)
+def _from_gateway_status(context: DoctorContext, status: dict[str, Any]) -> Iterator[DoctorFinding]:
+    yield from (upstream_findings.of_agent(context, report) for report in status["agents"])
+    yield from (upstream_findings.of_tool_server(context, report) for report in context.tool_servers)
     faults = {f"{it['kind']} {it['name']}": it["problem"] for it in status["problems"] if it["kind"] != "tool server"}
-    named = [f"issuer {name}" for name in patient.trust.issuers]
-    named += [f"client {name}" for name, entry in patient.trust.clients.items() if entry.card_keys]
+    named = [f"issuer {name}" for name in context.trust.issuers]
+    named += [f"client {name}" for name, entry in context.trust.clients.items() if entry.card_keys]
     for subject in dict.fromkeys([*named, *faults]):
         if subject in faults or status["policy"]["files_in_force"]:
             yield upstream_findings.of_caller(subject, faults.get(subject))
         else:
-            yield skipped(subject, "the gateway reports no fault, but may not have this entry in force")
+            yield skipped(subject, "the gateway reports no fault, but this entry may not be active")
 
 
-def programs(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    """Also while the gateway runs, since it looks at a program only when it starts one."""
-    for name, entry in patient.trust.tools.items():
+def programs(context: DoctorContext) -> Iterator[DoctorFinding]:
+    """Checks the pinned files of stdio servers. A running gateway checks them only when it starts a program."""
+    for name, entry in context.trust.tools.items():
         if entry.command is None:
             continue
         subject, table = f"tool server {name}", f"[tools.{name}] in {TRUST_FILE}"
@@ -60,9 +61,9 @@ def programs(patient: DoctorContext) -> Iterator[DoctorFinding]:
         yield from faults or [ok(subject, f"its program's files are as pinned: {len(entry.sha256)}")]
 
 
-def sandboxes(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    sandbox = sandbox_of(patient.home, patient.settings, patient.trust)
-    for name, entry in patient.trust.tools.items():
+def sandboxes(context: DoctorContext) -> Iterator[DoctorFinding]:
+    sandbox = sandbox_of(context.home, context.settings, context.trust)
+    for name, entry in context.trust.tools.items():
         if entry.command is None:
             continue
         subject, table = f"the sandbox of {name}", f"[tools.{name}] in {TRUST_FILE}"

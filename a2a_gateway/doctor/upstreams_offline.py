@@ -1,4 +1,4 @@
-"""Looking at the upstreams as a gateway would at its start, for when there is none to ask."""
+"""Direct checks of the upstreams, as a gateway makes them at its start, for when no gateway can be asked."""
 
 import asyncio
 import os
@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 import aiohttp
 
 from a2a_gateway.cards import CardError
-from a2a_gateway.cli.agent import examine_all
 from a2a_gateway.config.fields import SecretSource
 from a2a_gateway.config.home import CLIENT_CARDS
 from a2a_gateway.config.urls import origin
 from a2a_gateway.doctor import upstream_findings
 from a2a_gateway.doctor.context import NO_SETTINGS, DoctorContext
 from a2a_gateway.doctor.findings import DoctorFinding, problem, skipped, unfinished
-from a2a_gateway.doctor.tool_listing import tools_of
 from a2a_gateway.errors import ConfigError, Refusal
 from a2a_gateway.identity.clients import ClientCardBinding
 from a2a_gateway.identity.federation import FederatedIssuer
 from a2a_gateway.jose.keys import KeyFormatError
+from a2a_gateway.local_admin.agent_cards import examine_agents
+from a2a_gateway.local_admin.tool_servers import tools_of
 from a2a_gateway.net.http import new_session
 from a2a_gateway.upstream.a2a.admission import RegisteredAgent
 from a2a_gateway.upstream.a2a.client_cards import verify_client_card
@@ -29,81 +29,87 @@ from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
 
-class _CannotLook(Exception):
+class _CheckSkipped(Exception):
+    """An upstream cannot be checked from here. The message says why."""
+
     pass
 
 
-class _NamedProvider(IdentityProvider):
-    """It does not follow discovery to a host that the home does not name."""
+class _SameOriginProvider(IdentityProvider):
+    """An identity provider that does not follow discovery to a host which the home does not name."""
 
     async def discover(self) -> OidcDiscovery:
         found, entry = await super().discover(), self.issuer.entry
         if not (entry.keys or entry.keys_url) and origin(found.jwks_uri) != origin(entry.url):
-            raise _CannotLook(
+            raise _CheckSkipped(
                 f"discovery works, but its keys are at {origin(found.jwks_uri)}, which no file here names"
             )
         return found
 
 
-async def look_at_all(patient: DoctorContext) -> list[DoctorFinding]:
-    trust = patient.trust
-    async with new_session(patient.settings.limits) as session:
-        look = _Look(patient, session)
+async def check_offline(context: DoctorContext) -> list[DoctorFinding]:
+    trust = context.trust
+    async with new_session(context.settings.limits) as session:
+        checker = _UpstreamChecker(context, session)
         return await asyncio.gather(
-            *(_alone(look.agent, "agent", name) for name in trust.agents),
-            *(_alone(look.tool_server, "tool server", name) for name, entry in trust.tools.items() if entry.url),
-            *(_alone(look.issuer, "issuer", name) for name in trust.issuers),
-            *(_alone(look.client, "client", name) for name, entry in trust.clients.items() if entry.card_keys),
+            *(_isolated(checker.agent, "agent", name) for name in trust.agents),
+            *(_isolated(checker.tool_server, "tool server", name) for name, entry in trust.tools.items() if entry.url),
+            *(_isolated(checker.issuer, "issuer", name) for name in trust.issuers),
+            *(_isolated(checker.client, "client", name) for name, entry in trust.clients.items() if entry.card_keys),
         )
 
 
-async def _alone(look: Callable[[str], Awaitable[DoctorFinding]], kind: str, name: str) -> DoctorFinding:
-    """So that what stops one look does not stop the others."""
+async def _isolated(check: Callable[[str], Awaitable[DoctorFinding]], kind: str, name: str) -> DoctorFinding:
+    """Runs one upstream's check, and turns an error into a finding, so that the other checks go on."""
     subject = f"{kind} {name}"
     try:
-        return await look(name)
-    except _CannotLook as why:
+        return await check(name)
+    except _CheckSkipped as why:
         return skipped(subject, str(why))
     except (ConfigError, KeyFormatError):
         return skipped(subject, "a key or card that it takes cannot be used; see the findings above")
     except TimeoutError:
-        return problem(subject, "it timed out", upstream_findings.reach(subject))
+        return problem(subject, "it timed out", upstream_findings.unreachable_fix(subject))
     except Refusal as refusal:
-        return problem(subject, refusal.cause or refusal.message, upstream_findings.reach(subject))
+        return problem(subject, refusal.cause or refusal.message, upstream_findings.unreachable_fix(subject))
     except Exception as error:
         return unfinished(subject, error)
 
 
 @dataclass(frozen=True)
-class _Look:
-    patient: DoctorContext
+class _UpstreamChecker:
+    """The direct check of each kind of upstream."""
+
+    context: DoctorContext
     session: aiohttp.ClientSession
 
     async def agent(self, name: str) -> DoctorFinding:
-        patient, entry = self.patient, self.patient.trust.agents[name]
-        _require_in_reach(*entry.secrets)
-        agent = RegisteredAgent(name, entry, patient.signer_keys(entry.keys), patient.trust.guard.under(entry.guard))
-        [report] = await examine_all([agent], patient.home, patient.settings)
-        return _approvals_aside(upstream_findings.of_agent(patient, report))
+        context, entry = self.context, self.context.trust.agents[name]
+        _require_variables(*entry.secrets)
+        agent = RegisteredAgent(name, entry, context.signer_keys(entry.keys), context.trust.guard.under(entry.guard))
+        [report] = await examine_agents([agent], context.home, context.settings)
+        return _note_approvals(upstream_findings.of_agent(context, report))
 
     async def tool_server(self, name: str) -> DoctorFinding:
-        patient, entry = self.patient, self.patient.trust.tools[name]
-        _require_in_reach(*entry.secrets)
-        if patient.settings_error:
-            raise _CannotLook(f"{NO_SETTINGS}, and its token would need the public URL")
-        server = RegisteredToolServer(name, entry, patient.trust.guard.under(entry.guard))
-        tools = await tools_of(server, patient.home, patient.settings, patient.trust)
+        context, entry = self.context, self.context.trust.tools[name]
+        _require_variables(*entry.secrets)
+        if context.settings_error:
+            raise _CheckSkipped(f"{NO_SETTINGS}, and its token would need the public URL")
+        server = RegisteredToolServer(name, entry, context.trust.guard.under(entry.guard))
+        tools = await tools_of(server, context.home, context.settings, context.trust)
         states = [{"state": "refused" if tool.problem else "usable"} for tool in tools]
         fault = server.misnamed_sensitive([tool.name for tool in tools])
-        return _approvals_aside(
-            upstream_findings.of_tool_server(patient, {"name": name, "problem": fault, "tools": states})
+        return _note_approvals(
+            upstream_findings.of_tool_server(context, {"name": name, "problem": fault, "tools": states})
         )
 
     async def issuer(self, name: str) -> DoctorFinding:
-        patient, entries = self.patient, self.patient.trust.issuers
-        _require_in_reach(entries[name].sign_in)
-        issuer = FederatedIssuer(name, entries[name], patient.signer_keys(entries[name].keys))
-        provider = _NamedProvider(issuer, patient.home.root, self.session, patient.settings.limits, BackgroundTasks())
+        context, entries = self.context, self.context.trust.issuers
+        _require_variables(entries[name].sign_in)
+        issuer = FederatedIssuer(name, entries[name], context.signer_keys(entries[name].keys))
+        provider = _SameOriginProvider(
+            issuer, context.home.root, self.session, context.settings.limits, BackgroundTasks()
+        )
         await provider.fetch()
         fault = provider.problem_among(sum(bool(entry.sign_in) for entry in entries.values()))
         return upstream_findings.of_caller(
@@ -111,9 +117,9 @@ class _Look:
         )
 
     async def client(self, name: str) -> DoctorFinding:
-        patient, entry, limits = self.patient, self.patient.trust.clients[name], self.patient.settings.limits
-        text = entry.card and patient.home.read_text(f"{CLIENT_CARDS}/{entry.card}")
-        binding = ClientCardBinding(patient.signer_keys(entry.card_keys), entry.card_name, entry.card_url, text)
+        context, entry, limits = self.context, self.context.trust.clients[name], self.context.settings.limits
+        text = entry.card and context.home.read_text(f"{CLIENT_CARDS}/{entry.card}")
+        binding = ClientCardBinding(context.signer_keys(entry.card_keys), entry.card_name, entry.card_url, text)
         try:
             served = (await DocumentFetcher(self.session, limits).card(binding.url)).body if binding.url else text or ""
             verify_client_card(binding, served, limits)
@@ -122,12 +128,12 @@ class _Look:
         return upstream_findings.of_caller(f"client {name}", None)
 
 
-def _require_in_reach(*logins: SecretSource | None) -> None:
-    for login in logins:
-        if login and login.env and login.env not in os.environ:
-            raise _CannotLook(f"its login needs ${login.env}, which is not set here")
+def _require_variables(*secrets: SecretSource | None) -> None:
+    for secret in secrets:
+        if secret and secret.env and secret.env not in os.environ:
+            raise _CheckSkipped(f"its login needs ${secret.env}, which is not set here")
 
 
-def _approvals_aside(finding: DoctorFinding) -> DoctorFinding:
-    """They are in the store, which only the gateway opens."""
+def _note_approvals(finding: DoctorFinding) -> DoctorFinding:
+    """Notes that approvals were not checked. They are in the store, which only the gateway opens."""
     return replace(finding, found=f"{finding.found} (approvals aside)") if finding.state == "ok" else finding

@@ -1,4 +1,4 @@
-"""Putting the store's use and its disk into words, for `status`, `store usage` and `doctor`."""
+"""Descriptions of the store's usage and disk space, for `status`, `store usage` and `doctor`."""
 
 from collections.abc import Mapping
 from typing import Any

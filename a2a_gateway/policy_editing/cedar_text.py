@@ -1,4 +1,4 @@
-"""Editing Cedar files that people edit too. They may hold a draft, with rules that do not parse."""
+"""Text edits to Cedar files. Users edit these files too, so they may contain rules that do not parse."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,11 +8,11 @@ from a2a_gateway.policy.rules import CedarRule, split_rules
 from a2a_gateway.revision.build import is_rules
 
 Rewrite = Callable[[RuleOutline], str]
-"""Gives a rule's new text, which is empty to remove it."""
+"""A function that returns a rule's new text. An empty text removes the rule."""
 
 
 def outlines_in(files: PolicyFiles, having: str = "") -> Iterator[RuleOutline]:
-    """The rules that parse, of those with this text in them."""
+    """Yields the rules that parse and contain the text `having`."""
     rules = (rule for name, text in files.items() if is_rules(name) for rule in split_rules(name, text))
     return filter(None, (RuleOutline.of(rule) for rule in rules if having in rule.text))
 
@@ -20,9 +20,10 @@ def outlines_in(files: PolicyFiles, having: str = "") -> Iterator[RuleOutline]:
 def rewrite_rules(
     files: PolicyFiles, rewrite: Rewrite, base: PolicyFiles, having: str = ""
 ) -> list[tuple[CedarRule, str]]:
-    """Returns each rule that changed, with its new text.
+    """Rewrites the rules in `files`, and returns each rule that changed with its new text.
 
-    A mistake can run one rule into the next, so in what does not parse, the rules of `base` are found by their text.
+    A syntax error can run one rule into the next. In text that does not parse, the rules of `base` are therefore found
+    by their text.
     """
     known = [(each.rule.text, new) for each in outlines_in(base, having) if (new := rewrite(each)) != each.rule.text]
     changed = []
@@ -42,7 +43,10 @@ def _replacing(text: str, pairs: list[tuple[str, str]]) -> str:
 
 
 def _spliced(text: str, rule: CedarRule, new: str) -> str:
-    """By position, so that a copy in a comment is not taken for it. No line is joined to a comment before it."""
+    """Replaces a rule by its position, so that a copy in a comment is left alone.
+
+    The following line is never joined to a comment before the rule.
+    """
     head, tail = text[: rule.start], text[rule.start + len(rule.text) :]
     end = "\r\n" if tail.startswith("\r\n") else "\n"
     if not new and head.endswith(end * 2) and tail.startswith(end):

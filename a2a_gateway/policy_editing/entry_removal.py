@@ -1,10 +1,9 @@
-"""`remove`: an entry goes, and with it all that its name was given, so that a new one of that name inherits nothing."""
+"""Removing an entry of trust.toml with its permissions, so that a new entry of that name inherits none."""
 
 import re
 
 from a2a_gateway.analysis.grant_rules import is_a_grant
 from a2a_gateway.analysis.misspellings import projects_named
-from a2a_gateway.cli._shared import output
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER
@@ -15,25 +14,27 @@ from a2a_gateway.policy.rule_writing import string
 from a2a_gateway.policy.rules import COMMENT, STRING
 from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.policy_editing.cedar_text import outlines_in, rewrite_rules
+from a2a_gateway.policy_editing.policy_edit import Notify
 from a2a_gateway.policy_editing.trust_edit import EntryKind, TrustEdit, edit_trust, names_in_rules
 from a2a_gateway.revision.build import build_revision
 
 _LITERAL = re.compile(rf"{COMMENT}|@\w+\s*\(\s*{STRING}|(?:(?P<type>\w+)\s*::\s*)?(?P<text>{STRING})", re.DOTALL)
 
 
-def remove_entry(home: Home, kind: EntryKind, name: str) -> None:
-    with edit_trust(home) as edit:
+def remove_entry(home: Home, kind: EntryKind, name: str, notify: Notify) -> None:
+    """Removes the entry, takes its name out of the rules, and applies the change."""
+    with edit_trust(home, notify) as edit:
         try:
             edit.remove(kind, name)
             notes = [*_unlink_agents(edit, kind, name), *_take_out_of_rules(edit, kind, name)]
             _save(edit, kind, name)
         except ConfigError:
-            output.say(f"The {kind} was NOT removed, and has all the access that it had. A lock works at once.")
-            output.say("To remove it, mend this first:")
+            edit.notify(f"The {kind} was NOT removed, and has all the access that it had. A lock works at once.")
+            edit.notify("To remove it, mend this first:")
             raise
-        output.say("\n".join([f"Removed {kind} {name}.", *notes]))
+        edit.notify("\n".join([f"Removed {kind} {name}.", *notes]))
         if _may_be_in_the_draft(edit, kind, name):
-            output.say(f"warning: the edited {TRUST_FILE} may still have it. Take it out before you apply that.")
+            edit.notify(f"warning: the edited {TRUST_FILE} may still have it. Take it out before you apply that.")
         edit.apply()
 
 
@@ -41,11 +42,11 @@ def _save(edit: TrustEdit, kind: EntryKind, name: str) -> None:
     try:
         before = edit.before
     except ConfigError:
-        # No gateway starts on these files, so nothing is put in force unchecked. It could be the last admin, though.
+        # No gateway starts on these files, so nothing unchecked becomes active. But never remove a possible last admin.
         if kind == "client" and "admin" in edit.table_of(kind, name).get("scopes", ()):
             raise
         edit.write()
-        output.say("warning: the policy files have mistakes, which `a2a-gateway policy check` lists.")
+        edit.notify("warning: the policy files have mistakes, which `a2a-gateway policy check` lists.")
         return
     if named := projects_named(before):
         for project in sorted(named - build_revision(edit.files).projects):
@@ -54,13 +55,13 @@ def _save(edit: TrustEdit, kind: EntryKind, name: str) -> None:
 
 
 def _may_be_in_the_draft(edit: TrustEdit, kind: EntryKind, name: str) -> bool:
-    """Under another name, or in a part that does not parse."""
+    """Returns whether the file on disk may still have the entry, renamed or in a part that does not parse."""
     uid, lines = edit.table_of(kind, name).get("uid"), edit.on_disk.get(TRUST_FILE, "").splitlines()
     return TRUST_FILE in edit.unreadable or any(uid and str(uid) in line.partition("#")[0] for line in lines)
 
 
 def _unlink_agents(edit: TrustEdit, kind: EntryKind, name: str) -> list[str]:
-    """An agent's client may exchange the tokens that are minted for the agent."""
+    """Unlinks a client from its agents, since an agent's client may exchange the tokens minted for that agent."""
     linked = edit.agents_with_client(name) if kind == "client" else []
     for agent in linked:
         edit.update("agent", agent, {"client": None})
@@ -68,7 +69,7 @@ def _unlink_agents(edit: TrustEdit, kind: EntryKind, name: str) -> list[str]:
 
 
 def _take_out_of_rules(edit: TrustEdit, kind: EntryKind, name: str) -> list[str]:
-    """A grant is deleted. A rule that a person wrote is kept, with a name that nothing has in place of this one."""
+    """Deletes the entry's grants, and gives it an unused name in handwritten rules. Returns messages for the user."""
     unused = f"{name[:40]}-removed-{new_uid()[:6]}"
 
     def rewrite(outline: RuleOutline) -> str:
@@ -94,7 +95,8 @@ def _take_out_of_rules(edit: TrustEdit, kind: EntryKind, name: str) -> list[str]
 
 
 def _renamed(outline: RuleOutline, entities: set[CedarEntity], name: str, unused: str) -> str:
-    # A string has no type, so it is left if the rule also tests another attribute for it.
+    """Returns a rule's text with `unused` in place of `name` in those entities."""
+    # A string has no type, so it stays unchanged if the rule also compares another attribute with it.
     shared = {value for attribute, value in outline.equalities if CedarEntity(attribute, value) not in entities}
     new = {}
     for each in entities:

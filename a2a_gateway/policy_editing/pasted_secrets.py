@@ -1,4 +1,4 @@
-"""Keeping secrets out of an upstream's entry, since trust.toml is for git and is copied into the store."""
+"""Finding secrets in an upstream's entry. trust.toml must have none: it goes into git and into the store."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,23 +6,20 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-import typer
-
-from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.guard import Blocked, Checks, inspect
 
-# A secret that has no form of its own is told by the name that it is given.
+# A secret without a recognisable format is found by the name of its setting.
 _SECRET_NAME = re.compile(
     r"(?i).*(token|secret|passw(or)?d|passphrase|\w[_-](pass|pwd)|(api|access|secret|private)[_-]?key)"
 )
-# These name other things too, as SORT_KEY does, so the value must also look generated.
+# These names have other uses too, such as SORT_KEY, so the value must also look generated.
 _MAYBE_SECRET_NAME = re.compile(r"(?i)(.*[_-])?(key|pat|auth|authorization|credentials?)")
 _GENERATED = re.compile(r"(?i)(\w+ )?(?=.*\d)(?=.*[a-z])[\w+/=-]{20,}")
 _SECRET_IN_A_QUERY = re.compile(r"(?i)key|sig|(.*-)?signature")
 _SETTINGS = (
     re.compile(r"(?:^|[?&#;\s])([\w.-]{1,64})=([^&#;\s]*)"),
     re.compile(r'"([\w.-]{1,64})" *: *"([^"]*)"'),
-    re.compile(r"(?<!\S)(?!--no-)(--[\w-]{1,64}) +(?=(\S+))"),  # In a line for a shell.
+    re.compile(r"(?<!\S)(?!--no-)(--[\w-]{1,64}) +(?=(\S+))"),  # An option in a shell command.
 )
 _HEADER = re.compile(r"(?i)(?:^|=)(?:authorization: *\w+ +|([\w-]{1,64}): *)(\S+)$")
 _NO_SECRET = re.compile(
@@ -30,19 +27,14 @@ _NO_SECRET = re.compile(
     r'|"?\$(\{.*|[A-Z_]+"?)'  # A variable.
 )
 _FOR_A_PROGRAM = "set it in the gateway's environment, and hand it on with --pass-env NAME (pass_env)"
-_FOR_A_LOGIN = "keep it in a variable or a file, and name that: --header NAME with --secret-env or --secret-file"
+_FOR_A_CREDENTIAL = "keep it in a variable or a file, and name that: --header NAME with --secret-env or --secret-file"
 
 
 class PastedSecret(NamedTuple):
-    """Where an entry has a secret, and what to do instead. It never holds the secret."""
+    """The place of a secret in an entry, and how to avoid it. The secret itself is never included."""
 
     place: str
     fix: str
-
-
-def refuse_secrets(entry: Mapping[str, Any]) -> None:
-    if pasted := pasted_secret(entry):
-        raise typer.BadParameter(f"{pasted.place} holds a secret, and {TRUST_FILE} is for git; {pasted.fix}")
 
 
 def pasted_secret(entry: Mapping[str, Any]) -> PastedSecret | None:
@@ -56,7 +48,7 @@ def pasted_secret(entry: Mapping[str, Any]) -> PastedSecret | None:
             return PastedSecret(f"argument {number} of the command", _FOR_A_PROGRAM)
     for key, member in entry.items():
         if key not in ("env", "command") and any(map(_holds_secret, _texts_in(member))):
-            return PastedSecret(key, _FOR_A_PROGRAM if key == "pass_env" else _FOR_A_LOGIN)
+            return PastedSecret(key, _FOR_A_PROGRAM if key == "pass_env" else _FOR_A_CREDENTIAL)
     return None
 
 

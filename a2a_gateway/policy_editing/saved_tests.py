@@ -1,7 +1,8 @@
-"""`--save-test`."""
+"""Saving the answer of `policy explain` as a policy test."""
 
 import itertools
 import time
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,11 @@ from a2a_gateway._lib.text import printable, quoted, timestamp
 from a2a_gateway.analysis.entity_names import parse_entity
 from a2a_gateway.analysis.policy_tests import read_tests, run_tests
 from a2a_gateway.analysis.recorded_calls import reads_time
-from a2a_gateway.cli._shared import output
-from a2a_gateway.cli.policy.printing import Report
-from a2a_gateway.cli.policy.sources import files_in
 from a2a_gateway.config.home import POLICY_TESTS, Home
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.policy.rule_writing import rule_name
-from a2a_gateway.policy_editing.policy_edit import edit_lock
+from a2a_gateway.policy_editing.policy_edit import Notify
+from a2a_gateway.policy_editing.policy_files import edit_lock, read_policy_folder
 from a2a_gateway.policy_editing.toml_text import with_entry
 from a2a_gateway.revision.build import build_revision
 
@@ -25,13 +24,14 @@ SAVED_TESTS = f"{POLICY_TESTS}/saved.toml"
 _VERBS = {"allow": "may", "deny": "may not", "approval": "needs approval for"}
 
 
-def save_test(folder: Path, answer: Report, expect: str | None, name: str | None) -> None:
+def save_test(folder: Path, answer: Mapping[str, Any], expect: str | None, name: str | None, notify: Notify) -> None:
+    """Adds a test to saved.toml that expects the answer's outcome, or `expect`."""
     case: dict[str, Any] = {key: value for key, value in answer["question"].items() if value != []}
     case["expect"] = expect or answer["outcome"]
     with edit_lock(Home(folder), needs_settings=False):
-        files = files_in(folder)
+        files = read_policy_folder(folder)
         revision = build_revision(files)
-        if "time" in case or reads_time(revision):  # Otherwise it would begin to fail one day.
+        if "time" in case or reads_time(revision):  # Without a fixed time, the test would fail one day.
             case["time"] = datetime.fromisoformat(case.get("time") or timestamp(int(time.time())))
         taken = {each for each, file, _, _ in read_tests(revision) if file == SAVED_TESTS}
         if name in taken:
@@ -43,12 +43,12 @@ def save_test(folder: Path, answer: Report, expect: str | None, name: str | None
             raise GatewayError(printable(f"no test was saved, as it could never pass: {result.failure}"))
         (folder / POLICY_TESTS).mkdir(exist_ok=True)
         replace_text(folder / SAVED_TESTS, files[SAVED_TESTS])
-    output.say(printable(f"Saved as the test {quoted(name, 200)}, at {SAVED_TESTS}:{result.line}."))
+    notify(printable(f"Saved as the test {quoted(name, 200)}, at {SAVED_TESTS}:{result.line}."))
     if result.failure:
-        output.say("It fails against the files, so no change to the policy is applied until it passes.")
+        notify("It fails against the files, so no change to the policy is applied until it passes.")
 
 
-def _free_name(case: Report, taken: set[str]) -> str:
+def _free_name(case: Mapping[str, Any], taken: set[str]) -> str:
     who, what = (entity.id if (entity := parse_entity(case[key])) else "" for key in ("principal", "resource"))
     stem = rule_name(who, _VERBS[case["expect"]], case["action"], what).replace(".", "-")
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))

@@ -1,4 +1,4 @@
-"""Editing TOML that people edit too: its comments, order and line ends are kept."""
+"""Text edits to TOML files. Users edit these files too, so comments, order and line ends are kept."""
 
 import re
 import tomllib
@@ -17,7 +17,7 @@ _BEFORE_A_HEADER = re.compile(r"""^(?=[ \t]*\[[ \t]*["']?\w[^\n,=]*$)""", re.MUL
 
 
 def entries_in(text: str, table: str) -> dict[str, dict[str, Any]]:
-    """Unchecked. If the text has a mistake, an entry that has it too is found by its header, and is empty."""
+    """Returns a table's entries without validating them. An entry with a syntax error is returned empty."""
     with suppress(tomllib.TOMLDecodeError):
         return _entries(text, table)
     found: dict[str, dict[str, Any]] = {}
@@ -42,19 +42,19 @@ def _is_toml(text: str) -> bool:
 
 
 def _in_its_sections(text: str, table: str, name: str, edit: Callable[[str], str]) -> str:
-    """For a text with a mistake somewhere: edits each of the entry's sections by itself."""
+    """Edits each section of the entry by itself, for a text that does not parse as a whole."""
     return "".join(edit(each) if name in entries_in(each, table) else each for each in _BEFORE_A_HEADER.split(text))
 
 
 def with_entry(text: str, table: str, name: str, entry: Mapping[str, Any]) -> str:
-    """Appended as text, so that nothing already in the file moves."""
+    """Returns the text with a new entry at its end, so that nothing else in the file moves."""
     members = (f"{key} = {toml_value(value)}" for key, value in entry.items() if value is not None)
     lines = [f"[{table}.{tomlkit.key(name).as_string()}]", *members]
     return with_line_ends_of(text, "\n".join([text.rstrip(), "", *lines, ""]))
 
 
 def with_changes(text: str, table: str, name: str, changes: Mapping[str, Any]) -> str:
-    """A key whose value is None is removed."""
+    """Returns the text with an entry's keys changed. A key whose value is None is removed."""
     if not _is_toml(text):
         return _in_its_sections(text, table, name, lambda each: _section_with(each, table, name, changes))
     document: Any = tomlkit.parse(text)
@@ -77,13 +77,14 @@ def _section_with(section: str, table: str, name: str, changes: Mapping[str, Any
 
 
 def _section_without(section: str, table: str, name: str) -> str:
-    """Lines that do not parse become comments, since some may be meant for another entry."""
+    """Removes the entry from a section. Lines that do not parse become comments: they may belong to another entry."""
     if _is_toml(section):
         return without_entry(section, table, name)
     return "".join(f"# {line}" if line.strip() else line for line in section.splitlines(keepends=True))
 
 
 def without_entry(text: str, table: str, name: str) -> str:
+    """Returns the text without an entry."""
     if not _is_toml(text):
         return _in_its_sections(text, table, name, lambda each: _section_without(each, table, name))
     document: Any = tomlkit.parse(text)

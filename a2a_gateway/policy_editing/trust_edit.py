@@ -1,4 +1,4 @@
-"""Changing trust.toml: a change that would break the revision is not saved."""
+"""Edits to the entries of trust.toml. An edit that would break the revision is not saved."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,21 +6,23 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Literal
 
+from a2a_gateway._lib.files import move, replace_file
 from a2a_gateway._lib.text import did_you_mean, quoted
 from a2a_gateway.analysis.grant_rules import is_a_grant
-from a2a_gateway.cli._shared import output
 from a2a_gateway.config.home import TRUSTED_KEYS, Home, PolicyFiles
+from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY
 from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.config.trust import TRUST_FILE, TrustConfig
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER, ClientEntry, UserEntry
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.jose.keys import PublicKey
+from a2a_gateway.jose.keys import PublicKey, generate_pem, load_public_keys
 from a2a_gateway.policy.name_folding import fold
 from a2a_gateway.policy.outline import RuleOutline
 from a2a_gateway.policy.rules import CedarRule
 from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.policy_editing.cedar_text import outlines_in, rewrite_rules
-from a2a_gateway.policy_editing.policy_edit import PolicyEdit, edit_lock
+from a2a_gateway.policy_editing.policy_edit import Notify, PolicyEdit
+from a2a_gateway.policy_editing.policy_files import edit_lock
 from a2a_gateway.policy_editing.toml_text import entries_in, with_changes, with_entry, without_entry
 from a2a_gateway.revision.revision import Revision
 
@@ -37,8 +39,8 @@ def read_trust(home: Home) -> TrustConfig:
 
 
 def names_in_rules(kind: EntryKind, name: str, named: Iterable[CedarEntity]) -> set[CedarEntity]:
-    """Those of a rule's names that stand for this entry, or for something of it."""
-    whole, start = {
+    """Returns those of a rule's entities that refer to this entry, or to one of its users or tools."""
+    exact, prefix = {
         "client": ({CedarEntity("Client", name), CedarEntity("client", name)}, None),
         "user": ({CedarEntity("User", f"{LOCAL_ISSUER}/{name}")}, None),
         "issuer": ({CedarEntity("issuer", name)}, CedarEntity("User", f"{name}/")),
@@ -46,38 +48,39 @@ def names_in_rules(kind: EntryKind, name: str, named: Iterable[CedarEntity]) -> 
         "tool": ({CedarEntity("ToolServer", name)}, CedarEntity("Tool", f"{name}.")),
     }[kind]
     return {
-        each for each in named if each in whole or (start and each.type == start.type and each.id.startswith(start.id))
+        each
+        for each in named
+        if each in exact or (prefix and each.type == prefix.type and each.id.startswith(prefix.id))
     }
 
 
 class TrustEdit(PolicyEdit):
     """A change to the entries of trust.toml, and to the files that they name."""
 
-    def __init__(self, home: Home) -> None:
-        super().__init__(home)
+    def __init__(self, home: Home, notify: Notify) -> None:
+        super().__init__(home, notify)
         self._left_over: list[CedarRule] = []
         if not self.is_live:
             self.require_readable(TRUST_FILE)
 
     @cached_property
     def trust(self) -> TrustConfig:
-        """As it is before the change."""
+        """The contents of trust.toml before the change."""
         return parse_toml(TRUST_FILE, self.base[TRUST_FILE], TrustConfig)
 
     def add(self, kind: EntryKind, name: str, entry: Mapping[str, Any]) -> None:
+        """Adds an entry, and removes the grants that an earlier entry of that name left behind."""
         self.require_readable(TRUST_FILE)
         if name in _entries(self.on_disk, f"{kind}s"):
             raise GatewayError(f"there is already a {kind} {quoted(name)}; remove it first, or edit {TRUST_FILE}")
         if name in self._checked_entries(kind):
-            raise GatewayError(
-                f"a {kind} {quoted(name)} is in force, though no longer in {TRUST_FILE}; remove it first"
-            )
+            raise GatewayError(f"a {kind} {quoted(name)} is active, though no longer in {TRUST_FILE}; remove it first")
         self._refuse_inherited_rules(kind, name)
         for files in (self.files, self.on_disk):
             files[TRUST_FILE] = with_entry(files[TRUST_FILE], f"{kind}s", name, entry)
 
         def rewrite(outline: RuleOutline) -> str:
-            """`grant` takes only names that exist, so one for a free name was an earlier entry's."""
+            # `grant` accepts only names that exist, so a grant for an unused name was an earlier entry's.
             is_left_over = is_a_grant(outline) and names_in_rules(kind, name, outline.anchors)
             return "" if is_left_over else outline.rule.text
 
@@ -86,14 +89,15 @@ class TrustEdit(PolicyEdit):
             rewrite_rules(self.on_disk, rewrite, self.base, name)
 
     def require(self, kind: EntryKind, name: str) -> None:
+        """Raises GatewayError unless the entry exists before the change."""
         if name not in self._checked_entries(kind):
             if name in _entries(self.on_disk, f"{kind}s"):
-                raise GatewayError(f"the {kind} {quoted(name)} is in {TRUST_FILE}, and not in force; apply it first")
+                raise GatewayError(f"the {kind} {quoted(name)} is in {TRUST_FILE}, and is not active; apply it first")
             raise unknown_entry(kind, name, self._checked_entries(kind))
 
     def update(self, kind: EntryKind, name: str, changes: Mapping[str, Any]) -> None:
-        """A key whose value is None is removed."""
-        for files in self._having(f"{kind}s", name):
+        """Changes an entry's keys. A key whose value is None is removed."""
+        for files in self._files_with(f"{kind}s", name):
             files[TRUST_FILE] = with_changes(files[TRUST_FILE], f"{kind}s", name, changes)
 
     def declare_memory(self, place: str, values: Mapping[str, Any]) -> None:
@@ -108,13 +112,13 @@ class TrustEdit(PolicyEdit):
                 files[TRUST_FILE] = with_entry(files[TRUST_FILE], "projects", name, {})
 
     def remove(self, kind: EntryKind, name: str) -> None:
-        if not (having := self._having(f"{kind}s", name)):
+        if not (having := self._files_with(f"{kind}s", name)):
             self.require(kind, name)
         for files in having:
             files[TRUST_FILE] = without_entry(files[TRUST_FILE], f"{kind}s", name)
 
     def table_of(self, kind: EntryKind, name: str) -> dict[str, Any]:
-        """An entry before the change, unchecked. It is empty if there was none."""
+        """Returns an entry as it was before the change, without validating it. A missing entry is empty."""
         return _entries(self.base, f"{kind}s").get(name, {})
 
     def agents_with_client(self, client: str) -> list[str]:
@@ -122,7 +126,7 @@ class TrustEdit(PolicyEdit):
         return sorted({name for name, entry in agents if entry.get("client") == client})
 
     def add_file(self, stem: str, suffix: str, text: str) -> str:
-        """Under the first name that is free, or that holds this very text. Returns that name."""
+        """Adds a file under the first name that is free or already has this text, and returns that name."""
         number, name = 1, stem + suffix
         while self.files.get(name, text) != text or (
             (self._home.root / name).exists() and self.on_disk.get(name) != text
@@ -133,10 +137,24 @@ class TrustEdit(PolicyEdit):
         return name.rpartition("/")[2]
 
     def pin_keys(self, stem: str, keys: Iterable[PublicKey]) -> str:
-        """Returns the file's name in keys/trusted/."""
+        """Adds the keys as a JWKS in keys/trusted/, and returns the file's name."""
         jwks = [key.as_jwk() | ({} if key.expires_at is None else {"exp": int(key.expires_at)}) for key in keys]
         text = json.dumps({"keys": jwks}, indent=2) + "\n"
         return self.add_file(f"{TRUSTED_KEYS}/{stem}", ".json", text)
+
+    def replace_admin_key(self) -> Revision:
+        """Gives the admin a new key and saves the edit.
+
+        The key is on disk before trust.toml names it, and replaces the old key only afterwards.
+        """
+        pem, path = generate_pem(), self._home.root / ADMIN_KEY
+        public_keys = [key.as_jwk() for key in load_public_keys(pem)]
+        self.update("client", ADMIN_CLIENT, {"public_keys": public_keys, "secret_hash": None, "certificates": None})
+        self.check()
+        replace_file(next_key := path.with_suffix(".next.pem"), pem, 0o600)
+        revision = self.save()
+        move(next_key, path)
+        return revision
 
     def check(self) -> Revision:
         revision = super().check()
@@ -146,24 +164,29 @@ class TrustEdit(PolicyEdit):
     def save(self) -> Revision:
         revision = super().save()
         for rule in self._left_over:
-            output.say(f"The grant at {rule.place} was for an earlier entry of that name, and is removed:\n{rule.text}")
+            self.notify(
+                f"The grant at {rule.place} was for an earlier entry of that name, and is removed:\n{rule.text}"
+            )
         return revision
 
     def _refuse_inherited_rules(self, kind: EntryKind, name: str) -> None:
-        """A rule may be written before its entry is added. One that has stood since an earlier entry was for that."""
-        if not (places := _rules_giving_to(kind, name, self.base)):
+        """Refuses a new entry if a handwritten rule has permitted its name ever since an earlier entry had it.
+
+        A rule that was written ahead of its entry is accepted.
+        """
+        if not (places := _rules_permitting(kind, name, self.base)):
             return
         for files in self.history():
-            if not _rules_giving_to(kind, name, files):
+            if not _rules_permitting(kind, name, files):
                 break
             if name in _entries(files, f"{kind}s"):
                 raise GatewayError(
                     f"nothing was changed: the rule at {places[0]} gave rights to an earlier {kind} {quoted(name)}. "
                     f"Take the name out of it and apply that. If the new {kind} is to have them, put it back afterwards"
                 )
-        output.say("\n".join(f"The rule at {place} already gives rights to that name." for place in places))
+        self.notify("\n".join(f"The rule at {place} already gives rights to that name." for place in places))
 
-    def _having(self, table: str, name: str) -> list[PolicyFiles]:
+    def _files_with(self, table: str, name: str) -> list[PolicyFiles]:
         return [files for files in (self.files, self.on_disk) if name in _entries(files, table)]
 
     def _checked_entries(self, kind: EntryKind) -> Mapping[str, Any]:
@@ -175,13 +198,14 @@ def _entries(files: PolicyFiles, table: str) -> dict[str, dict[str, Any]]:
     return entries_in(files.get(TRUST_FILE, ""), table)
 
 
-def _rules_giving_to(kind: EntryKind, name: str, files: PolicyFiles) -> list[str]:
-    """The places of those that a person wrote."""
+def _rules_permitting(kind: EntryKind, name: str, files: PolicyFiles) -> list[str]:
+    """Returns the places of the handwritten rules that give this name a permission."""
     written = (each for each in outlines_in(files, name) if not is_a_grant(each))
     return [each.rule.place for each in written if names_in_rules(kind, name, each.names(giving=True))]
 
 
 def _refuse_look_alikes(before: TrustConfig, after: TrustConfig) -> None:
+    """Refuses a new name that differs from another name only in case."""
     old = _names(before)
     for kind, names in _names(after).items():
         for name in sorted(names - old[kind]):
@@ -207,6 +231,7 @@ def _names(trust: TrustConfig) -> dict[str, set[str]]:
 
 
 @contextmanager
-def edit_trust(home: Home) -> Iterator[TrustEdit]:
+def edit_trust(home: Home, notify: Notify) -> Iterator[TrustEdit]:
+    """Yields an edit of trust.toml, with the home locked against other edits."""
     with edit_lock(home):
-        yield TrustEdit(home)
+        yield TrustEdit(home, notify)

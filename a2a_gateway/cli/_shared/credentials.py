@@ -1,20 +1,18 @@
-"""Who a command logs in as, and the options that say so."""
+"""The options that choose the client that a command authenticates as."""
 
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from a2a_gateway.cli._shared.input_files import read_required_text
-from a2a_gateway.cli._shared.options import read_private_key_file
+from a2a_gateway.admin_client import CallerCredential, admin_credential
+from a2a_gateway.cli._shared.input_files import read_private_key_file, read_required_text
 from a2a_gateway.config.home import Home
-from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY, read_private_key
-from a2a_gateway.jose.keys import PrivateKey
+from a2a_gateway.config.keyring import ADMIN_CLIENT
 
 SECRET_VARIABLE = "A2A_GATEWAY_CLIENT_SECRET"  # noqa: S105
-CLIENT_HELP = f"Log in as this client, by --key, --secret-file or ${SECRET_VARIABLE}."
+CLIENT_HELP = f"Authenticate as this client, with --key, --secret-file or ${SECRET_VARIABLE}."
 
 ClientName = Annotated[str, typer.Option("--client", metavar="NAME", help=CLIENT_HELP)]
 KeyFile = Annotated[Path | None, typer.Option("--key", metavar="FILE", help="The client's private key.")]
@@ -23,16 +21,11 @@ SecretFile = Annotated[
 ]
 
 
-@dataclass(frozen=True)
-class CallerCredential:
-    client: str
-    credential: PrivateKey | str = field(repr=False)
+def read_credential(home: Home, client: str, key: Path | None, secret_file: Path | None) -> CallerCredential:
+    """Reads the credential that the options name.
 
-
-def read_credential(
-    home: Home, client: str = ADMIN_CLIENT, key: Path | None = None, secret_file: Path | None = None
-) -> CallerCredential:
-    """A secret is never an argument, where other users and the shell's history would see it."""
+    A secret is never an argument, because other users and the shell's history would see it.
+    """
     if key and secret_file:
         raise typer.BadParameter("give --key or --secret-file, not both")
     if key:
@@ -40,7 +33,7 @@ def read_credential(
     if secret_file:
         return CallerCredential(client, read_required_text(secret_file).strip())
     if client == ADMIN_CLIENT:
-        return CallerCredential(client, read_private_key(home.root / ADMIN_KEY))
+        return admin_credential(home)
     if secret := os.environ.get(SECRET_VARIABLE, "").strip():
         return CallerCredential(client, secret)
     raise typer.BadParameter(

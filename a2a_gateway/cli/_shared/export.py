@@ -1,4 +1,4 @@
-"""Saving an export from the admin API."""
+"""The options of the export commands, and the download of an export from the admin API."""
 
 import os
 import sys
@@ -15,6 +15,8 @@ from a2a_gateway.errors import GatewayError
 
 
 class ExportFormat(StrEnum):
+    """The file format of an export."""
+
     jsonl = "jsonl"
     parquet = "parquet"
     csv = "csv"
@@ -27,21 +29,22 @@ FormatOption = Annotated[
 
 
 def save_export(
-    session: AdminClient, path: str, arguments: Mapping[str, Any], file: Path | None, chosen: ExportFormat | None
+    gateway: AdminClient, path: str, arguments: Mapping[str, Any], file: Path | None, chosen: ExportFormat | None
 ) -> None:
+    """Streams an export to a new private file, or to stdout."""
     chosen = chosen or ExportFormat.__members__.get(file.suffix.lower()[1:] if file else "", ExportFormat.jsonl)
     if file is None and chosen is ExportFormat.parquet:
         raise typer.BadParameter("Parquet is not text; name a FILE to write")
     if file and file.exists():
         raise GatewayError(f"{file} already exists")
-    with session.admin_request("GET", path, params={**arguments, "format": chosen.value}) as response:
+    with gateway.admin_request("GET", path, params={**arguments, "format": chosen.value}) as response:
         if file:
             try:
                 with open(file, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as target:
                     target.writelines(response.iter_bytes())
             except BaseException as error:
                 if not isinstance(error, FileExistsError):
-                    file.unlink(missing_ok=True)  # Half an export would pass for a whole one.
+                    file.unlink(missing_ok=True)  # A partial export would look complete.
                 raise
         elif sys.stdout.isatty():
             for line in response.iter_lines():

@@ -1,24 +1,20 @@
-"""Options and inputs that several commands share."""
+"""The options that several commands share, and the checks of their values."""
 
 import re
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 from pydantic import ValidationError
 
-from a2a_gateway._lib.text import decode_text
-from a2a_gateway.config.fields import SCOPES
+from a2a_gateway.config.fields import SCOPES, checked_name
 from a2a_gateway.config.home import Home
-from a2a_gateway.config.keyring import refuse_if_exposed
 from a2a_gateway.config.sizes import bytes_in
 from a2a_gateway.config.toml_file import InvalidSetting, SectionT
-from a2a_gateway.errors import GatewayError
-from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, PublicKey, load_private_key, load_public_keys
+
+T = TypeVar("T")
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Groups = Annotated[list[str] | None, typer.Option("--group", help="A group for rules to name; repeatable.")]
@@ -26,16 +22,17 @@ Project = Annotated[str, typer.Option(help="The project whose records it reaches
 InProject = Annotated[str, typer.Option("--project", help="The project that it is in.")]
 MemoryName = Annotated[str, typer.Option("--memory", metavar="NAME", help="Which of the project's memories.")]
 Scopes = Annotated[
-    list[str] | None, typer.Option("--scope", help="A scope it may hold; repeatable. Default: read and write.")
+    list[str] | None, typer.Option("--scope", help="A scope that it may have; repeatable. Default: read and write.")
 ]
 Quota = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="Its live values in the store, such as 10GiB; 0 for no limit.")
+    str | None,
+    typer.Option(metavar="SIZE", help="The limit on its live values in the store, such as 10GiB; 0 for no limit."),
 ]
 WriteRate = Annotated[
     str | None, typer.Option(metavar="SIZE", help="The bytes that it may store a second; 0 for no limit.")
 ]
 AllowHttp = Annotated[bool, typer.Option("--allow-http", help="Permit plain HTTP beyond loopback.")]
-Untrusted = Annotated[bool, typer.Option("--untrusted", help="Whoever is handed its content is tainted.")]
+Untrusted = Annotated[bool, typer.Option("--untrusted", help="A caller that receives its content is tainted.")]
 Sensitive = Annotated[bool, typer.Option("--sensitive", help="A tainted caller needs approval to call it.")]
 TIME_HELP = "RFC 3339, a date (UTC), or an age such as 15m, 2h or 7d."
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -45,39 +42,8 @@ def home_of(context: typer.Context) -> Home:
     return Home(context.obj)
 
 
-def read_file(path: Path) -> bytes:
-    return sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-
-
-def read_text_file(path: Path) -> str:
-    try:
-        return decode_text(read_file(path))
-    except ValueError as error:
-        raise GatewayError(f"{path}: {error}") from None
-
-
-@contextmanager
-def naming_key_file(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except KeyFormatError as error:
-        raise GatewayError(f"{path}: {error}") from None
-
-
-def read_public_keys(path: Path) -> list[PublicKey]:
-    with naming_key_file(path):
-        return load_public_keys(read_file(path))
-
-
-def read_private_key_file(path: Path, kid: str | None = None, algorithm: str | None = None) -> PrivateKey:
-    if str(path) != "-":
-        refuse_if_exposed(path)
-    with naming_key_file(path):
-        return load_private_key(read_file(path), kid=kid, algorithm=algorithm)
-
-
-def checked(check: Callable[[str], str], value: str, parameter: str) -> str:
-    """Hold an argument to the rule that trust.toml has for it."""
+def checked(check: Callable[[str], T], value: str, parameter: str) -> T:
+    """Runs one of trust.toml's checks on an argument, and reports a failure as a usage error."""
     try:
         return check(value)
     except InvalidSetting as mistake:
@@ -92,17 +58,22 @@ def checked_scopes(named: list[str] | None, parameter: str = "--scope") -> list[
 
 
 def storage_limits(quota: str | None, write_rate: str | None) -> dict[str, int]:
-    """The members of a caller's entry for those of the two options that were given."""
-    limits: dict[str, int] = {}
-    for key, text in (("quota", quota), ("write_rate", write_rate)):
-        try:
-            limits |= {key: bytes_in(text)} if text is not None else {}
-        except InvalidSetting as mistake:
-            raise typer.BadParameter(str(mistake), param_hint=f"--{key.replace('_', '-')}") from None
-    return limits
+    """Returns the keys of a caller's entry for --quota and --write-rate, if they were given."""
+    sizes = {"quota": (quota, "--quota"), "write_rate": (write_rate, "--write-rate")}
+    return {key: checked(bytes_in, text, flag) for key, (text, flag) in sizes.items() if text is not None}
+
+
+def membership(groups: list[str] | None, project: str, scopes: list[str] | None) -> dict[str, Any]:
+    """Returns the keys of a caller's entry for --group, --project and --scope."""
+    return {
+        "groups": [checked(checked_name, group, "--group") for group in groups or []],
+        "project": checked(checked_name, project, "--project"),
+        "scopes": checked_scopes(scopes),
+    }
 
 
 def parse_duration(duration: str, parameter: str) -> int:
+    """Returns the seconds in a duration such as 15m."""
     found = re.fullmatch(r"([0-9]{1,6})([smhd])|0", duration)
     seconds = int(found[1]) * _UNIT_SECONDS[found[2]] if found and found[1] else 0
     if found is None or seconds > 3650 * _UNIT_SECONDS["d"]:
@@ -111,6 +82,7 @@ def parse_duration(duration: str, parameter: str) -> int:
 
 
 def parse_time(text: str, option: str) -> datetime:
+    """Returns the time that an RFC 3339 time, a date or an age stands for."""
     try:
         if age := re.fullmatch(r"(\d+)([smhd])", text):
             return datetime.now(UTC) - timedelta(seconds=int(age[1]) * _UNIT_SECONDS[age[2]])
@@ -123,7 +95,7 @@ def parse_time(text: str, option: str) -> datetime:
 
 
 def validated(model: type[SectionT], entry: dict[str, Any]) -> SectionT:
-    """Hold the options to the rules that trust.toml has for the entry that they make."""
+    """Validates an entry that was built from options, and reports the first mistake as a usage error."""
     turned_off = {
         name: False for name, field in model.model_fields.items() if field.default and entry.get(name) is False
     }
@@ -140,7 +112,10 @@ def non_empty(members: dict[str, Any]) -> dict[str, Any]:
 
 
 def stored_path(path: Path | None, home: Home) -> str | None:
-    """Relative to the home if it is inside it, so that the home can move. Links are kept: rotation swaps them."""
+    """Returns a path as trust.toml stores it: relative if it is inside the home, so that the home can move.
+
+    Symbolic links are not resolved, because certificate rotation swaps them.
+    """
     if path is None:
         return None
     path, root = path.absolute(), home.root.absolute()

@@ -1,4 +1,4 @@
-"""Printing. Data goes to stdout and talk to stderr, and nobody's text gets to drive the terminal."""
+"""Printing for all commands. Results go to stdout, messages go to stderr, and control characters are escaped."""
 
 import json
 import sys
@@ -12,10 +12,12 @@ from a2a_gateway.errors import GatewayError, Problem
 
 
 def say(text: str) -> None:
+    """Prints a message to stderr."""
     print(printable(text, keep="\n"), file=sys.stderr, flush=True)
 
 
 def show(text: str) -> None:
+    """Prints a result to stdout."""
     print(printable(text, keep="\n\t"), flush=True)
 
 
@@ -25,7 +27,7 @@ def show_json(data: object, *, indent: int | None = 2) -> None:
 
 
 def show_table(header: Sequence[str] | None, rows: Iterable[Iterable[object]]) -> None:
-    """Never wrapped or cut, so that each row is one line for grep."""
+    """Prints a table. A row is never wrapped or cut, so that grep sees it as one line."""
     lines = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
     if header:
         lines.insert(0, list(header))
@@ -36,7 +38,25 @@ def show_table(header: Sequence[str] | None, rows: Iterable[Iterable[object]]) -
 
 
 def show_fields(fields: Mapping[str, object]) -> None:
+    """Prints names beside their values, and leaves out the empty values."""
     show_table(None, [(name, value) for name, value in fields.items() if value not in (None, "")])
+
+
+def show_result(result: object, text: str, as_json: bool) -> None:
+    """Prints a command's result as JSON, or else its text."""
+    show_json(result) if as_json else show(text)
+
+
+def show_list(
+    items: Sequence[object], header: Sequence[str], rows: Iterable[Iterable[object]], as_json: bool, empty: str = ""
+) -> None:
+    """Prints the items as JSON, or else their rows as a table. `empty` replaces a table that has no rows."""
+    if as_json:
+        show_json(items)
+    elif empty and not items:
+        say(empty)
+    else:
+        show_table(header, rows)
 
 
 def warn_of_agents(agents: Iterable[Mapping[str, Any]]) -> None:
@@ -58,7 +78,7 @@ def warn_of_rules(problems: Iterable[Mapping[str, Any]]) -> None:
 
 
 def conclude(report: Mapping[str, Any], success: str, as_json: bool) -> None:
-    """End a check whose report has `ok` and `problems`, with exit 1 if it failed."""
+    """Prints a verification report that has `ok` and `problems`, and raises GatewayError if it failed."""
     if as_json:
         show_json(report)
     if not report["ok"]:

@@ -1,4 +1,4 @@
-"""What a command says once it has purged something."""
+"""The report that the purge commands print."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Logging in as a client at a gateway's public URL, which needs no home."""
+"""The options that connect a command to a gateway's public URL as a client, which needs no home."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,9 +22,11 @@ CaFile = Annotated[
 
 @dataclass(frozen=True)
 class GatewayConnection:
+    """A gateway's public URL, with an HTTP client that authenticates to it."""
+
     url: str
     http: httpx.AsyncClient
-    """It gets and renews the tokens. Use it in `async with`."""
+    """The client gets and renews its tokens. Use it in `async with`."""
 
 
 def remote_for(
@@ -41,7 +43,7 @@ def remote_for(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--url") from None
     tls = client_context(ca_file) if ca_file else True
-    is_encrypted = auth.gateway.startswith("https:")  # Otherwise it is on loopback, and no proxy may see the secret.
+    is_encrypted = auth.gateway.startswith("https:")  # Plain HTTP is on loopback, and no proxy may see the secret.
     timeout = httpx.Timeout(30, read=None)
     return GatewayConnection(
         auth.gateway, httpx.AsyncClient(auth=auth, verify=tls, timeout=timeout, trust_env=is_encrypted)

@@ -1,6 +1,7 @@
-"""The options for how the gateway logs in to an agent or a tool server."""
+"""The options of `agent add` and `tool add` that say how the gateway authenticates to the upstream."""
 
 import sys
+from collections.abc import Mapping
 from itertools import cycle, takewhile
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,24 +10,28 @@ import typer
 
 from a2a_gateway.cli._shared.options import non_empty, stored_path
 from a2a_gateway.config.home import Home
+from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.policy_editing.pasted_secrets import pasted_secret
 
 
-def _login(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Logging in to it, if not by the minted token")
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(
+        metavar=metavar, help=text, rich_help_panel="Authenticating to the upstream, instead of with a minted token"
+    )
 
 
 Header = Annotated[
     list[str] | None,
-    _login("NAME[:PREFIX]", "Send the secret in this header: Authorization:Bearer. Repeatable, each with its secret."),
+    _option("NAME[:PREFIX]", "Send the secret in this header: Authorization:Bearer. Repeatable, each with its secret."),
 ]
-TokenUrl = Annotated[str | None, _login("URL", "Get an OAuth token here, with the secret.")]
-ClientId = Annotated[str | None, _login("ID", "The gateway's client id there.")]
-Scope = Annotated[list[str] | None, _login("SCOPES", "The scopes to ask for there.")]
-SecretEnv = Annotated[list[str] | None, _login("VARIABLE", "The secret is in the gateway's environment.")]
-SecretFile = Annotated[list[Path] | None, _login("FILE", "The secret is in this file.")]
-CaFile = Annotated[Path | None, _login("FILE", "Trust only these PEM certificates for it.")]
-CertFile = Annotated[Path | None, _login("FILE", "Show it this PEM chain (mutual TLS).")]
-KeyFile = Annotated[Path | None, _login("FILE", "That chain's key.")]
+TokenUrl = Annotated[str | None, _option("URL", "Get an OAuth token here, with the secret.")]
+ClientId = Annotated[str | None, _option("ID", "The gateway's client id there.")]
+Scope = Annotated[list[str] | None, _option("SCOPES", "The scopes to ask for there.")]
+SecretEnv = Annotated[list[str] | None, _option("VARIABLE", "The secret is in the gateway's environment.")]
+SecretFile = Annotated[list[Path] | None, _option("FILE", "The secret is in this file.")]
+CaFile = Annotated[Path | None, _option("FILE", "Trust only these PEM certificates for it.")]
+CertFile = Annotated[Path | None, _option("FILE", "Present this PEM chain (mutual TLS).")]
+KeyFile = Annotated[Path | None, _option("FILE", "That chain's key.")]
 
 
 def auth_settings(
@@ -41,15 +46,16 @@ def auth_settings(
     cert_file: Path | None,
     key_file: Path | None,
 ) -> dict[str, Any]:
+    """Returns the keys of the upstream's entry in trust.toml for these options."""
     secrets = _secrets_in_order(home, secret_envs or [], secret_files or [])
     if bool(headers or token_url) != bool(secrets) or bool(token_url) != bool(client_id or scopes):
         raise typer.BadParameter("--header, or --token-url with --client-id, goes with --secret-env or --secret-file")
     if len(secrets) > 1 and len(secrets) != len(headers or ()):
         raise typer.BadParameter("give one --secret-env or --secret-file, or one for each --header")
-    logins = [_header_login(header) | secret for header, secret in zip(headers or (), cycle(secrets))]
+    entries = [_header_entry(header) | secret for header, secret in zip(headers or (), cycle(secrets))]
     oauth = {"token_url": token_url, "client_id": client_id, "parameters": scopes and {"scope": " ".join(scopes)}}
     return {
-        "header": logins[0] if len(logins) == 1 else logins or None,
+        "header": entries[0] if len(entries) == 1 else entries or None,
         "oauth": non_empty(oauth | secrets[0]) if token_url else None,
         "ca_file": stored_path(ca_file, home),
         "cert_file": stored_path(cert_file, home),
@@ -57,15 +63,20 @@ def auth_settings(
     }
 
 
+def refuse_secrets(entry: Mapping[str, Any]) -> None:
+    if pasted := pasted_secret(entry):
+        raise typer.BadParameter(f"{pasted.place} holds a secret, and {TRUST_FILE} is for git; {pasted.fix}")
+
+
 def refuse_repeats(context: typer.Context) -> None:
-    """The parser would keep the last value of an option that takes one, and drop the others in silence."""
+    """Refuses a single-valued option that was given twice. The parser would silently keep only the last value."""
     typed = _options_typed()
     for option in context.command.params:
         if not (option.multiple or getattr(option, "is_flag", True)) and sum(map(typed.count, option.opts)) > 1:
             raise typer.BadParameter("it takes one value, and was given twice", param_hint=option.opts[0])
 
 
-def _header_login(header: str) -> dict[str, Any]:
+def _header_entry(header: str) -> dict[str, Any]:
     name, _, prefix = (part.strip() for part in header.partition(":"))
     return non_empty({"name": name, "prefix": prefix and f"{prefix} "})
 
@@ -79,5 +90,5 @@ def _secrets_in_order(home: Home, variables: list[str], files: list[Path]) -> li
 
 
 def _options_typed() -> list[str]:
-    """In their order, which the parser does not keep from one option to another."""
+    """Returns the command line's words in their order, which the parser does not keep across options."""
     return [word.partition("=")[0] for word in takewhile(lambda word: word != "--", sys.argv)]

@@ -1,4 +1,4 @@
-"""`policy diff` and `policy apply`."""
+"""`policy diff` and `policy apply`, which preview and activate a change to the policy files."""
 
 from dataclasses import asdict
 from functools import partial
@@ -9,17 +9,15 @@ import typer
 
 from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.analysis.comparison import compare
-from a2a_gateway.analysis.misspellings import require_valid_names
-from a2a_gateway.analysis.policy_tests import require_passing_tests
 from a2a_gateway.analysis.progress import DEFAULT_SECONDS
-from a2a_gateway.analysis.report_text import OUTCOMES
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import Json, home_of
-from a2a_gateway.cli.policy.printing import Report, show_access, show_entries
+from a2a_gateway.cli.policy.printing import Report, show_access, show_changed_calls, show_entries
 from a2a_gateway.cli.policy.progress import TimeLimit, analyse_here, analyse_in_gateway
-from a2a_gateway.cli.policy.sources import Draft, as_json, files_in, is_running
+from a2a_gateway.cli.policy.sources import Draft, is_running
 from a2a_gateway.config.lint import lint_policy_files
 from a2a_gateway.errors import GatewayUnreachable, Problem
+from a2a_gateway.policy_editing.policy_files import build_applicable, read_policy_folder
 from a2a_gateway.revision.build import build_revision
 
 
@@ -35,16 +33,16 @@ def diff(
 ) -> None:
     """Say what the files would change: who gains and loses which access, and which recorded calls."""
     home = home_of(context)
-    files = files_in(draft or home.root)
+    files = read_policy_folder(draft or home.root)
     if against:
-        work = partial(compare, build_revision(files_in(against)), build_revision(files), None, set())
-        report = as_json(analyse_here(work, time_limit))
+        work = partial(compare, build_revision(read_policy_folder(against)), build_revision(files), None, set())
+        report = analyse_here(work, time_limit)
     elif is_running(home):
         report = analyse_in_gateway(home, "POST", "policy/diff", {"files": files, "replay": replay}, time_limit)
     else:
         build_revision(files)
         raise GatewayUnreachable(
-            "no gateway is running, so no policy is in force; start it, or compare with a copy by --against DIR"
+            "no gateway is running, so no policy is active; start it, or compare with a copy by --against DIR"
         )
     output.show_json(report) if json else _show_comparison(report)
     output.warn_of_rules(report["warnings"])
@@ -68,18 +66,8 @@ def _show_comparison(report: Report) -> None:
         return
     output.show(f"\n{replay['changed']:,} of the last {replay['decisions']:,} decisions would change.")
     if replay["not_replayed"]:
-        output.say(f"warning: {replay['not_replayed']:,} more, by outsiders, were recorded without their groups.")
-    if replay["examples"]:
-        output.show_table(
-            ("CALLS", "NOW", "WOULD BE", "WHO", "WHAT", "ON", "NEWEST"),
-            [
-                (
-                    *(each["count"], OUTCOMES[each["before"]], OUTCOMES[each["after"]]),
-                    *(each[name] for name in ("principal", "action", "resource", "id")),
-                )
-                for each in replay["examples"]
-            ],
-        )
+        output.say(f"warning: {replay['not_replayed']:,} more, by external users, were recorded without their groups.")
+    show_changed_calls(replay["examples"], {"NOW": "before", "WOULD BE": "after"})
 
 
 def apply(
@@ -89,19 +77,15 @@ def apply(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Put the files in force, whole or not at all, if their tests pass. It fetches every card and key set again."""
+    """Activate all of the files or none, if their tests pass. The gateway fetches every card and key set again."""
     home = home_of(context)
-    session = AdminClient(home)
-    if not session.is_running:  # A mistake in the files is worth hearing of either way.
-        files = build_revision(home.read_policy_files())
-        files.require_an_admin()
-        require_valid_names(files)
-        require_passing_tests(files)
-    applied = session.admin("POST", "policy/apply", json={"revision": revision})
-    if json:
-        output.show_json(applied)
-    else:
-        output.show(f"Revision {applied['revision']} {'is now' if applied['changed'] else 'was already'} in force.")
+    gateway = AdminClient(home)
+    if not gateway.is_running:  # Report a mistake in the files even though they cannot be applied now.
+        build_applicable(home.read_policy_files())
+    applied = gateway.admin("POST", "policy/apply", json={"revision": revision})
+    output.show_result(
+        applied, f"Revision {applied['revision']} {'is now' if applied['changed'] else 'was already'} active.", json
+    )
     output.warn_of_rules([*applied["warnings"], *map(asdict, lint_policy_files(home, home.read_policy_files()))])
     output.warn_of_agents(applied["agents"])
     output.warn_of_problems(applied["problems"])

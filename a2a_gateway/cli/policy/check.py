@@ -1,4 +1,4 @@
-"""`policy check` and `policy test`. They need no gateway and no private key."""
+"""`policy check` and `policy test`, which need no gateway and no private key."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,8 +13,7 @@ from a2a_gateway.analysis.policy_tests import read_tests, run_tests
 from a2a_gateway.analysis.rule_warnings import warnings_of
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import Json, home_of
-from a2a_gateway.cli.policy.printing import show_rules
-from a2a_gateway.cli.policy.sources import as_json
+from a2a_gateway.cli.policy.printing import as_json, show_rules
 from a2a_gateway.config.home import POLICY_TESTS
 from a2a_gateway.config.lint import lint_policy_files
 from a2a_gateway.errors import ConfigError, GatewayError

@@ -1,4 +1,4 @@
-"""`policy history` and `policy unused`."""
+"""`policy history`, `policy rollback` and `policy unused`, which work on past revisions and decisions."""
 
 from typing import Annotated
 
@@ -6,8 +6,11 @@ import typer
 
 from a2a_gateway._lib.text import printable, to_the_second
 from a2a_gateway.admin_client import AdminClient
+from a2a_gateway.analysis.comparison import entry_changes
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import TIME_HELP, Json, home_of, parse_time
+from a2a_gateway.cli.policy.printing import show_entries
+from a2a_gateway.policy_editing.rollback import roll_back
 
 RevisionId = Annotated[str | None, typer.Argument(metavar="[REVISION]", help="Its id, or the start of it.")]
 
@@ -18,15 +21,39 @@ def history(
     count: Annotated[int, typer.Option("-n", "--limit", min=1, max=200, help="How many revisions.")] = 20,
     json: Json = False,
 ) -> None:
-    """List the revisions that have been in force, newest first, or show what one of them changed."""
-    session = AdminClient(home_of(context))
+    """List the revisions that have been active, newest first, or show what one revision changed."""
+    gateway = AdminClient(home_of(context))
     if revision:
-        kept = session.admin("GET", "policy/revision", params={"id": revision})
-        output.show_json(kept) if json else output.show("\n".join(printable(line, keep="\t") for line in kept["diff"]))
+        kept = gateway.admin("GET", "policy/revision", params={"id": revision})
+        output.show_result(kept, "\n".join(printable(line, keep="\t") for line in kept["diff"]), json)
         return
-    revisions = session.admin("GET", "policy/history", params={"limit": count})["revisions"]
+    revisions = gateway.admin("GET", "policy/history", params={"limit": count})["revisions"]
     rows = [(r["id"], to_the_second(r["applied_at"]), r["by"] or r["source"], ", ".join(r["files"])) for r in revisions]
-    output.show_json(revisions) if json else output.show_table(("REVISION", "APPLIED", "BY", "CHANGED"), rows)
+    output.show_list(revisions, ("REVISION", "APPLIED", "BY", "CHANGED"), rows, json)
+
+
+def rollback(
+    context: typer.Context,
+    revision: RevisionId = None,
+    rules_only: Annotated[
+        bool, typer.Option("--rules-only", help="Only the rules and their tests: keep trust.toml and the keys.")
+    ] = False,
+    revive: Annotated[
+        bool,
+        typer.Option("--revive", help="Also bring back permits, callers, credentials, groups and keys that have gone."),
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Rewrite the files as an earlier revision had them, and apply them. Default: the previous revision."""
+    home = home_of(context)
+    now, target, changed, aside = roll_back(home, revision, output.say, rules_only=rules_only, revive=revive)
+    entries = entry_changes(now, target)
+    if json:
+        output.show_json({"revision": target.id, "files": changed, "entries": entries, "set_aside": aside})
+        return
+    show_entries(entries)
+    output.show_table(None, [("rewritten" if name in target.files else "removed", name) for name in changed])
+    output.show(f"Rolled back to revision {target.id}. To undo it: a2a-gateway policy rollback {now.id} --revive")
 
 
 def unused(
@@ -35,10 +62,9 @@ def unused(
     every: Annotated[bool, typer.Option("--all", help="List the rules that were used too, with their counts.")] = False,
     json: Json = False,
 ) -> None:
-    """List the rules in force that decided no recorded call."""
-    usage = AdminClient(home_of(context)).admin(
-        "GET", "policy/usage", params={"since": parse_time(since, "since").isoformat()}
-    )
+    """List the active rules that decided no recorded call."""
+    period = {"since": parse_time(since, "since").isoformat()}
+    usage = AdminClient(home_of(context)).admin("GET", "policy/usage", params=period)
     uses = [use for use in usage["rules"] if every or not use["uses"]]
     if json:
         output.show_json(usage | {"rules": uses})
@@ -48,11 +74,11 @@ def unused(
         for use in uses
         for rule, last in [(use["rule"], use["last_used"])]
     ]
-    output.show_table(("RULE", "EFFECT", "PLACE", "USES", "LAST"), rows) if rows else output.show(
-        "Every rule was used."
-    )
-    output.say(
-        f"That is by {usage['decisions']:,} decisions since {to_the_second(usage['first_decision'] or usage['since'])}."
-    )
+    if rows:
+        output.show_table(("RULE", "EFFECT", "PLACE", "USES", "LAST"), rows)
+    else:
+        output.show("Every rule was used.")
+    start = to_the_second(usage["first_decision"] or usage["since"])
+    output.say(f"That is by {usage['decisions']:,} decisions since {start}.")
     if any(use["rule"]["effect"] == "forbid" and not use["uses"] for use in uses):
         output.say("A forbid that nothing has met may still be what keeps it so.")

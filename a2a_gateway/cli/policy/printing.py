@@ -1,14 +1,21 @@
-"""The policy commands' reports, for a terminal."""
+"""The printing of rules, decisions and access tables for the policy commands."""
 
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import msgspec
 
 from a2a_gateway._lib.text import printable
 from a2a_gateway.analysis.report_text import NOT_VARIED, OUTCOMES, STARS, actions_in_words, change_in_words
 from a2a_gateway.cli._shared import output
 
 Report = Mapping[str, Any]
+
+
+def as_json(report: object) -> Any:
+    """Returns an analysis result in the form that the admin API gives it."""
+    return msgspec.json.decode(msgspec.json.encode(report))
 
 
 def show_code(text: str) -> None:
@@ -33,6 +40,14 @@ def show_answer(answer: Report, lead: str, *, with_rules: bool = True) -> None:
 def show_entries(changes: Sequence[str]) -> None:
     if changes:
         output.show("Who or what is trusted:" + "".join(f"\n  {printable(each)}" for each in changes) + "\n")
+
+
+def show_changed_calls(calls: Sequence[Report], outcomes: Mapping[str, str]) -> None:
+    """Prints the calls that a draft decides differently. `outcomes` maps two column titles to a call's fields."""
+    fields = ("principal", "action", "resource", "id")
+    rows = [(c["count"], *(OUTCOMES[c[key]] for key in outcomes.values()), *(c[key] for key in fields)) for c in calls]
+    if rows:
+        output.show_table(("CALLS", *outcomes, "WHO", "WHAT", "ON", "NEWEST"), rows)
 
 
 def show_access(rows: Sequence[Report], not_varied: Sequence[str], nothing: str) -> None:

@@ -1,11 +1,11 @@
-"""Waiting for an analysis that goes through every caller, here or in the gateway, with its progress on stderr."""
+"""Running a long policy analysis, in this process or in the gateway, with its progress on stderr."""
 
 import asyncio
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 import rich.progress
@@ -15,9 +15,8 @@ from rich.console import Console
 from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.analysis.progress import MAX_SECONDS, AnalysisProgress, analyse
 from a2a_gateway.cli._shared import output
+from a2a_gateway.cli.policy.printing import as_json
 from a2a_gateway.config.home import Home
-
-T = TypeVar("T")
 
 TimeLimit = Annotated[
     int, typer.Option(min=1, max=MAX_SECONDS, metavar="SECONDS", help="Fail if the analysis takes longer than this.")
@@ -25,19 +24,20 @@ TimeLimit = Annotated[
 _SECONDS_BETWEEN_LINES = 3
 
 
-def analyse_here(work: Callable[[AnalysisProgress], T], seconds: int) -> T:
+def analyse_here(work: Callable[[AnalysisProgress], object], seconds: int) -> Any:
+    """Runs an analysis in this process, and returns its result as the admin API would."""
     with _showing_progress() as show:
 
         async def report(progress: AnalysisProgress) -> None:
             show(progress)
 
-        return asyncio.run(analyse(work, seconds, report))
+        return as_json(asyncio.run(analyse(work, seconds, report)))
 
 
 def analyse_in_gateway(
     home: Home, method: Literal["GET", "POST"], path: str, arguments: dict[str, Any], seconds: int
 ) -> dict[str, Any]:
-    """Ctrl-C closes the connection, and that stops the gateway's work."""
+    """Runs an analysis in the gateway. Ctrl-C closes the connection, which stops the gateway's work."""
     given = {"params" if method == "GET" else "json": arguments | {"time_limit": seconds, "progress": True}}
     with _showing_progress() as show:
         return AdminClient(home).admin_with_progress(
@@ -47,7 +47,7 @@ def analyse_in_gateway(
 
 @contextmanager
 def _showing_progress() -> Iterator[Callable[[AnalysisProgress], None]]:
-    """A bar on a terminal, and otherwise a line now and then."""
+    """Yields a function that shows progress: as a bar on a terminal, and otherwise as a line every few seconds."""
     if sys.stderr.isatty():
         columns = (rich.progress.BarColumn(), "{task.description}", rich.progress.TimeElapsedColumn())
         with rich.progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:

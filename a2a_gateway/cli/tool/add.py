@@ -1,4 +1,5 @@
-import asyncio
+"""`tool add`: lists an MCP server's tools, and adds the server to trust.toml."""
+
 import os
 import shutil
 from pathlib import Path
@@ -6,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from a2a_gateway.cli._shared import output
+from a2a_gateway.cli._shared import output, upstream_auth
 from a2a_gateway.cli._shared.options import (
     AllowHttp,
     Json,
@@ -17,38 +18,21 @@ from a2a_gateway.cli._shared.options import (
     non_empty,
     validated,
 )
-from a2a_gateway.cli._shared.upstream_auth import (
-    CaFile,
-    CertFile,
-    ClientId,
-    Header,
-    KeyFile,
-    Scope,
-    SecretEnv,
-    SecretFile,
-    TokenUrl,
-    auth_settings,
-    refuse_repeats,
-)
+from a2a_gateway.cli._shared.upstream_auth import auth_settings, refuse_repeats, refuse_secrets
 from a2a_gateway.config.fields import checked_entry_name
-from a2a_gateway.config.home import Home
-from a2a_gateway.config.trust import ToolServerEntry, TrustConfig
-from a2a_gateway.doctor.tool_listing import sandbox_of, tools_of
-from a2a_gateway.errors import GatewayError, Refusal
+from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.identity.clients import new_uid
-from a2a_gateway.policy_editing.pasted_secrets import refuse_secrets
+from a2a_gateway.local_admin.tool_servers import check_new_server
 from a2a_gateway.policy_editing.trust_edit import edit_trust, read_trust
-from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefinition, digest_of_all
+from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, digest_of_all
 from a2a_gateway.upstream.mcp.process import file_digest
-from a2a_gateway.upstream.mcp.process_pool import NO_CALLER
-from a2a_gateway.upstream.mcp.sandbox.sandbox import SandboxError
 
 
-def _of_a_program(name: str, metavar: str, text: str) -> Any:
+def _command_option(name: str, metavar: str, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=f"{text}; repeatable.", rich_help_panel="For a command")
 
 
-def _flag_of_a_program(name: str, text: str) -> Any:
+def _command_flag(name: str, text: str) -> Any:
     return typer.Option(name, help=text, rich_help_panel="For a command")
 
 
@@ -66,31 +50,31 @@ def add(
     ] = None,
     allow_http: AllowHttp = False,
     offline: Annotated[
-        bool, typer.Option("--offline", help="Add one that is not up; its tools will need approval.")
+        bool, typer.Option("--offline", help="Add a server that is not up; its tools will need approval.")
     ] = False,
     pins: Annotated[
-        list[Path] | None, _of_a_program("--pin", "FILE", "Pin a file that the command does not name")
+        list[Path] | None, _command_option("--pin", "FILE", "Pin a file that the command does not name")
     ] = None,
     unpinned: Annotated[
-        list[Path] | None, _of_a_program("--no-pin", "FILE", "Leave out one that it names, and let it write there")
+        list[Path] | None, _command_option("--no-pin", "FILE", "Do not pin this file, and let it write there")
     ] = None,
-    env: Annotated[list[str] | None, _of_a_program("--env", "NAME=VALUE", "Set a variable that is no secret")] = None,
-    pass_env: Annotated[list[str] | None, _of_a_program("--pass-env", "NAME", "Pass on one of the gateway's")] = None,
-    allow: Annotated[list[Path] | None, _of_a_program("--allow", "PATH", "Let it read and write there")] = None,
-    allow_read: Annotated[list[Path] | None, _of_a_program("--allow-read", "PATH", "Let it read there")] = None,
+    env: Annotated[list[str] | None, _command_option("--env", "NAME=VALUE", "Set a variable that is no secret")] = None,
+    pass_env: Annotated[list[str] | None, _command_option("--pass-env", "NAME", "Pass on a gateway's variable")] = None,
+    allow: Annotated[list[Path] | None, _command_option("--allow", "PATH", "Let it read and write there")] = None,
+    allow_read: Annotated[list[Path] | None, _command_option("--allow-read", "PATH", "Let it read there")] = None,
     no_sandbox: Annotated[
-        bool, _flag_of_a_program("--no-sandbox", "Let it do all that the gateway's user can, and read the keys.")
+        bool, _command_flag("--no-sandbox", "Let it do all that the gateway's user can, and read the keys.")
     ] = False,
-    shared: Annotated[bool, _flag_of_a_program("--shared", "Let all callers share one process and its files.")] = False,
-    header: Header = None,
-    token_url: TokenUrl = None,
-    client_id: ClientId = None,
-    scope: Scope = None,
-    secret_env: SecretEnv = None,
-    secret_file: SecretFile = None,
-    ca_file: CaFile = None,
-    cert_file: CertFile = None,
-    key_file: KeyFile = None,
+    shared: Annotated[bool, _command_flag("--shared", "Let all callers share one process and its files.")] = False,
+    header: upstream_auth.Header = None,
+    token_url: upstream_auth.TokenUrl = None,
+    client_id: upstream_auth.ClientId = None,
+    scope: upstream_auth.Scope = None,
+    secret_env: upstream_auth.SecretEnv = None,
+    secret_file: upstream_auth.SecretFile = None,
+    ca_file: upstream_auth.CaFile = None,
+    cert_file: upstream_auth.CertFile = None,
+    key_file: upstream_auth.KeyFile = None,
     json: Json = False,
 ) -> None:
     """Register an MCP server, and approve the tools that it has now."""
@@ -101,7 +85,7 @@ def add(
         raise typer.BadParameter("--pin and --no-pin are for a command")
     entry = non_empty(
         {"uid": new_uid()}
-        | ({"url": where[0]} if is_url else _pinned(where, pins or [], unpinned or []))
+        | ({"url": where[0]} if is_url else _pinned_command(where, pins or [], unpinned or []))
         | {"env": _variables(env or []), "pass_env": pass_env, "asks": asks, "shared": shared}
         | {"allow": _allowed(allow, "--allow") + _allowed(unpinned, "--no-pin")}
         | {"allow_read": _allowed(allow_read, "--allow-read")}
@@ -114,8 +98,8 @@ def add(
     entry |= {"sandbox": False} if no_sandbox else {}
     trust = read_trust(home)
     server = RegisteredToolServer(name, validated(ToolServerEntry, entry), trust.guard)
-    tools = _first_tools(server, home, trust, offline=offline)
-    with edit_trust(home) as edit:
+    tools = check_new_server(server, home, trust, offline=offline)
+    with edit_trust(home, output.say) as edit:
         edit.add("tool", name, entry | ({} if offline else {"first_digest": digest_of_all(tools)}))
         edit.save()
         edit.apply()
@@ -160,8 +144,11 @@ def _allowed(paths: list[Path] | None, option: str) -> list[str]:
     return [str(path.absolute()) for path in paths or ()]
 
 
-def _pinned(command: list[str], others: list[Path], left_out: list[Path]) -> dict[str, Any]:
-    """The program, and each argument that names a file. Links are kept, since a virtual environment's Python is one."""
+def _pinned_command(command: list[str], others: list[Path], left_out: list[Path]) -> dict[str, Any]:
+    """Returns a command's entry, with the digests of the program and of each argument that names a file.
+
+    Symbolic links are not resolved, because a virtual environment's Python is a link.
+    """
     program = shutil.which(command[0])
     if program is None:
         raise typer.BadParameter("that is neither a URL nor a program")
@@ -174,21 +161,3 @@ def _pinned(command: list[str], others: list[Path], left_out: list[Path]) -> dic
         "folder": str(Path.cwd()),
         "sha256": {str(path.absolute()): file_digest(path) for path in paths},
     }
-
-
-def _first_tools(
-    server: RegisteredToolServer, home: Home, trust: TrustConfig, *, offline: bool
-) -> list[ToolDefinition]:
-    settings = home.read_settings()
-    sandbox = sandbox_of(home, settings, trust)
-    try:
-        if server.entry.command:
-            sandbox.check(server.entry)
-        return [] if offline else asyncio.run(tools_of(server, home, settings, trust))
-    except SandboxError as error:
-        raise GatewayError(f"{server.name} was not added: {error}") from None
-    except (Refusal, TimeoutError) as error:
-        shutil.rmtree(sandbox.folder_of(server.name, server.entry, NO_CALLER), ignore_errors=True)
-        cause = error.cause if isinstance(error, Refusal) else "it timed out"
-        hint = "To add one that is not up yet, pass --offline."
-        raise GatewayError(f"{server.name} was not added: {cause}\n{hint}") from None

@@ -1,69 +1,60 @@
-"""`policy explain`, `who-can` and `what-can`."""
+"""`policy explain`, which explains a recorded decision or a hypothetical call."""
 
 import re
-from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import typer
 
 from a2a_gateway._lib.text import printable, to_the_second
 from a2a_gateway.admin_client import AdminClient
-from a2a_gateway.analysis import permissions
 from a2a_gateway.analysis.explanation import STAGES
-from a2a_gateway.analysis.progress import DEFAULT_SECONDS
 from a2a_gateway.analysis.question import Question
 from a2a_gateway.analysis.report_text import OUTCOMES
 from a2a_gateway.analysis.what_if import answer
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import TIME_HELP, Json, checked_scopes, home_of, non_empty, parse_time
-from a2a_gateway.cli.policy.printing import Report, show_access, show_answer, show_rules
-from a2a_gateway.cli.policy.progress import TimeLimit
-from a2a_gateway.cli.policy.sources import Draft, ask, files_in, survey
+from a2a_gateway.cli.policy.printing import Report, as_json, show_answer, show_rules
+from a2a_gateway.cli.policy.sources import WHO_HELP, Draft, is_running, offline_revision
 from a2a_gateway.errors import GatewayError
+from a2a_gateway.policy_editing.policy_files import read_policy_folder
 from a2a_gateway.policy_editing.saved_tests import save_test
 
 _WHAT_IF, _AS_A_TEST = "For a what-if", "As a test"
-_WHO_HELP = "A client, group or user, by name or as KIND:NAME; or anonymous."
 
 
-class ExpectedOutcome(StrEnum):
-    allow = "allow"
-    approval = "approval"
-    deny = "deny"
-
-
-def _about_the_call(flag: str, metavar: str, help_text: str) -> Any:
+def _what_if(flag: str, metavar: str, help_text: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=help_text, rich_help_panel=_WHAT_IF)
 
 
 def explain(
     context: typer.Context,
     words: Annotated[list[str] | None, typer.Argument(metavar="DECISION_ID | PRINCIPAL ACTION [RESOURCE]")] = None,
-    principal: Annotated[str | None, _about_the_call("--principal", "WHO", _WHO_HELP)] = None,
-    action: Annotated[str | None, _about_the_call("--action", "NAME", "Such as SendMessage or records.put.")] = None,
-    resource: Annotated[str | None, _about_the_call("--resource", "NAME", "An agent, tool or collection.")] = None,
-    groups: Annotated[list[str] | None, _about_the_call("--group", "NAME", "An outsider's group.")] = None,
-    project: Annotated[str | None, _about_the_call("--project", "NAME", "An outsider's or group's project.")] = None,
-    scopes: Annotated[list[str] | None, _about_the_call("--scope", "NAME", "A scope of its token.")] = None,
-    auth_method: Annotated[str | None, _about_the_call("--auth-method", "NAME", "How it logged in.")] = None,
-    proof: Annotated[str | None, _about_the_call("--proof", "KIND", "bearer, dpop or mtls.")] = None,
-    client: Annotated[str | None, _about_the_call("--client", "NAME", "The app that a person acts through.")] = None,
-    through: Annotated[list[str] | None, _about_the_call("--through", "CLIENT", "An actor, in order.")] = None,
-    tainted_by: Annotated[list[str] | None, _about_the_call("--tainted-by", "SOURCE", "Such as agent:web.")] = None,
-    findings: Annotated[list[str] | None, _about_the_call("--finding", "CHECK", "Such as secrets.")] = None,
-    time: Annotated[str | None, _about_the_call("--time", "TIME", TIME_HELP)] = None,
+    principal: Annotated[str | None, _what_if("--principal", "WHO", WHO_HELP)] = None,
+    action: Annotated[str | None, _what_if("--action", "NAME", "Such as SendMessage or records.put.")] = None,
+    resource: Annotated[str | None, _what_if("--resource", "NAME", "An agent, tool or collection.")] = None,
+    groups: Annotated[list[str] | None, _what_if("--group", "NAME", "An external user's group.")] = None,
+    project: Annotated[str | None, _what_if("--project", "NAME", "An external user's project, or a group's.")] = None,
+    scopes: Annotated[list[str] | None, _what_if("--scope", "NAME", "A scope of its token.")] = None,
+    auth_method: Annotated[str | None, _what_if("--auth-method", "NAME", "How it authenticated.")] = None,
+    proof: Annotated[str | None, _what_if("--proof", "KIND", "bearer, dpop or mtls.")] = None,
+    client: Annotated[str | None, _what_if("--client", "NAME", "The app that a user acts through.")] = None,
+    through: Annotated[list[str] | None, _what_if("--through", "CLIENT", "An actor, in order.")] = None,
+    tainted_by: Annotated[list[str] | None, _what_if("--tainted-by", "SOURCE", "Such as agent:web.")] = None,
+    findings: Annotated[list[str] | None, _what_if("--finding", "CHECK", "Such as secrets.")] = None,
+    time: Annotated[str | None, _what_if("--time", "TIME", TIME_HELP)] = None,
     save: Annotated[
         bool, typer.Option("--save-test", help="Add it to policy/tests/saved.toml.", rich_help_panel=_AS_A_TEST)
     ] = False,
     expect: Annotated[
-        ExpectedOutcome | None, typer.Option(help="Default: what it gets now.", rich_help_panel=_AS_A_TEST)
+        Literal["allow", "approval", "deny"] | None,
+        typer.Option(help="Default: what it gets now.", rich_help_panel=_AS_A_TEST),
     ] = None,
     name: Annotated[str | None, typer.Option(help="The test's name.", rich_help_panel=_AS_A_TEST)] = None,
     draft: Draft = None,
     json: Json = False,
 ) -> None:
-    """Say why a recorded call went as it did, or what would happen to one, and what rule would permit it."""
+    """Explain a recorded call's decision, or what would happen to a call, and suggest a rule that would permit it."""
     home, words = home_of(context), words or []
     facts = {"principal": principal, "action": action, "resource": resource, "groups": groups, "project": project}
     facts |= {"scopes": checked_scopes(scopes), "auth_method": auth_method, "proof": proof, "client": client}
@@ -74,20 +65,22 @@ def explain(
     if (expect or name) and not save:
         raise typer.BadParameter("--expect and --name go with --save-test")
     if len(words) == 1 and not call and re.fullmatch("[0-9a-fA-F]{32}", words[0]):
-        wanted = {"id": words[0].lower(), "files": files_in(draft) if draft else None}
+        wanted = {"id": words[0].lower(), "files": read_policy_folder(draft) if draft else None}
         report = AdminClient(home).admin("POST", "policy/explain", json=wanted)
         output.show_json(report) if json else _show_explanation(report)
         found = report["now"]
     else:
         question = _question(words, call)
-        arguments = msgspec.to_builtins(question)
-        found = ask(home, draft, lambda revision: answer(revision, question), "POST", "policy/what-if", arguments)
+        if draft is None and is_running(home):
+            found = AdminClient(home).admin("POST", "policy/what-if", json=msgspec.to_builtins(question))
+        else:
+            found = as_json(answer(offline_revision(home, draft), question))
         what = "{action} on {resource} by {principal}".format(**found["question"])
         output.show_json(found) if json else show_answer(found, f"Under revision {found['revision']}, {what} is")
     if save:
         if found is None:
             raise GatewayError("no test was saved: policy cannot be asked about that call")
-        save_test(draft or home.root, found, expect and expect.value, name)
+        save_test(draft or home.root, found, expect, name, output.say)
 
 
 def _question(words: list[str], call: dict[str, Any]) -> Question:
@@ -129,47 +122,3 @@ def _show_explanation(report: Report) -> None:
         show_answer(now, lead, with_rules=now["rules"] != report["rules"])
     elif report["not_asked"]:
         output.show(printable(f"\nIt cannot be asked again: {report['not_asked']}"))
-
-
-def who_can(
-    context: typer.Context,
-    words: Annotated[list[str], typer.Argument(metavar="[ACTION] RESOURCE")],
-    action: Annotated[str | None, typer.Option(help="Only this action.")] = None,
-    draft: Draft = None,
-    time_limit: TimeLimit = DEFAULT_SECONDS,
-    json: Json = False,
-) -> None:
-    """List who may use an agent, a tool, a tool server, collection:NAME, the store or the gateway."""
-    if len(words) > (1 if action else 2):
-        raise typer.BadParameter("give one resource, and at most one action")
-    resource, action = words[-1], words[0] if len(words) == 2 else action
-    arguments = non_empty({"resource": resource, "action": action})
-    report = survey(
-        home_of(context),
-        draft,
-        lambda each, progress: permissions.who_can(each, resource, action, progress),
-        "policy/who-can",
-        arguments,
-        time_limit,
-    )
-    output.show_json(report) if json else show_access(report["access"], report["not_varied"], "Nobody can.")
-
-
-def what_can(
-    context: typer.Context,
-    principal: Annotated[str, typer.Argument(metavar="WHO", help=_WHO_HELP)],
-    draft: Draft = None,
-    time_limit: TimeLimit = DEFAULT_SECONDS,
-    json: Json = False,
-) -> None:
-    """List what a caller may do."""
-    arguments = {"principal": principal}
-    report = survey(
-        home_of(context),
-        draft,
-        lambda each, progress: permissions.what_can(each, principal, progress),
-        "policy/what-can",
-        arguments,
-        time_limit,
-    )
-    output.show_json(report) if json else show_access(report["access"], report["not_varied"], "It can do nothing.")

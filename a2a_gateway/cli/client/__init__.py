@@ -1,3 +1,5 @@
+"""`client`: lists and removes clients, and rotates their credentials."""
+
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -5,8 +7,9 @@ import typer
 
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import Json, home_of, parse_duration
-from a2a_gateway.cli.client_add import add
-from a2a_gateway.cli.client_credentials import CertFile, KeyFile, apply_and_show, new_credential, replace_admin_key
+from a2a_gateway.cli._shared.upstream_auth import CertFile
+from a2a_gateway.cli.client.add import add
+from a2a_gateway.cli.client.credentials import KeyFile, apply_and_show, new_credential
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.config.trust_callers import CREDENTIAL_KEYS
@@ -43,16 +46,11 @@ def list_clients(context: typer.Context, json: Json = False) -> None:
         | entry.model_dump(include=_LISTED)
         for name, entry in read_trust(home_of(context)).clients.items()
     ]
-    if json:
-        output.show_json(clients)
-        return
-    output.show_table(
-        ("CLIENT", "CREDENTIAL", "PROJECT", "GROUPS", "SCOPES"),
-        [
-            (c["client_id"], c["credential"], c["project"], ",".join(c["groups"]) or None, ",".join(c["scopes"]))
-            for c in clients
-        ],
+    rows = (
+        (c["client_id"], c["credential"], c["project"], ",".join(c["groups"]) or None, ",".join(c["scopes"]))
+        for c in clients
     )
+    output.show_list(clients, ("CLIENT", "CREDENTIAL", "PROJECT", "GROUPS", "SCOPES"), rows, json)
 
 
 @command.command()
@@ -62,14 +60,14 @@ def rotate(
     key: KeyFile = None,
     cert: CertFile = None,
     overlap: Annotated[
-        str, typer.Option(metavar="TIME", help="How long the old one goes on working; 0 if it was stolen.")
+        str, typer.Option(metavar="TIME", help="How long the old credential keeps working; 0 if it was stolen.")
     ] = "24h",
     json: Json = False,
 ) -> None:
-    """Give a client a new secret, key or certificate. It keeps its tasks. For `admin`, keys/admin.pem is made anew."""
+    """Give a client a new secret, key or certificate. It keeps its tasks. For `admin`, keys/admin.pem is replaced."""
     home, seconds, secret = home_of(context), parse_duration(overlap, "--overlap"), None
     until = (datetime.now(UTC) + timedelta(seconds=seconds)).replace(microsecond=0) if seconds else None
-    with edit_trust(home) as edit:
+    with edit_trust(home, output.say) as edit:
         edit.require_readable(TRUST_FILE)
         edit.require("client", name)
         entry = edit.trust.clients[name]
@@ -80,7 +78,7 @@ def rotate(
         if name == ADMIN_CLIENT:
             if key or cert:
                 raise typer.BadParameter(f"the command line logs in with {ADMIN_KEY}, so that key is made here")
-            replace_admin_key(home, edit)
+            edit.replace_admin_key()
         elif key or cert or entry.secret_hash:
             credential, secret = new_credential(home, key, cert)
             if credential == entry.model_dump(include=set(entry.kinds)):
@@ -98,4 +96,4 @@ def rotate(
 @command.command()
 def remove(context: typer.Context, name: str) -> None:
     """Remove a client. Its tokens stop working, and a new client of that name inherits no task and no grant."""
-    remove_entry(home_of(context), "client", name)
+    remove_entry(home_of(context), "client", name, output.say)

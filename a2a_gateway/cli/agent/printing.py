@@ -1,21 +1,12 @@
-"""An agent's standing, as `agent add` and `agent show` print it."""
+"""The report on an agent's card that `agent add` and `agent show` print."""
 
 from typing import Any
 
-from a2a_gateway.cards.publish import agent_url
 from a2a_gateway.cli._shared import output
-from a2a_gateway.config.settings import Settings
-from a2a_gateway.upstream.a2a.admission import RegisteredAgent
-from a2a_gateway.upstream.a2a.card_status import CardStatus
-
-Report = dict[str, Any]
+from a2a_gateway.local_admin.agent_cards import CardReport
 
 
-def report_of(card_status: CardStatus, agent: RegisteredAgent, settings: Settings) -> Report:
-    return card_status.report(agent) | {"gateway_url": agent_url(settings.public_url, agent.name)}
-
-
-def show_report(report: Report, json: bool) -> None:
+def show_report(report: CardReport, json: bool) -> None:
     if report.get("names_own_host"):
         output.say("warning: the card's description, skills or extensions link to the agent's host, and are public.")
     if json:

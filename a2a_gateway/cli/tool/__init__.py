@@ -1,3 +1,5 @@
+"""`tool`: lists and removes MCP tool servers, and approves their tool definitions."""
+
 from typing import Annotated, Any
 
 import typer
@@ -7,7 +9,7 @@ from a2a_gateway._lib.text import did_you_mean, quoted
 from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import Json, home_of
-from a2a_gateway.cli.tool_add import add, show_tools
+from a2a_gateway.cli.tool.add import add, show_tools
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.policy_editing.entry_removal import remove_entry
 from a2a_gateway.upstream.mcp.sandbox.protected import OWN_FOLDERS
@@ -50,32 +52,32 @@ def approve(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Put new and changed definitions in force: those that it prints, and no later ones."""
-    session = AdminClient(home_of(context))
-    waiting = _waiting(session, target)
+    """Approve the new and changed definitions that this command prints, and no later ones."""
+    gateway = AdminClient(home_of(context))
+    waiting = _waiting(gateway, target)
     if digest and [tool["digest"] for tool in waiting] != [digest]:
         raise GatewayError("nothing was approved: that is not the digest of the one definition that is waiting")
     if not waiting:
         raise GatewayError("nothing was approved: no new or changed definition is waiting")
     for start in range(0, len(waiting), _APPROVED_AT_ONCE):
         digests = {tool["name"]: tool["digest"] for tool in waiting[start : start + _APPROVED_AT_ONCE]}
-        session.admin("POST", "tools/approve", json={"server": target.partition(".")[0], "digests": digests})
+        gateway.admin("POST", "tools/approve", json={"server": target.partition(".")[0], "digests": digests})
     output.show_json(waiting) if json else _show_changes(waiting)
     output.say(f"Approved: {len(waiting)}.")
 
 
 @command.command()
 def remove(context: typer.Context, name: str) -> None:
-    """Remove a tool server. A new one of that name inherits no approvals."""
+    """Remove a tool server. A new server of that name inherits no approvals."""
     home = home_of(context)
-    remove_entry(home, "tool", name)
+    remove_entry(home, "tool", name, output.say)
     if (folder := home.root / OWN_FOLDERS / name).is_dir():
         output.say(f"What its program wrote is still in {folder}.")
 
 
-def _waiting(session: AdminClient, target: str) -> list[dict[str, Any]]:
+def _waiting(gateway: AdminClient, target: str) -> list[dict[str, Any]]:
     server, _, name = target.partition(".")
-    report = session.admin("GET", "tools/diff", params={"server": server})
+    report = gateway.admin("GET", "tools/diff", params={"server": server})
     if report["problem"]:
         output.say(f"warning: {report['problem']}")
     if name and name not in (names := [tool["name"] for tool in report["tools"]]):

@@ -1,48 +1,24 @@
+"""`agent add`: verifies an agent's card, and adds the agent to trust.toml."""
+
 import asyncio
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from a2a_gateway.cards import CardError
-from a2a_gateway.cards.verify import digest_of
-from a2a_gateway.cli._shared import output
-from a2a_gateway.cli._shared.options import (
-    AllowHttp,
-    Json,
-    Sensitive,
-    Untrusted,
-    checked,
-    home_of,
-    read_public_keys,
-    validated,
-)
-from a2a_gateway.cli._shared.upstream_auth import (
-    CaFile,
-    CertFile,
-    ClientId,
-    Header,
-    KeyFile,
-    Scope,
-    SecretEnv,
-    SecretFile,
-    TokenUrl,
-    auth_settings,
-    refuse_repeats,
-)
-from a2a_gateway.cli.agent_report import report_of, show_report
+from a2a_gateway.cli._shared import output, upstream_auth
+from a2a_gateway.cli._shared.input_files import read_public_keys
+from a2a_gateway.cli._shared.options import AllowHttp, Json, Sensitive, Untrusted, checked, home_of, validated
+from a2a_gateway.cli._shared.upstream_auth import auth_settings, refuse_repeats, refuse_secrets
+from a2a_gateway.cli.agent.printing import show_report
 from a2a_gateway.config.fields import checked_entry_name
-from a2a_gateway.config.home import Home
-from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import AgentEntry, OnChange
 from a2a_gateway.config.urls import checked_url, is_cleartext
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.identity.clients import new_uid
-from a2a_gateway.net.http import new_session
-from a2a_gateway.policy_editing.pasted_secrets import refuse_secrets
+from a2a_gateway.local_admin.agent_cards import fetch_route, report_of
 from a2a_gateway.policy_editing.trust_edit import edit_trust, unknown_entry
-from a2a_gateway.upstream.a2a.admission import AgentRoute, RegisteredAgent, admit_agent
-from a2a_gateway.upstream.a2a.card_fetcher import AgentCardFetcher
+from a2a_gateway.upstream.a2a.admission import RegisteredAgent
 from a2a_gateway.upstream.a2a.card_status import NOT_FETCHED, CardStatus
 from a2a_gateway.upstream.fetch import FetchError
 
@@ -64,16 +40,18 @@ def add(
     offline: Annotated[bool, typer.Option("--offline", help="With keys: add an agent that is not up yet.")] = False,
     untrusted: Untrusted = False,
     sensitive: Sensitive = False,
-    client: Annotated[str | None, _option("NAME", "The client that it logs in as, to act for its callers.")] = None,
-    header: Header = None,
-    token_url: TokenUrl = None,
-    client_id: ClientId = None,
-    scope: Scope = None,
-    secret_env: SecretEnv = None,
-    secret_file: SecretFile = None,
-    ca_file: CaFile = None,
-    cert_file: CertFile = None,
-    key_file: KeyFile = None,
+    client: Annotated[
+        str | None, _option("NAME", "The client that it authenticates as, to act for its callers.")
+    ] = None,
+    header: upstream_auth.Header = None,
+    token_url: upstream_auth.TokenUrl = None,
+    client_id: upstream_auth.ClientId = None,
+    scope: upstream_auth.Scope = None,
+    secret_env: upstream_auth.SecretEnv = None,
+    secret_file: upstream_auth.SecretFile = None,
+    ca_file: upstream_auth.CaFile = None,
+    cert_file: upstream_auth.CertFile = None,
+    key_file: upstream_auth.KeyFile = None,
     json: Json = False,
 ) -> None:
     """Register an agent, if its card verifies against the keys that you pin for it."""
@@ -113,12 +91,12 @@ def add(
     route, agent = None, RegisteredAgent(name, validated(AgentEntry, entry), tuple(pinned))
     if not offline:
         try:
-            route = asyncio.run(_first_route(agent, home, settings.limits))
+            route = asyncio.run(fetch_route(agent, home, settings.limits))
         except FetchError as error:
             hint = "" if vouch else "\nTo add an agent that is not up yet, pass --offline."
             raise GatewayError(f"agent {name} was not added: {error}{hint}") from None
         entry |= {"vouched_digest": route.card.digest} if vouch else {"first_digest": route.content_digest}
-    with edit_trust(home) as edit:
+    with edit_trust(home, output.say) as edit:
         if client and client not in edit.trust.clients:
             raise unknown_entry("client", client, edit.trust.clients)
         if pinned:
@@ -129,17 +107,3 @@ def add(
     if route and str(route.wire) == "HTTP+JSON 0.3":
         output.say('It speaks 0.3 over HTTP+JSON. To pass files, set legacy_rest = "python-sdk" or "proto" for it.')
     show_report(report_of(CardStatus.of(route) if route else NOT_FETCHED, agent, settings), json)
-
-
-async def _first_route(agent: RegisteredAgent, home: Home, limits: Limits) -> AgentRoute:
-    async with new_session(limits) as session:
-        source = AgentCardFetcher(agent, home.root, session, limits)
-        await source.fetch_keys()
-        if source.keys_problem:
-            raise CardError(source.keys_problem)
-        served = await source.fetch_card()
-    if agent.entry.vouched_digest:
-        agent = RegisteredAgent(
-            agent.name, agent.entry.model_copy(update={"vouched_digest": digest_of(served, limits.card_bytes)})
-        )
-    return admit_agent(agent, served, source.signers(), limits)

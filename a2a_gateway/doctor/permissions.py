@@ -1,4 +1,4 @@
-"""Who else can read what is private, or change who may do what. A private key is held to the gateway's own rule."""
+"""Checks of file permissions: who else can read the keys and the store, or change the configuration."""
 
 import grp
 import os
@@ -17,18 +17,17 @@ from a2a_gateway.doctor.keys import private_key_files
 _MAKE_PRIVATE = "leave it to its owner alone"
 
 
-def private_files(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    root, tls = patient.home.root, patient.settings.tls
-    named = [
-        tls.key_file if tls else None,
-        *(each.key_file or each.cert_file for _, each in patient.upstream_entries()),
-    ]
-    tls_keys = [root / name for name in named if name]
-    keys = [*private_key_files(patient.home), *tls_keys]
-    secrets = [root / secret.file for _, secret in patient.secrets() if secret.file]
+def private_files(context: DoctorContext) -> Iterator[DoctorFinding]:
+    """Checks the keys and secrets by the rule that the gateway itself applies to a private key."""
+    root, tls = context.home.root, context.settings.tls
+    named = [tls.key_file] if tls else []
+    named += filter(None, (each.key_file or each.cert_file for _, each in context.upstream_entries()))
+    tls_keys = [root / name for name in named]
+    keys = [*private_key_files(context.home), *tls_keys]
+    secrets = [root / secret.file for _, secret in context.secrets() if secret.file]
     private = 0
     for path, facts in _existing([*keys, *secrets]):
-        name, found = patient.name_of(path), f"other users have access to it (mode {_mode(facts)})"
+        name, found = context.name_of(path), f"other users have access to it (mode {_mode(facts)})"
         if not (chmod := exposure_of(path, is_for_tls=path in tls_keys)):
             private += 1
         elif path in keys:
@@ -39,8 +38,8 @@ def private_files(patient: DoctorContext) -> Iterator[DoctorFinding]:
         yield ok("private keys and secrets", f"files that are closed to others: {private}")
 
 
-def data(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    path = patient.folder.root
+def data(context: DoctorContext) -> Iterator[DoctorFinding]:
+    path = context.folder.root
     if not path.exists():
         yield skipped("data/", "it is missing")
         return
@@ -54,14 +53,14 @@ def data(patient: DoctorContext) -> Iterator[DoctorFinding]:
         yield ok("data/", "only its owner can reach it")
 
 
-def declared_state(patient: DoctorContext) -> Iterator[DoctorFinding]:
-    root, fix = patient.home.root, "take that right away, and look for changes that are not yours"
+def configuration(context: DoctorContext) -> Iterator[DoctorFinding]:
+    root, fix = context.home.root, "take that right away, and look for changes that are not yours"
     paths = [root, root / SETTINGS_FILE, root / "keys"]
     for folder in (root / "policy", root / TRUSTED_KEYS):
         paths += [folder, *sorted(folder.glob("[!.]*")), *sorted(folder.glob("[!.]*/[!.]*"))]
     guarded = 0
     for path, facts in _existing(paths):
-        name, chmod = patient.name_of(path), shell("chmod", "go-w", path)
+        name, chmod = context.name_of(path), shell("chmod", "go-w", path)
         if facts.st_mode & stat.S_IWOTH:
             yield problem(name, f"every user can change it (mode {_mode(facts)})", fix, chmod)
         elif facts.st_mode & stat.S_IWGRP and not _has_own_group(facts):
@@ -73,14 +72,14 @@ def declared_state(patient: DoctorContext) -> Iterator[DoctorFinding]:
 
 
 def _existing(paths: Iterable[Path]) -> Iterator[tuple[Path, os.stat_result]]:
-    """One that cannot be found is reported by the check that reads it."""
+    """Yields the paths that exist, with their status. The check that reads a missing file reports it."""
     for path in dict.fromkeys(paths):
         with suppress(OSError, ValueError):
             yield path, path.stat()
 
 
 def _has_own_group(facts: os.stat_result) -> bool:
-    """Systems that give each user a group of their own set umask 002, which then lets nobody else in."""
+    """Returns whether the file's group contains only its owner. Systems with such groups safely use umask 002."""
     try:
         owner, group = pwd.getpwuid(facts.st_uid).pw_name, grp.getgrgid(facts.st_gid)
     except KeyError:

@@ -1,3 +1,5 @@
+"""`client add`: adds a client to trust.toml."""
+
 import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -7,25 +9,13 @@ import typer
 from a2a_gateway._lib.files import create_private_file
 from a2a_gateway._lib.text import decode_text
 from a2a_gateway.cards import CardError
-from a2a_gateway.cli._shared import output
-from a2a_gateway.cli._shared.options import (
-    AllowHttp,
-    Groups,
-    Json,
-    Project,
-    Quota,
-    Scopes,
-    WriteRate,
-    checked,
-    checked_scopes,
-    home_of,
-    read_public_keys,
-    storage_limits,
-    validated,
-)
+from a2a_gateway.cli._shared import options, output
+from a2a_gateway.cli._shared.input_files import read_public_keys
+from a2a_gateway.cli._shared.options import Json, checked, home_of, membership, storage_limits, validated
+from a2a_gateway.cli._shared.upstream_auth import CertFile
 from a2a_gateway.cli.card import read_card_from
-from a2a_gateway.cli.client_credentials import CertFile, KeyFile, apply_and_show, new_credential
-from a2a_gateway.config.fields import checked_entry_name, checked_name
+from a2a_gateway.cli.client.credentials import KeyFile, apply_and_show, new_credential
+from a2a_gateway.config.fields import checked_entry_name
 from a2a_gateway.config.home import CLIENT_CARDS
 from a2a_gateway.config.redirects import checked_redirect_uri
 from a2a_gateway.config.trust_callers import ClientEntry
@@ -43,23 +33,23 @@ def _repeatable(name: str, metavar: str, text: str) -> Any:
 def add(
     context: typer.Context,
     name: str,
-    groups: Groups = None,
-    project: Project = "default",
+    groups: options.Groups = None,
+    project: options.Project = "default",
     key: KeyFile = None,
     cert: CertFile = None,
-    public: Annotated[bool, typer.Option("--public", help="An app for people, which can keep no secret.")] = False,
+    public: Annotated[bool, typer.Option("--public", help="An app for users, which cannot keep a secret.")] = False,
     redirect_uris: Annotated[
-        list[str] | None, _repeatable("--redirect-uri", "URI", "Where it gets people's codes")
+        list[str] | None, _repeatable("--redirect-uri", "URI", "Where it receives authorization codes")
     ] = None,
     card: Annotated[
         str | None, typer.Option(metavar="URL|FILE", help="Serve it only while this card verifies.")
     ] = None,
     card_keys: Annotated[Path | None, typer.Option(metavar="FILE", help="The keys that may sign that card.")] = None,
-    allow_http: AllowHttp = False,
-    scopes: Scopes = None,
+    allow_http: options.AllowHttp = False,
+    scopes: options.Scopes = None,
     rate: Annotated[float | None, typer.Option(min=0, help="Calls a second; 0 for no limit.")] = None,
-    quota: Quota = None,
-    write_rate: WriteRate = None,
+    quota: options.Quota = None,
+    write_rate: options.WriteRate = None,
     webhooks: Annotated[
         list[str] | None, _repeatable("--webhook", "URL", "Allow push notifications at or below this URL")
     ] = None,
@@ -89,9 +79,7 @@ def add(
     credential, secret = ({"public": True}, None) if public else new_credential(home, key, cert)
     entry = {
         "uid": new_uid(),
-        "groups": [checked(checked_name, group, "--group") for group in groups or []],
-        "project": checked(checked_name, project, "--project"),
-        "scopes": checked_scopes(scopes),
+        **membership(groups, project, scopes),
         "rate": int(rate) if rate is not None and rate.is_integer() else rate,
         **storage_limits(quota, write_rate),
         "webhooks": [checked(checked_pattern, url, "--webhook") for url in webhooks or []] or None,
@@ -118,13 +106,13 @@ def add(
         output.say(
             f"Its card verifies. Policy sees card_signer {facts.signer!r} and card_provider {facts.provider or None!r}."
         )
-    with edit_trust(home) as edit:
+    with edit_trust(home, output.say) as edit:
         if card:
             entry["card_keys"] = edit.pin_keys(f"client-{name}", pinned)
         if card and not is_url:
             entry["card"] = edit.add_file(f"{CLIENT_CARDS}/{name}", ".json", decode_text(served))
         edit.add("client", name, entry)
-        if save_secret and secret:  # First, so that no client is left whose secret nobody has.
+        if save_secret and secret:  # Write the secret first, so that no client is saved without it.
             edit.check()
             create_private_file(save_secret, f"{secret}\n".encode())
         edit.save()

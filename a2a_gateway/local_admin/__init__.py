@@ -1,0 +1,1 @@
+"""Admin tasks that a command performs by itself on a home, not through the admin API."""

@@ -1,0 +1,43 @@
+"""Restoring a store that cannot start, or taking a store back to a snapshot."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from a2a_gateway.app import rebuilder_for
+from a2a_gateway.audit.checkpoints import CheckpointSigner, cite_earlier_log
+from a2a_gateway.config.home import Home
+from a2a_gateway.config.keyring import Keyring, read_keyring
+from a2a_gateway.local_admin.stopped import require_stopped
+from a2a_gateway.search.indexes import SearchIndexes
+from a2a_gateway.state.clock_keeper import using_saved_clock
+from a2a_gateway.store.purge import resume_purges
+from a2a_gateway.store.recovery import restore as restoring
+from a2a_gateway.store.recovery.rebuild import StoreRebuilder
+from a2a_gateway.store.store import lock_store, open_store
+
+
+def restore_store(home: Home, snapshot: Path | None, *, new_epoch: bool) -> dict[str, Any] | None:
+    """Returns the details of the restore, or None if the store was whole and has been left as it is."""
+    rebuilder, keys = rebuilder_for(home, home.read_settings().store), read_keyring(home)
+    folder = rebuilder.folder
+    require_stopped(home)
+    if snapshot and not snapshot.exists():
+        snapshot = folder.snapshots / snapshot.name
+    folder.root.mkdir(mode=0o700, exist_ok=True)
+    with lock_store(rebuilder), using_saved_clock(folder):
+        details = restoring.restore(
+            rebuilder, lambda database: cite_earlier_log(database, folder), snapshot=snapshot, even_if_whole=new_epoch
+        )
+    with using_saved_clock(folder):
+        asyncio.run(_finish(rebuilder, keys))
+    return details
+
+
+async def _finish(rebuilder: StoreRebuilder, keys: Keyring) -> None:
+    """Repeats the purges that the restore would undo, and signs the restore's audit record."""
+    async with open_store(rebuilder) as store:
+        await resume_purges(store, SearchIndexes(store.folder.index).forget)
+        checkpoint_signer = CheckpointSigner(store, keys.signing["audit"])
+        await checkpoint_signer.resume()
+        await checkpoint_signer.seal()
