@@ -51,9 +51,8 @@ def tail(
     json: Json = False,
 ) -> None:
     """Show the newest records, oldest first."""
-    records = AdminClient(home_of(context)).admin("GET", "audit", params=_filters(context) | {"limit": count})[
-        "records"
-    ]
+    query = _filters(context) | {"limit": count}
+    records = AdminClient(home_of(context)).admin("GET", "audit", params=query)["records"]
     header = ("TIME", "ID", "OUTCOME", "PRINCIPAL", "ACTION", "RESOURCE", "WHY")
     output.show_list(records, header, map(_row, records), json)
 
@@ -113,9 +112,8 @@ def verify(
         + (f"; a restore lost {log['lost_in_restore']} more." if log["lost_in_restore"] else ".")
         for log in report["origins"]
     ]
-    output.conclude(
-        report, "\n".join([*lines, f"The audit log is intact{' and extends that checkpoint' if note else ''}."]), json
-    )
+    lines.append(f"The audit log is intact{' and extends that checkpoint' if note else ''}.")
+    output.conclude(report, "\n".join(lines), json)
 
 
 @command.command()

@@ -17,9 +17,8 @@ command = typer.Typer()
 def accept(context: typer.Context, json: Json = False) -> None:
     """Accept a large step forward of the system's clock. Retention then drops what has expired by the new time."""
     status = AdminClient(home_of(context)).admin("POST", "clock/accept")
-    output.show_result(
-        status, f"The gateway's clock says {to_the_second(status['time'])}, and retention goes by it.", json
-    )
+    text = f"The gateway's clock says {to_the_second(status['time'])}, and retention goes by it."
+    output.show_result(status, text, json)
 
 
 @command.command()

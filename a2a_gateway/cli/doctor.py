@@ -17,7 +17,7 @@ def command(context: typer.Context, json: Json = False) -> None:
     """It changes nothing, and works whether the gateway is running or stopped. It exits 1 if there is a problem."""
     home = DoctorContext(home_of(context))
     found = run_checks(home)
-    counts = Counter(finding.state for _, finding in found)
+    counts: Counter[str] = Counter(finding.state for _, finding in found)
     if json:
         findings = [{"topic": topic} | asdict(finding) for topic, finding in found]
         output.show_json({"ok": not counts["problem"], "running": home.is_running, "findings": findings})

@@ -26,9 +26,8 @@ def command(
     json: Json = False,
 ) -> None:
     """It exits 1 if anything is found; with --clean, only if something is blocked."""
-    checks = validated(
-        Checks, {name: mode for name, _, mode in (each.partition("=") for each in modes or [])} | {"hosts": hosts}
-    )
+    settings = {name: mode for name, _, mode in (each.partition("=") for each in modes or [])}
+    checks = validated(Checks, settings | {"hosts": hosts})
     if not (clean or json):
         _list_findings(files, checks)
     elif len(files) > 1:

@@ -8,16 +8,7 @@ import typer
 
 from a2a_gateway.cli._shared import options, output
 from a2a_gateway.cli._shared.input_files import read_public_keys
-from a2a_gateway.cli._shared.options import (
-    Json,
-    checked,
-    checked_scopes,
-    home_of,
-    non_empty,
-    storage_limits,
-    stored_path,
-    validated,
-)
+from a2a_gateway.cli._shared.options import Json, checked, home_of, non_empty, option
 from a2a_gateway.config.fields import checked_name
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.trust_callers import IssuerEntry
@@ -32,12 +23,8 @@ from a2a_gateway.policy_editing.trust_edit import edit_trust, read_trust
 command = typer.Typer()
 
 
-def _option(name: str, metavar: str | None, text: str, panel: str | None = None) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel)
-
-
 _CLAIMS, _SIGN_IN = "What its claims mean", "Signing users in through it"
-_Many = list[str] | None
+_Texts = list[str] | None
 
 
 @command.command()
@@ -46,44 +33,45 @@ def add(
     name: str,
     url: Annotated[str, typer.Argument(help="The `iss` of its tokens, letter for letter.")],
     audience: Annotated[
-        str | None, _option("--audience", "AUD", "Accept its access tokens that have this `aud`.")
+        str | None, option("--audience", "AUD", "Accept its access tokens that have this `aud`.")
     ] = None,
     algorithms: Annotated[
-        _Many, _option("--algorithm", "ALG", "A signing algorithm; repeatable. Default: RS256.")
+        _Texts, option("--algorithm", "ALG", "A signing algorithm; repeatable. Default: RS256.")
     ] = None,
-    keys: Annotated[Path | None, _option("--keys", "FILE", "Its keys, instead of discovery.")] = None,
-    keys_url: Annotated[str | None, _option("--keys-url", "URL", "Its JWKS, instead of discovery.")] = None,
-    ca_file: Annotated[Path | None, _option("--ca-file", "FILE", "Trust only these PEM certificates for it.")] = None,
+    keys: Annotated[Path | None, option("--keys", "FILE", "Its keys, instead of discovery.")] = None,
+    keys_url: Annotated[str | None, option("--keys-url", "URL", "Its JWKS, instead of discovery.")] = None,
+    ca_file: Annotated[Path | None, option("--ca-file", "FILE", "Trust only these PEM certificates for it.")] = None,
     allow_http: options.AllowHttp = False,
     offline: Annotated[bool, typer.Option("--offline", help="Add it without fetching its keys.")] = False,
     project: options.Project = "default",
     scopes: options.Scopes = None,
     quota: options.Quota = None,
     write_rate: options.WriteRate = None,
-    subject_claims: Annotated[_Many, _option("--subject-claim", "CLAIM", "Repeatable. Default: sub.", _CLAIMS)] = None,
-    group_claims: Annotated[_Many, _option("--group-claim", "CLAIM", "Repeatable. Default: groups.", _CLAIMS)] = None,
-    groups: Annotated[_Many, _option("--map-group", "THEIRS=OURS", "A group that counts; repeatable.", _CLAIMS)] = None,
+    subject_claims: Annotated[_Texts, option("--subject-claim", "CLAIM", "Repeatable. Default: sub.", _CLAIMS)] = None,
+    group_claims: Annotated[_Texts, option("--group-claim", "CLAIM", "Repeatable. Default: groups.", _CLAIMS)] = None,
+    groups: Annotated[_Texts, option("--map-group", "THEIRS=OURS", "A group that counts; repeatable.", _CLAIMS)] = None,
     omits_empty_groups: Annotated[
-        bool, _option("--omits-empty-groups", None, "It leaves a group claim out only when that is empty.", _CLAIMS)
+        bool, option("--omits-empty-groups", None, "It leaves a group claim out only when that is empty.", _CLAIMS)
     ] = False,
-    project_claim: Annotated[str | None, _option("--project-claim", "CLAIM", "Chooses the project.", _CLAIMS)] = None,
-    projects: Annotated[_Many, _option("--map-project", "THEIRS=OURS", "A value of it; repeatable.", _CLAIMS)] = None,
+    project_claim: Annotated[str | None, option("--project-claim", "CLAIM", "Chooses the project.", _CLAIMS)] = None,
+    projects: Annotated[_Texts, option("--map-project", "THEIRS=OURS", "A value of it; repeatable.", _CLAIMS)] = None,
     scope_claims: Annotated[
-        _Many, _option("--scope-claim", "CLAIM", "Repeatable. Default: scope, scp.", _CLAIMS)
+        _Texts, option("--scope-claim", "CLAIM", "Repeatable. Default: scope, scp.", _CLAIMS)
     ] = None,
     default_scopes: Annotated[
-        _Many, _option("--default-scope", "SCOPE", "For a token with none of ours.", _CLAIMS)
+        _Texts, option("--default-scope", "SCOPE", "For a token with none of ours.", _CLAIMS)
     ] = None,
-    client_id: Annotated[str | None, _option("--client-id", "ID", "The gateway's client id there.", _SIGN_IN)] = None,
-    secret_env: Annotated[str | None, _option("--secret-env", "VARIABLE", "Where its secret is.", _SIGN_IN)] = None,
-    secret_file: Annotated[Path | None, _option("--secret-file", "FILE", "Or in this file.", _SIGN_IN)] = None,
-    sign_in_scope: Annotated[str | None, _option("--sign-in-scope", "SCOPES", "Besides openid.", _SIGN_IN)] = None,
-    own_callback: Annotated[bool, _option("--own-callback", None, "Use /oauth/callback/NAME.", _SIGN_IN)] = False,
+    client_id: Annotated[str | None, option("--client-id", "ID", "The gateway's client id there.", _SIGN_IN)] = None,
+    secret_env: Annotated[str | None, option("--secret-env", "VARIABLE", "Where its secret is.", _SIGN_IN)] = None,
+    secret_file: Annotated[Path | None, option("--secret-file", "FILE", "Or in this file.", _SIGN_IN)] = None,
+    sign_in_scope: Annotated[str | None, option("--sign-in-scope", "SCOPES", "Besides openid.", _SIGN_IN)] = None,
+    own_callback: Annotated[bool, option("--own-callback", None, "Use /oauth/callback/NAME.", _SIGN_IN)] = False,
     json: Json = False,
 ) -> None:
     """Accept an identity provider's access tokens, or let users sign in through it, or both."""
     home, pinned = home_of(context), read_public_keys(keys) if keys else []
-    secret = {"env": secret_env, "file": stored_path(secret_file, home)}
+    sign_in: dict[str, Any] = {"client_id": client_id, "scope": sign_in_scope, "own_callback": own_callback}
+    sign_in |= {"env": secret_env, "file": options.stored_path(secret_file, home)}
     entry = non_empty(
         {
             "uid": new_uid(),
@@ -92,10 +80,10 @@ def add(
             "algorithms": algorithms,
             "keys": pinned and "not yet named",
             "keys_url": keys_url,
-            "ca_file": stored_path(ca_file, home),
+            "ca_file": options.stored_path(ca_file, home),
             "allow_http": allow_http,
             "project": project,
-            "scopes": checked_scopes(scopes),
+            "scopes": options.checked_scopes(scopes),
             "subject_claims": subject_claims,
             "group_claims": group_claims,
             "groups": _mapping(groups, "--map-group"),
@@ -103,13 +91,11 @@ def add(
             "project_claim": project_claim,
             "projects": _mapping(projects, "--map-project"),
             "scope_claims": scope_claims,
-            "default_scopes": checked_scopes(default_scopes, "--default-scope"),
-            "sign_in": non_empty(
-                {"client_id": client_id, "scope": sign_in_scope, "own_callback": own_callback} | secret
-            ),
+            "default_scopes": options.checked_scopes(default_scopes, "--default-scope"),
+            "sign_in": non_empty(sign_in),
         }
-    ) | storage_limits(quota, write_rate)
-    issuer = FederatedIssuer(checked(checked_name, name, "NAME"), validated(IssuerEntry, entry), tuple(pinned))
+    ) | options.storage_limits(quota, write_rate)
+    issuer = FederatedIssuer(checked(checked_name, name, "NAME"), options.validated(IssuerEntry, entry), tuple(pinned))
     if not offline and (problem := asyncio.run(issuer_problem(issuer, home))):
         raise GatewayError(f"issuer {name} was not added: {problem}\nTo add it anyway, pass --offline.")
     with edit_trust(home, output.say) as edit:

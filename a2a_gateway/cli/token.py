@@ -25,7 +25,6 @@ def command(
     home = home_of(context)
     gateway = AdminClient(home)
     resource = agent_audience(gateway.settings.public_url, agent) if agent else ""
-    response = gateway.token(
-        read_credential(home, client, key, secret_file), scope=" ".join(scopes or []), resource=resource
-    )
+    caller = read_credential(home, client, key, secret_file)
+    response = gateway.token(caller, scope=" ".join(scopes or []), resource=resource)
     output.show_result(response, response["access_token"], json)

@@ -59,7 +59,7 @@ class DemoHome:
         return json.loads(done.stdout)
 
     def add_client(self, name: str, group: str) -> None:
-        """Adds a client by editing trust.toml. Running `client add` for each would take a quarter of the tour's time."""
+        """Adds a client by editing trust.toml. Seven runs of `client add` would take a quarter of the tour's time."""
         secret = new_secret()
         entry = {"uid": new_uid(), "groups": [group], "secret_hash": hash_secret(secret)}
         with (self.root / TRUST_FILE).open("a") as trust:

@@ -96,16 +96,13 @@ class _Tour:
 
         self._heading("Agent Cards")
         added = self.home.run("agent", "add", "pricing", self.stack.enter_context(serving(honest)), "--keys", str(keys))
-        self._step(
-            added["state"] == "verified", "admitted", "a signed card", f"{added['state']}, signed by {added['kid']}"
-        )
-        refused = self.home.attempt(
-            "agent", "add", "discounts", self.stack.enter_context(serving(tampered)), "--keys", str(keys)
-        )
+        outcome = f"{added['state']}, signed by {added['kid']}"
+        self._step(added["state"] == "verified", "admitted", "a signed card", outcome)
+        url = self.stack.enter_context(serving(tampered))
+        refused = self.home.attempt("agent", "add", "discounts", url, "--keys", str(keys))
         outcome = refused.stderr.removeprefix("error: ").partition(":")[0]
-        self._step(
-            refused.returncode == 1 and "does not match" in refused.stderr, "refused", "a tampered card", outcome
-        )
+        is_refused = refused.returncode == 1 and "does not match" in refused.stderr
+        self._step(is_refused, "refused", "a tampered card", outcome)
         delegation.admit_chain(self.home, self.stack, private_pem, _SIGNER, keys)
 
     async def _make_calls(self) -> list[str]:
@@ -115,9 +112,8 @@ class _Tour:
             if response.request.method == "POST" and response.url.path.startswith("/agents/"):
                 decisions.append(response.headers["Decision-Id"])
 
-        async with httpx.AsyncClient(
-            base_url=self.home.url, trust_env=False, event_hooks={"response": [note_decision]}
-        ) as http:
+        hooks = {"response": [note_decision]}
+        async with httpx.AsyncClient(base_url=self.home.url, trust_env=False, event_hooks=hooks) as http:
             self._heading("Calls, and shared memory")
             await self._expect_refusal(http, "a call without a token", 401)
             await self._authenticate(http, "intern-bot")
@@ -127,15 +123,13 @@ class _Tour:
             question = SendMessageRequest(message=new_text_message(_QUESTION, role=Role.ROLE_USER))
             events = [event async for event in pricing.send_message(question)]
             quote = "".join(map(get_stream_response_text, events))
-            self._step(
-                "EUR" in quote, "allowed", "sales-bot asks pricing", f'"{quote}" ({len(events)} streamed events)'
-            )
+            outcome = f'"{quote}" ({len(events)} streamed events)'
+            self._step("EUR" in quote, "allowed", "sales-bot asks pricing", outcome)
 
             address = {"collection": "quotes", "key": "widget"}
             written = await call_skill(store, "records.put", **address, value=quote)
-            self._step(
-                written["version"] == 1, "allowed", "sales-bot writes the quote", f"version {written['version']:g}"
-            )
+            outcome = f"version {written['version']:g}"
+            self._step(written["version"] == 1, "allowed", "sales-bot writes the quote", outcome)
             found = await call_skill(store, "records.get", **address)
             outcome = f'"{found["value"]}" by {found["provenance"]["principal"]}'
             self._step(found["value"] == quote, "allowed", "sales-bot reads it back", outcome)
@@ -145,13 +139,11 @@ class _Tour:
         self._heading("Delegation, with DPoP")
         offers, ending = delegation.ask(self.home, delegation.CHAIN[0], "sales-bot"), "it ran to its end"
         first = await anext(offers, "nothing")
-        self._step(
-            "EUR" in first, "allowed", " > ".join(delegation.CHAIN), f'"{first}" and more, streamed to sales-bot'
-        )
+        outcome = f'"{first}" and more, streamed to sales-bot'
+        self._step("EUR" in first, "allowed", " > ".join(delegation.CHAIN), outcome)
 
-        locking = asyncio.create_task(
-            asyncio.to_thread(self.home.run, "lock", "add", "client:sales-bot", "--reason", "a demo")
-        )
+        lock = ("lock", "add", "client:sales-bot", "--reason", "a demo")
+        locking = asyncio.create_task(asyncio.to_thread(self.home.run, *lock))
         try:
             async for _ in offers:
                 pass
@@ -184,9 +176,8 @@ class _Tour:
         self._heading("A worker vanishes, and its successor carries on")
         asyncio.run(handover.plan(self.home))
         with handover.first_worker(self.home) as token:
-            self._line(
-                "allowed", "worker-a, over A2A", f"claims {handover.ITEM} with token {token}, and saves a checkpoint"
-            )
+            outcome = f"claims {handover.ITEM} with token {token}, and saves a checkpoint"
+            self._line("allowed", "worker-a, over A2A", outcome)
         gateway.kill()
         self._step(
             gateway.wait() == -signal.SIGKILL,
@@ -196,9 +187,8 @@ class _Tour:
         )
         restarted = self.stack.enter_context(self.home.serving())
         summary, state = asyncio.run(handover.carry_on(self.home))
-        self._step(
-            state == "done", "allowed", "worker-b, over MCP", f'resumes from "{summary}"; buyer attests; {state}'
-        )
+        outcome = f'resumes from "{summary}"; buyer attests; {state}'
+        self._step(state == "done", "allowed", "worker-b, over MCP", outcome)
         refusal = asyncio.run(handover.write_late(self.home, token))
         self._step("STALE_FENCE" in refusal, "refused", "worker-a's late write", refusal[refusal.find("STALE_FENCE") :])
         return restarted

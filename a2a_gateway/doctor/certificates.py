@@ -13,17 +13,9 @@ from a2a_gateway.config.home import SETTINGS_FILE
 from a2a_gateway.config.tls_files import TlsFileError, certificates_in, client_context, load_pair
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.config.urls import host_of
+from a2a_gateway.doctor import findings
 from a2a_gateway.doctor.context import NO_SETTINGS, NO_TRUST, DoctorContext
-from a2a_gateway.doctor.findings import (
-    EXPIRY_NOTICE_SECONDS,
-    DoctorFinding,
-    format_time,
-    ok,
-    problem,
-    skipped,
-    unreadable,
-    warning,
-)
+from a2a_gateway.doctor.findings import DoctorFinding, ok, problem, skipped, warning
 from a2a_gateway.jose.certificates import ClientCertificate, certificate_from_text
 from a2a_gateway.jose.keys import KeyFormatError
 
@@ -71,21 +63,28 @@ class _CertificateTable:
         if lapsed := [each for each in certificates if not each.is_current(now)]:
             report = problem if needs_all or lapsed == certificates else warning
             if now < lapsed[0].not_before:
-                found = f"a certificate in {name} is not valid before {format_time(lapsed[0].not_before)}"
+                found = f"a certificate in {name} is not valid before {findings.format_time(lapsed[0].not_before)}"
                 return report(subject, found, f"check this machine's clock, or {fix}")
-            return report(subject, f"a certificate in {name} expired at {format_time(lapsed[0].not_after)}", fix)
+            return report(
+                subject, f"a certificate in {name} expired at {findings.format_time(lapsed[0].not_after)}", fix
+            )
         for each in certificates:
-            notice = min(EXPIRY_NOTICE_SECONDS, _LAST_SHARE_OF_LIFE * (each.not_after - each.not_before))
+            notice = min(findings.EXPIRY_NOTICE_SECONDS, _LAST_SHARE_OF_LIFE * (each.not_after - each.not_before))
             if each.not_after - now < notice:
-                return warning(subject, f"a certificate in {name} expires at {format_time(each.not_after)}", fix)
-        return ok(subject, f"{name} {passed}, and is valid until {format_time(min(c.not_after for c in certificates))}")
+                return warning(
+                    subject, f"a certificate in {name} expires at {findings.format_time(each.not_after)}", fix
+                )
+        return ok(
+            subject,
+            f"{name} {passed}, and is valid until {findings.format_time(min(c.not_after for c in certificates))}",
+        )
 
     def _unreadable(self, key: str, path: Path) -> DoctorFinding | None:
         try:
             path.open("rb").close()
         except OSError as error:
             fix = f"put the PEM file there, or correct {key} under [{self.name}] in {self.file}"
-            return unreadable(f"[{self.name}] {key}, {self.context.name_of(path)}", error, fix)
+            return findings.unreadable(f"[{self.name}] {key}, {self.context.name_of(path)}", error, fix)
         return None
 
 

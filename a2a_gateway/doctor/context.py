@@ -70,9 +70,8 @@ class DoctorContext:
                 self.admin_error = error
 
     def _ask_the_gateway(self) -> None:
-        timeout = (
-            _SEQUENTIAL_FETCHES * self.settings.limits.connect_seconds + _ANSWER_SECONDS
-        )  # The gateway may be hung.
+        # The timeout is short, because the gateway may be hung.
+        timeout = _SEQUENTIAL_FETCHES * self.settings.limits.connect_seconds + _ANSWER_SECONDS
         gateway = AdminClient(self.home, timeout_seconds=timeout)
         try:
             self.tool_servers = gateway.admin("GET", "tools")["servers"]

@@ -20,18 +20,9 @@ from a2a_gateway.config.keyring import (
     refuse_if_exposed,
 )
 from a2a_gateway.config.trust import TRUST_FILE
+from a2a_gateway.doctor import findings
 from a2a_gateway.doctor.context import NO_TRUST, DoctorContext
-from a2a_gateway.doctor.findings import (
-    DoctorFinding,
-    format_time,
-    mistakes,
-    ok,
-    problem,
-    shell,
-    skipped,
-    unreadable,
-    warning,
-)
+from a2a_gateway.doctor.findings import DoctorFinding, ok, problem, skipped, warning
 from a2a_gateway.errors import ConfigError
 from a2a_gateway.jose.keys import KeyFormatError, load_private_key, load_public_keys
 from a2a_gateway.store.folder import DataFolder
@@ -70,11 +61,11 @@ def own(context: DoctorContext) -> Iterator[DoctorFinding]:
         except OSError as error:
             if cost and isinstance(error, FileNotFoundError):
                 curve = f"ec_paramgen_curve:{CURVES[path.name.partition('.')[0]]}"
-                make = shell("openssl", "genpkey", "-algorithm", "EC", "-pkeyopt", curve, "-out", path)
+                make = findings.shell("openssl", "genpkey", "-algorithm", "EC", "-pkeyopt", curve, "-out", path)
                 fix = f"{_RESTORE}, or make a new one, after which {cost}"
                 yield problem(name, "it is missing", fix, f"(umask 077 && {make})")
             else:
-                yield unreadable(name, error, _RESTORE)
+                yield findings.unreadable(name, error, _RESTORE)
     if sound:
         yield ok("keys/", f"read as keys: {', '.join(sound)}")
     yield from _push_key(home)
@@ -113,7 +104,7 @@ def _push_key(home: Home) -> Iterator[DoctorFinding]:
             read_push_key(home)
             yield ok(PUSH_KEY, "read as a key")
         except ConfigError as error:
-            yield from mistakes(error)
+            yield from findings.mistakes(error)
 
 
 def admin(context: DoctorContext) -> Iterator[DoctorFinding]:
@@ -134,7 +125,7 @@ def admin(context: DoctorContext) -> Iterator[DoctorFinding]:
     if entry and thumbprint in _thumbprints(entry.public_keys):
         yield ok(ADMIN_KEY, f"it is the key of {client}")
     elif previous and previous.until.timestamp() > context.now and thumbprint in _thumbprints(previous.public_keys):
-        found = f"it is the earlier key of {client}, and works until {format_time(previous.until.timestamp())}"
+        found = f"it is the earlier key of {client}, and works until {findings.format_time(previous.until.timestamp())}"
         yield warning(ADMIN_KEY, found, context.once_stopped("make a new one"), recover)
     else:
         yield problem(ADMIN_KEY, f"it is not the key of {client}, so the command line cannot log in", fix, recover)

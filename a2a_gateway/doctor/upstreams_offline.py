@@ -11,9 +11,9 @@ from a2a_gateway.cards import CardError
 from a2a_gateway.config.fields import SecretSource
 from a2a_gateway.config.home import CLIENT_CARDS
 from a2a_gateway.config.urls import origin
-from a2a_gateway.doctor import upstream_findings
 from a2a_gateway.doctor.context import NO_SETTINGS, DoctorContext
 from a2a_gateway.doctor.findings import DoctorFinding, problem, skipped, unfinished
+from a2a_gateway.doctor.upstream_findings import of_agent, of_caller, of_tool_server, unreachable_fix
 from a2a_gateway.errors import ConfigError, Refusal
 from a2a_gateway.identity.clients import ClientCardBinding
 from a2a_gateway.identity.federation import FederatedIssuer
@@ -69,9 +69,9 @@ async def _isolated(check: Callable[[str], Awaitable[DoctorFinding]], kind: str,
     except (ConfigError, KeyFormatError):
         return skipped(subject, "a key or card that it takes cannot be used; see the findings above")
     except TimeoutError:
-        return problem(subject, "it timed out", upstream_findings.unreachable_fix(subject))
+        return problem(subject, "it timed out", unreachable_fix(subject))
     except Refusal as refusal:
-        return problem(subject, refusal.cause or refusal.message, upstream_findings.unreachable_fix(subject))
+        return problem(subject, refusal.cause or refusal.message, unreachable_fix(subject))
     except Exception as error:
         return unfinished(subject, error)
 
@@ -88,7 +88,7 @@ class _UpstreamChecker:
         _require_variables(*entry.secrets)
         agent = RegisteredAgent(name, entry, context.signer_keys(entry.keys), context.trust.guard.under(entry.guard))
         [report] = await examine_agents([agent], context.home, context.settings)
-        return _note_approvals(upstream_findings.of_agent(context, report))
+        return _note_approvals(of_agent(context, report))
 
     async def tool_server(self, name: str) -> DoctorFinding:
         context, entry = self.context, self.context.trust.tools[name]
@@ -99,22 +99,16 @@ class _UpstreamChecker:
         tools = await tools_of(server, context.home, context.settings, context.trust)
         states = [{"state": "refused" if tool.problem else "usable"} for tool in tools]
         fault = server.misnamed_sensitive([tool.name for tool in tools])
-        return _note_approvals(
-            upstream_findings.of_tool_server(context, {"name": name, "problem": fault, "tools": states})
-        )
+        return _note_approvals(of_tool_server(context, {"name": name, "problem": fault, "tools": states}))
 
     async def issuer(self, name: str) -> DoctorFinding:
-        context, entries = self.context, self.context.trust.issuers
+        context, entries, limits = self.context, self.context.trust.issuers, self.context.settings.limits
         _require_variables(entries[name].sign_in)
         issuer = FederatedIssuer(name, entries[name], context.signer_keys(entries[name].keys))
-        provider = _SameOriginProvider(
-            issuer, context.home.root, self.session, context.settings.limits, BackgroundTasks()
-        )
+        provider = _SameOriginProvider(issuer, context.home.root, self.session, limits, BackgroundTasks())
         await provider.fetch()
         fault = provider.problem_among(sum(bool(entry.sign_in) for entry in entries.values()))
-        return upstream_findings.of_caller(
-            f"issuer {name}", fault or (None if provider.keys else "its keys have expired")
-        )
+        return of_caller(f"issuer {name}", fault or (None if provider.keys else "its keys have expired"))
 
     async def client(self, name: str) -> DoctorFinding:
         context, entry, limits = self.context, self.context.trust.clients[name], self.context.settings.limits
@@ -124,8 +118,8 @@ class _UpstreamChecker:
             served = (await DocumentFetcher(self.session, limits).card(binding.url)).body if binding.url else text or ""
             verify_client_card(binding, served, limits)
         except (FetchError, CardError) as error:
-            return upstream_findings.of_caller(f"client {name}", f"its card: {error}")
-        return upstream_findings.of_caller(f"client {name}", None)
+            return of_caller(f"client {name}", f"its card: {error}")
+        return of_caller(f"client {name}", None)
 
 
 def _require_variables(*secrets: SecretSource | None) -> None:

@@ -66,9 +66,8 @@ async def _moved_back(store: Store, limits: Limits, now: float, seconds: float) 
 
     unexpired, taint_end = f"expires_at > {now}", now + limits.taint_seconds
     # An approval from before a restore is void by its position, which a new row would change.
-    approvals = await newest(
-        ApprovalRow, f"{unexpired} AND position >= {store.epoch.first_position(ApprovalRow.TABLE)}"
-    )
+    epoch_start = store.epoch.first_position(ApprovalRow.TABLE)
+    approvals = await newest(ApprovalRow, f"{unexpired} AND position >= {epoch_start}")
     leases, workers = await newest(LeaseRow, unexpired), await newest(WorkerRow, unexpired)
     grants = await newest(RefreshGrantRow, f"began_at > {now - limits.refresh_token_seconds}")
     locks = await newest(LockRow, f"locked_at > {now} AND until IS DISTINCT FROM 0")

@@ -47,9 +47,8 @@ def signing_keys(home: Home) -> list[SigningKeyFile]:
         keys += [SigningKeyFile(purpose, path, read_retired_key(path), "retired") for path in retired]
         signing = {"card": paths, "upstream": paths[:1]}.get(purpose, paths[-1:])
         idle: Literal["next", "verifies"] = "next" if purpose == "upstream" else "verifies"
-        keys += [
-            SigningKeyFile(purpose, p, read_private_key(p).public, "signs" if p in signing else idle) for p in paths
-        ]
+        for p in paths:
+            keys.append(SigningKeyFile(purpose, p, read_private_key(p).public, "signs" if p in signing else idle))
     return keys
 
 

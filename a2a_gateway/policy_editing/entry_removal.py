@@ -88,9 +88,8 @@ def _take_out_of_rules(edit: TrustEdit, kind: EntryKind, name: str) -> list[str]
     ]
     for outline in outlines_in(edit.files, name):
         if names_in_rules(kind, name, outline.names(giving=True) | outline.names(giving=False)):
-            notes.append(
-                f"The rule at {outline.rule.place} still names it, and would apply to a new {kind} of that name."
-            )
+            place = outline.rule.place
+            notes.append(f"The rule at {place} still names it, and would apply to a new {kind} of that name.")
     return notes
 
 

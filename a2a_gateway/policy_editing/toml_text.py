@@ -109,9 +109,8 @@ def toml_value(value: Any) -> str:
         return f"[{', '.join(map(toml_value, value))}]"
     if isinstance(value, dict):
         members = ((key, member) for key, member in value.items() if member is not None)
-        return (
-            "{ " + ", ".join(f"{tomlkit.key(key).as_string()} = {toml_value(member)}" for key, member in members) + " }"
-        )
+        pairs = (f"{tomlkit.key(key).as_string()} = {toml_value(member)}" for key, member in members)
+        return "{ " + ", ".join(pairs) + " }"
     if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
         return f"'{value}'"
     return str(tomlkit.item(value).as_string())

@@ -36,6 +36,5 @@ def read_credential(home: Home, client: str, key: Path | None, secret_file: Path
         return admin_credential(home)
     if secret := os.environ.get(SECRET_VARIABLE, "").strip():
         return CallerCredential(client, secret)
-    raise typer.BadParameter(
-        f"give its credential with --key, --secret-file or ${SECRET_VARIABLE}", param_hint="--client"
-    )
+    message = f"give its credential with --key, --secret-file or ${SECRET_VARIABLE}"
+    raise typer.BadParameter(message, param_hint="--client")

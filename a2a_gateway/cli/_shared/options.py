@@ -38,6 +38,11 @@ TIME_HELP = "RFC 3339, a date (UTC), or an age such as 15m, 2h or 7d."
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
+def option(flag: str, metavar: str | None, text: str, panel: str | None = None) -> Any:
+    """Declares an option in few words, for the commands that have many. `panel` is its section in --help."""
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel)
+
+
 def home_of(context: typer.Context) -> Home:
     return Home(context.obj)
 
@@ -111,12 +116,12 @@ def non_empty(members: dict[str, Any]) -> dict[str, Any]:
     return {name: member for name, member in members.items() if member}
 
 
-def stored_path(path: Path | None, home: Home) -> str | None:
+def stored_path(given: Path | str | None, home: Home) -> str | None:
     """Returns a path as trust.toml stores it: relative if it is inside the home, so that the home can move.
 
     Symbolic links are not resolved, because certificate rotation swaps them.
     """
-    if path is None:
+    if given is None:
         return None
-    path, root = path.absolute(), home.root.absolute()
+    path, root = Path(given).absolute(), home.root.absolute()
     return str(path.relative_to(root) if path.is_relative_to(root) else path)

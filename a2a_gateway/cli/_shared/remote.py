@@ -44,7 +44,5 @@ def remote_for(
         raise typer.BadParameter(str(error), param_hint="--url") from None
     tls = client_context(ca_file) if ca_file else True
     is_encrypted = auth.gateway.startswith("https:")  # Plain HTTP is on loopback, and no proxy may see the secret.
-    timeout = httpx.Timeout(30, read=None)
-    return GatewayConnection(
-        auth.gateway, httpx.AsyncClient(auth=auth, verify=tls, timeout=timeout, trust_env=is_encrypted)
-    )
+    http = httpx.AsyncClient(auth=auth, verify=tls, timeout=httpx.Timeout(30, read=None), trust_env=is_encrypted)
+    return GatewayConnection(auth.gateway, http)

@@ -1,23 +1,21 @@
 """The options of `agent add` and `tool add` that say how the gateway authenticates to the upstream."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import cycle, takewhile
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from a2a_gateway.cli._shared.options import non_empty, stored_path
+from a2a_gateway.cli._shared.options import home_of, non_empty, stored_path
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.policy_editing.pasted_secrets import pasted_secret
 
 
 def _option(metavar: str, text: str) -> Any:
-    return typer.Option(
-        metavar=metavar, help=text, rich_help_panel="Authenticating to the upstream, instead of with a minted token"
-    )
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Authenticating to it, if not by the minted token")
 
 
 Header = Annotated[
@@ -34,20 +32,11 @@ CertFile = Annotated[Path | None, _option("FILE", "Present this PEM chain (mutua
 KeyFile = Annotated[Path | None, _option("FILE", "That chain's key.")]
 
 
-def auth_settings(
-    home: Home,
-    headers: list[str] | None,
-    token_url: str | None,
-    client_id: str | None,
-    scopes: list[str] | None,
-    secret_envs: list[str] | None,
-    secret_files: list[Path] | None,
-    ca_file: Path | None,
-    cert_file: Path | None,
-    key_file: Path | None,
-) -> dict[str, Any]:
-    """Returns the keys of the upstream's entry in trust.toml for these options."""
-    secrets = _secrets_in_order(home, secret_envs or [], secret_files or [])
+def auth_settings(context: typer.Context) -> dict[str, Any]:
+    """Returns the keys of the upstream's entry in trust.toml, from the command's values of the options above."""
+    home, given = home_of(context), context.params
+    headers, token_url, client_id, scopes = given["header"], given["token_url"], given["client_id"], given["scope"]
+    secrets = _secrets_in_order(home, given["secret_env"] or (), given["secret_file"] or ())
     if bool(headers or token_url) != bool(secrets) or bool(token_url) != bool(client_id or scopes):
         raise typer.BadParameter("--header, or --token-url with --client-id, goes with --secret-env or --secret-file")
     if len(secrets) > 1 and len(secrets) != len(headers or ()):
@@ -57,9 +46,7 @@ def auth_settings(
     return {
         "header": entries[0] if len(entries) == 1 else entries or None,
         "oauth": non_empty(oauth | secrets[0]) if token_url else None,
-        "ca_file": stored_path(ca_file, home),
-        "cert_file": stored_path(cert_file, home),
-        "key_file": stored_path(key_file, home),
+        **{key: stored_path(given[key], home) for key in ("ca_file", "cert_file", "key_file")},
     }
 
 
@@ -81,7 +68,7 @@ def _header_entry(header: str) -> dict[str, Any]:
     return non_empty({"name": name, "prefix": prefix and f"{prefix} "})
 
 
-def _secrets_in_order(home: Home, variables: list[str], files: list[Path]) -> list[dict[str, Any]]:
+def _secrets_in_order(home: Home, variables: Iterable[str], files: Iterable[str]) -> list[dict[str, Any]]:
     sources: dict[str, list[dict[str, Any]]] = {
         "--secret-env": [{"env": name} for name in variables],
         "--secret-file": [{"file": stored_path(path, home)} for path in files],

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from a2a_gateway.cli._shared import output, upstream_auth
+from a2a_gateway.cli._shared import options, output, upstream_auth
 from a2a_gateway.cli._shared.input_files import read_public_keys
-from a2a_gateway.cli._shared.options import AllowHttp, Json, Sensitive, Untrusted, checked, home_of, validated
+from a2a_gateway.cli._shared.options import Json, checked, home_of, option, validated
 from a2a_gateway.cli._shared.upstream_auth import auth_settings, refuse_repeats, refuse_secrets
 from a2a_gateway.cli.agent.printing import show_report
 from a2a_gateway.config.fields import checked_entry_name
@@ -23,26 +23,22 @@ from a2a_gateway.upstream.a2a.card_status import NOT_FETCHED, CardStatus
 from a2a_gateway.upstream.fetch import FetchError
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
 def add(
     context: typer.Context,
     name: str,
     url: Annotated[str, typer.Argument(help="The agent's base URL, or its card's.")],
-    keys: Annotated[Path | None, _option("FILE", "The keys that may sign its card: JWKS, JWK or PEM.")] = None,
-    keys_url: Annotated[str | None, _option("URL", "A JWKS with such keys, fetched again with each card.")] = None,
+    keys: Annotated[Path | None, option("--keys", "FILE", "The keys that may sign its card: JWKS, JWK or PEM.")] = None,
+    keys_url: Annotated[
+        str | None, option("--keys-url", "URL", "A JWKS with such keys, fetched with each card.")
+    ] = None,
     vouch: Annotated[bool, typer.Option("--vouch", help="Admit the card as it is now, by its digest.")] = False,
     on_change: Annotated[OnChange | None, typer.Option(help="When its signed card changes. Default: hold.")] = None,
-    call_url: Annotated[str | None, _option("URL", "Send calls here, not to the card's URL.")] = None,
-    allow_http: AllowHttp = False,
+    call_url: Annotated[str | None, option("--call-url", "URL", "Send calls here, not to the card's URL.")] = None,
+    allow_http: options.AllowHttp = False,
     offline: Annotated[bool, typer.Option("--offline", help="With keys: add an agent that is not up yet.")] = False,
-    untrusted: Untrusted = False,
-    sensitive: Sensitive = False,
-    client: Annotated[
-        str | None, _option("NAME", "The client that it authenticates as, to act for its callers.")
-    ] = None,
+    untrusted: options.Untrusted = False,
+    sensitive: options.Sensitive = False,
+    client: Annotated[str | None, option("--client", "NAME", "The client that it uses to act for callers.")] = None,
     header: upstream_auth.Header = None,
     token_url: upstream_auth.TokenUrl = None,
     client_id: upstream_auth.ClientId = None,
@@ -83,9 +79,7 @@ def add(
         "untrusted": untrusted or None,
         "sensitive": sensitive or None,
         "client": client,
-        **auth_settings(
-            home, header, token_url, client_id, scope, secret_env, secret_file, ca_file, cert_file, key_file
-        ),
+        **auth_settings(context),
     }
     refuse_secrets(entry)
     route, agent = None, RegisteredAgent(name, validated(AgentEntry, entry), tuple(pinned))

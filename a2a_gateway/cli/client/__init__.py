@@ -7,9 +7,8 @@ import typer
 
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import Json, home_of, parse_duration
-from a2a_gateway.cli._shared.upstream_auth import CertFile
 from a2a_gateway.cli.client.add import add
-from a2a_gateway.cli.client.credentials import KeyFile, apply_and_show, new_credential
+from a2a_gateway.cli.client.credentials import CertFile, KeyFile, apply_and_show, new_credential
 from a2a_gateway.config.keyring import ADMIN_CLIENT, ADMIN_KEY
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.config.trust_callers import CREDENTIAL_KEYS

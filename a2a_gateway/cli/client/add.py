@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -11,10 +11,9 @@ from a2a_gateway._lib.text import decode_text
 from a2a_gateway.cards import CardError
 from a2a_gateway.cli._shared import options, output
 from a2a_gateway.cli._shared.input_files import read_public_keys
-from a2a_gateway.cli._shared.options import Json, checked, home_of, membership, storage_limits, validated
-from a2a_gateway.cli._shared.upstream_auth import CertFile
+from a2a_gateway.cli._shared.options import Json, checked, home_of, membership, option, storage_limits, validated
 from a2a_gateway.cli.card import read_card_from
-from a2a_gateway.cli.client.credentials import KeyFile, apply_and_show, new_credential
+from a2a_gateway.cli.client.credentials import CertFile, KeyFile, apply_and_show, new_credential
 from a2a_gateway.config.fields import checked_entry_name
 from a2a_gateway.config.home import CLIENT_CARDS
 from a2a_gateway.config.redirects import checked_redirect_uri
@@ -25,9 +24,7 @@ from a2a_gateway.identity.clients import ClientCardBinding, new_uid
 from a2a_gateway.policy_editing.trust_edit import edit_trust
 from a2a_gateway.upstream.a2a.client_cards import verify_client_card
 
-
-def _repeatable(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=f"{text}; repeatable.")
+_Texts = list[str] | None
 
 
 def add(
@@ -39,7 +36,7 @@ def add(
     cert: CertFile = None,
     public: Annotated[bool, typer.Option("--public", help="An app for users, which cannot keep a secret.")] = False,
     redirect_uris: Annotated[
-        list[str] | None, _repeatable("--redirect-uri", "URI", "Where it receives authorization codes")
+        _Texts, option("--redirect-uri", "URI", "Where it receives authorization codes; repeatable.")
     ] = None,
     card: Annotated[
         str | None, typer.Option(metavar="URL|FILE", help="Serve it only while this card verifies.")
@@ -51,10 +48,10 @@ def add(
     quota: options.Quota = None,
     write_rate: options.WriteRate = None,
     webhooks: Annotated[
-        list[str] | None, _repeatable("--webhook", "URL", "Allow push notifications at or below this URL")
+        _Texts, option("--webhook", "URL", "Allow push notifications at or below this URL; repeatable.")
     ] = None,
     webhook_networks: Annotated[
-        list[str] | None, _repeatable("--webhook-network", "CIDR", "A private network that those may be on")
+        _Texts, option("--webhook-network", "CIDR", "A private network that those may be on; repeatable.")
     ] = None,
     legacy_rest: Annotated[
         Literal["python-sdk", "proto"] | None,
@@ -103,9 +100,8 @@ def add(
         except CardError as error:
             raise GatewayError(f"client {name} was not added: {error}") from None
         entry["card_name"] = card_name if isinstance(card_name := verified.card.get("name"), str) else None
-        output.say(
-            f"Its card verifies. Policy sees card_signer {facts.signer!r} and card_provider {facts.provider or None!r}."
-        )
+        seen = f"card_signer {facts.signer!r} and card_provider {facts.provider or None!r}"
+        output.say(f"Its card verifies. Policy sees {seen}.")
     with edit_trust(home, output.say) as edit:
         if card:
             entry["card_keys"] = edit.pin_keys(f"client-{name}", pinned)

@@ -43,9 +43,8 @@ def check(
         tests = read_tests(revision)
     counts = {"rules": len(revision.policy.rules), "clients": len(revision.clients), "agents": len(revision.agents)}
     counts["tests"] = len(tests)
-    output.warn_of_rules(
-        warnings := as_json([*warnings_of(revision), *lint_policy_files(home_of(context), revision.files)])
-    )
+    warnings = as_json([*warnings_of(revision), *lint_policy_files(home_of(context), revision.files)])
+    output.warn_of_rules(warnings)
     is_ok = not (strict and warnings)
     if json:
         output.show_json({"ok": is_ok, "revision": revision.id, **counts, "warnings": warnings})

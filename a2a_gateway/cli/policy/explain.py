@@ -59,9 +59,8 @@ def explain(
     facts = {"principal": principal, "action": action, "resource": resource, "groups": groups, "project": project}
     facts |= {"scopes": checked_scopes(scopes), "auth_method": auth_method, "proof": proof, "client": client}
     call = non_empty(facts | {"tainted_by": tainted_by, "findings": findings})
-    call |= non_empty(
-        {"through": [{"client": each} for each in through or []], "time": time and parse_time(time, "time")}
-    )
+    actors = [{"client": each} for each in through or []]
+    call |= non_empty({"through": actors, "time": time and parse_time(time, "time")})
     if (expect or name) and not save:
         raise typer.BadParameter("--expect and --name go with --save-test")
     if len(words) == 1 and not call and re.fullmatch("[0-9a-fA-F]{32}", words[0]):

@@ -17,13 +17,11 @@ command = typer.Typer()
 def start(context: typer.Context, draft: Draft = None, json: Json = False) -> None:
     """Evaluate a draft on each call too, and record where it disagrees. The draft decides nothing."""
     home = home_of(context)
-    started = AdminClient(home).admin(
-        "POST", "policy/shadow/start", json={"files": read_policy_folder(draft or home.root)}
-    )
-    output.show_result(
-        started, f"Draft {started['draft']} runs in shadow. See `a2a-gateway policy shadow status`.", json
-    )
-    if (draft or home.root).resolve() == home.root.resolve():
+    folder = draft or home.root
+    started = AdminClient(home).admin("POST", "policy/shadow/start", json={"files": read_policy_folder(folder)})
+    text = f"Draft {started['draft']} runs in shadow. See `a2a-gateway policy shadow status`."
+    output.show_result(started, text, json)
+    if folder.resolve() == home.root.resolve():
         output.say(
             "warning: the draft is in the home's own files, which a restart, SIGHUP or `policy apply` makes "
             "active. The gateway has its own copy now, so you can put the files back."

@@ -15,9 +15,7 @@ from a2a_gateway.store.folder import DataFolder
 WHO_HELP = "A client, group or user, by name or as KIND:NAME; or anonymous."
 Draft = Annotated[
     Path | None,
-    typer.Option(
-        "--draft", metavar="DIR", help="Use the policy/ and keys/trusted/ in this folder. It can be the home."
-    ),
+    typer.Option(metavar="DIR", help="Use the policy/ and keys/trusted/ in this folder. It can be the home."),
 ]
 
 

@@ -30,9 +30,7 @@ def list_tools(context: typer.Context, json: Json = False) -> None:
     elif not servers:
         output.say("No tool servers yet. Add one with `a2a-gateway tool add NAME URL`.")
     else:
-        show_tools(
-            [tool | {"name": f"{server['name']}.{tool['name']}"} for server in servers for tool in server["tools"]]
-        )
+        show_tools([t | {"name": f"{server['name']}.{t['name']}"} for server in servers for t in server["tools"]])
     output.warn_of_problems({"kind": "tool server"} | server for server in servers if server["problem"])
 
 

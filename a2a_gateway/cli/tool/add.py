@@ -7,17 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from a2a_gateway.cli._shared import output, upstream_auth
-from a2a_gateway.cli._shared.options import (
-    AllowHttp,
-    Json,
-    Sensitive,
-    Untrusted,
-    checked,
-    home_of,
-    non_empty,
-    validated,
-)
+from a2a_gateway.cli._shared import options, output, upstream_auth
+from a2a_gateway.cli._shared.options import Json, checked, home_of, non_empty, option, validated
 from a2a_gateway.cli._shared.upstream_auth import auth_settings, refuse_repeats, refuse_secrets
 from a2a_gateway.config.fields import checked_entry_name
 from a2a_gateway.config.trust import ToolServerEntry
@@ -27,13 +18,8 @@ from a2a_gateway.policy_editing.trust_edit import edit_trust, read_trust
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, digest_of_all
 from a2a_gateway.upstream.mcp.process import file_digest
 
-
-def _command_option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=f"{text}; repeatable.", rich_help_panel="For a command")
-
-
-def _command_flag(name: str, text: str) -> Any:
-    return typer.Option(name, help=text, rich_help_panel="For a command")
+_Paths, _Texts = list[Path] | None, list[str] | None
+_COMMAND = "For a command (an option with a value is repeatable)"
 
 
 def add(
@@ -42,30 +28,30 @@ def add(
     where: Annotated[
         list[str], typer.Argument(metavar="URL | -- COMMAND...", help="Its endpoint, or a program to run.")
     ],
-    untrusted: Untrusted = False,
-    sensitive: Sensitive = False,
+    untrusted: options.Untrusted = False,
+    sensitive: options.Sensitive = False,
     asks: Annotated[
-        list[str] | None,
+        _Texts,
         typer.Option("--ask", help="Let it ask callers for sampling, elicitation or roots; repeatable."),
     ] = None,
-    allow_http: AllowHttp = False,
+    allow_http: options.AllowHttp = False,
     offline: Annotated[
         bool, typer.Option("--offline", help="Add a server that is not up; its tools will need approval.")
     ] = False,
-    pins: Annotated[
-        list[Path] | None, _command_option("--pin", "FILE", "Pin a file that the command does not name")
-    ] = None,
+    pins: Annotated[_Paths, option("--pin", "FILE", "Pin a file that the command does not name.", _COMMAND)] = None,
     unpinned: Annotated[
-        list[Path] | None, _command_option("--no-pin", "FILE", "Do not pin this file, and let it write there")
+        _Paths, option("--no-pin", "FILE", "Do not pin this file, and let it write there.", _COMMAND)
     ] = None,
-    env: Annotated[list[str] | None, _command_option("--env", "NAME=VALUE", "Set a variable that is no secret")] = None,
-    pass_env: Annotated[list[str] | None, _command_option("--pass-env", "NAME", "Pass on a gateway's variable")] = None,
-    allow: Annotated[list[Path] | None, _command_option("--allow", "PATH", "Let it read and write there")] = None,
-    allow_read: Annotated[list[Path] | None, _command_option("--allow-read", "PATH", "Let it read there")] = None,
+    env: Annotated[_Texts, option("--env", "NAME=VALUE", "Set a variable that is no secret.", _COMMAND)] = None,
+    pass_env: Annotated[_Texts, option("--pass-env", "NAME", "Pass on a variable of the gateway.", _COMMAND)] = None,
+    allow: Annotated[_Paths, option("--allow", "PATH", "Let it read and write there.", _COMMAND)] = None,
+    allow_read: Annotated[_Paths, option("--allow-read", "PATH", "Let it read there.", _COMMAND)] = None,
     no_sandbox: Annotated[
-        bool, _command_flag("--no-sandbox", "Let it do all that the gateway's user can, and read the keys.")
+        bool, option("--no-sandbox", None, "Let it do all that the gateway's user can, and read the keys.", _COMMAND)
     ] = False,
-    shared: Annotated[bool, _command_flag("--shared", "Let all callers share one process and its files.")] = False,
+    shared: Annotated[
+        bool, option("--shared", None, "Let all callers share one process and its files.", _COMMAND)
+    ] = False,
     header: upstream_auth.Header = None,
     token_url: upstream_auth.TokenUrl = None,
     client_id: upstream_auth.ClientId = None,
@@ -90,9 +76,7 @@ def add(
         | {"allow": _allowed(allow, "--allow") + _allowed(unpinned, "--no-pin")}
         | {"allow_read": _allowed(allow_read, "--allow-read")}
         | {"untrusted": untrusted, "sensitive": sensitive, "allow_http": allow_http}
-        | auth_settings(
-            home, header, token_url, client_id, scope, secret_env, secret_file, ca_file, cert_file, key_file
-        )
+        | auth_settings(context)
     )
     refuse_secrets(entry)
     entry |= {"sandbox": False} if no_sandbox else {}

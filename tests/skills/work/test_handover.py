@@ -45,9 +45,9 @@ def test_a_successor_over_mcp_finishes_what_a_killed_worker_began_over_a2a(stopp
     async def write_late():
         async with connect(stopped.url, "store", client_id=team.first.name, secret=team.first.secret) as store:
             with pytest.raises(A2AError, match="STALE_FENCE"):
-                await worker.use(store, "records.put", collection="prices", key="gadget", value=1, fence=old)
+                await worker.call_skill(store, "records.put", collection="prices", key="gadget", value=1, fence=old)
             with pytest.raises(A2AError, match="STALE_FENCE"):
-                await worker.use(store, "work.checkpoint", **old, summary="I am back.")
+                await worker.call_skill(store, "work.checkpoint", **old, summary="I am back.")
 
     async def carry_on(url=f"{stopped.url}/mcp"):
         login = {"client_id": team.second.name, "client_secret": team.second.secret}
