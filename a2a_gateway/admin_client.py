@@ -97,7 +97,7 @@ class AdminClient:
         return {"Authorization": f"DPoP {token}"} | self._proof(method, path, token)
 
     @contextmanager
-    def admin_request(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+    def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
         """Calls an admin operation, and yields its streamed response. A refusal raises GatewayError."""
         path = f"/admin/v1/{path}"
         headers = self.authorization(self._admin or admin_credential(self._home), method, path, scope="admin")
@@ -106,16 +106,16 @@ class AdminClient:
                 raise _admin_error(json_of(response)["error"])
             yield response
 
-    def admin(self, method: str, path: str, **options: Any) -> dict[str, Any]:
+    def call(self, method: str, path: str, **options: Any) -> dict[str, Any]:
         """Calls an admin operation, and returns its JSON response. The options are those of an httpx request."""
-        with self.admin_request(method, path, **options) as response:
+        with self.stream(method, path, **options) as response:
             return json_of(response)
 
-    def admin_with_progress(
+    def call_with_progress(
         self, method: str, path: str, on_progress: Callable[[object], None], **options: Any
     ) -> dict[str, Any]:
         """Calls an admin operation that sends progress events if it takes long, and returns its result."""
-        with self.admin_request(method, path, **options) as response:
+        with self.stream(method, path, **options) as response:
             if response.headers.get("content-type") != sse.MEDIA_TYPE:
                 return json_of(response)
             reader = sse.SseReader(sys.maxsize)

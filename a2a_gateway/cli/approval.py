@@ -17,7 +17,7 @@ command = typer.Typer()
 @command.command("list")
 def list_approvals(context: typer.Context, json: Json = False) -> None:
     """List the approvals that are waiting, granted and not yet used, or denied."""
-    approvals = AdminClient(home_of(context)).admin("GET", "approvals")["approvals"]
+    approvals = AdminClient(home_of(context)).call("GET", "approvals")["approvals"]
     header = ("ID", "STATE", "PRINCIPAL", "ACTION", "RESOURCE", "UNTIL", "BYTES", "CALL")
     output.show_list(approvals, header, map(_row, approvals), json, "Nothing is waiting for approval.")
 
@@ -32,7 +32,7 @@ def _row(approval: dict[str, Any]) -> list[object]:
 @command.command()
 def show(context: typer.Context, approval_id: Id, json: Json = False) -> None:
     """Show the call that waits for approval. Its content comes from the caller, who may have been misled."""
-    approval = AdminClient(home_of(context)).admin("GET", "approvals/show", params={"id": approval_id})
+    approval = AdminClient(home_of(context)).call("GET", "approvals/show", params={"id": approval_id})
     if json:
         output.show_json(approval)
         return
@@ -45,7 +45,7 @@ def show(context: typer.Context, approval_id: Id, json: Json = False) -> None:
 @command.command()
 def grant(context: typer.Context, approval_id: Id, json: Json = False) -> None:
     """Let the caller make exactly that call, once."""
-    approval = AdminClient(home_of(context)).admin("POST", "approvals/grant", json={"id": approval_id})
+    approval = AdminClient(home_of(context)).call("POST", "approvals/grant", json={"id": approval_id})
     granted = f"{approval['principal']} may make that call once, until {to_the_second(approval['expires_at'])}."
     output.show_result(approval, granted, json)
 
@@ -53,5 +53,5 @@ def grant(context: typer.Context, approval_id: Id, json: Json = False) -> None:
 @command.command()
 def deny(context: typer.Context, approval_id: Id, json: Json = False) -> None:
     """Refuse the call, or withdraw a grant that has not been used yet."""
-    approval = AdminClient(home_of(context)).admin("POST", "approvals/deny", json={"id": approval_id})
+    approval = AdminClient(home_of(context)).call("POST", "approvals/deny", json={"id": approval_id})
     output.show_result(approval, f"Denied until {to_the_second(approval['expires_at'])}.", json)

@@ -52,7 +52,7 @@ def tail(
 ) -> None:
     """Show the newest records, oldest first."""
     query = _filters(context) | {"limit": count}
-    records = AdminClient(home_of(context)).admin("GET", "audit", params=query)["records"]
+    records = AdminClient(home_of(context)).call("GET", "audit", params=query)["records"]
     header = ("TIME", "ID", "OUTCOME", "PRINCIPAL", "ACTION", "RESOURCE", "WHY")
     output.show_list(records, header, map(_row, records), json)
 
@@ -60,7 +60,7 @@ def tail(
 @command.command()
 def show(context: typer.Context, record_id: RecordId, json: Json = False) -> None:
     """Show one record in full, with its result."""
-    record = AdminClient(home_of(context)).admin("GET", "audit/record", params={"id": record_id})
+    record = AdminClient(home_of(context)).call("GET", "audit/record", params={"id": record_id})
     output.show_json(record) if json else output.show_fields(_flattened(record))
 
 
@@ -87,7 +87,7 @@ def export(
 @command.command()
 def checkpoint(context: typer.Context, json: Json = False) -> None:
     """Print a signed checkpoint of the log as it is now. Keep it elsewhere, for `audit verify --against`."""
-    response = AdminClient(home_of(context)).admin("GET", "audit/checkpoint")
+    response = AdminClient(home_of(context)).call("GET", "audit/checkpoint")
     output.show_result(response, response["checkpoint"].rstrip(), json)
 
 
@@ -103,7 +103,7 @@ def verify(
     home, note = home_of(context), read_required_text(against) if against else None
     gateway = AdminClient(home)
     if gateway.is_running:
-        report = gateway.admin("POST", "audit/verify", json={"against": note})
+        report = gateway.call("POST", "audit/verify", json={"against": note})
     else:
         keys = read_key_rotation(home, "audit").public
         report = verify_log_offline(rebuilder_for(home, gateway.settings.store), keys, note)
@@ -124,7 +124,7 @@ def prove(
     json: Json = False,
 ) -> None:
     """Print a proof that a record is in the log, which `audit verify-proof` checks offline."""
-    response = AdminClient(home_of(context)).admin("GET", "audit/proof", params={"id": record_id, "result": result})
+    response = AdminClient(home_of(context)).call("GET", "audit/proof", params={"id": record_id, "result": result})
     output.show_result(response, response["proof"].rstrip(), json)
 
 

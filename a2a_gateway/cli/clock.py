@@ -16,7 +16,7 @@ command = typer.Typer()
 @command.command()
 def accept(context: typer.Context, json: Json = False) -> None:
     """Accept a large step forward of the system's clock. Retention then drops what has expired by the new time."""
-    status = AdminClient(home_of(context)).admin("POST", "clock/accept")
+    status = AdminClient(home_of(context)).call("POST", "clock/accept")
     text = f"The gateway's clock says {to_the_second(status['time'])}, and retention goes by it."
     output.show_result(status, text, json)
 

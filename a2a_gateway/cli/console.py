@@ -18,7 +18,7 @@ def command(
     ] = False,
     json: Json = False,
 ) -> None:
-    link = AdminClient(home_of(context)).admin("POST", "console/link")
+    link = AdminClient(home_of(context)).call("POST", "console/link")
     output.show_result(link, link["url"], json)
     output.say(f"Whoever opens it first is admin. It expires at {to_the_second(link['expires_at'])}.")
     if open_it and not webbrowser.open(link["url"]):

@@ -33,7 +33,7 @@ def add(
     """Refuse the target's calls from now on, and end its streams and push delivery within a second."""
     seconds = None if duration is None else parse_duration(duration, "--for")
     wanted = {"target": target, "reason": reason, "seconds": seconds}
-    lock = AdminClient(home_of(context)).admin("POST", "locks/add", json=wanted)
+    lock = AdminClient(home_of(context)).call("POST", "locks/add", json=wanted)
     until = to_the_second(lock["until"]) if lock["until"] else "it is removed"
     output.show_result(lock, f"Locked {target} until {until}.", json)
 
@@ -41,14 +41,14 @@ def add(
 @command.command()
 def remove(context: typer.Context, target: Target, json: Json = False) -> None:
     """Remove a lock. Tokens that have not expired work again."""
-    removed = AdminClient(home_of(context)).admin("POST", "locks/remove", json={"target": target})
+    removed = AdminClient(home_of(context)).call("POST", "locks/remove", json={"target": target})
     output.show_result(removed, f"Unlocked {target}.", json)
 
 
 @command.command("list")
 def list_locks(context: typer.Context, json: Json = False) -> None:
     """List the active locks."""
-    locks = AdminClient(home_of(context)).admin("GET", "locks")["locks"]
+    locks = AdminClient(home_of(context)).call("GET", "locks")["locks"]
     output.show_list(locks, ("TARGET", "SINCE", "UNTIL", "BY", "REASON"), map(_row, locks), json, "Nothing is locked.")
 
 

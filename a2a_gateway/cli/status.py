@@ -10,7 +10,7 @@ from a2a_gateway.doctor.usage_text import describe_caller, describe_disk, descri
 
 
 def command(context: typer.Context, json: Json = False) -> None:
-    status = AdminClient(home_of(context)).admin("GET", "status")
+    status = AdminClient(home_of(context)).call("GET", "status")
     if json:
         output.show_json(status)
         return

@@ -24,7 +24,7 @@ command = typer.Typer()
 @command.command()
 def status(context: typer.Context, json: Json = False) -> None:
     """Show the tables, the snapshots and any files that a recovery set aside."""
-    report = AdminClient(home_of(context)).admin("GET", "store")
+    report = AdminClient(home_of(context)).call("GET", "store")
     if json:
         output.show_json(report)
         return
@@ -43,7 +43,7 @@ def status(context: typer.Context, json: Json = False) -> None:
 @command.command()
 def usage(context: typer.Context, json: Json = False) -> None:
     """List how much each client and user keeps in the store, and its quota."""
-    callers = AdminClient(home_of(context)).admin("GET", "store/usage")["callers"]
+    callers = AdminClient(home_of(context)).call("GET", "store/usage")["callers"]
     rows = [
         (
             name_of(each),
@@ -59,7 +59,7 @@ def usage(context: typer.Context, json: Json = False) -> None:
 @command.command()
 def snapshot(context: typer.Context, json: Json = False) -> None:
     """Take a snapshot now, and read it back."""
-    taken = AdminClient(home_of(context)).admin("POST", "store/snapshot")
+    taken = AdminClient(home_of(context)).call("POST", "store/snapshot")
     output.show_result(taken, f"Took data/snapshots/{taken['file']} ({decimal(taken['bytes'])}).", json)
 
 
@@ -69,7 +69,7 @@ def verify(context: typer.Context, json: Json = False) -> None:
     home = home_of(context)
     gateway = AdminClient(home)
     if gateway.is_running:
-        report = gateway.admin("POST", "store/verify")
+        report = gateway.call("POST", "store/verify")
     else:
         report = verify_offline(rebuilder_for(home, gateway.settings.store))
     checked = f"rows: {report['rows']}, journal to frame {report['frames']}, snapshots: {report['snapshots']}"
@@ -133,5 +133,5 @@ def purge(
 ) -> None:
     """Delete a record and remove all its values from every file in data/. It cannot be undone."""
     target = {"project": project, "collection": collection, "key": key}
-    report = AdminClient(home_of(context)).admin("POST", "store/purge", json=target)
+    report = AdminClient(home_of(context)).call("POST", "store/purge", json=target)
     show_purged(f"every version of the record, up to {report['versions']}", report, json)

@@ -15,7 +15,7 @@ command = typer.Typer()
 @command.command("list")
 def list_taints(context: typer.Context, json: Json = False) -> None:
     """List who is tainted, by which source, and in which call."""
-    taints = AdminClient(home_of(context)).admin("GET", "taints")["taints"]
+    taints = AdminClient(home_of(context)).call("GET", "taints")["taints"]
     rows = ((t["principal"], t["source"], to_the_second(t["until"]), t["decision_id"]) for t in taints)
     output.show_list(taints, ("PRINCIPAL", "SOURCE", "UNTIL", "DECISION"), rows, json, "Nobody is tainted.")
 
@@ -27,5 +27,5 @@ def clear(
     json: Json = False,
 ) -> None:
     """Clear a taint, once you know that the content is no longer in the context of the caller's model."""
-    cleared = AdminClient(home_of(context)).admin("POST", "taints/clear", json={"principal": principal})
+    cleared = AdminClient(home_of(context)).call("POST", "taints/clear", json={"principal": principal})
     output.show_result(cleared, f"{cleared['principal']} is no longer tainted.", json)

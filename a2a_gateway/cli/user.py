@@ -41,7 +41,7 @@ def add(
 @command.command()
 def link(context: typer.Context, name: str, json: Json = False) -> None:
     """Print a link that signs a browser in as this user, once."""
-    made = AdminClient(home_of(context)).admin("POST", "users/link", json={"name": name})
+    made = AdminClient(home_of(context)).call("POST", "users/link", json={"name": name})
     output.show_result(made, made["url"], json)
     end = to_the_second(made["expires_at"])
     output.say(f"Whoever opens it first is {name}. It expires at {end}, or when the gateway stops.")

@@ -31,6 +31,8 @@ CURVES = {"card": "P-256", "token": "P-256", "upstream": "P-256", "audit": "Ed25
 DIGEST_KEY = "keys/digest.key"
 PUSH_KEY = "keys/push.key"
 SECRET_KEY_BYTES = 32
+SECRET_VARIABLE = "A2A_GATEWAY_CLIENT_SECRET"  # noqa: S105
+"""The environment variable from which a command reads a client's secret."""
 
 
 @dataclass(frozen=True)

@@ -74,8 +74,8 @@ class DoctorContext:
         timeout = _SEQUENTIAL_FETCHES * self.settings.limits.connect_seconds + _ANSWER_SECONDS
         gateway = AdminClient(self.home, timeout_seconds=timeout)
         try:
-            self.tool_servers = gateway.admin("GET", "tools")["servers"]
-            self.status = gateway.admin("GET", "status")
+            self.tool_servers = gateway.call("GET", "tools")["servers"]
+            self.status = gateway.call("GET", "status")
         except GatewayUnreachable:
             raise
         except GatewayError:

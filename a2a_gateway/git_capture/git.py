@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from a2a_gateway.cli._shared.credentials import SECRET_VARIABLE
+from a2a_gateway.config.keyring import SECRET_VARIABLE
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.git_capture.git_dir_check import require_own
 

@@ -24,7 +24,7 @@ def back_up(home: Home, folder: Path, notify: Notify) -> str:
         raise GatewayError(f"{folder} must be a new or empty folder outside the home")
     _require_closed_to_tools(home, target)
     gateway, data = AdminClient(home), DataFolder(home.data)
-    snapshot: Path = data.snapshots / gateway.admin("POST", "store/snapshot")["file"]
+    snapshot: Path = data.snapshots / gateway.call("POST", "store/snapshot")["file"]
     parts = [snapshot, checkpoint_folder(data), archive_folder(data), home.data / ".gitignore"]
     parts += [home.root / name for name in ("policy", "keys", *_tls_files(gateway.settings.tls, notify))]
 

@@ -98,7 +98,7 @@ def _require_tokens_expired(home: Home, successor: SigningKeyFile) -> None:
 def _lock(home: Home, target: str, notify: Notify) -> None:
     """Locks a stolen key, because streams and push configs outlast the tokens that it signed."""
     if (gateway := AdminClient(home)).is_running:
-        gateway.admin("POST", "locks/add", json={"target": target, "reason": "retired with --now"})
+        gateway.call("POST", "locks/add", json={"target": target, "reason": "retired with --now"})
     else:
         notify(f"To end the push configs made with its tokens too, run `a2a-gateway lock add {target}` later.")
 
@@ -109,7 +109,7 @@ def _reload_if_running(home: Home, notify: Notify) -> None:
         notify(NOT_RUNNING)
         return
     try:
-        gateway.admin("POST", "keys/reload")
+        gateway.call("POST", "keys/reload")
     except GatewayError:
         notify("The change is saved in keys/ but is NOT active. Send the gateway SIGHUP.")
         raise

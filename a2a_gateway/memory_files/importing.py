@@ -2,12 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from a2a_gateway._lib.text import timestamp
 from a2a_gateway.config.keyring import ADMIN_CLIENT
+from a2a_gateway.config.trust import TrustConfig
 from a2a_gateway.errors import GatewayError, Problem
 from a2a_gateway.memory_files.import_files import ImportFileReader
 from a2a_gateway.memory_files.parsed import ParsedEntry, not_yet_in, purged_elsewhere
@@ -15,6 +16,7 @@ from a2a_gateway.memory_files.remote import MemoryAdminClient
 from a2a_gateway.memory_files.upload import EntryUploader
 from a2a_gateway.memory_files.working_rules import plan_working_rules, save_working_rules
 from a2a_gateway.policy.vocabulary import CedarEntity
+from a2a_gateway.policy_editing.policy_edit import Notify
 from a2a_gateway.policy_editing.trust_edit import TrustEdit
 from a2a_gateway.skills.authors import Authorship
 
@@ -30,7 +32,7 @@ class MemoryImportStopped(GatewayError):
 def import_memory(
     remote: MemoryAdminClient,
     paths: Sequence[Path],
-    on_progress: Callable[[str], None],
+    notify: Notify,
     *,
     dry_run: bool,
     untrusted: bool,
@@ -41,21 +43,21 @@ def import_memory(
     parsed = sources.read(paths)
     if parsed.problems:
         raise MemoryImportStopped(parsed.problems)
-    rules = plan_working_rules(remote, parsed, wanted=with_rules, untrusted=untrusted)
+    rules = plan_working_rules(remote, parsed, notify, wanted=with_rules, untrusted=untrusted)
     stored = {each.id: each for each in remote.contents().entries}
     found = list(not_yet_in(stored, parsed.found))
     if untrusted:
-        _distrust(found, remote)
+        _distrust(found, TrustEdit(remote.home, notify).trust)
     uploader = EntryUploader(remote, stored, found)
-    outcome = uploader.validate(on_progress)
+    outcome = uploader.validate(notify)
     if outcome.problems:
         raise MemoryImportStopped(outcome.problems)
     if not dry_run:
-        outcome = uploader.send(on_progress)
+        outcome = uploader.send(notify)
         if outcome.problems:
             raise MemoryImportStopped(outcome.problems, outcome.added)
         if rules.new:
-            save_working_rules(remote, rules.new)
+            save_working_rules(remote, rules.new, notify)
     to_purge = {each.entry.id for each in purged_elsewhere(stored, parsed.found)}
     marked = {each.entry.id for each in found if each.is_handwritten and each.entry.confidential}
     return {
@@ -74,9 +76,9 @@ def import_memory(
     }
 
 
-def _distrust(found: Sequence[ParsedEntry], remote: MemoryAdminClient) -> None:
+def _distrust(found: Sequence[ParsedEntry], trust: TrustConfig) -> None:
     """Label entries as untrusted. The label is part of a provenance, so an entry without one gets the admin's."""
-    admin = TrustEdit(remote.home).trust.clients.get(ADMIN_CLIENT)
+    admin = trust.clients.get(ADMIN_CLIENT)
     own = Authorship(
         author=str(CedarEntity("Client", ADMIN_CLIENT)),
         author_uid=admin.uid if admin else "",

@@ -33,11 +33,11 @@ class MemoryAdminClient:
         self._named = {"project": project, "memory": name}
 
     def get(self, operation: str, **arguments: str) -> dict[str, Any]:
-        return self._admin.admin("GET", f"memory/{operation}", params=self._named | arguments)
+        return self._admin.call("GET", f"memory/{operation}", params=self._named | arguments)
 
     def post(self, operation: str, **arguments: object) -> dict[str, Any]:
         body = msgspec.json.encode(self._named | arguments)
-        return self._admin.admin("POST", f"memory/{operation}", content=body)
+        return self._admin.call("POST", f"memory/{operation}", content=body)
 
     def contents(self) -> MemoryContents:
         page = self.get("entries")
@@ -52,7 +52,7 @@ class MemoryAdminClient:
 
         To the gateway any name is an empty memory, so a misspelt name would look healthy.
         """
-        listed = self._admin.admin("GET", "memories")["memories"]
+        listed = self._admin.call("GET", "memories")["memories"]
         memory_ids = {
             str(memory_id): memory_id for memory_id in (MemoryId(each["project"], each["memory"]) for each in listed)
         }

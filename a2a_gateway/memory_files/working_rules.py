@@ -7,6 +7,7 @@ from a2a_gateway.guard import Blocked
 from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.memory_files.parsed import ParsedMemory
 from a2a_gateway.memory_files.remote import MemoryAdminClient
+from a2a_gateway.policy_editing.policy_edit import Notify
 from a2a_gateway.policy_editing.trust_edit import TrustEdit, edit_trust
 from a2a_gateway.skills.memory.config import MemoryConfigs
 
@@ -21,14 +22,14 @@ class WorkingRulesChange(NamedTuple):
 
 
 def plan_working_rules(
-    remote: MemoryAdminClient, parsed: ParsedMemory, *, wanted: bool, untrusted: bool
+    remote: MemoryAdminClient, parsed: ParsedMemory, notify: Notify, *, wanted: bool, untrusted: bool
 ) -> WorkingRulesChange:
     """Return what to write to trust.toml. The change has passed the checks that saving it will make."""
     change = WorkingRulesChange({}, [])
     given = {name: value for name in _WORDS if (value := getattr(parsed, name))}
     if not given:
         return change
-    edit = TrustEdit(remote.home)
+    edit = TrustEdit(remote.home, notify)
     declared = MemoryConfigs(edit.trust.memories).config(*remote.memory_id).declared
     for name, value in given.items():
         if getattr(declared, name) == value:
@@ -51,8 +52,8 @@ def plan_working_rules(
     return change
 
 
-def save_working_rules(remote: MemoryAdminClient, new: dict[str, Any]) -> None:
-    with edit_trust(remote.home) as edit:
+def save_working_rules(remote: MemoryAdminClient, new: dict[str, Any], notify: Notify) -> None:
+    with edit_trust(remote.home, notify) as edit:
         edit.declare_memory(str(remote.memory_id), new)
         edit.save()
         edit.apply()

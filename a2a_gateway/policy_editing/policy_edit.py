@@ -40,7 +40,7 @@ class PolicyEdit:
         if DataFolder(home.data).is_in_use():
             try:
                 gateway = AdminClient(home, admin_credential(home))  # Read the key now: the edit may replace it.
-                self.base, self._gateway = gateway.admin("GET", "policy/files")["files"], gateway
+                self.base, self._gateway = gateway.call("GET", "policy/files")["files"], gateway
             except GatewayError as error:
                 self._failure = error
         self.files, self.on_disk = dict(self.base), dict(self._saved)
@@ -61,8 +61,8 @@ class PolicyEdit:
     def history(self) -> Iterator[PolicyFiles]:
         """Yields the files of the latest revisions, newest first. It yields nothing without a running gateway."""
         if gateway := self._gateway:
-            for each in gateway.admin("GET", "policy/history", params={"limit": _MAX_REVISIONS})["revisions"]:
-                yield gateway.admin("GET", "policy/revision", params={"id": each["id"]})["files"]
+            for each in gateway.call("GET", "policy/history", params={"limit": _MAX_REVISIONS})["revisions"]:
+                yield gateway.call("GET", "policy/revision", params={"id": each["id"]})["files"]
 
     def require_readable(self, *names: str) -> None:
         if errors := [self.unreadable[name] for name in names if name in self.unreadable]:
@@ -141,7 +141,7 @@ class PolicyEdit:
                 raise self._failure
             with staging(self._home, revision_id(self.base), self.files) if drafts else nullcontext():
                 wanted = {"revision": revision_id(self.files), "staged": bool(drafts)}
-                applied = gateway.admin("POST", "policy/apply", json=wanted)
+                applied = gateway.call("POST", "policy/apply", json=wanted)
         except GatewayError:
             remedy = "Run `a2a-gateway policy apply`, or send the gateway SIGHUP"
             self.notify(f"The change is saved in the files but is NOT active. {remedy}.")

@@ -30,10 +30,10 @@ def roll_back(home: Home, revision: str | None, notify: Notify, *, rules_only: b
     gateway = AdminClient(home)
     is_rolled_back = _is_about_rules if rules_only else is_policy_file
     with edit_lock(home):
-        _, *earlier = (each["id"] for each in gateway.admin("GET", "policy/history")["revisions"])
+        _, *earlier = (each["id"] for each in gateway.call("GET", "policy/history")["revisions"])
         if not (revision or earlier):
             raise GatewayError("there is no earlier revision")
-        old_files = gateway.admin("GET", "policy/revision", params={"id": revision or earlier[0]})["files"]
+        old_files = gateway.call("GET", "policy/revision", params={"id": revision or earlier[0]})["files"]
         wanted = {name: text for name, text in old_files.items() if is_rolled_back(name) or not rules_only}
         edit = PolicyEdit(home, notify)
         edit.replace(is_rolled_back, wanted)

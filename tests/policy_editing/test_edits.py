@@ -97,14 +97,14 @@ def test_a_broken_draft_prevents_no_removal_and_mending_it_brings_nothing_back(g
 
 def test_only_what_was_staged_in_the_home_on_the_revision_in_force_is_applied(gateway):
     session = AdminClient(home := Home(gateway.home))
-    now = session.admin("GET", "policy/files")
+    now = session.call("GET", "policy/files")
     files = now["files"] | {"policy/more.cedar": DRAFT}
     with pytest.raises(ConfigError, match="cannot be read"):
-        session.admin("POST", "policy/apply", json={"staged": True})
+        session.call("POST", "policy/apply", json={"staged": True})
     with staging(home, "0" * 16, files), pytest.raises(ConfigError, match="no longer in force"):
-        session.admin("POST", "policy/apply", json={"staged": True})
+        session.call("POST", "policy/apply", json={"staged": True})
     with staging(home, now["revision"], files):
-        assert session.admin("POST", "policy/apply", json={"staged": True})["changed"]
+        assert session.call("POST", "policy/apply", json={"staged": True})["changed"]
 
 
 def test_a_test_that_was_edited_for_a_change_goes_with_it(gateway):

@@ -9,9 +9,8 @@ import typer
 from a2a_gateway.admin_client import CallerCredential, admin_credential
 from a2a_gateway.cli._shared.input_files import read_private_key_file, read_required_text
 from a2a_gateway.config.home import Home
-from a2a_gateway.config.keyring import ADMIN_CLIENT
+from a2a_gateway.config.keyring import ADMIN_CLIENT, SECRET_VARIABLE
 
-SECRET_VARIABLE = "A2A_GATEWAY_CLIENT_SECRET"  # noqa: S105
 CLIENT_HELP = f"Authenticate as this client, with --key, --secret-file or ${SECRET_VARIABLE}."
 
 ClientName = Annotated[str, typer.Option("--client", metavar="NAME", help=CLIENT_HELP)]

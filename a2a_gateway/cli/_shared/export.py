@@ -37,7 +37,7 @@ def save_export(
         raise typer.BadParameter("Parquet is not text; name a FILE to write")
     if file and file.exists():
         raise GatewayError(f"{file} already exists")
-    with gateway.admin_request("GET", path, params={**arguments, "format": chosen.value}) as response:
+    with gateway.stream("GET", path, params={**arguments, "format": chosen.value}) as response:
         if file:
             try:
                 with open(file, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as target:

@@ -44,7 +44,7 @@ def show(context: typer.Context, name: str, json: Json = False) -> None:
 @command.command()
 def diff(context: typer.Context, name: str, json: Json = False) -> None:
     """Fetch an agent's card now, and show how it differs from the approved one."""
-    change = AdminClient(home_of(context)).admin("GET", "agents/diff", params={"name": name})
+    change = AdminClient(home_of(context)).call("GET", "agents/diff", params={"name": name})
     if json:
         output.show_json(change)
     elif change["pending"]:
@@ -63,7 +63,7 @@ def approve(
 ) -> None:
     """Activate an agent's changed card. The earlier card is never accepted again."""
     gateway = AdminClient(home_of(context))
-    change = gateway.admin("GET", "agents/diff", params={"name": name, "refresh": False})
+    change = gateway.call("GET", "agents/diff", params={"name": name, "refresh": False})
     if not change["pending"]:
         raise GatewayError(_nothing_waiting(change))
     if not json:
@@ -71,7 +71,7 @@ def approve(
     if digest is None and sys.stdin.isatty() and not typer.confirm("Approve this card?", err=True):
         raise GatewayError("nothing was approved")
     approval = {"name": name, "digest": digest or change["pending"]["digest"]}
-    result = gateway.admin("POST", "agents/approve", json=approval)
+    result = gateway.call("POST", "agents/approve", json=approval)
     output.show_json(result) if json else output.say(f"Approved. Agent {name} is {result['state']}.")
 
 
@@ -84,7 +84,7 @@ def remove(context: typer.Context, name: str) -> None:
 def _reports(home: Home) -> list[CardReport]:
     gateway = AdminClient(home)
     if gateway.is_running:
-        return list(gateway.admin("GET", "agents")["agents"])
+        return list(gateway.call("GET", "agents")["agents"])
     output.say("The gateway is not running; this is what it would find now, approvals aside.")
     return asyncio.run(examine_agents(build_revision(home.read_policy_files()).agents.values(), home, gateway.settings))
 

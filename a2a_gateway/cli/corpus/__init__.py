@@ -74,5 +74,5 @@ def purge(
 ) -> None:
     """Erase every version of a document from every file in data/. It cannot be undone."""
     target = {"project": project, "memory": memory, "path": path}
-    report = AdminClient(home_of(context)).admin("POST", "corpus/purge", json=target)
+    report = AdminClient(home_of(context)).call("POST", "corpus/purge", json=target)
     show_purged(f"every version of {printable(path)}", report, json)

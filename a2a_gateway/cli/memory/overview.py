@@ -20,7 +20,7 @@ _NEARLY_FULL = 0.9
 
 def list_memories(context: typer.Context, json: Json = False) -> None:
     """List every project's memories, and which are due for curation."""
-    listed = AdminClient(home_of(context)).admin("GET", "memories")["memories"]
+    listed = AdminClient(home_of(context)).call("GET", "memories")["memories"]
     if json:
         output.show_json(listed)
     elif listed:

@@ -82,7 +82,7 @@ def apply(
     gateway = AdminClient(home)
     if not gateway.is_running:  # Report a mistake in the files even though they cannot be applied now.
         build_applicable(home.read_policy_files())
-    applied = gateway.admin("POST", "policy/apply", json={"revision": revision})
+    applied = gateway.call("POST", "policy/apply", json={"revision": revision})
     text = f"Revision {applied['revision']} {'is now' if applied['changed'] else 'was already'} active."
     output.show_result(applied, text, json)
     output.warn_of_rules([*applied["warnings"], *map(asdict, lint_policy_files(home, home.read_policy_files()))])

@@ -65,13 +65,13 @@ def explain(
         raise typer.BadParameter("--expect and --name go with --save-test")
     if len(words) == 1 and not call and re.fullmatch("[0-9a-fA-F]{32}", words[0]):
         wanted = {"id": words[0].lower(), "files": read_policy_folder(draft) if draft else None}
-        report = AdminClient(home).admin("POST", "policy/explain", json=wanted)
+        report = AdminClient(home).call("POST", "policy/explain", json=wanted)
         output.show_json(report) if json else _show_explanation(report)
         found = report["now"]
     else:
         question = _question(words, call)
         if draft is None and is_running(home):
-            found = AdminClient(home).admin("POST", "policy/what-if", json=msgspec.to_builtins(question))
+            found = AdminClient(home).call("POST", "policy/what-if", json=msgspec.to_builtins(question))
         else:
             found = as_json(answer(offline_revision(home, draft), question))
         what = "{action} on {resource} by {principal}".format(**found["question"])

@@ -24,10 +24,10 @@ def history(
     """List the revisions that have been active, newest first, or show what one revision changed."""
     gateway = AdminClient(home_of(context))
     if revision:
-        kept = gateway.admin("GET", "policy/revision", params={"id": revision})
+        kept = gateway.call("GET", "policy/revision", params={"id": revision})
         output.show_result(kept, "\n".join(printable(line, keep="\t") for line in kept["diff"]), json)
         return
-    revisions = gateway.admin("GET", "policy/history", params={"limit": count})["revisions"]
+    revisions = gateway.call("GET", "policy/history", params={"limit": count})["revisions"]
     rows = [(r["id"], to_the_second(r["applied_at"]), r["by"] or r["source"], ", ".join(r["files"])) for r in revisions]
     output.show_list(revisions, ("REVISION", "APPLIED", "BY", "CHANGED"), rows, json)
 
@@ -64,7 +64,7 @@ def unused(
 ) -> None:
     """List the active rules that decided no recorded call."""
     period = {"since": parse_time(since, "since").isoformat()}
-    usage = AdminClient(home_of(context)).admin("GET", "policy/usage", params=period)
+    usage = AdminClient(home_of(context)).call("GET", "policy/usage", params=period)
     uses = [use for use in usage["rules"] if every or not use["uses"]]
     if json:
         output.show_json(usage | {"rules": uses})

@@ -40,7 +40,7 @@ def analyse_in_gateway(
     """Runs an analysis in the gateway. Ctrl-C closes the connection, which stops the gateway's work."""
     given = {"params" if method == "GET" else "json": arguments | {"time_limit": seconds, "progress": True}}
     with _showing_progress() as show:
-        return AdminClient(home).admin_with_progress(
+        return AdminClient(home).call_with_progress(
             method, path, lambda progress: show(msgspec.convert(progress, AnalysisProgress)), **given
         )
 

@@ -18,7 +18,7 @@ def start(context: typer.Context, draft: Draft = None, json: Json = False) -> No
     """Evaluate a draft on each call too, and record where it disagrees. The draft decides nothing."""
     home = home_of(context)
     folder = draft or home.root
-    started = AdminClient(home).admin("POST", "policy/shadow/start", json={"files": read_policy_folder(folder)})
+    started = AdminClient(home).call("POST", "policy/shadow/start", json={"files": read_policy_folder(folder)})
     text = f"Draft {started['draft']} runs in shadow. See `a2a-gateway policy shadow status`."
     output.show_result(started, text, json)
     if folder.resolve() == home.root.resolve():
@@ -31,7 +31,7 @@ def start(context: typer.Context, draft: Draft = None, json: Json = False) -> No
 @command.command()
 def status(context: typer.Context, json: Json = False) -> None:
     """List the calls on which the draft has disagreed."""
-    report = AdminClient(home_of(context)).admin("GET", "policy/shadow")
+    report = AdminClient(home_of(context)).call("GET", "policy/shadow")
     if json:
         output.show_json(report)
     elif report["draft"] is None:
@@ -45,5 +45,5 @@ def status(context: typer.Context, json: Json = False) -> None:
 @command.command()
 def stop(context: typer.Context, json: Json = False) -> None:
     """Stop evaluating the draft. Its records stay in the audit log."""
-    stopped = AdminClient(home_of(context)).admin("POST", "policy/shadow/stop")
+    stopped = AdminClient(home_of(context)).call("POST", "policy/shadow/stop")
     output.show_result(stopped, f"Draft {stopped['draft']} no longer runs in shadow.", json)

@@ -24,7 +24,7 @@ command.command()(add)
 @command.command("list")
 def list_tools(context: typer.Context, json: Json = False) -> None:
     """Ask each server for its tools, and list them with their states."""
-    servers = AdminClient(home_of(context)).admin("GET", "tools")["servers"]
+    servers = AdminClient(home_of(context)).call("GET", "tools")["servers"]
     if json:
         output.show_json(servers)
     elif not servers:
@@ -59,7 +59,7 @@ def approve(
         raise GatewayError("nothing was approved: no new or changed definition is waiting")
     for start in range(0, len(waiting), _APPROVED_AT_ONCE):
         digests = {tool["name"]: tool["digest"] for tool in waiting[start : start + _APPROVED_AT_ONCE]}
-        gateway.admin("POST", "tools/approve", json={"server": target.partition(".")[0], "digests": digests})
+        gateway.call("POST", "tools/approve", json={"server": target.partition(".")[0], "digests": digests})
     output.show_json(waiting) if json else _show_changes(waiting)
     output.say(f"Approved: {len(waiting)}.")
 
@@ -75,7 +75,7 @@ def remove(context: typer.Context, name: str) -> None:
 
 def _waiting(gateway: AdminClient, target: str) -> list[dict[str, Any]]:
     server, _, name = target.partition(".")
-    report = gateway.admin("GET", "tools/diff", params={"server": server})
+    report = gateway.call("GET", "tools/diff", params={"server": server})
     if report["problem"]:
         output.say(f"warning: {report['problem']}")
     if name and name not in (names := [tool["name"] for tool in report["tools"]]):

@@ -18,7 +18,8 @@ from a2a_gateway.policy_editing.trust_edit import edit_trust, read_trust
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, digest_of_all
 from a2a_gateway.upstream.mcp.process import file_digest
 
-_Paths, _Texts = list[Path] | None, list[str] | None
+_Paths = list[Path] | None
+_Texts = list[str] | None
 _COMMAND = "For a command (an option with a value is repeatable)"
 
 

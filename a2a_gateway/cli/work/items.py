@@ -26,10 +26,10 @@ def list_items(
 ) -> None:
     """List the work items, with their holders and checks."""
     session, chosen = AdminClient(home_of(context)), {"project": project} | ({"state": state} if state else {})
-    page = session.admin("GET", "work", params=chosen)
+    page = session.call("GET", "work", params=chosen)
     items = page["items"]
     while token := page["next_page_token"]:
-        page = session.admin("GET", "work", params=chosen | {"page_token": token})
+        page = session.call("GET", "work", params=chosen | {"page_token": token})
         items += page["items"]
     if json:
         output.show_json(items)
@@ -60,7 +60,7 @@ def show(
 ) -> None:
     """Show an item's requirement, any that waits for approval, and its latest events. --json has those in full."""
     chosen = {"project": project, "item": item, "page_token": before - 1 if before else ""}
-    found = AdminClient(home_of(context)).admin("GET", "work/show", params=chosen)
+    found = AdminClient(home_of(context)).call("GET", "work/show", params=chosen)
     if json:
         output.show_json(found)
         return
@@ -85,7 +85,7 @@ def approve(
 ) -> None:
     """Approve the requirement that you read in `work show`, and no later one. Earlier evidence no longer counts."""
     chosen = {"project": project, "item": item, "event": event}
-    recorded = AdminClient(home_of(context)).admin("POST", "work/approve", json=chosen)
+    recorded = AdminClient(home_of(context)).call("POST", "work/approve", json=chosen)
     output.show_json(recorded) if json else output.show(f"Approved. {item} is at revision {recorded['revision']}.")
 
 
@@ -98,7 +98,7 @@ def cancel(
 ) -> None:
     """End an item for good, without completing it. Its holder's writes are fenced off."""
     chosen = {"project": project, "item": item, "reason": reason}
-    recorded = AdminClient(home_of(context)).admin("POST", "work/cancel", json=chosen)
+    recorded = AdminClient(home_of(context)).call("POST", "work/cancel", json=chosen)
     output.show_json(recorded) if json else output.show(f"Cancelled {item}.")
 
 
@@ -107,7 +107,7 @@ def purge(
 ) -> None:
     """Erase what one event says from every file in data/. It cannot be undone."""
     chosen = {"project": project, "item": item, "event": event}
-    report = AdminClient(home_of(context)).admin("POST", "work/purge", json=chosen)
+    report = AdminClient(home_of(context)).call("POST", "work/purge", json=chosen)
     show_purged(f"what event {event} of {item} said", report, json)
 
 
@@ -118,7 +118,7 @@ def purge_worker(
     json: Json = False,
 ) -> None:
     """Erase a worker's description and file claims from every file in data/. It cannot be undone."""
-    report = AdminClient(home_of(context)).admin(
+    report = AdminClient(home_of(context)).call(
         "POST", "work/purge-worker", json={"project": project, "worker": worker}
     )
     show_purged(f"what the worker {worker} said of itself and its files", report, json)

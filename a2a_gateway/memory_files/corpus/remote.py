@@ -30,19 +30,19 @@ class CorpusAdminClient:
         self.room_bytes = self._admin.settings.limits.message_bytes - _ENVELOPE_BYTES
 
     def documents(self) -> list[dict[str, Any]]:
-        return list(self._admin.admin("GET", "corpus", params=self._target)["documents"])
+        return list(self._admin.call("GET", "corpus", params=self._target)["documents"])
 
     def add(self, documents: Iterable[dict[str, str]], **labels: bool) -> Iterator[dict[str, Any]]:
         """Yield each document's outcome as soon as its batch is done."""
         for batch in self._batches(documents):
             given = self._target | labels | {"documents": batch}
-            yield from self._admin.admin("POST", "corpus/add", json=given)["documents"]
+            yield from self._admin.call("POST", "corpus/add", json=given)["documents"]
 
     def remove(self, paths: Iterable[str]) -> list[str]:
         return [
             each["path"]
             for batch in self._batches(paths)
-            for each in self._admin.admin("POST", "corpus/remove", json=self._target | {"paths": batch})["documents"]
+            for each in self._admin.call("POST", "corpus/remove", json=self._target | {"paths": batch})["documents"]
             if each["state"] == "removed"
         ]
 
