@@ -300,5 +300,5 @@ def test_status_says_when_the_key_index_is_being_built(gateway):
     status, warning = gateway.cli("status", "--json").json, "its key index is being built"
     assert warning not in gateway.cli("status").err
     status["store"]["key_index_ready"] = False
-    with mock.patch("a2a_gateway.admin_client.Session.admin", return_value=status):
+    with mock.patch("a2a_gateway.admin_client.AdminClient.call", return_value=status):
         assert warning in gateway.cli("status").err
