@@ -1,16 +1,16 @@
-"""The kinds of value that trust.toml's entries share."""
+"""This module defines the types of value that several config sections share, such as names, digests and URLs."""
 
 import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, model_validator
 
-from a2a_gateway.config.toml_file import InvalidSetting, TomlSection
+from a2a_gateway.config.toml_file import InvalidSetting, TomlSection, setting
 from a2a_gateway.config.urls import checked_url, is_cleartext
 
 STORE_AGENT = "store"
-# The store's skills are named PREFIX.VERB, as tools will be named SERVER.TOOL.
+# The store's skills are named PREFIX.VERB, which would collide with tools named SERVER.TOOL.
 RESERVED_NAMES = frozenset({STORE_AGENT, "records", "leases", "memory", "tools", "context", "work", "workers"})
 NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
@@ -21,6 +21,8 @@ HTTP_TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"  # noqa: S105
 
 
 def matching(pattern: str | re.Pattern[str], message: str, fix: str) -> Callable[[str], str]:
+    """Return a validator that raises InvalidSetting unless the whole value matches the pattern."""
+
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
             raise InvalidSetting(message, fix)
@@ -52,12 +54,15 @@ Uid = Annotated[str, AfterValidator(_checked_uid)]
 Digest = Annotated[str, AfterValidator(_checked_digest)]
 Url = Annotated[str, AfterValidator(checked_url)]
 FileName = Annotated[str, AfterValidator(_checked_file_name)]
+LegacyRest = Literal["python-sdk", "proto"]
 SecretMethod = Literal["client_secret_basic", "client_secret_post"]
 
 
 class SecretSource(TomlSection):
-    env: str | None = Field(default=None, description="The gateway's environment variable that holds the secret.")
-    file: str | None = Field(default=None, description="Or the file that does, absolute or relative to the home.")
+    """A secret source names the environment variable or the file that contains a secret."""
+
+    env: str | None = setting(None, "The gateway's environment variable that contains the secret.")
+    file: str | None = setting(None, "The file that contains the secret instead, absolute or relative to the home.")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -66,11 +71,9 @@ class SecretSource(TomlSection):
         return self
 
 
-def require_encrypted(links: Mapping[str, str | None], *, allow_http: bool) -> None:
-    for key, url in links.items():
+def require_encrypted(urls: Mapping[str, str | None], *, allow_http: bool) -> None:
+    """Raise InvalidSetting for a URL that uses plain HTTP beyond loopback, unless `allow_http` is set."""
+    for key, url in urls.items():
         if url and is_cleartext(url) and not allow_http:
-            raise InvalidSetting(
-                "calls would cross the network unencrypted",
-                "use https, or set allow_http = true (--allow-http) if something else encrypts that hop",
-                key=(key,),
-            )
+            fix = "use https, or set allow_http = true (--allow-http) if something else encrypts that hop"
+            raise InvalidSetting("calls would cross the network unencrypted", fix, key=(key,))

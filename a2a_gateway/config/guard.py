@@ -1,11 +1,11 @@
-"""What the guard does about each thing that it finds."""
+"""This module defines the `[guard]` table of trust.toml, which sets what the guard does with each finding."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator
 
 from a2a_gateway.config.fields import matching
-from a2a_gateway.config.toml_file import TomlSection
+from a2a_gateway.config.toml_file import TomlSection, positive, setting
 
 Mode = Literal["off", "flag", "redact", "block"]
 Check = Literal[
@@ -34,35 +34,36 @@ _checked_host = matching(
 )
 
 
-def _mode(default: Mode, description: str) -> Any:
-    return Field(default=default, description=description)
-
-
 class Checks(TomlSection):
-    """Each mode is "off", "flag", "redact" or "block"."""
+    """Checks are the guard's settings. The mode of each check is "off", "flag", "redact" or "block"."""
 
-    hidden_text: Mode = _mode("redact", "Tag characters, direction overrides, terminal escapes, invisible runs.")
-    secrets: Mode = _mode("redact", "Private keys, vendors' tokens, JWTs and passwords in URLs.")
-    foreign_images: Mode = _mode(
-        "flag", "Markdown and HTML images that load from beyond `hosts`. Unset, it is `redact` in an agent's replies."
+    hidden_text: Mode = setting(
+        "redact", "The mode for tag characters, direction overrides, terminal escapes and invisible runs."
     )
-    phrases: Mode = _mode("flag", "Words that address a model. It is a hint, and is easy to get round.")
-    media_type: Mode = _mode("redact", "A file of a type that can run script, unless the card declares that type.")
-    file_name: Mode = _mode("redact", "A name that is a path. One that stays below its folder is only flagged.")
-    file_host: Mode = _mode("redact", "A file's URL that is not public https, at one of `hosts` or of `schemes`.")
-    role: Mode = _mode("block", "An agent that speaks as the user.")
-    turns: Mode = _mode("block", "More than `input_turns` requests for input. `redact` blocks too.")
-    input_turns: int = Field(default=20, gt=0, description="Requests for input in one task or tool call.")
-    hosts: list[Annotated[str, AfterValidator(_checked_host)]] = Field(
-        default=[], description="Where files and images may be, besides the source's own host. One may start with `*.`."
+    secrets: Mode = setting("redact", "The mode for private keys, vendors' tokens, JWTs and passwords in URLs.")
+    foreign_images: Mode = setting(
+        "flag", "The mode for Markdown and HTML images from beyond `hosts`. If unset, agents' replies use `redact`."
     )
-    schemes: list[Annotated[str, AfterValidator(_checked_scheme)]] = Field(
-        default=[], description="Schemes whose file URLs pass whatever their host, such as `s3`."
+    phrases: Mode = setting("flag", "The mode for words that address a model. It is a hint, and is easy to evade.")
+    media_type: Mode = setting("redact", "The mode for a file type that can run script, unless the card declares it.")
+    file_name: Mode = setting(
+        "redact", "The mode for a file name that is a path. A path that stays in its folder is only flagged."
     )
-    allowed_secrets: list[SecretKind] = Field(default=[], description="Kinds of secret that are only flagged.")
-    taints: list[Check] = Field(default=["hidden_text"], description="The checks whose findings taint the receiver.")
+    file_host: Mode = setting("redact", "The mode for a file URL that is not public https or in `hosts` or `schemes`.")
+    role: Mode = setting("block", "The mode for an agent's message that claims the user's role.")
+    turns: Mode = setting("block", "The mode for more than `input_turns` requests for input. `redact` blocks too.")
+    input_turns: int = positive(20, "The number of requests for input in one task or tool call.")
+    hosts: list[Annotated[str, AfterValidator(_checked_host)]] = setting(
+        [], "The hosts allowed for files and images, besides the source's own. A host may start with `*.`."
+    )
+    schemes: list[Annotated[str, AfterValidator(_checked_scheme)]] = setting(
+        [], "The URL schemes, such as `s3`, whose files are allowed at any host."
+    )
+    allowed_secrets: list[SecretKind] = setting([], "The kinds of secret that are only flagged.")
+    taints: list[Check] = setting(["hidden_text"], "The checks whose findings taint the receiver.")
 
     def mode(self, check: Check, kind: str) -> Mode:
+        """Return the mode for one kind of finding. An allowed kind of secret is only flagged."""
         mode: Mode = getattr(self, check)
         return "flag" if mode != "off" and kind in self.allowed_secrets else mode
 
@@ -72,10 +73,14 @@ class Checks(TomlSection):
 
     @property
     def for_agent_replies(self) -> Self:
-        """Clients render these as Markdown, and so load their images. Requests and tools' results go to a model."""
+        """These settings with foreign images redacted, unless that mode is set.
+
+        Clients render an agent's replies as Markdown, and so load their images. Requests and tools' results go to a
+        model.
+        """
         is_set = "foreign_images" in self.model_fields_set
         return self if is_set else self.model_copy(update={"foreign_images": "redact"})
 
     def under(self, overrides: "Checks | None") -> Self:
-        """With what `overrides` sets, and nothing that it leaves to a default."""
+        """Return these settings with the values that `overrides` sets explicitly. Its defaults change nothing."""
         return self.model_copy(update=overrides.model_dump(exclude_unset=True)) if overrides else self

@@ -1,4 +1,4 @@
-"""The home folder: where each file is, and reading the ones that people edit."""
+"""This module locates the files of a gateway's home folder, and reads those that admins edit."""
 
 import re
 from collections.abc import Iterator
@@ -20,11 +20,12 @@ POLICY_TESTS = "policy/tests"
 PolicyFiles = dict[str, str]
 _ENDINGS = {"policy": ".cedar", TRUSTED_KEYS: "", CLIENT_CARDS: ".json", POLICY_TESTS: ".toml"}
 _BACKUP = re.compile(r"#.*#|.*(~|\.(bak|backup|old|orig|rej|save|sw[a-p]|tmp|disabled|example))", re.IGNORECASE)
-_NO_RULES = (".md", ".rst", ".json", ".toml", ".cedarschema")
+_NOT_RULE_FILES = (".md", ".rst", ".json", ".toml", ".cedarschema")
 _FORBID = re.compile(r"^(?:(?!//).)*?\bforbid\s*\(\s*+(?://.*+\s*+)*principal\b", re.MULTILINE)
 
 
 def is_policy_file(name: str) -> bool:
+    """Return whether a path in the home is part of a policy revision."""
     folder = POLICY_TESTS if name.startswith(f"{POLICY_TESTS}/") else name.rpartition("/")[0]
     is_hidden = any(part[:1] in ("", ".") for part in name.split("/"))
     return name == TRUST_FILE or (folder in _ENDINGS and name.lower().endswith(_ENDINGS[folder]) and not is_hidden)
@@ -32,6 +33,8 @@ def is_policy_file(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Home:
+    """A home is the folder with one gateway's settings, policy, keys and data."""
+
     root: Path
 
     @property
@@ -50,13 +53,13 @@ class Home:
         return {name: self.read_text(name) for name in self.policy_file_names()}
 
     def unread_forbids(self) -> list[Problem]:
-        """The files under policy/ that have a forbid and, by their name or folder, are no part of a revision."""
+        """Report each file under policy/ that has a forbid, but is not part of a revision by its name or folder."""
         problems = []
         for name in self._files_below("policy", set()):
             stem, _, ending = name.rpartition("/")[2].lower().rpartition(".")
-            if is_policy_file(name) or (f".{ending}" in _NO_RULES and not stem.endswith(".cedar")):
+            if is_policy_file(name) or (f".{ending}" in _NOT_RULE_FILES and not stem.endswith(".cedar")):
                 continue
-            try:  # Without its NULs, UTF-16 reads as ASCII does.
+            try:  # The search is for ASCII bytes, so that a forbid is found in a file of any encoding.
                 text = (self.root / name).read_bytes().replace(b"\0", b"").decode("latin-1")
             except OSError as error:
                 raise _unreadable(printable(name), error) from None
@@ -69,7 +72,7 @@ class Home:
         return problems
 
     def _files_below(self, folder: str, seen: set[Path]) -> Iterator[str]:
-        """Less what is hidden or is an editor's backup."""
+        """Yield the files at any depth in a folder, except for hidden files and editors' backups."""
         seen.add((self.root / folder).resolve())
         for name in self._names_in(folder):
             path = self.root / name
@@ -85,11 +88,9 @@ class Home:
                 yield from self._files_below(name, seen)
 
     def policy_file_names(self) -> list[str]:
-        listed = (name for folder in _ENDINGS for name in self._listing(folder) if is_policy_file(name))
-        return [TRUST_FILE, *(name for name in listed if name != TRUST_FILE and not self._is_no_key_file(name))]
-
-    def _is_no_key_file(self, name: str) -> bool:
-        return name.startswith(TRUSTED_KEYS) and not (self.root / name).is_file()
+        listed = (name for folder in _ENDINGS for name in self._list_folder(folder) if is_policy_file(name))
+        found = (name for name in listed if not name.startswith(TRUSTED_KEYS) or (self.root / name).is_file())
+        return [TRUST_FILE, *(name for name in found if name != TRUST_FILE)]
 
     def read_text(self, name: str) -> str:
         if not name.isprintable():
@@ -102,7 +103,7 @@ class Home:
             raise ConfigError(Problem(name, str(error))) from None
 
     def _names_in(self, folder: str) -> list[str]:
-        # Not glob, which passes over a folder that it cannot read, and so over the forbid rules in it.
+        # glob would silently skip a folder that it cannot read, and with it any forbid rules inside.
         try:
             names = sorted(path.name for path in (self.root / folder).iterdir())
         except (FileNotFoundError, NotADirectoryError):
@@ -111,12 +112,12 @@ class Home:
             raise _unreadable(folder, error) from None
         return [f"{folder}/{name}" for name in names if not name.startswith(".")]
 
-    def _listing(self, folder: str) -> list[str]:
+    def _list_folder(self, folder: str) -> list[str]:
         listed = self._names_in(folder)
         if not folder.startswith(POLICY_TESTS):
             return listed
-        below = (name for name in listed if not (self.root / name).is_symlink())  # A link could lead in a circle.
-        return [*listed, *(name for each in below for name in self._listing(each))]
+        below = (name for name in listed if not (self.root / name).is_symlink())  # Links could form a loop.
+        return [*listed, *(name for each in below for name in self._list_folder(each))]
 
 
 def _unreadable(name: str, error: OSError) -> ConfigError:

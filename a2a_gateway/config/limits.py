@@ -1,116 +1,120 @@
-"""Every limit and its default: the [limits] table of gateway.toml."""
+"""This module defines the `[limits]` table of gateway.toml, with every limit and its default."""
 
-from typing import Any, Self
+from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from a2a_gateway.config.toml_file import InvalidSetting, TomlSection
+from a2a_gateway.config.toml_file import InvalidSetting, TomlSection, positive
 
 KIB = 1024
 MIB = 1024 * KIB
 GIB = 1024 * MIB
 
 
-def _limit(default: float, description: str, most: int | None = None) -> Any:
-    return Field(default, gt=0, le=most, description=description)
-
-
 class Limits(TomlSection):
-    message_bytes: int = _limit(16 * MIB, "A request, a reply or one stream event, after decompression.")
-    header_bytes: int = _limit(64 * KIB, "A request's first line and headers.")
-    header_fields: int = _limit(256, "A request's headers; each costs more to keep than its bytes.")
-    held_bytes: int = _limit(512 * MIB, "Requests over 64 KiB that are under way; and likewise replies and events.")
-    held_bytes_each: int = _limit(
+    """Limits are the gateway's bounds on sizes, counts, rates and times."""
+
+    message_bytes: int = positive(16 * MIB, "The size of a request, reply or stream event, after decompression.")
+    header_bytes: int = positive(64 * KIB, "The size of a request's first line and headers.")
+    header_fields: int = positive(256, "The number of a request's headers. Each costs more memory than its bytes.")
+    held_bytes: int = positive(
+        512 * MIB, "The total size of open requests over 64 KiB. Replies and events get as much again."
+    )
+    held_bytes_each: int = positive(
         128 * MIB,
-        "Of those, from one caller, or from one upstream to one caller. Either may have twice that in replies.",
+        "The part of `held_bytes` from one caller, or one upstream to one caller. Each gets twice this in replies.",
     )
-    unread_bytes: int = _limit(256 * MIB, "Answers that are yet to be read. The caller with the most loses one.")
+    unread_bytes: int = positive(256 * MIB, "The total size of unread responses. The caller with the most loses one.")
     # The ceiling keeps parsing and encoding clear of Python's recursion limit.
-    json_depth: int = _limit(64, "Nesting of JSON objects and arrays.", most=256)
-    json_values: int = _limit(1_000_000, "Values in one message; each costs more to parse than its bytes.")
-    card_bytes: int = _limit(512 * KIB, "An Agent Card.")
-    card_signatures: int = _limit(8, "Signatures on one card.")
-    identifiers: int = _limit(256, "Distinct task and context ids in one message; each costs a look-up.")
-    list_refresh: int = _limit(200, "Unfinished tasks that one ListTasks asks the agent about, newest first.")
-    push_configs: int = _limit(16, "Push configs on one task.")
-    push_backlog_bytes: int = _limit(256 * MIB, "One agent's push events that are waiting for one client.")
-    record_bytes: int = _limit(MIB, "A record's value, as JSON.")
-    commit_writes: int = _limit(1000, "Writes in one `records.commit`.")
-    lease_seconds: int = _limit(86_400, "The `ttl_seconds` of a lease or a worker.")
-    entry_bytes: int = _limit(16 * KIB, "A memory's entry or note, a checkpoint or a piece of evidence, as JSON.")
-    proposal_bytes: int = _limit(128 * KIB, "A proposed curation, or a work item's requirement, as JSON.")
-    knowledge_bytes: int = _limit(64 * KIB, "A memory's long-term knowledge, unless its entry sets it.", most=MIB)
-    gaps: int = _limit(64, "Declared gaps in one memory; every read that covers one lists it.")
-    note_seconds: int = _limit(7 * 86_400, "A working note's `ttl_seconds`.")
-    document_bytes: int = _limit(MIB, "A document in a corpus, or a capture of a checkout.")
-    workers: int = _limit(256, "Live workers of one caller.")
-    storage_bytes: int = _limit(4 * GIB, "One client's or person's live values, unless its entry has a `quota`.")
-    write_bytes_per_second: int = _limit(
-        2 * MIB, "What one caller writes to the store, unless its entry has a `write_rate`. Beyond it, its writes wait."
+    json_depth: int = positive(64, "The nesting depth of JSON objects and arrays.", le=256)
+    json_values: int = positive(1_000_000, "The JSON values in one message. Each costs more than its bytes.")
+    card_bytes: int = positive(512 * KIB, "The size of an Agent Card.")
+    card_signatures: int = positive(8, "The number of signatures on one card.")
+    identifiers: int = positive(256, "The distinct task and context ids in one message. Each costs a look-up.")
+    list_refresh: int = positive(200, "The unfinished tasks that one ListTasks asks the agent about, newest first.")
+    push_configs: int = positive(16, "The number of push configs on one task.")
+    push_backlog_bytes: int = positive(256 * MIB, "The size of one agent's push events that wait for one client.")
+    record_bytes: int = positive(MIB, "The size of a record's value, as JSON.")
+    commit_writes: int = positive(1000, "The number of writes in one `records.commit`.")
+    lease_seconds: int = positive(86_400, "The longest `ttl_seconds` of a lease or a worker.")
+    entry_bytes: int = positive(16 * KIB, "The size of a memory entry, note, checkpoint or piece of evidence, as JSON.")
+    proposal_bytes: int = positive(128 * KIB, "The size of a proposed curation or a requirement, as JSON.")
+    knowledge_bytes: int = positive(64 * KIB, "The size of a memory's knowledge, unless its entry sets it.", le=MIB)
+    gaps: int = positive(64, "The declared gaps in one memory. A read lists each gap that it covers.")
+    note_seconds: int = positive(7 * 86_400, "The longest `ttl_seconds` of a working note.")
+    document_bytes: int = positive(MIB, "The size of a corpus document, or of a capture of a checkout.")
+    workers: int = positive(256, "The number of one caller's live workers.")
+    storage_bytes: int = positive(4 * GIB, "The size of one caller's live values, unless its entry sets `quota`.")
+    write_bytes_per_second: int = positive(
+        2 * MIB,
+        "The rate at which one caller may write to the store, unless its entry sets `write_rate`. Faster writes wait.",
     )
-    write_wait_seconds: float = _limit(120, "The longest wait for that rate, and for room in the store's queue.")
+    write_wait_seconds: float = positive(120, "The longest wait for the write rate, or for room in the queue.")
 
-    calls_per_second: float = _limit(200, "Calls by one client, unless its entry has a `rate`.")
-    call_burst: int = _limit(400, "Calls that a client may make at once before that rate applies.")
-    open_connections: int = _limit(
-        4096,
-        "Of all callers. One with no authenticated call makes way for a new one.",
+    calls_per_second: float = positive(200, "The rate of one client's calls, unless its entry sets `rate`.")
+    call_burst: int = positive(400, "The calls that a client may make at once before its rate applies.")
+    open_connections: int = positive(
+        4096, "The connections of all callers. A new connection evicts one that has no authenticated call."
     )
-    open_calls: int = _limit(512, "Calls of one client that are under way, streams included.")
-    open_streams: int = _limit(256, "Open streams of one client.")
-    abandoned_sends: int = _limit(128, "One caller's at one agent, which it gave up on and the agent has not answered.")
-    unfinished_tasks: int = _limit(1000, "One caller's at one agent, unless its entry sets it.")
-    unfinished_task_seconds: float = _limit(3600, "How long a task counts against its caller's `unfinished_tasks`.")
-    open_lists: int = _limit(8, "ListTasks calls of one client that are under way; each makes many to the agent.")
-    failed_logins_per_minute: int = _limit(60, "From one address, or one IPv6 /64. Further failures get 429.")
-    sign_ins_per_minute: int = _limit(
-        120, "Likewise, of returns from a provider, each of which is remembered and may cost a call to it."
+    open_calls: int = positive(512, "The number of one client's open calls, including streams.")
+    open_streams: int = positive(256, "The number of one client's open streams.")
+    abandoned_sends: int = positive(128, "The unanswered sends to one agent that one caller has given up on.")
+    unfinished_tasks: int = positive(1000, "One caller's unfinished tasks at one agent, unless its entry sets this.")
+    unfinished_task_seconds: float = positive(3600, "The time for which a task counts in `unfinished_tasks`.")
+    open_lists: int = positive(8, "One client's open ListTasks calls. Each makes many calls to the agent.")
+    failed_logins_per_minute: int = positive(
+        60, "The failed authentications from one address or IPv6 /64. Further failures get 429."
     )
-    anonymous_records_per_minute: int = _limit(30, "Anonymous requests with their own audit record.")
-    refusal_records_per_minute: int = _limit(
-        30, "Likewise, of one caller's refusals for one reason, such as a lock or its rate. Policy's all have one."
+    sign_ins_per_minute: int = positive(
+        120, "The returns from an identity provider, by address. Each is remembered, and may cost a call to it."
+    )
+    anonymous_records_per_minute: int = positive(30, "The anonymous requests that get their own audit record.")
+    refusal_records_per_minute: int = positive(
+        30, "The audit records of one caller's refusals for one reason, such as a lock. Each policy denial has one."
     )
 
-    request_seconds: float = _limit(
-        60, "For a request's headers to arrive, then its body; and for a reply to go unread."
+    request_seconds: float = positive(
+        60, "The time for a request's headers to arrive, then for its body, and for which a reply may go unread."
     )
-    connect_seconds: float = _limit(10, "To connect to an agent, and to fetch its card, keys or token.")
-    upstream_silence_seconds: float = _limit(300, "An agent's silence during a call.")
-    stream_seconds: float = _limit(3600, "The age of a stream, or of any other call.")
-    drain_seconds: int = _limit(10, "After SIGTERM, for calls that are under way to finish.")
-    keep_alive_seconds: float = _limit(15, "Between comments on an idle stream, so proxies keep it open.")
-    webhook_seconds: float = _limit(20, "For a webhook to answer.")
-    push_pause_seconds: float = _limit(1, "Before a delivery's first retry. Each pause doubles, up to 300 times this.")
-    push_retry_seconds: float = _limit(86_400, "The age at which an undelivered push event is given up.")
-    card_refresh_seconds: float = _limit(300, "Between fetches of a card, and of an agent's or issuer's keys.")
-    card_max_age_seconds: float = _limit(86_400, "How long either lasts without a good fetch.")
+    connect_seconds: float = positive(10, "The time to connect to an agent, or to fetch its card, keys or token.")
+    upstream_silence_seconds: float = positive(300, "The longest silence of an upstream during a call.")
+    stream_seconds: float = positive(3600, "The longest duration of a stream, or of any other call.")
+    drain_seconds: int = positive(10, "The time that open calls get to finish after SIGTERM.")
+    keep_alive_seconds: float = positive(15, "The time between comments that keep an idle stream open in proxies.")
+    webhook_seconds: float = positive(20, "The time that a webhook gets to respond.")
+    push_pause_seconds: float = positive(1, "The pause before a push's first retry. It doubles, up to 300 times this.")
+    push_retry_seconds: float = positive(86_400, "The age at which an undelivered push event is given up.")
+    card_refresh_seconds: float = positive(300, "The time between fetches of a card, or of an upstream's keys.")
+    card_max_age_seconds: float = positive(86_400, "The time that a card or key set lasts without a good fetch.")
 
-    access_token_seconds: int = _limit(600, "The life of an access token.")
-    upstream_token_seconds: int = _limit(120, "The life of the token minted for an agent.")
-    assertion_seconds: int = _limit(300, "How far ahead a client assertion may expire.")
-    proof_seconds: int = _limit(60, "How far a DPoP proof's time may be from the gateway's.")
-    delegation_depth: int = _limit(4, "Agents that act for a caller, one after another.", most=8)
-    code_seconds: int = _limit(60, "The life of an authorization code.", most=600)
-    sign_in_seconds: int = _limit(600, "The life of a sign-in link, and of a person's being signed in to a browser.")
-    console_seconds: int = _limit(1800, "How long a browser stays signed in to the console.", most=43_200)
-    refresh_token_seconds: int = _limit(86_400, "How long after a person's consent refresh tokens work.")
-    issuer_retry_seconds: float = _limit(5, "Between fetches of an issuer's keys that an unknown key id causes.")
+    access_token_seconds: int = positive(600, "The lifetime of an access token.")
+    upstream_token_seconds: int = positive(120, "The lifetime of a token that is minted for an agent.")
+    assertion_seconds: int = positive(300, "The longest time until a client assertion's expiry.")
+    proof_seconds: int = positive(60, "The largest difference between a DPoP proof's time and the gateway's.")
+    delegation_depth: int = positive(4, "The number of agents in a chain that acts for one caller.", le=8)
+    code_seconds: int = positive(60, "The lifetime of an authorization code.", le=600)
+    sign_in_seconds: int = positive(600, "The lifetime of a sign-in link, and of a user's sign-in in a browser.")
+    console_seconds: int = positive(1800, "The lifetime of a console session.", le=43_200)
+    refresh_token_seconds: int = positive(86_400, "The time after a user's consent for which refresh tokens work.")
+    issuer_retry_seconds: float = positive(5, "The least time between key fetches caused by an unknown key id.")
 
-    tools: int = _limit(10_000, "Tools on one server.")
-    tool_refresh_seconds: float = _limit(
-        1, "The age at which a list makes the gateway ask a server for its tools; a call, at 30 times it."
+    tools: int = positive(10_000, "The number of tools on one server.")
+    tool_refresh_seconds: float = positive(
+        1, "The age at which a listing fetches a server's tools again. A call does so at 30 times this age."
     )
-    programs: int = _limit(64, "Running processes of stdio tool servers. The one that is longest idle makes way.")
-    programs_each: int = _limit(16, "Of those, for one caller.")
-    program_idle_seconds: float = _limit(300, "How long such a process runs without a call.")
-    input_seconds: float = _limit(300, "For a caller to answer a tool's request for input.")
-    open_inputs: int = _limit(32, "One caller's tool calls that wait for its input.")
-    taint_seconds: float = _limit(3600, "How long a caller stays tainted after it was last handed such content.")
-    approval_wait_seconds: float = _limit(3600, "How long a request for approval waits, and how long a denial holds.")
-    approval_seconds: float = _limit(300, "How long a granted approval can be used.")
-    open_approvals: int = _limit(32, "One caller's requests for approval that are waiting.")
-    approval_bytes: int = _limit(MIB, "A call that needs approval, as JSON. Its approver is shown all of it.")
-    held_approval_bytes: int = _limit(128 * MIB, "All such calls, in memory. The caller with the most loses one.")
+    programs: int = positive(64, "The running processes of stdio tool servers. The longest idle one is evicted.")
+    programs_each: int = positive(16, "The running processes of stdio tool servers for one caller.")
+    program_idle_seconds: float = positive(300, "The time for which a stdio process runs without a call.")
+    input_seconds: float = positive(300, "The time that a caller gets to answer a tool's request for input.")
+    open_inputs: int = positive(32, "The number of one caller's tool calls that wait for its input.")
+    taint_seconds: float = positive(3600, "The time that a caller stays tainted after it receives tainting content.")
+    approval_wait_seconds: float = positive(3600, "The time that an approval request waits, and that a denial lasts.")
+    approval_seconds: float = positive(300, "The time for which a granted approval can be used.")
+    open_approvals: int = positive(32, "The number of one caller's approval requests that are waiting.")
+    approval_bytes: int = positive(MIB, "The size of a call that needs approval, as JSON. The approver sees it all.")
+    held_approval_bytes: int = positive(
+        128 * MIB, "The memory for all calls that wait for approval. The caller with the most loses one."
+    )
 
     @model_validator(mode="after")
     def _refresh_in_time(self) -> Self:
@@ -123,7 +127,6 @@ class Limits(TomlSection):
     def _room_for_an_approval(self) -> Self:
         if self.approval_bytes > self.held_approval_bytes:
             message = "a call of that size could never be kept for its approver"
-            raise InvalidSetting(
-                message, "raise held_approval_bytes to at least approval_bytes", key=("approval_bytes",)
-            )
+            fix = "raise held_approval_bytes to at least approval_bytes"
+            raise InvalidSetting(message, fix, key=("approval_bytes",))
         return self

@@ -1,4 +1,4 @@
-"""What saving did to a policy file that leaves the policy valid, and a permit or a test without its effect."""
+"""Lint warns of accidents in saving a file that leave the policy valid, but a permit or a test without effect."""
 
 import re
 import unicodedata
@@ -16,7 +16,7 @@ def lint_policy_files(home: Home, files: PolicyFiles) -> list[Problem]:
 
 
 def _hidden_endings(home: Home) -> Iterator[Problem]:
-    """Notepad and TextEdit add .txt, which a file manager then hides."""
+    """Report policy files whose names end in .txt, which Notepad and TextEdit add and a file manager hides."""
     for folder in ("policy", POLICY_TESTS):
         for path in sorted((home.root / folder).glob("*.[tT][xX][tT]")):
             if is_policy_file(f"{folder}/{path.stem}"):
@@ -25,7 +25,7 @@ def _hidden_endings(home: Home) -> Iterator[Problem]:
 
 
 def _split_accents(files: PolicyFiles) -> Iterator[Problem]:
-    """Cedar compares code points, and a name that was pasted from macOS may have a letter and its accent apart."""
+    """Report strings with decomposed accents, as pasted from macOS. Cedar compares code points, so they differ."""
     for name, text in files.items():
         if name.lower().endswith(".cedar") and not unicodedata.is_normalized("NFC", text):
             for found in _STRING_OR_COMMENT.finditer(text):

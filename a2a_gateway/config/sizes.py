@@ -1,4 +1,4 @@
-"""Sizes in bytes, as people write them."""
+"""This module parses sizes in bytes that are written with a unit, such as "10 GiB"."""
 
 import re
 from decimal import Decimal
@@ -9,25 +9,21 @@ from pydantic import BeforeValidator, Field
 from a2a_gateway.config.toml_file import InvalidSetting
 
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,9})?) ?(?:([kmgtp])(i?)(b?)|b|bytes?)?")
-_MOST_BYTES = 2**63 - 1
+_MAX_BYTES = 2**63 - 1
 
 
 def bytes_in(text: str) -> int:
-    """kB, MB and so on are powers of 1000. KiB, and a bare letter as in `du` or Docker, are powers of 1024."""
+    """Parse a size. kB and MB are powers of 1000. KiB, and a bare letter as in `du` or Docker, are powers of 1024."""
     if found := _SIZE.fullmatch(text.strip().lower().replace("_", "")):
         number, prefix, binary, unit = found.groups()
         base = 1000 if unit and not binary else 1024
         size = Decimal(number) * base ** ("kmgtp".index(prefix) + 1 if prefix else 0)
         # A fraction of a byte would be rounded to 0, which means no limit.
-        if size == 0 or 1 <= size <= _MOST_BYTES:
+        if size == 0 or 1 <= size <= _MAX_BYTES:
             return int(size)
-    raise InvalidSetting(
-        "not a size", "write bytes, or a number with a unit, such as 500MB or 10 GiB; 0 means no limit"
-    )
+    fix = "write bytes, or a number with a unit, such as 500MB or 10 GiB; 0 means no limit"
+    raise InvalidSetting("not a size", fix)
 
 
-Size = Annotated[
-    int,
-    Field(ge=0, le=_MOST_BYTES),
-    BeforeValidator(lambda given: bytes_in(given) if isinstance(given, str) else given),
-]
+_WITH_UNIT = BeforeValidator(lambda given: bytes_in(given) if isinstance(given, str) else given)
+Size = Annotated[int, Field(ge=0, le=_MAX_BYTES), _WITH_UNIT]

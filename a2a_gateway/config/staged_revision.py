@@ -1,6 +1,6 @@
-"""A revision that a command has prepared beside the policy files, which hold a draft that is to stay unapplied.
+"""A staged revision lets a command apply its own change while the policy files contain an unapplied draft.
 
-It is a file, and no part of a request, so that only those who can write policy/ choose what is put in force.
+It is a file and not part of a request, so that only those who can write to policy/ choose what becomes active.
 """
 
 import stat
@@ -18,7 +18,7 @@ STAGED_FILE = "policy/.staged.json"
 
 
 class _StagedRevision(msgspec.Struct):
-    """The files of a revision, and the id of the one that it was made from."""
+    """A staged revision is the files of a revision, with the id of the revision that it was made from."""
 
     base: str
     files: PolicyFiles
@@ -26,6 +26,7 @@ class _StagedRevision(msgspec.Struct):
 
 @contextmanager
 def staging(home: Home, base: str, files: PolicyFiles) -> Iterator[None]:
+    """Write a staged revision for the duration of the context."""
     trust, path = home.root / TRUST_FILE, home.root / STAGED_FILE
     mode = stat.S_IMODE(trust.stat().st_mode) if trust.exists() else 0o644
     replace_file(path, msgspec.json.encode(_StagedRevision(base, files)), mode)
@@ -35,11 +36,12 @@ def staging(home: Home, base: str, files: PolicyFiles) -> Iterator[None]:
         path.unlink(missing_ok=True)
 
 
-def read_staged(home: Home, in_force: str) -> PolicyFiles:
+def read_staged(home: Home, active_id: str) -> PolicyFiles:
+    """Return the staged revision's files. Raises ConfigError unless it was made from the active revision."""
     try:
         staged = msgspec.json.decode(home.read_text(STAGED_FILE), type=_StagedRevision)
     except msgspec.DecodeError:
         raise ConfigError(Problem(STAGED_FILE, "it is not a staged revision")) from None
-    if staged.base != in_force:
+    if staged.base != active_id:
         raise ConfigError(Problem(STAGED_FILE, f"it was made from revision {staged.base}, which is no longer in force"))
     return staged.files

@@ -1,4 +1,4 @@
-"""Certificate chains, their keys and CA files. OpenSSL is given a tidy copy, as it skips what it cannot read."""
+"""This module loads TLS certificates, keys and CA files. OpenSSL gets a clean copy, as it skips unreadable parts."""
 
 import os
 import ssl
@@ -12,7 +12,7 @@ from a2a_gateway.config.keyring import exposure_of
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.pem import PemBlock, read_blocks
 
-_MOST_BYTES = 8 * 1024 * 1024  # Many times a bundle of all public roots.
+_MAX_BYTES = 8 * 1024 * 1024  # This is many times the size of a bundle of all public roots.
 _CERTIFICATES = ("CERTIFICATE", "X509 CERTIFICATE", "TRUSTED CERTIFICATE")
 _MISMATCHES = ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIGNED")
 _CONVERT = (
@@ -22,7 +22,7 @@ _CONVERT = (
 
 
 class TlsFileError(GatewayError):
-    """It never holds any of the file's content."""
+    """A TLS file error says why a certificate or key file cannot be used. It never quotes the file."""
 
     def __init__(self, path: Path, fault: str, fix: str) -> None:
         self.path, self.message, self.fix = path, printable(f"{path} cannot be used: {fault}"), printable(fix)
@@ -30,7 +30,7 @@ class TlsFileError(GatewayError):
 
 
 def load_chain(context: ssl.SSLContext, cert_file: Path, key_file: Path | None = None) -> None:
-    """Without `key_file`, the key is in `cert_file`."""
+    """Load a certificate chain and its private key, which is in `cert_file` if there is no `key_file`."""
     key_file = key_file or cert_file
     try:
         if fix := exposure_of(key_file, is_for_tls=True):
@@ -41,11 +41,11 @@ def load_chain(context: ssl.SSLContext, cert_file: Path, key_file: Path | None =
 
 
 def load_pair(context: ssl.SSLContext, cert_file: Path, key_file: Path) -> None:
-    """As `load_chain`, whoever else can read the key."""
+    """Load a chain and its key as `load_chain` does, but without checking who else can read the key."""
     chain, key = certificates_in(cert_file), _key_in(key_file)
     try:
-        with _nameless_copy(chain) as chain_copy, _nameless_copy([key]) as key_copy:
-            context.load_cert_chain(chain_copy, key_copy, password="")  # Never a prompt, which would hang a service.
+        with _anonymous_copy(chain) as chain_copy, _anonymous_copy([key]) as key_copy:
+            context.load_cert_chain(chain_copy, key_copy, password="")  # A password prompt would hang a service.
     except OSError as error:
         if getattr(error, "reason", None) in _MISMATCHES:
             fault = f"its first certificate is not the certificate of the key in {key_file}"
@@ -60,7 +60,7 @@ def load_authorities(context: ssl.SSLContext, ca_file: Path) -> None:
 
 
 def client_context(ca_file: Path | None) -> ssl.SSLContext:
-    """It trusts the certificates in `ca_file` alone, or without one the system's."""
+    """Return a context that trusts only the certificates in `ca_file`, or the system's if there is no file."""
     if ca_file is None:
         return ssl.create_default_context()
     with _authorities_in(ca_file) as copy:
@@ -71,7 +71,7 @@ def client_context(ca_file: Path | None) -> ssl.SSLContext:
 def _authorities_in(ca_file: Path) -> Iterator[str]:
     certificates = certificates_in(ca_file)
     try:
-        with _nameless_copy(certificates) as copy:
+        with _anonymous_copy(certificates) as copy:
             yield copy
     except OSError as error:
         raise TlsFileError(ca_file, f"a certificate in it is damaged ({_reason(error)})", "export it again") from None
@@ -95,11 +95,11 @@ def _key_in(path: Path) -> PemBlock:
 def _blocks_in(path: Path) -> list[PemBlock]:
     try:
         with path.open("rb") as file:
-            content = file.read(_MOST_BYTES + 1)
+            content = file.read(_MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         raise _unreadable(path, error) from None
-    if len(content) > _MOST_BYTES:
-        raise TlsFileError(path, f"it is over {_MOST_BYTES} bytes", "name a PEM file")
+    if len(content) > _MAX_BYTES:
+        raise TlsFileError(path, f"it is over {_MAX_BYTES} bytes", "name a PEM file")
     if is_blank(content):
         raise TlsFileError(path, "it is empty", "export it again")
     try:
@@ -114,8 +114,8 @@ def _blocks_in(path: Path) -> list[PemBlock]:
 
 
 @contextmanager
-def _nameless_copy(blocks: Iterable[PemBlock]) -> Iterator[str]:
-    """`ssl` takes a key only by a path. This one leads to memory, or where that cannot be, to an unlinked file."""
+def _anonymous_copy(blocks: Iterable[PemBlock]) -> Iterator[str]:
+    """Yield a path to the blocks, as `ssl` takes a key only by path. It leads to memory, or to an unlinked file."""
     in_memory = getattr(os, "memfd_create", None)
     with os.fdopen(in_memory("pem"), "w+b") if in_memory else tempfile.TemporaryFile() as file:
         os.fchmod(file.fileno(), 0o600)

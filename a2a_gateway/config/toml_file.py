@@ -1,4 +1,4 @@
-"""Turning TOML into a model, and each mistake into a line, a key and a likely fix."""
+"""This module parses TOML into a model, and reports each error with its line, its key and a likely fix."""
 
 import functools
 import re
@@ -7,7 +7,7 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from a2a_gateway._lib.text import closest_match, printable
 from a2a_gateway.errors import ConfigError, Problem
@@ -28,11 +28,23 @@ _TYPE_FIXES = {
 
 
 class TomlSection(BaseModel):
+    """A TOML section is the base of every config table. It is immutable, and refuses unknown keys and wrong types."""
+
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+def setting(default: object, description: str, **constraints: Any) -> Any:
+    """Declare an optional key of a section. The description is published in docs/reference.md."""
+    return Field(default, description=description, **constraints)
+
+
+def positive(default: float | None, description: str, le: int | None = None) -> Any:
+    """Declare an optional key whose value is a number above 0, and at most `le`."""
+    return setting(default, description, gt=0, le=le)
+
+
 class InvalidSetting(ValueError):
-    """Raised by a validator. `key` points below the table that is being checked."""
+    """An invalid setting is a validator's error, with its fix. `key` is relative to the table being checked."""
 
     def __init__(self, message: str, fix: str, key: KeyPath = ()) -> None:
         super().__init__(f"{message}; {fix}")
@@ -44,7 +56,7 @@ SectionT = TypeVar("SectionT", bound=TomlSection)
 
 @functools.lru_cache(maxsize=4)
 def tables_in(text: str) -> Mapping[str, Any]:
-    """It is kept, since one edit reads trust.toml several times. So it must not be changed."""
+    """Parse TOML. The result is cached, as one edit reads trust.toml several times, so callers must not change it."""
     return tomllib.loads(text)
 
 
@@ -54,7 +66,7 @@ def parse_toml(file: str, text: str, model: type[SectionT]) -> SectionT:
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(_syntax_problem(file, text, error)) from None
     except ValidationError as error:
-        # Without the input: a secret may have been pasted where it doesn't belong.
+        # The input is left out, because a secret may have been pasted where it does not belong.
         details = error.errors(include_input=False)
         raise ConfigError(*(_problem(file, text, model, detail) for detail in details)) from None
     except (ValueError, RecursionError):
@@ -83,8 +95,8 @@ def _syntax_problem(file: str, text: str, error: tomllib.TOMLDecodeError) -> Pro
 
 def _problem(file: str, text: str, model: type[TomlSection], detail: Mapping[str, Any]) -> Problem:
     key, kind = detail["loc"], detail["type"]
-    if isinstance(mistake := detail.get("ctx", {}).get("error"), InvalidSetting):
-        return problem_at(file, text, (*key, *mistake.key), mistake.message, mistake.fix)
+    if isinstance(invalid := detail.get("ctx", {}).get("error"), InvalidSetting):
+        return problem_at(file, text, (*key, *invalid.key), invalid.message, invalid.fix)
     if kind == "extra_forbidden":
         return problem_at(file, text, key, "unknown key", _fix_for_unknown(model, key))
     if kind == "missing":
@@ -105,7 +117,7 @@ def _fix_for_unknown(model: type[TomlSection], key: KeyPath) -> str:
 
 
 def _section_at(model: type[TomlSection], key: KeyPath) -> type[TomlSection]:
-    parts = (part for part in key if isinstance(part, str))  # A number is a place in a list of tables.
+    parts = (part for part in key if isinstance(part, str))  # A number is an index in a list of tables.
     for part in parts:
         annotation = model.model_fields[part].annotation
         if typing.get_origin(annotation) is dict:
@@ -117,7 +129,7 @@ def _section_at(model: type[TomlSection], key: KeyPath) -> type[TomlSection]:
 
 
 def line_of(text: str, wanted: list[str]) -> int | None:
-    """The line that sets the longest part of `wanted`. TOML parsers keep no positions."""
+    """Return the line that sets the longest prefix of the key `wanted`. TOML parsers keep no positions."""
     table: list[str] = []
     best_line, best_length = None, 0
     for number, line in enumerate(text.split("\n"), 1):

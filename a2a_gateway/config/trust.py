@@ -1,41 +1,28 @@
-"""policy/trust.toml: who exists."""
+"""This module defines policy/trust.toml, and its entries for agents, tool servers, collections and memories."""
 
 import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from a2a_gateway.config.fields import (
-    HTTP_TOKEN,
-    NAME_PATTERN,
-    Digest,
-    EntryName,
-    FileName,
-    Name,
-    SecretMethod,
-    SecretSource,
-    Uid,
-    Url,
-    matching,
-    require_encrypted,
-)
+from a2a_gateway.config import fields
+from a2a_gateway.config.fields import Digest, EntryName, FileName, Name, SecretSource, Uid, Url, matching
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import MIB
-from a2a_gateway.config.toml_file import InvalidSetting, TomlSection
+from a2a_gateway.config.toml_file import InvalidSetting, TomlSection, positive, setting
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER, ClientEntry, IssuerEntry, UserEntry
 
 TRUST_FILE = "policy/trust.toml"
 InputKind = Literal["sampling", "elicitation", "roots"]
 OnChange = Literal["hold", "block", "accept"]
 
-_OWN_HEADERS = r"host|accept|connection|transfer-encoding|content-.*|(x-)?a2a-(version|extensions)"
+_RESERVED_HEADERS = r"host|accept|connection|transfer-encoding|content-.*|(x-)?a2a-(version|extensions)"
 
 
 def _checked_header(name: str) -> str:
-    if not re.fullmatch(HTTP_TOKEN, name) or re.fullmatch(_OWN_HEADERS, name, re.IGNORECASE):
-        raise InvalidSetting(
-            "not a header that can carry a credential", 'use a name such as "Authorization" or "X-API-Key"'
-        )
+    if not re.fullmatch(fields.HTTP_TOKEN, name) or re.fullmatch(_RESERVED_HEADERS, name, re.IGNORECASE):
+        fix = 'use a name such as "Authorization" or "X-API-Key"'
+        raise InvalidSetting("not a header that can carry a credential", fix)
     return name
 
 
@@ -44,158 +31,147 @@ def _as_list(tables: object) -> object:
 
 
 class HeaderCredential(SecretSource):
+    """A header credential is a secret that the gateway sends to an upstream in a request header."""
+
     name: Annotated[str, AfterValidator(_checked_header)] = Field(description="The header that carries the secret.")
-    prefix: str = Field(default="", pattern=r"^[ -~]*$", description='Text to put before it, such as `"Bearer "`.')
+    prefix: str = setting("", 'The text before the secret, such as `"Bearer "`.', pattern=r"^[ -~]*$")
 
 
 class OAuthCredential(SecretSource):
+    """An OAuth credential is the gateway's client registration at an upstream's authorization server."""
+
     token_url: Url = Field(description="The token endpoint, for the client credentials grant.")
-    client_id: str = Field(min_length=1, description="The gateway's name there.")
-    parameters: dict[str, str] = Field(default={}, description="More for the form: `scope`, `resource`, `audience`.")
-    method: SecretMethod = Field(
-        default="client_secret_basic", description="How the secret is sent; the other is `client_secret_post`."
+    client_id: str = Field(description="The gateway's client id at that endpoint.", min_length=1)
+    parameters: dict[str, str] = setting({}, "More form parameters, such as `scope`, `resource` or `audience`.")
+    method: fields.SecretMethod = setting(
+        "client_secret_basic", "The way the secret is sent. The other choice is `client_secret_post`."
     )
 
 
 class UpstreamEntry(TomlSection):
-    """What agents and tool servers have in common."""
+    """An upstream entry has the settings that agents and tool servers have in common."""
 
-    uid: Uid = Field(description="The identity that stored state uses. Never reuse one.")
-    untrusted: bool = Field(default=False, description="Whoever is handed its content is tainted.")
-    guard: Checks | None = Field(default=None, description="What is to differ from `[guard]`.")
-    allow_http: bool = Field(default=False, description="Permit plain HTTP to an address other than loopback.")
-    header: Annotated[list[HeaderCredential], BeforeValidator(_as_list)] = Field(
-        default=[], description="Log in with a header, or a list of them, and not with the minted token."
+    uid: Uid = Field(description="The id that stored state uses for this entry. Never reuse one.")
+    untrusted: bool = setting(False, "Whether this upstream's content taints whoever receives it.")
+    guard: Checks | None = setting(None, "The guard settings that differ from `[guard]` for this upstream.")
+    allow_http: bool = setting(False, "Whether plain HTTP is allowed to an address other than loopback.")
+    header: Annotated[list[HeaderCredential], BeforeValidator(_as_list)] = setting(
+        [], "The header, or list of headers, that authenticates the gateway in place of the minted token."
     )
-    oauth: OAuthCredential | None = Field(
-        default=None, description="Or with a token from another authorization server."
-    )
-    ca_file: str | None = Field(default=None, description="PEM certificates, the only ones trusted for it.")
-    cert_file: str | None = Field(default=None, description="The PEM chain that the gateway shows it, for mutual TLS.")
-    key_file: str | None = Field(default=None, description="That chain's unencrypted key, if it is not in that file.")
+    oauth: OAuthCredential | None = setting(None, "The server whose token authenticates the gateway instead.")
+    ca_file: str | None = setting(None, "The PEM file with the only certificates trusted for this upstream.")
+    cert_file: str | None = setting(None, "The PEM chain that the gateway presents for mutual TLS.")
+    key_file: str | None = setting(None, "The chain's unencrypted key, if it is not in `cert_file`.")
 
     @property
     def secrets(self) -> list[SecretSource]:
         return [self.oauth] if self.oauth else [*self.header]
 
-    def _check_login(self, links: dict[str, str | None], called: str) -> None:
+    def _check_credentials(self, urls: dict[str, str | None], called: str) -> None:
         if len({header.name.lower() for header in self.header}) < len(self.header):
             raise InvalidSetting("a header is named twice", "keep one of the two", key=("header",))
         if self.header and self.oauth:
-            raise InvalidSetting("the gateway logs in to it in one way", "set either header or oauth")
+            raise InvalidSetting("the gateway authenticates to it in one way", "set either header or oauth")
         if self.key_file and not self.cert_file:
             raise InvalidSetting("a key needs its certificate", "set cert_file", key=("key_file",))
-        require_encrypted(links | {"oauth": self.oauth.token_url if self.oauth else None}, allow_http=self.allow_http)
+        token_url = self.oauth.token_url if self.oauth else None
+        fields.require_encrypted(urls | {"oauth": token_url}, allow_http=self.allow_http)
         if (self.ca_file or self.cert_file) and not called.lower().startswith("https:"):
             raise InvalidSetting("certificates play no part in plain HTTP", "use an https URL", key=("url",))
 
 
 class AgentEntry(UpstreamEntry):
-    sensitive: bool = Field(
-        default=False, description="A tainted caller needs approval to call it, whatever the rules permit."
+    """An agent entry is an `[agents.NAME]` table: where the agent is, and how its card is trusted."""
+
+    sensitive: bool = setting(False, "Whether a tainted caller needs approval to call it, whatever the rules permit.")
+    url: Url = Field(description="The agent's base URL, or the URL of its card.")
+    keys: FileName | None = setting(None, "The file in keys/trusted/ with the keys that may sign the agent's card.")
+    keys_url: Url | None = setting(None, "The URL of a JWKS with such keys, which is fetched with the card.")
+    revoked_keys: list[str] = setting([], "The keys that are no longer trusted, by `kid` or thumbprint.")
+    vouched_digest: Digest | None = setting(None, "The digest of an unsigned card that is to be accepted.")
+    first_digest: Digest | None = setting(
+        None, "The content digest of the card that `agent add` saw. A different first card needs approval."
     )
-    url: Url = Field(description="The agent's base URL, or its card's.")
-    keys: FileName | None = Field(
-        default=None, description="The file in keys/trusted/ with the keys that may sign this agent's card."
-    )
-    keys_url: Url | None = Field(default=None, description="A JWKS with such keys, fetched with the card.")
-    revoked_keys: list[str] = Field(default=[], description="Keys that no longer count, by `kid` or thumbprint.")
-    vouched_digest: Digest | None = Field(default=None, description="The digest of an unsigned card to admit.")
-    first_digest: Digest | None = Field(
-        default=None,
-        description="The content digest of the card that `agent add` saw. Another first card needs approval.",
-    )
-    on_change: OnChange = Field(default="hold", description="For a changed, signed card: `hold`, `block` or `accept`.")
-    call_url: Url | None = Field(default=None, description="Where calls go, in place of the URL in the card.")
-    client: Name | None = Field(
-        default=None, description="The client that it logs in as, which may exchange the tokens minted for it."
-    )
-    legacy_rest: Literal["python-sdk", "proto"] | None = Field(
-        default=None, description="How it writes a file's bytes in 0.3 over HTTP+JSON: `python-sdk` or `proto`."
+    on_change: OnChange = setting("hold", "The response to a changed, signed card: `hold`, `block` or `accept`.")
+    call_url: Url | None = setting(None, "The URL that calls go to, in place of the one in the card.")
+    client: Name | None = setting(None, "The agent's own client, which may exchange the tokens minted for the agent.")
+    legacy_rest: fields.LegacyRest | None = setting(
+        None, "The agent's encoding of a file's bytes in 0.3 over HTTP+JSON: `python-sdk` or `proto`."
     )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if (self.keys is None and self.keys_url is None) == (self.vouched_digest is None):
-            raise InvalidSetting(
-                "an agent's card is trusted in one way", "set either keys or vouched_digest, or keys_url"
-            )
+            fix = "set either keys or vouched_digest, or keys_url"
+            raise InvalidSetting("an agent's card is trusted in one way", fix)
         if self.client and (self.header or self.oauth):
             message = "with header or oauth, the agent gets no minted token to exchange"
             raise InvalidSetting(message, "remove one of the two", key=("client",))
-        self._check_login(
-            {"url": self.url, "call_url": self.call_url, "keys_url": self.keys_url}, self.call_url or self.url
-        )
+        urls = {"url": self.url, "call_url": self.call_url, "keys_url": self.keys_url}
+        self._check_credentials(urls, self.call_url or self.url)
         return self
 
 
 class ToolServerEntry(UpstreamEntry):
-    url: Url | None = Field(default=None, description="Its streamable HTTP endpoint.")
-    command: list[str] | None = Field(
-        default=None, min_length=1, description="Or a program, by its absolute path, and its arguments."
+    """A tool server entry is a `[tools.NAME]` table: an MCP server's URL, or its program and sandbox."""
+
+    url: Url | None = setting(None, "The server's streamable HTTP endpoint.")
+    command: list[str] | None = setting(
+        None, "A program's absolute path and arguments, in place of `url`.", min_length=1
     )
-    folder: str = Field(default="/", description="Where the program runs. `tool add` sets its own working directory.")
-    sha256: dict[str, Digest] = Field(
-        default={}, description="Files that must not change: that program, and any others."
+    folder: str = setting("/", "The program's working directory. `tool add` sets it to its own.")
+    sha256: dict[str, Digest] = setting({}, "The digests of files that must not change: the program, and others.")
+    env: dict[str, str] = setting({}, "The program's environment, besides a plain PATH, HOME and TMPDIR.")
+    pass_env: list[str] = setting([], "The gateway's variables that the program gets too, for secrets.")
+    allow: list[str] = setting([], "The absolute paths that the program may read and write, besides its own.")
+    allow_read: list[str] = setting([], "The absolute paths that the program may only read.")
+    sandbox: bool = setting(True, "Whether the program is confined. If not, it can read the gateway's keys.")
+    shared: bool = setting(False, "Whether all callers share one process and one writable folder.")
+    sensitive: bool | list[str] = setting(
+        False, "Whether a tainted caller needs approval for its tools; or a list of such tools, as TOOL or SERVER.TOOL."
     )
-    env: dict[str, str] = Field(
-        default={}, description="The program's environment, which otherwise has only a plain PATH, HOME and TMPDIR."
-    )
-    pass_env: list[str] = Field(default=[], description="The gateway's variables that it gets too, for secrets.")
-    allow: list[str] = Field(default=[], description="Absolute paths that it may read and write, besides its own.")
-    allow_read: list[str] = Field(default=[], description="Likewise, those that it may only read.")
-    sandbox: bool = Field(default=True, description="Without it, the program can read the gateway's keys.")
-    shared: bool = Field(default=False, description="All callers have one process and one writable folder.")
-    sensitive: bool | list[str] = Field(
-        default=False, description="As for an agent; or the tools that are, each as TOOL or SERVER.TOOL."
-    )
-    asks: list[InputKind] = Field(
-        default=[], description="What it may ask callers for: `sampling`, `elicitation`, `roots`."
-    )
-    first_digest: Digest | None = Field(
-        default=None, description="Of the tools that `tool add` saw, which need no other approval."
-    )
+    asks: list[InputKind] = setting([], "The input that tools may request: `sampling`, `elicitation`, `roots`.")
+    first_digest: Digest | None = setting(None, "The digest of the tools that `tool add` saw, which are approved.")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if (self.url is None) == (self.command is None):
             raise InvalidSetting("a tool server is reached in one way", "set either url or command")
         if self.command:
-            if not all(path.startswith("/") for path in self.sha256) or self.command[0] not in self.sha256:
-                raise InvalidSetting(
-                    "the program is not pinned", "give its absolute path, and its digest under sha256", key=("command",)
-                )
-            if self.header or self.oauth:
-                raise InvalidSetting("a program has no login", "give it its secret through pass_env")
-            for key, paths in (("allow", self.allow), ("allow_read", self.allow_read)):
-                if not all(path.startswith("/") for path in paths):
-                    raise InvalidSetting("not an absolute path", 'write it like "/srv/files"', key=(key,))
-            if self.allow_read and not self.sandbox:
-                raise InvalidSetting(
-                    "without a sandbox nothing is read-only", "remove one of the two", key=("allow_read",)
-                )
-            texts = (self.folder, *self.command, *self.sha256, *self.env.values(), *self.allow, *self.allow_read)
-            if any("\0" in text for text in texts) or not all(
-                re.fullmatch(r"\w+", name) for name in (*self.env, *self.pass_env)
-            ):
-                raise InvalidSetting("no program can be started with this", "use plain names for variables, and no NUL")
+            self._check_program(self.command)
         elif any((self.sha256, self.env, self.pass_env, self.allow, self.allow_read, self.shared, not self.sandbox)):
-            raise InvalidSetting(
-                "sha256, env, pass_env, allow, allow_read, sandbox and shared are for a command", "remove them"
-            )
-        self._check_login({"url": self.url}, self.url or "")
+            message = "sha256, env, pass_env, allow, allow_read, sandbox and shared are for a command"
+            raise InvalidSetting(message, "remove them")
+        self._check_credentials({"url": self.url}, self.url or "")
         return self
+
+    def _check_program(self, command: list[str]) -> None:
+        if not all(path.startswith("/") for path in self.sha256) or command[0] not in self.sha256:
+            fix = "give its absolute path, and its digest under sha256"
+            raise InvalidSetting("the program is not pinned", fix, key=("command",))
+        if self.header or self.oauth:
+            raise InvalidSetting("a program takes no header or oauth", "give it its secret through pass_env")
+        for key, paths in (("allow", self.allow), ("allow_read", self.allow_read)):
+            if not all(path.startswith("/") for path in paths):
+                raise InvalidSetting("not an absolute path", 'write it like "/srv/files"', key=(key,))
+        if self.allow_read and not self.sandbox:
+            raise InvalidSetting("without a sandbox nothing is read-only", "remove one of the two", key=("allow_read",))
+        texts = (self.folder, *command, *self.sha256, *self.env.values(), *self.allow, *self.allow_read)
+        if "\0" in "".join(texts) or not all(re.fullmatch(r"\w+", name) for name in (*self.env, *self.pass_env)):
+            raise InvalidSetting("no program can be started with this", "use plain names for variables, and no NUL")
 
 
 class CollectionEntry(TomlSection):
-    sensitive: bool = Field(default=False, description="As for an agent.")
-    guard: Checks | None = Field(default=None, description="What is to differ from `[guard]`, for its values.")
-    json_schema: str | dict[str, Any] | None = Field(
-        default=None, alias="schema", description="A JSON Schema for its values: a table, or a string of JSON."
+    """A collection entry is a `[collections."PROJECT/NAME"]` table, with the rules for a collection's records."""
+
+    sensitive: bool = setting(False, "Whether a tainted caller needs approval to use the collection.")
+    guard: Checks | None = setting(None, "The guard settings that differ from `[guard]` for its values.")
+    json_schema: str | dict[str, Any] | None = setting(
+        None, "The JSON Schema for the collection's values, as a table or a string of JSON.", alias="schema"
     )
 
 
-_PLACE = rf"(?s)(\*|{NAME_PATTERN.pattern})/.+"
+_PLACE = rf"(?s)(\*|{fields.NAME_PATTERN.pattern})/.+"
 _checked_collection = matching(
     _PLACE, "not PROJECT/NAME", 'write [collections."default/NAME"], or "*/NAME" for every project'
 )
@@ -204,20 +180,24 @@ MemoryPlace = Annotated[str, AfterValidator(_checked_memory)]
 
 
 class MemoryEntry(TomlSection):
-    description: str = Field(default="", description="What the project is. A brief begins with it.")
-    rules: list[str] = Field(default=[], description="The working rules, which no agent can change.")
-    shared_with: list[MemoryPlace] = Field(
-        default=[], description="The memories that see its knowledge and lessons, as PROJECT/NAME; either may be `*`."
+    """A memory entry is a `[memories."PROJECT/NAME"]` table, with a memory's description, rules and sharing."""
+
+    description: str = setting("", "The description of the project, with which a brief begins.")
+    rules: list[str] = setting([], "The working rules, which no agent can change.")
+    shared_with: list[MemoryPlace] = setting(
+        [], "The memories that see this one's knowledge and lessons, as PROJECT/NAME. Either part may be `*`."
     )
-    knowledge_bytes: int | None = Field(default=None, gt=0, le=MIB, description="In place of the limit of this name.")
-    sensitive: bool = Field(default=False, description="As for an agent.")
+    knowledge_bytes: int | None = positive(None, "The memory's own value for the limit of this name.", le=MIB)
+    sensitive: bool = setting(False, "Whether a tainted caller needs approval to use the memory.")
 
 
 class ProjectEntry(TomlSection):
-    """A project that is declared, so that rules and entries may name it while no caller is in it."""
+    """A project entry declares a project, so that rules and entries may name it while no caller is in it."""
 
 
 class TrustConfig(TomlSection):
+    """The trust config is the whole of policy/trust.toml: the callers, upstreams and store resources that exist."""
+
     guard: Checks = Checks()
     clients: dict[EntryName, ClientEntry] = {}
     users: dict[Name, UserEntry] = {}
@@ -244,11 +224,8 @@ class TrustConfig(TomlSection):
         for kind in ("clients", "users", "issuers", "agents", "tools"):
             for name, entry in getattr(self, kind).items():
                 if entry.uid in holders:
-                    raise InvalidSetting(
-                        f"{holders[entry.uid]} has the same uid",
-                        "give a copied entry its own: openssl rand -hex 16",
-                        key=(kind, name, "uid"),
-                    )
+                    fix = "give a copied entry its own: openssl rand -hex 16"
+                    raise InvalidSetting(f"{holders[entry.uid]} has the same uid", fix, key=(kind, name, "uid"))
                 holders[entry.uid] = f"{kind}.{name}"
         return self
 
@@ -259,7 +236,6 @@ class TrustConfig(TomlSection):
             if name == LOCAL_ISSUER:
                 raise InvalidSetting("this name is reserved for [users]", "choose another name", key=("issuers", name))
             if (first := names.setdefault(entry.url, name)) != name:
-                raise InvalidSetting(
-                    f"issuers.{first} has the same url", "keep one of them", key=("issuers", name, "url")
-                )
+                fix = "keep one of them"
+                raise InvalidSetting(f"issuers.{first} has the same url", fix, key=("issuers", name, "url"))
         return self

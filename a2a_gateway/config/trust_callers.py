@@ -1,26 +1,16 @@
-"""The entries of trust.toml for those who call: clients, people, and the providers that vouch for others."""
+"""This module defines the entries of trust.toml for callers: clients, users and external identity providers."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 
-from a2a_gateway.config.fields import (
-    Digest,
-    FileName,
-    Name,
-    Scope,
-    SecretMethod,
-    SecretSource,
-    Uid,
-    Url,
-    matching,
-    require_encrypted,
-)
+from a2a_gateway.config import fields
+from a2a_gateway.config.fields import Digest, FileName, Name, Scope, SecretSource, Uid, Url, matching
 from a2a_gateway.config.redirects import checked_redirect_uri
 from a2a_gateway.config.sizes import Size
-from a2a_gateway.config.toml_file import InvalidSetting, TomlSection
+from a2a_gateway.config.toml_file import InvalidSetting, TomlSection, positive, setting
 from a2a_gateway.config.urls import is_cleartext
-from a2a_gateway.config.webhooks import checked_network, checked_pattern
+from a2a_gateway.config.webhooks import Network, WebhookPattern
 from a2a_gateway.jose.keys import ALGORITHMS
 
 LOCAL_ISSUER = "local"
@@ -32,26 +22,26 @@ Scopes = Annotated[list[Scope], Field(min_length=1)]
 
 
 class CallerEntry(TomlSection):
-    uid: Uid = Field(description="The identity that tokens and stored state use. Never reuse one.")
-    project: Name = Field(default="default", description="The project whose records it reaches.")
-    scopes: Scopes = Field(default=["read", "write"], description="The most that its tokens get.")
-    quota: Size | None = Field(
-        default=None, description='Its live values in the store, as bytes or like "10 GiB"; 0: no limit.'
+    """A caller entry has the settings that clients, users and issuers have in common."""
+
+    uid: Uid = Field(description="The id that tokens and stored state use for this entry. Never reuse one.")
+    project: Name = setting("default", "The project whose records the caller can reach.")
+    scopes: Scopes = setting(["read", "write"], "The scopes that the caller's tokens can have.")
+    quota: Size | None = setting(
+        None, "The size of the caller's live values, as bytes or like `10 GiB`. 0 is no limit."
     )
-    write_rate: Size | None = Field(default=None, description="The bytes that it may store a second; 0: no limit.")
+    write_rate: Size | None = setting(None, "The bytes that the caller may store each second. 0 is no limit.")
 
 
 class CallerLimits(TomlSection):
-    rate: float | None = Field(default=None, ge=0, description="Calls a second, in bursts of twice that; 0: no limit.")
-    unfinished_tasks: int | None = Field(
-        default=None, gt=0, description="The most that it may have at one agent. Default: the limit of this name."
+    """Caller limits are one caller's own call rate, task limit and allow-list for webhooks."""
+
+    rate: float | None = setting(None, "The caller's calls a second, in bursts of twice that. 0 is no limit.", ge=0)
+    unfinished_tasks: int | None = positive(None, "The caller's own value for the limit of this name.")
+    webhooks: list[WebhookPattern] = setting(
+        [], "The URLs at or below which the caller may receive push notifications. A host may start with `*.`."
     )
-    webhooks: list[Annotated[str, AfterValidator(checked_pattern)]] = Field(
-        default=[], description="The URLs at or below which it may get push notifications. A host may start with `*.`."
-    )
-    webhook_networks: list[Annotated[str, AfterValidator(checked_network)]] = Field(
-        default=[], description="Private networks, as CIDR, that its webhooks' names may resolve to."
-    )
+    webhook_networks: list[Network] = setting([], "The private networks, as CIDR, that webhook names may resolve to.")
 
     @model_validator(mode="after")
     def _webhooks_are_encrypted(self) -> Self:
@@ -62,12 +52,14 @@ class CallerLimits(TomlSection):
 
 
 class ClientCredential(TomlSection):
-    secret_hash: Digest | None = Field(default=None, description="The SHA-256 of its generated secret.")
-    public_keys: list[dict[str, str]] | None = Field(
-        default=None, min_length=1, description="Its public JWKs, for `private_key_jwt`."
+    """A client credential is what authenticates a client: a secret's hash, public keys or certificates."""
+
+    secret_hash: Digest | None = setting(None, "The SHA-256 of the client's generated secret.")
+    public_keys: list[dict[str, str]] | None = setting(
+        None, "The client's public JWKs, for `private_key_jwt`.", min_length=1
     )
-    certificates: list[Annotated[str, AfterValidator(_checked_thumbprint)]] | None = Field(
-        default=None, min_length=1, description="The thumbprints of its TLS certificates."
+    certificates: list[Annotated[str, AfterValidator(_checked_thumbprint)]] | None = setting(
+        None, "The thumbprints of the client's TLS certificates.", min_length=1
     )
 
     @property
@@ -76,29 +68,29 @@ class ClientCredential(TomlSection):
 
 
 class PreviousCredential(ClientCredential):
-    until: AwareDatetime = Field(description="When it stops working, with the tokens that it got.")
+    """A previous credential is one that a rotation replaced, and that works until a set time."""
+
+    until: AwareDatetime = Field(description="The time at which this credential and its tokens stop working.")
 
 
 class ClientEntry(CallerLimits, ClientCredential, CallerEntry):
-    groups: list[Name] = Field(default=[], description="The Cedar groups that the client is in.")
-    previous: PreviousCredential | None = Field(default=None, description="What `client rotate` replaced.")
-    accept_token_endpoint_audience: bool = Field(
-        default=False, description="Also accept assertions addressed to the token endpoint instead of the issuer."
+    """A client entry is a `[clients.NAME]` table: an OAuth client of the gateway."""
+
+    groups: list[Name] = setting([], "The Cedar groups that the client is in.")
+    previous: PreviousCredential | None = setting(None, "The credential that `client rotate` replaced.")
+    accept_token_endpoint_audience: bool = setting(False, "Whether an assertion's `aud` may be the token endpoint.")
+    legacy_rest: fields.LegacyRest | None = setting(
+        None, "The client's encoding of a file's bytes in 0.3 over HTTP+JSON: `python-sdk` or `proto`."
     )
-    legacy_rest: Literal["python-sdk", "proto"] | None = Field(
-        default=None, description="How it writes a file's bytes in 0.3 over HTTP+JSON: `python-sdk` or `proto`."
+    public: bool = setting(False, "Whether the client has no credential, and acts only for users who sign in.")
+    redirect_uris: list[Annotated[str, AfterValidator(checked_redirect_uri)]] = setting(
+        [], "The URIs to which a user's browser may bring an authorization code."
     )
-    public: bool = Field(default=False, description="It has no credential, and acts only for people who sign in.")
-    redirect_uris: list[Annotated[str, AfterValidator(checked_redirect_uri)]] = Field(
-        default=[], description="Where a person's browser may bring it a code."
-    )
-    card: FileName | None = Field(default=None, description="The file in policy/cards/ with its signed Agent Card.")
-    card_url: Url | None = Field(default=None, description="Or that card's URL, or its agent's.")
-    card_keys: FileName | None = Field(
-        default=None, description="The file in keys/trusted/ with the keys that may sign that card."
-    )
-    card_name: str | None = Field(default=None, description="The `name` that the card must have.")
-    allow_http: bool = Field(default=False, description="Permit plain HTTP for a `card_url` beyond loopback.")
+    card: FileName | None = setting(None, "The file in policy/cards/ with the client's signed Agent Card.")
+    card_url: Url | None = setting(None, "The URL of that card or of its agent, in place of `card`.")
+    card_keys: FileName | None = setting(None, "The file in keys/trusted/ with the keys that may sign the card.")
+    card_name: str | None = setting(None, "The `name` that the card must have.")
+    allow_http: bool = setting(False, "Whether `card_url` may use plain HTTP beyond loopback.")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -106,58 +98,60 @@ class ClientEntry(CallerLimits, ClientCredential, CallerEntry):
             fix = "set either secret_hash or public_keys or certificates, or else public = true"
             raise InvalidSetting("a client has one kind of credential", fix)
         if self.public and not self.redirect_uris:
-            raise InvalidSetting(
-                "a public client gets tokens only through a browser", "set redirect_uris (--redirect-uri)"
-            )
+            fix = "set redirect_uris (--redirect-uri)"
+            raise InvalidSetting("a public client gets tokens only through a browser", fix)
         if self.public and (self.previous or self.card_keys):
             message = "anyone can use a public client's name, so it has no card and no earlier credential"
             raise InvalidSetting(message, "remove those, or give it a credential", key=("public",))
         if bool(self.card) + bool(self.card_url) != bool(self.card_keys) or (self.card_name and not self.card_keys):
-            raise InvalidSetting(
-                "a client has one card, and keys to verify it", "set card_keys, and either card or card_url"
-            )
-        require_encrypted({"card_url": self.card_url}, allow_http=self.allow_http)
+            fix = "set card_keys, and either card or card_url"
+            raise InvalidSetting("a client has one card, and keys to verify it", fix)
+        fields.require_encrypted({"card_url": self.card_url}, allow_http=self.allow_http)
         return self
 
 
 class UserEntry(CallerEntry):
-    groups: list[Name] = Field(default=[], description="The Cedar groups that the person is in.")
+    """A user entry is a `[users.NAME]` table: a local user, who signs in with a link."""
+
+    groups: list[Name] = setting([], "The Cedar groups that the user is in.")
 
 
 class OidcSignInSettings(SecretSource):
-    client_id: str = Field(min_length=1, description="The gateway's client id at the provider.")
-    method: SecretMethod = Field(
-        default="client_secret_basic", description="How the secret is sent; the other is `client_secret_post`."
+    """OIDC sign-in settings are the gateway's client registration at an identity provider."""
+
+    client_id: str = Field(description="The gateway's client id at the provider.", min_length=1)
+    method: fields.SecretMethod = setting(
+        "client_secret_basic", "The way the secret is sent. The other choice is `client_secret_post`."
     )
-    scope: str = Field(default="openid", description="What to ask for. Some providers give groups only for a scope.")
-    own_callback: bool = Field(default=False, description="Have people sent back to `/oauth/callback/NAME`.")
+    scope: str = setting("openid", "The scopes to request. Some providers give groups only for a certain scope.")
+    own_callback: bool = setting(False, "Whether the provider sends users back to `/oauth/callback/NAME`.")
 
 
 class IssuerEntry(CallerLimits, CallerEntry):
-    url: Url = Field(description="The `iss` of its tokens, letter for letter. Discovery starts from it.")
-    audience: str | None = Field(
-        default=None, min_length=1, description="The `aud` of its access tokens for the gateway. Unset: none is taken."
+    """An issuer entry is an `[issuers.NAME]` table: an external identity provider, and how its claims are mapped."""
+
+    url: Url = Field(description="The exact `iss` of the issuer's tokens. Discovery starts from this URL.")
+    audience: str | None = setting(
+        None, "The `aud` of the issuer's access tokens for the gateway. If unset, none is accepted.", min_length=1
     )
-    algorithms: list[Annotated[str, AfterValidator(_checked_algorithm)]] = Field(
-        default=["RS256"], min_length=1, description="Those that it may sign with."
+    algorithms: list[Annotated[str, AfterValidator(_checked_algorithm)]] = setting(
+        ["RS256"], "The algorithms that the issuer may sign with.", min_length=1
     )
-    keys: FileName | None = Field(default=None, description="The file in keys/trusted/ with its keys.")
-    keys_url: Url | None = Field(default=None, description="Or its JWKS. With neither, discovery finds that.")
-    subject_claims: list[str] = Field(
-        default=["sub"], min_length=1, description="The first of these that a token has names the caller, for good."
+    keys: FileName | None = setting(None, "The file in keys/trusted/ with the issuer's keys.")
+    keys_url: Url | None = setting(None, "The issuer's JWKS, in place of `keys`. Default: from discovery.")
+    subject_claims: list[str] = setting(
+        ["sub"], "The claims that permanently identify the caller. The first that a token has is used.", min_length=1
     )
-    group_claims: list[str] = Field(default=["groups"], description="The claims that hold its groups or roles.")
-    groups: dict[str, Name] = Field(default={}, description="The Cedar group for each of those. No other counts.")
-    omits_empty_groups: bool = Field(
-        default=False, description="It leaves a group claim out only when that is empty, so none means no groups."
-    )
-    project_claim: str | None = Field(default=None, description="A claim that chooses among `projects`.")
-    projects: dict[str, Name] = Field(default={}, description="The project for each value. Any other is refused.")
-    scope_claims: list[str] = Field(default=["scope", "scp"], description="The claims that hold a token's scopes.")
-    default_scopes: list[Scope] = Field(default=[], description="For a token that has none of the gateway's scopes.")
-    sign_in: OidcSignInSettings | None = Field(default=None, description="Lets people sign in through it.")
-    allow_http: bool = Field(default=False, description="Permit plain HTTP to an address other than loopback.")
-    ca_file: str | None = Field(default=None, description="PEM certificates, the only ones trusted for it.")
+    group_claims: list[str] = setting(["groups"], "The claims that contain a user's groups or roles.")
+    groups: dict[str, Name] = setting({}, "The Cedar group for each claimed group. Other groups are ignored.")
+    omits_empty_groups: bool = setting(False, "Whether a missing group claim means that the user has no groups.")
+    project_claim: str | None = setting(None, "The claim whose value selects one of `projects`.")
+    projects: dict[str, Name] = setting({}, "The project for each value of that claim. Other values are refused.")
+    scope_claims: list[str] = setting(["scope", "scp"], "The claims that contain a token's scopes.")
+    default_scopes: list[Scope] = setting([], "The scopes of a token that has none of the gateway's scopes.")
+    sign_in: OidcSignInSettings | None = setting(None, "The settings that let users sign in through the issuer.")
+    allow_http: bool = setting(False, "Whether plain HTTP is allowed to an address other than loopback.")
+    ca_file: str | None = setting(None, "The PEM file with the only certificates that are trusted for the issuer.")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -169,8 +163,7 @@ class IssuerEntry(CallerLimits, CallerEntry):
         if self.keys and self.keys_url:
             raise InvalidSetting("an issuer's keys come from one place", "set either keys or keys_url")
         if bool(self.project_claim) != bool(self.projects):
-            raise InvalidSetting(
-                "a claim counts only through a mapping", "set both project_claim and projects, or neither"
-            )
-        require_encrypted({"url": self.url, "keys_url": self.keys_url}, allow_http=self.allow_http)
+            fix = "set both project_claim and projects, or neither"
+            raise InvalidSetting("a claim counts only through a mapping", fix)
+        fields.require_encrypted({"url": self.url, "keys_url": self.keys_url}, allow_http=self.allow_http)
         return self

@@ -1,4 +1,4 @@
-"""URLs that an admin writes, and their origins."""
+"""This module validates the URLs that an admin writes, and extracts their hosts and origins."""
 
 import ipaddress
 from urllib.parse import urlsplit
@@ -24,7 +24,7 @@ def checked_url(url: str) -> str:
 
 
 def origin(url: str) -> str:
-    """Scheme, host and port in one spelling, for a URL that passed `checked_url`."""
+    """Return the scheme, host and port in canonical form, for a URL that passed `checked_url`."""
     parts = urlsplit(url)
     port = "" if parts.port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{parts.port}"
     return f"{parts.scheme}://{bracketed(host_of(url))}{port}"
@@ -46,5 +46,5 @@ def is_loopback(host: str) -> bool:
 
 
 def is_cleartext(url: str) -> bool:
-    """Whether what is sent to this URL would cross a network unencrypted."""
+    """Return whether a request to this URL would cross a network unencrypted."""
     return urlsplit(url).scheme == "http" and not is_loopback(host_of(url))
