@@ -3,14 +3,20 @@
 import hmac
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
+from a2a_gateway._lib.shares import share_lock
+from a2a_gateway.audit.reader import AuditReader
 from a2a_gateway.audit.records import AuditRow, Record, audit_row
 from a2a_gateway.audit.summary import RefusalCounts
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Refusal
 from a2a_gateway.store.errors import unavailable
 from a2a_gateway.store.store import Store
+
+T = TypeVar("T")
 
 SUMMARY_SECONDS = 60
 SUMMARY_POLL_SECONDS = 1  # While the journal fails, the summary is also what finds out that it works again.
@@ -53,6 +59,14 @@ class AuditLog:
     async def write(self, record: Record, *, admitted: bool = False) -> None:
         """Return once the record is durable, or raise Refusal."""
         await self._store.append(self.row(record), admitted=admitted)
+
+    async def read(self, work: Callable[[AuditReader], T]) -> T:
+        """Write the pending summary, and then run `work` in a thread with a reader of the whole log."""
+        store = self._store
+        await self.write_summary()
+        # Without the store's lock, rows could move to an archive in the middle of the read.
+        async with share_lock(store.maintenance_lock), store.maintenance_lock:
+            return await store.long_scan(lambda database: work(AuditReader(database, store.folder)))
 
     async def write_anonymous(self, record: Record) -> None:
         """Write an unauthenticated request's record. Beyond a small rate it is only counted, to protect the disk."""
