@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from starlette.routing import Router
 
@@ -25,11 +26,21 @@ from a2a_gateway.gate.gate import Gate
 from a2a_gateway.gate.reauthorization import RECHECK_SECONDS, Reauthorizer
 from a2a_gateway.gate.write_limits import WriteLimiter
 from a2a_gateway.guard.markers import TAG_CHARACTERS
-from a2a_gateway.handlers.a2a.handler import AgentHandler, PushRelay
-from a2a_gateway.handlers.a2a.push_events import PushOwnerAuthorizer
+from a2a_gateway.handlers.a2a.agent_call import AgentHandler
+from a2a_gateway.handlers.a2a.agent_lookup import AgentLookup
+from a2a_gateway.handlers.a2a.agent_proxy import AgentProxy
+from a2a_gateway.handlers.a2a.card_calls import CardHandler
+from a2a_gateway.handlers.a2a.push_config_calls import PushConfigHandler
+from a2a_gateway.handlers.a2a.push_delivery import PushOwnerAuthorizer
+from a2a_gateway.handlers.a2a.push_events import PushEventHandler
+from a2a_gateway.handlers.a2a.task_list import TaskLister
 from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls
 from a2a_gateway.handlers.mcp.tool_call import ToolHandler
-from a2a_gateway.handlers.store.skill_call import StoreHandler
+from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup
+from a2a_gateway.handlers.mcp_router import McpRouter
+from a2a_gateway.handlers.store.a2a_calls import StoreHandler
+from a2a_gateway.handlers.store.catalog import CallerCatalog
+from a2a_gateway.handlers.store.skill_call import SkillRunner
 from a2a_gateway.identity.tickets import TicketCodec
 from a2a_gateway.identity.tokens import AccessTokenCodec
 from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
@@ -42,11 +53,16 @@ from a2a_gateway.reload.keys import KeyReloader
 from a2a_gateway.schema import STORE_SCHEMA
 from a2a_gateway.search.indexes import open_indexes
 from a2a_gateway.skills.catalog import store_card
+from a2a_gateway.state.abandoned_calls import AbandonedCalls
 from a2a_gateway.state.call_approvals import CallApprovals
 from a2a_gateway.state.clock_keeper import using_saved_clock
 from a2a_gateway.state.deny_list import DenyList
+from a2a_gateway.state.dpop import DpopVerifier
+from a2a_gateway.state.rate_limiter import RateLimiter
+from a2a_gateway.state.replay_cache import ReplayCache
+from a2a_gateway.state.sessions import SessionStore
 from a2a_gateway.state.taints import TaintTracker
-from a2a_gateway.state.task_owners import SharedState
+from a2a_gateway.state.task_owners import TaskOwners
 from a2a_gateway.store.disk import DiskMonitor
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.purge import resume_purges
@@ -114,44 +130,68 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         await audit.summarise_if_due()
         await checkpoint_signer.seal()
 
-        configs = PushConfigStore(store, Cipher(push_key), url)
-        push = PushRelay(configs, PushOutbox(store, audit, configs, Cipher(push_key), limits))
-        marker_tag = str(audit.digest("redaction marker"))[-TAG_CHARACTERS:]
+        # The runtime state that decisions read.
+        rate_limiter, replay_cache, sessions = RateLimiter(), ReplayCache(store), SessionStore()
+        owners, open_tool_calls = TaskOwners(store, limits.unfinished_task_seconds), OpenToolCalls(limits)
+        stack.push_async_callback(open_tool_calls.drop_expired, float("inf"))
+        taints = await TaintTracker.load(store, audit, limits.taint_seconds)
+        approvals = await CallApprovals.load(store, audit, limits)
+        call_limiter, write_limiter = CallLimiter(rate_limiter, limits), WriteLimiter(store, disk, limits)
+        in_memory = rate_limiter, replay_cache, sessions, owners, open_tool_calls
+        for state in (*in_memory, taints, approvals, deny_list, write_limiter):
+            await stack.enter_async_context(repeating("freeing memory", state.drop_expired, _FORGETTING_SECONDS))
 
-        state = SharedState(store, limits.unfinished_task_seconds)
-        call_limiter = CallLimiter(state, limits)
+        # The gate.
         tokens = AccessTokenCodec(url, keys.signing["token"], limits.access_token_seconds, token_epoch)
-        taints, approvals = (
-            await TaintTracker.load(store, audit, limits.taint_seconds),
-            await CallApprovals.load(store, audit, limits),
+        dpop, tickets = DpopVerifier(replay_cache, limits.proof_seconds), TicketCodec()
+        authenticator = Authenticator(
+            tokens, dpop, deny_list, upstreams.providers, upstreams.client_cards, upstreams.agent_registry
         )
-        callers, tickets = Authenticator(tokens, deny_list, taints, upstreams, state, limits), TicketCodec()
-        reauthorizer = Reauthorizer(active_policy, callers, ends_streams_at_expiry=settings.oauth.strict)
+        reauthorizer = Reauthorizer(
+            active_policy, authenticator, deny_list, ends_streams_at_expiry=settings.oauth.strict
+        )
         await stack.enter_async_context(repeating("looking at open calls", reauthorizer.recheck_all, RECHECK_SECONDS))
-        tools = ToolHandler(
-            upstreams.tool_servers, OpenToolCalls(limits), minter, deny_list, taints, limits, marker_tag
-        )
-        stack.push_async_callback(tools.inputs.drop_expired, float("inf"))
-        write_limiter = WriteLimiter(store, disk, limits)
-        for keeper in (write_limiter, state, deny_list, taints, approvals, tools.inputs):
-            await stack.enter_async_context(repeating("freeing memory", keeper.drop_expired, _FORGETTING_SECONDS))
-        agents = AgentHandler(
-            upstreams.agent_registry,
-            callers,
-            AgentClient(session, limits),
-            minter,
-            store,
-            state,
+        gate = Gate(
+            active_policy,
+            authenticator,
+            reauthorizer,
+            deny_list,
+            taints,
+            approvals,
             call_limiter,
+            write_limiter,
+            AbandonedCalls(limits),
+            audit,
             limits,
-            publisher,
-            publisher.card(store_card(), STORE_AGENT),
-            push,
-            marker_tag,
         )
-        stack.push_async_callback(push.outbox.close)
-        await push.outbox.start(PushOwnerAuthorizer(active_policy, agents))
-        gate = Gate(active_policy, callers, reauthorizer, approvals, call_limiter, audit, write_limiter, limits)
+
+        # The handlers for agents and their push events.
+        marker_tag = str(audit.digest("redaction marker"))[-TAG_CHARACTERS:]
+        agent_lookup = AgentLookup(upstreams.agent_registry, deny_list)
+        new_proxy = partial(AgentProxy, AgentClient(session, limits), minter, store, owners, taints, limits, marker_tag)
+        new_lister = partial(TaskLister, owners, call_limiter, limits)
+        cards = CardHandler(agent_lookup, publisher, publisher.card(store_card(), STORE_AGENT), taints, limits)
+        configs = PushConfigStore(store, Cipher(push_key), url)
+        push_configs = PushConfigHandler(configs, limits.push_configs)
+        agents = AgentHandler(agent_lookup, new_proxy, new_lister, push_configs, cards, marker_tag)
+        outbox = PushOutbox(store, audit, configs, Cipher(push_key), limits)
+        push_authorizer = PushOwnerAuthorizer(
+            active_policy, authenticator, deny_list, taints, configs, agent_lookup, new_proxy, limits.webhook_seconds
+        )
+        push_events = PushEventHandler(
+            configs, outbox, push_authorizer, agent_lookup, owners, taints, limits, marker_tag
+        )
+        stack.push_async_callback(outbox.close)
+        await outbox.start(push_authorizer)
+
+        # The handlers for tools and for the store's skills.
+        tool_lookup = ToolLookup(upstreams.tool_servers, deny_list)
+        new_catalog = partial(CallerCatalog, agent_lookup, tool_lookup, url)
+        skill_runner = SkillRunner(store, audit, indexes, new_catalog, taints, limits, marker_tag)
+        tools = ToolHandler(tool_lookup, open_tool_calls, minter, taints, marker_tag)
+        mcp_router = McpRouter(tools, skill_runner, open_tool_calls, new_catalog)
+        store_agent = StoreHandler(skill_runner, publisher)
+
         admin = Admin(
             url,
             clock.now(),
@@ -177,7 +217,15 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             PeerResolver(settings),
             gate,
             agents,
-            StoreHandler(store, audit, limits, publisher, agents, tools, indexes),
+            store_agent,
+            cards,
+            mcp_router,
+            push_events,
+            authenticator,
+            dpop,
+            sessions,
+            outbox,
+            store,
             admin,
             observer,
         )
@@ -185,11 +233,15 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             settings,
             url,
             active_policy,
-            callers,
-            agents.tokens,
+            authenticator,
+            tokens,
+            deny_list,
+            dpop,
+            minter,
             upstreams.providers,
             tickets,
-            state,
+            sessions,
+            replay_cache,
             call_limiter,
             audit,
             store,

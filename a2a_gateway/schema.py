@@ -24,8 +24,9 @@ from a2a_gateway.skills.work.items import WorkEventRow, WorkItemRow
 from a2a_gateway.skills.work.worker_registry import WorkerRow
 from a2a_gateway.state.call_approvals import ApprovalRow
 from a2a_gateway.state.deny_list import LockRow, RevokedRow
+from a2a_gateway.state.replay_cache import UsedIdRow
 from a2a_gateway.state.taints import TaintRow
-from a2a_gateway.state.task_owners import OwnerRow, UsedIdRow
+from a2a_gateway.state.task_owners import OwnerRow
 from a2a_gateway.store.purge_edits import PurgeRow
 from a2a_gateway.store.schema import CarryOverRule, SchemaMigration, StoreSchema
 from a2a_gateway.store.tables import EpochRow

@@ -31,7 +31,7 @@ from a2a_gateway.upstream.push.configs import PUSH_PATH
 
 def build_router(services: Services, authority: Authority) -> Router:
     async def ready(_: Request) -> Response:
-        is_ready = services.store_agent.store.failure is None
+        is_ready = services.store.failure is None
         return JSONResponse({"status": "ok" if is_ready else "unavailable"}, 200 if is_ready else 503)
 
     async def alive(_: Request) -> Response:

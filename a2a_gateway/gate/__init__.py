@@ -1,1 +1,1 @@
-"""The enforcement point. Start with `Gate.handle` in gate.py: every call passes through it."""
+"""The policy enforcement point. Every call passes through `Gate.handle` in gate.py, so start there."""

@@ -1,4 +1,4 @@
-"""One call's audit records: its decision, and for a permitted call its result."""
+"""The audit records of one call: its decision and, if it was permitted, its result."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,75 +18,76 @@ from a2a_gateway.revision.revision import Revision
 from a2a_gateway.store.export import ExportFile
 from a2a_gateway.store.transaction import Transaction
 
-_BEFORE_THE_RATE = ("authenticate", "limit")  # The stages whose refusals no rate holds back.
-_MOST_DEMANDS_NAMED = 8  # Keeps a record to a few KB. Each record that a commit writes names its decision anyway.
+_UNLIMITED_STAGES = ("authenticate", "limit")  # No rate limit bounds the refusals of these stages.
+_MAX_REQUESTS_NAMED = 8  # Keeps a record to a few KB. Each record that a commit writes names its decision anyway.
 
 
 class AuditRecorder:
+    """The audit recorder collects facts as a call passes the gate's stages, and writes its records."""
+
     def __init__(self, audit: AuditLog, exchange: Exchange, shadow: ShadowEvaluator) -> None:
         self.decision_id, self.stage = exchange.decision_id, ""
         self.details: dict[str, Any] = {}
-        """For the result's record."""
+        """Facts for the result record."""
         self.content_bytes = 0
         self._audit, self._shadow, self._observation = audit, shadow, exchange.observation
         self._exchange = exchange
-        self._decision = Record(kind="decision", id=self.decision_id, address=exchange.address, via=exchange.via)
+        self._record = Record(kind="decision", id=self.decision_id, address=exchange.address, via=exchange.via)
         self._reply_digest = audit.digest(self.decision_id)
         self._replies, self._streams = 0, False
-        # Each is set before its record is awaited: a queued record lands even if this call is cancelled.
+        # Each flag is set before its record is awaited, because a queued record survives cancellation.
         self._allowed = self._closed = False
 
     def identify(self, principal: Principal, revision: Revision) -> None:
-        self._decision.revision = revision.id
-        self._decision.name_principal(principal)
+        self._record.revision = revision.id
+        self._record.name_principal(principal)
 
-    def name_roughly(self, call: Call) -> None:
-        """Until the guard has seen it, a name that the caller chose may be a secret."""
-        access_request = call.access_requests[0]
-        self._name(
-            AccessRequest(access_request.action, next(iter(access_request.resource.parents), access_request.resource))
-        )
+    def describe_uninspected(self, call: Call) -> None:
+        """Name only the resource's parent. Until the guard has run, a name that the caller chose may be a secret."""
+        request = call.access_requests[0]
+        self._name(AccessRequest(request.action, next(iter(request.resource.parents), request.resource)))
 
-    def begin_again(self, call: Call) -> None:
+    def reset_decision(self, call: Call) -> None:
         self._name(call.access_requests[0])
-        self._decision.rules, self._decision.details = [], {}
+        self._record.rules, self._record.details = [], {}
 
-    def note_situation(self, principal: Principal, approval_id: str | None) -> None:
-        self._decision.tainted_by, self._decision.approval = list(principal.request_context.tainted_by), approval_id
+    def note_context(self, principal: Principal, approval_id: str | None) -> None:
+        self._record.tainted_by, self._record.approval = list(principal.request_context.tainted_by), approval_id
 
     def describe(self, call: Call, findings: Sequence[Finding]) -> None:
-        self.begin_again(call)
+        """Note the call's action and resource, the guard's findings and a digest of its content."""
+        self.reset_decision(call)
         self._streams = call.streams
-        self._decision.findings = sorted(set(map(str, findings)))
+        self._record.findings = sorted(set(map(str, findings)))
         if call.content is not None:
-            digest = self._audit.digest(self._decision.id)
+            digest = self._audit.digest(self._record.id)
             digest.add(content := msgspec.json.encode(call.content))
             self.content_bytes = len(content)
-            self._decision.request_digest = str(digest)
+            self._record.request_digest = str(digest)
 
-    def note_verdict(self, access_request: AccessRequest, policy_decision: PolicyDecision | None) -> None:
-        """A refusal's record names the demand that was refused; an allowed call's names the others too."""
-        decision = self._decision
-        if policy_decision is None or not policy_decision.allowed:
-            self._name(access_request)
-            decision.rules, decision.details = list(policy_decision.rules if policy_decision else ()), {}
+    def note_decision(self, request: AccessRequest, decision: PolicyDecision | None) -> None:
+        """Note policy's decision. A denial's record names the denied request; a permitted call's lists all."""
+        record = self._record
+        if decision is None or not decision.allowed:
+            self._name(request)
+            record.rules, record.details = list(decision.rules if decision else ()), {}
             return
-        decision.rules = sorted({*decision.rules, *policy_decision.rules})
-        if (access_request.action.name, str(access_request.resource)) != (decision.action, decision.resource):
-            if len(also := decision.details.setdefault("also", [])) < _MOST_DEMANDS_NAMED:
-                also.append([access_request.action.name, str(access_request.resource)])
+        record.rules = sorted({*record.rules, *decision.rules})
+        if (request.action.name, str(request.resource)) != (record.action, record.resource):
+            if len(also := record.details.setdefault("also", [])) < _MAX_REQUESTS_NAMED:
+                also.append([request.action.name, str(request.resource)])
             else:
-                decision.details["and_more"] = decision.details.get("and_more", 0) + 1
+                record.details["and_more"] = record.details.get("and_more", 0) + 1
 
-    async def note_dissent(
-        self, revision: Revision, principal: Principal, access_requests: Sequence[AccessRequest]
-    ) -> None:
-        self._decision.shadow = await self._shadow.dissent(revision, principal, access_requests)
+    async def note_dissent(self, revision: Revision, principal: Principal, requests: Sequence[AccessRequest]) -> None:
+        """Note where the shadow draft would decide differently from the active revision."""
+        self._record.shadow = await self._shadow.dissent(revision, principal, requests)
 
-    def note_dissent_on_extra(self, revision: Revision, principal: Principal, access_request: AccessRequest) -> None:
-        self._decision.shadow = self._decision.shadow or self._shadow.dissent_on(revision, principal, access_request)
+    def note_dissent_on_extra(self, revision: Revision, principal: Principal, request: AccessRequest) -> None:
+        self._record.shadow = self._record.shadow or self._shadow.dissent_on(revision, principal, request)
 
     def note_event(self, event: object) -> None:
+        """Add an event or a response to the result's digest."""
         self._replies += 1
         if isinstance(event, ExportFile):
             event = {"rows": event.rows, "sha256": event.sha256}
@@ -94,15 +95,17 @@ class AuditRecorder:
         self._reply_digest.add(msgspec.json.encode(event))
 
     async def allow(self) -> None:
+        """Write the decision record. The call may go on only once this has returned."""
         self._allowed = True
         try:
-            await self._write(msgspec.structs.replace(self._decision, outcome="allow"))
+            await self._write(msgspec.structs.replace(self._record, outcome="allow"))
         except Refusal:
             self._allowed = False
             raise
         self._observation.note_permitted(streams=self._streams)
 
     async def finish(self, reply: object, changes: Transaction) -> None:
+        """Commit the result record together with the call's own rows."""
         if reply is not None and not self._is_anonymous:
             self.note_event(reply)
         self._observation.note(result := self._result(outcome="ok"))
@@ -112,7 +115,7 @@ class AuditRecorder:
         await changes.commit()
 
     async def refuse(self, refusal: Refusal) -> Refusal:
-        """Record the refusal. Returns what the caller must hear: that, or that it could not be recorded."""
+        """Record the refusal and return it, or return the refusal that says why it could not be recorded."""
         record = self._failure(refusal.reason.name, refusal.cause)
         self._closed = True
         if refusal.reason is Reason.DISK_FULL:  # A record of each would use up the reserve.
@@ -123,7 +126,7 @@ class AuditRecorder:
             self._observation.blocked_by = refusal.metadata.get("check")
         if self._is_repeatable(refusal) and (summary_id := self._audit.count_if_repeated(record)):
             self._observation.note(record, is_only_counted=True)
-            self._exchange.decision_id = summary_id  # So that an admin still finds the cause by it.
+            self._exchange.decision_id = summary_id  # An admin can then still look up the cause.
             return refusal
         try:
             await self._write(record)
@@ -134,37 +137,33 @@ class AuditRecorder:
         return refusal
 
     async def interrupt(self, cause: str | None) -> Refusal:
+        """Record that the call was cancelled, unless its outcome is recorded already."""
         message = "The gateway is stopping. The call may have taken effect."
         refusal = Refusal(Reason.INTERRUPTED, message, cause=cause, retry_after=5)
         return refusal if self._closed else await self.refuse(refusal)
 
     @property
     def _is_anonymous(self) -> bool:
-        return self._decision.principal_uid is None
+        return self._record.principal_uid is None
 
     def _is_repeatable(self, refusal: Refusal) -> bool:
-        """What policy or the guard refuses is never only counted, so a flood cannot hide what a caller tried."""
-        is_of_that_kind = self.stage in _BEFORE_THE_RATE or refusal.reason is Reason.RATE_LIMITED
-        return is_of_that_kind and not (self._allowed or self._is_anonymous)
+        """Whether repeats may be only counted. Policy's and the guard's refusals never are, so no flood hides one."""
+        is_unlimited = self.stage in _UNLIMITED_STAGES or refusal.reason is Reason.RATE_LIMITED
+        return is_unlimited and not (self._allowed or self._is_anonymous)
 
-    def _name(self, access_request: AccessRequest) -> None:
-        self._decision.action, self._decision.resource = access_request.action.name, str(access_request.resource)
+    def _name(self, request: AccessRequest) -> None:
+        self._record.action, self._record.resource = request.action.name, str(request.resource)
 
     def _failure(self, reason: str, cause: str | None) -> Record:
         if self._allowed:
             return self._result(outcome="failed", reason=reason, cause=cause)
-        return msgspec.structs.replace(self._decision, outcome="deny", stage=self.stage, reason=reason, cause=cause)
+        return msgspec.structs.replace(self._record, outcome="deny", stage=self.stage, reason=reason, cause=cause)
 
     def _result(self, **fields: Any) -> Record:
         digest = str(self._reply_digest) if self._replies else None
-        return Record(
-            kind="result",
-            id=self._decision.id,
-            project=self._decision.project,
-            reply_digest=digest,
-            details=self.details,
-            **fields,
-        )
+        record = Record(kind="result", id=self.decision_id, project=self._record.project, **fields)
+        record.reply_digest, record.details = digest, self.details
+        return record
 
     async def _write(self, record: Record) -> None:
         self._observation.note(record)

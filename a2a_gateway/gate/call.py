@@ -1,4 +1,4 @@
-"""The gate's two sides: the exchange that a request arrives on, and the call that it asks for."""
+"""The gate's two interfaces: the exchange, which a binding implements, and the call, which a handler implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
@@ -17,21 +17,21 @@ from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.telemetry.observation import GateObservation
 
 AlsoPermits = Callable[[AccessRequest], bool]
-"""Asks for a right that the call can do without. If it is granted, the decision's record says so."""
+"""Asks policy for a permission that the call can do without. The decision record lists each that is granted."""
 
 
 class CallContext(msgspec.Struct, frozen=True):
-    """What a call is given once its decision is durable."""
+    """The context that a permitted call runs with, once its decision record is durable."""
 
     decision_id: str
     principal: Principal
-    """With the situation in which it was permitted."""
+    """The caller, with the request context in which it was permitted."""
     changes: Transaction
-    """Rows that are made durable before the caller hears the next event, or the reply."""
+    """Rows that become durable before the caller receives the next event or the response."""
     emit: Callable[[object], Awaitable[None]]
-    """Sends an event of a stream, other than its last."""
+    """Sends any event of a stream but the last."""
     details: dict[str, Any]
-    """Facts to add to the result's audit record. Never anything that a caller wrote in a message."""
+    """Facts for the result's audit record. They must never include text from a caller's message."""
 
 
 class Call(Protocol):
@@ -39,95 +39,105 @@ class Call(Protocol):
 
     @property
     def access_requests(self) -> Sequence[AccessRequest]:
-        """All must be permitted. There is at least one."""
+        """The requests to put to policy. There is at least one, and all must be permitted."""
 
     @property
     def content(self) -> object:
-        """What the audit record keeps a digest of, or None."""
+        """The content whose digest goes in the audit record, or None."""
 
     @property
     def streams(self) -> bool: ...
 
     @property
     def is_read_only(self) -> bool:
-        """Such a call is cancelled when its caller leaves, or loses the right to it."""
+        """A read-only call is cancelled when its caller disconnects or loses the permission."""
 
     async def check(self, also_permits: AlsoPermits) -> None:
-        """Refuse what policy cannot see, such as another's task. Nothing may be sent or written yet."""
+        """Refuse what policy cannot see, such as another caller's task. Nothing may be sent or written yet."""
 
     async def perform(self, context: CallContext) -> object:
-        """The reply. Of a stream, its last event, or None if that was emitted already."""
+        """Run the call and return its response. A stream returns its last event, or None if that was emitted."""
+
+
+class ReadOnlyCall:
+    """The base of a call that has no content, changes nothing and does not stream."""
+
+    content: object = None
+    streams = False
+    is_read_only = True
+
+    async def check(self, also_permits: AlsoPermits) -> None:
+        """Refuse nothing beyond what policy does."""
 
 
 class InspectedCall(ABC):
-    """A call whose content passes the guard before policy is asked."""
+    """A call whose content the guard inspects before policy is asked."""
 
     is_read_only = False
     approved_earlier = False
-    """It goes on from a call that was approved."""
+    """Whether the call continues one that an admin approved."""
     extensions: Sequence[str] = ()
-    """They can change what its content means, so an approval covers them too."""
+    """The requested A2A extensions. They can change what the content means, so an approval covers them too."""
 
     @abstractmethod
     async def inspect(self) -> Sequence[Finding]:
-        """It may change the call's content and demands. Raises Refusal."""
+        """Run the guard, which may change the call's content and access requests. Raises Refusal."""
 
 
 StoreEffect = Literal["stores", "deletes"]
 
 
 class StoringCall:
-    """A call that may put its content in the store, or take something out."""
+    """A call that may write its content to the store or delete from it, so the write limits apply."""
 
     effect: StoreEffect | None = None
     is_never_repeated = False
-    """Its sender will not try again, so it goes on waiting for its turn after the sender has hung up."""
+    """Whether the sender will not retry. Such a call keeps waiting for its turn after a disconnect."""
 
 
 class UpstreamCall(ABC):
-    """A call that waits on an agent, and may be cut short. One that writes to the store must not be."""
+    """A call that waits on an agent or a tool server and may be cancelled. A write to the store must not be one."""
 
     changes_agent: str | None = None
-    """The name of the agent at which it changes something. Such a call goes on if its caller leaves."""
+    """The name of the agent at which the call changes something. Such a call outlives a disconnect."""
     is_a_send = False
 
     @abstractmethod
     def recheck_upstream(self, revision: Revision) -> None:
-        """Raise Refusal if its agent is no longer to be called."""
+        """Raise Refusal if the agent or the tool may no longer be called."""
 
     @abstractmethod
     def access_requests_under(self, revision: Revision) -> Sequence[AccessRequest]: ...
 
 
 class SecretCredential(Protocol):
-    """A credential other than a token: an agent's for one push config, or a browser's for the console."""
+    """A credential other than an access token: a push config's secret, or a console session's cookie."""
 
     async def owner(self, revision: Revision) -> Principal:
-        """The caller who made that config, or who signed in. Raises Refusal."""
+        """Return the caller who made the push config, or who signed in. Raises Refusal."""
 
 
 class Exchange(Protocol):
-    """One request and its answer, in some binding."""
+    """One request and its response, in any binding."""
 
     decision_id: str
     address: str
-    """For the record only."""
+    """The peer's address. Like `via`, it goes in the audit record and is no input to policy."""
     via: str | None
-    """Likewise."""
     resource: str | None
     """The agent's URL or the MCP endpoint's, if the request is for one."""
     observation: GateObservation
 
     def credential(self) -> PresentedToken | SecretCredential | None:
-        """None only where the resource is read as the anonymous principal. Raises Refusal if it is missing."""
+        """Return the credential, or None for a resource that anyone may read. Raises Refusal if it is missing."""
 
     def rate_bucket(self) -> RateBucket: ...
 
     def charge_to(self, principal: Principal) -> None:
-        """From now on its connection and its large messages count as this caller's."""
+        """Count the connection and its large messages against this caller from now on."""
 
     def on_disconnect(self, callback: Callable[[], object] | None) -> None:
-        """It is called once, when the caller hangs up, or at once if it has. None takes it back."""
+        """Call back once when the caller disconnects, or at once if it has. None removes the callback."""
 
     async def receive(self) -> None:
         """Read and parse the body, within its limits."""

@@ -1,4 +1,4 @@
-"""How much one client may ask for, so that its flood leaves the others served."""
+"""Limits on a caller's rate and on its open calls, so that one caller's flood leaves the others served."""
 
 import asyncio
 import math
@@ -12,50 +12,51 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.net.descriptors import calls_for_one_caller
-from a2a_gateway.state.task_owners import SharedState
+from a2a_gateway.state.rate_limiter import RateLimiter
 
 _CALLS_WITHOUT_TURNS = 32
 
 
 class RateBucket(msgspec.Struct, frozen=True):
-    """A principal has one rate and one number of open calls for each."""
+    """The name under which a call counts. A principal has a separate rate and count of open calls for each."""
 
     bucket: str
     max_wait_seconds: float = 0
+    """How long a call over the rate is delayed before it is refused."""
 
 
 class CallLimiter:
-    def __init__(self, state: SharedState, limits: Limits) -> None:
-        self._state, self._limits = state, limits
+    """The call limiter applies the configured rates and concurrency limits to principals and to addresses."""
+
+    def __init__(self, rate_limiter: RateLimiter, limits: Limits) -> None:
+        self._rate_limiter, self._limits = rate_limiter, limits
 
     async def spend_call(self, principal: Principal, rate_bucket: RateBucket) -> None:
-        if principal.is_anonymous:
-            return
-        own_rate = principal.allowances.rate
-        if own_rate == 0:
+        """Count one call against the principal's rate. A rate of 0 means no limit. Raises Refusal."""
+        if principal.is_anonymous or (own_rate := principal.allowances.rate) == 0:
             return
         rate = own_rate or self._limits.calls_per_second
         burst = max(1, 2 * own_rate) if own_rate else self._limits.call_burst
-        patience = rate_bucket.max_wait_seconds
-        while wait := await self._state.spend(f"{rate_bucket.bucket}/{principal.uid}", rate, burst):
-            if (patience := patience - wait) < 0:
+        seconds_left = rate_bucket.max_wait_seconds
+        while wait := await self._rate_limiter.spend(f"{rate_bucket.bucket}/{principal.uid}", rate, burst):
+            if (seconds_left := seconds_left - wait) < 0:
                 raise rate_limited("calls_per_second", rate, wait)
             await asyncio.sleep(wait)
 
     async def count_failed_login(self, address: str) -> None:
-        """Only failures are ever refused for it, so a flood shuts out nobody who shares its address."""
+        """Count a failed authentication. Only failures are refused, so a flood locks out nobody at its address."""
         await self._spend_for(address, "failed_logins_per_minute", self._limits.failed_logins_per_minute)
 
     async def count_sign_in(self, address: str) -> None:
         await self._spend_for(address, "sign_ins_per_minute", self._limits.sign_ins_per_minute)
 
-    async def _spend_for(self, address: str, limit_name: str, most: int) -> None:
-        if wait := await self._state.spend(f"{limit_name}/{_network_of(address)}", most / 60, most):
-            raise rate_limited(limit_name, most, wait, "address")
+    async def _spend_for(self, address: str, limit_name: str, limit: int) -> None:
+        if wait := await self._rate_limiter.spend(f"{limit_name}/{_network_of(address)}", limit / 60, limit):
+            raise rate_limited(limit_name, limit, wait, "address")
 
     async def wait_for_turn(self, principal: Principal, rate_bucket: RateBucket) -> None:
-        """Of a burst from one caller, one call begins in each pass of the event loop, so others get in between."""
-        if self._state.slots_taken(f"open_calls/{rate_bucket.bucket}/{principal.uid}") > _CALLS_WITHOUT_TURNS:
+        """Start one call of a large burst in each pass of the event loop, so that other callers get in between."""
+        if self._rate_limiter.slots_taken(f"open_calls/{rate_bucket.bucket}/{principal.uid}") > _CALLS_WITHOUT_TURNS:
             await let_others_run()
 
     def call_slot(self, principal: Principal, rate_bucket: RateBucket) -> "ConcurrencySlot | None":
@@ -65,7 +66,7 @@ class CallLimiter:
 
     @cached_property
     def _open_calls(self) -> int:
-        """Not before the first call, since the server raises the limit on open files as it starts."""
+        """The limit on open calls. It is computed late, because the server raises the file limit as it starts."""
         return calls_for_one_caller(self._limits.open_calls, self._limits.open_connections)
 
     def list_slot(self, principal: Principal) -> "ConcurrencySlot":
@@ -75,13 +76,13 @@ class CallLimiter:
         return self._slot(principal, "open_streams", self._limits.open_streams)
 
     def _slot(self, principal: Principal, limit_name: str, limit: int, bucket: str = "") -> "ConcurrencySlot":
-        return ConcurrencySlot(self._state, f"{limit_name}/{bucket}/{principal.uid}", limit_name, limit)
+        return ConcurrencySlot(self._rate_limiter, f"{limit_name}/{bucket}/{principal.uid}", limit_name, limit)
 
 
 class ConcurrencySlot(msgspec.Struct):
-    """One place under a limit on what is open at once."""
+    """One unit of a limit on the calls, streams or task lists that a principal has open at once."""
 
-    state: SharedState
+    rate_limiter: RateLimiter
     pool: str
     limit_name: str
     limit: int
@@ -93,15 +94,15 @@ class ConcurrencySlot(msgspec.Struct):
         await self.free()
 
     async def take(self) -> None:
-        if not await self.state.take_slot(self.pool, self.limit):
+        if not await self.rate_limiter.take_slot(self.pool, self.limit):
             raise rate_limited(self.limit_name, self.limit, 1)
 
     async def free(self) -> None:
-        await self.state.free_slot(self.pool)
+        await self.rate_limiter.free_slot(self.pool)
 
 
 def _network_of(address: str) -> str:
-    """One host can have a whole IPv6 /64."""
+    """Return the address, or for IPv6 its /64, all of which one host can have."""
     try:
         parsed = address_from(address)
     except ValueError:

@@ -1,4 +1,4 @@
-"""What content goes through on its way in or out: the guard, a label, and for its receiver perhaps a taint."""
+"""Content inspection runs the guard on a request or a response. A blocking finding becomes a refusal."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -18,13 +18,13 @@ from a2a_gateway.upstream.errors import invalid_reply
 
 T = TypeVar("T")
 
-_OWN_STEP = re.compile(r"[0-9]{0,6}|parts|data|metadata|artifacts?|history|status|message|content|structuredContent")
+_SAFE_STEP = re.compile(r"[0-9]{0,6}|parts|data|metadata|artifacts?|history|status|message|content|structuredContent")
 
 
 async def run_guard(content: object, what: str, work: Callable[[], T], table: str | None = None) -> T:
-    """Run the guard's `work` on `content`, off the event loop if that is large. Raises Refusal.
+    """Run the guard's `work` on `content`, off the event loop if the content is large. Raises Refusal.
 
-    `table` is where in trust.toml an admin can allow what a request is refused for.
+    `table` is the table of trust.toml in which an admin can allow what a request is refused for.
     """
     try:
         return await parse_off_loop(msgspec.json.encode(content), lambda _: work())
@@ -36,8 +36,8 @@ def blocked_refusal(blocked: Blocked, what: str, table: str | None = None) -> Re
     finding = blocked.finding
     if finding.check == "role":
         return invalid_reply("it speaks in the user's role")
-    if what == "reply":  # The error has no label and does not taint, so none of its words may be the source's.
-        where = "/".join(step if _OWN_STEP.fullmatch(step) else "*" for step in finding.where.split("/"))
+    if what == "reply":  # The error has no label and does not taint, so it must not quote the source.
+        where = "/".join(step if _SAFE_STEP.fullmatch(step) else "*" for step in finding.where.split("/"))
         blocked = Blocked(finding := msgspec.structs.replace(finding, where=where))
     metadata = {"check": finding.check, "kind": finding.kind, "where": finding.where}
     message = f"The {what} was blocked: {blocked}.{_remedy(finding, table)}"
@@ -45,6 +45,7 @@ def blocked_refusal(blocked: Blocked, what: str, table: str | None = None) -> Re
 
 
 def _remedy(finding: Finding, table: str | None) -> str:
+    """Return the sentences that tell a sender how to get past the finding."""
     if finding.kind == markers.RETURNED:
         return (
             " The gateway put that marker in place of something that it kept from you, and this would write it over"
@@ -61,29 +62,31 @@ def _remedy(finding: Finding, table: str | None) -> str:
     return f" Nothing was sent on. An admin can allow it with {settings} under [{table}] in policy/trust.toml."
 
 
-def too_many_turns(checks: Checks) -> Finding:
-    """Raises Refusal, unless it is only to be flagged."""
+def check_turn(checks: Checks, turn: int) -> list[Finding]:
+    """Return the finding for a conversation over its turn limit, if it is. Raises Refusal if the guard blocks it."""
+    if checks.turns == "off" or turn <= checks.input_turns:
+        return []
     finding = Finding("turns", "over_input_turns", "", "flagged" if checks.turns == "flag" else "blocked")
     if finding.action == "blocked":
         raise blocked_refusal(Blocked(finding), "conversation")
-    return finding
+    return [finding]
 
 
 def origin_of_caller(principal: Principal, findings: Sequence[Finding], decision_id: str) -> OriginLabel:
-    """Whatever a tainted caller writes may be what it was told to."""
+    """Return the label for a caller's content. A tainted caller's is untrusted, since it may obey injected text."""
     is_tainted = bool(principal.request_context.tainted_by)
     trust: TrustLevel = "untrusted" if is_tainted else "verified" if principal.card_signer else "authenticated"
     return OriginLabel(str(principal.entity), principal.card_signer, trust, tuple(findings), decision_id)
 
 
 def note_findings(details: dict[str, Any], findings: Sequence[Finding]) -> None:
-    """For the audit log, and so without their places, which are made of a sender's keys."""
+    """Add findings to an audit record's details, without their locations, which contain the sender's JSON keys."""
     if findings:
         details["findings"] = sorted({*details.get("findings", ()), *map(str, findings)})
 
 
 def inspect_refusal(refusal: Refusal, inspection: ContentInspection) -> Refusal:
-    """One that quotes an agent or a tool server."""
+    """Run the guard on a refusal that quotes an upstream. Returns it cleaned, or a new refusal if it is blocked."""
     try:
         refusal.message, refusal.violations = inspection.value([refusal.message, refusal.violations], "/error")
     except Blocked as blocked:

@@ -1,8 +1,8 @@
-"""What becomes of a call whose caller hangs up."""
+"""The handling of a call whose caller disconnects."""
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import partial
 
 from a2a_gateway.gate.call import Call, Exchange, StoringCall, UpstreamCall
@@ -12,11 +12,11 @@ from a2a_gateway.net.budget import REQUESTS
 from a2a_gateway.state.abandoned_calls import AbandonedCall, AbandonedCalls
 
 
-class DisconnectWatcher:
-    """The watch on one call's caller, and the holder of the call's slots.
+class DisconnectWatcher(AbstractAsyncContextManager[object]):
+    """The disconnect watcher holds one call's concurrency slots, and acts when its caller disconnects.
 
-    When the caller leaves, a read, a stream or a tool's call is cancelled. What changes something at an agent gives up
-    its slots and goes on in the caller's pool. What changes the store goes on as it is.
+    A read, a stream or a tool call is cancelled. A call that changes something at an agent frees its slots and
+    continues as an abandoned call. A write to the store continues unchanged.
     """
 
     def __init__(self, exchange: Exchange, pools: AbandonedCalls) -> None:
@@ -25,22 +25,20 @@ class DisconnectWatcher:
         self._freeing: asyncio.Task[None] | None = None
         self._is_pooled = False
         self.cause: str | None = None
-        """Why it cancelled the call, if it did."""
-
-    async def __aenter__(self) -> None:
-        pass
+        """Why the watcher cancelled the call, if it did."""
 
     async def __aexit__(self, *_: object) -> None:
         self._exchange.on_disconnect(None)
         await self._free_slots()
 
     async def hold(self, slot: ConcurrencySlot | None) -> None:
-        """Take the slot until the call ends or moves to a pool. Raises Refusal."""
+        """Take the slot until the call ends or is abandoned. Raises Refusal."""
         if slot and not self._is_pooled:
             await slot.take()
             self._slots.append(slot)
 
     def watch(self, call: Call, principal: Principal) -> None:
+        """Choose what a disconnect does to this call."""
         if isinstance(call, UpstreamCall) and call.changes_agent:
             self._exchange.on_disconnect(partial(self._move_to_pool, principal.uid, call.changes_agent, call.is_a_send))
         elif isinstance(call, UpstreamCall) or call.is_read_only:
@@ -48,7 +46,7 @@ class DisconnectWatcher:
 
     @contextmanager
     def while_waiting(self, call: Call, principal: Principal) -> Iterator[None]:
-        """For a wait before the decision. Nothing has been done yet, so even a write can be cancelled."""
+        """Cancel on a disconnect during a wait before the decision. Even a write has done nothing by then."""
         if not (isinstance(call, StoringCall) and call.is_never_repeated):
             self.cancel_on_disconnect()
         yield
@@ -59,7 +57,7 @@ class DisconnectWatcher:
         self._exchange.on_disconnect(self._cancel)
 
     def require_room(self, call: Call, principal: Principal) -> None:
-        """A send that could not wait for its task's id is not made. Raises Refusal."""
+        """Refuse a send that could not wait for its task's id if its caller disconnected."""
         if isinstance(call, UpstreamCall) and call.changes_agent and call.is_a_send:
             self._pools.require_room(principal.uid, call.changes_agent)
 

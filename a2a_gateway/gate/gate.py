@@ -1,59 +1,53 @@
-"""The one path."""
+"""The gate: the one path that every call takes, from authentication to its audited result."""
 
 import asyncio
 import logging
-from functools import partial
+from dataclasses import dataclass
 
-from a2a_gateway._lib.shares import SHARE, CallerShare, let_others_run
+from a2a_gateway._lib.shares import SHARE, CallerShare
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.audit_recorder import AuditRecorder
 from a2a_gateway.gate.authentication import Authenticator, PresentedToken
-from a2a_gateway.gate.call import Call, CallContext, Exchange, InspectedCall
+from a2a_gateway.gate.authorization import CallAuthorizer
+from a2a_gateway.gate.call import CallContext, Exchange, InspectedCall
 from a2a_gateway.gate.call_limits import CallLimiter
 from a2a_gateway.gate.disconnects import DisconnectWatcher
 from a2a_gateway.gate.reauthorization import AuthorizedCall, Reauthorizer
 from a2a_gateway.gate.write_limits import WriteAdmission, WriteLimiter
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.identity.principal import ANONYMOUS, Principal
-from a2a_gateway.policy.vocabulary import AccessRequest
 from a2a_gateway.reload.active_policy import ActivePolicy
-from a2a_gateway.revision.revision import Revision, refusal_of
+from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.abandoned_calls import AbandonedCalls
-from a2a_gateway.state.call_approvals import ApprovalRow, CallApprovals
+from a2a_gateway.state.call_approvals import CallApprovals
+from a2a_gateway.state.deny_list import DenyList
+from a2a_gateway.state.taints import TaintTracker
 
 log = logging.getLogger(__name__)
 
-_FEW_DEMANDS = 8  # A commit can have thousands, and other calls must not wait for them.
 
-
+@dataclass(frozen=True)
 class Gate:
-    def __init__(
-        self,
-        active_policy: ActivePolicy,
-        callers: Authenticator,
-        reauthorizer: Reauthorizer,
-        approvals: CallApprovals,
-        call_limiter: CallLimiter,
-        audit: AuditLog,
-        write_limiter: WriteLimiter,
-        limits: Limits,
-    ) -> None:
-        self._active_policy, self._authenticator, self._reauthorizer, self._call_limiter = (
-            active_policy,
-            callers,
-            reauthorizer,
-            call_limiter,
-        )
-        self._approvals, self._audit, self._write_limiter, self._limits = approvals, audit, write_limiter, limits
-        self._abandoned = AbandonedCalls(limits)
+    """The policy enforcement point (NIST SP 800-207). A handler's call runs only if the gate has permitted it."""
+
+    _active_policy: ActivePolicy
+    _authenticator: Authenticator
+    _reauthorizer: Reauthorizer
+    _deny_list: DenyList
+    _taints: TaintTracker
+    _approvals: CallApprovals
+    _call_limiter: CallLimiter
+    _write_limiter: WriteLimiter
+    _abandoned_calls: AbandonedCalls
+    _audit: AuditLog
+    _limits: Limits
 
     async def handle(self, exchange: Exchange) -> None:
-        recorder, watcher = (
-            AuditRecorder(self._audit, exchange, self._active_policy.shadow),
-            DisconnectWatcher(exchange, self._abandoned),
-        )
+        """Authenticate, limit, inspect, authorize, record and perform one request, and send its response."""
+        recorder = AuditRecorder(self._audit, exchange, self._active_policy.shadow)
+        watcher = DisconnectWatcher(exchange, self._abandoned_calls)
         try:
             recorder.stage = "authenticate"
             revision = self._active_policy.revision
@@ -62,11 +56,12 @@ class Gate:
             recorder.stage = "limit"
             exchange.charge_to(principal)
             SHARE.set(CallerShare(principal.subject_uid))
-            admission = WriteAdmission(self._write_limiter, principal, exchange.rate_bucket().bucket)
-            await self._call_limiter.spend_call(principal, exchange.rate_bucket())
-            async with watcher, admission:  # Both are given up before the answer, which may be read slowly.
-                await watcher.hold(self._call_limiter.call_slot(principal, exchange.rate_bucket()))
-                await self._call_limiter.wait_for_turn(principal, exchange.rate_bucket())
+            bucket = exchange.rate_bucket()
+            admission = WriteAdmission(self._write_limiter, principal, bucket.bucket)
+            await self._call_limiter.spend_call(principal, bucket)
+            async with watcher, admission:  # Both are released before the response, which may be read slowly.
+                await watcher.hold(self._call_limiter.call_slot(principal, bucket))
+                await self._call_limiter.wait_for_turn(principal, bucket)
 
                 recorder.stage = "inspect"
                 await exchange.receive()
@@ -79,7 +74,7 @@ class Gate:
                 reply = await self._perform(authorized, exchange, recorder, watcher, admission)
         except Refusal as refusal:
             await exchange.send_refusal(await recorder.refuse(refusal))
-        except asyncio.CancelledError:  # The caller left, or the gateway is stopping.
+        except asyncio.CancelledError:  # The caller disconnected, or the gateway is stopping.
             await exchange.send_refusal(await recorder.interrupt(watcher.cause))
         except Exception as error:
             log.exception("decision %s failed", exchange.decision_id)
@@ -91,18 +86,19 @@ class Gate:
     async def _authenticate(
         self, exchange: Exchange, revision: Revision, recorder: AuditRecorder, earlier: Principal | None = None
     ) -> Principal:
+        """Return the request's principal. `earlier` is the principal from this request's first pass, if any."""
         match exchange.credential():
             case None:
                 principal = ANONYMOUS
-            case PresentedToken() if earlier:  # Its proof has been used up.
+            case PresentedToken() if earlier:  # The first pass used up its DPoP proof.
                 principal = await self._authenticator.resolve(earlier.identity, revision, earlier.expires_at)
             case PresentedToken() as presented:
                 token = await self._authenticator.authenticate(presented, exchange.resource)
                 principal = await self._authenticator.resolve(token.identity, revision, token.expires_at)
-            case key:
-                principal = await key.owner(revision)
+            case secret:
+                principal = await secret.owner(revision)
         recorder.identify(principal, revision)
-        self._authenticator.deny_list.require_active(principal)
+        self._deny_list.require_active(principal)
         return principal
 
     async def _decide(
@@ -114,7 +110,11 @@ class Gate:
         watcher: DisconnectWatcher,
         admission: WriteAdmission,
     ) -> AuthorizedCall:
-        """Under the revision and the locks that are in force when it ends, so no slow step keeps old rights alive."""
+        """Parse, inspect and authorize the call. Raises Refusal.
+
+        The loop starts over if the revision changes meanwhile, and locks are checked last, so a slow step cannot keep
+        old permissions alive.
+        """
         findings: list[Finding] = []
         while True:
             if revision is not self._active_policy.revision:
@@ -126,11 +126,10 @@ class Gate:
             watcher.watch(call, principal)
             caller = principal
             if isinstance(call, InspectedCall):
-                recorder.name_roughly(call)
+                recorder.describe_uninspected(call)
                 findings += await call.inspect()
-                caller = caller.given(
-                    findings=tuple(sorted({each.check for each in findings})), approved=call.approved_earlier
-                )
+                checks = tuple(sorted({each.check for each in findings}))
+                caller = caller.given(findings=checks, approved=call.approved_earlier)
             recorder.describe(call, findings)
 
             recorder.stage = "limit"
@@ -139,36 +138,17 @@ class Gate:
                     await admission.wait(call)
 
             recorder.stage = "authorize"
-            caller = self._authenticator.taints.onto(caller) if caller.expires_at else caller
-            caller, grant = await self._authorize_or_ask(caller, call, revision, recorder)
+            caller = self._taints.apply_to(caller) if caller.expires_at else caller
+            authorizer = CallAuthorizer(call, caller, revision, recorder)
+            grant = await authorizer.authorize(self._approvals)
 
             recorder.stage = "check"
             watcher.require_room(call, principal)
-            extras: list[AccessRequest] = []
-            await call.check(partial(_also_permits, caller, revision, recorder, extras))
-            self._authenticator.deny_list.require_active(caller)
+            await call.check(authorizer.also_permits)
+            self._deny_list.require_active(caller)
             if revision is self._active_policy.revision and (grant is None or await self._approvals.use_up(grant)):
-                recorder.note_situation(caller, grant.id if grant else None)
-                return AuthorizedCall(call, caller, revision, extras)
-
-    async def _authorize_or_ask(
-        self, caller: Principal, call: Call, revision: Revision, recorder: AuditRecorder
-    ) -> tuple[Principal, ApprovalRow | None]:
-        recorder.note_situation(caller, None)
-        await recorder.note_dissent(revision, caller, call.access_requests)
-        try:
-            await _authorize(caller, call, revision, recorder)
-        except Refusal as denial:
-            # Only one who holds a token can repeat its call.
-            may_ask = denial.reason is Reason.POLICY_DENIED and caller.expires_at and revision.policy.knows_approvals
-            approved = caller.given(approved=True)
-            if not (may_ask and (held := await _held_for_approval(caller, call, revision))):
-                raise
-            grant = await self._approvals.grant_for(caller, call, held, recorder.decision_id)
-            recorder.begin_again(call)
-            await _authorize(approved, call, revision, recorder)
-            return approved, grant
-        return caller, None
+                recorder.note_context(caller, grant.id if grant else None)
+                return AuthorizedCall(call, authorizer.principal, revision, authorizer.extras)
 
     async def _perform(
         self,
@@ -178,15 +158,12 @@ class Gate:
         watcher: DisconnectWatcher,
         admission: WriteAdmission,
     ) -> object:
-        """Nothing reaches the caller before what it depends on is durable."""
-        with self._write_limiter.store.transaction() as changes:
-            changes.payer = partial(self._write_limiter.payer, authorized.principal)
+        """Run the call and record its result. Nothing reaches the caller before the rows behind it are durable."""
+        with self._write_limiter.transaction(authorized.principal) as changes:
 
             async def emit(event: object) -> None:
                 await changes.commit()
-                if (
-                    not authorized.has_emitted
-                ):  # A send's task now has its owner, so nothing more needs to be waited for.
+                if not authorized.has_emitted:  # A send's task now has its owner, so a disconnect loses nothing.
                     watcher.cancel_on_disconnect()
                 await still_permitted()
                 recorder.note_event(event)
@@ -198,50 +175,13 @@ class Gate:
                 SHARE.set(CallerShare(authorized.principal.subject_uid, is_for_reads=True))
             try:
                 async with asyncio.timeout(self._limits.stream_seconds) as deadline:
-                    with self._reauthorizer.over(authorized, deadline) as still_permitted:
+                    with self._reauthorizer.watch(authorized, deadline) as still_permitted:
                         reply = await authorized.call.perform(context)
                         await still_permitted()
             except TimeoutError:
                 message = f"The call ran for longer than the limit stream_seconds ({self._limits.stream_seconds:g})."
                 raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="over stream_seconds") from None
-            changes.require_quota()  # Before the result is noted as a success.
+            changes.require_quota()  # Before the result is recorded as a success.
             await recorder.finish(reply, changes)
             admission.note_written(changes.written_bytes)
             return reply
-
-
-async def _authorize(principal: Principal, call: Call, revision: Revision, recorder: AuditRecorder) -> None:
-    for number, access_request in enumerate(dict.fromkeys([*call.access_requests, *revision.delegations(principal)])):
-        if number >= _FEW_DEMANDS:
-            await let_others_run()
-        decision = revision.decide(principal, access_request)
-        recorder.note_verdict(access_request, decision)
-        if not (decision and decision.allowed):
-            raise refusal_of(access_request, decision)
-
-
-async def _held_for_approval(principal: Principal, call: Call, revision: Revision) -> list[AccessRequest]:
-    """The demands that need one. There are none if an approval would not be enough."""
-    held = []
-    for access_request in dict.fromkeys([*call.access_requests, *revision.delegations(principal)]):
-        await let_others_run()
-        if not revision.permits(principal, access_request):
-            if not revision.permits(principal.given(approved=True), access_request):
-                return []
-            held.append(access_request)
-    return held
-
-
-def _also_permits(
-    principal: Principal,
-    revision: Revision,
-    recorder: AuditRecorder,
-    granted: list[AccessRequest],
-    access_request: AccessRequest,
-) -> bool:
-    recorder.note_dissent_on_extra(revision, principal, access_request)
-    decision = revision.decide(principal, access_request)
-    if is_permitted := bool(decision and decision.allowed):
-        recorder.note_verdict(access_request, decision)
-        granted.append(access_request)
-    return is_permitted

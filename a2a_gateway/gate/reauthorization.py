@@ -1,4 +1,4 @@
-"""Calls to agents can last an hour, and reads can queue for minutes, so both are held to their rights meanwhile."""
+"""Continuous authorization. A call to an agent can last an hour, and a read can wait in a queue for minutes."""
 
 import asyncio
 import logging
@@ -16,112 +16,114 @@ from a2a_gateway.identity.tokens import invalid_token, no_longer_valid
 from a2a_gateway.policy.vocabulary import AccessRequest
 from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.revision.revision import Revision
+from a2a_gateway.state.deny_list import DenyList
 
 log = logging.getLogger(__name__)
 
-RECHECK_SECONDS = 0.4  # What is forbidden ends within a second, even if a round takes a while.
+RECHECK_SECONDS = 0.4  # A forbidden call ends within a second, even if a round of checks takes a while.
 _CALLS_PER_TURN = 50
-_VERDICT_SECONDS = 3  # A rule may read the time. Only then does asking again cost more than a look-up.
+_DECISION_SECONDS = 3  # A rule may read the time. For other rules, deciding again is only a cache look-up.
 
 
 @dataclass
 class AuthorizedCall:
+    """A permitted call, with the principal and the revision under which it was last authorized."""
+
     call: Call
     principal: Principal
     revision: Revision
     extras: Sequence[AccessRequest]
-    """The rights that it could have done without, and is using."""
+    """The optional permissions that the call was granted and is using."""
     at: float = field(default_factory=time.monotonic)
     has_emitted: bool = False
-    """A tool's call becomes a stream with its first event."""
+    """Whether an event was sent. A tool call becomes a stream with its first event."""
 
 
+@dataclass(frozen=True)
 class Reauthorizer:
-    def __init__(self, active_policy: ActivePolicy, callers: Authenticator, *, ends_streams_at_expiry: bool) -> None:
-        self._active_policy, self._authenticator, self._ends_streams_at_expiry = (
-            active_policy,
-            callers,
-            ends_streams_at_expiry,
-        )
-        self._looks: set[Callable[[], None]] = set()
+    """The reauthorizer checks open calls against the current policy and locks. It cancels those no longer permitted."""
+
+    _active_policy: ActivePolicy
+    _authenticator: Authenticator
+    _deny_list: DenyList
+    ends_streams_at_expiry: bool
+    _rechecks: set[Callable[[], None]] = field(default_factory=set)
 
     @contextmanager
-    def over(self, authorized: AuthorizedCall, deadline: asyncio.Timeout) -> Iterator[Callable[[], Awaitable[None]]]:
-        """Cuts the call short by its `deadline`, and raises the reason. Yields what to await before each reply."""
+    def watch(self, authorized: AuthorizedCall, deadline: asyncio.Timeout) -> Iterator[Callable[[], Awaitable[None]]]:
+        """Watch a running call. Once it is not permitted, cancel it through `deadline` and raise the refusal.
+
+        Yields the check to await before each event or response.
+        """
         refusals: list[Refusal] = []
 
-        def look() -> None:
-            if not (refusals or deadline.expired()) and (refusal := self._objection(authorized)):
+        def recheck() -> None:
+            if not (refusals or deadline.expired()) and (refusal := self._refusal_for(authorized)):
                 refusals.append(refusal)
                 deadline.reschedule(0)
 
-        async def look_now() -> None:
-            look()
-            if refusals:  # Not raised here, where the call could catch it and go on.
+        async def recheck_now() -> None:
+            recheck()
+            if refusals:  # Wait to be cancelled: the call could catch a Refusal raised here, and go on.
                 await asyncio.Event().wait()
 
-        self._looks.add(look)
+        self._rechecks.add(recheck)
         try:
-            yield look_now
+            yield recheck_now
         except asyncio.CancelledError:
             if refusals and deadline.expired():
                 raise refusals[0] from None
             raise
         finally:
-            self._looks.discard(look)
+            self._rechecks.discard(recheck)
 
     async def recheck_all(self) -> None:
-        for number, look in enumerate(list(self._looks), 1):
+        for number, recheck in enumerate(list(self._rechecks), 1):
             if not number % _CALLS_PER_TURN:
                 await asyncio.sleep(0)
-            if look in self._looks:
-                look()
+            if recheck in self._rechecks:
+                recheck()
 
-    def _objection(self, authorized: AuthorizedCall) -> Refusal | None:
+    def _refusal_for(self, authorized: AuthorizedCall) -> Refusal | None:
         try:
             self._check(authorized)
         except Refusal as refusal:
             return refusal
         except Exception:
-            log.exception("a call's rights could not be checked")
-            return Refusal(Reason.INTERNAL_ERROR, "The gateway failed.", cause="its rights could not be checked")
+            log.exception("a call's permissions could not be checked")
+            return Refusal(Reason.INTERNAL_ERROR, "The gateway failed.", cause="its permissions could not be checked")
         return None
 
     def _check(self, authorized: AuthorizedCall) -> None:
-        """Policy is asked again only if what it was asked about has changed, or its answer has aged."""
+        """Raise Refusal if the call must end. Policy is asked only if its inputs changed or its decision is old."""
         call, earlier, revision = authorized.call, authorized.principal, self._active_policy.revision
         if earlier.is_anonymous or not (isinstance(call, UpstreamCall) or call.is_read_only):
             return
         self._require_unexpired(authorized)
-        principal = self._authenticator.as_of(earlier.identity, revision, earlier.expires_at)
-        if (
-            principal.request_context != earlier.request_context
-        ):  # A taint that its own reply brought does not end a call.
+        principal = self._authenticator.current_principal(earlier.identity, revision, earlier.expires_at)
+        if principal.request_context != earlier.request_context:  # A taint from its own response does not end a call.
             principal = replace(principal, request_context=earlier.request_context)
-        self._authenticator.deny_list.require_active(principal)
+        self._deny_list.require_active(principal)
         if isinstance(call, UpstreamCall):
             call.recheck_upstream(revision)
-        is_stale = revision is not authorized.revision or time.monotonic() >= authorized.at + _VERDICT_SECONDS
+        is_stale = revision is not authorized.revision or time.monotonic() >= authorized.at + _DECISION_SECONDS
         if is_stale or (principal is not earlier and _attributes(principal) != _attributes(earlier)):
             if principal.project != earlier.project:
                 raise no_longer_valid("its project has changed")
-            access_requests = (
-                call.access_requests_under(revision) if isinstance(call, UpstreamCall) else call.access_requests
-            )
-            revision.require(principal, [*access_requests, *authorized.extras])
+            requests = call.access_requests_under(revision) if isinstance(call, UpstreamCall) else call.access_requests
+            revision.require(principal, [*requests, *authorized.extras])
             authorized.principal, authorized.revision, authorized.at = principal, revision, time.monotonic()
 
     def _require_unexpired(self, authorized: AuthorizedCall) -> None:
-        """The gateway never hears that an outside token was revoked, so a stream does not outlast one.
+        """End a stream when its token expires: always an external token, whose revocation the gateway never sees.
 
-        A call that waits for its one answer gets it, or a client would lose an answer whenever its token ran out.
+        A call with a single response may finish, or a client would lose a response whenever its token expired.
         """
         principal, streams = authorized.principal, authorized.call.streams
-        own = principal.expires_at if self._ends_streams_at_expiry and streams else None
-        outside = principal.identity.subject.expires_at
-        if (streams or authorized.has_emitted) and (
-            (own and clock.now() >= own) or (outside and time.time() >= outside)
-        ):
+        own = principal.expires_at if self.ends_streams_at_expiry and streams else None
+        external = principal.identity.subject.expires_at
+        has_expired = (own and clock.now() >= own) or (external and time.time() >= external)
+        if has_expired and (streams or authorized.has_emitted):
             raise invalid_token("The access token has expired.", "expired")
 
 

@@ -1,7 +1,9 @@
-"""What one caller may take of the store: its quota, its rate of bytes, its share of the queue, and the disk."""
+"""Limits on a caller's writes to the store: its quota, its byte rate, its share of the queue, and free disk space."""
 
 import asyncio
 import time
+from contextlib import AbstractAsyncContextManager
+from functools import partial
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
@@ -12,17 +14,18 @@ from a2a_gateway.store.backlog import SMALL_WRITE_BYTES, WRITING_FOR
 from a2a_gateway.store.disk import REFUSED, DiskMonitor, DiskState
 from a2a_gateway.store.errors import unavailable
 from a2a_gateway.store.store import Store
-from a2a_gateway.store.usage import QuotaHolder, StorageTotals
+from a2a_gateway.store.transaction import Transaction
+from a2a_gateway.store.usage import QuotaHolder
 
 BURST_SECONDS = 16
-"""How much of its rate of bytes a caller may use at once."""
-_BYTES_FOR_A_DEMAND = 256  # A commit's rows are larger than its request, and it has two demands for each.
+"""How many seconds of its byte rate a caller may use at once."""
+_BYTES_PER_ACCESS_REQUEST = 256  # A commit's rows are larger than its content, and each has two access requests.
 _COPIES_ON_DISK = 5  # The journal's, the database's, and the room that a purge and a checkpoint need for that.
-_OPERATORS_SCOPES = frozenset({"admin", "metrics"})
+_OPERATOR_SCOPES = frozenset({"admin", "metrics"})
 
 
 def quota_of(own_quota: int | None, inherited_bytes: int, limits: Limits) -> int:
-    """0 for none. The default does not hold for one that was over it before there were quotas."""
+    """Return a caller's quota in bytes, or 0 for none. A caller over the default from before quotas has none."""
     if own_quota is not None:
         return own_quota
     return 0 if inherited_bytes > limits.storage_bytes else limits.storage_bytes
@@ -39,26 +42,35 @@ def disk_full(state: DiskState) -> Refusal:
 
 
 class WriteLimiter:
-    """The limits on the store, for all callers."""
+    """The write limiter holds the state of the write limits for all callers."""
 
     def __init__(self, store: Store, disk: DiskMonitor, limits: Limits) -> None:
         self.store, self.disk, self.limits = store, disk, limits
-        self.usage: StorageTotals = store.writer.usage
+        self._usage = store.writer.usage
         self.paid_until: dict[str, float] = {}
         """For each caller, the moment at which its rate will have covered all that it has written."""
 
-    def payer(self, principal: Principal) -> QuotaHolder:
-        inherited = self.usage.inherited[principal.subject_uid]
-        if self.usage.subject_of(principal.uid) != principal.subject_uid:
-            inherited += self.usage.inherited[principal.uid]
+    def transaction(self, principal: Principal) -> Transaction:
+        """Return a transaction whose rows count against the principal's quota."""
+        changes = self.store.transaction()
+        changes.payer = partial(self._quota_holder, principal)
+        return changes
+
+    def _quota_holder(self, principal: Principal) -> QuotaHolder:
+        inherited = self._usage.inherited[principal.subject_uid]
+        if self._usage.subject_of(principal.uid) != principal.subject_uid:
+            inherited += self._usage.inherited[principal.uid]
         quota = quota_of(principal.quota, inherited, self.limits)
         return QuotaHolder(principal.uid, principal.subject_uid, str(principal.entity), quota)
 
     def begin(self, principal: Principal, bucket: str) -> str:
-        """Call it before anything is recorded for this caller. Returns the name that its writes count under."""
+        """Return the name that the caller's writes count under. Call this before recording anything for the caller.
+
+        On a full disk it makes room for an operator, and may raise Refusal for anyone else.
+        """
         failure = self.store.failure
         if failure or self.disk.space.state != "ok":
-            if not _OPERATORS_SCOPES.isdisjoint(principal.scopes):
+            if not _OPERATOR_SCOPES.isdisjoint(principal.scopes):
                 self.disk.make_room_for_admin(store_is_failing=bool(failure))
             elif self.disk.space.state == "admins_only":
                 raise disk_full("admins_only")
@@ -70,41 +82,37 @@ class WriteLimiter:
         self.paid_until = {caller: moment for caller, moment in self.paid_until.items() if moment > now}
 
 
-class WriteAdmission:
-    """One call's way into the store. It waits before it holds any key's lock, so that it holds up nobody else."""
+class WriteAdmission(AbstractAsyncContextManager[object]):
+    """One call's admission to the write queue. It waits before the call locks any key, so it delays nobody else."""
 
     def __init__(self, limiter: WriteLimiter, principal: Principal, bucket: str) -> None:
         """Raises Refusal."""
         self._limiter, self._backlog = limiter, limiter.store.writer.backlog
-        self._caller, self._rate, self._size, self._reserved = "", 0, 0, 0
-        self._pause = 0.0
-        self._is_admitted = principal.is_anonymous  # Its few records are bounded already.
+        self._caller, self._rate, self._size, self._reserved, self._pause = "", 0, 0, 0, 0.0
+        self._is_admitted = principal.is_anonymous  # The audit log bounds anonymous records itself.
         if not principal.is_anonymous:
             self._caller = self._limiter.begin(principal, bucket)
             own_rate = principal.write_rate
             self._rate = self._limiter.limits.write_bytes_per_second if own_rate is None else own_rate
-
-    async def __aenter__(self) -> None:
-        pass
 
     async def __aexit__(self, *_: object) -> None:
         if self._reserved:
             self._backlog.release(self._caller, self._reserved)
 
     def try_admit(self, call: Call, content_bytes: int) -> bool:
-        """Whether it can go on without waiting, as most calls can. Raises Refusal."""
+        """Admit the call if it need not wait, as most need not, and return whether it was. Raises Refusal."""
         if self._is_admitted:
             return True
         if _effect_of(call) == "stores":
-            self._size = content_bytes + _BYTES_FOR_A_DEMAND * len(call.access_requests)
+            self._size = content_bytes + _BYTES_PER_ACCESS_REQUEST * len(call.access_requests)
         self._require_disk(call)
-        self._pause = self._take_turn() if self._size and self._rate else 0
+        self._pause = self._charge_rate() if self._size and self._rate else 0
         if self._pause <= 0 and self._backlog.try_reserve(self._caller, self._size):
             self._reserved, self._is_admitted = self._size, True
         return self._is_admitted
 
     async def wait(self, call: Call) -> None:
-        """For its rate, and then for room in the queue. Raises Refusal."""
+        """Wait for the caller's byte rate, and then for room in the queue. Raises Refusal."""
         try:
             if failure := self._limiter.store.failure:
                 raise unavailable(failure)
@@ -116,17 +124,17 @@ class WriteAdmission:
             message = "The store has not caught up with earlier calls within the limit write_wait_seconds."
             raise Refusal(Reason.STORE_OVERLOADED, message, cause="over write_wait_seconds", retry_after=1) from None
         finally:
-            if not self._is_admitted:  # So that a caller's retries do not wait for what was never written.
+            if not self._is_admitted:  # A retry must not wait for bytes that were never written.
                 self._spend(-self._size)
         self._require_disk(call)
 
     def note_written(self, size: int) -> None:
-        """A small request can make a large row, which the caller's next write then waits for."""
+        """Charge for what was really written. A small request can make a large row, which delays the next write."""
         if self._size and size > self._size:
             self._spend(size - self._size)
 
-    def _take_turn(self) -> float:
-        """The seconds to wait. They are for the caller's earlier bytes only, so a write of any size can be made."""
+    def _charge_rate(self) -> float:
+        """Return the seconds to wait. Only earlier writes count, so that a write of any size is possible."""
         pause = self._limiter.paid_until.get(self._caller, 0) - time.monotonic() - BURST_SECONDS
         if (excess := pause - self._limiter.limits.write_wait_seconds) > 0:
             raise rate_limited("write_bytes_per_second", self._rate, excess)
@@ -146,8 +154,8 @@ class WriteAdmission:
             if space.writable_bytes < _COPIES_ON_DISK * (self._size + others):
                 raise disk_full("no_writes" if space.state == "ok" else space.state)
         elif (state := space.state) not in ("ok", "no_writes"):
-            is_admins = call.access_requests[0].action.group == "admin"
-            if not (is_admins or (_effect_of(call) == "deletes" and state == "deletes_only")):
+            is_admin_call = call.access_requests[0].action.group == "admin"
+            if not (is_admin_call or (_effect_of(call) == "deletes" and state == "deletes_only")):
                 raise disk_full(state)
 
 

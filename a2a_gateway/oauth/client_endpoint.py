@@ -9,7 +9,6 @@ from typing import Any
 from a2a_gateway._lib import clock
 from a2a_gateway.audit.records import Record
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.authentication import ProofOfPossession
 from a2a_gateway.gate.call_limits import RateBucket
 from a2a_gateway.identity.dpop import DpopProof
 from a2a_gateway.identity.principal import CallerIdentity
@@ -18,6 +17,7 @@ from a2a_gateway.jose.jws import CLOCK_SKEW_SECONDS
 from a2a_gateway.oauth.client_authentication import ClientAuthAttempt, invalid_client
 from a2a_gateway.oauth.client_request import Authority, ClientRequest, refused_as
 from a2a_gateway.oauth.forms import Form, OAuthError
+from a2a_gateway.state.dpop import ProofOfPossession
 from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.telemetry.observation import current_observation
 
@@ -116,12 +116,12 @@ async def _log_in(
         record.details = {"claimed_client": attempt.claimed_client} if attempt.claimed_client else {}
     if claims := attempt.assertion_claims:
         remember_until = claims["exp"] + 2 * CLOCK_SKEW_SECONDS
-        if not await authority.state.use_once(changes, login.uid, claims["jti"], remember_until):
+        if not await authority.replay_cache.use_once(changes, login.uid, claims["jti"], remember_until):
             raise invalid_client("The assertion was used before.")
     binding = TokenBinding(jkt=proof.jkt) if proof else TokenBinding(certificate=evidence.certificate or "")
     identity = CallerIdentity(subject=binding.apply_to(login), scopes=tuple(client.entry.scopes))
     try:
-        caller = await authority.callers.resolve(identity, revision, None)
+        caller = await authority.authenticator.resolve(identity, revision, None)
         if not client.entry.public:
             record.details = {}
             record.name_principal(caller)
@@ -132,11 +132,11 @@ async def _log_in(
             )
     except Refusal:
         if claims:  # It achieved nothing. Only the client's rate bounds how many ids memory holds.
-            await authority.state.forget_use(login.uid, claims["jti"])
+            await authority.replay_cache.forget_use(login.uid, claims["jti"])
         raise
     if proof:
         with refused_as("invalid_dpop_proof"):
-            await authority.callers.use_up(proof)
+            await authority.dpop.use_up(proof)
     return ClientRequest(authority, revision, now, posted.form, client, login, caller, binding, record, changes)
 
 
@@ -151,7 +151,7 @@ def _acting_for(authority: Authority, form: Form, now: float) -> str:
 
 def _checked_proof(authority: Authority, evidence: ProofOfPossession) -> DpopProof:
     try:
-        return authority.callers.check_proof(evidence, None)
+        return authority.dpop.verify(evidence, None)
     except Refusal as refusal:
         error = "use_dpop_nonce" if refusal.reason is Reason.NONCE_REQUIRED else "invalid_dpop_proof"
         raise OAuthError(error, refusal.message, cause=refusal.cause) from None

@@ -15,12 +15,15 @@ from a2a_gateway.gate.write_limits import WriteLimiter
 from a2a_gateway.identity.clients import RegisteredClient
 from a2a_gateway.identity.principal import AuthenticatedParty, CallerIdentity, Principal
 from a2a_gateway.identity.tickets import TicketCodec
-from a2a_gateway.identity.tokens import TokenBinding
+from a2a_gateway.identity.tokens import AccessTokenCodec, TokenBinding
 from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
 from a2a_gateway.oauth.forms import Form, OAuthError
 from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.revision.revision import Revision
-from a2a_gateway.state.task_owners import SharedState
+from a2a_gateway.state.deny_list import DenyList
+from a2a_gateway.state.dpop import DpopVerifier
+from a2a_gateway.state.replay_cache import ReplayCache
+from a2a_gateway.state.sessions import SessionStore
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.upstream.identity_providers import IdentityProviders
@@ -31,11 +34,15 @@ class Authority:
     settings: Settings
     issuer: str
     active_policy: ActivePolicy
-    callers: Authenticator
+    authenticator: Authenticator
+    tokens: AccessTokenCodec
+    deny_list: DenyList
+    dpop: DpopVerifier
     upstream_tokens: UpstreamTokenMinter
     providers: IdentityProviders
     tickets: TicketCodec
-    state: SharedState
+    sessions: SessionStore
+    replay_cache: ReplayCache
     call_limiter: CallLimiter
     audit: AuditLog
     store: Store
@@ -45,9 +52,9 @@ class Authority:
         self, identity: CallerIdentity, revision: Revision, record: Record, expires_at: int | None
     ) -> Principal:
         """Raises Refusal. The record names one who is locked out, too."""
-        principal = await self.callers.resolve(identity, revision, expires_at)
+        principal = await self.authenticator.resolve(identity, revision, expires_at)
         record.name_principal(principal)
-        self.callers.deny_list.require_active(principal)
+        self.deny_list.require_active(principal)
         return principal
 
 
@@ -83,7 +90,7 @@ class ClientRequest:
         expires_at -= min(0, clock.ahead())  # An outside token outlasts a step forward that is accepted later.
         last_use = max(expires_at, self.now + limits.access_token_seconds) + limits.request_seconds
         self.revoked.append(token_id)
-        self.authority.callers.deny_list.revoke(token_id, last_use + limits.stream_seconds, self.changes)
+        self.authority.deny_list.revoke(token_id, last_use + limits.stream_seconds, self.changes)
 
 
 @contextmanager

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
+from cachetools import LRUCache, TTLCache
+
 from a2a_gateway._lib import clock
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.guard import Checks
@@ -87,14 +89,14 @@ class Revision:
         return self.checks.blocking_secrets
 
     @cached_property
-    def skills_cache(self) -> dict[Hashable, set[str]]:
-        """What lists of the store's skills have lately shown. It goes with the revision."""
-        return {}
+    def skills_cache(self) -> TTLCache[Hashable, set[str]]:
+        """The store skills that each recent caller may use. Entries expire, because a rule may read the time."""
+        return TTLCache(maxsize=1024, ttl=60)
 
     @cached_property
-    def permissions_cache(self) -> dict[Hashable, list[ResourcePermissions]]:
-        """Likewise, what briefs and packets have said of callers' rights."""
-        return {}
+    def permissions_cache(self) -> LRUCache[Hashable, list[ResourcePermissions]]:
+        """The permissions that recent briefs and compiled contexts listed for their callers."""
+        return LRUCache(maxsize=1024)
 
     @cached_property
     def sensitive(self) -> Mapping[str, frozenset[str]]:

@@ -1,4 +1,4 @@
-"""Calls to agents that go on after their caller has left, so that what they make still gets its owner."""
+"""Calls to agents that continue after their caller disconnected, so that the tasks they create still get an owner."""
 
 import asyncio
 from collections.abc import Callable
@@ -13,21 +13,21 @@ _RETRY_SECONDS = 5  # Nobody knows when the agent will answer.
 
 @dataclass(frozen=True, eq=False)
 class AbandonedCall:
-    """A call that waits for its agent's answer with nobody to hand it to."""
+    """A call that still waits for its agent's response, although its caller has disconnected."""
 
     caller_uid: str
     agent_name: str
     held_bytes: int
-    """What its request counts for against `held_bytes_each`."""
+    """How much its request counts against the limit `held_bytes_each`."""
     drop: Callable[[], object]
-    """Ends it unanswered."""
+    """Cancels the call."""
 
 
 class AbandonedCalls:
     """A pool of abandoned calls for each caller and agent.
 
-    A full pool refuses new sends, and still takes those that were under way, so `open_calls` bounds its excess.
-    Each call holds a socket and its request, so all pools together are kept to a part of either.
+    A full pool refuses new sends, but still takes those already in progress, so `open_calls` bounds its excess. Each
+    call holds a socket and its request's memory, so all pools together are limited to a fraction of each.
     """
 
     def __init__(self, limits: Limits) -> None:
@@ -42,6 +42,7 @@ class AbandonedCalls:
         return len(pool) >= limits.abandoned_sends or 4 * _bytes_of(pool) >= limits.held_bytes_each
 
     def require_room(self, caller_uid: str, agent_name: str) -> None:
+        """Refuse a new send if the caller's pool for this agent is full."""
         if self.is_full(caller_uid, agent_name):
             raise Refusal(
                 Reason.RATE_LIMITED,
@@ -53,15 +54,15 @@ class AbandonedCalls:
             )
 
     def add(self, call: AbandonedCall, task: asyncio.Task[object]) -> None:
-        """It stays until its task ends, or it is dropped to make room."""
+        """Keep the call until its task ends, or until it is dropped to make room."""
         self._pools.setdefault(call.caller_uid, {}).setdefault(call.agent_name, []).append(call)
         self._count += 1
         task.add_done_callback(lambda _: self._remove(call))
         if call.held_bytes and 2 * sum(map(_bytes_of, self._pools_of(call.caller_uid))) > self._limits.held_bytes_each:
             self._drop(call)
         elif self._count > min(self._limits.open_connections, socket_ceiling() // 4):
-            greediest = max(self._pools, key=lambda uid: sum(map(len, self._pools_of(uid))))
-            self._drop(max(self._pools_of(greediest), key=len)[0])
+            largest = max(self._pools, key=lambda uid: sum(map(len, self._pools_of(uid))))
+            self._drop(max(self._pools_of(largest), key=len)[0])
 
     def _pools_of(self, caller_uid: str) -> list[list[AbandonedCall]]:
         return list(self._pools[caller_uid].values())

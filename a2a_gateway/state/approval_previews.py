@@ -6,27 +6,27 @@ from collections.abc import Collection, Container
 from itertools import pairwise
 
 _EXCERPT_BYTES = 120
-_LEAD_BYTES = 40  # Of an excerpt, before the place where its call differs from another.
+_LEAD_BYTES = 40  # How much an excerpt shows before the place where its call differs from another.
 
 
 class ApprovalPreviews:
-    """Each call's whole JSON, by its approval's id. It is in memory alone, so that no file holds it."""
+    """The whole JSON of each call that waits for approval. It stays in memory, so that no file contains it."""
 
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes = most_bytes
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
         self._by_id: dict[str, tuple[str, bytes]] = {}
-        """With its owner's uid, the oldest first."""
+        """The owner's uid and the content, by approval id, the oldest first."""
         self._bytes_by_owner: Counter[str] = Counter()
 
     def get(self, approval_id: str) -> bytes | None:
         return self._by_id[approval_id][1] if approval_id in self._by_id else None
 
     def put(self, approval_id: str, owner_uid: str, content: bytes) -> None:
-        """Past the limit, the caller with the most loses its oldest, so that a flood costs the others nothing."""
+        """Keep a preview. Over the limit, the caller with the most loses its oldest, so a flood spares the others."""
         self.remove(approval_id)
         self._by_id[approval_id] = owner_uid, content
         self._bytes_by_owner[owner_uid] += len(content)
-        while self._bytes_by_owner.total() > self._most_bytes:
+        while self._bytes_by_owner.total() > self._max_bytes:
             [(largest, _)] = self._bytes_by_owner.most_common(1)
             self.remove(next(each for each, (owner, _) in self._by_id.items() if owner == largest))
 
@@ -43,7 +43,7 @@ class ApprovalPreviews:
 
 
 def excerpts(contents: Collection[bytes]) -> dict[bytes, str]:
-    """Of each, its start; or, where another starts alike, the place at which the two differ."""
+    """Return an excerpt of each content: its start or, if another starts alike, the place where the two differ."""
     in_order = sorted(set(contents))
     differs_at = dict.fromkeys(in_order, 0)
     for one, other in pairwise(in_order):

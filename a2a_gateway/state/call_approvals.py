@@ -1,4 +1,4 @@
-"""Calls that policy permits only once an admin has approved them."""
+"""Approvals of calls that policy permits only once an admin has agreed."""
 
 import secrets
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,6 @@ from a2a_gateway._lib import clock
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal, over_limit
-from a2a_gateway.gate.call import Call, InspectedCall
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import AccessRequest
 from a2a_gateway.protocol.model import SendMessageRequest, TaskPushNotificationConfig
@@ -19,13 +18,13 @@ from a2a_gateway.store.retention import superseded
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
 
-_MOST_NAMED = 8
+_MAX_NAMED = 8
 
 ApprovalState = Literal["pending", "granted", "denied", "used"]
 
 
 class ApprovalRow(Row, kw_only=True):
-    """It holds a digest of the call, and none of its text."""
+    """One state of an approval. It contains a digest of the call, and none of the call's text."""
 
     TABLE = "approvals"
     KEY = ("id",)
@@ -36,7 +35,7 @@ class ApprovalRow(Row, kw_only=True):
     fingerprint: str
     owner_uid: str
     requester_uids: str
-    """The subject's, its app's and each actor's, with spaces between. None of them may decide it."""
+    """The uids of the subject, its app and each actor, separated by spaces. None of them may decide it."""
     principal: str
     action: str
     resource: str
@@ -46,6 +45,8 @@ class ApprovalRow(Row, kw_only=True):
 
 
 class CallApprovals:
+    """The live approvals of calls. Each covers one exact call by one caller, and works once."""
+
     def __init__(self, store: Store, audit: AuditLog, limits: Limits, rows: Iterable[ApprovalRow]) -> None:
         self._store, self._audit, self._limits = store, audit, limits
         self._by_fingerprint = {row.fingerprint: row for row in rows}
@@ -54,8 +55,8 @@ class CallApprovals:
     @classmethod
     async def load(cls, store: Store, audit: AuditLog, limits: Limits) -> Self:
         clauses = f"WHERE expires_at > ? AND NOT ({superseded(ApprovalRow)}) AND state <> 'used' ORDER BY position"
-        # A restore may have lost the row that says a grant was used.
         rows = await store.select(ApprovalRow, clauses, [clock.now()])
+        # Rows from before a restore are ignored, since it may have lost the row that says a grant was used.
         first = store.epoch.first_position(ApprovalRow.TABLE)
         return cls(store, audit, limits, (row for row in rows if row.position >= first))
 
@@ -63,48 +64,47 @@ class CallApprovals:
     def rows(self) -> list[ApprovalRow]:
         return [row for row in self._by_fingerprint.values() if _is_live(row)]
 
-    async def grant_for(
-        self, principal: Principal, call: Call, held: Sequence[AccessRequest], decision_id: str
-    ) -> ApprovalRow:
-        """The grant that covers this call. Without one it raises Refusal, and one is asked for."""
-        whole = _as_json(call, call.content)
+    def fingerprint(
+        self, principal: Principal, requests: Sequence[AccessRequest], content: object, extensions: Sequence[str]
+    ) -> str:
+        """Return the digest that ties an approval to one caller and one exact call."""
         digest = self._audit.digest("approval")
-        digest.add(
-            msgspec.json.encode(
-                [principal.uid, [(each.action.name, str(each.resource)) for each in call.access_requests]]
-            )
-        )
-        digest.add(whole)
-        row = self._by_fingerprint.get(str(digest))
+        digest.add(msgspec.json.encode([principal.uid, [(each.action.name, str(each.resource)) for each in requests]]))
+        digest.add(_as_json(content, extensions))
+        return str(digest)
+
+    async def grant_for(
+        self, fingerprint: str, principal: Principal, held: Sequence[AccessRequest], preview: bytes, decision_id: str
+    ) -> ApprovalRow:
+        """Return the granted approval for the call. Without one, ask the admins for it and raise Refusal."""
+        row = self._by_fingerprint.get(fingerprint)
         row = row if row and _is_live(row) else None
         if row and row.state == "granted":
             return row
         if row and row.state == "denied":
             raise _refusal(Reason.APPROVAL_DENIED, "An admin has refused to approve this call.", row)
-        shown, most = _as_json(call, _without_webhook_credentials(call.content)), self._limits.approval_bytes
-        if len(shown) > most:
-            raise over_limit("This call needs approval, and cannot be shown to an admin: it", "approval_bytes", most)
-        row = row or await self._ask(principal, held, str(digest), decision_id)
-        self.previews.put(row.id, row.owner_uid, shown)
-        raise _refusal(
-            Reason.APPROVAL_REQUIRED, f"Repeat this very call once an admin has granted the approval {row.id}.", row
-        )
+        if len(preview) > (limit := self._limits.approval_bytes):
+            raise over_limit("This call needs approval, and cannot be shown to an admin: it", "approval_bytes", limit)
+        row = row or await self._ask(principal, held, fingerprint, decision_id)
+        self.previews.put(row.id, row.owner_uid, preview)
+        message = f"Repeat this very call once an admin has granted the approval {row.id}."
+        raise _refusal(Reason.APPROVAL_REQUIRED, message, row)
 
     async def use_up(self, grant: ApprovalRow) -> bool:
-        """False if another call was first."""
+        """Mark the grant as used. Returns False if it has expired, or another call used it first."""
         if self._by_fingerprint.get(grant.fingerprint) is not grant or not _is_live(grant):
             return False
         self.previews.remove(grant.id)
         await self.move(grant, "used")
         return True
 
-    async def move(self, row: ApprovalRow, state: ApprovalState, *with_it: Row) -> ApprovalRow:
-        """A grant counts only once it is durable. Any other change counts at once."""
+    async def move(self, row: ApprovalRow, state: ApprovalState, *other_rows: Row) -> ApprovalRow:
+        """Change an approval's state. A grant takes effect once it is durable, and any other change at once."""
         seconds = self._limits.approval_seconds if state == "granted" else self._limits.approval_wait_seconds
         moved = msgspec.structs.replace(row, state=state, expires_at=clock.now() + seconds)
         if state != "granted":
             self._by_fingerprint[row.fingerprint] = moved
-        await self._store.append(moved, *with_it, admitted=True)
+        await self._store.append(moved, *other_rows, admitted=True)
         if self._by_fingerprint.get(row.fingerprint) is row:
             self._by_fingerprint[row.fingerprint] = moved
         return moved
@@ -116,9 +116,9 @@ class CallApprovals:
     async def _ask(
         self, principal: Principal, held: Sequence[AccessRequest], fingerprint: str, decision_id: str
     ) -> ApprovalRow:
-        most = self._limits.open_approvals
-        if sum(row.owner_uid == principal.uid and row.state == "pending" for row in self.rows) >= most:
-            message = f"This call needs approval, and its caller is over the limit open_approvals ({most})."
+        limit = self._limits.open_approvals
+        if sum(row.owner_uid == principal.uid and row.state == "pending" for row in self.rows) >= limit:
+            message = f"This call needs approval, and its caller is over the limit open_approvals ({limit})."
             raise Refusal(Reason.RATE_LIMITED, message, cause="over open_approvals", retry_after=60)
         app = principal.identity.client
         row = ApprovalRow(
@@ -128,8 +128,8 @@ class CallApprovals:
             owner_uid=principal.uid,
             requester_uids=" ".join([*(uid for uid, _ in principal.members), *([app.uid] if app else [])]),
             principal=str(principal.entity),
-            action=_listed(access_request.action.name for access_request in held),
-            resource=_listed(str(access_request.resource) for access_request in held),
+            action=_listed(request.action.name for request in held),
+            resource=_listed(str(request.resource) for request in held),
             decision_id=decision_id,
             state="pending",
             expires_at=0,
@@ -139,20 +139,25 @@ class CallApprovals:
 
 def _listed(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
-    more = len(distinct) - _MOST_NAMED
-    return ", ".join(distinct[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    more = len(distinct) - _MAX_NAMED
+    return ", ".join(distinct[:_MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _is_live(row: ApprovalRow) -> bool:
     return row.state != "used" and clock.now() < row.expires_at
 
 
-def _as_json(call: Call, content: object) -> bytes:
-    """Without a message's id, which a retry changes. Sorted, because the SDKs send members in no fixed order."""
+def preview_of(content: object, extensions: Sequence[str]) -> bytes:
+    """Return the call as an approver sees it, without a webhook's credentials."""
+    return _as_json(_without_webhook_credentials(content), extensions)
+
+
+def _as_json(content: object, extensions: Sequence[str]) -> bytes:
+    """Encode a call without its message id, which a retry changes, and sorted, since SDKs keep no member order."""
     if isinstance(content, SendMessageRequest):
         content = msgspec.structs.replace(content, message=msgspec.structs.replace(content.message, message_id=""))
-    if isinstance(call, InspectedCall) and call.extensions:
-        content = {"extensions": call.extensions, "request": content}
+    if extensions:
+        content = {"extensions": extensions, "request": content}
     return msgspec.json.encode(content, order="sorted")
 
 

@@ -1,4 +1,4 @@
-"""Keeping the gateway's clock across restarts, and reporting the steps of the system's."""
+"""Saving the gateway's clock across restarts, and reporting steps of the system's clock."""
 
 import asyncio
 import logging
@@ -24,7 +24,7 @@ from a2a_gateway.store.store import Store
 log = logging.getLogger(__name__)
 
 CORRECTION_ACTION = "CorrectClock"
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 _SAVE_SECONDS = 60
 # Records are stamped before they are queued, so the last need not be the newest.
 _RECORDS_READ = 100
@@ -39,7 +39,7 @@ class SavedClock(msgspec.Struct):
 
 
 class ClockProblem(NamedTuple):
-    """Something about the clock that only an admin can settle."""
+    """A problem with the clock that only an admin can resolve."""
 
     found: str
     fix: str
@@ -48,6 +48,7 @@ class ClockProblem(NamedTuple):
 
 
 def clock_problem(reading: ClockReading) -> ClockProblem | None:
+    """Return the problem that a reading of the clock shows, if any."""
     retention = "retention is paused" if reading.retention_time is None else "retention does not count that time"
     if reading.ahead > LARGE_STEP_SECONDS:
         return ClockProblem(
@@ -68,7 +69,7 @@ def clock_problem(reading: ClockReading) -> ClockProblem | None:
 
 
 class ClockKeeper:
-    """The keeper of one data folder's clock."""
+    """The clock keeper loads and saves one data folder's clock, and logs and audits the system clock's steps."""
 
     def __init__(self, folder: DataFolder) -> None:
         self._path = folder.root / "clock"
@@ -80,11 +81,11 @@ class ClockKeeper:
             self.corrections = self.saved.corrections
 
     def token_epoch(self, store: Store) -> str:
-        """A correction ends every token, since one that had expired would be valid again."""
+        """Return the epoch that tokens must name. A correction changes it, or expired tokens would be valid again."""
         return f"{store.epoch.id}.{self.corrections}" if self.corrections else store.epoch.id
 
     async def catch_up(self, store: Store) -> None:
-        """Every call that saw the clock left an audit record, so none has seen a later time than the log's newest."""
+        """Advance the clock to the newest audit record. Every call left a record, so none has seen a later time."""
         query = "SELECT action, time FROM audit ORDER BY position DESC LIMIT ?"
         stamps = []
         for action, stamp in await store.scan(lambda database: database.query(query, [_RECORDS_READ])):
@@ -98,13 +99,14 @@ class ClockKeeper:
 
     @asynccontextmanager
     async def watching(self, store: Store) -> AsyncIterator[None]:
+        """Catch up, and then report steps and save the clock in the background until the block ends."""
         await self.catch_up(store)
         if not self.clock.unreported_steps and (problem := clock_problem(self.clock.read())):
             log.warning("CLOCK: %s; %s", problem.found, problem.fix)
-        with suppress(OSError, Refusal):  # A full disk must not stop the start. The next look logs it.
-            await self._look(store)
+        with suppress(OSError, Refusal):  # A full disk must not stop the start. The next poll logs it.
+            await self._poll(store)
         try:
-            async with repeating("keeping the clock", lambda: self._look(store), _LOOK_SECONDS):
+            async with repeating("keeping the clock", lambda: self._poll(store), _POLL_SECONDS):
                 yield
         finally:
             with suppress(OSError, Refusal):
@@ -127,7 +129,7 @@ class ClockKeeper:
             details = {"seconds": round(seconds, 3)} | clock_details(reading)
             await store.append(store.audit_row("ClockStep", details), admitted=True)
 
-    async def _look(self, store: Store) -> None:
+    async def _poll(self, store: Store) -> None:
         await self.report_steps(store)
         if self.clock.read().monotonic - self._saved_at >= _SAVE_SECONDS:
             await self.save()
@@ -135,14 +137,14 @@ class ClockKeeper:
 
 @contextmanager
 def using_saved_clock(folder: DataFolder) -> Iterator[ClockKeeper]:
-    """Go by the folder's clock, as whatever writes to its store must."""
+    """Make the folder's saved clock this process's clock, as anything that writes to the folder's store must."""
     keeper = ClockKeeper(folder)
     with clock.using(keeper.clock):
         yield keeper
 
 
 def clock_details(reading: ClockReading) -> dict[str, Any]:
-    """For an audit record."""
+    """Return a reading of the clock as the details of an audit record."""
     return {
         "system_time": timestamp(reading.system),
         "ahead_seconds": round(reading.ahead, 3),
@@ -161,7 +163,7 @@ def _read_saved(path: Path) -> SavedClock | None:
 
 
 def _boot_id() -> str:
-    """Empty where the system gives none."""
+    """Return the id of this boot, or an empty string if the system has none."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     except OSError:

@@ -1,4 +1,4 @@
-"""Locks and revocations. They are durable, and are kept in memory too, since every call looks at them."""
+"""Locks and token revocations."""
 
 import asyncio
 from collections.abc import Collection, Iterable
@@ -17,6 +17,8 @@ from a2a_gateway.store.transaction import Transaction
 
 
 class LockRow(Row, kw_only=True):
+    """A lock that an admin has put on a caller, a group, an agent, a tool server, a key or a token."""
+
     TABLE = "locks"
     KEY = ("target",)
     SHARED = True
@@ -25,7 +27,7 @@ class LockRow(Row, kw_only=True):
     target: str
     """KIND:NAME"""
     alias: str
-    """KIND:UID, for what has a uid. Otherwise the target again."""
+    """KIND:UID if the target has a uid, and otherwise the target again."""
     reason: str
     locked_by: str
     locked_at: float
@@ -37,24 +39,27 @@ class LockRow(Row, kw_only=True):
 
 
 class RevokedRow(Row, kw_only=True):
+    """A revoked token or grant."""
+
     TABLE = "revocations"
     KEY = ("id",)
     SHARED = True
     EXPIRED = "until < {now} - {longest_token_use}"
 
     id: str
-    """Of a token or a grant."""
     until: float
-    """By then every token and stream that comes from it has ended. Push configs and refresh tokens may not have."""
+    """When every token and stream derived from it has ended. Push configs and refresh tokens may last longer."""
 
 
 class DenyList:
+    """The deny list contains the active locks and revocations. They are durable, and in memory for every call."""
+
     def __init__(self, store: Store, locks: Iterable[LockRow], revoked: Iterable[RevokedRow]) -> None:
         self._store = store
         self._revoked = {row.id: row.until for row in revoked}
-        self._put_in_force(locks)
+        self._set_locks(locks)
         self.changing = asyncio.Lock()
-        """Held to change locks or the revision, so that two changes cannot shut out the last admin between them."""
+        """Held while changing locks or the revision, so that two changes cannot together lock out the last admin."""
 
     @classmethod
     async def load(cls, store: Store) -> Self:
@@ -70,13 +75,14 @@ class DenyList:
         return {name for row in self.locks for name in (row.target, row.alias)}
 
     def require_unlocked(self, names: Iterable[str], what: str) -> None:
-        """The reason is for admins, and the caller hears none."""
+        """Raise Refusal if any of the names is locked. The lock's reason is for admins, and is not disclosed."""
         for name in names if self._by_name else ():
             for row in self._by_name.get(name, ()):
                 if row.holds(clock.now()):
                     raise Refusal(Reason.LOCKED, f"An admin has locked {what}.", cause=f"the lock on {row.target}")
 
     def require_active(self, principal: Principal) -> None:
+        """Raise Refusal if the principal's token is revoked, it is locked, or its card does not verify."""
         if not self._revoked.keys().isdisjoint(principal.identity.lineage):
             raise _revoked()
         self.require_unlocked(principal.lock_names, "this caller")
@@ -85,7 +91,7 @@ class DenyList:
             raise Refusal(Reason.CLIENT_CARD_NOT_VERIFIED, message, cause=principal.card_problem)
 
     async def was_ever_revoked(self, lineage: Collection[str]) -> bool:
-        """For what outlasts tokens, and so what memory holds."""
+        """Check the store itself, for a credential that outlasts tokens, and so the revocations kept in memory."""
         return any(await self._store.latest_of_each(RevokedRow, [(token_id,) for token_id in lineage]))
 
     async def require_never_revoked(self, lineage: Collection[str]) -> None:
@@ -93,16 +99,16 @@ class DenyList:
             raise _revoked()
 
     def revoke(self, token_id: str, until: float, changes: Transaction) -> None:
-        """It takes effect at once, and is durable when `changes` is."""
+        """Revoke a token or a grant. That takes effect at once, and is durable when `changes` is committed."""
         self._revoked[token_id] = until
         changes.add(RevokedRow(id=token_id, until=until))
 
     async def set_lock(self, row: LockRow, record: Row) -> None:
-        """The caller holds `changing`."""
+        """Store a lock or its removal, with its audit record, and apply it. The caller must hold `changing`."""
 
         async def write() -> None:
             await self._store.append(row, record, admitted=True)
-            self._put_in_force([*(other for other in self.locks if other.target != row.target), row])
+            self._set_locks([*(other for other in self.locks if other.target != row.target), row])
 
         await asyncio.shield(write())  # Memory must follow the row, even if the admin leaves.
 
@@ -110,7 +116,7 @@ class DenyList:
         now = clock.now()
         self._revoked = {token_id: until for token_id, until in self._revoked.items() if until > now}
 
-    def _put_in_force(self, locks: Iterable[LockRow]) -> None:
+    def _set_locks(self, locks: Iterable[LockRow]) -> None:
         self._locks = list(locks)
         self._by_name: dict[str, list[LockRow]] = {}
         for row in self.locks:
@@ -119,6 +125,7 @@ class DenyList:
 
 
 def lifted(row: LockRow) -> LockRow:
+    """Return the row that removes a lock."""
     return msgspec.structs.replace(row, until=0.0)
 
 

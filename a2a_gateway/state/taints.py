@@ -1,4 +1,4 @@
-"""Who was lately handed content that a model may have obeyed. It is durable, and in memory for each call."""
+"""Taints, which mark the callers that recently received content that a model may have obeyed."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -14,12 +14,14 @@ from a2a_gateway.store.retention import superseded
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
 
-_SLACK = 0.05  # A taint is written this much too long, so that a stream's every event need not write it again.
+_SLACK = 0.05  # A taint is written 5% too long, so that a stream need not write it again for every event.
 _RELAYED = "relayed:"
-"""It begins the source of a taint that an agent has only from a tainted caller's message."""
+"""The prefix of the source of a taint that an agent has only from a tainted caller's message."""
 
 
 class TaintRow(Row, kw_only=True):
+    """One caller's taint from one source."""
+
     TABLE = "taints"
     KEY = ("uid", "source")
     SHARED = True
@@ -34,6 +36,8 @@ class TaintRow(Row, kw_only=True):
 
 
 class TaintTracker:
+    """The taint tracker records who is tainted, by what, and until when. Taints are durable, and in memory too."""
+
     def __init__(self, store: Store, audit: AuditLog, seconds: float, rows: Iterable[TaintRow]) -> None:
         self._store, self._audit, self._seconds = store, audit, seconds
         self._by_uid: dict[str, dict[str, TaintRow]] = defaultdict(dict)
@@ -49,15 +53,19 @@ class TaintTracker:
         return [row for rows in self._by_uid.values() for row in rows.values() if row.until > clock.now()]
 
     def spreads_until(self, uid: str) -> float | None:
-        """How long the replies of an agent with this client taint their receivers, if they do."""
+        """Return until when the responses of an agent with this client taint their receivers, or None."""
         return max((row.until for row in self._live(uid) if not row.source.startswith(_RELAYED)), default=None)
 
-    def onto(self, principal: Principal) -> Principal:
+    def apply_to(self, principal: Principal) -> Principal:
+        """Return the principal with its current taints in its request context."""
         sources = tuple(sorted(self._expiries(principal)))
         return principal if sources == principal.request_context.tainted_by else principal.given(tainted_by=sources)
 
     async def mark(self, principal: Principal, source: str, decision_id: str, until: float | None = None) -> None:
-        """Await it before the content is handed over. The last actor reads it, and each reports to the one before."""
+        """Taint the subject and every actor. Await this before the content is delivered.
+
+        The last actor reads the content, and each actor reports to the one before it.
+        """
         due = until or clock.now() + self._seconds
         until = until or due + self._seconds * _SLACK
         rows = [
@@ -68,7 +76,7 @@ class TaintTracker:
         await self._add(rows, principal, {"source": source, "decision_id": decision_id})
 
     async def relay(self, sender: Principal, client_uid: str, client: str, decision_id: str) -> None:
-        """Await it before an agent with this client is handed the sender's message. Each taint keeps its expiry."""
+        """Copy the sender's taints, with their expiries, to an agent's client. Await this before sending to it."""
         rows = [
             TaintRow(uid=client_uid, source=_RELAYED + source, principal=client, decision_id=decision_id, until=until)
             for source, until in self._expiries(sender).items()
@@ -92,7 +100,7 @@ class TaintTracker:
         return row.until if row else 0
 
     def _expiries(self, principal: Principal) -> dict[str, float]:
-        """By source. What was relayed to an agent holds its own calls, and not those that it makes for others."""
+        """Return the expiry by source. A relayed taint applies to an agent's own calls, not to those for others."""
         expiries: dict[str, float] = {}
         for number, (uid, _) in enumerate(principal.members):
             for row in self._live(uid):

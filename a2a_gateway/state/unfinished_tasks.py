@@ -1,4 +1,4 @@
-"""Counting one caller's unfinished tasks at one agent."""
+"""The count behind the limit `unfinished_tasks`."""
 
 import asyncio
 import heapq
@@ -6,8 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-_ASKED_AT_ONCE = 8
-_ASKED_AGAIN = 32  # For one send. Otherwise each refused send would cost the agent a call for every task.
+_CONCURRENT_POLLS = 8
+_MAX_REPEAT_POLLS = 32  # For each send. Otherwise a refused send would cost the agent a call for every task.
 _NEVER = float("-inf")
 
 
@@ -20,7 +20,7 @@ class _CountedTask:
 
 
 class UnfinishedTasks:
-    """The tasks that have not been seen to end, and the sends under way that may each make another."""
+    """The count of one caller's tasks at one agent that were not seen to end, plus sends that may create more."""
 
     def __init__(self, task_seconds: float) -> None:
         self._task_seconds = task_seconds
@@ -41,28 +41,28 @@ class UnfinishedTasks:
             self._changed.set()
 
     def release(self) -> None:
-        """Give back what `reserve` took."""
+        """Give back the room that `reserve` took."""
         self._reserved -= 1
         self._changed.set()
 
-    async def reserve(self, most: int, has_ended: Callable[[str], Awaitable[bool]], max_wait_seconds: float) -> bool:
+    async def reserve(self, limit: int, has_ended: Callable[[str], Awaitable[bool]], max_wait_seconds: float) -> bool:
         """Take room for one more task, or return False.
 
-        A task may have ended unseen, so at the cap they are asked about until there is room: first those that never
-        were, then a few that have waited longest. Sends take turns at that, which bounds the agent's load, and an
-        answer serves every send that was waiting for it.
+        A task may have ended unseen, so at the limit the agent is polled until there is room: first for tasks that were
+        never polled, then for a few that have waited longest. Sends take turns to poll, which bounds the agent's load,
+        and each answer serves every waiting send.
         """
-        if not self._waiting and self._take(most):
+        if not self._waiting and self._take(limit):
             return True
         began, asked_again = time.monotonic(), 0
         self._waiting += 1
         try:
             async with asyncio.timeout(max_wait_seconds), self._turn:
-                while not self._take(most):
-                    if asked_again < _ASKED_AGAIN and (unasked := self._not_asked_since(began)):
+                while not self._take(limit):
+                    if asked_again < _MAX_REPEAT_POLLS and (unasked := self._not_asked_since(began)):
                         asked_again += sum(self._tasks[each].asked_at != _NEVER for each in unasked)
                         await asyncio.gather(*(self._ask(task_id, has_ended) for task_id in unasked))
-                    elif self._count() >= most:
+                    elif self._count() >= limit:
                         return False
                     else:  # The rest are sends under way, which may yet be answered with no task or a finished one.
                         self._changed.clear()
@@ -73,8 +73,8 @@ class UnfinishedTasks:
             self._waiting -= 1
         return True
 
-    def _take(self, most: int) -> bool:
-        has_room = self._count() + self._reserved < most
+    def _take(self, limit: int) -> bool:
+        has_room = self._count() + self._reserved < limit
         self._reserved += has_room
         return has_room
 
@@ -86,7 +86,7 @@ class UnfinishedTasks:
 
     def _not_asked_since(self, moment: float) -> list[str]:
         unasked = (task_id for task_id, task in self._tasks.items() if task.asked_at < moment)
-        return heapq.nsmallest(_ASKED_AT_ONCE, unasked, key=lambda task_id: self._tasks[task_id].asked_at)
+        return heapq.nsmallest(_CONCURRENT_POLLS, unasked, key=lambda task_id: self._tasks[task_id].asked_at)
 
     async def _ask(self, task_id: str, has_ended: Callable[[str], Awaitable[bool]]) -> None:
         if task := self._tasks.get(task_id):

@@ -7,12 +7,12 @@ import pytest
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.gate.call_limits import CallLimiter, RateBucket
-from a2a_gateway.state.task_owners import SharedState
+from a2a_gateway.state.rate_limiter import RateLimiter
 
 
 @pytest.mark.parametrize(("burst", "begun_first"), [(10, 10), (60, 32)])
 def test_another_caller_begins_before_the_rest_of_a_large_burst(burst, begun_first):
-    call_limiter, begun = CallLimiter(SharedState(None, 60), Limits()), []
+    call_limiter, begun = CallLimiter(RateLimiter(), Limits()), []
 
     async def call(uid):
         principal = SimpleNamespace(uid=uid, is_anonymous=False)

@@ -13,7 +13,7 @@ import pytest
 
 from a2a_gateway.search.indexes import SearchIndexes
 from a2a_gateway.skills.records.rows import RecordRow
-from a2a_gateway.state.task_owners import UsedIdRow
+from a2a_gateway.state.replay_cache import UsedIdRow
 from a2a_gateway.store import retention
 from a2a_gateway.store.disk import measure_space
 from a2a_gateway.store.key_index import blocks, buckets, key_index, queries

@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 from a2a_gateway.skills.records.rows import RecordRow
-from a2a_gateway.state.task_owners import UsedIdRow
+from a2a_gateway.state.replay_cache import UsedIdRow
 from a2a_gateway.store import snapshot_schedule
 from a2a_gateway.store import store as store_module
 from a2a_gateway.store.inspection import verify_offline

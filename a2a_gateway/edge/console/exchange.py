@@ -70,10 +70,10 @@ class ConsoleExchange(AdminApiExchange):
         return self if self._cookie else super().credential()
 
     async def owner(self, revision: Revision) -> Principal:
-        self._session = await session_of(self.services.agents.state, self._cookie)
+        self._session = await session_of(self.services.sessions, self._cookie)
         if self._session is None:
             raise Refusal(Reason.UNAUTHENTICATED, "Sign in again.", cause="the console's session has ended")
-        return await self.services.agents.callers.resolve(self._session.identity, revision, self._session.expires_at)
+        return await self.services.authenticator.resolve(self._session.identity, revision, self._session.expires_at)
 
     async def receive(self) -> None:
         try:
@@ -202,7 +202,7 @@ class SignOutExchange(ConsoleExchange):
         except Refusal as refusal:  # Raised later, so that its record says whose session it was.
             self._fault = refusal
         else:
-            await session_of(self.services.agents.state, self._cookie, and_end=True)
+            await session_of(self.services.sessions, self._cookie, and_end=True)
             self._has_left = True
         return principal
 

@@ -13,9 +13,7 @@ from a2a_gateway.edge.http.event_stream import SseResponse
 from a2a_gateway.edge.http.exchange import HttpExchange, Services
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
-from a2a_gateway.handlers.a2a.agent_call import AgentCall
-from a2a_gateway.handlers.a2a.handler import A2aRequest
-from a2a_gateway.handlers.store.a2a_calls import store_call
+from a2a_gateway.handlers.a2a.request import A2aRequest
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tokens import agent_audience
 from a2a_gateway.protocol import model, sse
@@ -63,8 +61,8 @@ class _A2aExchange(HttpExchange):
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         name = agent_name_in(self.request)
         if name == STORE_AGENT:
-            return store_call(self.services.store_agent, revision, principal, self._asked)
-        return AgentCall(self.services.agents, revision, principal, name, self._asked)
+            return self.services.store_agent.call(revision, principal, self._asked)
+        return self.services.agents.call(revision, principal, name, self._asked)
 
     def headers(self, extra: Mapping[str, str]) -> dict[str, str]:
         activated = ",".join(sorted(self._extensions.activated))

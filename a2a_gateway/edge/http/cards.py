@@ -5,7 +5,6 @@ from a2a_gateway.edge.http.a2a import agent_name_in
 from a2a_gateway.edge.http.exchange import HttpExchange
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
-from a2a_gateway.handlers.a2a.card_calls import AgentCardCall, AgentListCall
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.revision.revision import Revision
 
@@ -22,7 +21,7 @@ class AnonymousExchange(HttpExchange):
 class AgentCardExchange(AnonymousExchange):
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         self.require_method("GET", "HEAD")
-        return AgentCardCall(self.services.agents, revision, agent_name_in(self.request))
+        return self.services.cards.card_call(revision, agent_name_in(self.request))
 
     async def send_reply(self, reply: object) -> None:
         if not isinstance(reply, PublishedCard):
@@ -49,4 +48,4 @@ class AgentListExchange(HttpExchange):
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         self.require_method("GET")
-        return AgentListCall(self.services.agents, revision, principal)
+        return self.services.cards.list_call(revision)

@@ -19,12 +19,15 @@ from a2a_gateway.edge.http.event_stream import SseResponse
 from a2a_gateway.edge.http.peer import PeerResolver
 from a2a_gateway.edge.http.request import HeaderIndexedRequest
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.authentication import PresentedToken
+from a2a_gateway.gate.authentication import Authenticator, PresentedToken
 from a2a_gateway.gate.call import Call, SecretCredential
 from a2a_gateway.gate.call_limits import RateBucket
 from a2a_gateway.gate.gate import Gate
-from a2a_gateway.handlers.a2a.handler import AgentHandler
-from a2a_gateway.handlers.store.skill_call import StoreHandler
+from a2a_gateway.handlers.a2a.agent_call import AgentHandler
+from a2a_gateway.handlers.a2a.card_calls import CardHandler
+from a2a_gateway.handlers.a2a.push_events import PushEventHandler
+from a2a_gateway.handlers.mcp_router import McpRouter
+from a2a_gateway.handlers.store.a2a_calls import StoreHandler
 from a2a_gateway.identity.dpop import NONCE_HEADER
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.jose.keys import ALGORITHMS
@@ -33,9 +36,13 @@ from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
 from a2a_gateway.protocol.codec import JSON
 from a2a_gateway.protocol.error_details import rpc_status
 from a2a_gateway.revision.revision import Revision
+from a2a_gateway.state.dpop import DpopVerifier
+from a2a_gateway.state.sessions import SessionStore
+from a2a_gateway.store.store import Store
 from a2a_gateway.telemetry.observation import GateObservation
 from a2a_gateway.telemetry.sinks import Telemetry
 from a2a_gateway.telemetry.trace_context import TRACEPARENT, read_traceparent
+from a2a_gateway.upstream.push.outbox import PushOutbox
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,14 @@ class Services:
     gate: Gate
     agents: AgentHandler
     store_agent: StoreHandler
+    cards: CardHandler
+    mcp: McpRouter
+    push_events: PushEventHandler
+    authenticator: Authenticator
+    dpop: DpopVerifier
+    sessions: SessionStore
+    outbox: PushOutbox
+    store: Store
     admin: Admin
     observer: Telemetry
 
@@ -129,7 +144,7 @@ class HttpExchange:
             "Decision-Id": self.decision_id,
             "Cache-Control": "no-store",
             "X-Content-Type-Options": "nosniff",
-            **({NONCE_HEADER: self.services.agents.callers.nonce()} if self._uses_dpop else {}),
+            **({NONCE_HEADER: self.services.dpop.nonce()} if self._uses_dpop else {}),
             **extra,
         }
 

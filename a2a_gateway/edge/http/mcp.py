@@ -13,7 +13,7 @@ from a2a_gateway.errors import GATEWAY_RPC_CODE, Reason, Refusal, over_limit
 from a2a_gateway.gate.call import Call
 from a2a_gateway.guard.origin import META_KEY
 from a2a_gateway.handlers.mcp.tool_call import ToolCallRequest
-from a2a_gateway.handlers.mcp_router import McpProtocolCall, tool_call
+from a2a_gateway.handlers.mcp_router import McpProtocolCall
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
@@ -68,10 +68,8 @@ class McpExchange(HttpExchange):
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         if self._tool_request:
-            return tool_call(self.services.store_agent, revision, principal, self._tool_request)
-        self._housekeeping = McpProtocolCall(
-            self.services.store_agent, revision, self._message, self._peer, self._session
-        )
+            return self.services.mcp.tool_call(revision, principal, self._tool_request)
+        self._housekeeping = self.services.mcp.protocol_call(revision, self._message, self._peer, self._session)
         return self._housekeeping
 
     async def send_event(self, event: object) -> None:

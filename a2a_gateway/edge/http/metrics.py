@@ -30,7 +30,7 @@ class _ScrapeCall:
 
     def __init__(self, services: Services) -> None:
         self._admin, self._metrics = services.admin, services.observer.metrics
-        self._push = services.agents.push
+        self._outbox = services.outbox
 
     async def check(self, also_permits: AlsoPermits) -> None:
         pass
@@ -38,5 +38,5 @@ class _ScrapeCall:
     async def perform(self, permit: CallContext) -> bytes:
         self._metrics.keep_only(upstreams_of(self._admin).keys())
         # The gauges read what belongs to the event loop. Writing out thousands of series must not hold that up.
-        readings = list(gauges(self._admin, self._push.outbox))
+        readings = list(gauges(self._admin, self._outbox))
         return await asyncio.to_thread(self._metrics.exposition, readings)

@@ -31,7 +31,7 @@ _FORM = "application/x-www-form-urlencoded"
 
 def oauth_routes(authority: Authority, peers: PeerResolver) -> list[Route]:
     def nonce() -> dict[str, str]:
-        return {NONCE_HEADER: authority.callers.nonce()}
+        return {NONCE_HEADER: authority.dpop.nonce()}
 
     def for_clients(action: str, handler: Handler) -> Endpoint:
         async def serve(request: Request) -> Response:

@@ -9,9 +9,9 @@ from starlette.requests import Request
 from a2a_gateway.config.addresses import address_from
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.edge.http.connection import CLIENT_CERTIFICATE
-from a2a_gateway.gate.authentication import ProofOfPossession
 from a2a_gateway.jose.certificates import ClientCertificate, certificate_from_text
 from a2a_gateway.jose.keys import KeyFormatError
+from a2a_gateway.state.dpop import ProofOfPossession
 
 
 class PeerResolver:

@@ -36,7 +36,7 @@ class PushEventExchange(HttpExchange):
         secret = self.request.headers.get(TOKEN_HEADER) or (credentials if scheme == "bearer" else None)
         if not secret:
             raise Refusal(Reason.UNAUTHENTICATED, "Send the token, or the credentials, of the push config.")
-        self._key = PushCredential(self.services.agents, self.request.path_params["id"], secret)
+        self._key = PushCredential(self.services.push_events, self.request.path_params["id"], secret)
         return self._key
 
     async def receive(self) -> None:

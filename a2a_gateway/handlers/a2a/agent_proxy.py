@@ -1,111 +1,160 @@
-"""One caller's line to one agent. Whatever comes back on it has passed the ownership check and the guard."""
+"""Calls to one upstream agent on one caller's behalf."""
 
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, Callable
+from contextlib import ExitStack, aclosing
+from dataclasses import InitVar, dataclass, field
+from functools import partial
 from typing import Any
 
 from a2a_gateway._lib import clock
+from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.call import CallContext
+from a2a_gateway.gate.call_limits import rate_limited
 from a2a_gateway.guard.a2a import TaskEventInspector
-from a2a_gateway.handlers.a2a.handler import AgentHandler
 from a2a_gateway.handlers.a2a.ownership import TaskOwnershipCheck
 from a2a_gateway.handlers.a2a.response_filter import AgentResponseFilter
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
+from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import GET_TASK, A2aOperation
+from a2a_gateway.state.taints import TaintTracker
+from a2a_gateway.state.task_owners import TaskOwners
+from a2a_gateway.store.store import Store
 from a2a_gateway.store.transaction import Transaction
+from a2a_gateway.upstream.a2a.admission import RegisteredAgent
 from a2a_gateway.upstream.a2a.card_watcher import AgentTarget
-from a2a_gateway.upstream.a2a.client import A2aExtensions
+from a2a_gateway.upstream.a2a.client import A2aExtensions, AgentClient
 
 # For any other request, the same error may be about a push config or a task that is only referred to.
 _ABOUT_THE_TASK_ALONE = (model.GetTaskRequest, model.CancelTaskRequest)
-_BROKE_OFF = (Reason.UPSTREAM_UNAVAILABLE, Reason.UPSTREAM_TIMEOUT, Reason.UPSTREAM_ERROR)
+UPSTREAM_FAILURES = (Reason.UPSTREAM_UNAVAILABLE, Reason.UPSTREAM_TIMEOUT, Reason.UPSTREAM_ERROR)
+_RETRY_SECONDS = 5  # Nobody knows when a task will end, and each retry costs the agent calls.
 
 
 @dataclass
 class AgentProxy:
-    agents: AgentHandler
+    """The agent proxy calls one agent for one caller. Every response has passed the ownership check and the guard."""
+
+    _client: AgentClient
+    _tokens: UpstreamTokenMinter
+    _store: Store
+    _owners: TaskOwners
+    _taints: TaintTracker
+    _limits: Limits
+    _marker_tag: str
     target: AgentTarget
     principal: Principal
     extensions: A2aExtensions
-    ownership: TaskOwnershipCheck
+    owner_uid: InitVar[str] = ""
+    """The owner of the tasks in question, if that is not the principal."""
     details: dict[str, Any] = field(default_factory=dict)
-    """For the audit log."""
+    """Facts for the result's audit record."""
 
-    @classmethod
-    def to(
-        cls,
-        agents: AgentHandler,
-        target: AgentTarget,
-        principal: Principal,
-        extensions: A2aExtensions,
-        owner_uid: str = "",
-    ) -> "AgentProxy":
-        agent_uid, most = target.route.agent.entry.uid, agents.limits.identifiers
-        ownership = TaskOwnershipCheck(agents.state, agent_uid, principal.project, owner_uid or principal.uid, most)
-        return cls(agents, target, principal, extensions, ownership)
-
-    @property
-    def agent_uid(self) -> str:
-        return self.target.route.agent.entry.uid
+    def __post_init__(self, owner_uid: str) -> None:
+        self.route, self.agent = self.target.route, self.target.route.agent
+        self.agent_uid, project, limit = self.agent.entry.uid, self.principal.project, self._limits.identifiers
+        owner_uid = owner_uid or self.principal.uid
+        self.ownership = TaskOwnershipCheck(self._owners, self.agent_uid, project, owner_uid, limit)
 
     async def replies(
         self, operation: A2aOperation, request: model.Request, decision_id: str, changes: Transaction
     ) -> AsyncGenerator[model.Reply]:
-        agent, owner = self.target.route.agent, self.ownership.owner_uid
-        token = self.agents.tokens.mint(
-            self.principal, agent.name, agent.entry, decision_id, time.time(), owner, ahead=clock.ahead()
-        )
-        replies = self.agents.client.call(
-            self.target, operation, request, request_id=decision_id, token=token, extensions=self.extensions
-        )
+        """Call the agent, and yield its response or its stream's events. New owners' rows go in `changes`."""
+        replies = self._call(operation, request, decision_id, self.extensions)
         events = TaskEventInspector(holds=operation.streams)
-        arrivals = AgentResponseFilter(agent, self.target.route, self.principal, self.agents, events, self.details)
+        responses = AgentResponseFilter(
+            self._taints, self._marker_tag, self.agent, self.route, self.principal, events, self.details
+        )
         try:
             async with aclosing(replies):
                 async for reply in replies:
                     if isinstance(reply, model.Task | model.SendMessageResponse):
                         event = model.payload_of(reply)
-                        await take_in(event, self.ownership, changes, model.history_length_of(request))
-                        released = await arrivals.admit(event, decision_id)
+                        _trim_history(event, model.history_length_of(request))
+                        await self.ownership.check_reply(event, changes)
+                        released = await responses.inspect(event, decision_id)
                         if isinstance(reply, model.FinalStreamResponse):  # A 0.3 agent may end in any state.
-                            released += await arrivals.finish(decision_id)
+                            released += await responses.finish(decision_id)
                         for chunk in released:
                             yield model.StreamResponse(artifact_update=chunk)
                     yield reply
         except Refusal as refusal:
             is_missing = refusal.reason is Reason.TASK_NOT_FOUND and isinstance(request, _ABOUT_THE_TASK_ALONE)
-            if is_missing and owner == self.principal.uid:  # From a supervisor, the agent may only be hiding it.
+            # The agent may only be hiding the task from a supervisor.
+            if is_missing and self.ownership.owner_uid == self.principal.uid:
                 await self.ownership.note_missing(request)
-            if refusal.quotes_upstream or refusal.reason in _BROKE_OFF:
-                for chunk in await arrivals.finish(decision_id):
+            if refusal.quotes_upstream or refusal.reason in UPSTREAM_FAILURES:
+                for chunk in await responses.finish(decision_id):
                     yield model.StreamResponse(artifact_update=chunk)
-            raise (await arrivals.admit_error(refusal, decision_id) if refusal.quotes_upstream else refusal) from None
-        for chunk in await arrivals.finish(decision_id):
+            if refusal.quotes_upstream:
+                raise await responses.inspect_error(refusal, decision_id) from None
+            raise
+        for chunk in await responses.finish(decision_id):
             yield model.StreamResponse(artifact_update=chunk)
 
-    async def ask(
-        self, operation: A2aOperation, request: model.Request, decision_id: str, changes: Transaction
-    ) -> model.Reply:
-        async with aclosing(self.replies(operation, request, decision_id, changes)) as replies:
+    async def ask(self, operation: A2aOperation, request: model.Request, context: CallContext) -> model.Reply:
+        """Return the agent's response to an operation that does not stream."""
+        async with aclosing(self.replies(operation, request, context.decision_id, context.changes)) as replies:
             return await anext(replies)
 
     async def get_task(self, task_id: str, history_length: int | None, decision_id: str) -> model.Task:
-        """What it learns is committed by itself, so several may run at once."""
-        with self.agents.store.transaction() as changes:
-            task = await self.ask(GET_TASK, model.GetTaskRequest(task_id, history_length), decision_id, changes)
+        """Fetch a task in a transaction of its own, so that several fetches can run at once."""
+        with self._store.transaction() as changes:
+            request = model.GetTaskRequest(task_id, history_length)
+            async with aclosing(self.replies(GET_TASK, request, decision_id, changes)) as replies:
+                task = await anext(replies)
             await changes.commit()
         if not isinstance(task, model.Task):
             raise TypeError("GetTask gives a task")
         return task
 
+    async def relay_taint(self, agent: RegisteredAgent, decision_id: str) -> None:
+        """Pass the caller's taints to the agent's client, or the agent could make a call that the caller may not."""
+        if agent.entry.client:
+            client = str(CedarEntity("Client", agent.entry.client))
+            await self._taints.relay(self.principal, agent.client_uid, client, decision_id)
 
-async def take_in(
-    event: model.Event, ownership: TaskOwnershipCheck, changes: Transaction, history_length: int | None = None
-) -> None:
-    """The way in for all that an agent says, in a reply, a stream or a push."""
-    if isinstance(event, model.Task) and history_length is not None:  # Not every agent honours it.
-        event.history = event.history[-history_length:] if history_length else []
-    await ownership.check_reply(event, changes)
+    async def reserve_task(self, reservation: ExitStack, decision_id: str) -> None:
+        """Count a send against the limit on unfinished tasks, until its response arrives or `reservation` closes.
+
+        At the limit the agent is asked about old tasks, so the decision must be durable first. Raises Refusal.
+        """
+        tasks = self._owners.unfinished(self.agent_uid, self.principal.uid)
+        limit = self.principal.allowances.unfinished_tasks or self._limits.unfinished_tasks
+        if not await tasks.reserve(limit, partial(self._has_ended, decision_id), self._limits.connect_seconds):
+            raise rate_limited("unfinished_tasks", limit, _RETRY_SECONDS)
+        reservation.callback(tasks.release)
+        self.ownership.on_task_counted = reservation.close
+
+    async def _has_ended(self, decision_id: str, task_id: str) -> bool:
+        """Ask the agent for a task's state. Nothing reaches the caller, so nothing is inspected or tainted."""
+        request, extensions = model.GetTaskRequest(task_id, 0), A2aExtensions(self.extensions.requested)
+        replies = self._call(GET_TASK, request, decision_id, extensions)
+        try:
+            async with aclosing(replies):
+                task = await anext(replies)
+        except Refusal as refusal:
+            return refusal.reason is Reason.TASK_NOT_FOUND
+        return isinstance(task, model.Task) and task.status.state in model.TERMINAL_STATES
+
+    def _call(
+        self, operation: A2aOperation, request: model.Request, decision_id: str, extensions: A2aExtensions
+    ) -> AsyncGenerator[model.Reply]:
+        """Call the agent with a token minted for it alone. The responses are not yet checked."""
+        agent, owner, ahead = self.agent, self.ownership.owner_uid, clock.ahead()
+        token = self._tokens.mint(self.principal, agent.name, agent.entry, decision_id, time.time(), owner, ahead=ahead)
+        return self._client.call(
+            self.target, operation, request, request_id=decision_id, token=token, extensions=extensions
+        )
+
+
+AgentProxyFactory = Callable[[AgentTarget, Principal, A2aExtensions], AgentProxy]
+
+
+def _trim_history(event: model.Event, length: int | None) -> None:
+    """Cut a task's history to the requested length, which not every agent honours."""
+    if isinstance(event, model.Task) and length is not None:
+        event.history = event.history[-length:] if length else []

@@ -1,6 +1,7 @@
-"""Cards: an agent's public one, its extended one, and the list of agents."""
+"""The calls that return an agent's public card, its extended card, or the list of agents."""
 
 import asyncio
+from dataclasses import dataclass
 
 import msgspec
 
@@ -9,88 +10,102 @@ from a2a_gateway.cards import CardError
 from a2a_gateway.cards.publish import PublishedCard, agent_url
 from a2a_gateway.cards.versions import content_digest, normalize_card, undo_legacy_conversion
 from a2a_gateway.config.fields import STORE_AGENT
-from a2a_gateway.gate.call import AlsoPermits, CallContext
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.gate.call import AlsoPermits, CallContext, ReadOnlyCall
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import taints
+from a2a_gateway.handlers.a2a.agent_lookup import AgentLookup
 from a2a_gateway.handlers.a2a.agent_proxy import AgentProxy
-from a2a_gateway.handlers.a2a.handler import AgentHandler
-from a2a_gateway.handlers.store.catalog import permitted_skills
-from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, GET_AGENT_CARD, STORE, AccessRequest
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import EXTENDED_CARD, LEGACY_VERSION, SEND, STREAM
+from a2a_gateway.revision.permitted_skills import permitted_skills
 from a2a_gateway.revision.revision import Revision
+from a2a_gateway.state.taints import TaintTracker
+from a2a_gateway.upstream.a2a.card_publisher import CardPublisher
+from a2a_gateway.upstream.a2a.card_watcher import AgentTarget
 from a2a_gateway.upstream.errors import invalid_reply
 
+_SENDING = [SEND.name, STREAM.name]
 
-class AgentCardCall:
-    content = None
-    streams = False
-    is_read_only = True
 
-    def __init__(self, agents: AgentHandler, revision: Revision, name: str) -> None:
-        self._agents, self._revision, self._name = agents, revision, name
+@dataclass(frozen=True)
+class CardHandler:
+    """The card handler serves the agents' public and extended cards, and the list of agents."""
+
+    _lookup: AgentLookup
+    _publisher: CardPublisher
+    _store_card: PublishedCard
+    _taints: TaintTracker
+    _limits: Limits
+
+    def card_call(self, revision: Revision, name: str) -> "AgentCardCall":
+        return AgentCardCall(self._lookup, self._publisher, self._store_card, revision, name)
+
+    def list_call(self, revision: Revision) -> "AgentListCall":
+        return AgentListCall(self._lookup, self._publisher.public_url, revision)
+
+    async def extended_card(self, proxy: AgentProxy, revision: Revision, context: CallContext) -> model.Card:
+        """Fetch, verify and re-sign an extended card. It may differ by caller, so it is not cached or approved."""
+        unverified = await proxy.ask(EXTENDED_CARD, model.GetExtendedAgentCardRequest(), context)
+        if not isinstance(unverified, model.Card):
+            raise TypeError("GetExtendedAgentCard gives a card")
+        agent = proxy.agent
+        # A message names no skill, so a caller may use all of an agent's skills or none.
+        sending = (AccessRequest(A2A_ACTIONS[name], agent.entity) for name in _SENDING)
+        may_send = any(revision.permits(proxy.principal, request) for request in sending)
+        try:
+            published = await asyncio.to_thread(self._republish, proxy.target, unverified, may_send)
+        except CardError as error:
+            problem = "its extended card is not a current one that a trusted key signed"
+            raise invalid_reply(problem, f"extended card: {error}") from None
+        card = msgspec.json.decode(published.body)
+        findings = msgspec.convert(card["capabilities"]["extensions"][-1]["params"].get("findings", []), list[Finding])
+        if agent.entry.untrusted or taints(findings, agent.checks):
+            await self._taints.mark(proxy.principal, f"agent:{agent.name}", context.decision_id)
+        return model.Card(card)
+
+    def _republish(self, target: AgentTarget, unverified: model.Card, may_send: bool) -> PublishedCard:
+        try:
+            verified = target.signers.verify(unverified.content, self._limits)
+        except CardError:
+            if target.route.wire.version != LEGACY_VERSION:
+                raise
+            verified = target.signers.verify(undo_legacy_conversion(unverified.content), self._limits)
+        card = normalize_card(verified.card)
+        if content_digest(card) in target.superseded:
+            raise CardError("it is a card that has been superseded")
+        return self._publisher.for_route(target.route, card if may_send else card | {"skills": []})
+
+
+class AgentCardCall(ReadOnlyCall):
+    """A request for an agent's public card."""
+
+    def __init__(
+        self, lookup: AgentLookup, publisher: CardPublisher, store_card: PublishedCard, revision: Revision, name: str
+    ) -> None:
+        self._lookup, self._publisher, self._card = lookup, publisher, store_card
+        self._revision, self._name = revision, name
         self.access_requests = [AccessRequest(GET_AGENT_CARD, revision.agent_entity(name))]
 
     async def check(self, also_permits: AlsoPermits) -> None:
-        if self._name == STORE_AGENT:
-            self._card = self._agents.store_card
-        else:
-            self._card = (await self._agents.target(self._name, self._revision)).published
+        if self._name != STORE_AGENT:
+            self._card = (await self._lookup.target(self._name, self._revision)).published
 
     async def perform(self, context: CallContext) -> PublishedCard:
-        return self._agents.publisher.current(self._card)
+        return self._publisher.current(self._card)
 
 
-async def extended_card(proxy: AgentProxy, revision: Revision, context: CallContext) -> model.Card:
-    """It may differ by caller, so it is fetched for each call and is not held for approval."""
-    unverified = await proxy.ask(
-        EXTENDED_CARD, model.GetExtendedAgentCardRequest(), context.decision_id, context.changes
-    )
-    if not isinstance(unverified, model.Card):
-        raise TypeError("GetExtendedAgentCard gives a card")
-    route = proxy.target.route
-    # A message names no skill, so a caller may use all of an agent's or none.
-    sending = (AccessRequest(A2A_ACTIONS[operation.name], route.agent.entity) for operation in (SEND, STREAM))
-    may_send = any(revision.permits(proxy.principal, access_request) for access_request in sending)
+class AgentListCall(ReadOnlyCall):
+    """A request for the agents on which policy permits the caller anything.
 
-    def republish() -> PublishedCard:
-        try:
-            verified = proxy.target.signers.verify(unverified.content, proxy.agents.limits)
-        except CardError:
-            if route.wire.version != LEGACY_VERSION:
-                raise
-            verified = proxy.target.signers.verify(undo_legacy_conversion(unverified.content), proxy.agents.limits)
-        card = normalize_card(verified.card)
-        if content_digest(card) in proxy.target.superseded:
-            raise CardError("it is a card that has been superseded")
-        return proxy.agents.publisher.for_route(route, card if may_send else card | {"skills": []})
+    It needs the permission to read the gateway's own card.
+    """
 
-    try:
-        card = msgspec.json.decode((await asyncio.to_thread(republish)).body)
-    except CardError as error:
-        raise invalid_reply(
-            "its extended card is not a current one that a trusted key signed", f"extended card: {error}"
-        ) from None
-    findings = msgspec.convert(card["capabilities"]["extensions"][-1]["params"].get("findings", []), list[Finding])
-    if route.agent.entry.untrusted or taints(findings, route.agent.checks):
-        await proxy.agents.callers.taints.mark(proxy.principal, f"agent:{route.agent.name}", context.decision_id)
-    return model.Card(card)
-
-
-class AgentListCall:
-    """The agents on which policy permits the caller anything. Asking takes the right to read the gateway's card."""
-
-    content = None
-    streams = False
-    is_read_only = True
     access_requests = (AccessRequest(GET_AGENT_CARD, STORE),)
 
-    def __init__(self, agents: AgentHandler, revision: Revision, principal: Principal) -> None:
-        self._agents, self._revision, self._principal = agents, revision, principal
-
-    async def check(self, also_permits: AlsoPermits) -> None:
-        pass
+    def __init__(self, lookup: AgentLookup, public_url: str, revision: Revision) -> None:
+        self._lookup, self._public_url, self._revision = lookup, public_url, revision
 
     async def perform(self, context: CallContext) -> object:
         revision, entries = self._revision, []
@@ -102,13 +117,12 @@ class AgentListCall:
                 for operation, action in A2A_ACTIONS.items()
                 if revision.permits_if_approved(context.principal, AccessRequest(action, entity))
             ]
-            if name == STORE_AGENT:  # A message to it is decided on its skill.
-                sending = [SEND.name, STREAM.name]
+            if name == STORE_AGENT:  # Policy decides a message to the store by its skill.
                 has_skills = bool(await permitted_skills(revision, context.principal))
-                permitted = sending * has_skills + [operation for operation in permitted if operation not in sending]
+                permitted = _SENDING * has_skills + [operation for operation in permitted if operation not in _SENDING]
             if permitted:
-                url = agent_url(self._agents.publisher.public_url, name)
-                is_available = name == STORE_AGENT or self._agents.is_available(revision.agents[name])
+                url = agent_url(self._public_url, name)
+                is_available = name == STORE_AGENT or self._lookup.is_available(revision.agents[name])
                 entry = {"name": name, "url": url, "cardUrl": f"{url}.well-known/agent-card.json"}
                 entries.append(entry | {"available": is_available, "operations": permitted})
         return {"agents": entries}

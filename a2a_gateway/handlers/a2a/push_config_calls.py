@@ -1,8 +1,8 @@
-"""The four operations on push configs, and the config that a message may carry."""
+"""The four A2A operations on push configs, and the push config that a message may carry."""
 
 import re
 from contextlib import suppress
-from types import TracebackType
+from dataclasses import dataclass
 
 import msgspec
 
@@ -11,37 +11,35 @@ from a2a_gateway.config.trust_callers import CallerLimits
 from a2a_gateway.config.webhooks import is_listed
 from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.gate.call import CallContext
-from a2a_gateway.handlers.a2a.agent_proxy import AgentProxy
+from a2a_gateway.handlers.a2a.agent_proxy import UPSTREAM_FAILURES, AgentProxy
+from a2a_gateway.handlers.a2a.request import A2aRequest
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import CREATE_CONFIG, DELETE_CONFIG
 from a2a_gateway.store.tables import lookup_of
 from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.upstream.errors import task_not_found
-from a2a_gateway.upstream.push.configs import PushConfigRow, Webhook
+from a2a_gateway.upstream.push.configs import PushConfigRow, PushConfigStore, Webhook
 
 _MAX_CHARACTERS = 8192  # Of a URL, or of a credential: about what servers take in a header.
-_MAY_HAVE_ARRIVED = (
-    Reason.UPSTREAM_TIMEOUT,
-    Reason.UPSTREAM_UNAVAILABLE,
-    Reason.UPSTREAM_ERROR,
-    Reason.INVALID_AGENT_RESPONSE,
-)
+_MAY_HAVE_ARRIVED = (*UPSTREAM_FAILURES, Reason.INVALID_AGENT_RESPONSE)
 
 
 def check_webhook_url(url: str, client: CallerLimits) -> None:
+    """Refuse a webhook URL that is not on the client's allow-list."""
     if len(url) > _MAX_CHARACTERS or not is_listed(url, client.webhooks):
         message = "The webhook's URL is not among those that an admin has allowed for this client."
         raise Refusal(Reason.WEBHOOK_NOT_ALLOWED, message, cause="not among the client's webhooks")
 
 
 def check_new_config(request: model.Request, client: CallerLimits) -> None:
+    """Refuse a push config that names the wrong task, cannot be sent in headers, or has a URL not allowed."""
     webhook, task_id = _webhook_of(request), model.task_named_by(request)
-    login = webhook.authentication or model.AuthenticationInfo()
+    auth = webhook.authentication or model.AuthenticationInfo()
     faults = {
         "taskId": webhook.task_id not in ("", task_id) or (webhook is request and not task_id),
         "token": not _fits_a_header(webhook.token),
-        "authentication.scheme": not re.fullmatch(HTTP_TOKEN, login.scheme or "Bearer") or len(login.scheme) > 64,
-        "authentication.credentials": not _fits_a_header(login.credentials),
+        "authentication.scheme": not re.fullmatch(HTTP_TOKEN, auth.scheme or "Bearer") or len(auth.scheme) > 64,
+        "authentication.credentials": not _fits_a_header(auth.credentials),
     }
     for field in (field for field, is_faulty in faults.items() if is_faulty):
         fault = "It must name the call's task." if field == "taskId" else "It must be ASCII that fits an HTTP header."
@@ -49,24 +47,28 @@ def check_new_config(request: model.Request, client: CallerLimits) -> None:
     check_webhook_url(webhook.url, client)
 
 
+@dataclass
 class PendingPushConfig:
-    """It is durable before the agent hears of it, since the agent may post to it before it answers."""
+    """A new push config that the agent has yet to accept. It is rolled back if the agent refuses it.
 
-    row: PushConfigRow
-    for_agent: Webhook
+    It is durable before the agent hears of it, because the agent may post an event before it responds.
+    """
 
-    def __init__(self, proxy: AgentProxy, request: model.Request, version: str, context: CallContext) -> None:
-        self._proxy, self._request, self._version = proxy, request, version
-        self._changes, self._configs = context.changes, proxy.agents.push.configs
-        self._is_settled = False
+    _configs: PushConfigStore
+    _proxy: AgentProxy
+    _request: model.Request
+    _version: str
+    _changes: Transaction
+    _max_configs: int
+    _is_confirmed: bool = False
 
     async def __aenter__(self) -> None:
-        proxy, request, most = self._proxy, self._request, self._proxy.agents.limits.push_configs
+        proxy, request = self._proxy, self._request
         webhook, task_id = _webhook_of(request), model.task_named_by(request)
-        others = await _locked_configs(proxy, task_id, self._changes) if task_id else {}
+        others = await _locked_configs(self._configs, proxy, task_id, self._changes) if task_id else {}
         self._replaced = others.pop(webhook.id or task_id, None)
-        if len(others) >= most:
-            raise over_limit("The number of this task's push configs", "push_configs", most)
+        if len(others) >= self._max_configs:
+            raise over_limit("The number of this task's push configs", "push_configs", self._max_configs)
         self.row, self.for_agent = self._configs.new(
             webhook,
             proxy.principal,
@@ -79,10 +81,10 @@ class PendingPushConfig:
         self._changes.add(self.row)
         await self._changes.commit()
 
-    async def __aexit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
-        if self._is_settled or not isinstance(error, Refusal):
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._is_confirmed or not isinstance(error, Refusal):
             return
-        # A message that failed may have begun work, of which only its events can tell the caller.
+        # A failed message may still have started a task, and only its push events can tell the caller.
         if isinstance(self._request, model.SendMessageRequest) and error.reason in _MAY_HAVE_ARRIVED:
             return
         self._changes.abandon()
@@ -92,21 +94,22 @@ class PendingPushConfig:
         await self._changes.commit()
 
     def put_into(self, request: model.Request) -> model.Request:
+        """Return the message request with the gateway's relay config in place of the caller's."""
         if not (isinstance(request, model.SendMessageRequest) and request.configuration):
             raise TypeError("only a message carries a config")
         configuration = msgspec.structs.replace(request.configuration, task_push_notification_config=self.for_agent)
         return msgspec.structs.replace(request, configuration=configuration)
 
-    async def settle(self, task_id: str, agent_config_id: str = "") -> None:
-        """The agent has taken it, and may have said for which task and under which id."""
-        if self._is_settled:
+    async def confirm(self, task_id: str, agent_config_id: str = "") -> None:
+        """Record that the agent accepted the config, with the task id and the config id that it gave."""
+        if self._is_confirmed:
             return
-        self._is_settled = True
-        await self._changes.commit()  # An event takes a config's lock before an owner's, so those are let go first.
+        self._is_confirmed = True
+        await self._changes.commit()  # An event locks a config before an owner, so release the owners first.
         if current := await self._locked_row():
             ids = {"task_id": current.task_id or task_id, "agent_config_id": agent_config_id or current.agent_config_id}
-            if (settled := msgspec.structs.replace(current, **ids)) != current:
-                self._changes.add(settled)
+            if (confirmed := msgspec.structs.replace(current, **ids)) != current:
+                self._changes.add(confirmed)
         await self._changes.commit()
 
     async def _locked_row(self) -> PushConfigRow | None:
@@ -114,64 +117,65 @@ class PendingPushConfig:
         return await self._configs.live(self.row.id)
 
 
-async def create(proxy: AgentProxy, webhook: Webhook, version: str, context: CallContext) -> Webhook:
-    config = PendingPushConfig(proxy, webhook, version, context)
-    async with config:
-        taken = await proxy.ask(CREATE_CONFIG, config.for_agent, context.decision_id, context.changes)
-        await config.settle(webhook.task_id, taken.id if isinstance(taken, Webhook) else "")
-    return _shown(proxy, config.row)
+@dataclass(frozen=True)
+class PushConfigHandler:
+    """The push config handler creates, gets, lists and deletes a task's push configs."""
+
+    _configs: PushConfigStore
+    _max_configs: int
+    """For each task."""
+
+    def pending(self, proxy: AgentProxy, request: A2aRequest, context: CallContext) -> PendingPushConfig:
+        """Return the config that the request creates. It is stored when its `async with` block is entered."""
+        params, version = request.params, request.version
+        return PendingPushConfig(self._configs, proxy, params, version, context.changes, self._max_configs)
+
+    async def perform(self, proxy: AgentProxy, request: A2aRequest, context: CallContext) -> model.Reply:
+        match params := request.params:
+            case model.TaskPushNotificationConfig():
+                async with (config := self.pending(proxy, request, context)):
+                    created = await proxy.ask(CREATE_CONFIG, config.for_agent, context)
+                    await config.confirm(params.task_id, created.id if isinstance(created, Webhook) else "")
+                return self._redacted(config.row)
+            case model.GetTaskPushNotificationConfigRequest():
+                rows = await _by_name(self._configs, proxy, params.task_id)
+                default = None if params.id else next(iter(rows.values()), None)
+                return self._redacted(rows.get(params.id or params.task_id, default))
+            case model.ListTaskPushNotificationConfigsRequest():
+                rows = await _by_name(self._configs, proxy, params.task_id)
+                names = sorted(name for name in rows if name >= params.page_token)  # The token is a page's first id.
+                size = params.page_size or len(names)
+                configs = [self._redacted(rows[name]) for name in names[:size]]
+                return model.ListTaskPushNotificationConfigsResponse(configs, names[size] if size < len(names) else "")
+            case model.DeleteTaskPushNotificationConfigRequest():
+                rows = await _locked_configs(self._configs, proxy, params.task_id, context.changes)
+                if row := rows.get(params.id):
+                    context.changes.add(row.deleted())
+                    await context.changes.commit()
+                    with suppress(Refusal):  # Nothing more is delivered, whatever the agent answers.
+                        await proxy.ask(DELETE_CONFIG, msgspec.structs.replace(params, id=row.agent_config_id), context)
+                return model.Empty()
+        raise TypeError("this request is not about a push config")
+
+    def _redacted(self, row: PushConfigRow | None) -> Webhook:
+        """Return the config without its `credentials`, which can be set but never read. Raises Refusal."""
+        if row is None or (webhook := self._configs.webhook_of(row)) is None:
+            raise task_not_found("no such push config")
+        scheme_only = webhook.authentication and model.AuthenticationInfo(webhook.authentication.scheme)
+        return msgspec.structs.replace(webhook, authentication=scheme_only)
 
 
-async def get(proxy: AgentProxy, request: model.GetTaskPushNotificationConfigRequest) -> Webhook:
-    rows = await _by_name(proxy, request.task_id)
-    row = rows.get(request.id or request.task_id) or (None if request.id else next(iter(rows.values()), None))
-    if row is None:
-        raise task_not_found("no such push config")
-    return _shown(proxy, row)
-
-
-async def list_all(
-    proxy: AgentProxy, request: model.ListTaskPushNotificationConfigsRequest
-) -> model.ListTaskPushNotificationConfigsResponse:
-    """A page token is the id of the page's first config."""
-    rows = await _by_name(proxy, request.task_id)
-    names = sorted(name for name in rows if name >= request.page_token)
-    size = request.page_size or len(names)
-    configs = [_shown(proxy, rows[name]) for name in names[:size]]
-    return model.ListTaskPushNotificationConfigsResponse(configs, names[size] if size < len(names) else "")
-
-
-async def delete(
-    proxy: AgentProxy, request: model.DeleteTaskPushNotificationConfigRequest, context: CallContext
-) -> model.Empty:
-    if row := (await _locked_configs(proxy, request.task_id, context.changes)).get(request.id):
-        context.changes.add(row.deleted())
-        await context.changes.commit()
-        # Nothing more is delivered, whatever the agent makes of this.
-        with suppress(Refusal):
-            for_agent = msgspec.structs.replace(request, id=row.agent_config_id)
-            await proxy.ask(DELETE_CONFIG, for_agent, context.decision_id, context.changes)
-    return model.Empty()
-
-
-async def _locked_configs(proxy: AgentProxy, task_id: str, changes: Transaction) -> dict[str, PushConfigRow]:
-    """Until the next commit, none of them changes and none is added."""
+async def _locked_configs(
+    configs: PushConfigStore, proxy: AgentProxy, task_id: str, changes: Transaction
+) -> dict[str, PushConfigRow]:
+    """Return a task's configs, locked so that none changes and none is added until the next commit."""
     await changes.lock([lookup_of(PushConfigRow, proxy.agent_uid, task_id)])
-    await changes.lock(lookup_of(PushConfigRow, row.id) for row in (await _by_name(proxy, task_id)).values())
-    return await _by_name(proxy, task_id)
+    await changes.lock(lookup_of(PushConfigRow, row.id) for row in (await _by_name(configs, proxy, task_id)).values())
+    return await _by_name(configs, proxy, task_id)
 
 
-async def _by_name(proxy: AgentProxy, task_id: str) -> dict[str, PushConfigRow]:
-    return {row.name: row for row in await proxy.agents.push.configs.of_task(proxy.principal, proxy.agent_uid, task_id)}
-
-
-def _shown(proxy: AgentProxy, row: PushConfigRow) -> Webhook:
-    """Without `credentials`, which can be set and never read."""
-    webhook = proxy.agents.push.configs.webhook_of(row)
-    if webhook is None:
-        raise task_not_found("no such push config")
-    login = webhook.authentication and model.AuthenticationInfo(webhook.authentication.scheme)
-    return msgspec.structs.replace(webhook, authentication=login)
+async def _by_name(configs: PushConfigStore, proxy: AgentProxy, task_id: str) -> dict[str, PushConfigRow]:
+    return {row.name: row for row in await configs.of_task(proxy.principal, proxy.agent_uid, task_id)}
 
 
 def _webhook_of(request: model.Request) -> Webhook:

@@ -1,9 +1,9 @@
-"""Tool calls that their caller may yet answer or cancel. None outlives the process."""
+"""Tool calls that their caller can still answer or cancel. They hold live connections, so a restart ends them."""
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Set
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from a2a_gateway._lib import clock
@@ -13,23 +13,29 @@ from a2a_gateway.protocol import mcp
 from a2a_gateway.upstream.mcp.client import ToolRun
 
 RequestKey = tuple[str, str]
-"""The session that a request came in, if any, and its id."""
+"""The id of a request's MCP session, if it has one, and the request's own id."""
 
 
 @dataclass(frozen=True)
 class SuspendedToolCall:
-    """A modern caller comes back for it with a new request. The server's own state never leaves the gateway."""
+    """A tool call that waits for its caller to return with input, in the modern MCP revision.
+
+    The caller gets a random `requestState`. The server's own state never leaves the gateway.
+    """
 
     run: ToolRun
     owner_uid: str
     call: bytes
     """A digest of the server, the tool and the arguments."""
     asked: frozenset[str]
+    """The keys of the input requests that must be answered."""
     turns: int
     was_approved: bool
 
 
 class OpenToolCalls:
+    """The tool calls that are running, suspended or waiting for an answer, each bound to its caller."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._suspended: dict[str, tuple[SuspendedToolCall, float]] = {}
@@ -37,59 +43,67 @@ class OpenToolCalls:
         self._running: dict[tuple[str, RequestKey], asyncio.Timeout] = {}
 
     def suspend(self, suspended: SuspendedToolCall) -> str:
-        most = self._limits.open_inputs
-        if sum(each.owner_uid == suspended.owner_uid for each, _ in self._suspended.values()) >= most:
-            raise Refusal(
-                Reason.RATE_LIMITED,
-                f"This caller is over the limit open_inputs ({most}).",
-                cause="over open_inputs",
-                retry_after=20,
-            )
+        """Keep the call, and return the `requestState` that resumes it. Raises Refusal."""
+        limit = self._limits.open_inputs
+        if sum(each.owner_uid == suspended.owner_uid for each, _ in self._suspended.values()) >= limit:
+            message = f"This caller is over the limit open_inputs ({limit})."
+            raise Refusal(Reason.RATE_LIMITED, message, cause="over open_inputs", retry_after=20)
         self._suspended[state := secrets.token_urlsafe(24)] = suspended, clock.now() + self._limits.input_seconds
         return state
 
-    def find(self, state: str, owner_uid: str, call: bytes, *, and_take: bool = False) -> SuspendedToolCall:
+    def find(self, state: str, owner_uid: str, call: bytes) -> SuspendedToolCall:
+        """Return the suspended call, if the `requestState` is current and belongs to this caller and call."""
         suspended, until = self._suspended.get(state, (None, 0))
         if suspended is None or clock.now() >= until or (suspended.owner_uid, suspended.call) != (owner_uid, call):
             message = "The requestState has expired or been used, or is not this call's. Call the tool afresh."
             raise Refusal(Reason.INVALID_REQUEST_STATE, message, cause="not a state of this call")
-        if and_take:
-            del self._suspended[state]
         return suspended
 
-    @contextmanager
-    def awaiting(self, owner_uid: str) -> Iterator[tuple[str, asyncio.Future[mcp.Message]]]:
-        """A caller of an earlier revision is asked on its stream, and posts the answer under the id."""
-        request_id, answer = secrets.token_hex(16), asyncio.get_running_loop().create_future()
-        self._awaited[request_id] = owner_uid, answer
+    def resume(self, state: str, owner_uid: str, call: bytes, answered: Set[str]) -> SuspendedToolCall:
+        """Use up the `requestState` and return its call, if exactly its input requests were answered."""
+        if answered != self.find(state, owner_uid, call).asked:
+            message = "inputResponses must answer each of the inputRequests, and no other."
+            raise Refusal(Reason.INVALID_REQUEST_STATE, message)
+        return self._suspended.pop(state)[0]
+
+    async def ask_caller(self, owner_uid: str, ask: mcp.Json, emit: Callable[[object], Awaitable[None]]) -> mcp.Json:
+        """Send an input request on the stream of a caller of an older MCP revision, and wait for its answer."""
+        request_id, answered = secrets.token_hex(16), asyncio.Future[mcp.Message]()
+        self._awaited[request_id] = owner_uid, answered
         try:
-            yield request_id, answer
+            await emit(mcp.Message("2.0", request_id, ask["method"], ask["params"]))
+            await asyncio.wait([answered], timeout=self._limits.input_seconds)
         finally:
             del self._awaited[request_id]
+        if not answered.done() or (answer := answered.result().result) is None:
+            message = "The tool asked for input, and the caller gave none."
+            raise Refusal(Reason.INPUT_NOT_ALLOWED, message, cause="no answer")
+        return answer
 
     def answer(self, owner_uid: str, message: mcp.Message) -> None:
+        """Pass a caller's answer to the `ask_caller` that waits for it. Raises Refusal."""
         asked_of, answer = self._awaited.get(str(message.id), (None, None))
         if answer is None or asked_of != owner_uid or answer.done():
             raise Refusal(Reason.INVALID_REQUEST, "No request with this id is waiting for an answer.")
         answer.set_result(message)
 
     @asynccontextmanager
-    async def cancellable(self, owner_uid: str, name: RequestKey) -> AsyncIterator[None]:
-        """Before the modern revision, a caller cancels by a notification, and not by leaving."""
+    async def cancellable(self, owner_uid: str, key: RequestKey) -> AsyncIterator[None]:
+        """Let `cancel` end the block. In older MCP revisions a caller cancels by notification, not by disconnecting."""
         try:
             async with (deadline := asyncio.timeout(None)):
-                self._running[owner_uid, name] = deadline
+                self._running[owner_uid, key] = deadline
                 yield
         except TimeoutError:
             if not deadline.expired():
                 raise
             raise Refusal(Reason.CANCELLED, "The caller cancelled this call.") from None
         finally:
-            if self._running.get((owner_uid, name)) is deadline:
-                del self._running[owner_uid, name]
+            if self._running.get((owner_uid, key)) is deadline:
+                del self._running[owner_uid, key]
 
-    def cancel(self, owner_uid: str, name: RequestKey) -> None:
-        if deadline := self._running.pop((owner_uid, name), None):
+    def cancel(self, owner_uid: str, key: RequestKey) -> None:
+        if deadline := self._running.pop((owner_uid, key), None):
             deadline.reschedule(0)
 
     async def drop_expired(self, now: float | None = None) -> None:

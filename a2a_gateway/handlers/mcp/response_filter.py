@@ -1,5 +1,7 @@
-"""What a tool says to its caller, from its schema and the guard to the label."""
+"""Validation, inspection and labelling of all that a tool sends to its caller."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,63 +15,59 @@ from a2a_gateway.guard.origin import META_KEY, without_inner_labels
 from a2a_gateway.protocol import mcp
 from a2a_gateway.state.taints import TaintTracker
 from a2a_gateway.upstream.mcp.client import InputRequest, InputRequired, ToolProgress
-from a2a_gateway.upstream.mcp.definitions import ToolDefinition
+from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefinition
 from a2a_gateway.upstream.mcp.errors import invalid_result
-from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 
 
+@dataclass
 class ToolResponseFilter:
-    def __init__(
-        self,
-        watcher: ToolListWatcher,
-        tool: ToolDefinition,
-        features: frozenset[str],
-        taint_tracker: TaintTracker,
-        marker_tag: str,
-        context: CallContext,
-    ) -> None:
-        self._server, self._tool, self._features = watcher.server, tool, features
-        self._taints, self._context = taint_tracker, context
-        self._inspection = ContentInspection.of_reply(watcher.server.checks, marker_tag, watcher.client.hosts)
+    """The filter for one tool call's output. It validates, inspects and labels it, and taints the caller."""
+
+    _server: RegisteredToolServer
+    _tool: ToolDefinition
+    _features: frozenset[str]
+    """The kinds of input that the tool may ask this caller for."""
+    _inspection: ContentInspection
+    _taints: TaintTracker
+    _context: CallContext
+
+    def __post_init__(self) -> None:
         self._progress = self._inspection.scanner()
 
     @property
     def label(self) -> mcp.Json:
+        """The `_meta` that says where the output comes from."""
         origin = self._server.origin(self._tool.name, self._inspection.findings, self._context.decision_id)
         return {META_KEY: origin.as_json()}
 
     async def result(self, result: mcp.ToolResult) -> mcp.ToolResult:
         def check() -> None:
-            if not self._fits(result):
+            if not self._fits_schema(result):
                 raise invalid_result("it does not fit the tool's outputSchema")
             try:
                 check_result(self._inspection, result)
             except ValueError:
                 raise invalid_result("it holds bytes that are not base64") from None
-            if (
-                "outputSchema" in self._tool.validators
-                and result.structured_content is msgspec.UNSET
-                and not result.is_error
-            ):
+            lacks_output = "outputSchema" in self._tool.validators and result.structured_content is msgspec.UNSET
+            if lacks_output and not result.is_error:
                 # Clients refuse a success that lacks what the schema promises, and would not show the notice.
                 result.is_error = True
                 result.content.append(mcp.Text("The tool ran. This is an error only because of what was withheld."))
 
         await run_guard(result, "reply", check)
-        await self._handing_over()
+        await self._record_and_taint()
         result.meta = (result.meta or {}) | self.label
         return result
 
     async def progress(self, step: ToolProgress, token: str | int) -> mcp.Message:
         if text := step.message:
-            [step.message] = await run_guard(
-                text, "reply", lambda: self._inspection.text([text], ["/message"], self._progress)
-            )
-            await self._handing_over()
+            check = partial(self._inspection.text, [text], ["/message"], self._progress)
+            [step.message] = await run_guard(text, "reply", check)
+            await self._record_and_taint()
         params = msgspec.to_builtins(step) | {"progressToken": token, "_meta": self.label}
         return mcp.Message("2.0", method="notifications/progress", params=params)
 
-    async def asks(self, step: InputRequired) -> dict[str, mcp.Json]:
+    async def input_requests(self, step: InputRequired) -> dict[str, mcp.Json]:
         def check() -> dict[str, Any]:
             self._inspection.identifiers(list(step.input_requests), "/inputRequests")
             return {key: checked_ask(self._inspection, ask.params) for key, ask in step.input_requests.items()}
@@ -77,20 +75,24 @@ class ToolResponseFilter:
         for ask in step.input_requests.values():
             self._require_allowed(ask)
         cleaned = await run_guard(step, "reply", check)
-        await self._handing_over()
+        await self._record_and_taint()
         return {
             key: {"method": ask.method, "params": self._labelled(ask.method, cleaned[key])}
             for key, ask in step.input_requests.items()
         }
 
     async def error(self, refusal: Refusal) -> Refusal:
+        """Inspect and label a refusal that quotes the server."""
         if (cleaned := inspect_refusal(refusal, self._inspection)) is refusal:
-            await self._handing_over()
+            await self._record_and_taint()
             refusal.metadata["origin"] = msgspec.json.encode(self.label[META_KEY]).decode()
         return cleaned
 
-    def _fits(self, result: mcp.ToolResult) -> bool:
-        """An error does, once structured content that does not fit is withheld, for which clients would refuse it."""
+    def _fits_schema(self, result: mcp.ToolResult) -> bool:
+        """Whether the result fits the output schema, or is an error.
+
+        Structured content that does not fit is withheld, since clients would reject even an error for it.
+        """
         schema, structured = self._tool.validators.get("outputSchema"), result.structured_content
         if schema is None or (structured is not msgspec.UNSET and schema.validator.is_valid(structured)):
             return True
@@ -111,14 +113,18 @@ class ToolResponseFilter:
             raise Refusal(Reason.INPUT_NOT_ALLOWED, message, cause=f"it asked for {kind}")
 
     def _labelled(self, method: str, params: mcp.Json) -> mcp.Json:
-        """A person who is asked sees no `_meta`. And no server gets the context that the caller has from others."""
+        """Return an input request's params with their label.
+
+        A user who is asked sees no `_meta`, so the message names the tool too. `includeContext` is dropped, so that no
+        server receives what the caller has from other servers.
+        """
         labelled = {key: value for key, value in without_inner_labels(params).items() if key != "includeContext"}
         meta = labelled.get("_meta")
         if method == "elicitation/create":
             labelled["message"] = f"[{self._server.name}.{self._tool.name}] {params.get('message', '')}"
         return labelled | {"_meta": (meta if isinstance(meta, dict) else {}) | self.label}
 
-    async def _handing_over(self) -> None:
+    async def _record_and_taint(self) -> None:
         findings, context = self._inspection.findings, self._context
         note_findings(context.details, findings)
         if self._server.entry.untrusted or taints(findings, self._server.checks):

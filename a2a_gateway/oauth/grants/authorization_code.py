@@ -67,7 +67,7 @@ def grant_id(family: str) -> str:
 async def redeem_code(request: ClientRequest) -> dict[str, Any]:
     authority, form = request.authority, request.form
     code = authority.tickets.read(required(form, "code"), AuthorizationCode, request.now)
-    person = code and await authority.state.recall(grant_id(code.family))
+    person = code and await authority.sessions.recall(grant_id(code.family))
     if not (code and person) or code.asked.client_uid != request.login.uid:
         raise _invalid_grant("The code is not valid, has expired, or is another client's.")
     asked, verifier = code.asked, form.get("code_verifier", "")
@@ -77,7 +77,7 @@ async def redeem_code(request: ClientRequest) -> dict[str, Any]:
         raise _invalid_grant("The redirect_uri or the DPoP key is not that of the authorization request.")
     await request.admit(grant_id(code.family))
     audience = requested_audience(form, authority.issuer, request.revision, asked.audience)
-    if not await authority.state.is_first_use(("code", code.family), code.expires_at):
+    if not await authority.replay_cache.is_first_use(("code", code.family), code.expires_at):
         raise _reused(request, grant_id(code.family), "code")
     terms = GrantTerms(
         msgspec.json.decode(person, type=AuthenticatedParty), asked.client_uid, code.scopes, asked.audience, UNBOUND
@@ -94,7 +94,7 @@ async def refresh(request: ClientRequest) -> dict[str, Any]:
     if terms.binding not in (UNBOUND, request.binding):
         raise _invalid_grant("The refresh token is bound to another key or certificate.")
     with refused_as("invalid_grant"):
-        await authority.callers.deny_list.require_never_revoked([row.id])
+        await authority.deny_list.require_never_revoked([row.id])
     if not is_newest(row, token):
         raise _reused(request, row.id, "refresh token")
     await request.admit(row.id)

@@ -21,7 +21,7 @@ async def issue_token(request: ClientRequest) -> dict[str, Any]:
     if request.client.entry.public and grant not in (redeem_code, refresh):
         raise invalid_client(None)
     with refused_as("unauthorized_client"):
-        request.authority.callers.deny_list.require_active(request.caller)
+        request.authority.deny_list.require_active(request.caller)
     return await grant(request)
 
 

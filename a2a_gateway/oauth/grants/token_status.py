@@ -32,7 +32,7 @@ async def revoke(request: ClientRequest) -> dict[str, Any]:
         if not found.is_own:
             raise OAuthError("unauthorized_client", "The token was not issued to this client.")
         # Each token is revoked once, so no rate is needed, and one that is dead cannot fill the disk.
-        if not await request.authority.callers.deny_list.was_ever_revoked(found.token.identity.lineage):
+        if not await request.authority.deny_list.was_ever_revoked(found.token.identity.lineage):
             request.record.name_principal(request.caller)
             request.record.tokens = list(found.token.identity.lineage)
             request.revoke(found.token.id, found.token.expires_at)
@@ -40,11 +40,11 @@ async def revoke(request: ClientRequest) -> dict[str, Any]:
 
 
 async def introspect(request: ClientRequest) -> dict[str, Any]:
-    callers, revision = request.authority.callers, request.revision
+    authority, revision = request.authority, request.revision
     if request.client.entry.public:
         raise invalid_client(None)
     with refused_as("unauthorized_client"):
-        callers.deny_list.require_active(request.caller)
+        authority.deny_list.require_active(request.caller)
     found = await _find(request)
     if (
         found
@@ -54,10 +54,10 @@ async def introspect(request: ClientRequest) -> dict[str, Any]:
         token = found.token
         with suppress(OAuthError), refused_as("inactive"):
             token.require_current(request.now)
-            principal = await callers.resolve(token.identity, revision, token.expires_at)
-            callers.deny_list.require_active(principal)
+            principal = await authority.authenticator.resolve(token.identity, revision, token.expires_at)
+            authority.deny_list.require_active(principal)
             revision.require(principal, ())
-            await callers.deny_list.require_never_revoked(token.identity.lineage)
+            await authority.deny_list.require_never_revoked(token.identity.lineage)
             request.record.details = {"token": token.id}
             facts = {"iss": request.authority.issuer, "aud": token.audience, "jti": token.id}
             facts["scope"] = " ".join(sorted(principal.scopes))
@@ -85,7 +85,7 @@ async def _find(request: ClientRequest) -> _FoundToken | None:
     with suppress(Refusal):
         return _FoundToken(received_token(request, text)[0], "received", is_own=True)
     with suppress(OAuthError), refused_as("unknown"):
-        token = await request.authority.callers.read(text)
+        token = await request.authority.authenticator.read_token(text)
         identity = token.identity
         holder = identity.actors[-1] if identity.actors else identity.client or identity.subject
         return _FoundToken(token, "access", holder.uid == uid)

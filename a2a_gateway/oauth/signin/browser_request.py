@@ -62,7 +62,7 @@ class BrowserRequest:
         return self.authority.tickets.read(self.cookies.get(kind.__name__), kind, self.now)
 
     async def is_first_use(self, *name: str) -> bool:
-        return await self.authority.state.is_first_use(name, self.expires_at)
+        return await self.authority.replay_cache.is_first_use(name, self.expires_at)
 
     async def standing(self, identity: CallerIdentity) -> Principal:
         return await self.authority.standing(identity, self.revision, self.record, None)
@@ -70,12 +70,12 @@ class BrowserRequest:
     async def sign_in(self, person: AuthenticatedParty) -> tuple[SignInCookie, Principal]:
         principal = await self.standing(CallerIdentity(subject=person, scopes=()))
         self.keep(signed_in := SignInCookie(secrets.token_hex(16)))
-        await self.authority.state.keep(signed_in.id, msgspec.json.encode(person), self.expires_at)
+        await self.authority.sessions.keep(signed_in.id, msgspec.json.encode(person), self.expires_at)
         self.record.action, self.record.outcome = "SignIn", "allow"
         return signed_in, principal
 
     async def person(self, signed_in: SignInCookie | None, *, and_sign_out: bool = False) -> AuthenticatedParty | None:
-        kept = signed_in and await self.authority.state.recall(signed_in.id, and_forget=and_sign_out)
+        kept = signed_in and await self.authority.sessions.recall(signed_in.id, and_forget=and_sign_out)
         return msgspec.json.decode(kept, type=AuthenticatedParty) if kept else None
 
     async def to_app(self, url: str) -> BrowserRedirect:

@@ -83,7 +83,7 @@ async def answer(visit: BrowserRequest) -> BrowserRedirect:
     if visit.form.get("answer") != "allow":
         return await _declined(visit, asked, "the person said no")
     code = AuthorizationCode(asked, question.scopes, new_family(), visit.now + authority.settings.limits.code_seconds)
-    await authority.state.keep(grant_id(code.family), msgspec.json.encode(person), code.expires_at)
+    await authority.sessions.keep(grant_id(code.family), msgspec.json.encode(person), code.expires_at)
     visit.record.outcome, visit.record.tokens = "allow", [grant_id(code.family)]
     visit.record.details = {"scope": " ".join(code.scopes), "audience": asked.audience}
     ticket = authority.tickets.issue(code, code.expires_at)

@@ -22,7 +22,7 @@ async def offer(visit: BrowserRequest) -> SignInPage | BrowserRedirect:
         return _to_the_console(visit)
     if (link := visit.brought("link", ConsoleSignInLink)) is None:
         raise _spent("the link is not valid")
-    principal = await visit.authority.callers.resolve(link.identity, visit.revision, None)
+    principal = await visit.authority.authenticator.resolve(link.identity, visit.revision, None)
     return invitation(visit, link.id, principal.entity.id, CONSOLE_SIGN_IN_PATH)
 
 
@@ -42,7 +42,7 @@ async def enter(visit: BrowserRequest, identity: CallerIdentity, until: int | No
     record.rules = visit.revision.require(principal, [AccessRequest(OPEN_CONSOLE, GATEWAY)])
     longest = int(visit.now) + authority.settings.limits.console_seconds
     session = ConsoleSession(identity, min(longest, until or longest))
-    visit.new_cookies[CONSOLE_COOKIE] = await open_session(authority.state, session)
+    visit.new_cookies[CONSOLE_COOKIE] = await open_session(authority.sessions, session)
     record.outcome = "allow"
     return _to_the_console(visit)
 

@@ -5,7 +5,7 @@ import secrets
 import msgspec
 
 from a2a_gateway.identity.principal import CallerIdentity
-from a2a_gateway.state.task_owners import SharedState
+from a2a_gateway.state.sessions import SessionStore
 
 CONSOLE_PATH = "/console"
 CONSOLE_COOKIE = "console"
@@ -18,13 +18,13 @@ class ConsoleSession(msgspec.Struct):
     """In each form, so that no other site can send one."""
 
 
-async def open_session(state: SharedState, session: ConsoleSession) -> str:
+async def open_session(sessions: SessionStore, session: ConsoleSession) -> str:
     """Returns the cookie's value."""
     cookie = secrets.token_urlsafe(32)
-    await state.keep(f"console/{cookie}", msgspec.json.encode(session), session.expires_at)
+    await sessions.keep(f"console/{cookie}", msgspec.json.encode(session), session.expires_at)
     return cookie
 
 
-async def session_of(state: SharedState, cookie: str, *, and_end: bool = False) -> ConsoleSession | None:
-    kept = await state.recall(f"console/{cookie}", and_forget=and_end)
+async def session_of(sessions: SessionStore, cookie: str, *, and_end: bool = False) -> ConsoleSession | None:
+    kept = await sessions.recall(f"console/{cookie}", and_forget=and_end)
     return msgspec.json.decode(kept, type=ConsoleSession) if kept else None

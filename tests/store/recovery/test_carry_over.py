@@ -7,8 +7,8 @@ import pytest
 
 from a2a_gateway.schema import STORE_SCHEMA
 from a2a_gateway.state.deny_list import DenyList, LockRow, RevokedRow, lifted
+from a2a_gateway.state.replay_cache import UsedIdRow
 from a2a_gateway.state.taints import TaintRow
-from a2a_gateway.state.task_owners import UsedIdRow
 from a2a_gateway.store.journal.files import segments
 from a2a_gateway.store.journal.frames import read_frames
 from a2a_gateway.store.tables import lookup_of
