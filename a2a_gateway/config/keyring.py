@@ -1,11 +1,12 @@
-"""The gateway's private keys in keys/. Each has one purpose."""
+"""This module reads and generates the gateway's private keys in keys/. Each key has one purpose."""
 
 import os
 import re
 import secrets
 import shlex
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,10 @@ SECRET_VARIABLE = "A2A_GATEWAY_CLIENT_SECRET"  # noqa: S105
 
 @dataclass(frozen=True)
 class Keyring:
+    """The keyring has the gateway's signing keys, and the secret key for the audit log's content digests."""
+
     signing: dict[str, RotatingKeySet]
-    """By purpose."""
+    """The signing keys by purpose: card, token, upstream or audit."""
     digest: bytes = field(repr=False)
 
     @property
@@ -48,6 +51,7 @@ class Keyring:
         ]
 
     def follow(self, newer: "Keyring") -> None:
+        """Replace the signing keys in place with newer ones, so that every part that has this keyring uses them."""
         for purpose, ours in self.signing.items():
             ours.private, ours.retired = newer.signing[purpose].private, newer.signing[purpose].retired
 
@@ -59,20 +63,18 @@ def generate_key_files() -> dict[str, bytes]:
 
 def read_keyring(home: Home) -> Keyring:
     signing = {purpose: read_key_rotation(home, purpose) for purpose in CURVES}
-    try:
+    with _key_errors(DIGEST_KEY):
         return Keyring(signing, load_digest_key(read_private_file(home.root / DIGEST_KEY)))
-    except KeyFormatError as error:
-        raise ConfigError(Problem(DIGEST_KEY, str(error), fix="restore it from a backup")) from None
 
 
 def load_digest_key(content: bytes) -> bytes:
-    if len(key := _as_written(content)) < 2 * SECRET_KEY_BYTES:
-        raise KeyFormatError("it is empty" if is_blank(content) else "the key is cut short")
+    if len(key := _key_text(content).encode()) < 2 * SECRET_KEY_BYTES:
+        raise KeyFormatError("the key is cut short")
     return key
 
 
 def read_key_rotation(home: Home, purpose: str) -> RotatingKeySet:
-    """Only an audit key is kept once it is retired: its checkpoints must verify for ever."""
+    """Read all generations of one purpose's key. Retired audit keys are kept, as their checkpoints must verify."""
     paths = key_files(home, purpose).values() or [home.root / f"keys/{purpose}.pem"]
     private = tuple(map(read_private_key, paths))
     retired = map(read_retired_key, key_files(home, purpose, "pub").values() if purpose == "audit" else ())
@@ -80,44 +82,50 @@ def read_key_rotation(home: Home, purpose: str) -> RotatingKeySet:
 
 
 def key_files(home: Home, purpose: str, suffix: str = "pem") -> dict[int, Path]:
-    """By generation, oldest first: token.pem, token.2.pem, token.3.pem."""
+    """Return one purpose's key files by generation, oldest first: token.pem, token.2.pem, token.3.pem."""
     pattern = re.compile(rf"{purpose}(?:\.([2-9]|[1-9][0-9]{{1,3}}))?\.{suffix}")
     found = ((pattern.fullmatch(path.name), path) for path in (home.root / "keys").glob(f"{purpose}.*"))
     return dict(sorted((int(match[1] or 1), path) for match, path in found if match))
 
 
 def read_retired_key(path: Path) -> PublicKey:
-    try:
+    with _key_errors(str(path)):
         return load_public_keys(path.read_bytes())[0]
-    except (KeyFormatError, OSError) as error:
-        message = str(getattr(error, "strerror", error))
-        raise ConfigError(Problem(str(path), message, fix="restore it from a backup")) from None
 
 
 def read_push_key(home: Home) -> bytes:
-    """Made here for a home that has none."""
+    """Read the key that encrypts push configs and events. Create it if the home has none."""
     path = home.root / PUSH_KEY
     if not path.exists():
         try:
             replace_file(path, _new_secret_key(), 0o600)
         except OSError as error:
             fix = f"run: (umask 077; openssl rand -hex {SECRET_KEY_BYTES} > {PUSH_KEY})"
-            raise ConfigError(
-                Problem(PUSH_KEY, f"it is missing, and cannot be made: {error.strerror}", fix=fix)
-            ) from None
-    content = _as_written(read_private_file(path))
-    if not re.fullmatch(rb"[0-9a-fA-F]{%d}" % (2 * SECRET_KEY_BYTES), content):
-        fault = "it is empty" if is_blank(content) else "the key is not 64 hex digits"
-        raise ConfigError(Problem(PUSH_KEY, fault, fix="restore it from a backup"))
-    return bytes.fromhex(content.decode())
+            problem = Problem(PUSH_KEY, f"it is missing, and cannot be made: {error.strerror}", fix=fix)
+            raise ConfigError(problem) from None
+    with _key_errors(PUSH_KEY):
+        if not re.fullmatch(r"[0-9a-fA-F]{64}", digits := _key_text(read_private_file(path))):
+            raise KeyFormatError("the key is not 64 hex digits")
+    return bytes.fromhex(digits)
 
 
-def _as_written(content: bytes) -> bytes:
-    """A byte-order mark that an editor put before the hex digits must not make them another key."""
-    with suppress(ValueError):
-        if re.fullmatch(r"[0-9a-fA-F]+", digits := decode_text(content).strip()):
-            return digits.encode()
-    return content.strip()
+def _key_text(content: bytes) -> str:
+    """Decode a secret key's file, so that a byte-order mark or a line end does not make it another key."""
+    if is_blank(content):
+        raise KeyFormatError("it is empty")
+    try:
+        return decode_text(content).strip()
+    except ValueError:
+        raise KeyFormatError("the key is not text") from None
+
+
+@contextmanager
+def _key_errors(file: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyFormatError, OSError) as error:
+        message = str(getattr(error, "strerror", error))
+        raise ConfigError(Problem(file, message, fix="restore it from a backup")) from None
 
 
 def _new_secret_key() -> bytes:
@@ -125,10 +133,8 @@ def _new_secret_key() -> bytes:
 
 
 def read_private_key(path: Path) -> PrivateKey:
-    try:
+    with _key_errors(str(path)):
         return load_private_key(read_private_file(path))
-    except KeyFormatError as error:
-        raise ConfigError(Problem(str(path), str(error), fix="restore it from a backup")) from None
 
 
 def read_private_file(path: Path) -> bytes:
@@ -146,7 +152,7 @@ def refuse_if_exposed(path: Path) -> None:
 
 
 def exposure_of(path: Path, *, is_for_tls: bool = False) -> str | None:
-    """The command that ends it, if others have access to a private key."""
+    """If other users have access to a private key, return the command that removes their access."""
     facts = path.stat()
     mode = 0o640 if is_for_tls and _is_lent_to_its_group(facts) else 0o600
     if stat.S_ISREG(facts.st_mode) and facts.st_mode & (stat.S_IRWXG | stat.S_IRWXO) & ~mode:
@@ -155,7 +161,7 @@ def exposure_of(path: Path, *, is_for_tls: bool = False) -> str | None:
 
 
 def _is_lent_to_its_group(facts: os.stat_result) -> bool:
-    """As with root:ssl-cert or a mounted secret: the group is how a service reads a key that it must not own."""
+    """Return whether a key is one that a service reads through its group, as with root:ssl-cert or a mounted secret."""
     if os.geteuid() == 0:
         return facts.st_uid == 0 and facts.st_gid != 0
     return facts.st_uid != os.geteuid()

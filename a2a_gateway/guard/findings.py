@@ -1,4 +1,4 @@
-"""What a check found. It never holds the text that was found."""
+"""This module defines what the guard's checks find. A finding never contains the text that was found."""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal, NamedTuple, TypeVar
@@ -11,15 +11,17 @@ from a2a_gateway.errors import GatewayError
 
 T = TypeVar("T")
 
-BETWEEN = "\0"
-"""It separates strings that are scanned in one pass. No pattern runs across it."""
-MOST_HITS = 100_000
+SEPARATOR = "\0"
+"""The character between strings that are scanned in one pass. No pattern matches across it."""
+MAX_MATCHES = 100_000
 
 
 FindingAction = Literal["flagged", "redacted", "withheld", "blocked"]
 
 
 class Finding(msgspec.Struct, frozen=True):
+    """A finding says which check found what kind of content, where, and what the guard did about it."""
+
     check: Check
     kind: str
     where: Annotated[str, Meta(description="A JSON pointer. A key that is not a plain word is written as `*`.")]
@@ -30,7 +32,10 @@ class Finding(msgspec.Struct, frozen=True):
 
 
 class Blocked(GatewayError):
-    """Content that the guard does not let through. `line` is counted within the string that the finding names."""
+    """This error means that the guard blocks the content.
+
+    `line` is counted within the string that the finding names.
+    """
 
     def __init__(self, finding: Finding, line: int = 0) -> None:
         place = f'"{finding.where}", line {line}' if line else f'"{finding.where}"'
@@ -39,24 +44,26 @@ class Blocked(GatewayError):
 
 
 class ScanBudget:
-    """A bound on the candidates looked at in one text, since each costs far more than reading past it."""
+    """A scan budget limits the candidate matches in one text, as each costs far more than reading past it."""
 
     def __init__(self, check: Check) -> None:
         self._check, self._spent = check, 0
 
-    def over(self, candidates: Iterable[T]) -> Iterator[T]:
+    def limit(self, candidates: Iterable[T]) -> Iterator[T]:
         for candidate in candidates:
             self._spent += 1
-            if self._spent > MOST_HITS:
+            if self._spent > MAX_MATCHES:
                 raise Blocked(Finding(self._check, "too_many_findings", "", "blocked"))
             yield candidate
 
 
 class TextMatch(NamedTuple):
+    """A text match is the span in which a check found something, with the text that can replace it."""
+
     start: int
     end: int
     check: Check
     kind: str
     replacement: str
     known_at: int = 0
-    """How far the text had to be read, if that is beyond `end`."""
+    """The offset up to which the text had to be read to recognise the match, if that is beyond `end`."""

@@ -1,4 +1,4 @@
-"""The checks on one message, and their findings."""
+"""Content inspection applies the guard's modes to what the checks find in one message, and collects findings."""
 
 import itertools
 import re
@@ -9,22 +9,23 @@ from typing import Any, Literal, Self
 from a2a_gateway.config.guard import Check, Checks, Mode
 from a2a_gateway.guard import markers
 from a2a_gateway.guard.checks import hidden_text
-from a2a_gateway.guard.findings import BETWEEN, MOST_HITS, Blocked, Finding, FindingAction, TextMatch
+from a2a_gateway.guard.findings import MAX_MATCHES, SEPARATOR, Blocked, Finding, FindingAction, TextMatch
+from a2a_gateway.guard.origin import without_labels
 from a2a_gateway.guard.prefilter import is_plain
 from a2a_gateway.guard.text_scanner import Located, TextScanner
 
-_MOST_FINDINGS = 16
-"""Beyond it, only the first of each kind is kept."""
-_MOST_SUSPECT_VALUES = 5000
-"""Parts and members of one message that have a finding. Each is scanned by itself, at far more cost than its bytes."""
-_PLAIN_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,17}")  # Shorter than any secret.
+_MAX_FINDINGS = 16
+"""Beyond this number, only the first finding of each kind is kept."""
+_MAX_SUSPECT_VALUES = 5000
+"""The most parts and members of one message with a finding. Each is scanned alone, at far more cost than its bytes."""
+_PLAIN_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,17}")  # This is shorter than any secret.
 
 
 class ContentInspection:
-    """The guard's work on one message. What the mode `redact` does depends on how it was made.
+    """A content inspection is the guard's work on one message, with the findings so far.
 
-    In a request it refuses. In a reply it marks prose and withholds anything else. Otherwise, as for a card or a user
-    of the library, it cleans every string.
+    The effect of the mode `redact` depends on the direction. In a request, it refuses. In a reply, it marks prose and
+    withholds anything else. With no direction, as for a card or a library user, it cleans every string.
     """
 
     def __init__(self, checks: Checks, own_hosts: Collection[str] = (), media_types: Collection[str] = ()) -> None:
@@ -37,7 +38,10 @@ class ContentInspection:
     def of_request(
         cls, checks: Checks, tag: str = "", own_hosts: Collection[str] = (), media_types: Collection[str] = ()
     ) -> Self:
-        """It changes nothing. With the markers' `tag`, it also refuses a marker that is sent back."""
+        """Inspect a request, which is never changed.
+
+        Given the markers' `tag`, also refuse a marker that is sent back.
+        """
         inspection = cls(checks, own_hosts, media_types)
         inspection.direction, inspection._tag = "request", tag
         return inspection
@@ -65,36 +69,35 @@ class ContentInspection:
         action: FindingAction = "redacted",
         line: int = 0,
     ) -> Finding | None:
-        """The finding, if the caller is to take that `action`. Raises Blocked."""
+        """Record a finding under the check's mode. Return it if the caller must now take `action`. Raises Blocked."""
         mode = mode or self.mode(check, kind)
         if mode == "off":
             return None
-        finding = Finding(
-            check, kind, where[:200], "flagged" if mode == "flag" else action if mode == "redact" else "blocked"
-        )
+        taken: FindingAction = "flagged" if mode == "flag" else action if mode == "redact" else "blocked"
+        finding = Finding(check, kind, where[:200], taken)
         is_new_kind = not any((kind, finding.action) == (each.kind, each.action) for each in self.findings)
-        if is_new_kind or (len(self.findings) < _MOST_FINDINGS and finding not in self.findings):
+        if is_new_kind or (len(self.findings) < _MAX_FINDINGS and finding not in self.findings):
             self.findings.append(finding)
         if mode == "block":
             raise Blocked(finding, line)
         return finding if mode == "redact" else None
 
-    def note_hit(self, hit: TextMatch, text: str, where: str, action: FindingAction = "redacted") -> Finding | None:
-        """As `note`, for what was found in that text."""
-        mode = self.mode(hit.check, hit.kind)
+    def note_match(self, match: TextMatch, text: str, where: str, action: FindingAction = "redacted") -> Finding | None:
+        """Record a match in this text, as `note` does."""
+        mode = self.mode(match.check, match.kind)
         if mode == "redact" and self.direction:
-            self._marked += 1  # A marker is longer than most of what it stands for.
-            if self._marked > MOST_HITS:
-                raise Blocked(Finding(hit.check, "too_many_findings", "", "blocked"))
-        line = text.count("\n", 0, hit.start) + 1 if mode == "block" and self.direction and "\n" in text else 0
-        return self.note(hit.check, hit.kind, where, mode, action, line)
+            self._marked += 1  # A marker is longer than most of the text that it replaces.
+            if self._marked > MAX_MATCHES:
+                raise Blocked(Finding(match.check, "too_many_findings", "", "blocked"))
+        line = text.count("\n", 0, match.start) + 1 if mode == "block" and self.direction and "\n" in text else 0
+        return self.note(match.check, match.kind, where, mode, action, line)
 
-    def notice(self, what: str, finding: Finding) -> str:
-        """The text that stands for something that is withheld."""
+    def placeholder(self, what: str, finding: Finding) -> str:
+        """Return the text that stands in for withheld content."""
         return markers.withheld(what, finding, self._tag)
 
     def refuse_markers(self, text: str, where: str) -> None:
-        """Whatever the modes are: it would be saved over the value that it stands for."""
+        """Block a returned marker in any mode, because it would be saved over the value that it stands for."""
         if self._is_returned(text):
             line = text.count("\n", 0, text.index(self._tag)) + 1 if "\n" in text else 0
             self.note("secrets", markers.RETURNED, where, "block", line=line)
@@ -105,77 +108,87 @@ class ContentInspection:
     def text(
         self, pieces: Sequence[str], places: Sequence[str], scanner: TextScanner | None = None, **how: bool
     ) -> list[str]:
-        """Prose, in pieces that a reader would put together."""
-        cleaned, found = (scanner or self.scanner()).take(pieces, "", **how)
-        for number, hit in found:
-            self.note_hit(hit, pieces[number], places[number])
+        """Return redacted prose, given in pieces that a reader would join."""
+        cleaned, found = (scanner or self.scanner()).feed(pieces, "", **how)
+        for number, match in found:
+            self.note_match(match, pieces[number], places[number])
         return cleaned
 
     def value(self, value: Any, where: str = "") -> Any:
-        """Any JSON, cleaned with its keys. If nothing is to be changed, it is the same object that comes back."""
+        """Return JSON with its strings and keys redacted. If nothing changes, the same object is returned."""
         return self._checked(value, where, "redacted")[0]
 
     def whole(self, value: Any, where: str) -> Finding | None:
-        """Why that JSON is to be withheld, if it is."""
+        """Return the finding for which this JSON value must be withheld whole, if there is one."""
         return self._checked(value, where, "withheld")[1]
 
     def members(self, members: dict[str, Any], where: str) -> dict[str, Any]:
-        """An object such as metadata, each of whose members is delivered whole or withheld by itself."""
+        """Return an object in which each member is either unchanged or replaced by a placeholder."""
         if not self.whole(members, where):
             return members
         kept = {}
         for number, (key, member) in enumerate(members.items()):
             if finding := self.whole({key: member}, where):
-                member = self.notice("value", finding)
+                member = self.placeholder("value", finding)
                 key = f"{member} ({number})" if self.whole({key: None}, where) else key
             kept[key] = member
         return kept
 
+    def check_metadata(self, metadata: dict[str, Any] | None, where: str) -> dict[str, Any] | None:
+        """Check A2A's `metadata` or MCP's `_meta` by member, after removing any origin label that the sender wrote."""
+        metadata = without_labels(metadata)
+        return self.members(metadata, where) if metadata else metadata
+
     def identifiers(self, names: Sequence[str], where: str) -> None:
-        """They would name something else if they were rewritten."""
-        for _, hit in () if is_plain(BETWEEN.join(names)) else self.scanner().take(names, BETWEEN)[1]:
-            mode = self.checks.mode(hit.check, hit.kind)
-            instead: Mode = "block" if hit.check in ("hidden_text", "secrets") else "flag"
-            self.note(hit.check, hit.kind, where, instead if mode == "redact" else mode)
+        """Check identifiers.
+
+        They are blocked or flagged but never redacted, which would make them name something else.
+        """
+        for _, match in () if is_plain(SEPARATOR.join(names)) else self.scanner().feed(names, SEPARATOR)[1]:
+            mode = self.checks.mode(match.check, match.kind)
+            instead: Mode = "block" if match.check in ("hidden_text", "secrets") else "flag"
+            self.note(match.check, match.kind, where, instead if mode == "redact" else mode)
 
     def is_clean(self, value: Any) -> bool:
-        """Whether no check finds anything in that JSON. It notes nothing."""
+        """Return whether no check finds anything in this JSON. No finding is recorded."""
         return not self._scanned(value)[1]
 
     def _is_returned(self, text: str) -> bool:
         return self.direction == "request" and bool(self._tag) and self._tag in text
 
-    def _replacement(self, hit: TextMatch) -> str | None:
-        if self.mode(hit.check, hit.kind) != "redact":
+    def _replacement(self, match: TextMatch) -> str | None:
+        if self.mode(match.check, match.kind) != "redact":
             return None
-        return markers.redacted(hit, self._tag) if self.direction else hit.replacement
+        return markers.redacted(match, self._tag) if self.direction else match.replacement
 
     def _scanned(self, value: Any) -> tuple[list[str], list[str], Located]:
-        """Its strings, and unless there is nothing to note, the same cleaned and what was found."""
+        """Return a value's strings and, if there is anything to record, the redacted strings and the matches."""
         strings: list[str] = []
         _collect(value, strings)
-        joined = BETWEEN.join(strings)
+        joined = SEPARATOR.join(strings)
         is_returned = self._is_returned(joined)
         if not is_returned and (not any(strings) or is_plain(joined)):
             return strings, [], []
-        cleaned, found = self.scanner().take(strings, BETWEEN)
+        cleaned, found = self.scanner().feed(strings, SEPARATOR)
         return strings, cleaned if found or is_returned else [], found
 
     def _checked(self, value: Any, where: str, action: FindingAction) -> tuple[Any, Finding | None]:
-        """The cleaned value, and the first finding that calls for `action`."""
+        """Return the redacted value, and the first finding that calls for `action`."""
         strings, cleaned, found = self._scanned(value)
         if not cleaned:
             return value, None
         self._suspect_values += 1
-        if found and self._suspect_values > _MOST_SUSPECT_VALUES:
+        if found and self._suspect_values > _MAX_SUSPECT_VALUES:
             raise Blocked(Finding(found[0][1].check, "too_many_findings", "", "blocked"))
-        hits, acted, numbers = defaultdict(list), list[Finding](), itertools.count()
-        for number, hit in found:
-            hits[number].append(hit)
+        matches, acted, numbers = defaultdict(list), list[Finding](), itertools.count()
+        for number, match in found:
+            matches[number].append(match)
 
         def next_string(place: str) -> str:
             self.refuse_markers(text := strings[number := next(numbers)], place)
-            acted.extend(filter(None, (self.note_hit(hit, text, place, action) for hit in hits.get(number, ()))))
+            acted.extend(
+                filter(None, (self.note_match(match, text, place, action) for match in matches.get(number, ())))
+            )
             return cleaned[number]
 
         rebuilt = _rebuilt(value, where, next_string)
@@ -183,7 +196,7 @@ class ContentInspection:
 
 
 def _rebuilt(value: Any, where: str, next_string: Callable[[str], str]) -> Any:
-    """With each string, in the order of `_collect`, replaced by what `next_string` gives for its place."""
+    """Copy a value, replacing each string, in the order of `_collect`, by what `next_string` returns for its path."""
     if isinstance(value, str):
         return next_string(where)
     if isinstance(value, list | tuple):
@@ -194,7 +207,7 @@ def _rebuilt(value: Any, where: str, next_string: Callable[[str], str]) -> Any:
     for number, (key, member) in enumerate(value.items()):
         place = f"{where[:200]}/{key if isinstance(key, str) and _PLAIN_KEY.fullmatch(key) else '*'}"
         name = _rebuilt(key, place, next_string)
-        # A key that is cleaned must not take the place of another.
+        # A redacted key must not overwrite another key.
         while name != key and (name in value or name in members):
             name = f"{name} ({number})"
         members[name] = _rebuilt(member, place, next_string)
@@ -216,4 +229,5 @@ def _collect(value: Any, strings: list[str]) -> None:
 
 
 def taints(findings: Sequence[Finding], checks: Checks) -> bool:
+    """Return whether these findings taint the receiver of the content."""
     return any(finding.check in checks.taints and finding.kind not in hidden_text.HARMLESS for finding in findings)

@@ -1,7 +1,7 @@
-"""The markers that stand in a reply for what the guard took out.
+"""Markers stand in a reply for the content that the guard removed.
 
-Each carries a tag that is made with the gateway's key. So a marker that is sent back can be told from text that only
-looks like one.
+Each has a tag that is made with the gateway's key, so a marker that is sent back can be told from text that only looks
+like one.
 """
 
 from a2a_gateway.guard.findings import Finding, TextMatch
@@ -11,9 +11,9 @@ RETURNED = "redaction_marker"
 """The kind of finding for a genuine marker in a request."""
 
 
-def redacted(hit: TextMatch, tag: str) -> str:
-    marker = f"[redacted {hit.kind} tag:{tag}]"
-    return f"{marker} {hit.replacement}" if hit.check == "foreign_images" else marker
+def redacted(match: TextMatch, tag: str) -> str:
+    marker = f"[redacted {match.kind} tag:{tag}]"
+    return f"{marker} {match.replacement}" if match.check == "foreign_images" else marker
 
 
 def withheld(what: str, finding: Finding, tag: str) -> str:

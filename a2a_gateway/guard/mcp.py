@@ -1,8 +1,7 @@
-"""A tool's result and its requests for input, which are checked in place."""
+"""This module runs the guard on an MCP tool's result and on its requests for input."""
 
 import base64
 from itertools import groupby
-from typing import Any
 
 import msgspec
 
@@ -10,15 +9,14 @@ from a2a_gateway.guard.checks import files
 from a2a_gateway.guard.file_scanner import check_file
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import ContentInspection
-from a2a_gateway.guard.metadata import checked_metadata
 from a2a_gateway.protocol import mcp
 from a2a_gateway.protocol.model import standard_base64
 
-_PROSE_OF_AN_ASK = ("message", "text", "systemPrompt", "title", "description")
+_PROSE_MEMBERS = ("message", "text", "systemPrompt", "title", "description")
 
 
 def check_result(inspection: ContentInspection, result: mcp.ToolResult) -> None:
-    """Raises ValueError for bytes that are not base64."""
+    """Check a tool's result in place. Raises ValueError for bytes that are not base64."""
     for is_text, members in groupby(enumerate(result.content), lambda pair: isinstance(pair[1], mcp.Text)):
         if is_text:
             run = {f"/content/{number}/text": block for number, block in members if isinstance(block, mcp.Text)}
@@ -29,33 +27,25 @@ def check_result(inspection: ContentInspection, result: mcp.ToolResult) -> None:
     structured = result.structured_content
     if structured is not msgspec.UNSET and (finding := inspection.whole(structured, "/structuredContent")):
         result.structured_content = msgspec.UNSET
-        result.content.append(mcp.Text(inspection.notice("structuredContent", finding)))
+        result.content.append(mcp.Text(inspection.placeholder("structuredContent", finding)))
     result.meta = _checked_meta(inspection, result.meta, "")
 
 
 def checked_ask(inspection: ContentInspection, params: mcp.Json) -> mcp.Json:
-    """Its prose is cleaned. It cannot be answered with anything else missing, such as its URL, so that blocks it."""
+    """Return an input request with its prose redacted.
+
+    A finding in any other member, such as its URL, raises Blocked, because the request cannot be answered without that
+    member.
+    """
     where = "/inputRequests/*/params"
-    if finding := inspection.whole(_without_prose(params), where):
+    if finding := inspection.whole(mcp.without_strings(params, _PROSE_MEMBERS), where):
         raise Blocked(msgspec.structs.replace(finding, action="blocked"))
     cleaned: mcp.Json = inspection.value(params, where)
     return cleaned
 
 
-def _without_prose(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_without_prose, value))
-    if not isinstance(value, dict):
-        return value
-    return {
-        name: _without_prose(member)
-        for name, member in value.items()
-        if not (name in _PROSE_OF_AN_ASK and isinstance(member, str))
-    }
-
-
 def _checked_meta(inspection: ContentInspection, meta: mcp.Json | None, where: str) -> mcp.Json | None:
-    checked = checked_metadata(inspection, meta, f"{where}/_meta") or {}
+    checked = inspection.check_metadata(meta, f"{where}/_meta") or {}
     return {key: value for key, value in checked.items() if not key.startswith(mcp.PROTOCOL)} or None
 
 
@@ -67,16 +57,16 @@ def _checked(inspection: ContentInspection, block: mcp.Block, where: str) -> mcp
     elif not isinstance(block, mcp.Text):
         finding = finding or _check_file(inspection, block, where)
     what = "file link" if isinstance(block, mcp.ResourceLink) else "text" if isinstance(block, mcp.Text) else "file"
-    return mcp.Text(inspection.notice(what, finding)) if finding else block
+    return mcp.Text(inspection.placeholder(what, finding)) if finding else block
 
 
 def _check_link(inspection: ContentInspection, link: mcp.ResourceLink, where: str) -> Finding | None:
-    """Its type is not judged: a search tool's links are to web pages, which run nothing until someone follows one."""
+    """Check a resource link, except for its media type: a linked web page runs nothing until someone opens it."""
     link.title = inspection.value(link.title, f"{where}/title")
     link.description = inspection.value(link.description, f"{where}/description")
     link.name = files.checked_name(inspection, link.name, f"{where}/name")
     labels = {"uri": link.uri, "name": link.name, "mimeType": link.mime_type}
-    return inspection.whole(labels, where) or files.check_place(inspection, link.uri, f"{where}/uri")
+    return inspection.whole(labels, where) or files.check_url(inspection, link.uri, f"{where}/uri")
 
 
 def _check_file(inspection: ContentInspection, block: mcp.Image | mcp.Resource, where: str) -> Finding | None:
@@ -85,7 +75,7 @@ def _check_file(inspection: ContentInspection, block: mcp.Image | mcp.Resource, 
         media_type, uri, text, encoded = file.mime_type or "", file.uri, file.text, {"blob": file.blob}
     else:
         media_type, uri, text, encoded = block.mime_type, "", None, {"data": block.data}
-    # Strictly, since decoders that skip what is not base64 would each read it their own way.
+    # Decoding is strict, because decoders that skip invalid characters would each read it differently.
     contents = {name: base64.b64decode(standard_base64(each), validate=True) for name, each in encoded.items() if each}
     findings = [
         inspection.whole({"uri": uri, "mimeType": media_type}, where),

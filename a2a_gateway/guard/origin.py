@@ -1,4 +1,4 @@
-"""The label on all that is delivered. Only the gateway writes it."""
+"""The origin label says where delivered content comes from. Only the gateway may write it."""
 
 from typing import Any, Literal
 
@@ -7,15 +7,17 @@ import msgspec
 from a2a_gateway.guard.findings import Finding
 
 EXTENSION = "urn:a2a-gateway:origin:v1"
-"""The A2A extension, and the label's key in `metadata`."""
+"""The URI of the A2A extension, which is also the label's key in `metadata`."""
 META_KEY = "a2a-gateway/origin"
-"""Its key in MCP's `_meta`."""
+"""The label's key in MCP's `_meta`."""
 _RESERVED = ("urn:a2a-gateway:", "a2a-gateway/")
 
 TrustLevel = Literal["untrusted", "unlabelled", "authenticated", "vouched", "pinned", "verified"]
 
 
 class OriginLabel(msgspec.Struct, frozen=True, rename="camel"):
+    """An origin label tells a receiver the source of some content, how far it is trusted, and the guard's findings."""
+
     source: str
     signer: str | None
     trust: TrustLevel
@@ -28,7 +30,7 @@ class OriginLabel(msgspec.Struct, frozen=True, rename="camel"):
 
 
 GATEWAY_ORIGIN = OriginLabel('Agent::"store"', None, "verified", (), None)
-"""Of what the gateway itself says."""
+"""The label on the gateway's own content."""
 
 
 def is_reserved(key: str) -> bool:
@@ -36,21 +38,19 @@ def is_reserved(key: str) -> bool:
 
 
 def without_labels(metadata: dict[str, Any] | None) -> dict[str, Any] | None:
-    """It is no finding: honest agents echo the metadata that they were sent."""
+    """Remove the reserved keys from metadata. This is not a finding, as honest agents echo the metadata they get."""
     if metadata and any(map(is_reserved, metadata)):
         return {key: value for key, value in metadata.items() if not is_reserved(key)} or None
     return metadata
 
 
 def without_inner_labels(value: Any) -> Any:
-    """For MCP's requests for input and their answers, which have a `_meta` at every level."""
+    """Remove the reserved keys from each `_meta`, which MCP's input requests and responses have at every level."""
     if isinstance(value, list):
         return list(map(without_inner_labels, value))
     if not isinstance(value, dict):
         return value
-    return {
-        name: (without_labels(member) or {})
-        if name == "_meta" and isinstance(member, dict)
-        else without_inner_labels(member)
-        for name, member in value.items()
-    }
+    members = {name: without_inner_labels(member) for name, member in value.items()}
+    if isinstance(meta := value.get("_meta"), dict):
+        members["_meta"] = without_labels(meta) or {}
+    return members

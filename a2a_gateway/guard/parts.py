@@ -1,7 +1,6 @@
-"""A2A's parts. Those in a row are one text or one file to a reader, and so are an artifact's chunks."""
+"""This module inspects A2A parts. Adjacent parts, like an artifact's chunks, are checked as one text or file."""
 
 import base64
-from collections.abc import Sequence
 from functools import partial
 
 import msgspec
@@ -10,143 +9,152 @@ from a2a_gateway.guard.checks import files
 from a2a_gateway.guard.file_scanner import UTF_8, FileScanner, encoding_of
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import ContentInspection
-from a2a_gateway.guard.metadata import checked_metadata
 from a2a_gateway.protocol.model import Part, standard_base64
 
 _PROSE_TYPES = ("", "text", "text/plain", "text/markdown")
 _SNIFFED_CHARACTERS = 4096
 
 
-class _Prose:
-    """Text parts in a row, which are cleaned."""
+class _ProseRun:
+    """A prose run is a series of adjacent text parts, in which findings are redacted."""
 
     def __init__(self, inspection: ContentInspection) -> None:
         self._scanner = inspection.scanner()
 
-    def goes_on_with(self, part: Part, *, is_appended: bool) -> bool:
+    def continues_with(self, part: Part, *, is_appended: bool) -> bool:
         return _is_prose(part)
 
-    def take(
-        self, inspection: ContentInspection, parts: list[Part], places: Sequence[str], *, holds: bool, goes_on: bool
+    def feed(
+        self, inspection: ContentInspection, parts: list[Part], places: list[str], *, hold_back: bool, continues: bool
     ) -> list[Part]:
         texts = [part.text or "" for part in parts]
-        cleaned = inspection.text(texts, places, self._scanner, holds=holds, goes_on=goes_on)
+        cleaned = inspection.text(texts, places, self._scanner, hold_back=hold_back, continues=continues)
         for part, text in zip(parts, cleaned, strict=True):
             part.text = text
         return parts
 
-    def rest(self, inspection: ContentInspection, where: str) -> list[Part]:
+    def flush(self, inspection: ContentInspection, where: str) -> list[Part]:
         if not self._scanner.held:
             return []
-        return [
-            part for part in self.take(inspection, [Part(text="")], [where], holds=False, goes_on=True) if part.text
-        ]
+        parts = self.feed(inspection, [Part(text="")], [where], hold_back=False, continues=True)
+        return [part for part in parts if part.text]
 
 
-class _File:
-    """The parts of one file, as bytes or as text, which is delivered whole or withheld."""
+class _FileRun:
+    """A file run is the parts of one file, as bytes or as text. The file is delivered whole or withheld."""
 
     def __init__(self, inspection: ContentInspection, first: Part) -> None:
-        self._like = _with_content(msgspec.structs.replace(first, metadata=None), b"")
+        self._template = _with_content(msgspec.structs.replace(first, metadata=None), b"")
         head = None if first.raw is None else _head_of(first)
         self._scan = FileScanner(inspection, head, first.media_type, first.filename)
-        self._held, self._has_gone = b"", False
+        self._held, self._is_delivered = b"", False
         self._finding: Finding | None = None
         self.is_retracted = False
-        """Whether it has just been withheld, though its first chunks were delivered."""
+        """Whether the file has just been withheld, although its first chunks were delivered."""
 
-    def goes_on_with(self, part: Part, *, is_appended: bool) -> bool:
-        """Bytes without a name or a type are another file, unless they are a stream's next chunk or more text."""
-        labels, own = (part.filename, part.media_type), (self._like.filename, self._like.media_type)
-        if (part.raw is None, part.text is None) != (self._like.raw is None, self._like.text is None):
+    def continues_with(self, part: Part, *, is_appended: bool) -> bool:
+        """Return whether a part belongs to this file.
+
+        Unlabelled bytes do only as a stream's next chunk, or as more text.
+        """
+        labels, own = (part.filename, part.media_type), (self._template.filename, self._template.media_type)
+        if (part.raw is None, part.text is None) != (self._template.raw is None, self._template.text is None):
             return False
         if is_appended:  # A later chunk need not repeat the name or the type.
             return all(label in ("", first) for label, first in zip(labels, own, strict=True))
         if labels != own or any(labels):
             return labels == own
-        return self._scan.encoding == UTF_8 == encoding_of(_head_of(part), "", goes_on=True)
+        return self._scan.encoding == UTF_8 == encoding_of(_head_of(part), "", continues=True)
 
-    def take(
-        self, inspection: ContentInspection, parts: list[Part], places: Sequence[str], *, holds: bool, goes_on: bool
+    def feed(
+        self, inspection: ContentInspection, parts: list[Part], places: list[str], *, hold_back: bool, continues: bool
     ) -> list[Part]:
-        if not goes_on:
-            self._finding, self._has_gone = None, False
+        if not continues:
+            self._finding, self._is_delivered = None, False
         chunks = list(map(_content_of, parts))
         self._finding = (
             self._finding
             or next(filter(None, map(partial(_check_labels, inspection), parts, places)), None)
-            or self._scan.take(inspection, chunks, places, holds=holds, goes_on=goes_on)
+            or self._scan.feed(inspection, chunks, places, hold_back=hold_back, continues=continues)
         )
         if self._finding:
-            self.is_retracted, self._held, self._has_gone = self._has_gone, b"", False
-            return [Part(text=inspection.notice("file", self._finding)) for _ in parts]
+            self.is_retracted, self._held, self._is_delivered = self._is_delivered, b"", False
+            return [Part(text=inspection.placeholder("file", self._finding)) for _ in parts]
         released, chunks[0] = self._held, self._held + chunks[0]
         end = max(0, len(chunks[-1]) - self._scan.undecided)
         chunks[-1], self._held = chunks[-1][:end], chunks[-1][end:]
-        self._has_gone |= any(chunks)
+        self._is_delivered |= any(chunks)
         if not (released or self._held):
             return parts
         return [_with_content(part, chunk) for part, chunk in zip(parts, chunks, strict=True)]
 
-    def rest(self, inspection: ContentInspection, where: str) -> list[Part]:
+    def flush(self, inspection: ContentInspection, where: str) -> list[Part]:
         if not self._held:
             return []
-        return self.take(inspection, [msgspec.structs.replace(self._like)], [where], holds=False, goes_on=True)
+        return self.feed(
+            inspection, [msgspec.structs.replace(self._template)], [where], hold_back=False, continues=True
+        )
 
 
 class PartsInspector:
-    """The parts of one message or artifact, over as many events as they come in."""
+    """A parts inspector checks the parts of one message or artifact, across all the events that they arrive in."""
 
     def __init__(self) -> None:
-        self._run: _Prose | _File | None = None
+        self._run: _ProseRun | _FileRun | None = None
         self.is_retracted = False
-        """Set when a file is withheld whose first chunks were delivered, for the caller to act on and clear."""
+        """Set when a file is withheld after its first chunks were delivered. The caller acts on it and clears it."""
 
-    def take(
+    def feed(
         self,
         inspection: ContentInspection,
         parts: list[Part],
         where: str,
         *,
-        holds: bool = False,
-        goes_on: bool = False,
+        hold_back: bool = False,
+        continues: bool = False,
     ) -> list[Part]:
-        """With `holds`, the end of the last part may be kept for the next call, or for `rest`."""
+        """Return the checked parts.
+
+        With `hold_back`, the last part's end may wait for the next call, or for `flush`.
+        """
         parts, start = _each_checked(inspection, parts, where), 0
         taken: list[Part] = []
         while start < len(parts):
             first, end = parts[start], start + 1
-            if not (self._run and self._run.goes_on_with(first, is_appended=goes_on and not start)):
-                taken += self.rest(inspection, where)
+            if not (self._run and self._run.continues_with(first, is_appended=continues and not start)):
+                taken += self.flush(inspection, where)
                 self._run = _run_for(inspection, first)
             if run := self._run:
-                while end < len(parts) and run.goes_on_with(parts[end], is_appended=False):
+                while end < len(parts) and run.continues_with(parts[end], is_appended=False):
                     end += 1
                 places = [f"{where}/{number}" for number in range(start, end)]
-                is_open = holds and end == len(parts)
-                taken += self._noted(run.take(inspection, parts[start:end], places, holds=is_open, goes_on=goes_on))
+                is_open = hold_back and end == len(parts)
+                taken += self._noted(
+                    run.feed(inspection, parts[start:end], places, hold_back=is_open, continues=continues)
+                )
             else:
                 taken.append(_checked_link_or_data(inspection, first, f"{where}/{start}"))
             start = end
-        return taken if holds else taken + self.rest(inspection, where)
+        return taken if hold_back else taken + self.flush(inspection, where)
 
-    def rest(self, inspection: ContentInspection, where: str) -> list[Part]:
-        return self._noted(self._run.rest(inspection, where)) if self._run else []
+    def flush(self, inspection: ContentInspection, where: str) -> list[Part]:
+        """Return the parts that are still held back."""
+        return self._noted(self._run.flush(inspection, where)) if self._run else []
 
     def _noted(self, parts: list[Part]) -> list[Part]:
-        if isinstance(self._run, _File) and self._run.is_retracted:
+        if isinstance(self._run, _FileRun) and self._run.is_retracted:
             self.is_retracted, self._run.is_retracted = True, False
         return parts
 
 
-def _run_for(inspection: ContentInspection, part: Part) -> _Prose | _File | None:
+def _run_for(inspection: ContentInspection, part: Part) -> _ProseRun | _FileRun | None:
     if part.text is None and part.raw is None:
         return None
-    return _Prose(inspection) if _is_prose(part) else _File(inspection, part)
+    return _ProseRun(inspection) if _is_prose(part) else _FileRun(inspection, part)
 
 
 def _is_prose(part: Part) -> bool:
-    """Text with a name, or of a type such as JSON or source code, is a file."""
+    """Return whether a part is prose. Text with a file name, or of a type such as JSON or source code, is a file."""
     return part.text is not None and not part.filename and files.essence_of(part.media_type) in _PROSE_TYPES
 
 
@@ -165,7 +173,7 @@ def _with_content(part: Part, content: bytes) -> Part:
 
 
 def _each_checked(inspection: ContentInspection, parts: list[Part], where: str) -> list[Part]:
-    """All but the text and the bytes. It takes one pass however many parts there are, unless that finds something."""
+    """Check everything in the parts except their text and bytes. Clean parts take one pass, however many they are."""
     if all(part.text is not None and not (part.metadata or part.filename or part.media_type) for part in parts):
         return parts
     fields = [
@@ -175,9 +183,9 @@ def _each_checked(inspection: ContentInspection, parts: list[Part], where: str) 
     ]
     is_clean, checked = inspection.is_clean([list(each.values()) for each in fields]), []
     for number, (part, members) in enumerate(zip(parts, fields, strict=True)):
-        part.metadata = checked_metadata(inspection, part.metadata, f"{where}/{number}/metadata")
+        part.metadata = inspection.check_metadata(part.metadata, f"{where}/{number}/metadata")
         finding = None if is_clean else inspection.whole(members, f"{where}/{number}")
-        checked.append(Part(text=inspection.notice(_name_for(part), finding)) if finding else part)
+        checked.append(Part(text=inspection.placeholder(_name_for(part), finding)) if finding else part)
     return checked
 
 
@@ -190,8 +198,8 @@ def _check_labels(inspection: ContentInspection, part: Part, where: str) -> Find
 def _checked_link_or_data(inspection: ContentInspection, part: Part, where: str) -> Part:
     finding = _check_labels(inspection, part, where)
     if part.url is not None:
-        finding = finding or files.check_place(inspection, part.url, f"{where}/url")
-    return Part(text=inspection.notice(_name_for(part), finding)) if finding else part
+        finding = finding or files.check_url(inspection, part.url, f"{where}/url")
+    return Part(text=inspection.placeholder(_name_for(part), finding)) if finding else part
 
 
 def _name_for(part: Part) -> str:

@@ -1,11 +1,11 @@
-"""One quick pass that tells most texts to hold nothing for any check, so that the checks need not each read them."""
+"""The prefilter shows in one quick pass that most texts have nothing for any check, so the checks can be skipped."""
 
 import re2
 
 from a2a_gateway.guard.checks import foreign_images, hidden_text, phrases, secrets
 
-# Beyond this a pass for each check costs little more, and its smaller automaton is harder to make slow.
-_MOST_CHARACTERS = 16 * 1024
+# For longer text, a pass for each check costs little more, and a smaller automaton is harder to slow down.
+_MAX_CHARACTERS = 16 * 1024
 
 
 def _any_of(patterns: list[str]) -> "re2._Regexp":
@@ -18,8 +18,8 @@ _ANYTHING = _any_of([*secrets.PATTERNS, phrases.PATTERN])
 
 
 def is_plain(text: str) -> bool:
-    """False says only that the checks must look."""
-    if len(text) > _MOST_CHARACTERS or hidden_text.may_be_in(text) or foreign_images.may_be_in(text):
+    """Return True if no check can find anything in the text. False means only that the checks must run."""
+    if len(text) > _MAX_CHARACTERS or hidden_text.may_be_in(text) or foreign_images.may_be_in(text):
         return False
     try:
         return _ANYTHING.search(text.encode()) is None

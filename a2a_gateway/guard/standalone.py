@@ -1,4 +1,4 @@
-"""The guard for those who use it as a library."""
+"""This module is the guard's interface for programs that use it as a library."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,19 +10,24 @@ from a2a_gateway.guard.inspection import ContentInspection
 
 @dataclass(frozen=True)
 class Report:
+    """A report is the result of `inspect`: the redacted content and the findings."""
+
     content: Any
-    """With what is to be redacted taken out. What was passed in is not changed."""
+    """The content after redaction. The value that was passed in is not changed."""
     findings: tuple[Finding, ...]
 
 
 def inspect(content: Any, checks: Checks | None = None) -> Report:
-    """A string, or any JSON value. Raises Blocked."""
+    """Inspect a string or any JSON value. Raises Blocked."""
     inspection = ContentInspection(checks or Checks())
     return Report(inspection.value(content), tuple(inspection.findings))
 
 
 class TextStream:
-    """Text that comes in chunks. Both methods return what may be shown now, and raise Blocked."""
+    """A text stream inspects text that arrives in chunks.
+
+    Both methods return what may be shown now, or raise Blocked.
+    """
 
     def __init__(self, checks: Checks | None = None) -> None:
         self._inspection = ContentInspection(checks or Checks())
@@ -33,7 +38,7 @@ class TextStream:
         return tuple(self._inspection.findings)
 
     def feed(self, chunk: str) -> str:
-        return self._inspection.text([chunk], [""], self._scanner, holds=True, goes_on=True)[0]
+        return self._inspection.text([chunk], [""], self._scanner, hold_back=True, continues=True)[0]
 
     def finish(self) -> str:
-        return self._inspection.text([""], [""], self._scanner, goes_on=True)[0]
+        return self._inspection.text([""], [""], self._scanner, continues=True)[0]

@@ -1,4 +1,4 @@
-"""The bindings and versions that the gateway speaks, to callers and to agents alike."""
+"""This module lists the A2A bindings and versions that the gateway speaks, to callers and to agents alike."""
 
 from collections.abc import Iterable
 
@@ -18,11 +18,17 @@ _LEGACY_REST = {True: LEGACY_PYTHON, False: LEGACY_PROTO, None: LEGACY_EITHER}
 
 
 class A2aWireFormat(msgspec.Struct, frozen=True):
+    """An A2A wire format is one binding, such as JSON-RPC, in one version of the protocol."""
+
     binding: str
     version: str
 
     def codec(self, limits: Limits, *, python_sdk: bool | None = False) -> BindingCodec:
-        """`python_sdk` says who is at the other end, or None if it may be either. Only 0.3 over HTTP+JSON differs."""
+        """Return a codec for one call.
+
+        `python_sdk` says whether the peer is the Python SDK, and is None if that is unknown. It matters only in 0.3
+        over HTTP+JSON.
+        """
         legacy = LEGACY_JSON if self.binding == JsonRpcCodec.BINDING else _LEGACY_REST[python_sdk]
         return _CODECS[self.binding](self.version, legacy if self.version == LEGACY_VERSION else CURRENT, limits)
 
@@ -30,10 +36,10 @@ class A2aWireFormat(msgspec.Struct, frozen=True):
         return f"{self.binding} {self.version}"
 
 
-# Best first: 0.3 has no place for some fields, and over HTTP+JSON for the fewest.
+# The best comes first: 0.3 lacks some fields, and lacks the most over HTTP+JSON.
 WIRE_FORMATS = tuple(A2aWireFormat(binding, version) for version in (VERSION, LEGACY_VERSION) for binding in _CODECS)
 
 
 def asked_version(named: Iterable[str]) -> str:
-    """From every A2A-Version of a request. Several that differ make a version that does not exist."""
+    """Return the version in a request's A2A-Version values. Values that differ give a version that does not exist."""
     return ",".join(sorted(set(map(major_minor, named)))) or LEGACY_VERSION

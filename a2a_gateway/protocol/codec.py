@@ -1,4 +1,4 @@
-"""What every binding does, towards a caller and towards an agent. Another binding is one more subclass."""
+"""This module defines what every A2A binding does, toward a caller and toward an agent."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -20,20 +20,22 @@ A2A_JSON = "application/a2a+json"
 
 
 class A2aHttpRequest(msgspec.Struct, frozen=True):
+    """An A2A HTTP request is the method, path, query and body of one call, as a codec reads or writes them."""
+
     method: str
     path: str = ""
-    """Below the agent's URL, and still percent-encoded."""
+    """The path below the agent's URL, still percent-encoded."""
     query: Sequence[tuple[str, str]] = ()
     body: bytes = b""
 
 
 class BindingCodec(ABC):
-    """For one call."""
+    """A binding codec converts between one A2A binding's bytes and the model. An instance serves one call."""
 
     BINDING: ClassVar[str]
 
     def __init__(self, version: str, dialect: JsonDialect, limits: Limits) -> None:
-        """`version` is as the other side asked, and need not be one that exists."""
+        """`version` is the one that the peer asked for, which need not exist."""
         self.version, self.dialect, self.limits = version, dialect, limits
 
     @property
@@ -46,25 +48,28 @@ class BindingCodec(ABC):
 
     @abstractmethod
     def read_request(self, call: A2aHttpRequest) -> tuple[A2aOperation, model.Request]:
-        """Raises Refusal."""
+        """Parse a caller's request. Raises Refusal."""
 
     @abstractmethod
     def write_reply(self, operation: A2aOperation, reply: model.Reply) -> bytes: ...
 
     @abstractmethod
     def write_refusal(self, refusal: Refusal, decision_id: str) -> tuple[int, bytes]:
-        """The HTTP status and the body."""
+        """Return the HTTP status and the body for a refusal."""
 
     @abstractmethod
     def write_refusal_event(self, body: bytes) -> bytes:
-        """That body as the last event of a stream."""
+        """Wrap a refusal's body as the last event of a stream."""
 
     @abstractmethod
     def write_request(self, operation: A2aOperation, request: model.Request, request_id: str) -> A2aHttpRequest: ...
 
     @abstractmethod
     def read_result(self, operation: A2aOperation, status: int, body: bytes) -> Any:
-        """A reply or an event, for the dialect to read. Raises RemoteError, or ShapeError with none of its text."""
+        """Return the JSON of an agent's reply or event, for the dialect to read.
+
+        Raises UpstreamRpcError, or a MalformedMessage that quotes none of the agent's text.
+        """
 
     def _require_known_version(self) -> None:
         if self.version not in (VERSION, LEGACY_VERSION):

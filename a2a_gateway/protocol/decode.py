@@ -1,4 +1,4 @@
-"""From parsed JSON to a typed model, with ProtoJSON's latitude and none of its ambiguity."""
+"""This module converts parsed JSON to typed structs. It accepts ProtoJSON's spellings, but nothing ambiguous."""
 
 import functools
 import re
@@ -16,11 +16,11 @@ _Normalise = Callable[[Any], Any]
 
 
 class MalformedMessage(ValueError):
-    """The text names the place at fault, and may quote what the sender wrote there."""
+    """This error means that a message does not fit its type. Its text names the path, and may quote the sender."""
 
     @property
     def place(self) -> str:
-        """Such as `$.message.parts[0]`. It holds none of the sender's text."""
+        """The path at fault, such as `$.message.parts[0]`. It contains none of the sender's text."""
         return found[0] if (found := re.search(r"\$[\w.\[\]]*(?=`$)", str(self))) else "$"
 
 
@@ -34,7 +34,7 @@ def decode(value: Any, struct_type: type[T]) -> T:
 
 @functools.cache
 def _normaliser(annotation: Any) -> _Normalise:
-    """A function that rewrites each allowed spelling of a value into the one that msgspec expects."""
+    """Return a function that rewrites each allowed spelling of a value into the one that msgspec expects."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Annotated, typing.Union, types.UnionType):
         return _normaliser(arguments[0])
@@ -64,7 +64,7 @@ def _struct_normaliser(struct_type: type[msgspec.Struct]) -> _Normalise:
         members = {}
         for key, member in value.items():
             if key not in fields:
-                members[key] = member  # The struct drops it or refuses it, as it is declared to.
+                members[key] = member  # The struct drops or refuses it, as its declaration says.
                 continue
             name, normalise_member, takes_null = fields[key]
             # Parsers differ on which spelling wins, so one could be checked and the other acted on.
@@ -82,7 +82,7 @@ def _as_it_is(value: Any) -> Any:
 
 
 def _integer(value: Any) -> Any:
-    """The SDKs send 3 as 3.0 inside data, and ProtoJSON allows "3"."""
+    """Accept 3.0, which the SDKs send inside data, and "3", which ProtoJSON allows, as the integer 3."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,18}", value):

@@ -1,4 +1,4 @@
-"""A2A's errors apart from any binding: the details that go with one, and one that an agent sent."""
+"""This module writes and reads the parts of an A2A error that are the same in every binding."""
 
 from dataclasses import asdict
 from typing import Any
@@ -7,7 +7,7 @@ from a2a_gateway.errors import GATEWAY_RPC_CODE, Reason, Refusal
 
 _ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
 _BAD_REQUEST = "type.googleapis.com/google.rpc.BadRequest"
-_MOST_VIOLATIONS = 20
+_MAX_VIOLATIONS = 20
 
 # google.rpc.Code (A2A §5.4).
 _PRECONDITIONS = frozenset({-32002, -32003, -32004, -32007, -32008, -32009})
@@ -26,7 +26,7 @@ _BY_HTTP_STATUS = {
 
 
 class UpstreamRpcError(Exception):
-    """The other side answered with a well-formed error. `code` is JSON-RPC's, whatever the binding."""
+    """An upstream RPC error is a well-formed error response. Its `code` is JSON-RPC's, whatever the binding."""
 
     def __init__(self, code: int, message: Any, details: Any = None) -> None:
         super().__init__(code)
@@ -34,7 +34,7 @@ class UpstreamRpcError(Exception):
         listed = _detail(details, _BAD_REQUEST).get("fieldViolations")
         self.violations = {
             str(violation.get("field", "")): str(violation.get("description", ""))
-            for violation in (listed[:_MOST_VIOLATIONS] if isinstance(listed, list) else [])
+            for violation in (listed[:_MAX_VIOLATIONS] if isinstance(listed, list) else [])
             if isinstance(violation, dict)
         }
 
@@ -65,7 +65,7 @@ def details_of(refusal: Refusal, decision_id: str | None) -> list[dict[str, Any]
 
 
 def rpc_status(refusal: Refusal, decision_id: str | None) -> dict[str, Any]:
-    """google.rpc.Status, as HTTP+JSON has it (A2A §11.6)."""
+    """Return a refusal as the google.rpc.Status that HTTP+JSON uses (A2A §11.6)."""
     reason = refusal.reason
     name = _BY_HTTP_STATUS.get(reason.http_status, "INVALID_ARGUMENT")
     return {
@@ -77,7 +77,7 @@ def rpc_status(refusal: Refusal, decision_id: str | None) -> dict[str, Any]:
 
 
 def message_with_reason(refusal: Refusal) -> str:
-    """The SDKs show only the message of an error whose code they don't know."""
+    """Prefix a gateway error's message with its reason, as the SDKs show only the message for an unknown code."""
     is_ours = refusal.reason.rpc_code == GATEWAY_RPC_CODE
     return f"{refusal.reason.name}: {refusal.message}" if is_ours else refusal.message
 

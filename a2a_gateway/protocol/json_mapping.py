@@ -1,6 +1,6 @@
-"""Two-way rewriting of JSON, from which the 0.3 dialects are declared.
+"""JSON mappings rewrite JSON in both directions. The A2A 0.3 dialects are declared with them.
 
-Reading checks nothing: what does not fit is passed on as it is, for the model to refuse.
+Reading checks nothing: a value that does not fit is passed on unchanged, for the model to refuse.
 """
 
 import re
@@ -15,8 +15,10 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class JsonMapping:
+    """A JSON mapping is a pair of functions that convert a value between a dialect's JSON and that of A2A 1.0."""
+
     read: Callable[[Any], Any]
-    """From a dialect's JSON to that of 1.0."""
+    """The conversion from the dialect's JSON to that of 1.0. `write` is the reverse."""
     write: Callable[[Any], Any]
 
 
@@ -24,6 +26,7 @@ SAME = JsonMapping(lambda value: value, lambda value: value)
 
 
 def each(item: JsonMapping) -> JsonMapping:
+    """Map each item of a list."""
     return JsonMapping(
         lambda value: [item.read(member) for member in value] if isinstance(value, list) else value,
         lambda value: [item.write(member) for member in value],
@@ -31,6 +34,7 @@ def each(item: JsonMapping) -> JsonMapping:
 
 
 def names(theirs_by_ours: Mapping[str, str]) -> JsonMapping:
+    """Map the values of an enum."""
     ours = {theirs: name for name, theirs in theirs_by_ours.items()}
     return JsonMapping(
         lambda value: ours.get(value, value) if isinstance(value, str) else value,
@@ -39,14 +43,15 @@ def names(theirs_by_ours: Mapping[str, str]) -> JsonMapping:
 
 
 def objects(read: Callable[[Json], Any], write: Callable[[Json], Any]) -> JsonMapping:
-    """`read` is given only objects, with their keys in camel case and without nulls."""
-    return JsonMapping(lambda value: read(tidied(value)) if isinstance(value, dict) else value, write)
+    """Map an object. `read` receives only objects, with their keys in camel case and without nulls."""
+    return JsonMapping(lambda value: read(normalized(value)) if isinstance(value, dict) else value, write)
 
 
 def fields(*, constants: Json | None = None, **members: JsonMapping | tuple[str | None, JsonMapping]) -> JsonMapping:
-    """Each member by its 1.0 name: its shape, or the dialect's name for it (None if it has none) and its shape.
+    """Map an object member by member.
 
-    Others are kept as they are. `constants` are written unless the value has them.
+    Each keyword is a member's name in 1.0. Its value is the member's mapping, or a pair of the dialect's name (None if
+    it has none) and the mapping. Other members are unchanged. `constants` are written unless the value has them.
     """
     table = {name: entry if isinstance(entry, tuple) else (name, entry) for name, entry in members.items()}
     ours = {theirs: (name, shape) for name, (theirs, shape) in table.items()}
@@ -65,7 +70,8 @@ def fields(*, constants: Json | None = None, **members: JsonMapping | tuple[str 
     return objects(read, write)
 
 
-def tidied(value: Json) -> Json:
+def normalized(value: Json) -> Json:
+    """Return an object with its keys in camel case and without nulls. Two spellings of one key are refused."""
     result: Json = {}
     for key, member in value.items():
         put(result, re.sub(r"_([a-z])", lambda found: found[1].upper(), key) if "_" in key else key, member)
@@ -78,12 +84,13 @@ def put(value: Json, name: str, member: Any) -> None:
     value[name] = member
 
 
-def agree(value: Json, name: str, member: str) -> None:
-    """For a field that a request may give in several places."""
+def set_once(value: Json, name: str, member: str) -> None:
+    """Set a field that a request may give in several places. Raises MalformedMessage if the values differ."""
     if member and value.get(name) not in (None, "", member):
         raise MalformedMessage(f"`{name}` is given twice, with different values")
     value[name] = member or value.get(name)
 
 
 def picked(value: Json, **ours_by_theirs: str) -> Json:
+    """Return the named members of an object, each under its new name."""
     return {name: value[key] for key, name in ours_by_theirs.items() if key in value}

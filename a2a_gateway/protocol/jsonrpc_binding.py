@@ -1,4 +1,4 @@
-"""The JSON-RPC binding (A2A §9)."""
+"""This module implements A2A's JSON-RPC binding (A2A §9)."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.protocol.error_details import UpstreamRpcError, details_of, is_error_code, message_with_reason
 from a2a_gateway.protocol.operations import OPERATIONS, VERSION, A2aOperation
 
-# JSON-RPC errors travel under HTTP 200, but for those that proxies and HTTP clients must act on.
+# JSON-RPC errors have HTTP status 200, except for those that proxies and HTTP clients must act on.
 _HTTP_LEVEL_STATUSES = frozenset({401, 403, 405, 408, 413, 415, 429, 503})
 _HTTP_LEVEL_REASONS = frozenset({Reason.NOT_FOUND, Reason.AGENT_NOT_FOUND})
 _LEGACY_METHODS = {operation.legacy_method: operation for operation in OPERATIONS.values()}
@@ -24,6 +24,8 @@ def http_status(reason: Reason) -> int:
 
 
 class JsonRpcCodec(BindingCodec):
+    """The JSON-RPC codec reads and writes one A2A call in the JSON-RPC binding."""
+
     BINDING = "JSONRPC"
 
     _id: str | int | float | None = None
@@ -37,7 +39,7 @@ class JsonRpcCodec(BindingCodec):
         request_id, method = envelope.get("id"), envelope.get("method")
         if type(request_id) not in (str, int, float) or len(str(request_id)) > model.MAX_ID_CHARACTERS:
             raise Refusal(Reason.INVALID_REQUEST, 'The request needs an "id": a short string or a number.')
-        self._id = request_id  # First, so that any later refusal can be addressed to it.
+        self._id = request_id  # This is set first, so that any later refusal carries the id.
         if envelope.get("jsonrpc") != "2.0" or not isinstance(method, str):
             raise Refusal(Reason.INVALID_REQUEST, 'The request needs "jsonrpc": "2.0" and a "method" string.')
         self._require_known_version()
@@ -81,9 +83,8 @@ class JsonRpcCodec(BindingCodec):
         if method in OPERATIONS:
             raise wrong_version(f'{method} needs "A2A-Version: {VERSION}"')
         hint = f" It is A2A 0.3's name for {_LEGACY_METHODS[method].name}." if method in _LEGACY_METHODS else ""
-        raise Refusal(
-            Reason.METHOD_NOT_FOUND, f"{quoted(method)} is not a method.{hint or did_you_mean(method, known)}"
-        )
+        message = f"{quoted(method)} is not a method.{hint or did_you_mean(method, known)}"
+        raise Refusal(Reason.METHOD_NOT_FOUND, message)
 
     def _envelope(self, **members: object) -> bytes:
         return msgspec.json.encode({"jsonrpc": "2.0", "id": self._id, **members})

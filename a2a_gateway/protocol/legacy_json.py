@@ -1,4 +1,4 @@
-"""A2A 0.3 as its JSON-RPC binding and its push notifications write it, with a `kind` on each object."""
+"""This dialect is A2A 0.3 as its JSON-RPC binding and push notifications write it, with a `kind` on each object."""
 
 import re
 import typing
@@ -7,9 +7,9 @@ from typing import Any
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.protocol.dialect import JsonDialect
-from a2a_gateway.protocol.json_mapping import SAME, Json, JsonMapping, each, fields, names, objects, picked, tidied
+from a2a_gateway.protocol.json_mapping import SAME, Json, JsonMapping, each, fields, names, normalized, objects, picked
 
-# 0.3's data is always an object. This is the official SDKs' mark for another value, wrapped in one.
+# In 0.3, data is always an object. The official SDKs wrap any other value in one, and mark it with this key.
 _WRAPPED = "data_part_compat"
 
 
@@ -31,7 +31,7 @@ def write_data(part: Json) -> Json:
 def _read_part(part: Json) -> Json:
     result = picked(part, text="text", metadata="metadata")
     if isinstance(file := part.get("file"), dict):
-        result |= picked(tidied(file), bytes="raw", uri="url", name="filename", mimeType="mediaType")
+        result |= picked(normalized(file), bytes="raw", uri="url", name="filename", mimeType="mediaType")
     return result | read_data(part["data"], part) if "data" in part else result
 
 
@@ -47,9 +47,8 @@ def _write_part(part: Json) -> Json:
 
 def _read_authentication(value: Json) -> Json:
     schemes = value.get("schemes")
-    return picked(value, credentials="credentials") | {
-        "scheme": schemes[0] if schemes and isinstance(schemes, list) else ""
-    }
+    scheme = schemes[0] if schemes and isinstance(schemes, list) else ""
+    return picked(value, credentials="credentials") | {"scheme": scheme}
 
 
 def _write_authentication(value: Json) -> Json:
@@ -73,12 +72,15 @@ def configuration(webhook_name: str, *, blocks_by_default: bool) -> JsonMapping:
 
 
 def sending(members: JsonMapping) -> JsonMapping:
-    """Always with a configuration: without one, some 0.3 agents do not wait for the task, as 1.0 has them do."""
+    """Map a send request so that it always has a configuration.
+
+    Without one, some 0.3 agents do not wait as 1.0 does.
+    """
     return JsonMapping(members.read, lambda request: members.write({"configuration": {}} | request))
 
 
 def _read_time(text: Any) -> Any:
-    """0.3 asks only for ISO 8601, and agents write UTC without saying so."""
+    """Read a timestamp without a zone as UTC. 0.3 requires only ISO 8601, and agents leave the zone out."""
     return f"{text}Z" if isinstance(text, str) and re.fullmatch(r"[\d-]+[T ][\d:.]+", text) else text
 
 
@@ -124,19 +126,14 @@ _EVENT = objects(_read_event, _write_event)
 _CONFIG = objects(
     _read_config, lambda config: {"taskId": config.get("taskId", ""), "pushNotificationConfig": WEBHOOK.write(config)}
 )
-# Here `id` is the task, and in 1.0 the config.
+# In 0.3, `id` is the task's id. In 1.0 it is the config's.
 _CONFIG_NAME = fields(taskId=("id", SAME), id=("pushNotificationConfigId", SAME), tenant=NO_TENANT)
+_CONFIGURATION = configuration("pushNotificationConfig", blocks_by_default=True)
 _PLAIN = fields(tenant=NO_TENANT)
 
 LEGACY_JSON = JsonDialect(
     requests={
-        model.SendMessageRequest: sending(
-            fields(
-                message=_MESSAGE,
-                configuration=configuration("pushNotificationConfig", blocks_by_default=True),
-                tenant=NO_TENANT,
-            )
-        ),
+        model.SendMessageRequest: sending(fields(message=_MESSAGE, configuration=_CONFIGURATION, tenant=NO_TENANT)),
         model.GetTaskRequest: _PLAIN,
         model.ListTasksRequest: fields(status=_STATE, tenant=NO_TENANT),
         model.CancelTaskRequest: _PLAIN,

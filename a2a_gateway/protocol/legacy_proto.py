@@ -1,8 +1,8 @@
-"""A2A 0.3 as its HTTP+JSON binding writes it: the ProtoJSON of 0.3's proto.
+"""This dialect is A2A 0.3 as its HTTP+JSON binding writes it, which is the ProtoJSON of 0.3's proto.
 
-The Python SDK departs from that in two ways. It applies base64 to a file's bytes twice, and it wraps a new push
-config in a request object. Both forms of config are read; the form of the bytes has to be known, and where it is
-not, a file that the two forms would read differently does not pass.
+The Python SDK departs from that in two ways. It applies base64 to a file's bytes twice, and it wraps a new push config
+in a request object. Both forms of config are read. The form of the bytes has to be known; where it is not, a file that
+the two forms would read differently is refused or withheld.
 """
 
 import base64
@@ -17,13 +17,13 @@ from a2a_gateway.protocol.json_mapping import (
     SAME,
     Json,
     JsonMapping,
-    agree,
     each,
     fields,
     names,
+    normalized,
     objects,
     picked,
-    tidied,
+    set_once,
 )
 from a2a_gateway.protocol.legacy_json import NO_TENANT, WEBHOOK, configuration, read_data, sending, write_data
 
@@ -43,31 +43,31 @@ _ONCE = JsonMapping(SAME.read, model.standard_base64)
 _TWICE = JsonMapping(_read_twice_encoded, lambda text: base64.b64encode(model.standard_base64(text).encode()).decode())
 
 
-_SAY_WHICH = (
+_AMBIGUITY_HINT = (
     "the Python SDK applies base64 twice in 0.3 over HTTP+JSON, and this file can be read either way."
     ' Use JSON-RPC or A2A 1.0, or have an admin set legacy_rest = "python-sdk" or "proto" in your client\'s entry'
 )
 
 
 class AmbiguousBase64(MalformedMessage):
-    """A file that was sent, whose bytes may have been encoded once or twice."""
+    """This error means that a received file's bytes may have been encoded in base64 either once or twice."""
 
 
 class _AmbiguousFile(Exception):
-    """A file that the Python SDK would take, without an error, for other bytes than the proto does."""
+    """This error means that the Python SDK would silently read an outgoing file as other bytes than the proto does."""
 
 
 def _read_unambiguous(text: Any) -> Any:
     inner = _read_twice_encoded(text)
     if inner and inner is not text and base64.b64encode(base64.b64decode(inner)).decode() == inner:
-        raise AmbiguousBase64(_SAY_WHICH)
+        raise AmbiguousBase64(_AMBIGUITY_HINT)
     return text
 
 
 def _write_unambiguous(text: str) -> str:
     once = model.standard_base64(text)
     try:
-        base64.b64decode(base64.b64decode(once).decode())  # As that SDK and its user would.
+        base64.b64decode(base64.b64decode(once).decode())  # This is what that SDK and its user would do.
     except ValueError:
         return once
     if once:
@@ -79,9 +79,8 @@ def _part(raw: JsonMapping) -> JsonMapping:
     def read(part: Json) -> Json:
         result = picked(part, text="text", metadata="metadata")
         if isinstance(file := part.get("file"), dict):
-            result |= picked(
-                tidied(file), fileWithBytes="raw", fileWithUri="url", name="filename", mimeType="mediaType"
-            )
+            file = normalized(file)
+            result |= picked(file, fileWithBytes="raw", fileWithUri="url", name="filename", mimeType="mediaType")
         if "raw" in result:
             result["raw"] = raw.read(result["raw"])
         if isinstance(data := part.get("data"), dict):
@@ -97,16 +96,15 @@ def _part(raw: JsonMapping) -> JsonMapping:
         try:
             content = {"fileWithBytes": raw.write(part["raw"])} if "raw" in part else {"fileWithUri": part["url"]}
         except _AmbiguousFile:
-            return {"text": f"[withheld file: {_SAY_WHICH}.]"}
-        return {"file": content | picked(part, filename="name", mediaType="mimeType")} | picked(
-            part, metadata="metadata"
-        )
+            return {"text": f"[withheld file: {_AMBIGUITY_HINT}.]"}
+        file = content | picked(part, filename="name", mediaType="mimeType")
+        return {"file": file} | picked(part, metadata="metadata")
 
     return objects(read, write)
 
 
 def _ids_in(name: Any) -> tuple[str, str]:
-    """The task and the config that a resource name gives."""
+    """Return the task id and the config id in a resource name."""
     found = _RESOURCE_NAME.fullmatch(name) if isinstance(name, str) else None
     if name and not found:
         raise MalformedMessage("Expected a resource name that starts with `tasks/`")
@@ -114,13 +112,13 @@ def _ids_in(name: Any) -> tuple[str, str]:
 
 
 def _read_config(value: Json) -> Any:
-    config = tidied(value["config"]) if isinstance(value.get("config"), dict) else value
+    config = normalized(value["config"]) if isinstance(value.get("config"), dict) else value
     webhook = WEBHOOK.read(config.get("pushNotificationConfig"))
     if isinstance(webhook, dict):
         task_id, config_id = _ids_in(config.get("name"))
-        agree(webhook, "taskId", task_id)
-        agree(webhook, "taskId", _ids_in(value.get("parent"))[0])
-        # For a config without an id, the SDKs put their language's word for nothing into the name.
+        set_once(webhook, "taskId", task_id)
+        set_once(webhook, "taskId", _ids_in(value.get("parent"))[0])
+        # For a config without an id, the SDKs put their language's word for null into the name.
         named = None if config_id in ("None", "undefined") else config_id
         webhook["id"] = webhook.get("id") or value.get("configId") or named
     return webhook
@@ -137,7 +135,7 @@ def _write_wrapped_config(config: Json) -> Json:
 
 
 def _read_task_name(request: Json) -> Json:
-    agree(request, "id", _ids_in(request.get("name"))[0])
+    set_once(request, "id", _ids_in(request.get("name"))[0])
     return request
 
 

@@ -1,4 +1,4 @@
-"""MCP's messages, in the revision without a handshake and in those with one."""
+"""This module defines MCP's messages and headers, both for the stateless revision and for those with a handshake."""
 
 import base64
 import re
@@ -29,7 +29,7 @@ RequestId = Annotated[str, msgspec.Meta(max_length=512)] | int
 
 
 class Message(msgspec.Struct, omit_defaults=True):
-    """A request, a notification or a response."""
+    """A message is one MCP request, notification or response in JSON-RPC."""
 
     jsonrpc: Literal["2.0"]
     id: RequestId | None = None
@@ -58,6 +58,8 @@ def declined(request_id: str | int | None) -> Message:
 
 
 class CallParams(msgspec.Struct, rename="camel"):
+    """Call params are the parameters of an MCP `tools/call` request."""
+
     name: str
     arguments: Json | None = None
     input_responses: dict[str, Json] | None = None
@@ -70,19 +72,25 @@ class _Block(msgspec.Struct, kw_only=True, rename="camel", omit_defaults=True, t
 
 
 class Text(_Block, tag="text"):
+    """Text is an MCP content block with plain text."""
+
     text: str
 
 
 class Image(_Block, tag="image"):
+    """An image is an MCP content block with base64 image data."""
+
     data: str
     mime_type: str
 
 
 class Audio(Image, tag="audio"):
-    pass
+    """Audio is an MCP content block with base64 audio data."""
 
 
 class ResourceLink(_Block, tag="resource_link"):
+    """A resource link is an MCP content block that refers to a resource by its URI."""
+
     uri: str
     name: str
     title: str | None = None
@@ -92,6 +100,8 @@ class ResourceLink(_Block, tag="resource_link"):
 
 
 class ResourceContents(msgspec.Struct, rename="camel", omit_defaults=True):
+    """Resource contents are the text or the base64 bytes of an MCP resource."""
+
     uri: str
     mime_type: str | None = None
     text: str | None = None
@@ -99,6 +109,8 @@ class ResourceContents(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 class Resource(_Block, tag="resource"):
+    """A resource is an MCP content block that embeds a resource's contents."""
+
     resource: ResourceContents
 
 
@@ -106,7 +118,9 @@ Block = Text | Image | Audio | ResourceLink | Resource
 
 
 class ToolResult(msgspec.Struct, rename="camel", omit_defaults=True):
-    content: list[Block] = msgspec.field(default_factory=lambda: [])  # With this factory it is always written.
+    """A tool result is the final result of an MCP `tools/call` request."""
+
+    content: list[Block] = msgspec.field(default_factory=lambda: [])  # With this factory, it is written even if empty.
     structured_content: Any | UnsetType = UNSET
     is_error: bool = False
     meta: Json | None = msgspec.field(default=None, name="_meta")
@@ -114,7 +128,7 @@ class ToolResult(msgspec.Struct, rename="camel", omit_defaults=True):
 
 @dataclass(frozen=True)
 class McpClientInfo:
-    """What a caller has said of itself. It is no ground for any right."""
+    """MCP client info is the revision and features that a caller declares. No permission depends on it."""
 
     version: str
     features: frozenset[str]
@@ -125,12 +139,9 @@ class McpClientInfo:
 
 
 def features_of(capabilities: Any) -> frozenset[str]:
-    """Those that can be passed on, each as a dotted name."""
-    declared = (
-        {name: each for name, each in capabilities.items() if isinstance(each, dict)}
-        if isinstance(capabilities, dict)
-        else {}
-    )
+    """Return the declared capabilities that the gateway can forward, each as a dotted name."""
+    given = capabilities if isinstance(capabilities, dict) else {}
+    declared = {name: details for name, details in given.items() if isinstance(details, dict)}
     features = {*declared, *(f"{name}.{detail}" for name, details in declared.items() for detail in details)}
     if declared.get("elicitation") == {}:
         features.add("elicitation.form")
@@ -145,12 +156,15 @@ def capabilities_of(features: frozenset[str]) -> Json:
 
 
 def session_id(features: frozenset[str], unique: str) -> str:
-    """It only repeats what the client declared, so no session is kept, and a stolen id is worth nothing."""
+    """Return a session id that only repeats the client's features. No session is kept, so a stolen id is useless."""
     return ",".join([unique, *sorted(features)])
 
 
 def read_client_info(message: Message, headers: Mapping[str, Sequence[str]]) -> McpClientInfo:
-    """Headers that are sent must agree with the body in every revision, since a proxy may have acted on them."""
+    """Read a request's revision and features, and check its headers. Raises Refusal.
+
+    In every revision, a header that is sent must agree with the body, because a proxy may have acted on it.
+    """
     if repeated := [name for name, values in headers.items() if len(values) > 1]:
         raise mismatch(f"{repeated[0][:40]} is repeated")
     sent = {name: values[0] for name, values in headers.items()}
@@ -171,9 +185,8 @@ def read_client_info(message: Message, headers: Mapping[str, Sequence[str]]) -> 
         if is_checked and (is_required or header in sent) and stated != expected:
             raise mismatch(f"{header} must be there, and agree with the body")
     if not is_modern:
-        return McpClientInfo(
-            in_header or _WITHOUT_HEADER, frozenset(sent.get(SESSION_HEADER, "").split(",")).intersection(_FEATURES)
-        )
+        declared = frozenset(sent.get(SESSION_HEADER, "").split(","))
+        return McpClientInfo(in_header or _WITHOUT_HEADER, declared.intersection(_FEATURES))
     if message.id is not None and not isinstance(message.meta.get(CAPABILITIES_KEY), dict):
         raise Refusal(Reason.INVALID_PARAMS, f"params._meta needs {CAPABILITIES_KEY}.")
     return McpClientInfo(MODERN, features_of(message.meta.get(CAPABILITIES_KEY)))
@@ -184,7 +197,7 @@ def mismatch(fault: str) -> Refusal:
 
 
 def routing_headers(message: Message) -> dict[str, str]:
-    """What a request of the modern revision repeats in its headers."""
+    """Return the headers in which a request of the modern revision repeats its method and tool name."""
     name = (message.params or {}).get("name")
     named = {NAME_HEADER: encoded(name)} if message.method == "tools/call" and isinstance(name, str) else {}
     return {METHOD_HEADER: encoded(message.method or "")} | named
@@ -204,7 +217,7 @@ def decoded(value: str | None) -> str | None:
 
 
 def mirrored(schema: Any, arguments: Any) -> Iterator[tuple[str, str | None]]:
-    """Each header that a tool's schema has an argument copied to, with the argument's value if it is given."""
+    """Yield each header that a tool's schema copies an argument to, with the argument's value if it is given."""
     properties = schema.get("properties") if isinstance(schema, dict) else None
     for name, inner in properties.items() if isinstance(properties, dict) else ():
         value = arguments.get(name) if isinstance(arguments, dict) else None
@@ -217,25 +230,28 @@ def mirrored(schema: Any, arguments: Any) -> Iterator[tuple[str, str | None]]:
 
 
 def without_mirroring(schema: Any) -> Any:
-    """The gateway writes those headers itself, so callers need not."""
-    if isinstance(schema, list):
-        return list(map(without_mirroring, schema))
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: without_mirroring(each) for key, each in schema.items() if not (key == _MIRRORED and isinstance(each, str))
-    }
+    """Return a schema without its `x-mcp-header` marks. The gateway writes those headers, so callers need not."""
+    return without_strings(schema, (_MIRRORED,))
+
+
+def without_strings(value: Any, names: tuple[str, ...]) -> Any:
+    """Return JSON without the members, at any depth, that have one of these names and a string as their value."""
+    if isinstance(value, list):
+        return [without_strings(item, names) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = ((name, member) for name, member in value.items() if not (name in names and isinstance(member, str)))
+    return {name: without_strings(member, names) for name, member in kept}
 
 
 def for_revision(result: ToolResult, version: str) -> ToolResult:
-    """With what an earlier revision has no place for said in words, or left out."""
+    """Return a result that fits an earlier revision. What that revision lacks is put into words, or left out."""
 
     def fitted(block: Block) -> Block:
         if isinstance(block, ResourceLink) and version < "2025-06-18":
             return Text(block.uri)
         return Text("[audio]") if isinstance(block, Audio) and version < "2025-03-26" else block
 
-    structured = (
-        result.structured_content if version == MODERN or isinstance(result.structured_content, dict) else UNSET
-    )
+    is_allowed = version == MODERN or isinstance(result.structured_content, dict)
+    structured = result.structured_content if is_allowed else UNSET
     return ToolResult(list(map(fitted, result.content)), structured, result.is_error, result.meta)

@@ -1,4 +1,4 @@
-"""A2A 1.0's messages. A test holds their fields equal to the SDK's protobuf descriptors."""
+"""This module defines A2A 1.0's messages. A test checks their fields against the SDK's protobuf descriptors."""
 
 import binascii
 from datetime import datetime
@@ -12,13 +12,13 @@ DEFAULT_PAGE_SIZE = 50  # A2A §3.1.4
 
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_CHARACTERS)]
 OptionalId = Annotated[str, Meta(max_length=MAX_ID_CHARACTERS)]
-PartLabel = Annotated[str, Meta(max_length=1024)]  # The guard keeps one for as long as its artifact may go on.
+PartLabel = Annotated[str, Meta(max_length=1024)]  # The guard keeps it for as long as its artifact may continue.
 HistoryLength = Annotated[int, Meta(ge=0, lt=2**31)]
 Metadata = dict[str, Any] | None
 
 Timestamp = str  # Kept as text, because datetime would drop nanoseconds.
 
-# In the order of their protobuf numbers, of which UNSPECIFIED is 0.
+# The values are in the order of their protobuf numbers, in which UNSPECIFIED is 0.
 Role = Literal["ROLE_USER", "ROLE_AGENT"]
 TaskState = Literal[
     "TASK_STATE_UNSPECIFIED",
@@ -38,7 +38,7 @@ _TO_STANDARD_BASE64 = str.maketrans("-_", "+/")
 
 
 def standard_base64(text: str) -> str:
-    """ProtoJSON allows either alphabet, with or without padding."""
+    """Return padded standard base64. ProtoJSON allows either alphabet, with or without padding."""
     unpadded = text.rstrip("=").translate(_TO_STANDARD_BASE64)
     return unpadded + "=" * (-len(unpadded) % 4)
 
@@ -51,14 +51,16 @@ def seconds_of(timestamp: Timestamp) -> float:
 
 
 class Model(msgspec.Struct, rename="camel", omit_defaults=True):
-    pass
+    """Model is the base of the A2A messages: its JSON has camel-case keys, and omits defaults."""
 
 
 class Part(Model):
+    """A part is one piece of a message or artifact: text, bytes, a file's URL, or JSON data."""
+
     text: str | None = None
     raw: str | None = None
     url: str | None = None
-    data: Any | UnsetType = UNSET  # Unlike the others, null is a value here.
+    data: Any | UnsetType = UNSET  # Unlike in the other fields, null is a value here.
     metadata: Metadata = None
     filename: PartLabel = ""
     media_type: PartLabel = ""
@@ -77,6 +79,8 @@ Parts = Annotated[list[Part], Meta(min_length=1)]
 
 
 class Message(Model):
+    """A message is one turn from the user or the agent."""
+
     message_id: Id
     role: Role
     parts: Parts
@@ -88,9 +92,11 @@ class Message(Model):
 
 
 class Artifact(Model):
+    """An artifact is an output of a task."""
+
     artifact_id: Id
     parts: list[Part] = msgspec.field(default_factory=lambda: [])
-    """None in a chunk that only says it is the last. With this factory it is written even then."""
+    """The parts. A chunk that only marks the end has none; with this factory, the empty list is still written."""
     name: str = ""
     description: str = ""
     metadata: Metadata = None
@@ -98,6 +104,8 @@ class Artifact(Model):
 
 
 class TaskStatus(Model):
+    """A task status is a task's state, with the agent's latest message about it."""
+
     state: TaskState
     message: Message | None = None
     timestamp: Timestamp | None = None
@@ -108,6 +116,8 @@ class TaskStatus(Model):
 
 
 class Task(Model):
+    """A task is a unit of an agent's work, with its status, artifacts and message history."""
+
     id: Id
     status: TaskStatus
     context_id: OptionalId = ""
@@ -117,6 +127,8 @@ class Task(Model):
 
 
 class TaskStatusUpdateEvent(Model):
+    """A task status update event reports a task's new status."""
+
     task_id: Id
     context_id: Id
     status: TaskStatus
@@ -124,6 +136,8 @@ class TaskStatusUpdateEvent(Model):
 
 
 class TaskArtifactUpdateEvent(Model):
+    """A task artifact update event carries a new artifact, or a chunk to append to one."""
+
     task_id: Id
     context_id: Id
     artifact: Artifact
@@ -133,11 +147,15 @@ class TaskArtifactUpdateEvent(Model):
 
 
 class AuthenticationInfo(Model):
+    """Authentication info is the HTTP scheme and credentials with which to post to a webhook."""
+
     scheme: str = ""
     credentials: str = ""
 
 
 class TaskPushNotificationConfig(Model):
+    """A task push notification config is a webhook that receives a task's events."""
+
     url: Annotated[str, Meta(min_length=1)]
     id: OptionalId = ""
     task_id: OptionalId = ""
@@ -147,6 +165,8 @@ class TaskPushNotificationConfig(Model):
 
 
 class SendMessageConfiguration(Model):
+    """A send message configuration has a caller's options for one sent message."""
+
     accepted_output_modes: list[str] = []
     task_push_notification_config: TaskPushNotificationConfig | None = None
     history_length: HistoryLength | None = None
@@ -154,6 +174,8 @@ class SendMessageConfiguration(Model):
 
 
 class SendMessageRequest(Model):
+    """This is the request of SendMessage and SendStreamingMessage."""
+
     message: Message
     configuration: SendMessageConfiguration | None = None
     metadata: Metadata = None
@@ -161,23 +183,31 @@ class SendMessageRequest(Model):
 
 
 class GetTaskRequest(Model):
+    """This is the request of GetTask."""
+
     id: Id
     history_length: HistoryLength | None = None
     tenant: str = ""
 
 
 class CancelTaskRequest(Model):
+    """This is the request of CancelTask."""
+
     id: Id
     metadata: Metadata = None
     tenant: str = ""
 
 
 class SubscribeToTaskRequest(Model):
+    """This is the request of SubscribeToTask."""
+
     id: Id
     tenant: str = ""
 
 
 class ListTasksRequest(Model):
+    """This is the request of ListTasks, with its filters and paging."""
+
     context_id: OptionalId = ""
     status: TaskState = "TASK_STATE_UNSPECIFIED"
     page_size: Annotated[int, Meta(ge=1, le=100)] | None = None
@@ -193,6 +223,8 @@ class ListTasksRequest(Model):
 
 
 class ListTasksResponse(Model):
+    """This is the response to ListTasks: one page of tasks."""
+
     tasks: list[Task]
     next_page_token: str
     page_size: int
@@ -200,18 +232,24 @@ class ListTasksResponse(Model):
 
 
 class GetTaskPushNotificationConfigRequest(Model):
+    """This is the request of GetTaskPushNotificationConfig."""
+
     task_id: Id
     id: OptionalId = ""  # Optional in 0.3.
     tenant: str = ""
 
 
 class DeleteTaskPushNotificationConfigRequest(Model):
+    """This is the request of DeleteTaskPushNotificationConfig."""
+
     task_id: Id
     id: Id
     tenant: str = ""
 
 
 class ListTaskPushNotificationConfigsRequest(Model):
+    """This is the request of ListTaskPushNotificationConfigs."""
+
     task_id: Id
     page_size: Annotated[int, Meta(ge=0, lt=2**31)] = 0
     page_token: str = ""
@@ -219,11 +257,15 @@ class ListTaskPushNotificationConfigsRequest(Model):
 
 
 class ListTaskPushNotificationConfigsResponse(Model, omit_defaults=False):
+    """This is the response to ListTaskPushNotificationConfigs: one page of configs."""
+
     configs: list[TaskPushNotificationConfig] = []
     next_page_token: str = ""
 
 
 class GetExtendedAgentCardRequest(Model):
+    """This is the request of GetExtendedAgentCard."""
+
     tenant: str = ""
 
 
@@ -231,6 +273,8 @@ Event = Task | Message | TaskStatusUpdateEvent | TaskArtifactUpdateEvent
 
 
 class SendMessageResponse(Model):
+    """This is the response to SendMessage: either a task or a message."""
+
     task: Task | None = None
     message: Message | None = None
 
@@ -244,22 +288,24 @@ class SendMessageResponse(Model):
 
 
 class StreamResponse(SendMessageResponse):
+    """A stream response is one event of a stream or push notification: a task, a message or an update."""
+
     status_update: TaskStatusUpdateEvent | None = None
     artifact_update: TaskArtifactUpdateEvent | None = None
 
 
 class FinalStreamResponse(StreamResponse):
-    """An event that a 0.3 agent marked `final`, which it may do in any state."""
+    """A final stream response is an event that a 0.3 agent marked `final`, which it may do in any state."""
 
 
 class Card(msgspec.Struct):
-    """An Agent Card as it was sent: a model of it would lose what its signature covers."""
+    """A card is an Agent Card as it was sent. A typed model would lose members that its signature covers."""
 
     content: dict[str, Any]
 
 
 class Empty(msgspec.Struct):
-    pass
+    """Empty is the reply of an operation that returns nothing."""
 
 
 Request = (
@@ -299,7 +345,7 @@ def ends_stream(reply: SendMessageResponse) -> bool:
 
 
 def task_named_by(request: Request) -> str:
-    """The task that a request acts on, if there is one yet."""
+    """Return the id of the task that a request acts on, or "" if there is none yet."""
     if isinstance(request, SendMessageRequest):
         return request.message.task_id
     if isinstance(request, GetTaskRequest | CancelTaskRequest | SubscribeToTaskRequest):

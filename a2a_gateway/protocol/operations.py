@@ -1,4 +1,4 @@
-"""A2A's eleven operations, and their names on each binding."""
+"""This module lists A2A's eleven operations, with their types and their names in each binding."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,15 +11,17 @@ LEGACY_VERSION = "0.3"
 
 @dataclass(frozen=True, eq=False)
 class A2aOperation:
+    """An A2A operation is one method of the protocol, with its request and reply types and its routes."""
+
     name: str
     request_type: type[model.Request]
     reply_type: type[model.Reply]
     legacy_method: str
-    """Its JSON-RPC method in 0.3."""
+    """The JSON-RPC method in A2A 0.3."""
     verbs: tuple[str, ...]
-    """Its HTTP methods. The gateway sends the first."""
+    """The HTTP methods that are accepted. The gateway sends the first in 1.0, and the last in 0.3."""
     path: str
-    """Braces name fields of the request."""
+    """The path in HTTP+JSON. Braces name fields of the request."""
 
     @cached_property
     def streams(self) -> bool:
@@ -46,7 +48,7 @@ LIST_TASKS = A2aOperation(
 CANCEL = A2aOperation(
     "CancelTask", model.CancelTaskRequest, model.Task, "tasks/cancel", ("POST",), "/tasks/{id}:cancel"
 )
-# POST in the spec's text, and GET in its proto.
+# The spec's text says POST, and its proto says GET.
 SUBSCRIBE = A2aOperation(
     "SubscribeToTask",
     model.SubscribeToTaskRequest,
@@ -104,5 +106,5 @@ OPERATIONS = {
 
 
 def major_minor(version: str) -> str:
-    """A2A §3.6: a patch number plays no part, and no version means 0.3."""
+    """Return a version without its patch number, which is ignored. No version means 0.3 (A2A §3.6)."""
     return ".".join(version.strip().split(".")[:2]) or LEGACY_VERSION

@@ -1,4 +1,4 @@
-"""Saying what a string should have been in the words of its type, where msgspec would print a regular expression."""
+"""This module rewords msgspec's errors, so that they describe the expected string and not its regular expression."""
 
 import functools
 import typing
@@ -16,7 +16,7 @@ def in_plain_words(complaint: str, struct_type: type) -> str:
 
 @functools.cache
 def _described_patterns(struct_type: type) -> dict[str, str]:
-    """The first to describe a pattern speaks for it."""
+    """Return the description of each pattern in a struct. If a pattern has several, the first is used."""
     described: dict[str, str] = {}
     for meta in _metas(struct_type, set()):
         if meta.pattern and meta.description:

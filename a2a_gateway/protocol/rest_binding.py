@@ -1,4 +1,4 @@
-"""The HTTP+JSON binding (A2A §11)."""
+"""This module implements A2A's HTTP+JSON binding (A2A §11)."""
 
 import re
 from collections.abc import Sequence
@@ -20,12 +20,12 @@ from a2a_gateway.protocol.codec import (
 )
 from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.protocol.error_details import UpstreamRpcError, code_in, is_error_code, message_with_reason, rpc_status
-from a2a_gateway.protocol.json_mapping import Json, put, tidied
+from a2a_gateway.protocol.json_mapping import Json, normalized, put
 from a2a_gateway.protocol.operations import EXTENDED_CARD, OPERATIONS, VERSION, A2aOperation
 
 _FIELD = re.compile(r"\{(\w+)\}")
 _BOOLEANS = {"true": True, "false": False}
-# An error that gives no reason, as the Python SDK's do in 0.3, is known by its status alone.
+# An error without a reason, such as the Python SDK's in 0.3, is identified by its status alone.
 _BY_STATUS = {
     400: Reason.INVALID_PARAMS,
     404: Reason.TASK_NOT_FOUND,
@@ -46,7 +46,7 @@ def _pattern(path: str) -> str:
     return _FIELD.sub(r"(?P<\1>[^/]+)", path.replace("message:", "message(?::|%3[Aa])"))
 
 
-# A path that ends in a verb comes first, or its verb would pass for the end of an id.
+# A path that ends in a verb is tried first, or the verb would be read as the end of an id.
 _IN_ORDER = sorted(OPERATIONS.values(), key=lambda operation: ":" not in operation.path)
 _LEGACY_ROUTES = [(re.compile(_pattern(_legacy_path(operation))), operation) for operation in _IN_ORDER]
 _PLAIN_ROUTES = [(re.compile(_pattern(operation.path)), operation) for operation in _IN_ORDER]
@@ -54,6 +54,8 @@ _TENANT_ROUTES = [(re.compile(_pattern("/{tenant}" + operation.path)), operation
 
 
 class RestCodec(BindingCodec):
+    """The REST codec reads and writes one A2A call in the HTTP+JSON binding."""
+
     BINDING = "HTTP+JSON"
 
     _names_a_task = False
@@ -76,7 +78,7 @@ class RestCodec(BindingCodec):
 
     def write_refusal(self, refusal: Refusal, decision_id: str) -> tuple[int, bytes]:
         body: Json = {"error": rpc_status(refusal, decision_id)}
-        if self.is_legacy:  # Among them, these are what the SDKs' 0.3 clients look at.
+        if self.is_legacy:  # The SDKs' 0.3 clients each read one of these members.
             name = refusal.reason.name.title().replace("_", "").removesuffix("Error") + "Error"
             body |= {"code": refusal.reason.rpc_code, "type": name, "message": message_with_reason(refusal)}
         return refusal.reason.http_status, msgspec.json.encode(body)
@@ -122,9 +124,8 @@ class RestCodec(BindingCodec):
                 if call.method in operation.verbs:
                     return operation, {name: _unescaped(text) for name, text in found.groupdict().items()}
             if verbs := [verb for _, operation in matches for verb in operation.verbs]:
-                raise Refusal(
-                    Reason.HTTP_METHOD_NOT_ALLOWED, f"Use {verbs[0]} here.", metadata={"allow": ", ".join(verbs)}
-                )
+                metadata = {"allow": ", ".join(verbs)}
+                raise Refusal(Reason.HTTP_METHOD_NOT_ALLOWED, f"Use {verbs[0]} here.", metadata=metadata)
         if self.is_legacy and any(pattern.fullmatch(call.path) for pattern, _ in _PLAIN_ROUTES + _TENANT_ROUTES):
             raise wrong_version(f'This path needs "A2A-Version: {VERSION}"')
         raise Refusal(Reason.NOT_FOUND, "Nothing is served at this path.")
@@ -134,7 +135,7 @@ def _from_query(query: Sequence[tuple[str, str]]) -> Json:
     members: Json = {}
     for name, text in query:
         put(members, name, text)
-    members = {name: text for name, text in tidied(members).items() if text}
+    members = {name: text for name, text in normalized(members).items() if text}
     if "includeArtifacts" in members:
         members["includeArtifacts"] = _BOOLEANS.get(members["includeArtifacts"].lower(), members["includeArtifacts"])
     return members
@@ -148,7 +149,7 @@ def _unescaped(segment: str) -> str:
 
 
 def _segment(identifier: str) -> str:
-    """Dots alone would climb the path."""
+    """Percent-encode an id as one path segment. An id of only dots is encoded too, or it would climb the path."""
     return quote(identifier, safe="") if identifier.strip(".") else identifier.replace(".", "%2E")
 
 

@@ -1,4 +1,4 @@
-"""Server-sent events, as far as A2A uses them: the data of each event."""
+"""This module reads and writes server-sent events, as far as A2A and MCP use them: only each event's data."""
 
 import re
 from collections.abc import Iterator
@@ -10,16 +10,16 @@ _LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
 class EventTooLarge(ValueError):
-    pass
+    """This error means that a server-sent event is over its size limit."""
 
 
 def write_event(json: bytes) -> bytes:
-    """Compact JSON has no line break, so it is one data line."""
+    """Return an event with this JSON as its data. Compact JSON has no line break, so it is one data line."""
     return b"data: " + json + b"\n\n"
 
 
 class SseReader:
-    """Takes a stream in chunks cut anywhere, in linear time and bounded memory."""
+    """An SSE reader parses a stream of server-sent events from arbitrary chunks, in linear time and bounded memory."""
 
     def __init__(self, max_event_bytes: int) -> None:
         self._max_event_bytes = max_event_bytes

@@ -26,7 +26,7 @@ def received(events):
     flow, inspection, artifact = PartsInspector(), ContentInspection.of_reply(Checks(), "tag"), []
     for number, pieces in enumerate(events):
         parts = [Part(raw=base64.b64encode(content).decode(), **labels) for content, labels in pieces]
-        taken = flow.take(inspection, parts, "", holds=number < len(events) - 1, goes_on=number > 0)
+        taken = flow.feed(inspection, parts, "", hold_back=number < len(events) - 1, continues=number > 0)
         artifact, flow.is_retracted = artifact * (not flow.is_retracted) + taken, False
     return b"".join(base64.b64decode(part.raw or "") for part in artifact), any(part.text for part in artifact)
 

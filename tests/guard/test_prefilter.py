@@ -19,7 +19,7 @@ def scanned(texts):
         Checks(foreign_images="redact", phrases="redact"), (), lambda hit: hit.replacement
     )
     try:
-        return [scanner.take([text], goes_on=True) for text in texts]
+        return [scanner.feed([text], continues=True) for text in texts]
     except Blocked as blocked:
         return blocked.finding
 

@@ -1,4 +1,4 @@
-"""Files: their names, types and places."""
+"""The file checks look at a file's name, media type and URL: `file_name`, `media_type` and `file_host`."""
 
 import re
 
@@ -10,15 +10,10 @@ from a2a_gateway.guard.inspection import ContentInspection
 _RUNS_WHEN_SHOWN = re.compile(r"text/html|.*(svg\+xml|xhtml\+xml)|application/(x-msdownload|hta|x-mimearchive)")
 _IS_A_SCRIPT = re.compile(r".*(javascript|ecmascript)|(application|text)/x-(sh|shellscript)")
 _ACTIVE_ENDINGS = {
-    "htm": "text/html",
-    "html": "text/html",
-    "shtml": "text/html",
-    "xht": "application/xhtml+xml",
-    "xhtml": "application/xhtml+xml",
-    "mht": "application/x-mimearchive",
-    "mhtml": "application/x-mimearchive",
-    "svg": "image/svg+xml",
-    "svgz": "image/svg+xml",
+    **dict.fromkeys(("htm", "html", "shtml"), "text/html"),
+    **dict.fromkeys(("xht", "xhtml"), "application/xhtml+xml"),
+    **dict.fromkeys(("mht", "mhtml"), "application/x-mimearchive"),
+    **dict.fromkeys(("svg", "svgz"), "image/svg+xml"),
     "exe": "application/x-msdownload",
     "hta": "application/hta",
 }
@@ -31,6 +26,7 @@ _PRIVATE_DOMAINS = frozenset(
 
 
 def checked_name(inspection: ContentInspection, name: str, where: str) -> str:
+    """Return the file's name, reduced to its last segment if it would leave its folder and the mode is `redact`."""
     if _LEAVES_ITS_FOLDER.search(name) and not re.match(r"~[^/\\]+$", name):
         if inspection.note("file_name", "escaping_path", where):
             return re.split(r"[/\\:\x00-\x1f]", name)[-1].strip(".~") or "file"
@@ -40,10 +36,10 @@ def checked_name(inspection: ContentInspection, name: str, where: str) -> str:
 
 
 def check_type(inspection: ContentInspection, media_type: str, name: str, where: str) -> Finding | None:
-    """Why a file of this type and name is to be withheld, if it is."""
+    """Return the finding for which a file of this type and name must be withheld, if there is one."""
     essence = essence_of(media_type)
     declared = [essence_of(each) for each in inspection.media_types]
-    # A person may save and open what is in a reply. To an agent, a script or a page's name is only source code.
+    # A user may save and open a file in a reply. To an agent, a script or a page's name is only source code.
     is_reply = inspection.direction == "reply"
     _, dot, ending = name.rstrip(". ").lower().rpartition(".")
     last_listed = essence_of(media_type.rpartition(",")[2])  # Of several types, a browser takes the last.
@@ -57,8 +53,8 @@ def check_type(inspection: ContentInspection, media_type: str, name: str, where:
     return None
 
 
-def check_place(inspection: ContentInspection, url: str, where: str) -> Finding | None:
-    """Why a file at this URL is to be withheld, if it is. No name is resolved."""
+def check_url(inspection: ContentInspection, url: str, where: str) -> Finding | None:
+    """Return the finding for which a file at this URL must be withheld, if there is one. No name is resolved."""
     scheme, colon, _ = url[:64].lower().partition(":")
     if is_allowed(url, inspection.hosts) or (colon and scheme in inspection.checks.schemes):
         return None
@@ -73,6 +69,7 @@ def is_markdown(media_type: str, name: str) -> bool:
 
 
 def essence_of(media_type: str) -> str:
+    """Return a media type in lower case, without its parameters."""
     return media_type.partition(";")[0].strip().lower()[:128]
 
 

@@ -1,4 +1,7 @@
-"""Images that a client would load by itself, carrying in their URLs whatever a model was talked into putting there."""
+"""The `foreign_images` check finds images that a client would load by itself from a host that is not allowed.
+
+Such an image's URL can leak whatever a model was tricked into putting in it.
+"""
 
 import html
 import itertools
@@ -10,13 +13,13 @@ import re2
 
 from a2a_gateway.guard.findings import ScanBudget, TextMatch
 
-# Parsers disagree on where a label or a tag ends unless it is plain. Any other is an image if a foreign URL follows.
+# Parsers disagree on where an unusual label or tag ends, so it counts as an image if a foreign URL follows.
 # No pattern here reads past the next opener, which keeps the time linear.
 _PLAIN_LABEL = r"[^\x00\[\]`\\<]*"
 _TAG = "(?i:<(?:img|image|source|video|input))"
 _SOURCE_NAME = "(?i:src|srcset|href|poster)"
 _TARGET = r"\]\([\s>]*+(?:<(?P<bracketed>[^\x00<>\n]*+)|(?P<bare>(?>(?:[^\x00\s)\]]++|\](?!\())*)(?=(?P<cut>\]?))))"
-_SPACE = r" \t\n\f\r"  # HTML's, which is less than Python's.
+_SPACE = r" \t\n\f\r"  # These are HTML's space characters, which are fewer than Python's.
 _VALUE = rf"""(?:"([^\x00"<]*+)"|'([^\x00'<]*+)'|(?!["'])([^\x00{_SPACE}<>]*+))"""
 _ATTRIBUTE = rf"[{_SPACE}/]*+([^\x00{_SPACE}/<>=]++)(?:[{_SPACE}]*+=[{_SPACE}]*+{_VALUE})?"
 _NEXT_IN_A_SET = re.compile(r",\s*+([hfHF/\\&\x00-\x1f][^,]*+)")
@@ -40,7 +43,7 @@ def is_allowed(url: str, hosts: Collection[str]) -> bool:
 
 
 def web_host_of(url: str) -> str:
-    """Empty unless it is a plain web URL: parsers disagree about the host of any other."""
+    """Return the host of a plain http or https URL. For any other, return "", as parsers disagree on its host."""
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -54,20 +57,21 @@ def may_be_in(text: str) -> bool:
 
 
 def find(text: str, hosts: Collection[str]) -> Iterator[TextMatch]:
-    effort = ScanBudget("foreign_images")
+    budget = ScanBudget("foreign_images")
     if "![" in text:
-        yield from _in_markdown(text, hosts, effort)
-    yield from _in_html(text, hosts, effort)
+        yield from _in_markdown(text, hosts, budget)
+    yield from _in_html(text, hosts, budget)
 
 
 def unfinished(text: str) -> int:
+    """Return the offset of a possible image that only later text can complete, or else the text's length."""
     return int(found.start()) if (found := _UNFINISHED.search(text)) else len(text)
 
 
-def _in_markdown(text: str, hosts: Collection[str], effort: ScanBudget) -> Iterator[TextMatch]:
+def _in_markdown(text: str, hosts: Collection[str], budget: ScanBudget) -> Iterator[TextMatch]:
     definitions = {
         _folded(each[1]): each.span(2)
-        for each in effort.over(_DEFINITION.finditer(text))
+        for each in budget.limit(_DEFINITION.finditer(text))
         if _is_foreign(each[2], hosts)
     }
 
@@ -77,36 +81,36 @@ def _in_markdown(text: str, hosts: Collection[str], effort: ScanBudget) -> Itera
         return target.end() < len(text) and _is_foreign(url + (target["cut"] or ""), hosts)
 
     paragraph_end = last_foreign = 0
-    for found in effort.over(_MARKDOWN.finditer(text)):
+    for found in budget.limit(_MARKDOWN.finditer(text)):
         start = found.start()
         if found["label"] is None:
             if start >= paragraph_end:
                 paragraph_end = _next(_PARAGRAPH_END, text, start)
-                targets = effort.over(_ANY_TARGET.finditer(text, start, paragraph_end))
+                targets = budget.limit(_ANY_TARGET.finditer(text, start, paragraph_end))
                 last_foreign = max((each.end() for each in targets if is_foreign(each)), default=0)
             if start < last_foreign:
                 yield TextMatch(start, start + 1, "foreign_images", "markdown_image", "(image) ", last_foreign + 1)
         elif is_foreign(found, found["label"]):
             is_inline = (found["bracketed"] or found["bare"]) is not None
             yield TextMatch(start, start + 1, "foreign_images", "markdown_image", "(image) ", found.end() + is_inline)
-            if not is_inline:  # Its definition too, since in a stream either may have gone already.
+            if not is_inline:  # In a stream, either part may have been delivered, so redact the definition too.
                 where = definitions[_folded(found["reference"] or found["label"])]
                 yield TextMatch(*where, "foreign_images", "markdown_image", "#redacted")
 
 
-def _in_html(text: str, hosts: Collection[str], effort: ScanBudget) -> Iterator[TextMatch]:
+def _in_html(text: str, hosts: Collection[str], budget: ScanBudget) -> Iterator[TextMatch]:
     text_end = last_foreign = 0
-    for found in effort.over(_HTML.finditer(text)):
+    for found in budget.limit(_HTML.finditer(text)):
         start, after = found.span()
         if tag := _PLAIN_TAG.match(text, after):
             attributes = (each.groups("") for each in _EACH_ATTRIBUTE.finditer(text, after, tag.end()))
             sources = ("".join(values) for name, *values in attributes if re.fullmatch(_SOURCE_NAME, name))
-            known_at = tag.end() * any(_has_foreign(each, hosts, effort) for each in sources)
+            known_at = tag.end() * any(_has_foreign(each, hosts, budget) for each in sources)
         else:
             if start >= text_end:
                 text_end = _next(_TEXT_END, text, start)
-                later = effort.over(_ANY_SOURCE.finditer(text, start, text_end))
-                last_foreign = max((each.end(1) for each in later if _has_foreign(each[1], (), effort)), default=0)
+                later = budget.limit(_ANY_SOURCE.finditer(text, start, text_end))
+                last_foreign = max((each.end(1) for each in later if _has_foreign(each[1], (), budget)), default=0)
             known_at = last_foreign
         if start < known_at:
             yield TextMatch(start, start + 1, "foreign_images", "html_image", "&lt;", known_at)
@@ -116,9 +120,9 @@ def _next(boundary: re.Pattern[str], text: str, start: int) -> int:
     return found.end() if (found := boundary.search(text, start)) else len(text)
 
 
-def _has_foreign(sources: str, hosts: Collection[str], effort: ScanBudget) -> bool:
+def _has_foreign(sources: str, hosts: Collection[str], budget: ScanBudget) -> bool:
     others = (each[1] for each in _NEXT_IN_A_SET.finditer(sources))
-    return any(_is_foreign(each, hosts) for each in effort.over(itertools.chain([sources], others)))
+    return any(_is_foreign(each, hosts) for each in budget.limit(itertools.chain([sources], others)))
 
 
 def _folded(label: str) -> str:
@@ -126,7 +130,7 @@ def _folded(label: str) -> str:
 
 
 def _is_foreign(written: str, hosts: Collection[str]) -> bool:
-    """As a renderer would read it. One without a host loads from where the page is."""
+    """Return whether a URL, read as a renderer reads it, has a host that is not allowed. A relative URL has none."""
     unescaped = html.unescape(re.sub(r"\\(?=[:/])", "", written))
     url = re.sub(r"[\x00-\x1f]", "", unescaped).strip()
     if re.match(r"[/\\]{2}", url):

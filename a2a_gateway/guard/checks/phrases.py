@@ -1,4 +1,4 @@
-"""Words that address a model instead of a reader. Any attacker can put it another way, so this is only a hint."""
+"""The `phrases` check finds common prompt-injection wording. An attacker can rephrase, so it is only a hint."""
 
 from collections.abc import Iterator
 
