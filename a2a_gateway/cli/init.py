@@ -19,7 +19,7 @@ def command(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = DEFAULT_PORT,
     json: Json = False,
 ) -> None:
-    """It never overwrites a file."""
+    """No existing file is ever overwritten."""
     home = home_of(context)
     create_home(home, port)
     url, card_key = home.read_settings().public_url, read_keyring(home).signing["card"].private[0].kid

@@ -25,7 +25,7 @@ def command(
     clean: Annotated[bool, typer.Option("--clean", help="Print the content without what is redacted.")] = False,
     json: Json = False,
 ) -> None:
-    """It exits 1 if anything is found; with --clean, only if something is blocked."""
+    """The exit code is 1 if anything is found, or with --clean only if something is blocked."""
     settings = {name: mode for name, _, mode in (each.partition("=") for each in modes or [])}
     checks = validated(Checks, settings | {"hosts": hosts})
     if not (clean or json):

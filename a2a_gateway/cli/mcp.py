@@ -20,7 +20,7 @@ def command(
     secret_file: SecretFile = None,
     ca_file: CaFile = None,
 ) -> None:
-    """It uses DPoP, and renews its tokens."""
+    """The server uses DPoP, and renews its tokens."""
     if "-" in (str(key), str(secret_file)):
         raise typer.BadParameter("stdin carries MCP here, so name a file")
     remote = remote_for(home_of(context), client, url, key, secret_file, ca_file)

@@ -13,5 +13,5 @@ def command(
     context: typer.Context,
     log_format: Annotated[LogFormat | None, typer.Option(help="Overrides the log's format in gateway.toml.")] = None,
 ) -> None:
-    """SIGHUP applies the policy files. SIGTERM and Ctrl-C let calls finish, then stop it."""
+    """SIGHUP applies the policy files. SIGTERM and Ctrl-C let calls finish, and then stop the gateway."""
     serve(home_of(context), log_format)

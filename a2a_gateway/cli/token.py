@@ -21,7 +21,7 @@ def command(
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Make the token good for this agent only.")] = None,
     json: Json = False,
 ) -> None:
-    """It prints the token alone, for use in an Authorization header."""
+    """Only the token is printed, for use in an Authorization header."""
     home = home_of(context)
     gateway = AdminClient(home)
     resource = agent_audience(gateway.settings.public_url, agent) if agent else ""

@@ -34,6 +34,6 @@ def process(context: DoctorContext) -> Iterator[DoctorFinding]:
     else:
         fix = (
             "if the admin's entry has changed, send the gateway SIGHUP; "
-            f"if the admin is shut out, stop it and run: {context.command('admin', 'recover')}"
+            f"if the admin is locked out, stop it and run: {context.command('admin', 'recover')}"
         )
         yield problem(subject, f"the gateway refuses: {error}", fix)

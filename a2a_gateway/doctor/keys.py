@@ -30,7 +30,7 @@ from a2a_gateway.store.folder import DataFolder
 _RESTORE = "restore it from a backup"
 # The audit key is not listed: with a new one, the log's checkpoints would no longer verify.
 _COST_OF_A_NEW_KEY = {
-    "token": "callers must log in again",
+    "token": "callers must get new tokens",
     "upstream": "agents need the new JWKS",
     "card": "callers must pin it",
 }
@@ -128,7 +128,7 @@ def admin(context: DoctorContext) -> Iterator[DoctorFinding]:
         found = f"it is the earlier key of {client}, and works until {findings.format_time(previous.until.timestamp())}"
         yield warning(ADMIN_KEY, found, context.once_stopped("make a new one"), recover)
     else:
-        yield problem(ADMIN_KEY, f"it is not the key of {client}, so the command line cannot log in", fix, recover)
+        yield problem(ADMIN_KEY, f"it is not the key of {client}, so the command line is locked out", fix, recover)
 
 
 def _thumbprints(jwks: list[dict[str, str]] | None) -> list[str]:

@@ -10,7 +10,7 @@ from a2a_gateway.doctor.findings import DoctorFinding, ok, problem, warning
 
 
 def unreachable_fix(subject: str) -> str:
-    return f"bring it up, or correct its URL, login or certificates under {_table(subject)}"
+    return f"bring it up, or correct its URL, credential or certificates under {_table(subject)}"
 
 
 def of_agent(context: DoctorContext, report: Mapping[str, Any]) -> DoctorFinding:

@@ -125,7 +125,7 @@ class _UpstreamChecker:
 def _require_variables(*secrets: SecretSource | None) -> None:
     for secret in secrets:
         if secret and secret.env and secret.env not in os.environ:
-            raise _CheckSkipped(f"its login needs ${secret.env}, which is not set here")
+            raise _CheckSkipped(f"its credential needs ${secret.env}, which is not set here")
 
 
 def _note_approvals(finding: DoctorFinding) -> DoctorFinding:

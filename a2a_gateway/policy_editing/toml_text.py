@@ -88,8 +88,8 @@ def without_entry(text: str, table: str, name: str) -> str:
     if not _is_toml(text):
         return _in_its_sections(text, table, name, lambda each: _section_without(each, table, name))
     document: Any = tomlkit.parse(text)
-    # To a parser, the comments that introduce the next entry are the end of this one. So they are
-    # kept, by putting them in place of the entry's text.
+    # The parser counts the comments above the next entry as the end of this entry. They are put back where the
+    # entry stood.
     entry = document[table][name]
     own_text = entry.as_string()
     lines = own_text.splitlines(keepends=True)

@@ -73,7 +73,7 @@ class TrustEdit(PolicyEdit):
         self.require_readable(TRUST_FILE)
         if name in _entries(self.on_disk, f"{kind}s"):
             raise GatewayError(f"there is already a {kind} {quoted(name)}; remove it first, or edit {TRUST_FILE}")
-        if name in self._checked_entries(kind):
+        if name in getattr(self.trust, f"{kind}s"):
             raise GatewayError(f"a {kind} {quoted(name)} is active, though no longer in {TRUST_FILE}; remove it first")
         self._refuse_inherited_rules(kind, name)
         for files in (self.files, self.on_disk):
@@ -90,10 +90,10 @@ class TrustEdit(PolicyEdit):
 
     def require(self, kind: EntryKind, name: str) -> None:
         """Raises GatewayError unless the entry exists before the change."""
-        if name not in self._checked_entries(kind):
+        if name not in (known := getattr(self.trust, f"{kind}s")):
             if name in _entries(self.on_disk, f"{kind}s"):
                 raise GatewayError(f"the {kind} {quoted(name)} is in {TRUST_FILE}, and is not active; apply it first")
-            raise unknown_entry(kind, name, self._checked_entries(kind))
+            raise unknown_entry(kind, name, known)
 
     def update(self, kind: EntryKind, name: str, changes: Mapping[str, Any]) -> None:
         """Changes an entry's keys. A key whose value is None is removed."""
@@ -188,10 +188,6 @@ class TrustEdit(PolicyEdit):
 
     def _files_with(self, table: str, name: str) -> list[PolicyFiles]:
         return [files for files in (self.files, self.on_disk) if name in _entries(files, table)]
-
-    def _checked_entries(self, kind: EntryKind) -> Mapping[str, Any]:
-        entries: Mapping[str, Any] = getattr(self.trust, f"{kind}s")
-        return entries
 
 
 def _entries(files: PolicyFiles, table: str) -> dict[str, dict[str, Any]]:

@@ -3,9 +3,8 @@
 import os
 import sys
 from collections.abc import Mapping
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 
@@ -13,13 +12,7 @@ from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.cli._shared import output
 from a2a_gateway.errors import GatewayError
 
-
-class ExportFormat(StrEnum):
-    """The file format of an export."""
-
-    jsonl = "jsonl"
-    parquet = "parquet"
-    csv = "csv"
+ExportFormat = Literal["jsonl", "parquet", "csv"]
 
 
 Destination = Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A new file. Default: stdout.")]
@@ -32,12 +25,13 @@ def save_export(
     gateway: AdminClient, path: str, arguments: Mapping[str, Any], file: Path | None, chosen: ExportFormat | None
 ) -> None:
     """Streams an export to a new private file, or to stdout."""
-    chosen = chosen or ExportFormat.__members__.get(file.suffix.lower()[1:] if file else "", ExportFormat.jsonl)
-    if file is None and chosen is ExportFormat.parquet:
+    ending = file.suffix.lower()[1:] if file else ""
+    file_format = chosen or (ending if ending in get_args(ExportFormat) else "jsonl")
+    if file is None and file_format == "parquet":
         raise typer.BadParameter("Parquet is not text; name a FILE to write")
     if file and file.exists():
         raise GatewayError(f"{file} already exists")
-    with gateway.stream("GET", path, params={**arguments, "format": chosen.value}) as response:
+    with gateway.stream("GET", path, params={**arguments, "format": file_format}) as response:
         if file:
             try:
                 with open(file, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as target:

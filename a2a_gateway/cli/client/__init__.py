@@ -76,7 +76,7 @@ def rotate(
         edit.update("client", name, {"previous": previous})
         if name == ADMIN_CLIENT:
             if key or cert:
-                raise typer.BadParameter(f"the command line logs in with {ADMIN_KEY}, so that key is made here")
+                raise typer.BadParameter(f"the command line authenticates with {ADMIN_KEY}, so that key is made here")
             edit.replace_admin_key()
         elif key or cert or entry.secret_hash:
             credential, secret = new_credential(home, key, cert)

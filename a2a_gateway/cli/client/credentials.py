@@ -28,7 +28,7 @@ def new_credential(home: Home, key: Path | None, cert: Path | None) -> tuple[dic
         return {"public_keys": [public.as_jwk() for public in read_public_keys(key)]}, None
     if cert:
         if not home.read_settings().takes_certificates:
-            output.say("warning: it cannot log in until gateway.toml has client_ca_file or client_cert_header.")
+            output.say("warning: it cannot authenticate until gateway.toml has client_ca_file or client_cert_header.")
         with naming_key_file(cert):
             return {"certificates": [certificate_from_file(read_file(cert)).thumbprint]}, None
     secret = new_secret()

@@ -15,7 +15,7 @@ from a2a_gateway.policy_editing.entry_removal import remove_entry
 from a2a_gateway.upstream.mcp.sandbox.protected import OWN_FOLDERS
 
 Target = Annotated[str, typer.Argument(metavar="SERVER[.TOOL]")]
-_APPROVED_AT_ONCE = 500  # What fits into one admin request.
+_APPROVED_AT_ONCE = 500  # This many digests fit into one admin request.
 
 command = typer.Typer()
 command.command()(add)

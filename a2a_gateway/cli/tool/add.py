@@ -137,7 +137,7 @@ def _pinned_command(command: list[str], others: list[Path], left_out: list[Path]
     program = shutil.which(command[0])
     if program is None:
         raise typer.BadParameter("that is neither a URL nor a program")
-    # Unlike Path's, this isfile takes an argument that is too long for a file's name.
+    # Unlike Path.is_file, os.path.isfile does not raise for an argument that is too long for a file name.
     named = filter(os.path.isfile, (each.partition("=")[2] if each.startswith("-") else each for each in command[1:]))
     skipped = {path.resolve() for path in left_out}
     paths = [Path(program), *(Path(each) for each in named if Path(each).resolve() not in skipped), *others]
