@@ -16,7 +16,7 @@ from a2a_gateway.policy.outline import RuleOutline
 from a2a_gateway.policy.rule_writing import literal, permit, rule_name, string
 from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, GET_AGENT_CARD, STORE, AccessRequest, CedarAction, CedarEntity
 from a2a_gateway.revision.revision import Revision
-from a2a_gateway.skills.record_writes import COMMIT
+from a2a_gateway.skills.records.writes import commit
 
 _SENDING = ("SendMessage", "SendStreamingMessage")
 
@@ -101,7 +101,7 @@ def answer(revision: Revision, question: Question) -> Answer:
     spelt = msgspec.structs.replace(question, principal=str(who), resource=str(asked.resource))
     # The sample external user gets no suggestion: in a rule, * would be the literal name of one user.
     suggestion = _suggestion(asked, who) if summary.lacks_a_rule and not who.id.endswith(f"/{WILDCARD}") else None
-    why = summary.why + "; each of its writes needs its own skill too" * (asked.action is COMMIT.action)
+    why = summary.why + "; each of its writes needs its own skill too" * (asked.action is commit.action)
     return Answer(revision.id, spelt, summary.outcome, why, reports_of(revision, summary.rules), suggestion)
 
 

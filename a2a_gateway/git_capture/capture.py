@@ -76,9 +76,8 @@ def _parts_that_fit(
         elif (size := _size(part.content)) > room_bytes:
             left_out.append(_too_large(part))
         elif isinstance(part.content, str) and (problem := _problem_in_diff(part.content)):
-            left_out.append(
-                OmittedCapturePart(part.name, problem)
-            )  # No digest: a weak password could be guessed from one.
+            # It gets no digest, from which a weak password could be guessed.
+            left_out.append(OmittedCapturePart(part.name, problem))
         else:
             taken.append(part)
             room_bytes -= size
@@ -95,9 +94,8 @@ def _filled(state: GitCaptureInput, taken: list[CapturePart], left_out: list[Omi
     listed = list(dict.fromkeys(map(str, left_out)))
     if len(listed) > _MAX_NOT_CAPTURED:
         listed, rest = listed[: _MAX_NOT_CAPTURED - 1], listed[_MAX_NOT_CAPTURED - 1 :]
-        listed.append(
-            str(OmittedCapturePart(f"{len(rest)} more", "too many to list", digest_of(msgspec.json.encode(rest))))
-        )
+        digest = digest_of(msgspec.json.encode(rest))
+        listed.append(str(OmittedCapturePart(f"{len(rest)} more", "too many to list", digest)))
     return msgspec.structs.replace(
         state,
         ranges=[each.content for each in taken if isinstance(each.content, CodeRange)],

@@ -49,10 +49,9 @@ def digest_of(content: bytes) -> str:
 def finding_in(text: str, first_line: int = 1) -> guard.Finding | None:
     """Return a finding for which the gateway would refuse the whole capture. Its `where` is the line."""
     lines = _LINE.findall(text) or [""]
+    numbers = [str(first_line + each) for each in range(len(lines))]
     try:
-        ContentInspection.of_request(_GATEWAY_CHECKS).text(
-            lines, [str(first_line + each) for each in range(len(lines))]
-        )
+        ContentInspection.of_request(_GATEWAY_CHECKS).text(lines, numbers)
     except guard.Blocked as blocked:
         return blocked.finding
     return None

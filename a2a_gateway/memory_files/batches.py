@@ -12,7 +12,7 @@ from a2a_gateway.skills.memory.times import span_of
 EntryBatch = list[EntryToImport]
 
 _MAX_ENTRIES = 10_000  # The gateway's limit.
-_PREFERRED_ENTRIES = 2000  # A request holds the memory's lock, and progress shows only between two.
+_PREFERRED_ENTRIES = 2000  # A request holds the memory's lock, and progress shows only between requests.
 _MAX_FILL = 0.9  # The fraction of a request's limits that entries may take, since it has other members too.
 
 

@@ -1,7 +1,7 @@
 """Checks that a whole import fits the memory's limits. The gateway can check only one batch at a time."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from a2a_gateway.config.limits import KIB, MIB
 from a2a_gateway.memory_files.batches import EntryBatch
@@ -9,9 +9,7 @@ from a2a_gateway.policy_editing.toml_text import toml_value
 from a2a_gateway.skills.memory.config import MemoryId
 from a2a_gateway.skills.memory.entries import Entry
 from a2a_gateway.skills.memory.importer import EntryToImport
-
-_Load = Counter[tuple[str, bool]]
-"""Bytes of knowledge and numbers of gaps, by layer and by whether they are untrusted."""
+from a2a_gateway.skills.memory.writer import growth_of
 
 
 def shortages(
@@ -19,9 +17,9 @@ def shortages(
 ) -> Iterator[str]:
     """Yield a message for each limit that the memory would exceed after any of the batches."""
     known: dict[str, Entry | EntryToImport] = {each.id: each for batch in batches for each in batch} | dict(stored)
-    load, peak = _growth(stored.values(), known), Counter[str]()
+    load, peak = growth_of(stored.values(), known), Counter[str]()
     for batch in batches:
-        growth = _growth((each for each in batch if each.id not in stored), known)
+        growth = growth_of((each for each in batch if each.id not in stored), known)
         load.update(growth)
         for layer, untrusted in +growth:
             peak[layer] = max(peak[layer], load[layer, untrusted])
@@ -40,13 +38,3 @@ def how_to_make_room(memory_id: MemoryId, needed: int) -> str:
         f"  [memories.{toml_value(str(memory_id))}]\n"
         f"  knowledge_bytes = {min(MIB, (needed // (16 * KIB) + 2) * 16 * KIB)}"
     )
-
-
-def _growth(entries: Iterable[Entry | EntryToImport], known: Mapping[str, Entry | EntryToImport]) -> _Load:
-    growth: _Load = Counter()
-    for each in entries:
-        ended = known.get(each.about or "") if each.layer == "conflict" else None
-        entry = ended or each
-        amount = entry.weight if entry.layer == "knowledge" else entry.layer == "gap"
-        growth[entry.layer, bool(entry.provenance and entry.provenance.is_untrusted)] += -amount if ended else amount
-    return growth

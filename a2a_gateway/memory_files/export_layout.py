@@ -18,9 +18,7 @@ from a2a_gateway.skills.memory.times import span_of
 FORMAT = 1
 HEADER = "<!-- a2a-gateway memory export "
 CONFIDENTIAL = "confidential"
-EXPORT_FILE_NAME = re.compile(
-    rf"({CONFIDENTIAL}/)?(MEMORY|lessons|history|memory/[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}})\.md"
-)
+FILE_NAME = re.compile(rf"({CONFIDENTIAL}/)?(MEMORY|lessons|history|memory/[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}})\.md")
 DESCRIPTION, RULES, GAPS, KNOWLEDGE = "Description", "Working rules", "Gaps", "Knowledge"
 HISTORY = {
     "Claims and gaps that ended": ("knowledge", "lesson", "gap"),

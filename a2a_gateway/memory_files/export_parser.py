@@ -32,6 +32,8 @@ class ExportHeader(msgspec.Struct):
 
 @dataclass
 class _Bullet:
+    """A bullet's text, and the indexes of its lines from `first` up to `end`."""
+
     first: int
     end: int
     lines: list[str]
@@ -80,9 +82,8 @@ def read_exported(page: MarkdownFile, lines: list[str]) -> ParsedMemory:
                     entry, is_stub = entry_in(top.markdown, [f.markdown for f in fields], caption.markdown, heading)
                     parsed.found.append(ParsedEntry(entry, file, top.first + 1, is_stub=is_stub))
                 except ValueError as error:
-                    parsed.problems.append(
-                        Problem(file, f"this entry cannot be read: {error}", top.first + 1, _RESTORE)
-                    )
+                    message = f"this entry cannot be read: {error}"
+                    parsed.problems.append(Problem(file, message, top.first + 1, _RESTORE))
             elif preface == export_layout.RULES:
                 parsed.rules.append(unescaped("\n- ".join(each.markdown for each in (top, *below))))
                 taken = [top, *below]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from a2a_gateway._lib.files import replace_file
 from a2a_gateway._lib.text import decode_text
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.memory_files.export_layout import CONFIDENTIAL, EXPORT_FILE_NAME, HEADER, files_of
+from a2a_gateway.memory_files.export_layout import CONFIDENTIAL, FILE_NAME, HEADER, files_of
 from a2a_gateway.memory_files.outline import lines_of
 from a2a_gateway.memory_files.overwrite_check import require_safe_overwrite
 from a2a_gateway.memory_files.remote import MemoryAdminClient
@@ -50,7 +50,7 @@ def _earlier_export(folder: Path) -> dict[str, str]:
     texts = {}
     for path in sorted(path for within in (".", *_SUBFOLDERS) for path in (folder / within).glob("*")):
         name = path.relative_to(folder).as_posix()
-        if (name == _IGNORE_FILE or EXPORT_FILE_NAME.fullmatch(name)) and path.is_file() and not path.is_symlink():
+        if (name == _IGNORE_FILE or FILE_NAME.fullmatch(name)) and path.is_file() and not path.is_symlink():
             with contextlib.suppress(ValueError):
                 text = "\n".join(lines_of(decode_text(path.read_bytes())))
                 if text.strip() == "*" if name == _IGNORE_FILE else text.lstrip().startswith(HEADER):

@@ -65,12 +65,10 @@ class ImportFileReader:
         is_in_the_folder = bool(exported) or CONFIDENTIAL in (*Path(name).parts, *file.absolute().parts[-3:-1])
         project = (header and header.project) or (exported.project if exported else None)
         if project not in (None, self._project):
-            return ParsedMemory(
-                left_out=[Problem(str(file), f"confidential, so it stays in project {quoted(project or '')}")]
-            )
-        page = MarkdownFile(
-            file, name, self._entry_bytes, confidential=bool(project) or (is_in_the_folder and not header)
-        )
+            message = f"confidential, so it stays in project {quoted(project or '')}"
+            return ParsedMemory(left_out=[Problem(str(file), message)])
+        confidential = bool(project) or (is_in_the_folder and not header)
+        page = MarkdownFile(file, name, self._entry_bytes, confidential)
         parsed = read_exported(page, lines) if header else read_plain_markdown(page, lines)
         for each in parsed.found:
             if each.entry.confidential and not (project or each.is_handwritten):

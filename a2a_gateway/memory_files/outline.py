@@ -15,7 +15,7 @@ from markdown_it.token import Token
 from a2a_gateway.memory_files import loose_markers
 from a2a_gateway.memory_files.headings import is_only_confidential, says_confidential
 
-_MAX_NESTING = 200  # A list takes two for each level. Much more would exhaust Python's stack.
+_MAX_NESTING = 200  # Each level of a list counts twice. Much more would exhaust Python's stack.
 # Without these rules, a link's definition is a paragraph like any other, and no time goes on what is inside a block.
 _PARSER = MarkdownIt("commonmark", {"maxNesting": _MAX_NESTING}).enable("table").disable(["reference", "inline"])
 _BULLET = re.compile(r"\s*(?:[-*+]|(?P<number>[0-9]+[.)]))(?:\s+|\Z)")
@@ -88,9 +88,8 @@ def items_in(lines: list[str]) -> list[OutlineItem]:
             headings = tuple(each for each in headings if each.level < _LEVEL_OF_A_LABEL)
         introduces_a_list = kind == "paragraph" and following and following[0] == "item" and _LABEL.fullmatch(text)
         if level or (introduces_a_list and not _CONTINUATION.match(text)):
-            heading = MarkdownHeading(
-                level or _LEVEL_OF_A_LABEL, checked_heading(title, first + 1) if level else text, first + 1
-            )
+            title = checked_heading(title, first + 1) if level else text
+            heading = MarkdownHeading(level or _LEVEL_OF_A_LABEL, title, first + 1)
             headings = (*(each for each in headings if each.level < heading.level), heading)
             items.append(OutlineItem(headings, "", first + 1))
         elif kind == "item":

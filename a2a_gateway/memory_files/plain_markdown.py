@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -89,9 +89,8 @@ def entries_of(page: MarkdownFile, items: Sequence[OutlineItem]) -> Iterator[Par
     sections: dict[_LogSection, list[tuple[headings.LogPart | None, OutlineItem]]] = {}
     for item in items:
         names = [name for name in (page.title, *(headings.plain(each.text) for each in item.headings)) if name]
-        is_lesson = bool(item.text) and (
-            page.is_lessons or any(headings.is_about_lessons(h.text) for h in item.headings)
-        )
+        is_under_lessons = page.is_lessons or any(headings.is_about_lessons(each.text) for each in item.headings)
+        is_lesson = bool(item.text) and is_under_lessons
         confidential = page.confidential or any(map(headings.says_confidential, names))
         day = page.day if page.is_daily else next(filter(None, map(page.day_under, reversed(item.headings))), None)
         if day and not is_lesson:
@@ -122,9 +121,7 @@ def _apart_from_the_title(page: MarkdownFile, items: list[OutlineItem]) -> list[
     page.confidential |= headings.says_confidential(title)
     if page.day_under(top) or (page.is_daily and (headings.part_named(title) or headings.is_about_lessons(title))):
         return items
-    below = [
-        OutlineItem(tuple(h for h in each.headings if h != top), each.text, each.line, each.number) for each in items
-    ]
+    below = [replace(each, headings=tuple(h for h in each.headings if h != top)) for each in items]
     below = [each for each in below if each.text or each.headings]
     if headings.says_nothing(title):
         return below

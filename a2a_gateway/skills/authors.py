@@ -1,4 +1,4 @@
-"""Who wrote something into memory or a work item. Only the gateway says so."""
+"""Authorship records who wrote a memory entry or a work event. The gateway sets it, and no caller can."""
 
 from collections.abc import Collection, Sequence
 from typing import Annotated, Literal
@@ -17,6 +17,8 @@ from a2a_gateway.skills.skill import SkillContext
 
 
 class Authorship(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The author, time and trust label of a memory entry, a document or a work event."""
+
     author: str
     recorded_at: str
     trust: Literal["untrusted", "authenticated", "verified"]
@@ -24,7 +26,7 @@ class Authorship(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
     decision_id: str = ""
     signer: str | None = None
     findings: tuple[Finding, ...] = ()
-    imported_by: Annotated[str, Meta(description="The admin on whose word alone the other fields rest.")] = ""
+    imported_by: Annotated[str, Meta(description="The importing admin, who supplied the other fields.")] = ""
 
     @property
     def is_untrusted(self) -> bool:
@@ -33,8 +35,8 @@ class Authorship(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
     def distrusted(self) -> "Authorship":
         return msgspec.structs.replace(self, trust="untrusted")
 
-    def in_short(self) -> "Authorship":
-        """For a reading in which every token counts."""
+    def abridged(self) -> "Authorship":
+        """Return a copy without the ids, to save tokens in what a model reads."""
         return msgspec.structs.replace(self, author_uid="", decision_id="")
 
     def origin(self) -> OriginLabel:
@@ -54,31 +56,34 @@ def authorship(principal: Principal, decision_id: str) -> Authorship:
 
 
 def authorship_of(call: SkillContext, *, untrusted: bool = False) -> Authorship:
+    """Return the authorship for what this call writes, with the guard's findings on its input."""
     findings = call.origin.findings
-    return with_findings(
-        authorship(call.principal, call.decision_id), findings, untrusted=untrusted or taints(findings, call.checks)
-    )
+    untrusted = untrusted or taints(findings, call.checks)
+    return with_findings(authorship(call.principal, call.decision_id), findings, untrusted=untrusted)
 
 
 def with_findings(provenance: Authorship, findings: Sequence[Finding], *, untrusted: bool) -> Authorship:
-    # A place is made of the writer's words, which a purge must leave nowhere.
+    # A finding's `where` contains the writer's text, which must not survive a purge.
     kept = dict.fromkeys(msgspec.structs.replace(each, where="") for each in (*provenance.findings, *findings))
     return msgspec.structs.replace(provenance.distrusted() if untrusted else provenance, findings=tuple(kept))
 
 
 def parties_of(principal: Principal) -> tuple[str, ...]:
-    """Everyone who has a hand in a call: its subject, its actors, and the app that a person lets act."""
+    """Return the uids of everyone involved in a call: its subject, its actors, and the app that a user acts through."""
     app = principal.identity.client
     return (*(uid for uid, _ in principal.members), *([app.uid] if app else []))
 
 
 def require_someone_else(principal: Principal, earlier: Collection[str], message: str) -> None:
-    """Two people who go through one app do not count as two, since that program holds both their tokens."""
+    """Refuse a caller that shares a party with `earlier`.
+
+    Two users of one app count as one, since the app holds both their tokens.
+    """
     if set(earlier).intersection(parties_of(principal)):
         raise Refusal(Reason.OWN_WORK, message)
 
 
 def require_trusted(provenance: Authorship, what: str) -> None:
     if provenance.is_untrusted:
-        why = "It is marked so, rests on what is, or comes from a caller that was lately handed such content."
+        why = "It is marked as untrusted, cites untrusted content, or comes from a caller that lately received some."
         raise Refusal(Reason.UNTRUSTED_CONTENT, f"Untrusted content cannot {what}. {why}")

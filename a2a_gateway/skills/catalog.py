@@ -1,4 +1,4 @@
-"""The store agent: its skills, its card, and how a message names a skill."""
+"""The catalog lists every skill of the store agent, builds the agent's card, and parses a call to a skill."""
 
 import json
 from typing import Any
@@ -9,31 +9,26 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol.decode import MalformedMessage, decode
 from a2a_gateway.protocol.model import Message
-from a2a_gateway.skills import leases, record_reads, record_writes, tool_search
+from a2a_gateway.skills import leases, tool_search
 from a2a_gateway.skills.memory import brief, curation, notes, reads, search, status, writes
+from a2a_gateway.skills.records import reads as record_reads
+from a2a_gateway.skills.records import writes as record_writes
 from a2a_gateway.skills.skill import Skill, SkillInput
 from a2a_gateway.skills.work import claims, context, evidence, planning, workers
 from a2a_gateway.skills.work import reads as work_reads
 
+# The card and the reference list the skills in this order.
 _ALL: tuple[Skill[Any], ...] = (
-    *(record_writes.PUT, record_reads.GET, record_reads.LIST, record_reads.HISTORY),
-    *(record_writes.DELETE, record_writes.COMMIT, leases.ACQUIRE, leases.RENEW, leases.RELEASE),
-    *(tool_search.SEARCH, tool_search.DESCRIBE),
-    *(
-        brief.BRIEF,
-        notes.NOTE,
-        notes.NOTES,
-        writes.LOG,
-        writes.REMEMBER,
-        writes.LEARN,
-        writes.SUPERSEDE,
-        writes.CONFIRM,
-    ),
-    *(writes.DECLARE_GAP, reads.RECALL, reads.GET, search.SEARCH, status.STATUS, curation.PROPOSE, curation.REVIEW),
-    *(workers.REGISTER, workers.HEARTBEAT, workers.CLAIM_FILES, workers.LEAVE, workers.LIST),
-    *(planning.DEFINE, planning.APPROVE, planning.CANCEL, work_reads.LIST, work_reads.GET, work_reads.HISTORY),
-    *(claims.CLAIM, claims.CHECKPOINT, claims.CAPTURE, claims.RELEASE, evidence.ATTEST, evidence.COMPLETE),
-    context.COMPILE,
+    *(record_writes.put, record_reads.get, record_reads.list_records, record_reads.history),
+    *(record_writes.delete, record_writes.commit, leases.acquire, leases.renew, leases.release),
+    *(tool_search.search, tool_search.describe),
+    *(brief.brief, notes.take_note, notes.read_notes),
+    *(writes.log, writes.remember, writes.learn, writes.supersede, writes.confirm, writes.declare_gap),
+    *(reads.recall, reads.get, search.search, status.status, curation.propose, curation.review),
+    *(workers.register, workers.heartbeat, workers.claim_files, workers.leave, workers.list_workers),
+    *(planning.define, planning.approve, planning.cancel, work_reads.list_items, work_reads.get, work_reads.history),
+    *(claims.claim, claims.checkpoint, claims.capture, claims.release, evidence.attest, evidence.complete),
+    context.compile_context,
 )
 SKILLS = {skill.name: skill for skill in _ALL}
 
@@ -70,6 +65,7 @@ def store_card() -> dict[str, Any]:
 
 
 def read_skill_call(message: Message) -> tuple[Skill[Any], dict[str, Any]]:
+    """Return the skill that an A2A message names, and its unvalidated input."""
     if len(message.parts) != 1 or not isinstance(message.parts[0].data, dict):
         raise Refusal(Reason.INVALID_PARAMS, _USAGE)
     try:
@@ -84,12 +80,12 @@ def read_skill_call(message: Message) -> tuple[Skill[Any], dict[str, Any]]:
 
 
 def is_deletion(skill: Skill[Any], given: SkillInput) -> bool:
-    """Whether the call only gives something up."""
+    """Return whether the call only deletes or releases something."""
     if isinstance(given, record_writes.CommitRecordsInput):
         return all(write.op == "delete" for write in given.writes)
     if isinstance(given, planning.CancelItemInput | claims.ReleaseItemInput):
         return len(given.reason) <= _SHORT_REASON_CHARACTERS
-    return skill in (record_writes.DELETE, leases.RELEASE, workers.LEAVE)
+    return skill in (record_writes.delete, leases.release, workers.leave)
 
 
 def read_input(skill: Skill[Any], given: dict[str, Any], limits: Limits) -> SkillInput:

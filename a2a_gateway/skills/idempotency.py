@@ -1,4 +1,4 @@
-"""A write that is sent again, because its answer was lost, gets the first result and writes nothing."""
+"""Idempotent writes. A write that is sent again, because its response was lost, gets the first result."""
 
 from typing import Any
 
@@ -12,7 +12,10 @@ from a2a_gateway.store.tables import Row, lookup_of
 
 
 class IdempotencyRow(Row, kw_only=True):
-    """Found by a lookup of the principal and its id. It holds neither that id nor any record's value."""
+    """The stored result of a write, found by a hash of the principal and the write's id.
+
+    The row contains neither that id nor any record's value.
+    """
 
     TABLE = "retries"
     EXPIRED = "made_at < {now} - {settings.store.retry_seconds}"
@@ -27,12 +30,15 @@ class IdempotencyRow(Row, kw_only=True):
 async def run_once(
     call: SkillContext, skill: Skill[Any], change: WriteSkillInput, message_id: str, audit: AuditLog
 ) -> tuple[msgspec.Raw, str | None]:
-    """The result as JSON, and for a retry the decision that first gave it. A refusal is not remembered."""
+    """Run a writing skill, unless this is a retry. A refusal is not remembered.
+
+    Return the result as JSON and, for a retry, the id of the decision that first gave it.
+    """
     name = ("key", change.idempotency_key) if change.idempotency_key else ("message", message_id)
     key = (call.principal.project, call.principal.uid, *name)
     lookup = lookup_of(IdempotencyRow, *key)
     digest = audit.digest(lookup.hex())
-    # Sorted, because the SDKs send an object's members in no fixed order.
+    # The members are sorted, because the SDKs send an object's members in no fixed order.
     digest.add(msgspec.json.encode([skill.name, change], order="sorted"))
 
     await call.changes.lock([lookup])

@@ -1,4 +1,4 @@
-"""JSON Schemas: those that trust.toml gives collections, and those of tools."""
+"""JSON Schema validation, with bounded effort, for the collections in trust.toml and for MCP tools."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,22 +17,28 @@ EVERY_PROJECT = "*"
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _NAMES = ("$id", "$anchor", "$dynamicAnchor")
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
-_MOST_FAULTS = 5000
-_MOST_SUBSCHEMAS = 10_000
+_MAX_FAULTS = 5000
+_MAX_SUBSCHEMAS = 10_000
 
 
 @dataclass(frozen=True)
 class CompiledJsonSchema:
+    """A JSON Schema that is ready to validate values."""
+
     validator: jsonschema_rs.Validator
     width: int
-    """How many subschemas a value can be held to at each of its levels. It is 1 where faults cannot multiply."""
+    """How many subschemas can apply at each level of a value. It is 1 where faults cannot multiply."""
 
     def require(self, value: Any, what: str) -> None:
-        """Under a recursive union, saying why takes time exponential in the value's depth. Saying whether does not."""
+        """Refuse a value that does not fit, and say why if that is cheap.
+
+        Under a recursive union, finding the reason takes time exponential in the value's depth, although validation
+        does not.
+        """
         if self.validator.is_valid(value):
             return
         path, fault = "", "it is too deep or too large to say where"
-        if self.width == 1 or self.width ** (_depth(value) + 1) * _kilobytes(value) <= _MOST_FAULTS:
+        if self.width == 1 or self.width ** (_depth(value) + 1) * _kilobytes(value) <= _MAX_FAULTS:
             try:
                 self.validator.validate(value)
             except jsonschema_rs.ValidationError as error:
@@ -43,8 +49,10 @@ class CompiledJsonSchema:
 
 @dataclass(frozen=True)
 class CollectionSchemas:
+    """The schemas that trust.toml gives to collections of records."""
+
     validators: Mapping[str, CompiledJsonSchema]
-    """By PROJECT/NAME."""
+    """The key is PROJECT/NAME."""
 
     def check(self, project: str, collection: str, value: Any) -> None:
         for scope in (EVERY_PROJECT, project):
@@ -53,7 +61,7 @@ class CollectionSchemas:
 
 
 def compile_schema(schema: str | dict[str, Any]) -> CompiledJsonSchema:
-    """Raises ValueError. Nothing is fetched for a `$ref`, and patterns run in linear time."""
+    """Compile a collection's schema, or raise ValueError. No `$ref` is fetched, and patterns run in linear time."""
     document = strict_json.loads(schema) if isinstance(schema, str) else schema
     if not isinstance(document, dict | bool):
         raise ValueError("a schema is a JSON object")
@@ -61,8 +69,11 @@ def compile_schema(schema: str | dict[str, Any]) -> CompiledJsonSchema:
 
 
 def compile_tool_schema(schema: dict[str, Any]) -> CompiledJsonSchema:
-    """As servers mean it: a `format` is only a remark, and a pattern may look around, within a bounded effort."""
-    if _most_applied(schema) > _MOST_SUBSCHEMAS:
+    """Compile a tool's schema as MCP servers mean it.
+
+    A `format` is only an annotation, and a pattern may use lookaround, with bounded backtracking.
+    """
+    if _count_subschemas(schema) > _MAX_SUBSCHEMAS:
         raise ValueError("its references multiply, or go too deep")
     options = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
     return _compiled(schema, validate_formats=False, pattern_options=options)
@@ -75,11 +86,11 @@ def _compiled(document: Any, **options: Any) -> CompiledJsonSchema:
         raise ValueError(error.message) from None
     keywords = {name for node in objects_in(document) for name in node}
     multiplies = keywords.intersection(_REFERENCES) and keywords.intersection(("anyOf", "oneOf"))
-    return CompiledJsonSchema(validator, _most_applied(document) if multiplies else 1)
+    return CompiledJsonSchema(validator, _count_subschemas(document) if multiplies else 1)
 
 
-def _most_applied(schema: dict[str, Any]) -> int:
-    """How many subschemas one value can be held to, with references written out."""
+def _count_subschemas(schema: dict[str, Any]) -> int:
+    """Return how many subschemas can apply to one value, with references expanded."""
     nodes, counts = list(objects_in(schema)), dict[int, int]()
     named = {str(node[name]).lstrip("#"): node for node in nodes for name in _NAMES if name in node}
 
@@ -87,7 +98,7 @@ def _most_applied(schema: dict[str, Any]) -> int:
         if not isinstance(node, dict):
             return sum(map(count, _children(node)))
         if id(node) not in counts:
-            counts[id(node)] = 1  # Met again from within, it is a recursion.
+            counts[id(node)] = 1  # A recursive reference to this node counts once.
             targets = [_target(schema, named, str(node[name])) for name in _REFERENCES if name in node]
             counts[id(node)] += count([*targets, *map(node.get, _IN_PLACE), *_children(node.get("dependentSchemas"))])
         return counts[id(node)]
@@ -95,7 +106,7 @@ def _most_applied(schema: dict[str, Any]) -> int:
     try:
         return max(map(count, nodes))
     except RecursionError:
-        return _MOST_SUBSCHEMAS + 1
+        return _MAX_SUBSCHEMAS + 1
 
 
 def _target(schema: dict[str, Any], named: Mapping[str, Any], reference: str) -> Any:
@@ -114,7 +125,7 @@ def _depth(value: Any) -> int:
 
 
 def _kilobytes(value: Any) -> int:
-    """Each fault holds a copy."""
+    """Return the value's size, which counts because each fault contains a copy of the value."""
     return 1 + len(msgspec.json.encode(value)) // 1024
 
 

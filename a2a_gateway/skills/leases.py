@@ -1,4 +1,4 @@
-"""Leases with fencing tokens. A lease says who should work; its token is what stops a holder that woke up late."""
+"""The leases.* skills. A lease says who should work, and its fencing token stops a holder whose lease has expired."""
 
 import math
 from typing import Annotated
@@ -9,8 +9,8 @@ from a2a_gateway._lib import clock
 from a2a_gateway._lib.text import timestamp
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal, over_limit
-from a2a_gateway.policy.vocabulary import AccessRequest, CedarAction, store_entity
-from a2a_gateway.skills.skill import ResourceName, SafeInteger, Skill, SkillContext, SkillInput, WriteSkillInput
+from a2a_gateway.policy.vocabulary import CedarAction
+from a2a_gateway.skills.skill import ResourceName, SafeInteger, SkillContext, SkillInput, WriteSkillInput, skill
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, lookup_of
 
@@ -18,6 +18,8 @@ Seconds = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class LeaseRow(Row, kw_only=True):
+    """The stored state of a lease or of a claim on a work item."""
+
     TABLE = "leases"
     KEY = ("project_id", "name")
     EXPIRED = "{superseded}"  # The newest row stays for ever, because it keeps the fencing tokens rising.
@@ -28,12 +30,12 @@ class LeaseRow(Row, kw_only=True):
     holder_uid: str
     ttl_seconds: float
     expires_at: float
-    """0 once it is released."""
+    """0 once the lease is released."""
     decision_id: str
 
 
 def lease_of_item(item: str) -> str:
-    """No caller can name it as a lease, as those names hold no control characters."""
+    """Return the name of a work item's lease. Callers cannot use that name, since it has a control character."""
     return f"\x01item/{item}"
 
 
@@ -54,6 +56,8 @@ class WriteFence(SkillInput, kw_only=True, omit_defaults=True):
 
 
 class AcquireLeaseInput(WriteSkillInput, kw_only=True):
+    """The input of leases.acquire."""
+
     lease: ResourceName
     ttl_seconds: Seconds
 
@@ -62,11 +66,15 @@ class AcquireLeaseInput(WriteSkillInput, kw_only=True):
 
 
 class ReleaseLeaseInput(WriteSkillInput, kw_only=True):
+    """The input of leases.release."""
+
     lease: ResourceName
     token: SafeInteger
 
 
 class RenewLeaseInput(ReleaseLeaseInput, kw_only=True):
+    """The input of leases.renew."""
+
     ttl_seconds: Seconds | None = None
 
     def check(self, limits: Limits) -> None:
@@ -74,23 +82,33 @@ class RenewLeaseInput(ReleaseLeaseInput, kw_only=True):
 
 
 class LeaseOutput(msgspec.Struct):
+    """The output of leases.acquire and leases.renew: the fencing token and its expiry."""
+
     token: int
     expires_at: str
 
 
 class ReleaseLeaseOutput(msgspec.Struct):
+    """The output of leases.release."""
+
     released: bool
 
 
+@skill(
+    CedarAction("leases.acquire", "write", "Lease"),
+    "Take a lease that nobody holds. Its token is higher than any before; put it in the `fence` of your writes.",
+    {"lease": "nightly-import", "ttl_seconds": 60},
+    refuses_secrets=False,
+)
 async def acquire(call: SkillContext, request: AcquireLeaseInput) -> LeaseOutput:
     await _lock(call, request.lease)
     return await take(call, request.lease, request.ttl_seconds)
 
 
 async def take(call: SkillContext, lease: str, ttl_seconds: float) -> LeaseOutput:
-    """The caller has locked the lease."""
+    """Give the caller a lease that nobody holds. The lease must be locked already."""
     earlier = await call.store.latest(LeaseRow, call.principal.project, lease)
-    # Even for the same client, which may be running twice.
+    # The holder is refused too, since one client may be running twice.
     if earlier and is_live(call.store, earlier):
         until, wait = timestamp(earlier.expires_at), math.ceil(earlier.expires_at - clock.now())
         raise Refusal(
@@ -100,12 +118,24 @@ async def take(call: SkillContext, lease: str, ttl_seconds: float) -> LeaseOutpu
     return hold(call, lease, token, ttl_seconds)
 
 
+@skill(
+    CedarAction("leases.renew", "write", "Lease"),
+    "Extend a lease that you hold, by `ttl_seconds` from now or else by as long as last time.",
+    {"lease": "nightly-import", "token": 1},
+    refuses_secrets=False,
+)
 async def renew(call: SkillContext, request: RenewLeaseInput) -> LeaseOutput:
     await _lock(call, request.lease)
     held = await require_held(call, request.lease, request.token)
     return hold(call, request.lease, held.token, request.ttl_seconds or held.ttl_seconds)
 
 
+@skill(
+    CedarAction("leases.release", "write", "Lease"),
+    "Give up a lease that you hold.",
+    {"lease": "nightly-import", "token": 1},
+    refuses_secrets=False,
+)
 async def release(call: SkillContext, request: ReleaseLeaseInput) -> ReleaseLeaseOutput:
     await _lock(call, request.lease)
     held = await require_held(call, request.lease, request.token)
@@ -114,11 +144,15 @@ async def release(call: SkillContext, request: ReleaseLeaseInput) -> ReleaseLeas
 
 
 def end(call: SkillContext, held: LeaseRow) -> None:
+    """Release a lease."""
     call.changes.add(msgspec.structs.replace(held, expires_at=0.0, decision_id=call.decision_id))
 
 
 async def require_held(call: SkillContext, lease: str, token: int) -> LeaseRow:
-    """The caller has locked the lease. Tokens can be guessed, so the holder is checked too."""
+    """Return the lease if the caller holds it with this token.
+
+    The lease must be locked already. Tokens can be guessed, so the holder is checked too.
+    """
     row = await call.store.latest(LeaseRow, call.principal.project, lease)
     if row is None or not is_live(call.store, row) or (row.token, row.holder_uid) != (token, call.principal.uid):
         what, remedy = ("work item", "Claim") if lease.startswith(lease_of_item("")) else ("lease", "Acquire")
@@ -127,11 +161,15 @@ async def require_held(call: SkillContext, lease: str, token: int) -> LeaseRow:
 
 
 def is_live(store: Store, row: LeaseRow) -> bool:
-    """A lease from before a restore is not: the lost history may have given it to someone else."""
+    """Return whether the lease still holds.
+
+    A restore voids every lease, since the lost history may have given it to someone else.
+    """
     return row.expires_at > clock.now() and row.token > store.epoch.fence_floor
 
 
 def hold(call: SkillContext, lease: str, token: int, ttl_seconds: float) -> LeaseOutput:
+    """Write the lease as the caller's for `ttl_seconds` from now."""
     row = LeaseRow(
         project_id=call.principal.project,
         name=lease,
@@ -152,36 +190,3 @@ async def _lock(call: SkillContext, lease: str) -> None:
 def check_ttl(ttl_seconds: float, limits: Limits) -> None:
     if ttl_seconds > limits.lease_seconds:
         raise over_limit("`ttl_seconds`", "lease_seconds", limits.lease_seconds)
-
-
-def _on_lease(action: CedarAction, project: str, request: AcquireLeaseInput | ReleaseLeaseInput) -> list[AccessRequest]:
-    return [AccessRequest(action, store_entity("Lease", project, request.lease))]
-
-
-ACQUIRE = Skill(
-    CedarAction("leases.acquire", "write", "Lease"),
-    "Take a lease that nobody holds. Its token is higher than any before; put it in the `fence` of your writes.",
-    {"lease": "nightly-import", "ttl_seconds": 60},
-    AcquireLeaseInput,
-    LeaseOutput,
-    _on_lease,
-    acquire,
-)
-RENEW = Skill(
-    CedarAction("leases.renew", "write", "Lease"),
-    "Extend a lease that you hold, by `ttl_seconds` from now or else by as long as last time.",
-    {"lease": "nightly-import", "token": 1},
-    RenewLeaseInput,
-    LeaseOutput,
-    _on_lease,
-    renew,
-)
-RELEASE = Skill(
-    CedarAction("leases.release", "write", "Lease"),
-    "Give up a lease that you hold.",
-    {"lease": "nightly-import", "token": 1},
-    ReleaseLeaseInput,
-    ReleaseLeaseOutput,
-    _on_lease,
-    release,
-)

@@ -1,10 +1,13 @@
-"""A skill is declared once. Its card entry, MCP tool, Cedar action and reference docs come from that."""
+"""The `@skill` decorator, and the context that a skill runs with.
+
+A skill is declared once. Its card entry, MCP tool, Cedar action and reference docs all come from that declaration.
+"""
 
 import textwrap
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeVar
+from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar, get_type_hints
 
 import msgspec
 
@@ -13,7 +16,7 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import over_limit
 from a2a_gateway.guard.origin import OriginLabel
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.policy.vocabulary import STORE, AccessRequest, CedarAction, CedarEntity
+from a2a_gateway.policy.vocabulary import STORE, AccessRequest, CedarAction, CedarEntity, store_entity
 from a2a_gateway.search.indexes import SearchIndexes
 from a2a_gateway.skills.json_schemas import CollectionSchemas
 from a2a_gateway.skills.memory.config import MemoryConfigs
@@ -28,14 +31,17 @@ SafeInteger = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 
 
 class SkillInput(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
-    """Unknown fields are refused: a misspelt `if_version` must not become an unconditional write."""
+    """The base of every skill's input.
+
+    Unknown fields are refused, since a misspelt `if_version` must not become an unconditional write.
+    """
 
     def check(self, limits: Limits) -> None:
-        """Refuse what is over a limit, before policy is asked about each part of it."""
+        """Refuse an input that is over a limit, before policy is asked about each part of it."""
 
 
 class WriteSkillInput(SkillInput, kw_only=True):
-    """The input of a skill that writes. A retry of one returns the first result."""
+    """The base of the input of every skill that writes. A retry of such a skill returns the first result."""
 
     idempotency_key: Annotated[str, msgspec.Meta(min_length=1, max_length=512)] | None = None
 
@@ -45,11 +51,13 @@ InputT = TypeVar("InputT", bound=SkillInput)
 
 CatalogKind = Literal["tool", "skill", "agent"]
 _SUMMARY_CHARACTERS = 160
+# For each type of Cedar resource, the field of a skill's input that names it.
+_RESOURCE_FIELDS = {"Collection": "collection", "Lease": "lease", "Memory": "memory", "WorkItem": "item"}
 
 
 @dataclass(frozen=True)
 class CatalogEntry:
-    """A tool, a skill or an agent, as the registry has it."""
+    """A tool, a skill or an agent that tools.search can find."""
 
     name: str
     kind: CatalogKind
@@ -63,7 +71,7 @@ class CatalogEntry:
 
 
 class SearchableCatalog(Protocol):
-    """What one caller may use."""
+    """The tools, skills and agents that one caller may use."""
 
     async def search(self, query: str, kind: CatalogKind | None, most: int) -> list[CatalogEntry]: ...
 
@@ -71,29 +79,34 @@ class SearchableCatalog(Protocol):
 
 
 class ResourcePermissions(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The actions that a caller may perform on one resource."""
+
     resource: str
     """A * in its name stands for the names that no rule tells apart."""
     allowed: tuple[str, ...] = ()
     needs_approval: tuple[str, ...] = ()
     gated_if_tainted: tuple[str, ...] = ()
-    """Allowed now, but refused or held for approval once the caller has been handed untrusted content."""
+    """Actions that are allowed now, but are refused or need approval once the caller has received untrusted content."""
 
 
 class PermissionLookup(Protocol):
-    """What the policy in force says of one caller. It informs, and grants nothing."""
+    """Reports what the active policy permits one caller. It only informs, and grants nothing."""
 
     @property
     def revision(self) -> str: ...
 
-    async def around(self, *focus: CedarEntity) -> list[ResourcePermissions]:
-        """On these first, and then on whatever else it may use."""
+    async def list_for(self, *focus: CedarEntity) -> list[ResourcePermissions]:
+        """Return the caller's permissions on these resources first, and then on all others that it may use."""
 
     def permits(self, access_request: AccessRequest, *, if_approved: bool = False) -> bool: ...
 
 
 @dataclass(frozen=True)
 class SkillContext:
-    """A permitted use of a skill. What it adds to `changes` is committed with the call's audit record."""
+    """What a skill runs with, once its call is permitted.
+
+    Rows added to `changes` are committed with the call's audit record.
+    """
 
     principal: Principal
     decision_id: str
@@ -102,33 +115,34 @@ class SkillContext:
     limits: Limits
     schemas: CollectionSchemas
     catalog: SearchableCatalog
-    rights: PermissionLookup
+    permissions: PermissionLookup
     memories: MemoryConfigs
     indexes: SearchIndexes
     checks: Checks
     origin: OriginLabel
-    """That of its input."""
+    """The origin of the call's input."""
     granted: Collection[AccessRequest]
-    """Those of the skill's wishes that policy permits."""
+    """Those of the skill's `optional_requests` that policy permits."""
     output_origins: list[OriginLabel] = field(default_factory=list)
-    """A skill adds the origin of all that it reads out."""
+    """A skill adds the origin of everything that it returns. The gateway labels the response, and taints, by these."""
+
+
+SkillFunction = Callable[[SkillContext, InputT], Awaitable[msgspec.Struct]]
 
 
 @dataclass(frozen=True, eq=False)
 class Skill(Generic[InputT]):
-    REFUSES_SECRETS: ClassVar[bool] = False
-    """Whatever the guard's mode."""
+    """One operation of the store agent. `@skill` builds it, and describes its fields."""
 
     action: CedarAction
     description: str
     example: dict[str, Any]
+    access_requests: Callable[[CedarAction, str, InputT], Sequence[AccessRequest]]
+    optional_requests: Callable[[str, InputT], Sequence[AccessRequest]]
+    refuses_secrets: bool
     input_type: type[InputT]
     output_type: type[msgspec.Struct]
-    access_requests: Callable[[CedarAction, str, InputT], Sequence[AccessRequest]]
-    """What policy must permit, given the skill's action, the caller's project and the input."""
-    run: Callable[[SkillContext, InputT], Awaitable[msgspec.Struct]]
-    optional_requests: Callable[[str, InputT], Sequence[AccessRequest]] = lambda project, request: ()
-    """Rights that it can do without, given the caller's project and the input."""
+    run: SkillFunction[InputT]
 
     @property
     def name(self) -> str:
@@ -136,31 +150,72 @@ class Skill(Generic[InputT]):
 
     @cached_property
     def as_tool(self) -> dict[str, Any]:
-        schemas = {"inputSchema": _schema_of(self.input_type), "outputSchema": _schema_of(self.output_type)}
-        hints = {"readOnlyHint": self.action.group == "read", "openWorldHint": False}
-        return {"name": self.name, "description": self.description, "annotations": hints} | schemas
+        """The skill's definition as an MCP tool."""
+        return {
+            "name": self.name,
+            "description": self.description,
+            "annotations": {"readOnlyHint": self.action.group == "read", "openWorldHint": False},
+            "inputSchema": _schema_of(self.input_type, descriptions=True),
+            "outputSchema": _schema_of(self.output_type, descriptions=False),
+        }
 
 
-class ProseSkill(Skill[InputT]):
-    """One of memory or coordination: what it keeps is handed to other models as they begin their work."""
+def on_named_resource(action: CedarAction, project: str, request: SkillInput) -> list[AccessRequest]:
+    """Ask policy about the resource that the input names, or about the store itself for an action on an `Agent`."""
+    if action.resource_type == "Agent":
+        return [AccessRequest(action, STORE)]
+    name = getattr(request, _RESOURCE_FIELDS[action.resource_type])
+    return [AccessRequest(action, store_entity(action.resource_type, project, name))]
 
-    REFUSES_SECRETS = True
 
+def skill(
+    action: CedarAction,
+    description: str,
+    example: dict[str, Any],
+    *,
+    access_requests: Callable[[CedarAction, str, Any], Sequence[AccessRequest]] = on_named_resource,
+    optional_requests: Callable[[str, Any], Sequence[AccessRequest]] = lambda project, request: (),
+    refuses_secrets: bool = True,
+) -> Callable[[SkillFunction[InputT]], Skill[InputT]]:
+    """Turn `async def run(call: SkillContext, request: Input) -> Output` into a skill. List it in catalog.py.
 
-def on_the_store(action: CedarAction, project: str, request: SkillInput) -> list[AccessRequest]:
-    return [AccessRequest(action, STORE)]
+    The annotations give the skill's input and output schemas. Models read `description` and the `example` input.
+
+    `access_requests` returns what policy must permit, given the action, the caller's project and the input.
+    `optional_requests` returns what the skill can do without; those that policy permits are in `call.granted`.
+
+    With `refuses_secrets`, an input that contains a secret is refused whatever the guard's mode. Memory and work items
+    need that, because other models read them as they begin their work.
+    """
+
+    def declare(run: SkillFunction[InputT]) -> Skill[InputT]:
+        hints = get_type_hints(run)
+        types = hints["request"], hints["return"]
+        return Skill(action, description, example, access_requests, optional_requests, refuses_secrets, *types, run)
+
+    return declare
 
 
 def check_size(what: str, content: object, limits: Limits, limit_name: str) -> None:
+    """Refuse content whose JSON is over the named limit."""
     if len(msgspec.json.encode(content)) > (most := getattr(limits, limit_name)):
         raise over_limit(what, limit_name, most)
 
 
-def _schema_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
-    """With the object at the top, where MCP wants it, and with patterns as JSON Schema writes them."""
+def _schema_of(struct: type[msgspec.Struct], *, descriptions: bool) -> dict[str, Any]:
+    """Return a struct's JSON Schema, with the object at the top as MCP requires.
+
+    Every model that lists tools pays for each word. So no schema has titles or the top class's docstring, and only an
+    input has `descriptions` of its fields and nested classes.
+    """
+    # JSON Schema writes a pattern's anchors as ^ and $.
     text = msgspec.json.encode(msgspec.json.schema(struct)).replace(b"\\\\A", b"^").replace(b"\\\\Z", b"$")
     definitions = msgspec.json.decode(text)["$defs"]
+    for definition in definitions.values():
+        del definition["title"]
+        if not descriptions:
+            for each in (definition, *definition["properties"].values()):
+                each.pop("description", None)
     top: dict[str, Any] = definitions.pop(struct.__name__)
-    return {key: value for key, value in top.items() if key not in ("title", "description")} | (
-        {"$defs": definitions} if definitions else {}
-    )
+    top.pop("description", None)
+    return top | ({"$defs": definitions} if definitions else {})

@@ -1,6 +1,7 @@
 import json
 import re
 
+from a2a_gateway.skills.catalog import SKILLS
 from tests.harness.gateway import result_of
 from tests.harness.memory import user
 
@@ -31,3 +32,12 @@ def test_every_example_on_the_stores_card_works(gateway):
     for name in ("work.define", "work.approve", "work.claim", *LAST[2:]):
         run(name, item="another")
     assert set(results) == set(examples)
+
+
+def test_tool_schemas_describe_only_inputs():
+    for skill in SKILLS.values():
+        output = skill.as_tool["outputSchema"]
+        for schema in (output, *output.get("$defs", {}).values()):
+            assert not any({"title", "description"} & set(each) for each in (schema, *schema["properties"].values()))
+    put = SKILLS["records.put"].as_tool["inputSchema"]
+    assert ("description" in put, "description" in put["$defs"]["WriteFence"]) == (False, True)

@@ -66,9 +66,8 @@ def _origin(provenance: Authorship) -> str:
     trust = "UNTRUSTED" if provenance.is_untrusted else provenance.trust
     imported = f", imported by {provenance.imported_by}" if provenance.imported_by else ""
     findings = "".join(f", {each}" for each in provenance.findings)
-    return escape_invisible(
-        printable(f"{trust}, by {provenance.author} on {provenance.recorded_at[:10]}{imported}{findings}")
-    )
+    line = f"{trust}, by {provenance.author} on {provenance.recorded_at[:10]}{imported}{findings}"
+    return escape_invisible(printable(line))
 
 
 def _content_lines(content: EntryContent | Successor, indent: str) -> Iterator[str]:

@@ -33,7 +33,7 @@ class CallerPermissions:
         permits = self._revision.permits_if_approved if if_approved else self._revision.permits
         return permits(self._caller, access_request)
 
-    async def around(self, *focus: CedarEntity) -> list[ResourcePermissions]:
+    async def list_for(self, *focus: CedarEntity) -> list[ResourcePermissions]:
         """Return the permissions on the `focus` resources, and then on all others that the caller may use."""
         own = [entry for resource in focus for entry in await self._cached(resource)]
         return own + [each for each in await self._cached(None) if each.resource not in map(str, focus)]

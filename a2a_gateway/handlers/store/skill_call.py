@@ -25,7 +25,7 @@ from a2a_gateway.search.indexes import SearchIndexes
 from a2a_gateway.skills import leases, tool_search
 from a2a_gateway.skills.catalog import is_deletion, read_input
 from a2a_gateway.skills.idempotency import run_once
-from a2a_gateway.skills.record_writes import CommitRecordsInput, PutRecordInput
+from a2a_gateway.skills.records.writes import CommitRecordsInput, PutRecordInput
 from a2a_gateway.skills.skill import Skill, SkillContext, WriteSkillInput
 from a2a_gateway.state.taints import TaintTracker
 from a2a_gateway.store.store import Store
@@ -90,7 +90,7 @@ class SkillRunner:
         trust: TrustLevel = min((each.trust for each in origins), key=get_args(TrustLevel).index, default="verified")
         note_findings(context.details, findings)
         # An admin approved what the registry shows, and every client lists it before it does anything.
-        is_registry = call.skill in (tool_search.SEARCH, tool_search.DESCRIBE)
+        is_registry = call.skill in (tool_search.search, tool_search.describe)
         if not is_registry and (trust == "untrusted" or taints(findings, inspection.checks)):
             await self._taints.mark(context.principal, f"agent:{STORE_AGENT}", context.decision_id)
         # The input's findings are included, so that a writer learns what was flagged.
@@ -112,7 +112,7 @@ class SkillCall(InspectedCall, StoringCall):
         self.is_read_only = not isinstance(self.input, WriteSkillInput)
         if is_deletion(skill, self.input):
             self.effect = "deletes"
-        elif not self.is_read_only and skill is not leases.RENEW:  # A delayed renewal would lose the lease.
+        elif not self.is_read_only and skill is not leases.renew:  # A delayed renewal would lose the lease.
             self.effect = "stores"
 
     async def inspect(self) -> Sequence[Finding]:
@@ -129,7 +129,7 @@ class SkillCall(InspectedCall, StoringCall):
         if isinstance(self.input, CommitRecordsInput):
             writes = {f"/writes/{number}": write for number, write in enumerate(rest["writes"])}
             rest = rest | {"writes": [write | {"value": None} for write in writes.values()]}
-        self._inspect(rest, "", revision.checks_blocking_secrets if self.skill.REFUSES_SECRETS else revision.checks)
+        self._inspect(rest, "", revision.checks_blocking_secrets if self.skill.refuses_secrets else revision.checks)
         for where, write in writes.items():
             names = [f"{project}/{write['collection']}" for project in (self._project, "*")]
             name = next((each for each in names if each in revision.collection_checks), names[0])
@@ -142,7 +142,7 @@ class SkillCall(InspectedCall, StoringCall):
         try:
             inspection.whole(content, where)
         except Blocked as blocked:
-            is_final = self.skill.REFUSES_SECRETS and blocked.finding.check == "secrets"
+            is_final = self.skill.refuses_secrets and blocked.finding.check == "secrets"
             raise blocked_refusal(blocked, "request", None if is_final else table) from None
 
     async def check(self, also_permits: AlsoPermits) -> None:

@@ -1,1 +1,1 @@
-"""Shared memory: working notes, daily logs, long-term knowledge and lessons."""
+"""The memory.* skills: working notes, daily logs, long-term knowledge and lessons, shared within a project."""

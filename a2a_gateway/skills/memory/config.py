@@ -1,4 +1,4 @@
-"""A memory's place, and what trust.toml declares about it."""
+"""The identity of a memory, and the settings that trust.toml declares for it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ DEFAULT_MEMORY = "main"
 
 
 class MemoryId(NamedTuple):
+    """A memory's project and name."""
+
     project: str
     name: str
 
@@ -20,31 +22,29 @@ class MemoryId(NamedTuple):
 
 @dataclass(frozen=True)
 class MemoryConfig:
+    """A memory's id, with its settings from trust.toml."""
+
     memory_id: MemoryId
     declared: MemoryEntry
     sources: tuple[MemoryId, ...]
-    """The memories that are shared with it."""
+    """The memories that are shared with this memory."""
 
     def knowledge_budget(self, limits: Limits) -> int:
         return self.declared.knowledge_bytes or limits.knowledge_bytes
 
 
 class MemoryConfigs:
-    """A memory needs no declaration to exist."""
+    """The settings of all memories. A memory that trust.toml does not declare exists too, with the defaults."""
 
     def __init__(self, declared: Mapping[str, MemoryEntry]) -> None:
         self.declared = {MemoryId(*name.split("/", 1)): entry for name, entry in sorted(declared.items())}
         self.sensitive = frozenset(name for name, entry in declared.items() if entry.sensitive)
 
     def config(self, project: str, name: str) -> MemoryConfig:
-        memory_id, spellings = (
-            MemoryId(project, name),
-            {f"{one}/{other}" for one in (project, "*") for other in (name, "*")},
-        )
-        general, own = (
-            self.declared.get(MemoryId("*", name), MemoryEntry()),
-            self.declared.get(memory_id, MemoryEntry()),
-        )
+        memory_id = MemoryId(project, name)
+        spellings = {f"{one}/{other}" for one in (project, "*") for other in (name, "*")}
+        general = self.declared.get(MemoryId("*", name), MemoryEntry())
+        own = self.declared.get(memory_id, MemoryEntry())
         sources = (each for each, entry in self.declared.items() if spellings.intersection(entry.shared_with))
         declared = general.model_copy(update=own.model_dump(exclude_unset=True))
         return MemoryConfig(memory_id, declared, tuple(each for each in sources if each != memory_id))

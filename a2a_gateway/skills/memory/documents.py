@@ -1,4 +1,4 @@
-"""A memory's corpus: documents that an admin has chosen, which search ranks and claims cite."""
+"""The table of a memory's corpus: documents that an admin has added, which search ranks and claims cite."""
 
 import re
 from typing import Annotated, NamedTuple
@@ -32,7 +32,7 @@ class DocumentRow(MeteredRow, kw_only=True):
     removed: bool
     confidential: bool
     provenance: str
-    """JSON."""
+    """An `Authorship` as JSON."""
     text: bytes | None
 
     def metered_to(self) -> str:
@@ -51,6 +51,8 @@ async def current_documents(store: Store, memory_id: MemoryId) -> list[tuple[str
 
 
 class CitedLines(NamedTuple):
+    """A range of lines in a document, which a claim cites as PATH#L3-L9."""
+
     path: str
     first: int
     last: int

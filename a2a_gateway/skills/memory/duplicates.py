@@ -1,4 +1,4 @@
-"""Claims that repeat or may contradict each other. It goes by their words, and leaves judging to a curator."""
+"""Finds claims that repeat or may contradict each other. It compares their words, and a curator judges them."""
 
 import re
 import unicodedata
@@ -21,6 +21,8 @@ _POLARITY = frozenset({"not", "no", "never", "always", "longer", "do", "does", "
 
 
 class Suspects(msgspec.Struct):
+    """A group of claims that may be duplicates or may conflict, and the reason."""
+
     why: str
     claims: list[Shown]
 
@@ -33,7 +35,7 @@ def words_of(text: str) -> tuple[str, ...]:
 
 
 def suspects_among(claims: Sequence[Shown]) -> tuple[list[Suspects], list[Suspects]]:
-    """The duplicates, and the conflicts."""
+    """Return the groups of duplicates and the groups of conflicts."""
     words = {claim.id: words_of(claim.text) for claim in claims}
     duplicates = [Suspects("the same words", each) for each in _groups(claims, lambda c: (_subject(c), words[c.id]))]
     keys: dict[str, Callable[[Shown], Hashable]] = {
@@ -53,6 +55,7 @@ def _subject(claim: Shown) -> str:
 
 
 def _skeleton(words: Sequence[str]) -> list[str]:
+    """Return the words without numbers, negations, plurals or order."""
     plain = _NUMBER.sub("0", " ".join(word for word in words if word not in _POLARITY))
     return sorted(word.removesuffix("s") for word in plain.split())
 

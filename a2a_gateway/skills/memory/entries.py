@@ -1,4 +1,4 @@
-"""All that a memory keeps for good is an entry. None is ever changed: later entries end or confirm it."""
+"""Memory entries and their table. An entry is never changed: later entries end or confirm it."""
 
 import secrets
 from typing import Annotated, Literal, TypeVar
@@ -9,6 +9,7 @@ from msgspec import Meta
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.skills.authors import Authorship
+from a2a_gateway.skills.fields import Confidence, Evidence, Kind, Label, Source, Tags
 from a2a_gateway.skills.memory.config import MemoryId
 from a2a_gateway.skills.memory.times import TimeSpan, When, between, day_of, span_of
 from a2a_gateway.skills.skill import Prose, SkillInput
@@ -18,35 +19,20 @@ from a2a_gateway.store.usage import MeteredRow
 S = TypeVar("S", bound=msgspec.Struct)
 
 Layer = Literal["log", "knowledge", "lesson", "gap", "conflict", "confirmation", "proposal", "review"]
-Kind = Literal["observation", "conclusion", "rule"]
 ReviewVerdict = Literal["approved", "rejected"]
 CLAIM_LAYERS = ("knowledge", "lesson")
 
-_ONE_LINE = r"\A[^\x00-\x20\x7f-\xa0]([^\x00-\x1f\x7f-\x9f]*[^\x00-\x20\x7f-\xa0])?\Z"
-_ON_ONE_LINE = "One line, with no blank at either end."
 EntryId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}(-end)?\Z", description="An entry's id.")]
-Label = Annotated[str, Meta(max_length=128, pattern=_ONE_LINE, description=_ON_ONE_LINE)]
-Source = Annotated[str, Meta(max_length=1024, pattern=_ONE_LINE, description=_ON_ONE_LINE)]
-Tag = Annotated[
-    str,
-    Meta(max_length=40, pattern=r"\A[^\s,\x00-\x1f\x7f-\x9f]+\Z", description="One word, such as code-review."),
-]
-Tags = Annotated[list[Tag], Meta(max_length=16)]
-Evidence = Annotated[
-    list[Annotated[str, Meta(max_length=600, pattern=_ONE_LINE)]],
-    Meta(max_length=32, description="Ids of entries, or lines of the corpus as PATH#L3-L9."),
-]
-Confidence = Annotated[float, Meta(gt=0, le=1, description="How sure the rule is.")]
 
 _OUTLINE = (
     *("id", "layer", "kind", "happened_at", "until", "confidential"),
     *("about", "successor", "replaces", "proposal", "verdict"),
 )
-_WEIGHT_OF_A_CLAIM = 64  # So that the budget bounds their number too.
+_WEIGHT_OF_A_CLAIM = 64  # A fixed cost, so that the budget limits the number of claims too.
 
 
 class Successor(SkillInput, kw_only=True, omit_defaults=True):
-    """A new claim. Its topic, subject, tags and correction are those of the first it replaces, unless given."""
+    """A new claim. Its topic, subject, tags and correction default to those of the first claim that it replaces."""
 
     text: Prose
     kind: Kind
@@ -72,6 +58,8 @@ class Amendment(SkillInput, kw_only=True, omit_defaults=True):
 
 
 class EntryContent(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The fields of a memory entry, apart from its provenance."""
+
     id: EntryId
     layer: Layer
     kind: Kind
@@ -103,7 +91,7 @@ class EntryContent(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unkn
 
     @property
     def weight(self) -> int:
-        """What it takes of the knowledge budget."""
+        """The number of bytes that the entry takes from the knowledge budget."""
         words = (self.text, self.correction, self.topic, self.subject, self.source, *self.tags, *self.evidence)
         return _WEIGHT_OF_A_CLAIM + sum(len(each.encode()) for each in words if each)
 
@@ -113,6 +101,8 @@ class EntryContent(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unkn
 
 
 class Entry(EntryContent, kw_only=True):
+    """A memory entry with its provenance."""
+
     provenance: Authorship
 
     @property
@@ -121,19 +111,23 @@ class Entry(EntryContent, kw_only=True):
 
 
 class Shown(Entry, kw_only=True):
-    """An entry, with what later ones say of it."""
+    """A memory entry, with what later entries say about it."""
 
     held_until: str | None = None
     superseded_by: str | None = None
     confirmations: int = 0
     shared_from: str | None = None
 
-    def in_short(self) -> "Shown":
-        return msgspec.structs.replace(self, provenance=self.provenance.in_short())
+    def abridged(self) -> "Shown":
+        return msgspec.structs.replace(self, provenance=self.provenance.abridged())
 
 
 class MemoryRow(MeteredRow, kw_only=True):
-    """The columns are for finding entries. A purge clears `body`, `topic` and `tags`, so no other may hold prose."""
+    """One stored memory entry.
+
+    Most columns exist for finding entries. A purge clears `body`, `topic` and `tags`, so no other column may contain
+    prose.
+    """
 
     TABLE = "memories"
     KEY = ("project_id", "memory", "id")
@@ -149,17 +143,17 @@ class MemoryRow(MeteredRow, kw_only=True):
     kind: str
     topic: str | None
     tags: str | None
-    """In lower case, with spaces between."""
+    """The tags in lower case, with spaces between them."""
     about: bytes | None
-    """That entry's lookup."""
+    """The lookup of the entry that this entry ends, confirms or decides."""
     successor: bytes | None
-    """Likewise."""
+    """The lookup of the claim that replaces the ended entry."""
     verdict: str
     day: str
     happened_first: int | None
     happened_last: int | None
     ordered_at: int
-    """When it happened, or else when it was recorded."""
+    """When the entry happened, or else when it was recorded."""
     holds_from: int | None
     """None for a claim that replaces another, which holds from the date of that conflict."""
     recorded_at: int
@@ -169,11 +163,11 @@ class MemoryRow(MeteredRow, kw_only=True):
     confidential: bool
     weight: int
     provenance: str
-    """JSON."""
+    """An `Authorship` as JSON."""
     outline: str
-    """What a purge leaves of its Content, as JSON."""
+    """The part of the `EntryContent` that a purge leaves, as JSON."""
     body: bytes | None
-    """Its Content, as JSON."""
+    """The `EntryContent` as JSON."""
 
     @classmethod
     def of(cls, memory_id: MemoryId, entry: Entry) -> "MemoryRow":
@@ -215,7 +209,7 @@ class MemoryRow(MeteredRow, kw_only=True):
         return self.id.endswith(id_of_ending(""))
 
     def metered_to(self) -> str:
-        """What ends an entry is history, like a record's deletion."""
+        """An entry that ends another is history, like a record's deletion, and counts against nobody's quota."""
         return "" if self.is_ending else self.author_uid
 
     def entry(self) -> Entry:
@@ -225,7 +219,7 @@ class MemoryRow(MeteredRow, kw_only=True):
 
 
 def recast(struct: msgspec.Struct, other: type[S], /, **changed: object) -> S:
-    """As another struct, with the fields that the two have in common."""
+    """Convert a struct to another type, keeping the fields that the two have in common."""
     shared = {name: getattr(struct, name) for name in other.__struct_fields__ if name in struct.__struct_fields__}
     return other(**shared | changed)
 
@@ -235,7 +229,7 @@ def new_id() -> str:
 
 
 def id_of_ending(entry_id: str) -> str:
-    """Of the one conflict or review that can end an entry, so that a look-up tells whether there is one."""
+    """Return the id of the only conflict or review that can end an entry, so that one lookup shows if it ended."""
     return f"{entry_id}-end"
 
 

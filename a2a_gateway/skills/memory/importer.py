@@ -1,4 +1,4 @@
-"""Taking in entries that were written elsewhere. They keep their ids, times and authors, and say who brought them."""
+"""The gateway's side of `memory import`. Entries keep their ids, times and authors, and name who imported them."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -16,8 +16,8 @@ from a2a_gateway.skills.memory.claim_evidence import require_support
 from a2a_gateway.skills.memory.entries import CLAIM_LAYERS, Entry, EntryContent, id_of_ending, no_such_entry, recast
 from a2a_gateway.skills.memory.writer import MemoryWriter
 
-_ABOUT = {"conflict": (*CLAIM_LAYERS, "gap"), "confirmation": CLAIM_LAYERS, "review": ("proposal",)}
-_NEEDS = {
+_TARGET_LAYERS = {"conflict": (*CLAIM_LAYERS, "gap"), "confirmation": CLAIM_LAYERS, "review": ("proposal",)}
+_REQUIRED_FIELDS = {
     "knowledge": ("text", "topic"),
     "lesson": ("text",),
     "log": ("happened_at",),
@@ -26,21 +26,32 @@ _NEEDS = {
     "confirmation": ("about",),
     "review": ("about", "verdict"),
 }
-_ONLY_IN = {"until": ("gap",), "about": tuple(_ABOUT), "verdict": ("review",), "successor": ("conflict",)}
-_MOST_PROBLEMS = 100
+_LAYERS_OF_FIELD = {
+    "until": ("gap",),
+    "about": tuple(_TARGET_LAYERS),
+    "verdict": ("review",),
+    "successor": ("conflict",),
+}
+_MAX_PROBLEMS = 100
 
 
 class EntryToImport(EntryContent, kw_only=True):
+    """An entry as an import sends it."""
+
     provenance: Annotated[Authorship | None, Meta(description="Default: the importing admin's own.")] = None
 
 
 class Rejection(msgspec.Struct):
+    """The reason why an import refused an entry."""
+
     id: str | None
     reason: str
     message: str
 
 
 class Imported(msgspec.Struct):
+    """The result of one import request."""
+
     added: int = 0
     present: Annotated[int, Meta(description="The number of entries that the memory had already.")] = 0
     differing: Annotated[list[str], Meta(description="Present entries that differ, and are left unchanged.")] = []
@@ -48,6 +59,8 @@ class Imported(msgspec.Struct):
 
 
 class MemoryImporter:
+    """Inspects and validates imported entries, drafts them with a writer, and reports on each."""
+
     def __init__(self, writer: MemoryWriter, checks: Checks, by: Authorship, *, is_own_project: bool) -> None:
         self._writer, self._checks, self._by, self._is_own_project = writer, checks.blocking_secrets, by, is_own_project
         self.report = Imported()
@@ -56,8 +69,8 @@ class MemoryImporter:
         writer, report = self._writer, self.report
         named = (name for each in incoming for name in (each.id, each.about, each.successor, *each.evidence) if name)
         await writer.look_up(form for name in named for form in (name, id_of_ending(name)))
-        # What speaks of another entry comes after it.
-        for each in sorted(incoming, key=lambda each: each.layer in _ABOUT):
+        # Conflicts, confirmations and reviews come after the entries that they are about.
+        for each in sorted(incoming, key=lambda each: each.layer in _TARGET_LAYERS):
             await let_others_run()
             try:
                 await self._take_one(each)
@@ -67,7 +80,7 @@ class MemoryImporter:
             await writer.require_room()
         except Refusal as refusal:
             report.problems.insert(0, Rejection(None, refusal.reason.name, refusal.message))
-        report.problems, report.added = report.problems[:_MOST_PROBLEMS], 0 if report.problems else len(writer.drafted)
+        report.problems, report.added = report.problems[:_MAX_PROBLEMS], 0 if report.problems else len(writer.drafted)
 
     async def _take_one(self, incoming: EntryToImport) -> None:
         entry = self._inspected(incoming)
@@ -87,7 +100,7 @@ class MemoryImporter:
             can_be_read = len(cited) == len(entry.evidence) and not any(each.purged for each in cited)
             require_support(entry, cited if can_be_read else None)
         if entry.about:
-            await self._require_standing(entry, entry.about)
+            await self._require_valid_target(entry, entry.about)
         self._writer.draft(entry)
 
     def _inspected(self, incoming: EntryToImport) -> Entry:
@@ -100,10 +113,10 @@ class MemoryImporter:
         untrusted = self._by.is_untrusted or taints([*provenance.findings, *inspection.findings], self._checks)
         return recast(incoming, Entry, provenance=with_findings(provenance, inspection.findings, untrusted=untrusted))
 
-    async def _require_standing(self, entry: Entry, about: str) -> None:
+    async def _require_valid_target(self, entry: Entry, about: str) -> None:
         target = await self._writer.find(about)
-        if target is None or target.layer not in _ABOUT[entry.layer]:
-            raise no_such_entry(about, " or ".join(_ABOUT[entry.layer]))
+        if target is None or target.layer not in _TARGET_LAYERS[entry.layer]:
+            raise no_such_entry(about, " or ".join(_TARGET_LAYERS[entry.layer]))
         successor = await self._writer.find(entry.successor) if entry.successor else None
         if entry.successor and (successor is None or successor.layer not in CLAIM_LAYERS or successor is target):
             raise no_such_entry(entry.successor, "successor")
@@ -113,10 +126,11 @@ class MemoryImporter:
 
 
 def _require_form(entry: Entry) -> None:
-    wanted = ("about",) * (entry.layer in _ABOUT) if entry.purged else _NEEDS.get(entry.layer, ())
+    wanted = ("about",) * (entry.layer in _TARGET_LAYERS) if entry.purged else _REQUIRED_FIELDS.get(entry.layer, ())
     if lacking := [name for name in wanted if not getattr(entry, name)]:
         raise Refusal(Reason.INVALID_PARAMS, f"A {entry.layer} entry needs: {', '.join(lacking)}.")
-    if stray := [name for name, layers in _ONLY_IN.items() if getattr(entry, name) and entry.layer not in layers]:
+    stray = [name for name, layers in _LAYERS_OF_FIELD.items() if getattr(entry, name) and entry.layer not in layers]
+    if stray:
         raise Refusal(Reason.INVALID_PARAMS, f"A {entry.layer} entry cannot have: {', '.join(stray)}.")
     is_ending = entry.layer in ("conflict", "review")
     if entry.id.endswith("-end") != is_ending or (is_ending and entry.id != id_of_ending(entry.about or "")):

@@ -1,4 +1,4 @@
-"""The copies of an entry's words that the gateway itself put in other entries, which a purge must erase too."""
+"""Finds the text that the gateway copied from one entry into others, which a purge of that entry must erase too."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +12,7 @@ from a2a_gateway.store.store import Store
 
 WHOLE_ENTRY = "body topic tags"
 """The edits that purge an entry, as `PurgeRow.column` takes them."""
-# Knowledge needs a topic, so that one is replaced and not left out.
+# Knowledge needs a topic, so the topic is replaced and not removed.
 _INHERITED = {
     "topic": 'body.topic="(purged)" topic=(purged)',
     "subject": "body.subject=null",
@@ -40,7 +40,7 @@ async def find_copies(store: Store, memory_id: MemoryId, entry_id: str) -> list[
 
 
 def related_entries(entry_id: str, read_rows: Callable[[], Iterable[MemoryRow]]) -> list[Entry]:
-    """The entry, and all that `copies_of` needs: its successors, theirs, and the conflicts written with it.
+    """Return the entry and all that `copies_of` needs: its successors, theirs, and the conflicts written with it.
 
     Only those are kept in memory. The rows are read again until a pass finds no more, which is usually the second.
     """
@@ -60,14 +60,14 @@ def related_entries(entry_id: str, read_rows: Callable[[], Iterable[MemoryRow]])
 
 
 def copies_of(entry: Entry, others: Sequence[Entry]) -> Iterator[tuple[str, str]]:
-    """The id of each entry that holds a copy, and the edits that erase it. One id may come more than once."""
+    """Yield the id of each entry that contains a copy, with the edits that erase it. An id may be repeated."""
     successors = defaultdict(list)
     for other in others:
         for replaced in other.replaces:
             successors[replaced].append(other)
     for field, edits in _INHERITED.items():
         if words := getattr(entry, field):
-            # Past a successor that is purged too, since its own successor may have taken the words over before.
+            # The walk goes past a purged successor, whose own successor may have inherited the text before the purge.
             reached, waiting = {entry.id}, [entry.id]
             while waiting:
                 for successor in successors[waiting.pop()]:
@@ -76,7 +76,7 @@ def copies_of(entry: Entry, others: Sequence[Entry]) -> Iterator[tuple[str, str]
                     if successor.id not in reached and (successor.purged or getattr(successor, field) == words):
                         reached.add(successor.id)
                         waiting.append(successor.id)
-    if entry.proposal:  # It was approved, so each of its changes can be read in the entries that it made.
+    if entry.proposal:  # The proposal was approved, so its changes can still be read in the entries that it made.
         yield entry.proposal, "body.changes=[]"
     if entry.layer == "conflict" and entry.text:  # One change gives its reason to each entry that it ends.
         for other in others:

@@ -1,4 +1,4 @@
-"""Reading a memory, as of one moment."""
+"""The memory reader runs SQL queries on one memory, all in one transaction."""
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +9,8 @@ from msgspec import Meta
 
 from a2a_gateway.guard.origin import OriginLabel
 from a2a_gateway.skills.authors import Authorship
-from a2a_gateway.skills.memory.config import MemoryConfig, MemoryId
+from a2a_gateway.skills.memory.conditions import CURRENT, Condition, during, in_memory, of_layer
+from a2a_gateway.skills.memory.config import MemoryConfig
 from a2a_gateway.skills.memory.entries import MemoryRow, Shown, recast
 from a2a_gateway.skills.memory.times import TimeSpan
 from a2a_gateway.store.database import Cursor, Database, select_rows
@@ -17,53 +18,28 @@ from a2a_gateway.store.large_values import position_filter
 from a2a_gateway.store.store import Store
 
 T = TypeVar("T")
-Condition = tuple[Any, ...]
-"""SQL over the table `memories`, and then its parameters."""
-
-_MOST_WEIGHT = 2 * 2**20  # The largest knowledge budget, and the untrusted one beside it.
-NEWEST_FIRST = "ordered_at DESC, recorded_at DESC, id DESC"
-BY_TOPIC = "topic, ordered_at, recorded_at, id"
-# A restore repeats a purge, which clears the topic, but not the retraction that went with it.
-NOT_PURGED = "topic IS NOT NULL"
-CURRENT: Condition = (f"{NOT_PURGED} AND lookup NOT IN (SELECT about FROM memories WHERE layer = 'conflict')",)
-TRUSTED: Condition = ("NOT untrusted",)
-SHAREABLE = "layer IN ('knowledge', 'lesson') AND NOT (untrusted OR confidential)"
+_MAX_WEIGHT = 2 * 2**20  # The largest knowledge budget, plus the same again for untrusted knowledge.
 
 
 class Gap(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """Nothing was recorded for this period, which does not mean that nothing happened."""
+    """A period for which nothing was recorded. That does not mean that nothing happened."""
 
     id: str
     status: Literal["unknown"]
     since: str
     until: str
-    reason: Annotated[str, Meta(description="Left out if it is untrusted, because nobody asked to read it.")] = ""
+    reason: Annotated[str, Meta(description="Left out if it is untrusted, since the caller did not ask for it.")] = ""
     confidential: bool = False
     provenance: Authorship
 
 
 class EntrySelection(NamedTuple):
+    """The entries that a query selected, and counts of those that it left out."""
+
     entries: list[Shown]
     more: int
     withheld: int
-    """Untrusted ones."""
-
-
-def of_layer(*layers: str) -> Condition:
-    return (f"layer IN ({', '.join('?' * len(layers))})", *layers)
-
-
-def during(span: TimeSpan) -> Condition:
-    return ("happened_last >= ? AND happened_first <= ?", *span)
-
-
-def at(memory_id: MemoryId) -> Condition:
-    return ("project_id = ? AND memory = ?", *memory_id)
-
-
-def shared_by(memory_ids: Sequence[MemoryId], what: str = SHAREABLE) -> Condition:
-    either = " OR ".join("project_id = ? AND memory = ?" for _ in memory_ids) or "false"
-    return (f"({either}) AND ({what})", *(part for memory_id in memory_ids for part in memory_id))
+    """How many untrusted entries were left out."""
 
 
 def origins_of(entries: Iterable[Shown]) -> list[OriginLabel]:
@@ -75,8 +51,10 @@ def _limit(most: int | None) -> str:
 
 
 class MemoryReader:
+    """Queries on one memory. `here` is the condition that selects its rows."""
+
     def __init__(self, cursor: Cursor, config: MemoryConfig) -> None:
-        self.cursor, self.config, self.here = cursor, config, at(config.memory_id)
+        self.cursor, self.config, self.here = cursor, config, in_memory(config.memory_id)
 
     def query(self, columns: str, conditions: Sequence[Condition], tail: str = "", *more: object) -> list[Any]:
         where = " AND ".join(f"({condition[0]})" for condition in conditions)
@@ -84,7 +62,7 @@ class MemoryReader:
         return self.cursor.execute(f"SELECT {columns} FROM memories WHERE {where} {tail}", parameters).fetchall()
 
     def rows(self, conditions: Sequence[Condition], order: str, most: int | None = None) -> list[MemoryRow]:
-        """In two steps, so that only the bodies of those that are wanted are read."""
+        """Return the matching rows. Their positions are selected first, so that no other row's body is read."""
         found = self.query("position", conditions, f"ORDER BY {order} {_limit(most)}")
         return self.rows_at([position for (position,) in found])
 
@@ -93,27 +71,31 @@ class MemoryReader:
         return self.rows([self.here, ("position >= ?", position)], "position", limit)
 
     def rows_at(self, positions: Sequence[int]) -> list[MemoryRow]:
-        found = (
-            select_rows(self.cursor, MemoryRow, f"memories WHERE {position_filter(positions)}", ()) if positions else []
-        )
+        if not positions:
+            return []
+        found = select_rows(self.cursor, MemoryRow, f"memories WHERE {position_filter(positions)}", ())
         by_position = {row.position: row for row in found}
         return [by_position[position] for position in positions]
 
     def pick(
         self, conditions: Sequence[Condition], order: Condition | str, most: int | None = None, *, untrusted: bool
     ) -> EntrySelection:
+        """Select the matching entries that fit the limits, with untrusted entries only if `untrusted` is set."""
         order = (order,) if isinstance(order, str) else order
         columns = "position, untrusted, count(*) OVER (), count(*) FILTER (untrusted) OVER (), weight"
         tail = f"ORDER BY {'' if untrusted else 'untrusted, '}{order[0]} {_limit(most)}"
         found = self.query(columns, conditions, tail, *order[1:])
         total, withheld = (found[0][2], 0 if untrusted else found[0][3]) if found else (0, 0)
         weights = itertools.accumulate(weight for *_, weight in found)
-        fitting = (each for each, weight in zip(found, weights, strict=True) if weight <= _MOST_WEIGHT)
+        fitting = (each for each, weight in zip(found, weights, strict=True) if weight <= _MAX_WEIGHT)
         rows = self.rows_at([position for position, is_untrusted, *_ in fitting if untrusted or not is_untrusted])
         return EntrySelection(self.shown(rows), total - withheld - len(rows), withheld)
 
     def shown(self, rows: Sequence[MemoryRow], known_by: int = TimeSpan().last) -> list[Shown]:
-        """An entry from another memory comes without what led to it."""
+        """Add to each entry what ended or confirmed it.
+
+        An entry from another memory comes without its evidence and history.
+        """
         own = {row.lookup for row in rows if row.memory_id == self.config.memory_id and row.layer != "log"}
         endings: dict[bytes | None, Shown] = {}
         counts: dict[bytes, int] = {}
@@ -135,7 +117,10 @@ class MemoryReader:
         return entries
 
     def gaps(self, span: TimeSpan | None = None, known_by: int = TimeSpan().last) -> list[Gap]:
-        """One that was declared later than `known_by` is among them: the period was no less unknown before."""
+        """Return the gaps that overlap `span`.
+
+        A gap declared after `known_by` is included, because its period was just as unknown before.
+        """
         ended = "lookup NOT IN (SELECT about FROM memories WHERE layer = 'conflict' AND recorded_at <= ?)", known_by
         rows = self.rows([self.here, of_layer("gap"), during(span or TimeSpan()), ended], "ordered_at, id")
         return [
@@ -146,19 +131,21 @@ class MemoryReader:
                 until=gap.until or "",
                 reason="" if gap.provenance.is_untrusted else gap.text,
                 confidential=gap.confidential,
-                provenance=gap.provenance.in_short(),
+                provenance=gap.provenance.abridged(),
             )
             for gap in (row.entry() for row in rows)
         ]
 
     def load(self) -> dict[tuple[str, bool], tuple[int, int]]:
-        """The number and weight of the current entries that are bounded, by layer and by whether they are untrusted."""
+        """Return the number and weight of current knowledge and gaps, by layer and by whether they are untrusted."""
         bounded = [self.here, of_layer("knowledge", "gap"), CURRENT]
         found = self.query("layer, untrusted, count(*), sum(weight)", bounded, "GROUP BY ALL")
         return {(layer, untrusted): (count, weight) for layer, untrusted, count, weight in found}
 
 
 async def read(store: Store, config: MemoryConfig, work: Callable[[MemoryReader], T]) -> T:
+    """Run `work` with a reader, in one transaction in the store's thread."""
+
     def in_one_transaction(database: Database) -> T:
         with database.transaction() as cursor:
             return work(MemoryReader(cursor, config))

@@ -1,4 +1,4 @@
-"""memory.recall and memory.get."""
+"""The skills that read entries: memory.recall and memory.get."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -6,39 +6,22 @@ from typing import Annotated
 import msgspec
 
 from a2a_gateway.policy.vocabulary import CedarAction
+from a2a_gateway.skills.fields import Kind, Label, Tag
+from a2a_gateway.skills.memory.conditions import NEWEST_FIRST, NOT_PURGED, TRUSTED, Condition, during, of_layer
 from a2a_gateway.skills.memory.empty_notice import notice_if_unwritten
-from a2a_gateway.skills.memory.entries import (
-    CLAIM_LAYERS,
-    EntryId,
-    Kind,
-    Label,
-    Layer,
-    MemoryRow,
-    Shown,
-    Tag,
-    no_such_entry,
-)
-from a2a_gateway.skills.memory.inputs import MemoryReadInput, config_of, on_memory
-from a2a_gateway.skills.memory.reader import (
-    NEWEST_FIRST,
-    NOT_PURGED,
-    TRUSTED,
-    Condition,
-    Gap,
-    MemoryReader,
-    during,
-    of_layer,
-    origins_of,
-    read,
-)
+from a2a_gateway.skills.memory.entries import CLAIM_LAYERS, EntryId, Layer, MemoryRow, Shown, no_such_entry
+from a2a_gateway.skills.memory.inputs import MemoryReadInput, config_of
+from a2a_gateway.skills.memory.reader import Gap, MemoryReader, origins_of, read
 from a2a_gateway.skills.memory.times import TimeSpan, When, between, span_of
 from a2a_gateway.skills.memory.writer import shared_row
-from a2a_gateway.skills.skill import ProseSkill, SkillContext
+from a2a_gateway.skills.skill import SkillContext, skill
 
-_MOST_RELATED = 50
+_MAX_RELATED = 50
 
 
 class RecallEntriesInput(MemoryReadInput, kw_only=True):
+    """The input of memory.recall."""
+
     layer: Layer | None = None
     kind: Kind | None = None
     topic: Label | None = None
@@ -61,7 +44,7 @@ class RecallEntriesInput(MemoryReadInput, kw_only=True):
         if self.happened_since or self.happened_until:
             yield during(between(self.happened_since, self.happened_until))
         moment = span_of(self.held_at).last if self.held_at else TimeSpan().last
-        # What was recorded later had not ended it yet, as far as anyone knew.
+        # A conflict that was recorded after `recorded_until` does not count, since nobody knew of it yet.
         by_then = "FROM memories WHERE layer = 'conflict' AND ordered_at <= ? AND recorded_at <= ?"
         if self.held_at:
             yield f"holds_from <= ? OR lookup IN (SELECT successor {by_then})", moment, moment, recorded.last
@@ -80,41 +63,50 @@ class RecallEntriesInput(MemoryReadInput, kw_only=True):
             yield TRUSTED
         if self.page_token:
             ordered_at, recorded_at, entry_id = self.page_token.split(".")
-            yield (
-                "(ordered_at, recorded_at, id) < (?::BIGINT, ?::BIGINT, ?)",
-                int(ordered_at),
-                int(recorded_at),
-                entry_id,
-            )
+            after = int(ordered_at), int(recorded_at), entry_id
+            yield "(ordered_at, recorded_at, id) < (?::BIGINT, ?::BIGINT, ?)", *after
 
     def covered(self) -> TimeSpan:
-        """What was recorded, or held, at one time can tell of any earlier time."""
+        """Return the period whose gaps matter.
+
+        What was recorded, or held, at one time can be about any earlier time.
+        """
         happened = between(self.happened_since, self.happened_until)
         ends = [span_of(each).last for each in (self.held_at, self.recorded_until) if each]
-        return TimeSpan(
-            happened.first, happened.last if self.happened_until or not ends else max(happened.first, *ends)
-        )
+        return happened if self.happened_until or not ends else TimeSpan(happened.first, max(happened.first, *ends))
 
 
 class RecallEntriesOutput(msgspec.Struct, omit_defaults=True):
+    """The output of memory.recall."""
+
     entries: list[Shown]
     unknown: list[Gap]
     next_page_token: str
     notice: str = ""
-    """That nothing was ever written to this memory, and which one may have been meant."""
+    """Says that nothing was ever written to this memory, and which memory may have been meant."""
 
 
 class GetEntryInput(MemoryReadInput, kw_only=True):
+    """The input of memory.get."""
+
     id: EntryId
 
 
 class GetEntryOutput(msgspec.Struct):
+    """The output of memory.get."""
+
     entry: Shown
     related: list[Shown]
-    """The conflict or review that ended it, and its confirmations, newest first."""
+    """The conflict or review that ended the entry, and its confirmations, newest first."""
     unknown: list[Gap]
 
 
+@skill(
+    CedarAction("memory.recall", "read", "Memory"),
+    "List knowledge, lessons and logs, or one `layer`, latest event first. Filter by when things happened, by when "
+    "they were recorded, or by what `held_at` a time. Untrusted entries are labelled, and taint you.",
+    {"topic": "database"},
+)
 async def recall(call: SkillContext, request: RecallEntriesInput) -> RecallEntriesOutput:
     conditions, known_by = list(request.conditions()), between(None, request.recorded_until).last
 
@@ -124,21 +116,25 @@ async def recall(call: SkillContext, request: RecallEntriesInput) -> RecallEntri
         token = f"{page[-1].ordered_at}.{page[-1].recorded_at}.{page[-1].id}" if len(rows) > len(page) else ""
         return RecallEntriesOutput(reader.shown(page, known_by), reader.gaps(request.covered(), known_by), token)
 
-    recalled = await read(call.store, config_of(call, request), work)
+    recalled = await read(call.store, config_of(call, request.memory), work)
     if not recalled.entries:
-        recalled.notice = await notice_if_unwritten(call, config_of(call, request), RECALL.action)
+        recalled.notice = await notice_if_unwritten(call, config_of(call, request.memory), recall.action)
     call.output_origins.extend(origins_of(recalled.entries))
     return recalled
 
 
+@skill(
+    CedarAction("memory.get", "read", "Memory"),
+    "Read one entry, superseded or not, with what ended or confirmed it.",
+    {"id": "5f3a9c0e7b2d4816"},
+)
 async def get(call: SkillContext, request: GetEntryInput) -> GetEntryOutput:
-    config = config_of(call, request)
-    row = await call.store.latest(MemoryRow, *config.memory_id, request.id) or await shared_row(
-        call.store, config, request.id
-    )
+    config = config_of(call, request.memory)
+    own = await call.store.latest(MemoryRow, *config.memory_id, request.id)
+    row = own or await shared_row(call.store, config, request.id)
     if row is None:
         refusal = no_such_entry(request.id)
-        refusal.message = f"{refusal.message} {await notice_if_unwritten(call, config, GET.action)}".rstrip()
+        refusal.message = f"{refusal.message} {await notice_if_unwritten(call, config, get.action)}".rstrip()
         raise refusal
     got = await read(call.store, config, lambda reader: with_related(reader, row))
     call.output_origins.extend(origins_of([got.entry, *got.related]))
@@ -148,34 +144,12 @@ async def get(call: SkillContext, request: GetEntryInput) -> GetEntryOutput:
 def with_related(reader: MemoryReader, row: MemoryRow) -> GetEntryOutput:
     [entry] = reader.shown([row])
     about_it = [reader.here, ("about = ?", row.lookup)]
-    related = reader.shown(reader.rows(about_it, "layer = 'confirmation', position DESC", _MOST_RELATED))
+    related = reader.shown(reader.rows(about_it, "layer = 'confirmation', position DESC", _MAX_RELATED))
     first, last = row.happened_first, row.happened_last
-    if entry.layer in CLAIM_LAYERS:  # It speaks for as long as it holds, and any other entry for its own time.
+    if entry.layer in CLAIM_LAYERS:  # A claim covers the time that it holds, and any other entry its own time.
         took_over = [at for (at,) in reader.query("ordered_at", [reader.here, ("successor = ?", row.lookup)])]
-        span = TimeSpan(
-            TimeSpan().first if first is None else min([first, *took_over]), between(None, entry.held_until).last
-        )
+        start = TimeSpan().first if first is None else min([first, *took_over])
+        span = TimeSpan(start, between(None, entry.held_until).last)
     else:
         span = TimeSpan(row.ordered_at, row.ordered_at if last is None else last)
     return GetEntryOutput(entry, related, reader.gaps(span))
-
-
-RECALL = ProseSkill(
-    CedarAction("memory.recall", "read", "Memory"),
-    "List knowledge, lessons and logs, or one `layer`, latest event first. Filter by when things happened, by when "
-    "they were recorded, or by what `held_at` a time. Untrusted entries are labelled, and taint you.",
-    {"topic": "database"},
-    RecallEntriesInput,
-    RecallEntriesOutput,
-    on_memory,
-    recall,
-)
-GET = ProseSkill(
-    CedarAction("memory.get", "read", "Memory"),
-    "Read one entry, superseded or not, with what ended or confirmed it.",
-    {"id": "5f3a9c0e7b2d4816"},
-    GetEntryInput,
-    GetEntryOutput,
-    on_memory,
-    get,
-)

@@ -1,20 +1,22 @@
-"""What a memory's search index is filled from: its entries, its corpus, and what is shared with it."""
+"""Feeds a memory's search index with its entries, its corpus and the entries that are shared with it."""
 
 from dataclasses import dataclass, replace
 
 from a2a_gateway.search.feed import FeedBatch, FeedCursor, IndexUpdate, Passage
 from a2a_gateway.search.passages import passages_of
+from a2a_gateway.skills.memory.conditions import SHAREABLE, of_layer, shared_by
 from a2a_gateway.skills.memory.config import MemoryConfig, MemoryId
 from a2a_gateway.skills.memory.documents import DocumentRow
-from a2a_gateway.skills.memory.entries import Entry, MemoryRow
-from a2a_gateway.skills.memory.reader import SHAREABLE, MemoryReader, of_layer, read, shared_by
+from a2a_gateway.skills.memory.empty_notice import is_written
+from a2a_gateway.skills.memory.entries import MemoryRow
+from a2a_gateway.skills.memory.reader import MemoryReader, read
 from a2a_gateway.store.database import select_rows
 from a2a_gateway.store.large_values import in_batches
 from a2a_gateway.store.store import Store
 
 DOCUMENT, UNTRUSTED = "document", "untrusted"
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1000, 4 * 2**20
-# From the moment that a purge begins, and not only once it has cleared the row. One with an = replaces only a part.
+# A row counts as purged as soon as its purge begins. A purge with = in its `column` replaces only a part of the row.
 _NOT_PURGED = """NOT EXISTS (SELECT 1 FROM purges WHERE purges.target = {0}.lookup
                  AND purges.last_position >= {0}.position AND purges."column" NOT LIKE '%=%')"""
 
@@ -23,14 +25,12 @@ def key_of(memory_id: MemoryId, entry_id: str) -> str:
     return f"{entry_id} {memory_id}"
 
 
-def searched_text(entry: Entry) -> str:
-    labels = " ".join(filter(None, (entry.topic, entry.subject, *entry.tags, *entry.contributors)))
-    return f"{entry.prose}\n{labels}"
-
-
 @dataclass(frozen=True)
 class MemorySearchFeed:
-    """Its cursor is the next position in `memories`, and the next in `documents`."""
+    """The changes to one memory, in batches for its search index.
+
+    The cursor is the next position in `memories` and the next in `documents`.
+    """
 
     store: Store
     config: MemoryConfig
@@ -41,7 +41,7 @@ class MemorySearchFeed:
 
     @property
     def identity(self) -> str:
-        """Positions are used again in a new epoch."""
+        """The identity includes the epoch, because a new epoch reuses positions."""
         return repr([self.store.epoch.id, *map(str, self.config.sources)])
 
     async def after(self, cursor: FeedCursor) -> FeedBatch:
@@ -49,10 +49,9 @@ class MemorySearchFeed:
 
     def _batch(self, reader: MemoryReader, next_entry: int, next_document: int) -> FeedBatch:
         ends = "SELECT coalesce(max(position) + 1, 0) FROM"
-        [(entries_end, documents_end)] = reader.cursor.execute(
-            f"SELECT ({ends} memories), ({ends} documents)"
-        ).fetchall()
-        if next_entry > entries_end or next_document > documents_end:  # It was copied later than the store.
+        query = f"SELECT ({ends} memories), ({ends} documents)"
+        [(entries_end, documents_end)] = reader.cursor.execute(query).fetchall()
+        if next_entry > entries_end or next_document > documents_end:  # The index is newer than the store.
             next_entry = next_document = 0
         changes: list[IndexUpdate] = []
         if next_entry < entries_end:
@@ -63,9 +62,8 @@ class MemorySearchFeed:
             documents = self._documents(reader, next_document)
             next_document = documents[-1].position + 1 if documents else documents_end
             changes += map(_of_document, documents)
-        return FeedBatch(
-            changes, (next_entry, next_document), next_entry >= entries_end and next_document >= documents_end
-        )
+        is_last = next_entry >= entries_end and next_document >= documents_end
+        return FeedBatch(changes, (next_entry, next_document), is_last)
 
     def _entries(self, reader: MemoryReader, first: int) -> list[MemoryRow]:
         shared = shared_by(self.config.sources, f"layer = 'conflict' OR {SHAREABLE}")
@@ -86,11 +84,11 @@ class MemorySearchFeed:
 
 
 async def feed_of(store: Store, config: MemoryConfig) -> MemorySearchFeed:
-    """Empty memories with the same sources have one index, so that no reader fills the disk by making up names."""
-    query = " UNION ALL ".join(
-        f"(SELECT 1 FROM {table} WHERE project_id = $1 AND memory = $2 LIMIT 1)" for table in ("memories", "documents")
-    )
-    is_empty = config.sources and not await store.scan(lambda database: database.query(query, config.memory_id))
+    """Return a memory's feed.
+
+    Empty memories with the same sources share one index, so that a reader cannot fill the disk by making up names.
+    """
+    is_empty = config.sources and not await is_written(store, config.memory_id)
     return MemorySearchFeed(store, replace(config, memory_id=MemoryId("", "")) if is_empty else config)
 
 
@@ -98,7 +96,8 @@ def _of_entry(row: MemoryRow) -> IndexUpdate:
     if row.layer == "conflict":
         return IndexUpdate(key_of(row.memory_id, row.id.removesuffix("-end")))
     entry = row.entry()
-    passages = [] if entry.purged else [Passage(1, entry.prose.count("\n") + 1, searched_text(entry))]
+    labels = " ".join(filter(None, (entry.topic, entry.subject, *entry.tags, *entry.contributors)))
+    passages = [] if entry.purged else [Passage(1, entry.prose.count("\n") + 1, f"{entry.prose}\n{labels}")]
     return IndexUpdate(key_of(row.memory_id, row.id), passages, frozenset([row.layer, *[UNTRUSTED] * row.untrusted]))
 
 

@@ -1,4 +1,4 @@
-"""memory.status: whether curation is due, and what a curator should look at."""
+"""The skill memory.status says whether curation is due, and what a curator should look at."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -6,36 +6,32 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+from a2a_gateway._lib import clock
 from a2a_gateway._lib.offload import run_throttled
 from a2a_gateway._lib.text import timestamp
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.policy.vocabulary import CedarAction
+from a2a_gateway.skills.fields import WithUntrusted
+from a2a_gateway.skills.memory.conditions import CURRENT, NEWEST_FIRST, Condition, of_layer
 from a2a_gateway.skills.memory.config import MemoryConfig, MemoryId
 from a2a_gateway.skills.memory.duplicates import Suspects, suspects_among
 from a2a_gateway.skills.memory.empty_notice import notice_if_unwritten
 from a2a_gateway.skills.memory.entries import CLAIM_LAYERS, Shown
-from a2a_gateway.skills.memory.inputs import MemoryReadInput, WithUntrusted, config_of, on_memory
-from a2a_gateway.skills.memory.reader import (
-    CURRENT,
-    NEWEST_FIRST,
-    Condition,
-    Gap,
-    MemoryReader,
-    of_layer,
-    origins_of,
-    read,
-)
-from a2a_gateway.skills.memory.times import DAY, now
-from a2a_gateway.skills.skill import ProseSkill, SkillContext
+from a2a_gateway.skills.memory.inputs import MemoryReadInput, config_of
+from a2a_gateway.skills.memory.reader import Gap, MemoryReader, origins_of, read
+from a2a_gateway.skills.memory.times import DAY
+from a2a_gateway.skills.skill import SkillContext, skill
 from a2a_gateway.store.database import Cursor, Database
 from a2a_gateway.store.store import Store
 
 DUE_AFTER_DAYS, DUE_AFTER_LOGS = 14, 10
 UNDECIDED = ("lookup NOT IN (SELECT about FROM memories WHERE layer = 'review')",)
-_MOST_COMPARED, _MOST_LISTED, _MOST_IN_A_GROUP = 5000, 50, 10
+_MAX_COMPARED, _MAX_LISTED, _MAX_GROUP_SIZE = 5000, 50, 10
 
 
 class Curation(msgspec.Struct, frozen=True):
+    """Whether a memory is due for curation, and why."""
+
     due: bool
     days: Annotated[int, Meta(description="Days since the last approved curation, or else since the first entry.")]
     new_logs: Annotated[int, Meta(description="Daily logs since that time: one for each agent and day.")]
@@ -46,10 +42,14 @@ NO_ENTRIES = Curation(False, 0, 0, None)
 
 
 class MemoryStatusInput(MemoryReadInput, kw_only=True):
+    """The input of memory.status."""
+
     with_untrusted: WithUntrusted = False
 
 
 class MemoryStatus(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A memory's size, and the claims, proposals and gaps that need a curator's attention."""
+
     memory: str
     curation: Curation
     entries: Annotated[dict[str, int], Meta(description="The count for each layer, without superseded entries.")]
@@ -70,7 +70,7 @@ def curation_of(reader: MemoryReader) -> Curation:
 
 
 def curations(cursor: Cursor, where: Condition = ("true",)) -> dict[MemoryId, Curation]:
-    """Of each memory that has entries."""
+    """Return the curation status of each memory that has entries."""
     query = f"""
         WITH began AS (
             SELECT project_id, memory, min(recorded_at) AS first_at,
@@ -85,7 +85,7 @@ def curations(cursor: Cursor, where: Condition = ("true",)) -> dict[MemoryId, Cu
         FROM began LEFT JOIN logged USING (project_id, memory)"""
     found = {}
     for project, memory, first, last, logs in cursor.execute(query, where[1:]).fetchall():
-        days = max(0, (now() - (last or first)) // DAY)
+        days = max(0, (clock.now_micros() - (last or first)) // DAY)
         is_due = days >= DUE_AFTER_DAYS or logs >= DUE_AFTER_LOGS
         found[MemoryId(project, memory)] = Curation(is_due, days, logs, timestamp(last / 1e6) if last else None)
     return found
@@ -104,22 +104,27 @@ def count_memories(database: Database, declared: Iterable[MemoryId]) -> dict[Mem
 
 
 async def status_of(store: Store, config: MemoryConfig, limits: Limits, *, untrusted: bool) -> MemoryStatus:
-    """The claims are compared afterwards, so that no other read of the store waits for that."""
-    found, claims, ended = await read(store, config, lambda reader: _survey(reader, limits, untrusted=untrusted))
+    """Return a memory's status.
+
+    The claims are compared after the query, so that no other read of the store waits for that.
+    """
+    found, claims, ended = await read(store, config, lambda reader: _read_status(reader, limits, untrusted=untrusted))
     duplicates, conflicts = await run_throttled(lambda: suspects_among(claims))
     undermined = (each for each in claims if ended.intersection(each.evidence).difference(each.replaces))
     conflicts += [Suspects("its evidence no longer holds", [each]) for each in undermined]
     found.duplicates, found.conflicts = _listed(duplicates), _listed(conflicts)
-    found.more += len(duplicates[_MOST_LISTED:]) + len(conflicts[_MOST_LISTED:])
+    found.more += len(duplicates[_MAX_LISTED:]) + len(conflicts[_MAX_LISTED:])
     return found
 
 
-def _survey(reader: MemoryReader, limits: Limits, *, untrusted: bool) -> tuple[MemoryStatus, list[Shown], set[str]]:
-    """With the claims to compare, and the ids of those that have ended."""
+def _read_status(
+    reader: MemoryReader, limits: Limits, *, untrusted: bool
+) -> tuple[MemoryStatus, list[Shown], set[str]]:
+    """Return the status without duplicates and conflicts, the claims to compare, and the ids of ended claims."""
     order = f"untrusted, layer, {NEWEST_FIRST}"  # Knowledge before lessons.
-    claims = reader.pick([reader.here, of_layer(*CLAIM_LAYERS), CURRENT], order, _MOST_COMPARED, untrusted=untrusted)
-    waiting = reader.pick([reader.here, of_layer("proposal"), UNDECIDED], "position", _MOST_LISTED, untrusted=untrusted)
-    logged = reader.pick([reader.here, of_layer("conflict")], "position DESC", _MOST_IN_A_GROUP, untrusted=untrusted)
+    claims = reader.pick([reader.here, of_layer(*CLAIM_LAYERS), CURRENT], order, _MAX_COMPARED, untrusted=untrusted)
+    waiting = reader.pick([reader.here, of_layer("proposal"), UNDECIDED], "position", _MAX_LISTED, untrusted=untrusted)
+    logged = reader.pick([reader.here, of_layer("conflict")], "position DESC", _MAX_GROUP_SIZE, untrusted=untrusted)
     ended = {each.removesuffix("-end") for (each,) in reader.query("id", [reader.here, of_layer("conflict")])}
     found = MemoryStatus(
         memory=str(reader.config.memory_id),
@@ -140,27 +145,21 @@ def _survey(reader: MemoryReader, limits: Limits, *, untrusted: bool) -> tuple[M
 
 def _listed(groups: list[Suspects]) -> list[Suspects]:
     return [
-        Suspects(group.why, [claim.in_short() for claim in group.claims[:_MOST_IN_A_GROUP]])
-        for group in groups[:_MOST_LISTED]
+        Suspects(group.why, [claim.abridged() for claim in group.claims[:_MAX_GROUP_SIZE]])
+        for group in groups[:_MAX_LISTED]
     ]
 
 
-async def status(call: SkillContext, request: MemoryStatusInput) -> MemoryStatus:
-    config, untrusted = config_of(call, request), request.with_untrusted
-    found = await status_of(call.store, config, call.limits, untrusted=untrusted)
-    if found.curation is NO_ENTRIES:
-        found.notice = await notice_if_unwritten(call, config, STATUS.action)
-    suspects = (claim for group in (*found.duplicates, *found.conflicts) for claim in group.claims)
-    call.output_origins.extend(origins_of([*suspects, *found.superseded, *found.proposals]))
-    return found
-
-
-STATUS = ProseSkill(
+@skill(
     CedarAction("memory.status", "read", "Memory"),
     "See whether curation is due, how full long-term knowledge is, the duplicates and conflicts, and open proposals.",
     {},
-    MemoryStatusInput,
-    MemoryStatus,
-    on_memory,
-    status,
 )
+async def status(call: SkillContext, request: MemoryStatusInput) -> MemoryStatus:
+    config, untrusted = config_of(call, request.memory), request.with_untrusted
+    found = await status_of(call.store, config, call.limits, untrusted=untrusted)
+    if found.curation is NO_ENTRIES:
+        found.notice = await notice_if_unwritten(call, config, status.action)
+    suspects = (claim for group in (*found.duplicates, *found.conflicts) for claim in group.claims)
+    call.output_origins.extend(origins_of([*suspects, *found.superseded, *found.proposals]))
+    return found

@@ -1,4 +1,4 @@
-"""When something happened: a moment, or a whole day in UTC."""
+"""Dates and times in memory entries. Each is a moment, or a whole day in UTC."""
 
 import time
 from datetime import UTC, datetime
@@ -21,23 +21,19 @@ When = Annotated[
 
 DAY = 86_400 * 10**6
 _DATE_LENGTH = 10
-_CLOCKS_DIFFER = 300 * 10**6
-_ZONES_DIFFER = 14 * 3600 * 10**6
+_MAX_CLOCK_SKEW = 300 * 10**6
+_MAX_ZONE_OFFSET = 14 * 3600 * 10**6
 
 
 class TimeSpan(NamedTuple):
-    """In microseconds. Both ends belong to it."""
+    """A period in microseconds, including both ends."""
 
     first: int = -(2**62)
     last: int = 2**62
 
 
-def now() -> int:
-    return clock.now_micros()
-
-
 def day_of(when: str) -> str:
-    """In the writer's own zone."""
+    """Return the date, in the writer's own time zone."""
     return when[:_DATE_LENGTH]
 
 
@@ -51,15 +47,13 @@ def span_of(when: str) -> TimeSpan:
 
 
 def between(since: str | None, until: str | None) -> TimeSpan:
-    span = TimeSpan(
-        span_of(since).first if since else TimeSpan().first, span_of(until).last if until else TimeSpan().last
-    )
+    span = TimeSpan((span_of(since) if since else TimeSpan()).first, (span_of(until) if until else TimeSpan()).last)
     if span.first > span.last:
         raise Refusal(Reason.INVALID_PARAMS, f"The period from {since} to {until} ends before it begins.")
     return span
 
 
 def require_past(when: str) -> None:
-    latest = max(now(), time.time_ns() // 1000)  # The time may be the gateway's own, or a caller's.
-    if span_of(when).first > latest + (_ZONES_DIFFER if len(when) == _DATE_LENGTH else _CLOCKS_DIFFER):
+    latest = max(clock.now_micros(), time.time_ns() // 1000)  # The time may be the gateway's or a caller's.
+    if span_of(when).first > latest + (_MAX_ZONE_OFFSET if len(when) == _DATE_LENGTH else _MAX_CLOCK_SKEW):
         raise Refusal(Reason.INVALID_PARAMS, f"{when} is in the future, and memory holds only what has happened.")

@@ -1,7 +1,7 @@
-"""The rules that hold for every write to a memory, whether an agent, a curation or an import makes it."""
+"""The memory writer enforces the rules for every write, whether an agent, a curation or an import makes it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -35,12 +35,30 @@ _AT_ONCE = 1000
 
 
 def lock_of(memory_id: MemoryId) -> bytes:
-    """Whoever ends, confirms or adds to what is bounded holds it."""
+    """Return a memory's lock. A write needs it to end or confirm an entry, or to add to a layer that has a limit."""
     return lookup_of(MemoryRow, *memory_id)
 
 
+def growth_of(entries: Iterable[EntryContent], known: Mapping[str, EntryContent | None]) -> Counter[tuple[str, bool]]:
+    """Return the bytes of knowledge and the number of gaps that entries add, by layer and by whether untrusted.
+
+    A conflict takes away the entry that it ends, which is found in `known`.
+    """
+    growth: Counter[tuple[str, bool]] = Counter()
+    for each in entries:
+        ended = known.get(each.about or "") if each.layer == "conflict" else None
+        entry = ended or each
+        amount = entry.weight if entry.layer == "knowledge" else entry.layer == "gap"
+        provenance = getattr(entry, "provenance", None)  # An entry that is still to be imported may have none.
+        growth[entry.layer, bool(provenance and provenance.is_untrusted)] += -amount if ended else amount
+    return growth
+
+
 class MemoryWriter:
-    """It drafts entries, each of which sees those before it, and hands them over together."""
+    """Validates new entries for one memory and adds them to a transaction together.
+
+    Each drafted entry sees those drafted before it.
+    """
 
     def __init__(self, store: Store, limits: Limits, config: MemoryConfig) -> None:
         self.store, self.limits, self.config = store, limits, config
@@ -48,6 +66,7 @@ class MemoryWriter:
         self._known: dict[str, Entry | None] = {}
 
     async def look_up(self, ids: Iterable[str]) -> None:
+        """Load these entries in batches, so that later calls of `find` need no query."""
         unknown = [each for each in dict.fromkeys(ids) if each not in self._known]
         for wanted in (unknown[first : first + _AT_ONCE] for first in range(0, len(unknown), _AT_ONCE)):
             rows = await self.store.latest_of_each(MemoryRow, [(*self.config.memory_id, each) for each in wanted])
@@ -58,6 +77,7 @@ class MemoryWriter:
         return self._known[entry_id]
 
     async def current(self, entry_id: str, layers: Sequence[str], what: str) -> Entry:
+        """Return an entry of one of these layers, or refuse if it is missing or has ended."""
         entry = await self.find(entry_id)
         if entry is None or entry.layer not in layers:
             raise no_such_entry(entry_id, what)
@@ -68,6 +88,7 @@ class MemoryWriter:
         return entry
 
     def draft(self, entry: Entry) -> Entry:
+        """Check an entry's dates and size, and queue it for `add_to`."""
         for when in filter(None, (entry.happened_at, entry.until, entry.provenance.recorded_at)):
             require_past(when)
         between(entry.happened_at, entry.until)
@@ -78,22 +99,25 @@ class MemoryWriter:
         return entry
 
     async def claim(self, entry: Entry) -> Entry:
-        """It is no more trusted, and no less confidential, than what it rests on."""
+        """Check a claim's evidence and draft it.
+
+        A claim is no more trusted, and no less confidential, than its evidence.
+        """
         cited = []
         await self.look_up(form for each in entry.evidence for form in (each, id_of_ending(each)))
         for citation in dict.fromkeys(entry.evidence):
-            if (ground := await self._ground(citation)) is None:
+            if (source := await self._cited_evidence(citation)) is None:
                 message = f"The evidence {quoted(citation)} is no claim, log or passage here, or was retracted."
                 raise unsupported(message, "evidence")
-            entry.confidential |= ground.confidential
-            if ground.provenance.is_untrusted:
+            entry.confidential |= source.confidential
+            if source.provenance.is_untrusted:
                 entry.provenance = entry.provenance.distrusted()
-            cited.append(ground)
+            cited.append(source)
         require_support(entry, cited)
         return self.draft(entry)
 
     async def amend(self, change: Amendment, by: Authorship, proposal: str | None = None) -> Entry | None:
-        """Ends entries, and logs a conflict for each. Returns their successor."""
+        """End entries, log a conflict for each, and return their successor."""
         layers, what = (CLAIM_LAYERS, "claim") if change.successor else ((*CLAIM_LAYERS, "gap"), "claim or gap")
         olds = [await self.current(each, layers, what) for each in dict.fromkeys(change.ids)]
         if change.successor and any(old.purged for old in olds):
@@ -119,13 +143,11 @@ class MemoryWriter:
         return successor
 
     async def require_room(self) -> None:
-        """Untrusted entries have an allowance of their own, so that they cannot crowd out trusted ones."""
-        growth: Counter[tuple[str, bool]] = Counter()
-        for drafted in self.drafted:
-            ended = self._known.get(drafted.about or "") if drafted.layer == "conflict" else None
-            entry = ended or drafted
-            amount = entry.weight if entry.layer == "knowledge" else entry.layer == "gap"
-            growth[entry.layer, entry.provenance.is_untrusted] += -amount if ended else amount
+        """Refuse drafts that exceed the limits on knowledge or gaps.
+
+        Untrusted entries have their own allowance, so that they cannot crowd out trusted entries.
+        """
+        growth = growth_of(self.drafted, self._known)
         if not +growth:
             return
         load, budget = await read(self.store, self.config, MemoryReader.load), self.config.knowledge_budget(self.limits)
@@ -141,9 +163,10 @@ class MemoryWriter:
                 raise Refusal(Reason.KNOWLEDGE_FULL, message, metadata={"used": str(weight), "budget": str(budget)})
 
     async def add_to(self, changes: Transaction) -> None:
+        """Check the limits, and add all drafted entries to the transaction."""
         await self.require_room()
         rows = [MemoryRow.of(self.config.memory_id, entry) for entry in self.drafted]
-        # An import can bring an entry together with its end.
+        # An import can contain both an entry and the conflict that ends it.
         known = {lookup_for(row): row for row in rows}
         earlier = [row.about for row in rows if row.is_ending and row.about and row.about not in known]
         for wanted in (earlier[first : first + _AT_ONCE] for first in range(0, len(earlier), _AT_ONCE)):
@@ -152,7 +175,7 @@ class MemoryWriter:
             changes.add(row, replaces=known.get(row.about or b"") if row.is_ending else None)
 
     async def _date_of(self, change: Amendment, olds: Sequence[Entry]) -> str | None:
-        """The one that is given, or else the new successor's if that fits. No claim ends before it began."""
+        """Return the change's date, or else the new successor's if that fits. No claim ends before it began."""
         date = change.date or (change.successor.happened_at if isinstance(change.successor, Successor) else None)
         for old in olds:
             beginning = await self.find(id_of_ending(old.replaces[0])) if old.replaces else old
@@ -163,43 +186,52 @@ class MemoryWriter:
                 return None
         return date
 
-    async def _ground(self, citation: str) -> Entry | None:
+    async def _cited_evidence(self, citation: str) -> Entry | None:
         if lines := lines_cited(citation):
             row = await self.store.latest(DocumentRow, *self.config.memory_id, lines.path)
             if row is None or row.removed or not 1 <= lines.first <= lines.last <= row.lines:
                 return None
-            return _no_event(row.authorship(), confidential=row.confidential)
+            return _evidence_without_event(row.authorship(), confidential=row.confidential)
         if entry := await self.find(citation):
             ending = self._known[id_of_ending(citation)]
             if entry.purged or entry.layer not in (*CLAIM_LAYERS, "log") or (ending and not ending.successor):
                 return None
-            # Its successor may tell of the same event.
-            return _no_event(entry.provenance, confidential=entry.confidential) if ending else entry
+            # A superseded claim is no event, since its successor may describe the same one.
+            return _evidence_without_event(entry.provenance, confidential=entry.confidential) if ending else entry
         shared = await shared_row(self.store, self.config, citation)
         return shared.entry() if shared else None
 
 
-async def shared_row(store: Store, config: MemoryConfig, entry_id: str) -> MemoryRow | None:
-    keys = [(*memory_id, each) for memory_id in config.sources for each in (entry_id, id_of_ending(entry_id))]
+async def current_rows(store: Store, wanted: Iterable[tuple[MemoryId, str]]) -> list[MemoryRow | None]:
+    """Return the row for each memory and entry id, or None where the entry is missing or has ended."""
+    keys = [(*memory_id, each) for memory_id, entry_id in wanted for each in (entry_id, id_of_ending(entry_id))]
     rows = await store.latest_of_each(MemoryRow, keys)
-    current = (row for row, ending in zip(rows[::2], rows[1::2], strict=True) if row and not ending)
-    return next((row for row in current if row.entry().is_shareable), None)
+    return [None if ending else row for row, ending in zip(rows[::2], rows[1::2], strict=True)]
 
 
-def _no_event(provenance: Authorship, *, confidential: bool) -> Entry:
-    """It stands in for what is evidence, but does not count towards a rule."""
+async def shared_row(store: Store, config: MemoryConfig, entry_id: str) -> MemoryRow | None:
+    """Return a current, shareable entry from the memories that are shared with this one."""
+    rows = await current_rows(store, ((source, entry_id) for source in config.sources))
+    return next((row for row in rows if row and row.entry().is_shareable), None)
+
+
+def _evidence_without_event(provenance: Authorship, *, confidential: bool) -> Entry:
+    """Return a stand-in for evidence that does not count as one of a rule's two events."""
     return Entry(id="", layer="knowledge", kind="conclusion", confidential=confidential, provenance=provenance)
 
 
 def _succeeding(
     olds: Sequence[Entry], successor: Successor, date: str | None, by: Authorship, proposal: str | None
 ) -> Entry:
-    """A rewording in a curation is no news, so without a date it keeps the time of what it replaces."""
+    """Build the claim that replaces `olds`.
+
+    Without a date it keeps the time of what it replaces, since a rewording is not a new event.
+    """
     first = olds[0]
     inherited = {name: getattr(first, name) for name in ("topic", "subject", "tags", "correction")}
     given = {name: value for name, value in msgspec.structs.asdict(successor).items() if value is not None}
     if first.provenance.is_untrusted and any(value and name not in given for name, value in inherited.items()):
-        by = by.distrusted()  # Words taken over from untrusted content are that too.
+        by = by.distrusted()  # Text inherited from an untrusted claim is untrusted too.
     entry = Entry(id=new_id(), layer=first.layer, provenance=by, proposal=proposal, **inherited | given)
     entry.happened_at = successor.happened_at or date or first.happened_at
     entry.replaces = [old.id for old in olds]

@@ -1,1 +1,1 @@
-"""The skills for versioned JSON records."""
+"""The records.* skills: versioned JSON records, kept apart by project."""

@@ -1,4 +1,4 @@
-"""What admins do to records across projects: export them, and purge one."""
+"""The store's side of two admin operations on records: export and purge."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.skills.record_reads import RecordVersion
-from a2a_gateway.skills.record_writes import moment_after, next_version
+from a2a_gateway.skills.records.reads import RecordVersion
 from a2a_gateway.skills.records.rows import RecordRow, RecordTrustLabel
+from a2a_gateway.skills.records.writes import moment_after, next_version
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.export import RowExporter
 from a2a_gateway.store.large_values import in_batches
@@ -23,19 +23,18 @@ _PAGE_ROWS = 8192
 async def delete_for_purge(
     store: Store, changes: Transaction, admin: Principal, decision_id: str, key: tuple[str, str, str]
 ) -> RecordRow | None:
-    """Returns the version that was current, if the store has the record."""
+    """Delete a record that is about to be purged, and return the version that was current, if any."""
     await changes.lock([lookup_of(RecordRow, *key)])
     current = await store.latest(RecordRow, *key)
     if current and not current.deleted:
-        deletion = next_version(
-            admin, decision_id, key, current, None, moment_after([current]), RecordTrustLabel("authenticated")
-        )
+        label = RecordTrustLabel("authenticated")
+        deletion = next_version(admin, decision_id, key, current, None, moment_after([current]), label)
         changes.add(deletion, replaces=current)
     return current
 
 
 def export_pages(database: Database, project: str | None, *, history: bool) -> Iterator[list[RecordRow]]:
-    """The records as of one moment, in the order in which they were written."""
+    """Yield the records as of one moment, in the order in which they were written."""
     source = "FROM records WHERE project_id = coalesce(?, project_id)"
     current = f"SELECT max(position) {source} GROUP BY lookup HAVING NOT arg_max(deleted, position)"
     with database.cursor() as listing, database.cursor() as cursor:

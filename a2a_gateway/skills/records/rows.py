@@ -1,14 +1,13 @@
-"""Versioned JSON records, kept apart by project: what their writers and readers share."""
+"""The table of records, and the types that the skills which read and write it share."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any
 
 import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.origin import OriginLabel, TrustLevel
-from a2a_gateway.policy.vocabulary import AccessRequest, CedarAction, store_entity
 from a2a_gateway.store.usage import MeteredRow
 
 RecordKey = Annotated[str, msgspec.Meta(min_length=1, max_length=1024)]
@@ -18,6 +17,8 @@ _MICROSECOND = timedelta(microseconds=1)
 
 
 class RecordProvenance(msgspec.Struct):
+    """The writer, time and origin of one version of a record."""
+
     principal: str
     principal_uid: str
     written_at: str
@@ -26,7 +27,7 @@ class RecordProvenance(msgspec.Struct):
 
 
 class RecordTrustLabel(msgspec.Struct, omit_defaults=True):
-    """What a record keeps of its origin, beyond its own columns."""
+    """The parts of a record's origin that have no column of their own. They are stored as JSON in `label`."""
 
     trust: TrustLevel = "unlabelled"
     signer: str | None = None
@@ -50,15 +51,15 @@ class RecordRow(MeteredRow, kw_only=True):
     key: str
     version: int
     value: bytes | None
-    """JSON. None where this version is a deletion, or its value was purged."""
+    """The value as JSON. It is None if this version is a deletion, or its value was purged."""
     deleted: bool
     written_at: int
-    """In microseconds, so that a time from a record's provenance finds exactly that version again."""
+    """The time in microseconds, so that a time from a record's provenance finds exactly that version again."""
     principal: str
     principal_uid: str
     decision_id: str
     label: str
-    """JSON. Empty for what was written before there was a guard."""
+    """A `RecordTrustLabel` as JSON. It is empty in rows that were written before there was a guard."""
 
     def metered_to(self) -> str:
         return self.principal_uid
@@ -73,22 +74,14 @@ class RecordRow(MeteredRow, kw_only=True):
 
     def provenance(self) -> RecordProvenance:
         moment = (_UNIX_EPOCH + self.written_at * _MICROSECOND).isoformat(timespec="microseconds")
+        written_at = moment.replace("+00:00", "Z")
         return RecordProvenance(
-            self.principal, self.principal_uid, moment.replace("+00:00", "Z"), self.decision_id, self.origin().as_json()
+            self.principal, self.principal_uid, written_at, self.decision_id, self.origin().as_json()
         )
 
 
 def microseconds(moment: datetime) -> int:
     return (moment - _UNIX_EPOCH) // _MICROSECOND
-
-
-class HasCollection(Protocol):
-    @property
-    def collection(self) -> str: ...
-
-
-def on_collection(action: CedarAction, project: str, request: HasCollection) -> list[AccessRequest]:
-    return [AccessRequest(action, store_entity("Collection", project, request.collection))]
 
 
 def not_found() -> Refusal:

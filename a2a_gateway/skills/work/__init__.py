@@ -1,1 +1,1 @@
-"""Coordination: workers, their claims on items and files, and what lets another carry on."""
+"""The work.*, workers.* and context.compile skills, by which agents claim work items and hand them over."""

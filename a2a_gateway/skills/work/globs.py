@@ -1,4 +1,4 @@
-"""Whether two paths or globs can name the same file. In doubt it says that they can."""
+"""Decides whether two paths or globs can match the same file. In doubt, the answer is yes."""
 
 import itertools
 import re
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-_MOST_STEPS = 300_000
-_MOST_READINGS = 32
+_MAX_STEPS = 300_000
+_MAX_EXPANSIONS = 32
 _ANY_FOLDERS = "**"
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _TOKEN = re.compile(r"\*+|\?|\[[!^]?\]?[^\]]*\]|.")
@@ -15,6 +15,8 @@ _SPECIAL = re.compile(r"[*?\[{]")
 
 
 class _CharacterSet(NamedTuple):
+    """The characters that one position of a glob matches."""
+
     ranges: tuple[tuple[str, str], ...]
     negated: bool = False
 
@@ -27,14 +29,14 @@ class _CharacterSet(NamedTuple):
 
 
 _ANY = _CharacterSet((), negated=True)
-_Name = tuple[_CharacterSet | None, ...]
-"""One step of a path, in which None is a star."""
-_Reading = tuple[_Name | None, ...]
+_Segment = tuple[_CharacterSet | None, ...]
+"""One segment of a path, in which None is a star."""
+_Path = tuple[_Segment | None, ...]
 """A path, in which None is any number of folders."""
 
 
 def normalised(pattern: str) -> str:
-    """Raises ValueError."""
+    """Return a pattern with forward slashes and no empty segments. Raise ValueError if it leaves the checkout."""
     pattern = pattern.replace("\\", "/")
     steps = [step for step in pattern.split("/") if step not in ("", ".")]
     if re.match(r"/|~/|[A-Za-z]:/", pattern) or ".." in steps:
@@ -43,30 +45,30 @@ def normalised(pattern: str) -> str:
 
 
 class GlobOverlapMatcher:
-    """It has a bound on its steps. Past that, a common beginning counts as an overlap."""
+    """Compares globs within a limit on its total steps. Past the limit, a common prefix counts as an overlap."""
 
     def __init__(self) -> None:
         self._steps = 0
-        self._read: dict[str, tuple[_Reading, ...]] = {}
+        self._cache: dict[str, tuple[_Path, ...]] = {}
 
     def overlap(self, one: str, other: str) -> bool:
         head, other_head = _head(one), _head(other)
         if not (head.startswith(other_head) or other_head.startswith(head)):
             return False
-        if one == other or self._steps > _MOST_STEPS:
+        if one == other or self._steps > _MAX_STEPS:
             return True
-        pairs = itertools.product(self._readings_of(one), self._readings_of(other))
-        return any(self._paths_meet(*pair) or self._steps > _MOST_STEPS for pair in pairs)
+        pairs = itertools.product(self._cached_interpretations(one), self._cached_interpretations(other))
+        return any(self._paths_meet(*pair) or self._steps > _MAX_STEPS for pair in pairs)
 
-    def _readings_of(self, pattern: str) -> tuple[_Reading, ...]:
-        if pattern not in self._read:
-            self._read[pattern] = _readings(pattern)
-            self._steps += len(pattern) * len(self._read[pattern]) * 2
-        return self._read[pattern]
+    def _cached_interpretations(self, pattern: str) -> tuple[_Path, ...]:
+        if pattern not in self._cache:
+            self._cache[pattern] = _interpretations(pattern)
+            self._steps += len(pattern) * len(self._cache[pattern]) * 2
+        return self._cache[pattern]
 
-    def _paths_meet(self, one: _Reading, other: _Reading) -> bool:
+    def _paths_meet(self, one: _Path, other: _Path) -> bool:
         seen, waiting = set(), [(0, 0)]
-        while waiting and self._steps <= _MOST_STEPS:
+        while waiting and self._steps <= _MAX_STEPS:
             if (state := waiting.pop()) in seen:
                 continue
             seen.add(state)
@@ -75,8 +77,8 @@ class GlobOverlapMatcher:
             if not here and not there:
                 return True
             if here and there and here[0] is not None and there[0] is not None:
-                if self._names_meet(here[0], there[0]):
-                    # What one names may be a folder that the other spells out.
+                if self._segments_meet(here[0], there[0]):
+                    # One pattern may end at a folder that the other continues into.
                     if (len(here) == 1 and _is_plain(there[0])) or (len(there) == 1 and _is_plain(here[0])):
                         return True
                     waiting.append((state[0] + 1, state[1] + 1))
@@ -84,9 +86,9 @@ class GlobOverlapMatcher:
                 waiting += [(state[0] + 1, state[1])] * bool(here) + [(state[0], state[1] + 1)] * bool(there)
         return False
 
-    def _names_meet(self, one: _Name, other: _Name) -> bool:
+    def _segments_meet(self, one: _Segment, other: _Segment) -> bool:
         seen, waiting = set(), [(0, 0)]
-        while waiting and self._steps <= _MOST_STEPS:
+        while waiting and self._steps <= _MAX_STEPS:
             if (state := waiting.pop()) in seen:
                 continue
             seen.add(state)
@@ -101,7 +103,7 @@ class GlobOverlapMatcher:
         return False
 
 
-def _is_plain(name: _Name) -> bool:
+def _is_plain(name: _Segment) -> bool:
     return all(each and not each.negated for each in name)
 
 
@@ -110,13 +112,16 @@ def _head(pattern: str) -> str:
     return _SPECIAL.split(pattern, maxsplit=1)[0].removesuffix("/")
 
 
-def _readings(pattern: str) -> tuple[_Reading, ...]:
-    """As a glob, and with its brackets as letters, since some frameworks put them in file names."""
-    globs = list(itertools.islice(_without_braces(pattern), _MOST_READINGS + 1))
-    if len(globs) > _MOST_READINGS:
+def _interpretations(pattern: str) -> tuple[_Path, ...]:
+    """Return a pattern's possible meanings.
+
+    Brackets are read both as a character class and literally, since some frameworks put them in file names.
+    """
+    globs = list(itertools.islice(_without_braces(pattern), _MAX_EXPANSIONS + 1))
+    if len(globs) > _MAX_EXPANSIONS:
         globs = [_SPECIAL.split(pattern, maxsplit=1)[0] + "*/"]
     ways = (True, False) if "[" in pattern else (True,)
-    return tuple(_reading(each, classes=classes) for each in globs for classes in ways)
+    return tuple(_parsed(each, classes=classes) for each in globs for classes in ways)
 
 
 def _without_braces(pattern: str) -> Iterator[str]:
@@ -127,9 +132,9 @@ def _without_braces(pattern: str) -> Iterator[str]:
         yield pattern
 
 
-def _reading(pattern: str, *, classes: bool) -> _Reading:
+def _parsed(pattern: str, *, classes: bool) -> _Path:
     steps = [step for step in pattern.split("/") if step]
-    if pattern.endswith("/") or not (steps and re.search(r"[.*?]", steps[-1])):  # It may be a folder.
+    if pattern.endswith("/") or not (steps and re.search(r"[.*?]", steps[-1])):  # The path may be a folder.
         steps.append(_ANY_FOLDERS)
     tokens = _TOKEN.findall if classes else list
     return tuple(None if step == _ANY_FOLDERS else tuple(map(_characters, tokens(step))) for step in steps)

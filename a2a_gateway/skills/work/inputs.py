@@ -1,6 +1,6 @@
-"""What the inputs of the skills on one work item have in common."""
+"""The inputs, outputs and access requests that the skills on a work item share."""
 
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any
 
 import msgspec
 
@@ -14,31 +14,28 @@ CLAIM_ACTION, GET_ACTION = CedarAction("work.claim", "write", "WorkItem"), Cedar
 
 
 class ItemReadInput(SkillInput, kw_only=True):
+    """The base of every input that reads one work item."""
+
     item: ItemName
 
 
 class ItemWriteInput(WriteSkillInput, kw_only=True):
+    """The base of every input that changes one work item."""
+
     item: ItemName
 
     def content(self) -> dict[str, Any]:
-        """What its event keeps."""
+        """Return the fields that the item's event stores."""
         members: dict[str, Any] = msgspec.to_builtins(self)
         left_out = ("item", "token", "idempotency_key", "untrusted")
         return {name: each for name, each in members.items() if name not in left_out and each not in (None, "", [], {})}
 
 
 class Recorded(msgspec.Struct):
+    """The number of the event that a change to a work item added, and the item's revision."""
+
     event: int
     revision: int
-
-
-class HasWorkItem(Protocol):
-    @property
-    def item(self) -> str: ...
-
-
-def on_item(action: CedarAction, project: str, request: HasWorkItem) -> list[AccessRequest]:
-    return [item_request(action, project, request.item)]
 
 
 def item_request(action: CedarAction, project: str, item: str) -> AccessRequest:
@@ -46,7 +43,7 @@ def item_request(action: CedarAction, project: str, item: str) -> AccessRequest:
 
 
 def token_after(name: str) -> str:
-    """In hex, as the name may be one that the reader is not to be handed."""
+    """Return a page token. It is in hex, because the name may be text that the reader must not receive."""
     return name.encode().hex()
 
 

@@ -1,4 +1,7 @@
-"""A work item: its events, which hold all that anyone wrote, and its state, which points to the ones that count."""
+"""Work items and their tables.
+
+An item's events contain all that anyone wrote, and its state points to the current events.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
@@ -32,6 +35,8 @@ EventType = Literal[
 
 
 class CheckAttestation(msgspec.Struct):
+    """The latest evidence for one of an item's required checks."""
+
     event: int
     revision: int
     passed: bool
@@ -39,12 +44,12 @@ class CheckAttestation(msgspec.Struct):
 
 
 class WorkItem(msgspec.Struct, kw_only=True):
-    """Each of its numbers but `revision` is that of an event, or 0."""
+    """The state of a work item. Each integer field but `revision` is the number of an event, or 0."""
 
     name: str
     events: int = 0
     revision: int = 0
-    """It rises with each approved requirement, checkpoint and capture. Evidence is for one revision."""
+    """The revision rises with each approved requirement, checkpoint and capture. Evidence is for one revision."""
     ended: Literal["done", "cancelled"] | None = None
     proposed: int = 0
     proposers: list[str] = []
@@ -54,16 +59,16 @@ class WorkItem(msgspec.Struct, kw_only=True):
     claim: int = 0
     worker: str = ""
     holders: list[str] = []
-    """Everyone who has had a hand in holding it."""
+    """The uids of every party that has held the item."""
     checkpoint: int = 0
     capture: int = 0
     evidence: dict[str, CheckAttestation] = {}
     spent: dict[str, float] = {}
     budget: dict[str, float] | None = None
-    """The approved one, which a purge of its event does not lift. Where it is None, only that event has it."""
+    """The approved budget, which a purge of its event does not lift. If it is None, only that event has it."""
 
     def add_holders(self, parties: Iterable[str]) -> None:
-        """At each write, since a holder's token works through any app or chain of actors that it uses."""
+        """Record these parties. Each write does so, since a holder's token works through any app or chain of actors."""
         self.holders = list(dict.fromkeys([*self.holders, *parties]))
 
 
@@ -75,7 +80,7 @@ class BudgetSpending(msgspec.Struct):
 
     @property
     def exhausted(self) -> list[str]:
-        """A budget of 0 allows work that spends nothing."""
+        """The units of which nothing is left. A budget of 0 allows work that spends nothing."""
         return [unit for unit, most in self.budget.items() if self.spent[unit] and self.spent[unit] >= most]
 
 
@@ -87,6 +92,8 @@ def spending_in_words(budget: Mapping[str, float], spent: Mapping[str, float]) -
 
 
 class WorkItemRow(Row, kw_only=True):
+    """One stored version of a work item's state."""
+
     TABLE = "work_items"
     KEY = ("project_id", "name")
     LARGE = "body"
@@ -96,7 +103,7 @@ class WorkItemRow(Row, kw_only=True):
     name: str
     ended: str
     is_proposed: bool
-    """A requirement waits for approval."""
+    """Whether a requirement waits for approval."""
     body: bytes
 
     def item(self) -> WorkItem:
@@ -104,6 +111,8 @@ class WorkItemRow(Row, kw_only=True):
 
 
 class Event(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """One event in a work item's history, such as a claim or a checkpoint."""
+
     number: int
     type: str
     revision: int
@@ -113,7 +122,7 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class WorkEventRow(MeteredRow, kw_only=True):
-    """One event in a work item's history."""
+    """One stored event in a work item's history."""
 
     TABLE = "work_events"
     KEY = ("project_id", "item", "number")
@@ -130,11 +139,11 @@ class WorkEventRow(MeteredRow, kw_only=True):
     type: str
     revision: int
     provenance: str
-    """JSON."""
+    """An `Authorship` as JSON."""
     content: bytes | None
 
     def metered_to(self) -> str:
-        """The other types only say what happened. Those that count do so until the item ends."""
+        """Only events with content count against their author's quota, and only until the item ends."""
         counts = self.type in ("defined", "evidence", "checkpoint", "capture")
         return msgspec.json.decode(self.provenance, type=Authorship).author_uid if counts else ""
 
@@ -150,12 +159,12 @@ class WorkEventRow(MeteredRow, kw_only=True):
 
 
 def lock_of(project: str, item: str) -> bytes:
-    """Whoever changes an item holds the lock of its lease."""
+    """Return the lock that every change to an item needs, which is the lock of its lease."""
     return lookup_of(LeaseRow, project, lease_of_item(item))
 
 
 class WorkItemStore:
-    """One project's items."""
+    """Reads and writes one project's work items, within one transaction."""
 
     def __init__(self, store: Store, changes: Transaction, project: str) -> None:
         self.store, self.changes, self.project = store, changes, project
@@ -172,6 +181,11 @@ class WorkItemStore:
     async def lock(self, name: str) -> None:
         await self.changes.lock([lock_of(self.project, name)])
 
+    async def locked(self, name: str) -> WorkItem:
+        """Lock an item and return it, for a change."""
+        await self.lock(name)
+        return await self.item(name)
+
     async def lease(self, item: WorkItem) -> LeaseRow | None:
         return await self.store.latest(LeaseRow, self.project, lease_of_item(item.name))
 
@@ -180,7 +194,10 @@ class WorkItemStore:
         return {int(row.number): row.event() for row in await self.store.latest_of_each(WorkEventRow, keys) if row}
 
     async def spending(self, item: WorkItem) -> BudgetSpending:
-        """A unit's case does not count, or `USD` would be spent beside a budget in `usd`."""
+        """Return the item's budget and spending.
+
+        Units ignore case, or spending in `USD` would escape a budget in `usd`.
+        """
         if (budget := item.budget) is None:
             defined = (await self.events(item, [item.requirement])).get(item.requirement)
             budget = defined.content.get("budget", {}) if defined else {}
@@ -191,12 +208,11 @@ class WorkItemStore:
         return BudgetSpending(budget, spent)
 
     def state_of(self, item: WorkItem, lease: LeaseRow | None) -> ItemState:
-        return item.ended or (
-            "claimed" if lease and is_live(self.store, lease) else "open" if item.requirement else "proposed"
-        )
+        is_claimed = lease and is_live(self.store, lease)
+        return item.ended or ("claimed" if is_claimed else "open" if item.requirement else "proposed")
 
     def record(self, item: WorkItem, event: EventType, by: Authorship, content: object) -> int:
-        """Returns its number. `save` the item afterwards."""
+        """Add an event and return its number. Call `save` afterwards."""
         item.events += 1
         self.changes.add(
             WorkEventRow(
@@ -212,12 +228,12 @@ class WorkItemStore:
         return item.events
 
     async def supersede(self, item: WorkItem, number: int) -> None:
-        """Give back the room of a checkpoint or capture that a new one replaces."""
+        """Return to its author's quota the bytes of a checkpoint or capture that a new one replaces."""
         if number and (row := await self.store.latest(WorkEventRow, self.project, item.name, str(number))):
             self.changes.meter(row.metered_to(), row.TABLE, -row.metered_bytes())
 
     async def end(self, item: WorkItem, how: Literal["done", "cancelled"]) -> None:
-        """Its events are history from now on, so their authors get their room back."""
+        """End the item, and return its events' bytes to their authors' quotas."""
         item.ended, item.proposed = how, 0
         query = WorkEventRow.usage_query(0, "project_id = $1 AND item = $2")
         for uid, size in await self.store.scan(lambda database: database.query(query, [self.project, item.name])):

@@ -1,4 +1,4 @@
-"""What memory has to say about a requirement."""
+"""Selects the lessons, claims and gaps in a memory that bear on a work item's requirement, for context.compile."""
 
 import math
 from collections import Counter
@@ -9,25 +9,38 @@ import msgspec
 
 from a2a_gateway._lib.offload import run_throttled
 from a2a_gateway.skills.memory.brief import relevant_lessons, shared_rules, tags_in
+from a2a_gateway.skills.memory.conditions import BY_TOPIC, CURRENT, of_layer
 from a2a_gateway.skills.memory.config import MemoryConfig
 from a2a_gateway.skills.memory.duplicates import words_of
 from a2a_gateway.skills.memory.entries import Shown
-from a2a_gateway.skills.memory.reader import BY_TOPIC, CURRENT, EntrySelection, Gap, MemoryReader, of_layer, read
+from a2a_gateway.skills.memory.reader import EntrySelection, Gap, MemoryReader, read
 from a2a_gateway.skills.memory.times import span_of
 from a2a_gateway.skills.work.token_budget import ContextPiece, OmittedPieces, PieceType, UnrecordedPeriod
 from a2a_gateway.store.store import Store
 
-_MOST_LESSONS, _MOST_SHARED_RULES, _CLOSEST = 10, 50, 20
-_MOST_PERIODS = 8  # They are in every packet, whatever its budget.
-_SHORTEST_WORD = 4  # Shorter ones are mostly grammar.
-_TOLD = ("kind", "text", "topic", "subject", "correction", "evidence", "confidence", "happened_at", "confidential")
+_MAX_LESSONS, _MAX_SHARED_RULES, _CLOSEST = 10, 50, 20
+_MAX_PERIODS = 8  # The periods are in every compiled context, whatever its budget.
+_SHORTEST_WORD = 4  # Shorter words are mostly grammar.
+_FIELDS_SHOWN = (
+    "kind",
+    "text",
+    "topic",
+    "subject",
+    "correction",
+    "evidence",
+    "confidence",
+    "happened_at",
+    "confidential",
+)
 
 
 @dataclass
 class MemoryFacts:
+    """The context pieces that come from a memory."""
+
     lessons: list[ContextPiece] = field(default_factory=list)
     close: list[ContextPiece] = field(default_factory=list)
-    """Those that share the most, and the rarest, words with the requirement."""
+    """The claims that share the most, and the rarest, words with the requirement."""
     other: list[ContextPiece] = field(default_factory=list)
     unknown: list[UnrecordedPeriod] = field(default_factory=list)
     omitted: list[OmittedPieces] = field(default_factory=list)
@@ -37,9 +50,9 @@ async def facts_for(store: Store, config: MemoryConfig, required: dict[str, Any]
     text, tags = f"{required.get('title', '')}\n{required.get('requirement', '')}", required.get("tags", [])
 
     def work(reader: MemoryReader) -> tuple[EntrySelection, EntrySelection, EntrySelection, list[Gap]]:
-        lessons = relevant_lessons(reader, tags_in(text, tags), _MOST_LESSONS, untrusted=untrusted)
+        lessons = relevant_lessons(reader, tags_in(text, tags), _MAX_LESSONS, untrusted=untrusted)
         knowledge = reader.pick([reader.here, of_layer("knowledge"), CURRENT], BY_TOPIC, untrusted=untrusted)
-        return lessons, knowledge, shared_rules(reader, _MOST_SHARED_RULES), reader.gaps()
+        return lessons, knowledge, shared_rules(reader, _MAX_SHARED_RULES), reader.gaps()
 
     lessons, knowledge, shared, gaps = await read(store, config, work)
     claims = [*knowledge.entries, *shared.entries]
@@ -55,18 +68,18 @@ async def facts_for(store: Store, config: MemoryConfig, required: dict[str, Any]
 
 
 def _periods(gaps: list[Gap]) -> list[UnrecordedPeriod]:
-    """The latest ones. Any before those are joined into one, which can only call too much unknown."""
+    """Return the latest gaps. Earlier gaps are joined into one period, which can only overstate what is unknown."""
     periods = [UnrecordedPeriod("unknown", gap.since, gap.until) for gap in gaps]
-    if len(periods) > _MOST_PERIODS:
-        earlier, periods = periods[: 1 - _MOST_PERIODS], periods[1 - _MOST_PERIODS :]
+    if len(periods) > _MAX_PERIODS:
+        earlier, periods = periods[: 1 - _MAX_PERIODS], periods[1 - _MAX_PERIODS :]
         until = max((each.until for each in earlier), key=lambda when: span_of(when).last)
         periods.insert(0, UnrecordedPeriod("unknown", earlier[0].since, until))
     return periods
 
 
 def _reason_for(gap: Gap, config: MemoryConfig) -> ContextPiece:
-    told = ("since", "until", "reason", "confidential")
-    content = {name: each for name, each in msgspec.to_builtins(gap).items() if name in told}
+    fields = ("since", "until", "reason", "confidential")
+    content = {name: each for name, each in msgspec.to_builtins(gap).items() if name in fields}
     source = f"memory:{config.memory_id}#{gap.id}"
     return ContextPiece(type="gap", source=source, authority="remembered", provenance=gap.provenance, content=content)
 
@@ -76,7 +89,7 @@ def _words(text: str) -> set[str]:
 
 
 def _ranked(claims: list[Shown], wanted: set[str]) -> tuple[list[Shown], int]:
-    """Also how many share any word."""
+    """Return the claims, most relevant first, and how many of them share any word with `wanted`."""
     shared = [wanted & _words(" ".join(filter(None, (c.text, c.topic, c.subject, *c.tags)))) for c in claims]
     uses = Counter(word for words in shared for word in words)
     scores = [math.fsum(math.log(1 + len(claims) / uses[word]) for word in words) for words in shared]
@@ -88,8 +101,8 @@ def _piece(kind: PieceType, config: MemoryConfig, entry: Shown) -> ContextPiece:
         type=kind,
         source=f"memory:{entry.shared_from or config.memory_id}#{entry.id}",
         authority="remembered",
-        provenance=entry.provenance.in_short(),
-        content={name: each for name, each in msgspec.to_builtins(entry).items() if name in _TOLD},
+        provenance=entry.provenance.abridged(),
+        content={name: each for name, each in msgspec.to_builtins(entry).items() if name in _FIELDS_SHOWN},
     )
 
 

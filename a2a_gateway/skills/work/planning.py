@@ -1,4 +1,4 @@
-"""work.define, work.approve and work.cancel: what is to be done, on whose authority."""
+"""The skills that decide what work is to be done: work.define, work.approve and work.cancel."""
 
 from typing import Annotated
 
@@ -8,13 +8,15 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import CedarAction
 from a2a_gateway.skills.authors import Authorship, authorship_of, parties_of, require_someone_else, require_trusted
-from a2a_gateway.skills.memory.entries import Tags
-from a2a_gateway.skills.skill import Prose, ProseSkill, SafeInteger, SkillContext, check_size
-from a2a_gateway.skills.work.inputs import ItemWriteInput, Recorded, item_store_of, on_item
+from a2a_gateway.skills.fields import Tags
+from a2a_gateway.skills.skill import Prose, SafeInteger, SkillContext, check_size, skill
+from a2a_gateway.skills.work.inputs import ItemWriteInput, Recorded, item_store_of
 from a2a_gateway.skills.work.items import Amounts, ShortName, WorkItem, WorkItemStore, require_unended, wrong_state
 
 
 class DefineItemInput(ItemWriteInput, kw_only=True):
+    """The input of work.define."""
+
     title: Annotated[str, msgspec.Meta(max_length=200, pattern=r"\S")]
     requirement: Prose
     checks: Annotated[list[ShortName], msgspec.Meta(min_length=1, max_length=32)]
@@ -27,18 +29,28 @@ class DefineItemInput(ItemWriteInput, kw_only=True):
 
 
 class ApproveItemInput(ItemWriteInput, kw_only=True):
+    """The input of work.approve."""
+
     event: Annotated[SafeInteger, msgspec.Meta(description="The number of the definition that you have read.")]
 
 
 class CancelItemInput(ItemWriteInput, kw_only=True):
+    """The input of work.cancel."""
+
     reason: Prose
 
     def check(self, limits: Limits) -> None:
         check_size("The reason", self.reason, limits, "entry_bytes")
 
 
+@skill(
+    CedarAction("work.define", "write", "WorkItem"),
+    "Propose a work item, or a new requirement for one, with the `checks` that must pass and any `budget`. It counts "
+    "once someone else approves it.",
+    {"item": "invoice-tax", "title": "Add tax", "requirement": "Invoices show VAT per line.", "checks": ["tests"]},
+)
 async def define(call: SkillContext, request: DefineItemInput) -> Recorded:
-    """An approved requirement stays in force until another is approved."""
+    """Propose a requirement. An approved requirement stays active until another is approved."""
     item_store, by = item_store_of(call), authorship_of(call, untrusted=request.untrusted)
     await item_store.lock(request.item)
     item = require_unended(await item_store.find(request.item) or WorkItem(name=request.item))
@@ -49,15 +61,19 @@ async def define(call: SkillContext, request: DefineItemInput) -> Recorded:
     return Recorded(item.events, item.revision)
 
 
+@skill(
+    CedarAction("work.approve", "write", "WorkItem"),
+    "Approve the requirement that someone else proposed, by its `event` number in work.history.",
+    {"item": "invoice-tax", "event": 1},
+)
 async def approve(call: SkillContext, request: ApproveItemInput) -> Recorded:
     return await approve_as(call.principal, authorship_of(call), item_store_of(call), request.item, request.event)
 
 
 async def approve_as(approver: Principal, by: Authorship, item_store: WorkItemStore, name: str, event: int) -> Recorded:
-    await item_store.lock(name)
-    item = require_unended(await item_store.item(name))
+    item = require_unended(await item_store.locked(name))
     definition = (await item_store.events(item, [item.proposed])).get(event)
-    if definition is None or definition.purged:  # A restore repeats a purge, and not what went with it.
+    if definition is None or definition.purged:  # A restore repeats a purge, but not the withdrawal that went with it.
         waiting = f"The definition that waits for approval is event {item.proposed}; read that one."
         message = waiting if item.proposed and not definition else "No definition waits for approval."
         raise wrong_state(item_store.state_of(item, await item_store.lease(item)), message)
@@ -72,13 +88,17 @@ async def approve_as(approver: Principal, by: Authorship, item_store: WorkItemSt
     return Recorded(item.events, item.revision)
 
 
+@skill(
+    CedarAction("work.cancel", "write", "WorkItem"),
+    "End a work item without completing it. Its holder's writes are fenced off.",
+    {"item": "invoice-tax", "reason": "No longer needed."},
+)
 async def cancel(call: SkillContext, request: CancelItemInput) -> Recorded:
     return await cancel_as(authorship_of(call), item_store_of(call), request.item, request.reason)
 
 
 async def cancel_as(by: Authorship, item_store: WorkItemStore, name: str, reason: str) -> Recorded:
-    await item_store.lock(name)
-    item = require_unended(await item_store.item(name))
+    item = require_unended(await item_store.locked(name))
     await require_as_trusted(item_store, item, by, "cancel trusted work")
     if lease := await item_store.lease(item):
         item_store.changes.add(msgspec.structs.replace(lease, expires_at=0.0, decision_id=by.decision_id))
@@ -89,36 +109,7 @@ async def cancel_as(by: Authorship, item_store: WorkItemStore, name: str, reason
 
 
 async def require_as_trusted(item_store: WorkItemStore, item: WorkItem, by: Authorship, what: str) -> None:
+    """Refuse an untrusted author if the item's proposal, approval or capture is trusted."""
     earlier = await item_store.events(item, [item.proposed, item.approval, item.capture])
     if not all(event.provenance.is_untrusted for event in earlier.values()):
         require_trusted(by, what)
-
-
-DEFINE = ProseSkill(
-    CedarAction("work.define", "write", "WorkItem"),
-    "Propose a work item, or a new requirement for one, with the `checks` that must pass and any `budget`. It counts "
-    "once someone else approves it.",
-    {"item": "invoice-tax", "title": "Add tax", "requirement": "Invoices show VAT per line.", "checks": ["tests"]},
-    DefineItemInput,
-    Recorded,
-    on_item,
-    define,
-)
-APPROVE = ProseSkill(
-    CedarAction("work.approve", "write", "WorkItem"),
-    "Approve the requirement that someone else proposed, by its `event` number in work.history.",
-    {"item": "invoice-tax", "event": 1},
-    ApproveItemInput,
-    Recorded,
-    on_item,
-    approve,
-)
-CANCEL = ProseSkill(
-    CedarAction("work.cancel", "write", "WorkItem"),
-    "End a work item without completing it. Its holder's writes are fenced off.",
-    {"item": "invoice-tax", "reason": "No longer needed."},
-    CancelItemInput,
-    Recorded,
-    on_item,
-    cancel,
-)

@@ -1,4 +1,4 @@
-"""work.get, work.list and work.history."""
+"""The skills that read work items: work.get, work.list and work.history."""
 
 import asyncio
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from a2a_gateway._lib.shares import let_others_run
 from a2a_gateway._lib.text import timestamp
 from a2a_gateway.guard.origin import OriginLabel
 from a2a_gateway.policy.vocabulary import CedarAction
-from a2a_gateway.skills.memory.inputs import WithUntrusted
-from a2a_gateway.skills.skill import ProseSkill, SkillContext, SkillInput, on_the_store
+from a2a_gateway.skills.fields import NumberToken, WithUntrusted
+from a2a_gateway.skills.skill import SkillContext, SkillInput, skill
 from a2a_gateway.skills.work.evidence import CheckStatus, check_status
 from a2a_gateway.skills.work.inputs import (
     GET_ACTION,
@@ -21,7 +21,6 @@ from a2a_gateway.skills.work.inputs import (
     item_request,
     item_store_of,
     name_in,
-    on_item,
     token_after,
 )
 from a2a_gateway.skills.work.items import Event, ItemState, WorkItem, WorkItemRow, WorkItemStore
@@ -31,12 +30,16 @@ _ITEMS_AT_ONCE, _PAGE_BYTES = 100, 2**20
 
 
 class Holder(msgspec.Struct):
+    """The worker that holds a work item, and when its claim expires."""
+
     worker: Annotated[str | None, Meta(description="Left out if it is untrusted, unless the caller asked for that.")]
     principal: str
     expires_at: str
 
 
 class ItemSummary(msgspec.Struct, kw_only=True):
+    """A work item's state, holder, checks and budget."""
+
     item: str
     title: Annotated[str | None, Meta(description="Left out if it is untrusted, unless the caller asked for that.")]
     untrusted: Annotated[bool, Meta(description="Whether the item's requirement is untrusted.")]
@@ -53,27 +56,37 @@ class ItemSummary(msgspec.Struct, kw_only=True):
 
 
 class GetItemInput(ItemReadInput, kw_only=True):
+    """The input of work.get."""
+
     with_untrusted: WithUntrusted = False
 
 
 class ListItemsInput(SkillInput, kw_only=True):
+    """The input of work.list."""
+
     state: ItemState | None = None
     with_untrusted: WithUntrusted = False
     page_token: NameToken = ""
 
 
 class Items(msgspec.Struct):
+    """One page of work items."""
+
     items: list[ItemSummary]
     next_page_token: Annotated[str, Meta(description="A short or empty page need not be the last.")]
     withheld: Annotated[int, Meta(description="Unapproved untrusted items, whose names are untrusted text too.")] = 0
 
 
 class ItemHistoryInput(ItemReadInput, kw_only=True):
+    """The input of work.history."""
+
     page_size: Annotated[int, Meta(ge=1, le=20)] = 10
-    page_token: Annotated[str, Meta(pattern=r"\A[0-9]{0,16}\Z")] = ""
+    page_token: NumberToken = ""
 
 
 class ItemHistoryOutput(msgspec.Struct):
+    """The output of work.history."""
+
     events: list[Event]
     next_page_token: str
 
@@ -81,18 +94,18 @@ class ItemHistoryOutput(msgspec.Struct):
 async def summary_of(
     item_store: WorkItemStore, item: WorkItem, *, untrusted: bool
 ) -> tuple[ItemSummary, list[OriginLabel]]:
-    """With the origins of the words in it."""
+    """Return an item's summary, and the origins of the text in it."""
     defined = item.requirement or item.proposed or 1
     lease, events = await asyncio.gather(item_store.lease(item), item_store.events(item, [defined, item.claim]))
     spending = await item_store.spending(item)
     state, holder = item_store.state_of(item, lease), None
-    told = {number: each for number, each in events.items() if untrusted or not each.provenance.is_untrusted}
-    if lease and state == "claimed" and item.claim:  # The lease was read later than the item.
-        worker = item.worker if item.claim in told else None
+    visible = {number: each for number, each in events.items() if untrusted or not each.provenance.is_untrusted}
+    if lease and state == "claimed" and item.claim:  # The lease was read later, and may be newer.
+        worker = item.worker if item.claim in visible else None
         holder = Holder(worker, events[item.claim].provenance.author, timestamp(lease.expires_at))
     summary = ItemSummary(
         item=item.name,
-        title=told[defined].content.get("title") if defined in told else None,
+        title=visible[defined].content.get("title") if defined in visible else None,
         untrusted=events[defined].provenance.is_untrusted,
         state=state,
         revision=item.revision,
@@ -105,13 +118,16 @@ async def summary_of(
         spent=spending.spent,
         budget_exhausted=spending.exhausted,
     )
-    return summary, [each.provenance.origin() for each in told.values()]
+    return summary, [each.provenance.origin() for each in visible.values()]
 
 
 async def items_after(
     store: Store, project: str, state: ItemState | None, page_token: str
 ) -> tuple[Sequence[WorkItem], str]:
-    """Those that can be in this state, or with none those that have not ended; and the next page's token."""
+    """Return a page of the items that can be in `state`, and the next page's token.
+
+    Without a state, return the items that have not ended.
+    """
     newest = """SELECT max(position) FROM work_items WHERE project_id = ? AND name > ?
                 GROUP BY name HAVING arg_max(ended, position) = ? ORDER BY name LIMIT ?"""
     values = [project, name_in(page_token), state if state in ("done", "cancelled") else "", _ITEMS_AT_ONCE + 1]
@@ -134,22 +150,31 @@ async def events_before(item_store: WorkItemStore, item: WorkItem, page_token: s
     return ItemHistoryOutput(events, str(number or ""))
 
 
+@skill(
+    GET_ACTION,
+    "See a work item's state, revision and holder, and how each required check stands.",
+    {"item": "invoice-tax"},
+)
 async def get(call: SkillContext, request: GetItemInput) -> ItemSummary:
     item_store = item_store_of(call)
-    summary, origins = await summary_of(
-        item_store, await item_store.item(request.item), untrusted=request.with_untrusted
-    )
+    item = await item_store.item(request.item)
+    summary, origins = await summary_of(item_store, item, untrusted=request.with_untrusted)
     call.output_origins.extend(origins)
     return summary
 
 
+@skill(
+    CedarAction("work.list", "read", "Agent"),
+    'List the work items that you may see: those that have not ended, or those in one `state`, such as "open".',
+    {"state": "open"},
+)
 async def list_items(call: SkillContext, request: ListItemsInput) -> Items:
     item_store = item_store_of(call)
     items, token = await items_after(call.store, item_store.project, request.state, request.page_token)
     page = Items([], token)
     for item in items:
         await let_others_run()
-        if not call.rights.permits(item_request(GET_ACTION, item_store.project, item.name)):
+        if not call.permissions.permits(item_request(GET_ACTION, item_store.project, item.name)):
             continue
         summary, origins = await summary_of(item_store, item, untrusted=request.with_untrusted)
         if request.state not in (None, summary.state):
@@ -162,37 +187,13 @@ async def list_items(call: SkillContext, request: ListItemsInput) -> Items:
     return page
 
 
+@skill(
+    CedarAction("work.history", "read", "WorkItem"),
+    "Read all that has happened to a work item, newest first: definitions, claims, checkpoints, captures, evidence.",
+    {"item": "invoice-tax"},
+)
 async def history(call: SkillContext, request: ItemHistoryInput) -> ItemHistoryOutput:
     item_store = item_store_of(call)
     page = await events_before(item_store, await item_store.item(request.item), request.page_token, request.page_size)
     call.output_origins.extend(event.provenance.origin() for event in page.events)
     return page
-
-
-GET = ProseSkill(
-    GET_ACTION,
-    "See a work item's state, revision and holder, and how each required check stands.",
-    {"item": "invoice-tax"},
-    GetItemInput,
-    ItemSummary,
-    on_item,
-    get,
-)
-LIST = ProseSkill(
-    CedarAction("work.list", "read", "Agent"),
-    'List the work items that you may see: those that have not ended, or those in one `state`, such as "open".',
-    {"state": "open"},
-    ListItemsInput,
-    Items,
-    on_the_store,
-    list_items,
-)
-HISTORY = ProseSkill(
-    CedarAction("work.history", "read", "WorkItem"),
-    "Read all that has happened to a work item, newest first: definitions, claims, checkpoints, captures, evidence.",
-    {"item": "invoice-tax"},
-    ItemHistoryInput,
-    ItemHistoryOutput,
-    on_item,
-    history,
-)

@@ -1,4 +1,4 @@
-"""The workers of a project, and keeping one alive with all that it holds."""
+"""The table of a project's workers, and the renewal of a worker with its claims."""
 
 from collections.abc import Sequence
 
@@ -21,16 +21,20 @@ LIST_ACTION = CedarAction("workers.list", "read", "Agent")
 
 
 class RegisteredWorker(msgspec.Struct, kw_only=True):
+    """One run of an agent, with the items and files that it has claimed."""
+
     name: str
     about: str
     ttl_seconds: float
     items: dict[str, int] = {}
-    """With their tokens."""
+    """The fencing token of each claimed item."""
     paths: list[str] = []
     provenance: Authorship
 
 
 class WorkerRow(Row, kw_only=True):
+    """One stored version of a worker."""
+
     TABLE = "workers"
     KEY = ("project_id", "name")
     LARGE = "body"
@@ -41,7 +45,7 @@ class WorkerRow(Row, kw_only=True):
     owner_uid: str
     seen_at: float
     expires_at: float
-    """0 once it has left."""
+    """0 once the worker has left."""
     body: bytes
 
     def worker(self) -> RegisteredWorker:
@@ -49,12 +53,15 @@ class WorkerRow(Row, kw_only=True):
 
 
 def lock_of_worker(call: SkillContext, name: str) -> bytes:
-    """It is taken in a step of its own, before those of items."""
+    """Return a worker's lock. Take it in a separate step, before the locks of items."""
     return lookup_of(WorkerRow, call.principal.project, name)
 
 
 async def alive_at(store: Store, project: str, moment: float | None) -> list[WorkerRow]:
-    """With no moment, when the last of them was heard from, which takes no clock."""
+    """Return the workers that are alive at `moment`.
+
+    If it is None, use the project's latest heartbeat, which needs no clock.
+    """
     newest = """SELECT max(position) FROM workers WHERE project_id = $1 GROUP BY lookup
                 HAVING arg_max(expires_at, position)
                     > coalesce($2, (SELECT max(seen_at) FROM workers WHERE project_id = $1))"""
@@ -62,7 +69,7 @@ async def alive_at(store: Store, project: str, moment: float | None) -> list[Wor
 
 
 async def own_worker(call: SkillContext, name: str) -> RegisteredWorker:
-    """The caller has locked it."""
+    """Return the caller's live worker of this name. The worker must be locked already."""
     row = await call.store.latest(WorkerRow, call.principal.project, name)
     if row is None or row.owner_uid != call.principal.uid or row.expires_at <= clock.now():
         message = f"You have no live worker {quoted(name)}. Register it, and claim its work again."
@@ -70,8 +77,13 @@ async def own_worker(call: SkillContext, name: str) -> RegisteredWorker:
     return row.worker()
 
 
+async def lock_own_worker(call: SkillContext, name: str, *other_locks: bytes) -> RegisteredWorker:
+    await call.changes.lock([lock_of_worker(call, name), *other_locks])
+    return await own_worker(call, name)
+
+
 async def lock_items(call: SkillContext, worker: RegisteredWorker, also: Sequence[str] = ()) -> dict[str, LeaseRow]:
-    """Returns the leases that it still holds, by item."""
+    """Lock the worker's items and those in `also`. Return the leases that the worker still holds, by item."""
     project, names = call.principal.project, list(worker.items)
     await call.changes.lock(lock_of(project, item) for item in (*names, *also))
     rows = await call.store.latest_of_each(LeaseRow, [(project, lease_of_item(item)) for item in names])
@@ -85,19 +97,22 @@ async def lock_items(call: SkillContext, worker: RegisteredWorker, also: Sequenc
 
 
 async def renew(call: SkillContext, worker: RegisteredWorker, held: dict[str, LeaseRow]) -> list[str]:
-    """An item that policy no longer lets it claim is left to run out. So are those it returns, which have no budget."""
+    """Renew the worker's claims, and return the items that have exhausted their budget.
+
+    Those are left to expire, as are items that policy no longer lets the worker claim.
+    """
     project, item_store, exhausted = call.principal.project, item_store_of(call), []
     worker.items = {item: row.token for item, row in held.items()}
     for item, row in held.items():
         if (await item_store.spending(await item_store.item(item))).exhausted:
             exhausted.append(item)
-        elif call.rights.permits(item_request(CLAIM_ACTION, project, item), if_approved=True):
+        elif call.permissions.permits(item_request(CLAIM_ACTION, project, item), if_approved=True):
             leases.hold(call, row.name, row.token, worker.ttl_seconds)
     return sorted(exhausted)
 
 
 def save(call: SkillContext, worker: RegisteredWorker, *, leaves: bool = False) -> float:
-    """After its leases, so that it outlives them. Returns when it expires."""
+    """Write the worker and return its expiry. Call this after `renew`, so that the worker outlives its leases."""
     row = WorkerRow(
         project_id=call.principal.project,
         name=worker.name,

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from a2a_gateway.errors import Refusal
-from a2a_gateway.skills.record_reads import GetRecordInput, get
-from a2a_gateway.skills.record_writes import next_version
+from a2a_gateway.skills.records.reads import GetRecordInput, get
 from a2a_gateway.skills.records.rows import RecordTrustLabel
+from a2a_gateway.skills.records.writes import next_version
 from tests.harness.gateway import reason_of
 from tests.harness.store import BareStore
 
@@ -88,7 +88,7 @@ def test_as_of_finds_the_last_version_by_then_even_after_the_clock_was_set_back(
     async def version_at(store, moment):
         request = GetRecordInput(collection="c", key="k", as_of=datetime.fromtimestamp(moment, UTC))
         with suppress(Refusal):
-            return (await get(SimpleNamespace(principal=author, store=store, output_origins=[]), request)).version
+            return (await get.run(SimpleNamespace(principal=author, store=store, output_origins=[]), request)).version
 
     async def work(store):
         row = None

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from a2a_gateway.errors import Refusal
-from a2a_gateway.skills.work.token_budget import BYTES_PER_TOKEN, CompiledContext, ContextPiece, fill_to_budget
+from a2a_gateway.skills.work.token_budget import BYTES_PER_TOKEN, CompiledContext, ContextPiece
 from tests.harness.gateway import wait_until
 from tests.harness.memory import Memory, declare, is_tainted, unique, user
 from tests.harness.tools import call_tool
@@ -135,9 +135,9 @@ PIECES = st.builds(
 @given(st.lists(PIECES, max_size=30), st.integers(1, 3000))
 def test_a_packet_keeps_to_its_budget_and_accounts_for_every_piece(wanted, budget):
     def compiled(tokens):
-        return fill_to_budget(
-            CompiledContext(item="i", revision=1, pieces=[], omitted=[], unknown=[], token_budget=tokens), wanted
-        )
+        context = CompiledContext(item="i", revision=1, pieces=[], omitted=[], unknown=[], token_budget=tokens)
+        context.fill_to_budget(wanted)
+        return context
 
     try:
         packet = compiled(budget)

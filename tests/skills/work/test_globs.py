@@ -76,4 +76,4 @@ def test_past_its_bound_a_matcher_reads_no_more_patterns_and_errs_towards_an_ove
     matcher, costly = GlobOverlapMatcher(), [f"{'{a,b}' * 5}{number}[x]{'y' * 200}.z" for number in range(50)]
     answers = [matcher.overlap("*.md", each) for each in costly]
     assert (answers[0], answers[-1], matcher.overlap("src/a", "lib/a")) == (False, True, False)
-    assert len(matcher._read) < 15
+    assert len(matcher._cache) < 15

@@ -1,4 +1,4 @@
-"""records.put, records.delete and records.commit. The first two are commits of one write."""
+"""The skills that write records: records.put, records.delete and records.commit. The first two commit one write."""
 
 import asyncio
 from collections.abc import Sequence
@@ -13,14 +13,24 @@ from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import AccessRequest, CedarAction
 from a2a_gateway.skills.leases import LeaseRow, WriteFence, require_held
-from a2a_gateway.skills.records.rows import RecordKey, RecordRow, RecordTrustLabel, not_found, on_collection
-from a2a_gateway.skills.skill import ResourceName, SafeInteger, Skill, SkillContext, SkillInput, WriteSkillInput
+from a2a_gateway.skills.records.rows import RecordKey, RecordRow, RecordTrustLabel, not_found
+from a2a_gateway.skills.skill import (
+    ResourceName,
+    SafeInteger,
+    SkillContext,
+    SkillInput,
+    WriteSkillInput,
+    on_named_resource,
+    skill,
+)
 from a2a_gateway.store.tables import lookup_of
 
 _PUT, _DELETE = CedarAction("records.put", "write", "Collection"), CedarAction("records.delete", "write", "Collection")
 
 
 class DeleteRecordInput(WriteSkillInput, kw_only=True):
+    """The input of records.delete."""
+
     collection: ResourceName
     key: RecordKey
     if_version: SafeInteger | None = None
@@ -28,10 +38,14 @@ class DeleteRecordInput(WriteSkillInput, kw_only=True):
 
 
 class PutRecordInput(DeleteRecordInput, kw_only=True):
+    """The input of records.put."""
+
     value: Any
 
 
 class RecordWrite(SkillInput, kw_only=True):
+    """One put or delete of a commit."""
+
     op: Literal["put", "delete"] = "put"
     collection: ResourceName
     key: RecordKey
@@ -45,6 +59,8 @@ class RecordWrite(SkillInput, kw_only=True):
 
 
 class CommitRecordsInput(WriteSkillInput, kw_only=True):
+    """The input of records.commit."""
+
     writes: Annotated[list[RecordWrite], msgspec.Meta(min_length=1)]
     fence: WriteFence | None = None
 
@@ -56,13 +72,29 @@ class CommitRecordsInput(WriteSkillInput, kw_only=True):
 
 
 class WriteRecordOutput(msgspec.Struct):
+    """The output of records.put and records.delete."""
+
     version: int
 
 
 class CommitRecordsOutput(msgspec.Struct):
+    """The output of records.commit."""
+
     versions: list[int]
 
 
+def _on_each_write(action: CedarAction, project: str, request: CommitRecordsInput) -> list[AccessRequest]:
+    """Ask policy about each write also as a put or a delete, so that a commit cannot bypass a rule about those."""
+    pairs = ((each, write) for write in request.writes for each in (action, _PUT if write.op == "put" else _DELETE))
+    return [asked for each, write in pairs for asked in on_named_resource(each, project, write)]
+
+
+@skill(
+    _PUT,
+    "Write a JSON value as a record's next version. `if_version` 0 means that it must be new.",
+    {"collection": "notes", "key": "greeting", "value": {"text": "hello"}},
+    refuses_secrets=False,
+)
 async def put(call: SkillContext, request: PutRecordInput) -> WriteRecordOutput:
     write = RecordWrite(
         collection=request.collection, key=request.key, value=request.value, if_version=request.if_version
@@ -70,20 +102,34 @@ async def put(call: SkillContext, request: PutRecordInput) -> WriteRecordOutput:
     return WriteRecordOutput(*await _apply(call, [write], request.fence))
 
 
+@skill(
+    _DELETE,
+    "Delete a record. Its earlier versions stay readable.",
+    {"collection": "notes", "key": "greeting"},
+    refuses_secrets=False,
+)
 async def delete(call: SkillContext, request: DeleteRecordInput) -> WriteRecordOutput:
     write = RecordWrite(op="delete", collection=request.collection, key=request.key, if_version=request.if_version)
     return WriteRecordOutput(*await _apply(call, [write], request.fence))
 
 
+@skill(
+    CedarAction("records.commit", "write", "Collection"),
+    'Make several writes, all or none. Each is the input of records.put, or of records.delete with "op": "delete".',
+    {"writes": [{"collection": "notes", "key": "a", "value": 1}, {"collection": "notes", "key": "b", "value": 2}]},
+    access_requests=_on_each_write,
+    refuses_secrets=False,
+)
 async def commit(call: SkillContext, request: CommitRecordsInput) -> CommitRecordsOutput:
     return CommitRecordsOutput(await _apply(call, request.writes, request.fence))
 
 
 async def _apply(call: SkillContext, writes: Sequence[RecordWrite], fence: WriteFence | None) -> list[int]:
+    """Check the fences and conditions, add all the writes to the transaction, and return their versions."""
     project = call.principal.project
     keys = [(project, write.collection, write.key) for write in writes]
     fences = {(each.name, each.token) for each in (fence, *(write.fence for write in writes)) if each}
-    # The leases too: nobody can take one over between the check of its fence and the write.
+    # The leases are locked too, so that nobody takes one over between the check of its fence and the write.
     leases = [lookup_of(LeaseRow, project, lease) for lease, _ in fences]
     lookups = [lookup_of(RecordRow, *key) for key in keys]
     await call.changes.lock([*lookups, *leases])
@@ -91,7 +137,7 @@ async def _apply(call: SkillContext, writes: Sequence[RecordWrite], fence: Write
     if fences:
         await asyncio.gather(*(require_held(call, lease, token) for lease, token in fences))
     versions, written_at = [], moment_after(currents)
-    # A place is made of the value's keys, which a purge must leave nowhere.
+    # A finding's `where` contains the value's keys, which must not survive a purge.
     findings = dict.fromkeys(msgspec.structs.replace(finding, where="") for finding in call.origin.findings)
     label = RecordTrustLabel(call.origin.trust, call.origin.signer, tuple(findings))
     for number, (write, current) in enumerate(zip(writes, currents, strict=True)):
@@ -126,9 +172,9 @@ def _checked_value(call: SkillContext, write: RecordWrite, current: RecordRow | 
 
 
 def moment_after(currents: Sequence[RecordRow | None]) -> int:
-    """One time for a whole commit, so that `as_of` never shows half of it.
+    """Return one timestamp for a whole commit, so that `as_of` never shows half of it.
 
-    A version from the future was written before the clock was corrected, and must not date its successors.
+    A version dated in the future was written before the clock was corrected, and must not date its successors.
     """
     now = clock.now_micros()
     return max([now, *(current.written_at + 1 for current in currents if current and current.written_at <= now)])
@@ -143,7 +189,10 @@ def next_version(
     written_at: int,
     label: RecordTrustLabel,
 ) -> RecordRow:
-    """Versions go on rising through a deletion, so an old `if_version` cannot match a new record."""
+    """Build a record's next row.
+
+    Versions keep rising through a deletion, so an old `if_version` cannot match a new record.
+    """
     if current and (current.written_at > written_at or current.is_out_of_order):
         label = msgspec.structs.replace(label, out_of_order=True)
     return RecordRow(
@@ -159,42 +208,3 @@ def next_version(
         decision_id=decision_id,
         label=msgspec.json.encode(label).decode(),
     )
-
-
-def _on_each_write(action: CedarAction, project: str, request: CommitRecordsInput) -> list[AccessRequest]:
-    """Also as the single write that each is, so that a commit is no way around a rule about those."""
-    return [
-        access_request
-        for write in request.writes
-        for each in (action, _PUT if write.op == "put" else _DELETE)
-        for access_request in on_collection(each, project, write)
-    ]
-
-
-PUT = Skill(
-    _PUT,
-    "Write a JSON value as a record's next version. `if_version` 0 means that it must be new.",
-    {"collection": "notes", "key": "greeting", "value": {"text": "hello"}},
-    PutRecordInput,
-    WriteRecordOutput,
-    on_collection,
-    put,
-)
-DELETE = Skill(
-    _DELETE,
-    "Delete a record. Its earlier versions stay readable.",
-    {"collection": "notes", "key": "greeting"},
-    DeleteRecordInput,
-    WriteRecordOutput,
-    on_collection,
-    delete,
-)
-COMMIT = Skill(
-    CedarAction("records.commit", "write", "Collection"),
-    'Make several writes, all or none. Each is the input of records.put, or of records.delete with "op": "delete".',
-    {"writes": [{"collection": "notes", "key": "a", "value": 1}, {"collection": "notes", "key": "b", "value": 2}]},
-    CommitRecordsInput,
-    CommitRecordsOutput,
-    _on_each_write,
-    commit,
-)

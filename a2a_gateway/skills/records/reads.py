@@ -1,4 +1,4 @@
-"""records.get, records.list and records.history."""
+"""The skills that read records: records.get, records.list and records.history."""
 
 from datetime import datetime
 from itertools import accumulate
@@ -10,15 +10,9 @@ from msgspec import UNSET, UnsetType
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.guard.origin import OriginLabel
 from a2a_gateway.policy.vocabulary import CedarAction
-from a2a_gateway.skills.records.rows import (
-    RecordKey,
-    RecordProvenance,
-    RecordRow,
-    microseconds,
-    not_found,
-    on_collection,
-)
-from a2a_gateway.skills.skill import ResourceName, SafeInteger, Skill, SkillContext, SkillInput
+from a2a_gateway.skills.fields import NumberToken
+from a2a_gateway.skills.records.rows import RecordKey, RecordProvenance, RecordRow, microseconds, not_found
+from a2a_gateway.skills.skill import ResourceName, SafeInteger, SkillContext, SkillInput, skill
 from a2a_gateway.store.database import Cursor, Database, select_rows
 from a2a_gateway.store.key_index.queries import lacks_value, with_values
 from a2a_gateway.store.large_values import position_filter
@@ -29,10 +23,12 @@ PageSize = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 PageToken = Annotated[str, msgspec.Meta(max_length=1024)]
 
 _NEVER = 2**62
-_MOST_KEYS_AT_ONCE = 200_000
+_MAX_KEYS_AT_ONCE = 200_000
 
 
 class GetRecordInput(SkillInput, kw_only=True):
+    """The input of records.get."""
+
     collection: ResourceName
     key: RecordKey
     version: SafeInteger | None = None
@@ -44,12 +40,16 @@ class GetRecordInput(SkillInput, kw_only=True):
 
 
 class GetRecordOutput(msgspec.Struct):
+    """The output of records.get."""
+
     value: Any
     version: int
     provenance: RecordProvenance
 
 
 class ListRecordsInput(SkillInput, kw_only=True):
+    """The input of records.list."""
+
     collection: ResourceName
     prefix: PageToken = ""
     as_of: Moment | None = None
@@ -58,24 +58,32 @@ class ListRecordsInput(SkillInput, kw_only=True):
 
 
 class RecordSummary(msgspec.Struct):
+    """A record without its value, as records.list returns it."""
+
     key: str
     version: int
     provenance: RecordProvenance
 
 
 class ListRecordsOutput(msgspec.Struct):
+    """The output of records.list."""
+
     records: list[RecordSummary]
     next_page_token: str
 
 
 class RecordHistoryInput(SkillInput, kw_only=True):
+    """The input of records.history."""
+
     collection: ResourceName
     key: RecordKey
     page_size: PageSize = 100
-    page_token: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{0,16}\Z")] = ""
+    page_token: NumberToken = ""
 
 
 class RecordVersion(msgspec.Struct, omit_defaults=True):
+    """One version of a record, as records.history and an export return it."""
+
     version: int
     provenance: RecordProvenance
     value: Any | UnsetType = UNSET
@@ -89,17 +97,26 @@ class RecordVersion(msgspec.Struct, omit_defaults=True):
 
 
 class RecordHistoryOutput(msgspec.Struct):
+    """The output of records.history."""
+
     versions: list[RecordVersion]
     next_page_token: str
 
 
+@skill(
+    CedarAction("records.get", "read", "Collection"),
+    "Read a record with its version and who wrote it: the current value, one `version`, or the one `as_of` a time.",
+    {"collection": "notes", "key": "greeting"},
+    refuses_secrets=False,
+)
 async def get(call: SkillContext, request: GetRecordInput) -> GetRecordOutput:
     key = (call.principal.project, request.collection, request.key)
     row = await call.store.latest(RecordRow, *key)
+    version = request.version
     if row and request.as_of and row.written_at > microseconds(request.as_of):
-        row = await _version(call.store, row, await _version_at(call.store, row, microseconds(request.as_of)))
-    elif row and request.version is not None and request.version != row.version:
-        row = await _version(call.store, row, request.version)
+        version = await _version_at(call.store, row, microseconds(request.as_of))
+    if row and version is not None and version != row.version:
+        row = next(iter(await _versions(call.store, row, range(version, version + 1), 0)), None)
     if row is None or row.deleted:
         raise not_found()
     if row.value is None:
@@ -108,22 +125,24 @@ async def get(call: SkillContext, request: GetRecordInput) -> GetRecordOutput:
     return GetRecordOutput(msgspec.Raw(row.value), row.version, row.provenance())
 
 
-async def _version(store: Store, newest: RecordRow, version: int) -> RecordRow | None:
-    return next(iter(await _versions(store, newest, range(version, version + 1), 0)), None)
+async def _versions(store: Store, newest: RecordRow, wanted: range, max_bytes: int) -> list[RecordRow]:
+    """Return the wanted versions that exist, newest first.
 
-
-async def _versions(store: Store, newest: RecordRow, wanted: range, most_bytes: int) -> list[RecordRow]:
-    """Those that exist, newest first. They are cut short after `most_bytes`, but not before the first."""
+    The list ends at `max_bytes`, but always includes the first.
+    """
     existing = range(max(1, wanted.start), min(newest.version + 1, wanted.stop))
     rows = (await store.keys.versions(RecordRow, newest.lookup or b"", existing))[::-1]
     if any(map(lacks_value, rows)):
-        return await store.scan(lambda database: with_values(database, rows, most_bytes))
+        return await store.scan(lambda database: with_values(database, rows, max_bytes))
     sizes = accumulate(len(row.value or b"") for row in rows)
-    return rows[: max(1, sum(size <= most_bytes for size in sizes))]
+    return rows[: max(1, sum(size <= max_bytes for size in sizes))]
 
 
 async def _version_at(store: Store, newest: RecordRow, moment: int) -> int:
-    """The last version written by then, or 0. It bisects, unless the clock has been set back between two."""
+    """Return the last version written by `moment`, or 0.
+
+    The search bisects, unless the clock was set back between two versions.
+    """
     if newest.is_out_of_order:
         query = "SELECT coalesce(max(version), 0) FROM records WHERE lookup = ? AND written_at <= ?"
         return int((await store.scan(lambda database: database.query(query, [newest.lookup, moment])))[0][0])
@@ -135,24 +154,26 @@ async def _version_at(store: Store, newest: RecordRow, moment: int) -> int:
     return earlier
 
 
+@skill(
+    CedarAction("records.list", "read", "Collection"),
+    "List a collection's keys in order, without their values, a page at a time.",
+    {"collection": "notes", "prefix": "greet"},
+    refuses_secrets=False,
+)
 async def list_records(call: SkillContext, request: ListRecordsInput) -> ListRecordsOutput:
-    """A page's token is its last key, so paging skips and repeats nothing while others write."""
+    """List a page of keys. The page token is the last key, so paging skips and repeats nothing while others write."""
     until = microseconds(request.as_of) if request.as_of else _NEVER
     source = "(SELECT * REPLACE (NULL::BLOB AS value) FROM records)"
 
     def read(database: Database) -> tuple[ListRecordsOutput, list[OriginLabel]]:
-        """The page is made here too, since a large one would hold up the event loop."""
+        """Build the page in the store's thread, since a large page would block the event loop."""
         with database.transaction() as cursor:
             positions = _live_positions(cursor, call.principal.project, request, until)
-            rows = (
-                select_rows(cursor, RecordRow, f"{source} WHERE {position_filter(positions)} ORDER BY key", [])
-                if positions
-                else []
-            )
+            query = f"{source} WHERE {position_filter(positions)} ORDER BY key" if positions else ""
+            rows = select_rows(cursor, RecordRow, query, []) if query else []
         page = [RecordSummary(row.key, row.version, row.provenance()) for row in rows[: request.page_size]]
-        return ListRecordsOutput(page, page[-1].key if len(rows) > len(page) else ""), [
-            row.origin() for row in rows[: len(page)]
-        ]
+        token = page[-1].key if len(rows) > len(page) else ""
+        return ListRecordsOutput(page, token), [row.origin() for row in rows[: len(page)]]
 
     listing, origins = await call.store.scan(read)
     call.output_origins.extend(origins)
@@ -160,9 +181,9 @@ async def list_records(call: SkillContext, request: ListRecordsInput) -> ListRec
 
 
 def _live_positions(cursor: Cursor, project: str, request: ListRecordsInput, until: int) -> list[int]:
-    """Those of one more record than the page holds, if there are that many.
+    """Return the positions of the page's records, and of one more if there is one.
 
-    It takes a bounded run of keys at a time, since grouping a whole collection would take all of DuckDB's memory.
+    The query takes a bounded run of keys at a time, since grouping a whole collection would use all of DuckDB's memory.
     """
     rows = "FROM records WHERE project_id = ? AND collection = ? AND starts_with(key, ?) AND key > ?"
     run_end = f"SELECT max(key), count(*) FROM (SELECT key {rows} AND version = 1 ORDER BY key LIMIT ?)"
@@ -176,10 +197,16 @@ def _live_positions(cursor: Cursor, project: str, request: ListRecordsInput, unt
         positions += (position for (position,) in cursor.execute(live, [*which, after, until, wanted]).fetchall())
         if count < run_keys:
             break
-        run_keys = min(8 * run_keys, _MOST_KEYS_AT_ONCE)
+        run_keys = min(8 * run_keys, _MAX_KEYS_AT_ONCE)
     return positions
 
 
+@skill(
+    CedarAction("records.history", "read", "Collection"),
+    "Read a record's versions, newest first, a page at a time.",
+    {"collection": "notes", "key": "greeting"},
+    refuses_secrets=False,
+)
 async def history(call: SkillContext, request: RecordHistoryInput) -> RecordHistoryOutput:
     newest = await call.store.latest(RecordRow, call.principal.project, request.collection, request.key)
     if newest is None:
@@ -191,32 +218,3 @@ async def history(call: SkillContext, request: RecordHistoryInput) -> RecordHist
         raise not_found()
     call.output_origins.extend(row.origin() for row in rows)
     return RecordHistoryOutput(list(map(RecordVersion.of, rows)), str(rows[-1].version) if rows[-1].version > 1 else "")
-
-
-GET = Skill(
-    CedarAction("records.get", "read", "Collection"),
-    "Read a record with its version and who wrote it: the current value, one `version`, or the one `as_of` a time.",
-    {"collection": "notes", "key": "greeting"},
-    GetRecordInput,
-    GetRecordOutput,
-    on_collection,
-    get,
-)
-LIST = Skill(
-    CedarAction("records.list", "read", "Collection"),
-    "List a collection's keys in order, without their values, a page at a time.",
-    {"collection": "notes", "prefix": "greet"},
-    ListRecordsInput,
-    ListRecordsOutput,
-    on_collection,
-    list_records,
-)
-HISTORY = Skill(
-    CedarAction("records.history", "read", "Collection"),
-    "Read a record's versions, newest first, a page at a time.",
-    {"collection": "notes", "key": "greeting"},
-    RecordHistoryInput,
-    RecordHistoryOutput,
-    on_collection,
-    history,
-)
