@@ -1,3 +1,4 @@
+from a2a_gateway.errors import ConfigError
 import json
 import unicodedata
 
@@ -72,6 +73,14 @@ def test_what_would_be_misread_is_named(stopped, name, content, words):
     checked = stopped.cli("policy", "check", "--strict")
     assert checked.code
     assert words in checked.err
+
+
+def test_a_secret_key_that_is_not_text_is_refused(stopped):
+    key = stopped.home / "keys/digest.key"
+    assert read_keyring(Home(stopped.home)).digest == key.read_bytes()
+    key.write_bytes(bytes(range(128, 192)))
+    with pytest.raises(ConfigError, match=r"digest\.key: the key is not text"):
+        read_keyring(Home(stopped.home))
 
 
 def test_notes_and_accents_that_change_nothing_draw_no_warning(stopped):
