@@ -7,10 +7,31 @@ from functools import partial
 
 from starlette.routing import Router
 
-from a2a_gateway._lib import clock
 from a2a_gateway._lib.offload import tune_garbage_collector
 from a2a_gateway._lib.periodic import repeating
-from a2a_gateway.admin.operation import Admin
+from a2a_gateway.admin.agents import AgentOperations
+from a2a_gateway.admin.api import AdminApi
+from a2a_gateway.admin.approvals import ApprovalOperations
+from a2a_gateway.admin.audit import AuditOperations
+from a2a_gateway.admin.callers import CallerOperations
+from a2a_gateway.admin.cards import CardOperations
+from a2a_gateway.admin.clock import ClockOperations
+from a2a_gateway.admin.corpus import CorpusOperations
+from a2a_gateway.admin.gauges import GaugeCollector
+from a2a_gateway.admin.keys import KeyOperations
+from a2a_gateway.admin.locks import LockOperations
+from a2a_gateway.admin.memory import MemoryOperations
+from a2a_gateway.admin.policy_changes import PolicyChangeOperations
+from a2a_gateway.admin.policy_history import PolicyHistoryOperations
+from a2a_gateway.admin.policy_queries import PolicyQueryOperations
+from a2a_gateway.admin.purge import Purger
+from a2a_gateway.admin.sign_in_links import SignInLinkOperations
+from a2a_gateway.admin.status import StatusOperations
+from a2a_gateway.admin.store import StoreOperations
+from a2a_gateway.admin.store_report import StoreReporter
+from a2a_gateway.admin.taints import TaintOperations
+from a2a_gateway.admin.tools import ToolOperations
+from a2a_gateway.admin.work import WorkOperations
 from a2a_gateway.audit.checkpoints import CheckpointSigner
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.fields import STORE_AGENT
@@ -192,25 +213,33 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         mcp_router = McpRouter(tools, skill_runner, open_tool_calls, new_catalog)
         store_agent = StoreHandler(skill_runner, publisher)
 
-        admin = Admin(
+        # The admin API and the gauges.
+        reporter = StoreReporter(store, disk, failing_jobs, active_policy, limits)
+        gauges = GaugeCollector(active_policy, upstreams, deny_list, taints, approvals, outbox, store, reporter)
+        purger = Purger(store, indexes, approvals.previews)
+        admin = AdminApi(
             url,
-            clock.now(),
-            active_policy,
-            upstreams,
-            deny_list,
-            taints,
-            approvals,
-            key_reloader,
-            tickets,
-            limits,
-            audit,
-            checkpoint_signer,
-            store,
-            indexes,
-            disk,
-            failing_jobs,
-            clock_keeper,
+            StatusOperations(url, active_policy, upstreams, deny_list, reporter),
+            AgentOperations(url, upstreams.agent_registry),
+            CallerOperations(active_policy, upstreams.client_cards),
+            PolicyQueryOperations(active_policy, audit),
+            PolicyChangeOperations(active_policy, upstreams, deny_list, audit),
+            PolicyHistoryOperations(active_policy, store, audit),
+            CardOperations(upstreams.agent_registry),
+            ToolOperations(upstreams.tool_servers),
+            LockOperations(deny_list, active_policy, keys, audit),
+            TaintOperations(taints),
+            ApprovalOperations(approvals, active_policy, audit),
+            KeyOperations(key_reloader),
+            SignInLinkOperations(url, active_policy, tickets, limits.sign_in_seconds),
+            StoreOperations(store, reporter, checkpoint_signer, purger),
+            ClockOperations(clock_keeper, store),
+            MemoryOperations(store, active_policy, limits, purger),
+            CorpusOperations(store, active_policy, limits, indexes, purger),
+            WorkOperations(store, active_policy, purger),
+            AuditOperations(audit, checkpoint_signer, store),
         )
+
         services = Services(
             url,
             limits,
@@ -224,9 +253,12 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             authenticator,
             dpop,
             sessions,
-            outbox,
             store,
             admin,
+            gauges,
+            active_policy,
+            tickets,
+            keys,
             observer,
         )
         authority = Authority(

@@ -1,1 +1,1 @@
-"""What admins can ask of a running gateway. Each operation runs only once the gate has permitted it."""
+"""The admin API's operations, with a module for each group. An operation runs only after the gate has permitted it."""

@@ -1,83 +1,66 @@
-"""Seeing and approving a change to an agent's card."""
+"""The admin operation that lists the registered agents."""
 
-from typing import TypedDict
+from dataclasses import dataclass
+from typing import Annotated, NotRequired, TypedDict, cast
 
-from a2a_gateway.admin.operation import AdminContext, AdminOperation, Arguments
+from msgspec import Meta
+
+from a2a_gateway.admin.operation import RefreshArguments, operation
 from a2a_gateway.cards.document import Card
-from a2a_gateway.cards.verify import differences
-from a2a_gateway.policy.vocabulary import APPROVE_CARD, READ_TRUST
+from a2a_gateway.cards.publish import agent_url
+from a2a_gateway.gate.call import CallContext
+from a2a_gateway.policy.vocabulary import READ_TRUST
 from a2a_gateway.upstream.a2a.card_status import CardState
+from a2a_gateway.upstream.a2a.registry import AgentRegistry
 
 
-class Which(Arguments, kw_only=True):
+class SignerKey(TypedDict):
+    """A pinned public key of the signer of an agent's card."""
+
+    kid: str | None
+    thumbprint: str
+    lapse: Annotated[str | None, Meta(description="Why the key is no longer trusted.")]
+
+
+class AgentReport(TypedDict):
+    """An agent and its card. An agent without a route has `problem`, and any other has the other optional members."""
+
     name: str
-    """The agent's."""
-    refresh: bool = True
-    """Fetch its card first."""
-
-
-class Approval(Arguments, kw_only=True):
-    name: str
-    """The agent's."""
-    digest: str
-    """That of the pending card, so that no other is approved in its place."""
-
-
-class CardVersion(TypedDict):
-    digest: str
-    card: Card
-
-
-class CardDiff(TypedDict):
-    name: str
+    uid: str
+    url: str
     state: CardState
-    problem: str | None
-    approved: CardVersion | None
-    pending: CardVersion | None
-    changed: list[str]
-    """The paths of the members that differ."""
-    findings: list[str]
-    """The guard's, in the pending card."""
+    warning: str | None
+    pending_digest: Annotated[str | None, Meta(description="The digest of the card that waits for approval.")]
+    problem: NotRequired[str | None]
+    call_url: NotRequired[str]
+    speaks: NotRequired[Annotated[str, Meta(description="The binding and version that the gateway calls it with.")]]
+    names_own_host: NotRequired[Annotated[bool, Meta(description="Whether card text shows callers the agent's host.")]]
+    kid: NotRequired[str | None]
+    form: NotRequired[Annotated[str, Meta(description="The signing form that verified.")]]
+    digest: NotRequired[str]
+    unsigned: NotRequired[Annotated[list[str], Meta(description="The paths of the members that are not signed.")]]
+    content_digest: NotRequired[str]
+    findings: NotRequired[list[str]]
+    card: NotRequired[Card]
+    keys: list[SignerKey]
+    gateway_url: Annotated[str, Meta(description="The URL at which callers reach the agent.")]
 
 
-class ApprovedCard(TypedDict):
-    name: str
-    digest: str
-    state: CardState
+class AgentList(TypedDict):
+    """All registered agents."""
+
+    agents: list[AgentReport]
 
 
-async def diff(context: AdminContext, which: Which) -> CardDiff:
-    watcher = await context.admin.upstreams.agent_registry.watcher(which.name, refreshed=which.refresh)
-    card_status, approved = watcher.card_status, await watcher.approved()
-    before = approved.description if approved else {}
-    after = card_status.pending.description if card_status.pending else before
-    return {
-        "name": which.name,
-        "state": card_status.state,
-        "problem": card_status.problem or card_status.warning,
-        "approved": {"digest": approved.digest, "card": before} if approved else None,
-        "pending": {"digest": card_status.pending.content_digest, "card": after} if card_status.pending else None,
-        "changed": sorted({*differences(before, after, ""), *differences(after, before, "")}),
-        "findings": list(map(str, card_status.pending.findings if card_status.pending else ())),
-    }
+@dataclass(frozen=True)
+class AgentOperations:
+    """The admin operations on the list of agents."""
 
+    public_url: str
+    registry: AgentRegistry
 
-async def approve(context: AdminContext, approval: Approval) -> ApprovedCard:
-    watcher = await context.admin.upstreams.agent_registry.watcher(approval.name, refreshed=False)
-    await watcher.approve(approval.digest, context.principal, context.permit.decision_id)
-    return {"name": approval.name, "digest": approval.digest, "state": watcher.card_status.state}
-
-
-OPERATIONS = (
-    AdminOperation(
-        "GET",
-        "agents/diff",
-        READ_TRUST,
-        Which,
-        diff,
-        summary="Compare an agent's approved card with the one that waits",
-    ),
-    AdminOperation(
-        "POST", "agents/approve", APPROVE_CARD, Approval, approve, summary="Approve an agent's changed card"
-    ),
-)
+    @operation("GET", "agents", READ_TRUST)
+    async def list_agents(self, context: CallContext, args: RefreshArguments) -> AgentList:
+        """List the agents and their cards."""
+        reports, url = await self.registry.reports(refreshed=args.refresh), self.public_url
+        return {"agents": [cast(AgentReport, each | {"gateway_url": agent_url(url, each["name"])}) for each in reports]}

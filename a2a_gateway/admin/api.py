@@ -1,57 +1,106 @@
-"""Every admin operation, by its path below /admin/v1."""
+"""The admin API: the table of all operations, and the call that takes an operation through the gate."""
 
 import asyncio
-from typing import Any
+from collections.abc import Iterator
 
-from a2a_gateway.admin import (
-    agents,
-    approvals,
-    audit,
-    clock,
-    corpus,
-    locks,
-    memory,
-    policy_changes,
-    policy_history,
-    policy_queries,
-    sign_in_links,
-    status,
-    store,
-    store_usage,
-    tools,
-    work,
-)
+import msgspec
+
+from a2a_gateway.admin.agents import AgentOperations
+from a2a_gateway.admin.approvals import ApprovalOperations
+from a2a_gateway.admin.audit import AuditOperations
+from a2a_gateway.admin.callers import CallerOperations
+from a2a_gateway.admin.cards import CardOperations
+from a2a_gateway.admin.clock import ClockOperations
+from a2a_gateway.admin.corpus import CorpusOperations
+from a2a_gateway.admin.keys import KeyOperations
+from a2a_gateway.admin.locks import LockOperations
+from a2a_gateway.admin.memory import MemoryOperations
 from a2a_gateway.admin.openapi.document import OpenApiDocument, openapi_document
-from a2a_gateway.admin.operation import AdminContext, AdminOperation, Arguments
-from a2a_gateway.policy.vocabulary import READ_STATUS
+from a2a_gateway.admin.operation import AdminArguments, AdminOperation, operation
+from a2a_gateway.admin.policy_changes import PolicyChangeOperations
+from a2a_gateway.admin.policy_history import PolicyHistoryOperations
+from a2a_gateway.admin.policy_queries import PolicyQueryOperations
+from a2a_gateway.admin.sign_in_links import SignInLinkOperations
+from a2a_gateway.admin.status import StatusOperations
+from a2a_gateway.admin.store import StoreOperations
+from a2a_gateway.admin.taints import TaintOperations
+from a2a_gateway.admin.tools import ToolOperations
+from a2a_gateway.admin.work import WorkOperations
+from a2a_gateway.analysis.entity_names import PolicyQueryError
+from a2a_gateway.errors import GatewayError, Reason, Refusal
+from a2a_gateway.gate.call import AlsoPermits, CallContext, StoringCall
+from a2a_gateway.policy.vocabulary import READ_AUDIT, READ_STATUS, READ_TRUST
+from a2a_gateway.store.errors import DATABASE_ERRORS, describe
 
 
-async def describe(context: AdminContext, _: Arguments) -> OpenApiDocument:
-    return await asyncio.to_thread(openapi_document, OPERATIONS.values(), context.admin.public_url)
+class AdminCall(StoringCall):
+    """One call of an admin operation, with its validated arguments."""
+
+    streams = False
+
+    def __init__(self, group: object, operation: AdminOperation, arguments: msgspec.Struct) -> None:
+        self._group, self._operation, self.content = group, operation, arguments
+        self.access_requests = operation.access_requests
+        self.is_read_only = operation.method == "GET" or operation.actions[0] in (READ_AUDIT, READ_STATUS, READ_TRUST)
+        self.effect = "stores" if operation.stores else None
+
+    async def check(self, also_permits: AlsoPermits) -> None:
+        pass
+
+    async def perform(self, context: CallContext) -> object:
+        context.details["operation"] = self._operation.path
+        try:
+            return await self._operation.run(self._group, context, self.content)
+        except PolicyQueryError as error:
+            raise Refusal(Reason.INVALID_PARAMS, str(error)) from None
+        except (GatewayError, OSError) as error:  # Their text is meant for operators, so an admin may read it.
+            raise Refusal(Reason.OPERATION_FAILED, f"{error}.".replace("?.", "?"), cause=str(error)) from None
+        except DATABASE_ERRORS as error:
+            raise Refusal(Reason.OPERATION_FAILED, f"{describe(error)}.", cause=describe(error)) from None
 
 
-OPERATIONS: dict[str, AdminOperation[Any]] = {
-    operation.path: operation
-    for topic in (
-        status,
-        policy_queries,
-        policy_changes,
-        policy_history,
-        agents,
-        tools,
-        locks,
-        approvals,
-        sign_in_links,
-        store,
-        store_usage,
-        clock,
-        memory,
-        corpus,
-        work,
-        audit,
-    )
-    for operation in topic.OPERATIONS
-}
-OPERATIONS["openapi.json"] = AdminOperation(
-    "GET", "openapi.json", READ_STATUS, Arguments, describe, summary="Describe this API in OpenAPI 3.1"
+class AdminApi:
+    """The admin API of a running gateway. It is given one instance of each class in `_GROUPS`."""
+
+    def __init__(self, public_url: str, *groups: object) -> None:
+        self._public_url = public_url
+        self._groups = {each.path: group for group in (*groups, self) for each in _operations_in(type(group))}
+
+    def call(self, operation: AdminOperation, given: object, *, as_text: bool) -> AdminCall:
+        """Return the call for the gate to authorize and perform. Raise Refusal if the arguments are not valid."""
+        return AdminCall(self._groups[operation.path], operation, operation.read_arguments(given, as_text=as_text))
+
+    @operation("GET", "openapi.json", READ_STATUS)
+    async def describe(self, context: CallContext, _: AdminArguments) -> OpenApiDocument:
+        """Describe this API in OpenAPI 3.1."""
+        return await asyncio.to_thread(openapi_document, OPERATIONS.values(), self._public_url)
+
+
+def _operations_in(group: type) -> Iterator[AdminOperation]:
+    return (each for each in vars(group).values() if isinstance(each, AdminOperation))
+
+
+_GROUPS = (
+    StatusOperations,
+    AgentOperations,
+    CallerOperations,
+    PolicyQueryOperations,
+    PolicyChangeOperations,
+    PolicyHistoryOperations,
+    CardOperations,
+    ToolOperations,
+    LockOperations,
+    TaintOperations,
+    ApprovalOperations,
+    KeyOperations,
+    SignInLinkOperations,
+    StoreOperations,
+    ClockOperations,
+    MemoryOperations,
+    CorpusOperations,
+    WorkOperations,
+    AuditOperations,
+    AdminApi,
 )
+OPERATIONS: dict[str, AdminOperation] = {each.path: each for group in _GROUPS for each in _operations_in(group)}
+"""Every operation, by its path below /admin/v1. Reading this table needs no running gateway."""

@@ -1,191 +1,182 @@
-"""Reading, proving and verifying the audit log."""
+"""The admin operations that read, export, prove and verify the audit log."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated, TypedDict, TypeVar, cast
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib import clock
 from a2a_gateway.admin.openapi.schemas import shaped_as
-from a2a_gateway.admin.operation import AdminContext, AdminOperation, Arguments, Timestamp
-from a2a_gateway.audit import queries, signed_notes
+from a2a_gateway.admin.operation import AdminArguments, Timestamp, operation
+from a2a_gateway.audit import queries
 from a2a_gateway.audit.activity import Activity, activity
-from a2a_gateway.audit.checkpoints import checkpoint_files
+from a2a_gateway.audit.checkpoints import CheckpointSigner, checkpoint_files
+from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.proofs import prove
 from a2a_gateway.audit.records import AuditRow, Record
+from a2a_gateway.audit.signed_notes import origin_of, verifier_key, verify_proof
 from a2a_gateway.audit.verification import verify_log
 from a2a_gateway.errors import GatewayError, Reason, Refusal
+from a2a_gateway.gate.call import CallContext
 from a2a_gateway.policy.vocabulary import READ_AUDIT
 from a2a_gateway.store.export import ExportFile, ExportFormat
+from a2a_gateway.store.store import Store
 
 T = TypeVar("T")
 
 
-class TailArguments(queries.AuditFilter, kw_only=True):
-    limit: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 50
+class AuditTailArguments(queries.AuditFilter, kw_only=True):
+    """A filter, and the number of records to list."""
+
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 50
 
 
-class ExportArguments(queries.AuditFilter, kw_only=True):
+class AuditExportArguments(queries.AuditFilter, kw_only=True):
+    """A filter, and the format of the file."""
+
     format: ExportFormat = "jsonl"
 
 
-class RecordArguments(Arguments, kw_only=True):
-    id: str
-    """The record's id. A call's is its Decision-Id."""
+class AuditRecordArguments(AdminArguments, kw_only=True):
+    """The audit record to show."""
+
+    id: Annotated[str, Meta(description="The record's id. For a call, this is its Decision-Id.")]
 
 
-class ProofArguments(RecordArguments, kw_only=True):
-    result: bool = False
-    """Prove the call's result, and not its decision."""
+class AuditProofArguments(AuditRecordArguments, kw_only=True):
+    """The audit record to prove."""
+
+    result: Annotated[bool, Meta(description="Prove the call's result, and not its decision.")] = False
 
 
-class VerifyArguments(Arguments, kw_only=True):
-    against: str | None = None
-    """A checkpoint that was kept elsewhere, which the log must also match."""
+class AuditVerifyArguments(AdminArguments, kw_only=True):
+    """What to check the audit log against, besides its own checkpoints."""
+
+    against: Annotated[str | None, Meta(description="A checkpoint kept elsewhere, which the log must match.")] = None
 
 
-class Period(Arguments, kw_only=True):
-    slot_seconds: Annotated[int, msgspec.Meta(ge=1, le=86_400)] = 1800
-    slots: Annotated[int, msgspec.Meta(ge=1, le=400)] = 48
-    """How many. The last is the one that has the present moment."""
+class AuditActivityArguments(AdminArguments, kw_only=True):
+    """The time slots in which calls are counted."""
+
+    slot_seconds: Annotated[int, Meta(ge=1, le=86_400)] = 1800
+    slots: Annotated[int, Meta(ge=1, le=400, description="The number of slots. The last contains the present.")] = 48
 
 
 class AuditEntry(Record, kw_only=True):
     """An audit record, with its result."""
 
-    id: str
+    id: Annotated[str, Meta(description="The call's Decision-Id header, which its result shares.")]
     time: Timestamp
-    result: Record | None = None
-    """Of an allowed call, once it has ended."""
+    result: Annotated[Record | None, Meta(description="The result of an allowed call that has ended.")] = None
 
 
 Entry = Annotated[queries.Entry, shaped_as(AuditEntry)]
 
 
 class AuditTail(TypedDict):
-    records: list[Entry]
-    """The oldest first."""
+    """The newest audit records that match a filter."""
+
+    records: Annotated[list[Entry], Meta(description="The oldest comes first.")]
 
 
 class SignedCheckpoint(TypedDict):
-    checkpoint: str
-    """A signed note."""
+    """A signed checkpoint of the audit log's Merkle tree."""
+
+    checkpoint: Annotated[str, Meta(description="The checkpoint as a signed note.")]
     origin: str
-    size: int
-    """How many records it covers."""
+    size: Annotated[int, Meta(description="The number of records that the checkpoint covers.")]
     verifier_key: str
 
 
 class InclusionProof(TypedDict):
+    """A proof that a record is in the audit log."""
+
     proof: str
     index: int
-    record: Annotated[msgspec.Raw, shaped_as(Record)]
-    """The very bytes that are proven."""
+    record: Annotated[msgspec.Raw, shaped_as(Record), Meta(description="The exact bytes that are proven.")]
 
 
 class LogOrigin(TypedDict):
-    """One epoch's log. A restore begins another."""
+    """The audit log of one epoch. A restore begins a new epoch."""
 
     origin: str
     epoch: int
     records: int
-    signed: int
-    """How many of them a valid checkpoint covers."""
+    signed: Annotated[int, Meta(description="The number of records that a valid checkpoint covers.")]
     lost_in_restore: int
 
 
 class AuditVerification(TypedDict):
+    """The outcome of checking the audit log against its checkpoints."""
+
     ok: bool
     problems: list[str]
     origins: list[LogOrigin]
+
+
+@dataclass(frozen=True)
+class AuditOperations:
+    """The admin operations on the audit log."""
+
+    audit: AuditLog
+    signer: CheckpointSigner
+    store: Store
+
+    @operation("GET", "audit", READ_AUDIT)
+    async def tail(self, context: CallContext, args: AuditTailArguments) -> AuditTail:
+        """List the newest audit records that match."""
+        own = context.decision_id
+        return {"records": await self.audit.read(lambda log: queries.tail(log, args, args.limit, leave_out=own))}
+
+    @operation("GET", "audit/record", READ_AUDIT)
+    async def show(self, context: CallContext, args: AuditRecordArguments) -> Entry:
+        """Show one audit record, with its result."""
+        return _found(await self.audit.read(lambda log: queries.show(log, args.id)))
+
+    @operation("GET", "audit/activity", READ_AUDIT)
+    async def count(self, context: CallContext, args: AuditActivityArguments) -> Activity:
+        """Count calls over time, by reason and by caller."""
+        return await self.audit.read(lambda log: activity(log, clock.now(), args.slot_seconds, args.slots))
+
+    @operation("GET", "audit/export", READ_AUDIT)
+    async def export(self, context: CallContext, args: AuditExportArguments) -> ExportFile:
+        """Download the audit records that match."""
+        await self.audit.write_summary()
+        end = self.store.epoch.first_position(AuditRow.TABLE) + (await self.signer.seal()).size
+        return await self.audit.read(
+            lambda log: queries.EXPORTER.write(self.store, queries.export_pages(log, args, end), args.format)
+        )
+
+    @operation("GET", "audit/checkpoint", READ_AUDIT)
+    async def checkpoint(self, context: CallContext, _: AdminArguments) -> SignedCheckpoint:
+        """Sign a checkpoint of the audit log."""
+        row, key = await self.signer.seal(), self.signer.signing_key.public
+        origin = origin_of(row.epoch)
+        return {"checkpoint": row.note, "origin": origin, "size": row.size, "verifier_key": verifier_key(origin, key)}
+
+    @operation("GET", "audit/proof", READ_AUDIT)
+    async def proof(self, context: CallContext, args: AuditProofArguments) -> InclusionProof:
+        """Prove that a record is in the audit log."""
+        await self.signer.seal()
+        text = await self.audit.read(lambda log: prove(log, _found(queries.find(log, args.id, result=args.result))))
+        # A log that was tampered with must give an error here, not a proof that fails in an auditor's hands.
+        leaf, index, _ = verify_proof(text, self.signer.public_keys)
+        return {"proof": text, "index": index, "record": msgspec.Raw(leaf)}
+
+    @operation("POST", "audit/verify", READ_AUDIT)
+    async def verify(self, context: CallContext, args: AuditVerifyArguments) -> AuditVerification:
+        """Check the audit log against its checkpoints."""
+        with suppress(GatewayError):  # A log that cannot be signed is just what the report must describe.
+            await self.signer.seal()
+        files = checkpoint_files(self.store.folder)
+        report = await self.audit.read(lambda log: verify_log(log, self.signer.public_keys, files, args.against))
+        context.details["problems"] = report["problems"]
+        return cast(AuditVerification, report)
 
 
 def _found(value: T | None) -> T:
     if value is None:
         raise Refusal(Reason.NOT_FOUND, "There is no such audit record.")
     return value
-
-
-async def tail(context: AdminContext, chosen: TailArguments) -> AuditTail:
-    own = context.permit.decision_id
-    return {
-        "records": await context.read_audit(lambda source: queries.tail(source, chosen, chosen.limit, leave_out=own))
-    }
-
-
-async def show(context: AdminContext, wanted: RecordArguments) -> Entry:
-    return _found(await context.read_audit(lambda source: queries.show(source, wanted.id)))
-
-
-async def count(context: AdminContext, period: Period) -> Activity:
-    return await context.read_audit(lambda source: activity(source, clock.now(), period.slot_seconds, period.slots))
-
-
-async def export(context: AdminContext, chosen: ExportArguments) -> ExportFile:
-    store = context.admin.store
-    await context.admin.audit.write_summary()
-    end = store.epoch.first_position(AuditRow.TABLE) + (await context.admin.checkpoint_signer.seal()).size
-    return await context.read_audit(
-        lambda source: queries.EXPORTER.write(store, queries.export_pages(source, chosen, end), chosen.format)
-    )
-
-
-async def checkpoint(context: AdminContext, _: Arguments) -> SignedCheckpoint:
-    row, key = await context.admin.checkpoint_signer.seal(), context.admin.checkpoint_signer.signing_key.public
-    origin = signed_notes.origin_of(row.epoch)
-    return {
-        "checkpoint": row.note,
-        "origin": origin,
-        "size": row.size,
-        "verifier_key": signed_notes.verifier_key(origin, key),
-    }
-
-
-async def proof(context: AdminContext, wanted: ProofArguments) -> InclusionProof:
-    await context.admin.checkpoint_signer.seal()
-    text = await context.read_audit(
-        lambda source: prove(source, _found(queries.find(source, wanted.id, result=wanted.result)))
-    )
-    # A log that was tampered with must give an error here, not a proof that fails in an auditor's hands.
-    leaf, index, _ = signed_notes.verify_proof(text, context.admin.checkpoint_signer.public_keys)
-    return {"proof": text, "index": index, "record": msgspec.Raw(leaf)}
-
-
-async def verify(context: AdminContext, chosen: VerifyArguments) -> AuditVerification:
-    checkpoint_signer = context.admin.checkpoint_signer
-    with suppress(GatewayError):  # A log that cannot be sealed is the very thing to report on.
-        await checkpoint_signer.seal()
-    files = checkpoint_files(context.admin.store.folder)
-    report = await context.read_audit(
-        lambda source: verify_log(source, checkpoint_signer.public_keys, files, chosen.against)
-    )
-    context.permit.details["problems"] = report["problems"]
-    return cast(AuditVerification, report)
-
-
-OPERATIONS = (
-    AdminOperation("GET", "audit", READ_AUDIT, TailArguments, tail, summary="List the newest audit records that match"),
-    AdminOperation(
-        "GET", "audit/record", READ_AUDIT, RecordArguments, show, summary="Show one audit record, with its result"
-    ),
-    AdminOperation(
-        "GET", "audit/activity", READ_AUDIT, Period, count, summary="Count calls over time, by reason and by caller"
-    ),
-    AdminOperation(
-        "GET", "audit/export", READ_AUDIT, ExportArguments, export, summary="Download the audit records that match"
-    ),
-    AdminOperation(
-        "GET", "audit/checkpoint", READ_AUDIT, Arguments, checkpoint, summary="Sign a checkpoint of the audit log"
-    ),
-    AdminOperation(
-        "GET", "audit/proof", READ_AUDIT, ProofArguments, proof, summary="Prove that a record is in the audit log"
-    ),
-    AdminOperation(
-        "POST",
-        "audit/verify",
-        READ_AUDIT,
-        VerifyArguments,
-        verify,
-        summary="Check the audit log against its checkpoints",
-    ),
-)

@@ -1,64 +1,81 @@
-"""The documents that a memory's search ranks beside its entries."""
+"""The admin operations on a memory's corpus: the documents that its search ranks beside its entries."""
 
 import asyncio
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib.text import quoted
-from a2a_gateway.admin.memory import InMemory
-from a2a_gateway.admin.operation import AdminContext, AdminOperation, Timestamp
-from a2a_gateway.admin.purge import Purged, erase, target_of
+from a2a_gateway.admin.memory import MemoryArguments
+from a2a_gateway.admin.operation import Timestamp, admin_authorship, operation
+from a2a_gateway.admin.purge import Purged, Purger
 from a2a_gateway.config.guard import Checks
+from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.call import CallContext
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import ContentInspection, taints
 from a2a_gateway.policy.vocabulary import MANAGE_CORPUS, PURGE_MEMORY, READ_MEMORY
+from a2a_gateway.reload.active_policy import ActivePolicy
+from a2a_gateway.search.indexes import SearchIndexes
 from a2a_gateway.skills.authors import with_findings
 from a2a_gateway.skills.memory.config import MemoryId
-from a2a_gateway.skills.memory.documents import DocumentPath, DocumentRow
+from a2a_gateway.skills.memory.documents import DocumentPath, DocumentRow, current_documents
 from a2a_gateway.skills.memory.search_feed import MemorySearchFeed
+from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import lookup_of
 
-_MOST_AT_ONCE = 1000
+_MAX_DOCUMENTS = 1000  # In one request.
 
 
-class Document(msgspec.Struct, forbid_unknown_fields=True):
+class DocumentToAdd(msgspec.Struct, forbid_unknown_fields=True):
+    """A document to add to a corpus, or a new version of one."""
+
     path: DocumentPath
     text: str
 
 
-class AddArguments(InMemory, kw_only=True):
-    documents: Annotated[list[Document], msgspec.Meta(max_length=_MOST_AT_ONCE)]
+class AddDocumentsArguments(MemoryArguments, kw_only=True):
+    """The documents to add, and their labels."""
+
+    documents: Annotated[list[DocumentToAdd], Meta(max_length=_MAX_DOCUMENTS)]
     untrusted: bool = False
-    confidential: bool = False
-    """What cites them is confidential too."""
-    relabel: bool = False
-    """Without it, a document keeps the labels that it has, or had when it was removed."""
+    confidential: Annotated[bool, Meta(description="An entry that cites such a document is confidential too.")] = False
+    relabel: Annotated[bool, Meta(description="Without this, even a removed document keeps its labels.")] = False
 
 
-class RemoveArguments(InMemory, kw_only=True):
-    paths: Annotated[list[DocumentPath], msgspec.Meta(max_length=_MOST_AT_ONCE)]
+class RemoveDocumentsArguments(MemoryArguments, kw_only=True):
+    """The documents to take out of a corpus."""
+
+    paths: Annotated[list[DocumentPath], Meta(max_length=_MAX_DOCUMENTS)]
 
 
-class OneDocument(InMemory, kw_only=True):
+class PurgeDocumentArguments(MemoryArguments, kw_only=True):
+    """The document to erase."""
+
     path: DocumentPath
 
 
 class Outcome(msgspec.Struct):
+    """What happened to one document."""
+
     path: str
     state: Literal["added", "updated", "unchanged", "refused", "removed", "absent"]
-    problem: str | None = None
-    """Why it was refused, or what the guard found."""
-    kept: list[str] = []
-    """The labels that it has only because it had them before."""
+    problem: Annotated[str | None, Meta(description="Why the document was refused, or what the guard found.")] = None
+    kept: Annotated[list[str], Meta(description="The labels that the document has only from an earlier version.")] = []
 
 
 class Outcomes(msgspec.Struct):
+    """What happened to each document in the request."""
+
     documents: list[Outcome]
 
 
 class ListedDocument(msgspec.Struct):
+    """A document in a corpus, without its text."""
+
     path: str
     lines: int
     bytes: int
@@ -68,109 +85,129 @@ class ListedDocument(msgspec.Struct):
 
 
 class Corpus(msgspec.Struct):
+    """The current documents of a memory."""
+
     documents: list[ListedDocument]
 
 
-async def list_documents(context: AdminContext, chosen: InMemory) -> Corpus:
-    newest = "SELECT max(position) FROM documents WHERE project_id = ? AND memory = ? GROUP BY lookup"
-    query = f"""SELECT path, lines, size, confidential, provenance FROM documents
-                WHERE position IN ({newest}) AND NOT removed ORDER BY path"""
-    memory_id, listed = chosen.config(context).memory_id, []
-    for path, lines, size, confidential, provenance in await context.admin.store.scan(
-        lambda db: db.query(query, memory_id)
-    ):
-        by = msgspec.json.decode(provenance)
-        listed.append(ListedDocument(path, lines, size, by["trust"], confidential, by["recorded_at"]))
-    return Corpus(listed)
+@dataclass(frozen=True)
+class CorpusOperations:
+    """The admin operations on the documents in memories."""
 
+    store: Store
+    policy: ActivePolicy
+    limits: Limits
+    indexes: SearchIndexes
+    purger: Purger
 
-async def add(context: AdminContext, given: AddArguments) -> Outcomes:
-    """One that is refused does not hold up the others."""
-    given.require_exact_project(context)
-    admin, config, outcomes = context.admin, given.config(context), []
-    checks, documents = admin.in_force.revision.checks.blocking_secrets, {each.path: each for each in given.documents}
-    for document, earlier in zip(
-        documents.values(), await _locked(context, config.memory_id, list(documents)), strict=True
-    ):
+    @operation("GET", "corpus", READ_MEMORY)
+    async def list_documents(self, context: CallContext, args: MemoryArguments) -> Corpus:
+        """List a memory's documents."""
+        memory_id, listed = args.resolve(context, self.policy).memory_id, []
+        for path, lines, size, confidential, provenance in await current_documents(self.store, memory_id):
+            by = msgspec.json.decode(provenance)
+            listed.append(ListedDocument(path, lines, size, by["trust"], confidential, by["recorded_at"]))
+        return Corpus(listed)
+
+    @operation("POST", "corpus/add", MANAGE_CORPUS, files=True, stores=True)
+    async def add(self, context: CallContext, args: AddDocumentsArguments) -> Outcomes:
+        """Add or update documents, and index them.
+
+        A document that is refused does not hold up the others.
+        """
+        args.require_exact_project(self.policy.revision.projects)
+        config, checks = args.resolve(context, self.policy), self.policy.revision.checks_blocking_secrets
+        documents = {each.path: each for each in args.documents}
+        rows = await self._lock_and_read(context, config.memory_id, list(documents))
+        pairs = zip(documents.values(), rows, strict=True)
+        outcomes = [await self._add(context, args, checks, document, earlier) for document, earlier in pairs]
+        context.details["written"] = sum(each.state in ("added", "updated") for each in outcomes)
+        await context.changes.commit()
+        await self.indexes.catch_up(MemorySearchFeed(self.store, config))
+        return Outcomes(outcomes)
+
+    @operation("POST", "corpus/remove", MANAGE_CORPUS, files=True)
+    async def remove(self, context: CallContext, args: RemoveDocumentsArguments) -> Outcomes:
+        """Take documents out of the corpus."""
+        paths = list(dict.fromkeys(args.paths))
+        rows = await self._lock_and_read(context, args.resolve(context, self.policy).memory_id, paths)
+        return Outcomes([Outcome(path, _remove(context, row)) for path, row in zip(paths, rows, strict=True)])
+
+    @operation("POST", "corpus/purge", PURGE_MEMORY)
+    async def purge(self, context: CallContext, args: PurgeDocumentArguments) -> Purged:
+        """Erase every version of a document."""
+        memory_id = args.resolve(context, self.policy).memory_id
+        [row] = await self._lock_and_read(context, memory_id, [args.path])
+        target = await self.purger.find_target(DocumentRow, (*memory_id, args.path), row, "text")
+        if target is None:
+            raise Refusal(Reason.ENTRY_NOT_FOUND, f"The corpus has never had {quoted(args.path)}.")
+        _remove(context, row)
+        return await self.purger.erase(context, args.project, [target], {DocumentRow.TABLE: str(memory_id)})
+
+    async def _lock_and_read(
+        self, context: CallContext, memory: MemoryId, paths: list[str]
+    ) -> list[DocumentRow | None]:
+        await context.changes.lock([lookup_of(DocumentRow, *memory)])
+        return await self.store.latest_of_each(DocumentRow, [(*memory, path) for path in paths])
+
+    async def _add(
+        self,
+        context: CallContext,
+        args: AddDocumentsArguments,
+        checks: Checks,
+        document: DocumentToAdd,
+        earlier: DocumentRow | None,
+    ) -> Outcome:
         try:
-            text, findings = await asyncio.to_thread(_inspected, document, checks, admin.limits.document_bytes)
+            text, findings = await asyncio.to_thread(_inspect, document, checks, self.limits.document_bytes)
         except ValueError as error:
-            outcomes.append(Outcome(document.path, "refused", str(error)))
-            continue
-        is_untrusted = given.untrusted or taints(findings, checks)
-        kept = _kept(earlier, is_untrusted, given.confidential) if earlier and not given.relabel else []
-        by = with_findings(context.authorship, findings, untrusted=is_untrusted or "untrusted" in kept)
-        confidential = given.confidential or "confidential" in kept
+            return Outcome(document.path, "refused", str(error))
+        is_untrusted = args.untrusted or taints(findings, checks)
+        kept = _kept_labels(earlier, is_untrusted, args.confidential) if earlier and not args.relabel else []
+        by = with_findings(admin_authorship(context), findings, untrusted=is_untrusted or "untrusted" in kept)
+        confidential = args.confidential or "confidential" in kept
         found = ", ".join(f"{each} at line {each.where}" for each in findings[:3]) or None
-        if earlier and _nature(earlier) == (text, by.is_untrusted, confidential):
-            outcomes.append(Outcome(document.path, "unchanged", found, kept))
-            continue
-        outcomes.append(Outcome(document.path, "updated" if earlier and not earlier.removed else "added", found, kept))
-        context.permit.changes.add(
-            DocumentRow(
-                project_id=given.project,
-                memory=given.memory,
-                path=document.path,
-                lines=text.removesuffix(b"\n").count(b"\n") + 1,
-                size=len(text),
-                removed=False,
-                confidential=confidential,
-                provenance=msgspec.json.encode(by).decode(),
-                text=text,
-            ),
-            replaces=earlier,
+        if earlier and _text_and_labels(earlier) == (text, by.is_untrusted, confidential):
+            return Outcome(document.path, "unchanged", found, kept)
+        row = DocumentRow(
+            project_id=args.project,
+            memory=args.memory,
+            path=document.path,
+            lines=text.removesuffix(b"\n").count(b"\n") + 1,
+            size=len(text),
+            removed=False,
+            confidential=confidential,
+            provenance=msgspec.json.encode(by).decode(),
+            text=text,
         )
-    context.permit.details["written"] = sum(each.state in ("added", "updated") for each in outcomes)
-    await context.permit.changes.commit()
-    await admin.indexes.catch_up(MemorySearchFeed(admin.store, config))
-    return Outcomes(outcomes)
+        context.changes.add(row, replaces=earlier)
+        return Outcome(document.path, "updated" if earlier and not earlier.removed else "added", found, kept)
 
 
-async def remove(context: AdminContext, given: RemoveArguments) -> Outcomes:
-    paths = list(dict.fromkeys(given.paths))
-    rows = await _locked(context, given.config(context).memory_id, paths)
-    return Outcomes([Outcome(path, _remove(context, row)) for path, row in zip(paths, rows, strict=True)])
-
-
-async def purge(context: AdminContext, chosen: OneDocument) -> Purged:
-    memory_id = chosen.config(context).memory_id
-    [row] = await _locked(context, memory_id, [chosen.path])
-    text = await target_of(context.admin.store, DocumentRow, (*memory_id, chosen.path), row, "text")
-    if text is None:
-        raise Refusal(Reason.ENTRY_NOT_FOUND, f"The corpus has never had {quoted(chosen.path)}.")
-    _remove(context, row)
-    return await erase(context, chosen.project, [text], {DocumentRow.TABLE: str(memory_id)})
-
-
-async def _locked(context: AdminContext, memory_id: MemoryId, paths: list[str]) -> list[DocumentRow | None]:
-    await context.permit.changes.lock([lookup_of(DocumentRow, *memory_id)])
-    return await context.admin.store.latest_of_each(DocumentRow, [(*memory_id, path) for path in paths])
-
-
-def _remove(context: AdminContext, row: DocumentRow | None) -> Literal["removed", "absent"]:
+def _remove(context: CallContext, row: DocumentRow | None) -> Literal["removed", "absent"]:
     if row is None or row.removed:
         return "absent"
-    # The label outlasts the removal, for when the document is added again.
-    remover = context.authorship.distrusted() if row.authorship().is_untrusted else context.authorship
-    by = msgspec.json.encode(remover).decode()
+    # The untrusted label outlasts the removal, so that it applies if the document is added again.
+    admin = admin_authorship(context)
+    by = msgspec.json.encode(admin.distrusted() if row.authorship().is_untrusted else admin).decode()
     removal = msgspec.structs.replace(row, removed=True, text=None, lines=0, size=0, provenance=by)
-    context.permit.changes.add(removal, replaces=row)
+    context.changes.add(removal, replaces=row)
     return "removed"
 
 
-def _kept(earlier: DocumentRow, is_untrusted: bool, is_confidential: bool) -> list[str]:
+def _kept_labels(earlier: DocumentRow, is_untrusted: bool, is_confidential: bool) -> list[str]:
     kept = ["untrusted"] * (earlier.authorship().is_untrusted and not is_untrusted)
     return kept + ["confidential"] * (earlier.confidential and not is_confidential)
 
 
-def _nature(row: DocumentRow) -> tuple[bytes | None, bool, bool]:
+def _text_and_labels(row: DocumentRow) -> tuple[bytes | None, bool, bool]:
     return row.text, row.authorship().is_untrusted, row.confidential
 
 
-def _inspected(document: Document, checks: Checks, most_bytes: int) -> tuple[bytes, list[Finding]]:
-    """Line by line, so that a finding has its line. Raises ValueError."""
-    if len(document.text.encode()) > most_bytes:
-        raise ValueError(f"it is over the limit document_bytes ({most_bytes})")
+def _inspect(document: DocumentToAdd, checks: Checks, max_bytes: int) -> tuple[bytes, list[Finding]]:
+    """Run the guard on a document line by line, so that each finding has its line. Raise ValueError to refuse it."""
+    if len(document.text.encode()) > max_bytes:
+        raise ValueError(f"it is over the limit document_bytes ({max_bytes})")
     inspection, lines = ContentInspection.of_request(checks), document.text.replace("\r\n", "\n").split("\n")
     try:
         inspection.identifiers([document.path], "0, its name")
@@ -178,30 +215,3 @@ def _inspected(document: Document, checks: Checks, most_bytes: int) -> tuple[byt
     except Blocked as blocked:
         raise ValueError(f"{blocked.finding} at line {blocked.finding.where}") from None
     return "\n".join(lines).encode(), inspection.findings
-
-
-OPERATIONS = (
-    AdminOperation("GET", "corpus", READ_MEMORY, InMemory, list_documents, summary="List a memory's documents"),
-    AdminOperation(
-        "POST",
-        "corpus/add",
-        MANAGE_CORPUS,
-        AddArguments,
-        add,
-        takes_files=True,
-        stores=True,
-        summary="Add or update documents, and index them",
-    ),
-    AdminOperation(
-        "POST",
-        "corpus/remove",
-        MANAGE_CORPUS,
-        RemoveArguments,
-        remove,
-        takes_files=True,
-        summary="Take documents out of the corpus",
-    ),
-    AdminOperation(
-        "POST", "corpus/purge", PURGE_MEMORY, OneDocument, purge, summary="Erase every version of a document"
-    ),
-)

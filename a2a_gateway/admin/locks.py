@@ -1,110 +1,137 @@
-"""Locks on a client, user, group, agent, tool server, key or token."""
+"""The admin operations that lock and unlock a client, user, group, agent, tool server, key or token."""
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
-import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.text import did_you_mean, quoted, timestamp
-from a2a_gateway.admin.operation import AdminContext, AdminOperation, Arguments, Timestamp
+from a2a_gateway.admin.operation import AdminArguments, Timestamp, event_record, operation
+from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.fields import STORE_AGENT
+from a2a_gateway.config.keyring import Keyring
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.call import CallContext
 from a2a_gateway.policy.vocabulary import MANAGE_LOCKS, READ_TRUST
+from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.revision.revision import Revision
-from a2a_gateway.state.deny_list import LockRow, lifted
+from a2a_gateway.state.deny_list import DenyList, LockRow, lifted
 
-KINDS = ("client", "user", "group", "agent", "tools", "key", "token")
-_TEN_YEARS = 3653 * 86_400
-
-
-class Target(Arguments, kw_only=True):
-    target: Annotated[str, msgspec.Meta(max_length=400, description=f"KIND:NAME. The kinds: {', '.join(KINDS)}.")]
+_KINDS = ("client", "user", "group", "agent", "tools", "key", "token")
+_Seconds = Annotated[float, Meta(gt=0, le=3653 * 86_400)]  # Ten years.
 
 
-class NewLock(Target, kw_only=True):
-    reason: Annotated[str, msgspec.Meta(pattern=r"\S", max_length=500)]
-    seconds: Annotated[float, msgspec.Meta(gt=0, le=_TEN_YEARS)] | None = None
-    """How long it holds. Default: until it is removed."""
+class LockArguments(AdminArguments, kw_only=True):
+    """The target of a lock."""
+
+    target: Annotated[str, Meta(max_length=400, description=f"KIND:NAME. The kinds: {', '.join(_KINDS)}.")]
+
+
+class AddLockArguments(LockArguments, kw_only=True):
+    """The lock to add."""
+
+    reason: Annotated[str, Meta(pattern=r"\S", max_length=500)]
+    seconds: Annotated[_Seconds | None, Meta(description="How long it lasts. Default: until it is removed.")] = None
 
 
 class Lock(TypedDict):
+    """A lock, which refuses every call by or to its target."""
+
     target: str
     reason: str
     locked_by: str
     locked_at: Timestamp
-    until: Timestamp | None
-    """None if it holds until it is removed."""
+    until: Annotated[Timestamp | None, Meta(description="Null if the lock lasts until it is removed.")]
 
 
 class LockList(TypedDict):
+    """All active locks."""
+
     locks: list[Lock]
 
 
 class RemovedLock(TypedDict):
+    """The target that is no longer locked."""
+
     target: str
 
 
-async def add(context: AdminContext, wanted: NewLock) -> Lock:
-    admin, now = context.admin, clock.now()
-    async with admin.deny_list.changing:
-        revision = admin.in_force.revision
-        ends = [row.until for row in admin.deny_list.locks if row.target == wanted.target]
-        ends.append(wanted.seconds and now + wanted.seconds)
-        row = LockRow(
-            target=wanted.target,
-            alias=_alias(wanted.target, revision),
-            reason=wanted.reason,
-            locked_by=str(context.principal.entity),
-            locked_at=now,
-            until=None if None in ends else max(filter(None, ends)),  # Locking again never shortens a lock.
-        )
-        if row.target == f"key:{admin.keys.ring.signing['token'].private[-1].kid}":
-            raise _shuts_out("That key signs every admin's token. Run `key rotate token` first.")
-        if not revision.has_an_admin(admin.deny_list.locked_names | {row.target, row.alias}):
-            raise _shuts_out("Add another admin first.")
-        await _set(context, row, "AddLock")
-    return _described(row)
+@dataclass(frozen=True)
+class LockOperations:
+    """The admin operations on locks."""
 
+    deny_list: DenyList
+    policy: ActivePolicy
+    keys: Keyring
+    audit: AuditLog
 
-async def remove(context: AdminContext, wanted: Target) -> RemovedLock:
-    async with context.admin.deny_list.changing:
-        locks = {row.target: row for row in context.admin.deny_list.locks}
-        if wanted.target not in locks:
-            raise _unknown("lock on", wanted.target, locks)
-        await _set(context, lifted(locks[wanted.target]), "RemoveLock")
-    return {"target": wanted.target}
+    @operation("GET", "locks", READ_TRUST)
+    async def list_locks(self, context: CallContext, _: AdminArguments) -> LockList:
+        """List the locks."""
+        return {"locks": list(map(_report, self.deny_list.locks))}
 
+    @operation("POST", "locks/add", MANAGE_LOCKS)
+    async def add(self, context: CallContext, args: AddLockArguments) -> Lock:
+        """Lock a client, user, group, agent, tool server, key or token."""
+        now = clock.now()
+        async with self.deny_list.changing:
+            revision = self.policy.revision
+            ends = [row.until for row in self.deny_list.locks if row.target == args.target]
+            ends.append(args.seconds and now + args.seconds)
+            row = LockRow(
+                target=args.target,
+                alias=_alias(args.target, revision),
+                reason=args.reason,
+                locked_by=str(context.principal.entity),
+                locked_at=now,
+                until=None if None in ends else max(filter(None, ends)),  # Locking again never shortens a lock.
+            )
+            if row.target == f"key:{self.keys.signing['token'].private[-1].kid}":
+                raise _last_admin("That key signs every admin's token. Run `key rotate token` first.")
+            if not revision.has_an_admin(self.deny_list.locked_names | {row.target, row.alias}):
+                raise _last_admin("Add another admin first.")
+            await self._write(context, row, "AddLock")
+        return _report(row)
 
-async def list_all(context: AdminContext, _: Arguments) -> LockList:
-    return {"locks": list(map(_described, context.admin.deny_list.locks))}
+    @operation("POST", "locks/remove", MANAGE_LOCKS)
+    async def remove(self, context: CallContext, args: LockArguments) -> RemovedLock:
+        """Remove a lock."""
+        async with self.deny_list.changing:
+            locks = {row.target: row for row in self.deny_list.locks}
+            if args.target not in locks:
+                raise _unknown("lock on", args.target, locks)
+            await self._write(context, lifted(locks[args.target]), "RemoveLock")
+        return {"target": args.target}
 
-
-async def _set(context: AdminContext, row: LockRow, action: str) -> None:
-    record = context.event(action, row.target, target=row.target, reason=row.reason)
-    if row.until:
-        record.details["until"] = timestamp(row.until)
-    await context.admin.deny_list.set_lock(row, context.admin.audit.row(record))
+    async def _write(self, context: CallContext, row: LockRow, action: str) -> None:
+        record = event_record(context, action, row.target, target=row.target, reason=row.reason)
+        if row.until:
+            record.details["until"] = timestamp(row.until)
+        await self.deny_list.set_lock(row, self.audit.row(record))
 
 
 def _alias(target: str, revision: Revision) -> str:
-    """A name that nothing has is refused: a lock with a slip in it would seem to hold."""
+    """Return the target with its uid in place of its name.
+
+    An unknown name is refused, because a lock with a typing mistake would seem to work and stop nothing.
+    """
     kind, _, name = target.partition(":")
-    if kind not in KINDS or not name.strip() or not name.isprintable():
-        raise Refusal(Reason.INVALID_PARAMS, f"A lock is on KIND:NAME, where KIND is one of {', '.join(KINDS)}.")
+    if kind not in _KINDS or not name.strip() or not name.isprintable():
+        raise Refusal(Reason.INVALID_PARAMS, f"A lock is on KIND:NAME, where KIND is one of {', '.join(_KINDS)}.")
     if kind == "token" and not re.fullmatch("[0-9a-f]{32}", name):
         raise Refusal(Reason.INVALID_PARAMS, "A token goes by its id: 32 hex digits, as in an audit record's `tokens`.")
     if kind in ("key", "token"):
         return target
     if target == f"agent:{STORE_AGENT}":
-        raise Refusal(
-            Reason.INVALID_PARAMS, "The store is part of the gateway, and has no lock. A forbid rule closes it."
-        )
-    issuer, _, outsider = name.partition("/")
-    if kind == "user" and issuer in revision.issuers and outsider:
-        return f"user:{revision.issuers[issuer].uid_of(outsider)}"
+        message = "The store is part of the gateway, and has no lock. A forbid rule closes it."
+        raise Refusal(Reason.INVALID_PARAMS, message)
+    issuer, _, subject = name.partition("/")
+    if kind == "user" and issuer in revision.issuers and subject:
+        return f"user:{revision.issuers[issuer].uid_of(subject)}"
     known = _uids(kind, revision)
     if name not in known:
         raise _unknown(kind, name, known, " A user is ISSUER/SUBJECT, or local/NAME." * (kind == "user"))
@@ -123,34 +150,15 @@ def _uids(kind: str, revision: Revision) -> dict[str, str]:
     return {name: client.entry.uid for name, client in revision.clients.items()}
 
 
-def _described(row: LockRow) -> Lock:
-    return {
-        "target": row.target,
-        "reason": row.reason,
-        "locked_by": row.locked_by,
-        "locked_at": timestamp(row.locked_at),
-        "until": timestamp(row.until) if row.until else None,
-    }
+def _report(row: LockRow) -> Lock:
+    locked_at, until = timestamp(row.locked_at), timestamp(row.until) if row.until else None
+    return Lock(target=row.target, reason=row.reason, locked_by=row.locked_by, locked_at=locked_at, until=until)
 
 
 def _unknown(what: str, name: str, known: Iterable[str], hint: str = "") -> Refusal:
     return Refusal(Reason.NOT_FOUND, f"There is no {what} {quoted(name)}.{did_you_mean(name, known) or hint}")
 
 
-def _shuts_out(advice: str) -> Refusal:
+def _last_admin(advice: str) -> Refusal:
     message = f"This lock would shut out the last admin. {advice}"
     return Refusal(Reason.INVALID_PARAMS, message, cause="it would shut out the last admin")
-
-
-OPERATIONS = (
-    AdminOperation("GET", "locks", READ_TRUST, Arguments, list_all, summary="List the locks"),
-    AdminOperation(
-        "POST",
-        "locks/add",
-        MANAGE_LOCKS,
-        NewLock,
-        add,
-        summary="Lock a client, user, group, agent, tool server, key or token",
-    ),
-    AdminOperation("POST", "locks/remove", MANAGE_LOCKS, Target, remove, summary="Remove a lock"),
-)

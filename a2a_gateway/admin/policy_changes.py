@@ -1,15 +1,17 @@
-"""A draft's way into force: compared, run in shadow, applied."""
+"""The admin operations that change policy: compare a draft with the active revision, run it in shadow, apply it."""
 
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib.offload import run_throttled
 from a2a_gateway._lib.text import timestamp
-from a2a_gateway.admin.operation import AdminContext, AdminOperation, Arguments, Timestamp
+from a2a_gateway.admin.operation import AdminArguments, Timestamp, event_record, operation
 from a2a_gateway.admin.status import AgentState, RemoteProblem, agent_states, remote_problems
 from a2a_gateway.admin.timed_analysis import AnalysisArguments, run_analysis
 from a2a_gateway.analysis.comparison import Comparison, compare
@@ -18,42 +20,50 @@ from a2a_gateway.analysis.policy_tests import run_tests
 from a2a_gateway.analysis.progress import AnalysisProgress
 from a2a_gateway.analysis.recorded_calls import REACHED_POLICY
 from a2a_gateway.analysis.rule_warnings import warnings_of
+from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.queries import record_field
 from a2a_gateway.audit.reader import AuditReader
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.home import PolicyFiles
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, Problem, Reason, Refusal
+from a2a_gateway.gate.call import CallContext
 from a2a_gateway.policy.vocabulary import APPLY_POLICY, READ_AUDIT, READ_TRUST
+from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.revision.build import build_revision
 from a2a_gateway.revision.revision import Revision
+from a2a_gateway.state.deny_list import DenyList
+from a2a_gateway.upstream.upstreams import Upstreams
 
-_MOST_LISTED = 50
-
-
-class Draft(Arguments, kw_only=True):
-    files: PolicyFiles | None = None
-    """Each file's text by its path in a home. Default: the gateway's own files as they are now."""
-
-
-class Trial(AnalysisArguments, kw_only=True):
-    """The arguments of a comparison between a draft and the policy in force."""
-
-    files: PolicyFiles | None = None
-    """Each file's text by its path in a home. Default: the gateway's own files as they are now."""
-    replay: Annotated[int, msgspec.Meta(ge=0, le=100_000)] = 10_000
-    """How many of the newest recorded calls to ask the draft about."""
+_MAX_DISAGREEMENTS = 50
+DraftFiles = Annotated[
+    PolicyFiles | None,
+    Meta(description="Each file's text by its path in a home. Default: the gateway's current files."),
+]
 
 
-class Expected(Arguments, kw_only=True):
-    revision: str | None = None
-    """Apply the files only if they are this revision."""
-    staged: bool = False
-    """Apply what a command has written to policy/.staged.json, and not the files."""
+class DraftArguments(AdminArguments, kw_only=True):
+    """The policy files of a draft."""
+
+    files: DraftFiles = None
+
+
+class PolicyDiffArguments(AnalysisArguments, kw_only=True):
+    """The draft to compare with the active revision."""
+
+    files: DraftFiles = None
+    replay: Annotated[int, Meta(ge=0, le=100_000, description="How many of the newest calls to replay.")] = 10_000
+
+
+class ApplyPolicyArguments(AdminArguments, kw_only=True):
+    """The policy files to apply."""
+
+    revision: Annotated[str | None, Meta(description="Apply the files only if they are this revision.")] = None
+    staged: Annotated[bool, Meta(description="Apply a command's policy/.staged.json, and not the files.")] = False
 
 
 class Disagreement(msgspec.Struct):
-    """Calls that are alike. The id and time are the newest one's."""
+    """A group of similar calls that the draft would decide differently. The id and time are those of the newest."""
 
     principal: str
     action: str
@@ -66,8 +76,9 @@ class Disagreement(msgspec.Struct):
 
 
 class ShadowReport(msgspec.Struct):
-    draft: str | None = None
-    """None if no draft runs in shadow."""
+    """The draft that runs in shadow, and where it has disagreed with the active revision."""
+
+    draft: Annotated[str | None, Meta(description="Null if no draft runs in shadow.")] = None
     since: Timestamp | None = None
     decisions: int = 0
     disagreed: int = 0
@@ -75,141 +86,128 @@ class ShadowReport(msgspec.Struct):
 
 
 class StoppedShadow(TypedDict):
+    """The draft that no longer runs in shadow."""
+
     draft: str
 
 
 class AppliedPolicy(TypedDict):
+    """The revision that is now active, and what needs an admin's attention under it."""
+
     revision: str
-    changed: bool
-    """False if that revision was in force already."""
+    changed: Annotated[bool, Meta(description="False if the revision was active already.")]
     agents: list[AgentState]
     problems: list[RemoteProblem]
     warnings: list[Problem]
 
 
-async def draft_of(context: AdminContext, draft: Draft | Trial) -> Revision:
-    if draft.files is not None and TRUST_FILE not in draft.files:
+@dataclass(frozen=True)
+class PolicyChangeOperations:
+    """The admin operations that try out and apply a new policy revision."""
+
+    policy: ActivePolicy
+    upstreams: Upstreams
+    deny_list: DenyList
+    audit: AuditLog
+
+    @operation("POST", "policy/apply", APPLY_POLICY)
+    async def apply(self, context: CallContext, args: ApplyPolicyArguments) -> AppliedPolicy:
+        """Make the home's policy files the active revision."""
+        earlier = self.policy.revision
+        with _refusing_mistakes(self.policy):
+            revision = await self.policy.apply(
+                context.principal, context.decision_id, args.revision, staged=args.staged
+            )
+        return {
+            "revision": revision.id,
+            "changed": revision.id != earlier.id,
+            "agents": await agent_states(self.upstreams),
+            "problems": await remote_problems(self.upstreams),
+            "warnings": await asyncio.to_thread(_warnings_and_failing_tests, revision),
+        }
+
+    @operation("POST", "policy/diff", READ_AUDIT, READ_TRUST, files=True)
+    async def diff(self, context: CallContext, args: PolicyDiffArguments) -> Comparison:
+        """Show what a draft would change."""
+        base, draft = self.policy.revision, await build_draft(self.policy, args.files)
+        condition, own = f"{REACHED_POLICY} AND id != ?", [context.decision_id]
+        leaves = await self.audit.read(lambda log: [row.leaf for row in log.newest(condition, own, args.replay)])
+        locked = self.deny_list.locked_names
+
+        def work(progress: AnalysisProgress) -> Comparison:
+            records = (
+                msgspec.json.decode(leaf, type=Record) for leaf in progress.through(leaves, "recorded decisions")
+            )
+            return compare(base, draft, records, locked, progress)
+
+        return await run_analysis(context, args, work)
+
+    @operation("GET", "policy/shadow", READ_AUDIT)
+    async def shadow_report(self, context: CallContext, _: AdminArguments) -> ShadowReport:
+        """Show where the draft in shadow has disagreed."""
+        if (trial := self.policy.shadow.trial) is None:
+            return ShadowReport()
+        return await self.audit.read(lambda log: _count_disagreements(log, trial.draft.id, timestamp(trial.since)))
+
+    @operation("POST", "policy/shadow/start", APPLY_POLICY, files=True)
+    async def start_shadow(self, context: CallContext, args: DraftArguments) -> ShadowReport:
+        """Run a draft in shadow."""
+        draft = await build_draft(self.policy, args.files)
+        async with self.deny_list.changing:
+            if draft.id == self.policy.revision.id:
+                raise Refusal(Reason.INVALID_PARAMS, "That draft is the revision in force, so it could never disagree.")
+            await self.audit.write(event_record(context, "StartShadow", draft=draft.id), admitted=True)
+            trial = await asyncio.to_thread(self.policy.shadow.begin, draft)
+        return ShadowReport(draft.id, timestamp(trial.since))
+
+    @operation("POST", "policy/shadow/stop", APPLY_POLICY)
+    async def stop_shadow(self, context: CallContext, _: AdminArguments) -> StoppedShadow:
+        """Stop the draft in shadow."""
+        async with self.deny_list.changing:
+            if (trial := self.policy.shadow.trial) is None:
+                raise Refusal(Reason.NOT_FOUND, "No draft runs in shadow.")
+            await self.audit.write(event_record(context, "StopShadow", draft=trial.draft.id), admitted=True)
+            self.policy.shadow.end()
+        return {"draft": trial.draft.id}
+
+
+async def build_draft(policy: ActivePolicy, given: PolicyFiles | None) -> Revision:
+    """Build a revision from the given files, or else from the home's current files. Raise Refusal for mistakes."""
+    if given is not None and TRUST_FILE not in given:
         raise Refusal(Reason.INVALID_PARAMS, f"The files lack {TRUST_FILE}.")
-    with _mistakes(context):
-        files = draft.files or await context.admin.in_force.read_files()
+    with _refusing_mistakes(policy):
+        files = given or await policy.read_files()
         return await run_throttled(lambda: build_revision(files))
 
 
 @contextmanager
-def _mistakes(context: AdminContext) -> Iterator[None]:
+def _refusing_mistakes(policy: ActivePolicy) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
         raise Refusal(
             Reason.INVALID_POLICY,
-            f"The policy files have mistakes. Revision {context.admin.in_force.revision.id} stays in force.",
+            f"The policy files have mistakes. Revision {policy.revision.id} stays in force.",
             cause="mistakes in " + ", ".join(sorted({problem.file for problem in error.problems}))[:500],
             problems=error.problems,
         ) from None
 
 
-async def apply(context: AdminContext, expected: Expected) -> AppliedPolicy:
-    earlier = context.admin.in_force.revision
-    with _mistakes(context):
-        revision = await context.admin.in_force.apply(
-            context.principal, context.permit.decision_id, expected.revision, staged=expected.staged
-        )
-    return {
-        "revision": revision.id,
-        "changed": revision.id != earlier.id,
-        "agents": await agent_states(context.admin),
-        "problems": await remote_problems(context.admin),
-        "warnings": await asyncio.to_thread(_warnings_and_lapsed_tests, revision),
-    }
-
-
-def _warnings_and_lapsed_tests(revision: Revision) -> list[Problem]:
+def _warnings_and_failing_tests(revision: Revision) -> list[Problem]:
     return warnings_of(revision) + [each.as_problem() for each in run_tests(revision) if each.failure]
 
 
-async def diff(context: AdminContext, trial: Trial) -> Comparison:
-    base, draft = context.admin.in_force.revision, await draft_of(context, trial)
-    chosen, own = f"{REACHED_POLICY} AND id != ?", [context.permit.decision_id]
-    leaves = await context.read_audit(lambda source: [row.leaf for row in source.newest(chosen, own, trial.replay)])
-    locked = context.admin.deny_list.locked_names
-
-    def work(progress: AnalysisProgress) -> Comparison:
-        records = (msgspec.json.decode(leaf, type=Record) for leaf in progress.through(leaves, "recorded decisions"))
-        return compare(base, draft, records, locked, progress)
-
-    return await run_analysis(context, trial, work)
-
-
-async def start_shadow(context: AdminContext, wanted: Draft) -> ShadowReport:
-    draft, admin = await draft_of(context, wanted), context.admin
-    async with admin.deny_list.changing:
-        if draft.id == admin.in_force.revision.id:
-            raise Refusal(Reason.INVALID_PARAMS, "That draft is the revision in force, so it could never disagree.")
-        await admin.audit.write(context.event("StartShadow", draft=draft.id), admitted=True)
-        trial = await asyncio.to_thread(admin.in_force.shadow.begin, draft)
-    return ShadowReport(draft.id, timestamp(trial.since))
-
-
-async def stop_shadow(context: AdminContext, _: Arguments) -> StoppedShadow:
-    admin = context.admin
-    async with admin.deny_list.changing:
-        if (trial := admin.in_force.shadow.trial) is None:
-            raise Refusal(Reason.NOT_FOUND, "No draft runs in shadow.")
-        await admin.audit.write(context.event("StopShadow", draft=trial.draft.id), admitted=True)
-        admin.in_force.shadow.end()
-    return {"draft": trial.draft.id}
-
-
-async def shadow(context: AdminContext, _: Arguments) -> ShadowReport:
-    if (trial := context.admin.in_force.shadow.trial) is None:
-        return ShadowReport()
-    return await context.read_audit(lambda source: _tally(source, trial.draft.id, timestamp(trial.since)))
-
-
-def _tally(source: AuditReader, draft: str, since: str) -> ShadowReport:
-    source.skip_archives_before(since)
-    asked, dissents = (
-        f"time >= ? AND {REACHED_POLICY} AND action != 'IssueToken'",
-        f"{record_field('shadow.draft')} = ?",
-    )
-    report = ShadowReport(draft, since)
-    for decisions, disagreed in source.grouped(f"count(*), count(*) FILTER ({dissents})", asked, [draft, since]):
+def _count_disagreements(log: AuditReader, draft: str, since: str) -> ShadowReport:
+    log.skip_archives_before(since)
+    asked = f"time >= ? AND {REACHED_POLICY} AND action != 'IssueToken'"
+    dissents, report = f"{record_field('shadow.draft')} = ?", ShadowReport(draft, since)
+    for decisions, disagreed in log.grouped(f"count(*), count(*) FILTER ({dissents})", asked, [draft, since]):
         report.decisions += decisions
         report.disagreed += disagreed
     call = ", ".join(record_field(f"shadow.{name}") for name in ("action", "resource", "in_force", "would"))
-    columns, most = f"principal, {call}, count(*), arg_max(id, position), max(time)", f"6 DESC LIMIT {_MOST_LISTED}"
-    found = source.grouped(columns, f"{asked} AND {dissents}", [since, draft], most)
-    report.disagreements = sorted((Disagreement(*each) for each in found), key=lambda each: -each.count)[:_MOST_LISTED]
+    columns = f"principal, {call}, count(*), arg_max(id, position), max(time)"
+    rows = log.grouped(columns, f"{asked} AND {dissents}", [since, draft], f"6 DESC LIMIT {_MAX_DISAGREEMENTS}")
+    report.disagreements = sorted((Disagreement(*row) for row in rows), key=lambda each: -each.count)[
+        :_MAX_DISAGREEMENTS
+    ]
     return report
-
-
-OPERATIONS = (
-    AdminOperation(
-        "POST", "policy/apply", APPLY_POLICY, Expected, apply, summary="Put the home's policy files in force"
-    ),
-    AdminOperation(
-        "POST",
-        "policy/diff",
-        READ_AUDIT,
-        Trial,
-        diff,
-        (READ_TRUST,),
-        takes_files=True,
-        summary="Show what a draft would change",
-    ),
-    AdminOperation(
-        "GET", "policy/shadow", READ_AUDIT, Arguments, shadow, summary="Show where the draft in shadow has disagreed"
-    ),
-    AdminOperation(
-        "POST",
-        "policy/shadow/start",
-        APPLY_POLICY,
-        Draft,
-        start_shadow,
-        takes_files=True,
-        summary="Run a draft in shadow",
-    ),
-    AdminOperation(
-        "POST", "policy/shadow/stop", APPLY_POLICY, Arguments, stop_shadow, summary="Stop the draft in shadow"
-    ),
-)

@@ -1,68 +1,82 @@
-"""The revisions that have been in force, and what has used their rules."""
+"""The admin operations that list past policy revisions, and count how often each rule has decided a call."""
 
 import asyncio
+from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.diffs import files_diff
 from a2a_gateway._lib.text import quoted, timestamp
-from a2a_gateway.admin.operation import AdminContext, AdminOperation, Arguments, Timestamp
+from a2a_gateway.admin.operation import AdminArguments, Timestamp, operation
 from a2a_gateway.analysis.recorded_calls import REACHED_POLICY
 from a2a_gateway.analysis.what_if import RuleReport
+from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.queries import Moment, as_text, record_field
 from a2a_gateway.audit.reader import AuditReader
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.home import PolicyFiles
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.call import CallContext
 from a2a_gateway.policy.rules import split_rules
 from a2a_gateway.policy.vocabulary import READ_AUDIT, READ_TRUST
-from a2a_gateway.reload.active_policy import RevisionRow
+from a2a_gateway.reload.active_policy import ActivePolicy, RevisionRow, stored_revisions
 from a2a_gateway.revision.build import is_rules
-from a2a_gateway.revision.revision import Revision
+from a2a_gateway.store.store import Store
 
 _USAGE_SECONDS = 30 * 86_400
 
 
-class Count(Arguments, kw_only=True):
-    limit: Annotated[int, msgspec.Meta(ge=1, le=200)] = 20
+class PolicyHistoryArguments(AdminArguments, kw_only=True):
+    """The number of revisions to list."""
+
+    limit: Annotated[int, Meta(ge=1, le=200)] = 20
 
 
-class Which(Arguments, kw_only=True):
-    id: Annotated[str, msgspec.Meta(max_length=64)]
-    """A revision's id, or the start of one."""
+class RevisionArguments(AdminArguments, kw_only=True):
+    """The revision to show."""
+
+    id: Annotated[str, Meta(max_length=64, description="A revision's id, or the start of one.")]
 
 
-class Period(Arguments, kw_only=True):
-    since: Moment | None = None
-    """Default: 30 days ago."""
+class RuleUsageArguments(AdminArguments, kw_only=True):
+    """The period in which rules' decisions are counted."""
+
+    since: Annotated[Moment | None, Meta(description="Default: 30 days ago.")] = None
 
 
 class Applied(msgspec.Struct):
+    """One application of a policy revision: when, by whom, and which files it changed."""
+
     id: str
     applied_at: Timestamp
     by: str | None
     source: str | None
-    files: list[str]
-    """Those that differ from the revision before."""
+    files: Annotated[list[str], Meta(description="The files that differ from the previous revision.")]
 
 
 class Kept(msgspec.Struct):
+    """A stored policy revision, with its files."""
+
     id: str
     applied_at: Timestamp
     files: PolicyFiles
-    diff: list[str]
-    """The lines of a unified diff from the revision before."""
+    diff: Annotated[list[str], Meta(description="The lines of a unified diff from the previous revision.")]
 
 
 class RuleUse(msgspec.Struct):
+    """The number of calls that one rule has decided."""
+
     rule: RuleReport
     uses: int = 0
     last_used: Timestamp | None = None
 
 
 class Usage(msgspec.Struct):
+    """The use of each of the active revision's rules in a period."""
+
     revision: str
     since: Timestamp
     first_decision: Timestamp | None
@@ -71,103 +85,85 @@ class Usage(msgspec.Struct):
 
 
 class History(TypedDict):
+    """The policy revisions that have been applied."""
+
     in_force: str
-    revisions: list[Applied]
-    """The newest first."""
+    revisions: Annotated[list[Applied], Meta(description="The newest comes first.")]
 
 
-def files_of(row: RevisionRow | None) -> PolicyFiles:
+@dataclass(frozen=True)
+class PolicyHistoryOperations:
+    """The admin operations on past policy revisions and past decisions."""
+
+    policy: ActivePolicy
+    store: Store
+    audit: AuditLog
+
+    @operation("GET", "policy/history", READ_TRUST)
+    async def history(self, context: CallContext, args: PolicyHistoryArguments) -> History:
+        """List the revisions that have been active."""
+        rows = await stored_revisions(self.store, args.limit + 1)
+
+        def changes(log: AuditReader) -> list[Record]:
+            since = timestamp(rows[-1].applied_at - 60)
+            log.skip_archives_before(since)
+            found = log.newest("action = 'ChangePolicy' AND outcome = 'ok' AND time >= ?", [since], 10_000)
+            return [msgspec.json.decode(row.leaf, type=Record) for row in found]
+
+        events, revisions = await self.audit.read(changes), []
+        for row, earlier in zip(rows[: args.limit], [*rows[1:], None], strict=False):
+            at, old, new = timestamp(row.applied_at), _files_of(earlier), _files_of(row)
+            # A revision's audit record gets its time just before the revision's row does.
+            event = next((each for each in events if each.revision == row.id and each.time <= at), None)
+            changed = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+            by, source = (event.principal, event.details["source"]) if event else (None, None)
+            revisions.append(Applied(row.id, at, by, source, changed))
+        return {"in_force": self.policy.revision.id, "revisions": revisions}
+
+    @operation("GET", "policy/revision", READ_TRUST)
+    async def show(self, context: CallContext, args: RevisionArguments) -> Kept:
+        """Show a revision's files, and what it changed."""
+        query = "SELECT max(position) FROM revisions WHERE starts_with(id, ?) GROUP BY id"
+        found = await self.store.scan(lambda database: database.query(query, [args.id]))
+        if len(found) != 1 or not args.id:
+            problem = "More than one revision starts with" if found else "There is no revision"
+            raise Refusal(Reason.NOT_FOUND, f"{problem} {quoted(args.id)}. See `a2a-gateway policy history`.")
+        row, *earlier = await stored_revisions(self.store, 2, "position <= ?", found[0][0])
+        old, new = _files_of(earlier[0] if earlier else None), _files_of(row)
+        return Kept(row.id, timestamp(row.applied_at), new, await asyncio.to_thread(files_diff, old, new))
+
+    @operation("GET", "policy/usage", READ_AUDIT, READ_TRUST)
+    async def usage(self, context: CallContext, args: RuleUsageArguments) -> Usage:
+        """Count the decisions that each rule has made."""
+        current, since = self.policy.revision, as_text(args.since) or timestamp(clock.now() - _USAGE_SECONDS)
+
+        def counts(log: AuditReader) -> list[tuple[str, str, int, str, str]]:
+            log.skip_archives_before(since)
+            columns = f"{record_field('revision')}, {record_field('rules')}, count(*), min(time), max(time)"
+            return list(log.grouped(columns, f"time >= ? AND {REACHED_POLICY}", [since]))
+
+        groups = await self.audit.read(counts)
+        uses = {name: RuleUse(RuleReport.of(outline)) for name, outline in current.policy.outlines.items()}
+        by_text, old_texts = {use.rule.text: use for use in uses.values()}, dict[str, dict[str, str]]()
+        for revision_id, names, count, _, last in groups:
+            for name in dict.fromkeys(msgspec.json.decode(names or "[]")):
+                use = uses.get(name)
+                # A rule without an @id is named by its file and line, so after a move only its text identifies it.
+                if revision_id != current.id and ".cedar:" in name.lower():
+                    if revision_id not in old_texts:
+                        old_texts[revision_id] = await self._rule_texts(revision_id)
+                    use = by_text.get(old_texts[revision_id].get(name, ""))
+                if use:
+                    use.uses, use.last_used = use.uses + count, max(use.last_used or "", last)
+        first = min((group[3] for group in groups), default=None)
+        return Usage(current.id, since, first, sum(group[2] for group in groups), list(uses.values()))
+
+    async def _rule_texts(self, revision_id: str) -> dict[str, str]:
+        """Return the text of each rule in a stored revision, by its file and line."""
+        rows = await stored_revisions(self.store, 1, "id = ?", revision_id)
+        files = _files_of(rows[0] if rows else None).items()
+        return {rule.place: rule.text for name, text in files if is_rules(name) for rule in split_rules(name, text)}
+
+
+def _files_of(row: RevisionRow | None) -> PolicyFiles:
     return msgspec.json.decode(row.files, type=PolicyFiles) if row else {}
-
-
-async def _rows(context: AdminContext, condition: str, values: list[object], most: int) -> list[RevisionRow]:
-    return await context.admin.store.select(
-        RevisionRow, f"WHERE {condition} ORDER BY position DESC LIMIT {most}", values
-    )
-
-
-async def revision_then(context: AdminContext, revision_id: str | None) -> Revision | None:
-    """None if the store no longer has it, or this version cannot read it."""
-    if revision_id == context.admin.in_force.revision.id:
-        return context.admin.in_force.revision
-    rows = await _rows(context, "id = ?", [revision_id], 1)
-    return await asyncio.to_thread(rows[0].rebuilt) if rows else None
-
-
-async def history(context: AdminContext, count: Count) -> History:
-    rows = await _rows(context, "true", [], count.limit + 1)
-
-    def changes(source: AuditReader) -> list[Record]:
-        since = timestamp(rows[-1].applied_at - 60)
-        source.skip_archives_before(since)
-        found = source.newest("action = 'ChangePolicy' AND outcome = 'ok' AND time >= ?", [since], 10_000)
-        return [msgspec.json.decode(row.leaf, type=Record) for row in found]
-
-    events, revisions = await context.read_audit(changes), []
-    for row, earlier in zip(rows[: count.limit], [*rows[1:], None], strict=False):
-        at, old, new = timestamp(row.applied_at), files_of(earlier), files_of(row)
-        # Its record is stamped just before it.
-        event = next((each for each in events if each.revision == row.id and each.time <= at), None)
-        changed = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
-        by, source = (event.principal, event.details["source"]) if event else (None, None)
-        revisions.append(Applied(row.id, at, by, source, changed))
-    return {"in_force": context.admin.in_force.revision.id, "revisions": revisions}
-
-
-async def revision(context: AdminContext, which: Which) -> Kept:
-    query = "SELECT max(position) FROM revisions WHERE starts_with(id, ?) GROUP BY id"
-    found = await context.admin.store.scan(lambda database: database.query(query, [which.id]))
-    if len(found) != 1 or not which.id:
-        problem = "More than one revision starts with" if found else "There is no revision"
-        raise Refusal(Reason.NOT_FOUND, f"{problem} {quoted(which.id)}. See `a2a-gateway policy history`.")
-    row, *earlier = await _rows(context, "position <= ?", [found[0][0]], 2)
-    old, new = files_of(earlier[0] if earlier else None), files_of(row)
-    return Kept(row.id, timestamp(row.applied_at), new, await asyncio.to_thread(files_diff, old, new))
-
-
-async def usage(context: AdminContext, period: Period) -> Usage:
-    current, since = context.admin.in_force.revision, as_text(period.since) or timestamp(clock.now() - _USAGE_SECONDS)
-
-    def counts(source: AuditReader) -> list[tuple[str, str, int, str, str]]:
-        source.skip_archives_before(since)
-        columns = f"{record_field('revision')}, {record_field('rules')}, count(*), min(time), max(time)"
-        return list(source.grouped(columns, f"time >= ? AND {REACHED_POLICY}", [since]))
-
-    groups = await context.read_audit(counts)
-    uses = {name: RuleUse(RuleReport.of(outline)) for name, outline in current.policy.outlines.items()}
-    by_text, texts_then = {use.rule.text: use for use in uses.values()}, dict[str, dict[str, str]]()
-    for revision_id, names, count, _, last in groups:
-        for name in dict.fromkeys(msgspec.json.decode(names or "[]")):
-            use = uses.get(name)
-            if revision_id != current.id and ".cedar:" in name.lower():  # A rule without an @id may have moved.
-                if revision_id not in texts_then:
-                    texts_then[revision_id] = await _texts_by_place(context, revision_id)
-                use = by_text.get(texts_then[revision_id].get(name, ""))
-            if use:
-                use.uses, use.last_used = use.uses + count, max(use.last_used or "", last)
-    first = min((group[3] for group in groups), default=None)
-    return Usage(current.id, since, first, sum(group[2] for group in groups), list(uses.values()))
-
-
-async def _texts_by_place(context: AdminContext, revision_id: str) -> dict[str, str]:
-    files = files_of(next(iter(await _rows(context, "id = ?", [revision_id], 1)), None))
-    return {rule.place: rule.text for name, text in files.items() if is_rules(name) for rule in split_rules(name, text)}
-
-
-OPERATIONS = (
-    AdminOperation(
-        "GET", "policy/history", READ_TRUST, Count, history, summary="List the revisions that have been in force"
-    ),
-    AdminOperation(
-        "GET", "policy/revision", READ_TRUST, Which, revision, summary="Show a revision's files, and what it changed"
-    ),
-    AdminOperation(
-        "GET",
-        "policy/usage",
-        READ_AUDIT,
-        Period,
-        usage,
-        (READ_TRUST,),
-        summary="Count the decisions that each rule has made",
-    ),
-)

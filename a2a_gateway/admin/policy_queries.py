@@ -1,141 +1,129 @@
-"""Questions about the revision in force."""
+"""The admin operations that query the active policy: its rules, its tests, what-if, explain, who-can and what-can."""
 
 import asyncio
+from dataclasses import dataclass
 from functools import partial
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.admin.audit import Entry
-from a2a_gateway.admin.operation import AdminContext, AdminOperation, Arguments
-from a2a_gateway.admin.policy_changes import Draft, draft_of
-from a2a_gateway.admin.policy_history import revision_then
+from a2a_gateway.admin.operation import AdminArguments, operation
+from a2a_gateway.admin.policy_changes import DraftArguments, build_draft
 from a2a_gateway.admin.timed_analysis import AnalysisArguments, run_analysis
-from a2a_gateway.analysis import permissions
 from a2a_gateway.analysis.access_report import AccessReport
 from a2a_gateway.analysis.explanation import DecisionExplanation, explain
+from a2a_gateway.analysis.permissions import what_can, who_can
 from a2a_gateway.analysis.policy_tests import CaseResult, run_tests
 from a2a_gateway.analysis.question import Question
 from a2a_gateway.analysis.rule_warnings import warnings_of
 from a2a_gateway.analysis.what_if import Answer, RuleReport, answer
 from a2a_gateway.audit import queries
+from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.home import PolicyFiles
 from a2a_gateway.errors import Problem, Reason, Refusal
+from a2a_gateway.gate.call import CallContext
 from a2a_gateway.policy.vocabulary import READ_AUDIT, READ_TRUST
+from a2a_gateway.reload.active_policy import ActivePolicy
+
+
+class ExplainDecisionArguments(DraftArguments, kw_only=True):
+    """The decision to explain. With `files`, the call is decided again under those, and not the active revision."""
+
+    id: Annotated[str, Meta(description="The call's Decision-Id.")]
+
+
+class WhoCanArguments(AnalysisArguments, kw_only=True):
+    """The resource whose permitted callers are listed."""
+
+    resource: Annotated[str, Meta(description="The store, or a tool server, stands for everything in it.")] = ""
+    action: Annotated[str | None, Meta(description="Default: every action.")] = None
+
+
+class WhatCanArguments(AnalysisArguments, kw_only=True):
+    """The caller whose permissions are listed."""
+
+    principal: Annotated[str, Meta(description="A client, a user, a group or `anonymous`.")]
 
 
 class Rules(msgspec.Struct):
+    """The rules of the active revision, and the warnings about them."""
+
     revision: str
     files_in_force: bool
     rules: list[RuleReport]
     warnings: list[Problem]
 
 
-class Decision(Draft, kw_only=True):
-    """With `files`, it is those that are asked the same question, and not the revision in force."""
-
-    id: str
-    """The call's Decision-Id."""
-
-
-class Resource(AnalysisArguments, kw_only=True):
-    """The arguments of a question about who can use a resource."""
-
-    resource: str = ""
-    """The store, or a tool server, stands for all that is in it."""
-    action: str | None = None
-    """Default: every action."""
-
-
-class Caller(AnalysisArguments, kw_only=True):
-    """The arguments of a question about what a caller can do."""
-
-    principal: str
-    """A client, a user, a group or `anonymous`."""
-
-
 class CaseResults(TypedDict):
+    """The results of the active revision's policy tests."""
+
     revision: str
     tests: list[CaseResult]
 
 
 class FilesInForce(TypedDict):
-    """The revision in force, with each file's text by its path in a home."""
+    """The active revision, with each file's text by its path in a home."""
 
     revision: str
     files: PolicyFiles
 
 
 class ExplainedDecision(DecisionExplanation):
+    """The explanation of a recorded call, with its audit record."""
+
     record: Entry
 
 
-async def rules(context: AdminContext, _: Arguments) -> Rules:
-    revision, is_current = context.admin.in_force.revision, await context.admin.in_force.files_are_applied()
-    return await asyncio.to_thread(
-        lambda: Rules(
-            revision.id, is_current, list(map(RuleReport.of, revision.policy.outlines.values())), warnings_of(revision)
-        )
-    )
+@dataclass(frozen=True)
+class PolicyQueryOperations:
+    """The admin operations that read and analyse the active policy, and change nothing."""
 
+    policy: ActivePolicy
+    audit: AuditLog
 
-async def files(context: AdminContext, _: Arguments) -> FilesInForce:
-    revision = context.admin.in_force.revision
-    return {"revision": revision.id, "files": revision.files}
+    @operation("GET", "policy", READ_TRUST)
+    async def rules(self, context: CallContext, _: AdminArguments) -> Rules:
+        """List the active rules."""
+        revision, is_applied = self.policy.revision, await self.policy.files_are_applied()
+        reports = map(RuleReport.of, revision.policy.outlines.values())
+        return await asyncio.to_thread(lambda: Rules(revision.id, is_applied, list(reports), warnings_of(revision)))
 
+    @operation("GET", "policy/files", READ_TRUST)
+    async def files(self, context: CallContext, _: AdminArguments) -> FilesInForce:
+        """Show the files of the active revision."""
+        return {"revision": self.policy.revision.id, "files": self.policy.revision.files}
 
-async def tests(context: AdminContext, _: Arguments) -> CaseResults:
-    revision = context.admin.in_force.revision
-    return {"revision": revision.id, "tests": await asyncio.to_thread(run_tests, revision)}
+    @operation("GET", "policy/tests", READ_TRUST)
+    async def tests(self, context: CallContext, _: AdminArguments) -> CaseResults:
+        """Run the tests of the active revision."""
+        revision = self.policy.revision
+        return {"revision": revision.id, "tests": await asyncio.to_thread(run_tests, revision)}
 
+    @operation("POST", "policy/what-if", READ_TRUST)
+    async def what_if(self, context: CallContext, question: Question) -> Answer:
+        """Ask how policy would decide a call."""
+        return await asyncio.to_thread(answer, self.policy.revision, question)
 
-async def what_if(context: AdminContext, question: Question) -> Answer:
-    return await asyncio.to_thread(answer, context.admin.in_force.revision, question)
+    @operation("POST", "policy/explain", READ_AUDIT, READ_TRUST, files=True)
+    async def explain_decision(self, context: CallContext, args: ExplainDecisionArguments) -> ExplainedDecision:
+        """Explain why a recorded call went as it did."""
+        entry = await self.audit.read(lambda log: queries.show(log, args.id))
+        if entry is None:
+            hint = "Anonymous requests beyond a few a minute are only counted."
+            raise Refusal(Reason.NOT_FOUND, f"There is no decision {quoted(args.id)}. {hint}")
+        asked = self.policy.revision if args.files is None else await build_draft(self.policy, args.files)
+        then = await self.policy.find_revision(entry.get("revision"))
+        return ExplainedDecision(**msgspec.structs.asdict(await asyncio.to_thread(explain, entry, then, asked)))
 
+    @operation("GET", "policy/who-can", READ_TRUST)
+    async def list_callers(self, context: CallContext, args: WhoCanArguments) -> AccessReport:
+        """List who may use a resource."""
+        return await run_analysis(context, args, partial(who_can, self.policy.revision, args.resource, args.action))
 
-async def explain_decision(context: AdminContext, wanted: Decision) -> ExplainedDecision:
-    entry = await context.read_audit(lambda source: queries.show(source, wanted.id))
-    if entry is None:
-        message = (
-            f"There is no decision {quoted(wanted.id)}. Anonymous requests beyond a few a minute are only counted."
-        )
-        raise Refusal(Reason.NOT_FOUND, message)
-    asked = context.admin.in_force.revision if wanted.files is None else await draft_of(context, wanted)
-    explanation = await asyncio.to_thread(explain, entry, await revision_then(context, entry.get("revision")), asked)
-    return ExplainedDecision(**msgspec.structs.asdict(explanation))
-
-
-async def who_can(context: AdminContext, wanted: Resource) -> AccessReport:
-    work = partial(permissions.who_can, context.admin.in_force.revision, wanted.resource, wanted.action)
-    return await run_analysis(context, wanted, work)
-
-
-async def what_can(context: AdminContext, wanted: Caller) -> AccessReport:
-    return await run_analysis(
-        context, wanted, partial(permissions.what_can, context.admin.in_force.revision, wanted.principal)
-    )
-
-
-OPERATIONS = (
-    AdminOperation("GET", "policy", READ_TRUST, Arguments, rules, summary="List the rules in force"),
-    AdminOperation(
-        "GET", "policy/files", READ_TRUST, Arguments, files, summary="Show the files of the revision in force"
-    ),
-    AdminOperation("GET", "policy/tests", READ_TRUST, Arguments, tests, summary="Run the tests of the policy in force"),
-    AdminOperation(
-        "POST", "policy/what-if", READ_TRUST, Question, what_if, summary="Ask what policy would make of a call"
-    ),
-    AdminOperation(
-        "POST",
-        "policy/explain",
-        READ_AUDIT,
-        Decision,
-        explain_decision,
-        (READ_TRUST,),
-        takes_files=True,
-        summary="Explain why a recorded call went as it did",
-    ),
-    AdminOperation("GET", "policy/who-can", READ_TRUST, Resource, who_can, summary="List who may use a resource"),
-    AdminOperation("GET", "policy/what-can", READ_TRUST, Caller, what_can, summary="List what a caller may do"),
-)
+    @operation("GET", "policy/what-can", READ_TRUST)
+    async def list_permissions(self, context: CallContext, args: WhatCanArguments) -> AccessReport:
+        """List what a caller may do."""
+        return await run_analysis(context, args, partial(what_can, self.policy.revision, args.principal))

@@ -1,10 +1,15 @@
-"""Erasing what was written, from the store's files and the search index."""
+"""The steps that all purge operations share: find the rows, then erase them from the store and the search index."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, NotRequired, TypedDict, TypeVar
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple, NotRequired, TypedDict, TypeVar
 
-from a2a_gateway.admin.operation import AdminContext
+from msgspec import Meta
+
+from a2a_gateway.gate.call import CallContext
+from a2a_gateway.search.indexes import SearchIndexes
+from a2a_gateway.state.approval_previews import ApprovalPreviews
 from a2a_gateway.store.purge import finish_or_report, unknown_files
 from a2a_gateway.store.purge_edits import PurgeRow
 from a2a_gateway.store.recovery.salvage import RowFilter, other_files, rows_in_database, rows_in_files
@@ -15,18 +20,18 @@ R = TypeVar("R", bound=Row)
 T = TypeVar("T")
 
 NO_POSITION = -1
-"""For rows that only a set-aside file has."""
+"""The `last_position` of a target whose rows are only in a set-aside file."""
 
 
 class Purged(TypedDict):
-    may_remain_in: list[str]
-    """Files in data/set-aside/ that are not the store's own."""
-    deleted: NotRequired[list[str]]
-    """Damaged files whose unreadable parts were deleted, since they may have held it."""
+    """The outcome of a purge. It deletes the unreadable parts of damaged files, since they may hold the value."""
+
+    may_remain_in: Annotated[list[str], Meta(description="Files in data/set-aside/ that are not the store's own.")]
+    deleted: NotRequired[Annotated[list[str], Meta(description="Damaged files whose unreadable parts were deleted.")]]
 
 
 class PurgeTarget(NamedTuple):
-    """The rows with one lookup, and the edits that a purge makes to them, as in `PurgeRow.column`."""
+    """The rows that have one lookup key, and the edits that a purge makes to them, written as in `PurgeRow.column`."""
 
     table: str
     lookup: bytes
@@ -34,26 +39,54 @@ class PurgeTarget(NamedTuple):
     edits: str
 
 
-async def target_of(
-    store: Store, row_type: type[Row], key: Sequence[str], current: Row | None, edits: str
-) -> PurgeTarget | None:
-    """None if no file has the key. What a restore has dropped is still in the files that it set aside."""
-    lookup = lookup_of(row_type, *key)
-    if current:
-        return PurgeTarget(row_type.TABLE, lookup, current.position, edits)
-    wanted = RowFilter([row_type.TABLE], {"lookup": lookup})
-    async with store.maintenance_lock:
-        paths = store.folder.paths_set_aside()
-        is_set_aside = await asyncio.to_thread(lambda: bool(sum(1 for _ in rows_in_files(paths, row_type, wanted))))
-    return PurgeTarget(row_type.TABLE, lookup, NO_POSITION, edits) if is_set_aside else None
+@dataclass(frozen=True)
+class Purger:
+    """The purger erases values from every place where the gateway keeps them."""
+
+    store: Store
+    indexes: SearchIndexes
+    previews: ApprovalPreviews
+
+    async def find_target(
+        self, table: type[Row], key: Sequence[str], row: Row | None, edits: str
+    ) -> PurgeTarget | None:
+        """Return the target for a key whose current row is `row`, or None if no file has the key.
+
+        A row that a restore has dropped is still in the files that the restore set aside, so those are searched too.
+        """
+        lookup = lookup_of(table, *key)
+        if row:
+            return PurgeTarget(table.TABLE, lookup, row.position, edits)
+        wanted = RowFilter([table.TABLE], {"lookup": lookup})
+        async with self.store.maintenance_lock:
+            paths = self.store.folder.paths_set_aside()
+            count = await asyncio.to_thread(lambda: sum(1 for _ in rows_in_files(paths, table, wanted)))
+        return PurgeTarget(table.TABLE, lookup, NO_POSITION, edits) if count else None
+
+    async def erase(
+        self, context: CallContext, project: str, targets: Sequence[PurgeTarget], details: Mapping[str, object]
+    ) -> Purged:
+        """Commit the call's changes so far, and erase the targets. `details` go into the audit record."""
+        for number, (table, lookup, last, edits) in enumerate(dict.fromkeys(targets)):
+            row_id = f"{context.decision_id}/{number}"
+            row = PurgeRow(project_id=project, id=row_id, table=table, column=edits, target=lookup, last_position=last)
+            context.changes.add(row)
+        context.changes.add(self.store.audit_row("BeginPurge", {"decision_id": context.decision_id, **details}))
+        await context.changes.commit()
+        self.previews.clear()  # A call that waits for approval may quote the value.
+        deleted = await asyncio.shield(finish_or_report(self.store, self.indexes.forget))
+        report: Purged = {"may_remain_in": unknown_files(self.store.folder)}
+        if deleted:
+            report["deleted"] = deleted
+        return report
 
 
 async def collect_from_every_file(
     store: Store, row_type: type[R], wanted: RowFilter, collect: Callable[[R], Iterable[T]]
 ) -> tuple[set[T], int]:
-    """What `collect` takes from the matching rows, and the table's last position.
+    """Return what `collect` takes from the matching rows, and the table's last position.
 
-    It is for a table whose rows expire, and then stay in older files.
+    This is for a table whose rows expire: they leave the database then, but stay in older files.
     """
 
     def collected(rows: Iterable[R]) -> set[T]:
@@ -67,29 +100,3 @@ async def collect_from_every_file(
         if not found:
             await store.keys.forget_dropped(row_type)
     return found, last_position
-
-
-async def erase(
-    context: AdminContext, project: str, targets: Sequence[PurgeTarget], details: Mapping[str, object]
-) -> Purged:
-    """It commits what the errand has added so far. `details` are for the audit record."""
-    admin, permit = context.admin, context.permit
-    for number, target in enumerate(dict.fromkeys(targets)):
-        permit.changes.add(
-            PurgeRow(
-                project_id=project,
-                id=f"{permit.decision_id}/{number}",
-                table=target.table,
-                column=target.edits,
-                target=target.lookup,
-                last_position=target.last_position,
-            )
-        )
-    permit.changes.add(admin.store.audit_row("BeginPurge", {"decision_id": permit.decision_id, **details}))
-    await permit.changes.commit()
-    admin.approvals.previews.clear()  # A call that waits for approval may quote it.
-    deleted = await asyncio.shield(finish_or_report(admin.store, admin.indexes.forget))
-    report: Purged = {"may_remain_in": unknown_files(admin.store.folder)}
-    if deleted:
-        report["deleted"] = deleted
-    return report

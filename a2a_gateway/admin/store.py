@@ -1,49 +1,63 @@
-"""Looking after the store."""
+"""The admin operations that inspect, verify, snapshot and export the store, and purge a record."""
 
 import asyncio
-from typing import Literal, TypedDict, cast
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypedDict, cast
+
+from msgspec import Meta
 
 from a2a_gateway._lib.shares import share_lock
-from a2a_gateway.admin.operation import AdminContext, AdminOperation, Arguments, Timestamp
-from a2a_gateway.admin.purge import Purged, erase, target_of
-from a2a_gateway.admin.store_usage import DiskReport, UsageSummary, disk_report, usage_summary
-from a2a_gateway.policy.vocabulary import EXPORT_RECORDS, PURGE_RECORD, READ_STATUS, SNAPSHOT_STORE
-from a2a_gateway.skills.records import export_and_purge
+from a2a_gateway.admin.operation import AdminArguments, Timestamp, operation
+from a2a_gateway.admin.purge import Purged, Purger
+from a2a_gateway.admin.store_report import DiskReport, StoreReporter, UsageList, UsageSummary
+from a2a_gateway.audit.checkpoints import CheckpointSigner
+from a2a_gateway.gate.call import CallContext
+from a2a_gateway.policy.vocabulary import EXPORT_RECORDS, PURGE_RECORD, READ_STATUS, READ_TRUST, SNAPSHOT_STORE
+from a2a_gateway.skills.records.export_and_purge import EXPORTER, delete_for_purge, export_pages
 from a2a_gateway.skills.records.rows import RecordKey, RecordRow, not_found
 from a2a_gateway.skills.skill import ResourceName
 from a2a_gateway.store import inspection
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.export import ExportFile, ExportFormat
 from a2a_gateway.store.snapshot_schedule import snapshot_now
+from a2a_gateway.store.store import Store
 
 
-class ExportArguments(Arguments, kw_only=True):
+class ExportRecordsArguments(AdminArguments, kw_only=True):
+    """The records to export, and the format of the file."""
+
     format: ExportFormat = "jsonl"
-    project: str | None = None
-    """Default: every project."""
-    history: bool = False
-    """Every version, and not only the current ones."""
+    project: Annotated[str | None, Meta(description="Default: every project.")] = None
+    history: Annotated[bool, Meta(description="Export every version, and not only the current ones.")] = False
 
 
-class PurgeArguments(Arguments, kw_only=True):
+class PurgeRecordArguments(AdminArguments, kw_only=True):
+    """The record to erase."""
+
     project: ResourceName
     collection: ResourceName
     key: RecordKey
 
 
 class Table(TypedDict):
+    """A table of the store, and its number of rows."""
+
     name: str
     scope: Literal["shared", "project"]
     rows: int
 
 
 class Snapshot(TypedDict):
+    """A snapshot file of the store."""
+
     file: str
     bytes: int
     taken_at: Timestamp
 
 
 class StoreStatus(TypedDict):
+    """The store's files, tables and snapshots."""
+
     format: int
     epoch: int
     frames: int
@@ -52,13 +66,14 @@ class StoreStatus(TypedDict):
     key_index_bytes: int
     tables: list[Table]
     snapshots: list[Snapshot]
-    set_aside: list[str]
-    """Damaged files that recovery has kept."""
+    set_aside: Annotated[list[str], Meta(description="Damaged files that recovery has kept.")]
     usage: UsageSummary
     disk: DiskReport
 
 
 class StoreVerification(TypedDict):
+    """The outcome of reading every part of the store."""
+
     ok: bool
     problems: list[str]
     rows: int
@@ -69,64 +84,61 @@ class StoreVerification(TypedDict):
 class PurgedRecord(Purged):
     """The outcome of purging one record."""
 
-    versions: int
-    """0 for a record that a restore had dropped."""
+    versions: Annotated[int, Meta(description="The number of versions. It is 0 for a record that a restore dropped.")]
 
 
-async def status(context: AdminContext, _: Arguments) -> StoreStatus:
-    admin = context.admin
-    report = await inspection.status(admin.store)
-    return cast(StoreStatus, report | {"usage": usage_summary(admin), "disk": disk_report(admin)})
+@dataclass(frozen=True)
+class StoreOperations:
+    """The admin operations on the store as a whole, and on its records."""
 
+    store: Store
+    reporter: StoreReporter
+    signer: CheckpointSigner
+    purger: Purger
 
-async def verify(context: AdminContext, _: Arguments) -> StoreVerification:
-    report = await inspection.verify_running(context.admin.store)
-    context.permit.details["problems"] = report["problems"]
-    return cast(StoreVerification, report)
+    @operation("GET", "store", READ_STATUS)
+    async def status(self, context: CallContext, _: AdminArguments) -> StoreStatus:
+        """Show the store's tables, sizes and snapshots."""
+        report = await inspection.status(self.store)
+        return cast(StoreStatus, report | {"usage": self.reporter.usage_summary(), "disk": self.reporter.disk_report()})
 
+    @operation("POST", "store/verify", READ_STATUS)
+    async def verify(self, context: CallContext, _: AdminArguments) -> StoreVerification:
+        """Check that every part of the store can be read."""
+        report = await inspection.verify_running(self.store)
+        context.details["problems"] = report["problems"]
+        return cast(StoreVerification, report)
 
-async def snapshot(context: AdminContext, _: Arguments) -> Snapshot:
-    await context.admin.checkpoint_signer.seal()  # So that a restore from it finds its audit records signed.
-    taken = await asyncio.shield(snapshot_now(context.admin.store))
-    context.permit.details["snapshot"] = taken.path.name
-    return cast(Snapshot, inspection.describe_snapshot(taken.path))
+    @operation("POST", "store/snapshot", SNAPSHOT_STORE)
+    async def snapshot(self, context: CallContext, _: AdminArguments) -> Snapshot:
+        """Take a snapshot of the store."""
+        await self.signer.seal()  # A restore from the snapshot then finds all of its audit records signed.
+        taken = await asyncio.shield(snapshot_now(self.store))
+        context.details["snapshot"] = taken.path.name
+        return cast(Snapshot, inspection.describe_snapshot(taken.path))
 
+    @operation("GET", "store/export", EXPORT_RECORDS)
+    async def export(self, context: CallContext, args: ExportRecordsArguments) -> ExportFile:
+        """Download the store's records."""
 
-async def export(context: AdminContext, chosen: ExportArguments) -> ExportFile:
-    store = context.admin.store
+        def write(database: Database) -> ExportFile:
+            return EXPORTER.write(self.store, export_pages(database, args.project, history=args.history), args.format)
 
-    def write(database: Database) -> ExportFile:
-        pages = export_and_purge.export_pages(database, chosen.project, history=chosen.history)
-        return export_and_purge.EXPORTER.write(store, pages, chosen.format)
+        async with share_lock(self.store.maintenance_lock), self.store.maintenance_lock:
+            return await self.store.long_scan(write)
 
-    async with share_lock(store.maintenance_lock), store.maintenance_lock:
-        return await store.long_scan(write)
+    @operation("POST", "store/purge", PURGE_RECORD)
+    async def purge(self, context: CallContext, args: PurgeRecordArguments) -> PurgedRecord:
+        """Erase every version of a record."""
+        key = args.project, args.collection, args.key
+        row = await delete_for_purge(self.store, context.changes, context.principal, context.decision_id, key)
+        if (target := await self.purger.find_target(RecordRow, key, row, "value")) is None:
+            raise not_found()
+        details = {"collection": f"{args.project}/{args.collection}", "last_written_in": row and row.decision_id}
+        purged = await self.purger.erase(context, args.project, [target], details)
+        return {"versions": row.version if row else 0, **purged}
 
-
-async def purge(context: AdminContext, target: PurgeArguments) -> PurgedRecord:
-    store, permit, key = context.admin.store, context.permit, (target.project, target.collection, target.key)
-    current = await export_and_purge.delete_for_purge(store, permit.changes, context.principal, permit.decision_id, key)
-    values = await target_of(store, RecordRow, key, current, "value")
-    if values is None:
-        raise not_found()
-    details = {"collection": f"{key[0]}/{key[1]}", "last_written_in": current and current.decision_id}
-    return {"versions": current.version if current else 0, **await erase(context, key[0], [values], details)}
-
-
-OPERATIONS = (
-    AdminOperation(
-        "GET", "store", READ_STATUS, Arguments, status, summary="Show the store's tables, sizes and snapshots"
-    ),
-    AdminOperation(
-        "POST", "store/verify", READ_STATUS, Arguments, verify, summary="Check that every part of the store can be read"
-    ),
-    AdminOperation(
-        "POST", "store/snapshot", SNAPSHOT_STORE, Arguments, snapshot, summary="Take a snapshot of the store"
-    ),
-    AdminOperation(
-        "GET", "store/export", EXPORT_RECORDS, ExportArguments, export, summary="Download the store's records"
-    ),
-    AdminOperation(
-        "POST", "store/purge", PURGE_RECORD, PurgeArguments, purge, summary="Erase every version of a record"
-    ),
-)
+    @operation("GET", "store/usage", READ_STATUS, READ_TRUST)
+    async def usage(self, context: CallContext, _: AdminArguments) -> UsageList:
+        """List what each caller keeps in the store, and its quota."""
+        return self.reporter.usage_by_table()

@@ -1,74 +1,85 @@
-"""Seeing and approving tools' definitions."""
+"""The admin operations that list tool servers, and show and approve their new or changed tools."""
 
 import asyncio
-from typing import Literal, NotRequired, TypedDict, cast
+from dataclasses import dataclass
+from typing import Annotated, Literal, NotRequired, TypedDict, cast
 
-import msgspec
+from msgspec import Meta, Raw
 
-from a2a_gateway.admin.operation import AdminContext, AdminOperation, Arguments, Freshness
+from a2a_gateway.admin.operation import AdminArguments, RefreshArguments, operation
+from a2a_gateway.gate.call import CallContext
 from a2a_gateway.policy.vocabulary import APPROVE_TOOL, READ_TRUST
+from a2a_gateway.upstream.mcp.registry import ToolServerRegistry
 
 
-class Which(Arguments, kw_only=True):
-    server: str
-    """The tool server's name."""
+class ToolServerArguments(AdminArguments, kw_only=True):
+    """The tool server to act on."""
+
+    server: Annotated[str, Meta(description="The tool server's name.")]
 
 
-class Approval(Which, kw_only=True):
-    digests: dict[str, str] = {}
-    """The digest of each tool to approve, by its name."""
+class ApproveToolsArguments(ToolServerArguments, kw_only=True):
+    """The tools to approve."""
+
+    digests: Annotated[dict[str, str], Meta(description="The digest of each tool to approve, by its name.")] = {}
 
 
 class ToolReport(TypedDict):
+    """One tool and its approval state. Only a diff has `approved` and `pending`, and only for a new or changed tool."""
+
     name: str
     state: Literal["approved", "new", "changed", "refused"]
     digest: str
     problem: str | None
     findings: list[str]
-    approved: NotRequired[msgspec.Raw]
-    """Only in a diff, for a new or changed tool: the MCP definition that was approved, or null."""
-    pending: NotRequired[msgspec.Raw]
-    """Likewise, the one that waits."""
+    approved: NotRequired[Annotated[Raw, Meta(description="The MCP definition that was approved, or null.")]]
+    pending: NotRequired[Annotated[Raw, Meta(description="The MCP definition that waits for approval.")]]
 
 
 class ToolServerReport(TypedDict):
+    """A tool server and its tools."""
+
     name: str
-    speaks: str | None
-    """The revision of MCP."""
+    speaks: Annotated[str | None, Meta(description="The revision of MCP that the server uses.")]
     problem: str | None
     tools: list[ToolReport]
 
 
 class ToolServerList(TypedDict):
+    """All registered tool servers."""
+
     servers: list[ToolServerReport]
 
 
 class ApprovedTools(TypedDict):
+    """The tools that were approved."""
+
     server: str
     approved: list[str]
 
 
-async def list_all(context: AdminContext, how: Freshness) -> ToolServerList:
-    servers = context.admin.upstreams.tool_servers
-    watchers = list(servers.watchers.values())
-    if how.refresh:
-        watchers = await asyncio.gather(*map(servers.refreshed, list(servers.watchers)))
-    return {"servers": [cast(ToolServerReport, watcher.report()) for watcher in watchers]}
+@dataclass(frozen=True)
+class ToolOperations:
+    """The admin operations on MCP tool servers."""
 
+    servers: ToolServerRegistry
 
-async def diff(context: AdminContext, which: Which) -> ToolServerReport:
-    watcher = await context.admin.upstreams.tool_servers.refreshed(which.server)
-    return cast(ToolServerReport, watcher.report(with_definitions=True))
+    @operation("GET", "tools", READ_TRUST)
+    async def list_servers(self, context: CallContext, args: RefreshArguments) -> ToolServerList:
+        """List the tool servers and their tools."""
+        watchers = list(self.servers.watchers.values())
+        if args.refresh:
+            watchers = await asyncio.gather(*map(self.servers.refreshed, list(self.servers.watchers)))
+        return {"servers": [cast(ToolServerReport, watcher.report()) for watcher in watchers]}
 
+    @operation("GET", "tools/diff", READ_TRUST)
+    async def diff(self, context: CallContext, args: ToolServerArguments) -> ToolServerReport:
+        """Show a server's new and changed tools."""
+        watcher = await self.servers.refreshed(args.server)
+        return cast(ToolServerReport, watcher.report(with_definitions=True))
 
-async def approve(context: AdminContext, approval: Approval) -> ApprovedTools:
-    watcher = context.admin.upstreams.tool_servers.named(approval.server)
-    await watcher.approve(approval.digests, context.principal, context.permit.decision_id)
-    return {"server": approval.server, "approved": sorted(approval.digests)}
-
-
-OPERATIONS = (
-    AdminOperation("GET", "tools", READ_TRUST, Freshness, list_all, summary="List the tool servers and their tools"),
-    AdminOperation("GET", "tools/diff", READ_TRUST, Which, diff, summary="Show a server's new and changed tools"),
-    AdminOperation("POST", "tools/approve", APPROVE_TOOL, Approval, approve, summary="Approve new or changed tools"),
-)
+    @operation("POST", "tools/approve", APPROVE_TOOL)
+    async def approve(self, context: CallContext, args: ApproveToolsArguments) -> ApprovedTools:
+        """Approve new or changed tools."""
+        await self.servers.named(args.server).approve(args.digests, context.principal, context.decision_id)
+        return {"server": args.server, "approved": sorted(args.digests)}

@@ -1,208 +1,207 @@
-"""Overseeing work items."""
+"""The admin operations that list, approve, cancel and purge work items."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
+from msgspec import Meta
 
 from a2a_gateway._lib.text import quoted
-from a2a_gateway.admin.memory import ProjectName
-from a2a_gateway.admin.operation import AdminContext, AdminOperation, Arguments
-from a2a_gateway.admin.purge import Purged, PurgeTarget, collect_from_every_file, erase, target_of
+from a2a_gateway.admin.operation import (
+    AdminArguments,
+    PageToken,
+    ProjectName,
+    admin_authorship,
+    inspect_text,
+    operation,
+)
+from a2a_gateway.admin.purge import Purged, Purger, PurgeTarget, collect_from_every_file
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.call import CallContext
 from a2a_gateway.policy.vocabulary import APPROVE_WORK, PURGE_MEMORY, READ_WORK
+from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.skills.idempotency import IdempotencyRow
 from a2a_gateway.skills.skill import SafeInteger
 from a2a_gateway.skills.work import planning, reads
 from a2a_gateway.skills.work.inputs import NameToken, Recorded
-from a2a_gateway.skills.work.items import (
-    Event,
-    ItemName,
-    ItemState,
-    ShortName,
-    WorkEventRow,
-    WorkItem,
-    WorkItemRow,
-    WorkItemStore,
-)
+from a2a_gateway.skills.work.items import Event, ItemName, ItemState, ShortName, WorkEventRow, WorkItem, WorkItemStore
 from a2a_gateway.skills.work.worker_registry import WorkerRow
 from a2a_gateway.store.recovery.salvage import RowFilter
+from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import lookup_of
 
-_PAGE_EVENTS, _MOST_WAITING = 20, 100
+_PAGE_EVENTS, _MAX_AWAITING = 20, 100
 
 
-class InProject(Arguments, kw_only=True):
+class ProjectArguments(AdminArguments, kw_only=True):
+    """The project to act in."""
+
     project: ProjectName = "default"
 
-    def item_store(self, context: AdminContext) -> WorkItemStore:
-        return WorkItemStore(context.admin.store, context.permit.changes, self.project)
 
+class ListWorkArguments(ProjectArguments, kw_only=True):
+    """The page of a project's work items to list."""
 
-class ListArguments(InProject, kw_only=True):
-    state: ItemState | None = None
-    """Default: all that have not ended."""
+    state: Annotated[ItemState | None, Meta(description="Default: all items that have not ended.")] = None
     page_token: NameToken = ""
 
 
-class OneItem(InProject, kw_only=True):
+class WorkItemArguments(ProjectArguments, kw_only=True):
+    """The work item to act on."""
+
     item: ItemName
 
-    def item_store(self, context: AdminContext) -> WorkItemStore:
-        context.permit.details["item"] = f"{self.project}/{self.item}"
-        return super().item_store(context)
+
+class ShowWorkArguments(WorkItemArguments, kw_only=True):
+    """A work item, and the page of its events to show."""
+
+    page_token: PageToken = ""
 
 
-class ShowArguments(OneItem, kw_only=True):
-    page_token: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{0,16}\Z")] = ""
+class WorkEventArguments(WorkItemArguments, kw_only=True):
+    """One event of a work item."""
 
-
-class OneEvent(OneItem, kw_only=True):
     event: SafeInteger
 
 
-class OneWorker(InProject, kw_only=True):
-    """The arguments that name a worker, live or not."""
+class PurgeWorkerArguments(ProjectArguments, kw_only=True):
+    """The worker whose reports are erased. It need not be live."""
 
     worker: ShortName
 
 
-class CancelArguments(OneItem, kw_only=True):
-    reason: Annotated[str, msgspec.Meta(pattern=r"\S", max_length=4000)]
+class CancelWorkArguments(WorkItemArguments, kw_only=True):
+    """The work item to cancel, and the reason."""
+
+    reason: Annotated[str, Meta(pattern=r"\S", max_length=4000)]
 
 
 class ItemInFull(msgspec.Struct):
+    """A work item, with its requirements and a page of its events."""
+
     summary: reads.ItemSummary
     requirement: Event | None
-    proposed: Event | None
-    """A requirement that waits for approval."""
-    events: list[Event]
-    """Newest first."""
+    proposed: Annotated[Event | None, Meta(description="A requirement that waits for approval.")]
+    events: Annotated[list[Event], Meta(description="The newest comes first.")]
     next_page_token: str
 
 
 class Awaiting(msgspec.Struct):
+    """A work item's requirement that waits for approval."""
+
     project: str
     item: str
     event: int
 
 
 class AwaitingApproval(msgspec.Struct):
+    """The oldest requirements that wait for approval, in all projects."""
+
     items: list[Awaiting]
 
 
-async def _summary(item_store: WorkItemStore, item: WorkItem) -> reads.ItemSummary:
-    """Agents are not shown a unit that nobody approved, since its name may be a stranger's word."""
-    summary, _ = await reads.summary_of(item_store, item, untrusted=True)
+@dataclass(frozen=True)
+class WorkOperations:
+    """The admin operations on work items and workers."""
+
+    store: Store
+    policy: ActivePolicy
+    purger: Purger
+
+    @operation("GET", "work", READ_WORK)
+    async def list_items(self, context: CallContext, args: ListWorkArguments) -> reads.Items:
+        """List a project's work items."""
+        items = WorkItemStore(self.store, context.changes, args.project)
+        page, token = await reads.items_after(self.store, args.project, args.state, args.page_token)
+        summaries = [await _summary(items, item) for item in page]
+        return reads.Items([each for each in summaries if args.state in (None, each.state)], token)
+
+    @operation("GET", "work/awaiting", READ_WORK)
+    async def awaiting(self, context: CallContext, _: AdminArguments) -> AwaitingApproval:
+        """List the oldest requirements that wait for approval."""
+        rows = await reads.items_with_proposals(self.store, _MAX_AWAITING)
+        return AwaitingApproval([Awaiting(row.project_id, row.name, row.item().proposed) for row in rows])
+
+    @operation("GET", "work/show", READ_WORK)
+    async def show(self, context: CallContext, args: ShowWorkArguments) -> ItemInFull:
+        """Show a work item with its events."""
+        items = self._items(context, args)
+        item = await items.item(args.item)
+        summary = await _summary(items, item)
+        defined = await items.events(item, [item.requirement, item.proposed])
+        page = await reads.events_before(items, item, args.page_token, _PAGE_EVENTS)
+        requirement, proposed = defined.get(item.requirement), defined.get(item.proposed)
+        return ItemInFull(summary, requirement, proposed, page.events, page.next_page_token)
+
+    @operation("POST", "work/approve", APPROVE_WORK)
+    async def approve(self, context: CallContext, args: WorkEventArguments) -> Recorded:
+        """Approve a proposed requirement."""
+        items = self._items(context, args)
+        return await planning.approve_as(context.principal, admin_authorship(context), items, args.item, args.event)
+
+    @operation("POST", "work/cancel", APPROVE_WORK)
+    async def cancel(self, context: CallContext, args: CancelWorkArguments) -> Recorded:
+        """End a work item without completing it."""
+        reason = await inspect_text(self.policy.revision, args.reason)
+        return await planning.cancel_as(admin_authorship(context), self._items(context, args), args.item, reason)
+
+    @operation("POST", "work/purge", PURGE_MEMORY)
+    async def purge(self, context: CallContext, args: WorkEventArguments) -> Purged:
+        """Erase what one event of a work item says.
+
+        A proposed requirement that has been erased no longer waits for approval.
+        """
+        items, key = self._items(context, args), (args.project, args.item, str(args.event))
+        await items.lock(args.item)
+        row = await self.store.latest(WorkEventRow, *key)
+        if (target := await self.purger.find_target(WorkEventRow, key, row, "content")) is None:
+            await items.item(args.item)  # If the item itself is missing, this refusal says so.
+            raise Refusal(Reason.WORK_NOT_FOUND, f"The work item {args.item} has no event {args.event}.")
+        if (item := await items.find(args.item)) and item.proposed == args.event:
+            items.save(msgspec.structs.replace(item, proposed=0))
+        return await self.purger.erase(context, args.project, [target], {WorkEventRow.TABLE: "{}/{}@{}".format(*key)})
+
+    @operation("POST", "work/purge-worker", PURGE_MEMORY)
+    async def purge_worker(self, context: CallContext, args: PurgeWorkerArguments) -> Purged:
+        """Erase a worker's description and file claims.
+
+        The worker keeps its items. Results that are stored for retries quote its paths as overlaps, so those go too.
+        """
+        store, key = self.store, (args.project, args.worker)
+        lookup = lookup_of(WorkerRow, *key)
+        await context.changes.lock([lookup])
+        own = RowFilter([WorkerRow.TABLE], {"project_id": args.project, "name": args.worker})
+        reports, last = await collect_from_every_file(
+            store, WorkerRow, own, lambda row: [frozenset(row.worker().paths)]
+        )
+        if not reports:
+            raise Refusal(Reason.WORKER_NOT_FOUND, f"The store has nothing of a worker {quoted(args.worker)}.")
+        targets = [PurgeTarget(WorkerRow.TABLE, lookup, last, 'body.about="" body.paths=[]')]
+        if current := await store.latest(WorkerRow, *key):
+            cleared = msgspec.structs.replace(current.worker(), about="", paths=[])
+            context.changes.add(msgspec.structs.replace(current, body=msgspec.json.encode(cleared)))
+        paths = {msgspec.json.encode(path) for reported in reports for path in reported}
+
+        def quoting_lookups(retry: IdempotencyRow) -> list[bytes]:
+            return [retry.lookup or b""] if any(path in retry.result for path in paths) else []
+
+        with_overlaps = RowFilter([IdempotencyRow.TABLE], {"project_id": args.project}, {"result": '"overlaps":[{'})
+        retries, last = await collect_from_every_file(store, IdempotencyRow, with_overlaps, quoting_lookups)
+        targets += (PurgeTarget(IdempotencyRow.TABLE, retry, last, "result.overlaps=[]") for retry in sorted(retries))
+        return await self.purger.erase(context, args.project, targets, {WorkerRow.TABLE: "/".join(key)})
+
+    def _items(self, context: CallContext, args: WorkItemArguments) -> WorkItemStore:
+        """Return the project's items, and name the chosen item in the call's audit record."""
+        context.details["item"] = f"{args.project}/{args.item}"
+        return WorkItemStore(self.store, context.changes, args.project)
+
+
+async def _summary(items: WorkItemStore, item: WorkItem) -> reads.ItemSummary:
+    """Return an item's summary, with the spending in units outside its budget.
+
+    Agents do not see those units, because nobody approved their names, which may come from an untrusted source.
+    """
+    summary, _ = await reads.summary_of(items, item, untrusted=True)
     budgeted = {unit.lower() for unit in summary.budget}
     summary.spent |= {unit: amount for unit, amount in item.spent.items() if unit.lower() not in budgeted}
     return summary
-
-
-async def list_items(context: AdminContext, chosen: ListArguments) -> reads.Items:
-    item_store = chosen.item_store(context)
-    items, token = await reads.items_after(item_store.store, chosen.project, chosen.state, chosen.page_token)
-    summaries = [await _summary(item_store, item) for item in items]
-    return reads.Items([each for each in summaries if chosen.state in (None, each.state)], token)
-
-
-async def awaiting(context: AdminContext, _: Arguments) -> AwaitingApproval:
-    newest = "SELECT max(position) FROM work_items GROUP BY lookup HAVING arg_max(is_proposed, position) ORDER BY 1"
-    rows = await context.admin.store.select(
-        WorkItemRow, f"WHERE position IN ({newest} LIMIT ?) ORDER BY position", [_MOST_WAITING]
-    )
-    return AwaitingApproval([Awaiting(row.project_id, row.name, row.item().proposed) for row in rows])
-
-
-async def show(context: AdminContext, chosen: ShowArguments) -> ItemInFull:
-    item_store = chosen.item_store(context)
-    item = await item_store.item(chosen.item)
-    summary = await _summary(item_store, item)
-    defined = await item_store.events(item, [item.requirement, item.proposed])
-    page = await reads.events_before(item_store, item, chosen.page_token, _PAGE_EVENTS)
-    return ItemInFull(
-        summary, defined.get(item.requirement), defined.get(item.proposed), page.events, page.next_page_token
-    )
-
-
-async def approve(context: AdminContext, chosen: OneEvent) -> Recorded:
-    return await planning.approve_as(
-        context.principal, context.authorship, chosen.item_store(context), chosen.item, chosen.event
-    )
-
-
-async def cancel(context: AdminContext, chosen: CancelArguments) -> Recorded:
-    reason = await context.inspected(chosen.reason)
-    return await planning.cancel_as(context.authorship, chosen.item_store(context), chosen.item, reason)
-
-
-async def purge(context: AdminContext, chosen: OneEvent) -> Purged:
-    """A requirement that says nothing any more no longer waits for approval."""
-    item_store = chosen.item_store(context)
-    await item_store.lock(chosen.item)
-    key = chosen.project, chosen.item, str(chosen.event)
-    content = await target_of(
-        item_store.store, WorkEventRow, key, await item_store.store.latest(WorkEventRow, *key), "content"
-    )
-    if content is None:
-        await item_store.item(chosen.item)
-        raise Refusal(Reason.WORK_NOT_FOUND, f"The work item {chosen.item} has no event {chosen.event}.")
-    if (item := await item_store.find(chosen.item)) and item.proposed == chosen.event:
-        item_store.save(msgspec.structs.replace(item, proposed=0))
-    return await erase(context, chosen.project, [content], {WorkEventRow.TABLE: "{}/{}@{}".format(*key)})
-
-
-async def purge_worker(context: AdminContext, chosen: OneWorker) -> Purged:
-    """The worker keeps its items. The results that are kept for retries quote its paths where they overlapped."""
-    store, changes, key = context.admin.store, context.permit.changes, (chosen.project, chosen.worker)
-    lookup = lookup_of(WorkerRow, *key)
-    await changes.lock([lookup])
-    its_rows = RowFilter([WorkerRow.TABLE], {"project_id": chosen.project, "name": chosen.worker})
-    reports, last_row = await collect_from_every_file(
-        store, WorkerRow, its_rows, lambda row: [frozenset(row.worker().paths)]
-    )
-    if not reports:
-        raise Refusal(Reason.WORKER_NOT_FOUND, f"The store has nothing of a worker {quoted(chosen.worker)}.")
-    if current := await store.latest(WorkerRow, *key):
-        cleared = msgspec.structs.replace(current.worker(), about="", paths=[])
-        changes.add(msgspec.structs.replace(current, body=msgspec.json.encode(cleared)))
-    paths = {msgspec.json.encode(path) for reported in reports for path in reported}
-
-    def lookup_if_it_quotes_a_path(retry: IdempotencyRow) -> list[bytes]:
-        return [retry.lookup or b""] if any(path in retry.result for path in paths) else []
-
-    with_overlaps = RowFilter([IdempotencyRow.TABLE], {"project_id": chosen.project}, {"result": '"overlaps":[{'})
-    retries, last_retry = await collect_from_every_file(
-        store, IdempotencyRow, with_overlaps, lookup_if_it_quotes_a_path
-    )
-    targets = [PurgeTarget(WorkerRow.TABLE, lookup, last_row, 'body.about="" body.paths=[]')]
-    targets += (PurgeTarget(IdempotencyRow.TABLE, retry, last_retry, "result.overlaps=[]") for retry in sorted(retries))
-    return await erase(context, chosen.project, targets, {WorkerRow.TABLE: "/".join(key)})
-
-
-OPERATIONS = (
-    AdminOperation("GET", "work", READ_WORK, ListArguments, list_items, summary="List a project's work items"),
-    AdminOperation(
-        "GET",
-        "work/awaiting",
-        READ_WORK,
-        Arguments,
-        awaiting,
-        summary="List the oldest requirements that wait for approval",
-    ),
-    AdminOperation("GET", "work/show", READ_WORK, ShowArguments, show, summary="Show a work item with its events"),
-    AdminOperation("POST", "work/approve", APPROVE_WORK, OneEvent, approve, summary="Approve a proposed requirement"),
-    AdminOperation(
-        "POST", "work/cancel", APPROVE_WORK, CancelArguments, cancel, summary="End a work item without completing it"
-    ),
-    AdminOperation(
-        "POST", "work/purge", PURGE_MEMORY, OneEvent, purge, summary="Erase what one event of a work item says"
-    ),
-    AdminOperation(
-        "POST",
-        "work/purge-worker",
-        PURGE_MEMORY,
-        OneWorker,
-        purge_worker,
-        summary="Erase a worker's description and file claims",
-    ),
-)

@@ -38,7 +38,7 @@ def build_router(services: Services, authority: Authority) -> Router:
         return JSONResponse({"status": "ok"})
 
     async def public_keys(_: Request) -> Response:
-        return JSONResponse({"keys": services.admin.keys.ring.published})
+        return JSONResponse({"keys": services.keys.published})
 
     oauth = [*oauth_routes(authority, services.peers), *OAuthPageRoutes(authority, services.peers).routes()]
     routes = [

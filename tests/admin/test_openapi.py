@@ -9,6 +9,7 @@ import pytest
 
 from a2a_gateway.admin.api import OPERATIONS
 from a2a_gateway.admin.openapi.document import openapi_document
+from a2a_gateway.admin.operation import AdminArguments
 from a2a_gateway.errors import Reason
 from tests.harness.agents import ScriptedAgent
 from tests.harness.gateway import Gateway, cli, message, reason_of
@@ -384,7 +385,7 @@ def test_two_reply_types_cannot_share_a_name():
     class Lock(TypedDict):
         other: str
 
-    async def run(errand, arguments) -> Lock: ...
+    async def run(group, context, arguments: AdminArguments) -> Lock: ...
 
     other = replace(OPERATIONS["status"], run=run)
     assert "other" in openapi_document([other], "")["components"]["schemas"]["Lock"]["properties"]

@@ -1,1 +1,1 @@
-"""The admin API's OpenAPI 3.1 description, made from its operations."""
+"""The admin API's OpenAPI 3.1 document, and the JSON Schemas in it."""

@@ -1,4 +1,4 @@
-"""The OpenAPI document."""
+"""The admin API's OpenAPI document, which is built from the operations' declarations."""
 
 import re
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ _HEADERS = {
 
 
 class OpenApiDocument(TypedDict):
-    """See https://spec.openapis.org/oas/v3.1.0."""
+    """An OpenAPI 3.1 document. See https://spec.openapis.org/oas/v3.1.0."""
 
     openapi: str
     info: dict[str, Any]
@@ -37,7 +37,7 @@ class OpenApiDocument(TypedDict):
     components: dict[str, Any]
 
 
-def openapi_document(operations: Iterable[AdminOperation[Any]], public_url: str) -> OpenApiDocument:
+def openapi_document(operations: Iterable[AdminOperation], public_url: str) -> OpenApiDocument:
     operations = list(operations)
     types = [*dict.fromkeys(each.reply for each in operations if each.reply is not ExportFile), ErrorReply]
     references, schemas = reply_schemas(types)
@@ -65,7 +65,7 @@ def openapi_document(operations: Iterable[AdminOperation[Any]], public_url: str)
     }
 
 
-def _entry(operation: AdminOperation[Any], schema_of: dict[object, Schema]) -> dict[str, Any]:
+def _entry(operation: AdminOperation, schema_of: dict[object, Schema]) -> dict[str, Any]:
     actions = [access_request.action.name for access_request in operation.access_requests]
     if operation.reply is ExportFile:
         file = {"type": "string", "format": "binary"}
@@ -85,11 +85,11 @@ def _entry(operation: AdminOperation[Any], schema_of: dict[object, Schema]) -> d
     }
 
 
-def _tag(operation: AdminOperation[Any]) -> str:
+def _tag(operation: AdminOperation) -> str:
     return re.split(r"\W", operation.path)[0]
 
 
-def _arguments(operation: AdminOperation[Any]) -> dict[str, Any]:
+def _arguments(operation: AdminOperation) -> dict[str, Any]:
     schema = arguments_schema(operation.arguments)
     if not schema["properties"]:
         return {}

@@ -1,4 +1,7 @@
-"""JSON Schemas of arguments and replies. Arguments are closed, as the gateway has them; replies may gain members."""
+"""The JSON Schemas of admin arguments and replies.
+
+A schema of arguments refuses unknown members, as the gateway does. A reply's schema allows them, so replies can grow.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,21 +9,19 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from a2a_gateway.admin.openapi.docstrings import field_docstrings
-
 Schema = dict[str, Any]
 _Object = inspect.StructType | inspect.TypedDictType | inspect.DataclassType
 _REFERENCE = "#/components/schemas/{name}"
 
 
 def shaped_as(cls: type) -> msgspec.Meta:
-    """Annotates JSON that is passed on as it was stored, and so is never made into its type."""
+    """Return the annotation for stored JSON that is sent as it is, and is documented as having the type `cls`."""
     return msgspec.Meta(extra={"shape": cls}, extra_json_schema={"$ref": _REFERENCE.format(name=cls.__name__)})
 
 
 def arguments_schema(arguments: type[msgspec.Struct]) -> Schema:
-    """It refers to nothing, because a type that is also in a reply is open there."""
-    _, components = _described([arguments], _objects_in([arguments]))
+    """Return the schema with each reference inlined, since a shared component would allow unknown members."""
+    _, components = _generate([arguments], _objects_in([arguments]))
 
     def inlined(schema: Schema) -> Schema:
         name = schema.pop("$ref", "").rpartition("/")[2]
@@ -30,9 +31,9 @@ def arguments_schema(arguments: type[msgspec.Struct]) -> Schema:
 
 
 def reply_schemas(types: Sequence[object]) -> tuple[list[Schema], dict[str, Schema]]:
-    """One for each type, and the components that they refer to."""
+    """Return a schema for each type, and the components that those schemas refer to."""
     objects = _objects_in(types)
-    schemas, components = _described(types, objects)
+    schemas, components = _generate(types, objects)
     for name, info in objects.items():
         schema = components[name] = _without(components[name], "additionalProperties")
         for field in info.fields:
@@ -48,14 +49,9 @@ def _is_always_sent(info: _Object, field: inspect.Field) -> bool:
     return isinstance(info, inspect.DataclassType)
 
 
-def _described(types: Sequence[object], objects: dict[str, _Object]) -> tuple[list[Schema], dict[str, Schema]]:
+def _generate(types: Sequence[object], objects: dict[str, _Object]) -> tuple[list[Schema], dict[str, Schema]]:
     everything = [*types, *(info.cls for info in objects.values())]
     schemas, components = msgspec.json.schema_components(everything, ref_template=_REFERENCE)
-    for name, info in objects.items():
-        docstrings = field_docstrings(info.cls)
-        for field in info.fields:
-            if field.name in docstrings:
-                components[name]["properties"][field.encode_name].setdefault("description", docstrings[field.name])
     return (
         [_rewritten(schema, _portable) for schema in schemas[: len(types)]],
         {name: _rewritten(schema, _portable) for name, schema in components.items()},
@@ -63,6 +59,7 @@ def _described(types: Sequence[object], objects: dict[str, _Object]) -> tuple[li
 
 
 def _objects_in(types: Sequence[object]) -> dict[str, _Object]:
+    """Return every class that the types contain, by its name. Raise TypeError if two classes share a name."""
     found: dict[str, _Object] = {}
     waiting: list[object] = list(inspect.multi_type_info(types))
     while waiting:
@@ -84,7 +81,7 @@ def _objects_in(types: Sequence[object]) -> dict[str, _Object]:
 
 
 def _portable(schema: Schema) -> Schema:
-    """As JSON Schema writes it, and as generators of clients read it."""
+    """Rewrite what msgspec produces into the forms that JSON Schema defines and client generators understand."""
     if "pattern" in schema:
         schema["pattern"] = schema["pattern"].replace(r"\A", "^").replace(r"\Z", "$")
     if "enum" in schema and all(isinstance(value, str) for value in schema["enum"]):
@@ -98,7 +95,7 @@ def _portable(schema: Schema) -> Schema:
 
 
 def _rewritten(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
-    """A copy, with `change` applied to it and to each schema in it."""
+    """Return a copy of the schema, with `change` applied to the copy and to each schema inside it."""
     copy = dict(schema)
     for keyword in ("items", "additionalProperties"):
         if isinstance(schema.get(keyword), dict):

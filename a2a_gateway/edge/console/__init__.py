@@ -1,1 +1,1 @@
-"""The console: pages made of the admin operations, through the same gate."""
+"""The web console. Each page and form runs admin operations, through the same gate as the admin API."""

@@ -1,4 +1,4 @@
-"""What the console's forms can do. Each is an admin operation, and has the command that does the same."""
+"""The actions that the console's forms can post. Each runs one admin operation, and shows the equivalent command."""
 
 import shlex
 from collections import defaultdict
@@ -12,14 +12,17 @@ from a2a_gateway.oauth.forms import Form
 
 @dataclass(frozen=True)
 class ConsoleAction:
+    """What one console form does: its admin operation, its notice, and the page that comes next."""
+
     command: str
-    """Its words are filled in from the form. An option whose field is empty is left out."""
+    """The equivalent command, as a template that the form's fields fill in."""
     back: str
-    """The page to go to, filled in from the reply and the form."""
+    """The page to redirect to, as a template that the reply and the form fill in."""
     done: Callable[[dict[str, Any]], str]
+    """Makes the notice for the admin from the operation's reply."""
     arguments: Callable[[Form], Mapping[str, Any]] = dict
     operation: str | None = None
-    """Where it is not the action's own path."""
+    """The admin operation's path, if it differs from the action's key in `ACTIONS`."""
 
     def page_after(self, form: Form, reply: dict[str, Any], notice: str) -> str:
         page = self.back.format_map(
@@ -28,11 +31,11 @@ class ConsoleAction:
         return f"{page}{'&' if '?' in page else '?'}done={notice}"
 
 
-def _one_tool(form: Form) -> dict[str, Any]:
+def _tool_arguments(form: Form) -> dict[str, Any]:
     return {"server": form.get("server"), "digests": {form.get("name", ""): form.get("digest")}}
 
 
-def _verified(report: dict[str, Any]) -> str:
+def _verification_notice(report: dict[str, Any]) -> str:
     return " ".join(report["problems"]) or f"All {report['rows']:,} rows, the journal and each snapshot can be read."
 
 
@@ -54,7 +57,7 @@ ACTIONS = {
         "tool approve {server}.{name} --digest {digest}",
         "/tools/{server}",
         "Approved the tool {server}.{approved[0]}.".format_map,
-        _one_tool,
+        _tool_arguments,
     ),
     "locks/add": ConsoleAction(
         "lock add {target} --reason {reason} --for {seconds}s", "/clients", "Locked {target}.".format_map
@@ -81,11 +84,12 @@ ACTIONS = {
         "policy shadow stop", "/policy/draft", "Draft {draft} no longer runs in shadow.".format_map
     ),
     "store/snapshot": ConsoleAction("store snapshot", "/store", "Took the snapshot {file}.".format_map),
-    "store/verify": ConsoleAction("store verify", "/store", _verified),
+    "store/verify": ConsoleAction("store verify", "/store", _verification_notice),
 }
 
 
 def command_for(path: str, form: Mapping[str, str]) -> str:
+    """Return the command that does the same as a form. An option whose field is empty is left out."""
     words: list[str] = []
     for word in ACTIONS[path].command.split():
         filled = word.format_map(defaultdict(str, form))
@@ -97,5 +101,5 @@ def command_for(path: str, form: Mapping[str, str]) -> str:
 
 
 def shell_line(*words: str) -> str:
-    """Fit to be pasted, whoever chose the names in it."""
+    """Return a command that is safe to paste into a shell, whoever chose the names in it."""
     return shlex.join(["a2a-gateway", *words])

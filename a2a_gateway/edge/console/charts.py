@@ -1,4 +1,4 @@
-"""The geometry of the overview's two drawings."""
+"""The geometry of the overview page's two drawings: the bar chart of calls, and the map of who calls what."""
 
 import math
 from collections import Counter
@@ -8,24 +8,27 @@ from typing import Any
 
 from a2a_gateway.policy.vocabulary import STORE
 
-_MOST_ON_A_SIDE, _ROW_HEIGHT = 10, 30
+_MAX_PER_SIDE, _ROW_HEIGHT = 10, 30
 Tally = Mapping[str, Any]
+"""A time slot or a link from the reply of audit/activity, with its counts of allowed and refused calls."""
 
 
 def ceiling(slots: Sequence[Tally]) -> int:
-    """A round number for the top of the axis, whose half is whole."""
+    """Return a round number for the top of the chart's axis. Half of it is a whole number too."""
     highest = max([2, *(slot["allowed"] + slot["refused"] for slot in slots)])
     unit: int = 10 ** math.floor(math.log10(highest))
     return next(top for step in (1, 2, 4, 6, 8, 10) if (top := step * unit) >= highest)
 
 
 def height(count: int, top: int) -> float:
-    """Out of 100. A single call among thousands can still be seen."""
+    """Return a bar's height out of 100. It is at least 1, so that a single call among thousands can be seen."""
     return round(max(1, 100 * count / top), 1) if count else 0
 
 
 @dataclass(frozen=True)
 class CallMapLine:
+    """A line in the call map, from the height of a caller to the height of what it called."""
+
     link: Tally
     start: float
     end: float
@@ -34,7 +37,7 @@ class CallMapLine:
 
 @dataclass(frozen=True)
 class CallMap:
-    """Each name with the height at which it stands."""
+    """The layout of the map of who calls what: the height of each name on both sides, and the lines between them."""
 
     height: int
     callers: dict[str, float]
@@ -43,7 +46,7 @@ class CallMap:
 
 
 def between_known(links: Sequence[Tally], agents: Iterable[str], servers: Iterable[str]) -> list[Tally]:
-    """A caller can name anything, so all that does not exist counts as one."""
+    """Merge the links to resources that do not exist into one, since a caller can invent any number of names."""
     known = {str(STORE), *(f'Agent::"{name}"' for name in agents), *(f'ToolServer::"{name}"' for name in servers)}
     merged: dict[tuple[str, str], dict[str, Any]] = {}
     for link in links:
@@ -55,7 +58,7 @@ def between_known(links: Sequence[Tally], agents: Iterable[str], servers: Iterab
 
 
 def call_map(links: Sequence[Tally]) -> CallMap:
-    """The busiest on each side. Those called are ordered by their callers' places, so that few lines cross."""
+    """Lay out the busiest names on each side. The called side follows its callers' order, so that few lines cross."""
     callers, called = (_busiest(links, side) for side in ("caller", "called"))
     shown = [link for link in links if link["caller"] in callers and link["called"] in called]
     callers = [name for name in callers if any(link["caller"] == name for link in shown)]
@@ -79,4 +82,4 @@ def _busiest(links: Sequence[Tally], side: str) -> list[str]:
     calls: Counter[str] = Counter()
     for link in links:
         calls[link[side]] += _calls(link)
-    return [name for name, _ in calls.most_common(_MOST_ON_A_SIDE)]
+    return [name for name, _ in calls.most_common(_MAX_PER_SIDE)]

@@ -1,4 +1,4 @@
-"""The console's requests. A cookie says who asks; the gate does the rest."""
+"""The console's HTTP exchanges. The session cookie identifies the caller, and the gate does the rest."""
 
 import asyncio
 import hmac
@@ -32,28 +32,28 @@ from a2a_gateway.revision.revision import Revision
 from a2a_gateway.store.export import ExportFile
 
 _NOTICE_SECONDS = 30
-_ONLY_ITS_OWN = "img-src 'self'; connect-src 'self'; form-action 'self'"
+_SAME_ORIGIN_CSP = "img-src 'self'; connect-src 'self'; form-action 'self'"
 
 
 class ActionNotice(msgspec.Struct):
-    """What an action did. It travels sealed, so that no link can make a page say so."""
+    """The message that says what a form did. It travels in an encrypted ticket, so that a link cannot forge it."""
 
     text: str
     command: str
     is_bad: bool
 
 
-class _Shown(msgspec.Struct):
+class _HtmlReply(msgspec.Struct):
     html: str
 
 
-class _Onward(msgspec.Struct):
+class _RedirectReply(msgspec.Struct):
     url: str
     signs_out: bool = False
 
 
 class ConsoleExchange(AdminApiExchange):
-    """As it stands it has no page."""
+    """The base of all console requests: session cookie, form checks and HTML responses. Alone, it responds 404."""
 
     via = "console"
 
@@ -66,7 +66,7 @@ class ConsoleExchange(AdminApiExchange):
         self._form: Form = {}
 
     def credential(self) -> PresentedToken | SecretCredential | None:
-        """A proxy in front may have added a header of its own, so the cookie comes first."""
+        """Prefer the cookie, since a proxy in front may have added an Authorization header of its own."""
         return self if self._cookie else super().credential()
 
     async def owner(self, revision: Revision) -> Principal:
@@ -86,6 +86,7 @@ class ConsoleExchange(AdminApiExchange):
             raise Refusal(Reason.INVALID_PARAMS, error.description) from None
 
     def _require_own_form(self) -> None:
+        """Refuse a cross-site request: the form must carry the session's key, and come from the same origin."""
         key = self._form.pop("form_key", "").encode()
         is_own = self._session and hmac.compare_digest(key, self._session.form_key.encode())
         if not is_own or self._site.is_cross_origin(self.request):
@@ -94,37 +95,39 @@ class ConsoleExchange(AdminApiExchange):
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         self._principal = principal
-        return ConsoleCall(self.services.admin, principal, self.queries(), self.conclude)
+        return ConsoleCall(self.services.admin, self.queries(), self.conclude)
 
     def queries(self) -> dict[str, PageQuery]:
+        """Return the admin operations that this request runs, by the names under which `conclude` gets the replies."""
         raise Refusal(Reason.NOT_FOUND, "The console has no such page.")
 
     async def conclude(self, replies: dict[str, Any]) -> object:
-        return _Onward(f"{self._root}/")
+        """Turn the operations' replies into the reply to the browser."""
+        return _RedirectReply(f"{self._root}/")
 
     async def send_reply(self, reply: object) -> None:
         if isinstance(reply, ExportFile):
             attached = {"Content-Type": "text/csv; charset=utf-8"}
             with reply.file:
                 await self.send_file(reply, attached | {"Content-Disposition": 'attachment; filename="decisions.csv"'})
-        elif isinstance(reply, _Onward):
+        elif isinstance(reply, _RedirectReply):
             response = RedirectResponse(reply.url, 303, self._page_headers())
             if reply.signs_out:
                 self._site.set_cookie(response, CONSOLE_COOKIE, "", CONSOLE_PATH, 0)
-            await self._answer(response)
-        elif isinstance(reply, _Shown):
-            await self._answer(HTMLResponse(reply.html, headers=self._page_headers()))
+            await self._respond(response)
+        elif isinstance(reply, _HtmlReply):
+            await self._respond(HTMLResponse(reply.html, headers=self._page_headers()))
 
     async def send_refusal(self, refusal: Refusal) -> None:
         status = refusal.reason.http_status
         if status == 401:
             self._session = self._principal = None
-            providers = sign_in_providers(self.services.admin.in_force.revision)
+            providers = sign_in_providers(self.services.active_policy.revision)
             way_in = self._site.prefix + CONSOLE_SIGN_IN_PATH
             html = self.render("sign_in", has_ended=bool(self._cookie), providers=providers, way_in=way_in)
         else:
             html = self.render("refused", refusal=refusal, decision_id=self.decision_id)
-        await self._answer(HTMLResponse(html, status, self._page_headers() | self.refusal_headers(refusal)))
+        await self._respond(HTMLResponse(html, status, self._page_headers() | self.refusal_headers(refusal)))
 
     def render(self, template: str, **facts: Any) -> str:
         session = self._session
@@ -135,28 +138,30 @@ class ConsoleExchange(AdminApiExchange):
             "me": self._principal and self._principal.entity.id,
             "form_key": session and session.form_key,
             "signed_in_until": session and timestamp(session.expires_at),
-            "notice": self.services.admin.tickets.read(self._form.get("done"), ActionNotice, clock.now()),
+            "notice": self.services.tickets.read(self._form.get("done"), ActionNotice, clock.now()),
         }
         return render(template, frame | facts)
 
     def _page_headers(self) -> dict[str, str]:
         own = f"'nonce-{self._nonce}'"
-        policy = f"{BASE_CSP}; {_ONLY_ITS_OWN}; style-src {own}; script-src {own}"
-        apart = {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Resource-Policy": "same-origin"}
-        return self.headers(PAGE_HEADERS | apart | {"Content-Security-Policy": policy})
+        policy = f"{BASE_CSP}; {_SAME_ORIGIN_CSP}; style-src {own}; script-src {own}"
+        isolation = {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Resource-Policy": "same-origin"}
+        return self.headers(PAGE_HEADERS | isolation | {"Content-Security-Policy": policy})
 
-    async def _answer(self, response: Response) -> None:
+    async def _respond(self, response: Response) -> None:
         await response(self.request.scope, self.request.receive, self._send)
 
 
-class PageExchange(ConsoleExchange):
+class ConsolePageExchange(ConsoleExchange):
+    """A GET request for a console page."""
+
     def __init__(self, page: ConsolePage, services: Services, request: Request, send: Send) -> None:
         super().__init__(services, request, send)
         self._page = page
 
     @property
     def _query(self) -> Form:
-        """What people type is trimmed. A memory's name comes from a link, and trimmed it could be another's."""
+        """The page's parameters, trimmed. A memory's name stays as it is, since trimmed it could name another."""
         typed = {name: value if name == "memory" else value.strip() for name, value in self._form.items()}
         return {name: value for name, value in typed.items() if name != "done"} | self.request.path_params
 
@@ -167,10 +172,12 @@ class PageExchange(ConsoleExchange):
     async def conclude(self, replies: dict[str, Any]) -> object:
         if not self._page.template:
             return await super().conclude(replies)
-        return _Shown(await asyncio.to_thread(self.render, self._page.template, query=self._query, **replies))
+        return _HtmlReply(await asyncio.to_thread(self.render, self._page.template, query=self._query, **replies))
 
 
-class ActionExchange(ConsoleExchange):
+class ConsoleFormExchange(ConsoleExchange):
+    """A POST of a console form. It runs one admin operation, and redirects to a page that shows a notice."""
+
     def __init__(self, path: str, services: Services, request: Request, send: Send) -> None:
         super().__init__(services, request, send)
         self._path, self._action = path, ACTIONS[path]
@@ -181,40 +188,39 @@ class ActionExchange(ConsoleExchange):
 
     async def conclude(self, replies: dict[str, Any]) -> object:
         reply = replies["reply"]
-        notice = ActionNotice(
-            self._action.done(reply)[:1000], command_for(self._path, self._form), reply.get("ok") is False
-        )
-        ticket = self.services.admin.tickets.issue(notice, clock.now() + _NOTICE_SECONDS)
-        return _Onward(self._root + self._action.page_after(self._form, reply, ticket))
+        command = command_for(self._path, self._form)
+        notice = ActionNotice(self._action.done(reply)[:1000], command, reply.get("ok") is False)
+        ticket = self.services.tickets.issue(notice, clock.now() + _NOTICE_SECONDS)
+        return _RedirectReply(self._root + self._action.page_after(self._form, reply, ticket))
 
 
 class SignOutExchange(ConsoleExchange):
-    """One whom a lock or policy turns away can still leave."""
+    """A request to sign out. It ends the session during authentication, so it works even for a locked-out user."""
 
-    _has_left = False
-    _fault: Refusal | None = None
+    _is_signed_out = False
+    _refusal: Refusal | None = None
 
     async def owner(self, revision: Revision) -> Principal:
         principal = await super().owner(revision)
         try:
             self.require_method("POST")
             await super().receive()
-        except Refusal as refusal:  # Raised later, so that its record says whose session it was.
-            self._fault = refusal
+        except Refusal as refusal:  # `receive` raises it, by when the audit record names the session's owner.
+            self._refusal = refusal
         else:
             await session_of(self.services.sessions, self._cookie, and_end=True)
-            self._has_left = True
+            self._is_signed_out = True
         return principal
 
     async def receive(self) -> None:
-        if not self._has_left:
-            raise self._fault or Refusal(Reason.INVALID_PARAMS, "There is no session to end.")
+        if not self._is_signed_out:
+            raise self._refusal or Refusal(Reason.INVALID_PARAMS, "There is no session to end.")
 
     def queries(self) -> dict[str, PageQuery]:
         return {}
 
     async def conclude(self, replies: dict[str, Any]) -> object:
-        return _Onward(f"{self._root}/", signs_out=True)
+        return _RedirectReply(f"{self._root}/", signs_out=True)
 
     async def send_refusal(self, refusal: Refusal) -> None:
-        await (self.send_reply(await self.conclude({})) if self._has_left else super().send_refusal(refusal))
+        await (self.send_reply(await self.conclude({})) if self._is_signed_out else super().send_refusal(refusal))

@@ -1,4 +1,4 @@
-"""The console's pages, and the admin operations that each is made of."""
+"""The table of the console's pages: each page's path, its template and the admin operations that fill it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,12 +13,14 @@ from a2a_gateway.store.recovery.startup import RECOVERY_ACTION
 
 DECISIONS_PER_PAGE = 50
 PERIODS = {"1h": (60, 60), "24h": (1800, 48), "7d": (10_800, 56), "30d": (43_200, 60)}
-"""The seconds in one bar of the chart, and the number of bars."""
-_AS_KNOWN = {"refresh": False}
+"""For each period, the seconds in one bar of the chart and the number of bars."""
+_NO_REFRESH = {"refresh": False}
 
 
 @dataclass(frozen=True)
 class ConsolePage:
+    """A console page. `queries` maps the request's parameters to admin operations, by the template's variable names."""
+
     path: str
     template: str
     queries: Callable[[Form], dict[str, PageQuery]]
@@ -32,8 +34,8 @@ def _overview(query: Form) -> dict[str, PageQuery]:
     slot_seconds, slots = PERIODS.get(query.get("period", ""), PERIODS["24h"])
     return {
         "policy": PageQuery("policy"),
-        "agents": PageQuery("agents", _AS_KNOWN),
-        "tools": PageQuery("tools", _AS_KNOWN),
+        "agents": PageQuery("agents", _NO_REFRESH),
+        "tools": PageQuery("tools", _NO_REFRESH),
         "locks": PageQuery("locks"),
         "approvals": PageQuery("approvals", optional=True),
         "memories": PageQuery("memories", optional=True),
@@ -42,7 +44,7 @@ def _overview(query: Form) -> dict[str, PageQuery]:
     }
 
 
-def _filter(query: Form) -> dict[str, Any]:
+def _audit_filter(query: Form) -> dict[str, Any]:
     chosen = _picked(query, "principal", "action", "resource", "outcome", "reason", "until")
     if period := PERIODS.get(query.get("period", "")):
         chosen["since"] = timestamp(clock.now() - period[0] * period[1])
@@ -57,11 +59,11 @@ def _what_if(query: Form) -> dict[str, PageQuery]:
         words = query.get(name, "").replace(",", " ").split()
         question[name] = [{"client": word} for word in words] if name == "through" else words
     asked = {"answer": PageQuery("policy/what-if", question, optional=True)} if "principal" in question else {}
-    return {"callers": PageQuery("callers"), "agents": PageQuery("agents", _AS_KNOWN)} | asked
+    return {"callers": PageQuery("callers"), "agents": PageQuery("agents", _NO_REFRESH)} | asked
 
 
 def _access(query: Form) -> dict[str, PageQuery]:
-    queries = {"callers": PageQuery("callers"), "agents": PageQuery("agents", _AS_KNOWN)}
+    queries = {"callers": PageQuery("callers"), "agents": PageQuery("agents", _NO_REFRESH)}
     if caller := _picked(query, "principal"):
         queries["report"] = PageQuery("policy/what-can", caller, optional=True)
     elif resource := _picked(query, "resource"):
@@ -86,7 +88,8 @@ def _work(query: Form) -> dict[str, PageQuery]:
     }
 
 
-def _one(name: str, path: str, *arguments: str) -> Callable[[Form], dict[str, PageQuery]]:
+def _single(name: str, path: str, *arguments: str) -> Callable[[Form], dict[str, PageQuery]]:
+    """Return the queries of a page that runs one operation, with the named parameters as its arguments."""
     return lambda query: {name: PageQuery(path, _picked(query, *arguments))}
 
 
@@ -98,17 +101,17 @@ PAGES = (
     ConsolePage("", "", _fixed()),
     ConsolePage("/", "overview", _overview),
     ConsolePage(
-        "/agents", "agents", _fixed(agents=PageQuery("agents", _AS_KNOWN), tools=PageQuery("tools", _AS_KNOWN))
+        "/agents", "agents", _fixed(agents=PageQuery("agents", _NO_REFRESH), tools=PageQuery("tools", _NO_REFRESH))
     ),
     ConsolePage(
         "/agents/{name}",
         "agent",
         lambda query: {
             "change": PageQuery("agents/diff", _picked(query, "name")),
-            "agents": PageQuery("agents", _AS_KNOWN),
+            "agents": PageQuery("agents", _NO_REFRESH),
         },
     ),
-    ConsolePage("/tools/{server}", "tools", _one("server", "tools/diff", "server")),
+    ConsolePage("/tools/{server}", "tools", _single("server", "tools/diff", "server")),
     ConsolePage(
         "/clients",
         "clients",
@@ -118,12 +121,14 @@ PAGES = (
     ConsolePage(
         "/decisions",
         "decisions",
-        lambda query: {"found": PageQuery("audit", _filter(query) | {"limit": DECISIONS_PER_PAGE})},
+        lambda query: {"found": PageQuery("audit", _audit_filter(query) | {"limit": DECISIONS_PER_PAGE})},
     ),
     ConsolePage(
-        "/decisions.csv", "", lambda query: {"file": PageQuery("audit/export", _filter(query) | {"format": "csv"})}
+        "/decisions.csv",
+        "",
+        lambda query: {"file": PageQuery("audit/export", _audit_filter(query) | {"format": "csv"})},
     ),
-    ConsolePage("/decisions/{id}", "decision", _one("why", "policy/explain", "id")),
+    ConsolePage("/decisions/{id}", "decision", _single("why", "policy/explain", "id")),
     ConsolePage("/policy", "rules", _fixed(policy=PageQuery("policy"), usage=PageQuery("policy/usage", optional=True))),
     ConsolePage("/policy/tests", "tests", _fixed(report=PageQuery("policy/tests"))),
     ConsolePage("/policy/what-if", "what_if", _what_if),
@@ -138,14 +143,14 @@ PAGES = (
         ),
     ),
     ConsolePage("/policy/history", "history", _fixed(history=PageQuery("policy/history", {"limit": 50}))),
-    ConsolePage("/policy/history/{id}", "revision", _one("kept", "policy/revision", "id")),
+    ConsolePage("/policy/history/{id}", "revision", _single("kept", "policy/revision", "id")),
     ConsolePage("/approvals", "approvals", _fixed(approvals=PageQuery("approvals"))),
-    ConsolePage("/approvals/{id}", "approval", _one("approval", "approvals/show", "id")),
-    # A memory's name and an item's can hold slashes, so they are in the query.
+    ConsolePage("/approvals/{id}", "approval", _single("approval", "approvals/show", "id")),
+    # The names of memories and work items can contain slashes, so they go in the query string.
     ConsolePage("/memory", "memories", _fixed(memories=PageQuery("memories"))),
-    ConsolePage("/memory/{project}", "memory", _one("status", "memory/status", "project", "memory")),
-    ConsolePage("/memory/{project}/{id}", "entry", _one("found", "memory/show", "project", "memory", "id")),
+    ConsolePage("/memory/{project}", "memory", _single("status", "memory/status", "project", "memory")),
+    ConsolePage("/memory/{project}/{id}", "entry", _single("found", "memory/show", "project", "memory", "id")),
     ConsolePage("/work", "work", _work),
-    ConsolePage("/work/{project}", "item", _one("found", "work/show", "project", "item", "page_token")),
+    ConsolePage("/work/{project}", "item", _single("found", "work/show", "project", "item", "page_token")),
     ConsolePage("/store", "store", _store),
 )

@@ -1,4 +1,4 @@
-"""Templates. Whatever is put into one is escaped, and its hidden characters are spelt out."""
+"""Rendering the console's templates. Every value is HTML-escaped, and its invisible characters are made visible."""
 
 import json
 import re
@@ -20,7 +20,7 @@ from a2a_gateway.edge.console.pages import DECISIONS_PER_PAGE, PERIODS
 from a2a_gateway.errors import Reason
 from a2a_gateway.skills.memory.status import DUE_AFTER_DAYS, DUE_AFTER_LOGS
 
-_MOST_COMPARED_BYTES = 128 * 1024
+_MAX_SHOWN_BYTES = 128 * 1024
 
 
 def _as_text(value: object) -> object:
@@ -40,15 +40,15 @@ def _size(count: float) -> str:
 
 
 def _diff_if_small(before: object, after: object, names: tuple[str, str]) -> list[str] | None:
-    """Laid out, a stranger's JSON can grow a hundredfold."""
-    if len(msgspec.json.encode([before, after])) > _MOST_COMPARED_BYTES:
+    """Return a diff, or None if it is too large. Indenting can make untrusted JSON a hundred times larger."""
+    if len(msgspec.json.encode([before, after])) > _MAX_SHOWN_BYTES:
         return None
     lines = json_diff(before, after, names)
-    return lines if sum(map(len, lines)) <= _MOST_COMPARED_BYTES else None
+    return lines if sum(map(len, lines)) <= _MAX_SHOWN_BYTES else None
 
 
 def _as_a_name(name: str) -> str:
-    """A page would not show a space at its end, or two in a row."""
+    """Return a name with its unusual spaces marked, since a browser hides a trailing or doubled space."""
     return escape_invisible(name if name == " ".join(name.split()) else '"' + re.sub(r"\s", "\u2423", name) + '"')
 
 
@@ -57,9 +57,9 @@ def _laid_out(value: object) -> str:
 
 
 def _laid_out_if_whole(text: str) -> str:
-    """Numbers stay as they were written: what is shown is what an approval covers."""
+    """Indent JSON text if it is valid and small. Numbers stay as written, because an approval covers what is shown."""
     try:
-        return laid_out if len(laid_out := msgspec.json.format(text, indent=2)) <= _MOST_COMPARED_BYTES else text
+        return laid_out if len(laid_out := msgspec.json.format(text, indent=2)) <= _MAX_SHOWN_BYTES else text
     except msgspec.DecodeError:
         return text
 

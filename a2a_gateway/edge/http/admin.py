@@ -11,7 +11,6 @@ from starlette.datastructures import Headers
 from a2a_gateway._lib import strict_json
 from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.admin.api import OPERATIONS
-from a2a_gateway.admin.operation import AdminCall
 from a2a_gateway.edge.http.body import read_body
 from a2a_gateway.edge.http.event_stream import SseResponse
 from a2a_gateway.edge.http.exchange import HttpExchange
@@ -50,10 +49,8 @@ class AdminApiExchange(HttpExchange):
             return super().as_call(principal, revision)
         self.require_method(operation.method)
         is_query = operation.method == "GET"
-        arguments = operation.read_arguments(
-            dict(self.request.query_params) if is_query else self._given, as_text=is_query
-        )
-        return AdminCall(self.services.admin, principal, operation, arguments)
+        given = dict(self.request.query_params) if is_query else self._given
+        return self.services.admin.call(operation, given, as_text=is_query)
 
     async def send_event(self, event: object) -> None:
         self._stream = self._stream or self.new_stream()

@@ -10,8 +10,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from a2a_gateway.admin.operation import Admin
+from a2a_gateway.admin.api import AdminApi
+from a2a_gateway.admin.gauges import GaugeCollector
 from a2a_gateway.audit.records import new_id
+from a2a_gateway.config.keyring import Keyring
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.edge.http.body import read_body
 from a2a_gateway.edge.http.connection import CALLER, DISCONNECTED, ON_DISCONNECT
@@ -30,11 +32,13 @@ from a2a_gateway.handlers.mcp_router import McpRouter
 from a2a_gateway.handlers.store.a2a_calls import StoreHandler
 from a2a_gateway.identity.dpop import NONCE_HEADER
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.identity.tickets import TicketCodec
 from a2a_gateway.jose.keys import ALGORITHMS
 from a2a_gateway.net.budget import CURRENT_CALLER
 from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
 from a2a_gateway.protocol.codec import JSON
 from a2a_gateway.protocol.error_details import rpc_status
+from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.dpop import DpopVerifier
 from a2a_gateway.state.sessions import SessionStore
@@ -42,7 +46,6 @@ from a2a_gateway.store.store import Store
 from a2a_gateway.telemetry.observation import GateObservation
 from a2a_gateway.telemetry.sinks import Telemetry
 from a2a_gateway.telemetry.trace_context import TRACEPARENT, read_traceparent
-from a2a_gateway.upstream.push.outbox import PushOutbox
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,12 @@ class Services:
     authenticator: Authenticator
     dpop: DpopVerifier
     sessions: SessionStore
-    outbox: PushOutbox
     store: Store
-    admin: Admin
+    admin: AdminApi
+    gauges: GaugeCollector
+    active_policy: ActivePolicy
+    tickets: TicketCodec
+    keys: Keyring
     observer: Telemetry
 
 

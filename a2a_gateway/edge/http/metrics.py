@@ -2,7 +2,6 @@
 
 import asyncio
 
-from a2a_gateway.admin.gauges import gauges, upstreams_of
 from a2a_gateway.edge.http.exchange import HttpExchange, Services
 from a2a_gateway.gate.call import AlsoPermits, Call, CallContext
 from a2a_gateway.identity.principal import Principal
@@ -29,14 +28,13 @@ class _ScrapeCall:
     access_requests = (AccessRequest(READ_METRICS, GATEWAY),)
 
     def __init__(self, services: Services) -> None:
-        self._admin, self._metrics = services.admin, services.observer.metrics
-        self._outbox = services.outbox
+        self._gauges, self._metrics = services.gauges, services.observer.metrics
 
     async def check(self, also_permits: AlsoPermits) -> None:
         pass
 
     async def perform(self, permit: CallContext) -> bytes:
-        self._metrics.keep_only(upstreams_of(self._admin).keys())
+        self._metrics.keep_only(self._gauges.upstream_readiness().keys())
         # The gauges read what belongs to the event loop. Writing out thousands of series must not hold that up.
-        readings = list(gauges(self._admin, self._outbox))
+        readings = self._gauges.collect()
         return await asyncio.to_thread(self._metrics.exposition, readings)

@@ -1,4 +1,4 @@
-// Follows decisions live. Everything else works without a script.
+// This script keeps the list of decisions up to date. Everything else works without a script.
 "use strict";
 
 const PAUSE_MS = 2000;
@@ -9,7 +9,7 @@ async function refresh(shown) {
   if (response.status === 401 || response.status === 403) return location.reload();
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html").getElementById(shown.id);
-  // Not from under a keyboard or a selection.
+  // Do not replace the list while the focus is in it or the user has selected text.
   if (shown.contains(document.activeElement) || !getSelection().isCollapsed) return "Paused while you are in the list";
   if (fresh.innerHTML !== shown.innerHTML) shown.replaceChildren(...fresh.childNodes);
   return FOLLOWING;

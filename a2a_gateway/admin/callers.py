@@ -1,0 +1,86 @@
+"""The admin operation that lists the clients, users and issuers in trust.toml."""
+
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
+
+from msgspec import Meta
+
+from a2a_gateway.admin.operation import AdminArguments, operation
+from a2a_gateway.config.fields import Scope
+from a2a_gateway.config.trust_callers import CallerEntry
+from a2a_gateway.gate.call import CallContext
+from a2a_gateway.policy.vocabulary import READ_TRUST
+from a2a_gateway.reload.active_policy import ActivePolicy
+from a2a_gateway.upstream.a2a.client_cards import ClientCardRegistry
+
+
+class CallerReport(TypedDict):
+    """The members that the reports on clients, users and issuers have in common."""
+
+    name: str
+    uid: str
+    project: str
+    scopes: list[Scope]
+
+
+class ClientReport(CallerReport):
+    """A client in trust.toml."""
+
+    logs_in_by: str
+    problem: Annotated[str | None, Meta(description="What is wrong with the card that the client is bound to.")]
+    groups: list[str]
+
+
+class UserReport(CallerReport):
+    """A user in trust.toml."""
+
+    groups: list[str]
+
+
+class IssuerReport(CallerReport):
+    """An external identity provider in trust.toml."""
+
+    url: str
+    signs_in: Annotated[bool, Meta(description="Whether users sign in through this issuer.")]
+    groups: Annotated[dict[str, str], Meta(description="The Cedar group for each of the issuer's own groups.")]
+
+
+class CallerList(TypedDict):
+    """All clients, users and issuers."""
+
+    clients: list[ClientReport]
+    users: list[UserReport]
+    issuers: list[IssuerReport]
+
+
+@dataclass(frozen=True)
+class CallerOperations:
+    """The admin operations on the list of callers."""
+
+    policy: ActivePolicy
+    client_cards: ClientCardRegistry
+
+    @operation("GET", "callers", READ_TRUST)
+    async def list_callers(self, context: CallContext, _: AdminArguments) -> CallerList:
+        """List the clients, users and issuers."""
+        revision = self.policy.revision
+        return {
+            "clients": [
+                {
+                    **_report(name, client.entry),
+                    "logs_in_by": client.auth_methods(0)[0],
+                    "problem": self.client_cards.card_of(client).problem if client.card else None,
+                    "groups": client.entry.groups,
+                }
+                for name, client in revision.clients.items()
+            ],
+            "users": [{**_report(name, entry), "groups": entry.groups} for name, entry in revision.users.items()],
+            "issuers": [
+                {**_report(name, entry), "url": entry.url, "signs_in": bool(entry.sign_in), "groups": entry.groups}
+                for name, entry in revision.trust.issuers.items()
+            ],
+        }
+
+
+def _report(name: str, entry: CallerEntry) -> CallerReport:
+    return {"name": name, "uid": entry.uid, "project": entry.project, "scopes": entry.scopes}
