@@ -1,4 +1,3 @@
-from a2a_gateway.errors import ConfigError
 import json
 import unicodedata
 
@@ -7,6 +6,7 @@ import pytest
 from a2a_gateway._lib.text import did_you_mean
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import read_keyring, read_push_key
+from a2a_gateway.errors import ConfigError
 
 NOTES = {"policy/trust.toml": "# Zoë's\n", "policy/grants.cedar": "// Zoë's\n", "policy/tests/saved.toml": "# Zoë's\n"}
 APART = unicodedata.normalize("NFD", "café")
