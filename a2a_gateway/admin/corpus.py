@@ -210,8 +210,8 @@ def _inspect(document: DocumentToAdd, checks: Checks, max_bytes: int) -> tuple[b
         raise ValueError(f"it is over the limit document_bytes ({max_bytes})")
     inspection, lines = ContentInspection.of_request(checks), document.text.replace("\r\n", "\n").split("\n")
     try:
-        inspection.identifiers([document.path], "0, its name")
-        inspection.text([f"{line}\n" for line in lines], [str(number + 1) for number in range(len(lines))])
+        inspection.check_ids([document.path], "0, its name")
+        inspection.clean_text([f"{line}\n" for line in lines], [str(number + 1) for number in range(len(lines))])
     except Blocked as blocked:
         raise ValueError(f"{blocked.finding} at line {blocked.finding.where}") from None
     return "\n".join(lines).encode(), inspection.findings

@@ -105,7 +105,7 @@ def admin_authorship(context: CallContext) -> Authorship:
 async def inspect_text(revision: Revision, text: str) -> str:
     """Run the guard on an admin's text that agents will receive. Return the text to store, or raise Refusal."""
     inspection = ContentInspection.of_request(revision.checks_blocking_secrets)
-    return str(await run_guard(text, "request", lambda: inspection.value(text)))
+    return str(await run_guard(text, "request", lambda: inspection.clean_json(text)))
 
 
 def require_other_admin(admin: Principal, uids: set[str], message: str) -> None:

@@ -53,9 +53,11 @@ def _findings_in(text: str, checks: Checks) -> list[Finding]:
     inspection, given, lines = ContentInspection(checks), _parsed(text), text.split("\n")
     try:
         if given is text:
-            inspection.text([f"{line}\n" for line in lines], [f"line {number + 1}" for number in range(len(lines))])
+            inspection.clean_text(
+                [f"{line}\n" for line in lines], [f"line {number + 1}" for number in range(len(lines))]
+            )
         else:
-            inspection.value(given)
+            inspection.clean_json(given)
     except Blocked as blocked:
         return [blocked.finding]
     return inspection.findings

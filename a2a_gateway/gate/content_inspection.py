@@ -88,7 +88,7 @@ def note_findings(details: dict[str, Any], findings: Sequence[Finding]) -> None:
 def inspect_refusal(refusal: Refusal, inspection: ContentInspection) -> Refusal:
     """Run the guard on a refusal that quotes an upstream. Returns it cleaned, or a new refusal if it is blocked."""
     try:
-        refusal.message, refusal.violations = inspection.value([refusal.message, refusal.violations], "/error")
+        refusal.message, refusal.violations = inspection.clean_json([refusal.message, refusal.violations], "/error")
     except Blocked as blocked:
         return blocked_refusal(blocked, "reply")
     return refusal

@@ -51,7 +51,7 @@ def finding_in(text: str, first_line: int = 1) -> guard.Finding | None:
     lines = _LINE.findall(text) or [""]
     numbers = [str(first_line + each) for each in range(len(lines))]
     try:
-        ContentInspection.of_request(_GATEWAY_CHECKS).text(lines, numbers)
+        ContentInspection.of_request(_GATEWAY_CHECKS).clean_text(lines, numbers)
     except guard.Blocked as blocked:
         return blocked.finding
     return None

@@ -16,11 +16,11 @@ def check_request(inspection: ContentInspection, request: model.Request) -> None
     if isinstance(request, model.SendMessageRequest | model.CancelTaskRequest):
         _check_metadata(inspection, request, "")
     if webhook := model.webhook_in(request):
-        inspection.identifiers([webhook.id], "/id")
+        inspection.check_ids([webhook.id], "/id")
     if isinstance(request, model.SendMessageRequest):
         _check_message(inspection, request.message, "/message", PartsInspector())
         if configuration := request.configuration:
-            inspection.whole(configuration.accepted_output_modes, "/configuration/acceptedOutputModes")
+            inspection.check_json(configuration.accepted_output_modes, "/configuration/acceptedOutputModes")
 
 
 def label(holder: model.Event, origin: OriginLabel) -> None:
@@ -40,8 +40,8 @@ class TaskEventInspector:
     finding that began in an earlier event is reported in the event that completes it.
     """
 
-    def __init__(self, *, holds: bool) -> None:
-        self._hold_back, self._status = holds, PartsInspector()
+    def __init__(self, *, hold_back: bool) -> None:
+        self._hold_back, self._status = hold_back, PartsInspector()
         self._open: dict[str, tuple[PartsInspector, model.TaskArtifactUpdateEvent]] = {}
 
     def check(self, inspection: ContentInspection, event: model.Event) -> list[model.TaskArtifactUpdateEvent]:
@@ -52,7 +52,7 @@ class TaskEventInspector:
         if isinstance(event, model.Message):
             _check_from_agent(inspection, event, "", PartsInspector())
             return released
-        inspection.identifiers([model.task_id_of(event), event.context_id], "")
+        inspection.check_ids([model.task_id_of(event), event.context_id], "")
         _check_metadata(inspection, event, "")
         if status and status.message:
             _check_from_agent(inspection, status.message, "/status/message", self._status)
@@ -130,7 +130,7 @@ def _check_message(
     inspection: ContentInspection, message: model.Message, where: str, inspector: PartsInspector
 ) -> None:
     names = [message.message_id, message.task_id, message.context_id, *message.reference_task_ids]
-    inspection.identifiers(names, where)
+    inspection.check_ids(names, where)
     _check_metadata(inspection, message, where)
     message.extensions = _extensions(inspection, message.extensions, where)
     # In a history, the user's messages have the agent's input types, not its output types.
@@ -141,10 +141,10 @@ def _check_message(
 
 
 def _check_artifact(inspection: ContentInspection, artifact: model.Artifact, where: str) -> None:
-    inspection.identifiers([artifact.artifact_id], where)
+    inspection.check_ids([artifact.artifact_id], where)
     _check_metadata(inspection, artifact, where)
-    artifact.name = inspection.value(artifact.name, f"{where}/name")
-    artifact.description = inspection.value(artifact.description, f"{where}/description")
+    artifact.name = inspection.clean_json(artifact.name, f"{where}/name")
+    artifact.description = inspection.clean_json(artifact.description, f"{where}/description")
     artifact.extensions = _extensions(inspection, artifact.extensions, where)
 
 
@@ -155,5 +155,5 @@ def _check_metadata(inspection: ContentInspection, holder: _Holder, where: str) 
 
 def _extensions(inspection: ContentInspection, uris: list[str], where: str) -> list[str]:
     if uris:
-        inspection.identifiers(uris, f"{where}/extensions")
+        inspection.check_ids(uris, f"{where}/extensions")
     return [uri for uri in uris if not is_reserved(uri)]

@@ -105,7 +105,7 @@ class ContentInspection:
     def scanner(self) -> TextScanner:
         return TextScanner(self.checks, self.hosts, self._replacement)
 
-    def text(
+    def clean_text(
         self, pieces: Sequence[str], places: Sequence[str], scanner: TextScanner | None = None, **how: bool
     ) -> list[str]:
         """Return redacted prose, given in pieces that a reader would join."""
@@ -114,32 +114,32 @@ class ContentInspection:
             self.note_match(match, pieces[number], places[number])
         return cleaned
 
-    def value(self, value: Any, where: str = "") -> Any:
+    def clean_json(self, value: Any, where: str = "") -> Any:
         """Return JSON with its strings and keys redacted. If nothing changes, the same object is returned."""
         return self._checked(value, where, "redacted")[0]
 
-    def whole(self, value: Any, where: str) -> Finding | None:
+    def check_json(self, value: Any, where: str) -> Finding | None:
         """Return the finding for which this JSON value must be withheld whole, if there is one."""
         return self._checked(value, where, "withheld")[1]
 
-    def members(self, members: dict[str, Any], where: str) -> dict[str, Any]:
+    def check_members(self, members: dict[str, Any], where: str) -> dict[str, Any]:
         """Return an object in which each member is either unchanged or replaced by a placeholder."""
-        if not self.whole(members, where):
+        if not self.check_json(members, where):
             return members
         kept = {}
         for number, (key, member) in enumerate(members.items()):
-            if finding := self.whole({key: member}, where):
+            if finding := self.check_json({key: member}, where):
                 member = self.placeholder("value", finding)
-                key = f"{member} ({number})" if self.whole({key: None}, where) else key
+                key = f"{member} ({number})" if self.check_json({key: None}, where) else key
             kept[key] = member
         return kept
 
     def check_metadata(self, metadata: dict[str, Any] | None, where: str) -> dict[str, Any] | None:
         """Check A2A's `metadata` or MCP's `_meta` by member, after removing any origin label that the sender wrote."""
         metadata = without_labels(metadata)
-        return self.members(metadata, where) if metadata else metadata
+        return self.check_members(metadata, where) if metadata else metadata
 
-    def identifiers(self, names: Sequence[str], where: str) -> None:
+    def check_ids(self, names: Sequence[str], where: str) -> None:
         """Check identifiers.
 
         They are blocked or flagged but never redacted, which would make them name something else.

@@ -20,12 +20,12 @@ def check_result(inspection: ContentInspection, result: mcp.ToolResult) -> None:
     for is_text, members in groupby(enumerate(result.content), lambda pair: isinstance(pair[1], mcp.Text)):
         if is_text:
             run = {f"/content/{number}/text": block for number, block in members if isinstance(block, mcp.Text)}
-            texts = inspection.text([each.text for each in run.values()], list(run))
+            texts = inspection.clean_text([each.text for each in run.values()], list(run))
             for block, text in zip(run.values(), texts, strict=True):
                 block.text = text
     result.content = [_checked(inspection, block, f"/content/{number}") for number, block in enumerate(result.content)]
     structured = result.structured_content
-    if structured is not msgspec.UNSET and (finding := inspection.whole(structured, "/structuredContent")):
+    if structured is not msgspec.UNSET and (finding := inspection.check_json(structured, "/structuredContent")):
         result.structured_content = msgspec.UNSET
         result.content.append(mcp.Text(inspection.placeholder("structuredContent", finding)))
     result.meta = _checked_meta(inspection, result.meta, "")
@@ -38,9 +38,9 @@ def checked_ask(inspection: ContentInspection, params: mcp.Json) -> mcp.Json:
     member.
     """
     where = "/inputRequests/*/params"
-    if finding := inspection.whole(mcp.without_strings(params, _PROSE_MEMBERS), where):
+    if finding := inspection.check_json(mcp.without_strings(params, _PROSE_MEMBERS), where):
         raise Blocked(msgspec.structs.replace(finding, action="blocked"))
-    cleaned: mcp.Json = inspection.value(params, where)
+    cleaned: mcp.Json = inspection.clean_json(params, where)
     return cleaned
 
 
@@ -51,7 +51,7 @@ def _checked_meta(inspection: ContentInspection, meta: mcp.Json | None, where: s
 
 def _checked(inspection: ContentInspection, block: mcp.Block, where: str) -> mcp.Block:
     block.meta = _checked_meta(inspection, block.meta, where)
-    finding = inspection.whole(block.annotations, f"{where}/annotations")
+    finding = inspection.check_json(block.annotations, f"{where}/annotations")
     if isinstance(block, mcp.ResourceLink):
         finding = finding or _check_link(inspection, block, where)
     elif not isinstance(block, mcp.Text):
@@ -62,11 +62,11 @@ def _checked(inspection: ContentInspection, block: mcp.Block, where: str) -> mcp
 
 def _check_link(inspection: ContentInspection, link: mcp.ResourceLink, where: str) -> Finding | None:
     """Check a resource link, except for its media type: a linked web page runs nothing until someone opens it."""
-    link.title = inspection.value(link.title, f"{where}/title")
-    link.description = inspection.value(link.description, f"{where}/description")
+    link.title = inspection.clean_json(link.title, f"{where}/title")
+    link.description = inspection.clean_json(link.description, f"{where}/description")
     link.name = files.checked_name(inspection, link.name, f"{where}/name")
     labels = {"uri": link.uri, "name": link.name, "mimeType": link.mime_type}
-    return inspection.whole(labels, where) or files.check_url(inspection, link.uri, f"{where}/uri")
+    return inspection.check_json(labels, where) or files.check_url(inspection, link.uri, f"{where}/uri")
 
 
 def _check_file(inspection: ContentInspection, block: mcp.Image | mcp.Resource, where: str) -> Finding | None:
@@ -78,7 +78,7 @@ def _check_file(inspection: ContentInspection, block: mcp.Image | mcp.Resource, 
     # Decoding is strict, because decoders that skip invalid characters would each read it differently.
     contents = {name: base64.b64decode(standard_base64(each), validate=True) for name, each in encoded.items() if each}
     findings = [
-        inspection.whole({"uri": uri, "mimeType": media_type}, where),
+        inspection.check_json({"uri": uri, "mimeType": media_type}, where),
         files.check_type(inspection, media_type, "", f"{where}/mimeType"),
         *(check_file(inspection, each, media_type, uri, f"{where}/{name}") for name, each in contents.items()),
     ]

@@ -28,7 +28,7 @@ class _ProseRun:
         self, inspection: ContentInspection, parts: list[Part], places: list[str], *, hold_back: bool, continues: bool
     ) -> list[Part]:
         texts = [part.text or "" for part in parts]
-        cleaned = inspection.text(texts, places, self._scanner, hold_back=hold_back, continues=continues)
+        cleaned = inspection.clean_text(texts, places, self._scanner, hold_back=hold_back, continues=continues)
         for part, text in zip(parts, cleaned, strict=True):
             part.text = text
         return parts
@@ -184,7 +184,7 @@ def _each_checked(inspection: ContentInspection, parts: list[Part], where: str) 
     is_clean, checked = inspection.is_clean([list(each.values()) for each in fields]), []
     for number, (part, members) in enumerate(zip(parts, fields, strict=True)):
         part.metadata = inspection.check_metadata(part.metadata, f"{where}/{number}/metadata")
-        finding = None if is_clean else inspection.whole(members, f"{where}/{number}")
+        finding = None if is_clean else inspection.check_json(members, f"{where}/{number}")
         checked.append(Part(text=inspection.placeholder(_name_for(part), finding)) if finding else part)
     return checked
 

@@ -20,7 +20,7 @@ class Report:
 def inspect(content: Any, checks: Checks | None = None) -> Report:
     """Inspect a string or any JSON value. Raises Blocked."""
     inspection = ContentInspection(checks or Checks())
-    return Report(inspection.value(content), tuple(inspection.findings))
+    return Report(inspection.clean_json(content), tuple(inspection.findings))
 
 
 class TextStream:
@@ -38,7 +38,7 @@ class TextStream:
         return tuple(self._inspection.findings)
 
     def feed(self, chunk: str) -> str:
-        return self._inspection.text([chunk], [""], self._scanner, hold_back=True, continues=True)[0]
+        return self._inspection.clean_text([chunk], [""], self._scanner, hold_back=True, continues=True)[0]
 
     def finish(self) -> str:
-        return self._inspection.text([""], [""], self._scanner, continues=True)[0]
+        return self._inspection.clean_text([""], [""], self._scanner, continues=True)[0]

@@ -44,7 +44,7 @@ def plan_working_rules(
             change.new[name] = value
     if change.new:
         try:
-            ContentInspection.of_request(edit.trust.guard.blocking_secrets).value(change.new)
+            ContentInspection.of_request(edit.trust.guard.blocking_secrets).clean_json(change.new)
         except Blocked as error:
             raise GatewayError(f"nothing was imported, because in MEMORY.md {error}") from None
         edit.declare_memory(str(remote.memory_id), change.new)

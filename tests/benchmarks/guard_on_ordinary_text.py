@@ -60,7 +60,7 @@ def refusals(paths):
     """The kind that each file is refused for, when it is sent whole as a tool's argument."""
     for path in paths:
         try:
-            ContentInspection.of_request(Checks()).whole({"content": path.read_text(errors="replace")}, "")
+            ContentInspection.of_request(Checks()).check_json({"content": path.read_text(errors="replace")}, "")
         except Blocked as blocked:
             yield blocked.finding.kind
 

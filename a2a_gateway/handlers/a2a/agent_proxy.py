@@ -64,7 +64,7 @@ class AgentProxy:
     ) -> AsyncGenerator[model.Reply]:
         """Call the agent, and yield its response or its stream's events. New owners' rows go in `changes`."""
         replies = self._call(operation, request, decision_id, self.extensions)
-        events = TaskEventInspector(holds=operation.streams)
+        events = TaskEventInspector(hold_back=operation.streams)
         responses = AgentResponseFilter(
             self._taints, self._marker_tag, self.agent, self.route, self.principal, events, self.details
         )

@@ -85,7 +85,7 @@ class PushEventHandler:
 
     def _filter_for(self, call: "PushEventCall", context: CallContext) -> AgentResponseFilter:
         agent, route = call.agent, self._lookup.known_route(call.agent.name)
-        events = self._inspectors.setdefault(call.config.id, TaskEventInspector(holds=False))
+        events = self._inspectors.setdefault(call.config.id, TaskEventInspector(hold_back=False))
         return AgentResponseFilter(self._taints, self._marker_tag, agent, route, call.owner, events, context.details)
 
 

@@ -69,7 +69,7 @@ class ToolResponseFilter:
 
     async def input_requests(self, step: InputRequired) -> dict[str, mcp.Json]:
         def check() -> dict[str, Any]:
-            self._inspection.identifiers(list(step.input_requests), "/inputRequests")
+            self._inspection.check_ids(list(step.input_requests), "/inputRequests")
             return {key: checked_ask(self._inspection, ask.params) for key, ask in step.input_requests.items()}
 
         for ask in step.input_requests.values():

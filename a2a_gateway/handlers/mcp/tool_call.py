@@ -77,7 +77,9 @@ class ToolCall(InspectedCall, UpstreamCall):
     async def _inspect(self, content: mcp.Json) -> list[Finding]:
         checks = self._server.checks if self._server else self._revision.checks
         inspection = ContentInspection.of_request(checks, self._marker_tag)
-        await run_guard(content, "request", lambda: inspection.whole(content, ""), f"tools.{self._server_name}.guard")
+        await run_guard(
+            content, "request", lambda: inspection.check_json(content, ""), f"tools.{self._server_name}.guard"
+        )
         return inspection.findings
 
     async def check(self, also_permits: AlsoPermits) -> None:

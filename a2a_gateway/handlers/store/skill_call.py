@@ -140,7 +140,7 @@ class SkillCall(InspectedCall, StoringCall):
         inspection = self._runner.request_inspection(checks)
         inspection.findings = self.findings
         try:
-            inspection.whole(content, where)
+            inspection.check_json(content, where)
         except Blocked as blocked:
             is_final = self.skill.refuses_secrets and blocked.finding.check == "secrets"
             raise blocked_refusal(blocked, "request", None if is_final else table) from None
@@ -157,4 +157,6 @@ def _checked_records(inspection: ContentInspection, result: Any, where: str = ""
         return result
     if "provenance" not in result:
         return {name: _checked_records(inspection, each, f"{where}/{name}") for name, each in result.items()}
-    return inspection.members(result, where) if result["provenance"]["origin"]["trust"] == "unlabelled" else result
+    return (
+        inspection.check_members(result, where) if result["provenance"]["origin"]["trust"] == "unlabelled" else result
+    )

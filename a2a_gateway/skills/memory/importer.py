@@ -106,7 +106,7 @@ class MemoryImporter:
     def _inspected(self, incoming: EntryToImport) -> Entry:
         inspection = ContentInspection.of_request(self._checks)
         try:
-            inspection.value(msgspec.to_builtins(incoming))
+            inspection.clean_json(msgspec.to_builtins(incoming))
         except Blocked as error:
             raise Refusal(Reason.CONTENT_BLOCKED, f"It was blocked: {error}.") from None
         provenance = msgspec.structs.replace(incoming.provenance or self._by, imported_by=self._by.author)

@@ -128,7 +128,7 @@ def inspect_card(card: Card, agent: RegisteredAgent, hosts: Collection[str]) -> 
     """Run the guard on a card. Its interfaces and security schemes are never shown, so they are not inspected."""
     inspection = ContentInspection(agent.reply_checks, hosts)
     try:
-        shown = inspection.value({name: member for name, member in card.items() if name not in _NEVER_SHOWN})
+        shown = inspection.clean_json({name: member for name, member in card.items() if name not in _NEVER_SHOWN})
     except Blocked as blocked:
         raise CardError(f"the guard blocks the card: {blocked}") from None
     return card | shown, tuple(inspection.findings)

@@ -124,7 +124,7 @@ def _inspect_tool(server: RegisteredToolServer, tool: ToolDefinition, hosts: Col
     try:
         if definition["inputSchema"].get("type") != "object" or not tool.validators:
             raise ValueError('its inputSchema has not the type "object"')
-        shown = inspection.value(definition | {"inputSchema": mcp.without_mirroring(definition["inputSchema"])})
+        shown = inspection.clean_json(definition | {"inputSchema": mcp.without_mirroring(definition["inputSchema"])})
     except Blocked as blocked:
         return replace(tool, problem=f"the guard blocks it: {blocked}")
     except ValueError as error:
