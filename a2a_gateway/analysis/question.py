@@ -71,7 +71,7 @@ def principal_in(revision: Revision, question: Question, resource: CedarEntity |
         actors=_actors(revision, question, resource),
     )
     try:
-        principal = revision.roster.resolve(identity, lambda client: _card(client, question))
+        principal = revision.resolver.resolve(identity, lambda client: _card(client, question))
     except Refusal as refusal:
         raise UnknownNameError(f"No such caller can log in: {refusal.cause}.") from None
     return replace(principal, request_context=request_context)

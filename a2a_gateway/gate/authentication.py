@@ -73,7 +73,7 @@ class Authenticator:
 
     async def resolve(self, identity: CallerIdentity, revision: Revision, expires_at: int | None) -> Principal:
         """Return `current_principal`, after looking again for any card in the identity that has not verified."""
-        for _, client in revision.roster.clients_in(identity):
+        for _, client in revision.resolver.clients_in(identity):
             await self._client_cards.settle(client)
         for agent in filter(None, (revision.agents_by_uid.get(party.agent) for party in identity.actors)):
             await self._agent_registry.await_first_fetch(agent)
@@ -82,10 +82,10 @@ class Authenticator:
     def current_principal(self, identity: CallerIdentity, revision: Revision, expires_at: int | None) -> Principal:
         """Return who the identity is under this revision and the cards known now. Raises Refusal."""
         # A token ends with the credential that obtained it. A push config has no expiry, and outlives rotations.
-        for party, client in revision.roster.clients_in(identity) if expires_at else ():
+        for party, client in revision.resolver.clients_in(identity) if expires_at else ():
             if party.credential and not client.has_credential(party.credential, clock.now()):
                 raise no_longer_valid(f"the credential of client {client.name} was replaced")
-        principal = revision.roster.resolve(identity, self._client_cards.card_of, expires_at)
+        principal = revision.resolver.resolve(identity, self._client_cards.card_of, expires_at)
         if principal.unknown_groups:
             self._require_unrestricted(principal, revision)
         for party in identity.actors:  # An agent acts for others only while its own card is trusted.

@@ -110,7 +110,7 @@ class ShadowEvaluator:
         """Decide under the draft. The caller is resolved again, since the draft may change or remove its entry."""
         if not principal.is_anonymous:
             try:
-                resolved = draft.roster.resolve(principal.identity, self._card_of, principal.expires_at)
+                resolved = draft.resolver.resolve(principal.identity, self._card_of, principal.expires_at)
             except Refusal as gone:
                 return DecisionSummary("deny", gone.cause or gone.message)
             principal = replace(resolved, request_context=principal.request_context)

@@ -1,4 +1,4 @@
-"""One revision of declared state: who exists, and what policy permits them."""
+"""The policy revision, and the authorization decisions that it makes."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
@@ -42,6 +42,8 @@ ACTIONS = (*BUILT_IN_ACTIONS, *(skill.action for skill in SKILLS.values()))
 
 @dataclass(frozen=True)
 class Revision:
+    """One immutable version of the policy: the callers, agents and tool servers that exist, and the Cedar rules."""
+
     id: str
     files: PolicyFiles
     clients: Mapping[str, RegisteredClient]
@@ -59,10 +61,9 @@ class Revision:
     """The guard's checks for the values of each collection that has its own, by PROJECT/NAME or */NAME."""
 
     @cached_property
-    def roster(self) -> PrincipalResolver:
-        return PrincipalResolver(
-            self.clients, self.users, self.issuers, {name: each.entry for name, each in self.agents.items()}
-        )
+    def resolver(self) -> PrincipalResolver:
+        agents = {name: each.entry for name, each in self.agents.items()}
+        return PrincipalResolver(self.clients, self.users, self.issuers, agents)
 
     @cached_property
     def agents_by_uid(self) -> Mapping[str, RegisteredAgent]:
@@ -70,7 +71,7 @@ class Revision:
 
     @cached_property
     def groups(self) -> frozenset[str]:
-        """A group exists by having a member, or an issuer that maps to it."""
+        """The names of all groups. A group exists if it has a member, or if an issuer maps to it."""
         return frozenset().union(
             *(client.entry.groups for client in self.clients.values()),
             *(user.groups for user in self.users.values()),
@@ -100,7 +101,7 @@ class Revision:
 
     @cached_property
     def sensitive(self) -> Mapping[str, frozenset[str]]:
-        """What is marked so in the store, by its type."""
+        """The names of the store's resources that trust.toml marks as sensitive, by their Cedar type."""
         return {"Collection": self.sensitive_collections, "Memory": self.memories.sensitive}
 
     @cached_property
@@ -108,100 +109,92 @@ class Revision:
         return {kind: frozenset(map(fold, names)) for kind, names in self.sensitive.items()}
 
     def agent_entity(self, name: str) -> CedarEntity:
-        """A name that no agent has is put to policy like any other, so a refusal does not show which exist."""
+        """Return an agent's Cedar entity. An unknown name gets one too, so a refusal does not reveal which exist."""
         if name == STORE_AGENT:
             return STORE
         return self.agents[name].entity if name in self.agents else agent_entity(name, signed=False)
 
     def delegations(self, principal: Principal) -> list[AccessRequest]:
-        """Each step of a chain must be permitted at each call, so taking one away ends what came after it."""
-        return [
-            AccessRequest(ACT_ON_BEHALF, self.agent_entity(each.toward), n) for n, each in enumerate(principal.actors)
-        ]
+        """Return an access request for each step of the principal's delegation chain.
 
-    def decide(
-        self, principal: Principal, access_request: AccessRequest, at: float | None = None
-    ) -> PolicyDecision | None:
-        """None if the principal lacks the scope, in which case policy is not asked.
-
-        A delegated call must be permitted to the subject and to the last actor. Earlier actors add no right.
+        Every step must be permitted at every call, so removing one also ends the steps after it.
         """
-        now, access_request = clock.now() if at is None else at, self.with_sensitivity(access_request)
-        if access_request.actor is not None:
-            actor = principal.actors[access_request.actor]
-            decision = self.policy.decide(
-                actor.entity,
-                access_request,
-                replace(actor.auth_context, subject=principal.entity),
-                now,
-                principal.request_context,
-            )
+        actors = enumerate(principal.actors)
+        return [AccessRequest(ACT_ON_BEHALF, self.agent_entity(actor.toward), number) for number, actor in actors]
+
+    def decide(self, principal: Principal, request: AccessRequest, at: float | None = None) -> PolicyDecision | None:
+        """Decide one access request. Return None, without asking policy, if the principal lacks the scope.
+
+        A delegated call must be permitted to both the subject and the last actor. Earlier actors add no permission.
+        """
+        now, request = clock.now() if at is None else at, self.with_sensitivity(request)
+        if request.actor is not None:
+            actor = principal.actors[request.actor]
+            auth_context = replace(actor.auth_context, subject=principal.entity)
+            decision = self.policy.decide(actor.entity, request, auth_context, now, principal.request_context)
             return replace(decision, actor=str(actor.entity))
-        if access_request.action.scope not in principal.scopes:
+        if request.action.scope not in principal.scopes:
             return None
-        decision = self.policy.decide(
-            principal.entity, access_request, principal.auth_context, now, principal.request_context
-        )
+        decision = self.policy.decide(principal.entity, request, principal.auth_context, now, principal.request_context)
         if not (decision.allowed and principal.actors):
             return decision
         actor = principal.actors[-1]
-        own = self.policy.decide(actor.entity, access_request, actor.auth_context, now, principal.request_context)
+        own = self.policy.decide(actor.entity, request, actor.auth_context, now, principal.request_context)
         return replace(own, rules=own.rules + decision.rules * own.allowed, actor=str(actor.entity))
 
-    def permits(self, principal: Principal, access_request: AccessRequest) -> bool:
-        decision = self.decide(principal, access_request)
+    def permits(self, principal: Principal, request: AccessRequest) -> bool:
+        decision = self.decide(principal, request)
         return decision is not None and decision.allowed
 
-    def permits_if_approved(self, principal: Principal, access_request: AccessRequest) -> bool:
-        """For lists of what a caller may call."""
-        return self.permits(principal, access_request) or (
-            self.policy.knows_approvals and self.permits(principal.given(approved=True), access_request)
+    def permits_if_approved(self, principal: Principal, request: AccessRequest) -> bool:
+        """Return whether the request is permitted now or after an approval. Listings for callers use this."""
+        return self.permits(principal, request) or (
+            self.policy.knows_approvals and self.permits(principal.given(approved=True), request)
         )
 
-    def with_sensitivity(self, access_request: AccessRequest) -> AccessRequest:
-        resource = access_request.resource
-        with_sensitivity = self._folded_sensitive.get(resource.type)
-        if not with_sensitivity or with_sensitivity.isdisjoint(
-            map(fold, (resource.id, f"*/{resource.attributes['name']}"))
-        ):
-            return access_request
-        return replace(
-            access_request, resource=replace(resource, attributes={**resource.attributes, "sensitive": True})
-        )
+    def with_sensitivity(self, request: AccessRequest) -> AccessRequest:
+        """Return the request, with `sensitive` set on its resource if trust.toml marks that in any spelling."""
+        resource = request.resource
+        names = self._folded_sensitive.get(resource.type)
+        if not names or names.isdisjoint(map(fold, (resource.id, f"*/{resource.attributes['name']}"))):
+            return request
+        return replace(request, resource=replace(resource, attributes={**resource.attributes, "sensitive": True}))
 
-    def require(self, principal: Principal, access_requests: Iterable[AccessRequest]) -> list[str]:
-        """Raises Refusal, or returns the rules that permit it all."""
+    def require(self, principal: Principal, requests: Iterable[AccessRequest]) -> list[str]:
+        """Return the rules that permit all the requests and the principal's delegations, or raise Refusal."""
         rules: set[str] = set()
-        for access_request in (*access_requests, *self.delegations(principal)):
-            if not ((decision := self.decide(principal, access_request)) and decision.allowed):
-                raise refusal_of(access_request, decision)
+        for request in (*requests, *self.delegations(principal)):
+            if not ((decision := self.decide(principal, request)) and decision.allowed):
+                raise refusal_of(request, decision)
             rules.update(decision.rules)
         return sorted(rules)
 
     def has_an_admin(self, locked_names: Set[str] = frozenset()) -> bool:
-        """Whether a client could apply the next revision. People, and clients with cards, depend on others."""
-        return any(self.administers(login) and not login.lock_names & locked_names for login in self.admin_principals())
+        """Return whether an unlocked client could apply the next revision.
+
+        Users, and clients with cards, do not count, because they depend on others to authenticate.
+        """
+        return any(self.administers(admin) and not admin.lock_names & locked_names for admin in self.admin_principals())
 
     def administers(self, principal: Principal) -> bool:
         return self.permits(principal, AccessRequest(APPLY_POLICY, GATEWAY))
 
     def admin_principals(self) -> Iterator[Principal]:
-        """Each way in which a client with the scope could log in, by a credential that is not on its way out."""
+        """Yield a principal for each way in which a client with the admin scope could authenticate.
+
+        A credential that is being rotated out does not count.
+        """
         for client in self.clients.values():
             entry = client.entry
             if "admin" in entry.scopes and not (entry.public or client.card):
-                credentials = [
-                    *(key.names for key in client.current_keys),
-                    *((each,) for each in entry.certificates or ()),
-                ]
+                credentials = [key.names for key in client.current_keys]
+                credentials += [(certificate,) for certificate in entry.certificates or ()]
+                # The command line uses DPoP, as any client can.
                 for keys, proof in product(credentials or [()], (DPOP, MTLS) if entry.certificates else (DPOP,)):
-                    # The command line uses DPoP, as any client can.
-                    party = AuthenticatedParty(
-                        uid=entry.uid, auth_method=client.auth_methods(0)[0], proof=proof, keys=keys
-                    )
-                    yield self.roster.resolve(
-                        CallerIdentity(subject=party, scopes=("admin",)), lambda _: ClientCardStatus()
-                    )
+                    method = client.auth_methods(0)[0]
+                    party = AuthenticatedParty(uid=entry.uid, auth_method=method, proof=proof, keys=keys)
+                    identity = CallerIdentity(subject=party, scopes=("admin",))
+                    yield self.resolver.resolve(identity, lambda _: ClientCardStatus())
 
     def require_an_admin(self, locked_names: Set[str] = frozenset()) -> None:
         if not self.has_an_admin(locked_names):
@@ -209,8 +202,9 @@ class Revision:
             raise ConfigError(Problem("policy", "this revision would shut out the last admin", fix=fix))
 
 
-def refusal_of(access_request: AccessRequest, decision: PolicyDecision | None) -> Refusal:
-    scope, what = access_request.action.scope, f"{access_request.action.name} on {access_request.resource}"
+def refusal_of(request: AccessRequest, decision: PolicyDecision | None) -> Refusal:
+    """Return the refusal for a request that `Revision.decide` did not allow."""
+    scope, what = request.action.scope, f"{request.action.name} on {request.resource}"
     if decision is None:
         return Refusal(Reason.INSUFFICIENT_SCOPE, f'{what} needs the scope "{scope}".', metadata={"scope": scope})
     cause = "a rule failed" if decision.failed else "forbidden" if decision.rules else "no rule permits it"
