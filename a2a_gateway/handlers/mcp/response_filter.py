@@ -61,7 +61,7 @@ class ToolResponseFilter:
 
     async def progress(self, step: ToolProgress, token: str | int) -> mcp.Message:
         if text := step.message:
-            check = partial(self._inspection.text, [text], ["/message"], self._progress)
+            check = partial(self._inspection.clean_text, [text], ["/message"], self._progress)
             [step.message] = await run_guard(text, "reply", check)
             await self._record_and_taint()
         params = msgspec.to_builtins(step) | {"progressToken": token, "_meta": self.label}
