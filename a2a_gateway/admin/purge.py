@@ -98,5 +98,5 @@ async def collect_from_every_file(
         found = await store.long_scan(lambda database: collected(rows_in_database(database, row_type, *wanted.sql)))
         found |= await asyncio.to_thread(collected, rows_in_files(other_files(store.folder), row_type, wanted))
         if not found:
-            await store.keys.forget_dropped(row_type)
+            await store.key_index.forget_dropped(row_type)
     return found, last_position

@@ -99,7 +99,7 @@ class StoreReporter:
             "frames": self.store.writer.sequence,
             "warnings": await self._warnings(),
             "problem": self.store.failure,
-            "key_index_ready": self.store.keys.is_ready,
+            "key_index_ready": self.store.key_index.is_ready,
             "usage": self.usage_summary(),
             "disk": self.disk_report(),
         }

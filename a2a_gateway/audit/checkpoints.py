@@ -4,7 +4,6 @@ import asyncio
 import base64
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from a2a_gateway._lib.files import replace_file
@@ -172,7 +171,3 @@ class CheckpointSigner:
 
     def _checkpoint(self, tree: MerkleFrontier) -> AuditCheckpoint:
         return AuditCheckpoint(origin_of(self._store.epoch.id), tree.size, tree.root)
-
-
-def checkpoint_folder(folder: DataFolder) -> Path:
-    return folder.checkpoints

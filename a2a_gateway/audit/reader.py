@@ -117,7 +117,3 @@ class AuditReader:
             path = self._folder.archive / Path(archive.file).name
             with open_archive(path) as (cursor, file):
                 yield cursor, f"{file} WHERE position >= {archive.first} AND position < {archive.end}"
-
-
-def archive_folder(folder: DataFolder) -> Path:
-    return folder.archive

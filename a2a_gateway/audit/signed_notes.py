@@ -49,7 +49,7 @@ def sign_checkpoint(checkpoint: AuditCheckpoint, key: PrivateKey) -> str:
 def verify_checkpoint(note: str, keys: Sequence[PublicKey]) -> AuditCheckpoint:
     """Return the checkpoint, or raise CheckpointError. Signatures by unknown keys, such as a witness's, are ignored."""
     if (found := _NOTE.fullmatch(_tidy(note))) is None:
-        hint = "" if "\u2014" in note else ": it lacks the dash (U+2014) before a signature; save it as UTF-8"
+        hint = "" if "\u2014" in note else ": its dash (U+2014) is missing, or a code page has garbled it"
         raise CheckpointError(f"it is not a signed checkpoint{hint}")
     text, origin, size, root, lines = found.groups()
     for _, name, encoded in map(str.split, lines.splitlines()):

@@ -15,7 +15,6 @@ from a2a_gateway.doctor.usage_text import describe_caller, describe_days_left, d
 from a2a_gateway.errors import StoreDamaged
 from a2a_gateway.store.disk import REFUSED, measure_space
 from a2a_gateway.store.errors import DATABASE_ERRORS, describe, is_damage
-from a2a_gateway.store.inspection import open_offline
 from a2a_gateway.store.journal.files import segments
 
 _NOTICE_DAYS = 14
@@ -56,7 +55,7 @@ def store(context: DoctorContext) -> Iterator[DoctorFinding]:
 def _stopped_database(context: DoctorContext) -> DoctorFinding:
     rebuilder, name = rebuilder_for(context.home, context.settings.store), context.name_of(context.folder.database)
     try:
-        with closing(open_offline(rebuilder)) as database:
+        with closing(rebuilder.open_in_place(read_only=True)) as database:
             rebuilder.schema.refuse_newer(database.progress().format)
     except StoreDamaged as error:
         return problem("store", str(error), "install that version")

@@ -6,8 +6,6 @@ from pathlib import Path
 
 from a2a_gateway._lib.files import move, sync_path
 from a2a_gateway.admin_client import AdminClient
-from a2a_gateway.audit.checkpoints import checkpoint_folder
-from a2a_gateway.audit.reader import archive_folder
 from a2a_gateway.config.home import SETTINGS_FILE, Home
 from a2a_gateway.config.settings import TlsSettings
 from a2a_gateway.errors import GatewayError
@@ -25,7 +23,7 @@ def back_up(home: Home, folder: Path, notify: Notify) -> str:
     _require_closed_to_tools(home, target)
     gateway, data = AdminClient(home), DataFolder(home.data)
     snapshot: Path = data.snapshots / gateway.call("POST", "store/snapshot")["file"]
-    parts = [snapshot, checkpoint_folder(data), archive_folder(data), home.data / ".gitignore"]
+    parts = [snapshot, data.checkpoints, data.archive, home.data / ".gitignore"]
     parts += [home.root / name for name in ("policy", "keys", *_tls_files(gateway.settings.tls, notify))]
 
     target.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -64,7 +64,7 @@ async def verify_running(store: Store) -> Report:
         scan = await asyncio.to_thread(scan_journal, segments(folder.journal), store.epoch.id)
         problems += find_journal_faults(folder, scan, end)
         problems += await asyncio.to_thread(_snapshot_faults, folder)
-        problems += await store.keys.check()
+        problems += await store.key_index.check()
     return _report(folder, problems, sum(progress.counts.values()), end)
 
 
@@ -106,7 +106,3 @@ def _snapshot_faults(folder: DataFolder) -> list[str]:
 def _report(folder: DataFolder, problems: list[str], rows: int, frames: int) -> Report:
     counts = {"rows": rows, "frames": frames, "snapshots": len(snapshots(folder))}
     return {"ok": not problems, "problems": problems, **counts}
-
-
-def open_offline(rebuilder: StoreRebuilder) -> Database:
-    return rebuilder.open_in_place(read_only=True)

@@ -82,10 +82,10 @@ async def _carry_out(store: Store, purges: Sequence[PurgeRow], clear_indexes: Cl
             log.error("STORE DAMAGE: snapshot %s cannot be read, and is set aside", snapshot.path.name)
             folder.move_aside(snapshot.path)
     # The database comes after those files, since a recovery on the way would rebuild it from them.
-    async with store.keys.building:
-        store.keys.prevent_resuming()
+    async with store.key_index.building:
+        store.key_index.prevent_resuming()
         await _clear_database(store, edits)
-        await store.keys.rebuild()
+        await store.key_index.rebuild()
     # These come last, since each step so far may have set a file aside, and a search may have indexed the value again.
     deleted = await asyncio.to_thread(_clear_set_aside, folder, purges)
     await clear_indexes()

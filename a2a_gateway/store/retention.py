@@ -11,7 +11,7 @@ from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row, pieces_table
 
 WORTH_REBUILDING = 0.1
-"""Dropping rows rewrites a whole table, so it waits until this share of it can go."""
+"""Dropping rows rewrites a whole table, so retention waits until this share of the table has expired."""
 
 _STEP_ROWS = 122_880  # One of DuckDB's row groups. The applier goes on between two steps.
 
@@ -21,11 +21,11 @@ async def drop_rows(store: Store, unwanted: Mapping[type[Row], str]) -> None:
 
     This is not journalled, and the key index keeps such rows for a while, so readers must not count on their absence.
     """
-    async with store.keys.building:
+    async with store.key_index.building:
         await store.applier.catch_up()
         start = store.applier.progress
         # The index must have seen whatever is dropped, or a key's older row would pass for its newest.
-        await store.keys.catch_up()
+        await store.key_index.catch_up()
         for row_type, condition in unwanted.items():
             with store.folder.draft() as listing:
                 rewrite = _TableRewrite(row_type, listing, start)
@@ -36,7 +36,7 @@ async def drop_rows(store: Store, unwanted: Mapping[type[Row], str]) -> None:
                         await store.applier.exclusively(rewrite.step)
         # Even with no table to replace, this trims DuckDB's own progress rows.
         await store.applier.exclusively(lambda db, now: (db, db.replace_by_drafts({}, now, start.sequence)))
-    await store.keys.compact_if_due()
+    await store.key_index.compact_if_due()
 
 
 def expiry_conditions(tables: Iterable[type[Row]], now: float, settings: Settings) -> dict[type[Row], str]:

@@ -36,7 +36,7 @@ class Store:
         self.folder, self.schema, self.settings = rebuilder.folder, rebuilder.schema, rebuilder.settings
         self.writer, self.applier = writer, applier
         self._locks = KeyLocks()
-        self.keys = KeyIndex(self.folder.keys, self.schema.tables, writer, applier)
+        self.key_index = KeyIndex(self.folder.keys, self.schema.tables, writer, applier)
         scans = min(_MOST_SCANS, self.settings.memory_bytes // _BYTES_PER_SCAN)
         self._scans = FairExecutor("scan", threads=scans, threads_each=1)
         self.maintenance_lock = asyncio.Lock()
@@ -74,7 +74,7 @@ class Store:
         unapplied = self.writer.newest_unapplied
         found = {lookup: row for lookup in lookups if isinstance(row := unapplied.get(lookup), row_type)}
         if wanted := [lookup for lookup in lookups if constant_time or lookup not in found]:
-            for row in await self.keys.newest(row_type, wanted, constant_time=constant_time, values=values):
+            for row in await self.key_index.newest(row_type, wanted, constant_time=constant_time, values=values):
                 found.setdefault(row.lookup or b"", row)
         return [found.get(lookup) for lookup in lookups]
 
@@ -126,11 +126,11 @@ async def open_store(rebuilder: StoreRebuilder) -> AsyncIterator[Store]:
         try:
             [store.epoch] = await store.select(EpochRow, "ORDER BY position DESC LIMIT 1")
             with suppress(TimeoutError):
-                await asyncio.wait_for(store.keys.ready(), _INDEX_WAIT_SECONDS)
+                await asyncio.wait_for(store.key_index.ready(), _INDEX_WAIT_SECONDS)
             yield store
         finally:
             await writer.close()
-            await store.keys.close()
+            await store.key_index.close()
             if await applier.close():
                 with suppress(OSError):
                     watermark.settle(progress.format, progress.epoch, writer.sequence, closed_cleanly=True)

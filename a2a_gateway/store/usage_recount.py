@@ -14,7 +14,7 @@ from a2a_gateway.store.tables import EpochRow
 from a2a_gateway.store.usage import AccountRow, MeteredRow, UsageChange, UsageRow
 
 _FIRST_COUNT_MARK = ""
-"""The uid of the account that says that an upgraded store has been counted."""
+"""An account with this uid marks an upgraded store as counted."""
 # DuckDB cannot spill all of the count's query, so it goes by slices of the keys. An older format's index had to fit in
 # the same memory, so a store that is counted after an upgrade has only a few slices.
 _BYTES_PER_SLICE_ROW = 134

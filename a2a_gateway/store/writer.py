@@ -73,7 +73,7 @@ class StoreWriter:
 
     @property
     def backlog_bytes(self) -> int:
-        """The weight of the unfolded rows, and of the ones waiting for the journal."""
+        """The bytes of the rows that wait for the journal, or are not yet applied."""
         return self.backlog.bytes
 
     def append(

@@ -27,7 +27,7 @@ def test_a_checkpoint_that_went_through_a_consoles_code_page_is_explained(code_p
     key, checkpoint = load_private_key(generate_pem("Ed25519")), AuditCheckpoint("a2a-gateway/e", 3, bytes(32))
     note = sign_checkpoint(checkpoint, key).replace("\n", "\r\n")
     assert verify_checkpoint(note, [key.public]) == checkpoint
-    with pytest.raises(CheckpointError, match=r"lacks the dash .* save it as UTF-8"):
+    with pytest.raises(CheckpointError, match="a code page has garbled it"):
         verify_checkpoint(note.encode().decode(code_page, "replace"), [key.public])
 
 

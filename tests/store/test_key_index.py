@@ -37,7 +37,7 @@ def write(store, keys, version=1, **options):
     async def work(running):
         for start in range(0, len(keys), 100):
             await running.append(*(record_row(key, version) for key in keys[start : start + 100]))
-            await running.keys.catch_up()
+            await running.key_index.catch_up()
 
     store.run(work, **options)
 
@@ -81,7 +81,9 @@ def twice(written_twice, tmp_path):
 def test_small_rows_are_found_without_duckdb_and_a_start_keeps_the_file(twice):
     async def work(running):
         with mock.patch.object(running.applier, "read", side_effect=AssertionError):
-            earlier = await running.keys.versions(RecordRow, lookup_of(RecordRow, "default", "c", "7"), range(1, 4))
+            earlier = await running.key_index.versions(
+                RecordRow, lookup_of(RecordRow, "default", "c", "7"), range(1, 4)
+            )
             return await versions_found(running), [row.version for row in earlier]
 
     with mock.patch.object(KeyIndexFile, "_create", side_effect=AssertionError):
@@ -115,8 +117,8 @@ DAMAGE = {
 def test_a_damaged_index_gives_the_right_answers_and_is_built_again(twice, kind):
     async def work(running):
         during = await versions_found(running)
-        await running.keys.ready()
-        return during, await running.keys.check(), await versions_found(running)
+        await running.key_index.ready()
+        return during, await running.key_index.check(), await versions_found(running)
 
     DAMAGE[kind](twice)
     assert twice.run(work) == (expected(2), [], expected(2))
@@ -144,9 +146,9 @@ def test_no_flipped_bit_changes_an_answer(twice):
 
 def test_a_check_finds_damage_that_no_read_has_met(twice):
     async def work(running):
-        faults = await running.keys.check()
-        await running.keys.ready()
-        return len(faults), await running.keys.check()
+        faults = await running.key_index.check()
+        await running.key_index.ready()
+        return len(faults), await running.key_index.check()
 
     tamper(twice, "UPDATE blocks SET content = zeroblob(99) WHERE id = 31")
     assert twice.run(work) == (1, [])
@@ -184,7 +186,7 @@ def test_a_purge_reaches_the_index_and_no_earlier_copy_of_it_is_used(twice):
         order = {"table": "records", "column": "value", "target": lookup_of(RecordRow, *key), "last_position": 999}
         await running.append(PurgeRow(project_id="default", id="d", **order))
         await finish_purges(running, SearchIndexes(running.folder.index).forget)
-        return running.keys.is_ready, earlier.exists(), (await running.latest(RecordRow, *key)).value
+        return running.key_index.is_ready, earlier.exists(), (await running.latest(RecordRow, *key)).value
 
     assert twice.run(purge) == (True, False, None)
     index_path(twice).write_bytes(before)
@@ -198,10 +200,12 @@ def test_a_full_disk_costs_the_index_no_rebuild_and_no_answer(twice):
     async def work(running):
         with mock.patch.object(blocks, "write_rows", side_effect=full):
             await running.append(*(record_row(key, 3) for key in range(KEYS)))
-            await running.keys.catch_up()
-            during = running.keys.is_ready, await versions_found(running)
-            earlier = await running.keys.versions(RecordRow, lookup_of(RecordRow, "default", "c", "7"), range(2, 4))
-        await running.keys.ready()
+            await running.key_index.catch_up()
+            during = running.key_index.is_ready, await versions_found(running)
+            earlier = await running.key_index.versions(
+                RecordRow, lookup_of(RecordRow, "default", "c", "7"), range(2, 4)
+            )
+        await running.key_index.ready()
         return during, [row.version for row in earlier], await versions_found(running)
 
     with mock.patch.object(KeyIndexFile, "_create", side_effect=AssertionError):
@@ -237,8 +241,8 @@ def test_a_key_that_is_written_again_and_again_keeps_its_bucket_small(store, mon
 
     async def work(running):
         await running.append(*(msgspec.structs.replace(record_row(0), version=n) for n in range(1, 4001)))
-        await running.keys.catch_up()
-        rows = await running.keys.versions(RecordRow, lookup_of(RecordRow, "default", "c", "0"), range(1, 4002))
+        await running.key_index.catch_up()
+        rows = await running.key_index.versions(RecordRow, lookup_of(RecordRow, "default", "c", "0"), range(1, 4002))
         return [row.version for row in rows], await versions_found(running, [0])
 
     assert store.run(work) == (list(range(1, 4001)), [4000])
@@ -263,7 +267,7 @@ def test_an_absent_key_costs_a_block_only_if_the_caller_must_not_tell_it_from_a_
 def test_a_large_value_is_fetched_from_duckdb(store):
     async def work(running):
         await running.append(*(msgspec.structs.replace(record_row(n), value=b"x" * n) for n in sizes))
-        await running.keys.catch_up()
+        await running.key_index.catch_up()
         with mock.patch.object(queries, "with_values", wraps=queries.with_values) as fetch:
             rows = await running.latest_of_each(RecordRow, [("default", "c", str(n)) for n in sizes])
         unread = await running.look_up(RecordRow, [row.lookup for row in rows], values=False)
@@ -278,9 +282,9 @@ def test_a_large_value_is_fetched_from_duckdb(store):
 def test_an_index_with_only_a_part_of_another_historys_commit_is_not_used(twice, tmp_path):
     async def crash_between_rows_and_header(running):
         with mock.patch.object(KeyIndexFile, "_checkpoint", side_effect=OSError):  # The first merge ends with one.
-            async with running.keys.building:  # Or the failed file would be replaced as it is copied.
+            async with running.key_index.building:  # Or the failed file would be replaced as it is copied.
                 await running.append(*(record_row(key, 4) for key in range(KEYS)))
-                await running.keys.catch_up()
+                await running.key_index.catch_up()
                 shutil.copytree(running.folder.keys, twice.data / "keys")
 
     sibling = BareStore(shutil.copytree(twice.data, tmp_path / "sibling"))
@@ -299,7 +303,7 @@ def test_a_build_that_is_cancelled_finishes_its_write_before_its_file_is_closed(
 
     async def work(running):
         with mock.patch.object(blocks, "write_rows", held_up), mock.patch.object(queries, "_PAGE_ROWS", 10):
-            building = asyncio.create_task(running.keys.rebuild())
+            building = asyncio.create_task(running.key_index.rebuild())
             await asyncio.to_thread(is_writing.wait)
             building.cancel()
             await asyncio.wait([building], timeout=0.3)
@@ -323,13 +327,13 @@ def test_a_second_index_takes_the_room_of_a_purge_and_gives_it_back_if_it_fails(
             raise sqlite3.OperationalError("database or disk is full")
 
         await running.append(*(UsedIdRow(lookup=lookup_of(UsedIdRow, str(n)), expires_at=0.0) for n in range(900)))
-        await running.keys.catch_up()
+        await running.key_index.catch_up()
         files, kept_free = sorted(running.folder.keys.iterdir()), []
         with mock.patch.object(blocks, "write_rows", disk_full):
             await drop_rows(running, {UsedIdRow: "true"})
         assert sorted(running.folder.keys.iterdir()) == files
         assert kept_free[0] < purge_bytes()
-        return running.keys.is_ready, await versions_found(running)
+        return running.key_index.is_ready, await versions_found(running)
 
     assert twice.run(work) == (True, expected(2))
     assert "keeps its expired rows for now: database or disk is full" in caplog.text

@@ -41,7 +41,7 @@ def test_while_duckdb_is_busy_writes_are_acknowledged_and_read_until_the_queue_i
         assert (refused.value.reason, refused.value.retry_after) == (Reason.STORE_OVERLOADED, 1)
         assert 5 < store.written < 15
         await stall
-        await running.keys.catch_up()
+        await running.key_index.catch_up()
         assert (running.writer.backlog_bytes, running.writer.newest_unapplied) == (0, {})
 
     store.run(work)

@@ -131,7 +131,7 @@ async def _versions(store: Store, newest: RecordRow, wanted: range, max_bytes: i
     The list ends at `max_bytes`, but always includes the first.
     """
     existing = range(max(1, wanted.start), min(newest.version + 1, wanted.stop))
-    rows = (await store.keys.versions(RecordRow, newest.lookup or b"", existing))[::-1]
+    rows = (await store.key_index.versions(RecordRow, newest.lookup or b"", existing))[::-1]
     if any(map(lacks_value, rows)):
         return await store.scan(lambda database: with_values(database, rows, max_bytes))
     sizes = accumulate(len(row.value or b"") for row in rows)
@@ -149,7 +149,7 @@ async def _version_at(store: Store, newest: RecordRow, moment: int) -> int:
     earlier, later = 0, newest.version
     while later - earlier > 1:
         middle = (earlier + later) // 2
-        [row] = await store.keys.versions(RecordRow, newest.lookup or b"", range(middle, middle + 1))
+        [row] = await store.key_index.versions(RecordRow, newest.lookup or b"", range(middle, middle + 1))
         earlier, later = (middle, later) if row.written_at <= moment else (earlier, middle)
     return earlier
 

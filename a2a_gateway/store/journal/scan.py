@@ -19,7 +19,7 @@ class JournalScan:
     format: int = 0
     first: int = 0
     last: int = 0
-    """The first and last whole frames; 0 if there is none."""
+    """`first` and `last` are the numbers of the first and last whole frames, or 0 if there is none."""
     implied_last: int = 0
     """A frame that must have been synced, since a later one was begun."""
     damage: list[str] = field(default_factory=list)

@@ -44,7 +44,7 @@ async def fill(rebuilder, first):
             ]
             rows += [audit_row(Record(outcome="allow", **decision), store.epoch.id) for _ in range(COMMIT_KEYS // 10)]
             if store.writer.backlog_bytes > store.settings.queue_bytes // 4:
-                await store.keys.catch_up()
+                await store.key_index.catch_up()
             await store.append(*rows)
             print(start + COMMIT_KEYS, flush=True)
 
@@ -55,14 +55,14 @@ async def migrate(rebuilder):
     migrations = {**schema.migrations, schema.format: SchemaMigration({}, {"records": "FROM records"})}
     successor = replace(schema, format=schema.format + 1, migrations=migrations)
     async with open_store(replace(rebuilder, schema=successor)) as store:
-        await store.keys.ready()
+        await store.key_index.ready()
 
 
 async def retain(rebuilder):
     """After `migrate`. Records never expire, but they are the large table here, so a fifth of them is dropped."""
     successor = replace(rebuilder.schema, format=rebuilder.schema.format + 1)
     async with open_store(replace(rebuilder, schema=successor)) as store, store.maintenance_lock:
-        await store.keys.ready()
+        await store.key_index.ready()
         before = store.applier.progress.counts[RecordRow.TABLE]
         await drop_rows(store, {RecordRow: "position % 5 = 0"})
         assert store.applier.progress.counts[RecordRow.TABLE] == before - (before + 4) // 5

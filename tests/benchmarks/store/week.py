@@ -89,7 +89,7 @@ async def sizes_by_hour(home, hours):
                 moments = sorted(began + second + 10 * random.random() for _ in range(10 * RATE))
                 await store.append(*(row for at in moments for row in call_like(next(calls), at, store.epoch.id)))
                 if store.writer.backlog_bytes > settings.store.queue_bytes // 4:
-                    await store.keys.catch_up()
+                    await store.key_index.catch_up()
             # Before the archiving, when the database and so the snapshot are at their largest.
             await snapshot_now(store)
             async with store.maintenance_lock:
@@ -120,4 +120,5 @@ def main():
     sys.exit(total > MOST_GB)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -183,7 +183,7 @@ class Episode:
         ]
         for error in sorted(errors, key=lambda error: isinstance(error, FAILURES)):
             raise error
-        await store.keys.catch_up()
+        await store.key_index.catch_up()
 
     async def _write(self, store, keys):
         for _ in range(self.random.randint(1, 2)):
@@ -227,8 +227,8 @@ class Episode:
             await drop_rows(store, {Owner: superseded(Owner)})
 
     async def _rebuild(self, store):
-        async with store.keys.building:
-            await store.keys.rebuild()
+        async with store.key_index.building:
+            await store.key_index.rebuild()
 
     async def _recovered(self, store):
         async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -244,9 +244,9 @@ class Episode:
         if store.writer.failure:
             return False
         await self.model.check_by_scan(store)
-        await store.keys.catch_up()
+        await store.key_index.catch_up()
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            await store.keys.ready()
+            await store.key_index.ready()
         await self.model.check_by_key(store, [*KEYS, "never written"])
         await self.model.check_versions(store, self.random.choice(KEYS))
         self._check_files()

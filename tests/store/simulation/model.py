@@ -98,7 +98,7 @@ class Model:
 
     async def check_versions(self, store, key):
         count = len(self.values.get(key, ()))
-        rows = await store.keys.versions(Item, lookup_of(Item, key), range(1, count + 2))
+        rows = await store.key_index.versions(Item, lookup_of(Item, key), range(1, count + 2))
         assert [row.version for row in rows] == list(range(1, count + 1)), f"by key, {key} has the wrong history"
         self._check_values([row for row in rows if row.value != b""])  # Large values are left out.
 
