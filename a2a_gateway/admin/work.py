@@ -20,10 +20,11 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import CallContext
 from a2a_gateway.policy.vocabulary import APPROVE_WORK, PURGE_MEMORY, READ_WORK
 from a2a_gateway.reload.active_policy import ActivePolicy
+from a2a_gateway.skills.fields import NameToken
 from a2a_gateway.skills.idempotency import IdempotencyRow
 from a2a_gateway.skills.skill import SafeInteger
 from a2a_gateway.skills.work import planning, reads
-from a2a_gateway.skills.work.inputs import NameToken, Recorded
+from a2a_gateway.skills.work.inputs import Recorded
 from a2a_gateway.skills.work.items import Event, ItemName, ItemState, ShortName, WorkEventRow, WorkItem, WorkItemStore
 from a2a_gateway.skills.work.worker_registry import WorkerRow
 from a2a_gateway.store.recovery.salvage import RowFilter

@@ -23,3 +23,5 @@ Confidence = Annotated[float, Meta(gt=0, le=1, description="How sure the rule is
 WithUntrusted = Annotated[bool, Meta(description="Also return untrusted content, which taints the caller.")]
 NumberToken = Annotated[str, Meta(pattern=r"\A[0-9]{0,16}\Z")]
 """A page token that is a number, or empty for the first page."""
+NameToken = Annotated[str, Meta(pattern=r"\A([2-7][0-9a-f]){0,128}\Z")]
+"""A page token that is a name in hex, or empty for the first page."""

@@ -93,16 +93,14 @@ def _show(report: dict[str, Any], memory_id: MemoryId, *, is_empty: bool) -> Non
         lines = [f"description: {quoted(declared['description'], 1000)}"] if "description" in declared else []
         lines += (f"rule: {quoted(rule, 1000)}" for rule in declared.get("rules", []))
         output.show("\n  ".join([f"{'Would write' if report['dry_run'] else 'Wrote'} to policy/trust.toml:", *lines]))
+    differing, confidential = (
+        ["{file}:{line} ({id})".format(**each) for each in report[name]] for name in ("differing", "confidential")
+    )
+    purges = [command_for(memory_id, f"purge {each['id']}") for each in report["to_purge"]]
     notes = {
-        "These differ from the memory's own entries, which stay as they are until an agent supersedes them": [
-            "{file}:{line} ({id})".format(**each) for each in report["differing"]
-        ],
-        "These were purged where the files come from, and this memory still holds their text": [
-            command_for(memory_id, f"purge {each['id']}") for each in report["to_purge"]
-        ],
-        "These are confidential, as a heading, their file's name or their folder says": [
-            "{file}:{line} ({id})".format(**each) for each in report["confidential"]
-        ],
+        "These differ from the memory's own entries, which stay as they are until an agent supersedes them": differing,
+        "These were purged where the files come from, and this memory still holds their text": purges,
+        "These are confidential, as a heading, their file's name or their folder says": confidential,
         "Left out": report["left_out"],
     }
     for title, lines in notes.items():

@@ -39,7 +39,7 @@ def capture(
     max_bytes: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Default: the home's document_bytes, or with --url 1 MiB.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the skill's input, and do not log in.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the skill's input, and send nothing.")] = False,
     json: Json = False,
 ) -> None:
     """Save a checkout's git state and ranges of its code, for context.compile to hand to a successor.
@@ -53,7 +53,7 @@ def capture(
     A secret or hidden text in a range that you name is an error.
     """
     if not (client or dry_run):
-        raise typer.BadParameter("say which client logs in, or give --dry-run", param_hint="--client")
+        raise typer.BadParameter("name the client to authenticate as, or give --dry-run", param_hint="--client")
     home = home_of(context)
     remote = remote_for(home, client, url, key, secret_file, ca_file) if client and not dry_run else None
     limits = home.read_settings().limits if not url and (home.root / SETTINGS_FILE).exists() else Limits()

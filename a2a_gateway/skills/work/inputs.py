@@ -1,14 +1,12 @@
 """The inputs, outputs and access requests that the skills on a work item share."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
 from a2a_gateway.policy.vocabulary import AccessRequest, CedarAction, store_entity
 from a2a_gateway.skills.skill import SkillContext, SkillInput, WriteSkillInput
 from a2a_gateway.skills.work.items import ItemName, WorkItemStore
-
-NameToken = Annotated[str, msgspec.Meta(pattern=r"\A([2-7][0-9a-f]){0,128}\Z")]
 
 CLAIM_ACTION, GET_ACTION = CedarAction("work.claim", "write", "WorkItem"), CedarAction("work.get", "read", "WorkItem")
 

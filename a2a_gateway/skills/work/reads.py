@@ -11,18 +11,10 @@ from a2a_gateway._lib.shares import let_others_run
 from a2a_gateway._lib.text import timestamp
 from a2a_gateway.guard.origin import OriginLabel
 from a2a_gateway.policy.vocabulary import CedarAction
-from a2a_gateway.skills.fields import NumberToken, WithUntrusted
+from a2a_gateway.skills.fields import NameToken, NumberToken, WithUntrusted
 from a2a_gateway.skills.skill import SkillContext, SkillInput, skill
 from a2a_gateway.skills.work.evidence import CheckStatus, check_status
-from a2a_gateway.skills.work.inputs import (
-    GET_ACTION,
-    ItemReadInput,
-    NameToken,
-    item_request,
-    item_store_of,
-    name_in,
-    token_after,
-)
+from a2a_gateway.skills.work.inputs import GET_ACTION, ItemReadInput, item_request, item_store_of, name_in, token_after
 from a2a_gateway.skills.work.items import Event, ItemState, WorkItem, WorkItemRow, WorkItemStore
 from a2a_gateway.store.store import Store
 

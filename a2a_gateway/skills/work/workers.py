@@ -15,11 +15,11 @@ from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.policy.vocabulary import CedarAction
 from a2a_gateway.skills import leases
 from a2a_gateway.skills.authors import Authorship, authorship_of
-from a2a_gateway.skills.fields import Label, WithUntrusted
+from a2a_gateway.skills.fields import Label, NameToken, WithUntrusted
 from a2a_gateway.skills.skill import SkillContext, SkillInput, WriteSkillInput, skill
 from a2a_gateway.skills.work import worker_registry
 from a2a_gateway.skills.work.globs import GlobOverlapMatcher, normalised
-from a2a_gateway.skills.work.inputs import GET_ACTION, NameToken, item_request, name_in, token_after
+from a2a_gateway.skills.work.inputs import GET_ACTION, item_request, name_in, token_after
 from a2a_gateway.skills.work.items import ShortName
 from a2a_gateway.skills.work.worker_registry import RegisteredWorker, WorkerRow
 from a2a_gateway.store.tables import lookup_of
