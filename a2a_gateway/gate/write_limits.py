@@ -20,7 +20,7 @@ from a2a_gateway.store.usage import QuotaHolder
 BURST_SECONDS = 16
 """How many seconds of its byte rate a caller may use at once."""
 _BYTES_PER_ACCESS_REQUEST = 256  # A commit's rows are larger than its content, and each has two access requests.
-_COPIES_ON_DISK = 5  # The journal's, the database's, and the room that a purge and a checkpoint need for that.
+_COPIES_ON_DISK = 5  # A write is in the journal and the database, and a purge and a checkpoint need room too.
 _OPERATOR_SCOPES = frozenset({"admin", "metrics"})
 
 
@@ -86,7 +86,7 @@ class WriteAdmission(AbstractAsyncContextManager[object]):
     """One call's admission to the write queue. It waits before the call locks any key, so it delays nobody else."""
 
     def __init__(self, limiter: WriteLimiter, principal: Principal, bucket: str) -> None:
-        """Raises Refusal."""
+        """Raises Refusal if the disk is so full that only operators are served."""
         self._limiter, self._backlog = limiter, limiter.store.writer.backlog
         self._caller, self._rate, self._size, self._reserved, self._pause = "", 0, 0, 0, 0.0
         self._is_admitted = principal.is_anonymous  # The audit log bounds anonymous records itself.

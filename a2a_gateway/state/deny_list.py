@@ -25,7 +25,7 @@ class LockRow(Row, kw_only=True):
     EXPIRED = "{superseded}"
 
     target: str
-    """KIND:NAME"""
+    """What is locked, as KIND:NAME."""
     alias: str
     """KIND:UID if the target has a uid, and otherwise the target again."""
     reason: str

@@ -20,7 +20,7 @@ from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.upstream.errors import task_not_found
 from a2a_gateway.upstream.push.configs import PushConfigRow, PushConfigStore, Webhook
 
-_MAX_CHARACTERS = 8192  # Of a URL, or of a credential: about what servers take in a header.
+_MAX_CHARACTERS = 8192  # The longest URL or credential. It is about what servers accept in a header.
 _MAY_HAVE_ARRIVED = (*UPSTREAM_FAILURES, Reason.INVALID_AGENT_RESPONSE)
 
 

@@ -43,7 +43,7 @@ def require_representable(request: model.Request, wire: A2aWireFormat, legacy_re
 def require_supported(request: A2aRequest, capabilities: Mapping[str, Any]) -> None:
     """Refuse a request that needs a capability which the agent lacks (A2A §3.3.4), or that has the wrong role."""
     operation, params = request.operation, request.params
-    # Otherwise a caller could plant turns in a task's history that look like the agent's own.
+    # With another role, a caller could plant turns in a task's history that look like the agent's own.
     if isinstance(params, model.SendMessageRequest) and params.message.role != "ROLE_USER":
         raise Refusal(Reason.INVALID_PARAMS, 'A caller\'s message has the role "ROLE_USER", or "user" in 0.3.')
     if operation.streams and not capabilities.get("streaming"):
