@@ -38,9 +38,15 @@ from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import read_keyring, read_push_key
 from a2a_gateway.config.settings import Settings, StoreSettings
-from a2a_gateway.edge.http.exchange import Services
+from a2a_gateway.edge.console.exchange import ConsoleContext
+from a2a_gateway.edge.console.routes import console_routes
+from a2a_gateway.edge.http.browser_security import BrowserSecurity
+from a2a_gateway.edge.http.exchange import HttpContext
+from a2a_gateway.edge.http.metrics import MetricsScrapeCall
+from a2a_gateway.edge.http.oauth_endpoints import OAuthClientRoutes
+from a2a_gateway.edge.http.oauth_pages import OAuthPageRoutes
 from a2a_gateway.edge.http.peer import PeerResolver
-from a2a_gateway.edge.routes import build_router
+from a2a_gateway.edge.routes import GatewayRouter, caller_routes, public_routes, service_routes
 from a2a_gateway.gate.authentication import Authenticator
 from a2a_gateway.gate.call_limits import CallLimiter
 from a2a_gateway.gate.gate import Gate
@@ -68,7 +74,19 @@ from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
 from a2a_gateway.jose.cipher import Cipher
 from a2a_gateway.maintenance import run_maintenance
 from a2a_gateway.net.http import new_session
-from a2a_gateway.oauth.client_request import Authority
+from a2a_gateway.oauth.client_authentication import ClientAuthenticator
+from a2a_gateway.oauth.grants.authorization_code import AuthorizationCodeGrant
+from a2a_gateway.oauth.grants.client_credentials import ClientCredentialsGrant
+from a2a_gateway.oauth.grants.refresh_token import RefreshTokenGrant
+from a2a_gateway.oauth.grants.token_endpoint import TokenEndpoint, TokenIssuer
+from a2a_gateway.oauth.grants.token_exchange import TokenExchangeGrant
+from a2a_gateway.oauth.grants.token_status import TokenStatusEndpoints
+from a2a_gateway.oauth.recorder import OAuthRecorder
+from a2a_gateway.oauth.signin.consent import AuthorizationEndpoint
+from a2a_gateway.oauth.signin.console import ConsoleSignIn
+from a2a_gateway.oauth.signin.link import LinkSignIn
+from a2a_gateway.oauth.signin.oidc import OidcSignIn
+from a2a_gateway.oauth.signin.sessions import SignInSessions
 from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.reload.keys import KeyReloader
 from a2a_gateway.schema import STORE_SCHEMA
@@ -123,7 +141,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
     publisher = CardPublisher(url, keys.signing["card"])
 
     async with AsyncExitStack() as stack:
-        observer = stack.enter_context(open_telemetry(home, settings))
+        telemetry = stack.enter_context(open_telemetry(home, settings))
         disk, failing_jobs = DiskMonitor(DataFolder(home.data), settings.store), dict[str, str]()
         disk.make_room_for_admin()
         clock_keeper = stack.enter_context(using_saved_clock(DataFolder(home.data)))
@@ -240,45 +258,37 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
             AuditOperations(audit, checkpoint_signer, store),
         )
 
-        services = Services(
-            url,
-            limits,
-            PeerResolver(settings),
-            gate,
-            agents,
-            store_agent,
-            cards,
-            mcp_router,
-            push_events,
-            authenticator,
-            dpop,
-            sessions,
-            store,
-            admin,
-            gauges,
-            active_policy,
-            tickets,
-            keys,
-            observer,
+        # The authorization server: the token endpoint with its grant types, and the sign-in pages.
+        issuer = TokenIssuer(tokens, authenticator, deny_list, limits)
+        refresh = RefreshTokenGrant(issuer, store, deny_list, call_limiter, limits.refresh_token_seconds)
+        grants = [
+            ClientCredentialsGrant(issuer),
+            codes := AuthorizationCodeGrant(issuer, refresh, tickets, sessions, replay_cache),
+            refresh,
+            exchange := TokenExchangeGrant(issuer, minter, limits.delegation_depth),
+        ]
+        token_status = TokenStatusEndpoints(issuer, refresh, exchange, authenticator, deny_list)
+        clients = ClientAuthenticator(
+            settings, active_policy, authenticator, dpop, replay_cache, call_limiter, write_limiter, minter
         )
-        authority = Authority(
-            settings,
-            url,
-            active_policy,
-            authenticator,
-            tokens,
-            deny_list,
-            dpop,
-            minter,
-            upstreams.providers,
-            tickets,
-            sessions,
-            replay_cache,
-            call_limiter,
-            audit,
-            store,
-            write_limiter,
-        )
-        router = build_router(services, authority)
+        sign_ins = SignInSessions(sessions, authenticator, deny_list)
+        link, oidc = LinkSignIn(sign_ins, replay_cache), OidcSignIn(upstreams.providers, replay_cache, call_limiter)
+        console_sign_in = ConsoleSignIn(link, oidc, sign_ins, sessions, authenticator, limits.console_seconds)
+        authorize = AuthorizationEndpoint(sign_ins, oidc, console_sign_in, codes, limits)
+
+        # The routes.
+        peers, recorder = PeerResolver(settings), OAuthRecorder(audit, store, call_limiter, telemetry)
+        oauth = OAuthClientRoutes(settings, peers, recorder, clients, dpop)
+        pages = OAuthPageRoutes(BrowserSecurity(url), limits, peers, recorder, active_policy, tickets)
+        http = HttpContext(url, limits, peers, dpop, telemetry)
+        gated = caller_routes(agents, store_agent, cards, mcp_router)
+        gated |= service_routes(push_events, admin, MetricsScrapeCall(gauges, telemetry.metrics))
+        other_routes = [
+            *console_routes(gate, http, ConsoleContext(admin, sessions, authenticator, active_policy, tickets)),
+            *oauth.routes(TokenEndpoint(grants, deny_list), token_status),
+            *pages.routes(authorize, link, console_sign_in),
+            *public_routes(keys, store),
+        ]
+        router = GatewayRouter(gate, http, gated, other_routes)
         tune_garbage_collector()
         yield Gateway(router, active_policy, key_reloader, store, audit)

@@ -12,7 +12,7 @@ from a2a_gateway._lib import clock
 from a2a_gateway.audit.checkpoints import CheckpointRow, MerkleTileRow
 from a2a_gateway.audit.reader import AuditArchiveRow
 from a2a_gateway.audit.records import AuditRow, store_event_row
-from a2a_gateway.oauth.grants.authorization_code import RefreshGrantRow
+from a2a_gateway.oauth.grants.refresh_token import RefreshGrantRow
 from a2a_gateway.reload.active_policy import RevisionRow
 from a2a_gateway.skills.idempotency import IdempotencyRow
 from a2a_gateway.skills.leases import LeaseRow

@@ -1,6 +1,6 @@
 """The route table. Only health, OAuth, public keys, metadata and the console's static files are outside the gate."""
 
-from collections.abc import Sequence
+from functools import partial
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
@@ -8,72 +8,83 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from a2a_gateway.edge.console.routes import console_routes
+from a2a_gateway.admin.api import AdminApi
+from a2a_gateway.config.keyring import Keyring
 from a2a_gateway.edge.http.a2a import JsonRpcExchange, RestExchange
 from a2a_gateway.edge.http.admin import AdminApiExchange
-from a2a_gateway.edge.http.cards import (
-    AgentCardExchange,
-    AgentListExchange,
-    AnonymousExchange,
-    MissingAgentNameExchange,
-)
-from a2a_gateway.edge.http.exchange import GatedEndpoint, HttpExchange, Services
+from a2a_gateway.edge.http.cards import AgentCardExchange, AgentListExchange, AnonymousExchange, NoAgentNameExchange
+from a2a_gateway.edge.http.exchange import ExchangeFactory, GatedEndpoint, HttpContext, HttpExchange
 from a2a_gateway.edge.http.mcp import McpExchange
-from a2a_gateway.edge.http.metrics import MetricsExchange
-from a2a_gateway.edge.http.oauth_endpoints import oauth_routes, observed
-from a2a_gateway.edge.http.oauth_pages import OAuthPageRoutes
+from a2a_gateway.edge.http.metrics import MetricsExchange, MetricsScrapeCall
 from a2a_gateway.edge.http.push import PushEventExchange
+from a2a_gateway.gate.gate import Gate
+from a2a_gateway.handlers.a2a.agent_call import AgentHandler
+from a2a_gateway.handlers.a2a.card_calls import CardHandler
+from a2a_gateway.handlers.a2a.push_events import PushEventHandler
+from a2a_gateway.handlers.mcp_router import McpRouter
+from a2a_gateway.handlers.store.a2a_calls import StoreHandler
 from a2a_gateway.identity.tokens import MCP_PATH
-from a2a_gateway.oauth.client_request import Authority
 from a2a_gateway.oauth.metadata import JWKS_PATH
+from a2a_gateway.store.store import Store
 from a2a_gateway.upstream.push.configs import PUSH_PATH
 
+GatedRoutes = dict[str, ExchangeFactory]
+"""The exchange for each path that passes the gate. The first path that matches wins."""
 
-def build_router(services: Services, authority: Authority) -> Router:
+
+def caller_routes(agents: AgentHandler, store: StoreHandler, cards: CardHandler, mcp: McpRouter) -> GatedRoutes:
+    """Return the A2A and MCP routes."""
+    return {
+        "/agents/{name}/": partial(JsonRpcExchange, agents, store),
+        "/agents/{name}": partial(JsonRpcExchange, agents, store),
+        "/agents/{name}/.well-known/agent-card.json": partial(AgentCardExchange, cards),
+        "/agents/.well-known/agent-card.json": NoAgentNameExchange,
+        "/agents/{name}/.well-known/{path:path}": AnonymousExchange,
+        "/agents/{name}/{path:path}": partial(RestExchange, agents, store),
+        "/agents/": partial(AgentListExchange, cards),
+        "/agents": partial(AgentListExchange, cards),
+        "/.well-known/agent-card.json": partial(AgentCardExchange, cards),
+        MCP_PATH: partial(McpExchange, mcp),
+        MCP_PATH + "/": partial(McpExchange, mcp),
+    }
+
+
+def service_routes(push_events: PushEventHandler, admin: AdminApi, scrape: MetricsScrapeCall) -> GatedRoutes:
+    """Return the routes for agents' push events, the admin API and the metrics."""
+    return {
+        PUSH_PATH + "/{id}": partial(PushEventExchange, push_events),
+        "/admin/v1/{path:path}": partial(AdminApiExchange, admin),
+        "/metrics": partial(MetricsExchange, scrape),
+    }
+
+
+def public_routes(keys: Keyring, store: Store) -> list[Route]:
+    """Return the routes of the public keys and the health checks, which are outside the gate."""
+
     async def ready(_: Request) -> Response:
-        is_ready = services.store.failure is None
+        is_ready = store.failure is None
         return JSONResponse({"status": "ok" if is_ready else "unavailable"}, 200 if is_ready else 503)
 
     async def alive(_: Request) -> Response:
         return JSONResponse({"status": "ok"})
 
     async def public_keys(_: Request) -> Response:
-        return JSONResponse({"keys": services.keys.published})
+        return JSONResponse({"keys": keys.published})
 
-    oauth = [*oauth_routes(authority, services.peers), *OAuthPageRoutes(authority, services.peers).routes()]
-    routes = [
-        Route("/agents/{name}/", GatedEndpoint(services, JsonRpcExchange)),
-        Route("/agents/{name}", GatedEndpoint(services, JsonRpcExchange)),
-        Route("/agents/{name}/.well-known/agent-card.json", GatedEndpoint(services, AgentCardExchange)),
-        Route("/agents/.well-known/agent-card.json", GatedEndpoint(services, MissingAgentNameExchange)),
-        Route("/agents/{name}/.well-known/{path:path}", GatedEndpoint(services, AnonymousExchange)),
-        Route("/agents/{name}/{path:path}", GatedEndpoint(services, RestExchange)),
-        Route("/agents/", GatedEndpoint(services, AgentListExchange)),
-        Route("/agents", GatedEndpoint(services, AgentListExchange)),
-        Route("/.well-known/agent-card.json", GatedEndpoint(services, AgentCardExchange)),
-        Route(MCP_PATH, GatedEndpoint(services, McpExchange)),
-        Route(MCP_PATH + "/", GatedEndpoint(services, McpExchange)),
-        Route(PUSH_PATH + "/{id}", GatedEndpoint(services, PushEventExchange)),
-        Route("/admin/v1/{path:path}", GatedEndpoint(services, AdminApiExchange)),
-        Route("/metrics", GatedEndpoint(services, MetricsExchange)),
-        *console_routes(services),
-        *(observed(route, services.observer) for route in oauth),
-        Route(JWKS_PATH, public_keys),
-        Route("/healthz", alive),
-        Route("/readyz", ready),
-        # Discovery probes several of these without a token, and must hear that they are absent.
-        Route("/.well-known/{path:path}", GatedEndpoint(services, AnonymousExchange)),
-    ]
-    return _PrefixedRouter(urlsplit(services.public_url).path, routes, GatedEndpoint(services, HttpExchange))
+    return [Route(JWKS_PATH, public_keys), Route("/healthz", alive), Route("/readyz", ready)]
 
 
-class _PrefixedRouter(Router):
-    """Serves each path with the public URL's prefix and without, so a proxy may take it off or leave it on."""
+class GatewayRouter(Router):
+    """The router of all requests. It serves each path with and without the public URL's prefix, for any proxy."""
 
-    def __init__(self, prefix: str, routes: Sequence[Route], default: GatedEndpoint) -> None:
+    def __init__(self, gate: Gate, http: HttpContext, gated: GatedRoutes, others: list[Route]) -> None:
+        endpoint = partial(GatedEndpoint, gate, http)
+        routes = [*(Route(path, endpoint(exchange)) for path, exchange in gated.items()), *others]
+        # Discovery probes several well-known paths without a token, and must get a 404 for those that are absent.
+        routes.append(Route("/.well-known/{path:path}", endpoint(AnonymousExchange)))
         # Starlette would build its slash redirects from the Host header.
-        super().__init__(routes, redirect_slashes=False, default=default)
-        self._prefix = prefix.encode()
+        super().__init__(routes, redirect_slashes=False, default=endpoint(HttpExchange))
+        self._prefix = urlsplit(http.public_url).path.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (cut := len(self._prefix)) and scope["raw_path"].startswith(self._prefix + b"/"):

@@ -28,6 +28,10 @@ class TokenBinding(msgspec.Struct, frozen=True, omit_defaults=True):
     def proof(self) -> str:
         return DPOP if self.jkt else MTLS if self.certificate else BEARER
 
+    @property
+    def token_type(self) -> str:
+        return "DPoP" if self.jkt else "Bearer"
+
     def apply_to(self, party: AuthenticatedParty) -> AuthenticatedParty:
         """Return the party with this binding's proof type and key ids added."""
         keys = tuple(dict.fromkeys(filter(None, (*party.keys, self.jkt, self.certificate))))

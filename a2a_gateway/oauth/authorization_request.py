@@ -1,7 +1,6 @@
-"""Parsing an authorization request, and building the URL of its response."""
+"""Parsing and validating an authorization request."""
 
 import re
-from urllib.parse import urlencode
 
 import msgspec
 
@@ -56,12 +55,3 @@ def read_authorization(
         raise OAuthError("invalid_request", "dpop_jkt is not a key's thumbprint.")
     scopes, audience = requested_scopes(form, client.entry.scopes), requested_audience(form, issuer, revision)
     return AuthorizationRequest(client.entry.uid, redirect_uri, form.get("state", ""), challenge, scopes, audience, jkt)
-
-
-def response_url(redirect_uri: str, state: str, issuer: str, **result: str) -> str:
-    """Return the response's URL. Its `iss` tells a client of several servers which one responded (RFC 9207)."""
-    return with_query(redirect_uri, result | ({"state": state} if state else {}) | {"iss": issuer})
-
-
-def with_query(url: str, parameters: dict[str, str]) -> str:
-    return f"{url}{'&' if '?' in url else '?'}{urlencode(parameters)}"

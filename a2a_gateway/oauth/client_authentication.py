@@ -1,157 +1,109 @@
-"""OAuth client authentication, done by Authlib with its lax defaults tightened. No I/O."""
+"""Authenticating the client of a request to the token, revocation or introspection endpoint."""
 
-import time
-from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass
 
-from authlib.oauth2.rfc6749 import ClientAuthentication, ClientMixin, InvalidClientError, OAuth2Request
-from authlib.oauth2.rfc6749.requests import BasicOAuth2Payload
-from authlib.oauth2.rfc7523 import JWTBearerClientAssertion
-
+from a2a_gateway._lib import clock
+from a2a_gateway.audit.records import Record
 from a2a_gateway.config.settings import Settings
-from a2a_gateway.identity import clients
-from a2a_gateway.identity.clients import RegisteredClient, hash_secret, secret_id
-from a2a_gateway.identity.principal import AuthenticatedParty
-from a2a_gateway.jose.jws import CLOCK_SKEW_SECONDS, SignatureError, unverified_claims, verify_jwt
-from a2a_gateway.oauth.forms import Form, OAuthError
-from a2a_gateway.oauth.metadata import TOKEN_PATH
-
-_ASSERTION_TYPES = (None, "jwt", "client-authentication+jwt")
-_EXPLICIT_METHODS = (*clients.SECRET_METHODS, clients.PRIVATE_KEY_JWT)
-
-
-class _AuthlibClient(ClientMixin):
-    """A registered client, as Authlib needs it."""
-
-    def __init__(self, client: RegisteredClient, attempt: "ClientAuthAttempt") -> None:
-        self.client, self._attempt = client, attempt
-
-    def get_client_id(self) -> str:
-        return self.client.name
-
-    def check_client_secret(self, client_secret: str) -> bool:
-        self._attempt.credential = secret_id(hash_secret(client_secret))
-        return self.client.has_secret(client_secret, self._attempt.now)
-
-    def check_endpoint_auth_method(self, method: str, endpoint: str) -> bool:
-        return method in self.client.auth_methods(self._attempt.now)
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.gate.authentication import Authenticator
+from a2a_gateway.gate.call_limits import CallLimiter, RateBucket
+from a2a_gateway.gate.write_limits import WriteLimiter
+from a2a_gateway.identity.clients import RegisteredClient
+from a2a_gateway.identity.principal import AuthenticatedParty, CallerIdentity, Principal
+from a2a_gateway.identity.tokens import TokenBinding
+from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
+from a2a_gateway.jose.jws import CLOCK_SKEW_SECONDS
+from a2a_gateway.oauth.client_auth_methods import ClientAuthAttempt, invalid_client
+from a2a_gateway.oauth.forms import Form, OAuthError, refused_as, requested_audience
+from a2a_gateway.reload.active_policy import ActivePolicy
+from a2a_gateway.revision.revision import Revision
+from a2a_gateway.state.dpop import DpopVerifier, ProofOfPossession
+from a2a_gateway.state.replay_cache import ReplayCache
+from a2a_gateway.store.transaction import Transaction
 
 
-class _AuthlibRequest(OAuth2Request[_AuthlibClient, None]):
-    def __init__(self, uri: str, form: Mapping[str, str], authorization: str | None) -> None:
-        super().__init__("POST", uri, headers={"Authorization": authorization or ""})
-        self.payload = BasicOAuth2Payload(form)
+@dataclass(frozen=True)
+class ClientRequest:
+    """One request by an authenticated OAuth client."""
 
-    @property
-    def form(self) -> Mapping[str, str]:
-        return self.payload.data
+    issuer: str
+    revision: Revision
+    now: float
+    form: Form
+    client: RegisteredClient
+    party: AuthenticatedParty
+    """How the client authenticated."""
+    caller: Principal
+    """The client's own principal, without any user that it acts for."""
+    binding: TokenBinding
+    """The DPoP key or certificate that the client proved. Its new tokens are bound to it."""
+    record: Record
+    changes: Transaction
+    """The rows that are committed with the record, even if the request is refused."""
+
+    def audience(self, granted: str | None = None) -> str:
+        """Return the audience that the request asks for, within any that was `granted` earlier."""
+        return requested_audience(self.form, self.issuer, self.revision, granted)
 
 
-class _AssertionVerifier(JWTBearerClientAssertion[_AuthlibClient]):
-    """Authlib's private_key_jwt method (RFC 7523), with the gateway's own signature, type and audience checks."""
+@dataclass(frozen=True)
+class ClientAuthenticator:
+    """The client authenticator checks an OAuth client's credential, DPoP proof and rate, and refuses replays."""
 
-    CLIENT_AUTH_METHOD = clients.PRIVATE_KEY_JWT
+    _settings: Settings
+    _active_policy: ActivePolicy
+    _authenticator: Authenticator
+    _dpop: DpopVerifier
+    _replay_cache: ReplayCache
+    _call_limiter: CallLimiter
+    _write_limiter: WriteLimiter
+    _minter: UpstreamTokenMinter
 
-    def __init__(self, attempt: "ClientAuthAttempt") -> None:
-        super().__init__(leeway=CLOCK_SKEW_SECONDS)
-        self._attempt = attempt
-
-    def extract_assertion(self, assertion: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    async def authenticate(
+        self, form: Form, authorizations: list[str], evidence: ProofOfPossession, record: Record, changes: Transaction
+    ) -> ClientRequest:
+        """Return the authenticated request, and name its client in `record`. Raises OAuthError or Refusal."""
+        revision, now, issuer = self._active_policy.revision, clock.now(), self._settings.public_url
+        record.revision = revision.id
+        try:  # The proof is first, so that a client that must retry with a nonce has not used up its assertion or code.
+            proof = self._dpop.verify(evidence, None) if evidence.proofs else None
+        except Refusal as refusal:
+            error = "use_dpop_nonce" if refusal.reason is Reason.NONCE_REQUIRED else "invalid_dpop_proof"
+            raise OAuthError(error, refusal.message, cause=refusal.cause) from None
+        attempt = ClientAuthAttempt(revision.clients, self._settings, now)
         try:
-            return {}, unverified_claims(assertion)
-        except SignatureError:
-            raise InvalidClientError(description="The client assertion is not a JWT.") from None
-
-    def get_audiences(self) -> list[str]:
-        return [self._attempt.issuer, self._attempt.issuer + TOKEN_PATH]
-
-    def validate_jti(self, claims: dict[str, Any], jti: str) -> bool:
-        """Check only the `jti`'s form. The replay check needs I/O, so the endpoint makes it before issuing a token."""
-        return isinstance(jti, str) and bool(jti)
-
-    def process_assertion_claims(self, assertion: str, resolve_key: Any) -> dict[str, Any]:
-        attempt = self._attempt
-        client = attempt.clients[unverified_claims(assertion)["sub"]]
+            client, party = attempt.run(form, authorizations, evidence.certificate)
+        finally:
+            record.details = {"claimed_client": attempt.claimed_client} if attempt.claimed_client else {}
+        if claims := attempt.assertion_claims:
+            remember_until = claims["exp"] + 2 * CLOCK_SKEW_SECONDS
+            if not await self._replay_cache.use_once(changes, party.uid, claims["jti"], remember_until):
+                raise invalid_client("The assertion was used before.")
+        binding = TokenBinding(jkt=proof.jkt) if proof else TokenBinding(certificate=evidence.certificate or "")
+        identity = CallerIdentity(subject=binding.apply_to(party), scopes=tuple(client.entry.scopes))
         try:
-            header, claims, key = verify_jwt(assertion, client.keys(attempt.now))
-        except SignatureError:
-            raise InvalidClientError(description="The assertion is not signed by a registered key.") from None
-        attempt.assertion_is_signed = True
-        typ = header.get("typ")
-        if (typ.lower() if isinstance(typ, str) else typ) not in _ASSERTION_TYPES:
-            raise InvalidClientError(description="This kind of JWT is not a client assertion.")
-        if not all(type(claims.get(name, 0)) in (int, float) for name in ("exp", "nbf", "iat")):
-            raise InvalidClientError(description="The assertion's exp, nbf and iat must be numbers.")
-        self._check_audience(claims.get("aud"), client)
-        self.verify_claims(claims)
-        if claims["exp"] > time.time() + attempt.assertion_seconds + CLOCK_SKEW_SECONDS:
-            limit = f"the limit assertion_seconds ({attempt.assertion_seconds})"
-            raise InvalidClientError(description=f"The assertion expires later than {limit} allows.")
-        attempt.assertion_claims, attempt.credential, attempt.keys = claims, key.thumbprint, key.names
-        return claims
+            caller = await self._authenticator.resolve(identity, revision, None)
+            if not client.entry.public:
+                record.details = {}
+                record.name_principal(caller)
+            self._write_limiter.begin(caller, "tokens")
+            if not client.entry.public:
+                await self._call_limiter.spend_call(caller, self._rate_bucket(form, now))
+        except Refusal:
+            if claims:  # The assertion achieved nothing, and only the client's rate bounds the used ids in memory.
+                await self._replay_cache.forget_use(party.uid, claims["jti"])
+            raise
+        if proof:
+            with refused_as("invalid_dpop_proof"):
+                await self._dpop.use_up(proof)
+        return ClientRequest(issuer, revision, now, form, client, party, caller, binding, record, changes)
 
-    def _check_audience(self, audience: Any, client: RegisteredClient) -> None:
-        """Require the issuer as the only audience. Another server can claim our token endpoint, but not our issuer."""
-        issuer, endpoint = self.get_audiences()
-        if self._attempt.is_strict and isinstance(audience, list):
-            raise InvalidClientError(description="The assertion's audience must be a string, as [oauth] strict is set.")
-        if audience in (issuer, [issuer]):
-            return
-        if audience not in (endpoint, [endpoint]):
-            raise InvalidClientError(description=f"The assertion's one audience must be the issuer, {issuer}")
-        if not client.entry.accept_token_endpoint_audience:
-            unless = "unless the client's entry sets accept_token_endpoint_audience = true"
-            raise InvalidClientError(description=f"The assertion's audience must be the issuer, {issuer}, {unless}.")
-
-
-class ClientAuthAttempt:
-    """One attempt to authenticate an OAuth client, against one revision's clients at one moment."""
-
-    def __init__(self, registered: Mapping[str, RegisteredClient], settings: Settings, now: float) -> None:
-        self.clients, self.issuer, self.now = registered, settings.public_url, now
-        self.assertion_seconds, self.is_strict = settings.limits.assertion_seconds, settings.oauth.strict
-        self.claimed_client: str | None = None
-        self.credential = ""
-        self.keys: tuple[str, ...] = ()
-        self.assertion_is_signed = False
-        self.assertion_claims: dict[str, Any] | None = None
-
-    def run(
-        self, form: Form, authorizations: list[str], certificate: str | None
-    ) -> tuple[RegisteredClient, AuthenticatedParty]:
-        """Authenticate the client. A public client passes by its name alone, and has proved nothing."""
-        offered = len(authorizations) + ("client_secret" in form) + ("client_assertion" in form)
-        if offered > 1:
-            raise OAuthError("invalid_request", "Authenticate in one way only.")
-
-        def by_certificate(*_: object) -> _AuthlibClient | None:
-            found = self._find(form.get("client_id", ""))
-            if not (found and certificate and found.client.has_certificate(certificate, self.now)):
-                return None
-            self.credential, self.keys = certificate, (certificate,)
-            return found
-
-        authlib = ClientAuthentication(self._find)
-        authlib.register(clients.PRIVATE_KEY_JWT, _AssertionVerifier(self))
-        authlib.register(clients.CERTIFICATE_METHOD, by_certificate)
-        request = _AuthlibRequest(self.issuer + TOKEN_PATH, form, authorizations[0] if authorizations else None)
-        methods = _EXPLICIT_METHODS if offered else (clients.CERTIFICATE_METHOD, clients.NO_METHOD)
-        try:
-            client = authlib(request, methods).client
-            if form.get("client_id", client.name) != client.name:
-                raise InvalidClientError(description="client_id does not name the client that authenticated.")
-        except InvalidClientError as error:
-            # Only the holder of the key learns more, so the endpoint does not show which clients exist.
-            raise invalid_client(error.description if self.assertion_is_signed else None) from None
-        uid, method = client.entry.uid, request.auth_method or clients.NO_METHOD
-        return client, AuthenticatedParty(uid=uid, auth_method=method, credential=self.credential, keys=self.keys)
-
-    def _find(self, client_id: str) -> _AuthlibClient | None:
-        if client_id not in self.clients:
-            return None
-        self.claimed_client = client_id
-        return _AuthlibClient(self.clients[client_id], self)
-
-
-def invalid_client(cause: str | None) -> OAuthError:
-    return OAuthError("invalid_client", cause or "Client authentication failed.", cause=cause, status=401)
+    def _rate_bucket(self, form: Form, now: float) -> RateBucket:
+        """Count an agent's token exchanges separately for each of its callers, so that a flood stops only its own."""
+        if "subject_token" in form:
+            with suppress(Refusal):
+                subject = self._minter.read(form["subject_token"], now)[0].identity.subject
+                return RateBucket(f"tokens/{subject.uid}/{subject.outsider}")
+        return RateBucket("tokens/")

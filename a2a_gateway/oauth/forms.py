@@ -1,9 +1,12 @@
 """OAuth request parameters, and OAuth errors."""
 
-from collections.abc import Iterable
-from urllib.parse import parse_qsl
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 from a2a_gateway.config.fields import STORE_AGENT
+from a2a_gateway.errors import Refusal
 from a2a_gateway.identity.tokens import MCP_PATH, agent_audience
 from a2a_gateway.revision.revision import Revision
 
@@ -11,6 +14,8 @@ MAX_FORM_BYTES = 32 * 1024  # The largest parts are a client assertion and a tok
 _MAX_FORM_FIELDS = 32
 
 Form = dict[str, str]
+Json = dict[str, Any]
+Scopes = tuple[str, ...]
 
 
 class OAuthError(Exception):
@@ -21,6 +26,25 @@ class OAuthError(Exception):
         # RFC 6749 §5.2 allows neither quotes nor backslashes in a description.
         self.error, self.description = error, description.replace('"', "'").replace("\\", "")
         self.cause, self.status = cause, status
+
+
+def invalid_grant(description: str) -> OAuthError:
+    return OAuthError("invalid_grant", description, cause=description)
+
+
+@contextmanager
+def refused_as(error: str) -> Iterator[None]:
+    """Turn a Refusal into the OAuth error `error`. A temporary refusal (429 or 503) is left as it is."""
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.reason.http_status in (429, 503):
+            raise
+        raise OAuthError(error, refusal.message, cause=refusal.cause) from None
+
+
+def with_query(url: str, parameters: Form) -> str:
+    return f"{url}{'&' if '?' in url else '?'}{urlencode(parameters)}"
 
 
 def read_form(body: bytes) -> Form:
@@ -41,7 +65,7 @@ def required(form: Form, name: str) -> str:
     return form[name]
 
 
-def requested_scopes(form: Form, held: Iterable[str]) -> tuple[str, ...]:
+def requested_scopes(form: Form, held: Iterable[str]) -> Scopes:
     """Return the requested scopes, by default all of `held`. Asking for more is refused, never silently narrowed."""
     most = set(held)
     asked = set(form.get("scope", "").split()) or most

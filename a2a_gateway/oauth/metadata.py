@@ -1,11 +1,12 @@
-"""The documents that tell a client how to get a token."""
+"""The authorization server's paths, and the metadata documents that tell a client how to get a token."""
 
 from typing import Any
+from urllib.parse import urlsplit
 
 from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.trust_callers import OidcSignInSettings
-from a2a_gateway.identity.clients import CERTIFICATE_METHOD, CONFIDENTIAL_METHODS, NO_METHOD, TOKEN_EXCHANGE
+from a2a_gateway.identity.clients import CERTIFICATE_METHOD, CONFIDENTIAL_METHODS, NO_METHOD
 from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.jose.keys import ALGORITHMS
 
@@ -15,16 +16,39 @@ INTROSPECT_PATH = "/oauth/introspect"
 AUTHORIZE_PATH = "/oauth/authorize"
 CALLBACK_PATH = "/oauth/callback"
 JWKS_PATH = "/.well-known/jwks.json"
-SERVER_METADATA_PATH = "/.well-known/oauth-authorization-server"
+_SERVER_METADATA_PATH = "/.well-known/oauth-authorization-server"
 RESOURCE_METADATA_PATH = "/.well-known/oauth-protected-resource"
 
 
 def callback_url(public_url: str, name: str, sign_in: OidcSignInSettings) -> str:
+    """Return the redirect URI that the gateway is registered with at an identity provider."""
     return public_url + CALLBACK_PATH + (f"/{name}" if sign_in.own_callback else "")
 
 
-def server_metadata(settings: Settings) -> dict[str, Any]:
-    """RFC 8414."""
+def metadata_documents(settings: Settings, grant_types: list[str]) -> dict[str, dict[str, Any]]:
+    """Return each metadata document by its path."""
+    bound_tokens = {
+        "dpop_signing_alg_values_supported": ALGORITHMS,
+        "tls_client_certificate_bound_access_tokens": settings.takes_certificates,
+    }
+    resource = bound_tokens | {  # RFC 9728
+        "resource": settings.public_url,
+        "resource_name": "a2a-gateway",
+        "authorization_servers": [settings.public_url],
+        "bearer_methods_supported": ["header"],
+    }
+    documents = {}
+    # RFC 8414 and 9728 put an issuer's path after the well-known path, and many clients put it before.
+    for suffix in {"", urlsplit(settings.public_url).path}:
+        documents[_SERVER_METADATA_PATH + suffix] = _server_metadata(settings, grant_types) | bound_tokens
+        # A client asks for all the scopes that are listed. MCP lists none, so its clients get those that they have.
+        documents[RESOURCE_METADATA_PATH + suffix] = resource | {"scopes_supported": ["read", "write"]}
+        documents[RESOURCE_METADATA_PATH + suffix + MCP_PATH] = resource | {"resource": settings.public_url + MCP_PATH}
+    return documents
+
+
+def _server_metadata(settings: Settings, grant_types: list[str]) -> dict[str, Any]:
+    """Return the authorization server's metadata (RFC 8414)."""
     issuer = settings.public_url
     methods = [each for each in CONFIDENTIAL_METHODS if each != CERTIFICATE_METHOD or settings.takes_certificates]
     endpoints = (
@@ -39,7 +63,7 @@ def server_metadata(settings: Settings) -> dict[str, Any]:
         "scopes_supported": SCOPES,
         "response_types_supported": ["code"],
         "response_modes_supported": ["query"],
-        "grant_types_supported": ["client_credentials", "authorization_code", "refresh_token", TOKEN_EXCHANGE],
+        "grant_types_supported": grant_types,
         "code_challenge_methods_supported": ["S256"],
         "authorization_response_iss_parameter_supported": True,
     }
@@ -47,28 +71,4 @@ def server_metadata(settings: Settings) -> dict[str, Any]:
         document[f"{name}_endpoint"] = issuer + path
         document[f"{name}_endpoint_auth_methods_supported"] = its_methods
         document[f"{name}_endpoint_auth_signing_alg_values_supported"] = ALGORITHMS
-    return document | _tokens(settings)
-
-
-def resource_metadata(settings: Settings) -> dict[str, Any]:
-    """RFC 9728."""
-    return {
-        "resource": settings.public_url,
-        "resource_name": "a2a-gateway",
-        "authorization_servers": [settings.public_url],
-        "bearer_methods_supported": ["header"],
-        "scopes_supported": ["read", "write"],  # Clients ask for all that is listed here.
-    } | _tokens(settings)
-
-
-def mcp_metadata(settings: Settings) -> dict[str, Any]:
-    """Without scopes: a client then asks for none, and gets those that it has."""
-    document = resource_metadata(settings) | {"resource": settings.public_url + MCP_PATH}
-    return {name: member for name, member in document.items() if name != "scopes_supported"}
-
-
-def _tokens(settings: Settings) -> dict[str, Any]:
-    return {
-        "dpop_signing_alg_values_supported": ALGORITHMS,
-        "tls_client_certificate_bound_access_tokens": settings.takes_certificates,
-    }
+    return document

@@ -80,6 +80,10 @@ class Transaction:
         if replaces:
             self.meter(replaces.metered_to(), replaces.TABLE, -replaces.metered_bytes())
 
+    def contains(self, row_type: type[Row]) -> bool:
+        """Return whether a row of this type has been added and is not committed yet."""
+        return any(isinstance(row, row_type) for row in self._rows)
+
     def meter(self, uid: str, table: str, delta: int) -> None:
         """Count a change in the bytes that an owner has in a table."""
         if uid and delta:

@@ -18,7 +18,7 @@ from a2a_gateway.identity.upstream_tokens import UPSTREAM_TOKEN_TYPE, UpstreamTo
 from a2a_gateway.jose.jws import sign_bytes, sign_jwt, unverified_claims, unverified_jwt_header
 from a2a_gateway.jose.key_rotation import RotatingKeySet
 from a2a_gateway.jose.keys import generate_pem, load_private_key
-from a2a_gateway.oauth.client_authentication import ClientAuthAttempt
+from a2a_gateway.oauth.client_auth_methods import ClientAuthAttempt
 from a2a_gateway.oauth.forms import OAuthError
 from tests.fuzz.mutation import mangled, mutated_json
 from tests.fuzz.running import ACCEPTED, REFUSED, fuzzed

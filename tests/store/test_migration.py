@@ -10,7 +10,7 @@ import pytest
 from a2a_gateway.audit.offline_verification import verify_log_offline
 from a2a_gateway.errors import GatewayError, StoreDamaged
 from a2a_gateway.jose.keys import load_public_keys
-from a2a_gateway.oauth.grants.authorization_code import RefreshGrantRow
+from a2a_gateway.oauth.grants.refresh_token import RefreshGrantRow
 from a2a_gateway.schema import STORE_SCHEMA
 from a2a_gateway.search.indexes import SearchIndexes
 from a2a_gateway.skills.leases import LeaseRow

@@ -12,27 +12,40 @@ from starlette.types import Send
 
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.text import timestamp
+from a2a_gateway.admin.api import AdminApi
 from a2a_gateway.edge.console.actions import ACTIONS, command_for
 from a2a_gateway.edge.console.call import ConsoleCall, PageQuery
 from a2a_gateway.edge.console.pages import ConsolePage
 from a2a_gateway.edge.console.rendering import render
 from a2a_gateway.edge.http.admin import AdminApiExchange
 from a2a_gateway.edge.http.browser_security import BASE_CSP, PAGE_HEADERS, BrowserSecurity
-from a2a_gateway.edge.http.exchange import Services
+from a2a_gateway.edge.http.exchange import HttpContext
 from a2a_gateway.edge.http.oauth_endpoints import posted_form
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.authentication import PresentedToken
+from a2a_gateway.gate.authentication import Authenticator, PresentedToken
 from a2a_gateway.gate.call import Call, SecretCredential
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.identity.tickets import CONSOLE_SIGN_IN_PATH
+from a2a_gateway.identity.tickets import CONSOLE_SIGN_IN_PATH, TicketCodec
 from a2a_gateway.oauth.forms import Form, OAuthError, read_form
 from a2a_gateway.oauth.signin.console_sessions import CONSOLE_COOKIE, CONSOLE_PATH, ConsoleSession, session_of
 from a2a_gateway.oauth.signin.oidc import sign_in_providers
+from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.revision.revision import Revision
+from a2a_gateway.state.sessions import SessionStore
 from a2a_gateway.store.export import ExportFile
 
 _NOTICE_SECONDS = 30
 _SAME_ORIGIN_CSP = "img-src 'self'; connect-src 'self'; form-action 'self'"
+
+
+class ConsoleContext(msgspec.Struct, frozen=True):
+    """The parts that every console request uses."""
+
+    admin: AdminApi
+    sessions: SessionStore
+    authenticator: Authenticator
+    active_policy: ActivePolicy
+    tickets: TicketCodec
 
 
 class ActionNotice(msgspec.Struct):
@@ -57,9 +70,9 @@ class ConsoleExchange(AdminApiExchange):
 
     via = "console"
 
-    def __init__(self, services: Services, request: Request, send: Send) -> None:
-        super().__init__(services, request, send)
-        self._site, self._nonce = BrowserSecurity(services.public_url), secrets.token_urlsafe(16)
+    def __init__(self, console: ConsoleContext, http: HttpContext, request: Request, send: Send) -> None:
+        super().__init__(console.admin, http, request, send)
+        self._console, self._site, self._nonce = console, BrowserSecurity(self.public_url), secrets.token_urlsafe(16)
         self._root, self._cookie = self._site.prefix + CONSOLE_PATH, self._site.cookies(request).get(CONSOLE_COOKIE, "")
         self._session: ConsoleSession | None = None
         self._principal: Principal | None = None
@@ -70,15 +83,15 @@ class ConsoleExchange(AdminApiExchange):
         return self if self._cookie else super().credential()
 
     async def owner(self, revision: Revision) -> Principal:
-        self._session = await session_of(self.services.sessions, self._cookie)
+        self._session = await session_of(self._console.sessions, self._cookie)
         if self._session is None:
             raise Refusal(Reason.UNAUTHENTICATED, "Sign in again.", cause="the console's session has ended")
-        return await self.services.authenticator.resolve(self._session.identity, revision, self._session.expires_at)
+        return await self._console.authenticator.resolve(self._session.identity, revision, self._session.expires_at)
 
     async def receive(self) -> None:
         try:
             if self.request.method == "POST":
-                self._form = await posted_form(self.request, self.services.limits.request_seconds)
+                self._form = await posted_form(self.request, self.limits.request_seconds)
                 self._require_own_form()
             else:
                 self._form = read_form(self.request.scope["query_string"])
@@ -95,7 +108,7 @@ class ConsoleExchange(AdminApiExchange):
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         self._principal = principal
-        return ConsoleCall(self.services.admin, self.queries(), self.conclude)
+        return ConsoleCall(self._admin, self.queries(), self.conclude)
 
     def queries(self) -> dict[str, PageQuery]:
         """Return the admin operations that this request runs, by the names under which `conclude` gets the replies."""
@@ -122,7 +135,7 @@ class ConsoleExchange(AdminApiExchange):
         status = refusal.reason.http_status
         if status == 401:
             self._session = self._principal = None
-            providers = sign_in_providers(self.services.active_policy.revision)
+            providers = sign_in_providers(self._console.active_policy.revision)
             way_in = self._site.prefix + CONSOLE_SIGN_IN_PATH
             html = self.render("sign_in", has_ended=bool(self._cookie), providers=providers, way_in=way_in)
         else:
@@ -138,7 +151,7 @@ class ConsoleExchange(AdminApiExchange):
             "me": self._principal and self._principal.entity.id,
             "form_key": session and session.form_key,
             "signed_in_until": session and timestamp(session.expires_at),
-            "notice": self.services.tickets.read(self._form.get("done"), ActionNotice, clock.now()),
+            "notice": self._console.tickets.read(self._form.get("done"), ActionNotice, clock.now()),
         }
         return render(template, frame | facts)
 
@@ -155,8 +168,10 @@ class ConsoleExchange(AdminApiExchange):
 class ConsolePageExchange(ConsoleExchange):
     """A GET request for a console page."""
 
-    def __init__(self, page: ConsolePage, services: Services, request: Request, send: Send) -> None:
-        super().__init__(services, request, send)
+    def __init__(
+        self, page: ConsolePage, console: ConsoleContext, http: HttpContext, request: Request, send: Send
+    ) -> None:
+        super().__init__(console, http, request, send)
         self._page = page
 
     @property
@@ -178,8 +193,8 @@ class ConsolePageExchange(ConsoleExchange):
 class ConsoleFormExchange(ConsoleExchange):
     """A POST of a console form. It runs one admin operation, and redirects to a page that shows a notice."""
 
-    def __init__(self, path: str, services: Services, request: Request, send: Send) -> None:
-        super().__init__(services, request, send)
+    def __init__(self, path: str, console: ConsoleContext, http: HttpContext, request: Request, send: Send) -> None:
+        super().__init__(console, http, request, send)
         self._path, self._action = path, ACTIONS[path]
 
     def queries(self) -> dict[str, PageQuery]:
@@ -190,7 +205,7 @@ class ConsoleFormExchange(ConsoleExchange):
         reply = replies["reply"]
         command = command_for(self._path, self._form)
         notice = ActionNotice(self._action.done(reply)[:1000], command, reply.get("ok") is False)
-        ticket = self.services.tickets.issue(notice, clock.now() + _NOTICE_SECONDS)
+        ticket = self._console.tickets.issue(notice, clock.now() + _NOTICE_SECONDS)
         return _RedirectReply(self._root + self._action.page_after(self._form, reply, ticket))
 
 
@@ -208,7 +223,7 @@ class SignOutExchange(ConsoleExchange):
         except Refusal as refusal:  # `receive` raises it, by when the audit record names the session's owner.
             self._refusal = refusal
         else:
-            await session_of(self.services.sessions, self._cookie, and_end=True)
+            await session_of(self._console.sessions, self._cookie, and_end=True)
             self._is_signed_out = True
         return principal
 

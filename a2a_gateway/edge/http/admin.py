@@ -1,19 +1,19 @@
-"""The admin API, under /admin/v1. A GET takes its arguments from the query, and a POST from a JSON body."""
+"""The admin API's route, /admin/v1. A GET takes its arguments from the query, and a POST from a JSON body."""
 
 import asyncio
 import os
 from collections.abc import Mapping
 from functools import partial
 
-import msgspec
 from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.types import Send
 
 from a2a_gateway._lib import strict_json
 from a2a_gateway._lib.offload import parse_off_loop
-from a2a_gateway.admin.api import OPERATIONS
+from a2a_gateway.admin.api import OPERATIONS, AdminApi
 from a2a_gateway.edge.http.body import read_body
-from a2a_gateway.edge.http.event_stream import SseResponse
-from a2a_gateway.edge.http.exchange import HttpExchange
+from a2a_gateway.edge.http.exchange import HttpContext, HttpExchange
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
 from a2a_gateway.identity.principal import Principal
@@ -27,19 +27,23 @@ _CHUNK_BYTES = 256 * 1024
 
 
 class AdminApiExchange(HttpExchange):
-    _given: object = None
-    _stream: SseResponse | None = None
-    """Only once an operation has reported its progress, which the caller must have asked for."""
+    """A request to the admin API. The response is JSON, a file, or a stream if the caller asked for progress."""
+
+    _body: object = None
+
+    def __init__(self, admin: AdminApi, http: HttpContext, request: Request, send: Send) -> None:
+        super().__init__(http, request, send)
+        self._admin = admin
 
     async def receive(self) -> None:
-        limits, operation = self.services.limits, OPERATIONS.get(self.request.path_params["path"])
+        limits, operation = self.limits, OPERATIONS.get(self.request.path_params["path"])
         takes_files = operation and operation.takes_files
         name, most = ("message_bytes", limits.message_bytes) if takes_files else ("for admin requests", _MAX_BODY_BYTES)
         body = await read_body(self.request, name, most, limits.request_seconds)
         if operation and self.request.method == "POST":
             try:
                 parse = partial(strict_json.loads, max_values=limits.json_values)
-                self._given = await parse_off_loop(body or b"{}", parse)
+                self._body = await parse_off_loop(body or b"{}", parse)
             except strict_json.JsonError as error:
                 raise Refusal(Reason.INVALID_PARAMS, f"Invalid arguments: {str(error)[:300]}") from None
 
@@ -49,27 +53,23 @@ class AdminApiExchange(HttpExchange):
             return super().as_call(principal, revision)
         self.require_method(operation.method)
         is_query = operation.method == "GET"
-        given = dict(self.request.query_params) if is_query else self._given
-        return self.services.admin.call(operation, given, as_text=is_query)
+        given = dict(self.request.query_params) if is_query else self._body
+        return self._admin.call(operation, given, as_text=is_query)
 
     async def send_event(self, event: object) -> None:
-        self._stream = self._stream or self.new_stream()
-        await self._stream.write(sse.write_event(msgspec.json.encode(event)))
+        self.open_stream()
+        await super().send_event(event)
 
     async def send_refusal(self, refusal: Refusal) -> None:
         if self._stream:
             error = {"error": rpc_status(refusal, self.decision_id)}
-            await self._stream.end(sse.write_event(msgspec.json.encode(error)))
+            await self._stream.end(sse.write_event(self.encode(error)))
         else:
             await super().send_refusal(refusal)
 
-    def close(self) -> None:
-        if self._stream:
-            self._stream.close()
-
     async def send_reply(self, reply: object) -> None:
         if self._stream:
-            await self._stream.end(sse.write_event(msgspec.json.encode({"result": reply})))
+            await self._stream.end(sse.write_event(self.encode({"result": reply})))
         elif isinstance(reply, ExportFile):
             with reply.file:
                 await self.send_file(reply, {})
@@ -77,23 +77,13 @@ class AdminApiExchange(HttpExchange):
             await super().send_reply(reply)
 
     async def send_file(self, export: ExportFile, more_headers: Mapping[str, str]) -> None:
-        """The last bytes go with the end of the response: a request sent between the two would count as pipelined."""
+        """Send a file. Its last bytes end the response, or the caller's next request could count as pipelined."""
         left = os.fstat(export.file.fileno()).st_size
-        facts = {
-            "Content-Type": "application/octet-stream",
-            "Content-Length": str(left),
-            "Export-Rows": str(export.rows),
-            **more_headers,
-        }
-        headers = Headers(self.headers(facts)).raw
+        own = {"Content-Type": "application/octet-stream", "Content-Length": str(left), "Export-Rows": str(export.rows)}
+        headers = Headers(self.headers({**own, **more_headers})).raw
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         while left > _CHUNK_BYTES:
-            await self._send(
-                {
-                    "type": "http.response.body",
-                    "body": await asyncio.to_thread(export.file.read, _CHUNK_BYTES),
-                    "more_body": True,
-                }
-            )
+            chunk = await asyncio.to_thread(export.file.read, _CHUNK_BYTES)
+            await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
             left -= _CHUNK_BYTES
         await self._send({"type": "http.response.body", "body": export.file.read()})

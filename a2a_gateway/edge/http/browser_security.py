@@ -19,7 +19,7 @@ class BrowserSecurity:
 
     def __init__(self, public_url: str) -> None:
         url = urlsplit(public_url)
-        self.host, self.prefix = url.netloc, url.path
+        self.url, self.host, self.prefix = public_url, url.netloc, url.path
         self._origin, self._is_secure = f"{url.scheme}://{url.netloc}", url.scheme == "https"
         # With "__Host-", a sibling domain cannot plant the cookie. That prefix needs https and the path "/".
         self._cookie_prefix = "__Host-a2a-gateway-" if self._is_secure else "a2a-gateway-"

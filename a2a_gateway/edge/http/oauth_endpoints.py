@@ -1,90 +1,69 @@
-"""The authorization server's endpoints for clients."""
+"""The routes that OAuth clients call: the token, revocation and introspection endpoints, and the metadata."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
-from urllib.parse import urlsplit
+from dataclasses import dataclass
+from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
 
 from a2a_gateway.audit.records import Record
+from a2a_gateway.config.settings import Settings
 from a2a_gateway.edge.http.body import read_body
 from a2a_gateway.edge.http.peer import PeerResolver
-from a2a_gateway.errors import Refusal
+from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.dpop import NONCE_HEADER
-from a2a_gateway.identity.tokens import MCP_PATH
-from a2a_gateway.oauth import metadata
-from a2a_gateway.oauth.client_endpoint import REVOKE_ACTION, Handler, UnverifiedClientRequest, answer
-from a2a_gateway.oauth.client_request import Authority
-from a2a_gateway.oauth.forms import MAX_FORM_BYTES, Form, OAuthError, read_form
-from a2a_gateway.oauth.grants.token_endpoint import issue_token
-from a2a_gateway.oauth.grants.token_status import introspect, revoke
-from a2a_gateway.telemetry.observation import OAuthObservation, current_observation
-from a2a_gateway.telemetry.sinks import Telemetry
-from a2a_gateway.telemetry.trace_context import TRACEPARENT, read_traceparent
+from a2a_gateway.oauth.client_authentication import ClientAuthenticator, ClientRequest
+from a2a_gateway.oauth.forms import MAX_FORM_BYTES, Form, Json, OAuthError, read_form
+from a2a_gateway.oauth.grants.token_endpoint import TokenEndpoint
+from a2a_gateway.oauth.grants.token_status import TokenStatusEndpoints
+from a2a_gateway.oauth.metadata import INTROSPECT_PATH, REVOKE_PATH, TOKEN_PATH, metadata_documents
+from a2a_gateway.oauth.recorder import REVOKE_ACTION, OAuthRecorder
+from a2a_gateway.state.dpop import DpopVerifier
+from a2a_gateway.store.transaction import Transaction
+from a2a_gateway.telemetry.trace_context import TRACEPARENT
 
-Endpoint = Callable[[Request], Awaitable[Response]]
 _FORM = "application/x-www-form-urlencoded"
+_Handler = Callable[[ClientRequest], Awaitable[Json]]
 
 
-def oauth_routes(authority: Authority, peers: PeerResolver) -> list[Route]:
-    def nonce() -> dict[str, str]:
-        return {NONCE_HEADER: authority.dpop.nonce()}
+@dataclass(frozen=True)
+class OAuthClientRoutes:
+    """The HTTP routes of the authorization server's endpoints for clients, and of its metadata."""
 
-    def for_clients(action: str, handler: Handler) -> Endpoint:
-        async def serve(request: Request) -> Response:
-            async def receive() -> UnverifiedClientRequest:
-                form = await posted_form(request, authority.settings.limits.request_seconds)
-                return UnverifiedClientRequest(form, request.headers.getlist("authorization"), peers.evidence(request))
+    _settings: Settings
+    _peers: PeerResolver
+    _recorder: OAuthRecorder
+    _clients: ClientAuthenticator
+    _dpop: DpopVerifier
 
-            record = Record(kind="decision", action=action, address=peers.address(request))
-            if observation := current_observation():
-                observation.decision_id = record.id
-            answered = await answer(authority, handler, receive, record)
-            headers = answered.headers | nonce() | {"Cache-Control": "no-store", "Decision-Id": record.id}
-            return JSONResponse(answered.body, answered.status, headers)
+    def routes(self, tokens: TokenEndpoint, status: TokenStatusEndpoints) -> list[Route]:
+        methods, documents = ["POST", "GET"], metadata_documents(self._settings, list(tokens.grants))
+        return [
+            Route(TOKEN_PATH, partial(self._serve, "IssueToken", tokens.issue), methods=methods),
+            Route(REVOKE_PATH, partial(self._serve, REVOKE_ACTION, status.revoke), methods=methods),
+            Route(INTROSPECT_PATH, partial(self._serve, "IntrospectToken", status.introspect), methods=methods),
+            *(Route(path, partial(self._serve_metadata, document)) for path, document in documents.items()),
+        ]
 
-        return serve
+    async def _serve(self, action: str, handler: _Handler, request: Request) -> Response:
+        record = Record(kind="decision", action=action, address=self._peers.address(request))
 
-    def fixed(document: dict[str, Any]) -> Endpoint:
-        async def serve(_: Request) -> Response:
-            return JSONResponse(document, headers=nonce())  # It saves a client that reads this a round trip.
+        async def handle(changes: Transaction) -> Response:
+            form = await posted_form(request, self._settings.limits.request_seconds)
+            authorizations, evidence = request.headers.getlist("authorization"), self._peers.evidence(request)
+            body = await handler(await self._clients.authenticate(form, authorizations, evidence, record, changes))
+            record.outcome = "allow"
+            return JSONResponse(body)
 
-        return serve
+        response = await self._recorder.run(record, request.headers.getlist(TRACEPARENT), handle, _error_response)
+        response.headers.update({"Cache-Control": "no-store", "Decision-Id": record.id})
+        response.headers[NONCE_HEADER] = self._dpop.nonce()
+        return response
 
-    endpoints = {
-        metadata.TOKEN_PATH: for_clients("IssueToken", issue_token),
-        metadata.REVOKE_PATH: for_clients(REVOKE_ACTION, revoke),
-        metadata.INTROSPECT_PATH: for_clients("IntrospectToken", introspect),
-    }
-    documents = {
-        metadata.SERVER_METADATA_PATH: fixed(metadata.server_metadata(authority.settings)),
-        metadata.RESOURCE_METADATA_PATH: fixed(metadata.resource_metadata(authority.settings)),
-    }
-    # RFC 8414 and 9728 put an issuer's path after the well-known one, and many clients put it before.
-    suffixes = {"", urlsplit(authority.issuer).path}
-    return [
-        *(Route(path, endpoint, methods=["POST", "GET"]) for path, endpoint in endpoints.items()),
-        *(Route(path + suffix, endpoint) for path, endpoint in documents.items() for suffix in suffixes),
-        *(
-            Route(metadata.RESOURCE_METADATA_PATH + suffix + MCP_PATH, fixed(metadata.mcp_metadata(authority.settings)))
-            for suffix in suffixes
-        ),
-    ]
-
-
-def observed(route: Route, observer: Telemetry) -> Route:
-    """For the authorization server's routes, which are outside the gate."""
-    serve = route.app
-
-    async def observing(scope: Scope, receive: Receive, send: Send) -> None:
-        with OAuthObservation(observer, None, read_traceparent(Request(scope).headers.getlist(TRACEPARENT))):
-            await serve(scope, receive, send)
-
-    route.app = observing
-    return route
+    async def _serve_metadata(self, document: Json, _: Request) -> Response:
+        return JSONResponse(document, headers={NONCE_HEADER: self._dpop.nonce()})  # The nonce saves a round trip.
 
 
 async def posted_form(request: Request, seconds: float) -> Form:
@@ -95,3 +74,16 @@ async def posted_form(request: Request, seconds: float) -> Form:
         return read_form(await read_body(request, "for OAuth requests", MAX_FORM_BYTES, seconds))
     except Refusal as refusal:
         raise OAuthError("invalid_request", refusal.message, status=refusal.reason.http_status) from None
+
+
+def _error_response(error: OAuthError | Refusal, record: Record) -> Response:
+    """Note the denial in the record, and return it as an OAuth error response."""
+    if isinstance(error, OAuthError):
+        headers = {"WWW-Authenticate": 'Basic realm="a2a-gateway"'} if error.status == 401 else {}
+    elif error.reason is Reason.INTERNAL_ERROR:
+        headers, error = {}, OAuthError("server_error", error.message, cause=error.cause, status=500)
+    else:
+        headers = {"Retry-After": str(error.retry_after or 1)}
+        error = OAuthError("temporarily_unavailable", error.message, cause=error.cause, status=error.reason.http_status)
+    record.outcome, record.reason, record.cause = "deny", error.error, error.cause
+    return JSONResponse({"error": error.error, "error_description": error.description}, error.status, headers)

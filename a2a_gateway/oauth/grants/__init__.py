@@ -1,1 +1,1 @@
-"""The token endpoint and its grant types."""
+"""The token endpoint, one file for each grant type, and token revocation and introspection."""

@@ -1,42 +1,83 @@
-"""The token endpoint, and the grant by which a client gets a token for itself."""
+"""The token endpoint, and what its grant types share. To add one, subclass `OAuthGrant` and list it in app.py."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar
 
-import msgspec
-
-from a2a_gateway.identity.clients import TOKEN_EXCHANGE
-from a2a_gateway.oauth.client_authentication import invalid_client
-from a2a_gateway.oauth.client_endpoint import Handler
-from a2a_gateway.oauth.client_request import ClientRequest, refused_as
-from a2a_gateway.oauth.forms import OAuthError, requested_audience, requested_scopes, required
-from a2a_gateway.oauth.grants.authorization_code import redeem_code, refresh
-from a2a_gateway.oauth.grants.issuance import issue_access_token
-from a2a_gateway.oauth.grants.token_exchange import exchange
-
-
-async def issue_token(request: ClientRequest) -> dict[str, Any]:
-    grant = _GRANTS.get(required(request.form, "grant_type"))
-    if grant is None:
-        raise OAuthError("unsupported_grant_type", f"The grant types are {', '.join(_GRANTS)}.")
-    if request.client.entry.public and grant not in (redeem_code, refresh):
-        raise invalid_client(None)
-    with refused_as("unauthorized_client"):
-        request.authority.deny_list.require_active(request.caller)
-    return await grant(request)
+from a2a_gateway._lib import clock
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.gate.authentication import Authenticator
+from a2a_gateway.identity.principal import CallerIdentity, Principal
+from a2a_gateway.identity.tokens import AccessTokenCodec
+from a2a_gateway.oauth.client_auth_methods import invalid_client
+from a2a_gateway.oauth.client_authentication import ClientRequest
+from a2a_gateway.oauth.forms import Json, OAuthError, refused_as, required
+from a2a_gateway.state.deny_list import DenyList
 
 
-async def _for_itself(request: ClientRequest) -> dict[str, Any]:
-    identity = msgspec.structs.replace(
-        request.caller.identity, scopes=requested_scopes(request.form, request.caller.scopes)
-    )
-    audience = requested_audience(request.form, request.authority.issuer, request.revision)
-    with refused_as("unauthorized_client"):
-        return issue_access_token(request, await request.standing(identity), audience)
+@dataclass(frozen=True)
+class TokenIssuer:
+    """The token issuer issues and revokes access tokens for the grants."""
+
+    _codec: AccessTokenCodec
+    _authenticator: Authenticator
+    _deny_list: DenyList
+    _limits: Limits
+
+    async def resolve(self, request: ClientRequest, identity: CallerIdentity, until: int | None = None) -> Principal:
+        """Return the principal for a new token. Raises Refusal if it is locked, after naming it in the record."""
+        principal = await self._authenticator.resolve(identity, request.revision, until)
+        request.record.name_principal(principal)
+        self._deny_list.require_active(principal)
+        return principal
+
+    def issue(self, request: ClientRequest, principal: Principal, audience: str) -> Json:
+        """Sign an access token, note it in the request's record, and return the token response."""
+        if not principal.scopes:
+            raise OAuthError("invalid_scope", "None of the scopes is still held.")
+        text, token = self._codec.issue(principal, audience, request.binding, request.now)
+        scope, record = " ".join(token.identity.scopes), request.record
+        record.tokens = list(token.identity.lineage)
+        record.details = {"grant_type": request.form["grant_type"], "scope": scope, "audience": audience}
+        lifetime = int(token.expires_at - token.issued_at)
+        return {"access_token": text, "token_type": token.binding.token_type, "expires_in": lifetime, "scope": scope}
+
+    def revoke(self, request: ClientRequest, lineage: tuple[str, ...], expires_at: float = 0) -> None:
+        """Revoke the last id of `lineage`, until no call or stream can still be using a token that came from it."""
+        request.record.name_principal(request.caller)
+        request.record.tokens = list(lineage)
+        expires_at -= min(0, clock.ahead())  # An external token outlasts a clock step forward that is accepted later.
+        last_use = max(expires_at, request.now + self._limits.access_token_seconds) + self._limits.request_seconds
+        self._deny_list.revoke(lineage[-1], last_use + self._limits.stream_seconds, request.changes)
 
 
-_GRANTS: dict[str, Handler] = {
-    "client_credentials": _for_itself,
-    "authorization_code": redeem_code,
-    "refresh_token": refresh,
-    TOKEN_EXCHANGE: exchange,
-}
+@dataclass(frozen=True)
+class OAuthGrant(ABC):
+    """The base class of a grant type at the token endpoint."""
+
+    TYPE: ClassVar[str]
+    ALLOWS_PUBLIC_CLIENTS: ClassVar[bool] = False
+
+    _tokens: TokenIssuer
+
+    @abstractmethod
+    async def redeem(self, request: ClientRequest) -> Json:
+        """Check the grant that the request presents, and return the token response. Raises OAuthError or Refusal."""
+
+
+class TokenEndpoint:
+    """The token endpoint passes an authenticated client's request to the grant that its `grant_type` names."""
+
+    def __init__(self, grants: Iterable[OAuthGrant], deny_list: DenyList) -> None:
+        self.grants, self._deny_list = {grant.TYPE: grant for grant in grants}, deny_list
+
+    async def issue(self, request: ClientRequest) -> Json:
+        grant = self.grants.get(required(request.form, "grant_type"))
+        if grant is None:
+            raise OAuthError("unsupported_grant_type", f"The grant types are {', '.join(self.grants)}.")
+        if request.client.entry.public and not grant.ALLOWS_PUBLIC_CLIENTS:
+            raise invalid_client(None)
+        with refused_as("unauthorized_client"):
+            self._deny_list.require_active(request.caller)
+        return await grant.redeem(request)

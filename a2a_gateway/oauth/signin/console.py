@@ -1,56 +1,63 @@
-"""Signing in to the console: by a link that works once, or through an outside provider."""
+"""Sign-in to the console, by a one-time link or through an external identity provider."""
 
 import secrets
+from dataclasses import dataclass
 
 import msgspec
 
+from a2a_gateway.gate.authentication import Authenticator
 from a2a_gateway.identity.principal import CallerIdentity
 from a2a_gateway.identity.tickets import CONSOLE_SIGN_IN_PATH, ConsoleSignInLink
 from a2a_gateway.oauth.forms import OAuthError
-from a2a_gateway.oauth.signin import oidc
-from a2a_gateway.oauth.signin.browser_request import BrowserRedirect, BrowserRequest, SignInPage
+from a2a_gateway.oauth.signin.browser_request import BrowserRequest, Redirect, SignInPage
 from a2a_gateway.oauth.signin.console_sessions import CONSOLE_COOKIE, CONSOLE_PATH, ConsoleSession, open_session
-from a2a_gateway.oauth.signin.link import invitation, takes_up
+from a2a_gateway.oauth.signin.link import LinkSignIn, confirmation_page
+from a2a_gateway.oauth.signin.oidc import OidcSignIn, sign_in_providers
+from a2a_gateway.oauth.signin.sessions import SignInSessions
 from a2a_gateway.policy.vocabulary import GATEWAY, OPEN_CONSOLE, AccessRequest
+from a2a_gateway.state.sessions import SessionStore
 
 
-async def offer(visit: BrowserRequest) -> SignInPage | BrowserRedirect:
-    """Opening a link uses nothing up, since mail and chat programs open links."""
-    if visit.form.get("provider") in oidc.sign_in_providers(visit.revision):
-        return await oidc.begin(visit, visit.form["provider"], None)
-    if "link" not in visit.form:
-        return _to_the_console(visit)
-    if (link := visit.brought("link", ConsoleSignInLink)) is None:
-        raise _spent("the link is not valid")
-    principal = await visit.authority.authenticator.resolve(link.identity, visit.revision, None)
-    return invitation(visit, link.id, principal.entity.id, CONSOLE_SIGN_IN_PATH)
+@dataclass(frozen=True)
+class ConsoleSignIn:
+    """The pages that sign an admin in and open a console session."""
+
+    _link: LinkSignIn
+    _oidc: OidcSignIn
+    _sign_ins: SignInSessions
+    _sessions: SessionStore
+    _authenticator: Authenticator
+    _session_seconds: int
+
+    async def show(self, request: BrowserRequest) -> SignInPage | Redirect:
+        if request.form.get("provider") in sign_in_providers(request.revision):
+            return await self._oidc.begin(request, request.form["provider"], None)
+        if "link" not in request.form:
+            return Redirect(f"{request.issuer}{CONSOLE_PATH}/")
+        if (link := request.read_field("link", ConsoleSignInLink)) is None:
+            raise _invalid_link("the link is not valid")
+        principal = await self._authenticator.resolve(link.identity, request.revision, None)
+        return confirmation_page(request, link.id, principal.entity.id, CONSOLE_SIGN_IN_PATH)
+
+    async def submit(self, request: BrowserRequest) -> Redirect:
+        link = request.read_field("link", ConsoleSignInLink)
+        if not (link and await self._link.use_up(request, link.id)):
+            raise _invalid_link("the link was used before, or was not opened in this browser")
+        return await self.open(request, link.identity, link.until)
+
+    async def open(self, request: BrowserRequest, identity: CallerIdentity, until: int | None = None) -> Redirect:
+        """Open a session if policy permits. Its id is among its records' `tokens`, so it can be locked like a token."""
+        identity = msgspec.structs.replace(identity, lineage=(*identity.lineage, secrets.token_hex(16)))
+        record, latest = request.record, int(request.now) + self._session_seconds
+        record.action, record.resource, record.via = OPEN_CONSOLE.name, str(GATEWAY), "console"
+        principal = await self._sign_ins.resolve(request, identity)
+        record.rules = request.revision.require(principal, [AccessRequest(OPEN_CONSOLE, GATEWAY)])
+        session = ConsoleSession(identity, min(latest, until or latest))
+        request.new_cookies[CONSOLE_COOKIE] = await open_session(self._sessions, session)
+        record.outcome = "allow"
+        return Redirect(f"{request.issuer}{CONSOLE_PATH}/")
 
 
-async def accept(visit: BrowserRequest) -> BrowserRedirect:
-    link = visit.brought("link", ConsoleSignInLink)
-    if not (link and await takes_up(visit, link.id)):
-        raise _spent("the link was used before, or was not opened in this browser")
-    return await enter(visit, link.identity, link.until)
-
-
-async def enter(visit: BrowserRequest, identity: CallerIdentity, until: int | None = None) -> BrowserRedirect:
-    """The session has an id among the `tokens` of its records, so it can be locked like a token."""
-    identity = msgspec.structs.replace(identity, lineage=(*identity.lineage, secrets.token_hex(16)))
-    record, authority = visit.record, visit.authority
-    record.action, record.resource, record.via = OPEN_CONSOLE.name, str(GATEWAY), "console"
-    principal = await visit.standing(identity)
-    record.rules = visit.revision.require(principal, [AccessRequest(OPEN_CONSOLE, GATEWAY)])
-    longest = int(visit.now) + authority.settings.limits.console_seconds
-    session = ConsoleSession(identity, min(longest, until or longest))
-    visit.new_cookies[CONSOLE_COOKIE] = await open_session(authority.sessions, session)
-    record.outcome = "allow"
-    return _to_the_console(visit)
-
-
-def _to_the_console(visit: BrowserRequest) -> BrowserRedirect:
-    return BrowserRedirect(f"{visit.authority.issuer}{CONSOLE_PATH}/")
-
-
-def _spent(cause: str) -> OAuthError:
+def _invalid_link(cause: str) -> OAuthError:
     message = "This link has expired or has been used. For another, run: a2a-gateway console"
     return OAuthError("invalid_grant", message, cause=cause)

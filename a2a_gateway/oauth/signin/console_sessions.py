@@ -1,4 +1,4 @@
-"""A browser's being signed in to the console. It holds who that is, and no right: policy is asked at each page."""
+"""Console sessions. A session names its user and carries no permissions: policy is asked for each page."""
 
 import secrets
 
@@ -12,19 +12,21 @@ CONSOLE_COOKIE = "console"
 
 
 class ConsoleSession(msgspec.Struct):
+    """A browser's session in the console."""
+
     identity: CallerIdentity
     expires_at: int
     form_key: str = msgspec.field(default_factory=lambda: secrets.token_urlsafe(32))
-    """In each form, so that no other site can send one."""
+    """The CSRF token, which each of the session's forms must include."""
 
 
 async def open_session(sessions: SessionStore, session: ConsoleSession) -> str:
-    """Returns the cookie's value."""
+    """Store a session, and return the value for its cookie."""
     cookie = secrets.token_urlsafe(32)
     await sessions.keep(f"console/{cookie}", msgspec.json.encode(session), session.expires_at)
     return cookie
 
 
 async def session_of(sessions: SessionStore, cookie: str, *, and_end: bool = False) -> ConsoleSession | None:
-    kept = await sessions.recall(f"console/{cookie}", and_forget=and_end)
-    return msgspec.json.decode(kept, type=ConsoleSession) if kept else None
+    stored = await sessions.recall(f"console/{cookie}", and_forget=and_end)
+    return msgspec.json.decode(stored, type=ConsoleSession) if stored else None

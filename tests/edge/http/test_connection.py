@@ -3,13 +3,13 @@ import json
 import random
 import socket
 import time
-from types import SimpleNamespace
 
 import pytest
 from starlette.requests import Request
 
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.edge.http.admin import AdminApiExchange
+from a2a_gateway.edge.http.exchange import HttpContext
 from a2a_gateway.edge.http.peer import PeerResolver
 from a2a_gateway.store.export import ExportFile
 from tests.harness.agents import task, working_for_ever
@@ -108,7 +108,8 @@ def test_a_download_ends_with_its_last_bytes_so_the_next_request_is_not_taken_fo
     messages, content = [], random.Random(size).randbytes(size)
     (tmp_path / "export").write_bytes(content)
     exchange = AdminApiExchange(
-        SimpleNamespace(peers=PeerResolver(Settings()), observer=None),
+        None,
+        HttpContext("", Settings().limits, PeerResolver(Settings()), dpop=None, telemetry=None),
         Request({"type": "http", "headers": []}, receive),
         send,
     )
