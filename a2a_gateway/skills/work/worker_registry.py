@@ -82,18 +82,18 @@ async def lock_own_worker(call: SkillContext, name: str, *other_locks: bytes) ->
     return await own_worker(call, name)
 
 
+async def live_claims(call: SkillContext, worker: RegisteredWorker, items: Sequence[str]) -> dict[str, LeaseRow]:
+    """Return the leases, by item, that are live and still have the token which the worker was given."""
+    rows = await call.store.latest_of_each(LeaseRow, [(call.principal.project, lease_of_item(each)) for each in items])
+    live = {item: row for item, row in zip(items, rows, strict=True) if row and leases.is_live(call.store, row)}
+    return {item: row for item, row in live.items() if row.token == worker.items[item]}
+
+
 async def lock_items(call: SkillContext, worker: RegisteredWorker, also: Sequence[str] = ()) -> dict[str, LeaseRow]:
     """Lock the worker's items and those in `also`. Return the leases that the worker still holds, by item."""
-    project, names = call.principal.project, list(worker.items)
-    await call.changes.lock(lock_of(project, item) for item in (*names, *also))
-    rows = await call.store.latest_of_each(LeaseRow, [(project, lease_of_item(item)) for item in names])
-    return {
-        item: row
-        for item, row in zip(names, rows, strict=True)
-        if row
-        and leases.is_live(call.store, row)
-        and (row.token, row.holder_uid) == (worker.items[item], call.principal.uid)
-    }
+    await call.changes.lock(lock_of(call.principal.project, item) for item in (*worker.items, *also))
+    claims = await live_claims(call, worker, list(worker.items))
+    return {item: row for item, row in claims.items() if row.holder_uid == call.principal.uid}
 
 
 async def renew(call: SkillContext, worker: RegisteredWorker, held: dict[str, LeaseRow]) -> list[str]:

@@ -194,12 +194,7 @@ async def list_workers(call: SkillContext, request: ListWorkersInput) -> ListWor
 async def _items_to_show(call: SkillContext, worker: RegisteredWorker) -> list[str]:
     project = call.principal.project
     named = [item for item in worker.items if call.permissions.permits(item_request(GET_ACTION, project, item))]
-    held = await call.store.latest_of_each(leases.LeaseRow, [(project, leases.lease_of_item(each)) for each in named])
-    return [
-        item
-        for item, lease in zip(named, held, strict=True)
-        if lease and leases.is_live(call.store, lease) and lease.token == worker.items[item]
-    ]
+    return list(await worker_registry.live_claims(call, worker, named))
 
 
 def _lock_of_all(call: SkillContext) -> bytes:
