@@ -167,7 +167,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         look_seconds = min(limits.card_refresh_seconds, RETRY_SECONDS)
         await stack.enter_async_context(repeating("refreshing cards and keys", upstreams.refresh_due, look_seconds))
         await audit.summarise_if_due()
-        await checkpoint_signer.seal()
+        await checkpoint_signer.sign()
 
         # The runtime state that decisions read.
         rate_limiter, replay_cache, sessions = RateLimiter(), ReplayCache(store), SessionStore()

@@ -58,7 +58,7 @@ async def run_maintenance(
     try:
         async with (
             repeating("writing audit summaries", audit.summarise_if_due, SUMMARY_POLL_SECONDS),
-            reported("signing the audit log", signer.seal, settings.audit.checkpoint_seconds),
+            reported("signing the audit log", signer.sign, settings.audit.checkpoint_seconds),
             reported("a snapshot", lambda: snapshot_if_due(store), snapshot_seconds),
             reported("retention", retain, period, first_after=min(period, _FIRST_RETENTION_SECONDS)),
             repeating("counting expired notes", ExpiredUsageJob(store, NoteRow).run_if_due, _EXPIRY_POLL_SECONDS),
@@ -70,4 +70,4 @@ async def run_maintenance(
     finally:
         with suppress(Refusal, GatewayError, OSError):
             await audit.write_summary()
-            await signer.seal()
+            await signer.sign()

@@ -144,7 +144,7 @@ class AuditOperations:
     async def export(self, context: CallContext, args: AuditExportArguments) -> ExportFile:
         """Download the audit records that match."""
         await self.audit.write_summary()
-        end = self.store.epoch.first_position(AuditRow.TABLE) + (await self.signer.seal()).size
+        end = self.store.epoch.first_position(AuditRow.TABLE) + (await self.signer.sign()).size
         return await self.audit.read(
             lambda log: queries.EXPORTER.write(self.store, queries.export_pages(log, args, end), args.format)
         )
@@ -152,14 +152,14 @@ class AuditOperations:
     @operation("GET", "audit/checkpoint", READ_AUDIT)
     async def checkpoint(self, context: CallContext, _: AdminArguments) -> SignedCheckpoint:
         """Sign a checkpoint of the audit log."""
-        row, key = await self.signer.seal(), self.signer.signing_key.public
+        row, key = await self.signer.sign(), self.signer.signing_key.public
         origin = origin_of(row.epoch)
         return {"checkpoint": row.note, "origin": origin, "size": row.size, "verifier_key": verifier_key(origin, key)}
 
     @operation("GET", "audit/proof", READ_AUDIT)
     async def proof(self, context: CallContext, args: AuditProofArguments) -> InclusionProof:
         """Prove that a record is in the audit log."""
-        await self.signer.seal()
+        await self.signer.sign()
         text = await self.audit.read(lambda log: prove(log, _found(queries.find(log, args.id, result=args.result))))
         # A log that was tampered with must give an error here, not a proof that fails in an auditor's hands.
         leaf, index, _ = verify_proof(text, self.signer.public_keys)
@@ -169,7 +169,7 @@ class AuditOperations:
     async def verify(self, context: CallContext, args: AuditVerifyArguments) -> AuditVerification:
         """Check the audit log against its checkpoints."""
         with suppress(GatewayError):  # A log that cannot be signed is just what the report must describe.
-            await self.signer.seal()
+            await self.signer.sign()
         files = checkpoint_files(self.store.folder)
         report = await self.audit.read(lambda log: verify_log(log, self.signer.public_keys, files, args.against))
         context.details["problems"] = report["problems"]

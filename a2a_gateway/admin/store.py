@@ -112,7 +112,7 @@ class StoreOperations:
     @operation("POST", "store/snapshot", SNAPSHOT_STORE)
     async def snapshot(self, context: CallContext, _: AdminArguments) -> Snapshot:
         """Take a snapshot of the store."""
-        await self.signer.seal()  # A restore from the snapshot then finds all of its audit records signed.
+        await self.signer.sign()  # A restore from the snapshot then finds all of its audit records signed.
         taken = await asyncio.shield(snapshot_now(self.store))
         context.details["snapshot"] = taken.path.name
         return cast(Snapshot, inspection.describe_snapshot(taken.path))

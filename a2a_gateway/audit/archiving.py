@@ -24,7 +24,7 @@ async def archive_old_records(store: Store, signer: CheckpointSigner, before: fl
 
     The caller holds `store.maintenance_lock`.
     """
-    signed_end = store.epoch.first_position(AuditRow.TABLE) + (await signer.seal()).size
+    signed_end = store.epoch.first_position(AuditRow.TABLE) + (await signer.sign()).size
     cutoff = timestamp(before)
     write = partial(_write_archive, folder=store.folder, cutoff=cutoff, signed_end=signed_end, most=most_records)
     if archive := await store.long_scan(write):

@@ -148,7 +148,7 @@ class CheckpointSigner:
             problem = f"the audit log is not the one of {outside.size} records in {self._file}"
             raise StoreDamaged(f"{problem}.\n{_WHAT_TO_DO}")
 
-    async def seal(self) -> CheckpointRow:
+    async def sign(self) -> CheckpointRow:
         """Return a checkpoint that covers every record acknowledged before this call."""
         # Shielded: a row that lands without `_newest` following it would make the next checkpoint repeat its tiles.
         with counted_against(GATEWAY_SHARE):  # Not the caller's share, since other callers wait for it.

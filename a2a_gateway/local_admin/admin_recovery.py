@@ -41,5 +41,5 @@ async def _unlock(home: Home, revision: Revision) -> list[str]:
         checkpoint_signer = CheckpointSigner(store, read_key_rotation(home, "audit"))
         await checkpoint_signer.resume()
         await store.append(*map(lifted, locks), store.audit_row("RecoverAdmin", details), admitted=True)
-        await checkpoint_signer.seal()
+        await checkpoint_signer.sign()
     return [row.target for row in locks]

@@ -40,4 +40,4 @@ async def _finish(rebuilder: StoreRebuilder, keys: Keyring) -> None:
         await resume_purges(store, SearchIndexes(store.folder.index).forget)
         checkpoint_signer = CheckpointSigner(store, keys.signing["audit"])
         await checkpoint_signer.resume()
-        await checkpoint_signer.seal()
+        await checkpoint_signer.sign()
