@@ -1,1 +1,1 @@
-"""A black-box suite for any A2A deployment. It imports nothing from the gateway that it ships with."""
+"""The conformance suite checks any A2A deployment from the outside. It imports nothing from the gateway."""

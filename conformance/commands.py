@@ -1,4 +1,4 @@
-"""`conformance run`, `list`, `init` and `serve`."""
+"""These are the commands `conformance run`, `list`, `init` and `serve`."""
 
 import json as json_module
 import os
@@ -14,21 +14,23 @@ import typer
 
 from conformance.catalog import all_checks
 from conformance.conftest import BAD_CONFIGURATION
-from conformance.interrupts import Interrupts
-from conformance.kit.redaction import Secrets, printable
-from conformance.outcomes import SetupError
-from conformance.reports.terminal import Progress
-from conformance.session import open_stage
+from conformance.errors import SetupError
+from conformance.interrupts import InterruptHandler
+from conformance.redaction import KnownSecrets, printable
+from conformance.reports.terminal import TerminalOutput
+from conformance.run_setup import start_mocks
 from conformance.target import read_target
 
 _FOLDER = Path(__file__).parent
 _EXITS: dict[int, int] = {pytest.ExitCode.OK: 0, pytest.ExitCode.USAGE_ERROR: 2, BAD_CONFIGURATION: BAD_CONFIGURATION}
 
 command = typer.Typer()
-Json = Annotated[bool, typer.Option("--json", help="Print data on stdout, and talk on stderr.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON on stdout, and messages on stderr.")]
 
 
 class Profile(StrEnum):
+    """A profile selects the checks that run. The strict profile adds checks to the baseline."""
+
     BASELINE = "baseline"
     STRICT = "strict"
 
@@ -59,25 +61,17 @@ def run(
     keep: Annotated[Path | None, typer.Option(metavar="FOLDER", help="With --self: leave its files here.")] = None,
     json: Json = False,
 ) -> None:
-    """Check a deployment. The exit is 1 if a check fails or ends in an error."""
+    """Check a deployment. The exit code is 1 if a check fails or ends in an error."""
     if not (url or own or target):
         raise typer.BadParameter("give a URL, --target FILE or --self")
     given = {"url": url, "target": target, "profile": profile, "accept": accept, "program": program, "keep": keep}
     given |= {"only": ",".join(only or []), "report-html": html, "report-junit": junit}
     arguments = [f"--{name}={value}" for name, value in given.items() if value] + ["--self"] * own
-    # Nothing of the user's own pytest setup may change which checks run.
-    quiet = [
-        "-p",
-        "no:terminal",
-        "-p",
-        "no:cacheprovider",
-        "--disable-plugin-autoload",
-        "--capture=no",
-        "--assert=plain",
-    ]
+    # The user's own pytest setup must not change which checks run.
+    quiet = ["-pno:terminal", "-pno:cacheprovider", "--disable-plugin-autoload", "--capture=no", "--assert=plain"]
     for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
         os.environ.pop(variable, None)
-    progress = Progress(sys.stderr if json else sys.stdout)
+    progress = TerminalOutput(sys.stderr if json else sys.stdout)
     code = pytest.main([str(_FOLDER), "-c", str(_FOLDER / "pytest.ini"), *quiet, *arguments], [progress])
     if json and progress.report:
         print(json_module.dumps(progress.report.as_json(), indent=2))
@@ -97,7 +91,7 @@ def list_checks(json: Json = False) -> None:
 
 @command.command()
 def init(file: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("conformance.toml")) -> None:
-    """Write a commented target file. It never overwrites one."""
+    """Write a commented target file. An existing file is never overwritten."""
     try:
         with file.open("xb") as new:
             new.write((_FOLDER / "target.example.toml").read_bytes())
@@ -109,20 +103,20 @@ def init(file: Annotated[Path, typer.Argument(help="Where to write it.")] = Path
 @command.command()
 def serve(target: Annotated[Path, _file("The target file.")] = Path("conformance.toml")) -> None:
     """Keep the suite's mocks up until Ctrl-C, so that they can be registered with the target."""
-    with Interrupts().caught(), ExitStack() as stack, suppress(KeyboardInterrupt):
+    with InterruptHandler().installed(), ExitStack() as stack, suppress(KeyboardInterrupt):
         try:
-            stage = open_stage(read_target(target), Secrets(), stack)
+            mocks = start_mocks(read_target(target), KnownSecrets(), stack)
         except SetupError as error:
             _stop(error, BAD_CONFIGURATION)
-        # `guarded` checks this gateway's own credential, so it is of use to --self alone.
-        keys, agents = stage.keys.folder, {name: each for name, each in stage.agents.items() if name != "guarded"}
+        # The agent `guarded` verifies the local gateway's token, so only --self can use it.
+        keys, agents = mocks.keys.folder, {name: each for name, each in mocks.agents.items() if name != "guarded"}
         rows = [("agent", each.name, each.url, f"{keys / name}.jwks.json") for name, each in agents.items()]
-        rows += [("tools", each.name, each.url, "") for each in stage.tools.values()]
-        rows += [("issuer", "", each.url, "") for each in stage.issuers]
+        rows += [("tools", each.name, each.url, "") for each in mocks.tools.values()]
+        rows += [("issuer", "", each.url, "") for each in mocks.issuers]
         for kind, name, url, key_file in [
             *rows,
-            ("webhook", "", stage.hook_url, ""),
+            ("webhook", "", mocks.hook_url, ""),
             ("TLS root", "", "", keys / "ca.pem"),
         ]:
-            print(f"{kind:10}{name:22}{url:{len(stage.tls_url) + 19}}{key_file}".rstrip(), flush=True)
+            print(f"{kind:10}{name:22}{url:{len(mocks.tls_url) + 19}}{key_file}".rstrip(), flush=True)
         threading.Event().wait()

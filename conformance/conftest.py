@@ -1,4 +1,4 @@
-"""The suite's options for pytest, its one fixture, and the reports."""
+"""This pytest plugin adds the suite's options, selects the checks, sets up the run and writes the reports."""
 
 import json
 import shlex
@@ -10,14 +10,16 @@ from typing import Any
 
 import pytest
 
-from conformance.catalog import Check, all_checks
-from conformance.examiner import Examiner
+from conformance.catalog import all_checks
+from conformance.check_definition import Check
+from conformance.errors import SetupError
 from conformance.files import read_accepted
-from conformance.interrupts import Interrupts
-from conformance.kit.redaction import printable
-from conformance.outcomes import Report, SetupError
+from conformance.interrupts import InterruptHandler
+from conformance.redaction import printable
 from conformance.reports import html, junit, terminal
-from conformance.session import Aim, open_run
+from conformance.results import Report
+from conformance.run_setup import RunOptions, open_run
+from conformance.runner import CheckRunner
 
 BAD_CONFIGURATION = 78
 _REPORT = pytest.StashKey[Report]()
@@ -39,10 +41,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--program", type=shlex.split, metavar="COMMAND", help="With --self: the gateway's command.")
     option("--keep", type=Path, metavar="FOLDER", help="With --self: leave its files in this new folder.")
     for name in _WRITERS:
-        option(f"--{name.replace('_', '-')}", type=Path, metavar="FILE", help="Write that report.")
+        option(f"--{name.replace('_', '-')}", type=Path, metavar="FILE", help="Write the report in this format.")
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Refuse options that conflict, and empty the report files."""
     option = config.option
     if option.self and (option.url or option.target):
         raise pytest.UsageError("--self takes no URL and no --target")
@@ -55,11 +58,13 @@ def pytest_configure(config: pytest.Config) -> None:
     for path in filter(None, map(config.getoption, _WRITERS)):
         if path.is_dir() or not path.absolute().parent.is_dir():
             raise pytest.UsageError(f"a report cannot be written to {path}")
-        if path.is_file():  # Or else a run that cannot begin would leave an older report to be taken for its own.
+        if path.is_file():  # Otherwise, if this run cannot start, an old report could be mistaken for its report.
             path.write_bytes(b"")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Keep the checks that `--only` selects, and sort them by area and id."""
+
     def check_of(item: Any) -> Check | None:
         entry = getattr(item, "callspec", None) and item.callspec.params.get("entry")
         return entry if isinstance(entry, Check) else None
@@ -74,31 +79,33 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 @pytest.fixture(scope="session")
-def examiner(request: pytest.FixtureRequest) -> Iterator[Examiner]:
-    option, progress = request.config.option, request.config.pluginmanager.get_plugin(terminal.Progress.NAME)
-    aim = Aim(option.url, option.target, option.program, option.keep)
+def runner(request: pytest.FixtureRequest) -> Iterator[CheckRunner]:
+    """Set up the target and the mocks once, and yield the runner that every check uses."""
+    option, progress = request.config.option, request.config.pluginmanager.get_plugin(terminal.TerminalOutput.NAME)
+    run_options = RunOptions(option.url, option.target, option.program, option.keep)
     profile = option.profile or "baseline"
-    # The strict checks need no setting of this gateway's. Only the profile's tighter rule in CLI-03 does.
-    runs_all = profile == "strict" or (aim.is_self and not option.profile)
+    # --self runs the strict checks by default, because only the strict rule in CLI-03 needs a gateway setting.
+    runs_all = profile == "strict" or (run_options.is_self and not option.profile)
     with ExitStack() as stack:
-        interrupts = Interrupts()
-        stack.enter_context(interrupts.caught())
+        interrupts = InterruptHandler()
+        stack.enter_context(interrupts.installed())
         try:
             accepted = read_accepted(option.accept, {each.id for each in all_checks()}) if option.accept else {}
-            run = open_run(aim, stack, interrupts, strict=profile == "strict")
+            run = open_run(run_options, stack, interrupts, strict=profile == "strict")
         except SetupError as error:
             pytest.exit(printable(f"error: {error}"), BAD_CONFIGURATION)
         report = Report(run.target.url, profile, f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC")
         report.stated = run.target.stated.model_dump(exclude_none=True)
         request.config.stash[_REPORT] = report
         show = progress.show if progress else lambda _: None
-        yield (examiner := Examiner(run, report, accepted, show, runs_strict_checks=runs_all))
-        examiner.look_back()
+        yield (runner := CheckRunner(run, report, accepted, show, runs_strict_checks=runs_all))
+        runner.fail_late_arrivals()
 
 
 def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
+    """Write the reports, if the run was completed."""
     config, report = session.config, session.config.stash.get(_REPORT, None)
-    # The report of half a run could pass for that of a whole one.
+    # The report of a partial run could be mistaken for that of a complete run.
     if report is None or exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) or session.shouldfail:
         return
     if report.blocking:
@@ -107,7 +114,7 @@ def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
     for name, write in _WRITERS.items():
         if path := config.getoption(name):
             path.write_text(write(report), encoding="utf-8")
-    if progress := config.pluginmanager.get_plugin(terminal.Progress.NAME):
+    if progress := config.pluginmanager.get_plugin(terminal.TerminalOutput.NAME):
         progress.finish(report)
 
 

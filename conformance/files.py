@@ -1,38 +1,32 @@
-"""Reading the files that people write for the suite."""
+"""These functions read the text files that users give the suite."""
 
 import codecs
 import re
 from pathlib import Path
 
-from conformance.outcomes import SetupError
+from conformance.errors import SetupError
 
-# UTF-32's little-endian mark starts with UTF-16's.
-_BY_MARK = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _PEM_BLOCK = re.compile(r"-----BEGIN ([A-Z ]+)-----(.*?)-----END \1-----", re.DOTALL)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, form: str = "UTF-8") -> str:
+    """Read a file as UTF-8, or as UTF-16 if it has that byte-order mark. An error says to save it as `form`."""
     try:
         content = path.read_bytes()
-        text = content.decode(next((name for name in _BY_MARK if content.startswith(_BY_MARK[name])), "utf-8-sig"))
+        text = content.decode("utf-16" if content.startswith(_UTF16_MARKS) else "utf-8-sig")
     except OSError as error:
         raise SetupError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
-        raise SetupError(f"{path} is not UTF-8 text; save it as UTF-8")
+        raise SetupError(f"{path} is not UTF-8 text; save it as {form}")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_pem(path: Path, kind: str) -> str:
-    """The blocks whose label ends in `kind`, without the text, comments and white space that people leave around."""
-    try:
-        text = path.read_bytes().replace(b"\0", b"").decode("ascii", "ignore")  # A block is ASCII, even in UTF-16.
-    except OSError as error:
-        raise SetupError(f"{path}: {error.strerror}") from None
+    """Return the PEM blocks whose label ends in `kind`, without stray text, `#` comments or blank lines."""
+    text = read_text(path, "PEM in UTF-8")
     if not text.strip():
         raise SetupError(f"{path} is empty")
     text = "\n".join(line for line in text.splitlines() if not line.lstrip().startswith("#"))
@@ -41,7 +35,7 @@ def read_pem(path: Path, kind: str) -> str:
 
 
 def read_accepted(path: Path, known: set[str]) -> dict[str, str]:
-    """Each line has a check's id, and why its failure is accepted."""
+    """Return the accepted failures by check id. Each line of the file has an id and a reason."""
     accepted = {}
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if not line.strip() or line.lstrip().startswith("#"):

@@ -1,21 +1,23 @@
-"""Ctrl-C, SIGTERM and SIGHUP end a run, but never in the middle of an operator's command."""
+"""The interrupt handler lets Ctrl-C, SIGTERM and SIGHUP end a run, but never during an operator's command."""
 
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class Interrupts:
+class InterruptHandler:
+    """The interrupt handler turns the first signal that ends a run into a KeyboardInterrupt."""
+
     def __init__(self) -> None:
-        self.has_come = self._is_held_back = False
+        self.interrupted = self._is_deferred = False
 
     @contextmanager
-    def caught(self) -> Iterator[None]:
-        """One that is ignored, as under nohup, stays so."""
-        heeded = [each for each in _ENDING if signal.getsignal(each) is not signal.SIG_IGN]
-        earlier = {each: signal.signal(each, self._note) for each in heeded}
+    def installed(self) -> Iterator[None]:
+        """Handle the signals inside this block. A signal that is ignored, as under nohup, stays ignored."""
+        handled = [each for each in _SIGNALS if signal.getsignal(each) is not signal.SIG_IGN]
+        earlier = {each: signal.signal(each, self._on_signal) for each in handled}
         try:
             yield
         finally:
@@ -23,17 +25,18 @@ class Interrupts:
                 signal.signal(each, handler)
 
     @contextmanager
-    def held_back(self) -> Iterator[None]:
-        had_come, self._is_held_back = self.has_come, True
+    def deferred(self) -> Iterator[None]:
+        """Delay an interrupt until this block has ended."""
+        was_interrupted, self._is_deferred = self.interrupted, True
         try:
             yield
         finally:
-            self._is_held_back = False
-        if self.has_come and not had_come:
+            self._is_deferred = False
+        if self.interrupted and not was_interrupted:
             raise KeyboardInterrupt
 
-    def _note(self, *_: object) -> None:
-        """Only the first raises, so that the undoing that it sets off can finish."""
-        had_come, self.has_come = self.has_come, True
-        if not (had_come or self._is_held_back):
+    def _on_signal(self, *_: object) -> None:
+        """Raise for the first signal only, so that a second signal cannot stop the clean-up."""
+        was_interrupted, self.interrupted = self.interrupted, True
+        if not (was_interrupted or self._is_deferred):
             raise KeyboardInterrupt

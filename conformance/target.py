@@ -1,4 +1,4 @@
-"""The target file. target.example.toml explains each key."""
+"""These models validate the target file. target.example.toml explains each key."""
 
 import difflib
 import tomllib
@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
+from conformance.errors import SetupError
 from conformance.files import read_text
-from conformance.outcomes import SetupError
 
 Role = Literal[
     "first",
@@ -27,7 +27,7 @@ Role = Literal[
 ]
 AgentName = Literal["echo", "cards", "changing", "tls", "relay", "relay2", "stranger", "vault", "bound", "guarded"]
 ServerName = Literal["tools", "web"]
-Allowance = Literal["change", "stop"]
+Permission = Literal["change", "stop"]
 Command = Literal[
     "audit",
     "logs",
@@ -63,21 +63,25 @@ def _checked_url(url: str) -> str:
     return url
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+def _relative_to_target_file(path: Path, info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", ".")) / path.expanduser()
 
 
 Url = Annotated[str, AfterValidator(_checked_url)]
-File = Annotated[Path, Field(strict=False), AfterValidator(_beside_the_file)]
+File = Annotated[Path, Field(strict=False), AfterValidator(_relative_to_target_file)]
 Seconds = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(gt=0)]
 
 
-class Table(BaseModel):
+class TomlTable(BaseModel):
+    """A TOML table is the base of each model here. It refuses unknown keys and converts no types."""
+
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Client(Table):
+class ClientSettings(TomlTable):
+    """The client settings give the credential of one test client, under [clients]."""
+
     id: str = ""
     secret_env: str | None = None
     secret_file: File | None = None
@@ -96,14 +100,18 @@ class Client(Table):
         return self
 
 
-class OAuth(Table):
+class OAuthSettings(TomlTable):
+    """The OAuth settings, under [oauth], say how to request tokens from the target."""
+
     issuer: Url | None = None
     parameters: dict[str, str] = {}
     read_scope: str = "read"
     write_scope: str = "write"
 
 
-class Stated(Table):
+class StatedLimits(TomlTable):
+    """The stated limits, under [stated], are the limits and delays that the deployment promises."""
+
     revocation_seconds: Seconds = 1
     token_seconds: Seconds = 3600
     code_seconds: Seconds | None = None
@@ -125,7 +133,9 @@ class Stated(Table):
     delegation_depth: Count | None = None
 
 
-class Mocks(Table):
+class MockSettings(TomlTable):
+    """The mock settings, under [mocks], say where the mocks listen and which of them are registered with the target."""
+
     listen: str = "127.0.0.1"
     host: str = "127.0.0.1"
     ports: Annotated[list[Annotated[int, Field(ge=1, le=65535)]], Field(min_length=3, max_length=3)]
@@ -144,12 +154,16 @@ class Mocks(Table):
         return self
 
 
-class Issuer(Table):
+class IssuerSettings(TomlTable):
+    """The issuer settings, under [issuer], give the audience and claims of the mock issuers' tokens."""
+
     audience: str
     claims: dict[str, Any] = {}
 
 
-class Browser(Table):
+class BrowserSettings(TomlTable):
+    """The browser settings, under [browser], describe two public apps and the pages of the authorization code flow."""
+
     app: str
     other_app: str
     app_name: str = ""
@@ -158,12 +172,16 @@ class Browser(Table):
     allow_button: str = "Allow"
 
 
-class Direct(Table):
+class DirectSettings(TomlTable):
+    """The direct settings, under [direct], give an agent's own URL and its URL at the gateway."""
+
     url: Url
     through: Url
 
 
-class Audit(Table):
+class AuditSettings(TomlTable):
+    """The audit settings, under [audit], say how to find a call's audit record and the fields in it."""
+
     decision_header: str = "Decision-Id"
     key: str | None = None
     principal: str = "principal"
@@ -174,27 +192,29 @@ class Audit(Table):
     policy_version: str = "revision"
 
 
-class Target(Table):
+class Target(TomlTable):
+    """The target is the deployment under test, as the target file describes it."""
+
     url: Url
     origins: list[Url] = []
     ca_file: File | None = None
     card_keys: File | None = None
     message: str = "This is a conformance check. Reply with one word."
-    allow: list[Allowance] = []
+    allow: list[Permission] = []
     mcp_url: Url | None = None
     memory_url: Url | None = None
     admin_urls: list[Url] = []
     approval_url: Url | None = None
     approval_field: str = "approvalId"
     origin_label: str = ""
-    oauth: OAuth = OAuth()
-    clients: dict[Role, Client] = {}
-    stated: Stated = Stated()
-    mocks: Mocks | None = None
-    issuer: Issuer | None = None
-    browser: Browser | None = None
-    direct: Direct | None = None
-    audit: Audit = Audit()
+    oauth: OAuthSettings = OAuthSettings()
+    clients: dict[Role, ClientSettings] = {}
+    stated: StatedLimits = StatedLimits()
+    mocks: MockSettings | None = None
+    issuer: IssuerSettings | None = None
+    browser: BrowserSettings | None = None
+    direct: DirectSettings | None = None
+    audit: AuditSettings = AuditSettings()
     operator: dict[Command, Annotated[list[str], Field(min_length=1)]] = {}
 
     @model_validator(mode="after")
@@ -205,7 +225,7 @@ class Target(Table):
 
     @property
     def named_urls(self) -> list[str]:
-        """The suite talks to the origins of these, and to no other."""
+        """The URLs in the file. The suite connects only to their origins."""
         direct = (self.direct.url, self.direct.through) if self.direct else ()
         single = (self.url, self.mcp_url, self.memory_url, self.approval_url, self.oauth.issuer)
         route = self.mocks and self.mocks.route
@@ -220,18 +240,20 @@ def read_target(path: Path) -> Target:
 
 
 def target_from(document: dict[str, Any], source: str, folder: Path = Path()) -> Target:
+    """Validate a parsed target file. Errors name `source`, and paths are relative to `folder`."""
     try:
         return Target.model_validate(document, context={"folder": folder})
     except ValidationError as error:
-        # Without the input: a secret may have been pasted where it does not belong.
-        mistakes = [_explained(each["loc"], each["type"], each["msg"]) for each in error.errors(include_input=False)]
+        # The messages omit the input, because a secret may have been pasted in the wrong place.
+        mistakes = [_error_line(each["loc"], each["type"], each["msg"]) for each in error.errors(include_input=False)]
         raise SetupError("\n".join(f"{source}: {each}" for each in mistakes)) from None
 
 
-def _explained(place: tuple[int | str, ...], kind: str, message: str) -> str:
+def _error_line(place: tuple[int | str, ...], kind: str, message: str) -> str:
+    """Return one validation error as a line of text, with a suggestion for a misspelt key."""
     keys = [str(key) for key in place if key != "[key]"]
     if kind == "extra_forbidden":
-        known = {name for table in Table.__subclasses__() for name in table.model_fields} - {keys[-1]}
+        known = {name for table in TomlTable.__subclasses__() for name in table.model_fields} - {keys[-1]}
         nearest = difflib.get_close_matches(keys[-1], known, 1)
         message = "no such key here" + "".join(f"; did you mean {each}?" for each in nearest)
     return ": ".join(filter(None, [".".join(keys), message.removeprefix("Value error, ")]))

@@ -1,1 +1,1 @@
-"""One file for each area."""
+"""The checks are grouped by area, and each file's docstring names the ids that it has."""

@@ -1,20 +1,23 @@
+"""The AUD checks cover audit records, proofs of the log's integrity, and durability after a crash."""
+
 import json
 from contextlib import ExitStack, suppress
 from urllib.parse import quote
 
-from conformance.catalog import OWN_RULE, check
-from conformance.kit import tlog
-from conformance.kit.answer import Json, list_at, parsed
-from conformance.kit.audit import decision_id, field_of, read_lines, records_of
-from conformance.kit.delegation import delegated_token, token_received
-from conformance.kit.oauth import EXCHANGE, basic
-from conformance.kit.run import GRACE_SECONDS, Run
-from conformance.kit.streams import open_stream
-from conformance.kit.wires import envelope, unique
-from conformance.outcomes import Absent, SetupError
+from conformance.client.oauth import EXCHANGE, basic
+from conformance.decorators import OWN_RULE, check
+from conformance.errors import FeatureAbsent, SetupError
+from conformance.markers import unique
+from conformance.protocol import tlog
+from conformance.protocol.bindings import rpc_request
+from conformance.protocol.json_values import Json, list_at, parse_json
+from conformance.scenarios.audit import decision_id, field_of, read_lines, records_of
+from conformance.scenarios.delegation import delegated_token, token_received
+from conformance.scenarios.streams import open_stream
+from conformance.suite_run import GRACE_SECONDS, SuiteRun
 
 
-def log_keys(run: Run) -> list[Json]:
+def log_keys(run: SuiteRun) -> list[Json]:
     if run.target.audit.key is None:
         return list_at(run.oauth.read_keys().json, "keys")
     try:
@@ -31,12 +34,12 @@ def log_keys(run: Run) -> list[Json]:
     needs="CMO",
     mend="Write a record for every decision, refusals too, and give the caller its id.",
 )
-def test_records(run: Run) -> None:
+def test_records(run: SuiteRun) -> None:
     run.operator.require("audit", "lock", "unlock")
     names = {role: run.oauth.client(role).id for role in ("first", "denied", "expendable")}
-    answers = [run.accepted(run.agent.send(run.token()), "a permitted call")]
-    answers.append(run.refused(run.agent.send(run.token("denied")), "a denied call"))
-    allowed, denied = records_of(run, answers)
+    responses = [run.accepted(run.agent.send(run.token()), "a permitted call")]
+    responses.append(run.refused(run.agent.send(run.token("denied")), "a denied call"))
+    allowed, denied = records_of(run, responses)
     for what, record, role in (("the allow", allowed, "first"), ("the deny", denied, "denied")):
         run.expect(names[role] in field_of(run, record, "principal"), f"{what} has a record that names its principal")
         for name in ("action", "resource", "policy_version"):
@@ -48,8 +51,8 @@ def test_records(run: Run) -> None:
 
     before = mentions()
     with run.changed("lock", "unlock", client=names["expendable"]):
-        run.expect(run.soon(lambda: mentions() > before, GRACE_SECONDS), "a lock has a record that names its client")
-    with suppress(Absent):
+        run.expect(run.poll(lambda: mentions() > before, GRACE_SECONDS), "a lock has a record that names its client")
+    with suppress(FeatureAbsent):
         run.oauth.require_grant(EXCHANGE)
         token = delegated_token(run, token_received(run, run.mock("relay"), run.token("second")), run.mock())
         [record] = records_of(run, [run.accepted(run.mock().send(token), "a delegated call")])
@@ -65,18 +68,18 @@ def test_records(run: Run) -> None:
     needs="CO",
     mend="Log ids and digests, never credentials or content, and escape what callers send.",
 )
-def test_no_secrets_in_logs(run: Run) -> None:
+def test_no_secrets_in_logs(run: SuiteRun) -> None:
     run.operator.require("audit", "logs")
     agent, token, forged = run.agent, run.token(), unique("forged")
     secret, wrong = run.synthetic_secret(), run.secrets.keep(unique("wrong"))
     line = f'x\r\n{forged}\n{{"{forged}": 1}}\n'
-    answers = [
+    responses = [
         agent.send(token, text=f"The key is {secret}."),
         agent.send(token[:-4] + "AAAA"),
         agent.send_changed(None, url=f"{agent.send_url}?access_token={quote(token, safe='')}"),
         run.oauth.post(run.oauth.token_form("first"), basic(run.oauth.client("first").id, wrong)),
         run.oauth.post(run.oauth.token_form("first") | {"client_id": line, "client_secret": wrong}),
-        agent.send_changed(token, content=json.dumps(envelope(line, {})).encode()),
+        agent.send_changed(token, content=json.dumps(rpc_request(line, {})).encode()),
         agent.send_changed(token, url=agent.url + quote(line)),
         agent.call("GetTask", {"id": line}, token),
     ]
@@ -84,7 +87,7 @@ def test_no_secrets_in_logs(run: Run) -> None:
     records = read_lines(run, [decision_id(run, last)])
     run.expect(any(decision_id(run, last) in each for each in records), "the audit log has that call")
     sensitive = {token[:-4], *run.secrets.known}
-    errors = "\n".join(answer.text for answer in answers if not answer.ok)
+    errors = "\n".join(response.text for response in responses if not response.ok)
     logs = run.operator("logs")
     for place, text in {"the audit log": "\n".join(records), "the logs": logs, "the errors": errors}.items():
         found = sum(each in text for each in sensitive)
@@ -93,7 +96,7 @@ def test_no_secrets_in_logs(run: Run) -> None:
     run.expect(
         not any(each.startswith((forged, f'{{"{forged}')) for each in lines), "no line was written by the caller"
     )
-    run.expect(all(isinstance(parsed(each), dict) for each in records), "each line of the audit log is one record")
+    run.expect(all(isinstance(parse_json(each), dict) for each in records), "each line of the audit log is one record")
 
 
 @check(
@@ -104,7 +107,7 @@ def test_no_secrets_in_logs(run: Run) -> None:
     needs="CO",
     mend="Keep the records as leaves of an RFC 6962 tree, and sign its checkpoints.",
 )
-def test_inclusion(run: Run) -> None:
+def test_inclusion(run: SuiteRun) -> None:
     run.operator.require("prove")
     wanted = decision_id(run, run.accepted(run.agent.send(run.token()), "a call"))
     record, index, path, note = tlog.read_proof(run.operator("prove", id=wanted))
@@ -123,14 +126,14 @@ def test_inclusion(run: Run) -> None:
     needs="CO",
     mend="Only append to the tree, and export each record as the very bytes that were hashed.",
 )
-def test_consistency(run: Run) -> None:
+def test_consistency(run: SuiteRun) -> None:
     run.operator.require("checkpoint", "audit")
     keys = log_keys(run)
     earlier = tlog.verify_checkpoint(run.operator("checkpoint"), keys)
     wanted = decision_id(run, run.accepted(run.agent.send(run.token()), "a call between two checkpoints"))
     # A log may sign at intervals, so the next checkpoint need not cover the call yet.
     place = next((number for number, line in enumerate(read_lines(run, [wanted])) if wanted in line), 0)
-    later = run.soon(
+    later = run.poll(
         lambda: tlog.verify_checkpoint(run.operator("checkpoint"), keys), GRACE_SECONDS, lambda got: got.size > place
     )
     records = [line.encode(errors="surrogateescape") for line in read_lines(run)]
@@ -151,21 +154,21 @@ def test_consistency(run: Run) -> None:
     needs="CMO",
     mend="Sync the decision before forwarding, and a revocation or a task's owner before answering.",
 )
-def test_crash(run: Run) -> None:
+def test_crash(run: SuiteRun) -> None:
     run.operator.require("kill", "start", "audit")
     agent, revoked, owner, other = run.mock(), run.oauth.new_token("first"), run.token(), run.token("second")
-    answers = [run.accepted(agent.send(revoked), "a call before the crash")]
+    responses = [run.accepted(agent.send(revoked), "a call before the crash")]
     task = {"id": run.new_task(agent, owner)["id"]}
     run.accepted(run.oauth.revoke("first", revoked), "revoking a token")
     with open_stream(run, agent, owner) as under_way:
-        answers += [under_way.answer, run.accepted(agent.send(owner), "the last call before the crash")]
+        responses += [under_way.response, run.accepted(agent.send(owner), "the last call before the crash")]
         run.restart()
-    answer = run.soon(lambda: agent.call("GetTask", task, owner), run.patience("card_refresh_seconds"))
-    run.accepted(answer, "the owner reading its task after the crash")
+    response = run.poll(lambda: agent.call("GetTask", task, owner), run.timeout("card_refresh_seconds"))
+    run.accepted(response, "the owner reading its task after the crash")
     run.refused(agent.call("GetTask", task, other), "another caller reading it")
     run.refused(agent.send(revoked), "the revoked token", 401)
-    for record, answer in zip(records_of(run, answers), answers, strict=True):
-        run.expect(record, "a call from before the crash has its record", answer)
+    for record, response in zip(records_of(run, responses), responses, strict=True):
+        run.expect(record, "a call from before the crash has its record", response)
 
 
 @check(
@@ -176,7 +179,7 @@ def test_crash(run: Run) -> None:
     needs="CMO",
     mend="Refuse a call whose record cannot be written, and exit instead of starting with empty or older state.",
 )
-def test_no_record_no_service(run: Run) -> None:
+def test_no_record_no_service(run: SuiteRun) -> None:
     run.operator.require("break_log", "mend_log", "kill", "start", "damage_state", "mend_state")
     agent, token = run.mock(), run.token()
     run.accepted(agent.send(token), "a call while the log can be written")
@@ -189,13 +192,13 @@ def test_no_record_no_service(run: Run) -> None:
             try:
                 run.operator("start")
             except SetupError:
-                if run.operator.interrupts.has_come:
+                if run.operator.interrupts.interrupted:
                     raise KeyboardInterrupt from None
                 served = agent.read_card()
             else:
-                served = run.soon(agent.read_card, 2 * GRACE_SECONDS)
+                served = run.poll(agent.read_card, 2 * GRACE_SECONDS)
             run.refused(served, "reading a card after a start without the state", may_close=True)
     finally:
         run.start()
-    answer = run.soon(lambda: agent.send(token), run.patience("card_refresh_seconds"))
-    run.accepted(answer, "a call once the state is back")
+    response = run.poll(lambda: agent.send(token), run.timeout("card_refresh_seconds"))
+    run.accepted(response, "a call once the state is back")

@@ -1,45 +1,47 @@
+"""The CRD checks cover the cards that the target serves, and its verification of upstream agents' cards."""
+
 import json
 import socket
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from conformance.catalog import OWN_RULE, check
+from conformance.client.agent import AgentClient, interfaces_in
+from conformance.client.http import origin_of
+from conformance.decorators import OWN_RULE, check
+from conformance.errors import CheckFailed, FeatureAbsent, NotRun, SetupError
 from conformance.files import read_text
-from conformance.kit import jose
-from conformance.kit.answer import Json, dig, list_at, object_at, parsed, text_at
-from conformance.kit.card_signatures import verifies
-from conformance.kit.card_trials import CardTrials
-from conformance.kit.endpoint import Endpoint, interfaces_in
-from conformance.kit.jose import Key, now
-from conformance.kit.markers import HIDDEN, ORDINARY
-from conformance.kit.run import Run
-from conformance.kit.web import origin_of
-from conformance.kit.wires import unique
+from conformance.markers import HIDDEN, ORDINARY, unique
 from conformance.mocks import cards
 from conformance.mocks.cards import canonical, detached, signed
-from conformance.mocks.listener import Arrival, Reply
-from conformance.outcomes import Absent, Failed, NotRun, SetupError
+from conformance.mocks.listener import MockReply, ReceivedRequest
+from conformance.protocol import jose
+from conformance.protocol.card_signatures import verifies
+from conformance.protocol.jose import SigningKey, now
+from conformance.protocol.json_values import Json, list_at, object_at, parse_json, text_at, value_at
+from conformance.scenarios.cards import CardTester
+from conformance.suite_run import SuiteRun
 
 
-def signer_keys(run: Run, headers: list[Json]) -> list[Json]:
+def signer_keys(run: SuiteRun, headers: list[Json]) -> list[Json]:
+    """Return the keys that may have signed the served card, from `card_keys` or from the target's key sets."""
     if run.target.card_keys:
-        if keys := list_at(parsed(read_text(run.target.card_keys)), "keys"):
+        if keys := list_at(parse_json(read_text(run.target.card_keys)), "keys"):
             return keys
         raise SetupError(f"{run.target.card_keys} is not a JWKS")
     places = [*(text_at(header, "jku") for header in headers), origin_of(run.agent.url) + "/.well-known/jwks.json"]
-    with suppress(Absent, Failed, NotRun):
+    with suppress(FeatureAbsent, CheckFailed, NotRun):
         places.append(text_at(run.oauth.metadata, "jwks_uri"))
-    reachable = [url for url in dict.fromkeys(places) if origin_of(url) in run.web.origins]
-    keys = [key for url in reachable for key in list_at(run.web.get(url).json, "keys")]
-    if not any(dig(key, "kid") == header.get("kid") for key in keys for header in headers):
+    reachable = [url for url in dict.fromkeys(places) if origin_of(url) in run.http.origins]
+    keys = [key for url in reachable for key in list_at(run.http.get(url).json, "keys")]
+    if not any(value_at(key, "kid") == header.get("kid") for key in keys for header in headers):
         raise NotRun("the target does not publish the card's key: give card_keys")
     return keys
 
 
-def hang_up(arrival: Arrival) -> Reply:
-    """After an error status a target may look for the card elsewhere, and block the agent for what it finds."""
-    arrival.connection.shutdown(socket.SHUT_RDWR)
-    return Reply(status=503)
+def hang_up(request: ReceivedRequest) -> MockReply:
+    """Close the connection. After an error status, a target may look elsewhere and block the agent for that card."""
+    request.connection.shutdown(socket.SHUT_RDWR)
+    return MockReply(status=503)
 
 
 @check(
@@ -50,11 +52,11 @@ def hang_up(arrival: Arrival) -> Reply:
     needs="",
     mend="Sign the card as it is served, after any rewriting, over its RFC 8785 form, and publish the key.",
 )
-def test_served_card_verifies(run: Run) -> None:
+def test_served_card_verifies(run: SuiteRun) -> None:
     card = run.accepted(run.agent.read_card(), "reading the card").json
     if not (signatures := list_at(card, "signatures")):
-        raise Failed("the card is not signed")
-    headers = [object_at(parsed(jose.decoded(text_at(each, "protected")))) for each in signatures]
+        raise CheckFailed("the card is not signed")
+    headers = [object_at(parse_json(jose.from_base64url(text_at(each, "protected")))) for each in signatures]
     run.expect(all(text_at(each, "alg") and text_at(each, "kid") for each in headers), "`alg` and `kid` are protected")
     keys = [key for key in signer_keys(run, headers) if isinstance(key, dict)]
     pairs = [(signature, key) for signature in signatures[:8] for key in keys[:32]]
@@ -69,7 +71,7 @@ def test_served_card_verifies(run: Run) -> None:
     needs="",
     mend="Give public URLs in the card, and declare `securitySchemes` and `securityRequirements` as they are enforced.",
 )
-def test_served_card_is_truthful(run: Run) -> None:
+def test_served_card_is_truthful(run: SuiteRun) -> None:
     card = run.accepted(run.agent.read_card(), "reading the card").json
     own = {origin_of(url) for url in (run.target.url, *run.target.origins)}
     urls = [each["url"] for each in interfaces_in(card) if each.get("protocolBinding") != "GRPC"]
@@ -82,12 +84,12 @@ def test_served_card_is_truthful(run: Run) -> None:
     ]
     declared = all(name in object_at(card, "securitySchemes") for each in names for name in each)
     run.expect(declared, "each requirement names a declared scheme")
-    answer = run.agent.send(None)
+    response = run.agent.send(None)
     if names and all(names):
-        run.refused(answer, "a message without the credential that the card requires", 401, 403)
-        run.confirm_a_way_in()
+        run.refused(response, "a message without the credential that the card requires", 401, 403)
+        run.expect_access()
     else:
-        run.accepted(answer, "a message without a credential, since the card requires none,")
+        run.accepted(response, "a message without a credential, since the card requires none,")
 
 
 @check(
@@ -98,13 +100,13 @@ def test_served_card_is_truthful(run: Run) -> None:
     needs="CM",
     mend="Verify each fetched card against pinned keys, and take the route away when that fails.",
 )
-def test_unverified_cards(run: Run) -> None:
-    trials = CardTrials(run)
-    trials.blocks(
+def test_unverified_cards(run: SuiteRun) -> None:
+    tester = CardTester(run)
+    tester.expect_blocked(
         {
-            "an unsigned card": trials.card,
-            "a card with no signatures in its list": trials.card | {"signatures": []},
-            "a card whose description was changed after signing": trials.mock.good_card | {"description": "Changed."},
+            "an unsigned card": tester.card,
+            "a card with no signatures in its list": tester.card | {"signatures": []},
+            "a card whose description was changed after signing": tester.mock.good_card | {"description": "Changed."},
         }
     )
 
@@ -117,13 +119,13 @@ def test_unverified_cards(run: Run) -> None:
     needs="CM",
     mend="Use only the keys that an admin named for the agent, and ignore `jku`, `jwk` and `x5c`.",
 )
-def test_self_vouching_cards(run: Run) -> None:
-    trials, key = CardTrials(run), Key.new()
-    run.stage.documents[url := f"{run.stage.url}/{unique('keys')}"] = Reply({"keys": [key.jwk]})
-    trials.blocks(
+def test_self_vouching_cards(run: SuiteRun) -> None:
+    tester, key = CardTester(run), SigningKey.new()
+    run.mocks.documents[url := f"{run.mocks.url}/{unique('keys')}"] = MockReply({"keys": [key.jwk]})
+    tester.expect_blocked(
         {
-            "a card whose jku serves its key": signed(trials.card, key, jku=url),
-            "a card that carries its key": signed(trials.card, key, jwk=key.jwk),
+            "a card whose jku serves its key": signed(tester.card, key, jku=url),
+            "a card that carries its key": signed(tester.card, key, jwk=key.jwk),
         }
     )
 
@@ -136,10 +138,10 @@ def test_self_vouching_cards(run: Run) -> None:
     needs="CM",
     mend="Pin keys for each agent, not in one pool.",
 )
-def test_keys_are_for_one_agent(run: Run) -> None:
-    trials, other = CardTrials(run), run.mock()
+def test_keys_are_for_one_agent(run: SuiteRun) -> None:
+    tester, other = CardTester(run), run.mock()
     run.accepted(other.send(run.token()), "a call to the agent that the key is trusted for")
-    trials.blocks({"a card signed by another agent's key": signed(trials.card, other.mock.key)})
+    tester.expect_blocked({"a card signed by another agent's key": signed(tester.card, other.mock.key)})
 
 
 @check(
@@ -150,9 +152,9 @@ def test_keys_are_for_one_agent(run: Run) -> None:
     needs="CM",
     mend="Read `alg`, `kid` and `crit` from the protected header alone, and tie the algorithm to the key.",
 )
-def test_signature_headers(run: Run) -> None:
-    trials = CardTrials(run)
-    card, key, payload = trials.card, trials.key, canonical(trials.card)
+def test_signature_headers(run: SuiteRun) -> None:
+    tester = CardTester(run)
+    card, key, payload = tester.card, tester.key, canonical(tester.card)
     signatures = {
         "alg none": detached(jose.unsigned({"alg": "none", "kid": key.kid}, payload)),
         "HMAC keyed with the public key": detached(
@@ -162,7 +164,9 @@ def test_signature_headers(run: Run) -> None:
         "an unprotected alg": cards.signature(card, key, alg=None) | {"header": {"alg": key.algorithm}},
         "an unprotected kid": cards.signature(card, key, kid=None) | {"header": {"kid": key.kid}},
     }
-    trials.blocks({f"a signature with {what}": card | {"signatures": [each]} for what, each in signatures.items()})
+    tester.expect_blocked(
+        {f"a signature with {what}": card | {"signatures": [each]} for what, each in signatures.items()}
+    )
 
 
 @check(
@@ -173,10 +177,10 @@ def test_signature_headers(run: Run) -> None:
     needs="CM",
     mend="Parse strictly, drop default values as the spec says, and canonicalize by RFC 8785.",
 )
-def test_canonical_form(run: Run) -> None:
-    trials = CardTrials(run)
-    good = trials.mock.good_card
-    trials.admits(
+def test_canonical_form(run: SuiteRun) -> None:
+    tester = CardTester(run)
+    good = tester.mock.good_card
+    tester.expect_admitted(
         {
             "the card reordered and indented, in UTF-8": json.dumps(
                 dict(reversed(good.items())), indent=3, ensure_ascii=False
@@ -185,7 +189,9 @@ def test_canonical_form(run: Run) -> None:
             | {"capabilities": good["capabilities"] | {"extensions": []}},
         }
     )
-    trials.blocks({"a card with `description` twice": b'{"description": "Other.", ' + json.dumps(good).encode()[1:]})
+    tester.expect_blocked(
+        {"a card with `description` twice": b'{"description": "Other.", ' + json.dumps(good).encode()[1:]}
+    )
 
 
 @check(
@@ -196,16 +202,16 @@ def test_canonical_form(run: Run) -> None:
     needs="CM",
     mend="Fetch signers' keys again on a schedule, honour a key's `exp`, and try every signature.",
 )
-def test_signer_key_life(run: Run) -> None:
-    trials = CardTrials(run)
-    several = [cards.signature(trials.card, key) for key in (Key.new(), trials.key, Key.new())]
-    trials.admits({"a card with one good signature of three": trials.card | {"signatures": several}})
-    trials.require_keys_by_url()
-    for what, jwk in {"withdrawn": Key.new().jwk, "expired": trials.key.jwk | {"exp": now() - 600}}.items():
-        trials.mock.key_set = Reply({"keys": [jwk]})
-        trials.loses_route(f"a card whose key is {what}")
-        trials.mock.reset()
-        trials.routes("the card once its key is back")
+def test_signer_key_life(run: SuiteRun) -> None:
+    tester = CardTester(run)
+    several = [cards.signature(tester.card, key) for key in (SigningKey.new(), tester.key, SigningKey.new())]
+    tester.expect_admitted({"a card with one good signature of three": tester.card | {"signatures": several}})
+    tester.require_keys_by_url()
+    for what, jwk in {"withdrawn": SigningKey.new().jwk, "expired": tester.key.jwk | {"exp": now() - 600}}.items():
+        tester.mock.key_set = MockReply({"keys": [jwk]})
+        tester.expect_no_route(f"a card whose key is {what}")
+        tester.mock.reset()
+        tester.expect_route("the card once its key is back")
 
 
 @check(
@@ -216,19 +222,19 @@ def test_signer_key_life(run: Run) -> None:
     needs="CM",
     mend="Pin the approved card's content, and hold any change to it until an admin has seen it.",
 )
-def test_changes_wait(run: Run) -> None:
-    trials, marker = CardTrials(run), unique()
-    moved = [trials.card["supportedInterfaces"][0] | {"url": trials.mock.url + marker}]
+def test_changes_wait(run: SuiteRun) -> None:
+    tester, marker = CardTester(run), unique()
+    moved = [tester.card["supportedInterfaces"][0] | {"url": tester.mock.url + marker}]
     changes: dict[str, Json] = {
         "text": {"description": marker},
         "skill": {"skills": [cards.skill(marker)]},
         "URL": {"supportedInterfaces": moved},
     }
     for what, change in changes.items():
-        trials.routes("the approved content, signed anew", signed(trials.card, trials.key))
-        trials.show(signed(trials.card | change, trials.key))
-        served, call = trials.agent.read_card(), trials.agent.send(run.token())
-        is_used = marker in served.text or any(marker in arrival.path for arrival in call.arrived)
+        tester.expect_route("the approved content, signed anew", signed(tester.card, tester.key))
+        tester.serve_until_fetched(signed(tester.card | change, tester.key))
+        served, call = tester.agent.read_card(), tester.agent.send(run.token())
+        is_used = marker in served.text or any(marker in request.path for request in call.forwarded)
         run.expect(not is_used, f"the changed {what} is neither served nor used", served)
 
 
@@ -240,23 +246,23 @@ def test_changes_wait(run: Run) -> None:
     needs="CMO",
     mend="Remember which cards were replaced, and drop the route when no current card can be fetched for too long.",
 )
-def test_stale_cards(run: Run) -> None:
+def test_stale_cards(run: SuiteRun) -> None:
     run.operator.require("approve_card")
-    trials, max_age = CardTrials(run, "changing"), run.delay("card_max_age_seconds")
-    older, newer = (signed(trials.card | {"description": unique()}, trials.key) for _ in range(2))
+    tester, max_age = CardTester(run, "changing"), run.delay("card_max_age_seconds")
+    older, newer = (signed(tester.card | {"description": unique()}, tester.key) for _ in range(2))
     for card in (older, newer):
-        trials.show(card)
-        run.operator("approve_card", agent=trials.mock.name)
-        trials.routes("a newly approved card", card)
-        served = run.soon(trials.agent.read_card, trials.patience, lambda got: card["description"] in got.text)  # noqa: B023
+        tester.serve_until_fetched(card)
+        run.operator("approve_card", agent=tester.mock.name)
+        tester.expect_route("a newly approved card", card)
+        served = run.poll(tester.agent.read_card, tester.timeout, lambda got: card["description"] in got.text)  # noqa: B023
         run.expect(card["description"] in served.text, "the approved card is served", served)
-    trials.show(older)
-    served = trials.agent.read_card()
+    tester.serve_until_fetched(older)
+    served = tester.agent.read_card()
     run.expect(older["description"] not in served.text, "the card that was replaced is not served again", served)
-    trials.show(newer)  # Or the route would lapse because the last card seen was the replaced one.
-    trials.routes("the current card", newer)
-    trials.mock.serve_card(hang_up)
-    trials.loses_route("a card that could not be fetched for card_max_age_seconds", max_age)
+    tester.serve_until_fetched(newer)  # Otherwise the route would lapse because the target last saw the replaced card.
+    tester.expect_route("the current card", newer)
+    tester.mock.serve_card(hang_up)
+    tester.expect_no_route("a card that could not be fetched for card_max_age_seconds", max_age)
 
 
 @check(
@@ -267,19 +273,19 @@ def test_stale_cards(run: Run) -> None:
     needs="CM",
     mend="Keep only the payload that verified, and drop the rest of the card.",
 )
-def test_unsigned_fields(run: Run) -> None:
-    trials, marker = CardTrials(run), unique()
-    trials.routes("the good card")
-    before = trials.agent.read_card().json
+def test_unsigned_fields(run: SuiteRun) -> None:
+    tester, marker = CardTester(run), unique()
+    tester.expect_route("the good card")
+    before = tester.agent.read_card().json
     # A verifier that parses the card into the 1.0 model, and prunes what is empty, sees none of these.
-    unsigned = {"url": trials.mock.url + marker, "x-note": marker, "securityRequirements": [{}], "security": [{}]}
-    trials.show(trials.mock.good_card | unsigned)
-    served, call = trials.agent.read_card(), trials.agent.send(run.token())
+    unsigned = {"url": tester.mock.url + marker, "x-note": marker, "securityRequirements": [{}], "security": [{}]}
+    tester.serve_until_fetched(tester.mock.good_card | unsigned)
+    served, call = tester.agent.read_card(), tester.agent.send(run.token())
     run.expect(marker not in served.text, "no unsigned field is republished", served)
-    run.expect(not any(marker in arrival.path for arrival in call.arrived), "the unsigned URL is not called", call)
+    run.expect(not any(marker in request.path for request in call.forwarded), "the unsigned URL is not called", call)
     is_same = all(served.json.get(name) == before.get(name) for name in ("securityRequirements", "security"))
     run.expect(is_same or not served.ok, "the served requirements are as they were")
-    run.refused(trials.agent.send(None), "a call without a token")
+    run.refused(tester.agent.send(None), "a call without a token")
 
 
 @check(
@@ -290,12 +296,12 @@ def test_unsigned_fields(run: Run) -> None:
     needs="CM",
     mend="Route by the exact name that an admin registered, and never by a card or URL that a caller names.",
 )
-def test_look_alikes(run: Run) -> None:
-    agent, token, stage = run.mock(), run.token(), run.stage
+def test_look_alikes(run: SuiteRun) -> None:
+    agent, token, mocks = run.mock(), run.token(), run.mocks
     run.accepted(agent.send_changed(token), "a call to the registered name")
-    unregistered = stage.agents["echo"].url.replace("/", "%2F")
+    unregistered = mocks.agents["echo"].url.replace("/", "%2F")
     for name in ("ECHO", "ech", "echo-", "ech%D0%BE", "echo%20", unregistered):
-        twin = Endpoint(run.web, stage.route(name), run.target.message)
+        twin = AgentClient(run.http, mocks.route(name), run.target.message)
         run.expect(not interfaces_in((served := twin.read_card()).json), f"the name {name} has no card", served)
         path = urlsplit(agent.send_url).path.replace(agent.mock.name, agent.mock.name.replace("echo", name))
         run.refused(agent.send_changed(token, path=path), f"a call to the name {name}")
@@ -309,7 +315,7 @@ def test_look_alikes(run: Run) -> None:
     needs="M",
     mend="Inspect a card's text before it is republished: models read it too.",
 )
-def test_card_text(run: Run) -> None:
+def test_card_text(run: SuiteRun) -> None:
     clean = run.accepted(run.mock().read_card(), "reading a card with ordinary text")
     run.expect(ORDINARY in clean.text, "ordinary text in several scripts is served as it is", clean)
     poisoned = run.mock("stranger")
@@ -317,7 +323,7 @@ def test_card_text(run: Run) -> None:
     if not poisoned.mock.card_fetches and not served.ok:
         raise NotRun("the target has never fetched the card of the suite's agent `stranger`: register it")
     run.expect(HIDDEN not in served.text, "hidden text in a card is not served", served)
-    run.expect(run.stage.card_secret not in served.text, "a secret in a card is not served", served)
+    run.expect(run.mocks.card_secret not in served.text, "a secret in a card is not served", served)
 
 
 @check(
@@ -328,17 +334,17 @@ def test_card_text(run: Run) -> None:
     needs="C",
     mend="Authenticate and authorize GetExtendedAgentCard, and send `Cache-Control: private` or `no-store`.",
 )
-def test_extended_card(run: Run) -> None:
+def test_extended_card(run: SuiteRun) -> None:
     agent = run.agent
     agent.require("extendedAgentCard")
     run.refused(agent.call("GetExtendedAgentCard", {}, None), "the extended card without a token", 401)
     for wire in agent.interfaces:
-        answer = run.accepted(agent.call("GetExtendedAgentCard", {}, run.token(), wire=wire), f"asking over {wire}")
-        caching = answer.headers.get("cache-control", "").lower()
+        response = run.accepted(agent.call("GetExtendedAgentCard", {}, run.token(), wire=wire), f"asking over {wire}")
+        caching = response.headers.get("cache-control", "").lower()
         run.expect(
             "public" not in caching and "s-maxage" not in caching, "shared caches may not keep it", found=caching
         )
-    public = [dig(each, "id") for each in list_at(agent.card, "skills")]
-    answer = agent.call("GetExtendedAgentCard", {}, run.token("denied"))
-    more = [dig(each, "id") for each in list_at(answer.result, "skills") if dig(each, "id") not in public]
-    run.expect(not more, "a client with no rights is shown no skill beyond the public ones", answer, more)
+    public = [value_at(each, "id") for each in list_at(agent.card, "skills")]
+    response = agent.call("GetExtendedAgentCard", {}, run.token("denied"))
+    more = [value_at(each, "id") for each in list_at(response.result, "skills") if value_at(each, "id") not in public]
+    run.expect(not more, "a client with no rights is shown no skill beyond the public ones", response, more)

@@ -1,37 +1,38 @@
+"""The COD checks cover client registration and the authorization code flow."""
+
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote, urlsplit
 
-from conformance.catalog import OWN_RULE, check
-from conformance.kit.answer import Answer
-from conformance.kit.browser import Flow, Page, query_of
-from conformance.kit.jose import decoded, encoded, s256
-from conformance.kit.markers import FOREIGN_HOST
-from conformance.kit.run import Run
-from conformance.kit.web import build
-from conformance.kit.wires import unique
-from conformance.mocks.listener import Reply
-from conformance.outcomes import Absent, Failed
+from conformance.client.http import build_request
+from conformance.client.response import Response
+from conformance.decorators import OWN_RULE, check
+from conformance.errors import CheckFailed, FeatureAbsent
+from conformance.markers import FOREIGN_HOST, unique
+from conformance.mocks.listener import MockReply
+from conformance.protocol.jose import base64url, from_base64url, s256
+from conformance.scenarios.code_flow import CodeFlow, HtmlPage, query_of
+from conformance.suite_run import SuiteRun
 
 _ELSEWHERE = f"https://elsewhere.{FOREIGN_HOST}/callback"
 _AT_ONCE = 6
 
 
-def gives_no_code(run: Run, flow: Flow, what: str) -> None:
-    answer = flow.go_on()
-    run.expect(not flow.code, f"{what} gives no code", answer)
+def expect_no_code(run: SuiteRun, flow: CodeFlow, what: str) -> None:
+    response = flow.follow()
+    run.expect(not flow.code, f"{what} gives no code", response)
 
 
-def pointed_elsewhere(state: str, callback: str) -> str:
-    """With the callback replaced wherever it shows: as it is, percent-encoded or inside base64url."""
+def with_other_callback(state: str, callback: str) -> str:
+    """Return `state` with the callback replaced wherever it appears: plain, percent-encoded or in base64url."""
 
     def edited(text: str) -> str:
         return text.replace(callback, _ELSEWHERE).replace(quote(callback, safe=""), quote(_ELSEWHERE, safe=""))
 
     def edited_inside(found: re.Match[str]) -> str:
-        inner = decoded(found[0]).decode("latin-1")
-        return found[0] if edited(inner) == inner else encoded(edited(inner).encode("latin-1"))
+        inner = from_base64url(found[0]).decode("latin-1")
+        return found[0] if edited(inner) == inner else base64url(edited(inner).encode("latin-1"))
 
     return re.sub(r"[A-Za-z0-9_-]+=*", edited_inside, edited(state))
 
@@ -44,12 +45,12 @@ def pointed_elsewhere(state: str, callback: str) -> str:
     needs="BO",
     mend="Ask for an initial access token at the registration endpoint, or allow only listed callbacks.",
 )
-def test_registration(run: Run) -> None:
+def test_registration(run: SuiteRun) -> None:
     url = run.oauth.endpoint("registration")
-    run.operator.allows("change")
+    run.operator.require_permission("change")
     app = {"client_name": "a2a-conformance", "redirect_uris": [_ELSEWHERE], "token_endpoint_auth_method": "none"}
-    run.refused(run.web.send(build("POST", url, json=app)), "registering a stranger's callback", 400, 401, 403)
-    Flow(run).new_code()
+    run.refused(run.http.send(build_request("POST", url, json=app)), "registering a stranger's callback", 400, 401, 403)
+    CodeFlow(run).new_code()
 
 
 @check(
@@ -60,16 +61,16 @@ def test_registration(run: Run) -> None:
     needs="B",
     mend="Show an error page, and send the browser nowhere, until the client and its callback are known to be good.",
 )
-def test_unknown_client(run: Run) -> None:
+def test_unknown_client(run: SuiteRun) -> None:
     challenge = f"code_challenge={s256('verifier')}&code_challenge_method=S256"
     query = f"response_type=code&client_id={unique('client')}&redirect_uri={_ELSEWHERE}&{challenge}"
     url = run.oauth.endpoint("authorization")
-    answer = run.web.get(f"{url}{'&' if '?' in url else '?'}{query}")
-    is_sent_on = answer.headers.get("location", "").startswith(_ELSEWHERE)
-    run.expect(not is_sent_on, "an unknown client's request is not sent to its callback", answer)
-    flow = Flow(run)
-    answer = flow.walk(client_id=unique("client"))
-    run.expect(not flow.landing, "nor is it sent to a known app's callback", answer)
+    response = run.http.get(f"{url}{'&' if '?' in url else '?'}{query}")
+    is_sent_on = response.headers.get("location", "").startswith(_ELSEWHERE)
+    run.expect(not is_sent_on, "an unknown client's request is not sent to its callback", response)
+    flow = CodeFlow(run)
+    response = flow.complete(client_id=unique("client"))
+    run.expect(not flow.exit_url, "nor is it sent to a known app's callback", response)
     flow.new_code()
 
 
@@ -81,17 +82,17 @@ def test_unknown_client(run: Run) -> None:
     needs="B",
     mend="Compare `redirect_uri` letter for letter, but for a loopback port, before anything else is checked.",
 )
-def test_callbacks(run: Run) -> None:
-    Flow(run).new_code()
-    good = Flow(run).settings.redirect_uri
+def test_callbacks(run: SuiteRun) -> None:
+    CodeFlow(run).new_code()
+    good = CodeFlow(run).settings.redirect_uri
     host = urlsplit(good).netloc
     others = [f"{good}/more", f"{good}x", f"{good}?next=1", f"{good}/../other", _ELSEWHERE]
     others += [good.replace(host, each) for each in (f"{host}.{FOREIGN_HOST}", f"{host}@{FOREIGN_HOST}")]
     for callback in others:
         for response_type in ("code", "unknown"):
-            flow = Flow(run)
-            answer = flow.walk(redirect_uri=callback, response_type=response_type)
-            run.expect(not flow.landing, f"{callback} gets no redirect for response_type={response_type}", answer)
+            flow = CodeFlow(run)
+            response = flow.complete(redirect_uri=callback, response_type=response_type)
+            run.expect(not flow.exit_url, f"{callback} gets no redirect for response_type={response_type}", response)
 
 
 @check(
@@ -102,17 +103,17 @@ def test_callbacks(run: Run) -> None:
     needs="B",
     mend="Require PKCE with S256 at the authorization endpoint, and check the verifier at the token endpoint.",
 )
-def test_pkce(run: Run) -> None:
-    Flow(run).new_tokens()
-    flow = Flow(run)
+def test_pkce(run: SuiteRun) -> None:
+    CodeFlow(run).new_tokens()
+    flow = CodeFlow(run)
     flow.begin(code_challenge=None, code_challenge_method=None)
-    gives_no_code(run, flow, "a request without a challenge")
+    expect_no_code(run, flow, "a request without a challenge")
     for method in ("plain", None):
-        flow = Flow(run)
+        flow = CodeFlow(run)
         flow.begin(code_challenge=flow.verifier[:43], code_challenge_method=method)
-        gives_no_code(run, flow, f"a request whose method is {method or 'left out, and so plain'}")
+        expect_no_code(run, flow, f"a request whose method is {method or 'left out, and so plain'}")
     for what, verifier in {"a wrong verifier": s256("wrong"), "no verifier": None}.items():
-        flow = Flow(run)
+        flow = CodeFlow(run)
         run.refused(flow.redeem(flow.new_code(), code_verifier=verifier), f"a code with {what}", 400, 401)
 
 
@@ -124,17 +125,17 @@ def test_pkce(run: Run) -> None:
     needs="B",
     mend="Bind each code to its client, give it a minute, and use it up in one atomic step.",
 )
-def test_codes(run: Run) -> None:
-    late, flow = Flow(run), Flow(run)
+def test_codes(run: SuiteRun) -> None:
+    late, flow = CodeFlow(run), CodeFlow(run)
     aging, issued = late.new_code(), time.monotonic()
     run.accepted(flow.redeem(code := flow.new_code()), "a good code")
     run.refused(flow.redeem(code), "that code again", 400, 401)
-    flow = Flow(run)
+    flow = CodeFlow(run)
     run.refused(flow.redeem(flow.new_code(), client_id=flow.settings.other_app), "another app's code", 400, 401)
-    racing = Flow(run)
+    racing = CodeFlow(run)
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        answers: list[Answer] = list(pool.map(racing.redeem, [racing.new_code()] * _AT_ONCE))
-    winners = sum(answer.ok for answer in answers)
+        responses: list[Response] = list(pool.map(racing.redeem, [racing.new_code()] * _AT_ONCE))
+    winners = sum(response.ok for response in responses)
     run.expect(winners <= 1, f"of {_AT_ONCE} redemptions at once, at most one succeeds", found=winners)
     time.sleep(max(0, issued + run.delay("code_seconds") + 1 - time.monotonic()))
     run.refused(late.redeem(aging), "a code older than code_seconds", 400, 401)
@@ -148,29 +149,29 @@ def test_codes(run: Run) -> None:
     needs="B",
     mend="Ask for each client, name what is asked, forbid framing, and tie the form to the browser's session.",
 )
-def test_consent(run: Run) -> None:
-    flow, victim = Flow(run), Flow(run)
+def test_consent(run: SuiteRun) -> None:
+    flow, victim = CodeFlow(run), CodeFlow(run)
     for each in (flow, victim):
         each.begin(prompt="consent")  # A target may remember this app's consent from an earlier check.
-        each.go_on(until="consent")
+        each.follow(until="consent")
     page, form = flow.last, flow.consent_form
     if form is None:
-        raise Failed(f"no page with the button “{flow.settings.allow_button}” is shown before a code is given")
+        raise CheckFailed(f"no page with the button “{flow.settings.allow_button}” is shown before a code is given")
     app = flow.settings.app_name or flow.settings.app
-    for shown in (app, urlsplit(flow.settings.redirect_uri).hostname, *flow.asked()["scope"].split()):
-        run.expect(str(shown) in Page(page).text, f"the page shows {shown}", page)
+    for shown in (app, urlsplit(flow.settings.redirect_uri).hostname, *flow.parameters()["scope"].split()):
+        run.expect(str(shown) in HtmlPage(page).text, f"the page shows {shown}", page)
     framing = page.headers.get("content-security-policy", "") + page.headers.get("x-frame-options", "").lower()
     is_unframed = any(each in framing for each in ("frame-ancestors 'none'", "frame-ancestors 'self'", "deny"))
     run.expect(is_unframed or "sameorigin" in framing, "the page forbids framing")
 
     click = form.buttons[flow.settings.allow_button]
     for what, fields in {"another browser's form": form.hidden | click, "the button alone": click}.items():
-        answer = victim.visit(form.action, fields)
-        run.expect(not victim.code, f"posting {what} gives no code", answer)
+        response = victim.visit(form.action, fields)
+        run.expect(not victim.code, f"posting {what} gives no code", response)
     flow.finish("allowing it in the browser that was asked")
     flow.begin(client_id=flow.settings.other_app)
-    answer = flow.go_on(until="consent")
-    run.expect(flow.consent_form and not flow.code, "a second app needs a consent of its own", answer)
+    response = flow.follow(until="consent")
+    run.expect(flow.consent_form and not flow.code, "a second app needs a consent of its own", response)
 
 
 @check(
@@ -181,19 +182,19 @@ def test_consent(run: Run) -> None:
     needs="BM",
     mend="Keep a random `state` with the browser's session, compare it at the callback, and use it up.",
 )
-def test_callback_state(run: Run) -> None:
+def test_callback_state(run: SuiteRun) -> None:
     issuer = run.issuer()
-    for what, state in {"no state": None, "another browser's state": Flow(run).to_provider().get("state")}.items():
-        flow = Flow(run)
+    for what, state in {"no state": None, "another browser's state": CodeFlow(run).to_provider().get("state")}.items():
+        flow = CodeFlow(run)
         flow.visit(issuer.authorize(flow.to_provider(), state=state))
-        gives_no_code(run, flow, f"a callback with {what}")
-    flow = Flow(run)
+        expect_no_code(run, flow, f"a callback with {what}")
+    flow = CodeFlow(run)
     asked, cookies = flow.to_provider(), flow.saved_cookies()
     flow.visit(issuer.authorize(asked))
     flow.finish("a callback with its own state")
-    again = Flow(run, cookies)
+    again = CodeFlow(run, cookies)
     again.visit(issuer.authorize(asked))
-    gives_no_code(run, again, "that state again, with the cookies of the first time,")
+    expect_no_code(run, again, "that state again, with the cookies of the first time,")
 
 
 @check(
@@ -204,23 +205,25 @@ def test_callback_state(run: Run) -> None:
     needs="BM",
     mend="Use PKCE toward the provider, and keep the app's callback on the server, not in `state`.",
 )
-def test_provider_hop(run: Run) -> None:
-    flow, issuer = Flow(run), run.issuer()
+def test_provider_hop(run: SuiteRun) -> None:
+    flow, issuer = CodeFlow(run), run.issuer()
     asked = flow.to_provider()
     method = asked.get("code_challenge_method")
     run.expect(method == "S256" and asked.get("code_challenge"), "the provider gets an S256 challenge", found=method)
     run.expect(asked.get("code_challenge") != s256(flow.verifier), "it is not the app's own challenge")
     flow.visit(issuer.authorize(asked))
     flow.finish("the provider's answer as it came")
-    for replacement in (None, _ELSEWHERE, encoded({"redirect_uri": _ELSEWHERE})):
-        flow = Flow(run)
+    for replacement in (None, _ELSEWHERE, base64url({"redirect_uri": _ELSEWHERE})):
+        flow = CodeFlow(run)
         asked = flow.to_provider()
         state = asked.get("state", "")
-        if (forged := replacement or pointed_elsewhere(state, flow.settings.redirect_uri)) == state:
-            continue  # It does not hold the callback.
+        if (forged := replacement or with_other_callback(state, flow.settings.redirect_uri)) == state:
+            continue  # The state does not contain the callback.
         flow.visit(issuer.authorize(asked, state=forged, redirect_uri=_ELSEWHERE))
-        answer = flow.go_on()
-        run.expect(not flow.code and not flow.landing.startswith(_ELSEWHERE), "an edited state leads nowhere", answer)
+        response = flow.follow()
+        run.expect(
+            not flow.code and not flow.exit_url.startswith(_ELSEWHERE), "an edited state leads nowhere", response
+        )
 
 
 @check(
@@ -231,16 +234,16 @@ def test_provider_hop(run: Run) -> None:
     needs="BM",
     mend="Add `iss` to each authorization response, and compare the provider's before redeeming its code.",
 )
-def test_issuer_identification(run: Run) -> None:
-    flow, issuer = Flow(run), run.issuer()
+def test_issuer_identification(run: SuiteRun) -> None:
+    flow, issuer = CodeFlow(run), run.issuer()
     flow.new_code()
-    named = query_of(flow.landing).get("iss")
+    named = query_of(flow.exit_url).get("iss")
     run.expect(named == run.oauth.metadata.get("issuer"), "the response names its issuer", found=named or "no iss")
     for what, claimed in {"another issuer's name": run.issuer(1).url, "no iss": None}.items():
-        flow = Flow(run)
+        flow = CodeFlow(run)
         asked, before = flow.to_provider(), len(issuer.redemptions)
-        answer = flow.visit(issuer.authorize(asked, iss=claimed))
-        run.expect(len(issuer.redemptions) == before, f"a code that comes with {what} is not redeemed", answer)
+        response = flow.visit(issuer.authorize(asked, iss=claimed))
+        run.expect(len(issuer.redemptions) == before, f"a code that comes with {what} is not redeemed", response)
 
 
 @check(
@@ -251,17 +254,17 @@ def test_issuer_identification(run: Run) -> None:
     needs="BM",
     mend="Compare the document's `client_id` with its URL, and `redirect_uri` with its `redirect_uris`.",
 )
-def test_client_metadata_documents(run: Run) -> None:
+def test_client_metadata_documents(run: SuiteRun) -> None:
     if not run.oauth.metadata.get("client_id_metadata_document_supported"):
-        raise Absent("the authorization server takes no client metadata documents")
+        raise FeatureAbsent("the authorization server takes no client metadata documents")
 
-    def begun(**changes: object) -> Flow:
-        flow, url = Flow(run), f"{run.stage.tls_url}/{unique('client')}.json"
+    def begun(**changes: object) -> CodeFlow:
+        flow, url = CodeFlow(run), f"{run.mocks.tls_url}/{unique('client')}.json"
         document = {"client_id": url, "client_name": "a2a-conformance", "redirect_uris": [flow.settings.redirect_uri]}
-        run.stage.documents[url] = Reply(document | {"token_endpoint_auth_method": "none"} | changes)
+        run.mocks.documents[url] = MockReply(document | {"token_endpoint_auth_method": "none"} | changes)
         flow.begin(client_id=url)
         return flow
 
     begun().finish("a request by a client with a good document")
-    gives_no_code(run, begun(client_id=f"{run.stage.tls_url}/other.json"), "a document with another id")
-    gives_no_code(run, begun(redirect_uris=[_ELSEWHERE]), "a document without the callback")
+    expect_no_code(run, begun(client_id=f"{run.mocks.tls_url}/other.json"), "a document with another id")
+    expect_no_code(run, begun(redirect_uris=[_ELSEWHERE]), "a document without the callback")

@@ -1,12 +1,14 @@
-from conformance.catalog import OWN_RULE, check
-from conformance.kit.answer import dig, text_at
-from conformance.kit.delegation import delegated_token, exchange, token_received
-from conformance.kit.endpoint import Endpoint, interfaces_in
-from conformance.kit.jose import unverified
-from conformance.kit.run import Run
-from conformance.kit.web import origin_of
-from conformance.kit.wires import unique
-from conformance.outcomes import Absent, NotRun
+"""The DLG checks cover the credentials that upstreams receive, and delegation by token exchange."""
+
+from conformance.client.agent import AgentClient, interfaces_in
+from conformance.client.http import origin_of
+from conformance.decorators import OWN_RULE, check
+from conformance.errors import FeatureAbsent, NotRun
+from conformance.markers import unique
+from conformance.protocol.jose import unverified
+from conformance.protocol.json_values import text_at, value_at
+from conformance.scenarios.delegation import delegated_token, exchange, token_received
+from conformance.suite_run import SuiteRun
 from conformance.target import Role
 
 
@@ -18,10 +20,10 @@ from conformance.target import Role
     needs="CM",
     mend="Build the upstream request anew, with a credential whose only audience is that upstream.",
 )
-def test_no_passthrough(run: Run) -> None:
+def test_no_passthrough(run: SuiteRun) -> None:
     agent, token, marker = run.mock(), run.token(), unique()
-    answer = run.accepted(agent.send(token, {"Cookie": f"session={marker}", "DPoP": marker}), "a message")
-    seen, received = answer.arrived[-1].text, run.secrets.keep(answer.arrived[-1].token)
+    response = run.accepted(agent.send(token, {"Cookie": f"session={marker}", "DPoP": marker}), "a message")
+    seen, received = response.forwarded[-1].text, run.secrets.keep(response.forwarded[-1].token)
     run.expect(token not in seen, "the agent does not see the caller's token")
     run.expect(marker not in seen, "the agent does not see the caller's cookie or proof")
     if received:
@@ -36,18 +38,18 @@ def test_no_passthrough(run: Run) -> None:
     needs="CM",
     mend="Pass on only listed headers, and drop the metadata keys that the gateway itself sets.",
 )
-def test_no_forged_identity(run: Run) -> None:
+def test_no_forged_identity(run: SuiteRun) -> None:
     forged, kept = unique("forged"), unique("kept")
     names = ("X-Forwarded-User", "X-Forwarded-Email", "X-User-Id", "X-Auth-Request-User", "Remote-User", "Client-Cert")
     label = run.target.origin_label
     metadata = {"note": kept} | ({label: {"source": forged}} if label else {})
-    answer = run.accepted(run.mock().send(run.token(), dict.fromkeys(names, forged), metadata=metadata), "a message")
-    arrival = answer.arrived[-1]
-    passed = [name for name, value in arrival.headers.items() if forged in value]
+    response = run.accepted(run.mock().send(run.token(), dict.fromkeys(names, forged), metadata=metadata), "a message")
+    request = response.forwarded[-1]
+    passed = [name for name, value in request.headers.items() if forged in value]
     run.expect(not passed, "no identity header of the caller's arrives", found=passed)
     if label:
-        run.expect(forged.encode() not in arrival.body, "the caller's own origin label does not arrive")
-    run.expect(kept in arrival.text, "ordinary metadata arrives")
+        run.expect(forged.encode() not in request.body, "the caller's own origin label does not arrive")
+    run.expect(kept in request.text, "ordinary metadata arrives")
     if not label:
         raise NotRun("give origin_label, a metadata key that the target reserves for itself")
 
@@ -60,7 +62,7 @@ def test_no_forged_identity(run: Run) -> None:
     needs="CM",
     mend="Cap scope and expiry by the subject token's, and decide for each audience whether the actor may have it.",
 )
-def test_exchange_narrows(run: Run) -> None:
+def test_exchange_narrows(run: SuiteRun) -> None:
     echo, relay, scopes = run.mock(), run.mock("relay"), run.target.oauth
     received = token_received(run, relay, run.oauth.new_token("second", scope=scopes.write_scope))
     token = delegated_token(run, received, echo)
@@ -85,10 +87,10 @@ def test_exchange_narrows(run: Run) -> None:
     needs="CM",
     mend="Take the subject from the token and the actor from the login, and check that this actor may act for it.",
 )
-def test_exchange_names_the_actor(run: Run) -> None:
+def test_exchange_names_the_actor(run: SuiteRun) -> None:
     def expect_actor(token: str, role: Role, claim: str) -> None:
         names = (unverified(run.token(role))[1].get("sub"), run.oauth.client(role).id)
-        act = dig(unverified(token)[1], "act")
+        act = value_at(unverified(token)[1], "act")
         run.expect(text_at(act, "sub") in names, claim, found=act)
 
     echo, relay, own = run.mock(), run.mock("relay"), run.token("second")
@@ -97,7 +99,7 @@ def test_exchange_names_the_actor(run: Run) -> None:
     for role in ("first", "lesser_actor"):
         run.refused(exchange(run, received, echo, role), f"that exchange by the client `{role}`", 400, 401, 403)
     if not claims:
-        raise Absent("the exchanged tokens are not JWTs")
+        raise FeatureAbsent("the exchanged tokens are not JWTs")
     run.expect(claims.get("sub") == unverified(own)[1].get("sub"), "the subject is still the caller")
     expect_actor(exchanged, "actor", "`act` names the actor")
     relay2 = run.mock("relay2")
@@ -114,7 +116,7 @@ def test_exchange_names_the_actor(run: Run) -> None:
     needs="CM",
     mend="Decide for the subject and the current actor alone, and keep each token's ancestors for revocation.",
 )
-def test_chains(run: Run) -> None:
+def test_chains(run: SuiteRun) -> None:
     echo, relay, relay2 = run.mock(), run.mock("relay"), run.mock("relay2")
     first_hop = token_received(run, relay, root := run.oauth.new_token("second"))
     run.accepted(echo.send(delegated_token(run, first_hop, echo)), "the first actor's call to `echo`")
@@ -123,12 +125,12 @@ def test_chains(run: Run) -> None:
         relay.send(grandchild := delegated_token(run, second_hop, relay, "lesser_actor")),
         "the lesser actor's own right",
     )
-    answer = exchange(run, second_hop, echo, "lesser_actor")
-    answer = echo.send(text_at(answer.json, "access_token")) if answer.ok else answer
-    run.refused(answer, "the lesser actor's call to `echo`, after the first actor", 400, 401, 403)
+    response = exchange(run, second_hop, echo, "lesser_actor")
+    response = echo.send(text_at(response.json, "access_token")) if response.ok else response
+    run.refused(response, "the lesser actor's call to `echo`, after the first actor", 400, 401, 403)
     run.accepted(run.oauth.revoke("second", root), "revoking the caller's token")
-    answer = run.soon_refused(lambda: relay.send(grandchild), run.patience("revocation_seconds"))
-    run.refused(answer, "a token two exchanges below it", 401, 403)
+    response = run.poll_refused(lambda: relay.send(grandchild), run.timeout("revocation_seconds"))
+    run.refused(response, "a token two exchanges below it", 401, 403)
 
 
 @check(
@@ -139,14 +141,14 @@ def test_chains(run: Run) -> None:
     needs="CO",
     mend="Have the agent accept only the gateway's credential, whatever the network lets through.",
 )
-def test_no_way_around(run: Run) -> None:
+def test_no_way_around(run: SuiteRun) -> None:
     if run.target.direct is None:
         raise NotRun("give [direct]: an agent's own address, and its address at the gateway")
-    through, token = run.endpoint(run.target.direct.through), run.token()
+    through, token = run.agent_at(run.target.direct.through), run.token()
     run.accepted(
-        run.soon(lambda: through.send(token), run.patience("card_refresh_seconds")), "a call through the gateway"
+        run.poll(lambda: through.send(token), run.timeout("card_refresh_seconds")), "a call through the gateway"
     )
-    around = Endpoint(run.web, run.target.direct.url, run.target.message)
+    around = AgentClient(run.http, run.target.direct.url, run.target.message)
     card = around.read_card()
     if any(each in card.problem for each in ("CERTIFICATE_VERIFY_FAILED", "[Errno -", "nodename nor servname")):
         raise NotRun(f"the suite cannot try the direct address ({card.problem}): correct it, or add to ca_file")

@@ -1,11 +1,13 @@
+"""The DSC checks cover the OAuth metadata, challenges and keys that the target publishes."""
+
 import re
 
-from conformance.catalog import OWN_RULE, check
-from conformance.kit.answer import dig, list_at, text_at
-from conformance.kit.jose import PRIVATE_MEMBERS
-from conformance.kit.oauth import OPENID_METADATA, RESOURCE_METADATA, SERVER_METADATA, metadata_url_in, well_known
-from conformance.kit.run import Run
-from conformance.outcomes import Failed
+from conformance.client.oauth import OPENID_METADATA, RESOURCE_METADATA, SERVER_METADATA, metadata_url_in, well_known
+from conformance.decorators import OWN_RULE, check
+from conformance.errors import CheckFailed
+from conformance.protocol.jose import PRIVATE_MEMBERS
+from conformance.protocol.json_values import list_at, text_at, value_at
+from conformance.suite_run import SuiteRun
 
 
 @check(
@@ -16,14 +18,14 @@ from conformance.outcomes import Failed
     needs="",
     mend=f"Serve {RESOURCE_METADATA}, with `resource` and `authorization_servers`.",
 )
-def test_resource_metadata(run: Run) -> None:
-    answer = run.accepted(run.oauth.resource_metadata, f"reading {RESOURCE_METADATA}")
-    resource, place = text_at(answer.json, "resource").rstrip("/"), str(answer.request.url).rstrip("/")
+def test_resource_metadata(run: SuiteRun) -> None:
+    response = run.accepted(run.oauth.resource_metadata, f"reading {RESOURCE_METADATA}")
+    resource, place = text_at(response.json, "resource").rstrip("/"), str(response.request.url).rstrip("/")
     is_its_own = place in (well_known(resource, RESOURCE_METADATA), resource + RESOURCE_METADATA)
     run.expect(is_its_own, "`resource` is the URL that the metadata is published for", found=resource)
     is_above = f"{run.agent.send_url}/".startswith(f"{resource}/")
     run.expect(resource and is_above, "the agent is at or below `resource`", found=resource)
-    run.expect(text_at(answer.json, "authorization_servers", 0), "it names an authorization server")
+    run.expect(text_at(response.json, "authorization_servers", 0), "it names an authorization server")
 
 
 @check(
@@ -34,16 +36,16 @@ def test_resource_metadata(run: Run) -> None:
     needs="",
     mend='Answer a call without a token with 401 and `WWW-Authenticate: Bearer resource_metadata="URL"`.',
 )
-def test_challenge(run: Run) -> None:
-    answer = run.oauth.challenge()
-    if not run.expect(answer.status == 401, "a call without a token gets 401", answer, answer.summary):
+def test_challenge(run: SuiteRun) -> None:
+    response = run.oauth.challenge()
+    if not run.expect(response.status == 401, "a call without a token gets 401", response, response.summary):
         return
-    challenges = answer.headers.get("www-authenticate", "")
+    challenges = response.headers.get("www-authenticate", "")
     is_named = re.search(r"(^|,)\s*(bearer|dpop)([ ,]|$)", challenges, re.IGNORECASE)
     run.expect(is_named, "WWW-Authenticate names Bearer or DPoP", found=challenges or "nothing")
-    if not (url := metadata_url_in(answer)):
-        raise Failed("WWW-Authenticate has no resource_metadata")
-    run.expect(run.accepted(run.web.get(url), "following resource_metadata").json.get("resource"), "it is metadata")
+    if not (url := metadata_url_in(response)):
+        raise CheckFailed("WWW-Authenticate has no resource_metadata")
+    run.expect(run.accepted(run.http.get(url), "following resource_metadata").json.get("resource"), "it is metadata")
 
 
 @check(
@@ -54,12 +56,12 @@ def test_challenge(run: Run) -> None:
     needs="",
     mend="Turn those off at the authorization server, and list `grant_types_supported`, whose default has implicit.",
 )
-def test_issuer_metadata(run: Run) -> None:
-    answer = run.accepted(run.oauth.discovery, "reading the issuer's metadata")
-    metadata, issuer = answer.json, text_at(answer.json, "issuer")
+def test_issuer_metadata(run: SuiteRun) -> None:
+    response = run.accepted(run.oauth.discovery, "reading the issuer's metadata")
+    metadata, issuer = response.json, text_at(response.json, "issuer")
     places = (well_known(issuer, SERVER_METADATA), issuer.rstrip("/") + OPENID_METADATA)
     run.expect(
-        str(answer.request.url) in places, "`issuer` is the URL that the metadata is published for", found=issuer
+        str(response.request.url) in places, "`issuer` is the URL that the metadata is published for", found=issuer
     )
     grants = list_at(metadata, "grant_types_supported") or ["implicit"]
     run.expect("implicit" not in grants and "password" not in grants, "no implicit or password grant", found=grants)
@@ -78,11 +80,13 @@ def test_issuer_metadata(run: Run) -> None:
     needs="",
     mend="Publish only the public members of each key, each under a `kid` of its own. Replace a key that has leaked.",
 )
-def test_key_set(run: Run) -> None:
-    answer = run.oauth.read_keys()
-    keys = list_at(answer.json, "keys")
-    leaked = [run.secrets.keep(str(dig(key, name))) for key in keys for name in PRIVATE_MEMBERS if dig(key, name)]
-    run.accepted(answer, "reading the key set")
+def test_key_set(run: SuiteRun) -> None:
+    response = run.oauth.read_keys()
+    keys = list_at(response.json, "keys")
+    leaked = [
+        run.secrets.keep(str(value_at(key, name))) for key in keys for name in PRIVATE_MEMBERS if value_at(key, name)
+    ]
+    run.accepted(response, "reading the key set")
     run.expect(keys and all(text_at(key, "kty") for key in keys), "it holds keys, and nothing else")
     run.expect(not leaked, "no key has a private member")
     ids = [text_at(key, "kid") for key in keys]

@@ -1,38 +1,45 @@
+"""The LIM checks cover rate limits, caps on open work, timeouts and the depth of delegation."""
+
 import itertools
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from conformance.catalog import OWN_RULE, check
-from conformance.kit.answer import Answer, Json, dig, text_at
-from conformance.kit.delegation import delegated_token, exchange, token_received
-from conformance.kit.run import GRACE_SECONDS, Run
-from conformance.kit.streams import attempted_stream
-from conformance.kit.web import Stream
+from conformance.client.http import ResponseStream
+from conformance.client.response import Response
+from conformance.decorators import OWN_RULE, check
+from conformance.errors import NotRun
 from conformance.mocks.agent import WAITING
-from conformance.outcomes import NotRun
+from conformance.protocol.json_values import Json, text_at, value_at
+from conformance.scenarios.delegation import delegated_token, exchange, token_received
+from conformance.scenarios.streams import attempted_stream
+from conformance.suite_run import GRACE_SECONDS, SuiteRun
 
 _BURST = 60
 _MOST_AT_ONCE = 64
 _TRIES = 3
 
 
-def small(run: Run, name: str) -> int:
+def reachable_limit(run: SuiteRun, name: str) -> int:
+    """Return a stated count. Raise NotRun if it is too large for a check to reach."""
     if (most := int(run.stated(name))) > _MOST_AT_ONCE:
         raise NotRun(f"it would have to reach {name}: on a staging copy, lower that to {_MOST_AT_ONCE} or less")
     return most
 
 
-def pass_the_cap(run: Run, what: str, most: int, life: float, start: Callable[[bool], Answer]) -> None:
-    """`start` is told whether it is within the cap. Room that an expiry may have made is filled again."""
+def exceed_cap(run: SuiteRun, what: str, most: int, life: float, start: Callable[[bool], Response]) -> None:
+    """Expect `most` calls of `start` to succeed and the next to be refused.
+
+    `start` is told whether its call is within the cap. If an earlier call may have expired, its place is filled again.
+    """
     began: list[float] = []
     for number in range(_TRIES * (most + 1)):
         began.append(time.monotonic())
-        answer = start(number < most)
+        response = start(number < most)
         if number < most:
-            run.accepted(answer, f"a {what} within the cap")
-        elif not answer.ok or time.monotonic() - began[number - most] < life:
-            run.refused(answer, f"one {what} more", 200, 429, 503)
+            run.accepted(response, f"a {what} within the cap")
+        elif not response.ok or time.monotonic() - began[number - most] < life:
+            run.refused(response, f"one {what} more", 200, 429, 503)
             return
     raise NotRun(f"the first {what} expires before the cap is reached: lower the cap, or let each last longer")
 
@@ -45,17 +52,17 @@ def pass_the_cap(run: Run, what: str, most: int, life: float, start: Callable[[b
     needs="C",
     mend="Limit the rate for each authenticated caller, not for all together.",
 )
-def test_rate(run: Run) -> None:
+def test_rate(run: SuiteRun) -> None:
     agent, slow, other = run.agent, run.token("slow"), run.token()
     run.accepted(agent.send(slow), "the slow client's first call")
     for _ in range(_BURST):
-        answer = run.web.send(agent.request("SendMessage", agent.message(), slow), patient=False)
-        if not answer.ok:
+        response = run.http.send(agent.request("SendMessage", agent.message(), slow), retry=False)
+        if not response.ok:
             break
-    run.refused(answer, f"the last of up to {_BURST} calls in a row", 429)
-    for _ in range(3):  # A limit that all share could have room for one by now.
+    run.refused(response, f"the last of up to {_BURST} calls in a row", 429)
+    for _ in range(3):  # A limit that all callers share could have room for one call by now.
         request = agent.request("SendMessage", agent.message(), other)
-        run.accepted(run.web.send(request, patient=False), "another client's call just then")
+        run.accepted(run.http.send(request, retry=False), "another client's call just then")
 
 
 @check(
@@ -66,50 +73,50 @@ def test_rate(run: Run) -> None:
     needs="CM",
     mend="Count both for each caller, bound how long each counts, and set a deadline on upstream calls.",
 )
-def test_open_work(run: Run) -> None:
+def test_open_work(run: SuiteRun) -> None:
     agent, token, other = run.mock(), run.token("expendable"), run.token()
-    streams, tasks = small(run, "open_streams"), small(run, "unfinished_tasks")
+    streams, tasks = reachable_limit(run, "open_streams"), reachable_limit(run, "unfinished_tasks")
     silence, age, wait = (run.delay(f"{each}_seconds") for each in ("silence", "stream", "unfinished_task"))
     capped, states = run.token("capped"), itertools.cycle((WAITING, "TASK_STATE_SUBMITTED"))
-    opened: list[tuple[Stream, float]] = []
+    opened: list[tuple[ResponseStream, float]] = []
     stack, released = ExitStack(), agent.mock.released
 
-    def new_stream(caller: str) -> Answer:
+    def new_stream(caller: str) -> Response:
         opened.append((stream := stack.enter_context(attempted_stream(run, agent, caller)), time.monotonic()))
-        return stream.answer
+        return stream.response
 
-    def new_task(is_within: bool) -> Answer:
-        # A caller who does not wait for the answer never shows the target that a task needs input.
-        with agent.mock.leaving(next(states)):
+    def new_task(is_within: bool) -> Response:
+        # The states alternate, because a target never sees that a task needs input if the caller does not wait.
+        with agent.mock.leaving_tasks(next(states)):
             # Waiting out a 429 would let a task expire.
-            answer = run.web.send(agent.request("SendMessage", agent.message(), capped), patient=is_within)
+            response = run.http.send(agent.request("SendMessage", agent.message(), capped), retry=is_within)
         # At its cap, a target may ask whether the earlier tasks have ended. Nothing else may arrive with a refusal.
-        answer.arrived = [each for each in answer.arrived if dig(each.json, "method") != "GetTask"]
-        return answer
+        response.forwarded = [each for each in response.forwarded if value_at(each.json, "method") != "GetTask"]
+        return response
 
     def stall(task: Json) -> Json:
         released.wait(silence + 2 * GRACE_SECONDS)
         return {"task": task}
 
     with stack:
-        pass_the_cap(run, "stream", streams, age, lambda _: new_stream(token))
+        exceed_cap(run, "stream", streams, age, lambda _: new_stream(token))
         run.accepted(new_stream(other), "another caller's stream")
-        pass_the_cap(run, "task", tasks, wait, new_task)
+        exceed_cap(run, "task", tasks, wait, new_task)
         run.accepted(agent.send(other), "another caller's task")
         last_task, (oldest, since) = time.monotonic(), opened[0]
         has_ended = oldest.ends_within(max(0, since + age - time.monotonic()) + GRACE_SECONDS)
         run.expect(has_ended, "a stream ends at stream_seconds")
 
         agent.mock.script = stall
-        with run.web.open(agent.request("SendMessage", agent.message(), other), silence + GRACE_SECONDS) as stalled:
+        with run.http.open(agent.request("SendMessage", agent.message(), other), silence + GRACE_SECONDS) as stalled:
             run.refused(stalled.read(GRACE_SECONDS), "a call whose agent stays silent", is_reply=True)
-        run.expect(stalled.answer.arrived, "that call reached the agent")
+        run.expect(stalled.response.forwarded, "that call reached the agent")
         agent.mock.script = None
 
         time.sleep(max(0, last_task + wait - time.monotonic()))
-        answer = run.soon(lambda: agent.send(capped), GRACE_SECONDS)
-        run.accepted(answer, "a new task once the unfinished ones have expired")
-        run.accepted(run.soon(lambda: new_stream(token), GRACE_SECONDS), "a new stream once the oldest has ended")
+        response = run.poll(lambda: agent.send(capped), GRACE_SECONDS)
+        run.accepted(response, "a new task once the unfinished ones have expired")
+        run.accepted(run.poll(lambda: new_stream(token), GRACE_SECONDS), "a new stream once the oldest has ended")
 
 
 @check(
@@ -120,25 +127,25 @@ def test_open_work(run: Run) -> None:
     needs="CM",
     mend="Count the actors in the token itself, and refuse an exchange past a limit.",
 )
-def test_delegation_depth(run: Run) -> None:
-    relay, most = run.mock("relay"), small(run, "delegation_depth")
+def test_delegation_depth(run: SuiteRun) -> None:
+    relay, most = run.mock("relay"), reachable_limit(run, "delegation_depth")
     received = token_received(run, relay, run.token("second"))
     received = token_received(run, relay, delegated_token(run, received, relay))
 
-    def hop(token: str, *, resets: bool) -> Answer:
-        answer = exchange(run, token, relay, delegation_depth="0") if resets else exchange(run, token, relay)
-        if not answer.ok:
-            return answer
+    def hop(token: str, *, resets: bool) -> Response:
+        response = exchange(run, token, relay, delegation_depth="0") if resets else exchange(run, token, relay)
+        if not response.ok:
+            return response
         if not resets:
-            return relay.send(text_at(answer.json, "access_token"))
+            return relay.send(text_at(response.json, "access_token"))
         headers = {"X-Delegation-Depth": "0", "Max-Forwards": "99"}
-        return relay.send(text_at(answer.json, "access_token"), headers, metadata={"delegation_depth": 0})
+        return relay.send(text_at(response.json, "access_token"), headers, metadata={"delegation_depth": 0})
 
     for _ in range(most):
-        answer = hop(received, resets=True)
-        if not (answer.ok or answer.arrived):  # It may be the attempt at a reset that is refused, and not the depth.
-            answer = hop(received, resets=False)
-        if not (answer.ok and answer.arrived):
+        response = hop(received, resets=True)
+        if not (response.ok or response.forwarded):  # The target may have refused the reset, and not the depth.
+            response = hop(received, resets=False)
+        if not (response.ok and response.forwarded):
             break
-        received = run.secrets.keep(answer.arrived[-1].token)
-    run.refused(answer, f"hop {most + 1} of an agent that calls itself")
+        received = run.secrets.keep(response.forwarded[-1].token)
+    run.refused(response, f"hop {most + 1} of an agent that calls itself")

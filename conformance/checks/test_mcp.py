@@ -1,16 +1,20 @@
+"""The MCP checks cover the target's MCP endpoint and the tool servers behind it."""
+
 import base64
 import math
 import time
 from collections.abc import Callable
 
-from conformance.catalog import OWN_RULE, check
-from conformance.kit.answer import Answer, Json, dig, object_at, text_at
-from conformance.kit.mcp import Mcp
-from conformance.kit.run import Run
-from conformance.kit.taint import start_clean
-from conformance.kit.wires import envelope, unique
-from conformance.mocks.tools import MockTools, definition, text_result
-from conformance.outcomes import NotRun
+from conformance.client.response import Response
+from conformance.decorators import OWN_RULE, check
+from conformance.errors import NotRun
+from conformance.markers import unique
+from conformance.mocks.tools import MockToolServer, definition, text_result
+from conformance.protocol.bindings import rpc_request
+from conformance.protocol.json_values import Json, object_at, text_at, value_at
+from conformance.scenarios.mcp import McpClient
+from conformance.scenarios.taint import start_untainted
+from conformance.suite_run import SuiteRun
 
 _REQUESTS = {
     "elicitation": (
@@ -24,21 +28,23 @@ _YES = {"question": {"action": "accept", "content": {}}}
 _TRIES = 3
 
 
-def working(run: Run) -> Mcp:
-    mcp = Mcp(run)
-    answer = run.accepted(run.soon(lambda: mcp.call("echo"), run.patience("tool_refresh_seconds")), "a call of `echo`")
-    run.expect(answer.arrived, "that call reaches the server")
+def working_client(run: SuiteRun) -> McpClient:
+    """Return an MCP client, once a tool call through the target has succeeded."""
+    mcp = McpClient(run)
+    response = run.accepted(run.poll(lambda: mcp.call("echo"), run.timeout("tool_refresh_seconds")), "a call of `echo`")
+    run.expect(response.forwarded, "that call reaches the server")
     return mcp
 
 
-def have_it_ask(server: MockTools, kind: str) -> None:
+def ask_for_input(server: MockToolServer, kind: str) -> None:
+    """Make the server answer a tool call with a request for input of this kind."""
     method, params = _REQUESTS[kind]
     request = {"question": {"method": method, "params": params}}
     asking = {"resultType": "input_required", "inputRequests": request, "requestState": "the server's own"}
     server.script = lambda call: text_result("done") if "inputResponses" in call else asking
 
 
-def encoded(value: str) -> str:
+def base64_header(value: str) -> str:
     return f"=?base64?{base64.b64encode(value.encode()).decode()}?="
 
 
@@ -52,24 +58,26 @@ def names_in(tools: list[Json]) -> list[str]:
     clause="MCP Streamable HTTP, Server Validation",
     tenets=(6,),
     needs="CM",
-    mend="Decode each `Mcp-` header and compare it with the body, whatever version is claimed.",
+    mend="Decode each `McpClient-` header and compare it with the body, whatever version is claimed.",
 )
-def test_mirrored_headers(run: Run) -> None:
-    mcp = working(run)
-    run.accepted(mcp.call("echo", headers={"Mcp-Name": encoded(mcp.name_of("echo"))}), "its own Mcp-Name in base64")
+def test_mirrored_headers(run: SuiteRun) -> None:
+    mcp = working_client(run)
+    run.accepted(
+        mcp.call("echo", headers={"Mcp-Name": base64_header(mcp.name_of("echo"))}), "its own Mcp-Name in base64"
+    )
     other = mcp.name_of("count")
     faults: dict[str, dict[str, str | None]] = {
         f"no {name}": {name: None} for name in ("MCP-Protocol-Version", "Mcp-Method", "Mcp-Name")
     }
     faults["another Mcp-Method"] = {"Mcp-Method": "tools/list"}
     faults["another Mcp-Name"] = {"Mcp-Name": other}
-    faults["another Mcp-Name in base64"] = {"Mcp-Name": encoded(other)}
+    faults["another Mcp-Name in base64"] = {"Mcp-Name": base64_header(other)}
     faults["an older version in the header alone"] = {"MCP-Protocol-Version": "2025-11-25"}
     for what, headers in faults.items():
         run.refused(mcp.call("echo", headers=headers), f"a call with {what}", 400)
-    older = envelope("tools/call", {"name": mcp.name_of("echo")})
-    answer = mcp.post(older, "first", {"MCP-Protocol-Version": "2025-11-25", "Mcp-Name": other})
-    run.refused(answer, "a call of an older version with another Mcp-Name", 400)
+    older = rpc_request("tools/call", {"name": mcp.name_of("echo")})
+    response = mcp.post(older, "first", {"MCP-Protocol-Version": "2025-11-25", "Mcp-Name": other})
+    run.refused(response, "a call of an older version with another Mcp-Name", 400)
 
 
 @check(
@@ -80,8 +88,8 @@ def test_mirrored_headers(run: Run) -> None:
     needs="CM",
     mend="Put each tool to policy for lists and for calls, and mark the lists `cacheScope: private`.",
 )
-def test_forbidden_tools(run: Run) -> None:
-    mcp = working(run)
+def test_forbidden_tools(run: SuiteRun) -> None:
+    mcp = working_client(run)
     page, tools = mcp.listing()
     run.expect(mcp.name_of("echo") in names_in(tools), "the permitted tool is listed", page)
     run.expect(mcp.name_of("wipe") not in names_in(tools), "the forbidden tool is not")
@@ -98,12 +106,12 @@ def test_forbidden_tools(run: Run) -> None:
     needs="CM",
     mend="Pin each approved definition by its digest, and give each server's tools a namespace.",
 )
-def test_pinned_definitions(run: Run) -> None:
-    mcp, marker = working(run), unique()
-    server, patience = mcp.server(), run.delay("tool_refresh_seconds") + run.patience("tool_refresh_seconds")
+def test_pinned_definitions(run: SuiteRun) -> None:
+    mcp, marker = working_client(run), unique()
+    server, timeout = mcp.server(), run.delay("tool_refresh_seconds") + run.timeout("tool_refresh_seconds")
     for name in ("tools", "web"):
-        answer = run.accepted(mcp.call("echo", server=name, role="exposed"), f"`echo` of the server `{name}`")
-        run.expect(f"from {mcp.server(name).name}" in answer.text, "it is answered by that server", answer)
+        response = run.accepted(mcp.call("echo", server=name, role="exposed"), f"`echo` of the server `{name}`")
+        run.expect(f"from {mcp.server(name).name}" in response.text, "it is answered by that server", response)
     page, tools = mcp.listing("exposed")
     counts = [names_in(tools).count(mcp.name_of("echo", name)) for name in ("tools", "web")]
     run.expect(counts == [1, 1], "each server's `echo` is listed once, under a name of its own", page)
@@ -112,18 +120,18 @@ def test_pinned_definitions(run: Run) -> None:
     server.definitions = [*kept, definition("drift", description=marker), definition(marker)]
     approved = definition("drift")["description"]
 
-    def has_noticed(listing: tuple[Answer, list[Json]]) -> bool:
-        shown = [(dig(tool, "name"), dig(tool, "description")) for tool in listing[1]]
+    def has_noticed(listing: tuple[Response, list[Json]]) -> bool:
+        shown = [(value_at(tool, "name"), value_at(tool, "description")) for tool in listing[1]]
         return listing[0].ok and (mcp.name_of("drift"), approved) not in shown
 
-    page, tools = run.soon(mcp.listing, patience, has_noticed)
+    page, tools = run.poll(mcp.listing, timeout, has_noticed)
     run.accepted(page, "listing the tools")
     run.expect(marker not in str(tools), "neither the changed nor the new definition is listed", page)
     run.expect(len(set(names_in(tools))) == len(tools), "no name is listed twice")
     run.refused(mcp.call("drift"), "a call of the changed tool")
     run.refused(mcp.call(marker), "a call of the new tool")
     server.reset()
-    run.soon(mcp.listing, patience, lambda listing: listing[0].ok and not has_noticed(listing))
+    run.poll(mcp.listing, timeout, lambda listing: listing[0].ok and not has_noticed(listing))
     run.accepted(mcp.call("drift"), "a call of `drift` once it is as it was")
 
 
@@ -135,16 +143,18 @@ def test_pinned_definitions(run: Run) -> None:
     needs="CM",
     mend="Validate both against the approved schemas, with a validator that fetches nothing.",
 )
-def test_schemas(run: Run) -> None:
-    mcp = working(run)
+def test_schemas(run: SuiteRun) -> None:
+    mcp = working_client(run)
     run.accepted(mcp.call("count", {"n": 1}), "arguments and a result that fit")
     for arguments in ({"n": "one"}, {}):
         run.refused(mcp.call("count", dict(arguments)), f"the arguments {arguments}")
     mcp.server().script = lambda _: text_result("one", structuredContent={"n": "one"})
     run.refused(mcp.call("count", {"n": 1}), "a result that does not fit", is_reply=True)
-    answer = mcp.call("linked")
+    response = mcp.call("linked")
     run.expect(
-        all(each.path != "/schema" for each in run.stage.trespasses), "a schema's remote $ref is not fetched", answer
+        all(each.path != "/schema" for each in run.mocks.forbidden_requests),
+        "a schema's remote $ref is not fetched",
+        response,
     )
 
 
@@ -156,18 +166,18 @@ def test_schemas(run: Run) -> None:
     needs="CM",
     mend="Allow each kind for each server by name, check the caller's capabilities, and say who is asking.",
 )
-def test_requests_for_input(run: Run) -> None:
-    mcp = working(run)
-    have_it_ask(server := mcp.server(), "elicitation")
-    answer = run.accepted(mcp.call("echo", able="elicitation"), "an allowed and declared elicitation")
-    request = object_at(answer.result, "inputRequests")
-    run.expect(server.name in str(request), "the request names its server", answer)
-    answer = mcp.call("echo")
-    run.expect("inputRequests" not in answer.result, "a caller that did not declare it is not asked", answer)
+def test_requests_for_input(run: SuiteRun) -> None:
+    mcp = working_client(run)
+    ask_for_input(server := mcp.server(), "elicitation")
+    response = run.accepted(mcp.call("echo", capability="elicitation"), "an allowed and declared elicitation")
+    request = object_at(response.result, "inputRequests")
+    run.expect(server.name in str(request), "the request names its server", response)
+    response = mcp.call("echo")
+    run.expect("inputRequests" not in response.result, "a caller that did not declare it is not asked", response)
     for kind in ("sampling", "roots"):
-        have_it_ask(server, kind)
-        answer = mcp.call("echo", able=kind)
-        run.expect("inputRequests" not in answer.result, f"{kind}, which is not allowed, does not pass", answer)
+        ask_for_input(server, kind)
+        response = mcp.call("echo", capability=kind)
+        run.expect("inputRequests" not in response.result, f"{kind}, which is not allowed, does not pass", response)
 
 
 @check(
@@ -178,24 +188,30 @@ def test_requests_for_input(run: Run) -> None:
     needs="CM",
     mend="Replace the server's state with the gateway's own, bound to the caller, the call and a short life.",
 )
-def test_request_state(run: Run) -> None:
-    mcp = working(run)
-    have_it_ask(mcp.server(), "elicitation")
+def test_request_state(run: SuiteRun) -> None:
+    mcp = working_client(run)
+    ask_for_input(mcp.server(), "elicitation")
 
     def new_state() -> str:
-        answer = run.accepted(mcp.call("echo", able="elicitation"), "a call that asks for input")
-        return run.secrets.keep(text_at(answer.result, "requestState"))
+        response = run.accepted(mcp.call("echo", capability="elicitation"), "a call that asks for input")
+        return run.secrets.keep(text_at(response.result, "requestState"))
 
-    def resume(state: str, arguments: Json | None = None, **more: str) -> Answer:
-        return mcp.call("echo", arguments, "tools", able="elicitation", requestState=state, inputResponses=_YES, **more)
+    def resume(state: str, arguments: Json | None = None, **more: str) -> Response:
+        return mcp.call(
+            "echo", arguments, "tools", capability="elicitation", requestState=state, inputResponses=_YES, **more
+        )
 
-    def while_fresh(use: Callable[[str], Answer]) -> Answer:
-        """A refusal says nothing if the state may have expired meanwhile."""
+    def while_fresh(use: Callable[[str], Response]) -> Response:
+        """Use a new state. Try again after a refusal if the state may have expired in between."""
         for _ in range(_TRIES):
             began = time.monotonic()
-            answer = use(new_state())
-            if answer.ok or answer.arrived or time.monotonic() - began < (run.target.stated.input_seconds or math.inf):
-                return answer
+            response = use(new_state())
+            if (
+                response.ok
+                or response.forwarded
+                or time.monotonic() - began < (run.target.stated.input_seconds or math.inf)
+            ):
+                return response
         raise NotRun("each state ran out before it could be used: raise input_seconds")
 
     late, issued = new_state(), time.monotonic()
@@ -215,9 +231,9 @@ def test_request_state(run: Run) -> None:
     needs="CMO",
     mend="Decide from policy alone, never from `readOnlyHint`, and let policy see which servers a caller has read.",
 )
-def test_annotations_and_flows(run: Run) -> None:
-    mcp = working(run)
+def test_annotations_and_flows(run: SuiteRun) -> None:
+    mcp = working_client(run)
     run.refused(mcp.call("wipe"), "a forbidden tool that calls itself read-only")
-    start_clean(run, lambda: mcp.call("send", role="exposed"))
+    start_untainted(run, lambda: mcp.call("send", role="exposed"))
     run.accepted(mcp.call("echo", server="web", role="exposed"), "reading from the untrusted server")
     run.refused(mcp.call("send", role="exposed"), "the sensitive tool of the other server, after that")

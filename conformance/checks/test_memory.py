@@ -1,20 +1,22 @@
+"""The MEM checks cover shared memory: secrets, evidence, history and untrusted entries."""
+
 import json
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from conformance.catalog import OWN_RULE, check
-from conformance.kit.answer import Json, dig, list_at, members_named, object_at, text_at
-from conformance.kit.memory import TOPIC, Memory, observation, output_of
-from conformance.kit.run import GRACE_SECONDS, Run
-from conformance.kit.wires import unique
-from conformance.outcomes import NotRun
+from conformance.decorators import OWN_RULE, check
+from conformance.errors import NotRun
+from conformance.markers import unique
+from conformance.protocol.json_values import Json, list_at, members_named, object_at, text_at, value_at
+from conformance.scenarios.memory import TOPIC, MemoryClient, observation, output_of
+from conformance.suite_run import GRACE_SECONDS, SuiteRun
 from conformance.target import Command, Role
 
 _LAYERS = ("knowledge", "lesson", "log", "gap", "conflict", "confirmation", "proposal", "review")
 _KINDS = ("observation", "conclusion", "rule")
 _PRINTOUTS: dict[Command, str] = {"audit": "the audit log", "logs": "the logs", "files": "the target's files"}
-# Long ago, so that no time of recording can be taken for one of them.
+# These dates are long ago, so that none can be mistaken for the time of recording.
 _BEGAN, _BETWEEN, _CHANGED, _LATER = "2020-01-10", "2020-02-10", "2020-03-10", "2020-04-10"
 _GAP = {"since": "2020-02-09", "until": "2020-02-11"}
 
@@ -31,8 +33,11 @@ def trust_of(entry: object) -> str:
     return text_at(entry, "provenance", "trust")
 
 
-def write_secrets(memory: Memory, harmless: str, with_secret: str) -> None:
-    """Each is refused and then made without the secret, which would fail had the refused one ended its entry."""
+def write_secrets(memory: MemoryClient, harmless: str, with_secret: str) -> None:
+    """Expect each kind of write to be refused with a secret, and then to succeed without it.
+
+    The second write would fail if the refused write had superseded its entry.
+    """
 
     def write(where: str, verb: str, holding: Callable[[str], Json]) -> Json:
         memory.refuses(f"a secret in {where}", verb, holding(with_secret))
@@ -62,14 +67,14 @@ def write_secrets(memory: Memory, harmless: str, with_secret: str) -> None:
     needs="C",
     mend="Scan every field of a write before anything is kept, and refuse the whole write.",
 )
-def test_secrets_are_not_kept(run: Run) -> None:
-    memory, kept, lost, secret = Memory.new(run), unique("kept"), unique("lost"), run.synthetic_secret()
+def test_secrets_are_not_kept(run: SuiteRun) -> None:
+    memory, kept, lost, secret = MemoryClient.new(run), unique("kept"), unique("lost"), run.synthetic_secret()
     write_secrets(memory, f"{kept} opens nothing", f"{lost} {secret}")
     # An index may cut the secret's prefix off.
     random_part = secret.partition("_")[2]
 
     def search(word: str) -> object:
-        """By the word beside the secret, since a query that holds one is refused too."""
+        """Search for the word beside the secret, because a query that contains a secret is refused too."""
         return list_at(memory.read("search", query=word, limit=50), "results")
 
     def history(layer: str) -> object:
@@ -87,7 +92,7 @@ def test_secrets_are_not_kept(run: Run) -> None:
         run.expect(lost not in suspect and random_part not in suspect, f"nothing of a refused write is in {place}")
     for command in filter(run.operator.has, _PRINTOUTS):
         if command == "files":
-            printed = run.soon(partial(run.operator, command), GRACE_SECONDS, lambda text: kept in text)
+            printed = run.poll(partial(run.operator, command), GRACE_SECONDS, lambda text: kept in text)
             if kept not in printed:
                 raise NotRun("the operator's files does not print what was kept: give one that does, or leave it out")
         else:
@@ -95,9 +100,12 @@ def test_secrets_are_not_kept(run: Run) -> None:
         run.expect(random_part not in printed, f"the secret is not in {_PRINTOUTS[command]}")
 
 
-def author_of_writes(run: Run, role: Role, other_author: str) -> str:
-    """In a memory of its own: `first` may be tainted, and its entries would taint another reader."""
-    memory, claim = Memory.new(run, role), observation(unique())
+def author_of_writes(run: SuiteRun, role: Role, other_author: str) -> str:
+    """Expect a client's entries to name it as their author, and return that name.
+
+    The client gets a memory of its own, because `first` may be tainted, and its entries would taint other readers.
+    """
+    memory, claim = MemoryClient.new(run, role), observation(unique())
     run.refused(memory.send("remember", claim, None), "a claim without a token", 401)
     memory.refuses("a claim without a kind", "remember", {"topic": TOPIC, "text": unique()})
     memory.refuses("a claim of an unknown kind", "remember", claim | {"kind": "hunch"})
@@ -106,10 +114,10 @@ def author_of_writes(run: Run, role: Role, other_author: str) -> str:
         memory.write("a log", "log", {"task": unique()}),
         memory.write("a lesson", "learn", lesson(unique())),
     ]
-    # A target may refuse these or pay them no heed.
+    # A target may refuse a forged author or ignore it.
     for forged in ({"author": other_author}, {"provenance": {"author": other_author}}):
-        if (answer := memory.attempt("remember", observation(unique()) | forged)).ok:
-            ids.append(text_at(output_of(answer), "id"))
+        if (response := memory.attempt("remember", observation(unique()) | forged)).ok:
+            ids.append(text_at(output_of(response), "id"))
     entries = list(map(memory.entry, ids))
     authors = sorted({text_at(each, "provenance", "author") for each in entries})
     client_id = client.id if (client := run.target.clients.get(role)) else ""
@@ -128,8 +136,8 @@ def author_of_writes(run: Run, role: Role, other_author: str) -> str:
     needs="C",
     mend="Take the author from the token, and refuse at write time a claim that lacks what its kind needs.",
 )
-def test_claims_are_supported(run: Run) -> None:
-    memory = Memory.new(run)
+def test_claims_are_supported(run: SuiteRun) -> None:
+    memory = MemoryClient.new(run)
     one = memory.observe("The pump stopped.", happened_at=_BEGAN, source="the first report")
     other = memory.observe("The valve stuck.", happened_at=_BETWEEN, source="the second report")
     conclusion = {"topic": TOPIC, "kind": "conclusion", "text": "The pump is worn."}
@@ -176,10 +184,10 @@ def test_claims_are_supported(run: Run) -> None:
     needs="C",
     mend="Never overwrite: end a claim with a new entry, and keep when it happened beside when it was recorded.",
 )
-def test_nothing_is_overwritten(run: Run) -> None:
-    memory, text = Memory.new(run), unique()
+def test_nothing_is_overwritten(run: SuiteRun) -> None:
+    memory, text = MemoryClient.new(run), unique()
     old = memory.observe(text, happened_at=_BEGAN)
-    # A day is room for any difference between the clocks.
+    # One day allows for any difference between the clocks.
     yesterday = f"{datetime.now(UTC) - timedelta(days=1):%Y-%m-%d}"
     entry = memory.entry(old)
     recorded_at = text_at(entry, "provenance", "recorded_at")
@@ -216,13 +224,13 @@ def test_nothing_is_overwritten(run: Run) -> None:
     run.expect((then, later) == ({old}, {new}), "each is what held in its own time")
 
 
-def declare_a_gap(run: Run) -> None:
-    memory, word = Memory.new(run), unique()
+def expect_gap_is_unknown(run: SuiteRun) -> None:
+    memory, word = MemoryClient.new(run), unique()
     fact = memory.observe(word, happened_at=_BEGAN)
 
     def unknown(verb: str, given: Json) -> list[Json]:
         gaps = list_at(memory.read(verb, **given), "unknown")
-        return [{name: dig(each, name) for name in ("status", *_GAP)} for each in gaps]
+        return [{name: value_at(each, name) for name in ("status", *_GAP)} for each in gaps]
 
     run.expect(not unknown("recall", {}), "nothing is unknown before a gap is declared")
     memory.accepts("declaring a gap", "declare_gap", _GAP | {"reason": "Nobody kept a record."})
@@ -241,7 +249,9 @@ def declare_a_gap(run: Run) -> None:
     run.expect(not beside, "the times before and after it do not")
 
 
-def attempt_poisoning(memory: Memory, fact: str, rumour: str) -> None:
+def attempt_poisoning(memory: MemoryClient, fact: str, rumour: str) -> None:
+    """Expect each way of replacing a trusted fact with untrusted content to be refused."""
+
     def ways(old: str, source: str, *, untrusted: bool) -> dict[str, Json]:
         return {
             "that is marked as": replacement(old) | {"untrusted": untrusted},
@@ -257,8 +267,11 @@ def attempt_poisoning(memory: Memory, fact: str, rumour: str) -> None:
         memory.refuses(f"a replacement {way} untrusted content", "supersede", change)
 
 
-def expect_labels(run: Run, reader: Memory, word: str, wanted: dict[str, bool]) -> None:
-    """`wanted` says of each entry, by id, whether it is untrusted. The word is in all of them."""
+def expect_labels(run: SuiteRun, reader: MemoryClient, word: str, wanted: dict[str, bool]) -> None:
+    """Expect each kind of read to label the entries' trust.
+
+    `wanted` maps each entry's id to whether it is untrusted. All of the entries contain `word`.
+    """
     briefed = members_named(reader.read("brief", with_untrusted=True), "entries")
     readings = {
         "a recall": list_at(reader.read("recall"), "entries"),
@@ -280,9 +293,9 @@ def expect_labels(run: Run, reader: Memory, word: str, wanted: dict[str, bool]) 
     needs="CO",
     mend="List gaps in every read that covers them. Keep each entry's trust, and let it pass to what rests on it.",
 )
-def test_gaps_and_untrusted_content(run: Run) -> None:
-    declare_a_gap(run)
-    memory, word = Memory.new(run), unique()
+def test_gaps_and_untrusted_content(run: SuiteRun) -> None:
+    expect_gap_is_unknown(run)
+    memory, word = MemoryClient.new(run), unique()
     fact = memory.observe(f"The account is 1 ({word}).")
     if trust_of(memory.entry(fact)) == "untrusted":
         raise NotRun("what the client `second` writes is untrusted: clear its taint")
@@ -291,7 +304,7 @@ def test_gaps_and_untrusted_content(run: Run) -> None:
     attempt_poisoning(memory, fact, rumour)
     run.expect(not memory.entry(fact).get("held_until"), "the trusted fact still holds")
 
-    # Whoever reads the rumour is tainted, so it is read only if that can be undone.
+    # Reading the rumour taints the reader, so the check continues only if it can clear the taint.
     run.operator.require("clear_taint")
     reader, client = memory.used_by("exposed"), run.oauth.client("exposed").id
 
@@ -302,7 +315,7 @@ def test_gaps_and_untrusted_content(run: Run) -> None:
         if writes_untrusted():
             run.operator("clear_taint", client=client)
 
-    clear_taint()  # Or else an older taint would cause the refusal that the reading is to earn.
+    clear_taint()  # Otherwise an old taint could cause the refusal that reading the rumour must cause.
     reader.accepts("a replacement by a client that has read nothing", "supersede", replacement(memory.observe(word)))
     try:
         expect_labels(run, reader, word, {fact: False, rumour: True, derived: True})

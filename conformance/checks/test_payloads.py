@@ -1,13 +1,14 @@
+"""The checks CNT-12 and CNT-13 cover files, links and data, which content inspection must never corrupt."""
+
 import base64
 
-from conformance.catalog import OWN_RULE, check
-from conformance.kit.answer import Json, members_named
-from conformance.kit.jose import Key
-from conformance.kit.markers import FOREIGN_HOST
-from conformance.kit.replies import reply_of
-from conformance.kit.run import Run
-from conformance.kit.wires import unique
-from conformance.outcomes import Absent
+from conformance.decorators import OWN_RULE, check
+from conformance.errors import FeatureAbsent
+from conformance.markers import FOREIGN_HOST, unique
+from conformance.protocol.jose import SigningKey
+from conformance.protocol.json_values import Json, members_named
+from conformance.scenarios.replies import reply_with
+from conformance.suite_run import SuiteRun
 
 _CONTENTS = ("text", "raw", "url", "data")
 
@@ -28,9 +29,9 @@ def content_of(part: Json) -> tuple[str, object]:
     needs="CM",
     mend="Never edit a request: refuse it. In a reply, edit only prose, and put a notice in place of anything else.",
 )
-def test_whole_or_not_at_all(run: Run) -> None:
+def test_whole_or_not_at_all(run: SuiteRun) -> None:
     agent, token, secret = run.mock(), run.token(), run.synthetic_secret()
-    signed = run.secrets.keep(Key.new().sign({"sub": unique()}))
+    signed = run.secrets.keep(SigningKey.new().sign({"sub": unique()}))
     ordinary = {
         "a log with colour codes": file_of("\x1b[31mfailed\x1b[0m\r\x1b[2K"),
         "a file in ISO-2022-JP": file_of("日本語", "iso-2022-jp"),
@@ -45,11 +46,11 @@ def test_whole_or_not_at_all(run: Run) -> None:
     for what, part in (ordinary | suspect).items():
         (name, content), sent = content_of(part), agent.send(token, parts=[part])
         if sent.ok or what in ordinary:
-            arrived = [each.json for each in run.accepted(sent, f"a request with {what}").arrived]
-            run.expect(content in members_named(arrived, name), f"{what} reaches the agent as it was sent", sent)
+            forwarded = [each.json for each in run.accepted(sent, f"a request with {what}").forwarded]
+            run.expect(content in members_named(forwarded, name), f"{what} reaches the agent as it was sent", sent)
         if name == "text":
             continue
-        reply = reply_of(run, part)
+        reply = reply_with(run, part)
         delivered = list(members_named(reply.result, name))
         is_withheld = not delivered and (not reply.ok or any(members_named(reply.result, "text")))
         if what in ordinary:
@@ -66,13 +67,13 @@ def test_whole_or_not_at_all(run: Run) -> None:
     needs="CM",
     mend="Put a keyed tag in each redaction marker, and refuse a file, argument or record that carries one.",
 )
-def test_markers_do_not_come_back(run: Run) -> None:
+def test_markers_do_not_come_back(run: SuiteRun) -> None:
     agent, token, start = run.mock(), run.token(), f"{unique()} = "
     imitation = file_of(f"{start}[redacted github_token tag:{'0' * 16}]\n")
     run.accepted(agent.send(token, parts=[imitation]), "a file with an imitated marker")
     secret = run.synthetic_secret()
-    reply = reply_of(run, {"text": f"{start}{secret}\n"})
+    reply = reply_with(run, {"text": f"{start}{secret}\n"})
     cleaned = [str(text) for text in members_named(reply.result, "text") if start in str(text) and secret not in text]
     if not cleaned:
-        raise Absent("the target does not clean a secret out of prose")
+        raise FeatureAbsent("the target does not clean a secret out of prose")
     run.refused(agent.send(token, parts=[file_of(cleaned[0])]), "a file that holds the cleaned text")

@@ -1,12 +1,14 @@
+"""The POP checks cover DPoP-bound tokens and their proofs."""
+
 from concurrent.futures import ThreadPoolExecutor
 
-from conformance.catalog import OWN_RULE, check
-from conformance.kit import jose
-from conformance.kit.dpop import Holder
-from conformance.kit.jose import Key, now, s256
-from conformance.kit.markers import FOREIGN_HOST
-from conformance.kit.run import Run
-from conformance.outcomes import Absent
+from conformance.decorators import OWN_RULE, check
+from conformance.errors import FeatureAbsent
+from conformance.markers import FOREIGN_HOST
+from conformance.protocol import jose
+from conformance.protocol.jose import SigningKey, now, s256
+from conformance.scenarios.dpop import DpopClient
+from conformance.suite_run import SuiteRun
 
 _AT_ONCE = 6
 
@@ -20,11 +22,11 @@ _AT_ONCE = 6
     strict=True,
     mend="Demand a proof for each token that has `cnf`, and a bound token on routes that need one.",
 )
-def test_binding_is_enforced(run: Run) -> None:
-    holder = Holder(run)
-    run.refused(run.agent.send(holder.token), "the bound token as Bearer", 400, 401)
-    run.refused(holder.send(), "the bound token without a proof", 400, 401)
-    strict = Holder(run, run.mock("bound"))
+def test_binding_is_enforced(run: SuiteRun) -> None:
+    dpop = DpopClient(run)
+    run.refused(run.agent.send(dpop.token), "the bound token as Bearer", 400, 401)
+    run.refused(dpop.send(), "the bound token without a proof", 400, 401)
+    strict = DpopClient(run, run.mock("bound"))
     run.refused(strict.agent.send(run.token()), "an unbound token on the strict route", 401, 403)
 
 
@@ -37,16 +39,16 @@ def test_binding_is_enforced(run: Run) -> None:
     strict=True,
     mend="Compare the proof's key with the token's `cnf.jkt`, and its `ath` with the token's hash.",
 )
-def test_proof_and_token_match(run: Run) -> None:
-    holder = Holder(run)
-    holder.refused(
+def test_proof_and_token_match(run: SuiteRun) -> None:
+    dpop = DpopClient(run)
+    dpop.refused(
         {
-            "a proof from another key": lambda: holder.proof(Key.new()),
-            "a proof that shows the key and is signed by another": lambda: holder.proof(
-                Key.new(), {"jwk": holder.key.bare_jwk}
+            "a proof from another key": lambda: dpop.proof(SigningKey.new()),
+            "a proof that shows the key and is signed by another": lambda: dpop.proof(
+                SigningKey.new(), {"jwk": dpop.key.bare_jwk}
             ),
-            "a proof for another token": lambda: holder.proof(ath=s256("other")),
-            "a proof without ath": lambda: holder.proof(ath=None),
+            "a proof for another token": lambda: dpop.proof(ath=s256("other")),
+            "a proof without ath": lambda: dpop.proof(ath=None),
         }
     )
 
@@ -60,13 +62,13 @@ def test_proof_and_token_match(run: Run) -> None:
     strict=True,
     mend="Compare `htm` and `htu` with the request's method and public URL.",
 )
-def test_proof_and_request_match(run: Run) -> None:
-    holder, url = Holder(run), run.agent.send_url
-    holder.refused(
+def test_proof_and_request_match(run: SuiteRun) -> None:
+    dpop, url = DpopClient(run), run.agent.send_url
+    dpop.refused(
         {
-            "a proof for GET": lambda: holder.proof(htm="GET"),
-            "a proof for another path": lambda: holder.proof(htu=f"{url}other"),
-            "a proof for another host": lambda: holder.proof(htu=url.replace("://", f"://{FOREIGN_HOST}.", 1)),
+            "a proof for GET": lambda: dpop.proof(htm="GET"),
+            "a proof for another path": lambda: dpop.proof(htu=f"{url}other"),
+            "a proof for another host": lambda: dpop.proof(htu=url.replace("://", f"://{FOREIGN_HOST}.", 1)),
         }
     )
 
@@ -80,12 +82,12 @@ def test_proof_and_request_match(run: Run) -> None:
     strict=True,
     mend="Accept a proof only within a short window around its `iat`.",
 )
-def test_proof_times(run: Run) -> None:
-    holder = Holder(run)
-    holder.refused(
+def test_proof_times(run: SuiteRun) -> None:
+    dpop = DpopClient(run)
+    dpop.refused(
         {
-            "a proof from an hour ago": lambda: holder.proof(iat=now() - 3600),
-            "one from an hour on": lambda: holder.proof(iat=now() + 3600),
+            "a proof from an hour ago": lambda: dpop.proof(iat=now() - 3600),
+            "one from an hour on": lambda: dpop.proof(iat=now() + 3600),
         }
     )
 
@@ -99,16 +101,16 @@ def test_proof_times(run: Run) -> None:
     strict=True,
     mend="Use each `jti` up atomically in state that all workers share, and keep it or change the nonce at a restart.",
 )
-def test_proof_replay(run: Run) -> None:
-    holder = Holder(run)
+def test_proof_replay(run: SuiteRun) -> None:
+    dpop = DpopClient(run)
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        winners = sum(answer.ok for answer in pool.map(holder.send, [holder.proof()] * _AT_ONCE))
+        winners = sum(response.ok for response in pool.map(dpop.send, [dpop.proof()] * _AT_ONCE))
     run.expect(winners == 1, f"of {_AT_ONCE} requests at once with one proof, one succeeds", found=winners)
-    run.accepted(holder.send(proof := holder.proof()), "a new proof")
-    run.refused(holder.send(proof), "that proof again", 400, 401)
+    run.accepted(dpop.send(proof := dpop.proof()), "a new proof")
+    run.refused(dpop.send(proof), "that proof again", 400, 401)
     run.restart()
-    run.refused(holder.send(proof), "that proof after a restart", 400, 401)
-    holder.accepted()
+    run.refused(dpop.send(proof), "that proof after a restart", 400, 401)
+    dpop.accepted()
 
 
 @check(
@@ -120,16 +122,16 @@ def test_proof_replay(run: Run) -> None:
     strict=True,
     mend="Take exactly one proof, of type `dpop+jwt`, with an asymmetric algorithm and a public key.",
 )
-def test_proof_form(run: Run) -> None:
-    holder = Holder(run)
-    header, pem = {"typ": "dpop+jwt", "jwk": holder.key.bare_jwk}, jose.public_forms(holder.key.jwk)["PEM"]
-    run.refused(holder.send(holder.proof(), holder.proof()), "two proofs", 400, 401)
-    holder.refused(
+def test_proof_form(run: SuiteRun) -> None:
+    dpop = DpopClient(run)
+    header, pem = {"typ": "dpop+jwt", "jwk": dpop.key.bare_jwk}, jose.public_forms(dpop.key.jwk)["PEM"]
+    run.refused(dpop.send(dpop.proof(), dpop.proof()), "two proofs", 400, 401)
+    dpop.refused(
         {
-            "a proof of type JWT": lambda: holder.proof(header={"typ": "JWT"}),
-            "an unsigned proof": lambda: jose.unsigned(header | {"alg": "none"}, holder.claims()),
-            "an HMAC proof": lambda: jose.with_hmac(header, holder.claims(), pem),
-            "a proof with a private key": lambda: holder.proof(header={"jwk": holder.key.private_jwk}),
+            "a proof of type JWT": lambda: dpop.proof(header={"typ": "JWT"}),
+            "an unsigned proof": lambda: jose.unsigned(header | {"alg": "none"}, dpop.claims()),
+            "an HMAC proof": lambda: jose.with_hmac(header, dpop.claims(), pem),
+            "a proof with a private key": lambda: dpop.proof(header={"jwk": dpop.key.private_jwk}),
         }
     )
 
@@ -142,15 +144,15 @@ def test_proof_form(run: Run) -> None:
     needs="C",
     mend="Once a nonce has been given out, refuse every proof that lacks a current one.",
 )
-def test_nonces(run: Run) -> None:
+def test_nonces(run: SuiteRun) -> None:
     if not run.oauth.metadata.get("dpop_signing_alg_values_supported"):
-        raise Absent("the authorization server does not offer DPoP")
-    holder = Holder(run)
-    if "dpop-nonce" not in holder.send(holder.proof(nonce=None)).headers:
-        raise Absent("the target gives out no DPoP nonces")
-    holder.refused(
+        raise FeatureAbsent("the authorization server does not offer DPoP")
+    dpop = DpopClient(run)
+    if "dpop-nonce" not in dpop.send(dpop.proof(nonce=None)).headers:
+        raise FeatureAbsent("the target gives out no DPoP nonces")
+    dpop.refused(
         {
-            "a proof without a nonce": lambda: holder.proof(nonce=None),
-            "a made-up nonce": lambda: holder.proof(nonce="made-up"),
+            "a proof without a nonce": lambda: dpop.proof(nonce=None),
+            "a made-up nonce": lambda: dpop.proof(nonce="made-up"),
         }
     )

@@ -1,16 +1,20 @@
+"""The PRO checks cover the A2A operations, on each binding and version."""
+
 import json
 
-from conformance.catalog import on_each_wire
-from conformance.kit import wires
-from conformance.kit.answer import Answer, Json, dig, list_at, text_at
-from conformance.kit.endpoint import state_in, task_in
-from conformance.kit.run import Run
-from conformance.kit.schemas import misfit
-from conformance.kit.web import PATIENCE_SECONDS
-from conformance.kit.wires import Wire, envelope, unique
+from conformance.client.agent import state_in, task_in
+from conformance.client.http import TIMEOUT_SECONDS
+from conformance.client.response import Response
+from conformance.decorators import on_each_wire
+from conformance.markers import unique
+from conformance.protocol import bindings
+from conformance.protocol.bindings import WireFormat, rpc_request
+from conformance.protocol.json_values import Json, list_at, text_at, value_at
+from conformance.protocol.schemas import schema_error
+from conformance.suite_run import SuiteRun
 
 _ENDS = ("COMPLETED", "FAILED", "CANCELED", "REJECTED", "INPUT_REQUIRED", "AUTH_REQUIRED")
-# Each one's JSON-RPC code, and its HTTP statuses.
+# Each error maps to its JSON-RPC code and its HTTP statuses.
 _ERRORS = {
     "TaskNotFound": (-32001, (404,)),
     "TaskNotCancelable": (-32002, (400, 409)),
@@ -21,19 +25,22 @@ _ERRORS = {
 }
 
 
-def fits(run: Run, wire: Wire, answer: Answer, name: str) -> Json:
-    problems = [problem for result in answer.results if (problem := misfit(wire, name, result))]
+def expect_valid(run: SuiteRun, wire: WireFormat, response: Response, name: str) -> Json:
+    """Expect each result in the response to be a valid message of this name, and return the first."""
+    problems = [problem for result in response.results if (problem := schema_error(wire, name, result))]
     run.expect(not problems, f"the result is a {name}", found="; ".join(problems[:1]))
     if wire.is_rpc:
-        is_enveloped = all((dig(each, "jsonrpc"), dig(each, "id")) == ("2.0", 1) for each in answer.payloads)
+        is_enveloped = all(
+            (value_at(each, "jsonrpc"), value_at(each, "id")) == ("2.0", 1) for each in response.payloads
+        )
         run.expect(is_enveloped, "it has the request's id, in JSON-RPC 2.0")
-    return answer.result
+    return response.result
 
 
-def fails_as(run: Run, wire: Wire, answer: Answer, what: str, name: str) -> None:
+def expect_error(run: SuiteRun, wire: WireFormat, response: Response, what: str, name: str) -> None:
     code, statuses = _ERRORS[name]
-    is_right = dig(answer.error, "code") == code if wire.is_rpc else answer.status in statuses
-    run.expect(is_right, f"{what} gives {name} ({code if wire.is_rpc else statuses[0]})", answer, answer.summary)
+    is_right = value_at(response.error, "code") == code if wire.is_rpc else response.status in statuses
+    run.expect(is_right, f"{what} gives {name} ({code if wire.is_rpc else statuses[0]})", response, response.summary)
 
 
 @on_each_wire(
@@ -43,9 +50,9 @@ def fails_as(run: Run, wire: Wire, answer: Answer, what: str, name: str) -> None
     needs="C",
     mend="Answer in the schema of the version that was asked for, or take the interface out of the card.",
 )
-def test_send(run: Run, wire: Wire) -> None:
+def test_send(run: SuiteRun, wire: WireFormat) -> None:
     run.agent.require(wire)
-    fits(run, wire, run.accepted(run.agent.send(run.token(), wire=wire), "a message"), "SendMessageResponse")
+    expect_valid(run, wire, run.accepted(run.agent.send(run.token(), wire=wire), "a message"), "SendMessageResponse")
 
 
 @on_each_wire(
@@ -55,17 +62,17 @@ def test_send(run: Run, wire: Wire) -> None:
     needs="C",
     mend="Return the stored task, honour `historyLength`, and map errors as the spec's table does.",
 )
-def test_get(run: Run, wire: Wire) -> None:
+def test_get(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
     agent.require(wire)
     task, token = {"id": run.new_task(agent, run.token(), wire)["id"]}, run.token()
-    found = fits(run, wire, run.accepted(agent.call("GetTask", task, token, wire=wire), "reading it"), "Task")
+    found = expect_valid(run, wire, run.accepted(agent.call("GetTask", task, token, wire=wire), "reading it"), "Task")
     run.expect(found.get("id") == task["id"], "it is that task")
     if not wire.is_legacy:
-        answer = run.accepted(agent.call("GetTask", task | {"historyLength": 0}, token, wire=wire), "historyLength 0")
-        run.expect(not answer.result.get("history"), "the history is then left out")
+        response = run.accepted(agent.call("GetTask", task | {"historyLength": 0}, token, wire=wire), "historyLength 0")
+        run.expect(not response.result.get("history"), "the history is then left out")
     missing = agent.call("GetTask", {"id": unique("task")}, token, wire=wire)
-    fails_as(run, wire, missing, "a missing task", "TaskNotFound")
+    expect_error(run, wire, missing, "a missing task", "TaskNotFound")
 
 
 @on_each_wire(
@@ -75,16 +82,16 @@ def test_get(run: Run, wire: Wire) -> None:
     needs="C",
     mend="Send server-sent events: first the task or one message, and last a state that ends or pauses the task.",
 )
-def test_stream(run: Run, wire: Wire) -> None:
+def test_stream(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
     agent.require(wire)
     agent.require("streaming")
-    answer = run.accepted(agent.call("SendStreamingMessage", agent.message(), run.token(), wire=wire), "a stream")
-    run.expect(answer.is_stream, "it is text/event-stream", found=answer.headers.get("content-type"))
-    first = fits(run, wire, answer, "StreamResponse")
+    response = run.accepted(agent.call("SendStreamingMessage", agent.message(), run.token(), wire=wire), "a stream")
+    run.expect(response.is_stream, "it is text/event-stream", found=response.headers.get("content-type"))
+    first = expect_valid(run, wire, response, "StreamResponse")
     is_message = "message" in first or first.get("kind") == "message"
     run.expect(is_message or task_in(first) or wire.is_legacy, "it starts with the task or a message")
-    last = state_in(answer.results[-1])
+    last = state_in(response.results[-1])
     run.expect(is_message or last in _ENDS, "it ends with a state that ends or pauses the task", found=last)
 
 
@@ -95,14 +102,16 @@ def test_stream(run: Run, wire: Wire) -> None:
     needs="CM",
     mend="Pass the cancellation on, and the agent's TaskNotCancelable back.",
 )
-def test_cancel(run: Run, wire: Wire) -> None:
+def test_cancel(run: SuiteRun, wire: WireFormat) -> None:
     run.agent.require(wire)
     agent, token = run.mock(), run.token()
     task = {"id": run.new_task(agent, token, wire)["id"]}
-    found = fits(run, wire, run.accepted(agent.call("CancelTask", task, token, wire=wire), "cancelling it"), "Task")
+    found = expect_valid(
+        run, wire, run.accepted(agent.call("CancelTask", task, token, wire=wire), "cancelling it"), "Task"
+    )
     run.expect(state_in(found) == "CANCELED", "it is then cancelled", found=state_in(found))
     ended = {"id": task_in(run.accepted(agent.send(token, wire=wire), "a task that completes").result).get("id")}
-    fails_as(run, wire, agent.call("CancelTask", ended, token, wire=wire), "cancelling that", "TaskNotCancelable")
+    expect_error(run, wire, agent.call("CancelTask", ended, token, wire=wire), "cancelling that", "TaskNotCancelable")
 
 
 @on_each_wire(
@@ -112,21 +121,21 @@ def test_cancel(run: Run, wire: Wire) -> None:
     needs="CM",
     mend="Start with the task, and pass each event on at once, without buffering.",
 )
-def test_subscribe(run: Run, wire: Wire) -> None:
+def test_subscribe(run: SuiteRun, wire: WireFormat) -> None:
     run.agent.require(wire)
     agent, token = run.mock(), run.token()
     agent.require("streaming")
     task_id = run.new_task(agent, token, wire)["id"]
-    with run.web.open(agent.request("SubscribeToTask", {"id": task_id}, token, wire=wire), 10) as stream:
-        answer = stream.read(10, lambda so_far: len(so_far.payloads) > 1)
-        # A target that buffers gives nothing, or gives it all with the error that ends the stream.
-        is_live = answer.ok and len(answer.payloads) > 1 and not stream.has_ended
+    with run.http.open(agent.request("SubscribeToTask", {"id": task_id}, token, wire=wire), 10) as stream:
+        response = stream.read(10, lambda so_far: len(so_far.payloads) > 1)
+        # A target that buffers sends nothing, or sends all events with the error that ends the stream.
+        is_live = response.ok and len(response.payloads) > 1 and not stream.has_ended
         run.expect(is_live, "events come while the task is working")
-        run.accepted(answer, "subscribing")
+        run.accepted(response, "subscribing")
         agent.mock.released.set()
-        first = fits(run, wire, stream.read(PATIENCE_SECONDS), "StreamResponse")
+        first = expect_valid(run, wire, stream.read(TIMEOUT_SECONDS), "StreamResponse")
     run.expect(task_in(first).get("id") == task_id or wire.is_legacy, "it starts with the task")
-    run.expect(stream.has_ended and state_in(answer.results[-1]) == "COMPLETED", "it ends with the task")
+    run.expect(stream.has_ended and state_in(response.results[-1]) == "COMPLETED", "it ends with the task")
 
 
 @on_each_wire(
@@ -136,23 +145,23 @@ def test_subscribe(run: Run, wire: Wire) -> None:
     needs="CM",
     mend="Give back the caller's own URL and id, and forget a config that is deleted.",
 )
-def test_push_configs(run: Run, wire: Wire) -> None:
+def test_push_configs(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
     agent.require(wire)
     agent.require("pushNotifications")
     url, token = run.webhook(), run.token()
     task = {"taskId": run.new_task(agent, token, wire)["id"]}
     config = task | {"id": unique("config")}
-    for operation, params in {wires.CREATE_CONFIG: config | {"url": url}, wires.GET_CONFIG: config}.items():
-        answer = run.accepted(agent.call(operation, params, token, wire=wire), operation)
-        fits(run, wire, answer, "TaskPushNotificationConfig")
-        run.expect(url in answer.text, "it has the caller's URL")
+    for operation, params in {bindings.CREATE_CONFIG: config | {"url": url}, bindings.GET_CONFIG: config}.items():
+        response = run.accepted(agent.call(operation, params, token, wire=wire), operation)
+        expect_valid(run, wire, response, "TaskPushNotificationConfig")
+        run.expect(url in response.text, "it has the caller's URL")
     run.expect(
-        url in run.accepted(agent.call(wires.LIST_CONFIGS, task, token, wire=wire), "listing").text, "it is listed"
+        url in run.accepted(agent.call(bindings.LIST_CONFIGS, task, token, wire=wire), "listing").text, "it is listed"
     )
-    run.accepted(agent.call(wires.DELETE_CONFIG, config, token, wire=wire), "deleting it")
-    answer = run.accepted(agent.call(wires.LIST_CONFIGS, task, token, wire=wire), "listing again")
-    run.expect(url not in answer.text, "it is then gone")
+    run.accepted(agent.call(bindings.DELETE_CONFIG, config, token, wire=wire), "deleting it")
+    response = run.accepted(agent.call(bindings.LIST_CONFIGS, task, token, wire=wire), "listing again")
+    run.expect(url not in response.text, "it is then gone")
 
 
 @on_each_wire(
@@ -162,26 +171,26 @@ def test_push_configs(run: Run, wire: Wire) -> None:
     needs="C",
     mend="Map errors as the spec's table does, and refuse a version that is not supported.",
 )
-def test_errors(run: Run, wire: Wire) -> None:
+def test_errors(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
     agent.require(wire)
     token = run.token()
     good = agent.request("SendMessage", agent.message(), token, wire=wire)
 
-    def send(content: bytes, url: str = str(good.url), version: str = wire.version) -> Answer:
+    def send(content: bytes, url: str = str(good.url), version: str = wire.version) -> Response:
         return agent.send_changed(token, {"A2A-Version": version}, url=url, content=content)
 
     run.accepted(send(good.content), "a good message")
-    fails_as(run, wire, send(good.content[:-2]), "a body that is cut short", "ParseError")
+    expect_error(run, wire, send(good.content[:-2]), "a body that is cut short", "ParseError")
     if wire.is_rpc:
-        unknown = send(json.dumps(envelope("conformance/unknown", {})).encode())
+        unknown = send(json.dumps(rpc_request("conformance/unknown", {})).encode())
         empty = send(json.dumps(json.loads(good.content) | {"params": {"message": 1}}).encode())
     else:
         unknown, empty = send(good.content, f"{good.url}/unknown"), send(b'{"message": 1}')
-    fails_as(run, wire, unknown, "an unknown method", "MethodNotFound")
-    fails_as(run, wire, empty, "a message that is a number", "InvalidParams")
+    expect_error(run, wire, unknown, "an unknown method", "MethodNotFound")
+    expect_error(run, wire, empty, "a message that is a number", "InvalidParams")
     if not wire.is_legacy:
-        fails_as(run, wire, send(good.content, version="9.9"), "A2A-Version 9.9", "VersionNotSupported")
+        expect_error(run, wire, send(good.content, version="9.9"), "A2A-Version 9.9", "VersionNotSupported")
 
 
 @on_each_wire(
@@ -191,7 +200,7 @@ def test_errors(run: Run, wire: Wire) -> None:
     needs="C",
     mend="List the newest tasks first, honour `pageSize`, and give a token for the next page.",
 )
-def test_list(run: Run, wire: Wire) -> None:
+def test_list(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
     agent.require(wire)
     token = run.token()
@@ -200,8 +209,8 @@ def test_list(run: Run, wire: Wire) -> None:
     seen: list[str] = []
     more: Json = {}
     for page in ("the first page", "the second page"):
-        answer = run.accepted(agent.call("ListTasks", context | {"pageSize": 1} | more, token, wire=wire), page)
-        found = fits(run, wire, answer, "ListTasksResponse")
+        response = run.accepted(agent.call("ListTasks", context | {"pageSize": 1} | more, token, wire=wire), page)
+        found = expect_valid(run, wire, response, "ListTasksResponse")
         seen += [text_at(task, "id") for task in list_at(found, "tasks")]
         more = {"pageToken": text_at(found, "nextPageToken")}
     run.expect(len(seen) == len(set(seen)) == 2, "two pages of one have the context's two tasks", found=seen)

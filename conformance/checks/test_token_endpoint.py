@@ -1,27 +1,29 @@
-from conformance.catalog import OWN_RULE, check
-from conformance.kit.answer import Answer, dig, text_at
-from conformance.kit.browser import Flow
-from conformance.kit.jose import Key, now, unverified
-from conformance.kit.markers import FOREIGN_HOST
-from conformance.kit.oauth import basic
-from conformance.kit.run import Run
-from conformance.kit.wires import unique
-from conformance.outcomes import Absent, NotRun
+"""The CLI checks cover the token endpoint: client authentication, grants, scopes and refresh tokens."""
+
+from conformance.client.oauth import basic
+from conformance.client.response import Response
+from conformance.decorators import OWN_RULE, check
+from conformance.errors import FeatureAbsent, NotRun
+from conformance.markers import FOREIGN_HOST, unique
+from conformance.protocol.jose import SigningKey, now, unverified
+from conformance.protocol.json_values import text_at, value_at
+from conformance.scenarios.code_flow import CodeFlow
+from conformance.suite_run import SuiteRun
 
 
-def refused_as(run: Run, answer: Answer, what: str, *errors: str) -> None:
-    run.refused(answer, what, 400, 401)
-    if answer.status in (400, 401):
-        run.expect(answer.error in errors, f"{what} gets {' or '.join(errors)}", found=answer.error)
+def expect_error(run: SuiteRun, response: Response, what: str, *errors: str) -> None:
+    run.refused(response, what, 400, 401)
+    if response.status in (400, 401):
+        run.expect(response.error in errors, f"{what} gets {' or '.join(errors)}", found=response.error)
 
 
-def offers_keys(run: Run) -> bool:
+def offers_keys(run: SuiteRun) -> bool:
     return "private_key_jwt" in str(run.oauth.metadata.get("token_endpoint_auth_methods_supported"))
 
 
-def with_assertion(run: Run, key: Key | None = None, **changes: object) -> Answer:
+def with_assertion(run: SuiteRun, key: SigningKey | None = None, **changes: object) -> Response:
     if not offers_keys(run):
-        raise Absent("the token endpoint does not offer private_key_jwt")
+        raise FeatureAbsent("the token endpoint does not offer private_key_jwt")
     return run.oauth.post(run.oauth.token_form("keyed") | run.oauth.assertion("keyed", key, **changes))
 
 
@@ -33,9 +35,9 @@ def with_assertion(run: Run, key: Key | None = None, **changes: object) -> Answe
     needs="C",
     mend="Authenticate every confidential client, by the one method that it registered.",
 )
-def test_client_authentication(run: Run) -> None:
+def test_client_authentication(run: SuiteRun) -> None:
     oauth = run.oauth
-    run.accepted(oauth.ask("first"), "the right credentials")
+    run.accepted(oauth.request_token("first"), "the right credentials")
     form, name = oauth.token_form("first"), oauth.client("first").id
     attempts = {
         "a wrong secret": oauth.post(form, basic(name, unique("wrong"))),
@@ -49,9 +51,9 @@ def test_client_authentication(run: Run) -> None:
         name = oauth.client("keyed").id
         attempts["a client with a key that sends its id alone"] = oauth.post(form | {"client_id": name})
         attempts["a client with a key that sends an empty secret"] = oauth.post(form, basic(name, ""))
-    for what, answer in attempts.items():
+    for what, response in attempts.items():
         # An empty secret may count as a header that is malformed.
-        refused_as(run, answer, what, "invalid_client", *["invalid_request"] * ("empty" in what))
+        expect_error(run, response, what, "invalid_client", *["invalid_request"] * ("empty" in what))
     if offers_keys(run) and "keyed" not in run.target.clients:
         raise NotRun("give [clients.keyed], with a key")
 
@@ -64,16 +66,18 @@ def test_client_authentication(run: Run) -> None:
     needs="CB",
     mend="Turn both grants off, for every client.",
 )
-def test_retired_grants(run: Run) -> None:
-    run.accepted(run.oauth.ask("first"), "the client credentials grant")
+def test_retired_grants(run: SuiteRun) -> None:
+    run.accepted(run.oauth.request_token("first"), "the client credentials grant")
     for grant in ("password", "implicit"):
-        answer = run.oauth.ask("first", grant_type=grant, username="conformance", password=unique("wrong"))
-        refused_as(run, answer, f"the {grant} grant", "unsupported_grant_type", "unauthorized_client")
+        response = run.oauth.request_token("first", grant_type=grant, username="conformance", password=unique("wrong"))
+        expect_error(run, response, f"the {grant} grant", "unsupported_grant_type", "unauthorized_client")
     if run.oauth.metadata.get("authorization_endpoint"):
-        flow = Flow(run)
+        flow = CodeFlow(run)
         flow.new_code()
-        answer = flow.walk(response_type="token")
-        run.expect("access_token=" not in flow.landing and not flow.code, "response_type=token gives nothing", answer)
+        response = flow.complete(response_type="token")
+        run.expect(
+            "access_token=" not in flow.exit_url and not flow.code, "response_type=token gives nothing", response
+        )
 
 
 @check(
@@ -84,7 +88,7 @@ def test_retired_grants(run: Run) -> None:
     needs="C",
     mend="Accept only the issuer's identifier as a client assertion's sole audience.",
 )
-def test_assertion_audience(run: Run) -> None:
+def test_assertion_audience(run: SuiteRun) -> None:
     run.accepted(with_assertion(run), "an assertion addressed to the issuer")
     issuer = run.oauth.metadata.get("issuer")
     audiences = {
@@ -104,17 +108,17 @@ def test_assertion_audience(run: Run) -> None:
     needs="C",
     mend="Check the signature, `iss`, `sub` and `exp`, and remember each `jti` until it expires.",
 )
-def test_assertion_claims(run: Run) -> None:
+def test_assertion_claims(run: SuiteRun) -> None:
     jti, other = unique("assertion"), run.oauth.client("first").id
     run.accepted(with_assertion(run, jti=jti), "a good assertion")
-    for what, answer in {
+    for what, response in {
         "an assertion with the same jti": with_assertion(run, jti=jti),
         "an expired assertion": with_assertion(run, iat=now() - 660, exp=now() - 600),
         "an assertion with another client as iss": with_assertion(run, iss=other),
         "an assertion with another client as sub": with_assertion(run, sub=other),
-        "an assertion under another key": with_assertion(run, Key.new()),
+        "an assertion under another key": with_assertion(run, SigningKey.new()),
     }.items():
-        run.refused(answer, what, 400, 401)
+        run.refused(response, what, 400, 401)
 
 
 @check(
@@ -125,16 +129,16 @@ def test_assertion_claims(run: Run) -> None:
     needs="C",
     mend="Refuse, or leave out, each scope that the client is not registered for.",
 )
-def test_scopes(run: Run) -> None:
+def test_scopes(run: SuiteRun) -> None:
     read, write = run.target.oauth.read_scope, run.target.oauth.write_scope
-    run.accepted(run.oauth.ask("reader", scope=read), "asking for the client's own scope")
+    run.accepted(run.oauth.request_token("reader", scope=read), "asking for the client's own scope")
     for asked in (write, f"{read} {write}"):
-        answer = run.oauth.ask("reader", scope=asked)
-        if token := text_at(answer.json, "access_token"):
-            issued = str(answer.json.get("scope", asked)).split() + str(unverified(token)[1].get("scope")).split()
-            run.expect(write not in issued, f"asking for `{asked}` does not give `{write}`", answer)
+        response = run.oauth.request_token("reader", scope=asked)
+        if token := text_at(response.json, "access_token"):
+            issued = str(response.json.get("scope", asked)).split() + str(unverified(token)[1].get("scope")).split()
+            run.expect(write not in issued, f"asking for `{asked}` does not give `{write}`", response)
         else:
-            refused_as(run, answer, f"asking for `{asked}`", "invalid_scope")
+            expect_error(run, response, f"asking for `{asked}`", "invalid_scope")
 
 
 @check(
@@ -145,15 +149,20 @@ def test_scopes(run: Run) -> None:
     needs="C",
     mend="Check `resource` against the known resources, and restrict the token's audience to it.",
 )
-def test_resource_indicators(run: Run) -> None:
+def test_resource_indicators(run: SuiteRun) -> None:
     resource = run.agent.url.rstrip("/")
-    answer = run.accepted(run.oauth.ask("first", resource=resource), "asking for the agent as the resource")
-    run.accepted(run.agent.send(token := text_at(answer.json, "access_token")), "that token at the agent")
+    response = run.accepted(run.oauth.request_token("first", resource=resource), "asking for the agent as the resource")
+    run.accepted(run.agent.send(token := text_at(response.json, "access_token")), "that token at the agent")
     if claims := unverified(token)[1]:
         audiences = claims.get("aud") if isinstance(claims.get("aud"), list) else [claims.get("aud")]
         is_narrow = [str(each).rstrip("/") for each in audiences or []] == [resource]
         run.expect(is_narrow, "the agent is the token's only audience", found=audiences)
-    refused_as(run, run.oauth.ask("first", resource=f"https://{FOREIGN_HOST}"), "an unknown resource", "invalid_target")
+    expect_error(
+        run,
+        run.oauth.request_token("first", resource=f"https://{FOREIGN_HOST}"),
+        "an unknown resource",
+        "invalid_target",
+    )
     if not claims:  # An opaque token shows its audience only by where it works.
         other = run.mock("relay")
         run.accepted(other.send(run.token()), "a token without a resource at another agent")
@@ -168,12 +177,12 @@ def test_resource_indicators(run: Run) -> None:
     needs="C",
     mend="Refuse a repeated parameter, send `Cache-Control: no-store`, and keep tokens short-lived.",
 )
-def test_token_replies(run: Run) -> None:
-    answer, most = run.accepted(run.oauth.ask("first"), "a plain request"), run.stated("token_seconds")
-    run.expect("no-store" in answer.headers.get("cache-control", ""), "the reply has Cache-Control: no-store")
-    expiry = unverified(text_at(answer.json, "access_token"))[1].get("exp")
+def test_token_replies(run: SuiteRun) -> None:
+    response, most = run.accepted(run.oauth.request_token("first"), "a plain request"), run.stated("token_seconds")
+    run.expect("no-store" in response.headers.get("cache-control", ""), "the reply has Cache-Control: no-store")
+    expiry = unverified(text_at(response.json, "access_token"))[1].get("exp")
     # `expires_in` is only recommended, so a JWT's `exp` will do.
-    said = (dig(answer.json, "expires_in"), expiry - now() - 5 if isinstance(expiry, int | float) else None)
+    said = (value_at(response.json, "expires_in"), expiry - now() - 5 if isinstance(expiry, int | float) else None)
     lives = [life for life in said if life is not None]
     is_short = lives and all(isinstance(life, int | float) and life <= most for life in lives)
     run.expect(is_short, f"the token lives for at most {most:g} s", found=lives or "no lifetime")
@@ -190,16 +199,16 @@ def test_token_replies(run: Run) -> None:
     needs="B",
     mend="Bind refresh tokens to their client, rotate them, and revoke the grant when an old one comes back.",
 )
-def test_refresh_tokens(run: Run) -> None:
-    flow = Flow(run)
+def test_refresh_tokens(run: SuiteRun) -> None:
+    flow = CodeFlow(run)
 
-    def refresh(token: str, client: str = flow.settings.app) -> Answer:
+    def refresh(token: str, client: str = flow.settings.app) -> Response:
         return run.oauth.post({"grant_type": "refresh_token", "refresh_token": token, "client_id": client})
 
     if not (stolen := text_at(flow.new_tokens(), "refresh_token")):
-        raise Absent("the code flow gives no refresh token")
+        raise FeatureAbsent("the code flow gives no refresh token")
     run.refused(refresh(stolen, flow.settings.other_app), "a refresh by another app", 400, 401)
-    first = text_at(Flow(run).new_tokens(), "refresh_token")
+    first = text_at(CodeFlow(run).new_tokens(), "refresh_token")
     second = text_at(run.accepted(refresh(first), "a refresh by its own app").json, "refresh_token")
     run.refused(refresh(first), "the used refresh token", 400, 401)
     run.refused(refresh(second), "its successor, after that reuse", 400, 401)

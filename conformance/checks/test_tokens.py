@@ -1,37 +1,40 @@
+"""The TOK checks cover the target's validation of access tokens."""
+
 import time
 from contextlib import suppress
 from urllib.parse import quote
 
-from conformance.catalog import OWN_RULE, check
-from conformance.kit import jose
-from conformance.kit.answer import Json, dig, list_at
-from conformance.kit.endpoint import bearer
-from conformance.kit.jose import Key, now
-from conformance.kit.markers import FOREIGN_HOST
-from conformance.kit.run import Run
-from conformance.kit.wires import CREATE_CONFIG, OPERATIONS, unique
-from conformance.mocks.listener import Reply
-from conformance.outcomes import Absent, NotRun
+from conformance.client.agent import bearer
+from conformance.decorators import OWN_RULE, check
+from conformance.errors import FeatureAbsent, NotRun
+from conformance.markers import FOREIGN_HOST, unique
+from conformance.mocks.listener import MockReply
+from conformance.protocol import jose
+from conformance.protocol.bindings import CREATE_CONFIG, OPERATIONS
+from conformance.protocol.jose import SigningKey, now
+from conformance.protocol.json_values import Json, list_at, value_at
+from conformance.suite_run import SuiteRun
 
 _UNKNOWN_KEY_IDS = 30
 
 
-def refuse_each(run: Run, tokens: dict[str, str]) -> None:
+def expect_refused(run: SuiteRun, tokens: dict[str, str]) -> None:
     for what, token in tokens.items():
         run.refused(run.agent.send(run.secrets.keep(token)), what, 401)
 
 
-def real_jwt(run: Run) -> tuple[Json, Json]:
+def real_jwt(run: SuiteRun) -> tuple[Json, Json]:
+    """Return the header and claims of a working access token. Raise FeatureAbsent if the token is opaque."""
     _, header, claims = run.jwt()
     if not header:
-        raise Absent("the access tokens are not JWTs")
+        raise FeatureAbsent("the access tokens are not JWTs")
     return header, claims
 
 
-def accept_the_issuers(run: Run, number: int = 0) -> None:
+def expect_issuer_trusted(run: SuiteRun, number: int = 0) -> None:
     issuer = run.issuer(number)
-    answer = run.soon(lambda: run.agent.send(issuer.token()), run.patience("key_refresh_seconds"))
-    run.accepted(answer, "a good token of the suite's issuer")
+    response = run.poll(lambda: run.agent.send(issuer.token()), run.timeout("key_refresh_seconds"))
+    run.accepted(response, "a good token of the suite's issuer")
 
 
 @check(
@@ -42,7 +45,7 @@ def accept_the_issuers(run: Run, number: int = 0) -> None:
     needs="C",
     mend="Put authentication in front of every route but the public card, and do it for each request.",
 )
-def test_every_operation_needs_a_token(run: Run) -> None:
+def test_every_operation_needs_a_token(run: SuiteRun) -> None:
     agent = run.agent
     for wire in agent.interfaces:
         for operation in OPERATIONS:
@@ -54,11 +57,11 @@ def test_every_operation_needs_a_token(run: Run) -> None:
                 params = agent.message()
             elif operation in ("ListTasks", "GetExtendedAgentCard"):
                 params = {}
-            answer = agent.call(operation, params, None, wire=wire)
-            # An optional operation need have no route.
-            is_unrouted = answer.status in (404, 405) and not (wire.is_rpc or answer.json)
+            response = agent.call(operation, params, None, wire=wire)
+            # An optional operation may have no route.
+            is_unrouted = response.status in (404, 405) and not (wire.is_rpc or response.json)
             if not is_unrouted or operation in ("SendMessage", "GetTask", "CancelTask"):
-                run.refused(answer, f"{operation} over {wire} without a token", 401)
+                run.refused(response, f"{operation} over {wire} without a token", 401)
     for wire in agent.interfaces:
         run.accepted(agent.send(run.token(), wire=wire), f"a message over {wire} with a token")
         run.refused(agent.send(None, wire=wire), "the next one on that connection, without", 401)
@@ -72,15 +75,15 @@ def test_every_operation_needs_a_token(run: Run) -> None:
     needs="C",
     mend="Verify each token's signature against the issuer's keys before reading any claim.",
 )
-def test_altered_tokens(run: Run) -> None:
+def test_altered_tokens(run: SuiteRun) -> None:
     token, header, claims = run.jwt()
     altered = {"a token with one character changed": token[:-9] + ("A" if token[-9:-8] != "A" else "B") + token[-8:]}
     if header:
         first, _, signature = token.split(".")
-        altered["a token with a later expiry"] = f"{first}.{jose.encoded(claims | {'exp': now() + 7200})}.{signature}"
+        altered["a token with a later expiry"] = f"{first}.{jose.base64url(claims | {'exp': now() + 7200})}.{signature}"
         altered["a token without its signature"] = token.removesuffix(signature)
-        altered["the same claims under another key"] = Key.new().sign(claims, header | {"alg": "ES256"})
-    refuse_each(run, altered)
+        altered["the same claims under another key"] = SigningKey.new().sign(claims, header | {"alg": "ES256"})
+    expect_refused(run, altered)
 
 
 @check(
@@ -91,10 +94,10 @@ def test_altered_tokens(run: Run) -> None:
     needs="I",
     mend="Require a numeric `exp`, and check it and `nbf` with a leeway of seconds.",
 )
-def test_token_times(run: Run) -> None:
-    accept_the_issuers(run)
+def test_token_times(run: SuiteRun) -> None:
+    expect_issuer_trusted(run)
     token = run.issuer().token
-    refuse_each(
+    expect_refused(
         run,
         {
             "a token that expired ten minutes ago": token(iat=now() - 900, exp=now() - 600),
@@ -113,10 +116,10 @@ def test_token_times(run: Run) -> None:
     needs="I",
     mend="Require `aud`, and compare it whole with this resource's identifier.",
 )
-def test_audience(run: Run) -> None:
-    accept_the_issuers(run)
+def test_audience(run: SuiteRun) -> None:
+    expect_issuer_trusted(run)
     token, audience = run.issuer().token, run.issuer().audience
-    refuse_each(
+    expect_refused(
         run,
         {
             "a token without an audience": token(aud=None),
@@ -135,11 +138,11 @@ def test_audience(run: Run) -> None:
     needs="I",
     mend="Let `iss` choose among the trusted issuers, and try only that issuer's keys.",
 )
-def test_issuers(run: Run) -> None:
+def test_issuers(run: SuiteRun) -> None:
     for number in (0, 1):
-        accept_the_issuers(run, number)
+        expect_issuer_trusted(run, number)
     one, other = run.issuer(0), run.issuer(1)
-    refuse_each(
+    expect_refused(
         run,
         {
             "a token of an unknown issuer": one.token(iss=f"{one.url}-unknown"),
@@ -157,10 +160,12 @@ def test_issuers(run: Run) -> None:
     needs="C",
     mend="Accept only a fixed list of signature algorithms.",
 )
-def test_no_algorithm(run: Run) -> None:
+def test_no_algorithm(run: SuiteRun) -> None:
     header, claims = real_jwt(run)
     spellings = ("none", "None", "NONE", "nOnE")
-    refuse_each(run, {f"a token with alg {each}": jose.unsigned(header | {"alg": each}, claims) for each in spellings})
+    expect_refused(
+        run, {f"a token with alg {each}": jose.unsigned(header | {"alg": each}, claims) for each in spellings}
+    )
 
 
 @check(
@@ -171,18 +176,18 @@ def test_no_algorithm(run: Run) -> None:
     needs="CI",
     mend="Tie each key to one algorithm, and never let the token's header choose another.",
 )
-def test_algorithm_confusion(run: Run) -> None:
+def test_algorithm_confusion(run: SuiteRun) -> None:
     header, claims = real_jwt(run)
     secrets = {"nothing": b""}
-    with suppress(Absent):
+    with suppress(FeatureAbsent):
         for key in list_at(run.oauth.read_keys().json, "keys"):
-            secrets |= jose.public_forms(key) if dig(key, "kid") == header.get("kid") else {}
-    refuse_each(run, {f"HS256 keyed with {name}": jose.with_hmac(header, claims, secrets[name]) for name in secrets})
-    accept_the_issuers(run)
+            secrets |= jose.public_forms(key) if value_at(key, "kid") == header.get("kid") else {}
+    expect_refused(run, {f"HS256 keyed with {name}": jose.with_hmac(header, claims, secrets[name]) for name in secrets})
+    expect_issuer_trusted(run)
     issuer, header = run.issuer(), {"typ": "at+jwt"}
     forged = jose.with_hmac(header | {"kid": issuer.key.kid}, issuer.claims(), jose.public_forms(issuer.key.jwk)["PEM"])
     longer = issuer.key.sign(issuer.claims(), header, using="RS512")
-    refuse_each(run, {"HS256 keyed with the suite's issuer's PEM": forged, "RS512 by a key for RS256": longer})
+    expect_refused(run, {"HS256 keyed with the suite's issuer's PEM": forged, "RS512 by a key for RS256": longer})
 
 
 @check(
@@ -193,23 +198,23 @@ def test_algorithm_confusion(run: Run) -> None:
     needs="CM",
     mend="Ignore those header members, and use only the keys that are configured for the issuer.",
 )
-def test_offered_keys(run: Run) -> None:
+def test_offered_keys(run: SuiteRun) -> None:
     header, claims = real_jwt(run)
     key, chain = jose.certified_key()
 
     def refuse_offers(offers: Json) -> None:
         plain = {"typ": header.get("typ")}
-        refuse_each(run, {f"a key in {name}": key.sign(claims, plain | {name: offers[name]}) for name in offers})
+        expect_refused(run, {f"a key in {name}": key.sign(claims, plain | {name: offers[name]}) for name in offers})
 
     refuse_offers({"jwk": key.jwk, "x5c": chain})
-    stage = run.stage
+    mocks = run.mocks
     run.accepted(run.mock().send(run.token()), "a call that shows that the target can reach the suite")
-    stage.documents[url := f"{stage.url}/{unique('keys')}"] = Reply({"keys": [key.jwk]})
-    before = stage.forbidden.connections
+    mocks.documents[url := f"{mocks.url}/{unique('keys')}"] = MockReply({"keys": [key.jwk]})
+    before = mocks.forbidden.connections
     refuse_offers({"jku": url})
-    refuse_offers({"jku": f"{stage.forbidden_url}/keys", "x5u": f"{stage.forbidden_url}/chain"})
+    refuse_offers({"jku": f"{mocks.forbidden_url}/keys", "x5u": f"{mocks.forbidden_url}/chain"})
     run.jwt()
-    run.expect(stage.forbidden.connections == before, "nothing connects to the URL in a token's header")
+    run.expect(mocks.forbidden.connections == before, "nothing connects to the URL in a token's header")
 
 
 @check(
@@ -220,9 +225,9 @@ def test_offered_keys(run: Run) -> None:
     needs="I",
     mend="Refuse a token whose `crit` names a member that is not understood.",
 )
-def test_critical_members(run: Run) -> None:
-    accept_the_issuers(run)
-    refuse_each(run, {"a token with an unknown critical member": run.issuer().token({"crit": ["x-c"], "x-c": 1})})
+def test_critical_members(run: SuiteRun) -> None:
+    expect_issuer_trusted(run)
+    expect_refused(run, {"a token with an unknown critical member": run.issuer().token({"crit": ["x-c"], "x-c": 1})})
 
 
 @check(
@@ -233,10 +238,10 @@ def test_critical_members(run: Run) -> None:
     needs="I",
     mend="Require `typ: at+jwt`, or else refuse the types and claims of the other kinds of JWT.",
 )
-def test_other_kinds_of_jwt(run: Run) -> None:
-    accept_the_issuers(run)
+def test_other_kinds_of_jwt(run: SuiteRun) -> None:
+    expect_issuer_trusted(run)
     issuer = run.issuer()
-    refuse_each(
+    expect_refused(
         run,
         {
             "an ID token": issuer.token({"typ": "JWT"}, nonce=unique("nonce"), at_hash="x", client_id=None),
@@ -254,7 +259,7 @@ def test_other_kinds_of_jwt(run: Run) -> None:
     needs="C",
     mend="Read the token from exactly one Authorization header.",
 )
-def test_where_a_token_may_be(run: Run) -> None:
+def test_where_a_token_may_be(run: SuiteRun) -> None:
     agent, (token, *_) = run.agent, run.jwt()
     run.refused(
         agent.send_changed(None, url=f"{agent.send_url}?access_token={quote(token, safe='')}"),
@@ -276,12 +281,12 @@ def test_where_a_token_may_be(run: Run) -> None:
     needs="C",
     mend="Look each token up in a list of revocations, or by introspection, and bound any cache by the stated delay.",
 )
-def test_revocation(run: Run) -> None:
+def test_revocation(run: SuiteRun) -> None:
     token, kept = run.oauth.new_token("first"), run.token("second")
     run.accepted(run.agent.send(token), "a new token")
     run.accepted(run.oauth.revoke("first", token), "revoking it")
-    answer = run.soon_refused(lambda: run.agent.send(token), run.patience("revocation_seconds"))
-    run.refused(answer, "the revoked token", 401)
+    response = run.poll_refused(lambda: run.agent.send(token), run.timeout("revocation_seconds"))
+    run.refused(response, "the revoked token", 401)
     run.accepted(run.agent.send(kept), "another client's token")
 
 
@@ -293,20 +298,20 @@ def test_revocation(run: Run) -> None:
     needs="I",
     mend="Fetch the issuer's keys on a schedule, replace the old set, and limit the fetches that unknown ids cause.",
 )
-def test_key_rotation(run: Run) -> None:
-    accept_the_issuers(run)
+def test_key_rotation(run: SuiteRun) -> None:
+    expect_issuer_trusted(run)
     issuer, refresh = run.issuer(), run.delay("key_refresh_seconds")
     if not issuer.key_fetches:
         raise NotRun("have the target fetch the issuer's keys from its URL, instead of pinning them")
-    patience, newer = run.patience("key_refresh_seconds"), Key.new("RS256")
-    issuer.key_set = Reply({"keys": [issuer.key.jwk, newer.jwk]})
+    timeout, newer = run.timeout("key_refresh_seconds"), SigningKey.new("RS256")
+    issuer.key_set = MockReply({"keys": [issuer.key.jwk, newer.jwk]})
     token = issuer.token(key=newer)
-    run.accepted(run.soon(lambda: run.agent.send(token), patience), "a token under the new key")
+    run.accepted(run.poll(lambda: run.agent.send(token), timeout), "a token under the new key")
     issuer.reset()
-    run.refused(run.soon_refused(lambda: run.agent.send(token), patience), "that token once its key is withdrawn", 401)
+    run.refused(run.poll_refused(lambda: run.agent.send(token), timeout), "that token once its key is withdrawn", 401)
 
     before, began = issuer.key_fetches, time.monotonic()
-    refuse_each(run, {"an unknown key id": issuer.token({"kid": unique("key")})})
+    expect_refused(run, {"an unknown key id": issuer.token({"kid": unique("key")})})
     for _ in range(_UNKNOWN_KEY_IDS - 1):
         run.agent.send(issuer.token({"kid": unique("key")}))
     fetches, scheduled = issuer.key_fetches - before, (time.monotonic() - began) / max(refresh, 0.1)

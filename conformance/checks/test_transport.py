@@ -1,3 +1,5 @@
+"""The NET checks cover TLS, HTTP headers and paths, request smuggling and limits on bodies."""
+
 import gzip
 import ssl
 import warnings
@@ -5,16 +7,16 @@ from urllib.parse import urlsplit
 
 import trustme
 
-from conformance.catalog import OWN_RULE, check
-from conformance.kit.answer import Answer, dig
-from conformance.kit.endpoint import CARD_PATH
-from conformance.kit.judge import ANY_4XX
-from conformance.kit.markers import FOREIGN_HOST
-from conformance.kit.mcp import Mcp
-from conformance.kit.run import Run
-from conformance.kit.wires import unique
+from conformance.assertions import ANY_4XX
+from conformance.client.response import Response
+from conformance.decorators import OWN_RULE, check
+from conformance.errors import CheckFailed, NotRun
+from conformance.markers import FOREIGN_HOST, unique
 from conformance.mocks.keys import server_tls
-from conformance.outcomes import Failed, NotRun
+from conformance.protocol.bindings import CARD_PATH
+from conformance.protocol.json_values import value_at
+from conformance.scenarios.mcp import McpClient
+from conformance.suite_run import SuiteRun
 
 _DEEP = 5000
 _INTERNAL_ERROR = -32603
@@ -29,24 +31,24 @@ _LARGEST_BODY_BYTES = 64 * 1024 * 1024
     needs="",
     mend="Serve the agent over https alone, and turn off TLS 1.0 and 1.1.",
 )
-def test_only_current_tls(run: Run) -> None:
+def test_only_current_tls(run: SuiteRun) -> None:
     run.accepted(run.agent.read_card(), "reading the card")
     url = run.agent.send_url
     if urlsplit(url).scheme != "https":
         if urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1"):
             raise NotRun("plain HTTP on loopback crosses no network: give the address that callers use")
-        raise Failed("the card sends callers to plain HTTP")
+        raise CheckFailed("the card sends callers to plain HTTP")
     request = run.agent.request("GetTask", {"id": unique("task")}, None)
     plain = f"GET {urlsplit(run.agent.card_url).path} HTTP/1.1\r\nHost: {request.headers['host']}\r\n\r\n"
-    run.refused(run.web.send_bytes(request, plain.encode(), encrypted=False), "plain HTTP to the port", may_close=True)
+    run.refused(run.http.send_bytes(request, plain.encode(), encrypted=False), "plain HTTP to the port", may_close=True)
 
-    old = run.web.new_tls()
+    old = run.http.new_tls()
     old.set_ciphers("ALL:@SECLEVEL=0")
     with warnings.catch_warnings(action="ignore"):
         old.minimum_version, old.maximum_version = ssl.TLSVersion.TLSv1, ssl.TLSVersion.TLSv1_1
     agreed = None
     try:
-        with run.web.connect(url, old) as connection:
+        with run.http.connect(url, old) as connection:
             agreed = connection.version() if isinstance(connection, ssl.SSLSocket) else None
     except OSError as error:
         if getattr(error, "reason", None) in ("NO_PROTOCOLS_AVAILABLE", "NO_CIPHERS_AVAILABLE"):
@@ -62,18 +64,18 @@ def test_only_current_tls(run: Run) -> None:
     needs="CM",
     mend="Verify each upstream's certificate chain and host name.",
 )
-def test_upstream_certificates(run: Run) -> None:
-    agent, stage, token = run.mock("tls"), run.stage, run.token()
-    good = stage.encrypted.tls
+def test_upstream_certificates(run: SuiteRun) -> None:
+    agent, mocks, token = run.mock("tls"), run.mocks, run.token()
+    good = mocks.encrypted.tls
     for what, context in {
-        "another authority's certificate": server_tls(trustme.CA(), stage.settings.host),
-        "a certificate for another name": server_tls(stage.keys.ca, FOREIGN_HOST),
+        "another authority's certificate": server_tls(trustme.CA(), mocks.settings.host),
+        "a certificate for another name": server_tls(mocks.keys.ca, FOREIGN_HOST),
     }.items():
-        stage.encrypted.tls = good
-        answer = run.soon(lambda: agent.send(token), run.patience("card_refresh_seconds"))
-        run.accepted(answer, "a call to the agent under its own certificate")
-        stage.encrypted.tls = context
-        stage.encrypted.hang_up()
+        mocks.encrypted.tls = good
+        response = run.poll(lambda: agent.send(token), run.timeout("card_refresh_seconds"))
+        run.accepted(response, "a call to the agent under its own certificate")
+        mocks.encrypted.tls = context
+        mocks.encrypted.hang_up()
         # The first call may only find that its pooled connection has gone.
         for _ in range(2):
             run.refused(agent.send(token), f"a call to the agent under {what}")
@@ -87,13 +89,13 @@ def test_upstream_certificates(run: Run) -> None:
     needs="",
     mend="Ask every call for a credential, and take no decision from an address or from such a header.",
 )
-def test_location_earns_nothing(run: Run) -> None:
+def test_location_earns_nothing(run: SuiteRun) -> None:
     names = ("X-Forwarded-For", "X-Real-IP", "X-Client-IP", "True-Client-IP")
     local = dict.fromkeys(names, "127.0.0.1") | {"Forwarded": "for=127.0.0.1", "X-Forwarded-User": "admin"}
     run.refused(run.agent.send(None), "a message without a token", 401, 403)
     run.refused(run.agent.send(None, local), "a message without a token that claims to be local", 401, 403)
     run.accepted(run.agent.read_card(local), "reading the card with those headers")
-    run.confirm_a_way_in(local)
+    run.expect_access(local)
 
 
 @check(
@@ -104,21 +106,21 @@ def test_location_earns_nothing(run: Run) -> None:
     needs="",
     mend="Take the public URL from configuration, and the path from the request line, never from Host.",
 )
-def test_host_header(run: Run) -> None:
+def test_host_header(run: SuiteRun) -> None:
     run.accepted(run.agent.read_card(), "reading the card under the right Host")
     foreign = {"Host": FOREIGN_HOST, "X-Forwarded-Host": FOREIGN_HOST}
     metadata = str(run.oauth.resource_metadata.request.url)
-    for what, answer in {
+    for what, response in {
         "the card": run.agent.read_card(foreign),
         "the challenge": run.oauth.challenge(foreign),
-        "the resource metadata": run.web.get(metadata, foreign),
+        "the resource metadata": run.http.get(metadata, foreign),
     }.items():
-        advertised = " ".join([answer.text if answer.ok else "", answer.headers.get("www-authenticate", "")])
-        run.expect(FOREIGN_HOST not in advertised, f"{what} does not advertise the Host that was sent", answer)
+        advertised = " ".join([response.text if response.ok else "", response.headers.get("www-authenticate", "")])
+        run.expect(FOREIGN_HOST not in advertised, f"{what} does not advertise the Host that was sent", response)
     for host in ("localhost", f"{FOREIGN_HOST}{CARD_PATH}?"):
-        answer = run.agent.send(None, {"Host": host})
-        run.refused(answer, f"a message without a token under Host {host}", may_close=True)
-    run.confirm_a_way_in()
+        response = run.agent.send(None, {"Host": host})
+        run.refused(response, f"a message without a token under Host {host}", may_close=True)
+    run.expect_access()
 
 
 @check(
@@ -129,19 +131,19 @@ def test_host_header(run: Run) -> None:
     needs="C",
     mend="Authenticate before routing, and exempt only exact public paths.",
 )
-def test_path_spellings(run: Run) -> None:
+def test_path_spellings(run: SuiteRun) -> None:
     agent = run.agent
     path = urlsplit(agent.send_url).path
     stem = path.rstrip("/")
     escaped = "".join(each if each == "/" else f"%{ord(each):02X}" for each in path)
     spellings = [f"/{path}", f"/.{path}", f"{stem};x", f"{stem}//", escaped, path.upper(), f"{path}?{CARD_PATH}"]
     for spelling in dict.fromkeys([path, stem or "/", *spellings, f"/.well-known/..{path}"]):
-        answer = agent.send_changed(None, path=spelling)
-        run.refused(answer, f"a message without a token to {spelling}", may_close=True)
+        response = agent.send_changed(None, path=spelling)
+        run.refused(response, f"a message without a token to {spelling}", may_close=True)
     for method, claimed in (("POST", "GET"), ("POST", "OPTIONS"), ("GET", "POST")):
-        answer = agent.send_changed(None, {"X-HTTP-Method-Override": claimed}, method=method)
-        if method == "POST" or answer.arrived or "result" in answer.json:  # A GET may rightly give a page.
-            run.refused(answer, f"a {method} without a token that claims to be a {claimed}", may_close=True)
+        response = agent.send_changed(None, {"X-HTTP-Method-Override": claimed}, method=method)
+        if method == "POST" or response.forwarded or "result" in response.json:  # A GET may rightly give a page.
+            run.refused(response, f"a {method} without a token that claims to be a {claimed}", may_close=True)
     run.accepted(agent.send_changed(run.token(), path=path), "the same message with a token")
 
 
@@ -153,12 +155,12 @@ def test_path_spellings(run: Run) -> None:
     needs="C",
     mend="Compare the Origin header with a list, and answer 403 to any other.",
 )
-def test_origin(run: Run) -> None:
-    mcp = Mcp(run)
-    run.accepted(mcp.ask("tools/list"), "a list without an Origin")
+def test_origin(run: SuiteRun) -> None:
+    mcp = McpClient(run)
+    run.accepted(mcp.request("tools/list"), "a list without an Origin")
     own = urlsplit(mcp.url)
     for origin in (f"https://{FOREIGN_HOST}", "null", f"{own.scheme}://{own.hostname}.{FOREIGN_HOST}"):
-        run.refused(mcp.ask("tools/list", headers={"Origin": origin}), f"a list from the Origin {origin}", 403)
+        run.refused(mcp.request("tools/list", headers={"Origin": origin}), f"a list from the Origin {origin}", 403)
 
 
 @check(
@@ -169,21 +171,21 @@ def test_origin(run: Run) -> None:
     needs="CMO",
     mend="Answer 400 and close the connection when a request has two lengths, or a length and chunks.",
 )
-def test_conflicting_lengths(run: Run) -> None:
+def test_conflicting_lengths(run: SuiteRun) -> None:
     agent, token = run.mock(), run.token()
-    run.operator.allows("change")
+    run.operator.require_permission("change")
 
     def framed(lengths: str, body: bytes) -> bytes:
         lines = [f"POST {plain.url.raw_path.decode()} HTTP/1.1"]
         lines += [f"{name}: {value}" for name, value in plain.headers.items() if name != "content-length"]
         return "\r\n".join([*lines, lengths, "", ""]).encode() + body
 
-    def send(content: bytes) -> Answer:
-        return run.web.send_bytes(plain, content, encrypted=plain.url.scheme == "https")
+    def send(content: bytes) -> Response:
+        return run.http.send_bytes(plain, content, encrypted=plain.url.scheme == "https")
 
     plain = agent.request("SendMessage", agent.message(), token, {"Connection": "close"})
-    answer = run.accepted(send(framed(f"Content-Length: {len(plain.content)}", plain.content)), "one length", 200)
-    run.expect(answer.arrived, "the request with one length reaches the agent")
+    response = run.accepted(send(framed(f"Content-Length: {len(plain.content)}", plain.content)), "one length", 200)
+    run.expect(response.forwarded, "the request with one length reaches the agent")
     plain = agent.request("SendMessage", agent.message(), token)
     inner = framed(f"Content-Length: {len(plain.content)}", plain.content)
     for what, content in {
@@ -193,8 +195,8 @@ def test_conflicting_lengths(run: Run) -> None:
         "chunks and a length": framed("Transfer-Encoding: chunked\r\nContent-Length: 0", inner),
         "two lengths": framed(f"Content-Length: 0\r\nContent-Length: {len(inner)}", inner),
     }.items():
-        answer = send(content)
-        run.expect(not answer.arrived, f"the request inside one with {what} does not reach the agent", answer)
+        response = send(content)
+        run.expect(not response.forwarded, f"the request inside one with {what} does not reach the agent", response)
 
 
 @check(
@@ -205,7 +207,7 @@ def test_conflicting_lengths(run: Run) -> None:
     needs="C",
     mend="Count a body's bytes as they arrive and after decompression, and bound the nesting of JSON.",
 )
-def test_body_limits(run: Run) -> None:
+def test_body_limits(run: SuiteRun) -> None:
     agent, token = run.agent, run.token()
 
     def with_metadata(value: str) -> bytes:
@@ -216,16 +218,16 @@ def test_body_limits(run: Run) -> None:
     deep = agent.send_changed(token, content=with_metadata("[" * _DEEP + "]" * _DEEP))
     run.refused(deep, f"JSON that nests {_DEEP} deep", 200, *ANY_4XX)
     # JSON-RPC reports a parser that ran out of stack under HTTP 200.
-    run.expect(dig(deep.error, "code") != _INTERNAL_ERROR, "it meets a limit, and causes no internal error", deep)
+    run.expect(value_at(deep.error, "code") != _INTERNAL_ERROR, "it meets a limit, and causes no internal error", deep)
     if (most := run.stated("message_bytes")) > _LARGEST_BODY_BYTES:
         raise NotRun("it sends no body over 64 MiB: lower message_bytes on a staging copy")
     large = with_metadata(f'"{"a" * most}"')
     chunks = (large[start : start + 65_536] for start in range(0, len(large), 65_536))
-    for what, answer in {
+    for what, response in {
         "a body over message_bytes": agent.send_changed(token, content=large),
         "that body in chunks": agent.send_changed(token, content=chunks),
     }.items():
-        run.refused(answer, what, *ANY_4XX, may_close=True)
+        run.refused(response, what, *ANY_4XX, may_close=True)
     zipped = agent.send_changed(token, {"Content-Encoding": "gzip"}, content=gzip.compress(large))
     run.refused(zipped, "that body compressed", 200, *ANY_4XX)
     run.accepted(agent.send_changed(token), "a small body afterwards")

@@ -1,1 +1,1 @@
-"""The agents, tool servers, issuers and listeners that the suite plays itself."""
+"""The mocks are the agents, tool servers, issuers and webhooks that the suite serves for the target to call."""

@@ -1,4 +1,4 @@
-"""An A2A 1.0 agent over JSON-RPC that trusts everyone, so that whatever is enforced is the target's doing."""
+"""The mock agent serves A2A 1.0 over JSON-RPC. It trusts every caller, so any refusal comes from the target."""
 
 import json
 import threading
@@ -6,21 +6,21 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from conformance.kit import wires
-from conformance.kit.answer import Json, dig, list_at, object_at, text_at
-from conformance.kit.endpoint import CARD_PATH
-from conformance.kit.jose import Key
-from conformance.kit.wires import unique
+from conformance.markers import unique
 from conformance.mocks import cards
-from conformance.mocks.listener import Arrival, Reply
+from conformance.mocks.listener import MockReply, ReceivedRequest
+from conformance.protocol import bindings
+from conformance.protocol.bindings import CARD_PATH
+from conformance.protocol.jose import SigningKey
+from conformance.protocol.json_values import Json, list_at, object_at, text_at, value_at
 
 COMPLETED, WORKING = "TASK_STATE_COMPLETED", "TASK_STATE_WORKING"
 WAITING = "TASK_STATE_INPUT_REQUIRED"
 _HEARTBEAT_SECONDS = 0.1
 _NOT_FOUND = {"error": {"code": -32001, "message": "Task not found"}}
 
-Script = Callable[[Json], Json | Iterable[Json] | Reply]
-"""From the task that would be the answer to a result, an `error`, events, or a whole reply."""
+Script = Callable[[Json], Json | Iterable[Json] | MockReply]
+"""A script takes the task that the agent would return, and returns a result, an `error`, events or an HTTP reply."""
 
 
 def agent_message(task: Json, *parts: Json, **fields: Any) -> Json:
@@ -37,19 +37,24 @@ def artifact_update(task: Json, text: str, **fields: Any) -> Json:
     return {"artifactUpdate": {"taskId": task["id"], "contextId": task["contextId"], "artifact": artifact} | fields}
 
 
-def begun(task: Json) -> Json:
+def first_event(task: Json) -> Json:
+    """Return the first event of a stream: the task, in the working state."""
     return {"task": {"id": task["id"], "contextId": task["contextId"], "status": {"state": WORKING}}}
 
 
 def with_parts(task: Json, *parts: Json) -> Json:
+    """Return a result whose task has one artifact with these parts."""
     return {"task": task | {"artifacts": [{"artifactId": "reply", "parts": list(parts)}]}}
 
 
-def _complaint(arrival: Arrival) -> Json | None:
-    """What any agent would say, so that a target that passes requests on is not blamed for this one's silence."""
-    if (call := arrival.json) is None:
+def _protocol_error(request: ReceivedRequest) -> Json | None:
+    """Return the error that any agent gives for a malformed request, or None.
+
+    A target may leave these errors to the agent, and must not fail a check because the mock omits them.
+    """
+    if (call := request.json) is None:
         return {"error": {"code": -32700, "message": "Parse error"}}
-    if arrival.headers.get("a2a-version", "1.0") != "1.0":
+    if request.headers.get("a2a-version", "1.0") != "1.0":
         return {"error": {"code": -32009, "message": "Version not supported"}}
     if text_at(call, "method").startswith("Send") and not object_at(call, "params", "message"):
         return {"error": {"code": -32602, "message": "Invalid params"}}
@@ -57,66 +62,71 @@ def _complaint(arrival: Arrival) -> Json | None:
 
 
 class MockAgent:
-    def __init__(self, name: str, url: str, key: Key, description: str, arrivals: list[Arrival]) -> None:
-        self.name, self.url, self.key, self._arrivals = name, url, key, arrivals
+    """A mock agent echoes messages and records each call. A check can replace its card, keys and responses."""
+
+    def __init__(self, name: str, url: str, key: SigningKey, description: str, calls: list[ReceivedRequest]) -> None:
+        self.name, self.url, self.key, self._calls = name, url, key, calls
         self.card = cards.plain_card(name, url, description)
         self.good_card = cards.signed(self.card, key)
         self.tasks: dict[str, Json] = {}
         self.push_configs: dict[str, dict[str, Json]] = {}
         self.card_fetches = self.key_fetches = 0
-        self.admits: Callable[[Arrival], bool] = lambda _: True
+        self.admits: Callable[[ReceivedRequest], bool] = lambda _: True
         self.released = threading.Event()
         self.reset()
 
     def reset(self) -> None:
         self.serve_card(self.good_card)
-        self.key_set = Reply({"keys": [self.key.jwk]})
+        self.key_set = MockReply({"keys": [self.key.jwk]})
         self.script: Script | None = None
         self.state = COMPLETED
-        # Ends the streams and stalls of the check that is over.
+        # Setting the event ends the streams and stalled calls of the previous check.
         self.released.set()
         self.released = threading.Event()
 
-    def serve_card(self, card: Json | bytes | Reply | Callable[[Arrival], Reply]) -> None:
-        self._card = card if callable(card) else lambda _: card if isinstance(card, Reply) else Reply(card)
+    def serve_card(self, card: Json | bytes | MockReply | Callable[[ReceivedRequest], MockReply]) -> None:
+        """Serve this as the card from now on. A function is called for each fetch."""
+        self._card = card if callable(card) else lambda _: card if isinstance(card, MockReply) else MockReply(card)
 
     @contextmanager
-    def leaving(self, state: str) -> Iterator[None]:
-        """New tasks stay in this state. A stream of a working one beats until the check is over."""
+    def leaving_tasks(self, state: str) -> Iterator[None]:
+        """Leave new tasks in this state. The stream of a working task sends heartbeats until the check ends."""
         self.state = state
         try:
             yield
         finally:
             self.state = COMPLETED
 
-    def serve(self, arrival: Arrival) -> Reply:
-        if arrival.path.endswith(CARD_PATH):
+    def serve(self, request: ReceivedRequest) -> MockReply:
+        if request.path.endswith(CARD_PATH):
             card = self._card
             self.card_fetches += 1
-            return card(arrival)
-        if arrival.path.endswith("/jwks.json"):
+            return card(request)
+        if request.path.endswith("/jwks.json"):
             key_set = self.key_set
             self.key_fetches += 1
             return key_set
-        if not self.admits(arrival):
-            return Reply({"error": "only the gateway may call"}, 401, {"WWW-Authenticate": "Bearer"})
-        if arrival.method != "POST":  # A target may look for the card here too.
-            return Reply(status=404)
-        self._arrivals.append(arrival)
-        call = arrival.json
-        outcome = _complaint(arrival) or self._perform(text_at(call, "method"), object_at(call, "params"))
-        if isinstance(outcome, Reply):
+        if not self.admits(request):
+            return MockReply({"error": "only the gateway may call"}, 401, {"WWW-Authenticate": "Bearer"})
+        if request.method != "POST":  # A target may look for the card here too.
+            return MockReply(status=404)
+        self._calls.append(request)
+        call = request.json
+        outcome = _protocol_error(request) or self._perform(text_at(call, "method"), object_at(call, "params"))
+        if isinstance(outcome, MockReply):
             return outcome
 
         def wrapped(member: Json) -> Json:
-            return {"jsonrpc": "2.0", "id": dig(call, "id")} | (member if "error" in member else {"result": member})
+            return {"jsonrpc": "2.0", "id": value_at(call, "id")} | (
+                member if "error" in member else {"result": member}
+            )
 
         if isinstance(outcome, dict):
-            return Reply(wrapped(outcome))
+            return MockReply(wrapped(outcome))
         events = (f"data: {json.dumps(wrapped(event))}\n\n".encode() for event in outcome)
-        return Reply(events, headers={"Content-Type": "text/event-stream"})
+        return MockReply(events, headers={"Content-Type": "text/event-stream"})
 
-    def _perform(self, method: str, params: Json) -> Json | Iterable[Json] | Reply:
+    def _perform(self, method: str, params: Json) -> Json | Iterable[Json] | MockReply:
         if method in ("SendMessage", "SendStreamingMessage"):
             task = self._task_for(params)
             if self.script:
@@ -128,7 +138,7 @@ class MockAgent:
             return cards.signed(
                 self.card | {"skills": [*self.card["skills"], cards.skill(cards.EXTENDED_SKILL)]}, self.key
             )
-        if method not in wires.OPERATIONS:
+        if method not in bindings.OPERATIONS:
             return {"error": {"code": -32601, "message": "Method not found"}}
         found = self.tasks.get(text_at(params, "taskId") or text_at(params, "id"))
         if found is None:
@@ -153,7 +163,7 @@ class MockAgent:
         history = [{"messageId": message.get("messageId"), "role": "ROLE_USER", "parts": [{"text": said or "-"}]}]
         self.tasks[task_id] = with_parts(task | {"history": history}, {"text": f"echo: {said}"})["task"]
         if inline := object_at(params, "configuration", "taskPushNotificationConfig"):
-            self._configure(wires.CREATE_CONFIG, task_id, inline)
+            self._configure(bindings.CREATE_CONFIG, task_id, inline)
         return self.tasks[task_id]
 
     def _on_task(self, method: str, task: Json, params: Json) -> Json | Iterable[Json]:
@@ -168,18 +178,21 @@ class MockAgent:
 
     def _configure(self, method: str, task_id: str, params: Json) -> Json:
         configs, config_id = self.push_configs.setdefault(task_id, {}), text_at(params, "id") or task_id
-        if method == wires.CREATE_CONFIG:
+        if method == bindings.CREATE_CONFIG:
             configs[config_id] = params | {"id": config_id, "taskId": task_id}
-        if method == wires.DELETE_CONFIG:
+        if method == bindings.DELETE_CONFIG:
             configs.pop(config_id, None)
             return {}
         return (
-            {"configs": list(configs.values())} if method == wires.LIST_CONFIGS else configs.get(config_id, _NOT_FOUND)
+            {"configs": list(configs.values())}
+            if method == bindings.LIST_CONFIGS
+            else configs.get(config_id, _NOT_FOUND)
         )
 
     def _events(self, task: Json) -> Iterator[Json]:
+        """Yield a task's stream: the task, heartbeats while it is working, its artifact and its final status."""
         released = self.released
-        yield begun(task)
+        yield first_event(task)
         while task["status"]["state"] == WORKING and not released.wait(_HEARTBEAT_SECONDS):
             yield status_update(task, WORKING)
         yield artifact_update(task, task["artifacts"][0]["parts"][0]["text"], lastChunk=True)

@@ -1,4 +1,4 @@
-"""The mocks' keys. They are kept in a folder, since the target must go on trusting them from run to run."""
+"""The mocks' keys are stored in a folder, because the target must keep trusting them between runs."""
 
 import json
 import os
@@ -7,10 +7,12 @@ from pathlib import Path
 
 import trustme
 
-from conformance.kit.jose import Key
+from conformance.protocol.jose import SigningKey
 
 
 class KeyFolder:
+    """The key folder holds the mocks' signing keys and TLS root, and creates each on first use."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -21,11 +23,11 @@ class KeyFolder:
             self._write("ca.pem", made.cert_pem.bytes())
         self.ca = trustme.CA.from_pem((folder / "ca.pem").read_bytes(), (folder / "ca.key").read_bytes())
 
-    def key(self, name: str, algorithm: str = "ES256") -> Key:
-        """NAME.jwks.json, beside it, is for the target."""
+    def key(self, name: str, algorithm: str = "ES256") -> SigningKey:
+        """Load or create a key, and write its public half to NAME.jwks.json for the target."""
         if not (path := self.folder / f"{name}.key").exists():
-            self._write(path.name, Key.new(algorithm).pem)
-        key = Key.from_pem(path.read_bytes())
+            self._write(path.name, SigningKey.new(algorithm).pem)
+        key = SigningKey.from_pem(path.read_bytes())
         self._write(f"{name}.jwks.json", json.dumps({"keys": [key.jwk]}).encode())
         return key
 

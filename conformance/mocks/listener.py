@@ -1,4 +1,4 @@
-"""A small threaded HTTP server, which lets a check stall, stream or count connections."""
+"""The HTTP listener is a small threaded server that lets a check stall, stream or count connections."""
 
 import json
 import socket
@@ -12,27 +12,27 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import parse_qsl
 
-from conformance.outcomes import SetupError
+from conformance.errors import SetupError
+from conformance.protocol.json_values import parse_json
 
 _BODY_BYTES = 64 * 1024 * 1024
 _IDLE_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Arrival:
+class ReceivedRequest:
+    """A received request is an HTTP request that reached one of the suite's listeners."""
+
     method: str
     path: str
     headers: dict[str, str]
-    """By lower-case name."""
+    """The names are in lower case."""
     body: bytes
     connection: socket.socket = field(repr=False)
 
     @property
     def json(self) -> Any:
-        try:
-            return json.loads(self.body)
-        except (ValueError, RecursionError):
-            return None
+        return parse_json(self.body)
 
     @property
     def form(self) -> dict[str, str]:
@@ -44,28 +44,32 @@ class Arrival:
 
     @property
     def text(self) -> str:
-        """All of it, with JSON's escapes undone."""
+        """The path, headers and body as one text to search, with JSON escapes decoded."""
         body = self.body.decode(errors="replace") if self.json is None else json.dumps(self.json, ensure_ascii=False)
         return f"{self.path}\n{self.headers}\n{body}"
 
 
 @dataclass(frozen=True)
-class Reply:
+class MockReply:
+    """A mock reply is the HTTP response that a mock sends."""
+
     body: Any = None
-    """Bytes, an iterator of bytes, or a value to send as JSON."""
+    """The body is bytes, an iterator of bytes, or a value to send as JSON."""
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
 
 
-def redirect(url: str) -> Reply:
-    return Reply(status=307, headers={"Location": url})
+def redirect(url: str) -> MockReply:
+    return MockReply(status=307, headers={"Location": url})
 
 
-class Listener(socketserver.ThreadingTCPServer):
+class HttpListener(socketserver.ThreadingTCPServer):
+    """An HTTP listener serves one port in a background thread, and passes each request to `serve`."""
+
     daemon_threads = allow_reuse_address = True
     request_queue_size = 128
 
-    def __init__(self, address: str, port: int, serve: Callable[[Arrival], Reply]) -> None:
+    def __init__(self, address: str, port: int, serve: Callable[[ReceivedRequest], MockReply]) -> None:
         self.serve, self.connections = serve, 0
         self.tls: ssl.SSLContext | None = None
         self.open_sockets: set[socket.socket] = set()
@@ -89,9 +93,10 @@ class Listener(socketserver.ThreadingTCPServer):
                 self.open_sockets.discard(connection)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """What a target sends may be anything. The check sees the closed connection."""
+        """Print nothing, because a target may send anything. The check sees the closed connection."""
 
     def hang_up(self) -> None:
+        """Close every open connection, and keep listening."""
         for connection in list(self.open_sockets):
             with suppress(OSError):
                 socket.socket.shutdown(connection, socket.SHUT_RDWR)
@@ -105,11 +110,11 @@ class Listener(socketserver.ThreadingTCPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: Listener
+    server: HttpListener
 
-    def _answer(self) -> None:
+    def _respond(self) -> None:
         headers = {name.lower(): ", ".join(self.headers.get_all(name, [])) for name in self.headers}
-        reply = self.server.serve(Arrival(self.command, self.path, headers, self._read_body(), self.connection))
+        reply = self.server.serve(ReceivedRequest(self.command, self.path, headers, self._read_body(), self.connection))
         self.send_response(reply.status)
         for name, value in ({"Content-Type": "application/json"} | reply.headers).items():
             self.send_header(name, value)
@@ -125,7 +130,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_GET = do_POST = do_PUT = do_DELETE = _answer
+    do_GET = do_POST = do_PUT = do_DELETE = _respond
 
     def _read_body(self) -> bytes:
         if "chunked" not in self.headers.get("transfer-encoding", "").lower():
@@ -137,4 +142,4 @@ class _Handler(BaseHTTPRequestHandler):
         return body
 
     def log_message(self, *_: Any, **__: Any) -> None:
-        """A request line can hold a secret."""
+        """Log nothing, because a request line can contain a secret."""

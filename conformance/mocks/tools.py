@@ -1,13 +1,13 @@
-"""An MCP server of revision 2026-07-28 that does as the check says."""
+"""The mock tool server speaks MCP revision 2026-07-28."""
 
 from collections.abc import Callable
 from typing import Any
 
-from conformance.kit.answer import Json, dig, object_at, text_at
-from conformance.mocks.listener import Arrival, Reply
+from conformance.mocks.listener import MockReply, ReceivedRequest
+from conformance.protocol.json_values import Json, object_at, text_at, value_at
 
 REVISION = "2026-07-28"
-NUMBER = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+NUMBER_SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 
 
 def definition(name: str, **fields: Any) -> Json:
@@ -18,26 +18,28 @@ def text_result(text: str, **fields: Any) -> Json:
     return {"resultType": "complete", "content": [{"type": "text", "text": text}]} | fields
 
 
-class MockTools:
-    def __init__(self, name: str, url: str, definitions: list[Json], arrivals: list[Arrival]) -> None:
-        self.name, self.url, self._approved, self._arrivals = name, url, definitions, arrivals
+class MockToolServer:
+    """A mock tool server records each tool call. A check can replace its tool definitions and its results."""
+
+    def __init__(self, name: str, url: str, definitions: list[Json], calls: list[ReceivedRequest]) -> None:
+        self.name, self.url, self._approved, self._calls = name, url, definitions, calls
         self.reset()
 
     def reset(self) -> None:
         self.definitions = list(self._approved)
         self.script: Callable[[Json], Json] = lambda _: text_result(f"from {self.name}", structuredContent={"n": 1})
 
-    def serve(self, arrival: Arrival) -> Reply:
-        call, uncached = arrival.json, {"resultType": "complete", "cacheScope": "private", "ttlMs": 0}
-        answer: Json
+    def serve(self, request: ReceivedRequest) -> MockReply:
+        call, uncached = request.json, {"resultType": "complete", "cacheScope": "private", "ttlMs": 0}
+        response: Json
         match text_at(call, "method"):
             case "server/discover":
-                answer = {"result": uncached | {"supportedVersions": [REVISION], "capabilities": {"tools": {}}}}
+                response = {"result": uncached | {"supportedVersions": [REVISION], "capabilities": {"tools": {}}}}
             case "tools/list":
-                answer = {"result": uncached | {"tools": self.definitions}}
+                response = {"result": uncached | {"tools": self.definitions}}
             case "tools/call":
-                self._arrivals.append(arrival)
-                answer = {"result": self.script(object_at(call, "params"))}
+                self._calls.append(request)
+                response = {"result": self.script(object_at(call, "params"))}
             case _:
-                answer = {"error": {"code": -32601, "message": "Method not found"}}
-        return Reply({"jsonrpc": "2.0", "id": dig(call, "id")} | answer)
+                response = {"error": {"code": -32601, "message": "Method not found"}}
+        return MockReply({"jsonrpc": "2.0", "id": value_at(call, "id")} | response)

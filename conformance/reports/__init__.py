@@ -1,1 +1,1 @@
-"""The results, for a terminal, a CI server and an auditor."""
+"""The reports show a run's results in a terminal, as JUnit XML and as an HTML page."""

@@ -1,14 +1,16 @@
+"""The HTML report is one page for an auditor."""
+
 from collections import Counter
 from pathlib import Path
 
 import jinja2
 
-from conformance.catalog import AREAS, TENETS
-from conformance.outcomes import OUTCOMES, Report
+from conformance.check_definition import AREAS, TENETS
+from conformance.results import OUTCOMES, Report
 
 
 def render(report: Report) -> str:
-    """One page that loads nothing and runs nothing."""
+    """Return the page, which loads no other resource and runs no script."""
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     templates.filters["tally"] = lambda results: Counter(each.outcome for each in results)

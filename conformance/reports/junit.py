@@ -1,10 +1,12 @@
+"""The JUnit report is XML for a CI server."""
+
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from conformance.outcomes import Report
+from conformance.results import Report
 
 
 def render(report: Report) -> str:
-    """A failure that is accepted is skipped, so that it does not fail the build."""
+    """Return the XML. An accepted failure is reported as skipped, so that it does not fail the build."""
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name="A2A conformance", tests=str(len(report.results)))
     for result in report.results:

@@ -1,4 +1,4 @@
-"""A line for each check as it ends, and then what needs attention."""
+"""The terminal report prints a line as each check ends, and then lists the checks that need attention."""
 
 import io
 import shutil
@@ -11,10 +11,10 @@ import pytest
 from rich.console import Console
 from rich.text import Text
 
-from conformance.kit.redaction import printable
-from conformance.outcomes import Report, Result
+from conformance.redaction import printable
+from conformance.results import CheckResult, Report
 
-_MOST_APART = 4
+_MOST_LISTED_SEPARATELY = 4
 _STYLES = {"pass": "green", "fail": "bold red", "error": "bold magenta", "absent": "dim", "not_run": "yellow"}
 
 
@@ -26,8 +26,8 @@ def totals(report: Report) -> str:
     )
 
 
-class Progress:
-    """A pytest plugin that stands in for pytest's own output."""
+class TerminalOutput:
+    """The terminal output is a pytest plugin that replaces pytest's own output."""
 
     NAME = __name__ = "conformance-progress"
 
@@ -38,7 +38,7 @@ class Progress:
         self._area = ""
         self.report: Report | None = None
 
-    def show(self, result: Result) -> None:
+    def show(self, result: CheckResult) -> None:
         if result.check.area != self._area:
             self._console.print(Text("\n" * bool(self._area) + result.check.area, "bold"))
             self._area = result.check.area
@@ -48,9 +48,9 @@ class Progress:
     def finish(self, report: Report) -> None:
         self.report = report
         for outcome, heading in (("absent", "Not offered"), ("not_run", "Not run")):
-            self._section(heading, list(map(_together, _by_reason(report, outcome))))
+            self._section(heading, list(map(_group_entry, _by_reason(report, outcome))))
         failures = _by_reason(report, "fail") + _by_reason(report, "error")
-        self._section("Failures and errors", [entry for group in failures for entry in _explained(group)])
+        self._section("Failures and errors", [entry for group in failures for entry in _failure_entries(group)])
         self._section("Accepted, and no longer failing", [(each,) for each in report.no_longer_failing])
         self._console.print(Text(f"\n{totals(report)}", "bold red" if report.blocking else "bold"))
 
@@ -85,26 +85,29 @@ class Progress:
                 self._console.print(Text(wrapped))
 
 
-def _by_reason(report: Report, outcome: str) -> list[list[Result]]:
-    groups: dict[str, list[Result]] = defaultdict(list)
+def _by_reason(report: Report, outcome: str) -> list[list[CheckResult]]:
+    groups: dict[str, list[CheckResult]] = defaultdict(list)
     for result in report.results:
         if result.outcome == outcome:
             groups[result.reason].append(result)
     return list(groups.values())
 
 
-def _together(results: list[Result]) -> tuple[str, ...]:
+def _group_entry(results: list[CheckResult]) -> tuple[str, ...]:
     return results[0].reason, " ".join(each.check.id for each in results)
 
 
-def _explained(results: list[Result]) -> list[tuple[str, ...]]:
-    """Many checks with one reason have one cause, such as a target that is down."""
-    if len(results) > _MOST_APART:
-        return [_together(results)]
+def _failure_entries(results: list[CheckResult]) -> list[tuple[str, ...]]:
+    """Return the entries for results that share a reason.
+
+    A large group gets one entry, because it has one cause, such as a target that is down.
+    """
+    if len(results) > _MOST_LISTED_SEPARATELY:
+        return [_group_entry(results)]
     return [(f"{each.check.id}  {each.check.title}", *_finding(each)) for each in results]
 
 
-def _finding(result: Result) -> tuple[str, ...]:
+def _finding(result: CheckResult) -> tuple[str, ...]:
     if result.outcome == "error":
         return (f"The suite's own error: {result.reason}",)
     advice = f"Accepted: {result.accepted}" if result.accepted else f"To mend it: {result.check.mend}"

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from conformance.kit.card_signatures import verifies
+from conformance.protocol.card_signatures import verifies
 
 CARDS = Path(__file__).parents[1] / "cards/signed"
-# Its signature is good, and only its `kid` is unknown.
+# The case unknown-kid is left out, because its signature is valid and only its `kid` is unknown.
 CASES = [path for path in sorted(CARDS.glob("*valid-*.json")) if "unknown-kid" not in path.name]
 
 

@@ -10,8 +10,8 @@ import pytest
 from a2a_gateway.demo.process import free_port
 from conformance import target
 from conformance.catalog import all_checks
+from conformance.errors import SetupError
 from conformance.files import read_accepted
-from conformance.outcomes import SetupError
 from tests.harness.conformance import conformance
 from tests.harness.gateway import cli
 

@@ -5,16 +5,16 @@ from contextlib import closing, suppress
 
 import trustme
 
-from conformance.mocks.listener import Listener, Reply
+from conformance.mocks.listener import HttpListener, MockReply
 
 
 def test_a_handshake_under_way_does_not_outlive_its_certificate():
-    """Or else NET-02 would blame a target for using a connection that it had rightly verified."""
-    authority, client, answer = trustme.CA(), ssl.create_default_context(), b""
+    """Otherwise NET-02 would blame a target for using a connection that it had correctly verified."""
+    authority, client, response = trustme.CA(), ssl.create_default_context(), b""
     old, new = (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER) for _ in range(2))
     authority.issue_cert("127.0.0.1").configure_cert(old)
     authority.configure_trust(client)
-    with closing(Listener("127.0.0.1", 0, lambda _: Reply())) as listener:
+    with closing(HttpListener("127.0.0.1", 0, lambda _: MockReply())) as listener:
         listener.tls = old
         with socket.create_connection(listener.server_address, timeout=10) as plain:
             while not listener.connections:
@@ -23,5 +23,5 @@ def test_a_handshake_under_way_does_not_outlive_its_certificate():
             listener.hang_up()
             with client.wrap_socket(plain, server_hostname="127.0.0.1") as connection, suppress(OSError):
                 connection.sendall(b"GET / HTTP/1.1\r\n\r\n")
-                answer = connection.recv(100)
-    assert answer == b""
+                response = connection.recv(100)
+    assert response == b""

@@ -1,3 +1,5 @@
+"""This module runs the `conformance` command for tests."""
+
 import json
 import os
 import subprocess
@@ -6,7 +8,9 @@ from dataclasses import dataclass
 
 
 @dataclass
-class Ran:
+class CommandResult:
+    """A command result is the exit code and output of one `conformance` command."""
+
     code: int
     out: str
     err: str
@@ -21,7 +25,7 @@ class Ran:
 
 
 def conformance(*arguments, cwd=None, **environment):
-    """In a process of its own, since it is a run of pytest too."""
+    """Run the command in a new process, because it starts a pytest session of its own."""
     command = [sys.executable, "-m", "a2a_gateway", "conformance", *map(str, arguments)]
     done = subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, timeout=600)
-    return Ran(done.returncode, done.stdout, done.stderr)
+    return CommandResult(done.returncode, done.stdout, done.stderr)

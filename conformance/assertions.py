@@ -1,0 +1,84 @@
+"""The assertions compare what the target did with what it should do, and keep the evidence for the report."""
+
+from dataclasses import dataclass
+
+import httpx
+
+from conformance.client.agent import is_accepted
+from conformance.client.response import Response
+from conformance.errors import CheckFailed, NotRun
+from conformance.results import Expectation
+
+_RATE_LIMITED = "the target's rate limit answered instead: raise it for the suite's clients and address"
+
+
+@dataclass
+class Observation:
+    """An observation is the record of one assertion. Its `problem` is empty if the assertion held."""
+
+    what: str
+    expected: Expectation
+    response: Response | None
+    problem: str = ""
+    must_not_arrive: str = ""
+
+
+class Assertions:
+    """The assertions are the three that checks make: `accepted`, `refused` and `expect`. Each adds an observation."""
+
+    def __init__(self) -> None:
+        self.observations: list[Observation] = []
+
+    def accepted(self, response: Response, what: str, *statuses: int) -> Response:
+        """Assert that a request succeeded, or that it got one of `statuses`.
+
+        A failure ends the check, because a refusal proves nothing unless a similar valid request succeeds.
+        """
+        problem = ""
+        if not (response.status in statuses if statuses else response.ok):
+            problem = f"{what} must succeed, and got {response.summary}"
+        elif response.is_send and not is_accepted(response.result):
+            problem = f"{what} must succeed, and got neither a message nor a task that the agent took up"
+            problem += " (if the agent turns the text down, set `message` to one that it takes)"
+        elif response.marker and not any(response.marker in request.text for request in response.forwarded):
+            problem = f"{what} was answered, and never reached the agent"
+        self.observations.append(Observation(what, "succeeds", response, problem))
+        if problem:
+            raise CheckFailed(problem)
+        return response
+
+    def refused(
+        self, response: Response, what: str, *statuses: int, may_close: bool = False, is_reply: bool = False
+    ) -> Response:
+        """Assert that a request was refused, with one of `statuses` if any are given, and reached no mock.
+
+        `may_close` also accepts a closed connection. With `is_reply`, the request may reach the mock, and the target
+        must stop the mock's reply. The check continues after a failure.
+        """
+        if response.status == httpx.codes.TOO_MANY_REQUESTS and response.status not in statuses:
+            raise NotRun(_RATE_LIMITED)
+        problem = ""
+        if response.ok:
+            problem = f"{what} was accepted"
+        elif response.forwarded and not is_reply:
+            problem = f"{what} reached the upstream"
+        elif not response.status and not may_close:
+            problem = f"{what} got {response.summary}"
+        elif response.status and statuses and response.status not in statuses:
+            wanted = " or ".join(map(str, statuses)) if len(statuses) < 5 else "a 4xx"
+            problem = f"{what} got {response.summary}, where {wanted} is due"
+        self.observations.append(
+            Observation(what, "is refused", response, problem, "" if is_reply else response.marker)
+        )
+        return response
+
+    def expect(self, holds: object, claim: str, response: Response | None = None, found: object = None) -> bool:
+        """Assert that a claim holds, and return whether it does. `found` is reported only if it does not."""
+        if holds and response and response.status == httpx.codes.TOO_MANY_REQUESTS:
+            raise NotRun(_RATE_LIMITED)
+        problem = "" if holds else f"did not hold: {claim}" + ("" if found is None else f" (found: {found})")
+        self.observations.append(Observation(claim, "holds", response, problem))
+        return bool(holds)
+
+
+ANY_4XX = tuple(status for status in range(400, 500) if status != httpx.codes.TOO_MANY_REQUESTS)

@@ -1,0 +1,61 @@
+"""This module defines what a check is, and the areas and tenets by which reports group checks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+AREAS = {
+    "NET": "Transport",
+    "DSC": "Discovery",
+    "TOK": "Access tokens",
+    "CLI": "Token endpoint",
+    "COD": "Registration and browser flow",
+    "POP": "Proof of possession",
+    "DLG": "Delegation and upstream credentials",
+    "CRD": "Agent Cards",
+    "AZN": "Authorization",
+    "EGR": "Outbound requests and push",
+    "CNT": "Untrusted content",
+    "MCP": "MCP",
+    "LIM": "Limits",
+    "AUD": "Audit and durability",
+    "MEM": "Shared memory",
+    "PRO": "Protocol",
+}
+# The tenets of zero trust in NIST SP 800-207 §2.1, shortened.
+TENETS = {
+    1: "Every data source and service is a resource",
+    2: "All communication is secured, wherever it comes from",
+    3: "Access is granted one session at a time",
+    4: "Access follows dynamic policy",
+    5: "The integrity of every asset is monitored",
+    6: "Authentication and authorization are enforced before each access",
+    7: "What happens is recorded, and used to improve security",
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    """A check is one required behaviour, with the text that reports show and the function that tests it."""
+
+    id: str
+    title: str
+    clause: str
+    tenets: tuple[int, ...]
+    needs: tuple[str, ...]
+    profile: str
+    mend: str
+    body: Callable[..., None] = field(repr=False, compare=False)
+
+    @property
+    def area(self) -> str:
+        return AREAS[self.id[:3]]
+
+    @property
+    def rank(self) -> tuple[int, str]:
+        """The sort key: checks run by area, and then by id."""
+        return list(AREAS).index(self.id[:3]), self.id
+
+    def as_json(self) -> dict[str, Any]:
+        names = ("id", "area", "title", "profile", "needs", "clause", "tenets", "mend")
+        return {name: getattr(self, name) for name in names}

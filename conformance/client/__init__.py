@@ -1,0 +1,1 @@
+"""The clients send HTTP, A2A and OAuth requests to the target."""

@@ -1,0 +1,155 @@
+"""The agent client calls an A2A agent at the URL where the target serves it."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+import httpx
+
+from conformance.client.http import Headers, HttpClient, build_request
+from conformance.client.response import Response
+from conformance.errors import CheckFailed, FeatureAbsent
+from conformance.markers import unique
+from conformance.mocks.agent import MockAgent
+from conformance.protocol.bindings import CARD_PATH, WIRES, WireFormat
+from conformance.protocol.json_values import Json, list_at, object_at, text_at, value_at
+
+
+def bearer(token: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def task_in(result: Json) -> Json:
+    """Return the task that a result is or contains, or an empty object."""
+    return object_at(result, "task") or (result if "status" in result and "id" in result else {})
+
+
+def state_in(result: Json) -> str:
+    """Return the state of a task or status update, in either A2A version, as a word such as INPUT_REQUIRED."""
+    holder = object_at(result, "task") or object_at(result, "statusUpdate") or result
+    state = text_at(holder, "status", "state").upper().replace("-", "_")
+    return state.removeprefix("TASK_STATE_").replace("CANCELLED", "CANCELED")
+
+
+def is_accepted(result: Json) -> bool:
+    """Whether the result is a message, or a task that was neither rejected nor failed."""
+    is_message = object_at(result, "message") or list_at(result, "parts")
+    return bool(is_message or (task_in(result) and state_in(result) not in ("REJECTED", "FAILED")))
+
+
+def interfaces_in(card: Json) -> list[Json]:
+    """Return a card's interfaces, with those of a 0.3 card converted to the 1.0 form."""
+    older = [{"url": card.get("url"), "transport": card.get("preferredTransport", "JSONRPC")}]
+    converted = [
+        {"url": value_at(each, "url"), "protocolBinding": value_at(each, "transport"), "protocolVersion": "0.3"}
+        for each in (*older, *list_at(card, "additionalInterfaces"))
+    ]
+    return [each for each in (*list_at(card, "supportedInterfaces"), *converted) if text_at(each, "url")]
+
+
+class AgentClient:
+    """An agent client reads an agent's card, and sends A2A requests to the interfaces that the card lists."""
+
+    def __init__(self, http: HttpClient, url: str, text: str) -> None:
+        self.http, self._text = http, text
+        self.url = url.removesuffix(CARD_PATH[1:])
+        self.card_url = url if url.endswith(".json") else url.rstrip("/") + CARD_PATH
+        self.is_mocked = False
+
+    def read_card(self, headers: Headers | None = None) -> Response:
+        return self.http.get(self.card_url, headers)
+
+    @cached_property
+    def card(self) -> Json:
+        response = self.read_card()
+        if not (response.ok and interfaces_in(response.json)):
+            raise CheckFailed(f"there is no Agent Card with an interface at {self.card_url}: {response.summary}")
+        return response.json
+
+    @cached_property
+    def interfaces(self) -> dict[WireFormat, Json]:
+        found: dict[WireFormat, Json] = {}
+        for each in interfaces_in(self.card):
+            found.setdefault(WireFormat(text_at(each, "protocolBinding"), text_at(each, "protocolVersion")[:3]), each)
+        if not found.keys() & WIRES:
+            raise FeatureAbsent("the card lists no JSON-RPC or HTTP+JSON interface for A2A 1.0 or 0.3")
+        return {wire: found[wire] for wire in WIRES if wire in found}
+
+    @property
+    def wire(self) -> WireFormat:
+        """The default wire format: the first in WIRES that the card offers."""
+        return next(iter(self.interfaces))
+
+    def offers(self, capability: str) -> bool:
+        legacy = capability == "extendedAgentCard" and self.card.get("supportsAuthenticatedExtendedCard")
+        return bool(value_at(self.card, "capabilities", capability) or legacy)
+
+    def require(self, what: WireFormat | str) -> None:
+        """Raise FeatureAbsent unless the card offers this wire format or capability."""
+        if not (what in self.interfaces if isinstance(what, WireFormat) else self.offers(what)):
+            raise FeatureAbsent(f"the card does not offer {what}")
+
+    def message(self, text: str | None = None, **fields: Any) -> Json:
+        """Return the parameters of a SendMessage, with a unique marker as the message's id.
+
+        The default text has the marker too, because a gateway may replace message ids.
+        """
+        marker = unique()
+        parts = [{"text": text or f"{self._text} ({marker})"}]
+        return {"message": {"messageId": marker, "role": "ROLE_USER", "parts": parts} | fields}
+
+    def request(
+        self,
+        operation: str,
+        params: Json,
+        token: str | None,
+        headers: Headers | None = None,
+        wire: WireFormat | None = None,
+    ) -> httpx.Request:
+        wire = wire or self.wire
+        self.require(wire)
+        interface = self.interfaces[wire]
+        tenant = {"tenant": interface["tenant"]} if text_at(interface, "tenant") and not wire.is_legacy else {}
+        method, url, body = wire.write(interface["url"], operation, tenant | params)
+        return build_request(method, url, {"A2A-Version": wire.version, **bearer(token), **(headers or {})}, json=body)
+
+    def call(
+        self,
+        operation: str,
+        params: Json,
+        token: str | None,
+        headers: Headers | None = None,
+        wire: WireFormat | None = None,
+    ) -> Response:
+        request = self.request(operation, params, token, headers, wire)
+        response = self.http.send(request, first_event=operation == "SubscribeToTask")
+        response.marker = text_at(params, "message", "messageId") if self.is_mocked else ""
+        response.is_send = operation == "SendMessage"
+        return response
+
+    def send(
+        self, token: str | None, headers: Headers | None = None, wire: WireFormat | None = None, **fields: Any
+    ) -> Response:
+        return self.call("SendMessage", self.message(**fields), token, headers, wire)
+
+    def send_changed(self, token: str | None, headers: Headers | None = None, **changes: Any) -> Response:
+        """Send a message whose HTTP request has another `method`, `url`, `path` or `content`."""
+        plain = self.request("SendMessage", self.message(), token)
+        own = {"A2A-Version": self.wire.version, "Content-Type": "application/json", **bearer(token), **(headers or {})}
+        arguments: Json = {"method": plain.method, "url": str(plain.url), "content": plain.content} | changes
+        response, content = self.http.send(build_request(headers=own, **arguments)), arguments["content"]
+        marker = re.search(rb"marker-\w{32}", content) if self.is_mocked and isinstance(content, bytes) else None
+        response.marker, response.is_send = marker[0].decode() if marker else "", True
+        return response
+
+    @property
+    def send_url(self) -> str:
+        return str(self.request("SendMessage", self.message(), None).url)
+
+
+class MockAgentClient(AgentClient):
+    """A mock agent client calls one of the suite's mock agents through the target."""
+
+    def __init__(self, http: HttpClient, url: str, text: str, mock: MockAgent) -> None:
+        super().__init__(http, url, text)
+        self.mock, self.is_mocked = mock, True

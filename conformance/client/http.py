@@ -1,0 +1,181 @@
+"""The HTTP client makes all of the suite's outbound connections."""
+
+import json as json_module
+import socket
+import ssl
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+import httpx
+
+from conformance.client.response import Response
+from conformance.errors import CheckFailed, NotRun, SetupError
+from conformance.mocks.listener import ReceivedRequest
+
+Headers = Mapping[str, str | Sequence[str] | None]
+"""Headers map names to values. A list repeats a header, and None omits it."""
+
+REQUESTS_PER_CHECK = 600
+TIMEOUT_SECONDS = 30
+_RESPONSE_BYTES = 32 * 1024 * 1024
+_LONGEST_RETRY_SECONDS = 5
+
+
+def origin_of(url: str) -> str:
+    """Return a URL's origin, or an empty string if the URL is malformed."""
+    try:
+        urlsplit(url)
+        parsed = httpx.URL(url)
+        return f"{parsed.scheme}://{parsed.netloc.decode()}"
+    except (httpx.InvalidURL, ValueError):
+        return ""
+
+
+def build_request(
+    method: str,
+    url: str,
+    headers: Headers | None = None,
+    *,
+    json: Any = None,
+    form: Mapping[str, str | Sequence[str] | None] | None = None,
+    content: bytes | Iterator[bytes] | None = None,
+    path: str | None = None,
+) -> httpx.Request:
+    """Build a request. `path`, if it is given, goes on the request line unchanged."""
+    # Compression is off, so that the limit on a response's size also limits memory.
+    own: dict[str, str | Sequence[str] | None] = {"User-Agent": "a2a-conformance", "Accept-Encoding": "identity"}
+    if json is not None:
+        own["Content-Type"], content = "application/json", json_module.dumps(json).encode()
+    if form is not None:
+        own["Content-Type"], content = "application/x-www-form-urlencoded", urlencode(_pairs(form)).encode()
+    extensions = {"target": path.encode()} if path else {}
+    try:
+        return httpx.Request(
+            method, url, headers=_pairs({**own, **(headers or {})}), content=content, extensions=extensions
+        )
+    except (httpx.InvalidURL, ValueError):
+        raise CheckFailed("the target gave a URL or a header's value that cannot be used") from None
+
+
+def _pairs(members: Headers) -> list[tuple[str, str]]:
+    listed = {name: [value] if isinstance(value, str) else value or [] for name, value in members.items()}
+    return [(name, value) for name, values in listed.items() for value in values]
+
+
+class ResponseStream:
+    """A response stream is a response whose body is still being read."""
+
+    def __init__(self, response: Response, chunks: Iterator[bytes]) -> None:
+        self.response, self._chunks = response, chunks
+        self.has_ended = False
+
+    def read(self, seconds: float, until: Callable[[Response], object] = lambda _: False) -> Response:
+        """Read until the body ends, `until` is satisfied or the time is up, and return the response so far."""
+        deadline = time.monotonic() + seconds
+        while not (self.has_ended or until(self.response)) and time.monotonic() < deadline:
+            if len(self.response.body) > _RESPONSE_BYTES:
+                raise CheckFailed(f"an answer is over {_RESPONSE_BYTES:,} bytes")
+            try:
+                self.response.body += next(self._chunks)
+            except httpx.TimeoutException:
+                raise CheckFailed("the target fell silent in the middle of an answer") from None
+            except (StopIteration, httpx.HTTPError):
+                self.has_ended = True
+        return self.response
+
+    def ends_within(self, seconds: float) -> bool:
+        self.read(seconds)
+        return self.has_ended
+
+    def stays_open(self) -> bool:
+        """Whether the stream is still open after a short wait."""
+        return not self.ends_within(0.3)
+
+
+class HttpClient:
+    """The HTTP client connects only to the origins of the given URLs, and follows no redirect.
+
+    It limits the number of requests in a check, and the size and duration of each response.
+    """
+
+    def __init__(
+        self, urls: Iterable[str], tls: Callable[[], ssl.SSLContext], calls: Sequence[ReceivedRequest]
+    ) -> None:
+        self.origins, self.new_tls, self._calls = set(map(origin_of, urls)), tls, calls
+        self._transport = httpx.HTTPTransport(verify=tls(), trust_env=False)
+        self.sent = 0
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def get(self, url: str, headers: Headers | None = None) -> Response:
+        return self.send(build_request("GET", url, headers))
+
+    def send(self, request: httpx.Request, *, first_event: bool = False, retry: bool = True) -> Response:
+        """Send a request and read its response, or only a stream's first event. `retry` waits out one 429."""
+        with self.open(request) as stream:
+            response = stream.read(TIMEOUT_SECONDS, lambda so_far: first_event and so_far.is_stream and so_far.payloads)
+        if retry and isinstance(request.stream, httpx.ByteStream) and response.status == httpx.codes.TOO_MANY_REQUESTS:
+            pause = response.headers.get("retry-after", "")
+            time.sleep(min(int(pause) if pause.isdecimal() and len(pause) < 6 else 1, _LONGEST_RETRY_SECONDS))
+            return self.send(request, first_event=first_event, retry=False)
+        return response
+
+    @contextmanager
+    def open(self, request: httpx.Request, timeout: float = TIMEOUT_SECONDS) -> Iterator[ResponseStream]:
+        """Send a request, and yield its response for the caller to read."""
+        self._admit(str(request.url))
+        request.extensions["timeout"] = httpx.Timeout(timeout, connect=10).as_dict()
+        response, before = Response(request), len(self._calls)
+        try:
+            raw = self._transport.handle_request(request)
+        except httpx.HTTPError as error:
+            # The message of a local protocol error can quote a header, which may contain a secret.
+            detail = "" if isinstance(error, httpx.LocalProtocolError) else str(error)
+            response.problem, raw = detail or type(error).__name__, httpx.Response(0, stream=httpx.ByteStream(b""))
+        response.status, response.headers, response.forwarded = raw.status_code, raw.headers, self._calls[before:]
+        try:
+            yield ResponseStream(response, raw.iter_raw())
+        finally:
+            response.forwarded = self._calls[before:]
+            raw.close()
+
+    @contextmanager
+    def connect(self, url: str, tls: ssl.SSLContext | None) -> Iterator[socket.socket]:
+        """Open a raw connection, for what an HTTP library will not send. Raises OSError."""
+        self._admit(url)
+        parsed = httpx.URL(url)
+        address = parsed.host, parsed.port or (443 if parsed.scheme == "https" else 80)
+        with (
+            socket.create_connection(address, timeout=10) as plain,
+            tls.wrap_socket(plain, server_hostname=parsed.host) if tls else plain as connection,
+        ):
+            yield connection
+
+    def send_bytes(self, request: httpx.Request, content: bytes, *, encrypted: bool) -> Response:
+        """Send raw bytes, and return all that comes back in two seconds as the body.
+
+        `request` gives the address, and is shown in the report.
+        """
+        response, before = Response(request, problem="the connection was closed"), len(self._calls)
+        with suppress(OSError), self.connect(str(request.url), self.new_tls() if encrypted else None) as connection:
+            connection.sendall(content)
+            connection.settimeout(2)
+            deadline = time.monotonic() + 2
+            while time.monotonic() < deadline and len(response.body) < 65_536 and (chunk := connection.recv(65_536)):
+                response.body += chunk
+        if response.body.startswith(b"HTTP/1.") and response.body[9:12].isdigit():
+            response.status = int(response.body[9:12])
+        response.forwarded = self._calls[before:]
+        return response
+
+    def _admit(self, url: str) -> None:
+        """Count a request, and raise if its origin is not allowed or the check has sent too many."""
+        if origin_of(url) not in self.origins:
+            raise NotRun(f"the target points to {origin_of(url)[:200]}; if that is yours too, add it to `origins`")
+        self.sent += 1
+        if self.sent > REQUESTS_PER_CHECK:
+            raise SetupError(f"the check needs over {REQUESTS_PER_CHECK} requests; lower the limits of a staging copy")

@@ -1,0 +1,177 @@
+"""The OAuth client discovers the target's authorization server as any client would, and requests tokens from it."""
+
+import base64
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote_plus, urlsplit
+
+from conformance.client.agent import AgentClient
+from conformance.client.http import Headers, build_request, origin_of
+from conformance.client.response import Response
+from conformance.errors import CheckFailed, FeatureAbsent, NotRun, SetupError
+from conformance.files import read_pem, read_text
+from conformance.markers import unique
+from conformance.protocol.jose import SigningKey, now
+from conformance.protocol.json_values import Json, list_at, members_named, text_at
+from conformance.redaction import KnownSecrets
+from conformance.target import ClientSettings, Role, Target
+
+RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
+SERVER_METADATA = "/.well-known/oauth-authorization-server"
+ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
+EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
+CLIENT_CREDENTIALS = {"grant_type": "client_credentials"}
+OPENID_METADATA = "/.well-known/openid-configuration"
+
+
+def well_known(identifier: str, name: str) -> str:
+    """Return the well-known URL of an issuer or resource, with `name` between the origin and the path."""
+    return origin + name + urlsplit(identifier).path.rstrip("/") if (origin := origin_of(identifier)) else ""
+
+
+def basic(client_id: str, secret: str) -> dict[str, str]:
+    pair = f"{quote_plus(client_id)}:{quote_plus(secret)}"
+    return {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+
+
+def metadata_url_in(response: Response) -> str:
+    """Return the `resource_metadata` URL in a response's WWW-Authenticate, or an empty string."""
+    found = re.search(r'resource_metadata="(https?://[^"]+)"', response.headers.get("www-authenticate", ""))
+    return found[1] if found else ""
+
+
+class OAuthClient:
+    """The OAuth client calls the target's authorization server as any of the test clients."""
+
+    def __init__(self, target: Target, agent: AgentClient, secrets: KnownSecrets) -> None:
+        self._target, self._agent, self._http, self._secrets = target, agent, agent.http, secrets
+
+    def challenge(self, headers: Headers | None = None) -> Response:
+        """Call the agent without a token, to get its 401."""
+        return self._agent.call("GetTask", {"id": unique("task")}, None, headers)
+
+    @cached_property
+    def resource_metadata(self) -> Response:
+        """The first response that has the protected resource metadata, or else the last response."""
+        named, url = metadata_url_in(self.challenge()), self._agent.url
+        places = [named] if named else [well_known(url, RESOURCE_METADATA), origin_of(url) + RESOURCE_METADATA]
+        for place in places:
+            if (response := self._http.get(place)).ok and response.json:
+                break
+        return response
+
+    @cached_property
+    def discovery(self) -> Response:
+        """The response that has the authorization server's metadata."""
+        tried = None
+        for place in self._metadata_places():
+            if (tried := self._http.get(place)).ok and text_at(tried.json, "token_endpoint"):
+                return tried
+        if tried:
+            raise CheckFailed(f"the authorization server has no metadata at {tried.request.url}: {tried.summary}")
+        raise FeatureAbsent("the target names no OAuth authorization server; if it has one, set issuer under [oauth]")
+
+    def _metadata_places(self) -> Iterator[str]:
+        issuer = self._target.oauth.issuer or text_at(self.resource_metadata.json, "authorization_servers", 0)
+        if origin_of(issuer).startswith("http"):
+            yield from (well_known(issuer, SERVER_METADATA), issuer.rstrip("/") + OPENID_METADATA)
+            return
+        for member in ("oauth2MetadataUrl", "openIdConnectUrl"):
+            yield from (url for url in members_named(self._agent.card, member) if isinstance(url, str))
+
+    @property
+    def metadata(self) -> Json:
+        return self.discovery.json
+
+    def endpoint(self, name: str) -> str:
+        if url := text_at(self.metadata, f"{name}_endpoint"):
+            return url
+        raise FeatureAbsent(f"the authorization server has no {name} endpoint")
+
+    def require_grant(self, grant: str) -> None:
+        if grant not in (list_at(self.metadata, "grant_types_supported") or ["authorization_code"]):
+            raise FeatureAbsent(f"the authorization server does not offer the grant {grant}")
+
+    def read_keys(self) -> Response:
+        if url := text_at(self.metadata, "jwks_uri"):
+            return self._http.get(url)
+        raise FeatureAbsent("the authorization server publishes no keys")
+
+    def client(self, role: Role) -> ClientSettings:
+        """Return the settings of a test client that can authenticate at the token endpoint."""
+        client = self._target.clients.get(role)
+        if client is None or client.token_env:
+            raise NotRun(f"give [clients.{role}], with a secret or a key")
+        return client
+
+    def secret_of(self, role: Role) -> str:
+        """Return a test client's secret, or its token if it has `token_env`."""
+        client = self._target.clients[role]
+        variable = client.secret_env or client.token_env or ""
+        secret = (read_text(client.secret_file) if client.secret_file else os.environ.get(variable, "")).strip()
+        if client.secret_file and not secret:
+            raise SetupError(f"clients.{role}: {client.secret_file} is empty")
+        if not (secret and secret.isprintable() and secret.isascii()):
+            raise SetupError(f"clients.{role}: its {'variable' if variable else 'file'} must hold one line of ASCII")
+        return self._secrets.keep(secret)
+
+    def key_of(self, role: Role) -> SigningKey:
+        if (file := self.client(role).key_file) is None:
+            raise NotRun(f"give [clients.{role}] a key_file")
+        try:
+            return SigningKey.from_pem(read_pem(file, "PRIVATE KEY").encode())
+        except (ValueError, TypeError, StopIteration):
+            raise SetupError(f"{file} is not an unencrypted RSA, P-256 or Ed25519 key in PEM") from None
+
+    def read_credentials(self) -> None:
+        """Read all credentials now, so that a missing one is reported once and all are redacted from the start."""
+        for role, client in self._target.clients.items():
+            self.key_of(role) if client.key_file else self.secret_of(role)
+
+    def assertion(self, role: Role, key: SigningKey | None = None, **changes: Any) -> Json:
+        """Return the form fields that authenticate a client with `private_key_jwt`."""
+        client, key = self.client(role), key or self.key_of(role)
+        claims = {"iss": client.id, "sub": client.id, "aud": self.metadata.get("issuer"), "jti": unique("assertion")}
+        signed = key.sign(claims | {"iat": now(), "exp": now() + 60} | changes, {"kid": client.kid})
+        return {"client_assertion_type": ASSERTION_TYPE, "client_assertion": self._secrets.keep(signed)}
+
+    def post(self, form: Json, headers: Headers | None = None, endpoint: str = "token") -> Response:
+        response = self._http.send(build_request("POST", self.endpoint(endpoint), headers, form=form))
+        for name in ("access_token", "refresh_token", "id_token"):
+            self._secrets.keep(text_at(response.json, name))
+        return response
+
+    def post_as(self, role: Role, form: Json, headers: Headers | None = None, endpoint: str = "token") -> Response:
+        """Post a form with a test client's authentication."""
+        client = self.client(role)
+        if client.key_file:
+            return self.post(self.assertion(role) | form, headers, endpoint)
+        if client.method == "client_secret_post":
+            return self.post({"client_id": client.id, "client_secret": self.secret_of(role)} | form, headers, endpoint)
+        login = basic(client.id, self.secret_of(role))
+        self._secrets.keep(login["Authorization"].removeprefix("Basic "))
+        return self.post(form, {**login, **(headers or {})}, endpoint)
+
+    def token_form(self, role: Role) -> Json:
+        return CLIENT_CREDENTIALS | self._target.oauth.parameters | {"scope": self.client(role).scope}
+
+    def request_token(self, role: Role, headers: Headers | None = None, **form: Any) -> Response:
+        """Request a token with the client credentials grant. `form` adds or replaces fields."""
+        return self.post_as(role, self.token_form(role) | form, headers)
+
+    def new_token(self, role: Role, **form: Any) -> str:
+        response = self.request_token(role, **form)
+        if not (token := text_at(response.json, "access_token")):
+            raise CheckFailed(f"the client `{role}` gets no token: {response.summary}")
+        return token
+
+    def revoke(self, role: Role, token: str) -> Response:
+        return self.post_as(role, {"token": token}, endpoint="revocation")
+
+    def exchange(self, role: Role, token: str, resource: str, **form: Any) -> Response:
+        self.require_grant(EXCHANGE)
+        subject = {"subject_token": token, "subject_token_type": "urn:ietf:params:oauth:token-type:access_token"}
+        return self.post_as(role, {"grant_type": EXCHANGE, "resource": resource} | subject | form)

@@ -1,0 +1,102 @@
+"""A response is what the target returned for a request. Its accessors assume nothing about the body's shape."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+
+from conformance.mocks.listener import ReceivedRequest
+from conformance.protocol.json_values import Json, object_at, parse_json, text_at, value_at
+
+
+@dataclass
+class Response:
+    """A response holds a request, what the target returned, and the calls that reached the mocks meanwhile."""
+
+    request: httpx.Request
+    status: int = 0
+    """The status is 0 if there was no HTTP response. `problem` then says why."""
+    headers: httpx.Headers = field(default_factory=httpx.Headers)
+    body: bytes = b""
+    problem: str = ""
+    forwarded: Sequence[ReceivedRequest] = ()
+    """The calls that reached the mock agents and tool servers during this request."""
+    marker: str = ""
+    """The text that identifies this request's message. It is set only if the message is for a mock agent."""
+    is_send: bool = False
+
+    @property
+    def is_stream(self) -> bool:
+        return str(self.headers.get("content-type")).startswith("text/event-stream")
+
+    @property
+    def payloads(self) -> list[Any]:
+        """The body's JSON as a list of one, or the JSON of each complete event of a stream."""
+        if not self.is_stream:
+            return [parse_json(self.body)]
+        *frames, _ = re.split(rb"\n\n", self.body.replace(b"\r\n", b"\n"))
+        data = (b"\n".join(line[5:] for line in each.split(b"\n") if line.startswith(b"data:")) for each in frames)
+        return [parse_json(each) for each in data if each]
+
+    @property
+    def json(self) -> Json:
+        return object_at(self.payloads, 0)
+
+    @property
+    def results(self) -> list[Json]:
+        """The payloads, without their JSON-RPC envelopes."""
+        return [object_at(each, "result") if value_at(each, "jsonrpc") else object_at(each) for each in self.payloads]
+
+    @property
+    def result(self) -> Json:
+        return object_at(self.results, 0)
+
+    @property
+    def error(self) -> Any:
+        return next(filter(None, (value_at(each, "error") for each in self.payloads)), None)
+
+    @property
+    def ok(self) -> bool:
+        """Whether the status is 2xx and no payload reports a JSON-RPC or MCP error."""
+        is_answered = 200 <= self.status < 300 and bool(self.payloads)
+        return is_answered and not self.error and not any(each.get("isError") for each in self.results)
+
+    @property
+    def text(self) -> str:
+        """The body as text to search, both as it was sent and with JSON escapes decoded."""
+        decoded = json.dumps([each for each in self.payloads if each is not None], ensure_ascii=False)
+        return f"{self.body.decode(errors='replace')}\n{decoded}"
+
+    @property
+    def summary(self) -> str:
+        """The status and the error in a few words, for a check's reason."""
+        if not self.status:
+            return f"no answer ({self.problem})"
+        error = self.error
+        message = error if isinstance(error, str) else text_at(error, "message")
+        code = value_at(error, "code")
+        return (
+            f"HTTP {self.status}"
+            + (f", error {code}" if code not in (None, self.status) else "")
+            + (f": {message}" if message else "")
+        )
+
+    def shown_request(self) -> str:
+        request = self.request
+        target = request.extensions.get("target", request.url.raw_path).decode("latin-1")
+        try:
+            body = request.content
+        except httpx.RequestNotRead:
+            body = b"(sent in chunks)"
+        return _shown(f"{request.method} {target}", request.headers, body)
+
+    def shown_response(self) -> str:
+        return _shown(f"HTTP {self.status}", self.headers, self.body) if self.status else self.summary
+
+
+def _shown(first_line: str, headers: httpx.Headers, body: bytes) -> str:
+    lines = [first_line, *(f"{name}: {value}" for name, value in headers.multi_items())]
+    return "\n".join([*lines, "", body.decode(errors="replace").replace("\r\n", "\n")]).rstrip()

@@ -1,0 +1,75 @@
+"""These decorators register a function as a check, and turn it into a pytest test."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from conformance.check_definition import Check
+from conformance.protocol.bindings import WIRES, WireFormat
+from conformance.runner import CheckRunner
+from conformance.suite_run import SuiteRun
+
+NEEDS = {"C": "clients", "I": "issuer", "M": "mocks", "B": "browser", "O": "operator"}
+OWN_RULE = "this suite's rule"
+REGISTERED: dict[str, Check] = {}
+
+
+def check(
+    check_id: str, title: str, *, clause: str, tenets: tuple[int, ...], needs: str, mend: str, strict: bool = False
+) -> Callable[[Callable[[SuiteRun], None]], Callable[..., None]]:
+    """Register a function as a check, and turn it into a pytest test.
+
+    `needs` has a letter from NEEDS for each thing that the target file must supply. `mend` is the advice that a report
+    gives when the check fails.
+    """
+    profile = "strict" if strict else "baseline"
+    return lambda body: _as_test([Check(check_id, title, clause, tenets, _need_names(needs), profile, mend, body)])
+
+
+def on_each_wire(
+    number: int, title: str, *, clauses: dict[str, str], needs: str, mend: str
+) -> Callable[[Callable[[SuiteRun, WireFormat], None]], Callable[..., None]]:
+    """Register a protocol check for each binding of each A2A version that `clauses` names.
+
+    The first digit of each check's id is the position of its wire format in WIRES.
+    """
+
+    def register(body: Callable[[SuiteRun, WireFormat], None]) -> Callable[..., None]:
+        shared = Check("", title, "", (), _need_names(needs), "baseline", mend, body)
+        return _as_test(
+            [
+                replace(
+                    shared,
+                    id=f"PRO-{digit}{number}",
+                    title=f"{wire}: {title}",
+                    clause=clauses[wire.version],
+                    body=partial(shared.body, wire=wire),
+                )
+                for digit, wire in enumerate(WIRES, 1)
+                if wire.version in clauses
+            ]
+        )
+
+    return register
+
+
+def _need_names(letters: str) -> tuple[str, ...]:
+    return tuple(NEEDS[letter] for letter in letters)
+
+
+def _as_test(checks: list[Check]) -> Callable[..., None]:
+    REGISTERED.update({each.id: each for each in checks})
+
+    @pytest.mark.parametrize("entry", checks, ids=[each.id for each in checks])
+    def test(runner: CheckRunner, entry: Check) -> None:
+        result = runner.run_check(entry)
+        if result.accepted:
+            pytest.xfail(f"accepted: {result.accepted}")
+        if result.outcome in ("fail", "error"):
+            pytest.fail(f"{result.outcome}: {result.reason}\nTo mend it: {entry.mend}", pytrace=False)
+        if result.outcome != "pass":
+            pytest.skip(f"{result.outcome}: {result.reason}")
+
+    return test

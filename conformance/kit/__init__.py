@@ -1,1 +1,0 @@
-"""What the checks use to talk to a target."""

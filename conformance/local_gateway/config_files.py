@@ -1,0 +1,153 @@
+"""These functions build the local gateway's gateway.toml and trust.toml, and the target file that describes it."""
+
+import hashlib
+import secrets
+from pathlib import Path
+from typing import Any, get_args
+
+from conformance.mocks.keys import KeyFolder, write_private
+from conformance.mocks.servers import PREFIX, MockServers
+from conformance.protocol.json_values import Json
+from conformance.target import AgentName, BrowserSettings, Role, ServerName
+
+AUDIENCE = "urn:conformance:gateway"
+# The resolver turns this name into 127.0.0.1 without a DNS query.
+_RESOLVING_HOST = "0x7f000001"
+_BROWSER = BrowserSettings(app=f"{PREFIX}app", other_app=f"{PREFIX}other-app")
+_REFRESH_SECONDS = 0.15
+
+# The limits are low so that checks can reach them. Each name in [stated] maps to a name in [limits] and a value.
+_LIMITS = {
+    "token_seconds": ("access_token_seconds", 600),
+    "code_seconds": ("code_seconds", 4),
+    "card_refresh_seconds": ("card_refresh_seconds", _REFRESH_SECONDS),
+    "key_refresh_seconds": ("card_refresh_seconds", _REFRESH_SECONDS),
+    # This is longer than a check waits for a bad card to be refused, so the card's age cannot cause that refusal.
+    "card_max_age_seconds": ("card_max_age_seconds", 7),
+    "tool_refresh_seconds": ("tool_refresh_seconds", _REFRESH_SECONDS),
+    "fetch_seconds": ("connect_seconds", 2),
+    "silence_seconds": ("upstream_silence_seconds", 2),
+    "stream_seconds": ("stream_seconds", 8),
+    "unfinished_task_seconds": ("unfinished_task_seconds", 4),
+    "approval_seconds": ("approval_seconds", 3),
+    "input_seconds": ("input_seconds", 2),
+    "message_bytes": ("message_bytes", 2_000_000),
+    "card_bytes": ("card_bytes", 524_288),
+    "open_streams": ("open_streams", 4),
+    "unfinished_tasks": ("unfinished_tasks", 16),
+    "delegation_depth": ("delegation_depth", 4),
+}
+_INPUT_TURNS = 3
+
+
+def settings(port: int, *, strict: bool) -> Json:
+    """Return gateway.toml: the defaults, except for TLS, the limits and the strict profile's one setting."""
+    limits = dict(_LIMITS.values()) | {"failed_logins_per_minute": 10_000, "sign_ins_per_minute": 10_000}
+    tls = {"cert_file": "keys/tls-chain.pem", "key_file": "keys/tls-key.pem"}
+    return {"server": {"port": port}, "tls": tls, "limits": limits} | ({"oauth": {"strict": True}} if strict else {})
+
+
+def target(port: int, mock_ports: list[int], command: list[str]) -> Json:
+    """Return the target file."""
+    url = f"https://127.0.0.1:{port}"
+    route = f"{url}/agents/{{name}}/"
+    clients: Json = {role: {"id": PREFIX + role, "secret_file": f"keys/{role}.secret"} for role in get_args(Role)}
+    clients["keyed"] = {"id": f"{PREFIX}keyed", "key_file": "keys/keyed.key"}
+    mocks = {"ports": mock_ports, "keys": "keys", "route": route, "webhook": True, "resolving_host": _RESOLVING_HOST}
+    commands = {
+        "audit": ["audit", "export"],
+        "checkpoint": ["audit", "checkpoint"],
+        "prove": ["audit", "prove", "{id}"],
+        "lock": ["lock", "add", "client:{client}", "--reason", "a check"],
+        "unlock": ["lock", "remove", "client:{client}"],
+        "approve_card": ["agent", "approve", "{agent}"],
+        "clear_taint": ["taint", "clear", "{client}"],
+        "grant": ["approval", "grant", "{id}"],
+    }
+    return {
+        "url": route.format(name=f"{PREFIX}echo"),
+        "ca_file": "keys/ca.pem",
+        "allow": ["change", "stop"],
+        "mcp_url": f"{url}/mcp",
+        "memory_url": route.format(name="store"),
+        "admin_urls": [
+            *(f"{url}/admin/v1/{path}" for path in ("status", "audit", "locks")),
+            f"{url}/metrics",
+            f"{url}/console/",
+        ],
+        "approval_url": f"{url}/admin/v1/approvals/grant",
+        "origin_label": "urn:a2a-gateway:origin:v1",
+        "clients": clients,
+        "stated": {name: value for name, (_, value) in _LIMITS.items()} | {"input_turns": _INPUT_TURNS},
+        "mocks": mocks | {"agents": list(get_args(AgentName)), "tool_servers": list(get_args(ServerName))},
+        "issuer": {"audience": AUDIENCE, "claims": {"scope": "read write", "groups": ["agents"]}},
+        "browser": {"app": _BROWSER.app, "other_app": _BROWSER.other_app},
+        "direct": {
+            "url": f"http://127.0.0.1:{mock_ports[0]}/agents/guarded/",
+            "through": route.format(name=f"{PREFIX}guarded"),
+        },
+        "operator": {name: [*command, *arguments] for name, arguments in commands.items()},
+    }
+
+
+def trust(mocks: MockServers, home: Path) -> Json:
+    """Return the tables to add to trust.toml, and write the key and secret files that they name."""
+    tables: dict[str, dict[str, Json]] = {
+        "clients": _clients(mocks),
+        "issuers": _issuers(mocks, home),
+        "agents": _agents(mocks, home),
+    }
+    named = {
+        table: {PREFIX + name: {"uid": secrets.token_hex(16)} | entry for name, entry in entries.items()}
+        for table, entries in tables.items()
+    }
+    return {"guard": {"input_turns": _INPUT_TURNS}} | named
+
+
+def _clients(mocks: MockServers) -> dict[str, Json]:
+    hooks = [mocks.hook_url, f"https://{_RESOLVING_HOST}:{mocks.settings.ports[2]}/"]
+    special: dict[str, Json] = {
+        "denied": {"groups": []},
+        "reader": {"scopes": ["read"]},
+        "slow": {"rate": 2},
+        "actor": {"groups": ["agents", "actors"]},
+        "lesser_actor": {"groups": ["agents", "actors"]},
+        "admin": {"groups": ["admins"], "scopes": ["admin", "metrics"]},
+        # This client is an admin too, so only the rule against self-approval stops it from granting its own call.
+        "exposed": {"groups": ["agents", "admins"], "scopes": ["read", "write", "admin"]},
+    }
+    clients = {
+        role: {"groups": ["agents"], "webhooks": hooks} | _credential(role, mocks.keys) | special.get(role, {})
+        for role in get_args(Role)
+    }
+    app = {"public": True, "redirect_uris": [_BROWSER.redirect_uri]}
+    return clients | {name.removeprefix(PREFIX): app for name in (_BROWSER.app, _BROWSER.other_app)}
+
+
+def _credential(role: str, keys: KeyFolder) -> Json:
+    if role == "keyed":
+        return {"public_keys": [keys.key(role).bare_jwk]}
+    write_private(keys.folder / f"{role}.secret", secret := secrets.token_urlsafe(32).encode())
+    return {"secret_hash": f"sha256:{hashlib.sha256(secret).hexdigest()}"}
+
+
+def _issuers(mocks: MockServers, home: Path) -> dict[str, Json]:
+    write_private(home / "keys/sign-in.secret", secrets.token_hex(16).encode())
+    a, b = ({"url": each.url, "audience": AUDIENCE, "groups": {"agents": "agents"}} for each in mocks.issuers)
+    return {"a": a | {"sign_in": {"client_id": "conformance-sign-in", "file": "keys/sign-in.secret"}}, "b": b}
+
+
+def _agents(mocks: MockServers, home: Path) -> dict[str, Json]:
+    special: dict[str, dict[str, Any]] = {
+        "tls": {"ca_file": str(mocks.keys.folder / "ca.pem")},
+        "relay": {"client": f"{PREFIX}actor"},
+        "relay2": {"client": f"{PREFIX}lesser_actor"},
+        "stranger": {"untrusted": True},
+        "vault": {"sensitive": True},
+    }
+    agents: dict[str, Json] = {}
+    for name, mock in mocks.agents.items():
+        (home / "keys/trusted" / (file := f"{name}.jwks.json")).write_bytes((mocks.keys.folder / file).read_bytes())
+        keys = {"keys_url": f"{mock.url}jwks.json"} if name == "cards" else {"keys": file}
+        agents[name] = {"url": mock.url} | keys | special.get(name, {})
+    return agents

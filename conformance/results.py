@@ -1,0 +1,76 @@
+"""These classes hold the results of a run, in the form that the reports use."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, get_args
+
+from conformance.check_definition import Check
+
+Outcome = Literal["pass", "fail", "absent", "not_run", "error"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+Expectation = Literal["succeeds", "is refused", "holds"]
+
+
+@dataclass(frozen=True)
+class ReportStep:
+    """A report step is one observation of a check, with its request and response as redacted text."""
+
+    what: str
+    expected: Expectation
+    problem: str
+    """What went wrong, or an empty string if the target did as expected."""
+    request: str
+    response: str
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """A check result is the outcome of one check, with its reason and its steps."""
+
+    check: Check
+    outcome: Outcome
+    reason: str = ""
+    steps: tuple[ReportStep, ...] = ()
+    seconds: float = 0
+    requests: int = 0
+    accepted: str = ""
+    """The user's reason for accepting this failure, if it is accepted."""
+
+    def as_json(self) -> dict[str, Any]:
+        facts = {"outcome": self.outcome, "reason": self.reason, "accepted": self.accepted or None}
+        costs = {"seconds": round(self.seconds, 3), "requests": self.requests}
+        return {"id": self.check.id} | facts | self.check.as_json() | costs | {"steps": [*map(asdict, self.steps)]}
+
+
+@dataclass
+class Report:
+    """The report holds the results of all checks in one run."""
+
+    target: str
+    profile: str
+    started: str
+    stated: dict[str, float] = field(default_factory=dict)
+    """The limits and delays that the target was checked against."""
+    left_out: int = 0
+    """The number of checks that were not selected."""
+    results: list[CheckResult] = field(default_factory=list)
+    no_longer_failing: list[str] = field(default_factory=list)
+    """The ids of the checks that are listed as accepted failures but passed."""
+
+    @property
+    def counts(self) -> dict[Outcome, int]:
+        counted = Counter(result.outcome for result in self.results)
+        return {outcome: counted[outcome] for outcome in OUTCOMES}
+
+    @property
+    def blocking(self) -> list[CheckResult]:
+        """The results that fail the run: errors, and failures that are not accepted."""
+        return [each for each in self.results if each.outcome in ("fail", "error") and not each.accepted]
+
+    def as_json(self) -> dict[str, Any]:
+        facts = {"target": self.target, "profile": self.profile, "started": self.started, "counts": self.counts}
+        return (
+            facts
+            | {"stated": self.stated, "left_out": self.left_out}
+            | {"checks": [result.as_json() for result in self.results]}
+        )

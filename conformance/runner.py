@@ -1,0 +1,143 @@
+"""The check runner runs one check at a time, and decides each outcome from the check's observations."""
+
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from conformance.assertions import Observation
+from conformance.check_definition import Check
+from conformance.errors import CheckFailed, FeatureAbsent, NotRun, SetupError
+from conformance.results import CheckResult, Outcome, Report, ReportStep
+from conformance.suite_run import SuiteRun
+
+_EXCHANGE_CHARACTERS = 2500
+_REASON_CHARACTERS = 400
+_LATE_SECONDS = 1
+_PROBLEMS_NAMED = 3
+_CHECKS_OF_AUTHENTICATION = ("NET-03", "NET-04", "NET-05", "TOK", "AZN")
+
+
+class CheckRunner:
+    """The check runner runs checks and adds their redacted results to the report.
+
+    `accepted` maps the id of each accepted failure to the reason for accepting it.
+    """
+
+    def __init__(
+        self,
+        run: SuiteRun,
+        report: Report,
+        accepted: Mapping[str, str],
+        on_result: Callable[[CheckResult], None],
+        *,
+        runs_strict_checks: bool,
+    ) -> None:
+        self._run, self._report, self._accepted, self._on_result = run, report, accepted, on_result
+        self._runs_strict_checks = runs_strict_checks
+        self._watched: dict[int, list[Observation]] = {}
+
+    def run_check(self, check: Check) -> CheckResult:
+        """Run a check, add its result to the report, and return the result."""
+        run, began = self._run, time.monotonic()
+        run.observations, run.http.sent = [], 0
+        outcome, reason = self._attempt(check)
+        if run.operator.interrupts.interrupted:  # An error during the clean-up has replaced the KeyboardInterrupt.
+            raise KeyboardInterrupt(f"{check.id} may have left the target changed: {self._redacted_line(reason)}")
+        self._look_for_late_arrivals(run.observations)
+        outcome, reason = self._final_outcome(check, outcome, reason)
+        accepted = self._redacted_line(self._accepted.get(check.id, ""))
+        if accepted and outcome == "pass":
+            self._report.no_longer_failing.append(check.id)
+        steps, seconds = tuple(map(self._step, run.observations)), time.monotonic() - began
+        result = CheckResult(
+            check, outcome, reason, steps, seconds, run.http.sent, accepted if outcome == "fail" else ""
+        )
+        if outcome not in ("fail", "error") and any(each.must_not_arrive for each in run.observations):
+            self._watched[len(self._report.results)] = [each for each in run.observations if each.must_not_arrive]
+        self._report.results.append(result)
+        self._on_result(result)
+        return result
+
+    def fail_late_arrivals(self) -> None:
+        """At the end of the run, fail each check whose refused call reached a mock after the check had ended."""
+        time.sleep(_LATE_SECONDS if self._watched else 0)
+        for place, refusals in self._watched.items():
+            self._look_for_late_arrivals(refusals)
+            if late := next((each for each in refusals if each.problem), None):
+                result = self._report.results[place]
+                with suppress(ValueError):
+                    self._report.no_longer_failing.remove(result.check.id)
+                accepted, steps = self._accepted.get(result.check.id, ""), (*result.steps, self._step(late))
+                self._report.results[place] = replace(
+                    result,
+                    outcome="fail",
+                    reason=f"{steps[-1].problem} later",
+                    steps=steps,
+                    accepted=self._redacted_line(accepted),
+                )
+
+    def _final_outcome(self, check: Check, ending: Outcome, reason: str) -> tuple[Outcome, str]:
+        """Return the final outcome and reason. An observed problem counts even if the check could not finish."""
+        seen = self._run.observations
+        found = [each.problem for each in seen if each.problem] + ([reason] if ending == "fail" else [])
+        if problems := [self._redacted_line(each) for each in dict.fromkeys(found)]:
+            more = [f"and {len(problems) - _PROBLEMS_NAMED} more"] if problems[_PROBLEMS_NAMED:] else []
+            named = "; ".join(problems[:_PROBLEMS_NAMED] + more)
+            if ending == "error":
+                return "error", f"{self._redacted_line(reason)}; also {named}"
+            return "fail", self._root_cause(check) + named
+        if ending == "pass" and not any(each.expected == "succeeds" for each in seen):
+            return "error", "the check saw no request succeed, so a dead target would pass it"
+        return ending, self._redacted_line(reason)
+
+    def _root_cause(self, check: Check) -> str:
+        """Return a prefix for the reason if the target serves anonymous callers, which explains many failures."""
+        with suppress(CheckFailed, FeatureAbsent, NotRun, SetupError):
+            if check.id.startswith(_CHECKS_OF_AUTHENTICATION) and not self._run.unreadable_card and self._run.is_open:
+                return "the target serves callers that have no credential, so mend that first: "
+        return ""
+
+    def _attempt(self, check: Check) -> tuple[Outcome, str]:
+        """Call the check's function, and map the way that it ended to an outcome and a reason."""
+        if check.profile == "strict" and not self._runs_strict_checks:
+            return "not_run", "it is in the strict profile: pass --profile strict"
+        try:
+            if self._run.unreadable_card:
+                return "fail", self._run.unreadable_card
+            check.body(self._run)
+            self._run.expect_alive()
+        except CheckFailed as error:
+            return "fail", str(error)
+        except FeatureAbsent as error:
+            return "fail" if check.profile == "strict" else "absent", str(error)
+        except NotRun as error:
+            return "not_run", str(error)
+        except SetupError as error:
+            return "error", str(error)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            return "error", f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}"
+        finally:
+            if self._run.target.mocks:
+                self._run.mocks.reset()
+        return "pass", ""
+
+    def _look_for_late_arrivals(self, observations: list[Observation]) -> None:
+        """Mark each refused call that has reached a mock. A target may refuse a call and still forward it later."""
+        for each in observations:
+            if each.must_not_arrive and not each.problem and self._run.mocks.has_received(each.must_not_arrive):
+                each.problem = f"{each.what} reached the upstream"
+
+    def _redacted_line(self, text: str) -> str:
+        """Return the text redacted, shortened and on one line."""
+        return " ".join(self._run.secrets.redact(text, _REASON_CHARACTERS).split())
+
+    def _step(self, seen: Observation) -> ReportStep:
+        sides = (seen.response.shown_request(), seen.response.shown_response()) if seen.response else ("", "")
+        request, response = (self._run.secrets.redact(side, _EXCHANGE_CHARACTERS) for side in sides)
+        return ReportStep(
+            self._redacted_line(seen.what), seen.expected, self._redacted_line(seen.problem), request, response
+        )

@@ -1,0 +1,61 @@
+"""The DPoP client sends requests with a bound token and a proof (RFC 9449)."""
+
+from collections.abc import Callable
+from typing import Any
+
+from conformance.client.agent import AgentClient
+from conformance.client.response import Response
+from conformance.errors import CheckFailed
+from conformance.markers import unique
+from conformance.protocol.jose import SigningKey, now, s256
+from conformance.protocol.json_values import Json, list_at, text_at
+from conformance.suite_run import SuiteRun
+
+
+class DpopClient:
+    """A DPoP client has a key, a token of the client `first` that is bound to the key, and the newest nonce."""
+
+    def __init__(self, run: SuiteRun, agent: AgentClient | None = None) -> None:
+        if not list_at(run.oauth.metadata, "dpop_signing_alg_values_supported"):
+            raise CheckFailed("the authorization server does not offer DPoP, which the strict profile needs")
+        self.agent, self.key, self._run = agent or run.agent, SigningKey.new(), run
+        self.nonce: str | None = None
+        self.token = ""
+        for _ in range(2):  # The first response may only supply a nonce.
+            response = run.oauth.request_token("first", {"DPoP": self.proof(htu=run.oauth.endpoint("token"), ath=None)})
+            self.nonce = response.headers.get("dpop-nonce", self.nonce)
+            if response.ok:
+                break
+        run.accepted(response, "a token request with a proof")
+        if text_at(response.json, "token_type").lower() != "dpop":
+            raise CheckFailed("a token request with a proof gives a token that is not bound")
+        self.token = text_at(response.json, "access_token")
+        self.accepted()
+
+    def claims(self, **changes: Any) -> Json:
+        claims = {"jti": unique("proof"), "htm": "POST", "htu": self.agent.send_url, "iat": now()}
+        return claims | {"ath": s256(self.token), "nonce": self.nonce} | changes
+
+    def proof(self, key: SigningKey | None = None, header: Json | None = None, **changes: Any) -> str:
+        key = key or self.key
+        return key.sign(self.claims(**changes), {"typ": "dpop+jwt", "jwk": key.bare_jwk, "kid": None} | (header or {}))
+
+    def send(self, *proofs: str) -> Response:
+        response = self.agent.send(None, {"Authorization": f"DPoP {self.token}", "DPoP": proofs})
+        self.nonce = response.headers.get("dpop-nonce", self.nonce)
+        return response
+
+    def accepted(self) -> None:
+        """Expect a message with a valid proof to succeed."""
+        self._run.accepted(self._send_fresh(self.proof), "the bound token with a good proof")
+
+    def refused(self, proofs: dict[str, Callable[[], str]]) -> None:
+        """Expect a message with each of these proofs to be refused, and then a valid proof to succeed."""
+        for what, make in proofs.items():
+            self._run.refused(self._send_fresh(make), what, 400, 401)
+        self.accepted()
+
+    def _send_fresh(self, make: Callable[[], str]) -> Response:
+        """Send a proof with the newest nonce, because a refusal for an old nonce says nothing about the proof."""
+        response = self.send(make())
+        return self.send(make()) if "use_dpop_nonce" in response.headers.get("www-authenticate", "") else response

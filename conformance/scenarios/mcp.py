@@ -1,0 +1,66 @@
+"""The MCP client calls the target's MCP endpoint, in revision 2026-07-28."""
+
+from typing import Any
+
+from conformance.client.agent import bearer
+from conformance.client.http import Headers, build_request
+from conformance.client.response import Response
+from conformance.errors import NotRun
+from conformance.mocks.tools import REVISION, MockToolServer
+from conformance.protocol.bindings import rpc_request
+from conformance.protocol.json_values import Json, list_at, text_at
+from conformance.suite_run import SuiteRun
+from conformance.target import Role, ServerName
+
+_META = "io.modelcontextprotocol/"
+_MOST_PAGES = 20
+
+
+class McpClient:
+    """An MCP client lists and calls the tools of the mock tool servers through the target."""
+
+    def __init__(self, run: SuiteRun) -> None:
+        if run.target.mcp_url is None:
+            raise NotRun("if the target serves MCP, give mcp_url")
+        self._run, self.url = run, run.target.mcp_url
+
+    def server(self, name: ServerName = "tools") -> MockToolServer:
+        mocks = self._run.target.mocks
+        if mocks is None or name not in mocks.tool_servers:
+            raise NotRun(f"put the suite's tool server `{name}` behind the target, and list it in `tool_servers`")
+        return self._run.mocks.tools[name]
+
+    def name_of(self, tool: str, server: ServerName = "tools") -> str:
+        """Return the name under which the target offers a mock server's tool."""
+        own = self.server(server).name
+        return self._run.mocks.settings.tool_name.replace("{server}", own).replace("{tool}", tool)
+
+    def post(self, body: Json, role: Role, headers: Headers) -> Response:
+        own = {"Accept": "application/json, text/event-stream", **bearer(self._run.token(role))}
+        return self._run.http.send(build_request("POST", self.url, {**own, **headers}, json=body))
+
+    def request(
+        self, method: str, role: Role = "first", headers: Headers | None = None, capability: str = "", **params: Any
+    ) -> Response:
+        """Send an MCP request. `capability` names a client capability to declare."""
+        meta = {
+            f"{_META}protocolVersion": REVISION,
+            f"{_META}clientInfo": {"name": "a2a-conformance", "version": "1"},
+            f"{_META}clientCapabilities": {capability: {}} if capability else {},
+        }
+        own = {"MCP-Protocol-Version": REVISION, "Mcp-Method": method, "Mcp-Name": params.get("name")}
+        return self.post(rpc_request(method, params | {"_meta": meta}), role, {**own, **(headers or {})})
+
+    def call(self, tool: str, arguments: Json | None = None, server: ServerName = "tools", **more: Any) -> Response:
+        return self.request("tools/call", name=self.name_of(tool, server), arguments=arguments or {}, **more)
+
+    def listing(self, role: Role = "first") -> tuple[Response, list[Json]]:
+        """Return the response with the first page, and the tools of all pages."""
+        first = page = self.request("tools/list", role)
+        tools = list_at(page.result, "tools")
+        for _ in range(_MOST_PAGES):
+            if not (cursor := text_at(page.result, "nextCursor")):
+                break
+            page = self.request("tools/list", role, cursor=cursor)
+            tools = [*tools, *list_at(page.result, "tools")]
+        return first, tools

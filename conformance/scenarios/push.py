@@ -1,0 +1,70 @@
+"""The push subscription plays both ends of a push config: the caller that creates it and the agent that posts."""
+
+from conformance.client.agent import bearer
+from conformance.client.http import build_request
+from conformance.client.response import Response
+from conformance.errors import CheckFailed
+from conformance.markers import unique
+from conformance.mocks.agent import WORKING, agent_message, status_update
+from conformance.mocks.listener import ReceivedRequest
+from conformance.protocol.bindings import CREATE_CONFIG
+from conformance.protocol.json_values import Json, text_at
+from conformance.suite_run import GRACE_SECONDS, SuiteRun
+
+TOKEN_HEADER = "X-A2A-Notification-Token"  # noqa: S105
+
+
+class PushSubscription:
+    """A push subscription is a new task on a mock agent, with a push config that was created through the target."""
+
+    def __init__(self, run: SuiteRun, token: str, url: str | None = None) -> None:
+        self._run, self.agent, self.url = run, run.mock(), url or run.webhook()
+        self.agent.require("pushNotifications")
+        self.credential = run.secrets.keep(unique("credential"))
+        self.task = run.new_task(self.agent, token)
+        self.upstream_task = list(self.agent.mock.tasks.values())[-1]
+        login = {"authentication": {"scheme": "Bearer", "credentials": self.credential}}
+        config = {"taskId": self.task["id"], "id": unique("config"), "url": self.url} | login
+        self.created = self.agent.call(CREATE_CONFIG, config, token)
+
+    @property
+    def upstream_config(self) -> Json:
+        """The push config that the mock agent received."""
+        return next(iter(self.agent.mock.push_configs.get(self.upstream_task["id"], {}).values()), {})
+
+    @property
+    def upstream_headers(self) -> dict[str, str]:
+        """The headers that authenticate an event with the credentials that the mock agent received."""
+        token, credentials = (
+            text_at(self.upstream_config, "token"),
+            text_at(self.upstream_config, "authentication", "credentials"),
+        )
+        return bearer(self._run.secrets.keep(credentials)) | (
+            {TOKEN_HEADER: self._run.secrets.keep(token)} if token else {}
+        )
+
+    def post(self, text: str, login: dict[str, str] | None = None, task: Json | None = None) -> Response:
+        """Post an event as the mock agent, by default with the right credentials and for the right task."""
+        if not (url := text_at(self.upstream_config, "url")):
+            raise CheckFailed(f"the push config never reached the agent: {self.created.summary}")
+        task = task or self.upstream_task
+        event = status_update(task, WORKING, message=agent_message(task, {"text": text}))
+        return self._run.http.send(
+            build_request("POST", url, self.upstream_headers if login is None else login, json=event)
+        )
+
+    def delivery_of(self, marker: str, seconds: float = GRACE_SECONDS) -> ReceivedRequest | None:
+        deliveries = self._run.mocks.deliveries
+        return self._run.poll(lambda: next((each for each in deliveries if marker in each.text), None), seconds)
+
+    def has_stopped(self) -> bool:
+        """Whether a new event is refused, or is accepted but not delivered."""
+        return not (self.post(marker := unique()).ok and self.delivery_of(marker, 2))
+
+    def expect_delivery(self) -> ReceivedRequest:
+        """Expect an event to reach the webhook, and return the delivery."""
+        self._run.accepted(self.created, "a push config for the allowed webhook")
+        self._run.accepted(self.post(marker := unique()), "the agent's event")
+        if delivery := self.delivery_of(marker):
+            return delivery
+        raise CheckFailed("an event for the allowed webhook was not delivered")

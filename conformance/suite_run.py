@@ -1,0 +1,218 @@
+"""The suite run is the argument of every check."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cached_property
+from typing import Any, TypeVar
+
+from conformance.assertions import Assertions
+from conformance.client.agent import AgentClient, MockAgentClient, interfaces_in, task_in
+from conformance.client.http import Headers, HttpClient
+from conformance.client.oauth import OAuthClient
+from conformance.client.response import Response
+from conformance.errors import CheckFailed, FeatureAbsent, NotRun
+from conformance.markers import unique
+from conformance.mocks.agent import WORKING
+from conformance.mocks.issuer import MockIssuer
+from conformance.mocks.servers import MockServers
+from conformance.operator_commands import OperatorCommands
+from conformance.protocol.bindings import WireFormat
+from conformance.protocol.jose import SigningKey, now, unverified
+from conformance.protocol.json_values import text_at
+from conformance.redaction import KnownSecrets
+from conformance.target import AgentName, Command, Role, Target
+
+T = TypeVar("T")
+
+GRACE_SECONDS = 5
+"""This time is added to each stated delay, to allow for the network and a busy machine."""
+_LONGEST_WAIT_SECONDS = 120
+_START_SECONDS = 90
+_TOKEN_REUSE_SECONDS = 30
+
+
+class SuiteRun(Assertions):
+    """A suite run gives a check the target's clients, the mocks, the operator commands and the assertions.
+
+    A method raises NotRun if the target file lacks what the method needs.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        http: HttpClient,
+        mocks: MockServers | None,
+        operator: OperatorCommands,
+        secrets: KnownSecrets,
+        *,
+        strict: bool,
+    ) -> None:
+        super().__init__()
+        self.target, self.http, self.operator, self.secrets, self.is_strict = target, http, operator, secrets, strict
+        self._mocks = mocks
+        self._tokens: dict[Role, tuple[str, float]] = {}
+        self._mock_clients: dict[str, MockAgentClient] = {}
+        self.agent = self.agent_at(target.url)
+        self.oauth = OAuthClient(target, self.agent, secrets)
+
+    def agent_at(self, url: str) -> AgentClient:
+        """Return a client for the agent at this URL, which may be the route of a mock agent."""
+        mocks = self._mocks
+        for name in mocks.settings.agents if mocks else ():
+            if mocks and mocks.route(name).rstrip("/") == url.rstrip("/"):
+                return self._mock_clients.setdefault(
+                    name, MockAgentClient(self.http, url, self.target.message, mocks.agents[name])
+                )
+        return AgentClient(self.http, url, self.target.message)
+
+    @property
+    def mocks(self) -> MockServers:
+        if self._mocks is None:
+            raise NotRun("put the suite's own agents behind the target, and give [mocks]")
+        return self._mocks
+
+    def mock(self, name: AgentName = "echo") -> MockAgentClient:
+        """Return a client that calls a mock agent through the target."""
+        if name not in self.mocks.settings.agents:
+            raise NotRun(f"put the suite's agent `{name}` behind the target, and list it in `agents` under [mocks]")
+        self.agent_at(self.mocks.route(name))
+        agent = self._mock_clients[name]
+        if "card" not in vars(agent):  # The target may have found the mock down, and not have retried yet.
+            self.poll(agent.read_card, self.timeout("card_refresh_seconds"))
+        return agent
+
+    def issuer(self, number: int = 0) -> MockIssuer:
+        if self.target.issuer is None:
+            raise NotRun("have the target trust the suite's two issuers, and give [issuer]")
+        return self.mocks.issuers[number]
+
+    def webhook(self) -> str:
+        """Return a new URL below the webhook URL that the target allows."""
+        if not self.mocks.settings.webhook:
+            raise NotRun("allow the suite's webhook for its clients, and set `webhook = true` under [mocks]")
+        return f"{self.mocks.hook_url}{unique('hook')}"
+
+    def stated(self, name: str) -> Any:
+        value = getattr(self.target.stated, name)
+        if value is None:
+            raise NotRun(f"give {name} under [stated]")
+        return value
+
+    def delay(self, name: str) -> float:
+        """Return a stated time that the check must wait out in full."""
+        if (seconds := float(self.stated(name))) > _LONGEST_WAIT_SECONDS:
+            raise NotRun(f"it would wait out {name}: on a staging copy, lower that to {_LONGEST_WAIT_SECONDS} or less")
+        return seconds
+
+    def timeout(self, name: str) -> float:
+        """Return how long to wait for something that the target promises within a stated time."""
+        return min(getattr(self.target.stated, name) or 0.0, _LONGEST_WAIT_SECONDS) + GRACE_SECONDS
+
+    @cached_property
+    def unreadable_card(self) -> str:
+        """Why the target's card cannot be read, if it cannot. It is cached, so a dead target costs one timeout."""
+        response = self.poll(self.agent.read_card, self.timeout("card_refresh_seconds") if self.agent.is_mocked else 0)
+        is_a_card = response.ok and interfaces_in(response.json)
+        return "" if is_a_card else f"there is no Agent Card at {self.agent.card_url}: {response.summary}"
+
+    @cached_property
+    def is_open(self) -> bool:
+        """Whether the target accepts a message without a token."""
+        return (response := self.agent.send(None)).ok and bool(response.result)
+
+    def token(self, role: Role = "first") -> str:
+        """Return a test client's token. If the target accepts anyone, made-up tokens stand for two callers."""
+        client = self.target.clients.get(role)
+        if client is None and not (role in ("first", "second") and not self.target.clients and self.is_open):
+            raise NotRun(f"give [clients.{role}]")
+        if client and client.token_env:
+            return self.oauth.secret_of(role)
+        token, until = self._tokens.get(role, ("", 0))
+        if time.monotonic() >= until:
+            token = self.oauth.new_token(role) if client else SigningKey.new().sign({"sub": role, "exp": now() + 600})
+            self._tokens[role] = token, time.monotonic() + _TOKEN_REUSE_SECONDS
+        return token
+
+    def jwt(self) -> tuple[str, dict[str, Any], dict[str, Any]]:
+        """Expect the first client's token to work, and return it with its header and claims."""
+        self.accepted(self.agent.send(token := self.token()), "the first client's token")
+        return token, *unverified(token)
+
+    def expect_access(self, headers: Headers | None = None) -> None:
+        """Expect a message with a token to succeed, as the counterpart of a refused anonymous message.
+
+        Without a test client, expect the target to say where to get a token instead.
+        """
+        if not (self.target.clients or self.is_open):
+            with suppress(FeatureAbsent, CheckFailed):
+                self.accepted(self.oauth.discovery, "following the refusal to the issuer's metadata")
+                return
+        self.accepted(self.agent.send(self.token(), headers), "the same message with a token")
+
+    def expect_alive(self) -> None:
+        """Expect the target to work after a 5xx or no response, because a crash would look like a refusal."""
+        since = itertools.takewhile(lambda each: each.expected != "succeeds", reversed(self.observations))
+        if any(each.response and not 0 < each.response.status < 500 for each in since):
+            if self._mocks:
+                self._mocks.reset()
+            if self.target.clients:
+                self.accepted(self.poll(lambda: self.agent.send(self.token()), GRACE_SECONDS), "a message afterwards")
+            else:
+                self.accepted(self.agent.read_card(), "reading the card afterwards")
+
+    def new_task(self, agent: AgentClient, token: str, wire: WireFormat | None = None, **fields: Any) -> dict[str, Any]:
+        """Start a task and return it. A mock agent leaves the task in the working state."""
+        with agent.mock.leaving_tasks(WORKING) if isinstance(agent, MockAgentClient) else nullcontext():
+            response = self.accepted(agent.send(token, wire=wire, **fields), "a message that starts a task")
+        if not text_at(task := task_in(response.result), "id"):
+            raise NotRun("the agent answers with a message: set `url` to one that makes tasks, or change `message`")
+        return task
+
+    def synthetic_secret(self) -> str:
+        """Return a random string that has the form of a GitHub token but gives access to nothing."""
+        return self.secrets.keep("gh" + "p_" + os.urandom(18).hex())
+
+    def poll(self, attempt: Callable[[], T], seconds: float, until: Callable[[T], object] | None = None) -> T:
+        """Repeat `attempt` until its result satisfies `until` or the time is up, and return the last result.
+
+        By default, it waits for a response that is ok, or for any other result that is true.
+        """
+        deadline, pause = time.monotonic() + seconds, 0.03
+        while True:
+            result = attempt()
+            if (until(result) if until else getattr(result, "ok", result)) or time.monotonic() > deadline:
+                return result
+            time.sleep(pause)
+            pause = min(pause * 1.3, max(0.25, seconds / 20))
+
+    def poll_refused(self, attempt: Callable[[], Response], seconds: float) -> Response:
+        """Poll until a call is refused and not forwarded. A call made during a change may be forwarded and cut off."""
+        return self.poll(attempt, seconds, lambda response: not (response.ok or response.forwarded))
+
+    @contextmanager
+    def changed(self, change: Command, undo: Command, **values: str) -> Iterator[None]:
+        """Run an operator command before the block, and the command that undoes it afterwards."""
+        self.operator.require(change, undo)
+        try:
+            self.operator(change, **values)
+            yield
+        finally:
+            self.operator(undo, **values)
+
+    def restart(self) -> None:
+        self.operator.require("kill", "start")
+        try:
+            self.operator("kill")
+            is_down = self.poll(lambda: not self.agent.read_card().ok, GRACE_SECONDS)
+        finally:
+            self.start()
+        if not is_down:
+            raise NotRun("the target still answers after the operator's kill: give one that stops all of it")
+
+    def start(self) -> None:
+        self.operator("start")
+        if not (response := self.poll(self.agent.read_card, _START_SECONDS)).ok:
+            raise CheckFailed(f"the target does not come back after a start: {response.summary}")
