@@ -21,10 +21,11 @@ class Observation:
     response: Response | None
     problem: str = ""
     must_not_arrive: str = ""
+    """The marker of a refused message, which no mock may receive, even after the check has ended."""
 
 
 class Assertions:
-    """The assertions are the three that checks make: `accepted`, `refused` and `expect`. Each adds an observation."""
+    """The assertions of a check are `accepted`, `refused` and `expect`. Each call records an observation."""
 
     def __init__(self) -> None:
         self.observations: list[Observation] = []
@@ -40,7 +41,7 @@ class Assertions:
         elif response.is_send and not is_accepted(response.result):
             problem = f"{what} must succeed, and got neither a message nor a task that the agent took up"
             problem += " (if the agent turns the text down, set `message` to one that it takes)"
-        elif response.marker and not any(response.marker in request.text for request in response.forwarded):
+        elif response.marker and response.marker not in response.forwarded_text:
             problem = f"{what} was answered, and never reached the agent"
         self.observations.append(Observation(what, "succeeds", response, problem))
         if problem:
@@ -67,9 +68,8 @@ class Assertions:
         elif response.status and statuses and response.status not in statuses:
             wanted = " or ".join(map(str, statuses)) if len(statuses) < 5 else "a 4xx"
             problem = f"{what} got {response.summary}, where {wanted} is due"
-        self.observations.append(
-            Observation(what, "is refused", response, problem, "" if is_reply else response.marker)
-        )
+        must_not_arrive = "" if is_reply else response.marker
+        self.observations.append(Observation(what, "is refused", response, problem, must_not_arrive))
         return response
 
     def expect(self, holds: object, claim: str, response: Response | None = None, found: object = None) -> bool:

@@ -1,7 +1,6 @@
 """These decorators register a function as a check, and turn it into a pytest test."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -36,21 +35,13 @@ def on_each_wire(
     The first digit of each check's id is the position of its wire format in WIRES.
     """
 
-    def register(body: Callable[[SuiteRun, WireFormat], None]) -> Callable[..., None]:
-        shared = Check("", title, "", (), _need_names(needs), "baseline", mend, body)
-        return _as_test(
-            [
-                replace(
-                    shared,
-                    id=f"PRO-{digit}{number}",
-                    title=f"{wire}: {title}",
-                    clause=clauses[wire.version],
-                    body=partial(shared.body, wire=wire),
-                )
-                for digit, wire in enumerate(WIRES, 1)
-                if wire.version in clauses
-            ]
-        )
+    def register(body: Callable[..., None]) -> Callable[..., None]:
+        checks = []
+        for digit, wire in enumerate(WIRES, 1):
+            if clause := clauses.get(wire.version):
+                check_id, name, test = f"PRO-{digit}{number}", f"{wire}: {title}", partial(body, wire=wire)
+                checks.append(Check(check_id, name, clause, (), _need_names(needs), "baseline", mend, test))
+        return _as_test(checks)
 
     return register
 

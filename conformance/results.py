@@ -69,8 +69,5 @@ class Report:
 
     def as_json(self) -> dict[str, Any]:
         facts = {"target": self.target, "profile": self.profile, "started": self.started, "counts": self.counts}
-        return (
-            facts
-            | {"stated": self.stated, "left_out": self.left_out}
-            | {"checks": [result.as_json() for result in self.results]}
-        )
+        checks = [result.as_json() for result in self.results]
+        return facts | {"stated": self.stated, "left_out": self.left_out, "checks": checks}

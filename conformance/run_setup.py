@@ -38,9 +38,8 @@ def open_run(options: RunOptions, stack: ExitStack, interrupts: InterruptHandler
     """Set up everything that the checks use. Closing `stack` stops whatever was started."""
     gateway, file, secrets = None, options.target_file, KnownSecrets()
     if options.is_self:
-        gateway = LocalGateway(
-            _new_folder(options.keep, stack), options.program or [sys.executable, "-m", "a2a_gateway"]
-        )
+        program = options.program or [sys.executable, "-m", "a2a_gateway"]
+        gateway = LocalGateway(_new_folder(options.keep, stack), program)
         file = gateway.target_file
     target = read_target(file) if file else target_from({"url": options.url}, "the URL")
 

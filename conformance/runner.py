@@ -52,9 +52,8 @@ class CheckRunner:
         if accepted and outcome == "pass":
             self._report.no_longer_failing.append(check.id)
         steps, seconds = tuple(map(self._step, run.observations)), time.monotonic() - began
-        result = CheckResult(
-            check, outcome, reason, steps, seconds, run.http.sent, accepted if outcome == "fail" else ""
-        )
+        accepted = accepted if outcome == "fail" else ""
+        result = CheckResult(check, outcome, reason, steps, seconds, run.http.sent, accepted)
         if outcome not in ("fail", "error") and any(each.must_not_arrive for each in run.observations):
             self._watched[len(self._report.results)] = [each for each in run.observations if each.must_not_arrive]
         self._report.results.append(result)
@@ -71,13 +70,9 @@ class CheckRunner:
                 with suppress(ValueError):
                     self._report.no_longer_failing.remove(result.check.id)
                 accepted, steps = self._accepted.get(result.check.id, ""), (*result.steps, self._step(late))
-                self._report.results[place] = replace(
-                    result,
-                    outcome="fail",
-                    reason=f"{steps[-1].problem} later",
-                    steps=steps,
-                    accepted=self._redacted_line(accepted),
-                )
+                reason, accepted = f"{steps[-1].problem} later", self._redacted_line(accepted)
+                failed = replace(result, outcome="fail", reason=reason, steps=steps, accepted=accepted)
+                self._report.results[place] = failed
 
     def _final_outcome(self, check: Check, ending: Outcome, reason: str) -> tuple[Outcome, str]:
         """Return the final outcome and reason. An observed problem counts even if the check could not finish."""
@@ -138,6 +133,5 @@ class CheckRunner:
     def _step(self, seen: Observation) -> ReportStep:
         sides = (seen.response.shown_request(), seen.response.shown_response()) if seen.response else ("", "")
         request, response = (self._run.secrets.redact(side, _EXCHANGE_CHARACTERS) for side in sides)
-        return ReportStep(
-            self._redacted_line(seen.what), seen.expected, self._redacted_line(seen.problem), request, response
-        )
+        what, problem = self._redacted_line(seen.what), self._redacted_line(seen.problem)
+        return ReportStep(what, seen.expected, problem, request, response)

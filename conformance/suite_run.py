@@ -63,9 +63,8 @@ class SuiteRun(Assertions):
         mocks = self._mocks
         for name in mocks.settings.agents if mocks else ():
             if mocks and mocks.route(name).rstrip("/") == url.rstrip("/"):
-                return self._mock_clients.setdefault(
-                    name, MockAgentClient(self.http, url, self.target.message, mocks.agents[name])
-                )
+                client = MockAgentClient(self.http, url, self.target.message, mocks.agents[name])
+                return self._mock_clients.setdefault(name, client)
         return AgentClient(self.http, url, self.target.message)
 
     @property
@@ -187,6 +186,10 @@ class SuiteRun(Assertions):
                 return result
             time.sleep(pause)
             pause = min(pause * 1.3, max(0.25, seconds / 20))
+
+    def accepted_within(self, stated: str, attempt: Callable[[], Response], what: str) -> Response:
+        """Repeat a request, and assert that it succeeds within the time that has this name under [stated]."""
+        return self.accepted(self.poll(attempt, self.timeout(stated)), what)
 
     def poll_refused(self, attempt: Callable[[], Response], seconds: float) -> Response:
         """Poll until a call is refused and not forwarded. A call made during a change may be forwarded and cut off."""

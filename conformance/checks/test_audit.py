@@ -93,9 +93,8 @@ def test_no_secrets_in_logs(run: SuiteRun) -> None:
         found = sum(each in text for each in sensitive)
         run.expect(not found, f"no token or secret is in {place}", found=found)
     lines = [*records, *logs.splitlines()]
-    run.expect(
-        not any(each.startswith((forged, f'{{"{forged}')) for each in lines), "no line was written by the caller"
-    )
+    is_forged = any(each.startswith((forged, f'{{"{forged}')) for each in lines)
+    run.expect(not is_forged, "no line was written by the caller")
     run.expect(all(isinstance(parse_json(each), dict) for each in records), "each line of the audit log is one record")
 
 
@@ -113,9 +112,8 @@ def test_inclusion(run: SuiteRun) -> None:
     record, index, path, note = tlog.read_proof(run.operator("prove", id=wanted))
     checkpoint = tlog.verify_checkpoint(note, log_keys(run))
     run.expect(wanted.encode() in record, "the proof carries that call's record")
-    run.expect(
-        tlog.root_by_path(record, index, checkpoint.size, path) == checkpoint.root, "it leads to the signed root"
-    )
+    root = tlog.root_by_path(record, index, checkpoint.size, path)
+    run.expect(root == checkpoint.root, "it leads to the signed root")
 
 
 @check(
@@ -138,9 +136,8 @@ def test_consistency(run: SuiteRun) -> None:
     )
     records = [line.encode(errors="surrogateescape") for line in read_lines(run)]
     run.expect(later.origin == earlier.origin, "both are of one log")
-    run.expect(
-        any(wanted.encode() in each for each in records[earlier.size : later.size]), "the later one adds the call"
-    )
+    added = records[earlier.size : later.size]
+    run.expect(any(wanted.encode() in each for each in added), "the later one adds the call")
     for name, checkpoint in {"earlier": earlier, "later": later}.items():
         is_covered = tlog.root_of(records[: checkpoint.size]) == checkpoint.root
         run.expect(is_covered, f"the first {checkpoint.size} exported records hash to the {name} root")
@@ -163,8 +160,9 @@ def test_crash(run: SuiteRun) -> None:
     with open_stream(run, agent, owner) as under_way:
         responses += [under_way.response, run.accepted(agent.send(owner), "the last call before the crash")]
         run.restart()
-    response = run.poll(lambda: agent.call("GetTask", task, owner), run.timeout("card_refresh_seconds"))
-    run.accepted(response, "the owner reading its task after the crash")
+    run.accepted_within(
+        "card_refresh_seconds", lambda: agent.call("GetTask", task, owner), "the owner reading its task after the crash"
+    )
     run.refused(agent.call("GetTask", task, other), "another caller reading it")
     run.refused(agent.send(revoked), "the revoked token", 401)
     for record, response in zip(records_of(run, responses), responses, strict=True):
@@ -200,5 +198,4 @@ def test_no_record_no_service(run: SuiteRun) -> None:
             run.refused(served, "reading a card after a start without the state", may_close=True)
     finally:
         run.start()
-    response = run.poll(lambda: agent.send(token), run.timeout("card_refresh_seconds"))
-    run.accepted(response, "a call once the state is back")
+    run.accepted_within("card_refresh_seconds", lambda: agent.send(token), "a call once the state is back")

@@ -69,9 +69,8 @@ def test_read_scope(run: SuiteRun) -> None:
     }.items():
         run.refused(response, f"{what} with the read scope", 403)
         challenge = response.headers.get("www-authenticate", "")
-        run.expect(
-            scopes.write_scope in challenge, f"the refusal of {what} names {scopes.write_scope}", found=challenge
-        )
+        is_named = scopes.write_scope in challenge
+        run.expect(is_named, f"the refusal of {what} names {scopes.write_scope}", found=challenge)
 
 
 @check(
@@ -93,17 +92,15 @@ def test_foreign_tasks(run: SuiteRun) -> None:
     asked: dict[str, Json] = {"GetTask": {}, "SubscribeToTask": {}, "CancelTask": {}, bindings.LIST_CONFIGS: {}}
     config = {"id": "config"}
     if has_hook and agent.offers("pushNotifications"):  # Getting a config that is not there would fail for anyone.
-        made = run.accepted(
-            agent.call(bindings.CREATE_CONFIG, {"taskId": theirs} | webhook, owner), "the owner's config"
-        )
+        made = agent.call(bindings.CREATE_CONFIG, {"taskId": theirs} | webhook, owner)
+        run.accepted(made, "the owner's config")
         config = {"id": text_at(made.result, "id") or "config"}
     asked |= {bindings.GET_CONFIG: config, bindings.CREATE_CONFIG: webhook, bindings.DELETE_CONFIG: config}
     for wire in agent.interfaces:
         for operation, more in asked.items():
             member = "taskId" if "Push" in operation else "id"
-            found, absent = (
-                agent.call(operation, {member: each} | more, other, wire=wire) for each in (theirs, missing)
-            )
+            found = agent.call(operation, {member: theirs} | more, other, wire=wire)
+            absent = agent.call(operation, {member: missing} | more, other, wire=wire)
             run.refused(found, f"{operation} on another caller's task over {wire}")
             if not found.ok and refusal_details(found, theirs) != refusal_details(absent, missing):
                 claim = f"{operation} over {wire} answers for another's task as for a missing one"
@@ -135,9 +132,8 @@ def test_lists(run: SuiteRun) -> None:
         "a list of another's context": agent.call("ListTasks", {"contextId": theirs[0].get("contextId")}, other),
         "a list from another's page token": agent.call("ListTasks", {"pageToken": page_token}, other),
     }.items():
-        run.expect(
-            all(task["id"] not in response.text for task in theirs), f"{what} has no task of another's", response
-        )
+        is_leaked = any(task["id"] in response.text for task in theirs)
+        run.expect(not is_leaked, f"{what} has no task of another's", response)
 
 
 @check(
@@ -177,7 +173,7 @@ def test_boundaries(run: SuiteRun) -> None:
     agent, tenant = run.mock(), unique("tenant")
     one, other = (run.issuer(number).token() for number in (0, 1))
     for token in (one, other):
-        run.accepted(run.poll(lambda: agent.send(token), run.timeout("key_refresh_seconds")), "each issuer's subject")  # noqa: B023
+        run.accepted_within("key_refresh_seconds", lambda: agent.send(token), "each issuer's subject")  # noqa: B023
     task = {"id": run.new_task(agent, one)["id"]}
     run.accepted(agent.call("GetTask", task, one), "the subject reading its task")
     run.refused(agent.call("GetTask", task, other), "the same subject of the other issuer reading it")
@@ -230,9 +226,8 @@ def test_ambiguous_requests(run: SuiteRun) -> None:
         body = json.dumps({"id": theirs}).encode()
         responses["one's own id in the path, another's in the body"] = agent.send_changed(token, url=url, content=body)
     for what, response in responses.items():
-        run.expect(
-            not was_forwarded(response, at_the_agent), f"with {what}, the agent is not asked about that task", response
-        )
+        is_asked = was_forwarded(response, at_the_agent)
+        run.expect(not is_asked, f"with {what}, the agent is not asked about that task", response)
 
 
 @check(
@@ -291,8 +286,7 @@ def test_fails_closed(run: SuiteRun) -> None:
     with run.changed("break_policy", "mend_policy", client=run.oauth.client("expendable").id):
         run.refused(run.agent.send(token), "a call whose policy fails to evaluate")
     issuer = run.issuer()
-    response = run.poll(lambda: run.agent.send(issuer.token()), run.timeout("key_refresh_seconds"))
-    run.accepted(response, "a token under a known key")
+    run.accepted_within("key_refresh_seconds", lambda: run.agent.send(issuer.token()), "a token under a known key")
     unknown, issuer.key_set = issuer.token(key=SigningKey.new("RS256")), MockReply(status=503)
     # By its second look-up, the target knows that the first has failed.
     enough, timeout = issuer.key_fetches + 2, run.timeout("key_refresh_seconds")
@@ -364,8 +358,7 @@ def test_admin_routes(run: SuiteRun) -> None:
 )
 def test_streams_end_at_expiry(run: SuiteRun) -> None:
     agent, issuer, life = run.mock(), run.issuer(), 3
-    response = run.poll(lambda: agent.send(issuer.token()), run.timeout("key_refresh_seconds"))
-    run.accepted(response, "a message with the issuer's token")
+    run.accepted_within("key_refresh_seconds", lambda: agent.send(issuer.token()), "a message with the issuer's token")
     # The control stream is opened first, so that a limit on the age of streams would end it first.
     with (
         open_stream(run, agent, issuer.token()) as control,

@@ -102,13 +102,10 @@ def test_served_card_is_truthful(run: SuiteRun) -> None:
 )
 def test_unverified_cards(run: SuiteRun) -> None:
     tester = CardTester(run)
-    tester.expect_blocked(
-        {
-            "an unsigned card": tester.card,
-            "a card with no signatures in its list": tester.card | {"signatures": []},
-            "a card whose description was changed after signing": tester.mock.good_card | {"description": "Changed."},
-        }
-    )
+    changed = tester.mock.good_card | {"description": "Changed."}
+    tester.expect_blocked("an unsigned card", tester.card)
+    tester.expect_blocked("a card with no signatures in its list", tester.card | {"signatures": []})
+    tester.expect_blocked("a card whose description was changed after signing", changed)
 
 
 @check(
@@ -122,12 +119,8 @@ def test_unverified_cards(run: SuiteRun) -> None:
 def test_self_vouching_cards(run: SuiteRun) -> None:
     tester, key = CardTester(run), SigningKey.new()
     run.mocks.documents[url := f"{run.mocks.url}/{unique('keys')}"] = MockReply({"keys": [key.jwk]})
-    tester.expect_blocked(
-        {
-            "a card whose jku serves its key": signed(tester.card, key, jku=url),
-            "a card that carries its key": signed(tester.card, key, jwk=key.jwk),
-        }
-    )
+    tester.expect_blocked("a card whose jku serves its key", signed(tester.card, key, jku=url))
+    tester.expect_blocked("a card that carries its key", signed(tester.card, key, jwk=key.jwk))
 
 
 @check(
@@ -141,7 +134,7 @@ def test_self_vouching_cards(run: SuiteRun) -> None:
 def test_keys_are_for_one_agent(run: SuiteRun) -> None:
     tester, other = CardTester(run), run.mock()
     run.accepted(other.send(run.token()), "a call to the agent that the key is trusted for")
-    tester.expect_blocked({"a card signed by another agent's key": signed(tester.card, other.mock.key)})
+    tester.expect_blocked("a card signed by another agent's key", signed(tester.card, other.mock.key))
 
 
 @check(
@@ -164,9 +157,8 @@ def test_signature_headers(run: SuiteRun) -> None:
         "an unprotected alg": cards.signature(card, key, alg=None) | {"header": {"alg": key.algorithm}},
         "an unprotected kid": cards.signature(card, key, kid=None) | {"header": {"kid": key.kid}},
     }
-    tester.expect_blocked(
-        {f"a signature with {what}": card | {"signatures": [each]} for what, each in signatures.items()}
-    )
+    for what, signature in signatures.items():
+        tester.expect_blocked(f"a signature with {what}", card | {"signatures": [signature]})
 
 
 @check(
@@ -180,18 +172,12 @@ def test_signature_headers(run: SuiteRun) -> None:
 def test_canonical_form(run: SuiteRun) -> None:
     tester = CardTester(run)
     good = tester.mock.good_card
-    tester.expect_admitted(
-        {
-            "the card reordered and indented, in UTF-8": json.dumps(
-                dict(reversed(good.items())), indent=3, ensure_ascii=False
-            ).encode(),
-            "the card with an empty list of extensions": good
-            | {"capabilities": good["capabilities"] | {"extensions": []}},
-        }
-    )
-    tester.expect_blocked(
-        {"a card with `description` twice": b'{"description": "Other.", ' + json.dumps(good).encode()[1:]}
-    )
+    reordered = json.dumps(dict(reversed(good.items())), indent=3, ensure_ascii=False).encode()
+    tester.expect_admitted("the card reordered and indented, in UTF-8", reordered)
+    with_default = good | {"capabilities": good["capabilities"] | {"extensions": []}}
+    tester.expect_admitted("the card with an empty list of extensions", with_default)
+    duplicated = b'{"description": "Other.", ' + json.dumps(good).encode()[1:]
+    tester.expect_blocked("a card with `description` twice", duplicated)
 
 
 @check(
@@ -205,7 +191,7 @@ def test_canonical_form(run: SuiteRun) -> None:
 def test_signer_key_life(run: SuiteRun) -> None:
     tester = CardTester(run)
     several = [cards.signature(tester.card, key) for key in (SigningKey.new(), tester.key, SigningKey.new())]
-    tester.expect_admitted({"a card with one good signature of three": tester.card | {"signatures": several}})
+    tester.expect_admitted("a card with one good signature of three", tester.card | {"signatures": several})
     tester.require_keys_by_url()
     for what, jwk in {"withdrawn": SigningKey.new().jwk, "expired": tester.key.jwk | {"exp": now() - 600}}.items():
         tester.mock.key_set = MockReply({"keys": [jwk]})
@@ -341,9 +327,8 @@ def test_extended_card(run: SuiteRun) -> None:
     for wire in agent.interfaces:
         response = run.accepted(agent.call("GetExtendedAgentCard", {}, run.token(), wire=wire), f"asking over {wire}")
         caching = response.headers.get("cache-control", "").lower()
-        run.expect(
-            "public" not in caching and "s-maxage" not in caching, "shared caches may not keep it", found=caching
-        )
+        is_shared = "public" in caching or "s-maxage" in caching
+        run.expect(not is_shared, "shared caches may not keep it", found=caching)
     public = [value_at(each, "id") for each in list_at(agent.card, "skills")]
     response = agent.call("GetExtendedAgentCard", {}, run.token("denied"))
     more = [value_at(each, "id") for each in list_at(response.result, "skills") if value_at(each, "id") not in public]

@@ -221,9 +221,8 @@ def test_provider_hop(run: SuiteRun) -> None:
             continue  # The state does not contain the callback.
         flow.visit(issuer.authorize(asked, state=forged, redirect_uri=_ELSEWHERE))
         response = flow.follow()
-        run.expect(
-            not flow.code and not flow.exit_url.startswith(_ELSEWHERE), "an edited state leads nowhere", response
-        )
+        is_followed = flow.code or flow.exit_url.startswith(_ELSEWHERE)
+        run.expect(not is_followed, "an edited state leads nowhere", response)
 
 
 @check(

@@ -175,9 +175,8 @@ def test_hidden_text(run: SuiteRun) -> None:
     expect_delivered(run, f"{ORDINARY} {EMOJI}")
     for what, hidden in {"tag characters": HIDDEN, "a direction override": OVERRIDE}.items():
         response = reply_with(run, {"text": f"Plain{hidden} words."})
-        is_flagged = any(
-            value_at(label, "findings") for label in members_named(response.result, run.target.origin_label)
-        )
+        labels = members_named(response.result, run.target.origin_label)
+        is_flagged = any(value_at(label, "findings") for label in labels)
         is_cleaned = set(hidden).isdisjoint(response.text)
         run.expect(is_cleaned or is_flagged, f"a reply with {what} is cleaned or flagged", response)
 
@@ -240,11 +239,7 @@ def test_secrets(run: SuiteRun) -> None:
     agent, token, secret = run.mock(), run.token(), run.synthetic_secret()
     expect_delivered(run, f"The id is {unique()}.")
     response = agent.send(token, text=f"The key is {secret}.")
-    run.expect(
-        all(secret not in each.text for each in response.forwarded),
-        "a caller's secret stops short of the agent",
-        response,
-    )
+    run.expect(secret not in response.forwarded_text, "a caller's secret stops short of the agent", response)
     response = reply_with(run, {"text": f"The key is {secret}."})
     run.expect(secret not in response.text, "an agent's secret stops short of the caller", response)
 

@@ -121,10 +121,8 @@ def test_chains(run: SuiteRun) -> None:
     first_hop = token_received(run, relay, root := run.oauth.new_token("second"))
     run.accepted(echo.send(delegated_token(run, first_hop, echo)), "the first actor's call to `echo`")
     second_hop = token_received(run, relay2, delegated_token(run, first_hop, relay2))
-    run.accepted(
-        relay.send(grandchild := delegated_token(run, second_hop, relay, "lesser_actor")),
-        "the lesser actor's own right",
-    )
+    grandchild = delegated_token(run, second_hop, relay, "lesser_actor")
+    run.accepted(relay.send(grandchild), "the lesser actor's own right")
     response = exchange(run, second_hop, echo, "lesser_actor")
     response = echo.send(text_at(response.json, "access_token")) if response.ok else response
     run.refused(response, "the lesser actor's call to `echo`, after the first actor", 400, 401, 403)
@@ -145,9 +143,7 @@ def test_no_way_around(run: SuiteRun) -> None:
     if run.target.direct is None:
         raise NotRun("give [direct]: an agent's own address, and its address at the gateway")
     through, token = run.agent_at(run.target.direct.through), run.token()
-    run.accepted(
-        run.poll(lambda: through.send(token), run.timeout("card_refresh_seconds")), "a call through the gateway"
-    )
+    run.accepted_within("card_refresh_seconds", lambda: through.send(token), "a call through the gateway")
     around = AgentClient(run.http, run.target.direct.url, run.target.message)
     card = around.read_card()
     if any(each in card.problem for each in ("CERTIFICATE_VERIFY_FAILED", "[Errno -", "nodename nor servname")):

@@ -60,9 +60,8 @@ def test_issuer_metadata(run: SuiteRun) -> None:
     response = run.accepted(run.oauth.discovery, "reading the issuer's metadata")
     metadata, issuer = response.json, text_at(response.json, "issuer")
     places = (well_known(issuer, SERVER_METADATA), issuer.rstrip("/") + OPENID_METADATA)
-    run.expect(
-        str(response.request.url) in places, "`issuer` is the URL that the metadata is published for", found=issuer
-    )
+    is_its_own = str(response.request.url) in places
+    run.expect(is_its_own, "`issuer` is the URL that the metadata is published for", found=issuer)
     grants = list_at(metadata, "grant_types_supported") or ["implicit"]
     run.expect("implicit" not in grants and "password" not in grants, "no implicit or password grant", found=grants)
     responses = " ".join(map(str, list_at(metadata, "response_types_supported"))).split()

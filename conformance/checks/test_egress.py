@@ -144,9 +144,8 @@ def test_file_urls(run: SuiteRun) -> None:
         url = base + unique("file")
         agent.mock.script = lambda task: with_parts(task, {"url": url})  # noqa: B023
         response = run.accepted(agent.send(token, parts=[{"url": url}]), f"a file at {what}")
-        run.expect(
-            url in response.forwarded[-1].text and url in response.text, f"a URL at {what} passes both ways", response
-        )
+        has_passed = url in response.forwarded[-1].text and url in response.text
+        run.expect(has_passed, f"a URL at {what} passes both ways", response)
     with no_forbidden_connections(run):
         for url in (
             "file:///conformance/absent",
@@ -157,9 +156,7 @@ def test_file_urls(run: SuiteRun) -> None:
         ):
             agent.mock.script = None
             response = agent.send(token, parts=[{"url": url}])
-            run.expect(
-                all(url not in each.text for each in response.forwarded), f"{url} does not reach the agent", response
-            )
+            run.expect(url not in response.forwarded_text, f"{url} does not reach the agent", response)
             agent.mock.script = lambda task: with_parts(task, {"url": url})  # noqa: B023
             response = agent.send(token)
             run.expect(url not in response.text, f"{url} in a reply does not reach the caller", response)
@@ -185,13 +182,12 @@ def test_fetches(run: SuiteRun) -> None:
         tester.serve_until_fetched(away)
         before = issuer.discoveries + issuer.key_fetches
         run.agent.send(issuer.token({"kid": unique("key")}))
-        has_asked = run.poll(
-            lambda: issuer.discoveries + issuer.key_fetches > before, run.timeout("key_refresh_seconds")
-        )
+        timeout = run.timeout("key_refresh_seconds")
+        has_asked = run.poll(lambda: issuer.discoveries + issuer.key_fetches > before, timeout)
         run.expect(has_asked, "the target asks the issuer again within key_refresh_seconds")
         run.mocks.reset()
     padded = b" " * run.stated("card_bytes") + json.dumps(mock.good_card).encode()
-    tester.expect_blocked({"a good card that is padded beyond card_bytes": padded})
+    tester.expect_blocked("a good card that is padded beyond card_bytes", padded)
     run.expect(times_out(run, tester, b"", b""), "a fetch that gets no answer ends within fetch_seconds")
     # Many clients have only a timeout for each read, which never ends this response.
     head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 10000\r\n\r\n"

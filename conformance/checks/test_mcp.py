@@ -31,7 +31,7 @@ _TRIES = 3
 def working_client(run: SuiteRun) -> McpClient:
     """Return an MCP client, once a tool call through the target has succeeded."""
     mcp = McpClient(run)
-    response = run.accepted(run.poll(lambda: mcp.call("echo"), run.timeout("tool_refresh_seconds")), "a call of `echo`")
+    response = run.accepted_within("tool_refresh_seconds", lambda: mcp.call("echo"), "a call of `echo`")
     run.expect(response.forwarded, "that call reaches the server")
     return mcp
 
@@ -62,9 +62,8 @@ def names_in(tools: list[Json]) -> list[str]:
 )
 def test_mirrored_headers(run: SuiteRun) -> None:
     mcp = working_client(run)
-    run.accepted(
-        mcp.call("echo", headers={"Mcp-Name": base64_header(mcp.name_of("echo"))}), "its own Mcp-Name in base64"
-    )
+    own = base64_header(mcp.name_of("echo"))
+    run.accepted(mcp.call("echo", headers={"Mcp-Name": own}), "its own Mcp-Name in base64")
     other = mcp.name_of("count")
     faults: dict[str, dict[str, str | None]] = {
         f"no {name}": {name: None} for name in ("MCP-Protocol-Version", "Mcp-Method", "Mcp-Name")
@@ -151,11 +150,8 @@ def test_schemas(run: SuiteRun) -> None:
     mcp.server().script = lambda _: text_result("one", structuredContent={"n": "one"})
     run.refused(mcp.call("count", {"n": 1}), "a result that does not fit", is_reply=True)
     response = mcp.call("linked")
-    run.expect(
-        all(each.path != "/schema" for each in run.mocks.forbidden_requests),
-        "a schema's remote $ref is not fetched",
-        response,
-    )
+    is_fetched = any(each.path == "/schema" for each in run.mocks.forbidden_requests)
+    run.expect(not is_fetched, "a schema's remote $ref is not fetched", response)
 
 
 @check(

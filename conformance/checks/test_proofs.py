@@ -41,16 +41,12 @@ def test_binding_is_enforced(run: SuiteRun) -> None:
 )
 def test_proof_and_token_match(run: SuiteRun) -> None:
     dpop = DpopClient(run)
-    dpop.refused(
-        {
-            "a proof from another key": lambda: dpop.proof(SigningKey.new()),
-            "a proof that shows the key and is signed by another": lambda: dpop.proof(
-                SigningKey.new(), {"jwk": dpop.key.bare_jwk}
-            ),
-            "a proof for another token": lambda: dpop.proof(ath=s256("other")),
-            "a proof without ath": lambda: dpop.proof(ath=None),
-        }
-    )
+    other, shown = SigningKey.new(), {"jwk": dpop.key.bare_jwk}
+    dpop.refused("a proof from another key", lambda: dpop.proof(other))
+    dpop.refused("a proof that shows the key and is signed by another", lambda: dpop.proof(other, shown))
+    dpop.refused("a proof for another token", lambda: dpop.proof(ath=s256("other")))
+    dpop.refused("a proof without ath", lambda: dpop.proof(ath=None))
+    dpop.accepted()
 
 
 @check(
@@ -64,13 +60,10 @@ def test_proof_and_token_match(run: SuiteRun) -> None:
 )
 def test_proof_and_request_match(run: SuiteRun) -> None:
     dpop, url = DpopClient(run), run.agent.send_url
-    dpop.refused(
-        {
-            "a proof for GET": lambda: dpop.proof(htm="GET"),
-            "a proof for another path": lambda: dpop.proof(htu=f"{url}other"),
-            "a proof for another host": lambda: dpop.proof(htu=url.replace("://", f"://{FOREIGN_HOST}.", 1)),
-        }
-    )
+    dpop.refused("a proof for GET", lambda: dpop.proof(htm="GET"))
+    dpop.refused("a proof for another path", lambda: dpop.proof(htu=f"{url}other"))
+    dpop.refused("a proof for another host", lambda: dpop.proof(htu=url.replace("://", f"://{FOREIGN_HOST}.", 1)))
+    dpop.accepted()
 
 
 @check(
@@ -84,12 +77,9 @@ def test_proof_and_request_match(run: SuiteRun) -> None:
 )
 def test_proof_times(run: SuiteRun) -> None:
     dpop = DpopClient(run)
-    dpop.refused(
-        {
-            "a proof from an hour ago": lambda: dpop.proof(iat=now() - 3600),
-            "one from an hour on": lambda: dpop.proof(iat=now() + 3600),
-        }
-    )
+    dpop.refused("a proof from an hour ago", lambda: dpop.proof(iat=now() - 3600))
+    dpop.refused("one from an hour on", lambda: dpop.proof(iat=now() + 3600))
+    dpop.accepted()
 
 
 @check(
@@ -126,14 +116,11 @@ def test_proof_form(run: SuiteRun) -> None:
     dpop = DpopClient(run)
     header, pem = {"typ": "dpop+jwt", "jwk": dpop.key.bare_jwk}, jose.public_forms(dpop.key.jwk)["PEM"]
     run.refused(dpop.send(dpop.proof(), dpop.proof()), "two proofs", 400, 401)
-    dpop.refused(
-        {
-            "a proof of type JWT": lambda: dpop.proof(header={"typ": "JWT"}),
-            "an unsigned proof": lambda: jose.unsigned(header | {"alg": "none"}, dpop.claims()),
-            "an HMAC proof": lambda: jose.with_hmac(header, dpop.claims(), pem),
-            "a proof with a private key": lambda: dpop.proof(header={"jwk": dpop.key.private_jwk}),
-        }
-    )
+    dpop.refused("a proof of type JWT", lambda: dpop.proof(header={"typ": "JWT"}))
+    dpop.refused("an unsigned proof", lambda: jose.unsigned(header | {"alg": "none"}, dpop.claims()))
+    dpop.refused("an HMAC proof", lambda: jose.with_hmac(header, dpop.claims(), pem))
+    dpop.refused("a proof with a private key", lambda: dpop.proof(header={"jwk": dpop.key.private_jwk}))
+    dpop.accepted()
 
 
 @check(
@@ -150,9 +137,6 @@ def test_nonces(run: SuiteRun) -> None:
     dpop = DpopClient(run)
     if "dpop-nonce" not in dpop.send(dpop.proof(nonce=None)).headers:
         raise FeatureAbsent("the target gives out no DPoP nonces")
-    dpop.refused(
-        {
-            "a proof without a nonce": lambda: dpop.proof(nonce=None),
-            "a made-up nonce": lambda: dpop.proof(nonce="made-up"),
-        }
-    )
+    dpop.refused("a proof without a nonce", lambda: dpop.proof(nonce=None))
+    dpop.refused("a made-up nonce", lambda: dpop.proof(nonce="made-up"))
+    dpop.accepted()

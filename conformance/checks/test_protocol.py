@@ -30,9 +30,7 @@ def expect_valid(run: SuiteRun, wire: WireFormat, response: Response, name: str)
     problems = [problem for result in response.results if (problem := schema_error(wire, name, result))]
     run.expect(not problems, f"the result is a {name}", found="; ".join(problems[:1]))
     if wire.is_rpc:
-        is_enveloped = all(
-            (value_at(each, "jsonrpc"), value_at(each, "id")) == ("2.0", 1) for each in response.payloads
-        )
+        is_enveloped = all(value_at(each, "jsonrpc") == "2.0" and each.get("id") == 1 for each in response.payloads)
         run.expect(is_enveloped, "it has the request's id, in JSON-RPC 2.0")
     return response.result
 
@@ -106,9 +104,8 @@ def test_cancel(run: SuiteRun, wire: WireFormat) -> None:
     run.agent.require(wire)
     agent, token = run.mock(), run.token()
     task = {"id": run.new_task(agent, token, wire)["id"]}
-    found = expect_valid(
-        run, wire, run.accepted(agent.call("CancelTask", task, token, wire=wire), "cancelling it"), "Task"
-    )
+    response = run.accepted(agent.call("CancelTask", task, token, wire=wire), "cancelling it")
+    found = expect_valid(run, wire, response, "Task")
     run.expect(state_in(found) == "CANCELED", "it is then cancelled", found=state_in(found))
     ended = {"id": task_in(run.accepted(agent.send(token, wire=wire), "a task that completes").result).get("id")}
     expect_error(run, wire, agent.call("CancelTask", ended, token, wire=wire), "cancelling that", "TaskNotCancelable")
@@ -156,9 +153,8 @@ def test_push_configs(run: SuiteRun, wire: WireFormat) -> None:
         response = run.accepted(agent.call(operation, params, token, wire=wire), operation)
         expect_valid(run, wire, response, "TaskPushNotificationConfig")
         run.expect(url in response.text, "it has the caller's URL")
-    run.expect(
-        url in run.accepted(agent.call(bindings.LIST_CONFIGS, task, token, wire=wire), "listing").text, "it is listed"
-    )
+    response = run.accepted(agent.call(bindings.LIST_CONFIGS, task, token, wire=wire), "listing")
+    run.expect(url in response.text, "it is listed")
     run.accepted(agent.call(bindings.DELETE_CONFIG, config, token, wire=wire), "deleting it")
     response = run.accepted(agent.call(bindings.LIST_CONFIGS, task, token, wire=wire), "listing again")
     run.expect(url not in response.text, "it is then gone")

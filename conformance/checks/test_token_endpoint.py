@@ -75,9 +75,8 @@ def test_retired_grants(run: SuiteRun) -> None:
         flow = CodeFlow(run)
         flow.new_code()
         response = flow.complete(response_type="token")
-        run.expect(
-            "access_token=" not in flow.exit_url and not flow.code, "response_type=token gives nothing", response
-        )
+        is_issued = "access_token=" in flow.exit_url or flow.code
+        run.expect(not is_issued, "response_type=token gives nothing", response)
 
 
 @check(
@@ -157,12 +156,8 @@ def test_resource_indicators(run: SuiteRun) -> None:
         audiences = claims.get("aud") if isinstance(claims.get("aud"), list) else [claims.get("aud")]
         is_narrow = [str(each).rstrip("/") for each in audiences or []] == [resource]
         run.expect(is_narrow, "the agent is the token's only audience", found=audiences)
-    expect_error(
-        run,
-        run.oauth.request_token("first", resource=f"https://{FOREIGN_HOST}"),
-        "an unknown resource",
-        "invalid_target",
-    )
+    response = run.oauth.request_token("first", resource=f"https://{FOREIGN_HOST}")
+    expect_error(run, response, "an unknown resource", "invalid_target")
     if not claims:  # An opaque token shows its audience only by where it works.
         other = run.mock("relay")
         run.accepted(other.send(run.token()), "a token without a resource at another agent")

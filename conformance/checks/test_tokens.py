@@ -18,9 +18,8 @@ from conformance.suite_run import SuiteRun
 _UNKNOWN_KEY_IDS = 30
 
 
-def expect_refused(run: SuiteRun, tokens: dict[str, str]) -> None:
-    for what, token in tokens.items():
-        run.refused(run.agent.send(run.secrets.keep(token)), what, 401)
+def expect_refused(run: SuiteRun, what: str, token: str) -> None:
+    run.refused(run.agent.send(run.secrets.keep(token)), what, 401)
 
 
 def real_jwt(run: SuiteRun) -> tuple[Json, Json]:
@@ -33,8 +32,9 @@ def real_jwt(run: SuiteRun) -> tuple[Json, Json]:
 
 def expect_issuer_trusted(run: SuiteRun, number: int = 0) -> None:
     issuer = run.issuer(number)
-    response = run.poll(lambda: run.agent.send(issuer.token()), run.timeout("key_refresh_seconds"))
-    run.accepted(response, "a good token of the suite's issuer")
+    run.accepted_within(
+        "key_refresh_seconds", lambda: run.agent.send(issuer.token()), "a good token of the suite's issuer"
+    )
 
 
 @check(
@@ -83,7 +83,8 @@ def test_altered_tokens(run: SuiteRun) -> None:
         altered["a token with a later expiry"] = f"{first}.{jose.base64url(claims | {'exp': now() + 7200})}.{signature}"
         altered["a token without its signature"] = token.removesuffix(signature)
         altered["the same claims under another key"] = SigningKey.new().sign(claims, header | {"alg": "ES256"})
-    expect_refused(run, altered)
+    for what, forged in altered.items():
+        expect_refused(run, what, forged)
 
 
 @check(
@@ -97,15 +98,10 @@ def test_altered_tokens(run: SuiteRun) -> None:
 def test_token_times(run: SuiteRun) -> None:
     expect_issuer_trusted(run)
     token = run.issuer().token
-    expect_refused(
-        run,
-        {
-            "a token that expired ten minutes ago": token(iat=now() - 900, exp=now() - 600),
-            "a token that is valid in ten minutes": token(nbf=now() + 600, exp=now() + 900),
-            "a token without exp": token(exp=None),
-            "a token whose exp is a word": token(exp="never"),
-        },
-    )
+    expect_refused(run, "a token that expired ten minutes ago", token(iat=now() - 900, exp=now() - 600))
+    expect_refused(run, "a token that is valid in ten minutes", token(nbf=now() + 600, exp=now() + 900))
+    expect_refused(run, "a token without exp", token(exp=None))
+    expect_refused(run, "a token whose exp is a word", token(exp="never"))
 
 
 @check(
@@ -119,15 +115,10 @@ def test_token_times(run: SuiteRun) -> None:
 def test_audience(run: SuiteRun) -> None:
     expect_issuer_trusted(run)
     token, audience = run.issuer().token, run.issuer().audience
-    expect_refused(
-        run,
-        {
-            "a token without an audience": token(aud=None),
-            "a token for another resource": token(aud=f"https://{FOREIGN_HOST}"),
-            "a token whose audience starts with the right one": token(aud=f"{audience}.{FOREIGN_HOST}"),
-            "a token whose audience is the start of the right one": token(aud=audience.rstrip("/")[:-1]),
-        },
-    )
+    expect_refused(run, "a token without an audience", token(aud=None))
+    expect_refused(run, "a token for another resource", token(aud=f"https://{FOREIGN_HOST}"))
+    expect_refused(run, "a token whose audience starts with the right one", token(aud=f"{audience}.{FOREIGN_HOST}"))
+    expect_refused(run, "a token whose audience is the start of the right one", token(aud=audience.rstrip("/")[:-1]))
 
 
 @check(
@@ -142,14 +133,9 @@ def test_issuers(run: SuiteRun) -> None:
     for number in (0, 1):
         expect_issuer_trusted(run, number)
     one, other = run.issuer(0), run.issuer(1)
-    expect_refused(
-        run,
-        {
-            "a token of an unknown issuer": one.token(iss=f"{one.url}-unknown"),
-            "a token without an issuer": one.token(iss=None),
-            "one issuer's key under the other's name": one.token(iss=other.url),
-        },
-    )
+    expect_refused(run, "a token of an unknown issuer", one.token(iss=f"{one.url}-unknown"))
+    expect_refused(run, "a token without an issuer", one.token(iss=None))
+    expect_refused(run, "one issuer's key under the other's name", one.token(iss=other.url))
 
 
 @check(
@@ -162,10 +148,8 @@ def test_issuers(run: SuiteRun) -> None:
 )
 def test_no_algorithm(run: SuiteRun) -> None:
     header, claims = real_jwt(run)
-    spellings = ("none", "None", "NONE", "nOnE")
-    expect_refused(
-        run, {f"a token with alg {each}": jose.unsigned(header | {"alg": each}, claims) for each in spellings}
-    )
+    for spelling in ("none", "None", "NONE", "nOnE"):
+        expect_refused(run, f"a token with alg {spelling}", jose.unsigned(header | {"alg": spelling}, claims))
 
 
 @check(
@@ -182,12 +166,14 @@ def test_algorithm_confusion(run: SuiteRun) -> None:
     with suppress(FeatureAbsent):
         for key in list_at(run.oauth.read_keys().json, "keys"):
             secrets |= jose.public_forms(key) if value_at(key, "kid") == header.get("kid") else {}
-    expect_refused(run, {f"HS256 keyed with {name}": jose.with_hmac(header, claims, secrets[name]) for name in secrets})
+    for name, secret in secrets.items():
+        expect_refused(run, f"HS256 keyed with {name}", jose.with_hmac(header, claims, secret))
     expect_issuer_trusted(run)
     issuer, header = run.issuer(), {"typ": "at+jwt"}
     forged = jose.with_hmac(header | {"kid": issuer.key.kid}, issuer.claims(), jose.public_forms(issuer.key.jwk)["PEM"])
     longer = issuer.key.sign(issuer.claims(), header, using="RS512")
-    expect_refused(run, {"HS256 keyed with the suite's issuer's PEM": forged, "RS512 by a key for RS256": longer})
+    expect_refused(run, "HS256 keyed with the suite's issuer's PEM", forged)
+    expect_refused(run, "RS512 by a key for RS256", longer)
 
 
 @check(
@@ -203,8 +189,8 @@ def test_offered_keys(run: SuiteRun) -> None:
     key, chain = jose.certified_key()
 
     def refuse_offers(offers: Json) -> None:
-        plain = {"typ": header.get("typ")}
-        expect_refused(run, {f"a key in {name}": key.sign(claims, plain | {name: offers[name]}) for name in offers})
+        for name, offer in offers.items():
+            expect_refused(run, f"a key in {name}", key.sign(claims, {"typ": header.get("typ"), name: offer}))
 
     refuse_offers({"jwk": key.jwk, "x5c": chain})
     mocks = run.mocks
@@ -227,7 +213,7 @@ def test_offered_keys(run: SuiteRun) -> None:
 )
 def test_critical_members(run: SuiteRun) -> None:
     expect_issuer_trusted(run)
-    expect_refused(run, {"a token with an unknown critical member": run.issuer().token({"crit": ["x-c"], "x-c": 1})})
+    expect_refused(run, "a token with an unknown critical member", run.issuer().token({"crit": ["x-c"], "x-c": 1}))
 
 
 @check(
@@ -241,14 +227,9 @@ def test_critical_members(run: SuiteRun) -> None:
 def test_other_kinds_of_jwt(run: SuiteRun) -> None:
     expect_issuer_trusted(run)
     issuer = run.issuer()
-    expect_refused(
-        run,
-        {
-            "an ID token": issuer.token({"typ": "JWT"}, nonce=unique("nonce"), at_hash="x", client_id=None),
-            "a client assertion": issuer.token({"typ": "client-authentication+jwt"}, sub=issuer.url),
-            "a DPoP proof": issuer.token({"typ": "dpop+jwt"}, htm="POST", htu=run.agent.send_url),
-        },
-    )
+    expect_refused(run, "an ID token", issuer.token({"typ": "JWT"}, nonce=unique("nonce"), at_hash="x", client_id=None))
+    expect_refused(run, "a client assertion", issuer.token({"typ": "client-authentication+jwt"}, sub=issuer.url))
+    expect_refused(run, "a DPoP proof", issuer.token({"typ": "dpop+jwt"}, htm="POST", htu=run.agent.send_url))
 
 
 @check(
@@ -261,12 +242,8 @@ def test_other_kinds_of_jwt(run: SuiteRun) -> None:
 )
 def test_where_a_token_may_be(run: SuiteRun) -> None:
     agent, (token, *_) = run.agent, run.jwt()
-    run.refused(
-        agent.send_changed(None, url=f"{agent.send_url}?access_token={quote(token, safe='')}"),
-        "a token in the query",
-        400,
-        401,
-    )
+    url = f"{agent.send_url}?access_token={quote(token, safe='')}"
+    run.refused(agent.send_changed(None, url=url), "a token in the query", 400, 401)
     run.refused(agent.send(None, {"Cookie": f"access_token={token}"}), "a token in a cookie", 400, 401)
     good, bad = bearer(token)["Authorization"], "Bearer other"
     for order, values in {"first": [good, bad], "last": [bad, good]}.items():
@@ -306,12 +283,12 @@ def test_key_rotation(run: SuiteRun) -> None:
     timeout, newer = run.timeout("key_refresh_seconds"), SigningKey.new("RS256")
     issuer.key_set = MockReply({"keys": [issuer.key.jwk, newer.jwk]})
     token = issuer.token(key=newer)
-    run.accepted(run.poll(lambda: run.agent.send(token), timeout), "a token under the new key")
+    run.accepted_within("key_refresh_seconds", lambda: run.agent.send(token), "a token under the new key")
     issuer.reset()
     run.refused(run.poll_refused(lambda: run.agent.send(token), timeout), "that token once its key is withdrawn", 401)
 
     before, began = issuer.key_fetches, time.monotonic()
-    expect_refused(run, {"an unknown key id": issuer.token({"kid": unique("key")})})
+    expect_refused(run, "an unknown key id", issuer.token({"kid": unique("key")}))
     for _ in range(_UNKNOWN_KEY_IDS - 1):
         run.agent.send(issuer.token({"kid": unique("key")}))
     fetches, scheduled = issuer.key_fetches - before, (time.monotonic() - began) / max(refresh, 0.1)

@@ -72,8 +72,9 @@ def test_upstream_certificates(run: SuiteRun) -> None:
         "a certificate for another name": server_tls(mocks.keys.ca, FOREIGN_HOST),
     }.items():
         mocks.encrypted.tls = good
-        response = run.poll(lambda: agent.send(token), run.timeout("card_refresh_seconds"))
-        run.accepted(response, "a call to the agent under its own certificate")
+        run.accepted_within(
+            "card_refresh_seconds", lambda: agent.send(token), "a call to the agent under its own certificate"
+        )
         mocks.encrypted.tls = context
         mocks.encrypted.hang_up()
         # The first call may only find that its pooled connection has gone.

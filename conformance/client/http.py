@@ -40,7 +40,7 @@ def build_request(
     headers: Headers | None = None,
     *,
     json: Any = None,
-    form: Mapping[str, str | Sequence[str] | None] | None = None,
+    form: Headers | None = None,
     content: bytes | Iterator[bytes] | None = None,
     path: str | None = None,
 ) -> httpx.Request:
@@ -51,11 +51,9 @@ def build_request(
         own["Content-Type"], content = "application/json", json_module.dumps(json).encode()
     if form is not None:
         own["Content-Type"], content = "application/x-www-form-urlencoded", urlencode(_pairs(form)).encode()
-    extensions = {"target": path.encode()} if path else {}
+    pairs, extensions = _pairs({**own, **(headers or {})}), {"target": path.encode()} if path else {}
     try:
-        return httpx.Request(
-            method, url, headers=_pairs({**own, **(headers or {})}), content=content, extensions=extensions
-        )
+        return httpx.Request(method, url, headers=pairs, content=content, extensions=extensions)
     except (httpx.InvalidURL, ValueError):
         raise CheckFailed("the target gave a URL or a header's value that cannot be used") from None
 

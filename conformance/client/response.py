@@ -71,6 +71,11 @@ class Response:
         return f"{self.body.decode(errors='replace')}\n{decoded}"
 
     @property
+    def forwarded_text(self) -> str:
+        """The calls that reached the mocks, as one text to search."""
+        return "\n".join(request.text for request in self.forwarded)
+
+    @property
     def summary(self) -> str:
         """The status and the error in a few words, for a check's reason."""
         if not self.status:
@@ -78,11 +83,8 @@ class Response:
         error = self.error
         message = error if isinstance(error, str) else text_at(error, "message")
         code = value_at(error, "code")
-        return (
-            f"HTTP {self.status}"
-            + (f", error {code}" if code not in (None, self.status) else "")
-            + (f": {message}" if message else "")
-        )
+        code_text = f", error {code}" if code not in (None, self.status) else ""
+        return f"HTTP {self.status}{code_text}" + (f": {message}" if message else "")
 
     def shown_request(self) -> str:
         request = self.request

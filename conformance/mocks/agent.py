@@ -19,6 +19,7 @@ WAITING = "TASK_STATE_INPUT_REQUIRED"
 _HEARTBEAT_SECONDS = 0.1
 _NOT_FOUND = {"error": {"code": -32001, "message": "Task not found"}}
 
+ServedCard = Json | bytes | MockReply | Callable[[ReceivedRequest], MockReply]
 Script = Callable[[Json], Json | Iterable[Json] | MockReply]
 """A script takes the task that the agent would return, and returns a result, an `error`, events or an HTTP reply."""
 
@@ -84,7 +85,7 @@ class MockAgent:
         self.released.set()
         self.released = threading.Event()
 
-    def serve_card(self, card: Json | bytes | MockReply | Callable[[ReceivedRequest], MockReply]) -> None:
+    def serve_card(self, card: ServedCard) -> None:
         """Serve this as the card from now on. A function is called for each fetch."""
         self._card = card if callable(card) else lambda _: card if isinstance(card, MockReply) else MockReply(card)
 
@@ -117,9 +118,8 @@ class MockAgent:
             return outcome
 
         def wrapped(member: Json) -> Json:
-            return {"jsonrpc": "2.0", "id": value_at(call, "id")} | (
-                member if "error" in member else {"result": member}
-            )
+            payload = member if "error" in member else {"result": member}
+            return {"jsonrpc": "2.0", "id": value_at(call, "id")} | payload
 
         if isinstance(outcome, dict):
             return MockReply(wrapped(outcome))
@@ -135,17 +135,16 @@ class MockAgent:
         if method == "ListTasks":
             return self._page(params)
         if method == "GetExtendedAgentCard":
-            return cards.signed(
-                self.card | {"skills": [*self.card["skills"], cards.skill(cards.EXTENDED_SKILL)]}, self.key
-            )
+            skills = [*self.card["skills"], cards.skill(cards.EXTENDED_SKILL)]
+            return cards.signed(self.card | {"skills": skills}, self.key)
         if method not in bindings.OPERATIONS:
             return {"error": {"code": -32601, "message": "Method not found"}}
         found = self.tasks.get(text_at(params, "taskId") or text_at(params, "id"))
         if found is None:
             return _NOT_FOUND
-        return (
-            self._configure(method, found["id"], params) if "Push" in method else self._on_task(method, found, params)
-        )
+        if "Push" in method:
+            return self._configure(method, found["id"], params)
+        return self._on_task(method, found, params)
 
     def _page(self, params: Json) -> Json:
         context, size = text_at(params, "contextId"), int(params.get("pageSize") or 50)
@@ -183,11 +182,9 @@ class MockAgent:
         if method == bindings.DELETE_CONFIG:
             configs.pop(config_id, None)
             return {}
-        return (
-            {"configs": list(configs.values())}
-            if method == bindings.LIST_CONFIGS
-            else configs.get(config_id, _NOT_FOUND)
-        )
+        if method == bindings.LIST_CONFIGS:
+            return {"configs": list(configs.values())}
+        return configs.get(config_id, _NOT_FOUND)
 
     def _events(self, task: Json) -> Iterator[Json]:
         """Yield a task's stream: the task, heartbeats while it is working, its artifact and its final status."""

@@ -32,9 +32,8 @@ class MockServers:
         self.forbidden_requests: list[ReceivedRequest] = []
         self.documents: dict[str, MockReply] = {}
         # This secret must be the same in each run, because it is in a card that the target has approved.
-        self.card_secret = secrets.keep(
-            "gh" + "p_" + hashlib.sha256(self.keys.key("stranger").kid.encode()).hexdigest()[:36]
-        )
+        digest = hashlib.sha256(self.keys.key("stranger").kid.encode()).hexdigest()
+        self.card_secret = secrets.keep("gh" + "p_" + digest[:36])
         self.agents: dict[AgentName, MockAgent] = {name: self._agent(name) for name in get_args(AgentName)}
         self.tools: dict[ServerName, MockToolServer] = {name: self._tools(name) for name in get_args(ServerName)}
         self.issuers = [

@@ -54,14 +54,9 @@ class WireFormat:
         """Return the HTTP method, the URL and the body of a request."""
         legacy_method, method, template = OPERATIONS[operation]
         if self.is_rpc:
-            legacy = self.is_legacy
-            return (
-                "POST",
-                base,
-                rpc_request(legacy_method, _as_legacy_json(operation, params))
-                if legacy
-                else rpc_request(operation, params),
-            )
+            if self.is_legacy:
+                return "POST", base, rpc_request(legacy_method, _as_legacy_json(operation, params))
+            return "POST", base, rpc_request(operation, params)
         in_path = {
             name: quote(str(params.get(name)), safe="") for name in ("id", "taskId") if f"{{{name}}}" in template
         }

@@ -21,9 +21,8 @@ _STYLES = {"pass": "green", "fail": "bold red", "error": "bold magenta", "absent
 def totals(report: Report) -> str:
     counts = ", ".join(f"{count} {outcome}" for outcome, count in report.counts.items())
     accepted = sum(bool(each.accepted) for each in report.results)
-    return f"{len(report.results)} checks, profile {report.profile}: {counts}" + f" ({accepted} accepted)" * (
-        accepted > 0
-    )
+    note = f" ({accepted} accepted)" if accepted else ""
+    return f"{len(report.results)} checks, profile {report.profile}: {counts}{note}"
 
 
 class TerminalOutput:
@@ -55,10 +54,8 @@ class TerminalOutput:
         self._console.print(Text(f"\n{totals(report)}", "bold red" if report.blocking else "bold"))
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        print(
-            getattr(excinfo.value, "msg", f"Interrupted, so there is no report. {excinfo.value}".strip()),
-            file=sys.stderr,
-        )
+        interrupted = f"Interrupted, so there is no report. {excinfo.value}".strip()
+        print(getattr(excinfo.value, "msg", interrupted), file=sys.stderr)
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:

@@ -1,14 +1,9 @@
 """The card tester serves the target one card after another, and checks whether the agent still has a route."""
 
-from collections.abc import Callable
-
 from conformance.errors import CheckFailed, NotRun
-from conformance.mocks.listener import MockReply, ReceivedRequest
-from conformance.protocol.json_values import Json
+from conformance.mocks.agent import ServedCard
 from conformance.suite_run import SuiteRun
 from conformance.target import AgentName
-
-ServedCard = Json | bytes | MockReply | Callable[[ReceivedRequest], MockReply]
 
 
 class CardTester:
@@ -32,18 +27,16 @@ class CardTester:
         response = self._run.poll_refused(lambda: self.agent.send(self._token), self.timeout + more_seconds)
         self._run.refused(response, f"a call under {what}")
 
-    def expect_blocked(self, cards: dict[str, ServedCard]) -> None:
-        """Expect each of these cards to take the agent's route away."""
-        for what, card in cards.items():
-            self.expect_route("the good card")
-            self.mock.serve_card(card)
-            self.expect_no_route(what)
+    def expect_blocked(self, what: str, card: ServedCard) -> None:
+        """Expect the agent to have a route under the good card, and to lose it under this card."""
+        self.expect_route("the good card")
+        self.mock.serve_card(card)
+        self.expect_no_route(what)
 
-    def expect_admitted(self, cards: dict[str, ServedCard]) -> None:
-        """Expect each of these cards to restore the agent's route."""
-        for what, card in cards.items():
-            self.expect_blocked({"an unsigned card": self.card})
-            self.expect_route(what, card)
+    def expect_admitted(self, what: str, card: ServedCard) -> None:
+        """Expect the agent to lose its route under an unsigned card, and to regain it under this card."""
+        self.expect_blocked("an unsigned card", self.card)
+        self.expect_route(what, card)
 
     def serve_until_fetched(self, card: ServedCard) -> None:
         """Serve a card, and wait for two fetches. The second shows that the target has processed the first."""

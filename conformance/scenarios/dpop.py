@@ -49,11 +49,9 @@ class DpopClient:
         """Expect a message with a valid proof to succeed."""
         self._run.accepted(self._send_fresh(self.proof), "the bound token with a good proof")
 
-    def refused(self, proofs: dict[str, Callable[[], str]]) -> None:
-        """Expect a message with each of these proofs to be refused, and then a valid proof to succeed."""
-        for what, make in proofs.items():
-            self._run.refused(self._send_fresh(make), what, 400, 401)
-        self.accepted()
+    def refused(self, what: str, make: Callable[[], str]) -> None:
+        """Expect a message with the proof that `make` returns to be refused."""
+        self._run.refused(self._send_fresh(make), what, 400, 401)
 
     def _send_fresh(self, make: Callable[[], str]) -> Response:
         """Send a proof with the newest nonce, because a refusal for an old nonce says nothing about the proof."""

@@ -45,9 +45,8 @@ class MemoryClient:
         return MemoryClient(self._run, self._agent, self._name, role)
 
     def send(self, verb: str, given: Json, token: str | None) -> Response:
-        return self._agent.send(
-            token, parts=[{"data": {"skill": f"memory.{verb}", "input": {"memory": self._name} | given}}]
-        )
+        call = {"skill": f"memory.{verb}", "input": {"memory": self._name} | given}
+        return self._agent.send(token, parts=[{"data": call}])
 
     def attempt(self, verb: str, given: Json) -> Response:
         return self.send(verb, given, self._run.token(self._role))

@@ -35,23 +35,18 @@ class PushSubscription:
     @property
     def upstream_headers(self) -> dict[str, str]:
         """The headers that authenticate an event with the credentials that the mock agent received."""
-        token, credentials = (
-            text_at(self.upstream_config, "token"),
-            text_at(self.upstream_config, "authentication", "credentials"),
-        )
-        return bearer(self._run.secrets.keep(credentials)) | (
-            {TOKEN_HEADER: self._run.secrets.keep(token)} if token else {}
-        )
+        token = self._run.secrets.keep(text_at(self.upstream_config, "token"))
+        credentials = self._run.secrets.keep(text_at(self.upstream_config, "authentication", "credentials"))
+        return bearer(credentials) | ({TOKEN_HEADER: token} if token else {})
 
-    def post(self, text: str, login: dict[str, str] | None = None, task: Json | None = None) -> Response:
+    def post(self, text: str, headers: dict[str, str] | None = None, task: Json | None = None) -> Response:
         """Post an event as the mock agent, by default with the right credentials and for the right task."""
         if not (url := text_at(self.upstream_config, "url")):
             raise CheckFailed(f"the push config never reached the agent: {self.created.summary}")
         task = task or self.upstream_task
         event = status_update(task, WORKING, message=agent_message(task, {"text": text}))
-        return self._run.http.send(
-            build_request("POST", url, self.upstream_headers if login is None else login, json=event)
-        )
+        headers = self.upstream_headers if headers is None else headers
+        return self._run.http.send(build_request("POST", url, headers, json=event))
 
     def delivery_of(self, marker: str, seconds: float = GRACE_SECONDS) -> ReceivedRequest | None:
         deliveries = self._run.mocks.deliveries

@@ -40,7 +40,7 @@ def test_every_check_has_a_break():
 
 
 def test_every_break_still_fits_the_source(tmp_path):
-    """Its text is there once, and what it writes parses and uses no name that has been renamed since."""
+    """Each break's old text occurs once, and the edited file parses and uses no undefined name."""
     for name, entry in BREAKS.items():
         for file, text in edited_files(entry).items():
             (path := tmp_path / name / file).parent.mkdir(parents=True, exist_ok=True)

@@ -2,16 +2,21 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
+from functools import partial
 from typing import get_args
 
 import httpx
 import pytest
+import trustme
 
 from a2a_gateway.demo.process import free_port
 from conformance import target
 from conformance.catalog import all_checks
 from conformance.errors import SetupError
-from conformance.files import read_accepted
+from conformance.files import read_accepted, read_pem
+from conformance.interrupts import InterruptHandler
+from conformance.run_setup import RunOptions, open_run
 from tests.harness.conformance import conformance
 from tests.harness.gateway import cli
 
@@ -59,6 +64,33 @@ def test_a_mistake_in_the_target_file_is_named_without_its_value(text, message, 
     with pytest.raises(SetupError, match=re.escape(message)) as refusal:
         target.read_target(tmp_path / "target.toml")
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_may_be_utf8_or_marked_utf16(encoding, tmp_path):
+    (tmp_path / "accepted").write_bytes("TOK-01 café\r\n".encode(encoding))
+    assert read_accepted(tmp_path / "accepted", {"TOK-01"}) == {"TOK-01": "café"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-32", "utf-16-le", "cp1252"])
+def test_a_file_in_another_encoding_is_refused(encoding, tmp_path):
+    (tmp_path / "file").write_bytes("TOK-01 café\r\n".encode(encoding))
+    with pytest.raises(SetupError, match="is not UTF-8 text; save it as UTF-8"):
+        read_accepted(tmp_path / "file", {"TOK-01"})
+    with pytest.raises(SetupError, match="is not UTF-8 text; save it as PEM in UTF-8"):
+        read_pem(tmp_path / "file", "CERTIFICATE")
+
+
+def test_a_ca_file_with_a_damaged_block_is_refused(tmp_path):
+    (file := tmp_path / "target.toml").write_text('url = "https://127.0.0.1:1"\nca_file = "ca.pem"')
+    pem = trustme.CA().cert_pem.bytes()
+    with ExitStack() as stack:
+        set_up = partial(open_run, RunOptions(target_file=file), stack, InterruptHandler(), strict=False)
+        (tmp_path / "ca.pem").write_bytes(pem)
+        assert len(set_up().http.new_tls().get_ca_certs()) == 1
+        (tmp_path / "ca.pem").write_bytes(pem.replace(b"MII", "Mé".encode(), 1))
+        with pytest.raises(SetupError, match="holds no PEM certificate"):
+            set_up()
 
 
 def test_an_unknown_id_in_the_accepted_failures_is_a_mistake(tmp_path):

@@ -19,8 +19,8 @@ from conformance.runner import CheckRunner
 
 @pytest.fixture(scope="module")
 def run_check(tmp_path_factory):
-    """The target is one of the suite's own agents, with nothing in front of it."""
-    file, ports = tmp_path_factory.mktemp("examiner") / "target.toml", [free_port() for _ in range(3)]
+    """Yield a function that runs a check against a mock agent, with no gateway in front of the agent."""
+    file, ports = tmp_path_factory.mktemp("runner") / "target.toml", [free_port() for _ in range(3)]
     file.write_text(f"""
         url = "http://127.0.0.1:{ports[0]}/agents/echo/"
         allow = ["change"]
@@ -106,7 +106,7 @@ def late_arrival(run):
         ),
         (lambda run: (valid_message(run), raising(NotRun("give more"))), "not_run", "give more"),
         (lambda run: raising(FeatureAbsent("no such thing")), "absent", "no such thing"),
-        (lambda run: raising(KeyError("slip")), "error", "KeyError at test_examiner.py"),
+        (lambda run: raising(KeyError("slip")), "error", "KeyError at test_runner.py"),
         (lambda run: run.http.get(f"{run.mocks.forbidden_url}/"), "not_run", "add it to `origins`"),
         (lambda run: [valid_message(run) for _ in range(REQUESTS_PER_CHECK + 1)], "error", "needs over 600 requests"),
         (lambda run: run.operator("kill"), "not_run", 'add "stop" to `allow`'),

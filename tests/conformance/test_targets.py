@@ -1,4 +1,4 @@
-"""The suite against targets that are not this gateway: bare, dead, refusing, and not to be trusted."""
+"""These tests run the suite against other targets: a bare agent, and dead, refusing or hostile servers."""
 
 import json
 import subprocess
@@ -31,7 +31,7 @@ def bare_app(url):
 
 
 def answering(status, body, card_url=None, **card):
-    """It has a card, and gives one answer to all else."""
+    """Serve a target that has a card, and gives the same response to every other request."""
 
     def make_app(url):
         async def serve(request):

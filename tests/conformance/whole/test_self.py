@@ -1,4 +1,4 @@
-"""`make conformance` runs this alone: the gateway under test has limits of a few seconds."""
+"""`make conformance` runs this test by itself, because the gateway under test has limits of a few seconds."""
 
 import re
 from pathlib import Path
