@@ -58,7 +58,7 @@ def names_in(tools: list[Json]) -> list[str]:
     clause="MCP Streamable HTTP, Server Validation",
     tenets=(6,),
     needs="CM",
-    mend="Decode each `McpClient-` header and compare it with the body, whatever version is claimed.",
+    mend="Decode each `Mcp-` header and compare it with the body, whatever version is claimed.",
 )
 def test_mirrored_headers(run: SuiteRun) -> None:
     mcp = working_client(run)
