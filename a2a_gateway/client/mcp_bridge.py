@@ -69,12 +69,10 @@ class McpStdioBridge:
                                 return
                 elif content := await response.aread():
                     fault = f"The gateway answered HTTP {response.status_code}, and not in MCP."
-                    answer = self._relay(content, request_id)
-                    if message.method == "initialize" and answer.result:
-                        named = {
-                            mcp.VERSION_HEADER: answer.result.get("protocolVersion"),
-                            mcp.SESSION_HEADER: response.headers.get(mcp.SESSION_HEADER),
-                        }
+                    reply = self._relay(content, request_id)
+                    if message.method == "initialize" and reply.result:
+                        version, session = reply.result.get("protocolVersion"), response.headers.get(mcp.SESSION_HEADER)
+                        named = {mcp.VERSION_HEADER: version, mcp.SESSION_HEADER: session}
                         self._session = {name: str(value) for name, value in named.items() if value}
                     return
         except LoginError as error:

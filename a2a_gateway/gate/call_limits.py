@@ -33,7 +33,7 @@ class CallLimiter:
 
     async def spend_call(self, principal: Principal, rate_bucket: RateBucket) -> None:
         """Count one call against the principal's rate. A rate of 0 means no limit. Raises Refusal."""
-        if principal.is_anonymous or (own_rate := principal.allowances.rate) == 0:
+        if principal.is_anonymous or (own_rate := principal.limits.rate) == 0:
             return
         rate = own_rate or self._limits.calls_per_second
         burst = max(1, 2 * own_rate) if own_rate else self._limits.call_burst

@@ -89,7 +89,7 @@ class Principal:
     subject_uid: str = ""
     consented_client: str | None = None
     actors: tuple[DelegatedActor, ...] = ()
-    allowances: CallerLimits = field(default_factory=CallerLimits)
+    limits: CallerLimits = field(default_factory=CallerLimits)
     """The limits of the party that holds the token."""
     quota: int | None = None
     """`quota` and `write_rate` are the subject's own, whichever app or agent it calls through."""

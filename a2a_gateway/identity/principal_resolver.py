@@ -106,7 +106,7 @@ class PrincipalResolver:
             issuer_groups=subject.issuer_groups,
             unknown_groups=subject.unknown_groups,
             card_signer=str(holder.entity.attributes.get("card_signer", "")) or None,
-            allowances=holder.limits,
+            limits=holder.limits,
             quota=subject.entry.quota,
             write_rate=subject.entry.write_rate,
             lock_names=token_names.union(*(member.lock_names for member in members)),

@@ -41,14 +41,14 @@ class TicketCodec:
         self._cipher = Cipher(secrets.token_bytes(32))
 
     def issue(self, content: msgspec.Struct, expires_at: float) -> str:
-        sealed = self._cipher.close(msgspec.json.encode([expires_at, content]), type(content).__name__)
-        return urlsafe_b64encode(sealed).decode()
+        encrypted = self._cipher.encrypt(msgspec.json.encode([expires_at, content]), type(content).__name__)
+        return urlsafe_b64encode(encrypted).decode()
 
     def read(self, ticket: str | None, kind: type[T], now: float) -> T | None:
         """Return a ticket's content, or None if the ticket is forged, expired or of another kind."""
         try:
-            opened = self._cipher.open(urlsafe_b64decode((ticket or "").encode("ascii")), kind.__name__)
+            plain = self._cipher.decrypt(urlsafe_b64decode((ticket or "").encode("ascii")), kind.__name__)
         except ValueError:
             return None
-        expires_at, content = msgspec.json.decode(opened) if opened else (0, None)
+        expires_at, content = msgspec.json.decode(plain) if plain else (0, None)
         return msgspec.convert(content, kind) if now < expires_at else None

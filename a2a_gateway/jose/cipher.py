@@ -17,13 +17,13 @@ class Cipher:
     def __init__(self, key: bytes) -> None:
         self._cipher = AESGCM(key)
 
-    def close(self, content: bytes, label: str) -> bytes:
+    def encrypt(self, content: bytes, label: str) -> bytes:
         nonce = secrets.token_bytes(_NONCE_BYTES)
         return nonce + self._cipher.encrypt(nonce, content, label.encode())
 
-    def open(self, sealed: bytes, label: str) -> bytes | None:
+    def decrypt(self, ciphertext: bytes, label: str) -> bytes | None:
         """Decrypt a value. Return None if it was changed, or was encrypted with another key or label."""
         try:
-            return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], label.encode())
+            return self._cipher.decrypt(ciphertext[:_NONCE_BYTES], ciphertext[_NONCE_BYTES:], label.encode())
         except (InvalidTag, ValueError):
             return None

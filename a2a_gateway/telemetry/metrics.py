@@ -103,5 +103,7 @@ class PrometheusMetrics:
 
 
 class _Collected(list[Metric]):
+    """Metrics that were collected already, as the collector that `generate_latest` needs."""
+
     def collect(self) -> Iterable[Metric]:
         return self

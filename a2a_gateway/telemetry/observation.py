@@ -29,7 +29,7 @@ def current_observation() -> "RequestObservation | None":
 class RequestObservation:
     """A context manager around one request. When the request ends, it counts, logs and traces the audit records."""
 
-    def __init__(self, telemetry: Telemetry, decision_id: str | None, trace: TraceContext | None) -> None:
+    def __init__(self, telemetry: Telemetry, decision_id: str, trace: TraceContext | None) -> None:
         self.telemetry, self.decision_id, self.trace = telemetry, decision_id, trace
         self.is_open = False
         self._began = time.perf_counter()

@@ -38,7 +38,7 @@ class UpstreamObservation:
         self._call.telemetry.metrics.count_upstream(self._upstream, reason, self._waited)
         if self._span:
             kind, name = self._upstream
-            self._span.end({"decision_id": self._call.decision_id or "", kind: name}, reason)
+            self._span.end({"decision_id": self._call.decision_id, kind: name}, reason)
 
 
 def _reason_for(error: BaseException | None) -> str | None:

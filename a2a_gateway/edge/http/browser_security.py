@@ -32,12 +32,5 @@ class BrowserSecurity:
         return {name.removeprefix(prefix): value for name, value in request.cookies.items() if name.startswith(prefix)}
 
     def set_cookie(self, response: Response, name: str, value: str, path: str, seconds: int) -> None:
-        response.set_cookie(
-            self._cookie_prefix + name,
-            value,
-            max_age=seconds,
-            path="/" if self._is_secure else self.prefix + path,
-            secure=self._is_secure,
-            httponly=True,
-            samesite="lax",
-        )
+        name, path = self._cookie_prefix + name, "/" if self._is_secure else self.prefix + path
+        response.set_cookie(name, value, seconds, path=path, secure=self._is_secure, httponly=True, samesite="lax")

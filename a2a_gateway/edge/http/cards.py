@@ -23,6 +23,8 @@ class AnonymousExchange(HttpExchange):
 
 
 class _CardHandlerExchange(HttpExchange):
+    """A request that the card handler serves."""
+
     def __init__(self, cards: CardHandler, http: HttpContext, request: Request, send: Send) -> None:
         super().__init__(http, request, send)
         self._cards = cards

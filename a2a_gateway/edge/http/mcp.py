@@ -23,7 +23,9 @@ from a2a_gateway.telemetry.trace_context import TRACEPARENT, read_traceparent
 
 _REFUSAL_KEY = "a2a-gateway/refusal"
 _HTTP_ERRORS = (401, 403, 405, 408, 413, 415, 429, 503)
+"""The statuses that are always sent as HTTP errors."""
 _RPC_ERRORS = (Reason.TOOL_NOT_FOUND, Reason.INVALID_REQUEST_STATE, Reason.HEADER_MISMATCH, Reason.INTERNAL_ERROR)
+"""The reasons that are sent as JSON-RPC errors even for a tool call."""
 
 
 class McpExchange(HttpExchange):
@@ -46,8 +48,7 @@ class McpExchange(HttpExchange):
         if any(each != origin(self.public_url) for each in headers.getlist("origin")):
             raise Refusal(Reason.FOREIGN_ORIGIN, "Pages of other sites may not call this endpoint.")
         self.require_method("POST")
-        body = await self.read_message()
-        self._message = message = await parse_off_loop(body, self._parse)
+        self._message = message = await parse_off_loop(await self.read_message(), self._parse)
         self._id = message.id if message.method else None
         # The message's traceparent wins, since a bridge or a proxy may have written the header's.
         self.observation.trace = read_traceparent([message.meta.get(TRACEPARENT)]) or self.observation.trace
@@ -60,10 +61,9 @@ class McpExchange(HttpExchange):
                 raise Refusal(Reason.INVALID_PARAMS, f"Invalid params for tools/call: {str(error)[:300]}") from None
             if message.id is None:
                 raise Refusal(Reason.INVALID_REQUEST, "tools/call needs an id.")
-            token = message.meta.get("progressToken")
-            mirrored = {name: values[0] for name, values in mcp_headers.items()}
-            token, name = token if type(token) in (str, int) else None, (self._session, str(message.id))
-            self._tool_request = ToolCallRequest(params, self._client, token, mirrored, name)
+            token = given if type(given := message.meta.get("progressToken")) in (str, int) else None
+            mirrored, key = {name: values[0] for name, values in mcp_headers.items()}, (self._session, str(message.id))
+            self._tool_request = ToolCallRequest(params, self._client, token, mirrored, key)
             self.open_stream()
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:

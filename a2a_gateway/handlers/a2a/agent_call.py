@@ -91,7 +91,7 @@ class AgentCall(InspectedCall, UpstreamCall):
         if isinstance(self.content, model.ListTasksRequest):
             self._lister = self._new_lister(self._proxy, self.content, supervises())
         if model.webhook_in(self.content):
-            check_new_config(self.content, self._principal.allowances)
+            check_new_config(self.content, self._principal.limits)
 
     async def perform(self, context: CallContext) -> model.Reply | None:
         try:

@@ -123,7 +123,7 @@ class AgentProxy:
         At the limit the agent is asked about old tasks, so the decision must be durable first. Raises Refusal.
         """
         tasks = self._owners.unfinished(self.agent_uid, self.principal.uid)
-        limit = self.principal.allowances.unfinished_tasks or self._limits.unfinished_tasks
+        limit = self.principal.limits.unfinished_tasks or self._limits.unfinished_tasks
         if not await tasks.reserve(limit, partial(self._has_ended, decision_id), self._limits.connect_seconds):
             raise rate_limited("unfinished_tasks", limit, _RETRY_SECONDS)
         reservation.callback(tasks.release)

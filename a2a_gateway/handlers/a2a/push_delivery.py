@@ -41,8 +41,8 @@ class PushOwnerAuthorizer:
         """Raise Refusal unless the config's owner may still receive events at this URL."""
         owner, revision = await self._active_owner(config)
         revision.require(owner, [request := access_request_for(config, revision)])
-        check_webhook_url(url, owner.allowances)
-        return DeliveryGrant(owner, str(request.resource), owner.allowances.webhook_networks)
+        check_webhook_url(url, owner.limits)
+        return DeliveryGrant(owner, str(request.resource), owner.limits.webhook_networks)
 
     async def before_delivery(self, config: PushConfigRow, origin: OriginLabel) -> None:
         """Taint the owner again, since the taint from the event's arrival may have expired."""

@@ -55,7 +55,7 @@ class PushEventHandler:
     async def check(self, call: "PushEventCall") -> None:
         """Refuse the event if its webhook is no longer allowed, or its agent is no longer trusted."""
         if webhook := self._configs.webhook_of(call.config):
-            check_webhook_url(webhook.url, call.owner.allowances)
+            check_webhook_url(webhook.url, call.owner.limits)
         try:
             await self._lookup.target(call.agent.name, call.revision)
         except Refusal as refusal:  # A rejected card stops events, and an unreachable card does not.

@@ -8,14 +8,15 @@ import msgspec
 from a2a_gateway.gate.authentication import Authenticator
 from a2a_gateway.identity.principal import CallerIdentity
 from a2a_gateway.identity.tickets import CONSOLE_SIGN_IN_PATH, ConsoleSignInLink
-from a2a_gateway.oauth.forms import OAuthError
 from a2a_gateway.oauth.signin.browser_request import BrowserRequest, Redirect, SignInPage
 from a2a_gateway.oauth.signin.console_sessions import CONSOLE_COOKIE, CONSOLE_PATH, ConsoleSession, open_session
-from a2a_gateway.oauth.signin.link import LinkSignIn, confirmation_page
+from a2a_gateway.oauth.signin.link import LinkSignIn, confirmation_page, invalid_link
 from a2a_gateway.oauth.signin.oidc import OidcSignIn, sign_in_providers
 from a2a_gateway.oauth.signin.sessions import SignInSessions
 from a2a_gateway.policy.vocabulary import GATEWAY, OPEN_CONSOLE, AccessRequest
 from a2a_gateway.state.sessions import SessionStore
+
+_NEW_LINK_HINT = "For another, run: a2a-gateway console"
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,14 @@ class ConsoleSignIn:
         if "link" not in request.form:
             return Redirect(f"{request.issuer}{CONSOLE_PATH}/")
         if (link := request.read_field("link", ConsoleSignInLink)) is None:
-            raise _invalid_link("the link is not valid")
+            raise invalid_link("the link is not valid", _NEW_LINK_HINT)
         principal = await self._authenticator.resolve(link.identity, request.revision, None)
         return confirmation_page(request, link.id, principal.entity.id, CONSOLE_SIGN_IN_PATH)
 
     async def submit(self, request: BrowserRequest) -> Redirect:
         link = request.read_field("link", ConsoleSignInLink)
         if not (link and await self._link.use_up(request, link.id)):
-            raise _invalid_link("the link was used before, or was not opened in this browser")
+            raise invalid_link("the link was used before, or was not opened in this browser", _NEW_LINK_HINT)
         return await self.open(request, link.identity, link.until)
 
     async def open(self, request: BrowserRequest, identity: CallerIdentity, until: int | None = None) -> Redirect:
@@ -56,8 +57,3 @@ class ConsoleSignIn:
         request.new_cookies[CONSOLE_COOKIE] = await open_session(self._sessions, session)
         record.outcome = "allow"
         return Redirect(f"{request.issuer}{CONSOLE_PATH}/")
-
-
-def _invalid_link(cause: str) -> OAuthError:
-    message = "This link has expired or has been used. For another, run: a2a-gateway console"
-    return OAuthError("invalid_grant", message, cause=cause)

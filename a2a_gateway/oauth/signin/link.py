@@ -31,13 +31,13 @@ class LinkSignIn:
         link = request.read_field("link", SignInLink)
         names = [name for name, entry in request.revision.users.items() if link and entry.uid == link.user_uid]
         if not (link and names):
-            raise _invalid_link("the link is not valid")
+            raise invalid_link("the link is not valid")
         return confirmation_page(request, link.id, names[0], SIGN_IN_PATH)
 
     async def submit(self, request: BrowserRequest) -> SignInPage:
         link = request.read_field("link", SignInLink)
         if not (link and await self.use_up(request, link.id)):
-            raise _invalid_link("the link was used before, or was not opened in this browser")
+            raise invalid_link("the link was used before, or was not opened in this browser")
         _, principal = await self._sessions.sign_in(request, AuthenticatedParty(uid=link.user_uid, auth_method="link"))
         return SignInPage("signed_in", {"person": principal.entity.id})
 
@@ -54,5 +54,5 @@ def confirmation_page(request: BrowserRequest, link_id: str, user_name: str, pat
     return SignInPage("link", {"person": user_name, "action": request.issuer + path, "fields": fields})
 
 
-def _invalid_link(cause: str) -> OAuthError:
-    return OAuthError("invalid_grant", "This link has expired or has been used. Ask an admin for another.", cause=cause)
+def invalid_link(cause: str, fix: str = "Ask an admin for another.") -> OAuthError:
+    return OAuthError("invalid_grant", f"This link has expired or has been used. {fix}", cause=cause)

@@ -101,7 +101,7 @@ class PushConfigStore:
             # The id is never the caller's text, which would get into the agent's URL paths.
             agent_config_id=replaces.agent_config_id if replaces else str(uuid.uuid4()),
             version=version,
-            sealed=self._cipher.close(msgspec.json.encode(private), relay_id),
+            sealed=self._cipher.encrypt(msgspec.json.encode(private), relay_id),
             made_at=clock.now(),
         )
         # The secret goes in both `token` and `authentication`, because the 0.3 SDKs send only the token.
@@ -142,5 +142,5 @@ class PushConfigStore:
         return is_young and self._secrets(row) is not None
 
     def _secrets(self, row: PushConfigRow) -> _ConfigSecrets | None:
-        content = self._cipher.open(row.sealed, row.id)
+        content = self._cipher.decrypt(row.sealed, row.id)
         return None if content is None else msgspec.json.decode(content, type=_ConfigSecrets)

@@ -129,7 +129,7 @@ class PushOutbox:
             is_done=False,
             sealed=b"",
         )
-        changes.add(msgspec.structs.replace(event, sealed=self._cipher.close(body, decision_id)))
+        changes.add(msgspec.structs.replace(event, sealed=self._cipher.encrypt(body, decision_id)))
         self._backlog[config.owner_uid, config.agent_uid] += size
         try:
             await changes.commit()
@@ -195,7 +195,7 @@ class PushOutbox:
     async def _post(self, event: PushEventRow, record: Record) -> DeliveryFailure | None:
         stored, config = await self._store.latest(PushEventRow, event.id), await self._configs.live(event.config)
         webhook = config and self._configs.webhook_of(config)
-        body = stored and self._cipher.open(stored.sealed, event.id)
+        body = stored and self._cipher.decrypt(stored.sealed, event.id)
         if not (config and webhook and body):
             return DeliveryFailure("its config was deleted, or keys/push.key has changed", is_final=True)
         sending = None
