@@ -183,7 +183,7 @@ def test_the_toml_examples_are_valid():
     sharing, searching = blocks("docs/memory.md", "toml")
     assert build_revision({"policy/trust.toml": sharing}).memories.config("billing", "main").sources
     assert parse_toml("gateway.toml", searching, Settings).search.model
-    assert build_revision({"policy/trust.toml": block("docs/content.md#content", "toml")}).sensitive_collections
+    assert build_revision({"policy/trust.toml": block("docs/content.md#content", "toml")}).sensitive["Collection"]
     assert len(build_revision({"policy/trust.toml": block("docs/store.md#schemas", "toml")}).schemas.validators) == 2
     own_tls, behind_a_proxy = blocks("docs/operations.md#tls-and-proxies", "toml")
     assert parse_toml("gateway.toml", own_tls, Settings).tls

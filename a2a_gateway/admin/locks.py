@@ -143,11 +143,8 @@ def _uids(kind: str, revision: Revision) -> dict[str, str]:
         return {group: group for group in revision.groups}
     if kind == "user":
         return {f"{LOCAL_ISSUER}/{name}": entry.uid for name, entry in revision.users.items()}
-    if kind == "tools":
-        return {name: server.entry.uid for name, server in revision.tool_servers.items()}
-    if kind == "agent":
-        return {name: agent.entry.uid for name, agent in revision.agents.items()}
-    return {name: client.entry.uid for name, client in revision.clients.items()}
+    entries = getattr(revision.trust, {"tools": "tools", "agent": "agents", "client": "clients"}[kind])
+    return {name: entry.uid for name, entry in entries.items()}
 
 
 def _report(row: LockRow) -> Lock:

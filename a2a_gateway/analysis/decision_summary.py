@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from a2a_gateway.analysis.entity_names import STORE_TYPES, describe_missing, with_attributes
+from a2a_gateway.analysis.entity_names import STORE_TYPES, find_missing, with_attributes
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import AccessRequest
 from a2a_gateway.revision.revision import Revision
@@ -32,8 +32,8 @@ def summarize(revision: Revision, principal: Principal, request: AccessRequest, 
         return DecisionSummary("deny", f"a caller reaches only its own project, which is {principal.project}")
     request = replace(request, resource=resource)
     decision = revision.decide(principal, request, now)
-    if lack := describe_missing(revision, resource):
-        return DecisionSummary("deny", f"there is {lack[0]}" + (f'; did you mean "{lack[1]}"?' if lack[1] else ""))
+    if missing := find_missing(revision, resource):
+        return DecisionSummary("deny", f"there is {missing.words}{missing.hint('; did')}")
     if decision is None:
         return DecisionSummary("deny", f'it needs the scope "{action.scope}"')
     if decision.allowed:

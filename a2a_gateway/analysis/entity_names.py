@@ -98,21 +98,16 @@ def with_attributes(revision: Revision, resource: CedarEntity) -> CedarEntity:
     return resource
 
 
-def describe_missing(revision: Revision, entity: CedarEntity) -> tuple[str, str | None] | None:
-    """Return a phrase for what trust.toml lacks, and the closest known name. Return None if nothing is missing."""
-    return (missing := find_missing(revision, entity)) and (missing.words, closest_match(missing.name, missing.known))
-
-
-def exists(revision: Revision, entity: CedarEntity) -> bool:
-    return find_missing(revision, entity) is None
-
-
 class MissingName(NamedTuple):
     """A name that trust.toml does not have, with a phrase that says so and the known names of the same kind."""
 
     words: str
     name: str
     known: Collection[str]
+
+    def hint(self, opening: str) -> str:
+        """Return a suggestion of the closest known name, beginning with `opening`, or nothing if none is close."""
+        return f'{opening} you mean "{match}"?' if (match := closest_match(self.name, self.known)) else ""
 
 
 def find_missing(revision: Revision, entity: CedarEntity) -> MissingName | None:
@@ -144,8 +139,8 @@ def find_missing(revision: Revision, entity: CedarEntity) -> MissingName | None:
 
 
 def require_known(revision: Revision, entity: CedarEntity) -> CedarEntity:
-    if missing := describe_missing(revision, entity):
-        raise UnknownNameError(f"There is {missing[0]}." + (f' Did you mean "{missing[1]}"?' if missing[1] else ""))
+    if missing := find_missing(revision, entity):
+        raise UnknownNameError(f"There is {missing.words}.{missing.hint(' Did')}")
     return entity
 
 
@@ -161,7 +156,7 @@ def _resolve(
         if entity.type not in types:
             raise PolicyQueryError(f"{quoted(text)} is not of the types {', '.join(types)}.")
         return require_known(revision, entity)
-    match [each for each in candidates if exists(revision, each)]:
+    match [each for each in candidates if not find_missing(revision, each)]:
         case []:
             raise UnknownNameError(f"There is no {what} {quoted(text)}.{did_you_mean(text, known)}")
         case [only]:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from a2a_gateway.analysis.entity_names import PolicyQueryError, exists, with_attributes
+from a2a_gateway.analysis.entity_names import PolicyQueryError, find_missing, with_attributes
 from a2a_gateway.analysis.question import WILDCARD, Question, is_federated, principal_in
 from a2a_gateway.analysis.rule_index import RuleIndex, RuleSet
 from a2a_gateway.identity.principal import Principal
@@ -41,7 +41,7 @@ class IndexedRevision:
         if (found := self._resources.get(named)) is None:
             request = AccessRequest(GET_AGENT_CARD, with_attributes(self.revision, named))
             known = self.revision.with_sensitivity(request).resource
-            found = _Resource(known, self.index.covering("resource", known), exists(self.revision, named))
+            found = _Resource(known, self.index.covering("resource", known), not find_missing(self.revision, named))
             self._resources[named] = found
         return found
 

@@ -3,10 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from fnmatch import translate
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -24,8 +23,7 @@ NOT_VARIED = frozenset({"time", "delegation_depth"})
 """The context attributes for which a report tries only one value."""
 
 
-@dataclass(frozen=True)
-class RequestVariant:
+class RequestVariant(NamedTuple):
     """Some fields of a what-if question, such as a caller or one circumstance, and the words for them in a report."""
 
     words: str

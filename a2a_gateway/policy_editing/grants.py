@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from a2a_gateway._lib.text import with_line_ends_of
-from a2a_gateway.analysis.entity_names import UnknownNameError, caller_named, describe_missing, parse_entity
+from a2a_gateway.analysis.entity_names import UnknownNameError, caller_named, find_missing, parse_entity
 from a2a_gateway.analysis.grant_rules import GRANTS, GrantRule, grant_of, is_a_grant, name_of_grant, require_its_project
 from a2a_gateway.config.home import PolicyFiles
 from a2a_gateway.errors import GatewayError
@@ -91,5 +91,5 @@ def _orphaned_grant(revision: Revision, who: str, what: str, *, read_only: bool)
     outline = revision.policy.outlines.get(name_of_grant(named[0].id, named[1].id, read_only=read_only))
     if not (outline and is_a_grant(outline)):
         return None
-    gone = (each for each in outline.entities if describe_missing(revision, each))
+    gone = (each for each in outline.entities if find_missing(revision, each))
     return outline if any(one.id == each.id and one.type in ("", each.type) for each in gone for one in named) else None

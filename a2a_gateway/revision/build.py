@@ -51,7 +51,6 @@ def build_revision(files: PolicyFiles) -> Revision:
         raise ConfigError(*problems, *error.problems) from None
     if problems:
         raise ConfigError(*problems)
-    sensitive = frozenset(name for name, entry in trust.collections.items() if entry.sensitive)
     return Revision(
         revision_id(files),
         files,
@@ -63,7 +62,6 @@ def build_revision(files: PolicyFiles) -> Revision:
         schemas,
         policy,
         trust.guard,
-        sensitive,
         MemoryConfigs(trust.memories),
         trust,
         {name: trust.guard.under(entry.guard) for name, entry in trust.collections.items() if entry.guard},

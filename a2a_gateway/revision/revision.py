@@ -54,7 +54,6 @@ class Revision:
     schemas: CollectionSchemas
     policy: PolicyEngine
     checks: Checks
-    sensitive_collections: frozenset[str]
     memories: MemoryConfigs
     trust: TrustConfig
     collection_checks: Mapping[str, Checks]
@@ -102,7 +101,8 @@ class Revision:
     @cached_property
     def sensitive(self) -> Mapping[str, frozenset[str]]:
         """The names of the store's resources that trust.toml marks as sensitive, by their Cedar type."""
-        return {"Collection": self.sensitive_collections, "Memory": self.memories.sensitive}
+        collections = frozenset(name for name, entry in self.trust.collections.items() if entry.sensitive)
+        return {"Collection": collections, "Memory": self.memories.sensitive}
 
     @cached_property
     def _folded_sensitive(self) -> Mapping[str, frozenset[str]]:
@@ -174,10 +174,8 @@ class Revision:
 
         Users, and clients with cards, do not count, because they depend on others to authenticate.
         """
-        return any(self.administers(admin) and not admin.lock_names & locked_names for admin in self.admin_principals())
-
-    def administers(self, principal: Principal) -> bool:
-        return self.permits(principal, AccessRequest(APPLY_POLICY, GATEWAY))
+        unlocked = (admin for admin in self.admin_principals() if not admin.lock_names & locked_names)
+        return any(self.permits(admin, AccessRequest(APPLY_POLICY, GATEWAY)) for admin in unlocked)
 
     def admin_principals(self) -> Iterator[Principal]:
         """Yield a principal for each way in which a client with the admin scope could authenticate.

@@ -71,6 +71,23 @@ def _access(query: Form) -> dict[str, PageQuery]:
     return queries
 
 
+def _agent(query: Form) -> dict[str, PageQuery]:
+    return {"change": PageQuery("agents/diff", _picked(query, "name")), "agents": PageQuery("agents", _NO_REFRESH)}
+
+
+def _decisions(query: Form) -> dict[str, PageQuery]:
+    return {"found": PageQuery("audit", _audit_filter(query) | {"limit": DECISIONS_PER_PAGE})}
+
+
+def _decisions_csv(query: Form) -> dict[str, PageQuery]:
+    return {"file": PageQuery("audit/export", _audit_filter(query) | {"format": "csv"})}
+
+
+def _draft(_: Form) -> dict[str, PageQuery]:
+    comparison, shadow = PageQuery("policy/diff", optional=True), PageQuery("policy/shadow", optional=True)
+    return {"policy": PageQuery("policy"), "comparison": comparison, "shadow": shadow}
+
+
 def _store(_: Form) -> dict[str, PageQuery]:
     return {
         "store": PageQuery("store"),
@@ -103,14 +120,7 @@ PAGES = (
     ConsolePage(
         "/agents", "agents", _fixed(agents=PageQuery("agents", _NO_REFRESH), tools=PageQuery("tools", _NO_REFRESH))
     ),
-    ConsolePage(
-        "/agents/{name}",
-        "agent",
-        lambda query: {
-            "change": PageQuery("agents/diff", _picked(query, "name")),
-            "agents": PageQuery("agents", _NO_REFRESH),
-        },
-    ),
+    ConsolePage("/agents/{name}", "agent", _agent),
     ConsolePage("/tools/{server}", "tools", _single("server", "tools/diff", "server")),
     ConsolePage(
         "/clients",
@@ -118,30 +128,14 @@ PAGES = (
         _fixed(callers=PageQuery("callers"), locks=PageQuery("locks"), taints=PageQuery("taints")),
     ),
     ConsolePage("/clients/lock", "lock", _fixed(callers=PageQuery("callers"))),
-    ConsolePage(
-        "/decisions",
-        "decisions",
-        lambda query: {"found": PageQuery("audit", _audit_filter(query) | {"limit": DECISIONS_PER_PAGE})},
-    ),
-    ConsolePage(
-        "/decisions.csv",
-        "",
-        lambda query: {"file": PageQuery("audit/export", _audit_filter(query) | {"format": "csv"})},
-    ),
+    ConsolePage("/decisions", "decisions", _decisions),
+    ConsolePage("/decisions.csv", "", _decisions_csv),
     ConsolePage("/decisions/{id}", "decision", _single("why", "policy/explain", "id")),
     ConsolePage("/policy", "rules", _fixed(policy=PageQuery("policy"), usage=PageQuery("policy/usage", optional=True))),
     ConsolePage("/policy/tests", "tests", _fixed(report=PageQuery("policy/tests"))),
     ConsolePage("/policy/what-if", "what_if", _what_if),
     ConsolePage("/policy/access", "access", _access),
-    ConsolePage(
-        "/policy/draft",
-        "draft",
-        _fixed(
-            policy=PageQuery("policy"),
-            comparison=PageQuery("policy/diff", optional=True),
-            shadow=PageQuery("policy/shadow", optional=True),
-        ),
-    ),
+    ConsolePage("/policy/draft", "draft", _draft),
     ConsolePage("/policy/history", "history", _fixed(history=PageQuery("policy/history", {"limit": 50}))),
     ConsolePage("/policy/history/{id}", "revision", _single("kept", "policy/revision", "id")),
     ConsolePage("/approvals", "approvals", _fixed(approvals=PageQuery("approvals"))),
