@@ -48,7 +48,7 @@ def _stop(message: object, code: int) -> NoReturn:
 @command.command()
 def run(
     url: Annotated[str | None, typer.Argument(help="An agent's URL, or its card's.")] = None,
-    own: Annotated[bool, typer.Option("--self", help="Start a throw-away gateway, and run everything.")] = False,
+    own: Annotated[bool, typer.Option("--self", help="Start a temporary local gateway, and check it.")] = False,
     target: Annotated[Path | None, _file("Clients, mocks and operator commands; see `conformance init`.")] = None,
     profile: Annotated[Profile | None, typer.Option(help="By default baseline; --self adds the strict checks.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="IDS", help="Ids or areas, such as TOK-02,CRD.")] = None,

@@ -32,7 +32,7 @@ _WRITERS: dict[str, Callable[[Report], str]] = {
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     option = parser.getgroup("conformance").addoption
-    option("--self", action="store_true", help="Check a throw-away gateway. It is the default.")
+    option("--self", action="store_true", help="Check a temporary local gateway. It is the default.")
     option("--url", help="Check the agent at this URL, or at this card's.")
     option("--target", type=Path, metavar="FILE", help="Check the deployment that this file describes.")
     option("--profile", choices=("baseline", "strict"), help="By default baseline; --self adds the strict checks.")
