@@ -1,4 +1,4 @@
-"""The only place where the parts are wired together."""
+"""The wiring: the only place where the gateway's parts are built and handed to each other."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -116,11 +116,13 @@ from a2a_gateway.upstream.push.outbox import PushOutbox
 from a2a_gateway.upstream.refresh import RETRY_SECONDS
 from a2a_gateway.upstream.upstreams import Upstreams
 
-_FORGETTING_SECONDS = 20
+_DROP_EXPIRED_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class Gateway:
+class RunningGateway:
+    """The parts of an open gateway that the server process uses: its ASGI app, and what SIGHUP reloads."""
+
     app: Router
     active_policy: ActivePolicy
     keys: KeyReloader
@@ -129,18 +131,19 @@ class Gateway:
 
 
 def rebuilder_for(home: Home, settings: StoreSettings) -> StoreRebuilder:
+    """Return what opens or rebuilds this home's store."""
     return StoreRebuilder(DataFolder(home.data), STORE_SCHEMA, settings)
 
 
 @asynccontextmanager
-async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]:
-    """Everything that can fail does so here, with its own exit code, before a request is accepted."""
+async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningGateway]:
+    """Build and start every part. A part that cannot start raises here, before any request is accepted."""
     url, limits, keys = settings.public_url, settings.limits, read_keyring(home)
-
     push_key = read_push_key(home)
     publisher = CardPublisher(url, keys.signing["card"])
 
     async with AsyncExitStack() as stack:
+        # The store, with its audit log, search indexes and background jobs.
         telemetry = stack.enter_context(open_telemetry(home, settings))
         disk, failing_jobs = DiskMonitor(DataFolder(home.data), settings.store), dict[str, str]()
         disk.make_room_for_admin()
@@ -158,14 +161,16 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         await stack.enter_async_context(
             run_maintenance(store, indexes, audit, checkpoint_signer, disk, failing_jobs, settings)
         )
+
+        # The upstreams and the active policy.
         session = await stack.enter_async_context(new_session(limits))
         minter = UpstreamTokenMinter(url, keys.signing["upstream"], limits.upstream_token_seconds, token_epoch)
         upstreams = Upstreams(home.root, session, store, audit, limits, publisher, minter, settings.tls)
         stack.push_async_callback(upstreams.close)
         deny_list, key_reloader = await DenyList.load(store), KeyReloader(home, keys, audit)
         active_policy = await ActivePolicy.start(home, store, audit, upstreams, deny_list)
-        look_seconds = min(limits.card_refresh_seconds, RETRY_SECONDS)
-        await stack.enter_async_context(repeating("refreshing cards and keys", upstreams.refresh_due, look_seconds))
+        poll_seconds = min(limits.card_refresh_seconds, RETRY_SECONDS)
+        await stack.enter_async_context(repeating("refreshing cards and keys", upstreams.refresh_due, poll_seconds))
         await audit.summarise_if_due()
         await checkpoint_signer.sign()
 
@@ -178,7 +183,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         call_limiter, write_limiter = CallLimiter(rate_limiter, limits), WriteLimiter(store, disk, limits)
         in_memory = rate_limiter, replay_cache, sessions, owners, open_tool_calls
         for state in (*in_memory, taints, approvals, deny_list, write_limiter):
-            await stack.enter_async_context(repeating("freeing memory", state.drop_expired, _FORGETTING_SECONDS))
+            await stack.enter_async_context(repeating("freeing memory", state.drop_expired, _DROP_EXPIRED_SECONDS))
 
         # The gate.
         tokens = AccessTokenCodec(url, keys.signing["token"], limits.access_token_seconds, token_epoch)
@@ -291,4 +296,4 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[Gateway]
         ]
         router = GatewayRouter(gate, http, gated, other_routes)
         tune_garbage_collector()
-        yield Gateway(router, active_policy, key_reloader, store, audit)
+        yield RunningGateway(router, active_policy, key_reloader, store, audit)

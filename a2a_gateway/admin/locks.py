@@ -157,5 +157,5 @@ def _unknown(what: str, name: str, known: Iterable[str], hint: str = "") -> Refu
 
 
 def _last_admin(advice: str) -> Refusal:
-    message = f"This lock would shut out the last admin. {advice}"
-    return Refusal(Reason.INVALID_PARAMS, message, cause="it would shut out the last admin")
+    message = f"This lock would lock out the last admin. {advice}"
+    return Refusal(Reason.INVALID_PARAMS, message, cause="it would lock out the last admin")

@@ -155,7 +155,7 @@ class PolicyChangeOperations:
         draft = await build_draft(self.policy, args.files)
         async with self.deny_list.changing:
             if draft.id == self.policy.revision.id:
-                raise Refusal(Reason.INVALID_PARAMS, "That draft is the revision in force, so it could never disagree.")
+                raise Refusal(Reason.INVALID_PARAMS, "That draft is the active revision, so it could never disagree.")
             await self.audit.write(event_record(context, "StartShadow", draft=draft.id), admitted=True)
             trial = await asyncio.to_thread(self.policy.shadow.begin, draft)
         return ShadowReport(draft.id, timestamp(trial.since))
@@ -187,7 +187,7 @@ def _refusing_mistakes(policy: ActivePolicy) -> Iterator[None]:
     except ConfigError as error:
         raise Refusal(
             Reason.INVALID_POLICY,
-            f"The policy files have mistakes. Revision {policy.revision.id} stays in force.",
+            f"The policy files have mistakes. Revision {policy.revision.id} stays active.",
             cause="mistakes in " + ", ".join(sorted({problem.file for problem in error.problems}))[:500],
             problems=error.problems,
         ) from None

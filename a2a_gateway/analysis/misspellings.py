@@ -18,7 +18,7 @@ from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.identity.clients import CONFIDENTIAL_METHODS, NO_METHOD
 from a2a_gateway.identity.principal import BEARER, DPOP, MTLS
-from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.outline import RuleOutline
 from a2a_gateway.protocol.mcp import TOOL_NAME
 from a2a_gateway.revision.revision import Revision
@@ -72,19 +72,21 @@ def projects_named(revision: Revision) -> set[str]:
     places = [place for _, place in declared_places(revision)]
     for outline in revision.policy.outlines.values():
         places += [name for kind, name in _names_in(outline) if kind in _WITH_A_PROJECT]
-    named = {fold(place).partition("/")[0] for place in places}
-    return {project for project in revision.projects if fold(project) in named}
+    named = {fold_name(place).partition("/")[0] for place in places}
+    return {project for project in revision.projects if fold_name(project) in named}
 
 
 def project_meant(project: str, known: Collection[str]) -> str | None:
     """Return the known project that `project` misspells. Names that differ only in digits are a series, not a slip."""
     if project in known:
         return None
-    letters = re.sub(r"\d", "", fold(project))
+    letters = re.sub(r"\d", "", fold_name(project))
     others = {
-        fold(each): each for each in known if fold(each) == fold(project) or re.sub(r"\d", "", fold(each)) != letters
+        fold_name(each): each
+        for each in known
+        if fold_name(each) == fold_name(project) or re.sub(r"\d", "", fold_name(each)) != letters
     }
-    return next((others[each] for each in difflib.get_close_matches(fold(project), others, 1, _NEAR)), None)
+    return next((others[each] for each in difflib.get_close_matches(fold_name(project), others, 1, _NEAR)), None)
 
 
 def how_to_declare(project: str) -> str:
@@ -101,11 +103,11 @@ def _in_a_rule(revision: Revision, outline: RuleOutline) -> Iterator[Problem]:
     for kind, name in _names_in(outline):
         if kind not in _FORMS:
             continue
-        (form, fix), project = _FORMS[kind], fold(name).partition("/")[0]
-        if not re.fullmatch(form, fold(name)):
+        (form, fix), project = _FORMS[kind], fold_name(name).partition("/")[0]
+        if not re.fullmatch(form, fold_name(name)):
             message = f"no {kind} can be {quoted(name)}, so this rule does not do what it says"
             yield outline.rule.problem(message, fix, near=f'"{name}"')
-        elif kind in _WITH_A_PROJECT and (meant := project_meant(project, set(map(fold, revision.projects)))):
+        elif kind in _WITH_A_PROJECT and (meant := project_meant(project, set(map(fold_name, revision.projects)))):
             yield outline.rule.problem(*_no_such_project(project, meant), near=f'"{name}"')
 
 

@@ -14,7 +14,7 @@ from a2a_gateway.analysis.entity_names import STORE_TYPES, parse_entity
 from a2a_gateway.analysis.question import WILDCARD, Question, is_federated
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER, IssuerEntry
 from a2a_gateway.identity.principal import ANONYMOUS, DPOP, MTLS
-from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.outline import RuleOutline
 from a2a_gateway.policy.vocabulary import GATEWAY, STORE, CedarEntity
 from a2a_gateway.revision.revision import Revision
@@ -110,10 +110,10 @@ class RequestSpace:
             alone |= outline.entities
             combined |= outline.entities if outline.effect == "forbid" else outline.entities_in_conditions
         exclusive, independent = [], []
-        in_any_spelling = {fold(each.id) for each in combined if each.type == "Group"}
+        in_any_spelling = {fold_name(each.id) for each in combined if each.type == "Group"}
         for theirs, ours in self._groups_of(who).items():
             member = RequestVariant.of(f"in its issuer's group {theirs}", issuer_groups=(theirs,))
-            if any(fold(name) in in_any_spelling for name in ours):
+            if any(fold_name(name) in in_any_spelling for name in ours):
                 independent.append([member])
             elif any(CedarEntity("Group", name) in alone for name in ours):
                 exclusive.append(member)

@@ -39,7 +39,7 @@ def check_rollback(now: Revision, target: Revision, *, revive: bool) -> None:
         listed = "".join(f"\n  - {each}" for each in sorted(revived | permits))
         otherwise = "Undo the other change in the files" if permits else "Use --rules-only to leave those as they are"
         raise GatewayError(
-            f"nothing was changed: that revision trusts what the one in force no longer does:{listed}\n"
+            f"nothing was changed: that revision trusts what the active revision no longer does:{listed}\n"
             f"{otherwise}, or use --revive to bring these back."
         )
 

@@ -9,7 +9,7 @@ from typing import Literal
 from a2a_gateway._lib.cancellation import raise_if_cancelled
 from a2a_gateway.analysis.question import WILDCARD
 from a2a_gateway.analysis.request_space import matcher_for
-from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.outline import RuleOutline
 from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, CedarAction, CedarEntity
 from a2a_gateway.revision.revision import Revision
@@ -55,7 +55,7 @@ class RuleIndex:
             self._reading[attribute] |= bit
         for name in outline.compares.get("name", ()):
             self._comparing[name] |= bit
-            self._comparing[fold(name)] |= bit
+            self._comparing[fold_name(name)] |= bit
         for entity in outline.entities if outline.effect == "forbid" else outline.entities_in_conditions:
             self._testing[_folded(entity)] |= bit
         for part in ("principal", "resource"):
@@ -105,7 +105,7 @@ class RuleIndex:
         if name not in self._on_name:
             raise_if_cancelled()
             self._on_name[name] = self._reading_any_name
-            for spelling in {name, fold(name)}:
+            for spelling in {name, fold_name(name)}:
                 like = _union(rules for matches, rules in self._patterns if matches(spelling))
                 self._on_name[name] |= like | self._comparing.get(spelling, 0)
         return self._on_name[name] | self.testing_for(resource) | self._anchored.get(_folded(resource), 0)
@@ -116,7 +116,7 @@ class RuleIndex:
 
 
 def _folded(entity: CedarEntity) -> _Name:
-    return entity.type, fold(entity.id)
+    return entity.type, fold_name(entity.id)
 
 
 def _union(sets: Iterable[RuleSet]) -> RuleSet:

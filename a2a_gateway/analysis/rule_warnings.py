@@ -10,7 +10,7 @@ from a2a_gateway.analysis.question import WILDCARD
 from a2a_gateway.config.toml_file import problem_at
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import Problem
-from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.outline import RuleOutline
 from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.revision.revision import Revision
@@ -33,7 +33,7 @@ def warnings_of(revision: Revision) -> list[Problem]:
 def _unknown_names(revision: Revision, outline: RuleOutline, *, suggests: bool) -> Iterator[Problem]:
     for entity in sorted(outline.entities, key=str):
         if missing := find_missing(revision, entity):
-            if outline.effect == "forbid" and fold(entity.id).partition(".")[0] in map(fold, missing.known):
+            if outline.effect == "forbid" and fold_name(entity.id).partition(".")[0] in map(fold_name, missing.known):
                 continue
             near = suggests and closest_match(missing.name, missing.known)
             fix = f'did you mean "{near}"?' if near else _how_to_add(entity)

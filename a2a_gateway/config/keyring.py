@@ -6,7 +6,7 @@ import secrets
 import shlex
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -68,7 +68,7 @@ def read_keyring(home: Home) -> Keyring:
 
 
 def load_digest_key(content: bytes) -> bytes:
-    if len(key := _key_text(content).encode()) < 2 * SECRET_KEY_BYTES:
+    if len(key := _secret_key_in(content)) < 2 * SECRET_KEY_BYTES:
         raise KeyFormatError("the key is cut short")
     return key
 
@@ -104,19 +104,19 @@ def read_push_key(home: Home) -> bytes:
             problem = Problem(PUSH_KEY, f"it is missing, and cannot be made: {error.strerror}", fix=fix)
             raise ConfigError(problem) from None
     with _key_errors(PUSH_KEY):
-        if not re.fullmatch(r"[0-9a-fA-F]{64}", digits := _key_text(read_private_file(path))):
+        if not re.fullmatch(rb"[0-9a-fA-F]{64}", digits := _secret_key_in(read_private_file(path))):
             raise KeyFormatError("the key is not 64 hex digits")
-    return bytes.fromhex(digits)
+    return bytes.fromhex(digits.decode())
 
 
-def _key_text(content: bytes) -> str:
-    """Decode a secret key's file, so that a byte-order mark or a line end does not make it another key."""
+def _secret_key_in(content: bytes) -> bytes:
+    """Return a key file's hex digits, however an editor saved them. Any other content is the key as it is."""
     if is_blank(content):
         raise KeyFormatError("it is empty")
-    try:
-        return decode_text(content).strip()
-    except ValueError:
-        raise KeyFormatError("the key is not text") from None
+    with suppress(ValueError):
+        if re.fullmatch(r"[0-9a-fA-F]+", digits := decode_text(content).strip()):
+            return digits.encode()
+    return content.strip()
 
 
 @contextmanager

@@ -43,5 +43,5 @@ def read_staged(home: Home, active_id: str) -> PolicyFiles:
     except msgspec.DecodeError:
         raise ConfigError(Problem(STAGED_FILE, "it is not a staged revision")) from None
     if staged.base != active_id:
-        raise ConfigError(Problem(STAGED_FILE, f"it was made from revision {staged.base}, which is no longer in force"))
+        raise ConfigError(Problem(STAGED_FILE, f"it was made from revision {staged.base}, which is no longer active"))
     return staged.files

@@ -62,8 +62,8 @@ async def carry_on(home: DemoHome) -> tuple[str, str]:
                 break
             await asyncio.sleep(_PAUSE_SECONDS)
         fence = {"item": ITEM, "token": (await use("work.claim", item=ITEM, worker=SECOND))["token"]}
-        packet = await use("context.compile", item=ITEM)
-        [checkpoint] = [piece["content"] for piece in packet["pieces"] if piece["type"] == "checkpoint"]
+        context = await use("context.compile", item=ITEM)
+        [checkpoint] = [piece["content"] for piece in context["pieces"] if piece["type"] == "checkpoint"]
         for product in checkpoint["state"]["left"]:
             await use("records.put", collection="prices", key=product, value=30, fence=fence)
         revision = (await use("work.checkpoint", **fence, summary="Both are priced."))["revision"]

@@ -10,7 +10,7 @@ from a2a_gateway.identity.dpop import invalid_proof
 from a2a_gateway.identity.principal import CallerIdentity, Principal
 from a2a_gateway.identity.tokens import AccessTokenCodec, VerifiedToken, invalid_token, no_longer_valid, not_valid
 from a2a_gateway.jose.jws import SignatureError, unverified_claims
-from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.restricted_groups import restricted_groups
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.deny_list import DenyList
@@ -101,7 +101,9 @@ class Authenticator:
         unknown = "the caller's identity provider sent no whole list of its groups"
         locks = (f"group:{group}" for group in sorted(principal.unknown_groups))
         self._deny_list.require_unlocked(locks, f"a group, and {unknown}")
-        restricted = {each for each in principal.unknown_groups if fold(each) in restricted_groups(revision.policy)}
+        restricted = {
+            each for each in principal.unknown_groups if fold_name(each) in restricted_groups(revision.policy)
+        }
         if restricted:
             cause = (
                 f"{principal.entity} may be in the group {min(restricted)}, which a rule restricts: its groups claim "

@@ -22,7 +22,7 @@ _CHARACTER = re.compile(r"\\u\{(?P<code>[0-9a-fA-F_]+)\}|\\x(?P<byte>[0-9a-fA-F]
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": "\0"}
 
 
-def fold(name: str) -> str:
+def fold_name(name: str) -> str:
     """Return the name in lower case and decomposed form, without spaces or invisible characters."""
     if name.isascii() and name.isprintable():
         return name.replace(" ", "").lower()
@@ -31,9 +31,11 @@ def fold(name: str) -> str:
 
 
 def folded_entity(entity: CedarEntity) -> CedarEntity:
-    attributes = {name: fold(value) if isinstance(value, str) else value for name, value in entity.attributes.items()}
+    attributes = {
+        name: fold_name(value) if isinstance(value, str) else value for name, value in entity.attributes.items()
+    }
     parents = tuple(dict.fromkeys(map(folded_entity, entity.parents)))
-    return CedarEntity(entity.type, fold(entity.id), attributes, parents)
+    return CedarEntity(entity.type, fold_name(entity.id), attributes, parents)
 
 
 def folded_query(query: PolicyQuery) -> PolicyQuery:
@@ -41,8 +43,8 @@ def folded_query(query: PolicyQuery) -> PolicyQuery:
     return PolicyQuery(
         folded_entity(query.principal),
         replace(access, resource=folded_entity(access.resource)),
-        replace(auth, client=fold(auth.client), subject=auth.subject and folded_entity(auth.subject)),
-        msgspec.structs.replace(request, tainted_by=tuple(map(fold, request.tainted_by))),
+        replace(auth, client=fold_name(auth.client), subject=auth.subject and folded_entity(auth.subject)),
+        msgspec.structs.replace(request, tainted_by=tuple(map(fold_name, request.tainted_by))),
     )
 
 
@@ -54,9 +56,9 @@ def folded_rule(text: str) -> str | None:
     code, pieces, end = without_comments(text), [], 0
     for found in (each for each in _LITERAL.finditer(code) if not each["fixed"]):
         parts = _between_wildcards(found["text"][1:-1], is_pattern=bool(found["like"]))
-        if found["like"] and any(parts) and not any(map(fold, parts)):
+        if found["like"] and any(parts) and not any(map(fold_name, parts)):
             return None
-        written = [string(fold(part))[1:-1] for part in parts]
+        written = [string(fold_name(part))[1:-1] for part in parts]
         literal = "*".join(each.replace("*", "\\*") for each in written) if found["like"] else written[0]
         pieces += [code[end : found.start("text")], f'"{literal}"']
         end = found.end()

@@ -9,7 +9,7 @@ import cedarpy
 import msgspec
 
 from a2a_gateway._lib.strict_json import objects_in
-from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.rules import CedarRule, syntax_problem
 from a2a_gateway.policy.vocabulary import CedarEntity
 
@@ -97,7 +97,7 @@ class RuleOutline:
             return True
         within = (entity, *entity.parents) if scope["op"] == "in" else (entity,)
         named = scope["entities"] if "entities" in scope else [scope["entity"]]
-        spelling = fold if self.effect == "forbid" else str
+        spelling = fold_name if self.effect == "forbid" else str
         return any(
             each.type == one["type"] and spelling(each.id) == spelling(one["id"]) for each in within for one in named
         )

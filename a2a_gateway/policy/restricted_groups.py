@@ -8,7 +8,7 @@ import msgspec
 
 from a2a_gateway._lib.strict_json import objects_in
 from a2a_gateway.policy.engine import PolicyEngine
-from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.name_folding import fold_name
 
 
 @lru_cache(maxsize=1)
@@ -25,7 +25,7 @@ def restricted_groups(policy: PolicyEngine) -> frozenset[str]:
             found.update(_groups_in(rule["principal"]))
         for condition in rule["conditions"]:
             found.update(_restricted_by(condition["body"], grants=permits == (condition["kind"] == "when")))
-    return frozenset(map(fold, found))
+    return frozenset(map(fold_name, found))
 
 
 def _restricted_by(expression: Any, *, grants: bool) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from a2a_gateway._lib.strict_json import objects_in
-from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.vocabulary import CedarEntity
 
 
@@ -15,13 +15,13 @@ class ToolEquivalence:
         """Each rule is in Cedar's JSON form."""
         nodes = [node for rule in rules if _may_be_a_tool(rule["resource"]) for node in objects_in(rule)]
         self._named = {
-            fold(node["id"]) for node in nodes if node.get("type") == "Tool" and isinstance(node.get("id"), str)
+            fold_name(node["id"]) for node in nodes if node.get("type") == "Tool" and isinstance(node.get("id"), str)
         }
         self._reads_names = any(node.get("attr") == "name" for node in nodes)
 
     def of(self, tool: CedarEntity) -> Hashable:
         """Return a key that is equal for two tools only if every decision on them is equal."""
-        if self._reads_names or fold(tool.id) in self._named:
+        if self._reads_names or fold_name(tool.id) in self._named:
             return tool.id
         return tool.parents, *(value for name, value in tool.attributes.items() if name != "name")
 

@@ -81,7 +81,7 @@ def _take_out_of_rules(edit: TrustEdit, kind: EntryKind, name: str) -> list[str]
     changes = rewrite_rules(edit.files, rewrite, edit.base, name)
     changes = rewrite_rules(edit.on_disk, rewrite, edit.base, name) or changes
     notes = [
-        f'The rule at {rule.place} gave it rights, and now names "{unused}", which is nobody.'
+        f'The rule at {rule.place} gave it permissions, and now names "{unused}", which is nobody.'
         if new
         else f"Its grant at {rule.place} is removed."
         for rule, new in changes

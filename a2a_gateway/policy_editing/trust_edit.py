@@ -16,7 +16,7 @@ from a2a_gateway.config.trust import TRUST_FILE, TrustConfig
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER, ClientEntry, UserEntry
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.keys import PublicKey, generate_pem, load_public_keys
-from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.outline import RuleOutline
 from a2a_gateway.policy.rules import CedarRule
 from a2a_gateway.policy.vocabulary import CedarEntity
@@ -181,10 +181,10 @@ class TrustEdit(PolicyEdit):
                 break
             if name in _entries(files, f"{kind}s"):
                 raise GatewayError(
-                    f"nothing was changed: the rule at {places[0]} gave rights to an earlier {kind} {quoted(name)}. "
-                    f"Take the name out of it and apply that. If the new {kind} is to have them, put it back afterwards"
+                    f"nothing was changed: the rule at {places[0]} permitted an earlier {kind} {quoted(name)}. "
+                    f"Take the name out of it and apply that. If the new {kind} is to have that access, put it back afterwards"
                 )
-        self.notify("\n".join(f"The rule at {place} already gives rights to that name." for place in places))
+        self.notify("\n".join(f"The rule at {place} already gives permissions to that name." for place in places))
 
     def _files_with(self, table: str, name: str) -> list[PolicyFiles]:
         return [files for files in (self.files, self.on_disk) if name in _entries(files, table)]
@@ -205,7 +205,7 @@ def _refuse_look_alikes(before: TrustConfig, after: TrustConfig) -> None:
     old = _names(before)
     for kind, names in _names(after).items():
         for name in sorted(names - old[kind]):
-            if alike := sorted(each for each in names if each != name and fold(each) == fold(name)):
+            if alike := sorted(each for each in names if each != name and fold_name(each) == fold_name(name)):
                 message = f'the {kind} "{name}" differs from the {kind} "{alike[0]}" only in case'
                 raise GatewayError(f'nothing was changed: {message}. Write "{alike[0]}", or choose another name.')
 

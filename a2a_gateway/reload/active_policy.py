@@ -103,7 +103,7 @@ class ActivePolicy:
                 try:
                     revision = await self._build_and_check(await self.read_files())
                 except ConfigError as error:
-                    log.error("the policy files are broken; revision %s stays in force:\n%s", self.revision.id, error)
+                    log.error("the policy files are broken; revision %s stays active:\n%s", self.revision.id, error)
                     failure = _change_record(self.revision, "SIGHUP")
                     await self._audit.write(msgspec.structs.replace(failure, outcome="failed", reason="INVALID_POLICY"))
                 else:
@@ -148,7 +148,7 @@ class ActivePolicy:
             revision.issuers.values(),
             revision.tool_servers.values(),
         )
-        log.info("policy revision %s is in force", revision.id)
+        log.info("policy revision %s is active", revision.id)
         self.shadow.end_if_applied(revision)
 
 

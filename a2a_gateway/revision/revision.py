@@ -19,7 +19,7 @@ from a2a_gateway.identity.federation import FederatedIssuer
 from a2a_gateway.identity.principal import DPOP, MTLS, AuthenticatedParty, CallerIdentity, Principal
 from a2a_gateway.identity.principal_resolver import ClientCardStatus, PrincipalResolver
 from a2a_gateway.policy.engine import PolicyDecision, PolicyEngine
-from a2a_gateway.policy.name_folding import fold
+from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.vocabulary import (
     ACT_ON_BEHALF,
     APPLY_POLICY,
@@ -106,7 +106,7 @@ class Revision:
 
     @cached_property
     def _folded_sensitive(self) -> Mapping[str, frozenset[str]]:
-        return {kind: frozenset(map(fold, names)) for kind, names in self.sensitive.items()}
+        return {kind: frozenset(map(fold_name, names)) for kind, names in self.sensitive.items()}
 
     def agent_entity(self, name: str) -> CedarEntity:
         """Return an agent's Cedar entity. An unknown name gets one too, so a refusal does not reveal which exist."""
@@ -156,7 +156,7 @@ class Revision:
         """Return the request, with `sensitive` set on its resource if trust.toml marks that in any spelling."""
         resource = request.resource
         names = self._folded_sensitive.get(resource.type)
-        if not names or names.isdisjoint(map(fold, (resource.id, f"*/{resource.attributes['name']}"))):
+        if not names or names.isdisjoint(map(fold_name, (resource.id, f"*/{resource.attributes['name']}"))):
             return request
         return replace(request, resource=replace(resource, attributes={**resource.attributes, "sensitive": True}))
 
@@ -197,7 +197,7 @@ class Revision:
     def require_an_admin(self, locked_names: Set[str] = frozenset()) -> None:
         if not self.has_an_admin(locked_names):
             fix = 'keep a client with the scope "admin" and no lock, that a rule permits ApplyPolicy on the Gateway'
-            raise ConfigError(Problem("policy", "this revision would shut out the last admin", fix=fix))
+            raise ConfigError(Problem("policy", "this revision would lock out the last admin", fix=fix))
 
 
 def refusal_of(request: AccessRequest, decision: PolicyDecision | None) -> Refusal:

@@ -6,7 +6,6 @@ import pytest
 from a2a_gateway._lib.text import did_you_mean
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import read_keyring, read_push_key
-from a2a_gateway.errors import ConfigError
 
 NOTES = {"policy/trust.toml": "# Zoë's\n", "policy/grants.cedar": "// Zoë's\n", "policy/tests/saved.toml": "# Zoë's\n"}
 APART = unicodedata.normalize("NFD", "café")
@@ -75,12 +74,12 @@ def test_what_would_be_misread_is_named(stopped, name, content, words):
     assert words in checked.err
 
 
-def test_a_secret_key_that_is_not_text_is_refused(stopped):
-    key = stopped.home / "keys/digest.key"
-    assert read_keyring(Home(stopped.home)).digest == key.read_bytes()
-    key.write_bytes(bytes(range(128, 192)))
-    with pytest.raises(ConfigError, match=r"digest\.key: the key is not text"):
-        read_keyring(Home(stopped.home))
+def test_a_digest_key_stays_the_same_key_as_hex_in_any_encoding_or_as_raw_bytes(stopped):
+    key, raw = stopped.home / "keys/digest.key", bytes(range(128, 192))
+    digits = key.read_text()
+    for content, expected in ((f"{digits}\r\n".encode("utf-16"), digits.encode()), (raw, raw)):
+        key.write_bytes(content)
+        assert read_keyring(Home(stopped.home)).digest == expected
 
 
 def test_notes_and_accents_that_change_nothing_draw_no_warning(stopped):

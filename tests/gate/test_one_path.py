@@ -232,7 +232,7 @@ def test_a_client_removed_while_its_call_waits_for_a_card_is_refused(stopped, ow
         trust = stopped.home / "policy/trust.toml"
         trust.write_text(trust.read_text().replace(caller.uid, "0" * 32))
         stopped.process.send_signal(signal.SIGHUP)
-        wait_until(lambda: stopped.log.count("is in force") == 2)
+        wait_until(lambda: stopped.log.count("is active") == 2)
         own_agent.serves_card.set()
         assert reason_of(waiting.result()) == "INVALID_TOKEN"
     assert own_agent.calls == []

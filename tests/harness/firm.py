@@ -75,7 +75,7 @@ class Firm:
 
     @contextlib.contextmanager
     def drafting(self, rules, name="draft"):
-        """Afterwards the files, and the revision in force, are as before."""
+        """Afterwards the files, and the active revision, are as before."""
         policy = self.gateway.home / "policy"
         before = {path: path.read_bytes() for path in policy.rglob("*") if path.is_file()}
         self.gateway.write_rules(rules, name)

@@ -101,7 +101,7 @@ def test_only_what_was_staged_in_the_home_on_the_revision_in_force_is_applied(ga
     files = now["files"] | {"policy/more.cedar": DRAFT}
     with pytest.raises(ConfigError, match="cannot be read"):
         session.call("POST", "policy/apply", json={"staged": True})
-    with staging(home, "0" * 16, files), pytest.raises(ConfigError, match="no longer in force"):
+    with staging(home, "0" * 16, files), pytest.raises(ConfigError, match="no longer active"):
         session.call("POST", "policy/apply", json={"staged": True})
     with staging(home, now["revision"], files):
         assert session.call("POST", "policy/apply", json={"staged": True})["changed"]
@@ -148,7 +148,10 @@ def test_a_name_that_is_added_again_inherits_no_grant(firm, gateway, kind, optio
     gateway.apply_rules(f'@id("dee") permit (principal, action, resource) when {{ {rule} }}; // "dee"', "own")
     assert outcome(gateway, call) == "allow"
     said = run(gateway, f"{kind} remove dee").err
-    assert ("Its grant at policy/grants.cedar" in said, "policy/own.cedar:1 gave it rights" in said) == (True, True)
+    assert ("Its grant at policy/grants.cedar" in said, "policy/own.cedar:1 gave it permissions" in said) == (
+        True,
+        True,
+    )
     run(gateway, add)
     assert (outcome(gateway, call), (gateway.home / "policy/own.cedar").read_text().count('"dee"')) == ("deny", 2)
     run(gateway, f"grant {grant}")
@@ -184,7 +187,7 @@ def test_a_name_is_not_added_again_under_a_rule_that_outlived_its_entry(gateway)
     run(gateway, "policy apply")
     run(gateway, "user add una")
     refused = gateway.cli("client", "add", "zed")
-    assert (refused.code, "policy/own.cedar:1 gave rights to an earlier client" in refused.err) == (1, True)
+    assert (refused.code, "policy/own.cedar:1 permitted an earlier client" in refused.err) == (1, True)
     assert "zed" not in trust.read_text()
     gateway.apply_rules("", "own")
     run(gateway, "client add zed")

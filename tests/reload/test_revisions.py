@@ -26,7 +26,7 @@ def test_a_failed_apply_changes_nothing_and_says_where(stopped, reader):
     refused = stopped.cli("policy", "apply")
     assert refused.code == 78
     assert "policy/test.cedar:2" in refused.err
-    assert f"Revision {before['revision']} stays in force" in refused.err
+    assert f"Revision {before['revision']} stays active" in refused.err
     assert may_read(reader)
     assert stopped.cli("status", "--json").json["policy"] == before | {"files_in_force": False}
     assert "INVALID_POLICY" in [record.get("result", {}).get("reason") for record in stopped.audit()]

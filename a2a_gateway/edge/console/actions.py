@@ -78,7 +78,7 @@ ACTIONS = {
         "Approved the requirement. The item is at revision {revision}.".format_map,
     ),
     "policy/apply": ConsoleAction(
-        "policy apply --revision {revision}", "/policy", "Revision {revision} is in force.".format_map
+        "policy apply --revision {revision}", "/policy", "Revision {revision} is active.".format_map
     ),
     "policy/shadow/stop": ConsoleAction(
         "policy shadow stop", "/policy/draft", "Draft {draft} no longer runs in shadow.".format_map

@@ -107,7 +107,7 @@ def _recent_days(reader: MemoryReader, days: int, *, untrusted: bool) -> EntrySe
 
 @skill(
     CedarAction("memory.brief", "read", "Memory"),
-    "Read this first in every run: the project's description and working rules, your rights and approval gates, "
+    "Read this first in every run: the project's description and working rules, your permissions and approval gates, "
     "long-term knowledge, recent days, the lessons that fit your `task`, and shared rules.",
     {"task": "Write the migration for invoices"},
 )

@@ -62,7 +62,7 @@ class Field:
         for _ in range(self.rounds):
             for name, contestant in contestants.items():
                 rounds[name].append(await contestant.run(connections, self.seconds))
-                await asyncio.sleep(0.6)  # So that the last fold is not in the next one's round.
+                await asyncio.sleep(0.6)  # So that the last apply is not in the next one's round.
         print_rounds(title, rounds)
         return rounds
 

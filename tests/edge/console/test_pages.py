@@ -236,7 +236,7 @@ def test_a_draft_is_shown_and_applied_only_as_it_was_shown(firm, gateway, admin)
         revision = re.search(r'name="revision" value="(\w+)"', page)[1]
         assert ("gains" in page, do(admin, "policy/apply", revision="0" * 16).status_code) == (True, 422)
         done = admin.get(do(admin, "policy/apply", revision=revision).headers["Location"]).text
-        assert (f"Revision {revision} is in force" in done, firm.intern.send("pricing").status_code) == (True, 200)
+        assert (f"Revision {revision} is active" in done, firm.intern.send("pricing").status_code) == (True, 200)
         assert "+permit" in admin.get(f"/console/policy/history/{revision}").text
 
 

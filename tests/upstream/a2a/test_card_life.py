@@ -166,10 +166,10 @@ def test_a_fetch_begun_under_an_earlier_entry_approves_nothing(life):
     fetches = life.agent.card_fetches
     wait_until(lambda: life.agent.card_fetches > fetches)
     life.agent.publish(description="second")
-    trust, revisions = life.gateway.home / "policy/trust.toml", life.gateway.log.count("is in force")
+    trust, revisions = life.gateway.home / "policy/trust.toml", life.gateway.log.count("is active")
     trust.write_text(trust.read_text().replace('"accept"', '"hold"'))
     life.gateway.process.send_signal(signal.SIGHUP)
-    wait_until(lambda: life.gateway.log.count("is in force") > revisions)
+    wait_until(lambda: life.gateway.log.count("is active") > revisions)
     life.agent.serves_card.set()
     assert (life.becomes("held")["state"], life.public) == ("held", "first")
 
