@@ -239,3 +239,13 @@ def test_the_example_tests_are_tests():
     for text in (starter, block("docs/policy.md#tests", "toml")):
         revision = build_revision(files_with(block("docs/cookbook.md#cookbook", "cedar"), text))
         assert {each.failure for each in run_tests(revision)} == {None}
+
+
+def test_the_architecture_page_names_only_what_exists():
+    page, package = (ROOT / "docs/architecture.md").read_text(), ROOT / "a2a_gateway"
+    paths = set(re.findall(r"`([\w/]+(?:/|\.py))`", page)) - {"a2a_gateway/"}
+    assert {path for path in paths if not (package / path).exists()} == set()
+    assert {f"{each.parent.name}/" for each in package.glob("*/__init__.py")} <= paths
+    source = "".join(path.read_text() for path in package.rglob("*.py"))
+    classes = set(re.findall(r"`([A-Z][a-z]\w+)[`.]", page)) - {"SendMessage"}
+    assert {name for name in classes if not re.search(rf"(?m)^class {name}\b", source)} == set()

@@ -182,7 +182,7 @@ class TrustEdit(PolicyEdit):
             if name in _entries(files, f"{kind}s"):
                 raise GatewayError(
                     f"nothing was changed: the rule at {places[0]} permitted an earlier {kind} {quoted(name)}. "
-                    f"Take the name out of it and apply that. If the new {kind} is to have that access, put it back afterwards"
+                    f"Take the name out of it and apply that. If the new {kind} needs it, put it back afterwards"
                 )
         self.notify("\n".join(f"The rule at {place} already gives permissions to that name." for place in places))
 
