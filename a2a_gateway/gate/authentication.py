@@ -97,7 +97,7 @@ class Authenticator:
         return principal
 
     def _require_unrestricted(self, principal: Principal, revision: Revision) -> None:
-        """Refuse a caller who may be in a group that a lock or a forbid rule names, whenever that was added."""
+        """Refuse a caller who may be in a group that a lock or a forbid rule names, even one newer than its token."""
         unknown = "the caller's identity provider sent no whole list of its groups"
         locks = (f"group:{group}" for group in sorted(principal.unknown_groups))
         self._deny_list.require_unlocked(locks, f"a group, and {unknown}")

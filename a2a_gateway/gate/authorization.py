@@ -24,7 +24,7 @@ class CallAuthorizer:
     async def authorize(self, approvals: CallApprovals) -> ApprovalRow | None:
         """Raise Refusal unless policy permits the call.
 
-        If it needed an approval, that is returned unused, and `principal` is now marked as approved.
+        If the call needs an approval and has one, return the approval, not yet used up, and mark `principal` approved.
         """
         call, caller, recorder = self._call, self.principal, self._recorder
         recorder.note_context(caller, None)

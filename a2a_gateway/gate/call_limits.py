@@ -102,7 +102,7 @@ class ConcurrencySlot(msgspec.Struct):
 
 
 def _network_of(address: str) -> str:
-    """Return the address, or for IPv6 its /64, all of which one host can have."""
+    """Return an IPv4 address itself, or an IPv6 address's /64, because one host can have a whole /64."""
     try:
         parsed = address_from(address)
     except ValueError:

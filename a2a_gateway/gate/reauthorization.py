@@ -115,7 +115,10 @@ class Reauthorizer:
             authorized.principal, authorized.revision, authorized.at = principal, revision, time.monotonic()
 
     def _require_unexpired(self, authorized: AuthorizedCall) -> None:
-        """End a stream when its token expires: always an external token, whose revocation the gateway never sees.
+        """Raise Refusal for a stream whose token has expired.
+
+        An external token's expiry always counts, because the gateway never hears that such a token was revoked. The
+        expiry of the gateway's own token counts only with `ends_streams_at_expiry`.
 
         A call with a single response may finish, or a client would lose a response whenever its token expired.
         """

@@ -100,7 +100,7 @@ class WriteAdmission(AbstractAsyncContextManager[object]):
             self._backlog.release(self._caller, self._reserved)
 
     def try_admit(self, call: Call, content_bytes: int) -> bool:
-        """Admit the call if it need not wait, as most need not, and return whether it was. Raises Refusal."""
+        """Admit the call if it need not wait, which is usual, and return whether it was admitted. Raises Refusal."""
         if self._is_admitted:
             return True
         if _effect_of(call) == "stores":

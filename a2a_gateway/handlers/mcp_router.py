@@ -58,7 +58,7 @@ class SkillToolCall(SkillCall):
         return mcp.ToolResult([mcp.Text(text.decode())], msgspec.json.decode(text), meta={META_KEY: origin.as_json()})
 
 
-@dataclass
+@dataclass(repr=False)  # An answer to a tool may contain a secret.
 class McpProtocolCall:
     """Any MCP message but `tools/call`: the handshake, the tool list, a ping, an answer or a cancellation.
 

@@ -61,7 +61,7 @@ class RegisteredClient:
     def has_credential(self, credential_id: str, now: float) -> bool:
         """Return whether a credential is still valid.
 
-        Its id is a key's or certificate's thumbprint, or a `secret_id`.
+        `credential_id` is a key's or certificate's thumbprint, or a `secret_id`.
         """
         return (
             credential_id in [secret_id(each.secret_hash) for each in self._credentials(now) if each.secret_hash]

@@ -95,7 +95,7 @@ class Principal:
     """`quota` and `write_rate` are the subject's own, whichever app or agent it calls through."""
     write_rate: int | None = None
     lock_names: frozenset[str] = frozenset()
-    """Every name under which a lock or a revocation applies to this caller."""
+    """Every name under which a lock applies to this caller. Revocations go by `identity.lineage`."""
     members: tuple[tuple[str, str], ...] = ()
     """The uid and name of the subject and of each actor."""
     issuer_groups: Sequence[str] = ()

@@ -28,7 +28,7 @@ class ConsoleSignInLink(msgspec.Struct):
     id: str
     identity: CallerIdentity
     until: int | None
-    """The time by which that session must end."""
+    """The time by which the console session must end."""
 
 
 class TicketCodec:

@@ -1,6 +1,6 @@
 """The OAuth 2.1 authorization server.
 
-Authlib authenticates clients; the grants wait for the store, so they are ours.
+Authlib authenticates clients. The grants are implemented here, because they await the store and Authlib's cannot.
 """
 
 import logging

@@ -28,7 +28,7 @@ class AuthorizationRequest(msgspec.Struct, frozen=True):
 def read_redirect_uri(form: Form, revision: Revision) -> tuple[RegisteredClient, str]:
     """Return the client and its registered redirect URI.
 
-    An error before this is not redirected (OAuth 2.1 §4.1.2.1).
+    No error may be redirected to the client until this check has passed (OAuth 2.1 §4.1.2.1).
     """
     client = revision.clients.get(form.get("client_id", ""))
     registered = client.entry.redirect_uris if client else []

@@ -41,7 +41,7 @@ class ClientRequest:
     """The DPoP key or certificate that the client proved. Its new tokens are bound to it."""
     record: Record
     changes: Transaction
-    """The rows that are committed with the record, even if the request is refused."""
+    """The rows to commit with the record, even if the request is refused, unless the record is only counted."""
 
     def audience(self, granted: str | None = None) -> str:
         """Return the audience that the request asks for, within any that was `granted` earlier."""

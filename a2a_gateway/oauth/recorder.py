@@ -42,7 +42,7 @@ class OAuthRecorder:
     ) -> T:
         """Return the response of `handle`, or that of `refuse` if `handle` or the audit write fails.
 
-        Both complete `record`, which is written if it gets an outcome. Showing a page decides nothing, and gets none.
+        Both functions fill in `record`. A record without an outcome, as when a page is only shown, is not written.
         """
         observation = OAuthObservation(self._telemetry, record.id, read_traceparent(traceparent))
         with observation, self._store.transaction() as changes:
@@ -77,7 +77,7 @@ class OAuthRecorder:
         return error
 
     async def _write(self, record: Record, changes: Transaction, observation: OAuthObservation) -> None:
-        """Commit the record with `changes`. A flood is only counted: its records take their summary's id."""
+        """Commit the record with `changes`. In a flood, only count it: drop `changes`, and use the summary's id."""
         # A locked client may still ask to revoke. A record that names a resource is of a decision by policy.
         is_repeatable = record.principal_uid and (record.outcome == "deny" or record.action == REVOKE_ACTION)
         must_write = record.resource or changes.contains(RevokedRow)

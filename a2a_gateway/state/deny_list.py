@@ -91,7 +91,7 @@ class DenyList:
             raise Refusal(Reason.CLIENT_CARD_NOT_VERIFIED, message, cause=principal.card_problem)
 
     async def was_ever_revoked(self, lineage: Collection[str]) -> bool:
-        """Check the store itself, for a credential that outlasts tokens, and so the revocations kept in memory."""
+        """Look the ids up in the store. Memory forgets a revocation before a refresh token or a push config ends."""
         return any(await self._store.latest_of_each(RevokedRow, [(token_id,) for token_id in lineage]))
 
     async def require_never_revoked(self, lineage: Collection[str]) -> None:

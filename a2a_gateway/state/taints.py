@@ -16,7 +16,7 @@ from a2a_gateway.store.tables import Row
 
 _SLACK = 0.05  # A taint is written 5% too long, so that a stream need not write it again for every event.
 _RELAYED = "relayed:"
-"""The prefix of the source of a taint that an agent has only from a tainted caller's message."""
+"""A taint's source has this prefix if an agent got the taint from a tainted caller's message."""
 
 
 class TaintRow(Row, kw_only=True):

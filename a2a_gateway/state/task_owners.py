@@ -38,7 +38,7 @@ class OwnerRow(Row, kw_only=True):
     owner_uid: str
     claimed_at: float
     context_id: str = ""
-    """A task's context, as its owner knows it. This and the next fields are the last seen, for ListTasks."""
+    """A task's context, as its owner knows it. ListTasks reads this, `state` and `updated_at`, each as last seen."""
     state: str = ""
     updated_at: float = 0.0
     turns: int = 0

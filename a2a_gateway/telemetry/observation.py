@@ -57,7 +57,7 @@ class RequestObservation:
     def note(self, record: Record, *, is_only_counted: bool = False) -> None:
         """Take note of a record before it is written, and give a decision its trace id.
 
-        The last of each kind counts.
+        A later record replaces an earlier record of the same kind.
         """
         if record.kind == "result":
             self._result = record
@@ -95,7 +95,7 @@ class OAuthObservation(RequestObservation):
     """The observation of a request to the authorization server."""
 
     def _count(self, seconds: float) -> None:
-        if self._decision:  # Showing metadata or a page decides nothing.
+        if self._decision:  # Showing a page decides nothing.
             self.telemetry.metrics.count_oauth(self._decision)
 
 

@@ -220,7 +220,7 @@ class SignOutExchange(ConsoleExchange):
         try:
             self.require_method("POST")
             await super().receive()
-        except Refusal as refusal:  # `receive` raises it, by when the audit record names the session's owner.
+        except Refusal as refusal:  # `receive` raises this later, once the record names the session's owner.
             self._refusal = refusal
         else:
             await session_of(self._console.sessions, self._cookie, and_end=True)

@@ -42,7 +42,7 @@ class ConnectionLimiter:
         return len(self._open) >= self.max_connections
 
     def make_room(self) -> bool:
-        """Evict an idle connection, or a slow one of a caller over its share. Return whether there was one.
+        """Evict an idle connection, or a slow connection of a caller over its share. Return whether any was evicted.
 
         Refusing the new connection instead would let idle unauthenticated connections, or one slow caller, lock
         everyone out.
@@ -71,7 +71,7 @@ class ConnectionLimiter:
     def note_unread(self, connection: EvictableConnection, size: int) -> None:
         """Record a connection's unread bytes.
 
-        Over the limit, the caller with the most loses its longest-stalled one.
+        Over the limit, the caller with the most unread bytes loses the connection that has been stalled longest.
         """
         self._unread_bytes += size - self._unread.pop(connection, 0)
         if size:

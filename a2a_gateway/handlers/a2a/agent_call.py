@@ -32,7 +32,7 @@ _SUPERVISION = {
 }
 
 
-@dataclass
+@dataclass(repr=False)  # The request may contain a webhook's credentials.
 class AgentCall(InspectedCall, UpstreamCall):
     """One A2A operation on an upstream agent."""
 

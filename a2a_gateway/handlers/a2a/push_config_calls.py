@@ -47,7 +47,7 @@ def check_new_config(request: model.Request, client: CallerLimits) -> None:
     check_webhook_url(webhook.url, client)
 
 
-@dataclass
+@dataclass(repr=False)  # The request contains the webhook's credentials.
 class PendingPushConfig:
     """A new push config that the agent has yet to accept. It is rolled back if the agent refuses it.
 
@@ -123,7 +123,7 @@ class PushConfigHandler:
 
     _configs: PushConfigStore
     _max_configs: int
-    """For each task."""
+    """The most configs that one task may have."""
 
     def pending(self, proxy: AgentProxy, request: A2aRequest, context: CallContext) -> PendingPushConfig:
         """Return the config that the request creates. It is stored when its `async with` block is entered."""

@@ -30,7 +30,7 @@ _MAX_INSPECTORS = 1024
 
 @dataclass(frozen=True)
 class PushEventHandler:
-    """The push event handler authenticates an agent's post, inspects its event and queues that for the webhook."""
+    """The push event handler authenticates an agent's post, inspects the event and queues it for the webhook."""
 
     _configs: PushConfigStore
     _outbox: PushOutbox
@@ -41,7 +41,7 @@ class PushEventHandler:
     _limits: Limits
     _marker_tag: str
     _inspectors: LRUCache[str, TaskEventInspector] = field(default_factory=lambda: LRUCache(_MAX_INSPECTORS))
-    """By config id. Each remembers how the previous event ended, and holds nothing back, which a crash would lose."""
+    """By config id. An inspector remembers the previous event's end. It holds no text back: a crash would lose it."""
 
     async def authenticate(self, config_id: str, secret: str, revision: Revision) -> tuple[PushConfigRow, Principal]:
         """Return the push config that the secret belongs to, and its owner. Raises Refusal."""
@@ -104,7 +104,7 @@ class PushCredential:
         return PushEventCall(self._handler, revision, owner, self._config, event)
 
 
-@dataclass
+@dataclass(repr=False)  # The event may contain a secret.
 class PushEventCall(StoringCall):
     """A push event from an agent, as a call on behalf of the task's owner."""
 

@@ -40,7 +40,7 @@ class ToolCallRequest:
     key: RequestKey
 
 
-@dataclass
+@dataclass(repr=False)  # The arguments may contain a secret.
 class ToolCall(InspectedCall, UpstreamCall):
     """One `tools/call` request for a tool of an upstream MCP server."""
 

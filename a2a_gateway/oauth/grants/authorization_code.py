@@ -18,11 +18,15 @@ from a2a_gateway.state.sessions import SessionStore
 
 
 class AuthorizationCode(msgspec.Struct):
-    """The content of an encrypted authorization code. Its user is kept in the session store, since URLs are short."""
+    """The content of an encrypted authorization code.
+
+    The user is kept in the session store, because the user's groups could make the code too long for a URL.
+    """
 
     authorization: AuthorizationRequest
     scopes: tuple[str, ...]
     family: str
+    """The secret with which all of the grant's refresh tokens begin."""
     expires_at: float
 
 
