@@ -87,12 +87,19 @@ def _fields(mapping: yaml.Node | None, text: str) -> Iterator[tuple[str, str, in
             continue
         parts = node.value if isinstance(node, yaml.SequenceNode) and not node.flow_style else [node]
         if getattr(node, "flow_style", False):
-            value = text[node.start_mark.index : node.end_mark.index]
+            value = written = text[node.start_mark.index : node.end_mark.index]
         elif all(isinstance(part, yaml.ScalarNode) for part in parts):
             value = " ".join(part.value for part in parts)
+            written = " ".join(_with_escapes(part, text) for part in parts)
         else:
             yield from _fields(node, text) if key.value.lower() == "metadata" else ()
             continue
         first, last = text.rfind("\n", 0, key.start_mark.index) + 1, text.index("\n", parts[-1].end_mark.index - 1)
-        if _SYNTAX.sub("", text[first:last]) == _SYNTAX.sub("", key.value + value):
+        if _SYNTAX.sub("", text[first:last]) == _SYNTAX.sub("", key.value + written):
             yield key.value, value, first, last
+
+
+def _with_escapes(scalar: yaml.Node, text: str) -> str:
+    """Return a scalar's value, with the escapes that wrote it. An escaped control character may be a Windows path."""
+    source = text[scalar.start_mark.index : scalar.end_mark.index]
+    return source if source.startswith('"') and scalar.value.isprintable() else str(scalar.value)

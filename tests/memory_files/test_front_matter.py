@@ -23,6 +23,7 @@ def read(block):
     [
         ("Name: no\ndate: 2026-03-02\ntitle: 1.10", {"name": "no", "date": "2026-03-02", "title": "1.10"}),
         ("name: 'It''s: #1'\ntitle: \"A \\\"b\\\"\"", {"name": "It's: #1", "title": 'A "b"'}),
+        ('name: "Caf\\xE9 \\u673a\\\n  \\ notes"', {"name": "Café 机 notes"}),
         ("description: |-\n  One\n\n  two\nname: a\n  b", {"description": "One two", "name": "a b"}),
         ("tags:\n- a\n- b\nname:", {"tags": "a b", "name": ""}),
         ("tags: [a,\n  b\n]\nmetadata:\n  type: user", {"tags": "[a, b ]", "type": "user"}),
@@ -42,6 +43,9 @@ def test_values_are_read_as_text(block, values):
         "description: !urgent fix",
         "description: &this too",
         'description: "C:\\temp \\ud800"',
+        'description: "C:\\new"',
+        'description: "Caf\\xE9" # why',
+        'description: !urgent "Caf\\xE9"',
         "tags: #a #b",
         "tags:\n- a # why\n- b",
         "author:\n  name: Mira\n  roles: [a, {b: c}]",
