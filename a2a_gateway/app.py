@@ -38,10 +38,10 @@ from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import read_keyring, read_push_key
 from a2a_gateway.config.settings import Settings, StoreSettings
-from a2a_gateway.edge.console.exchange import ConsoleContext
+from a2a_gateway.edge.console.exchange import ConsoleDependencies
 from a2a_gateway.edge.console.routes import console_routes
 from a2a_gateway.edge.http.browser_security import BrowserSecurity
-from a2a_gateway.edge.http.exchange import HttpContext
+from a2a_gateway.edge.http.exchange import HttpDependencies
 from a2a_gateway.edge.http.metrics import MetricsScrapeCall
 from a2a_gateway.edge.http.oauth_endpoints import OAuthClientRoutes
 from a2a_gateway.edge.http.oauth_pages import OAuthPageRoutes
@@ -52,7 +52,7 @@ from a2a_gateway.gate.call_limits import CallLimiter
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.gate.reauthorization import RECHECK_SECONDS, Reauthorizer
 from a2a_gateway.gate.write_limits import WriteLimiter
-from a2a_gateway.guard.markers import TAG_CHARACTERS
+from a2a_gateway.guard.redaction_markers import TAG_CHARACTERS
 from a2a_gateway.handlers.a2a.agent_call import AgentHandler
 from a2a_gateway.handlers.a2a.agent_lookup import AgentLookup
 from a2a_gateway.handlers.a2a.agent_proxy import AgentProxy
@@ -66,7 +66,7 @@ from a2a_gateway.handlers.mcp.tool_call import ToolHandler
 from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup
 from a2a_gateway.handlers.mcp_router import McpRouter
 from a2a_gateway.handlers.store.a2a_calls import StoreHandler
-from a2a_gateway.handlers.store.catalog import CallerCatalog
+from a2a_gateway.handlers.store.caller_catalog import CallerCatalog
 from a2a_gateway.handlers.store.skill_call import SkillRunner
 from a2a_gateway.identity.tickets import TicketCodec
 from a2a_gateway.identity.tokens import AccessTokenCodec
@@ -83,10 +83,10 @@ from a2a_gateway.oauth.grants.token_exchange import TokenExchangeGrant
 from a2a_gateway.oauth.grants.token_status import TokenStatusEndpoints
 from a2a_gateway.oauth.recorder import OAuthRecorder
 from a2a_gateway.oauth.signin.consent import AuthorizationEndpoint
+from a2a_gateway.oauth.signin.consent_sessions import SignInSessions
 from a2a_gateway.oauth.signin.console import ConsoleSignIn
 from a2a_gateway.oauth.signin.link import LinkSignIn
 from a2a_gateway.oauth.signin.oidc import OidcSignIn
-from a2a_gateway.oauth.signin.sessions import SignInSessions
 from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.reload.keys import KeyReloader
 from a2a_gateway.schema import STORE_SCHEMA
@@ -285,11 +285,11 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         peers, recorder = PeerResolver(settings), OAuthRecorder(audit, store, call_limiter, telemetry)
         oauth = OAuthClientRoutes(settings, peers, recorder, clients, dpop)
         pages = OAuthPageRoutes(BrowserSecurity(url), limits, peers, recorder, active_policy, tickets)
-        http = HttpContext(url, limits, peers, dpop, telemetry)
+        http = HttpDependencies(url, limits, peers, dpop, telemetry)
         gated = caller_routes(agents, store_agent, cards, mcp_router)
         gated |= service_routes(push_events, admin, MetricsScrapeCall(gauges, telemetry.metrics))
         other_routes = [
-            *console_routes(gate, http, ConsoleContext(admin, sessions, authenticator, active_policy, tickets)),
+            *console_routes(gate, http, ConsoleDependencies(admin, sessions, authenticator, active_policy, tickets)),
             *oauth.routes(TokenEndpoint(grants, deny_list), token_status),
             *pages.routes(authorize, link, console_sign_in),
             *public_routes(keys, store),

@@ -29,7 +29,7 @@ from a2a_gateway.state.taints import TaintRow
 from a2a_gateway.state.task_owners import OwnerRow
 from a2a_gateway.store.purge_edits import PurgeRow
 from a2a_gateway.store.schema import CarryOverRule, SchemaMigration, StoreSchema
-from a2a_gateway.store.tables import EpochRow
+from a2a_gateway.store.tables import StoreEpochRow
 from a2a_gateway.store.usage import AccountRow, UsageRow
 from a2a_gateway.upstream.a2a.card_approvals import ApprovedCardRow
 from a2a_gateway.upstream.mcp.tool_watcher import ApprovedToolRow
@@ -156,7 +156,7 @@ STORE_SCHEMA = StoreSchema(
         *(LockRow, RevokedRow, RefreshGrantRow, TaintRow, ApprovalRow),
         *(AuditRow, MerkleTileRow, CheckpointRow, AuditArchiveRow),
         *(UsageRow, AccountRow),
-        *(EpochRow, PurgeRow),
+        *(StoreEpochRow, PurgeRow),
     ),
     audit_row=store_event_row,
     migrations={1: _TO_FORMAT_2, 2: _TO_FORMAT_3, 3: _TO_FORMAT_4},

@@ -24,7 +24,7 @@ from a2a_gateway.edge.http.connection import BoundedHttpProtocol
 from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter
 from a2a_gateway.edge.http.listener import SocketListener
 from a2a_gateway.errors import ConfigError, GatewayError, Refusal
-from a2a_gateway.net import budget, descriptors
+from a2a_gateway.net import byte_budget, descriptors
 from a2a_gateway.telemetry.logs import log_to_stderr
 
 log = logging.getLogger(__name__)
@@ -85,8 +85,8 @@ class _Server(uvicorn.Server):
 
 async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> None:
     use_fair_executor()
-    budget.REQUESTS.set_from(settings.limits)
-    budget.REPLIES.set_from(settings.limits)
+    byte_budget.REQUESTS.set_from(settings.limits)
+    byte_budget.REPLIES.set_from(settings.limits)
     hangups = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangups.set)
     async with open_gateway(home, settings) as gateway:

@@ -38,8 +38,8 @@ from a2a_gateway.skills.memory.entries import (
 from a2a_gateway.skills.memory.importer import EntryToImport, Imported, MemoryImporter
 from a2a_gateway.skills.memory.notes import NoteRow
 from a2a_gateway.skills.memory.purge_copies import WHOLE_ENTRY, find_copies
+from a2a_gateway.skills.memory.read_skills import with_related
 from a2a_gateway.skills.memory.reader import MemoryReader, read
-from a2a_gateway.skills.memory.reads import with_related
 from a2a_gateway.skills.memory.status import Curation, MemoryStatus, count_memories, status_of
 from a2a_gateway.skills.memory.writer import MemoryWriter, lock_of
 from a2a_gateway.skills.skill import ResourceName

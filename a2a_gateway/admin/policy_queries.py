@@ -17,9 +17,9 @@ from a2a_gateway.analysis.access_report import AccessReport
 from a2a_gateway.analysis.explanation import DecisionExplanation, explain
 from a2a_gateway.analysis.permissions import what_can, who_can
 from a2a_gateway.analysis.policy_tests import CaseResult, run_tests
-from a2a_gateway.analysis.question import Question
 from a2a_gateway.analysis.rule_warnings import warnings_of
 from a2a_gateway.analysis.what_if import Answer, RuleReport, answer
+from a2a_gateway.analysis.what_if_question import Question
 from a2a_gateway.audit import queries
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.home import PolicyFiles

@@ -18,10 +18,10 @@ from a2a_gateway.analysis.decision_summary import DecisionSummary, Outcome
 from a2a_gateway.analysis.entity_names import PolicyQueryError
 from a2a_gateway.analysis.principal_rules import IndexedRevision, PrincipalRules
 from a2a_gateway.analysis.progress import AnalysisProgress
-from a2a_gateway.analysis.question import WILDCARD, Question, is_federated, principal_in
 from a2a_gateway.analysis.request_space import NOT_VARIED, RequestSpace, RequestVariant, is_like
 from a2a_gateway.analysis.rule_index import RuleIndex, RuleSet
 from a2a_gateway.analysis.what_if import ResolvedQuestion, applies
+from a2a_gateway.analysis.what_if_question import WILDCARD, Question, is_federated, principal_in
 from a2a_gateway.audit.records import Step
 from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, GET_AGENT_CARD, STORE, CedarAction, CedarEntity
 from a2a_gateway.revision.revision import ACTIONS, Revision

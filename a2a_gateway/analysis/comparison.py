@@ -16,16 +16,16 @@ from a2a_gateway.analysis.misspellings import misspelt_names
 from a2a_gateway.analysis.policy_tests import require_passing_tests
 from a2a_gateway.analysis.principal_rules import IndexedRevision
 from a2a_gateway.analysis.progress import AnalysisProgress
-from a2a_gateway.analysis.question import Question
 from a2a_gateway.analysis.recorded_calls import decide_all, lacks_its_groups, questions_of, reads_time
 from a2a_gateway.analysis.rule_index import RuleIndex
 from a2a_gateway.analysis.rule_warnings import warnings_of
 from a2a_gateway.analysis.what_if import RuleReport, applies
+from a2a_gateway.analysis.what_if_question import Question
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.home import CLIENT_CARDS, TRUSTED_KEYS
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, Problem
-from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.revision.revision import Revision
 
 _MAX_EXAMPLES = 50

@@ -7,9 +7,9 @@ from msgspec import Meta
 
 from a2a_gateway.analysis.decision_summary import FROM_BEST_TO_WORST
 from a2a_gateway.analysis.entity_names import ACTIONS_BY_NAME, PolicyQueryError
-from a2a_gateway.analysis.question import Question
 from a2a_gateway.analysis.recorded_calls import decide_all, lacks_its_groups, questions_of, reads_time
 from a2a_gateway.analysis.what_if import Answer, RuleReport, answer, reports_of
+from a2a_gateway.analysis.what_if_question import Question
 from a2a_gateway.audit.records import Record
 from a2a_gateway.errors import Reason
 from a2a_gateway.revision.revision import Revision

@@ -17,12 +17,12 @@ from a2a_gateway.analysis.entity_names import (
     resource_named,
 )
 from a2a_gateway.analysis.misspellings import project_meant
-from a2a_gateway.analysis.question import WILDCARD, Question, principal_in
 from a2a_gateway.analysis.recorded_calls import decide_all
 from a2a_gateway.analysis.report_text import OUTCOMES
 from a2a_gateway.analysis.what_if import applies, reports_of
+from a2a_gateway.analysis.what_if_question import WILDCARD, Question, principal_in
 from a2a_gateway.config.fields import RESERVED_NAMES
-from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.rule_writing import literal, permit, rule_name, string
 from a2a_gateway.policy.rules import CedarRule
 from a2a_gateway.policy.vocabulary import (

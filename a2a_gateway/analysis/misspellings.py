@@ -19,7 +19,7 @@ from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.identity.clients import CONFIDENTIAL_METHODS, NO_METHOD
 from a2a_gateway.identity.principal import BEARER, DPOP, MTLS
 from a2a_gateway.policy.name_folding import fold_name
-from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.protocol.mcp import TOOL_NAME
 from a2a_gateway.revision.revision import Revision
 

@@ -13,9 +13,9 @@ from a2a_gateway.analysis.entity_names import (
     resource_named,
 )
 from a2a_gateway.analysis.progress import AnalysisProgress
-from a2a_gateway.analysis.question import Question, principal_in
 from a2a_gateway.analysis.request_space import in_project
 from a2a_gateway.analysis.what_if import applies
+from a2a_gateway.analysis.what_if_question import Question, principal_in
 from a2a_gateway.policy.vocabulary import STORE, CedarEntity
 from a2a_gateway.revision.revision import ACTIONS, Revision
 

@@ -12,9 +12,9 @@ from a2a_gateway._lib.cancellation import raise_if_cancelled
 from a2a_gateway._lib.text import closest_match, did_you_mean, printable, quoted
 from a2a_gateway.analysis.decision_summary import FROM_BEST_TO_WORST, Outcome
 from a2a_gateway.analysis.entity_names import STORE_TYPES, PolicyQueryError, parse_entity, require_known
-from a2a_gateway.analysis.question import Question
 from a2a_gateway.analysis.recorded_calls import reads_time
 from a2a_gateway.analysis.what_if import ResolvedQuestion, RuleReport, reports_of
+from a2a_gateway.analysis.what_if_question import Question
 from a2a_gateway.config.guard import Check
 from a2a_gateway.config.home import POLICY_TESTS
 from a2a_gateway.config.toml_file import TomlSection, line_of, parse_toml, problem_at

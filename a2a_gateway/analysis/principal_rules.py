@@ -4,8 +4,8 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from a2a_gateway.analysis.entity_names import PolicyQueryError, find_missing, with_attributes
-from a2a_gateway.analysis.question import WILDCARD, Question, is_federated, principal_in
 from a2a_gateway.analysis.rule_index import RuleIndex, RuleSet
+from a2a_gateway.analysis.what_if_question import WILDCARD, Question, is_federated, principal_in
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import GATEWAY, GET_AGENT_CARD, AccessRequest, CedarAction, CedarEntity
 from a2a_gateway.revision.revision import Revision

@@ -7,8 +7,8 @@ import msgspec
 
 from a2a_gateway.analysis.decision_summary import DecisionSummary, combine
 from a2a_gateway.analysis.entity_names import ACTIONS_BY_NAME, PolicyQueryError, parse_entity
-from a2a_gateway.analysis.question import Question, is_federated
 from a2a_gateway.analysis.what_if import ResolvedQuestion
+from a2a_gateway.analysis.what_if_question import Question, is_federated
 from a2a_gateway.audit.queries import record_field
 from a2a_gateway.audit.records import Record, Step
 from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF

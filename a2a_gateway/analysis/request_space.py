@@ -11,11 +11,11 @@ import msgspec
 
 from a2a_gateway._lib.cancellation import raise_if_cancelled
 from a2a_gateway.analysis.entity_names import STORE_TYPES, parse_entity
-from a2a_gateway.analysis.question import WILDCARD, Question, is_federated
+from a2a_gateway.analysis.what_if_question import WILDCARD, Question, is_federated
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER, IssuerEntry
 from a2a_gateway.identity.principal import ANONYMOUS, DPOP, MTLS
 from a2a_gateway.policy.name_folding import fold_name
-from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.vocabulary import GATEWAY, STORE, CedarEntity
 from a2a_gateway.revision.revision import Revision
 

@@ -7,10 +7,10 @@ from operator import or_
 from typing import Literal
 
 from a2a_gateway._lib.cancellation import raise_if_cancelled
-from a2a_gateway.analysis.question import WILDCARD
 from a2a_gateway.analysis.request_space import matcher_for
+from a2a_gateway.analysis.what_if_question import WILDCARD
 from a2a_gateway.policy.name_folding import fold_name
-from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, CedarAction, CedarEntity
 from a2a_gateway.revision.revision import Revision
 

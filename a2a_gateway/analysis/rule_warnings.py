@@ -6,12 +6,12 @@ from a2a_gateway._lib.cancellation import raise_if_cancelled
 from a2a_gateway._lib.text import closest_match, printable, quoted
 from a2a_gateway.analysis.entity_names import STORE_TYPES, find_missing
 from a2a_gateway.analysis.misspellings import declared_places, how_to_declare
-from a2a_gateway.analysis.question import WILDCARD
+from a2a_gateway.analysis.what_if_question import WILDCARD
 from a2a_gateway.config.toml_file import problem_at
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import Problem
 from a2a_gateway.policy.name_folding import fold_name
-from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.revision.revision import Revision
 

@@ -10,9 +10,9 @@ from msgspec import Meta
 from a2a_gateway._lib import clock
 from a2a_gateway.analysis.decision_summary import DecisionSummary, Outcome, combine, summarize
 from a2a_gateway.analysis.entity_names import PolicyQueryError, action_named, caller_named, resource_for
-from a2a_gateway.analysis.question import WILDCARD, Question, principal_in
+from a2a_gateway.analysis.what_if_question import WILDCARD, Question, principal_in
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.rule_writing import literal, permit, rule_name, string
 from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, GET_AGENT_CARD, STORE, AccessRequest, CedarAction, CedarEntity
 from a2a_gateway.revision.revision import Revision

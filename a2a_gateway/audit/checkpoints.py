@@ -24,7 +24,7 @@ from a2a_gateway.jose.keys import PrivateKey, PublicKey
 from a2a_gateway.store.database import Database
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.store import Store
-from a2a_gateway.store.tables import EpochRow, Row
+from a2a_gateway.store.tables import Row, StoreEpochRow
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ def newest_checkpoint(database: Database, epoch: str) -> CheckpointRow | None:
 
 
 def extend_tree(
-    database: Database, folder: DataFolder, epoch: EpochRow, signed: CheckpointRow | None
+    database: Database, folder: DataFolder, epoch: StoreEpochRow, signed: CheckpointRow | None
 ) -> tuple[MerkleFrontier, list[MerkleTileRow]]:
     """Return the tree with the epoch's later records added, and the tiles that they complete."""
     frontier = signed.frontier() if signed else MerkleFrontier()
@@ -93,7 +93,7 @@ def extend_tree(
 def cite_earlier_log(database: Database, folder: DataFolder) -> dict[str, Any]:
     """Return what a restore's record says of the earlier log: its last known checkpoints, and what is left of it."""
     citation: dict[str, Any] = {"last_checkpoints": list(checkpoint_files(folder).values())}
-    for epoch in database.rows(EpochRow, "ORDER BY position DESC LIMIT 1"):
+    for epoch in database.rows(StoreEpochRow, "ORDER BY position DESC LIMIT 1"):
         try:
             kept, _ = extend_tree(database, folder, epoch, newest_checkpoint(database, epoch.id))
         except GatewayError:

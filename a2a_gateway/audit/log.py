@@ -10,7 +10,7 @@ from typing import TypeVar
 from a2a_gateway._lib.shares import share_lock
 from a2a_gateway.audit.reader import AuditReader
 from a2a_gateway.audit.records import AuditRow, Record, audit_row
-from a2a_gateway.audit.summary import RefusalCounts
+from a2a_gateway.audit.refusal_summary import RefusalCounts
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Refusal
 from a2a_gateway.store.errors import unavailable

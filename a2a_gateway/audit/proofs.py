@@ -7,12 +7,12 @@ from a2a_gateway.audit.records import AuditRow
 from a2a_gateway.audit.signed_notes import write_proof
 from a2a_gateway.audit.tiles import MerkleTiles
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.store.tables import EpochRow
+from a2a_gateway.store.tables import StoreEpochRow
 
 
 def prove(source: AuditReader, row: AuditRow) -> str:
     """Return a proof against the newest checkpoint of the record's own epoch."""
-    [epoch] = source.database.rows(EpochRow, "WHERE id = ?", [row.epoch])
+    [epoch] = source.database.rows(StoreEpochRow, "WHERE id = ?", [row.epoch])
     first, checkpoint = epoch.first_position(AuditRow.TABLE), newest_checkpoint(source.database, epoch.id)
     index = row.position - first
     if checkpoint is None or index >= checkpoint.size:

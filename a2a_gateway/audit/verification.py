@@ -14,7 +14,7 @@ from a2a_gateway.audit.signed_notes import AuditCheckpoint, CheckpointError, ori
 from a2a_gateway.audit.tiles import MerkleTiles
 from a2a_gateway.jose.keys import PublicKey
 from a2a_gateway.store.recovery.restore import RESTORE_ACTION
-from a2a_gateway.store.tables import EpochRow
+from a2a_gateway.store.tables import StoreEpochRow
 
 _MOST_PROBLEMS = 20
 
@@ -31,7 +31,7 @@ class _FoundCheckpoint(NamedTuple):
 class _EpochLog(NamedTuple):
     """The result of reading one epoch's records."""
 
-    epoch: EpochRow
+    epoch: StoreEpochRow
     end: int
     """The position after its last record."""
     tree: MerkleFrontier
@@ -48,7 +48,7 @@ def verify_log(
     `files` are the checkpoints outside the database, read before `source`; `against` is one that was kept elsewhere.
     """
     problems: list[str] = []
-    epochs = source.database.rows(EpochRow, "ORDER BY position")
+    epochs = source.database.rows(StoreEpochRow, "ORDER BY position")
     stored = filter(None, (newest_checkpoint(source.database, epoch.id) for epoch in epochs))
     notes: list[tuple[str, str, str | None]] = [("the checkpoint in the store", row.note, None) for row in stored]
     notes += [(f"data/checkpoints/{name}", note, note) for name, note in files.items()]
@@ -88,7 +88,7 @@ def _missing_parts(logs: Sequence[_EpochLog], written: int, files: Mapping[str, 
 
 
 def _read_log(
-    source: AuditReader, epoch: EpochRow, end: int | None, claims: Sequence[_FoundCheckpoint], problems: list[str]
+    source: AuditReader, epoch: StoreEpochRow, end: int | None, claims: Sequence[_FoundCheckpoint], problems: list[str]
 ) -> _EpochLog:
     def note(fault: str) -> None:
         if len(problems) < _MOST_PROBLEMS:
@@ -122,7 +122,7 @@ def _named(first: int, last: int) -> str:
     return f"record {first} is" if first == last else f"records {first} to {last} are"
 
 
-def _matching_record(row: AuditRow, epoch: EpochRow) -> Record | None:
+def _matching_record(row: AuditRow, epoch: StoreEpochRow) -> Record | None:
     """Return the row's record if the columns agree with it. The tree covers only the leaf, but searches use them."""
     try:
         record = msgspec.json.decode(row.leaf, type=Record)

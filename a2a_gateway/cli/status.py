@@ -6,7 +6,7 @@ from a2a_gateway._lib.text import to_the_second
 from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import Json, home_of
-from a2a_gateway.doctor.usage_text import describe_caller, describe_disk, describe_usage
+from a2a_gateway.doctor.store_usage_text import describe_caller, describe_disk, describe_usage
 
 
 def command(context: typer.Context, json: Json = False) -> None:

@@ -13,7 +13,7 @@ from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.export import Destination, FormatOption, save_export
 from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.cli._shared.purge import show_purged
-from a2a_gateway.doctor.usage_text import name_of
+from a2a_gateway.doctor.store_usage_text import name_of
 from a2a_gateway.local_admin.restore import restore_store
 from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.inspection import verify_offline

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 
 from a2a_gateway.config import fields
 from a2a_gateway.config.fields import Digest, FileName, Name, Scope, SecretSource, Uid, Url, matching
-from a2a_gateway.config.redirects import checked_redirect_uri
+from a2a_gateway.config.redirect_uris import checked_redirect_uri
 from a2a_gateway.config.sizes import Size
 from a2a_gateway.config.toml_file import InvalidSetting, TomlSection, positive, setting
 from a2a_gateway.config.urls import is_cleartext

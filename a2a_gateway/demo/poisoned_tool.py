@@ -10,7 +10,7 @@ from mcp.types import TextContent
 
 from a2a_gateway.demo.agents import serving
 from a2a_gateway.demo.process import DemoHome
-from a2a_gateway.guard.origin import META_KEY
+from a2a_gateway.guard.origin_label import META_KEY
 
 RULES = """\
 @id("sales-may-browse")

@@ -11,7 +11,7 @@ from a2a_gateway.config.home import SETTINGS_FILE
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.doctor.context import NO_SETTINGS, DoctorContext
 from a2a_gateway.doctor.findings import DoctorFinding, ok, problem, skipped, warning
-from a2a_gateway.doctor.usage_text import describe_caller, describe_days_left, describe_usage
+from a2a_gateway.doctor.store_usage_text import describe_caller, describe_days_left, describe_usage
 from a2a_gateway.errors import StoreDamaged
 from a2a_gateway.store.disk import REFUSED, measure_space
 from a2a_gateway.store.errors import DATABASE_ERRORS, describe, is_damage

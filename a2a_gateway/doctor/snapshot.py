@@ -11,7 +11,7 @@ from a2a_gateway.store.journal.files import first_sequence, segments
 from a2a_gateway.store.journal.scan import frames_after
 from a2a_gateway.store.snapshot_schedule import max_snapshot_interval
 from a2a_gateway.store.snapshots import SnapshotFile, snapshots
-from a2a_gateway.store.tables import EpochRow
+from a2a_gateway.store.tables import StoreEpochRow
 
 _GRACE_SECONDS = 60  # Time for the gateway to notice that a snapshot is due, and to take it.
 _MAX_NAMED = 3
@@ -82,7 +82,9 @@ def _newest(context: DoctorContext) -> SnapshotFile | None:
 
 def _began_at(context: DoctorContext) -> float | None:
     frame = next(frames_after(context.folder.journal, context.watermark.epoch, 0), None) if context.watermark else None
-    return next((row["began_at"] for table, row in frame.rows() if table == EpochRow.TABLE), None) if frame else None
+    return (
+        next((row["began_at"] for table, row in frame.rows() if table == StoreEpochRow.TABLE), None) if frame else None
+    )
 
 
 def _snapshot_fix(context: DoctorContext) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from a2a_gateway.config.keyring import Keyring
 from a2a_gateway.edge.http.a2a import JsonRpcExchange, RestExchange
 from a2a_gateway.edge.http.admin import AdminApiExchange
 from a2a_gateway.edge.http.cards import AgentCardExchange, AgentListExchange, AnonymousExchange, NoAgentNameExchange
-from a2a_gateway.edge.http.exchange import ExchangeFactory, GatedEndpoint, HttpContext, HttpExchange
+from a2a_gateway.edge.http.exchange import ExchangeFactory, GatedEndpoint, HttpDependencies, HttpExchange
 from a2a_gateway.edge.http.mcp import McpExchange
 from a2a_gateway.edge.http.metrics import MetricsExchange, MetricsScrapeCall
 from a2a_gateway.edge.http.push import PushEventExchange
@@ -77,7 +77,7 @@ def public_routes(keys: Keyring, store: Store) -> list[Route]:
 class GatewayRouter(Router):
     """The router of all requests. It serves each path with and without the public URL's prefix, for any proxy."""
 
-    def __init__(self, gate: Gate, http: HttpContext, gated: GatedRoutes, others: list[Route]) -> None:
+    def __init__(self, gate: Gate, http: HttpDependencies, gated: GatedRoutes, others: list[Route]) -> None:
         endpoint = partial(GatedEndpoint, gate, http)
         routes = [*(Route(path, endpoint(exchange)) for path, exchange in gated.items()), *others]
         # Discovery probes several well-known paths without a token, and must get a 404 for those that are absent.

@@ -9,10 +9,10 @@ import msgspec
 from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.guard import markers
+from a2a_gateway.guard import redaction_markers
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import ContentInspection
-from a2a_gateway.guard.origin import OriginLabel, TrustLevel
+from a2a_gateway.guard.origin_label import OriginLabel, TrustLevel
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.upstream.errors import invalid_reply
 
@@ -46,7 +46,7 @@ def blocked_refusal(blocked: Blocked, what: str, table: str | None = None) -> Re
 
 def _remedy(finding: Finding, table: str | None) -> str:
     """Return the sentences that tell a sender how to get past the finding."""
-    if finding.kind == markers.RETURNED:
+    if finding.kind == redaction_markers.RETURNED:
         return (
             " The gateway put that marker in place of something that it kept from you, and this would write it over"
             " the real value. Send only the lines that you are changing, or have an admin let that source's text pass."

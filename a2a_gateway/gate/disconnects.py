@@ -8,7 +8,7 @@ from functools import partial
 from a2a_gateway.gate.call import Call, Exchange, StoringCall, UpstreamCall
 from a2a_gateway.gate.call_limits import ConcurrencySlot
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.net.budget import REQUESTS
+from a2a_gateway.net.byte_budget import REQUESTS
 from a2a_gateway.state.abandoned_calls import AbandonedCall, AbandonedCalls
 
 

@@ -6,6 +6,6 @@ configured mode to what a check finds, and `a2a.py` and `mcp.py` walk each proto
 
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.guard.findings import Blocked, Finding
-from a2a_gateway.guard.standalone import Report, TextStream, inspect
+from a2a_gateway.guard.public_api import Report, TextStream, inspect
 
 __all__ = ["Blocked", "Checks", "Finding", "Report", "TextStream", "inspect"]

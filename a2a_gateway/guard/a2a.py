@@ -3,7 +3,7 @@
 import msgspec
 
 from a2a_gateway.guard.inspection import ContentInspection
-from a2a_gateway.guard.origin import EXTENSION, OriginLabel, is_reserved
+from a2a_gateway.guard.origin_label import EXTENSION, OriginLabel, is_reserved
 from a2a_gateway.guard.parts import PartsInspector
 from a2a_gateway.protocol import model
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, Self
 
 from a2a_gateway.config.guard import Check, Checks, Mode
-from a2a_gateway.guard import markers
+from a2a_gateway.guard import redaction_markers
 from a2a_gateway.guard.checks import hidden_text
 from a2a_gateway.guard.findings import MAX_MATCHES, SEPARATOR, Blocked, Finding, FindingAction, TextMatch
-from a2a_gateway.guard.origin import without_labels
+from a2a_gateway.guard.origin_label import without_labels
 from a2a_gateway.guard.prefilter import is_plain
 from a2a_gateway.guard.text_scanner import Located, TextScanner
 
@@ -94,13 +94,13 @@ class ContentInspection:
 
     def placeholder(self, what: str, finding: Finding) -> str:
         """Return the text that stands in for withheld content."""
-        return markers.withheld(what, finding, self._tag)
+        return redaction_markers.withheld(what, finding, self._tag)
 
     def refuse_markers(self, text: str, where: str) -> None:
         """Block a returned marker in any mode, because it would be saved over the value that it stands for."""
         if self._is_returned(text):
             line = text.count("\n", 0, text.index(self._tag)) + 1 if "\n" in text else 0
-            self.note("secrets", markers.RETURNED, where, "block", line=line)
+            self.note("secrets", redaction_markers.RETURNED, where, "block", line=line)
 
     def scanner(self) -> TextScanner:
         return TextScanner(self.checks, self.hosts, self._replacement)
@@ -159,7 +159,7 @@ class ContentInspection:
     def _replacement(self, match: TextMatch) -> str | None:
         if self.mode(match.check, match.kind) != "redact":
             return None
-        return markers.redacted(match, self._tag) if self.direction else match.replacement
+        return redaction_markers.redacted(match, self._tag) if self.direction else match.replacement
 
     def _scanned(self, value: Any) -> tuple[list[str], list[str], Located]:
         """Return a value's strings and, if there is anything to record, the redacted strings and the matches."""

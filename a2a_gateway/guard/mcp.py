@@ -17,9 +17,9 @@ _PROSE_MEMBERS = ("message", "text", "systemPrompt", "title", "description")
 
 def check_result(inspection: ContentInspection, result: mcp.ToolResult) -> None:
     """Check a tool's result in place. Raises ValueError for bytes that are not base64."""
-    for is_text, members in groupby(enumerate(result.content), lambda pair: isinstance(pair[1], mcp.Text)):
+    for is_text, members in groupby(enumerate(result.content), lambda pair: isinstance(pair[1], mcp.TextContent)):
         if is_text:
-            run = {f"/content/{number}/text": block for number, block in members if isinstance(block, mcp.Text)}
+            run = {f"/content/{number}/text": block for number, block in members if isinstance(block, mcp.TextContent)}
             texts = inspection.clean_text([each.text for each in run.values()], list(run))
             for block, text in zip(run.values(), texts, strict=True):
                 block.text = text
@@ -27,7 +27,7 @@ def check_result(inspection: ContentInspection, result: mcp.ToolResult) -> None:
     structured = result.structured_content
     if structured is not msgspec.UNSET and (finding := inspection.check_json(structured, "/structuredContent")):
         result.structured_content = msgspec.UNSET
-        result.content.append(mcp.Text(inspection.placeholder("structuredContent", finding)))
+        result.content.append(mcp.TextContent(inspection.placeholder("structuredContent", finding)))
     result.meta = _checked_meta(inspection, result.meta, "")
 
 
@@ -54,10 +54,12 @@ def _checked(inspection: ContentInspection, block: mcp.Block, where: str) -> mcp
     finding = inspection.check_json(block.annotations, f"{where}/annotations")
     if isinstance(block, mcp.ResourceLink):
         finding = finding or _check_link(inspection, block, where)
-    elif not isinstance(block, mcp.Text):
+    elif not isinstance(block, mcp.TextContent):
         finding = finding or _check_file(inspection, block, where)
-    what = "file link" if isinstance(block, mcp.ResourceLink) else "text" if isinstance(block, mcp.Text) else "file"
-    return mcp.Text(inspection.placeholder(what, finding)) if finding else block
+    what = (
+        "file link" if isinstance(block, mcp.ResourceLink) else "text" if isinstance(block, mcp.TextContent) else "file"
+    )
+    return mcp.TextContent(inspection.placeholder(what, finding)) if finding else block
 
 
 def _check_link(inspection: ContentInspection, link: mcp.ResourceLink, where: str) -> Finding | None:
@@ -69,8 +71,10 @@ def _check_link(inspection: ContentInspection, link: mcp.ResourceLink, where: st
     return inspection.check_json(labels, where) or files.check_url(inspection, link.uri, f"{where}/uri")
 
 
-def _check_file(inspection: ContentInspection, block: mcp.Image | mcp.Resource, where: str) -> Finding | None:
-    if isinstance(block, mcp.Resource):
+def _check_file(
+    inspection: ContentInspection, block: mcp.ImageContent | mcp.EmbeddedResource, where: str
+) -> Finding | None:
+    if isinstance(block, mcp.EmbeddedResource):
         file = block.resource
         media_type, uri, text, encoded = file.mime_type or "", file.uri, file.text, {"blob": file.blob}
     else:

@@ -7,10 +7,10 @@ import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import AlsoPermits, Call, CallContext
-from a2a_gateway.guard.origin import META_KEY
+from a2a_gateway.guard.origin_label import META_KEY
 from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls
 from a2a_gateway.handlers.mcp.tool_call import ToolCallRequest, ToolHandler
-from a2a_gateway.handlers.store.catalog import CatalogFactory
+from a2a_gateway.handlers.store.caller_catalog import CatalogFactory
 from a2a_gateway.handlers.store.skill_call import SkillCall, SkillRunner
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import GET_AGENT_CARD, STORE, AccessRequest
@@ -43,7 +43,7 @@ class McpRouter:
         return self._tools.call(revision, principal, request)
 
     def protocol_call(
-        self, revision: Revision, message: mcp.Message, peer: mcp.McpClientInfo, session: str
+        self, revision: Revision, message: mcp.Message, peer: mcp.McpClientFeatures, session: str
     ) -> "McpProtocolCall":
         return McpProtocolCall(self._open_calls, self._new_catalog, revision, message, peer, session)
 
@@ -55,7 +55,9 @@ class SkillToolCall(SkillCall):
         """Run the skill. MCP has no message id, so only an `idempotency_key` makes a retry safe."""
         result, origin = await self._runner.run(self, context, context.decision_id)
         text = msgspec.json.encode(result)
-        return mcp.ToolResult([mcp.Text(text.decode())], msgspec.json.decode(text), meta={META_KEY: origin.as_json()})
+        return mcp.ToolResult(
+            [mcp.TextContent(text.decode())], msgspec.json.decode(text), meta={META_KEY: origin.as_json()}
+        )
 
 
 @dataclass(repr=False)  # An answer to a tool may contain a secret.
@@ -69,7 +71,7 @@ class McpProtocolCall:
     _new_catalog: CatalogFactory
     _revision: Revision
     _message: mcp.Message
-    _peer: mcp.McpClientInfo
+    _peer: mcp.McpClientFeatures
     _session: str
     session_id: str | None = None
     """The id of the session that an `initialize` request began."""

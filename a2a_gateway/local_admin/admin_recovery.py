@@ -8,7 +8,7 @@ from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import ADMIN_CLIENT, read_key_rotation
 from a2a_gateway.identity.clients import new_uid
-from a2a_gateway.local_admin.stopped import require_stopped
+from a2a_gateway.local_admin.require_stopped import require_stopped
 from a2a_gateway.policy_editing.policy_edit import Notify
 from a2a_gateway.policy_editing.trust_edit import edit_trust
 from a2a_gateway.revision.revision import Revision

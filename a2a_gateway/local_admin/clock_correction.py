@@ -12,7 +12,7 @@ from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import read_key_rotation
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.local_admin.stopped import require_stopped
+from a2a_gateway.local_admin.require_stopped import require_stopped
 from a2a_gateway.oauth.grants.refresh_token import RefreshGrantRow
 from a2a_gateway.skills.leases import LeaseRow
 from a2a_gateway.skills.work.worker_registry import WorkerRow

@@ -8,7 +8,7 @@ from a2a_gateway.app import rebuilder_for
 from a2a_gateway.audit.checkpoints import CheckpointSigner, cite_earlier_log
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import Keyring, read_keyring
-from a2a_gateway.local_admin.stopped import require_stopped
+from a2a_gateway.local_admin.require_stopped import require_stopped
 from a2a_gateway.search.indexes import SearchIndexes
 from a2a_gateway.state.clock_keeper import using_saved_clock
 from a2a_gateway.store.purge import resume_purges

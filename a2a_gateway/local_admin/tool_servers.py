@@ -15,7 +15,7 @@ from a2a_gateway.upstream.mcp.client import ToolCaller
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefinition, read_tools
 from a2a_gateway.upstream.mcp.process_pool import NO_CALLER, StdioProcessPool
 from a2a_gateway.upstream.mcp.registry import client_for
-from a2a_gateway.upstream.mcp.sandbox.protected import CredentialFiles
+from a2a_gateway.upstream.mcp.sandbox.protected_files import CredentialFiles
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox, SandboxError
 
 _SEQUENTIAL_FETCHES = 3  # As many as the gateway waits for when it lists a server's tools.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from a2a_gateway._lib.text import timestamp
 from a2a_gateway.memory_files.entry_format import as_comment, bullet_of, item
 from a2a_gateway.memory_files.escaping import escaped, escaped_in_one_line
-from a2a_gateway.memory_files.parsed import id_from
+from a2a_gateway.memory_files.parsed_entries import id_from
 from a2a_gateway.memory_files.remote import MemoryContents
 from a2a_gateway.skills.memory.entries import Entry, id_of_ending
 from a2a_gateway.skills.memory.times import span_of

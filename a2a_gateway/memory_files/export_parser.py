@@ -12,7 +12,7 @@ from a2a_gateway.memory_files.entry_format import MARK, entry_in, is_part_of_an_
 from a2a_gateway.memory_files.escaping import unescaped
 from a2a_gateway.memory_files.headings import says_confidential
 from a2a_gateway.memory_files.outline import MarkdownHeading, OutlineItem, items_in
-from a2a_gateway.memory_files.parsed import ParsedEntry, ParsedMemory
+from a2a_gateway.memory_files.parsed_entries import ParsedEntry, ParsedMemory
 from a2a_gateway.memory_files.plain_markdown import MarkdownFile, entries_of
 
 _HEADING = re.compile(r"(#{1,6})(?:[ \t]+(.*))?")

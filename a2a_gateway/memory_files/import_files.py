@@ -11,7 +11,7 @@ from a2a_gateway.memory_files.confidential_folder import confidential_folder_of
 from a2a_gateway.memory_files.export_layout import CONFIDENTIAL
 from a2a_gateway.memory_files.export_parser import header_of, read_exported
 from a2a_gateway.memory_files.outline import lines_of
-from a2a_gateway.memory_files.parsed import ParsedEntry, ParsedMemory
+from a2a_gateway.memory_files.parsed_entries import ParsedEntry, ParsedMemory
 from a2a_gateway.memory_files.plain_markdown import MarkdownFile, read_plain_markdown
 
 _SUFFIXES = (".md", ".markdown")

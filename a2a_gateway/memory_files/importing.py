@@ -11,7 +11,7 @@ from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.config.trust import TrustConfig
 from a2a_gateway.errors import GatewayError, Problem
 from a2a_gateway.memory_files.import_files import ImportFileReader
-from a2a_gateway.memory_files.parsed import ParsedEntry, not_yet_in, purged_elsewhere
+from a2a_gateway.memory_files.parsed_entries import ParsedEntry, not_yet_in, purged_elsewhere
 from a2a_gateway.memory_files.remote import MemoryAdminClient
 from a2a_gateway.memory_files.upload import EntryUploader
 from a2a_gateway.memory_files.working_rules import plan_working_rules, save_working_rules

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
-from a2a_gateway.memory_files import loose_markers
+from a2a_gateway.memory_files import loose_markdown
 from a2a_gateway.memory_files.headings import is_only_confidential, says_confidential
 
 _MAX_NESTING = 200  # Each level of a list counts twice. Much more would exhaust Python's stack.
@@ -74,9 +74,9 @@ def checked_heading(text: str, line: int) -> str:
 
 def items_in(lines: list[str]) -> list[OutlineItem]:
     """Return a file's items. Raise ValueError if the file cannot be read safely."""
-    lines = loose_markers.with_plain_margins(lines)
-    if any(map(loose_markers.has_loose_marker, lines)):
-        lines = loose_markers.with_markdown_markers(lines, _lines_of_code(lines))
+    lines = loose_markdown.with_plain_margins(lines)
+    if any(map(loose_markdown.has_loose_marker, lines)):
+        lines = loose_markdown.with_markdown_markers(lines, _lines_of_code(lines))
     items: list[OutlineItem] = []
     headings: tuple[MarkdownHeading, ...] = ()
     tokens = _PARSER.parse("\n".join(lines))

@@ -7,7 +7,7 @@ from a2a_gateway.errors import GatewayError, Problem
 from a2a_gateway.memory_files.export_layout import CONFIDENTIAL
 from a2a_gateway.memory_files.export_parser import header_of, read_exported
 from a2a_gateway.memory_files.outline import lines_of
-from a2a_gateway.memory_files.parsed import ParsedMemory, id_from, not_yet_in, purged_elsewhere
+from a2a_gateway.memory_files.parsed_entries import ParsedMemory, id_from, not_yet_in, purged_elsewhere
 from a2a_gateway.memory_files.plain_markdown import MarkdownFile
 from a2a_gateway.memory_files.remote import MemoryAdminClient, MemoryContents, command_for
 from a2a_gateway.skills.memory.entries import Entry, recast

@@ -14,7 +14,7 @@ from a2a_gateway.memory_files import headings
 from a2a_gateway.memory_files.dates import date_in, date_of_file, is_past
 from a2a_gateway.memory_files.front_matter import FrontMatter, front_matter_of
 from a2a_gateway.memory_files.outline import MarkdownHeading, OutlineItem, checked_heading, items_in
-from a2a_gateway.memory_files.parsed import ParsedEntry, ParsedMemory, id_from, id_of_log
+from a2a_gateway.memory_files.parsed_entries import ParsedEntry, ParsedMemory, id_from, id_of_log
 from a2a_gateway.memory_files.tagging import MAX_TAG_LENGTH, MAX_TAGS, tags_for
 from a2a_gateway.skills.memory.importer import EntryToImport
 

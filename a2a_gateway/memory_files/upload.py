@@ -10,7 +10,7 @@ from a2a_gateway import guard
 from a2a_gateway.errors import GatewayError, Problem, Reason
 from a2a_gateway.memory_files.batches import EntryBatch, dry_run_batches, in_batches
 from a2a_gateway.memory_files.capacity import how_to_make_room, shortages
-from a2a_gateway.memory_files.parsed import ParsedEntry
+from a2a_gateway.memory_files.parsed_entries import ParsedEntry
 from a2a_gateway.memory_files.remote import MemoryAdminClient
 from a2a_gateway.skills.memory.entries import Entry
 from a2a_gateway.skills.memory.importer import Imported, Rejection

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.guard import Blocked
 from a2a_gateway.guard.inspection import ContentInspection
-from a2a_gateway.memory_files.parsed import ParsedMemory
+from a2a_gateway.memory_files.parsed_entries import ParsedMemory
 from a2a_gateway.memory_files.remote import MemoryAdminClient
 from a2a_gateway.policy_editing.policy_edit import Notify
 from a2a_gateway.policy_editing.trust_edit import TrustEdit, edit_trust

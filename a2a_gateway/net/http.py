@@ -8,7 +8,7 @@ import aiohttp
 from a2a_gateway import __version__
 from a2a_gateway.config.addresses import may_host_an_agent
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.net.budget import CURRENT_CALLER, REPLIES, SMALL_BYTES, ByteReservation
+from a2a_gateway.net.byte_budget import CURRENT_CALLER, REPLIES, SMALL_BYTES, ByteReservation
 from a2a_gateway.net.egress import AddressRule, sockets_under
 from a2a_gateway.net.time_slice import PIECE_BYTES, TimeSlice
 from a2a_gateway.protocol import sse

@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from a2a_gateway.config.redirects import is_registered
+from a2a_gateway.config.redirect_uris import is_registered
 from a2a_gateway.identity.clients import RegisteredClient
 from a2a_gateway.oauth.forms import Form, OAuthError, requested_audience, requested_scopes, required
 from a2a_gateway.revision.revision import Revision

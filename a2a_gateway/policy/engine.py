@@ -19,7 +19,7 @@ from a2a_gateway.policy.name_folding import (
     folded_query,
     folded_rule,
 )
-from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.rule_selection import RuleSelector, RuleSubset, actions_in
 from a2a_gateway.policy.rules import CedarRule, split_rules, syntax_problem, without_comments
 from a2a_gateway.policy.tool_classes import ToolEquivalence

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from a2a_gateway.config.home import PolicyFiles
-from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.rules import CedarRule, split_rules
 from a2a_gateway.revision.build import is_rules
 

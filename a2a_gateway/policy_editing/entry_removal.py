@@ -9,7 +9,7 @@ from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER
 from a2a_gateway.errors import ConfigError
 from a2a_gateway.identity.clients import new_uid
-from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.rule_writing import string
 from a2a_gateway.policy.rules import COMMENT, STRING
 from a2a_gateway.policy.vocabulary import CedarEntity

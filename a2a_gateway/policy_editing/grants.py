@@ -8,7 +8,7 @@ from a2a_gateway.analysis.entity_names import UnknownNameError, caller_named, fi
 from a2a_gateway.analysis.grant_rules import GRANTS, GrantRule, grant_of, is_a_grant, name_of_grant, require_its_project
 from a2a_gateway.config.home import PolicyFiles
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.rules import CedarRule
 from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.policy_editing.cedar_text import outlines_in, rewrite_rules

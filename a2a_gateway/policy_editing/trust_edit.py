@@ -17,7 +17,7 @@ from a2a_gateway.config.trust_callers import LOCAL_ISSUER, ClientEntry, UserEntr
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.keys import PublicKey, generate_pem, load_public_keys
 from a2a_gateway.policy.name_folding import fold_name
-from a2a_gateway.policy.outline import RuleOutline
+from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.rules import CedarRule
 from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.policy_editing.cedar_text import outlines_in, rewrite_rules

@@ -71,21 +71,21 @@ class _Block(msgspec.Struct, kw_only=True, rename="camel", omit_defaults=True, t
     meta: Json | None = msgspec.field(default=None, name="_meta")
 
 
-class Text(_Block, tag="text"):
-    """Text is an MCP content block with plain text."""
+class TextContent(_Block, tag="text"):
+    """An MCP content block with plain text."""
 
     text: str
 
 
-class Image(_Block, tag="image"):
-    """An image is an MCP content block with base64 image data."""
+class ImageContent(_Block, tag="image"):
+    """An MCP content block with base64 image data."""
 
     data: str
     mime_type: str
 
 
-class Audio(Image, tag="audio"):
-    """Audio is an MCP content block with base64 audio data."""
+class AudioContent(ImageContent, tag="audio"):
+    """An MCP content block with base64 audio data."""
 
 
 class ResourceLink(_Block, tag="resource_link"):
@@ -108,13 +108,13 @@ class ResourceContents(msgspec.Struct, rename="camel", omit_defaults=True):
     blob: str | None = None
 
 
-class Resource(_Block, tag="resource"):
-    """A resource is an MCP content block that embeds a resource's contents."""
+class EmbeddedResource(_Block, tag="resource"):
+    """An MCP content block that embeds a resource's contents."""
 
     resource: ResourceContents
 
 
-Block = Text | Image | Audio | ResourceLink | Resource
+Block = TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource
 
 
 class ToolResult(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -127,8 +127,8 @@ class ToolResult(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class McpClientInfo:
-    """MCP client info is the revision and features that a caller declares. No permission depends on it."""
+class McpClientFeatures:
+    """The MCP revision and features that a caller declares. No permission depends on them."""
 
     version: str
     features: frozenset[str]
@@ -160,7 +160,7 @@ def session_id(features: frozenset[str], unique: str) -> str:
     return ",".join([unique, *sorted(features)])
 
 
-def read_client_info(message: Message, headers: Mapping[str, Sequence[str]]) -> McpClientInfo:
+def read_client_info(message: Message, headers: Mapping[str, Sequence[str]]) -> McpClientFeatures:
     """Read a request's revision and features, and check its headers. Raises Refusal.
 
     In every revision, a header that is sent must agree with the body, because a proxy may have acted on it.
@@ -186,10 +186,10 @@ def read_client_info(message: Message, headers: Mapping[str, Sequence[str]]) -> 
             raise mismatch(f"{header} must be there, and agree with the body")
     if not is_modern:
         declared = frozenset(sent.get(SESSION_HEADER, "").split(","))
-        return McpClientInfo(in_header or _WITHOUT_HEADER, declared.intersection(_FEATURES))
+        return McpClientFeatures(in_header or _WITHOUT_HEADER, declared.intersection(_FEATURES))
     if message.id is not None and not isinstance(message.meta.get(CAPABILITIES_KEY), dict):
         raise Refusal(Reason.INVALID_PARAMS, f"params._meta needs {CAPABILITIES_KEY}.")
-    return McpClientInfo(MODERN, features_of(message.meta.get(CAPABILITIES_KEY)))
+    return McpClientFeatures(MODERN, features_of(message.meta.get(CAPABILITIES_KEY)))
 
 
 def mismatch(fault: str) -> Refusal:
@@ -249,8 +249,8 @@ def for_revision(result: ToolResult, version: str) -> ToolResult:
 
     def fitted(block: Block) -> Block:
         if isinstance(block, ResourceLink) and version < "2025-06-18":
-            return Text(block.uri)
-        return Text("[audio]") if isinstance(block, Audio) and version < "2025-03-26" else block
+            return TextContent(block.uri)
+        return TextContent("[audio]") if isinstance(block, AudioContent) and version < "2025-03-26" else block
 
     is_allowed = version == MODERN or isinstance(result.structured_content, dict)
     structured = result.structured_content if is_allowed else UNSET

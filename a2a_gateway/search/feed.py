@@ -9,7 +9,7 @@ Method = Literal["bm25", "hybrid"]
 
 
 @dataclass(frozen=True)
-class Passage:
+class DocumentPassage:
     """A passage is a run of a document's lines that is ranked as one unit."""
 
     first_line: int
@@ -21,7 +21,7 @@ class IndexUpdate(NamedTuple):
     """An update replaces everything that is indexed under its key. With no passages, it removes the key."""
 
     key: str
-    passages: Sequence[Passage] = ()
+    passages: Sequence[DocumentPassage] = ()
     facets: frozenset[str] = frozenset()
 
 

@@ -11,8 +11,8 @@ from a2a_gateway._lib.shares import SHARE, CallerShare, counted_against, share_l
 from a2a_gateway.config.settings import SearchSettings
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.search import index_files
+from a2a_gateway.search.embedding_model import load_model
 from a2a_gateway.search.feed import IndexFeed, RankedHits, SearchHit
-from a2a_gateway.search.model import load_model
 from a2a_gateway.search.tantivy_index import IndexQuery, digest
 from a2a_gateway.search.word_index import KeywordIndex
 from a2a_gateway.search.words import query_terms

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from a2a_gateway.search.feed import Passage
+from a2a_gateway.search.feed import DocumentPassage
 
 # About what a small embedding model reads of a text.
 MOST_CHARACTERS = 1200
@@ -13,7 +13,7 @@ _HEADING = re.compile(r" {0,3}#{1,6}[ \t]")
 _FENCE = re.compile(r"\s*(`{3,}+(?!.*`)|~{3,})")
 
 
-def passages_of(text: str) -> list[Passage]:
+def passages_of(text: str) -> list[DocumentPassage]:
     """Cut a text so that each line that is not blank is in exactly one passage. Only a line feed ends a line."""
     lines = text.split("\n")
     headings = set(_headings(lines))
@@ -31,7 +31,7 @@ def passages_of(text: str) -> list[Passage]:
             heading = lines[span.start][:_MOST_HEADING_CHARACTERS] + "\n"
         else:
             body = heading + body
-        passages.append(Passage(span.start + 1, span.stop, body))
+        passages.append(DocumentPassage(span.start + 1, span.stop, body))
     return passages
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tantivy import Document, Index, Query, SchemaBuilder
 
 from a2a_gateway.search import index_files
-from a2a_gateway.search.feed import FeedCursor, IndexUpdate, Passage, SearchHit
+from a2a_gateway.search.feed import DocumentPassage, FeedCursor, IndexUpdate, SearchHit
 from a2a_gateway.search.index_files import Listing, SearchIndexInvalid
 
 FORMAT = 1
@@ -37,7 +37,7 @@ def hit_of(document: Document) -> SearchHit:
     return SearchHit(*json.loads(document["place"][0]))
 
 
-def document_for(key: str, passage: Passage) -> Document:
+def document_for(key: str, passage: DocumentPassage) -> Document:
     document = Document()
     document.add_text("key", digest(key))
     document.add_bytes("place", json.dumps([key, passage.first_line, passage.last_line]).encode())

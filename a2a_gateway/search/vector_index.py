@@ -8,7 +8,7 @@ from pathlib import Path
 from tantivy import Document, Index, Query, SchemaBuilder
 
 from a2a_gateway.search.embedder import TextEmbedder
-from a2a_gateway.search.feed import IndexUpdate, Passage, SearchHit
+from a2a_gateway.search.feed import DocumentPassage, IndexUpdate, SearchHit
 from a2a_gateway.search.tantivy_index import IndexQuery, TantivyIndex, digest, document_for, hit_of
 from a2a_gateway.search.vector_table import VectorTable
 
@@ -18,7 +18,7 @@ MOST_VECTORS = 250_000  # In memory, for one feed. Whoever may write to the feed
 
 
 @dataclass(frozen=True)
-class EmbeddedPassage(Passage):
+class EmbeddedPassage(DocumentPassage):
     """An embedded passage is a passage with its vector."""
 
     vector: bytes

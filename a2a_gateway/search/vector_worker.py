@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from a2a_gateway.search.embedder import TextEmbedder
-from a2a_gateway.search.feed import IndexFeed, IndexUpdate, Passage, SearchHit
+from a2a_gateway.search.feed import DocumentPassage, IndexFeed, IndexUpdate, SearchHit
 from a2a_gateway.search.tantivy_index import IndexQuery
 from a2a_gateway.search.vector_index import EmbeddedPassage, VectorIndex
 from a2a_gateway.search.worker import IndexWorker, detached
@@ -62,6 +62,6 @@ class VectorWorker(IndexWorker):
         in_order = iter(embedded)
         return [change._replace(passages=[next(in_order) for _ in change.passages]) for change in changes]
 
-    def _embed(self, passages: Sequence[Passage]) -> list[EmbeddedPassage]:
+    def _embed(self, passages: Sequence[DocumentPassage]) -> list[EmbeddedPassage]:
         embed = self._embedder.embed
         return [EmbeddedPassage(each.first_line, each.last_line, each.text, embed(each.text)) for each in passages]

@@ -11,7 +11,7 @@ from a2a_gateway._lib.text import timestamp
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import taints
-from a2a_gateway.guard.origin import OriginLabel
+from a2a_gateway.guard.origin_label import OriginLabel
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.skills.skill import SkillContext
 

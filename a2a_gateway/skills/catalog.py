@@ -10,11 +10,11 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol.decode import MalformedMessage, decode
 from a2a_gateway.protocol.model import Message
 from a2a_gateway.skills import leases, tool_search
-from a2a_gateway.skills.memory import brief, curation, notes, reads, search, status, writes
+from a2a_gateway.skills.memory import brief, curation, notes, read_skills, search, status, write_skills
 from a2a_gateway.skills.records import reads as record_reads
 from a2a_gateway.skills.records import writes as record_writes
 from a2a_gateway.skills.skill import Skill, SkillInput
-from a2a_gateway.skills.work import claims, context, evidence, planning, workers
+from a2a_gateway.skills.work import claims, context, evidence, planning, worker_skills
 from a2a_gateway.skills.work import reads as work_reads
 
 # The card and the reference list the skills in this order.
@@ -23,9 +23,22 @@ _ALL: tuple[Skill[Any], ...] = (
     *(record_writes.delete, record_writes.commit, leases.acquire, leases.renew, leases.release),
     *(tool_search.search, tool_search.describe),
     *(brief.brief, notes.take_note, notes.read_notes),
-    *(writes.log, writes.remember, writes.learn, writes.supersede, writes.confirm, writes.declare_gap),
-    *(reads.recall, reads.get, search.search, status.status, curation.propose, curation.review),
-    *(workers.register, workers.heartbeat, workers.claim_files, workers.leave, workers.list_workers),
+    *(
+        write_skills.log,
+        write_skills.remember,
+        write_skills.learn,
+        write_skills.supersede,
+        write_skills.confirm,
+        write_skills.declare_gap,
+    ),
+    *(read_skills.recall, read_skills.get, search.search, status.status, curation.propose, curation.review),
+    *(
+        worker_skills.register,
+        worker_skills.heartbeat,
+        worker_skills.claim_files,
+        worker_skills.leave,
+        worker_skills.list_workers,
+    ),
     *(planning.define, planning.approve, planning.cancel, work_reads.list_items, work_reads.get, work_reads.history),
     *(claims.claim, claims.checkpoint, claims.capture, claims.release, evidence.attest, evidence.complete),
     context.compile_context,
@@ -85,7 +98,7 @@ def is_deletion(skill: Skill[Any], given: SkillInput) -> bool:
         return all(write.op == "delete" for write in given.writes)
     if isinstance(given, planning.CancelItemInput | claims.ReleaseItemInput):
         return len(given.reason) <= _SHORT_REASON_CHARACTERS
-    return skill in (record_writes.delete, leases.release, workers.leave)
+    return skill in (record_writes.delete, leases.release, worker_skills.leave)
 
 
 def read_input(skill: Skill[Any], given: dict[str, Any], limits: Limits) -> SkillInput:

@@ -14,7 +14,7 @@ import msgspec
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import over_limit
-from a2a_gateway.guard.origin import OriginLabel
+from a2a_gateway.guard.origin_label import OriginLabel
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import STORE, AccessRequest, CedarAction, CedarEntity, store_entity
 from a2a_gateway.search.indexes import SearchIndexes

@@ -15,7 +15,7 @@ from a2a_gateway.store.journal.watermark import WatermarkFile
 from a2a_gateway.store.key_index.key_index import KeyIndex
 from a2a_gateway.store.recovery.rebuild import WHAT_TO_DO, StoreRebuilder
 from a2a_gateway.store.recovery.startup import recover
-from a2a_gateway.store.tables import EpochRow, Row, lookup_of
+from a2a_gateway.store.tables import Row, StoreEpochRow, lookup_of
 from a2a_gateway.store.transaction import KeyLocks, Transaction
 from a2a_gateway.store.writer import StoreWriter
 
@@ -30,7 +30,7 @@ _INDEX_WAIT_SECONDS = 10  # At a start. A key index that takes longer is built w
 class Store:
     """The store appends and reads rows. Every read sees every acknowledged row, whether or not DuckDB has it yet."""
 
-    epoch: EpochRow
+    epoch: StoreEpochRow
 
     def __init__(self, rebuilder: StoreRebuilder, writer: StoreWriter, applier: JournalApplier) -> None:
         self.folder, self.schema, self.settings = rebuilder.folder, rebuilder.schema, rebuilder.settings
@@ -124,7 +124,7 @@ async def open_store(rebuilder: StoreRebuilder) -> AsyncIterator[Store]:
         applier = JournalApplier(rebuilder, writer, watermark, database)
         store = stack.enter_context(closing(Store(rebuilder, writer, applier)))
         try:
-            [store.epoch] = await store.select(EpochRow, "ORDER BY position DESC LIMIT 1")
+            [store.epoch] = await store.select(StoreEpochRow, "ORDER BY position DESC LIMIT 1")
             with suppress(TimeoutError):
                 await asyncio.wait_for(store.key_index.ready(), _INDEX_WAIT_SECONDS)
             yield store

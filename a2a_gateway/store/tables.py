@@ -74,7 +74,7 @@ def _sql_type(annotation: Any) -> str:
     return _SQL_TYPES[(typing.get_args(annotation) or [annotation])[0]]
 
 
-class EpochRow(Row, kw_only=True):
+class StoreEpochRow(Row, kw_only=True):
     """An epoch is an unbroken history. A store begins with one, and a restore that loses data begins another."""
 
     TABLE = "epochs"

@@ -10,7 +10,7 @@ import msgspec
 from a2a_gateway._lib import clock
 from a2a_gateway.store.database import Database, read_progress
 from a2a_gateway.store.store import Store
-from a2a_gateway.store.tables import EpochRow
+from a2a_gateway.store.tables import StoreEpochRow
 from a2a_gateway.store.usage import AccountRow, MeteredRow, UsageChange, UsageRow
 
 _FIRST_COUNT_MARK = ""
@@ -25,7 +25,7 @@ async def open_usage(store: Store) -> None:
     """Load the stored totals. A store from before format 4 has none, so its tables are counted once."""
     usage = store.writer.usage
     await _load(store)
-    [first] = await store.select(EpochRow, "ORDER BY position LIMIT 1")
+    [first] = await store.select(StoreEpochRow, "ORDER BY position LIMIT 1")
     if UsageRow.TABLE in msgspec.json.decode(first.layout) or _FIRST_COUNT_MARK in usage.accounts:
         return
     await recount(store, [table.TABLE for table in store.schema.tables])

@@ -26,7 +26,7 @@ from a2a_gateway.upstream.mcp.client import ToolCaller
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.process_pool import StdioProcessPool
 from a2a_gateway.upstream.mcp.registry import ToolServerRegistry, client_for
-from a2a_gateway.upstream.mcp.sandbox.protected import CredentialFiles
+from a2a_gateway.upstream.mcp.sandbox.protected_files import CredentialFiles
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 from a2a_gateway.upstream.refresh import BackgroundTasks

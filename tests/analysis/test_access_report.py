@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from a2a_gateway.analysis.access_report import AccessAnalyzer
 from a2a_gateway.analysis.entity_names import ACTIONS_BY_NAME, parse_entity
-from a2a_gateway.analysis.question import Question
 from a2a_gateway.analysis.what_if import ResolvedQuestion
+from a2a_gateway.analysis.what_if_question import Question
 from tests.harness.paper import TRUST, revision_with
 
 EXAMPLES, ANY = 8, "principal, action, resource"

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from a2a_gateway.analysis.comparison import replay
 from a2a_gateway.analysis.explanation import explain
-from a2a_gateway.analysis.question import Question
 from a2a_gateway.analysis.what_if import answer
+from a2a_gateway.analysis.what_if_question import Question
 from a2a_gateway.audit.records import Record, Step
 from tests.harness.gateway import cli
 from tests.harness.paper import TRUST, checkout, revision_with

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from a2a_gateway.audit.records import Record
-from a2a_gateway.audit.summary import RefusalCounts, RefusalSummary
+from a2a_gateway.audit.refusal_summary import RefusalCounts, RefusalSummary
 from tests.harness.gateway import Gateway, reason_of, result_of
 from tests.harness.oauth import assertion_form, register_with_key
 from tests.harness.push import Scene

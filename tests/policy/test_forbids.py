@@ -3,8 +3,8 @@
 import pytest
 
 from a2a_gateway.analysis.permissions import who_can
-from a2a_gateway.analysis.question import Question
 from a2a_gateway.analysis.what_if import answer
+from a2a_gateway.analysis.what_if_question import Question
 from a2a_gateway.revision.build import build_revision
 from tests.harness.gateway import cli, reason_of, result_of
 from tests.harness.paper import TRUST, checkout, revision_with

@@ -12,9 +12,9 @@ from a2a_gateway.config.settings import SearchSettings
 from a2a_gateway.errors import ConfigError
 from a2a_gateway.search import vector_index, vector_worker
 from a2a_gateway.search.embedder import files_from_hub
+from a2a_gateway.search.embedding_model import load_model
 from a2a_gateway.search.feed import SearchHit
 from a2a_gateway.search.indexes import SearchIndexes, open_indexes
-from a2a_gateway.search.model import load_model
 from a2a_gateway.search.vector_table import MOST_COMPARED, VectorTable
 from tests.search.feeds import ListFeed, files_in, keys
 

@@ -30,7 +30,7 @@ from a2a_gateway.store.purge_edits import PurgeRow
 from a2a_gateway.store.recovery.salvage import RowFilter, other_files
 from a2a_gateway.store.schema import SchemaMigration
 from a2a_gateway.store.snapshots import snapshots
-from a2a_gateway.store.tables import EpochRow, Row, layout_of
+from a2a_gateway.store.tables import Row, StoreEpochRow, layout_of
 from a2a_gateway.store.usage_recount import open_usage
 from a2a_gateway.upstream.a2a.card_approvals import ApprovedCardRow
 from a2a_gateway.upstream.mcp.tool_watcher import ApprovedToolRow
@@ -253,7 +253,7 @@ def audit_problems(store):
 
 
 def test_the_tables_are_format_1s_with_every_migration_applied(format_1):
-    [epoch] = format_1.run(lambda running: running.select(EpochRow, ""))
+    [epoch] = format_1.run(lambda running: running.select(StoreEpochRow, ""))
     layout = json.loads(epoch.layout)
     for version in range(1, STORE_SCHEMA.format):
         layout |= STORE_SCHEMA.migrations[version].layout

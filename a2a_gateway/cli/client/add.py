@@ -16,7 +16,7 @@ from a2a_gateway.cli.card import read_card_from
 from a2a_gateway.cli.client.credentials import CertFile, KeyFile, apply_and_show, new_credential
 from a2a_gateway.config.fields import checked_entry_name
 from a2a_gateway.config.home import CLIENT_CARDS
-from a2a_gateway.config.redirects import checked_redirect_uri
+from a2a_gateway.config.redirect_uris import checked_redirect_uri
 from a2a_gateway.config.trust_callers import ClientEntry
 from a2a_gateway.config.webhooks import checked_network, checked_pattern
 from a2a_gateway.errors import GatewayError

@@ -16,7 +16,7 @@ from a2a_gateway.errors import GatewayError
 from a2a_gateway.memory_files.remote import DEFAULT_PROJECT, MemoryAdminClient, command_for
 from a2a_gateway.skills.memory.config import DEFAULT_MEMORY
 from a2a_gateway.skills.memory.entries import Shown, recast
-from a2a_gateway.skills.memory.repeats import repeating
+from a2a_gateway.skills.memory.purge_leftovers import repeating
 
 
 def _checked_id(given: str) -> str:

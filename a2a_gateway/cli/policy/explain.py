@@ -9,9 +9,9 @@ import typer
 from a2a_gateway._lib.text import printable, to_the_second
 from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.analysis.explanation import STAGES
-from a2a_gateway.analysis.question import Question
 from a2a_gateway.analysis.report_text import OUTCOMES
 from a2a_gateway.analysis.what_if import answer
+from a2a_gateway.analysis.what_if_question import Question
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import TIME_HELP, Json, checked_scopes, home_of, non_empty, parse_time
 from a2a_gateway.cli.policy.printing import Report, as_json, show_answer, show_rules

@@ -53,7 +53,7 @@ def rollback(
         return
     show_entries(entries)
     output.show_table(None, [("rewritten" if name in target.files else "removed", name) for name in changed])
-    output.show(f"Rolled back to revision {target.id}. To undo it: a2a-gateway policy rollback {now.id} --revive")
+    output.show(f"Rolled back to revision {target.id}. To undo it: a2a-gateway policy rollback {now.id}")
 
 
 def unused(

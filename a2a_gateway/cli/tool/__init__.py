@@ -12,7 +12,7 @@ from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.cli.tool.add import add, show_tools
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.policy_editing.entry_removal import remove_entry
-from a2a_gateway.upstream.mcp.sandbox.protected import OWN_FOLDERS
+from a2a_gateway.upstream.mcp.sandbox.protected_files import OWN_FOLDERS
 
 Target = Annotated[str, typer.Argument(metavar="SERVER[.TOOL]")]
 _APPROVED_AT_ONCE = 500  # This many digests fit into one admin request.

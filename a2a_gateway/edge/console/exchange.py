@@ -19,7 +19,7 @@ from a2a_gateway.edge.console.pages import ConsolePage
 from a2a_gateway.edge.console.rendering import render
 from a2a_gateway.edge.http.admin import AdminApiExchange
 from a2a_gateway.edge.http.browser_security import BASE_CSP, PAGE_HEADERS, BrowserSecurity
-from a2a_gateway.edge.http.exchange import HttpContext
+from a2a_gateway.edge.http.exchange import HttpDependencies
 from a2a_gateway.edge.http.oauth_endpoints import posted_form
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.authentication import Authenticator, PresentedToken
@@ -38,7 +38,7 @@ _NOTICE_SECONDS = 30
 _SAME_ORIGIN_CSP = "img-src 'self'; connect-src 'self'; form-action 'self'"
 
 
-class ConsoleContext(msgspec.Struct, frozen=True):
+class ConsoleDependencies(msgspec.Struct, frozen=True):
     """The parts that every console request uses."""
 
     admin: AdminApi
@@ -70,7 +70,7 @@ class ConsoleExchange(AdminApiExchange):
 
     via = "console"
 
-    def __init__(self, console: ConsoleContext, http: HttpContext, request: Request, send: Send) -> None:
+    def __init__(self, console: ConsoleDependencies, http: HttpDependencies, request: Request, send: Send) -> None:
         super().__init__(console.admin, http, request, send)
         self._console, self._site, self._nonce = console, BrowserSecurity(self.public_url), secrets.token_urlsafe(16)
         self._root, self._cookie = self._site.prefix + CONSOLE_PATH, self._site.cookies(request).get(CONSOLE_COOKIE, "")
@@ -169,7 +169,7 @@ class ConsolePageExchange(ConsoleExchange):
     """A GET request for a console page."""
 
     def __init__(
-        self, page: ConsolePage, console: ConsoleContext, http: HttpContext, request: Request, send: Send
+        self, page: ConsolePage, console: ConsoleDependencies, http: HttpDependencies, request: Request, send: Send
     ) -> None:
         super().__init__(console, http, request, send)
         self._page = page
@@ -193,7 +193,9 @@ class ConsolePageExchange(ConsoleExchange):
 class ConsoleFormExchange(ConsoleExchange):
     """A POST of a console form. It runs one admin operation, and redirects to a page that shows a notice."""
 
-    def __init__(self, path: str, console: ConsoleContext, http: HttpContext, request: Request, send: Send) -> None:
+    def __init__(
+        self, path: str, console: ConsoleDependencies, http: HttpDependencies, request: Request, send: Send
+    ) -> None:
         super().__init__(console, http, request, send)
         self._path, self._action = path, ACTIONS[path]
 

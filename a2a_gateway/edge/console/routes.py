@@ -9,21 +9,21 @@ from starlette.routing import Route
 
 from a2a_gateway.edge.console.actions import ACTIONS
 from a2a_gateway.edge.console.exchange import (
-    ConsoleContext,
+    ConsoleDependencies,
     ConsoleExchange,
     ConsoleFormExchange,
     ConsolePageExchange,
     SignOutExchange,
 )
 from a2a_gateway.edge.console.pages import PAGES
-from a2a_gateway.edge.http.exchange import ExchangeFactory, GatedEndpoint, HttpContext
+from a2a_gateway.edge.http.exchange import ExchangeFactory, GatedEndpoint, HttpDependencies
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.oauth.signin.console_sessions import CONSOLE_PATH
 
 _STATIC_FILES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
-def console_routes(gate: Gate, http: HttpContext, console: ConsoleContext) -> list[Route]:
+def console_routes(gate: Gate, http: HttpDependencies, console: ConsoleDependencies) -> list[Route]:
     exchanges: dict[str, ExchangeFactory] = {
         **{page.path: partial(ConsolePageExchange, page, console) for page in PAGES},
         **{f"/do/{path}": partial(ConsoleFormExchange, path, console) for path in ACTIONS},

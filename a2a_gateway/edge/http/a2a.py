@@ -9,7 +9,7 @@ from starlette.types import Send
 
 from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.config.fields import NAME_PATTERN, STORE_AGENT
-from a2a_gateway.edge.http.exchange import HttpContext, HttpExchange
+from a2a_gateway.edge.http.exchange import HttpDependencies, HttpExchange
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
 from a2a_gateway.handlers.a2a.agent_call import AgentHandler
@@ -42,7 +42,7 @@ class _A2aExchange(HttpExchange):
     BINDING: ClassVar[str]
 
     def __init__(
-        self, agents: AgentHandler, store: StoreHandler, http: HttpContext, request: Request, send: Send
+        self, agents: AgentHandler, store: StoreHandler, http: HttpDependencies, request: Request, send: Send
     ) -> None:
         super().__init__(http, request, send)
         self._agents, self._store, self.agent_name = agents, store, request.path_params["name"]

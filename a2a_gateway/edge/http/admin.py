@@ -13,7 +13,7 @@ from a2a_gateway._lib import strict_json
 from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.admin.api import OPERATIONS, AdminApi
 from a2a_gateway.edge.http.body import read_body
-from a2a_gateway.edge.http.exchange import HttpContext, HttpExchange
+from a2a_gateway.edge.http.exchange import HttpDependencies, HttpExchange
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
 from a2a_gateway.identity.principal import Principal
@@ -31,7 +31,7 @@ class AdminApiExchange(HttpExchange):
 
     _body: object = None
 
-    def __init__(self, admin: AdminApi, http: HttpContext, request: Request, send: Send) -> None:
+    def __init__(self, admin: AdminApi, http: HttpDependencies, request: Request, send: Send) -> None:
         super().__init__(http, request, send)
         self._admin = admin
 

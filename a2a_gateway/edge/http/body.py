@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from a2a_gateway.edge.http.connection import BODY_COMPLETE, CALLER
 from a2a_gateway.errors import Reason, Refusal, over_limit
-from a2a_gateway.net.budget import REQUESTS, SMALL_BYTES, ByteReservation
+from a2a_gateway.net.byte_budget import REQUESTS, SMALL_BYTES, ByteReservation
 
 
 async def read_body(request: Request, limit_name: str, max_bytes: int, max_seconds: float) -> bytes:

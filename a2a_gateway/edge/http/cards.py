@@ -5,7 +5,7 @@ from starlette.types import Send
 
 from a2a_gateway.cards.publish import PublishedCard
 from a2a_gateway.edge.http.a2a import agent_name_in
-from a2a_gateway.edge.http.exchange import HttpContext, HttpExchange
+from a2a_gateway.edge.http.exchange import HttpDependencies, HttpExchange
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
 from a2a_gateway.handlers.a2a.card_calls import CardHandler
@@ -25,7 +25,7 @@ class AnonymousExchange(HttpExchange):
 class _CardHandlerExchange(HttpExchange):
     """A request that the card handler serves."""
 
-    def __init__(self, cards: CardHandler, http: HttpContext, request: Request, send: Send) -> None:
+    def __init__(self, cards: CardHandler, http: HttpDependencies, request: Request, send: Send) -> None:
         super().__init__(http, request, send)
         self._cards = cards
 

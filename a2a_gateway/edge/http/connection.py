@@ -19,7 +19,7 @@ from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter
 from a2a_gateway.errors import Refusal, over_limit
 from a2a_gateway.jose.certificates import ClientCertificate, certificate_from_der
 from a2a_gateway.jose.keys import KeyFormatError
-from a2a_gateway.net.budget import REPLIES
+from a2a_gateway.net.byte_budget import REPLIES
 from a2a_gateway.net.time_slice import PIECE_BYTES, TimeSlice
 from a2a_gateway.protocol.error_details import rpc_status
 

@@ -25,7 +25,7 @@ from a2a_gateway.gate.gate import Gate
 from a2a_gateway.identity.dpop import NONCE_HEADER
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.jose.keys import ALGORITHMS
-from a2a_gateway.net.budget import CURRENT_CALLER
+from a2a_gateway.net.byte_budget import CURRENT_CALLER
 from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
 from a2a_gateway.protocol import sse
 from a2a_gateway.protocol.codec import JSON
@@ -38,7 +38,7 @@ from a2a_gateway.telemetry.trace_context import TRACEPARENT, read_traceparent
 
 
 @dataclass(frozen=True)
-class HttpContext:
+class HttpDependencies:
     """The parts that `HttpExchange` itself uses for every request. A route's handler is a separate argument."""
 
     public_url: str
@@ -59,7 +59,7 @@ class HttpExchange:
     _uses_dpop = False
     _stream: SseResponse | None = None
 
-    def __init__(self, context: HttpContext, request: Request, send: Send) -> None:
+    def __init__(self, context: HttpDependencies, request: Request, send: Send) -> None:
         self.public_url, self.limits = context.public_url, context.limits
         self.request, self._send, self._peers, self._dpop = request, send, context.peers, context.dpop
         self.decision_id, self.address = new_id(), self._peers.address(request)
@@ -167,7 +167,7 @@ class HttpExchange:
         await response(self.request.scope, self.request.receive, self._send)
 
 
-ExchangeFactory = Callable[[HttpContext, Request, Send], HttpExchange]
+ExchangeFactory = Callable[[HttpDependencies, Request, Send], HttpExchange]
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ class GatedEndpoint:
     """An ASGI endpoint that wraps each request in an exchange and passes it to the gate. It can do nothing else."""
 
     _gate: Gate
-    _context: HttpContext
+    _context: HttpDependencies
     _new_exchange: ExchangeFactory
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -7,10 +7,10 @@ from starlette.types import Send
 from a2a_gateway._lib import strict_json
 from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.config.urls import origin
-from a2a_gateway.edge.http.exchange import HttpContext, HttpExchange
+from a2a_gateway.edge.http.exchange import HttpDependencies, HttpExchange
 from a2a_gateway.errors import GATEWAY_RPC_CODE, Reason, Refusal, over_limit
 from a2a_gateway.gate.call import Call
-from a2a_gateway.guard.origin import META_KEY
+from a2a_gateway.guard.origin_label import META_KEY
 from a2a_gateway.handlers.mcp.tool_call import ToolCallRequest
 from a2a_gateway.handlers.mcp_router import McpProtocolCall, McpRouter
 from a2a_gateway.identity.principal import Principal
@@ -34,11 +34,11 @@ class McpExchange(HttpExchange):
     via = "mcp"
     METADATA_PATH = RESOURCE_METADATA_PATH + MCP_PATH
 
-    def __init__(self, router: McpRouter, http: HttpContext, request: Request, send: Send) -> None:
+    def __init__(self, router: McpRouter, http: HttpDependencies, request: Request, send: Send) -> None:
         super().__init__(http, request, send)
         self._router, self.resource = router, self.public_url + MCP_PATH
         self._id: str | int | None = None
-        self._client = mcp.McpClientInfo(mcp.MODERN, frozenset())
+        self._client = mcp.McpClientFeatures(mcp.MODERN, frozenset())
         self._session = request.headers.get(mcp.SESSION_HEADER, "")
         self._tool_request: ToolCallRequest | None = None
         self._protocol_call: McpProtocolCall | None = None
@@ -90,7 +90,9 @@ class McpExchange(HttpExchange):
         if self._tool_request and reason.http_status not in _HTTP_ERRORS and reason not in _RPC_ERRORS:
             # A failed tool call is sent as a result, so that the caller's model can read it and try again.
             label = {META_KEY: msgspec.json.decode(quoted)} if (quoted := refusal.metadata.get("origin")) else {}
-            await self.send_reply(mcp.ToolResult([mcp.Text(text)], is_error=True, meta={_REFUSAL_KEY: info} | label))
+            await self.send_reply(
+                mcp.ToolResult([mcp.TextContent(text)], is_error=True, meta={_REFUSAL_KEY: info} | label)
+            )
             return
         if reason is Reason.MCP_VERSION_NOT_SUPPORTED:
             info |= {"supported": refusal.metadata["supported"].split(), "requested": refusal.metadata["requested"]}

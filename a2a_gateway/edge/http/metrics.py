@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.types import Send
 
 from a2a_gateway.admin.gauges import GaugeCollector
-from a2a_gateway.edge.http.exchange import HttpContext, HttpExchange
+from a2a_gateway.edge.http.exchange import HttpDependencies, HttpExchange
 from a2a_gateway.gate.call import AlsoPermits, Call, CallContext
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import GATEWAY, READ_METRICS, AccessRequest
@@ -39,7 +39,7 @@ class MetricsScrapeCall:
 class MetricsExchange(HttpExchange):
     """A request for /metrics."""
 
-    def __init__(self, scrape: MetricsScrapeCall, http: HttpContext, request: Request, send: Send) -> None:
+    def __init__(self, scrape: MetricsScrapeCall, http: HttpDependencies, request: Request, send: Send) -> None:
         super().__init__(http, request, send)
         self._scrape = scrape
 

@@ -21,7 +21,7 @@ from a2a_gateway.identity.tickets import CONSOLE_SIGN_IN_PATH, SIGN_IN_PATH, Tic
 from a2a_gateway.oauth.forms import Form, OAuthError, read_form
 from a2a_gateway.oauth.metadata import AUTHORIZE_PATH, CALLBACK_PATH
 from a2a_gateway.oauth.recorder import OAuthRecorder
-from a2a_gateway.oauth.signin.browser_request import BrowserRequest, Redirect, SignInPage
+from a2a_gateway.oauth.signin.browser_request import BrowserRedirect, BrowserRequest, SignInPage
 from a2a_gateway.oauth.signin.consent import AuthorizationEndpoint
 from a2a_gateway.oauth.signin.console import ConsoleSignIn
 from a2a_gateway.oauth.signin.console_sessions import CONSOLE_COOKIE, CONSOLE_PATH
@@ -29,8 +29,8 @@ from a2a_gateway.oauth.signin.link import LinkSignIn
 from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.telemetry.trace_context import TRACEPARENT
 
-_Handler = Callable[[BrowserRequest], Awaitable[SignInPage | Redirect]]
-_Outcome = tuple[SignInPage | Redirect, dict[str, str]]
+_Handler = Callable[[BrowserRequest], Awaitable[SignInPage | BrowserRedirect]]
+_Outcome = tuple[SignInPage | BrowserRedirect, dict[str, str]]
 """A page or a redirect, and the cookies to set with it."""
 _LOADER = jinja2.PackageLoader("a2a_gateway.edge")
 _TEMPLATES = jinja2.Environment(loader=_LOADER, autoescape=True, undefined=jinja2.StrictUndefined, auto_reload=False)
@@ -90,12 +90,12 @@ class OAuthPageRoutes:
             raise OAuthError("invalid_request", message, cause="foreign origin", status=403)
         return await posted_form(request, self._limits.request_seconds)
 
-    def _render(self, result: SignInPage | Redirect, record: Record) -> Response:
+    def _render(self, result: SignInPage | BrowserRedirect, record: Record) -> Response:
         nonce = secrets.token_urlsafe(16)
         # The policy has no form-action: browsers apply it to the redirect that follows, which can go to any app.
         headers = PAGE_HEADERS | {"Content-Security-Policy": f"{BASE_CSP}; style-src 'nonce-{nonce}'"}
         headers |= {"Decision-Id": record.id} if record.outcome else {}
-        if isinstance(result, Redirect):
+        if isinstance(result, BrowserRedirect):
             return RedirectResponse(result.url, 303, headers)
         page = _TEMPLATES.get_template(f"{result.template}.html")
         html = page.render(result.facts, nonce=nonce, decision=record.id, gateway=self._site.host)

@@ -5,7 +5,7 @@ from starlette.types import Send
 
 from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.edge.http.connection import CALLER
-from a2a_gateway.edge.http.exchange import HttpContext, HttpExchange
+from a2a_gateway.edge.http.exchange import HttpDependencies, HttpExchange
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.call_limits import RateBucket
@@ -29,7 +29,7 @@ class PushEventExchange(HttpExchange):
 
     via = "push"
 
-    def __init__(self, handler: PushEventHandler, http: HttpContext, request: Request, send: Send) -> None:
+    def __init__(self, handler: PushEventHandler, http: HttpDependencies, request: Request, send: Send) -> None:
         super().__init__(http, request, send)
         self._handler = handler
 

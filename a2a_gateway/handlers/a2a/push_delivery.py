@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.authentication import Authenticator
-from a2a_gateway.guard.origin import OriginLabel
+from a2a_gateway.guard.origin_label import OriginLabel
 from a2a_gateway.handlers.a2a.agent_lookup import AgentLookup
 from a2a_gateway.handlers.a2a.agent_proxy import AgentProxyFactory
 from a2a_gateway.handlers.a2a.push_config_calls import check_webhook_url

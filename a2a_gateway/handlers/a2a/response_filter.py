@@ -8,7 +8,7 @@ from a2a_gateway.errors import Refusal
 from a2a_gateway.gate.content_inspection import inspect_refusal, note_findings, run_guard
 from a2a_gateway.guard.a2a import TaskEventInspector, label
 from a2a_gateway.guard.inspection import ContentInspection, taints
-from a2a_gateway.guard.origin import OriginLabel
+from a2a_gateway.guard.origin_label import OriginLabel
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.protocol import model
 from a2a_gateway.state.taints import TaintTracker

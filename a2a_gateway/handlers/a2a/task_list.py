@@ -17,7 +17,7 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call_limits import CallLimiter
 from a2a_gateway.guard.a2a import label
-from a2a_gateway.guard.origin import GATEWAY_ORIGIN
+from a2a_gateway.guard.origin_label import GATEWAY_ORIGIN
 from a2a_gateway.handlers.a2a.agent_proxy import AgentProxy
 from a2a_gateway.protocol import model
 from a2a_gateway.state.task_owners import OwnerRow, TaskFilter, TaskOwners

@@ -11,7 +11,7 @@ from a2a_gateway.gate.call import CallContext
 from a2a_gateway.gate.content_inspection import inspect_refusal, note_findings, run_guard
 from a2a_gateway.guard.inspection import ContentInspection, taints
 from a2a_gateway.guard.mcp import check_result, checked_ask
-from a2a_gateway.guard.origin import META_KEY, without_inner_labels
+from a2a_gateway.guard.origin_label import META_KEY, without_inner_labels
 from a2a_gateway.protocol import mcp
 from a2a_gateway.state.taints import TaintTracker
 from a2a_gateway.upstream.mcp.client import InputRequest, InputRequired, ToolProgress
@@ -52,7 +52,9 @@ class ToolResponseFilter:
             if lacks_output and not result.is_error:
                 # Clients refuse a success that lacks what the schema promises, and would not show the notice.
                 result.is_error = True
-                result.content.append(mcp.Text("The tool ran. This is an error only because of what was withheld."))
+                result.content.append(
+                    mcp.TextContent("The tool ran. This is an error only because of what was withheld.")
+                )
 
         await run_guard(result, "reply", check)
         await self._record_and_taint()
@@ -98,7 +100,9 @@ class ToolResponseFilter:
             return True
         if structured is not msgspec.UNSET:
             result.structured_content = msgspec.UNSET
-            result.content.append(mcp.Text("[withheld structuredContent: it does not fit the tool's outputSchema.]"))
+            result.content.append(
+                mcp.TextContent("[withheld structuredContent: it does not fit the tool's outputSchema.]")
+            )
         return result.is_error
 
     def _require_allowed(self, ask: InputRequest) -> None:

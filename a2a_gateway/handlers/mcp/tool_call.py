@@ -15,7 +15,7 @@ from a2a_gateway.gate.call import AlsoPermits, CallContext, InspectedCall, Upstr
 from a2a_gateway.gate.content_inspection import check_turn, inspect_refusal, note_findings, origin_of_caller, run_guard
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import ContentInspection
-from a2a_gateway.guard.origin import META_KEY, without_inner_labels
+from a2a_gateway.guard.origin_label import META_KEY, without_inner_labels
 from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls, RequestKey, SuspendedToolCall
 from a2a_gateway.handlers.mcp.response_filter import ToolResponseFilter
 from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup, tool_not_found
@@ -33,7 +33,7 @@ class ToolCallRequest:
     """A parsed MCP `tools/call` request."""
 
     params: mcp.CallParams
-    peer: mcp.McpClientInfo
+    peer: mcp.McpClientFeatures
     progress_token: str | int | None
     mirrored: dict[str, str]
     """The request's Mcp-Param headers, which must agree with its arguments."""

@@ -6,9 +6,9 @@ from a2a_gateway._lib.offload import run_throttled
 from a2a_gateway._lib.shares import let_others_run
 from a2a_gateway.analysis.entity_names import STORE_TYPES, with_attributes
 from a2a_gateway.analysis.principal_rules import IndexedRevision
-from a2a_gateway.analysis.question import WILDCARD
 from a2a_gateway.analysis.request_space import RequestSpace
 from a2a_gateway.analysis.rule_index import RuleIndex
+from a2a_gateway.analysis.what_if_question import WILDCARD
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, CALL_TOOL, STORE, AccessRequest, CedarAction, CedarEntity

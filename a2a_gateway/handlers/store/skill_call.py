@@ -15,8 +15,8 @@ from a2a_gateway.gate.call import AlsoPermits, CallContext, InspectedCall, Stori
 from a2a_gateway.gate.content_inspection import blocked_refusal, note_findings, origin_of_caller, run_guard
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import ContentInspection, taints
-from a2a_gateway.guard.origin import OriginLabel, TrustLevel
-from a2a_gateway.handlers.store.catalog import CatalogFactory
+from a2a_gateway.guard.origin_label import OriginLabel, TrustLevel
+from a2a_gateway.handlers.store.caller_catalog import CatalogFactory
 from a2a_gateway.handlers.store.permissions import CallerPermissions
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import STORE

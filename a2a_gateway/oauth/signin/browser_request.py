@@ -24,7 +24,7 @@ class SignInPage:
 
 
 @dataclass(frozen=True)
-class Redirect:
+class BrowserRedirect:
     """A redirect of the browser to another URL."""
 
     url: str

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.redirects import is_registered
+from a2a_gateway.config.redirect_uris import is_registered
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.principal import AuthenticatedParty, CallerIdentity, Principal
 from a2a_gateway.oauth.authorization_request import AuthorizationRequest, read_authorization, read_redirect_uri
@@ -15,10 +15,10 @@ from a2a_gateway.oauth.forms import OAuthError, agent_in, with_query
 from a2a_gateway.oauth.grants.authorization_code import AuthorizationCode, AuthorizationCodeGrant
 from a2a_gateway.oauth.grants.refresh_token import grant_id, new_family
 from a2a_gateway.oauth.metadata import AUTHORIZE_PATH
-from a2a_gateway.oauth.signin.browser_request import BrowserRequest, Redirect, SignInPage, out_of_date
+from a2a_gateway.oauth.signin.browser_request import BrowserRedirect, BrowserRequest, SignInPage, out_of_date
+from a2a_gateway.oauth.signin.consent_sessions import SignInCookie, SignInSessions
 from a2a_gateway.oauth.signin.console import ConsoleSignIn
 from a2a_gateway.oauth.signin.oidc import OidcSignIn, sign_in_providers
-from a2a_gateway.oauth.signin.sessions import SignInCookie, SignInSessions
 
 
 class _ConsentForm(msgspec.Struct):
@@ -39,7 +39,7 @@ class AuthorizationEndpoint:
     _codes: AuthorizationCodeGrant
     _limits: Limits
 
-    async def show(self, request: BrowserRequest) -> SignInPage | Redirect:
+    async def show(self, request: BrowserRequest) -> SignInPage | BrowserRedirect:
         """Handle an app's authorization request: ask for consent, or first have the user sign in."""
         form, revision, issuer = request.form, request.revision, request.issuer
         client, redirect_uri = read_redirect_uri(form, revision)
@@ -65,7 +65,7 @@ class AuthorizationEndpoint:
         facts = {"client": client.name, "providers": choices, "takes_links": bool(revision.users)}
         return SignInPage("sign_in", facts | {"again": with_query(url, query)})
 
-    async def callback(self, request: BrowserRequest, provider: str | None = None) -> SignInPage | Redirect:
+    async def callback(self, request: BrowserRequest, provider: str | None = None) -> SignInPage | BrowserRedirect:
         """Handle a browser's return from an identity provider: ask for consent, or open the console."""
         authz, user = await self._oidc.finish(request, provider)
         if authz is None:
@@ -76,7 +76,7 @@ class AuthorizationEndpoint:
             return await self._deny(request, authz, "the provider did not sign the user in")
         return await self._ask(request, authz, (await self._sessions.sign_in(request, user))[0], user)
 
-    async def submit(self, request: BrowserRequest) -> Redirect:
+    async def submit(self, request: BrowserRequest) -> BrowserRedirect:
         """Handle the consent form: send the app a code, or access_denied."""
         consent, cookie = request.read_field("question", _ConsentForm), request.read_cookie(SignInCookie)
         user = consent and consent.cookie == cookie and await self._sessions.user(cookie, and_sign_out=True)
@@ -94,7 +94,7 @@ class AuthorizationEndpoint:
 
     async def _ask(
         self, request: BrowserRequest, authz: AuthorizationRequest, cookie: SignInCookie, user: AuthenticatedParty
-    ) -> SignInPage | Redirect:
+    ) -> SignInPage | BrowserRedirect:
         principal = await self._check(request, authz, user)
         if not principal.scopes:
             return await self._deny(request, authz, "the user holds none of the scopes")
@@ -120,17 +120,17 @@ class AuthorizationEndpoint:
         _require_registered(request, authz)
         return principal
 
-    async def _deny(self, request: BrowserRequest, authz: AuthorizationRequest, cause: str) -> Redirect:
+    async def _deny(self, request: BrowserRequest, authz: AuthorizationRequest, cause: str) -> BrowserRedirect:
         _require_registered(request, authz)
         request.record.outcome, request.record.reason, request.record.cause = "deny", "access_denied", cause
         return await self._to_app(request, authz.redirect_uri, authz.state, error="access_denied")
 
-    async def _to_app(self, request: BrowserRequest, redirect_uri: str, state: str, **result: str) -> Redirect:
+    async def _to_app(self, request: BrowserRequest, redirect_uri: str, state: str, **result: str) -> BrowserRedirect:
         """Send the app its response, with the `iss` that tells it which server responded (RFC 9207)."""
         # Cookies ignore ports, so an app on the gateway's host would receive the sign-in cookie too.
         await self._sessions.sign_out(request)
         result |= {"state": state} if state else {}
-        return Redirect(with_query(redirect_uri, result | {"iss": request.issuer}))
+        return BrowserRedirect(with_query(redirect_uri, result | {"iss": request.issuer}))
 
 
 def _require_registered(request: BrowserRequest, authz: AuthorizationRequest) -> None:

@@ -8,11 +8,11 @@ import msgspec
 from a2a_gateway.gate.authentication import Authenticator
 from a2a_gateway.identity.principal import CallerIdentity
 from a2a_gateway.identity.tickets import CONSOLE_SIGN_IN_PATH, ConsoleSignInLink
-from a2a_gateway.oauth.signin.browser_request import BrowserRequest, Redirect, SignInPage
+from a2a_gateway.oauth.signin.browser_request import BrowserRedirect, BrowserRequest, SignInPage
+from a2a_gateway.oauth.signin.consent_sessions import SignInSessions
 from a2a_gateway.oauth.signin.console_sessions import CONSOLE_COOKIE, CONSOLE_PATH, ConsoleSession, open_session
 from a2a_gateway.oauth.signin.link import LinkSignIn, confirmation_page, invalid_link
 from a2a_gateway.oauth.signin.oidc import OidcSignIn, sign_in_providers
-from a2a_gateway.oauth.signin.sessions import SignInSessions
 from a2a_gateway.policy.vocabulary import GATEWAY, OPEN_CONSOLE, AccessRequest
 from a2a_gateway.state.sessions import SessionStore
 
@@ -30,23 +30,25 @@ class ConsoleSignIn:
     _authenticator: Authenticator
     _session_seconds: int
 
-    async def show(self, request: BrowserRequest) -> SignInPage | Redirect:
+    async def show(self, request: BrowserRequest) -> SignInPage | BrowserRedirect:
         if request.form.get("provider") in sign_in_providers(request.revision):
             return await self._oidc.begin(request, request.form["provider"], None)
         if "link" not in request.form:
-            return Redirect(f"{request.issuer}{CONSOLE_PATH}/")
+            return BrowserRedirect(f"{request.issuer}{CONSOLE_PATH}/")
         if (link := request.read_field("link", ConsoleSignInLink)) is None:
             raise invalid_link("the link is not valid", _NEW_LINK_HINT)
         principal = await self._authenticator.resolve(link.identity, request.revision, None)
         return confirmation_page(request, link.id, principal.entity.id, CONSOLE_SIGN_IN_PATH)
 
-    async def submit(self, request: BrowserRequest) -> Redirect:
+    async def submit(self, request: BrowserRequest) -> BrowserRedirect:
         link = request.read_field("link", ConsoleSignInLink)
         if not (link and await self._link.use_up(request, link.id)):
             raise invalid_link("the link was used before, or was not opened in this browser", _NEW_LINK_HINT)
         return await self.open(request, link.identity, link.until)
 
-    async def open(self, request: BrowserRequest, identity: CallerIdentity, until: int | None = None) -> Redirect:
+    async def open(
+        self, request: BrowserRequest, identity: CallerIdentity, until: int | None = None
+    ) -> BrowserRedirect:
         """Open a session if policy permits. Its id is among its records' `tokens`, so it can be locked like a token."""
         identity = msgspec.structs.replace(identity, lineage=(*identity.lineage, secrets.token_hex(16)))
         record, latest = request.record, int(request.now) + self._session_seconds
@@ -56,4 +58,4 @@ class ConsoleSignIn:
         session = ConsoleSession(identity, min(latest, until or latest))
         request.new_cookies[CONSOLE_COOKIE] = await open_session(self._sessions, session)
         record.outcome = "allow"
-        return Redirect(f"{request.issuer}{CONSOLE_PATH}/")
+        return BrowserRedirect(f"{request.issuer}{CONSOLE_PATH}/")

@@ -9,7 +9,7 @@ from a2a_gateway.identity.principal import AuthenticatedParty
 from a2a_gateway.identity.tickets import SIGN_IN_PATH, SignInLink
 from a2a_gateway.oauth.forms import OAuthError
 from a2a_gateway.oauth.signin.browser_request import BrowserRequest, SignInPage
-from a2a_gateway.oauth.signin.sessions import SignInSessions
+from a2a_gateway.oauth.signin.consent_sessions import SignInSessions
 from a2a_gateway.state.replay_cache import ReplayCache
 
 

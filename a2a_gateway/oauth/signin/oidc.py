@@ -17,7 +17,7 @@ from a2a_gateway.identity.principal import AuthenticatedParty
 from a2a_gateway.oauth.authorization_request import AuthorizationRequest
 from a2a_gateway.oauth.forms import OAuthError, with_query
 from a2a_gateway.oauth.metadata import callback_url
-from a2a_gateway.oauth.signin.browser_request import BrowserRequest, Redirect, out_of_date
+from a2a_gateway.oauth.signin.browser_request import BrowserRedirect, BrowserRequest, out_of_date
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.replay_cache import ReplayCache
 from a2a_gateway.upstream.identity_providers import IdentityProviders
@@ -43,7 +43,9 @@ class OidcSignIn:
     _replay_cache: ReplayCache
     _call_limiter: CallLimiter
 
-    async def begin(self, request: BrowserRequest, name: str, authorization: AuthorizationRequest | None) -> Redirect:
+    async def begin(
+        self, request: BrowserRequest, name: str, authorization: AuthorizationRequest | None
+    ) -> BrowserRedirect:
         issuer = request.revision.issuers[name]
         sign_in, discovery = _sign_in_of(issuer), await self._providers.by_name[name].discovery()
         login = OidcLoginState(authorization, name, issuer.namespace, *(secrets.token_urlsafe(32) for _ in range(3)))
@@ -58,7 +60,7 @@ class OidcSignIn:
             "code_challenge": create_s256_code_challenge(login.verifier),
             "code_challenge_method": "S256",
         }
-        return Redirect(with_query(discovery.authorization_endpoint, parameters))
+        return BrowserRedirect(with_query(discovery.authorization_endpoint, parameters))
 
     async def finish(
         self, request: BrowserRequest, own_callback: str | None

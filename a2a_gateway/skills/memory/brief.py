@@ -8,11 +8,11 @@ import msgspec
 
 from a2a_gateway.policy.vocabulary import CedarAction, store_entity
 from a2a_gateway.skills.fields import Tags, WithUntrusted
-from a2a_gateway.skills.memory.conditions import BY_TOPIC, CURRENT, NEWEST_FIRST, TRUSTED, of_layer, shared_by
 from a2a_gateway.skills.memory.empty_notice import notice_if_unwritten
 from a2a_gateway.skills.memory.entries import Shown
 from a2a_gateway.skills.memory.inputs import MemoryReadInput, config_of
 from a2a_gateway.skills.memory.reader import EntrySelection, Gap, MemoryReader, origins_of, read
+from a2a_gateway.skills.memory.sql_conditions import BY_TOPIC, CURRENT, NEWEST_FIRST, TRUSTED, of_layer, shared_by
 from a2a_gateway.skills.memory.status import NO_ENTRIES, Curation, curation_of
 from a2a_gateway.skills.skill import ResourcePermissions, SkillContext, skill
 

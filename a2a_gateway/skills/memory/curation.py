@@ -15,8 +15,8 @@ from a2a_gateway.policy.vocabulary import CedarAction
 from a2a_gateway.skills.authors import Authorship, authorship_of, parties_of, require_someone_else, require_trusted
 from a2a_gateway.skills.memory.entries import Amendment, Entry, EntryId, ReviewVerdict, id_of_ending
 from a2a_gateway.skills.memory.inputs import MemoryWriteInput, NewEntryInput, entry_for, writer_for
+from a2a_gateway.skills.memory.write_skills import NewEntryOutput, saved
 from a2a_gateway.skills.memory.writer import MemoryWriter
-from a2a_gateway.skills.memory.writes import NewEntryOutput, saved
 from a2a_gateway.skills.skill import Prose, SkillContext, skill
 
 

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 import msgspec
 from msgspec import Meta
 
-from a2a_gateway.guard.origin import OriginLabel
+from a2a_gateway.guard.origin_label import OriginLabel
 from a2a_gateway.skills.authors import Authorship
-from a2a_gateway.skills.memory.conditions import CURRENT, Condition, during, in_memory, of_layer
 from a2a_gateway.skills.memory.config import MemoryConfig
 from a2a_gateway.skills.memory.entries import MemoryRow, Shown, recast
+from a2a_gateway.skills.memory.sql_conditions import CURRENT, Condition, during, in_memory, of_layer
 from a2a_gateway.skills.memory.times import TimeSpan
 from a2a_gateway.store.database import Cursor, Database, select_rows
 from a2a_gateway.store.large_values import position_filter

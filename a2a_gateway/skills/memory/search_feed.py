@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from a2a_gateway.search.feed import FeedBatch, FeedCursor, IndexUpdate, Passage
+from a2a_gateway.search.feed import DocumentPassage, FeedBatch, FeedCursor, IndexUpdate
 from a2a_gateway.search.passages import passages_of
-from a2a_gateway.skills.memory.conditions import SHAREABLE, of_layer, shared_by
 from a2a_gateway.skills.memory.config import MemoryConfig, MemoryId
 from a2a_gateway.skills.memory.documents import DocumentRow
 from a2a_gateway.skills.memory.empty_notice import is_written
 from a2a_gateway.skills.memory.entries import MemoryRow
 from a2a_gateway.skills.memory.reader import MemoryReader, read
+from a2a_gateway.skills.memory.sql_conditions import SHAREABLE, of_layer, shared_by
 from a2a_gateway.store.database import select_rows
 from a2a_gateway.store.large_values import in_batches
 from a2a_gateway.store.store import Store
@@ -97,7 +97,7 @@ def _of_entry(row: MemoryRow) -> IndexUpdate:
         return IndexUpdate(key_of(row.memory_id, row.id.removesuffix("-end")))
     entry = row.entry()
     labels = " ".join(filter(None, (entry.topic, entry.subject, *entry.tags, *entry.contributors)))
-    passages = [] if entry.purged else [Passage(1, entry.prose.count("\n") + 1, f"{entry.prose}\n{labels}")]
+    passages = [] if entry.purged else [DocumentPassage(1, entry.prose.count("\n") + 1, f"{entry.prose}\n{labels}")]
     return IndexUpdate(key_of(row.memory_id, row.id), passages, frozenset([row.layer, *[UNTRUSTED] * row.untrusted]))
 
 

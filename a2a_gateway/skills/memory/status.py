@@ -12,13 +12,13 @@ from a2a_gateway._lib.text import timestamp
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.policy.vocabulary import CedarAction
 from a2a_gateway.skills.fields import WithUntrusted
-from a2a_gateway.skills.memory.conditions import CURRENT, NEWEST_FIRST, Condition, of_layer
 from a2a_gateway.skills.memory.config import MemoryConfig, MemoryId
 from a2a_gateway.skills.memory.duplicates import Suspects, suspects_among
 from a2a_gateway.skills.memory.empty_notice import notice_if_unwritten
 from a2a_gateway.skills.memory.entries import CLAIM_LAYERS, Shown
 from a2a_gateway.skills.memory.inputs import MemoryReadInput, config_of
 from a2a_gateway.skills.memory.reader import Gap, MemoryReader, origins_of, read
+from a2a_gateway.skills.memory.sql_conditions import CURRENT, NEWEST_FIRST, Condition, of_layer
 from a2a_gateway.skills.memory.times import DAY
 from a2a_gateway.skills.skill import SkillContext, skill
 from a2a_gateway.store.database import Cursor, Database

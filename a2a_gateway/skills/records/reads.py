@@ -8,7 +8,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.guard.origin import OriginLabel
+from a2a_gateway.guard.origin_label import OriginLabel
 from a2a_gateway.policy.vocabulary import CedarAction
 from a2a_gateway.skills.fields import NumberToken
 from a2a_gateway.skills.records.rows import RecordKey, RecordProvenance, RecordRow, microseconds, not_found

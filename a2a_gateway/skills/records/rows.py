@@ -7,7 +7,7 @@ import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.guard.findings import Finding
-from a2a_gateway.guard.origin import OriginLabel, TrustLevel
+from a2a_gateway.guard.origin_label import OriginLabel, TrustLevel
 from a2a_gateway.store.usage import MeteredRow
 
 RecordKey = Annotated[str, msgspec.Meta(min_length=1, max_length=1024)]

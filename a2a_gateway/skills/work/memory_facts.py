@@ -9,11 +9,11 @@ import msgspec
 
 from a2a_gateway._lib.offload import run_throttled
 from a2a_gateway.skills.memory.brief import relevant_lessons, shared_rules, tags_in
-from a2a_gateway.skills.memory.conditions import BY_TOPIC, CURRENT, of_layer
 from a2a_gateway.skills.memory.config import MemoryConfig
 from a2a_gateway.skills.memory.duplicates import words_of
 from a2a_gateway.skills.memory.entries import Shown
 from a2a_gateway.skills.memory.reader import EntrySelection, Gap, MemoryReader, read
+from a2a_gateway.skills.memory.sql_conditions import BY_TOPIC, CURRENT, of_layer
 from a2a_gateway.skills.memory.times import span_of
 from a2a_gateway.skills.work.token_budget import ContextPiece, OmittedPieces, PieceType, UnrecordedPeriod
 from a2a_gateway.store.store import Store

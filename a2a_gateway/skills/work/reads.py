@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from a2a_gateway._lib.shares import let_others_run
 from a2a_gateway._lib.text import timestamp
-from a2a_gateway.guard.origin import OriginLabel
+from a2a_gateway.guard.origin_label import OriginLabel
 from a2a_gateway.policy.vocabulary import CedarAction
 from a2a_gateway.skills.fields import NameToken, NumberToken, WithUntrusted
 from a2a_gateway.skills.skill import SkillContext, SkillInput, skill

@@ -11,7 +11,7 @@ from a2a_gateway.store.purge import REPEAT_MARK
 from a2a_gateway.store.purge_edits import PurgeRow
 from a2a_gateway.store.recovery.rebuild import RecoveryCandidate, StoreRebuilder
 from a2a_gateway.store.recovery.salvage import RowFilter, SalvagedRow, other_files
-from a2a_gateway.store.tables import EpochRow, Row
+from a2a_gateway.store.tables import Row, StoreEpochRow
 
 
 def rows_to_carry(rebuilder: StoreRebuilder, candidate: RecoveryCandidate, epoch: str | None) -> list[Row]:
@@ -36,13 +36,13 @@ def _newest_known(rebuilder: StoreRebuilder, restored: Database, epoch: str | No
     def age(each: SalvagedRow) -> tuple[bool, int, int]:
         return each.epoch == epoch, each.sequence, each.row["position"]
 
-    for each in _readable(rebuilder, RowFilter([EpochRow.TABLE, PurgeRow.TABLE, *rules])):
-        if each.table == EpochRow.TABLE:
+    for each in _readable(rebuilder, RowFilter([StoreEpochRow.TABLE, PurgeRow.TABLE, *rules])):
+        if each.table == StoreEpochRow.TABLE:
             ancestries.add(frozenset([each.epoch, each.row["id"]]))
         elif each.table == PurgeRow.TABLE or not rules[each.table].skips(each.row):
             key = each.epoch, each.table, each.row["lookup"]
             by_epoch[key] = max(by_epoch.get(key, each), each, key=age)
-    own = {*(each.id for each in restored.rows(EpochRow, "")), *filter(None, [epoch])}
+    own = {*(each.id for each in restored.rows(StoreEpochRow, "")), *filter(None, [epoch])}
     while related := {other for pair in ancestries if pair & own for other in pair} - own:
         own |= related
     in_order = sorted((each for each in by_epoch.values() if each.epoch in own), key=age)
@@ -62,7 +62,7 @@ def _purges_to_repeat(known: Sequence[SalvagedRow], candidate: RecoveryCandidate
     """Yield an order for each known purge that the restored store has not seen."""
     restored = candidate.database
     seen = {row.id.removesuffix(REPEAT_MARK) for row in restored.rows(PurgeRow, "")}
-    successors = {one.id: other for one, other in pairwise(restored.rows(EpochRow, "ORDER BY position"))}
+    successors = {one.id: other for one, other in pairwise(restored.rows(StoreEpochRow, "ORDER BY position"))}
     for each in reversed(known):
         purge = msgspec.convert(each.row, PurgeRow)
         if (first_id := purge.id.removesuffix(REPEAT_MARK)) in seen:

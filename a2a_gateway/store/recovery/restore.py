@@ -18,7 +18,7 @@ from a2a_gateway.store.recovery.rebuild import RecoveryCandidate, RecoverySource
 from a2a_gateway.store.recovery.replay import upgrade
 from a2a_gateway.store.recovery.startup import mark_closed, new_epoch, recover, scan_store, write_frame
 from a2a_gateway.store.snapshots import snapshots, take_snapshot
-from a2a_gateway.store.tables import EpochRow, number_rows
+from a2a_gateway.store.tables import StoreEpochRow, number_rows
 
 RESTORE_ACTION = "RestoreStore"
 # A lease's token rises at most once a frame, so this clears any epoch of fewer unknown frames.
@@ -74,8 +74,8 @@ def restore(
     return details
 
 
-def _next_epoch(rebuilder: StoreRebuilder, candidate: RecoveryCandidate, last_known: int) -> EpochRow:
-    earlier = candidate.database.rows(EpochRow, "ORDER BY position DESC LIMIT 1")
+def _next_epoch(rebuilder: StoreRebuilder, candidate: RecoveryCandidate, last_known: int) -> StoreEpochRow:
+    earlier = candidate.database.rows(StoreEpochRow, "ORDER BY position DESC LIMIT 1")
     number, floor = (earlier[0].number, earlier[0].fence_floor) if earlier else (1, 0)
     # The clock, in microseconds, clears epochs of which nothing is left. It stays below 2^53 until the year 2255.
     fence_floor = max(floor + last_known + _FENCE_JUMP, time.time_ns() // 1000)
@@ -101,7 +101,7 @@ def _furthest(rebuilder: StoreRebuilder, epoch: str | None) -> RecoveryCandidate
         candidate = None
         with suppress(ReplayIncomplete), ignoring_damage():
             candidate = rebuilder.build(source, None, None)
-        if candidate and epoch and not candidate.database.rows(EpochRow, "WHERE id = ?", [epoch]):
+        if candidate and epoch and not candidate.database.rows(StoreEpochRow, "WHERE id = ?", [epoch]):
             foreign.append(source.name)
         elif candidate and (best is None or _rows_ever(candidate) > _rows_ever(best)):
             best, candidate = candidate, best

@@ -22,7 +22,7 @@ from a2a_gateway.store.recovery.rebuild import WHAT_TO_DO, RecoveryCandidate, St
 from a2a_gateway.store.recovery.replay import upgrade
 from a2a_gateway.store.schema import StoreSchema
 from a2a_gateway.store.snapshots import snapshots, take_snapshot
-from a2a_gateway.store.tables import EpochRow, Row, number_rows
+from a2a_gateway.store.tables import Row, StoreEpochRow, number_rows
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +33,8 @@ RECOVERY_ACTION = "RecoverStore"
 START_READ_BYTES = 256 * 2**20
 
 
-def new_epoch(schema: StoreSchema, *, number: int, fence_floor: int, positions: dict[str, int]) -> EpochRow:
-    return EpochRow(
+def new_epoch(schema: StoreSchema, *, number: int, fence_floor: int, positions: dict[str, int]) -> StoreEpochRow:
+    return StoreEpochRow(
         id=secrets.token_hex(16),
         number=number,
         began_at=time.time(),

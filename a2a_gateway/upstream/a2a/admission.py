@@ -17,7 +17,7 @@ from a2a_gateway.config.trust import AgentEntry
 from a2a_gateway.config.urls import bracketed, checked_url, host_of, origin
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import ContentInspection
-from a2a_gateway.guard.origin import OriginLabel, TrustLevel
+from a2a_gateway.guard.origin_label import OriginLabel, TrustLevel
 from a2a_gateway.policy.vocabulary import CedarEntity, agent_entity
 from a2a_gateway.protocol.bindings import WIRE_FORMATS, A2aWireFormat
 from a2a_gateway.protocol.operations import major_minor

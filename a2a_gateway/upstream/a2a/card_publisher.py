@@ -8,7 +8,7 @@ import msgspec
 
 from a2a_gateway.cards.document import Card
 from a2a_gateway.cards.publish import PublishedCard, publish_card, signed_by
-from a2a_gateway.guard.origin import EXTENSION, GATEWAY_ORIGIN, OriginLabel, is_reserved
+from a2a_gateway.guard.origin_label import EXTENSION, GATEWAY_ORIGIN, OriginLabel, is_reserved
 from a2a_gateway.jose.key_rotation import RotatingKeySet
 from a2a_gateway.upstream.a2a.admission import AgentRoute, hosts_of, inspect_card, urls_in
 

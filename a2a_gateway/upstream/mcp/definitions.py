@@ -15,7 +15,7 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import ContentInspection
-from a2a_gateway.guard.origin import META_KEY, OriginLabel, TrustLevel
+from a2a_gateway.guard.origin_label import META_KEY, OriginLabel, TrustLevel
 from a2a_gateway.policy.vocabulary import CedarEntity, tool_entity
 from a2a_gateway.protocol import mcp
 from a2a_gateway.skills.json_schemas import CompiledJsonSchema, compile_tool_schema

@@ -16,7 +16,7 @@ from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.errors import unreachable
 from a2a_gateway.upstream.mcp.process import start_program
 from a2a_gateway.upstream.mcp.sandbox.access import FileAccess
-from a2a_gateway.upstream.mcp.sandbox.protected import CredentialFiles
+from a2a_gateway.upstream.mcp.sandbox.protected_files import CredentialFiles
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox
 from a2a_gateway.upstream.mcp.stdio_transport import McpStdioTransport
 

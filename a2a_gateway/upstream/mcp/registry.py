@@ -15,7 +15,7 @@ from a2a_gateway.upstream.mcp.client import McpClient
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.http_transport import McpHttpTransport
 from a2a_gateway.upstream.mcp.process_pool import PooledMcpClient, StdioProcessPool
-from a2a_gateway.upstream.mcp.sandbox.protected import CredentialFiles
+from a2a_gateway.upstream.mcp.sandbox.protected_files import CredentialFiles
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 from a2a_gateway.upstream.refresh import BackgroundTasks
 

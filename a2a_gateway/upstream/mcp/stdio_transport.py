@@ -10,7 +10,7 @@ import msgspec
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Refusal
-from a2a_gateway.net.budget import CURRENT_CALLER
+from a2a_gateway.net.byte_budget import CURRENT_CALLER
 from a2a_gateway.net.time_slice import TimeSlice
 from a2a_gateway.protocol.mcp import MODERN, Message, cancellation_of, declined
 from a2a_gateway.upstream.errors import timed_out

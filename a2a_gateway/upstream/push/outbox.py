@@ -18,7 +18,7 @@ from a2a_gateway.audit.records import Record
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.guard.a2a import label, label_of
-from a2a_gateway.guard.origin import OriginLabel
+from a2a_gateway.guard.origin_label import OriginLabel
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.jose.cipher import Cipher
 from a2a_gateway.protocol import model

@@ -9,7 +9,7 @@ from starlette.requests import Request
 
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.edge.http.admin import AdminApiExchange
-from a2a_gateway.edge.http.exchange import HttpContext
+from a2a_gateway.edge.http.exchange import HttpDependencies
 from a2a_gateway.edge.http.peer import PeerResolver
 from a2a_gateway.store.export import ExportFile
 from tests.harness.agents import task, working_for_ever
@@ -109,7 +109,7 @@ def test_a_download_ends_with_its_last_bytes_so_the_next_request_is_not_taken_fo
     (tmp_path / "export").write_bytes(content)
     exchange = AdminApiExchange(
         None,
-        HttpContext("", Settings().limits, PeerResolver(Settings()), dpop=None, telemetry=None),
+        HttpDependencies("", Settings().limits, PeerResolver(Settings()), dpop=None, telemetry=None),
         Request({"type": "http", "headers": []}, receive),
         send,
     )

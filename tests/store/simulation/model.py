@@ -6,7 +6,7 @@ import msgspec
 
 from a2a_gateway.store.purge_edits import PurgeRow
 from a2a_gateway.store.schema import StoreSchema
-from a2a_gateway.store.tables import EpochRow, Row, lookup_of
+from a2a_gateway.store.tables import Row, StoreEpochRow, lookup_of
 from a2a_gateway.store.usage import AccountRow, UsageRow
 
 KEYS = [f"key{number}" for number in range(12)]
@@ -45,7 +45,7 @@ class Event(Row, kw_only=True):
     commit: int
 
 
-_STORES_OWN = (EpochRow, PurgeRow, UsageRow, AccountRow)
+_STORES_OWN = (StoreEpochRow, PurgeRow, UsageRow, AccountRow)
 SCHEMA = StoreSchema(1, (Item, Owner, Event, *_STORES_OWN), audit_row=lambda *_: Event(commit=0))
 
 

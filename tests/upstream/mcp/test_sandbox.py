@@ -25,7 +25,7 @@ from a2a_gateway.protocol.mcp import MODERN, Message
 from a2a_gateway.upstream.mcp.sandbox import landlock, seatbelt
 from a2a_gateway.upstream.mcp.sandbox.access import FileAccess
 from a2a_gateway.upstream.mcp.sandbox.launcher import landlock_version
-from a2a_gateway.upstream.mcp.sandbox.protected import CredentialFiles
+from a2a_gateway.upstream.mcp.sandbox.protected_files import CredentialFiles
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox
 from a2a_gateway.upstream.mcp.stdio_transport import McpStdioTransport
 from a2a_gateway.upstream.mcp.transport import McpSendOptions, McpSession

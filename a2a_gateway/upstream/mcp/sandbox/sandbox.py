@@ -20,7 +20,7 @@ from a2a_gateway.upstream.mcp.sandbox.default_paths import (
     system_secrets,
 )
 from a2a_gateway.upstream.mcp.sandbox.launcher import LaunchSpec
-from a2a_gateway.upstream.mcp.sandbox.protected import OWN_FOLDERS, CredentialFiles, code_paths, private_paths
+from a2a_gateway.upstream.mcp.sandbox.protected_files import OWN_FOLDERS, CredentialFiles, code_paths, private_paths
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 # The name is short, because programs make Unix sockets in TMPDIR, and such a path has at most 104 bytes.

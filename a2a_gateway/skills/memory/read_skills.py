@@ -7,11 +7,11 @@ import msgspec
 
 from a2a_gateway.policy.vocabulary import CedarAction
 from a2a_gateway.skills.fields import Kind, Label, Tag
-from a2a_gateway.skills.memory.conditions import NEWEST_FIRST, NOT_PURGED, TRUSTED, Condition, during, of_layer
 from a2a_gateway.skills.memory.empty_notice import notice_if_unwritten
 from a2a_gateway.skills.memory.entries import CLAIM_LAYERS, EntryId, Layer, MemoryRow, Shown, no_such_entry
 from a2a_gateway.skills.memory.inputs import MemoryReadInput, config_of
 from a2a_gateway.skills.memory.reader import Gap, MemoryReader, origins_of, read
+from a2a_gateway.skills.memory.sql_conditions import NEWEST_FIRST, NOT_PURGED, TRUSTED, Condition, during, of_layer
 from a2a_gateway.skills.memory.times import TimeSpan, When, between, span_of
 from a2a_gateway.skills.memory.writer import shared_row
 from a2a_gateway.skills.skill import SkillContext, skill

@@ -9,7 +9,7 @@ from typing import Any
 from a2a_gateway._lib.shares import let_others_run
 from a2a_gateway.cards.publish import agent_url
 from a2a_gateway.config.fields import STORE_AGENT
-from a2a_gateway.guard.origin import GATEWAY_ORIGIN, META_KEY
+from a2a_gateway.guard.origin_label import GATEWAY_ORIGIN, META_KEY
 from a2a_gateway.handlers.a2a.agent_lookup import AgentLookup
 from a2a_gateway.handlers.mcp.tool_lookup import ServerTool, ToolLookup
 from a2a_gateway.identity.principal import Principal
