@@ -15,7 +15,7 @@ from a2a_gateway.upstream.mcp.client import ToolCaller
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefinition, read_tools
 from a2a_gateway.upstream.mcp.process_pool import NO_CALLER, StdioProcessPool
 from a2a_gateway.upstream.mcp.registry import client_for
-from a2a_gateway.upstream.mcp.sandbox.protected_files import CredentialFiles
+from a2a_gateway.upstream.mcp.sandbox.protected_files import ProtectedSecretFiles
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox, SandboxError
 
 _SEQUENTIAL_FETCHES = 3  # As many as the gateway waits for when it lists a server's tools.
@@ -23,7 +23,7 @@ _SEQUENTIAL_FETCHES = 3  # As many as the gateway waits for when it lists a serv
 
 def sandbox_of(home: Home, settings: Settings, trust: TrustConfig) -> ProcessSandbox:
     upstreams = [*trust.agents.values(), *trust.tools.values()]
-    return ProcessSandbox(home.root, CredentialFiles.of(settings.tls, upstreams, trust.issuers.values()))
+    return ProcessSandbox(home.root, ProtectedSecretFiles.of(settings.tls, upstreams, trust.issuers.values()))
 
 
 async def tools_of(

@@ -26,7 +26,7 @@ from a2a_gateway.upstream.mcp.client import ToolCaller
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.process_pool import StdioProcessPool
 from a2a_gateway.upstream.mcp.registry import ToolServerRegistry, client_for
-from a2a_gateway.upstream.mcp.sandbox.protected_files import CredentialFiles
+from a2a_gateway.upstream.mcp.sandbox.protected_files import ProtectedSecretFiles
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 from a2a_gateway.upstream.refresh import BackgroundTasks
@@ -46,7 +46,7 @@ class Upstreams:
         minter: UpstreamTokenMinter,
         tls: TlsSettings | None,
     ) -> None:
-        tasks, pool = BackgroundTasks(), StdioProcessPool(ProcessSandbox(home, CredentialFiles()), limits)
+        tasks, pool = BackgroundTasks(), StdioProcessPool(ProcessSandbox(home, ProtectedSecretFiles()), limits)
 
         def watch_card(agent: RegisteredAgent) -> AgentCardWatcher:
             return AgentCardWatcher(AgentCardFetcher(agent, home, session, limits), store, audit, publisher, tasks)
@@ -71,7 +71,7 @@ class Upstreams:
     ) -> None:
         """Give each registry the entries of a new policy revision."""
         entries = [*(agent.entry for agent in agents), *(server.entry for server in tool_servers)]
-        files = CredentialFiles.of(self._tls, entries, (issuer.entry for issuer in issuers))
+        files = ProtectedSecretFiles.of(self._tls, entries, (issuer.entry for issuer in issuers))
         self.tool_servers.register(tool_servers, files)
         self.agent_registry.register(agents)
         self.client_cards.register(clients)

@@ -17,7 +17,7 @@ _TOLERATED = (Reason.INVALID_PARAMS, Reason.INVALID_POLICY, Reason.NOT_FOUND, Re
 
 
 @dataclass(frozen=True)
-class PageQuery:
+class ConsolePageQuery:
     """An admin operation that a console page needs. If an `optional` one is refused, the page is shown without it."""
 
     path: str
@@ -42,7 +42,10 @@ class ConsoleCall:
     streams = False
 
     def __init__(
-        self, api: AdminApi, queries: Mapping[str, PageQuery], conclude: Callable[[dict[str, Any]], Awaitable[object]]
+        self,
+        api: AdminApi,
+        queries: Mapping[str, ConsolePageQuery],
+        conclude: Callable[[dict[str, Any]], Awaitable[object]],
     ) -> None:
         self._queries, self._conclude = queries, conclude
         self._calls: dict[str, AdminCall] = {}

@@ -14,7 +14,7 @@ from a2a_gateway._lib import clock
 from a2a_gateway._lib.text import timestamp
 from a2a_gateway.admin.api import AdminApi
 from a2a_gateway.edge.console.actions import ACTIONS, command_for
-from a2a_gateway.edge.console.call import ConsoleCall, PageQuery
+from a2a_gateway.edge.console.call import ConsoleCall, ConsolePageQuery
 from a2a_gateway.edge.console.pages import ConsolePage
 from a2a_gateway.edge.console.rendering import render
 from a2a_gateway.edge.http.admin import AdminApiExchange
@@ -110,7 +110,7 @@ class ConsoleExchange(AdminApiExchange):
         self._principal = principal
         return ConsoleCall(self._admin, self.queries(), self.conclude)
 
-    def queries(self) -> dict[str, PageQuery]:
+    def queries(self) -> dict[str, ConsolePageQuery]:
         """Return the admin operations that this request runs, by the names under which `conclude` gets the replies."""
         raise Refusal(Reason.NOT_FOUND, "The console has no such page.")
 
@@ -180,7 +180,7 @@ class ConsolePageExchange(ConsoleExchange):
         typed = {name: value if name == "memory" else value.strip() for name, value in self._form.items()}
         return {name: value for name, value in typed.items() if name != "done"} | self.request.path_params
 
-    def queries(self) -> dict[str, PageQuery]:
+    def queries(self) -> dict[str, ConsolePageQuery]:
         self.require_method("GET")
         return self._page.queries(self._query)
 
@@ -199,9 +199,9 @@ class ConsoleFormExchange(ConsoleExchange):
         super().__init__(console, http, request, send)
         self._path, self._action = path, ACTIONS[path]
 
-    def queries(self) -> dict[str, PageQuery]:
+    def queries(self) -> dict[str, ConsolePageQuery]:
         self.require_method("POST")
-        return {"reply": PageQuery(self._action.operation or self._path, self._action.arguments(self._form))}
+        return {"reply": ConsolePageQuery(self._action.operation or self._path, self._action.arguments(self._form))}
 
     async def conclude(self, replies: dict[str, Any]) -> object:
         reply = replies["reply"]
@@ -233,7 +233,7 @@ class SignOutExchange(ConsoleExchange):
         if not self._is_signed_out:
             raise self._refusal or Refusal(Reason.INVALID_PARAMS, "There is no session to end.")
 
-    def queries(self) -> dict[str, PageQuery]:
+    def queries(self) -> dict[str, ConsolePageQuery]:
         return {}
 
     async def conclude(self, replies: dict[str, Any]) -> object:

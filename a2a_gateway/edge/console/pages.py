@@ -6,7 +6,7 @@ from typing import Any
 
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.text import timestamp
-from a2a_gateway.edge.console.call import PageQuery
+from a2a_gateway.edge.console.call import ConsolePageQuery
 from a2a_gateway.oauth.forms import Form
 from a2a_gateway.store.recovery.restore import RESTORE_ACTION
 from a2a_gateway.store.recovery.startup import RECOVERY_ACTION
@@ -23,24 +23,24 @@ class ConsolePage:
 
     path: str
     template: str
-    queries: Callable[[Form], dict[str, PageQuery]]
+    queries: Callable[[Form], dict[str, ConsolePageQuery]]
 
 
 def _picked(query: Form, *names: str) -> dict[str, Any]:
     return {name: query[name] for name in names if query.get(name)}
 
 
-def _overview(query: Form) -> dict[str, PageQuery]:
+def _overview(query: Form) -> dict[str, ConsolePageQuery]:
     slot_seconds, slots = PERIODS.get(query.get("period", ""), PERIODS["24h"])
     return {
-        "policy": PageQuery("policy"),
-        "agents": PageQuery("agents", _NO_REFRESH),
-        "tools": PageQuery("tools", _NO_REFRESH),
-        "locks": PageQuery("locks"),
-        "approvals": PageQuery("approvals", optional=True),
-        "memories": PageQuery("memories", optional=True),
-        "awaiting": PageQuery("work/awaiting", optional=True),
-        "activity": PageQuery("audit/activity", {"slot_seconds": slot_seconds, "slots": slots}, optional=True),
+        "policy": ConsolePageQuery("policy"),
+        "agents": ConsolePageQuery("agents", _NO_REFRESH),
+        "tools": ConsolePageQuery("tools", _NO_REFRESH),
+        "locks": ConsolePageQuery("locks"),
+        "approvals": ConsolePageQuery("approvals", optional=True),
+        "memories": ConsolePageQuery("memories", optional=True),
+        "awaiting": ConsolePageQuery("work/awaiting", optional=True),
+        "activity": ConsolePageQuery("audit/activity", {"slot_seconds": slot_seconds, "slots": slots}, optional=True),
     }
 
 
@@ -53,64 +53,70 @@ def _audit_filter(query: Form) -> dict[str, Any]:
     return chosen | {"routine": "routine" in query}
 
 
-def _what_if(query: Form) -> dict[str, PageQuery]:
+def _what_if(query: Form) -> dict[str, ConsolePageQuery]:
     question = _picked(query, "principal", "action", "resource", "proof")
     for name in ("groups", "tainted_by", "through"):
         words = query.get(name, "").replace(",", " ").split()
         question[name] = [{"client": word} for word in words] if name == "through" else words
-    asked = {"answer": PageQuery("policy/what-if", question, optional=True)} if "principal" in question else {}
-    return {"callers": PageQuery("callers"), "agents": PageQuery("agents", _NO_REFRESH)} | asked
+    asked = {"answer": ConsolePageQuery("policy/what-if", question, optional=True)} if "principal" in question else {}
+    return {"callers": ConsolePageQuery("callers"), "agents": ConsolePageQuery("agents", _NO_REFRESH)} | asked
 
 
-def _access(query: Form) -> dict[str, PageQuery]:
-    queries = {"callers": PageQuery("callers"), "agents": PageQuery("agents", _NO_REFRESH)}
+def _access(query: Form) -> dict[str, ConsolePageQuery]:
+    queries = {"callers": ConsolePageQuery("callers"), "agents": ConsolePageQuery("agents", _NO_REFRESH)}
     if caller := _picked(query, "principal"):
-        queries["report"] = PageQuery("policy/what-can", caller, optional=True)
+        queries["report"] = ConsolePageQuery("policy/what-can", caller, optional=True)
     elif resource := _picked(query, "resource"):
-        queries["report"] = PageQuery("policy/who-can", resource, optional=True)
+        queries["report"] = ConsolePageQuery("policy/who-can", resource, optional=True)
     return queries
 
 
-def _agent(query: Form) -> dict[str, PageQuery]:
-    return {"change": PageQuery("agents/diff", _picked(query, "name")), "agents": PageQuery("agents", _NO_REFRESH)}
-
-
-def _decisions(query: Form) -> dict[str, PageQuery]:
-    return {"found": PageQuery("audit", _audit_filter(query) | {"limit": DECISIONS_PER_PAGE})}
-
-
-def _decisions_csv(query: Form) -> dict[str, PageQuery]:
-    return {"file": PageQuery("audit/export", _audit_filter(query) | {"format": "csv"})}
-
-
-def _draft(_: Form) -> dict[str, PageQuery]:
-    comparison, shadow = PageQuery("policy/diff", optional=True), PageQuery("policy/shadow", optional=True)
-    return {"policy": PageQuery("policy"), "comparison": comparison, "shadow": shadow}
-
-
-def _store(_: Form) -> dict[str, PageQuery]:
+def _agent(query: Form) -> dict[str, ConsolePageQuery]:
     return {
-        "store": PageQuery("store"),
-        "recoveries": PageQuery("audit", {"action": RECOVERY_ACTION, "limit": 20}, optional=True),
-        "restores": PageQuery("audit", {"action": RESTORE_ACTION, "limit": 20}, optional=True),
-        "checkpoint": PageQuery("audit/checkpoint", optional=True),
+        "change": ConsolePageQuery("agents/diff", _picked(query, "name")),
+        "agents": ConsolePageQuery("agents", _NO_REFRESH),
     }
 
 
-def _work(query: Form) -> dict[str, PageQuery]:
+def _decisions(query: Form) -> dict[str, ConsolePageQuery]:
+    return {"found": ConsolePageQuery("audit", _audit_filter(query) | {"limit": DECISIONS_PER_PAGE})}
+
+
+def _decisions_csv(query: Form) -> dict[str, ConsolePageQuery]:
+    return {"file": ConsolePageQuery("audit/export", _audit_filter(query) | {"format": "csv"})}
+
+
+def _draft(_: Form) -> dict[str, ConsolePageQuery]:
+    comparison, shadow = (
+        ConsolePageQuery("policy/diff", optional=True),
+        ConsolePageQuery("policy/shadow", optional=True),
+    )
+    return {"policy": ConsolePageQuery("policy"), "comparison": comparison, "shadow": shadow}
+
+
+def _store(_: Form) -> dict[str, ConsolePageQuery]:
     return {
-        "listed": PageQuery("work", _picked(query, "project", "state", "page_token")),
-        "awaiting": PageQuery("work/awaiting"),
-        "callers": PageQuery("callers", optional=True),
+        "store": ConsolePageQuery("store"),
+        "recoveries": ConsolePageQuery("audit", {"action": RECOVERY_ACTION, "limit": 20}, optional=True),
+        "restores": ConsolePageQuery("audit", {"action": RESTORE_ACTION, "limit": 20}, optional=True),
+        "checkpoint": ConsolePageQuery("audit/checkpoint", optional=True),
     }
 
 
-def _single(name: str, path: str, *arguments: str) -> Callable[[Form], dict[str, PageQuery]]:
+def _work(query: Form) -> dict[str, ConsolePageQuery]:
+    return {
+        "listed": ConsolePageQuery("work", _picked(query, "project", "state", "page_token")),
+        "awaiting": ConsolePageQuery("work/awaiting"),
+        "callers": ConsolePageQuery("callers", optional=True),
+    }
+
+
+def _single(name: str, path: str, *arguments: str) -> Callable[[Form], dict[str, ConsolePageQuery]]:
     """Return the queries of a page that runs one operation, with the named parameters as its arguments."""
-    return lambda query: {name: PageQuery(path, _picked(query, *arguments))}
+    return lambda query: {name: ConsolePageQuery(path, _picked(query, *arguments))}
 
 
-def _fixed(**queries: PageQuery) -> Callable[[Form], dict[str, PageQuery]]:
+def _fixed(**queries: ConsolePageQuery) -> Callable[[Form], dict[str, ConsolePageQuery]]:
     return lambda _: queries
 
 
@@ -118,30 +124,36 @@ PAGES = (
     ConsolePage("", "", _fixed()),
     ConsolePage("/", "overview", _overview),
     ConsolePage(
-        "/agents", "agents", _fixed(agents=PageQuery("agents", _NO_REFRESH), tools=PageQuery("tools", _NO_REFRESH))
+        "/agents",
+        "agents",
+        _fixed(agents=ConsolePageQuery("agents", _NO_REFRESH), tools=ConsolePageQuery("tools", _NO_REFRESH)),
     ),
     ConsolePage("/agents/{name}", "agent", _agent),
     ConsolePage("/tools/{server}", "tools", _single("server", "tools/diff", "server")),
     ConsolePage(
         "/clients",
         "clients",
-        _fixed(callers=PageQuery("callers"), locks=PageQuery("locks"), taints=PageQuery("taints")),
+        _fixed(callers=ConsolePageQuery("callers"), locks=ConsolePageQuery("locks"), taints=ConsolePageQuery("taints")),
     ),
-    ConsolePage("/clients/lock", "lock", _fixed(callers=PageQuery("callers"))),
+    ConsolePage("/clients/lock", "lock", _fixed(callers=ConsolePageQuery("callers"))),
     ConsolePage("/decisions", "decisions", _decisions),
     ConsolePage("/decisions.csv", "", _decisions_csv),
     ConsolePage("/decisions/{id}", "decision", _single("why", "policy/explain", "id")),
-    ConsolePage("/policy", "rules", _fixed(policy=PageQuery("policy"), usage=PageQuery("policy/usage", optional=True))),
-    ConsolePage("/policy/tests", "tests", _fixed(report=PageQuery("policy/tests"))),
+    ConsolePage(
+        "/policy",
+        "rules",
+        _fixed(policy=ConsolePageQuery("policy"), usage=ConsolePageQuery("policy/usage", optional=True)),
+    ),
+    ConsolePage("/policy/tests", "tests", _fixed(report=ConsolePageQuery("policy/tests"))),
     ConsolePage("/policy/what-if", "what_if", _what_if),
     ConsolePage("/policy/access", "access", _access),
     ConsolePage("/policy/draft", "draft", _draft),
-    ConsolePage("/policy/history", "history", _fixed(history=PageQuery("policy/history", {"limit": 50}))),
+    ConsolePage("/policy/history", "history", _fixed(history=ConsolePageQuery("policy/history", {"limit": 50}))),
     ConsolePage("/policy/history/{id}", "revision", _single("kept", "policy/revision", "id")),
-    ConsolePage("/approvals", "approvals", _fixed(approvals=PageQuery("approvals"))),
+    ConsolePage("/approvals", "approvals", _fixed(approvals=ConsolePageQuery("approvals"))),
     ConsolePage("/approvals/{id}", "approval", _single("approval", "approvals/show", "id")),
     # The names of memories and work items can contain slashes, so they go in the query string.
-    ConsolePage("/memory", "memories", _fixed(memories=PageQuery("memories"))),
+    ConsolePage("/memory", "memories", _fixed(memories=ConsolePageQuery("memories"))),
     ConsolePage("/memory/{project}", "memory", _single("status", "memory/status", "project", "memory")),
     ConsolePage("/memory/{project}/{id}", "entry", _single("found", "memory/show", "project", "memory", "id")),
     ConsolePage("/work", "work", _work),

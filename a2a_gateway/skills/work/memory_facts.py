@@ -15,7 +15,7 @@ from a2a_gateway.skills.memory.entries import Shown
 from a2a_gateway.skills.memory.reader import EntrySelection, Gap, MemoryReader, read
 from a2a_gateway.skills.memory.sql_conditions import BY_TOPIC, CURRENT, of_layer
 from a2a_gateway.skills.memory.times import span_of
-from a2a_gateway.skills.work.token_budget import ContextPiece, OmittedPieces, PieceType, UnrecordedPeriod
+from a2a_gateway.skills.work.token_budget import ContextPiece, MemoryGapPeriod, OmittedPieces, PieceType
 from a2a_gateway.store.store import Store
 
 _MAX_LESSONS, _MAX_SHARED_RULES, _CLOSEST = 10, 50, 20
@@ -42,7 +42,7 @@ class MemoryFacts:
     close: list[ContextPiece] = field(default_factory=list)
     """The claims that share the most, and the rarest, words with the requirement."""
     other: list[ContextPiece] = field(default_factory=list)
-    unknown: list[UnrecordedPeriod] = field(default_factory=list)
+    unknown: list[MemoryGapPeriod] = field(default_factory=list)
     omitted: list[OmittedPieces] = field(default_factory=list)
 
 
@@ -67,13 +67,13 @@ async def facts_for(store: Store, config: MemoryConfig, required: dict[str, Any]
     )
 
 
-def _periods(gaps: list[Gap]) -> list[UnrecordedPeriod]:
+def _periods(gaps: list[Gap]) -> list[MemoryGapPeriod]:
     """Return the latest gaps. Earlier gaps are joined into one period, which can only overstate what is unknown."""
-    periods = [UnrecordedPeriod("unknown", gap.since, gap.until) for gap in gaps]
+    periods = [MemoryGapPeriod("unknown", gap.since, gap.until) for gap in gaps]
     if len(periods) > _MAX_PERIODS:
         earlier, periods = periods[: 1 - _MAX_PERIODS], periods[1 - _MAX_PERIODS :]
         until = max((each.until for each in earlier), key=lambda when: span_of(when).last)
-        periods.insert(0, UnrecordedPeriod("unknown", earlier[0].since, until))
+        periods.insert(0, MemoryGapPeriod("unknown", earlier[0].since, until))
     return periods
 
 

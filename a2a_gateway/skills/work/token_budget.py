@@ -46,7 +46,7 @@ class OmittedPieces(msgspec.Struct):
     """As many of their sources as fit the budget."""
 
 
-class UnrecordedPeriod(msgspec.Struct):
+class MemoryGapPeriod(msgspec.Struct):
     """A period for which memory has no record."""
 
     status: Literal["unknown"]
@@ -61,7 +61,7 @@ class CompiledContext(msgspec.Struct, kw_only=True):
     revision: int
     pieces: list[ContextPiece]
     omitted: list[OmittedPieces]
-    unknown: list[UnrecordedPeriod]
+    unknown: list[MemoryGapPeriod]
     token_budget: int
     tokens: int = 0
     digest: str = ""

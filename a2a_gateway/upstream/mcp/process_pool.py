@@ -16,7 +16,7 @@ from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.errors import unreachable
 from a2a_gateway.upstream.mcp.process import start_program
 from a2a_gateway.upstream.mcp.sandbox.access import FileAccess
-from a2a_gateway.upstream.mcp.sandbox.protected_files import CredentialFiles
+from a2a_gateway.upstream.mcp.sandbox.protected_files import ProtectedSecretFiles
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox
 from a2a_gateway.upstream.mcp.stdio_transport import McpStdioTransport
 
@@ -81,7 +81,7 @@ class StdioProcessPool:
             instance.requests -= 1
             self._end_if_idle(instance)
 
-    def protect(self, named: CredentialFiles) -> None:
+    def protect(self, named: ProtectedSecretFiles) -> None:
         """Stop each process that may reach a newly named credential file, as a running sandbox cannot be narrowed."""
         paths = [self._sandbox.home / name for name in named.beyond(self._sandbox.named)]
         self._sandbox.named = named

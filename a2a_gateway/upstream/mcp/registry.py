@@ -15,7 +15,7 @@ from a2a_gateway.upstream.mcp.client import McpClient
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.http_transport import McpHttpTransport
 from a2a_gateway.upstream.mcp.process_pool import PooledMcpClient, StdioProcessPool
-from a2a_gateway.upstream.mcp.sandbox.protected_files import CredentialFiles
+from a2a_gateway.upstream.mcp.sandbox.protected_files import ProtectedSecretFiles
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
@@ -44,7 +44,7 @@ class ToolServerRegistry:
         self._new_watcher, self._pool, self._limits, self._tasks = new_watcher, pool, limits, tasks
         self.watchers: dict[str, ToolListWatcher] = {}
 
-    def register(self, servers: Iterable[RegisteredToolServer], named: CredentialFiles) -> None:
+    def register(self, servers: Iterable[RegisteredToolServer], named: ProtectedSecretFiles) -> None:
         self._pool.protect(named)
         earlier, self.watchers = self.watchers, {}
         for server in servers:

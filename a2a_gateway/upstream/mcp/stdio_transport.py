@@ -30,18 +30,18 @@ _ENDED = (
 )
 
 
-class _Fault(NamedTuple):
-    """A fault is a failure that is queued for one call in place of a message."""
+class _QueuedCallFailure(NamedTuple):
+    """A failure that is queued for one call in place of a message."""
 
     refusal: Refusal
     ends_call: bool
 
 
-_Inbox = asyncio.Queue[Message | _Fault]
+_Inbox = asyncio.Queue[Message | _QueuedCallFailure]
 
 
-def _is_last(step: Message | _Fault) -> bool:
-    return step.ends_call if isinstance(step, _Fault) else step.method is None
+def _is_last(step: Message | _QueuedCallFailure) -> bool:
+    return step.ends_call if isinstance(step, _QueuedCallFailure) else step.method is None
 
 
 class McpStdioTransport:
@@ -83,7 +83,7 @@ class McpStdioTransport:
             while is_running:
                 step = await self._next(inbox)
                 is_running = not _is_last(step)
-                if isinstance(step, _Fault):
+                if isinstance(step, _QueuedCallFailure):
                     raise step.refusal
                 yield step
                 await time_slice.pause_if_spent()
@@ -136,7 +136,7 @@ class McpStdioTransport:
                 await asyncio.wait([self._reading], timeout=_WIND_DOWN_SECONDS)
                 self._reading.cancel()  # Something that left its process group may still hold its output.
 
-    async def _next(self, inbox: _Inbox) -> Message | _Fault:
+    async def _next(self, inbox: _Inbox) -> Message | _QueuedCallFailure:
         try:
             async with asyncio.timeout(self._limits.upstream_silence_seconds):
                 return await inbox.get()
@@ -187,7 +187,7 @@ class McpStdioTransport:
         finally:
             self._process = None
             for inbox in self._inboxes.values():
-                inbox.put_nowait(_Fault(unreachable(_ENDED), ends_call=True))
+                inbox.put_nowait(_QueuedCallFailure(unreachable(_ENDED), ends_call=True))
             await stop_program(process)
 
     async def _read_line(self, output: asyncio.StreamReader) -> None:
@@ -216,7 +216,7 @@ class McpStdioTransport:
                 named = [self._takes_requests]
             for inbox in named:
                 if inbox.qsize() <= 2 * _MAX_UNREAD:
-                    inbox.put_nowait(_Fault(fault, ends_call='"method"' not in seen))
+                    inbox.put_nowait(_QueuedCallFailure(fault, ends_call='"method"' not in seen))
 
     def _deliver(self, message: Message) -> None:
         if message.method is None:

@@ -25,7 +25,7 @@ from a2a_gateway.protocol.mcp import MODERN, Message
 from a2a_gateway.upstream.mcp.sandbox import landlock, seatbelt
 from a2a_gateway.upstream.mcp.sandbox.access import FileAccess
 from a2a_gateway.upstream.mcp.sandbox.launcher import landlock_version
-from a2a_gateway.upstream.mcp.sandbox.protected_files import CredentialFiles
+from a2a_gateway.upstream.mcp.sandbox.protected_files import ProtectedSecretFiles
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox
 from a2a_gateway.upstream.mcp.stdio_transport import McpStdioTransport
 from a2a_gateway.upstream.mcp.transport import McpSendOptions, McpSession
@@ -138,7 +138,7 @@ def test_allowing_the_whole_disk_opens_none_of_the_gateways_installation(tmp_pat
     (tmp_path / "home").mkdir()
     (tmp_path / "note").touch()
     entry = ToolServerEntry.model_construct(uid="", command=["/bin/true"], allow=["/"])
-    order, _ = ProcessSandbox(tmp_path / "home", CredentialFiles()).prepare("t", entry, "")
+    order, _ = ProcessSandbox(tmp_path / "home", ProtectedSecretFiles()).prepare("t", entry, "")
     writable = {Path(path) for path, right in order["landlock"] if right == "write"}
     assert (is_writable(inside), is_writable(tmp_path / "note")) == (False, True)
 
@@ -244,7 +244,7 @@ def test_it_reads_the_environment_of_a_program_that_it_starts_and_the_editable_p
     command = ["/usr/bin/env", "NAME=VALUE", str(tmp_path / "env/bin/python")]
     entry = ToolServerEntry.model_construct(uid="", command=command, sha256=dict.fromkeys(command[::2]))
     names = ["env/pyvenv.cfg", "project/package/__init__.py", "project/module.py", "project/.env"]
-    sandbox = ProcessSandbox(tmp_path / "home", CredentialFiles())
+    sandbox = ProcessSandbox(tmp_path / "home", ProtectedSecretFiles())
     assert [sandbox.lets_read(entry, tmp_path / name) for name in names] == [True, True, True, False]
 
 

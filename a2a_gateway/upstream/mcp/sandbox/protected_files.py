@@ -18,7 +18,7 @@ OWN_FOLDERS = "sandboxes"
 
 
 @dataclass(frozen=True)
-class CredentialFiles:
+class ProtectedSecretFiles:
     """Credential files are the secrets and certificates that gateway.toml and trust.toml refer to by path.
 
     Each path is absolute, or relative to the home.
@@ -39,12 +39,12 @@ class CredentialFiles:
             certificates.append(issuer.ca_file)
         return cls(frozenset(filter(None, secrets)), frozenset(filter(None, certificates)))
 
-    def beyond(self, earlier: "CredentialFiles") -> frozenset[str]:
+    def beyond(self, earlier: "ProtectedSecretFiles") -> frozenset[str]:
         """Return the files that `earlier` did not name in the same role."""
         return (self.secrets - earlier.secrets) | (self.certificates - earlier.certificates)
 
 
-def private_paths(home: Path, named: CredentialFiles) -> Iterator[Path]:
+def private_paths(home: Path, named: ProtectedSecretFiles) -> Iterator[Path]:
     """Yield the paths that a program may neither read nor write."""
     yield from (home / name for name in (SETTINGS_FILE, OWN_FOLDERS, *named.secrets))
     # These folders may contain links to other places, such as a mounted secret or another disk.

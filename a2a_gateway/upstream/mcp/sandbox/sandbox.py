@@ -20,7 +20,12 @@ from a2a_gateway.upstream.mcp.sandbox.default_paths import (
     system_secrets,
 )
 from a2a_gateway.upstream.mcp.sandbox.launcher import LaunchSpec
-from a2a_gateway.upstream.mcp.sandbox.protected_files import OWN_FOLDERS, CredentialFiles, code_paths, private_paths
+from a2a_gateway.upstream.mcp.sandbox.protected_files import (
+    OWN_FOLDERS,
+    ProtectedSecretFiles,
+    code_paths,
+    private_paths,
+)
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 # The name is short, because programs make Unix sockets in TMPDIR, and such a path has at most 104 bytes.
@@ -40,7 +45,7 @@ class ProcessSandbox:
     """The process sandbox confines the stdio tool servers of one home. Its methods read the disk."""
 
     home: Path
-    named: CredentialFiles
+    named: ProtectedSecretFiles
 
     def check(self, entry: ToolServerEntry) -> None:
         """Raise SandboxError if the entry's sandbox is not available, or would expose the gateway's files."""
