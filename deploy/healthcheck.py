@@ -9,9 +9,8 @@ from a2a_gateway.config.home import Home
 from a2a_gateway.errors import GatewayError
 
 try:
-    with AdminClient(Home(Path(os.environ["A2A_GATEWAY_HOME"])), patience_seconds=5).request(
-        "GET", "/readyz"
-    ) as answer:
+    client = AdminClient(Home(Path(os.environ["A2A_GATEWAY_HOME"])), timeout_seconds=5)
+    with client.request("GET", "/readyz") as answer:
         sys.exit(0 if answer.is_success else f"/readyz answered HTTP {answer.status_code}")
 except GatewayError as error:
     sys.exit(str(error))

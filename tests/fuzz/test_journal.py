@@ -1,4 +1,3 @@
-import dataclasses
 
 import msgspec
 
@@ -42,5 +41,5 @@ def test_a_damaged_watermark_claims_nothing_that_was_not_written(random, tmp_pat
         file.close()
     damaged.write_bytes(mangled(random, whole.read_bytes(), [bytes(12), bytes(64)]))
     written, found = read_watermark(whole), read_watermark(damaged)
-    assert found in (None, written, dataclasses.replace(written, folded=0))
+    assert found in (None, written, written._replace(applied=0))
     return ACCEPTED if found else REFUSED
