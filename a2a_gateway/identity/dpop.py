@@ -20,7 +20,7 @@ from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, PublicKey, load_un
 NONCE_HEADER = "DPoP-Nonce"
 _TYPE = "dpop+jwt"
 _NONCE_SECONDS = 300
-_proof_keys: LruCache[bytes, PublicKey] = LruCache(2048)
+_proof_keys: LruCache[bytes, PublicKey] = LruCache(4096)
 
 
 class _ProofClaims(msgspec.Struct):

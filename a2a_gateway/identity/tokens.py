@@ -15,7 +15,7 @@ from a2a_gateway.jose.keys import PublicKey
 
 ACCESS_TOKEN_TYPE = "at+jwt"  # noqa: S105
 MCP_PATH = "/mcp"
-TOKEN_CACHE_SIZE = 16_384
+TOKEN_CACHE_SIZE = 32_768
 
 
 class TokenBinding(msgspec.Struct, frozen=True, omit_defaults=True):

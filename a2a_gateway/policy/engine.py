@@ -36,7 +36,7 @@ from a2a_gateway.policy.vocabulary import (
 
 _EMPTY_CONTEXT = RequestContext()
 _RULES_AT_ONCE = 8  # Cedar holds the GIL while it works, so a thousand rules at once would stall every call.
-_MAX_CACHED_DECISIONS = 32_768
+_MAX_CACHED_DECISIONS = 65_536
 _SENSITIVE_TEXT = """@id("tainted-callers-need-approval")
 forbid (principal, action, resource)
 when { context.tainted && resource has sensitive && resource.sensitive }
