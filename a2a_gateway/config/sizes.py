@@ -18,8 +18,8 @@ def bytes_in(text: str) -> int:
         number, prefix, binary, unit = found.groups()
         base = 1000 if unit and not binary else 1024
         size = Decimal(number) * base ** ("kmgtp".index(prefix) + 1 if prefix else 0)
-        # A fraction of a byte would be rounded to 0, which means no limit.
-        if size == 0 or 1 <= size <= _MAX_BYTES:
+        # Without a unit, 4.096 may mean 4096. A fraction of one byte would be rounded to 0, which means no limit.
+        if (prefix or "." not in number) and (size == 0 or 1 <= size <= _MAX_BYTES):
             return int(size)
     fix = "write bytes, or a number with a unit, such as 500MB or 10 GiB; 0 means no limit"
     raise InvalidSetting("not a size", fix)

@@ -1,4 +1,3 @@
-
 import msgspec
 
 from a2a_gateway.store.journal.frames import MAGIC, JournalFrame, read_frames

@@ -68,7 +68,7 @@ def test_sizes_are_read_as_people_write_them(text, size):
     assert bytes_in(text) == size
 
 
-@pytest.mark.parametrize("text", ["", "-1", "1,000", "0.4", "lots", "5 mbit", "1e9", "99999999 PB", "1 M B"])
+@pytest.mark.parametrize("text", ["4.096", "", "-1", "1,000", "0.4", "lots", "5 mbit", "1e9", "99999999 PB", "1 M B"])
 def test_what_is_no_size_is_refused(text):
     with pytest.raises(InvalidSetting, match="not a size"):
         bytes_in(text)
