@@ -365,7 +365,8 @@ def test_a_store_that_was_written_for_long_without_a_snapshot(home):
 
 
 def test_a_running_gateways_upstreams_policy_and_snapshots(home, own_agent, tool_server):
-    home.configure(limits={"connect_seconds": 1})
+    # A checkpoint that fell due while the disk refuses writes would rightly stay a finding until its next try.
+    home.configure(limits={"connect_seconds": 1}, audit={"checkpoint_seconds": 3600})
     home.add_agent(own_agent, name="pricing")
     tools, snapshots = tool_server.register(home), home.home / "data/snapshots"
     home.start().cli("store", "snapshot")
