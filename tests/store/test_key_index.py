@@ -268,7 +268,7 @@ def test_a_large_value_is_fetched_from_duckdb(store):
     async def work(running):
         await running.append(*(msgspec.structs.replace(record_row(n), value=b"x" * n) for n in sizes))
         await running.key_index.catch_up()
-        with mock.patch.object(queries, "with_values", wraps=queries.with_values) as fetch:
+        with mock.patch.object(key_index, "with_values", wraps=queries.with_values) as fetch:
             rows = await running.latest_of_each(RecordRow, [("default", "c", str(n)) for n in sizes])
         unread = await running.look_up(RecordRow, [row.lookup for row in rows], values=False)
         assert [len(row.value) for row in unread] == sizes
