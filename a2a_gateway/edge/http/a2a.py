@@ -23,7 +23,7 @@ from a2a_gateway.protocol.codec import A2aHttpRequest
 from a2a_gateway.protocol.jsonrpc_binding import JsonRpcCodec
 from a2a_gateway.protocol.rest_binding import RestCodec
 from a2a_gateway.revision.revision import Revision
-from a2a_gateway.upstream.a2a.client import EXTENSIONS_HEADERS, A2aExtensions, listed_extensions
+from a2a_gateway.upstream.a2a.transport import EXTENSIONS_HEADERS, A2aExtensions, listed_extensions
 
 _VERSION = "A2A-Version"
 

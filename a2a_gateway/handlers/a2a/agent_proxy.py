@@ -26,7 +26,8 @@ from a2a_gateway.store.store import Store
 from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.upstream.a2a.admission import RegisteredAgent
 from a2a_gateway.upstream.a2a.card_watcher import AgentTarget
-from a2a_gateway.upstream.a2a.client import A2aExtensions, AgentClient
+from a2a_gateway.upstream.a2a.client import AgentClient
+from a2a_gateway.upstream.a2a.transport import A2aExtensions
 
 # For any other request, the same error may be about a push config or a task that is only referred to.
 _ABOUT_THE_TASK_ALONE = (model.GetTaskRequest, model.CancelTaskRequest)

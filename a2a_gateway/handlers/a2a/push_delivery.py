@@ -19,7 +19,7 @@ from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.deny_list import DenyList
 from a2a_gateway.state.taints import TaintTracker
-from a2a_gateway.upstream.a2a.client import A2aExtensions
+from a2a_gateway.upstream.a2a.transport import A2aExtensions
 from a2a_gateway.upstream.push.configs import PushConfigRow, PushConfigStore
 from a2a_gateway.upstream.push.outbox import DeliveryGrant
 

@@ -10,7 +10,7 @@ from a2a_gateway.protocol import model
 from a2a_gateway.protocol.bindings import A2aWireFormat
 from a2a_gateway.protocol.operations import CONFIG_OPERATIONS, EXTENDED_CARD, LEGACY_VERSION, A2aOperation
 from a2a_gateway.protocol.rest_binding import RestCodec
-from a2a_gateway.upstream.a2a.client import A2aExtensions
+from a2a_gateway.upstream.a2a.transport import A2aExtensions
 
 
 class A2aRequest(msgspec.Struct, frozen=True):

@@ -1,0 +1,92 @@
+"""An agent transport carries one call to an agent in the agent's binding. This module has what the transports share."""
+
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from a2a_gateway.errors import Refusal
+from a2a_gateway.protocol import model
+from a2a_gateway.protocol.decode import MalformedMessage
+from a2a_gateway.protocol.dialect import JsonDialect
+from a2a_gateway.protocol.legacy_proto import AmbiguousBase64
+from a2a_gateway.protocol.operations import LEGACY_VERSION, A2aOperation
+from a2a_gateway.telemetry.upstream_observation import UpstreamObservation
+from a2a_gateway.upstream.a2a.card_watcher import AgentTarget
+from a2a_gateway.upstream.errors import invalid_reply, unavailable
+
+EXTENSIONS_HEADERS = ("A2A-Extensions", "X-A2A-Extensions")  # The second is A2A 0.3's name.
+
+
+@dataclass
+class A2aExtensions:
+    """A2A extensions are the URIs that a caller requested for one call, and those that the agent activated."""
+
+    requested: frozenset[str] = frozenset()
+    activated: set[str] = field(default_factory=set)
+    """The client fills this in once the agent has responded."""
+
+
+def listed_extensions(header_values: Iterable[str]) -> frozenset[str]:
+    listed = ",".join(header_values)
+    return frozenset([uri for uri in map(str.strip, listed.split(",")) if uri and uri.isascii()] if listed else ())
+
+
+@dataclass(repr=False)
+class OutboundAgentCall:
+    """An outbound agent call is one request to an agent, with the headers that every binding sends beside it."""
+
+    target: AgentTarget
+    operation: A2aOperation
+    request: model.Request
+    request_id: str
+    minted_token: str
+    extensions: A2aExtensions
+    secrets: list[str]
+    """The credentials that have been sent, which an error of the agent's may quote."""
+
+    def __post_init__(self) -> None:
+        self._declared = self.extensions.requested.intersection(self.target.route.extensions)
+
+    def service_headers(self) -> dict[str, str]:
+        """Return the version, and those requested extensions that the agent declares."""
+        version = self.target.route.wire.version
+        headers = {"A2A-Version": version}
+        if listed := ",".join(sorted(self._declared)):
+            headers |= dict.fromkeys(EXTENSIONS_HEADERS[: 2 if version == LEGACY_VERSION else 1], listed)
+        return headers
+
+    async def auth_headers(self) -> dict[str, str]:
+        """Return the entry's own credentials, or else the minted token. Raises CredentialError."""
+        auth = await self.target.credentials.headers() or {"Authorization": f"Bearer {self.minted_token}"}
+        self.secrets += [value.split()[-1] for value in auth.values()]
+        return auth
+
+    def note_activated(self, header_values: Iterable[str]) -> None:
+        if self._declared:
+            self.extensions.activated |= self._declared & listed_extensions(header_values)
+
+
+class AgentTransport(Protocol):
+    """An agent transport sends one call. Building it encodes the request, and raises Refusal if that is impossible."""
+
+    def replies(self, observation: UpstreamObservation) -> AsyncGenerator[model.Reply]:
+        """Yield the reply, or a stream's events. Raises Refusal, UpstreamRpcError or CredentialError."""
+
+
+def read_reply(dialect: JsonDialect, operation: A2aOperation, result: Any) -> model.Reply:
+    """Convert the JSON of an agent's reply or event to the model. Raises Refusal."""
+    try:
+        return dialect.read_reply(operation, result)
+    except AmbiguousBase64:
+        raise invalid_reply("it has a file that can be read in two ways until its entry sets legacy_rest") from None
+    except MalformedMessage as error:
+        # Only the path is reported, because the rest of the error can quote the agent's text.
+        raise invalid_reply(f"it is not a valid {operation.reply_type.__name__}, at {error.place}") from None
+
+
+def broke_off() -> Refusal:
+    return unavailable("The agent broke off its stream.", "the stream ended early")
+
+
+def over_message_bytes(limit: int) -> Refusal:
+    return invalid_reply(f"it is over the limit message_bytes ({limit})")
