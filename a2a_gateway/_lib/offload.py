@@ -24,9 +24,9 @@ _PARSERS = FairExecutor("parser", threads=3, threads_each=1)
 _SIDE = FairExecutor("comparer", threads=4, threads_each=1)
 
 
-async def parse_off_loop(content: bytes, parse: Callable[[bytes], T]) -> T:
+async def parse_off_loop(content: bytes, parse: Callable[[bytes], T], large_bytes: int = _LARGE_BYTES) -> T:
     """Parse in a thread if the content is large, and in place otherwise."""
-    if len(content) < _LARGE_BYTES:
+    if len(content) < large_bytes:
         return parse(content)
     return await asyncio.get_running_loop().run_in_executor(_PARSERS, parse, content)
 

@@ -13,6 +13,7 @@ from a2a_gateway.protocol.legacy_proto import LEGACY_EITHER, LEGACY_PROTO, LEGAC
 from a2a_gateway.protocol.operations import LEGACY_VERSION, VERSION, major_minor
 from a2a_gateway.protocol.rest_binding import RestCodec
 
+GRPC = "GRPC"  # Its codec is grpc_binding.py, which is imported only where gRPC is in use.
 _CODECS: dict[str, type[BindingCodec]] = {codec.BINDING: codec for codec in (JsonRpcCodec, RestCodec)}
 _LEGACY_REST = {True: LEGACY_PYTHON, False: LEGACY_PROTO, None: LEGACY_EITHER}
 

@@ -64,13 +64,18 @@ def details_of(refusal: Refusal, decision_id: str | None) -> list[dict[str, Any]
     return details
 
 
+def status_name(reason: Reason) -> str:
+    """Return the name of a reason's google.rpc.Code."""
+    if reason.rpc_code in _PRECONDITIONS:
+        return "FAILED_PRECONDITION"
+    return _BY_HTTP_STATUS.get(reason.http_status, "INVALID_ARGUMENT")
+
+
 def rpc_status(refusal: Refusal, decision_id: str | None) -> dict[str, Any]:
     """Return a refusal as the google.rpc.Status that HTTP+JSON uses (A2A §11.6)."""
-    reason = refusal.reason
-    name = _BY_HTTP_STATUS.get(reason.http_status, "INVALID_ARGUMENT")
     return {
-        "code": reason.http_status,
-        "status": "FAILED_PRECONDITION" if reason.rpc_code in _PRECONDITIONS else name,
+        "code": refusal.reason.http_status,
+        "status": status_name(refusal.reason),
         "message": refusal.message,
         "details": details_of(refusal, decision_id),
     }
