@@ -5,15 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import rfc8785
-from a2a.types.a2a_pb2 import AgentCard
-from google.api import field_behavior_pb2 as behaviors  # type: ignore[import-untyped]
-from google.protobuf import json_format
 
 from a2a_gateway.cards.document import Card
+from a2a_gateway.cards.schema import MESSAGES, Fields, known_fields
 
-SCHEMA_ERRORS = (json_format.Error, ValueError, TypeError, OverflowError, LookupError)
-"""The errors that protobuf, pydantic and RFC 8785 raise for a card that does not fit a form's schema."""
-_Message = tuple[str, Card, Any, Any]
+SCHEMA_ERRORS = (ValueError, TypeError, OverflowError)
+"""The errors that the schemas and RFC 8785 raise for a card that does not fit a form."""
 
 
 def raw_form(card: Card) -> bytes:
@@ -37,11 +34,6 @@ def payloads(card: Card) -> Iterator[tuple[str, bytes]]:
         if payload not in seen:
             seen.add(payload)
             yield name, payload
-
-
-def known_fields(card: Card) -> Card:
-    """Return the card as the A2A 1.0 schema reads it."""
-    return json_format.MessageToDict(json_format.ParseDict(card, AgentCard(), ignore_unknown_fields=True))
 
 
 def without_empty_values(value: Any) -> Any:
@@ -68,36 +60,14 @@ def _as_doubles(value: Any) -> Any:
 
 def _spec_form(card: Card, *, fill_required: bool) -> bytes:
     """Return the form of A2A §8.4.1, where a REQUIRED field stays even at its default. Protobuf leaves it out."""
-    known = known_fields(card)
-    for _, message, served, schema in list(walk_messages("", known, card)):
-        for field in schema.fields:
-            name = field.json_name
-            is_required = behaviors.REQUIRED in field.GetOptions().Extensions[behaviors.field_behavior]
-            if is_required and (fill_required or (isinstance(served, dict) and name in served)):
-                is_list = field.is_repeated and not _is_map(field)
-                message.setdefault(name, [] if is_list else {} if field.message_type else "")
-    return rfc8785.dumps(known)
 
+    def add_required(pointer: str, message: Card, served: Any, fields: Fields) -> None:
+        for name, field in fields.items():
+            if field.required and (fill_required or (isinstance(served, dict) and name in served)):
+                is_object = field.shape == "map" or field.type in MESSAGES
+                message.setdefault(name, [] if field.shape == "list" else {} if is_object else "")
 
-def walk_messages(pointer: str, known: Card, served: Any, schema: Any = AgentCard.DESCRIPTOR) -> Iterator[_Message]:
-    """Yield each protobuf message in a card: its pointer, its value in `known_fields` and as served, and its schema."""
-    yield pointer, known, served, schema
-    served = served if isinstance(served, dict) else {}
-    for field in schema.fields:
-        name = field.json_name
-        child = field.message_type.fields_by_name["value"].message_type if _is_map(field) else field.message_type
-        if name not in known or child is None or child.file is not schema.file:
-            continue
-        parsed, original = known[name], served.get(name, served.get(field.name))
-        if not field.is_repeated:
-            yield from walk_messages(f"{pointer}/{name}", parsed, original, child)
-            continue
-        for key in parsed if _is_map(field) else range(len(parsed)):
-            yield from walk_messages(f"{pointer}/{name}/{key}", parsed[key], original[key], child)
-
-
-def _is_map(field: Any) -> bool:
-    return bool(field.message_type and field.message_type.GetOptions().map_entry)
+    return rfc8785.dumps(known_fields(card, add_required))
 
 
 def _sorted_json(card: Card) -> bytes:
@@ -106,9 +76,9 @@ def _sorted_json(card: Card) -> bytes:
 
 def _python_0_3_form(card: Card) -> bytes:
     # Imported late: building these models is slow, and most cards verify before this form is tried.
-    from a2a.compat.v0_3.types import AgentCard as LegacyCard
+    from a2a_gateway.cards.legacy_schema import LegacyCardModel
 
-    model = LegacyCard.model_validate(card)
+    model = LegacyCardModel.model_validate(card)
     return _sorted_json(model.model_dump(exclude_defaults=True, exclude_none=True, by_alias=True))
 
 

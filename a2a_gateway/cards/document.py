@@ -41,7 +41,7 @@ def read_card(source: CardSource, max_bytes: int) -> tuple[Card, list[Any]]:
 
 
 def require_short_paths(unverified_card: Card, max_bytes: int) -> None:
-    """Limit the total length of the card's JSON paths, which protobuf and the list of unsigned fields spell out."""
+    """Limit the total length of the card's JSON paths, which `known_fields` and the unsigned fields spell out."""
     if _length_of_paths(unverified_card, 0) > _PATH_CHARACTERS_PER_BYTE * max_bytes:
         raise CardError(f"the card has too many values under long names for the limit card_bytes ({max_bytes})")
 

@@ -8,6 +8,7 @@ import msgspec
 
 from a2a_gateway.cards import canonical
 from a2a_gateway.cards.document import Card
+from a2a_gateway.cards.schema import known_fields
 from a2a_gateway.cards.sign import sign_card
 from a2a_gateway.config.urls import checked_url, host_of
 from a2a_gateway.jose.keys import PrivateKey
@@ -41,7 +42,7 @@ def publish_card(
     Fields are copied from an allow-list, so no interface, security scheme or vendor field is carried over. The
     capabilities are copied as they are, so they must be those that the gateway offers for this agent.
     """
-    source = canonical.known_fields(trusted_card)
+    source = known_fields(trusted_card)
     capabilities = {"streaming": False, "pushNotifications": False} | source.get("capabilities", {})
     card = {field: source.get(field) for field in _DESCRIPTIVE}
     card["name"] = card["name"] or name

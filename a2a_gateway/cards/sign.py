@@ -5,6 +5,7 @@ from typing import Any
 from a2a_gateway._lib.text import printable
 from a2a_gateway.cards import canonical
 from a2a_gateway.cards.document import DEFAULT_LIMITS, Card, CardError, CardSource, read_card
+from a2a_gateway.cards.schema import Fields, known_fields
 from a2a_gateway.jose.jws import SignatureError, read_signature, sign_detached
 from a2a_gateway.jose.keys import PrivateKey
 
@@ -26,9 +27,7 @@ def sign_card(
         raise CardError('this is not an Agent Card: it has no "name"')
     try:
         payloads = dict.fromkeys([canonical.sdk_form(content), canonical.raw_form(content)])
-        for pointer, _, value, _ in canonical.walk_messages("", canonical.known_fields(content), content):
-            if isinstance(value, str):  # Protobuf reads it as an empty object, and a signature would hide that loss.
-                raise TypeError(f'"{pointer}" is a string, and must be an object')
+        known_fields(content, _refuse_string)
     except canonical.SCHEMA_ERRORS as error:
         fix = "if PowerShell saved it, use ConvertTo-Json -Depth 100"
         raise CardError(f"the card does not fit the A2A schema: {printable(str(error)[:300])}; {fix}") from None
@@ -39,6 +38,11 @@ def sign_card(
     if len(signatures) > max_signatures:
         raise CardError(f"the card would be over the limit card_signatures ({max_signatures}); remove old ones")
     return content | {"signatures": signatures}
+
+
+def _refuse_string(pointer: str, message: Card, served: Any, fields: Fields) -> None:
+    if isinstance(served, str):  # Protobuf reads it as an empty object, and a signature would hide that loss.
+        raise TypeError(f'"{pointer}" is a string, and must be an object')
 
 
 def _names_key(entry: Any, key: PrivateKey) -> bool:

@@ -11,8 +11,8 @@ from google.protobuf.json_format import ParseDict
 
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.cards import CardError, PrivateKey, PublicKey, load_public_keys, verify_card
-from a2a_gateway.cards.canonical import known_fields
 from a2a_gateway.cards.publish import agent_url
+from a2a_gateway.cards.schema import known_fields
 from a2a_gateway.client.auth import GatewayAuth
 from a2a_gateway.config.fields import checked_name
 from a2a_gateway.jose.keys import keys_for

@@ -39,7 +39,7 @@ def test_a_card_keeps_its_meaning_and_its_signature(tmp_path, key):
 @pytest.mark.parametrize(
     ("lost", "place"),
     [
-        ({"skills": [SKILL | {"tags": "x y"}]}, "repeated field tags"),
+        ({"skills": [SKILL | {"tags": "x y"}]}, '"/skills/0/tags" must be a list'),
         ({"skills": ["@{id=a; tags=System.Object[]}"]}, '"/skills/0" is a string'),
         ({"capabilities": {"extensions": ["System.Collections.Hashtable"]}}, "/capabilities/extensions/0"),
         ({"securitySchemes": {"o": {"oauth2SecurityScheme": "@{flows=}"}}}, "/securitySchemes/o/oauth2SecurityScheme"),
