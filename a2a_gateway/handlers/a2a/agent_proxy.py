@@ -67,7 +67,14 @@ class AgentProxy:
         replies = self._call(operation, request, decision_id, self.extensions)
         events = TaskEventInspector(hold_back=operation.streams)
         responses = AgentResponseFilter(
-            self._taints, self._marker_tag, self.agent, self.route, self.principal, events, self.details
+            self._taints,
+            self._marker_tag,
+            self.agent,
+            self.route,
+            self.principal,
+            events,
+            self.details,
+            operation.streams,
         )
         try:
             async with aclosing(replies):

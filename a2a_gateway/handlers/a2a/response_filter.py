@@ -26,6 +26,7 @@ class AgentResponseFilter(msgspec.Struct, frozen=True):
     _receiver: Principal
     _events: TaskEventInspector
     _details: dict[str, Any]
+    _is_stream: bool = False
 
     async def inspect(self, event: model.Event, decision_id: str) -> list[model.TaskArtifactUpdateEvent]:
         """Inspect and label the event in place. Returns the held-back chunks that must be sent before it."""
@@ -33,7 +34,7 @@ class AgentResponseFilter(msgspec.Struct, frozen=True):
         released = await run_guard(event, "reply", lambda: self._events.check(inspection, event))
         origin = await self._record_and_taint(inspection, decision_id)
         for each in (*released, event):
-            label(each, origin)
+            self._label(each, origin)
         return released
 
     async def finish(self, decision_id: str) -> list[model.TaskArtifactUpdateEvent]:
@@ -41,7 +42,7 @@ class AgentResponseFilter(msgspec.Struct, frozen=True):
         inspection = self._inspection()
         released = await run_guard(None, "reply", lambda: self._events.finish(inspection))
         for each in released:
-            label(each, await self._record_and_taint(inspection, decision_id))
+            self._label(each, await self._record_and_taint(inspection, decision_id))
         return released
 
     async def inspect_error(self, refusal: Refusal, decision_id: str) -> Refusal:
@@ -51,6 +52,10 @@ class AgentResponseFilter(msgspec.Struct, frozen=True):
             origin = await self._record_and_taint(inspection, decision_id)
             refusal.metadata["origin"] = msgspec.json.encode(origin.as_json()).decode()
         return cleaned
+
+    def _label(self, event: model.Event, origin: OriginLabel) -> None:
+        # Every stream of a task must carry the same events (A2A §3.5.2), and each stream has its own decision id.
+        label(event, msgspec.structs.replace(origin, decision_id=None) if self._is_stream else origin)
 
     def _inspection(self) -> ContentInspection:
         hosts, types = (self._route.internal_hosts, self._route.output_types) if self._route else ((), ())
