@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 import httpx
-from google.protobuf.json_format import ParseDict
 
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.cards import CardError, PrivateKey, PublicKey, load_public_keys, verify_card
+from a2a_gateway.cards.document import Card
 from a2a_gateway.cards.publish import agent_url
 from a2a_gateway.cards.schema import known_fields
 from a2a_gateway.client.auth import GatewayAuth
@@ -38,15 +38,11 @@ async def connect(
     tls: ssl.SSLContext | None = None,
     config: "ClientConfig | None" = None,
 ) -> AsyncIterator["Client"]:
-    """Open a client for `agent` at the gateway whose public URL is `gateway`.
+    """Open a client for `agent` at the gateway whose public URL is `gateway`, from whichever a2a-sdk is installed.
 
     The agent's card must be signed by one of `card_keys`: by default, a key in the gateway's JWKS. The credentials are
     as for GatewayAuth. Raises CardError, and the client's calls can also raise LoginError.
     """
-    # Imported late: the command line uses this package for GatewayAuth alone.
-    from a2a.client import ClientConfig, create_client
-    from a2a.types import AgentCard
-
     auth = GatewayAuth(
         gateway,
         client_id=client_id,
@@ -64,11 +60,25 @@ async def connect(
             card_keys = load_public_keys(await _fetch(http, f"{auth.gateway}/.well-known/jwks.json"))
         url = agent_url(auth.gateway, agent)
         served = await _fetch(http, f"{url}.well-known/agent-card.json")
-        card = ParseDict(known_fields(verify_card(served, keys_for("card", card_keys)).card), AgentCard())
+        card = verify_card(served, keys_for("card", card_keys)).card
         # The same key signs every agent's card.
-        if {interface.url for interface in card.supported_interfaces} != {url}:
+        if {interface.get("url") for interface in known_fields(card).get("supportedInterfaces", [])} != {url}:
             raise CardError(f"the card is not that of {url}; is that the gateway's public URL?")
-        yield await create_client(card, dataclasses.replace(config or ClientConfig(), httpx_client=http))
+        yield _sdk_client(card, config, http)
+
+
+def _sdk_client(trusted_card: Card, config: "ClientConfig | None", http: httpx.AsyncClient) -> "Client":
+    # Imported late: the SDK is slow to load, and GatewayAuth does not need it.
+    from a2a.client import ClientConfig, ClientFactory, card_resolver
+    from a2a.types import AgentCard
+
+    # The card is a pydantic model in a2a-sdk 0.3, and a protobuf message in 1.x. The gateway's cards fit both.
+    parse = getattr(AgentCard, "model_validate", None) or card_resolver.parse_agent_card
+    try:
+        card = parse(trusted_card)
+    except ValueError:
+        raise CardError("the signed part of the card lacks what a2a-sdk 0.3 needs, so the card was changed") from None
+    return ClientFactory(dataclasses.replace(config or ClientConfig(), httpx_client=http)).create(card)
 
 
 async def _fetch(http: httpx.AsyncClient, url: str) -> bytes:

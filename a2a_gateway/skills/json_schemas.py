@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import unquote
 
 import jsonschema_rs
@@ -81,12 +81,16 @@ def compile_tool_schema(schema: dict[str, Any]) -> CompiledJsonSchema:
 
 def _compiled(document: Any, **options: Any) -> CompiledJsonSchema:
     try:
-        validator = jsonschema_rs.validator_for(document, offline=True, mask="the value", **options)
+        validator = jsonschema_rs.validator_for(document, retriever=_refuse_to_fetch, mask="the value", **options)
     except jsonschema_rs.ReferencingError as error:
         raise ValueError(error.message) from None
     keywords = {name for node in objects_in(document) for name in node}
     multiplies = keywords.intersection(_REFERENCES) and keywords.intersection(("anyOf", "oneOf"))
     return CompiledJsonSchema(validator, _count_subschemas(document) if multiplies else 1)
+
+
+def _refuse_to_fetch(uri: str) -> NoReturn:
+    raise ValueError("a reference is never fetched")
 
 
 def _count_subschemas(schema: dict[str, Any]) -> int:
