@@ -139,7 +139,7 @@ def rebuilder_for(home: Home, settings: StoreSettings) -> StoreRebuilder:
 async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningGateway]:
     """Build and start every part. A part that cannot start raises here, before any request is accepted."""
     url, limits, keys = settings.public_url, settings.limits, read_keyring(home)
-    push_key = read_push_key(home)
+    push_key, outbound_proxy = read_push_key(home), home.checked_proxy(settings)
     publisher = CardPublisher(url, keys.signing["card"])
 
     async with AsyncExitStack() as stack:
@@ -154,7 +154,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         audit = AuditLog(store, keys.digest, limits, settings.audit.reserve_bytes)
         checkpoint_signer = CheckpointSigner(store, keys.signing["audit"])
         await checkpoint_signer.resume()
-        indexes = await open_indexes(store.folder.index, settings.search, home.root)
+        indexes = await open_indexes(store.folder.index, settings.search, home.root, outbound_proxy)
         stack.push_async_callback(indexes.close)
         await open_usage(store)
         await resume_purges(store, indexes.forget)
@@ -163,9 +163,9 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         )
 
         # The upstreams and the active policy.
-        session = await stack.enter_async_context(new_session(limits))
+        session = await stack.enter_async_context(new_session(limits, outbound_proxy))
         minter = UpstreamTokenMinter(url, keys.signing["upstream"], limits.upstream_token_seconds, token_epoch)
-        upstreams = Upstreams(home.root, session, store, audit, limits, publisher, minter, settings.tls)
+        upstreams = Upstreams(home.root, session, store, audit, limits, publisher, minter, settings)
         stack.push_async_callback(upstreams.close)
         deny_list, key_reloader = await DenyList.load(store), KeyReloader(home, keys, audit)
         active_policy = await ActivePolicy.start(home, store, audit, upstreams, deny_list)
@@ -218,7 +218,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         configs = PushConfigStore(store, Cipher(push_key), url)
         push_configs = PushConfigHandler(configs, limits.push_configs)
         agents = AgentHandler(agent_lookup, new_proxy, new_lister, push_configs, cards, marker_tag)
-        outbox = PushOutbox(store, audit, configs, Cipher(push_key), limits)
+        outbox = PushOutbox(store, audit, configs, Cipher(push_key), limits, outbound_proxy)
         push_authorizer = PushOwnerAuthorizer(
             active_policy, authenticator, deny_list, taints, configs, agent_lookup, new_proxy, limits.webhook_seconds
         )

@@ -12,7 +12,8 @@ from a2a_gateway._lib.files import replace_file
 from a2a_gateway.cards import sign_card
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.input_files import read_private_key_file, read_public_keys, read_required_file
-from a2a_gateway.cli._shared.options import Json, checked
+from a2a_gateway.cli._shared.options import Json, checked, home_of
+from a2a_gateway.config.home import SETTINGS_FILE, Home
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import checked_url
 from a2a_gateway.net.http import new_session
@@ -43,13 +44,14 @@ def sign(
 
 @command.command()
 def verify(
+    context: typer.Context,
     source: Annotated[str, typer.Argument(metavar="FILE|URL", help="The card, its URL, or its agent's; - for stdin.")],
     keys: Annotated[Path, typer.Option(metavar="FILE", help="The trusted keys: JWKS, JWK or PEM.")],
     json: Json = False,
 ) -> None:
     """Verify a card against keys that you trust. It needs no home."""
     trusted_keys = read_public_keys(keys)
-    served_card = read_card_from(source, Limits())
+    served_card = read_card_from(source, Limits(), home_of(context))
     verified = CardSignerKeys(trusted_keys, (), time.time()).verify(served_card, Limits())
     if json:
         facts = {"kid": verified.kid, "form": verified.form, "digest": verified.digest, "unsigned": verified.unsigned}
@@ -65,14 +67,15 @@ def verify(
     )
 
 
-def read_card_from(source: str, limits: Limits) -> bytes:
-    """Returns the bytes of a card from a file or a URL."""
+def read_card_from(source: str, limits: Limits, home: Home) -> bytes:
+    """Returns the bytes of a card from a file or a URL. If the home exists, its outbound proxy is used."""
     if not source.lower().startswith(("http://", "https://")):
         return read_required_file(Path(source))
     url = checked(checked_url, source, "URL")
+    proxy = home.read_settings().proxy_for(home.root) if (home.root / SETTINGS_FILE).exists() else None
 
     async def download() -> bytes:
-        async with new_session(limits) as session:
+        async with new_session(limits, proxy) as session:
             return (await DocumentFetcher(session, limits).card(url)).body
 
     return asyncio.run(download())

@@ -1,6 +1,7 @@
 """This module defines the tables of gateway.toml, which the gateway reads once, when it starts."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -8,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from a2a_gateway.config.fields import HTTP_TOKEN, Url, matching
 from a2a_gateway.config.limits import MIB, Limits
+from a2a_gateway.config.outbound_proxy import OutboundProxy, OutboundProxySettings
 from a2a_gateway.config.toml_file import InvalidSetting, TomlSection, positive, setting
 from a2a_gateway.config.urls import bracketed, checked_url, is_cleartext, is_loopback, origin
 from a2a_gateway.config.webhooks import Network
@@ -145,6 +147,7 @@ class Settings(TomlSection):
 
     server: ServerSettings = ServerSettings()
     tls: TlsSettings | None = None
+    outbound_proxy: OutboundProxySettings | None = None
     oauth: OAuthSettings = OAuthSettings()
     limits: Limits = Limits()
     store: StoreSettings = StoreSettings()
@@ -157,6 +160,10 @@ class Settings(TomlSection):
     def public_url(self) -> str:
         scheme = "https" if self.tls else "http"
         return self.server.public_url or origin(f"{scheme}://{bracketed(self.server.host)}:{self.server.port}")
+
+    def proxy_for(self, home: Path) -> OutboundProxy | None:
+        """Return the outbound proxy, if there is one, of the gateway with this home."""
+        return OutboundProxy(self.outbound_proxy, home, self.outbound_proxy.by_name) if self.outbound_proxy else None
 
     @property
     def takes_certificates(self) -> bool:

@@ -86,7 +86,8 @@ class DoctorContext:
 
     @cached_property
     def probes(self) -> list[UpstreamProbe]:
-        return asyncio.run(probe_all(self.trust, self.home.root, self.settings.limits))
+        root, settings = self.home.root, self.settings
+        return asyncio.run(probe_all(self.trust, root, settings.limits, settings.proxy_for(root)))
 
     def upstream_entries(self) -> Iterator[tuple[str, UpstreamEntry]]:
         """Yields each agent's and tool server's entry, with the name of its table in trust.toml."""

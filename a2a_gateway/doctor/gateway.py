@@ -1,5 +1,6 @@
 """Checks of gateway.toml, and that a running gateway responds to its admin."""
 
+import os
 from collections.abc import Iterator
 
 from a2a_gateway._lib.text import to_the_second
@@ -14,6 +15,21 @@ def settings(context: DoctorContext) -> Iterator[DoctorFinding]:
         yield from mistakes(context.settings_error)
     else:
         yield ok(SETTINGS_FILE, f"valid, for {context.settings.public_url}")
+
+
+def outbound_proxy(context: DoctorContext) -> Iterator[DoctorFinding]:
+    """Checks the proxy's password. The probes of the upstreams show whether the proxy lets calls through."""
+    if (table := context.settings.outbound_proxy) is None:
+        return
+    subject, variable = "outbound proxy", table.password and table.password.env
+    if variable and variable not in os.environ:
+        yield skipped(subject, f"its password is in ${variable}, which may be set for the gateway and is not here")
+        return
+    try:
+        context.home.checked_proxy(context.settings)
+        yield ok(subject, f"calls go through {table.url}")
+    except ConfigError as error:
+        yield from mistakes(error)
 
 
 def process(context: DoctorContext) -> Iterator[DoctorFinding]:

@@ -24,7 +24,9 @@ def private_files(context: DoctorContext) -> Iterator[DoctorFinding]:
     named += filter(None, (each.key_file or each.cert_file for _, each in context.upstream_entries()))
     tls_keys = [root / name for name in named]
     keys = [*private_key_files(context.home), *tls_keys]
-    secrets = [root / secret.file for _, secret in context.secrets() if secret.file]
+    proxy = context.settings.outbound_proxy
+    sources = [*(secret for _, secret in context.secrets()), proxy.password if proxy else None]
+    secrets = [root / secret.file for secret in sources if secret and secret.file]
     private = 0
     for path, facts in _existing([*keys, *secrets]):
         name, found = context.name_of(path), f"other users have access to it (mode {_mode(facts)})"

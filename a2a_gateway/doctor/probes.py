@@ -11,6 +11,7 @@ from pathlib import Path
 import aiohttp
 
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.config.tls_files import TlsFileError, client_context
 from a2a_gateway.config.trust import TrustConfig, UpstreamEntry
 from a2a_gateway.config.trust_callers import ClientEntry, IssuerEntry
@@ -20,7 +21,7 @@ from a2a_gateway.upstream.credentials import CredentialError, UpstreamCredential
 
 _Entry = UpstreamEntry | IssuerEntry | ClientEntry
 _DATE_LAG_SECONDS = 2  # A Date is cut to the second, and servers renew theirs once a second.
-_PROXY_ERRORS = (502, 503, 504)
+_PROXY_ERRORS = (407, 502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class UpstreamProbe:
     """The upstream's smallest possible clock offset in seconds, negative if behind. None without a Date header."""
 
 
-async def probe_all(trust: TrustConfig, home: Path, limits: Limits) -> list[UpstreamProbe]:
+async def probe_all(trust: TrustConfig, home: Path, limits: Limits, proxy: OutboundProxy | None) -> list[UpstreamProbe]:
     async def probe(subject: str, url: str, entry: _Entry) -> UpstreamProbe:
         try:
             tls: ssl.SSLContext | bool = True
@@ -57,7 +58,7 @@ async def probe_all(trust: TrustConfig, home: Path, limits: Limits) -> list[Upst
         except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
             return UpstreamProbe(subject, url, describe_error(error))
 
-    async with new_session(limits) as session:
+    async with new_session(limits, proxy) as session:
         return await asyncio.gather(*(probe(subject, url, entry) for subject, url, entry in _targets(trust) if url))
 
 

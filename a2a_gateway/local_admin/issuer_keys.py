@@ -9,9 +9,9 @@ from a2a_gateway.upstream.refresh import BackgroundTasks
 
 async def issuer_problem(issuer: FederatedIssuer, home: Home) -> str | None:
     """Returns why the issuer has no usable key, or None if it has one."""
-    limits = home.read_settings().limits
-    async with new_session(limits) as session:
-        provider = IdentityProvider(issuer, home.root, session, limits, BackgroundTasks())
+    settings = home.read_settings()
+    async with new_session(settings.limits, settings.proxy_for(home.root)) as session:
+        provider = IdentityProvider(issuer, home.root, session, settings.limits, BackgroundTasks())
         await provider.fetch()
     if not provider.problem and not any(set(key.algorithms) & set(issuer.entry.algorithms) for key in provider.keys):
         return f"none of its keys is current and for {' or '.join(issuer.entry.algorithms)}; see --algorithm"

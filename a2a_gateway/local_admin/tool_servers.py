@@ -23,7 +23,7 @@ _SEQUENTIAL_FETCHES = 3  # As many as the gateway waits for when it lists a serv
 
 def sandbox_of(home: Home, settings: Settings, trust: TrustConfig) -> ProcessSandbox:
     upstreams = [*trust.agents.values(), *trust.tools.values()]
-    return ProcessSandbox(home.root, ProtectedSecretFiles.of(settings.tls, upstreams, trust.issuers.values()))
+    return ProcessSandbox(home.root, ProtectedSecretFiles.of(settings, upstreams, trust.issuers.values()))
 
 
 async def tools_of(
@@ -34,7 +34,7 @@ async def tools_of(
     keys = read_key_rotation(home, "upstream")
     tokens = UpstreamTokenMinter(settings.public_url, keys, limits.upstream_token_seconds, "")
     caller = ToolCaller("", lambda: tokens.mint_for_tools(None, server.name, "", time.time()))
-    async with new_session(limits) as session:
+    async with new_session(limits, settings.proxy_for(home.root)) as session:
         pool = StdioProcessPool(sandbox_of(home, settings, trust), limits)
         client = client_for(server, home.root, session, pool, limits)
         try:

@@ -1,15 +1,19 @@
 """This module creates the sessions for outbound HTTP, and reads their responses within the size limits."""
 
+import os
 import re
 from collections.abc import AsyncGenerator
+from functools import partial
 
 import aiohttp
 
 from a2a_gateway import __version__
 from a2a_gateway.config.addresses import may_host_an_agent
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.net.byte_budget import CURRENT_CALLER, REPLIES, SMALL_BYTES, ByteReservation
 from a2a_gateway.net.egress import AddressRule, sockets_under
+from a2a_gateway.net.proxy_connector import OutboundProxyConnector
 from a2a_gateway.net.time_slice import PIECE_BYTES, TimeSlice
 from a2a_gateway.protocol import sse
 
@@ -21,13 +25,16 @@ class BodyTooLarge(Exception):
     """This error means that a response's body is over its size limit."""
 
 
-def new_session(limits: Limits, rule: AddressRule = may_host_an_agent) -> aiohttp.ClientSession:
+def new_session(
+    limits: Limits, proxy: OutboundProxy | None = None, rule: AddressRule = may_host_an_agent
+) -> aiohttp.ClientSession:
     """Return a session whose connections are checked against the address rule.
 
     It keeps no cookies, which would pass between callers, and has no cap on connections, which one agent could fill.
     """
+    connector = partial(OutboundProxyConnector, proxy, rule) if proxy else aiohttp.TCPConnector
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=sockets_under(rule)),
+        connector=connector(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=sockets_under(rule)),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(connect=limits.connect_seconds, sock_read=limits.upstream_silence_seconds),
         headers={"User-Agent": f"a2a-gateway/{__version__}"},
@@ -89,5 +96,8 @@ def describe_error(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "timed out"
     if isinstance(error, aiohttp.ClientConnectorError):
-        return re.sub(r" ssl:(<.*?>|\w+)", "", str(error))
+        text = re.sub(r" ssl:(<.*?>|\w+)", "", str(error))
+        if isinstance(error, aiohttp.ClientConnectorDNSError) and {"HTTPS_PROXY", "https_proxy"} & os.environ.keys():
+            text += "; $HTTPS_PROXY is not used, so to go through a proxy set [outbound_proxy] in gateway.toml"
+        return text
     return f"the connection broke or did not speak HTTP ({type(error).__name__})"

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer, Truncation
 
+from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.search.words import encodable
 
 _MOST_TOKENS = 256  # Small sentence models are trained on no more, and the cost grows with the square.
@@ -50,11 +51,11 @@ def files_in(folder: Path) -> tuple[Path, Path]:
     return nested if nested.exists() else folder / "model.onnx", folder / _TOKENIZER_FILE
 
 
-def files_from_hub(name: str, revision: str | None) -> tuple[Path, Path]:
+def files_from_hub(name: str, revision: str | None, proxy: OutboundProxy | None) -> tuple[Path, Path]:
     """Return the same paths from the hub. The cache comes first, so a restart needs no network and keeps the model."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, is_offline_mode
     from huggingface_hub.errors import LocalEntryNotFoundError
 
     def fetch(*, is_local: bool) -> tuple[Path, Path]:
@@ -67,7 +68,19 @@ def files_from_hub(name: str, revision: str | None) -> tuple[Path, Path]:
     try:
         return fetch(is_local=True)
     except LocalEntryNotFoundError:
+        if proxy and not is_offline_mode():  # Only the hub's own client refuses to download in that mode.
+            _download_through(proxy)
         return fetch(is_local=False)
+
+
+def _download_through(proxy: OutboundProxy) -> None:
+    import httpx2
+    from huggingface_hub import constants, set_client_factory
+
+    constants.HF_HUB_DISABLE_XET = True  # That downloader has an HTTP client of its own.
+    url = proxy.url_for_library(constants.ENDPOINT)
+    # With a transport of its own, the client reads no proxy from the environment.
+    set_client_factory(lambda: httpx2.Client(transport=httpx2.HTTPTransport(proxy=url), follow_redirects=True))
 
 
 def _sha256(path: Path) -> str:

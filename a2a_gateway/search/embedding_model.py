@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.config.home import SETTINGS_FILE
+from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.config.settings import SearchSettings
 from a2a_gateway.errors import ConfigError, Problem
 
@@ -14,14 +15,16 @@ if TYPE_CHECKING:
 _MOST_CAUSE_CHARACTERS = 200
 
 
-def load_model(name: str, settings: SearchSettings, home_root: Path) -> "TextEmbedder":
+def load_model(
+    name: str, settings: SearchSettings, home_root: Path, proxy: OutboundProxy | None = None
+) -> "TextEmbedder":
     """Load the model from the folder of that name, or else from the hub."""
     folder = home_root / name
     try:
         from a2a_gateway.search.embedder import TextEmbedder, files_from_hub, files_in
 
         is_local = folder.is_dir() or name.startswith(("/", "."))
-        files = files_in(folder) if is_local else files_from_hub(name, settings.revision)
+        files = files_in(folder) if is_local else files_from_hub(name, settings.revision, proxy)
         return TextEmbedder(*files, settings.min_similarity)
     except ImportError:
         message = "search.model needs the extra `embeddings`"

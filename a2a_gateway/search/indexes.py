@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from a2a_gateway._lib.shares import SHARE, CallerShare, counted_against, share_lock
+from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.config.settings import SearchSettings
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.search import index_files
@@ -151,11 +152,13 @@ def _fused(*rankings: Sequence[SearchHit]) -> list[SearchHit]:
     return sorted(scores, key=lambda hit: -scores[hit])
 
 
-async def open_indexes(folder: Path, settings: SearchSettings, home_root: Path) -> SearchIndexes:
+async def open_indexes(
+    folder: Path, settings: SearchSettings, home_root: Path, proxy: OutboundProxy | None = None
+) -> SearchIndexes:
     if settings.model is None:
         await asyncio.to_thread(_remove_vectors, folder)
         return SearchIndexes(folder)
-    return SearchIndexes(folder, await asyncio.to_thread(load_model, settings.model, settings, home_root))
+    return SearchIndexes(folder, await asyncio.to_thread(load_model, settings.model, settings, home_root, proxy))
 
 
 def _remove_vectors(folder: Path) -> None:

@@ -7,9 +7,10 @@ import logging
 import threading
 import time
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
+import requests
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -18,6 +19,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from a2a_gateway import __version__
+from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.telemetry.trace_context import TraceContext
 
 _FLUSH_SECONDS = 2  # The SDK would wait 30 for a collector that does not answer.
@@ -39,13 +41,25 @@ class OtelSpan:
         self._span.end()
 
 
+class _ProxiedSession(requests.Session):
+    """The exporter's HTTP session, in which the outbound proxy takes the place of any in the environment."""
+
+    def __init__(self, proxy: OutboundProxy) -> None:
+        super().__init__()
+        self._proxy = proxy
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        url = self._proxy.url_for_library(request.url or "")
+        return super().send(request, **options | {"proxies": {"all": url} if url else {}})
+
+
 class OtelTracer:
     """The tracer that exports the gateway's spans.
 
     Its provider is not the global one, so no library's spans, which may contain content, are sent.
     """
 
-    def __init__(self, endpoint: str | None) -> None:
+    def __init__(self, endpoint: str | None, proxy: OutboundProxy | None = None) -> None:
         """Raises ValueError for an OTEL_* variable that cannot be used."""
         # The first would quote a malformed OTEL_EXPORTER_OTLP_HEADERS, and the second warns of each retry.
         for name in ("opentelemetry.util.re", "opentelemetry.exporter"):
@@ -55,7 +69,8 @@ class OtelTracer:
         own = {"service.name": "a2a-gateway", "service.version": __version__}
         resource = Resource.create(own).merge(OTELResourceDetector().detect())  # OTEL_* variables win.
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint)))
+        exporter = OTLPSpanExporter(endpoint, session=_ProxiedSession(proxy) if proxy else None)
+        self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self._tracer = self._provider.get_tracer("a2a_gateway", __version__)
 
     def start(

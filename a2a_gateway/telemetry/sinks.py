@@ -45,7 +45,7 @@ def open_telemetry(home: Home, settings: Settings) -> Iterator[Telemetry]:
     try:
         from a2a_gateway.telemetry.otel import OtelTracer
 
-        tracer = OtelTracer(settings.otel.endpoint)
+        tracer = OtelTracer(settings.otel.endpoint, settings.proxy_for(home.root))
     except ImportError:
         fix = "install the gateway with its extra: pip install '.[otel]'"
         raise config_error("OpenTelemetry is not installed", fix) from None

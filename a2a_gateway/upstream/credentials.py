@@ -1,8 +1,6 @@
 """This module authenticates the gateway to upstreams. Credentials come from trust.toml, and never from a card."""
 
 import asyncio
-import os
-import re
 import ssl
 from base64 import b64encode
 from pathlib import Path
@@ -13,9 +11,10 @@ import aiohttp
 import msgspec
 
 from a2a_gateway._lib import clock
-from a2a_gateway._lib.text import decode_text, printable
+from a2a_gateway._lib.text import printable
 from a2a_gateway.config.fields import SecretSource
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.secrets import MAX_SECRET_BYTES, secret_in
 from a2a_gateway.config.tls_files import TlsFileError, client_context, load_chain
 from a2a_gateway.config.trust import OAuthCredential, UpstreamEntry
 from a2a_gateway.config.trust_callers import OidcSignInSettings
@@ -26,7 +25,6 @@ from a2a_gateway.upstream.fetch import DocumentFetcher
 T = TypeVar("T")
 _OAuthClient = OAuthCredential | OidcSignInSettings
 
-_MAX_SECRET_BYTES = 64 * 1024
 _ASSUMED_TOKEN_SECONDS = 300
 _RETRY_SECONDS = 1  # The least time between requests to a token endpoint that is failing.
 
@@ -135,7 +133,7 @@ async def request_token(
             fetcher.session.post(url, data=form, headers=headers, ssl=fetcher.tls, allow_redirects=False) as reply,
         ):
             if reply.status == 200:
-                content = await read_body(reply, _MAX_SECRET_BYTES, uses_budget=False)
+                content = await read_body(reply, MAX_SECRET_BYTES, uses_budget=False)
                 return msgspec.json.decode(content, type=kind, strict=False)
             fault = f"it answered HTTP {reply.status}"
     except (BodyTooLarge, msgspec.DecodeError, UnicodeError, RecursionError):
@@ -147,18 +145,7 @@ async def request_token(
 
 def read_secret(source: SecretSource, home: Path) -> str:
     """Read a secret from its environment variable or file. Raises CredentialError."""
-    place = printable(f"${source.env}" if source.env else str(source.file))
     try:
-        if source.env:
-            secret = os.environ.get(source.env, "").strip()
-        else:
-            with (home / str(source.file)).open("rb") as file:
-                secret = decode_text(file.read(_MAX_SECRET_BYTES)).strip()
-    except (OSError, ValueError) as error:
-        raise CredentialError(f"its secret in {place} cannot be read: {getattr(error, 'strerror', error)}") from None
-    if not secret:
-        is_unset = source.env and source.env not in os.environ
-        raise CredentialError(f"its secret in {place} is missing" if is_unset else f"{place}, its secret, is empty")
-    if not re.fullmatch(r"[ -~]{1,16384}", secret):
-        raise CredentialError(f"its secret in {place} is not one line of ASCII")
-    return secret
+        return secret_in(source, home)
+    except ValueError as error:
+        raise CredentialError(str(error)) from None

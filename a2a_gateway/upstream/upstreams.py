@@ -9,7 +9,7 @@ import aiohttp
 
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.settings import TlsSettings
+from a2a_gateway.config.settings import Settings
 from a2a_gateway.identity.clients import RegisteredClient
 from a2a_gateway.identity.federation import FederatedIssuer
 from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
@@ -44,7 +44,7 @@ class Upstreams:
         limits: Limits,
         publisher: CardPublisher,
         minter: UpstreamTokenMinter,
-        tls: TlsSettings | None,
+        settings: Settings,
     ) -> None:
         tasks, pool = BackgroundTasks(), StdioProcessPool(ProcessSandbox(home, ProtectedSecretFiles()), limits)
 
@@ -56,7 +56,7 @@ class Upstreams:
             client = client_for(server, home, session, pool, limits)
             return ToolListWatcher(server, client, gateway, store, audit, limits, tasks)
 
-        self._tls, self._tasks = tls, tasks
+        self._settings, self._tasks = settings, tasks
         self.agent_registry = AgentRegistry(watch_card, limits)
         self.client_cards = ClientCardRegistry(DocumentFetcher(session, limits), tasks)
         self.providers = IdentityProviders(home, session, limits, tasks)
@@ -71,7 +71,7 @@ class Upstreams:
     ) -> None:
         """Give each registry the entries of a new policy revision."""
         entries = [*(agent.entry for agent in agents), *(server.entry for server in tool_servers)]
-        files = ProtectedSecretFiles.of(self._tls, entries, (issuer.entry for issuer in issuers))
+        files = ProtectedSecretFiles.of(self._settings, entries, (issuer.entry for issuer in issuers))
         self.tool_servers.register(tool_servers, files)
         self.agent_registry.register(agents)
         self.client_cards.register(clients)

@@ -95,6 +95,6 @@ def test_a_name_that_resolves_to_a_private_listener_gets_no_connection(webhook, 
     port = urlsplit(webhook.url).port
     resolved = [(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, "", ("127.0.0.1", port))]
     with mock.patch.object(socket, "getaddrinfo", return_value=resolved):
-        failure = asyncio.run(post_event(Webhook(f"http://hooks.example:{port}/"), b"{}", {}, networks, Limits()))
+        failure = asyncio.run(post_event(Webhook(f"http://hooks.example:{port}/"), b"{}", {}, networks, Limits(), None))
     assert (len(webhook.posts), failure is None) == (posts, bool(posts))
     assert posts or (failure.is_final and "may connect to" in failure.cause)

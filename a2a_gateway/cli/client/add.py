@@ -95,7 +95,7 @@ def add(
     if card:
         limits = home.read_settings().limits
         try:
-            served = read_card_from(card, limits)
+            served = read_card_from(card, limits, home)
             verified, facts, _ = verify_client_card(ClientCardBinding(tuple(pinned), None, None, None), served, limits)
         except CardError as error:
             raise GatewayError(f"client {name} was not added: {error}") from None

@@ -16,6 +16,7 @@ from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.guard.a2a import label, label_of
 from a2a_gateway.guard.origin_label import OriginLabel
@@ -93,7 +94,16 @@ class PushAuthorizer(Protocol):
 class PushOutbox:
     """The push outbox stores accepted events, and delivers those of each config in order, with retries."""
 
-    def __init__(self, store: Store, audit: AuditLog, configs: PushConfigStore, cipher: Cipher, limits: Limits) -> None:
+    def __init__(
+        self,
+        store: Store,
+        audit: AuditLog,
+        configs: PushConfigStore,
+        cipher: Cipher,
+        limits: Limits,
+        proxy: OutboundProxy | None,
+    ) -> None:
+        self._proxy = proxy
         self._store, self._audit, self._configs, self._cipher, self._limits = store, audit, configs, cipher, limits
         self._queues: dict[str, deque[PushEventRow]] = {}
         """The waiting events of each config, without their content."""
@@ -227,7 +237,7 @@ class PushOutbox:
             body = await self._in_legacy_form(response, config, decision_id)
         media_type = JSON if config.version == LEGACY_VERSION else A2A_JSON
         headers = {"Content-Type": media_type, "A2A-Version": config.version, "Decision-Id": decision_id}
-        return await post_event(webhook, body, headers, grant.private_networks, self._limits)
+        return await post_event(webhook, body, headers, grant.private_networks, self._limits, self._proxy)
 
     async def _in_legacy_form(self, response: model.StreamResponse, config: PushConfigRow, decision_id: str) -> bytes:
         """Encode an event for a 0.3 webhook, which expects the whole task and not the change.

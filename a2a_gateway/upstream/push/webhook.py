@@ -8,6 +8,7 @@ import aiohttp
 from yarl import URL
 
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.net.egress import AddressRefused, webhook_rule
 from a2a_gateway.net.http import describe_error, new_session
 from a2a_gateway.upstream.push.configs import Webhook
@@ -25,18 +26,24 @@ class DeliveryFailure:
 
 
 async def post_event(
-    webhook: Webhook, body: bytes, headers: dict[str, str], private_networks: Iterable[str], limits: Limits
+    webhook: Webhook,
+    body: bytes,
+    headers: dict[str, str],
+    private_networks: Iterable[str],
+    limits: Limits,
+    proxy: OutboundProxy | None,
 ) -> DeliveryFailure | None:
     headers, auth = dict(headers), webhook.authentication
     if webhook.token:
         headers[TOKEN_HEADER] = webhook.token
     if auth and auth.credentials:
         headers["Authorization"] = f"{auth.scheme or 'Bearer'} {auth.credentials}"
+    rule = webhook_rule(webhook.url, private_networks)
     try:
         # The session is new, because a pooled connection would have been checked under another client's rule.
         async with (
             asyncio.timeout(limits.webhook_seconds),
-            new_session(limits, webhook_rule(webhook.url, private_networks)) as session,
+            new_session(limits, proxy and proxy.for_webhook(webhook.url), rule) as session,
             session.post(URL(webhook.url, encoded=True), data=body, headers=headers, allow_redirects=False) as response,
         ):
             status = response.status

@@ -8,7 +8,7 @@ from typing import Self
 
 import a2a_gateway
 from a2a_gateway.config.home import SETTINGS_FILE
-from a2a_gateway.config.settings import TlsSettings
+from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.trust import UpstreamEntry
 from a2a_gateway.config.trust_callers import IssuerEntry
 from a2a_gateway.upstream.mcp.sandbox.access import children, is_within, real
@@ -28,8 +28,9 @@ class ProtectedSecretFiles:
     certificates: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, tls: TlsSettings | None, upstreams: Iterable[UpstreamEntry], issuers: Iterable[IssuerEntry]) -> Self:
-        secrets: list[str | None] = [tls.key_file] if tls else []
+    def of(cls, settings: Settings, upstreams: Iterable[UpstreamEntry], issuers: Iterable[IssuerEntry]) -> Self:
+        tls, proxy = settings.tls, settings.outbound_proxy
+        secrets = [tls.key_file if tls else None, proxy.password.file if proxy and proxy.password else None]
         certificates = [tls.cert_file, tls.client_ca_file] if tls else []
         for entry in upstreams:
             secrets += [entry.key_file or entry.cert_file, *(auth.file for auth in entry.secrets)]

@@ -1,0 +1,104 @@
+"""This module opens a TCP connection under an address rule, directly or through the outbound proxy."""
+
+import asyncio
+import re
+import socket
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+import aiohappyeyeballs
+from aiohttp import AddrInfoType
+
+from a2a_gateway.config.addresses import address_from, may_host_an_agent
+from a2a_gateway.config.outbound_proxy import OutboundProxy, OutboundProxyError
+from a2a_gateway.config.urls import bracketed
+from a2a_gateway.net.egress import AddressRefused, AddressRule, sockets_under
+
+_NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305 §5
+_MAX_HEAD_BYTES = 16 * 1024
+_NAME_SETTINGS = "by_name, or for a webhook webhooks_by_name, under [outbound_proxy]"
+
+
+async def dial(host: str, port: int, rule: AddressRule, proxy: OutboundProxy | None) -> socket.socket:
+    """Return a socket that leads to the host. Raises OSError. The caller limits the time."""
+    if proxy is None or proxy.bypasses(host):
+        return await _connect(await _resolve(host, port), rule)
+    if proxy.resolves(host):
+        return await _tunnel(proxy, host, port)
+    try:
+        candidates = await _resolve(host, port)
+    except socket.gaierror:
+        raise OutboundProxyError(
+            f"its name is unknown here; to have the proxy resolve it, set {_NAME_SETTINGS}"
+        ) from None
+    addresses = {candidate: address_from(str(candidate[4][0])) for candidate in candidates}
+    permitted = {candidate: address for candidate, address in addresses.items() if rule(address)}
+    if direct := [candidate for candidate, address in permitted.items() if proxy.bypasses(str(address))]:
+        return await _connect(direct, rule)
+    failures: list[OSError] = []
+    # The proxy gets the very address that was checked, so a second lookup cannot lead elsewhere. Many lack IPv6.
+    for address in sorted(permitted.values(), key=lambda address: address.version):
+        try:
+            return await _tunnel(proxy, str(address), port)
+        except OutboundProxyError as error:
+            failures.append(error)
+    raise failures[0] if failures else AddressRefused
+
+
+async def dial_proxy(proxy: OutboundProxy) -> socket.socket:
+    parts = urlsplit(proxy.settings.url)
+    try:
+        return await _connect(await _resolve(parts.hostname or "", parts.port or 80), may_host_an_agent)
+    except OSError as error:
+        raise OutboundProxyError(
+            f"the proxy {proxy.settings.url} cannot be reached: {error.strerror or error}"
+        ) from None
+
+
+async def _resolve(host: str, port: int) -> Sequence[AddrInfoType]:
+    return await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+
+
+async def _connect(candidates: Sequence[AddrInfoType], rule: AddressRule) -> socket.socket:
+    return await aiohappyeyeballs.start_connection(
+        candidates, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS, socket_factory=sockets_under(rule)
+    )
+
+
+async def _tunnel(proxy: OutboundProxy, host: str, port: int) -> socket.socket:
+    """Ask the proxy for a tunnel (RFC 9110 §9.3.6). aiohttp's own would name the URL's host, and serves only HTTP."""
+    target = f"{bracketed(host)}:{port}"
+    headers = "".join(f"{name}: {value}\r\n" for name, value in ({"Host": target} | proxy.auth_headers()).items())
+    connection = await dial_proxy(proxy)
+    try:
+        await asyncio.get_running_loop().sock_sendall(
+            connection, f"CONNECT {target} HTTP/1.1\r\n{headers}\r\n".encode()
+        )
+        status = await _read_status(connection)
+        if not 200 <= status < 300:
+            advice = ""
+            if status in (401, 407):
+                advice = "; check user and password under [outbound_proxy]"
+            elif status == 403 and not proxy.resolves(host):
+                advice = f"; if it allows hosts by their names, set {_NAME_SETTINGS}"
+            raise OutboundProxyError(f"the proxy answered HTTP {status} to CONNECT {target}{advice}")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+async def _read_status(connection: socket.socket) -> int:
+    """Read the head of the proxy's response, a byte at a time, since what follows it belongs to the tunnel."""
+    head, loop = bytearray(), asyncio.get_running_loop()
+    while not head.endswith((b"\n\r\n", b"\n\n")) and len(head) < _MAX_HEAD_BYTES:
+        try:
+            byte = connection.recv(1)
+        except BlockingIOError:
+            byte = await loop.sock_recv(connection, 1)
+        if not byte:
+            break
+        head += byte
+    if found := re.fullmatch(rb"HTTP/1\.\d (\d{3})\b.*\n\r?\n", head, re.DOTALL):
+        return int(found[1])
+    raise OutboundProxyError("the proxy broke off, or did not speak HTTP")
