@@ -40,6 +40,7 @@ from a2a_gateway.config.keyring import read_keyring, read_push_key
 from a2a_gateway.config.settings import Settings, StoreSettings
 from a2a_gateway.edge.console.exchange import ConsoleDependencies
 from a2a_gateway.edge.console.routes import console_routes
+from a2a_gateway.edge.http.a2a import A2aHandlers
 from a2a_gateway.edge.http.browser_security import BrowserSecurity
 from a2a_gateway.edge.http.exchange import HttpDependencies
 from a2a_gateway.edge.http.metrics import MetricsScrapeCall
@@ -121,9 +122,12 @@ _DROP_EXPIRED_SECONDS = 20
 
 @dataclass(frozen=True)
 class RunningGateway:
-    """The parts of an open gateway that the server process uses: its ASGI app, and what SIGHUP reloads."""
+    """The parts of an open gateway that the server process uses: what its listeners call, and what SIGHUP reloads."""
 
     app: Router
+    gate: Gate
+    http: HttpDependencies
+    a2a: A2aHandlers
     active_policy: ActivePolicy
     keys: KeyReloader
     store: Store
@@ -140,7 +144,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
     """Build and start every part. A part that cannot start raises here, before any request is accepted."""
     url, limits, keys = settings.public_url, settings.limits, read_keyring(home)
     push_key, outbound_proxy = read_push_key(home), home.checked_proxy(settings)
-    publisher = CardPublisher(url, keys.signing["card"])
+    publisher = CardPublisher(url, keys.signing["card"], settings.grpc_address)
 
     async with AsyncExitStack() as stack:
         # The store, with its audit log, search indexes and background jobs.
@@ -234,7 +238,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         skill_runner = SkillRunner(store, audit, indexes, new_catalog, taints, limits, marker_tag)
         tools = ToolHandler(tool_lookup, open_tool_calls, minter, taints, marker_tag)
         mcp_router = McpRouter(tools, skill_runner, open_tool_calls, new_catalog)
-        store_agent = StoreHandler(skill_runner, publisher)
+        a2a = A2aHandlers(agents, StoreHandler(skill_runner, publisher))
 
         # The admin API and the gauges.
         reporter = StoreReporter(store, disk, failing_jobs, active_policy, limits)
@@ -242,7 +246,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         purger = Purger(store, indexes, approvals.previews)
         admin = AdminApi(
             url,
-            StatusOperations(url, active_policy, upstreams, deny_list, reporter),
+            StatusOperations(url, settings.grpc_address, active_policy, upstreams, deny_list, reporter),
             AgentOperations(url, upstreams.agent_registry),
             CallerOperations(active_policy, upstreams.client_cards),
             PolicyQueryOperations(active_policy, audit),
@@ -286,7 +290,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         oauth = OAuthClientRoutes(settings, peers, recorder, clients, dpop)
         pages = OAuthPageRoutes(BrowserSecurity(url), limits, peers, recorder, active_policy, tickets)
         http = HttpDependencies(url, limits, peers, dpop, telemetry)
-        gated = caller_routes(agents, store_agent, cards, mcp_router)
+        gated = caller_routes(a2a, cards, mcp_router)
         gated |= service_routes(push_events, admin, MetricsScrapeCall(gauges, telemetry.metrics))
         other_routes = [
             *console_routes(gate, http, ConsoleDependencies(admin, sessions, authenticator, active_policy, tickets)),
@@ -296,4 +300,4 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         ]
         router = GatewayRouter(gate, http, gated, other_routes)
         tune_garbage_collector()
-        yield RunningGateway(router, active_policy, key_reloader, store, audit)
+        yield RunningGateway(router, gate, http, a2a, active_policy, key_reloader, store, audit)

@@ -6,14 +6,15 @@ import os
 import signal
 import socket
 import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 import uvicorn
 import uvloop
 
+from a2a_gateway._lib.extras import require_extra
 from a2a_gateway._lib.offload import use_fair_executor
-from a2a_gateway.app import open_gateway
+from a2a_gateway.app import RunningGateway, open_gateway
 from a2a_gateway.config.home import SETTINGS_FILE, Home
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.settings import LogFormat, Settings, TlsSettings
@@ -22,9 +23,10 @@ from a2a_gateway.config.toml_file import problem_at
 from a2a_gateway.config.urls import bracketed
 from a2a_gateway.edge.http.connection import BoundedHttpProtocol
 from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter
-from a2a_gateway.edge.http.listener import SocketListener
+from a2a_gateway.edge.http.listener import AcceptedConnection, SocketListener
 from a2a_gateway.errors import ConfigError, GatewayError, Refusal
 from a2a_gateway.net import byte_budget, descriptors
+from a2a_gateway.protocol.bindings import grpc_origin
 from a2a_gateway.telemetry.logs import log_to_stderr
 
 log = logging.getLogger(__name__)
@@ -47,6 +49,8 @@ def serve(home: Home, log_format: LogFormat | None = None) -> None:
 
 
 def _serve(home: Home, settings: Settings) -> None:
+    if settings.server.grpc_port:
+        require_extra("grpc", "[server] grpc_port")
     tls = _tls_context(home, settings.tls) if settings.tls else None
     os.umask(0o077)  # DuckDB makes its own files.
     log_to_stderr(settings.log.format)
@@ -57,21 +61,31 @@ def _serve(home: Home, settings: Settings) -> None:
 
 
 class _Server(uvicorn.Server):
-    """This uvicorn server has no socket of its own. The gateway's listener gives it connections."""
+    """This uvicorn server has no socket of its own. The gateway's listeners share one limit on connections."""
 
-    def __init__(self, config: uvicorn.Config, listening: socket.socket, tls: ssl.SSLContext | None, limits: Limits):
+    def __init__(self, config: uvicorn.Config, limits: Limits):
         super().__init__(config)
-        occupancy = ConnectionLimiter(_affordable_connections(limits.open_connections), limits.unread_bytes)
-        self._listener = SocketListener(
-            listening, tls, occupancy, lambda each: BoundedHttpProtocol(self, each, limits, occupancy)
-        )
+        self.limiter = ConnectionLimiter(_affordable_connections(limits.open_connections), limits.unread_bytes)
+        self.on_shutdown: list[Callable[[], None]] = []
+        self._listeners: list[SocketListener] = []
+
+    def accept_on(
+        self,
+        listening: socket.socket,
+        tls: ssl.SSLContext | None,
+        new_protocol: Callable[[socket.socket], AcceptedConnection],
+    ) -> None:
+        self._listeners.append(listener := SocketListener(listening, tls, self.limiter, new_protocol))
+        self.on_shutdown.append(listener.close)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup([])
-        self._listener.start()
+        for listener in self._listeners:
+            listener.start()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._listener.close()
+        for callback in self.on_shutdown:
+            callback()
         await super().shutdown()
 
     @contextmanager
@@ -114,15 +128,38 @@ async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> No
             timeout_graceful_shutdown=settings.limits.drain_seconds,
         )
         reloading = asyncio.create_task(reload_on_hangup())
-        with _listen(settings) as listening:
+        async with AsyncExitStack() as stack:
+            server, limits = _Server(config, settings.limits), settings.limits
+            listening = stack.enter_context(_listen(settings.server.host, settings.server.port))
+            server.accept_on(listening, tls, lambda each: BoundedHttpProtocol(server, each, limits, server.limiter))
+            if grpc_port := settings.server.grpc_port:
+                await stack.enter_async_context(_serving_grpc(home, settings, grpc_port, gateway, server))
             log.info("serving %s on %s:%d", settings.public_url, bracketed(settings.server.host), settings.server.port)
-            server = _Server(config, listening, tls, settings.limits)
             gateway.store.applier.lost.add_done_callback(lambda _: setattr(server, "should_exit", True))
             await server.serve()
             if cut_off := server.server_state.tasks:  # They have been cancelled, and are recording that.
                 await asyncio.wait(cut_off, timeout=1)
         reloading.cancel()
     log.info("stopped")
+
+
+@asynccontextmanager
+async def _serving_grpc(
+    home: Home, settings: Settings, port: int, gateway: RunningGateway, server: _Server
+) -> AsyncIterator[None]:
+    from a2a_gateway.edge.grpc.exchange import GrpcDependencies
+    from a2a_gateway.edge.grpc.server import GrpcServer
+
+    # The context is a second one, because the HTTP listener must not offer HTTP/2.
+    if tls := _tls_context(home, settings.tls) if settings.tls else None:
+        tls.set_alpn_protocols(["h2"])
+    parts = GrpcDependencies(gateway.http, gateway.a2a, grpc_origin(settings.public_url, str(settings.grpc_address)))
+    with _listen(settings.server.host, port) as listening:
+        async with GrpcServer(gateway.gate, parts, server.limiter, server.server_state.tasks) as grpc_server:
+            server.accept_on(listening, tls, grpc_server.new_connection)
+            server.on_shutdown.append(grpc_server.begin_drain)
+            log.info("serving gRPC at %s on %s:%d", settings.grpc_address, bracketed(settings.server.host), port)
+            yield
 
 
 def _affordable_connections(wanted: int) -> int:
@@ -132,8 +169,7 @@ def _affordable_connections(wanted: int) -> int:
     return most
 
 
-def _listen(settings: Settings) -> socket.socket:
-    host, port = settings.server.host, settings.server.port
+def _listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)

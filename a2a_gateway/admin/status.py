@@ -50,6 +50,7 @@ class GatewayStatus(TypedDict):
 
     version: str
     url: str
+    grpc_address: Annotated[str | None, Meta(description="The public host and port of gRPC, if it is served.")]
     started_at: Timestamp
     policy: PolicySummary
     agents: list[AgentState]
@@ -64,6 +65,7 @@ class StatusOperations:
     """The admin operations on the gateway's status."""
 
     public_url: str
+    grpc_address: str | None
     policy: ActivePolicy
     upstreams: Upstreams
     deny_list: DenyList
@@ -77,6 +79,7 @@ class StatusOperations:
         return {
             "version": __version__,
             "url": self.public_url,
+            "grpc_address": self.grpc_address,
             "started_at": timestamp(self.started_at),
             "policy": {
                 "revision": revision.id,

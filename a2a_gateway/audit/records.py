@@ -75,7 +75,9 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     tokens: Annotated[list[str], Meta(description="The ids of the token's ancestors, and then its own id.")] = []
     """The ids of the tokens that this call's token derives from, and last its own."""
     address: str | None = None
-    via: Annotated[str | None, Meta(description="`listing`, `console`, or `push` for an agent's push event.")] = None
+    via: Annotated[
+        str | None, Meta(description="`grpc`, `mcp`, `listing`, `console`, or `push` for an agent's push event.")
+    ] = None
     """One of "push" (an event that an agent sent on the principal's behalf), "listing" and "console"."""
     trace_id: Annotated[str | None, Meta(description="The W3C trace id, which a caller can forge.")] = None
     """The W3C Trace Context id. A caller can choose it, so it proves nothing."""

@@ -12,8 +12,8 @@ from a2a_gateway.cards.schema import known_fields
 from a2a_gateway.cards.sign import sign_card
 from a2a_gateway.config.urls import checked_url, host_of
 from a2a_gateway.jose.keys import PrivateKey
-from a2a_gateway.protocol.bindings import WIRE_FORMATS
-from a2a_gateway.protocol.operations import LEGACY_VERSION
+from a2a_gateway.protocol.bindings import GRPC, WIRE_FORMATS
+from a2a_gateway.protocol.operations import LEGACY_VERSION, VERSION
 
 _SCHEME = "gateway"
 _SCOPES = {"read": "Read tasks and records.", "write": "Send messages, cancel tasks and write records."}
@@ -35,7 +35,12 @@ def agent_url(public_url: str, name: str) -> str:
 
 
 def publish_card(
-    trusted_card: Card, name: str, public_url: str, keys: tuple[PrivateKey, ...], internal_hosts: Collection[str] = ()
+    trusted_card: Card,
+    name: str,
+    public_url: str,
+    keys: tuple[PrivateKey, ...],
+    internal_hosts: Collection[str] = (),
+    grpc_address: str | None = None,
 ) -> PublishedCard:
     """Build and sign the gateway's card for an agent.
 
@@ -44,7 +49,7 @@ def publish_card(
     """
     source = known_fields(trusted_card)
     capabilities = {"streaming": False, "pushNotifications": False} | source.get("capabilities", {})
-    card = {field: source.get(field) for field in _DESCRIPTIVE}
+    card: Card = {field: source.get(field) for field in _DESCRIPTIVE}
     card["name"] = card["name"] or name
     card["skills"] = [skill | {"securityRequirements": None} for skill in source.get("skills", [])]
     card["capabilities"] = capabilities
@@ -55,7 +60,11 @@ def publish_card(
     if provider := source.get("provider"):
         is_public = _is_public_link(provider.get("url", ""), internal_hosts)
         card["provider"] = provider if is_public else provider | {"url": agent_url(public_url, name)}
-    return signed_by(keys, _with_required(canonical.without_empty_values(card | _gateway_interfaces(name, public_url))))
+    card |= _gateway_interfaces(name, public_url)
+    if grpc_address:  # It is last, so a client that has the choice takes a binding that can carry any JSON.
+        grpc = {"url": grpc_address, "protocolBinding": GRPC, "protocolVersion": VERSION, "tenant": name}
+        card["supportedInterfaces"].append(grpc)
+    return signed_by(keys, _with_required(canonical.without_empty_values(card)))
 
 
 def signed_by(keys: tuple[PrivateKey, ...], card: Card) -> PublishedCard:

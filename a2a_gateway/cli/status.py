@@ -19,6 +19,7 @@ def command(context: typer.Context, json: Json = False) -> None:
     output.show_fields(
         {
             "gateway": f"{status['url']}, version {status['version']}, up since {to_the_second(status['started_at'])}",
+            "gRPC": status.get("grpc_address"),
             "policy": f"revision {policy['revision']}; rules: {policy['rules']}, clients: {policy['clients']}",
             "agents": f"{len(agents) - len(without_route)} of {len(agents)} with a route",
             "locks": f"{status['locks']}; see `a2a-gateway lock list`" if status["locks"] else None,

@@ -16,6 +16,7 @@ from a2a_gateway.cards.schema import known_fields
 from a2a_gateway.client.auth import GatewayAuth
 from a2a_gateway.config.fields import checked_name
 from a2a_gateway.jose.keys import keys_for
+from a2a_gateway.protocol.bindings import GRPC
 
 if TYPE_CHECKING:
     from a2a.client import Client, ClientConfig
@@ -62,7 +63,11 @@ async def connect(
         served = await _fetch(http, f"{url}.well-known/agent-card.json")
         card = verify_card(served, keys_for("card", card_keys)).card
         # The same key signs every agent's card.
-        if {interface.get("url") for interface in known_fields(card).get("supportedInterfaces", [])} != {url}:
+        interfaces = known_fields(card).get("supportedInterfaces", [])
+        tenants = {each.get("tenant") for each in interfaces if each.get("protocolBinding") == GRPC}
+        if {each.get("url") for each in interfaces if each.get("protocolBinding") != GRPC} != {url} or tenants - {
+            agent
+        }:
             raise CardError(f"the card is not that of {url}; is that the gateway's public URL?")
         yield _sdk_client(card, config, http)
 

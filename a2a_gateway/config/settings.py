@@ -11,7 +11,7 @@ from a2a_gateway.config.fields import HTTP_TOKEN, Url, matching
 from a2a_gateway.config.limits import MIB, Limits
 from a2a_gateway.config.outbound_proxy import OutboundProxy, OutboundProxySettings
 from a2a_gateway.config.toml_file import InvalidSetting, TomlSection, positive, setting
-from a2a_gateway.config.urls import bracketed, checked_url, is_cleartext, is_loopback, origin
+from a2a_gateway.config.urls import bracketed, checked_url, host_of, is_cleartext, is_loopback, origin
 from a2a_gateway.config.webhooks import Network
 
 LogFormat = Literal["text", "json"]
@@ -36,6 +36,14 @@ def _public_url(url: str) -> str:
     return base + prefix
 
 
+def _grpc_address(address: str) -> str:
+    found = re.fullmatch(r"([a-z0-9_.-]+|\[[0-9a-f:.]+\]):([1-9][0-9]{0,4})", address.lower())
+    if not found or int(found[2]) > 65535:
+        raise InvalidSetting("not a host and port", 'write it without a scheme, like "gateway.example.com:443"')
+    checked_url(f"https://{found[0]}")
+    return found[0]
+
+
 _Header = Annotated[str, AfterValidator(matching(HTTP_TOKEN, "not a header's name", 'write it like "Client-Cert"'))]
 
 
@@ -48,6 +56,12 @@ class ServerSettings(TomlSection):
         None,
         "The URL that callers and agents use, with any path prefix. It is the token issuer. Default: the listener.",
     )
+    grpc_port: int | None = setting(
+        None, "The port on which to serve A2A over gRPC. It needs the extra `grpc`.", ge=1, le=65535
+    )
+    grpc_address: Annotated[str, AfterValidator(_grpc_address)] | None = setting(
+        None, "The `host:port` that gRPC callers dial. Default: the public URL's host, and `grpc_port`."
+    )
     tls_proxy: bool = setting(False, "Whether a proxy in front of the gateway terminates TLS.")
     proxy_addresses: list[Network] = setting([], "The proxy's addresses, as CIDR. Only they can set the headers below.")
     client_cert_header: _Header | None = setting(None, "The header in which the proxy puts the caller's certificate.")
@@ -58,6 +72,17 @@ class ServerSettings(TomlSection):
         if (self.client_cert_header or self.address_header) and not (self.proxy_addresses and self.tls_proxy):
             fix = "declare the proxy, with tls_proxy and proxy_addresses"
             raise InvalidSetting("anyone could write that header", fix)
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_usable_grpc_port(self) -> Self:
+        if self.grpc_port == self.port:
+            raise InvalidSetting("HTTP is served on that port", "give gRPC a port of its own", key=("grpc_port",))
+        if self.grpc_address and not self.grpc_port:
+            raise InvalidSetting("nothing would serve that address", "set grpc_port too", key=("grpc_address",))
+        if self.grpc_port and self.tls_proxy and not self.grpc_address:
+            message = "the gateway must be told the address at which gRPC callers reach its proxy"
+            raise InvalidSetting(message, 'set grpc_address = "gateway.example.com:443"', key=("grpc_port",))
         return self
 
 
@@ -166,6 +191,11 @@ class Settings(TomlSection):
         return OutboundProxy(self.outbound_proxy, home, self.outbound_proxy.by_name) if self.outbound_proxy else None
 
     @property
+    def grpc_address(self) -> str | None:
+        port = self.server.grpc_port
+        return (self.server.grpc_address or f"{bracketed(host_of(self.public_url))}:{port}") if port else None
+
+    @property
     def takes_certificates(self) -> bool:
         return bool(self.server.client_cert_header or (self.tls and self.tls.client_ca_file))
 
@@ -180,4 +210,7 @@ class Settings(TomlSection):
             message = "the gateway must be told the https URL at which callers reach it"
             fix = 'set public_url = "https://gateway.example.com"'
             raise InvalidSetting(message, fix, key=("server", "public_url"))
+        if server.grpc_address and is_cleartext(f"{urlsplit(self.public_url).scheme}://{server.grpc_address}"):
+            fix = "use a loopback address, or serve the gateway over TLS"
+            raise InvalidSetting("tokens would cross the network unencrypted", fix, key=("server", "grpc_address"))
         return self

@@ -97,7 +97,9 @@ def listener(context: DoctorContext) -> Iterator[DoctorFinding]:
     yield table.chain(tls.cert_file, tls.key_file)
     if tls.client_ca_file:
         yield table.authorities("client_ca_file", tls.client_ca_file)
-    yield _covers(context.home.root / tls.cert_file, host_of(settings.public_url))
+    yield _covers(context.home.root / tls.cert_file, host_of(settings.public_url), "public URL", "public_url")
+    if address := settings.server.grpc_address:
+        yield _covers(context.home.root / tls.cert_file, host_of(f"//{address}"), "gRPC address", "grpc_address")
 
 
 def of_upstreams(context: DoctorContext) -> Iterator[DoctorFinding]:
@@ -122,9 +124,8 @@ def _parse_certificates(path: Path) -> list[ClientCertificate]:
     return certificates
 
 
-def _covers(path: Path, host: str) -> DoctorFinding:
-    """Checks that the listener's certificate is valid for the host of the public URL."""
-    subject = "public URL"
+def _covers(path: Path, host: str, subject: str, key: str) -> DoctorFinding:
+    """Checks that the listener's certificate is valid for the host in the setting `key`."""
     try:
         extensions = x509.load_pem_x509_certificate(certificates_in(path)[0].encode()).extensions
     except (TlsFileError, ValueError):
@@ -139,5 +140,5 @@ def _covers(path: Path, host: str) -> DoctorFinding:
     if is_covered:
         return ok(subject, f"the listener's certificate covers {host}")
     others = ", ".join(map(str, (*names, *addresses))) or "no subjectAltName"
-    fix = f"get a certificate for {host}, or change public_url under [server] in {SETTINGS_FILE}; then restart"
+    fix = f"get a certificate for {host}, or change {key} under [server] in {SETTINGS_FILE}; then restart"
     return problem(subject, f"the listener's certificate does not cover {host}; it has {others}", fix)

@@ -10,7 +10,7 @@ DoctorCheck = Callable[[DoctorContext], Iterator[DoctorFinding]]
 """A check yields findings, and changes nothing."""
 
 TOPICS: dict[str, tuple[DoctorCheck, ...]] = {
-    "gateway": (gateway.settings, gateway.outbound_proxy, gateway.process),
+    "gateway": (gateway.settings, gateway.grpc_listener, gateway.outbound_proxy, gateway.process),
     "policy": (policy.files, policy.active_revision),
     "keys": (keys.own, keys.audit, keys.admin, trust.pinned, trust.secrets, trust.pasted_secrets),
     "permissions": (permissions.private_files, permissions.data, permissions.configuration),

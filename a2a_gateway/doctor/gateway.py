@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterator
 
+from a2a_gateway._lib.extras import require_extra
 from a2a_gateway._lib.text import to_the_second
 from a2a_gateway.config.home import SETTINGS_FILE
 from a2a_gateway.doctor.context import NO_SETTINGS, DoctorContext
 from a2a_gateway.doctor.findings import DoctorFinding, mistakes, ok, problem, skipped
-from a2a_gateway.errors import ConfigError, GatewayUnreachable
+from a2a_gateway.errors import ConfigError, GatewayError, GatewayUnreachable
 
 
 def settings(context: DoctorContext) -> Iterator[DoctorFinding]:
@@ -15,6 +16,17 @@ def settings(context: DoctorContext) -> Iterator[DoctorFinding]:
         yield from mistakes(context.settings_error)
     else:
         yield ok(SETTINGS_FILE, f"valid, for {context.settings.public_url}")
+
+
+def grpc_listener(context: DoctorContext) -> Iterator[DoctorFinding]:
+    if address := context.settings.grpc_address:
+        try:
+            require_extra("grpc", "[server] grpc_port")
+        except GatewayError as error:
+            fault, _, fix = str(error).partition("; ")
+            yield problem("gRPC", fault, fix)
+        else:
+            yield ok("gRPC", f"its extra is installed, and the cards list {address}")
 
 
 def outbound_proxy(context: DoctorContext) -> Iterator[DoctorFinding]:

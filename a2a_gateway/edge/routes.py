@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from a2a_gateway.admin.api import AdminApi
 from a2a_gateway.config.keyring import Keyring
-from a2a_gateway.edge.http.a2a import JsonRpcExchange, RestExchange
+from a2a_gateway.edge.http.a2a import A2aHandlers, JsonRpcExchange, RestExchange
 from a2a_gateway.edge.http.admin import AdminApiExchange
 from a2a_gateway.edge.http.cards import AgentCardExchange, AgentListExchange, AnonymousExchange, NoAgentNameExchange
 from a2a_gateway.edge.http.exchange import ExchangeFactory, GatedEndpoint, HttpDependencies, HttpExchange
@@ -18,11 +18,9 @@ from a2a_gateway.edge.http.mcp import McpExchange
 from a2a_gateway.edge.http.metrics import MetricsExchange, MetricsScrapeCall
 from a2a_gateway.edge.http.push import PushEventExchange
 from a2a_gateway.gate.gate import Gate
-from a2a_gateway.handlers.a2a.agent_call import AgentHandler
 from a2a_gateway.handlers.a2a.card_calls import CardHandler
 from a2a_gateway.handlers.a2a.push_events import PushEventHandler
 from a2a_gateway.handlers.mcp_router import McpRouter
-from a2a_gateway.handlers.store.a2a_calls import StoreHandler
 from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.oauth.metadata import JWKS_PATH
 from a2a_gateway.store.store import Store
@@ -32,15 +30,15 @@ GatedRoutes = dict[str, ExchangeFactory]
 """The exchange for each path that passes the gate. The first path that matches wins."""
 
 
-def caller_routes(agents: AgentHandler, store: StoreHandler, cards: CardHandler, mcp: McpRouter) -> GatedRoutes:
+def caller_routes(a2a: A2aHandlers, cards: CardHandler, mcp: McpRouter) -> GatedRoutes:
     """Return the A2A and MCP routes."""
     return {
-        "/agents/{name}/": partial(JsonRpcExchange, agents, store),
-        "/agents/{name}": partial(JsonRpcExchange, agents, store),
+        "/agents/{name}/": partial(JsonRpcExchange, a2a),
+        "/agents/{name}": partial(JsonRpcExchange, a2a),
         "/agents/{name}/.well-known/agent-card.json": partial(AgentCardExchange, cards),
         "/agents/.well-known/agent-card.json": NoAgentNameExchange,
         "/agents/{name}/.well-known/{path:path}": AnonymousExchange,
-        "/agents/{name}/{path:path}": partial(RestExchange, agents, store),
+        "/agents/{name}/{path:path}": partial(RestExchange, a2a),
         "/agents/": partial(AgentListExchange, cards),
         "/agents": partial(AgentListExchange, cards),
         "/.well-known/agent-card.json": partial(AgentCardExchange, cards),

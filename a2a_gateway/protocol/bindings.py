@@ -41,6 +41,11 @@ class A2aWireFormat(msgspec.Struct, frozen=True):
 WIRE_FORMATS = tuple(A2aWireFormat(binding, version) for version in (VERSION, LEGACY_VERSION) for binding in _CODECS)
 
 
+def grpc_origin(public_url: str, grpc_address: str) -> str:
+    """Return the origin of the gateway's gRPC calls, which use TLS if its public URL does."""
+    return f"{public_url.partition(':')[0]}://{grpc_address}"
+
+
 def asked_version(named: Iterable[str]) -> str:
     """Return the version in a request's A2A-Version values. Values that differ give a version that does not exist."""
     return ",".join(sorted(set(map(major_minor, named)))) or LEGACY_VERSION

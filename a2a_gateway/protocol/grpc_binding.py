@@ -120,7 +120,7 @@ def read_error(
 
     Return None if the code is about the connection, the gateway's login or the agent's load.
     """
-    if (reason := _BY_STATUS.get(code)) is None:  # type: ignore[call-overload]
+    if (reason := _BY_STATUS.get(code)) is None:
         return None
     if operation is CANCEL and code == code_pb2.FAILED_PRECONDITION:
         reason = Reason.TASK_NOT_CANCELABLE

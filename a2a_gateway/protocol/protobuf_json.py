@@ -1,6 +1,6 @@
 """This module converts between protobuf bytes and JSON values, within the JSON limits and without rounding a number."""
 
-from typing import Any
+from typing import Any, cast
 
 from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor
@@ -29,7 +29,7 @@ def from_protobuf(content: bytes, message_type: type[Message], limits: Limits, *
     try:
         # Two bytes can make the parser allocate a hundred, so values are counted first wherever there may be too many.
         if len(content) > 2 * limits.json_values:
-            _count_values(content, message_type.DESCRIPTOR, limits.json_values)
+            _count_values(content, cast(Descriptor, message_type.DESCRIPTOR), limits.json_values)
         message = message_type.FromString(content)
     except (DecodeError, IndexError):
         name = message_type.DESCRIPTOR.name
@@ -46,7 +46,8 @@ def to_protobuf(value: dict[str, Any], message_type: type[Message]) -> bytes:
     """Return the bytes of a message that is given as ProtoJSON. Raises ProtobufError."""
     depth = _check_integers(value, "$", is_free_form=False)
     try:
-        content = json_format.ParseDict(value, message_type(), ignore_unknown_fields=True).SerializeToString()
+        message = json_format.ParseDict(value, message_type(), ignore_unknown_fields=True)
+        content = message.SerializeToString(deterministic=True)
         if depth > _ALWAYS_READABLE_DEPTH:
             message_type.FromString(content)
     except (json_format.ParseError, EncodeError, DecodeError):

@@ -1,6 +1,7 @@
 """The A2A routes, in the JSON-RPC binding and the HTTP+JSON binding."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import ClassVar, cast
 from urllib.parse import unquote
 
@@ -30,10 +31,31 @@ _VERSION = "A2A-Version"
 
 def agent_name_in(request: Request) -> str:
     """Return the agent's name from the request's path. A path without one is for the store agent."""
-    name: str = request.path_params.get("name", STORE_AGENT)
+    return checked_agent_name(request.path_params.get("name", STORE_AGENT))
+
+
+def checked_agent_name(name: str) -> str:
     if not NAME_PATTERN.fullmatch(name):
         raise Refusal(Reason.AGENT_NOT_FOUND, "That is not an agent's name.")
     return name
+
+
+def requested_extensions(request: Request) -> A2aExtensions:
+    named = [value for name in EXTENSIONS_HEADERS for value in request.headers.getlist(name)]
+    return A2aExtensions(listed_extensions(named))
+
+
+@dataclass(frozen=True)
+class A2aHandlers:
+    """The handlers of A2A requests in any binding: one for the agents, and one for the store agent."""
+
+    _agents: AgentHandler
+    _store: StoreHandler
+
+    def call(self, revision: Revision, principal: Principal, name: str, request: A2aRequest) -> Call:
+        if name == STORE_AGENT:
+            return self._store.call(revision, principal, request)
+        return self._agents.call(revision, principal, name, request)
 
 
 class _A2aExchange(HttpExchange):
@@ -41,17 +63,14 @@ class _A2aExchange(HttpExchange):
 
     BINDING: ClassVar[str]
 
-    def __init__(
-        self, agents: AgentHandler, store: StoreHandler, http: HttpDependencies, request: Request, send: Send
-    ) -> None:
+    def __init__(self, handlers: A2aHandlers, http: HttpDependencies, request: Request, send: Send) -> None:
         super().__init__(http, request, send)
-        self._agents, self._store, self.agent_name = agents, store, request.path_params["name"]
+        self._handlers, self.agent_name = handlers, request.path_params["name"]
         self.resource, headers = agent_audience(self.public_url, self.agent_name), request.headers
         in_query = request.query_params.getlist(_VERSION) if request.scope["query_string"] else []
         self._wire = A2aWireFormat(self.BINDING, asked_version(headers.getlist(_VERSION) + in_query))
         self._codec = self._wire.codec(self.limits)
-        named = [value for name in EXTENSIONS_HEADERS for value in headers.getlist(name)]
-        self._extensions = A2aExtensions(listed_extensions(named))
+        self._extensions = requested_extensions(request)
 
     def _http_request(self, body: bytes) -> A2aHttpRequest:
         raise NotImplementedError
@@ -65,9 +84,7 @@ class _A2aExchange(HttpExchange):
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         name = agent_name_in(self.request)
-        if name == STORE_AGENT:
-            return self._store.call(revision, principal, self._parsed)
-        return self._agents.call(revision, principal, name, self._parsed)
+        return self._handlers.call(revision, principal, name, self._parsed)
 
     def headers(self, extra: Mapping[str, str]) -> dict[str, str]:
         activated = ",".join(sorted(self._extensions.activated))

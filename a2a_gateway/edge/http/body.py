@@ -38,10 +38,14 @@ async def read_body(request: Request, limit_name: str, max_bytes: int, max_secon
                 (reservation or _reserve(request)).resize(len(body))
         return bytes(body)
     except TimeoutError:
-        text = f"The body took longer than the limit request_seconds ({max_seconds:g})."
-        raise Refusal(Reason.REQUEST_TIMEOUT, text, cause="over request_seconds") from None
+        raise body_timed_out(max_seconds) from None
     finally:
         body.clear()  # A refusal's traceback would otherwise keep the body in memory.
+
+
+def body_timed_out(seconds: float) -> Refusal:
+    text = f"The body took longer than the limit request_seconds ({seconds:g})."
+    return Refusal(Reason.REQUEST_TIMEOUT, text, cause="over request_seconds")
 
 
 def _checked_encoding(request: Request, max_bytes: int, too_large: Callable[[], Refusal]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
+from typing import Any
 
 import httptools
 import msgspec
@@ -94,9 +95,7 @@ class BoundedHttpProtocol(HttpToolsProtocol):
         super().connection_made(transport)
         self.flow = _ParsingFlowControl(transport)
         transport.set_write_buffer_limits(_WRITE_BYTES)
-        if (tls := transport.get_extra_info("ssl_object")) and (der := tls.getpeercert(binary_form=True)):
-            with suppress(KeyFormatError):
-                self._certificate = certificate_from_der(der)
+        self._certificate = peer_certificate(transport)
         self._start_head_deadline()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -107,10 +106,7 @@ class BoundedHttpProtocol(HttpToolsProtocol):
         self.app = self._app  # Breaks a reference cycle, which would last until a garbage collection.
         super().connection_lost(exc)
         if (cycle := self.cycle) and not cycle.response_complete:
-            state = cycle.scope["state"]
-            state[DISCONNECTED] = True
-            if callback := state.pop(ON_DISCONNECT, None):
-                callback()
+            note_disconnect(cycle.scope["state"])
 
     def data_received(self, data: bytes) -> None:
         if rest := self._parse(data):
@@ -282,6 +278,20 @@ class BoundedHttpProtocol(HttpToolsProtocol):
         self._ignores_input = True
         self.transport.write(raw_refusal_response(over_limit("The request's head", limit_name, limit)))
         self.transport.close()
+
+
+def peer_certificate(transport: asyncio.BaseTransport) -> ClientCertificate | None:
+    if (tls := transport.get_extra_info("ssl_object")) and (der := tls.getpeercert(binary_form=True)):
+        with suppress(KeyFormatError):
+            return certificate_from_der(der)
+    return None
+
+
+def note_disconnect(state: dict[str, Any]) -> None:
+    """Mark a request's `state` as disconnected, and run its callback."""
+    state[DISCONNECTED] = True
+    if callback := state.pop(ON_DISCONNECT, None):
+        callback()
 
 
 def raw_refusal_response(refusal: Refusal) -> bytes:

@@ -39,7 +39,7 @@ from a2a_gateway.telemetry.trace_context import TRACEPARENT, read_traceparent
 
 @dataclass(frozen=True)
 class HttpDependencies:
-    """The parts that `HttpExchange` itself uses for every request. A route's handler is a separate argument."""
+    """The parts that an exchange itself uses for every request. A route's handler is a separate argument."""
 
     public_url: str
     limits: Limits
@@ -48,20 +48,16 @@ class HttpDependencies:
     telemetry: Telemetry
 
 
-class HttpExchange:
-    """One HTTP request and its response, as the gate's `Exchange`.
-
-    A subclass parses one kind of route into a call. This class alone responds 404.
-    """
+class BaseExchange:
+    """The part of the gate's `Exchange` that depends only on a request's headers, which gRPC has too."""
 
     via: str | None = None
     METADATA_PATH = RESOURCE_METADATA_PATH
     _uses_dpop = False
-    _stream: SseResponse | None = None
 
-    def __init__(self, context: HttpDependencies, request: Request, send: Send) -> None:
+    def __init__(self, context: HttpDependencies, request: Request) -> None:
         self.public_url, self.limits = context.public_url, context.limits
-        self.request, self._send, self._peers, self._dpop = request, send, context.peers, context.dpop
+        self.request, self._peers, self._dpop = request, context.peers, context.dpop
         self.decision_id, self.address = new_id(), self._peers.address(request)
         self.resource: str | None = None
         trace = read_traceparent(request.headers.getlist(TRACEPARENT))
@@ -95,6 +91,46 @@ class HttpExchange:
             callback()
         else:
             self.request.scope["state"][ON_DISCONNECT] = callback
+
+    def common_headers(self) -> dict[str, str]:
+        return {"Decision-Id": self.decision_id, **({NONCE_HEADER: self._dpop.nonce()} if self._uses_dpop else {})}
+
+    def refusal_headers(self, refusal: Refusal) -> dict[str, str]:
+        """Return the headers that a refusal needs: an authentication challenge, Allow or Retry-After."""
+        metadata = f'resource_metadata="{self.public_url}{self.METADATA_PATH}"'
+        bearer, dpop = f"Bearer {metadata}", f'DPoP algs="{" ".join(ALGORITHMS)}"'
+        # RFC 9449 §7.2. Bearer is first: some clients read any challenge that starts with DPoP as asking for a nonce.
+        challenge = f"{bearer}, {dpop}" if self._uses_dpop else bearer
+        match refusal.reason:
+            case Reason.UNAUTHENTICATED:
+                return {"WWW-Authenticate": challenge}
+            case Reason.NONCE_REQUIRED:
+                return {"WWW-Authenticate": f'{dpop}, error="use_dpop_nonce", {metadata}'}
+            case Reason.INVALID_PROOF:
+                return {"WWW-Authenticate": f'{challenge}, error="invalid_dpop_proof"'}
+            case Reason.INVALID_TOKEN:
+                return {"WWW-Authenticate": f'{challenge}, error="invalid_token"'}
+            case Reason.INSUFFICIENT_SCOPE:
+                scope = f'scope="{refusal.metadata["scope"]}"'
+                return {"WWW-Authenticate": f'{challenge}, error="insufficient_scope", {scope}'}
+            case Reason.HTTP_METHOD_NOT_ALLOWED:
+                return {"Allow": refusal.metadata["allow"]}
+            case Reason.REQUEST_TIMEOUT:
+                return {"Connection": "close"}
+        return {"Retry-After": str(refusal.retry_after)} if refusal.retry_after else {}
+
+
+class HttpExchange(BaseExchange):
+    """One HTTP request and its response, as the gate's `Exchange`.
+
+    A subclass parses one kind of route into a call. This class alone responds 404.
+    """
+
+    _stream: SseResponse | None = None
+
+    def __init__(self, context: HttpDependencies, request: Request, send: Send) -> None:
+        super().__init__(context, request)
+        self._send = send
 
     async def receive(self) -> None:
         """Read and parse the body. By default there is none."""
@@ -135,32 +171,7 @@ class HttpExchange:
             raise Refusal(Reason.HTTP_METHOD_NOT_ALLOWED, f"Use {allowed[0]} here.", metadata=metadata)
 
     def headers(self, extra: Mapping[str, str]) -> dict[str, str]:
-        always = {"Decision-Id": self.decision_id, "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-        return {**always, **({NONCE_HEADER: self._dpop.nonce()} if self._uses_dpop else {}), **extra}
-
-    def refusal_headers(self, refusal: Refusal) -> dict[str, str]:
-        """Return the headers that a refusal needs: an authentication challenge, Allow or Retry-After."""
-        metadata = f'resource_metadata="{self.public_url}{self.METADATA_PATH}"'
-        bearer, dpop = f"Bearer {metadata}", f'DPoP algs="{" ".join(ALGORITHMS)}"'
-        # RFC 9449 §7.2. Bearer is first: some clients read any challenge that starts with DPoP as asking for a nonce.
-        challenge = f"{bearer}, {dpop}" if self._uses_dpop else bearer
-        match refusal.reason:
-            case Reason.UNAUTHENTICATED:
-                return {"WWW-Authenticate": challenge}
-            case Reason.NONCE_REQUIRED:
-                return {"WWW-Authenticate": f'{dpop}, error="use_dpop_nonce", {metadata}'}
-            case Reason.INVALID_PROOF:
-                return {"WWW-Authenticate": f'{challenge}, error="invalid_dpop_proof"'}
-            case Reason.INVALID_TOKEN:
-                return {"WWW-Authenticate": f'{challenge}, error="invalid_token"'}
-            case Reason.INSUFFICIENT_SCOPE:
-                scope = f'scope="{refusal.metadata["scope"]}"'
-                return {"WWW-Authenticate": f'{challenge}, error="insufficient_scope", {scope}'}
-            case Reason.HTTP_METHOD_NOT_ALLOWED:
-                return {"Allow": refusal.metadata["allow"]}
-            case Reason.REQUEST_TIMEOUT:
-                return {"Connection": "close"}
-        return {"Retry-After": str(refusal.retry_after)} if refusal.retry_after else {}
+        return {**self.common_headers(), "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", **extra}
 
     async def respond(self, status: int, body: bytes, headers: Mapping[str, str] | None = None) -> None:
         response = Response(body, status, self.headers(headers or {}), JSON)

@@ -5,9 +5,11 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol, cast
 
-from a2a_gateway.edge.http.connection import BoundedHttpProtocol, raw_refusal_response
-from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.edge.http.connection import raw_refusal_response
+from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter, EvictableConnection
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.net.descriptors import socket_ceiling
 
@@ -15,19 +17,25 @@ _ACCEPTS_PER_TURN = 16  # An evicted connection frees its descriptor only in a l
 _PAUSE_SECONDS = 0.1
 
 
+class AcceptedConnection(EvictableConnection, Protocol):
+    """The asyncio protocol of a connection: HTTP/1.1, or the relay of gRPC."""
+
+    limits: Limits
+
+
 class SocketListener:
-    """The listener accepts sockets within the connection limit, and starts TLS and HTTP on each."""
+    """The listener accepts sockets within the connection limit, and starts TLS and its protocol on each."""
 
     def __init__(
         self,
         listening: socket.socket,
         tls: ssl.SSLContext | None,
         limiter: ConnectionLimiter,
-        new_protocol: Callable[[socket.socket], BoundedHttpProtocol],
+        new_protocol: Callable[[socket.socket], AcceptedConnection],
     ) -> None:
         self._listening, self._tls, self._limiter, self._new_protocol = listening, tls, limiter, new_protocol
         self._loop, self._ceiling = asyncio.get_running_loop(), socket_ceiling()
-        self._connecting: dict[BoundedHttpProtocol, asyncio.Task[None]] = {}
+        self._connecting: dict[AcceptedConnection, asyncio.Task[None]] = {}
         self._pause: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
@@ -69,12 +77,12 @@ class SocketListener:
         self._limiter.enter(protocol)
         self._connecting[protocol] = self._loop.create_task(self._connect(connection, protocol))
 
-    async def _connect(self, connection: socket.socket, protocol: BoundedHttpProtocol) -> None:
+    async def _connect(self, connection: socket.socket, protocol: AcceptedConnection) -> None:
         seconds = protocol.limits.request_seconds if self._tls else None
         try:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             await self._loop.connect_accepted_socket(
-                lambda: protocol, connection, ssl=self._tls, ssl_handshake_timeout=seconds
+                lambda: cast(asyncio.Protocol, protocol), connection, ssl=self._tls, ssl_handshake_timeout=seconds
             )
         except OSError:
             self._limiter.leave(protocol)

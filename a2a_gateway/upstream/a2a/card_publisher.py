@@ -21,6 +21,7 @@ class CardPublisher:
 
     public_url: str
     keys: RotatingKeySet
+    grpc_address: str | None = None
     _signed_again: WeakKeyDictionary[PublishedCard, PublishedCard] = field(default_factory=WeakKeyDictionary)
     """Cards signed again after a key rotation. They are cached because each signing gives another ETag."""
 
@@ -32,7 +33,7 @@ class CardPublisher:
         extensions = [each for each in capabilities.get("extensions", []) if not is_reserved(each.get("uri", ""))]
         ours = {"uri": EXTENSION, "description": _DESCRIPTION, "params": origin.as_json()}
         card = card | {"capabilities": capabilities | {"extensions": [*extensions, ours]}}
-        return publish_card(card, name, self.public_url, self.keys.private, internal_hosts)
+        return publish_card(card, name, self.public_url, self.keys.private, internal_hosts, self.grpc_address)
 
     def current(self, card: PublishedCard) -> PublishedCard:
         """Return the card, signed again if the gateway's keys have changed since it was published."""

@@ -1,0 +1,186 @@
+"""A caller's gRPC connection, which is relayed to grpcio without being parsed."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol, cast
+
+from a2a_gateway.config.limits import KIB, Limits
+from a2a_gateway.edge.http.connection import peer_certificate
+from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter, EvictableConnection
+from a2a_gateway.jose.certificates import ClientCertificate
+
+_BUFFER_BYTES = 64 * KIB
+
+
+class RequestUpload(Protocol):
+    """A call whose request message is arriving."""
+
+    def note_arrived(self, size: int) -> None: ...
+
+
+class GrpcConnection(asyncio.Protocol):
+    """One HTTP/2 connection, with its peer's address and certificate, and the calls that are open on it."""
+
+    client: tuple[str, int] | None = None
+    certificate: ClientCertificate | None = None
+    _transport: asyncio.Transport | None = None
+    _relay: asyncio.Transport | None = None
+    _deadline: asyncio.TimerHandle | None = None
+
+    def __init__(
+        self,
+        accepted: socket.socket,
+        limits: Limits,
+        limiter: ConnectionLimiter,
+        server_path: Path,
+        register: Callable[["GrpcConnection"], Path],
+        unregister: Callable[[Path], None],
+    ) -> None:
+        """`register` returns the path to which the relay binds, by which grpcio then names this connection."""
+        self.limits, self.limiter, self._socket = limits, limiter, accepted
+        self._server_path, self._register, self._unregister = server_path, register, unregister
+        self.calls: set[EvictableConnection] = set()
+        self.sent_bytes = 0
+        self._uploads: set[RequestUpload] = set()
+        self._arrived_bytes = 0
+        self._early_input = bytearray()
+        self.closed = asyncio.Event()
+
+    @property
+    def caller(self) -> str:
+        return next((call.caller for call in self.calls if call.caller), "")
+
+    @property
+    def waits_for_caller(self) -> bool:
+        return all(call.waits_for_caller for call in self.calls if call.caller)
+
+    def cut_off(self) -> None:
+        with suppress(OSError):  # There is no transport during a TLS handshake.
+            self._socket.shutdown(socket.SHUT_RDWR)
+        if self._transport:
+            self._transport.abort()
+
+    def begin_upload(self, upload: RequestUpload) -> None:
+        self._uploads.add(upload)
+
+    def end_upload(self, upload: RequestUpload, size: int | None) -> None:
+        """`size` is that of the message, or None if it never became whole."""
+        size = self._arrived_bytes // len(self._uploads) if size is None else size
+        self._uploads.remove(upload)
+        self._arrived_bytes = max(0, self._arrived_bytes - size) if self._uploads else 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(_BUFFER_BYTES)
+        self.client, self.certificate = transport.get_extra_info("peername"), peer_certificate(transport)
+        self._relaying = asyncio.create_task(self._relay_until_closed())
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._clear_deadline()
+        self.limiter.leave(self)
+        self.closed.set()
+
+    def data_received(self, data: bytes) -> None:
+        if self._relay is None:
+            self._early_input += data
+            self.pause_input()
+        elif not self._relay.is_closing():
+            self._relay.write(data)
+        if self._uploads:
+            # grpcio shows a message only once it is whole. Until then, each upload counts for an equal part.
+            self._arrived_bytes += len(data)
+            for upload in self._uploads:
+                upload.note_arrived(self._arrived_bytes // len(self._uploads))
+
+    def pause_writing(self) -> None:
+        if self._relay and not self._relay.is_closing():
+            self._relay.pause_reading()
+        self._set_deadline()
+
+    def resume_writing(self) -> None:
+        if self._relay and not self._relay.is_closing():
+            self._clear_deadline()
+            self._relay.resume_reading()
+
+    def pause_input(self) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.pause_reading()
+
+    def resume_input(self) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.resume_reading()
+
+    def send(self, data: bytes) -> None:
+        if self._transport and not self._transport.is_closing():
+            self.sent_bytes += len(data)
+            self._transport.write(data)
+
+    def close(self) -> None:
+        """Close the connection once the caller has read what was sent."""
+        if self._transport and not self._transport.is_closing():
+            self._set_deadline()
+            self._transport.close()
+
+    async def _relay_until_closed(self) -> None:
+        path = self._register(self)
+        try:
+            self._relay = await self._connect_from(path)
+            early_input, self._early_input = self._early_input, bytearray()
+            if early_input:
+                self.resume_input()
+                self._relay.write(early_input)
+            await self.closed.wait()
+            self._relay.abort()
+        except OSError as error:
+            self.limiter.warn(f"a gRPC connection cannot be relayed: {error.strerror}")
+            self.cut_off()
+        finally:
+            self._unregister(path)
+
+    async def _connect_from(self, path: Path) -> asyncio.Transport:
+        relay = socket.socket(socket.AF_UNIX)
+        try:
+            relay.setblocking(False)
+            relay.bind(str(path))
+            relay.connect(str(self._server_path))  # On a Unix socket, this succeeds or fails at once.
+            transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: _RelayEnd(self), sock=relay)
+        except OSError:
+            relay.close()
+            raise
+        return transport
+
+    def _set_deadline(self) -> None:
+        self._deadline = self._deadline or asyncio.get_running_loop().call_later(
+            self.limits.request_seconds, self.cut_off_slow_reader
+        )
+
+    def _clear_deadline(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+            self._deadline = None
+
+    def cut_off_slow_reader(self) -> None:
+        self.limiter.warn("a caller that read nothing for request_seconds was cut off")
+        self.cut_off()
+
+
+class _RelayEnd(asyncio.Protocol):
+    """The end of a relayed connection that faces grpcio."""
+
+    def __init__(self, connection: GrpcConnection) -> None:
+        self._connection = connection
+
+    def data_received(self, data: bytes) -> None:
+        self._connection.send(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.close()
+
+    def pause_writing(self) -> None:
+        self._connection.pause_input()
+
+    def resume_writing(self) -> None:
+        self._connection.resume_input()
