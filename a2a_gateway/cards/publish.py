@@ -67,6 +67,11 @@ def publish_card(
     return signed_by(keys, _with_required(canonical.without_empty_values(card)))
 
 
+def without_legacy_members(published: PublishedCard) -> PublishedCard:
+    """Return the card with only the members of A2A 1.0, signed again, for clients that refuse unknown members."""
+    return signed_by(published.signers, _with_required(known_fields(msgspec.json.decode(published.body))))
+
+
 def signed_by(keys: tuple[PrivateKey, ...], card: Card) -> PublishedCard:
     """Sign a card with every key. During a rotation a caller may have pinned any, and some SDKs stop at unknown ids."""
     card = card | {"signatures": []}

@@ -12,7 +12,13 @@ from a2a_gateway.admin.api import AdminApi
 from a2a_gateway.config.keyring import Keyring
 from a2a_gateway.edge.http.a2a import A2aHandlers, JsonRpcExchange, RestExchange
 from a2a_gateway.edge.http.admin import AdminApiExchange
-from a2a_gateway.edge.http.cards import AgentCardExchange, AgentListExchange, AnonymousExchange, NoAgentNameExchange
+from a2a_gateway.edge.http.cards import (
+    AgentCardExchange,
+    AgentListExchange,
+    AnonymousExchange,
+    NoAgentNameExchange,
+    StrictCardExchange,
+)
 from a2a_gateway.edge.http.exchange import ExchangeFactory, GatedEndpoint, HttpDependencies, HttpExchange
 from a2a_gateway.edge.http.mcp import McpExchange
 from a2a_gateway.edge.http.metrics import MetricsExchange, MetricsScrapeCall
@@ -36,6 +42,7 @@ def caller_routes(a2a: A2aHandlers, cards: CardHandler, mcp: McpRouter) -> Gated
         "/agents/{name}/": partial(JsonRpcExchange, a2a),
         "/agents/{name}": partial(JsonRpcExchange, a2a),
         "/agents/{name}/.well-known/agent-card.json": partial(AgentCardExchange, cards),
+        "/agents/{name}/1.0/.well-known/agent-card.json": partial(StrictCardExchange, cards),
         "/agents/.well-known/agent-card.json": NoAgentNameExchange,
         "/agents/{name}/.well-known/{path:path}": AnonymousExchange,
         "/agents/{name}/{path:path}": partial(RestExchange, a2a),

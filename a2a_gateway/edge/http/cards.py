@@ -1,5 +1,7 @@
 """The routes of the agents' public cards, and of the list of agents."""
 
+from typing import ClassVar
+
 from starlette.requests import Request
 from starlette.types import Send
 
@@ -33,9 +35,11 @@ class _CardHandlerExchange(HttpExchange):
 class AgentCardExchange(_CardHandlerExchange, AnonymousExchange):
     """A request for an agent's public card, with ETag revalidation."""
 
+    IS_STRICT: ClassVar[bool] = False
+
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         self.require_method("GET", "HEAD")
-        return self._cards.card_call(revision, agent_name_in(self.request))
+        return self._cards.card_call(revision, agent_name_in(self.request), is_strict=self.IS_STRICT)
 
     async def send_reply(self, reply: object) -> None:
         if not isinstance(reply, PublishedCard):
@@ -46,6 +50,16 @@ class AgentCardExchange(_CardHandlerExchange, AnonymousExchange):
             await self.respond(304, b"", headers)
         else:
             await self.respond(200, reply.body, headers)
+
+
+class StrictCardExchange(AgentCardExchange):
+    """A request for an agent's public card with only the members of A2A 1.0.
+
+    It has a URL of its own, because `A2A-Version` cannot choose: the JavaScript SDK sends 1.0 and needs the 0.3
+    members, and a client that refuses them may send no version, as a 0.3 client does.
+    """
+
+    IS_STRICT = True
 
 
 class NoAgentNameExchange(AnonymousExchange):

@@ -1,6 +1,7 @@
 """The calls that return an agent's public card, its extended card, or the list of agents."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -39,8 +40,10 @@ class CardHandler:
     _taints: TaintTracker
     _limits: Limits
 
-    def card_call(self, revision: Revision, name: str) -> "AgentCardCall":
-        return AgentCardCall(self._lookup, self._publisher, self._store_card, revision, name)
+    def card_call(self, revision: Revision, name: str, *, is_strict: bool) -> "AgentCardCall":
+        """Return the call for a public card. A strict card has only the members of A2A 1.0."""
+        as_served = self._publisher.strict if is_strict else self._publisher.current
+        return AgentCardCall(self._lookup, as_served, self._store_card, revision, name)
 
     def list_call(self, revision: Revision) -> "AgentListCall":
         return AgentListCall(self._lookup, self._publisher.public_url, revision)
@@ -82,9 +85,14 @@ class AgentCardCall(ReadOnlyCall):
     """A request for an agent's public card."""
 
     def __init__(
-        self, lookup: AgentLookup, publisher: CardPublisher, store_card: PublishedCard, revision: Revision, name: str
+        self,
+        lookup: AgentLookup,
+        as_served: Callable[[PublishedCard], PublishedCard],
+        store_card: PublishedCard,
+        revision: Revision,
+        name: str,
     ) -> None:
-        self._lookup, self._publisher, self._card = lookup, publisher, store_card
+        self._lookup, self._as_served, self._card = lookup, as_served, store_card
         self._revision, self._name = revision, name
         self.access_requests = [AccessRequest(GET_AGENT_CARD, revision.agent_entity(name))]
 
@@ -93,7 +101,7 @@ class AgentCardCall(ReadOnlyCall):
             self._card = (await self._lookup.target(self._name, self._revision)).published
 
     async def perform(self, context: CallContext) -> PublishedCard:
-        return self._publisher.current(self._card)
+        return self._as_served(self._card)
 
 
 class AgentListCall(ReadOnlyCall):

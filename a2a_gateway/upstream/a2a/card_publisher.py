@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from a2a_gateway.cards.document import Card
-from a2a_gateway.cards.publish import PublishedCard, publish_card, signed_by
+from a2a_gateway.cards.publish import PublishedCard, publish_card, signed_by, without_legacy_members
 from a2a_gateway.guard.origin_label import EXTENSION, GATEWAY_ORIGIN, OriginLabel, is_reserved
 from a2a_gateway.jose.key_rotation import RotatingKeySet
 from a2a_gateway.upstream.a2a.admission import AgentRoute, hosts_of, inspect_card, urls_in
@@ -24,6 +24,7 @@ class CardPublisher:
     grpc_address: str | None = None
     _signed_again: WeakKeyDictionary[PublishedCard, PublishedCard] = field(default_factory=WeakKeyDictionary)
     """Cards signed again after a key rotation. They are cached because each signing gives another ETag."""
+    _strict: WeakKeyDictionary[PublishedCard, PublishedCard] = field(default_factory=WeakKeyDictionary)
 
     def card(
         self, card: Card, name: str, internal_hosts: Collection[str] = (), origin: OriginLabel = GATEWAY_ORIGIN
@@ -41,6 +42,12 @@ class CardPublisher:
         if latest.signers != self.keys.private:
             latest = self._signed_again[card] = signed_by(self.keys.private, msgspec.json.decode(card.body))
         return latest
+
+    def strict(self, card: PublishedCard) -> PublishedCard:
+        """Return the current card without its 0.3 members."""
+        if (latest := self.current(card)) not in self._strict:
+            self._strict[latest] = without_legacy_members(latest)
+        return self._strict[latest]
 
     def for_route(self, route: AgentRoute, extended: Card | None = None) -> PublishedCard:
         """Publish a route's card, or the agent's extended card. Raises CardError.
