@@ -40,11 +40,19 @@ class Environment:
     root: Path
     wheel: Path
 
-    def install(self, extras=""):
+    def uv_install(self, *arguments):
         """With uv, as pip takes eight times the CPU time."""
         command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", self.root / "bin/python"]
-        wanted = ["--constraint", "constraints.txt", f"{self.wheel}{extras}"]
-        subprocess.run([*command, *wanted], cwd=ROOT, check=True, timeout=600)
+        subprocess.run([*command, *arguments], cwd=ROOT, check=True, timeout=600)
+
+    def install(self, extras=""):
+        self.uv_install("--constraint", "constraints.txt", f"{self.wheel}{extras}")
+
+    def install_floors(self, *extras):
+        """Only what a requirements file names counts as direct, so the wheel's own requirements would not."""
+        options = [f"--extra={extra}" for extra in extras]
+        self.uv_install("--resolution=lowest-direct", "--upgrade", "--requirements", "pyproject.toml", *options)
+        self.uv_install("--no-deps", self.wheel)
 
     @property
     def options(self):
@@ -105,9 +113,22 @@ def wheel(checkout, sdist):
     return checkout.build("wheel", sdist)
 
 
-@pytest.fixture(scope="session")
-def installed(wheel, tmp_path_factory):
+def empty_environment(wheel, tmp_path_factory):
     environment = Environment(tmp_path_factory.mktemp("installed") / "venv", wheel)
     venv.create(environment.root, symlinks=True)
+    return environment
+
+
+@pytest.fixture(scope="session")
+def installed(wheel, tmp_path_factory):
+    environment = empty_environment(wheel, tmp_path_factory)
     environment.install()
+    return environment
+
+
+@pytest.fixture(scope="session")
+def oldest(wheel, tmp_path_factory):
+    """Each dependency at the lowest release that pyproject.toml allows, which means a2a-sdk 0.3 and mcp 1."""
+    environment = empty_environment(wheel, tmp_path_factory)
+    environment.install_floors()
     return environment
