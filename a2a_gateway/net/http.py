@@ -19,6 +19,7 @@ from a2a_gateway.protocol import sse
 
 # uvicorn and Node close an idle connection after 5 seconds, which could happen just as it is reused.
 _IDLE_SECONDS = 4
+USER_AGENT = f"a2a-gateway/{__version__}"
 
 
 class BodyTooLarge(Exception):
@@ -37,7 +38,7 @@ def new_session(
         connector=connector(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=sockets_under(rule)),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(connect=limits.connect_seconds, sock_read=limits.upstream_silence_seconds),
-        headers={"User-Agent": f"a2a-gateway/{__version__}"},
+        headers={"User-Agent": USER_AGENT},
     )
 
 

@@ -6,7 +6,7 @@ import msgspec
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.protocol.codec import BindingCodec
-from a2a_gateway.protocol.dialect import CURRENT
+from a2a_gateway.protocol.dialect import CURRENT, JsonDialect
 from a2a_gateway.protocol.jsonrpc_binding import JsonRpcCodec
 from a2a_gateway.protocol.legacy_json import LEGACY_JSON
 from a2a_gateway.protocol.legacy_proto import LEGACY_EITHER, LEGACY_PROTO, LEGACY_PYTHON
@@ -25,13 +25,17 @@ class A2aWireFormat(msgspec.Struct, frozen=True):
     version: str
 
     def codec(self, limits: Limits, *, python_sdk: bool | None = False) -> BindingCodec:
-        """Return a codec for one call.
+        """Return a codec for one call over an HTTP binding."""
+        return _CODECS[self.binding](self.version, self.dialect(python_sdk=python_sdk), limits)
+
+    def dialect(self, *, python_sdk: bool | None) -> JsonDialect:
+        """Return the dialect of this format's JSON, or of its ProtoJSON.
 
         `python_sdk` says whether the peer is the Python SDK, and is None if that is unknown. It matters only in 0.3
-        over HTTP+JSON.
+        over HTTP+JSON and gRPC.
         """
         legacy = LEGACY_JSON if self.binding == JsonRpcCodec.BINDING else _LEGACY_REST[python_sdk]
-        return _CODECS[self.binding](self.version, legacy if self.version == LEGACY_VERSION else CURRENT, limits)
+        return legacy if self.version == LEGACY_VERSION else CURRENT
 
     def __str__(self) -> str:
         return f"{self.binding} {self.version}"
@@ -39,6 +43,7 @@ class A2aWireFormat(msgspec.Struct, frozen=True):
 
 # The best comes first: 0.3 lacks some fields, and lacks the most over HTTP+JSON.
 WIRE_FORMATS = tuple(A2aWireFormat(binding, version) for version in (VERSION, LEGACY_VERSION) for binding in _CODECS)
+GRPC_FORMATS = (A2aWireFormat(GRPC, VERSION), A2aWireFormat(GRPC, LEGACY_VERSION))
 
 
 def grpc_origin(public_url: str, grpc_address: str) -> str:

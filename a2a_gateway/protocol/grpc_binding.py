@@ -3,6 +3,7 @@
 It needs a2a-sdk 1.x, so only the code that serves or calls gRPC imports it.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -26,11 +27,13 @@ STATUS_DETAILS = "grpc-status-details-bin"
 OFF_LOOP_BYTES = 4096
 """The size from which to convert a message in a thread. Protobuf's JSON mapping is far slower than a JSON parser."""
 
+_MessageTypes = Mapping[A2aOperation, type[Message]]
+
 _SERVICE = a2a_pb2.DESCRIPTOR.services_by_name["A2AService"]
 METHOD_PATHS = {operation: f"/{_SERVICE.full_name}/{name}" for name, operation in OPERATIONS.items()}
 _METHODS = {operation: _SERVICE.methods_by_name[name] for name, operation in OPERATIONS.items()}
-_REQUESTS = {operation: message_factory.GetMessageClass(method.input_type) for operation, method in _METHODS.items()}
-_REPLIES = {operation: message_factory.GetMessageClass(method.output_type) for operation, method in _METHODS.items()}
+REQUESTS = {operation: message_factory.GetMessageClass(method.input_type) for operation, method in _METHODS.items()}
+REPLIES = {operation: message_factory.GetMessageClass(method.output_type) for operation, method in _METHODS.items()}
 
 # Clients drop trailers over 8 KiB. Those hold the status in base64, and its message again in percent-encoding.
 _STATUS_BYTES, _MESSAGE_BYTES = 3000, 1000
@@ -58,7 +61,7 @@ def as_json(message: model.Request | model.Reply) -> bytes:
 def read_request(operation: A2aOperation, limits: Limits, content: bytes) -> model.Request:
     """Parse a caller's request. Raises Refusal."""
     try:
-        return CURRENT.read_request(operation, from_protobuf(content, _REQUESTS[operation], limits))
+        return CURRENT.read_request(operation, from_protobuf(content, REQUESTS[operation], limits))
     except JsonOverLimit as error:
         raise over_limit("The request", error.limit_name, error.limit) from None
     except ProtobufError as error:
@@ -70,7 +73,7 @@ def read_request(operation: A2aOperation, limits: Limits, content: bytes) -> mod
 def write_reply(operation: A2aOperation, reply_json: bytes) -> bytes:
     """Return a reply for a caller. Raises Refusal if protobuf cannot carry it unchanged."""
     try:
-        return to_protobuf(msgspec.json.decode(reply_json), _REPLIES[operation])
+        return to_protobuf(msgspec.json.decode(reply_json), REPLIES[operation])
     except ProtobufError as error:
         message = f"gRPC cannot carry the reply: {error}. The call took effect; JSON-RPC and HTTP+JSON can carry it."
         raise Refusal(Reason.INVALID_AGENT_RESPONSE, message, cause=f"not for gRPC: {error}") from None
@@ -90,23 +93,23 @@ def write_refusal(refusal: Refusal, decision_id: str) -> status_pb2.Status:
     return status
 
 
-def write_request(operation: A2aOperation, request_json: bytes) -> bytes:
+def write_request(operation: A2aOperation, request_json: bytes, types: _MessageTypes = REQUESTS) -> bytes:
     """Return a request for an agent. Raises Refusal if protobuf cannot carry it unchanged."""
     try:
-        return to_protobuf(msgspec.json.decode(request_json), _REQUESTS[operation])
+        return to_protobuf(msgspec.json.decode(request_json), types[operation])
     except ProtobufError as error:
         message = f"The agent speaks gRPC, which cannot carry this request: {error}."
         raise Refusal(Reason.INVALID_PARAMS, message, cause=f"not for gRPC: {error}") from None
 
 
-def read_result(operation: A2aOperation, limits: Limits, content: bytes) -> Any:
-    """Return the JSON of an agent's reply or event, for the dialect of 1.0 to read.
+def read_result(operation: A2aOperation, limits: Limits, content: bytes, types: _MessageTypes = REPLIES) -> Any:
+    """Return the JSON of an agent's reply or event, for its version's dialect to read.
 
     Raises a MalformedMessage that quotes none of the agent's text.
     """
     try:
         # A card's signature is over the form without defaults.
-        return from_protobuf(content, _REPLIES[operation], limits, with_defaults=operation.reply_type is not model.Card)
+        return from_protobuf(content, types[operation], limits, with_defaults=operation.reply_type is not model.Card)
     except JsonOverLimit as excess:
         raise MalformedMessage(f"it is over the limit {excess.limit_name} ({excess.limit})") from None
     except ProtobufError as error:

@@ -47,7 +47,7 @@ class UpstreamCredentials:
 
     def __init__(self, entry: UpstreamEntry, home: Path, session: aiohttp.ClientSession, limits: Limits) -> None:
         self._entry, self._home, self._session, self._limits = entry, home, session, limits
-        self._contexts: dict[bool, tuple[object, ssl.SSLContext]] = {}
+        self._contexts: dict[tuple[bool, str], tuple[object, ssl.SSLContext]] = {}
         self._fetching = asyncio.Lock()
         self._token: str | CredentialError = ""
         self._token_until = 0.0
@@ -71,26 +71,32 @@ class UpstreamCredentials:
 
         `with_system_roots` is for a key set or a token endpoint, which may be on a public service.
         """
-        entry = self._entry
-        if not (entry.ca_file or entry.cert_file):
-            return True
+        return self._context(with_system_roots, "http/1.1") if self._entry.ca_file or self._entry.cert_file else True
+
+    def tls_for_grpc(self, url: str) -> ssl.SSLContext | None:
+        """Return the TLS context for the upstream's gRPC server, or None if that has an http URL."""
+        return self._context(False, "h2") if url.lower().startswith("https:") else None
+
+    def _context(self, with_system_roots: bool, protocol: str) -> ssl.SSLContext:
+        entry, purpose = self._entry, (with_system_roots, protocol)
         ca, chain, key = (name and self._home / name for name in (entry.ca_file, entry.cert_file, entry.key_file))
         try:
             stamp = [_version_of(path) for path in (ca, chain, key) if path]
-            if self._contexts.get(with_system_roots, (None,))[0] != stamp:
+            if self._contexts.get(purpose, (None,))[0] != stamp:
                 context = client_context(ca or None)
+                context.set_alpn_protocols([protocol])
                 if with_system_roots:
                     context.load_default_certs()
                 if chain:
                     load_chain(context, chain, key or None)
-                self._contexts[with_system_roots] = stamp, context
+                self._contexts[purpose] = stamp, context
         except TlsFileError as error:
             raise CredentialError(str(error)) from None
         except (OSError, ValueError) as error:
             names = ", ".join(filter(None, (entry.ca_file, entry.cert_file, entry.key_file)))
             reason = getattr(error, "reason", None) or getattr(error, "strerror", error)
             raise CredentialError(f"its TLS files ({printable(names)}) cannot be used: {reason}") from None
-        return self._contexts[with_system_roots][1]
+        return self._contexts[purpose][1]
 
     async def _access_token(self, oauth: OAuthCredential) -> str:
         async with self._fetching:

@@ -8,8 +8,8 @@ import msgspec
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.bindings import A2aWireFormat
+from a2a_gateway.protocol.jsonrpc_binding import JsonRpcCodec
 from a2a_gateway.protocol.operations import CONFIG_OPERATIONS, EXTENDED_CARD, LEGACY_VERSION, A2aOperation
-from a2a_gateway.protocol.rest_binding import RestCodec
 from a2a_gateway.upstream.a2a.transport import A2aExtensions
 
 
@@ -26,15 +26,15 @@ def require_representable(request: model.Request, wire: A2aWireFormat, legacy_re
     """Refuse a request with data that the agent's A2A 0.3 has no field for, which would be dropped in silence."""
     if wire.version != LEGACY_VERSION:
         return
-    is_rest, lost = wire.binding == RestCodec.BINDING, None
+    is_proto, lost = wire.binding != JsonRpcCodec.BINDING, None
     if isinstance(request, model.SendMessageRequest):
         if any(part.filename and part.raw is None and part.url is None for part in request.message.parts):
             lost = "the filename of a text or data part; send the file's bytes in raw"
-        if is_rest and request.message.reference_task_ids:
+        if is_proto and request.message.reference_task_ids:
             lost = "referenceTaskIds"
-        if is_rest and not legacy_rest and any(part.raw for part in request.message.parts):
+        if is_proto and not legacy_rest and any(part.raw for part in request.message.parts):
             lost = 'a file until an admin sets legacy_rest = "python-sdk" or "proto" in its entry'
-    elif is_rest and isinstance(request, model.CancelTaskRequest) and request.metadata:
+    elif is_proto and isinstance(request, model.CancelTaskRequest) and request.metadata:
         lost = "the metadata of CancelTask"
     if lost:
         raise Refusal(Reason.UNSUPPORTED_OPERATION, f"This agent speaks {wire}, which cannot carry {lost}.")

@@ -1,0 +1,109 @@
+"""The gRPC transport calls an agent over gRPC, in A2A 1.0 or 0.3. It needs the extra `grpc`."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
+
+from a2a_gateway._lib.offload import parse_off_loop
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.net.grpc_calls import GrpcCall, UpstreamSilent
+from a2a_gateway.net.grpc_channels import GrpcChannelPool
+from a2a_gateway.net.grpc_library import grpc
+from a2a_gateway.net.http2 import describe_socket_error
+from a2a_gateway.protocol import grpc_binding, legacy_grpc, model
+from a2a_gateway.protocol.decode import MalformedMessage
+from a2a_gateway.protocol.grpc_binding import OFF_LOOP_BYTES
+from a2a_gateway.protocol.operations import EXTENDED_CARD, LEGACY_VERSION
+from a2a_gateway.telemetry.upstream_observation import UpstreamObservation
+from a2a_gateway.upstream.a2a.transport import EXTENSIONS_HEADERS, OutboundAgentCall, over_message_bytes, read_reply
+from a2a_gateway.upstream.errors import invalid_reply, timed_out, unavailable
+
+_UNREACHABLE = "The agent cannot be reached, or broke off."
+_TOO_LARGE = "Received message larger than max"  # grpcio gives this fault no status code of its own.
+
+
+class GrpcAgentTransport:
+    """The gRPC agent transport sends one call on a channel from the pool."""
+
+    def __init__(self, channels: GrpcChannelPool, limits: Limits, call: OutboundAgentCall) -> None:
+        self._channels, self._limits, self._call = channels, limits, call
+        route = call.target.route
+        self._is_legacy, form = route.wire.version == LEGACY_VERSION, route.agent.entry.legacy_rest
+        self._dialect = route.wire.dialect(python_sdk=form == "python-sdk" if form else None)
+        self._service = legacy_grpc if self._is_legacy else grpc_binding
+
+    async def replies(self, observation: UpstreamObservation) -> AsyncGenerator[model.Reply]:
+        """Retry once if the agent rejects another server's token, which that server may have lost."""
+        call, may_retry = self._call, True
+        request = await self._encoded_request()
+        while True:
+            auth = await call.auth_headers()
+            try:
+                async with aclosing(
+                    self._contents(request, call.service_headers() | observation.carrier | auth)
+                ) as contents:
+                    async for content in contents:
+                        observation.note_response()
+                        may_retry = False
+                        yield await parse_off_loop(content, self._read, OFF_LOOP_BYTES)
+                return
+            except grpc.aio.AioRpcError as error:
+                is_rejected = error.code() is grpc.StatusCode.UNAUTHENTICATED
+                if not (is_rejected and may_retry and call.target.credentials.forget(auth)):
+                    raise self._failure(error) from None
+                may_retry = False
+            except UpstreamSilent:
+                raise timed_out("agent", self._limits.upstream_silence_seconds) from None
+            except OSError as error:
+                raise unavailable(_UNREACHABLE, f"{call.target.route.url}: {describe_socket_error(error)}") from None
+
+    async def _encoded_request(self) -> bytes:
+        request = self._call.request
+        as_json = (
+            legacy_grpc.request_as_json(self._dialect, request) if self._is_legacy else grpc_binding.as_json(request)
+        )
+        write = partial(grpc_binding.write_request, self._call.operation, types=self._service.REQUESTS)
+        return await parse_off_loop(as_json, write, OFF_LOOP_BYTES)
+
+    async def _contents(self, request: bytes, headers: dict[str, str]) -> AsyncGenerator[bytes]:
+        operation, target = self._call.operation, self._call.target
+        channel = await self._channels.take(target.route.url, target.credentials.tls_for_grpc(target.route.url))
+        with GrpcCall(
+            self._channels, channel, self._limits, self._service.METHOD_PATHS[operation], request, headers
+        ) as rpc:
+            content = await rpc.read() if operation.streams else await rpc.read_only_message()
+            self._call.note_activated(await rpc.metadata_values(EXTENSIONS_HEADERS))
+            if content is None and not operation.streams:
+                raise invalid_reply("it is not exactly one message")
+            while content is not None:
+                yield content
+                content = await rpc.read() if operation.streams else None
+
+    def _read(self, content: bytes) -> model.Reply:
+        operation = self._call.operation
+        try:
+            result = grpc_binding.read_result(operation, self._limits, content, self._service.REPLIES)
+            if self._is_legacy and operation is EXTENDED_CARD:
+                result = legacy_grpc.signed_form_of(result)
+        except MalformedMessage as error:
+            raise invalid_reply(str(error)) from None
+        return read_reply(self._dialect, operation, result)
+
+    def _failure(self, error: grpc.aio.AioRpcError) -> Exception:
+        """Translate a status. Only an A2A error keeps the agent's text, and the client redacts that."""
+        code, message, call = error.code(), error.details() or "", self._call
+        status = (error.trailing_metadata() or {}).get(grpc_binding.STATUS_DETAILS, b"")
+        if found := grpc_binding.read_error(call.operation, call.request, code.value[0], message, status):
+            return (self._is_legacy and legacy_grpc.named_error(message)) or found
+        cause = f"the agent answered gRPC {code.name}"
+        if code is grpc.StatusCode.RESOURCE_EXHAUSTED and f"CLIENT: {_TOO_LARGE}" in message:
+            return over_message_bytes(self._limits.message_bytes)
+        if code is grpc.StatusCode.RESOURCE_EXHAUSTED and _TOO_LARGE.lower() in message.lower():
+            return Refusal(Reason.INVALID_PARAMS, "The request is larger than the agent accepts.", cause=cause)
+        # These two are not forwarded, because they would tell the caller that its own token is at fault.
+        if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
+            return unavailable("The agent turned the gateway away.", cause)
+        if code is grpc.StatusCode.UNAVAILABLE:
+            return unavailable(_UNREACHABLE, f"the connection broke, or {cause}")
+        return unavailable("The agent is failing or busy.", cause)
