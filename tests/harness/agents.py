@@ -98,11 +98,11 @@ class SdkAgent(_Agent):
         super().__init__()
         self.binding, self.version, self.wrap = binding, version, wrap
 
-    def make_app(self, url):
+    def make_handler(self, url):
         sign = create_agent_card_signer(self.pem, {"kid": "signer", "alg": "ES256", "typ": "JOSE", "jku": None})
         card, extended = (sign(ParseDict(each, AgentCard())) for each in full_cards(url, self.binding, self.version))
         configs, self.http = InMemoryPushNotificationConfigStore(), httpx.AsyncClient(trust_env=False, limits=NO_POOL)
-        handler = DefaultRequestHandler(
+        return card, DefaultRequestHandler(
             _Echo(),
             InMemoryTaskStore(),
             card,
@@ -110,6 +110,9 @@ class SdkAgent(_Agent):
             push_sender=BasePushNotificationSender(self.http, configs),
             extended_agent_card=extended,
         )
+
+    def make_app(self, url):
+        card, handler = self.make_handler(url)
         legacy = {"enable_v0_3_compat": self.version == "0.3"}
         is_rpc = self.binding == "JSONRPC"
         routes = create_jsonrpc_routes(handler, "/", **legacy) if is_rpc else create_rest_routes(handler, **legacy)
