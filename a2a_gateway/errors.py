@@ -169,6 +169,13 @@ class Refusal(Exception):
         self.violations = dict(violations or {})
         """What is wrong with each field of the request."""
 
+    def naming_task(self, task_id: str) -> "Refusal":
+        """Return this refusal for a send that has started a task. It invites no retry, which would start another."""
+        # The SDKs show only an error's message.
+        message = f"{self.message} The message started the task {task_id}; use GetTask or CancelTask."
+        metadata = self.metadata | {"taskId": task_id}
+        return Refusal(self.reason, message, cause=self.cause, metadata=metadata, violations=self.violations)
+
 
 def over_limit(what: str, limit_name: str, limit: int) -> Refusal:
     return Refusal(

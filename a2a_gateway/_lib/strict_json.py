@@ -58,6 +58,12 @@ def loads(content: bytes | str, max_depth: int = DEFAULT_DEPTH, max_values: int 
     return value
 
 
+def count_values(content: bytes) -> int:
+    """Return the number of values in valid JSON, as `loads` counts them."""
+    structure = b"".join(content.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+    return sum(map(structure.count, (b",", b"[", b"{")))
+
+
 def _has_more_values(text: str, most: int) -> bool:
     if text.count(",") + text.count("[") + text.count("{") <= most:
         return False

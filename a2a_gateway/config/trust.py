@@ -98,6 +98,9 @@ class AgentEntry(UpstreamEntry):
     legacy_rest: fields.LegacyRest | None = setting(
         None, "The agent's encoding of a file's bytes in 0.3 over HTTP+JSON: `python-sdk` or `proto`."
     )
+    forward_blocking: bool = setting(
+        False, "Whether the agent gets a blocking send as it is. A task then has no owner until the agent answers."
+    )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

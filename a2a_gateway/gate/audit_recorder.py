@@ -30,6 +30,8 @@ class AuditRecorder:
         self.details: dict[str, Any] = {}
         """Facts for the result record."""
         self.content_bytes = 0
+        self.task_id = ""
+        """The task that the call has started, which a refusal must name."""
         self._audit, self._shadow, self._observation = audit, shadow, exchange.observation
         self._exchange = exchange
         self._record = Record(kind="decision", id=self.decision_id, address=exchange.address, via=exchange.via)
@@ -116,6 +118,10 @@ class AuditRecorder:
 
     async def refuse(self, refusal: Refusal) -> Refusal:
         """Record the refusal and return it, or return the refusal that says why it could not be recorded."""
+        refusal = await self._record_refusal(refusal)
+        return refusal.naming_task(self.task_id) if self.task_id else refusal
+
+    async def _record_refusal(self, refusal: Refusal) -> Refusal:
         record = self._failure(refusal.reason.name, refusal.cause)
         self._closed = True
         if refusal.reason is Reason.DISK_FULL:  # A record of each would use up the reserve.

@@ -32,6 +32,8 @@ class CallContext(msgspec.Struct, frozen=True):
     """Sends any event of a stream but the last."""
     details: dict[str, Any]
     """Facts for the result's audit record. They must never include text from a caller's message."""
+    note_owned_task: Callable[[str], None]
+    """Takes the id of the call's new task, once its owner is durable. A disconnect then ends the call."""
 
 
 class Call(Protocol):

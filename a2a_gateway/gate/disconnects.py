@@ -16,7 +16,7 @@ class DisconnectWatcher(AbstractAsyncContextManager[object]):
     """The disconnect watcher holds one call's concurrency slots, and acts when its caller disconnects.
 
     A read, a stream or a tool call is cancelled. A call that changes something at an agent frees its slots and
-    continues as an abandoned call. A write to the store continues unchanged.
+    continues as an abandoned call, a send only until its task has an owner. A write to the store continues unchanged.
     """
 
     def __init__(self, exchange: Exchange, pools: AbandonedCalls) -> None:

@@ -170,7 +170,13 @@ class Gate:
                 await exchange.send_event(event)
                 authorized.has_emitted = True
 
-            context = CallContext(exchange.decision_id, authorized.principal, changes, emit, recorder.details)
+            def note_task(task_id: str) -> None:
+                recorder.task_id = task_id
+                watcher.cancel_on_disconnect()
+
+            context = CallContext(
+                exchange.decision_id, authorized.principal, changes, emit, recorder.details, note_task
+            )
             if authorized.call.is_read_only:
                 SHARE.set(CallerShare(authorized.principal.subject_uid, is_for_reads=True))
             try:

@@ -47,7 +47,8 @@ class Hung:
             return self.tasks[call["params"]["id"]]
         made = task("TASK_STATE_WORKING")
         self.tasks[made["id"]] = made
-        return {"task": made} if call["method"] == "SendMessage" else self._stream(call, made)
+        is_now = call["params"]["message"]["parts"][0]["text"] == "now"
+        return {"task": made} if is_now else self._stream(call, made)
 
     async def _stream(self, call, made):
         yield frame(call, {"task": made})
@@ -120,7 +121,7 @@ def test_a_full_pool_refuses_only_that_callers_sends_to_that_agent_and_each_task
     wait_until(lambda: len(hung.results()) == POOL + 2)
     listed = {each["id"] for each in result_of(caller.rpc(hung.name, "ListTasks", {}))["tasks"]}
     assert (listed, len(listed)) == (hung.tasks.keys() - {others_task}, POOL + 1)
-    assert result_of(caller.send(hung.name))
+    assert result_of(caller.send(hung.name, "now"))
     wait_until(lambda: not hung.agent.open_streams)
 
 
@@ -132,7 +133,8 @@ def test_sends_that_are_still_awaited_count_as_open_calls_and_may_join_a_full_po
         leave(gateway, connection)
     assert result_of(caller.send("healthy"))
     hung.recovered.set()
-    wait_until(lambda: [each["outcome"] for each in hung.results()] == ["ok"] * (POOL - 1 + OPEN_CALLS))
+    wait_until(lambda: [each["cause"] for each in hung.results()] == ["the caller left"] * (POOL - 1 + OPEN_CALLS))
+    assert result_of(caller.rpc(hung.name, "ListTasks", {}))["totalSize"] == POOL - 1 + OPEN_CALLS
 
 
 @pytest.mark.parametrize("method", ["GetTask", "SubscribeToTask", "CancelTask"])
@@ -187,11 +189,13 @@ def test_the_pools_leave_descriptors_to_others_and_the_caller_with_most_loses_a_
         modest, greedy = own.add_user(), own.add_user()
         hung.give_up(modest, "SendMessage", 2)
         hung.give_up(greedy, "SendMessage", 60)
-        for _ in range(48):
-            hung.begin(greedy, "SendMessage")
+        awaited = [hung.begin(greedy, "SendMessage") for _ in range(48)]
         assert "open_calls (48)" in greedy.send("healthy").text
         assert result_of(modest.send("healthy"))
         hung.recovered.set()
+        wait_until(lambda: len(hung.results()) == 2 + 60)
+        for connection in awaited:
+            leave(own, connection)
         wait_until(lambda: len(hung.results()) == 2 + 60 + 48)
         totals = [result_of(each.rpc(hung.name, "ListTasks", {}))["totalSize"] for each in (modest, greedy)]
         assert totals == [2, 46 + 48]

@@ -12,6 +12,7 @@ from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.handlers.a2a.agent_lookup import AgentLookup
 from a2a_gateway.handlers.a2a.agent_proxy import AgentProxyFactory
+from a2a_gateway.handlers.a2a.blocking_send import BlockingSend, blocks_on_new_task
 from a2a_gateway.handlers.a2a.card_calls import CardHandler
 from a2a_gateway.handlers.a2a.push_config_calls import PushConfigHandler, check_new_config
 from a2a_gateway.handlers.a2a.request import A2aRequest, require_representable, require_supported
@@ -147,6 +148,8 @@ class AgentCall(InspectedCall, UpstreamCall):
         inline = self._push_configs.pending(proxy, self._request, context) if model.webhook_in(request) else None
         async with inline or nullcontext():
             request = inline.put_into(request) if inline else request
+            if blocks_on_new_task(self._request.operation, request) and not proxy.agent.entry.forward_blocking:
+                return await BlockingSend(proxy, request, inline, context).perform()
             replies = proxy.replies(self._request.operation, request, context.decision_id, context.changes)
             async with aclosing(replies):
                 async for reply in replies:

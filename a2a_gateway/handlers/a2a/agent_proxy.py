@@ -37,14 +37,14 @@ _RETRY_SECONDS = 5  # Nobody knows when a task will end, and each retry costs th
 
 @dataclass
 class AgentProxy:
-    """The agent proxy calls one agent for one caller. Every response has passed the ownership check and the guard."""
+    """The agent proxy calls one agent for one caller. It passes responses through the ownership check and guard."""
 
     _client: AgentClient
     _tokens: UpstreamTokenMinter
     _store: Store
     _owners: TaskOwners
     _taints: TaintTracker
-    _limits: Limits
+    limits: Limits
     _marker_tag: str
     target: AgentTarget
     principal: Principal
@@ -56,15 +56,26 @@ class AgentProxy:
 
     def __post_init__(self, owner_uid: str) -> None:
         self.route, self.agent = self.target.route, self.target.route.agent
-        self.agent_uid, project, limit = self.agent.entry.uid, self.principal.project, self._limits.identifiers
+        self.agent_uid, project, limit = self.agent.entry.uid, self.principal.project, self.limits.identifiers
         owner_uid = owner_uid or self.principal.uid
         self.ownership = TaskOwnershipCheck(self._owners, self.agent_uid, project, owner_uid, limit)
 
-    async def replies(
+    def replies(
         self, operation: A2aOperation, request: model.Request, decision_id: str, changes: Transaction
     ) -> AsyncGenerator[model.Reply]:
         """Call the agent, and yield its response or its stream's events. New owners' rows go in `changes`."""
-        replies = self._call(operation, request, decision_id, self.extensions)
+        replies = self.unchecked_replies(operation, request, decision_id)
+        return self.checked(replies, operation, request, decision_id, changes)
+
+    async def checked(
+        self,
+        replies: AsyncGenerator[model.Reply],
+        operation: A2aOperation,
+        request: model.Request,
+        decision_id: str,
+        changes: Transaction,
+    ) -> AsyncGenerator[model.Reply]:
+        """Pass the agent's responses to a request, or its error, through the ownership check and the guard."""
         events = TaskEventInspector(hold_back=operation.streams)
         responses = AgentResponseFilter(
             self._taints,
@@ -131,8 +142,8 @@ class AgentProxy:
         At the limit the agent is asked about old tasks, so the decision must be durable first. Raises Refusal.
         """
         tasks = self._owners.unfinished(self.agent_uid, self.principal.uid)
-        limit = self.principal.limits.unfinished_tasks or self._limits.unfinished_tasks
-        if not await tasks.reserve(limit, partial(self._has_ended, decision_id), self._limits.connect_seconds):
+        limit = self.principal.limits.unfinished_tasks or self.limits.unfinished_tasks
+        if not await tasks.reserve(limit, partial(self._has_ended, decision_id), self.limits.connect_seconds):
             raise rate_limited("unfinished_tasks", limit, _RETRY_SECONDS)
         reservation.callback(tasks.release)
         self.ownership.on_task_counted = reservation.close
@@ -140,7 +151,7 @@ class AgentProxy:
     async def _has_ended(self, decision_id: str, task_id: str) -> bool:
         """Ask the agent for a task's state. Nothing reaches the caller, so nothing is inspected or tainted."""
         request, extensions = model.GetTaskRequest(task_id, 0), A2aExtensions(self.extensions.requested)
-        replies = self._call(GET_TASK, request, decision_id, extensions)
+        replies = self.unchecked_replies(GET_TASK, request, decision_id, extensions)
         try:
             async with aclosing(replies):
                 task = await anext(replies)
@@ -148,14 +159,26 @@ class AgentProxy:
             return refusal.reason is Reason.TASK_NOT_FOUND
         return isinstance(task, model.Task) and task.status.state in model.TERMINAL_STATES
 
-    def _call(
-        self, operation: A2aOperation, request: model.Request, decision_id: str, extensions: A2aExtensions
+    def unchecked_replies(
+        self,
+        operation: A2aOperation,
+        request: model.Request,
+        decision_id: str,
+        extensions: A2aExtensions | None = None,
+        *,
+        as_sent: bool = False,
     ) -> AsyncGenerator[model.Reply]:
-        """Call the agent with a token minted for it alone. The responses are not yet checked."""
+        """Call the agent with a token minted for it alone. Only what has then passed `checked` may reach a caller."""
         agent, owner, ahead = self.agent, self.ownership.owner_uid, clock.ahead()
         token = self._tokens.mint(self.principal, agent.name, agent.entry, decision_id, time.time(), owner, ahead=ahead)
         return self._client.call(
-            self.target, operation, request, request_id=decision_id, token=token, extensions=extensions
+            self.target,
+            operation,
+            request,
+            request_id=decision_id,
+            token=token,
+            extensions=extensions or self.extensions,
+            as_sent=as_sent,
         )
 
 

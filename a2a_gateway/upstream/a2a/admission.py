@@ -20,7 +20,7 @@ from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.guard.origin_label import OriginLabel, TrustLevel
 from a2a_gateway.policy.vocabulary import CedarEntity, agent_entity
 from a2a_gateway.protocol.bindings import WIRE_FORMATS, A2aWireFormat
-from a2a_gateway.protocol.operations import major_minor
+from a2a_gateway.protocol.operations import A2aOperation, major_minor
 from a2a_gateway.upstream.a2a.signers import CardSignerKeys
 
 _NEVER_SHOWN = ("supportedInterfaces", "securitySchemes", "url", "additionalInterfaces")
@@ -69,6 +69,11 @@ class AgentRoute:
     shown: Card
     """The description after the guard has redacted it."""
     findings: tuple[Finding, ...]
+
+    @cached_property
+    def offers(self) -> dict[A2aOperation, bool]:
+        """Whether the agent really serves an operation, for those that a blocking send has tried on this route."""
+        return {}
 
     @cached_property
     def input_types(self) -> list[str]:

@@ -33,8 +33,12 @@ class AgentClient:
         request_id: str,
         token: str,
         extensions: A2aExtensions,
+        as_sent: bool = False,
     ) -> AsyncGenerator[model.Reply]:
-        """Yield one reply, or one for each event of a stream. Close the generator to free the connection."""
+        """Yield one reply, or one for each event of a stream. Close the generator to free the connection.
+
+        With `as_sent`, a stream may end in any state, as a response to a send may have any.
+        """
         route, task_id, webhook = target.route, model.task_named_by(request), model.webhook_in(request)
         request, secrets = msgspec.structs.replace(request, tenant=route.tenant), [webhook.token] if webhook else []
         call = OutboundAgentCall(target, operation, request, request_id, token, extensions, secrets)
@@ -49,7 +53,7 @@ class AgentClient:
                                 is_interrupted = status.state in model.INTERRUPTED_STATES
                         yield reply
                 # The consumer stops at a stream's final event, so reaching this line means that none came.
-                if operation.streams and not is_interrupted:
+                if operation.streams and not (is_interrupted or as_sent):
                     raise broke_off()
             except UpstreamRpcError as error:
                 raise from_agent_error(error, route.internal_hosts, secrets) from None

@@ -204,4 +204,4 @@ def test_a_required_extension_is_demanded_and_an_activated_one_reported(gateway,
         assert call(alice, name, wire, operation, {"message": message()}).reason == "EXTENSION_SUPPORT_REQUIRED"
         answer = call(alice, name, wire, operation, {"message": message()}, {header: "urn:needed"})
         assert answer.response.headers[header] == "urn:needed"
-    assert len(own_agent.calls) == 2
+    assert [each["method"] for each in own_agent.calls] == ["GetTask", "SendMessage", "SendStreamingMessage"]

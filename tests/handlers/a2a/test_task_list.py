@@ -33,7 +33,7 @@ class Shelf:
         return [each["id"] for each in self.list(caller, **params)["tasks"]]
 
     def _answer(self, call):
-        if call["method"] == "SendMessage":
+        if "message" in call["params"]:
             return {"task": self.next}
         missing = {"jsonrpc": "2.0", "id": call["id"], "error": {"code": -32001}}
         return self.tasks.get(call["params"]["id"]) or JSONResponse(missing)

@@ -1,0 +1,192 @@
+"""The wait for a new task's answer, in a way that reveals the task's id as soon as the task exists."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+
+import msgspec
+from yarl import URL
+
+from a2a_gateway._lib.strict_json import JsonOverLimit
+from a2a_gateway.config.limits import Limits
+from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.net.byte_budget import CURRENT_CALLER, REPLIES, SMALL_BYTES
+from a2a_gateway.protocol import model
+from a2a_gateway.protocol.operations import GET_TASK, SEND, STREAM, SUBSCRIBE, A2aOperation
+from a2a_gateway.protocol.task_fold import TaskFold, is_settled
+from a2a_gateway.upstream.a2a.admission import AgentRoute
+from a2a_gateway.upstream.a2a.transport import broke_off
+from a2a_gateway.upstream.errors import invalid_reply, timed_out
+
+# A stream is read to its end, so that its connection can be used again, and since some agents send the whole task
+# after its final status. An agent may also keep the stream open.
+_STREAM_END_SECONDS = 0.25
+# The longest pause outlasts an idle connection, so that a load balancer gets to choose another replica.
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 5
+_PAUSE_SHARE = 0.25  # Of the time waited so far, which bounds how much later than the agent the gateway answers.
+_PASSING_FAILURES = (Reason.UPSTREAM_UNAVAILABLE, Reason.UPSTREAM_TIMEOUT, Reason.UPSTREAM_ERROR, Reason.OVERLOADED)
+
+
+@dataclass(repr=False)  # The request may contain a webhook's token.
+class TaskWait:
+    """A task wait sends one message as a stream, or else without blocking and then polls. Nothing in it is checked."""
+
+    _call: Callable[[A2aOperation, model.Request], AsyncGenerator[model.Reply]]
+    _route: AgentRoute
+    _limits: Limits
+    _request: model.SendMessageRequest
+    _note_task: Callable[[model.Task], None]
+    """Is given the task whenever the agent has reported on it."""
+
+    async def answer(self, requested_extensions: frozenset[str]) -> model.Task | model.Message:
+        """Return what a blocking send would. Raises Refusal."""
+        route = self._route
+        # The SDKs send a stream's headers before the agent can name the extensions that it activates.
+        may_stream = route.capabilities.get("streaming") and requested_extensions.isdisjoint(route.extensions)
+        if may_stream and route.offers.get(STREAM, True):
+            fold = TaskFold(self._limits.message_bytes, self._limits.json_values)
+            try:
+                return await self._streamed(fold)
+            except Refusal as refusal:
+                if fold.answer or not await self._refuses_streams(refusal):
+                    raise
+                route.offers[STREAM] = False
+        if not await self._offers_get_task():
+            return await self._send(self._request)
+        configuration = self._request.configuration or model.SendMessageConfiguration()
+        configuration = msgspec.structs.replace(configuration, return_immediately=True)
+        first = await self._send(msgspec.structs.replace(self._request, configuration=configuration))
+        return first if isinstance(first, model.Message) else await self._polled(first)
+
+    async def _streamed(self, fold: TaskFold) -> model.Task | model.Message:
+        try:
+            await self._read_stream(fold)
+        except JsonOverLimit as error:
+            raise invalid_reply(str(error)) from None
+        if (answer := fold.answer) is None:
+            raise broke_off()
+        if isinstance(answer, model.Message):
+            return answer
+        if (fold.overflow or not fold.is_exact) and (record := await self._record_of(answer)):
+            self._note_task(record)
+            return record
+        if fold.overflow and model.history_length_of(self._request) != 0:
+            raise invalid_reply(str(fold.overflow))
+        return answer
+
+    async def _read_stream(self, fold: TaskFold) -> None:
+        loop, has_ended, reservation = asyncio.get_running_loop(), False, None
+        try:
+            async with asyncio.timeout(None) as deadline, aclosing(self._call(STREAM, self._request)) as replies:
+                async for reply in replies:
+                    if not isinstance(reply, model.StreamResponse):
+                        raise TypeError("a stream gives events")
+                    if has_ended and not (reply.artifact_update or (reply.task and is_settled(reply.task))):
+                        continue
+                    if reservation or fold.size > SMALL_BYTES:  # The stream's reader counts the latest event.
+                        reservation = reservation or REPLIES.claim_for_this_task(*self._parties())
+                        reservation.resize(fold.size)
+                    fold.add(reply.payload)
+                    if not fold.task:  # A message should be the only event, but more of it may follow.
+                        deadline.reschedule(loop.time() + self._limits.connect_seconds)
+                        continue
+                    self._note_task(fold.task)
+                    if not has_ended:
+                        has_ended = is_settled(fold.task) or isinstance(reply, model.FinalStreamResponse)
+                        deadline.reschedule(loop.time() + _STREAM_END_SECONDS if has_ended else None)
+        except TimeoutError:
+            pass
+        except Refusal as refusal:  # Some agents end a stream by dropping its connection.
+            if not (has_ended and refusal.reason is Reason.UPSTREAM_UNAVAILABLE):
+                raise
+        if fold.size > SMALL_BYTES:
+            REPLIES.release_for_this_task()
+            REPLIES.claim_for_this_task(*self._parties()).resize(fold.size)
+
+    def _parties(self) -> tuple[str, str]:
+        url = URL(self._route.url)
+        return f"{url.host}:{url.port}", CURRENT_CALLER.get()
+
+    async def _record_of(self, folded: model.Task) -> model.Task | None:
+        """Return the agent's own record of the task, unless that is missing or has less than the stream had."""
+        length = model.history_length_of(self._request)
+        record = await self._attempt(GET_TASK, model.GetTaskRequest(folded.id, length))
+        is_whole = (
+            isinstance(record, model.Task)
+            and (record.status.state == folded.status.state or not is_settled(folded))
+            and (record.status.message or not folded.status.message)
+            and (record.history or not folded.history or length == 0)
+            and len(record.artifacts) >= len(folded.artifacts)
+        )
+        return record if is_whole and isinstance(record, model.Task) else None
+
+    async def _refuses_streams(self, refusal: Refusal) -> bool:
+        """Whether the agent refused the method, and so cannot have acted on the message."""
+        if refusal.reason is not Reason.UNSUPPORTED_OPERATION:
+            return (refusal.cause or "").endswith("HTTP status 404")
+        if not refusal.quotes_upstream:  # The agent does not know the method.
+            return True
+        # An agent's own code may raise this error after it has acted. An agent with no streams gives it for any stream.
+        other = await self._attempt(SUBSCRIBE, model.SubscribeToTaskRequest(str(uuid.uuid4())))
+        return isinstance(other, Refusal) and (other.reason, other.quotes_upstream) == (refusal.reason, True)
+
+    async def _offers_get_task(self) -> bool:
+        """Ask once for a task that cannot exist. After the send it would be too late, as the answer would be lost."""
+        offers = self._route.offers
+        if GET_TASK not in offers:
+            outcome = await self._attempt(GET_TASK, model.GetTaskRequest(str(uuid.uuid4()), 0))
+            reason = outcome.reason if isinstance(outcome, Refusal) else None
+            if reason in (Reason.UPSTREAM_UNAVAILABLE, Reason.UPSTREAM_TIMEOUT):
+                return False
+            offers[GET_TASK] = reason is Reason.TASK_NOT_FOUND
+        return offers[GET_TASK]
+
+    async def _polled(self, task: model.Task) -> model.Task:
+        """Poll until the task is settled. A task that does not change counts as the agent's silence."""
+        now, limits = asyncio.get_running_loop().time, self._limits
+        request = model.GetTaskRequest(task.id, model.history_length_of(self._request))
+        began = changed_at = answered_at = now()
+        self._note_task(task)
+        while not is_settled(task):
+            pause = min(max(_PAUSE_SHARE * (now() - began), _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+            if (time_left := changed_at + limits.upstream_silence_seconds - now()) <= 0:
+                raise timed_out("agent", limits.upstream_silence_seconds)
+            await asyncio.sleep(min(pause, time_left))
+            REPLIES.release_for_this_task()  # Otherwise every response would count until the call ends.
+            try:
+                latest = await self._ask(GET_TASK, request)
+            except Refusal as refusal:
+                if refusal.reason is Reason.TASK_NOT_FOUND:  # Another replica may have answered.
+                    answered_at = now()
+                elif refusal.reason not in _PASSING_FAILURES or now() - answered_at > limits.connect_seconds:
+                    raise
+                continue
+            answered_at = now()
+            if isinstance(latest, model.Task):
+                changed_at, task = (changed_at if latest == task else answered_at), latest
+                self._note_task(task)
+        return task
+
+    async def _send(self, request: model.SendMessageRequest) -> model.Task | model.Message:
+        reply = await self._ask(SEND, request)
+        if not (isinstance(reply, model.SendMessageResponse) and (answer := reply.task or reply.message)):
+            raise TypeError("SendMessage gives a task or a message")
+        if reply.task:
+            self._note_task(reply.task)
+        return answer
+
+    async def _attempt(self, operation: A2aOperation, request: model.Request) -> model.Reply | Refusal:
+        """Make a call that the send can do without."""
+        try:
+            async with asyncio.timeout(self._limits.connect_seconds):
+                return await self._ask(operation, request)
+        except TimeoutError:
+            return Refusal(Reason.UPSTREAM_TIMEOUT, "The agent did not answer within connect_seconds.")
+        except Refusal as refusal:
+            return refusal
+
+    async def _ask(self, operation: A2aOperation, request: model.Request) -> model.Reply:
+        async with aclosing(self._call(operation, request)) as replies:
+            return await anext(replies, model.Empty())

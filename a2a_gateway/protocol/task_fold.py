@@ -1,0 +1,162 @@
+"""The task fold turns a stream's events into the one answer that a blocking send would have had (A2A §3.2.2)."""
+
+from collections.abc import Hashable
+from itertools import zip_longest
+
+import msgspec
+
+from a2a_gateway._lib.strict_json import JsonOverLimit, count_values
+from a2a_gateway.protocol import model
+
+_SETTLED_STATES = model.TERMINAL_STATES | model.INTERRUPTED_STATES
+
+
+def is_settled(task: model.Task) -> bool:
+    """Whether a blocking send returns with the task in its present state."""
+    return task.status.state in _SETTLED_STATES
+
+
+class TaskFold:
+    """A task fold applies one stream's events to its task, as the Python SDK's server does, within a message's limits.
+
+    A2A does not say what an event does to a task's history or metadata, and servers differ. `is_exact` is false once
+    an event has come for which they do.
+    """
+
+    def __init__(self, max_bytes: int, max_values: int) -> None:
+        self._max_bytes, self._max_values = max_bytes, max_values
+        self.task: model.Task | None = None
+        self.is_exact = True
+        self.overflow: JsonOverLimit | None = None
+        """The limit for which the history was dropped. Some agents repeat all their text so far in every status."""
+        self.size = self._values = 0
+        self._sizes: dict[Hashable, tuple[int, int]] = {}
+        self._artifact_positions: dict[str, int] = {}
+        self._message: model.Message | None = None
+        """The latest event, if that is a message, with the parts of the messages just before it."""
+
+    @property
+    def answer(self) -> model.Task | model.Message | None:
+        return self._message or self.task
+
+    def add(self, event: model.Event) -> None:
+        """Apply the event, whose members the fold takes over. Raises JsonOverLimit."""
+        if isinstance(event, model.Task):
+            self._replace(event)
+        elif isinstance(event, model.Message):
+            self._add_message(event)
+        else:
+            task = self.task = self.task or model.Task(
+                event.task_id, model.TaskStatus("TASK_STATE_SUBMITTED"), event.context_id
+            )
+            task.context_id = task.context_id or event.context_id
+            # Some servers put the caller's message in a history that lacks it.
+            self.is_exact &= bool(task.history)
+            self._move_message_to_history(task)
+            if isinstance(event, model.TaskStatusUpdateEvent):
+                self._add_status(task, event)
+            else:
+                self._add_chunk(task, event)
+        if self.task and self.task.history and (overflow := self._limit_passed()):
+            self.task.history, self.overflow = [], overflow
+            self._count("history", None)
+        if overflow := self._limit_passed():
+            raise overflow
+
+    def _replace(self, task: model.Task) -> None:
+        """Take the agent's own record of the task, but keep what it leaves out of the earlier events."""
+        earlier, self.task, self.is_exact = self.task or model.Task(task.id, task.status), task, True
+        if task.history:
+            self.overflow = None
+            self._count("history", task.history)
+        else:
+            task.history = earlier.history
+            self._move_message_to_history(task)
+            self.is_exact = not task.history
+        self._message = None
+        self._count("message", None)
+        self._count("status", task.status)
+        self._count_metadata(earlier.metadata, is_gone=True)
+        self._count_metadata(task.metadata)
+        if earlier.artifacts and not task.artifacts:
+            task.artifacts, self.is_exact = earlier.artifacts, False
+            return
+        self._artifact_positions = {each.artifact_id: position for position, each in enumerate(task.artifacts)}
+        for position, (artifact, _) in enumerate(zip_longest(task.artifacts, earlier.artifacts)):
+            self._count(position, artifact)
+
+    def _move_message_to_history(self, task: model.Task) -> None:
+        if message := self._message:
+            self._message, self.is_exact = None, False
+            self._count("message", None)
+            self._add_to_history(task, message)
+
+    def _add_message(self, message: model.Message) -> None:
+        self._count("message", message.parts if self._message else message, adds=True)
+        if self._message:
+            self._message.parts += message.parts
+        else:
+            self._message = message
+
+    def _add_status(self, task: model.Task, event: model.TaskStatusUpdateEvent) -> None:
+        self.is_exact &= not (task.status.message or event.status.message)
+        if task.status.message:
+            self._add_to_history(task, task.status.message)
+        task.status, task.metadata = event.status, _merged(task.metadata, event.metadata)
+        self._count("status", event.status)
+        self._count_metadata(event.metadata)
+
+    def _add_to_history(self, task: model.Task, message: model.Message) -> None:
+        if not self.overflow:
+            task.history.append(message)
+            self._count("history", message, adds=True)
+
+    def _add_chunk(self, task: model.Task, event: model.TaskArtifactUpdateEvent) -> None:
+        chunk, end = event.artifact, len(task.artifacts)
+        position = self._artifact_positions.setdefault(chunk.artifact_id, end)
+        self.is_exact &= not (event.metadata or (event.append and position == end))
+        if position == end or not event.append:
+            task.artifacts[position : position + 1] = [chunk]
+            self._count(position, chunk)
+            return
+        whole = task.artifacts[position]
+        self.is_exact &= chunk.name in ("", whole.name) and chunk.description in ("", whole.description)
+        self.is_exact &= not chunk.metadata
+        known = whole.metadata or {}
+        changed = {key: value for key, value in (chunk.metadata or {}).items() if (key, value) not in known.items()}
+        whole.parts += chunk.parts
+        whole.metadata = _merged(whole.metadata, changed)
+        for added in filter(None, (chunk.parts, changed)):
+            self._count(position, added, adds=True)
+
+    def _count_metadata(self, metadata: model.Metadata, *, is_gone: bool = False) -> None:
+        for key, value in (metadata or {}).items():
+            self._count(("metadata", key), None if is_gone else {key: value})
+
+    def _count(self, member: Hashable, content: object, *, adds: bool = False) -> None:
+        """Count `content` as the whole of one member of the answer, or as an addition to that member."""
+        encoded = msgspec.json.encode(content) if content else b""
+        size, values = len(encoded), count_values(encoded)
+        old_size, old_values = self._sizes.pop(member, (0, 0))
+        if adds:
+            size, values = size + old_size, values + old_values
+        if size:
+            self._sizes[member] = size, values
+        self.size += size - old_size
+        self._values += values - old_values
+
+    def _limit_passed(self) -> JsonOverLimit | None:
+        for name, used, limit in (
+            ("message_bytes", self.size, self._max_bytes),
+            ("json_values", self._values, self._max_values),
+        ):
+            if used > limit:
+                return JsonOverLimit(f"it is over the limit {name} ({limit})", name, limit)
+        return None
+
+
+def _merged(metadata: model.Metadata, update: model.Metadata) -> model.Metadata:
+    """Update in place, since a copy for each event would take quadratic time."""
+    if metadata and update:
+        metadata.update(update)
+    return metadata or update or metadata
