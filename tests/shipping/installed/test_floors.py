@@ -45,13 +45,17 @@ tests/telemetry/test_watched.py::test_no_secret_or_content_is_logged_or_sent
 """
 
 
+def versions_in(environment):
+    found = metadata.distributions(path=list(map(str, environment.root.glob("lib/*/site-packages"))))
+    return {canonicalize_name(each.name): Version(each.version) for each in found}
+
+
 def assert_at_floors(environment, requirements):
     floors = {}
     for wanted in map(Requirement, requirements):
         [floor] = [Version(bound.version) for bound in wanted.specifier if bound.operator == ">="]
         floors[wanted.name] = max(floor, floors.get(wanted.name, floor))
-    found = metadata.distributions(path=list(map(str, environment.root.glob("lib/*/site-packages"))))
-    versions = {canonicalize_name(each.name): Version(each.version) for each in found}
+    versions = versions_in(environment)
     assert {name: versions[name] for name in floors} == floors, "a floor that cannot be installed is not tested"
 
 
@@ -109,8 +113,10 @@ def test_every_command_loads_or_says_what_to_install(oldest):
 def test_the_packages_own_tests_pass_at_the_floors_of_its_extras(oldest):
     """The harness needs the current SDKs, which the extras bring. All else stays at its floor."""
     oldest.install_floors(*EXTRAS)
-    oldest.uv_install(*(f"{tool}=={metadata.version(tool)}" for tool in TEST_TOOLS))
+    tools = [f"{tool}=={metadata.version(tool)}" for tool in TEST_TOOLS]
+    # Each release of grpcio-status requires the grpcio of its own number.
+    oldest.uv_install(*tools, f"grpcio-status=={versions_in(oldest)['grpcio']}")
     assert_at_floors(oldest, [*PROJECT["dependencies"], *(each for wanted in EXTRAS.values() for each in wanted)])
     tests = os.environ.get("FLOOR_TESTS", QUICK_TESTS).split()
     command = [oldest.root / "bin/pytest", "-q", "--basetemp", oldest.root.parent / "tests", *tests]
-    subprocess.run(command, check=True, **oldest.options | {"cwd": ROOT})
+    assert subprocess.run(command, **oldest.options | {"cwd": ROOT}).returncode == 0
