@@ -20,6 +20,8 @@ from a2a_gateway.jose.keys import PrivateKey, generate_pem, load_private_key
 # A token is renewed after this part of its life, since an agent can act for its caller only while it lasts.
 _RENEW_AFTER = 0.5
 _RETRY_SECONDS = 5
+PROOF_URL = "a2a_gateway.proof_url"
+"""The extension of a request that stands for a gRPC call. It is that call's URL."""
 
 
 class LoginError(GatewayError):
@@ -103,7 +105,8 @@ class GatewayAuth(httpx.Auth):
             if (cached := self._cached) is None:
                 raise LoginError("invalid_token", "The token was refused as soon as it was issued.")
             request.headers["Authorization"] = f"{'DPoP' if self._proof_key else 'Bearer'} {cached.token}"
-            request.headers.update(self._proof(request.method, str(request.url), cached.token))
+            url = request.extensions.get(PROOF_URL, str(request.url))
+            request.headers.update(self._proof(request.method, url, cached.token))
             self._note_nonce(response := (yield request))
             challenge = response.headers.get("WWW-Authenticate", "") if response.status_code == 401 else ""
             if "invalid_token" in challenge and may_renew:

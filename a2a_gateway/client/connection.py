@@ -3,8 +3,8 @@
 import dataclasses
 import ssl
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, Any
 
 import httpx
 
@@ -69,7 +69,23 @@ async def connect(
             agent
         }:
             raise CardError(f"the card is not that of {url}; is that the gateway's public URL?")
-        yield _sdk_client(card, config, http)
+        async with AsyncExitStack() as channels:
+            if config and GRPC in getattr(config, "supported_protocol_bindings", ()):
+                config = _with_grpc(config, auth, http, channels)
+            yield _sdk_client(card, config, http)
+
+
+def _with_grpc(
+    config: "ClientConfig", auth: GatewayAuth, http: httpx.AsyncClient, channels: AsyncExitStack
+) -> "ClientConfig":
+    from a2a_gateway.client.grpc_channel import AuthenticatedChannel
+
+    def open_channel(address: str) -> Any:
+        given = config.grpc_channel_factory(address) if config.grpc_channel_factory else None
+        channels.push_async_callback((channel := AuthenticatedChannel(address, given, auth, http)).close)
+        return channel
+
+    return dataclasses.replace(config, grpc_channel_factory=open_channel)
 
 
 def _sdk_client(trusted_card: Card, config: "ClientConfig | None", http: httpx.AsyncClient) -> "Client":

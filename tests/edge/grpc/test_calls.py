@@ -5,9 +5,14 @@ import json
 import threading
 
 import pytest
+from a2a.client import ClientConfig
+from a2a.helpers import get_stream_response_text, new_text_message
+from a2a.types import GetTaskRequest, Role, SendMessageRequest
+from a2a.utils.errors import TaskNotFoundError
 from starlette.responses import JSONResponse
 
 from a2a_gateway.cards import load_public_keys, verify_card
+from a2a_gateway.client import connect
 from a2a_gateway.jose.keys import keys_for
 from tests.conftest import USERS_MAY_DO_ANYTHING
 from tests.harness.agents import ScriptedAgent, SdkAgent, frame, task, working_for_ever
@@ -284,3 +289,32 @@ def test_a_lock_ends_an_open_stream(gateway, channel, scripted):
     next(stream)
     assert gateway.cli("lock", "add", f"client:{caller.name}", "--reason", "test").code == 0
     assert answer_to(stream).outcome == ("PERMISSION_DENIED", "LOCKED")
+
+
+# These come last, as they end every token.
+@pytest.mark.parametrize("streaming", [True, False])
+def test_connect_calls_over_grpc_with_dpop_and_replaces_a_revoked_token(gateway, echo, streaming):
+    async def say(sdk):
+        request = SendMessageRequest(message=new_text_message("hello", role=Role.ROLE_USER))
+        return "".join([get_stream_response_text(event) async for event in sdk.send_message(request)])
+
+    async def run():
+        config = ClientConfig(supported_protocol_bindings=["GRPC"], streaming=streaming)
+        async with connect(gateway.url, echo, client_id=client.name, secret=client.secret, config=config) as sdk:
+            assert await say(sdk) == "echo: hello"
+            assert (
+                gateway.cli("key", "rotate", "token").code == gateway.cli("key", "retire", "token", "--now").code == 0
+            )
+            assert await say(sdk) == "echo: hello"
+            with pytest.raises(TaskNotFoundError):
+                await sdk.get_task(GetTaskRequest(id="none"))
+
+    def calls():
+        return [
+            each for each in gateway.audit(30) if each.get("principal_uid") == client.uid and each.get("via") == "grpc"
+        ]
+
+    client = gateway.add_client("--group", "users")
+    asyncio.run(run())
+    assert {each["proof"] for each in calls()} == {"dpop"}
+    assert len({each["tokens"][-1] for each in calls()}) == 2

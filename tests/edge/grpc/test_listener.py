@@ -1,0 +1,145 @@
+"""The gRPC listener's settings, TLS, start and stop."""
+
+import asyncio
+import socket
+import ssl
+import sys
+import tempfile
+import threading
+from importlib import metadata
+from pathlib import Path
+from unittest import mock
+
+import grpc
+import httpx
+import pytest
+import trustme
+
+from a2a_gateway.config.settings import Settings
+from a2a_gateway.config.toml_file import parse_toml
+from a2a_gateway.errors import ConfigError
+from tests.harness.agents import frame, task
+from tests.harness.gateway import message, wait_until
+from tests.harness.grpc_calls import OPTIONS, answer_to, begin, call, open_channel, with_grpc
+from tests.harness.oauth import GRANT
+from tests.harness.tools import call_tool
+
+PROXIED = 'tls_proxy = true\npublic_url = "https://a.example"\n'
+PROGRAM = Path(__file__).parents[2] / "upstream/mcp/untidy_program.py"
+LISTING = {"message": message(parts=[{"data": {"skill": "records.list", "input": {"collection": "c"}}}])}
+
+
+@pytest.mark.parametrize(
+    ("server", "address"),
+    [
+        ("", None),
+        ("grpc_port = 9", "127.0.0.1:9"),
+        ('grpc_port = 9\nhost = "::1"', "[::1]:9"),
+        (PROXIED + 'grpc_port = 9\ngrpc_address = "RPC.example:443"', "rpc.example:443"),
+    ],
+)
+def test_the_public_address_is_the_listeners_unless_it_is_set(server, address):
+    assert parse_toml("gateway.toml", f"[server]\n{server}", Settings).grpc_address == address
+
+
+@pytest.mark.parametrize(
+    ("server", "fault"),
+    [
+        ("grpc_port = 8480", "HTTP is served on that port"),
+        ('grpc_address = "localhost:9"', "set grpc_port too"),
+        ('grpc_port = 9\nhost = "192.0.2.1"', "needs TLS"),
+        ('grpc_port = 9\ngrpc_address = "a.example:9"', "unencrypted"),
+        (PROXIED + "grpc_port = 9", "set grpc_address"),
+        (PROXIED + 'grpc_port = 9\ngrpc_address = "https://a.example:9"', "without a scheme"),
+        (PROXIED + 'grpc_port = 9\ngrpc_address = "a.example:99999"', "not a host and port"),
+    ],
+)
+def test_an_unusable_setting_is_a_mistake(server, fault):
+    with pytest.raises(ConfigError, match=fault):
+        parse_toml("gateway.toml", f"[server]\n{server}", Settings)
+
+
+def test_without_the_extra_serve_and_doctor_say_how_to_install_it(stopped):
+    def without_grpcio(name, real=metadata.version):
+        return real("not installed" if name == "grpcio" else name)
+
+    assert "its extra is installed" in with_grpc(stopped).cli("doctor").out
+    with mock.patch.object(metadata, "version", without_grpcio):
+        for outcome in (stopped.cli("serve"), stopped.cli("doctor")):
+            assert (outcome.code, "pip install '.[grpc]'" in outcome.out + outcome.err) == (1, True)
+
+
+def test_a_port_in_use_stops_the_start(stopped):
+    with socket.create_server(("127.0.0.1", with_grpc(stopped).grpc_port), reuse_port=True):
+        assert stopped.exit_code_of_serve() == 1
+    assert f"cannot listen on 127.0.0.1:{stopped.grpc_port}" in stopped.log
+
+
+def test_tls_is_required_and_a_certificate_is_optional_but_binds_its_token(stopped):
+    def outcome(headers, leaf=None, is_encrypted=True):
+        pair = (leaf.private_key_pem.bytes(), leaf.cert_chain_pems[0].bytes()) if leaf else ()
+        credentials = grpc.ssl_channel_credentials(authority.cert_pem.bytes(), *pair) if is_encrypted else None
+        with open_channel(stopped, credentials) as channel:
+            return call(channel, headers, "store", "SendMessage", LISTING).outcome
+
+    authority = trustme.CA()
+    own, other = authority.issue_cert("own.example"), authority.issue_cert("other.example")
+    (stopped.home / "tls.pem").touch(0o600)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(stopped.home / "tls.pem")
+    authority.cert_pem.write_to_path(stopped.home / "ca.pem")
+    with_grpc(stopped).configure(tls={"cert_file": "tls.pem", "key_file": "tls.pem", "client_ca_file": "ca.pem"})
+    caller, url = stopped.add_client("--group", "users"), f"https://127.0.0.1:{stopped.port}"
+    stopped.http.close()
+    authority.configure_trust(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    stopped.http = httpx.Client(base_url=url, verify=context, trust_env=False)
+    unbound = stopped.start() and caller.headers
+    own.configure_cert(context)
+    with httpx.Client(verify=context, trust_env=False) as showing:
+        token = showing.post(f"{url}/oauth/token", data=GRANT, auth=(caller.name, caller.secret)).json()["access_token"]
+    bound = {"Authorization": f"Bearer {token}"}
+    assert outcome(unbound) == outcome(bound, own) == ("OK", None)
+    assert outcome(bound) == outcome(bound, other) == ("UNAUTHENTICATED", "INVALID_TOKEN")
+    assert (
+        outcome(unbound, is_encrypted=False) == outcome(unbound, trustme.CA().issue_cert("a")) == ("UNAVAILABLE", None)
+    )
+
+
+@pytest.fixture
+def temporary(monkeypatch):
+    """The gateway's temporary folder. pytest's own paths are too long for a socket."""
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        yield Path(folder)
+
+
+def test_calls_outlast_a_tools_start_and_drain_at_the_end(stopped, own_agent, temporary, monkeypatch):
+    async def until_released(call):
+        made = task("TASK_STATE_WORKING")
+        yield frame(call, {"task": made})
+        await (asyncio.to_thread(released.wait, 20) if len(own_agent.calls) == 1 else asyncio.sleep(60))
+        yield frame(call, {"task": made | {"status": {"state": "TASK_STATE_COMPLETED"}}})
+
+    def stream():
+        next(begun := begin(channel, caller.headers, agent, "SendStreamingMessage", {"message": message()}))
+        return begun
+
+    monkeypatch.setenv("GRPC_TRACE", "http")
+    monkeypatch.setenv("GRPC_VERBOSITY", "DEBUG")
+    with_grpc(stopped).configure(limits={"drain_seconds": 2})
+    assert stopped.cli("tool", "add", "p", "--", sys.executable, PROGRAM).code == 0
+    caller, agent, released = stopped.add_client("--group", "users"), stopped.add_agent(own_agent), threading.Event()
+    own_agent.script = until_released
+    with open_channel(stopped.start()) as channel:
+        finishing, endless = stream(), stream()
+        assert "structuredContent" in call_tool(caller, "p.do").json()["result"]
+        [private] = temporary.glob("a2a-grpc-*/server-socket")
+        with grpc.insecure_channel(f"unix:{private}", OPTIONS) as direct:
+            assert call(direct, caller.headers, "store", "SendMessage", LISTING).outcome == ("UNAVAILABLE", None)
+        assert call(channel, caller.headers, "store", "SendMessage", LISTING).code == "OK"
+        stopped.process.terminate()
+        wait_until(lambda: call(channel, caller.headers, "store", "SendMessage", LISTING).code == "UNAVAILABLE")
+        released.set()
+        assert answer_to(finishing).reply["task"]["status"]["state"] == "TASK_STATE_COMPLETED"
+        assert answer_to(endless).outcome == ("UNAVAILABLE", "INTERRUPTED")
+    assert (stopped.process.wait(30), private.parent.exists()) == (0, False)
+    assert all(" INFO " in line or "graceful" in line for line in stopped.log.splitlines()), stopped.log
