@@ -69,11 +69,17 @@ def stopped_upstreams_are_removed(shared_gateways):
 
 
 @pytest.fixture(scope="session")
-def gateway(tmp_path_factory, shared_gateways):
+def server_settings():
+    """More keys for the `[server]` table of `gateway`."""
+    return {}
+
+
+@pytest.fixture(scope="session")
+def gateway(tmp_path_factory, shared_gateways, server_settings):
     """One running gateway for tests that only add to it."""
     limits = {"message_bytes": 2_000_000, "json_values": 50_000, "anonymous_records_per_minute": 10_000}
     limits["failed_logins_per_minute"] = 10_000
-    with Gateway(tmp_path_factory.mktemp("home"), limits=limits) as gateway:
+    with Gateway(tmp_path_factory.mktemp("home"), limits=limits, server=server_settings) as gateway:
         gateway.write_rules(USERS_MAY_DO_ANYTHING, "users")
         shared_gateways.append(gateway.start())
         yield gateway

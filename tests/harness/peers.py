@@ -5,18 +5,21 @@ import inspect
 import sys
 from pathlib import Path
 
+import grpc
 import httpx
 from a2a import types
-from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
+from a2a.client import A2ACardResolver, ClientCallContext, ClientConfig, ClientFactory
 from a2a.utils.signing import create_signature_verifier
 from google.protobuf.json_format import MessageToDict, ParseDict
 from jwt import PyJWKSet
 
 from tests.harness.gateway import message
+from tests.harness.grpc_calls import OPTIONS
 
 PEERS = Path(__file__).parent.parent / "interop/peers"
 LEGACY_PYTHON = Path(sys.prefix) / "legacy/bin/python"
 WIRES = [(binding, version) for version in ("1.0", "0.3") for binding in ("JSONRPC", "HTTP+JSON")]
+CALLER_WIRES = [*WIRES, ("GRPC", "1.0")]
 
 _REQUESTS = {
     "send_message": types.SendMessageRequest,
@@ -48,18 +51,22 @@ class SdkCaller:
                 chosen = [each for each in card.supported_interfaces if each.protocol_version == self.version]
                 del card.supported_interfaces[:]
                 card.supported_interfaces.extend(chosen)
-                http.headers["Authorization"] = f"Bearer {self.caller.token}"
                 config = ClientConfig(
-                    httpx_client=http, streaming=streaming, supported_protocol_bindings=[self.binding]
+                    httpx_client=http,
+                    streaming=streaming,
+                    supported_protocol_bindings=[self.binding],
+                    grpc_channel_factory=lambda address: grpc.aio.insecure_channel(address, OPTIONS),
                 )
-                answer = getattr(ClientFactory(config).create(card), method)(ParseDict(fields, _REQUESTS[method]()))
-                if not inspect.isasyncgen(answer):
-                    return (reply := await answer) and MessageToDict(reply)
-                events = []
-                async for event in answer:
-                    events.append(MessageToDict(event))
-                    await asyncio.to_thread(on_event, events)
-                return events
+                context = ClientCallContext(service_parameters={"Authorization": f"Bearer {self.caller.token}"})
+                async with ClientFactory(config).create(card) as client:
+                    answer = getattr(client, method)(ParseDict(fields, _REQUESTS[method]()), context=context)
+                    if not inspect.isasyncgen(answer):
+                        return (reply := await answer) and MessageToDict(reply)
+                    events = []
+                    async for event in answer:
+                        events.append(MessageToDict(event))
+                        await asyncio.to_thread(on_event, events)
+                    return events
 
         return asyncio.run(run())
 

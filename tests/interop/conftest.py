@@ -17,6 +17,12 @@ AGENTS = [
 ]
 
 
+@pytest.fixture(scope="session")
+def server_settings():
+    """With gRPC on, every client here also shows that it can read a card that lists it."""
+    return {"grpc_port": free_port()}
+
+
 @contextlib.contextmanager
 def agent_process(sdk, binding, version, folder):
     agent, port, key = ScriptedAgent(), free_port(), folder / "signer.pem"

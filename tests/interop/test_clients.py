@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness.agents import SdkAgent
 from tests.harness.gateway import wait_until
-from tests.harness.peers import LEGACY_PYTHON, PEERS, WIRES
+from tests.harness.peers import CALLER_WIRES, LEGACY_PYTHON, PEERS
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def seen_by(caller, *command):
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize(("binding", "version"), WIRES)
+@pytest.mark.parametrize(("binding", "version"), CALLER_WIRES)
 def test_the_javascript_client_verifies_the_card_calls_and_streams(
     gateway, carol, receiver, agent_url, binding, version
 ):

@@ -8,10 +8,10 @@ from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError
 from google.protobuf.json_format import ParseDict
 
 from tests.harness.gateway import envelope, message, unlabelled, wait_until
-from tests.harness.peers import WIRES, SdkCaller
+from tests.harness.peers import CALLER_WIRES, SdkCaller
 
 
-@pytest.fixture(params=WIRES, ids=lambda wire: "from " + " ".join(wire))
+@pytest.fixture(params=CALLER_WIRES, ids=lambda wire: "from " + " ".join(wire))
 def client(request, dave, stock_agent):
     return SdkCaller(dave, stock_agent, *request.param)
 
@@ -147,7 +147,7 @@ def test_a_push_config_inside_a_message(client, receiver):
 def test_get_extended_agent_card(client):
     card = client.call("get_extended_agent_card")
     assert [skill["id"] for skill in card["skills"]] == ["s", "private"]
-    assert {each["url"] for each in card["supportedInterfaces"]} == {
+    assert {each["url"] for each in card["supportedInterfaces"] if each["protocolBinding"] != "GRPC"} == {
         f"{client.caller.gateway.url}/agents/{client.agent}/"
     }
     if client.version == "1.0":

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import quote
 
+import grpc
 import httpx
 import pytest
 import trustme
@@ -22,11 +23,13 @@ import trustme
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.demo.process import free_port
 from tests.harness.agents import ScriptedAgent, frame, task, working_for_ever
-from tests.harness.gateway import Caller, Gateway, reason_of, result_of, wait_until
+from tests.harness.gateway import Caller, Gateway, message, reason_of, result_of, wait_until
+from tests.harness.grpc_calls import begin, open_channel, send
 from tests.harness.oauth import GRANT, ProofKey, error_of
 
 ROOT = Path(__file__).parents[2]
 SITE = (ROOT / "deploy/nginx.conf").read_text()
+GRPC_SITE = (ROOT / "deploy/nginx-grpc.conf").read_text()
 NGINX = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
 AUTHORITY = trustme.CA()
 MACHINE = trustme.CA().issue_cert("machine.example")
@@ -52,9 +55,11 @@ def client_of(url, certificate=None, address=None):
 
 
 @contextlib.contextmanager
-def nginx_before(gateway_port, port, folder):
-    site, leaf = SITE, AUTHORITY.issue_cert("127.0.0.1")
+def nginx_before(gateway_port, port, folder, grpc_ports=None):
+    site, leaf = SITE + (GRPC_SITE if grpc_ports else ""), AUTHORITY.issue_cert("127.0.0.1")
     ours = {"127.0.0.1:8480": f"127.0.0.1:{gateway_port}", "listen 443": f"listen 127.0.0.1:{port}"}
+    if grpc_ports:
+        ours |= {"127.0.0.1:8481": f"127.0.0.1:{grpc_ports[0]}", "listen 8443": f"listen 127.0.0.1:{grpc_ports[1]}"}
     for shipped, own in (ours | {"/etc/ssl/a2a-gateway": str(folder), "/var/log/nginx": str(folder)}).items():
         assert shipped in site
         site = site.replace(shipped, own)
@@ -75,10 +80,11 @@ def front(tmp_path_factory):
     """The gateway as callers see it, with an agent and a caller."""
     [documented] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)
     server, port = tomllib.loads(documented.replace("# client_cert", "client_cert"))["server"], free_port()
-    folder = tmp_path_factory.mktemp("nginx")
+    folder, grpc_ports = tmp_path_factory.mktemp("nginx"), (free_port(), free_port())
+    server |= {"grpc_port": grpc_ports[0], "grpc_address": f"127.0.0.1:{grpc_ports[1]}"}
     with (
         Gateway(tmp_path_factory.mktemp("home"), server=server | {"public_url": f"https://127.0.0.1:{port}"}) as behind,
-        nginx_before(behind.port, port, folder) as url,
+        nginx_before(behind.port, port, folder, grpc_ports) as url,
         ScriptedAgent() as agent,
         client_of(url) as through,
     ):
@@ -87,7 +93,9 @@ def front(tmp_path_factory):
         behind.add_client("--cert", folder / "machine.crt", name="machine")
         added = behind.add_client("--group", "users")
         behind.start().add_agent(agent, name="agent")
-        front = SimpleNamespace(url=url, http=through, behind=behind, agent=agent, folder=folder)
+        front = SimpleNamespace(
+            url=url, http=through, behind=behind, agent=agent, folder=folder, grpc_port=grpc_ports[1]
+        )
         front.caller = Caller(front, added.name, added.secret, added.uid)
         yield front
         assert "Traceback" not in behind.log
@@ -150,6 +158,28 @@ def test_a_certificate_counts_in_the_handshake_and_not_in_a_callers_header(front
         for thief in (other, front.http):
             assert error_of(thief.post("/oauth/token", data=login, headers=forged)) == "invalid_client"
             assert reason_of(thief.get("/agents", headers=bound | forged)) == "INVALID_TOKEN"
+
+
+def test_grpc_passes_with_its_streams_large_messages_address_and_certificate(front, agent):
+    trusted, text = AUTHORITY.cert_pem.bytes(), "plain words " * 200_000
+    with client_of(front.url, MACHINE) as own:
+        token = own.post("/oauth/token", data=GRANT, auth=(front.caller.name, front.caller.secret)).json()[
+            "access_token"
+        ]
+    bound = {"Authorization": f"Bearer {token}", "Client-Cert": quote(MACHINE_PEM), "X-Forwarded-For": "192.0.2.1"}
+    with open_channel(front, grpc.ssl_channel_credentials(trusted)) as thief:
+        assert send(thief, bound, "agent").outcome == ("UNAUTHENTICATED", "INVALID_TOKEN")
+    credentials = grpc.ssl_channel_credentials(trusted, MACHINE.private_key_pem.bytes(), MACHINE_PEM.encode())
+    with open_channel(front, credentials) as channel:
+        agent.script = lambda call: {"task": task(artifacts=[{"artifactId": "a", "parts": [{"text": text}]}])}
+        answer = send(channel, bound, "agent", text)
+        assert answer.reply["task"]["artifacts"][0]["parts"] == agent.calls[0]["params"]["message"]["parts"]
+        assert {"proof": "mtls", "address": "127.0.0.1"}.items() <= front.behind.record_of(answer).items()
+        assert send(channel, bound, "agent", " " * Limits().message_bytes).outcome[1] == "TOO_LARGE"
+        agent.script = working_for_ever
+        next(stream := begin(channel, bound, "agent", "SendStreamingMessage", {"message": message()}))
+        stream.cancel()
+        wait_until(lambda: agent.open_streams == 0)
 
 
 def test_a_large_message_passes_both_ways_and_one_too_large_gets_the_gateways_reason(front, agent):

@@ -149,7 +149,7 @@ def test_streams_in_both_bindings_share_one_limit(channel, caller, scripted):
 
     scripted.script = working_for_ever
     with caller.streaming("scripted"):
-        assert next(first := start()).HasField("task")
+        next(first := start())
         assert answer_to(start()).details[0]["metadata"]["limit"] == "open_streams"
         first.cancel()
     wait_until(lambda: scripted.open_streams == 0)

@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 
 import * as a2a from "@a2a-js/sdk";
 import { Client, ClientFactory, DefaultAgentCardResolver, JsonRpcTransportFactory, RestTransportFactory } from "@a2a-js/sdk/client";
+import { GrpcTransportFactory } from "@a2a-js/sdk/client/grpc";
 import { LegacyJsonRpcTransport, LegacyRestTransport } from "@a2a-js/sdk/compat/v0_3/client";
 
 const [url, jwksUrl, binding, version, webhook] = process.argv.slice(2);
@@ -22,10 +23,20 @@ function fetchImpl(target, init = {}) {
 }
 
 const isRpc = binding === "JSONRPC";
-const transports = [new (isRpc ? JsonRpcTransportFactory : RestTransportFactory)({ fetchImpl })];
+const transports = [
+  binding === "GRPC" ? new GrpcTransportFactory() : new (isRpc ? JsonRpcTransportFactory : RestTransportFactory)({ fetchImpl }),
+];
+const bearer = {
+  async before(call) {
+    const serviceParameters = { ...call.options?.serviceParameters, Authorization: `Bearer ${process.env.TOKEN}` };
+    call.options = { ...call.options, serviceParameters };
+  },
+  async after() {},
+};
+const clientConfig = { interceptors: binding === "GRPC" ? [bearer] : [] };
 const client =
   version === "1.0"
-    ? await new ClientFactory({ transports }).createFromAgentCard(card)
+    ? await new ClientFactory({ transports, clientConfig }).createFromAgentCard(card)
     : new Client(new (isRpc ? LegacyJsonRpcTransport : LegacyRestTransport)({ endpoint: url, fetchImpl }), card);
 
 const saying = (text, ...parts) =>
@@ -49,10 +60,10 @@ const seen = {
   called: partsOf(await client.sendMessage(saying("hello")))[0].text,
   streamed,
   file: partsOf(await client.sendMessage(saying("mirror", { raw: "AP/+" })))[1].raw,
-  got: stateOf(await client.getTask({ id })),
-  configs: (await client.listTaskPushNotificationConfig({ taskId: id })).configs.map((each) => each.url),
-  cancelled: stateOf(await client.cancelTask({ id })),
+  got: stateOf(await client.getTask(a2a.GetTaskRequest.fromJSON({ id }))),
+  configs: (await client.listTaskPushNotificationConfig(a2a.ListTaskPushNotificationConfigsRequest.fromJSON({ taskId: id }))).configs.map((each) => each.url),
+  cancelled: stateOf(await client.cancelTask(a2a.CancelTaskRequest.fromJSON({ id }))),
   missing: await client.getTask({ id: "missing" }).catch((error) => error.name),
   skills: extended.skills.map((skill) => skill.id),
 };
-console.log(JSON.stringify(seen));
+process.stdout.write(JSON.stringify(seen), () => process.exit()); // The SDK cannot close a gRPC channel.
