@@ -35,19 +35,14 @@ async def read_server_preface(reader: asyncio.StreamReader) -> bytes:
     return header
 
 
-async def probe_grpc(url: str, tls: ssl.SSLContext | None, proxy: OutboundProxy | None, seconds: float) -> str | None:
-    """Return why a gRPC server cannot be reached, or None if it can. No call is made."""
+async def exchange_prefaces(url: str, tls: ssl.SSLContext | None, proxy: OutboundProxy | None) -> None:
+    """Connect, check that the server speaks HTTP/2, and hang up. Raises OSError."""
+    reader, writer = await open_streams(url, tls, proxy)
     try:
-        async with asyncio.timeout(seconds):
-            reader, writer = await open_streams(url, tls, proxy)
-            try:
-                writer.write(_CLIENT_PREFACE + _EMPTY_SETTINGS)
-                await read_server_preface(reader)
-            finally:
-                writer.transport.abort()
-    except OSError as error:
-        return describe_socket_error(error)
-    return None
+        writer.write(_CLIENT_PREFACE + _EMPTY_SETTINGS)
+        await read_server_preface(reader)
+    finally:
+        writer.transport.abort()
 
 
 def describe_socket_error(error: OSError) -> str:
