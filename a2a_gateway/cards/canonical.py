@@ -74,7 +74,8 @@ def _sorted_json(card: Card) -> bytes:
     return json.dumps(without_empty_values(card), separators=(",", ":"), sort_keys=True).encode()
 
 
-def _python_0_3_form(card: Card) -> bytes:
+def python_0_3_form(card: Card) -> bytes:
+    """Return the form that the Python SDK signs and verifies before 1.0."""
     # Imported late: building these models is slow, and most cards verify before this form is tried.
     from a2a_gateway.cards.legacy_schema import LegacyCardModel
 
@@ -89,5 +90,5 @@ _FORMS: tuple[tuple[str, Callable[[Card], bytes]], ...] = (
     # A signer that follows the spec, behind a server that leaves out empty REQUIRED fields.
     ("spec", lambda card: _spec_form(card, fill_required=True)),
     ("py-1.1", lambda card: _sorted_json(known_fields(card))),
-    ("py-0.3", _python_0_3_form),
+    ("py-0.3", python_0_3_form),
 )

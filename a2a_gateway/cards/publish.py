@@ -7,15 +7,16 @@ from dataclasses import dataclass
 import msgspec
 
 from a2a_gateway.cards import canonical
-from a2a_gateway.cards.document import Card
+from a2a_gateway.cards.document import DEFAULT_LIMITS, Card
 from a2a_gateway.cards.schema import known_fields
 from a2a_gateway.cards.sign import sign_card
 from a2a_gateway.config.urls import checked_url, host_of
+from a2a_gateway.jose.jws import sign_detached
 from a2a_gateway.jose.keys import PrivateKey
 from a2a_gateway.protocol.bindings import GRPC, WIRE_FORMATS
 from a2a_gateway.protocol.operations import LEGACY_VERSION, VERSION
 
-_SCHEME = "gateway"
+_SCHEME, _SIGN_IN_SCHEME = "gateway", "gateway-sign-in"
 _SCOPES = {"read": "Read tasks and records.", "write": "Send messages, cancel tasks and write records."}
 _DESCRIPTIVE = ("name", "description", "version", "defaultInputModes", "defaultOutputModes")
 
@@ -27,6 +28,7 @@ class PublishedCard:
     body: bytes
     etag: str
     signers: tuple[PrivateKey, ...]
+    lists_sign_in: bool = False
 
 
 def agent_url(public_url: str, name: str) -> str:
@@ -41,6 +43,8 @@ def publish_card(
     keys: tuple[PrivateKey, ...],
     internal_hosts: Collection[str] = (),
     grpc_address: str | None = None,
+    *,
+    sign_in: bool = False,
 ) -> PublishedCard:
     """Build and sign the gateway's card for an agent.
 
@@ -60,7 +64,7 @@ def publish_card(
     if provider := source.get("provider"):
         is_public = _is_public_link(provider.get("url", ""), internal_hosts)
         card["provider"] = provider if is_public else provider | {"url": agent_url(public_url, name)}
-    card |= _gateway_interfaces(name, public_url)
+    card |= _gateway_interfaces(name, public_url) | gateway_security(public_url, sign_in=sign_in)
     if grpc_address:  # It is last, so a client that has the choice takes a binding that can carry any JSON.
         grpc = {"url": grpc_address, "protocolBinding": GRPC, "protocolVersion": VERSION, "tenant": name}
         card["supportedInterfaces"].append(grpc)
@@ -78,14 +82,23 @@ def signed_by(keys: tuple[PrivateKey, ...], card: Card) -> PublishedCard:
     for key in keys:
         # The size was bounded when the card came in; what the gateway adds must not push it over.
         card = sign_card(card, key, max_bytes=2**31, max_signatures=2 * len(keys))
+    # The Python SDK before 1.0 checks a form of its own. These signatures must not push a card over verifiers' limit.
+    for key in keys[: max(0, DEFAULT_LIMITS.card_signatures - len(card["signatures"]))]:
+        protected, signature = sign_detached(canonical.python_0_3_form(card | {"signatures": None}), key, "JOSE")
+        card["signatures"].append({"protected": protected, "signature": signature})
     body = msgspec.json.encode(card)
-    return PublishedCard(body, f'"{hashlib.sha256(body).hexdigest()}"', keys)
+    return PublishedCard(
+        body, f'"{hashlib.sha256(body).hexdigest()}"', keys, _SIGN_IN_SCHEME in card["securitySchemes"]
+    )
 
 
 def _with_required(card: Card) -> Card:
     """Add the only empty values that a published card has: 0.3 clients refuse a card that lacks these fields."""
     card = {"description": "", "version": "", "defaultInputModes": [], "defaultOutputModes": []} | card
-    card["skills"] = [{"id": "", "name": "", "description": "", "tags": []} | skill for skill in card.get("skills", [])]
+    card["skills"] = [
+        {"id": skill.get("name", ""), "name": skill.get("id", ""), "description": "", "tags": []} | skill
+        for skill in card.get("skills", [])
+    ]
     if "provider" in card:
         card["provider"].setdefault("organization", "")
     for extension in card["capabilities"].get("extensions", []):
@@ -94,24 +107,38 @@ def _with_required(card: Card) -> Card:
 
 
 def _gateway_interfaces(name: str, public_url: str) -> Card:
-    """Return the gateway's interfaces and security, in both 1.0 and 0.3 fields. The JavaScript SDK needs both."""
+    """Return the gateway's interfaces, in both 1.0 and 0.3 fields."""
     url = agent_url(public_url, name)
-    oauth = {
-        "flows": {"clientCredentials": {"tokenUrl": f"{public_url}/oauth/token", "scopes": _SCOPES}},
-        "oauth2MetadataUrl": f"{public_url}/.well-known/oauth-authorization-server",
-    }
     legacy = [wire for wire in WIRE_FORMATS if wire.version == LEGACY_VERSION]
     return {
         "supportedInterfaces": [
             {"url": url, "protocolBinding": wire.binding, "protocolVersion": wire.version} for wire in WIRE_FORMATS
         ],
-        "securitySchemes": {_SCHEME: {"oauth2SecurityScheme": oauth, "type": "oauth2", **oauth}},
-        "securityRequirements": [{"schemes": {_SCHEME: {"list": list(_SCOPES)}}}],
         "url": url,
         "preferredTransport": legacy[0].binding,
         "additionalInterfaces": [{"url": url, "transport": wire.binding} for wire in legacy],
         "protocolVersion": f"{LEGACY_VERSION}.0",
-        "security": [{_SCHEME: list(_SCOPES)}],
+    }
+
+
+def gateway_security(public_url: str, *, sign_in: bool) -> Card:
+    """Return the gateway's schemes and requirements, in both 1.0 and 0.3 fields. The JavaScript SDK needs both.
+
+    In 1.0 a scheme has one flow, so the authorization code flow is a second scheme, and an alternative requirement.
+    """
+    tokens = {"tokenUrl": f"{public_url}/oauth/token", "scopes": _SCOPES}
+    flows: dict[str, Card] = {_SCHEME: {"clientCredentials": tokens}}
+    if sign_in:
+        urls = {"authorizationUrl": f"{public_url}/oauth/authorize", "refreshUrl": tokens["tokenUrl"]}
+        flows[_SIGN_IN_SCHEME] = {"authorizationCode": tokens | urls | {"pkceRequired": True}}
+    metadata_url = f"{public_url}/.well-known/oauth-authorization-server"
+    schemes = {name: {"flows": flow, "oauth2MetadataUrl": metadata_url} for name, flow in flows.items()}
+    return {
+        "securitySchemes": {
+            name: {"oauth2SecurityScheme": oauth, "type": "oauth2", **oauth} for name, oauth in schemes.items()
+        },
+        "securityRequirements": [{"schemes": {name: {"list": list(_SCOPES)}}} for name in schemes],
+        "security": [{name: list(_SCOPES)} for name in schemes],
     }
 
 

@@ -57,6 +57,7 @@ class Upstreams:
             return ToolListWatcher(server, client, gateway, store, audit, limits, tasks)
 
         self._settings, self._tasks = settings, tasks
+        self._publisher = publisher
         self.agent_registry = AgentRegistry(watch_card, limits)
         self.client_cards = ClientCardRegistry(DocumentFetcher(session, limits), tasks)
         self.providers = IdentityProviders(home, session, limits, tasks)
@@ -68,11 +69,14 @@ class Upstreams:
         clients: Iterable[RegisteredClient],
         issuers: Collection[FederatedIssuer],
         tool_servers: Collection[RegisteredToolServer],
+        *,
+        offers_sign_in: bool,
     ) -> None:
         """Give each registry the entries of a new policy revision."""
         entries = [*(agent.entry for agent in agents), *(server.entry for server in tool_servers)]
         files = ProtectedSecretFiles.of(self._settings, entries, (issuer.entry for issuer in issuers))
         self.tool_servers.register(tool_servers, files)
+        self._publisher.offers_sign_in = offers_sign_in
         self.agent_registry.register(agents)
         self.client_cards.register(clients)
         self.providers.register(issuers)

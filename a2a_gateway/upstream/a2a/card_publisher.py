@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from a2a_gateway.cards.document import Card
-from a2a_gateway.cards.publish import PublishedCard, publish_card, signed_by, without_legacy_members
+from a2a_gateway.cards.publish import PublishedCard, gateway_security, publish_card, signed_by, without_legacy_members
 from a2a_gateway.guard.origin_label import EXTENSION, GATEWAY_ORIGIN, OriginLabel, is_reserved
 from a2a_gateway.jose.key_rotation import RotatingKeySet
 from a2a_gateway.upstream.a2a.admission import AgentRoute, hosts_of, inspect_card, urls_in
@@ -15,15 +15,17 @@ from a2a_gateway.upstream.a2a.admission import AgentRoute, hosts_of, inspect_car
 _DESCRIPTION = "Says in metadata where content comes from."
 
 
-@dataclass(frozen=True)
+@dataclass
 class CardPublisher:
     """The card publisher turns an agent's card into the gateway's signed version, which points to the gateway."""
 
     public_url: str
     keys: RotatingKeySet
     grpc_address: str | None = None
+    offers_sign_in: bool = False
+    """Whether users can sign in under the active revision."""
     _signed_again: WeakKeyDictionary[PublishedCard, PublishedCard] = field(default_factory=WeakKeyDictionary)
-    """Cards signed again after a key rotation. They are cached because each signing gives another ETag."""
+    """Cards signed again after a key rotation or a change to `offers_sign_in`. Each signing gives another ETag."""
     _strict: WeakKeyDictionary[PublishedCard, PublishedCard] = field(default_factory=WeakKeyDictionary)
 
     def card(
@@ -34,13 +36,15 @@ class CardPublisher:
         extensions = [each for each in capabilities.get("extensions", []) if not is_reserved(each.get("uri", ""))]
         ours = {"uri": EXTENSION, "description": _DESCRIPTION, "params": origin.as_json()}
         card = card | {"capabilities": capabilities | {"extensions": [*extensions, ours]}}
-        return publish_card(card, name, self.public_url, self.keys.private, internal_hosts, self.grpc_address)
+        keys, sign_in = self.keys.private, self.offers_sign_in
+        return publish_card(card, name, self.public_url, keys, internal_hosts, self.grpc_address, sign_in=sign_in)
 
     def current(self, card: PublishedCard) -> PublishedCard:
-        """Return the card, signed again if the gateway's keys have changed since it was published."""
+        """Return the card, signed again if the gateway's keys or ways to log in have changed since it was published."""
         latest = self._signed_again.get(card, card)
-        if latest.signers != self.keys.private:
-            latest = self._signed_again[card] = signed_by(self.keys.private, msgspec.json.decode(card.body))
+        if (latest.signers, latest.lists_sign_in) != (self.keys.private, self.offers_sign_in):
+            security = gateway_security(self.public_url, sign_in=self.offers_sign_in)
+            latest = self._signed_again[card] = signed_by(self.keys.private, msgspec.json.decode(card.body) | security)
         return latest
 
     def strict(self, card: PublishedCard) -> PublishedCard:
