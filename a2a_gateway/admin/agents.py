@@ -39,6 +39,7 @@ class AgentReport(TypedDict):
     form: NotRequired[Annotated[str, Meta(description="The signing form that verified.")]]
     digest: NotRequired[str]
     unsigned: NotRequired[Annotated[list[str], Meta(description="The paths of the members that are not signed.")]]
+    unreadable: NotRequired[Annotated[list[str], Meta(description="The paths of values ignored for their type.")]]
     content_digest: NotRequired[str]
     findings: NotRequired[list[str]]
     card: NotRequired[Card]

@@ -92,7 +92,9 @@ def _trusted_by(revision: Revision) -> Iterator[tuple[str, str]]:
     for name, agent in revision.agents.items():
         if agent.entry.client:
             yield f"the client of the agent {name}", agent.entry.client
-        source = agent.entry.model_dump_json(include={"uid", "url", "call_url", "keys_url", "vouched_digest"})
+        source = agent.entry.model_dump_json(
+            include={"uid", "url", "card_url", "call_url", "keys_url", "vouched_digest"}
+        )
         for each in (source, *(key.thumbprint for key in agent.keys)):
             yield f"the agent {name}, or its signer", each
     for name, server in revision.tool_servers.items():

@@ -128,7 +128,7 @@ def _snake_case(name: str) -> str:
     return to_snake(name).replace("oauth_2", "oauth2")
 
 
-_JSON_NAMES = {
+JSON_NAMES = {
     message: {spelling: name for name in fields for spelling in (name, _snake_case(name))}
     for message, fields in MESSAGES.items()
 }
@@ -151,7 +151,7 @@ def known_fields(card: Card, visit: Visitor | None = None) -> Card:
 
 
 def _read_message(served: Any, message: str, pointer: str, visit: Visitor | None) -> Card:
-    fields, names = MESSAGES[message], _JSON_NAMES[message]
+    fields, names = MESSAGES[message], JSON_NAMES[message]
     # Protobuf looks for field names in whatever it can iterate, so it reads these as an empty message.
     has_no_members = isinstance(served, str) or (
         isinstance(served, list) and all(isinstance(item, str) and item not in names for item in served)

@@ -1,4 +1,4 @@
-"""Verifying a card, by its signatures or by a pinned digest. Only the part that verifies is returned."""
+"""Verifying a card, by its signatures. Only the part that verifies is returned."""
 
 import hashlib
 import json
@@ -77,20 +77,11 @@ def verify_card(
     raise CardError("no trusted key signed this card: " + "; ".join(faults))
 
 
-def digest_of(card: CardSource, max_bytes: int) -> str:
-    """Return the digest that an admin pins to vouch for a card. Key order, spacing and signatures do not change it."""
-    return _whole_card(card, max_bytes).digest
+def whole_card(card: CardSource, max_bytes: int) -> VerifiedCard:
+    """Return all of an unsigned card, which counts only once an admin has approved it.
 
-
-def verify_digest(card: CardSource, vouched_digest: str, max_bytes: int) -> VerifiedCard:
-    """Return the whole card if its digest is the pinned one, or raise CardError."""
-    whole = _whole_card(card, max_bytes)
-    if whole.digest != vouched_digest:
-        raise CardError(f"the card has changed: its digest is {whole.digest}, and {vouched_digest} is vouched for")
-    return whole
-
-
-def _whole_card(card: CardSource, max_bytes: int) -> VerifiedCard:
+    Its digest is the one that an admin pins. Key order, spacing and signatures do not change it.
+    """
     unverified_card, _ = read_card(card, max_bytes)
     try:
         payload = canonical.raw_form(unverified_card)

@@ -11,6 +11,7 @@ from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import MIB
 from a2a_gateway.config.toml_file import InvalidSetting, TomlSection, positive, setting
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER, ClientEntry, IssuerEntry, UserEntry
+from a2a_gateway.config.urls import origin
 
 TRUST_FILE = "policy/trust.toml"
 InputKind = Literal["sampling", "elicitation", "roots"]
@@ -85,14 +86,15 @@ class AgentEntry(UpstreamEntry):
 
     sensitive: bool = setting(False, "Whether a tainted caller needs approval to call it, whatever the rules permit.")
     url: Url = Field(description="The agent's base URL, or the URL of its card.")
+    card_url: Url | None = setting(None, "The card's exact URL, if `agent add` found it elsewhere on `url`'s origin.")
     keys: FileName | None = setting(None, "The file in keys/trusted/ with the keys that may sign the agent's card.")
     keys_url: Url | None = setting(None, "The URL of a JWKS with such keys, which is fetched with the card.")
     revoked_keys: list[str] = setting([], "The keys that are no longer trusted, by `kid` or thumbprint.")
-    vouched_digest: Digest | None = setting(None, "The digest of an unsigned card that is to be accepted.")
+    vouched_digest: Digest | None = setting(None, "The digest of the first unsigned card that is approved.")
     first_digest: Digest | None = setting(
         None, "The content digest of the card that `agent add` saw. A different first card needs approval."
     )
-    on_change: OnChange = setting("hold", "The response to a changed, signed card: `hold`, `block` or `accept`.")
+    on_change: OnChange = setting("hold", "The response to a changed card: `hold`, `block` or, if signed, `accept`.")
     call_url: Url | None = setting(None, "The URL that calls go to, in place of the one in the card.")
     client: Name | None = setting(None, "The agent's own client, which may exchange the tokens minted for the agent.")
     legacy_rest: fields.LegacyRest | None = setting(
@@ -110,6 +112,8 @@ class AgentEntry(UpstreamEntry):
         if self.client and (self.header or self.oauth):
             message = "with header or oauth, the agent gets no minted token to exchange"
             raise InvalidSetting(message, "remove one of the two", key=("client",))
+        if self.card_url and origin(self.card_url) != origin(self.url):
+            raise InvalidSetting("it is not on the origin of url", "correct it, or remove it", key=("card_url",))
         urls = {"url": self.url, "call_url": self.call_url, "keys_url": self.keys_url}
         self._check_credentials(urls, self.call_url or self.url)
         return self

@@ -45,6 +45,21 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def is_wildcard(host: str) -> bool:
+    """Return whether the host is an address that a server listens on to accept every connection."""
+    return host in ("0.0.0.0", "::")  # noqa: S104
+
+
+def completed_url(typed: str) -> str:
+    """Return a URL as it was pasted, with a scheme if it had none, and with loopback for a wildcard address."""
+    url = typed.strip()
+    parts = urlsplit(checked_url(url if "://" in url else f"https://{url}"))._replace(fragment="")
+    if is_wildcard(host := parts.hostname or ""):
+        parts = parts._replace(netloc=parts.netloc.replace(host, "::1" if ":" in host else "127.0.0.1", 1))
+    is_plain = "://" not in url and is_loopback(parts.hostname or "")
+    return parts._replace(scheme="http" if is_plain else parts.scheme).geturl()
+
+
 def is_cleartext(url: str) -> bool:
     """Return whether a request to this URL would cross a network unencrypted."""
     return urlsplit(url).scheme == "http" and not is_loopback(host_of(url))

@@ -49,7 +49,7 @@ class _SameOriginProvider(IdentityProvider):
 
 async def check_offline(context: DoctorContext) -> list[DoctorFinding]:
     trust = context.trust
-    async with new_session(context.settings.limits) as session:
+    async with new_session(context.settings.limits, context.settings.proxy_for(context.home.root)) as session:
         checker = _UpstreamChecker(context, session)
         return await asyncio.gather(
             *(_isolated(checker.agent, "agent", name) for name in trust.agents),
@@ -88,6 +88,8 @@ class _UpstreamChecker:
         _require_variables(*entry.secrets)
         agent = RegisteredAgent(name, entry, context.signer_keys(entry.keys), context.trust.guard.under(entry.guard))
         [report] = await examine_agents([agent], context.home, context.settings)
+        if report["pending_digest"]:
+            raise _CheckSkipped(report["problem"])
         return _note_approvals(of_agent(context, report))
 
     async def tool_server(self, name: str) -> DoctorFinding:

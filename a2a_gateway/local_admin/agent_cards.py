@@ -2,19 +2,19 @@
 
 import asyncio
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from a2a_gateway.cards import CardError
 from a2a_gateway.cards.publish import agent_url
-from a2a_gateway.cards.verify import digest_of
 from a2a_gateway.config.home import Home
-from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.net.http import new_session
 from a2a_gateway.upstream.a2a.admission import AgentRoute, RegisteredAgent, admit_agent
+from a2a_gateway.upstream.a2a.card_discovery import find_card
 from a2a_gateway.upstream.a2a.card_fetcher import AgentCardFetcher
 from a2a_gateway.upstream.a2a.card_status import CardStatus
-from a2a_gateway.upstream.fetch import FetchError
+from a2a_gateway.upstream.fetch import FetchError, usual_card_url
 
 CardReport = dict[str, Any]
 
@@ -31,27 +31,35 @@ async def examine_agents(agents: Collection[RegisteredAgent], home: Home, settin
         try:
             await source.fetch_keys()
             served = await source.fetch_card()
-            status = CardStatus.of(admit_agent(source.agent, served, source.signers(), settings.limits))
+            status = _without_approvals(admit_agent(source.agent, served, source.signers(), settings.limits))
         except FetchError as error:
             status = CardStatus("unreachable", problem=str(error))
         except CardError as error:
             status = CardStatus("refused", problem=source.keys_problem or str(error))
         return report_of(status, source.agent, settings)
 
-    async with new_session(settings.limits) as session:
+    async with new_session(settings.limits, settings.proxy_for(home.root)) as session:
         sources = (AgentCardFetcher(each, home.root, session, settings.limits) for each in agents)
         return await asyncio.gather(*map(examine, sources))
 
 
-async def fetch_route(agent: RegisteredAgent, home: Home, limits: Limits) -> AgentRoute:
-    """Fetches and verifies a new agent's card. A card that is vouched for gets the digest that it has now."""
-    async with new_session(limits) as session:
+def _without_approvals(route: AgentRoute) -> CardStatus:
+    entry = route.agent.entry
+    if entry.vouched_digest in (None, route.card.digest):
+        return CardStatus.of(route)
+    problem = "its card is not the one that was first vouched for; only the running gateway knows if it is approved"
+    return CardStatus("blocked" if entry.on_change == "block" else "held", problem=problem, pending=route)
+
+
+async def fetch_route(agent: RegisteredAgent, home: Home, settings: Settings) -> AgentRoute:
+    """Finds and verifies a new agent's card. The route's agent has a `card_url` if the card is in an unusual place."""
+    limits = settings.limits
+    async with new_session(limits, settings.proxy_for(home.root)) as session:
         source = AgentCardFetcher(agent, home.root, session, limits)
         await source.fetch_keys()
         if source.keys_problem:
             raise CardError(source.keys_problem)
-        served = await source.fetch_card()
-    if agent.entry.vouched_digest:
-        entry = agent.entry.model_copy(update={"vouched_digest": digest_of(served, limits.card_bytes)})
-        agent = RegisteredAgent(agent.name, entry)
-    return admit_agent(agent, served, source.signers(), limits)
+        found = await find_card(await source.card_host_fetcher(), agent.entry.url)
+    if found.url != usual_card_url(agent.entry.url):
+        agent = replace(agent, entry=agent.entry.model_copy(update={"card_url": found.url}))
+    return admit_agent(agent, found.body, source.signers(), limits)

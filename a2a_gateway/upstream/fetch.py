@@ -11,12 +11,12 @@ import aiohttp
 
 from a2a_gateway._lib.text import is_blank, quoted
 from a2a_gateway.cards import CardError
+from a2a_gateway.cards.interfaces import WELL_KNOWN_PATH
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.keys import KeyFormatError, PublicKey, contains_private_key, load_public_keys
 from a2a_gateway.net.http import BodyTooLarge, describe_error, read_body
 
-WELL_KNOWN_PATH = "/.well-known/agent-card.json"
 _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 
 
@@ -24,8 +24,17 @@ class FetchError(GatewayError):
     """A fetch error means that no document was received, so nothing is known about its content."""
 
 
-class _DocumentNotFound(FetchError):
+class DocumentNotFound(FetchError):
     """The server responded, but with a redirect or an error status."""
+
+    def __init__(self, url: str, what: str, status: int, location: str | None) -> None:
+        self.location = location if 300 <= status < 400 else None
+        if self.location is not None:
+            self.answer = f"redirects to {quoted(self.location, 200)}"
+            super().__init__(f"{url} {self.answer}; redirects are not followed, so give the final URL")
+        else:
+            self.answer = f"answered HTTP {status}" + (", so it needs credentials" if status in (401, 403) else "")
+            super().__init__(f"{url} {self.answer}; if the {what} is elsewhere, give its URL")
 
 
 @dataclass(frozen=True)
@@ -49,17 +58,14 @@ class DocumentFetcher:
 
     async def card(self, url: str, earlier: FetchedDocument | None = None) -> FetchedDocument:
         """Fetch an Agent Card, given either the agent's base URL or the card's own URL."""
-        parts = urlsplit(url)
-        if parts.path.endswith(".json"):
-            return await self.get(url, earlier)
         try:
-            return await self.get(parts._replace(path=parts.path.rstrip("/") + WELL_KNOWN_PATH).geturl(), earlier)
-        except _DocumentNotFound as error:
-            if not parts.path.strip("/"):
+            return await self.get(usual_card_url(url), earlier)
+        except DocumentNotFound as error:
+            if url == usual_card_url(url) or not urlsplit(url).path.strip("/"):
                 raise
             try:
                 return await self.get(url, earlier)
-            except _DocumentNotFound:
+            except DocumentNotFound:
                 raise error from None
 
     async def get(self, url: str, earlier: FetchedDocument | None, what: str = "card") -> FetchedDocument:
@@ -80,10 +86,15 @@ class DocumentFetcher:
             raise CardError(f"the {what} is over the limit card_bytes ({self.limits.card_bytes})") from None
         except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
             raise FetchError(f"cannot fetch {url}: {describe_error(error)}") from None
-        if 300 <= response.status < 400:
-            target = quoted(response.headers.get("Location", ""), 200)
-            raise _DocumentNotFound(f"{url} redirects to {target}; redirects are not followed, so give the final URL")
-        raise _DocumentNotFound(f"{url} answered HTTP {response.status}; if the {what} is elsewhere, give its URL")
+        raise DocumentNotFound(url, what, response.status, response.headers.get("Location"))
+
+
+def usual_card_url(url: str) -> str:
+    """Return where the card is, unless a setting says otherwise, given the agent's base URL or the card's own URL."""
+    parts = urlsplit(url)
+    if parts.path.endswith(".json"):
+        return url
+    return parts._replace(path=parts.path.rstrip("/") + WELL_KNOWN_PATH).geturl()
 
 
 def _conditions(response: aiohttp.ClientResponse) -> dict[str, str]:

@@ -3,7 +3,7 @@ import json
 from a2a_gateway.cards import CardError, canonical, load_private_key, sign_card, verify_card
 from a2a_gateway.cards.document import read_card
 from a2a_gateway.cards.publish import publish_card
-from a2a_gateway.cards.verify import digest_of, kid_of, verify_digest
+from a2a_gateway.cards.verify import kid_of, whole_card
 from a2a_gateway.cards.versions import content_digest, normalize_card, undo_legacy_conversion
 from a2a_gateway.jose.jws import sign_detached
 from a2a_gateway.jose.keys import generate_pem
@@ -61,11 +61,8 @@ def test_an_odd_card_with_a_good_signature_is_refused_or_published(random):
     try:
         card, _ = read_card(mutated_json(random, random.choice([CURRENT, LEGACY]), NAMES), MOST_BYTES)
         served = json.dumps(signed_in_some_form(random, card))
-        if random.randrange(4):
-            trusted = verify_card(served, [KEY.public]).card
-        else:
-            trusted = verify_digest(served, digest_of(served, MOST_BYTES), MOST_BYTES).card
-        description = normalize_card(trusted)
+        verified = verify_card(served, [KEY.public]) if random.randrange(4) else whole_card(served, MOST_BYTES)
+        description = normalize_card(verified.card)
     except CardError:
         return REFUSED
     assert content_digest(normalize_card(description)) == content_digest(description)

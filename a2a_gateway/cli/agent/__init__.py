@@ -61,7 +61,7 @@ def approve(
     digest: Annotated[str | None, typer.Option(help="Only if it is this card, as `agent diff` showed it.")] = None,
     json: Json = False,
 ) -> None:
-    """Activate an agent's changed card. The earlier card is never accepted again."""
+    """Activate an agent's changed card. An earlier signed card is never accepted again."""
     gateway = AdminClient(home_of(context))
     change = gateway.call("GET", "agents/diff", params={"name": name, "refresh": False})
     if not change["pending"]:

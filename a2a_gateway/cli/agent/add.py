@@ -13,7 +13,7 @@ from a2a_gateway.cli._shared.upstream_auth import auth_settings, refuse_repeats,
 from a2a_gateway.cli.agent.printing import show_report
 from a2a_gateway.config.fields import checked_entry_name
 from a2a_gateway.config.trust import AgentEntry, OnChange
-from a2a_gateway.config.urls import checked_url, is_cleartext
+from a2a_gateway.config.urls import checked_url, completed_url, is_cleartext
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.identity.clients import new_uid
 from a2a_gateway.local_admin.agent_cards import fetch_route, report_of
@@ -26,13 +26,13 @@ from a2a_gateway.upstream.fetch import FetchError
 def add(
     context: typer.Context,
     name: str,
-    url: Annotated[str, typer.Argument(help="The agent's base URL, or its card's.")],
+    url: Annotated[str, typer.Argument(help="The agent's base URL, its endpoint or its card's URL.")],
     keys: Annotated[Path | None, option("--keys", "FILE", "The keys that may sign its card: JWKS, JWK or PEM.")] = None,
     keys_url: Annotated[
         str | None, option("--keys-url", "URL", "A JWKS with such keys, fetched with each card.")
     ] = None,
     vouch: Annotated[bool, typer.Option("--vouch", help="Admit the card as it is now, by its digest.")] = False,
-    on_change: Annotated[OnChange | None, typer.Option(help="When its signed card changes. Default: hold.")] = None,
+    on_change: Annotated[OnChange | None, typer.Option(help="When its card changes. Default: hold.")] = None,
     call_url: Annotated[str | None, option("--call-url", "URL", "Send calls here, not to the card's URL.")] = None,
     allow_http: options.AllowHttp = False,
     offline: Annotated[bool, typer.Option("--offline", help="With keys: add an agent that is not up yet.")] = False,
@@ -56,9 +56,12 @@ def add(
         raise typer.BadParameter("give either --keys FILE or --keys-url URL, or --vouch for a card that is not signed")
     if vouch and offline:
         raise typer.BadParameter("--vouch needs to see the card, so it cannot go with --offline")
-    if vouch and on_change:
-        raise typer.BadParameter("any change to a card that is vouched for takes its route away; drop --on-change")
+    if vouch and on_change == "accept":
+        raise typer.BadParameter(
+            "only an admin can approve a change to an unsigned card; use --on-change hold or block"
+        )
     checked(checked_entry_name, name, "NAME")
+    url = checked(completed_url, url, "URL")
     links = {"URL": url, "--call-url": call_url, "--keys-url": keys_url, "--token-url": token_url}
     for parameter, link in links.items():
         if link is not None and is_cleartext(checked(checked_url, link, parameter)) and not allow_http:
@@ -70,6 +73,7 @@ def add(
     entry: dict[str, Any] = {
         "uid": new_uid(),
         "url": url,
+        "card_url": None,
         "call_url": call_url,
         "allow_http": allow_http or None,
         "keys": "not yet named" if pinned else None,
@@ -85,11 +89,13 @@ def add(
     route, agent = None, RegisteredAgent(name, validated(AgentEntry, entry), tuple(pinned))
     if not offline:
         try:
-            route = asyncio.run(fetch_route(agent, home, settings.limits))
+            route = asyncio.run(fetch_route(agent, home, settings))
         except FetchError as error:
             hint = "" if vouch else "\nTo add an agent that is not up yet, pass --offline."
             raise GatewayError(f"agent {name} was not added: {error}{hint}") from None
         entry |= {"vouched_digest": route.card.digest} if vouch else {"first_digest": route.content_digest}
+        agent, entry["card_url"] = route.agent, route.agent.entry.card_url
+        refuse_secrets(entry)  # A redirect may have led to a signed URL.
     with edit_trust(home, output.say) as edit:
         if client and client not in edit.trust.clients:
             raise unknown_entry("client", client, edit.trust.clients)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from a2a_gateway.cards.versions import normalize_card
 from a2a_gateway.cli._shared import output
 from a2a_gateway.local_admin.agent_cards import CardReport
 
@@ -24,12 +25,13 @@ def show_report(report: CardReport, json: bool) -> None:
             "calls go to": report.get("call_url"),
             "it speaks": report.get("speaks"),
             "card": " ".join(str(card[field]) for field in ("name", "version") if field in card),
-            "skills": ", ".join(str(skill.get("id")) for skill in card.get("skills") or []),
+            "skills": ", ".join(str(skill.get("id")) for skill in normalize_card(card).get("skills", [])),
             "signed by": report.get("kid") and f"{report['kid']} ({report['form']} form)",
             **{f"key {number}": _key_line(key) for number, key in enumerate(report.get("keys", []), 1)},
             "digest": report.get("digest"),
             "content digest": report.get("content_digest"),
             "not signed, so ignored": ", ".join(report.get("unsigned", [])),
+            "wrong type, so ignored": ", ".join(report.get("unreadable", [])),
         }
     )
 

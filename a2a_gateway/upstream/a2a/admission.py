@@ -9,7 +9,9 @@ from typing import Any, Literal
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.cards import CardError, PublicKey, VerifiedCard
 from a2a_gateway.cards.document import Card
-from a2a_gateway.cards.verify import verify_digest
+from a2a_gateway.cards.interfaces import binding_named, resolve_url, version_named
+from a2a_gateway.cards.repair import repair_card
+from a2a_gateway.cards.verify import whole_card
 from a2a_gateway.cards.versions import content_digest, normalize_card
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import Limits
@@ -20,7 +22,7 @@ from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.guard.origin_label import OriginLabel, TrustLevel
 from a2a_gateway.policy.vocabulary import CedarEntity, agent_entity
 from a2a_gateway.protocol.bindings import WIRE_FORMATS, A2aWireFormat
-from a2a_gateway.protocol.operations import A2aOperation, major_minor
+from a2a_gateway.protocol.operations import VERSION, A2aOperation, major_minor
 from a2a_gateway.upstream.a2a.signers import CardSignerKeys
 
 _NEVER_SHOWN = ("supportedInterfaces", "securitySchemes", "url", "additionalInterfaces")
@@ -57,6 +59,8 @@ class AgentRoute:
     """An agent route is the URL, binding and capabilities that the gateway takes from an agent's verified card."""
 
     agent: RegisteredAgent
+    served: bytes
+    """The card as it was served, which is what an approval stores."""
     card: VerifiedCard
     description: Card
     """The trusted part of the card, in A2A 1.0's form."""
@@ -104,6 +108,11 @@ class AgentRoute:
         """Whether each declared extension is required, by its URI."""
         return {each.get("uri", ""): each.get("required", False) for each in self.capabilities.get("extensions", [])}
 
+    @cached_property
+    def unreadable(self) -> list[str]:
+        """JSON pointers to the trusted values that have the wrong type, and are ignored."""
+        return repair_card(self.card.card)[1]
+
     @property
     def names_own_host(self) -> bool:
         """Whether the text that the gateway republishes unchanged has a link to the agent's host."""
@@ -113,20 +122,24 @@ class AgentRoute:
 
 
 def admit_agent(agent: RegisteredAgent, served_card: bytes, signers: CardSignerKeys, limits: Limits) -> AgentRoute:
-    """Verify a card and build the agent's route from it. Raises CardError, with a message for the admin."""
+    """Verify a card and build the agent's route from it. Raises CardError, with a message for the admin.
+
+    An unsigned card has nothing to verify. Only `evaluate_card`, which knows what is approved, may activate a route.
+    """
     entry = agent.entry
     signer: tuple[str, ...] = ()
     if entry.vouched_digest:
-        verified = verify_digest(served_card, entry.vouched_digest, limits.card_bytes)
+        verified = whole_card(served_card, limits.card_bytes)
     else:
         verified = signers.verify(served_card, limits)
         signer = (*signers.signer_of(served_card, verified, limits).names, verified.kid or "")
     card = normalize_card(verified.card)
-    interface = _choose_interface(agent, card)
+    interface = _choose_interface(agent, _interfaces_as_meant(agent, card))
     url = entry.call_url or interface["url"]
     hosts = hosts_of([entry.url, url, *urls_in(card)])
     wire, tenant = _wire_of(interface), interface.get("tenant", "")
-    return AgentRoute(agent, verified, card, url, wire, tenant, hosts, signer, *inspect_card(card, agent, hosts))
+    shown, findings = inspect_card(card, agent, hosts)
+    return AgentRoute(agent, served_card, verified, card, url, wire, tenant, hosts, signer, shown, findings)
 
 
 def inspect_card(card: Card, agent: RegisteredAgent, hosts: Collection[str]) -> tuple[Card, tuple[Finding, ...]]:
@@ -151,17 +164,33 @@ def _wire_of(interface: dict[str, Any]) -> A2aWireFormat:
     return A2aWireFormat(interface.get("protocolBinding", ""), major_minor(interface.get("protocolVersion", "")))
 
 
-def _choose_interface(agent: RegisteredAgent, card: Card) -> dict[str, Any]:
+def _interfaces_as_meant(agent: RegisteredAgent, card: Card) -> list[dict[str, Any]]:
+    """Return the card's interfaces with standard names and resolved URLs. `is_inferred` marks those that differ."""
+    entry, interfaces = agent.entry, []
+    for listed in card.get("supportedInterfaces", []):
+        url = listed.get("url", "")
+        meant = listed | {
+            "url": url if entry.call_url else resolve_url(url, entry.card_url or entry.url),
+            "protocolBinding": binding_named(listed.get("protocolBinding", "")),
+            # As the official clients do. The 0.3 that an SDK then adds at the top of the card is only its default.
+            "protocolVersion": version_named(listed.get("protocolVersion") or VERSION),
+        }
+        interfaces.append(meant | {"is_inferred": (meant["url"], _wire_of(meant)) != (url, _wire_of(listed))})
+    return interfaces
+
+
+def _choose_interface(agent: RegisteredAgent, listed: list[dict[str, Any]]) -> dict[str, Any]:
     registered = origin(agent.entry.url)
 
     def is_elsewhere(interface: dict[str, Any]) -> bool:
         return _origin_of(interface.get("url", "")) != registered
 
-    listed: list[dict[str, Any]] = card.get("supportedInterfaces", [])
     usable = [interface for interface in listed if _wire_of(interface) in WIRE_FORMATS]
-    usable.sort(key=lambda interface: (WIRE_FORMATS.index(_wire_of(interface)), is_elsewhere(interface)))
+    usable.sort(key=lambda each: (each["is_inferred"], WIRE_FORMATS.index(_wire_of(each)), is_elsewhere(each)))
     if not usable:
-        raise CardError("the trusted part of the card lists no JSONRPC or HTTP+JSON interface for A2A 1.0 or 0.3")
+        others = ", ".join(quoted(str(_wire_of(each))) for each in listed[:5])
+        problem = "the trusted part of the card lists no JSONRPC or HTTP+JSON interface for A2A 1.x or 0.x"
+        raise CardError(problem + (others and f", only {others}"))
     for interface in usable:
         if agent.entry.call_url or not is_elsewhere(interface):
             return interface

@@ -1,4 +1,4 @@
-"""Card approvals record which signed card of each agent is approved, and which cards it superseded."""
+"""Card approvals record which card of each agent is approved, and which cards it superseded."""
 
 import json
 from collections.abc import Collection
@@ -8,6 +8,7 @@ from a2a_gateway._lib import clock
 from a2a_gateway.cards import canonical
 from a2a_gateway.cards.document import Card, read_card
 from a2a_gateway.cards.versions import content_digest, normalize_card
+from a2a_gateway.config.trust import AgentEntry
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
 
@@ -22,6 +23,7 @@ class ApprovedCardRow(Row, kw_only=True):
     EXPIRED = "{superseded}"
 
     agent_uid: str
+    """The agent's `approval_key`."""
     digest: str
     approved_at: float
     served: bytes
@@ -41,6 +43,14 @@ class CardApprovals:
 
     approved: ApprovedCardRow | None = None
     superseded: Collection[str] = ()
+
+
+def approval_key(entry: AgentEntry) -> str:
+    """Return the key of an agent's approvals.
+
+    Those of unsigned cards descend from the pinned digest. Pinning another, or keys, thus withdraws them all.
+    """
+    return f"{entry.uid} {entry.vouched_digest}" if entry.vouched_digest else entry.uid
 
 
 def new_approval(agent_uid: str, digest: str, served: bytes) -> ApprovedCardRow:

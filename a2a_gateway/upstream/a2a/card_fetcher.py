@@ -28,6 +28,13 @@ class AgentCardFetcher:
 
     async def fetch_card(self) -> bytes:
         """Return the unverified card. Raises FetchError or CardError."""
+        entry, fetcher = self.agent.entry, await self.card_host_fetcher()
+        fetch = fetcher.get if entry.card_url else fetcher.card
+        self._card = await fetch(entry.card_url or entry.url, self._card)
+        return self._card.body
+
+    async def card_host_fetcher(self) -> DocumentFetcher:
+        """Return a fetcher with the credentials for the origin of the agent's card. Raises FetchError."""
         entry = self.agent.entry
         try:
             # The credentials are for the call URL. They are read in any case, so that a fault in them shows early.
@@ -36,9 +43,7 @@ class AgentCardFetcher:
             tls = self.credentials.tls(with_system_roots=not is_same_host)
         except CredentialError as error:
             raise FetchError(str(error)) from None
-        fetcher = DocumentFetcher(self._session, self.limits, tls, credentials if is_same_host else {})
-        self._card = await fetcher.card(entry.url, self._card)
-        return self._card.body
+        return DocumentFetcher(self._session, self.limits, tls, credentials if is_same_host else {})
 
     async def fetch_keys(self) -> None:
         """Fetch the key set at `keys_url`, if the entry has one, and set `keys_problem`.

@@ -16,7 +16,7 @@ from a2a_gateway.identity.principal import Principal
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
 from a2a_gateway.upstream.a2a.admission import AgentRoute
-from a2a_gateway.upstream.a2a.card_approvals import ApprovedCardRow, CardApprovals, new_approval, read_approvals
+from a2a_gateway.upstream.a2a.card_approvals import ApprovedCardRow, approval_key, new_approval, read_approvals
 from a2a_gateway.upstream.a2a.card_fetcher import AgentCardFetcher
 from a2a_gateway.upstream.a2a.card_publisher import CardPublisher
 from a2a_gateway.upstream.a2a.card_status import NOT_FETCHED, CardStatus, evaluate_card
@@ -47,6 +47,7 @@ class AgentCardWatcher:
     ) -> None:
         self.agent, self._fetcher, self._limits = fetcher.agent, fetcher, fetcher.limits
         self._store, self._audit, self._publisher = store, audit, publisher
+        self._approval_key = approval_key(self.agent.entry)
         self.refresher = BackgroundRefresher(self._refresh, tasks)
         self._lock, self._confirmed_at = asyncio.Lock(), 0.0
         self.is_retired = False
@@ -81,7 +82,7 @@ class AgentCardWatcher:
                 self.card_status = CardStatus("refused", problem="checking its card failed; see the log")
 
     async def approved(self) -> ApprovedCardRow | None:
-        return (await read_approvals(self._store, self.agent.entry.uid)).approved
+        return (await read_approvals(self._store, self._approval_key)).approved
 
     async def approve(self, digest: str, admin: Principal, decision_id: str) -> None:
         """Approve the pending card if it has this digest. Otherwise raise GatewayError."""
@@ -89,12 +90,12 @@ class AgentCardWatcher:
             pending = self.card_status.pending
             if self.is_retired:
                 raise GatewayError("Nothing was approved: the agent's entry has just changed")
-            if pending is None or self._served is None or pending.content_digest != digest:
+            if pending is None or pending.content_digest != digest:
                 waiting = f"the card that is waiting has the digest {pending.content_digest}" if pending else None
                 raise GatewayError(f"Nothing was approved: {waiting or 'no changed card is waiting'}")
             record = self._record("ApproveCard", outcome="ok", details={"digest": digest, "decision_id": decision_id})
             record.name_principal(admin)
-            row = new_approval(self.agent.entry.uid, digest, self._served)
+            row = new_approval(self._approval_key, digest, pending.served)
             await self._store.append(row, self._audit.row(record), admitted=True)
             await self._review(outage=None, is_fresh=False)
 
@@ -119,8 +120,7 @@ class AgentCardWatcher:
             return
         if self._target and self._target.signers.keys != signers.keys:
             self.good_until = 0  # A key's removal takes effect at once, without waiting for the store.
-        is_vouched = self.agent.entry.vouched_digest
-        approvals = CardApprovals() if is_vouched else await read_approvals(self._store, self.agent.entry.uid)
+        approvals = await read_approvals(self._store, self._approval_key)
         status = await asyncio.to_thread(evaluate_card, self.agent, self._served, signers, approvals, limits)
         if is_fresh and status.is_current and status.state != "refused":
             self._confirmed_at = clock.now()
@@ -157,8 +157,8 @@ class AgentCardWatcher:
     async def _store_change(self, status: CardStatus) -> None:
         """Store a card that has just been accepted, and an audit record if the status has changed."""
         route, rows = status.route, list[Row]()
-        if route and status.needs_storing and self._served:
-            rows.append(new_approval(self.agent.entry.uid, route.content_digest, self._served))
+        if route and status.needs_storing:
+            rows.append(new_approval(self._approval_key, route.content_digest, route.served))
         facts = {"state": status.state} | ({"digest": route.card.digest, "kid": route.card.kid} if route else {})
         if status.pending:
             facts["pending_digest"] = status.pending.content_digest

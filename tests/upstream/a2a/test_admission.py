@@ -36,7 +36,7 @@ def test_the_published_card_shows_only_the_gateway_and_is_signed_whole(gateway, 
 
     verified = verify_card(response.content, load_public_keys(gateway.http.get("/.well-known/jwks.json").content))
     card, url = verified.card, f"{gateway.url}/agents/{name}/"
-    assert (verified.unsigned, len(response.json()["signatures"])) == ((), 2)
+    assert (verified.unsigned, len(response.json()["signatures"])) == ((), 3)
     assert card["supportedInterfaces"] == [
         {"url": url, "protocolBinding": binding, "protocolVersion": version}
         for version in ("1.0", "0.3")
@@ -47,7 +47,7 @@ def test_the_published_card_shows_only_the_gateway_and_is_signed_whole(gateway, 
     assert card["capabilities"] == {"streaming": True, "pushNotifications": True, "extendedAgentCard": True}
     assert card["skills"] == [{"id": "s", "name": "S", "description": "", "tags": []}]
     assert card["iconUrl"] == "https://acme.example/icon.png"
-    [offered] = card["securitySchemes"].values()
+    offered = card["securitySchemes"]["gateway"]
     assert offered["oauth2SecurityScheme"]["flows"]["clientCredentials"]["tokenUrl"] == f"{gateway.url}/oauth/token"
     for unwanted in (f":{urlsplit(own_agent.url).port}", "evil", "X-Upstream-Key", "after signing"):
         assert unwanted not in response.text
@@ -76,7 +76,7 @@ def test_the_stores_card_is_also_the_gateways_and_a_lost_name_is_explained(gatew
         (lambda agent: sign_card(plain_card(agent.url), ScriptedAgent().key), "a different key"),
         (lambda agent: sign_card(plain_card("http://localhost:1/"), agent.key), "call_url"),
         (lambda agent: sign_card(plain_card(supportedInterfaces=[]), agent.key) | {"url": agent.url}, "no JSONRPC"),
-        (lambda agent: RedirectResponse("/moved"), "redirects are not followed"),
+        (lambda agent: RedirectResponse("/moved"), 'redirects to "/moved"'),
         (lambda agent: {"padding": "x" * 600_000}, "card_bytes"),
     ],
 )
@@ -124,7 +124,7 @@ def test_a_key_pinned_for_one_agent_does_not_vouch_for_another(gateway, alice, s
     assert reason_of(alice.send(name)) == "AGENT_NOT_FOUND"
 
 
-def test_a_vouched_card_is_held_to_its_digest_and_policy_can_tell_it_from_a_signed_one(gateway, scripted, own_agent):
+def test_policy_can_tell_a_vouched_card_from_a_signed_one_even_after_an_approval(gateway, scripted, own_agent):
     own_agent.card = plain_card(own_agent.url)
     assert gateway.cli("agent", "add", "legacy", own_agent.url, "--vouch", "--json").json["state"] == "vouched"
     anyone, picky = gateway.add_client("--group", "users"), gateway.add_client("--group", "picky")
@@ -136,8 +136,9 @@ def test_a_vouched_card_is_held_to_its_digest_and_policy_can_tell_it_from_a_sign
     assert reason_of(picky.send("legacy")) == "POLICY_DENIED"
 
     own_agent.card |= {"description": "Changed."}
-    assert "the card has changed" in gateway.cli("policy", "apply").err
-    assert reason_of(anyone.send("legacy")) == "CARD_NOT_VERIFIED"
+    assert "awaits approval" in gateway.cli("policy", "apply").err
+    assert gateway.cli("agent", "approve", "legacy").code == 0
+    assert reason_of(picky.send("legacy")) == "POLICY_DENIED"
     gateway.cli("agent", "remove", "legacy")
 
 

@@ -2,12 +2,14 @@ import datetime
 import json
 import signal
 import time
+import uuid
 
 import pytest
 import trustme
 from starlette.responses import JSONResponse, Response
 
 from a2a_gateway.cards import load_private_key, sign_card
+from a2a_gateway.cards.verify import whole_card
 from a2a_gateway.jose.keys import generate_pem
 from tests.harness.agents import ScriptedAgent, plain_card
 from tests.harness.gateway import Gateway, reason_of, wait_until
@@ -120,6 +122,60 @@ def test_a_change_is_held_until_it_is_approved_and_the_old_card_is_then_dead(lif
     assert (life.command("approve").code, life.public[:6]) == (1, "second")
     assert "superseded" in life.becomes("expired")["problem"]
     assert life.public == "CARD_NOT_VERIFIED"
+
+
+def test_a_vouched_cards_change_is_held_shown_and_approved_and_so_is_a_rollback(life):
+    life.sign(description="first")
+    first = life.agent.card
+    assert "only an admin" in life.add_with("--vouch", "--on-change", "accept").err
+    life.add_with("--vouch")
+    life.gateway.edit_trust("agents", life.name, on_change="accept")
+    life.sign(description="second")
+    shown = life.command("diff", "--json").json
+    assert (shown["state"], shown["changed"], life.public) == ("held", ["/description"], "first")
+    assert f"agent diff {life.name}" in life.gateway.cli("doctor").out
+
+    life.sign(description="third")
+    pending = life.command("diff", "--json").json["pending"]
+    assert "Nothing was approved" in life.command("approve", "--digest", shown["pending"]["digest"]).err
+    assert life.command("approve", "--digest", pending["digest"], "--json").json["state"] == "vouched"
+    assert life.public == "third"
+    events = [
+        each for each in life.gateway.audit() if each["kind"] == "event" and life.name in each.get("resource", "")
+    ]
+    assert [each["details"]["digest"] for each in events if each["action"] == "ApproveCard"] == [pending["digest"]]
+
+    life.agent.card = first
+    assert (life.becomes("held")["pending_digest"], life.public) == (shown["approved"]["digest"], "third")
+    life.gateway.edit_trust("agents", life.name, on_change="block")
+    assert (life.becomes("blocked")["state"], life.public) == ("blocked", "CARD_NOT_VERIFIED")
+    assert (life.command("approve").code, life.public) == (0, "first")
+
+
+def test_pinning_another_digest_withdraws_the_approvals(life):
+    life.sign(description="first")
+    life.add_with("--vouch")
+    second = plain_card(life.agent.url, description="second")
+    life.gateway.edit_trust("agents", life.name, vouched_digest=whole_card(second, 9999).digest)
+    assert (life.becomes("blocked")["state"], life.public) == ("blocked", "CARD_NOT_VERIFIED")
+    life.agent.card = second
+    assert (life.becomes("vouched")["warning"], life.public) == (None, "second")
+
+
+def test_a_restart_that_only_shuffles_a_vouched_card_needs_no_approval_and_publishes_nothing_new(life):
+    def deploy(*tags, **fields):
+        skills = [{"id": f"{tag}-{uuid.uuid4()}", "name": tag, "tags": list(tags)} for tag in tags]
+        life.sign(skills=skills, **fields)
+
+    deploy("a", "b")
+    life.add_with("--vouch")
+    path = f"/agents/{life.name}/.well-known/agent-card.json"
+    published = life.gateway.http.get(path).json()["skills"]
+    deploy("b", "a", startedAt="noon")
+    assert life.command("diff", "--json").json["state"] == "vouched"
+    assert life.gateway.http.get(path).json()["skills"] == published
+    deploy("b", "c")
+    assert life.command("diff", "--json").json["state"] == "held"
 
 
 def test_block_takes_the_route_away_until_approval(life):
@@ -277,17 +333,23 @@ def test_a_certificates_key_is_trusted_until_its_end(life, tmp_path, days, code)
 
 def test_approvals_outlive_a_crash_and_begin_with_the_card_that_was_added(stopped, own_agent):
     own_agent.publish(description="first")
-    life = Life(stopped, own_agent).add()
+    life, vouched = Life(stopped, own_agent).add(), Life(stopped, own_agent)
+    vouched.add_with("--vouch")
     own_agent.publish(description="second")
     second = own_agent.card
     stopped.start()
     assert (life.public, life.command("approve").code, life.public) == ("CARD_NOT_VERIFIED", 0, "second")
+    assert (vouched.public, vouched.command("approve").code, vouched.public) == ("CARD_NOT_VERIFIED", 0, "second")
 
     own_agent.publish(description="third")
     stopped.kill()
     stopped.start()
     assert (life.public, life.command("approve").code, life.public) == ("second", 0, "third")
+    assert (vouched.becomes("held")["state"], vouched.public) == ("held", "second")
     own_agent.card = second
     stopped.kill()
+    assert "only the running gateway knows" in vouched.command("show", "--json").json["problem"]
+    assert "only the running gateway knows" in stopped.cli("doctor").out
     stopped.start()
+    assert (vouched.becomes("vouched")["warning"], vouched.public) == (None, "second")
     assert (life.public, life.command("approve").code) == ("CARD_NOT_VERIFIED", 1)
