@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 import httpx
+from pydantic import BaseModel, ValidationError
 
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.cards import CardError, PrivateKey, PublicKey, load_public_keys, verify_card
@@ -93,12 +94,13 @@ def _sdk_client(trusted_card: Card, config: "ClientConfig | None", http: httpx.A
     from a2a.client import ClientConfig, ClientFactory, card_resolver
     from a2a.types import AgentCard
 
-    # The card is a pydantic model in a2a-sdk 0.3, and a protobuf message in 1.x. The gateway's cards fit both.
-    parse = getattr(AgentCard, "model_validate", None) or card_resolver.parse_agent_card
-    try:
-        card = parse(trusted_card)
-    except ValueError:
-        raise CardError("the signed part of the card lacks what a2a-sdk 0.3 needs, so the card was changed") from None
+    if issubclass(AgentCard, BaseModel):  # a2a-sdk 0.3. In 1.x, the card is a protobuf message.
+        try:
+            card = AgentCard.model_validate(trusted_card)  # type: ignore[attr-defined]
+        except ValidationError:
+            raise CardError("the card was changed after signing, and its A2A 0.3 fields no longer verify") from None
+    else:
+        card = card_resolver.parse_agent_card(known_fields(trusted_card))
     return ClientFactory(dataclasses.replace(config or ClientConfig(), httpx_client=http)).create(card)
 
 

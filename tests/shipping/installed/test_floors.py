@@ -16,6 +16,7 @@ from packaging.version import Version
 
 from a2a_gateway.demo.process import free_port
 from a2a_gateway.jose.keys import generate_pem, load_private_key
+from tests.harness.agents import plain_card
 from tests.harness.gateway import Gateway, wait_until
 
 ROOT = Path(__file__).parents[3]
@@ -99,6 +100,11 @@ def test_the_gateway_and_the_public_modules_work_beside_the_old_sdk(oldest, tmp_
         gateway.configure(server={"grpc_port": free_port()})
         [line] = oldest.run("-C", gateway.home, "serve", code=1).splitlines()
         assert line.endswith("pip install '.[grpc]'")
+
+
+def test_the_old_sdk_gets_no_card_of_which_only_the_current_fields_verified(oldest):
+    program = f"from a2a_gateway.client.connection import _sdk_client; _sdk_client({plain_card()}, None, None)"
+    assert "CardError: the card was changed after signing" in oldest.run("-c", program, program="python", code=1)
 
 
 def test_every_command_loads_or_says_what_to_install(oldest):
