@@ -16,6 +16,23 @@ def is_settled(task: model.Task) -> bool:
     return task.status.state in _SETTLED_STATES
 
 
+def completed_from(record: model.Task, folded: model.Task) -> model.Task:
+    """Return the agent's own record of a task, but with whatever the stream had more of.
+
+    A record may be behind the stream or ahead of it. LangGraph's has no artifacts, and a status message of its own.
+    """
+    if is_settled(folded) and record.status.state != folded.status.state:
+        return folded
+    return msgspec.structs.replace(
+        record,
+        status=folded.status if is_settled(folded) else record.status,
+        context_id=record.context_id or folded.context_id,
+        artifacts=max(record.artifacts, folded.artifacts, key=len),
+        history=record.history or folded.history,
+        metadata=record.metadata or folded.metadata,
+    )
+
+
 class TaskFold:
     """A task fold applies one stream's events to its task, as the Python SDK's server does, within a message's limits.
 

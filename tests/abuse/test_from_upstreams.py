@@ -130,11 +130,11 @@ def test_one_callers_large_events_leave_room_for_the_same_agents_replies_to_othe
         await asyncio.sleep(60)
 
     large = {"task": task(metadata={"padding": "word " * 100_000})}
-    own_agent.script = lambda call: large if call["method"] == "SendMessage" else then_idle(call)
+    own_agent.script = lambda call: then_idle(call) if "idle" in str(call["params"]) else large
     name, other = tight.add_agent(own_agent), tight.add_user()
     with tight.sockets:
         for _ in range(2):
-            tight.begin_stream(tight.user, name).recv(1)
+            tight.begin_stream(tight.user, name, "idle").recv(1)
         refused = wait_until(lambda: (answer := tight.user.send(name)).status_code == 503 and answer)
         assert ("may have taken effect" in refused.text, "Retry-After" in refused.headers) == (True, False)
         large["task"] |= {"id": "another", "contextId": "another"}

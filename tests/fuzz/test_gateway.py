@@ -59,7 +59,7 @@ def some_call(random, operation, caller, agent):
     agent.reset()
     if operation in (GET_TASK, CANCEL):
         own = task(contextId="c")
-        agent.script = lambda call: {"task": own} if call["method"] == SEND.name else own
+        agent.script = lambda call: {"task": own} if "message" in call["params"] else own
         request = operation.request_type(result_of(caller.send(agent.name))["task"]["id"])
     elif operation is LIST_TASKS:
         request = sample_of(random, operation.request_type)

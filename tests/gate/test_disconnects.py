@@ -2,22 +2,10 @@
 
 import asyncio
 import json
-import socket
-from contextlib import contextmanager
 
 from tests.harness.agents import task
-from tests.harness.gateway import envelope, message, result_of, wait_until
-
-
-@contextmanager
-def unanswered(caller, agent, method, params):
-    """The connection is closed at the end of the block, and its answer is never read."""
-    body = json.dumps(envelope(method, params))
-    headers = caller.headers | {"Host": "127.0.0.1", "Content-Type": "application/json", "Content-Length": len(body)}
-    head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    with socket.create_connection(("127.0.0.1", caller.gateway.port)) as connection:
-        connection.sendall(f"POST /agents/{agent}/ HTTP/1.1\r\n{head}\r\n{body}".encode())
-        yield
+from tests.harness.blocking import unanswered
+from tests.harness.gateway import message, result_of, wait_until
 
 
 def result_of_newest(gateway, action):

@@ -18,7 +18,7 @@ from a2a.server.tasks import (
     InMemoryTaskStore,
     TaskUpdater,
 )
-from a2a.types import AgentCard
+from a2a.types import AgentCard, TaskState
 from a2a.utils.signing import create_agent_card_signer
 from google.protobuf.json_format import MessageToDict, ParseDict
 from starlette.applications import Starlette
@@ -57,7 +57,8 @@ class _Agent:
 class _Echo(AgentExecutor):
     """Echoes in a task. "chat" gets a bare message, "ask" a request for input, and "mirror" its own parts.
 
-    "wait" works until "go" is sent in the same context.
+    "wait" works until "go" is sent in the same context. "chunks" sends an artifact in chunks and replaces another,
+    "story" also reports on each step, and "crash" raises an error.
     """
 
     def __init__(self):
@@ -81,6 +82,14 @@ class _Echo(AgentExecutor):
             if context.context_id in self._released:
                 break
             await updater.start_work()
+        if text == "crash":
+            raise RuntimeError(text)
+        for number in range(3 * (text in ("chunks", "story"))):
+            words, note = [new_text_part(f"part {number}")], {"step": number} if text == "story" else None
+            await updater.add_artifact(words, "long", "Long", metadata=note, append=number > 0)
+            await updater.add_artifact(words, "draft")
+            said = updater.new_agent_message(words) if note else None
+            await updater.update_status(TaskState.TASK_STATE_WORKING, said, metadata={"last": number, str(number): 1})
         if text == "mirror":
             await updater.add_artifact(list(context.message.parts), metadata=MessageToDict(context.message.metadata))
         else:
@@ -94,13 +103,14 @@ class _Echo(AgentExecutor):
 class SdkAgent(_Agent):
     """Built and signed by a2a-sdk alone. It speaks one binding in one version, and nothing else."""
 
-    def __init__(self, binding="JSONRPC", version="1.0", wrap=lambda app: app):
+    def __init__(self, binding="JSONRPC", version="1.0", wrap=lambda app: app, *, streams=True):
         super().__init__()
-        self.binding, self.version, self.wrap = binding, version, wrap
+        self.binding, self.version, self.wrap, self.streams = binding, version, wrap, streams
 
     def make_handler(self, url):
         sign = create_agent_card_signer(self.pem, {"kid": "signer", "alg": "ES256", "typ": "JOSE", "jku": None})
-        card, extended = (sign(ParseDict(each, AgentCard())) for each in full_cards(url, self.binding, self.version))
+        cards = full_cards(url, self.binding, self.version, streams=self.streams)
+        card, extended = (sign(ParseDict(each, AgentCard())) for each in cards)
         configs, self.http = InMemoryPushNotificationConfigStore(), httpx.AsyncClient(trust_env=False, limits=NO_POOL)
         return card, DefaultRequestHandler(
             _Echo(),
@@ -119,10 +129,12 @@ class SdkAgent(_Agent):
         return self.wrap(Starlette(routes=[*create_agent_card_routes(card), *routes]))
 
 
-def full_cards(url, binding, version):
+def full_cards(url, binding, version, *, streams=True):
     """A public card with every capability, and an extended one with another skill."""
     interface = {"url": url, "protocolBinding": binding, "protocolVersion": version}
-    card = plain_card(name="Echo", supportedInterfaces=[interface], capabilities=EVERY_CAPABILITY)
+    card = plain_card(
+        name="Echo", supportedInterfaces=[interface], capabilities=EVERY_CAPABILITY | {"streaming": streams}
+    )
     return card, card | {"skills": [*card["skills"], card["skills"][0] | {"id": "private"}]}
 
 

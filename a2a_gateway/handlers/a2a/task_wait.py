@@ -15,7 +15,7 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.net.byte_budget import CURRENT_CALLER, REPLIES, SMALL_BYTES
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import GET_TASK, SEND, STREAM, SUBSCRIBE, A2aOperation
-from a2a_gateway.protocol.task_fold import TaskFold, is_settled
+from a2a_gateway.protocol.task_fold import TaskFold, completed_from, is_settled
 from a2a_gateway.upstream.a2a.admission import AgentRoute
 from a2a_gateway.upstream.a2a.transport import broke_off
 from a2a_gateway.upstream.errors import invalid_reply, timed_out
@@ -69,10 +69,12 @@ class TaskWait:
             raise broke_off()
         if isinstance(answer, model.Message):
             return answer
-        if (fold.overflow or not fold.is_exact) and (record := await self._record_of(answer)):
-            self._note_task(record)
-            return record
-        if fold.overflow and model.history_length_of(self._request) != 0:
+        length = model.history_length_of(self._request)
+        if fold.overflow or not fold.is_exact:
+            record = await self._attempt(GET_TASK, model.GetTaskRequest(answer.id, length))
+            if isinstance(record, model.Task):
+                self._note_task(answer := completed_from(record, answer))
+        if fold.overflow and length != 0 and not answer.history:
             raise invalid_reply(str(fold.overflow))
         return answer
 
@@ -108,19 +110,6 @@ class TaskWait:
     def _parties(self) -> tuple[str, str]:
         url = URL(self._route.url)
         return f"{url.host}:{url.port}", CURRENT_CALLER.get()
-
-    async def _record_of(self, folded: model.Task) -> model.Task | None:
-        """Return the agent's own record of the task, unless that is missing or has less than the stream had."""
-        length = model.history_length_of(self._request)
-        record = await self._attempt(GET_TASK, model.GetTaskRequest(folded.id, length))
-        is_whole = (
-            isinstance(record, model.Task)
-            and (record.status.state == folded.status.state or not is_settled(folded))
-            and (record.status.message or not folded.status.message)
-            and (record.history or not folded.history or length == 0)
-            and len(record.artifacts) >= len(folded.artifacts)
-        )
-        return record if is_whole and isinstance(record, model.Task) else None
 
     async def _refuses_streams(self, refusal: Refusal) -> bool:
         """Whether the agent refused the method, and so cannot have acted on the message."""

@@ -1,5 +1,6 @@
 // An agent made with the JavaScript SDK alone. It behaves as the harness's SdkAgent does.
 // Arguments: its binding, its port, its signing key's file, its version, and its two cards as JSON.
+// With NO_STREAMING set, it does not stream.
 import { createPrivateKey, randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -16,9 +17,9 @@ const contexts = new Map();
 
 const said = (text, ids) => ({ messageId: randomUUID(), role: "ROLE_AGENT", parts: [{ text }], ...ids });
 
-function report(bus, taskId, state, message) {
+function report(bus, taskId, state, message, metadata) {
   const status = { state: `TASK_STATE_${state}`, message, timestamp: new Date().toISOString() };
-  const update = { taskId, contextId: contexts.get(taskId), status };
+  const update = { taskId, contextId: contexts.get(taskId), status, metadata };
   bus.publish(AgentEvent.statusUpdate(a2a.TaskStatusUpdateEvent.fromJSON(update)));
 }
 
@@ -43,6 +44,16 @@ const echo = {
       await sleep(50);
       report(bus, taskId, "WORKING");
     }
+    if (text === "crash") throw new Error(text);
+    for (let number = 0; ["chunks", "story"].includes(text) && number < 3; number++) {
+      const parts = [{ text: `part ${number}` }];
+      const metadata = text === "story" ? { step: number } : undefined;
+      const long = { artifact: { artifactId: "long", name: "Long", parts, metadata }, append: number > 0 };
+      for (const chunk of [long, { artifact: { artifactId: "draft", parts } }]) {
+        bus.publish(AgentEvent.artifactUpdate(a2a.TaskArtifactUpdateEvent.fromJSON({ taskId, contextId, ...chunk })));
+      }
+      report(bus, taskId, "WORKING", metadata && said(parts[0].text, { taskId, contextId }), { last: number, [number]: 1 });
+    }
     const content = text === "mirror" ? { parts: sent.parts, metadata: sent.metadata } : { parts: [{ text: `echo: ${text}` }] };
     const update = { taskId, contextId, artifact: { artifactId: randomUUID(), ...content } };
     bus.publish(AgentEvent.artifactUpdate(a2a.TaskArtifactUpdateEvent.fromJSON(update)));
@@ -56,6 +67,7 @@ const echo = {
 const header = { alg: "ES256", kid: "signer", typ: "JOSE" };
 const sign = a2a.generateAgentCardSignature(createPrivateKey(readFileSync(keyFile)), header);
 const [card, extended] = JSON.parse(cards).map(a2a.AgentCard.fromJSON);
+card.capabilities.streaming = !process.env.NO_STREAMING;
 const configs = new InMemoryPushNotificationStore();
 const sender = createLegacyAwarePushNotificationSender(configs);
 const requestHandler = new DefaultRequestHandler(

@@ -1,9 +1,10 @@
 """An agent made with the 0.3 SDK alone. It behaves as the harness's SdkAgent does.
 
-Arguments: its binding, its port and its signing key's file.
+Arguments: its binding, its port and its signing key's file. With NO_STREAMING set, it does not stream.
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from a2a.server.tasks import (
     InMemoryTaskStore,
     TaskUpdater,
 )
-from a2a.types import AgentCapabilities, AgentCard, AgentSkill, Part, TextPart
+from a2a.types import AgentCapabilities, AgentCard, AgentSkill, Part, TaskState, TextPart
 from a2a.utils import new_agent_text_message, new_task
 from a2a.utils.signing import create_agent_card_signer
 
@@ -49,6 +50,14 @@ class Echo(AgentExecutor):
             if context.context_id in released:
                 break
             await updater.start_work()
+        if text == "crash":
+            raise RuntimeError(text)
+        for number in range(3 * (text in ("chunks", "story"))):
+            words, note = text_parts(f"part {number}"), {"step": number} if text == "story" else None
+            await updater.add_artifact(words, "long", "Long", metadata=note, append=number > 0)
+            await updater.add_artifact(words, "draft")
+            said = updater.new_agent_message(words) if note else None
+            await updater.update_status(TaskState.working, said, metadata={"last": number, str(number): 1})
         if text == "mirror":
             await updater.add_artifact(context.message.parts, metadata=context.message.metadata)
         else:
@@ -66,7 +75,7 @@ def signed_card(*skills):
         version="1.0.0",
         url=f"http://127.0.0.1:{port}/",
         preferred_transport=binding,
-        capabilities=AgentCapabilities(streaming=True, push_notifications=True),
+        capabilities=AgentCapabilities(streaming="NO_STREAMING" not in os.environ, push_notifications=True),
         supports_authenticated_extended_card=True,
         default_input_modes=["text/plain"],
         default_output_modes=["text/plain"],
