@@ -93,7 +93,7 @@ def _trusted_by(revision: Revision) -> Iterator[tuple[str, str]]:
         if agent.entry.client:
             yield f"the client of the agent {name}", agent.entry.client
         source = agent.entry.model_dump_json(
-            include={"uid", "url", "card_url", "call_url", "keys_url", "vouched_digest"}
+            include={"uid", "url", "card_url", "call_url", "grpc_url", "keys_url", "vouched_digest"}
         )
         for each in (source, *(key.thumbprint for key in agent.keys)):
             yield f"the agent {name}, or its signer", each

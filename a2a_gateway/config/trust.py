@@ -2,6 +2,7 @@
 
 import re
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -18,6 +19,7 @@ InputKind = Literal["sampling", "elicitation", "roots"]
 OnChange = Literal["hold", "block", "accept"]
 
 _RESERVED_HEADERS = r"host|accept|connection|transfer-encoding|content-.*|(x-)?a2a-(version|extensions)"
+_METADATA_KEY = r"(?!grpc-)[a-z0-9_.-]+(?<!-bin)"
 
 
 def _checked_header(name: str) -> str:
@@ -96,9 +98,10 @@ class AgentEntry(UpstreamEntry):
     )
     on_change: OnChange = setting("hold", "The response to a changed card: `hold`, `block` or, if signed, `accept`.")
     call_url: Url | None = setting(None, "The URL that calls go to, in place of the one in the card.")
+    grpc_url: Url | None = setting(None, "The `https` or `http` origin at which the agent is called over gRPC instead.")
     client: Name | None = setting(None, "The agent's own client, which may exchange the tokens minted for the agent.")
     legacy_rest: fields.LegacyRest | None = setting(
-        None, "The agent's encoding of a file's bytes in 0.3 over HTTP+JSON: `python-sdk` or `proto`."
+        None, "The agent's encoding of a file's bytes in 0.3 over HTTP+JSON or gRPC: `python-sdk` or `proto`."
     )
     forward_blocking: bool = setting(
         False, "Whether the agent gets a blocking send as it is. A task then has no owner until the agent answers."
@@ -114,9 +117,28 @@ class AgentEntry(UpstreamEntry):
             raise InvalidSetting(message, "remove one of the two", key=("client",))
         if self.card_url and origin(self.card_url) != origin(self.url):
             raise InvalidSetting("it is not on the origin of url", "correct it, or remove it", key=("card_url",))
-        urls = {"url": self.url, "call_url": self.call_url, "keys_url": self.keys_url}
-        self._check_credentials(urls, self.call_url or self.url)
+        if self.grpc_url:
+            self._check_grpc(self.grpc_url)
+        urls = {"url": self.url, "call_url": self.call_url, "grpc_url": self.grpc_url, "keys_url": self.keys_url}
+        self._check_credentials(urls, self.grpc_url or self.call_url or self.url)
         return self
+
+    @property
+    def serves_card_where_called(self) -> bool:
+        """Whether the credentials and the CA file, which are for the server that gets the calls, fit `url` too."""
+        if self.grpc_url:  # gRPC has a port of its own.
+            grpc, card = urlsplit(self.grpc_url), urlsplit(self.url)
+            return (grpc.scheme, grpc.hostname) == (card.scheme, card.hostname)
+        return origin(self.call_url or self.url) == origin(self.url)
+
+    def _check_grpc(self, url: str) -> None:
+        if self.call_url:
+            raise InvalidSetting("calls go to one place", "set either call_url or grpc_url", key=("grpc_url",))
+        if (parts := urlsplit(url)).path.strip("/") or parts.query or parts.fragment:
+            raise InvalidSetting("a gRPC server has no path", f'write "{origin(url)}"', key=("grpc_url",))
+        if not all(re.fullmatch(_METADATA_KEY, header.name.lower()) for header in self.header):
+            fix = 'use letters, digits and "-", without "grpc-" at the start or "-bin" at the end'
+            raise InvalidSetting("gRPC cannot carry a header of this name", fix, key=("header",))
 
 
 class ToolServerEntry(UpstreamEntry):

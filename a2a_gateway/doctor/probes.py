@@ -13,9 +13,9 @@ import aiohttp
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.config.tls_files import TlsFileError, client_context
-from a2a_gateway.config.trust import TrustConfig, UpstreamEntry
+from a2a_gateway.config.trust import AgentEntry, TrustConfig, UpstreamEntry
 from a2a_gateway.config.trust_callers import ClientEntry, IssuerEntry
-from a2a_gateway.config.urls import origin
+from a2a_gateway.local_admin.grpc_probe import grpc_problem
 from a2a_gateway.net.http import describe_error, new_session
 from a2a_gateway.upstream.credentials import CredentialError, UpstreamCredentials
 
@@ -40,7 +40,7 @@ async def probe_all(trust: TrustConfig, home: Path, limits: Limits, proxy: Outbo
         try:
             tls: ssl.SSLContext | bool = True
             if isinstance(entry, UpstreamEntry):
-                is_called = origin(getattr(entry, "call_url", None) or url) == origin(url)
+                is_called = not isinstance(entry, AgentEntry) or url != entry.url or entry.serves_card_where_called
                 tls = UpstreamCredentials(entry, home, session, limits).tls(with_system_roots=not is_called)
             elif isinstance(entry, IssuerEntry) and entry.ca_file:
                 tls = client_context(home / entry.ca_file)
@@ -58,8 +58,14 @@ async def probe_all(trust: TrustConfig, home: Path, limits: Limits, proxy: Outbo
         except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
             return UpstreamProbe(subject, url, describe_error(error))
 
+    async def probe_grpc(name: str, url: str, entry: AgentEntry) -> UpstreamProbe:
+        return UpstreamProbe(f"agent {name}", url, await grpc_problem(url, entry, home, limits, proxy))
+
     async with new_session(limits, proxy) as session:
-        return await asyncio.gather(*(probe(subject, url, entry) for subject, url, entry in _targets(trust) if url))
+        return await asyncio.gather(
+            *(probe(subject, url, entry) for subject, url, entry in _targets(trust) if url),
+            *(probe_grpc(name, entry.grpc_url, entry) for name, entry in trust.agents.items() if entry.grpc_url),
+        )
 
 
 def _targets(trust: TrustConfig) -> Iterator[tuple[str, str | None, _Entry]]:

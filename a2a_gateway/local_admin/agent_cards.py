@@ -5,15 +5,19 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+from pydantic import ValidationError
+
 from a2a_gateway.cards import CardError
 from a2a_gateway.cards.publish import agent_url
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.settings import Settings
+from a2a_gateway.config.trust import AgentEntry
 from a2a_gateway.net.http import new_session
 from a2a_gateway.upstream.a2a.admission import AgentRoute, RegisteredAgent, admit_agent
 from a2a_gateway.upstream.a2a.card_discovery import find_card
 from a2a_gateway.upstream.a2a.card_fetcher import AgentCardFetcher
 from a2a_gateway.upstream.a2a.card_status import CardStatus
+from a2a_gateway.upstream.a2a.grpc_address import GrpcUrlNeeded
 from a2a_gateway.upstream.fetch import FetchError, usual_card_url
 
 CardReport = dict[str, Any]
@@ -52,7 +56,10 @@ def _without_approvals(route: AgentRoute) -> CardStatus:
 
 
 async def fetch_route(agent: RegisteredAgent, home: Home, settings: Settings) -> AgentRoute:
-    """Finds and verifies a new agent's card. The route's agent has a `card_url` if the card is in an unusual place."""
+    """Finds and verifies a new agent's card.
+
+    The route's agent has a `card_url` if the card is in an unusual place, and a `grpc_url` if it needs one.
+    """
     limits = settings.limits
     async with new_session(limits, settings.proxy_for(home.root)) as session:
         source = AgentCardFetcher(agent, home.root, session, limits)
@@ -62,4 +69,13 @@ async def fetch_route(agent: RegisteredAgent, home: Home, settings: Settings) ->
         found = await find_card(await source.card_host_fetcher(), agent.entry.url)
     if found.url != usual_card_url(agent.entry.url):
         agent = replace(agent, entry=agent.entry.model_copy(update={"card_url": found.url}))
-    return admit_agent(agent, found.body, source.signers(), limits)
+    try:
+        return admit_agent(agent, found.body, source.signers(), limits)
+    except GrpcUrlNeeded as needed:
+        if needed.proposed is None:
+            raise
+        try:
+            entry = AgentEntry.model_validate(dict(agent.entry) | {"call_url": None, "grpc_url": needed.proposed})
+        except ValidationError:
+            raise needed from None  # With --grpc-url, the command says what is wrong with the entry.
+    return admit_agent(replace(agent, entry=entry), found.body, source.signers(), limits)

@@ -61,4 +61,6 @@ class OutboundProxyConnector(aiohttp.TCPConnector):
             )
         except OSError as error:
             raise aiohttp.ClientConnectorError(req.connection_key, error) from None
+        if req.proxy:  # Some proxies hang up after each response without saying so, which would fail the next request.
+            protocol.force_close()
         return protocol

@@ -17,9 +17,11 @@ from a2a_gateway.config.urls import checked_url, completed_url, is_cleartext
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.identity.clients import new_uid
 from a2a_gateway.local_admin.agent_cards import fetch_route, report_of
+from a2a_gateway.local_admin.grpc_probe import grpc_problem
 from a2a_gateway.policy_editing.trust_edit import edit_trust, unknown_entry
 from a2a_gateway.upstream.a2a.admission import RegisteredAgent
 from a2a_gateway.upstream.a2a.card_status import NOT_FETCHED, CardStatus
+from a2a_gateway.upstream.a2a.grpc_address import grpc_url_in
 from a2a_gateway.upstream.fetch import FetchError
 
 
@@ -34,6 +36,7 @@ def add(
     vouch: Annotated[bool, typer.Option("--vouch", help="Admit the card as it is now, by its digest.")] = False,
     on_change: Annotated[OnChange | None, typer.Option(help="When its card changes. Default: hold.")] = None,
     call_url: Annotated[str | None, option("--call-url", "URL", "Send calls here, not to the card's URL.")] = None,
+    grpc_url: Annotated[str | None, option("--grpc-url", "URL", "Call it over gRPC, at this host and port.")] = None,
     allow_http: options.AllowHttp = False,
     offline: Annotated[bool, typer.Option("--offline", help="With keys: add an agent that is not up yet.")] = False,
     untrusted: options.Untrusted = False,
@@ -62,7 +65,9 @@ def add(
         )
     checked(checked_entry_name, name, "NAME")
     url = checked(completed_url, url, "URL")
-    links = {"URL": url, "--call-url": call_url, "--keys-url": keys_url, "--token-url": token_url}
+    grpc_url = grpc_url and (grpc_url_in(grpc_url, url) or grpc_url)
+    links = {"URL": url, "--call-url": call_url, "--grpc-url": grpc_url}
+    links |= {"--keys-url": keys_url, "--token-url": token_url}
     for parameter, link in links.items():
         if link is not None and is_cleartext(checked(checked_url, link, parameter)) and not allow_http:
             message = "calls would cross the network unencrypted; use https, or --allow-http if a mesh encrypts them"
@@ -75,6 +80,7 @@ def add(
         "url": url,
         "card_url": None,
         "call_url": call_url,
+        "grpc_url": grpc_url,
         "allow_http": allow_http or None,
         "keys": "not yet named" if pinned else None,
         "keys_url": keys_url,
@@ -94,7 +100,8 @@ def add(
             hint = "" if vouch else "\nTo add an agent that is not up yet, pass --offline."
             raise GatewayError(f"agent {name} was not added: {error}{hint}") from None
         entry |= {"vouched_digest": route.card.digest} if vouch else {"first_digest": route.content_digest}
-        agent, entry["card_url"] = route.agent, route.agent.entry.card_url
+        agent = route.agent
+        entry |= agent.entry.model_dump(include={"card_url", "call_url", "grpc_url"})
         refuse_secrets(entry)  # A redirect may have led to a signed URL.
     with edit_trust(home, output.say) as edit:
         if client and client not in edit.trust.clients:
@@ -104,6 +111,11 @@ def add(
         edit.add("agent", name, entry)
         edit.save()
         edit.apply()
-    if route and str(route.wire) == "HTTP+JSON 0.3":
-        output.say('It speaks 0.3 over HTTP+JSON. To pass files, set legacy_rest = "python-sdk" or "proto" for it.')
+    if route and str(route.wire) in ("HTTP+JSON 0.3", "GRPC 0.3"):
+        fix = 'set legacy_rest = "python-sdk" or "proto" for it'
+        output.say(f"It speaks 0.3 over {route.wire.binding}. To pass files, {fix}.")
+    if route and agent.entry.grpc_url:
+        probe = grpc_problem(route.url, agent.entry, home.root, settings.limits, settings.proxy_for(home.root))
+        if problem := asyncio.run(probe):
+            output.say(f"warning: its grpc_url {route.url} does not answer now: {problem}")
     show_report(report_of(CardStatus.of(route) if route else NOT_FETCHED, agent, settings), json)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from a2a_gateway._lib.extras import require_extra
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.cards import CardError, PublicKey, VerifiedCard
 from a2a_gateway.cards.document import Card
@@ -17,12 +18,14 @@ from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import AgentEntry
 from a2a_gateway.config.urls import bracketed, checked_url, host_of, origin
+from a2a_gateway.errors import GatewayError
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.guard.origin_label import OriginLabel, TrustLevel
 from a2a_gateway.policy.vocabulary import CedarEntity, agent_entity
-from a2a_gateway.protocol.bindings import WIRE_FORMATS, A2aWireFormat
+from a2a_gateway.protocol.bindings import GRPC, GRPC_FORMATS, WIRE_FORMATS, A2aWireFormat
 from a2a_gateway.protocol.operations import VERSION, A2aOperation, major_minor
+from a2a_gateway.upstream.a2a.grpc_address import GrpcUrlNeeded, grpc_url_in, proposed_grpc_url
 from a2a_gateway.upstream.a2a.signers import CardSignerKeys
 
 _NEVER_SHOWN = ("supportedInterfaces", "securitySchemes", "url", "additionalInterfaces")
@@ -134,8 +137,9 @@ def admit_agent(agent: RegisteredAgent, served_card: bytes, signers: CardSignerK
         verified = signers.verify(served_card, limits)
         signer = (*signers.signer_of(served_card, verified, limits).names, verified.kid or "")
     card = normalize_card(verified.card)
-    interface = _choose_interface(agent, _interfaces_as_meant(agent, card))
-    url = entry.call_url or interface["url"]
+    listed = _interfaces_as_meant(agent, card)
+    interface = _choose_grpc_interface(entry.grpc_url, listed) if entry.grpc_url else _choose_interface(agent, listed)
+    url = entry.grpc_url or entry.call_url or interface["url"]
     hosts = hosts_of([entry.url, url, *urls_in(card)])
     wire, tenant = _wire_of(interface), interface.get("tenant", "")
     shown, findings = inspect_card(card, agent, hosts)
@@ -153,7 +157,9 @@ def inspect_card(card: Card, agent: RegisteredAgent, hosts: Collection[str]) -> 
 
 
 def urls_in(card: Card) -> list[str]:
-    return [interface.get("url", "") for interface in card.get("supportedInterfaces", [])]
+    """Return the URLs of a card's interfaces, with each gRPC address in the form of a URL."""
+    listed = [(each.get("url", ""), each.get("protocolBinding", "")) for each in card.get("supportedInterfaces", [])]
+    return [(grpc_url_in(url, "https:") or url) if binding_named(binding) == GRPC else url for url, binding in listed]
 
 
 def hosts_of(urls: Iterable[str]) -> frozenset[str]:
@@ -168,10 +174,10 @@ def _interfaces_as_meant(agent: RegisteredAgent, card: Card) -> list[dict[str, A
     """Return the card's interfaces with standard names and resolved URLs. `is_inferred` marks those that differ."""
     entry, interfaces = agent.entry, []
     for listed in card.get("supportedInterfaces", []):
-        url = listed.get("url", "")
+        url, binding = listed.get("url", ""), binding_named(listed.get("protocolBinding", ""))
         meant = listed | {
-            "url": url if entry.call_url else resolve_url(url, entry.card_url or entry.url),
-            "protocolBinding": binding_named(listed.get("protocolBinding", "")),
+            "url": url if entry.call_url or binding == GRPC else resolve_url(url, entry.card_url or entry.url),
+            "protocolBinding": binding,
             # As the official clients do. The 0.3 that an SDK then adds at the top of the card is only its default.
             "protocolVersion": version_named(listed.get("protocolVersion") or VERSION),
         }
@@ -187,19 +193,44 @@ def _choose_interface(agent: RegisteredAgent, listed: list[dict[str, Any]]) -> d
 
     usable = [interface for interface in listed if _wire_of(interface) in WIRE_FORMATS]
     usable.sort(key=lambda each: (each["is_inferred"], WIRE_FORMATS.index(_wire_of(each)), is_elsewhere(each)))
-    if not usable:
-        others = ", ".join(quoted(str(_wire_of(each))) for each in listed[:5])
-        problem = "the trusted part of the card lists no JSONRPC or HTTP+JSON interface for A2A 1.x or 0.x"
-        raise CardError(problem + (others and f", only {others}"))
     for interface in usable:
         if agent.entry.call_url or not is_elsewhere(interface):
             return interface
+    addresses = [interface["url"] for interface in _grpc_interfaces(listed)]
+    proposed = next(filter(None, (proposed_grpc_url(address, agent.entry.url) for address in addresses)), None)
+    if addresses and (proposed or not usable):
+        url = agent.entry.call_url or proposed or "https://HOST:PORT"
+        raise GrpcUrlNeeded(
+            f"the card sends calls over gRPC to {quoted(addresses[0], 200)}. Say where they should go: pass "
+            f'--grpc-url {url} to `agent add`, or set grpc_url = "{url}" under [agents.{agent.name}] in '
+            "policy/trust.toml",
+            agent.entry.call_url or proposed,
+        )
+    if not usable:
+        others = ", ".join(quoted(str(_wire_of(each))) for each in listed[:5])
+        problem = "the trusted part of the card lists no JSONRPC, HTTP+JSON or GRPC interface for A2A 1.x or 0.x"
+        raise CardError(problem + (others and f", only {others}"))
     # A signer vouches for an agent. That does not entitle it to aim the gateway at any reachable host.
     raise CardError(
         f"the card sends calls to {quoted(usable[0].get('url', ''), 200)}, which is not on the registered "
         f"origin {registered}. Say where calls should go: pass --call-url URL to `agent add`, "
         f'or set call_url = "URL" under [agents.{agent.name}] in policy/trust.toml'
     )
+
+
+def _grpc_interfaces(listed: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [interface for wire in GRPC_FORMATS for interface in listed if _wire_of(interface) == wire]
+
+
+def _choose_grpc_interface(grpc_url: str, listed: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the interface that gives the version and the tenant. Calls go to `grpc_url`, whatever the card says."""
+    if not (usable := _grpc_interfaces(listed)):
+        raise CardError("its entry has a grpc_url, but the card lists no GRPC interface for A2A 1.x or 0.x")
+    try:
+        require_extra("grpc", "an agent that speaks gRPC")
+    except GatewayError as error:
+        raise CardError(str(error)) from None
+    return min(usable, key=lambda interface: grpc_url_in(interface["url"], grpc_url) != origin(grpc_url))
 
 
 def _origin_of(url: str) -> str | None:

@@ -7,7 +7,6 @@ import aiohttp
 from a2a_gateway._lib import clock
 from a2a_gateway.cards import CardError, KeyFormatError, PublicKey
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.config.urls import origin
 from a2a_gateway.upstream.a2a.admission import RegisteredAgent
 from a2a_gateway.upstream.a2a.signers import CardSignerKeys
 from a2a_gateway.upstream.credentials import CredentialError, UpstreamCredentials
@@ -39,7 +38,7 @@ class AgentCardFetcher:
         try:
             # The credentials are for the call URL. They are read in any case, so that a fault in them shows early.
             credentials = await self.credentials.headers()
-            is_same_host = origin(entry.call_url or entry.url) == origin(entry.url)
+            is_same_host = entry.serves_card_where_called
             tls = self.credentials.tls(with_system_roots=not is_same_host)
         except CredentialError as error:
             raise FetchError(str(error)) from None

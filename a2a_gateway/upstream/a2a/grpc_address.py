@@ -8,10 +8,9 @@ import re
 from urllib.parse import urlsplit
 
 from a2a_gateway.cards import CardError
-from a2a_gateway.config.urls import bracketed, checked_url, host_of, is_loopback, origin
+from a2a_gateway.config.urls import bracketed, checked_url, host_of, is_loopback, is_wildcard, origin
 
 _ADDRESS = re.compile(r"(?:(https?|grpcs?)://|dns:///)?([\w.-]+|\[[0-9a-f:.]+\])(:\d+)?/?", re.IGNORECASE | re.ASCII)
-_WILDCARDS = ("0.0.0.0", "::")  # noqa: S104
 
 
 class GrpcUrlNeeded(CardError):
@@ -43,7 +42,7 @@ def proposed_grpc_url(address: str, registered_url: str) -> str | None:
     if (url := grpc_url_in(address, registered_url)) is None:
         return None
     parts, host, registered_host = urlsplit(url), host_of(url), host_of(registered_url)
-    is_same_host = host in (registered_host, *_WILDCARDS) or (is_loopback(host) and is_loopback(registered_host))
+    is_same_host = host == registered_host or is_wildcard(host) or (is_loopback(host) and is_loopback(registered_host))
     is_downgrade = (parts.scheme, urlsplit(registered_url).scheme) == ("http", "https")
     port = f":{parts.port}" if parts.port else ""
     return f"{parts.scheme}://{bracketed(registered_host)}{port}" if is_same_host and not is_downgrade else None
