@@ -106,8 +106,11 @@ def send(channel, headers, agent, text="hello", **fields):
 class RawGrpcCall(contextlib.AbstractContextManager):
     """One call on a connection of its own. It never reads a message, and sends only what the test says."""
 
-    def __init__(self, gateway, headers, path):
-        self.socket = socket.create_connection(("127.0.0.1", gateway.grpc_port), timeout=20)
+    def __init__(self, target, headers, path):
+        """`target` is a gateway, or a connected socket."""
+        is_connected = isinstance(target, socket.socket)
+        self.socket = target if is_connected else socket.create_connection(("127.0.0.1", target.grpc_port))
+        self.socket.settimeout(20)
         fields = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "gateway", "te": "trailers"}
         fields |= {"content-type": "application/grpc"} | dict(metadata_of(headers))
         block = b"".join(b"\0" + _literal(name) + _literal(value) for name, value in fields.items())

@@ -2,12 +2,11 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Protocol, cast
 
 from a2a_gateway.config.limits import KIB, Limits
+from a2a_gateway.edge.grpc.relay_sockets import RelaySockets
 from a2a_gateway.edge.http.connection import peer_certificate
 from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter, EvictableConnection
 from a2a_gateway.jose.certificates import ClientCertificate
@@ -35,13 +34,12 @@ class GrpcConnection(asyncio.Protocol):
         accepted: socket.socket,
         limits: Limits,
         limiter: ConnectionLimiter,
-        server_path: Path,
-        register: Callable[["GrpcConnection"], Path],
-        unregister: Callable[[Path], None],
+        sockets: RelaySockets,
+        by_peer: dict[str, "GrpcConnection"],
     ) -> None:
-        """`register` returns the path to which the relay binds, by which grpcio then names this connection."""
+        """While the connection is relayed, it is in `by_peer`, under the name that grpcio gives it."""
         self.limits, self.limiter, self._socket = limits, limiter, accepted
-        self._server_path, self._register, self._unregister = server_path, register, unregister
+        self._sockets, self._by_peer = sockets, by_peer
         self.calls: set[EvictableConnection] = set()
         self.sent_bytes = 0
         self._uploads: set[RequestUpload] = set()
@@ -125,32 +123,25 @@ class GrpcConnection(asyncio.Protocol):
             self._transport.close()
 
     async def _relay_until_closed(self) -> None:
-        path = self._register(self)
         try:
-            self._relay = await self._connect_from(path)
+            relay, name = self._sockets.connect()
+        except OSError as error:
+            self.limiter.warn(f"a gRPC connection cannot be relayed: {error.strerror}")
+            self.cut_off()
+            return
+        self._by_peer[name] = self
+        try:
+            self._relay, _ = await asyncio.get_running_loop().create_unix_connection(
+                lambda: _RelayEnd(self), sock=relay
+            )
             early_input, self._early_input = self._early_input, bytearray()
-            if early_input:
+            if early_input and not self._relay.is_closing():
                 self.resume_input()
                 self._relay.write(early_input)
             await self.closed.wait()
             self._relay.abort()
-        except OSError as error:
-            self.limiter.warn(f"a gRPC connection cannot be relayed: {error.strerror}")
-            self.cut_off()
         finally:
-            self._unregister(path)
-
-    async def _connect_from(self, path: Path) -> asyncio.Transport:
-        relay = socket.socket(socket.AF_UNIX)
-        try:
-            relay.setblocking(False)
-            relay.bind(str(path))
-            relay.connect(str(self._server_path))  # On a Unix socket, this succeeds or fails at once.
-            transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: _RelayEnd(self), sock=relay)
-        except OSError:
-            relay.close()
-            raise
-        return transport
+            del self._by_peer[name]
 
     def _set_deadline(self) -> None:
         self._deadline = self._deadline or asyncio.get_running_loop().call_later(

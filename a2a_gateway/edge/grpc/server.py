@@ -2,13 +2,9 @@
 
 import asyncio
 import logging
-import secrets
-import shutil
 import socket
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
 
@@ -17,11 +13,11 @@ from starlette.requests import empty_receive
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.edge.grpc.connection import GrpcConnection
 from a2a_gateway.edge.grpc.exchange import GrpcDependencies, GrpcExchange
+from a2a_gateway.edge.grpc.relay_sockets import RelaySockets
 from a2a_gateway.edge.grpc.stream import GrpcStream
 from a2a_gateway.edge.http.connection import CLIENT_CERTIFICATE
 from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter
 from a2a_gateway.edge.http.request import HeaderIndexedRequest
-from a2a_gateway.errors import GatewayError
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.net.grpc_library import grpc
 
@@ -32,7 +28,7 @@ _MIN_PING_SECONDS = 5
 
 
 class GrpcServer(grpc.GenericRpcHandler):
-    """grpcio's server on a Unix socket in a private folder, and the relayed connections that it serves."""
+    """grpcio's server on a Unix socket, and the relayed connections that it serves."""
 
     _stopping: asyncio.Task[None] | None = None
 
@@ -45,12 +41,9 @@ class GrpcServer(grpc.GenericRpcHandler):
         self._connections: dict[str, GrpcConnection] = {}
 
     async def __aenter__(self) -> Self:
+        self._sockets = RelaySockets()
         self._server = grpc.aio.server(handlers=[self], options=_options(self._limits))
-        try:
-            self._folder = Path(tempfile.mkdtemp(prefix="a2a-grpc-"))
-            self._server.add_insecure_port(f"unix:{self._folder / 'server-socket'}")
-        except (OSError, RuntimeError):
-            raise GatewayError("gRPC needs a writable temporary folder with a short path; set TMPDIR") from None
+        self._server.add_insecure_port(self._sockets.server)
         await self._server.start()
         return self
 
@@ -65,11 +58,10 @@ class GrpcServer(grpc.GenericRpcHandler):
             async with asyncio.timeout(_LAST_STATUS_SECONDS):
                 for connection in list(self._connections.values()):
                     await connection.closed.wait()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._sockets.close()
 
     def new_connection(self, accepted: socket.socket) -> GrpcConnection:
-        path = self._folder / "server-socket"
-        return GrpcConnection(accepted, self._limits, self._limiter, path, self._register, self._unregister)
+        return GrpcConnection(accepted, self._limits, self._limiter, self._sockets, self._connections)
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[bytes, bytes]":
         """Return the one handler, for any method, so that the gate also refuses and records an unknown one."""
@@ -80,15 +72,6 @@ class GrpcServer(grpc.GenericRpcHandler):
 
         # On the wire every method is a stream. This kind of handler starts before grpcio has read the message.
         return grpc.stream_stream_rpc_method_handler(serve)
-
-    def _register(self, connection: GrpcConnection) -> Path:
-        path = self._folder / secrets.token_hex(6)
-        self._connections[f"unix:{path}"] = connection
-        return path
-
-    def _unregister(self, path: Path) -> None:
-        del self._connections[f"unix:{path}"]
-        path.unlink(missing_ok=True)
 
     async def _serve(self, method: str, context: grpc.aio.ServicerContext[bytes, bytes]) -> None:
         """Run the call in a task of its own. grpcio cancels this one at a disconnect, which is the gate's to handle."""
@@ -140,6 +123,7 @@ def _options(limits: Limits) -> list[tuple[str, int]]:
         ("grpc.max_metadata_size", limits.header_bytes),
         ("grpc.absolute_max_metadata_size", limits.header_bytes),
         ("grpc.max_concurrent_streams", 2 * limits.open_calls),  # More, so that it is the gate that refuses.
+        ("grpc.max_allowed_incoming_connections", 2 * limits.open_connections),  # For those that are not relayed.
         ("grpc.server_handshake_timeout_ms", milliseconds(limits.request_seconds)),
         ("grpc.max_connection_idle_ms", milliseconds(limits.request_seconds)),
         ("grpc.keepalive_time_ms", milliseconds(limits.keep_alive_seconds)),

@@ -1,14 +1,17 @@
 """The gRPC listener's settings, TLS, start and stop."""
 
 import asyncio
+import contextlib
+import os
 import socket
 import ssl
 import sys
-import tempfile
 import threading
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
+from urllib.parse import unquote
 
 import grpc
 import httpx
@@ -17,10 +20,11 @@ import trustme
 
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.toml_file import parse_toml
+from a2a_gateway.edge.grpc import relay_sockets
 from a2a_gateway.errors import ConfigError
 from tests.harness.agents import frame, task
 from tests.harness.gateway import message, wait_until
-from tests.harness.grpc_calls import OPTIONS, answer_to, begin, call, open_channel, with_grpc
+from tests.harness.grpc_calls import OPTIONS, RawGrpcCall, answer_to, begin, call, open_channel, with_grpc
 from tests.harness.oauth import GRANT
 from tests.harness.tools import call_tool
 
@@ -104,15 +108,37 @@ def test_tls_is_required_and_a_certificate_is_optional_but_binds_its_token(stopp
     )
 
 
-@pytest.fixture
-def temporary(monkeypatch):
-    """The gateway's temporary folder. pytest's own paths are too long for a socket."""
-    with tempfile.TemporaryDirectory() as folder:
-        monkeypatch.setenv("TMPDIR", folder)
-        yield Path(folder)
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+def test_grpcio_names_a_relay_as_the_gateway_does(platform, monkeypatch):
+    async def peer_and_name():
+        server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler("s", {"m": handler})])
+        server.add_insecure_port(sockets.server)
+        await server.start()
+        relay, name = sockets.connect()
+        with RawGrpcCall(relay, {}, "/s/m") as raw:
+            await asyncio.to_thread(raw.wait_for_end)
+        await server.stop(None)
+        return name
+
+    async def note_peer(_, context):
+        peers.append(unquote(context.peer()))
+
+    if platform == "linux" != sys.platform:
+        pytest.skip("needs abstract sockets")
+    monkeypatch.setattr(relay_sockets, "sys", SimpleNamespace(platform=platform))
+    peers, handler = [], grpc.stream_stream_rpc_method_handler(note_peer)
+    with contextlib.closing(relay_sockets.RelaySockets()) as sockets:
+        assert [asyncio.run(peer_and_name())] == peers
 
 
-def test_calls_outlast_a_tools_start_and_drain_at_the_end(stopped, own_agent, temporary, monkeypatch):
+def listening_unix_sockets(pid):
+    own = {Path(os.path.realpath(link)).name for link in Path(f"/proc/{pid}/fd").iterdir()}
+    rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
+    return [row[7].removeprefix("@") for row in rows if row[3] == "00010000" and f"socket:[{row[6]}]" in own]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_calls_outlast_a_tools_start_and_drain_at_the_end(stopped, own_agent, monkeypatch):
     async def until_released(call):
         made = task("TASK_STATE_WORKING")
         yield frame(call, {"task": made})
@@ -132,8 +158,9 @@ def test_calls_outlast_a_tools_start_and_drain_at_the_end(stopped, own_agent, te
     with open_channel(stopped.start()) as channel:
         finishing, endless = stream(), stream()
         assert "structuredContent" in call_tool(caller, "p.do").json()["result"]
-        [private] = temporary.glob("a2a-grpc-*/server-socket")
-        with grpc.insecure_channel(f"unix:{private}", OPTIONS) as direct:
+        [private] = listening_unix_sockets(stopped.process.pid)
+        with grpc.insecure_channel(f"unix-abstract:{private}", OPTIONS) as direct:
+            grpc.channel_ready_future(direct).result(20)
             assert call(direct, caller.headers, "store", "SendMessage", LISTING).outcome == ("UNAVAILABLE", None)
         assert call(channel, caller.headers, "store", "SendMessage", LISTING).code == "OK"
         stopped.process.terminate()
@@ -141,5 +168,5 @@ def test_calls_outlast_a_tools_start_and_drain_at_the_end(stopped, own_agent, te
         released.set()
         assert answer_to(finishing).reply["task"]["status"]["state"] == "TASK_STATE_COMPLETED"
         assert answer_to(endless).outcome == ("UNAVAILABLE", "INTERRUPTED")
-    assert (stopped.process.wait(30), private.parent.exists()) == (0, False)
+    assert stopped.process.wait(30) == 0
     assert all(" INFO " in line or "graceful" in line for line in stopped.log.splitlines()), stopped.log
