@@ -118,7 +118,14 @@ class GrpcExchange(BaseExchange):
         if self._stream.is_abandoned:
             return None
         write = partial(grpc_binding.write_reply, self._parsed.operation)
-        return await parse_off_loop(grpc_binding.as_json(cast(model.Reply, reply)), write, grpc_binding.OFF_LOOP_BYTES)
+        content = grpc_binding.as_json(cast(model.Reply, reply))
+        try:
+            return await parse_off_loop(content, write, grpc_binding.OFF_LOOP_BYTES)
+        except Refusal as refusal:
+            # The caller may not know its task's id yet, and needs it to read the task in another binding.
+            if isinstance(reply, model.SendMessageResponse) and (task_id := model.task_id_of(reply.payload)):
+                refusal.metadata["taskId"] = task_id
+            raise
 
     def _metadata(self) -> dict[str, str]:
         activated = ",".join(sorted(self._extensions.activated))

@@ -219,11 +219,12 @@ def test_the_guard_labels_extensions_and_trace_apply(gateway, channel, alice, sc
     )
     answer = send(channel, headers, "scripted", metadata={LABEL: {"principal": "admin"}})
     assert LABEL in answer.reply["task"]["metadata"]
-    assert "admin" not in json.dumps(scripted.calls[0]["params"]["message"]["metadata"])
-    assert answer.headers["A2A-Extensions"] == scripted.headers[0]["A2A-Extensions"] == EXTENSION
+    assert "admin" not in json.dumps(scripted.calls[-1]["params"]["message"]["metadata"])
+    assert answer.headers["A2A-Extensions"] == scripted.headers[-1]["A2A-Extensions"] == EXTENSION
     assert gateway.record_of(answer)["trace_id"] == trace_id
+    scripted.reset()
     blocked = send(channel, alice.headers, "scripted", f"my token is {alice.token}")
-    assert (blocked.outcome, len(scripted.calls)) == (("INVALID_ARGUMENT", "CONTENT_BLOCKED"), 1)
+    assert (blocked.outcome, len(scripted.calls)) == (("INVALID_ARGUMENT", "CONTENT_BLOCKED"), 0)
 
 
 def test_the_store_gets_integers_and_never_returns_one_rounded(gateway, channel, alice, place):
@@ -236,6 +237,15 @@ def test_the_store_gets_integers_and_never_returns_one_rounded(gateway, channel,
     assert (refused.outcome, refused.replies) == (("INTERNAL", "INVALID_AGENT_RESPONSE"), [])
     assert "$.message.parts[0].data has an integer" in refused.text
     assert f"{refused.headers['Decision-Id']} was withheld: not for gRPC: $.message.parts[0].data" in gateway.log
+
+
+@pytest.mark.parametrize("name", ["SendMessage", "SendStreamingMessage"])
+def test_a_task_that_grpc_cannot_carry_is_named_and_can_be_read_over_http(channel, alice, scripted, name):
+    made = task(artifacts=[{"artifactId": "a", "parts": [{"data": 2**53 + 1}]}])
+    scripted.script = lambda call: made if call["method"] == "GetTask" else {"task": made}
+    refused = call(channel, alice.headers, "scripted", name, {"message": message()})
+    assert (refused.outcome[1], refused.details[0]["metadata"]["taskId"]) == ("INVALID_AGENT_RESPONSE", made["id"])
+    assert result_of(alice.rpc("scripted", "GetTask", {"id": made["id"]}))["artifacts"][0]["parts"] == [{"data": 2**53 + 1}]
 
 
 def test_a_stream_that_breaks_off_does_not_end_cleanly(channel, alice, scripted):
