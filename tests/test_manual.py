@@ -179,6 +179,18 @@ def test_a_coding_agents_settings_and_the_memory_examples_work(stopped, tmp_path
     assert "Postgres 16" in str(asyncio.run(begin_a_run()))
 
 
+def test_the_grpc_examples_work(stopped):
+    for example in [block("docs/grpc.md#grpc", "toml"), block("docs/grpc.md#tls-and-proxies", "toml")]:
+        assert parse_toml("gateway.toml", example, Settings).grpc_address
+    secret = stopped.add_client("--group", "users", name="sales-bot").secret
+    stopped.configure(server={"grpc_port": free_port()})
+    with SdkAgent() as agent:
+        stopped.add_agent(agent, name="pricing")
+        client = [sys.executable, "-c", block("docs/grpc.md#calling-over-grpc", "python")]
+        assert "echo: What" in run(client, stopped.home, GATEWAY=stopped.start().url, A2A_GATEWAY_CLIENT_SECRET=secret)
+    assert "grpc" in {record.get("via") for record in stopped.audit()}
+
+
 def test_the_toml_examples_are_valid():
     sharing, searching = blocks("docs/memory.md", "toml")
     assert build_revision({"policy/trust.toml": sharing}).memories.config("billing", "main").sources

@@ -245,7 +245,9 @@ def test_a_task_that_grpc_cannot_carry_is_named_and_can_be_read_over_http(channe
     scripted.script = lambda call: made if call["method"] == "GetTask" else {"task": made}
     refused = call(channel, alice.headers, "scripted", name, {"message": message()})
     assert (refused.outcome[1], refused.details[0]["metadata"]["taskId"]) == ("INVALID_AGENT_RESPONSE", made["id"])
-    assert result_of(alice.rpc("scripted", "GetTask", {"id": made["id"]}))["artifacts"][0]["parts"] == [{"data": 2**53 + 1}]
+    assert result_of(alice.rpc("scripted", "GetTask", {"id": made["id"]}))["artifacts"][0]["parts"] == [
+        {"data": 2**53 + 1}
+    ]
 
 
 def test_a_stream_that_breaks_off_does_not_end_cleanly(channel, alice, scripted):
