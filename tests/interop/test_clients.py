@@ -14,6 +14,9 @@ from tests.harness.peers import CALLER_WIRES, LEGACY_PYTHON, PEERS
 
 @pytest.fixture(scope="module")
 def agent_url(gateway):
+    """An agent whose card lists both OAuth flows, since there is a user and an app."""
+    gateway.add_client("--public", "--redirect-uri", "http://127.0.0.1/done")
+    assert gateway.cli("user", "add", "card-reader").code == 0
     with SdkAgent("HTTP+JSON") as agent:
         yield f"{gateway.url}/agents/{gateway.add_agent(agent)}/"
 
@@ -44,10 +47,14 @@ def test_the_javascript_client_verifies_the_card_calls_and_streams(
     assert wait_until(lambda: receiver.at(path))[0].headers["X-A2A-Notification-Token"] == "for-the-webhook"
 
 
-@pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
-def test_the_python_0_3_client_calls_and_streams(dave, receiver, agent_url, binding):
+@pytest.mark.parametrize(
+    ("binding", "scheme"), [("JSONRPC", "gateway"), ("JSONRPC", "gateway-sign-in"), ("HTTP+JSON", "")]
+)
+def test_the_python_0_3_client_verifies_the_card_calls_and_streams(dave, receiver, agent_url, binding, scheme):
     path = uuid.uuid4().hex
-    assert seen_by(dave, LEGACY_PYTHON, PEERS / "client_0_3.py", agent_url, binding, receiver.url + path) == {
+    assert seen_by(dave, LEGACY_PYTHON, PEERS / "client_0_3.py", agent_url, binding, receiver.url + path, scheme) == {
+        "forgery": "refused",
+        "extended": "accepted",
         "called": "echo: hello",
         "streamed": ["task", "status-update", "artifact-update", "status-update"],
         "file": "AP/+",

@@ -1,6 +1,7 @@
 """Card discovery finds an agent's card from a URL that an admin pasted. It never leaves that URL's origin."""
 
 import re
+import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import urlencode, urljoin, urlsplit
@@ -29,7 +30,7 @@ async def find_card(fetcher: DocumentFetcher, url: str) -> FetchedDocument:
                 break
             try:
                 document = await fetcher.get(place, None)
-                _require_card_of(url, document, fetcher.limits.card_bytes)
+                await _require_card_of(url, document, fetcher)
             except CardError as error:
                 answers[place] = str(error)
             except DocumentNotFound as error:
@@ -81,21 +82,34 @@ def _redirect_target(place: str, location: str | None) -> str | None:
     return None
 
 
-def _require_card_of(url: str, document: FetchedDocument, max_bytes: int) -> None:
-    """Raise CardError unless the document is a card, and is either below `url` or names it as its endpoint."""
+async def _require_card_of(url: str, document: FetchedDocument, fetcher: DocumentFetcher) -> None:
+    """Raise CardError unless the document is a card that names `url` as its endpoint, or is only served below it."""
     if document.body.lstrip().startswith(b"<"):
         raise CardError("a web page, not a card")
-    card, signatures = read_card(document.body, max_bytes)
+    card, signatures = read_card(document.body, fetcher.limits.card_bytes)
     asked, found = urlsplit(url), urlsplit(document.url)
     has_url = "url" in card and ("capabilities" in card or found.path.endswith(".json"))
     if not (signatures or has_url or _CARD_MEMBERS & card.keys()):
         raise CardError("JSON, but not a card")
-    if f"{found.path}/".startswith(f"{_own_path(url)}/") and asked.query in ("", found.query):
+    own_path, endpoints = _own_path(url), _endpoints(card, document.url)
+    if document.url == url and base_path(url) != asked.path.rstrip("/"):  # The admin gave the card's own URL.
         return
-    endpoints = _endpoints(card, document.url)
-    if not any(_path_and_query(each) == (_own_path(url), asked.query) for each in endpoints):
+    if any(_path_and_query(each) == (own_path, asked.query) for each in endpoints):
+        return
+    is_below = f"{found.path}/".startswith(f"{own_path}/") and asked.query in ("", found.query)
+    if not is_below or (own_path and await _is_served_for_any_name(document, own_path, fetcher)):
         name, elsewhere = quoted(str(card.get("name"))), quoted(next(iter(endpoints), ""), 200)
         raise CardError(f"the card of {name}, which takes calls at {elsewhere} and so may be another agent")
+
+
+async def _is_served_for_any_name(document: FetchedDocument, own_path: str, fetcher: DocumentFetcher) -> bool:
+    """Return whether the host gives this card for a made-up agent too, as one with a default agent does."""
+    found = urlsplit(document.url)
+    made_up = found._replace(path=own_path + secrets.token_hex(4) + found.path.removeprefix(own_path))
+    try:
+        return (await fetcher.get(made_up.geturl(), None)).body == document.body
+    except (FetchError, CardError):
+        return False
 
 
 def _endpoints(unverified_card: Card, card_url: str) -> list[str]:

@@ -157,6 +157,18 @@ def test_a_change_is_spelt_out_and_one_too_large_to_show_cannot_be_approved(firm
     firm.agents["pricing"].publish()
 
 
+def test_a_vouched_agents_change_is_shown_as_unsigned_and_approved(gateway, admin, own_agent):
+    own_agent.card = {"name": "Tides", "url": own_agent.url, "skills": {"ebb": {}}, "provider": "Acme"}
+    assert "wrong type, so ignored  /provider" in gateway.cli("agent", "add", "tides", own_agent.url, "--vouch").out
+    own_agent.card |= {"description": "Redeployed."}
+    page = admin.get("/console/agents/tides").text
+    assert all(text in page for text in ("Nobody has signed it", "Redeployed.", "callers get the card before", "ebb"))
+    do(admin, "agents/approve", name="tides", digest=re.search(r'name="digest" value="(.*?)"', page)[1])
+    shown = gateway.cli("agent", "show", "tides", "--json").json
+    assert (shown["state"], shown["card"]["description"]) == ("vouched", "Redeployed.")
+    gateway.cli("agent", "remove", "tides")
+
+
 def test_an_approval_names_the_actor_whose_words_it_holds(firm, gateway, admin):
     with firm.drafting(""):
         token = firm.exchange(firm.tainted(), "pricing").json()["access_token"]

@@ -89,6 +89,14 @@ def test_another_agents_card_on_the_host_is_named_and_not_taken(site, pages, pas
     assert found_at(site, pasted) in shared
 
 
+def test_a_default_card_that_is_served_under_every_name_is_taken_only_by_its_own_url(site):
+    site.pages = {"*": "/agents/default"}
+    with pytest.raises(FetchError, match="so may be another agent"):
+        found_at(site, "/agents/typo")
+    assert found_at(site, "/agents/default") == "/agents/default" + NEW
+    assert found_at(site, "/agents/typo" + NEW) == "/agents/typo" + NEW
+
+
 def test_a_redirect_is_followed_only_on_the_origin_and_the_error_says_what_each_place_answered(site):
     elsewhere = site.url.replace("127.0.0.1", "localhost") + "/moved"
     site.pages = {
