@@ -30,13 +30,28 @@ class JsonOverLimit(JsonError):
         self.limit_name, self.limit = limit_name, limit
 
 
-def loads(content: bytes | str, max_depth: int = DEFAULT_DEPTH, max_values: int | None = None) -> Any:
+class RepeatedJsonKey(JsonError):
+    """An object has one key twice."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(f"the key {quoted(key)} appears twice in one object")
+        self.key = key
+
+
+def loads(
+    content: bytes | str,
+    max_depth: int = DEFAULT_DEPTH,
+    max_values: int | None = None,
+    *,
+    constants_as_text: bool = False,
+) -> Any:
+    """Parse strict JSON. With `constants_as_text`, NaN and Infinity are read as those strings. Raises JsonError."""
     too_deep = functools.partial(JsonOverLimit, f"it nests deeper than {max_depth} levels", "json_depth", max_depth)
     try:
         text = content if isinstance(content, str) else content.decode().removeprefix("\ufeff")
         if max_values is not None and _has_more_values(text, max_values):
             raise JsonOverLimit(f"it has more than {max_values} values", "json_values", max_values)
-        value = _DECODER.decode(text)
+        value = (_DECODER_OF_CONSTANTS if constants_as_text else _DECODER).decode(text)
     except UnicodeDecodeError:
         raise JsonError("it is not UTF-8") from None
     except json.JSONDecodeError as error:
@@ -91,7 +106,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         seen = set()
         for key, _ in pairs:
             if key in seen:
-                raise JsonError(f"the key {quoted(key)} appears twice in one object")
+                raise RepeatedJsonKey(key)
             seen.add(key)
     return members
 
@@ -108,6 +123,7 @@ def _constant(name: str) -> NoReturn:
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=_constant)
+_DECODER_OF_CONSTANTS = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=str)
 
 
 def objects_in(node: object) -> Iterator[dict[str, Any]]:

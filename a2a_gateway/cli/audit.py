@@ -166,6 +166,8 @@ def _row(record: dict[str, Any]) -> list[Any]:
     else:
         facts = [record.get("reason"), record.get("cause"), *record.get("rules", []), details.get("source")]
         facts.append("through " + " > ".join(record["actors"]) if "actors" in record else None)
-        why = "; ".join(filter(None, [*facts, f"then {result['reason']}" if "reason" in result else None]))
+        why = "; ".join(
+            filter(None, [*facts, f"then {result['reason']}" if "reason" in result else None, result.get("cause")])
+        )
     named = [record.get(field) for field in ("id", "outcome", "principal", "action", "resource")]
     return [to_the_second(record["time"]), *named, why or None]

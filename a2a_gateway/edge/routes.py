@@ -43,6 +43,9 @@ def caller_routes(a2a: A2aHandlers, cards: CardHandler, mcp: McpRouter) -> Gated
         "/agents/{name}": partial(JsonRpcExchange, a2a),
         "/agents/{name}/.well-known/agent-card.json": partial(AgentCardExchange, cards),
         "/agents/{name}/1.0/.well-known/agent-card.json": partial(StrictCardExchange, cards),
+        # A client may join a card's URL, which ends in a slash, with a path that begins with one.
+        "/agents/{name}//": partial(JsonRpcExchange, a2a),
+        "/agents/{name}//.well-known/agent-card.json": partial(AgentCardExchange, cards),
         "/agents/.well-known/agent-card.json": NoAgentNameExchange,
         "/agents/{name}/.well-known/{path:path}": AnonymousExchange,
         "/agents/{name}/{path:path}": partial(RestExchange, a2a),

@@ -35,7 +35,7 @@ async def run_guard(content: object, what: str, work: Callable[[], T], table: st
 def blocked_refusal(blocked: Blocked, what: str, table: str | None = None) -> Refusal:
     finding = blocked.finding
     if finding.check == "role":
-        return invalid_reply("it speaks in the user's role")
+        return invalid_reply(f"it speaks in the user's role, at {finding.where}")
     if what == "reply":  # The error has no label and does not taint, so it must not quote the source.
         where = "/".join(step if _SAFE_STEP.fullmatch(step) else "*" for step in finding.where.split("/"))
         blocked = Blocked(finding := msgspec.structs.replace(finding, where=where))

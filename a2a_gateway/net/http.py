@@ -83,6 +83,8 @@ async def read_events(
             if uses_budget and (reservation or latest_bytes > SMALL_BYTES or reader.held_bytes > SMALL_BYTES):
                 reservation = reservation or ByteReservation(REPLIES, *_parties_of(response))
                 reservation.resize(sum(size for size in (latest_bytes, reader.held_bytes) if size > SMALL_BYTES))
+        if last := reader.finish():
+            yield last
     finally:
         if reservation:
             reservation.release()

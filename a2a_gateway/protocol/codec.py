@@ -14,6 +14,7 @@ from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.protocol.dialect import JsonDialect
 from a2a_gateway.protocol.json_mapping import Json
 from a2a_gateway.protocol.operations import LEGACY_VERSION, VERSION, A2aOperation
+from a2a_gateway.protocol.repair import json_text
 
 JSON = "application/json"
 A2A_JSON = "application/a2a+json"
@@ -83,6 +84,10 @@ class BindingCodec(ABC):
         except strict_json.JsonError as error:
             raise Refusal(Reason.PARSE_ERROR, f"The body is not valid JSON: {error}.") from None
 
+    def _result_json(self, operation: A2aOperation, body: bytes) -> Any:
+        # A card is never repaired, because its signature is over what was sent.
+        return reply_json(body, self.limits, repairs=operation.reply_type is not model.Card)
+
     def _request_from(self, operation: A2aOperation, value: Any, from_path: Json | None = None) -> model.Request:
         try:
             return self.dialect.read_request(operation, value, from_path)
@@ -90,13 +95,22 @@ class BindingCodec(ABC):
             raise invalid_params(operation, error) from None
 
 
-def reply_json(body: bytes, limits: Limits) -> Any:
+def reply_json(body: bytes, limits: Limits, *, repairs: bool = False) -> Any:
+    """Parse an upstream's JSON. Raises a MalformedMessage that quotes none of its text."""
     try:
-        return strict_json.loads(body, limits.json_depth, limits.json_values)
+        try:
+            return strict_json.loads(body, limits.json_depth, limits.json_values)
+        except strict_json.JsonError as error:
+            if not repairs or type(error) is not strict_json.JsonError:
+                raise
+        return json_text.loads(body, limits.json_depth, limits.json_values)
     except strict_json.JsonOverLimit as excess:
         raise MalformedMessage(f"it is over the limit {excess.limit_name} ({excess.limit})") from None
-    except strict_json.JsonError:
-        raise MalformedMessage("it is not valid JSON with distinct keys") from None
+    except strict_json.RepeatedJsonKey as error:
+        key = f"the key `{error.key}`" if error.key in model.FIELD_NAMES else "a key"
+        raise MalformedMessage(f"it has {key} twice in one object") from None
+    except strict_json.JsonError as error:
+        raise MalformedMessage(f"it is not valid JSON ({error})") from None
 
 
 def invalid_params(operation: A2aOperation, error: MalformedMessage) -> Refusal:

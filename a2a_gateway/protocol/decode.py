@@ -23,6 +23,14 @@ class MalformedMessage(ValueError):
         """The path at fault, such as `$.message.parts[0]`. It contains none of the sender's text."""
         return found[0] if (found := re.search(r"\$[\w.\[\]]*(?=`$)", str(self))) else "$"
 
+    @property
+    def fault(self) -> str:
+        """What is wrong and where, with none of the sender's text. Only these openings are known to quote nothing."""
+        what = str(self).partition(" - at `")[0]
+        if not what.startswith(("Expected ", "Object missing required field ")) and not what.endswith("; send one"):
+            what = "Expected one of the allowed values"
+        return f"at {self.place}, {what[0].lower()}{what[1:].removesuffix('; send one')}"
+
 
 def decode(value: Any, struct_type: type[T]) -> T:
     try:

@@ -10,6 +10,7 @@ from a2a_gateway.protocol import model
 from a2a_gateway.protocol.decode import MalformedMessage, decode
 from a2a_gateway.protocol.json_mapping import SAME, Json, JsonMapping, normalized, set_once
 from a2a_gateway.protocol.operations import A2aOperation
+from a2a_gateway.protocol.repair.replies import is_keep_alive, repaired
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,10 @@ class JsonDialect:
         return dict(self.requests.get(type(request), SAME).write(msgspec.to_builtins(request)))
 
     def read_reply(self, operation: A2aOperation, value: Any) -> model.Reply:
-        """Convert a reply's JSON to the model. Raises MalformedMessage."""
+        """Convert a reply's JSON to the model, repairing it if need be. Raises MalformedMessage.
+
+        A stream's event that has no content is read as Empty.
+        """
         reply_type = operation.reply_type
         if reply_type is model.Empty:
             return model.Empty()
@@ -40,12 +44,12 @@ class JsonDialect:
             return decode({"content": value}, model.Card)
         if shape := self.replies.get(reply_type):
             value = shape.read(value)
-            update = value.get("statusUpdate") if isinstance(value, dict) else None
-            if operation.streams and isinstance(update, dict) and update.get("final") is True:
-                reply_type = model.FinalStreamResponse
-        if value is None:
-            raise MalformedMessage("it is null")
-        return decode(value, reply_type)
+        try:
+            return _decoded(operation, value)
+        except MalformedMessage:
+            if operation.streams and is_keep_alive(value):
+                return model.Empty()
+            return _decoded(operation, repaired(value, reply_type))
 
     def write_reply(self, operation: A2aOperation, reply: model.Reply) -> Any:
         """Return the reply in this dialect, as a value for msgspec to encode."""
@@ -58,6 +62,12 @@ class JsonDialect:
         if isinstance(reply, model.StreamResponse) and (update := reply.status_update):
             value["statusUpdate"]["final"] = update.status.state in model.INTERRUPTED_STATES or model.ends_stream(reply)
         return shape.write(value)
+
+
+def _decoded(operation: A2aOperation, value: Any) -> model.Reply:
+    update = value.get("statusUpdate") if operation.streams and isinstance(value, dict) else None
+    is_final = isinstance(update, dict) and update.get("final") is True
+    return decode(value, model.FinalStreamResponse if is_final else operation.reply_type)
 
 
 CURRENT = JsonDialect()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from a2a_gateway.protocol.decode import MalformedMessage
+from a2a_gateway.protocol.model import FIELD_NAMES
 
 Json = dict[str, Any]
 
@@ -80,7 +81,8 @@ def normalized(value: Json) -> Json:
 
 def put(value: Json, name: str, member: Any) -> None:
     if name in value:
-        raise MalformedMessage(f"two members are the same field, `{name[:80]}`; send one")
+        which = f", `{name}`" if name in FIELD_NAMES else ""
+        raise MalformedMessage(f"two members are the same field{which}; send one")
     value[name] = member
 
 

@@ -7,7 +7,7 @@ import msgspec
 from a2a_gateway._lib.text import did_you_mean, quoted
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import model, sse
-from a2a_gateway.protocol.codec import A2aHttpRequest, BindingCodec, reply_json, wrong_version
+from a2a_gateway.protocol.codec import A2aHttpRequest, BindingCodec, wrong_version
 from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.protocol.error_details import UpstreamRpcError, details_of, is_error_code, message_with_reason
 from a2a_gateway.protocol.operations import OPERATIONS, VERSION, A2aOperation
@@ -62,19 +62,21 @@ class JsonRpcCodec(BindingCodec):
         return A2aHttpRequest("POST", body=self._envelope(method=method, params=self.dialect.write_request(request)))
 
     def read_result(self, operation: A2aOperation, status: int, body: bytes) -> Any:
-        envelope = reply_json(body, self.limits)
-        if not isinstance(envelope, dict) or envelope.get("jsonrpc") != "2.0":
+        envelope = self._result_json(operation, body)
+        if not isinstance(envelope, dict) or (envelope.get("jsonrpc") != "2.0" and not 200 <= status < 300):
             raise MalformedMessage("it is not a JSON-RPC 2.0 response")
-        result, error = envelope.get("result"), envelope.get("error")
-        if (result is None) == (error is None) and (error is not None or operation.reply_type is not model.Empty):
-            raise MalformedMessage('it must have one of "result" and "error"')
-        if envelope.get("id") != self._id and (error is None or envelope.get("id") is not None):
-            raise MalformedMessage("it answers another request")
-        if error is None:
-            return result
-        if not isinstance(error, dict) or not is_error_code(error.get("code")):
-            raise MalformedMessage("its error has no integer code")
-        raise UpstreamRpcError(error["code"], error.get("message"), error.get("data"))
+        # The HTTP exchange ties a response to its request, so only an id that contradicts that is refused.
+        if envelope.get("id") not in (self._id, None, ""):
+            raise MalformedMessage("its `id` is that of another request")
+        if error := envelope.get("error"):
+            error = error if isinstance(error, dict) else {}
+            code = error["code"] if is_error_code(error.get("code")) else Reason.INTERNAL_ERROR.rpc_code
+            raise UpstreamRpcError(code, error.get("message"), error.get("data"))
+        if envelope.get("result") is not None or (operation.reply_type is model.Empty and "id" in envelope):
+            return envelope.get("result")
+        if operation.streams and envelope.keys() <= {"jsonrpc", "id", "result", "error"}:
+            return {}
+        raise MalformedMessage("it has neither `result` nor `error`")
 
     def _operation_named(self, method: str) -> A2aOperation:
         known = _LEGACY_METHODS if self.is_legacy else OPERATIONS

@@ -1,11 +1,9 @@
 """This dialect is A2A 0.3 as its JSON-RPC binding and push notifications write it, with a `kind` on each object."""
 
-import re
 import typing
 from typing import Any
 
 from a2a_gateway.protocol import model
-from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.protocol.dialect import JsonDialect
 from a2a_gateway.protocol.json_mapping import SAME, Json, JsonMapping, each, fields, names, normalized, objects, picked
 
@@ -32,7 +30,9 @@ def _read_part(part: Json) -> Json:
     result = picked(part, text="text", metadata="metadata")
     if isinstance(file := part.get("file"), dict):
         result |= picked(normalized(file), bytes="raw", uri="url", name="filename", mimeType="mediaType")
-    return result | read_data(part["data"], part) if "data" in part else result
+    if "data" in part:
+        return result | read_data(part["data"], part)
+    return result if result.get("text") or "raw" in result or "url" in result else part
 
 
 def _write_part(part: Json) -> Json:
@@ -79,11 +79,6 @@ def sending(members: JsonMapping) -> JsonMapping:
     return JsonMapping(members.read, lambda request: members.write({"configuration": {}} | request))
 
 
-def _read_time(text: Any) -> Any:
-    """Read a timestamp without a zone as UTC. 0.3 requires only ISO 8601, and agents leave the zone out."""
-    return f"{text}Z" if isinstance(text, str) and re.fullmatch(r"[\d-]+[T ][\d:.]+", text) else text
-
-
 _STATE = names(
     {state: state.removeprefix("TASK_STATE_").lower().replace("_", "-") for state in typing.get_args(model.TaskState)}
     | {"TASK_STATE_UNSPECIFIED": "unknown"}
@@ -91,7 +86,7 @@ _STATE = names(
 _PARTS = each(objects(_read_part, _write_part))
 _ROLE = names({"ROLE_USER": "user", "ROLE_AGENT": "agent"})
 _MESSAGE = fields(role=_ROLE, parts=_PARTS, constants={"kind": "message"})
-_STATUS = fields(state=_STATE, message=_MESSAGE, timestamp=JsonMapping(_read_time, SAME.write))
+_STATUS = fields(state=_STATE, message=_MESSAGE)
 _ARTIFACT = fields(parts=_PARTS)
 _TASK = fields(
     status=_STATUS, artifacts=each(_ARTIFACT), history=each(_MESSAGE), constants={"kind": "task", "contextId": ""}
@@ -102,14 +97,11 @@ _EVENTS = {
     "statusUpdate": fields(status=_STATUS, constants={"kind": "status-update"}),
     "artifactUpdate": fields(artifact=_ARTIFACT, constants={"kind": "artifact-update"}),
 }
-_BY_KIND = {"task": "task", "message": "message", "status-update": "statusUpdate", "artifact-update": "artifactUpdate"}
 
 
 def _read_event(event: Json) -> Json:
-    name = _BY_KIND.get(str(event.get("kind")))
-    if name is None:
-        raise MalformedMessage("Expected a task, a message or an update - at `$.kind`")
-    return {name: _EVENTS[name].read(event)}
+    name = model.EVENTS_BY_KIND.get(str(event.get("kind")))
+    return {name: _EVENTS[name].read(event)} if name else event
 
 
 def _write_event(response: Json) -> Any:

@@ -85,7 +85,7 @@ def _part(raw: JsonMapping) -> JsonMapping:
             result["raw"] = raw.read(result["raw"])
         if isinstance(data := part.get("data"), dict):
             result |= read_data(data.get("data", {}), part)
-        return result
+        return result if result.keys() & {"text", "raw", "url", "data"} else part
 
     def write(part: Json) -> Json:
         if "data" in part:

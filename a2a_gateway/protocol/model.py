@@ -1,7 +1,8 @@
 """This module defines A2A 1.0's messages. A test checks their fields against the SDK's protobuf descriptors."""
 
 import binascii
-from datetime import datetime
+import re
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -33,6 +34,14 @@ TaskState = Literal[
 ]
 TERMINAL_STATES = frozenset({"TASK_STATE_COMPLETED", "TASK_STATE_FAILED", "TASK_STATE_CANCELED", "TASK_STATE_REJECTED"})
 INTERRUPTED_STATES = frozenset({"TASK_STATE_INPUT_REQUIRED", "TASK_STATE_AUTH_REQUIRED"})
+EVENTS_BY_KIND = {
+    "task": "task",
+    "message": "message",
+    "status-update": "statusUpdate",
+    "artifact-update": "artifactUpdate",
+}
+_IN_UTC = re.compile(r"[\d-]{10}T[\d:]{8}(\.\d{1,9})?Z")
+_FRACTION = re.compile(r"[.,](\d{1,9})")
 _MOMENT = msgspec.json.Decoder(Annotated[datetime, Meta(tz=True)])
 _TO_STANDARD_BASE64 = str.maketrans("-_", "+/")
 
@@ -48,6 +57,17 @@ def seconds_of(timestamp: Timestamp) -> float:
         return float(_MOMENT.decode(msgspec.json.encode(timestamp)).timestamp())
     except msgspec.ValidationError:
         raise ValueError("Expected an RFC 3339 timestamp with a time zone") from None
+
+
+def in_utc(timestamp: str) -> Timestamp:
+    """Return an ISO 8601 time in the form that ends in Z (A2A §5.6.1), with its fraction. Raises ValueError."""
+    try:
+        moment = datetime.fromisoformat(timestamp)
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment
+    except (ValueError, OverflowError):
+        raise ValueError("Expected an ISO 8601 timestamp") from None
+    fraction = f".{found[1]}" if (found := _FRACTION.search(timestamp)) else ""
+    return f"{moment.replace(tzinfo=None).isoformat(timespec='seconds')}{fraction}Z"
 
 
 class Model(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -113,6 +133,8 @@ class TaskStatus(Model):
     def __post_init__(self) -> None:
         if self.timestamp is not None:
             seconds_of(self.timestamp)
+            if not _IN_UTC.fullmatch(self.timestamp):
+                self.timestamp = in_utc(self.timestamp)
 
 
 class Task(Model):
@@ -129,8 +151,8 @@ class Task(Model):
 class TaskStatusUpdateEvent(Model):
     """A task status update event reports a task's new status."""
 
-    task_id: Id
-    context_id: Id
+    task_id: OptionalId  # The agent client fills in the ids that an agent leaves empty.
+    context_id: OptionalId
     status: TaskStatus
     metadata: Metadata = None
 
@@ -138,8 +160,8 @@ class TaskStatusUpdateEvent(Model):
 class TaskArtifactUpdateEvent(Model):
     """A task artifact update event carries a new artifact, or a chunk to append to one."""
 
-    task_id: Id
-    context_id: Id
+    task_id: OptionalId
+    context_id: OptionalId
     artifact: Artifact
     append: bool = False
     last_chunk: bool = False
@@ -329,6 +351,10 @@ Reply = (
     | Card
     | Empty
 )
+FIELD_NAMES = frozenset({"jsonrpc", "result", "error", "kind", "file", "final"}).union(
+    *(struct.__struct_encode_fields__ for struct in (*Model.__subclasses__(), StreamResponse))
+)
+"""The protocol's own keys, which an error may name without quoting the sender."""
 
 
 def payload_of(reply: Task | SendMessageResponse) -> Event:
@@ -351,6 +377,10 @@ def task_named_by(request: Request) -> str:
     if isinstance(request, GetTaskRequest | CancelTaskRequest | SubscribeToTaskRequest):
         return request.id
     return "" if isinstance(request, ListTasksRequest | GetExtendedAgentCardRequest) else request.task_id
+
+
+def message_in(request: Request) -> Message | None:
+    return request.message if isinstance(request, SendMessageRequest) else None
 
 
 def webhook_in(request: Request) -> TaskPushNotificationConfig | None:

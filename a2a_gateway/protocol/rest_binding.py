@@ -15,7 +15,6 @@ from a2a_gateway.protocol.codec import (
     A2aHttpRequest,
     BindingCodec,
     invalid_params,
-    reply_json,
     wrong_version,
 )
 from a2a_gateway.protocol.decode import MalformedMessage
@@ -101,7 +100,8 @@ class RestCodec(BindingCodec):
 
     def read_result(self, operation: A2aOperation, status: int, body: bytes) -> Any:
         is_success = 200 <= status < 300
-        value = {} if is_success and operation.reply_type is model.Empty and not body else reply_json(body, self.limits)
+        is_empty = is_success and operation.reply_type is model.Empty and not body
+        value = {} if is_empty else self._result_json(operation, body)
         if not isinstance(value, dict):
             raise MalformedMessage("it is not a JSON object")
         error = value["error"] if isinstance(value.get("error"), dict) else None
@@ -117,8 +117,10 @@ class RestCodec(BindingCodec):
         raise MalformedMessage(f"it has HTTP status {status}")
 
     def _route(self, call: A2aHttpRequest) -> tuple[A2aOperation, Json]:
+        # A client may join a card's URL, which ends in a slash, with a path that begins with one.
+        path = call.path[1:] if call.path.startswith("//") else call.path
         for routes in [_LEGACY_ROUTES] if self.is_legacy else [_PLAIN_ROUTES, _TENANT_ROUTES]:
-            matches = [(found, each) for pattern, each in routes if (found := pattern.fullmatch(call.path))]
+            matches = [(found, each) for pattern, each in routes if (found := pattern.fullmatch(path))]
             matches = [(found, each) for found, each in matches if each.path == matches[0][1].path]
             for found, operation in matches:
                 if call.method in operation.verbs:
@@ -126,7 +128,7 @@ class RestCodec(BindingCodec):
             if verbs := [verb for _, operation in matches for verb in operation.verbs]:
                 metadata = {"allow": ", ".join(verbs)}
                 raise Refusal(Reason.HTTP_METHOD_NOT_ALLOWED, f"Use {verbs[0]} here.", metadata=metadata)
-        if self.is_legacy and any(pattern.fullmatch(call.path) for pattern, _ in _PLAIN_ROUTES + _TENANT_ROUTES):
+        if self.is_legacy and any(pattern.fullmatch(path) for pattern, _ in _PLAIN_ROUTES + _TENANT_ROUTES):
             raise wrong_version(f'This path needs "A2A-Version: {VERSION}"')
         raise Refusal(Reason.NOT_FOUND, "Nothing is served at this path.")
 

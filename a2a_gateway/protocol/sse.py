@@ -1,4 +1,4 @@
-"""This module reads and writes server-sent events, as far as A2A and MCP use them: only each event's data."""
+"""This module reads and writes server-sent events, as far as A2A and MCP use them."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,8 @@ from collections.abc import Iterator
 MEDIA_TYPE = "text/event-stream"
 KEEP_ALIVE = b": keep-alive\n\n"
 
+_KEEP_ALIVE_NAMES = frozenset({b"ping", b"heartbeat", b"keepalive", b"keep-alive", b"keep_alive"})
+_END_MARK = b"[DONE]"  # As OpenAI's API ends its streams.
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
@@ -19,12 +21,18 @@ def write_event(json: bytes) -> bytes:
 
 
 class SseReader:
-    """An SSE reader parses a stream of server-sent events from arbitrary chunks, in linear time and bounded memory."""
+    """An SSE reader parses a stream of server-sent events from arbitrary chunks, in linear time and bounded memory.
+
+    It yields each event's data, and skips keep-alives.
+    """
 
     def __init__(self, max_event_bytes: int) -> None:
         self._max_event_bytes = max_event_bytes
         self._line = bytearray()
         self._data = bytearray()
+        self._name = b""
+        self.event_name = b""
+        """The name of the event that was yielded last."""
         self._after_carriage_return = False
         self._at_first_line = True
 
@@ -50,6 +58,13 @@ class SseReader:
                 yield event
         self._extend_line(rest)
 
+    def finish(self) -> bytes | None:
+        """Return the last event of a stream that ended without a blank line, unless that event is visibly cut short."""
+        if self._line:
+            self._end_line()
+        is_whole = self._data.rstrip().endswith((b"}", _END_MARK)) or self._name in _KEEP_ALIVE_NAMES
+        return self._end_line() if is_whole else None
+
     def _extend_line(self, piece: bytes) -> None:
         self._line += piece
         if self.held_bytes > self._max_event_bytes + len(b"data: "):
@@ -60,9 +75,12 @@ class SseReader:
         if self._at_first_line:
             line, self._at_first_line = line.removeprefix(b"\xef\xbb\xbf"), False
         if not line:
-            data, self._data = self._data, bytearray()
-            return bytes(data[:-1])
+            data, self._data = bytes(self._data[:-1]), bytearray()
+            self.event_name, self._name = self._name, b""
+            return None if self.event_name in _KEEP_ALIVE_NAMES or data == _END_MARK else data
         name, _, value = line.partition(b":")
         if name == b"data":
             self._data += value.removeprefix(b" ") + b"\n"
+        elif name == b"event":
+            self._name = bytes(value[:32].strip().lower())
         return None

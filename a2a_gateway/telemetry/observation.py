@@ -88,6 +88,9 @@ class RequestObservation:
         if self._span:
             self._span.end({"decision_id": decision.id} | facts, last.reason if last.reason in _FAULTS else None)
         if self.telemetry.logs_calls:
+            # Other causes may name an address behind the gateway, so only the audit log has them.
+            if last.cause and last.reason == "INVALID_AGENT_RESPONSE":
+                facts["cause"] = last.cause
             _call_log.info("call", extra={"facts": facts | {"duration_ms": round(seconds * 1000, 2)}})
 
 

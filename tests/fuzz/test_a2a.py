@@ -6,6 +6,7 @@ import msgspec
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.protocol import model
 from a2a_gateway.protocol.bindings import WIRE_FORMATS
 from a2a_gateway.protocol.codec import A2aHttpRequest
 from a2a_gateway.protocol.decode import MalformedMessage
@@ -73,6 +74,8 @@ def test_replies(random):
         reply = codec.dialect.read_reply(operation, codec.read_result(operation, 200, body))
     except (MalformedMessage, UpstreamRpcError):
         return REFUSED
+    if operation.streams and reply == model.Empty():  # A keep-alive is not passed on.
+        return ACCEPTED
     onward = some_codec(random, ROOMY)
     again = onward.dialect.read_reply(
         operation, onward.read_result(operation, 200, onward.write_reply(operation, reply))

@@ -57,6 +57,7 @@ class ScriptedTools:
             }
         else:
             self.calls.append(call["params"])
+            self.request_id = call["id"]
             self.headers.append(request.headers)
             result = self.script(call["params"])
             result = await result if inspect.isawaitable(result) else result

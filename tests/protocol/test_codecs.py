@@ -78,7 +78,7 @@ def test_a_value_of_the_wrong_shape_is_refused_or_read_and_never_crashes(wire, p
     reply = msgspec.to_builtins(dialect.write_reply(operation, data.draw(VALUES[wire][operation.reply_type])))
     for read, value, wanted in (
         (dialect.read_request, request, operation.request_type),
-        (dialect.read_reply, reply, operation.reply_type),
+        (dialect.read_reply, reply, operation.reply_type | model.Empty if operation.streams else operation.reply_type),
     ):
         try:
             outcome = read(operation, spoiled(data, value))

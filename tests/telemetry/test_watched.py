@@ -46,6 +46,11 @@ def test_a_call_has_a_line(watched):
     }
     refused = line_of(watched, watched.user.with_token(scope="read").send("scripted"))
     assert (refused["outcome"], refused["stage"], refused["reason"]) == ("deny", "authorize", "INSUFFICIENT_SCOPE")
+
+
+def test_the_line_of_a_refused_reply_has_the_field_and_the_reason(watched, monkeypatch):
+    monkeypatch.setattr(watched.agent, "script", lambda _: {"task": {"id": "t", "status": "private"}})
+    assert line_of(watched, send(watched))["cause"].endswith(": at $.task.status, expected `object`, got `str`")
     assert line_of(watched, watched.user.ask_for_token())["action"] == "IssueToken"
 
 

@@ -58,10 +58,17 @@ class PushEventExchange(HttpExchange):
     def _parse(self, body: bytes) -> model.StreamResponse:
         """Parse an event in the version that its form shows. An agent that is called in 0.3 may post in 1.0."""
         try:
-            value = reply_json(body, self.limits)
+            value = reply_json(body, self.limits, repairs=True)
+        except MalformedMessage as error:
+            raise _not_an_event(str(error)) from None
+        try:
             event = (LEGACY_JSON if isinstance(value, dict) and "kind" in value else CURRENT).read_reply(STREAM, value)
         except MalformedMessage as error:
-            raise Refusal(Reason.INVALID_PARAMS, f"The body is not an A2A event: {error}") from None
+            raise _not_an_event(error.fault) from None
         if not isinstance(event, model.StreamResponse):
-            raise TypeError("a stream gives events")
+            raise _not_an_event("it has no task, message or update")
         return event
+
+
+def _not_an_event(fault: str) -> Refusal:
+    return Refusal(Reason.INVALID_PARAMS, f"The body is not an A2A event: {fault}.", cause=fault)

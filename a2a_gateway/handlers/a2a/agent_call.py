@@ -105,7 +105,7 @@ class AgentCall(InspectedCall, UpstreamCall):
 
     async def _perform(self, context: CallContext) -> model.Reply | None:
         proxy, request, version = self._proxy, self.content, self._request.version
-        proxy.principal = context.principal
+        proxy.principal, proxy.caller_version = context.principal, version
         if self._turn:
             context.details["input_turn"] = self._turn
             note_findings(proxy.details, [finding for finding in self._findings if finding.check == "turns"])

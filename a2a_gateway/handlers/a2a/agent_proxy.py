@@ -19,7 +19,7 @@ from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
 from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.protocol import model
-from a2a_gateway.protocol.operations import GET_TASK, A2aOperation
+from a2a_gateway.protocol.operations import GET_TASK, VERSION, A2aOperation
 from a2a_gateway.state.taints import TaintTracker
 from a2a_gateway.state.task_owners import TaskOwners
 from a2a_gateway.store.store import Store
@@ -53,6 +53,7 @@ class AgentProxy:
     """The owner of the tasks in question, if that is not the principal."""
     details: dict[str, Any] = field(default_factory=dict)
     """Facts for the result's audit record."""
+    caller_version: str = VERSION
 
     def __post_init__(self, owner_uid: str) -> None:
         self.route, self.agent = self.target.route, self.target.route.agent
@@ -178,6 +179,7 @@ class AgentProxy:
             request_id=decision_id,
             token=token,
             extensions=extensions or self.extensions,
+            caller_version=self.caller_version,
             as_sent=as_sent,
         )
 

@@ -17,6 +17,7 @@ from a2a_gateway.handlers.a2a.push_delivery import PushOwnerAuthorizer, access_r
 from a2a_gateway.handlers.a2a.response_filter import AgentResponseFilter
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.protocol import model
+from a2a_gateway.protocol.repair.events import complete
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.taints import TaintTracker
 from a2a_gateway.state.task_owners import TaskOwners
@@ -69,10 +70,10 @@ class PushEventHandler:
         if (config := await self._configs.live(call.config.id)) is None:
             raise invalid_push_credential("the push config was deleted")
         ownership = TaskOwnershipCheck(self._owners, config.agent_uid, config.project_id, config.owner_uid, max_ids)
-        if config.context_id:
-            ownership.context_for_agent(config.context_id)
+        context_id = ownership.context_for_agent(config.context_id) if config.context_id else ""
         try:
             task_id = check_subject(event, config.task_id)
+            complete(event, task_id, context_id, None)
             await ownership.check_reply(event, changes)
             await self._filter_for(call, context).inspect(event, context.decision_id)
         except Refusal as refusal:

@@ -9,11 +9,13 @@ import msgspec
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.error_details import UpstreamRpcError
-from a2a_gateway.protocol.operations import A2aOperation
+from a2a_gateway.protocol.operations import VERSION, A2aOperation
+from a2a_gateway.protocol.repair.events import complete
 from a2a_gateway.telemetry.upstream_observation import UpstreamObservation
 from a2a_gateway.upstream.a2a.card_watcher import AgentTarget
 from a2a_gateway.upstream.a2a.http_transport import HttpAgentTransport
-from a2a_gateway.upstream.a2a.transport import A2aExtensions, AgentTransport, OutboundAgentCall, broke_off
+from a2a_gateway.upstream.a2a.stream_reader import read_stream
+from a2a_gateway.upstream.a2a.transport import A2aExtensions, AgentTransport, OutboundAgentCall
 from a2a_gateway.upstream.credentials import CredentialError
 from a2a_gateway.upstream.errors import from_agent_error, invalid_reply, unavailable
 
@@ -33,28 +35,26 @@ class AgentClient:
         request_id: str,
         token: str,
         extensions: A2aExtensions,
+        caller_version: str = VERSION,
         as_sent: bool = False,
     ) -> AsyncGenerator[model.Reply]:
         """Yield one reply, or one for each event of a stream. Close the generator to free the connection.
 
-        With `as_sent`, a stream may end in any state, as a response to a send may have any.
+        A stream has the form that clients of `caller_version` can read. With `as_sent` it keeps the agent's form, and
+        may end in any state, as a response to a send may have any.
         """
-        route, task_id, webhook = target.route, model.task_named_by(request), model.webhook_in(request)
+        route, webhook = target.route, model.webhook_in(request)
         request, secrets = msgspec.structs.replace(request, tenant=route.tenant), [webhook.token] if webhook else []
         call = OutboundAgentCall(target, operation, request, request_id, token, extensions, secrets)
-        transport, is_interrupted = self._transport(call), False
+        transport = self._transport(call)
         with UpstreamObservation(("agent", route.agent.name), operation.name) as observation:
             try:
-                async with aclosing(transport.replies(observation)) as replies:
+                replies = _about_one_task(transport.replies(observation), call)
+                if operation.streams and not as_sent:
+                    replies = read_stream(replies, call, self._limits.message_bytes, caller_version)
+                async with aclosing(replies):
                     async for reply in replies:
-                        if isinstance(reply, model.Task | model.SendMessageResponse):
-                            task_id = check_subject(event := model.payload_of(reply), task_id)
-                            if status := model.status_of(event):
-                                is_interrupted = status.state in model.INTERRUPTED_STATES
                         yield reply
-                # The consumer stops at a stream's final event, so reaching this line means that none came.
-                if operation.streams and not (is_interrupted or as_sent):
-                    raise broke_off()
             except UpstreamRpcError as error:
                 raise from_agent_error(error, route.internal_hosts, secrets) from None
             except CredentialError as error:
@@ -64,10 +64,29 @@ class AgentClient:
         return HttpAgentTransport(self._session, self._limits, call)
 
 
+async def _about_one_task(replies: AsyncGenerator[model.Reply], call: OutboundAgentCall) -> AsyncGenerator[model.Reply]:
+    """Check that each event is about the call's task, and complete it. Skip a stream's keep-alives."""
+    task_id, sent = model.task_named_by(call.request), model.message_in(call.request)
+    context_id, event, has_skipped = sent.context_id if sent else "", None, False
+    async with aclosing(replies):
+        async for reply in replies:
+            if isinstance(reply, model.Task | model.SendMessageResponse):
+                event = model.payload_of(reply)
+                task_id, context_id = check_subject(event, task_id), event.context_id or context_id
+                complete(event, task_id, context_id, sent)
+            elif call.operation.streams:
+                has_skipped = True
+                continue
+            yield reply
+    if has_skipped and event is None:
+        raise invalid_reply("it has no task, message or update")
+
+
 def check_subject(event: model.Event, task_id: str) -> str:
     """Refuse an event that is about another task than the call's. Return the call's task id from now on."""
-    is_message = isinstance(event, model.Message)
     named = model.task_id_of(event)
-    if task_id and named != task_id and (named or not is_message):
-        raise invalid_reply("it is about another task")
+    if task_id and named not in (task_id, ""):
+        raise invalid_reply(f"it is about another task, by its `{'id' if isinstance(event, model.Task) else 'taskId'}`")
+    if not (task_id or named or isinstance(event, model.Message)):
+        raise invalid_reply("it is an update without a `taskId`, and no task is known yet")
     return task_id or named

@@ -77,13 +77,16 @@ class HttpAgentTransport:
             may_retry = False
 
     async def _contents(self, response: aiohttp.ClientResponse, operation: A2aOperation) -> AsyncGenerator[bytes]:
-        if not (operation.streams and response.status == 200 and response.content_type == sse.MEDIA_TYPE):
+        if not (operation.streams and response.status // 100 == 2 and response.content_type == sse.MEDIA_TYPE):
             yield await read_body(response, self._limits.message_bytes)
             return
-        reader = sse.SseReader(self._limits.message_bytes)
+        reader, is_waiting = sse.SseReader(self._limits.message_bytes), True
+        self._call.is_idle = lambda: is_waiting and not reader.is_mid_event
         async with aclosing(read_events(response, reader)) as events:
             async for event in events:
+                is_waiting = False
                 yield event
+                is_waiting = True
         if reader.is_mid_event:
             raise broke_off()
 

@@ -1,6 +1,6 @@
 """An agent transport carries one call to an agent in the agent's binding. This module has what the transports share."""
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -43,6 +43,8 @@ class OutboundAgentCall:
     extensions: A2aExtensions
     secrets: list[str]
     """The credentials that have been sent, which an error of the agent's may quote."""
+    is_idle: Callable[[], bool] = lambda: False
+    """Whether no part of a next event has arrived. If the transport cannot tell, a stream is read to its end."""
 
     def __post_init__(self) -> None:
         self._declared = self.extensions.requested.intersection(self.target.route.extensions)
@@ -80,8 +82,7 @@ def read_reply(dialect: JsonDialect, operation: A2aOperation, result: Any) -> mo
     except AmbiguousBase64:
         raise invalid_reply("it has a file that can be read in two ways until its entry sets legacy_rest") from None
     except MalformedMessage as error:
-        # Only the path is reported, because the rest of the error can quote the agent's text.
-        raise invalid_reply(f"it is not a valid {operation.reply_type.__name__}, at {error.place}") from None
+        raise invalid_reply(f"it is not a valid {operation.reply_type.__name__}: {error.fault}") from None
 
 
 def broke_off() -> Refusal:

@@ -138,7 +138,9 @@ class McpHttpTransport:
         reader = sse.SseReader(self._limits.message_bytes)
         async with aclosing(read_events(response, reader, uses_budget=uses_budget)) as events:
             async for event in events:
-                yield await read_message(event, self._limits)
+                # The official clients skip an event of any other name.
+                if reader.event_name in (b"", b"message") or b'"jsonrpc"' in event:
+                    yield await read_message(event, self._limits)
 
     @asynccontextmanager
     async def _send(self, message: mcp.Message | None, options: McpSendOptions) -> AsyncIterator[ClientResponse]:

@@ -82,8 +82,8 @@ BAD_REPLIES = {
         "INVALID_AGENT_RESPONSE",
     ),
     "empty result": (lambda call: {}, "INVALID_AGENT_RESPONSE"),
-    "unknown state": (lambda call: {"task": task(INSIDE)}, "INVALID_AGENT_RESPONSE"),
-    "bad time": (lambda call: {"task": task(status={"state": 3, "timestamp": INSIDE})}, "INVALID_AGENT_RESPONSE"),
+    "bad status": (lambda call: {"task": task(status=INSIDE)}, "INVALID_AGENT_RESPONSE"),
+    "bad history": (lambda call: {"task": task(history={INSIDE: INSIDE})}, "INVALID_AGENT_RESPONSE"),
     "as the user": (lambda call: {"message": message()}, "INVALID_AGENT_RESPONSE"),
     "too deep": (
         lambda call: {"task": task(metadata={"a": json.loads("[" * 70 + "]" * 70)})},
@@ -299,7 +299,7 @@ def test_a_0_3_agent_may_end_its_stream_in_any_state_by_saying_so(gateway, alice
         await asyncio.sleep(60)
 
     name, own_agent.script = speaking(gateway, own_agent, "JSONRPC", "0.3"), ending_early
-    [event] = alice.stream(name)
+    _, event = alice.stream(name)
     assert event["result"]["statusUpdate"]["status"] == {"state": "TASK_STATE_UNSPECIFIED"}
 
 

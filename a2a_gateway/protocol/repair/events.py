@@ -1,0 +1,122 @@
+"""This module completes one event from what its call knows, and restates a message or a task as updates."""
+
+import zlib
+
+import msgspec
+
+from a2a_gateway.protocol import model
+
+Update = model.TaskStatusUpdateEvent | model.TaskArtifactUpdateEvent
+
+_MAX_REMEMBERED = 4096  # Beyond this, content may be delivered twice, but is never left out.
+_MAX_MESSAGE_ARTIFACTS = 16  # The guard follows a limited number of artifacts at once.
+
+
+def complete(event: model.Event, task_id: str, context_id: str, sent: model.Message | None) -> None:
+    """Give an update the ids that it leaves out, and take the caller's own message out of a status, in place.
+
+    `sent` is the message that the event answers, if that is known.
+    """
+    if isinstance(event, Update):
+        event.task_id, event.context_id = event.task_id or task_id, event.context_id or context_id
+    status = model.status_of(event)
+    if not (status and (message := status.message) and message.role == "ROLE_USER"):
+        return
+    if isinstance(event, model.Task) and (status.state == "TASK_STATE_SUBMITTED" or is_echo(message, sent)):
+        status.message = None
+        if all(earlier.message_id != message.message_id for earlier in event.history):
+            event.history = [*event.history, message]
+    elif is_echo(message, sent) if sent else status.state == "TASK_STATE_SUBMITTED":
+        status.message = None
+
+
+def is_echo(message: model.Message, sent: model.Message | None) -> bool:
+    """Return whether a message is the caller's own. Only text is compared, because SDKs rewrite numbers and bytes."""
+    if sent is None or (message.role, message.message_id) != ("ROLE_USER", sent.message_id):
+        return False
+    return [part.text for part in message.parts] == [part.text for part in sent.parts]
+
+
+class DeliveredContent:
+    """Delivered content is a checksum of each artifact and message of a stream, to tell what a later task adds."""
+
+    def __init__(self) -> None:
+        self._artifacts: dict[str, int] = {}
+        self._messages: set[int] = set()
+
+    def lacks_artifact(self, artifact_id: str) -> bool:
+        return artifact_id not in self._artifacts and len(self._artifacts) < _MAX_REMEMBERED
+
+    def note(self, event: model.Event) -> None:
+        if isinstance(event, model.TaskArtifactUpdateEvent):
+            self._note_artifact(event.artifact, is_appended=event.append)
+            return
+        for artifact in event.artifacts if isinstance(event, model.Task) else ():
+            self._note_artifact(artifact, is_appended=False)
+        for message in model.messages_in(event):
+            if len(self._messages) < _MAX_REMEMBERED:
+                self._messages.add(_checksum(message.parts))
+
+    def updates_for(self, task: model.Task) -> tuple[list[model.TaskArtifactUpdateEvent], model.TaskStatusUpdateEvent]:
+        """Return the updates that say what is new in a task: its artifacts, the agent's messages and its status."""
+        artifacts = [each for each in task.artifacts if self._artifacts.get(each.artifact_id) != _checksum(each.parts)]
+        status, metadata = msgspec.structs.replace(task.status), dict(task.metadata or {})
+        known = {*self._messages, *self._artifacts.values(), *(_checksum(each.parts) for each in artifacts)}
+        known.add(_checksum(status.message.parts if status.message else []))
+        # What precedes the user's last message belongs to earlier turns.
+        turn = max((at + 1 for at, each in enumerate(task.history) if each.role == "ROLE_USER"), default=0)
+        for message in task.history[turn:]:
+            if _checksum(message.parts) in known:
+                metadata = (message.metadata or {}) | metadata
+            elif message is task.history[-1] and not status.message and status.state != "TASK_STATE_COMPLETED":
+                status.message = message
+            else:
+                artifacts.append(
+                    model.Artifact(message.message_id, message.parts, "", "", message.metadata, message.extensions)
+                )
+        chunks = [model.TaskArtifactUpdateEvent(task.id, task.context_id, each, last_chunk=True) for each in artifacts]
+        return chunks, model.TaskStatusUpdateEvent(task.id, task.context_id, status, metadata or None)
+
+    def _note_artifact(self, artifact: model.Artifact, *, is_appended: bool) -> None:
+        if (name := artifact.artifact_id) in self._artifacts or self.lacks_artifact(name):
+            self._artifacts[name] = _checksum(artifact.parts, self._artifacts.get(name, 0) if is_appended else 0)
+
+
+class MessageChunker:
+    """A message chunker restates the messages in a task's stream as the chunks of artifacts.
+
+    The official clients stop at such a message, and the guard holds text back only within an artifact.
+    """
+
+    def __init__(self) -> None:
+        self._by_kind: dict[int, str] = {}
+        """The artifacts' ids, by the keys of their messages' metadata, which tell an answer from reasoning."""
+        self._unclosed: dict[str, None] = {}
+        self._latest = ""
+
+    def chunk(self, message: model.Message, task_id: str, context_id: str) -> model.TaskArtifactUpdateEvent:
+        kind, begun = hash(frozenset(message.metadata or ())), self._by_kind.values()
+        name = message.message_id if message.message_id in begun else self._by_kind.get(kind)
+        if name is None and len(begun) >= _MAX_MESSAGE_ARTIFACTS:
+            name = self._latest
+        is_appended = name is not None
+        self._latest = name = name or self._by_kind.setdefault(kind, message.message_id)
+        self._unclosed[name] = None
+        artifact = model.Artifact(name, message.parts, extensions=message.extensions)
+        context_id = message.context_id or context_id
+        return model.TaskArtifactUpdateEvent(task_id, context_id, artifact, is_appended, metadata=message.metadata)
+
+    def last_chunks(self, task_id: str, context_id: str) -> list[model.TaskArtifactUpdateEvent]:
+        """Return a last chunk for each artifact that has been given chunks since the previous call."""
+        names, self._unclosed = self._unclosed, {}
+        return [
+            model.TaskArtifactUpdateEvent(task_id, context_id, model.Artifact(name, [model.Part(text="")]), True, True)
+            for name in names
+        ]
+
+
+def _checksum(parts: list[model.Part], start: int = 0) -> int:
+    """Return a checksum that is the same however the text is cut into parts."""
+    for part in parts:
+        start = zlib.crc32(msgspec.json.encode(part) if part.text is None else part.text.encode(), start)
+    return start

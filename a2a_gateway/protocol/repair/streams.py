@@ -1,0 +1,193 @@
+"""This module gives an agent's stream one of the two forms of A2A §3.1.2: one message, or a task and its updates."""
+
+import msgspec
+
+from a2a_gateway.protocol import model
+from a2a_gateway.protocol.decode import MalformedMessage
+from a2a_gateway.protocol.repair.events import DeliveredContent, MessageChunker, Update, is_echo
+
+# How long a stream may stay open and silent after an event that should be its last, before it counts as ended.
+SECONDS_AFTER_OUTCOME = 1.0
+SECONDS_AFTER_DOUBTFUL_END = 5.0  # The event may be a first chunk, and a model takes its time over the second.
+
+_PAUSED_STATES = model.TERMINAL_STATES | model.INTERRUPTED_STATES
+_WORKING: model.TaskState = "TASK_STATE_WORKING"
+
+_WithStatus = model.Task | model.TaskStatusUpdateEvent
+
+
+class StreamRepair:
+    """A stream repair takes one stream's events as the agent sends them, and returns those that the caller is to get.
+
+    Clients stop reading at an event that ends a stream, so that event is held until the agent's stream really ends.
+    """
+
+    def __init__(self, request: model.Request, max_held_bytes: int, *, for_legacy_caller: bool) -> None:
+        self._sent = model.message_in(request)
+        self._task_id, self._context_id = model.task_named_by(request), self._sent.context_id if self._sent else ""
+        self._is_new_task, self._for_legacy_caller = not self._task_id, for_legacy_caller
+        self._max_held_bytes, self._held_bytes = max_held_bytes, 0
+        self._delivered, self._chunker = DeliveredContent(), MessageChunker()
+        self._state: model.TaskState | None = None
+        """The state that the caller was last told, or None before the first event."""
+        self._opening_messages: list[model.Message] = []
+        self._ending: _WithStatus | None = None
+        self._message_count, self._ends_with_message = 0, False
+        self._ready: list[model.StreamResponse] = []
+
+    @property
+    def seconds_until_end(self) -> float | None:
+        """For how long the agent may now be silent before its stream counts as ended, or None if more must come."""
+        if self._ending:
+            is_doubtful = self._ending.status.state in ("TASK_STATE_SUBMITTED", _WORKING)
+            return SECONDS_AFTER_DOUBTFUL_END if is_doubtful else SECONDS_AFTER_OUTCOME
+        is_lone_message = len(self._opening_messages) == 1 and not is_echo(self._opening_messages[0], self._sent)
+        return SECONDS_AFTER_DOUBTFUL_END if is_lone_message else None
+
+    @property
+    def has_told_of_failure(self) -> bool:
+        """Whether the held event says that the task did not succeed, so that an error after it adds nothing."""
+        state = self._ending and self._ending.status.state
+        return state in model.TERMINAL_STATES and state != "TASK_STATE_COMPLETED"
+
+    def feed(self, response: model.StreamResponse) -> list[model.StreamResponse]:
+        """Take a completed event, and return those that can be delivered now. Raises MalformedMessage."""
+        event = response.payload
+        self._task_id, self._context_id = model.task_id_of(event) or self._task_id, event.context_id or self._context_id
+        if isinstance(event, model.Message) and self._state is None and not self._ending:
+            self._hold_message(event)
+            return []
+        if isinstance(self._ending, model.Task):  # A task must precede its updates, so only its status stays held.
+            task = self._ending
+            self._ending = model.TaskStatusUpdateEvent(task.id, task.context_id, task.status)
+            self._deliver(msgspec.structs.replace(task, status=model.TaskStatus(_WORKING)))
+        if self._opening_messages:
+            self._deliver_opening_messages()
+        self._ends_with_message = isinstance(event, model.Message)
+        if isinstance(event, model.Message):
+            self._take_message(event)
+        elif isinstance(event, model.TaskArtifactUpdateEvent):
+            self._deliver(event)
+        else:
+            self._take_status(event, is_final=isinstance(response, model.FinalStreamResponse))
+        return self._taken()
+
+    def finish(self) -> tuple[list[model.StreamResponse], bool]:
+        """Return the remaining events once the agent's stream has ended, and whether its answer is complete."""
+        if self._opening_messages:
+            return [model.StreamResponse(message=self._joined_messages())], True
+        if self._state and not self._ending and self._ends_with_message and self._message_count == 1:
+            self._ending = self._update(model.TaskStatus(self._state))  # The official client takes this for the end.
+        if self._ending:
+            self._deliver(self._ending, is_last=True)
+        return self._taken(), bool(self._ending) or self._state in model.INTERRUPTED_STATES
+
+    def _hold_message(self, message: model.Message) -> None:
+        self._held_bytes += len(msgspec.json.encode(message)) if self._opening_messages else 0
+        if self._held_bytes > self._max_held_bytes:
+            raise MalformedMessage(
+                f"Expected at most message_bytes ({self._max_held_bytes}) of messages without a task"
+            )
+        self._opening_messages.append(message)
+
+    def _joined_messages(self) -> model.Message:
+        messages = [each for each in self._opening_messages if not is_echo(each, self._sent)] or self._opening_messages
+        if len(messages) == 1:
+            return messages[0]
+        if len({each.context_id for each in messages} - {""}) > 1:
+            raise MalformedMessage("Expected one context in all messages - at `$.message.contextId`")
+        return model.Message(
+            messages[0].message_id,
+            "ROLE_USER" if any(each.role == "ROLE_USER" for each in messages) else "ROLE_AGENT",
+            [part for each in messages for part in each.parts],
+            max(each.context_id for each in messages),
+            max(each.task_id for each in messages),
+            {key: value for each in messages for key, value in (each.metadata or {}).items()} or None,
+            list({uri: None for each in messages for uri in each.extensions}),
+            list({name: None for each in messages for name in each.reference_task_ids}),
+        )
+
+    def _deliver_opening_messages(self) -> None:
+        messages, self._opening_messages = self._opening_messages, []
+        for message in messages:
+            self._take_message(message)
+
+    def _take_message(self, message: model.Message) -> None:
+        if is_echo(message, self._sent):
+            self._ends_with_message = False
+            return
+        self._message_count += 1
+        # An artifact has neither a role, which the guard must see, nor references.
+        if message.role == "ROLE_USER" or message.reference_task_ids:
+            self._deliver(self._update(model.TaskStatus(self._state or _WORKING, message)))
+        else:
+            self._deliver(self._chunker.chunk(message, self._task_id, self._context_id))
+
+    def _take_status(self, event: _WithStatus, *, is_final: bool) -> None:
+        held = self._ending
+        has_outcome = held is not None and held.status.state in model.TERMINAL_STATES
+        # The 0.3 Python client raises at a later task, and any client would lose the artifacts made of messages to it.
+        if isinstance(event, model.Task) and (held or self._message_count or (self._for_legacy_caller and self._state)):
+            is_final = held is not None and held.status.state == event.status.state
+            if held:
+                self._delivered.note(held)
+            self._close_chunks()
+            chunks, event = self._delivered.updates_for(event)
+            for chunk in chunks:
+                self._deliver(chunk)
+        ends = is_final or event.status.state in model.TERMINAL_STATES
+        if held and ends and held.status.state == event.status.state:
+            event.metadata = (held.metadata or {}) | (event.metadata or {}) or None
+            event.status.timestamp = event.status.timestamp or held.status.timestamp
+            event.status.message = event.status.message or held.status.message
+            if held.status.message not in (None, event.status.message):
+                self._deliver_as_progress(held)
+        elif has_outcome and event.status.state not in model.TERMINAL_STATES:
+            self._deliver_as_progress(event)
+            return
+        elif held:
+            self._deliver_as_progress(held)
+        self._ending = event if ends else None
+        if not ends:
+            self._deliver(event)
+
+    def _deliver_as_progress(self, event: _WithStatus) -> None:
+        """Deliver a status at which a client would stop reading as one at which it does not."""
+        status = event.status
+        if status.state in _PAUSED_STATES:
+            status = msgspec.structs.replace(status, state=_WORKING)
+        self._deliver(msgspec.structs.replace(event, status=status))
+
+    def _deliver(self, event: model.Task | Update, *, is_last: bool = False) -> None:
+        if self._state is None:
+            self._state = _WORKING
+            # Only 1.0 requires a task first, and Agno's 0.3 client takes any task for the end of the stream.
+            if self._is_new_task and not self._for_legacy_caller and not isinstance(event, model.Task):
+                task = model.Task(event.task_id, model.TaskStatus("TASK_STATE_SUBMITTED"), event.context_id)
+                self._ready.append(model.StreamResponse(task=task))
+        if isinstance(event, model.TaskArtifactUpdateEvent):
+            # Clients drop a chunk that appends to nothing.
+            event.append &= not (self._is_new_task and self._delivered.lacks_artifact(event.artifact.artifact_id))
+            self._ready.append(model.StreamResponse(artifact_update=event))
+        else:
+            self._state = event.status.state
+            if is_last or self._state in _PAUSED_STATES:
+                self._close_chunks()
+            kind = (
+                model.FinalStreamResponse
+                if is_last and self._state not in model.TERMINAL_STATES
+                else model.StreamResponse
+            )
+            self._ready.append(kind(task=event) if isinstance(event, model.Task) else kind(status_update=event))
+        self._delivered.note(event)
+
+    def _close_chunks(self) -> None:
+        for chunk in self._chunker.last_chunks(self._task_id, self._context_id):
+            self._deliver(chunk)
+
+    def _update(self, status: model.TaskStatus) -> model.TaskStatusUpdateEvent:
+        return model.TaskStatusUpdateEvent(self._task_id, self._context_id, status)
+
+    def _taken(self) -> list[model.StreamResponse]:
+        ready, self._ready = self._ready, []
+        return ready

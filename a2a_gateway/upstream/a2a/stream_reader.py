@@ -1,0 +1,73 @@
+"""This module reads an agent's stream to its end, whatever the transport, and passes it through the stream repair."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+
+from a2a_gateway.protocol import model
+from a2a_gateway.protocol.decode import MalformedMessage
+from a2a_gateway.protocol.error_details import UpstreamRpcError
+from a2a_gateway.protocol.operations import LEGACY_VERSION
+from a2a_gateway.protocol.repair.streams import StreamRepair
+from a2a_gateway.upstream.a2a.transport import OutboundAgentCall, broke_off
+from a2a_gateway.upstream.errors import invalid_reply
+
+# One look could fall just after a stall of the event loop, before the bytes that arrived meanwhile have been read.
+_IDLE_LOOKS = 4
+
+
+async def read_stream(
+    replies: AsyncGenerator[model.Reply], call: OutboundAgentCall, max_held_bytes: int, caller_version: str
+) -> AsyncGenerator[model.Reply]:
+    """Yield a stream's events in correct form. Raises Refusal unless they are the agent's whole answer."""
+    repair = StreamRepair(call.request, max_held_bytes, for_legacy_caller=caller_version == LEGACY_VERSION)
+    try:
+        async with aclosing(replies):
+            while isinstance(reply := await _next_of(replies, repair, call.is_idle), model.StreamResponse):
+                for event in repair.feed(reply):
+                    yield event
+        events, is_complete = repair.finish()
+    except MalformedMessage as error:
+        raise invalid_reply(error.fault) from None
+    for event in events:
+        yield event
+    if not is_complete:
+        raise broke_off()
+
+
+async def _next_of(
+    replies: AsyncGenerator[model.Reply], repair: StreamRepair, is_idle: Callable[[], bool]
+) -> model.Reply | None:
+    """Return the next event, or None once the stream has ended."""
+    try:
+        seconds = repair.seconds_until_end
+        return await (_next_unless_idle(replies, seconds, is_idle) if seconds else anext(replies, None))
+    except UpstreamRpcError:
+        if repair.has_told_of_failure:
+            return None
+        raise
+
+
+async def _next_unless_idle(
+    replies: AsyncGenerator[model.Reply], seconds: float, is_idle: Callable[[], bool]
+) -> model.Reply | None:
+    """Return the next event, or None if the stream ends or stays idle for this long."""
+    loop, interval = asyncio.get_running_loop(), seconds / _IDLE_LOOKS
+
+    def look(remaining: int) -> None:
+        nonlocal timer
+        if remaining := remaining - 1 if is_idle() else _IDLE_LOOKS:
+            timer = loop.call_later(interval, look, remaining)
+        else:
+            deadline.reschedule(0)
+
+    timer = loop.call_later(interval, look, _IDLE_LOOKS)
+    try:
+        async with asyncio.timeout(None) as deadline:
+            return await anext(replies, None)
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        return None
+    finally:
+        timer.cancel()
