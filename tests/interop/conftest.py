@@ -8,12 +8,14 @@ import pytest
 from a2a_gateway.demo.process import free_port
 from tests.harness.agents import ScriptedAgent, SdkAgent, Webhook, full_cards
 from tests.harness.gateway import wait_until
+from tests.harness.grpc_agents import GrpcSdkAgent
 from tests.harness.peers import LEGACY_PYTHON, PEERS, WIRES
 
+AGENT_WIRES = [*WIRES, ("GRPC", "1.0"), ("GRPC", "0.3")]
 AGENTS = [
-    *(("python", *wire) for wire in WIRES),
-    *(("python-0.3", binding, version) for binding, version in WIRES if version == "0.3"),
-    *(("javascript", *wire) for wire in WIRES),
+    *(("python", *wire) for wire in AGENT_WIRES),
+    *(("python-0.3", binding, version) for binding, version in AGENT_WIRES if version == "0.3"),
+    *(("javascript", *wire) for wire in AGENT_WIRES),
 ]
 
 
@@ -23,14 +25,19 @@ def server_settings():
     return {"grpc_port": free_port()}
 
 
+def python_agent(binding, version):
+    return GrpcSdkAgent(version) if binding == "GRPC" else SdkAgent(binding, version)
+
+
 @contextlib.contextmanager
 def agent_process(sdk, binding, version, folder):
     agent, port, key = ScriptedAgent(), free_port(), folder / "signer.pem"
     agent.url = f"http://127.0.0.1:{port}/"
     key.write_bytes(agent.pem)
-    cards = json.dumps(full_cards(agent.url, binding, version))
+    url = f"127.0.0.1:{free_port()}" if binding == "GRPC" else agent.url
+    cards = json.dumps(full_cards(url, binding, version))
     commands = {
-        "python-0.3": [LEGACY_PYTHON, PEERS / "agent_0_3.py", binding, str(port), key],
+        "python-0.3": [LEGACY_PYTHON, PEERS / "agent_0_3.py", binding, str(port), key, url],
         "javascript": ["node", PEERS / "agent.js", binding, str(port), key, version, cards],
     }
 
@@ -52,7 +59,7 @@ def stock_agent(request, gateway, tmp_path_factory):
     """The name of a real SDK's agent that speaks one binding in one version."""
     sdk, binding, version = request.param
     folder = tmp_path_factory.mktemp("agent")
-    with SdkAgent(binding, version) if sdk == "python" else agent_process(sdk, binding, version, folder) as agent:
+    with python_agent(binding, version) if sdk == "python" else agent_process(sdk, binding, version, folder) as agent:
         name = gateway.add_agent(agent)
         gateway.edit_trust("agents", name, legacy_rest="proto" if sdk == "javascript" else "python-sdk")
         assert gateway.cli("agent", "show", name, "--json").json["speaks"] == f"{binding} {version}"

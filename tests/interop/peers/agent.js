@@ -7,8 +7,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import * as a2a from "@a2a-js/sdk";
 import { createLegacyAwarePushNotificationSender } from "@a2a-js/sdk/compat/v0_3/server";
+import { LegacyA2AService, legacyGrpcService } from "@a2a-js/sdk/compat/v0_3/server/grpc";
 import { AgentEvent, DefaultRequestHandler, InMemoryPushNotificationStore, InMemoryTaskStore } from "@a2a-js/sdk/server";
 import { UserBuilder, agentCardHandler, jsonRpcHandler, restHandler } from "@a2a-js/sdk/server/express";
+import { A2AService, grpcService } from "@a2a-js/sdk/server/grpc";
+import grpc from "@grpc/grpc-js";
 import express from "express";
 
 const [binding, port, keyFile, version, cards] = process.argv.slice(2);
@@ -74,6 +77,13 @@ const requestHandler = new DefaultRequestHandler(
   card, new InMemoryTaskStore(), echo, undefined, configs, sender, async () => extended, sign,
 );
 const options = { requestHandler, userBuilder: UserBuilder.noAuthentication, legacyCompat: { enabled: version === "0.3" } };
+if (binding === "GRPC") {
+  const server = new grpc.Server();
+  if (version === "0.3") server.addService(LegacyA2AService, legacyGrpcService(options));
+  else server.addService(A2AService, grpcService(options));
+  const address = card.supportedInterfaces[0].url;
+  await new Promise((bound) => server.bindAsync(address, grpc.ServerCredentials.createInsecure(), bound));
+}
 express()
   .use("/.well-known/agent-card.json", agentCardHandler({ agentCardProvider: requestHandler }))
   .use(binding === "JSONRPC" ? jsonRpcHandler(options) : restHandler(options))

@@ -1,6 +1,7 @@
 """An agent made with the 0.3 SDK alone. It behaves as the harness's SdkAgent does.
 
-Arguments: its binding, its port and its signing key's file. With NO_STREAMING set, it does not stream.
+Arguments: its binding, its port, its signing key's file and its interface's URL. With NO_STREAMING set, it does not
+stream.
 """
 
 import asyncio
@@ -8,11 +9,13 @@ import os
 import sys
 from pathlib import Path
 
+import grpc
 import httpx
 import uvicorn
+from a2a.grpc import a2a_pb2_grpc
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.apps import A2ARESTFastAPIApplication, A2AStarletteApplication
-from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
 from a2a.server.tasks import (
     BasePushNotificationSender,
     InMemoryPushNotificationConfigStore,
@@ -23,7 +26,7 @@ from a2a.types import AgentCapabilities, AgentCard, AgentSkill, Part, TaskState,
 from a2a.utils import new_agent_text_message, new_task
 from a2a.utils.signing import create_agent_card_signer
 
-binding, port, key_file = sys.argv[1:]
+binding, port, key_file, url = sys.argv[1:]
 released = set()
 
 
@@ -73,7 +76,7 @@ def signed_card(*skills):
         name="Echo",
         description="Echoes.",
         version="1.0.0",
-        url=f"http://127.0.0.1:{port}/",
+        url=url,
         preferred_transport=binding,
         capabilities=AgentCapabilities(streaming="NO_STREAMING" not in os.environ, push_notifications=True),
         supports_authenticated_extended_card=True,
@@ -89,4 +92,15 @@ sender = BasePushNotificationSender(httpx.AsyncClient(trust_env=False), configs)
 handler = DefaultRequestHandler(Echo(), InMemoryTaskStore(), push_config_store=configs, push_sender=sender)
 application = A2AStarletteApplication if binding == "JSONRPC" else A2ARESTFastAPIApplication
 app = application(signed_card("s"), handler, extended_agent_card=signed_card("s", "private")).build()
-uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="error")
+
+
+async def serve():
+    if binding == "GRPC":
+        server = grpc.aio.server()
+        a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(signed_card("s", "private"), handler), server)
+        server.add_insecure_port(url)
+        await server.start()
+    await uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=int(port), log_level="error")).serve()
+
+
+asyncio.run(serve())
