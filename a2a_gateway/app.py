@@ -216,7 +216,9 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         # The handlers for agents and their push events.
         marker_tag = str(audit.digest("redaction marker"))[-TAG_CHARACTERS:]
         agent_lookup = AgentLookup(upstreams.agent_registry, deny_list)
-        new_proxy = partial(AgentProxy, AgentClient(session, limits), minter, store, owners, taints, limits, marker_tag)
+        agent_client = AgentClient(session, limits, outbound_proxy)
+        stack.push_async_callback(agent_client.close)
+        new_proxy = partial(AgentProxy, agent_client, minter, store, owners, taints, limits, marker_tag)
         new_lister = partial(TaskLister, owners, call_limiter, limits)
         cards = CardHandler(agent_lookup, publisher, publisher.card(store_card(), STORE_AGENT), taints, limits)
         configs = PushConfigStore(store, Cipher(push_key), url)

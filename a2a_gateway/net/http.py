@@ -27,7 +27,7 @@ class BodyTooLarge(Exception):
 
 
 def new_session(
-    limits: Limits, proxy: OutboundProxy | None = None, rule: AddressRule = may_host_an_agent
+    limits: Limits, proxy: OutboundProxy | None, rule: AddressRule = may_host_an_agent
 ) -> aiohttp.ClientSession:
     """Return a session whose connections are checked against the address rule.
 

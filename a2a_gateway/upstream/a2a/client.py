@@ -2,12 +2,15 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import TYPE_CHECKING
 
 import aiohttp
 import msgspec
 
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.protocol import model
+from a2a_gateway.protocol.bindings import GRPC
 from a2a_gateway.protocol.error_details import UpstreamRpcError
 from a2a_gateway.protocol.operations import VERSION, A2aOperation
 from a2a_gateway.protocol.repair.events import complete
@@ -19,12 +22,20 @@ from a2a_gateway.upstream.a2a.transport import A2aExtensions, AgentTransport, Ou
 from a2a_gateway.upstream.credentials import CredentialError
 from a2a_gateway.upstream.errors import from_agent_error, invalid_reply, unavailable
 
+if TYPE_CHECKING:
+    from a2a_gateway.net.grpc_channels import GrpcChannelPool
+
 
 class AgentClient:
     """The agent client sends A2A requests to upstream agents, and turns their failures into refusals."""
 
-    def __init__(self, session: aiohttp.ClientSession, limits: Limits) -> None:
-        self._session, self._limits = session, limits
+    def __init__(self, session: aiohttp.ClientSession, limits: Limits, proxy: OutboundProxy | None) -> None:
+        self._session, self._limits, self._proxy = session, limits, proxy
+        self._channels: GrpcChannelPool | None = None
+
+    async def close(self) -> None:
+        if self._channels:
+            await self._channels.close()
 
     async def call(
         self,
@@ -61,7 +72,14 @@ class AgentClient:
                 raise unavailable("The gateway cannot authenticate to the agent.", str(error)) from None
 
     def _transport(self, call: OutboundAgentCall) -> AgentTransport:
-        return HttpAgentTransport(self._session, self._limits, call)
+        if call.target.route.wire.binding != GRPC:
+            return HttpAgentTransport(self._session, self._limits, call)
+        # These need the extra `grpc`, without which the agent would have no route.
+        from a2a_gateway.net.grpc_channels import GrpcChannelPool
+        from a2a_gateway.upstream.a2a.grpc_transport import GrpcAgentTransport
+
+        self._channels = self._channels or GrpcChannelPool(self._limits, self._proxy)
+        return GrpcAgentTransport(self._channels, self._limits, call)
 
 
 async def _about_one_task(replies: AsyncGenerator[model.Reply], call: OutboundAgentCall) -> AsyncGenerator[model.Reply]:

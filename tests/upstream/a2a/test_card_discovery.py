@@ -47,7 +47,7 @@ def site(running_site):
 
 def found_at(site, pasted):
     async def find():
-        async with new_session(Limits()) as session:
+        async with new_session(Limits(), None) as session:
             return await find_card(DocumentFetcher(session, Limits()), site.url + pasted)
 
     return asyncio.run(find()).url.removeprefix(site.url)
