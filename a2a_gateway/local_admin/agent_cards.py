@@ -75,7 +75,9 @@ async def fetch_route(agent: RegisteredAgent, home: Home, settings: Settings) ->
         if needed.proposed is None:
             raise
         try:
-            entry = AgentEntry.model_validate(dict(agent.entry) | {"call_url": None, "grpc_url": needed.proposed})
+            entry = AgentEntry.model_validate(
+                agent.entry.model_dump() | {"call_url": None, "grpc_url": needed.proposed}
+            )
         except ValidationError:
             raise needed from None  # With --grpc-url, the command says what is wrong with the entry.
     return admit_agent(replace(agent, entry=entry), found.body, source.signers(), limits)

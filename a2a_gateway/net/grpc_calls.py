@@ -12,6 +12,8 @@ from a2a_gateway.net.byte_budget import CURRENT_CALLER, REPLIES, SMALL_BYTES, By
 from a2a_gateway.net.grpc_channels import GrpcChannelPool, RelayedGrpcChannel
 from a2a_gateway.net.grpc_library import grpc
 
+_PREFIX_BYTES = 5  # Each message comes after a flag and its length.
+
 
 class UpstreamSilent(Exception):
     """This error means that a server sent nothing for `upstream_silence_seconds`."""
@@ -53,6 +55,10 @@ class GrpcCall:
         else:
             self._pool.discard(self._channel)
 
+    def is_idle(self) -> bool:
+        """Return whether the next message is awaited, and no part of it has arrived."""
+        return self._silence is not None and not self._arrived_bytes
+
     async def read(self) -> bytes | None:
         """Return the next message, or None after the last. Raises AioRpcError, UpstreamSilent or Refusal.
 
@@ -72,7 +78,8 @@ class GrpcCall:
             raise self._over_budget
         if not isinstance(content, bytes):
             return None
-        self._latest_bytes, self._arrived_bytes = len(content), 0
+        self._latest_bytes = len(content)
+        self._arrived_bytes -= _PREFIX_BYTES + len(content)
         self._reserve()
         return content
 

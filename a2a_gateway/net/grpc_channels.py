@@ -21,7 +21,7 @@ from a2a_gateway.config.limits import KIB, Limits
 from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.net.grpc_library import grpc
 from a2a_gateway.net.http import USER_AGENT
-from a2a_gateway.net.http2 import Streams, open_streams, read_server_preface
+from a2a_gateway.net.http2 import Http2DataCounter, Streams, open_streams, read_server_preface
 
 _IDLE_SECONDS = 10
 _PIECE_BYTES = 64 * KIB
@@ -41,7 +41,8 @@ class RelayedGrpcChannel:
     def __init__(self, destination: _Destination) -> None:
         self.destination = destination
         self.on_input: Callable[[int], None] | None = None
-        """The function that is told the size of each piece from the server."""
+        """The function that is called for each piece from the server, with the bytes of messages that it brings."""
+        self._counter = Http2DataCounter()
         self._parts, self._pumps = AsyncExitStack(), list[asyncio.Task[None]]()
 
     async def open(self, limits: Limits, proxy: OutboundProxy | None) -> None:
@@ -51,8 +52,9 @@ class RelayedGrpcChannel:
             self._parts.callback(to_server.transport.abort)
             from_grpcio, to_grpcio = await self._start_grpcio(limits)
             self._parts.callback(to_grpcio.transport.abort)
-            self._pumps.append(asyncio.create_task(_pump(from_grpcio, to_server, lambda size: None)))
-            to_grpcio.write(await read_server_preface(from_server))
+            self._pumps.append(asyncio.create_task(_pump(from_grpcio, to_server, lambda piece: None)))
+            to_grpcio.write(first_header := await read_server_preface(from_server))
+            self._counter.feed(first_header)
         self._pumps.append(asyncio.create_task(_pump(from_server, to_grpcio, self._note_input)))
 
     @property
@@ -69,7 +71,8 @@ class RelayedGrpcChannel:
         self.cut_off()
         await self._parts.aclose()
 
-    def _note_input(self, size: int) -> None:
+    def _note_input(self, piece: bytes) -> None:
+        size = self._counter.feed(piece)
         if self.on_input:
             self.on_input(size)
 
@@ -138,11 +141,11 @@ class GrpcChannelPool:
                 del self._idle[channel.destination]
 
 
-async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, note: Callable[[int], None]) -> None:
+async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, note: Callable[[bytes], None]) -> None:
     """Copy one direction of a connection, and then hang up on the receiver."""
     with suppress(OSError), closing(writer):
         while (piece := await reader.read(_PIECE_BYTES)) and not writer.is_closing():
-            note(len(piece))
+            note(piece)
             writer.write(piece)
             await writer.drain()
 

@@ -14,6 +14,27 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 # RFC 9113 §3.4: a client starts with these bytes, and each side's first frame is SETTINGS.
 _CLIENT_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _EMPTY_SETTINGS = b"\0\0\0\x04\0\0\0\0\0"
+_HEADER_BYTES = 9
+
+
+class Http2DataCounter:
+    """The HTTP/2 data counter follows a server's frames, and counts the bytes of those that carry messages."""
+
+    def __init__(self) -> None:
+        self._header, self._to_skip = b"", 0
+
+    def feed(self, piece: bytes) -> int:
+        """Return the size of the DATA frames whose headers end in this piece."""
+        size, position = 0, self._to_skip
+        while position < len(piece):
+            end = position + _HEADER_BYTES - len(self._header)
+            self._header += piece[position:end]
+            position = min(end, len(piece))
+            if len(self._header) == _HEADER_BYTES:
+                length, is_data = int.from_bytes(self._header[:3]), self._header[3] == 0
+                self._header, position, size = b"", position + length, size + length * is_data
+        self._to_skip = position - len(piece)
+        return size
 
 
 async def open_streams(url: str, tls: ssl.SSLContext | None, proxy: OutboundProxy | None) -> Streams:
@@ -27,7 +48,7 @@ async def open_streams(url: str, tls: ssl.SSLContext | None, proxy: OutboundProx
 async def read_server_preface(reader: asyncio.StreamReader) -> bytes:
     """Return the header of the server's first frame. Raises OSError unless it is HTTP/2's."""
     try:
-        header = await reader.readexactly(len(_EMPTY_SETTINGS))
+        header = await reader.readexactly(_HEADER_BYTES)
     except (asyncio.IncompleteReadError, ConnectionResetError):
         header = b""
     if header[3:] != _EMPTY_SETTINGS[3:]:

@@ -72,6 +72,7 @@ class GrpcAgentTransport:
         with GrpcCall(
             self._channels, channel, self._limits, self._service.METHOD_PATHS[operation], request, headers
         ) as rpc:
+            self._call.is_idle = rpc.is_idle
             content = await rpc.read() if operation.streams else await rpc.read_only_message()
             self._call.note_activated(await rpc.metadata_values(EXTENSIONS_HEADERS))
             if content is None and not operation.streams:
@@ -93,7 +94,8 @@ class GrpcAgentTransport:
     def _failure(self, error: grpc.aio.AioRpcError) -> Exception:
         """Translate a status. Only an A2A error keeps the agent's text, and the client redacts that."""
         code, message, call = error.code(), error.details() or "", self._call
-        status = (error.trailing_metadata() or {}).get(grpc_binding.STATUS_DETAILS, b"")
+        details = (error.trailing_metadata() or {}).get(grpc_binding.STATUS_DETAILS)
+        status = details if isinstance(details, bytes) else b""
         if found := grpc_binding.read_error(call.operation, call.request, code.value[0], message, status):
             return (self._is_legacy and legacy_grpc.named_error(message)) or found
         cause = f"the agent answered gRPC {code.name}"
