@@ -139,16 +139,21 @@ def _read_task_name(request: Json) -> Json:
     return request
 
 
+def _also_named(proto_name: str, members: JsonMapping) -> JsonMapping:
+    """Also read the member `message` by the proto's own name for it, which is a valid spelling too."""
+    renamed = fields(message=(proto_name, SAME)).read
+    return objects(lambda value: members.read(renamed(value) if proto_name in value else value), members.write)
+
+
 def _dialect(raw: JsonMapping, new_config: JsonMapping) -> JsonDialect:
     parts, state = each(_part(raw)), names({"TASK_STATE_CANCELED": "TASK_STATE_CANCELLED"})
     message = fields(parts=("content", parts), referenceTaskIds=(None, SAME))
-    members = fields(state=state, message=message)
+    members = _also_named("update", fields(state=state, message=message))
     status = objects(lambda value: {"state": "TASK_STATE_UNSPECIFIED"} | members.read(value), members.write)
     artifact = fields(parts=parts)
     task = fields(status=status, artifacts=each(artifact), history=each(message))
-    event = fields(
-        task=task, message=message, statusUpdate=fields(status=status), artifactUpdate=fields(artifact=artifact)
-    )
+    update, chunk = fields(status=status), fields(artifact=artifact)
+    event = _also_named("msg", fields(task=task, message=message, statusUpdate=update, artifactUpdate=chunk))
     send = fields(
         message=message, configuration=configuration("pushNotification", blocks_by_default=False), tenant=NO_TENANT
     )
@@ -156,7 +161,7 @@ def _dialect(raw: JsonMapping, new_config: JsonMapping) -> JsonDialect:
     config = objects(_read_config, _write_config)
     return JsonDialect(
         requests={
-            model.SendMessageRequest: sending(objects(lambda value: send.read(_by_json_names(value)), send.write)),
+            model.SendMessageRequest: sending(_also_named("request", send)),
             model.ListTasksRequest: fields(status=state, tenant=NO_TENANT),
             model.CancelTaskRequest: task_name,
             model.SubscribeToTaskRequest: task_name,
@@ -172,9 +177,6 @@ def _dialect(raw: JsonMapping, new_config: JsonMapping) -> JsonDialect:
         },
     )
 
-
-# The proto's own name for the message of a request is a valid spelling too.
-_by_json_names = fields(message=("request", SAME)).read
 
 LEGACY_PROTO = _dialect(_ONCE, objects(_read_config, _write_config))
 LEGACY_PYTHON = _dialect(_TWICE, objects(_read_config, _write_wrapped_config))

@@ -37,11 +37,18 @@ def is_echo(message: model.Message, sent: model.Message | None) -> bool:
     return [part.text for part in message.parts] == [part.text for part in sent.parts]
 
 
+def fits_in_artifact(message: model.Message, task_id: str, context_id: str) -> bool:
+    """Return whether a message has no role or ids that the guard or the ownership check would miss in an artifact."""
+    has_own_ids = message.task_id not in ("", task_id) or message.context_id not in ("", context_id)
+    return not (message.role == "ROLE_USER" or has_own_ids or message.reference_task_ids)
+
+
 class DeliveredContent:
     """Delivered content is a checksum of each artifact and message of a stream, to tell what a later task adds."""
 
     def __init__(self) -> None:
         self._artifacts: dict[str, int] = {}
+        self._labels: set[int] = set()
         self._messages: set[int] = set()
 
     def lacks_artifact(self, artifact_id: str) -> bool:
@@ -57,11 +64,11 @@ class DeliveredContent:
             if len(self._messages) < _MAX_REMEMBERED:
                 self._messages.add(_checksum(message.parts))
 
-    def updates_for(self, task: model.Task) -> tuple[list[model.TaskArtifactUpdateEvent], model.TaskStatusUpdateEvent]:
-        """Return the updates that say what is new in a task: its artifacts, the agent's messages and its status."""
-        artifacts = [each for each in task.artifacts if self._artifacts.get(each.artifact_id) != _checksum(each.parts)]
+    def updates_for(self, task: model.Task) -> tuple[list[Update], model.TaskStatusUpdateEvent]:
+        """Return the updates that say what is new in a task's artifacts and history, and the one with its status."""
+        updates: list[Update] = [chunk for artifact in task.artifacts if (chunk := self._chunk_for(artifact, task))]
         status, metadata = msgspec.structs.replace(task.status), dict(task.metadata or {})
-        known = {*self._messages, *self._artifacts.values(), *(_checksum(each.parts) for each in artifacts)}
+        known = {*self._messages, *self._artifacts.values(), *(_checksum(each.parts) for each in task.artifacts)}
         known.add(_checksum(status.message.parts if status.message else []))
         # What precedes the user's last message belongs to earlier turns.
         turn = max((at + 1 for at, each in enumerate(task.history) if each.role == "ROLE_USER"), default=0)
@@ -70,16 +77,26 @@ class DeliveredContent:
                 metadata = (message.metadata or {}) | metadata
             elif message is task.history[-1] and not status.message and status.state != "TASK_STATE_COMPLETED":
                 status.message = message
+            elif fits_in_artifact(message, task.id, task.context_id):
+                whole = model.Artifact(message.message_id, message.parts, "", "", message.metadata, message.extensions)
+                updates.append(model.TaskArtifactUpdateEvent(task.id, task.context_id, whole, last_chunk=True))
             else:
-                artifacts.append(
-                    model.Artifact(message.message_id, message.parts, "", "", message.metadata, message.extensions)
-                )
-        chunks = [model.TaskArtifactUpdateEvent(task.id, task.context_id, each, last_chunk=True) for each in artifacts]
-        return chunks, model.TaskStatusUpdateEvent(task.id, task.context_id, status, metadata or None)
+                progress = model.TaskStatus("TASK_STATE_WORKING", message)
+                updates.append(model.TaskStatusUpdateEvent(task.id, task.context_id, progress))
+        return updates, model.TaskStatusUpdateEvent(task.id, task.context_id, status, metadata or None)
+
+    def _chunk_for(self, artifact: model.Artifact, task: model.Task) -> model.TaskArtifactUpdateEvent | None:
+        has_same_parts = self._artifacts.get(artifact.artifact_id) == _checksum(artifact.parts)
+        if has_same_parts and _checksum_of_labels(artifact) in self._labels:
+            return None
+        chunk = msgspec.structs.replace(artifact, parts=[model.Part(text="")]) if has_same_parts else artifact
+        return model.TaskArtifactUpdateEvent(task.id, task.context_id, chunk, append=has_same_parts, last_chunk=True)
 
     def _note_artifact(self, artifact: model.Artifact, *, is_appended: bool) -> None:
         if (name := artifact.artifact_id) in self._artifacts or self.lacks_artifact(name):
             self._artifacts[name] = _checksum(artifact.parts, self._artifacts.get(name, 0) if is_appended else 0)
+        if len(self._labels) < _MAX_REMEMBERED:
+            self._labels.add(_checksum_of_labels(artifact))
 
 
 class MessageChunker:
@@ -103,7 +120,6 @@ class MessageChunker:
         self._latest = name = name or self._by_kind.setdefault(kind, message.message_id)
         self._unclosed[name] = None
         artifact = model.Artifact(name, message.parts, extensions=message.extensions)
-        context_id = message.context_id or context_id
         return model.TaskArtifactUpdateEvent(task_id, context_id, artifact, is_appended, metadata=message.metadata)
 
     def last_chunks(self, task_id: str, context_id: str) -> list[model.TaskArtifactUpdateEvent]:
@@ -113,6 +129,11 @@ class MessageChunker:
             model.TaskArtifactUpdateEvent(task_id, context_id, model.Artifact(name, [model.Part(text="")]), True, True)
             for name in names
         ]
+
+
+def _checksum_of_labels(artifact: model.Artifact) -> int:
+    labels = artifact.artifact_id, artifact.name, artifact.description, artifact.metadata, artifact.extensions
+    return zlib.crc32(msgspec.json.encode(labels))
 
 
 def _checksum(parts: list[model.Part], start: int = 0) -> int:

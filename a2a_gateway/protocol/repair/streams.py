@@ -4,7 +4,7 @@ import msgspec
 
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.decode import MalformedMessage
-from a2a_gateway.protocol.repair.events import DeliveredContent, MessageChunker, Update, is_echo
+from a2a_gateway.protocol.repair.events import DeliveredContent, MessageChunker, Update, fits_in_artifact, is_echo
 
 # How long a stream may stay open and silent after an event that should be its last, before it counts as ended.
 SECONDS_AFTER_OUTCOME = 1.0
@@ -117,11 +117,10 @@ class StreamRepair:
             self._ends_with_message = False
             return
         self._message_count += 1
-        # An artifact has neither a role, which the guard must see, nor references.
-        if message.role == "ROLE_USER" or message.reference_task_ids:
-            self._deliver(self._update(model.TaskStatus(self._state or _WORKING, message)))
-        else:
+        if fits_in_artifact(message, self._task_id, self._context_id):
             self._deliver(self._chunker.chunk(message, self._task_id, self._context_id))
+        else:
+            self._deliver(self._update(model.TaskStatus(self._state or _WORKING, message)))
 
     def _take_status(self, event: _WithStatus, *, is_final: bool) -> None:
         held = self._ending
@@ -132,9 +131,9 @@ class StreamRepair:
             if held:
                 self._delivered.note(held)
             self._close_chunks()
-            chunks, event = self._delivered.updates_for(event)
-            for chunk in chunks:
-                self._deliver(chunk)
+            updates, event = self._delivered.updates_for(event)
+            for update in updates:
+                self._deliver(update)
         ends = is_final or event.status.state in model.TERMINAL_STATES
         if held and ends and held.status.state == event.status.state:
             event.metadata = (held.metadata or {}) | (event.metadata or {}) or None

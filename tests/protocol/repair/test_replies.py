@@ -9,7 +9,7 @@ from a2a.compat.v0_3 import types as legacy
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.errors import Reason
+from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.bindings import A2aWireFormat
 from a2a_gateway.protocol.codec import A2aHttpRequest
@@ -17,6 +17,7 @@ from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.protocol.dialect import CURRENT
 from a2a_gateway.protocol.error_details import UpstreamRpcError
 from a2a_gateway.protocol.legacy_json import LEGACY_JSON
+from a2a_gateway.protocol.legacy_proto import LEGACY_PROTO
 from a2a_gateway.protocol.operations import EXTENDED_CARD, GET_TASK, LIST_TASKS, SEND, STREAM
 
 both_versions = pytest.mark.parametrize("dialect", [CURRENT, LEGACY_JSON], ids=["1.0", "0.3"])
@@ -155,6 +156,12 @@ def test_what_is_ambiguous_or_cannot_be_carried_is_refused_in_our_own_words(dial
     assert "private" not in raised.value.fault
 
 
+def test_0_3_over_http_json_may_use_the_protos_own_names():
+    sent = {"message_id": "m", "role": "ROLE_AGENT", "content": [{"text": "hi"}]}
+    assert read(LEGACY_PROTO, {"msg": sent}) == {"message": SAID}
+    assert read_status(LEGACY_PROTO, update=sent)["message"] == SAID
+
+
 def result_in(body, operation=GET_TASK):
     codec = A2aWireFormat("JSONRPC", "1.0").codec(Limits())
     codec.write_request(GET_TASK, model.GetTaskRequest("t"), "7")
@@ -212,7 +219,7 @@ def test_a_callers_request_is_not_repaired():
 
     assert read_message().message_id == "m"
     for fields in ({"parts": []}, {"role": "user"}, {"messageId": ""}, {"metadata": {"a": float("nan")}}):
-        with pytest.raises(Exception, match=r"Invalid params|not valid JSON"):
+        with pytest.raises(Refusal, match=r"Invalid params|not valid JSON"):
             read_message(**fields)
 
 

@@ -91,6 +91,14 @@ STREAMS = {
         [WORKING, status("failed"), task("failed", history=[said("old"), ASKED, said("x")])],
         "task working, failed x",
     ),
+    "a last task that names an artifact": (
+        [WORKING, chunk("a", "x"), DONE, task("completed", artifacts=[artifact("a", "x") | {"name": "Quote"}])],
+        "task working, a=x, a+., completed",
+    ),
+    "a last task with another task's message": (
+        [WORKING, DONE, task("completed", history=[said("x", taskId="other")])],
+        "task working, working x, completed",
+    ),
     "messages before the task": ([said("x"), said("y"), DONE], "task submitted, x=x, x+y, x+., completed"),
     "messages alone": ([said("x"), said("y")], "message x|y"),
     "a message that ends a task's stream": ([WORKING, said("x")], "task working, x=x, x+., working"),
