@@ -135,7 +135,7 @@ def test_a_caller_that_leaves_frees_the_stream(front, agent):
 
 def test_a_dpop_proof_holds_for_the_public_url_and_an_escaped_path(front, agent):
     made = task(id="a/b c")
-    agent.script = lambda call: {"task": made} if call["method"] == "SendMessage" else made
+    agent.script = lambda call: {"task": made} if "message" in call["params"] else made
     front.caller.send("agent")
     key, path = ProofKey(front), "/agents/agent/tasks/a%2Fb%20c"
     token, version = key.token_for(front.caller), {"A2A-Version": "1.0"}

@@ -108,6 +108,7 @@ class Load:
         assert any(each in text for each in expected), f"{response.status} {text[-300:]}"
 
     async def _say(self, agent, text, *expected, method="SendMessage", **options):
+        text = text if method == "SendMessage" else f"stream {text}"
         await self._post(f"/agents/{agent}", envelope(method, {"message": message(text)}), *expected, **options)
 
     async def _skill(self, name, *expected, **given):

@@ -55,8 +55,8 @@ class Upstream:
                 order = call["params"]["arguments"]["do"]
                 return await _fail(request, order) if order in FAULTS else _reply(call, text_result())
         order = call["params"]["message"]["parts"][0]["text"]
-        if call["method"] == "SendStreamingMessage":
-            return await _stream(request, call, order)
+        if order.startswith("stream "):  # A blocking send comes as a stream too, and gets its answer in one piece.
+            return await _stream(request, call, order.removeprefix("stream "))
         if order in FAULTS:
             return await _fail(request, order)
         return _reply(call, {"task": task(artifacts=[{"artifactId": "a", "parts": [{"text": order}]}])})

@@ -148,7 +148,7 @@ class AgentCall(InspectedCall, UpstreamCall):
         inline = self._push_configs.pending(proxy, self._request, context) if model.webhook_in(request) else None
         async with inline or nullcontext():
             request = inline.put_into(request) if inline else request
-            if blocks_on_new_task(self._request.operation, request) and not proxy.agent.entry.forward_blocking:
+            if blocks_on_new_task(request, self._request.operation) and not proxy.agent.entry.forward_blocking:
                 return await BlockingSend(proxy, request, inline, context).perform()
             replies = proxy.replies(self._request.operation, request, context.decision_id, context.changes)
             async with aclosing(replies):

@@ -19,7 +19,7 @@ from a2a_gateway.state.task_owners import OwnerRow
 _QUICK_SECONDS = 0.1  # A task that ends this soon gets its owner with the result's record, which saves a sync.
 
 
-def blocks_on_new_task(operation: A2aOperation, request: model.Request) -> TypeGuard[model.SendMessageRequest]:
+def blocks_on_new_task(request: model.Request, operation: A2aOperation) -> TypeGuard[model.SendMessageRequest]:
     if not (operation is SEND and isinstance(request, model.SendMessageRequest)):
         return False
     return not (request.message.task_id or (request.configuration and request.configuration.return_immediately))

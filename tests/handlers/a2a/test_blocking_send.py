@@ -136,6 +136,16 @@ def test_a_task_whose_sender_hung_up_runs_on_and_is_the_senders_to_cancel(alice,
     check_hanging_up(alice, bob, stock.name)
 
 
+def test_an_agent_that_fails_in_the_middle_is_reported_with_its_task(alice, stock):
+    response = alice.send(stock.name, "crash")
+    failed = (
+        result_of(alice.rpc(stock.name, GET, {"id": named_task(response)}))
+        if stock.streams
+        else result_of(response)["task"]
+    )
+    assert failed["status"]["state"] == "TASK_STATE_FAILED"
+
+
 def test_a_send_that_still_waits_returns_when_its_task_is_cancelled(alice, stock):
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(alice.send, stock.name, "wait")

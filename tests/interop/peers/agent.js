@@ -47,7 +47,6 @@ const echo = {
       await sleep(50);
       report(bus, taskId, "WORKING");
     }
-    if (text === "crash") throw new Error(text);
     for (let number = 0; ["chunks", "story"].includes(text) && number < 3; number++) {
       const parts = [{ text: `part ${number}` }];
       const metadata = text === "story" ? { step: number } : undefined;

@@ -53,8 +53,6 @@ class Echo(AgentExecutor):
             if context.context_id in released:
                 break
             await updater.start_work()
-        if text == "crash":
-            raise RuntimeError(text)
         for number in range(3 * (text in ("chunks", "story"))):
             words, note = text_parts(f"part {number}"), {"step": number} if text == "story" else None
             await updater.add_artifact(words, "long", "Long", metadata=note, append=number > 0)
