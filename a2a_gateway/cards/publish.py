@@ -82,14 +82,14 @@ def signed_by(keys: tuple[PrivateKey, ...], card: Card) -> PublishedCard:
     for key in keys:
         # The size was bounded when the card came in; what the gateway adds must not push it over.
         card = sign_card(card, key, max_bytes=2**31, max_signatures=2 * len(keys))
-    # The Python SDK before 1.0 checks a form of its own. These signatures must not push a card over verifiers' limit.
-    for key in keys[: max(0, DEFAULT_LIMITS.card_signatures - len(card["signatures"]))]:
+    # The Python SDK before 1.0 checks a form of its own, and can read only a card with the 0.3 members.
+    room = max(0, DEFAULT_LIMITS.card_signatures - len(card["signatures"])) if "url" in card else 0
+    for key in keys[:room]:
         protected, signature = sign_detached(canonical.python_0_3_form(card | {"signatures": None}), key, "JOSE")
         card["signatures"].append({"protected": protected, "signature": signature})
     body = msgspec.json.encode(card)
-    return PublishedCard(
-        body, f'"{hashlib.sha256(body).hexdigest()}"', keys, _SIGN_IN_SCHEME in card["securitySchemes"]
-    )
+    etag = f'"{hashlib.sha256(body).hexdigest()}"'
+    return PublishedCard(body, etag, keys, _SIGN_IN_SCHEME in card["securitySchemes"])
 
 
 def _with_required(card: Card) -> Card:
