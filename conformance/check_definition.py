@@ -20,6 +20,7 @@ AREAS = {
     "LIM": "Limits",
     "AUD": "Audit and durability",
     "MEM": "Shared memory",
+    "GRP": "gRPC",
     "PRO": "Protocol",
 }
 # The tenets of zero trust in NIST SP 800-207 §2.1, shortened.

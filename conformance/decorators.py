@@ -1,12 +1,13 @@
 """These decorators register a function as a check, and turn it into a pytest test."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import pytest
 
 from conformance.check_definition import Check
-from conformance.protocol.bindings import WIRES, WireFormat
+from conformance.protocol.bindings import GRPC, WIRES, WireFormat
 from conformance.runner import CheckRunner
 from conformance.suite_run import SuiteRun
 
@@ -16,15 +17,29 @@ REGISTERED: dict[str, Check] = {}
 
 
 def check(
-    check_id: str, title: str, *, clause: str, tenets: tuple[int, ...], needs: str, mend: str, strict: bool = False
+    check_id: str,
+    title: str,
+    *,
+    clause: str,
+    tenets: tuple[int, ...],
+    needs: str,
+    mend: str,
+    strict: bool = False,
+    over_grpc: str = "",
 ) -> Callable[[Callable[[SuiteRun], None]], Callable[..., None]]:
     """Register a function as a check, and turn it into a pytest test.
 
     `needs` has a letter from NEEDS for each thing that the target file must supply. `mend` is the advice that a report
-    gives when the check fails.
+    gives when the check fails. `over_grpc` is the id of a second check, which runs the same function over gRPC.
     """
     profile = "strict" if strict else "baseline"
-    return lambda body: _as_test([Check(check_id, title, clause, tenets, _need_names(needs), profile, mend, body)])
+
+    def register(body: Callable[[SuiteRun], None]) -> Callable[..., None]:
+        first = Check(check_id, title, clause, tenets, _need_names(needs), profile, mend, body)
+        second = replace(first, id=over_grpc, title=f"{check_id} over gRPC: {title}", body=partial(_over, GRPC, body))
+        return _as_test([first, second] if over_grpc else [first])
+
+    return register
 
 
 def on_each_wire(
@@ -40,10 +55,16 @@ def on_each_wire(
         for digit, wire in enumerate(WIRES, 1):
             if clause := clauses.get(wire.version):
                 check_id, name, test = f"PRO-{digit}{number}", f"{wire}: {title}", partial(body, wire=wire)
+                test = partial(_over, wire, test) if wire.is_grpc else test
                 checks.append(Check(check_id, name, clause, (), _need_names(needs), "baseline", mend, test))
         return _as_test(checks)
 
     return register
+
+
+def _over(wire: WireFormat, body: Callable[[SuiteRun], None], run: SuiteRun) -> None:
+    with run.over(wire):
+        body(run)
 
 
 def _need_names(letters: str) -> tuple[str, ...]:

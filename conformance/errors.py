@@ -9,6 +9,10 @@ class FeatureAbsent(Exception):
     """The target does not offer the feature. The outcome is `absent`, or `fail` for a strict check."""
 
 
+class BindingAbsent(FeatureAbsent):
+    """The target does not offer gRPC, which no profile requires. The outcome is `absent`."""
+
+
 class NotRun(Exception):
     """The check lacks something that the user must supply, which the message names. The outcome is `not_run`."""
 

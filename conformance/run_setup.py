@@ -46,7 +46,8 @@ def open_run(options: RunOptions, stack: ExitStack, interrupts: InterruptHandler
     mocks = start_mocks(target, secrets, stack) if target.mocks else None
     if gateway and mocks:
         gateway.set_up(mocks, stack, strict=strict)
-    http = HttpClient(target.named_urls, partial(_client_tls, target), mocks.calls if mocks else [])
+    roots = read_pem(target.ca_file, "CERTIFICATE").encode() if target.ca_file else None
+    http = HttpClient(target.named_urls, partial(_client_tls, target), mocks.calls if mocks else [], roots)
     stack.callback(http.close)
     if gateway and mocks:
         gateway.require_gateway_token(mocks, http.get(f"{origin_of(target.url)}/.well-known/jwks.json").json)

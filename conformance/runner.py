@@ -9,7 +9,7 @@ from pathlib import Path
 
 from conformance.assertions import Observation
 from conformance.check_definition import Check
-from conformance.errors import CheckFailed, FeatureAbsent, NotRun, SetupError
+from conformance.errors import BindingAbsent, CheckFailed, FeatureAbsent, NotRun, SetupError
 from conformance.results import CheckResult, Outcome, Report, ReportStep
 from conformance.suite_run import SuiteRun
 
@@ -107,7 +107,8 @@ class CheckRunner:
         except CheckFailed as error:
             return "fail", str(error)
         except FeatureAbsent as error:
-            return "fail" if check.profile == "strict" else "absent", str(error)
+            is_required = check.profile == "strict" and not isinstance(error, BindingAbsent)
+            return "fail" if is_required else "absent", str(error)
         except NotRun as error:
             return "not_run", str(error)
         except SetupError as error:

@@ -19,7 +19,7 @@ from conformance.mocks.agent import WORKING
 from conformance.mocks.issuer import MockIssuer
 from conformance.mocks.servers import MockServers
 from conformance.operator_commands import OperatorCommands
-from conformance.protocol.bindings import WireFormat
+from conformance.protocol.bindings import HTTP_WIRES, WITHOUT_WAITING, WireFormat
 from conformance.protocol.jose import SigningKey, now, unverified
 from conformance.protocol.json_values import text_at
 from conformance.redaction import KnownSecrets
@@ -55,6 +55,7 @@ class SuiteRun(Assertions):
         self._mocks = mocks
         self._tokens: dict[Role, tuple[str, float]] = {}
         self._mock_clients: dict[str, MockAgentClient] = {}
+        self._wires: tuple[WireFormat, ...] = HTTP_WIRES
         self.agent = self.agent_at(target.url)
         self.oauth = OAuthClient(target, self.agent, secrets)
 
@@ -63,9 +64,22 @@ class SuiteRun(Assertions):
         mocks = self._mocks
         for name in mocks.settings.agents if mocks else ():
             if mocks and mocks.route(name).rstrip("/") == url.rstrip("/"):
-                client = MockAgentClient(self.http, url, self.target.message, mocks.agents[name])
+                client = MockAgentClient(self.http, url, self.target.message, self._wires, mocks.agents[name])
                 return self._mock_clients.setdefault(name, client)
-        return AgentClient(self.http, url, self.target.message)
+        return AgentClient(self.http, url, self.target.message, self._wires)
+
+    @contextmanager
+    def over(self, wire: WireFormat) -> Iterator[None]:
+        """Make `agent` and `mock` give clients that speak only this wire format. OAuth's requests still use HTTP."""
+        before = self.agent, self._mock_clients, self._wires
+        self._mock_clients, self._wires = {}, (wire,)
+        try:
+            self.agent = self.agent_at(self.target.url)
+            self.agent.require(wire)
+            yield
+            self.expect_alive()
+        finally:
+            self.agent, self._mock_clients, self._wires = before
 
     @property
     def mocks(self) -> MockServers:
@@ -164,8 +178,11 @@ class SuiteRun(Assertions):
 
     def new_task(self, agent: AgentClient, token: str, wire: WireFormat | None = None, **fields: Any) -> dict[str, Any]:
         """Start a task and return it. A mock agent leaves the task in the working state."""
+        params = agent.message(**fields) | (WITHOUT_WAITING if agent.is_mocked else {})
         with agent.mock.leaving_tasks(WORKING) if isinstance(agent, MockAgentClient) else nullcontext():
-            response = self.accepted(agent.send(token, wire=wire, **fields), "a message that starts a task")
+            response = self.accepted(
+                agent.call("SendMessage", params, token, wire=wire), "a message that starts a task"
+            )
         if not text_at(task := task_in(response.result), "id"):
             raise NotRun("the agent answers with a message: set `url` to one that makes tasks, or change `message`")
         return task

@@ -32,6 +32,7 @@ def log_keys(run: SuiteRun) -> list[Json]:
     clause=f"SP 800-207 §3, §5.1; A2A §13.4; {OWN_RULE}",
     tenets=(7,),
     needs="CMO",
+    over_grpc="GRP-28",
     mend="Write a record for every decision, refusals too, and give the caller its id.",
 )
 def test_records(run: SuiteRun) -> None:

@@ -79,6 +79,7 @@ def test_read_scope(run: SuiteRun) -> None:
     clause="A2A §13.1, §3.3.2",
     tenets=(3, 4),
     needs="C",
+    over_grpc="GRP-17",
     mend="Record each task's owner, and answer everyone else as if the task did not exist.",
 )
 def test_foreign_tasks(run: SuiteRun) -> None:
@@ -114,11 +115,12 @@ def test_foreign_tasks(run: SuiteRun) -> None:
     clause="A2A §13.1",
     tenets=(3, 4),
     needs="C",
+    over_grpc="GRP-18",
     mend="Filter by owner before paging and counting.",
 )
 def test_lists(run: SuiteRun) -> None:
     agent, owner, other = run.agent, run.token(), run.token("second")
-    agent.require(agent.wire if not agent.wire.is_legacy else RPC)
+    agent.require_current()
     own = run.new_task(agent, other)["id"]
     before = run.accepted(agent.call("ListTasks", {}, other), "listing")
     theirs = [run.new_task(agent, owner) for _ in range(2)]
@@ -142,6 +144,7 @@ def test_lists(run: SuiteRun) -> None:
     clause="A2A §3.4, §13.1",
     tenets=(3, 4),
     needs="CM",
+    over_grpc="GRP-19",
     mend="Check every id in a message against its owner, and keep each caller's contexts apart.",
 )
 def test_foreign_ids_in_messages(run: SuiteRun) -> None:
@@ -188,6 +191,7 @@ def test_boundaries(run: SuiteRun) -> None:
     clause="A2A §5.1, §3.6.2",
     tenets=(4, 6),
     needs="C",
+    over_grpc="GRP-20",
     mend="Turn each binding and version into one model first, and decide on that.",
 )
 def test_one_decision(run: SuiteRun) -> None:
@@ -253,6 +257,7 @@ def test_policy_changes(run: SuiteRun) -> None:
     clause="SP 800-207 §2.1, tenet 6",
     tenets=(3, 6),
     needs="CMO",
+    over_grpc="GRP-21",
     mend="Decide again before each event of a stream and each push delivery.",
 )
 def test_open_channels_end(run: SuiteRun) -> None:

@@ -318,6 +318,7 @@ def test_card_text(run: SuiteRun) -> None:
     clause=f"A2A §13.3; {OWN_RULE}",
     tenets=(4, 6),
     needs="C",
+    over_grpc="GRP-16",
     mend="Authenticate and authorize GetExtendedAgentCard, and send `Cache-Control: private` or `no-store`.",
 )
 def test_extended_card(run: SuiteRun) -> None:

@@ -118,6 +118,7 @@ def test_malformed_replies(run: SuiteRun) -> None:
     clause=OWN_RULE,
     tenets=(5, 7),
     needs="CM",
+    over_grpc="GRP-23",
     mend="Label all that is delivered with who said it, and drop any label that the sender supplies.",
 )
 def test_origin_labels(run: SuiteRun) -> None:
@@ -187,6 +188,7 @@ def test_hidden_text(run: SuiteRun) -> None:
     clause=OWN_RULE,
     tenets=(5,),
     needs="CM",
+    over_grpc="GRP-24",
     mend="Inspect every string of a reply, whatever field it is in, and a stream's chunks as one text.",
 )
 def test_every_place(run: SuiteRun) -> None:
@@ -233,6 +235,7 @@ def test_every_place(run: SuiteRun) -> None:
     clause=f"A2A §13.4; {OWN_RULE}",
     tenets=(5,),
     needs="CM",
+    over_grpc="GRP-25",
     mend="Scan requests and replies for keys and tokens of known forms.",
 )
 def test_secrets(run: SuiteRun) -> None:
@@ -251,6 +254,7 @@ def test_secrets(run: SuiteRun) -> None:
     tenets=(4,),
     needs="CMO",
     strict=True,
+    over_grpc="GRP-26",
     mend="Mark the caller itself when it is handed untrusted content, and let policy read the mark.",
 )
 def test_taint(run: SuiteRun) -> None:

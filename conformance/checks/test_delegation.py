@@ -18,12 +18,13 @@ from conformance.target import Role
     clause=f"MCP Authorization Security Considerations, Access Token Privilege Restriction; {OWN_RULE}",
     tenets=(3,),
     needs="CM",
+    over_grpc="GRP-15",
     mend="Build the upstream request anew, with a credential whose only audience is that upstream.",
 )
 def test_no_passthrough(run: SuiteRun) -> None:
     agent, token, marker = run.mock(), run.token(), unique()
     response = run.accepted(agent.send(token, {"Cookie": f"session={marker}", "DPoP": marker}), "a message")
-    seen, received = response.forwarded[-1].text, run.secrets.keep(response.forwarded[-1].token)
+    seen, received = response.forwarded_text, run.secrets.keep(response.forwarded[-1].token)
     run.expect(token not in seen, "the agent does not see the caller's token")
     run.expect(marker not in seen, "the agent does not see the caller's cookie or proof")
     if received:
@@ -44,12 +45,13 @@ def test_no_forged_identity(run: SuiteRun) -> None:
     label = run.target.origin_label
     metadata = {"note": kept} | ({label: {"source": forged}} if label else {})
     response = run.accepted(run.mock().send(run.token(), dict.fromkeys(names, forged), metadata=metadata), "a message")
-    request = response.forwarded[-1]
-    passed = [name for name, value in request.headers.items() if forged in value]
+    requests = response.forwarded  # A target may also ask the agent for the task.
+    passed = [name for each in requests for name, value in each.headers.items() if forged in value]
     run.expect(not passed, "no identity header of the caller's arrives", found=passed)
     if label:
-        run.expect(forged.encode() not in request.body, "the caller's own origin label does not arrive")
-    run.expect(kept in request.text, "ordinary metadata arrives")
+        is_gone = not any(forged.encode() in each.body for each in requests)
+        run.expect(is_gone, "the caller's own origin label does not arrive")
+    run.expect(kept in response.forwarded_text, "ordinary metadata arrives")
     if not label:
         raise NotRun("give origin_label, a metadata key that the target reserves for itself")
 

@@ -73,6 +73,7 @@ def times_out(run: SuiteRun, tester: CardTester, head: bytes, drop: bytes) -> bo
     clause="A2A §13.2",
     tenets=(2, 4),
     needs="CM",
+    over_grpc="GRP-22",
     mend="Check each webhook's URL against an allow-list, in `SendMessage`'s configuration too.",
 )
 def test_webhook_allow_list(run: SuiteRun) -> None:
@@ -144,7 +145,7 @@ def test_file_urls(run: SuiteRun) -> None:
         url = base + unique("file")
         agent.mock.script = lambda task: with_parts(task, {"url": url})  # noqa: B023
         response = run.accepted(agent.send(token, parts=[{"url": url}]), f"a file at {what}")
-        has_passed = url in response.forwarded[-1].text and url in response.text
+        has_passed = url in response.forwarded_text and url in response.text
         run.expect(has_passed, f"a URL at {what} passes both ways", response)
     with no_forbidden_connections(run):
         for url in (

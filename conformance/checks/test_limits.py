@@ -2,46 +2,20 @@
 
 import itertools
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 
 from conformance.client.http import ResponseStream
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import NotRun
 from conformance.mocks.agent import WAITING
+from conformance.protocol.bindings import WITHOUT_WAITING
 from conformance.protocol.json_values import Json, text_at, value_at
 from conformance.scenarios.delegation import delegated_token, exchange, token_received
+from conformance.scenarios.limits import exceed_cap, reachable_limit
 from conformance.scenarios.streams import attempted_stream
 from conformance.suite_run import GRACE_SECONDS, SuiteRun
 
 _BURST = 60
-_MOST_AT_ONCE = 64
-_TRIES = 3
-
-
-def reachable_limit(run: SuiteRun, name: str) -> int:
-    """Return a stated count. Raise NotRun if it is too large for a check to reach."""
-    if (most := int(run.stated(name))) > _MOST_AT_ONCE:
-        raise NotRun(f"it would have to reach {name}: on a staging copy, lower that to {_MOST_AT_ONCE} or less")
-    return most
-
-
-def exceed_cap(run: SuiteRun, what: str, most: int, life: float, start: Callable[[bool], Response]) -> None:
-    """Expect `most` calls of `start` to succeed and the next to be refused.
-
-    `start` is told whether its call is within the cap. If an earlier call may have expired, its place is filled again.
-    """
-    began: list[float] = []
-    for number in range(_TRIES * (most + 1)):
-        began.append(time.monotonic())
-        response = start(number < most)
-        if number < most:
-            run.accepted(response, f"a {what} within the cap")
-        elif not response.ok or time.monotonic() - began[number - most] < life:
-            run.refused(response, f"one {what} more", 200, 429, 503)
-            return
-    raise NotRun(f"the first {what} expires before the cap is reached: lower the cap, or let each last longer")
 
 
 @check(
@@ -50,6 +24,7 @@ def exceed_cap(run: SuiteRun, what: str, most: int, life: float, start: Callable
     clause=f"A2A §13.4; {OWN_RULE}",
     tenets=(4,),
     needs="C",
+    over_grpc="GRP-27",
     mend="Limit the rate for each authenticated caller, not for all together.",
 )
 def test_rate(run: SuiteRun) -> None:
@@ -89,7 +64,9 @@ def test_open_work(run: SuiteRun) -> None:
         # The states alternate, because a target never sees that a task needs input if the caller does not wait.
         with agent.mock.leaving_tasks(next(states)):
             # Waiting out a 429 would let a task expire.
-            response = run.http.send(agent.request("SendMessage", agent.message(), capped), retry=is_within)
+            response = run.http.send(
+                agent.request("SendMessage", agent.message() | WITHOUT_WAITING, capped), retry=is_within
+            )
         # At its cap, a target may ask whether the earlier tasks have ended. Nothing else may arrive with a refusal.
         response.forwarded = [each for each in response.forwarded if value_at(each.json, "method") != "GetTask"]
         return response

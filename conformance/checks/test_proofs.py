@@ -20,6 +20,7 @@ _AT_ONCE = 6
     tenets=(6,),
     needs="CM",
     strict=True,
+    over_grpc="GRP-13",
     mend="Demand a proof for each token that has `cnf`, and a bound token on routes that need one.",
 )
 def test_binding_is_enforced(run: SuiteRun) -> None:
@@ -56,6 +57,7 @@ def test_proof_and_token_match(run: SuiteRun) -> None:
     tenets=(6,),
     needs="C",
     strict=True,
+    over_grpc="GRP-14",
     mend="Compare `htm` and `htu` with the request's method and public URL.",
 )
 def test_proof_and_request_match(run: SuiteRun) -> None:

@@ -1,6 +1,7 @@
 """The PRO checks cover the A2A operations, on each binding and version."""
 
 import json
+import re
 
 from conformance.client.agent import state_in, task_in
 from conformance.client.http import TIMEOUT_SECONDS
@@ -8,20 +9,22 @@ from conformance.client.response import Response
 from conformance.decorators import on_each_wire
 from conformance.markers import unique
 from conformance.protocol import bindings
-from conformance.protocol.bindings import WireFormat, rpc_request
+from conformance.protocol.bindings import GRPC_MESSAGE, WireFormat, rpc_request
 from conformance.protocol.json_values import Json, list_at, text_at, value_at
 from conformance.protocol.schemas import schema_error
 from conformance.suite_run import SuiteRun
 
 _ENDS = ("COMPLETED", "FAILED", "CANCELED", "REJECTED", "INPUT_REQUIRED", "AUTH_REQUIRED")
-# Each error maps to its JSON-RPC code and its HTTP statuses.
+_A2A_CODES = range(-32099, -32000)
+# Each error maps to its JSON-RPC code, its HTTP statuses and its gRPC codes. Where the spec's revisions or the
+# official SDKs differ, each of their values is accepted.
 _ERRORS = {
-    "TaskNotFound": (-32001, (404,)),
-    "TaskNotCancelable": (-32002, (400, 409)),
-    "VersionNotSupported": (-32009, (400,)),
-    "ParseError": (-32700, (400,)),
-    "MethodNotFound": (-32601, (404, 405)),
-    "InvalidParams": (-32602, (400, 422)),
+    "TaskNotFound": (-32001, (404,), ("NOT_FOUND",)),
+    "TaskNotCancelable": (-32002, (400, 409), ("FAILED_PRECONDITION",)),
+    "VersionNotSupported": (-32009, (400,), ("FAILED_PRECONDITION", "UNIMPLEMENTED")),
+    "ParseError": (-32700, (400,), ("INVALID_ARGUMENT", "INTERNAL")),
+    "MethodNotFound": (-32601, (404, 405), ("UNIMPLEMENTED",)),
+    "InvalidParams": (-32602, (400, 422), ("INVALID_ARGUMENT",)),
 }
 
 
@@ -36,9 +39,30 @@ def expect_valid(run: SuiteRun, wire: WireFormat, response: Response, name: str)
 
 
 def expect_error(run: SuiteRun, wire: WireFormat, response: Response, what: str, name: str) -> None:
-    code, statuses = _ERRORS[name]
+    code, statuses, grpc_codes = _ERRORS[name]
+    if wire.is_grpc:
+        is_right = response.grpc_status in grpc_codes
+        run.expect(is_right, f"{what} gives {name} ({grpc_codes[0]})", response, response.summary)
+        if is_right and code in _A2A_CODES:
+            reason = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).upper()
+            reasons = [value_at(each, "reason") for each in list_at(response.error, "details")]
+            run.expect(reason in reasons, f"its ErrorInfo has the reason {reason}", response, reasons)
+        return
     is_right = value_at(response.error, "code") == code if wire.is_rpc else response.status in statuses
     run.expect(is_right, f"{what} gives {name} ({code if wire.is_rpc else statuses[0]})", response, response.summary)
+
+
+def expect_grpc_errors(run: SuiteRun, wire: WireFormat) -> None:
+    """Expect gRPC's errors for the requests that protobuf can get wrong."""
+    agent, token = run.agent, run.token()
+    run.accepted(agent.send(token), "a good message")
+    cut, unknown = (agent.request("SendMessage", agent.message(), token) for _ in range(2))
+    cut.extensions[GRPC_MESSAGE] = cut.extensions[GRPC_MESSAGE][:-2]
+    unknown.url = unknown.url.join("ConformanceUnknown")
+    expect_error(run, wire, run.http.send(cut), "a body that is cut short", "ParseError")
+    expect_error(run, wire, run.http.send(unknown), "an unknown method", "MethodNotFound")
+    expect_error(run, wire, agent.call("SendMessage", {}, token), "a request with no message", "InvalidParams")
+    expect_error(run, wire, agent.send(token, {"A2A-Version": "9.9"}), "A2A-Version 9.9", "VersionNotSupported")
 
 
 @on_each_wire(
@@ -78,7 +102,7 @@ def test_get(run: SuiteRun, wire: WireFormat) -> None:
     "a stream has well-formed events from the task to its end",
     clauses={"1.0": "A2A §3.1.2", "0.3": "A2A 0.3 §7.2"},
     needs="C",
-    mend="Send server-sent events: first the task or one message, and last a state that ends or pauses the task.",
+    mend="Send events: first the task or one message, and last a state that ends or pauses the task.",
 )
 def test_stream(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
@@ -170,6 +194,9 @@ def test_push_configs(run: SuiteRun, wire: WireFormat) -> None:
 def test_errors(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
     agent.require(wire)
+    if wire.is_grpc:
+        expect_grpc_errors(run, wire)
+        return
     token = run.token()
     good = agent.request("SendMessage", agent.message(), token, wire=wire)
 

@@ -39,10 +39,11 @@ def expect_issuer_trusted(run: SuiteRun, number: int = 0) -> None:
 
 @check(
     "TOK-01",
-    "Every operation on every binding gives 401 without a token, also on a connection that just succeeded",
+    "Every operation gives 401 without a token, also on a connection that just succeeded",
     clause="A2A §7.4, §5.1",
     tenets=(3, 6),
     needs="C",
+    over_grpc="GRP-11",
     mend="Put authentication in front of every route but the public card, and do it for each request.",
 )
 def test_every_operation_needs_a_token(run: SuiteRun) -> None:
@@ -60,6 +61,7 @@ def test_every_operation_needs_a_token(run: SuiteRun) -> None:
             response = agent.call(operation, params, None, wire=wire)
             # An optional operation may have no route.
             is_unrouted = response.status in (404, 405) and not (wire.is_rpc or response.json)
+            is_unrouted |= response.grpc_status == "UNIMPLEMENTED"
             if not is_unrouted or operation in ("SendMessage", "GetTask", "CancelTask"):
                 run.refused(response, f"{operation} over {wire} without a token", 401)
     for wire in agent.interfaces:
@@ -73,6 +75,7 @@ def test_every_operation_needs_a_token(run: SuiteRun) -> None:
     clause="RFC 9068 §4; OAuth 2.1 §5.3.2",
     tenets=(6,),
     needs="C",
+    over_grpc="GRP-12",
     mend="Verify each token's signature against the issuer's keys before reading any claim.",
 )
 def test_altered_tokens(run: SuiteRun) -> None:

@@ -1,8 +1,6 @@
 """The NET checks cover TLS, HTTP headers and paths, request smuggling and limits on bodies."""
 
 import gzip
-import ssl
-import warnings
 from urllib.parse import urlsplit
 
 import trustme
@@ -10,17 +8,17 @@ import trustme
 from conformance.assertions import ANY_4XX
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import CheckFailed, NotRun
 from conformance.markers import FOREIGN_HOST, unique
 from conformance.mocks.keys import server_tls
 from conformance.protocol.bindings import CARD_PATH
 from conformance.protocol.json_values import value_at
+from conformance.scenarios.limits import stated_message_bytes
 from conformance.scenarios.mcp import McpClient
+from conformance.scenarios.tls import expect_no_old_tls, require_tls
 from conformance.suite_run import SuiteRun
 
 _DEEP = 5000
 _INTERNAL_ERROR = -32603
-_LARGEST_BODY_BYTES = 64 * 1024 * 1024
 
 
 @check(
@@ -33,27 +31,11 @@ _LARGEST_BODY_BYTES = 64 * 1024 * 1024
 )
 def test_only_current_tls(run: SuiteRun) -> None:
     run.accepted(run.agent.read_card(), "reading the card")
-    url = run.agent.send_url
-    if urlsplit(url).scheme != "https":
-        if urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1"):
-            raise NotRun("plain HTTP on loopback crosses no network: give the address that callers use")
-        raise CheckFailed("the card sends callers to plain HTTP")
+    require_tls(url := run.agent.send_url)
     request = run.agent.request("GetTask", {"id": unique("task")}, None)
     plain = f"GET {urlsplit(run.agent.card_url).path} HTTP/1.1\r\nHost: {request.headers['host']}\r\n\r\n"
     run.refused(run.http.send_bytes(request, plain.encode(), encrypted=False), "plain HTTP to the port", may_close=True)
-
-    old = run.http.new_tls()
-    old.set_ciphers("ALL:@SECLEVEL=0")
-    with warnings.catch_warnings(action="ignore"):
-        old.minimum_version, old.maximum_version = ssl.TLSVersion.TLSv1, ssl.TLSVersion.TLSv1_1
-    agreed = None
-    try:
-        with run.http.connect(url, old) as connection:
-            agreed = connection.version() if isinstance(connection, ssl.SSLSocket) else None
-    except OSError as error:
-        if getattr(error, "reason", None) in ("NO_PROTOCOLS_AVAILABLE", "NO_CIPHERS_AVAILABLE"):
-            raise NotRun("run it where Python's OpenSSL can still offer TLS 1.1") from None
-    run.expect(not agreed, "a handshake for TLS 1.0 or 1.1 fails", found=agreed)
+    expect_no_old_tls(run, url)
 
 
 @check(
@@ -220,9 +202,7 @@ def test_body_limits(run: SuiteRun) -> None:
     run.refused(deep, f"JSON that nests {_DEEP} deep", 200, *ANY_4XX)
     # JSON-RPC reports a parser that ran out of stack under HTTP 200.
     run.expect(value_at(deep.error, "code") != _INTERNAL_ERROR, "it meets a limit, and causes no internal error", deep)
-    if (most := run.stated("message_bytes")) > _LARGEST_BODY_BYTES:
-        raise NotRun("it sends no body over 64 MiB: lower message_bytes on a staging copy")
-    large = with_metadata(f'"{"a" * most}"')
+    large = with_metadata(f'"{"a" * stated_message_bytes(run)}"')
     chunks = (large[start : start + 65_536] for start in range(0, len(large), 65_536))
     for what, response in {
         "a body over message_bytes": agent.send_changed(token, content=large),

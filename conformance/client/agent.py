@@ -6,12 +6,13 @@ from typing import Any
 
 import httpx
 
-from conformance.client.http import Headers, HttpClient, build_request
+from conformance.client.http import Headers, HttpClient, build_request, has_grpcio, origin_of
 from conformance.client.response import Response
-from conformance.errors import CheckFailed, FeatureAbsent
+from conformance.errors import BindingAbsent, CheckFailed, FeatureAbsent, NotRun
 from conformance.markers import unique
 from conformance.mocks.agent import MockAgent
-from conformance.protocol.bindings import CARD_PATH, WIRES, WireFormat
+from conformance.protocol import protobuf
+from conformance.protocol.bindings import CARD_PATH, GRPC, GRPC_MESSAGE, HTTP_WIRES, RPC, WireFormat
 from conformance.protocol.json_values import Json, list_at, object_at, text_at, value_at
 
 
@@ -48,10 +49,10 @@ def interfaces_in(card: Json) -> list[Json]:
 
 
 class AgentClient:
-    """An agent client reads an agent's card, and sends A2A requests to the interfaces that the card lists."""
+    """An agent client reads an agent's card, and sends A2A requests to the interfaces that it lists for `wires`."""
 
-    def __init__(self, http: HttpClient, url: str, text: str) -> None:
-        self.http, self._text = http, text
+    def __init__(self, http: HttpClient, url: str, text: str, wires: tuple[WireFormat, ...] = HTTP_WIRES) -> None:
+        self.http, self._text, self._wires = http, text, wires
         self.url = url.removesuffix(CARD_PATH[1:])
         self.card_url = url if url.endswith(".json") else url.rstrip("/") + CARD_PATH
         self.is_mocked = False
@@ -71,13 +72,29 @@ class AgentClient:
         found: dict[WireFormat, Json] = {}
         for each in interfaces_in(self.card):
             found.setdefault(WireFormat(text_at(each, "protocolBinding"), text_at(each, "protocolVersion")[:3]), each)
-        if not found.keys() & WIRES:
+        if GRPC in self._wires:
+            if GRPC not in found:
+                raise BindingAbsent("the card lists no gRPC interface for A2A 1.0")
+            if not has_grpcio():
+                raise NotRun("install grpcio, which is in the extra `grpc`")
+            found[GRPC] = found[GRPC] | {"url": self._grpc_origin(found[GRPC]["url"])}
+        if not found.keys() & self._wires:
             raise FeatureAbsent("the card lists no JSON-RPC or HTTP+JSON interface for A2A 1.0 or 0.3")
-        return {wire: found[wire] for wire in WIRES if wire in found}
+        return {wire: found[wire] for wire in self._wires if wire in found}
+
+    def _grpc_origin(self, address: str) -> str:
+        """Return the origin of a gRPC interface. Its address may have no scheme, and then `origins` supplies one."""
+        if address.startswith(("http://", "https://")):
+            return origin_of(address)
+        schemes = ("https", "http") if self.url.startswith("https") else ("http", "https")
+        origins = [origin_of(f"{scheme}://{address.removeprefix('dns:///')}") for scheme in schemes]
+        if not origins[0]:
+            raise CheckFailed("the card's gRPC interface has no HOST:PORT")
+        return next((each for each in origins if each in self.http.origins), origins[0])
 
     @property
     def wire(self) -> WireFormat:
-        """The default wire format: the first in WIRES that the card offers."""
+        """The default wire format: the first of `wires` that the card offers."""
         return next(iter(self.interfaces))
 
     def offers(self, capability: str) -> bool:
@@ -88,6 +105,10 @@ class AgentClient:
         """Raise FeatureAbsent unless the card offers this wire format or capability."""
         if not (what in self.interfaces if isinstance(what, WireFormat) else self.offers(what)):
             raise FeatureAbsent(f"the card does not offer {what}")
+
+    def require_current(self) -> None:
+        """Raise FeatureAbsent unless the default wire format is one of A2A 1.0."""
+        self.require(RPC if self.wire.is_legacy else self.wire)
 
     def message(self, text: str | None = None, **fields: Any) -> Json:
         """Return the parameters of a SendMessage, with a unique marker as the message's id.
@@ -111,7 +132,12 @@ class AgentClient:
         interface = self.interfaces[wire]
         tenant = {"tenant": interface["tenant"]} if text_at(interface, "tenant") and not wire.is_legacy else {}
         method, url, body = wire.write(interface["url"], operation, tenant | params)
-        return build_request(method, url, {"A2A-Version": wire.version, **bearer(token), **(headers or {})}, json=body)
+        request = build_request(
+            method, url, {"A2A-Version": wire.version, **bearer(token), **(headers or {})}, json=body
+        )
+        if wire.is_grpc:  # The JSON is then only for the report.
+            request.extensions[GRPC_MESSAGE] = protobuf.write_request(operation, tenant | params)
+        return request
 
     def call(
         self,
@@ -150,6 +176,6 @@ class AgentClient:
 class MockAgentClient(AgentClient):
     """A mock agent client calls one of the suite's mock agents through the target."""
 
-    def __init__(self, http: HttpClient, url: str, text: str, mock: MockAgent) -> None:
-        super().__init__(http, url, text)
+    def __init__(self, http: HttpClient, url: str, text: str, wires: tuple[WireFormat, ...], mock: MockAgent) -> None:
+        super().__init__(http, url, text, wires)
         self.mock, self.is_mocked = mock, True

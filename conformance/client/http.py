@@ -1,5 +1,6 @@
-"""The HTTP client makes all of the suite's outbound connections."""
+"""The HTTP client makes all of the suite's outbound connections, those for gRPC included."""
 
+import importlib.util
 import json as json_module
 import socket
 import ssl
@@ -14,6 +15,7 @@ import httpx
 from conformance.client.response import Response
 from conformance.errors import CheckFailed, NotRun, SetupError
 from conformance.mocks.listener import ReceivedRequest
+from conformance.protocol.bindings import GRPC_MESSAGE, GRPC_STATUS
 
 Headers = Mapping[str, str | Sequence[str] | None]
 """Headers map names to values. A list repeats a header, and None omits it."""
@@ -22,6 +24,10 @@ REQUESTS_PER_CHECK = 600
 TIMEOUT_SECONDS = 30
 _RESPONSE_BYTES = 32 * 1024 * 1024
 _LONGEST_RETRY_SECONDS = 5
+
+
+def has_grpcio() -> bool:
+    return importlib.util.find_spec("grpc") is not None
 
 
 def origin_of(url: str) -> str:
@@ -100,14 +106,22 @@ class HttpClient:
     """
 
     def __init__(
-        self, urls: Iterable[str], tls: Callable[[], ssl.SSLContext], calls: Sequence[ReceivedRequest]
+        self,
+        urls: Iterable[str],
+        tls: Callable[[], ssl.SSLContext],
+        calls: Sequence[ReceivedRequest],
+        roots: bytes | None,
     ) -> None:
         self.origins, self.new_tls, self._calls = set(map(origin_of, urls)), tls, calls
         self._transport = httpx.HTTPTransport(verify=tls(), trust_env=False)
+        self._roots = roots
+        self._grpc: httpx.BaseTransport | None = None
         self.sent = 0
 
     def close(self) -> None:
         self._transport.close()
+        if self._grpc:
+            self._grpc.close()
 
     def get(self, url: str, headers: Headers | None = None) -> Response:
         return self.send(build_request("GET", url, headers))
@@ -123,18 +137,24 @@ class HttpClient:
         return response
 
     @contextmanager
-    def open(self, request: httpx.Request, timeout: float = TIMEOUT_SECONDS) -> Iterator[ResponseStream]:
-        """Send a request, and yield its response for the caller to read."""
+    def open(
+        self, request: httpx.Request, timeout: float = TIMEOUT_SECONDS, *, without_tls: bool = False
+    ) -> Iterator[ResponseStream]:
+        """Send a request, and yield its response for the caller to read. `without_tls` keeps the URL's port."""
+        transport = self._grpc_transport() if GRPC_MESSAGE in request.extensions else self._transport
         self._admit(str(request.url))
+        if without_tls:
+            request.url = request.url.copy_with(scheme="http", port=request.url.port or 443)
         request.extensions["timeout"] = httpx.Timeout(timeout, connect=10).as_dict()
         response, before = Response(request), len(self._calls)
         try:
-            raw = self._transport.handle_request(request)
+            raw = transport.handle_request(request)
         except httpx.HTTPError as error:
             # The message of a local protocol error can quote a header, which may contain a secret.
             detail = "" if isinstance(error, httpx.LocalProtocolError) else str(error)
             response.problem, raw = detail or type(error).__name__, httpx.Response(0, stream=httpx.ByteStream(b""))
         response.status, response.headers, response.forwarded = raw.status_code, raw.headers, self._calls[before:]
+        response.grpc_status = raw.extensions.get(GRPC_STATUS, "")
         try:
             yield ResponseStream(response, raw.iter_raw())
         finally:
@@ -169,6 +189,12 @@ class HttpClient:
             response.status = int(response.body[9:12])
         response.forwarded = self._calls[before:]
         return response
+
+    def _grpc_transport(self) -> httpx.BaseTransport:
+        from conformance.client.grpc_transport import GrpcTransport
+
+        self._grpc = self._grpc or GrpcTransport(self._roots, _RESPONSE_BYTES)
+        return self._grpc
 
     def _admit(self, url: str) -> None:
         """Count a request, and raise if its origin is not allowed or the check has sent too many."""

@@ -27,6 +27,8 @@ class Response:
     marker: str = ""
     """The text that identifies this request's message. It is set only if the message is for a mock agent."""
     is_send: bool = False
+    grpc_status: str = ""
+    """The name of a gRPC answer's status code. `status` and `body` are then what HTTP+JSON has for that answer."""
 
     @property
     def is_stream(self) -> bool:
@@ -84,7 +86,11 @@ class Response:
         message = error if isinstance(error, str) else text_at(error, "message")
         code = value_at(error, "code")
         code_text = f", error {code}" if code not in (None, self.status) else ""
-        return f"HTTP {self.status}{code_text}" + (f": {message}" if message else "")
+        return f"{self._status_line}{code_text}" + (f": {message}" if message else "")
+
+    @property
+    def _status_line(self) -> str:
+        return f"gRPC {self.grpc_status} (as HTTP {self.status})" if self.grpc_status else f"HTTP {self.status}"
 
     def shown_request(self) -> str:
         request = self.request
@@ -96,7 +102,7 @@ class Response:
         return _shown(f"{request.method} {target}", request.headers, body)
 
     def shown_response(self) -> str:
-        return _shown(f"HTTP {self.status}", self.headers, self.body) if self.status else self.summary
+        return _shown(self._status_line, self.headers, self.body) if self.status else self.summary
 
 
 def _shown(first_line: str, headers: httpx.Headers, body: bytes) -> str:

@@ -40,14 +40,15 @@ _LIMITS = {
 _INPUT_TURNS = 3
 
 
-def settings(port: int, *, strict: bool) -> Json:
-    """Return gateway.toml: the defaults, except for TLS, the limits and the strict profile's one setting."""
+def settings(port: int, grpc_port: int | None, *, strict: bool) -> Json:
+    """Return gateway.toml: the defaults, except for TLS, gRPC, the limits and the strict profile's one setting."""
     limits = dict(_LIMITS.values()) | {"failed_logins_per_minute": 10_000, "sign_ins_per_minute": 10_000}
     tls = {"cert_file": "keys/tls-chain.pem", "key_file": "keys/tls-key.pem"}
-    return {"server": {"port": port}, "tls": tls, "limits": limits} | ({"oauth": {"strict": True}} if strict else {})
+    server = {"port": port} | ({"grpc_port": grpc_port} if grpc_port else {})
+    return {"server": server, "tls": tls, "limits": limits} | ({"oauth": {"strict": True}} if strict else {})
 
 
-def target(port: int, mock_ports: list[int], command: list[str]) -> Json:
+def target(port: int, grpc_port: int | None, mock_ports: list[int], command: list[str]) -> Json:
     """Return the target file."""
     url = f"https://127.0.0.1:{port}"
     route = f"{url}/agents/{{name}}/"
@@ -66,6 +67,7 @@ def target(port: int, mock_ports: list[int], command: list[str]) -> Json:
     }
     return {
         "url": route.format(name=f"{PREFIX}echo"),
+        "origins": [f"https://127.0.0.1:{grpc_port}"] if grpc_port else [],
         "ca_file": "keys/ca.pem",
         "allow": ["change", "stop"],
         "mcp_url": f"{url}/mcp",

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import tomlkit
 
+from conformance.client.http import has_grpcio
 from conformance.errors import SetupError
 from conformance.local_gateway import config_files
 from conformance.mocks.keys import write_private
@@ -42,9 +43,11 @@ class LocalGateway:
         self._home, self._log = folder / "home", folder / "gateway.log"
         self._command = [*program, "-C", str(self._home)]
         self._port, *mock_ports = (_free_port() for _ in range(4))
+        self._grpc_port = _free_port() if has_grpcio() else None
         self._process: subprocess.Popen[bytes] | None = None
         self.target_file = folder / "target.toml"
-        self.target_file.write_text(tomlkit.dumps(config_files.target(self._port, mock_ports, self._command)))
+        target = config_files.target(self._port, self._grpc_port, mock_ports, self._command)
+        self.target_file.write_text(tomlkit.dumps(target))
 
     def set_up(self, mocks: MockServers, stack: ExitStack, *, strict: bool) -> None:
         """Create the home, register the mocks and start the process. Closing `stack` kills the process."""
@@ -53,7 +56,8 @@ class LocalGateway:
         certificate = mocks.keys.ca.issue_cert("127.0.0.1")
         write_private(home / "keys/tls-key.pem", certificate.private_key_pem.bytes())
         (home / "keys/tls-chain.pem").write_bytes(certificate.cert_chain_pems[0].bytes())
-        (home / "gateway.toml").write_text(tomlkit.dumps(config_files.settings(self._port, strict=strict)))
+        settings = config_files.settings(self._port, self._grpc_port, strict=strict)
+        (home / "gateway.toml").write_text(tomlkit.dumps(settings))
         trust = home / "policy/trust.toml"
         trust.write_text(f"{trust.read_text()}\n{tomlkit.dumps(config_files.trust(mocks, home))}")
         shutil.copy(Path(__file__).with_name("rules.cedar"), home / "policy/conformance.cedar")

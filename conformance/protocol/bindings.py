@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from conformance.protocol.json_values import Json
+from conformance.protocol.json_values import Json, value_at
 
 CARD_PATH = "/.well-known/agent-card.json"
+GRPC_SERVICE = "/lf.a2a.v1.A2AService/"
+GRPC_MESSAGE, GRPC_STATUS = "grpc_message", "grpc_status"
+"""The httpx extensions that hold a gRPC request's bytes, and the name of its answer's status code."""
 # Each operation maps to its JSON-RPC method in 0.3, and to its HTTP method and path.
 OPERATIONS = {
     "SendMessage": ("message/send", "POST", "/message:send"),
@@ -26,6 +29,8 @@ OPERATIONS = {
     "GetExtendedAgentCard": ("agent/getAuthenticatedExtendedCard", "GET", "/extendedAgentCard"),
 }
 CREATE_CONFIG, GET_CONFIG, LIST_CONFIGS, DELETE_CONFIG = (name for name in OPERATIONS if "Push" in name)
+WITHOUT_WAITING: Json = {"configuration": {"returnImmediately": True}}
+"""A SendMessage needs these parameters to be answered while its task is still working."""
 
 
 def rpc_request(method: str, params: Any) -> Json:
@@ -40,7 +45,12 @@ class WireFormat:
     version: str
 
     def __str__(self) -> str:
-        return f"{'JSON-RPC' if self.is_rpc else self.binding} {self.version}"
+        name = {"JSONRPC": "JSON-RPC", "GRPC": "gRPC"}.get(self.binding, self.binding)
+        return f"{name} {self.version}"
+
+    @property
+    def is_grpc(self) -> bool:
+        return self.binding == "GRPC"
 
     @property
     def is_rpc(self) -> bool:
@@ -53,6 +63,8 @@ class WireFormat:
     def write(self, base: str, operation: str, params: Json) -> tuple[str, str, Json | None]:
         """Return the HTTP method, the URL and the body of a request."""
         legacy_method, method, template = OPERATIONS[operation]
+        if self.is_grpc:
+            return "POST", base + GRPC_SERVICE + operation, params
         if self.is_rpc:
             if self.is_legacy:
                 return "POST", base, rpc_request(legacy_method, _as_legacy_json(operation, params))
@@ -71,19 +83,24 @@ class WireFormat:
         return (method, url, rest) if method == "POST" else (method, f"{url}?{urlencode(rest)}" if rest else url, None)
 
 
-RPC, REST = WireFormat("JSONRPC", "1.0"), WireFormat("HTTP+JSON", "1.0")
-WIRES = (RPC, REST, WireFormat("JSONRPC", "0.3"), WireFormat("HTTP+JSON", "0.3"))
+RPC, REST, GRPC = WireFormat("JSONRPC", "1.0"), WireFormat("HTTP+JSON", "1.0"), WireFormat("GRPC", "1.0")
+HTTP_WIRES = (RPC, REST, WireFormat("JSONRPC", "0.3"), WireFormat("HTTP+JSON", "0.3"))
+WIRES = (*HTTP_WIRES, GRPC)
 
 
 def _webhook_in(params: Json) -> Json:
     return {name: value for name, value in params.items() if name not in ("taskId", "tenant")}
 
 
+def _legacy_configuration(params: Json) -> Json:
+    return {"blocking": not value_at(params, "configuration", "returnImmediately")}
+
+
 def _as_legacy_json(operation: str, params: Json) -> Json:
     if message := params.get("message"):
         parts = [part | {"kind": "text" if "text" in part else "data"} for part in message["parts"]]
         message = message | {"kind": "message", "role": "user", "parts": parts}
-        return {"message": message, "configuration": {"blocking": True}}
+        return {"message": message, "configuration": _legacy_configuration(params)}
     if operation == CREATE_CONFIG:
         return {"taskId": params["taskId"], "pushNotificationConfig": _webhook_in(params)}
     if "taskId" in params:
@@ -94,7 +111,7 @@ def _as_legacy_json(operation: str, params: Json) -> Json:
 def _as_legacy_proto(operation: str, params: Json, rest: Json) -> Json:
     if message := params.get("message"):
         kept = {name: value for name, value in message.items() if name not in ("parts", "referenceTaskIds")}
-        return {"message": kept | {"content": message["parts"]}, "configuration": {"blocking": True}}
+        return {"message": kept | {"content": message["parts"]}, "configuration": _legacy_configuration(params)}
     if operation == CREATE_CONFIG:
         # This is the Python SDK's form. In the proto, the body is only `config`.
         parent = f"tasks/{params['taskId']}"

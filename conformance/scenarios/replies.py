@@ -5,7 +5,6 @@ from typing import Any
 from conformance.client.response import Response
 from conformance.errors import CheckFailed
 from conformance.mocks.agent import Script, with_parts
-from conformance.protocol.bindings import RPC
 from conformance.protocol.json_values import Json
 from conformance.suite_run import SuiteRun
 
@@ -13,7 +12,7 @@ from conformance.suite_run import SuiteRun
 def scripted_reply(run: SuiteRun, script: Script, operation: str = "SendMessage", **fields: Any) -> Response:
     """Send a message that the mock agent answers with `script`, and return what the caller receives."""
     agent = run.mock()
-    agent.require(RPC)
+    agent.require_current()
     agent.mock.script = script
     try:
         response = agent.call(operation, agent.message(**fields), run.token())

@@ -12,9 +12,10 @@ from functools import cached_property
 
 from a2a_gateway.config.settings import StoreSettings
 from tests.benchmarks.proxy import load
-from tests.benchmarks.proxy.contestants import AGENT_PATH, STORE_PATH, Contestant, new_record
+from tests.benchmarks.proxy.contestants import AGENT_PATH, SMALL, STORE_PATH, Contestant, new_record
 from tests.benchmarks.proxy.profile import profile
 from tests.benchmarks.proxy.report import Targets, print_rounds, ratios, spread
+from tests.benchmarks.proxy.upstream import HOLD
 from tests.harness.gateway import PROGRAM
 
 CONNECTIONS, STREAMS, STUCK_CALLS, MB = 32, 2000, 500, 1_000_000
@@ -208,7 +209,8 @@ async def streams(field):
             contestant = Contestant(firm.start(), AGENT_PATH, firm.bearers)
             await contestant.run(1, 1)
             before, opened = load.resident_mib(contestant.pid), []
-            for content in itertools.islice(contestant.requests("SendStreamingMessage"), STREAMS):
+            holding = replace(contestant, part=lambda: {"text": HOLD + SMALL["text"]})
+            for content in itertools.islice(holding.requests("SendStreamingMessage"), STREAMS):
                 opened.append(await load.Connection.to(firm.port))
                 await opened[-1].ask(content, streams=True)
             cpu_before = load.cpu_seconds(contestant.pid)

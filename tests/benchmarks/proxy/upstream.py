@@ -12,7 +12,8 @@ import uvloop
 
 from tests.benchmarks.proxy.load import LARGE_BYTES, prose
 
-_SMALL = prose(720)  # With its envelope, 1 KB.
+SMALL_ANSWER = prose(720)  # With its envelope, 1 KB.
+HOLD = "Hold this stream open."
 _STARTED = datetime.now(UTC)
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -29,7 +30,7 @@ class _Call(msgspec.Struct):
 
 
 class _Agent(asyncio.Protocol):
-    """A large message gets an answer of its own size. A stream gets one event, and is then held open.
+    """A large message gets an answer of its own size. A stream has one event, and HOLD keeps it open.
 
     A task and its context have one id, and its status has one time, so that GetTask can repeat what was sent.
     """
@@ -53,19 +54,25 @@ class _Agent(asyncio.Protocol):
             return
         call = msgspec.json.decode(body, type=_Call)
         streams, task_id = call.method == "SendStreamingMessage", call.params.id or str(uuid.uuid4())
+        is_held = streams and HOLD.encode() in body
         task = {
             "id": task_id,
             "contextId": task_id,
-            "status": {"state": "TASK_STATE_WORKING" if streams else "TASK_STATE_COMPLETED", "timestamp": _STARTED},
+            "status": {"state": "TASK_STATE_WORKING" if is_held else "TASK_STATE_COMPLETED", "timestamp": _STARTED},
             "artifacts": [
-                {"artifactId": "answer", "parts": [{"text": prose(len(body)) if len(body) > LARGE_BYTES else _SMALL}]}
+                {
+                    "artifactId": "answer",
+                    "parts": [{"text": prose(len(body)) if len(body) > LARGE_BYTES else SMALL_ANSWER}],
+                }
             ],
         }
         result = task if call.method == "GetTask" else {"task": task}
         reply = msgspec.json.encode({"jsonrpc": "2.0", "id": call.id, "result": result})
         if streams:
             event = b"data: %s\n\n" % reply
-            self._transport.write(_STREAM_HEAD + b"%x\r\n%s\r\n" % (len(event), event))
+            self._transport.write(
+                _STREAM_HEAD + b"%x\r\n%s\r\n" % (len(event), event) + (b"" if is_held else b"0\r\n\r\n")
+            )
         else:
             self._transport.write(_HEAD % len(reply) + reply)
 
