@@ -352,7 +352,7 @@ Reply = (
     | Empty
 )
 FIELD_NAMES = frozenset({"jsonrpc", "result", "error", "kind", "file", "final"}).union(
-    *(struct.__struct_encode_fields__ for struct in (*Model.__subclasses__(), StreamResponse))
+    StreamResponse.__struct_encode_fields__, *(struct.__struct_encode_fields__ for struct in Model.__subclasses__())
 )
 """The protocol's own keys, which an error may name without quoting the sender."""
 

@@ -53,6 +53,7 @@ async def _next_unless_idle(
 ) -> model.Reply | None:
     """Return the next event, or None if the stream ends or stays idle for this long."""
     loop, interval = asyncio.get_running_loop(), seconds / _IDLE_LOOKS
+    timer: asyncio.TimerHandle
 
     def look(remaining: int) -> None:
         nonlocal timer
