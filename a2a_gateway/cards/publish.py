@@ -76,6 +76,13 @@ def without_legacy_members(published: PublishedCard) -> PublishedCard:
     return signed_by(published.signers, _with_required(known_fields(msgspec.json.decode(published.body))))
 
 
+def in_version(published: PublishedCard, version: str) -> Card:
+    """Return a card as an operation's result. Its caller has named a version, so only 0.3 gets the 0.3 members."""
+    if version != LEGACY_VERSION:
+        published = without_legacy_members(published)
+    return msgspec.json.decode(published.body, type=dict)
+
+
 def signed_by(keys: tuple[PrivateKey, ...], card: Card) -> PublishedCard:
     """Sign a card with every key. During a rotation a caller may have pinned any, and some SDKs stop at unknown ids."""
     card = card | {"signatures": []}

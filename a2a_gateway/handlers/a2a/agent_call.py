@@ -119,7 +119,7 @@ class AgentCall(InspectedCall, UpstreamCall):
             case model.ListTasksRequest():
                 return await self._lister.page(context.decision_id)
             case model.GetExtendedAgentCardRequest():
-                return await self._cards.extended_card(proxy, self._revision, context)
+                return await self._cards.extended_card(proxy, self._revision, version, context)
             case model.SubscribeToTaskRequest() if version != proxy.route.wire.version == LEGACY_VERSION:
                 return await self._subscribe_in_legacy(request.id, context)
             case _ if self._request.operation in operations.CONFIG_OPERATIONS:

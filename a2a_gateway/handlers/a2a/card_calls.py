@@ -8,7 +8,7 @@ import msgspec
 
 from a2a_gateway._lib.shares import let_others_run
 from a2a_gateway.cards import CardError
-from a2a_gateway.cards.publish import PublishedCard, agent_url
+from a2a_gateway.cards.publish import PublishedCard, agent_url, in_version
 from a2a_gateway.cards.versions import content_digest, normalize_card, undo_legacy_conversion
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.limits import Limits
@@ -48,7 +48,9 @@ class CardHandler:
     def list_call(self, revision: Revision) -> "AgentListCall":
         return AgentListCall(self._lookup, self._publisher.public_url, revision)
 
-    async def extended_card(self, proxy: AgentProxy, revision: Revision, context: CallContext) -> model.Card:
+    async def extended_card(
+        self, proxy: AgentProxy, revision: Revision, version: str, context: CallContext
+    ) -> model.Card:
         """Fetch, verify and re-sign an extended card. It may differ by caller, so it is not cached or approved."""
         unverified = await proxy.ask(EXTENDED_CARD, model.GetExtendedAgentCardRequest(), context)
         if not isinstance(unverified, model.Card):
@@ -62,7 +64,7 @@ class CardHandler:
         except CardError as error:
             problem = "its extended card is not a current one that a trusted key signed"
             raise invalid_reply(problem, f"extended card: {error}") from None
-        card = msgspec.json.decode(published.body)
+        card = await asyncio.to_thread(in_version, published, version)
         findings = msgspec.convert(card["capabilities"]["extensions"][-1]["params"].get("findings", []), list[Finding])
         if agent.entry.untrusted or taints(findings, agent.checks):
             await self._taints.mark(proxy.principal, f"agent:{agent.name}", context.decision_id)

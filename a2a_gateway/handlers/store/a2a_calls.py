@@ -4,8 +4,7 @@ import asyncio
 import uuid
 from dataclasses import dataclass
 
-import msgspec
-
+from a2a_gateway.cards.publish import in_version
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.gate.call import AlsoPermits, Call, CallContext
 from a2a_gateway.guard.a2a import label
@@ -78,4 +77,4 @@ class StoreQueryCall:
         card, permitted = store_card(), await permitted_skills(self._revision, self._principal)
         card["skills"] = [skill for skill in card["skills"] if skill["id"] in permitted]
         published = await asyncio.to_thread(self._publisher.card, card, STORE_AGENT)
-        return model.Card(msgspec.json.decode(published.body))
+        return model.Card(await asyncio.to_thread(in_version, published, self._request.version))

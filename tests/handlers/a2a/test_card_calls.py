@@ -22,7 +22,7 @@ def test_the_extended_card_is_authenticated_rewritten_signed_and_not_cached(gate
     assert own_agent.calls == []
     response = card_for(alice, extended)
     verified = verify_card(response.content, load_public_keys(gateway.http.get("/.well-known/jwks.json").content))
-    assert (verified.card["description"], verified.card["url"], verified.unsigned) == (
+    assert (verified.card["description"], verified.card["supportedInterfaces"][0]["url"], verified.unsigned) == (
         "More.",
         f"{gateway.url}/agents/{extended}/",
         (),
