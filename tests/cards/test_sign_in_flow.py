@@ -42,7 +42,7 @@ def test_cards_list_the_code_flow_exactly_while_users_can_sign_in(stopped):
     def flows(scheme="gateway"):
         cards = [
             card
-            for each in (name, "store")
+            for each in (name, f"{name}/1.0", "store")
             for card in cards_seen_by_the_sdk(stopped, each, TokenFor(scheme, caller.token))
         ]
         listed = {
