@@ -141,6 +141,19 @@ def test_one_callers_large_events_leave_room_for_the_same_agents_replies_to_othe
         assert result_of(other.send(name))
 
 
+def test_messages_that_a_stream_holds_back_count_as_held(tight, own_agent):
+    async def chunks(call):
+        for _ in range(90):
+            yield frame(call, {"message": message("x" * 10_000, role="ROLE_AGENT")})
+        await asyncio.sleep(60)
+
+    own_agent.script, name = chunks, tight.add_agent(own_agent)
+    with tight.sockets:
+        calls = [tight.begin_stream(tight.user, name) for _ in range(3)]
+        refused = answer_on(wait_until(lambda: next(filter(has_input, calls), None)))
+        assert (refused.status, "held_bytes_each (2097152)" in refused.text) == (503, True)
+
+
 def test_comments_in_a_stream_are_not_counted_as_held(tight, own_agent):
     async def chatty(call):
         yield ": ping\n" * 400_000

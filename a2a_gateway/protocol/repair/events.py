@@ -47,12 +47,13 @@ class DeliveredContent:
     """Delivered content is a checksum of each artifact and message of a stream, to tell what a later task adds."""
 
     def __init__(self) -> None:
-        self._artifacts: dict[str, int] = {}
+        self._artifacts: dict[int, int] = {}
+        """By the hash of the artifact's id, which may be long."""
         self._labels: set[int] = set()
         self._messages: set[int] = set()
 
     def lacks_artifact(self, artifact_id: str) -> bool:
-        return artifact_id not in self._artifacts and len(self._artifacts) < _MAX_REMEMBERED
+        return hash(artifact_id) not in self._artifacts and len(self._artifacts) < _MAX_REMEMBERED
 
     def note(self, event: model.Event) -> None:
         if isinstance(event, model.TaskArtifactUpdateEvent):
@@ -86,14 +87,14 @@ class DeliveredContent:
         return updates, model.TaskStatusUpdateEvent(task.id, task.context_id, status, metadata or None)
 
     def _chunk_for(self, artifact: model.Artifact, task: model.Task) -> model.TaskArtifactUpdateEvent | None:
-        has_same_parts = self._artifacts.get(artifact.artifact_id) == _checksum(artifact.parts)
+        has_same_parts = self._artifacts.get(hash(artifact.artifact_id)) == _checksum(artifact.parts)
         if has_same_parts and _checksum_of_labels(artifact) in self._labels:
             return None
         chunk = msgspec.structs.replace(artifact, parts=[model.Part(text="")]) if has_same_parts else artifact
         return model.TaskArtifactUpdateEvent(task.id, task.context_id, chunk, append=has_same_parts, last_chunk=True)
 
     def _note_artifact(self, artifact: model.Artifact, *, is_appended: bool) -> None:
-        if (name := artifact.artifact_id) in self._artifacts or self.lacks_artifact(name):
+        if (name := hash(artifact.artifact_id)) in self._artifacts or len(self._artifacts) < _MAX_REMEMBERED:
             self._artifacts[name] = _checksum(artifact.parts, self._artifacts.get(name, 0) if is_appended else 0)
         if len(self._labels) < _MAX_REMEMBERED:
             self._labels.add(_checksum_of_labels(artifact))

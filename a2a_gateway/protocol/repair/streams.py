@@ -10,6 +10,9 @@ from a2a_gateway.protocol.repair.events import DeliveredContent, MessageChunker,
 SECONDS_AFTER_OUTCOME = 1.0
 SECONDS_AFTER_DOUBTFUL_END = 5.0  # The event may be a first chunk, and a model takes its time over the second.
 
+_OBJECT_BYTES = 256  # What a small message or part takes in memory, beyond its JSON.
+_MAX_STATUSES_AFTER_END = 16  # Each is merged with the held one, which takes time in the size of both.
+
 _PAUSED_STATES = model.TERMINAL_STATES | model.INTERRUPTED_STATES
 _WORKING: model.TaskState = "TASK_STATE_WORKING"
 
@@ -26,7 +29,11 @@ class StreamRepair:
         self._sent = model.message_in(request)
         self._task_id, self._context_id = model.task_named_by(request), self._sent.context_id if self._sent else ""
         self._is_new_task, self._for_legacy_caller = not self._task_id, for_legacy_caller
-        self._max_held_bytes, self._held_bytes = max_held_bytes, 0
+        self._max_held_bytes = max_held_bytes
+        self.held_bytes = 0
+        """At least the size of the events that are held, apart from the latest, which the transport accounts for."""
+        self._uncounted: model.Event | None = None
+        self._repeated_endings = 0
         self._delivered, self._chunker = DeliveredContent(), MessageChunker()
         self._state: model.TaskState | None = None
         """The state that the caller was last told, or None before the first event."""
@@ -54,8 +61,10 @@ class StreamRepair:
         """Take a completed event, and return those that can be delivered now. Raises MalformedMessage."""
         event = response.payload
         self._task_id, self._context_id = model.task_id_of(event) or self._task_id, event.context_id or self._context_id
+        self._count_held()
         if isinstance(event, model.Message) and self._state is None and not self._ending:
-            self._hold_message(event)
+            self._opening_messages.append(event)
+            self._uncounted = event
             return []
         if isinstance(self._ending, model.Task):  # A task must precede its updates, so only its status stays held.
             task = self._ending
@@ -82,13 +91,17 @@ class StreamRepair:
             self._deliver(self._ending, is_last=True)
         return self._taken(), bool(self._ending) or self._state in model.INTERRUPTED_STATES
 
-    def _hold_message(self, message: model.Message) -> None:
-        self._held_bytes += len(msgspec.json.encode(message)) if self._opening_messages else 0
-        if self._held_bytes > self._max_held_bytes:
-            raise MalformedMessage(
-                f"Expected at most message_bytes ({self._max_held_bytes}) of messages without a task"
-            )
-        self._opening_messages.append(message)
+    def _count_held(self) -> None:
+        """Count the previous event if it is still held. A well-formed stream has no event after such a one."""
+        if not (self._ending or self._opening_messages):
+            self.held_bytes = 0
+        elif event := self._uncounted:
+            objects = 1 + len(event.parts) if isinstance(event, model.Message) else 1
+            self.held_bytes += len(msgspec.json.encode(event)) + objects * _OBJECT_BYTES
+        self._uncounted = None
+        if self.held_bytes > self._max_held_bytes:
+            limit = f"message_bytes ({self._max_held_bytes})"
+            raise MalformedMessage(f"Expected at most {limit} of messages without a task, or of last statuses")
 
     def _joined_messages(self) -> model.Message:
         messages = [each for each in self._opening_messages if not is_echo(each, self._sent)] or self._opening_messages
@@ -135,7 +148,10 @@ class StreamRepair:
             for update in updates:
                 self._deliver(update)
         ends = is_final or event.status.state in model.TERMINAL_STATES
-        if held and ends and held.status.state == event.status.state:
+        self._repeated_endings += held is not None and held.status.state in _PAUSED_STATES
+        if self._repeated_endings > _MAX_STATUSES_AFTER_END:
+            raise MalformedMessage(f"Expected at most {_MAX_STATUSES_AFTER_END} statuses after the last one")
+        if held and ends and held.status.state == event.status.state and held.status.state in _PAUSED_STATES:
             event.metadata = (held.metadata or {}) | (event.metadata or {}) or None
             event.status.timestamp = event.status.timestamp or held.status.timestamp
             event.status.message = event.status.message or held.status.message
@@ -146,7 +162,8 @@ class StreamRepair:
             return
         elif held:
             self._deliver_as_progress(held)
-        self._ending = event if ends else None
+            self.held_bytes = 0
+        self._ending = self._uncounted = event if ends else None
         if not ends:
             self._deliver(event)
 

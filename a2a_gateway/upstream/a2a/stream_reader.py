@@ -4,6 +4,10 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
+from yarl import URL
+
+from a2a_gateway.net.byte_budget import CURRENT_CALLER, REPLIES, SMALL_BYTES, ByteReservation
+from a2a_gateway.net.time_slice import TimeSlice
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.protocol.error_details import UpstreamRpcError
@@ -21,16 +25,29 @@ async def read_stream(
 ) -> AsyncGenerator[model.Reply]:
     """Yield a stream's events in correct form. Raises Refusal unless they are the agent's whole answer."""
     repair = StreamRepair(call.request, max_held_bytes, for_legacy_caller=caller_version == LEGACY_VERSION)
+    reservation, time_slice = None, TimeSlice(CURRENT_CALLER.get())
     try:
         async with aclosing(replies):
             while isinstance(reply := await _next_of(replies, repair, call.is_idle), model.StreamResponse):
-                for event in repair.feed(reply):
+                events = repair.feed(reply)
+                if reservation or repair.held_bytes > SMALL_BYTES:
+                    url = URL(call.target.route.url)
+                    reservation = reservation or ByteReservation(
+                        REPLIES, f"{url.host}:{url.port}", CURRENT_CALLER.get()
+                    )
+                    reservation.resize(repair.held_bytes)
+                for event in events:
                     yield event
+                    if len(events) > 1:  # The transport pauses only between the agent's own events.
+                        await time_slice.pause_if_spent()
         events, is_complete = repair.finish()
+        for event in events:
+            yield event
     except MalformedMessage as error:
         raise invalid_reply(error.fault) from None
-    for event in events:
-        yield event
+    finally:
+        if reservation:
+            reservation.release()
     if not is_complete:
         raise broke_off()
 

@@ -152,9 +152,22 @@ def test_an_update_gets_the_ids_that_it_leaves_out():
 
 
 def test_messages_without_a_task_are_held_only_up_to_the_limit():
-    assert repaired([said("x")] * 3, max_held_bytes=200)[1]
-    with pytest.raises(MalformedMessage, match=r"message_bytes \(200\)"):
-        repaired([said("x")] * 9, max_held_bytes=200)
+    assert repaired([said("x")] * 3, max_held_bytes=2000)[1]
+    with pytest.raises(MalformedMessage, match=r"message_bytes \(2000\)"):
+        repaired([said("x")] * 9, max_held_bytes=2000)
+
+
+def test_last_statuses_are_merged_only_up_to_the_limits():
+    assert repaired([DONE] * 17)[1]
+    with pytest.raises(MalformedMessage, match="16 statuses"):
+        repaired([DONE] * 18)
+    with pytest.raises(MalformedMessage, match=r"message_bytes \(10000\)"):
+        repaired([DONE | {"metadata": {key: "x" * 6000}} for key in "abc"])
+
+
+def test_final_on_every_status_is_no_reason_to_refuse():
+    delivered, is_complete = repaired([*[status("working", said("x" * 999, "m"), final=True)] * 50, DONE])
+    assert (len(delivered), is_complete) == (52, True)
 
 
 KINDS = [
