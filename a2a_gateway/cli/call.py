@@ -3,6 +3,7 @@
 import json as json_module
 import uuid
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Annotated, Any
 
 import httpx
@@ -59,7 +60,7 @@ def command(
     headers = gateway.authorization(read_credential(home, client, key, secret_file), "POST", path)
     headers |= {"A2A-Version": VERSION, "Content-Type": "application/json"}
     body = json_module.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-    with gateway.request("POST", path, headers=headers, content=body) as response:
+    with gateway.request("POST", path, headers=headers, content=body) as response, closing(_ReplyPrinter()) as printer:
         for reply in _replies(response, 2 * gateway.settings.limits.message_bytes):
             if json:
                 output.show_json(reply.get("result", reply), indent=None if stream else 2)
@@ -68,7 +69,7 @@ def command(
                 see = f"\n  why: a2a-gateway policy explain {decision}"
                 raise GatewayError(f"{describe_refusal(error, decision)}{see}")
             if not json:
-                _show_event(reply["result"] if parts else {"task": reply["result"]})
+                printer.show_event(reply["result"] if parts else {"task": reply["result"]})
 
 
 def _parsed(text: str, parameter: str) -> Any:
@@ -87,21 +88,42 @@ def _replies(response: httpx.Response, max_bytes: int) -> Iterator[dict[str, Any
         yield from map(json_module.loads, reader.feed(chunk))
 
 
-def _show_event(event: dict[str, Any]) -> None:
-    [(kind, body)] = event.items()
-    if status := body.get("status"):
-        state = status["state"].removeprefix("TASK_STATE_").lower().replace("_", " ")
-        output.say(f"task {printable(body.get('id') or body['taskId'])}: {state}")
-    containers = (
-        [body]
-        if kind == "message"
-        else [*body.get("artifacts", []), body.get("artifact"), (status or {}).get("message")]
-    )
-    for container in filter(None, containers):
-        for part in container["parts"]:
-            if "text" in part:
-                output.show(part["text"])
-            elif "data" in part:
-                output.show_json(part["data"])
-            else:
-                output.show(f"[file {part.get('filename') or part.get('url') or 'without a name'}]")
+class _ReplyPrinter:
+    """A printer of replies and events. An artifact's text is printed unbroken, since its parts may be single words."""
+
+    def __init__(self) -> None:
+        self._open_artifact: str | None = None
+        """The id of the artifact whose text is on the current line."""
+
+    def show_event(self, event: dict[str, Any]) -> None:
+        [(kind, body)] = event.items()
+        if not body.get("append"):
+            self.close()
+        if status := body.get("status", {}):
+            state = status["state"].removeprefix("TASK_STATE_").lower().replace("_", " ")
+            output.say(f"task {printable(body.get('id') or body['taskId'])}: {state}")
+        containers = [body] if kind == "message" else [*body.get("artifacts", []), body.get("artifact")]
+        if status.get("state") == "TASK_STATE_COMPLETED" and not any(containers):
+            # Agno answers only in the history.
+            last = body.get("history", [])[-1:]
+            containers = [each for each in last if each["role"] == "ROLE_AGENT" and each != status.get("message")]
+        for container in filter(None, [*containers, status.get("message")]):
+            for part in container["parts"]:
+                self._show_part(part, container.get("artifactId"))
+
+    def close(self) -> None:
+        """End the current line."""
+        if self._open_artifact is not None:
+            output.show("")
+        self._open_artifact = None
+
+    def _show_part(self, part: dict[str, Any], artifact_id: str | None) -> None:
+        if "text" not in part or artifact_id != self._open_artifact:
+            self.close()
+        if "text" in part:
+            output.show(part["text"], end="\n" if artifact_id is None else "")
+            self._open_artifact = artifact_id
+        elif "data" in part:
+            output.show_json(part["data"])
+        else:
+            output.show(f"[file {part.get('filename') or part.get('url') or 'without a name'}]")

@@ -16,9 +16,9 @@ def say(text: str) -> None:
     print(printable(text, keep="\n"), file=sys.stderr, flush=True)
 
 
-def show(text: str) -> None:
+def show(text: str, *, end: str = "\n") -> None:
     """Prints a result to stdout."""
-    print(printable(text, keep="\n\t"), flush=True)
+    print(printable(text, keep="\n\t"), end=end, flush=True)
 
 
 def show_json(data: object, *, indent: int | None = 2) -> None:
