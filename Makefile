@@ -12,10 +12,12 @@ INSTALL := install --quiet --disable-pip-version-check --no-compile
 # These kill, damage or overload gateways, or start one for each check, and take a third of the time.
 SLOW_TESTS := tests/abuse tests/conformance tests/store
 PEERS := tests/interop/peers
+FRAMEWORKS := tests/interop/frameworks
+FRAMEWORKS_READY := $(patsubst $(FRAMEWORKS)/%/requirements.txt,$(VENV)/frameworks/%/ready,$(wildcard $(FRAMEWORKS)/*/requirements.txt))
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow wheel-test conformance conformance-breaks interop crash-test simulate fuzz soak bench bench-store bench-week bench-guard bench-registry bench-policy bench-memory lint docs constraints
+.PHONY: demo test test-slow wheel-test conformance conformance-breaks interop interop-sdks interop-frameworks framework-pins crash-test simulate fuzz soak bench bench-store bench-week bench-guard bench-registry bench-policy bench-memory lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
@@ -35,8 +37,17 @@ conformance: $(VENV)/test-ready
 conformance-breaks: $(VENV)/test-ready
 	BREAKS=all $(PYTEST) --dist load tests/conformance/test_breaks.py $(ARGS)
 
-interop: $(VENV)/test-ready $(VENV)/legacy/ready $(PEERS)/node_modules/.package-lock.json
-	$(PYTEST) tests/interop $(ARGS)
+interop: interop-sdks interop-frameworks
+
+interop-sdks: $(VENV)/test-ready $(VENV)/legacy/ready $(PEERS)/node_modules/.package-lock.json
+	$(PYTEST) tests/interop --ignore=$(FRAMEWORKS) $(ARGS)
+
+# The tests run in one process, because each worker would start every framework again.
+interop-frameworks: $(VENV)/test-ready $(FRAMEWORKS_READY)
+	$(BIN)/pytest -q $(FRAMEWORKS) $(ARGS)
+
+framework-pins: $(VENV)/test-ready
+	$(BIN)/python -m tests.interop.frameworks.pin
 
 crash-test: $(VENV)/test-ready
 	CRASH_KILLS=$(KILLS) CRASH_SEED=$(SEED) $(BIN)/pytest -q -s tests/store/crash
@@ -95,6 +106,12 @@ $(BIN)/pip:
 $(VENV)/legacy/ready: $(PEERS)/requirements.txt | $(BIN)/pip
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/pip $(INSTALL) --requirement $<
+	@touch $@
+
+# A framework's pins are resolved without this package, so the install fails if the package does not fit beside them.
+$(VENV)/frameworks/%/ready: $(FRAMEWORKS)/%/requirements.txt pyproject.toml | $(VENV)/test-ready
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --requirement $< --editable .
 	@touch $@
 
 $(VENV)/litellm/ready: tests/benchmarks/proxy/litellm.txt | $(BIN)/pip
