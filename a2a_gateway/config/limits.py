@@ -77,7 +77,10 @@ class Limits(TomlSection):
         60, "The time for a request's headers to arrive, then for its body, and for which a reply may go unread."
     )
     connect_seconds: float = positive(10, "The time to connect to an agent, or to fetch its card, keys or token.")
-    upstream_silence_seconds: float = positive(300, "The longest silence of an upstream in a call, or time for which a blocking send's polled task is unchanged.")
+    upstream_silence_seconds: float = positive(
+        300,
+        "The longest silence of an upstream in a call, or time for which a blocking send's polled task is unchanged.",
+    )
     stream_seconds: float = positive(3600, "The longest duration of a stream, a blocking send or any other call.")
     drain_seconds: int = positive(10, "The time that open calls get to finish after SIGTERM.")
     keep_alive_seconds: float = positive(15, "The time between comments that keep an idle stream open in proxies.")

@@ -62,6 +62,8 @@ class TaskFold:
             self._replace(event)
         elif isinstance(event, model.Message):
             self._add_message(event)
+            if self.task and is_settled(self.task):
+                self._move_message_to_history(self.task)
         else:
             task = self.task = self.task or model.Task(
                 event.task_id, model.TaskStatus("TASK_STATE_SUBMITTED"), event.context_id

@@ -10,7 +10,7 @@ from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
 from conformance.errors import NotRun
 from conformance.markers import FOREIGN_HOST, unique
-from conformance.mocks.agent import agent_message
+from conformance.mocks.agent import WORKING, agent_message
 from conformance.mocks.listener import MockReply
 from conformance.protocol import bindings
 from conformance.protocol.bindings import REST, RPC, rpc_request
@@ -19,6 +19,8 @@ from conformance.protocol.json_values import Json, list_at, text_at, value_at
 from conformance.scenarios.push import PushSubscription
 from conformance.scenarios.streams import open_stream
 from conformance.suite_run import GRACE_SECONDS, SuiteRun
+
+_PATIENCE_SECONDS = 0.5
 
 
 def refusal_details(response: Response, task_id: str) -> tuple[object, ...]:
@@ -372,3 +374,28 @@ def test_streams_end_at_expiry(run: SuiteRun) -> None:
         has_ended = stream.ends_within(life + run.timeout("revocation_seconds"))
         claim = "a stream ends when its token expires, while one whose token lasts goes on"
         run.expect(has_ended and control.stays_open(), claim, stream.response)
+
+
+@check(
+    "AZN-15",
+    "A running task whose sender gave up on a blocking send is still its sender's, and nobody else's",
+    clause=f"A2A §3.2.2, §13.1; {OWN_RULE}",
+    tenets=(3, 4),
+    needs="CM",
+    over_grpc="GRP-29",
+    mend="Learn a new task's id early, from a stream or with `returnImmediately`, and record its owner then.",
+)
+def test_abandoned_tasks(run: SuiteRun) -> None:
+    agent, owner, other = run.mock(), run.token(), run.token("second")
+    run.accepted(agent.send(owner), "a message that is answered at once")
+    earlier, request = set(agent.mock.tasks), agent.request("SendMessage", agent.message(), owner)
+    with agent.mock.leaving_tasks(WORKING), agent.mock.blocking():
+        with run.http.open(request, _PATIENCE_SECONDS):
+            pass
+        started = run.poll(lambda: set(agent.mock.tasks) - earlier, GRACE_SECONDS)
+    run.expect(len(started) == 1, "the message starts one task", found=len(started))
+    for task in ({"id": task_id} for task_id in started):
+        run.accepted(run.poll(lambda: agent.call("GetTask", task, owner), GRACE_SECONDS), "its sender reading it")  # noqa: B023
+        for operation in ("GetTask", "CancelTask"):
+            run.refused(agent.call(operation, task, other), f"{operation} by another caller")
+        run.accepted(agent.call("CancelTask", task, owner), "its sender cancelling it")

@@ -80,7 +80,7 @@ class MockAgent:
         self.serve_card(self.good_card)
         self.key_set = MockReply({"keys": [self.key.jwk]})
         self.script: Script | None = None
-        self.state = COMPLETED
+        self.state, self._blocks = COMPLETED, False
         # Setting the event ends the streams and stalled calls of the previous check.
         self.released.set()
         self.released = threading.Event()
@@ -97,6 +97,15 @@ class MockAgent:
             yield
         finally:
             self.state = COMPLETED
+
+    @contextmanager
+    def blocking(self) -> Iterator[None]:
+        """Answer a blocking send only when its task stops working, or the check ends."""
+        self._blocks = True
+        try:
+            yield
+        finally:
+            self._blocks = False
 
     def serve(self, request: ReceivedRequest) -> MockReply:
         if request.path.endswith(CARD_PATH):
@@ -128,7 +137,10 @@ class MockAgent:
 
     def _perform(self, method: str, params: Json) -> Json | Iterable[Json] | MockReply:
         if method in ("SendMessage", "SendStreamingMessage"):
-            task = self._task_for(params)
+            blocks = self._blocks and not value_at(params, "configuration", "returnImmediately")
+            task, released = self._task_for(params), self.released
+            while blocks and method == "SendMessage" and task["status"]["state"] == WORKING:
+                blocks = not released.wait(_HEARTBEAT_SECONDS)
             if self.script:
                 return self.script(task)
             return {"task": task} if method == "SendMessage" else self._events(task)

@@ -8,19 +8,20 @@ import pytest
 from tests.harness.agents import SdkAgent
 from tests.harness.blocking import SENDS, check_hanging_up, comparable, params_of
 from tests.harness.gateway import result_of
-from tests.interop.conftest import AGENTS, agent_process
+from tests.interop.conftest import AGENTS, agent_process, python_agent
 
-KINDS = [(*agent, streams) for agent in AGENTS if agent[1] != "GRPC" for streams in (True, False)]
+KINDS = [(*agent, streams) for agent in AGENTS for streams in ((True,) if agent[1] == "GRPC" else (True, False))]
 
 
 @pytest.fixture(scope="module", params=KINDS, ids=lambda kind: " ".join(kind[:3]) + ("" if kind[3] else " polled"))
 def names(request, gateway, tmp_path_factory):
     """Two entries for one agent. The second has forward_blocking."""
     sdk, binding, version, streams = request.param
+    python = python_agent(binding, version) if streams else SdkAgent(binding, version, streams=False)
     process = agent_process(sdk, binding, version, tmp_path_factory.mktemp("agent"))
     with (
         mock.patch.dict(os.environ, {} if streams else {"NO_STREAMING": "1"}),
-        SdkAgent(binding, version, streams=streams) if sdk == "python" else process as agent,
+        python if sdk == "python" else process as agent,
     ):
         waited, forwarded = gateway.add_agent(agent), gateway.add_agent(agent)
         gateway.edit_trust("agents", forwarded, forward_blocking=True)

@@ -88,6 +88,7 @@ def test_the_fold_is_the_sdks(events):
             whole(DONE, history=[said("all")]),
             True,
         ),
+        ([status(DONE), {"message": said("late")}], whole(DONE, history=[said("late")]), False),
         ([BEGUN, {"task": whole(DONE)}], BEGUN["task"] | whole(DONE), False),
     ],
 )

@@ -64,7 +64,7 @@ def test_the_agents_parent_is_the_client_span_under_the_callers(watched):
     trace_id, headers = traced()
     client, server = watched.collector.spans_of(response := send(watched, headers))
     assert watched.agent.headers[-1]["traceparent"] == f"00-{trace_id}-{client.span_id.hex()}-01"
-    assert (client.name, client.kind) == ("SendMessage scripted", client.SPAN_KIND_CLIENT)
+    assert (client.name, client.kind) == ("SendStreamingMessage scripted", client.SPAN_KIND_CLIENT)
     assert (client.parent_span_id, server.parent_span_id.hex()) == (server.span_id, PARENT)
     assert server.start_time_unix_nano < client.start_time_unix_nano < server.end_time_unix_nano
     assert attributes_of(server) == {

@@ -167,7 +167,7 @@ class AgentProxy:
         decision_id: str,
         extensions: A2aExtensions | None = None,
         *,
-        as_sent: bool = False,
+        seconds_until_end: Callable[[], float] | None = None,
     ) -> AsyncGenerator[model.Reply]:
         """Call the agent with a token minted for it alone. Only what has then passed `checked` may reach a caller."""
         agent, owner, ahead = self.agent, self.ownership.owner_uid, clock.ahead()
@@ -180,7 +180,7 @@ class AgentProxy:
             token=token,
             extensions=extensions or self.extensions,
             caller_version=self.caller_version,
-            as_sent=as_sent,
+            seconds_until_end=seconds_until_end,
         )
 
 

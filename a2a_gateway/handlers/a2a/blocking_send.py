@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeGuard
 
 from a2a_gateway.errors import Refusal
@@ -61,12 +60,10 @@ class BlockingSend:
         return reply
 
     async def _answer(self) -> model.Task | model.Message:
-        proxy = self._proxy
-        call = partial(proxy.unchecked_replies, decision_id=self._context.decision_id, as_sent=True)
-        wait = TaskWait(call, proxy.route, proxy.limits, self._request, self._note_task)
+        wait = TaskWait(self._proxy, self._context.decision_id, self._request, self._note_task)
         try:
             async with asyncio.timeout(None) as self._waiting:
-                answer = await wait.answer(proxy.extensions.requested)
+                answer = await wait.answer()
         except TimeoutError:
             if self._claim:  # It has failed, and raises the cause.
                 self._claim.result()

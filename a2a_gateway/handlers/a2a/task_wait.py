@@ -2,21 +2,20 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 
 import msgspec
-from yarl import URL
 
 from a2a_gateway._lib.strict_json import JsonOverLimit
-from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.net.byte_budget import CURRENT_CALLER, REPLIES, SMALL_BYTES
+from a2a_gateway.handlers.a2a.agent_proxy import AgentProxy
+from a2a_gateway.net.byte_budget import REPLIES, SMALL_BYTES
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import GET_TASK, SEND, STREAM, SUBSCRIBE, A2aOperation
 from a2a_gateway.protocol.task_fold import TaskFold, completed_from, is_settled
-from a2a_gateway.upstream.a2a.admission import AgentRoute
+from a2a_gateway.upstream.a2a.stream_reader import budget_parties
 from a2a_gateway.upstream.a2a.transport import broke_off
 from a2a_gateway.upstream.errors import invalid_reply, timed_out
 
@@ -33,18 +32,20 @@ _PASSING_FAILURES = (Reason.UPSTREAM_UNAVAILABLE, Reason.UPSTREAM_TIMEOUT, Reaso
 class TaskWait:
     """A task wait sends one message as a stream, or else without blocking and then polls. Nothing in it is checked."""
 
-    _call: Callable[[A2aOperation, model.Request], AsyncGenerator[model.Reply]]
-    _route: AgentRoute
-    _limits: Limits
+    _proxy: AgentProxy
+    _decision_id: str
     _request: model.SendMessageRequest
     _note_task: Callable[[model.Task], None]
     """Is given the task whenever the agent has reported on it."""
 
-    async def answer(self, requested_extensions: frozenset[str]) -> model.Task | model.Message:
+    def __post_init__(self) -> None:
+        self._route, self._limits = self._proxy.route, self._proxy.limits
+
+    async def answer(self) -> model.Task | model.Message:
         """Return what a blocking send would. Raises Refusal."""
-        route = self._route
+        route, requested = self._route, self._proxy.extensions.requested
         # The SDKs send a stream's headers before the agent can name the extensions that it activates.
-        may_stream = route.capabilities.get("streaming") and requested_extensions.isdisjoint(route.extensions)
+        may_stream = route.capabilities.get("streaming") and requested.isdisjoint(route.extensions)
         if may_stream and route.offers.get(STREAM, True):
             fold = TaskFold(self._limits.message_bytes, self._limits.json_values)
             try:
@@ -79,37 +80,32 @@ class TaskWait:
         return answer
 
     async def _read_stream(self, fold: TaskFold) -> None:
-        loop, has_ended, reservation = asyncio.get_running_loop(), False, None
-        try:
-            async with asyncio.timeout(None) as deadline, aclosing(self._call(STREAM, self._request)) as replies:
-                async for reply in replies:
-                    if not isinstance(reply, model.StreamResponse):
-                        raise TypeError("a stream gives events")
-                    if has_ended and not (reply.artifact_update or (reply.task and is_settled(reply.task))):
-                        continue
-                    if reservation or fold.size > SMALL_BYTES:  # The stream's reader counts the latest event.
-                        reservation = reservation or REPLIES.claim_for_this_task(*self._parties())
-                        reservation.resize(fold.size)
-                    fold.add(reply.payload)
-                    if not fold.task:  # A message should be the only event, but more of it may follow.
-                        deadline.reschedule(loop.time() + self._limits.connect_seconds)
-                        continue
+        has_ended, reservation = False, None
+
+        def seconds_until_end() -> float:
+            if fold.answer and not fold.task:  # A message should be the only event, but more of it may follow.
+                return self._limits.connect_seconds
+            return _STREAM_END_SECONDS if has_ended else 0
+
+        replies = self._proxy.unchecked_replies(
+            STREAM, self._request, self._decision_id, seconds_until_end=seconds_until_end
+        )
+        async with aclosing(replies):
+            async for reply in replies:
+                if not isinstance(reply, model.StreamResponse):
+                    raise TypeError("a stream gives events")
+                if has_ended and fold.task and _goes_on(fold.task, reply.payload):
+                    break
+                if reservation or fold.size > SMALL_BYTES:  # The stream's reader counts the latest event.
+                    reservation = reservation or REPLIES.claim_for_this_task(*budget_parties(self._route))
+                    reservation.resize(fold.size)
+                fold.add(reply.payload)
+                if fold.task:
                     self._note_task(fold.task)
-                    if not has_ended:
-                        has_ended = is_settled(fold.task) or isinstance(reply, model.FinalStreamResponse)
-                        deadline.reschedule(loop.time() + _STREAM_END_SECONDS if has_ended else None)
-        except TimeoutError:
-            pass
-        except Refusal as refusal:  # Some agents end a stream by dropping its connection.
-            if not (has_ended and refusal.reason is Reason.UPSTREAM_UNAVAILABLE):
-                raise
+                    has_ended = has_ended or is_settled(fold.task) or isinstance(reply, model.FinalStreamResponse)
         if fold.size > SMALL_BYTES:
             REPLIES.release_for_this_task()
-            REPLIES.claim_for_this_task(*self._parties()).resize(fold.size)
-
-    def _parties(self) -> tuple[str, str]:
-        url = URL(self._route.url)
-        return f"{url.host}:{url.port}", CURRENT_CALLER.get()
+            REPLIES.claim_for_this_task(*budget_parties(self._route)).resize(fold.size)
 
     async def _refuses_streams(self, refusal: Refusal) -> bool:
         """Whether the agent refused the method, and so cannot have acted on the message."""
@@ -177,5 +173,12 @@ class TaskWait:
             return refusal
 
     async def _ask(self, operation: A2aOperation, request: model.Request) -> model.Reply:
-        async with aclosing(self._call(operation, request)) as replies:
+        async with aclosing(self._proxy.unchecked_replies(operation, request, self._decision_id)) as replies:
             return await anext(replies, model.Empty())
+
+
+def _goes_on(task: model.Task, event: model.Event) -> bool:
+    """Whether an event after the final one is about further work, as after an authorization, and not the answer."""
+    if status := model.status_of(event):
+        return status.state != task.status.state
+    return task.status.state in model.INTERRUPTED_STATES and not isinstance(event, model.Message)

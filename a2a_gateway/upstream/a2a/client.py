@@ -1,6 +1,6 @@
 """The agent client calls an agent in its own binding and version, and checks that responses belong to the call."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ from a2a_gateway.protocol.repair.events import complete
 from a2a_gateway.telemetry.upstream_observation import UpstreamObservation
 from a2a_gateway.upstream.a2a.card_watcher import AgentTarget
 from a2a_gateway.upstream.a2a.http_transport import HttpAgentTransport
-from a2a_gateway.upstream.a2a.stream_reader import read_stream
+from a2a_gateway.upstream.a2a.stream_reader import read_as_sent, read_stream
 from a2a_gateway.upstream.a2a.transport import A2aExtensions, AgentTransport, OutboundAgentCall
 from a2a_gateway.upstream.credentials import CredentialError
 from a2a_gateway.upstream.errors import from_agent_error, invalid_reply, unavailable
@@ -47,12 +47,12 @@ class AgentClient:
         token: str,
         extensions: A2aExtensions,
         caller_version: str = VERSION,
-        as_sent: bool = False,
+        seconds_until_end: Callable[[], float] | None = None,
     ) -> AsyncGenerator[model.Reply]:
         """Yield one reply, or one for each event of a stream. Close the generator to free the connection.
 
-        A stream has the form that clients of `caller_version` can read. With `as_sent` it keeps the agent's form, and
-        may end in any state, as a response to a send may have any.
+        A stream has the form that clients of `caller_version` can read. With `seconds_until_end` it keeps the agent's
+        form, and the reader says before each event how long a pause would mean the end, or 0 if none would.
         """
         route, webhook = target.route, model.webhook_in(request)
         request, secrets = msgspec.structs.replace(request, tenant=route.tenant), [webhook.token] if webhook else []
@@ -61,7 +61,9 @@ class AgentClient:
         with UpstreamObservation(("agent", route.agent.name), operation.name) as observation:
             try:
                 replies = _about_one_task(transport.replies(observation), call)
-                if operation.streams and not as_sent:
+                if seconds_until_end:
+                    replies = read_as_sent(replies, call, seconds_until_end)
+                elif operation.streams:
                     replies = read_stream(replies, call, self._limits.message_bytes, caller_version)
                 async with aclosing(replies):
                     async for reply in replies:

@@ -13,11 +13,18 @@ from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.protocol.error_details import UpstreamRpcError
 from a2a_gateway.protocol.operations import LEGACY_VERSION
 from a2a_gateway.protocol.repair.streams import StreamRepair
+from a2a_gateway.upstream.a2a.admission import AgentRoute
 from a2a_gateway.upstream.a2a.transport import OutboundAgentCall, broke_off
 from a2a_gateway.upstream.errors import invalid_reply
 
 # One look could fall just after a stall of the event loop, before the bytes that arrived meanwhile have been read.
 _IDLE_LOOKS = 4
+
+
+def budget_parties(route: AgentRoute) -> tuple[str, str]:
+    """Return the agent and the caller, against whose shares of the byte budget a held reply counts."""
+    url = URL(route.url)
+    return f"{url.host}:{url.port}", CURRENT_CALLER.get()
 
 
 async def read_stream(
@@ -31,10 +38,7 @@ async def read_stream(
             while isinstance(reply := await _next_of(replies, repair, call.is_idle), model.StreamResponse):
                 events = repair.feed(reply)
                 if reservation or repair.held_bytes > SMALL_BYTES:
-                    url = URL(call.target.route.url)
-                    reservation = reservation or ByteReservation(
-                        REPLIES, f"{url.host}:{url.port}", CURRENT_CALLER.get()
-                    )
+                    reservation = reservation or ByteReservation(REPLIES, *budget_parties(call.target.route))
                     reservation.resize(repair.held_bytes)
                 for event in events:
                     yield event
@@ -52,13 +56,21 @@ async def read_stream(
         raise broke_off()
 
 
+async def read_as_sent(
+    replies: AsyncGenerator[model.Reply], call: OutboundAgentCall, seconds_until_end: Callable[[], float]
+) -> AsyncGenerator[model.Reply]:
+    """Yield a stream's events without the repair, until it ends in any state or stays idle for `seconds_until_end`."""
+    async with aclosing(replies):
+        while reply := await _next_unless_idle(replies, seconds_until_end(), call.is_idle):
+            yield reply
+
+
 async def _next_of(
     replies: AsyncGenerator[model.Reply], repair: StreamRepair, is_idle: Callable[[], bool]
 ) -> model.Reply | None:
     """Return the next event, or None once the stream has ended."""
     try:
-        seconds = repair.seconds_until_end
-        return await (_next_unless_idle(replies, seconds, is_idle) if seconds else anext(replies, None))
+        return await _next_unless_idle(replies, repair.seconds_until_end or 0, is_idle)
     except UpstreamRpcError:
         if repair.has_told_of_failure:
             return None
@@ -68,7 +80,9 @@ async def _next_of(
 async def _next_unless_idle(
     replies: AsyncGenerator[model.Reply], seconds: float, is_idle: Callable[[], bool]
 ) -> model.Reply | None:
-    """Return the next event, or None if the stream ends or stays idle for this long."""
+    """Return the next event, or None if the stream ends or stays idle for this long. 0 sets no such time."""
+    if not seconds:
+        return await anext(replies, None)
     loop, interval = asyncio.get_running_loop(), seconds / _IDLE_LOOKS
     timer: asyncio.TimerHandle
 

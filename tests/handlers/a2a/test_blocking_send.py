@@ -241,10 +241,28 @@ def test_a_quick_stream_costs_one_request_and_passes_the_guard_as_a_whole(alice,
     assert answer["metadata"][LABEL]["decisionId"] == response.headers["Decision-Id"]
 
 
-def test_a_stream_that_stays_open_at_an_interruption_is_not_waited_for(alice, scripted):
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_stream_that_stays_open_at_an_interruption_is_not_waited_for(alice, scripted, goes_on):
     worker = Worker(scripted)
-    worker.events = [status(worker.task, "TASK_STATE_AUTH_REQUIRED"), status(worker.task, WORKING), for_ever]
+    worker.events = [
+        status(worker.task, "TASK_STATE_AUTH_REQUIRED"),
+        *[status(worker.task, WORKING)] * goes_on,
+        for_ever,
+    ]
     assert result_of(alice.send("scripted"))["task"]["status"]["state"] == "TASK_STATE_AUTH_REQUIRED"
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_a_task_after_the_final_status_is_awaited_whole_or_the_call_fails(alice, scripted, is_cut):
+    async def trailing(call):
+        last = frame(call, {"task": begun | {"status": {"state": DONE}, "history": [said("All of it.")]}})
+        yield frame(call, status(begun, DONE)) + last[:50]
+        await asyncio.sleep(0.5)
+        yield "" if is_cut else last[50:]
+
+    begun, scripted.script = task(), trailing
+    response = alice.send("scripted")
+    assert reason_of(response) == "UPSTREAM_UNAVAILABLE" if is_cut else "All of it." in response.text
 
 
 def test_the_history_is_the_agents_record_or_the_streams_if_another_replica_is_asked(alice, scripted):
