@@ -134,3 +134,4 @@ class Project:
         finally:
             process.kill()
             process.wait()
+        assert not (refused := self.folder / "refused-hosts").exists(), refused.read_text()
