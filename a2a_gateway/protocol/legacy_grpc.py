@@ -33,6 +33,8 @@ METHOD_PATHS = {operation: f"/{_SERVICE.full_name}/{method.name}" for operation,
 REQUESTS = {operation: message_factory.GetMessageClass(method.input_type) for operation, method in _METHODS.items()}
 REPLIES = {operation: message_factory.GetMessageClass(method.output_type) for operation, method in _METHODS.items()}
 
+# 0.3's proto cannot tell a missing length from 0, for which the JavaScript SDK leaves out the history.
+_WHOLE_HISTORY = 2**31 - 1
 _ERROR_CODES = {
     reason.name.replace("_", ""): reason.rpc_code for reason in Reason if reason.rpc_code != GATEWAY_RPC_CODE
 }
@@ -49,7 +51,9 @@ def request_as_json(dialect: JsonDialect, request: model.Request) -> bytes:
         case model.ListTaskPushNotificationConfigsRequest():
             value["parent"] = f"tasks/{request.task_id}"
         case model.GetTaskRequest():
-            value["name"] = f"tasks/{request.id}"
+            value = {"name": f"tasks/{request.id}", "historyLength": _WHOLE_HISTORY} | value
+        case model.SendMessageRequest():
+            value["configuration"] = {"historyLength": _WHOLE_HISTORY} | value["configuration"]
     return msgspec.json.encode(value)
 
 
