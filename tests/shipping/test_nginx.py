@@ -78,7 +78,7 @@ def nginx_before(gateway_port, port, folder, grpc_ports=None):
 @pytest.fixture(scope="module")
 def front(tmp_path_factory):
     """The gateway as callers see it, with an agent and a caller."""
-    [documented] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)
+    [documented] = re.findall(r"```toml\n(\[server\].*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)
     server, port = tomllib.loads(documented.replace("# client_cert", "client_cert"))["server"], free_port()
     folder, grpc_ports = tmp_path_factory.mktemp("nginx"), (free_port(), free_port())
     server |= {"grpc_port": grpc_ports[0], "grpc_address": f"127.0.0.1:{grpc_ports[1]}"}
