@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from functools import partial
+from importlib import metadata
 from typing import get_args
 
 import httpx
@@ -28,7 +29,7 @@ def uncommented(text):
 def test_list_shows_each_check_once():
     listed = cli("conformance", "list", "--json").json["checks"]
     assert [each["id"] for each in listed] == [check.id for check in all_checks()]
-    assert sum(not each["id"].startswith("PRO") for each in listed) == 124
+    assert sum(not each["id"].startswith("PRO") for each in listed) == 150
     assert re.search(r"POP-05 +strict +clients,operator +A proof works once", cli("conformance", "list").out)
 
 
@@ -184,6 +185,8 @@ def test_without_the_extra_only_the_suite_is_missing(stopped, monkeypatch):
     for name in ("a2a_gateway.cli.conformance", "conformance.commands"):
         monkeypatch.delitem(sys.modules, name, raising=False)
     monkeypatch.setitem(sys.modules, "pytest", None)
+    version = metadata.version
+    monkeypatch.setattr(metadata, "version", lambda name: version("not-installed" if name == "pytest" else name))
     assert stopped.cli("client", "add", "conformance").code == 0
     refused = stopped.cli("conformance", "list")
     assert (refused.code, "needs pytest" in refused.err, ".[conformance]" in refused.err) == (1, True, True)
