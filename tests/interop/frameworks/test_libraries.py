@@ -44,3 +44,11 @@ def test_the_manuals_guard_example_runs_beside_the_framework(project_of, framewo
     place = "docs/content.md#on-your-own-side"
     printed = project_of(framework).printed_by({"guard": block(place, "python")})
     assert printed["guard"] == blocks(place, "text")[-1].strip()
+
+
+@pytest.mark.parametrize("framework", ["adk", "langgraph", "pydantic_ai"])
+def test_the_readmes_client_runs_beside_the_framework(project_of, sales_bot, framework):
+    project = project_of(framework)
+    program = project.localized(block("README.md", "python")).replace('"pricing"', repr(project.name))
+    printed = project.printed_by({"client": program}, A2A_GATEWAY_CLIENT_SECRET=sales_bot.secret)
+    assert printed["client"].splitlines()[-1] == answer(["What does a widget cost?"])
