@@ -27,10 +27,27 @@ def completed_from(record: model.Task, folded: model.Task) -> model.Task:
         record,
         status=folded.status if is_settled(folded) else record.status,
         context_id=record.context_id or folded.context_id,
-        artifacts=max(record.artifacts, folded.artifacts, key=len),
-        history=record.history or folded.history,
+        artifacts=max(record.artifacts, folded.artifacts, key=_amount_of),
+        history=(record.history or folded.history) if _has_answer(record) else _fuller_history(record, folded),
         metadata=record.metadata or folded.metadata,
     )
+
+
+def _amount_of(artifacts: list[model.Artifact]) -> tuple[int, int]:
+    return len(artifacts), sum(len(part.text or "") for artifact in artifacts for part in artifact.parts)
+
+
+def _has_answer(task: model.Task) -> bool:
+    return bool(task.artifacts) or any(message.role == "ROLE_AGENT" for message in task.history)
+
+
+def _fuller_history(record: model.Task, folded: model.Task) -> list[model.Message]:
+    """Return the history of a record that has no answer, with the agent's messages if they are all the answer is."""
+    if not record.history:
+        return folded.history
+    if folded.artifacts or folded.status.message:
+        return record.history
+    return record.history + [message for message in folded.history if message.role == "ROLE_AGENT"]
 
 
 class TaskFold:
@@ -51,6 +68,7 @@ class TaskFold:
         self._artifact_positions: dict[str, int] = {}
         self._message: model.Message | None = None
         """The latest event, if that is a message, with the parts of the messages just before it."""
+        self.message_count = 0
 
     @property
     def answer(self) -> model.Task | model.Message | None:
@@ -85,7 +103,7 @@ class TaskFold:
     def _replace(self, task: model.Task) -> None:
         """Take the agent's own record of the task, but keep what it leaves out of the earlier events."""
         earlier, self.task, self.is_exact = self.task or model.Task(task.id, task.status), task, True
-        if task.history:
+        if task.history and (_has_answer(task) or not self.message_count):
             self.overflow = None
             self._count("history", task.history)
         else:
@@ -111,14 +129,21 @@ class TaskFold:
             self._add_to_history(task, message)
 
     def _add_message(self, message: model.Message) -> None:
+        self.message_count += 1
         self._count("message", message.parts if self._message else message, adds=True)
         if self._message:
             self._message.parts += message.parts
+            self._message.task_id = self._message.task_id or message.task_id
+            self._message.context_id = self._message.context_id or message.context_id
         else:
             self._message = message
 
     def _add_status(self, task: model.Task, event: model.TaskStatusUpdateEvent) -> None:
         self.is_exact &= not (task.status.message or event.status.message)
+        if task.status.state in model.TERMINAL_STATES and event.status.state not in model.TERMINAL_STATES:
+            if event.status.message:  # Progress that comes late does not undo the outcome.
+                self._add_to_history(task, event.status.message)
+            return
         if task.status.message:
             self._add_to_history(task, task.status.message)
         task.status, task.metadata = event.status, _merged(task.metadata, event.metadata)

@@ -39,6 +39,7 @@ def chunk(text, name="a", append=True, **fields):
     return {"artifactUpdate": ABOUT | {"artifact": artifact(text, name, **fields), "append": append}}
 
 
+ASKED = said("Why?") | {"role": "ROLE_USER"}
 BEGUN = {"task": whole(history=[said("first")], artifacts=[artifact("a"), artifact("b", "b")])}
 
 
@@ -89,6 +90,17 @@ def test_the_fold_is_the_sdks(events):
             True,
         ),
         ([status(DONE), {"message": said("late")}], whole(DONE, history=[said("late")]), False),
+        ([status(DONE), status(text="late")], whole(DONE, history=[said("late")]), False),
+        (
+            [status(), {"message": said("a")}, {"task": whole(DONE, history=[ASKED])}],
+            whole(DONE, history=[said("a")]),
+            False,
+        ),
+        (
+            [{"message": said("a")}, {"message": said("a") | ABOUT}],
+            said("a") | ABOUT | {"parts": [{"text": "a"}] * 2},
+            True,
+        ),
         ([BEGUN, {"task": whole(DONE)}], BEGUN["task"] | whole(DONE), False),
     ],
 )
@@ -136,6 +148,9 @@ STREAMED = whole(DONE, artifacts=[artifact("a")], history=[said("s")])
         (whole(status={"state": DONE, "message": said("Done.")}), STREAMED, STREAMED),
         (whole(history=[said("behind")]), STREAMED, STREAMED),
         (STREAMED, whole(), STREAMED),
+        (whole(DONE, artifacts=[artifact("")]), STREAMED, STREAMED),
+        (whole(DONE, history=[ASKED]), STREAMED, STREAMED | {"history": [ASKED]}),
+        (whole(DONE, history=[ASKED]), whole(DONE, history=[said("s")]), whole(DONE, history=[ASKED, said("s")])),
     ],
 )
 def test_the_agents_record_takes_nothing_from_the_streams_answer(record, streamed, expected):

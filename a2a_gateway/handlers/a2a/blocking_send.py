@@ -10,7 +10,7 @@ from a2a_gateway.errors import Refusal
 from a2a_gateway.gate.call import CallContext
 from a2a_gateway.handlers.a2a.agent_proxy import AgentProxy
 from a2a_gateway.handlers.a2a.push_config_calls import PendingPushConfig
-from a2a_gateway.handlers.a2a.task_wait import TaskWait
+from a2a_gateway.handlers.a2a.task_wait import UNREPORTED, TaskWait
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import SEND, A2aOperation
 from a2a_gateway.state.task_owners import OwnerRow
@@ -47,7 +47,8 @@ class BlockingSend:
         """Return the checked answer. Raises Refusal."""
         try:
             reply = await self._checked(self._answer)
-            if reply.message:  # A 0.3 agent may begin a task, and then answer with a message.
+            # A 0.3 agent may begin a task, and then answer with a message.
+            if reply.message and self._task and not (reply.message.task_id and self._task.status.state == UNREPORTED):
                 await self._claim_unfinished()
             if self._inline:
                 await self._inline.confirm(model.task_id_of(reply.payload))

@@ -14,18 +14,28 @@ from a2a_gateway.handlers.a2a.agent_proxy import AgentProxy
 from a2a_gateway.net.byte_budget import REPLIES, SMALL_BYTES
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import GET_TASK, SEND, STREAM, SUBSCRIBE, A2aOperation
+from a2a_gateway.protocol.repair.events import is_echo
+from a2a_gateway.protocol.repair.streams import (
+    SECONDS_AFTER_DOUBTFUL_END,
+    SECONDS_AFTER_OUTCOME,
+    seconds_after_messages,
+)
 from a2a_gateway.protocol.task_fold import TaskFold, completed_from, is_settled
 from a2a_gateway.upstream.a2a.stream_reader import budget_parties
 from a2a_gateway.upstream.a2a.transport import broke_off
 from a2a_gateway.upstream.errors import invalid_reply, timed_out
 
-# A stream is read to its end, so that its connection can be used again, and since some agents send the whole task
-# after its final status. An agent may also keep the stream open.
-_STREAM_END_SECONDS = 0.25
+# A stream is read to its end, since some agents send more of the answer after the final status. A correct agent may
+# keep the stream open while its task needs input, so that wait is short.
+_SECONDS_AFTER_INTERRUPTION = 0.25
+_NO_SUCH_METHOD = tuple(f"HTTP{word} {status}" for word in ("", " status") for status in (404, 405, 406, 501))
 # The longest pause outlasts an idle connection, so that a load balancer gets to choose another replica.
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 5
 _PAUSE_SHARE = 0.25  # Of the time waited so far, which bounds how much later than the agent the gateway answers.
 _PASSING_FAILURES = (Reason.UPSTREAM_UNAVAILABLE, Reason.UPSTREAM_TIMEOUT, Reason.UPSTREAM_ERROR, Reason.OVERLOADED)
+
+UNREPORTED: model.TaskState = "TASK_STATE_UNSPECIFIED"
+"""The state of a task that only a message has named so far."""
 
 
 @dataclass(repr=False)  # The request may contain a webhook's token.
@@ -54,12 +64,19 @@ class TaskWait:
                 if fold.answer or not await self._refuses_streams(refusal):
                     raise
                 route.offers[STREAM] = False
-        if not await self._offers_get_task():
-            return await self._send(self._request)
-        configuration = self._request.configuration or model.SendMessageConfiguration()
-        configuration = msgspec.structs.replace(configuration, return_immediately=True)
-        first = await self._send(msgspec.structs.replace(self._request, configuration=configuration))
-        return first if isinstance(first, model.Message) else await self._polled(first)
+        request, may_poll = self._request, await self._offers_get_task()
+        if may_poll:
+            configuration = request.configuration or model.SendMessageConfiguration()
+            configuration = msgspec.structs.replace(configuration, return_immediately=True)
+            request = msgspec.structs.replace(request, configuration=configuration)
+        try:
+            first = await self._send(request)
+        except Refusal:
+            # During a redeployment a proxy refuses every method, which says nothing about those that the agent has.
+            for operation in [operation for operation, is_offered in route.offers.items() if not is_offered]:
+                del route.offers[operation]
+            raise
+        return await self._polled(first) if may_poll and isinstance(first, model.Task) else first
 
     async def _streamed(self, fold: TaskFold) -> model.Task | model.Message:
         try:
@@ -69,6 +86,8 @@ class TaskWait:
         if (answer := fold.answer) is None:
             raise broke_off()
         if isinstance(answer, model.Message):
+            if fold.task and fold.message_count > 1:  # They are chunks, and no status has said that they are all.
+                raise broke_off()
             return answer
         length = model.history_length_of(self._request)
         if fold.overflow or not fold.is_exact:
@@ -80,12 +99,15 @@ class TaskWait:
         return answer
 
     async def _read_stream(self, fold: TaskFold) -> None:
-        has_ended, reservation = False, None
+        is_final, reservation = False, None
 
         def seconds_until_end() -> float:
-            if fold.answer and not fold.task:  # A message should be the only event, but more of it may follow.
-                return self._limits.connect_seconds
-            return _STREAM_END_SECONDS if has_ended else 0
+            if not fold.task:
+                message = fold.answer
+                return (isinstance(message, model.Message) and seconds_after_messages(message, fold.message_count)) or 0
+            if fold.task.status.state in model.INTERRUPTED_STATES:
+                return _SECONDS_AFTER_INTERRUPTION
+            return SECONDS_AFTER_OUTCOME if is_settled(fold.task) else SECONDS_AFTER_DOUBTFUL_END if is_final else 0
 
         replies = self._proxy.unchecked_replies(
             STREAM, self._request, self._decision_id, seconds_until_end=seconds_until_end
@@ -94,15 +116,19 @@ class TaskWait:
             async for reply in replies:
                 if not isinstance(reply, model.StreamResponse):
                     raise TypeError("a stream gives events")
-                if has_ended and fold.task and _goes_on(fold.task, reply.payload):
+                if reply.message and is_echo(reply.message, self._request.message):
+                    continue
+                if fold.task and _goes_on(fold.task, reply.payload):
                     break
                 if reservation or fold.size > SMALL_BYTES:  # The stream's reader counts the latest event.
                     reservation = reservation or REPLIES.claim_for_this_task(*budget_parties(self._route))
                     reservation.resize(fold.size)
                 fold.add(reply.payload)
+                is_final = isinstance(reply, model.FinalStreamResponse)
                 if fold.task:
                     self._note_task(fold.task)
-                    has_ended = has_ended or is_settled(fold.task) or isinstance(reply, model.FinalStreamResponse)
+                elif (message := reply.message) and message.task_id:
+                    self._note_task(model.Task(message.task_id, model.TaskStatus(UNREPORTED), message.context_id))
         if fold.size > SMALL_BYTES:
             REPLIES.release_for_this_task()
             REPLIES.claim_for_this_task(*budget_parties(self._route)).resize(fold.size)
@@ -110,7 +136,7 @@ class TaskWait:
     async def _refuses_streams(self, refusal: Refusal) -> bool:
         """Whether the agent refused the method, and so cannot have acted on the message."""
         if refusal.reason is not Reason.UNSUPPORTED_OPERATION:
-            return (refusal.cause or "").endswith("HTTP status 404")
+            return (refusal.cause or "").endswith(_NO_SUCH_METHOD)
         if not refusal.quotes_upstream:  # The agent does not know the method.
             return True
         # An agent's own code may raise this error after it has acted. An agent with no streams gives it for any stream.
@@ -123,7 +149,7 @@ class TaskWait:
         if GET_TASK not in offers:
             outcome = await self._attempt(GET_TASK, model.GetTaskRequest(str(uuid.uuid4()), 0))
             reason = outcome.reason if isinstance(outcome, Refusal) else None
-            if reason in (Reason.UPSTREAM_UNAVAILABLE, Reason.UPSTREAM_TIMEOUT):
+            if reason in (Reason.UPSTREAM_UNAVAILABLE, Reason.UPSTREAM_TIMEOUT, Reason.OVERLOADED):
                 return False
             offers[GET_TASK] = reason is Reason.TASK_NOT_FOUND
         return offers[GET_TASK]
@@ -178,7 +204,8 @@ class TaskWait:
 
 
 def _goes_on(task: model.Task, event: model.Event) -> bool:
-    """Whether an event after the final one is about further work, as after an authorization, and not the answer."""
-    if status := model.status_of(event):
-        return status.state != task.status.state
-    return task.status.state in model.INTERRUPTED_STATES and not isinstance(event, model.Message)
+    """Whether an event after an interruption is about further work, as after an authorization, and not the answer."""
+    if task.status.state not in model.INTERRUPTED_STATES or isinstance(event, model.Message):
+        return False
+    status = model.status_of(event)
+    return status is None or status.state != task.status.state

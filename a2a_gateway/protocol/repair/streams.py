@@ -8,7 +8,7 @@ from a2a_gateway.protocol.repair.events import DeliveredContent, MessageChunker,
 
 # How long a stream may stay open and silent after an event that should be its last, before it counts as ended.
 SECONDS_AFTER_OUTCOME = 1.0
-SECONDS_AFTER_DOUBTFUL_END = 5.0  # The event may be a first chunk, and a model takes its time over the second.
+SECONDS_AFTER_DOUBTFUL_END = 30.0  # The event may be a first chunk, and a model may call a tool before the second.
 
 _OBJECT_BYTES = 256  # What a small message or part takes in memory, beyond its JSON.
 _MAX_STATUSES_AFTER_END = 16  # Each is merged with the held one, which takes time in the size of both.
@@ -17,6 +17,14 @@ _PAUSED_STATES = model.TERMINAL_STATES | model.INTERRUPTED_STATES
 _WORKING: model.TaskState = "TASK_STATE_WORKING"
 
 _WithStatus = model.Task | model.TaskStatusUpdateEvent
+
+
+def seconds_after_messages(first: model.Message, count: int) -> float | None:
+    """Return for how long a stream of only messages may be silent before it counts as ended, or None if it may not.
+
+    A second message, or a task's id, shows that the agent's work may go on, so only the agent can end such a stream.
+    """
+    return SECONDS_AFTER_DOUBTFUL_END if count == 1 and not first.task_id else None
 
 
 class StreamRepair:
@@ -48,8 +56,9 @@ class StreamRepair:
         if self._ending:
             is_doubtful = self._ending.status.state in ("TASK_STATE_SUBMITTED", _WORKING)
             return SECONDS_AFTER_DOUBTFUL_END if is_doubtful else SECONDS_AFTER_OUTCOME
-        is_lone_message = len(self._opening_messages) == 1 and not is_echo(self._opening_messages[0], self._sent)
-        return SECONDS_AFTER_DOUBTFUL_END if is_lone_message else None
+        if not self._opening_messages or is_echo(self._opening_messages[0], self._sent):
+            return None
+        return seconds_after_messages(self._opening_messages[0], len(self._opening_messages))
 
     @property
     def has_told_of_failure(self) -> bool:
@@ -90,6 +99,15 @@ class StreamRepair:
         if self._ending:
             self._deliver(self._ending, is_last=True)
         return self._taken(), bool(self._ending) or self._state in model.INTERRUPTED_STATES
+
+    def break_off(self) -> list[model.StreamResponse]:
+        """Return the events that name a task which the caller has not been told of, once the stream has failed.
+
+        They give the task its owner. None of them ends a stream, so the caller also reads the error after them.
+        """
+        if self._state is None and self._is_new_task and self._task_id:
+            self._deliver(self._update(model.TaskStatus(_WORKING)))
+        return self._taken()
 
     def _count_held(self) -> None:
         """Count the previous event if it is still held. A well-formed stream has no event after such a one."""

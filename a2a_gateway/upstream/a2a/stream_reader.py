@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 from yarl import URL
 
+from a2a_gateway.errors import Refusal
 from a2a_gateway.net.byte_budget import CURRENT_CALLER, REPLIES, SMALL_BYTES, ByteReservation
 from a2a_gateway.net.time_slice import TimeSlice
 from a2a_gateway.protocol import model
@@ -47,8 +48,12 @@ async def read_stream(
         events, is_complete = repair.finish()
         for event in events:
             yield event
-    except MalformedMessage as error:
-        raise invalid_reply(error.fault) from None
+    except (MalformedMessage, Refusal, UpstreamRpcError) as error:
+        for event in repair.break_off():
+            yield event
+        if isinstance(error, MalformedMessage):
+            raise invalid_reply(error.fault) from None
+        raise
     finally:
         if reservation:
             reservation.release()

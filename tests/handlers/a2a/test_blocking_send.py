@@ -265,6 +265,46 @@ def test_a_task_after_the_final_status_is_awaited_whole_or_the_call_fails(alice,
     assert reason_of(response) == "UPSTREAM_UNAVAILABLE" if is_cut else "All of it." in response.text
 
 
+def test_chunks_in_messages_without_a_last_status_are_no_answer(alice, scripted):
+    worker = Worker(scripted, {"message": said("One ")}, {"message": said("two ")})
+    response = alice.send("scripted")
+    assert (reason_of(response), named_task(response)) == ("UPSTREAM_UNAVAILABLE", worker.task["id"])
+    worker = Worker(scripted, *worker.events)
+    worker.events.append(status(worker.task, DONE))
+    assert result_of(alice.send("scripted"))["task"]["history"][-1]["parts"] == [{"text": "One "}, {"text": "two "}]
+
+
+@pytest.mark.parametrize("states", [(WORKING, DONE), (DONE, WORKING), (DONE, "TASK_STATE_FAILED")])
+def test_what_follows_a_final_status_is_part_of_the_answer(alice, scripted, states):
+    worker = Worker(scripted)
+    first, second = (status(worker.task, state) for state in states)
+    first["statusUpdate"]["final"] = True
+    worker.events = [first, second, chunk(worker.task, "All of it.")]
+    answer = result_of(alice.send("scripted"))["task"]
+    outcome = [state for state in states if state != WORKING][-1]
+    assert (answer["status"]["state"], answer["artifacts"][0]["parts"]) == (outcome, [{"text": "All of it."}])
+
+
+def test_the_callers_own_message_in_the_stream_is_not_part_of_the_answer(alice, scripted):
+    async def echo_first(call):
+        yield frame(call, {"message": call["params"]["message"]}) + frame(call, {"message": said("Yes.")})
+
+    scripted.script = echo_first
+    assert result_of(alice.send("scripted"))["message"]["parts"] == [{"text": "Yes."}]
+
+
+def test_a_task_that_only_a_message_has_named_is_its_senders_while_it_runs(gateway, scripted):
+    async def answer(call):
+        yield frame(call, {"message": said("One ", taskId=begun["id"], contextId=begun["contextId"])})
+        await for_ever()
+
+    caller, begun = gateway.add_client("--group", "users"), task(WORKING)
+    scripted.script = lambda call: answer(call) if call["method"] == STREAM else begun
+    with unanswered(caller, "scripted", SEND, params_of("hello")):
+        [listed] = wait_until(lambda: result_of(caller.rpc("scripted", "ListTasks", {}))["tasks"])
+    assert listed["id"] == begun["id"]
+
+
 def test_the_history_is_the_agents_record_or_the_streams_if_another_replica_is_asked(alice, scripted):
     def history(record):
         worker = Worker(scripted)
@@ -319,6 +359,7 @@ def test_an_agent_without_get_task_gets_the_send_as_it_is(gateway, alice, own_ag
     [
         (-32601, None, [STREAM, GET, SEND, SEND]),
         (404, None, [STREAM, GET, SEND, SEND]),
+        (501, None, [STREAM, GET, SEND, SEND]),
         (-32004, -32004, [STREAM, SUBSCRIBE, GET, SEND, SEND]),
         (-32004, -32001, [STREAM, SUBSCRIBE] * 2),
         (-32603, None, [STREAM] * 2),
@@ -334,6 +375,14 @@ def test_a_message_is_sent_again_only_if_the_agent_has_no_streams(
     name, own_agent.script = gateway.add_agent(own_agent), answer
     assert ["result" in alice.send(name).json() for _ in range(2)] == [SEND in expected] * 2
     assert methods(own_agent) == expected
+
+
+def test_a_404_for_every_method_during_a_redeployment_is_not_remembered(gateway, alice, own_agent):
+    name, own_agent.script = gateway.add_agent(own_agent), lambda _: Response(status_code=404)
+    assert "HTTP status 404" in alice.send(name).text
+    own_agent.script = lambda _: {"task": task()}
+    result_of(alice.send(name))
+    assert methods(own_agent) == [STREAM, GET, SEND, STREAM]
 
 
 def test_other_sends_reach_the_agent_as_they_are(gateway, alice, own_agent):

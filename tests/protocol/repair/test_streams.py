@@ -134,6 +134,27 @@ def test_a_stream_that_stops_short_is_not_complete(events):
     assert not repaired(events)[1]
 
 
+@pytest.mark.parametrize(
+    ("events", "seconds"),
+    [
+        ([WORKING, said("x")], None),
+        ([said("x", taskId="t")], None),
+        ([said("x"), said("y")], None),
+        ([ASKED], None),
+        ([said("x")], 30),
+        ([status("working", final=True)], 30),
+        ([DONE], 1),
+    ],
+)
+def test_a_pause_ends_a_stream_only_after_an_event_that_may_be_the_last(events, seconds):
+    repair = StreamRepair(
+        model.SendMessageRequest(CURRENT.read_reply(STREAM, ASKED).message), 10_000, for_legacy_caller=False
+    )
+    for event in events:
+        repair.feed(CURRENT.read_reply(STREAM, event))
+    assert repair.seconds_until_end == seconds
+
+
 def test_a_0_3_caller_gets_a_task_only_as_the_first_event():
     last = task("completed", artifacts=[artifact("a", "xy"), artifact("b", "z")], metadata={"cost": 1})
     delivered, _ = repaired([chunk("a", "x"), chunk("a", "y", append=True), last], legacy=True)

@@ -196,6 +196,16 @@ def test_a_stream_that_loses_something_ends_with_an_error_that_no_client_can_mis
     assert not any("message" in event or "COMPLETED" in str(event) for event in results_of(events))
 
 
+def test_a_task_that_only_a_message_has_named_is_its_senders_although_the_stream_fails(alice, bob, scripted):
+    scripted.script = streams(lambda ids, _: [said("One ", **ids), failure])
+    first, *_, last = alice.stream("scripted")
+    begun = first["result"]["task"]
+    assert "failed with error -32603" in last["error"]["message"]
+    scripted.script = lambda _: task(id=begun["id"], contextId=begun["contextId"])
+    assert result_of(alice.rpc("scripted", "GetTask", {"id": begun["id"]}))["id"] == begun["id"]
+    assert reason_of(bob.rpc("scripted", "GetTask", {"id": begun["id"]})) == "TASK_NOT_FOUND"
+
+
 def test_a_failed_status_is_delivered_although_an_error_follows(alice, scripted):
     scripted.script = streams(lambda ids, _: [status(ids, "failed", message=said("No stock.")), failure])
     ended = results_of(alice.stream("scripted"))[-1]["statusUpdate"]["status"]
