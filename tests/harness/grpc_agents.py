@@ -56,6 +56,8 @@ class GrpcSdkAgent(SdkAgent):
             return server
 
         server = _run(serve())
+        # The loop outlives the agent. A task of the SDK's that is left to the garbage collector can deadlock it.
+        self._running.callback(lambda: _run(handler.aclose()))
         self._running.callback(lambda: _run(server.stop(None)))
         return Starlette(routes=create_agent_card_routes(card))
 
