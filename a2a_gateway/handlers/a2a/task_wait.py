@@ -94,8 +94,11 @@ class TaskWait:
             record = await self._attempt(GET_TASK, model.GetTaskRequest(answer.id, length))
             if isinstance(record, model.Task):
                 self._note_task(answer := completed_from(record, answer))
-        if fold.overflow and length != 0 and not answer.history:
+        is_in_history = fold.message_count and not (answer.artifacts or answer.status.message)
+        if fold.overflow and (length != 0 or is_in_history) and not answer.history:
             raise invalid_reply(str(fold.overflow))
+        if length == 0 and is_in_history:  # The caller wants no history, which is the only place that has the answer.
+            answer.status.message = next((each for each in answer.history[::-1] if each.role == "ROLE_AGENT"), None)
         return answer
 
     async def _read_stream(self, fold: TaskFold) -> None:

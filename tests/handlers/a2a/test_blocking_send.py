@@ -274,6 +274,13 @@ def test_chunks_in_messages_without_a_last_status_are_no_answer(alice, scripted)
     assert result_of(alice.send("scripted"))["task"]["history"][-1]["parts"] == [{"text": "One "}, {"text": "two "}]
 
 
+def test_an_answer_in_messages_reaches_a_caller_that_wants_no_history(alice, scripted):
+    worker = Worker(scripted, {"message": said("All of it.")})
+    worker.events.append(status(worker.task, DONE))
+    answer = result_of(alice.rpc("scripted", SEND, params_of("hello", 0)))["task"]
+    assert (answer["status"]["message"]["parts"], "history" in answer) == ([{"text": "All of it."}], False)
+
+
 @pytest.mark.parametrize("states", [(WORKING, DONE), (DONE, WORKING), (DONE, "TASK_STATE_FAILED")])
 def test_what_follows_a_final_status_is_part_of_the_answer(alice, scripted, states):
     worker = Worker(scripted)
