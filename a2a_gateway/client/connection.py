@@ -56,7 +56,8 @@ async def connect(
         dpop=dpop,
     )
     is_encrypted = auth.gateway.startswith("https:")  # Otherwise it is on loopback, and no proxy may see the secret.
-    async with httpx.AsyncClient(auth=auth, verify=tls or True, timeout=_TIMEOUT, trust_env=is_encrypted) as http:
+    tls = tls or httpx.create_ssl_context(trust_env=is_encrypted)
+    async with httpx.AsyncClient(auth=auth, verify=tls, timeout=_TIMEOUT, trust_env=is_encrypted) as http:
         await http.get(f"{auth.gateway}/.well-known/oauth-authorization-server")  # For its DPoP nonce.
         if card_keys is None:
             card_keys = load_public_keys(await _fetch(http, f"{auth.gateway}/.well-known/jwks.json"))
@@ -66,24 +67,26 @@ async def connect(
         # The same key signs every agent's card.
         interfaces = known_fields(card).get("supportedInterfaces", [])
         tenants = {each.get("tenant") for each in interfaces if each.get("protocolBinding") == GRPC}
-        if {each.get("url") for each in interfaces if each.get("protocolBinding") != GRPC} != {url} or tenants - {
-            agent
-        }:
+        urls = {each.get("url") for each in interfaces if each.get("protocolBinding") != GRPC}
+        if urls != {url} or tenants - {agent}:
             raise CardError(f"the card is not that of {url}; is that the gateway's public URL?")
+        bindings = set(getattr(config, "supported_protocol_bindings", ()))
+        if bindings == {GRPC} and not tenants:
+            raise CardError("the card lists no GRPC interface; the gateway needs grpc_port under [server]")
         async with AsyncExitStack() as channels:
-            if config and GRPC in getattr(config, "supported_protocol_bindings", ()):
-                config = _with_grpc(config, auth, http, channels)
+            if config and GRPC in bindings:
+                config = _with_grpc(config, auth, http, tls, channels)
             yield _sdk_client(card, config, http)
 
 
 def _with_grpc(
-    config: "ClientConfig", auth: GatewayAuth, http: httpx.AsyncClient, channels: AsyncExitStack
+    config: "ClientConfig", auth: GatewayAuth, http: httpx.AsyncClient, tls: ssl.SSLContext, channels: AsyncExitStack
 ) -> "ClientConfig":
     from a2a_gateway.client.grpc_channel import AuthenticatedChannel
 
     def open_channel(address: str) -> Any:
         given = config.grpc_channel_factory(address) if config.grpc_channel_factory else None
-        channels.push_async_callback((channel := AuthenticatedChannel(address, given, auth, http)).close)
+        channels.push_async_callback((channel := AuthenticatedChannel(address, given, auth, http, tls)).close)
         return channel
 
     return dataclasses.replace(config, grpc_channel_factory=open_channel)

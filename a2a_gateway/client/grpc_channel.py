@@ -1,5 +1,6 @@
 """A gRPC channel whose calls get their tokens and proofs from a `GatewayAuth`. It needs the extra `grpc`."""
 
+import ssl
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import aclosing
 from typing import Any
@@ -18,15 +19,20 @@ class AuthenticatedChannel:
     """As much of a `grpc.aio.Channel` as the SDK's stub uses. grpcio cannot add interceptors to an existing channel."""
 
     def __init__(
-        self, address: str, channel: grpc.aio.Channel | None, auth: GatewayAuth, http: httpx.AsyncClient
+        self,
+        address: str,
+        channel: grpc.aio.Channel | None,
+        auth: GatewayAuth,
+        http: httpx.AsyncClient,
+        tls: ssl.SSLContext,
     ) -> None:
-        """Without a `channel`, one is opened that uses TLS if the gateway's URL does."""
+        """Without a `channel`, one is opened. If the gateway's URL is https, it trusts the same CAs as `tls`."""
         self._origin, self._auth, self._http = grpc_origin(auth.gateway, address), auth, http
         options = [("grpc.max_receive_message_length", -1)]  # The gateway bounds a reply.
         if channel:
             self._channel = channel
         elif self._origin.startswith("https:"):
-            self._channel = grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(), options)
+            self._channel = grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(_roots_of(tls)), options)
         else:  # It is on loopback, and no proxy may see the token.
             self._channel = grpc.aio.insecure_channel(address, [*options, ("grpc.enable_http_proxy", 0)])
 
@@ -85,6 +91,13 @@ class AuthenticatedChannel:
         if outcome is None:
             raise failure
         return outcome
+
+
+def _roots_of(tls: ssl.SSLContext) -> bytes:
+    """Return the context's CAs as PEM. Without any, grpcio would trust its own, which the caller did not choose."""
+    if roots := "".join(map(ssl.DER_cert_to_PEM_cert, tls.get_ca_certs(binary_form=True))):
+        return roots.encode()
+    raise ValueError("`tls` lists no CA certificate for gRPC to trust; give the config a grpc_channel_factory")
 
 
 class _AuthenticatedStream:

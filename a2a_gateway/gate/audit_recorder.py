@@ -39,6 +39,7 @@ class AuditRecorder:
         self._replies, self._streams = 0, False
         # Each flag is set before its record is awaited, because a queued record survives cancellation.
         self._allowed = self._closed = False
+        self._recorded_refusal: Refusal | None = None
 
     def identify(self, principal: Principal, revision: Revision) -> None:
         self._record.revision = revision.id
@@ -106,19 +107,22 @@ class AuditRecorder:
             raise
         self._observation.note_permitted(streams=self._streams)
 
-    async def finish(self, reply: object, changes: Transaction) -> None:
-        """Commit the result record together with the call's own rows."""
-        if reply is not None and not self._is_anonymous:
+    async def finish(self, reply: object, changes: Transaction, withheld: Refusal | None) -> None:
+        """Commit the result record together with the call's own rows. `withheld` is why the reply cannot be sent."""
+        if reply is not None and not (self._is_anonymous or withheld):
             self.note_event(reply)
-        self._observation.note(result := self._result(outcome="ok"))
+        result = self._failure(withheld.reason.name, withheld.cause) if withheld else self._result(outcome="ok")
+        self._observation.note(result)
         if not self._is_anonymous:
             changes.add(self._audit.row(result))
         self._closed = True
         await changes.commit()
+        self._recorded_refusal = withheld
 
     async def refuse(self, refusal: Refusal) -> Refusal:
         """Record the refusal and return it, or return the refusal that says why it could not be recorded."""
-        refusal = await self._record_refusal(refusal)
+        if refusal is not self._recorded_refusal:
+            refusal = await self._record_refusal(refusal)
         return refusal.naming_task(self.task_id) if self.task_id else refusal
 
     async def _record_refusal(self, refusal: Refusal) -> Refusal:

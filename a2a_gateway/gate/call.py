@@ -148,6 +148,9 @@ class Exchange(Protocol):
 
     async def send_event(self, event: object) -> None: ...
 
+    async def prepare_reply(self, reply: object) -> Refusal | None:
+        """Return the refusal to send instead of a reply that the binding cannot carry. The call still takes effect."""
+
     async def send_reply(self, reply: object) -> None: ...
 
     async def send_refusal(self, refusal: Refusal) -> None: ...

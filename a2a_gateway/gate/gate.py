@@ -183,11 +183,14 @@ class Gate:
                 async with asyncio.timeout(self._limits.stream_seconds) as deadline:
                     with self._reauthorizer.watch(authorized, deadline) as still_permitted:
                         reply = await authorized.call.perform(context)
+                        withheld = await exchange.prepare_reply(reply)
                         await still_permitted()
             except TimeoutError:
                 message = f"The call ran for longer than the limit stream_seconds ({self._limits.stream_seconds:g})."
                 raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="over stream_seconds") from None
             changes.require_quota()  # Before the result is recorded as a success.
-            await recorder.finish(reply, changes)
+            await recorder.finish(reply, changes, withheld)
             admission.note_written(changes.written_bytes)
+            if withheld:
+                raise withheld
             return reply

@@ -16,6 +16,7 @@ from a2a_gateway.net.egress import AddressRefused, AddressRule, sockets_under
 
 _NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305 §5
 _MAX_HEAD_BYTES = 16 * 1024
+CHECK_LOGIN = "check user and password under [outbound_proxy]"
 _NAME_SETTINGS = "by_name, or for a webhook webhooks_by_name, under [outbound_proxy]"
 
 
@@ -78,7 +79,7 @@ async def _tunnel(proxy: OutboundProxy, host: str, port: int) -> socket.socket:
         if not 200 <= status < 300:
             advice = ""
             if status in (401, 407):
-                advice = "; check user and password under [outbound_proxy]"
+                advice = f"; {CHECK_LOGIN}"
             elif status == 403 and not proxy.resolves(host):
                 advice = f"; if it allows hosts by their names, set {_NAME_SETTINGS}"
             raise OutboundProxyError(f"the proxy answered HTTP {status} to CONNECT {target}{advice}")

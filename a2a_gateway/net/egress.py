@@ -9,7 +9,7 @@ from aiohttp import AddrInfoType
 
 from a2a_gateway.config.addresses import Address, address_from, is_public, may_host_an_agent
 from a2a_gateway.config.urls import host_of
-from a2a_gateway.net.descriptors import socket_ceiling
+from a2a_gateway.net.descriptors import new_socket
 
 AddressRule = Callable[[Address], bool]
 
@@ -44,7 +44,7 @@ def webhook_rule(url: str, private_networks: Iterable[str]) -> AddressRule:
 def sockets_under(rule: AddressRule) -> Callable[[AddrInfoType], socket.socket]:
     """Return a socket factory that enforces the rule. A resolver could not, as aiohttp skips it for IP literals."""
 
-    def new_socket(candidate: AddrInfoType) -> socket.socket:
+    def checked_socket(candidate: AddrInfoType) -> socket.socket:
         family, kind, protocol, _, (host, *_) = candidate
         try:
             is_permitted = rule(address_from(str(host)))
@@ -52,10 +52,6 @@ def sockets_under(rule: AddressRule) -> Callable[[AddrInfoType], socket.socket]:
             is_permitted = False
         if not is_permitted:
             raise AddressRefused
-        made = socket.socket(family, kind, protocol)
-        if made.fileno() >= socket_ceiling():
-            made.close()
-            raise OSError(errno.EMFILE, "the gateway has no descriptor to spare")
-        return made
+        return new_socket(family, kind, protocol)
 
-    return new_socket
+    return checked_socket

@@ -6,14 +6,9 @@ bytes then count against that call's budget, and no caller's streams can use up 
 """
 
 import asyncio
-import os
-import socket
 import ssl
-import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
-from urllib.parse import quote
 
 from yarl import URL
 
@@ -22,13 +17,12 @@ from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.net.grpc_library import grpc
 from a2a_gateway.net.http import USER_AGENT
 from a2a_gateway.net.http2 import Http2DataCounter, Streams, open_streams, read_server_preface
+from a2a_gateway.net.relay_sockets import RelaySockets
 
 _IDLE_SECONDS = 10
 _PIECE_BYTES = 64 * KIB
 _READY = grpc.ChannelConnectivity.READY
 _LARGEST_OPTION = 2**31 - 1
-# The socket option whose value starts with the id of the peer's process: LOCAL_PEERPID on macOS.
-_PEER_PROCESS = (0, 2) if sys.platform == "darwin" else (socket.SOL_SOCKET, socket.SO_PEERCRED)
 
 _Destination = tuple[str, ssl.SSLContext | None]
 
@@ -77,19 +71,12 @@ class RelayedGrpcChannel:
             self.on_input(size)
 
     async def _start_grpcio(self, limits: Limits) -> Streams:
-        with tempfile.TemporaryDirectory(prefix="a2a-grpc-") as folder, socket.socket(socket.AF_UNIX) as listener:
-            listener.setblocking(False)
-            listener.bind(path := f"{folder}/socket")
-            listener.listen(1)
-            self.channel = grpc.aio.insecure_channel(f"unix:{quote(path)}", _options(URL(self.destination[0]), limits))
-            self._parts.push_async_callback(self.channel.close, None)
-            self.channel.get_state(try_to_connect=True)
-            accepted, _ = await asyncio.get_running_loop().sock_accept(listener)
-        # A stdio tool runs as the same user, and must not get a connection that has the gateway's certificate.
-        if accepted.getsockopt(*_PEER_PROCESS) != os.getpid():
-            accepted.close()
-            raise ConnectionError("another process connected to the gateway's private socket")
-        return await asyncio.open_unix_connection(sock=accepted)
+        sockets = self._parts.enter_context(closing(RelaySockets()))
+        sockets.listen()
+        self.channel = grpc.aio.insecure_channel(sockets.server, _options(URL(self.destination[0]), limits))
+        self._parts.push_async_callback(self.channel.close, None)
+        self.channel.get_state(try_to_connect=True)
+        return await asyncio.open_unix_connection(sock=await sockets.accept())
 
 
 class GrpcChannelPool:

@@ -12,6 +12,7 @@ from a2a_gateway.config.addresses import may_host_an_agent
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.net.byte_budget import CURRENT_CALLER, REPLIES, SMALL_BYTES, ByteReservation
+from a2a_gateway.net.dialer import CHECK_LOGIN
 from a2a_gateway.net.egress import AddressRule, sockets_under
 from a2a_gateway.net.proxy_connector import OutboundProxyConnector
 from a2a_gateway.net.time_slice import PIECE_BYTES, TimeSlice
@@ -39,7 +40,15 @@ def new_session(
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(connect=limits.connect_seconds, sock_read=limits.upstream_silence_seconds),
         headers={"User-Agent": USER_AGENT},
+        raise_for_status=_raise_for_proxy_login if proxy else False,
     )
+
+
+async def _raise_for_proxy_login(response: aiohttp.ClientResponse) -> None:
+    """Keep the proxy's demand for a password, in answer to plain HTTP, from being read as the upstream's reply."""
+    if response.status == 407:
+        response.close()
+        raise aiohttp.ClientHttpProxyError(response.request_info, (), status=response.status)
 
 
 async def read_body(response: aiohttp.ClientResponse, max_bytes: int, *, uses_budget: bool = True) -> bytes:
@@ -98,6 +107,8 @@ def describe_error(error: Exception) -> str:
     """Describe a connection error for admins. The text may name an address, but never quotes what the peer sent."""
     if isinstance(error, TimeoutError):
         return "timed out"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered HTTP {error.status}; {CHECK_LOGIN}"
     if isinstance(error, aiohttp.ClientConnectorError):
         text = re.sub(r" ssl:(<.*?>|\w+)", "", str(error))
         if isinstance(error, aiohttp.ClientConnectorDNSError) and {"HTTPS_PROXY", "https_proxy"} & os.environ.keys():

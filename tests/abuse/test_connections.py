@@ -1,5 +1,6 @@
 import contextlib
 import resource
+import socket
 import time
 
 import pytest
@@ -8,6 +9,7 @@ from tests.abuse.capped import Capped, answer_on, has_input, head, is_cut_off, r
 from tests.abuse.usage import MIB, cpu_seconds, descriptors
 from tests.harness.agents import ScriptedAgent, working_for_ever
 from tests.harness.gateway import wait_until
+from tests.harness.grpc_calls import with_grpc
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded", "Content-Length": 100}
 STRANGERS = (b"", b"GET /healthz HT", head("/oauth/token", FORM) + b"grant")
@@ -69,6 +71,19 @@ def test_two_thousand_streams_fit_the_defaults_and_each_is_recorded_at_sigterm(t
         gateway.stop()
         assert all(b"INTERRUPTED" in rest_of(stream) for stream in streams)
         assert len(gateway.start().cli("audit", "tail", "-n", 9999, "--reason", "INTERRUPTED", "--json").json) == 2048
+
+
+def test_grpc_connections_leave_the_store_its_descriptors(unstarted):
+    """Each takes two more sockets for its relay, once its TLS handshake is done."""
+    with_grpc(unstarted).serve_tls()
+    address, pid = ("127.0.0.1", unstarted.grpc_port), unstarted.start().process.pid
+    waiting = [unstarted.sockets.enter_context(socket.create_connection(address, 30)) for _ in range(CONNECTIONS - 5)]
+    for connection in waiting:
+        with contextlib.suppress(OSError):
+            unstarted.sockets.enter_context(unstarted.tls.wrap_socket(connection, server_hostname="127.0.0.1")).recv(1)
+    assert descriptors(pid) < OPEN_FILES - 40
+    assert "no descriptor to spare" in unstarted.log
+    assert unstarted.user.skill("records.put", collection="c", key="k", value=1)
 
 
 def test_idle_and_slow_strangers_make_way_and_end_no_call(cramped):

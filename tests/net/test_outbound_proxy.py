@@ -170,6 +170,8 @@ def test_a_fault_of_the_proxy_is_named_and_nothing_goes_around_it(company, serve
     url, served = f"https://agent.test:{servers.ports['secure']}/", len(servers.secure.posts)
     company.password_file.write_text("an-old-password")
     assert "check user and password" in fetch(company.settings(), url)
+    for each in (url, servers.plain.url):
+        assert "check user and password" in fetch(company.settings(user=None, password=None), each)
     company.password_file.unlink()
     assert "proxy.secret cannot be read" in fetch(company.settings(), url)
     assert "proxy.secret cannot be read" in fetch(company.settings(), servers.plain.url)

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Protocol, cast
 
 from a2a_gateway.config.limits import KIB, Limits
-from a2a_gateway.edge.grpc.relay_sockets import RelaySockets
 from a2a_gateway.edge.http.connection import peer_certificate
 from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter, EvictableConnection
 from a2a_gateway.jose.certificates import ClientCertificate
+from a2a_gateway.net.relay_sockets import RelaySockets
 
 _BUFFER_BYTES = 64 * KIB
 
@@ -37,7 +37,7 @@ class GrpcConnection(asyncio.Protocol):
         sockets: RelaySockets,
         by_peer: dict[str, "GrpcConnection"],
     ) -> None:
-        """While the connection is relayed, it is in `by_peer`, under the name that grpcio gives it."""
+        """Until the connection closes, it is in `by_peer`, under the name that grpcio gives it."""
         self.limits, self.limiter, self._socket = limits, limiter, accepted
         self._sockets, self._by_peer = sockets, by_peer
         self.calls: set[EvictableConnection] = set()
@@ -54,6 +54,11 @@ class GrpcConnection(asyncio.Protocol):
     @property
     def waits_for_caller(self) -> bool:
         return all(call.waits_for_caller for call in self.calls if call.caller)
+
+    @property
+    def is_relayed(self) -> bool:
+        """Whether the relay's socket is open. Once it is not, any process can bind that socket's name."""
+        return self._relay is not None and not self._relay.is_closing()
 
     def cut_off(self) -> None:
         with suppress(OSError):  # There is no transport during a TLS handshake.
@@ -127,6 +132,7 @@ class GrpcConnection(asyncio.Protocol):
             relay, name = self._sockets.connect()
         except OSError as error:
             self.limiter.warn(f"a gRPC connection cannot be relayed: {error.strerror}")
+            self.limiter.make_room()  # For the caller's next attempt.
             self.cut_off()
             return
         self._by_peer[name] = self

@@ -1,6 +1,5 @@
 """An A2A request in the gRPC binding, as the gate's `Exchange`."""
 
-import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -26,8 +25,6 @@ from a2a_gateway.protocol import grpc_binding, model
 from a2a_gateway.protocol.operations import VERSION, major_minor
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.upstream.a2a.transport import EXTENSIONS_HEADERS
-
-log = logging.getLogger(__name__)
 
 _OPERATIONS = {path: operation for operation, path in grpc_binding.METHOD_PATHS.items()}
 
@@ -93,16 +90,16 @@ class GrpcExchange(BaseExchange):
     async def send_event(self, event: object) -> None:
         await self._stream.write(await self._encode(event), self._metadata())
 
-    async def send_reply(self, reply: object) -> None:
+    async def prepare_reply(self, reply: object) -> Refusal | None:
         try:
-            content = None if reply is None else await self._encode(reply)
+            self._encoded_reply = None if reply is None else await self._encode(reply)
         except Refusal as refusal:
-            # The call has succeeded and is recorded so, which leaves the log to tell an admin.
-            log.warning("the reply of decision %s was withheld: %s", self.decision_id, refusal.cause)
-            await self.send_refusal(refusal)
-            return
+            return refusal
+        return None
+
+    async def send_reply(self, reply: object) -> None:
         REPLIES.release_for_this_task()  # From here on, it counts as unread.
-        await self._stream.write(content, self._metadata())
+        await self._stream.write(self._encoded_reply, self._metadata())
         self._stream.set_status(0, "", {})
 
     async def send_refusal(self, refusal: Refusal) -> None:

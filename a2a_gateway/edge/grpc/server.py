@@ -13,13 +13,13 @@ from starlette.requests import empty_receive
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.edge.grpc.connection import GrpcConnection
 from a2a_gateway.edge.grpc.exchange import GrpcDependencies, GrpcExchange
-from a2a_gateway.edge.grpc.relay_sockets import RelaySockets
 from a2a_gateway.edge.grpc.stream import GrpcStream
 from a2a_gateway.edge.http.connection import CLIENT_CERTIFICATE
 from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter
 from a2a_gateway.edge.http.request import HeaderIndexedRequest
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.net.grpc_library import grpc
+from a2a_gateway.net.relay_sockets import RelaySockets
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,8 @@ class GrpcServer(grpc.GenericRpcHandler):
     async def _serve(self, method: str, context: grpc.aio.ServicerContext[bytes, bytes]) -> None:
         """Run the call in a task of its own. grpcio cancels this one at a disconnect, which is the gate's to handle."""
         context.set_code(grpc.StatusCode.UNAVAILABLE)  # So a call ends cleanly only once its whole answer is written.
-        if (connection := self._connections.get(unquote(context.peer()))) is None:
+        connection = self._connections.get(unquote(context.peer()))
+        if not (connection and connection.is_relayed):
             return  # It has closed, or did not come through the listener.
         stream = GrpcStream(context, connection)
         metadata = context.invocation_metadata() or ()

@@ -146,6 +146,9 @@ class HttpExchange(BaseExchange):
     def encode(self, reply: object) -> bytes:
         return msgspec.json.encode(reply)
 
+    async def prepare_reply(self, reply: object) -> Refusal | None:
+        """Refuse nothing, since JSON can carry any reply."""
+
     async def send_reply(self, reply: object) -> None:
         await self.respond(200, self.encode(reply))
 

@@ -236,15 +236,18 @@ def test_the_store_gets_integers_and_never_returns_one_rounded(gateway, channel,
     refused = send(channel, alice.headers, "store", **skill("records.get", **place))
     assert (refused.outcome, refused.replies) == (("INTERNAL", "INVALID_AGENT_RESPONSE"), [])
     assert "$.message.parts[0].data has an integer" in refused.text
-    assert f"{refused.headers['Decision-Id']} was withheld: not for gRPC: $.message.parts[0].data" in gateway.log
+    result = result_for(gateway, refused.headers["Decision-Id"])
+    assert (result["outcome"], result["reason"]) == ("failed", "INVALID_AGENT_RESPONSE")
+    assert result["cause"].startswith("not for gRPC: $.message.parts[0].data")
 
 
 @pytest.mark.parametrize("name", ["SendMessage", "SendStreamingMessage"])
-def test_a_task_that_grpc_cannot_carry_is_named_and_can_be_read_over_http(channel, alice, scripted, name):
+def test_a_task_that_grpc_cannot_carry_is_named_and_can_be_read_over_http(gateway, channel, alice, scripted, name):
     made = task(artifacts=[{"artifactId": "a", "parts": [{"data": 2**53 + 1}]}])
     scripted.script = lambda call: made if call["method"] == "GetTask" else {"task": made}
     refused = call(channel, alice.headers, "scripted", name, {"message": message()})
     assert (refused.outcome[1], refused.details[0]["metadata"]["taskId"]) == ("INVALID_AGENT_RESPONSE", made["id"])
+    assert result_for(gateway, refused.headers["Decision-Id"])["outcome"] == "failed"
     assert result_of(alice.rpc("scripted", "GetTask", {"id": made["id"]}))["artifacts"][0]["parts"] == [
         {"data": 2**53 + 1}
     ]

@@ -17,17 +17,34 @@ import grpc
 import httpx
 import pytest
 import trustme
+from a2a.client import ClientConfig
+from a2a.types import SendMessageRequest
+from google.protobuf.json_format import ParseDict
 
+from a2a_gateway.cards import CardError
+from a2a_gateway.client import connect
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.toml_file import parse_toml
-from a2a_gateway.edge.grpc import relay_sockets
 from a2a_gateway.errors import ConfigError
+from a2a_gateway.net import relay_sockets
+from tests.conftest import USERS_MAY_DO_ANYTHING
 from tests.harness.agents import frame, task
-from tests.harness.gateway import message, wait_until
-from tests.harness.grpc_calls import OPTIONS, RawGrpcCall, answer_to, begin, call, open_channel, with_grpc
+from tests.harness.gateway import Gateway, message, wait_until
+from tests.harness.grpc_calls import (
+    OPTIONS,
+    RawGrpcCall,
+    answer_to,
+    begin,
+    call,
+    open_channel,
+    path_of,
+    request_for,
+    with_grpc,
+)
 from tests.harness.oauth import GRANT
 from tests.harness.tools import call_tool
 
+AUTHORITY = trustme.CA()
 PROXIED = 'tls_proxy = true\npublic_url = "https://a.example"\n'
 PROGRAM = Path(__file__).parents[2] / "upstream/mcp/untidy_program.py"
 LISTING = {"message": message(parts=[{"data": {"skill": "records.list", "input": {"collection": "c"}}}])}
@@ -79,33 +96,102 @@ def test_a_port_in_use_stops_the_start(stopped):
     assert f"cannot listen on 127.0.0.1:{stopped.grpc_port}" in stopped.log
 
 
-def test_tls_is_required_and_a_certificate_is_optional_but_binds_its_token(stopped):
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory):
+    """A gateway with TLS from a private CA, and a token that is bound to the certificate `own`."""
+    with Gateway(tmp_path_factory.mktemp("tls")) as gateway:
+        gateway.write_rules(USERS_MAY_DO_ANYTHING, "users")
+        (gateway.home / "tls.pem").touch(0o600)
+        AUTHORITY.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(gateway.home / "tls.pem")
+        AUTHORITY.cert_pem.write_to_path(gateway.home / "ca.pem")
+        with_grpc(gateway).configure(tls={"cert_file": "tls.pem", "key_file": "tls.pem", "client_ca_file": "ca.pem"})
+        caller, url = gateway.add_client("--group", "users"), f"https://127.0.0.1:{gateway.port}"
+        gateway.http.close()
+        gateway.http = httpx.Client(base_url=url, verify=tls_context(), trust_env=False)
+        gateway.start()
+        own = AUTHORITY.issue_cert("own.example")
+        with httpx.Client(verify=tls_context(own), trust_env=False) as showing:
+            issued = showing.post(f"{url}/oauth/token", data=GRANT, auth=(caller.name, caller.secret)).json()
+        bound = {"Authorization": f"Bearer {issued['access_token']}"}
+        yield SimpleNamespace(gateway=gateway, url=url, caller=caller, own=own, bound=bound)
+
+
+def tls_context(leaf=None):
+    AUTHORITY.configure_trust(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    if leaf:
+        leaf.configure_cert(context)
+    return context
+
+
+def test_tls_is_required_and_a_certificate_is_optional_but_binds_its_token(secured):
     def outcome(headers, leaf=None, is_encrypted=True):
         pair = (leaf.private_key_pem.bytes(), leaf.cert_chain_pems[0].bytes()) if leaf else ()
-        credentials = grpc.ssl_channel_credentials(authority.cert_pem.bytes(), *pair) if is_encrypted else None
-        with open_channel(stopped, credentials) as channel:
+        credentials = grpc.ssl_channel_credentials(AUTHORITY.cert_pem.bytes(), *pair) if is_encrypted else None
+        with open_channel(secured.gateway, credentials) as channel:
             return call(channel, headers, "store", "SendMessage", LISTING).outcome
 
-    authority = trustme.CA()
-    own, other = authority.issue_cert("own.example"), authority.issue_cert("other.example")
-    (stopped.home / "tls.pem").touch(0o600)
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(stopped.home / "tls.pem")
-    authority.cert_pem.write_to_path(stopped.home / "ca.pem")
-    with_grpc(stopped).configure(tls={"cert_file": "tls.pem", "key_file": "tls.pem", "client_ca_file": "ca.pem"})
-    caller, url = stopped.add_client("--group", "users"), f"https://127.0.0.1:{stopped.port}"
-    stopped.http.close()
-    authority.configure_trust(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-    stopped.http = httpx.Client(base_url=url, verify=context, trust_env=False)
-    unbound = stopped.start() and caller.headers
-    own.configure_cert(context)
-    with httpx.Client(verify=context, trust_env=False) as showing:
-        token = showing.post(f"{url}/oauth/token", data=GRANT, auth=(caller.name, caller.secret)).json()["access_token"]
-    bound = {"Authorization": f"Bearer {token}"}
-    assert outcome(unbound) == outcome(bound, own) == ("OK", None)
+    unbound, bound, other = secured.caller.headers, secured.bound, AUTHORITY.issue_cert("other.example")
+    assert outcome(unbound) == outcome(bound, secured.own) == ("OK", None)
     assert outcome(bound) == outcome(bound, other) == ("UNAUTHENTICATED", "INVALID_TOKEN")
     assert (
         outcome(unbound, is_encrypted=False) == outcome(unbound, trustme.CA().issue_cert("a")) == ("UNAVAILABLE", None)
     )
+
+
+def list_records_by_connect(url, caller, **options):
+    async def run():
+        config = ClientConfig(supported_protocol_bindings=["GRPC"])
+        async with connect(url, "store", client_id=caller.name, secret=caller.secret, config=config, **options) as sdk:
+            return [event async for event in sdk.send_message(ParseDict(LISTING, SendMessageRequest()))]
+
+    return asyncio.run(run())
+
+
+def test_connect_trusts_the_same_private_ca_over_grpc_as_over_http(secured, monkeypatch):
+    assert list_records_by_connect(secured.url, secured.caller, tls=tls_context())
+    monkeypatch.setenv("SSL_CERT_FILE", str(secured.gateway.home / "ca.pem"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    assert list_records_by_connect(secured.url, secured.caller)
+    monkeypatch.setattr(ssl.SSLContext, "get_ca_certs", lambda self, binary_form: [])  # As with a folder of CAs.
+    with pytest.raises(ValueError, match="grpc_channel_factory"):
+        list_records_by_connect(secured.url, secured.caller)
+
+
+def test_connect_names_the_setting_if_the_gateway_serves_no_grpc(gateway, alice):
+    with pytest.raises(CardError, match="needs grpc_port"):
+        list_records_by_connect(gateway.url, alice)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_the_name_of_a_closed_relay_gives_no_one_its_callers_certificate(secured):
+    """grpcio hangs up on bytes that are not HTTP/2, while the caller's connection waits for the end of its TLS."""
+
+    def relays():
+        return set(unix_sockets(pid, is_listening=False)) - {private}
+
+    def calls():
+        return {each["id"]: each["outcome"] for each in gateway.audit() if each.get("via") == "grpc"}
+
+    def is_free(name):
+        with contextlib.suppress(OSError):
+            local.bind(f"\0{name}")
+            return True
+
+    gateway, pid = secured.gateway, secured.gateway.process.pid
+    [private] = unix_sockets(pid, is_listening=True)
+    wait_until(lambda: not relays())
+    plain = socket.create_connection(("127.0.0.1", gateway.grpc_port))
+    with tls_context(secured.own).wrap_socket(plain, server_hostname="127.0.0.1") as caller:
+        [name], local = wait_until(relays), socket.socket(socket.AF_UNIX)
+        caller.sendall(b"GET / HTTP/1.1\r\nHost: gateway\r\n\r\n")
+        wait_until(lambda: is_free(name))
+        local.connect(f"\0{private}")
+        before = calls()
+        with RawGrpcCall(local, secured.bound, path_of("SendMessage")) as raw:
+            content = request_for("SendMessage", "store", LISTING).SerializeToString()
+            raw.upload(len(content), content)
+            assert raw.wait_for_end()
+    assert calls() == before
 
 
 @pytest.mark.parametrize("platform", ["linux", "darwin"])
@@ -131,10 +217,12 @@ def test_grpcio_names_a_relay_as_the_gateway_does(platform, monkeypatch):
         assert [asyncio.run(peer_and_name())] == peers
 
 
-def listening_unix_sockets(pid):
+def unix_sockets(pid, is_listening):
+    """Return the abstract names of a process's sockets."""
     own = {Path(os.path.realpath(link)).name for link in Path(f"/proc/{pid}/fd").iterdir()}
     rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
-    return [row[7].removeprefix("@") for row in rows if row[3] == "00010000" and f"socket:[{row[6]}]" in own]
+    named = [row for row in rows if len(row) > 7 and f"socket:[{row[6]}]" in own]
+    return [row[7].removeprefix("@") for row in named if (row[3] == "00010000") == is_listening]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
@@ -158,7 +246,7 @@ def test_calls_outlast_a_tools_start_and_drain_at_the_end(stopped, own_agent, mo
     with open_channel(stopped.start()) as channel:
         finishing, endless = stream(), stream()
         assert "structuredContent" in call_tool(caller, "p.do").json()["result"]
-        [private] = listening_unix_sockets(stopped.process.pid)
+        [private] = unix_sockets(stopped.process.pid, is_listening=True)
         with grpc.insecure_channel(f"unix-abstract:{private}", OPTIONS) as direct:
             grpc.channel_ready_future(direct).result(20)
             assert call(direct, caller.headers, "store", "SendMessage", LISTING).outcome == ("UNAVAILABLE", None)
