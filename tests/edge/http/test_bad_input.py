@@ -135,7 +135,7 @@ def test_no_value_in_any_field_fails_the_gateway(alice, scripted_agent, agent, f
 
 
 @pytest.mark.parametrize(
-    "path", ["/agents/%0Ascripted", "/agents/scripted//", "//agents/scripted", "/a%0Ab", "/agents/x"]
+    "path", ["/agents/%0Ascripted", "/agents/scripted///", "//agents/scripted", "/a%0Ab", "/agents/x"]
 )
 def test_other_spellings_of_a_path_reach_nothing(gateway, alice, scripted, path):
     response = gateway.http.post(gateway.url + path, headers=alice.headers, json=GOOD)
