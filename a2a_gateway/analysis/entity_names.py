@@ -9,13 +9,21 @@ from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER, ClientEntry, UserEntry
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.identity.principal import ANONYMOUS
-from a2a_gateway.policy.vocabulary import GATEWAY, STORE, CedarAction, CedarEntity, store_entity, tool_entity
+from a2a_gateway.policy.vocabulary import (
+    GATEWAY,
+    SERVED_TYPES,
+    STORE,
+    CedarAction,
+    CedarEntity,
+    store_entity,
+    tool_entity,
+)
 from a2a_gateway.revision.revision import ACTIONS, Revision
 
 ACTIONS_BY_NAME = {action.name: action for action in ACTIONS}
 CALLER_TYPES = ("Client", "User", "Group", "Anonymous")
-STORE_TYPES = frozenset(action.resource_type for action in ACTIONS) - {"Agent", "Tool", "Gateway"}
-RESOURCE_TYPES = ("Agent", "ToolServer", "Tool", "Gateway", *sorted(STORE_TYPES))
+STORE_TYPES = frozenset(action.resource_type for action in ACTIONS) - {"Agent", "Gateway", *SERVED_TYPES}
+RESOURCE_TYPES = ("Agent", "ToolServer", *SERVED_TYPES, "Gateway", *sorted(STORE_TYPES))
 _KINDS = {kind.lower(): kind for kind in (*CALLER_TYPES, *RESOURCE_TYPES)} | {"tools": "ToolServer"}
 _AS_IN_A_RULE = re.compile(r'(\w+)::"(.*)"', re.DOTALL)
 
@@ -92,6 +100,8 @@ def with_attributes(revision: Revision, resource: CedarEntity) -> CedarEntity:
         name, _, tool = resource.id.partition(".")
         server = revision.tool_servers.get(name)
         return server.entity_of(tool) if server else tool_entity(name, tool)
+    if resource.type in SERVED_TYPES:
+        return revision.served_entity(resource.type, *resource.id.partition(".")[::2])
     if resource.type in STORE_TYPES:
         project, _, name = resource.id.partition("/")
         return store_entity(resource.type, project, name)
@@ -126,10 +136,11 @@ def find_missing(revision: Revision, entity: CedarEntity) -> MissingName | None:
             known = [f"{LOCAL_ISSUER}/{each}" for each in revision.users]
         case "Agent":
             known = [*revision.agents, STORE_AGENT]
-        case "Tool" if "." not in name:
-            return MissingName(f"no tool {quoted(name)}: a tool is named SERVER.TOOL", name, ())
-        case "Tool" | "ToolServer":
-            name = name.partition(".")[0] if entity.type == "Tool" else name
+        case "Tool" | "Prompt" | "Resource" if "." not in name:
+            form = "URI" if entity.type == "Resource" else what.upper()
+            return MissingName(f"no {what} {quoted(name)}: a {what} is named SERVER.{form}", name, ())
+        case "Tool" | "Prompt" | "Resource" | "Log" | "ToolServer":
+            name = name if entity.type in ("Log", "ToolServer") else name.partition(".")[0]
             known, what = revision.tool_servers, "tool server"
         case "Gateway" | "Anonymous":
             known = [entity.type.lower()]

@@ -159,6 +159,9 @@ class ToolServerEntry(UpstreamEntry):
     sensitive: bool | list[str] = setting(
         False, "Whether a tainted caller needs approval for its tools; or a list of such tools, as TOOL or SERVER.TOOL."
     )
+    resources: bool = setting(False, "Whether its resources are served. `tool add` turns this on.")
+    prompts: bool = setting(False, "Whether its prompts are served. `tool add` turns this on.")
+    logging: bool = setting(False, "Whether its log messages are passed on. `tool add` turns this on.")
     asks: list[InputKind] = setting([], "The input that tools may request: `sampling`, `elicitation`, `roots`.")
     first_digest: Digest | None = setting(None, "The digest of the tools that `tool add` saw, which are approved.")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from a2a_gateway._lib.strict_json import objects_in
 from a2a_gateway.policy.name_folding import fold_name
-from a2a_gateway.policy.vocabulary import CedarEntity
+from a2a_gateway.policy.vocabulary import SERVED_TYPES, CedarEntity
 
 
 class ToolEquivalence:
@@ -15,7 +15,9 @@ class ToolEquivalence:
         """Each rule is in Cedar's JSON form."""
         nodes = [node for rule in rules if _may_be_a_tool(rule["resource"]) for node in objects_in(rule)]
         self._named = {
-            fold_name(node["id"]) for node in nodes if node.get("type") == "Tool" and isinstance(node.get("id"), str)
+            fold_name(node["id"])
+            for node in nodes
+            if node.get("type") in SERVED_TYPES and isinstance(node.get("id"), str)
         }
         self._reads_names = any(node.get("attr") == "name" for node in nodes)
 
@@ -23,8 +25,8 @@ class ToolEquivalence:
         """Return a key that is equal for two tools only if every decision on them is equal."""
         if self._reads_names or fold_name(tool.id) in self._named:
             return tool.id
-        return tool.parents, *(value for name, value in tool.attributes.items() if name != "name")
+        return tool.type, tool.parents, *(value for name, value in tool.attributes.items() if name != "name")
 
 
 def _may_be_a_tool(scope: Mapping[str, Any]) -> bool:
-    return (scope.get("entity_type") or scope.get("entity", {}).get("type", "Tool")) in ("Tool", "ToolServer")
+    return (scope.get("entity_type") or scope.get("entity", {}).get("type", "Tool")) in (*SERVED_TYPES, "ToolServer")

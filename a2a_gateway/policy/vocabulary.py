@@ -102,6 +102,16 @@ def tool_entity(server: str, name: str, *, sensitive: bool = False) -> CedarEnti
     return CedarEntity("Tool", f"{server}.{name}", {"name": name, "sensitive": sensitive}, (parent,))
 
 
+SERVED_TYPES = ("Tool", "Prompt", "Resource", "Log")
+"""The types of the entities that are in a ToolServer. The id of each begins with its server's name."""
+
+
+def served_entity(entity_type: str, server: str, name: str = "", *, sensitive: bool = False) -> CedarEntity:
+    """Return a server's Prompt by its name, its Resource by its URI or URI template, or its Log."""
+    parent, full_name = CedarEntity("ToolServer", server), server if entity_type == "Log" else f"{server}.{name}"
+    return CedarEntity(entity_type, full_name, {"name": name, "sensitive": sensitive}, (parent,))
+
+
 def store_entity(entity_type: str, project: str, name: str) -> CedarEntity:
     attributes: dict[str, str | bool] = {"project": project, "name": name, "sensitive": False}
     return CedarEntity(entity_type, f"{project}/{name}", attributes, (STORE,))
@@ -134,6 +144,14 @@ A2A_ACTIONS = {name: _built_in(name, group, "Agent") for name, group in _OPERATI
 # Every tool call is a write, because a server's claim that a tool only reads is not trusted.
 CALL_TOOL = _built_in("CallTool", "write", "Tool")
 ANSWER_TOOL = {ask: _built_in(f"Answer{ask.title()}", "write", "Tool") for ask in get_args(InputKind)}
+# These are writes like a tool call, so a broad rule gives them only to those whom it gives the server's tools.
+# As reads, they would give a server's files to everyone who may read any task or record.
+READ_RESOURCE = _built_in("ReadResource", "write", "Resource", own_scope="read")
+SUBSCRIBE_TO_RESOURCE = _built_in("SubscribeToResource", "write", "Resource", own_scope="read")
+COMPLETE_RESOURCE = _built_in("CompleteResource", "write", "Resource", own_scope="read")
+GET_PROMPT = _built_in("GetPrompt", "write", "Prompt", own_scope="read")
+COMPLETE_PROMPT = _built_in("CompletePrompt", "write", "Prompt", own_scope="read")
+READ_LOG = _built_in("ReadLog", "write", "Log", own_scope="read")
 READ_ANY_TASK = _built_in("ReadAnyTask", "read", only_by_name=True)
 CANCEL_ANY_TASK = _built_in("CancelAnyTask", "write", only_by_name=True)
 ACT_ON_BEHALF = _built_in("ActOnBehalf", "read", "Agent", only_by_name=True)
@@ -183,6 +201,12 @@ entity Agent { signed: Bool, sensitive: Bool };
 entity ToolServer;
 // Named SERVER.TOOL.
 entity Tool in [ToolServer] { name: String, sensitive: Bool };
+// Named SERVER.PROMPT.
+entity Prompt in [ToolServer] { name: String, sensitive: Bool };
+// Named SERVER.URI. Its `name` is its URI, or the text of a URI template.
+entity Resource in [ToolServer] { name: String, sensitive: Bool };
+// The log messages that a caller's own requests cause. Named SERVER, and its `name` is "".
+entity Log in [ToolServer] { name: String, sensitive: Bool };
 // Named PROJECT/NAME, and in Agent::"store".
 entity Collection, Lease, Memory, WorkItem in [Agent] { project: String, name: String, sensitive: Bool };
 

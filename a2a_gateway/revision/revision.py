@@ -29,6 +29,7 @@ from a2a_gateway.policy.vocabulary import (
     AccessRequest,
     CedarEntity,
     agent_entity,
+    served_entity,
 )
 from a2a_gateway.skills.catalog import SKILLS
 from a2a_gateway.skills.json_schemas import CollectionSchemas
@@ -119,6 +120,11 @@ class Revision:
         if name == STORE_AGENT:
             return STORE
         return self.agents[name].entity if name in self.agents else agent_entity(name, signed=False)
+
+    def served_entity(self, entity_type: str, server: str, name: str = "") -> CedarEntity:
+        """Return the Cedar entity of a server's Prompt, Resource or Log. An unknown server's gets one too."""
+        sensitive = server in self.tool_servers and self.tool_servers[server].entry.sensitive is True
+        return served_entity(entity_type, server, name, sensitive=sensitive)
 
     def delegations(self, principal: Principal) -> list[AccessRequest]:
         """Return an access request for each step of the principal's delegation chain.

@@ -35,6 +35,9 @@ def add(
         _Texts,
         typer.Option("--ask", help="Let it ask callers for sampling, elicitation or roots; repeatable."),
     ] = None,
+    no_resources: Annotated[bool, typer.Option("--no-resources", help="Do not serve its resources.")] = False,
+    no_prompts: Annotated[bool, typer.Option("--no-prompts", help="Do not serve its prompts.")] = False,
+    no_logging: Annotated[bool, typer.Option("--no-logging", help="Do not pass on its log messages.")] = False,
     allow_http: options.AllowHttp = False,
     offline: Annotated[
         bool, typer.Option("--offline", help="Add a server that is not up; its tools will need approval.")
@@ -77,6 +80,7 @@ def add(
         | {"allow": _allowed(allow, "--allow") + _allowed(unpinned, "--no-pin")}
         | {"allow_read": _allowed(allow_read, "--allow-read")}
         | {"untrusted": untrusted, "sensitive": sensitive, "allow_http": allow_http}
+        | {"resources": not no_resources, "prompts": not no_prompts, "logging": not no_logging}
         | auth_settings(context)
     )
     refuse_secrets(entry)
