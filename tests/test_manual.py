@@ -192,6 +192,7 @@ def test_the_grpc_examples_work(stopped):
 
 
 def test_the_toml_examples_are_valid():
+    assert parse_toml("gateway.toml", block("docs/deploy.md#a-companys-proxy", "toml"), Settings).outbound_proxy.bypass
     sharing, searching = blocks("docs/memory.md", "toml")
     assert build_revision({"policy/trust.toml": sharing}).memories.config("billing", "main").sources
     assert parse_toml("gateway.toml", searching, Settings).search.model

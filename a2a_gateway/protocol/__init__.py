@@ -4,5 +4,5 @@
 dialect rewrites its JSON for a version. `repair/` corrects what agents send in another form.
 
 To add a binding, write a `BindingCodec` in NAME_binding.py, list it in `bindings.py`, and give it an exchange in edge/.
-A binding that is not plain HTTP, such as gRPC, also needs a transport in upstream/a2a/client.py.
+A binding that is not plain HTTP also needs a transport of its own, as upstream/a2a/grpc_transport.py is.
 """

@@ -25,7 +25,7 @@ _METHODS = a2a_pb2.DESCRIPTOR.services_by_name["A2AService"].methods_by_name
 
 @functools.cache
 def _servers_loop():
-    """One event loop serves every SDK agent, since grpcio's asyncio layer is slow to change loops."""
+    """The event loop of every SDK agent's gRPC server."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
@@ -58,6 +58,7 @@ class GrpcSdkAgent(SdkAgent):
         server = _run(serve())
         # The loop outlives the agent. A task of the SDK's that is left to the garbage collector can deadlock it.
         self._running.callback(lambda: _run(handler.aclose()))
+        self._running.callback(lambda: _run(handler.aclose()))  # The loop outlives the agent, so its tasks must end.
         self._running.callback(lambda: _run(server.stop(None)))
         return Starlette(routes=create_agent_card_routes(card))
 

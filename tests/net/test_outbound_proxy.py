@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import functools
 import os
 import socket
@@ -53,11 +54,9 @@ def company(tmp_path):
 def servers(tmp_path_factory):
     chain = tmp_path_factory.mktemp("tls") / "chain.pem"
     AUTHORITY.issue_cert("agent.test", "localhost").private_key_and_cert_chain_pem.write_to_path(chain)
-    with (
-        Webhook() as plain,
-        mock.patch.object(uvicorn, "Config", functools.partial(uvicorn.Config, ssl_certfile=chain)),
-        Webhook() as secure,
-    ):
+    with Webhook() as plain, contextlib.ExitStack() as running:
+        with mock.patch.object(uvicorn, "Config", functools.partial(uvicorn.Config, ssl_certfile=chain)):
+            secure = running.enter_context(Webhook())
         ports = {"plain": urlsplit(plain.url).port, "secure": urlsplit(secure.url).port}
         yield SimpleNamespace(plain=plain, secure=secure, ports=ports)
 

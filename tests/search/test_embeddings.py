@@ -104,7 +104,7 @@ async def test_forgetting_ends_the_work_in_the_background(folder, embedder, capl
 
 async def test_a_model_in_a_folder_and_then_none(folder, tmp_path):
     (tmp_path / "model").mkdir()
-    for file in files_from_hub(MODEL, None):
+    for file in files_from_hub(MODEL, None, None):
         (tmp_path / "model" / file.name).symlink_to(file)
     indexes = await open_indexes(folder, SearchSettings(model="model"), tmp_path)
     assert await keys(indexes, ListFeed(**TEXTS), PARAPHRASE) == ["car"]
