@@ -20,6 +20,8 @@ VERSION_KEY, CAPABILITIES_KEY = f"{PROTOCOL}protocolVersion", f"{PROTOCOL}client
 VERSION_HEADER, METHOD_HEADER, NAME_HEADER = "mcp-protocol-version", "mcp-method", "mcp-name"
 SESSION_HEADER = "mcp-session-id"
 ASKS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation", "roots/list": "roots"}
+NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+"""The parameter that each method repeats in its `Mcp-Name` header."""
 TOOL_NAME = re.compile(r"[A-Za-z0-9_./-]{1,128}")
 _MIRRORED = "x-mcp-header"
 _FEATURES = ("sampling", "sampling.tools", "elicitation", "elicitation.form", "elicitation.url", "roots")
@@ -197,9 +199,9 @@ def mismatch(fault: str) -> Refusal:
 
 
 def routing_headers(message: Message) -> dict[str, str]:
-    """Return the headers in which a request of the modern revision repeats its method and tool name."""
-    name = (message.params or {}).get("name")
-    named = {NAME_HEADER: encoded(name)} if message.method == "tools/call" and isinstance(name, str) else {}
+    """Return the headers in which a request of the modern revision repeats its method, and the name or URI."""
+    name = (message.params or {}).get(NAMED_BY.get(message.method or "", ""))
+    named = {NAME_HEADER: encoded(name)} if message.method in NAMED_BY and isinstance(name, str) else {}
     return {METHOD_HEADER: encoded(message.method or "")} | named
 
 

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from cachetools import LRUCache
@@ -21,8 +21,18 @@ from a2a_gateway.protocol.mcp import Json, Message
 from a2a_gateway.telemetry.upstream_observation import UpstreamObservation
 from a2a_gateway.upstream.errors import from_agent_error
 from a2a_gateway.upstream.mcp.errors import invalid_result, unreachable
-from a2a_gateway.upstream.mcp.transport import McpSendOptions, McpSession, McpSessionRejected, McpTransport
+from a2a_gateway.upstream.mcp.transport import (
+    ASKING_METHODS,
+    McpSendOptions,
+    McpSession,
+    McpSessionRejected,
+    McpTransport,
+    ServerDescription,
+)
 
+T = TypeVar("T")
+
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 GATEWAY_INFO = {"name": "a2a-gateway", "version": __version__}
 _MAX_SESSIONS = 1024
 _MAX_PAGES = 1000
@@ -39,6 +49,11 @@ class ToolCaller:
     features: frozenset[str] = frozenset()
     """The kinds of input that the server may request from the caller."""
     meta: Json = field(default_factory=dict)
+    log_level: str | None = None
+    """The lowest of the `LOG_LEVELS` that the caller wants, or None for no log messages."""
+
+    def wants(self, level: str) -> bool:
+        return self.log_level is not None and level in LOG_LEVELS[LOG_LEVELS.index(self.log_level) :]
 
 
 class ToolProgress(msgspec.Struct, omit_defaults=True):
@@ -47,6 +62,14 @@ class ToolProgress(msgspec.Struct, omit_defaults=True):
     progress: float
     total: float | None = None
     message: str | None = None
+
+
+class LogMessage(msgspec.Struct, omit_defaults=True):
+    """A log message is the content of an MCP `notifications/message`."""
+
+    level: str
+    data: Any
+    logger: str | None = None
 
 
 class InputRequest(msgspec.Struct):
@@ -63,9 +86,9 @@ class InputRequired(msgspec.Struct, rename="camel"):
     request_state: str | None = None
 
 
-_RESULT_TYPES: dict[str, Any] = {"complete": mcp.ToolResult, "input_required": InputRequired}
-ToolRun = AsyncGenerator[ToolProgress | InputRequired | mcp.ToolResult, dict[str, Json] | None]
-"""The steps of one tool call, ending with its result. After each `InputRequired`, send it the responses."""
+Run = AsyncGenerator[ToolProgress | LogMessage | InputRequired | T, dict[str, Json] | None]
+"""The steps of one request, ending with its result. After each `InputRequired`, send it the responses."""
+ToolRun = Run[mcp.ToolResult]
 
 
 class McpClient:
@@ -77,62 +100,91 @@ class McpClient:
         self._entry, self.transport, self._limits = entry, transport, limits
         self.hosts = [host_of(entry.url)] if entry.url else []
         self.version: str | None = None
+        self.description = ServerDescription()
+        """What the server said about itself last."""
         self._sessions: LRUCache[str, McpSession] = LRUCache(_MAX_SESSIONS)
         self._handshake_lock = asyncio.Lock()
 
+    async def describe(self, caller: ToolCaller) -> ServerDescription:
+        """Return what the server says about itself now, or said when the caller's session began."""
+        session = self._sessions.get(self._key(caller))
+        if self.version == mcp.MODERN:
+            self.description = ServerDescription.of(await self.result_of(caller, "server/discover", {}))
+            return self.description
+        if session and not (session.id or self.transport.is_shared):
+            del self._sessions[self._key(caller)]  # Without a session to lose, a server changes unnoticed.
+        session = await self._session(caller)
+        return self.description if session.version == mcp.MODERN else session.description
+
     async def list_tools(self, caller: ToolCaller) -> list[Any]:
-        tools: list[Any] = []
-        params: Json = {}
-        size = 0
         try:
-            for _ in range(_MAX_PAGES):
-                async with aclosing(self._exchange(caller, "tools/list", params, {}, {})) as messages:
-                    page = [message async for message, _ in messages if message.method is None][-1].result or {}
-                if not isinstance(page.get("tools"), list):
-                    raise invalid_result("it is not a list of tools")
-                tools.extend(page["tools"])
-                size += len(msgspec.json.encode(page))
-                if len(tools) > self._limits.tools or size > self._limits.message_bytes:
-                    raise invalid_result("its tools are over the limit tools or message_bytes")
-                if not (cursor := page.get("nextCursor")):
-                    return tools
-                params = {"cursor": cursor}
-            raise invalid_result("its list of tools does not end")
+            return await self.list_all(caller, "tools/list", "tools")
         except Refusal:
             self.version = None  # The server may have been replaced by one of another revision.
             raise
 
-    async def call(
-        self, caller: ToolCaller, server: str, name: str, arguments: Json, headers: dict[str, str]
-    ) -> ToolRun:
-        params: Json = {"name": name, "arguments": arguments}
+    async def list_all(self, caller: ToolCaller, method: str, member: str) -> list[Any]:
+        """Return the unchecked items of all pages of a list, which each page has under `member`."""
+        items: list[Any] = []
+        cursors: list[Any] = []
+        size = 0
+        for _ in range(_MAX_PAGES):
+            page = await self.result_of(caller, method, {"cursor": cursors[-1]} if cursors else {})
+            if not isinstance(page.get(member), list):
+                raise invalid_result(f"it is not a list of {member}")
+            if cursors[-1:] == [""] and page[member] == items[: len(page[member])]:
+                return items  # The server meant "no more pages", and took the empty cursor for the first page.
+            items.extend(page[member])
+            size += len(msgspec.json.encode(page))
+            if len(items) > self._limits.tools or size > self._limits.message_bytes:
+                raise invalid_result(f"its {member} are over the limit tools or message_bytes")
+            cursor = page.get("nextCursor")
+            # Only the modern revision says that an empty cursor is a cursor. Older servers end a list with it.
+            if cursor is None or (not cursor and self.version != mcp.MODERN):
+                return items
+            cursors.append(cursor)
+        raise invalid_result(f"its list of {member} does not end")
+
+    async def result_of(self, caller: ToolCaller, method: str, params: Json) -> Json:
+        """Return the unchecked result of a request that has no steps before it."""
+        async with aclosing(self._exchange(caller, method, params, {}, {})) as messages:
+            return [message async for message, _ in messages if message.method is None][-1].result or {}
+
+    def call(self, caller: ToolCaller, server: str, name: str, arguments: Json, headers: dict[str, str]) -> ToolRun:
+        params = {"name": name, "arguments": arguments}
+        return self.request(caller, server, "tools/call", params, mcp.ToolResult, headers)
+
+    async def request(
+        self,
+        caller: ToolCaller,
+        server: str,
+        method: str,
+        params: Json,
+        kind: type[T],
+        headers: dict[str, str] | None = None,
+    ) -> Run[T]:
+        """Send a request for a caller, and yield its steps. The result is converted to `kind`. Raises Refusal."""
+        again: Json = {}
         while True:
-            with UpstreamObservation(("tool_server", server), "tools/call") as observation:
-                async with aclosing(
-                    self._exchange(caller, "tools/call", params, headers, observation.carrier)
-                ) as messages:
+            with UpstreamObservation(("tool_server", server), method) as observation:
+                exchange = self._exchange(caller, method, params | again, headers or {}, observation.carrier)
+                async with aclosing(exchange) as messages:
                     async for message, options in messages:
                         observation.note_response()
-                        if message.method == "notifications/progress":
-                            with suppress(msgspec.ValidationError):
-                                yield msgspec.convert(message.params, ToolProgress)
-                        elif message.method and message.id is not None:
+                        if message.method and message.id is not None:
                             answers = yield InputRequired({"1": InputRequest(message.method, message.params or {})})
                             await self.transport.post(Message("2.0", message.id, result=(answers or {})["1"]), options)
+                        elif notification := _notification_for(caller, message):
+                            yield notification
             result = message.result or {}
-            kind = str(result.get("resultType", "complete"))
-            try:
-                step = msgspec.convert(result, _RESULT_TYPES.get(kind, mcp.ToolResult))
-            except msgspec.ValidationError:
-                raise invalid_result("it is not a tool's result") from None
-            if kind not in _RESULT_TYPES:
-                raise invalid_result("it is a kind of result that the gateway does not pass on")
-            answers = yield step
-            if not isinstance(step, InputRequired):
+            if (result_type := result.get("resultType", "complete")) == "complete":
+                yield _converted(result, kind, method)
                 return
-            again = {"inputResponses": answers or None, "requestState": step.request_state}
-            params = {"name": name, "arguments": arguments}
-            params |= {key: value for key, value in again.items() if value is not None}
+            if result_type != "input_required":
+                raise invalid_result("it is a kind of result that the gateway does not pass on")
+            answers = yield (step := _converted(result, InputRequired, method))
+            given = {"inputResponses": answers or None, "requestState": step.request_state}
+            again = {key: value for key, value in given.items() if value is not None}
 
     async def close(self) -> None:
         await self.transport.close()
@@ -146,9 +198,10 @@ class McpClient:
         """
         for _ in range(2):
             session = await self._session(caller)
-            takes_requests = method == "tools/call" and session.version != mcp.MODERN and bool(self._entry.asks)
+            takes_requests = method in ASKING_METHODS and session.version != mcp.MODERN and bool(self._entry.asks)
             options = McpSendOptions(session, caller.mint, headers, takes_requests, trace)
             try:
+                await self._lower_log_level(caller, session)
                 async with aclosing(self._messages(method, params, options, caller)) as messages:
                     async for message in messages:
                         yield message, options
@@ -162,7 +215,7 @@ class McpClient:
         self, method: str, params: Json, options: McpSendOptions, caller: ToolCaller | None = None
     ) -> AsyncGenerator[Message]:
         request_id = secrets.token_hex(8)
-        meta: Json = caller.meta | {"progressToken": request_id} if caller and method == "tools/call" else {}
+        meta: Json = caller.meta | {"progressToken": request_id} if caller and method in ASKING_METHODS else {}
         meta |= options.trace
         if options.session.version == mcp.MODERN:
             meta |= {
@@ -170,6 +223,7 @@ class McpClient:
                 mcp.CAPABILITIES_KEY: mcp.capabilities_of(caller.features if caller else frozenset()),
                 f"{mcp.PROTOCOL}clientInfo": GATEWAY_INFO,
             }
+            meta |= {f"{mcp.PROTOCOL}logLevel": caller.log_level} if caller and caller.log_level else {}
         request = Message("2.0", request_id, method, params | ({"_meta": meta} if meta else {}))
         async with aclosing(self.transport.exchange(request, options)) as messages:
             async for message in messages:
@@ -185,6 +239,18 @@ class McpClient:
                     yield message
                     return
         raise unreachable("the stream ended early")
+
+    async def _lower_log_level(self, caller: ToolCaller, session: McpSession) -> None:
+        """Have a session send the log messages that the caller wants. Other calls may still want a lower level."""
+        level, is_logging = caller.log_level, "logging" in session.description.capabilities
+        if (
+            level
+            and is_logging
+            and (session.log_level is None or level in LOG_LEVELS[: LOG_LEVELS.index(session.log_level)])
+        ):
+            with suppress(Refusal):
+                await self._request("logging/setLevel", {"level": level}, McpSendOptions(session, caller.mint))
+                session.log_level = level
 
     async def _session(self, caller: ToolCaller) -> McpSession:
         """Return the caller's session. Over HTTP each caller has its own, so a server's state is not shared."""
@@ -216,6 +282,7 @@ class McpClient:
             if refusal.reason is Reason.UPSTREAM_UNAVAILABLE:
                 raise
             return False
+        self.description = ServerDescription.of(found)
         return isinstance(versions := found.get("supportedVersions"), list) and mcp.MODERN in versions
 
     async def _handshake(self, caller: ToolCaller) -> McpSession:
@@ -235,6 +302,7 @@ class McpClient:
         if found.get("protocolVersion") not in mcp.WITH_HANDSHAKE:
             raise unreachable("it speaks no revision of MCP that the gateway does")
         options.session.version = found["protocolVersion"]
+        self.description = options.session.description = ServerDescription.of(found)
         await self.transport.post(Message("2.0", method="notifications/initialized"), options)
         self._sessions[self._key(caller)] = options.session
         return options.session
@@ -255,3 +323,22 @@ class McpClient:
             return Refusal(Reason.INPUT_NOT_ALLOWED, text, cause="the server misses a capability")
         text = f"The tool server failed with error {code}."
         return Refusal(Reason.UPSTREAM_ERROR, text, cause=f"it answered error {code}")
+
+
+def _notification_for(caller: ToolCaller, message: Message) -> ToolProgress | LogMessage | None:
+    with suppress(msgspec.ValidationError):
+        if message.method == "notifications/progress":
+            return msgspec.convert(message.params, ToolProgress)
+        if message.method == "notifications/message":
+            logged = msgspec.convert(message.params, LogMessage)
+            return logged if caller.wants(logged.level) else None
+    return None
+
+
+def _converted(result: Json, kind: type[T], method: str) -> T:
+    try:
+        return msgspec.convert(result, kind)
+    except msgspec.ValidationError:
+        raise invalid_result(
+            "it is not a tool's result" if method == "tools/call" else f"it is not a result of {method}"
+        ) from None

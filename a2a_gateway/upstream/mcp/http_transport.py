@@ -15,7 +15,7 @@ from a2a_gateway.protocol import mcp, sse
 from a2a_gateway.upstream.credentials import CredentialError, UpstreamCredentials
 from a2a_gateway.upstream.errors import timed_out
 from a2a_gateway.upstream.mcp.errors import invalid_result, unreachable
-from a2a_gateway.upstream.mcp.transport import McpSendOptions, McpSessionRejected, read_message
+from a2a_gateway.upstream.mcp.transport import ASKING_METHODS, McpSendOptions, McpSessionRejected, read_message
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
 _CANCELLATIONS_AT_ONCE = 16  # Each holds a socket while the server hangs, and counts in no caller's open_calls.
@@ -32,7 +32,7 @@ class McpHttpTransport:
         self._cancelling, self._may_cancel = BackgroundTasks(), asyncio.Semaphore(_CANCELLATIONS_AT_ONCE)
 
     async def exchange(self, request: mcp.Message, options: McpSendOptions) -> AsyncGenerator[mcp.Message]:
-        listens, is_running = options.takes_requests and options.session.id, request.method == "tools/call"
+        listens, is_running = options.takes_requests and options.session.id, request.method in ASKING_METHODS
         try:
             async with aclosing((self._with_side_stream if listens else self._responses)(request, options)) as messages:
                 async for message in messages:
@@ -66,7 +66,7 @@ class McpHttpTransport:
                 options.session.id = given if given.isascii() and given.isprintable() else None
             if response.status == 404 and options.session.id:
                 raise McpSessionRejected
-            uses_budget = request.method != "tools/list"
+            uses_budget = request.method not in ("tools/list", "prompts/list")
             if _is_a_stream(response):
                 async with aclosing(self._events(response, uses_budget)) as events:
                     async for event in events:

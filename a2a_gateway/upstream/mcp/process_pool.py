@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from contextvars import Context
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.protocol.mcp import Json
-from a2a_gateway.upstream.mcp.client import McpClient, ToolCaller, ToolRun
+from a2a_gateway.protocol.mcp import Json, ToolResult
+from a2a_gateway.upstream.mcp.client import McpClient, Run, ToolCaller, ToolRun
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.errors import unreachable
 from a2a_gateway.upstream.mcp.process import start_program
@@ -19,6 +19,9 @@ from a2a_gateway.upstream.mcp.sandbox.access import FileAccess
 from a2a_gateway.upstream.mcp.sandbox.protected_files import ProtectedSecretFiles
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox
 from a2a_gateway.upstream.mcp.stdio_transport import McpStdioTransport
+from a2a_gateway.upstream.mcp.transport import ServerDescription
+
+T = TypeVar("T")
 
 NO_CALLER = ""
 """The user of the process that lists a server's tools. If the entry is `shared`, that process serves all calls too."""
@@ -148,28 +151,44 @@ class PooledMcpClient:
         self.server, self._pool, self._is_closed = server, pool, False
         self.hosts: list[str] = []
         self.version: str | None = None
+        self.description = ServerDescription()
 
     @property
     def is_dormant(self) -> bool:
         """Whether listing the server's tools would start a process."""
         return self._pool.find(self, NO_CALLER) is None
 
-    async def list_tools(self, caller: ToolCaller) -> list[Any]:
-        """List the tools. This does not count as use, or one polling caller would keep every program running."""
-        self._require_open()
-        async with self._pool.using(self, NO_CALLER) as instance:
-            try:
-                return await instance.client.list_tools(caller)
-            finally:
-                self.version = instance.client.version
+    async def describe(self, caller: ToolCaller) -> ServerDescription:
+        async with self._client_for(caller) as client:
+            return await client.describe(caller)
 
-    async def call(
-        self, caller: ToolCaller, server: str, name: str, arguments: Json, headers: dict[str, str]
-    ) -> ToolRun:
-        self._require_open()
+    async def list_tools(self, caller: ToolCaller) -> list[Any]:
+        async with self._client_for(caller) as client:
+            return await client.list_tools(caller)
+
+    async def list_all(self, caller: ToolCaller, method: str, member: str) -> list[Any]:
+        async with self._client_for(caller) as client:
+            return await client.list_all(caller, method, member)
+
+    async def result_of(self, caller: ToolCaller, method: str, params: Json) -> Json:
+        async with self._client_for(caller) as client:
+            return await client.result_of(caller, method, params)
+
+    def call(self, caller: ToolCaller, server: str, name: str, arguments: Json, headers: dict[str, str]) -> ToolRun:
+        return self.request(caller, server, "tools/call", {"name": name, "arguments": arguments}, ToolResult, headers)
+
+    async def request(
+        self,
+        caller: ToolCaller,
+        server: str,
+        method: str,
+        params: Json,
+        kind: type[T],
+        headers: dict[str, str] | None = None,
+    ) -> Run[T]:
         async with (
-            self._pool.using(self, NO_CALLER if self.server.entry.shared else caller.uid) as instance,
-            aclosing(instance.client.call(caller, server, name, arguments, headers)) as run,
+            self._client_for(caller) as client,
+            aclosing(client.request(caller, server, method, params, kind, headers)) as run,
         ):
             try:
                 step = await anext(run)
@@ -177,12 +196,27 @@ class PooledMcpClient:
                     step = await run.asend((yield step))
             except StopAsyncIteration:
                 return
-            finally:
-                self._note_call(instance)
 
     async def close(self) -> None:
         self._is_closed = True
         await asyncio.shield(asyncio.gather(*self._pool.end(lambda each: each.program is self)))
+
+    @asynccontextmanager
+    async def _client_for(self, caller: ToolCaller) -> AsyncIterator[McpClient]:
+        """Lend the client of the caller's process.
+
+        The gateway's own requests do not count as use, or one polling caller would keep every program running.
+        """
+        if self._is_closed:
+            raise unreachable("its entry has changed")
+        async with self._pool.using(self, NO_CALLER if self.server.entry.shared else caller.uid) as instance:
+            try:
+                yield instance.client
+            finally:
+                if caller.uid == NO_CALLER:
+                    self.version, self.description = instance.client.version, instance.client.description
+                else:
+                    self._note_call(instance)
 
     def _note_call(self, instance: _PooledProcess) -> None:
         instance.used_at = time.monotonic()
@@ -191,7 +225,3 @@ class PooledMcpClient:
             listing.used_at, instance.used_at = instance.used_at, time.monotonic()
             if instance.has_failed_to_start and listing is not instance:  # Then `tool list` shows the same fault.
                 self._pool.end(lambda each: each is listing and not each.requests)
-
-    def _require_open(self) -> None:
-        if self._is_closed:
-            raise unreachable("its entry has changed")

@@ -221,6 +221,9 @@ class McpStdioTransport:
     def _deliver(self, message: Message) -> None:
         if message.method is None:
             inbox, room = self._inboxes.get(message.id), 2 * _MAX_UNREAD + 1
+        elif message.method == "notifications/message":
+            # A log message names no request, so it is passed on only when there is no doubt.
+            inbox, room = next(iter(self._inboxes.values())) if len(self._inboxes) == 1 else None, _MAX_UNREAD
         elif message.id is None:
             token = (message.params or {}).get("progressToken")
             inbox, room = self._inboxes.get(token) if isinstance(token, str) else None, _MAX_UNREAD

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, Self
 
 import msgspec
 
@@ -10,8 +10,31 @@ from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.protocol.codec import reply_json
 from a2a_gateway.protocol.decode import MalformedMessage
-from a2a_gateway.protocol.mcp import Message
+from a2a_gateway.protocol.mcp import PROTOCOL, Json, Message
 from a2a_gateway.upstream.mcp.errors import invalid_result
+
+ASKING_METHODS = ("tools/call", "resources/read", "prompts/get")
+"""The requests during which a server may report progress, and ask its caller for input."""
+
+
+@dataclass(frozen=True)
+class ServerDescription:
+    """A server description is what a server says about itself at `initialize` or `server/discover`, unchecked."""
+
+    capabilities: Json = field(default_factory=dict)
+    info: Json = field(default_factory=dict)
+    instructions: str | None = None
+
+    @classmethod
+    def of(cls, result: Json) -> Self:
+        meta, capabilities, instructions = result.get("_meta"), result.get("capabilities"), result.get("instructions")
+        info = (meta.get(f"{PROTOCOL}serverInfo") if isinstance(meta, dict) else None) or result.get("serverInfo")
+        declared = capabilities.items() if isinstance(capabilities, dict) else ()
+        return cls(
+            {name: details for name, details in declared if isinstance(details, dict)},
+            info if isinstance(info, dict) else {},
+            instructions if isinstance(instructions, str) else None,
+        )
 
 
 @dataclass
@@ -22,6 +45,9 @@ class McpSession:
     id: str | None = None
     calls: int = 0
     """The number of running calls in the session that can request input."""
+    description: ServerDescription = ServerDescription()
+    log_level: str | None = None
+    """The level that the gateway has set with `logging/setLevel`."""
 
 
 @dataclass(frozen=True)
