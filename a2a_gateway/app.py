@@ -66,6 +66,7 @@ from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls
 from a2a_gateway.handlers.mcp.tool_call import ToolHandler
 from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup
 from a2a_gateway.handlers.mcp_router import McpRouter
+from a2a_gateway.handlers.mcp_tools.dispatch import ToolDispatcher
 from a2a_gateway.handlers.store.a2a_calls import StoreHandler
 from a2a_gateway.handlers.store.caller_catalog import CallerCatalog
 from a2a_gateway.handlers.store.skill_call import SkillRunner
@@ -239,7 +240,11 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         new_catalog = partial(CallerCatalog, agent_lookup, tool_lookup, url)
         skill_runner = SkillRunner(store, audit, indexes, new_catalog, taints, limits, marker_tag)
         tools = ToolHandler(tool_lookup, open_tool_calls, minter, taints, marker_tag)
-        mcp_router = McpRouter(tools, skill_runner, open_tool_calls, new_catalog)
+        mcp_router = McpRouter(
+            ToolDispatcher(tools, skill_runner, new_catalog),
+            open_tool_calls,
+            new_catalog,
+        )
         a2a = A2aHandlers(agents, StoreHandler(skill_runner, publisher))
 
         # The admin API and the gauges.

@@ -54,6 +54,8 @@ def caller_routes(a2a: A2aHandlers, cards: CardHandler, mcp: McpRouter) -> Gated
         "/.well-known/agent-card.json": partial(AgentCardExchange, cards),
         MCP_PATH: partial(McpExchange, mcp),
         MCP_PATH + "/": partial(McpExchange, mcp),
+        MCP_PATH + "/{endpoint}": partial(McpExchange, mcp),
+        MCP_PATH + "/{endpoint}/": partial(McpExchange, mcp),
     }
 
 

@@ -11,8 +11,10 @@ from a2a_gateway.edge.http.exchange import HttpDependencies, HttpExchange
 from a2a_gateway.errors import GATEWAY_RPC_CODE, Reason, Refusal, over_limit
 from a2a_gateway.gate.call import Call
 from a2a_gateway.guard.origin_label import META_KEY
-from a2a_gateway.handlers.mcp.tool_call import ToolCallRequest
-from a2a_gateway.handlers.mcp_router import McpProtocolCall, McpRouter
+from a2a_gateway.handlers.mcp.endpoint import McpEndpoint
+from a2a_gateway.handlers.mcp.handshake import NewMcpSession
+from a2a_gateway.handlers.mcp.request import McpRequest
+from a2a_gateway.handlers.mcp_router import McpRouter
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
@@ -36,12 +38,11 @@ class McpExchange(HttpExchange):
 
     def __init__(self, router: McpRouter, http: HttpDependencies, request: Request, send: Send) -> None:
         super().__init__(http, request, send)
-        self._router, self.resource = router, self.public_url + MCP_PATH
+        self._router, self._endpoint_name = router, request.path_params.get("endpoint", "")
+        self.resource = self.public_url + MCP_PATH
         self._id: str | int | None = None
+        self._method: str | None = None
         self._client = mcp.McpClientFeatures(mcp.MODERN, frozenset())
-        self._session = request.headers.get(mcp.SESSION_HEADER, "")
-        self._tool_request: ToolCallRequest | None = None
-        self._protocol_call: McpProtocolCall | None = None
 
     async def receive(self) -> None:
         headers = self.request.headers
@@ -54,40 +55,37 @@ class McpExchange(HttpExchange):
         self.observation.trace = read_traceparent([message.meta.get(TRACEPARENT)]) or self.observation.trace
         mcp_headers = {name: headers.getlist(name) for name in headers if name.startswith("mcp-")}
         self._client = mcp.read_client_info(message, mcp_headers)
-        if message.method == "tools/call":
-            try:
-                params = msgspec.convert(message.params, mcp.CallParams)
-            except msgspec.ValidationError as error:
-                raise Refusal(Reason.INVALID_PARAMS, f"Invalid params for tools/call: {str(error)[:300]}") from None
-            if message.id is None:
-                raise Refusal(Reason.INVALID_REQUEST, "tools/call needs an id.")
-            token = given if type(given := message.meta.get("progressToken")) in (str, int) else None
-            mirrored, key = {name: values[0] for name, values in mcp_headers.items()}, (self._session, str(message.id))
-            self._tool_request = ToolCallRequest(params, self._client, token, mirrored, key)
+        self._mcp_headers = {name: values[0] for name, values in mcp_headers.items()}
+        self._method = message.method
+        # Any request may stream notifications before its result, but the result of `initialize` needs a header.
+        if self._id is not None and message.method != "initialize":
             self.open_stream()
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
-        if self._tool_request:
-            return self._router.tool_call(revision, principal, self._tool_request)
-        self._protocol_call = self._router.protocol_call(revision, self._message, self._client, self._session)
-        return self._protocol_call
+        endpoint = McpEndpoint.named(self._endpoint_name, revision)
+        return self._router.call(
+            McpRequest(self._message, self._client, self._mcp_headers, endpoint, revision, principal)
+        )
 
     async def send_reply(self, reply: object) -> None:
         if reply is None:
             await self.respond(202, b"")
             return
+        headers = {}
+        if isinstance(reply, NewMcpSession):
+            headers, reply = {mcp.SESSION_HEADER: reply.id}, reply.result
         if isinstance(reply, mcp.ToolResult):
             reply = msgspec.to_builtins(mcp.for_revision(reply, self._client.version))
         if not isinstance(reply, dict):
             raise TypeError("an MCP result is an object")
-        session_id = self._protocol_call.session_id if self._protocol_call else None
         result = {"resultType": "complete"} | reply if self._client.is_modern else reply
-        await self._send_message(200, {"result": result}, {mcp.SESSION_HEADER: session_id} if session_id else {})
+        await self._send_message(200, {"result": result}, headers)
 
     async def send_refusal(self, refusal: Refusal) -> None:
         reason, [info, *_] = refusal.reason, details_of(refusal, self.decision_id)
         text = f"{reason.name}: {refusal.message}"
-        if self._tool_request and reason.http_status not in _HTTP_ERRORS and reason not in _RPC_ERRORS:
+        is_tool_call = self._method == "tools/call" and self._id is not None
+        if is_tool_call and reason.http_status not in _HTTP_ERRORS and reason not in _RPC_ERRORS:
             # A failed tool call is sent as a result, so that the caller's model can read it and try again.
             label = {META_KEY: msgspec.json.decode(quoted)} if (quoted := refusal.metadata.get("origin")) else {}
             await self.send_reply(

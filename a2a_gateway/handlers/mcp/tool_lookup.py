@@ -50,6 +50,11 @@ class ToolLookup:
                     tools += ((watcher.server, tool) for tool in watcher.available.values())
         return tools
 
+    def known_at(self, server: str) -> list[ToolDefinition]:
+        """Return the server's approved tools as they were last listed, without asking it."""
+        watcher = self._registry.watchers.get(server)
+        return list(watcher.available.values()) if watcher else []
+
     def _require_unlocked(self, server: RegisteredToolServer) -> None:
         self._deny_list.require_unlocked((f"tools:{server.name}", f"tools:{server.entry.uid}"), "this tool server")
 

@@ -1,7 +1,7 @@
 """The catalog behind MCP's tool list and the skills `tools.search` and `tools.describe`."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
@@ -11,6 +11,7 @@ from a2a_gateway.cards.publish import agent_url
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.guard.origin_label import GATEWAY_ORIGIN, META_KEY
 from a2a_gateway.handlers.a2a.agent_lookup import AgentLookup
+from a2a_gateway.handlers.mcp.endpoint import McpEndpoint
 from a2a_gateway.handlers.mcp.tool_lookup import ServerTool, ToolLookup
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tokens import MCP_PATH
@@ -42,20 +43,26 @@ class CallerCatalog:
     _callable: dict[Hashable, bool] = field(default_factory=dict, init=False)
     """Policy's decision for each class of tools that the rules treat alike."""
 
-    async def tools_after(self, name: str) -> AsyncIterator[mcp.Json]:
-        """Yield the MCP definitions of the tools and skills whose names sort after `name`, in that order."""
+    async def tools_after(self, name: str, endpoint: McpEndpoint) -> AsyncIterator[mcp.Json]:
+        """Yield the definitions of the endpoint's tools and skills whose listed names sort after `name`, in order."""
         skills = await permitted_skills(self._revision, self._principal)
         listed: dict[str, tuple[mcp.Json, ServerTool | None]] = {
             skill: (SKILLS[skill].as_tool | {"_meta": {META_KEY: GATEWAY_ORIGIN.as_json()}}, None) for skill in skills
         }
         for server, tool in await self._tools.in_service(self._revision, afresh=True):
             listed[tool.shown["name"]] = tool.shown, (server, tool)
-        for number, later in enumerate(sorted(each for each in listed if each > name)):
+        names = {endpoint.listed_name(each): each for each in listed if endpoint.includes_tool(each)}
+        for number, later in enumerate(sorted(each for each in names if each > name)):
             if not number % _DECISIONS_PER_TURN:
                 await let_others_run()
-            shown, upstream = listed[later]
+            shown, upstream = listed[names[later]]
             if upstream is None or self._may_call(*upstream):
-                yield shown
+                yield shown | {"name": later}
+
+    def callable_at(self, server: str) -> Iterator[str]:
+        """Yield the server's own names for its known tools that the caller may call."""
+        registered = self._revision.tool_servers[server]
+        return (tool.name for tool in self._tools.known_at(server) if self._may_call(registered, tool))
 
     async def search(self, query: str, kind: CatalogKind | None, most: int) -> list[CatalogEntry]:
         """Return the best matches. Policy is asked after ranking, so that a large registry costs few decisions."""

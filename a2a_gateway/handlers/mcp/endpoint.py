@@ -1,0 +1,76 @@
+"""The MCP endpoints: which tools and prompts each path serves, and under which names."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from a2a_gateway.config.fields import RESERVED_NAMES, STORE_AGENT
+from a2a_gateway.identity.tokens import MCP_PATH
+from a2a_gateway.protocol import mcp_names
+from a2a_gateway.revision.revision import Revision
+
+SEARCH_ENDPOINT = "_search"
+
+
+@dataclass(frozen=True)
+class McpEndpoint:
+    """The MCP endpoint that a request was sent to. It narrows what is served, and grants nothing.
+
+    A policy name is `SERVER.NAME`, for a tool or a prompt, or the name of a store skill.
+    """
+
+    kind: Literal["all", "server", "set", "search"] = "all"
+    name: str = ""
+    """The path's last segment. It is empty for `/mcp`."""
+    tools: frozenset[str] = frozenset()
+    """The policy names in a tool set."""
+
+    @classmethod
+    def named(cls, name: str, revision: Revision) -> "McpEndpoint":
+        """Return the endpoint at `/mcp/NAME`. An unknown name is a server on which the caller may use nothing."""
+        if not name:
+            return cls()
+        return cls("search" if name == SEARCH_ENDPOINT else "server", name)
+
+    @property
+    def path(self) -> str:
+        return f"{MCP_PATH}/{self.name}" if self.name else MCP_PATH
+
+    @property
+    def server(self) -> str | None:
+        """The one upstream server that is served under its own names, if there is one."""
+        return self.name if self.kind == "server" and self.name != STORE_AGENT else None
+
+    def includes_server(self, server: str) -> bool:
+        """Whether the server's resources, prompts and instructions are served. A set and `_search` have only tools."""
+        return self.kind == "all" or self.server == server
+
+    def includes_tool(self, policy_name: str) -> bool:
+        """Whether the tool or skill can be called here. `_search` reaches all of them, though it lists none."""
+        if self.kind == "set":
+            return policy_name in self.tools
+        server = policy_name.partition(".")[0]
+        return self.kind != "server" or self.name == (STORE_AGENT if server in RESERVED_NAMES else server)
+
+    def listed_name(self, policy_name: str) -> str:
+        """Return the name under which a tool or a prompt is listed here."""
+        return policy_name.partition(".")[2] if self.server else mcp_names.listed_name(policy_name)
+
+    def policy_name(self, sent: str, revision: Revision, names_at: Callable[[str], Iterable[str]]) -> str:
+        """Return the policy name for a name that a caller sent, whether or not anything has that name.
+
+        A name with a digest is looked up in `names_at(server)`, which yields the server's own names. It must yield only
+        those that the caller may use, or a refusal would show which exist. A result with no dot names nothing.
+        """
+        if self.server:
+            return f"{self.server}.{sent}"
+        server, separator, own = sent.partition(mcp_names.SEPARATOR)
+        if "." in sent or not separator:
+            return sent
+        if not (mcp_names.has_digest(server) or mcp_names.has_digest(own)):
+            return f"{server}.{own}"
+        for candidate in (each for each in revision.tool_servers if mcp_names.server_part(each) == server):
+            for name in (f"{candidate}.{each}" for each in names_at(candidate)):
+                if mcp_names.listed_name(name) == sent:
+                    return name
+        return f"{server}.{own}"

@@ -1,0 +1,50 @@
+"""The choice of the call for a `tools/call` request: a store skill, or a tool of an upstream server."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from a2a_gateway.gate.call import Call, CallContext
+from a2a_gateway.guard.origin_label import META_KEY
+from a2a_gateway.handlers.mcp.request import McpRequest
+from a2a_gateway.handlers.mcp.tool_call import ToolCallRequest, ToolHandler
+from a2a_gateway.handlers.mcp.tool_lookup import tool_not_found
+from a2a_gateway.handlers.store.caller_catalog import CatalogFactory
+from a2a_gateway.handlers.store.skill_call import SkillCall, SkillRunner
+from a2a_gateway.protocol import mcp
+from a2a_gateway.skills.catalog import SKILLS
+
+
+@dataclass(frozen=True)
+class ToolDispatcher:
+    """The tool dispatcher turns the name that a caller sent into a policy name, and builds the call for that."""
+
+    _tools: ToolHandler
+    _runner: SkillRunner
+    _new_catalog: CatalogFactory
+
+    def call(self, request: McpRequest) -> Call:
+        return self.call_with(request, request.params(mcp.CallParams))
+
+    def call_with(self, request: McpRequest, params: mcp.CallParams) -> Call:
+        revision, principal = request.revision, request.principal
+        name = request.endpoint.policy_name(params.name, revision, self._new_catalog(revision, principal).callable_at)
+        if not request.endpoint.includes_tool(name):
+            raise tool_not_found("not served at this endpoint")
+        if skill := SKILLS.get(name):
+            return SkillToolCall(self._runner, revision, principal, skill, params.arguments or {})
+        params = msgspec.structs.replace(params, name=name)
+        call = ToolCallRequest(params, request.peer, request.progress_token, dict(request.headers), request.key)
+        return self._tools.call(revision, principal, call)
+
+
+class SkillToolCall(SkillCall):
+    """A store skill called as an MCP tool."""
+
+    async def perform(self, context: CallContext) -> mcp.ToolResult:
+        """Run the skill. MCP has no message id, so only an `idempotency_key` makes a retry safe."""
+        result, origin = await self._runner.run(self, context, context.decision_id)
+        text = msgspec.json.encode(result)
+        return mcp.ToolResult(
+            [mcp.TextContent(text.decode())], msgspec.json.decode(text), meta={META_KEY: origin.as_json()}
+        )
