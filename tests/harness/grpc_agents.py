@@ -38,8 +38,8 @@ def _run(coroutine):
 class GrpcSdkAgent(SdkAgent):
     """The official SDK's gRPC server, in one version of the protocol."""
 
-    def __init__(self, version="1.0", **options):
-        super().__init__("GRPC", version, **options)
+    def __init__(self, version="1.0"):
+        super().__init__("GRPC", version)
         self.address = f"127.0.0.1:{free_port()}"
 
     def make_app(self, url):

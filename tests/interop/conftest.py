@@ -25,8 +25,8 @@ def server_settings():
     return {"grpc_port": free_port()}
 
 
-def python_agent(binding, version, **options):
-    return GrpcSdkAgent(version, **options) if binding == "GRPC" else SdkAgent(binding, version, **options)
+def python_agent(binding, version):
+    return GrpcSdkAgent(version) if binding == "GRPC" else SdkAgent(binding, version)
 
 
 @contextlib.contextmanager
