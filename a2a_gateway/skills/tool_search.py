@@ -6,7 +6,8 @@ import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.policy.vocabulary import CedarAction
-from a2a_gateway.skills.skill import CatalogKind, SkillContext, SkillInput, skill
+from a2a_gateway.protocol.mcp_names import listed_name
+from a2a_gateway.skills.skill import CatalogEntry, CatalogKind, SkillContext, SkillInput, skill
 
 
 class SearchToolsInput(SkillInput, kw_only=True):
@@ -17,12 +18,14 @@ class SearchToolsInput(SkillInput, kw_only=True):
     limit: Annotated[int, msgspec.Meta(ge=1, le=50)] = 10
 
 
-class ToolSearchMatch(msgspec.Struct):
+class ToolSearchMatch(msgspec.Struct, omit_defaults=True):
     """A tool, skill or agent that tools.search found."""
 
     name: str
     kind: CatalogKind
     summary: str
+    tool: str | None = None
+    """The name under which `/mcp` lists it."""
 
 
 class SearchToolsOutput(msgspec.Struct):
@@ -56,7 +59,12 @@ class DescribeToolOutput(msgspec.Struct):
 async def search(call: SkillContext, request: SearchToolsInput) -> SearchToolsOutput:
     found = await call.catalog.search(request.query, request.kind, request.limit)
     call.output_origins.extend(entry.origin for entry in found)
-    return SearchToolsOutput([ToolSearchMatch(entry.name, entry.kind, entry.summary) for entry in found])
+    return SearchToolsOutput([_match_for(entry) for entry in found])
+
+
+def _match_for(entry: CatalogEntry) -> ToolSearchMatch:
+    tool = None if entry.kind == "agent" else listed_name(entry.name)
+    return ToolSearchMatch(entry.name, entry.kind, entry.summary, tool)
 
 
 @skill(

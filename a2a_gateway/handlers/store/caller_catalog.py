@@ -9,14 +9,16 @@ from typing import Any
 from a2a_gateway._lib.shares import let_others_run
 from a2a_gateway.cards.publish import agent_url
 from a2a_gateway.config.fields import STORE_AGENT
-from a2a_gateway.guard.origin_label import GATEWAY_ORIGIN, META_KEY
+from a2a_gateway.guard.origin_label import GATEWAY_ORIGIN
 from a2a_gateway.handlers.a2a.agent_lookup import AgentLookup
 from a2a_gateway.handlers.mcp.endpoint import McpEndpoint
 from a2a_gateway.handlers.mcp.tool_lookup import ServerTool, ToolLookup
+from a2a_gateway.handlers.store.skill_tools import skill_tool
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, CALL_TOOL, AccessRequest
 from a2a_gateway.protocol import mcp
+from a2a_gateway.protocol.mcp_names import listed_name
 from a2a_gateway.protocol.operations import SEND, STREAM
 from a2a_gateway.revision.permitted_skills import permitted_skills
 from a2a_gateway.revision.revision import Revision
@@ -46,9 +48,7 @@ class CallerCatalog:
     async def tools_after(self, name: str, endpoint: McpEndpoint) -> AsyncIterator[mcp.Json]:
         """Yield the definitions of the endpoint's tools and skills whose listed names sort after `name`, in order."""
         skills = await permitted_skills(self._revision, self._principal)
-        listed: dict[str, tuple[mcp.Json, ServerTool | None]] = {
-            skill: (SKILLS[skill].as_tool | {"_meta": {META_KEY: GATEWAY_ORIGIN.as_json()}}, None) for skill in skills
-        }
+        listed: dict[str, tuple[mcp.Json, ServerTool | None]] = {skill: (skill_tool(skill), None) for skill in skills}
         for server, tool in await self._tools.in_service(self._revision, afresh=True):
             listed[tool.shown["name"]] = tool.shown, (server, tool)
         names = {endpoint.listed_name(each): each for each in listed if endpoint.includes_tool(each)}
@@ -78,7 +78,8 @@ class CallerCatalog:
                 await let_others_run()
             scored.append((_score(wanted, tool.shown["name"], _description(tool)), tool.shown["name"], (server, tool)))
         found: list[CatalogEntry] = []
-        ranked = sorted((each for each in scored if each[0]), key=lambda each: (each[1] != query, -each[0], each[1]))
+        exact = McpEndpoint().policy_name(query, self._revision, self.callable_at)
+        ranked = sorted((each for each in scored if each[0]), key=lambda each: (each[1] != exact, -each[0], each[1]))
         for number, (_, _, candidate) in enumerate(ranked):
             if not number % _DECISIONS_PER_TURN:
                 await let_others_run()
@@ -89,10 +90,13 @@ class CallerCatalog:
         return found
 
     async def named(self, name: str) -> CatalogEntry | None:
-        for server, tool in await self._tools.in_service(self._revision):
-            if tool.shown["name"] == name and self._may_call(server, tool):
+        """Return the entry with this policy name or listed name."""
+        tools = await self._tools.in_service(self._revision)
+        dotted = McpEndpoint().policy_name(name, self._revision, self.callable_at)
+        for server, tool in tools:
+            if tool.shown["name"] == dotted and self._may_call(server, tool):
                 return self._tool_entry(server, tool)
-        return next((entry for entry in await self._skills_and_agents() if entry.name == name), None)
+        return next((entry for entry in await self._skills_and_agents() if entry.name in (dotted, name)), None)
 
     def _may_call(self, server: RegisteredToolServer, tool: ToolDefinition) -> bool:
         entity = server.entity_of(tool.name)
@@ -130,11 +134,11 @@ class CallerCatalog:
         """Return how to call a tool over MCP."""
         schemas = {name: shown[name] for name in ("inputSchema", "outputSchema") if name in shown}
         url = self._public_url + MCP_PATH
-        return {"mcp": {"url": url, "method": "tools/call", "name": shown["name"]} | schemas}
+        return {"mcp": {"url": url, "method": "tools/call", "name": listed_name(shown["name"])} | schemas}
 
     def _skill_usage(self, name: str) -> dict[str, Any]:
         part = {"data": {"skill": name, "input": SKILLS[name].example}}
-        return self._tool_usage(SKILLS[name].as_tool) | self._agent_usage(STORE_AGENT, SEND.name, part)
+        return self._tool_usage(skill_tool(name)) | self._agent_usage(STORE_AGENT, SEND.name, part)
 
     def _agent_usage(self, name: str, operation: str, part: dict[str, Any]) -> dict[str, Any]:
         """Return an example A2A request for the agent."""
