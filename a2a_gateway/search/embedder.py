@@ -79,12 +79,8 @@ def _download_through(proxy: OutboundProxy) -> None:
 
     constants.HF_HUB_DISABLE_XET = True  # That downloader has an HTTP client of its own.
     url = proxy.url_for_library(constants.ENDPOINT)
-    # Some proxies hang up after each response without saying so, which would fail the next request.
-    no_reuse = httpx2.Limits(max_keepalive_connections=0)
     # With a transport of its own, the client reads no proxy from the environment.
-    set_client_factory(
-        lambda: httpx2.Client(transport=httpx2.HTTPTransport(proxy=url, limits=no_reuse), follow_redirects=True)
-    )
+    set_client_factory(lambda: httpx2.Client(transport=httpx2.HTTPTransport(proxy=url), follow_redirects=True))
 
 
 def _sha256(path: Path) -> str:
