@@ -72,7 +72,7 @@ class TrustEdit(PolicyEdit):
         """Adds an entry, and removes the grants that an earlier entry of that name left behind."""
         self.require_readable(TRUST_FILE)
         if name in _entries(self.on_disk, f"{kind}s"):
-            raise GatewayError(f"there is already a {kind} {quoted(name)}; remove it first, or edit {TRUST_FILE}")
+            raise GatewayError(f"the {kind} {quoted(name)} exists already; remove it first, or edit {TRUST_FILE}")
         if name in getattr(self.trust, f"{kind}s"):
             raise GatewayError(f"a {kind} {quoted(name)} is active, though no longer in {TRUST_FILE}; remove it first")
         self._refuse_inherited_rules(kind, name)

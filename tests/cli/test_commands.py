@@ -110,7 +110,7 @@ def test_editing_trust_toml_keeps_every_comment_that_is_not_the_entrys_own(stopp
     stopped.add_client(name="first")
     trust.write_text(trust.read_text() + "\n# The second is on trial.\n", newline=newline)
     stopped.add_client("--group", "a", "--group", "b", "--project", "p", "--scope", "read", name="second")
-    assert "already a client" in stopped.cli("client", "add", "second").err
+    assert 'the client "second" exists already' in stopped.cli("client", "add", "second").err
     stopped.write_rules('permit (principal == Client::"first", action, resource);')
     assert "policy/test.cedar:1 gave it permissions" in stopped.cli("client", "remove", "first").err
 
