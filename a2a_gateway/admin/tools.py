@@ -1,4 +1,4 @@
-"""The admin operations that list tool servers, and show and approve their new or changed tools."""
+"""The admin operations that list tool servers, and show and approve their new or changed definitions."""
 
 import asyncio
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Annotated, Literal, NotRequired, TypedDict, cast
 from msgspec import Meta, Raw
 
 from a2a_gateway.admin.operation import AdminArguments, RefreshArguments, operation
+from a2a_gateway.errors import GatewayError
 from a2a_gateway.gate.call import CallContext
 from a2a_gateway.policy.vocabulary import APPROVE_TOOL, READ_TRUST
 from a2a_gateway.upstream.mcp.registry import ToolServerRegistry
@@ -25,23 +26,25 @@ class ApproveToolsArguments(ToolServerArguments, kw_only=True):
 
 
 class ToolReport(TypedDict):
-    """One tool and its approval state. Only a diff has `approved` and `pending`, and only for a new or changed tool."""
+    """One definition and its state. Only a diff has `approved` and `pending`, and only for a new or changed one."""
 
-    name: str
+    name: Annotated[str, Meta(description="A tool's own name, `prompt:NAME` or `server:instructions`.")]
+    kind: Literal["tool", "prompt", "instructions"]
     state: Literal["approved", "new", "changed", "refused"]
     digest: str
     problem: str | None
     findings: list[str]
-    approved: NotRequired[Annotated[Raw, Meta(description="The MCP definition that was approved, or null.")]]
+    approved: NotRequired[Annotated[Raw, Meta(description="The definition or the digest that was approved, or null.")]]
     pending: NotRequired[Annotated[Raw, Meta(description="The MCP definition that waits for approval.")]]
 
 
 class ToolServerReport(TypedDict):
-    """A tool server and its tools."""
+    """A tool server, with its tools, prompts and instructions."""
 
     name: str
     speaks: Annotated[str | None, Meta(description="The revision of MCP that the server uses.")]
     problem: str | None
+    file: Annotated[str | None, Meta(description="The file in policy/ that has its approvals, if there is one.")]
     tools: list[ToolReport]
 
 
@@ -56,6 +59,12 @@ class ApprovedTools(TypedDict):
 
     server: str
     approved: list[str]
+
+
+class ApprovedDefinitions(TypedDict):
+    """All that is approved of a server, whether or not the server offers it now."""
+
+    definitions: Annotated[dict[str, Raw], Meta(description="Each definition or its digest, by its name.")]
 
 
 @dataclass(frozen=True)
@@ -77,6 +86,14 @@ class ToolOperations:
         """Show a server's new and changed tools."""
         watcher = await self.servers.refreshed(args.server)
         return cast(ToolServerReport, watcher.report(with_definitions=True))
+
+    @operation("GET", "tools/approved", READ_TRUST)
+    async def approved(self, context: CallContext, args: ToolServerArguments) -> ApprovedDefinitions:
+        """Show a server's approved definitions."""
+        watcher = await self.servers.refreshed(args.server)
+        if watcher.problem and not watcher.approved:
+            raise GatewayError(f"No definition of {args.server} is approved yet: {watcher.problem}")
+        return {"definitions": {name: Raw(each) for name, each in watcher.approved.items()}}
 
     @operation("POST", "tools/approve", APPROVE_TOOL)
     async def approve(self, context: CallContext, args: ApproveToolsArguments) -> ApprovedTools:

@@ -27,6 +27,7 @@ from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import ConfigError, Problem
 from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.revision.revision import Revision
+from a2a_gateway.upstream.mcp.definitions_file import definitions_path
 
 _MAX_EXAMPLES = 50
 
@@ -110,7 +111,7 @@ def compare(
 
 
 def entry_changes(base: Revision, draft: Revision) -> list[str]:
-    """Return a phrase for each change to the entries of trust.toml, the pinned keys and the clients' cards."""
+    """Return a phrase for each change to the entries of trust.toml, the keys, the cards and the definitions."""
     old, new = _entries(base), _entries(draft)
     changes = [f"{name} is {'added' if name in new else 'removed'}" for name in sorted(old.keys() ^ new.keys())]
     for name in sorted(old.keys() & new.keys()):
@@ -124,6 +125,9 @@ def _entries(revision: Revision) -> dict[str, dict[str, Any]]:
     entries = {"guard": trust.pop("guard", {})}
     entries |= {f"{kind}.{name}": entry for kind, table in trust.items() for name, entry in table.items()}
     pinned = (name for name in revision.files if name.startswith((TRUSTED_KEYS, CLIENT_CARDS + "/")))
+    for name, server in revision.tool_servers.items():
+        if server.definitions is not None:
+            entries[definitions_path(name)] = dict(server.definitions)
     return entries | {name: {"content": revision.files[name]} for name in pinned}
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from a2a_gateway._lib.text import printable
 from a2a_gateway.analysis.comparison import rules_only_in
 from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.config.trust_callers import CREDENTIAL_KEYS, ClientEntry, UserEntry
@@ -99,6 +100,8 @@ def _trusted_by(revision: Revision) -> Iterator[tuple[str, str]]:
             yield f"the agent {name}, or its signer", each
     for name, server in revision.tool_servers.items():
         yield f"the tool server {name}", server.entry.model_dump_json(include={"uid", "url", "command", "sha256"})
+        for defined, approved in (server.definitions or {}).items():
+            yield f"a definition of {name}.{printable(defined)}", approved.decode()
 
 
 def _memberships(caller: str, entry: ClientEntry | UserEntry) -> Iterator[tuple[str, str]]:

@@ -16,10 +16,17 @@ SETTINGS_FILE = "gateway.toml"
 TRUSTED_KEYS = "keys/trusted"
 CLIENT_CARDS = "policy/cards"
 POLICY_TESTS = "policy/tests"
+TOOL_DEFINITIONS = "policy/definitions"
 
 # The text of every file in a revision, by its path in the home.
 PolicyFiles = dict[str, str]
-_ENDINGS = {"policy": ".cedar", TRUSTED_KEYS: "", CLIENT_CARDS: ".json", POLICY_TESTS: ".toml"}
+_ENDINGS = {
+    "policy": ".cedar",
+    TRUSTED_KEYS: "",
+    CLIENT_CARDS: ".json",
+    TOOL_DEFINITIONS: ".json",
+    POLICY_TESTS: ".toml",
+}
 _BACKUP = re.compile(r"#.*#|.*(~|\.(bak|backup|old|orig|rej|save|sw[a-p]|tmp|disabled|example))", re.IGNORECASE)
 _NOT_RULE_FILES = (".md", ".rst", ".json", ".toml", ".cedarschema")
 _FORBID = re.compile(r"^(?:(?!//).)*?\bforbid\s*\(\s*+(?://.*+\s*+)*principal\b", re.MULTILINE)

@@ -15,6 +15,12 @@ from a2a_gateway.config.trust_callers import LOCAL_ISSUER, ClientEntry, IssuerEn
 from a2a_gateway.config.urls import origin
 
 TRUST_FILE = "policy/trust.toml"
+FIRST_DIGEST_KEYS = {
+    "tool": "first_digest",
+    "prompt": "first_prompts_digest",
+    "instructions": "first_instructions_digest",
+}
+"""The key of a tool server's entry for each kind of definition. A change in one kind leaves the others approved."""
 InputKind = Literal["sampling", "elicitation", "roots"]
 OnChange = Literal["hold", "block", "accept"]
 
@@ -164,6 +170,11 @@ class ToolServerEntry(UpstreamEntry):
     logging: bool = setting(False, "Whether its log messages are passed on. `tool add` turns this on.")
     asks: list[InputKind] = setting([], "The input that tools may request: `sampling`, `elicitation`, `roots`.")
     first_digest: Digest | None = setting(None, "The digest of the tools that `tool add` saw, which are approved.")
+    first_prompts_digest: Digest | None = setting(None, "The same for its prompts.")
+    first_instructions_digest: Digest | None = setting(None, "The same for its instructions.")
+    definitions_in_policy: bool = setting(
+        False, "Whether `policy/definitions/NAME.json` alone says what is approved. `tool export` turns this on."
+    )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

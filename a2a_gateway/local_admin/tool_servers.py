@@ -12,13 +12,12 @@ from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
 from a2a_gateway.net.http import new_session
 from a2a_gateway.upstream.mcp.client import ToolCaller
-from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefinition, read_tools
+from a2a_gateway.upstream.mcp.definitions import PinnedDefinition, RegisteredToolServer
+from a2a_gateway.upstream.mcp.listing import list_prompts_and_instructions, list_tools
 from a2a_gateway.upstream.mcp.process_pool import NO_CALLER, StdioProcessPool
 from a2a_gateway.upstream.mcp.registry import client_for
 from a2a_gateway.upstream.mcp.sandbox.protected_files import ProtectedSecretFiles
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox, SandboxError
-
-_SEQUENTIAL_FETCHES = 3  # As many as the gateway waits for when it lists a server's tools.
 
 
 def sandbox_of(home: Home, settings: Settings, trust: TrustConfig) -> ProcessSandbox:
@@ -28,8 +27,8 @@ def sandbox_of(home: Home, settings: Settings, trust: TrustConfig) -> ProcessSan
 
 async def tools_of(
     server: RegisteredToolServer, home: Home, settings: Settings, trust: TrustConfig
-) -> list[ToolDefinition]:
-    """Returns the server's tool definitions. Raises Refusal or TimeoutError."""
+) -> list[PinnedDefinition]:
+    """Returns the server's tools, prompts and instructions. Raises Refusal or TimeoutError."""
     limits = settings.limits
     keys = read_key_rotation(home, "upstream")
     tokens = UpstreamTokenMinter(settings.public_url, keys, limits.upstream_token_seconds, "")
@@ -38,17 +37,17 @@ async def tools_of(
         pool = StdioProcessPool(sandbox_of(home, settings, trust), limits)
         client = client_for(server, home.root, session, pool, limits)
         try:
-            async with asyncio.timeout(_SEQUENTIAL_FETCHES * limits.connect_seconds):
-                listed = await client.list_tools(caller)
+            tools = await list_tools(server, client, caller, {}, limits)
+            others = await list_prompts_and_instructions(server, client, caller, {}, limits)
         finally:
             await client.close()
-    return list(read_tools(server, listed, {}, client.hosts, limits).values())
+    return [*tools.values(), *others.values()]
 
 
 def check_new_server(
     server: RegisteredToolServer, home: Home, trust: TrustConfig, *, offline: bool
-) -> list[ToolDefinition]:
-    """Checks a new server's sandbox, and returns its tools unless `offline` is set."""
+) -> list[PinnedDefinition]:
+    """Checks a new server's sandbox, and returns its definitions unless `offline` is set."""
     settings = home.read_settings()
     sandbox = sandbox_of(home, settings, trust)
     try:

@@ -17,6 +17,7 @@ from a2a_gateway.policy_editing.cedar_text import outlines_in, rewrite_rules
 from a2a_gateway.policy_editing.policy_edit import Notify
 from a2a_gateway.policy_editing.trust_edit import EntryKind, TrustEdit, edit_trust, names_in_rules
 from a2a_gateway.revision.build import build_revision
+from a2a_gateway.upstream.mcp.definitions_file import definitions_path
 
 _LITERAL = re.compile(rf"{COMMENT}|@\w+\s*\(\s*{STRING}|(?:(?P<type>\w+)\s*::\s*)?(?P<text>{STRING})", re.DOTALL)
 
@@ -26,7 +27,11 @@ def remove_entry(home: Home, kind: EntryKind, name: str, notify: Notify) -> None
     with edit_trust(home, notify) as edit:
         try:
             edit.remove(kind, name)
-            notes = [*_unlink_agents(edit, kind, name), *_take_out_of_rules(edit, kind, name)]
+            notes = [
+                *_unlink_agents(edit, kind, name),
+                *_delete_definitions(edit, kind, name),
+                *_take_out_of_rules(edit, kind, name),
+            ]
             _save(edit, kind, name)
         except ConfigError:
             edit.notify(f"The {kind} was NOT removed, and has all the access that it had. A lock works at once.")
@@ -66,6 +71,12 @@ def _unlink_agents(edit: TrustEdit, kind: EntryKind, name: str) -> list[str]:
     for agent in linked:
         edit.update("agent", agent, {"client": None})
     return [f"The agent {agent} no longer has a client." for agent in linked]
+
+
+def _delete_definitions(edit: TrustEdit, kind: EntryKind, name: str) -> list[str]:
+    path = definitions_path(name)
+    deleted = [files.pop(path) for files in (edit.files, edit.on_disk) if kind == "tool" and path in files]
+    return [f"Its approved definitions, {path}, are deleted."] if deleted else []
 
 
 def _take_out_of_rules(edit: TrustEdit, kind: EntryKind, name: str) -> list[str]:

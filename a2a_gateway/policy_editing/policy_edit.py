@@ -127,6 +127,8 @@ class PolicyEdit:
         for name in sorted(changed, key=lambda name: name == TRUST_FILE):
             (self._home.root / name).parent.mkdir(parents=True, exist_ok=True)
             replace_text(self._home.root / name, self.on_disk[name])
+        for name in self._saved.keys() - self.on_disk.keys():
+            (self._home.root / name).unlink(missing_ok=True)
         self._saved = dict(self.on_disk)
 
     def apply(self) -> None:

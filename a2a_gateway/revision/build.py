@@ -5,7 +5,7 @@ import hashlib
 import msgspec
 
 from a2a_gateway._lib.text import closest_match, is_blank, normalization_hint, printable
-from a2a_gateway.config.home import CLIENT_CARDS, POLICY_TESTS, TRUSTED_KEYS, PolicyFiles
+from a2a_gateway.config.home import CLIENT_CARDS, POLICY_TESTS, TOOL_DEFINITIONS, TRUSTED_KEYS, PolicyFiles
 from a2a_gateway.config.toml_file import KeyPath, parse_toml, problem_at
 from a2a_gateway.config.trust import TRUST_FILE, TrustConfig
 from a2a_gateway.config.trust_callers import ClientCredential, ClientEntry, IssuerEntry
@@ -19,6 +19,7 @@ from a2a_gateway.skills.json_schemas import CollectionSchemas, compile_schema
 from a2a_gateway.skills.memory.config import MemoryConfigs
 from a2a_gateway.upstream.a2a.admission import RegisteredAgent
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
+from a2a_gateway.upstream.mcp.definitions_file import definitions_path, parse_definitions
 
 
 def revision_id(files: PolicyFiles) -> str:
@@ -36,11 +37,13 @@ def build_revision(files: PolicyFiles) -> Revision:
     except ConfigError as error:
         trust = TrustConfig()
         problems += error.problems
+    if not problems:
+        problems += _unread_definitions(trust, files)
     loader = _KeyLoader(files, problems)
     clients = {name: loader.client(name, entry) for name, entry in trust.clients.items()}
     issuers = {name: loader.issuer(name, entry) for name, entry in trust.issuers.items()}
     agents = {name: loader.agent(name, trust) for name in trust.agents}
-    tools = {n: RegisteredToolServer(n, entry, trust.guard.under(entry.guard)) for n, entry in trust.tools.items()}
+    tools = {name: loader.tool_server(name, trust) for name in trust.tools}
     schemas = _schemas(trust, files, problems)
     tables = (trust.agents, trust.tools, trust.collections, trust.memories)
     has_sensitive = any(entry.sensitive for table in tables for entry in table.values())
@@ -70,11 +73,20 @@ def build_revision(files: PolicyFiles) -> Revision:
 
 def is_rules(name: str) -> bool:
     """Return whether a policy file contains Cedar rules."""
-    return name != TRUST_FILE and not name.startswith((TRUSTED_KEYS, f"{CLIENT_CARDS}/", f"{POLICY_TESTS}/"))
+    others = (TRUSTED_KEYS, f"{CLIENT_CARDS}/", f"{POLICY_TESTS}/", f"{TOOL_DEFINITIONS}/")
+    return name != TRUST_FILE and not name.startswith(others)
+
+
+def _unread_definitions(trust: TrustConfig, files: PolicyFiles) -> list[Problem]:
+    """Report each definitions file that no entry uses, since its reader would take it for what is approved."""
+    used = {definitions_path(name) for name, entry in trust.tools.items() if entry.definitions_in_policy}
+    fix = f"name it SERVER.json and set definitions_in_policy = true under [tools.SERVER] in {TRUST_FILE}, or delete it"
+    unread = (name for name in files if name.startswith(f"{TOOL_DEFINITIONS}/") and name not in used)
+    return [Problem(name, "no tool server's entry uses it", fix=fix) for name in unread]
 
 
 class _KeyLoader:
-    """The loader joins entries of trust.toml with the keys and cards that they name. It adds mistakes to `problems`."""
+    """The loader joins entries of trust.toml with the files that they name. It adds mistakes to `problems`."""
 
     def __init__(self, files: PolicyFiles, problems: list[Problem]) -> None:
         self._files, self._problems = files, problems
@@ -101,6 +113,18 @@ class _KeyLoader:
         entry = trust.agents[name]
         keys, client = self._pinned_keys(entry.keys, ("agents", name, "keys")), trust.clients.get(entry.client or "")
         return RegisteredAgent(name, entry, keys, trust.guard.under(entry.guard), client.uid if client else "")
+
+    def tool_server(self, name: str, trust: TrustConfig) -> RegisteredToolServer:
+        entry, path, definitions = trust.tools[name], definitions_path(name), None
+        if entry.definitions_in_policy and path not in self._files:
+            fix = "restore it from git, or remove this key to keep the approvals in the store alone"
+            self._report(("tools", name, "definitions_in_policy"), f"{path} is missing", fix)
+        elif entry.definitions_in_policy:
+            try:
+                definitions = parse_definitions(path, self._files[path])
+            except ConfigError as error:
+                self._problems.extend(error.problems)
+        return RegisteredToolServer(name, entry, trust.guard.under(entry.guard), definitions)
 
     def _pinned_keys(self, name: str | None, at: KeyPath) -> tuple[PublicKey, ...]:
         text = self._text(TRUSTED_KEYS, name, at, "put the signer's public keys there") if name else None

@@ -11,7 +11,7 @@ from a2a_gateway.cli._shared import options, output, upstream_auth
 from a2a_gateway.cli._shared.options import Json, checked, home_of, non_empty, option, validated
 from a2a_gateway.cli._shared.upstream_auth import auth_settings, refuse_repeats, refuse_secrets
 from a2a_gateway.config.fields import checked_entry_name
-from a2a_gateway.config.trust import ToolServerEntry
+from a2a_gateway.config.trust import FIRST_DIGEST_KEYS, ToolServerEntry
 from a2a_gateway.identity.clients import new_uid
 from a2a_gateway.local_admin.tool_servers import check_new_server
 from a2a_gateway.policy_editing.trust_edit import edit_trust, read_trust
@@ -67,7 +67,7 @@ def add(
     key_file: upstream_auth.KeyFile = None,
     json: Json = False,
 ) -> None:
-    """Register an MCP server, and approve the tools that it has now."""
+    """Register an MCP server, and approve the tools, prompts and instructions that it has now."""
     home, is_url = home_of(context), len(where) == 1 and "://" in where[0]
     checked(checked_entry_name, name, "NAME")
     refuse_repeats(context)
@@ -88,13 +88,17 @@ def add(
     trust = read_trust(home)
     server = RegisteredToolServer(name, validated(ToolServerEntry, entry), trust.guard)
     tools = check_new_server(server, home, trust, offline=offline)
+    for kind, key in FIRST_DIGEST_KEYS.items():
+        if of_kind := [each for each in tools if each.kind == kind and not each.problem]:
+            entry[key] = digest_of_all(of_kind)
     with edit_trust(home, output.say) as edit:
-        edit.add("tool", name, entry | ({} if offline else {"first_digest": digest_of_all(tools)}))
+        edit.add("tool", name, entry)
         edit.save()
         edit.apply()
     facts = [
         {
             "name": f"{name}.{tool.name}",
+            "kind": tool.kind,
             "state": "refused" if tool.problem else "approved",
             "problem": tool.problem,
             "findings": list(map(str, tool.findings)),

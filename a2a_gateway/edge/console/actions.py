@@ -56,7 +56,7 @@ ACTIONS = {
     "tools/approve": ConsoleAction(
         "tool approve {server}.{name} --digest {digest}",
         "/tools/{server}",
-        "Approved the tool {server}.{approved[0]}.".format_map,
+        "Approved {server}.{approved[0]}.".format_map,
         _tool_arguments,
     ),
     "locks/add": ConsoleAction(

@@ -1,11 +1,11 @@
-"""This module decides what is pinned of a tool's definition, and what callers are shown. It does no I/O."""
+"""This module defines pinned definitions, and decides what is pinned and shown of a tool's. It does no I/O."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -16,9 +16,26 @@ from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.guard.origin_label import META_KEY, OriginLabel, TrustLevel
-from a2a_gateway.policy.vocabulary import CedarEntity, tool_entity
+from a2a_gateway.policy.vocabulary import CedarEntity, served_entity, tool_entity
 from a2a_gateway.protocol import mcp
 from a2a_gateway.skills.json_schemas import CompiledJsonSchema, compile_tool_schema
+
+DefinitionKind = Literal["tool", "prompt", "instructions"]
+# A tool's name has no colon, so all kinds of definition share one set of names.
+PROMPT, INSTRUCTIONS, UNLISTED_PROMPTS = "prompt:", "server:instructions", "server:prompts"
+# JSON has one kind of number, and formatters write 1.0 as 1.
+_BY_VALUE = msgspec.json.Decoder(float_hook=lambda text: int(float(text)) if float(text).is_integer() else float(text))
+
+
+def kind_of(name: str) -> DefinitionKind:
+    if name == INSTRUCTIONS:
+        return "instructions"
+    return "prompt" if name.startswith(PROMPT) or name == UNLISTED_PROMPTS else "tool"
+
+
+def pinned_as(shape: type[msgspec.Struct], given: Any) -> bytes:
+    """Return the fields of a definition that the shape has, as JSON with sorted keys. Raises ValidationError."""
+    return msgspec.json.encode(msgspec.to_builtins(msgspec.convert(given, shape)), order="sorted")
 
 
 @dataclass(frozen=True)
@@ -28,6 +45,8 @@ class RegisteredToolServer:
     name: str
     entry: ToolServerEntry
     checks: Checks = field(default_factory=Checks)
+    definitions: Mapping[str, bytes] | None = field(default=None, compare=False)
+    """The approved definitions, if policy/ keeps them. A change to them leaves the server's calls running."""
 
     def entity_of(self, tool: str) -> CedarEntity:
         sensitive = self.entry.sensitive
@@ -48,8 +67,15 @@ class RegisteredToolServer:
         trust: TrustLevel = "untrusted" if self.entry.untrusted else "pinned"
         return OriginLabel(str(self.entity_of(tool)), None, trust, tuple(findings), decision_id)
 
+    def origin_of(
+        self, entity_type: str, name: str, findings: Sequence[Finding], decision_id: str | None
+    ) -> OriginLabel:
+        """Return the origin label for content from one of this server's prompts or resources, or from its log."""
+        trust: TrustLevel = "untrusted" if self.entry.untrusted else "pinned"
+        return OriginLabel(str(served_entity(entity_type, self.name, name)), None, trust, tuple(findings), decision_id)
 
-class _PinnedFields(msgspec.Struct, rename="camel", omit_defaults=True):
+
+class PinnedTool(msgspec.Struct, rename="camel", omit_defaults=True):
     """The pinned fields leave out icons and `_meta`, which would make a client load or do something unreviewed."""
 
     name: str
@@ -61,16 +87,21 @@ class _PinnedFields(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class ToolDefinition:
-    """A tool definition is one tool as its server lists it, with the version that callers are shown."""
+class PinnedDefinition:
+    """A pinned definition is a tool, a prompt or the instructions as it is offered, and as callers are shown it."""
 
     name: str
+    """A tool's own name, `prompt:NAME` or `server:instructions`."""
     pinned: bytes = b"{}"
     """The pinned fields, as JSON with sorted keys."""
     shown: mcp.Json = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
     problem: str | None = None
-    """Why the tool is unusable even with an approval."""
+    """Why it is unusable even with an approval."""
+
+    @property
+    def kind(self) -> DefinitionKind:
+        return kind_of(self.name)
 
     @cached_property
     def digest(self) -> str:
@@ -79,6 +110,17 @@ class ToolDefinition:
     @cached_property
     def definition(self) -> mcp.Json:
         return msgspec.json.decode(self.pinned, type=mcp.Json)
+
+    def is_approved_by(self, approved: bytes) -> bool:
+        """Return whether the approved JSON is this definition, or its digest."""
+        if approved in (self.pinned, f'"{self.digest}"'.encode()):
+            return True
+        return msgspec.json.encode(_BY_VALUE.decode(approved)) == msgspec.json.encode(_BY_VALUE.decode(self.pinned))
+
+
+@dataclass(frozen=True)
+class ToolDefinition(PinnedDefinition):
+    """A tool definition is the pinned definition of one tool."""
 
     @cached_property
     def validators(self) -> dict[str, CompiledJsonSchema]:
@@ -101,7 +143,7 @@ def read_tools(
             tools[quoted(name)] = ToolDefinition(quoted(name), problem="its name is not letters, digits and _ . / -")
             continue
         try:
-            pinned = msgspec.json.encode(msgspec.to_builtins(msgspec.convert(given, _PinnedFields)), order="sorted")
+            pinned = pinned_as(PinnedTool, given)
         except msgspec.ValidationError:
             tools[name] = ToolDefinition(name, problem="it is not a tool's definition")
             continue
@@ -114,8 +156,8 @@ def read_tools(
     return tools
 
 
-def digest_of_all(tools: Iterable[ToolDefinition]) -> str:
-    digests = "".join(sorted(tool.digest for tool in tools if not tool.problem))
+def digest_of_all(definitions: Iterable[PinnedDefinition]) -> str:
+    digests = "".join(sorted(each.digest for each in definitions if not each.problem))
     return "sha256:" + hashlib.sha256(digests.encode()).hexdigest()
 
 

@@ -43,6 +43,8 @@ class ToolServerRegistry:
     ) -> None:
         self._new_watcher, self._pool, self._limits, self._tasks = new_watcher, pool, limits, tasks
         self.watchers: dict[str, ToolListWatcher] = {}
+        self.listeners: list[Callable[[str], None]] = []
+        """Each takes a server's name whenever that server's available definitions have changed."""
 
     def register(self, servers: Iterable[RegisteredToolServer], named: ProtectedSecretFiles) -> None:
         self._pool.protect(named)
@@ -51,12 +53,20 @@ class ToolServerRegistry:
             watcher = earlier.get(server.name)
             if watcher is None or watcher.server != server:
                 watcher = self._new_watcher(server)
+                watcher.on_change = self._tell_listeners
+            watcher.follow(server)
             self.watchers[server.name] = watcher
             watcher.refresher.begin()
         for name, watcher in earlier.items():
             if self.watchers.get(name) is not watcher:
                 watcher.is_retired = True
                 self._tasks.start(watcher.client.close())
+                if name not in self.watchers:
+                    self._tell_listeners(name)
+
+    def _tell_listeners(self, server: str) -> None:
+        for listener in self.listeners:
+            listener(server)
 
     async def refresh_due(self) -> None:
         for watcher in self.watchers.values():
@@ -81,13 +91,14 @@ class ToolServerRegistry:
                 wait.cancel()
         return sorted(watchers, key=lambda watcher: watcher.server.name)
 
-    async def for_calling(self, server: RegisteredToolServer, tool: str) -> ToolListWatcher | None:
+    async def for_calling(self, server: RegisteredToolServer, name: str) -> ToolListWatcher | None:
         """Return the server's watcher with a recent enough list, or None if the server's entry has changed."""
         watcher = self.watchers.get(server.name)
         if watcher is None or watcher.server != server:
             return None
-        seconds = self._limits.tool_refresh_seconds * (_CALL_AGE_FACTOR if tool in watcher.available else 1)
-        if tool not in watcher.available or watcher.refresher.age >= seconds:
+        is_available = watcher.definition(name) is not None
+        seconds = self._limits.tool_refresh_seconds * (_CALL_AGE_FACTOR if is_available else 1)
+        if not is_available or watcher.refresher.age >= seconds:
             watcher.refresher.begin_if_older(seconds)
             await watcher.refresher.settle()
         return watcher

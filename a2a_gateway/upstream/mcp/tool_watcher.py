@@ -1,8 +1,9 @@
-"""The tool watcher follows one server's tools. A tool is usable only while its definition is the approved one."""
+"""The tool watcher follows one server's tools, prompts and instructions. Each is served only as it was approved."""
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -12,22 +13,35 @@ from a2a_gateway._lib.text import quoted
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.config.trust import FIRST_DIGEST_KEYS
 from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
 from a2a_gateway.upstream.mcp.client import McpClient, ToolCaller
-from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefinition, digest_of_all, read_tools
+from a2a_gateway.upstream.mcp.definitions import (
+    INSTRUCTIONS,
+    PROMPT,
+    UNLISTED_PROMPTS,
+    PinnedDefinition,
+    RegisteredToolServer,
+    ToolDefinition,
+    digest_of_all,
+    kind_of,
+)
+from a2a_gateway.upstream.mcp.definitions_file import definitions_path
+from a2a_gateway.upstream.mcp.listing import list_prompts_and_instructions, list_tools
 from a2a_gateway.upstream.mcp.process_pool import PooledMcpClient
-from a2a_gateway.upstream.refresh import BackgroundRefresher, BackgroundTasks
+from a2a_gateway.upstream.refresh import RETRY_SECONDS, BackgroundRefresher, BackgroundTasks
 
 log = logging.getLogger(__name__)
 
 _MAX_AUDITED_NAMES = 16
+_NOT_APPROVED = b"null"
 
 
 class ApprovedToolRow(Row, kw_only=True):
-    """An approved tool row stores one approval of a tool's definition. A tool's newest row is the one that counts."""
+    """An approved tool row stores one approval of a definition of any kind. Only a name's newest row counts."""
 
     TABLE = "tools"
     KEY = ("server_uid", "name")
@@ -39,10 +53,11 @@ class ApprovedToolRow(Row, kw_only=True):
     name: str
     approved_at: float
     definition: bytes
+    """JSON: the pinned definition, its digest, or null for an approval that was withdrawn."""
 
 
 class ToolListWatcher:
-    """A tool list watcher fetches one server's tools, and withholds those that are new or changed until approved."""
+    """A tool list watcher fetches one server's definitions, and withholds new or changed ones until approved."""
 
     def __init__(
         self,
@@ -56,25 +71,77 @@ class ToolListWatcher:
     ) -> None:
         """`gateway` is the caller as which the gateway lists the server's tools."""
         self.server, self.client, self._gateway = server, client, gateway
-        self._store, self._audit, self._limits = store, audit, limits
+        self._store, self._audit, self._limits, self._tasks = store, audit, limits, tasks
+        self.on_change: Callable[[str], None] = lambda _: None
+        """Takes the server's name whenever the definitions that are available have changed."""
         self.refresher = BackgroundRefresher(self._refresh, tasks)
         self.problem: str | None = "its tools have not been fetched yet"
         self.is_retired = False
-        self._offered: dict[str, ToolDefinition] = {}
-        self._approved: dict[str, bytes] | None = None
-        self._available: dict[str, ToolDefinition] = {}
+        self._offered_tools: dict[str, ToolDefinition] = {}
+        self._offered: dict[str, PinnedDefinition] = {}
+        self._stored: dict[str, bytes] | None = None
+        self._available: dict[str, PinnedDefinition] = {}
+        self._tools: dict[str, ToolDefinition] = {}
+        self._prompts: dict[str, PinnedDefinition] = {}
         self._good_until = 0.0
         self._recorded: list[str] = []
+        self._announced: dict[str, str] = {}
+        self._is_refresh_planned = False
         self._lock = asyncio.Lock()
 
     @property
     def available(self) -> Mapping[str, ToolDefinition]:
         """The approved tools that the server offers, by name. It is empty once the list has expired."""
-        return self._available if clock.now() < self._good_until else {}
+        return self._tools if clock.now() < self._good_until else {}
+
+    @property
+    def prompts(self) -> Mapping[str, PinnedDefinition]:
+        """The approved prompts that the server offers, by their own names."""
+        return self._prompts if clock.now() < self._good_until else {}
+
+    @property
+    def instructions(self) -> PinnedDefinition | None:
+        return self.definition(INSTRUCTIONS)
+
+    def definition(self, name: str) -> PinnedDefinition | None:
+        """Return the definition of any kind that has this name, if it is offered and approved."""
+        return self._available.get(name) if clock.now() < self._good_until else None
+
+    def problem_with(self, name: str) -> str | None:
+        """Return why the latest refresh could not tell whether the server offers this definition, if it could not."""
+        unlisted = self._offered.get(UNLISTED_PROMPTS) if kind_of(name) == "prompt" else None
+        return self.problem or (unlisted.problem if unlisted else None)
 
     @property
     def withheld(self) -> int:
         return len(self._offered) - len(self._available)
+
+    @property
+    def approved(self) -> Mapping[str, bytes]:
+        """Each approved definition or digest as JSON, whether or not the server offers it now."""
+        if self.server.definitions is not None:
+            return self.server.definitions
+        return {name: each for name, each in (self._stored or {}).items() if each != _NOT_APPROVED}
+
+    def follow(self, server: RegisteredToolServer) -> None:
+        """Take a new revision's equal server, whose definitions file may have changed. That has effect at once."""
+        earlier, self.server = self.server, server
+        if earlier.definitions != server.definitions:
+            self._update_available()
+            self._announce()
+
+    def refresh_soon(self) -> None:
+        """Refresh because the server says that a list has changed: at once, but no more than once a second."""
+
+        async def refresh() -> None:
+            await self.refresher.settle()
+            await asyncio.sleep(max(0, RETRY_SECONDS - self.refresher.age))
+            self._is_refresh_planned = False
+            self.refresher.begin()
+
+        if not (self._is_refresh_planned or self.is_retired):
+            self._is_refresh_planned = True
+            self._tasks.start(refresh())
 
     def refresh_if_older(self, seconds: float) -> None:
         """Begin a refresh if the list is older.
@@ -86,52 +153,46 @@ class ToolListWatcher:
         self.refresher.begin_if_older(seconds)
 
     def report(self, *, with_definitions: bool = False) -> dict[str, Any]:
-        approved, tools = self._approved or {}, []
-        for name, tool in sorted(self._offered.items()):
-            state = self._state_of(tool)
+        approved, tools = self.approved, []
+        for name, offered in sorted(self._offered.items(), key=lambda pair: (pair[1].kind != "tool", pair[0])):
+            state = "approved" if name in self._available else "changed" if name in approved else "new"
             facts: dict[str, Any] = {
                 "name": name,
-                "state": state,
-                "digest": tool.digest,
-                "problem": tool.problem,
-                "findings": list(map(str, tool.findings)),
+                "kind": offered.kind,
+                "state": "refused" if offered.problem else state,
+                "digest": offered.digest,
+                "problem": offered.problem,
+                "findings": list(map(str, offered.findings)),
             }
-            if with_definitions and state in ("new", "changed"):
-                facts |= {"approved": msgspec.Raw(approved.get(name, b"null")), "pending": msgspec.Raw(tool.pinned)}
+            if with_definitions and facts["state"] in ("new", "changed"):
+                before = approved.get(name, _NOT_APPROVED)
+                facts |= {"approved": msgspec.Raw(before), "pending": msgspec.Raw(offered.pinned)}
             tools.append(facts)
-        return {"name": self.server.name, "speaks": self.client.version, "problem": self.problem, "tools": tools}
+        server = {"name": self.server.name, "speaks": self.client.version, "problem": self.problem}
+        return server | {"file": self._file, "tools": tools}
 
     async def approve(self, digests: Mapping[str, str], admin: Principal, decision_id: str) -> None:
-        """Approve the named tools if each is offered with the given digest. Otherwise raise GatewayError."""
+        """Approve the named definitions if each is offered with the given digest. Otherwise raise GatewayError."""
+        if self._file:
+            remedy = f"`a2a-gateway tool approve {self.server.name}` edits that file"
+            raise GatewayError(f"Nothing was approved: this server's approvals are in {self._file}; {remedy}")
         async with self._lock:
             for name, digest in digests.items():
-                tool = self._offered.get(name)
-                if self.is_retired or tool is None or tool.problem or tool.digest != digest:
+                offered = self._offered.get(name)
+                if self.is_retired or offered is None or offered.problem or offered.digest != digest:
                     raise GatewayError(f"Nothing was approved: {quoted(name)} is not on offer with that digest")
-            record = self._record("ApproveTool", {"decision_id": decision_id}, list(digests))
+            record = self._record("ApproveTool", {"decision_id": decision_id}, digests)
             record.name_principal(admin)
-            await self._approve([self._offered[name] for name in digests], record)
+            await self._save({name: self._offered[name].pinned for name in digests}, record)
+            self._announce()
 
-    def _state_of(self, tool: ToolDefinition) -> str:
-        if tool.problem:
-            return "refused"
-        if tool.name in self._available:
-            return "approved"
-        return "changed" if tool.name in (self._approved or {}) else "new"
+    @property
+    def _file(self) -> str | None:
+        return None if self.server.definitions is None else definitions_path(self.server.name)
 
     async def _refresh(self) -> None:
-        limits = self._limits
         try:
-            async with asyncio.timeout(3 * limits.connect_seconds):
-                listed = await self.client.list_tools(self._gateway)
-            offered = await asyncio.to_thread(read_tools, self.server, listed, self._offered, self.client.hosts, limits)
-            async with self._lock:
-                await self._update(offered)
-            # A sensitive tool that was approved once, and is absent for now, is not a misspelling.
-            if not (problem := self.server.misnamed_sensitive({*offered, *(self._approved or ())})):
-                self.problem, self._good_until = None, clock.now() + limits.card_max_age_seconds
-                return
-            self._good_until = 0
+            problem = await self._fetch()
         except TimeoutError:
             problem = "listing its tools timed out"
         except Refusal as refusal:
@@ -139,45 +200,101 @@ class ToolListWatcher:
         except Exception:
             log.exception("the tools of %s could not be checked", self.server.name)
             problem, self._good_until = "checking its tools failed; see the log", 0
-        if problem != self.problem and not self.is_retired:
+        if problem and problem != self.problem and not self.is_retired:
             log.warning("tool server %s: %s", self.server.name, problem)
         self.problem = problem
+        self._announce()
 
-    async def _update(self, offered: dict[str, ToolDefinition]) -> None:
-        if self._approved is None:
+    async def _fetch(self) -> str | None:
+        """Fetch the definitions, and return the problem with the server's entry, if it has one."""
+        limits = self._limits
+        async with self._lock:
+            await self._read_approvals()
+        self._offered_tools = tools = await list_tools(
+            self.server, self.client, self._gateway, self._offered_tools, limits
+        )
+        # The tools go into service first, so that a server that is slow to list its prompts does not delay them.
+        await self._update({name: each for name, each in self._offered.items() if each.kind != "tool"} | tools)
+        # A sensitive tool that was approved once, and is absent for now, is not a misspelling.
+        if not self.server.misnamed_sensitive({*self._offered, *self.approved}):
+            self.problem, self._good_until = None, clock.now() + limits.card_max_age_seconds
+        others = await list_prompts_and_instructions(self.server, self.client, self._gateway, self._offered, limits)
+        await self._update(others | tools)
+        problem = self.server.misnamed_sensitive({*self._offered, *self.approved})
+        self._good_until = 0 if problem else clock.now() + limits.card_max_age_seconds
+        await self._record_withheld()
+        return problem
+
+    async def _read_approvals(self) -> None:
+        """Read the store's approvals, and make them those of the definitions file if there is one.
+
+        The file decides. The store follows it, so that giving up the file brings back nothing that was taken out of it.
+        """
+        if self._stored is None:
             uid = self.server.entry.uid
             rows = await self._store.select(ApprovedToolRow, "WHERE server_uid = ? ORDER BY position", [uid])
-            self._approved = {row.name: row.definition for row in rows}
-        self._offered = offered
-        self._update_available()  # A changed tool is withheld before the change is recorded.
-        if self.is_retired:
+            self._stored = {row.name: row.definition for row in rows}
+        if (in_file := self.server.definitions) is None or self.is_retired:
             return
-        usable = [tool for tool in offered.values() if not tool.problem]
-        if usable and not self._approved and self.server.entry.first_digest == digest_of_all(usable):
-            await self._approve(usable, self._record("ApproveTool", {"source": "tool add"}, [t.name for t in usable]))
-        withheld = sorted(tool.digest + tool.name for tool in offered.values() if tool.name not in self._available)
-        if withheld and withheld != self._recorded:
-            names = sorted(offered.keys() - self._available.keys())
+        gone = {name: _NOT_APPROVED for name in self._stored if name not in in_file}
+        for action, wanted in (("WithdrawTool", gone), ("ApproveTool", in_file)):
+            if changes := {name: each for name, each in wanted.items() if self._stored.get(name) != each}:
+                digests = {
+                    name: _digest_of(each if wanted is in_file else self._stored[name])
+                    for name, each in changes.items()
+                }
+                await self._save(changes, self._record(action, {"source": self._file}, digests))
+
+    async def _update(self, offered: dict[str, PinnedDefinition]) -> None:
+        async with self._lock:
+            self._offered = offered
+            self._update_available()  # A changed definition is withheld before the change is recorded.
+            if self.is_retired or self._file:
+                return
+            for kind in FIRST_DIGEST_KEYS.keys() - set(map(kind_of, self._stored or ())):
+                usable = [each for each in offered.values() if each.kind == kind and not each.problem]
+                if usable and getattr(self.server.entry, FIRST_DIGEST_KEYS[kind]) == digest_of_all(usable):
+                    record = self._record("ApproveTool", {"source": "tool add"}, {d.name: d.digest for d in usable})
+                    await self._save({each.name: each.pinned for each in usable}, record)
+
+    async def _record_withheld(self) -> None:
+        digests = {name: each.digest for name, each in sorted(self._offered.items()) if name not in self._available}
+        withheld = [digest + name for name, digest in digests.items()]
+        if withheld and withheld != self._recorded and not self.is_retired:
             see = f"see `a2a-gateway tool diff {self.server.name}`"
-            log.warning("tool server %s: tools withheld: %d; %s", self.server.name, len(names), see)
-            await self._audit.write(self._record("WithholdTool", {}, names), admitted=True)
+            log.warning("tool server %s: tools withheld: %d; %s", self.server.name, len(digests), see)
+            await self._audit.write(self._record("WithholdTool", {}, digests), admitted=True)
         self._recorded = withheld
 
-    async def _approve(self, tools: list[ToolDefinition], record: Record) -> None:
+    async def _save(self, approvals: dict[str, bytes], record: Record) -> None:
         uid, now = self.server.entry.uid, clock.now()
-        rows = (ApprovedToolRow(server_uid=uid, name=t.name, approved_at=now, definition=t.pinned) for t in tools)
+        rows = (ApprovedToolRow(server_uid=uid, name=n, approved_at=now, definition=d) for n, d in approvals.items())
         await self._store.append(*rows, self._audit.row(record), admitted=True)
-        self._approved = (self._approved or {}) | {tool.name: tool.pinned for tool in tools}
+        self._stored = (self._stored or {}) | approvals
         self._update_available()
 
     def _update_available(self) -> None:
-        approved = self._approved or {}
-        self._available = {
-            name: tool for name, tool in self._offered.items() if not tool.problem and approved.get(name) == tool.pinned
+        approved = self.approved
+        self._available = available = {
+            name: each
+            for name, each in self._offered.items()
+            if not each.problem and name in approved and each.is_approved_by(approved[name])
         }
+        self._tools = {name: each for name, each in available.items() if isinstance(each, ToolDefinition)}
+        self._prompts = {name.removeprefix(PROMPT): each for name, each in available.items() if each.kind == "prompt"}
 
-    def _record(self, action: str, details: dict[str, Any], names: list[str]) -> Record:
-        tools = {name: self._offered[name].digest for name in names[:_MAX_AUDITED_NAMES]}
+    def _announce(self) -> None:
+        served = self._available if clock.now() < self._good_until else {}
+        if (digests := {name: each.digest for name, each in served.items()}) != self._announced:
+            self._announced = digests
+            self.on_change(self.server.name)
+
+    def _record(self, action: str, details: dict[str, Any], digests: Mapping[str, str]) -> Record:
         resource = f'ToolServer::"{self.server.name}"'
-        details = details | {"count": len(names), "tools": tools}
+        details = details | {"count": len(digests), "tools": dict(islice(digests.items(), _MAX_AUDITED_NAMES))}
         return Record(kind="event", action=action, resource=resource, outcome="ok", details=details)
+
+
+def _digest_of(approved: bytes) -> str:
+    """Return the digest of an approved definition, which the approval may give in its place."""
+    return approved.decode().strip('"') if approved.startswith(b'"') else PinnedDefinition("", approved).digest
