@@ -5,6 +5,7 @@ from typing import Literal
 
 from a2a_gateway.analysis.entity_names import STORE_TYPES, find_missing, with_attributes
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.policy.resource_uris import uri_problem
 from a2a_gateway.policy.vocabulary import AccessRequest
 from a2a_gateway.revision.revision import Revision
 
@@ -30,6 +31,8 @@ def summarize(revision: Revision, principal: Principal, request: AccessRequest, 
         return DecisionSummary("deny", "without a token, only public cards can be read")
     if resource.type in STORE_TYPES and resource.attributes["project"] != principal.project:
         return DecisionSummary("deny", f"a caller reaches only its own project, which is {principal.project}")
+    if resource.type == "Resource" and (problem := uri_problem(str(resource.attributes["name"]))):
+        return DecisionSummary("deny", f"the URI is refused, because {problem}")
     request = replace(request, resource=resource)
     decision = revision.decide(principal, request, now)
     if missing := find_missing(revision, resource):

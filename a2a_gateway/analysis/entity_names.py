@@ -25,6 +25,7 @@ CALLER_TYPES = ("Client", "User", "Group", "Anonymous")
 STORE_TYPES = frozenset(action.resource_type for action in ACTIONS) - {"Agent", "Gateway", *SERVED_TYPES}
 RESOURCE_TYPES = ("Agent", "ToolServer", *SERVED_TYPES, "Gateway", *sorted(STORE_TYPES))
 _KINDS = {kind.lower(): kind for kind in (*CALLER_TYPES, *RESOURCE_TYPES)} | {"tools": "ToolServer"}
+_SWITCHES = {"Prompt": "prompts", "Resource": "resources", "Log": "logging"}
 _AS_IN_A_RULE = re.compile(r'(\w+)::"(.*)"', re.DOTALL)
 
 
@@ -108,6 +109,11 @@ def with_attributes(revision: Revision, resource: CedarEntity) -> CedarEntity:
     return resource
 
 
+def serves(revision: Revision, server: str, entity_type: str) -> bool:
+    """Return whether a server's entry lets it serve entities of this type."""
+    return entity_type not in _SWITCHES or getattr(revision.tool_servers[server].entry, _SWITCHES[entity_type])
+
+
 class MissingName(NamedTuple):
     """A name that trust.toml does not have, with a phrase that says so and the known names of the same kind."""
 
@@ -146,6 +152,8 @@ def find_missing(revision: Revision, entity: CedarEntity) -> MissingName | None:
             known = [entity.type.lower()]
         case _:
             return None
+    if (switch := _SWITCHES.get(entity.type)) and name in known and not serves(revision, name, entity.type):
+        return MissingName(f"no {entity.type.lower()} of {quoted(name)}: its entry lacks {switch} = true", name, ())
     return None if name in known else MissingName(f"no {what} {quoted(name)}", name, known)
 
 

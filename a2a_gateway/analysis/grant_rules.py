@@ -15,6 +15,7 @@ from a2a_gateway.analysis.entity_names import (
     group_members,
     parse_entity,
     resource_named,
+    serves,
 )
 from a2a_gateway.analysis.misspellings import project_meant
 from a2a_gateway.analysis.recorded_calls import decide_all
@@ -26,13 +27,16 @@ from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.rule_writing import literal, permit, rule_name, string
 from a2a_gateway.policy.rules import CedarRule
 from a2a_gateway.policy.vocabulary import (
+    ANSWER_TOOL,
     CALL_TOOL,
     GATEWAY,
     GET_AGENT_CARD,
     READ_METRICS,
+    SERVED_TYPES,
     STORE,
     CedarAction,
     CedarEntity,
+    served_entity,
 )
 from a2a_gateway.revision.revision import ACTIONS, Revision
 from a2a_gateway.skills.catalog import SKILLS
@@ -42,6 +46,8 @@ _METRICS = "metrics"
 _ANY_ACTION, _READING = "action", 'action in Action::"read"'
 _DECIDING_SKILLS = ("work.approve", "work.attest", "work.cancel", "memory.review")
 """The skills that approve or reject others' work. A grant gives such a skill only if it names the skill."""
+_SERVER_ACTIONS = [each for each in ACTIONS if each.resource_type in SERVED_TYPES and each not in ANSWER_TOOL.values()]
+"""The actions in a tool server's grant. They leave out those that let a tool ask its caller for input."""
 
 
 @dataclass
@@ -82,6 +88,9 @@ class GrantRule:
     @property
     def variants(self) -> set[bytes]:
         """The meanings of the holder's possible grants on this resource. A holder has only one of them at a time."""
+        if self.resource.startswith("resource in ToolServer::"):
+            reads = [each for each in _SERVER_ACTIONS if each is not CALL_TOOL]
+            return {replace(self, action=_naming(each)).meaning for each in (_SERVER_ACTIONS, reads, [CALL_TOOL])}
         if self.action not in (_ANY_ACTION, _READING):
             return {self.meaning}
         return {self.unlimited.meaning, *(replace(self, action=each).meaning for each in (_ANY_ACTION, _READING))}
@@ -110,6 +119,15 @@ class GrantRule:
         return f"{self.holder} may still {', '.join(left)} on {calls[0].resource}, by {rules}" if left else None
 
 
+def _naming(actions: list[CedarAction]) -> str:
+    """Return the part of a rule's scope that names these actions."""
+    names = [f"Action::{string(each.name)}" for each in actions]
+    if len(names) == 1:
+        return f"action == {names[0]}"
+    lines = (", ".join(names[start : start + 3]) for start in range(0, len(names), 3))
+    return "action in [" + ",\n    ".join(lines) + "]"
+
+
 def is_a_grant(outline: RuleOutline) -> bool:
     return outline.rule.file == GRANTS and outline.effect == "permit"
 
@@ -132,12 +150,8 @@ def grant_of(revision: Revision, holder: CedarEntity, what: str, *, read_only: b
         )
     elif only and read_only:
         raise PolicyQueryError("A skill is granted whole. Leave out --read-only.")
-    elif target.type in ("Tool", "ToolServer"):
-        if read_only:
-            raise PolicyQueryError("A tool's own word that it only reads counts for nothing. Grant such tools by name.")
-        only = CALL_TOOL  # This leaves out the actions that let a tool ask its caller for input.
-        if target.type == "ToolServer":
-            resource, tried_on = f"resource in {literal(target)}", [CedarEntity("Tool", f"{target.id}.{WILDCARD}")]
+    elif target.type in (*SERVED_TYPES, "ToolServer"):
+        return _grant_in_a_server(revision, name, holder, target, read_only=read_only)
     elif target == STORE:
         resource = f"resource in {literal(STORE)}"
         tried_on = [CedarEntity(kind, WILDCARD) for kind in sorted(STORE_TYPES)] + ([STORE] if only else [])
@@ -158,13 +172,36 @@ def grant_of(revision: Revision, holder: CedarEntity, what: str, *, read_only: b
     return GrantRule(
         name,
         holder,
-        f"action == Action::{string(only.name)}" if only else _READING if read_only else _ANY_ACTION,
+        _naming([only]) if only else _READING if read_only else _ANY_ACTION,
         resource,
         condition,
         [calls[each] for each in given],
         [call for each, call in calls.items() if each not in given],
         exceptions,
     )
+
+
+def _grant_in_a_server(
+    revision: Revision, name: str, holder: CedarEntity, target: CedarEntity, *, read_only: bool
+) -> GrantRule:
+    """Build the grant of a tool server, or of one of its tools, prompts or resources, or of its log."""
+    tried_on = [target]
+    if is_whole := target.type == "ToolServer":
+        kinds = (kind for kind in SERVED_TYPES if serves(revision, target.id, kind))
+        tried_on = [served_entity(kind, target.id, WILDCARD) for kind in kinds]
+    if read_only and all(each.type == "Tool" for each in tried_on):
+        raise PolicyQueryError("A tool's own word that it only reads counts for nothing. Grant such tools by name.")
+    actions = [each for each in _SERVER_ACTIONS if is_whole or applies(each, target)]
+    given = [each for each in actions if not (read_only and each is CALL_TOOL)]
+    calls = {
+        each: Question(principal=str(holder), action=each.name, resource=str(one))
+        for one in tried_on
+        for each in actions
+        if applies(each, one)
+    }
+    resource = f"resource {'in' if is_whole else '=='} {literal(target)}"
+    granted, left_out = ([calls[each] for each in calls if (each in given) is side] for side in (True, False))
+    return GrantRule(name, holder, _naming(given), resource, "", granted, left_out)
 
 
 def _skill_and_target(revision: Revision, what: str) -> tuple[CedarAction | None, CedarEntity]:

@@ -26,12 +26,14 @@ from a2a_gateway.revision.revision import Revision
 _NAME = NAME_PATTERN.pattern
 _PLAIN = _NAME, 'a name has only ASCII letters, digits, "-" and "_"'
 _FORMS = {
-    **dict.fromkeys(("Client", "Group", "Agent", "ToolServer", "project", "issuer"), _PLAIN),
+    **dict.fromkeys(("Client", "Group", "Agent", "ToolServer", "Log", "project", "issuer"), _PLAIN),
     **dict.fromkeys(
         STORE_TYPES, (rf"{_NAME}/[^*]+", "write PROJECT/NAME; for every project, or a pattern, test resource.name")
     ),
     "User": (rf"{_NAME}/(?!\*$).+", 'write ISSUER/SUBJECT, or "local/NAME" for a user in trust.toml'),
     "Tool": (rf"{_NAME}\.{TOOL_NAME.pattern}", "write SERVER.TOOL; for a pattern, test resource.name with `like`"),
+    "Prompt": (rf"{_NAME}\.[^*]+", "write SERVER.PROMPT; for a pattern, test resource.name with `like`"),
+    "Resource": (rf"{_NAME}\.([^*]+|.*\{{.*)", "write SERVER.URI; for a pattern, test resource.name with `like`"),
     "Gateway": ("gateway", 'write Gateway::"gateway"'),
     "Anonymous": ("anonymous", 'write Anonymous::"anonymous"'),
     "Subject": ("(?!)", 'write `context.subject in Client::"NAME"`'),

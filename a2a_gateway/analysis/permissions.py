@@ -16,7 +16,7 @@ from a2a_gateway.analysis.progress import AnalysisProgress
 from a2a_gateway.analysis.request_space import in_project
 from a2a_gateway.analysis.what_if import applies
 from a2a_gateway.analysis.what_if_question import Question, principal_in
-from a2a_gateway.policy.vocabulary import STORE, CedarEntity
+from a2a_gateway.policy.vocabulary import SERVED_TYPES, STORE, CedarEntity
 from a2a_gateway.revision.revision import ACTIONS, Revision
 
 
@@ -29,8 +29,10 @@ def who_can(
     caller's own project.
     """
     actions = [action_named(action)] if action else ACTIONS
-    if action and actions[0].resource_type in STORE_TYPES and resource != STORE.id and not parse_entity(resource):
-        resource = f"{actions[0].resource_type}:{resource}"
+    kind = actions[0].resource_type if action else ""
+    is_in_a_server = kind in SERVED_TYPES and "." in resource
+    if (is_in_a_server or (kind in STORE_TYPES and resource != STORE.id)) and not parse_entity(resource):
+        resource = f"{kind}:{resource}"
     if resource:
         wanted = resource_named(revision, resource)
     else:
@@ -42,7 +44,7 @@ def who_can(
             return [wanted if "/" in wanted.id else CedarEntity(wanted.type, f"{projects[0]}/{wanted.id}")]
         if wanted.type == "ToolServer":
             everything = analyzer.space.resources([])
-            return [each for each in everything if each.type == "Tool" and each.id.startswith(f"{wanted.id}.")]
+            return [each for each in everything if each.type in SERVED_TYPES and each.id.split(".")[0] == wanted.id]
         inside = analyzer.space.resources(projects) if wanted == STORE else []
         return [wanted, *(each for each in inside if each.type in STORE_TYPES)]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from a2a_gateway.analysis.entity_names import parse_entity
 from a2a_gateway.analysis.what_if import applies
-from a2a_gateway.policy.vocabulary import GATEWAY, GET_AGENT_CARD, STORE
+from a2a_gateway.policy.vocabulary import GATEWAY, GET_AGENT_CARD, SERVED_TYPES, STORE
 from a2a_gateway.revision.revision import ACTIONS
 
 STARS = "A name with * stands for those that it matches and that have no closer row for that action."
@@ -27,11 +27,11 @@ def change_in_words(before: str, after: str) -> str:
 def actions_in_words(names: Sequence[str], resource: str) -> str:
     """Return a list of actions as text, with a complete group shortened to a phrase such as "all reads".
 
-    A tool's actions, the store's own skills and the actions that a rule must name are always listed in full.
+    A tool server's actions, the store's own skills and the actions that a rule must name are always listed in full.
     """
     on = parse_entity(resource) or GATEWAY
     usual = [each for each in ACTIONS if applies(each, on) and not (each.only_by_name or each is GET_AGENT_CARD)]
-    usual = [each for each in usual if on.type != "Tool" and not (on == STORE and "." in each.name)]
+    usual = [each for each in usual if on.type not in SERVED_TYPES and not (on == STORE and "." in each.name)]
     words, left = [], list(names)
     for group, phrase in _GROUPS.items():
         members = {each.name for each in usual if each.group == group}

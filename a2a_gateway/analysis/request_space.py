@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from a2a_gateway._lib.cancellation import raise_if_cancelled
-from a2a_gateway.analysis.entity_names import STORE_TYPES, parse_entity
+from a2a_gateway.analysis.entity_names import STORE_TYPES, parse_entity, serves
 from a2a_gateway.analysis.what_if_question import WILDCARD, Question, is_federated
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER, IssuerEntry
 from a2a_gateway.identity.principal import ANONYMOUS, DPOP, MTLS
 from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.rule_outline import RuleOutline
-from a2a_gateway.policy.vocabulary import GATEWAY, STORE, CedarEntity
+from a2a_gateway.policy.vocabulary import BUILT_IN_ACTIONS, GATEWAY, STORE, CedarAction, CedarEntity, served_entity
 from a2a_gateway.revision.revision import Revision
 
 NOT_VARIED = frozenset({"time", "delegation_depth"})
@@ -127,6 +127,8 @@ class RequestSpace:
             for server, each in revision.tool_servers.items():
                 sensitive = each.entry.sensitive if isinstance(each.entry.sensitive, list) else []
                 found += self._names_of_type("Tool", f"{server}.", sensitive)
+                for kind in (kind for kind in ("Prompt", "Resource", "Log") if serves(revision, server, kind)):
+                    found += self.served(kind, server)
         for project in projects:
             for kind in sorted(STORE_TYPES):
                 names = (name.partition("/") for each in self._revisions for name in each.sensitive.get(kind, ()))
@@ -134,9 +136,26 @@ class RequestSpace:
                 found += self._names_of_type(kind, f"{project}/", sensitive)
         return list(dict.fromkeys(found))
 
-    def _names_of_type(self, kind: str, prefix: str, sensitive: Iterable[str]) -> list[CedarEntity]:
+    def served(self, kind: str, server: str) -> list[CedarEntity]:
+        """Return the prompts or the resources of a server that the rules can tell apart, or its log."""
+        if kind == "Log":
+            return [CedarEntity(kind, server)]
+        actions = [_action_entity(each) for each in BUILT_IN_ACTIONS if each.resource_type == kind]
+        sample = served_entity(kind, server, WILDCARD)
+        outlines = (each for each in self._reading_names if each.covers("resource", sample))
+        names = _compared((each for each in outlines if any(each.covers("action", one) for one in actions)), "name")
+        return self._names_of_type(kind, f"{server}.", (), _with_overlaps(names))
+
+    @cached_property
+    def _reading_names(self) -> list[RuleOutline]:
+        return [each for each in self._outlines if "name" in each.reads]
+
+    def _names_of_type(
+        self, kind: str, prefix: str, sensitive: Iterable[str], compared: set[str] | None = None
+    ) -> list[CedarEntity]:
+        compared = self._names if compared is None else compared
         ids = (each.id for each in self._named if each.type == kind and each.id.startswith(prefix))
-        names = {*sensitive, *(each.removeprefix(prefix) for each in ids), *self._names} - {WILDCARD}
+        names = {*sensitive, *(each.removeprefix(prefix) for each in ids), *compared} - {WILDCARD}
         return [CedarEntity(kind, prefix + name) for name in (WILDCARD, *sorted(names, key=_widest_first))]
 
     def circumstances(self, who: CedarEntity, outlines: Sequence[RuleOutline]) -> list[list[RequestVariant]]:
@@ -164,6 +183,10 @@ class RequestSpace:
             if field in reads:
                 facts.append([RequestVariant(f"{words} {value}", ((field, value),)) for value in sorted(values)])
         return [each for each in facts if each]
+
+
+def _action_entity(action: CedarAction) -> CedarEntity:
+    return CedarEntity("Action", action.name, parents=(CedarEntity("Action", action.group),))
 
 
 def _compared(outlines: Iterable[RuleOutline], attribute: str) -> list[str]:

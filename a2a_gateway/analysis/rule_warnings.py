@@ -44,6 +44,8 @@ def _unknown_names(revision: Revision, outline: RuleOutline, *, suggests: bool) 
 
 
 def _how_to_add(entity: CedarEntity) -> str:
+    if entity.type in ("Prompt", "Resource", "Log"):
+        return "correct its name or its server's entry, or remove it from the rule"
     if entity.type == "Group":
         return "a group exists once a client or user is in it, or an issuer maps to it"
     return "remove it from the rule, which would apply to whatever is given that name"

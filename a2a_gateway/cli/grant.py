@@ -20,8 +20,9 @@ def command(
         list[str],
         typer.Argument(
             metavar="WHAT...",
-            help="An agent, a tool server, SERVER.TOOL, collection:NAME, lease:NAME, memory:NAME, workitem:NAME, "
-            "store, a skill such as work.approve, SKILL:NAME, or metrics.",
+            help="An agent, a tool server, SERVER.TOOL, prompt:SERVER.PROMPT, resource:SERVER.URI, "
+            "collection:NAME, lease:NAME, memory:NAME, workitem:NAME, store, a skill such as work.approve, "
+            "SKILL:NAME, or metrics.",
         ),
     ],
     read_only: Annotated[bool, typer.Option("--read-only", help="Only the actions that read.")] = False,

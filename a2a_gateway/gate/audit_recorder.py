@@ -76,9 +76,9 @@ class AuditRecorder:
             record.rules, record.details = list(decision.rules if decision else ()), {}
             return
         record.rules = sorted({*record.rules, *decision.rules})
-        if (request.action.name, str(request.resource)) != (record.action, record.resource):
+        if (request.action.name, request.resource.recorded) != (record.action, record.resource):
             if len(also := record.details.setdefault("also", [])) < _MAX_REQUESTS_NAMED:
-                also.append([request.action.name, str(request.resource)])
+                also.append([request.action.name, request.resource.recorded])
             else:
                 record.details["and_more"] = record.details.get("and_more", 0) + 1
 
@@ -162,7 +162,7 @@ class AuditRecorder:
         return is_unlimited and not (self._allowed or self._is_anonymous)
 
     def _name(self, request: AccessRequest) -> None:
-        self._record.action, self._record.resource = request.action.name, str(request.resource)
+        self._record.action, self._record.resource = request.action.name, request.resource.recorded
 
     def _failure(self, reason: str, cause: str | None) -> Record:
         if self._allowed:

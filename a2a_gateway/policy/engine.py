@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -16,15 +16,19 @@ from a2a_gateway._lib.cancellation import raise_if_cancelled
 from a2a_gateway._lib.strict_json import objects_in
 from a2a_gateway.errors import ConfigError
 from a2a_gateway.policy.name_folding import (
+    Fold,
+    fold_name,
     folded_query,
     folded_rule,
 )
+from a2a_gateway.policy.resource_uris import fold_uri, without_last_slash, without_query
 from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.rule_selection import RuleSelector, RuleSubset, actions_in
 from a2a_gateway.policy.rules import CedarRule, split_rules, syntax_problem, without_comments
 from a2a_gateway.policy.tool_classes import ToolEquivalence
 from a2a_gateway.policy.validation import repeated_ids, schema_problems, subject_comparisons
 from a2a_gateway.policy.vocabulary import (
+    SERVED_TYPES,
     AccessRequest,
     AuthContext,
     CedarAction,
@@ -32,11 +36,13 @@ from a2a_gateway.policy.vocabulary import (
     PolicyQuery,
     RequestContext,
     schema_text,
+    served_entity,
 )
 
 _EMPTY_CONTEXT = RequestContext()
 _RULES_AT_ONCE = 8  # Cedar holds the GIL while it works, so a thousand rules at once would stall every call.
 _MAX_CACHED_DECISIONS = 65_536
+_QUERY_MARK = re.compile("[?#]")
 _SENSITIVE_TEXT = """@id("tainted-callers-need-approval")
 forbid (principal, action, resource)
 when { context.tainted && resource has sensitive && resource.sensitive }
@@ -55,6 +61,17 @@ class PolicyDecision:
     """Whether a rule could not be evaluated, which denies the call."""
     actor: str = ""
     """The denied actor, if the denial is for an actor and not for the caller whom it acts for."""
+
+
+@dataclass(frozen=True)
+class _FoldedRules:
+    """The forbids, and the permits with an exception, with their names folded."""
+
+    fold: Fold
+    selector: RuleSelector
+    names: set[str]
+    differ: bool
+    """Whether folding changed any of them."""
 
 
 class PolicyEngine:
@@ -77,6 +94,8 @@ class PolicyEngine:
         # Cedar numbers rules in the order of the text.
         by_number = {f"policy{number}": rule for number, rule in enumerate(self.rules)}
         validation = _validate(texts, self._schema)
+        if validation.errors:
+            validation = _validate(_fitted(texts, validation, actions), self._schema)
         parsed = {} if validation.errors else _parsed(texts)
         ids = validation.id_annotations_by_policy_id if validation.errors else _annotated_ids(parsed)
         self._actions_named = {number: actions_in(body["action"]) for number, body in parsed.items()}
@@ -91,12 +110,8 @@ class PolicyEngine:
         self._names = _distinct({number: ids.get(number) or rule.place for number, rule in by_number.items()})
         self._parsed = {number: (rule, parsed[number]) for number, rule in by_number.items()}
         self._selector = RuleSelector(dict(enumerate(texts)), parsed.values())
-        excluding = (number for number, body in enumerate(parsed.values()) if _excludes(body))
-        folded = {number: text for number in excluding if (text := folded_rule(texts[number]))}
-        self._folded_selector = RuleSelector(folded, _parsed(list(folded.values())).values())
-        """The forbids, and the permits with an exception, with their names folded."""
-        self._folded_names = {self._names[f"policy{number}"] for number in folded}
-        self._folding_changes_rules = any(text != without_comments(texts[number]) for number, text in folded.items())
+        self._excluding = {number: texts[number] for number, body in enumerate(parsed.values()) if _excludes(body)}
+        self._folded_by_name = self._fold_rules(fold_name)
         self._decisions: LruCache[bytes, PolicyDecision] = LruCache(_MAX_CACHED_DECISIONS)
 
     @cached_property
@@ -117,11 +132,11 @@ class PolicyEngine:
         A sender controls the guard's findings, so a request with findings must also be permitted without them.
         """
         query = PolicyQuery(principal, access_request, auth_context, request_context)
-        decision = self._decide(query, now)
+        decision = self._decide_each_reading(query, now)
         if not (decision.allowed and request_context.findings):
             return decision
         without_findings = msgspec.structs.replace(request_context, findings=())
-        return self._decide(msgspec.structs.replace(query, request_context=without_findings), now)
+        return self._decide_each_reading(msgspec.structs.replace(query, request_context=without_findings), now)
 
     def _decide(self, query: PolicyQuery, now: float) -> PolicyDecision:
         """Decide a query, or return its cached decision. A decision that may depend on the time is not cached.
@@ -133,19 +148,48 @@ class PolicyEngine:
             return decision
         rules, changes_with_time = self._selector.select(query)
         decision = self._evaluate(rules, query, now)
-        if decision.allowed and self._folded_names:
-            folded = folded_query(query)
+        for folded_rules, spelling in self._spellings(query) if decision.allowed and self._excluding else ():
+            folded = folded_query(spelling, folded_rules.fold)
             # The encodings are compared, because entities compare equal whatever their attributes and groups.
-            if self._folding_changes_rules or msgspec.msgpack.encode(folded) != encoded:
-                rules, reads_time = self._folded_selector.select(folded)
+            if decision.allowed and (folded_rules.differ or msgspec.msgpack.encode(folded) != encoded):
+                rules, reads_time = folded_rules.selector.select(folded)
                 changes_with_time |= reads_time
                 again = self._evaluate(rules, folded, now)
-                lapsed = self._folded_names.difference(again.rules)  # A permit lapses if its exception matches now.
+                lapsed = folded_rules.names.difference(again.rules)  # A permit lapses if its exception matches now.
                 if again.rules and not again.allowed:
                     decision = again
                 elif again.failed or lapsed.issuperset(decision.rules):
                     decision = PolicyDecision(False, (), failed=again.failed)
         return decision if changes_with_time else self._decisions.put(key, decision)
+
+    def _decide_each_reading(self, query: PolicyQuery, now: float) -> PolicyDecision:
+        """Decide a query. A URI needs a permit without its query and fragment too, since a server may ignore them.
+
+        A permit that has "?" or "#" in it is about those parts, and is enough unless a rule forbids the rest.
+        """
+        decision, resource = self._decide(query, now), query.access_request.resource
+        if not (decision.allowed and resource.type == "Resource" and _QUERY_MARK.search(resource.id)):
+            return decision
+        bare = self._decide(_with_uri(query, without_query(str(resource.attributes["name"]))), now)
+        is_meant = any(_QUERY_MARK.search(without_comments(self.outlines[each].rule.text)) for each in decision.rules)
+        return decision if bare.allowed or (is_meant and not (bare.rules or bare.failed)) else bare
+
+    def _spellings(self, query: PolicyQuery) -> list[tuple[_FoldedRules, PolicyQuery]]:
+        """Return the queries to evaluate again once folded, each with the rules that are folded in the same way."""
+        if (resource := query.access_request.resource).type != "Resource":
+            return [(self._folded_by_name, query)]
+        uri = str(resource.attributes["name"])
+        return [(self._folded_by_uri, _with_uri(query, each)) for each in dict.fromkeys((uri, without_last_slash(uri)))]
+
+    @cached_property
+    def _folded_by_uri(self) -> _FoldedRules:
+        return self._fold_rules(fold_uri)
+
+    def _fold_rules(self, fold: Fold) -> _FoldedRules:
+        folded = {number: text for number, each in self._excluding.items() if (text := folded_rule(each, fold))}
+        selector = RuleSelector(folded, _parsed(list(folded.values())).values())
+        differ = any(text != without_comments(self._excluding[number]) for number, text in folded.items())
+        return _FoldedRules(fold, selector, {self._names[f"policy{number}"] for number in folded}, differ)
 
     def _evaluate(self, rules: RuleSubset, query: PolicyQuery, now: float) -> PolicyDecision:
         access_request, auth_context, request_context = query.access_request, query.auth_context, query.request_context
@@ -187,6 +231,12 @@ class PolicyEngine:
 
     def _named(self, numbers: Sequence[str]) -> tuple[str, ...]:
         return tuple(sorted({self._names[number] for number in numbers if number in self._names}))
+
+
+def _with_uri(query: PolicyQuery, uri: str) -> PolicyQuery:
+    resource = query.access_request.resource
+    other = served_entity(resource.type, resource.parents[0].id, uri, sensitive=bool(resource.attributes["sensitive"]))
+    return msgspec.structs.replace(query, access_request=replace(query.access_request, resource=other))
 
 
 def _excludes(rule: Mapping[str, Any]) -> bool:
@@ -237,6 +287,22 @@ def _validate(texts: Sequence[str], schema: cedarpy.Schema) -> cedarpy.Validatio
         if cedarpy.validate_policies("\n".join(texts[start : start + _RULES_AT_ONCE]), schema).errors:
             return cedarpy.validate_policies("\n".join(texts), schema)
     return cedarpy.validate_policies("", schema)
+
+
+def _fitted(texts: Sequence[str], validation: cedarpy.ValidationResult, actions: Sequence[CedarAction]) -> list[str]:
+    """Return the rules with a valid stand-in for each whose only faults concern prompts, resources and logs.
+
+    A rule that tells types apart need not think of those three, which most servers' entries do not serve. If it is
+    ever evaluated for one of them and fails, it refuses that call.
+    """
+    fitted, optional = list(texts), set(SERVED_TYPES) - {"Tool"}
+    schema = cedarpy.Schema.from_str(schema_text(each for each in actions if each.resource_type not in optional))
+    for number in {int(found) for each in validation.errors for found in re.findall(r"\d+", each.policy_id)}:
+        raise_if_cancelled()
+        names_one = re.search(rf"\b({'|'.join(optional)})\b", without_comments(texts[number]))
+        if not (names_one or cedarpy.validate_policies(texts[number], schema).errors):
+            fitted[number] = "forbid (principal, action, resource);"
+    return fitted
 
 
 def _parsed(texts: Sequence[str]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ Callers name collections and servers name tools, so no check of the policy files
 
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import replace
 
 import msgspec
@@ -19,6 +20,7 @@ _LITERAL = re.compile(
     re.DOTALL,
 )
 _CHARACTER = re.compile(r"\\u\{(?P<code>[0-9a-fA-F_]+)\}|\\x(?P<byte>[0-9a-fA-F]{2})|\\(?P<escaped>.)|.", re.DOTALL)
+Fold = Callable[[str], str]
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": "\0"}
 
 
@@ -30,25 +32,23 @@ def fold_name(name: str) -> str:
     return "".join(each for each in plain if not each.isspace() and escape_invisible(each) == each)
 
 
-def folded_entity(entity: CedarEntity) -> CedarEntity:
-    attributes = {
-        name: fold_name(value) if isinstance(value, str) else value for name, value in entity.attributes.items()
-    }
-    parents = tuple(dict.fromkeys(map(folded_entity, entity.parents)))
-    return CedarEntity(entity.type, fold_name(entity.id), attributes, parents)
+def folded_entity(entity: CedarEntity, fold: Fold = fold_name) -> CedarEntity:
+    attributes = {name: fold(value) if isinstance(value, str) else value for name, value in entity.attributes.items()}
+    parents = tuple(dict.fromkeys(folded_entity(each, fold) for each in entity.parents))
+    return CedarEntity(entity.type, fold(entity.id), attributes, parents)
 
 
-def folded_query(query: PolicyQuery) -> PolicyQuery:
+def folded_query(query: PolicyQuery, fold: Fold = fold_name) -> PolicyQuery:
     access, auth, request = query.access_request, query.auth_context, query.request_context
     return PolicyQuery(
-        folded_entity(query.principal),
-        replace(access, resource=folded_entity(access.resource)),
-        replace(auth, client=fold_name(auth.client), subject=auth.subject and folded_entity(auth.subject)),
-        msgspec.structs.replace(request, tainted_by=tuple(map(fold_name, request.tainted_by))),
+        folded_entity(query.principal, fold),
+        replace(access, resource=folded_entity(access.resource, fold)),
+        replace(auth, client=fold(auth.client), subject=auth.subject and folded_entity(auth.subject, fold)),
+        msgspec.structs.replace(request, tainted_by=tuple(map(fold, request.tainted_by))),
     )
 
 
-def folded_rule(text: str) -> str | None:
+def folded_rule(text: str, fold: Fold = fold_name) -> str | None:
     """Return a rule's text with its string literals folded.
 
     Return None if it has a pattern such as "* *", which tests for spaces and would match everything once folded.
@@ -56,9 +56,9 @@ def folded_rule(text: str) -> str | None:
     code, pieces, end = without_comments(text), [], 0
     for found in (each for each in _LITERAL.finditer(code) if not each["fixed"]):
         parts = _between_wildcards(found["text"][1:-1], is_pattern=bool(found["like"]))
-        if found["like"] and any(parts) and not any(map(fold_name, parts)):
+        if found["like"] and any(parts) and not any(map(fold, parts)):
             return None
-        written = [string(fold_name(part))[1:-1] for part in parts]
+        written = [string(fold(part))[1:-1] for part in parts]
         literal = "*".join(each.replace("*", "\\*") for each in written) if found["like"] else written[0]
         pieces += [code[end : found.start("text")], f'"{literal}"']
         end = found.end()

@@ -68,7 +68,7 @@ def _likely_fix(message: str, culprit: str, schema: str) -> str:
     if "applicable action" in message:
         return (
             'no action fits this scope; a group of actions needs `action in Action::"write"`, '
-            'and store skills need `resource in Agent::"store"`'
+            'store skills need `resource in Agent::"store"`, and every action on a tool server is a write'
         )
     if message.endswith("are not compatible"):
         return "a list holds one type, and so do the two sides of ==; join tests on different types with ||"

@@ -1,5 +1,6 @@
 """The policy vocabulary defines the actions, entities and context that rules can use, and their Cedar schema."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -43,6 +44,13 @@ class CedarEntity:
 
     def __str__(self) -> str:
         return self._text
+
+    @property
+    def recorded(self) -> str:
+        """The text for audit records. A URI's login, query and fragment, where secrets travel, are left out."""
+        if self.type != "Resource":
+            return self._text
+        return str(CedarEntity(self.type, re.sub(r"(?s)(?<=//)[^/?#]*(?=@)|(?<=[?#]).+", "…", self.id)))
 
     @cached_property
     def _text(self) -> str:

@@ -124,4 +124,4 @@ def _dissent(draft: Revision, compared: list[_Compared]) -> Dissent | None:
     if real.outcome == other.outcome:
         return None
     request = next(request for request, one, another in compared if one.outcome != another.outcome)
-    return Dissent(draft.id, request.action.name, str(request.resource), real.outcome, other.outcome, other.rules)
+    return Dissent(draft.id, request.action.name, request.resource.recorded, real.outcome, other.outcome, other.rules)

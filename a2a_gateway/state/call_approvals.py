@@ -129,7 +129,7 @@ class CallApprovals:
             requester_uids=" ".join([*(uid for uid, _ in principal.members), *([app.uid] if app else [])]),
             principal=str(principal.entity),
             action=_listed(request.action.name for request in held),
-            resource=_listed(str(request.resource) for request in held),
+            resource=_listed(request.resource.recorded for request in held),
             decision_id=decision_id,
             state="pending",
             expires_at=0,

@@ -73,7 +73,7 @@ class CallerPermissions:
         """Return the resources that this caller's rules tell apart, without names from other callers' rules."""
         revision, index = self._revision, RuleIndex(self._revision)
         resources = RequestSpace(revision).resources([self._principal.project])
-        listed = [each for each in resources if each.type != "Gateway"]
+        listed = [each for each in resources if each.type in ("Agent", "Tool", *STORE_TYPES)]
         rules = index.covering("principal", self._principal.entity)
         for actor in self._principal.actors:
             rules |= index.covering("principal", actor.entity)
