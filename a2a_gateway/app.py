@@ -241,7 +241,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         skill_runner = SkillRunner(store, audit, indexes, new_catalog, taints, limits, marker_tag)
         tools = ToolHandler(tool_lookup, open_tool_calls, minter, taints, marker_tag)
         mcp_router = McpRouter(
-            ToolDispatcher(tools, skill_runner, new_catalog),
+            ToolDispatcher(tools, skill_runner, new_catalog, tool_lookup),
             open_tool_calls,
             new_catalog,
         )

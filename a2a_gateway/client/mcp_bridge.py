@@ -1,4 +1,4 @@
-"""A bridge from MCP over stdio to the gateway's /mcp, for programs that can start a server but cannot use OAuth."""
+"""A bridge from MCP over stdio to a gateway's MCP endpoint, for programs that can start a server but not use OAuth."""
 
 import asyncio
 import threading
@@ -8,7 +8,7 @@ import httpx
 import msgspec
 
 from a2a_gateway.client.auth import LoginError
-from a2a_gateway.errors import GATEWAY_RPC_CODE
+from a2a_gateway.errors import Reason
 from a2a_gateway.protocol import mcp, sse
 
 _MAX_EVENT_BYTES = 256 * 2**20  # The gateway enforces the real limit.
@@ -93,7 +93,7 @@ class McpStdioBridge:
             self._write(message)
         return message
 
-    def _fail(self, request_id: str | int | None, text: str, code: int = GATEWAY_RPC_CODE) -> None:
+    def _fail(self, request_id: str | int | None, text: str, code: int = Reason.INTERNAL_ERROR.rpc_code) -> None:
         self._write({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": text}})
 
     def _write(self, message: object) -> None:

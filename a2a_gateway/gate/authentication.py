@@ -8,7 +8,14 @@ import msgspec
 from a2a_gateway._lib import clock
 from a2a_gateway.identity.dpop import invalid_proof
 from a2a_gateway.identity.principal import CallerIdentity, Principal
-from a2a_gateway.identity.tokens import AccessTokenCodec, VerifiedToken, invalid_token, no_longer_valid, not_valid
+from a2a_gateway.identity.tokens import (
+    AccessTokenCodec,
+    VerifiedToken,
+    covers,
+    invalid_token,
+    no_longer_valid,
+    not_valid,
+)
 from a2a_gateway.jose.jws import SignatureError, unverified_claims
 from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.restricted_groups import restricted_groups
@@ -40,10 +47,10 @@ class Authenticator:
     _agent_registry: AgentRegistry
 
     async def authenticate(self, presented: PresentedToken, resource: str | None) -> VerifiedToken:
-        """Verify the token and its proof. Its audience must be the gateway or `resource`. Raises Refusal."""
+        """Verify the token and its proof. Its audience must cover `resource`. Raises Refusal."""
         token, issuer = await self.read_token(presented.token), self._tokens.issuer
         token.require_current(clock.now())
-        if token.audience not in (issuer, resource):
+        if not covers(token.audience, resource, issuer):
             raise invalid_token("The access token is for another resource.", "wrong audience")
         await self._require_possession(token, presented)
         return token

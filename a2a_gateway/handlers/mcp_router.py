@@ -5,7 +5,7 @@ from functools import partial
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
-from a2a_gateway.handlers.mcp.control_calls import OneWayCall, PingCall, UnknownMethodCall
+from a2a_gateway.handlers.mcp.control_calls import DeclinedCall, OneWayCall, PingCall
 from a2a_gateway.handlers.mcp.handshake import HandshakeCall, OfferPart
 from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls
 from a2a_gateway.handlers.mcp.request import McpRequest
@@ -40,6 +40,7 @@ class McpRouter:
             "ping": PingCall,
         }
         self._one_way = partial(OneWayCall, open_calls)
+        self.prepare = tools.await_names
 
     def call(self, request: McpRequest) -> Call:
         message = request.message
@@ -48,4 +49,6 @@ class McpRouter:
         if message.method is None or message.id is None:
             return self._one_way(request)
         new_call = (self._modern if request.peer.is_modern else self._with_handshake).get(message.method)
-        return new_call(request) if new_call else UnknownMethodCall()
+        if new_call is None:
+            return DeclinedCall(Refusal(Reason.METHOD_NOT_FOUND, "The gateway does not serve this method of MCP."))
+        return new_call(request)

@@ -1,5 +1,6 @@
 """The gateway's access tokens for callers (RFC 9068)."""
 
+import re
 import secrets
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import msgspec
 
 from a2a_gateway._lib.cache import LruCache, cache_key
+from a2a_gateway.config.fields import NAME_PATTERN
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.principal import BEARER, DPOP, MTLS, AuthenticatedParty, CallerIdentity, Principal
 from a2a_gateway.jose.jws import CLOCK_SKEW_SECONDS, SignatureError, sign_jwt, verify_jwt
@@ -15,6 +17,8 @@ from a2a_gateway.jose.keys import PublicKey
 
 ACCESS_TOKEN_TYPE = "at+jwt"  # noqa: S105
 MCP_PATH = "/mcp"
+SEARCH_ENDPOINT = "_search"
+_MCP_PATHS = re.compile(rf"{MCP_PATH}(/({NAME_PATTERN.pattern}|{SEARCH_ENDPOINT}))?")
 TOKEN_CACHE_SIZE = 32_768
 
 
@@ -76,6 +80,18 @@ class _AccessClaims(msgspec.Struct):
 def agent_audience(issuer: str, agent_name: str) -> str:
     """Return the audience of an access token that is narrowed to one agent (RFC 8707)."""
     return f"{issuer}/agents/{agent_name}"
+
+
+def is_mcp_path(path: str) -> bool:
+    """Whether the path has the form of an MCP endpoint. Asking whether one exists would show which servers do."""
+    return _MCP_PATHS.fullmatch(path) is not None
+
+
+def covers(audience: str, resource: str | None, issuer: str) -> bool:
+    """Whether a token for the audience works at the resource. One for `/mcp` works at every path below it."""
+    if audience in (issuer, resource):
+        return True
+    return audience == issuer + MCP_PATH and resource is not None and resource.startswith(f"{audience}/")
 
 
 def subject_claims_of(principal: Principal) -> dict[str, Any]:

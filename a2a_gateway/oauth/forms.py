@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.errors import Refusal
-from a2a_gateway.identity.tokens import MCP_PATH, agent_audience
+from a2a_gateway.identity.tokens import agent_audience, covers, is_mcp_path
 from a2a_gateway.revision.revision import Revision
 
 MAX_FORM_BYTES = 32 * 1024  # The largest parts are a client assertion and a token to exchange.
@@ -78,9 +78,10 @@ def requested_audience(form: Form, issuer: str, revision: Revision, granted: str
     """Return the audience that `resource` names (RFC 8707). An audience `granted` earlier can only be narrowed."""
     audience = form.get("resource", granted or issuer).removesuffix("/")
     name = agent_in(audience, issuer)
-    if audience not in (issuer, issuer + MCP_PATH) and name != STORE_AGENT and name not in revision.agents:
-        raise OAuthError("invalid_target", "The resource is not this gateway, its MCP endpoint or one of its agents.")
-    if granted not in (None, issuer, audience):
+    is_mcp = audience.startswith(issuer) and is_mcp_path(audience.removeprefix(issuer))
+    if audience != issuer and not is_mcp and name != STORE_AGENT and name not in revision.agents:
+        raise OAuthError("invalid_target", "The resource is not this gateway, or one of its MCP endpoints or agents.")
+    if granted is not None and not covers(granted, audience, issuer):
         raise OAuthError("invalid_target", "The grant is for another resource.")
     return audience
 

@@ -18,6 +18,8 @@ CALLBACK_PATH = "/oauth/callback"
 JWKS_PATH = "/.well-known/jwks.json"
 _SERVER_METADATA_PATH = "/.well-known/oauth-authorization-server"
 RESOURCE_METADATA_PATH = "/.well-known/oauth-protected-resource"
+ANY_ENDPOINT = "{endpoint}"
+"""Stands for the name in `/mcp/NAME`. Every name has a document, so that none shows which servers exist."""
 
 
 def callback_url(public_url: str, name: str, sign_in: OidcSignInSettings) -> str:
@@ -43,7 +45,9 @@ def metadata_documents(settings: Settings, grant_types: list[str]) -> dict[str, 
         documents[_SERVER_METADATA_PATH + suffix] = _server_metadata(settings, grant_types) | bound_tokens
         # A client asks for all the scopes that are listed. MCP lists none, so its clients get those that they have.
         documents[RESOURCE_METADATA_PATH + suffix] = resource | {"scopes_supported": ["read", "write"]}
-        documents[RESOURCE_METADATA_PATH + suffix + MCP_PATH] = resource | {"resource": settings.public_url + MCP_PATH}
+        for path in (MCP_PATH, f"{MCP_PATH}/{ANY_ENDPOINT}"):
+            described = resource | {"resource": settings.public_url + path}
+            documents |= {RESOURCE_METADATA_PATH + suffix + path + end: described for end in ("", "/")}
     return documents
 
 

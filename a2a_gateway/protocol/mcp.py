@@ -22,6 +22,9 @@ SESSION_HEADER = "mcp-session-id"
 ASKS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation", "roots/list": "roots"}
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 """The parameter that each method repeats in its `Mcp-Name` header."""
+MISSING_CAPABILITY_CODE = -32021
+REFUSED_CODE = -31000
+"""The error code of the gateway's own refusals. MCP wants such a code outside JSON-RPC's reserved range."""
 TOOL_NAME = re.compile(r"[A-Za-z0-9_./-]{1,128}")
 _MIRRORED = "x-mcp-header"
 _FEATURES = ("sampling", "sampling.tools", "elicitation", "elicitation.form", "elicitation.url", "roots")
@@ -177,13 +180,13 @@ def read_client_info(message: Message, headers: Mapping[str, Sequence[str]]) -> 
     if is_modern and in_header != MODERN:
         supported = {"supported": " ".join((MODERN, *WITH_HANDSHAKE)), "requested": str(in_header)[:40]}
         raise Refusal(Reason.MCP_VERSION_NOT_SUPPORTED, "This revision of MCP is not spoken here.", metadata=supported)
-    name = (message.params or {}).get("name") if message.method == "tools/call" else None
+    name = (message.params or {}).get(NAMED_BY[message.method]) if message.method in NAMED_BY else None
     for header, stated, expected in (
         (METHOD_HEADER, sent.get(METHOD_HEADER), message.method),
         (NAME_HEADER, decoded(sent.get(NAME_HEADER)), name),
     ):
         is_required = is_modern and message.id is not None and expected is not None
-        is_checked = header == METHOD_HEADER or message.method in ("tools/call", "tools/list")
+        is_checked = header == METHOD_HEADER or message.method in (*NAMED_BY, "tools/list")
         if is_checked and (is_required or header in sent) and stated != expected:
             raise mismatch(f"{header} must be there, and agree with the body")
     if not is_modern:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import httpx
 import typer
@@ -11,7 +12,7 @@ from a2a_gateway.cli._shared.credentials import read_credential
 from a2a_gateway.client.auth import GatewayAuth
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.tls_files import client_context
-from a2a_gateway.identity.tokens import MCP_PATH
+from a2a_gateway.identity.tokens import MCP_PATH, is_mcp_path
 
 GatewayUrl = Annotated[str | None, typer.Option("--url", help="The gateway's public URL. With it, no home is needed.")]
 CaFile = Annotated[
@@ -27,12 +28,13 @@ class GatewayConnection:
     url: str
     http: httpx.AsyncClient
     """The client gets and renews its tokens. Use it in `async with`."""
+    mcp_path: str
 
 
 def remote_for(
     home: Home, client: str, url: str | None, key: Path | None, secret_file: Path | None, ca_file: Path | None
 ) -> GatewayConnection:
-    gateway = (url or home.read_settings().public_url).rstrip("/").removesuffix(MCP_PATH)
+    gateway, mcp_path = _split_mcp_path(url.rstrip("/")) if url else (home.read_settings().public_url, MCP_PATH)
     credential = read_credential(home, client, key, secret_file).credential
     try:
         auth = (
@@ -45,4 +47,11 @@ def remote_for(
     tls = client_context(ca_file) if ca_file else True
     is_encrypted = auth.gateway.startswith("https:")  # Plain HTTP is on loopback, and no proxy may see the secret.
     http = httpx.AsyncClient(auth=auth, verify=tls, timeout=httpx.Timeout(30, read=None), trust_env=is_encrypted)
-    return GatewayConnection(auth.gateway, http)
+    return GatewayConnection(auth.gateway, http, mcp_path)
+
+
+def _split_mcp_path(url: str) -> tuple[str, str]:
+    """Return the gateway's URL, and the path of the MCP endpoint that the given URL names."""
+    _, found, after = urlsplit(url).path.partition(MCP_PATH + "/")
+    path = found + after if found else MCP_PATH
+    return (url.removesuffix(path), path) if is_mcp_path(path) else (url, MCP_PATH)

@@ -52,7 +52,7 @@ class BaseExchange:
     """The part of the gate's `Exchange` that depends only on a request's headers, which gRPC has too."""
 
     via: str | None = None
-    METADATA_PATH = RESOURCE_METADATA_PATH
+    metadata_path = RESOURCE_METADATA_PATH
     _uses_dpop = False
 
     def __init__(self, context: HttpDependencies, request: Request) -> None:
@@ -97,7 +97,7 @@ class BaseExchange:
 
     def refusal_headers(self, refusal: Refusal) -> dict[str, str]:
         """Return the headers that a refusal needs: an authentication challenge, Allow or Retry-After."""
-        metadata = f'resource_metadata="{self.public_url}{self.METADATA_PATH}"'
+        metadata = f'resource_metadata="{self.public_url}{self.metadata_path}"'
         bearer, dpop = f"Bearer {metadata}", f'DPoP algs="{" ".join(ALGORITHMS)}"'
         # RFC 9449 §7.2. Bearer is first: some clients read any challenge that starts with DPoP as asking for a nonce.
         challenge = f"{bearer}, {dpop}" if self._uses_dpop else bearer

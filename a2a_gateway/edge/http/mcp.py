@@ -1,4 +1,6 @@
-"""The MCP route, over streamable HTTP. The gateway keeps no MCP session, in any revision of the protocol."""
+"""The MCP routes, over streamable HTTP. The gateway keeps no MCP session, in any revision of the protocol."""
+
+from contextlib import suppress
 
 import msgspec
 from starlette.requests import Request
@@ -7,48 +9,68 @@ from starlette.types import Send
 from a2a_gateway._lib import strict_json
 from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.config.urls import origin
+from a2a_gateway.edge.http.body import read_body
 from a2a_gateway.edge.http.exchange import HttpDependencies, HttpExchange
-from a2a_gateway.errors import GATEWAY_RPC_CODE, Reason, Refusal, over_limit
+from a2a_gateway.edge.http.mcp_errors import as_rpc_error, as_tool_result
+from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.gate.call import Call
-from a2a_gateway.guard.origin_label import META_KEY
+from a2a_gateway.handlers.mcp.control_calls import DeclinedCall, DeclinedRequest
 from a2a_gateway.handlers.mcp.endpoint import McpEndpoint
 from a2a_gateway.handlers.mcp.handshake import NewMcpSession
 from a2a_gateway.handlers.mcp.request import McpRequest
 from a2a_gateway.handlers.mcp_router import McpRouter
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.identity.tokens import MCP_PATH
+from a2a_gateway.identity.tokens import MCP_PATH, is_mcp_path
+from a2a_gateway.net.byte_budget import SMALL_BYTES
 from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
 from a2a_gateway.protocol import mcp, sse
-from a2a_gateway.protocol.error_details import details_of
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.telemetry.trace_context import TRACEPARENT, read_traceparent
 
-_REFUSAL_KEY = "a2a-gateway/refusal"
-_HTTP_ERRORS = (401, 403, 405, 408, 413, 415, 429, 503)
-"""The statuses that are always sent as HTTP errors."""
-_RPC_ERRORS = (Reason.TOOL_NOT_FOUND, Reason.INVALID_REQUEST_STATE, Reason.HEADER_MISMATCH, Reason.INTERNAL_ERROR)
-"""The reasons that are sent as JSON-RPC errors even for a tool call."""
+_ENVELOPE_SECONDS = 1
+
+
+class _Envelope(msgspec.Struct):
+    """The members of a request that are needed to answer it. Decoding skips the others."""
+
+    id: mcp.RequestId
+    method: str
 
 
 class McpExchange(HttpExchange):
     """One MCP message from a caller, and its response or event stream."""
 
     via = "mcp"
-    METADATA_PATH = RESOURCE_METADATA_PATH + MCP_PATH
 
     def __init__(self, router: McpRouter, http: HttpDependencies, request: Request, send: Send) -> None:
         super().__init__(http, request, send)
         self._router, self._endpoint_name = router, request.path_params.get("endpoint", "")
-        self.resource = self.public_url + MCP_PATH
+        if is_mcp_path(path := f"{MCP_PATH}/{self._endpoint_name}".removesuffix("/")):
+            self.resource, self.metadata_path = self.public_url + path, RESOURCE_METADATA_PATH + path
         self._id: str | int | None = None
         self._method: str | None = None
         self._client = mcp.McpClientFeatures(mcp.MODERN, frozenset())
+        self._is_unread = True
+        self._declined: Refusal | None = None
 
     async def receive(self) -> None:
-        headers = self.request.headers
-        if any(each != origin(self.public_url) for each in headers.getlist("origin")):
+        self._is_unread = False
+        if self.resource is None:
+            raise Refusal(Reason.NOT_FOUND, "Nothing is served at this path.")
+        if any(each != origin(self.public_url) for each in self.request.headers.getlist("origin")):
             raise Refusal(Reason.FOREIGN_ORIGIN, "Pages of other sites may not call this endpoint.")
-        self.require_method("POST")
+        try:
+            self.require_method("POST")
+            await self._receive_message()
+        except Refusal as refusal:
+            # Clients try a GET, a DELETE and their newest revision as a matter of course.
+            is_probe = self.request.method in ("GET", "DELETE") and refusal.reason is Reason.HTTP_METHOD_NOT_ALLOWED
+            if not (is_probe or refusal.reason is Reason.MCP_VERSION_NOT_SUPPORTED):
+                raise
+            self._declined = refusal
+
+    async def _receive_message(self) -> None:
+        headers = self.request.headers
         self._message = message = await parse_off_loop(await self.read_message(), self._parse)
         self._id = message.id if message.method else None
         # The message's traceparent wins, since a bridge or a proxy may have written the header's.
@@ -60,8 +82,11 @@ class McpExchange(HttpExchange):
         # Any request may stream notifications before its result, but the result of `initialize` needs a header.
         if self._id is not None and message.method != "initialize":
             self.open_stream()
+        await self._router.prepare(message)
 
     def as_call(self, principal: Principal, revision: Revision) -> Call:
+        if self._declined:
+            return DeclinedCall(self._declined)
         endpoint = McpEndpoint.named(self._endpoint_name, revision)
         return self._router.call(
             McpRequest(self._message, self._client, self._mcp_headers, endpoint, revision, principal)
@@ -70,36 +95,32 @@ class McpExchange(HttpExchange):
     async def send_reply(self, reply: object) -> None:
         if reply is None:
             await self.respond(202, b"")
-            return
-        headers = {}
-        if isinstance(reply, NewMcpSession):
-            headers, reply = {mcp.SESSION_HEADER: reply.id}, reply.result
-        if isinstance(reply, mcp.ToolResult):
-            reply = msgspec.to_builtins(mcp.for_revision(reply, self._client.version))
-        if not isinstance(reply, dict):
-            raise TypeError("an MCP result is an object")
-        result = {"resultType": "complete"} | reply if self._client.is_modern else reply
-        await self._send_message(200, {"result": result}, headers)
+        elif isinstance(reply, DeclinedRequest):
+            await self.send_refusal(reply.as_refusal())
+        elif isinstance(reply, NewMcpSession):
+            await self._send_result(reply.result, {mcp.SESSION_HEADER: reply.id})
+        else:
+            await self._send_result(reply, {})
 
     async def send_refusal(self, refusal: Refusal) -> None:
-        reason, [info, *_] = refusal.reason, details_of(refusal, self.decision_id)
-        text = f"{reason.name}: {refusal.message}"
-        is_tool_call = self._method == "tools/call" and self._id is not None
-        if is_tool_call and reason.http_status not in _HTTP_ERRORS and reason not in _RPC_ERRORS:
-            # A failed tool call is sent as a result, so that the caller's model can read it and try again.
-            label = {META_KEY: msgspec.json.decode(quoted)} if (quoted := refusal.metadata.get("origin")) else {}
-            await self.send_reply(
-                mcp.ToolResult([mcp.TextContent(text)], is_error=True, meta={_REFUSAL_KEY: info} | label)
-            )
+        if self._is_unread and refusal.reason is Reason.RATE_LIMITED:  # Only a known caller reaches its limits.
+            with suppress(Refusal):
+                self._note_envelope(await read_body(self.request, "", SMALL_BYTES, _ENVELOPE_SECONDS))
+        has_id = self._id is not None
+        is_tool_call = has_id and self._method == "tools/call"
+        if is_tool_call and (result := as_tool_result(refusal, self._client, self.decision_id)):
+            await self._send_result(result, {})
             return
-        if reason is Reason.MCP_VERSION_NOT_SUPPORTED:
-            info |= {"supported": refusal.metadata["supported"].split(), "requested": refusal.metadata["requested"]}
-        # Other errors go to an older client with status 200, since a 404 would say that its session has ended.
-        needs_status = reason.http_status in _HTTP_ERRORS or reason is Reason.HEADER_MISMATCH or self._id is None
-        status = reason.http_status if needs_status or self._client.is_modern else 200
-        code = GATEWAY_RPC_CODE if -32019 <= reason.rpc_code < -32000 else reason.rpc_code  # That range is A2A's.
-        error = {"error": {"code": code, "message": text, "data": info}}
-        await self._send_message(status, error, self.refusal_headers(refusal))
+        status, error = as_rpc_error(refusal, self._client, self.decision_id, has_id=has_id)
+        await self._send_message(status, {"error": error}, self.refusal_headers(refusal))
+
+    async def _send_result(self, result: object, headers: dict[str, str]) -> None:
+        if isinstance(result, mcp.ToolResult):
+            result = msgspec.to_builtins(mcp.for_revision(result, self._client.version))
+        if not isinstance(result, dict):
+            raise TypeError("an MCP result is an object")
+        result = {"resultType": "complete"} | result if self._client.is_modern else result
+        await self._send_message(200, {"result": result}, headers)
 
     async def _send_message(self, status: int, members: mcp.Json, headers: dict[str, str]) -> None:
         body = msgspec.json.encode({"jsonrpc": "2.0", "id": self._id} | members)
@@ -114,9 +135,19 @@ class McpExchange(HttpExchange):
         try:
             return msgspec.convert(strict_json.loads(body, limits.json_depth, limits.json_values), mcp.Message)
         except strict_json.JsonOverLimit as error:
+            self._note_envelope(body)
             raise over_limit("The request", error.limit_name, error.limit) from None
         except strict_json.JsonError as error:
+            self._note_envelope(body)
             raise Refusal(Reason.PARSE_ERROR, f"The body is not valid JSON: {error}.") from None
         except msgspec.ValidationError as error:
             text = f"The body is not one JSON-RPC 2.0 message: {str(error)[:200]}"
             raise Refusal(Reason.INVALID_REQUEST, text) from None
+
+    def _note_envelope(self, body: bytes) -> None:
+        """Learn enough of a refused request to answer it, so that its client need not end the session."""
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            envelope = msgspec.json.decode(body, type=_Envelope)
+            self._id, self._method = envelope.id, envelope.method
+            if self.request.headers.get(mcp.VERSION_HEADER) != mcp.MODERN:
+                self._client = mcp.McpClientFeatures(mcp.WITH_HANDSHAKE[0], frozenset())

@@ -14,11 +14,12 @@ from a2a_gateway.edge.http.body import read_body
 from a2a_gateway.edge.http.peer import PeerResolver
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.dpop import NONCE_HEADER
+from a2a_gateway.identity.tokens import MCP_PATH, is_mcp_path
 from a2a_gateway.oauth.client_authentication import ClientAuthenticator, ClientRequest
 from a2a_gateway.oauth.forms import MAX_FORM_BYTES, Form, Json, OAuthError, read_form
 from a2a_gateway.oauth.grants.token_endpoint import TokenEndpoint
 from a2a_gateway.oauth.grants.token_status import TokenStatusEndpoints
-from a2a_gateway.oauth.metadata import INTROSPECT_PATH, REVOKE_PATH, TOKEN_PATH, metadata_documents
+from a2a_gateway.oauth.metadata import ANY_ENDPOINT, INTROSPECT_PATH, REVOKE_PATH, TOKEN_PATH, metadata_documents
 from a2a_gateway.oauth.recorder import REVOKE_ACTION, OAuthRecorder
 from a2a_gateway.state.dpop import DpopVerifier
 from a2a_gateway.store.transaction import Transaction
@@ -62,7 +63,11 @@ class OAuthClientRoutes:
         response.headers[NONCE_HEADER] = self._dpop.nonce()
         return response
 
-    async def _serve_metadata(self, document: Json, _: Request) -> Response:
+    async def _serve_metadata(self, document: Json, request: Request) -> Response:
+        if name := request.path_params.get("endpoint"):
+            if not is_mcp_path(f"{MCP_PATH}/{name}"):
+                return Response(status_code=404)
+            document = document | {"resource": document["resource"].replace(ANY_ENDPOINT, name)}
         return JSONResponse(document, headers={NONCE_HEADER: self._dpop.nonce()})  # The nonce saves a round trip.
 
 

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+import msgspec
+
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.call import AlsoPermits, CallContext
+from a2a_gateway.gate.call import CallContext
 from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls
 from a2a_gateway.handlers.mcp.request import McpProtocolCall, McpRequest
 from a2a_gateway.protocol import mcp
@@ -36,11 +38,26 @@ class OneWayCall(McpProtocolCall):
             self._open_calls.cancel(context.principal.uid, (request.session, cancelled))
 
 
-class UnknownMethodCall(McpProtocolCall):
-    """A request for a method that the gateway does not serve in the caller's revision."""
+class DeclinedRequest(msgspec.Struct):
+    """The error with which the gateway answers a `DeclinedCall`."""
 
-    async def check(self, also_permits: AlsoPermits) -> None:
-        raise Refusal(Reason.METHOD_NOT_FOUND, "The gateway does not serve this method of MCP.")
+    reason: str
+    message: str
+    metadata: dict[str, str]
 
-    async def perform(self, context: CallContext) -> None:
-        """Do nothing, since `check` has refused the call."""
+    def as_refusal(self) -> Refusal:
+        return Refusal(Reason[self.reason], self.message, metadata=self.metadata)
+
+
+@dataclass
+class DeclinedCall(McpProtocolCall):
+    """A request for a method or a revision that the gateway does not serve.
+
+    Clients learn what a server offers by trying it. The error is therefore the call's answer, and counts as no refusal.
+    """
+
+    _error: Refusal
+
+    async def perform(self, context: CallContext) -> DeclinedRequest:
+        context.details["declined"] = self._error.reason.name
+        return DeclinedRequest(self._error.reason.name, self._error.message, self._error.metadata)

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from a2a_gateway.config.fields import RESERVED_NAMES, STORE_AGENT
-from a2a_gateway.identity.tokens import MCP_PATH
+from a2a_gateway.identity.tokens import MCP_PATH, SEARCH_ENDPOINT
 from a2a_gateway.protocol import mcp_names
 from a2a_gateway.revision.revision import Revision
-
-SEARCH_ENDPOINT = "_search"
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class McpEndpoint:
         if self.server:
             return f"{self.server}.{sent}"
         server, separator, own = sent.partition(mcp_names.SEPARATOR)
-        if "." in sent or not separator:
+        if "." in sent or not separator or len(sent) > mcp_names.LONGEST:
             return sent
         if not (mcp_names.has_digest(server) or mcp_names.has_digest(own)):
             return f"{server}.{own}"
@@ -73,4 +71,4 @@ class McpEndpoint:
             for name in (f"{candidate}.{each}" for each in names_at(candidate)):
                 if mcp_names.listed_name(name) == sent:
                     return name
-        return f"{server}.{own}"
+        return sent

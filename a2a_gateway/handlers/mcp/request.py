@@ -20,6 +20,10 @@ UNCACHED = {"cacheScope": "private", "ttlMs": 0}
 """The caching hints of every list, which depends on the caller and can lose an entry at any moment."""
 
 
+class MalformedParams(Refusal):
+    """The refusal of params that do not fit their method. The fault is the client's, and not its model's."""
+
+
 @dataclass(frozen=True, repr=False)  # The message may contain a secret.
 class McpRequest:
     """One parsed MCP message, with its caller and the endpoint that it was sent to."""
@@ -38,7 +42,7 @@ class McpRequest:
             return msgspec.convert(self.message.params or {}, shape)
         except msgspec.ValidationError as error:
             text = f"Invalid params for {self.message.method}: {str(error)[:300]}"
-            raise Refusal(Reason.INVALID_PARAMS, text) from None
+            raise MalformedParams(Reason.INVALID_PARAMS, text) from None
 
     @property
     def session(self) -> str:

@@ -50,6 +50,9 @@ class ToolLookup:
                     tools += ((watcher.server, tool) for tool in watcher.available.values())
         return tools
 
+    async def await_first_lists(self) -> None:
+        await self._registry.for_listing(afresh=False)
+
     def known_at(self, server: str) -> list[ToolDefinition]:
         """Return the server's approved tools as they were last listed, without asking it."""
         watcher = self._registry.watchers.get(server)

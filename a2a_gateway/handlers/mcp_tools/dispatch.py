@@ -8,10 +8,10 @@ from a2a_gateway.gate.call import Call, CallContext
 from a2a_gateway.guard.origin_label import META_KEY
 from a2a_gateway.handlers.mcp.request import McpRequest
 from a2a_gateway.handlers.mcp.tool_call import ToolCallRequest, ToolHandler
-from a2a_gateway.handlers.mcp.tool_lookup import tool_not_found
+from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup, tool_not_found
 from a2a_gateway.handlers.store.caller_catalog import CatalogFactory
 from a2a_gateway.handlers.store.skill_call import SkillCall, SkillRunner
-from a2a_gateway.protocol import mcp
+from a2a_gateway.protocol import mcp, mcp_names
 from a2a_gateway.skills.catalog import SKILLS
 
 
@@ -22,6 +22,13 @@ class ToolDispatcher:
     _tools: ToolHandler
     _runner: SkillRunner
     _new_catalog: CatalogFactory
+    _lookup: ToolLookup
+
+    async def await_names(self, message: mcp.Message) -> None:
+        """Wait for the servers' first lists after a start, if the message has a name that only they can resolve."""
+        name = (message.params or {}).get("name")
+        if isinstance(name, str) and any(map(mcp_names.has_digest, name.split(mcp_names.SEPARATOR, 1))):
+            await self._lookup.await_first_lists()
 
     def call(self, request: McpRequest) -> Call:
         return self.call_with(request, request.params(mcp.CallParams))
@@ -29,6 +36,9 @@ class ToolDispatcher:
     def call_with(self, request: McpRequest, params: mcp.CallParams) -> Call:
         revision, principal = request.revision, request.principal
         name = request.endpoint.policy_name(params.name, revision, self._new_catalog(revision, principal).callable_at)
+        if "." not in name:  # A forbidden tool's name with a digest gets the same answer as a name that nothing has.
+            meant = request.endpoint.policy_name(name, revision, self._known_names)
+            raise tool_not_found(f"policy does not permit {meant}" if meant != name else "not a tool's name")
         if not request.endpoint.includes_tool(name):
             raise tool_not_found("not served at this endpoint")
         if skill := SKILLS.get(name):
@@ -36,6 +46,9 @@ class ToolDispatcher:
         params = msgspec.structs.replace(params, name=name)
         call = ToolCallRequest(params, request.peer, request.progress_token, dict(request.headers), request.key)
         return self._tools.call(revision, principal, call)
+
+    def _known_names(self, server: str) -> list[str]:
+        return [tool.name for tool in self._lookup.known_at(server)]
 
 
 class SkillToolCall(SkillCall):

@@ -36,7 +36,6 @@ LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert"
 GATEWAY_INFO = {"name": "a2a-gateway", "version": __version__}
 _MAX_SESSIONS = 1024
 _MAX_PAGES = 1000
-_MISSING_CAPABILITY = -32021
 _PROBE_SHARE = 0.5  # A share of connect_seconds. Some older programs never respond to an unknown method.
 
 
@@ -318,9 +317,12 @@ class McpClient:
         code: int = error["code"] if is_error_code(error.get("code")) else 0
         if code == Reason.INVALID_PARAMS.rpc_code:
             return from_agent_error(UpstreamRpcError(code, error.get("message")), self.hosts or ["localhost"], ())
-        if code == _MISSING_CAPABILITY:
+        if code == mcp.MISSING_CAPABILITY_CODE:
             text = "The tool needs sampling, elicitation or roots, which this caller has not declared or may not give."
-            return Refusal(Reason.INPUT_NOT_ALLOWED, text, cause="the server misses a capability")
+            data = error.get("data")
+            required = mcp.features_of(data.get("requiredCapabilities") if isinstance(data, dict) else None)
+            metadata = {"required": " ".join(sorted(required))}
+            return Refusal(Reason.INPUT_NOT_ALLOWED, text, cause="the server misses a capability", metadata=metadata)
         text = f"The tool server failed with error {code}."
         return Refusal(Reason.UPSTREAM_ERROR, text, cause=f"it answered error {code}")
 
