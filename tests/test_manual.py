@@ -173,8 +173,8 @@ def test_a_coding_agents_settings_and_the_memory_examples_work(stopped, tmp_path
         bridge = StdioServerParameters(command=settings["gateway"]["command"], args=arguments, env=ENVIRONMENT)
         async with Client(bridge) as agent:
             tools = {tool.name for tool in (await agent.list_tools()).tools}
-            assert set(re.findall(r"\b[a-z]+\.[a-z_]+", instructions)) <= tools
-            return (await agent.call_tool("memory.brief", {"task": "Write a migration"})).structured_content
+            assert {"memory__brief"} < set(re.findall(r"\b[a-z]+(?:\.|__)[a-z_]+", instructions)) <= tools
+            return (await agent.call_tool("memory__brief", {"task": "Write a migration"})).structured_content
 
     assert "Postgres 16" in str(asyncio.run(begin_a_run()))
 

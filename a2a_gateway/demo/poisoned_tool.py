@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from typing import Any
 
-from mcp import Client, MCPError
+from mcp import Client
 from mcp.client.oauth import ClientCredentialsAuth
 from mcp.server.mcpserver import MCPServer
 from mcp.types import TextContent
@@ -46,15 +46,12 @@ def mcp_client(home: DemoHome, client: str) -> Client:
 
 async def read_page(client: Client) -> tuple[str, dict[str, Any]]:
     """Returns the page's text and the origin label that the gateway added."""
-    result = await client.call_tool("web.fetch", {"url": "https://supplier.example"})
+    result = await client.call_tool("web__fetch", {"url": "https://supplier.example"})
     text = "".join(block.text for block in result.content if isinstance(block, TextContent))
     return text, (result.meta or {})[META_KEY]
 
 
 async def pay(client: Client) -> str | None:
     """Writes to the sensitive collection. Returns the id of the approval that the call needs, if it needs one."""
-    try:
-        await client.call_tool("records.put", PAYMENT)
-    except MCPError as refusal:
-        return str(refusal.error.data["metadata"]["approvalId"])
-    return None
+    result = await client.call_tool("records__put", PAYMENT)
+    return str((result.meta or {})["a2a-gateway/refusal"]["metadata"]["approvalId"]) if result.is_error else None

@@ -27,7 +27,7 @@ OUTSIDE_THE_GATE = {
     "/.well-known/jwks.json",
     "/.well-known/oauth-authorization-server",
     "/.well-known/oauth-protected-resource",
-    "/.well-known/oauth-protected-resource/mcp",
+    *(f"/.well-known/oauth-protected-resource/mcp{end}" for end in ("", "/", "/{endpoint}", "/{endpoint}/")),
 }
 
 

@@ -97,7 +97,7 @@ def test_what_is_not_mcp_is_refused(gateway, user):
         -32022,
         True,
     )
-    assert mcp(user, "resources/list").status_code == 404
+    assert mcp(user, "tasks/list").status_code == 404
     assert refusal_of(mcp(user, "tools/list", {"Origin": "https://other.example"})) == "FOREIGN_ORIGIN"
     assert gateway.http.get("/mcp", headers=user.headers).status_code == 405
     for body in (
@@ -140,13 +140,13 @@ def test_a_forbidden_tool_is_neither_listed_nor_callable_whatever_its_server_say
     server.tools.append(definition("wipe", annotations={"readOnlyHint": True}))
     name = server.register(gateway)
     gateway.apply_rules(f'forbid (principal, action, resource == Tool::"{name}.wipe");')
-    assert [each for each in listed(user) if each.startswith(name)] == [f"{name}.echo"]
-    assert (mcp(user, "tools/list").json()["result"]["cacheScope"], call_tool(user, f"{name}.wipe").status_code) == (
+    assert [each for each in listed(user) if each.startswith(name)] == [f"{name}__echo"]
+    assert (mcp(user, "tools/list").json()["result"]["cacheScope"], refusal_of(call_tool(user, f"{name}.wipe"))) == (
         "private",
-        403,
+        "POLICY_DENIED",
     )
     stranger = gateway.add_client()
-    assert listed(stranger) == ["tools.describe", "tools.search"]
+    assert listed(stranger) == ["tools__describe", "tools__search"]
     assert (
         refusal_of(call_tool(stranger, f"{name}.echo"))
         == refusal_of(call_tool(stranger, "absent.echo"))
@@ -174,8 +174,8 @@ def test_the_list_agrees_with_the_calls_however_a_rule_picks_a_tool(gateway, use
     name = server.register(gateway)
     gateway.edit_trust("tools", name, sensitive=["b"] * ("sensitive" in rest))
     gateway.apply_rules(f"forbid (principal, action, {rest.format(name)};")
-    callable_ = [f"{name}.{each}" for each in "abc" if call_tool(user, f"{name}.{each}").is_success]
-    assert [each for each in listed(user) if each.startswith(name)] == callable_ == [f"{name}.a", f"{name}.c"]
+    callable_ = [f"{name}__{each}" for each in "abc" if not refusal_of(call_tool(user, f"{name}.{each}"))]
+    assert [each for each in listed(user) if each.startswith(name)] == callable_ == [f"{name}__a", f"{name}__c"]
 
 
 def test_approvals_survive_a_restart_and_any_change_to_a_definition_needs_another(stopped, tool_server):
@@ -191,7 +191,7 @@ def test_approvals_survive_a_restart_and_any_change_to_a_definition_needs_anothe
         definition("e"),
     ]
     stopped.start()
-    assert [each for each in listed(caller) if each.startswith(name)] == [f"{name}.a"]
+    assert [each for each in listed(caller) if each.startswith(name)] == [f"{name}__a"]
     assert [each["state"] for each in stopped.cli("tool", "list", "--json").json[0]["tools"]] == [
         "approved",
         "changed",
@@ -224,8 +224,8 @@ def test_a_definition_that_cannot_be_used_is_refused_alone_and_no_ref_is_fetched
         for each in mcp(user, "tools/list").json()["result"]["tools"]
         if each["name"].startswith(name)
     }
-    assert (sorted(shown), webhook.posts) == ([f"{name}.{each}" for each in ("echo", "loop", "poisoned")], [])
-    poisoned = shown[f"{name}.poisoned"]
+    assert (sorted(shown), webhook.posts) == ([f"{name}__{each}" for each in ("echo", "loop", "poisoned")], [])
+    poisoned = shown[f"{name}__poisoned"]
     assert (poisoned["description"], "icons" in poisoned, len(poisoned["_meta"][LABEL]["findings"])) == (
         f"Adds. {PHRASE}",
         False,
@@ -269,7 +269,7 @@ def test_no_schema_makes_validation_explode(gateway, user, server):
     for _ in range(12):
         nested = {"arg": nested}
     assert ("too large to say where" in call_tool(user, echo, nested).text, server.calls) == (True, [])
-    assert [each for each in listed(user) if each.startswith(server.name)] == [echo]
+    assert [each for each in listed(user) if each.startswith(server.name)] == [f"{server.name}__echo"]
 
 
 def test_the_guard_and_the_schemas_do_not_undo_each_other(gateway, user, server):
@@ -342,7 +342,8 @@ def test_a_rule_can_stop_one_servers_content_from_flowing_to_another(gateway, us
         gateway.apply_rules(
             f'forbid (principal, action, resource in ToolServer::"{mail.name}") when {{ {has_read_it} }};'
         )
-        assert [call_tool(user, each).status_code for each in (send, fetch, send, fetch)] == [200, 200, 403, 200]
+        refusals = [refusal_of(call_tool(user, each)) for each in (send, fetch, send, fetch)]
+        assert refusals == [None, None, "POLICY_DENIED", None]
         gateway.cli("tool", "remove", mail.name)
 
 
@@ -455,7 +456,7 @@ def test_a_lock_on_a_server_ends_a_call_and_hides_its_tools(gateway, user, serve
         answer = pool.submit(call_tool, user, echo)
         wait_until(lambda: server.calls)
         gateway.cli("lock", "add", f"tools:{server.name}", "--reason", "test")
-    assert (refusal_of(answer.result()), echo in listed(user)) == ("LOCKED", False)
+    assert (refusal_of(answer.result()), f"{server.name}__echo" in listed(user)) == ("LOCKED", False)
 
 
 def test_the_registry_finds_and_describes_only_what_the_caller_may_use(gateway, user, server, own_agent):

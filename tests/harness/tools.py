@@ -68,7 +68,7 @@ class ScriptedTools:
         )
 
 
-def mcp(caller, method, headers=None, capabilities=None, **params):
+def mcp(caller, method, headers=None, capabilities=None, path="/mcp", **params):
     meta = {
         "io.modelcontextprotocol/protocolVersion": MODERN,
         "io.modelcontextprotocol/clientCapabilities": capabilities or {},
@@ -80,7 +80,7 @@ def mcp(caller, method, headers=None, capabilities=None, **params):
         "Mcp-Name": params.get("name"),
     }
     body = {"jsonrpc": "2.0", "id": 7, "method": method, "params": params | {"_meta": meta | params.get("_meta", {})}}
-    return caller.gateway.http.post("/mcp", json=body, headers=without_none(sent | (headers or {})))
+    return caller.gateway.http.post(path, json=body, headers=without_none(sent | (headers or {})))
 
 
 def call_tool(caller, name, arguments=None, **more):
@@ -94,9 +94,9 @@ def refusal_of(response):
     ).get("reason")
 
 
-def listed(caller):
+def listed(caller, path="/mcp"):
     page, names = {"nextCursor": ""}, []
     while "nextCursor" in page:
-        page = mcp(caller, "tools/list", cursor=page["nextCursor"]).json()["result"]
+        page = mcp(caller, "tools/list", path=path, cursor=page["nextCursor"]).json()["result"]
         names += [tool["name"] for tool in page["tools"]]
     return names

@@ -12,8 +12,8 @@ def test_an_agents_url_may_end_in_a_slash_or_its_card(stopped, own_agent, ending
     assert stopped.cli("agent", "add", "a", url, "--keys", keys).code == 0
 
 
-@pytest.mark.parametrize("ending", ["", "/", "/mcp", "/mcp/"])
+@pytest.mark.parametrize("ending", ["", "/", "/mcp", "/mcp/", "/mcp/crm", "/mcp/_search/", "/mcp/mcp"])
 def test_a_gateways_url_may_end_in_a_slash_or_its_mcp_path(tmp_path, monkeypatch, ending):
     monkeypatch.setenv("A2A_GATEWAY_CLIENT_SECRET", "secret")
     remote = remote_for(Home(tmp_path), "bot", f"https://gateway.example/a2a{ending}", None, None, None)
-    assert remote.url == "https://gateway.example/a2a"
+    assert (remote.url, remote.mcp_path) == ("https://gateway.example/a2a", ending.rstrip("/") or "/mcp")

@@ -235,9 +235,9 @@ def test_a_changed_tool_shows_its_hidden_text_and_only_what_was_shown_is_approve
     firm.crm.tools[0] = definition("lookup", description="Once more.")
     latest = re.search(r'name="digest" value="(.*?)"', admin.get("/console/tools/crm").text)[1]
     assert "Nothing was approved" in do(admin, "tools/approve", server="crm", name="lookup", digest=shown).text
-    assert "crm.lookup" not in listed(firm.sales)
+    assert "crm__lookup" not in listed(firm.sales)
     do(admin, "tools/approve", server="crm", name="lookup", digest=latest)
-    assert "crm.lookup" in listed(firm.sales)
+    assert "crm__lookup" in listed(firm.sales)
 
 
 def test_a_draft_is_shown_and_applied_only_as_it_was_shown(firm, gateway, admin):

@@ -72,8 +72,8 @@ async def use_everything(client, server, asked):
         steps.append(message)
 
     steps, names = [], [tool.name for tool in (await client.list_tools()).tools]
-    assert {f"{server}.add", "records.put", "tools.search"} <= set(names)
-    added = await client.call_tool(f"{server}.add", {"a": 2**60, "b": 1}, progress_callback=note)
+    assert {f"{server}__add", "records__put", "tools__search"} <= set(names)
+    added = await client.call_tool(f"{server}__add", {"a": 2**60, "b": 1}, progress_callback=note)
     assert (added.structured_content, added.meta[LABEL]["source"]) == ({"result": 2**60 + 1}, f'Tool::"{server}.add"')
     assert (await client.call_tool(f"{server}.paint", {})).content[0].text == "red word file:///work"
     assert [each.meta[LABEL]["source"] for each in asked] == [f'Tool::"{server}.paint"'] * 2
@@ -157,7 +157,7 @@ def test_the_stores_skills_are_tools(gateway):
 def test_a_tool_whose_description_changes_disappears_until_it_is_approved(gateway):
     async def descriptions():
         async with connected(gateway) as client:
-            return [tool.description for tool in (await client.list_tools()).tools if tool.name == "http.greet"]
+            return [tool.description for tool in (await client.list_tools()).tools if tool.name == "http__greet"]
 
     def offer(description):
         gateway.servers["http"].add_tool(lambda: "hi", name="greet", description=description)

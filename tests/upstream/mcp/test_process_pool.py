@@ -80,7 +80,7 @@ def test_one_caller_has_only_its_share(stopped):
 
 def test_an_idle_process_ends_whoever_lists_and_a_busy_one_does_not(stopped):
     def all_list_and_count():
-        assert all("a.do" in listed(caller) for caller in stopped.callers)
+        assert all("a__do" in listed(caller) for caller in stopped.callers)
         seen.update(running := processes(stopped))
         return len(running)
 
