@@ -175,11 +175,13 @@ def read_client_info(message: Message, headers: Mapping[str, Sequence[str]]) -> 
     sent = {name: values[0] for name, values in headers.items()}
     in_header, in_body = sent.get(VERSION_HEADER), message.meta.get(VERSION_KEY)
     is_modern = in_body is not None or (in_header not in (None, *WITH_HANDSHAKE) and message.method != "initialize")
-    if is_modern and message.id is not None and message.method is not None and in_header != in_body:
+    if is_modern and message.id is not None and message.method is not None and in_body not in (None, in_header):
         raise mismatch(f"{VERSION_HEADER} and the version in _meta must both be there, and agree")
     if is_modern and in_header != MODERN:
         supported = {"supported": " ".join((MODERN, *WITH_HANDSHAKE)), "requested": str(in_header)[:40]}
         raise Refusal(Reason.MCP_VERSION_NOT_SUPPORTED, "This revision of MCP is not spoken here.", metadata=supported)
+    if is_modern and message.id is not None and message.method is not None and in_body is None:
+        raise Refusal(Reason.INVALID_PARAMS, f"params._meta needs {VERSION_KEY}.")
     name = (message.params or {}).get(NAMED_BY[message.method]) if message.method in NAMED_BY else None
     for header, stated, expected in (
         (METHOD_HEADER, sent.get(METHOD_HEADER), message.method),
