@@ -18,6 +18,7 @@ from a2a_gateway.demo.process import free_port
 from a2a_gateway.identity.clients import hash_secret, new_secret, new_uid
 from a2a_gateway.identity.dpop import NONCE_HEADER, make_proof
 from a2a_gateway.jose.keys import generate_pem
+from a2a_gateway.protocol import mcp
 from tests.benchmarks.proxy import load
 from tests.harness.agents import plain_card
 from tests.harness.gateway import Gateway, wait_until
@@ -102,6 +103,7 @@ class Firm(Gateway):
     def __init__(self, home, upstream, clients, rules):
         super().__init__(home)
         self.add_agent(upstream, name="pricing")
+        self._upstream = upstream
         self.secrets, groups = {f"c{n}": new_secret() for n in range(clients)}, rules // 5
         with (home / "policy/trust.toml").open("a") as trust:
             for number, (name, secret) in enumerate(self.secrets.items()):
@@ -110,7 +112,7 @@ class Firm(Gateway):
                     f'secret_hash = "{hash_secret(secret)}"\nrate = 100000\n'
                 )
         self.write_rules("".join(map(_five_rules, range(groups))))
-        self._logins, self._logged_in_at = None, 0
+        self._groups, self._logins, self._logged_in_at = groups, None, 0
 
     def bearers(self):
         """Each client in turn, going on from the last round."""
@@ -127,6 +129,13 @@ class Firm(Gateway):
         with ThreadPoolExecutor(1) as thread:  # The command line runs an event loop of its own.
             client = thread.submit(self.add_client, "--group", "g0", name=name).result()
         return f"Authorization: Bearer {client.token}\r\n"
+
+    def add_tool_server(self):
+        """The agent's process as the server `quotes`, which each group may use as it may the agent."""
+        with ThreadPoolExecutor(1) as thread:  # The command line runs an event loop of its own.
+            thread.submit(self.cli, "tool", "add", "quotes", self._upstream.url, "--json").result().json  # noqa: B018
+        rule = 'permit (principal in Group::"g{}", action, resource in ToolServer::"quotes");\n'
+        self.write_rules("".join(map(rule.format, range(self._groups))), "tools")
 
     def snapshot(self):
         self.cli("store", "snapshot", "--json").json  # noqa: B018
@@ -178,3 +187,22 @@ class Contestant:
 
     def run(self, connections, seconds):
         return load.run(self.server.port, self.pid, self.requests(), connections, seconds)
+
+
+@dataclass
+class ToolContestant:
+    """Callers of the tool that `Firm.add_tool_server` adds, in one revision of MCP."""
+
+    server: Firm
+    revision: str
+
+    def requests(self):
+        headers, params = f"MCP-Protocol-Version: {self.revision}\r\n", {"name": "quotes__quote", "arguments": SMALL}
+        if self.revision == mcp.MODERN:
+            headers += "Mcp-Method: tools/call\r\nMcp-Name: quotes__quote\r\n"
+            params["_meta"] = {mcp.VERSION_KEY: mcp.MODERN, mcp.CAPABILITIES_KEY: {}}
+        return (load.rpc_request("/mcp", login + headers, "tools/call", params) for login in self.server.bearers())
+
+    def run(self, connections, seconds):
+        answer = b'"text":"%s' % load.prose(60).encode()  # A refusal is a result too.
+        return load.run(self.server.port, self.server.process.pid, self.requests(), connections, seconds, answer)

@@ -13,6 +13,7 @@ import httptools
 import msgspec
 
 LARGE_BYTES = 100_000
+ANY_RESULT = b'"result":'
 _SENTENCES = (
     "The quote for order 4471 is 30.50 EUR a unit, with delivery in week 12. "
     "Please confirm the address (Dock 3, Harbour Road) and see https://shop.example/terms for the conditions.\n"
@@ -87,8 +88,9 @@ class Connection(asyncio.Protocol):
     def data_received(self, data):
         self._parser.feed_data(data)
 
-    def ask(self, content, *, streams=False):
-        """Resolves when the answer, or a stream's first event, has come."""
+    def ask(self, content, *, streams=False, expected=ANY_RESULT):
+        """Resolves when the answer, or a stream's first event, has come. It must have `expected` near its start."""
+        self._expected = expected
         self._answer, self._body, self._streams = asyncio.get_running_loop().create_future(), [], streams
         self.transport.write(content)
         return self._answer
@@ -110,7 +112,7 @@ class Connection(asyncio.Protocol):
         status, start = self._parser.get_status_code(), self._body[0][:400] if self._body else b""
         if self._answer.done():
             return
-        if status == 200 and b'"result":' in start:
+        if status == 200 and self._expected in start:
             self._answer.set_result(None)
         else:
             self._answer.set_exception(RuntimeError(f"a call failed with HTTP {status}: {start!r}"))
@@ -120,13 +122,13 @@ async def together(work, count):
     await asyncio.gather(*(work() for _ in range(count)))
 
 
-async def run(port, pid, requests, connections, seconds):
+async def run(port, pid, requests, connections, seconds, expected=ANY_RESULT):
     """It ends after `seconds`, or when `requests` do."""
 
     async def keep_asking(connection):
         for content in requests:
             sent = time.perf_counter()
-            await connection.ask(content)
+            await connection.ask(content, expected=expected)
             measured.latencies.append((now := time.perf_counter()) - sent)
             if now - began >= seconds:
                 break

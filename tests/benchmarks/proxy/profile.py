@@ -6,7 +6,8 @@ import signal
 import sys
 from collections import Counter
 
-from tests.benchmarks.proxy.contestants import AGENT_PATH, STORE_PATH, Contestant, new_record
+from a2a_gateway.protocol import mcp
+from tests.benchmarks.proxy.contestants import AGENT_PATH, STORE_PATH, Contestant, ToolContestant, new_record
 from tests.harness.gateway import wait_until
 
 _SMALL_SHARE = 0.015
@@ -23,6 +24,9 @@ async def profile(field):
         await _show("SendMessage", Contestant(firm.start(), AGENT_PATH, firm.bearers), report)
         firm.stop()
         await _show("records.put", Contestant(firm.start(), STORE_PATH, firm.bearers, new_record), report)
+        firm.stop()
+        firm.add_tool_server()
+        await _show("tools/call", ToolContestant(firm.start(), mcp.MODERN), report)
         with field.new_baseline(counting(report)) as baseline:
             await _show("the baseline", Contestant(baseline.start(), "/"), report)
 

@@ -1,4 +1,7 @@
-"""The agent behind every contestant, as lean as Python allows: python -m tests.benchmarks.proxy.upstream PORT CARD"""
+"""The agent and the tool server behind every contestant, as lean as Python allows.
+
+python -m tests.benchmarks.proxy.upstream PORT CARD
+"""
 
 import asyncio
 import sys
@@ -17,6 +20,12 @@ HOLD = "Hold this stream open."
 _STARTED = datetime.now(UTC)
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+_QUOTE_INPUT = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+_MCP_RESULTS = {
+    "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}},
+    "tools/list": {"tools": [{"name": "quote", "description": "Quotes a price.", "inputSchema": _QUOTE_INPUT}]},
+    "tools/call": {"resultType": "complete", "content": [{"type": "text", "text": prose(900)}]},  # Also 1 KB.
+}
 
 
 class _Params(msgspec.Struct):
@@ -53,6 +62,12 @@ class _Agent(asyncio.Protocol):
             self._transport.write(_HEAD % len(self._card) + self._card)
             return
         call = msgspec.json.decode(body, type=_Call)
+        if "/" in call.method:
+            known = _MCP_RESULTS.get(call.method)
+            outcome = {"result": known} if known else {"error": {"code": -32601, "message": "Method not found"}}
+            reply = msgspec.json.encode({"jsonrpc": "2.0", "id": call.id} | outcome)
+            self._transport.write(_HEAD % len(reply) + reply)
+            return
         streams, task_id = call.method == "SendStreamingMessage", call.params.id or str(uuid.uuid4())
         is_held = streams and HOLD.encode() in body
         task = {
