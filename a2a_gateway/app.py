@@ -63,6 +63,7 @@ from a2a_gateway.handlers.a2a.push_delivery import PushOwnerAuthorizer
 from a2a_gateway.handlers.a2a.push_events import PushEventHandler
 from a2a_gateway.handlers.a2a.task_list import TaskLister
 from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls
+from a2a_gateway.handlers.mcp.server_call import ServerCallParts
 from a2a_gateway.handlers.mcp.tool_call import ToolHandler
 from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup
 from a2a_gateway.handlers.mcp_router import McpRouter
@@ -239,7 +240,8 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         tool_lookup = ToolLookup(upstreams.tool_servers, deny_list)
         new_catalog = partial(CallerCatalog, agent_lookup, tool_lookup, url)
         skill_runner = SkillRunner(store, audit, indexes, new_catalog, taints, limits, marker_tag)
-        tools = ToolHandler(tool_lookup, open_tool_calls, minter, taints, marker_tag)
+        server_calls = ServerCallParts(tool_lookup, open_tool_calls, minter, taints, marker_tag)
+        tools = ToolHandler(server_calls)
         mcp_router = McpRouter(
             ToolDispatcher(tools, skill_runner, new_catalog, tool_lookup),
             open_tool_calls,

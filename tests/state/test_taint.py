@@ -257,7 +257,11 @@ def test_a_sensitive_collection_and_tool_are_held_and_stay_listed(gateway, taint
         {"collection": "payments", "key": "k", "value": 1},
         f"{tool_server.register(gateway, '--sensitive')}.echo",
     )
-    assert (refusal_of(call_tool(tainted, echo)), f"{tool_server.name}__echo" in listed(tainted), tool_server.calls) == (
+    assert (
+        refusal_of(call_tool(tainted, echo)),
+        f"{tool_server.name}__echo" in listed(tainted),
+        tool_server.calls,
+    ) == (
         "APPROVAL_REQUIRED",
         True,
         [],

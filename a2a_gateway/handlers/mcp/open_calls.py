@@ -5,12 +5,13 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Set
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from a2a_gateway._lib import clock
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import mcp
-from a2a_gateway.upstream.mcp.client import ToolRun
+from a2a_gateway.upstream.mcp.client import Run
 
 RequestKey = tuple[str, str]
 """The id of a request's MCP session, if it has one, and the request's own id."""
@@ -23,10 +24,10 @@ class SuspendedToolCall:
     The caller gets a random `requestState`. The server's own state never leaves the gateway.
     """
 
-    run: ToolRun
+    run: Run[Any]
     owner_uid: str
     call: bytes
-    """A digest of the server, the tool and the arguments."""
+    """A digest of the server, the method, the name and the arguments."""
     asked: frozenset[str]
     """The keys of the input requests that must be answered."""
     turns: int

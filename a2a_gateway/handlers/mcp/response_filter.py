@@ -1,5 +1,6 @@
-"""Validation, inspection and labelling of all that a tool sends to its caller."""
+"""Validation, inspection and labelling of all that an MCP server sends to its caller."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from a2a_gateway.gate.content_inspection import inspect_refusal, note_findings, 
 from a2a_gateway.guard.inspection import ContentInspection, taints
 from a2a_gateway.guard.mcp import check_result, checked_ask
 from a2a_gateway.guard.origin_label import META_KEY, without_inner_labels
+from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.protocol import mcp
 from a2a_gateway.state.taints import TaintTracker
 from a2a_gateway.upstream.mcp.client import InputRequest, InputRequired, ToolProgress
@@ -20,13 +22,14 @@ from a2a_gateway.upstream.mcp.errors import invalid_result
 
 
 @dataclass
-class ToolResponseFilter:
-    """The filter for one tool call's output. It validates, inspects and labels it, and taints the caller."""
+class ServerResponseFilter:
+    """The filter for one server call's output. It validates, inspects and labels it, and taints the caller."""
 
     _server: RegisteredToolServer
-    _tool: ToolDefinition
+    _source: CedarEntity
+    """The tool, prompt or resource that the output comes from."""
     _features: frozenset[str]
-    """The kinds of input that the tool may ask this caller for."""
+    """The kinds of input that the server may ask this caller for."""
     _inspection: ContentInspection
     _taints: TaintTracker
     _context: CallContext
@@ -37,18 +40,27 @@ class ToolResponseFilter:
     @property
     def label(self) -> mcp.Json:
         """The `_meta` that says where the output comes from."""
-        origin = self._server.origin(self._tool.name, self._inspection.findings, self._context.decision_id)
+        origin = self._server.origin_of(self._source, self._inspection.findings, self._context.decision_id)
         return {META_KEY: origin.as_json()}
 
-    async def result(self, result: mcp.ToolResult) -> mcp.ToolResult:
-        def check() -> None:
-            if not self._fits_schema(result):
-                raise invalid_result("it does not fit the tool's outputSchema")
+    async def inspect(self, result: object, check: Callable[[ContentInspection], object]) -> None:
+        """Run a check that cleans the result in place, record its findings, and taint the caller if that is due."""
+
+        def run() -> None:
             try:
-                check_result(self._inspection, result)
+                check(self._inspection)
             except ValueError:
                 raise invalid_result("it holds bytes that are not base64") from None
-            lacks_output = "outputSchema" in self._tool.validators and result.structured_content is msgspec.UNSET
+
+        await run_guard(result, "reply", run)
+        await self._record_and_taint()
+
+    async def tool_result(self, result: mcp.ToolResult, tool: ToolDefinition) -> mcp.ToolResult:
+        def check(inspection: ContentInspection) -> None:
+            if not self._fits_schema(result, tool):
+                raise invalid_result("it does not fit the tool's outputSchema")
+            check_result(inspection, result)
+            lacks_output = "outputSchema" in tool.validators and result.structured_content is msgspec.UNSET
             if lacks_output and not result.is_error:
                 # Clients refuse a success that lacks what the schema promises, and would not show the notice.
                 result.is_error = True
@@ -56,8 +68,7 @@ class ToolResponseFilter:
                     mcp.TextContent("The tool ran. This is an error only because of what was withheld.")
                 )
 
-        await run_guard(result, "reply", check)
-        await self._record_and_taint()
+        await self.inspect(result, check)
         result.meta = (result.meta or {}) | self.label
         return result
 
@@ -90,12 +101,12 @@ class ToolResponseFilter:
             refusal.metadata["origin"] = msgspec.json.encode(self.label[META_KEY]).decode()
         return cleaned
 
-    def _fits_schema(self, result: mcp.ToolResult) -> bool:
+    def _fits_schema(self, result: mcp.ToolResult, tool: ToolDefinition) -> bool:
         """Whether the result fits the output schema, or is an error.
 
         Structured content that does not fit is withheld, since clients would reject even an error for it.
         """
-        schema, structured = self._tool.validators.get("outputSchema"), result.structured_content
+        schema, structured = tool.validators.get("outputSchema"), result.structured_content
         if schema is None or (structured is not msgspec.UNSET and schema.validator.is_valid(structured)):
             return True
         if structured is not msgspec.UNSET:
@@ -125,7 +136,7 @@ class ToolResponseFilter:
         labelled = {key: value for key, value in without_inner_labels(params).items() if key != "includeContext"}
         meta = labelled.get("_meta")
         if method == "elicitation/create":
-            labelled["message"] = f"[{self._server.name}.{self._tool.name}] {params.get('message', '')}"
+            labelled["message"] = f"[{self._source.id}] {params.get('message', '')}"
         return labelled | {"_meta": (meta if isinstance(meta, dict) else {}) | self.label}
 
     async def _record_and_taint(self) -> None:

@@ -1,4 +1,4 @@
-"""Finding the tool that a call names, and listing the tools that are in service."""
+"""Finding the tool or the prompt that a call names, and listing the tools that are in service."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.deny_list import DenyList
-from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefinition
+from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefinition, kind_of
 from a2a_gateway.upstream.mcp.errors import unreachable
 from a2a_gateway.upstream.mcp.registry import ToolServerRegistry
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
@@ -16,39 +16,44 @@ ServerTool = tuple[RegisteredToolServer, ToolDefinition]
 
 @dataclass(frozen=True)
 class ToolLookup:
-    """The tool lookup finds approved tools on servers that are not locked."""
+    """The tool lookup finds approved tools and prompts on servers that are not locked."""
 
     _registry: ToolServerRegistry
     _deny_list: DenyList
 
     async def watcher_for(self, server: RegisteredToolServer, name: str) -> ToolListWatcher:
-        """Return the server's watcher, which has the tool among its available ones. Raises Refusal."""
+        """Return the server's watcher, which has the tool or the prompt among its available ones. Raises Refusal."""
         self._require_unlocked(server)
-        watcher = await self._registry.for_calling(server, name)
-        if watcher is None or (watcher.problem and name not in watcher.available):
-            raise unreachable((watcher.problem if watcher else None) or "its entry has just changed")
-        if name not in watcher.available:
-            raise tool_not_found("not offered, or not approved")
+        if (watcher := await self._registry.for_calling(server, name)) is None:
+            raise unreachable("its entry has just changed")
+        if watcher.definition(name) is None:
+            problem = watcher.problem_with(name)
+            raise unreachable(problem) if problem else _not_found(name, "not offered, or not approved")
         return watcher
 
     def require_still_offered(self, called: RegisteredToolServer, name: str, revision: Revision) -> None:
-        """Refuse a call in progress if its server was removed or locked, or its tool withdrawn or changed."""
+        """Refuse a call in progress if its server was removed or locked, or its definition withdrawn or changed."""
         server, watcher = revision.tool_servers.get(called.name), self._registry.watchers.get(called.name)
         if server is None or watcher is None or server.entry.uid != called.entry.uid:
-            raise tool_not_found("its server was removed")
+            raise _not_found(name, "its server was removed")
         self._require_unlocked(server)
-        if not watcher.problem and name not in watcher.available:
-            raise tool_not_found("it was withdrawn or changed")
+        if not watcher.problem_with(name) and watcher.definition(name) is None:
+            raise _not_found(name, "it was withdrawn or changed")
 
-    async def in_service(self, revision: Revision, *, afresh: bool = False) -> list[ServerTool]:
-        """Return the approved tools of the revision's unlocked servers."""
-        tools: list[ServerTool] = []
+    async def watchers_in_service(self, revision: Revision, *, afresh: bool = False) -> list[ToolListWatcher]:
+        """Return the watchers of the revision's unlocked servers."""
+        watchers = []
         for watcher in await self._registry.for_listing(afresh=afresh):
             if revision.tool_servers.get(watcher.server.name) == watcher.server:
                 with suppress(Refusal):
                     self._require_unlocked(watcher.server)
-                    tools += ((watcher.server, tool) for tool in watcher.available.values())
-        return tools
+                    watchers.append(watcher)
+        return watchers
+
+    async def in_service(self, revision: Revision, *, afresh: bool = False) -> list[ServerTool]:
+        """Return the approved tools of the revision's unlocked servers."""
+        watchers = await self.watchers_in_service(revision, afresh=afresh)
+        return [(watcher.server, tool) for watcher in watchers for tool in watcher.available.values()]
 
     async def await_first_lists(self) -> None:
         await self._registry.for_listing(afresh=False)
@@ -58,6 +63,10 @@ class ToolLookup:
         watcher = self._registry.watchers.get(server)
         return list(watcher.available.values()) if watcher else []
 
+    def prompts_known_at(self, server: str) -> list[str]:
+        """Return the names of the server's approved prompts as they were last listed, without asking it."""
+        return list(watcher.prompts) if (watcher := self._registry.watchers.get(server)) else []
+
     def _require_unlocked(self, server: RegisteredToolServer) -> None:
         self._deny_list.require_unlocked((f"tools:{server.name}", f"tools:{server.entry.uid}"), "this tool server")
 
@@ -65,3 +74,12 @@ class ToolLookup:
 def tool_not_found(cause: str) -> Refusal:
     message = "There is no such tool, or it is withheld until an admin approves it."
     return Refusal(Reason.TOOL_NOT_FOUND, message, cause=cause)
+
+
+def prompt_not_found(cause: str) -> Refusal:
+    message = "There is no such prompt, or it is withheld until an admin approves it."
+    return Refusal(Reason.PROMPT_NOT_FOUND, message, cause=cause)
+
+
+def _not_found(name: str, cause: str) -> Refusal:
+    return prompt_not_found(cause) if kind_of(name) == "prompt" else tool_not_found(cause)

@@ -16,7 +16,7 @@ from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.guard.origin_label import META_KEY, OriginLabel, TrustLevel
-from a2a_gateway.policy.vocabulary import CedarEntity, served_entity, tool_entity
+from a2a_gateway.policy.vocabulary import CedarEntity, tool_entity
 from a2a_gateway.protocol import mcp
 from a2a_gateway.skills.json_schemas import CompiledJsonSchema, compile_tool_schema
 
@@ -64,15 +64,12 @@ class RegisteredToolServer:
 
     def origin(self, tool: str, findings: Sequence[Finding], decision_id: str | None) -> OriginLabel:
         """Return the origin label for content from one of this server's tools."""
-        trust: TrustLevel = "untrusted" if self.entry.untrusted else "pinned"
-        return OriginLabel(str(self.entity_of(tool)), None, trust, tuple(findings), decision_id)
+        return self.origin_of(self.entity_of(tool), findings, decision_id)
 
-    def origin_of(
-        self, entity_type: str, name: str, findings: Sequence[Finding], decision_id: str | None
-    ) -> OriginLabel:
-        """Return the origin label for content from one of this server's prompts or resources, or from its log."""
+    def origin_of(self, source: CedarEntity, findings: Sequence[Finding], decision_id: str | None) -> OriginLabel:
+        """Return the origin label for content from one of this server's tools, prompts or resources, or its log."""
         trust: TrustLevel = "untrusted" if self.entry.untrusted else "pinned"
-        return OriginLabel(str(served_entity(entity_type, self.name, name)), None, trust, tuple(findings), decision_id)
+        return OriginLabel(str(source), None, trust, tuple(findings), decision_id)
 
 
 class PinnedTool(msgspec.Struct, rename="camel", omit_defaults=True):

@@ -12,6 +12,7 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.guard.findings import Blocked
 from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.guard.origin_label import META_KEY
+from a2a_gateway.policy.vocabulary import served_entity
 from a2a_gateway.protocol import mcp_prompts
 from a2a_gateway.upstream.mcp.definitions import INSTRUCTIONS, PROMPT, PinnedDefinition, RegisteredToolServer, pinned_as
 
@@ -79,7 +80,7 @@ def _inspected(
             name = definition["name"]
             inspection.check_ids([name, *(each["name"] for each in definition.get("arguments", ()))], "/name")
             shown = inspection.clean_json(definition)
-            label = server.origin_of("Prompt", name, inspection.findings, None)
+            label = server.origin_of(served_entity("Prompt", server.name, name), inspection.findings, None)
             shown = shown | {"_meta": {META_KEY: label.as_json()}}
     except Blocked as blocked:
         return replace(offered, problem=f"the guard blocks it: {blocked}")

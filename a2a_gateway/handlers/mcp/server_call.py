@@ -1,0 +1,177 @@
+"""The base of the calls that an upstream MCP server answers, and for which it may ask the caller for input."""
+
+import hashlib
+import time
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+import msgspec
+
+from a2a_gateway.errors import Refusal
+from a2a_gateway.gate.call import AlsoPermits, CallContext, InspectedCall, UpstreamCall
+from a2a_gateway.gate.content_inspection import check_turn, note_findings, origin_of_caller, run_guard
+from a2a_gateway.guard.findings import Finding
+from a2a_gateway.guard.inspection import ContentInspection
+from a2a_gateway.guard.origin_label import META_KEY, without_inner_labels
+from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls, RequestKey, SuspendedToolCall
+from a2a_gateway.handlers.mcp.response_filter import ServerResponseFilter
+from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup
+from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
+from a2a_gateway.policy.vocabulary import ANSWER_TOOL, AccessRequest
+from a2a_gateway.protocol import mcp
+from a2a_gateway.revision.revision import Revision
+from a2a_gateway.state.taints import TaintTracker
+from a2a_gateway.upstream.mcp.client import InputRequired, LogMessage, Run, ToolCaller, ToolProgress
+from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class ServerCallParts:
+    """The parts of the gateway that every call to an upstream MCP server uses."""
+
+    lookup: ToolLookup
+    open_calls: OpenToolCalls
+    tokens: UpstreamTokenMinter
+    taints: TaintTracker
+    marker_tag: str
+
+
+class RelayedRequest(Protocol):
+    """What a server call needs to know of its caller's request, besides the params."""
+
+    @property
+    def peer(self) -> mcp.McpClientFeatures: ...
+
+    @property
+    def progress_token(self) -> str | int | None: ...
+
+    @property
+    def key(self) -> RequestKey: ...
+
+
+class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
+    """One request that is relayed to a server, with its progress and its requests for input.
+
+    A subclass sets `_watcher` in `check`.
+    """
+
+    method: ClassVar[str]
+    streams = False
+    _watcher: ToolListWatcher
+
+    def __init__(
+        self,
+        parts: ServerCallParts,
+        revision: Revision,
+        owner_uid: str,
+        request: RelayedRequest,
+        server_name: str,
+        name: str,
+        arguments: mcp.Json,
+        input_responses: dict[str, mcp.Json] | None = None,
+        request_state: str | None = None,
+    ) -> None:
+        """`name` is the server's own name for the tool or the prompt, or the resource's URI."""
+        self._parts, self._revision, self._owner_uid, self._request = parts, revision, owner_uid, request
+        self._server_name, self._name, self._request_state = server_name, name, request_state
+        self._server = revision.tool_servers.get(server_name)
+        self._features = frozenset[str]()
+        self.content = {"arguments": arguments, "inputResponses": input_responses or {}}
+        self.access_requests = self.access_requests_under(revision)
+
+    @abstractmethod
+    def _send(self, caller: ToolCaller) -> Run[_Result]:
+        """Begin the request to the server."""
+
+    @abstractmethod
+    async def _reply(self, result: _Result, responses: ServerResponseFilter) -> object:
+        """Return the server's result as the caller receives it: inspected and labelled."""
+
+    async def inspect(self) -> Sequence[Finding]:
+        self._findings = await self._inspect(self.content)
+        if (state := self._request_state) is not None:
+            self.approved_earlier = self._parts.open_calls.find(state, self._owner_uid, self._call_digest).was_approved
+        return self._findings
+
+    async def _inspect(self, content: mcp.Json) -> list[Finding]:
+        checks = self._server.checks if self._server else self._revision.checks
+        inspection = ContentInspection.of_request(checks, self._parts.marker_tag)
+        await run_guard(
+            content, "request", lambda: inspection.check_json(content, ""), f"tools.{self._server_name}.guard"
+        )
+        return inspection.findings
+
+    def _allow_input_requests(self, also_permits: AlsoPermits) -> None:
+        """Work out which kinds of input the server may ask this caller for."""
+        features, entity = self._request.peer.features, self.access_requests[0].resource
+        offered = [ask for ask in self._watcher.server.entry.asks if ask in features]
+        permitted = {ask for ask in offered if also_permits(AccessRequest(ANSWER_TOOL[ask], entity))}
+        self._features = frozenset(each for each in features if each.partition(".")[0] in permitted)
+
+    async def perform(self, context: CallContext) -> object:
+        async with self._parts.open_calls.cancellable(self._owner_uid, self._request.key):
+            return await self._perform(context)
+
+    async def _perform(self, context: CallContext) -> object:
+        """Relay the server's progress and input requests until it returns, or is suspended to wait for input."""
+        server, source, parts = self._watcher.server, self.access_requests[0].resource, self._parts
+        inspection = ContentInspection.of_reply(server.checks, parts.marker_tag, self._watcher.client.hosts)
+        responses = ServerResponseFilter(server, source, self._features, inspection, parts.taints, context)
+        run, answers, turns = self._begin_or_resume(context)
+        async with AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(run.aclose)
+            while True:
+                try:
+                    step, answers = await run.asend(answers), None
+                except Refusal as refusal:
+                    raise (await responses.error(refusal) if refusal.quotes_upstream else refusal) from None
+                if isinstance(step, ToolProgress):
+                    if (token := self._request.progress_token) is not None:
+                        await context.emit(await responses.progress(step, token))
+                    continue
+                if isinstance(step, LogMessage):
+                    continue
+                if not isinstance(step, InputRequired):
+                    return await self._reply(step, responses)
+                context.details["input_turn"] = turns = turns + 1
+                note_findings(context.details, check_turn(server.checks, turns))
+                asks = await responses.input_requests(step)
+                if not self._request.peer.is_modern:
+                    answers = {key: await self._answer_to(ask, context) for key, ask in asks.items()}
+                    continue
+                approved = context.principal.request_context.approved
+                suspended = SuspendedToolCall(run, self._owner_uid, self._call_digest, frozenset(asks), turns, approved)
+                result: mcp.Json = {"resultType": "input_required", "inputRequests": asks}
+                result |= {"requestState": parts.open_calls.suspend(suspended), "_meta": responses.label}
+                cleanup.pop_all()
+                return result
+
+    def _begin_or_resume(self, context: CallContext) -> tuple[Run[Any], dict[str, mcp.Json] | None, int]:
+        """Return the run, the answers to send it, and how many input requests it has made so far."""
+        answers, parts = self.content["inputResponses"], self._parts
+        if (state := self._request_state) is not None:
+            suspended = parts.open_calls.resume(state, self._owner_uid, self._call_digest, answers.keys())
+            return suspended.run, without_inner_labels(answers), suspended.turns
+
+        def mint() -> str:
+            return parts.tokens.mint_for_tools(context.principal, self._server_name, context.decision_id, time.time())
+
+        origin = origin_of_caller(context.principal, self._findings, context.decision_id)
+        return self._send(ToolCaller(self._owner_uid, mint, self._features, {META_KEY: origin.as_json()})), None, 0
+
+    async def _answer_to(self, ask: mcp.Json, context: CallContext) -> mcp.Json:
+        """Ask a caller of an older MCP revision for input, and return its inspected answer."""
+        answer = await self._parts.open_calls.ask_caller(self._owner_uid, ask, context.emit)
+        note_findings(context.details, await self._inspect(answer))
+        unlabelled: mcp.Json = without_inner_labels(answer)
+        return unlabelled
+
+    @property
+    def _call_digest(self) -> bytes:
+        call = [self._server and self._server.entry.uid, self.method, self._name, self.content["arguments"]]
+        return hashlib.sha256(msgspec.json.encode(call, order="sorted")).digest()
