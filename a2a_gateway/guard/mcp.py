@@ -17,18 +17,23 @@ _PROSE_MEMBERS = ("message", "text", "systemPrompt", "title", "description")
 
 def check_result(inspection: ContentInspection, result: mcp.ToolResult) -> None:
     """Check a tool's result in place. Raises ValueError for bytes that are not base64."""
-    for is_text, members in groupby(enumerate(result.content), lambda pair: isinstance(pair[1], mcp.TextContent)):
-        if is_text:
-            run = {f"/content/{number}/text": block for number, block in members if isinstance(block, mcp.TextContent)}
-            texts = inspection.clean_text([each.text for each in run.values()], list(run))
-            for block, text in zip(run.values(), texts, strict=True):
-                block.text = text
-    result.content = [_checked(inspection, block, f"/content/{number}") for number, block in enumerate(result.content)]
+    result.content = checked_blocks(inspection, result.content, "/content/{}")
     structured = result.structured_content
     if structured is not msgspec.UNSET and (finding := inspection.check_json(structured, "/structuredContent")):
         result.structured_content = msgspec.UNSET
         result.content.append(mcp.TextContent(inspection.placeholder("structuredContent", finding)))
-    result.meta = _checked_meta(inspection, result.meta, "")
+    result.meta = checked_meta(inspection, result.meta, "")
+
+
+def checked_blocks(inspection: ContentInspection, blocks: list[mcp.Block], place: str) -> list[mcp.Block]:
+    """Return checked content blocks, with adjacent texts read as one. `place` has `{}` for a block's number."""
+    for is_text, members in groupby(enumerate(blocks), lambda pair: isinstance(pair[1], mcp.TextContent)):
+        if is_text:
+            run = {f"{place.format(n)}/text": block for n, block in members if isinstance(block, mcp.TextContent)}
+            texts = inspection.clean_text([each.text for each in run.values()], list(run))
+            for block, text in zip(run.values(), texts, strict=True):
+                block.text = text
+    return [_checked(inspection, block, place.format(number)) for number, block in enumerate(blocks)]
 
 
 def checked_ask(inspection: ContentInspection, params: mcp.Json) -> mcp.Json:
@@ -44,13 +49,13 @@ def checked_ask(inspection: ContentInspection, params: mcp.Json) -> mcp.Json:
     return cleaned
 
 
-def _checked_meta(inspection: ContentInspection, meta: mcp.Json | None, where: str) -> mcp.Json | None:
+def checked_meta(inspection: ContentInspection, meta: mcp.Json | None, where: str) -> mcp.Json | None:
     checked = inspection.check_metadata(meta, f"{where}/_meta") or {}
     return {key: value for key, value in checked.items() if not key.startswith(mcp.PROTOCOL)} or None
 
 
 def _checked(inspection: ContentInspection, block: mcp.Block, where: str) -> mcp.Block:
-    block.meta = _checked_meta(inspection, block.meta, where)
+    block.meta = checked_meta(inspection, block.meta, where)
     finding = inspection.check_json(block.annotations, f"{where}/annotations")
     if isinstance(block, mcp.ResourceLink):
         finding = finding or _check_link(inspection, block, where)

@@ -251,14 +251,16 @@ def without_strings(value: Any, names: tuple[str, ...]) -> Any:
     return {name: without_strings(member, names) for name, member in kept}
 
 
+def block_for_revision(block: Block, version: str) -> Block:
+    """Return a block that fits an earlier revision. What that revision lacks is put into words."""
+    if isinstance(block, ResourceLink) and version < "2025-06-18":
+        return TextContent(block.uri)
+    return TextContent("[audio]") if isinstance(block, AudioContent) and version < "2025-03-26" else block
+
+
 def for_revision(result: ToolResult, version: str) -> ToolResult:
     """Return a result that fits an earlier revision. What that revision lacks is put into words, or left out."""
-
-    def fitted(block: Block) -> Block:
-        if isinstance(block, ResourceLink) and version < "2025-06-18":
-            return TextContent(block.uri)
-        return TextContent("[audio]") if isinstance(block, AudioContent) and version < "2025-03-26" else block
-
+    content = [block_for_revision(block, version) for block in result.content]
     is_allowed = version == MODERN or isinstance(result.structured_content, dict)
     structured = result.structured_content if is_allowed else UNSET
-    return ToolResult(list(map(fitted, result.content)), structured, result.is_error, result.meta)
+    return ToolResult(content, structured, result.is_error, result.meta)
