@@ -388,11 +388,39 @@ def test_a_request_state_is_good_once_for_its_caller_and_call(gateway, user, ser
         resume(arguments={"a": 1}),
         resume(requestState=state[:-1]),
         resume(requestState="the server's own"),
-        resume(inputResponses={}),
     ]
-    assert (list(map(refusal_of, refused)), len(server.calls)) == (["INVALID_REQUEST_STATE"] * 5, 1)
+    assert (list(map(refusal_of, refused)), len(server.calls)) == (["INVALID_REQUEST_STATE"] * 4, 1)
     assert [refusal_of(resume()) for _ in range(2)] == [None, "INVALID_REQUEST_STATE"]
     assert (server.calls[1]["requestState"], server.calls[1]["inputResponses"]) == ("the server's own", YES)
+
+
+def test_a_missing_answer_is_asked_for_again_and_an_unasked_one_is_dropped(gateway, user, server):
+    def answer(asked, **answers):
+        state = asked["requestState"]
+        return call_tool(user, echo, capabilities=ELICITS, requestState=state, inputResponses=answers)
+
+    asking(server)
+    echo = echo_of(server, gateway, "--ask", "elicitation")
+    first = call_tool(user, echo, capabilities=ELICITS).json()["result"]
+    second = answer(first, other=YES["q"]).json()["result"]
+    assert (second["inputRequests"]["q"]["params"]["message"], len(server.calls)) == (f"[{echo}] Sure?", 1)
+    assert refusal_of(answer(first, **YES)) == "INVALID_REQUEST_STATE"
+    assert answer(second, other=YES["q"], **YES).json()["result"]["content"] == text_result()["content"]
+    assert server.calls[1]["inputResponses"] == YES
+
+
+def test_a_question_without_state_can_be_answered_in_the_first_request(gateway, user, server):
+    def call(**more):
+        return call_tool(user, echo, inputResponses=YES | {"other": YES["q"]}, **more)
+
+    stateless = {"resultType": "input_required", "inputRequests": {"q": QUESTION}}
+    server.script = lambda params: text_result() if "inputResponses" in params else stateless
+    echo = echo_of(server, gateway, "--ask", "elicitation")
+    assert refusal_of(call()) == "INPUT_NOT_ALLOWED"
+    assert call(capabilities=ELICITS).json()["result"]["content"] == text_result()["content"]
+    assert [each.get("inputResponses") for each in server.calls] == [None, None, YES]
+    asking(server)
+    assert call(capabilities=ELICITS).json()["result"]["resultType"] == "input_required"
 
 
 def test_no_label_can_be_forged_inside_a_request_for_input_or_its_answer(gateway, user, server):

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Set
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from a2a_gateway._lib import clock
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import mcp
-from a2a_gateway.upstream.mcp.client import Run
+from a2a_gateway.upstream.mcp.client import InputRequired, Run
 
 RequestKey = tuple[str, str]
 """The id of a request's MCP session, if it has one, and the request's own id."""
@@ -28,8 +28,8 @@ class SuspendedToolCall:
     owner_uid: str
     call: bytes
     """A digest of the server, the method, the name and the arguments."""
-    asked: frozenset[str]
-    """The keys of the input requests that must be answered."""
+    step: InputRequired
+    """The step at which the run waits."""
     turns: int
     was_approved: bool
 
@@ -60,11 +60,9 @@ class OpenToolCalls:
             raise Refusal(Reason.INVALID_REQUEST_STATE, message, cause="not a state of this call")
         return suspended
 
-    def resume(self, state: str, owner_uid: str, call: bytes, answered: Set[str]) -> SuspendedToolCall:
-        """Use up the `requestState` and return its call, if exactly its input requests were answered."""
-        if answered != self.find(state, owner_uid, call).asked:
-            message = "inputResponses must answer each of the inputRequests, and no other."
-            raise Refusal(Reason.INVALID_REQUEST_STATE, message)
+    def resume(self, state: str, owner_uid: str, call: bytes) -> SuspendedToolCall:
+        """Use up the `requestState`, and return its call. Raises Refusal."""
+        self.find(state, owner_uid, call)
         return self._suspended.pop(state)[0]
 
     async def ask_caller(self, owner_uid: str, ask: mcp.Json, emit: Callable[[object], Awaitable[None]]) -> mcp.Json:

@@ -122,12 +122,14 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
         server, source, parts = self._watcher.server, self.access_requests[0].resource, self._parts
         inspection = ContentInspection.of_reply(server.checks, parts.marker_tag, self._watcher.client.hosts)
         responses = ServerResponseFilter(server, source, self._features, inspection, parts.taints, context)
-        run, answers, turns = self._begin_or_resume(context)
+        run, waiting, turns = self._begin_or_resume(context)
+        answers = self._given_answers(waiting) if waiting else None
+        unanswered = waiting if answers is None else None  # MCP has a server ask again for what is missing.
         async with AsyncExitStack() as cleanup:
             cleanup.push_async_callback(run.aclose)
             while True:
                 try:
-                    step, answers = await run.asend(answers), None
+                    step, answers, unanswered = unanswered or await run.asend(answers), None, None
                 except Refusal as refusal:
                     raise (await responses.error(refusal) if refusal.quotes_upstream else refusal) from None
                 if isinstance(step, ToolProgress):
@@ -144,25 +146,35 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
                 if not self._request.peer.is_modern:
                     answers = {key: await self._answer_to(ask, context) for key, ask in asks.items()}
                     continue
+                # A question that has no state can be answered in the first request.
+                if turns == 1 and step.request_state is None and (answers := self._given_answers(step) or None):
+                    continue
                 approved = context.principal.request_context.approved
-                suspended = SuspendedToolCall(run, self._owner_uid, self._call_digest, frozenset(asks), turns, approved)
+                suspended = SuspendedToolCall(run, self._owner_uid, self._call_digest, step, turns, approved)
                 result: mcp.Json = {"resultType": "input_required", "inputRequests": asks}
                 result |= {"requestState": parts.open_calls.suspend(suspended), "_meta": responses.label}
                 cleanup.pop_all()
                 return result
 
-    def _begin_or_resume(self, context: CallContext) -> tuple[Run[Any], dict[str, mcp.Json] | None, int]:
-        """Return the run, the answers to send it, and how many input requests it has made so far."""
-        answers, parts = self.content["inputResponses"], self._parts
+    def _begin_or_resume(self, context: CallContext) -> tuple[Run[Any], InputRequired | None, int]:
+        """Return the run, the step at which it waits, and how many input requests it has made so far."""
+        parts = self._parts
         if (state := self._request_state) is not None:
-            suspended = parts.open_calls.resume(state, self._owner_uid, self._call_digest, answers.keys())
-            return suspended.run, without_inner_labels(answers), suspended.turns
+            suspended = parts.open_calls.resume(state, self._owner_uid, self._call_digest)
+            return suspended.run, suspended.step, suspended.turns
 
         def mint() -> str:
             return parts.tokens.mint_for_tools(context.principal, self._server_name, context.decision_id, time.time())
 
         origin = origin_of_caller(context.principal, self._findings, context.decision_id)
         return self._send(ToolCaller(self._owner_uid, mint, self._features, {META_KEY: origin.as_json()})), None, 0
+
+    def _given_answers(self, step: InputRequired) -> dict[str, mcp.Json] | None:
+        """Return the request's answers to what the server asked, or None if one is missing. No other is sent on."""
+        given = self.content["inputResponses"]
+        if not step.input_requests.keys() <= given.keys():
+            return None
+        return {key: without_inner_labels(given[key]) for key in step.input_requests}
 
     async def _answer_to(self, ask: mcp.Json, context: CallContext) -> mcp.Json:
         """Ask a caller of an older MCP revision for input, and return its inspected answer."""
