@@ -26,7 +26,7 @@ def text_result(text="done", **fields):
 class ScriptedTools:
     def __init__(self):
         self.tools, self.calls, self.headers, self._running = [definition()], [], [], contextlib.ExitStack()
-        self.script = lambda params: text_result()
+        self.script, self.discovery = lambda params: text_result(), {"supportedVersions": [MODERN]}
 
     def __enter__(self):
         self.url = self._running.enter_context(
@@ -48,7 +48,7 @@ class ScriptedTools:
     async def _serve(self, request):
         call = json.loads(await request.body())
         if call["method"] == "server/discover":
-            result = {"supportedVersions": [MODERN]}
+            result = self.discovery
         elif call["method"] == "tools/list":
             start = int(call["params"].get("cursor", 0))
             result = {
