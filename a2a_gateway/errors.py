@@ -110,6 +110,7 @@ class Reason(Enum):
     RECORD_NOT_FOUND = 404, GATEWAY_RPC_CODE, "The caller's project has no such record."
     VERSION_CONFLICT = 409, GATEWAY_RPC_CODE, "The record is not at `if_version`."
     SCHEMA_VIOLATION = 400, GATEWAY_RPC_CODE, "The value does not fit its collection's or tool's schema; see `path`."
+    INVALID_ARGUMENT = 400, GATEWAY_RPC_CODE, "A tool's declared `argument` is missing, mistyped or not canonical."
     IDEMPOTENCY_CONFLICT = 409, GATEWAY_RPC_CODE, "The message id or idempotency key was used for other content."
     LEASE_HELD = 409, GATEWAY_RPC_CODE, "The lease has a holder."
     STALE_FENCE = 409, GATEWAY_RPC_CODE, "The caller does not hold the lease with this token, or no longer does."

@@ -10,7 +10,8 @@ from msgspec import Meta
 
 from a2a_gateway._lib.diffs import files_diff
 from a2a_gateway.analysis.access_report import Access, AccessAnalyzer
-from a2a_gateway.analysis.decision_summary import Outcome
+from a2a_gateway.analysis.argument_variants import is_enforced
+from a2a_gateway.analysis.decision_summary import DecisionSummary, Outcome
 from a2a_gateway.analysis.entity_names import ACTIONS_BY_NAME, parse_entity
 from a2a_gateway.analysis.misspellings import misspelt_names
 from a2a_gateway.analysis.policy_tests import require_passing_tests
@@ -24,8 +25,9 @@ from a2a_gateway.analysis.what_if_question import Question
 from a2a_gateway.audit.records import Record
 from a2a_gateway.config.home import CLIENT_CARDS, TRUSTED_KEYS
 from a2a_gateway.config.trust import TRUST_FILE
-from a2a_gateway.errors import ConfigError, Problem
+from a2a_gateway.errors import ConfigError, Problem, Reason
 from a2a_gateway.policy.rule_outline import RuleOutline
+from a2a_gateway.policy.vocabulary import CALL_TOOL
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.upstream.mcp.definitions_file import definitions_path
 
@@ -60,6 +62,7 @@ class Replay(msgspec.Struct):
     decisions: int = 0
     changed: int = 0
     not_replayed: Annotated[int, Meta(description="External users' calls whose old records lack their groups.")] = 0
+    unknown: Annotated[int, Meta(description="Tool calls that may change, by arguments that were not recorded.")] = 0
     examples: Annotated[list[Example], Meta(description="New refusals first, then the most frequent calls.")] = []
 
 
@@ -152,12 +155,18 @@ def replay(base: Revision, draft: Revision, newest_first: Iterable[Record]) -> R
     """
     result, with_time = Replay(), reads_time(base, draft)
     examples: dict[object, tuple[tuple[Question, ...], Example]] = {}
-    old, new = _OutcomeCache(base), _OutcomeCache(draft)
+    index = RuleIndex(base, draft)
+    old, new = _OutcomeCache(base, index), _OutcomeCache(draft, index)
     for record in newest_first:
         result.not_replayed += lacks_its_groups(record)
         if questions := questions_of(record, with_time=with_time):
             result.decisions += 1
-            if (before := old.of(questions)) != (after := new.of(questions)):
+            then, now = old.of(questions), new.of(questions)
+            # A record lacks most arguments, so it cannot show whether another declaration would have refused them.
+            may_differ = then.depends_on or now.depends_on or record.reason == Reason.INVALID_ARGUMENT.name
+            if may_differ or ("deny" != now.outcome == then.outcome and _is_stricter(draft, base, questions[0])):
+                result.unknown += bool(questions[0].through) or old.key(questions) != new.key(questions)
+            elif (before := then.outcome) != (after := now.outcome):
                 result.changed += 1
                 call = (questions[0].principal, questions[0].action, questions[0].resource, before, after)
                 examples.setdefault(call, (questions, Example(record.id, record.time, *call)))[1].count += 1
@@ -168,19 +177,31 @@ def replay(base: Revision, draft: Revision, newest_first: Iterable[Record]) -> R
     return result
 
 
+def _is_stricter(draft: Revision, base: Revision, question: Question) -> bool:
+    """Return whether the draft has a declaration for the question's tool that the base does not enforce."""
+    tool = parse_entity(question.resource) if question.action == CALL_TOOL.name else None
+    old, new = (each.policy.arguments.get(tool.id if tool else "", {}) for each in (base, draft))
+    return not all(is_enforced(old, argument, entry) for argument, entry in new.items())
+
+
 class _OutcomeCache:
     """A revision's outcomes for recorded calls. Cedar is asked once for calls that the rules cannot tell apart."""
 
-    def __init__(self, revision: Revision) -> None:
-        self._revision, self._known = revision, dict[Hashable, Outcome]()
-        self._rules_for = cache(IndexedRevision(revision, RuleIndex(revision)).rules_for)
+    def __init__(self, revision: Revision, index: RuleIndex) -> None:
+        self._revision, self._known = revision, dict[Hashable, DecisionSummary]()
+        self._rules_for = cache(IndexedRevision(revision, index).rules_for)
 
-    def of(self, questions: tuple[Question, ...]) -> Outcome:
-        if (key := tuple(map(self._class_key, questions))) not in self._known:
-            self._known[key] = decide_all(self._revision, questions).outcome
+    def of(self, questions: tuple[Question, ...]) -> DecisionSummary:
+        if (key := self.key(questions)) not in self._known:
+            self._known[key] = decide_all(self._revision, questions)
         return self._known[key]
 
+    def key(self, questions: tuple[Question, ...]) -> Hashable:
+        """Return the calls' class. A direct call whose class is the same in two revisions is decided alike by both."""
+        return tuple(map(self._class_key, questions)), msgspec.json.encode(questions[0].recorded_arguments)
+
     def _class_key(self, question: Question) -> Hashable:
+        question = msgspec.structs.replace(question, recorded_arguments=None)
         action, resource = ACTIONS_BY_NAME.get(question.action), parse_entity(question.resource)
         if question.through or not (action and resource and applies(action, resource)):
             return question

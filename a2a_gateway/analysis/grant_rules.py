@@ -112,7 +112,8 @@ class GrantRule:
 
     def still_permitted(self, revision: Revision, calls: list[Question]) -> str | None:
         """Say which of the calls other rules still permit, or return None."""
-        left = {call.action: summary for call in calls if (summary := decide_all(revision, (call,))).outcome != "deny"}
+        summaries = ((call.action, decide_all(revision, (call,))) for call in calls)
+        left = {action: best for action, each in summaries if (best := each.best or each).outcome != "deny"}
         # For a call that waits for approval, `rules` names the forbids, so prefer an allowed call's rules.
         allowed = [each for each in left.values() if each.outcome == "allow"]
         rules = ", ".join(combine(allowed or list(left.values())).rules) if left else ""

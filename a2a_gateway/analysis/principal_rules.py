@@ -19,6 +19,8 @@ class _Resource(NamedTuple):
     entity: CedarEntity
     rules: RuleSet
     exists: bool
+    arguments: Hashable
+    """A tool's declared arguments, which decide which of its calls are refused and what the rules see."""
 
 
 class IndexedRevision:
@@ -41,7 +43,9 @@ class IndexedRevision:
         if (found := self._resources.get(named)) is None:
             request = AccessRequest(GET_AGENT_CARD, with_attributes(self.revision, named))
             known = self.revision.with_sensitivity(request).resource
-            found = _Resource(known, self.index.covering("resource", known), not find_missing(self.revision, named))
+            declared = self.revision.policy.arguments.get(named.id, {}) if named.type == "Tool" else {}
+            rules, exists = self.index.covering("resource", known), not find_missing(self.revision, named)
+            found = _Resource(known, rules, exists, tuple(declared.items()))
             self._resources[named] = found
         return found
 
@@ -52,7 +56,7 @@ class IndexedRevision:
             known = self.resource(resource).entity
             name = str(known.attributes.get("name", WILDCARD))
             is_covered = name != WILDCARD and CedarEntity(known.type, known.id.removesuffix(name) + WILDCARD) in listed
-            is_ordinary = is_covered and not known.attributes["sensitive"]
+            is_ordinary = is_covered and not (known.attributes["sensitive"] or self.resource(resource).arguments)
             found.append(self.index.singling_out(known) if is_ordinary else EVERY_RULE)
         return found
 
@@ -85,7 +89,8 @@ class PrincipalRules(NamedTuple):
         known, facts = self.under.resource(resource), principal.auth_context
         client = facts.client if self.reads("client") else ""
         context = principal.scopes, principal.request_context, facts.auth_method, facts.proof, client
-        return self._visible(principal.entity), self._visible(known.entity), context, self.rules, known.exists
+        parties = self._visible(principal.entity), self._visible(known.entity)
+        return *parties, context, self.rules, known.exists, known.arguments
 
     def _visible(self, party: CedarEntity) -> Hashable:
         """Return the facts about a principal or resource that these rules can read, given that their scopes match.

@@ -50,6 +50,7 @@ def questions_of(record: Record, *, with_time: bool) -> tuple[Question, ...]:
     }
     others = [each for each in record.details.get("also", ()) if each[0] != ACT_ON_BEHALF.name]
     asked = [facts | {"action": name, "resource": resource} for name, resource in [(action, record.resource), *others]]
+    asked[0]["recorded_arguments"] = msgspec.to_builtins(record.arguments) or None
     try:
         return msgspec.convert(asked, tuple[Question, ...])
     except msgspec.ValidationError:  # One malformed record must not end a replay.

@@ -126,7 +126,7 @@ class RequestSpace:
             found += [CedarEntity("Agent", name) for name in revision.agents]
             for server, each in revision.tool_servers.items():
                 sensitive = each.entry.sensitive if isinstance(each.entry.sensitive, list) else []
-                found += self._names_of_type("Tool", f"{server}.", sensitive)
+                found += self._names_of_type("Tool", f"{server}.", [*sensitive, *each.entry.arguments])
                 for kind in (kind for kind in ("Prompt", "Resource", "Log") if serves(revision, server, kind)):
                     found += self.served(kind, server)
         for project in projects:

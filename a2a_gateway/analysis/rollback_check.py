@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 
 from a2a_gateway._lib.text import printable
+from a2a_gateway.analysis.argument_variants import is_enforced
 from a2a_gateway.analysis.comparison import rules_only_in
 from a2a_gateway.config.keyring import ADMIN_CLIENT
 from a2a_gateway.config.trust_callers import CREDENTIAL_KEYS, ClientEntry, UserEntry
@@ -34,6 +35,13 @@ def check_rollback(now: Revision, target: Revision, *, revive: bool) -> None:
         f"a revoked key of the agent {name}"
         for name, agent in target.agents.items()
         if name in now.agents and set(now.agents[name].entry.revoked_keys) - set(agent.entry.revoked_keys)
+    }
+    revived |= {
+        f"any value of the argument {argument} of {tool}"
+        for tool, declared in now.policy.arguments.items()
+        if tool.partition(".")[0] in target.tool_servers
+        for argument, entry in declared.items()
+        if not is_enforced(target.policy.arguments.get(tool, {}), argument, entry)
     }
     permits = set(_rules_revived(now, target))
     if (revived or permits) and not revive:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from a2a_gateway._lib.cancellation import raise_if_cancelled
 from a2a_gateway._lib.text import closest_match, printable, quoted
-from a2a_gateway.analysis.entity_names import STORE_TYPES, find_missing
+from a2a_gateway.analysis.entity_names import STORE_TYPES, find_missing, with_attributes
 from a2a_gateway.analysis.misspellings import declared_places, how_to_declare
 from a2a_gateway.analysis.what_if_question import WILDCARD
 from a2a_gateway.config.toml_file import problem_at
 from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import Problem
+from a2a_gateway.policy.argument_forms import CASELESS_KINDS
 from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.vocabulary import CedarEntity
@@ -23,6 +24,7 @@ def warnings_of(revision: Revision) -> list[Problem]:
     for outline in revision.policy.outlines.values():
         raise_if_cancelled()
         found += _unknown_names(revision, outline, suggests=len(found) < _MAX_SUGGESTIONS)
+        found += _open_patterns(revision, outline) if outline.arguments else ()
     for table, place in declared_places(revision):
         if (project := place.partition("/")[0]) not in (WILDCARD, *revision.projects):
             message, fix = f"no caller is in the project {quoted(project)}", how_to_declare(project)
@@ -41,6 +43,26 @@ def _unknown_names(revision: Revision, outline: RuleOutline, *, suggests: bool) 
         elif entity.type in STORE_TYPES and "/" not in entity.id:
             fix = f"write {CedarEntity(entity.type, f'default/{entity.id}')}, or test resource.name"
             yield outline.rule.problem(f"{entity} lacks its project", printable(fix), near=f'"{entity.id}"')
+
+
+def _open_patterns(revision: Revision, outline: RuleOutline) -> Iterator[Problem]:
+    """Yield a warning for each pattern such as "/docs*" or "*example.com", which also matches its neighbours."""
+    kinds = {
+        (entry.name, entry.kind)
+        for tool, declared in revision.policy.arguments.items()
+        if outline.covers("resource", with_attributes(revision, CedarEntity("Tool", tool)))
+        for entry in declared.values()
+    }
+    for each in outline.argument_comparisons:
+        for first, last in (parts for parts in each.patterns if len(parts) == 2):
+            if (each.name, "path") in kinds and not last and first[-1:].isalnum():
+                other, fix = f"{first}-private", f"{first}/*"
+            elif kinds & {(each.name, kind) for kind in CASELESS_KINDS} and not first and last[:1].isalnum():
+                other, fix = f"not-{last}", f"*.{last}"
+            else:
+                continue
+            message = f"{quoted(f'{first}*{last}')} also matches {quoted(other)}"
+            yield outline.rule.problem(message, f"write {quoted(fix)}, and test for the name itself with ==", "like")
 
 
 def _how_to_add(entity: CedarEntity) -> str:

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
+from a2a_gateway._lib import strict_json
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.analysis.entity_names import PolicyQueryError, UnknownNameError, caller_named, require_known
-from a2a_gateway.audit.records import Proof, Step
+from a2a_gateway.audit.records import Proof, RecordedArgument, Step
 from a2a_gateway.config.fields import SCOPES, STORE_AGENT, Scope
 from a2a_gateway.config.guard import Check
 from a2a_gateway.config.trust_callers import LOCAL_ISSUER, ClientEntry
@@ -30,6 +31,10 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, fo
     principal: Annotated[str, Meta(description="A client, a user, `anonymous`, or a group for a member of it alone.")]
     action: Annotated[str, Meta(description="Such as `SendMessage`, `CallTool` or `records.put`.")]
     resource: Annotated[str, Meta(description="A collection is `PROJECT/NAME`, or a name in the same project.")] = ""
+    arguments: Annotated[dict[str, Any] | None, Meta(description="A tool's, as the caller sends them.")] = None
+    recorded_arguments: Annotated[
+        dict[str, RecordedArgument] | None, Meta(description="In place of `arguments`, those of an audit record.")
+    ] = None
     groups: Annotated[tuple[str, ...], Meta(description="More groups, for an external user or group member.")] = ()
     issuer_groups: Annotated[tuple[str, ...], Meta(description="An external user's, as its issuer names them.")] = ()
     project: Annotated[str | None, Meta(description="The project of an external user or group member.")] = None
@@ -46,6 +51,17 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, fo
     findings: Annotated[tuple[Check, ...], Meta(description="The guard's checks that found something.")] = ()
     approved: Annotated[bool, Meta(description="Whether an admin has approved the call.")] = False
     time: Annotated[Annotated[datetime, Meta(tz=True)] | None, Meta(description="Default: now.")] = None
+
+
+def parse_arguments(text: str) -> dict[str, Any]:
+    """Parse a tool call's arguments as the gateway parses a call's. Raise PolicyQueryError if they are no object."""
+    try:
+        arguments = strict_json.loads(text)
+    except strict_json.JsonError as error:
+        raise PolicyQueryError(f"The arguments are not JSON: {error}.") from None
+    if not isinstance(arguments, dict):
+        raise PolicyQueryError('The arguments are a JSON object, such as {"path": "/docs/a.md"}.')
+    return arguments
 
 
 def principal_in(revision: Revision, question: Question, resource: CedarEntity | None = None) -> Principal:

@@ -9,8 +9,9 @@ from msgspec import Meta
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.text import timestamp
 from a2a_gateway.audit.merkle import leaf_hash
+from a2a_gateway.config.arguments import ArgumentKind
 from a2a_gateway.identity.principal import DelegatedActor, Principal
-from a2a_gateway.policy.vocabulary import CedarEntity
+from a2a_gateway.policy.vocabulary import ArgumentValue, CedarEntity
 from a2a_gateway.store.tables import Row
 
 Kind = Literal["decision", "result", "event", "summary"]
@@ -45,6 +46,13 @@ class Dissent(msgspec.Struct):
     in_force: str
     would: str
     rules: tuple[str, ...]
+
+
+class RecordedArgument(msgspec.Struct, forbid_unknown_fields=True):
+    """What policy saw of one argument of a tool call."""
+
+    kind: ArgumentKind
+    values: list[ArgumentValue]
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -83,6 +91,9 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The W3C Trace Context id. A caller can choose it, so it proves nothing."""
     action: str | None = None
     resource: str | None = None
+    arguments: Annotated[
+        dict[str, RecordedArgument], Meta(description="A tool's arguments that are declared with `audit = true`.")
+    ] = {}
     stage: str | None = None
     reason: str | None = None
     cause: str | None = None

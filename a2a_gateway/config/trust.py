@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from a2a_gateway.config import fields
+from a2a_gateway.config.arguments import DeclaredArguments
 from a2a_gateway.config.fields import Digest, EntryName, FileName, Name, SecretSource, Uid, Url, matching
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.limits import MIB
@@ -168,6 +169,9 @@ class ToolServerEntry(UpstreamEntry):
     resources: bool = setting(False, "Whether its resources are served. `tool add` turns this on.")
     prompts: bool = setting(False, "Whether its prompts are served. `tool add` turns this on.")
     logging: bool = setting(False, "Whether its log messages are passed on. `tool add` turns this on.")
+    arguments: dict[str, DeclaredArguments] = setting(
+        {}, "The [arguments that policy sees](mcp-arguments.md), by tool and then by argument."
+    )
     asks: list[InputKind] = setting([], "The input that tools may request: `sampling`, `elicitation`, `roots`.")
     first_digest: Digest | None = setting(None, "The digest of the tools that `tool add` saw, which are approved.")
     first_prompts_digest: Digest | None = setting(None, "The same for its prompts.")

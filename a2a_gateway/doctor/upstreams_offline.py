@@ -100,7 +100,7 @@ class _UpstreamChecker:
         server = RegisteredToolServer(name, entry, context.trust.guard.under(entry.guard))
         tools = await tools_of(server, context.home, context.settings, context.trust)
         states = [{"state": "refused" if tool.problem else "usable"} for tool in tools]
-        fault = server.misnamed_sensitive([tool.name for tool in tools])
+        fault = server.misnamed({tool.name: tool for tool in tools})
         return _note_approvals(of_tool_server(context, {"name": name, "problem": fault, "tools": states}))
 
     async def issuer(self, name: str) -> DoctorFinding:

@@ -1,16 +1,18 @@
 """The audit records of one call: its decision and, if it was permitted, its result."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from a2a_gateway.audit.log import AuditLog
-from a2a_gateway.audit.records import Record
+from a2a_gateway.audit.records import Record, RecordedArgument
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call, Exchange
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.policy.arguments import read_arguments
 from a2a_gateway.policy.engine import PolicyDecision
 from a2a_gateway.policy.vocabulary import AccessRequest
 from a2a_gateway.reload.shadow import ShadowEvaluator
@@ -20,6 +22,7 @@ from a2a_gateway.store.transaction import Transaction
 
 _UNLIMITED_STAGES = ("authenticate", "limit")  # No rate limit bounds the refusals of these stages.
 _MAX_REQUESTS_NAMED = 8  # Keeps a record to a few KB. Each record that a commit writes names its decision anyway.
+_MAX_ARGUMENT_BYTES = 2048
 
 
 class AuditRecorder:
@@ -67,6 +70,19 @@ class AuditRecorder:
             digest.add(content := msgspec.json.encode(call.content))
             self.content_bytes = len(content)
             self._record.request_digest = str(digest)
+
+    def note_arguments(self, revision: Revision, request: AccessRequest) -> None:
+        """Note the arguments whose entries ask for it, unless the call has an invalid argument or a secret."""
+        self._record.arguments, declared = {}, revision.declared_for(request)
+        if request.sent is None or not (declared and any(entry.audit for entry in declared.values())):
+            return
+        if not any(finding.startswith("secrets/") for finding in self._record.findings):
+            with suppress(Refusal):
+                self._record.arguments = {
+                    argument: RecordedArgument(declared[argument].kind, list(values))
+                    for argument, values in read_arguments(declared, request.sent).items()
+                    if declared[argument].audit and len(msgspec.json.encode(values)) <= _MAX_ARGUMENT_BYTES
+                }
 
     def note_decision(self, request: AccessRequest, decision: PolicyDecision | None) -> None:
         """Note policy's decision. A denial's record names the denied request; a permitted call's lists all."""

@@ -5,6 +5,7 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.audit_recorder import AuditRecorder
 from a2a_gateway.gate.call import Call, InspectedCall
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.policy.engine import PolicyDecision
 from a2a_gateway.policy.vocabulary import AccessRequest
 from a2a_gateway.revision.revision import Revision, refusal_of
 from a2a_gateway.state.call_approvals import ApprovalRow, CallApprovals, preview_of
@@ -17,7 +18,11 @@ class CallAuthorizer:
 
     def __init__(self, call: Call, principal: Principal, revision: Revision, recorder: AuditRecorder) -> None:
         self._call, self.principal, self._revision, self._recorder = call, principal, revision, recorder
-        self._required = dict.fromkeys([*call.access_requests, *revision.delegations(principal)])
+        try:
+            parts = [part for request in call.access_requests for part in revision.split(request)]
+        except Refusal:  # `Revision.decide` refuses it again, and knows whether the caller may be told why.
+            parts = list(call.access_requests)
+        self._required = dict.fromkeys([*parts, *revision.delegations(principal)])
         self.extras: list[AccessRequest] = []
         """The optional access requests that `also_permits` has granted."""
 
@@ -28,6 +33,7 @@ class CallAuthorizer:
         """
         call, caller, recorder = self._call, self.principal, self._recorder
         recorder.note_context(caller, None)
+        recorder.note_arguments(self._revision, call.access_requests[0])
         await recorder.note_dissent(self._revision, caller, call.access_requests)
         try:
             await self._require_permitted()
@@ -62,7 +68,15 @@ class CallAuthorizer:
             decision = self._revision.decide(self.principal, request)
             self._recorder.note_decision(request, decision)
             if not (decision and decision.allowed):
-                raise refusal_of(request, decision)
+                raise self._refusal(request, decision)
+
+    def _refusal(self, request: AccessRequest, decision: PolicyDecision | None) -> Refusal:
+        """Return the refusal. A caller who may call the tool with other arguments is told so."""
+        refusal, any_call = refusal_of(request, decision), AccessRequest(request.action, request.resource)
+        if request.arguments and self._revision.permits_some(self.principal, any_call):
+            names = ", ".join(name for name, _ in request.arguments)
+            refusal.message += f" It permits some other values of: {names}."
+        return refusal
 
     async def _needing_approval(self) -> list[AccessRequest]:
         """Return the access requests that need an approval, or none if an approval would not be enough."""

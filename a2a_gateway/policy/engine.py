@@ -14,7 +14,8 @@ import msgspec
 from a2a_gateway._lib.cache import LruCache, cache_key
 from a2a_gateway._lib.cancellation import raise_if_cancelled
 from a2a_gateway._lib.strict_json import objects_in
-from a2a_gateway.errors import ConfigError
+from a2a_gateway.errors import ConfigError, Refusal
+from a2a_gateway.policy.argument_rules import ArgumentRule, ServerArguments
 from a2a_gateway.policy.name_folding import (
     Fold,
     fold_name,
@@ -28,6 +29,7 @@ from a2a_gateway.policy.rules import CedarRule, split_rules, syntax_problem, wit
 from a2a_gateway.policy.tool_classes import ToolEquivalence
 from a2a_gateway.policy.validation import repeated_ids, schema_problems, subject_comparisons
 from a2a_gateway.policy.vocabulary import (
+    CALL_TOOL,
     SERVED_TYPES,
     AccessRequest,
     AuthContext,
@@ -47,6 +49,8 @@ _SENSITIVE_TEXT = """@id("tainted-callers-need-approval")
 forbid (principal, action, resource)
 when { context.tainted && resource has sensitive && resource.sensitive }
 unless { context.approved };"""
+_VALID_TEXT = "permit (principal, action, resource);"
+_CALL_TOOL = CedarEntity("Action", CALL_TOOL.name, parents=(CedarEntity("Action", CALL_TOOL.group),))
 _SENSITIVE_RULE = CedarRule("built-in", line=1, text=_SENSITIVE_TEXT, start=0)
 
 
@@ -61,6 +65,8 @@ class PolicyDecision:
     """Whether a rule could not be evaluated, which denies the call."""
     actor: str = ""
     """The denied actor, if the denial is for an actor and not for the caller whom it acts for."""
+    invalid_argument: Refusal | None = None
+    """Why a tool call's arguments could not be put to Cedar."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,12 @@ class PolicyEngine:
     """The policy engine holds one validated set of Cedar rules, and decides access requests with them."""
 
     def __init__(
-        self, sources: Mapping[str, str], actions: Sequence[CedarAction], *, has_sensitive: bool = False
+        self,
+        sources: Mapping[str, str],
+        actions: Sequence[CedarAction],
+        *,
+        has_sensitive: bool = False,
+        arguments: ServerArguments | None = None,
     ) -> None:
         """Check every rule of `sources` (file name to text) against the schema, or raise ConfigError.
 
@@ -93,20 +104,30 @@ class PolicyEngine:
         self._schema = cedarpy.Schema.from_str(schema)
         # Cedar numbers rules in the order of the text.
         by_number = {f"policy{number}": rule for number, rule in enumerate(self.rules)}
-        validation = _validate(texts, self._schema)
+        servers = arguments or {}
+        self.arguments = {
+            f"{server}.{tool}": declared for server in servers for tool, declared in servers[server].items() if declared
+        }
+        """The declared arguments of each tool that has some, by SERVER.TOOL."""
+        on_arguments = {n: each for n, rule in enumerate(self.rules) if (each := ArgumentRule.of(rule, servers))}
+        # A rule on arguments has a schema of its own. A valid text takes its place here, to keep the others' numbers.
+        checked = [_VALID_TEXT if n in on_arguments else text for n, text in enumerate(texts)]
+        texts = [on_arguments[n].evaluated_text if n in on_arguments else text for n, text in enumerate(texts)]
+        validation = _validate(checked, self._schema)
         if validation.errors:
-            validation = _validate(_fitted(texts, validation, actions), self._schema)
+            validation = _validate(_fitted(checked, validation, actions), self._schema)
         parsed = {} if validation.errors else _parsed(texts)
         ids = validation.id_annotations_by_policy_id if validation.errors else _annotated_ids(parsed)
         self._actions_named = {number: actions_in(body["action"]) for number, body in parsed.items()}
         problems = schema_problems(validation, by_number, schema)
         problems += repeated_ids(ids, {n: rule for n, rule in by_number.items() if rule is not _SENSITIVE_RULE})
         problems += subject_comparisons(parsed, by_number)
+        problems += [problem for each in on_arguments.values() for problem in each.problems(actions)]
         if problems:
             raise ConfigError(*sorted(problems, key=lambda problem: (problem.file, problem.line or 0)))
         code = re.sub(r"(?m)^\s*//.*", "", "\n".join(texts))
         self.knows_approvals, self.knows_taint = "approved" in code, "tainted" in code
-        self.tool_equivalence = ToolEquivalence(parsed.values())
+        self.tool_equivalence = ToolEquivalence(parsed.values(), self.arguments)
         self._names = _distinct({number: ids.get(number) or rule.place for number, rule in by_number.items()})
         self._parsed = {number: (rule, parsed[number]) for number, rule in by_number.items()}
         self._selector = RuleSelector(dict(enumerate(texts)), parsed.values())
@@ -118,6 +139,11 @@ class PolicyEngine:
     def outlines(self) -> dict[str, RuleOutline]:
         """The outline of each rule, by the name that decisions give the rule, in the order of the files."""
         return {self._names[number]: RuleOutline(self._names[number], *each) for number, each in self._parsed.items()}
+
+    @cached_property
+    def argument_outlines(self) -> list[RuleOutline]:
+        """The outlines of the rules that read a tool's arguments."""
+        return [each for each in self.outlines.values() if each.arguments]
 
     def decide(
         self,
@@ -160,7 +186,9 @@ class PolicyEngine:
                     decision = again
                 elif again.failed or lapsed.issuperset(decision.rules):
                     decision = PolicyDecision(False, (), failed=again.failed)
-        return decision if changes_with_time else self._decisions.put(key, decision)
+        # A caller can vary its arguments without end, and would push everyone's decisions out of the cache.
+        has_callers_values = query.access_request.arguments and not query.access_request.is_sample
+        return decision if changes_with_time or has_callers_values else self._decisions.put(key, decision)
 
     def _decide_each_reading(self, query: PolicyQuery, now: float) -> PolicyDecision:
         """Decide a query. A URI needs a permit without its query and fragment too, since a server may ignore them.
@@ -212,6 +240,11 @@ class PolicyEngine:
             stand_in = CedarEntity("Subject", str(subject), {"project": subject.attributes["project"]}, (subject,))
             context["subject"] = {"__entity": _uid(stand_in)}
             involved += [stand_in, subject]
+        if access_request.action.name == CALL_TOOL.name:
+            context["arguments"] = dict(access_request.arguments or ())
+        # No one schema fits every tool's arguments. Without a schema, Cedar needs the action's group as an entity.
+        schema = None if access_request.arguments else self._schema
+        involved += [_CALL_TOOL] if schema is None else []
         entities = [_entity_json(entity) for entity in dict.fromkeys(involved)]
         request = {
             "principal": _uid(query.principal),
@@ -219,7 +252,7 @@ class PolicyEngine:
             "resource": _uid(access_request.resource),
             "context": context,
         }
-        result = cedarpy.is_authorized(request, rules.policies, msgspec.json.encode(entities).decode(), self._schema)
+        result = cedarpy.is_authorized(request, rules.policies, msgspec.json.encode(entities).decode(), schema)
         # Cedar skips a rule that fails, so a failing forbid would otherwise allow the call.
         if errors := result.diagnostics.errors:
             failing = _global_ids(rules, re.findall(r"`(policy\d+)`", " ".join(errors)))

@@ -40,9 +40,15 @@ def folded_entity(entity: CedarEntity, fold: Fold = fold_name) -> CedarEntity:
 
 def folded_query(query: PolicyQuery, fold: Fold = fold_name) -> PolicyQuery:
     access, auth, request = query.access_request, query.auth_context, query.request_context
+    # A folded rule has `arguments.filePath` as it was, and `arguments["filePath"]` in lower case.
+    arguments = access.arguments and tuple(
+        (spelling, fold(value) if isinstance(value, str) else value)
+        for name, value in access.arguments
+        for spelling in dict.fromkeys((name, name.lower()))
+    )
     return PolicyQuery(
         folded_entity(query.principal, fold),
-        replace(access, resource=folded_entity(access.resource, fold)),
+        replace(access, resource=folded_entity(access.resource, fold), arguments=arguments),
         replace(auth, client=fold(auth.client), subject=auth.subject and folded_entity(auth.subject, fold)),
         msgspec.structs.replace(request, tainted_by=tuple(map(fold, request.tainted_by))),
     )

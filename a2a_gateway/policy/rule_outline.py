@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from itertools import permutations
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeGuard
 
 import cedarpy
 import msgspec
 
 from a2a_gateway._lib.strict_json import objects_in
+from a2a_gateway.policy.argument_comparisons import ARGUMENTS, ArgumentComparison, comparisons_in, names_read
 from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.rules import CedarRule, syntax_problem
 from a2a_gateway.policy.vocabulary import CedarEntity
@@ -25,13 +27,17 @@ class RuleOutline:
         self.entities = _entities_in(body)
         self.entities_in_conditions = _entities_in(body["conditions"])
         self.reads = frozenset(
-            node["attr"] for node in objects_in(body["conditions"]) if isinstance(node.get("attr"), str)
+            node["attr"]
+            for node in objects_in(body["conditions"])
+            if isinstance(node.get("attr"), str) and node["left"] != ARGUMENTS
         )
+        self.arguments = frozenset(names_read(body["conditions"]) if "arguments" in self.reads else ())
+        """The names that the rule reads in `context.arguments`. They are in neither `reads` nor `compares`."""
         self.compares: dict[str, set[str]] = defaultdict(set)
         """For each attribute, the strings and patterns that the rule compares it with."""
         for node in objects_in(body["conditions"]):
             for side in (node.get("left"), node.get("right")):
-                if isinstance(side, dict) and "." in side:
+                if _is_attribute(side):
                     self.compares[side["."]["attr"]].update(_strings_in(node))
 
     @classmethod
@@ -41,6 +47,10 @@ class RuleOutline:
             return None
         [body] = msgspec.json.decode(cedarpy.policies_to_json_str(rule.text))["staticPolicies"].values()
         return cls(body.get("annotations", {}).get("id") or rule.place, rule, body)
+
+    @cached_property
+    def argument_comparisons(self) -> list[ArgumentComparison]:
+        return list(comparisons_in(self._body["conditions"]))
 
     @property
     def equalities(self) -> set[tuple[str, str]]:
@@ -59,7 +69,7 @@ class RuleOutline:
         """Return whether `compares` has every value that the rule compares the attribute with."""
 
         def is_use(node: object) -> bool:
-            return isinstance(node, dict) and isinstance(pick := node.get("."), dict) and pick.get("attr") == attribute
+            return _is_attribute(node) and node["."]["attr"] == attribute
 
         nodes = list(objects_in(self._body["conditions"])) if attribute in self.reads else []
         sides = (pair for node in nodes for pair in permutations((node.get("left"), node.get("right"))))
@@ -103,6 +113,11 @@ class RuleOutline:
         )
 
 
+def _is_attribute(node: object) -> TypeGuard[dict[str, Any]]:
+    """Return whether a node picks an attribute. A tool's argument is none, even if it is called `name` or `project`."""
+    return isinstance(node, dict) and isinstance(pick := node.get("."), dict) and pick.get("left") != ARGUMENTS
+
+
 def _entities_in(part: object) -> frozenset[CedarEntity]:
     return frozenset(
         CedarEntity(node["type"], node["id"])
@@ -113,7 +128,7 @@ def _entities_in(part: object) -> frozenset[CedarEntity]:
 
 def _equalities_at(node: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for side, other in ((node.get("left"), node.get("right")), (node.get("right"), node.get("left"))):
-        if isinstance(side, dict) and "." in side and isinstance(other, dict):
+        if _is_attribute(side) and isinstance(other, dict):
             values = (each.get("Value") for each in other.get("Set", [other]))
             yield from ((side["."]["attr"], value) for value in values if isinstance(value, str))
 

@@ -1,8 +1,9 @@
 """This module writes Cedar rules as text, formatted as a person would write them."""
 
 import re
+from collections.abc import Sequence
 
-from a2a_gateway.policy.vocabulary import CedarEntity
+from a2a_gateway.policy.vocabulary import ArgumentValue, CedarEntity
 
 
 def string(text: str) -> str:
@@ -13,6 +14,16 @@ def string(text: str) -> str:
 
 def literal(entity: CedarEntity) -> str:
     return f"{entity.type}::{string(entity.id)}"
+
+
+def argument_condition(name: str, values: Sequence[ArgumentValue], *, is_optional: bool) -> str:
+    """Return the condition that a tool's argument has one of these values or, with none, that it is left out."""
+    has, argument = f"context.arguments has {name}", f"context.arguments.{name}"
+    written = [string(each) if isinstance(each, str) else str(each).lower() for each in values]
+    if not written:
+        return f"!({has})"
+    test = f"{argument} == {written[0]}" if len(written) == 1 else f"[{', '.join(written)}].contains({argument})"
+    return f"{has} && {test}" if is_optional else test
 
 
 def rule_name(*words: str) -> str:

@@ -11,14 +11,15 @@ from a2a_gateway.policy.vocabulary import SERVED_TYPES, CedarEntity
 class ToolEquivalence:
     """Tool equivalence gives the same key to tools that the policy's rules cannot tell apart."""
 
-    def __init__(self, rules: Iterable[Mapping[str, Any]]) -> None:
-        """Each rule is in Cedar's JSON form."""
+    def __init__(self, rules: Iterable[Mapping[str, Any]], with_arguments: Iterable[str] = ()) -> None:
+        """Each rule is in Cedar's JSON form. `with_arguments` are the tools that have declared arguments."""
         nodes = [node for rule in rules if _may_be_a_tool(rule["resource"]) for node in objects_in(rule)]
         self._named = {
             fold_name(node["id"])
             for node in nodes
             if node.get("type") in SERVED_TYPES and isinstance(node.get("id"), str)
         }
+        self._named.update(map(fold_name, with_arguments))
         self._reads_names = any(node.get("attr") == "name" for node in nodes)
 
     def of(self, tool: CedarEntity) -> Hashable:

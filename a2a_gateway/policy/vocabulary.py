@@ -12,6 +12,9 @@ from a2a_gateway.config.fields import STORE_AGENT, Scope
 from a2a_gateway.config.trust import InputKind
 
 ActionGroup = Literal["read", "write", "admin"]
+ArgumentValue = str | int | bool
+ArgumentValues = tuple[tuple[str, ArgumentValue], ...]
+"""The content of `context.arguments`: one checked value for each name."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,12 @@ class AccessRequest:
     resource: CedarEntity
     actor: int | None = None
     """For ActOnBehalf, the index in the delegation chain of the actor that needs the permission."""
+    sent: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+    """For CallTool, the caller's JSON. The revision takes the declared arguments from it, and Cedar never sees it."""
+    arguments: ArgumentValues | None = field(default=None, repr=False)
+    """For CallTool, what Cedar is told of the arguments."""
+    is_sample: bool = False
+    """Whether `arguments` come from the rules, and not from a caller."""
 
 
 class RequestContext(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -242,16 +251,23 @@ type DelegationContext = {
   subject: Subject, auth_method: String, proof: String, client: String, delegation_depth: Long,
   tainted: Bool, tainted_by: Set<String>, findings: Set<String>, approved: Bool, time: datetime,
 };
+type ToolContext = {
+  arguments: Arguments, auth_method: String, proof: String, client: String, delegation_depth: Long,
+  tainted: Bool, tainted_by: Set<String>, findings: Set<String>, approved: Bool, time: datetime,
+};
 
 action read, write, admin;
+
+// The gateway checks each rule against what trust.toml declares for the tools in that rule's scope.
 """
 
 
-def schema_text(actions: Iterable[CedarAction]) -> str:
-    """Return the Cedar schema with these actions."""
-    return _ENTITIES + "".join(
+def schema_text(actions: Iterable[CedarAction], arguments: str = "") -> str:
+    """Return the Cedar schema with these actions, and with these attributes in `context.arguments`."""
+    contexts = {ACT_ON_BEHALF: "DelegationContext", CALL_TOOL: "ToolContext"}
+    return f"{_ENTITIES}type Arguments = {{{arguments}}};\n" + "".join(
         f'\naction "{action.name}" in [{action.group}] appliesTo {{\n'
         f"  principal: [Client, User{', Anonymous' if action.open_to_anonymous else ''}], "
-        f"resource: [{action.resource_type}], context: {'Delegation' * (action is ACT_ON_BEHALF)}Context\n}};\n"
+        f"resource: [{action.resource_type}], context: {contexts.get(action, 'Context')}\n}};\n"
         for action in actions
     )

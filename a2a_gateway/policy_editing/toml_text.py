@@ -2,11 +2,12 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import tomlkit
+from tomlkit.items import InlineTable
 
 from a2a_gateway._lib.text import with_line_ends_of
 from a2a_gateway.config.toml_file import tables_in
@@ -64,6 +65,25 @@ def with_changes(text: str, table: str, name: str, changes: Mapping[str, Any]) -
             entry.pop(key, None)
         else:
             entry[key] = tomlkit.value(toml_value(value))
+    return with_line_ends_of(text, document.as_string())
+
+
+def with_inner_changes(text: str, path: Sequence[str], changes: Mapping[str, Any]) -> str:
+    """Returns the text with changed keys in a table inside an entry. The table is added or removed as needed."""
+    document: Any = tomlkit.parse(text)
+    tables = [document]
+    for key in path:
+        if key not in tables[-1]:
+            is_inline = isinstance(tables[-1], InlineTable)
+            tables[-1][key] = tomlkit.inline_table() if is_inline else tomlkit.table(len(tables) < len(path))
+        tables.append(tables[-1][key])
+    for key, value in changes.items():
+        if value is None:
+            tables[-1].pop(key, None)
+        else:
+            tables[-1][key] = tomlkit.value(toml_value(value))
+    if not tables[-1]:
+        del tables[-2][path[-1]]
     return with_line_ends_of(text, document.as_string())
 
 

@@ -49,7 +49,8 @@ def build_revision(files: PolicyFiles) -> Revision:
     has_sensitive = any(entry.sensitive for table in tables for entry in table.values())
     try:
         rules = {name: text for name, text in files.items() if is_rules(name)}
-        policy = PolicyEngine(rules, ACTIONS, has_sensitive=has_sensitive)
+        arguments = {name: entry.arguments for name, entry in trust.tools.items()}
+        policy = PolicyEngine(rules, ACTIONS, has_sensitive=has_sensitive, arguments=arguments)
     except ConfigError as error:
         raise ConfigError(*problems, *error.problems) from None
     if problems:

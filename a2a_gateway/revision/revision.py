@@ -8,6 +8,7 @@ from itertools import product
 from cachetools import LRUCache, TTLCache
 
 from a2a_gateway._lib import clock
+from a2a_gateway.config.arguments import DeclaredArguments
 from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.config.home import PolicyFiles
@@ -18,12 +19,16 @@ from a2a_gateway.identity.clients import RegisteredClient
 from a2a_gateway.identity.federation import FederatedIssuer
 from a2a_gateway.identity.principal import DPOP, MTLS, AuthenticatedParty, CallerIdentity, Principal
 from a2a_gateway.identity.principal_resolver import ClientCardStatus, PrincipalResolver
+from a2a_gateway.policy.argument_samples import sample_arguments
+from a2a_gateway.policy.arguments import by_name, combinations, read_arguments
 from a2a_gateway.policy.engine import PolicyDecision, PolicyEngine
 from a2a_gateway.policy.name_folding import fold_name
+from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.vocabulary import (
     ACT_ON_BEHALF,
     APPLY_POLICY,
     BUILT_IN_ACTIONS,
+    CALL_TOOL,
     GATEWAY,
     STORE,
     AccessRequest,
@@ -39,6 +44,7 @@ from a2a_gateway.upstream.a2a.admission import RegisteredAgent
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 
 ACTIONS = (*BUILT_IN_ACTIONS, *(skill.action for skill in SKILLS.values()))
+_MAX_LISTING_SAMPLES = 256
 
 
 @dataclass(frozen=True)
@@ -147,6 +153,10 @@ class Revision:
             return replace(decision, actor=str(actor.entity))
         if request.action.scope not in principal.scopes:
             return None
+        if request.arguments is None and self.declared_for(request):
+            return self._decide_arguments(principal, request, now)
+        if request.sent is not None:
+            request = AccessRequest(request.action, request.resource)
         decision = self.policy.decide(principal.entity, request, principal.auth_context, now, principal.request_context)
         if not (decision.allowed and principal.actors):
             return decision
@@ -154,14 +164,61 @@ class Revision:
         own = self.policy.decide(actor.entity, request, actor.auth_context, now, principal.request_context)
         return replace(own, rules=own.rules + decision.rules * own.allowed, actor=str(actor.entity))
 
+    def declared_for(self, request: AccessRequest) -> DeclaredArguments | None:
+        """Return the arguments that policy sees of this request, if it is a call of a tool that declares some."""
+        return self.policy.arguments.get(request.resource.id) if request.action is CALL_TOOL else None
+
+    def split(self, request: AccessRequest) -> list[AccessRequest]:
+        """Return a tool call as a request for each combination of its declared arguments. Raises Refusal."""
+        if request.sent is None or not (declared := self.declared_for(request)):
+            return [request]
+        values = by_name(declared, read_arguments(declared, request.sent))
+        return [AccessRequest(request.action, request.resource, arguments=each) for each in combinations(values)]
+
+    def _decide_arguments(self, principal: Principal, request: AccessRequest, now: float) -> PolicyDecision | None:
+        """Permit a tool call only if each combination of its arguments is permitted."""
+        if request.sent is None:
+            return PolicyDecision(False, ())
+        try:
+            parts = self.split(request)
+        except Refusal as refusal:  # Only a caller who may use the tool learns that it has declarations.
+            is_told = self.permits_if_approved(principal, AccessRequest(request.action, request.resource))
+            return PolicyDecision(False, (), invalid_argument=refusal if is_told else None)
+        rules: set[str] = set()
+        for part in parts:
+            if not ((decision := self.decide(principal, part, now)) and decision.allowed):
+                return decision
+            rules.update(decision.rules)
+        return PolicyDecision(True, tuple(sorted(rules)))
+
+    def argument_rules(self, principal: Principal, tool: CedarEntity) -> list[RuleOutline]:
+        """Return the rules on arguments whose scope matches this principal's calls of a tool."""
+        parties = [principal.entity, *(actor.entity for actor in principal.actors[-1:])]
+        on_tool = (each for each in self.policy.argument_outlines if each.covers("resource", tool))
+        return [each for each in on_tool if any(each.covers("principal", party) for party in parties)]
+
+    def permits_some(self, principal: Principal, request: AccessRequest) -> bool:
+        """Return whether the request is permitted with at least some arguments. This is for listings alone."""
+        if not (declared := self.declared_for(request)):
+            return self.permits(principal, request)
+        rules = self.argument_rules(principal, request.resource)
+        found = sample_arguments(declared.values(), rules, facts_of(principal), _MAX_LISTING_SAMPLES)
+        # The samples can miss what a permit lets through, if it computes. No forbid may then have refused outright.
+        may_miss = not found.is_whole and any(e.effect == "permit" and not e.entities_in_conditions for e in rules)
+        for sample in found.samples:
+            decision = self.decide(principal, replace(request, arguments=sample.values, is_sample=True))
+            if decision and (decision.allowed or (may_miss and not decision.rules and not decision.actor)):
+                return True
+        return False
+
     def permits(self, principal: Principal, request: AccessRequest) -> bool:
         decision = self.decide(principal, request)
         return decision is not None and decision.allowed
 
     def permits_if_approved(self, principal: Principal, request: AccessRequest) -> bool:
         """Return whether the request is permitted now or after an approval. Listings for callers use this."""
-        return self.permits(principal, request) or (
-            self.policy.knows_approvals and self.permits(principal.given(approved=True), request)
+        return self.permits_some(principal, request) or (
+            self.policy.knows_approvals and self.permits_some(principal.given(approved=True), request)
         )
 
     def with_sensitivity(self, request: AccessRequest) -> AccessRequest:
@@ -212,11 +269,18 @@ class Revision:
             raise ConfigError(Problem("policy", "this revision would lock out the last admin", fix=fix))
 
 
+def facts_of(principal: Principal) -> dict[str, object]:
+    """Return the facts about a caller with which a rule can compare an argument, by their names in rules."""
+    return {**principal.entity.attributes, "client": principal.auth_context.client}
+
+
 def refusal_of(request: AccessRequest, decision: PolicyDecision | None) -> Refusal:
     """Return the refusal for a request that `Revision.decide` did not allow."""
     scope, what = request.action.scope, f"{request.action.name} on {request.resource}"
     if decision is None:
         return Refusal(Reason.INSUFFICIENT_SCOPE, f'{what} needs the scope "{scope}".', metadata={"scope": scope})
+    if decision.invalid_argument:
+        return decision.invalid_argument
     cause = "a rule failed" if decision.failed else "forbidden" if decision.rules else "no rule permits it"
     if decision.actor:
         what, cause = f"{what} to the actor {decision.actor}", f"{cause}, for the actor {decision.actor}"

@@ -27,7 +27,9 @@ def _tables_in(parent: type[BaseModel], prefix: str = "") -> Iterator[tuple[str,
     for key, field in parent.model_fields.items():
         if model := _model_in(field.annotation):
             name = prefix + (field.alias or key)
-            if get_origin(field.annotation) is dict:
+            if key == "arguments":
+                name += ".TOOL.ARGUMENT"
+            elif get_origin(field.annotation) is dict:
                 name += '."PROJECT/NAME"' if key in _NAMED_BY_PROJECT else ".NAME"
             yield name, model
             yield from _tables_in(model, f"{name}.")

@@ -67,6 +67,8 @@ def _show_comparison(report: Report) -> None:
     output.show(f"\n{replay['changed']:,} of the last {replay['decisions']:,} decisions would change.")
     if replay["not_replayed"]:
         output.say(f"warning: {replay['not_replayed']:,} more, by external users, were recorded without their groups.")
+    if replay["unknown"]:
+        output.show(f"{replay['unknown']:,} more may change, depending on arguments that were not recorded.")
     show_changed_calls(replay["examples"], {"NOW": "before", "WOULD BE": "after"})
 
 

@@ -11,7 +11,7 @@ from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.analysis.explanation import STAGES
 from a2a_gateway.analysis.report_text import OUTCOMES
 from a2a_gateway.analysis.what_if import answer
-from a2a_gateway.analysis.what_if_question import Question
+from a2a_gateway.analysis.what_if_question import Question, parse_arguments
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import TIME_HELP, Json, checked_scopes, home_of, non_empty, parse_time
 from a2a_gateway.cli.policy.printing import Report, as_json, show_answer, show_rules
@@ -33,6 +33,7 @@ def explain(
     principal: Annotated[str | None, _what_if("--principal", "WHO", WHO_HELP)] = None,
     action: Annotated[str | None, _what_if("--action", "NAME", "Such as SendMessage or records.put.")] = None,
     resource: Annotated[str | None, _what_if("--resource", "NAME", "An agent, tool or collection.")] = None,
+    arguments: Annotated[str | None, _what_if("--arguments", "JSON", "A tool call's arguments.")] = None,
     groups: Annotated[list[str] | None, _what_if("--group", "NAME", "An external user's group.")] = None,
     project: Annotated[str | None, _what_if("--project", "NAME", "An external user's project, or a group's.")] = None,
     scopes: Annotated[list[str] | None, _what_if("--scope", "NAME", "A scope of its token.")] = None,
@@ -61,6 +62,7 @@ def explain(
     call = non_empty(facts | {"tainted_by": tainted_by, "findings": findings})
     actors = [{"client": each} for each in through or []]
     call |= non_empty({"through": actors, "time": time and parse_time(time, "time")})
+    call |= {} if arguments is None else {"arguments": parse_arguments(arguments)}
     if (expect or name) and not save:
         raise typer.BadParameter("--expect and --name go with --save-test")
     if len(words) == 1 and not call and re.fullmatch("[0-9a-fA-F]{32}", words[0]):
@@ -102,6 +104,10 @@ def _show_explanation(report: Report) -> None:
             "time": to_the_second(record["time"]),
             "action": record.get("action"),
             "call": " > ".join(report["chain"]),
+            "arguments": ", ".join(
+                f"{name} = {msgspec.json.encode(each['values']).decode()}"
+                for name, each in record.get("arguments", {}).items()
+            ),
             "stage": stage and f"{stage}: {STAGES[stage]}",
             "reason": ": ".join(filter(None, (report["reason"], report["meaning"]))),
             "cause": report["cause"],

@@ -1,11 +1,14 @@
 """The table of the console's pages: each page's path, its template and the admin operations that fill it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.text import timestamp
+from a2a_gateway.analysis.entity_names import PolicyQueryError
+from a2a_gateway.analysis.what_if_question import parse_arguments
 from a2a_gateway.edge.console.call import ConsolePageQuery
 from a2a_gateway.oauth.forms import Form
 from a2a_gateway.store.recovery.restore import RESTORE_ACTION
@@ -58,6 +61,10 @@ def _what_if(query: Form) -> dict[str, ConsolePageQuery]:
     for name in ("groups", "tainted_by", "through"):
         words = query.get(name, "").replace(",", " ").split()
         question[name] = [{"client": word} for word in words] if name == "through" else words
+    if text := query.get("arguments", "").strip():
+        question["arguments"] = text  # The operation refuses text, and the page shows why.
+        with suppress(PolicyQueryError):
+            question["arguments"] = parse_arguments(text)
     asked = {"answer": ConsolePageQuery("policy/what-if", question, optional=True)} if "principal" in question else {}
     return {"callers": ConsolePageQuery("callers"), "agents": ConsolePageQuery("agents", _NO_REFRESH)} | asked
 

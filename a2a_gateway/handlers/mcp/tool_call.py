@@ -41,7 +41,7 @@ class ToolCall(ServerCall[mcp.ToolResult]):
         # An unknown server's name goes to policy like any other, so that a refusal does not show which exist.
         server = revision.tool_servers.get(self._server_name)
         entity = server.entity_of(self._name) if server else tool_entity(self._server_name, self._name)
-        return [AccessRequest(CALL_TOOL, entity)]
+        return [AccessRequest(CALL_TOOL, entity, sent=self.content["arguments"])]
 
     async def check(self, also_permits: AlsoPermits) -> None:
         """Find the tool, validate the arguments, and work out which kinds of input the tool may ask for."""

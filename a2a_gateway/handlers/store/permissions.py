@@ -84,11 +84,11 @@ class CallerPermissions:
         revision, caller, allowed, held, gated = self._revision, self._caller, [], [], []
         tainted = caller.given(tainted_by=(*caller.request_context.tainted_by, f"agent:{STORE_AGENT}"))
         for request in (AccessRequest(action, resource) for action in _actions_on(resource)):
-            if revision.permits(caller, request):
+            if revision.permits_some(caller, request):
                 allowed.append(request.action.name)
-                if revision.policy.knows_taint and not revision.permits(tainted, request):
+                if revision.policy.knows_taint and not revision.permits_some(tainted, request):
                     gated.append(request.action.name)
-            elif revision.policy.knows_approvals and revision.permits(caller.given(approved=True), request):
+            elif revision.policy.knows_approvals and revision.permits_some(caller.given(approved=True), request):
                 held.append(request.action.name)
         return ResourcePermissions(str(resource), tuple(allowed), tuple(held), tuple(gated))
 

@@ -19,6 +19,7 @@ from a2a_gateway.guard.origin_label import META_KEY, OriginLabel, TrustLevel
 from a2a_gateway.policy.vocabulary import CedarEntity, tool_entity
 from a2a_gateway.protocol import mcp
 from a2a_gateway.skills.json_schemas import CompiledJsonSchema, compile_tool_schema
+from a2a_gateway.upstream.mcp.declared_arguments import unlisted_argument
 
 DefinitionKind = Literal["tool", "prompt", "instructions"]
 # A tool's name has no colon, so all kinds of definition share one set of names.
@@ -54,12 +55,28 @@ class RegisteredToolServer:
             sensitive = tool in sensitive or f"{self.name}.{tool}" in sensitive
         return tool_entity(self.name, tool, sensitive=sensitive)
 
-    def misnamed_sensitive(self, tools: Collection[str]) -> str | None:
-        """Return a problem if `sensitive` names a tool that is not offered: the intended one would be unprotected."""
+    def misnamed(self, offered: Mapping[str, "PinnedDefinition"], approved: Collection[str] = ()) -> str | None:
+        """Return a problem if the entry names a tool or argument that is not offered: the real one is unprotected."""
+        tools = {*offered, *approved}
         for name in self.entry.sensitive if isinstance(self.entry.sensitive, list) else ():
             if name not in tools and (short := name.removeprefix(f"{self.name}.")) not in tools:
                 fault = f"sensitive names {quoted(name)}, which it does not offer, so none of its tools is served."
                 return (fault + did_you_mean(short, tools)).rstrip(".")
+        if found := self.unknown_declaration(offered, approved):
+            fault = f"arguments names {found[0]}, which it does not offer, so none of its tools is served."
+            return (fault + found[1]).rstrip(".")
+        return None
+
+    def unknown_declaration(
+        self, offered: Mapping[str, "PinnedDefinition"], approved: Collection[str] = ()
+    ) -> tuple[str, str] | None:
+        """Return the first declared tool or argument that the server lacks, and a suggestion."""
+        for name, declared in self.entry.arguments.items():
+            if name not in offered and name not in approved:
+                return f"the tool {quoted(name)}", did_you_mean(name, offered)
+            schema = offered[name].definition.get("inputSchema") if name in offered else None
+            if schema is not None and (found := unlisted_argument(declared, schema)):
+                return f"the argument {found[0]} of {quoted(name)}", found[1]
         return None
 
     def origin(self, tool: str, findings: Sequence[Finding], decision_id: str | None) -> OriginLabel:

@@ -215,12 +215,14 @@ class ToolListWatcher:
         )
         # The tools go into service first, so that a server that is slow to list its prompts does not delay them.
         await self._update({name: each for name, each in self._offered.items() if each.kind != "tool"} | tools)
-        # A sensitive tool that was approved once, and is absent for now, is not a misspelling.
-        if not self.server.misnamed_sensitive({*self._offered, *self.approved}):
+        # A tool that was approved once, and is absent for now, is not a misspelling.
+        if self.server.misnamed(self._offered, self.approved):
+            self._good_until = 0
+        else:
             self.problem, self._good_until = None, clock.now() + limits.card_max_age_seconds
         others = await list_prompts_and_instructions(self.server, self.client, self._gateway, self._offered, limits)
         await self._update(others | tools)
-        problem = self.server.misnamed_sensitive({*self._offered, *self.approved})
+        problem = self.server.misnamed(self._offered, self.approved)
         self._good_until = 0 if problem else clock.now() + limits.card_max_age_seconds
         await self._record_withheld()
         return problem
