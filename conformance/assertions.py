@@ -56,7 +56,7 @@ class Assertions:
         `may_close` also accepts a closed connection. With `is_reply`, the request may reach the mock, and the target
         must stop the mock's reply. The check continues after a failure.
         """
-        if response.status == httpx.codes.TOO_MANY_REQUESTS and response.status not in statuses:
+        if response.is_rate_limited and httpx.codes.TOO_MANY_REQUESTS not in statuses:
             raise NotRun(_RATE_LIMITED)
         problem = ""
         if response.ok:
@@ -74,7 +74,7 @@ class Assertions:
 
     def expect(self, holds: object, claim: str, response: Response | None = None, found: object = None) -> bool:
         """Assert that a claim holds, and return whether it does. `found` is reported only if it does not."""
-        if holds and response and response.status == httpx.codes.TOO_MANY_REQUESTS:
+        if holds and response and response.is_rate_limited:
             raise NotRun(_RATE_LIMITED)
         problem = "" if holds else f"did not hold: {claim}" + ("" if found is None else f" (found: {found})")
         self.observations.append(Observation(claim, "holds", response, problem))

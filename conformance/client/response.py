@@ -67,6 +67,12 @@ class Response:
         return is_answered and not self.error and not any(each.get("isError") for each in self.results)
 
     @property
+    def is_rate_limited(self) -> bool:
+        """Whether the answer is a 429, or a failed MCP tool result with Retry-After, which keeps a client's session."""
+        is_limited_result = "retry-after" in self.headers and bool(self.result.get("isError"))
+        return self.status == httpx.codes.TOO_MANY_REQUESTS or is_limited_result
+
+    @property
     def text(self) -> str:
         """The body as text to search, both as it was sent and with JSON escapes decoded."""
         decoded = json.dumps([each for each in self.payloads if each is not None], ensure_ascii=False)

@@ -45,5 +45,5 @@ def admin_api() -> Iterator[str]:
 def reasons() -> Iterator[str]:
     rows = [(f"`{r.name}`", r.http_status, http_status(r), r.rpc_code, r.meaning) for r in Reason]
     yield "## Reasons"
-    yield "The first status is that of HTTP+JSON and the admin API."
+    yield "The first status is that of HTTP+JSON and the admin API. MCP has [its own forms](mcp-endpoints.md#errors)."
     yield table(("Reason", "HTTP", "HTTP on JSON-RPC", "JSON-RPC code", "Meaning"), rows)
