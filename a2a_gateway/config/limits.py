@@ -109,6 +109,7 @@ class Limits(TomlSection):
     programs_each: int = positive(16, "The running processes of stdio tool servers for one caller.")
     program_idle_seconds: float = positive(300, "The time for which a stdio process runs without a call.")
     input_seconds: float = positive(300, "The time that a caller gets to answer a tool's request for input.")
+    subscriptions: int = positive(256, "The MCP resources that one caller's sessions, or one of its streams, follow.")
     open_inputs: int = positive(32, "The number of one caller's tool calls that wait for its input.")
     taint_seconds: float = positive(3600, "The time that a caller stays tainted after it receives tainting content.")
     approval_wait_seconds: float = positive(3600, "The time that an approval request waits, and that a denial lasts.")

@@ -1,6 +1,7 @@
-"""This module runs the guard on an MCP tool's result and on its requests for input."""
+"""This module runs the guard on an MCP tool's result, on a resource's contents and on requests for input."""
 
 import base64
+import re
 from itertools import groupby
 
 import msgspec
@@ -10,9 +11,14 @@ from a2a_gateway.guard.file_scanner import check_file
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.protocol import mcp
+from a2a_gateway.protocol.mcp_resources import ReadResult
 from a2a_gateway.protocol.model import standard_base64
 
 _PROSE_MEMBERS = ("message", "text", "systemPrompt", "title", "description")
+# A client may fetch or run a link with one of these schemes by itself. Any other is a name that it gives back.
+_RESOURCE_NAME = re.compile(
+    r"(?i)(?!(?:https?|wss?|ftps?|javascript|vbscript|data|blob):)[a-z0-9][a-z0-9+._-]*(?:[:/]|$)"
+)
 
 
 def check_result(inspection: ContentInspection, result: mcp.ToolResult) -> None:
@@ -22,6 +28,22 @@ def check_result(inspection: ContentInspection, result: mcp.ToolResult) -> None:
     if structured is not msgspec.UNSET and (finding := inspection.check_json(structured, "/structuredContent")):
         result.structured_content = msgspec.UNSET
         result.content.append(mcp.TextContent(inspection.placeholder("structuredContent", finding)))
+    result.meta = checked_meta(inspection, result.meta, "")
+
+
+def check_read_result(inspection: ContentInspection, result: ReadResult) -> None:
+    """Check a resource in place: its text as a tool's, and its bytes as a file. Raises ValueError as above."""
+    for number, contents in enumerate(result.contents):
+        where, text, contents.text = f"/contents/{number}", contents.text, None
+        inspection.check_ids([contents.uri], f"{where}/uri")
+        if finding := _check_file(inspection, mcp.EmbeddedResource(contents), where):
+            contents.mime_type, contents.blob, contents.text = (
+                "text/plain",
+                None,
+                inspection.placeholder("file", finding),
+            )
+        elif text is not None:
+            [contents.text] = inspection.clean_text([text], [f"{where}/text"])
     result.meta = checked_meta(inspection, result.meta, "")
 
 
@@ -73,7 +95,9 @@ def _check_link(inspection: ContentInspection, link: mcp.ResourceLink, where: st
     link.description = inspection.clean_json(link.description, f"{where}/description")
     link.name = files.checked_name(inspection, link.name, f"{where}/name")
     labels = {"uri": link.uri, "name": link.name, "mimeType": link.mime_type}
-    return inspection.check_json(labels, where) or files.check_url(inspection, link.uri, f"{where}/uri")
+    if (finding := inspection.check_json(labels, where)) or _RESOURCE_NAME.match(link.uri):
+        return finding
+    return files.check_url(inspection, link.uri, f"{where}/uri")
 
 
 def _check_file(

@@ -35,12 +35,26 @@ class BackgroundRefresher:
         self._refresh, self._tasks = refresh, tasks
         self._task: asyncio.Task[None] | None = None
         self._ended_at, self._is_outdated = float("-inf"), False
+        self._is_planned = False
 
     def begin(self) -> None:
         """Start a refresh. If one is running, queue another, as it may have begun before the change of interest."""
         self._is_outdated = True
         if self._is_idle:
             self._task = self._tasks.start(self._run(), Context())
+
+    def begin_soon(self) -> None:
+        """Refresh because the other server says that its document has changed: at once, but at most once a second."""
+
+        async def begin() -> None:
+            await self.settle()
+            await asyncio.sleep(max(0, RETRY_SECONDS - self.age))
+            self._is_planned = False
+            self.begin()
+
+        if not self._is_planned:
+            self._is_planned = True
+            self._tasks.start(begin(), Context())
 
     def begin_if_older(self, seconds: float) -> None:
         if self._is_idle and self.age >= seconds:
