@@ -102,6 +102,7 @@ class Reason(Enum):
     HEADER_MISMATCH = 400, -32020, "An MCP header is missing, repeated, or contradicts the body."
     MCP_VERSION_NOT_SUPPORTED = 400, -32022, "The gateway does not speak that revision of MCP."
     TOOL_NOT_FOUND = 400, -32602, "There is no such tool, or it is withheld until an admin approves it."
+    PROMPT_NOT_FOUND = 400, -32602, "There is no such prompt, or it is withheld until an admin approves it."
     INVALID_REQUEST_STATE = 400, -32602, "The `requestState` is altered, expired, used, or of another call or caller."
     CANCELLED = 409, GATEWAY_RPC_CODE, "The caller cancelled its call of a tool, which may have taken effect."
     INPUT_NOT_ALLOWED = 422, GATEWAY_RPC_CODE, "The tool asked for sampling, elicitation or roots, and may not."
