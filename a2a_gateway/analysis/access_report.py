@@ -14,6 +14,7 @@ from msgspec import Meta
 
 from a2a_gateway._lib import clock
 from a2a_gateway._lib.cancellation import raise_if_cancelled
+from a2a_gateway.analysis.argument_variants import ARGUMENT_FIELDS, argument_variants, summary_with
 from a2a_gateway.analysis.decision_summary import DecisionSummary, Outcome
 from a2a_gateway.analysis.entity_names import PolicyQueryError
 from a2a_gateway.analysis.principal_rules import IndexedRevision, PrincipalRules
@@ -23,8 +24,8 @@ from a2a_gateway.analysis.rule_index import RuleIndex, RuleSet
 from a2a_gateway.analysis.what_if import ResolvedQuestion, applies
 from a2a_gateway.analysis.what_if_question import WILDCARD, Question, is_federated, principal_in
 from a2a_gateway.audit.records import Step
-from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, GET_AGENT_CARD, STORE, CedarAction, CedarEntity
-from a2a_gateway.revision.revision import ACTIONS, Revision
+from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, GET_AGENT_CARD, STORE, AccessRequest, CedarAction, CedarEntity
+from a2a_gateway.revision.revision import ACTIONS, Revision, facts_of
 
 _MAX_QUESTIONS = 4000  # For one caller, action and resource. The count doubles with each circumstance that varies.
 _NO_SUCH_CALLER = DecisionSummary("deny", "there is no such caller")
@@ -220,6 +221,13 @@ class AccessAnalyzer:
                 return {}
             question = Question(principal=WILDCARD, action="", through=(Step(client=who.id),))
             circumstances += (tuple(self.space.subjects),)
+        declared = [each.declared_for(AccessRequest(action, resource)) or {} for each in self._revisions]
+        if any(declared):
+            outlines = [each for each in self._index.outlines(rules) if each.arguments]
+            facts = next(facts_of(side.principal) for side in sides if side.principal)
+            variants, is_whole = argument_variants(declared, outlines, facts)
+            circumstances += (variants,)
+            self._not_varied.update(each.name for each in outlines if not is_whole)
         by_name = action.only_by_name or bool(rules & self._index.testing_the_action)
         parties = action is ACT_ON_BEHALF and (who, resource)
         key = (*class_key, action.scope, action.group, by_name and action, parties, circumstances)
@@ -239,6 +247,7 @@ class AccessAnalyzer:
         if question.through:  # In a delegated call, the circumstances that vary are the actor's.
             own = {name: fields.pop(name) for name in Step.__struct_fields__[2:] if name in fields}
             fields["through"] = (msgspec.structs.replace(question.through[0], **own),)
+        arguments = {name: fields.pop(name) for name in ARGUMENT_FIELDS if name in fields}
         question, summaries = msgspec.structs.replace(question, **fields), []
         for revision in self._revisions:
             try:
@@ -246,7 +255,9 @@ class AccessAnalyzer:
             except PolicyQueryError:
                 summaries.append(_NO_SUCH_CALLER)
             else:
-                summaries.append(ResolvedQuestion(revision, principal, action, resource, self._now).summary())
+                summaries.append(
+                    summary_with(ResolvedQuestion(revision, principal, action, resource, self._now), arguments)
+                )
         return tuple(summaries)
 
 

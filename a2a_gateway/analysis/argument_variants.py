@@ -27,8 +27,10 @@ def argument_variants(
     variants = [RequestVariant.of(each.words, sample=each.values) for each in found.samples if each.words]
     for argument, entry in entries:
         if not all(is_enforced(each, argument, entry) for each in declared):
-            words = f"{quoted(argument)} is not the {'optional' if entry.optional else 'required'} {entry.kind} "
-            variants.append(RequestVariant.of(f"{words}that rules call {entry.name}", unchecked=(argument, entry)))
+            need = "an optional" if entry.optional else "a required"
+            words = f"{quoted(argument)} is not checked as {need} {entry.kind}"
+            words += "" if argument.rpartition(".")[2] == entry.name else f" named {entry.name}"
+            variants.append(RequestVariant.of(words, unchecked=(argument, entry)))
     return tuple(dict.fromkeys(variants)), found.is_whole
 
 

@@ -8,7 +8,7 @@ from msgspec import Meta
 from a2a_gateway.analysis.decision_summary import FROM_BEST_TO_WORST
 from a2a_gateway.analysis.entity_names import ACTIONS_BY_NAME, PolicyQueryError
 from a2a_gateway.analysis.recorded_calls import decide_all, lacks_its_groups, questions_of, reads_time
-from a2a_gateway.analysis.what_if import Answer, RuleReport, answer, reports_of
+from a2a_gateway.analysis.what_if import Answer, RuleReport, UnknownArgumentsError, answer, reports_of
 from a2a_gateway.analysis.what_if_question import Question
 from a2a_gateway.audit.records import Record
 from a2a_gateway.errors import Reason
@@ -79,8 +79,13 @@ def explain(entry: dict[str, Any], then: Revision | None, today: Revision) -> De
     )
     if lacks_its_groups(record):
         explanation.not_asked = "The record is from an earlier version, and lacks the caller's groups."
+    if reason is Reason.INVALID_ARGUMENT:
+        explanation.not_asked = "No rule was asked about these arguments, and the record does not have them."
+        return explanation
     try:
         explanation.now = _worst_answer(today, questions)
+    except UnknownArgumentsError as error:
+        explanation.not_asked = f"The outcome depends on the value of {error.names}, which the record does not have."
     except PolicyQueryError as error:
         explanation.not_asked = str(error)
     return explanation

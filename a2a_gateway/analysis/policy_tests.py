@@ -24,6 +24,7 @@ from a2a_gateway.revision.revision import Revision
 
 _HEADER = re.compile(r"^[ \t]*\[tests\.(.+?)\]", re.MULTILINE)
 _CHOICES = {
+    "arguments": '{ path = "/docs/a.md" }',
     "expect": ", ".join(f'"{each}"' for each in FROM_BEST_TO_WORST),
     "findings": "a list of " + ", ".join(f'"{each}"' for each in get_args(Check)),
     "proof": '"bearer", "dpop", "mtls"',
@@ -141,9 +142,9 @@ def _run(revision: Revision, case: Case) -> tuple[str | None, list[RuleReport]]:
     try:
         asked = ResolvedQuestion.of(revision, case)
         _require_known_names(asked, case)
+        summary = asked.certain_summary()
     except PolicyQueryError as error:
         return str(error), []
-    summary = asked.summary()
     failure = None
     if summary.outcome != case.expect:
         failure = f"it expects {case.expect}, and gets {summary.outcome}: {summary.why}"
@@ -159,6 +160,10 @@ def _require_known_names(asked: ResolvedQuestion, case: Case) -> None:
         if (entity := parse_entity(source)) is None or source not in (f"agent:{entity.id}", f"tools:{entity.id}"):
             raise PolicyQueryError(f"A taint's source is agent:NAME or tools:NAME, and not {quoted(source)}.")
         require_known(revision, entity)
+    given, keys = (case.arguments or {}).keys(), {argument.partition(".")[0] for argument in asked.declared}
+    for name in sorted(given - keys):  # Only a name that is nearly a missing one counts, since tools take others too.
+        if hint := did_you_mean(name, keys - given):
+            raise PolicyQueryError(f"The tool declares no argument {quoted(name)}.{hint}")
     groups = [require_known(revision, CedarEntity("Group", group)) for group in case.groups]
     issuer = revision.issuers.get(str(asked.principal.entity.attributes.get("issuer")))
     unmapped = [group.id for group in groups if group not in asked.principal.entity.parents]

@@ -1,8 +1,8 @@
 """The answer behind `policy what-if`: a call's outcome, the rules that decide it, and a rule that would permit it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from msgspec import Meta
@@ -11,14 +11,32 @@ from a2a_gateway._lib import clock
 from a2a_gateway.analysis.decision_summary import DecisionSummary, Outcome, combine, summarize
 from a2a_gateway.analysis.entity_names import PolicyQueryError, action_named, caller_named, resource_for
 from a2a_gateway.analysis.what_if_question import WILDCARD, Question, principal_in
+from a2a_gateway.config.arguments import DeclaredArguments
 from a2a_gateway.identity.principal import Principal
+from a2a_gateway.policy.arguments import ValueLists, by_name, read_arguments
 from a2a_gateway.policy.rule_outline import RuleOutline
-from a2a_gateway.policy.rule_writing import literal, permit, rule_name, string
-from a2a_gateway.policy.vocabulary import ACT_ON_BEHALF, GET_AGENT_CARD, STORE, AccessRequest, CedarAction, CedarEntity
+from a2a_gateway.policy.rule_writing import argument_condition, literal, permit, rule_name, string
+from a2a_gateway.policy.vocabulary import (
+    ACT_ON_BEHALF,
+    CALL_TOOL,
+    GET_AGENT_CARD,
+    STORE,
+    AccessRequest,
+    CedarAction,
+    CedarEntity,
+)
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.skills.records.writes import commit
 
 _SENDING = ("SendMessage", "SendStreamingMessage")
+
+
+class UnknownArgumentsError(PolicyQueryError):
+    """An error in a question about a tool call, whose outcome depends on arguments that the question lacks."""
+
+    def __init__(self, names: str) -> None:
+        super().__init__(f"The outcome depends on the value of {names}. Give the call's arguments.")
+        self.names = names
 
 
 class RuleReport(msgspec.Struct):
@@ -55,6 +73,9 @@ class ResolvedQuestion:
     action: CedarAction
     resource: CedarEntity
     now: float
+    sent: Mapping[str, Any] | None = None
+    known: ValueLists | None = None
+    """Without `sent`, the values of those of a tool's arguments that are known, by their names in rules."""
 
     @classmethod
     def of(cls, revision: Revision, question: Question) -> Self:
@@ -73,17 +94,35 @@ class ResolvedQuestion:
             raise PolicyQueryError("That time is too near the end of the calendar.")
         if question.through:
             principal = principal_in(revision, question, resource)
-        return cls(revision, principal, action, resource, question.time.timestamp() if question.time else clock.now())
+        if question.arguments is not None and action is not CALL_TOOL:
+            raise PolicyQueryError("Policy sees arguments only in CallTool.")
+        now = question.time.timestamp() if question.time else clock.now()
+        asked = cls(revision, principal, action, resource, now, question.arguments)
+        declared, recorded = asked.declared, (question.recorded_arguments or {}).items()
+        # A value that was recorded as another kind is not what this revision would have seen.
+        values = {name: each.values for name, each in recorded if name in declared and declared[name].kind == each.kind}
+        return replace(asked, known=by_name(declared, values))
+
+    @property
+    def declared(self) -> DeclaredArguments:
+        return self.revision.declared_for(AccessRequest(self.action, self.resource)) or {}
 
     @property
     def access_requests(self) -> list[AccessRequest]:
         delegations = self.revision.delegations(self.principal)
         if self.action is ACT_ON_BEHALF and self.principal.actors:
             return delegations
-        return [AccessRequest(self.action, self.resource), *delegations]
+        return [AccessRequest(self.action, self.resource, sent=self.sent), *delegations]
 
     def summary(self) -> DecisionSummary:
-        return combine([summarize(self.revision, self.principal, each, self.now) for each in self.access_requests])
+        requests = self.access_requests
+        return combine([summarize(self.revision, self.principal, each, self.now, self.known) for each in requests])
+
+    def certain_summary(self) -> DecisionSummary:
+        """Return the summary. Raise UnknownArgumentsError if it depends on arguments that the question lacks."""
+        if (summary := self.summary()).depends_on:
+            raise UnknownArgumentsError(" and ".join(summary.depends_on))
+        return summary
 
 
 def applies(action: CedarAction, resource: CedarEntity) -> bool:
@@ -97,7 +136,7 @@ def applies(action: CedarAction, resource: CedarEntity) -> bool:
 
 def answer(revision: Revision, question: Question) -> Answer:
     asked = ResolvedQuestion.of(revision, question)
-    summary, who = asked.summary(), caller_named(revision, question.principal)
+    summary, who = asked.certain_summary(), caller_named(revision, question.principal)
     spelt = msgspec.structs.replace(question, principal=str(who), resource=str(asked.resource))
     # The sample external user gets no suggestion: in a rule, * would be the literal name of one user.
     suggestion = _suggestion(asked, who) if summary.lacks_a_rule and not who.id.endswith(f"/{WILDCARD}") else None
@@ -117,7 +156,7 @@ def _suggestion(asked: ResolvedQuestion, who: CedarEntity) -> str | None:
     """
     rules = []
     for holder, party, request, condition in _needed_permits(asked, who):
-        summary = summarize(asked.revision, party, request, asked.now)
+        summary = summarize(asked.revision, party, request, asked.now, asked.known)
         if summary.outcome == "deny" and not summary.lacks_a_rule:
             return None
         if summary.lacks_a_rule:
@@ -125,8 +164,16 @@ def _suggestion(asked: ResolvedQuestion, who: CedarEntity) -> str | None:
             name = rule_name(holder.id, "may", request.action.name, request.resource.id, for_whom)
             action = f"action == Action::{string(request.action.name)}"
             resource = f"resource == {literal(request.resource)}"
-            rules.append(permit(name, holder, action, resource, condition))
+            conditions = [condition, *(_argument_conditions(asked) if request.action is CALL_TOOL else ())]
+            rules.append(permit(name, holder, action, resource, " && ".join(filter(None, conditions))))
     return "\n\n".join(dict.fromkeys(rules))
+
+
+def _argument_conditions(asked: ResolvedQuestion) -> Iterator[str]:
+    declared = asked.declared
+    values = asked.known if asked.sent is None else by_name(declared, read_arguments(declared, asked.sent))
+    required = {each.name for each in declared.values() if not each.optional}
+    return (argument_condition(name, each, is_optional=name not in required) for name, each in (values or {}).items())
 
 
 def _needed_permits(

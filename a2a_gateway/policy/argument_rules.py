@@ -122,7 +122,8 @@ def _impossible_literals(kind: ArgumentKind, comparison: ArgumentComparison) -> 
     if kind in _AS_SENT:
         for parts in [*((each,) for each in comparison.values if isinstance(each, str)), *comparison.patterns]:
             # A wildcard may have to supply the start of a path, or the rest of an address.
-            fillings = (filler.join(parts) for filler in ("a", "/a", "1", "1.1", "1.1.1", ":1"))
+            fillings = [filler.join(parts) for filler in ("a", "1", "1.1", "1.1.1", ":1")]
+            fillings += [f"/{fillings[0]}"] if len(parts) > 1 and not parts[0] else []
             if not any(_is_possible(kind, each) for each in fillings):
                 yield "*".join(parts)
 

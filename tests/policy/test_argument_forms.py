@@ -94,7 +94,19 @@ def test_another_form_is_refused_with_its_cause(kind, cause):
         assert cause in str(refused.value), value
 
 
-ODD = [*"/.\\%@:?#;,!~\"'()<>[]= \t\n\0-_0", "..", "%2e", "%2f", "0x", "é", "e\u0301", "\uff0e", "\uff0f", "\u212a", "A"]
+ODD = [
+    *"/.\\%@:?#;,!~\"'()<>[]= \t\n\0-_0",
+    "..",
+    "%2e",
+    "%2f",
+    "0x",
+    "é",
+    "e\u0301",
+    "\uff0e",
+    "\uff0f",
+    "\u212a",
+    "A",
+]
 
 
 def accepted(kind, seeds):

@@ -10,6 +10,7 @@ from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.cli.tool.add import add, show_tools
+from a2a_gateway.cli.tool.declare import declare
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.policy_editing.entry_removal import remove_entry
 from a2a_gateway.policy_editing.tool_definitions import approve_in_file, export_definitions
@@ -20,6 +21,7 @@ _APPROVED_AT_ONCE = 500  # This many digests fit into one admin request.
 
 command = typer.Typer()
 command.command()(add)
+command.command()(declare)
 
 
 @command.command("list")
