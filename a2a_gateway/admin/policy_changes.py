@@ -122,7 +122,7 @@ class PolicyChangeOperations:
             "revision": revision.id,
             "changed": revision.id != earlier.id,
             "agents": await agent_states(self.upstreams),
-            "problems": await remote_problems(self.upstreams),
+            "problems": await remote_problems(self.upstreams, revision),
             "warnings": await asyncio.to_thread(_warnings_and_failing_tests, revision),
         }
 

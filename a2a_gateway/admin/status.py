@@ -14,6 +14,8 @@ from a2a_gateway.admin.store_report import StoreReporter, StoreSummary
 from a2a_gateway.gate.call import CallContext
 from a2a_gateway.policy.vocabulary import READ_STATUS
 from a2a_gateway.reload.active_policy import ActivePolicy
+from a2a_gateway.revision.revision import Revision
+from a2a_gateway.revision.tool_sets import unoffered_tool
 from a2a_gateway.state.deny_list import DenyList
 from a2a_gateway.upstream.a2a.card_status import CardState
 from a2a_gateway.upstream.upstreams import Upstreams
@@ -29,9 +31,9 @@ class AgentState(TypedDict):
 
 
 class RemoteProblem(TypedDict):
-    """A problem with a client's card, an issuer or a tool server."""
+    """A problem with a client's card, an issuer, a tool server or a tool set."""
 
-    kind: Literal["client", "issuer", "tool server"]
+    kind: Literal["client", "issuer", "tool server", "tool set"]
     name: str
     problem: str
 
@@ -88,7 +90,7 @@ class StatusOperations:
                 "files_in_force": await self.policy.files_are_applied(),
             },
             "agents": await agent_states(self.upstreams),
-            "problems": await remote_problems(self.upstreams),
+            "problems": await remote_problems(self.upstreams, revision),
             "locks": len(self.deny_list.locks),
             "clock": clock_status(clock.read()),
             "store": await self.reporter.summary(),
@@ -102,5 +104,12 @@ async def agent_states(upstreams: Upstreams) -> list[AgentState]:
     ]
 
 
-async def remote_problems(upstreams: Upstreams) -> list[RemoteProblem]:
-    return cast(list[RemoteProblem], await upstreams.problems())
+async def remote_problems(upstreams: Upstreams, revision: Revision) -> list[RemoteProblem]:
+    problems = cast(list[RemoteProblem], await upstreams.problems())
+    if sets := revision.trust.tool_sets:
+        watchers = upstreams.tool_servers.watchers.items()
+        offered = {name: {tool["name"] for tool in it.report()["tools"]} for name, it in watchers if not it.problem}
+        for name, entry in sets.items():
+            if problem := unoffered_tool(entry.tools, offered):
+                problems.append({"kind": "tool set", "name": name, "problem": problem})
+    return problems

@@ -37,7 +37,11 @@ def remote(context: DoctorContext) -> Iterator[DoctorFinding]:
 def _from_gateway_status(context: DoctorContext, status: dict[str, Any]) -> Iterator[DoctorFinding]:
     yield from (upstream_findings.of_agent(context, report) for report in status["agents"])
     yield from (upstream_findings.of_tool_server(context, report) for report in context.tool_servers)
-    faults = {f"{it['kind']} {it['name']}": it["problem"] for it in status["problems"] if it["kind"] != "tool server"}
+    for each in (it for it in status["problems"] if it["kind"] == "tool set"):
+        fix = f"correct tools under [tool_sets.{each['name']}] in {TRUST_FILE}"
+        yield warning(f"tool set {each['name']}", each["problem"], fix)
+    of_callers = (it for it in status["problems"] if it["kind"] in ("client", "issuer"))
+    faults = {f"{it['kind']} {it['name']}": it["problem"] for it in of_callers}
     named = [f"issuer {name}" for name in context.trust.issuers]
     named += [f"client {name}" for name, entry in context.trust.clients.items() if entry.card_keys]
     for subject in dict.fromkeys([*named, *faults]):

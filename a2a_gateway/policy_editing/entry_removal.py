@@ -30,6 +30,7 @@ def remove_entry(home: Home, kind: EntryKind, name: str, notify: Notify) -> None
             notes = [
                 *_unlink_agents(edit, kind, name),
                 *_delete_definitions(edit, kind, name),
+                *_take_out_of_tool_sets(edit, kind, name),
                 *_take_out_of_rules(edit, kind, name),
             ]
             _save(edit, kind, name)
@@ -77,6 +78,11 @@ def _delete_definitions(edit: TrustEdit, kind: EntryKind, name: str) -> list[str
     path = definitions_path(name)
     deleted = [files.pop(path) for files in (edit.files, edit.on_disk) if kind == "tool" and path in files]
     return [f"Its approved definitions, {path}, are deleted."] if deleted else []
+
+
+def _take_out_of_tool_sets(edit: TrustEdit, kind: EntryKind, name: str) -> list[str]:
+    changed = edit.take_out_of_tool_sets(name) if kind == "tool" else []
+    return [f"Its tools are no longer in the tool set {each}." for each in changed]
 
 
 def _take_out_of_rules(edit: TrustEdit, kind: EntryKind, name: str) -> list[str]:

@@ -26,7 +26,7 @@ from a2a_gateway.policy_editing.policy_files import edit_lock
 from a2a_gateway.policy_editing.toml_text import entries_in, with_changes, with_entry, without_entry
 from a2a_gateway.revision.revision import Revision
 
-EntryKind = Literal["client", "user", "issuer", "agent", "tool"]
+EntryKind = Literal["client", "user", "issuer", "agent", "tool", "tool set"]
 
 
 def unknown_entry(kind: EntryKind, name: str, known: Mapping[str, Any]) -> GatewayError:
@@ -45,6 +45,7 @@ def names_in_rules(kind: EntryKind, name: str, named: Iterable[CedarEntity]) -> 
         "user": ({CedarEntity("User", f"{LOCAL_ISSUER}/{name}")}, None),
         "issuer": ({CedarEntity("issuer", name)}, CedarEntity("User", f"{name}/")),
         "agent": ({CedarEntity("Agent", name)}, None),
+        "tool set": (set(), None),
         "tool": ({CedarEntity("ToolServer", name)}, CedarEntity("Tool", f"{name}.")),
     }[kind]
     return {
@@ -71,13 +72,13 @@ class TrustEdit(PolicyEdit):
     def add(self, kind: EntryKind, name: str, entry: Mapping[str, Any]) -> None:
         """Adds an entry, and removes the grants that an earlier entry of that name left behind."""
         self.require_readable(TRUST_FILE)
-        if name in _entries(self.on_disk, f"{kind}s"):
+        if name in _entries(self.on_disk, _table_name(kind)):
             raise GatewayError(f"the {kind} {quoted(name)} exists already; remove it first, or edit {TRUST_FILE}")
-        if name in getattr(self.trust, f"{kind}s"):
+        if name in getattr(self.trust, _table_name(kind)):
             raise GatewayError(f"a {kind} {quoted(name)} is active, though no longer in {TRUST_FILE}; remove it first")
         self._refuse_inherited_rules(kind, name)
         for files in (self.files, self.on_disk):
-            files[TRUST_FILE] = with_entry(files[TRUST_FILE], f"{kind}s", name, entry)
+            files[TRUST_FILE] = with_entry(files[TRUST_FILE], _table_name(kind), name, entry)
 
         def rewrite(outline: RuleOutline) -> str:
             # `grant` accepts only names that exist, so a grant for an unused name was an earlier entry's.
@@ -90,15 +91,15 @@ class TrustEdit(PolicyEdit):
 
     def require(self, kind: EntryKind, name: str) -> None:
         """Raises GatewayError unless the entry exists before the change."""
-        if name not in (known := getattr(self.trust, f"{kind}s")):
-            if name in _entries(self.on_disk, f"{kind}s"):
+        if name not in (known := getattr(self.trust, _table_name(kind))):
+            if name in _entries(self.on_disk, _table_name(kind)):
                 raise GatewayError(f"the {kind} {quoted(name)} is in {TRUST_FILE}, and is not active; apply it first")
             raise unknown_entry(kind, name, known)
 
     def update(self, kind: EntryKind, name: str, changes: Mapping[str, Any]) -> None:
         """Changes an entry's keys. A key whose value is None is removed."""
-        for files in self._files_with(f"{kind}s", name):
-            files[TRUST_FILE] = with_changes(files[TRUST_FILE], f"{kind}s", name, changes)
+        for files in self._files_with(_table_name(kind), name):
+            files[TRUST_FILE] = with_changes(files[TRUST_FILE], _table_name(kind), name, changes)
 
     def declare_memory(self, place: str, values: Mapping[str, Any]) -> None:
         self.require_readable(TRUST_FILE)
@@ -112,18 +113,29 @@ class TrustEdit(PolicyEdit):
                 files[TRUST_FILE] = with_entry(files[TRUST_FILE], "projects", name, {})
 
     def remove(self, kind: EntryKind, name: str) -> None:
-        if not (having := self._files_with(f"{kind}s", name)):
+        if not (having := self._files_with(_table_name(kind), name)):
             self.require(kind, name)
         for files in having:
-            files[TRUST_FILE] = without_entry(files[TRUST_FILE], f"{kind}s", name)
+            files[TRUST_FILE] = without_entry(files[TRUST_FILE], _table_name(kind), name)
 
     def table_of(self, kind: EntryKind, name: str) -> dict[str, Any]:
         """Returns an entry as it was before the change, without validating it. A missing entry is empty."""
-        return _entries(self.base, f"{kind}s").get(name, {})
+        return _entries(self.base, _table_name(kind)).get(name, {})
 
     def agents_with_client(self, client: str) -> list[str]:
         agents = (*_entries(self.files, "agents").items(), *_entries(self.on_disk, "agents").items())
         return sorted({name for name, entry in agents if entry.get("client") == client})
+
+    def take_out_of_tool_sets(self, server: str) -> list[str]:
+        """Takes a server's tools out of every set, and returns the names of the sets that had any."""
+        changed = set()
+        for files in (self.files, self.on_disk):
+            for name, entry in _entries(files, "tool_sets").items():
+                tools = entry["tools"] if isinstance(entry.get("tools"), list) else []
+                if (kept := [each for each in tools if not str(each).startswith(f"{server}.")]) != tools:
+                    files[TRUST_FILE] = with_changes(files[TRUST_FILE], "tool_sets", name, {"tools": kept})
+                    changed.add(name)
+        return sorted(changed)
 
     def add_file(self, stem: str, suffix: str, text: str) -> str:
         """Adds a file under the first name that is free or already has this text, and returns that name."""
@@ -179,7 +191,7 @@ class TrustEdit(PolicyEdit):
         for files in self.history():
             if not _rules_permitting(kind, name, files):
                 break
-            if name in _entries(files, f"{kind}s"):
+            if name in _entries(files, _table_name(kind)):
                 raise GatewayError(
                     f"nothing was changed: the rule at {places[0]} permitted an earlier {kind} {quoted(name)}. "
                     f"Take the name out of it and apply that. If the new {kind} needs it, put it back afterwards"
@@ -188,6 +200,10 @@ class TrustEdit(PolicyEdit):
 
     def _files_with(self, table: str, name: str) -> list[PolicyFiles]:
         return [files for files in (self.files, self.on_disk) if name in _entries(files, table)]
+
+
+def _table_name(kind: EntryKind) -> str:
+    return kind.replace(" ", "_") + "s"
 
 
 def _entries(files: PolicyFiles, table: str) -> dict[str, dict[str, Any]]:
@@ -219,6 +235,7 @@ def _names(trust: TrustConfig) -> dict[str, set[str]]:
         "issuer": {LOCAL_ISSUER, *trust.issuers},
         "agent": set(trust.agents),
         "tool server": set(trust.tools),
+        "tool set": set(trust.tool_sets),
         "group": set().union(*(each.groups for each in members), *(each.groups.values() for each in issuers)),
         "project": {each.project for each in members}.union(
             trust.projects, (each.project for each in issuers), *(each.projects.values() for each in issuers)

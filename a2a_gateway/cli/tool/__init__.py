@@ -9,6 +9,7 @@ from a2a_gateway._lib.text import did_you_mean, quoted
 from a2a_gateway.admin_client import AdminClient
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import Json, home_of
+from a2a_gateway.cli.tool import sets
 from a2a_gateway.cli.tool.add import add, show_tools
 from a2a_gateway.cli.tool.declare import declare
 from a2a_gateway.errors import GatewayError
@@ -22,6 +23,7 @@ _APPROVED_AT_ONCE = 500  # This many digests fit into one admin request.
 command = typer.Typer()
 command.command()(add)
 command.command()(declare)
+command.add_typer(sets.command, name="set")
 
 
 @command.command("list")

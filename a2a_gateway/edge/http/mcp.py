@@ -109,7 +109,8 @@ class McpExchange(HttpExchange):
         has_id = self._id is not None
         is_tool_call = has_id and self._method == "tools/call"
         if is_tool_call and (result := as_tool_result(refusal, self._client, self.decision_id)):
-            await self._send_result(result, {})
+            is_limited = refusal.reason is Reason.RATE_LIMITED
+            await self._send_result(result, self.refusal_headers(refusal) if is_limited else {})
             return
         status, error = as_rpc_error(refusal, self._client, self.decision_id, has_id=has_id)
         await self._send_message(status, {"error": error}, self.refusal_headers(refusal))

@@ -28,6 +28,8 @@ class McpEndpoint:
         """Return the endpoint at `/mcp/NAME`. An unknown name is a server on which the caller may use nothing."""
         if not name:
             return cls()
+        if tool_set := revision.trust.tool_sets.get(name):
+            return cls("set", name, frozenset(tool_set.tools))
         return cls("search" if name == SEARCH_ENDPOINT else "server", name)
 
     @property
