@@ -208,6 +208,12 @@ class ToolServerEntry(UpstreamEntry):
             raise InvalidSetting("no program can be started with this", "use plain names for variables, and no NUL")
 
 
+class ToolSetEntry(TomlSection):
+    """A tool set entry is a `[tool_sets.NAME]` table, with the tools that `/mcp/NAME` serves. It grants nothing."""
+
+    tools: list[str] = Field(description="The skills and tools, named as in policy: `records.get`, `SERVER.TOOL`.")
+
+
 class CollectionEntry(TomlSection):
     """A collection entry is a `[collections."PROJECT/NAME"]` table, with the rules for a collection's records."""
 
@@ -251,6 +257,7 @@ class TrustConfig(TomlSection):
     issuers: dict[Name, IssuerEntry] = {}
     agents: dict[EntryName, AgentEntry] = {}
     tools: dict[EntryName, ToolServerEntry] = {}
+    tool_sets: dict[EntryName, ToolSetEntry] = {}
     collections: dict[Annotated[str, AfterValidator(_checked_collection)], CollectionEntry] = {}
     memories: dict[MemoryPlace, MemoryEntry] = {}
     projects: dict[Name, ProjectEntry] = {}

@@ -15,6 +15,7 @@ from a2a_gateway.identity.federation import FederatedIssuer
 from a2a_gateway.jose.keys import KeyFormatError, PublicKey, contains_private_key, load_public_keys
 from a2a_gateway.policy.engine import PolicyEngine
 from a2a_gateway.revision.revision import ACTIONS, Revision
+from a2a_gateway.revision.tool_sets import tool_set_mistakes
 from a2a_gateway.skills.json_schemas import CollectionSchemas, compile_schema
 from a2a_gateway.skills.memory.config import MemoryConfigs
 from a2a_gateway.upstream.a2a.admission import RegisteredAgent
@@ -39,6 +40,7 @@ def build_revision(files: PolicyFiles) -> Revision:
         problems += error.problems
     if not problems:
         problems += _unread_definitions(trust, files)
+    problems += tool_set_mistakes(trust, files[TRUST_FILE])
     loader = _KeyLoader(files, problems)
     clients = {name: loader.client(name, entry) for name, entry in trust.clients.items()}
     issuers = {name: loader.issuer(name, entry) for name, entry in trust.issuers.items()}

@@ -166,7 +166,7 @@ def read_tools(
         elif name in earlier and earlier[name].pinned == pinned:
             tools[name] = earlier[name]
         else:
-            tools[name] = _inspect_tool(server, ToolDefinition(name, pinned), hosts)
+            tools[name] = _inspect_tool(server, ToolDefinition(name, pinned), given, hosts)
     return tools
 
 
@@ -175,8 +175,11 @@ def digest_of_all(definitions: Iterable[PinnedDefinition]) -> str:
     return "sha256:" + hashlib.sha256(digests.encode()).hexdigest()
 
 
-def _inspect_tool(server: RegisteredToolServer, tool: ToolDefinition, hosts: Collection[str]) -> ToolDefinition:
-    inspection, definition = ContentInspection(server.checks, hosts), tool.definition
+def _inspect_tool(
+    server: RegisteredToolServer, tool: ToolDefinition, given: mcp.Json, hosts: Collection[str]
+) -> ToolDefinition:
+    # Only the pinned copy has sorted keys. A model fills in arguments in the order of their schema.
+    inspection, definition = ContentInspection(server.checks, hosts), {name: given[name] for name in tool.definition}
     try:
         if definition["inputSchema"].get("type") != "object" or not tool.validators:
             raise ValueError('its inputSchema has not the type "object"')

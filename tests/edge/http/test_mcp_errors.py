@@ -99,5 +99,7 @@ def test_what_clients_try_as_a_matter_of_course_is_not_recorded_as_refused(gatew
     assert [each.status_code for each in routine] == [405, 405, 404, 200, 400, 202]
     other = gateway.http.put("/mcp", headers=alice.headers)
     records = gateway.audit(100)
-    outcomes = [{it["outcome"] for it in records if it["id"] == each.headers["Decision-Id"]} for each in (*routine, other)]
+    outcomes = [
+        {it["outcome"] for it in records if it["id"] == each.headers["Decision-Id"]} for each in (*routine, other)
+    ]
     assert [each - {"ok"} for each in outcomes] == [{"allow"}] * 6 + [{"deny"}]

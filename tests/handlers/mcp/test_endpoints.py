@@ -213,7 +213,7 @@ def test_a_tool_set_serves_only_its_tools_and_grants_none(gateway, alice, strang
     [
         ("SERVER", "records.get", "cannot both be served"),
         ("store", "records.get", "reserved"),
-        ("_search", "records.get", "not a name"),
+        ("_search", "records.get", "not a valid name"),
         ("mine", "records.gte", 'Did you mean "records.get"?'),
         ("mine", "SERVER__echo", 'Did you mean "SERVER.echo"?'),
         ("mine", "SERVER.ecko", 'Did you mean "echo"?'),
