@@ -103,6 +103,8 @@ class Reason(Enum):
     MCP_VERSION_NOT_SUPPORTED = 400, -32022, "The gateway does not speak that revision of MCP."
     TOOL_NOT_FOUND = 400, -32602, "There is no such tool, or it is withheld until an admin approves it."
     PROMPT_NOT_FOUND = 400, -32602, "There is no such prompt, or it is withheld until an admin approves it."
+    RESOURCE_NOT_FOUND = 400, -32602, "There is no such MCP resource. Before revision 2026-07-28 the code is -32002."
+    SESSION_ENDED = 404, GATEWAY_RPC_CODE, "The caller has ended this MCP session; begin a new one."
     INVALID_REQUEST_STATE = 400, -32602, "The `requestState` is altered, expired, used, or of another call or caller."
     CANCELLED = 409, GATEWAY_RPC_CODE, "The caller cancelled its call of a tool, which may have taken effect."
     INPUT_NOT_ALLOWED = 422, GATEWAY_RPC_CODE, "The tool asked for sampling, elicitation or roots, and may not."

@@ -80,7 +80,7 @@ def resource_for(action: CedarAction, text: str, project: str) -> CedarEntity:
         if kind != GATEWAY.type and "." not in action.name:
             raise PolicyQueryError(f"Name the {kind} that {action.name} is on.")
         entity = GATEWAY if kind == GATEWAY.type else STORE
-    if entity.type != kind:
+    if entity.type not in (kind, *action.also_on):
         raise PolicyQueryError(f"{action.name} is on a resource of the type {kind}; name one.")
     return CedarEntity(kind, f"{project}/{entity.id}") if kind in STORE_TYPES and "/" not in entity.id else entity
 

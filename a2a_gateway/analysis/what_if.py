@@ -127,7 +127,7 @@ class ResolvedQuestion:
 
 def applies(action: CedarAction, resource: CedarEntity) -> bool:
     """Return whether the gateway ever asks policy about this action on this resource."""
-    if action.resource_type != resource.type:
+    if resource.type not in (action.resource_type, *action.also_on):
         return False
     if resource == STORE:
         return action.name not in _SENDING

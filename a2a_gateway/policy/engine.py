@@ -329,7 +329,8 @@ def _fitted(texts: Sequence[str], validation: cedarpy.ValidationResult, actions:
     ever evaluated for one of them and fails, it refuses that call.
     """
     fitted, optional = list(texts), set(SERVED_TYPES) - {"Tool"}
-    schema = cedarpy.Schema.from_str(schema_text(each for each in actions if each.resource_type not in optional))
+    others = (replace(each, also_on=()) for each in actions if each.resource_type not in optional)
+    schema = cedarpy.Schema.from_str(schema_text(others))
     for number in {int(found) for each in validation.errors for found in re.findall(r"\d+", each.policy_id)}:
         raise_if_cancelled()
         names_one = re.search(rf"\b({'|'.join(optional)})\b", without_comments(texts[number]))

@@ -28,6 +28,8 @@ class CedarAction:
     only_by_name: bool = False
     """Whether a rule must name the action to grant it, so that no broad rule grants it by accident."""
     own_scope: Scope | None = None
+    also_on: tuple[str, ...] = ()
+    """The other types of resource that the action applies to."""
 
     @property
     def scope(self) -> Scope:
@@ -160,7 +162,10 @@ _OPERATION_GROUPS: dict[str, ActionGroup] = {
 A2A_ACTIONS = {name: _built_in(name, group, "Agent") for name, group in _OPERATION_GROUPS.items()}
 # Every tool call is a write, because a server's claim that a tool only reads is not trusted.
 CALL_TOOL = _built_in("CallTool", "write", "Tool")
-ANSWER_TOOL = {ask: _built_in(f"Answer{ask.title()}", "write", "Tool") for ask in get_args(InputKind)}
+ANSWER_TOOL = {
+    ask: _built_in(f"Answer{ask.title()}", "write", "Tool", also_on=("Prompt", "Resource"))
+    for ask in get_args(InputKind)
+}
 # These are writes like a tool call, so a broad rule gives them only to those whom it gives the server's tools.
 # As reads, they would give a server's files to everyone who may read any task or record.
 READ_RESOURCE = _built_in("ReadResource", "write", "Resource", own_scope="read")
@@ -268,6 +273,7 @@ def schema_text(actions: Iterable[CedarAction], arguments: str = "") -> str:
     return f"{_ENTITIES}type Arguments = {{{arguments}}};\n" + "".join(
         f'\naction "{action.name}" in [{action.group}] appliesTo {{\n'
         f"  principal: [Client, User{', Anonymous' if action.open_to_anonymous else ''}], "
-        f"resource: [{action.resource_type}], context: {contexts.get(action, 'Context')}\n}};\n"
+        f"resource: [{', '.join((action.resource_type, *action.also_on))}], "
+        f"context: {contexts.get(action, 'Context')}\n}};\n"
         for action in actions
     )

@@ -129,7 +129,10 @@ class Revision:
 
     def served_entity(self, entity_type: str, server: str, name: str = "") -> CedarEntity:
         """Return the Cedar entity of a server's Prompt, Resource or Log. An unknown server's gets one too."""
-        sensitive = server in self.tool_servers and self.tool_servers[server].entry.sensitive is True
+        sensitive = server in self.tool_servers and self.tool_servers[server].entry.sensitive
+        if isinstance(sensitive, list):
+            spellings = {f"prompt:{name}", f"{server}.prompt:{name}"}
+            sensitive = entity_type == "Prompt" and not spellings.isdisjoint(sensitive)
         return served_entity(entity_type, server, name, sensitive=sensitive)
 
     def delegations(self, principal: Principal) -> list[AccessRequest]:
