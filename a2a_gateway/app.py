@@ -66,6 +66,7 @@ from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls
 from a2a_gateway.handlers.mcp.server_call import ServerCallParts
 from a2a_gateway.handlers.mcp.tool_call import ToolHandler
 from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup
+from a2a_gateway.handlers.mcp_agents.call import AgentToolHandler
 from a2a_gateway.handlers.mcp_router import McpRouter
 from a2a_gateway.handlers.mcp_tools.dispatch import ToolDispatcher
 from a2a_gateway.handlers.store.a2a_calls import StoreHandler
@@ -243,7 +244,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         server_calls = ServerCallParts(tool_lookup, open_tool_calls, minter, taints, marker_tag)
         tools = ToolHandler(server_calls)
         mcp_router = McpRouter(
-            ToolDispatcher(tools, skill_runner, new_catalog, tool_lookup),
+            ToolDispatcher(tools, skill_runner, new_catalog, tool_lookup, AgentToolHandler(agents, open_tool_calls)),
             open_tool_calls,
             new_catalog,
         )

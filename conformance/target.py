@@ -144,6 +144,7 @@ class MockSettings(TomlTable):
     agents: list[AgentName] = []
     tool_servers: list[ServerName] = []
     tool_name: str = "{server}.{tool}"
+    agent_tool: str | None = None
     webhook: bool = False
     resolving_host: str | None = None
 

@@ -9,6 +9,7 @@ import re
 from functools import lru_cache
 
 SEPARATOR = "__"
+AGENT_PREFIX = "ask_"
 LONGEST = 64
 _LONGEST_SERVER = 32
 _DIGEST_LENGTH = 12
@@ -19,9 +20,16 @@ _UNFIT_IN_SERVER = re.compile(r"__+|_\Z")  # The first separator in a listed nam
 
 def listed_name(policy_name: str) -> str:
     """Return the listed name for `SERVER.NAME`. Only a part that does not fit is changed."""
-    server, _, own = policy_name.partition(".")
+    server, dot, own = policy_name.partition(".")
+    if not dot:  # An agent's tool has only one name.
+        return policy_name
     prefix = server_part(server) + SEPARATOR
     return prefix + fitted(own, LONGEST - len(prefix))
+
+
+def agent_tool_name(agent: str) -> str:
+    """Return the name of an agent's tool. It has no separator, so no server's tool or skill is listed under it."""
+    return AGENT_PREFIX + server_part(agent)
 
 
 @lru_cache(maxsize=4096)

@@ -5,11 +5,12 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 _ONE_LINE = r"\A[^\x00-\x20\x7f-\xa0]([^\x00-\x1f\x7f-\x9f]*[^\x00-\x20\x7f-\xa0])?\Z"
-_ON_ONE_LINE = "One line, with no blank at either end."
+ON_ONE_LINE = "One line, with no blank at either end."
+NOT_BLANK = "Text that is not blank."
 
 Kind = Literal["observation", "conclusion", "rule"]
-Label = Annotated[str, Meta(max_length=128, pattern=_ONE_LINE, description=_ON_ONE_LINE)]
-Source = Annotated[str, Meta(max_length=1024, pattern=_ONE_LINE, description=_ON_ONE_LINE)]
+Label = Annotated[str, Meta(max_length=128, pattern=_ONE_LINE, description=ON_ONE_LINE)]
+Source = Annotated[str, Meta(max_length=1024, pattern=_ONE_LINE, description=ON_ONE_LINE)]
 Tag = Annotated[
     str,
     Meta(max_length=40, pattern=r"\A[^\s,\x00-\x1f\x7f-\x9f]+\Z", description="One word, such as code-review."),

@@ -40,7 +40,7 @@ def lease_of_item(item: str) -> str:
 
 
 class WriteFence(SkillInput, kw_only=True, omit_defaults=True):
-    """The write is made only while the caller holds this lease, or this work item, with this token."""
+    """Write only while holding this lease, or else this item, with this token."""
 
     lease: ResourceName | None = None
     item: ResourceName | None = None

@@ -18,6 +18,7 @@ from a2a_gateway.guard.origin_label import OriginLabel
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import STORE, AccessRequest, CedarAction, CedarEntity, store_entity
 from a2a_gateway.search.indexes import SearchIndexes
+from a2a_gateway.skills.fields import NOT_BLANK
 from a2a_gateway.skills.json_schemas import CollectionSchemas
 from a2a_gateway.skills.memory.config import MemoryConfigs
 from a2a_gateway.store.store import Store
@@ -25,7 +26,7 @@ from a2a_gateway.store.transaction import Transaction
 
 # These names appear in rules and in the audit log, so they are short and hold no control characters.
 ResourceName = Annotated[str, msgspec.Meta(min_length=1, max_length=128, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
-Prose = Annotated[str, msgspec.Meta(pattern=r"\S", description="Text that is not blank.")]
+Prose = Annotated[str, msgspec.Meta(pattern=r"\S", description=NOT_BLANK)]
 # Integers that a client which reads JSON numbers as doubles gets exactly.
 SafeInteger = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 
@@ -64,6 +65,8 @@ class CatalogEntry:
     description: str
     origin: OriginLabel
     invocation: Callable[[], dict[str, Any]]
+    tool: str | None
+    """The name under which `/mcp` lists it."""
 
     @property
     def summary(self) -> str:

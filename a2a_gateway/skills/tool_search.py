@@ -6,8 +6,7 @@ import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.policy.vocabulary import CedarAction
-from a2a_gateway.protocol.mcp_names import listed_name
-from a2a_gateway.skills.skill import CatalogEntry, CatalogKind, SkillContext, SkillInput, skill
+from a2a_gateway.skills.skill import CatalogKind, SkillContext, SkillInput, skill
 
 
 class SearchToolsInput(SkillInput, kw_only=True):
@@ -59,12 +58,7 @@ class DescribeToolOutput(msgspec.Struct):
 async def search(call: SkillContext, request: SearchToolsInput) -> SearchToolsOutput:
     found = await call.catalog.search(request.query, request.kind, request.limit)
     call.output_origins.extend(entry.origin for entry in found)
-    return SearchToolsOutput([_match_for(entry) for entry in found])
-
-
-def _match_for(entry: CatalogEntry) -> ToolSearchMatch:
-    tool = None if entry.kind == "agent" else listed_name(entry.name)
-    return ToolSearchMatch(entry.name, entry.kind, entry.summary, tool)
+    return SearchToolsOutput([ToolSearchMatch(each.name, each.kind, each.summary, each.tool) for each in found])
 
 
 @skill(

@@ -83,7 +83,7 @@ def target(port: int, grpc_port: int | None, mock_ports: list[int], command: lis
         "stated": {name: value for name, (_, value) in _LIMITS.items()} | {"input_turns": _INPUT_TURNS},
         "mocks": mocks
         | {"agents": list(get_args(AgentName)), "tool_servers": list(get_args(ServerName))}
-        | {"tool_name": "{server}__{tool}"},
+        | {"tool_name": "{server}__{tool}", "agent_tool": "ask_{agent}"},
         "issuer": {"audience": AUDIENCE, "claims": {"scope": "read write", "groups": ["agents"]}},
         "browser": {"app": _BROWSER.app, "other_app": _BROWSER.other_app},
         "direct": {

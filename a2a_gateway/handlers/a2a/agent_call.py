@@ -94,7 +94,7 @@ class AgentCall(InspectedCall, UpstreamCall):
         if model.webhook_in(self.content):
             check_new_config(self.content, self._principal.limits)
 
-    async def perform(self, context: CallContext) -> model.Reply | None:
+    async def perform(self, context: CallContext) -> object:
         try:
             with ExitStack() as reservation:
                 if isinstance(self.content, model.SendMessageRequest) and not self.content.message.task_id:
@@ -172,6 +172,10 @@ class AgentHandler:
     _cards: CardHandler
     _marker_tag: str
 
+    @property
+    def parts(self) -> tuple[AgentLookup, AgentProxyFactory, TaskListerFactory, PushConfigHandler, CardHandler, str]:
+        """The first fields of an `AgentCall`."""
+        return self._lookup, self._new_proxy, self._new_lister, self._push_configs, self._cards, self._marker_tag
+
     def call(self, revision: Revision, principal: Principal, name: str, request: A2aRequest) -> AgentCall:
-        parts = self._lookup, self._new_proxy, self._new_lister, self._push_configs, self._cards, self._marker_tag
-        return AgentCall(*parts, revision, principal, name, request)
+        return AgentCall(*self.parts, revision, principal, name, request)

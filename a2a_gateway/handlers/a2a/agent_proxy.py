@@ -21,7 +21,7 @@ from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.operations import GET_TASK, VERSION, A2aOperation
 from a2a_gateway.state.taints import TaintTracker
-from a2a_gateway.state.task_owners import TaskOwners
+from a2a_gateway.state.task_owners import GONE, TaskOwners
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.upstream.a2a.admission import RegisteredAgent
@@ -150,6 +150,10 @@ class AgentProxy:
         self.ownership.on_task_counted = reservation.close
 
     async def _has_ended(self, decision_id: str, task_id: str) -> bool:
+        state = await self.state_of(task_id, decision_id)
+        return state == GONE or state in model.TERMINAL_STATES
+
+    async def state_of(self, task_id: str, decision_id: str) -> str | None:
         """Ask the agent for a task's state. Nothing reaches the caller, so nothing is inspected or tainted."""
         request, extensions = model.GetTaskRequest(task_id, 0), A2aExtensions(self.extensions.requested)
         replies = self.unchecked_replies(GET_TASK, request, decision_id, extensions)
@@ -157,8 +161,8 @@ class AgentProxy:
             async with aclosing(replies):
                 task = await anext(replies)
         except Refusal as refusal:
-            return refusal.reason is Reason.TASK_NOT_FOUND
-        return isinstance(task, model.Task) and task.status.state in model.TERMINAL_STATES
+            return GONE if refusal.reason is Reason.TASK_NOT_FOUND else None
+        return task.status.state if isinstance(task, model.Task) else None
 
     def unchecked_replies(
         self,

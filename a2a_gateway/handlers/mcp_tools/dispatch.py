@@ -1,4 +1,4 @@
-"""The choice of the call for a `tools/call` request: a store skill, or a tool of an upstream server."""
+"""The choice of the call for a `tools/call` request: a store skill, a tool of an upstream server, or an agent."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,8 @@ from a2a_gateway.guard.origin_label import META_KEY
 from a2a_gateway.handlers.mcp.request import McpRequest
 from a2a_gateway.handlers.mcp.tool_call import ToolCallRequest, ToolHandler
 from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup, tool_not_found
+from a2a_gateway.handlers.mcp_agents.call import AgentToolHandler
+from a2a_gateway.handlers.mcp_tools.search_endpoint import direct_params, name_called_by
 from a2a_gateway.handlers.store.caller_catalog import CatalogFactory
 from a2a_gateway.handlers.store.skill_call import SkillCall, SkillRunner
 from a2a_gateway.protocol import mcp, mcp_names
@@ -23,19 +25,23 @@ class ToolDispatcher:
     _runner: SkillRunner
     _new_catalog: CatalogFactory
     _lookup: ToolLookup
+    _agents: AgentToolHandler
 
     async def await_names(self, message: mcp.Message) -> None:
         """Wait for the servers' first lists after a start, if the message has a name that only they can resolve."""
-        name = (message.params or {}).get("name")
+        name = name_called_by(message)
         if isinstance(name, str) and any(map(mcp_names.has_digest, name.split(mcp_names.SEPARATOR, 1))):
             await self._lookup.await_first_lists()
 
     def call(self, request: McpRequest) -> Call:
-        return self.call_with(request, request.params(mcp.CallParams))
-
-    def call_with(self, request: McpRequest, params: mcp.CallParams) -> Call:
-        revision, principal = request.revision, request.principal
-        name = request.endpoint.policy_name(params.name, revision, self._new_catalog(revision, principal).callable_at)
+        revision, principal, params = request.revision, request.principal, request.params(mcp.CallParams)
+        params = direct_params(params) if request.endpoint.kind == "search" else params
+        catalog = self._new_catalog(revision, principal)
+        name = request.endpoint.policy_name(params.name, revision, catalog.callable_at)
+        if "." not in name and (agent := catalog.agent_called(name)):
+            if not request.endpoint.includes_tool(mcp_names.agent_tool_name(agent)):
+                raise tool_not_found("not served at this endpoint")
+            return self._agents.call(request, agent, params)
         if "." not in name:  # A forbidden tool's name with a digest gets the same answer as a name that nothing has.
             meant = request.endpoint.policy_name(name, revision, self._known_names)
             raise tool_not_found(f"policy does not permit {meant}" if meant != name else "not a tool's name")

@@ -7,8 +7,10 @@ import msgspec
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import CallContext
 from a2a_gateway.handlers.mcp.request import McpProtocolCall, McpRequest
+from a2a_gateway.handlers.mcp_tools.search_endpoint import search_tools
 from a2a_gateway.handlers.store.caller_catalog import CatalogFactory
 from a2a_gateway.protocol import mcp
+from a2a_gateway.revision.permitted_skills import permitted_skills
 
 _PAGE_TOOLS, _PAGE_BYTES = 1000, 768 * 1024
 
@@ -26,6 +28,9 @@ class ToolListCall(McpProtocolCall):
         request, context.details["method"] = self._request, "tools/list"
         if not isinstance(cursor := (request.message.params or {}).get("cursor") or "", str):
             raise Refusal(Reason.INVALID_PARAMS, "The cursor is not one that this list gave.")
+        if request.endpoint.kind == "search":
+            skills = await permitted_skills(request.revision, context.principal)
+            return {"tools": search_tools(skills)} | request.cache_hints
         tools: list[mcp.Json] = []
         page, room = {"tools": tools} | request.cache_hints, _PAGE_BYTES
         async for tool in self._new_catalog(request.revision, context.principal).tools_after(cursor, request.endpoint):

@@ -4,22 +4,25 @@ import re
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 from a2a_gateway._lib.shares import let_others_run
 from a2a_gateway.cards.publish import agent_url
-from a2a_gateway.config.fields import STORE_AGENT
+from a2a_gateway.config.fields import NAME_PATTERN, STORE_AGENT
 from a2a_gateway.guard.origin_label import GATEWAY_ORIGIN
 from a2a_gateway.handlers.a2a.agent_lookup import AgentLookup
 from a2a_gateway.handlers.mcp.endpoint import McpEndpoint
 from a2a_gateway.handlers.mcp.tool_lookup import ServerTool, ToolLookup
-from a2a_gateway.handlers.store.skill_tools import skill_tool
+from a2a_gateway.handlers.mcp_agents.arguments import OPERATIONS_BY_ACTION
+from a2a_gateway.handlers.mcp_agents.definition import agent_description, agent_tool
+from a2a_gateway.handlers.store.skill_tools import listed_skill_tool, skill_tool
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tokens import MCP_PATH
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, CALL_TOOL, AccessRequest
 from a2a_gateway.protocol import mcp
-from a2a_gateway.protocol.mcp_names import listed_name
-from a2a_gateway.protocol.operations import SEND, STREAM
+from a2a_gateway.protocol.mcp_names import AGENT_PREFIX, agent_tool_name, has_digest, listed_name
+from a2a_gateway.protocol.operations import SEND, STREAM, A2aOperation
 from a2a_gateway.revision.permitted_skills import permitted_skills
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.skills.catalog import SKILLS
@@ -46,9 +49,17 @@ class CallerCatalog:
     """Policy's decision for each class of tools that the rules treat alike."""
 
     async def tools_after(self, name: str, endpoint: McpEndpoint) -> AsyncIterator[mcp.Json]:
-        """Yield the definitions of the endpoint's tools and skills whose listed names sort after `name`, in order."""
+        """Yield the definitions of the endpoint's tools whose listed names sort after `name`, in order."""
         skills = await permitted_skills(self._revision, self._principal)
-        listed: dict[str, tuple[mcp.Json, ServerTool | None]] = {skill: (skill_tool(skill), None) for skill in skills}
+        listed: dict[str, tuple[mcp.Json, ServerTool | None]] = {
+            each: (listed_skill_tool(each), None) for each in skills
+        }
+        for agent in self._revision.agents.values():
+            await let_others_run()
+            if endpoint.includes_tool(agent_tool_name(agent.name)) and self._may_perform(SEND, agent):
+                await self._agents.await_first_fetch(agent)  # An editor lists once, perhaps just after a start.
+                if route := self._route_to(agent):
+                    listed[agent_tool_name(agent.name)] = self._agent_tool(route), None
         for server, tool in await self._tools.in_service(self._revision, afresh=True):
             listed[tool.shown["name"]] = tool.shown, (server, tool)
         names = {endpoint.listed_name(each): each for each in listed if endpoint.includes_tool(each)}
@@ -63,6 +74,18 @@ class CallerCatalog:
         """Yield the server's own names for its known tools that the caller may call."""
         registered = self._revision.tool_servers[server]
         return (tool.name for tool in self._tools.known_at(server) if self._may_call(registered, tool))
+
+    def agent_called(self, sent: str) -> str | None:
+        """Return the agent whose tool has this name, or would have. Its own name does too, if the caller may ask it.
+
+        The result depends on no agent that the caller may not use, or a refusal would show which exist.
+        """
+        own = sent.removeprefix(AGENT_PREFIX)
+        if own != sent and NAME_PATTERN.fullmatch(own) and agent_tool_name(own) == sent:
+            return own
+        agents = self._revision.agents
+        named = [each for each in agents if agent_tool_name(each) == sent] if has_digest(sent) else [sent]
+        return next((each for each in named if each in agents and self._may_perform(SEND, agents[each])), None)
 
     async def search(self, query: str, kind: CatalogKind | None, most: int) -> list[CatalogEntry]:
         """Return the best matches. Policy is asked after ranking, so that a large registry costs few decisions."""
@@ -96,7 +119,9 @@ class CallerCatalog:
         for server, tool in tools:
             if tool.shown["name"] == dotted and self._may_call(server, tool):
                 return self._tool_entry(server, tool)
-        return next((entry for entry in await self._skills_and_agents() if entry.name in (dotted, name)), None)
+        entries = await self._skills_and_agents()
+        listed = (entry for entry in entries if entry.tool == name)
+        return next(chain(listed, (entry for entry in entries if entry.name in (dotted, name))), None)
 
     def _may_call(self, server: RegisteredToolServer, tool: ToolDefinition) -> bool:
         entity = server.entity_of(tool.name)
@@ -105,30 +130,46 @@ class CallerCatalog:
         return self._callable[key]
 
     async def _skills_and_agents(self) -> list[CatalogEntry]:
-        skills = [SKILLS[name] for name in await permitted_skills(self._revision, self._principal)]
-        entries = [
-            CatalogEntry(each.name, "skill", each.description, GATEWAY_ORIGIN, partial(self._skill_usage, each.name))
-            for each in skills
-        ]
+        entries = [self._skill_entry(name) for name in await permitted_skills(self._revision, self._principal)]
         for agent in self._revision.agents.values():
             await let_others_run()
             if entry := self._agent_entry(agent):
                 entries.append(entry)
         return entries
 
+    def _skill_entry(self, name: str) -> CatalogEntry:
+        invocation = partial(self._skill_usage, name)
+        return CatalogEntry(name, "skill", SKILLS[name].description, GATEWAY_ORIGIN, invocation, listed_name(name))
+
     def _agent_entry(self, agent: RegisteredAgent) -> CatalogEntry | None:
-        if not (self._agents.is_available(agent) and (route := self._agents.known_route(agent.name))):
+        route = self._route_to(agent)
+        operation = route and next((each for each in (SEND, STREAM) if self._may_perform(each, agent)), None)
+        if not (route and operation):
             return None
-        for operation in (SEND.name, STREAM.name):
-            if self._revision.permits_if_approved(self._principal, AccessRequest(A2A_ACTIONS[operation], agent.entity)):
-                invocation = partial(self._agent_usage, agent.name, operation, {"text": "..."})
-                origin = agent.origin(route.card.kid, route.findings, None)
-                return CatalogEntry(agent.name, "agent", _agent_description(route), origin, invocation)
-        return None
+        tool = agent_tool_name(agent.name) if operation is SEND else None
+
+        def invocation() -> dict[str, Any]:
+            as_tool = self._tool_usage(self._agent_tool(route)) if tool else {}
+            return as_tool | self._agent_usage(agent.name, operation.name, {"text": "..."})
+
+        origin = agent.origin(route.card.kid, route.findings, None)
+        return CatalogEntry(agent.name, "agent", agent_description(route), origin, invocation, tool)
+
+    def _agent_tool(self, route: AgentRoute) -> mcp.Json:
+        actions = [action for action, each in OPERATIONS_BY_ACTION.items() if self._may_perform(each, route.agent)]
+        return agent_tool(route, actions)
+
+    def _route_to(self, agent: RegisteredAgent) -> AgentRoute | None:
+        return self._agents.known_route(agent.name) if self._agents.is_available(agent) else None
+
+    def _may_perform(self, operation: A2aOperation, agent: RegisteredAgent) -> bool:
+        request = AccessRequest(A2A_ACTIONS[operation.name], agent.entity)
+        return self._revision.permits_if_approved(self._principal, request)
 
     def _tool_entry(self, server: RegisteredToolServer, tool: ToolDefinition) -> CatalogEntry:
         origin, invocation = server.origin(tool.name, tool.findings, None), partial(self._tool_usage, tool.shown)
-        return CatalogEntry(tool.shown["name"], "tool", _description(tool), origin, invocation)
+        name = tool.shown["name"]
+        return CatalogEntry(name, "tool", _description(tool), origin, invocation, listed_name(name))
 
     def _tool_usage(self, shown: mcp.Json) -> dict[str, Any]:
         """Return how to call a tool over MCP."""
@@ -154,14 +195,6 @@ CatalogFactory = Callable[[Revision, Principal], CallerCatalog]
 
 def _description(tool: ToolDefinition) -> str:
     return str(tool.shown.get("description") or tool.shown.get("title") or "")
-
-
-def _agent_description(route: AgentRoute) -> str:
-    skills = (
-        f"{each.get('name', '')}: {each.get('description', '')} {' '.join(each.get('tags', []))}"
-        for each in route.shown.get("skills", [])
-    )
-    return "\n".join([route.shown.get("description", ""), *skills])
 
 
 def _score(wanted: frozenset[str], name: str, description: str) -> int:

@@ -8,6 +8,7 @@ from a2a_gateway.guard.origin_label import GATEWAY_ORIGIN, META_KEY
 from a2a_gateway.protocol import mcp
 from a2a_gateway.protocol.mcp_names import listed_name
 from a2a_gateway.skills.catalog import SKILLS
+from a2a_gateway.skills.listed_schemas import listed_input, listed_output
 
 _SKILL_NAME = re.compile(rf"\b({'|'.join(map(re.escape, SKILLS))})\b")
 
@@ -17,6 +18,14 @@ def skill_tool(name: str) -> mcp.Json:
     """Return a skill's definition. Its descriptions name other skills as a model sees them listed."""
     tool: mcp.Json = _with_listed_names(SKILLS[name].as_tool)
     return tool | {"_meta": {META_KEY: GATEWAY_ORIGIN.as_json()}}
+
+
+@cache
+def listed_skill_tool(name: str) -> mcp.Json:
+    """Return a skill's definition for `tools/list`, with the short forms of its schemas."""
+    tool = skill_tool(name)
+    schemas = {"inputSchema": listed_input(tool["inputSchema"]), "outputSchema": listed_output(tool["outputSchema"])}
+    return tool | schemas
 
 
 def _with_listed_names(value: Any, key: str = "") -> Any:
