@@ -19,7 +19,7 @@ from a2a_gateway.jose.keys import PublicKey, generate_pem, load_public_keys
 from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.rules import CedarRule
-from a2a_gateway.policy.vocabulary import CedarEntity
+from a2a_gateway.policy.vocabulary import SERVED_TYPES, CedarEntity
 from a2a_gateway.policy_editing.cedar_text import outlines_in, rewrite_rules
 from a2a_gateway.policy_editing.policy_edit import Notify, PolicyEdit
 from a2a_gateway.policy_editing.policy_files import edit_lock
@@ -39,19 +39,20 @@ def read_trust(home: Home) -> TrustConfig:
 
 
 def names_in_rules(kind: EntryKind, name: str, named: Iterable[CedarEntity]) -> set[CedarEntity]:
-    """Returns those of a rule's entities that refer to this entry, or to one of its users or tools."""
-    exact, prefix = {
-        "client": ({CedarEntity("Client", name), CedarEntity("client", name)}, None),
-        "user": ({CedarEntity("User", f"{LOCAL_ISSUER}/{name}")}, None),
-        "issuer": ({CedarEntity("issuer", name)}, CedarEntity("User", f"{name}/")),
-        "agent": ({CedarEntity("Agent", name)}, None),
+    """Returns those of a rule's entities that refer to this entry, or to one of its users, tools, prompts or resources."""
+    served = [CedarEntity(each, f"{name}.") for each in SERVED_TYPES]
+    exact, prefixes = {
+        "client": ({CedarEntity("Client", name), CedarEntity("client", name)}, []),
+        "user": ({CedarEntity("User", f"{LOCAL_ISSUER}/{name}")}, []),
+        "issuer": ({CedarEntity("issuer", name)}, [CedarEntity("User", f"{name}/")]),
+        "agent": ({CedarEntity("Agent", name)}, []),
         "tool set": (set(), None),
-        "tool": ({CedarEntity("ToolServer", name)}, CedarEntity("Tool", f"{name}.")),
+        "tool": ({CedarEntity("ToolServer", name), CedarEntity("Log", name)}, served),
     }[kind]
     return {
         each
         for each in named
-        if each in exact or (prefix and each.type == prefix.type and each.id.startswith(prefix.id))
+        if each in exact or any(each.type == one.type and each.id.startswith(one.id) for one in prefixes)
     }
 
 
