@@ -67,6 +67,7 @@ from a2a_gateway.handlers.mcp.server_call import ServerCallParts
 from a2a_gateway.handlers.mcp.tool_call import ToolHandler
 from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup
 from a2a_gateway.handlers.mcp_agents.call import AgentToolHandler
+from a2a_gateway.handlers.mcp_prompts.handler import PromptHandler
 from a2a_gateway.handlers.mcp_router import McpRouter
 from a2a_gateway.handlers.mcp_tools.dispatch import ToolDispatcher
 from a2a_gateway.handlers.store.a2a_calls import StoreHandler
@@ -247,6 +248,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
             ToolDispatcher(tools, skill_runner, new_catalog, tool_lookup, AgentToolHandler(agents, open_tool_calls)),
             open_tool_calls,
             new_catalog,
+            PromptHandler(server_calls),
         )
         a2a = A2aHandlers(agents, StoreHandler(skill_runner, publisher))
 

@@ -9,6 +9,7 @@ from a2a_gateway.handlers.mcp.control_calls import DeclinedCall, OneWayCall, Pin
 from a2a_gateway.handlers.mcp.handshake import HandshakeCall, OfferPart
 from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls
 from a2a_gateway.handlers.mcp.request import McpRequest
+from a2a_gateway.handlers.mcp_prompts.handler import PromptHandler
 from a2a_gateway.handlers.mcp_tools.dispatch import ToolDispatcher
 from a2a_gateway.handlers.mcp_tools.listing import ToolListCall
 from a2a_gateway.handlers.store.caller_catalog import CatalogFactory
@@ -24,11 +25,15 @@ class McpRouter:
         tools: ToolDispatcher,
         open_calls: OpenToolCalls,
         new_catalog: CatalogFactory,
+        prompts: PromptHandler,
     ) -> None:
-        offer: list[OfferPart] = []
+        offer: list[OfferPart] = [prompts.offer]
         in_every_revision: _Methods = {
             "tools/list": partial(ToolListCall, new_catalog),
             "tools/call": tools.call,
+            "prompts/list": prompts.listing,
+            "prompts/get": prompts.get,
+            "completion/complete": prompts.complete,
         }
         self._modern: _Methods = {
             **in_every_revision,
