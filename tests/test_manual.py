@@ -239,8 +239,9 @@ RECIPES = (ROOT / "docs/cookbook.md").read_text().split("\n## ")[1:]
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda text: text.partition("\n")[0])
 def test_a_recipe_passes_its_tests_and_is_needed_for_them(recipe):
-    rules, tests = re.findall(r"^```\w+\n(.*?)^```", recipe, re.DOTALL | re.MULTILINE)
+    *declarations, rules, tests = re.findall(r"^```\w+\n(.*?)^```", recipe, re.DOTALL | re.MULTILINE)
     files = files_with(block("docs/cookbook.md#cookbook", "cedar"), tests)
+    files["policy/trust.toml"] += "".join(declarations)
     files["policy/base.cedar"] = (ROOT / "policy/starter.cedar").read_text()
     revision = build_revision(files | {"policy/recipe.cedar": rules})
     assert ({each.failure for each in run_tests(revision)}, warnings_of(revision)) == ({None}, [])

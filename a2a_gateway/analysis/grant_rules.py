@@ -102,7 +102,8 @@ class GrantRule:
         for who in members or [self.holder]:
             for call in self.granted_calls:
                 asked = call if who == self.holder else msgspec.structs.replace(call, principal=str(who), project=None)
-                if (summary := decide_all(revision, (asked,))).outcome != "allow":
+                summary = decide_all(revision, (asked,))
+                if (summary := summary.best or summary).outcome != "allow":
                     places = "".join(f" ({each.file}:{each.line})" for each in reports_of(revision, summary.rules))
                     found.append(f"{call.action} by {who} is still {OUTCOMES[summary.outcome]}: {summary.why}{places}")
                     break

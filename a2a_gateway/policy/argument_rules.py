@@ -62,7 +62,7 @@ class ArgumentRule:
 
         The text is edited, because Cedar writes a rule from JSON with more brackets than its parser can take.
         """
-        literals = set()
+        literals = set[str]()
         for each in comparisons_in(self._body["conditions"]):
             if not self._kinds.get(each.name, set()).isdisjoint(CASELESS_KINDS):
                 literals.update(f'"{text}"' for text in (*each.values, *map("*".join, each.patterns)))

@@ -38,8 +38,10 @@ REDUCED = [
 REFUSED = {
     "path": {
         "not an absolute path": ["", "docs/a", "~/a", "./a", "C:\\docs", "file:///docs", " /docs"],
-        '"." or ".."': ["/docs/..", "/docs/../a", "/docs/./a", "/docs/..;/a", "/docs/.*/a", "/docs/.../a"]
-        + ["/docs/\uff0e\uff0e/a", "/docs/\u2025/a", "/docs/\u200c../a", "/docs/.. "],
+        '"." or ".."': [
+            *("/docs/..", "/docs/../a", "/docs/./a", "/docs/..;/a", "/docs/.*/a", "/docs/.../a"),
+            *("/docs/\uff0e\uff0e/a", "/docs/\u2025/a", "/docs/\u200c../a", "/docs/.. "),
+        ],
         "doubled slash": ["//docs", "/docs//a"],
         "ends with a slash": ["/docs/", "/docs/a.md/"],
         "backslash": ["/docs/a\\..\\b", "/docs/a\uff3cb"],
@@ -53,8 +55,7 @@ REFUSED = {
         "not a string": [1, True, {"path": "/docs"}],
     },
     "url_host": {
-        "does not begin": ["example.com", "//example.com", "ftp://example.com", "file:///a", "https:example.com"]
-        + ["http\u017f://example.com"],
+        "does not begin": ["a.test", "//a.test", "ftp://a.test", "file:///a", "https:a.test", "http\u017f://a.test"],
         "user name": ["https://example.com@b.example", "https://a:b@example.com/", "https://example.com#@b.example"],
         "space or a backslash": ["https://example.com\\@b.example", "https://example.com/ https://b.example"],
         "control character": ["https://exam\tple.com", "https://example.com/\r\nHost: b"],
@@ -66,10 +67,14 @@ REFUSED = {
         "single dots": ["https:///example.com", "https://a..example", "https://ex%61mple.com", "https://a;b.example"],
     },
     "mail_domain": {
-        "one bare address": ["Ann <a@example.com>", "a@b.example@example.com", "a@example.com,b", "a@example.com;"]
-        + ['"a b"@example.com', "a(b)@example.com", "a@example.com\n", "a@example.com\r\nBcc: b", "example.com"],
-        'before its "@"': [f"{each}@example.com" for each in ("a%b.example", "b.example!a", "=?x?q?=40?=", "|a", "")]
-        + ["-oa@example.com", "a..b@example.com", "a\uff20b.example@example.com"],
+        "one bare address": [
+            *("Ann <a@example.com>", "a@b.example@example.com", "a@example.com,b", "a@example.com;"),
+            *('"a b"@example.com', "a(b)@example.com", "a@example.com\n", "a@example.com\r\nBcc: b", "example.com"),
+        ],
+        'before its "@"': [
+            f"{each}@example.com"
+            for each in ("a%b.example", "b.example!a", "=?x?q?=40?=", "|a", "", "-oa", "a..b", "a\uff20b.example")
+        ],
         "ends with a dot": ["a@example.com."],
         "not ASCII": ["a@ex\u0430mple.com"],
         "single dots": ["a@[127.0.0.1]", "a@", "a@example.com\0"],

@@ -258,6 +258,9 @@ def test_bad_questions_and_every_kind_of_record_get_a_page(firm, gateway, admin)
         ({}, "A rule permits it"),
         ({"principal": "sales-boot"}, "Did you mean"),
         ({"proof": "x"}, "proof"),
+        ({"arguments": '{"a": 1}'}, "arguments only in CallTool"),
+        ({"arguments": "{"}, "Expected `object"),
+        ({"action": "CallTool", "resource": "crm.a", "arguments": '{"a": 1}'}, "--arguments="),
     ):
         assert said in admin.get("/console/policy/what-if", params=asked | change).raise_for_status().text
     assert "sales-may-use-agents" in admin.get("/console/policy/access?resource=pricing").text
