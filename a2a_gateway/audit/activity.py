@@ -12,7 +12,10 @@ from a2a_gateway.audit.reader import AuditReader
 
 _MOST_REASONS, _MOST_LINKS = 10, 100
 _SIGN_IN_PAGE = f"principal IS NULL AND coalesce({record_field('via')}, '') = 'console'"
-_CALLS = f"kind = 'decision' AND time >= ? AND NOT (CASE outcome WHEN 'allow' THEN {ROUTINE} ELSE {_SIGN_IN_PAGE} END)"
+# An MCP client's first request has no token, because the 401 is what tells it where to get one.
+_MCP_CHALLENGE = f"coalesce({record_field('via')} = 'mcp' AND {record_field('reason')} = 'UNAUTHENTICATED', false)"
+_IS_ROUTINE = f"CASE outcome WHEN 'allow' THEN {ROUTINE} ELSE {_SIGN_IN_PAGE} OR {_MCP_CHALLENGE} END"
+_CALLS = f"kind = 'decision' AND time >= ? AND NOT ({_IS_ROUTINE})"
 _FAILURES = f"kind = 'result' AND time >= ? AND outcome = 'failed' AND {record_field('details.operation')} IS NULL"
 # All of the store's resources count as one target, and so do each server's tools.
 _CALLED = r"""CASE WHEN resource LIKE 'Tool::%' THEN regexp_replace(resource, '^Tool::"([^.]*).*', 'ToolServer::"\1"')

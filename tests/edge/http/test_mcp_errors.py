@@ -103,3 +103,15 @@ def test_what_clients_try_as_a_matter_of_course_is_not_recorded_as_refused(gatew
         {it["outcome"] for it in records if it["id"] == each.headers["Decision-Id"]} for each in (*routine, other)
     ]
     assert [each - {"ok"} for each in outcomes] == [{"allow"}] * 6 + [{"deny"}]
+
+
+def test_the_overview_counts_a_bad_token_and_not_the_request_that_finds_the_login(gateway):
+    def refusals():
+        activity = gateway.http.get("/admin/v1/audit/activity", headers=admin).json()
+        return sum(slot["refused"] for slot in activity["slots"])
+
+    admin = {"Authorization": "Bearer " + gateway.cli("token").out.strip()}
+    before = refusals()
+    for headers in ({}, {}, {"Authorization": "Bearer garbled"}):
+        assert gateway.record_of(gateway.http.post("/mcp", headers=headers))["outcome"] == "deny"
+    assert refusals() == before + 1
