@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from conformance.mocks.listener import MockReply, ReceivedRequest
+from conformance.mocks.prompts import MockPrompts
 from conformance.protocol.json_values import Json, object_at, text_at, value_at
 
 REVISION = "2026-07-28"
@@ -26,7 +27,7 @@ class MockToolServer:
         self.reset()
 
     def reset(self) -> None:
-        self.definitions = list(self._approved)
+        self.definitions, self.prompts = list(self._approved), MockPrompts(self.name)
         self.script: Callable[[Json], Json] = lambda _: text_result(f"from {self.name}", structuredContent={"n": 1})
 
     def serve(self, request: ReceivedRequest) -> MockReply:
@@ -34,12 +35,22 @@ class MockToolServer:
         response: Json
         match text_at(call, "method"):
             case "server/discover":
-                response = {"result": uncached | {"supportedVersions": [REVISION], "capabilities": {"tools": {}}}}
+                capabilities: Json = {"tools": {}, "prompts": {}, "completions": {}}
+                offer = {"capabilities": capabilities, "instructions": self.prompts.instructions}
+                response = {"result": uncached | {"supportedVersions": [REVISION]} | offer}
             case "tools/list":
                 response = {"result": uncached | {"tools": self.definitions}}
             case "tools/call":
                 self._calls.append(request)
                 response = {"result": self.script(object_at(call, "params"))}
+            case "prompts/list":
+                response = {"result": uncached | {"prompts": self.prompts.definitions}}
+            case "prompts/get":
+                self._calls.append(request)
+                response = {"result": self.prompts.result}
+            case "completion/complete":
+                self._calls.append(request)
+                response = {"result": {"resultType": "complete", "completion": {"values": ["world"]}}}
             case _:
                 response = {"error": {"code": -32601, "message": "Method not found"}}
         return MockReply({"jsonrpc": "2.0", "id": value_at(call, "id")} | response)
