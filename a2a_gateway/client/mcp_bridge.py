@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import suppress
 from typing import BinaryIO
 
 import httpx
@@ -12,6 +13,7 @@ from a2a_gateway.errors import Reason
 from a2a_gateway.protocol import mcp, sse
 
 _MAX_EVENT_BYTES = 256 * 2**20  # The gateway enforces the real limit.
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 1, 60
 
 
 class McpStdioBridge:
@@ -21,6 +23,7 @@ class McpStdioBridge:
         self._http, self._url, self._out = http, url, out
         self._session: dict[str, str] = {}
         self._calls: dict[object, asyncio.Task[None]] = {}
+        self._listening: set[asyncio.Task[None]] = set()
 
     async def run(self, lines: BinaryIO) -> None:
         """Forward messages until the input ends and every request has its response."""
@@ -45,11 +48,37 @@ class McpStdioBridge:
                         call.cancel()  # Over HTTP, closing the request is what cancels it.
                 elif message.method == "initialize":
                     await self._forward(message, line)  # Later messages need the headers of its response.
+                    self._stop_listening()
+                    self._listening.add(tasks.create_task(self._listen_to_session()))
                 else:
                     task = tasks.create_task(self._forward(message, line))
                     if message.method and message.id is not None:
                         self._calls[key := str(message.id)] = task
                         task.add_done_callback(lambda _, key=key: self._calls.pop(key, None))  # type: ignore[misc]
+                    if message.method == "subscriptions/listen":
+                        self._listening.add(task)
+                        task.add_done_callback(self._listening.discard)
+            self._stop_listening()
+
+    def _stop_listening(self) -> None:
+        while self._listening:
+            self._listening.pop().cancel()
+
+    async def _listen_to_session(self) -> None:
+        """Relay the session's notifications. The stream is opened again whenever it ends, as it does with its token."""
+        pause, headers = _FIRST_PAUSE_SECONDS, self._session | {"Accept": sse.MEDIA_TYPE}
+        while mcp.SESSION_HEADER in headers:
+            with suppress(LoginError, httpx.HTTPError, msgspec.DecodeError):
+                async with self._http.stream("GET", self._url, headers=headers) as response:
+                    if response.status_code == httpx.codes.METHOD_NOT_ALLOWED:
+                        return
+                    if response.is_success:
+                        pause, reader = _FIRST_PAUSE_SECONDS, sse.SseReader(_MAX_EVENT_BYTES)
+                        async for chunk in response.aiter_bytes():
+                            for event in reader.feed(chunk):
+                                self._relay(event, None)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _MAX_PAUSE_SECONDS)
 
     async def _forward(self, message: mcp.Message, line: bytes) -> None:
         version, request_id = message.meta.get(mcp.VERSION_KEY), message.id if message.method else None
