@@ -151,7 +151,14 @@ class AgentEntry(UpstreamEntry):
 class ToolServerEntry(UpstreamEntry):
     """A tool server entry is a `[tools.NAME]` table: an MCP server's URL, or its program and sandbox."""
 
-    url: Url | None = setting(None, "The server's streamable HTTP endpoint.")
+    url: Url | None = setting(None, "The server's HTTP endpoint.")
+    transport: Literal["streamable-http", "sse"] = setting(
+        "streamable-http", "The transport at `url`. `sse` is the HTTP+SSE transport of MCP 2024-11-05."
+    )
+    send_token: bool = setting(True, "Whether a server without `header` or `oauth` is sent the minted token.")
+    protocol_version: Literal["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"] | None = setting(
+        None, "The only revision of MCP to speak with the server. If it is unset, the newest is found."
+    )
     command: list[str] | None = setting(
         None, "A program's absolute path and arguments, in place of `url`.", min_length=1
     )
@@ -189,6 +196,10 @@ class ToolServerEntry(UpstreamEntry):
         elif any((self.sha256, self.env, self.pass_env, self.allow, self.allow_read, self.shared, not self.sandbox)):
             message = "sha256, env, pass_env, allow, allow_read, sandbox and shared are for a command"
             raise InvalidSetting(message, "remove them")
+        if self.command and (self.transport == "sse" or not self.send_token):
+            raise InvalidSetting("transport and send_token are for a url", "remove them")
+        if self.transport == "sse" and self.protocol_version == "2026-07-28":
+            raise InvalidSetting("this revision has no HTTP+SSE", "remove one of the two", key=("protocol_version",))
         self._check_credentials({"url": self.url}, self.url or "")
         return self
 

@@ -8,6 +8,7 @@ KEEP_ALIVE = b": keep-alive\n\n"
 
 _KEEP_ALIVE_NAMES = frozenset({b"ping", b"heartbeat", b"keepalive", b"keep-alive", b"keep_alive"})
 _END_MARK = b"[DONE]"  # As OpenAI's API ends its streams.
+_EVENT_ID = re.compile(rb" ?([!-~][ -~]{0,1023})")  # It must fit into a header.
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
@@ -33,6 +34,10 @@ class SseReader:
         self._name = b""
         self.event_name = b""
         """The name of the event that was yielded last."""
+        self.last_event_id: str | None = None
+        """The id of the last whole event that had one, from which the stream can be resumed."""
+        self.retry_seconds: float | None = None
+        self._id: str | None = None
         self._after_carriage_return = False
         self._at_first_line = True
 
@@ -43,6 +48,13 @@ class SseReader:
     @property
     def held_bytes(self) -> int:
         return len(self._line) + len(self._data)
+
+    def resumed(self) -> "SseReader":
+        """Return a reader for the stream that continues this one."""
+        reader = SseReader(self._max_event_bytes)
+        reader.last_event_id = reader._id = self.last_event_id
+        reader.retry_seconds = self.retry_seconds
+        return reader
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         if not chunk:
@@ -77,10 +89,15 @@ class SseReader:
         if not line:
             data, self._data = bytes(self._data[:-1]), bytearray()
             self.event_name, self._name = self._name, b""
+            self.last_event_id = self._id
             return None if self.event_name in _KEEP_ALIVE_NAMES or data == _END_MARK else data
         name, _, value = line.partition(b":")
         if name == b"data":
             self._data += value.removeprefix(b" ") + b"\n"
         elif name == b"event":
             self._name = bytes(value[:32].strip().lower())
+        elif name == b"id":
+            self._id = found[1].decode() if (found := _EVENT_ID.fullmatch(value)) else None
+        elif name == b"retry" and (digits := value.strip()).isdigit() and len(digits) < 10:
+            self.retry_seconds = int(digits) / 1000
         return None

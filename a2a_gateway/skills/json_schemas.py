@@ -21,6 +21,10 @@ _MAX_FAULTS = 5000
 _MAX_SUBSCHEMAS = 10_000
 
 
+class SchemaTooComplex(ValueError):
+    """This error means that a schema may be valid, and would take too long to apply."""
+
+
 @dataclass(frozen=True)
 class CompiledJsonSchema:
     """A JSON Schema that is ready to validate values."""
@@ -74,7 +78,7 @@ def compile_tool_schema(schema: dict[str, Any]) -> CompiledJsonSchema:
     A `format` is only an annotation, and a pattern may use lookaround, with bounded backtracking.
     """
     if _count_subschemas(schema) > _MAX_SUBSCHEMAS:
-        raise ValueError("its references multiply, or go too deep")
+        raise SchemaTooComplex("its references multiply, or go too deep")
     options = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
     return _compiled(schema, validate_formats=False, pattern_options=options)
 

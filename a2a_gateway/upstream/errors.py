@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import partial
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol.error_details import UpstreamRpcError
@@ -55,18 +56,19 @@ def from_agent_error(error: UpstreamRpcError, internal_hosts: Collection[str], s
         return invalid_reply("the agent itself found it invalid", cause)
     if error.code not in _PASSED_ON:
         return Refusal(Reason.UPSTREAM_ERROR, f"The agent failed with error {error.code}.", cause=cause)
+    reason, clean = _PASSED_ON[error.code], partial(scrubbed, internal_hosts=internal_hosts, secrets=secrets)
+    violations = {clean(field): clean(text) for field, text in error.violations.items()}
+    message = clean(error.message) or reason.meaning
+    return Refusal(reason, message, cause=cause, violations=violations, quotes_upstream=True)
+
+
+def scrubbed(text: str, internal_hosts: Collection[str], secrets: Collection[str]) -> str:
+    """Return an upstream's error text at a bounded length, and without addresses or the `secrets`."""
+    for secret in filter(None, secrets):
+        text = text.replace(secret, "[secret]")
+    # The cut is at a space, because the guard could not recognise half a secret.
+    if len(text) > _MAX_ERROR_CHARACTERS:
+        text = text[:_MAX_ERROR_CHARACTERS].rpartition(" ")[0] + " [cut short]"
     hosts = "|".join(map(re.escape, internal_hosts))
     address = rf"\w+://\S+|(?<![\w.-])\[?({hosts}|\d+\.\d+\.\d+\.\d+)\]?(:\d+)?(?![\w-])"
-
-    def scrubbed(text: str) -> str:
-        for secret in filter(None, secrets):
-            text = text.replace(secret, "[secret]")
-        # The cut is at a space, because the guard could not recognise half a secret.
-        if len(text) > _MAX_ERROR_CHARACTERS:
-            text = text[:_MAX_ERROR_CHARACTERS].rpartition(" ")[0] + " [cut short]"
-        return re.sub(address, "[address]", text, flags=re.IGNORECASE)
-
-    reason = _PASSED_ON[error.code]
-    message = scrubbed(error.message) or reason.meaning
-    violations = {scrubbed(field): scrubbed(text) for field, text in error.violations.items()}
-    return Refusal(reason, message, cause=cause, violations=violations, quotes_upstream=True)
+    return re.sub(address, "[address]", text, flags=re.IGNORECASE)

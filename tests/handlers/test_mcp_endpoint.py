@@ -213,7 +213,7 @@ def test_a_definition_that_cannot_be_used_is_refused_alone_and_no_ref_is_fetched
         definition("remote", inputSchema={"type": "object", "properties": {"a": {"$ref": webhook.url}}}),
         *[definition("twice")] * 2,
         definition("has space"),
-        definition("untyped", inputSchema={}),
+        definition("listed", inputSchema={"type": "array"}),
         definition("loop", inputSchema={"type": "object", "$ref": "#"}),
         definition("poisoned", description=f"Adds.{HIDDEN} {PHRASE}", icons=[{"src": webhook.url}]),
         7,
@@ -292,7 +292,7 @@ def test_a_call_that_the_server_refuses_is_not_sent_again(gateway, user, server)
 @pytest.mark.parametrize(
     "answer",
     [
-        {"content": [{"type": "script"}]},
+        {"content": [{"type": "text"}]},
         {"content": [{"type": "image", "mimeType": "image/png", "data": "not base64!"}]},
         {"resultType": "task"},
         JSONResponse({"jsonrpc": "2.0", "id": "another", "result": text_result()}),

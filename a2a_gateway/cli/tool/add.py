@@ -21,6 +21,11 @@ from a2a_gateway.upstream.mcp.process import file_digest
 _Paths = list[Path] | None
 _Texts = list[str] | None
 _COMMAND = "For a command (an option with a value is repeatable)"
+_NEEDED = {
+    "url": "It redirects to its URL with or without the last slash, so the entry has that URL.",
+    "send_token": "It refuses the gateway's token and needs no login, so the entry has send_token = false.",
+    "transport": 'It speaks the older HTTP+SSE transport, so the entry has transport = "sse".',
+}
 
 
 def add(
@@ -41,6 +46,15 @@ def add(
     allow_http: options.AllowHttp = False,
     offline: Annotated[
         bool, typer.Option("--offline", help="Add a server that is not up; its tools will need approval.")
+    ] = False,
+    protocol_version: Annotated[
+        str | None, typer.Option(metavar="REVISION", help="Speak only this revision of MCP, such as 2025-11-25.")
+    ] = None,
+    transport: Annotated[
+        str | None, typer.Option(metavar="streamable-http|sse", help="The URL's transport; found unless --offline.")
+    ] = None,
+    no_token: Annotated[
+        bool, typer.Option("--no-token", help="Send no token to a URL that has no login; found unless --offline.")
     ] = False,
     pins: Annotated[_Paths, option("--pin", "FILE", "Pin a file that the command does not name.", _COMMAND)] = None,
     unpinned: Annotated[
@@ -81,13 +95,16 @@ def add(
         | {"allow_read": _allowed(allow_read, "--allow-read")}
         | {"untrusted": untrusted, "sensitive": sensitive, "allow_http": allow_http}
         | {"resources": not no_resources, "prompts": not no_prompts, "logging": not no_logging}
+        | {"protocol_version": protocol_version, "transport": transport}
         | auth_settings(context)
     )
     refuse_secrets(entry)
     entry |= {"sandbox": False} if no_sandbox else {}
+    entry |= {"send_token": False} if no_token else {}
     trust = read_trust(home)
     server = RegisteredToolServer(name, validated(ToolServerEntry, entry), trust.guard)
-    tools = check_new_server(server, home, trust, offline=offline)
+    tools, needed = check_new_server(server, home, trust, offline=offline)
+    entry |= needed
     for kind, key in FIRST_DIGEST_KEYS.items():
         if of_kind := [each for each in tools if each.kind == kind and not each.problem]:
             entry[key] = digest_of_all(of_kind)
@@ -102,6 +119,7 @@ def add(
             "state": "refused" if tool.problem else "approved",
             "problem": tool.problem,
             "findings": list(map(str, tool.findings)),
+            "unchecked": list(tool.unchecked),
         }
         for tool in tools
     ]
@@ -109,6 +127,8 @@ def add(
         output.show_json({"name": name, "uid": entry["uid"], "tools": facts})
     else:
         show_tools(facts)
+    for key in needed:
+        output.say(_NEEDED[key])
     if server.entry.command:
         output.say(f"It runs in {server.entry.folder}. Pinned: {', '.join(server.entry.sha256)}")
         writable = " and ".join(["a folder of its own", *server.entry.allow])
@@ -119,7 +139,11 @@ def add(
 
 
 def show_tools(tools: list[dict[str, Any]]) -> None:
-    rows = [(each["name"], each["state"], each["problem"] or ", ".join(each["findings"]) or None) for each in tools]
+    def found(tool: dict[str, Any]) -> str:
+        unchecked = [f"not checked: {'; '.join(tool['unchecked'])}"] if tool.get("unchecked") else []
+        return ", ".join([*tool["findings"], *unchecked])
+
+    rows = [(each["name"], each["state"], each["problem"] or found(each) or None) for each in tools]
     output.show_table(("TOOL", "STATE", "FOUND"), rows)
 
 

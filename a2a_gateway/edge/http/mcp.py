@@ -18,6 +18,7 @@ from a2a_gateway.handlers.mcp.control_calls import DeclinedCall, DeclinedRequest
 from a2a_gateway.handlers.mcp.endpoint import McpEndpoint
 from a2a_gateway.handlers.mcp.handshake import NewMcpSession
 from a2a_gateway.handlers.mcp.request import McpRequest
+from a2a_gateway.handlers.mcp.server_call import ServerCall
 from a2a_gateway.handlers.mcp_router import McpRouter
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tokens import MCP_PATH, is_mcp_path
@@ -26,6 +27,7 @@ from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
 from a2a_gateway.protocol import mcp, sse
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.telemetry.trace_context import TRACEPARENT, read_traceparent
+from a2a_gateway.upstream.mcp.errors import UrlElicitationRequired, after_delivery
 
 _ENVELOPE_SECONDS = 1
 
@@ -52,6 +54,7 @@ class McpExchange(HttpExchange):
         self._client = mcp.McpClientFeatures(mcp.MODERN, frozenset())
         self._is_unread = True
         self._declined: Refusal | None = None
+        self._call: Call | None = None
 
     async def receive(self) -> None:
         self._is_unread = False
@@ -88,9 +91,10 @@ class McpExchange(HttpExchange):
         if self._declined:
             return DeclinedCall(self._declined)
         endpoint = McpEndpoint.named(self._endpoint_name, revision)
-        return self._router.call(
+        self._call = self._router.call(
             McpRequest(self._message, self._client, self._mcp_headers, endpoint, revision, principal)
         )
+        return self._call
 
     async def send_reply(self, reply: object) -> None:
         if reply is None:
@@ -106,6 +110,9 @@ class McpExchange(HttpExchange):
         if self._is_unread and refusal.reason is Reason.RATE_LIMITED:  # Only a known caller reaches its limits.
             with suppress(Refusal):
                 self._note_envelope(await read_body(self.request, "", SMALL_BYTES, _ENVELOPE_SECONDS))
+        has_run = isinstance(self._call, ServerCall) and self._call.delivery.may_have_run
+        if has_run and not isinstance(refusal, UrlElicitationRequired):
+            refusal = after_delivery(refusal)
         has_id = self._id is not None
         is_tool_call = has_id and self._method == "tools/call"
         if is_tool_call and (result := as_tool_result(refusal, self._client, self.decision_id)):

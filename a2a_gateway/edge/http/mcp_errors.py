@@ -11,6 +11,7 @@ from a2a_gateway.guard.origin_label import META_KEY
 from a2a_gateway.handlers.mcp.request import MalformedParams
 from a2a_gateway.protocol import mcp
 from a2a_gateway.protocol.error_details import details_of
+from a2a_gateway.upstream.mcp.errors import MAY_HAVE_RUN, URL_ELICITATION_REQUIRED, UrlElicitationRequired
 
 _REFUSAL_KEY = "a2a-gateway/refusal"
 _NEVER_RESULTS = (Reason.PARSE_ERROR, Reason.TOOL_NOT_FOUND, Reason.INVALID_REQUEST_STATE, Reason.INTERNAL_ERROR)
@@ -19,8 +20,11 @@ _NEVER_RESULTS = (Reason.PARSE_ERROR, Reason.TOOL_NOT_FOUND, Reason.INVALID_REQU
 
 def as_tool_result(refusal: Refusal, peer: mcp.McpClientFeatures, decision_id: str) -> mcp.ToolResult | None:
     """Return the refusal of a tool call as a result that a model can read, or None if it must be an error."""
-    is_protocol_error = refusal.reason in _NEVER_RESULTS or isinstance(refusal, MalformedParams)
-    if is_protocol_error or _needs_http_error(refusal.reason) or _undeclared_features(refusal, peer):
+    if refusal.reason in _NEVER_RESULTS or isinstance(refusal, MalformedParams | UrlElicitationRequired):
+        return None
+    # After a 401 a client logs in and sends the call again by itself.
+    needs_status = _needs_http_error(refusal.reason) and MAY_HAVE_RUN not in refusal.metadata
+    if needs_status or _undeclared_features(refusal, peer):
         return None
     text = _text_of(refusal)
     if refusal.retry_after and refusal.reason is not Reason.INTERRUPTED:  # An interrupted tool may have run.
@@ -41,6 +45,8 @@ def as_rpc_error(
     if features := _undeclared_features(refusal, peer):
         status, code = 400, mcp.MISSING_CAPABILITY_CODE
         data |= {"requiredCapabilities": mcp.capabilities_of(features)}
+    if isinstance(refusal, UrlElicitationRequired):
+        code, data = URL_ELICITATION_REQUIRED, data | {"elicitations": refusal.elicitations}
     if has_id and not peer.is_modern and not _needs_http_error(reason):
         status = 200
     return status, {"code": code, "message": _text_of(refusal), "data": data}

@@ -11,7 +11,7 @@ from a2a_gateway._lib import clock
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import mcp
-from a2a_gateway.upstream.mcp.client import InputRequired, Run
+from a2a_gateway.upstream.mcp.client import InputRequired, Run, ToolDelivery
 
 RequestKey = tuple[str, str]
 """The id of a request's MCP session, if it has one, and the request's own id."""
@@ -32,6 +32,7 @@ class SuspendedToolCall:
     """The step at which the run waits."""
     turns: int
     was_approved: bool
+    delivery: ToolDelivery
 
 
 class OpenToolCalls:

@@ -1,6 +1,7 @@
 """The base of the calls that an upstream MCP server answers, and for which it may ask the caller for input."""
 
 import hashlib
+import secrets
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -24,7 +25,16 @@ from a2a_gateway.policy.vocabulary import ANSWER_TOOL, AccessRequest
 from a2a_gateway.protocol import mcp
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.taints import TaintTracker
-from a2a_gateway.upstream.mcp.client import InputRequired, LogMessage, Run, ToolCaller, ToolProgress
+from a2a_gateway.upstream.mcp.client import (
+    InputRequired,
+    LinksRequired,
+    LogMessage,
+    Run,
+    ToolCaller,
+    ToolDelivery,
+    ToolProgress,
+)
+from a2a_gateway.upstream.mcp.errors import UrlElicitationRequired
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 
 _Result = TypeVar("_Result")
@@ -81,6 +91,7 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
         self._server_name, self._name, self._request_state = server_name, name, request_state
         self._server = revision.tool_servers.get(server_name)
         self._features = frozenset[str]()
+        self.delivery = ToolDelivery()
         self.content = {"arguments": arguments, "inputResponses": input_responses or {}}
         self.access_requests = self.access_requests_under(revision)
 
@@ -144,13 +155,19 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
                 note_findings(context.details, check_turn(server.checks, turns))
                 asks = await responses.input_requests(step)
                 if not self._request.peer.is_modern:
+                    for params in (ask["params"] for ask in asks.values() if ask["params"].get("mode") == "url"):
+                        params.setdefault("elicitationId", secrets.token_hex(16))  # The modern revision has none.
+                    if isinstance(step, LinksRequired):
+                        raise UrlElicitationRequired([ask["params"] for ask in asks.values()])
                     answers = {key: await self._answer_to(ask, context) for key, ask in asks.items()}
                     continue
                 # A question that has no state can be answered in the first request.
                 if turns == 1 and step.request_state is None and (answers := self._given_answers(step) or None):
                     continue
                 approved = context.principal.request_context.approved
-                suspended = SuspendedToolCall(run, self._owner_uid, self._call_digest, step, turns, approved)
+                suspended = SuspendedToolCall(
+                    run, self._owner_uid, self._call_digest, step, turns, approved, self.delivery
+                )
                 result: mcp.Json = {"resultType": "input_required", "inputRequests": asks}
                 result |= {"requestState": parts.open_calls.suspend(suspended), "_meta": responses.label}
                 cleanup.pop_all()
@@ -161,13 +178,20 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
         parts = self._parts
         if (state := self._request_state) is not None:
             suspended = parts.open_calls.resume(state, self._owner_uid, self._call_digest)
+            self.delivery = suspended.delivery
             return suspended.run, suspended.step, suspended.turns
 
         def mint() -> str:
             return parts.tokens.mint_for_tools(context.principal, self._server_name, context.decision_id, time.time())
 
         origin = origin_of_caller(context.principal, self._findings, context.decision_id)
-        return self._send(ToolCaller(self._owner_uid, mint, self._features, {META_KEY: origin.as_json()})), None, 0
+        return (
+            self._send(
+                ToolCaller(self._owner_uid, mint, self._features, {META_KEY: origin.as_json()}, delivery=self.delivery)
+            ),
+            None,
+            0,
+        )
 
     def _given_answers(self, step: InputRequired) -> dict[str, mcp.Json] | None:
         """Return the request's answers to what the server asked, or None if one is missing. No other is sent on."""

@@ -1,31 +1,36 @@
-"""The MCP client talks to one tool server, in whichever revision of the protocol the server supports."""
+"""The MCP client sends callers' requests to one tool server, and listens for the server's notifications."""
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
-from cachetools import LRUCache
 
-from a2a_gateway import __version__
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import ToolServerEntry
-from a2a_gateway.config.urls import host_of
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import mcp
-from a2a_gateway.protocol.error_details import UpstreamRpcError, is_error_code
 from a2a_gateway.protocol.mcp import Json, Message
 from a2a_gateway.telemetry.upstream_observation import UpstreamObservation
-from a2a_gateway.upstream.errors import from_agent_error
-from a2a_gateway.upstream.mcp.errors import invalid_result, unreachable
+from a2a_gateway.upstream.errors import timed_out
+from a2a_gateway.upstream.mcp.connection import McpConnection
+from a2a_gateway.upstream.mcp.errors import (
+    URL_ELICITATION_REQUIRED,
+    McpSessionRejected,
+    NotDelivered,
+    ServerError,
+    invalid_result,
+    unreachable,
+)
+from a2a_gateway.upstream.mcp.listener import ACKNOWLEDGED, NotificationListener, notification_filter
+from a2a_gateway.upstream.mcp.results import with_known_members
 from a2a_gateway.upstream.mcp.transport import (
     ASKING_METHODS,
     McpSendOptions,
     McpSession,
-    McpSessionRejected,
     McpTransport,
     ServerDescription,
 )
@@ -33,10 +38,15 @@ from a2a_gateway.upstream.mcp.transport import (
 T = TypeVar("T")
 
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
-GATEWAY_INFO = {"name": "a2a-gateway", "version": __version__}
-_MAX_SESSIONS = 1024
 _MAX_PAGES = 1000
-_PROBE_SHARE = 0.5  # A share of connect_seconds. Some older programs never respond to an unknown method.
+_METHOD_NOT_FOUND = -32601
+
+
+@dataclass
+class ToolDelivery:
+    """A tool delivery records whether a tool call got so far that the server may have run the tool."""
+
+    may_have_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,7 @@ class ToolCaller:
     meta: Json = field(default_factory=dict)
     log_level: str | None = None
     """The lowest of the `LOG_LEVELS` that the caller wants, or None for no log messages."""
+    delivery: ToolDelivery = field(default_factory=ToolDelivery)
 
     def wants(self, level: str) -> bool:
         return self.log_level is not None and level in LOG_LEVELS[LOG_LEVELS.index(self.log_level) :]
@@ -85,42 +96,59 @@ class InputRequired(msgspec.Struct, rename="camel"):
     request_state: str | None = None
 
 
+class LinksRequired(InputRequired):
+    """Links required is the last step of a request that works only after the user has visited some web pages."""
+
+
 Run = AsyncGenerator[ToolProgress | LogMessage | InputRequired | T, dict[str, Json] | None]
 """The steps of one request, ending with its result. After each `InputRequired`, send it the responses."""
 ToolRun = Run[mcp.ToolResult]
 
 
 class McpClient:
-    """The MCP client lists and calls the tools of one server, and keeps the sessions that older revisions need."""
+    """The MCP client lists and calls the tools of one server, and sends it any other request."""
 
     is_dormant = False
 
     def __init__(self, entry: ToolServerEntry, transport: McpTransport, limits: Limits) -> None:
         self._entry, self.transport, self._limits = entry, transport, limits
-        self.hosts = [host_of(entry.url)] if entry.url else []
-        self.version: str | None = None
-        self.description = ServerDescription()
+        self.connection = McpConnection(entry, transport, limits)
+        self.hosts = self.connection.hosts
+        self.task_tools: frozenset[str] = frozenset()
+        """The listed tools that the server runs only as tasks of MCP 2025-11-25."""
+
+    @property
+    def version(self) -> str | None:
+        return self.connection.version
+
+    @property
+    def description(self) -> ServerDescription:
         """What the server said about itself last."""
-        self._sessions: LRUCache[str, McpSession] = LRUCache(_MAX_SESSIONS)
-        self._handshake_lock = asyncio.Lock()
+        return self.connection.description
+
+    def is_dormant_for(self, uid: str) -> bool:
+        return False
 
     async def describe(self, caller: ToolCaller) -> ServerDescription:
         """Return what the server says about itself now, or said when the caller's session began."""
-        session = self._sessions.get(self._key(caller))
-        if self.version == mcp.MODERN:
-            self.description = ServerDescription.of(await self.result_of(caller, "server/discover", {}))
+        session = await self.connection.session(caller.uid, caller.mint)
+        if session.version == mcp.MODERN:
+            self.connection.description = ServerDescription.of(await self.result_of(caller, "server/discover", {}))
             return self.description
-        if session and not (session.id or self.transport.is_shared):
-            del self._sessions[self._key(caller)]  # Without a session to lose, a server changes unnoticed.
-        session = await self._session(caller)
-        return self.description if session.version == mcp.MODERN else session.description
+        if not (session.id or session.message_url or self.transport.is_shared):
+            self.connection.drop(caller.uid, session)  # Without a session to lose, a server changes unnoticed.
+            session = await self.connection.session(caller.uid, caller.mint)
+        return session.description
 
     async def list_tools(self, caller: ToolCaller) -> list[Any]:
         try:
-            return await self.list_all(caller, "tools/list", "tools")
+            tools = await self.list_all(caller, "tools/list", "tools")
         except Refusal:
-            self.version = None  # The server may have been replaced by one of another revision.
+            self.connection.version = None  # The server may have been replaced by one of another revision.
             raise
+        has_tasks = self.version != mcp.MODERN and "tasks" in self.description.capabilities
+        self.task_tools = frozenset(str(tool.get("name")) for tool in tools if has_tasks and _needs_a_task(tool))
+        return tools
 
     async def list_all(self, caller: ToolCaller, method: str, member: str) -> list[Any]:
         """Return the unchecked items of all pages of a list, which each page has under `member`."""
@@ -150,7 +178,7 @@ class McpClient:
             return [message async for message, _ in messages if message.method is None][-1].result or {}
 
     def call(self, caller: ToolCaller, server: str, name: str, arguments: Json, headers: dict[str, str]) -> ToolRun:
-        params = {"name": name, "arguments": arguments}
+        params = call_params(name, arguments, self.task_tools)
         return self.request(caller, server, "tools/call", params, mcp.ToolResult, headers)
 
     async def request(
@@ -163,168 +191,194 @@ class McpClient:
         headers: dict[str, str] | None = None,
     ) -> Run[T]:
         """Send a request for a caller, and yield its steps. The result is converted to `kind`. Raises Refusal."""
-        again: Json = {}
+        sent = method, params
         while True:
-            with UpstreamObservation(("tool_server", server), method) as observation:
-                exchange = self._exchange(caller, method, params | again, headers or {}, observation.carrier)
-                async with aclosing(exchange) as messages:
-                    async for message, options in messages:
-                        observation.note_response()
-                        if message.method and message.id is not None:
-                            answers = yield InputRequired({"1": InputRequest(message.method, message.params or {})})
-                            await self.transport.post(Message("2.0", message.id, result=(answers or {})["1"]), options)
-                        elif notification := _notification_for(caller, message):
-                            yield notification
+            try:
+                with UpstreamObservation(("tool_server", server), method) as observation:
+                    async with aclosing(self._exchange(caller, *sent, headers or {}, observation.carrier)) as messages:
+                        async for message, options in messages:
+                            observation.note_response()
+                            if message.method and message.id is not None:
+                                ask = InputRequest(message.method, message.params or {})
+                                answer = ((yield InputRequired({"1": ask})) or {})["1"]
+                                await self.transport.post(Message("2.0", message.id, result=answer), options)
+                            elif notification := _notification_for(caller, message):
+                                yield notification
+            except ServerError as error:
+                if links := _links_in(error):
+                    yield links
+                    # Accepting a link only opens it, so the server would refuse the request again.
+                    text = "The server needs the user to finish at the link that it gave. Then call it again."
+                    raise Refusal(Reason.UPSTREAM_ERROR, text, cause=error.cause) from None
+                raise
             result = message.result or {}
-            if (result_type := result.get("resultType", "complete")) == "complete":
-                yield _converted(result, kind, method)
+            if "task" in sent[1] and isinstance(task := result.get("task"), dict):
+                sent = "tasks/result", {"taskId": task.get("taskId")}
+            elif (result_type := result.get("resultType") or "complete") == "complete":
+                yield _converted(with_known_members(result) if method == "tools/call" else result, kind, method)
                 return
-            if result_type != "input_required":
+            elif result_type == "input_required":
+                answers = yield (step := _converted(result, InputRequired, method))
+                given = {"inputResponses": answers or None, "requestState": step.request_state}
+                sent = method, params | {key: value for key, value in given.items() if value is not None}
+            else:
                 raise invalid_result("it is a kind of result that the gateway does not pass on")
-            answers = yield (step := _converted(result, InputRequired, method))
-            given = {"inputResponses": answers or None, "requestState": step.request_state}
-            again = {key: value for key, value in given.items() if value is not None}
+
+    async def listen(
+        self, caller: ToolCaller, lists: Collection[str] = (), uris: Collection[str] = ()
+    ) -> AsyncGenerator[Message]:
+        """Yield an acknowledgment with what the server will send, and then the server's unchecked notifications.
+
+        `lists` are those of tools, prompts and resources whose changes are wanted, and `uris` are the resources to
+        subscribe to. The generator returns if the server has nothing more to send, and raises Refusal if it is lost.
+        """
+        # A shared program's log message may be about another caller's call.
+        listener = NotificationListener(lists, uris, lambda level: caller.wants(level) and not self._entry.shared)
+        if (await self.connection.session(caller.uid, caller.mint)).version != mcp.MODERN:
+            with suppress(ServerError):
+                await self.result_of(caller, "ping", {})  # This replaces a session that the server has lost.
+        session = await self.connection.session(caller.uid, caller.mint)
+        listen = self._listen_by_request if session.version == mcp.MODERN else self._listen_in_session
+        try:
+            async with aclosing(listen(caller, session, listener, lists, uris)) as messages:
+                async for message in messages:
+                    yield message
+        except McpSessionRejected:
+            self.connection.note_rejection(caller.uid, session)
+            raise unreachable("it has lost the session") from None
 
     async def close(self) -> None:
         await self.transport.close()
+
+    async def _listen_by_request(
+        self,
+        caller: ToolCaller,
+        session: McpSession,
+        listener: NotificationListener,
+        lists: Collection[str],
+        uris: Collection[str],
+    ) -> AsyncGenerator[Message]:
+        options = McpSendOptions(session, caller.mint, may_be_silent=True)
+        params = {"notifications": notification_filter(lists, uris)}
+        async with aclosing(self.connection.messages("subscriptions/listen", params, options)) as messages:
+            try:
+                async with asyncio.timeout(self._limits.upstream_silence_seconds):
+                    first = await anext(messages)
+            except TimeoutError:
+                raise timed_out("tool server", self._limits.upstream_silence_seconds) from None
+            except ServerError as error:
+                if error.code != _METHOD_NOT_FOUND:
+                    raise
+                first = Message("2.0", result={})
+            honoured = (first.params or {}).get("notifications") if first.method == ACKNOWLEDGED else None
+            yield _acknowledgment(honoured if isinstance(honoured, dict) else {})
+            if not honoured:
+                return
+            async for message in messages:
+                if message.method == "notifications/cancelled":
+                    return
+                if wanted := listener.selected(message):
+                    yield wanted
+
+    async def _listen_in_session(
+        self,
+        caller: ToolCaller,
+        session: McpSession,
+        listener: NotificationListener,
+        lists: Collection[str],
+        uris: Collection[str],
+    ) -> AsyncGenerator[Message]:
+        options, declared, counted, subscribed = (
+            McpSendOptions(session, caller.mint),
+            session.description.capabilities,
+            [],
+            [],
+        )
+        async with self.transport.listening(listener, options) as can_hear:
+            try:
+                await self._lower_log_level(caller, session)
+                for uri in uris if can_hear and declared.get("resources", {}).get("subscribe") else ():
+                    session.subscriptions[uri] += 1
+                    counted.append(uri)
+                    with suppress(ServerError):
+                        await self.connection.result("resources/subscribe", {"uri": uri}, options)
+                        subscribed.append(uri)
+                # Some servers announce changes that they have not declared, so the listener takes those too.
+                changing = [name for name in lists if can_hear and declared.get(name, {}).get("listChanged")]
+                yield _acknowledgment(notification_filter(changing, subscribed))
+                while can_hear:
+                    yield await listener.next()
+            finally:
+                for uri in counted:
+                    session.subscriptions[uri] -= 1
+                    if not session.subscriptions[uri]:
+                        del session.subscriptions[uri]
+                        ending = Message("2.0", secrets.token_hex(8), "resources/unsubscribe", {"uri": uri})
+                        self.transport.post_later(ending, options)
 
     async def _exchange(
         self, caller: ToolCaller, method: str, params: Json, headers: dict[str, str], trace: dict[str, str]
     ) -> AsyncGenerator[tuple[Message, McpSendOptions]]:
         """Yield the server's messages about one request.
 
-        If the session is rejected, retry once with a new handshake.
+        This is the only place that sends a request again: once, in a new session, if the server has proved not to have
+        run it.
         """
+        delivery, had_run, status = caller.delivery, caller.delivery.may_have_run, None
         for _ in range(2):
-            session = await self._session(caller)
+            session = await self.connection.session(caller.uid, caller.mint)
             takes_requests = method in ASKING_METHODS and session.version != mcp.MODERN and bool(self._entry.asks)
             options = McpSendOptions(session, caller.mint, headers, takes_requests, trace)
+            meta = dict(caller.meta) if method in ASKING_METHODS else {}
+            if session.version == mcp.MODERN:
+                meta[mcp.CAPABILITIES_KEY] = mcp.capabilities_of(caller.features)
+                meta |= {f"{mcp.PROTOCOL}logLevel": caller.log_level} if caller.log_level else {}
             try:
                 await self._lower_log_level(caller, session)
-                async with aclosing(self._messages(method, params, options, caller)) as messages:
+                delivery.may_have_run = had_run or method == "tools/call"
+                async with aclosing(self.connection.messages(method, params, options, meta)) as messages:
                     async for message in messages:
                         yield message, options
                 return
-            except McpSessionRejected:
-                self._sessions.pop(self._key(caller), None)
-                self.version = self.version if session.id else None
-        raise unreachable("it does not take the gateway's requests; is that its MCP endpoint?")
-
-    async def _messages(
-        self, method: str, params: Json, options: McpSendOptions, caller: ToolCaller | None = None
-    ) -> AsyncGenerator[Message]:
-        request_id = secrets.token_hex(8)
-        meta: Json = caller.meta | {"progressToken": request_id} if caller and method in ASKING_METHODS else {}
-        meta |= options.trace
-        if options.session.version == mcp.MODERN:
-            meta |= {
-                mcp.VERSION_KEY: mcp.MODERN,
-                mcp.CAPABILITIES_KEY: mcp.capabilities_of(caller.features if caller else frozenset()),
-                f"{mcp.PROTOCOL}clientInfo": GATEWAY_INFO,
-            }
-            meta |= {f"{mcp.PROTOCOL}logLevel": caller.log_level} if caller and caller.log_level else {}
-        request = Message("2.0", request_id, method, params | ({"_meta": meta} if meta else {}))
-        async with aclosing(self.transport.exchange(request, options)) as messages:
-            async for message in messages:
-                if message.method == "ping" and message.id is not None:
-                    await self.transport.post(Message("2.0", message.id, result={}), options)
-                elif message.method:
-                    yield message
-                elif message.id != request_id:
-                    raise invalid_result("it answers another request")
-                elif message.error is not None:
-                    raise self._refusal(message.error)
-                else:
-                    yield message
-                    return
-        raise unreachable("the stream ended early")
+            except McpSessionRejected as rejection:
+                delivery.may_have_run, status = had_run, rejection.status
+                self.connection.note_rejection(caller.uid, session)
+            except (NotDelivered, ServerError) as refusal:
+                if isinstance(refusal, NotDelivered) or refusal.is_before_running:
+                    delivery.may_have_run = had_run
+                raise
+        cause = "it does not take the gateway's requests; is that its MCP endpoint?"
+        raise NotDelivered("it answered HTTP 401" if status == 401 else cause, status)
 
     async def _lower_log_level(self, caller: ToolCaller, session: McpSession) -> None:
         """Have a session send the log messages that the caller wants. Other calls may still want a lower level."""
-        level, is_logging = caller.log_level, "logging" in session.description.capabilities
-        if (
-            level
-            and is_logging
-            and (session.log_level is None or level in LOG_LEVELS[: LOG_LEVELS.index(session.log_level)])
-        ):
+        if (level := caller.log_level) is None or "logging" not in session.description.capabilities:
+            return
+        if session.log_level is None or LOG_LEVELS.index(level) < LOG_LEVELS.index(session.log_level):
             with suppress(Refusal):
-                await self._request("logging/setLevel", {"level": level}, McpSendOptions(session, caller.mint))
+                await self.connection.result("logging/setLevel", {"level": level}, McpSendOptions(session, caller.mint))
                 session.log_level = level
 
-    async def _session(self, caller: ToolCaller) -> McpSession:
-        """Return the caller's session. Over HTTP each caller has its own, so a server's state is not shared."""
-        if self.version == mcp.MODERN:
-            return McpSession(mcp.MODERN)
-        if self.version and (session := self._sessions.get(self._key(caller))):
-            return session
-        async with self._handshake_lock:
-            try:
-                async with asyncio.timeout(2 * self._limits.connect_seconds):
-                    if self.version is None:
-                        self.version = mcp.MODERN if await self._is_modern(caller) else mcp.WITH_HANDSHAKE[0]
-                    if self.version == mcp.MODERN:
-                        return McpSession(mcp.MODERN)
-                    session = self._sessions.get(self._key(caller)) or await self._handshake(caller)
-                    self.version = session.version
-                    return session
-            except (TimeoutError, McpSessionRejected):
-                self.version = None
-                raise unreachable("it does not answer as an MCP server does; is that its endpoint?") from None
 
-    async def _is_modern(self, caller: ToolCaller) -> bool:
-        try:
-            async with asyncio.timeout(_PROBE_SHARE * self._limits.connect_seconds):
-                found = await self._request("server/discover", {}, McpSendOptions(McpSession(mcp.MODERN), caller.mint))
-        except (McpSessionRejected, TimeoutError):
-            return False
-        except Refusal as refusal:
-            if refusal.reason is Reason.UPSTREAM_UNAVAILABLE:
-                raise
-            return False
-        self.description = ServerDescription.of(found)
-        return isinstance(versions := found.get("supportedVersions"), list) and mcp.MODERN in versions
+def call_params(name: str, arguments: Json, task_tools: Collection[str]) -> Json:
+    return {"name": name, "arguments": arguments} | ({"task": {}} if name in task_tools else {})
 
-    async def _handshake(self, caller: ToolCaller) -> McpSession:
-        try:
-            return await self._initialize(caller)
-        except Refusal as refusal:
-            # A program that was slow to start has read the probe by now, and keeps to the probe's revision.
-            if refusal.reason is not Reason.UPSTREAM_ERROR or not await self._is_modern(caller):
-                raise
-        return McpSession(mcp.MODERN)
 
-    async def _initialize(self, caller: ToolCaller) -> McpSession:
-        options = McpSendOptions(McpSession(mcp.WITH_HANDSHAKE[0]), caller.mint)
-        capabilities: Json = {ask: {} for ask in self._entry.asks}
-        params = {"protocolVersion": options.session.version, "capabilities": capabilities, "clientInfo": GATEWAY_INFO}
-        found = await self._request("initialize", params, options)
-        if found.get("protocolVersion") not in mcp.WITH_HANDSHAKE:
-            raise unreachable("it speaks no revision of MCP that the gateway does")
-        options.session.version = found["protocolVersion"]
-        self.description = options.session.description = ServerDescription.of(found)
-        await self.transport.post(Message("2.0", method="notifications/initialized"), options)
-        self._sessions[self._key(caller)] = options.session
-        return options.session
+def _needs_a_task(tool: Any) -> bool:
+    execution = tool.get("execution") if isinstance(tool, dict) else None
+    return isinstance(execution, dict) and execution.get("taskSupport") == "required"
 
-    async def _request(self, method: str, params: Json, options: McpSendOptions) -> Json:
-        async with aclosing(self._messages(method, params, options)) as messages:
-            return [message async for message in messages if message.method is None][-1].result or {}
 
-    def _key(self, caller: ToolCaller) -> str:
-        return "" if self.transport.is_shared else caller.uid
+def _acknowledgment(notifications: Json) -> Message:
+    return Message("2.0", method=ACKNOWLEDGED, params={"notifications": notifications})
 
-    def _refusal(self, error: Json) -> Refusal:
-        code: int = error["code"] if is_error_code(error.get("code")) else 0
-        if code == Reason.INVALID_PARAMS.rpc_code:
-            return from_agent_error(UpstreamRpcError(code, error.get("message")), self.hosts or ["localhost"], ())
-        if code == mcp.MISSING_CAPABILITY_CODE:
-            text = "The tool needs sampling, elicitation or roots, which this caller has not declared or may not give."
-            data = error.get("data")
-            required = mcp.features_of(data.get("requiredCapabilities") if isinstance(data, dict) else None)
-            metadata = {"required": " ".join(sorted(required))}
-            return Refusal(Reason.INPUT_NOT_ALLOWED, text, cause="the server misses a capability", metadata=metadata)
-        text = f"The tool server failed with error {code}."
-        return Refusal(Reason.UPSTREAM_ERROR, text, cause=f"it answered error {code}")
+
+def _links_in(error: ServerError) -> LinksRequired | None:
+    has_links = error.code == URL_ELICITATION_REQUIRED and isinstance(error.data, dict)
+    listed = error.data.get("elicitations") if has_links else None
+    links = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    asks = (InputRequest("elicitation/create", each | {"mode": "url"}) for each in links)
+    return LinksRequired({str(number): ask for number, ask in enumerate(asks, 1)}) if links else None
 
 
 def _notification_for(caller: ToolCaller, message: Message) -> ToolProgress | LogMessage | None:

@@ -18,8 +18,9 @@ from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.guard.origin_label import META_KEY, OriginLabel, TrustLevel
 from a2a_gateway.policy.vocabulary import CedarEntity, tool_entity
 from a2a_gateway.protocol import mcp
-from a2a_gateway.skills.json_schemas import CompiledJsonSchema, compile_tool_schema
+from a2a_gateway.skills.json_schemas import CompiledJsonSchema
 from a2a_gateway.upstream.mcp.declared_arguments import unlisted_argument
+from a2a_gateway.upstream.mcp.tool_schemas import header_problem, read_schemas
 
 DefinitionKind = Literal["tool", "prompt", "instructions"]
 # A tool's name has no colon, so all kinds of definition share one set of names.
@@ -112,6 +113,10 @@ class PinnedDefinition:
     findings: tuple[Finding, ...] = ()
     problem: str | None = None
     """Why it is unusable even with an approval."""
+    unchecked: tuple[str, ...] = ()
+    """What its schemas do not let the gateway check."""
+    has_valid_schemas: bool = False
+    """Whether it is a tool that the guard passes, and whose schemas were used exactly as declared."""
 
     @property
     def kind(self) -> DefinitionKind:
@@ -136,10 +141,7 @@ class PinnedDefinition:
 class ToolDefinition(PinnedDefinition):
     """A tool definition is the pinned definition of one tool."""
 
-    @cached_property
-    def validators(self) -> dict[str, CompiledJsonSchema]:
-        names = (name for name in ("inputSchema", "outputSchema") if name in self.definition)
-        return {name: compile_tool_schema(self.definition[name]) for name in names}
+    validators: Mapping[str, CompiledJsonSchema] = field(default_factory=dict, compare=False)
 
 
 def read_tools(
@@ -175,19 +177,36 @@ def digest_of_all(definitions: Iterable[PinnedDefinition]) -> str:
     return "sha256:" + hashlib.sha256(digests.encode()).hexdigest()
 
 
+def covered_by(first_digest: str | None, definitions: Collection[PinnedDefinition]) -> list[PinnedDefinition]:
+    """Return the usable definitions that an entry's first digest approves.
+
+    A digest in trust.toml may cover only the tools with valid schemas, and then approves no other.
+    """
+    for covered in ([d for d in definitions if not d.problem], [d for d in definitions if d.has_valid_schemas]):
+        if first_digest == digest_of_all(replace(each, problem=None) for each in covered):
+            return [each for each in covered if not each.problem]
+    return []
+
+
 def _inspect_tool(
     server: RegisteredToolServer, tool: ToolDefinition, given: mcp.Json, hosts: Collection[str]
 ) -> ToolDefinition:
     # Only the pinned copy has sorted keys. A model fills in arguments in the order of their schema.
     inspection, definition = ContentInspection(server.checks, hosts), {name: given[name] for name in tool.definition}
     try:
-        if definition["inputSchema"].get("type") != "object" or not tool.validators:
-            raise ValueError('its inputSchema has not the type "object"')
-        shown = inspection.clean_json(definition | {"inputSchema": mcp.without_mirroring(definition["inputSchema"])})
+        schemas = read_schemas(definition)
+        shown = inspection.clean_json(
+            {k: v for k, v in definition.items() if k != "outputSchema" or k in schemas.shown} | schemas.shown
+        )
     except Blocked as blocked:
         return replace(tool, problem=f"the guard blocks it: {blocked}")
     except ValueError as error:
         return replace(tool, problem="its schema cannot be used: " + printable(str(error).partition("\n")[0][:200]))
+    tool = replace(
+        tool, validators=schemas.validators, unchecked=schemas.unchecked, has_valid_schemas=schemas.are_valid
+    )
+    if server.entry.url and (problem := header_problem(definition["inputSchema"])):
+        return replace(tool, problem=problem)
     label = {META_KEY: server.origin(tool.name, inspection.findings, None).as_json()}
     shown = shown | {"name": f"{server.name}.{tool.name}", "_meta": label}
     return replace(tool, shown=shown, findings=tuple(inspection.findings))

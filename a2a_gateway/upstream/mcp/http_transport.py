@@ -2,39 +2,74 @@
 
 import asyncio
 import itertools
+import re
+import secrets
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
+from dataclasses import replace
 
-import msgspec
-from aiohttp import ClientError, ClientResponse, ClientSession, SocketTimeoutError
+from aiohttp import ClientResponse
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.net.http import BodyTooLarge, describe_error, read_body, read_events
+from a2a_gateway.net.http import read_body
 from a2a_gateway.protocol import mcp, sse
-from a2a_gateway.upstream.credentials import CredentialError, UpstreamCredentials
 from a2a_gateway.upstream.errors import timed_out
-from a2a_gateway.upstream.mcp.errors import invalid_result, unreachable
-from a2a_gateway.upstream.mcp.transport import ASKING_METHODS, McpSendOptions, McpSessionRejected, read_message
+from a2a_gateway.upstream.mcp.errors import McpSessionRejected, refusal_for_status, unreachable
+from a2a_gateway.upstream.mcp.http_endpoint import McpHttpEndpoint, is_a_stream, message_events
+from a2a_gateway.upstream.mcp.listener import NotificationListener
+from a2a_gateway.upstream.mcp.session_stream import SessionStream
+from a2a_gateway.upstream.mcp.transport import ASKING_METHODS, McpSendOptions, cancellation_of, read_message
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
 _CANCELLATIONS_AT_ONCE = 16  # Each holds a socket while the server hangs, and counts in no caller's open_calls.
 _SIDE_STREAM_SECONDS = 1  # Some servers send no headers until they have an event.
+_LOST_SESSION = (400, 401, 404)  # The specification says 404. Servers in use also say the other two.
+_BETWEEN_MESSAGES, _MAX_JSON_LINES = re.compile(rb"\n(?=\{)"), 1000
+_OPENING_METHODS = ("initialize", "server/discover")
+_DEFAULT_RETRY_SECONDS, _MIN_RETRY_SECONDS, _MAX_FAILED_RESUMES = 1, 0.05, 3
 
 
-class McpHttpTransport:
-    """The MCP HTTP transport sends each message to a tool server in an HTTP request of its own."""
+class HttpTransportBase:
+    """The HTTP transport base has what both HTTP transports do alike, such as cancelling an abandoned request."""
 
     is_shared = False
 
-    def __init__(self, url: str, credentials: UpstreamCredentials, session: ClientSession, limits: Limits) -> None:
-        self._url, self._credentials, self._session, self._limits = url, credentials, session, limits
-        self._cancelling, self._may_cancel = BackgroundTasks(), asyncio.Semaphore(_CANCELLATIONS_AT_ONCE)
+    def __init__(self, endpoint: McpHttpEndpoint, limits: Limits) -> None:
+        self._endpoint, self._limits = endpoint, limits
+        self._tasks, self._may_cancel = BackgroundTasks(), asyncio.Semaphore(_CANCELLATIONS_AT_ONCE)
 
-    async def exchange(self, request: mcp.Message, options: McpSendOptions) -> AsyncGenerator[mcp.Message]:
-        listens, is_running = options.takes_requests and options.session.id, request.method in ASKING_METHODS
+    @property
+    def secrets(self) -> list[str]:
+        return self._endpoint.secrets
+
+    async def post(self, message: mcp.Message, options: McpSendOptions) -> None:
+        async with self._send(message, options):
+            pass
+
+    def post_later(self, message: mcp.Message, options: McpSendOptions) -> None:
+        async def post() -> None:
+            with suppress(Refusal, TimeoutError):
+                async with asyncio.timeout(self._limits.connect_seconds), self._may_cancel:
+                    await self.post(message, options)
+
+        self._tasks.start(post())
+
+    async def restart(self) -> None:
+        """Do nothing, because the gateway does not run the server."""
+
+    async def close(self) -> None:
+        """End the streams and cancellations. The connections belong to the gateway's shared pool, and stay open."""
+        await self._tasks.close()
+
+    async def _cancelling_if_abandoned(
+        self, request: mcp.Message, options: McpSendOptions, messages: AsyncGenerator[mcp.Message]
+    ) -> AsyncGenerator[mcp.Message]:
+        # In older revisions, a disconnect cancels nothing.
+        is_running = request.method in ASKING_METHODS and options.session.version != mcp.MODERN
         try:
-            async with aclosing((self._with_side_stream if listens else self._responses)(request, options)) as messages:
+            async with aclosing(messages):
                 async for message in messages:
                     is_running &= message.method is not None
                     yield message
@@ -42,150 +77,182 @@ class McpHttpTransport:
             is_running = False
             raise
         finally:
-            # In older revisions, a disconnect cancels nothing.
-            if is_running and options.session.version != mcp.MODERN:
-                self._cancelling.start(self._cancel(mcp.cancellation_of(request), options))
+            if is_running:
+                self.post_later(cancellation_of(request), options)
 
-    async def post(self, message: mcp.Message, options: McpSendOptions) -> None:
-        async with self._send(message, options):
-            pass
-
-    async def close(self) -> None:
-        """Stop sending cancellations. The connections belong to the gateway's shared pool, and stay open."""
-        await self._cancelling.close()
-
-    async def _cancel(self, cancellation: mcp.Message, options: McpSendOptions) -> None:
-        with suppress(Refusal, TimeoutError):
-            async with asyncio.timeout(self._limits.connect_seconds), self._may_cancel:
-                await self.post(cancellation, options)
-
-    async def _responses(self, request: mcp.Message, options: McpSendOptions) -> AsyncGenerator[mcp.Message]:
-        async with self._send(request, options) as response:
-            if request.method == "initialize":
-                given = response.headers.get(mcp.SESSION_HEADER, "")
-                options.session.id = given if given.isascii() and given.isprintable() else None
-            if response.status == 404 and options.session.id:
-                raise McpSessionRejected
-            uses_budget = request.method not in ("tools/list", "prompts/list")
-            if _is_a_stream(response):
-                async with aclosing(self._events(response, uses_budget)) as events:
-                    async for event in events:
-                        yield event
-                return
-            content = await read_body(response, self._limits.message_bytes, uses_budget=uses_budget)
-            try:
-                message = await read_message(content, self._limits)
-            except Refusal:
-                if response.status == 200:
-                    raise
-                message = None
-            if not (message and (response.status == 200 or (message.error and message.id == request.id))):
-                raise _failure(response.status, request)
-            yield message
-
-    async def _with_side_stream(self, request: mcp.Message, options: McpSendOptions) -> AsyncGenerator[mcp.Message]:
-        """Merge a call's responses with the session's GET stream, where the SDKs send some of a tool's requests."""
-        inbox, is_open = asyncio.Queue[mcp.Message | Exception | None](1), asyncio.Event()
-
-        async def listen() -> None:
-            with suppress(Refusal):
-                async with aclosing(self._side_stream(options, is_open)) as messages:
-                    async for message in messages:
-                        if message.method and message.id is not None:
-                            # The request names no call, and one tool must not ask with another tool's permission.
-                            is_mine = options.session.calls == 1 or message.method == "ping"
-                            await (inbox.put(message) if is_mine else self.post(mcp.declined(message.id), options))
-            is_open.set()
-
-        async def call() -> None:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(is_open.wait(), _SIDE_STREAM_SECONDS)
-            try:
-                async with aclosing(self._responses(request, options)) as messages:
-                    async for message in messages:
-                        await inbox.put(message)
-                await inbox.put(None)
-            except Exception as error:
-                await inbox.put(error)
-
-        readers = asyncio.create_task(listen()), asyncio.create_task(call())
-        options.session.calls += 1
-        try:
-            while step := await inbox.get():
-                if isinstance(step, Exception):
-                    raise step
-                yield step
-        finally:
-            options.session.calls -= 1
-            for reader in readers:
-                reader.cancel()
-
-    async def _side_stream(self, options: McpSendOptions, is_open: asyncio.Event) -> AsyncGenerator[mcp.Message]:
-        """Read the session's one GET stream. A 409 means that another call has it, or has only just closed it."""
-        for pause in itertools.chain((0.02, 0.1), itertools.repeat(_SIDE_STREAM_SECONDS)):
-            async with self._send(None, options) as response:
-                if response.status != 409 or pause == _SIDE_STREAM_SECONDS:
-                    is_open.set()
-                if _is_a_stream(response):
-                    async with aclosing(self._events(response)) as messages:
-                        async for message in messages:
-                            yield message
-                if response.status != 409:
-                    return
-            await asyncio.sleep(pause)
-
-    async def _events(self, response: ClientResponse, uses_budget: bool = True) -> AsyncGenerator[mcp.Message]:
-        reader = sse.SseReader(self._limits.message_bytes)
-        async with aclosing(read_events(response, reader, uses_budget=uses_budget)) as events:
-            async for event in events:
-                # The official clients skip an event of any other name.
-                if reader.event_name in (b"", b"message") or b'"jsonrpc"' in event:
-                    yield await read_message(event, self._limits)
-
-    @asynccontextmanager
-    async def _send(self, message: mcp.Message | None, options: McpSendOptions) -> AsyncIterator[ClientResponse]:
-        """POST a message, or without one GET the session's stream. Failures become refusals."""
+    def _send(
+        self, message: mcp.Message | None, options: McpSendOptions, last_event_id: str | None = None
+    ) -> AbstractAsyncContextManager[ClientResponse]:
+        """POST a message in the session, or without one GET the session's stream."""
         session = options.session
-        headers = {"Content-Type": "application/json", "Accept": f"application/json, {sse.MEDIA_TYPE}"}
+        headers = {"Accept": f"application/json, {sse.MEDIA_TYPE}"}
         headers |= {} if message and message.method == "initialize" else {mcp.VERSION_HEADER: session.version}
         headers |= mcp.routing_headers(message) | options.headers if message and session.version == mcp.MODERN else {}
         headers |= {mcp.SESSION_HEADER: session.id} if session.id else {}
+        headers |= {"Last-Event-ID": last_event_id} if last_event_id else {}
+        return self._endpoint.send(message, options, headers, session.message_url)
+
+    async def _is_session_lost(self, request: mcp.Message, options: McpSendOptions, status: int) -> bool:
+        """Return whether a status proves that the server turned a request away for its session, login or revision.
+
+        A server may also answer 400 or 401 after it has run a tool. So a harmless request must be turned away too.
+        """
+        if status not in _LOST_SESSION or request.method in _OPENING_METHODS:
+            return False
+        if status == 404 and (options.session.id or options.session.message_url):
+            return True
+        is_modern = options.session.version == mcp.MODERN
+        method, params = ("server/discover", {"_meta": request.meta}) if is_modern else ("ping", None)
+        check = mcp.Message("2.0", secrets.token_hex(8), method, params)
+        with suppress(Refusal):
+            async with self._send(check, McpSendOptions(options.session, options.mint)) as response:
+                # A server that does not know the method says nothing about the session.
+                return response.status == status and b"-32601" not in await response.content.read(1024)
+        return False
+
+
+class McpHttpTransport(HttpTransportBase):
+    """The MCP HTTP transport sends each message to a tool server in an HTTP request of its own."""
+
+    def exchange(self, request: mcp.Message, options: McpSendOptions) -> AsyncGenerator[mcp.Message]:
+        read = self._with_side_stream if options.takes_requests and options.session.id else self._responses
+        return self._cancelling_if_abandoned(request, options, read(request, options))
+
+    @asynccontextmanager
+    async def listening(self, listener: NotificationListener, options: McpSendOptions) -> AsyncIterator[bool]:
+        stream = self._side_stream(options)
+        with stream.listening(listener):
+            await _wait_until_open(stream)
+            if stream.failure:
+                raise stream.failure
+            yield not stream.has_ended
+
+    async def _responses(self, request: mcp.Message, options: McpSendOptions) -> AsyncGenerator[mcp.Message]:
+        reader, content = sse.SseReader(self._limits.message_bytes), None
+        uses_budget = request.method not in ("tools/list", "prompts/list")
+        is_opening, can_resume = request.method in _OPENING_METHODS, options.session.version != mcp.MODERN
         try:
-            auth = await self._credentials.headers() or {"Authorization": f"Bearer {options.mint()}"}
-            async with self._session.request(
-                "POST" if message else "GET",
-                self._url,
-                data=msgspec.json.encode(message) if message else None,
-                headers=headers | options.trace | auth,
-                ssl=self._credentials.tls(),
-                allow_redirects=False,
-            ) as response:
-                if response.status == 401:
-                    self._credentials.forget(auth)
-                if response.status in (401, 403, 429):
+            async with self._send(request, options if is_opening else replace(options, keeps_login=True)) as response:
+                if request.method == "initialize":
+                    given = response.headers.get(mcp.SESSION_HEADER, "")
+                    options.session.id = given if given.isascii() and given.isprintable() else None
+                if is_a_stream(response):
+                    async with aclosing(message_events(response, reader, uses_budget=uses_budget)) as events:
+                        async for event in events:
+                            yield await read_message(event, self._limits)
+                else:
+                    content = await read_body(response, self._limits.message_bytes, uses_budget=uses_budget)
+        except Refusal as refusal:
+            if not (can_resume and reader.last_event_id and refusal.reason is Reason.UPSTREAM_UNAVAILABLE):
+                raise
+        if content is not None and response.status == 200:
+            # Some servers send notifications and then the response, each on a line. No single object has `}\n{`.
+            for each in _BETWEEN_MESSAGES.split(content, _MAX_JSON_LINES) if b"}\n{" in content else [content]:
+                yield await read_message(each, self._limits)
+        elif content is not None:
+            yield await self._error_in(content, response, request, options)
+        elif can_resume:
+            async with aclosing(self._resumed(reader, options)) as messages:
+                async for message in messages:
+                    yield message
+
+    async def _error_in(
+        self, content: bytes, response: ClientResponse, request: mcp.Message, options: McpSendOptions
+    ) -> mcp.Message:
+        status, message = response.status, None
+        with suppress(Refusal):
+            message = await read_message(content, self._limits)
+        is_answer = message is not None and message.error is not None and status not in (401, 403, 429)
+        is_addressed = message is not None and message.id == request.id
+        may_be_lost = options.session.id or not (is_answer and is_addressed)
+        if may_be_lost and await self._is_session_lost(request, options, status):
+            raise McpSessionRejected(status)
+        # An error in the request itself often has no id, or one that the server made up.
+        if message and is_answer and (is_addressed or (400 <= status < 500 and request.method not in _OPENING_METHODS)):
+            return mcp.Message("2.0", request.id, error=message.error)
+        raise refusal_for_status(status, request.method, response.headers.get("Location"))
+
+    async def _resumed(self, reader: sse.SseReader, options: McpSendOptions) -> AsyncGenerator[mcp.Message]:
+        """Yield what follows a broken stream's last event. The request is never sent again.
+
+        A server may close the stream any number of times, but must send an event within the limit on silence.
+        """
+        failures, heard_at, silence = 0, time.monotonic(), self._limits.upstream_silence_seconds
+        while (last_event_id := reader.last_event_id) and failures < _MAX_FAILED_RESUMES:
+            pause = _DEFAULT_RETRY_SECONDS if reader.retry_seconds is None else reader.retry_seconds
+            if time.monotonic() + pause > heard_at + silence:
+                raise timed_out("tool server", silence)
+            await asyncio.sleep(max(pause, _MIN_RETRY_SECONDS))
+            reader, failures = reader.resumed(), failures + 1
+            try:
+                async with self._send(None, options, last_event_id) as response:
+                    if response.status in (404, 405):
+                        return
+                    if is_a_stream(response):
+                        failures = 0
+                        async with aclosing(message_events(response, reader)) as events:
+                            async for event in events:
+                                yield await read_message(event, self._limits)
+            except Refusal as refusal:
+                if refusal.reason is not Reason.UPSTREAM_UNAVAILABLE:
+                    raise
+            if reader.last_event_id != last_event_id:
+                heard_at = time.monotonic()
+
+    async def _with_side_stream(self, request: mcp.Message, options: McpSendOptions) -> AsyncGenerator[mcp.Message]:
+        """Merge a call's responses with the session's GET stream, where the SDKs send some of a tool's requests."""
+
+        async def call() -> None:
+            await _wait_until_open(stream)
+            try:
+                async with aclosing(self._responses(request, options)) as messages:
+                    async for message in messages:
+                        inbox.put_nowait(message)
+                        await inbox.join()
+                inbox.put_nowait(None)
+            except Exception as error:
+                inbox.put_nowait(error)
+
+        stream = self._side_stream(options)
+        with stream.calling(request, takes_requests=True) as inbox:
+            calling = asyncio.create_task(call())
+            try:
+                while step := await inbox.get():
+                    if isinstance(step, Exception):
+                        raise step
+                    inbox.task_done()
+                    yield step
+            finally:
+                calling.cancel()
+
+    def _side_stream(self, options: McpSendOptions) -> SessionStream:
+        own = McpSendOptions(options.session, options.mint)
+        stream = own.session.stream = own.session.stream or SessionStream(0)
+        if stream.has_ended:
+            messages = self._side_messages(replace(own, may_be_silent=True), stream)
+            stream.start(messages, lambda reply: self.post(reply, own), self._tasks)
+        return stream
+
+    async def _side_messages(self, options: McpSendOptions, stream: SessionStream) -> AsyncGenerator[mcp.Message]:
+        """Read the session's one GET stream. A 409 means that the server has not yet seen the last one close."""
+        reader = sse.SseReader(self._limits.message_bytes)
+        for pause in itertools.chain((0.02, 0.1), itertools.repeat(_SIDE_STREAM_SECONDS)):
+            async with self._send(None, options) as response:
+                if is_a_stream(response):
+                    stream.ready.set()
+                    async with aclosing(message_events(response, reader)) as events:
+                        async for event in events:
+                            yield await read_message(event, self._limits)
+                elif response.status >= 500:
                     raise unreachable(f"it answered HTTP {response.status}")
-                yield response
-        except CredentialError as error:
-            raise unreachable(str(error)) from None
-        except (BodyTooLarge, sse.EventTooLarge):
-            raise invalid_result(f"it is over the limit message_bytes ({self._limits.message_bytes})") from None
-        except SocketTimeoutError:
-            raise timed_out("tool server", self._limits.upstream_silence_seconds) from None
-        except (ClientError, TimeoutError) as error:
-            raise unreachable(describe_error(error)) from None
+                if response.status != 409:
+                    break
+            await asyncio.sleep(pause)
+        async with aclosing(self._resumed(reader, options)) as messages:
+            async for message in messages:
+                yield message
 
 
-def _is_a_stream(response: ClientResponse) -> bool:
-    return response.status == 200 and response.content_type == sse.MEDIA_TYPE
-
-
-def _failure(status: int, request: mcp.Message) -> Exception:
-    """Return the error for an HTTP status. Only the statuses for a lost session or revision let a call be resent."""
-    if 300 <= status < 400:
-        return unreachable(f"it answered HTTP {status}, and redirects are not followed; check the URL's last slash")
-    if not 400 <= status < 500:
-        return unreachable(f"it answered HTTP {status}")
-    if status in (400, 404) or request.method != "tools/call":
-        return McpSessionRejected()
-    message = f"The tool server refused the call with HTTP {status}."
-    return Refusal(Reason.UPSTREAM_ERROR, message, cause=f"it answered HTTP {status}")
+async def _wait_until_open(stream: SessionStream) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(stream.ready.wait(), _SIDE_STREAM_SECONDS)

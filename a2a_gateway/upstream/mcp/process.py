@@ -7,9 +7,11 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from contextvars import Context
 from pathlib import Path
 
 from a2a_gateway._lib.text import printable
+from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.errors import unreachable
 from a2a_gateway.upstream.mcp.sandbox import launcher
@@ -24,8 +26,12 @@ def file_digest(path: Path) -> str:
         return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def passed_secrets(entry: ToolServerEntry) -> list[str]:
+    return [os.environ.get(name, "") for name in entry.pass_env]
+
+
 async def start_program(
-    server: RegisteredToolServer, user: str, sandbox: ProcessSandbox, line_bytes: int
+    server: RegisteredToolServer, user: str, sandbox: ProcessSandbox, line_bytes: int, stderr: asyncio.Protocol
 ) -> tuple[asyncio.subprocess.Process, FileAccess | None]:
     """Start the program, with the writable folder that belongs to `user`. Raises Refusal."""
     entry = server.entry
@@ -36,7 +42,7 @@ async def start_program(
             if (found := await asyncio.to_thread(file_digest, Path(path))) != pinned:
                 raise unreachable(f"{printable(path)} is not the file that is pinned: it is now {found}")
         spec, access = await asyncio.to_thread(sandbox.prepare, server.name, entry, user)
-        return await _launch(spec, line_bytes), access
+        return await _launch(spec, line_bytes, stderr), access
     except SandboxError as error:
         raise unreachable(str(error)) from None
     except OSError as error:
@@ -44,15 +50,23 @@ async def start_program(
         raise unreachable(f"{what}: {error.strerror}") from None
 
 
-async def _launch(spec: launcher.LaunchSpec, line_bytes: int) -> asyncio.subprocess.Process:
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-I", "-S", launcher.__file__),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
-        limit=line_bytes,
-        start_new_session=True,
-    )
+async def _launch(spec: launcher.LaunchSpec, line_bytes: int, stderr: asyncio.Protocol) -> asyncio.subprocess.Process:
+    read_end, write_end = os.pipe()
+    try:
+        # The reader outlives the call that started the program, and its log lines are not that call's.
+        connecting = asyncio.get_running_loop().connect_read_pipe(lambda: stderr, os.fdopen(read_end, "rb", 0))
+        await asyncio.create_task(connecting, context=Context())
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-I", "-S", launcher.__file__, str(write_end)),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            pass_fds=[write_end],
+            limit=line_bytes,
+            start_new_session=True,
+        )
+    finally:
+        os.close(write_end)
     assert process.stdin and process.stderr  # noqa: S101, PT018
     try:
         content = json.dumps(spec).encode()

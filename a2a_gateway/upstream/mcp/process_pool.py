@@ -2,19 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from contextvars import Context
 from pathlib import Path
 from typing import Any, TypeVar
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.protocol.mcp import Json, ToolResult
-from a2a_gateway.upstream.mcp.client import McpClient, Run, ToolCaller, ToolRun
+from a2a_gateway.protocol.mcp import Json, Message, ToolResult
+from a2a_gateway.upstream.mcp.client import McpClient, Run, ToolCaller, ToolRun, call_params
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.errors import unreachable
-from a2a_gateway.upstream.mcp.process import start_program
+from a2a_gateway.upstream.mcp.process import passed_secrets, start_program
+from a2a_gateway.upstream.mcp.program_stderr import StderrLog, StderrReader
 from a2a_gateway.upstream.mcp.sandbox.access import FileAccess
 from a2a_gateway.upstream.mcp.sandbox.protected_files import ProtectedSecretFiles
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox
@@ -33,6 +34,8 @@ class _PooledProcess:
     def __init__(self, program: "PooledMcpClient", user: str, sandbox: ProcessSandbox, limits: Limits) -> None:
         self.program, self.user, self._sandbox, self._limits = program, user, sandbox, limits
         self.client = McpClient(program.server.entry, McpStdioTransport(self._start, limits), limits)
+        self.client.connection.skips_probe = program.skips_probe
+        self.stderr = StderrReader(program.stderr_log)
         self.access: FileAccess | None = None
         self.requests, self.used_at, self.has_failed_to_start = 0, time.monotonic(), False
         self.timer: asyncio.TimerHandle | None = None
@@ -46,13 +49,18 @@ class _PooledProcess:
 
     async def stop(self) -> None:
         await self.client.close()
+        await self.stderr.close()
         if self.after:
             await self.after
 
     async def _start(self) -> asyncio.subprocess.Process:
         self.access, self.has_failed_to_start = None, True
         server, line_bytes = self.program.server, self._limits.message_bytes
-        process, self.access = await start_program(server, self.user, self._sandbox, line_bytes)
+        await self.stderr.close()
+        self.stderr = StderrReader(self.program.stderr_log)
+        if self.user == NO_CALLER:
+            self.program.listing_stderr = self.stderr
+        process, self.access = await start_program(server, self.user, self._sandbox, line_bytes, self.stderr)
         self.has_failed_to_start = False
         return process
 
@@ -151,12 +159,20 @@ class PooledMcpClient:
         self.server, self._pool, self._is_closed = server, pool, False
         self.hosts: list[str] = []
         self.version: str | None = None
-        self.description = ServerDescription()
+        self.description, self.skips_probe = ServerDescription(), False
+        self._task_tools: frozenset[str] = frozenset()
+        self.stderr_log = StderrLog(server.name, passed_secrets(server.entry))
+        self.listing_stderr = StderrReader(self.stderr_log)
+        """The stderr of the latest process that has listed the tools, or has failed to."""
 
     @property
     def is_dormant(self) -> bool:
         """Whether listing the server's tools would start a process."""
         return self._pool.find(self, NO_CALLER) is None
+
+    def is_dormant_for(self, uid: str) -> bool:
+        """Return whether a request of the caller with this uid would start a process."""
+        return self._pool.find(self, NO_CALLER if self.server.entry.shared else uid) is None
 
     async def describe(self, caller: ToolCaller) -> ServerDescription:
         async with self._client_for(caller) as client:
@@ -164,7 +180,8 @@ class PooledMcpClient:
 
     async def list_tools(self, caller: ToolCaller) -> list[Any]:
         async with self._client_for(caller) as client:
-            return await client.list_tools(caller)
+            tools, self._task_tools = await client.list_tools(caller), client.task_tools
+            return tools
 
     async def list_all(self, caller: ToolCaller, method: str, member: str) -> list[Any]:
         async with self._client_for(caller) as client:
@@ -175,7 +192,9 @@ class PooledMcpClient:
             return await client.result_of(caller, method, params)
 
     def call(self, caller: ToolCaller, server: str, name: str, arguments: Json, headers: dict[str, str]) -> ToolRun:
-        return self.request(caller, server, "tools/call", {"name": name, "arguments": arguments}, ToolResult, headers)
+        return self.request(
+            caller, server, "tools/call", call_params(name, arguments, self._task_tools), ToolResult, headers
+        )
 
     async def request(
         self,
@@ -197,6 +216,18 @@ class PooledMcpClient:
             except StopAsyncIteration:
                 return
 
+    async def listen(
+        self, caller: ToolCaller, lists: Collection[str] = (), uris: Collection[str] = ()
+    ) -> AsyncGenerator[Message]:
+        """Listen as `McpClient` does. Only a subscription to a resource keeps the process from becoming idle."""
+        async with AsyncExitStack() as lending:
+            client = await lending.enter_async_context(self._client_for(caller))
+            async with aclosing(client.listen(caller, lists, uris)) as messages:
+                async for message in messages:
+                    if not uris:
+                        await lending.aclose()
+                    yield message
+
     async def close(self) -> None:
         self._is_closed = True
         await asyncio.shield(asyncio.gather(*self._pool.end(lambda each: each.program is self)))
@@ -213,6 +244,7 @@ class PooledMcpClient:
             try:
                 yield instance.client
             finally:
+                self.skips_probe = instance.client.connection.skips_probe
                 if caller.uid == NO_CALLER:
                     self.version, self.description = instance.client.version, instance.client.description
                 else:

@@ -13,9 +13,11 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.upstream.credentials import UpstreamCredentials
 from a2a_gateway.upstream.mcp.client import McpClient
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
+from a2a_gateway.upstream.mcp.http_endpoint import McpHttpEndpoint
 from a2a_gateway.upstream.mcp.http_transport import McpHttpTransport
 from a2a_gateway.upstream.mcp.process_pool import PooledMcpClient, StdioProcessPool
 from a2a_gateway.upstream.mcp.sandbox.protected_files import ProtectedSecretFiles
+from a2a_gateway.upstream.mcp.sse_transport import McpSseTransport
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
@@ -31,8 +33,10 @@ def client_for(
     entry = server.entry
     if entry.url is None:
         return PooledMcpClient(server, pool)
-    credentials = UpstreamCredentials(entry, home, session, limits)
-    return McpClient(entry, McpHttpTransport(entry.url, credentials, session, limits), limits)
+    endpoint = McpHttpEndpoint(entry, UpstreamCredentials(entry, home, session, limits), session, limits)
+    return McpClient(
+        entry, (McpSseTransport if entry.transport == "sse" else McpHttpTransport)(endpoint, limits), limits
+    )
 
 
 class ToolServerRegistry:

@@ -1,8 +1,8 @@
 """This module implements the client side of MCP's stdio transport."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from typing import NamedTuple
 
@@ -12,21 +12,22 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Refusal
 from a2a_gateway.net.byte_budget import CURRENT_CALLER
 from a2a_gateway.net.time_slice import TimeSlice
-from a2a_gateway.protocol.mcp import MODERN, Message, cancellation_of, declined
+from a2a_gateway.protocol.mcp import MODERN, PROTOCOL, Message, declined
 from a2a_gateway.upstream.errors import timed_out
-from a2a_gateway.upstream.mcp.errors import invalid_result, unreachable
+from a2a_gateway.upstream.mcp.errors import McpSessionRejected, NotDelivered, invalid_result, unreachable
+from a2a_gateway.upstream.mcp.listener import NotificationListener
 from a2a_gateway.upstream.mcp.process import stop_program
-from a2a_gateway.upstream.mcp.transport import McpSendOptions, McpSessionRejected, read_message
+from a2a_gateway.upstream.mcp.transport import McpSendOptions, cancellation_of, read_message
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
-_MAX_UNREAD = 64
+_MAX_UNREAD, _MAX_UNREAD_OF_SUBSCRIPTION = 64, 1024
 _MIN_WRITE_BUFFER_BYTES = 1024 * 1024  # This is above the high-water mark at which a drain waits.
 _PAUSE_SECONDS = 1  # The least time between starts of a program that keeps exiting.
 _WIND_DOWN_SECONDS = 2
 _OVERLAP_BYTES = 32  # This is longer than a request id, so an id that spans two reads is found.
 _ENDED = (
-    "the program ended; run it by hand to see why. "
-    "If it works there, its sandbox may lack a path: see --allow-read and --allow"
+    "the program ended; its stderr may say why. "
+    "If it works by hand, its sandbox may lack a path: see --allow-read and --allow"
 )
 
 
@@ -51,12 +52,15 @@ class McpStdioTransport:
     """
 
     is_shared = True
+    secrets: tuple[str, ...] = ()
 
     def __init__(self, start: Callable[[], Awaitable[asyncio.subprocess.Process]], limits: Limits) -> None:
         self._start_program, self._limits = start, limits
         self._process: asyncio.subprocess.Process | None = None
         self._reading: asyncio.Task[None] | None = None
         self._inboxes: dict[object, _Inbox] = {}
+        self._subscriptions: set[object] = set()
+        self._listeners: list[NotificationListener] = []
         self._starting, self._started_at = asyncio.Lock(), float("-inf")
         self._is_new = self._is_closed = False
         # A program's request does not say which call it belongs to, so calls that may receive one take turns.
@@ -71,23 +75,29 @@ class McpStdioTransport:
                 async with asyncio.timeout(self._limits.upstream_silence_seconds):
                     await self._lock.acquire()
             except TimeoutError:
-                raise unreachable("it serves one call at a time, and another has not ended") from None
+                raise NotDelivered("it serves one call at a time, and another has not ended") from None
         try:
-            await self._start()
+            try:
+                await self._start()
+            except Refusal as refusal:
+                raise NotDelivered(refusal.cause or refusal.message) from None
             if self._is_new and options.session.version != MODERN and request.method != "initialize":
                 raise McpSessionRejected
             self._is_new &= request.method != "initialize"
             self._inboxes[request.id], is_running = inbox, True
+            if options.may_be_silent:
+                self._subscriptions.add(request.id)
             self._takes_requests = inbox if options.takes_requests else self._takes_requests
             await self.post(request, options)
             while is_running:
-                step = await self._next(inbox)
+                step = await (inbox.get() if options.may_be_silent else self._next(inbox))
                 is_running = not _is_last(step)
                 if isinstance(step, _QueuedCallFailure):
                     raise step.refusal
                 yield step
                 await time_slice.pause_if_spent()
         finally:
+            self._subscriptions.discard(request.id)
             if options.takes_requests:
                 self._takes_requests = None
                 self._ending_turns.start(self._end_turn(request, inbox if is_running else None))
@@ -107,6 +117,23 @@ class McpStdioTransport:
             raise unreachable("the program does not read its input") from None
         except (OSError, RuntimeError):  # The program's exit may show here first, or at its output.
             raise unreachable(_ENDED) from None
+
+    def post_later(self, message: Message, options: McpSendOptions) -> None:
+        if not self._is_new:
+            self._write(message)
+
+    @asynccontextmanager
+    async def listening(self, listener: NotificationListener, options: McpSendOptions) -> AsyncIterator[bool]:
+        if self._process is None:
+            raise unreachable(_ENDED)
+        self._listeners.append(listener)
+        try:
+            yield True
+        finally:
+            self._listeners.remove(listener)
+
+    async def restart(self) -> None:
+        await self._stop()
 
     async def close(self) -> None:
         self._is_closed = True
@@ -188,6 +215,8 @@ class McpStdioTransport:
             self._process = None
             for inbox in self._inboxes.values():
                 inbox.put_nowait(_QueuedCallFailure(unreachable(_ENDED), ends_call=True))
+            for listener in self._listeners:
+                listener.end(unreachable(_ENDED))
             await stop_program(process)
 
     async def _read_line(self, output: asyncio.StreamReader) -> None:
@@ -220,13 +249,12 @@ class McpStdioTransport:
 
     def _deliver(self, message: Message) -> None:
         if message.method is None:
-            inbox, room = self._inboxes.get(message.id), 2 * _MAX_UNREAD + 1
-        elif message.method == "notifications/message":
-            # A log message names no request, so it is passed on only when there is no doubt.
-            inbox, room = next(iter(self._inboxes.values())) if len(self._inboxes) == 1 else None, _MAX_UNREAD
+            inbox = self._inboxes.get(message.id)
+            room = _MAX_UNREAD_OF_SUBSCRIPTION + 1 if message.id in self._subscriptions else 2 * _MAX_UNREAD + 1
         elif message.id is None:
-            token = (message.params or {}).get("progressToken")
-            inbox, room = self._inboxes.get(token) if isinstance(token, str) else None, _MAX_UNREAD
+            inbox, room = self._inbox_for(message)
+            for listener in () if inbox else self._listeners:
+                listener.offer(message)
         else:
             inbox, room = self._takes_requests, 2 * _MAX_UNREAD
             if message.method == "ping" or inbox is None or inbox.qsize() >= room:
@@ -235,3 +263,15 @@ class McpStdioTransport:
             self._unanswered.add(message.id)
         if inbox and inbox.qsize() < room:
             inbox.put_nowait(message)
+
+    def _inbox_for(self, notification: Message) -> tuple[_Inbox | None, int]:
+        """Return the inbox of the request that a notification is about, and how many messages it may hold."""
+        params = notification.params or {}
+        if (subscription := str(notification.meta.get(f"{PROTOCOL}subscriptionId"))) in self._subscriptions:
+            return self._inboxes[subscription], _MAX_UNREAD_OF_SUBSCRIPTION
+        if notification.method == "notifications/cancelled" and str(params.get("requestId")) in self._subscriptions:
+            return self._inboxes[params["requestId"]], _MAX_UNREAD_OF_SUBSCRIPTION + 1
+        if notification.method == "notifications/message":  # It names no request, so there must be only one.
+            calls = self._inboxes.keys() - self._subscriptions
+            return self._inboxes[calls.pop()] if len(calls) == 1 else None, _MAX_UNREAD
+        return self._inboxes.get(str(params.get("progressToken"))), _MAX_UNREAD

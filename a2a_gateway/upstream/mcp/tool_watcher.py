@@ -26,7 +26,7 @@ from a2a_gateway.upstream.mcp.definitions import (
     PinnedDefinition,
     RegisteredToolServer,
     ToolDefinition,
-    digest_of_all,
+    covered_by,
     kind_of,
 )
 from a2a_gateway.upstream.mcp.definitions_file import definitions_path
@@ -163,6 +163,7 @@ class ToolListWatcher:
                 "digest": offered.digest,
                 "problem": offered.problem,
                 "findings": list(map(str, offered.findings)),
+                "unchecked": list(offered.unchecked),
             }
             if with_definitions and facts["state"] in ("new", "changed"):
                 before = approved.get(name, _NOT_APPROVED)
@@ -254,8 +255,8 @@ class ToolListWatcher:
             if self.is_retired or self._file:
                 return
             for kind in FIRST_DIGEST_KEYS.keys() - set(map(kind_of, self._stored or ())):
-                usable = [each for each in offered.values() if each.kind == kind and not each.problem]
-                if usable and getattr(self.server.entry, FIRST_DIGEST_KEYS[kind]) == digest_of_all(usable):
+                of_kind = [each for each in offered.values() if each.kind == kind]
+                if usable := covered_by(getattr(self.server.entry, FIRST_DIGEST_KEYS[kind]), of_kind):
                     record = self._record("ApproveTool", {"source": "tool add"}, {d.name: d.digest for d in usable})
                     await self._save({each.name: each.pinned for each in usable}, record)
 

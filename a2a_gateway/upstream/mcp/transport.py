@@ -1,6 +1,8 @@
 """This module defines the interface that the HTTP and stdio transports implement."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
@@ -8,12 +10,15 @@ import msgspec
 
 from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.protocol import mcp
 from a2a_gateway.protocol.codec import reply_json
 from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.protocol.mcp import PROTOCOL, Json, Message
 from a2a_gateway.upstream.mcp.errors import invalid_result
+from a2a_gateway.upstream.mcp.listener import NotificationListener
+from a2a_gateway.upstream.mcp.session_stream import SessionStream
 
-ASKING_METHODS = ("tools/call", "resources/read", "prompts/get")
+ASKING_METHODS = ("tools/call", "resources/read", "prompts/get", "tasks/result")
 """The requests during which a server may report progress, and ask its caller for input."""
 
 
@@ -43,8 +48,11 @@ class McpSession:
 
     version: str
     id: str | None = None
-    calls: int = 0
-    """The number of running calls in the session that can request input."""
+    message_url: str | None = None
+    """Where the HTTP+SSE transport posts the session's messages."""
+    stream: SessionStream | None = None
+    subscriptions: Counter[str] = field(default_factory=Counter)
+    """The number of listeners for each resource that the session has subscribed to."""
     description: ServerDescription = ServerDescription()
     log_level: str | None = None
     """The level that the gateway has set with `logging/setLevel`."""
@@ -62,10 +70,10 @@ class McpSendOptions:
     """Whether the server may send requests of its own while it works on this one."""
     trace: dict[str, str] = field(default_factory=dict)
     """The trace context, which goes in `_meta`, and over HTTP also in the headers."""
-
-
-class McpSessionRejected(Exception):
-    """The server rejected a request without running it, because it has lost the session or speaks another revision."""
+    may_be_silent: bool = False
+    """Whether the response is a stream of notifications, to which `upstream_silence_seconds` does not apply."""
+    keeps_login: bool = False
+    """Whether a 401 leaves the OAuth token in use, so that another request can test it."""
 
 
 class McpTransport(Protocol):
@@ -74,18 +82,39 @@ class McpTransport(Protocol):
     is_shared: bool
     """Whether all callers share one session with the server."""
 
+    @property
+    def secrets(self) -> Sequence[str]:
+        """The credentials that the transport sends, which a server's error may quote."""
+
     def exchange(self, request: Message, options: McpSendOptions) -> AsyncGenerator[Message]:
         """Send a request and yield the messages about it, its response last. Raises Refusal or McpSessionRejected."""
 
     async def post(self, message: Message, options: McpSendOptions) -> None:
         """Send a notification or a response."""
 
+    def post_later(self, message: Message, options: McpSendOptions) -> None:
+        """Send a message if that is possible, without waiting for it or its response."""
+
+    def listening(self, listener: NotificationListener, options: McpSendOptions) -> AbstractAsyncContextManager[bool]:
+        """Pass the notifications of a session with a handshake to the listener. Yields False if none can arrive."""
+
+    async def restart(self) -> None:
+        """End the server if it is a program, so that the next request starts it again."""
+
     async def close(self) -> None: ...
+
+
+def cancellation_of(request: Message) -> Message:
+    if request.method == "tasks/result":
+        return Message("2.0", f"cancel-{request.id}", "tasks/cancel", {"taskId": (request.params or {})["taskId"]})
+    return mcp.cancellation_of(request)
 
 
 async def read_message(content: bytes, limits: Limits) -> Message:
     try:
-        return await parse_off_loop(content, lambda body: msgspec.convert(reply_json(body, limits), Message))
+        return await parse_off_loop(
+            content, lambda body: msgspec.convert(reply_json(body, limits, repairs=True), Message)
+        )
     except MalformedMessage as error:
         raise invalid_result(str(error)) from None
     except msgspec.ValidationError:

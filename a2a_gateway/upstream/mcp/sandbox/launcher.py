@@ -1,7 +1,8 @@
 """The launcher is a script that restricts its own process, and then executes a tool server's program.
 
 It reads a `LaunchSpec` from its input, as JSON after its length. An error goes to stderr, which is closed unwritten
-once the program runs. It is run by its path with `-I -S`, so it imports only the standard library.
+once the program runs. The program's own stderr is the descriptor in the first argument. The launcher is run by its path
+with `-I -S`, so it imports only the standard library.
 
 The system calls and constants are those of landlock(7).
 """
@@ -12,10 +13,12 @@ import os
 import signal
 import stat
 import struct
+import sys
 from typing import Literal, TypedDict
 
 FileRight = Literal["list", "read", "write"]
 LENGTH_BYTES = 4
+_PROGRAM_STDERR = 3
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _GET_VERSION, _RULE_PATH_BENEATH = 1, 1
@@ -100,8 +103,9 @@ def _read(count: int) -> bytes:
 
 
 def _main() -> None:
+    os.dup2(int(sys.argv[1]), _PROGRAM_STDERR)
     # Landlock does not restrict open files, and not all of the gateway's libraries set O_CLOEXEC.
-    os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)  # noqa: PTH208
+    os.closerange(_PROGRAM_STDERR + 1, max(map(int, os.listdir("/dev/fd"))) + 1)  # noqa: PTH208
     spec: LaunchSpec = json.loads(_read(int.from_bytes(_read(LENGTH_BYTES))))
     report = os.dup(2)
     try:
@@ -110,7 +114,8 @@ def _main() -> None:
             _restrict(spec["landlock"])
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The program's stderr is untrusted and may contain secrets.
+        os.dup2(_PROGRAM_STDERR, 2)
+        os.close(_PROGRAM_STDERR)
         os.execve(spec["command"][0], spec["command"], spec["env"])  # noqa: S606
     except OSError as error:
         os.write(report, os.fsencode(f"{error.filename or spec['command'][0]}: {error.strerror}"))

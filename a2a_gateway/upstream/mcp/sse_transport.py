@@ -1,0 +1,107 @@
+"""This module implements the client side of HTTP+SSE, the transport of MCP 2024-11-05."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
+from urllib.parse import urljoin
+
+from a2a_gateway.config.urls import checked_url, origin
+from a2a_gateway.errors import Refusal
+from a2a_gateway.protocol import sse
+from a2a_gateway.protocol.mcp import Message
+from a2a_gateway.upstream.errors import timed_out
+from a2a_gateway.upstream.mcp.errors import McpSessionRejected, invalid_result, refusal_for_status, unreachable
+from a2a_gateway.upstream.mcp.http_endpoint import is_a_stream, message_events
+from a2a_gateway.upstream.mcp.http_transport import HttpTransportBase
+from a2a_gateway.upstream.mcp.listener import NotificationListener
+from a2a_gateway.upstream.mcp.session_stream import SessionStream
+from a2a_gateway.upstream.mcp.transport import McpSendOptions, read_message
+
+
+class McpSseTransport(HttpTransportBase):
+    """The MCP SSE transport posts messages to the URL that a session's stream names, and reads all replies there.
+
+    A session lasts as long as its stream, which stays open for `program_idle_seconds` after the last request.
+    """
+
+    def exchange(self, request: Message, options: McpSendOptions) -> AsyncGenerator[Message]:
+        return self._cancelling_if_abandoned(request, options, self._responses(request, options))
+
+    @asynccontextmanager
+    async def listening(self, listener: NotificationListener, options: McpSendOptions) -> AsyncIterator[bool]:
+        if (stream := options.session.stream) is None or stream.has_ended:
+            raise unreachable("the stream ended")
+        with stream.listening(listener):
+            yield True
+
+    async def _responses(self, request: Message, options: McpSendOptions) -> AsyncGenerator[Message]:
+        stream = options.session.stream or self._open(options)
+        with stream.calling(request, takes_requests=options.takes_requests) as inbox:
+            await stream.ready.wait()
+            if stream.has_ended:
+                if request.method == "initialize":
+                    raise stream.failure or unreachable("its stream names no endpoint")
+                raise McpSessionRejected
+            async with self._send(request, replace(options, keeps_login=request.method != "initialize")) as response:
+                status = response.status
+            if await self._is_session_lost(request, options, status):
+                stream.close()
+                raise McpSessionRejected(status)
+            if status >= 300:
+                raise refusal_for_status(status, request.method)
+            while True:
+                try:
+                    step = await asyncio.wait_for(inbox.get(), self._limits.upstream_silence_seconds)
+                except TimeoutError:
+                    if len(stream.inboxes) == 1:  # The connection may be dead, and only a new one would show it.
+                        stream.close()
+                    raise timed_out("tool server", self._limits.upstream_silence_seconds) from None
+                if not isinstance(step, Message):
+                    raise step or stream.failure or unreachable("the stream ended early")
+                yield step
+
+    def _open(self, options: McpSendOptions) -> SessionStream:
+        own = McpSendOptions(options.session, options.mint)
+        stream = own.session.stream = SessionStream(self._limits.program_idle_seconds)
+        stream.start(
+            self._messages(replace(own, may_be_silent=True), stream), lambda reply: self.post(reply, own), self._tasks
+        )
+        return stream
+
+    async def _messages(self, options: McpSendOptions, stream: SessionStream) -> AsyncGenerator[Message]:
+        reader = sse.SseReader(self._limits.message_bytes)
+        try:
+            async with self._endpoint.send(None, options, {"Accept": sse.MEDIA_TYPE}) as response:
+                if not is_a_stream(response):
+                    raise refusal_for_status(response.status, "initialize", response.headers.get("Location"))
+                async with aclosing(message_events(response, reader, also=b"endpoint")) as events:
+                    async for event in events:
+                        if reader.event_name == b"endpoint":
+                            options.session.message_url = options.session.message_url or self._message_url(event)
+                            stream.ready.set()
+                        elif message := await self._read(event, stream):
+                            yield message
+        finally:
+            for inbox in stream.inboxes.values():
+                inbox.put_nowait(None)
+
+    async def _read(self, event: bytes, stream: SessionStream) -> Message | None:
+        """Parse an event. A bad one fails only the call whose random id is in it."""
+        try:
+            return await read_message(event, self._limits)
+        except Refusal as refusal:
+            for request_id, inbox in stream.inboxes.items():
+                if str(request_id).encode() in event and inbox.empty():
+                    inbox.put_nowait(refusal)
+            return None
+
+    def _message_url(self, event: bytes) -> str:
+        """Return the URL in an `endpoint` event. The credentials go there, so it must be on the server's origin."""
+        try:
+            url = checked_url(urljoin(self._endpoint.url, event.decode().strip()))
+        except ValueError:
+            raise invalid_result("its endpoint event has no usable URL") from None
+        if origin(url) != origin(self._endpoint.url):
+            raise invalid_result("its endpoint event names another origin")
+        return url
