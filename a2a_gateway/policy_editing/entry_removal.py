@@ -16,6 +16,7 @@ from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.policy_editing.cedar_text import outlines_in, rewrite_rules
 from a2a_gateway.policy_editing.policy_edit import Notify
 from a2a_gateway.policy_editing.trust_edit import EntryKind, TrustEdit, edit_trust, names_in_rules
+from a2a_gateway.protocol.mcp_names import agent_tool_name
 from a2a_gateway.revision.build import build_revision
 from a2a_gateway.upstream.mcp.definitions_file import definitions_path
 
@@ -81,7 +82,10 @@ def _delete_definitions(edit: TrustEdit, kind: EntryKind, name: str) -> list[str
 
 
 def _take_out_of_tool_sets(edit: TrustEdit, kind: EntryKind, name: str) -> list[str]:
-    changed = edit.take_out_of_tool_sets(name) if kind == "tool" else []
+    def is_gone(tool: str) -> bool:
+        return tool.startswith(f"{name}.") if kind == "tool" else tool == agent_tool_name(name)
+
+    changed = edit.take_out_of_tool_sets(is_gone) if kind in ("tool", "agent") else []
     return [f"Its tools are no longer in the tool set {each}." for each in changed]
 
 

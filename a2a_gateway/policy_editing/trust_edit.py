@@ -1,7 +1,7 @@
 """Edits to the entries of trust.toml. An edit that would break the revision is not saved."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Literal
@@ -39,14 +39,14 @@ def read_trust(home: Home) -> TrustConfig:
 
 
 def names_in_rules(kind: EntryKind, name: str, named: Iterable[CedarEntity]) -> set[CedarEntity]:
-    """Returns those of a rule's entities that refer to this entry, or to one of its users, tools, prompts or resources."""
+    """Returns those of a rule's entities that refer to this entry, to its users, or to what it serves."""
     served = [CedarEntity(each, f"{name}.") for each in SERVED_TYPES]
     exact, prefixes = {
         "client": ({CedarEntity("Client", name), CedarEntity("client", name)}, []),
         "user": ({CedarEntity("User", f"{LOCAL_ISSUER}/{name}")}, []),
         "issuer": ({CedarEntity("issuer", name)}, [CedarEntity("User", f"{name}/")]),
         "agent": ({CedarEntity("Agent", name)}, []),
-        "tool set": (set(), None),
+        "tool set": (set(), []),
         "tool": ({CedarEntity("ToolServer", name), CedarEntity("Log", name)}, served),
     }[kind]
     return {
@@ -127,13 +127,13 @@ class TrustEdit(PolicyEdit):
         agents = (*_entries(self.files, "agents").items(), *_entries(self.on_disk, "agents").items())
         return sorted({name for name, entry in agents if entry.get("client") == client})
 
-    def take_out_of_tool_sets(self, server: str) -> list[str]:
-        """Takes a server's tools out of every set, and returns the names of the sets that had any."""
+    def take_out_of_tool_sets(self, is_gone: Callable[[str], bool]) -> list[str]:
+        """Takes these tools out of every set, and returns the names of the sets that had any."""
         changed = set()
         for files in (self.files, self.on_disk):
             for name, entry in _entries(files, "tool_sets").items():
                 tools = entry["tools"] if isinstance(entry.get("tools"), list) else []
-                if (kept := [each for each in tools if not str(each).startswith(f"{server}.")]) != tools:
+                if (kept := [each for each in tools if not is_gone(str(each))]) != tools:
                     files[TRUST_FILE] = with_changes(files[TRUST_FILE], "tool_sets", name, {"tools": kept})
                     changed.add(name)
         return sorted(changed)

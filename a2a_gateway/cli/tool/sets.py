@@ -17,7 +17,7 @@ command = typer.Typer(help="Serve a chosen set of tools at /mcp/NAME. A set gran
 def add(
     context: typer.Context,
     name: str,
-    tools: Annotated[list[str], typer.Argument(metavar="TOOL...", help="A skill, or SERVER.TOOL.")],
+    tools: Annotated[list[str], typer.Argument(metavar="TOOL...", help="A skill, SERVER.TOOL or ask_AGENT.")],
     replace: Annotated[bool, typer.Option("--replace", help="Replace the tools of a set that exists.")] = False,
 ) -> None:
     """Name a set of tools, and print its URL."""

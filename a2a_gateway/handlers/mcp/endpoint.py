@@ -49,8 +49,10 @@ class McpEndpoint:
         """Whether the tool or skill can be called here. `_search` reaches all of them, though it lists none."""
         if self.kind == "set":
             return policy_name in self.tools
-        server = policy_name.partition(".")[0]
-        return self.kind != "server" or self.name == (STORE_AGENT if server in RESERVED_NAMES else server)
+        if self.kind != "server":
+            return True
+        server, dot, _ = policy_name.partition(".")  # An agent's tool has no dot, and belongs to no server.
+        return bool(dot) and self.name == (STORE_AGENT if server in RESERVED_NAMES else server)
 
     def listed_name(self, policy_name: str) -> str:
         """Return the name under which a tool or a prompt is listed here."""

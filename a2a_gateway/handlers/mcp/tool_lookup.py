@@ -58,10 +58,10 @@ class ToolLookup:
     async def await_first_lists(self) -> None:
         await self._registry.for_listing(afresh=False)
 
-    def known_at(self, server: str) -> list[ToolDefinition]:
-        """Return the server's approved tools as they were last listed, without asking it."""
+    def known_at(self, server: str) -> list[str]:
+        """Return the names of the server's approved tools, without asking it. They stay known while it is down."""
         watcher = self._registry.watchers.get(server)
-        return list(watcher.available.values()) if watcher else []
+        return [name for name in watcher.approved if kind_of(name) == "tool"] if watcher else []
 
     def prompts_known_at(self, server: str) -> list[str]:
         """Return the names of the server's approved prompts as they were last listed, without asking it."""

@@ -8,6 +8,7 @@ from a2a_gateway.gate.call import Call, CallContext
 from a2a_gateway.handlers.mcp.handshake import McpOffer
 from a2a_gateway.handlers.mcp.request import McpRequest
 from a2a_gateway.handlers.mcp.server_call import ServerCallParts
+from a2a_gateway.handlers.mcp.server_info import server_info_of
 from a2a_gateway.handlers.mcp_prompts.calls import PromptGetCall, PromptListCall
 from a2a_gateway.handlers.mcp_prompts.completion import PromptCompletionCall
 from a2a_gateway.handlers.mcp_prompts.instructions import attributed
@@ -46,12 +47,14 @@ class PromptHandler:
             # A server that is down may have prompts later, and a client reads the capabilities only once.
             has_prompts = entry.prompts and ("prompts" in declared or bool(watcher.problem))
             has_templates = entry.resources and "completions" in declared
-            if not (has_prompts or has_templates or watcher.instructions):
+            if not (has_prompts or has_templates or watcher.instructions or endpoint.server == name):
                 continue
             is_usable = await self._may_use(request, watcher)
             if endpoint.includes_server(name) and (is_usable or endpoint.kind == "all"):
                 for capability in ["prompts"] * has_prompts + ["completions"] * (has_prompts or has_templates):
                     offer.capabilities.setdefault(capability, {})
+            if is_usable and endpoint.server:
+                offer.server_info = server_info_of(watcher) or offer.server_info
             if is_usable and (approved := watcher.instructions):
                 instructions[name] = approved.shown["text"]
         if instructions:

@@ -37,13 +37,13 @@ class ToolDispatcher:
         revision, principal, params = request.revision, request.principal, request.params(mcp.CallParams)
         params = direct_params(params) if request.endpoint.kind == "search" else params
         catalog = self._new_catalog(revision, principal)
-        name = request.endpoint.policy_name(params.name, revision, catalog.callable_at)
+        name = catalog.policy_name(params.name, request.endpoint)
         if "." not in name and (agent := catalog.agent_called(name)):
             if not request.endpoint.includes_tool(mcp_names.agent_tool_name(agent)):
                 raise tool_not_found("not served at this endpoint")
             return self._agents.call(request, agent, params)
         if "." not in name:  # A forbidden tool's name with a digest gets the same answer as a name that nothing has.
-            meant = request.endpoint.policy_name(name, revision, self._known_names)
+            meant = request.endpoint.policy_name(name, revision, self._lookup.known_at)
             raise tool_not_found(f"policy does not permit {meant}" if meant != name else "not a tool's name")
         if not request.endpoint.includes_tool(name):
             raise tool_not_found("not served at this endpoint")
@@ -52,9 +52,6 @@ class ToolDispatcher:
         params = msgspec.structs.replace(params, name=name)
         call = ToolCallRequest(params, request.peer, request.progress_token, dict(request.headers), request.key)
         return self._tools.call(revision, principal, call)
-
-    def _known_names(self, server: str) -> list[str]:
-        return [tool.name for tool in self._lookup.known_at(server)]
 
 
 class SkillToolCall(SkillCall):

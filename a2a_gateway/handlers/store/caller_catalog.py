@@ -70,10 +70,14 @@ class CallerCatalog:
             if upstream is None or self._may_call(*upstream):
                 yield shown | {"name": later}
 
-    def callable_at(self, server: str) -> Iterator[str]:
-        """Yield the server's own names for its known tools that the caller may call."""
-        registered = self._revision.tool_servers[server]
-        return (tool.name for tool in self._tools.known_at(server) if self._may_call(registered, tool))
+    def policy_name(self, sent: str, endpoint: McpEndpoint) -> str:
+        """Return the policy name for a name as it was sent. A digest is resolved only to a tool that may be called."""
+
+        def callable_at(server: str) -> Iterator[str]:
+            meant = (own for own in self._tools.known_at(server) if listed_name(f"{server}.{own}") == sent)
+            return (own for own in meant if self._may_call(self._revision.tool_servers[server], ToolDefinition(own)))
+
+        return endpoint.policy_name(sent, self._revision, callable_at)
 
     def agent_called(self, sent: str) -> str | None:
         """Return the agent whose tool has this name, or would have. Its own name does too, if the caller may ask it.
@@ -101,7 +105,7 @@ class CallerCatalog:
                 await let_others_run()
             scored.append((_score(wanted, tool.shown["name"], _description(tool)), tool.shown["name"], (server, tool)))
         found: list[CatalogEntry] = []
-        exact = McpEndpoint().policy_name(query, self._revision, self.callable_at)
+        exact = self.policy_name(query, McpEndpoint())
         ranked = sorted((each for each in scored if each[0]), key=lambda each: (each[1] != exact, -each[0], each[1]))
         for number, (_, _, candidate) in enumerate(ranked):
             if not number % _DECISIONS_PER_TURN:
@@ -115,7 +119,7 @@ class CallerCatalog:
     async def named(self, name: str) -> CatalogEntry | None:
         """Return the entry with this policy name or listed name."""
         tools = await self._tools.in_service(self._revision)
-        dotted = McpEndpoint().policy_name(name, self._revision, self.callable_at)
+        dotted = self.policy_name(name, McpEndpoint())
         for server, tool in tools:
             if tool.shown["name"] == dotted and self._may_call(server, tool):
                 return self._tool_entry(server, tool)

@@ -12,6 +12,7 @@ from mcp.client.oauth import ClientCredentialsAuth
 from mcp.shared.auth import AuthorizationCodeResult, OAuthClientInformationFull, OAuthClientMetadata
 
 from a2a_gateway.skills.catalog import SKILLS
+from tests.harness.markers import PHRASE
 from tests.harness.oauth import CALLBACK, App, Browser, claims_of, error_of, query_of, unique
 from tests.harness.tools import ScriptedTools, call_tool, definition, listed, mcp, refusal_of
 
@@ -86,6 +87,25 @@ def test_a_servers_path_serves_it_alone_and_as_it_declared_itself(alice, server,
     assert mcp(alice, "server/discover", path=path).json()["result"]["_meta"] == {
         "io.modelcontextprotocol/serverInfo": INFO
     }
+
+
+@pytest.mark.parametrize(("title", "options"), [(PHRASE, ()), ("t" * 101, ()), (7, ()), ("Files", ("--untrusted",))])
+def test_doubtful_server_info_is_replaced_by_the_gateways(gateway, alice, tool_server, title, options):
+    key = "io.modelcontextprotocol/serverInfo"
+    tool_server.discovery |= {"_meta": {key: INFO | {"title": title}}}
+    path = f"/mcp/{tool_server.register(gateway, *options)}"
+    assert mcp(alice, "server/discover", path=path).json()["result"]["_meta"][key]["name"] == "a2a-gateway"
+    gateway.cli("tool", "remove", tool_server.name)
+
+
+def test_a_name_with_a_digest_still_leads_to_a_server_that_is_down(gateway, alice, tool_server):
+    tool_server.tools = [definition("dir/list")]
+    name = tool_server.register(gateway)
+    [sent] = [each for each in listed(alice) if each.startswith(name)]
+    tool_server.stop()
+    gateway.edit_trust("tools", name, sensitive=["dir/list"])  # A changed entry forgets its list, as a restart does.
+    assert refusal_of(call_tool(alice, sent)) == "UPSTREAM_UNAVAILABLE"
+    gateway.cli("tool", "remove", name)
 
 
 def test_the_stores_path_serves_its_skills_whose_descriptions_name_only_listed_tools(alice, server):
@@ -226,9 +246,12 @@ def test_a_tool_set_with_a_mistake_is_not_added(gateway, server, name, tool, err
     assert name not in [each["name"] for each in gateway.cli("tool", "set", "list", "--json").json]
 
 
-def test_removing_a_server_takes_its_tools_out_of_the_sets(gateway, tool_server):
-    server, name = tool_server.register(gateway), unique("set")
-    assert gateway.cli("tool", "set", "add", name, f"{server}.echo", "records.get").code == 0
+def test_removing_a_server_or_an_agent_takes_its_tools_out_of_the_sets(gateway, alice, tool_server, own_agent):
+    server, agent, name = tool_server.register(gateway), gateway.add_agent(own_agent), unique("set")
+    assert gateway.cli("tool", "set", "add", name, f"{server}.echo", f"ask_{agent}", "records.get").code == 0
+    assert listed(alice, f"/mcp/{name}") == [f"ask_{agent}", "records__get", f"{server}__echo"]
+    assert listed(alice, f"/mcp/ask_{agent}") == []
+    assert f"no longer in the tool set {name}" in gateway.cli("agent", "remove", agent).err
     assert f"no longer in the tool set {name}" in gateway.cli("tool", "remove", server).err
     sets = {each["name"]: each["tools"] for each in gateway.cli("tool", "set", "list", "--json").json}
     assert (sets[name], gateway.cli("tool", "set", "remove", name).code) == (["records.get"], 0)
