@@ -288,3 +288,14 @@ def test_bad_arguments_are_named(alice, scripted, arguments, named):
 def test_empty_arguments_count_as_absent(alice, echo):
     empty = {"data": {}, "files": [], "task_id": "", "context_id": None, "page_token": "", "action": "send"}
     assert answer_of(ask(alice, echo, message="hello", **empty))["answer"] == [{"text": "echo: hello"}]
+
+
+def test_a_send_keeps_waiting_for_a_caller_who_could_not_get_the_answer_later(gateway, echo):
+    rule = 'forbid (principal in Group::"no-get", action == Action::"GetTask", resource);'
+    gateway.apply_rules(rule, "no-get")
+    caller, context = gateway.add_client("--group", "users", "--group", "no-get", "--rate", "0"), unique("context")
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(ask, caller, echo, message="wait", context_id=context, wait_seconds=0)
+        wait_until(lambda: answer_of(ask(caller, echo, action="list"))["tasks"])
+        ask(caller, echo, message="go", context_id=context)
+    assert answer_of(waiting.result())["state"] == "completed"
