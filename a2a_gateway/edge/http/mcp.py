@@ -19,9 +19,10 @@ from a2a_gateway.handlers.mcp.endpoint import McpEndpoint
 from a2a_gateway.handlers.mcp.handshake import NewMcpSession
 from a2a_gateway.handlers.mcp.request import McpRequest
 from a2a_gateway.handlers.mcp.server_call import ServerCall
+from a2a_gateway.handlers.mcp_agents.call import AgentToolCall
 from a2a_gateway.handlers.mcp_router import McpRouter
 from a2a_gateway.identity.principal import Principal
-from a2a_gateway.identity.tokens import MCP_PATH, is_mcp_path
+from a2a_gateway.identity.tokens import MCP_PATH, SEARCH_ENDPOINT, is_mcp_path
 from a2a_gateway.net.byte_budget import SMALL_BYTES
 from a2a_gateway.oauth.metadata import RESOURCE_METADATA_PATH
 from a2a_gateway.protocol import mcp, sse
@@ -111,11 +112,15 @@ class McpExchange(HttpExchange):
             with suppress(Refusal):
                 self._note_envelope(await read_body(self.request, "", SMALL_BYTES, _ENVELOPE_SECONDS))
         has_run = isinstance(self._call, ServerCall) and self._call.delivery.may_have_run
+        has_run |= isinstance(self._call, AgentToolCall) and self._call.may_have_sent
         if has_run and not isinstance(refusal, UrlElicitationRequired):
             refusal = after_delivery(refusal)
         has_id = self._id is not None
         is_tool_call = has_id and self._method == "tools/call"
-        if is_tool_call and (result := as_tool_result(refusal, self._client, self.decision_id)):
+        is_searching = self._endpoint_name == SEARCH_ENDPOINT
+        if is_tool_call and (
+            result := as_tool_result(refusal, self._client, self.decision_id, is_searching=is_searching)
+        ):
             is_limited = refusal.reason is Reason.RATE_LIMITED
             await self._send_result(result, self.refusal_headers(refusal) if is_limited else {})
             return

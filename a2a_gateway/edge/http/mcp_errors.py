@@ -18,9 +18,15 @@ _NEVER_RESULTS = (Reason.PARSE_ERROR, Reason.TOOL_NOT_FOUND, Reason.INVALID_REQU
 """The reasons that MCP calls protocol errors, even for a tool call."""
 
 
-def as_tool_result(refusal: Refusal, peer: mcp.McpClientFeatures, decision_id: str) -> mcp.ToolResult | None:
+def as_tool_result(
+    refusal: Refusal, peer: mcp.McpClientFeatures, decision_id: str, *, is_searching: bool = False
+) -> mcp.ToolResult | None:
     """Return the refusal of a tool call as a result that a model can read, or None if it must be an error."""
-    if refusal.reason in _NEVER_RESULTS or isinstance(refusal, MalformedParams | UrlElicitationRequired):
+    # At `/mcp/_search` a tool's name is an argument, which the model has written and can correct.
+    is_misnamed = is_searching and refusal.reason is Reason.TOOL_NOT_FOUND
+    if (refusal.reason in _NEVER_RESULTS and not is_misnamed) or isinstance(
+        refusal, MalformedParams | UrlElicitationRequired
+    ):
         return None
     # After a 401 a client logs in and sends the call again by itself.
     needs_status = _needs_http_error(refusal.reason) and MAY_HAVE_RUN not in refusal.metadata

@@ -29,16 +29,22 @@ class AgentToolCall(AgentCall):
     _open_calls: OpenToolCalls
     _key: RequestKey
     _wait_seconds: float
+    may_have_sent: bool = False
+    """Whether the agent may have acted on the message, so that no refusal may invite the caller to send it again."""
 
     async def perform(self, context: CallContext) -> mcp.ToolResult:
         try:
             if isinstance(self.content, model.SendMessageRequest):
+                self.may_have_sent = True
                 reply = await self._send(self.content.message.task_id, context)
             elif self.is_read_only:
                 async with self._open_calls.cancellable(self._principal.uid, self._key):
                     reply = await self._read(context)
             else:
                 reply = await super().perform(context)
+        except Refusal as refusal:  # The limit on tasks comes before the send, and an agent's own error is its answer.
+            self.may_have_sent &= not (refusal.reason is Reason.RATE_LIMITED or refusal.quotes_upstream)
+            raise
         finally:
             context.details.update(self._proxy.details)
         return tool_result(reply, was_cancelling=self._request.operation is CANCEL)

@@ -299,3 +299,16 @@ def test_a_send_keeps_waiting_for_a_caller_who_could_not_get_the_answer_later(ga
         wait_until(lambda: answer_of(ask(caller, echo, action="list"))["tasks"])
         ask(caller, echo, message="go", context_id=context)
     assert answer_of(waiting.result())["state"] == "completed"
+
+
+def test_a_send_whose_token_is_revoked_names_its_task_and_invites_no_second_send(gateway, alice, echo):
+    caller, context = alice.with_token(), unique("context")
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(ask, caller, echo, message="wait", context_id=context)
+        [started] = wait_until(lambda: answer_of(ask(alice, echo, action="list", context_id=context))["tasks"])
+        gateway.http.post("/oauth/revoke", data={"token": caller.token}, auth=(alice.name, alice.secret))
+    ended, text = waiting.result(), result_of(waiting.result())["content"][0]["text"]
+    assert (ended.status_code, refusal_of(ended)) == (200, "INVALID_TOKEN")
+    assert (started["task_id"] in text, "may have run" in text) == (True, True)
+    assert ask(caller, echo, message="hello").status_code == 401
+    assert answer_of(ask(alice, echo, action="cancel", task_id=started["task_id"]))["state"] == "canceled"

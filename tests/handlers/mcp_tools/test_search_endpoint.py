@@ -69,6 +69,9 @@ def test_the_official_client_finds_and_calls_each_kind(gateway, alice, echo, ser
             assert added.meta[LABEL]["source"] == f'Tool::"{server}.add"'
             assert (await use(client, f"{server}.pick", {})).content[0].text == "red"
             assert (await use(client, echo, {"message": "hello"})).content[1].text == "echo: hello"
+            for name in ("nothing", f"{server}__nothing"):
+                unknown = await client.call_tool("call", {"name": name})
+                assert (unknown.is_error, "TOOL_NOT_FOUND" in unknown.content[0].text) == (True, True)
 
     steps = []
     asyncio.run(run())
