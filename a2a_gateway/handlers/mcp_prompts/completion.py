@@ -4,7 +4,8 @@ from typing import ClassVar
 
 import msgspec
 
-from a2a_gateway.gate.call import AlsoPermits
+from a2a_gateway.errors import Reason
+from a2a_gateway.gate.call import AlsoPermits, CallContext
 from a2a_gateway.guard.mcp_prompts import check_completion
 from a2a_gateway.handlers.mcp.request import McpRequest
 from a2a_gateway.handlers.mcp.response_filter import ServerResponseFilter
@@ -23,6 +24,7 @@ from a2a_gateway.protocol.mcp_prompts import (
 from a2a_gateway.revision.revision import Revision, refusal_of
 from a2a_gateway.upstream.mcp.client import Run, ToolCaller
 from a2a_gateway.upstream.mcp.definitions import PROMPT
+from a2a_gateway.upstream.mcp.errors import ServerError
 
 
 class CompletionCall(ServerCall[CompleteResult]):
@@ -52,6 +54,14 @@ class CompletionCall(ServerCall[CompleteResult]):
         use, principal = AccessRequest(self.completes, self.access_requests[0].resource), self._mcp_request.principal
         if not self._revision.permits_if_approved(principal, use):
             raise refusal_of(use, self._revision.decide(principal, use))
+
+    async def perform(self, context: CallContext) -> object:
+        try:
+            return await super().perform(context)
+        except ServerError as error:
+            if error.code != Reason.METHOD_NOT_FOUND.rpc_code:
+                raise
+            return {"completion": {"values": []}}  # The gateway offers completion, though this server has none.
 
     def _send(self, caller: ToolCaller) -> Run[CompleteResult]:
         params = self.content["arguments"]
